@@ -1,0 +1,88 @@
+"""Affine index maps, the index language of all three levels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Affine(NamedTuple):
+    """`offset + sum(coefficient * axis)`, with `terms` as (axis, coefficient) sorted by axis."""
+
+    offset: int = 0
+    terms: tuple[tuple[int, int], ...] = ()
+
+    def plain_axis(self) -> int | None:
+        """The axis that this is, if it is nothing more."""
+        plain = self.offset == 0 and len(self.terms) == 1 and self.terms[0][1] == 1
+        return self.terms[0][0] if plain else None
+
+    def at(self, index: Sequence[Affine]) -> Affine:
+        """This with `index[axis]` in place of each axis."""
+        plain = self.plain_axis()
+        if plain is not None:
+            return index[plain]
+        return weighted_sum([(index[axis], weight) for axis, weight in self.terms], self.offset)
+
+    def bounds(self, extents: Sequence[int]) -> tuple[int, int]:
+        """The least and greatest value over a domain that is not empty."""
+        reaches = [weight * (extents[axis] - 1) for axis, weight in self.terms]
+        low = self.offset + sum(reach for reach in reaches if reach < 0)
+        return low, self.offset + sum(reach for reach in reaches if reach > 0)
+
+
+Index = tuple[Affine, ...]
+ZERO = Affine()
+
+
+def axis(number: int) -> Affine:
+    return Affine(0, ((number, 1),))
+
+
+def identity(rank: int) -> Index:
+    return tuple(axis(number) for number in range(rank))
+
+
+def weighted_sum(parts: Sequence[tuple[Affine, int]], offset: int = 0) -> Affine:
+    weights: dict[int, int] = {}
+    for part, scale in parts:
+        offset += part.offset * scale
+        for number, weight in part.terms:
+            weights[number] = weights.get(number, 0) + weight * scale
+    return Affine(offset, tuple(sorted(term for term in weights.items() if term[1])))
+
+
+def compose(outer: Index, inner: Index) -> Index:
+    return tuple(part.at(inner) for part in outer)
+
+
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    """The strides of a contiguous array."""
+    return dense_strides(shape, range(len(shape)))
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    """The strides of an array without gaps, whose dimensions lie in `order`, outermost first."""
+    strides = [0] * len(shape)
+    step = 1
+    for dim in reversed(order):
+        strides[dim] = step
+        step *= shape[dim] or 1
+    return tuple(strides)
+
+
+def is_row_major(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    step = 1
+    for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if extent != 1 and stride != step:
+            return 0 in shape
+        step *= extent
+    return True
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> range:
+    """The offsets from an array's lowest element to its highest."""
+    if 0 in shape:
+        return range(0)
+    low, high = Affine(0, tuple(enumerate(strides))).bounds(shape)
+    return range(low, high + 1)

@@ -1,0 +1,131 @@
+"""Builds graph values. This is the vocabulary in which ops are defined."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import prod
+
+from flowjit.ir import affine, scalar
+from flowjit.ir import graph as g
+from flowjit.ir.affine import ZERO, Affine, Index
+from flowjit.ir.combiners import Combiner
+from flowjit.ir.dtypes import I64, DType
+from flowjit.ir.graph import Shape, Value
+from flowjit.ir.loops import Routine
+from flowjit.ir.scalar import Expr, IRError, Number
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape | None:
+    """The shape that all of `shapes` broadcast to, if there is one."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for dim, extent in enumerate(shape, len(result) - len(shape)):
+            if result[dim] == 1:
+                result[dim] = extent
+            elif extent not in (1, result[dim]):
+                return None
+    return tuple(result)
+
+
+def reindex(source: Value, shape: Shape, index: Index) -> Value:
+    if isinstance(source, g.Reindex):
+        source, index = source.sources[0], affine.compose(source.index, index)
+    return g.Reindex(source.dtype, shape, (source,), index)
+
+
+def place(source: Value, shape: Shape, dims: Sequence[int]) -> Value:
+    """`source` with its dimensions at `dims` of `shape`, repeated along the others."""
+    index = tuple(
+        affine.axis(dim) if extent == shape[dim] else ZERO
+        for extent, dim in zip(source.shape, dims, strict=True)
+    )
+    return reindex(source, shape, index)
+
+
+def broadcast(source: Value, shape: Shape) -> Value:
+    if source.shape == shape:
+        return source
+    if isinstance(source, g.Scalar | g.Size):
+        return replace(source, shape=shape)
+    return place(source, shape, range(len(shape) - len(source.shape), len(shape)))
+
+
+def size(number: Number, dtype: DType = I64) -> Value:
+    return g.Size(dtype, (), (), number)
+
+
+def iota(shape: Shape, strides: Sequence[int], offset: int = 0) -> Value:
+    terms = tuple((dim, stride) for dim, stride in enumerate(strides) if stride)
+    return g.Iota(I64, shape, (), Affine(offset, terms))
+
+
+def map_(function: Callable[..., Expr], *sources: Value) -> Value:
+    """`function`, written in the scalar language, at each element of the broadcast sources."""
+    shape = broadcast_shapes(*(source.shape for source in sources))
+    if shape is None:
+        raise IRError(f"map over shapes {[source.shape for source in sources]}")
+    body = function(*(scalar.arg(k, source.dtype) for k, source in enumerate(sources)))
+    return g.Map(body.dtype, shape, tuple(broadcast(source, shape) for source in sources), body)
+
+
+def cast(source: Value, dtype: DType) -> Value:
+    return source if source.dtype is dtype else map_(lambda x: scalar.cast(x, dtype), source)
+
+
+def materialize(source: Value) -> Value:
+    return g.Materialize(source.dtype, source.shape, (source,))
+
+
+def kept_dims(rank: int, dims: Sequence[int]) -> list[int]:
+    return [dim for dim in range(rank) if dim not in dims]
+
+
+def _reduced(shape: Shape, dims: Sequence[int]) -> Shape:
+    return tuple(shape[dim] for dim in kept_dims(len(shape), dims))
+
+
+def reduce(combiner: Combiner, dims: Sequence[int], *sources: Value, pick: int = 0) -> Value:
+    """Combine along `dims`, and keep component `pick` of the state."""
+    finish = scalar.arg(pick, combiner.identity[pick].dtype)
+    shape = _reduced(sources[0].shape, dims)
+    return g.Reduce(finish.dtype, shape, sources, tuple(sorted(dims)), combiner, finish)
+
+
+def contract(left: Value, right: Value, dims: Sequence[int]) -> Value:
+    return g.Contract(left.dtype, _reduced(left.shape, dims), (left, right), tuple(sorted(dims)))
+
+
+def gather(table: Value, dim: int, positions: Value) -> Value:
+    return g.Gather(table.dtype, positions.shape, (table, positions), dim)
+
+
+def scatter(old: Value, dim: int, positions: Value, values: Value, accumulate: bool) -> Value:
+    sources = (old, positions, broadcast(values, positions.shape))
+    return g.Scatter(old.dtype, old.shape, sources, dim, accumulate)
+
+
+def compact(values: Value, mask: Value) -> Value:
+    return g.Compact(values.dtype, (prod(values.shape),), (values, mask))
+
+
+def update(old: Value, new: Value, mask: Value | None = None) -> Value:
+    """`old` overwritten by `new`, everywhere or where `mask` holds."""
+    given = (new,) if mask is None else (new, mask)
+    sources = (old, *(broadcast(source, old.shape) for source in given))
+    return g.Update(old.dtype, old.shape, sources, affine.identity(len(old.shape)))
+
+
+def call(
+    routine: Routine, batch: Shape, sizes: Sequence[int], *arrays: Value | Shape
+) -> tuple[Value, ...]:
+    """Run `routine`, and return the arrays that it writes.
+
+    Pass a value for each array that it reads, and a shape (less the batch) for the others.
+    """
+    sources = tuple(array for array in arrays if isinstance(array, Value))
+    shapes = tuple(x.shape[len(batch) :] if isinstance(x, Value) else x for x in arrays)
+    run = g.Call(routine, batch, tuple(sizes), shapes)
+    return tuple(
+        g.Result(array.buffer.dtype, batch + shapes[k], sources, run, k)
+        for k, array in enumerate(routine.arrays)
+        if array.written
+    )

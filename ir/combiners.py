@@ -1,0 +1,63 @@
+"""Combiners: what a reduction does with its elements."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from flowjit.ir import scalar
+from flowjit.ir.dtypes import I64, DType, value_range
+from flowjit.ir.scalar import Expr, eq, ne, select
+
+State = tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Combiner:
+    """A tuple-valued monoid. Schedules merge in any order, so it must be commutative too.
+
+    `merge` reads the left state as args 0 to n - 1 and the right one as args n to 2n - 1.
+    """
+
+    name: str
+    identity: State
+    merge: State
+
+    def combine(self, left: State, right: State) -> State:
+        return scalar.substitute(self.merge, left + right)
+
+
+def define(name: str, identity: State, merge: Callable[[State, State], State]) -> Combiner:
+    size = len(identity)
+    args = tuple(scalar.arg(k, identity[k % size].dtype) for k in range(2 * size))
+    return Combiner(name, identity, merge(args[:size], args[size:]))
+
+
+@cache
+def total(dtype: DType) -> Combiner:
+    return define("sum", (scalar.const(dtype, 0),), lambda a, b: (a[0] + b[0],))
+
+
+def _worst(dtype: DType, op: str) -> Expr:
+    return scalar.const(dtype, value_range(dtype)[op == "min"])
+
+
+@cache
+def extreme(dtype: DType, op: str) -> Combiner:
+    """The least (`op` is "min") or greatest ("max") element, or NaN if there is one."""
+    return define(op, (_worst(dtype, op),), lambda a, b: (scalar.apply(op, a[0], b[0]),))
+
+
+@cache
+def first_extreme(dtype: DType, op: str) -> Combiner:
+    """Over (value, position) pairs: the first NaN if any, else the first extreme value."""
+
+    def merge(left: State, right: State) -> State:
+        (a, a_position), (b, b_position) = left, right
+        better, tied = (b < a if op == "min" else a < b), eq(a, b)
+        if dtype.kind == "float":
+            better = better | (ne(b, b) & eq(a, a))
+            tied = tied | (ne(b, b) & ne(a, a))
+        take = better | (tied & (b_position < a_position))
+        return select(take, b, a), select(take, b_position, a_position)
+
+    return define(f"arg{op}", (_worst(dtype, op), _worst(I64, "min")), merge)

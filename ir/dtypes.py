@@ -1,0 +1,95 @@
+"""Element types. The same objects are the public `flowjit.float32` and its kin."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+Kind = Literal["bool", "uint", "int", "float"]
+
+
+class DType:
+    """The type of a tensor's elements. Each exists once, so compare them with `is` or `==`."""
+
+    __slots__ = ("itemsize", "kind", "name", "short")
+
+    def __init__(self, name: str, short: str, kind: Kind, itemsize: int) -> None:
+        self.name = name
+        self.short = short
+        self.kind = kind
+        self.itemsize = itemsize
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.itemsize
+
+    @property
+    def is_floating_point(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_complex(self) -> bool:
+        return False
+
+    @property
+    def is_signed(self) -> bool:
+        return self.kind in ("int", "float")
+
+    def __repr__(self) -> str:
+        return f"flowjit.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return by_name, (self.name,)
+
+
+BOOL = DType("bool", "bool", "bool", 1)
+U8 = DType("uint8", "u8", "uint", 1)
+I8 = DType("int8", "i8", "int", 1)
+I16 = DType("int16", "i16", "int", 2)
+I32 = DType("int32", "i32", "int", 4)
+I64 = DType("int64", "i64", "int", 8)
+F16 = DType("float16", "f16", "float", 2)
+BF16 = DType("bfloat16", "bf16", "float", 2)
+F32 = DType("float32", "f32", "float", 4)
+F64 = DType("float64", "f64", "float", 8)
+
+ALL = (BOOL, U8, I8, I16, I32, I64, F16, BF16, F32, F64)
+INTEGERS = (U8, I8, I16, I32, I64)
+FLOATS = (F16, BF16, F32, F64)
+NUMBERS = INTEGERS + FLOATS
+# Storage formats: the IR can move, select and cast them, but does no arithmetic on them.
+HALVES = (F16, BF16)
+
+_BY_NAME = {dtype.name: dtype for dtype in ALL}
+_SIGNED_BY_SIZE = {1: I8, 2: I16, 4: I32, 8: I64}
+
+
+def by_name(name: str) -> DType:
+    return _BY_NAME[name]
+
+
+def compute_type(dtype: DType) -> DType:
+    """The type in which arithmetic on `dtype` is done."""
+    return F32 if dtype in HALVES else dtype
+
+
+def same_size_integer(dtype: DType) -> DType:
+    return _SIGNED_BY_SIZE[dtype.itemsize]
+
+
+def value_range(dtype: DType) -> tuple[int | float, int | float]:
+    """The least and the greatest value, infinities included."""
+    if dtype.kind == "float":
+        return -float("inf"), float("inf")
+    if dtype.kind == "bool":
+        return False, True
+    if dtype.kind == "uint":
+        return 0, 2**dtype.bits - 1
+    return -(2 ** (dtype.bits - 1)), 2 ** (dtype.bits - 1) - 1
+
+
+def to_numpy(dtype: DType) -> np.dtype[Any]:
+    if dtype is BF16:
+        import ml_dtypes  # Only bfloat16 needs it, and start-up time counts.
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(dtype.name)

@@ -1,0 +1,175 @@
+"""Level 1: pure tensor SSA.
+
+    value := input | scalar | size | iota | map | reindex | reduce | contract
+           | gather | scatter | compact | update | routine | materialize
+    graph := checks, outputs, writes
+
+Shapes are concrete, but no size reaches a scalar body, so one kernel serves every shape.
+The functions in `flowjit.ir.build` make these nodes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from flowjit.ir.affine import Affine, Index
+from flowjit.ir.combiners import Combiner
+from flowjit.ir.dtypes import DType
+from flowjit.ir.loops import Routine
+from flowjit.ir.scalar import Expr, Number
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor, computed from `sources`."""
+
+    dtype: DType
+    shape: Shape
+    sources: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Value):
+    """The tensor passed at `position`."""
+
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar(Value):
+    """The Python number passed at `position`, converted to `dtype`, at every index."""
+
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Size(Value):
+    """A number that follows from the shapes, at every index. Kernels get it at run time."""
+
+    number: Number
+
+
+@dataclass(frozen=True, eq=False)
+class Iota(Value):
+    """An affine function of the index, as int64."""
+
+    function: Affine
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Value):
+    """`body` applied to the elements of sources that all have this shape."""
+
+    body: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Reindex(Value):
+    """The source read at `index`: a broadcast, a slice, a transpose or a window."""
+
+    index: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Value):
+    """Drops `dims` by combining tuples of source elements; `finish` maps the state to a result."""
+
+    dims: tuple[int, ...]
+    combiner: Combiner
+    finish: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Contract(Value):
+    """The sum over `dims` of the product of two sources of one shape. It may use FMA."""
+
+    dims: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Value):
+    """Sources (table, positions): the table read with `positions` as its index along `dim`."""
+
+    dim: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Value):
+    """Sources (old, positions, values): `old` with `values` put at `positions` along `dim`.
+
+    Values that land on one element are added if `accumulate`; otherwise the last one stays.
+    """
+
+    dim: int
+    accumulate: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Compact(Value):
+    """Sources (values, mask): a list that starts with the values under the mask, in order.
+
+    Its length is an upper bound. The rest is never written, and needs no memory.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Update(Value):
+    """Sources (old, new) or (old, new, mask): `old` with `new` written through the view `index`."""
+
+    index: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Materialize(Value):
+    """Its source, kept in memory instead of being fused into its readers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One run of a routine for each element of the leading `batch` dimensions."""
+
+    routine: Routine
+    batch: Shape
+    sizes: tuple[int, ...]
+    shapes: tuple[Shape, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Value):
+    """What `call` leaves in its array number `array`. The sources are the arrays that it reads."""
+
+    call: Call
+    array: int
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`outputs` are new tensors; `writes` gives the final value of each input that changes.
+
+    `checks` are bool tensors. If check k is false anywhere, the run ends with status k + 1 and
+    has written nothing.
+    """
+
+    outputs: tuple[Value, ...] = ()
+    writes: tuple[tuple[Input, Value], ...] = ()
+    checks: tuple[Value, ...] = ()
+
+    def values(self) -> list[Value]:
+        return topological([*self.checks, *self.outputs, *(new for _, new in self.writes)])
+
+
+def topological(roots: Iterable[Value]) -> list[Value]:
+    """Each value under `roots` once, sources first, with no recursion."""
+    order: dict[Value, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        value, expanded = stack.pop()
+        if expanded:
+            order[value] = None
+        elif value not in order:
+            stack.append((value, True))
+            stack.extend((source, False) for source in reversed(value.sources))
+    return list(order)

@@ -1,0 +1,1 @@
+"""NumPy interpreters that say what each level means. They are oracles for tests, never a fallback."""

@@ -1,0 +1,72 @@
+"""Runs a program of kernels on flat NumPy buffers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from flowjit.ir.affine import Affine
+from flowjit.ir.interpreter.graph import affine_values
+from flowjit.ir.interpreter.loops import Window, run_routine
+from flowjit.ir.interpreter.scalar import Array, cast, evaluate, fold
+from flowjit.ir.kernel import Kernel, Passed, Program, RoutineKernel
+from flowjit.ir.scalar import Expr
+
+
+def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[Any]) -> bool:
+    body = kernel.body
+    dims = tuple(k for k, axis in enumerate(kernel.axes) if axis.reduced)
+    shape = tuple(axis.extent for axis in kernel.axes)
+    states: list[list[Array]] = []
+
+    def offsets(operand: int, position: Array = 0) -> Array:
+        access = kernel.accesses[operand]
+        terms = tuple((k, axis.strides[operand]) for k, axis in enumerate(kernel.axes))
+        return affine_values(Affine(access.offset, terms), shape) + position * access.step
+
+    def leaf(expr: Expr, *position: Array) -> Array:
+        if expr.op == "state":
+            return states[expr.attr[0]][expr.attr[1]]
+        if expr.op == "scalar":
+            source = kernel.scalars[expr.attr]
+            number = arguments[source.position] if isinstance(source, Passed) else source
+            return cast(number, expr.dtype)
+        buffer, at = kernel.accesses[expr.attr].buffer, offsets(expr.attr, *position)
+        return at if buffer is None else buffers[buffer].get(at)
+
+    def everywhere(*roots: Expr) -> list[Array]:
+        return [np.broadcast_to(value, shape) for value in evaluate(roots, leaf)]
+
+    for stage in body.stages:
+        inputs = everywhere(*stage.inputs)
+        parts = fold(stage.combiner, [inputs[0] * inputs[1]] if stage.contraction else inputs, dims)
+        states.append([np.expand_dims(part, dims) for part in parts])
+    if not body.row_wise:
+        shape = tuple(1 if k in dims else extent for k, extent in enumerate(shape))
+    if body.check is not None and not everywhere(body.check)[0].all():
+        return False
+    for store in body.stores:
+        buffer = kernel.accesses[store.operand].buffer
+        assert buffer is not None
+        mask = np.full(shape, True) if store.mask is None else everywhere(store.mask)[0]
+        values = everywhere(store.value)[0][mask]
+        position = [] if store.position is None else everywhere(store.position)
+        at = np.asarray(offsets(store.operand, *position))[mask]
+        if store.mode == "add":
+            for one, value in zip(at, values, strict=True):
+                buffers[buffer].put(one, buffers[buffer].get(one) + value)
+        else:
+            buffers[buffer].put(at + np.arange(len(at)) * (store.mode == "append"), values)
+    return True
+
+
+def run_program(program: Program, buffers: Sequence[Window], arguments: Sequence[Any]) -> int:
+    """Returns the status. `arguments` supplies the numbers that are passed, by position."""
+    with np.errstate(all="ignore"):
+        for kernel in program.kernels:
+            if isinstance(kernel, RoutineKernel):
+                arrays = [buffers[k].array[buffers[k].origin :] for k in kernel.buffers]
+                run_routine(kernel.routine, kernel.batch, kernel.sizes, arrays, kernel.lengths)
+            elif not _run_kernel(kernel, buffers, arguments):
+                return kernel.status
+    return 0

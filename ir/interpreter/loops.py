@@ -1,0 +1,129 @@
+"""Runs loops one statement at a time, checking every access against its buffer."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowjit.ir import loops
+from flowjit.ir.dtypes import to_numpy
+from flowjit.ir.interpreter.scalar import Array, cast, evaluate
+from flowjit.ir.loop_builder import BEGIN, END, SIZES
+from flowjit.ir.scalar import Expr
+
+
+class Window(NamedTuple):
+    """A pointer to element `origin` of a flat array."""
+
+    array: Array
+    origin: int = 0
+
+    def _checked(self, offsets: Array) -> Array:
+        at = np.asarray(offsets) + self.origin
+        if at.size and not (at.min() >= 0 and at.max() < len(self.array)):
+            raise IndexError(f"access to {at.min()}..{at.max()} of {len(self.array)} elements")
+        return at
+
+    def get(self, offsets: Array) -> Array:
+        return self.array[self._checked(offsets)]
+
+    def put(self, offsets: Array, values: Array) -> None:
+        self.array[self._checked(offsets)] = values
+
+
+class _Failed(Exception):
+    pass
+
+
+class _Machine:
+    def __init__(self, buffers: dict[loops.Buffer, Window], variables: dict[Expr, Array]) -> None:
+        self.buffers = buffers
+        self.variables = variables
+        self.scratch_bytes = 0
+
+    def value(self, expr: Expr) -> Array:
+        return evaluate([expr], self.variables.__getitem__)[0]
+
+    def _lanes(self, s: loops.Load | loops.Store, lanes: int) -> tuple[Array, Array]:
+        """The offset of each lane, and whether the lane is active."""
+        numbers = np.arange(lanes)
+        offsets = self.value(s.index) + (numbers * self.value(s.stride) if s.index.lanes == 1 else 0)
+        return offsets, numbers < (lanes if s.count is None else self.value(s.count))
+
+    def _transpose(self, s: loops.Transpose) -> None:
+        row, column = np.indices((s.size, s.size))
+        inside = (row < self.value(s.rows)) & (column < self.value(s.columns))
+        source = self.value(s.source_index) + row * self.value(s.source_pitch) + column
+        target = self.value(s.target_index) + row * self.value(s.target_pitch) + column
+        read, written = (inside | (side.space != "global") for side in (s.source, s.target))
+        tile = np.zeros((s.size, s.size), to_numpy(s.source.dtype))
+        tile[read] = self.buffers[s.source].get(source[read])
+        self.buffers[s.target].put(target[written], tile.T[written])
+
+    def run(self, block: loops.Block) -> None:
+        for s in block:
+            match s:
+                case loops.Assign():
+                    self.variables[s.variable] = self.value(s.value)
+                case loops.Load():
+                    offsets, active = self._lanes(s, s.variable.lanes)
+                    loaded = np.zeros(s.variable.lanes, to_numpy(s.buffer.dtype))
+                    loaded[active] = self.buffers[s.buffer].get(offsets[active])
+                    self.variables[s.variable] = loaded.squeeze()
+                case loops.Store():
+                    offsets, active = self._lanes(s, s.value.lanes)
+                    active &= True if s.mask is None else self.value(s.mask)
+                    self.buffers[s.buffer].put(offsets[active], self.value(s.value).ravel()[active])
+                case loops.Transpose():
+                    self._transpose(s)
+                case loops.Allocate():
+                    # Odd contents, so that a schedule that relies on fresh memory is found out.
+                    array = np.full(int(self.value(s.length)), 77, to_numpy(s.buffer.dtype))
+                    self.buffers[s.buffer] = Window(array)
+                    if s.buffer.space == "scratch":
+                        self.scratch_bytes += -(-array.nbytes // 64) * 64
+                case loops.For():
+                    for step in range(*(int(self.value(x)) for x in (s.start, s.stop, s.step))):
+                        self.variables[s.variable] = step
+                        self.run(s.body)
+                case loops.If():
+                    self.run(s.then if self.value(s.condition) else s.otherwise)
+                case loops.Fail():
+                    raise _Failed
+
+
+def run_function(
+    function: loops.Function,
+    buffers: Sequence[Window],
+    scalars: Sequence[Any],
+    sizes: Sequence[int],
+    tasks: int,
+    scratch_bytes: int,
+) -> bool:
+    """Run every task, and return whether all checks held."""
+    memory = dict(zip(function.buffers, buffers, strict=True))
+    memory[SIZES] = Window(np.array(sizes, np.int64))
+    variables = {x: cast(value, x.dtype) for x, value in zip(function.scalars, scalars, strict=True)}
+    machine = _Machine(memory, {**variables, BEGIN: 0, END: tasks})
+    try:
+        machine.run(function.body)
+    except _Failed:
+        return False
+    if machine.scratch_bytes > scratch_bytes:
+        raise IndexError(f"{machine.scratch_bytes} bytes of scratch used, of {scratch_bytes}")
+    return True
+
+
+def run_routine(
+    routine: loops.Routine,
+    batch: int,
+    sizes: Sequence[int],
+    arrays: Sequence[Array],
+    lengths: Sequence[int],
+) -> None:
+    for element in range(batch):
+        buffers = {
+            parameter.buffer: Window(array[element * length : (element + 1) * length])
+            for parameter, array, length in zip(routine.arrays, arrays, lengths, strict=True)
+        }
+        _Machine(buffers, dict(zip(routine.sizes, sizes, strict=True))).run(routine.body)

@@ -1,0 +1,119 @@
+"""Evaluates scalar expressions over NumPy arrays."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from flowjit.ir import scalar
+from flowjit.ir.combiners import Combiner
+from flowjit.ir.dtypes import BOOL, HALVES, U8, DType, to_numpy
+from flowjit.ir.scalar import Expr
+
+Array = Any
+
+
+def _quot(left: Array, right: Array) -> Array:
+    return (left - np.fmod(left, right)) // right
+
+
+def _fma(left: Array, right: Array, addend: Array) -> Array:
+    wide = np.float64 if np.result_type(left, right, addend) == np.float32 else np.longdouble
+    exact = np.asarray(left, wide) * np.asarray(right, wide) + np.asarray(addend, wide)
+    return exact.astype(np.result_type(left, right, addend))
+
+
+FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "neg": np.negative,
+    "abs": np.abs,
+    "div": np.divide,
+    "quot": _quot,
+    "rem": np.fmod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "fma": _fma,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "trunc": np.trunc,
+    "copysign": np.copysign,
+    "exp": np.exp,
+    "log": np.log,
+    "tanh": np.tanh,
+    "pow": np.power,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "select": np.where,
+    "count_true": np.count_nonzero,
+    "compress": lambda vector, mask: vector[np.argsort(~mask, kind="stable")],
+}
+
+
+def cast(value: Array, dtype: DType) -> Array:
+    value = np.asarray(value)
+    if dtype in HALVES or value.dtype.name in ("float16", "bfloat16"):
+        value = value.astype(np.float32)
+    if value.dtype.kind == "f" and dtype.kind in ("int", "uint"):
+        wide = np.int64 if dtype.bits == 64 or dtype is U8 else np.int32
+        least = np.iinfo(wide).min
+        value = np.where(np.abs(value) < -float(least), value, float(least)).astype(wide)
+    return value != 0 if dtype is BOOL else value.astype(to_numpy(dtype))
+
+
+def evaluate(roots: Iterable[Expr], leaf: Callable[..., Array]) -> list[Array]:
+    """`leaf(expr, *operands)` supplies the values that belong to the surrounding level."""
+    roots = list(roots)
+    values: dict[Expr, Array] = {}
+    with np.errstate(all="ignore"):
+        for expr in scalar.walk(roots):
+            args = [values[operand] for operand in expr.args]
+            match expr.op:
+                case "const":
+                    value = np.asarray(expr.attr)
+                case "cast":
+                    value = cast(args[0], expr.dtype)
+                case "bitcast":
+                    value = args[0].view(to_numpy(expr.dtype))
+                case "splat":
+                    value = np.full(expr.lanes, args[0])
+                case "ramp":
+                    value = np.arange(expr.lanes)
+                case "first_lanes":
+                    value = np.arange(expr.lanes) < args[0]
+                case "half":
+                    value = np.split(args[0], 2)[expr.attr].squeeze()
+                case op if op in FUNCTIONS:
+                    value = FUNCTIONS[op](*args)
+                case _:
+                    value = leaf(expr, *args)
+            values[expr] = np.asarray(value).astype(to_numpy(expr.dtype), copy=False)
+    return [values[root] for root in roots]
+
+
+def call(roots: Iterable[Expr], args: list[Array]) -> list[Array]:
+    return evaluate(roots, lambda expr: args[expr.attr])
+
+
+def fold(combiner: Combiner, parts: list[Array], dims: Iterable[int]) -> list[Array]:
+    """Combine tuples of elements along `dims`, pairwise."""
+    dims = list(dims)
+    kept = [extent for dim, extent in enumerate(parts[0].shape) if dim not in dims]
+    length = int(np.prod([parts[0].shape[dim] for dim in dims]))
+    rows = [np.moveaxis(part, dims, range(len(dims))).reshape(length, *kept) for part in parts]
+    identity = [np.full((1, *kept), part) for part in call(combiner.identity, [])]
+    while len(rows[0]) != 1:
+        if len(rows[0]) % 2 or not len(rows[0]):
+            rows = [np.concatenate(pair) for pair in zip(rows, identity, strict=True)]
+        else:
+            rows = call(combiner.merge, [row[0::2] for row in rows] + [row[1::2] for row in rows])
+    return [row[0, ...] for row in rows]

@@ -1,0 +1,164 @@
+"""Level 2: kernels over an iteration domain, and the program that runs them in order.
+
+    program := buffers, (kernel | routine kernel)*
+    kernel  := axes, accesses, scalars, body
+    body    := stage*, store*, check?
+
+A `Body` holds no rank, size or stride. With a schedule it is all that machine code depends on;
+the rest of the kernel becomes run-time arguments.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from flowjit.ir import scalar
+from flowjit.ir.combiners import Combiner, State
+from flowjit.ir.dtypes import DType
+from flowjit.ir.loops import Routine
+from flowjit.ir.scalar import Expr, Number
+
+Strides = tuple[int, ...]
+
+
+def read(operand: int, dtype: DType, position: Expr | None = None) -> Expr:
+    """The operand's element at the current index, `position` steps further on if given."""
+    return scalar.node("read", dtype, () if position is None else (position,), operand)
+
+
+def argument(number: int, dtype: DType) -> Expr:
+    return scalar.node("scalar", dtype, attr=number)
+
+
+def state(stage: int, component: int, dtype: DType) -> Expr:
+    """A component of an earlier stage's result."""
+    return scalar.node("state", dtype, attr=(stage, component))
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One pass over the reduction axes. A contraction sums the product of its two inputs."""
+
+    combiner: Combiner
+    inputs: State
+    contraction: bool = False
+
+    def accumulate(self, so_far: State, inputs: State) -> State:
+        if self.contraction:
+            return (scalar.multiply_add(inputs[0], inputs[1], so_far[0]),)
+        return self.combiner.combine(so_far, inputs)
+
+
+@dataclass(frozen=True)
+class Store:
+    """Writes `value` to an operand, where `mask` holds.
+
+    `position` is as in `read`. "add" adds to what is there; "append" fills the operand from its
+    start, in the order of the domain.
+    """
+
+    operand: int
+    value: Expr
+    mask: Expr | None = None
+    position: Expr | None = None
+    mode: Literal["set", "add", "append"] = "set"
+
+    def expressions(self) -> list[Expr]:
+        return [expr for expr in (self.value, self.mask, self.position) if expr is not None]
+
+
+@dataclass(frozen=True)
+class Body:
+    """For each point of the parallel axes: run the stages in turn, then the stores.
+
+    With `row_wise`, the stores pass over the reduction axes once more, as in softmax.
+    An operand of type None is an iota: reading it gives the offset itself.
+    """
+
+    operands: tuple[DType | None, ...]
+    scalars: tuple[DType, ...]
+    stages: tuple[Stage, ...]
+    stores: tuple[Store, ...]
+    row_wise: bool = False
+    check: Expr | None = None
+
+    def final_expressions(self) -> list[Expr]:
+        checked = [] if self.check is None else [self.check]
+        return checked + [expr for store in self.stores for expr in store.expressions()]
+
+    @cached_property
+    def nodes(self) -> list[Expr]:
+        inputs = [expr for stage in self.stages for expr in stage.inputs]
+        return scalar.walk(inputs + self.final_expressions())
+
+    @cached_property
+    def indirect(self) -> tuple[int, ...]:
+        """The operands that are accessed at a computed position."""
+        reads = {expr.attr for expr in self.nodes if expr.op == "read" and expr.args}
+        return tuple(sorted(reads | {s.operand for s in self.stores if s.position is not None}))
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the result depends on the order in which the domain is visited."""
+        return any(s.position is not None or s.mode == "append" for s in self.stores)
+
+
+def operands_read(*roots: Expr) -> set[int]:
+    return {expr.attr for expr in scalar.walk(roots) if expr.op == "read"}
+
+
+class Axis(NamedTuple):
+    extent: int
+    reduced: bool
+    strides: Strides  # One for each operand, in elements.
+
+
+class Access(NamedTuple):
+    """Where an operand starts. `step` is the stride of a computed position."""
+
+    buffer: int | None  # None for an iota.
+    offset: int = 0
+    step: int = 0
+
+
+class Passed(NamedTuple):
+    """The Python number that the caller passes at `position`."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Kernel:
+    axes: tuple[Axis, ...]
+    accesses: tuple[Access, ...]
+    scalars: tuple[Passed | Number, ...]
+    body: Body
+    status: int = 0  # What the program ends with if the body's check fails.
+
+
+@dataclass(frozen=True)
+class RoutineKernel:
+    """Runs a routine `batch` times. Each buffer holds that many contiguous arrays."""
+
+    routine: Routine
+    batch: int
+    sizes: tuple[int, ...]
+    buffers: tuple[int, ...]
+    lengths: tuple[int, ...]  # Of one array of each buffer, in elements.
+
+
+class Memory(NamedTuple):
+    """A buffer of the program. `span` is the range of element offsets that may be touched."""
+
+    role: Literal["input", "output", "temporary"]
+    number: int  # The input's position, or the count of earlier buffers in this role.
+    dtype: DType
+    span: range
+
+
+@dataclass(frozen=True)
+class Program:
+    buffers: tuple[Memory, ...]
+    kernels: tuple[Kernel | RoutineKernel, ...]

@@ -1,0 +1,184 @@
+"""Builds level 3 with `with` blocks, for schedules and routines alike."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from flowjit.ir import loops, scalar
+from flowjit.ir.dtypes import I64, DType
+from flowjit.ir.loops import Block, Buffer, LoopKind, Space, Statement
+from flowjit.ir.scalar import Expr, IRError, Operand, index
+
+Size = Expr | int
+Tile = tuple[Buffer, Size, Size]  # The buffer, the index of a corner and the pitch.
+
+SIZES = Buffer("sizes", I64)
+BEGIN = scalar.node("var", I64, attr="begin")
+END = scalar.node("var", I64, attr="end")
+
+
+def ceil_div(size: Expr, divisor: Size) -> Expr:
+    return scalar.apply("quot", size + (divisor - 1), divisor)
+
+
+def round_down(size: Expr, power_of_two: int) -> Expr:
+    return size & -power_of_two
+
+
+class LoopBuilder:
+    """Collects statements. Names are hints: a number is added where one is taken."""
+
+    def __init__(self) -> None:
+        self._blocks: list[list[Statement]] = [[]]
+        self._names = {SIZES.name, BEGIN.attr, END.attr}
+        self._next_number: dict[str, int] = {}
+
+    def _name(self, hint: str) -> str:
+        name = hint
+        while name in self._names or not name:
+            number = self._next_number.get(hint, 1 if hint else 0)
+            self._next_number[hint] = number + 1
+            name = f"{hint}_{number}" if hint else f"v{number}"
+        self._names.add(name)
+        return name
+
+    def reserve_names(self, block: Block, *buffers: Buffer) -> None:
+        """Keep clear of the names in statements that another builder made."""
+        self._names.update(buffer.name for buffer in buffers)
+        for statement in loops.statements(block):
+            if isinstance(statement, loops.Assign | loops.Load | loops.For):
+                self._names.add(statement.variable.attr)
+            elif isinstance(statement, loops.Allocate):
+                self._names.add(statement.buffer.name)
+
+    def emit(self, statement: Statement) -> None:
+        self._blocks[-1].append(statement)
+
+    def finish(self) -> Block:
+        (block,) = self._blocks
+        return tuple(block)
+
+    @contextmanager
+    def _nested(self) -> Iterator[list[Statement]]:
+        block: list[Statement] = []
+        self._blocks.append(block)
+        yield block
+        self._blocks.pop()
+
+    def buffer(self, name: str, dtype: DType) -> Buffer:
+        return Buffer(self._name(name), dtype)
+
+    def declare(self, name: str, dtype: DType, lanes: int = 1) -> Expr:
+        """A variable that something other than `assign` will set."""
+        return scalar.node("var", dtype, attr=self._name(name), lanes=lanes)
+
+    def variable(self, value: Expr, name: str = "") -> Expr:
+        """A new variable that starts as `value`, and that `assign` may change."""
+        variable = self.declare(name, value.dtype, value.lanes)
+        self.emit(loops.Assign(variable, value))
+        return variable
+
+    def let(self, value: Expr, name: str = "") -> Expr:
+        """`value`, computed here once, unless there is nothing to compute."""
+        plain = value.args[0] if value.op == "splat" else value
+        return value if plain.op in ("const", "var") else self.variable(value, name)
+
+    def assign(self, variable: Expr, value: Operand) -> None:
+        value = value if isinstance(value, Expr) else scalar.const(variable.dtype, value)
+        self.emit(loops.Assign(variable, scalar.splat(value, variable.lanes)))
+
+    def assign_all(self, variables: tuple[Expr, ...], values: tuple[Expr, ...]) -> None:
+        """Assign at once: each value sees the old variables."""
+        if len(variables) > 1:
+            values = scalar.rewrite(values, self.let)
+        for variable, value in zip(variables, values, strict=True):
+            self.assign(variable, value)
+
+    def allocate(self, name: str, dtype: DType, length: Size, space: Space = "scratch") -> Buffer:
+        buffer = Buffer(self._name(name), dtype, space)
+        self.emit(loops.Allocate(buffer, index(length)))
+        return buffer
+
+    def load(
+        self,
+        buffer: Buffer,
+        at: Size,
+        lanes: int = 1,
+        *,
+        stride: Size = 1,
+        count: Expr | None = None,
+        name: str = "",
+    ) -> Expr:
+        variable = self.declare(name, buffer.dtype, lanes)
+        if lanes == 1:
+            stride, count = 1, None
+        self.emit(loops.Load(variable, buffer, index(at), index(stride), count))
+        return variable
+
+    def store(
+        self,
+        buffer: Buffer,
+        at: Size,
+        value: Operand,
+        *,
+        stride: Size = 1,
+        count: Expr | None = None,
+        mask: Expr | None = None,
+    ) -> None:
+        value = value if isinstance(value, Expr) else scalar.const(buffer.dtype, value)
+        if value.lanes == 1:
+            stride, count = 1, None
+        self.emit(loops.Store(buffer, index(at), value, index(stride), count, mask))
+
+    def transpose(
+        self, target: Tile, source: Tile, size: int, rows: Size, columns: Size
+    ) -> None:
+        """Mirror a square tile. `rows` and `columns` limit the side that is in global memory."""
+        to, of = ((buffer, index(at), index(pitch)) for buffer, at, pitch in (target, source))
+        self.emit(loops.Transpose(*to, *of, size, index(rows), index(columns)))
+
+    @contextmanager
+    def loop(
+        self, name: str, start: Size, stop: Size, step: Size = 1, kind: LoopKind = "serial"
+    ) -> Iterator[Expr]:
+        variable = self.declare(name, I64)
+        with self._nested() as body:
+            yield variable
+        self.emit(loops.For(variable, index(start), index(stop), index(step), kind, tuple(body)))
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        with self._nested() as body:
+            yield
+        self.emit(loops.If(condition, tuple(body)))
+
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        branch = self._blocks[-1].pop()
+        if not isinstance(branch, loops.If) or branch.otherwise:
+            raise IRError("otherwise() must directly follow when()")
+        with self._nested() as body:
+            yield
+        self.emit(replace(branch, otherwise=tuple(body)))
+
+
+class RoutineBuilder(LoopBuilder):
+    """Builds a `Routine`. Declare its sizes and arrays in the order in which they are passed."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._routine_name = name
+        self._arrays: list[loops.Array] = []
+        self._sizes: list[Expr] = []
+
+    def size(self, name: str) -> Expr:
+        self._sizes.append(self.declare(name, I64))
+        return self._sizes[-1]
+
+    def array(self, name: str, dtype: DType, *, read: bool, written: bool) -> Buffer:
+        self._arrays.append(loops.Array(self.buffer(name, dtype), read, written))
+        return self._arrays[-1].buffer
+
+    def routine(self, *, uniform: bool) -> loops.Routine:
+        arrays, sizes = tuple(self._arrays), tuple(self._sizes)
+        return loops.Routine(self._routine_name, arrays, sizes, self.finish(), uniform)

@@ -1,0 +1,167 @@
+"""Level 3: explicit loops, vectors and memory.
+
+    statement := assign | load | store | transpose | allocate | for | if | fail
+    function  := buffers, scalars, statements
+
+Expressions are pure and memory is touched only by statements. A variable keeps one type, and is
+visible from its first assignment to the end of that block. `flowjit.ir.loop_builder` makes these.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from flowjit.ir.dtypes import DType
+from flowjit.ir.scalar import Expr
+
+# "parallel" is a function's loop over tasks. "vector" says that the iterations are independent:
+# a target turns them into lanes or threads.
+LoopKind: TypeAlias = Literal["serial", "parallel", "vector"]
+# "scratch" and "stack" are private to a task; only "scratch" may have a run-time size.
+Space: TypeAlias = Literal["global", "scratch", "stack"]
+
+
+class Buffer(NamedTuple):
+    name: str
+    dtype: DType
+    space: Space = "global"
+
+
+@dataclass(frozen=True)
+class Assign:
+    variable: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Load:
+    """Lane k is `buffer[index + k * stride]`, or `buffer[index[k]]` if `index` is a vector.
+
+    Lanes from `count` on touch no memory and hold zero.
+    """
+
+    variable: Expr
+    buffer: Buffer
+    index: Expr
+    stride: Expr
+    count: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Store:
+    """Addresses lanes as `Load` does. Lanes outside `mask` are left as they are."""
+
+    buffer: Buffer
+    index: Expr
+    value: Expr
+    stride: Expr
+    count: Expr | None = None
+    mask: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Transpose:
+    """Copies a square tile of side `size`, mirrored, between global memory and a task's own.
+
+    The pitches are the distances between rows. In global memory only the first `rows` and
+    `columns` (at least one of each) are touched; what lies past them is read as zero.
+    """
+
+    target: Buffer
+    target_index: Expr
+    target_pitch: Expr
+    source: Buffer
+    source_index: Expr
+    source_pitch: Expr
+    size: int
+    rows: Expr
+    columns: Expr
+
+
+@dataclass(frozen=True)
+class Allocate:
+    buffer: Buffer
+    length: Expr
+
+
+@dataclass(frozen=True)
+class For:
+    variable: Expr
+    start: Expr
+    stop: Expr
+    step: Expr
+    kind: LoopKind
+    body: Block
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True)
+class Fail:
+    """Ends the function, reporting that a check did not hold."""
+
+
+Statement: TypeAlias = Assign | Load | Store | Transpose | Allocate | For | If | Fail
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Function:
+    """What a schedule makes of a kernel.
+
+    It runs tasks `begin` to `end` (two variables that are always there), and finds its sizes and
+    strides in the buffer `SIZES`.
+    """
+
+    buffers: tuple[Buffer, ...]
+    scalars: tuple[Expr, ...]
+    body: Block
+
+
+class Array(NamedTuple):
+    """A routine's parameter: one batch element, contiguous."""
+
+    buffer: Buffer
+    read: bool
+    written: bool
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A sequential algorithm for one batch element, in scalars.
+
+    In a `uniform` routine no branch or address depends on the data, so that a target may run
+    several batch elements in the lanes of one vector.
+    """
+
+    name: str
+    arrays: tuple[Array, ...]
+    sizes: tuple[Expr, ...]
+    body: Block
+    uniform: bool
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.arrays))
+
+
+def statements(block: Block) -> Iterator[Statement]:
+    """Every statement under `block`, in the order of the text."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, For):
+            yield from statements(statement.body)
+        elif isinstance(statement, If):
+            yield from statements(statement.then + statement.otherwise)
+
+
+def expressions(statement: Statement) -> list[Expr]:
+    """The expressions that `statement` itself evaluates."""
+    fields = vars(statement).items()
+    return [value for name, value in fields if isinstance(value, Expr) and name != "variable"]

@@ -1,0 +1,258 @@
+"""Groups a graph's values into kernels, by inlining each producer at its reader's index.
+
+Needs a verified graph. Guarantees that groups come after the groups that they read, that checks
+come before every write, and that a group's body does not depend on any size.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from flowjit.ir import affine, combiners, kernel, scalar
+from flowjit.ir import graph as g
+from flowjit.ir.affine import ZERO, Index
+from flowjit.ir.build import kept_dims
+from flowjit.ir.graph import Graph, Value
+from flowjit.ir.kernel import Body, Passed, Stage, Store
+from flowjit.ir.scalar import Expr, Number
+
+# The axis that stands for a computed position in the index of a gather or a scatter.
+POSITION = -1
+
+
+class Use(NamedTuple):
+    """A value in memory (or an iota), and where a kernel reads or writes it."""
+
+    value: Value
+    index: Index
+
+
+@dataclass(frozen=True)
+class Group:
+    """A kernel whose operands are still values. It computes `root`, or checks it."""
+
+    root: Value
+    extents: tuple[int, ...]
+    reduction_axes: tuple[int, ...]
+    uses: tuple[Use, ...]
+    scalars: tuple[Passed | Number, ...]
+    body: Body
+    status: int = 0
+
+    def reads(self) -> list[Use]:
+        written = {store.operand for store in self.body.stores}
+        return [
+            use
+            for k, use in enumerate(self.uses)
+            if k not in written and not isinstance(use.value, g.Iota)
+        ]
+
+
+# A routine call is a step of its own, named by any one of its results.
+Step = Group | g.Result
+
+_INLINED = (g.Map, g.Reindex, g.Iota, g.Scalar, g.Size, g.Gather, g.Reduce, g.Contract)
+
+
+def fuse(graph: Graph) -> list[Step]:
+    values = graph.values()
+    stored = {*graph.outputs, *(new for _, new in graph.writes)}
+    checks = [_Fuser(check, stored).check(k + 1) for k, check in enumerate(graph.checks)]
+    groups: dict[Value, Step] = {}
+    calls: dict[g.Call, Value] = {}
+    # Readers come first here, so each value knows by its turn whether it must be in memory.
+    for value in reversed(values):
+        if value not in stored or (isinstance(value, g.Input) and value not in graph.outputs):
+            continue
+        if isinstance(value, g.Result):
+            stored.update(value.sources)
+            calls[value.call] = value
+        else:
+            groups[value] = group_for(value, stored)
+    groups.update({value: value for value in calls.values() if isinstance(value, g.Result)})
+    before_checks = g.topological(use.value for check in checks for use in check.reads())
+    early = [groups.pop(value) for value in before_checks if value in groups]
+    return [*early, *checks, *(groups[value] for value in values if value in groups)]
+
+
+def group_for(root: Value, stored: set[Value]) -> Group:
+    """The kernel that writes `root`. Adds the values that it needs in memory to `stored`."""
+    if isinstance(root, g.Update | g.Scatter):
+        stored.add(root.sources[0])
+    if isinstance(root, g.Scatter):
+        return _Fuser(root.sources[1], stored).scatter(root)
+    if isinstance(root, g.Compact):
+        return _Fuser(root.sources[0], stored).compact(root)
+    index = affine.identity(len(root.shape))
+    if isinstance(root, g.Update) and len(root.sources) == 3:
+        return _Fuser(root.sources[1], stored).masked_update(root)
+    value = root
+    if isinstance(root, g.Update):
+        value, index = root.sources[1], root.index
+    elif isinstance(root, g.Materialize):
+        value = root.sources[0]
+    if (inverse := _inverse_of_reshuffle(value)) is not None:
+        value, index = value.sources[0], affine.compose(index, inverse)
+    return _Fuser(value, stored, reductions=True).assign(root, index)
+
+
+def _inverse_of_reshuffle(value: Value) -> Index | None:
+    """If `value` only permutes its source and adds unit dimensions, the way back."""
+    if not isinstance(value, g.Reindex):
+        return None
+    inverse = [ZERO] * len(value.shape)
+    for source_dim, (part, extent) in enumerate(zip(value.index, value.sources[0].shape, strict=True)):
+        dim = part.plain_axis()
+        if dim is None or inverse[dim] != ZERO or value.shape[dim] != extent:
+            return None
+        inverse[dim] = affine.axis(source_dim)
+    repeats = any(p == ZERO and extent != 1 for p, extent in zip(inverse, value.shape, strict=True))
+    return None if repeats else tuple(inverse)
+
+
+@dataclass
+class _Fuser:
+    """Builds one group, over the domain of `value`."""
+
+    value: Value
+    stored: set[Value]
+    reductions: bool = False
+    uses: dict[Use, int] = field(default_factory=dict)
+    scalars: dict[object, tuple[Expr, Passed | Number]] = field(default_factory=dict)
+    stages: list[Stage] = field(default_factory=list)
+    done: dict[Use, Expr] = field(default_factory=dict)
+    reduction_axes: tuple[int, ...] = ()
+    row_wise: bool = False
+
+    def __post_init__(self) -> None:
+        self.extents = list(self.value.shape)
+        self.here = affine.identity(len(self.extents))
+        self.parallel_axes: set[int] | None = None
+
+    def check(self, status: int) -> Group:
+        return self._group(self.value, (), self.at(self.value, self.here), status)
+
+    def assign(self, root: Value, index: Index) -> Group:
+        own = root is self.value and isinstance(root, _INLINED)
+        result = self._inline(root, self.here) if own else self.at(self.value, self.here)
+        return self._group(root, (Store(self._output(root, index), result),))
+
+    def masked_update(self, root: g.Update) -> Group:
+        new, mask = (self.at(source, self.here) for source in root.sources[1:])
+        return self._group(root, (Store(self._output(root, root.index), new, mask),))
+
+    def scatter(self, root: g.Scatter) -> Group:
+        position, new = (self.at(source, self.here) for source in root.sources[1:])
+        operand = self._output(root, _with_position(self.here, root.dim))
+        store = Store(operand, new, None, position, "add" if root.accumulate else "set")
+        return self._group(root, (store,))
+
+    def compact(self, root: g.Compact) -> Group:
+        new, mask = (self.at(source, self.here) for source in root.sources)
+        return self._group(root, (Store(self._output(root, (ZERO,)), new, mask, mode="append"),))
+
+    def _output(self, root: Value, index: Index) -> int:
+        self.written = Use(root, index)
+        return len(self.uses)
+
+    def _group(
+        self, root: Value, stores: tuple[Store, ...], check: Expr | None = None, status: int = 0
+    ) -> Group:
+        operands = [None if isinstance(use.value, g.Iota) else use.value.dtype for use in self.uses]
+        body = Body(
+            operands=(*operands, *[root.dtype] * len(stores)),
+            scalars=tuple(leaf.dtype for leaf, _ in self.scalars.values()),
+            stages=tuple(self.stages),
+            stores=stores,
+            row_wise=self.row_wise,
+            check=check,
+        )
+        uses = (*self.uses, self.written) if stores else tuple(self.uses)
+        scalars = tuple(source for _, source in self.scalars.values())
+        return Group(root, tuple(self.extents), self.reduction_axes, uses, scalars, body, status)
+
+    def at(self, value: Value, index: Index) -> Expr:
+        """The expression for `value[index]`."""
+        use = Use(value, index)
+        if use not in self.done:
+            uniform = isinstance(value, g.Scalar | g.Size | g.Iota)
+            inline = uniform or (isinstance(value, _INLINED) and value not in self.stored)
+            self.done[use] = self._inline(value, index) if inline else self._read(value, index)
+        return self.done[use]
+
+    def _read(self, value: Value, index: Index, position: Expr | None = None) -> Expr:
+        if not isinstance(value, g.Iota):
+            self.stored.add(value)
+        operand = self.uses.setdefault(Use(value, index), len(self.uses))
+        return kernel.read(operand, value.dtype, position)
+
+    def _scalar(self, key: object, value: Value, source: Passed | Number) -> Expr:
+        leaf = kernel.argument(len(self.scalars), value.dtype)
+        return self.scalars.setdefault(key, (leaf, source))[0]
+
+    def _inline(self, value: Value, index: Index) -> Expr:
+        match value:
+            case g.Map():
+                args = tuple(self.at(source, index) for source in value.sources)
+                return scalar.substitute([value.body], args)[0]
+            case g.Reindex():
+                return self.at(value.sources[0], affine.compose(value.index, index))
+            case g.Scalar():
+                return self._scalar((value.position, value.dtype), value, Passed(value.position))
+            case g.Size():
+                return self._scalar(value, value, value.number)
+            case g.Gather():
+                table, positions = value.sources
+                where = _with_position(index, value.dim)
+                if isinstance(table, g.Reindex):
+                    table, where = table.sources[0], affine.compose(table.index, where)
+                return self._read(table, where, self.at(positions, index))
+            case g.Reduce() | g.Contract() if self._claim_axes(value, index):
+                return self._stage(value, index)
+        return self._read(value, index)
+
+    def _claim_axes(self, value: g.Reduce | g.Contract, index: Index) -> bool:
+        """Whether this kernel has, or can get, the axes to compute `value` as a stage."""
+        axes = [part.plain_axis() for part in index]
+        kept = {axis for axis in axes if axis is not None}
+        if not self.reductions or len(kept) != len(axes):
+            return False
+        if tuple(self.extents[axis] for axis in axes if axis is not None) != value.shape:
+            return False
+        wanted = [value.sources[0].shape[dim] for dim in value.dims]
+        if self.parallel_axes is not None:
+            same = [self.extents[axis] for axis in self.reduction_axes] == wanted
+            return same and kept == self.parallel_axes and isinstance(value, g.Reduce)
+        rest = [axis for axis in range(len(self.extents)) if axis not in kept]
+        if not rest:
+            rest = list(range(len(self.extents), len(self.extents) + len(wanted)))
+            self.extents += wanted
+        elif isinstance(value, g.Reduce) and [self.extents[axis] for axis in rest] == wanted:
+            self.row_wise = True
+        else:
+            return False
+        self.parallel_axes, self.reduction_axes = kept, tuple(rest)
+        # A contraction's schedules have room for that one stage only.
+        self.reductions = isinstance(value, g.Reduce)
+        return True
+
+    def _stage(self, value: g.Reduce | g.Contract, index: Index) -> Expr:
+        rank = len(value.sources[0].shape)
+        parts = dict(zip(kept_dims(rank, value.dims), index, strict=True))
+        parts.update(zip(value.dims, map(affine.axis, self.reduction_axes), strict=True))
+        inner = tuple(parts[dim] for dim in range(rank))
+        inputs = tuple(self.at(source, inner) for source in value.sources)
+        if isinstance(value, g.Contract):
+            stage = Stage(combiners.total(value.dtype), inputs, contraction=True)
+            finish = scalar.arg(0, value.dtype)
+        else:
+            stage, finish = Stage(value.combiner, inputs), value.finish
+        if stage not in self.stages:
+            self.stages.append(stage)
+        number = self.stages.index(stage)
+        identity = stage.combiner.identity
+        state = tuple(kernel.state(number, k, part.dtype) for k, part in enumerate(identity))
+        return scalar.substitute([finish], state)[0]
+
+
+def _with_position(index: Index, dim: int) -> Index:
+    return (*index[:dim], affine.axis(POSITION), *index[dim + 1 :])

@@ -1,0 +1,64 @@
+"""Puts each kernel's axes in memory order, and merges those that act as one.
+
+Guarantees: no axis has extent 1; parallel axes come before reduction axes, each kind outermost
+first; a kernel with no parallel point is dropped. An ordered body keeps the order of its axes.
+"""
+
+from dataclasses import replace
+
+from flowjit.ir.kernel import Axis, Kernel, Program, RoutineKernel, operands_read
+
+
+def merge_axes(program: Program) -> Program:
+    kernels = tuple(
+        kernel if isinstance(kernel, RoutineKernel) else merge_kernel_axes(kernel)
+        for kernel in program.kernels
+        if not _is_empty(kernel)
+    )
+    return replace(program, kernels=kernels)
+
+
+def _is_empty(kernel: Kernel | RoutineKernel) -> bool:
+    if isinstance(kernel, RoutineKernel):
+        return kernel.batch == 0
+    row_wise = kernel.body.row_wise
+    return any(axis.extent == 0 and (row_wise or not axis.reduced) for axis in kernel.axes)
+
+
+def leading_operand(kernel: Kernel) -> int:
+    """The operand whose layout matters most: a reduction's largest input, else the last one."""
+    body = kernel.body
+    reads = operands_read(*(expr for stage in body.stages for expr in stage.inputs))
+    in_memory = sorted(k for k in reads if body.operands[k] is not None)
+
+    def size(operand: int) -> int:
+        count = 1
+        for axis in kernel.axes:
+            count *= axis.extent if axis.strides[operand] else 1
+        return count
+
+    return max(in_memory, key=size, default=len(body.operands) - 1)
+
+
+def merge_kernel_axes(kernel: Kernel) -> Kernel:
+    axes = [axis for axis in kernel.axes if axis.extent != 1]
+    if not kernel.body.ordered:
+        contraction = any(stage.contraction for stage in kernel.body.stages)
+        lead = leading_operand(kernel)
+        # A contraction's output has all of its parallel axes; neither input does.
+        parallel_lead = -1 if contraction else lead
+
+        def rank(axis: Axis) -> tuple[bool, float]:
+            stride = abs(axis.strides[lead if axis.reduced else parallel_lead])
+            return axis.reduced, -(stride or float("inf"))
+
+        axes.sort(key=rank)
+    merged = axes[:1]
+    for axis in axes[1:]:
+        outer = merged[-1]
+        continues = outer.strides == tuple(stride * axis.extent for stride in axis.strides)
+        if continues and outer.reduced == axis.reduced:
+            merged[-1] = axis._replace(extent=outer.extent * axis.extent)
+        else:
+            merged.append(axis)
+    return replace(kernel, axes=tuple(merged))

@@ -1,0 +1,189 @@
+"""Gives each stored value a buffer and strides, and so turns groups into kernels.
+
+Needs the steps of `fuse`. An update, a scatter or a routine works in the buffer of the value that
+it changes if that value has no later reader, and if the step reads it only at the index that it
+writes. Otherwise the value is copied first. Inputs change only as `graph.writes` says.
+"""
+
+from math import prod
+from typing import NamedTuple
+
+from flowjit.ir import affine, kernel
+from flowjit.ir import graph as g
+from flowjit.ir.graph import Graph, Value
+from flowjit.ir.kernel import Access, Axis, Kernel, Memory, Program, RoutineKernel, Strides
+from flowjit.ir.passes.fuse import POSITION, Group, Step
+
+
+class Place(NamedTuple):
+    buffer: int
+    strides: Strides
+
+
+def plan_buffers(
+    graph: Graph, steps: list[Step], inputs: dict[int, Strides], outputs: tuple[Strides, ...]
+) -> Program:
+    planner = _Planner(graph, steps, inputs, outputs)
+    for step in steps:
+        if isinstance(step, Group):
+            planner.add_group(step)
+        else:
+            planner.add_call(step)
+    planner.deliver()
+    return Program(tuple(planner.buffers), tuple(planner.kernels))
+
+
+def _read_arrays(result: g.Result) -> dict[int, Value]:
+    numbers = [k for k, array in enumerate(result.call.routine.arrays) if array.read]
+    return dict(zip(numbers, result.sources, strict=True))
+
+
+def _changed(value: Value) -> Value | None:
+    """The value that `value` is a modification of."""
+    if isinstance(value, g.Result):
+        return _read_arrays(value).get(value.array)
+    return value.sources[0] if isinstance(value, g.Update | g.Scatter) else None
+
+
+class _Planner:
+    def __init__(
+        self,
+        graph: Graph,
+        steps: list[Step],
+        inputs: dict[int, Strides],
+        outputs: tuple[Strides, ...],
+    ) -> None:
+        self.buffers: list[Memory] = []
+        self.kernels: list[Kernel | RoutineKernel] = []
+        self.places: dict[Value, Place] = {}
+        self.temporaries = 0
+        values = graph.values()
+        for value in [*values, *(target for target, _ in graph.writes)]:
+            if isinstance(value, g.Input) and value not in self.places:
+                strides = inputs[value.position]
+                memory = Memory("input", value.position, value.dtype, affine.span(value.shape, strides))
+                self.places[value] = self._add_buffer(memory, strides)
+        self.results = {(v.call, v.array): v for v in values if isinstance(v, g.Result)}
+        self.destinations = [(new, self.places[target]) for target, new in graph.writes]
+        self.homes: dict[Value, Place] = {}
+        for number, (value, strides) in enumerate(zip(graph.outputs, outputs, strict=True)):
+            memory = Memory("output", number, value.dtype, affine.span(value.shape, strides))
+            self.destinations.append((value, self._add_buffer(memory, strides)))
+            self.homes.setdefault(*self.destinations[-1])
+        self.heirs = self._find_heirs(graph, steps)
+
+    def _add_buffer(self, memory: Memory, strides: Strides) -> Place:
+        self.buffers.append(memory)
+        return Place(len(self.buffers) - 1, strides)
+
+    def _temporary(self, value: Value, strides: Strides | None = None) -> Place:
+        memory = Memory("temporary", self.temporaries, value.dtype, range(prod(value.shape)))
+        self.temporaries += 1
+        return self._add_buffer(memory, strides or affine.row_major(value.shape))
+
+    def _find_heirs(self, graph: Graph, steps: list[Step]) -> dict[Value, Value]:
+        """For each value whose buffer is reused, the value that takes it over."""
+        needed = {value for value, _ in self.destinations}
+        heirs: dict[Value, Value] = {}
+        for step in reversed(steps):
+            if isinstance(step, Group):
+                made = [step.root] if step.body.stores else []
+                reads = [use.value for use in step.reads()]
+                clashes = {use.value for use in step.reads() if use.index != step.uses[-1].index}
+                if step.body.row_wise or step.body.ordered:
+                    clashes = set(reads)
+            else:
+                made = [value for (call, _), value in self.results.items() if call is step.call]
+                reads = list(step.sources)
+                clashes = {value for value in reads if reads.count(value) > 1}
+            for value in made:
+                if (old := _changed(value)) is not None:
+                    if old not in needed and old not in clashes:
+                        heirs[old] = value
+                    needed.add(old)
+            needed.update(reads)
+        finals = dict(graph.writes)
+        for value in [value for value in heirs if isinstance(value, g.Input)]:
+            if _last_heir(heirs, value) is not finals.get(value):
+                del heirs[value]
+        return heirs
+
+    def _place(self, value: Value, strides: Strides | None = None) -> Place:
+        """Where to compute `value`: in its output buffer, or that of its last heir, if any."""
+        old = _changed(value)
+        if old is not None and self.heirs.get(old) is value:
+            return self.places[old]
+        place = self.homes.get(_last_heir(self.heirs, value)) or self._temporary(value, strides)
+        if old is not None:
+            self._copy(old, self.places[old], place)
+        return place
+
+    def _copy(self, value: Value, source: Place, target: Place) -> None:
+        dtype = value.dtype
+        body = kernel.Body((dtype, dtype), (), (), (kernel.Store(1, kernel.read(0, dtype)),))
+        dims = zip(value.shape, source.strides, target.strides, strict=True)
+        axes = tuple(Axis(extent, False, (a, b)) for extent, a, b in dims)
+        self.kernels.append(Kernel(axes, (Access(source.buffer), Access(target.buffer)), (), body))
+
+    def _strides_like_reads(self, group: Group) -> Strides | None:
+        """A layout for a temporary that follows what it is made from, so both are streamed."""
+        shape = group.root.shape
+        for value, index in group.reads():
+            if value.shape == shape and index == group.uses[-1].index:
+                strides = self.places[value].strides
+                order = sorted(range(len(shape)), key=lambda dim: -abs(strides[dim]))
+                return affine.dense_strides(shape, order)
+        return None
+
+    def add_group(self, group: Group) -> None:
+        places = [self.places.get(use.value) for use in group.uses]
+        if group.body.stores:
+            places[-1] = self._place(group.root, self._strides_like_reads(group))
+            self.places.setdefault(group.root, places[-1])
+        accesses, weights = [], []
+        for k, ((value, index), place) in enumerate(zip(group.uses, places, strict=True)):
+            if group.body.operands[k] is None and isinstance(value, g.Iota):
+                buffer, address = None, value.function.at(index)
+            else:
+                assert place is not None
+                buffer = place.buffer
+                address = affine.weighted_sum(list(zip(index, place.strides, strict=True)))
+            weights.append(dict(address.terms))
+            accesses.append(Access(buffer, address.offset, weights[-1].get(POSITION, 0)))
+        axes = tuple(
+            Axis(extent, axis in group.reduction_axes, tuple(w.get(axis, 0) for w in weights))
+            for axis, extent in enumerate(group.extents)
+        )
+        self.kernels.append(Kernel(axes, tuple(accesses), group.scalars, group.body, group.status))
+
+    def add_call(self, step: g.Result) -> None:
+        call, read = step.call, _read_arrays(step)
+        buffers = []
+        for k, array in enumerate(call.routine.arrays):
+            value = self.results.get((call, k)) if array.written else read[k]
+            if value is None:
+                value = g.Result(array.buffer.dtype, call.batch + call.shapes[k], step.sources, call, k)
+            place = self._place(value) if array.written else self.places[value]
+            if not affine.is_row_major(value.shape, place.strides):
+                strided, place = place, self._temporary(value)
+                if array.read:
+                    self._copy(value, strided, place)
+            if array.written:
+                self.places[value] = place
+            buffers.append(place.buffer)
+        lengths = tuple(prod(shape) for shape in call.shapes)
+        batch = prod(call.batch)
+        self.kernels.append(RoutineKernel(call.routine, batch, call.sizes, tuple(buffers), lengths))
+
+    def deliver(self) -> None:
+        """Copy each result that was not computed where it belongs."""
+        for value, place in self.destinations:
+            home = self.homes.get(value) if isinstance(value, g.Input) else None
+            if place not in (self.places[value], home):
+                self._copy(value, self.places[value], place)
+
+
+def _last_heir(heirs: dict[Value, Value], value: Value) -> Value:
+    while value in heirs:
+        value = heirs[value]
+    return value

@@ -1,0 +1,41 @@
+"""Drops the statements of a function whose results nothing uses.
+
+Schedules fetch every size and stride that a body might need, and rely on this to tidy up.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from flowjit.ir import loops, scalar
+from flowjit.ir.scalar import Expr
+
+
+def variables_read(statement: loops.Statement) -> list[Expr]:
+    return [expr for expr in scalar.walk(loops.expressions(statement)) if expr.op == "var"]
+
+
+def prune_loops(function: loops.Function) -> loops.Function:
+    sources: dict[Expr, list[Expr]] = defaultdict(list)
+    pending: list[Expr] = []
+    for statement in loops.statements(function.body):
+        pure = isinstance(statement, loops.Assign | loops.Load)
+        (sources[vars(statement)["variable"]] if pure else pending).extend(variables_read(statement))
+    live: set[Expr] = set()
+    while pending:
+        variable = pending.pop()
+        if variable not in live:
+            live.add(variable)
+            pending += sources[variable]
+    return replace(function, body=_pruned(function.body, live))
+
+
+def _pruned(block: loops.Block, live: set[Expr]) -> loops.Block:
+    kept: list[loops.Statement] = []
+    for s in block:
+        if isinstance(s, loops.For):
+            kept.append(replace(s, body=_pruned(s.body, live)))
+        elif isinstance(s, loops.If):
+            kept.append(loops.If(s.condition, _pruned(s.then, live), _pruned(s.otherwise, live)))
+        elif not isinstance(s, loops.Assign | loops.Load) or s.variable in live:
+            kept.append(s)
+    return tuple(kept)

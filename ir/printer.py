@@ -1,0 +1,279 @@
+"""Prints each level as text: one typed statement a line, values numbered in order of use."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from flowjit.ir import graph as g
+from flowjit.ir import loops, scalar
+from flowjit.ir.affine import Affine, Index
+from flowjit.ir.combiners import Combiner
+from flowjit.ir.dtypes import I64, DType
+from flowjit.ir.kernel import Body, Kernel, Memory, Passed, Program, RoutineKernel
+from flowjit.ir.scalar import Expr
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*"}
+
+
+def type_name(expr: Expr) -> str:
+    return expr.dtype.short if expr.lanes == 1 else f"{expr.dtype.short}x{expr.lanes}"
+
+
+def _tensor_type(dtype: DType, shape: Sequence[int]) -> str:
+    return f"{dtype.short}[{', '.join(map(str, shape))}]"
+
+
+def _indent(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def _affine(function: Affine) -> str:
+    terms = [f"i{axis}" if weight == 1 else f"{weight}*i{axis}" for axis, weight in function.terms]
+    if function.offset or not terms:
+        terms.append(str(function.offset))
+    return " + ".join(terms)
+
+
+def _index(index: Index) -> str:
+    return f"[{', '.join(map(_affine, index))}]"
+
+
+class _Numbering:
+    """Writes expressions as statements, each computed once."""
+
+    def __init__(self, leaf: Callable[[Expr], str], prefix: str = "%") -> None:
+        self.leaf = leaf
+        self.prefix = prefix
+        self.names: dict[Expr, str] = {}
+        self.count = 0
+
+    def lines(self, roots: Iterable[Expr]) -> list[str]:
+        lines = []
+        for expr in scalar.walk(roots):
+            if expr in self.names:
+                continue
+            if expr.op == "const":
+                self.names[expr] = repr(expr.attr)
+            elif expr.op in ("arg", "scalar", "state"):
+                self.names[expr] = self.leaf(expr)
+            else:
+                operands = [self.names[operand] for operand in expr.args]
+                if expr.op == "read":
+                    operands = [" at ".join([self.leaf(expr), *operands])]
+                name = self.names[expr] = f"{self.prefix}{self.count}"
+                self.count += 1
+                lines.append(f"{name} = {expr.op} {', '.join(operands)} : {type_name(expr)}")
+        return lines
+
+    def join(self, exprs: Iterable[Expr]) -> str:
+        return ", ".join(self.names[expr] for expr in exprs)
+
+
+def _region(roots: Sequence[Expr]) -> list[str]:
+    numbering = _Numbering(lambda expr: f"%arg{expr.attr}", prefix="%s")
+    return _indent([*numbering.lines(roots), f"yield {numbering.join(roots)}"])
+
+
+def _combiner(combiner: Combiner) -> list[str]:
+    identity = ", ".join(f"{part.attr!r} : {type_name(part)}" for part in combiner.identity)
+    return [f"{combiner.name} from ({identity}) by {{", *_region(combiner.merge), "}"]
+
+
+def _value(value: g.Value, sources: list[str]) -> tuple[str, list[str]]:
+    """The text after `=`, and the lines of the value's region."""
+    listed = ", ".join(sources)
+    match value:
+        case g.Input() | g.Scalar():
+            return f"{type(value).__name__.lower()} {value.position}", []
+        case g.Size():
+            return f"size {value.number}", []
+        case g.Iota():
+            return f"iota {_affine(value.function)}", []
+        case g.Map():
+            return f"map {listed}", _region([value.body])
+        case g.Reindex():
+            return f"reindex {listed}{_index(value.index)}", []
+        case g.Reduce():
+            finish = ["finish {", *_region([value.finish]), "}"]
+            region = _indent(_combiner(value.combiner) + finish)
+            return f"reduce {listed} dims={list(value.dims)}", region
+        case g.Contract():
+            return f"contract {listed} dims={list(value.dims)}", []
+        case g.Gather():
+            return f"gather {listed} dim={value.dim}", []
+        case g.Scatter():
+            return f"scatter {listed} dim={value.dim}{' accumulate' * value.accumulate}", []
+        case g.Update():
+            given = " where ".join(sources[1:])
+            return f"update {sources[0]}{_index(value.index)} with {given}", []
+        case g.Result():
+            routine, sizes = value.call.routine, list(value.call.sizes)
+            array = routine.arrays[value.array].buffer.name
+            return f"routine @{routine.name}({listed}).{array} sizes={sizes}", []
+    return f"{type(value).__name__.lower()} {listed}", []
+
+
+def print_graph(graph: g.Graph, name: str = "main") -> str:
+    names: dict[g.Value, str] = {}
+    lines = []
+    for value in g.topological([*(target for target, _ in graph.writes), *graph.values()]):
+        names[value] = f"%{len(names)}"
+        text, region = _value(value, [names[source] for source in value.sources])
+        head = f"{names[value]} = {text} : {_tensor_type(value.dtype, value.shape)}"
+        lines += [f"{head} {{", *region, "}"] if region else [head]
+    lines += [f"check {names[check]}" for check in graph.checks]
+    lines += [f"write {names[new]} to {names[target]}" for target, new in graph.writes]
+    lines.append(f"return {', '.join(names[output] for output in graph.outputs)}".rstrip())
+    return "\n".join([f"graph @{name} {{", *_indent(lines), "}"])
+
+
+def _kernel_leaf(expr: Expr) -> str:
+    if expr.op == "state":
+        return "%stage{}.{}".format(*expr.attr)
+    return f"%x{expr.attr}" if expr.op == "read" else f"%scalar{expr.attr}"
+
+
+def _body_lines(body: Body) -> list[str]:
+    numbering = _Numbering(_kernel_leaf)
+    lines = []
+    for number, stage in enumerate(body.stages):
+        inner = numbering.lines(stage.inputs)
+        if stage.contraction:
+            inner.append(f"sum the product of {numbering.join(stage.inputs)}")
+        else:
+            first, *rest = _combiner(stage.combiner)
+            inner += [f"combine {numbering.join(stage.inputs)} as {first}", *rest]
+        lines += [f"%stage{number} = reduce {{", *_indent(inner), "}"]
+        numbering.names.clear()
+    final = numbering.lines(body.final_expressions())
+    if body.check is not None:
+        final.append(f"check {numbering.names[body.check]}")
+    for store in body.stores:
+        at = "" if store.position is None else f" at {numbering.names[store.position]}"
+        where = "" if store.mask is None else f" where {numbering.names[store.mask]}"
+        verb = "store" if store.mode == "set" else store.mode
+        final.append(f"{verb} {numbering.names[store.value]} to %x{store.operand}{at}{where}")
+    return lines + (["along the row {", *_indent(final), "}"] if body.row_wise else final)
+
+
+def print_body(body: Body) -> str:
+    """All that a body is, so the text can stand for it in a cache key."""
+    operands = ", ".join(dtype.short if dtype else "iota" for dtype in body.operands)
+    scalars = ", ".join(dtype.short for dtype in body.scalars)
+    return "\n".join([f"body ({operands}) ({scalars}) {{", *_indent(_body_lines(body)), "}"])
+
+
+def _memory(memory: Memory) -> str:
+    return f"{memory.role}{memory.number}"
+
+
+def _kernel(kernel: Kernel, buffers: Sequence[Memory]) -> list[str]:
+    lines = [
+        f"i{k} in 0..{axis.extent} {'reduction' if axis.reduced else 'parallel'}"
+        for k, axis in enumerate(kernel.axes)
+    ]
+    for k, access in enumerate(kernel.accesses):
+        terms = tuple((a, axis.strides[k]) for a, axis in enumerate(kernel.axes) if axis.strides[k])
+        address = _affine(Affine(access.offset, terms))
+        if k in kernel.body.indirect:
+            address += f" + {access.step}*position"
+        if access.buffer is None:
+            lines.append(f"%x{k} = iota {address} : i64")
+        else:
+            memory = buffers[access.buffer]
+            lines.append(f"%x{k} = {_memory(memory)}[{address}] : {memory.dtype.short}")
+    for k, (source, dtype) in enumerate(zip(kernel.scalars, kernel.body.scalars, strict=True)):
+        text = f"input{source.position}" if isinstance(source, Passed) else repr(source)
+        lines.append(f"%scalar{k} = {text} : {dtype.short}")
+    return lines + _body_lines(kernel.body)
+
+
+def print_program(program: Program, name: str = "main") -> str:
+    lines = []
+    for number, kernel in enumerate(program.kernels):
+        if isinstance(kernel, RoutineKernel):
+            arrays = ", ".join(_memory(program.buffers[buffer]) for buffer in kernel.buffers)
+            call = f"routine @{kernel.routine.name}({arrays}) sizes={list(kernel.sizes)}"
+            inner = [f"i0 in 0..{kernel.batch} parallel", call]
+        else:
+            inner = _kernel(kernel, program.buffers)
+        lines += [f"kernel @{name}.{number} {{", *_indent(inner), "}"]
+    return "\n".join(lines)
+
+
+def _inline(expr: Expr, top: bool = True) -> str:
+    if expr.op == "const":
+        return repr(expr.attr)
+    if expr.op == "var":
+        return f"%{expr.attr}"
+    if expr.op in _INFIX and expr.dtype is I64 and expr.lanes == 1:
+        left, right = expr.args
+        tight = expr.op == "mul"
+        left_text = _inline(left, left.op == "mul" or not tight)
+        right_text = _inline(right, right.op == "mul" or expr.op == "add")
+        text = f"{left_text} {_INFIX[expr.op]} {right_text}"
+        return text if top else f"({text})"
+    operands = [_inline(operand) for operand in expr.args]
+    if expr.op == "splat":
+        return operands[0]
+    if expr.op in ("cast", "bitcast"):
+        operands.append(expr.dtype.short)
+    return f"{expr.op}({', '.join(operands + ([] if expr.attr is None else [str(expr.attr)]))})"
+
+
+def _lanes(statement: loops.Load | loops.Store) -> str:
+    text = f"{statement.buffer.name}[{_inline(statement.index)}]"
+    if not scalar.is_const(statement.stride, 1):
+        text += f" stride {_inline(statement.stride)}"
+    return text if statement.count is None else f"{text} first {_inline(statement.count)}"
+
+
+def _statement(s: loops.Statement) -> list[str]:
+    match s:
+        case loops.Assign():
+            return [f"%{s.variable.attr} = {_inline(s.value)} : {type_name(s.variable)}"]
+        case loops.Load():
+            return [f"%{s.variable.attr} = load {_lanes(s)} : {type_name(s.variable)}"]
+        case loops.Store():
+            where = "" if s.mask is None else f" where {_inline(s.mask)}"
+            return [f"store {_inline(s.value)} to {_lanes(s)}{where} : {type_name(s.value)}"]
+        case loops.Transpose():
+            source = f"{s.source.name}[{_inline(s.source_index)}] pitch {_inline(s.source_pitch)}"
+            target = f"{s.target.name}[{_inline(s.target_index)}] pitch {_inline(s.target_pitch)}"
+            limits = f"first {_inline(s.rows)} by {_inline(s.columns)}"
+            tile = f"{s.source.dtype.short}x{s.size}x{s.size}"
+            return [f"transpose {source} to {target} {limits} : {tile}"]
+        case loops.Allocate():
+            return [f"{s.buffer.name} = {s.buffer.space} {_inline(s.length)} : {s.buffer.dtype.short}"]
+        case loops.For():
+            step = "" if scalar.is_const(s.step, 1) else f" step {_inline(s.step)}"
+            kind = "" if s.kind == "serial" else f"{s.kind} "
+            bounds = f"{_inline(s.start)} to {_inline(s.stop)}{step}"
+            return [f"{kind}for %{s.variable.attr} = {bounds} {{", *_block(s.body), "}"]
+        case loops.If():
+            otherwise = ["} else {", *_block(s.otherwise)] if s.otherwise else []
+            return [f"if {_inline(s.condition)} {{", *_block(s.then), *otherwise, "}"]
+    return [type(s).__name__.lower()]
+
+
+def _block(block: loops.Block) -> list[str]:
+    return _indent(line for statement in block for line in _statement(statement))
+
+
+def print_statement(statement: loops.Statement) -> str:
+    return _statement(statement)[0]
+
+
+def _signature(buffers: Iterable[loops.Buffer], scalars: Iterable[Expr]) -> str:
+    parameters = [f"{buffer.name}: {buffer.dtype.short}*" for buffer in buffers]
+    return ", ".join(parameters + [f"%{x.attr}: {type_name(x)}" for x in scalars])
+
+
+def print_function(function: loops.Function, name: str = "main") -> str:
+    head = f"loops @{name}({_signature(function.buffers, function.scalars)}) {{"
+    return "\n".join([head, *_block(function.body), "}"])
+
+
+def print_routine(routine: loops.Routine) -> str:
+    signature = _signature((array.buffer for array in routine.arrays), routine.sizes)
+    modes = ", ".join("r" * array.read + "w" * array.written for array in routine.arrays)
+    head = f"{'uniform ' * routine.uniform}routine @{routine.name}({signature}) modes=[{modes}] {{"
+    return "\n".join([head, *_block(routine.body), "}"])

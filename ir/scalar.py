@@ -1,0 +1,349 @@
+"""The scalar language shared by all three levels: typed, pure expressions.
+
+    expr := const | leaf | op(expr, ...)
+
+A leaf is a value that the surrounding level supplies: `arg` in a map or a combiner; `read`,
+`scalar` and `state` in a kernel; `var` in loops. At the loops level an expression may be a
+vector (`lanes` > 1). Expressions are interned, so `is` and `==` both mean "the same expression";
+`eq` and `ne` compare values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NoReturn, TypeAlias
+from weakref import WeakValueDictionary
+
+from flowjit.ir.dtypes import BOOL, HALVES, I64, DType, compute_type
+
+Number: TypeAlias = bool | int | float
+Operand: TypeAlias = "Expr | Number"
+
+_FLOAT = ("float",)
+_INTEGER = ("uint", "int")
+_NUMBER = ("uint", "int", "float")
+_BITS = ("bool", "uint", "int")
+_ANY = ("bool", "uint", "int", "float")
+
+# The ops whose operands share one type, and the kinds of type that each accepts.
+OPS: dict[str, tuple[str, ...]] = {
+    "add": _NUMBER,  # Integers wrap around.
+    "sub": _NUMBER,
+    "mul": _NUMBER,
+    "neg": _NUMBER,
+    "abs": _NUMBER,
+    "div": _FLOAT,
+    "quot": _INTEGER,  # Rounds toward zero. Undefined for 0, and for the minimum over -1.
+    "rem": _NUMBER,  # Has the dividend's sign. Undefined where `quot` is.
+    "min": _ANY,  # NaN if either operand is. Either zero for -0.0 against 0.0.
+    "max": _ANY,
+    "fma": _FLOAT,  # a * b + c, rounded once where the target can.
+    "sqrt": _FLOAT,
+    "floor": _FLOAT,
+    "trunc": _FLOAT,
+    "copysign": _FLOAT,
+    "exp": _FLOAT,
+    "log": _FLOAT,
+    "tanh": _FLOAT,
+    "pow": _NUMBER,  # Undefined for a negative integer exponent.
+    "and": _BITS,
+    "or": _BITS,
+    "xor": _BITS,
+    "not": _BITS,
+    "shl": _INTEGER,  # Undefined unless 0 <= count < bits.
+    "shr": _INTEGER,  # Keeps the sign of a signed type.
+    "eq": _ANY,
+    "ne": _ANY,  # True for NaN; the other comparisons are false.
+    "lt": _ANY,
+    "le": _ANY,
+}
+COMPARISONS = ("eq", "ne", "lt", "le")
+
+
+class IRError(TypeError):
+    """The IR is malformed."""
+
+
+class Expr:
+    """One node of an expression. Build them with the operators and this module's functions."""
+
+    __slots__ = ("__weakref__", "args", "attr", "dtype", "lanes", "op")
+    op: str
+    dtype: DType
+    lanes: int
+    args: tuple[Expr, ...]
+    attr: Any
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("expressions are immutable")
+
+    def __bool__(self) -> NoReturn:
+        raise IRError("an IR expression has no truth value; use select()")
+
+    def __add__(self, other: Operand) -> Expr:
+        return apply("add", self, other)
+
+    def __radd__(self, other: Number) -> Expr:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: Number) -> Expr:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: Number) -> Expr:
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: Number) -> Expr:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self)
+
+    def __abs__(self) -> Expr:
+        return apply("abs", self)
+
+    def __and__(self, other: Operand) -> Expr:
+        return apply("and", self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return apply("or", self, other)
+
+    def __xor__(self, other: Operand) -> Expr:
+        return apply("xor", self, other)
+
+    def __invert__(self) -> Expr:
+        return apply("not", self)
+
+    def __lshift__(self, other: Operand) -> Expr:
+        return apply("shl", self, other)
+
+    def __rshift__(self, other: Operand) -> Expr:
+        return apply("shr", self, other)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return apply("lt", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return apply("le", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return apply("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return apply("le", other, self)
+
+
+_interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+
+
+def node(
+    op: str, dtype: DType, args: tuple[Expr, ...] = (), attr: Hashable = None, lanes: int = 1
+) -> Expr:
+    """The one expression with these fields. It checks nothing."""
+    # 0.0 equals -0.0 and NaN does not equal itself, so floats are keyed by their text.
+    key = (op, dtype, lanes, args, repr(attr) if type(attr) is float else attr)
+    found = _interned.get(key)
+    if found is not None:
+        return found
+    made = Expr()
+    for name, value in zip(("op", "dtype", "lanes", "args", "attr"), (*key[:4], attr), strict=True):
+        object.__setattr__(made, name, value)
+    return _interned.setdefault(key, made)
+
+
+def const(dtype: DType, value: Number) -> Expr:
+    if dtype.kind == "float":
+        return node("const", dtype, attr=float(value))
+    if isinstance(value, float):
+        raise IRError(f"{value} is not a constant of type {dtype.short}")
+    return node("const", dtype, attr=bool(value) if dtype is BOOL else int(value))
+
+
+def index(value: Expr | int) -> Expr:
+    return value if isinstance(value, Expr) else const(I64, value)
+
+
+def arg(position: int, dtype: DType) -> Expr:
+    return node("arg", dtype, attr=position)
+
+
+def is_const(expr: Expr, value: Number) -> bool:
+    return expr.op == "const" and expr.attr == value
+
+
+def splat(value: Expr, lanes: int) -> Expr:
+    """`value` in each of `lanes` lanes, unless it has that many already."""
+    if value.lanes == lanes:
+        return value
+    if value.lanes != 1:
+        raise IRError(f"cannot mix vectors of {value.lanes} and {lanes} lanes")
+    return node("splat", value.dtype, (value,), lanes=lanes)
+
+
+def _unify(op: str, operands: tuple[Operand, ...], lanes: int = 1) -> tuple[Expr, ...]:
+    typed = [operand for operand in operands if isinstance(operand, Expr)]
+    if not typed:
+        raise IRError(f"{op} needs at least one typed operand")
+    dtype = typed[0].dtype
+    for operand in typed:
+        if operand.dtype is not dtype:
+            raise IRError(f"{op} mixes {dtype.short} and {operand.dtype.short}; cast one of them")
+        lanes = max(lanes, operand.lanes)
+    return tuple(splat(x if isinstance(x, Expr) else const(dtype, x), lanes) for x in operands)
+
+
+def _fold_index(op: str, left: Expr, right: Expr) -> Expr | None:
+    """Keeps the index arithmetic in dumps free of `* 1` and `+ 0`."""
+    if left.op == right.op == "const":
+        a, b = left.attr, right.attr
+        exact = {"add": a + b, "sub": a - b, "mul": a * b}[op]
+        return index(exact) if abs(exact) < 2**63 else None
+    neutral = 1 if op == "mul" else 0
+    if is_const(right, neutral):
+        return left
+    if op != "sub" and is_const(left, neutral):
+        return right
+    if op == "mul" and (is_const(left, 0) or is_const(right, 0)):
+        return index(0)
+    return None
+
+
+def apply(op: str, *operands: Operand) -> Expr:
+    """One of `OPS`. A Python number takes the type of the other operands."""
+    args = _unify(op, operands)
+    dtype = args[0].dtype
+    if dtype.kind not in OPS[op] or dtype in HALVES:
+        raise IRError(f"{op} is not defined for {dtype.short}")
+    if dtype is I64 and op in ("add", "sub", "mul"):
+        folded = _fold_index(op, *args)
+        if folded is not None:
+            return folded
+    return node(op, BOOL if op in COMPARISONS else dtype, args, lanes=args[0].lanes)
+
+
+def eq(left: Operand, right: Operand) -> Expr:
+    return apply("eq", left, right)
+
+
+def ne(left: Operand, right: Operand) -> Expr:
+    return apply("ne", left, right)
+
+
+def minimum(left: Operand, right: Operand) -> Expr:
+    return apply("min", left, right)
+
+
+def maximum(left: Operand, right: Operand) -> Expr:
+    return apply("max", left, right)
+
+
+def fma(left: Operand, right: Operand, addend: Operand) -> Expr:
+    return apply("fma", left, right, addend)
+
+
+def multiply_add(left: Expr, right: Expr, addend: Expr) -> Expr:
+    """A step of a sum of products, in any number type."""
+    return fma(left, right, addend) if addend.dtype.kind == "float" else left * right + addend
+
+
+def accumulate(old: Expr, new: Expr) -> Expr:
+    """`old + new` in any type: "or" for bool, and by way of float32 for halves."""
+    if old.dtype is BOOL:
+        return old | new
+    wide = compute_type(old.dtype)
+    return cast(cast(old, wide) + cast(new, wide), old.dtype)
+
+
+def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
+    if condition.dtype is not BOOL:
+        raise IRError(f"select needs a bool condition, not {condition.dtype.short}")
+    choices = _unify("select", (if_true, if_false), condition.lanes)
+    lanes = choices[0].lanes
+    return node("select", choices[0].dtype, (splat(condition, lanes), *choices), lanes=lanes)
+
+
+def cast(value: Expr, dtype: DType) -> Expr:
+    """Convert as PyTorch does on x86.
+
+    Floats truncate to int64 or int32, giving the minimum when out of range, and wrap from there
+    to a narrower type. Halves go through float32 in both directions.
+    """
+    return value if value.dtype is dtype else node("cast", dtype, (value,), lanes=value.lanes)
+
+
+def bitcast(value: Expr, dtype: DType) -> Expr:
+    if dtype.itemsize != value.dtype.itemsize or BOOL in (dtype, value.dtype):
+        raise IRError(f"cannot reinterpret {value.dtype.short} as {dtype.short}")
+    return value if value.dtype is dtype else node("bitcast", dtype, (value,), lanes=value.lanes)
+
+
+def ramp(lanes: int) -> Expr:
+    """The vector 0, 1, ..., lanes - 1."""
+    return node("ramp", I64, lanes=lanes) if lanes > 1 else index(0)
+
+
+def first_lanes(count: Expr, lanes: int) -> Expr:
+    """The mask of the lanes before `count`."""
+    return node("first_lanes", BOOL, (count,), lanes=lanes) if lanes > 1 else count > 0
+
+
+def half(vector: Expr, which: int) -> Expr:
+    """The lower (0) or upper (1) half of the lanes."""
+    return node("half", vector.dtype, (vector,), which, vector.lanes // 2)
+
+
+def count_true(mask: Expr) -> Expr:
+    return node("count_true", I64, (mask,)) if mask.lanes > 1 else cast(mask, I64)
+
+
+def compress(vector: Expr, mask: Expr) -> Expr:
+    """The lanes where `mask` holds, moved to the front. The others are undefined."""
+    return node("compress", vector.dtype, (vector, mask), lanes=vector.lanes)
+
+
+def walk(roots: Iterable[Expr]) -> list[Expr]:
+    """Each node under `roots` once, operands first."""
+    order: dict[Expr, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        expr, expanded = stack.pop()
+        if expanded:
+            order[expr] = None
+        elif expr not in order:
+            stack.append((expr, True))
+            stack.extend((operand, False) for operand in reversed(expr.args))
+    return list(order)
+
+
+def rebuild(expr: Expr, args: tuple[Expr, ...]) -> Expr:
+    """`expr` over new operands, which may have become vectors."""
+    if args == expr.args:
+        return expr
+    if expr.op in OPS:
+        return apply(expr.op, *args)
+    if expr.op == "select":
+        return select(*args)
+    lanes = args[0].lanes if expr.op in ("cast", "bitcast") else expr.lanes
+    return node(expr.op, expr.dtype, args, expr.attr, lanes)
+
+
+def rewrite(roots: Iterable[Expr], rule: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
+    """Apply `rule` to each node, after rebuilding the node over its rewritten operands."""
+    roots = tuple(roots)
+    done: dict[Expr, Expr] = {}
+    for expr in walk(roots):
+        done[expr] = rule(rebuild(expr, tuple(done[operand] for operand in expr.args)))
+    return tuple(done[root] for root in roots)
+
+
+def substitute(roots: Iterable[Expr], args: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """Replace each `arg` leaf by the expression at its position."""
+    return rewrite(roots, lambda expr: args[expr.attr] if expr.op == "arg" else expr)

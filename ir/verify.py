@@ -1,0 +1,161 @@
+"""Verifiers for the three levels. They run on every plan, and name the pass that went wrong."""
+
+from collections.abc import Iterable, Sequence
+from math import prod
+
+from flowjit.ir import graph as g
+from flowjit.ir import loops, printer, scalar
+from flowjit.ir.affine import Affine, Index
+from flowjit.ir.build import kept_dims
+from flowjit.ir.dtypes import BOOL, I64, DType
+from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel
+from flowjit.ir.loop_builder import BEGIN, END, SIZES
+from flowjit.ir.scalar import Expr, IRError
+
+
+def _args_match(roots: Iterable[Expr], dtypes: Sequence[DType]) -> bool:
+    return all(
+        expr.op == "arg" and expr.attr < len(dtypes) and expr.dtype is dtypes[expr.attr]
+        for expr in scalar.walk(roots)
+        if not expr.args and expr.op != "const"
+    )
+
+
+def _inside(index: Index, domain: g.Shape, shape: g.Shape) -> bool:
+    if len(index) != len(shape) or any(a >= len(domain) for p in index for a, _ in p.terms):
+        return False
+    bounds = zip((part.bounds(domain) for part in index), shape, strict=True)
+    return 0 in domain or all(low >= 0 and high < extent for (low, high), extent in bounds)
+
+
+def _same_but_along(dim: int, left: g.Shape, right: g.Shape) -> bool:
+    return len(left) == len(right) and left[:dim] + left[dim + 1 :] == right[:dim] + right[dim + 1 :]
+
+
+def _value_is_sound(value: g.Value) -> bool:
+    dtypes = [source.dtype for source in value.sources]
+    shapes = [source.shape for source in value.sources]
+    match value:
+        case g.Map():
+            typed = value.body.dtype is value.dtype and _args_match([value.body], dtypes)
+            return typed and set(shapes) <= {value.shape}
+        case g.Reindex():
+            return dtypes == [value.dtype] and _inside(value.index, value.shape, shapes[0])
+        case g.Reduce() | g.Contract():
+            kept = tuple(shapes[0][dim] for dim in kept_dims(len(shapes[0]), value.dims))
+            if len(set(shapes)) != 1 or kept != value.shape:
+                return False
+            if isinstance(value, g.Contract):
+                return dtypes == [value.dtype] * 2
+            combiner = value.combiner
+            states = [[part.dtype for part in s] for s in (combiner.identity, combiner.merge)]
+            return states == [dtypes] * 2 and _args_match([value.finish], dtypes)
+        case g.Gather():
+            return dtypes == [value.dtype, I64] and _same_but_along(value.dim, *shapes)
+        case g.Scatter():
+            aligned = shapes[1] == shapes[2] and _same_but_along(value.dim, *shapes[:2])
+            return dtypes == [value.dtype, I64, value.dtype] and aligned
+        case g.Compact():
+            whole = shapes[0] == shapes[1] and value.shape == (prod(shapes[0]),)
+            return dtypes == [value.dtype, BOOL] and whole
+        case g.Update():
+            typed = dtypes == [value.dtype, value.dtype, BOOL][: len(dtypes)]
+            return typed and shapes[1] == shapes[-1] and _inside(value.index, shapes[1], shapes[0])
+        case g.Result():
+            routine = value.call.routine
+            wanted = [array.buffer.dtype for array in routine.arrays if array.read]
+            return dtypes == wanted and len(value.call.sizes) == len(routine.sizes)
+    return True
+
+
+def verify_graph(graph: g.Graph, after: str) -> None:
+    problems = [
+        f"{type(value).__name__.lower()} does not fit its sources"
+        for value in graph.values()
+        if not _value_is_sound(value)
+    ]
+    if any(check.dtype is not BOOL for check in graph.checks):
+        problems.append("a check is not bool")
+    if any((old.dtype, old.shape) != (new.dtype, new.shape) for old, new in graph.writes):
+        problems.append("a write changes its input's type")
+    if problems:
+        raise IRError(f"after {after}: {problems[0]}\n{printer.print_graph(graph)}")
+
+
+def _kernel_problem(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory]) -> str | None:
+    if isinstance(kernel, RoutineKernel):
+        sizes = zip(kernel.buffers, kernel.lengths, strict=True)
+        short = any(len(buffers[k].span) < kernel.batch * length for k, length in sizes)
+        return "a routine's array leaves its buffer" if short else None
+    body = kernel.body
+    if any(axis.reduced for axis in kernel.axes) and not body.stages:
+        return "a reduction axis has no stage"
+    if len(kernel.accesses) != len(body.operands) or len(kernel.scalars) != len(body.scalars):
+        return "the arguments do not fit the body"
+    extents = [axis.extent for axis in kernel.axes]
+    for k, access in enumerate(kernel.accesses):
+        if access.buffer is None:
+            continue
+        memory = buffers[access.buffer]
+        if memory.dtype is not body.operands[k]:
+            return f"operand {k} is not of its buffer's type"
+        terms = tuple((number, axis.strides[k]) for number, axis in enumerate(kernel.axes))
+        low, high = Affine(access.offset, terms).bounds(extents)
+        touched = 0 not in extents and k not in body.indirect
+        if touched and (low not in memory.span or high not in memory.span):
+            return f"operand {k} leaves its buffer"
+    return None
+
+
+def verify_program(program: Program, after: str) -> None:
+    """Among other things, proves that no access at an affine index leaves its buffer."""
+    for kernel in program.kernels:
+        if (problem := _kernel_problem(kernel, program.buffers)) is not None:
+            text = printer.print_program(Program(program.buffers, (kernel,)))
+            raise IRError(f"after {after}: {problem}\n{text}")
+
+
+def _statement_problem(s: loops.Statement, visible: set[Expr | loops.Buffer]) -> str | None:
+    for expr in scalar.walk(loops.expressions(s)):
+        if expr.op in ("arg", "read", "scalar", "state"):
+            return f"a {expr.op} is left from an earlier level"
+        if expr.op == "var" and expr not in visible:
+            return f"%{expr.attr} is not defined here"
+    buffers = [field for field in vars(s).values() if isinstance(field, loops.Buffer)]
+    if not isinstance(s, loops.Allocate) and not visible.issuperset(buffers):
+        return "a buffer is not defined here"
+    match s:
+        case loops.Assign():
+            sound = (s.variable.dtype, s.variable.lanes) == (s.value.dtype, s.value.lanes)
+        case loops.Load():
+            sound = s.variable.dtype is s.buffer.dtype and s.index.lanes in (1, s.variable.lanes)
+        case loops.Store():
+            masked = s.mask is None or (s.mask.dtype, s.mask.lanes) == (BOOL, s.value.lanes)
+            sound = s.value.dtype is s.buffer.dtype and s.index.lanes == 1 and masked
+        case loops.If():
+            sound = (s.condition.dtype, s.condition.lanes) == (BOOL, 1)
+        case loops.For() | loops.Allocate():
+            sound = all((x.dtype, x.lanes) == (I64, 1) for x in loops.expressions(s))
+        case _:
+            sound = True
+    return None if sound else "the types do not agree"
+
+
+def _verify_block(block: loops.Block, outer: set[Expr | loops.Buffer], after: str) -> None:
+    visible = set(outer)
+    for s in block:
+        if (problem := _statement_problem(s, visible)) is not None:
+            raise IRError(f"after {after}: {problem}\n{printer.print_statement(s)}")
+        if isinstance(s, loops.For):
+            _verify_block(s.body, visible | {s.variable}, after)
+        elif isinstance(s, loops.If):
+            _verify_block(s.then, visible, after)
+            _verify_block(s.otherwise, visible, after)
+        elif isinstance(s, loops.Assign | loops.Load):
+            visible.add(s.variable)
+        elif isinstance(s, loops.Allocate):
+            visible.add(s.buffer)
+
+
+def verify_function(function: loops.Function, after: str) -> None:
+    _verify_block(function.body, {SIZES, BEGIN, END, *function.buffers, *function.scalars}, after)
