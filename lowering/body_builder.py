@@ -1,0 +1,146 @@
+"""Turns a kernel's body into statements, at whatever point a schedule's loops have reached."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from flowjit.ir import kernel, loops, scalar
+from flowjit.ir.combiners import Combiner, State
+from flowjit.ir.kernel import Body, Stage
+from flowjit.ir.loop_builder import LoopBuilder, Size
+from flowjit.ir.scalar import Expr, index, splat
+from flowjit.lowering import elementary
+from flowjit.lowering.target import Target
+
+Offsets = tuple[Expr, ...]
+# Values that a schedule already has, by the expression in the body that they stand for.
+Known = Mapping[Expr, Expr]
+
+
+class Point(NamedTuple):
+    """Where each operand is. Lane k is `k * strides[operand]` further on, for k below `count`."""
+
+    offsets: Offsets
+    strides: Offsets = ()
+    lanes: int = 1
+    count: Expr | None = None
+
+
+def advance(offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:
+    return tuple(offset + steps * stride for offset, stride in zip(offsets, strides, strict=True))
+
+
+def stage_results(number: int, values: State) -> dict[Expr, Expr]:
+    return {kernel.state(number, k, value.dtype): value for k, value in enumerate(values)}
+
+
+class BodyBuilder(LoopBuilder):
+    def __init__(self, body: Body, target: Target) -> None:
+        super().__init__()
+        self.body = body
+        self.target = target
+        self.buffers = {
+            k: self.buffer(f"x{k}", dtype) for k, dtype in enumerate(body.operands) if dtype
+        }
+        self.scalars = tuple(self.declare(f"scalar{k}", x) for k, x in enumerate(body.scalars))
+        # The stride of a computed position, for the operands that have one.
+        self.position_steps: dict[int, Expr] = {}
+
+    def function(self) -> loops.Function:
+        return loops.Function(tuple(self.buffers.values()), self.scalars, self.finish())
+
+    def move(self, offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:
+        """Like `advance`, but computed here once."""
+        moved = advance(offsets, strides, steps)
+        return tuple(self.let(offset, f"at{k}") for k, offset in enumerate(moved))
+
+    def compute(self, roots: Iterable[Expr]) -> State:
+        """Expressions over variables, as one statement for each operation."""
+        return scalar.rewrite(elementary.expand(roots, self.target.converts_float16), self.let)
+
+    def evaluate(self, roots: Iterable[Expr], point: Point, known: Known) -> State:
+        """Expressions of the body. A result that is the same in all lanes stays a scalar."""
+        roots = tuple(roots)
+        values = dict(known)
+        for expr in scalar.walk(roots):
+            if expr in values:
+                continue
+            args = tuple(values[operand] for operand in expr.args)
+            if expr.op == "read":
+                values[expr] = self._read(expr.attr, point, *args)
+            elif expr.op == "scalar":
+                values[expr] = self.scalars[expr.attr]
+            else:
+                (values[expr],) = self.compute([scalar.rebuild(expr, args)])
+        return tuple(values[root] for root in roots)
+
+    def _read(self, operand: int, point: Point, position: Expr | None = None) -> Expr:
+        at = point.offsets[operand]
+        stride = point.strides[operand] if point.lanes > 1 else index(0)
+        lanes = 1 if scalar.is_const(stride, 0) else point.lanes
+        if position is not None:
+            at = at + position * self.position_steps[operand]
+        if operand not in self.buffers:
+            return self.let(at + scalar.ramp(lanes) * stride)
+        if at.lanes > 1:
+            at = self.let(at + scalar.ramp(lanes) * stride)
+            return self.load(self.buffers[operand], at, at.lanes, count=point.count)
+        return self.load(self.buffers[operand], at, lanes, stride=stride, count=point.count)
+
+    def start(self, combiner: Combiner, lanes: int) -> State:
+        return tuple(self.variable(splat(part, lanes), "so_far") for part in combiner.identity)
+
+    def accumulate(self, stage: Stage, so_far: State, inputs: State, count: Expr | None) -> None:
+        """Take `inputs` into the variables `so_far`, in the lanes before `count`."""
+        merged = stage.accumulate(so_far, inputs)
+        if count is not None and so_far[0].lanes > 1:
+            active = scalar.first_lanes(count, so_far[0].lanes)
+            merged = tuple(scalar.select(active, *pair) for pair in zip(merged, so_far, strict=True))
+        self.assign_all(so_far, merged)
+
+    def combine(self, combiner: Combiner, left: State, right: State) -> State:
+        return self.compute(combiner.combine(left, right))
+
+    def fold(self, combiner: Combiner, state: State, lanes: int) -> State:
+        """Combine the lanes of `state` with each other, until `lanes` are left."""
+        while state[0].lanes > lanes:
+            lower, upper = (tuple(scalar.half(part, k) for part in state) for k in (0, 1))
+            state = self.combine(combiner, lower, upper)
+        return state
+
+    def conclude(self, point: Point, known: Known) -> None:
+        """The body's check and stores."""
+        roots = self.body.final_expressions()
+        values = dict(zip(roots, self.evaluate(roots, point, known), strict=True))
+        if self.body.check is not None:
+            broken = self.active(~values[self.body.check], point)
+            with self.when(scalar.count_true(broken) > 0):
+                self.emit(loops.Fail())
+        for store in self.body.stores:
+            self._store(store, point, values)
+
+    def active(self, mask: Expr, point: Point) -> Expr:
+        """`mask`, false in the lanes that are past the end."""
+        mask = splat(mask, point.lanes)
+        return mask if point.count is None else mask & scalar.first_lanes(point.count, point.lanes)
+
+    def _store(self, store: kernel.Store, point: Point, values: Known) -> None:
+        buffer, at = self.buffers[store.operand], point.offsets[store.operand]
+        stride = point.strides[store.operand] if point.lanes > 1 else index(1)
+        value, count = splat(values[store.value], point.lanes), point.count
+        if store.position is not None:
+            at = self.let(at + values[store.position] * self.position_steps[store.operand])
+        if store.mode == "add":
+            old = self.load(buffer, at, point.lanes, stride=stride, count=count)
+            (value,) = self.compute([scalar.accumulate(old, value)])
+        if store.mask is None:
+            self.store(buffer, at, value, stride=stride, count=count)
+            return
+        mask = self.let(self.active(values[store.mask], point), "mask")
+        # Cache lines with nothing to write are then neither fetched nor written back.
+        with self.when(scalar.count_true(mask) > 0):
+            self.store(buffer, at, value, stride=stride, count=count, mask=mask)
+
+
+def widest_itemsize(body: Body) -> int:
+    dtypes = [expr.dtype for expr in body.nodes if expr.op not in ("const", "state")]
+    return max([dtype.itemsize for dtype in dtypes], default=1)

@@ -1,0 +1,254 @@
+"""The register-tiled schedule for contractions.
+
+Axes get their parts from which operands use them. The output's innermost axis gives the columns,
+if the left operand is constant along it. An axis along which the right one is constant gives the
+rows. Contractions without both, such as matrix-vector products, are plain reductions.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+from flowjit.ir import scalar
+from flowjit.ir.dtypes import F32, F64
+from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.loop_builder import ceil_div, round_down
+from flowjit.ir.loops import Buffer, Function
+from flowjit.ir.scalar import Expr, eq, minimum
+from flowjit.lowering.body_builder import Offsets, Point, advance, stage_results
+from flowjit.lowering.cpu import nest
+from flowjit.lowering.cpu.nest import NestBuilder, Tile
+from flowjit.lowering.schedule import Binding, scratch_bytes
+from flowjit.lowering.target import Target
+
+_BATCH, _ROW, _COLUMN, _DEPTH = range(4)
+# The rows of the left operand that are staged at once: a multiple of every tile's height.
+_BAND = 48
+# A staged block of the right operand takes up to half of a 1 MiB L2.
+_STAGED_BYTES = 512 * 1024
+_MAX_DEPTH = 384
+_MAX_ROWS = 1056
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """Accumulates `height` rows of `vectors` registers, over one block of the depth at a time.
+
+    Staging copies a block of an operand to scratch, in the order in which tiles read it.
+    """
+
+    height: int
+    vectors: int
+    stage_left: bool
+    stage_right: bool
+
+    def lower(self, body: Body, target: Target) -> Function:
+        return _TileBuilder(self, body, target).build()
+
+
+class _TileBuilder(NestBuilder):
+    def __init__(self, schedule: Tiled, body: Body, target: Target) -> None:
+        super().__init__(body, target, ["sheet", "row", "column", "depth"], extra=["reach"])
+        self.schedule = schedule
+        inputs = body.stages[0].inputs
+        self.left, self.right = inputs[0].attr, inputs[1].attr
+        self.dtype = inputs[0].dtype
+        self.native = target.vector_bytes // self.dtype.itemsize
+        self.lanes = self.native * schedule.vectors
+        free = (self.left, self.right) if schedule.stage_right else (self.left,)
+        self.fix_strides(_COLUMN, tuple(None if k in free else 1 for k in range(len(body.operands))))
+        (self.reach,) = self.extra
+        self.padded_reach = self.let(round_down(self.reach + self.native - 1, self.native), "pitch")
+        self.width = self.let(ceil_div(self.blocks[_COLUMN], self.lanes) * self.lanes, "width")
+
+    def build(self) -> Function:
+        schedule, depth = self.schedule, self.extents[_DEPTH]
+        panels = band = partials = None
+        if schedule.stage_right:
+            panels = self.allocate("panels", self.dtype, self.padded_reach * self.width)
+            rows = scalar.select(self.reach < depth, self.blocks[_ROW] + schedule.height, 0)
+            partials = self.allocate("partials", self.dtype, rows * self.width)
+        if schedule.stage_left:
+            band = self.allocate("band", self.dtype, self.reach * _BAND)
+        with self.tasks() as task, self.loop("sheet", 0, task.counts[_BATCH]) as sheet:
+            corner = self.move(task.offsets, self.strides[_BATCH], sheet)
+            if panels is None:
+                self._block(corner, task.counts, depth, None, None, None)
+            else:
+                with self.loop("front", 0, depth, self.reach) as front:
+                    steps = self.let(minimum(self.reach, depth - front), "steps")
+                    offsets = self.move(corner, self.strides[_DEPTH], front)
+                    self._stage_right(panels, offsets[self.right], steps, task.counts[_COLUMN])
+                    assert partials is not None
+                    self._block(offsets, task.counts, steps, panels, band, (partials, front))
+        return self.function()
+
+    def _stage_right(self, panels: Buffer, start: Expr, steps: Expr, columns: Expr) -> None:
+        """Lay the block out as panels one tile wide, with zeros past the last column."""
+        source, lanes, native = self.buffers[self.right], self.lanes, self.native
+        down, across = self.strides[_DEPTH][self.right], self.strides[_COLUMN][self.right]
+        with self.when(eq(down, 1) & ~eq(across, 1)):
+            with self.loop("j", 0, ceil_div(columns, lanes) * lanes, native) as j:
+                panel = self.let(round_down(j, lanes) * self.padded_reach + (j & (lanes - 1)))
+                # Past the last column the block's first one is staged again, and never stored.
+                first = self.let(scalar.select(j < columns, j, 0), "first")
+                with self.loop("k", 0, steps, native) as k:
+                    tiles = (panels, panel + k * lanes, lanes), (source, start + first * across + k, across)
+                    self.transpose(*tiles, native, columns - first, steps - k)
+        with self.otherwise(), self.loop("k", 0, steps) as k:
+            with self.loop("j", 0, columns, lanes) as j:
+                at = start + k * down + j * across
+                row = self.load(source, at, lanes, stride=across, count=columns - j)
+                self.store(panels, j * self.padded_reach + k * lanes, row)
+
+    def _stage_left(self, band: Buffer, start: Expr, steps: Expr, rows: Expr) -> None:
+        down, along = self.strides[_ROW][self.left], self.strides[_DEPTH][self.left]
+        with self.loop("k", 0, steps) as k, self.loop("i", 0, rows, self.native) as i:
+            at = start + k * along + i * down
+            column = self.load(self.buffers[self.left], at, self.native, stride=down, count=rows - i)
+            self.store(band, k * _BAND + i, column)
+
+    def _block(
+        self,
+        offsets: Offsets,
+        counts: Offsets,
+        steps: Expr,
+        panels: Buffer | None,
+        band: Buffer | None,
+        carry: tuple[Buffer, Expr] | None,
+    ) -> None:
+        height, rows, columns = self.schedule.height, counts[_ROW], counts[_COLUMN]
+        with self.loop("top", 0, rows, height) as top:
+            here = self.move(offsets, self.strides[_ROW], top)
+            left_over = self.let(rows - top, "rows_left")
+            # Past the last row, that row is computed again and not stored.
+            clamped = [minimum(left_over - 1, r) if r else scalar.index(0) for r in range(height)]
+            if band is None:
+                down, along = self.strides[_ROW][self.left], self.strides[_DEPTH][self.left]
+                left = self.buffers[self.left]
+                starts = [self.let(here[self.left] + r * down, "left") for r in clamped]
+            else:
+                within = self.let(scalar.apply("rem", top, _BAND), "within")
+                with self.when(eq(within, 0)):
+                    self._stage_left(band, here[self.left], steps, minimum(left_over, _BAND))
+                left, along = band, scalar.index(_BAND)
+                starts = [within + r for r in range(height)]
+            with self.loop("j", 0, columns, self.lanes) as j:
+                count = self.let(columns - j, "columns_left")
+                sums = [self.start(self.body.stages[0].combiner, self.lanes)[0] for _ in starts]
+                with self.loop("k", 0, steps) as k:
+                    if panels is None:
+                        at = here[self.right] + j + k * self.strides[_DEPTH][self.right]
+                        row = self.load(self.buffers[self.right], at, self.lanes, count=count)
+                    else:
+                        row = self.load(panels, j * self.padded_reach + k * self.lanes, self.lanes)
+                    for total, start in zip(sums, starts, strict=True):
+                        self.assign(total, scalar.fma(self.load(left, start + k * along), row, total))
+                point = Point(advance(here, self.strides[_COLUMN], j), self.strides[_COLUMN], self.lanes, count)
+                if carry is None:
+                    self._write(sums, point, left_over)
+                else:
+                    self._carry(sums, point, left_over, *carry, top * self.width + j * height)
+
+    def _carry(
+        self, sums: list[Expr], point: Point, rows: Expr, partials: Buffer, front: Expr, at: Expr
+    ) -> None:
+        """Add what earlier blocks of the depth left, and keep or write the result."""
+        at = self.let(at, "tile")
+        with self.when(front > 0):
+            for r, total in enumerate(sums):
+                self.assign(total, total + self.load(partials, at + r * self.lanes, self.lanes))
+        with self.when(front + self.reach < self.extents[_DEPTH]):
+            for r, total in enumerate(sums):
+                self.store(partials, at + r * self.lanes, total)
+        with self.otherwise():
+            self._write(sums, point, rows)
+
+    def _write(self, sums: list[Expr], point: Point, rows: Expr) -> None:
+        for r, total in enumerate(sums):
+            with self.when(rows > r):
+                offsets = advance(point.offsets, self.strides[_ROW], r)
+                self.conclude(point._replace(offsets=offsets), stage_results(0, (total,)))
+
+
+def _is_tileable(body: Body) -> bool:
+    stage = body.stages[0]
+    plain = all(expr.op == "read" and not expr.args for expr in stage.inputs)
+    in_memory = None not in body.operands and not body.indirect
+    return stage.contraction and plain and in_memory and stage.inputs[0].dtype in (F32, F64)
+
+
+def _shapes(target: Target) -> dict[int, int]:
+    """The height of a tile by its width in vectors, so that all of it stays in registers."""
+    return {1: 8, 2: 8, 4: 6} if target.vector_registers == 32 else {1: 8, 2: 6}
+
+
+def menu(body: Body, target: Target) -> list[Tiled]:
+    if not _is_tileable(body):
+        return []
+    stagings = [(False, False), (False, True), (True, True)]
+    shapes = product(_shapes(target).items(), stagings)
+    return [Tiled(4, 1, False, False), *(Tiled(h, v, *staging) for (v, h), staging in shapes)]
+
+
+def _find_axes(kernel: Kernel) -> tuple[Axis, Axis, Axis, Axis] | None:
+    left, right = (expr.attr for expr in kernel.body.stages[0].inputs)
+    parallel = [axis for axis in kernel.axes if not axis.reduced]
+    reduced = [axis for axis in kernel.axes if axis.reduced] or [nest.unit_axis(kernel)]
+    if len(parallel) < 2 or len(reduced) > 1 or reduced[0].extent == 0:
+        return None
+    columns = parallel.pop()
+    others = [stride for k, stride in enumerate(columns.strides) if k not in (left, right)]
+    candidates = [axis for axis in parallel if not axis.strides[right]]
+    if columns.strides[left] or set(others) != {1} or not candidates:
+        return None
+    rows = max(reversed(candidates), key=lambda axis: axis.extent)
+    parallel.remove(rows)
+    return (nest.unit_axis(kernel), *parallel)[-1], rows, columns, reduced[0]
+
+
+def _blocks(rows: int, columns: int, sheets: int, tile: tuple[int, int], widest: int, threads: int) -> tuple[int, int]:
+    """The largest blocks that fit the cache and share out evenly over the threads."""
+    down, across = -(-rows // _MAX_ROWS), -(-columns // widest)
+    while (tasks := sheets * down * across) % threads and tasks < 4 * threads:
+        # Cutting rows stages the right operand again, whereas cutting columns only rereads the left.
+        if columns // (across + 1) >= max(tile[1], rows // (4 * down)):
+            across += 1
+        elif rows // (down + 1) >= tile[0]:
+            down += 1
+        else:
+            break
+    height = nest.even_block(rows, -(-rows // down), tile[0])
+    return height, nest.even_block(columns, -(-columns // across), tile[1])
+
+
+def schedule(kernel: Kernel, target: Target, threads: int) -> tuple[Tiled, Binding] | None:
+    axes = _find_axes(kernel) if _is_tileable(kernel.body) else None
+    if axes is None:
+        return None
+    sheets, rows, columns, depth = axes
+    left, right = kernel.body.stages[0].inputs
+    itemsize, shapes = left.dtype.itemsize, _shapes(target)
+    native = target.vector_bytes // itemsize
+    # The widest tile that wastes no more than an eighth of its work on padding.
+    padded = {v: -(-columns.extent // (v * native)) * v for v in shapes}
+    vectors = max(v for v in shapes if 8 * padded[v] <= 9 * padded[1])
+    height, lanes = shapes[vectors], vectors * native
+    in_l1 = depth.extent * columns.extent * itemsize <= 16384
+    stage_right = columns.strides[right.attr] != 1 or not in_l1
+    stage_left = stage_right and abs(depth.strides[left.attr]) > 16 and rows.extent >= _BAND
+    if rows.extent <= 4 and vectors == 1 and not stage_right:
+        height = 4
+    reach = nest.even_block(depth.extent, _MAX_DEPTH * 4 // itemsize, native)
+    work = prod(axis.extent for axis in kernel.axes) // columns.extent * padded[1] * native // 4
+    batch = prod(axis.extent for axis in kernel.axes) // (rows.extent * columns.extent * depth.extent)
+    widest = max(_STAGED_BYTES // (max(reach, 128) * itemsize), lanes)
+    sharers = threads if work >= 2 * nest.TASK_WORK else 1
+    block = _blocks(rows.extent, columns.extent, batch, (height, lanes), widest, sharers)
+    group = nest.even_block(sheets.extent, nest.TASK_WORK // max(work // batch, 64))
+    sizes, tasks = nest.bind_nest(kernel, Tile(axes, (group, *block, depth.extent)), reach)
+    width = -(-block[1] // lanes) * lanes
+    lengths = [-(-reach // native) * native * width, reach * _BAND * stage_left]
+    lengths.append((block[0] + height) * width * (reach < depth.extent))
+    room = scratch_bytes(*(length * itemsize for length in lengths)) * stage_right
+    return Tiled(height, vectors, stage_left, stage_right), Binding(sizes, tasks, work, room)

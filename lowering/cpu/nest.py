@@ -1,0 +1,158 @@
+"""The loop nest that every CPU kernel starts with, and its run-time arguments.
+
+A schedule has loops for a few axes, its tile. Each task is one block of those at one index of all
+other axes, found from the task's number through a table. So rank, too, is a run-time argument.
+
+    sizes := extra*, rank, (start, step) for each operand, (extent, block, strides) for each tile
+             axis, then `rank` rows of (count, a step for each operand and each tile axis)
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from math import prod
+from typing import NamedTuple
+
+from flowjit.ir import scalar
+from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.loop_builder import BEGIN, END, SIZES, round_down
+from flowjit.ir.scalar import Expr, index
+from flowjit.lowering import elementary
+from flowjit.lowering.body_builder import BodyBuilder, Offsets, Point, advance, widest_itemsize
+from flowjit.lowering.target import Target
+
+# For each operand, its stride along the vectorised axis, or None if that is left to run time.
+Steps = tuple[int | None, ...]
+
+# The work of one task: about 2 µs, against 0.1 µs to claim it and find its place.
+TASK_WORK = 16384
+
+
+class Tile(NamedTuple):
+    """A schedule's choice of axes. Each is one of the kernel's, or `unit_axis`."""
+
+    axes: tuple[Axis, ...]
+    blocks: tuple[int, ...]
+
+
+def unit_axis(kernel: Kernel) -> Axis:
+    return Axis(1, False, (0,) * len(kernel.accesses))
+
+
+def bind_nest(kernel: Kernel, tile: Tile, *extra: int) -> tuple[tuple[int, ...], int]:
+    """The sizes and the number of tasks."""
+    outer = list(kernel.axes)
+    for axis in tile.axes:
+        if axis.extent != 1:
+            outer.remove(axis)
+    rows = []
+    for k, (axis, block) in reversed(list(enumerate(zip(*tile, strict=True)))):
+        if block < axis.extent:
+            starts = [block * (k == other) for other in range(len(tile.axes))]
+            rows.append([-(-axis.extent // block), *(s * block for s in axis.strides), *starts])
+    rows += [[axis.extent, *axis.strides, *[0] * len(tile.axes)] for axis in reversed(outer)]
+    sizes = [*extra, len(rows)]
+    for access in kernel.accesses:
+        sizes += [access.offset, access.step]
+    for axis, block in zip(*tile, strict=True):
+        sizes += [axis.extent, block, *axis.strides]
+    return (*sizes, *(size for row in rows for size in row)), prod(row[0] for row in rows)
+
+
+def even_block(extent: int, limit: int, multiple: int = 1) -> int:
+    """A block size of about `limit` at most that cuts `extent` into nearly equal parts."""
+    parts = -(-extent // max(limit, 1))
+    return max(extent, 1) if parts <= 1 else -(-extent // (parts * multiple)) * multiple
+
+
+def element_work(body: Body) -> int:
+    return max(1, elementary.cost(body.nodes) * widest_itemsize(body) // 24)
+
+
+def total_work(kernel: Kernel) -> int:
+    return prod(axis.extent for axis in kernel.axes) * element_work(kernel.body)
+
+
+def fits(steps: Steps, axis: Axis) -> bool:
+    pairs = zip(steps, axis.strides, strict=True)
+    return axis.extent == 1 or all(step in (None, stride) for step, stride in pairs)
+
+
+def vector_widths(body: Body, target: Target) -> tuple[int, int]:
+    """The lanes of a main loop and of its tail. Vectors of several registers do the unrolling."""
+    if any(map(elementary.is_serial, body.nodes)):
+        return 1, 1
+    native = target.vector_bytes // widest_itemsize(body)
+    cost = elementary.cost(body.nodes)
+    pairs = any(len(stage.combiner.identity) > 1 for stage in body.stages)
+    registers = 1 if cost > 64 else 2 if cost > 16 or pairs else 4
+    return min(native * registers, 64), native
+
+
+class Task(NamedTuple):
+    number: Expr
+    offsets: Offsets
+    counts: Offsets  # The extent of this block along each tile axis.
+
+
+class NestBuilder(BodyBuilder):
+    def __init__(
+        self, body: Body, target: Target, axes: Sequence[str], extra: Sequence[str] = ()
+    ) -> None:
+        super().__init__(body, target)
+        self._axes = axes
+        self._slots = count()
+        operands = range(len(body.operands))
+        self.extra = [self._size(name) for name in extra]
+        self._rank = self._size("rank")
+        self._starts = []
+        for k in operands:
+            self._starts.append(next(self._slots))
+            self.position_steps[k] = self._size(f"position_step{k}")
+        self.extents: list[Expr] = []
+        self.blocks: list[Expr] = []
+        self.strides: list[Offsets] = []
+        for name in axes:
+            self.extents.append(self._size(f"{name}_extent"))
+            self.blocks.append(self._size(f"{name}_block"))
+            self.strides.append(tuple(self._size(f"{name}_stride{k}") for k in operands))
+
+    def _size(self, name: str) -> Expr:
+        return self.load(SIZES, next(self._slots), name=name)
+
+    def fix_strides(self, axis: int, steps: Steps) -> None:
+        pairs = zip(steps, self.strides[axis], strict=True)
+        self.strides[axis] = tuple(free if step is None else index(step) for step, free in pairs)
+
+    @contextmanager
+    def tasks(self) -> Iterator[Task]:
+        table = next(self._slots)
+        with self.loop("task", BEGIN, END, kind="parallel") as task:
+            offsets = [self.load(SIZES, at, name=f"start{k}") for k, at in enumerate(self._starts)]
+            firsts = [self.variable(index(0), f"first_{name}") for name in self._axes]
+            width = 1 + len(offsets) + len(firsts)
+            rest = self.variable(task, "rest")
+            with self.loop("entry", table, table + self._rank * width, width) as entry:
+                extent = self.load(SIZES, entry, name="extent")
+                digit = self.let(scalar.apply("rem", rest, extent), "digit")
+                self.assign(rest, scalar.apply("quot", rest, extent))
+                for k, variable in enumerate(offsets + firsts, 1):
+                    self.assign(variable, variable + digit * self.load(SIZES, entry + k))
+            counts = tuple(
+                self.let(scalar.minimum(self.blocks[k], self.extents[k] - firsts[k]), f"{name}s")
+                for k, name in enumerate(self._axes)
+            )
+            yield Task(task, tuple(offsets), counts)
+
+    def vectors(
+        self, offsets: Offsets, strides: Offsets, extent: Expr, widths: tuple[int, int]
+    ) -> Iterator[tuple[Expr, Point]]:
+        """Cover `extent` by a loop of whole vectors and one of masked ones, yielding in each."""
+        wide, narrow = widths
+        whole = self.let(round_down(extent, wide), "whole") if wide > 1 else extent
+        with self.loop("i", 0, whole, wide) as i:
+            yield i, Point(advance(offsets, strides, i), strides, wide)
+        if wide > 1:
+            with self.loop("i", whole, extent, narrow) as i:
+                left = self.let(extent - i, "left")
+                yield i, Point(advance(offsets, strides, i), strides, narrow, left)

@@ -1,0 +1,142 @@
+"""Schedules for routines.
+
+    sizes := batch, batch elements in a task, each array's length, the routine's own sizes
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from math import prod
+
+from flowjit.ir import loops, scalar
+from flowjit.ir.kernel import RoutineKernel
+from flowjit.ir.loop_builder import BEGIN, END, SIZES, LoopBuilder
+from flowjit.ir.loops import Block, Buffer, Function, Routine
+from flowjit.ir.scalar import Expr, index
+from flowjit.lowering.cpu import nest, widen
+from flowjit.lowering.schedule import Binding, scratch_bytes
+from flowjit.lowering.target import Target
+
+
+def _lanes(routine: Routine, target: Target) -> int:
+    return target.vector_bytes // routine.arrays[0].buffer.dtype.itemsize
+
+
+class _RoutineFrame(LoopBuilder):
+    def __init__(self, routine: Routine) -> None:
+        super().__init__()
+        self.routine = routine
+        self.reserve_names(routine.body, *(array.buffer for array in routine.arrays))
+        self.batch = self.load(SIZES, 0, name="batch")
+        self.group = self.load(SIZES, 1, name="group")
+        for k, size in enumerate(routine.sizes, 2 + len(routine.arrays)):
+            self.emit(loops.Load(size, SIZES, index(k), index(1)))
+
+    def hoist_allocations(self, block: Block) -> Block:
+        """Emit the allocations of `block` here, outside all loops, and return the rest."""
+        for statement in block:
+            if isinstance(statement, loops.Allocate):
+                self.emit(statement)
+        return tuple(s for s in block if not isinstance(s, loops.Allocate))
+
+    @contextmanager
+    def elements(self, step: int) -> Iterator[Expr]:
+        stop = scalar.minimum(END * self.group, self.batch)
+        with self.loop("element", BEGIN * self.group, stop, step, "parallel") as element:
+            yield element
+
+    def function(self) -> Function:
+        return Function(tuple(array.buffer for array in self.routine.arrays), (), self.finish())
+
+
+def _shifted(block: Block, starts: dict[Buffer, Expr]) -> Block:
+    def shift(s: loops.Statement) -> loops.Statement:
+        if isinstance(s, loops.Load | loops.Store) and s.buffer in starts:
+            return replace(s, index=starts[s.buffer] + s.index)
+        if isinstance(s, loops.For):
+            return replace(s, body=_shifted(s.body, starts))
+        if isinstance(s, loops.If):
+            return loops.If(s.condition, _shifted(s.then, starts), _shifted(s.otherwise, starts))
+        return s
+
+    return tuple(map(shift, block))
+
+
+@dataclass(frozen=True)
+class OneByOne:
+    """Takes batch elements in turn, and vectorises the routine's own "vector" loops."""
+
+    def lower(self, routine: Routine, target: Target) -> Function:
+        b = _RoutineFrame(routine)
+        lengths = [b.load(SIZES, 2 + k, name="length") for k in range(len(routine.arrays))]
+        body = b.hoist_allocations(widen.along_loops(routine.body, _lanes(routine, target)))
+        with b.elements(1) as element:
+            arrays = zip(routine.arrays, lengths, strict=True)
+            starts = {array.buffer: b.let(element * length, "start") for array, length in arrays}
+            for statement in _shifted(body, starts):
+                b.emit(statement)
+        return b.function()
+
+
+@dataclass(frozen=True)
+class InLanes:
+    """Runs a uniform routine on one batch element in each lane. `lengths` are the arrays'."""
+
+    lengths: tuple[int, ...]
+
+    def lower(self, routine: Routine, target: Target) -> Function:
+        b, lanes = _RoutineFrame(routine), _lanes(routine, target)
+        arrays = list(zip(routine.arrays, self.lengths, strict=True))
+        staged = {
+            x.buffer: b.allocate(f"{x.buffer.name}_lanes", x.buffer.dtype, -(-n // lanes) * lanes**2, "stack")
+            for x, n in arrays
+        }
+        body = b.hoist_allocations(widen.across_batch(routine.body, lanes, staged))
+        with b.elements(lanes) as element:
+            present = b.let(b.batch - element, "present")
+
+            def move(buffer: Buffer, length: int, inward: bool) -> None:
+                if length == 1 and inward:
+                    b.store(staged[buffer], 0, b.load(buffer, element, lanes, count=present))
+                elif length == 1:
+                    b.store(buffer, element, b.load(staged[buffer], 0, lanes), count=present)
+                else:
+                    with b.loop("j", 0, length, lanes) as j:
+                        tiles = (staged[buffer], j * lanes, lanes), (buffer, element * length + j, length)
+                        b.transpose(tiles[not inward], tiles[inward], lanes, present, length - j)
+
+            for array, length in arrays:
+                if array.read:
+                    move(array.buffer, length, inward=True)
+            for statement in body:
+                b.emit(statement)
+            for array, length in arrays:
+                if array.written:
+                    move(array.buffer, length, inward=False)
+        return b.function()
+
+
+def _value(expr: Expr, sizes: dict[Expr, int]) -> int:
+    """An allocation's length, which is a sum of products of sizes."""
+    if not expr.args:
+        return int(expr.attr if expr.op == "const" else sizes[expr])
+    operands = [_value(operand, sizes) for operand in expr.args]
+    return {"add": sum(operands), "mul": prod(operands)}[expr.op]
+
+
+def schedule(kernel: RoutineKernel, target: Target) -> tuple[OneByOne | InLanes, Binding]:
+    routine = kernel.routine
+    # Routines do more than stream over their arrays: this is right for the factorisations.
+    work = int(max(kernel.lengths) ** 1.5) + 16
+    if routine.uniform:
+        lanes = _lanes(routine, target)
+        chosen: OneByOne | InLanes = InLanes(kernel.lengths)
+        group = max(nest.TASK_WORK // (4 * work * lanes), 1) * lanes
+        room = 0
+    else:
+        chosen, group = OneByOne(), max(nest.TASK_WORK // (4 * work), 1)
+        known = dict(zip(routine.sizes, kernel.sizes, strict=True))
+        scratch = [s for s in routine.body if isinstance(s, loops.Allocate)]
+        room = scratch_bytes(*(_value(s.length, known) * s.buffer.dtype.itemsize for s in scratch))
+    sizes = (kernel.batch, group, *kernel.lengths, *kernel.sizes)
+    return chosen, Binding(sizes, -(-kernel.batch // group), 4 * work * kernel.batch, room)

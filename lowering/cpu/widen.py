@@ -1,0 +1,126 @@
+"""Turns a routine's scalar statements into vector ones, in either of two directions."""
+
+from dataclasses import replace
+
+from flowjit.ir import loops, scalar
+from flowjit.ir.loop_builder import round_down
+from flowjit.ir.loops import Block, Statement
+from flowjit.ir.passes.prune_loops import variables_read
+from flowjit.ir.scalar import Expr, IRError, index, splat
+
+
+def _varying(block: Block, seeds: set[Expr], loads_vary: bool) -> set[Expr]:
+    """The variables that differ from lane to lane, given that `seeds` do."""
+    found, size = set(seeds), -1
+    while size != len(found):
+        size = len(found)
+        for s in loops.statements(block):
+            if isinstance(s, loops.Assign | loops.Load):
+                from_memory = loads_vary and isinstance(s, loops.Load)
+                if from_memory or found.intersection(variables_read(s)):
+                    found.add(s.variable)
+    return found
+
+
+class _Widener:
+    """Rewrites a block in which `vectors` replace some variables. Subclasses place the lanes."""
+
+    def __init__(self, varying: set[Expr], lanes: int) -> None:
+        self.lanes = lanes
+        self.vectors = {x: scalar.node("var", x.dtype, (), f"{x.attr}_x{lanes}", lanes) for x in varying}
+
+    def expr(self, expr: Expr) -> Expr:
+        return scalar.rewrite([expr], lambda node: self.vectors.get(node, node))[0]
+
+    def uniform(self, expr: Expr) -> Expr:
+        if self.expr(expr).lanes > 1:
+            raise IRError("a branch, a bound or an address of a routine differs between lanes")
+        return expr
+
+    def access(self, s: loops.Load | loops.Store) -> Statement:
+        raise NotImplementedError
+
+    def block(self, block: Block) -> Block:
+        return tuple(map(self.statement, block))
+
+    def statement(self, s: Statement) -> Statement:
+        match s:
+            case loops.Assign():
+                variable = self.expr(s.variable)
+                return loops.Assign(variable, splat(self.expr(s.value), variable.lanes))
+            case loops.Load():
+                return self.access(replace(s, variable=self.expr(s.variable)))
+            case loops.Store():
+                return self.access(replace(s, value=splat(self.expr(s.value), self.lanes)))
+            case loops.For():
+                for bound in loops.expressions(s):
+                    self.uniform(bound)
+                return replace(s, kind="serial", body=self.block(s.body))
+            case loops.If():
+                return loops.If(self.uniform(s.condition), self.block(s.then), self.block(s.otherwise))
+        return s
+
+
+class _AcrossBatch(_Widener):
+    def __init__(self, block: Block, lanes: int, staged: dict[loops.Buffer, loops.Buffer]) -> None:
+        super().__init__(_varying(block, set(), loads_vary=True), lanes)
+        self.staged = staged
+
+    def access(self, s: loops.Load | loops.Store) -> Statement:
+        buffer = self.staged.get(s.buffer, s.buffer)
+        return replace(s, buffer=buffer, index=self.uniform(s.index) * self.lanes)
+
+    def statement(self, s: Statement) -> Statement:
+        if isinstance(s, loops.Allocate):
+            return replace(s, length=s.length * self.lanes)
+        return super().statement(s)
+
+
+def across_batch(block: Block, lanes: int, staged: dict[loops.Buffer, loops.Buffer]) -> Block:
+    """Give each lane a batch element. Each array's `staged` copy has the lanes innermost."""
+    return _AcrossBatch(block, lanes, staged).block(block)
+
+
+class _AlongLoop(_Widener):
+    def __init__(self, loop: loops.For, lanes: int, count: Expr | None) -> None:
+        super().__init__(_varying(loop.body, {loop.variable}, loads_vary=False), lanes)
+        self.counter, self.count = loop.variable, count
+        self.vectors[loop.variable] = loop.variable + scalar.ramp(lanes)
+
+    def _slope(self, expr: Expr) -> Expr:
+        """How much the address `expr` grows from one lane to the next."""
+        if expr is self.counter:
+            return index(1)
+        if self.expr(expr).lanes == 1:
+            return index(0)
+        if expr.op in ("add", "sub"):
+            return scalar.apply(expr.op, *map(self._slope, expr.args))
+        if expr.op != "mul":
+            raise IRError("an address in a vector loop is not linear in its counter")
+        fixed, moving = sorted(expr.args, key=lambda factor: self.expr(factor).lanes)
+        return self.uniform(fixed) * self._slope(moving)
+
+    def access(self, s: loops.Load | loops.Store) -> Statement:
+        if isinstance(s, loops.Load) and s.variable.lanes == 1:
+            return s
+        return replace(s, stride=self._slope(s.index), count=self.count)
+
+
+def along_loops(block: Block, lanes: int) -> Block:
+    """Replace each "vector" loop by one over whole vectors and one over the rest."""
+    result: list[Statement] = []
+    for s in block:
+        if isinstance(s, loops.For) and s.kind == "vector":
+            whole = s.start + round_down(s.stop - s.start, lanes)
+            parts = [(s.start, whole, None), (whole, s.stop, s.stop - s.variable)]
+            for start, stop, count in parts:
+                body = _AlongLoop(s, lanes, count).block(s.body)
+                result.append(loops.For(s.variable, start, stop, index(lanes), "serial", body))
+        elif isinstance(s, loops.For):
+            result.append(replace(s, body=along_loops(s.body, lanes)))
+        elif isinstance(s, loops.If):
+            branches = (along_loops(branch, lanes) for branch in (s.then, s.otherwise))
+            result.append(loops.If(s.condition, *branches))
+        else:
+            result.append(s)
+    return tuple(result)

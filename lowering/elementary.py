@@ -1,0 +1,188 @@
+"""Expands elementary functions and half-precision casts into arithmetic that vectorises.
+
+The polynomials are Chebyshev fits on the reduced ranges, with coefficients in ascending order.
+"""
+
+import struct
+from collections.abc import Iterable
+from math import inf, log, nan, sqrt
+from typing import NamedTuple
+
+from flowjit.ir import scalar
+from flowjit.ir.dtypes import BF16, F16, F32, F64, HALVES, I16, I32, DType, same_size_integer
+from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, fma, ne, select
+
+
+class _Format(NamedTuple):
+    fraction_bits: int
+    bias: int
+    log2_parts: tuple[float, float]  # The first is short enough for an exponent to scale exactly.
+    exp_range: tuple[float, float]  # Beyond it, exp is 0 or infinite.
+    exp: tuple[float, ...]  # e^r = 1 + r + r² P(r), for |r| <= log(2) / 2
+    log: tuple[float, ...]  # log((1 + s) / (1 - s)) = 2s + s³ P(s²), for |s| <= 3 - √8
+    tanh: tuple[float, ...]  # tanh(x) = x + x³ P(x²), for |x| < 0.625
+
+
+# fmt: off
+_FORMATS = {
+    F32: _Format(
+        23, 127, (0.693115234375, 3.1946184945309415e-05), (-104.0, 89.0),
+        exp=(0.5, 0.166665767, 0.0416665542, 0.00836323288, 0.00139262508),
+        log=(0.66666685, 0.399887784, 0.295800462),
+        tanh=(-0.333333289, 0.133327697, -0.0538509096, 0.020997179, -0.00609671417),
+    ),
+    F64: _Format(
+        52, 1023, (0.6931471805592082, 7.371002565167799e-13), (-746.0, 710.0),
+        exp=(
+            0.5000000000000001, 0.16666666666666669, 0.041666666666623824, 0.008333333333330039,
+            0.0013888888917367081, 0.00019841269863171557, 2.4801521057868204e-05,
+            2.7557268276905696e-06, 2.7620201591031547e-07, 2.5100472505694996e-08,
+        ),
+        log=(
+            0.666666666666667, 0.3999999999989945, 0.28571428626001427, 0.22222211130560726,
+            0.18182889433757515, 0.15331711346672997, 0.14616576421644387,
+        ),
+        tanh=(
+            -0.3333333333333332, 0.13333333333326658, -0.05396825396139557, 0.021869488260559115,
+            -0.008863229830925709, 0.0035920589774734554, -0.001455309297534642,
+            0.0005874372860094381, -0.00023077616269519857, 7.959955735264808e-05,
+            -1.724487449484433e-05,
+        ),
+    ),
+}
+# fmt: on
+
+
+def _polynomial(x: Expr, coefficients: tuple[float, ...]) -> Expr:
+    total = const(x.dtype, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _exp(x: Expr) -> Expr:
+    form = _FORMATS[x.dtype]
+    low, high = form.exp_range
+    # Working through an underflow is slow on Intel, and masked softmax asks for many of them.
+    vanishes = x < low
+    x = select(vanishes, 0.0, select(x > high, high, x))
+    # Adding this rounds to an integer, which then stands in the low bits.
+    shifter = 1.5 * 2.0**form.fraction_bits
+    shifted = fma(x, 1 / log(2), shifter)
+    n = shifted - shifter
+    r = fma(n, -form.log2_parts[1], fma(n, -form.log2_parts[0], x))
+    reduced = _polynomial(r, (1.0, 1.0, *form.exp))
+    # 2^n may be out of range where the result is not, so it is applied in two halves.
+    exponent = bitcast(shifted, same_size_integer(x.dtype))
+    half = exponent >> 1
+    near_one = bitcast(reduced, half.dtype) + (half << form.fraction_bits)
+    scale = bitcast((exponent - half + form.bias) << form.fraction_bits, x.dtype)
+    return select(vanishes, 0.0, select(ne(x, x), x, bitcast(near_one, x.dtype) * scale))
+
+
+def _log(x: Expr) -> Expr:
+    form = _FORMATS[x.dtype]
+    subnormal = x < 2.0 ** (1 - form.bias)
+    normal = select(subnormal, x * 2.0**form.fraction_bits, x)
+    bits = bitcast(normal, same_size_integer(x.dtype))
+    root_half = int.from_bytes(struct.pack(">f" if x.dtype is F32 else ">d", sqrt(0.5)))
+    exponent = (bits - root_half) >> form.fraction_bits
+    f = bitcast(bits - (exponent << form.fraction_bits), x.dtype) - 1.0
+    n = cast(cast(exponent, I32), x.dtype)
+    n = select(subnormal, n - float(form.fraction_bits), n)
+    s = f / (f + 2.0)
+    # 2s is f - s f. Keeping the exact f apart from the small terms saves a rounding.
+    small = fma(s, fma(s * s, _polynomial(s * s, form.log), -f), n * form.log2_parts[1])
+    result = fma(n, form.log2_parts[0], f + small)
+    special = select(eq(x, 0.0), -inf, select(x < 0.0, nan, x))
+    return select((x > 0.0) & (x < inf), result, special)
+
+
+def _tanh(x: Expr) -> Expr:
+    size = abs(x)
+    square = size * size
+    near_zero = fma(size * square, _polynomial(square, _FORMATS[x.dtype].tanh), size)
+    # From 20 on the result is 1, and the cap keeps the quotient from being subnormal.
+    capped = select(size > 20.0, 20.0, size)
+    far = 1.0 - 2.0 / (_exp(capped + capped) + 1.0)
+    return scalar.apply("copysign", select(size < 0.625, near_zero, far), x)
+
+
+def _float32_power(x: Expr, y: Expr) -> Expr:
+    """Through float64, whose spare bits absorb the error that the exponent multiplies."""
+    size = cast(_exp(cast(y, F64) * _log(cast(abs(x), F64))), F32)
+    fractional = ne(scalar.apply("trunc", y), y)
+    odd = ~fractional & ne(scalar.apply("trunc", y * 0.5) * 2.0, y)
+    result = select(odd, scalar.apply("copysign", size, x), size)
+    result = select(fractional & (x < 0.0) & (x > -inf), nan, result)
+    return select(eq(y, 0.0) | eq(x, 1.0) | (eq(x, -1.0) & eq(abs(y), inf)), 1.0, result)
+
+
+def _from_bfloat16(x: Expr) -> Expr:
+    return bitcast(cast(bitcast(x, I16), I32) << 16, F32)
+
+
+def _to_bfloat16(x: Expr) -> Expr:
+    bits = bitcast(x, I32)
+    to_nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return bitcast(cast(select(ne(x, x), 0x7FC0, to_nearest_even), I16), BF16)
+
+
+def _from_float16(x: Expr) -> Expr:
+    bits = cast(bitcast(x, I16), I32)
+    size = bits & 0x7FFF
+    normal = (size << 13) + select(size >= 0x7C00, const(I32, 224 << 23), 112 << 23)
+    subnormal = bitcast(cast(size, F32) * 2.0**-24, I32)
+    return bitcast(select(size < 0x400, subnormal, normal) | (bits & -(2**31)), F32)
+
+
+def _to_float16(x: Expr) -> Expr:
+    bits = bitcast(x, I32)
+    size = bits & 0x7FFFFFFF
+    normal = (size + (0xFFF - (112 << 23)) + ((size >> 13) & 1)) >> 13
+    # At 0.5, float32 has the spacing of float16's subnormals, so the addition does the rounding.
+    subnormal = bitcast(abs(x) + 0.5, I32) - (126 << 23)
+    finite = select(abs(x) < 2.0**-14, subnormal, scalar.minimum(normal, 0x7C00))
+    return bitcast(cast(select(ne(x, x), 0x7E00, finite) | ((bits >> 16) & 0x8000), I16), F16)
+
+
+def _cast(x: Expr, dtype: DType, converts_float16: bool) -> Expr:
+    """LLVM's own half casts call helpers that the process may not have."""
+    if x.dtype is BF16:
+        x = _from_bfloat16(x)
+    elif x.dtype is F16:
+        x = cast(x, F32) if converts_float16 else _from_float16(x)
+    if dtype is BF16:
+        return _to_bfloat16(cast(x, F32))
+    if dtype is F16:
+        return cast(cast(x, F32), F16) if converts_float16 else _to_float16(cast(x, F32))
+    return cast(x, dtype)
+
+
+_FUNCTIONS = {"exp": _exp, "log": _log, "tanh": _tanh}
+_COSTS = {"exp": 18, "log": 30, "tanh": 40, "pow": 130, "div": 8, "sqrt": 12, "const": 0, "scalar": 0}
+
+
+def expand(roots: Iterable[Expr], converts_float16: bool) -> tuple[Expr, ...]:
+    def rule(expr: Expr) -> Expr:
+        if expr.op in _FUNCTIONS:
+            return _FUNCTIONS[expr.op](*expr.args)
+        if expr.op == "pow" and not is_serial(expr):
+            return _float32_power(*expr.args)
+        if expr.op == "cast":
+            return _cast(expr.args[0], expr.dtype, converts_float16)
+        if expr.op == "const" and expr.dtype in HALVES:
+            return _cast(const(F32, expr.attr), expr.dtype, converts_float16)
+        return expr
+
+    return scalar.rewrite(roots, rule)
+
+
+def cost(nodes: Iterable[Expr]) -> int:
+    """Roughly how many vector instructions these nodes take."""
+    return sum(200 if is_serial(expr) else _COSTS.get(expr.op, 1) for expr in nodes)
+
+
+def is_serial(expr: Expr) -> bool:
+    """Whether processors do this one element at a time."""
+    return expr.op in ("quot", "rem") or (expr.op == "pow" and expr.dtype is not F32)

@@ -1,0 +1,1 @@
+"""Loops become Python source (`emit`), which Numba compiles (`compiler`) over our intrinsics."""

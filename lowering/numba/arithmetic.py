@@ -1,0 +1,179 @@
+"""Intrinsics that compute, on scalars and vectors alike. None sets a fast-math flag."""
+
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from flowjit.ir.dtypes import BOOL, DType
+from flowjit.lowering.numba.values import (
+    WORD,
+    Code,
+    Intrinsic,
+    LLVMValue,
+    Result,
+    Typed,
+    common_type,
+    llvm_type,
+)
+
+Build = Callable[..., LLVMValue]
+
+
+def _uniform(build: Build, result: Result = "same") -> Intrinsic:
+    """`build(code, dtype, *values)`, with the operands brought to one type."""
+
+    def unified(code: Code, *operands: Typed) -> LLVMValue:
+        dtype, lanes = common_type(operands)
+        return build(code, dtype, *(code.widen(x, dtype, lanes) for x in operands))
+
+    return Intrinsic(result, unified)
+
+
+def _instruction(floating: str = "", signed: str = "", unsigned: str = "") -> Intrinsic:
+    """The builder method, or the `llvm.` intrinsic, of this name for each kind of type."""
+
+    def build(code: Code, dtype: DType, *values: LLVMValue) -> LLVMValue:
+        name = {"float": floating, "int": signed}.get(dtype.kind, unsigned or signed)
+        if name.startswith("llvm."):
+            kind = values[0].type
+            return code.llvm(name.removeprefix("llvm."), [kind], kind, *values)
+        return getattr(code.b, name)(*values)
+
+    return _uniform(build)
+
+
+def _comparison(symbol: str) -> Intrinsic:
+    def build(code: Code, dtype: DType, left: LLVMValue, right: LLVMValue) -> LLVMValue:
+        if dtype.kind == "float":
+            compare = code.b.fcmp_unordered if symbol == "!=" else code.b.fcmp_ordered
+        else:
+            compare = code.b.icmp_signed if dtype.is_signed else code.b.icmp_unsigned
+        return compare(symbol, left, right)
+
+    return _uniform(build, "mask")
+
+
+def _extreme(symbol: str) -> Intrinsic:
+    def build(code: Code, dtype: DType, kept: LLVMValue, new: LLVMValue) -> LLVMValue:
+        b = code.b
+        if dtype.kind != "float":
+            compare = b.icmp_signed if dtype.is_signed else b.icmp_unsigned
+            return b.select(compare(symbol, new, kept), new, kept)
+        # The first select is one instruction, which holds on to a NaN in `kept`. The test of `new`
+        # is then outside an accumulator's chain of dependencies.
+        better = b.select(b.fcmp_ordered(symbol, new, kept), new, kept)
+        return b.select(b.fcmp_unordered("uno", new, new), new, better)
+
+    return _uniform(build)
+
+
+def _neg(code: Code, dtype: DType, x: LLVMValue) -> LLVMValue:
+    return code.b.fneg(x) if dtype.kind == "float" else code.b.sub(x.type(None), x)
+
+
+def _absolute(code: Code, dtype: DType, x: LLVMValue) -> LLVMValue:
+    if dtype.kind == "float":
+        return code.llvm("fabs", [x.type], x.type, x)
+    return code.llvm("abs", [x.type], x.type, x, ir.IntType(1)(0)) if dtype.is_signed else x
+
+
+def _bit_not(code: Code, x: Typed) -> LLVMValue:
+    return code.b.xor(x.value, code.splat(llvm_type(x.dtype)(-1), x.lanes))
+
+
+def _power(code: Code, dtype: DType, base: LLVMValue, exponent: LLVMValue) -> LLVMValue:
+    b, kind = code.b, base.type
+    if dtype.kind == "float":
+        return code.llvm("pow", [kind], kind, base, exponent)
+    product, square = code.on_stack(kind), code.on_stack(kind)
+    b.store(kind(1), product)
+    b.store(base, square)
+    bits = b.zext(exponent, WORD)
+    with code.repeat(b.sub(WORD(64), b.ctlz(bits, ir.IntType(1)(0)))) as bit:
+        factor = b.select(b.trunc(b.lshr(bits, bit), ir.IntType(1)), b.load(square), kind(1))
+        b.store(b.mul(b.load(product), factor), product)
+        b.store(b.mul(b.load(square), b.load(square)), square)
+    return b.load(product)
+
+
+def _select(code: Code, condition: Typed, *choices: Typed) -> LLVMValue:
+    dtype, lanes = common_type(choices)
+    return code.b.select(condition.value, *(code.widen(x, dtype, lanes) for x in choices))
+
+
+def _half(which: int) -> Intrinsic:
+    def build(code: Code, x: Typed) -> LLVMValue:
+        lanes = x.lanes // 2
+        if lanes == 1:
+            return code.b.extract_element(x.value, WORD(which))
+        return code.shuffle(x.value, x.value, range(which * lanes, (which + 1) * lanes))
+
+    return Intrinsic("half", build)
+
+
+def _count_true(code: Code, mask: Typed) -> LLVMValue:
+    return code.b.ctpop(code.b.zext(code.b.bitcast(mask.value, ir.IntType(mask.lanes)), WORD))
+
+
+def _compress(code: Code, x: Typed, mask: Typed) -> LLVMValue:
+    # Zeros in the other lanes spare x86 a dependency on the register's old contents.
+    value = code.b.zext(x.value, ir.VectorType(ir.IntType(8), x.lanes)) if x.dtype is BOOL else x.value
+    kind = value.type
+    rest = kind(None) if code.target.vector_bytes == 64 else kind(ir.Undefined)
+    packed = code.llvm("experimental.vector.compress", [kind], kind, value, mask.value, rest)
+    return code.b.trunc(packed, x.value.type) if x.dtype is BOOL else packed
+
+
+def _cast(code: Code, x: Typed, to: Typed) -> LLVMValue:
+    return code.widen(x, to.dtype, to.lanes)
+
+
+def _bitcast(code: Code, x: Typed, to: Typed) -> LLVMValue:
+    return code.b.bitcast(x.value, llvm_type(to.dtype, to.lanes))
+
+
+def _ramp(code: Code, to: Typed) -> LLVMValue:
+    return llvm_type(to.dtype, to.lanes)(list(range(to.lanes)))
+
+
+def _first_lanes(code: Code, count: Typed, to: Typed) -> LLVMValue:
+    return code.first_lanes(count.value, to.lanes)
+
+
+INTRINSICS = {
+    "add": _instruction("fadd", "add"),
+    "sub": _instruction("fsub", "sub"),
+    "mul": _instruction("fmul", "mul"),
+    "div": _instruction("fdiv"),
+    "quot": _instruction("", "sdiv", "udiv"),
+    "rem": _instruction("frem", "srem", "urem"),
+    "fma": _instruction("llvm.fmuladd"),
+    "sqrt": _instruction("llvm.sqrt"),
+    "floor": _instruction("llvm.floor"),
+    "trunc": _instruction("llvm.trunc"),
+    "copysign": _instruction("llvm.copysign"),
+    "bit_and": _instruction("", "and_"),
+    "bit_or": _instruction("", "or_"),
+    "bit_xor": _instruction("", "xor"),
+    "shl": _instruction("", "shl"),
+    "shr": _instruction("", "ashr", "lshr"),
+    "neg": _uniform(_neg),
+    "absolute": _uniform(_absolute),
+    "power": _uniform(_power),
+    "bit_not": Intrinsic("same", _bit_not),
+    "minimum": _extreme("<"),
+    "maximum": _extreme(">"),
+    "eq": _comparison("=="),
+    "ne": _comparison("!="),
+    "lt": _comparison("<"),
+    "le": _comparison("<="),
+    "select": Intrinsic("choice", _select),
+    "cast": Intrinsic("named", _cast),
+    "bitcast": Intrinsic("named", _bitcast),
+    "ramp": Intrinsic("named", _ramp),
+    "first_lanes": Intrinsic("named", _first_lanes),
+    "lower_half": _half(0),
+    "upper_half": _half(1),
+    "count_true": Intrinsic("index", _count_true),
+    "compress": Intrinsic("same", _compress),
+}

@@ -1,0 +1,163 @@
+"""Writes a function of loops as Python source for Numba.
+
+The source calls the intrinsics of `arithmetic` and `memory` by name, and names types such as
+`f32x16`. Intrinsics widen scalars and literals to the type of their other operands. Index
+arithmetic uses Python's operators, for which Numba assumes that nothing overflows.
+"""
+
+import keyword
+
+from flowjit.ir import loops, scalar
+from flowjit.ir.dtypes import BOOL, I64
+from flowjit.ir.loop_builder import BEGIN, END, SIZES
+from flowjit.ir.printer import type_name
+from flowjit.ir.scalar import Expr, IRError
+
+FUNCTION_NAME = "kernel"
+
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "and": "&", "lt": "<", "le": "<=", "eq": "=="}
+_RENAMED = {
+    "and": "bit_and",
+    "or": "bit_or",
+    "xor": "bit_xor",
+    "not": "bit_not",
+    "min": "minimum",
+    "max": "maximum",
+    "abs": "absolute",
+    "pow": "power",
+}
+
+
+def _type(expr: Expr) -> str:
+    return type_name(expr).replace("bool", "b1")
+
+
+def _literal(expr: Expr) -> str:
+    return repr(expr.attr)  # `nan` and `inf` are in scope.
+
+
+def _name(name: str) -> str:
+    if not name.isidentifier() or not name.isascii() or keyword.iskeyword(name):
+        raise IRError(f"{name!r} cannot name a variable")
+    return name
+
+
+class _Emitter:
+    def __init__(self, function: loops.Function) -> None:
+        self.lines: list[str] = []
+        # Variables that hold the user's numbers, which must wrap around when they overflow.
+        self.data = set(function.scalars)
+
+    def _holds_data(self, expr: Expr) -> bool:
+        return not self.data.isdisjoint(scalar.walk([expr]))
+
+    def expr(self, expr: Expr, bare: bool = True) -> str:
+        """Text whose Numba type is exactly that of `expr`. Unless `bare`, it binds tightly."""
+        native = expr.lanes == 1 and expr.dtype in (I64, BOOL)
+        match expr.op:
+            case "var":
+                return _name(expr.attr)
+            case "const":
+                return _literal(expr) if native else f"cast({_literal(expr)}, {_type(expr)})"
+            case "splat":
+                return f"cast({self._loose(expr)}, {_type(expr)})"
+            case "cast" | "bitcast":
+                return f"{expr.op}({self.expr(expr.args[0])}, {_type(expr)})"
+            case "ramp":
+                return f"ramp({_type(expr)})"
+            case "first_lanes":
+                return f"first_lanes({self.expr(expr.args[0])}, {_type(expr)})"
+            case "half":
+                return f"{('lower', 'upper')[expr.attr]}_half({self.expr(expr.args[0])})"
+            case "count_true" | "compress":
+                return f"{expr.op}({', '.join(map(self.expr, expr.args))})"
+            case "select":
+                return f"select({self.expr(expr.args[0])}, {self._operands(expr.args[1:])})"
+        indexing = expr.lanes == 1 and expr.args[0].dtype is I64 and not self._holds_data(expr)
+        if expr.op not in _OPERATORS or not indexing:
+            return f"{_RENAMED.get(expr.op, expr.op)}({self._operands(expr.args)})"
+        left, right = expr.args
+        summing = expr.op in ("add", "sub", "lt", "le", "eq")
+        left_bare = left.op == "mul" or (summing and left.op in ("add", "sub"))
+        right_bare = summing and right.op == "mul"
+        text = f"{self.expr(left, left_bare)} {_OPERATORS[expr.op]} {self.expr(right, right_bare)}"
+        return text if bare else f"({text})"
+
+    def _loose(self, expr: Expr) -> str:
+        """Text that an intrinsic will widen to the type of `expr`."""
+        inner = expr.args[0] if expr.op == "splat" else expr
+        return _literal(inner) if inner.op == "const" else self.expr(inner)
+
+    def _operands(self, operands: tuple[Expr, ...]) -> str:
+        texts = [self._loose(operand) for operand in operands]
+        if all(operand.op in ("const", "splat") for operand in operands):
+            texts[0] = self.expr(operands[0])
+        return ", ".join(texts)
+
+    def _lanes(self, s: loops.Load | loops.Store, mask: Expr | None = None) -> str:
+        """The optional arguments of `load` and `store`."""
+        optional = [s.count, None if scalar.is_const(s.stride, 1) else s.stride, mask]
+        while optional and optional[-1] is None:
+            optional.pop()
+        return "".join(f", {'None' if x is None else self.expr(x)}" for x in optional)
+
+    def _simple(self, s: loops.Statement) -> list[str]:
+        match s:
+            case loops.Assign():
+                if self._holds_data(s.value):
+                    self.data.add(s.variable)
+                return [f"{self.expr(s.variable)} = {self.expr(s.value)}"]
+            case loops.Load():
+                if s.buffer != SIZES:
+                    self.data.add(s.variable)
+                place = f"{s.buffer.name}, {self.expr(s.index)}, {_type(s.variable)}"
+                return [f"{self.expr(s.variable)} = load({place}{self._lanes(s)})"]
+            case loops.Store():
+                place = f"{s.buffer.name}, {self.expr(s.index)}, {self.expr(s.value)}"
+                return [f"store({place}{self._lanes(s, s.mask)})"]
+            case loops.Transpose():
+                verb = "transpose_in" if s.source.space == "global" else "transpose_out"
+                target = f"{s.target.name}, {self.expr(s.target_index)}, {self.expr(s.target_pitch)}"
+                source = f"{s.source.name}, {self.expr(s.source_index)}, {self.expr(s.source_pitch)}"
+                limits = f"{self.expr(s.rows)}, {self.expr(s.columns)}"
+                return [f"{verb}({target}, {source}, {limits}, {s.source.dtype.short}x{s.size})"]
+            case loops.Allocate():
+                name, length = _name(s.buffer.name), self.expr(s.length)
+                element = _type(scalar.const(s.buffer.dtype, 0))
+                if s.buffer.space == "stack":
+                    return [f"{name} = on_stack({length}, {element})"]
+                return [f"{name} = view(scratch, {element})", f"scratch = after({name}, {length})"]
+        return ["return 1"]
+
+    def block(self, block: loops.Block, depth: int) -> None:
+        indent = "    " * depth
+        for s in block:
+            if isinstance(s, loops.For):
+                step = [] if scalar.is_const(s.step, 1) else [s.step]
+                bounds = ", ".join(map(self.expr, [s.start, s.stop, *step]))
+                self.lines.append(f"{indent}for {self.expr(s.variable)} in range({bounds}):")
+                self.block(s.body, depth + 1)
+            elif isinstance(s, loops.If):
+                self.lines.append(f"{indent}if {self.expr(s.condition)}:")
+                self.block(s.then, depth + 1)
+                if s.otherwise:
+                    self.lines.append(f"{indent}else:")
+                    self.block(s.otherwise, depth + 1)
+            else:
+                self.lines += [indent + line for line in self._simple(s)]
+        if not block:
+            self.lines.append(f"{indent}pass")
+
+
+def emit(function: loops.Function) -> str:
+    """The source, whose annotations give the signature. It returns 1 if a check fails."""
+    parameters = [
+        f"{_name(buffer.name)}: pointer({_type(scalar.const(buffer.dtype, 0))})"
+        for buffer in function.buffers
+    ]
+    parameters += [f"{_name(x.attr)}: {_type(x)}" for x in function.scalars]
+    frame = f"{SIZES.name}: pointer(i64), {BEGIN.attr}: i64, {END.attr}: i64, scratch: pointer(u8)"
+    emitter = _Emitter(function)
+    emitter.block(function.body, 1)
+    head = [f"def {FUNCTION_NAME}(", f"    {', '.join(parameters)},", f"    {frame},", "):"]
+    return "\n".join([*head, *emitter.lines, "    return 0", ""])

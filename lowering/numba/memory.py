@@ -1,0 +1,258 @@
+"""Intrinsics that touch memory. Lanes that are switched off touch none, so tails cannot fault.
+
+    load(pointer, index, type[, count[, stride]])
+    store(pointer, index, value[, count[, stride[, mask]]])
+
+A bool is a byte, and any byte but zero is true.
+"""
+
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from flowjit.ir.dtypes import BOOL, U8, DType
+from flowjit.lowering.numba.values import BYTES, WORD, Code, Intrinsic, LLVMValue, Typed, llvm_type
+
+_UNALIGNED = ir.IntType(32)(1)
+
+
+class _Lanes:
+    """Vector accesses through one pointer, at indices that count elements."""
+
+    def __init__(self, code: Code, pointer: Typed, lanes: int) -> None:
+        self.code, self.b, self.lanes = code, code.b, lanes
+        self.dtype: DType = U8 if pointer.dtype is BOOL else pointer.dtype
+        self.element, self.vector = llvm_type(self.dtype), llvm_type(self.dtype, lanes)
+        self.base = self.b.bitcast(pointer.value, self.element.as_pointer())
+        self.has_masks = code.target.has_masks(self.dtype.itemsize)
+
+    def address(self, index: LLVMValue) -> LLVMValue:
+        return self.b.bitcast(self.b.gep(self.base, [index]), self.vector.as_pointer())
+
+    def first(self, count: LLVMValue) -> LLVMValue:
+        return self.code.first_lanes(count, self.lanes, self.dtype.bits)
+
+    def _all_or_some(
+        self, count: LLVMValue, whole: Callable[[], LLVMValue], part: Callable[[], LLVMValue]
+    ) -> LLVMValue:
+        """Only AVX-512's masks are free."""
+        if count is None:
+            return whole()
+        if self.code.target.vector_bytes == 64:
+            return part()
+        return self.code.choose(self.b.icmp_signed(">=", count, WORD(self.lanes)), whole, part)
+
+    def _each(self, count: LLVMValue) -> LLVMValue:
+        return WORD(self.lanes) if count is None else self.code.smaller(count, WORD(self.lanes))
+
+    def _spilled(self, vector: LLVMValue) -> tuple[LLVMValue, LLVMValue]:
+        """A copy of `vector` on the stack, and a pointer to its elements."""
+        slot = self.code.on_stack(vector.type)
+        self.b.store(vector, slot, align=1)
+        return slot, self.b.bitcast(slot, vector.type.element.as_pointer())
+
+    def load_each(self, index_of: Callable[[LLVMValue], LLVMValue], count: LLVMValue) -> LLVMValue:
+        slot, elements = self._spilled(self.vector(None))
+        with self.code.repeat(self._each(count)) as lane:
+            value = self.b.load(self.b.gep(self.base, [index_of(lane)]), align=1)
+            self.b.store(value, self.b.gep(elements, [lane]))
+        return self.b.load(slot, align=1)
+
+    def load_masked(self, index: LLVMValue, mask: LLVMValue) -> LLVMValue:
+        args = self.address(index), _UNALIGNED, mask, self.vector(None)
+        return self.code.llvm("masked.load", [self.vector, BYTES], self.vector, *args)
+
+    def load_dense(self, index: LLVMValue, count: LLVMValue = None) -> LLVMValue:
+        def part() -> LLVMValue:
+            if self.has_masks:
+                return self.load_masked(index, self.first(count))
+            return self.load_each(lambda lane: self.b.add(index, lane), count)
+
+        return self._all_or_some(count, lambda: self.b.load(self.address(index), align=1), part)
+
+    def load_every(self, index: LLVMValue, step: int) -> LLVMValue:
+        """Whole vectors from the first element to the last, shuffled."""
+        lanes = self.lanes
+        wanted = [lane * step for lane in range(lanes)]
+        low, high = min(wanted), max(wanted)
+        starts = [min(start, high - lanes + 1) for start in range(low, high + 1, lanes)]
+        result = self.vector(None)
+        for start in starts:
+            part = self.load_dense(self.b.add(index, WORD(start)))
+            picks = [lanes + at - start if 0 <= at - start < lanes else k for k, at in enumerate(wanted)]
+            result = self.code.shuffle(result, part, picks)
+        return result
+
+    def load_strided(self, index: LLVMValue, count: LLVMValue, stride: LLVMValue) -> LLVMValue:
+        b, code = self.b, self.code
+
+        def repeated() -> LLVMValue:
+            value = code.splat(b.load(b.gep(self.base, [index]), align=1), self.lanes)
+            return value if count is None else b.select(self.first(count), value, self.vector(None))
+
+        def apart() -> LLVMValue:
+            return self.load_each(lambda lane: b.add(index, b.mul(lane, stride)), count)
+
+        return code.choose(
+            b.icmp_signed("==", stride, WORD(1)),
+            lambda: self.load_dense(index, count),
+            lambda: code.choose(b.icmp_signed("==", stride, WORD(0)), repeated, apart),
+        )
+
+    def gather(self, indices: LLVMValue, count: LLVMValue) -> LLVMValue:
+        _, positions = self._spilled(indices)
+        return self.load_each(lambda lane: self.b.load(self.b.gep(positions, [lane])), count)
+
+    def store_each(
+        self, index: LLVMValue, value: LLVMValue, count: LLVMValue, stride: LLVMValue, mask: LLVMValue
+    ) -> None:
+        b, (_, elements) = self.b, self._spilled(value)
+        bits = None if mask is None else b.zext(b.bitcast(mask, ir.IntType(self.lanes)), WORD)
+        with self.code.repeat(self._each(count)) as lane:
+            source, target = b.gep(elements, [lane]), b.gep(self.base, [b.add(index, b.mul(lane, stride))])
+            if bits is not None:
+                # Sending the other lanes back where they came from avoids a branch on the data.
+                target = b.select(b.trunc(b.lshr(bits, lane), ir.IntType(1)), target, source)
+            b.store(b.load(source), target, align=1)
+
+    def store_masked(self, index: LLVMValue, value: LLVMValue, mask: LLVMValue) -> None:
+        args = value, self.address(index), _UNALIGNED, mask
+        self.code.llvm("masked.store", [self.vector, BYTES], ir.VoidType(), *args)
+
+    def store_dense(
+        self, index: LLVMValue, value: LLVMValue, count: LLVMValue = None, mask: LLVMValue = None
+    ) -> None:
+        b = self.b
+
+        def whole() -> None:
+            if mask is not None and self.code.target.vector_bytes == 64:
+                self.store_masked(index, value, mask)
+            else:
+                merged = value if mask is None else b.select(mask, value, self.load_dense(index))
+                b.store(merged, self.address(index), align=1)
+
+        def part() -> None:
+            if self.has_masks:
+                active = self.first(count)
+                self.store_masked(index, value, active if mask is None else b.and_(active, mask))
+            else:
+                self.store_each(index, value, count, WORD(1), mask)
+
+        self._all_or_some(count, whole, part)
+
+
+def _value(optional: Typed | None) -> LLVMValue:
+    return None if optional is None else optional.value
+
+
+def _load(
+    code: Code,
+    pointer: Typed,
+    index: Typed,
+    kind: Typed,
+    count: Typed | None = None,
+    stride: Typed | None = None,
+) -> LLVMValue:
+    memory = _Lanes(code, pointer, kind.lanes)
+    if index.lanes > 1:
+        value = memory.gather(index.value, _value(count))
+    elif stride is None:
+        value = memory.load_dense(index.value, _value(count))
+    elif count is None and stride.literal in (-1, 2, 3, 4):
+        value = memory.load_every(index.value, stride.literal)
+    else:
+        value = memory.load_strided(index.value, _value(count), stride.value)
+    return code.convert(Typed(value, memory.dtype, kind.lanes), kind.dtype)
+
+
+def _store(
+    code: Code,
+    pointer: Typed,
+    index: Typed,
+    x: Typed,
+    count: Typed | None = None,
+    stride: Typed | None = None,
+    mask: Typed | None = None,
+) -> None:
+    memory = _Lanes(code, pointer, x.lanes)
+    at, value = index.value, code.convert(x, memory.dtype)
+    if x.lanes == 1 and mask is not None:
+        with code.b.if_then(mask.value):
+            memory.store_dense(at, value)
+    elif stride is None:
+        memory.store_dense(at, value, _value(count), _value(mask))
+    else:
+        code.choose(
+            code.b.icmp_signed("==", stride.value, WORD(1)),
+            lambda: memory.store_dense(at, value, _value(count), _value(mask)),
+            lambda: memory.store_each(at, value, _value(count), stride.value, _value(mask)),
+        )
+
+
+def _mirrored(code: Code, rows: list[LLVMValue]) -> list[LLVMValue]:
+    """Swaps the off-diagonal blocks of each size in turn."""
+    size, block = len(rows), 1
+    while block < size:
+        upper = [size + k - block if k & block else k for k in range(size)]
+        lower = [size + k if k & block else k + block for k in range(size)]
+        pairs = [(rows[r & ~block], rows[r | block]) for r in range(size)]
+        rows = [code.shuffle(*pair, lower if r & block else upper) for r, pair in enumerate(pairs)]
+        block *= 2
+    return rows
+
+
+def _transpose(inward: bool) -> Intrinsic:
+    def build(code: Code, *args: Typed) -> None:
+        target, to, to_pitch, source, of, of_pitch, rows, columns, kind = args
+        b, size = code.b, kind.lanes
+        reader, writer = _Lanes(code, source, size), _Lanes(code, target, size)
+        inside = reader.first(columns.value)
+        last = b.sub(rows.value, WORD(1))
+
+        def row(start: Typed, pitch: Typed, r: int, limited: bool) -> LLVMValue:
+            number = code.smaller(WORD(r), last) if limited else WORD(r)
+            return b.add(start.value, b.mul(number, pitch.value))
+
+        def mask(r: int) -> LLVMValue:
+            return b.select(b.icmp_signed("<=", WORD(r), last), inside, inside.type(None))
+
+        def copy(limited: bool) -> None:
+            tile = [
+                reader.load_masked(row(of, of_pitch, r, True), mask(r))
+                if limited and inward
+                else reader.load_dense(row(of, of_pitch, r, False))
+                for r in range(size)
+            ]
+            for r, value in enumerate(_mirrored(code, tile)):
+                if limited and not inward:
+                    writer.store_masked(row(to, to_pitch, r, True), value, mask(r))
+                else:
+                    writer.store_dense(row(to, to_pitch, r, False), value)
+
+        whole = b.icmp_signed(">=", code.smaller(rows.value, columns.value), WORD(size))
+        code.choose(whole, lambda: copy(limited=False), lambda: copy(limited=True))
+
+    return Intrinsic("none", build)
+
+
+def _on_stack(code: Code, length: Typed, element: Typed) -> LLVMValue:
+    assert length.literal is not None
+    room = ir.ArrayType(ir.IntType(8), length.literal * element.dtype.itemsize)
+    return code.b.bitcast(code.on_stack(room), BYTES)
+
+
+def _after(code: Code, pointer: Typed, length: Typed) -> LLVMValue:
+    """The first cache line past `length` elements."""
+    size = code.b.add(code.b.mul(length.value, WORD(pointer.dtype.itemsize)), WORD(63))
+    return code.b.gep(pointer.value, [code.b.and_(size, WORD(-64))])
+
+
+INTRINSICS = {
+    "load": Intrinsic("named", _load),
+    "store": Intrinsic("none", _store),
+    "transpose_in": _transpose(inward=True),
+    "transpose_out": _transpose(inward=False),
+    "on_stack": Intrinsic("pointer", _on_stack),
+    "view": Intrinsic("pointer", lambda code, pointer, element: pointer.value),
+    "after": Intrinsic("bytes", _after),
+}

@@ -1,0 +1,122 @@
+"""Teaches Numba our types and intrinsics."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from math import inf, nan
+from typing import Any
+
+from numba.core import types
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.extending import lower_builtin, models, register_model, typeof_impl
+from numba.core.imputils import lower_constant
+
+from flowjit.ir import dtypes
+from flowjit.ir.dtypes import BOOL, F64, I64, U8, DType
+from flowjit.lowering.numba import arithmetic, memory
+from flowjit.lowering.numba.values import BYTES, Code, Intrinsic, Typed, common_type, llvm_type
+
+NumbaType = Any
+
+
+class _Ours(types.Type):  # type: ignore[misc]
+    def __init__(self, element: DType, lanes: int = 1) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"{type(self).__name__.lower()}_{element.short}x{lanes}")
+
+
+class Vector(_Ours):
+    """A vector, or a scalar that Numba would otherwise widen."""
+
+
+class Pointer(_Ours):
+    pass
+
+
+class Name(_Ours):
+    """The type of a type's name, such as `f32x16`. Each is its own only value."""
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
+
+
+register_model(Pointer)(models.OpaqueModel)
+register_model(Name)(models.OpaqueModel)
+typeof_impl.register(Name)(lambda name, context: name)
+lower_constant(Name)(lambda context, builder, kind, name: BYTES(None))
+
+
+def value_type(dtype: DType, lanes: int = 1) -> NumbaType:
+    """Indices and conditions keep Numba's own types, so that `range` and `if` take them."""
+    native = {I64: types.int64, BOOL: types.boolean}
+    return native[dtype] if lanes == 1 and dtype in native else Vector(dtype, lanes)
+
+
+def typed(kind: NumbaType, value: Any = None) -> Any:
+    if isinstance(kind, _Ours):
+        return Typed(value, kind.element, kind.lanes)
+    if isinstance(kind, types.NoneType):
+        return None
+    dtype = {types.boolean: BOOL, types.int64: I64, types.float64: F64}[types.unliteral(kind)]
+    return Typed(value, dtype, 1, getattr(kind, "literal_value", None), loose=True)
+
+
+def _result_type(intrinsic: Intrinsic, args: Sequence[NumbaType]) -> NumbaType:
+    match intrinsic.result:
+        case "named" | "pointer":
+            name = next(arg for arg in args if isinstance(arg, Name))
+            make = value_type if intrinsic.result == "named" else Pointer
+            return make(name.element, name.lanes)
+        case "bytes" | "index" | "none":
+            return {"bytes": Pointer(U8), "index": types.int64, "none": types.none}[intrinsic.result]
+    dtype, lanes = common_type([typed(arg) for arg in args[intrinsic.result == "choice" :]])
+    if intrinsic.result == "half":
+        lanes //= 2
+    return value_type(BOOL if intrinsic.result == "mask" else dtype, lanes)
+
+
+def register(handle: Callable[..., Any], intrinsic: Intrinsic) -> Callable[..., Any]:
+    """Make calls of `handle` in compiled code mean `intrinsic`.
+
+    This is what `numba.extending.intrinsic` does, but for any number of arguments, and without a
+    new registration for each signature.
+    """
+
+    class Template(AbstractTemplate):  # type: ignore[misc]
+        key = handle
+        prefer_literal = True
+
+        def generic(self, args: Sequence[NumbaType], keywords: Any) -> Any:
+            return signature(_result_type(intrinsic, args), *args)
+
+    def lower(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+        code = Code(builder, context.active_code_library.target)
+        result = intrinsic.build(code, *map(typed, sig.args, args))
+        return context.get_dummy_value() if intrinsic.result == "none" else result
+
+    infer_global(handle, types.Function(Template))
+    lower_builtin(handle, types.VarArg(types.Any))(lower)
+    return handle
+
+
+def placeholder(name: str) -> Callable[..., Any]:
+    def handle(*args: Any) -> None:
+        raise NotImplementedError(f"{name} exists in compiled code only")
+
+    handle.__name__ = name
+    return handle
+
+
+@cache
+def namespace() -> dict[str, Any]:
+    """The globals of generated source."""
+    scope: dict[str, Any] = {"nan": nan, "inf": inf, "pointer": lambda name: Pointer(name.element)}
+    for dtype in dtypes.ALL:
+        short = "b1" if dtype is BOOL else dtype.short
+        scope[short] = Name(dtype)
+        scope |= {f"{short}x{2**k}": Name(dtype, 2**k) for k in range(1, 7)}
+    for name, intrinsic in (arithmetic.INTRINSICS | memory.INTRINSICS).items():
+        scope[name] = register(placeholder(name), intrinsic)
+    return scope

@@ -1,0 +1,180 @@
+"""What intrinsics work with: LLVM values that know their IR type, and a builder for them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple
+
+from llvmlite import ir
+
+from flowjit.ir.dtypes import BOOL, F32, F64, I32, I64, DType
+from flowjit.lowering.target import Target
+
+LLVMValue = Any
+
+WORD = ir.IntType(64)
+BYTES = ir.IntType(8).as_pointer()
+
+
+class Typed(NamedTuple):
+    """An intrinsic's argument. A pointer or a type's name has that of its elements."""
+
+    value: LLVMValue
+    dtype: DType
+    lanes: int = 1
+    literal: int | None = None
+    loose: bool = False  # A Python number, which takes the type of the other operands.
+
+
+# How the type of a result follows from the arguments: that of all of them or of all but the first,
+# a mask for them, half their lanes, the type that one names, a pointer to that, or a fixed type.
+Result = Literal["same", "choice", "mask", "half", "named", "pointer", "bytes", "index", "none"]
+
+
+class Intrinsic(NamedTuple):
+    result: Result
+    build: Callable[..., LLVMValue]
+
+
+def element_type(dtype: DType) -> ir.Type:
+    """Halves are bits, because Numba has no type for them and LLVM's casts are unsafe."""
+    if dtype in (F32, F64):
+        return ir.FloatType() if dtype is F32 else ir.DoubleType()
+    return ir.IntType(1 if dtype is BOOL else dtype.bits)
+
+
+def vector_of(element: ir.Type, lanes: int) -> ir.Type:
+    return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
+def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
+    return vector_of(element_type(dtype), lanes)
+
+
+def _suffix(kind: ir.Type) -> str:
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{_suffix(kind.element)}"
+    return "p0" if isinstance(kind, ir.PointerType) else str(kind.intrinsic_name)
+
+
+def common_type(operands: Sequence[Typed]) -> tuple[DType, int]:
+    dtype = next((x.dtype for x in operands if not x.loose), operands[-1].dtype)
+    return dtype, max(x.lanes for x in operands)
+
+
+class Code:
+    """An LLVM builder, the target that it builds for, and the idioms that intrinsics share."""
+
+    def __init__(self, builder: ir.IRBuilder, target: Target) -> None:
+        self.b = builder
+        self.target = target
+
+    def call(self, name: str, result: ir.Type, *args: LLVMValue) -> LLVMValue:
+        module = self.b.module
+        function = module.globals.get(name) or ir.Function(
+            module, ir.FunctionType(result, [arg.type for arg in args]), name
+        )
+        return self.b.call(function, args)
+
+    def llvm(self, name: str, over: Sequence[ir.Type], result: ir.Type, *args: LLVMValue) -> LLVMValue:
+        """One of LLVM's own intrinsics, overloaded `over` these types."""
+        return self.call(".".join(["llvm", name, *map(_suffix, over)]), result, *args)
+
+    def shuffle(self, left: LLVMValue, right: LLVMValue, picks: Sequence[int]) -> LLVMValue:
+        return self.b.shuffle_vector(left, right, vector_of(ir.IntType(32), len(picks))(list(picks)))
+
+    def splat(self, value: LLVMValue, lanes: int) -> LLVMValue:
+        if lanes == 1 or isinstance(value.type, ir.VectorType):
+            return value
+        empty = ir.VectorType(value.type, lanes)(ir.Undefined)
+        first = self.b.insert_element(empty, value, WORD(0))
+        return self.b.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), lanes)(None))
+
+    def smaller(self, left: LLVMValue, right: LLVMValue) -> LLVMValue:
+        return self.llvm("smin", [WORD], WORD, left, right)
+
+    def first_lanes(self, count: LLVMValue, lanes: int, bits: int = 32) -> LLVMValue:
+        """Without mask registers, a mask is cheapest in elements of the data's own `bits`."""
+        count = self.smaller(count, WORD(lanes))
+        if self.target.vector_bytes == 64 and lanes >= 8:
+            # In two shifts, since one by all 64 bits is undefined.
+            some = self.b.lshr(count, WORD(1))
+            ones = self.b.shl(self.b.shl(WORD(-1), some), self.b.sub(count, some))
+            packed = self.b.trunc(self.b.not_(ones), ir.IntType(lanes))
+            return self.b.bitcast(packed, llvm_type(BOOL, lanes))
+        element = ir.IntType(bits)
+        ramp = ir.VectorType(element, lanes)(list(range(lanes)))
+        return self.b.icmp_signed("<", ramp, self.splat(self.b.trunc(count, element), lanes))
+
+    def convert(self, x: Typed, dtype: DType) -> LLVMValue:
+        """`scalar.cast`, except that of the halves only float16 against float32 is left."""
+        b, source, value, wanted = self.b, x.dtype, x.value, llvm_type(dtype, x.lanes)
+        if source is dtype:
+            return value
+        if dtype is BOOL:
+            compare = b.fcmp_unordered if source.kind == "float" else b.icmp_unsigned
+            return compare("!=", value, value.type(None))
+        if source.kind == dtype.kind == "float":
+            halves = vector_of(ir.HalfType(), x.lanes)
+            if 2 in (source.itemsize, dtype.itemsize):
+                if dtype is F32:
+                    return b.fpext(b.bitcast(value, halves), wanted)
+                return b.bitcast(b.fptrunc(value, halves), wanted)
+            return b.fpext(value, wanted) if dtype is F64 else b.fptrunc(value, wanted)
+        if dtype.kind == "float":
+            return b.sitofp(value, wanted) if source.is_signed else b.uitofp(value, wanted)
+        if source.kind == "float":
+            return self.convert(self._truncate(x, I64 if dtype.kind == "uint" or dtype is I64 else I32), dtype)
+        if source is not BOOL and source.bits >= dtype.bits:
+            return b.trunc(value, wanted)
+        return b.sext(value, wanted) if source.is_signed else b.zext(value, wanted)
+
+    def _truncate(self, x: Typed, dtype: DType) -> Typed:
+        least, kind = -(2 ** (dtype.bits - 1)), x.value.type
+        limit = self.splat(element_type(x.dtype)(-float(least)), x.lanes)
+        in_range = self.b.fcmp_ordered("<", self.llvm("fabs", [kind], kind, x.value), limit)
+        whole = self.b.fptosi(x.value, llvm_type(dtype, x.lanes))
+        otherwise = self.splat(element_type(dtype)(least), x.lanes)
+        return Typed(self.b.select(in_range, whole, otherwise), dtype, x.lanes)
+
+    def widen(self, x: Typed, dtype: DType, lanes: int) -> LLVMValue:
+        return self.splat(self.convert(x, dtype), lanes)
+
+    def on_stack(self, kind: ir.Type) -> LLVMValue:
+        here = self.b.block
+        self.b.position_at_start(self.b.function.entry_basic_block)
+        slot = self.b.alloca(kind)
+        slot.align = 64
+        self.b.position_at_end(here)
+        return slot
+
+    @contextmanager
+    def repeat(self, count: LLVMValue) -> Iterator[LLVMValue]:
+        """A loop whose counter runs from 0 up to `count`."""
+        b, before = self.b, self.b.block
+        head, body, done = (b.append_basic_block(name) for name in ("head", "body", "done"))
+        b.branch(head)
+        b.position_at_end(head)
+        counter = b.phi(WORD)
+        counter.add_incoming(WORD(0), before)
+        b.cbranch(b.icmp_signed("<", counter, count), body, done)
+        b.position_at_end(body)
+        yield counter
+        counter.add_incoming(b.add(counter, WORD(1)), b.block)
+        b.branch(head)
+        b.position_at_end(done)
+
+    def choose(
+        self, condition: LLVMValue, then: Callable[[], LLVMValue], otherwise: Callable[[], LLVMValue]
+    ) -> LLVMValue:
+        """A branch, and the value of the side that was taken, if they have one."""
+        arrivals = []
+        with self.b.if_else(condition) as sides:
+            for side, build in zip(sides, (then, otherwise), strict=True):
+                with side:
+                    arrivals.append((build(), self.b.block))
+        if arrivals[0][0] is None:
+            return None
+        merged = self.b.phi(arrivals[0][0].type)
+        for value, block in arrivals:
+            merged.add_incoming(value, block)
+        return merged
