@@ -1,0 +1,3 @@
+"""Runs programs: the kernel cache, memory, threads and the launch path."""
+
+__all__: list[str] = []

@@ -1,0 +1,87 @@
+"""What the runtime knows of a tensor: its storage, its layout and its first element's address."""
+
+from math import prod
+from typing import Any, Protocol
+
+from flowjit.ir import affine
+from flowjit.ir.dtypes import DType
+
+Shape = tuple[int, ...]
+Strides = tuple[int, ...]
+
+MAX_DIMENSIONS = 64
+_MAX_BYTES = 2**62
+_MAX_LAYOUTS = 1 << 14
+
+# The device of a stand-in, which has no memory. See `flowjit.ops.rehearsal`.
+NOWHERE = "nowhere"
+
+
+class Storage(Protocol):
+    @property
+    def address(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+class ForeignStorage:
+    """Memory that `owner` keeps alive. Two of these may overlap, so compare addresses."""
+
+    __slots__ = ("address", "nbytes", "owner")
+
+    def __init__(self, owner: Any, address: int, nbytes: int) -> None:
+        self.owner, self.address, self.nbytes = owner, address, nbytes
+
+
+class Layout:
+    """All that a plan depends on. Equal layouts are mostly one object, and hash by identity."""
+
+    __slots__ = ("contiguous", "device", "dtype", "numel", "row", "shape", "strides", "writable")
+
+    def __init__(self, dtype: DType, shape: Shape, strides: Strides, device: str, writable: bool) -> None:
+        self.dtype, self.shape, self.strides = dtype, shape, strides
+        self.device, self.writable = device, writable
+        self.numel = prod(shape)
+        if len(shape) > MAX_DIMENSIONS:
+            raise RuntimeError(f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
+        if (self.numel or prod(filter(None, shape))) * dtype.itemsize >= _MAX_BYTES:
+            raise RuntimeError(f"a {dtype.name} tensor of shape {list(shape)} is too large to address")
+        self.contiguous = affine.is_row_major(shape, strides)
+        self.row: Layout | None = None  # That of `x[i]`, once it has been asked for.
+
+    def viewed(self, shape: Shape, strides: Strides) -> "Layout":
+        key = (self.dtype, shape, strides, self.device, self.writable)
+        return _layouts.get(key) or layout(*key)
+
+    def span(self) -> range:
+        """The offsets, in elements, from the lowest element to the highest."""
+        return affine.span(self.shape, self.strides)
+
+    def repeats_memory(self) -> bool:
+        dims = zip(self.shape, self.strides, strict=True)
+        return self.numel > 0 and any(extent > 1 and stride == 0 for extent, stride in dims)
+
+
+_layouts: dict[tuple[DType, Shape, Strides, str, bool], Layout] = {}
+
+
+def layout(
+    dtype: DType, shape: Shape, strides: Strides | None = None, device: str = "cpu", writable: bool = True
+) -> Layout:
+    key = (dtype, shape, affine.row_major(shape) if strides is None else strides, device, writable)
+    found = _layouts.get(key)
+    if found is None:
+        if len(_layouts) >= _MAX_LAYOUTS:
+            _layouts.clear()
+        found = _layouts[key] = Layout(*key)
+    return found
+
+
+class Array:
+    """Native code reads and fills these three slots."""
+
+    __slots__ = ("_address", "_layout", "_storage")
+    _address: int
+    _layout: Layout
+    _storage: Storage

@@ -1,0 +1,51 @@
+"""Finds the pairs of arguments that must not share memory for a program to be right."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from flowjit.ir.kernel import Kernel, Memory, RoutineKernel
+from flowjit.lowering.schedule import Launch
+
+
+class Hazard(NamedTuple):
+    written: int  # Buffers of the program.
+    read: int
+    harmless_if_same: bool  # Whether all is well if both start at the very same address.
+
+
+def _accesses(kernel: Kernel | RoutineKernel) -> tuple[set[int | None], set[int | None]]:
+    """The buffers that a kernel reads, and those that it writes."""
+    if isinstance(kernel, RoutineKernel):
+        arrays = list(zip(kernel.routine.arrays, kernel.buffers, strict=True))
+        return {k for x, k in arrays if x.read}, {k for x, k in arrays if x.written}
+    stored = {store.operand for store in kernel.body.stores}
+    read = {access.buffer for k, access in enumerate(kernel.accesses) if k not in stored}
+    return read, {kernel.accesses[k].buffer for k in stored}
+
+
+def _in_step(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory], pair: tuple[int, int]) -> bool:
+    """Whether the kernel takes each element of one buffer just as it writes that of the other."""
+    if isinstance(kernel, RoutineKernel) or kernel.body.stages or kernel.body.indirect:
+        return False
+    walks = {
+        (access.offset, buffers[access.buffer].dtype.itemsize, *(x.strides[k] for x in kernel.axes))
+        for k, access in enumerate(kernel.accesses)
+        if access.buffer is not None and access.buffer in pair
+    }
+    return len(walks) == 1
+
+
+def find_hazards(buffers: Sequence[Memory], launches: Sequence[Launch]) -> list[Hazard]:
+    """Each input that is read once another has been written to, or while it is."""
+    inputs = {k for k, memory in enumerate(buffers) if memory.role == "input" and memory.span}
+    hazards: dict[tuple[int, int], bool] = {}
+    already: set[int] = set()
+    for launch in launches:
+        read, written = (inputs.intersection(side) for side in _accesses(launch.kernel))
+        for target in already | written:
+            for source in read - {target}:
+                pair = (target, source)
+                harmless = target not in already and _in_step(launch.kernel, buffers, pair)
+                hazards[pair] = harmless and hazards.get(pair, True)
+        already |= written
+    return [Hazard(*pair, harmless) for pair, harmless in sorted(hazards.items())]

@@ -1,0 +1,76 @@
+"""The layouts that Python and the native code agree on. Positions count 64-bit words."""
+
+MAX_THREADS = 256
+LINE = 16  # Two cache lines, since processors fetch them in pairs.
+
+# The state, which is one block for the process. Python sets the first five words.
+STORAGE_TYPE, ADDRESS_SLOT, LAYOUT_SLOT, STORAGE_SLOT, POOL_LIMIT = range(5)
+POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES = range(5, 10)
+FREE_LISTS, SIZE_CLASSES = LINE, 256
+# From here on it belongs to the thread pool, and is cleared in a forked child.
+BUSY = FREE_LISTS + SIZE_CLASSES
+WORKERS = BUSY + 1
+GATE = BUSY + LINE
+JOB_STEP, JOB_ARGUMENTS, JOB_SCRATCH, JOB_THREADS, JOB_FAILED = range(GATE + 1, GATE + 6)
+CURSORS = GATE + LINE  # A line for each thread: its next task, and the end of its share.
+BEDS = CURSORS + LINE * MAX_THREADS  # A line for each thread: whether it sleeps, and on what lock.
+STATE_WORDS = BEDS + LINE * MAX_THREADS
+
+# A storage object, after Python's own two words.
+STORAGE_ADDRESS, STORAGE_BYTES, STORAGE_WORDS = range(2, 5)
+
+# A plan. A run has a table of values: the fetched arguments, the outputs, the workspace and zero.
+#     plan    := header, handler for each status, fetch*, overlap*, output*, step*
+#     fetch   := position, kind
+#     overlap := value, value, least and greatest difference at which they overlap, harmless one
+#     output  := bytes, layout
+#     step    := header, (value, offset) for each argument, sizes
+(
+    HANDLERS,
+    FETCHES,
+    OVERLAPS,
+    OUTPUTS,
+    STEPS,
+    WORKSPACE_BYTES,
+    SCRATCH_OFFSET,
+    MOST_ARGUMENTS,
+    RELEASES_GIL,
+    RESULT_TYPE,
+    RETURNED_POSITION,
+    PLAN_HEADER,
+) = range(12)
+ARRAY, INTEGER, REAL = range(3)
+FUNCTION, TASKS, THREADS, GRAIN, SCRATCH_BYTES, STATUS, ARGUMENTS, STEP_WORDS, STEP_HEADER = range(9)
+
+# Why a run ended early. A graph's check k is `FAILED_CHECK + k`.
+OVERLAP, NUMBER_TOO_LARGE, OUT_OF_MEMORY, FAILED_CHECK = range(1, 5)
+
+# The C functions that the native code calls, by what they return.
+RETURNS_WORD = (
+    "PyBytes_AsString",
+    "PyErr_Occurred",
+    "PyEval_SaveThread",
+    "PyLong_AsLongLong",
+    "PyLong_FromLongLong",
+    "PyObject_Vectorcall",
+    "PyThread_allocate_lock",
+    "PyThread_start_new_thread",
+    "PyTuple_New",
+    "PyType_GenericAlloc",
+)
+RETURNS_DOUBLE = ("PyFloat_AsDouble",)
+RETURNS_NOTHING_OF_USE = (
+    "PyErr_Clear",
+    "PyEval_RestoreThread",
+    "PyObject_Free",
+    "PyThread_acquire_lock",
+    "PyThread_release_lock",
+    "PyTuple_SetItem",
+    "Py_DecRef",
+    "Py_IncRef",
+    "free",
+    "madvise",
+    "posix_memalign",
+    "sched_yield",
+)
+C_FUNCTIONS = RETURNS_WORD + RETURNS_DOUBLE + RETURNS_NOTHING_OF_USE

@@ -1,0 +1,19 @@
+"""Compiles the native functions into one object."""
+
+from numba.core import types
+
+from flowjit.lowering.numba import compiler
+from flowjit.lowering.target import Target
+from flowjit.runtime.native import launch, system
+
+# Importing `launch` has defined every native function.
+__all__ = ["build", "launch"]
+
+
+def build(target: Target) -> bytes:
+    modules = []
+    for name, function in system.FUNCTIONS.items():
+        words = function.__code__.co_argcount
+        parameters = [types.int64] * words
+        modules.append(compiler.lower_function(function, parameters, target, system.symbol(name), words))
+    return compiler.object_code(compiler.optimize(modules, target), target)

@@ -1,0 +1,139 @@
+"""Runs a plan as a `METH_FASTCALL` function, whose `self` is the bytes that `abi` describes.
+
+It reads the arguments, allocates the results and runs the steps. If it cannot finish, it returns
+what the plan's Python handler for that status returns, given the same arguments.
+"""
+
+from flowjit.runtime.native import abi
+from flowjit.runtime.native.memory import (
+    allocate_object,
+    as_integer,
+    decref,
+    give_back,
+    incref,
+    new_storage,
+    take_block,
+)
+from flowjit.runtime.native.system import (
+    c_function,
+    increase,
+    native,
+    peek,
+    poke,
+    stack_words,
+    state,
+)
+from flowjit.runtime.native.threads import run_step
+
+bytes_of, call_object = map(c_function, ["PyBytes_AsString", "PyObject_Vectorcall"])
+as_real, new_integer = map(c_function, ["PyFloat_AsDouble", "PyLong_FromLongLong"])
+pending_error, clear_error = map(c_function, ["PyErr_Occurred", "PyErr_Clear"])
+new_tuple, set_item = map(c_function, ["PyTuple_New", "PyTuple_SetItem"])
+release_gil, take_gil = map(c_function, ["PyEval_SaveThread", "PyEval_RestoreThread"])
+
+
+@native
+def fetch_arguments(plan: int, table: int, args: int, values: int) -> int:
+    fetches = peek(plan, abi.FETCHES)
+    for k in range(fetches):
+        argument, kind = peek(args, peek(table, 2 * k)), peek(table, 2 * k + 1)
+        if kind == abi.ARRAY:
+            poke(values, k, as_integer(peek(argument, peek(state(), abi.ADDRESS_SLOT))))
+        else:
+            poke(values, k, as_real(argument) if kind == abi.REAL else as_integer(argument))
+            if pending_error() != 0:
+                return abi.NUMBER_TOO_LARGE
+    for k in range(2 * fetches, 2 * fetches + 5 * peek(plan, abi.OVERLAPS), 5):
+        apart = peek(values, peek(table, k)) - peek(values, peek(table, k + 1))
+        if peek(table, k + 2) <= apart <= peek(table, k + 3) and apart != peek(table, k + 4):
+            return abi.OVERLAP
+    return 0
+
+
+@native
+def new_array(kind: int, size: int, layout: int, address_to: int) -> int:
+    storage = new_storage(size)
+    if storage == 0:
+        return 0
+    array = allocate_object(kind, 0)
+    if array == 0:
+        return decref(storage)
+    address = new_integer(peek(storage, abi.STORAGE_ADDRESS))
+    incref(layout)
+    poke(array, peek(state(), abi.STORAGE_SLOT), storage)
+    poke(array, peek(state(), abi.LAYOUT_SLOT), layout)
+    poke(array, peek(state(), abi.ADDRESS_SLOT), address)
+    poke(address_to, 0, peek(storage, abi.STORAGE_ADDRESS))
+    return array if address != 0 else decref(array)
+
+
+@native
+def new_results(plan: int, table: int, values: int) -> int:
+    """One array, or a tuple of them. 0 if there is no memory."""
+    count, kind = peek(plan, abi.OUTPUTS), peek(plan, abi.RESULT_TYPE)
+    if count == 1:
+        return new_array(kind, peek(table, 0), peek(table, 1), values)
+    results = new_tuple(count)
+    if results == 0:
+        return 0
+    for k in range(count):
+        array = new_array(kind, peek(table, 2 * k), peek(table, 2 * k + 1), values + 8 * k)
+        if array == 0:
+            return decref(results)
+        set_item(results, k, array)
+    return results
+
+
+@native
+def run_steps(plan: int, step: int, values: int, scratch: int) -> int:
+    arguments = stack_words(peek(plan, abi.MOST_ARGUMENTS))
+    for _ in range(peek(plan, abi.STEPS)):
+        for k in range(peek(step, abi.ARGUMENTS)):
+            at = abi.STEP_HEADER + 2 * k
+            poke(arguments, k, peek(values, peek(step, at)) + peek(step, at + 1))
+        if run_step(step, arguments, scratch) != 0:
+            return peek(step, abi.STATUS)
+        step += 8 * peek(step, abi.STEP_WORDS)
+    return 0
+
+
+@native
+def run_in_workspace(plan: int, steps: int, values: int, workspace_at: int) -> int:
+    size = peek(plan, abi.WORKSPACE_BYTES)
+    workspace = take_block(size) if size != 0 else 0
+    if size != 0 and workspace == 0:
+        return abi.OUT_OF_MEMORY
+    poke(values, workspace_at, workspace)
+    poke(values, workspace_at + 1, 0)
+    increase(state(), abi.LAUNCHES, peek(plan, abi.STEPS))
+    thread_state = release_gil() if peek(plan, abi.RELEASES_GIL) != 0 else 0
+    status = run_steps(plan, steps, values, workspace + peek(plan, abi.SCRATCH_OFFSET))
+    if thread_state != 0:
+        take_gil(thread_state)
+    if size != 0:
+        give_back(workspace, size)
+    return status
+
+
+@native
+def launch(encoded: int, args: int, count: int) -> int:
+    plan = bytes_of(encoded)
+    fetches, outputs = peek(plan, abi.FETCHES), peek(plan, abi.OUTPUTS)
+    values = stack_words(fetches + outputs + 2)
+    table = plan + 8 * (abi.PLAN_HEADER + peek(plan, abi.HANDLERS))
+    status = fetch_arguments(plan, table, args, values)
+    if status == 0:
+        table += 8 * (2 * fetches + 5 * peek(plan, abi.OVERLAPS))
+        if outputs == 0:
+            result = peek(args, peek(plan, abi.RETURNED_POSITION))
+            incref(result)
+        else:
+            result = new_results(plan, table, values + 8 * fetches)
+        status = abi.OUT_OF_MEMORY
+        if result != 0:
+            status = run_in_workspace(plan, table + 16 * outputs, values, fetches + outputs)
+            if status == 0:
+                return result
+            decref(result)
+    clear_error()
+    return call_object(peek(plan, abi.PLAN_HEADER + status - 1), args, count, 0)

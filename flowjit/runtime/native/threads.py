@@ -1,0 +1,145 @@
+"""The thread pool. Workers start when first needed, spin for a while after a job, then sleep.
+
+One word, the gate, holds the job's number, whether it is open, and how many workers are inside.
+The caller opens it, works, closes it and waits for those inside. So it never waits for a worker
+that is asleep or descheduled: it does that worker's share itself.
+"""
+
+from flowjit.runtime.native import abi
+from flowjit.runtime.native.system import (
+    address_of,
+    atomic_peek,
+    atomic_poke,
+    c_function,
+    fetch_add,
+    invoke,
+    native,
+    pause,
+    peek,
+    poke,
+    state,
+    swapped,
+)
+
+start_thread, new_lock = map(c_function, ["PyThread_start_new_thread", "PyThread_allocate_lock"])
+acquire, release = map(c_function, ["PyThread_acquire_lock", "PyThread_release_lock"])
+sched_yield = c_function("sched_yield")
+
+OPEN = 1 << 16
+INSIDE = OPEN - 1
+NUMBER_SHIFT = 17
+# A few hundred microseconds, which spans the gaps between the ops of a Python program.
+SPINS = 8192
+
+
+@native
+def wait_a_little(turn: int) -> int:
+    """Now and then this gives the core away, in case there are more threads than cores."""
+    return sched_yield() if turn & 255 == 255 else pause()
+
+
+@native
+def run_tasks(step: int, arguments: int, begin: int, end: int, scratch: int) -> int:
+    sizes = step + 8 * (abi.STEP_HEADER + 2 * peek(step, abi.ARGUMENTS))
+    return invoke(peek(step, abi.FUNCTION), arguments, sizes, begin, end, scratch)
+
+
+@native
+def take_part(thread: int) -> int:
+    """Do this thread's share, which is likely still in its cache, then help with the others."""
+    step, threads = peek(state(), abi.JOB_STEP), peek(state(), abi.JOB_THREADS)
+    arguments, grain = peek(state(), abi.JOB_ARGUMENTS), peek(step, abi.GRAIN)
+    scratch = peek(state(), abi.JOB_SCRATCH) + thread * peek(step, abi.SCRATCH_BYTES)
+    for turn in range(thread, thread + threads):
+        cursor = abi.CURSORS + abi.LINE * (turn if turn < threads else turn - threads)
+        stop = peek(state(), cursor + 1)
+        begin = fetch_add(state(), cursor, grain)
+        while begin < stop:
+            end = begin + grain if begin + grain < stop else stop
+            if run_tasks(step, arguments, begin, end, scratch) != 0:
+                atomic_poke(state(), abi.JOB_FAILED, 1)
+            begin = fetch_add(state(), cursor, grain)
+    return 0
+
+
+@native
+def sleep(thread: int, last_job: int) -> int:
+    bed = abi.BEDS + abi.LINE * thread
+    atomic_poke(state(), bed, 1)
+    # Whoever clears the flag decides: if the caller did, it has released the lock or will.
+    missed_one = atomic_peek(state(), abi.GATE) >> NUMBER_SHIFT != last_job
+    if not missed_one or swapped(state(), bed, 1, 0) == 0:
+        acquire(peek(state(), bed + 1), 1)
+    return 0
+
+
+@native
+def work(thread: int) -> int:
+    last_job, idle = 0, 0
+    while thread > 0:
+        gate = atomic_peek(state(), abi.GATE)
+        if gate >> NUMBER_SHIFT == last_job:
+            idle += 1
+            wait_a_little(idle)
+            if idle >= SPINS:
+                sleep(thread, last_job)
+                idle = 0
+        elif gate & OPEN == 0:
+            last_job = gate >> NUMBER_SHIFT
+        elif swapped(state(), abi.GATE, gate, gate + 1) != 0:
+            last_job = gate >> NUMBER_SHIFT
+            if thread < peek(state(), abi.JOB_THREADS):
+                take_part(thread)
+                idle = 0
+            fetch_add(state(), abi.GATE, -1)
+    return 0
+
+
+worker_address = address_of("work")
+
+
+@native
+def start_workers(wanted: int) -> int:
+    """A worker that cannot be started is like one that never wakes."""
+    for thread in range(peek(state(), abi.WORKERS) + 1, wanted + 1):
+        lock = new_lock()
+        if lock == 0:
+            break
+        acquire(lock, 1)
+        poke(state(), abi.BEDS + abi.LINE * thread + 1, lock)
+        start_thread(worker_address(), thread)
+        poke(state(), abi.WORKERS, thread)
+    return 0
+
+
+@native
+def run_step(step: int, arguments: int, scratch: int) -> int:
+    """Run all tasks of one kernel, inline if another thread has the pool. Nonzero on failure."""
+    tasks, threads = peek(step, abi.TASKS), peek(step, abi.THREADS)
+    if threads == 1 or swapped(state(), abi.BUSY, 0, 1) == 0:
+        return run_tasks(step, arguments, 0, tasks, scratch)
+    start_workers(threads - 1)
+    begin = 0
+    for thread in range(threads):
+        poke(state(), abi.CURSORS + abi.LINE * thread, begin)
+        begin = tasks * (thread + 1) // threads
+        poke(state(), abi.CURSORS + abi.LINE * thread + 1, begin)
+    poke(state(), abi.JOB_STEP, step)
+    poke(state(), abi.JOB_ARGUMENTS, arguments)
+    poke(state(), abi.JOB_SCRATCH, scratch)
+    poke(state(), abi.JOB_THREADS, threads)
+    poke(state(), abi.JOB_FAILED, 0)
+    fetch_add(state(), abi.GATE, (1 << NUMBER_SHIFT) + OPEN)
+    for thread in range(1, threads):
+        bed = abi.BEDS + abi.LINE * thread
+        if atomic_peek(state(), bed) != 0 and swapped(state(), bed, 1, 0) != 0:
+            release(peek(state(), bed + 1))
+    take_part(0)
+    gate, turn = fetch_add(state(), abi.GATE, -OPEN), 0
+    while gate & INSIDE != 0:
+        turn += 1
+        wait_a_little(turn)
+        gate = atomic_peek(state(), abi.GATE)
+    failed = peek(state(), abi.JOB_FAILED)
+    atomic_poke(state(), abi.BUSY, 0)
+    return failed

@@ -1,0 +1,63 @@
+"""Makes object code, and loads it into the process."""
+
+import ctypes
+import struct
+from collections.abc import Collection
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from flowjit.lowering.target import Target
+
+# All that a kernel may call. LLVM turns some operations into calls of helpers, such as
+# `__truncsfbf2`, that a process need not have, and a missing one would be a crash.
+LIBRARY_SYMBOLS = frozenset(
+    ["memcpy", "memmove", "memset", "pow", "fmod", "fmodf", "floor", "floorf", "trunc", "truncf"]
+)
+
+_ELF_SYMBOL = struct.Struct("<IBBHQQ")
+
+
+def undefined_symbols(code: bytes) -> set[str]:
+    parsed = llvm.ObjectFileRef.from_data(code)
+    tables = {s.name(): s.data() for s in parsed.sections() if s.name() in (b".symtab", b".strtab")}
+    names = {
+        tables[b".strtab"][name:].partition(b"\0")[0].decode()
+        for name, _, _, section, _, _ in _ELF_SYMBOL.iter_unpack(tables[b".symtab"])
+        if section == 0
+    }
+    return names - {""}
+
+
+def checked(code: bytes, allowed: Collection[str] = ()) -> bytes:
+    if strangers := undefined_symbols(code) - LIBRARY_SYMBOLS - set(allowed):
+        raise RuntimeError(f"generated code would call {', '.join(sorted(strangers))}")
+    return code
+
+
+def compile_kernel(source: str, symbol: str, target: Target) -> bytes:
+    from flowjit.lowering.numba import compiler  # A warm process never imports Numba.
+
+    return checked(compiler.object_code(compiler.kernel_module(source, symbol, target), target))
+
+
+@cache
+def _engine() -> llvm.ExecutionEngine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    # Tensors are freed, and workers spin, after Python has begun to shut down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return engine
+
+
+def load(code: bytes) -> None:
+    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+
+
+def address_of(symbol: str) -> int:
+    address = int(_engine().get_function_address(symbol))
+    if not address:
+        raise RuntimeError(f"loaded code has no {symbol}")
+    return address

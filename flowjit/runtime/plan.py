@@ -1,0 +1,173 @@
+"""Turns a scheduled program into a plan: a native function of the op's arguments."""
+
+import struct
+from array import array
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from flowjit.ir.dtypes import DType
+from flowjit.ir.kernel import Kernel, Memory, Passed, Program
+from flowjit.ir.scalar import Number
+from flowjit.lowering import cpu
+from flowjit.lowering.schedule import Binding, Launch
+from flowjit.runtime import kernels, machine, settings
+from flowjit.runtime.array import Array, Layout
+from flowjit.runtime.hazards import find_hazards
+from flowjit.runtime.kernels import Need
+from flowjit.runtime.native import abi
+
+Plan = Callable[..., Any]
+
+# In units of `Binding.work`. Sharing a kernel out costs about 1 µs, and dropping the GIL 0.1 µs
+# unless another thread takes it, which can then keep it for milliseconds.
+_WORTH_THREADS = 48 * 1024
+_WORTH_THE_GIL = 48 * 1024
+_NEVER = -(2**63)
+
+
+class Signature(NamedTuple):
+    """What a plan returns, and what it calls with its own arguments when it cannot."""
+
+    # A layout to allocate, or the position of an argument that is the address to write to.
+    outputs: Sequence[Layout | int]
+    returned_position: int  # The argument to return if nothing is allocated.
+    result_type: type[Array]
+    handlers: Sequence[Plan]  # By status, from `abi.OVERLAP` on.
+
+
+class _Encoded(bytes):
+    """Keeps alive the objects whose addresses it holds."""
+
+    signature: Signature
+
+
+def _threads_for(binding: Binding, threads: int) -> int:
+    if binding.in_order or binding.work < _WORTH_THREADS:
+        return 1
+    return min(threads, binding.tasks, 2 * binding.work // _WORTH_THREADS)
+
+
+def _place_temporaries(buffers: Sequence[Memory], launches: Sequence[Launch]) -> tuple[dict[int, int], int]:
+    """Offsets in one block, in which buffers that are never live together overlap, and its size."""
+    last_use = {k: time for time, launch in enumerate(launches) for k in launch.buffers}
+    offsets: dict[int, int] = {}
+    live: list[tuple[int, int, int]] = []
+    total = 0
+    for time, launch in enumerate(launches):
+        live = [block for block in live if last_use[block[2]] >= time]
+        for k in launch.buffers:
+            if buffers[k].role != "temporary" or k in offsets:
+                continue
+            size, start = -(-len(buffers[k].span) * buffers[k].dtype.itemsize // 64) * 64, 0
+            for begin, end, _ in sorted(live):
+                if begin < start + size:
+                    start = max(start, end)
+            offsets[k], total = start, max(total, start + size)
+            live.append((start, start + size, k))
+    return offsets, total
+
+
+def _as_word(number: Number, dtype: DType) -> int:
+    if dtype.is_floating_point:
+        return int(struct.unpack("q", struct.pack("d", number))[0])
+    return int(number)
+
+
+def _scalars(launch: Launch) -> list[tuple[Passed | Number, DType]]:
+    kernel = launch.kernel
+    if not isinstance(kernel, Kernel):
+        return []
+    return list(zip(kernel.scalars, kernel.body.scalars, strict=True))
+
+
+class _Encoder:
+    def __init__(self, buffers: Sequence[Memory], launches: Sequence[Launch], signature: Signature) -> None:
+        self.buffers, self.launches, self.signature = buffers, launches, signature
+        wanted = [(x.number, abi.ARRAY) for x in buffers if x.role == "input"]
+        wanted += [(output, abi.INTEGER) for output in signature.outputs if isinstance(output, int)]
+        for launch in launches:
+            wanted += [self._fetch(x, dtype) for x, dtype in _scalars(launch) if isinstance(x, Passed)]
+        self.fetches = list(dict.fromkeys(wanted))
+        self.allocated = [k for k, x in enumerate(signature.outputs) if isinstance(x, Layout)]
+        self.workspace = len(self.fetches) + len(self.allocated)
+        self.offsets, self.temporary_bytes = _place_temporaries(buffers, launches)
+
+    @staticmethod
+    def _fetch(scalar: Passed, dtype: DType) -> tuple[int, int]:
+        return scalar.position, abi.REAL if dtype.is_floating_point else abi.INTEGER
+
+    def _buffer(self, number: int) -> tuple[int, int]:
+        """The value and the offset that add up to a buffer's address."""
+        memory = self.buffers[number]
+        if memory.role == "temporary":
+            return self.workspace, self.offsets[number]
+        if memory.role == "input":
+            return self.fetches.index((memory.number, abi.ARRAY)), 0
+        output = self.signature.outputs[memory.number]
+        if isinstance(output, int):
+            return self.fetches.index((output, abi.INTEGER)), 0
+        return len(self.fetches) + self.allocated.index(memory.number), 0
+
+    def _scalar(self, scalar: Passed | Number, dtype: DType) -> tuple[int, int]:
+        if isinstance(scalar, Passed):
+            return self.fetches.index(self._fetch(scalar, dtype)), 0
+        return self.workspace + 1, _as_word(scalar, dtype)
+
+    def _overlaps(self) -> list[list[int]]:
+        def extent(number: int) -> tuple[int, int]:
+            memory = self.buffers[number]
+            return memory.span.start * memory.dtype.itemsize, memory.span.stop * memory.dtype.itemsize
+
+        rows = []
+        for written, read, harmless_if_same in find_hazards(self.buffers, self.launches):
+            (low, high), (other_low, other_high) = extent(written), extent(read)
+            pair = self._buffer(written)[0], self._buffer(read)[0]
+            differences = other_low - high + 1, other_high - low - 1
+            rows.append([*pair, *differences, 0 if harmless_if_same else _NEVER])
+        return rows
+
+    def _step(self, launch: Launch, threads: int, need: Need) -> list[int]:
+        binding, kernel = launch.binding, launch.kernel
+        arguments = [*map(self._buffer, launch.buffers), *(self._scalar(*x) for x in _scalars(launch))]
+        step = [0] * abi.STEP_HEADER + [word for pair in arguments for word in pair]
+        step += binding.sizes
+        step[abi.FUNCTION] = kernels.address_of(launch.unit, need)
+        step[abi.TASKS], step[abi.THREADS] = binding.tasks, threads
+        # Long runs of tasks stream better, and short ones balance better.
+        step[abi.GRAIN] = max(1, binding.tasks // (16 * threads))
+        step[abi.SCRATCH_BYTES] = binding.scratch_bytes
+        step[abi.STATUS] = abi.FAILED_CHECK - 1 + (kernel.status if isinstance(kernel, Kernel) else 0)
+        step[abi.ARGUMENTS], step[abi.STEP_WORDS] = len(arguments), len(step)
+        return step
+
+    def encode(self, threads: int, need: Need) -> _Encoded:
+        signature, bindings = self.signature, [launch.binding for launch in self.launches]
+        shares = [_threads_for(binding, threads) for binding in bindings]
+        steps = [self._step(x, share, need) for x, share in zip(self.launches, shares, strict=True)]
+        scratch = max((x.scratch_bytes * n for x, n in zip(bindings, shares, strict=True)), default=0)
+        overlaps = self._overlaps()
+        layouts = [x for x in signature.outputs if isinstance(x, Layout)]
+        words = [0] * abi.PLAN_HEADER
+        words[abi.HANDLERS], words[abi.FETCHES] = len(signature.handlers), len(self.fetches)
+        words[abi.OVERLAPS], words[abi.OUTPUTS], words[abi.STEPS] = map(len, (overlaps, layouts, steps))
+        words[abi.WORKSPACE_BYTES] = min(self.temporary_bytes + scratch, 2**62)
+        words[abi.SCRATCH_OFFSET] = min(self.temporary_bytes, 2**62)
+        words[abi.MOST_ARGUMENTS] = max((step[abi.ARGUMENTS] for step in steps), default=0)
+        words[abi.RELEASES_GIL] = sum(binding.work for binding in bindings) >= _WORTH_THE_GIL
+        words[abi.RESULT_TYPE] = id(signature.result_type)
+        words[abi.RETURNED_POSITION] = signature.returned_position
+        words += map(id, signature.handlers)
+        outputs = [(x.numel * x.dtype.itemsize, id(x)) for x in layouts]
+        for row in (*self.fetches, *overlaps, *outputs, *steps):
+            words += row
+        encoded = _Encoded(array("q", words))
+        encoded.signature = signature
+        return encoded
+
+
+def make_plan(program: Program, signature: Signature, need: Need) -> Plan:
+    threads = settings.threads()
+    buffers, launches = cpu.schedule_program(program, settings.cpu_target(), threads)
+    with kernels.lock:
+        runtime = machine.get(need)
+        return runtime.launcher(_Encoder(buffers, launches, signature).encode(threads, need))

@@ -1,0 +1,62 @@
+"""What the environment says. None of it changes what an op computes."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+from flowjit.lowering.target import Target, find_target
+from flowjit.runtime.native.abi import MAX_THREADS
+
+_threads: int | None = None
+
+
+def cache_directory() -> Path:
+    if chosen := os.environ.get("FLOWJIT_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    import platformdirs  # Imported late, since start-up time counts.
+
+    return platformdirs.user_cache_path("flowjit")
+
+
+def may_compile() -> bool:
+    return os.environ.get("FLOWJIT_NO_COMPILE", "0") in ("", "0")
+
+
+@cache
+def cpu_target() -> Target:
+    """The target that this process runs code for."""
+    name = os.environ.get("FLOWJIT_CPU_TARGET") or "cpu"
+    try:
+        target = find_target(name)
+    except ValueError as error:
+        raise ValueError(f"FLOWJIT_CPU_TARGET: {error}") from None
+    if missing := target.enabled - find_target("cpu").enabled:
+        lacks = ", ".join(sorted(missing))
+        raise RuntimeError(f"FLOWJIT_CPU_TARGET is {name}, but this processor lacks {lacks}")
+    return target
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def _threads_from_environment() -> int:
+    if text := os.environ.get("FLOWJIT_NUM_THREADS", "").strip():
+        if not text.isdecimal() or int(text) < 1:
+            raise ValueError(f"FLOWJIT_NUM_THREADS must be a positive integer, not {text!r}")
+        return int(text)
+    # OpenMP's variable may list a count for each level of nesting, and is not ours to refuse.
+    first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(first) if first.isdecimal() and int(first) > 0 else usable_cores()
+
+
+def threads() -> int:
+    if _threads is None:
+        set_threads(_threads_from_environment())
+    assert _threads is not None
+    return _threads
+
+
+def set_threads(count: int) -> None:
+    global _threads
+    _threads = min(count, MAX_THREADS)
