@@ -91,7 +91,10 @@ class Contract(Value):
 
 @dataclass(frozen=True, eq=False)
 class Gather(Value):
-    """Sources (table, positions): the table read with `positions` as its index along `dim`."""
+    """Sources (table, positions): the table read with `positions` as its index along `dim`.
+
+    `positions` has the table's shape, with any dimensions in place of `dim`.
+    """
 
     dim: int
 
@@ -100,7 +103,8 @@ class Gather(Value):
 class Scatter(Value):
     """Sources (old, positions, values): `old` with `values` put at `positions` along `dim`.
 
-    Values that land on one element are added if `accumulate`; otherwise the last one stays.
+    Shapes are as in `Gather`. Values that land on one element are added if `accumulate`;
+    otherwise the last one stays.
     """
 
     dim: int

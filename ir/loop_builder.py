@@ -130,9 +130,7 @@ class LoopBuilder:
             stride, count = 1, None
         self.emit(loops.Store(buffer, index(at), value, index(stride), count, mask))
 
-    def transpose(
-        self, target: Tile, source: Tile, size: int, rows: Size, columns: Size
-    ) -> None:
+    def transpose(self, target: Tile, source: Tile, size: int, rows: Size, columns: Size) -> None:
         """Mirror a square tile. `rows` and `columns` limit the side that is in global memory."""
         to, of = ((buffer, index(at), index(pitch)) for buffer, at, pitch in (target, source))
         self.emit(loops.Transpose(*to, *of, size, index(rows), index(columns)))

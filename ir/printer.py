@@ -242,7 +242,9 @@ def _statement(s: loops.Statement) -> list[str]:
             tile = f"{s.source.dtype.short}x{s.size}x{s.size}"
             return [f"transpose {source} to {target} {limits} : {tile}"]
         case loops.Allocate():
-            return [f"{s.buffer.name} = {s.buffer.space} {_inline(s.length)} : {s.buffer.dtype.short}"]
+            return [
+                f"{s.buffer.name} = {s.buffer.space} {_inline(s.length)} : {s.buffer.dtype.short}"
+            ]
         case loops.For():
             step = "" if scalar.is_const(s.step, 1) else f" step {_inline(s.step)}"
             kind = "" if s.kind == "serial" else f"{s.kind} "

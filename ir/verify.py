@@ -28,8 +28,9 @@ def _inside(index: Index, domain: g.Shape, shape: g.Shape) -> bool:
     return 0 in domain or all(low >= 0 and high < extent for (low, high), extent in bounds)
 
 
-def _same_but_along(dim: int, left: g.Shape, right: g.Shape) -> bool:
-    return len(left) == len(right) and left[:dim] + left[dim + 1 :] == right[:dim] + right[dim + 1 :]
+def _same_but_along(dim: int, table: g.Shape, positions: g.Shape) -> bool:
+    after = dim + 1 + len(positions) - len(table)
+    return after >= dim and table[:dim] + table[dim + 1 :] == positions[:dim] + positions[after:]
 
 
 def _value_is_sound(value: g.Value) -> bool:

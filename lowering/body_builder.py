@@ -94,7 +94,9 @@ class BodyBuilder(LoopBuilder):
         merged = stage.accumulate(so_far, inputs)
         if count is not None and so_far[0].lanes > 1:
             active = scalar.first_lanes(count, so_far[0].lanes)
-            merged = tuple(scalar.select(active, *pair) for pair in zip(merged, so_far, strict=True))
+            merged = tuple(
+                scalar.select(active, *pair) for pair in zip(merged, so_far, strict=True)
+            )
         self.assign_all(so_far, merged)
 
     def combine(self, combiner: Combiner, left: State, right: State) -> State:

@@ -160,7 +160,16 @@ def _cast(x: Expr, dtype: DType, converts_float16: bool) -> Expr:
 
 
 _FUNCTIONS = {"exp": _exp, "log": _log, "tanh": _tanh}
-_COSTS = {"exp": 18, "log": 30, "tanh": 40, "pow": 130, "div": 8, "sqrt": 12, "const": 0, "scalar": 0}
+_COSTS = {
+    "exp": 18,
+    "log": 30,
+    "tanh": 40,
+    "pow": 130,
+    "div": 8,
+    "sqrt": 12,
+    "const": 0,
+    "scalar": 0,
+}
 
 
 def expand(roots: Iterable[Expr], converts_float16: bool) -> tuple[Expr, ...]:

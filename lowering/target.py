@@ -54,7 +54,9 @@ def find_target(name: str) -> Target:
         raise ValueError(f"unknown target {name!r}; choose from {', '.join(NAMES)}")
     triple = llvm.get_process_triple()
     if name == "cpu":
-        return Target(name, triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        return Target(
+            name, triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        )
     level = name.removeprefix("cpu:")
     features = ",".join(f"+{feature}" for feature in _LEVELS[level])
     return Target(name, "x86_64-" + triple.partition("-")[2], level, features)

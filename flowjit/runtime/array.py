@@ -13,8 +13,8 @@ MAX_DIMENSIONS = 64
 _MAX_BYTES = 2**62
 _MAX_LAYOUTS = 1 << 14
 
-# The device of a stand-in, which has no memory. See `flowjit.ops.rehearsal`.
-NOWHERE = "nowhere"
+# The device of a stand-in, which has no memory. See `flowjit.tools.rehearsal`.
+META = "meta"
 
 
 class Storage(Protocol):
@@ -39,14 +39,20 @@ class Layout:
 
     __slots__ = ("contiguous", "device", "dtype", "numel", "row", "shape", "strides", "writable")
 
-    def __init__(self, dtype: DType, shape: Shape, strides: Strides, device: str, writable: bool) -> None:
+    def __init__(
+        self, dtype: DType, shape: Shape, strides: Strides, device: str, writable: bool
+    ) -> None:
         self.dtype, self.shape, self.strides = dtype, shape, strides
         self.device, self.writable = device, writable
         self.numel = prod(shape)
         if len(shape) > MAX_DIMENSIONS:
-            raise RuntimeError(f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
+            raise RuntimeError(
+                f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}"
+            )
         if (self.numel or prod(filter(None, shape))) * dtype.itemsize >= _MAX_BYTES:
-            raise RuntimeError(f"a {dtype.name} tensor of shape {list(shape)} is too large to address")
+            raise RuntimeError(
+                f"a {dtype.name} tensor of shape {list(shape)} is too large to address"
+            )
         self.contiguous = affine.is_row_major(shape, strides)
         self.row: Layout | None = None  # That of `x[i]`, once it has been asked for.
 
@@ -67,7 +73,11 @@ _layouts: dict[tuple[DType, Shape, Strides, str, bool], Layout] = {}
 
 
 def layout(
-    dtype: DType, shape: Shape, strides: Strides | None = None, device: str = "cpu", writable: bool = True
+    dtype: DType,
+    shape: Shape,
+    strides: Strides | None = None,
+    device: str = "cpu",
+    writable: bool = True,
 ) -> Layout:
     key = (dtype, shape, affine.row_major(shape) if strides is None else strides, device, writable)
     found = _layouts.get(key)

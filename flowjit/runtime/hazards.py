@@ -23,7 +23,9 @@ def _accesses(kernel: Kernel | RoutineKernel) -> tuple[set[int | None], set[int 
     return read, {kernel.accesses[k].buffer for k in stored}
 
 
-def _in_step(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory], pair: tuple[int, int]) -> bool:
+def _in_step(
+    kernel: Kernel | RoutineKernel, buffers: Sequence[Memory], pair: tuple[int, int]
+) -> bool:
     """Whether the kernel takes each element of one buffer just as it writes that of the other."""
     if isinstance(kernel, RoutineKernel) or kernel.body.stages or kernel.body.indirect:
         return False

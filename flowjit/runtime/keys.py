@@ -39,7 +39,9 @@ def toolchain() -> str:
     # Reading this file is far quicker than importing Numba or searching for its metadata.
     numba_version = Path(numba.origin).with_name("_version.py").read_bytes()
     target_rules = (_PACKAGE / "lowering" / "target.py").read_bytes()
-    return _digest(numba_version, llvmlite.__version__, _source_digest("lowering/numba"), target_rules)
+    return _digest(
+        numba_version, llvmlite.__version__, _source_digest("lowering/numba"), target_rules
+    )
 
 
 def key(source: str, target: Target) -> str:

@@ -4,6 +4,7 @@ import ctypes
 import os
 from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_uint, c_void_p, py_object
+from functools import partial
 from typing import Any
 
 from flowjit.lowering.target import Target
@@ -93,13 +94,14 @@ class Machine:
         return launcher
 
 
+def build_runtime(target: Target) -> bytes:
+    from flowjit.runtime.native.build import build  # A warm process never imports Numba.
+
+    return objects.checked(build(target), abi.C_FUNCTIONS)
+
+
 def runtime_entry(target: Target, need: Need) -> Entry:
-    def build() -> bytes:
-        from flowjit.runtime.native.build import build  # A warm process never imports Numba.
-
-        return objects.checked(build(target), abi.C_FUNCTIONS)
-
-    return kernels.fetch(keys.runtime_key(target), target, need, build)
+    return kernels.fetch(keys.runtime_key(target), target, need, partial(build_runtime, target))
 
 
 started: Machine | None = None

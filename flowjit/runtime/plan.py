@@ -47,7 +47,9 @@ def _threads_for(binding: Binding, threads: int) -> int:
     return min(threads, binding.tasks, 2 * binding.work // _WORTH_THREADS)
 
 
-def _place_temporaries(buffers: Sequence[Memory], launches: Sequence[Launch]) -> tuple[dict[int, int], int]:
+def _place_temporaries(
+    buffers: Sequence[Memory], launches: Sequence[Launch]
+) -> tuple[dict[int, int], int]:
     """Offsets in one block, in which buffers that are never live together overlap, and its size."""
     last_use = {k: time for time, launch in enumerate(launches) for k in launch.buffers}
     offsets: dict[int, int] = {}
@@ -81,12 +83,16 @@ def _scalars(launch: Launch) -> list[tuple[Passed | Number, DType]]:
 
 
 class _Encoder:
-    def __init__(self, buffers: Sequence[Memory], launches: Sequence[Launch], signature: Signature) -> None:
+    def __init__(
+        self, buffers: Sequence[Memory], launches: Sequence[Launch], signature: Signature
+    ) -> None:
         self.buffers, self.launches, self.signature = buffers, launches, signature
         wanted = [(x.number, abi.ARRAY) for x in buffers if x.role == "input"]
         wanted += [(output, abi.INTEGER) for output in signature.outputs if isinstance(output, int)]
         for launch in launches:
-            wanted += [self._fetch(x, dtype) for x, dtype in _scalars(launch) if isinstance(x, Passed)]
+            wanted += [
+                self._fetch(x, dtype) for x, dtype in _scalars(launch) if isinstance(x, Passed)
+            ]
         self.fetches = list(dict.fromkeys(wanted))
         self.allocated = [k for k, x in enumerate(signature.outputs) if isinstance(x, Layout)]
         self.workspace = len(self.fetches) + len(self.allocated)
@@ -116,7 +122,10 @@ class _Encoder:
     def _overlaps(self) -> list[list[int]]:
         def extent(number: int) -> tuple[int, int]:
             memory = self.buffers[number]
-            return memory.span.start * memory.dtype.itemsize, memory.span.stop * memory.dtype.itemsize
+            return (
+                memory.span.start * memory.dtype.itemsize,
+                memory.span.stop * memory.dtype.itemsize,
+            )
 
         rows = []
         for written, read, harmless_if_same in find_hazards(self.buffers, self.launches):
@@ -128,7 +137,10 @@ class _Encoder:
 
     def _step(self, launch: Launch, threads: int, need: Need) -> list[int]:
         binding, kernel = launch.binding, launch.kernel
-        arguments = [*map(self._buffer, launch.buffers), *(self._scalar(*x) for x in _scalars(launch))]
+        arguments = [
+            *map(self._buffer, launch.buffers),
+            *(self._scalar(*x) for x in _scalars(launch)),
+        ]
         step = [0] * abi.STEP_HEADER + [word for pair in arguments for word in pair]
         step += binding.sizes
         step[abi.FUNCTION] = kernels.address_of(launch.unit, need)
@@ -136,7 +148,9 @@ class _Encoder:
         # Long runs of tasks stream better, and short ones balance better.
         step[abi.GRAIN] = max(1, binding.tasks // (16 * threads))
         step[abi.SCRATCH_BYTES] = binding.scratch_bytes
-        step[abi.STATUS] = abi.FAILED_CHECK - 1 + (kernel.status if isinstance(kernel, Kernel) else 0)
+        step[abi.STATUS] = (
+            abi.FAILED_CHECK - 1 + (kernel.status if isinstance(kernel, Kernel) else 0)
+        )
         step[abi.ARGUMENTS], step[abi.STEP_WORDS] = len(arguments), len(step)
         return step
 
@@ -144,12 +158,16 @@ class _Encoder:
         signature, bindings = self.signature, [launch.binding for launch in self.launches]
         shares = [_threads_for(binding, threads) for binding in bindings]
         steps = [self._step(x, share, need) for x, share in zip(self.launches, shares, strict=True)]
-        scratch = max((x.scratch_bytes * n for x, n in zip(bindings, shares, strict=True)), default=0)
+        scratch = max(
+            (x.scratch_bytes * n for x, n in zip(bindings, shares, strict=True)), default=0
+        )
         overlaps = self._overlaps()
         layouts = [x for x in signature.outputs if isinstance(x, Layout)]
         words = [0] * abi.PLAN_HEADER
         words[abi.HANDLERS], words[abi.FETCHES] = len(signature.handlers), len(self.fetches)
-        words[abi.OVERLAPS], words[abi.OUTPUTS], words[abi.STEPS] = map(len, (overlaps, layouts, steps))
+        words[abi.OVERLAPS], words[abi.OUTPUTS], words[abi.STEPS] = map(
+            len, (overlaps, layouts, steps)
+        )
         words[abi.WORKSPACE_BYTES] = min(self.temporary_bytes + scratch, 2**62)
         words[abi.SCRATCH_OFFSET] = min(self.temporary_bytes, 2**62)
         words[abi.MOST_ARGUMENTS] = max((step[abi.ARGUMENTS] for step in steps), default=0)

@@ -56,7 +56,9 @@ def read_file(path: Path) -> Entry:
     if hashlib.sha256(data[_CHECKED_FROM:]).digest() != checksum:
         raise DamagedEntryError("the checksum does not match")
     if version != FORMAT_VERSION:
-        raise OtherVersionError(f"format version {version}, where this release reads {FORMAT_VERSION}")
+        raise OtherVersionError(
+            f"format version {version}, where this release reads {FORMAT_VERSION}"
+        )
     end = _HEAD.size + length
     entry = Entry(**json.loads(data[_HEAD.size : end]), code=data[end:])
     if entry.key != path.stem:
@@ -126,5 +128,10 @@ def entry_files() -> list[Path]:
 
 def own_files() -> Iterator[Path]:
     """Every file that flowjit made in the folder, which may hold a user's files as well."""
-    for pattern in ("kernels/{}.kernel", "index/{}.alias", "kernels/{}.*.partial", "index/{}.*.partial"):
+    for pattern in (
+        "kernels/{}.kernel",
+        "index/{}.alias",
+        "kernels/{}.*.partial",
+        "index/{}.*.partial",
+    ):
         yield from settings.cache_directory().glob(pattern.format(_KEY_PATTERN))

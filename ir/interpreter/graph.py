@@ -30,9 +30,9 @@ def _numpy_index(index: Index, shape: g.Shape) -> tuple[Array, ...]:
     return tuple(affine_values(part, shape) for part in index)
 
 
-def _along(dim: int, positions: Array) -> tuple[Array, ...]:
+def _along(dim: int, table: Array, positions: Array) -> tuple[Array, ...]:
     grids = np.indices(positions.shape, sparse=True)
-    return (*grids[:dim], positions, *grids[dim + 1 :])
+    return (*grids[:dim], positions, *grids[dim + 1 + positions.ndim - table.ndim :])
 
 
 def _run_call(value: g.Result, sources: list[Array]) -> list[Array]:
@@ -67,13 +67,13 @@ def _compute(value: g.Value, sources: list[Array], arguments: Sequence[Any]) -> 
         case g.Contract():
             return fold(combiners.total(value.dtype), [sources[0] * sources[1]], value.dims)[0]
         case g.Gather():
-            return sources[0][_along(value.dim, sources[1])]
+            return sources[0][_along(value.dim, *sources[:2])]
         case g.Scatter():
             result = sources[0].copy()
             if value.accumulate:
-                np.add.at(result, _along(value.dim, sources[1]), sources[2])
+                np.add.at(result, _along(value.dim, *sources[:2]), sources[2])
             else:
-                result[_along(value.dim, sources[1])] = sources[2]
+                result[_along(value.dim, *sources[:2])] = sources[2]
             return result
         case g.Compact():
             kept = sources[0][sources[1]]

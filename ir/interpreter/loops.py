@@ -47,7 +47,9 @@ class _Machine:
     def _lanes(self, s: loops.Load | loops.Store, lanes: int) -> tuple[Array, Array]:
         """The offset of each lane, and whether the lane is active."""
         numbers = np.arange(lanes)
-        offsets = self.value(s.index) + (numbers * self.value(s.stride) if s.index.lanes == 1 else 0)
+        offsets = self.value(s.index) + (
+            numbers * self.value(s.stride) if s.index.lanes == 1 else 0
+        )
         return offsets, numbers < (lanes if s.count is None else self.value(s.count))
 
     def _transpose(self, s: loops.Transpose) -> None:
@@ -103,7 +105,9 @@ def run_function(
     """Run every task, and return whether all checks held."""
     memory = dict(zip(function.buffers, buffers, strict=True))
     memory[SIZES] = Window(np.array(sizes, np.int64))
-    variables = {x: cast(value, x.dtype) for x, value in zip(function.scalars, scalars, strict=True)}
+    variables = {
+        x: cast(value, x.dtype) for x, value in zip(function.scalars, scalars, strict=True)
+    }
     machine = _Machine(memory, {**variables, BEGIN: 0, END: tasks})
     try:
         machine.run(function.body)

@@ -100,7 +100,9 @@ def _inverse_of_reshuffle(value: Value) -> Index | None:
     if not isinstance(value, g.Reindex):
         return None
     inverse = [ZERO] * len(value.shape)
-    for source_dim, (part, extent) in enumerate(zip(value.index, value.sources[0].shape, strict=True)):
+    for source_dim, (part, extent) in enumerate(
+        zip(value.index, value.sources[0].shape, strict=True)
+    ):
         dim = part.plain_axis()
         if dim is None or inverse[dim] != ZERO or value.shape[dim] != extent:
             return None
@@ -142,7 +144,7 @@ class _Fuser:
 
     def scatter(self, root: g.Scatter) -> Group:
         position, new = (self.at(source, self.here) for source in root.sources[1:])
-        operand = self._output(root, _with_position(self.here, root.dim))
+        operand = self._output(root, _with_position(self.here, root.dim, root))
         store = Store(operand, new, None, position, "add" if root.accumulate else "set")
         return self._group(root, (store,))
 
@@ -202,7 +204,7 @@ class _Fuser:
                 return self._scalar(value, value, value.number)
             case g.Gather():
                 table, positions = value.sources
-                where = _with_position(index, value.dim)
+                where = _with_position(index, value.dim, table)
                 if isinstance(table, g.Reindex):
                     table, where = table.sources[0], affine.compose(table.index, where)
                 return self._read(table, where, self.at(positions, index))
@@ -254,5 +256,6 @@ class _Fuser:
         return scalar.substitute([finish], state)[0]
 
 
-def _with_position(index: Index, dim: int) -> Index:
-    return (*index[:dim], affine.axis(POSITION), *index[dim + 1 :])
+def _with_position(index: Index, dim: int, table: Value) -> Index:
+    after = dim + 1 + len(index) - len(table.shape)
+    return (*index[:dim], affine.axis(POSITION), *index[after:])

@@ -61,7 +61,9 @@ class _Planner:
         for value in [*values, *(target for target, _ in graph.writes)]:
             if isinstance(value, g.Input) and value not in self.places:
                 strides = inputs[value.position]
-                memory = Memory("input", value.position, value.dtype, affine.span(value.shape, strides))
+                memory = Memory(
+                    "input", value.position, value.dtype, affine.span(value.shape, strides)
+                )
                 self.places[value] = self._add_buffer(memory, strides)
         self.results = {(v.call, v.array): v for v in values if isinstance(v, g.Result)}
         self.destinations = [(new, self.places[target]) for target, new in graph.writes]
@@ -162,7 +164,9 @@ class _Planner:
         for k, array in enumerate(call.routine.arrays):
             value = self.results.get((call, k)) if array.written else read[k]
             if value is None:
-                value = g.Result(array.buffer.dtype, call.batch + call.shapes[k], step.sources, call, k)
+                value = g.Result(
+                    array.buffer.dtype, call.batch + call.shapes[k], step.sources, call, k
+                )
             place = self._place(value) if array.written else self.places[value]
             if not affine.is_row_major(value.shape, place.strides):
                 strided, place = place, self._temporary(value)

@@ -19,7 +19,9 @@ def prune_loops(function: loops.Function) -> loops.Function:
     pending: list[Expr] = []
     for statement in loops.statements(function.body):
         pure = isinstance(statement, loops.Assign | loops.Load)
-        (sources[vars(statement)["variable"]] if pure else pending).extend(variables_read(statement))
+        (sources[vars(statement)["variable"]] if pure else pending).extend(
+            variables_read(statement)
+        )
     live: set[Expr] = set()
     while pending:
         variable = pending.pop()

@@ -87,7 +87,9 @@ def split_reduction(
     def with_partials(axis: Axis, stride: int) -> Axis:
         return axis._replace(strides=axis.strides + (stride,) * len(buffers))
 
-    outer = [with_partials(x, stride) for x, stride in zip(kernel.axes[:cut], strides, strict=False)]
+    outer = [
+        with_partials(x, stride) for x, stride in zip(kernel.axes[:cut], strides, strict=False)
+    ]
     inner = [with_partials(x, 0) for x in kernel.axes[cut:]]
     jump = with_partials(Axis(0, False, tuple(s * chunk for s in axis.strides)), strides[cut])
     accesses = [*kernel.accesses, *map(Access, buffers)]

@@ -86,7 +86,9 @@ def _patterns(body: Body) -> list[Steps]:
 
 
 def menu(body: Body) -> list[tuple[Body, Count | Append]]:
-    return [(_with_counts(body), kind(steps)) for kind in (Count, Append) for steps in _patterns(body)]
+    return [
+        (_with_counts(body), kind(steps)) for kind in (Count, Append) for steps in _patterns(body)
+    ]
 
 
 def schedule(
@@ -94,7 +96,9 @@ def schedule(
 ) -> list[tuple[Kernel, Count | Append, Binding]]:
     elements = prod(axis.extent for axis in kernel.axes)
     axes = tuple(axis._replace(strides=(*axis.strides, 0)) for axis in kernel.axes)
-    counted = Kernel(axes, (*kernel.accesses, Access(None)), kernel.scalars, _with_counts(kernel.body))
+    counted = Kernel(
+        axes, (*kernel.accesses, Access(None)), kernel.scalars, _with_counts(kernel.body)
+    )
     tile = pointwise.choose_tile(counted, max(nest.TASK_WORK // 2, elements // 256))
     sizes, tasks = nest.bind_nest(counted, tile)
     counted = replace(counted, accesses=(*kernel.accesses, Access(temporary(I64, tasks))))

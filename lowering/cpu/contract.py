@@ -56,7 +56,9 @@ class _TileBuilder(NestBuilder):
         self.native = target.vector_bytes // self.dtype.itemsize
         self.lanes = self.native * schedule.vectors
         free = (self.left, self.right) if schedule.stage_right else (self.left,)
-        self.fix_strides(_COLUMN, tuple(None if k in free else 1 for k in range(len(body.operands))))
+        self.fix_strides(
+            _COLUMN, tuple(None if k in free else 1 for k in range(len(body.operands)))
+        )
         (self.reach,) = self.extra
         self.padded_reach = self.let(round_down(self.reach + self.native - 1, self.native), "pitch")
         self.width = self.let(ceil_div(self.blocks[_COLUMN], self.lanes) * self.lanes, "width")
@@ -93,7 +95,10 @@ class _TileBuilder(NestBuilder):
                 # Past the last column the block's first one is staged again, and never stored.
                 first = self.let(scalar.select(j < columns, j, 0), "first")
                 with self.loop("k", 0, steps, native) as k:
-                    tiles = (panels, panel + k * lanes, lanes), (source, start + first * across + k, across)
+                    tiles = (
+                        (panels, panel + k * lanes, lanes),
+                        (source, start + first * across + k, across),
+                    )
                     self.transpose(*tiles, native, columns - first, steps - k)
         with self.otherwise(), self.loop("k", 0, steps) as k:
             with self.loop("j", 0, columns, lanes) as j:
@@ -105,7 +110,9 @@ class _TileBuilder(NestBuilder):
         down, along = self.strides[_ROW][self.left], self.strides[_DEPTH][self.left]
         with self.loop("k", 0, steps) as k, self.loop("i", 0, rows, self.native) as i:
             at = start + k * along + i * down
-            column = self.load(self.buffers[self.left], at, self.native, stride=down, count=rows - i)
+            column = self.load(
+                self.buffers[self.left], at, self.native, stride=down, count=rows - i
+            )
             self.store(band, k * _BAND + i, column)
 
     def _block(
@@ -143,8 +150,15 @@ class _TileBuilder(NestBuilder):
                     else:
                         row = self.load(panels, j * self.padded_reach + k * self.lanes, self.lanes)
                     for total, start in zip(sums, starts, strict=True):
-                        self.assign(total, scalar.fma(self.load(left, start + k * along), row, total))
-                point = Point(advance(here, self.strides[_COLUMN], j), self.strides[_COLUMN], self.lanes, count)
+                        self.assign(
+                            total, scalar.fma(self.load(left, start + k * along), row, total)
+                        )
+                point = Point(
+                    advance(here, self.strides[_COLUMN], j),
+                    self.strides[_COLUMN],
+                    self.lanes,
+                    count,
+                )
                 if carry is None:
                     self._write(sums, point, left_over)
                 else:
@@ -207,7 +221,9 @@ def _find_axes(kernel: Kernel) -> tuple[Axis, Axis, Axis, Axis] | None:
     return (nest.unit_axis(kernel), *parallel)[-1], rows, columns, reduced[0]
 
 
-def _blocks(rows: int, columns: int, sheets: int, tile: tuple[int, int], widest: int, threads: int) -> tuple[int, int]:
+def _blocks(
+    rows: int, columns: int, sheets: int, tile: tuple[int, int], widest: int, threads: int
+) -> tuple[int, int]:
     """The largest blocks that fit the cache and share out evenly over the threads."""
     down, across = -(-rows // _MAX_ROWS), -(-columns // widest)
     while (tasks := sheets * down * across) % threads and tasks < 4 * threads:
@@ -241,7 +257,9 @@ def schedule(kernel: Kernel, target: Target, threads: int) -> tuple[Tiled, Bindi
         height = 4
     reach = nest.even_block(depth.extent, _MAX_DEPTH * 4 // itemsize, native)
     work = prod(axis.extent for axis in kernel.axes) // columns.extent * padded[1] * native // 4
-    batch = prod(axis.extent for axis in kernel.axes) // (rows.extent * columns.extent * depth.extent)
+    batch = prod(axis.extent for axis in kernel.axes) // (
+        rows.extent * columns.extent * depth.extent
+    )
     widest = max(_STAGED_BYTES // (max(reach, 128) * itemsize), lanes)
     sharers = threads if work >= 2 * nest.TASK_WORK else 1
     block = _blocks(rows.extent, columns.extent, batch, (height, lanes), widest, sharers)

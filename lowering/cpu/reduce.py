@@ -61,7 +61,9 @@ class Rows:
                     offsets = b.move(start, b.strides[1], part)
                     for i, point in b.vectors(offsets, b.strides[2], columns, widths):
                         inputs = b.evaluate(stage.inputs, point, known)
-                        b.accumulate(stage, main if point.count is None else tail, inputs, point.count)
+                        b.accumulate(
+                            stage, main if point.count is None else tail, inputs, point.count
+                        )
                         if memo and kept is not None and stage is body.stages[-1]:
                             value = scalar.splat(inputs[stage.inputs.index(kept)], point.lanes)
                             b.store(memo, part * pitch + i, value)

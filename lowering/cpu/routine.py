@@ -1,6 +1,6 @@
 """Schedules for routines.
 
-    sizes := batch, batch elements in a task, each array's length, the routine's own sizes
+sizes := batch, batch elements in a task, each array's length, the routine's own sizes
 """
 
 from collections.abc import Iterator
@@ -88,7 +88,9 @@ class InLanes:
         b, lanes = _RoutineFrame(routine), _lanes(routine, target)
         arrays = list(zip(routine.arrays, self.lengths, strict=True))
         staged = {
-            x.buffer: b.allocate(f"{x.buffer.name}_lanes", x.buffer.dtype, -(-n // lanes) * lanes**2, "stack")
+            x.buffer: b.allocate(
+                f"{x.buffer.name}_lanes", x.buffer.dtype, -(-n // lanes) * lanes**2, "stack"
+            )
             for x, n in arrays
         }
         body = b.hoist_allocations(widen.across_batch(routine.body, lanes, staged))
@@ -102,7 +104,10 @@ class InLanes:
                     b.store(buffer, element, b.load(staged[buffer], 0, lanes), count=present)
                 else:
                     with b.loop("j", 0, length, lanes) as j:
-                        tiles = (staged[buffer], j * lanes, lanes), (buffer, element * length + j, length)
+                        tiles = (
+                            (staged[buffer], j * lanes, lanes),
+                            (buffer, element * length + j, length),
+                        )
                         b.transpose(tiles[not inward], tiles[inward], lanes, present, length - j)
 
             for array, length in arrays:

@@ -27,7 +27,9 @@ class _Widener:
 
     def __init__(self, varying: set[Expr], lanes: int) -> None:
         self.lanes = lanes
-        self.vectors = {x: scalar.node("var", x.dtype, (), f"{x.attr}_x{lanes}", lanes) for x in varying}
+        self.vectors = {
+            x: scalar.node("var", x.dtype, (), f"{x.attr}_x{lanes}", lanes) for x in varying
+        }
 
     def expr(self, expr: Expr) -> Expr:
         return scalar.rewrite([expr], lambda node: self.vectors.get(node, node))[0]
@@ -57,7 +59,9 @@ class _Widener:
                     self.uniform(bound)
                 return replace(s, kind="serial", body=self.block(s.body))
             case loops.If():
-                return loops.If(self.uniform(s.condition), self.block(s.then), self.block(s.otherwise))
+                return loops.If(
+                    self.uniform(s.condition), self.block(s.then), self.block(s.otherwise)
+                )
         return s
 
 

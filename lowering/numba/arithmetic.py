@@ -117,7 +117,9 @@ def _count_true(code: Code, mask: Typed) -> LLVMValue:
 
 def _compress(code: Code, x: Typed, mask: Typed) -> LLVMValue:
     # Zeros in the other lanes spare x86 a dependency on the register's old contents.
-    value = code.b.zext(x.value, ir.VectorType(ir.IntType(8), x.lanes)) if x.dtype is BOOL else x.value
+    value = (
+        code.b.zext(x.value, ir.VectorType(ir.IntType(8), x.lanes)) if x.dtype is BOOL else x.value
+    )
     kind = value.type
     rest = kind(None) if code.target.vector_bytes == 64 else kind(ir.Undefined)
     packed = code.llvm("experimental.vector.compress", [kind], kind, value, mask.value, rest)

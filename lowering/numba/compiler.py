@@ -107,7 +107,9 @@ def lower_function(
     inner = module.get_global(result.fndesc.mangled_name)
     inner.linkage = "internal"
     inner.attributes.add("alwaysinline")
-    entry = module.globals.get(symbol) or ir.Function(module, ir.FunctionType(WORD, [WORD] * words), symbol)
+    entry = module.globals.get(symbol) or ir.Function(
+        module, ir.FunctionType(WORD, [WORD] * words), symbol
+    )
     entry.attributes.add("nounwind")
     builder = ir.IRBuilder(entry.append_basic_block())
     args = unpack(Code(builder, target), entry.args)
@@ -139,7 +141,9 @@ def _lower_kernel(source: str, symbol: str, target: Target) -> ir.Module:
             if isinstance(kind, typing.Pointer):
                 values.append(b.inttoptr(word, BYTES))
             elif kind.element.is_floating_point:
-                values.append(code.convert(Typed(b.bitcast(word, ir.DoubleType()), F64), kind.element))
+                values.append(
+                    code.convert(Typed(b.bitcast(word, ir.DoubleType()), F64), kind.element)
+                )
             else:
                 values.append(code.convert(Typed(word, I64), kind.element))
         return values

@@ -117,8 +117,12 @@ class _Emitter:
                 return [f"store({place}{self._lanes(s, s.mask)})"]
             case loops.Transpose():
                 verb = "transpose_in" if s.source.space == "global" else "transpose_out"
-                target = f"{s.target.name}, {self.expr(s.target_index)}, {self.expr(s.target_pitch)}"
-                source = f"{s.source.name}, {self.expr(s.source_index)}, {self.expr(s.source_pitch)}"
+                target = (
+                    f"{s.target.name}, {self.expr(s.target_index)}, {self.expr(s.target_pitch)}"
+                )
+                source = (
+                    f"{s.source.name}, {self.expr(s.source_index)}, {self.expr(s.source_pitch)}"
+                )
                 limits = f"{self.expr(s.rows)}, {self.expr(s.columns)}"
                 return [f"{verb}({target}, {source}, {limits}, {s.source.dtype.short}x{s.size})"]
             case loops.Allocate():

@@ -79,7 +79,9 @@ class _Lanes:
         result = self.vector(None)
         for start in starts:
             part = self.load_dense(self.b.add(index, WORD(start)))
-            picks = [lanes + at - start if 0 <= at - start < lanes else k for k, at in enumerate(wanted)]
+            picks = [
+                lanes + at - start if 0 <= at - start < lanes else k for k, at in enumerate(wanted)
+            ]
             result = self.code.shuffle(result, part, picks)
         return result
 
@@ -104,12 +106,20 @@ class _Lanes:
         return self.load_each(lambda lane: self.b.load(self.b.gep(positions, [lane])), count)
 
     def store_each(
-        self, index: LLVMValue, value: LLVMValue, count: LLVMValue, stride: LLVMValue, mask: LLVMValue
+        self,
+        index: LLVMValue,
+        value: LLVMValue,
+        count: LLVMValue,
+        stride: LLVMValue,
+        mask: LLVMValue,
     ) -> None:
         b, (_, elements) = self.b, self._spilled(value)
         bits = None if mask is None else b.zext(b.bitcast(mask, ir.IntType(self.lanes)), WORD)
         with self.code.repeat(self._each(count)) as lane:
-            source, target = b.gep(elements, [lane]), b.gep(self.base, [b.add(index, b.mul(lane, stride))])
+            source, target = (
+                b.gep(elements, [lane]),
+                b.gep(self.base, [b.add(index, b.mul(lane, stride))]),
+            )
             if bits is not None:
                 # Sending the other lanes back where they came from avoids a branch on the data.
                 target = b.select(b.trunc(b.lshr(bits, lane), ir.IntType(1)), target, source)

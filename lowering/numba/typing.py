@@ -70,7 +70,9 @@ def _result_type(intrinsic: Intrinsic, args: Sequence[NumbaType]) -> NumbaType:
             make = value_type if intrinsic.result == "named" else Pointer
             return make(name.element, name.lanes)
         case "bytes" | "index" | "none":
-            return {"bytes": Pointer(U8), "index": types.int64, "none": types.none}[intrinsic.result]
+            return {"bytes": Pointer(U8), "index": types.int64, "none": types.none}[
+                intrinsic.result
+            ]
     dtype, lanes = common_type([typed(arg) for arg in args[intrinsic.result == "choice" :]])
     if intrinsic.result == "half":
         lanes //= 2

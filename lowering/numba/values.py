@@ -75,12 +75,16 @@ class Code:
         )
         return self.b.call(function, args)
 
-    def llvm(self, name: str, over: Sequence[ir.Type], result: ir.Type, *args: LLVMValue) -> LLVMValue:
+    def llvm(
+        self, name: str, over: Sequence[ir.Type], result: ir.Type, *args: LLVMValue
+    ) -> LLVMValue:
         """One of LLVM's own intrinsics, overloaded `over` these types."""
         return self.call(".".join(["llvm", name, *map(_suffix, over)]), result, *args)
 
     def shuffle(self, left: LLVMValue, right: LLVMValue, picks: Sequence[int]) -> LLVMValue:
-        return self.b.shuffle_vector(left, right, vector_of(ir.IntType(32), len(picks))(list(picks)))
+        return self.b.shuffle_vector(
+            left, right, vector_of(ir.IntType(32), len(picks))(list(picks))
+        )
 
     def splat(self, value: LLVMValue, lanes: int) -> LLVMValue:
         if lanes == 1 or isinstance(value.type, ir.VectorType):
@@ -123,7 +127,9 @@ class Code:
         if dtype.kind == "float":
             return b.sitofp(value, wanted) if source.is_signed else b.uitofp(value, wanted)
         if source.kind == "float":
-            return self.convert(self._truncate(x, I64 if dtype.kind == "uint" or dtype is I64 else I32), dtype)
+            return self.convert(
+                self._truncate(x, I64 if dtype.kind == "uint" or dtype is I64 else I32), dtype
+            )
         if source is not BOOL and source.bits >= dtype.bits:
             return b.trunc(value, wanted)
         return b.sext(value, wanted) if source.is_signed else b.zext(value, wanted)
@@ -164,7 +170,10 @@ class Code:
         b.position_at_end(done)
 
     def choose(
-        self, condition: LLVMValue, then: Callable[[], LLVMValue], otherwise: Callable[[], LLVMValue]
+        self,
+        condition: LLVMValue,
+        then: Callable[[], LLVMValue],
+        otherwise: Callable[[], LLVMValue],
     ) -> LLVMValue:
         """A branch, and the value of the side that was taken, if they have one."""
         arrivals = []

@@ -15,5 +15,7 @@ def build(target: Target) -> bytes:
     for name, function in system.FUNCTIONS.items():
         words = function.__code__.co_argcount
         parameters = [types.int64] * words
-        modules.append(compiler.lower_function(function, parameters, target, system.symbol(name), words))
+        modules.append(
+            compiler.lower_function(function, parameters, target, system.symbol(name), words)
+        )
     return compiler.object_code(compiler.optimize(modules, target), target)

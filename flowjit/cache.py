@@ -1,0 +1,29 @@
+"""The kernel cache, as a program sees it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from flowjit.runtime import kernels, machine, settings
+from flowjit.runtime.native import abi
+
+__all__ = ["Stats", "directory", "stats"]
+
+
+class Stats(NamedTuple):
+    """Counts since this process began. The runtime's own native code counts as one kernel."""
+
+    compiled: int  # Kernels that the cache lacked.
+    loaded: int  # Kernels read from the cache.
+    reused: int  # Launches of a kernel that the process had launched before.
+
+
+def stats() -> Stats:
+    """How many kernels this process has compiled, loaded from the cache, and reused."""
+    launches = machine.started.state[abi.LAUNCHES] if machine.started else 0
+    reused = max(0, launches - kernels.units_in_process())
+    return Stats(kernels.counts["compiled"], kernels.counts["loaded"], reused)
+
+
+def directory() -> Path:
+    """The folder that holds the cache: `FLOWJIT_CACHE_DIR`, or else the user's cache folder."""
+    return settings.cache_directory()

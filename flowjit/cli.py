@@ -1,0 +1,267 @@
+"""The `flowjit` command."""
+
+import ast
+import difflib
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.progress import track
+
+import flowjit
+from flowjit.core.interception import intercepting
+from flowjit.core.registry import OPS
+from flowjit.core.tensor import Tensor
+from flowjit.ir import dtypes
+from flowjit.ir.dtypes import DType
+from flowjit.lowering.target import NAMES, Target, find_target
+from flowjit.runtime import keys, settings, store
+from flowjit.runtime.array import layout
+from flowjit.tools import dump, precompile
+from flowjit.tools.highlight import highlighted
+from flowjit.tools.rehearsal import Rehearsal, stand_in
+
+_DTYPE_NAMES = [dtype.name for dtype in dtypes.ALL]
+_MAX_ARGUMENT_LENGTH = 1000
+
+_target_option = click.option(
+    "--target",
+    type=click.Choice(NAMES),
+    help="The processor to generate code for. By default, the one that programs here use.",
+)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """What the library raises for bad input becomes a message and a non-zero exit."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (TypeError, ValueError, IndexError, OverflowError, RuntimeError, OSError) as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _target(name: str | None) -> Target:
+    return settings.cpu_target() if name is None else find_target(name)
+
+
+def _op_name(given: str) -> str:
+    """The registry's name for an op, which may be given by another of its names."""
+    aliases = {"inverse": "linalg.inv", "clone": "copy", "copy_": "copy", "fill_": "copy"}
+    for name in (
+        given,
+        aliases.get(given),
+        f"linalg.{given}",
+        given.removesuffix("_"),
+        f"{given}_",
+    ):
+        if name in OPS:
+            return name
+    close = difflib.get_close_matches(given[:100], OPS, n=1)
+    hint = f"Did you mean {close[0]}? " if close else ""
+    raise click.UsageError(f"There is no op {given[:100]!r}. {hint}`flowjit ops` lists them.")
+
+
+def _value(text: str) -> Any:
+    """A stand-in for `dtype:AxB`, a dtype, or a Python literal."""
+    name, colon, sizes = text.partition(":")
+    if colon and name.isidentifier():
+        if name not in _DTYPE_NAMES or not re.fullmatch(r"([0-9]{1,19}(x[0-9]{1,19})*)?", sizes):
+            raise click.UsageError(
+                f"{text!r} is not a tensor such as float32:64x640. The dtypes are {', '.join(_DTYPE_NAMES)}."
+            )
+        shape = tuple(map(int, sizes.split("x"))) if sizes else ()
+        return stand_in(layout(dtypes.by_name(name), shape))
+    if text in _DTYPE_NAMES:
+        return dtypes.by_name(text)
+    if text in ("nan", "inf", "-inf"):
+        return float(text)
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if text.isidentifier():
+            return text
+        raise click.UsageError(
+            f"{text!r} is neither a tensor such as float32:64x640 nor a literal."
+        ) from None
+
+
+def _arguments(texts: tuple[str, ...]) -> tuple[list[Any], dict[str, Any]]:
+    positional, named = [], {}
+    for text in texts:
+        if len(text) > _MAX_ARGUMENT_LENGTH:
+            raise click.UsageError(f"An argument is longer than {_MAX_ARGUMENT_LENGTH} characters.")
+        if text.startswith("--"):
+            raise click.NoSuchOption(text, possibilities=["--stage", "--target"])
+        name, equals, value = text.partition("=")
+        if not equals or not name.isidentifier():
+            positional.append(_value(text))
+        elif name in named:
+            raise click.UsageError(f"{name} is given twice.")
+        else:
+            named[name] = _value(value)
+    return positional, named
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(flowjit.__version__)
+def main() -> None:
+    """Look at flowjit's generated code, and manage its kernel cache."""
+
+
+@main.command("dump", context_settings={"ignore_unknown_options": True})
+@click.argument("op")
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+@click.option("--stage", type=click.Choice(dump.STAGES), default="graph", show_default=True)
+@_target_option
+def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None) -> None:
+    """Print the code for OP.
+
+    Each of ARGS is a tensor (float32:64x640, or float32: for 0-d), a literal, or name=value.
+
+    \b
+        flowjit dump amin float32:64x640 dim=1 --stage llvm
+        flowjit dump masked_fill_ float32:8x8 bool:8 -inf --stage loops
+    """
+    name = _op_name(op)
+    function = getattr(Tensor, op) if op != name and hasattr(Tensor, op) else OPS[name].function
+    with _plain_errors():
+        positional, named = _arguments(args)
+        if positional and op.endswith("_") and not isinstance(positional[0], Tensor):
+            raise click.UsageError(f"The first argument of {op} must be a tensor.")
+        rehearsal = Rehearsal(guess=True)
+        with intercepting(rehearsal):
+            function(*positional, **named)
+        text = dump.render(rehearsal.instances, stage, _target(target))
+    click.echo(highlighted(text, stage) if Console().color_system else text, nl=False, color=True)
+
+
+@main.command("precompile")
+@click.argument("ops", nargs=-1)
+@click.option(
+    "--dtype",
+    "dtype_names",
+    multiple=True,
+    type=click.Choice([*_DTYPE_NAMES, "all"]),
+    help=f"May be repeated. By default: {', '.join(x.name for x in precompile.COMMON_DTYPES)}.",
+)
+@_target_option
+@click.option(
+    "-j", "--jobs", type=click.IntRange(1, 256), help="Processes. By default, one for each core."
+)
+def precompile_command(
+    ops: tuple[str, ...], dtype_names: tuple[str, ...], target: str | None, jobs: int | None
+) -> None:
+    """Compile every kernel that OPS can need, at any size or stride. By default, all ops."""
+    began = time.monotonic()
+    names = [_op_name(op) for op in ops]
+    wanted: list[DType] = [x for x in dtypes.ALL if x.name in dtype_names or "all" in dtype_names]
+    for name in names:
+        if wanted and not set(wanted) & set(OPS[name].dtypes):
+            raise click.UsageError(
+                f"{name} takes only {', '.join(x.name for x in OPS[name].dtypes)}."
+            )
+    with _plain_errors():
+        chosen, console = _target(target), Console(stderr=True)
+        with console.status("Listing kernels"):
+            units = precompile.units_for(
+                names or list(OPS), wanted or precompile.COMMON_DTYPES, chosen
+            )
+            missing, total = precompile.missing(units, chosen)
+        done = precompile.compile_all(missing, chosen, jobs or settings.usable_cores())
+        for _ in track(
+            done, "Compiling", len(missing), console=console, disable=not console.is_terminal
+        ):
+            pass
+    click.echo(
+        f"Compiled {len(missing)} of {total} kernels for {chosen.name} in "
+        f"{time.monotonic() - began:.1f} s. The cache is {settings.cache_directory()}"
+    )
+
+
+def _dtype_summary(supported: tuple[DType, ...]) -> str:
+    groups = {"all": dtypes.ALL, "integers": dtypes.INTEGERS, "floats": dtypes.FLOATS}
+    left, words = list(supported), []
+    for word, group in groups.items():
+        if set(group) <= set(left):
+            left = [dtype for dtype in left if dtype not in group]
+            words.append(word)
+    return ",".join([*(dtype.name for dtype in left), *words])
+
+
+@main.command("ops")
+def ops_command() -> None:
+    """List the ops that launch kernels."""
+    rows = [("op", "dtypes", "gradient", "devices", "code")]
+    rows += [
+        (name, _dtype_summary(OPS[name].dtypes), "no", "cpu", "generated") for name in sorted(OPS)
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@main.group("cache")
+def cache_command() -> None:
+    """Inspect or empty the kernel cache."""
+
+
+def _read_entries() -> tuple[list[store.Entry], list[str]]:
+    """The sound entries, and a line about each of the others."""
+    entries, complaints = [], []
+    for path in store.entry_files():
+        try:
+            entries.append(store.read_file(path))
+        except (OSError, store.DamagedEntryError) as error:
+            complaints.append(f"{path}: {error}")
+    return entries, complaints
+
+
+@cache_command.command()
+def info() -> None:
+    """Show where the cache is and what it holds."""
+    with _plain_errors():
+        entries, complaints = _read_entries()
+        size = sum(path.stat().st_size for path in store.own_files())
+    current = Counter(entry.target for entry in entries if entry.toolchain == keys.toolchain())
+    click.echo(
+        f"folder: {settings.cache_directory()}\nsize: {size / 1e6:.1f} MB\nkernels: {len(entries)}"
+    )
+    for target, count in sorted(current.items()):
+        click.echo(f"  for {target}: {count}")
+    if stale := len(entries) - current.total():
+        click.echo(f"  from another toolchain, not used: {stale}")
+    if complaints:
+        click.echo(f"unreadable: {len(complaints)} (see `flowjit cache verify`)")
+
+
+@cache_command.command()
+def verify() -> None:
+    """Check every entry. Exits with 1 if one is damaged."""
+    with _plain_errors():
+        entries, complaints = _read_entries()
+    for complaint in complaints:
+        click.echo(complaint)
+    click.echo(f"{len(entries)} sound, {len(complaints)} damaged")
+    if complaints:
+        click.echo(
+            "A damaged kernel is compiled again when it is needed, or by `flowjit precompile`."
+        )
+        sys.exit(1)
+
+
+@cache_command.command()
+def clear() -> None:
+    """Delete every entry. Other files in the folder are left alone."""
+    with _plain_errors():
+        count = len(store.entry_files())
+        for path in list(store.own_files()):
+            path.unlink(missing_ok=True)
+    click.echo(f"Deleted {count} kernels from {settings.cache_directory()}")

@@ -1,0 +1,1 @@
+"""The Tensor, and what every op needs: argument checks, promotion, plans and the registry."""

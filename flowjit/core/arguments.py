@@ -1,0 +1,161 @@
+"""Checks users' arguments, and brings them to one form. Errors name the op and the argument."""
+
+import operator
+import reprlib
+from collections.abc import Sequence
+from math import inf, isfinite
+from typing import Any
+
+import numpy as np
+
+from flowjit.core.errors import DimensionError, InvalidError
+from flowjit.core.tensor import Number, Tensor
+from flowjit.ir import dtypes
+from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, DType
+from flowjit.runtime.array import MAX_DIMENSIONS
+
+LARGEST_FINITE = {
+    F16: 65504.0,
+    BF16: (2 - 2.0**-7) * 2.0**127,
+    F32: (2 - 2.0**-23) * 2.0**127,
+    F64: (2 - 2.0**-52) * 2.0**1023,
+}
+
+
+def describe(value: object) -> str:
+    if isinstance(value, Tensor):
+        return f"a {value.dtype.name} tensor of shape {list(value.shape)}"
+    if isinstance(value, np.ndarray):
+        return f"a NumPy array of shape {list(value.shape)}"
+    if isinstance(value, int) and value.bit_length() > 256:
+        return f"an int of {value.bit_length()} bits"
+    return f"{reprlib.repr(value)} ({type(value).__name__})"
+
+
+def wrong_type(op: str, name: str, wanted: str, value: object) -> TypeError:
+    return TypeError(f"{op}: {name} must be {wanted}, not {describe(value)}")
+
+
+def tensor(op: str, name: str, value: object) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise wrong_type(op, name, "a Tensor", value)
+    return value
+
+
+def flag(op: str, name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise wrong_type(op, name, "a bool", value)
+    return bool(value)
+
+
+def integer(op: str, name: str, value: Any) -> int:
+    """NumPy's integers and 0-d integer tensors count; bools do not."""
+    if type(value) is int:
+        return value
+    if isinstance(value, Tensor):
+        acceptable = value.ndim == 0 and value.dtype in dtypes.INTEGERS
+    else:
+        acceptable = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not acceptable:
+        raise wrong_type(op, name, "an int", value)
+    return operator.index(value)
+
+
+def integers(op: str, name: str, values: Any) -> tuple[int, ...]:
+    """One int, or a tuple or list of them."""
+    if not isinstance(values, tuple | list):
+        return (integer(op, name, values),)
+    if len(values) > MAX_DIMENSIONS:
+        raise InvalidError(f"{op}: {name} has {len(values)} entries; the limit is {MAX_DIMENSIONS}")
+    return tuple([x if type(x) is int else integer(op, name, x) for x in values])
+
+
+def spread_integers(op: str, name: str, given: Sequence[Any]) -> tuple[int, ...]:
+    """The arguments of `f(2, 3)` or `f((2, 3))`."""
+    return integers(op, name, given[0] if len(given) == 1 else given)
+
+
+def shape(op: str, given: Sequence[Any]) -> tuple[int, ...]:
+    sizes = spread_integers(op, "size", given)
+    if sizes and min(sizes) < 0:
+        raise InvalidError(f"{op}: size {list(sizes)} has a negative dimension")
+    return sizes
+
+
+def dimension(op: str, dim: Any, rank: int, name: str = "dim") -> int:
+    """`dim` counted from the front. A 0-d tensor accepts 0 and -1."""
+    number, limit = integer(op, name, dim), rank or 1
+    if not -limit <= number < limit:
+        raise DimensionError(
+            f"{op}: {name} must be in the range [{-limit}, {limit - 1}], but is {number}"
+        )
+    return number % limit
+
+
+def dimensions(op: str, dims: Sequence[int], rank: int) -> tuple[int, ...]:
+    wrapped = tuple(dimension(op, dim, rank) for dim in dims)
+    if len(set(wrapped)) != len(wrapped):
+        raise InvalidError(f"{op}: dim {list(dims)} names a dimension more than once")
+    return wrapped
+
+
+def dtype(op: str, value: object, default: DType) -> DType:
+    if isinstance(value, DType):
+        return value
+    if value is None:
+        return default
+    if isinstance(value, type) and value in (bool, int, float):
+        return {bool: BOOL, int: dtypes.I64, float: F64}[value]
+    raise wrong_type(op, "dtype", "a flowjit dtype", value)
+
+
+def as_number(value: object) -> Number | None:
+    """A plain Python number, if `value` is a real scalar of Python or NumPy."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
+        return int(value)
+    if isinstance(value, float | np.floating):
+        return float(value)
+    is_bfloat16 = isinstance(value, np.generic) and value.dtype.name == "bfloat16"
+    return float(value) if is_bfloat16 else None  # type: ignore[arg-type]
+
+
+def number(op: str, name: str, value: object) -> Number:
+    """A real number, or the one in a 0-d tensor."""
+    if isinstance(value, Tensor) and value.ndim == 0:
+        return value.item()
+    found = as_number(value)
+    if found is None:
+        raise wrong_type(op, name, "a real number", value)
+    return found
+
+
+def check_64_bits(op: str, value: int) -> None:
+    if not -(2**63) <= value < 2**64:
+        raise OverflowError(f"{op}: {describe(value)} does not fit in 64 bits")
+
+
+def element(op: str, value: object, of: DType, name: str = "value") -> Number:
+    """`value` as a number of the kind that `of` holds. It never passes an int through a float."""
+    if type(value) is float and abs(value) <= LARGEST_FINITE.get(of, -inf):
+        return value
+    given = number(op, name, value)
+    if type(given) is int:
+        check_64_bits(op, given)
+    if of is BOOL:
+        return bool(given)
+    if of.is_floating_point:
+        if not isfinite(given) or abs(given) <= LARGEST_FINITE[of]:
+            return float(given)
+    else:
+        low, high = dtypes.value_range(of)
+        # An unsigned type takes a negative int in two's complement.
+        if (-high if low == 0 and type(given) is int else low) <= given <= high:
+            return int(given)
+    raise InvalidError(f"{op}: {name} {given} cannot be converted to {of.name} without overflow")
+
+
+def no_gradient(op: str, requires_grad: object) -> None:
+    if flag(op, "requires_grad", requires_grad):
+        raise NotImplementedError(f"{op}: requires_grad=True is not supported")

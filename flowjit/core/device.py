@@ -1,0 +1,67 @@
+"""Names for the places where tensors live, and for the orders in which their elements lie."""
+
+from enum import Enum
+from typing import Any, TypeAlias
+
+_TYPES = ("cpu", "cuda", "meta")
+
+
+class device:
+    """`device("cpu")`, `device("cuda:0")` or `device("cuda", 0)`."""
+
+    __slots__ = ("index", "type")
+
+    def __init__(self, type: "str | device", index: int | None = None) -> None:
+        if not isinstance(type, str | device):
+            raise TypeError(f"device: expected a name such as 'cpu', not {type!r}")
+        kind, colon, number = str(type).partition(":")
+        if kind not in _TYPES or (colon and (not number.isdecimal() or index is not None)):
+            raise RuntimeError(f"device: {type!r} is not 'cpu', 'cuda' or 'cuda:N'")
+        if index is not None and index < 0:
+            raise RuntimeError(f"device: index must not be negative, but is {index}")
+        self.type: str = kind
+        self.index: int | None = int(number) if colon else index
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (str(self),)
+
+
+DeviceLike: TypeAlias = str | device | None
+
+
+def place(op: str, wanted: DeviceLike, default: str = "cpu") -> str:
+    """The name under which layouts know the device."""
+    if wanted is None:
+        return default
+    if device(wanted).type != "cpu":
+        raise RuntimeError(f"{op}: device {str(wanted)!r} is not supported; only 'cpu' is")
+    return "cpu"
+
+
+class memory_format(Enum):
+    contiguous_format = 0
+    preserve_format = 1
+    channels_last = 2
+
+    def __repr__(self) -> str:
+        return f"flowjit.{self.name}"
+
+    __str__ = __repr__
+
+
+contiguous_format = memory_format.contiguous_format
+preserve_format = memory_format.preserve_format
+channels_last = memory_format.channels_last

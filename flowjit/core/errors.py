@@ -1,0 +1,25 @@
+"""Errors. Each is of the type that PyTorch raises, and of NumPy's where that differs."""
+
+
+class InvalidError(RuntimeError, ValueError):
+    """Shapes or values that do not fit the op."""
+
+
+class EmptyDimensionError(IndexError, ValueError):
+    """A reduction without an identity was asked for over no elements."""
+
+
+class DimensionError(IndexError, ValueError):
+    """A `dim` argument is out of range."""
+
+
+class DivisionByZeroError(RuntimeError, ZeroDivisionError):
+    """An integer was divided by zero."""
+
+
+class OutOfMemoryError(RuntimeError, MemoryError):
+    """A tensor cannot be allocated."""
+
+
+class LinAlgError(RuntimeError, ValueError):
+    """A matrix is singular."""

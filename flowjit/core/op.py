@@ -1,0 +1,250 @@
+"""An op: a definition in the IR, and the memoised plans that run it.
+
+A definition takes a graph value for each operand, then the op's attributes. It runs once for each
+combination of layouts, so it is also where shapes and dtypes are checked.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NoReturn
+from weakref import WeakSet
+
+from flowjit.core import arguments, promotion
+from flowjit.core.errors import InvalidError
+from flowjit.core.interception import current, interceptors
+from flowjit.core.tensor import Operand, Tensor, no_memory, rebind
+from flowjit.ir import affine, build
+from flowjit.ir.dtypes import BOOL, F64, I64
+from flowjit.ir.graph import Graph, Input, Scalar, Shape, Value
+from flowjit.ir.kernel import Program
+from flowjit.ir.passes import to_kernels
+from flowjit.runtime.array import META, Layout, Strides, layout
+from flowjit.runtime.kernels import Need
+from flowjit.runtime.plan import Plan, Signature, make_plan
+
+Attributes = tuple[Hashable, ...]
+# The attributes, then each tensor's layout or each number's type.
+Key = tuple[Any, ...]
+Definition = Callable[..., Value | Graph]
+
+# For each op. Planning one again costs a fraction of a millisecond.
+_MAX_PLANS = 2048
+_NUMBER_TYPES = {bool: BOOL, int: I64, float: F64}
+_all_ops: WeakSet[Op] = WeakSet()
+
+
+def contiguous(shape: Shape, operands: Sequence[Layout], *attributes: Any) -> Strides:
+    return affine.row_major(shape)
+
+
+def like_operands(shape: Shape, operands: Sequence[Layout], *attributes: Any) -> Strides:
+    return promotion.strides_like(shape, operands)
+
+
+def writing(target: Value, new: Value, *checks: Value) -> Graph:
+    """What a definition returns if the op changes one of its operands."""
+    assert isinstance(target, Input)
+    return Graph(writes=((target, new),), checks=checks)
+
+
+def check_writable(op: str, target: Layout, may_repeat: bool = False) -> None:
+    if not target.writable:
+        raise InvalidError(f"{op}: the tensor is a view of read-only memory; clone() it first")
+    if target.repeats_memory() and not may_repeat:
+        raise InvalidError(
+            f"{op}: several elements of the tensor (shape {list(target.shape)}, strides "
+            f"{list(target.strides)}) are one memory location; clone() it before writing to it"
+        )
+
+
+@dataclass(eq=False)
+class Op:
+    """Call it with a tuple of attributes, then tensors and plain Python numbers."""
+
+    name: str
+    define: Definition
+    strides: Callable[..., Strides] = contiguous
+    # Makes the error for a failed check, from the operands and the attributes.
+    explain: Callable[..., Exception] | None = None
+    # Whether `out=` must have the result's very dtype.
+    exact_out: bool = False
+    # Whether the last operand is the address that the output goes to.
+    placed_by_caller: bool = False
+    # The name in the registry whose examples need all of this op's kernels, if not `name`.
+    listed_as: str = ""
+    plans: dict[Key, Plan] = field(default_factory=dict)
+    _instances: dict[Key, Instance] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _all_ops.add(self)
+
+    def __call__(self, attributes: Attributes, *operands: Operand) -> Any:
+        key = (attributes, *[x._layout if isinstance(x, Tensor) else type(x) for x in operands])
+        plan = self.plans.get(key)
+        if plan is None or interceptors:
+            instance, interceptor = self.instance(key), current()
+            if interceptor is not None:
+                return interceptor.run(instance, operands)
+            plan = instance.plan()
+        return plan(*operands)
+
+    def instance(self, key: Key) -> Instance:
+        found = self._instances.get(key)
+        if found is None:
+            if len(self._instances) >= _MAX_PLANS:
+                self.forget()
+            found = self._instances[key] = Instance(self, key)
+        return found
+
+    def forget(self) -> None:
+        self.plans.clear()
+        self._instances.clear()
+
+    @cached_property
+    def writer(self) -> Op:
+        """This op with one more operand at the front, which receives the result."""
+
+        def define(target: Value, *rest: Any) -> Graph:
+            graph = _as_graph(self.define(*rest))
+            (result,) = graph.outputs
+            self._check_dtype(result, target)
+            if result.shape != target.shape:
+                raise InvalidError(
+                    f"{self.name}: a result of shape {list(result.shape)} cannot be written in "
+                    f"place to a tensor of shape {list(target.shape)}"
+                )
+            if result.dtype is not target.dtype:
+                result = build.cast(build.materialize(result), target.dtype)
+            return writing(target, build.update(target, result), *graph.checks)
+
+        explain = self.explain
+        for_writer = explain and (lambda target, *rest: explain(*rest))
+        return Op(self.name, define, explain=for_writer, listed_as=self.listed_as)
+
+    def _check_dtype(self, result: Value | Layout, target: Value | Layout) -> None:
+        exact = result.dtype is target.dtype
+        if not exact and (self.exact_out or not promotion.can_cast(result.dtype, target.dtype)):
+            raise RuntimeError(
+                f"{self.name}: a {result.dtype.name} result cannot be written to a "
+                f"{target.dtype.name} tensor"
+            )
+
+    def into(self, out: Tensor | None, attributes: Attributes, *operands: Operand) -> Tensor:
+        """The `out=` form."""
+        if out is not None:
+            target = arguments.tensor(self.name, "out", out)._layout
+            kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in operands]
+            (wanted,) = self.instance((attributes, *kinds)).outputs
+            if wanted.shape == target.shape:
+                self.writer(attributes, out, *operands)
+                return out
+            self._check_dtype(wanted, target)
+        result: Tensor = self(attributes, *operands)
+        return result if out is None else deliver(self.name, result, out)
+
+
+def deliver(op: str, result: Tensor, out: Tensor) -> Tensor:
+    """Put a finished result in `out`, which gets new memory if it has another shape."""
+    if out.shape == result.shape:
+        return out.copy_(result)
+    if out.numel():
+        text = f"{op}: out had shape {list(out.shape)}, and was resized to {list(result.shape)}"
+        warnings.warn(text, stacklevel=4)
+    rebind(out, result.to(out.dtype))
+    return out
+
+
+def forget_plans() -> None:
+    """Call this when a setting that plans depend on changes."""
+    for op in list(_all_ops):
+        op.forget()
+
+
+def _as_graph(defined: Value | Graph) -> Graph:
+    return defined if isinstance(defined, Graph) else Graph((defined,))
+
+
+def _overlap(left: Tensor, right: Tensor) -> bool:
+    def extent(x: Tensor) -> tuple[int, int]:
+        span = x._layout.span()
+        return x._address + span.start * x.itemsize, x._address + span.stop * x.itemsize
+
+    (low, high), (other_low, other_high) = extent(left), extent(right)
+    return low < other_high and other_low < high
+
+
+class Instance:
+    """An op with its attributes, at one combination of layouts."""
+
+    def __init__(self, op: Op, key: Key) -> None:
+        self.op, self.key = op, key
+        self.attributes, *kinds = key
+        self.inputs = {k: kind for k, kind in enumerate(kinds) if isinstance(kind, Layout)}
+        values = [
+            Input(x.dtype, x.shape, (), k)
+            if k in self.inputs
+            else Scalar(_NUMBER_TYPES[x], (), (), k)
+            for k, x in enumerate(kinds)
+        ]
+        self.graph = _as_graph(op.define(*values, *self.attributes))
+        self.written = [target.position for target, _ in self.graph.writes]
+        for position in self.written:
+            check_writable(op.name, self.inputs[position])
+        operands = list(self.inputs.values())
+        self.device = META if any(x.device == META for x in operands) else operands[0].device
+        self.outputs = [
+            layout(x.dtype, x.shape, op.strides(x.shape, operands, *self.attributes), self.device)
+            for x in self.graph.outputs
+        ]
+
+    def program(self) -> Program:
+        inputs = {k: x.strides for k, x in self.inputs.items()}
+        return to_kernels(self.graph, inputs, tuple(x.strides for x in self.outputs))
+
+    def plan(self) -> Plan:
+        if self.key not in self.op.plans:
+            if self.device == META:
+                raise RuntimeError(f"{self.op.name}: a tensor from a dump has no values")
+            self.op.plans[self.key] = plan = make_plan(
+                self.program(), self._signature(), self._need()
+            )
+            return plan
+        return self.op.plans.get(self.key) or self.plan()
+
+    def _signature(self) -> Signature:
+        failures = [self._check_failed] * len(self.graph.checks)
+        handlers = [self._overlapped, self._number_too_large, self._out_of_memory, *failures]
+        outputs = [len(self.key) - 2] if self.op.placed_by_caller else self.outputs
+        return Signature(outputs, self.written[0] if self.written else 0, Tensor, handlers)
+
+    def _need(self) -> Need:
+        dtypes = sorted({x.dtype.name for x in [*self.inputs.values(), *self.outputs]})
+        options = "".join(f" --dtype {name}" for name in dtypes)
+        return Need(self.op.name, (self.op.listed_as or self.op.name) + options)
+
+    def _overlapped(self, *operands: Any) -> Any:
+        """A write acts as if its inputs were copied first."""
+        shared = partial(_overlap, operands[self.written[0]])
+        apart = [
+            x.clone() if k in self.inputs and k not in self.written and shared(x) else x
+            for k, x in enumerate(operands)
+        ]
+        return self.op(self.attributes, *apart)
+
+    def _number_too_large(self, *operands: Operand) -> Any:
+        def wrapped(number: int) -> int:
+            arguments.check_64_bits(self.op.name, number)
+            return number - 2**64 if number >= 2**63 else number
+
+        return self.op(self.attributes, *(wrapped(x) if type(x) is int else x for x in operands))
+
+    def _out_of_memory(self, *operands: Operand) -> NoReturn:
+        raise no_memory(self.op.name, self.outputs)
+
+    def _check_failed(self, *operands: Operand) -> NoReturn:
+        assert self.op.explain is not None
+        raise self.op.explain(*operands, *self.attributes)

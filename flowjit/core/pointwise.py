@@ -1,0 +1,211 @@
+"""Makes all the forms of a pointwise op from its scalar body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, cast
+
+import numpy as np
+
+from flowjit.core import arguments, promotion
+from flowjit.core.errors import DivisionByZeroError
+from flowjit.core.host import from_data
+from flowjit.core.interception import interceptors
+from flowjit.core.op import Op, like_operands
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.ir import build, scalar
+from flowjit.ir.dtypes import ALL, BOOL, F32, HALVES, DType, compute_type
+from flowjit.ir.graph import Graph, Value
+from flowjit.ir.scalar import Expr
+
+Body: TypeAlias = Callable[..., Expr]
+Operator: TypeAlias = Callable[[Tensor, Any], Tensor]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How an op treats the types of its operands."""
+
+    dtypes: Sequence[DType] = ALL
+    floating: bool = False  # Integers and bools become the default float.
+    logical: bool = False  # The body takes the truth of each operand.
+    exact_out: bool = False
+    # Numbers and 0-d tensors meet a half-precision tensor in float32, instead of being rounded.
+    precise_scalars: bool = False
+    divides: bool = False  # The last operand may not be an integer zero.
+    # Where a Python number may stand: at none, the last or either of two operands.
+    numbers: int = 2
+    # Raises if the operands, as given, do not suit the op.
+    validate: Callable[..., None] | None = None
+
+
+def _convert(operand: Value, dtype: DType, rules: Rules) -> Value:
+    if rules.logical:
+        return promotion.convert(operand, BOOL)
+    precise = rules.precise_scalars and dtype in HALVES and operand.dtype is not dtype
+    return promotion.convert(operand, F32 if precise and not operand.shape else dtype)
+
+
+def pointwise(name: str, body: Body, rules: Rules) -> Op:
+    def define(*operands: Value) -> Graph:
+        if rules.validate is not None:
+            rules.validate(name, *operands)
+        shape = promotion.common_shape(name, *(x.shape for x in operands))
+        dtype = promotion.common_dtype(*operands)
+        if rules.floating and not dtype.is_floating_point:
+            dtype = promotion.default_float()
+        promotion.require_dtype(name, dtype, rules.dtypes)
+
+        def element(*args: Expr) -> Expr:
+            result = body(*(scalar.cast(x, compute_type(x.dtype)) for x in args))
+            return result if result.dtype is BOOL else scalar.cast(result, dtype)
+
+        sources = [_convert(x, dtype, rules) for x in operands]
+        checked = rules.divides and not dtype.is_floating_point and 0 not in shape
+        checks = (build.map_(lambda y: scalar.ne(y, 0), sources[-1]),) if checked else ()
+        return Graph((build.map_(element, *sources),), checks=checks)
+
+    def explain(*operands: Operand) -> Exception:
+        return DivisionByZeroError(f"{name}: ZeroDivisionError: an integer divisor is zero")
+
+    return Op(name, define, like_operands, explain, rules.exact_out)
+
+
+def as_operand(value: object) -> Operand | None:
+    return value if isinstance(value, Tensor) else arguments.as_number(value)
+
+
+def operand(op: str, name: str, value: object, number_allowed: bool = True) -> Operand:
+    found = as_operand(value) if number_allowed else arguments.tensor(op, name, value)
+    if found is None:
+        raise arguments.wrong_type(op, name, "a Tensor or a real number", value)
+    return found
+
+
+def operands(op: str, input: object, other: object, numbers: int = 2) -> tuple[Operand, Operand]:
+    """Two operands, of which at least one is a tensor."""
+    left, right = operand(op, "input", input, numbers > 1), operand(op, "other", other, numbers > 0)
+    if not isinstance(left, Tensor) and not isinstance(right, Tensor):
+        return from_data(op, left), right
+    return left, right
+
+
+def operators(
+    function: Callable[[Any, Any], Tensor], op: Op | None = None
+) -> tuple[Operator, Operator]:
+    """`__op__` and `__rop__`. Where `op` has a plan for two operands, it is what `function` runs."""
+    plans = {} if op is None else op.plans
+
+    def accepted(other: object) -> Any:
+        return (
+            from_data(function.__name__, other)
+            if isinstance(other, np.ndarray)
+            else as_operand(other)
+        )
+
+    def forward(self: Tensor, other: Any) -> Any:
+        plan = plans.get(
+            ((), self._layout, other._layout if isinstance(other, Tensor) else type(other))
+        )
+        if plan is not None and not interceptors:
+            return plan(self, other)
+        other = accepted(other)
+        return NotImplemented if other is None else function(self, other)
+
+    def reflected(self: Tensor, other: Any) -> Any:
+        plan = plans.get(((), type(other), self._layout))
+        if plan is not None and not interceptors:
+            return plan(other, self)
+        other = accepted(other)
+        return NotImplemented if other is None else function(other, self)
+
+    return forward, reflected
+
+
+def _named(function: Any, name: str, documented: Body) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__, function.__module__ = documented.__doc__, documented.__module__
+    return function
+
+
+class Unary(Protocol):
+    op: Op
+    in_place: Callable[[Tensor], Tensor]
+
+    def __call__(self, input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    def __get__(self, tensor: Any, owner: Any) -> Callable[[], Tensor]: ...
+
+
+def unary(rules: Rules, takes_out: bool = True) -> Callable[[Body], Unary]:
+    """Turns a scalar body into the op of that name, with an `in_place` form."""
+
+    def decorate(body: Body) -> Unary:
+        name = body.__name__
+        op = pointwise(name, body, rules)
+        plans = op.plans
+
+        def without_out(input: Tensor) -> Any:
+            if isinstance(input, Tensor) and not interceptors:
+                plan = plans.get(((), input._layout))
+                if plan is not None:
+                    return plan(input)
+            return op((), arguments.tensor(name, "input", input))
+
+        def with_out(input: Tensor, *, out: Tensor | None = None) -> Any:
+            if out is None:
+                return without_out(input)
+            return op.into(out, (), arguments.tensor(name, "input", input))
+
+        def in_place(self: Tensor) -> Any:
+            return op.writer((), self, self)
+
+        function = _named(with_out if takes_out else without_out, name, body)
+        function.op, function.in_place = op, _named(in_place, f"{name}_", body)
+        return cast(Unary, register(rules.dtypes, lambda f, t: [f(t(37))])(function))
+
+    return decorate
+
+
+class Binary(Protocol):
+    op: Op
+    in_place: Operator
+    operator: Operator
+    reflected: Operator
+
+    def __call__(self, input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor: ...
+    def __get__(self, tensor: Any, owner: Any) -> Callable[[Operand], Tensor]: ...
+
+
+def binary_examples(f: Callable[..., Tensor], t: Samples, rules: Rules) -> list[Tensor]:
+    number = {"bool": True, "float": 1.25}.get(t.dtype.kind, 5)
+    others: list[Operand] = [number] if rules.numbers else []
+    if rules.precise_scalars and t.dtype in HALVES:
+        others.append(t(dtype=F32))
+    results = [f(t(3, 37), other) for other in (t(37), *others)]
+    return results + [f(other, t(37)) for other in others if rules.numbers > 1]
+
+
+def binary(rules: Rules, listed: bool = True, name: str = "") -> Callable[[Body], Binary]:
+    """Turns a scalar body into the op of that name, with `in_place` and operator forms."""
+
+    def decorate(body: Body) -> Binary:
+        op = pointwise(name or body.__name__, body, rules)
+
+        def plain(input: Operand, other: Operand, *, out: Tensor | None = None) -> Any:
+            if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
+                return op((), input, other)
+            return op.into(out, (), *operands(op.name, input, other, rules.numbers))
+
+        def in_place(self: Tensor, other: Operand) -> Any:
+            return op.writer((), self, self, operand(op.name, "other", other, rules.numbers > 0))
+
+        function = _named(plain, op.name, body)
+        function.op, function.in_place = op, _named(in_place, f"{op.name}_", body)
+        function.operator, function.reflected = operators(function, op)
+        if listed:
+            register(rules.dtypes, lambda f, t: binary_examples(f, t, rules))(function)
+        return cast(Binary, function)
+
+    return decorate

@@ -1,0 +1,105 @@
+"""PyTorch's rules for the dtype, the shape and the strides of a result."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from flowjit.core.errors import InvalidError
+from flowjit.ir import affine, build
+from flowjit.ir.dtypes import F32, HALVES, I16, DType, compute_type
+from flowjit.ir.graph import Scalar, Shape, Value
+from flowjit.runtime.array import Layout, Strides
+
+_CATEGORIES = {"bool": 0, "uint": 1, "int": 1, "float": 2}
+
+
+def default_float() -> DType:
+    return F32
+
+
+def can_cast(from_: DType, to: DType) -> bool:
+    """Whether a result of the first dtype may be written to a tensor of the second."""
+    return _CATEGORIES[from_.kind] <= _CATEGORIES[to.kind]
+
+
+def promote_types(type1: DType, type2: DType) -> DType:
+    """The smallest dtype that is neither narrower nor of a lower kind than either."""
+    low, high = sorted((type1, type2), key=lambda x: (_CATEGORIES[x.kind], x.itemsize))
+    if low is not high and (_CATEGORIES[low.kind], low.itemsize) == (
+        _CATEGORIES[high.kind],
+        high.itemsize,
+    ):
+        return F32 if low in HALVES else I16
+    return high
+
+
+def common_dtype(*operands: Value) -> DType:
+    """Tensors with dimensions decide; then 0-d ones, then numbers, but only by a higher kind."""
+    ranks: list[list[DType]] = [[], [], []]
+    for x in operands:
+        weak = isinstance(x, Scalar)
+        dtype = default_float() if weak and x.dtype.is_floating_point else x.dtype
+        ranks[2 if weak else 0 if x.shape else 1].append(dtype)
+    found = [reduce(promote_types, rank) for rank in ranks if rank]
+    return max(found, key=lambda dtype: _CATEGORIES[dtype.kind])
+
+
+def convert(operand: Value, dtype: DType) -> Value:
+    """`operand` as `dtype`. A tensor is cast by a kernel of its own, which keeps kernels few."""
+    if isinstance(operand, Scalar):
+        return build.cast(replace(operand, dtype=compute_type(dtype)), dtype)
+    return operand if operand.dtype is dtype else build.materialize(build.cast(operand, dtype))
+
+
+def require_dtype(op: str, dtype: DType, supported: Sequence[DType]) -> None:
+    if dtype not in supported:
+        names = ", ".join(x.name for x in supported)
+        raise NotImplementedError(f"{op}: not defined for {dtype.name}; it takes {names}")
+
+
+def common_shape(op: str, *shapes: Shape) -> Shape:
+    shape = build.broadcast_shapes(*shapes)
+    if shape is None:
+        listed = " and ".join(str(list(x)) for x in shapes if x)
+        raise InvalidError(f"{op}: shapes {listed} do not broadcast together")
+    return shape
+
+
+def broadcast_into(op: str, name: str, value: Value, shape: Shape) -> Value:
+    if build.broadcast_shapes(value.shape, shape) != shape:
+        raise InvalidError(
+            f"{op}: {name} of shape {list(value.shape)} does not broadcast to {list(shape)}"
+        )
+    return build.broadcast(value, shape)
+
+
+def strides_like(shape: Shape, operands: Sequence[Layout]) -> Strides:
+    """Strides without gaps, in the order of the first operand that has an opinion."""
+    if all(x.contiguous for x in operands):
+        return affine.row_major(shape)
+    opinions = []
+    for x in operands:
+        missing = len(shape) - len(x.shape)
+        dims = enumerate(zip(x.shape, x.strides, strict=True), missing)
+        opinions.append({d: abs(s) for d, (extent, s) in dims if extent == shape[d] and s})
+
+    def lies_outside(dim: int, other: int) -> bool | None:
+        for strides in opinions:
+            if dim in strides and other in strides:
+                if strides[dim] != strides[other]:
+                    return strides[dim] > strides[other]
+                if shape[dim] > shape[other]:
+                    return True
+        return None
+
+    # An insertion sort, innermost first, which passes over the pairs that nothing orders.
+    order = list(reversed(range(len(shape))))
+    for start in range(1, len(order)):
+        moving = start
+        for inner in reversed(range(start)):
+            verdict = lies_outside(order[inner], order[moving])
+            if verdict:
+                order[inner], order[moving], moving = order[moving], order[inner], inner
+            elif verdict is not None:
+                break
+    return affine.dense_strides(shape, order[::-1])

@@ -1,0 +1,189 @@
+"""The Tensor. Its ops are defined in `flowjit.ops`, which attaches them as methods."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import prod
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, overload
+
+from flowjit.core import device as devices
+from flowjit.core.errors import DimensionError, OutOfMemoryError
+from flowjit.core.interception import current, interceptors
+from flowjit.ir.dtypes import DType
+from flowjit.runtime import machine
+from flowjit.runtime.array import Array, Layout, Storage
+from flowjit.runtime.kernels import Need
+
+if TYPE_CHECKING:
+    from flowjit.ops import Methods
+else:
+
+    class Methods:
+        __slots__ = ()
+
+
+Number: TypeAlias = bool | int | float
+Operand: TypeAlias = "Tensor | Number"
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return prod(self)
+
+    def __getitem__(self, key: SupportsIndex | slice) -> Any:
+        found = tuple.__getitem__(self, key)
+        return Size(found) if isinstance(found, tuple) else found
+
+    def __add__(self, other: Iterable[Any]) -> Size:  # type: ignore[override]
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"flowjit.Size({list(self)})"
+
+
+class Tensor(Array, Methods):
+    """An array of one dtype: a view, with signed strides, of a block of memory."""
+
+    __slots__ = ("__dict__", "__weakref__")
+    __module__ = "flowjit"
+    # NumPy's operators then leave `array + tensor` to us.
+    __array_priority__ = 1000
+
+    @property
+    def dtype(self) -> DType:
+        return self._layout.dtype
+
+    @property
+    def shape(self) -> Size:
+        return Size(self._layout.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._layout.shape)
+
+    @property
+    def device(self) -> devices.device:
+        return devices.device(self._layout.device)
+
+    @property
+    def is_cpu(self) -> bool:
+        return self._layout.device == "cpu"
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._layout.device.startswith("cuda")
+
+    @property
+    def requires_grad(self) -> bool:
+        return False
+
+    @property
+    def itemsize(self) -> int:
+        return self._layout.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.numel * self._layout.dtype.itemsize
+
+    def dim(self) -> int:
+        return len(self._layout.shape)
+
+    def numel(self) -> int:
+        return self._layout.numel
+
+    ndimension, nelement = dim, numel
+
+    @overload
+    def size(self) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Size | int:
+        return self.shape if dim is None else _entry("size", self._layout.shape, dim)
+
+    @overload
+    def stride(self) -> tuple[int, ...]: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
+    def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
+        """In elements. A slice with a negative step has a negative one."""
+        strides = self._layout.strides
+        return strides if dim is None else _entry("stride", strides, dim)
+
+    def storage_offset(self) -> int:
+        return (self._address - self._storage.address) // self._layout.dtype.itemsize
+
+    def data_ptr(self) -> int:
+        return self._address
+
+    def element_size(self) -> int:
+        return self._layout.dtype.itemsize
+
+    def is_floating_point(self) -> bool:
+        return self._layout.dtype.is_floating_point
+
+    def is_complex(self) -> bool:
+        return False
+
+    def __len__(self) -> int:
+        if not self._layout.shape:
+            raise TypeError("len() of a 0-d tensor")
+        return self._layout.shape[0]
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+def _entry(op: str, per_dimension: tuple[int, ...], dim: int) -> int:
+    try:
+        return per_dimension[dim]
+    except IndexError:
+        rank = len(per_dimension)
+        raise DimensionError(f"{op}: dim {dim} is out of range for {rank} dimensions") from None
+
+
+_new = object.__new__
+
+
+def wrap(storage: Storage, layout: Layout, address: int) -> Tensor:
+    tensor = _new(Tensor)
+    tensor._storage, tensor._layout, tensor._address = storage, layout, address
+    return tensor
+
+
+def view_of(
+    base: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0
+) -> Tensor:
+    """A tensor over the memory of `base`, from `offset` elements on. It checks no bounds."""
+    layout, view = base._layout, _new(Tensor)
+    view._storage, view._layout = base._storage, layout.viewed(shape, strides)
+    view._address = base._address + offset * layout.dtype.itemsize
+    return view
+
+
+def rebind(tensor: Tensor, source: Tensor) -> None:
+    """Make `tensor` another name for the memory of `source`."""
+    tensor._storage, tensor._layout = source._storage, source._layout
+    tensor._address = source._address
+
+
+def no_memory(op: str, layouts: Iterable[Layout]) -> OutOfMemoryError:
+    wanted = " and ".join(
+        f"a {x.dtype.name} tensor of shape {list(x.shape)} ({x.numel * x.dtype.itemsize:,} bytes)"
+        for x in layouts
+    )
+    return OutOfMemoryError(f"{op}: not enough memory for {wanted or 'its temporaries'}")
+
+
+def new_tensor(layout: Layout, op: str) -> Tensor:
+    """A tensor whose elements are not set. `layout` has no gaps."""
+    if interceptors and (interceptor := current()):
+        return interceptor.allocate(layout, op)
+    runtime = machine.started or machine.get(Need(op, "copy"))
+    storage = runtime.allocate(layout.numel * layout.dtype.itemsize)
+    if storage is None:
+        raise no_memory(op, [layout])
+    return wrap(storage, layout, storage.address)

@@ -1,0 +1,19 @@
+"""How many threads kernels use. Results do not depend on it."""
+
+from flowjit.core import arguments
+from flowjit.core.op import forget_plans
+from flowjit.runtime import settings
+
+
+def get_num_threads() -> int:
+    """The number of threads that a large op uses."""
+    return settings.threads()
+
+
+def set_num_threads(threads: int, /) -> None:
+    """Sets the number of threads that a large op uses."""
+    count = arguments.integer("set_num_threads", "its argument", threads)
+    if count < 1:
+        raise RuntimeError(f"set_num_threads: expects a positive integer, not {count}")
+    settings.set_threads(count)
+    forget_plans()

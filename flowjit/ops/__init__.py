@@ -1,0 +1,50 @@
+"""The ops, a family to a file. Each file's `Methods` class lists the Tensor methods that it adds."""
+
+import sys
+
+from flowjit.core.tensor import Tensor
+from flowjit.ops import (
+    arithmetic,
+    comparison,
+    copying,
+    creation,
+    elementary,
+    exchange,
+    indexing,
+    inverse,
+    logic,
+    masking,
+    printing,
+    products,
+    reductions,
+    views,
+)
+
+
+class Methods(  # type: ignore[misc]
+    arithmetic.Methods,
+    comparison.Methods,
+    copying.Methods,
+    creation.Methods,
+    elementary.Methods,
+    exchange.Methods,
+    indexing.Methods,
+    inverse.Methods,
+    logic.Methods,
+    masking.Methods,
+    printing.Methods,
+    products.Methods,
+    reductions.Methods,
+    views.Methods,
+):
+    """Type checkers see this as a base of Tensor. At run time its members are copied over."""
+
+
+for _family in Methods.__bases__:
+    for _name, _member in vars(_family).items():
+        if callable(_member) or isinstance(_member, property):
+            setattr(Tensor, _name, _member)
+
+FUNCTIONS = [
+    name for family in Methods.__bases__ for name in sys.modules[family.__module__].__all__
+]

@@ -1,0 +1,115 @@
+"""Comparisons, and the tests for NaN and infinity."""
+
+from math import inf
+
+from flowjit.core.pointwise import Rules, binary, unary
+from flowjit.ir import scalar
+from flowjit.ir.dtypes import BOOL
+from flowjit.ir.scalar import Expr, const
+
+__all__ = [
+    "eq",
+    "ge",
+    "gt",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "isneginf",
+    "isposinf",
+    "le",
+    "lt",
+    "maximum",
+    "minimum",
+    "ne",
+]
+
+_COMPARISON = Rules(numbers=1)
+
+
+@binary(_COMPARISON)
+def eq(x: Expr, y: Expr) -> Expr:
+    """`input == other`."""
+    return scalar.eq(x, y)
+
+
+@binary(_COMPARISON)
+def ne(x: Expr, y: Expr) -> Expr:
+    """`input != other`."""
+    return scalar.ne(x, y)
+
+
+@binary(_COMPARISON)
+def lt(x: Expr, y: Expr) -> Expr:
+    """`input < other`."""
+    return x < y
+
+
+@binary(_COMPARISON)
+def le(x: Expr, y: Expr) -> Expr:
+    """`input <= other`."""
+    return x <= y
+
+
+@binary(_COMPARISON)
+def gt(x: Expr, y: Expr) -> Expr:
+    """`input > other`."""
+    return x > y
+
+
+@binary(_COMPARISON)
+def ge(x: Expr, y: Expr) -> Expr:
+    """`input >= other`."""
+    return x >= y
+
+
+@binary(Rules(numbers=0))
+def minimum(x: Expr, y: Expr) -> Expr:
+    """The smaller of each pair, or NaN if either is."""
+    return scalar.minimum(x, y)
+
+
+@binary(Rules(numbers=0))
+def maximum(x: Expr, y: Expr) -> Expr:
+    """The larger of each pair, or NaN if either is."""
+    return scalar.maximum(x, y)
+
+
+@unary(Rules(), takes_out=False)
+def isnan(x: Expr) -> Expr:
+    """Whether each element is NaN."""
+    return scalar.ne(x, x) if x.dtype.is_floating_point else const(BOOL, False)
+
+
+@unary(Rules(), takes_out=False)
+def isinf(x: Expr) -> Expr:
+    """Whether each element is infinite, of either sign."""
+    return scalar.eq(abs(x), inf) if x.dtype.is_floating_point else const(BOOL, False)
+
+
+@unary(Rules(), takes_out=False)
+def isfinite(x: Expr) -> Expr:
+    """Whether each element is neither infinite nor NaN."""
+    return abs(x) < inf if x.dtype.is_floating_point else const(BOOL, True)
+
+
+@unary(Rules(exact_out=True))
+def isposinf(x: Expr) -> Expr:
+    """Whether each element is positive infinity."""
+    return scalar.eq(x, inf) if x.dtype.is_floating_point else const(BOOL, False)
+
+
+@unary(Rules(exact_out=True))
+def isneginf(x: Expr) -> Expr:
+    """Whether each element is negative infinity."""
+    return scalar.eq(x, -inf) if x.dtype.is_floating_point else const(BOOL, False)
+
+
+class Methods:
+    __eq__, eq, eq_ = eq.operator, eq, eq.in_place  # type: ignore[assignment]
+    __ne__, ne, ne_ = ne.operator, ne, ne.in_place  # type: ignore[assignment]
+    __lt__, lt, lt_ = lt.operator, lt, lt.in_place
+    __le__, le, le_ = le.operator, le, le.in_place
+    __gt__, gt, gt_ = gt.operator, gt, gt.in_place
+    __ge__, ge, ge_ = ge.operator, ge, ge.in_place
+    minimum, maximum = minimum, maximum
+    isnan, isinf, isfinite, isposinf, isneginf = isnan, isinf, isfinite, isposinf, isneginf

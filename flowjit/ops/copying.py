@@ -1,0 +1,173 @@
+"""Copies, casts and fills."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core import device as devices
+from flowjit.core.device import DeviceLike, channels_last, contiguous_format, preserve_format
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op, writing
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Operand, Tensor, view_of
+from flowjit.ir import affine, build, dtypes, scalar
+from flowjit.ir.dtypes import ALL, DType
+from flowjit.ir.graph import Graph, Shape, Value
+from flowjit.ops.masking import fill_value
+from flowjit.runtime.array import Layout, Strides, layout
+
+__all__ = ["clone"]
+
+Format = devices.memory_format
+_CHANNELS_LAST = (0, 2, 3, 1)
+
+
+def strides_in(op: str, format: Format, shape: Shape, model: Sequence[Layout]) -> Strides:
+    """The strides of a new tensor. `model` has the layout to preserve, if there is one."""
+    if not isinstance(format, Format):
+        raise arguments.wrong_type(op, "memory_format", "a flowjit.memory_format", format)
+    if format is not channels_last:
+        return promotion.strides_like(shape, model if format is preserve_format else [])
+    if len(shape) != 4:
+        raise InvalidError(f"{op}: channels_last needs 4 dimensions, not shape {list(shape)}")
+    return affine.dense_strides(shape, _CHANNELS_LAST)
+
+
+def _define_write(target: Value, source: Value) -> Graph:
+    source = promotion.broadcast_into("copy_", "src", source, target.shape)
+    return writing(target, build.update(target, build.cast(source, target.dtype)))
+
+
+def _define_fill(target: Value, value: Value) -> Graph:
+    return writing(target, build.update(target, promotion.convert(value, target.dtype)))
+
+
+_copy = Op(
+    "copy",
+    lambda source, dtype, format: build.map_(lambda x: scalar.cast(x, dtype), source),
+    lambda shape, operands, dtype, format: strides_in("clone", format, shape, operands),
+)
+_write = Op("copy_", _define_write, listed_as="copy")
+fill_with = Op("fill_", _define_fill, listed_as="copy")
+
+
+def _copy_examples(f: Any, t: Samples) -> list[Tensor]:
+    """`precompile` adds these, and the casts between its dtypes, to every request."""
+    return [f(t(3, 37)), t(37).fill_(1)]
+
+
+@register(ALL, _copy_examples, name="copy")
+def clone(input: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
+    """A copy in new memory."""
+    dtype = arguments.tensor("clone", "input", input)._layout.dtype
+    result: Tensor = _copy((dtype, memory_format), input)
+    return result
+
+
+def is_contiguous(self: Tensor, memory_format: Format = contiguous_format) -> bool:
+    seen = self._layout
+    if memory_format is not channels_last:
+        return seen.contiguous
+    if len(seen.shape) != 4:
+        return False
+    shape, strides = ([sizes[d] for d in _CHANNELS_LAST] for sizes in (seen.shape, seen.strides))
+    return affine.is_row_major(shape, strides)
+
+
+def contiguous(self: Tensor, memory_format: Format = contiguous_format) -> Tensor:
+    """This tensor if its elements lie in that order without gaps, and a copy if not."""
+    if is_contiguous(self, memory_format):
+        return self
+    if memory_format is preserve_format:
+        raise InvalidError("contiguous: memory_format cannot be preserve_format")
+    result: Tensor = _copy((self._layout.dtype, memory_format), self)
+    return result
+
+
+def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Overwrites this tensor with `src`, broadcast and cast."""
+    if not isinstance(src, Tensor):
+        return fill_(self, src)
+    if src._address != self._address or src._layout is not self._layout:
+        _write((), self, src)
+    return self
+
+
+def fill_(self: Tensor, value: Operand) -> Tensor:
+    """Sets every element to `value`."""
+    seen, target = self._layout, self
+    value = fill_value("fill_", value, seen.dtype)
+    if 0 in seen.strides:
+        # Elements that are one location all get the same value, so here they do no harm.
+        shape = [n if s else min(n, 1) for n, s in zip(seen.shape, seen.strides, strict=True)]
+        target = view_of(self, tuple(shape), seen.strides)
+    (_write if isinstance(value, Tensor) else fill_with)((), target, value)
+    return self
+
+
+def zero_(self: Tensor) -> Tensor:
+    return fill_(self, 0)
+
+
+def to(
+    self: Tensor,
+    *args: Any,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: Format = preserve_format,
+) -> Tensor:
+    """`to(dtype)`, `to(device, dtype)` or `to(other)`. Without `copy`, it copies only if it must."""
+    rest = list(args)
+    if rest and isinstance(rest[0], Tensor):
+        dtype = rest.pop(0).dtype
+    elif rest and (rest[0] is None or isinstance(rest[0], str | devices.device)):
+        device = rest.pop(0)
+    if rest and not isinstance(rest[0], bool):
+        dtype = rest.pop(0)
+    if len(rest) > 2:
+        raise TypeError(f"to: too many arguments: {args}")
+    flags = [arguments.flag("to", "non_blocking and copy", x) for x in rest]
+    devices.place("to", device)
+    dtype = arguments.dtype("to", dtype, self._layout.dtype)
+    in_format = memory_format is preserve_format or is_contiguous(self, memory_format)
+    if dtype is self._layout.dtype and in_format and not copy and flags[1:] != [True]:
+        return self
+    result: Tensor = _copy((dtype, memory_format), self)
+    return result
+
+
+def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
+    def convert(self: Tensor) -> Tensor:
+        return self if self._layout.dtype is dtype else _copy((dtype, preserve_format), self)
+
+    convert.__doc__ = f"This tensor as {dtype.name}."
+    return convert
+
+
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    return to(self, arguments.tensor("type_as", "other", other))
+
+
+def cpu(self: Tensor) -> Tensor:
+    return self
+
+
+def layout_like(op: str, model: Tensor, dtype: Any, device: DeviceLike, format: Format) -> Layout:
+    seen = arguments.tensor(op, "input", model)._layout
+    strides = strides_in(op, format, seen.shape, [seen])
+    place = devices.place(op, device, seen.device)
+    return layout(arguments.dtype(op, dtype, seen.dtype), seen.shape, strides, place)
+
+
+class Methods:
+    clone, contiguous, is_contiguous = clone, contiguous, is_contiguous
+    copy_, fill_, zero_ = copy_, fill_, zero_
+    to, type_as, cpu = to, type_as, cpu
+    bool, byte, char = _conversion(dtypes.BOOL), _conversion(dtypes.U8), _conversion(dtypes.I8)
+    short, int, long = _conversion(dtypes.I16), _conversion(dtypes.I32), _conversion(dtypes.I64)
+    half, bfloat16 = _conversion(dtypes.F16), _conversion(dtypes.BF16)
+    float, double = _conversion(dtypes.F32), _conversion(dtypes.F64)

@@ -1,0 +1,256 @@
+"""Functions that make tensors."""
+
+from __future__ import annotations
+
+from math import ceil, isfinite
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from flowjit.core import arguments, promotion
+from flowjit.core import device as devices
+from flowjit.core.device import DeviceLike, contiguous_format, preserve_format
+from flowjit.core.errors import InvalidError
+from flowjit.core.host import from_data, share_array
+from flowjit.core.op import Op, deliver, writing
+from flowjit.core.registry import register
+from flowjit.core.tensor import Number, Size, Tensor, new_tensor, rebind
+from flowjit.ir import build
+from flowjit.ir.dtypes import BOOL, F64, I64, NUMBERS, DType
+from flowjit.ir.graph import Graph, Value
+from flowjit.ir.scalar import Expr, cast, select
+from flowjit.ops.copying import Format, fill_with, layout_like, strides_in
+from flowjit.runtime.array import layout
+
+__all__ = [
+    "arange",
+    "as_tensor",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "tensor",
+    "zeros",
+    "zeros_like",
+]
+
+
+class Options(TypedDict, total=False):
+    """The keywords that all functions which make a tensor take."""
+
+    dtype: DType | None
+    device: DeviceLike
+    requires_grad: bool
+    memory_format: Format
+    out: Tensor | None
+
+
+def _check_options(op: str, options: Options) -> None:
+    if unknown := options.keys() - Options.__annotations__:
+        raise TypeError(f"{op}: the keyword {min(unknown)!r} is not supported")
+    arguments.no_gradient(op, options.get("requires_grad", False))
+
+
+def blank(op: str, shape: tuple[int, ...], default: DType, options: Options) -> Tensor:
+    """A new tensor as `options` describe it, to be filled and passed to `finish`."""
+    strides, place = None, "cpu"
+    if options:
+        _check_options(op, options)
+        if (out := options.get("out")) is not None:
+            default = arguments.tensor(op, "out", out).dtype
+        default = arguments.dtype(op, options.get("dtype"), default)
+        if out is not None and out.dtype is not default:
+            raise RuntimeError(f"{op}: dtype is {default.name}, but out is {out.dtype.name}")
+        strides = strides_in(op, options.get("memory_format", contiguous_format), shape, [])
+        place = devices.place(op, options.get("device"))
+    try:
+        wanted = layout(default, shape, strides, place)
+    except RuntimeError as error:
+        raise InvalidError(f"{op}: {error}") from None
+    return new_tensor(wanted, op)
+
+
+def blank_like(op: str, model: Tensor, options: Options) -> Tensor:
+    _check_options(op, options)
+    format = options.get("memory_format", preserve_format)
+    return new_tensor(
+        layout_like(op, model, options.get("dtype"), options.get("device"), format), op
+    )
+
+
+def finish(op: str, result: Tensor, options: Options) -> Tensor:
+    out = options.get("out")
+    return result if out is None else deliver(op, result, out)
+
+
+def _filled(op: str, result: Tensor, value: object, options: Options) -> Tensor:
+    fill_with((), result, arguments.element(op, value, result._layout.dtype, "fill_value"))
+    return finish(op, result, options)
+
+
+def _sized(op: str, sizes: tuple[Any, ...], size: Any, options: Options) -> Tensor:
+    if bool(sizes) == (size is not None):
+        raise TypeError(f"{op}: give the size once, as in {op}(2, 3) or {op}((2, 3))")
+    return blank(op, arguments.shape(op, sizes or (size,)), promotion.default_float(), options)
+
+
+def empty(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor whose elements are not set."""
+    return finish("empty", _sized("empty", sizes, size, options), options)
+
+
+def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of zeros."""
+    return _filled("zeros", _sized("zeros", sizes, size, options), 0, options)
+
+
+def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of ones."""
+    return _filled("ones", _sized("ones", sizes, size, options), 1, options)
+
+
+def _dtype_for(*numbers: Number) -> DType:
+    kinds = set(map(type, numbers))
+    return promotion.default_float() if float in kinds else I64 if int in kinds else BOOL
+
+
+def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
+    """A tensor of one value, whose type gives the default dtype."""
+    value = arguments.number("full", "fill_value", fill_value)
+    result = blank("full", arguments.shape("full", [size]), _dtype_for(value), options)
+    return _filled("full", result, value, options)
+
+
+def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """`empty`, with the shape, dtype, device and order of `input`."""
+    return finish("empty_like", blank_like("empty_like", input, options), options)
+
+
+def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """`zeros`, with the shape, dtype, device and order of `input`."""
+    return _filled("zeros_like", blank_like("zeros_like", input, options), 0, options)
+
+
+def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """`ones`, with the shape, dtype, device and order of `input`."""
+    return _filled("ones_like", blank_like("ones_like", input, options), 1, options)
+
+
+def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
+    """`full`, with the shape, dtype, device and order of `input`."""
+    return _filled("full_like", blank_like("full_like", input, options), fill_value, options)
+
+
+def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+    """Ones on the diagonal of an `n` by `m` matrix of zeros."""
+    shape = arguments.shape("eye", [n, n if m is None else m])
+    result = blank("eye", shape, promotion.default_float(), options).zero_()
+    result.diagonal().fill_(1)
+    return finish("eye", result, options)
+
+
+def _define_arange(target: Value, start: Value, step: Value) -> Graph:
+    promotion.require_dtype("arange", target.dtype, NUMBERS)
+    wide = F64 if target.dtype.is_floating_point else I64
+    numbers = (promotion.convert(x, wide) for x in (start, step))
+    body = build.map_(
+        lambda i, first, stride: cast(first + cast(i, wide) * stride, target.dtype),
+        build.iota(target.shape, [1]),
+        *numbers,
+    )
+    return writing(target, build.update(target, body))
+
+
+_arange = Op("arange", _define_arange)
+
+
+@register(NUMBERS, lambda f, t: [f(2, 39, dtype=t.dtype, device=t().device)])
+def arange(
+    start: Number | None = None,
+    end: Number | None = None,
+    step: Number = 1,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`arange(end)` or `arange(start, end, step)`: from `start` up to, but without, `end`."""
+    if end is None:
+        start, end = 0, start
+    named = {"start": 0 if start is None else start, "end": end, "step": step}
+    first, last, stride = (arguments.number("arange", *pair) for pair in named.items())
+    if not stride or not all(map(isfinite, (first, last, stride))) or (last - first) * stride < 0:
+        raise InvalidError(f"arange: there is no way from {first} to {last} in steps of {stride}")
+    default = _dtype_for(first, last, stride, 0)
+    if default is I64:
+        count = -int((first - last) // stride)
+    else:
+        count = ceil(min((last - first) / stride, 2.0**63))
+    result = blank("arange", (count,), default, options)
+    if not result.dtype.is_floating_point:
+        first, stride = int(first), int(stride)
+    return finish("arange", _arange((), result, first, stride), options)
+
+
+def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
+    promotion.require_dtype("linspace", target.dtype, NUMBERS)
+
+    def point(position: Expr, first: Expr, last: Expr, gaps: Expr) -> Expr:
+        i, step = cast(position, F64), (last - first) / gaps
+        # Each half is measured from its own end, so that both ends are exact.
+        return cast(select(i + i < gaps, first + i * step, last - (gaps - i) * step), target.dtype)
+
+    gaps = build.size(float(max(target.shape[0] - 1, 1)), F64)
+    ends = (promotion.convert(x, F64) for x in (start, end))
+    return writing(
+        target, build.update(target, build.map_(point, build.iota(target.shape, [1]), *ends, gaps))
+    )
+
+
+_linspace = Op("linspace", _define_linspace)
+
+
+@register(NUMBERS, lambda f, t: [f(2, 38, 37, dtype=t.dtype, device=t().device)])
+def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`."""
+    ends = arguments.number("linspace", "start", start), arguments.number("linspace", "end", end)
+    shape = arguments.shape("linspace", [arguments.integer("linspace", "steps", steps)])
+    result = blank("linspace", shape, promotion.default_float(), options)
+    return finish("linspace", _linspace((), result, *ends), options)
+
+
+def tensor(
+    data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of a number, nested sequences, an array or a tensor."""
+    arguments.no_gradient("tensor", requires_grad)
+    if isinstance(data, Tensor):
+        return data.to(device, dtype, copy=True)
+    devices.place("tensor", device)
+    return from_data(
+        "tensor", data, None if dtype is None else arguments.dtype("tensor", dtype, BOOL)
+    )
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+    """Like `tensor`, but shares the memory of a tensor or an array if it can."""
+    if type(data) is np.ndarray and data.dtype.isnative:
+        data = share_array("as_tensor", data)
+    if isinstance(data, Tensor):
+        return data.to(device, dtype)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def _construct(self: Tensor, *given: Any, device: DeviceLike = None) -> None:
+    """`Tensor(2, 3)` is `empty(2, 3)`, and `Tensor(data)` is `tensor(data)` in the default float."""
+    if len(given) == 1 and isinstance(given[0], Tensor):
+        rebind(self, given[0])
+    elif len(given) == 1 and not isinstance(given[0], int | np.integer | float | Size):
+        rebind(self, tensor(given[0], dtype=promotion.default_float(), device=device))
+    else:
+        rebind(self, empty(*(given or (0,)), device=device))
+
+
+class Methods:
+    __init__ = _construct

@@ -1,0 +1,240 @@
+"""Matrix inversion by Gauss-Jordan elimination with row pivoting, as routines.
+
+The pivots are those of an LU factorisation. They are compared by the bits of their magnitude, so
+that a NaN wins and spreads. Multipliers come from a true division, so that equal rows cancel
+exactly. `info` is 0, or the number of the first pivot that was zero.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from flowjit.ir import affine, build
+from flowjit.ir.dtypes import I32, I64, DType, same_size_integer
+from flowjit.ir.graph import Value
+from flowjit.ir.loop_builder import RoutineBuilder, Size
+from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, fma, index, select
+
+# Up to this order each matrix takes a vector lane, and up to the next it fits one panel.
+LARGEST_IN_LANES = 8
+LARGEST_UNBLOCKED = 64
+# Columns are padded to whole vectors of any target.
+_PADDING = 16
+
+
+def _magnitude(x: Expr) -> Expr:
+    return bitcast(abs(x), same_size_integer(x.dtype))
+
+
+def _note_zero(info: Expr, pivot: Expr, step: Expr) -> Expr:
+    return select(eq(info, 0) & eq(pivot, 0.0), cast(step + 1, I32), info)
+
+
+@cache
+def _in_lanes(dtype: DType, n: int) -> Routine:
+    """Swaps rows and columns by selection, so that no address depends on the data."""
+    b, integer = RoutineBuilder(f"invert_{n}x{n}"), same_size_integer(dtype)
+    matrix = b.array("matrix", dtype, read=True, written=False)
+    a = b.array("inverse", dtype, read=False, written=True)
+    status = b.array("info", I32, read=False, written=True)
+    swaps = b.allocate("swaps", integer, n, "stack")
+    with b.loop("i", 0, n * n) as i:
+        b.store(a, i, b.load(matrix, i))
+    info = b.variable(const(I32, 0), "failed")
+
+    def exchange(k: Expr, partner: Expr, between: int, along: int) -> list[Expr]:
+        """Swap line `k` with line `partner`, which is not before it. Returns the new line `k`."""
+        own = [b.load(a, k * between + j * along, name="own") for j in range(n)]
+        line = [b.variable(x, "line") for x in own]
+        with b.loop("i", k + 1, n) as i:
+            chosen = b.let(eq(partner, cast(i, integer)), "chosen")
+            for j in range(n):
+                other = b.load(a, i * between + j * along)
+                b.assign(line[j], select(chosen, other, line[j]))
+                b.store(a, i * between + j * along, select(chosen, own[j], other))
+        return line
+
+    with b.loop("k", 0, n) as k:
+        pivot, row = b.load(a, k * (n + 1), name="pivot"), b.variable(cast(k, integer), "row")
+        with b.loop("i", k + 1, n) as i:
+            candidate = b.load(a, i * n + k, name="candidate")
+            better = b.let(_magnitude(candidate) > _magnitude(pivot), "better")
+            b.assign(pivot, select(better, candidate, pivot))
+            b.assign(row, select(better, cast(i, integer), row))
+        b.store(swaps, k, row)
+        b.assign(info, _note_zero(info, pivot, k))
+        line = exchange(k, row, n, 1)
+        with b.loop("other", 0, n - 1) as other:
+            i = b.let(other + cast(other >= k, I64), "i")
+            factor = b.let(-b.load(a, i * n + k) / pivot, "factor")
+            for j in range(n):
+                b.store(a, i * n + j, fma(factor, line[j], b.load(a, i * n + j)))
+            b.store(a, i * n + k, factor)
+        scale = b.let(1.0 / pivot, "scale")
+        for j in range(n):
+            b.store(a, k * n + j, line[j] * scale)
+        b.store(a, k * (n + 1), scale)
+    with b.loop("back", 1, n) as back:
+        k = b.let(n - 1 - back, "k")
+        for j, x in enumerate(exchange(k, b.load(swaps, k), 1, n)):
+            b.store(a, j * n + k, x)
+    b.store(status, 0, info)
+    return b.routine(uniform=True)
+
+
+class _Panel(RoutineBuilder):
+    """Eliminates some columns, which it keeps transposed. Rows never move.
+
+    `order` lists the pivot rows, and `taken` is -1 for them and 0 for the others.
+    """
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        super().__init__(name)
+        self.dtype, self.integer = dtype, same_size_integer(dtype)
+        self.n, self.pitch = self.size("n"), self.size("pitch")
+
+    @contextmanager
+    def each(self, rows: Size, columns: Size) -> Iterator[tuple[Expr, Expr]]:
+        with self.loop("i", 0, rows) as i, self.loop("j", 0, columns) as j:
+            yield i, j
+
+    def fetch(self, panel: Buffer, matrix: Buffer, first: Size, width: Expr) -> None:
+        with (
+            self.loop("j", 0, width) as j,
+            self.loop("i", self.pitch - _PADDING, self.pitch, kind="vector") as i,
+        ):
+            self.store(panel, j * self.pitch + i, 0.0)
+        with self.each(self.n, width) as (i, j):
+            self.store(panel, j * self.pitch + i, self.load(matrix, i * self.n + first + j))
+
+    def eliminate(
+        self, panel: Buffer, order: Buffer, taken: Buffer, info: Expr, first: Size, width: Expr
+    ) -> None:
+        line, pitch = self.allocate("line", self.dtype, width), self.pitch
+        with self.loop("k", 0, width) as k:
+            best, row = (
+                self.variable(const(self.integer, -1), "best"),
+                self.variable(index(0), "row"),
+            )
+            with self.loop("i", 0, self.n) as i:
+                size = self.let(_magnitude(self.load(panel, k * pitch + i)) | self.load(taken, i))
+                self.assign(row, select(size > best, i, row))
+                self.assign(best, select(size > best, size, best))
+            self.store(order, first + k, row)
+            self.store(taken, row, -1)
+            with self.loop("j", 0, width) as j:
+                self.store(line, j, self.load(panel, j * pitch + row))
+            pivot = self.load(line, k, name="pivot")
+            self.assign(info, _note_zero(info, pivot, first + k))
+            with self.loop("i", 0, pitch, kind="vector") as i:
+                own = self.let(eq(cast(i, self.integer), cast(row, self.integer)), "own")
+                factor = self.let(
+                    select(own, 1.0, -self.load(panel, k * pitch + i)) / pivot, "factor"
+                )
+                with self.loop("j", 0, width) as j:
+                    old = select(own, 0.0, self.load(panel, j * pitch + i))
+                    self.store(panel, j * pitch + i, fma(factor, self.load(line, j), old))
+                self.store(panel, k * pitch + i, factor)
+
+    def unscramble(
+        self, inverse: Buffer, source: Buffer, order: Buffer, down: Size, across: Size
+    ) -> None:
+        with self.loop("k", 0, self.n) as k:
+            start = self.let(self.load(order, k) * down, "start")
+            with self.loop("j", 0, self.n) as j:
+                self.store(
+                    inverse, k * self.n + self.load(order, j), self.load(source, start + j * across)
+                )
+
+
+@cache
+def _unblocked(dtype: DType) -> Routine:
+    b = _Panel("invert", dtype)
+    matrix = b.array("matrix", dtype, read=True, written=False)
+    inverse = b.array("inverse", dtype, read=False, written=True)
+    status = b.array("info", I32, read=False, written=True)
+    panel, order = b.allocate("panel", dtype, b.n * b.pitch), b.allocate("order", I64, b.n)
+    taken = b.allocate("taken", b.integer, b.pitch)
+    with b.loop("i", 0, b.pitch, kind="vector") as i:
+        b.store(taken, i, 0)
+    info = b.variable(const(I32, 0), "failed")
+    b.fetch(panel, matrix, 0, b.n)
+    b.eliminate(panel, order, taken, info, 0, b.n)
+    b.unscramble(inverse, panel, order, 1, b.pitch)
+    b.store(status, 0, info)
+    return b.routine(uniform=False)
+
+
+@cache
+def _block_step(dtype: DType) -> Routine:
+    """Eliminates a panel, and leaves `matrix` so that adding `panel.T @ rows` finishes the step."""
+    b = _Panel("eliminate_panel", dtype)
+    first, width, n = b.size("first"), b.size("width"), b.n
+    matrix = b.array("matrix", dtype, read=True, written=True)
+    order = b.array("order", I64, read=True, written=True)
+    taken = b.array("taken", b.integer, read=True, written=True)
+    status = b.array("info", I32, read=True, written=True)
+    panel = b.array("panel", dtype, read=False, written=True)
+    rows = b.array("rows", dtype, read=False, written=True)
+    info = b.load(status, 0, name="failed")
+    b.fetch(panel, matrix, first, width)
+    b.eliminate(panel, order, taken, info, first, width)
+    b.store(status, 0, info)
+    with b.loop("i", 0, n) as i, b.loop("j", 0, width, kind="vector") as j:
+        b.store(matrix, i * n + first + j, 0.0)
+    with b.loop("k", 0, width) as k:
+        start = b.let(b.load(order, first + k) * n, "start")
+        with b.loop("j", 0, n, kind="vector") as j:
+            b.store(rows, k * n + j, b.load(matrix, start + j))
+            b.store(matrix, start + j, 0.0)
+        b.store(rows, k * n + first + k, 1.0)
+    return b.routine(uniform=False)
+
+
+@cache
+def _put_in_order(dtype: DType) -> Routine:
+    b = _Panel("put_in_order", dtype)
+    matrix = b.array("matrix", dtype, read=True, written=False)
+    order = b.array("order", I64, read=True, written=False)
+    b.unscramble(b.array("inverse", dtype, read=False, written=True), matrix, order, b.n, 1)
+    return b.routine(uniform=False)
+
+
+def _blocked(matrix: Value, pitch: int) -> tuple[Value, Value]:
+    dtype, batch, n = matrix.dtype, matrix.shape[:-2], matrix.shape[-1]
+    # Panels run on one thread, so they are kept narrow until the products would suffer for it.
+    step = 16 if n <= 256 else 32 if n <= 1024 else 64
+    order, taken, info = (
+        build.broadcast(build.size(0, kind), batch + shape)
+        for kind, shape in ((I64, (n,)), (same_size_integer(dtype), (n,)), (I32, ()))
+    )
+    outer, (i, j, k) = range(len(batch)), range(len(batch), len(batch) + 3)
+    for first in range(0, n, step):
+        width = min(step, n - first)
+        arrays = matrix, order, taken, info, (width, pitch), (width, n)
+        results = build.call(_block_step(dtype), batch, (n, pitch, first, width), *arrays)
+        matrix, order, taken, info, panel, rows = results
+        domain = (*batch, n, n, width)
+        left = build.reindex(panel, domain, tuple(map(affine.axis, [*outer, k, i])))
+        product = build.contract(left, build.place(rows, domain, [*outer, k, j]), [k])
+        matrix = build.update(matrix, build.map_(lambda x, y: x + y, matrix, product))
+    (inverse,) = build.call(_put_in_order(dtype), batch, (n, pitch), matrix, order, (n, n))
+    return inverse, info
+
+
+def invert(matrix: Value) -> tuple[Value, Value]:
+    """The inverse of each matrix, and its `info`."""
+    batch, n = matrix.shape[:-2], matrix.shape[-1]
+    if n == 0:
+        return build.materialize(matrix), build.broadcast(build.size(0, I32), batch)
+    pitch = -(-n // _PADDING) * _PADDING
+    if n > LARGEST_UNBLOCKED:
+        # Columns that are a multiple of 4 KiB apart would fight over one set of the cache.
+        return _blocked(matrix, pitch + _PADDING * (pitch % 128 == 0))
+    small = n <= LARGEST_IN_LANES
+    routine, sizes = (
+        (_in_lanes(matrix.dtype, n), ()) if small else (_unblocked(matrix.dtype), (n, pitch))
+    )
+    inverse, info = build.call(routine, batch, sizes, matrix, (n, n), ())
+    return inverse, info

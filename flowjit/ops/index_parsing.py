@@ -1,0 +1,150 @@
+"""Reads what stands between brackets. The basic part becomes a view; arrays are left over."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowjit.core import arguments
+from flowjit.core.host import from_data, parse, share_array
+from flowjit.core.tensor import Tensor, view_of
+from flowjit.ir.dtypes import BOOL, U8
+from flowjit.runtime.array import MAX_DIMENSIONS
+
+_BASIC = frozenset([int, slice, type(None), type(...)])
+_VALID = "integers, slices, None, ..., and arrays of integers or bools"
+
+
+class ArrayIndex(NamedTuple):
+    """Positions along dimension `dim` of the view, or a mask of as many dimensions from there."""
+
+    dim: int
+    tensor: Tensor
+    source_dim: int  # As the user counts it, for messages.
+
+    @property
+    def is_mask(self) -> bool:
+        return self.tensor._layout.dtype is BOOL
+
+    @property
+    def dims(self) -> range:
+        return range(self.dim, self.dim + (len(self.tensor._layout.shape) if self.is_mask else 1))
+
+
+def out_of_bounds(position: int, dim: int, extent: int) -> IndexError:
+    shown = position if abs(position) < 2**256 else arguments.describe(position)
+    return IndexError(f"index {shown} is out of bounds for dimension {dim} with size {extent}")
+
+
+def _not_an_index(item: object) -> IndexError:
+    return IndexError(f"{arguments.describe(item)} is not an index; use {_VALID}")
+
+
+def _from_array(item: Any) -> Tensor:
+    try:
+        array = parse("index", item)
+    except (TypeError, ValueError):
+        raise _not_an_index(item) from None
+    if array.size == 0 and not isinstance(item, np.ndarray):
+        array = array.astype(np.int64)
+    if array.dtype.kind not in "biu" or (
+        array.dtype == np.uint64 and array.max(initial=0) >= 2**63
+    ):
+        raise _not_an_index(item)
+    if array.dtype.kind != "b" and array.dtype != np.uint8:
+        array = array.astype(np.int64, order="C", copy=False)
+    return share_array("index", array) if array is item else from_data("index", array)
+
+
+def _normalized(item: Any) -> Any:
+    """One of the basic types, or a tensor."""
+    if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
+        item = _from_array(item)
+    if not isinstance(item, Tensor):
+        if not hasattr(item, "__index__"):
+            raise _not_an_index(item)
+        return item.__index__()
+    dtype = item._layout.dtype
+    if dtype is U8:
+        raise IndexError("a uint8 index could be a mask or positions; use .bool() or .long()")
+    if dtype.is_floating_point:
+        raise _not_an_index(item)
+    return item if item._layout.shape or dtype is BOOL else item.item()
+
+
+def _dimensions_used(item: Any) -> int:
+    if isinstance(item, Tensor):
+        return len(item._layout.shape) if item._layout.dtype is BOOL else 1
+    return item is not None and item is not ...
+
+
+def _bounds(item: slice, extent: int) -> tuple[int, int, int]:
+    try:
+        return item.indices(extent)
+    except TypeError:
+        raise TypeError(f"slice bounds must be integers or None, not those of {item}") from None
+
+
+def _too_many(items: tuple[Any, ...], rank: int) -> IndexError:
+    used = sum(map(_dimensions_used, items))
+    return IndexError(f"too many indices for a {rank}-d tensor: {used} were given")
+
+
+def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
+    """The view that the ints, slices, None and ... select, and the arrays that index it further."""
+    items = index if isinstance(index, tuple) else (index,)
+    if len(items) > 2 * MAX_DIMENSIONS:
+        raise IndexError(f"too many indices: {len(items)} were given")
+    if not _BASIC.issuperset(map(type, items)):
+        items = tuple([item if type(item) in _BASIC else _normalized(item) for item in items])
+    old_shape, old_strides = tensor._layout.shape, tensor._layout.strides
+    shape: list[int] = []
+    strides: list[int] = []
+    arrays: list[ArrayIndex] = []
+    rank, dim, offset = len(old_shape), 0, 0
+    for item in items:
+        kind = type(item)
+        if kind is slice or kind is int:
+            if dim >= rank:
+                raise _too_many(items, rank)
+            extent, stride = old_shape[dim], old_strides[dim]
+            if kind is int:
+                if not -extent <= item < extent:
+                    raise out_of_bounds(item, dim, extent)
+                offset += item % extent * stride
+            else:
+                start, stop, step = _bounds(item, extent)
+                length = len(range(start, stop, step))
+                shape.append(length)
+                strides.append(stride * step if length > 1 or 0 < step <= extent else stride)
+                offset += start * stride if start > 0 else 0
+            dim += 1
+            continue
+        if item is ...:
+            if sum(other is ... for other in items) > 1:
+                raise IndexError("an index can have only one ellipsis (...)")
+            covered = rank - sum(map(_dimensions_used, items))
+        else:
+            covered = _dimensions_used(item)
+            if item is not None:
+                arrays.append(ArrayIndex(len(shape), item if covered else item.view(1), dim))
+            if not covered:
+                shape.append(1)
+                strides.append(old_shape[dim] * old_strides[dim] if dim < rank else 1)
+        if not 0 <= covered <= rank - dim:
+            raise _too_many(items, rank)
+        shape += old_shape[dim : dim + covered]
+        strides += old_strides[dim : dim + covered]
+        dim += covered
+    whole = (*shape, *old_shape[dim:])
+    for array in arrays:
+        if (
+            array.is_mask
+            and (under := whole[array.dim : array.dims.stop]) != array.tensor._layout.shape
+        ):
+            raise IndexError(
+                f"a mask of shape {list(array.tensor.shape)} does not match the sizes "
+                f"{list(under)} from dimension {array.source_dim} on"
+            )
+    return view_of(tensor, whole, (*strides, *old_strides[dim:]), offset), arrays

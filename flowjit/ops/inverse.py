@@ -1,0 +1,93 @@
+"""The matrix inverse."""
+
+from typing import Any, NamedTuple
+
+from flowjit.core import arguments
+from flowjit.core.errors import InvalidError, LinAlgError
+from flowjit.core.op import Op, deliver
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.ir import build
+from flowjit.ir.dtypes import F32, F64, I32
+from flowjit.ir.graph import Graph, Value
+from flowjit.ir.scalar import eq
+from flowjit.ops import gauss_jordan
+
+__all__ = ["inverse"]
+
+
+class InverseAndInfo(NamedTuple):
+    inverse: Tensor
+    info: Tensor
+
+
+def _invert(op: str, matrix: Value) -> tuple[Value, Value]:
+    if len(matrix.shape) < 2 or matrix.shape[-1] != matrix.shape[-2]:
+        raise InvalidError(f"{op}: A must be square matrices, not of shape {list(matrix.shape)}")
+    if matrix.dtype not in (F32, F64):
+        raise RuntimeError(f"{op}: A must be float32 or float64, not {matrix.dtype.name}")
+    return gauss_jordan.invert(matrix)
+
+
+def _define_inv(matrix: Value) -> Graph:
+    result, info = _invert("linalg.inv", matrix)
+    return Graph((result,), checks=(build.map_(lambda x: eq(x, 0), info),))
+
+
+def _singular(op: str, info: Tensor) -> LinAlgError | None:
+    for element, pivot in enumerate(info.reshape(-1).tolist()):
+        if pivot:
+            which = f"(Batch element {element}): " if info.ndim else ""
+            return LinAlgError(
+                f"{op}: {which}The diagonal element {pivot} is zero, so the matrix is singular"
+            )
+    return None
+
+
+def _explain(matrix: Tensor) -> Exception:
+    return _singular("linalg.inv", inv_ex(matrix).info) or LinAlgError("linalg.inv: A is singular")
+
+
+_inv = Op("linalg.inv", _define_inv, explain=_explain, exact_out=True)
+_inv_ex = Op("linalg.inv_ex", lambda matrix: Graph(_invert("linalg.inv_ex", matrix)))
+
+
+def _examples(f: Any, t: Samples) -> list[Any]:
+    orders = (*range(gauss_jordan.LARGEST_IN_LANES + 2), gauss_jordan.LARGEST_UNBLOCKED + 3)
+    return [f(t.invertible(2, order)) for order in orders]
+
+
+@register((F32, F64), _examples, name="linalg.inv")
+def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of each matrix in the last two dimensions.
+
+    Raises `LinAlgError` if elimination with row pivoting meets a pivot that is exactly zero.
+    """
+    return _inv.into(out, (), arguments.tensor("linalg.inv", "A", A))
+
+
+@register((F32, F64), _examples, name="linalg.inv_ex")
+def inv_ex(
+    A: Tensor, *, check_errors: bool = False, out: tuple[Tensor, Tensor] | None = None
+) -> InverseAndInfo:
+    """The inverses, and for each an int32: 0, or the 1-based number of its first zero pivot."""
+    op = "linalg.inv_ex"
+    results = InverseAndInfo(*_inv_ex((), arguments.tensor(op, "A", A)))
+    if arguments.flag(op, "check_errors", check_errors) and (error := _singular(op, results.info)):
+        raise error
+    if out is None:
+        return results
+    if not isinstance(out, tuple | list) or len(out) != 2:
+        raise arguments.wrong_type(op, "out", "two tensors", out)
+    if [arguments.tensor(op, "out", x).dtype for x in out] != [A.dtype, I32]:
+        raise RuntimeError(f"{op}: out must be a {A.dtype.name} tensor and an int32 one")
+    return InverseAndInfo(*(deliver(op, *pair) for pair in zip(results, out, strict=True)))
+
+
+def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.inv`."""
+    return inv(input, out=out)
+
+
+class Methods:
+    inverse = inverse

@@ -1,0 +1,138 @@
+"""Prints tensors as PyTorch does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowjit.core import arguments, host, promotion
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import BOOL, I64
+from flowjit.runtime.array import META
+
+__all__ = ["set_printoptions"]
+
+_PREFIX = "tensor("
+
+
+@dataclass
+class _Options:
+    precision: int = 4
+    threshold: float = 1000
+    edgeitems: int = 3
+    linewidth: int = 80
+    sci_mode: bool | None = None
+
+
+_options = _Options()
+_PROFILES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "short": {"precision": 2, "edgeitems": 2},
+    "full": {"threshold": float("inf")},
+}
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Sets the digits shown, the size from which tensors are abridged, and the width of a line."""
+    if profile is not None and profile not in _PROFILES:
+        raise ValueError(
+            f"set_printoptions: profile must be one of {list(_PROFILES)}, not {profile!r}"
+        )
+    changes = vars(_Options(**_PROFILES[profile])) if profile else {}
+    for name, value in (
+        ("precision", precision),
+        ("edgeitems", edgeitems),
+        ("linewidth", linewidth),
+    ):
+        if value is not None:
+            changes[name] = max(arguments.integer("set_printoptions", name, value), 0)
+    if threshold is not None:
+        changes["threshold"] = arguments.number("set_printoptions", "threshold", threshold)
+    vars(_options).update(changes, sci_mode=sci_mode)
+
+
+def _number_format(shown: NDArray[Any], floating: bool) -> tuple[Callable[[Any], str], int]:
+    """One notation that suits all of `shown`, and the width that it takes."""
+    if not floating:
+        return str, max(len(str(x)) for x in shown.ravel().tolist())
+    values = shown.astype(np.float64)
+    values = values[np.isfinite(values) & (values != 0)]
+    sizes, whole = np.abs(values), bool((values == np.ceil(values)).all())
+    scientific = _options.sci_mode
+    if scientific is None:
+        least, most = (float(sizes.min()), float(sizes.max())) if sizes.size else (1.0, 1.0)
+        scientific = most / least > 1000 or most > 1e8 or least < 1e-4
+
+    def text(x: float) -> str:
+        if scientific or not whole:
+            return f"{x:.{_options.precision}{'e' if scientific else 'f'}}"
+        return f"{x:.0f}" + "." * bool(np.isfinite(x))
+
+    return text, max((len(text(x)) for x in values.tolist()), default=1)
+
+
+def _body(array: NDArray[Any], floating: bool) -> str:
+    edge, shape = _options.edgeitems, array.shape
+    abridged = [array.size > _options.threshold and extent > 2 * edge for extent in shape]
+    kept = [
+        [*range(edge), *range(n - edge, n)] if cut else range(n)
+        for n, cut in zip(shape, abridged, strict=True)
+    ]
+    shown = array[np.ix_(*kept)] if any(abridged) else array
+    text, width = _number_format(shown, floating) if shown.size else (str, 1)
+
+    def nested(values: Any, dim: int) -> str:
+        if dim == len(shape):
+            return text(values).rjust(width)
+        parts, indent = [nested(part, dim + 1) for part in values], len(_PREFIX) + dim
+        if abridged[dim]:
+            parts.insert(edge, "..." if dim < len(shape) - 1 else " ...")
+        if dim == len(shape) - 1:
+            per_line = max(1, (_options.linewidth - indent) // (width + 2))
+            parts = [", ".join(parts[k : k + per_line]) for k in range(0, len(parts), per_line)]
+        gap = "," + "\n" * max(len(shape) - dim - 1, 1) + " " * (indent + 1)
+        return f"[{gap.join(parts)}]"
+
+    return nested(shown.tolist(), 0)
+
+
+def _repr(self: Tensor) -> str:
+    has_values = self.numel() > 0 and self._layout.device != META
+    notes = [] if self.is_cpu else [f"device='{self.device}'"]
+    if not has_values and self.shape != (0,):
+        notes.append(f"size={tuple(self.shape)}")
+    if self.dtype is not promotion.default_float() and not (
+        has_values and self.dtype in (I64, BOOL)
+    ):
+        notes.append(f"dtype={self.dtype}")
+    if has_values:
+        text = _PREFIX + _body(host.array_of(self), self.is_floating_point())
+    else:
+        text = _PREFIX + ("..." if self.numel() else "[]")
+    used = len(text) - text.rfind("\n") + 1
+    for note in notes:
+        fits = used + len(note) + 2 <= _options.linewidth
+        text += ", " + note if fits else ",\n" + " " * len(_PREFIX) + note
+        used = len(note) + (used + 2 if fits else len(_PREFIX))
+    return text + ")"
+
+
+def _format(self: Tensor, format_spec: str) -> str:
+    if self.ndim == 0 and self._layout.device != META:
+        return format(self.item(), format_spec)
+    return object.__format__(self, format_spec)
+
+
+class Methods:
+    __repr__, __format__ = _repr, _format

@@ -1,0 +1,71 @@
+"""Matrix products."""
+
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op, deliver
+from flowjit.core.pointwise import operators
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.ir import build
+from flowjit.ir.dtypes import NUMBERS, compute_type
+from flowjit.ir.graph import Value
+
+__all__ = ["matmul"]
+
+
+def _define_matmul(left: Value, right: Value) -> Value:
+    shapes = f"shapes {list(left.shape)} and {list(right.shape)}"
+    if left.dtype is not right.dtype:
+        raise RuntimeError(f"matmul: the dtypes {left.dtype.name} and {right.dtype.name} differ")
+    promotion.require_dtype("matmul", left.dtype, NUMBERS)
+    if not left.shape or not right.shape or left.shape[-1] != right.shape[-2:][0]:
+        raise InvalidError(f"matmul: {shapes} cannot be multiplied")
+    batch = build.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    if batch is None:
+        raise InvalidError(f"matmul: the batch dimensions of {shapes} do not broadcast together")
+    # A vector has no rows, or no columns.
+    rows, columns = left.shape[-2:-1], right.shape[1:][-1:]
+    domain = (*batch, *rows, *columns, left.shape[-1])
+    depth = len(domain) - 1
+
+    def placed(operand: Value, matrix_dims: list[int]) -> Value:
+        leading = range(len(batch) - len(operand.shape[:-2]), len(batch))
+        wide = promotion.convert(operand, compute_type(operand.dtype))
+        return build.place(wide, domain, [*leading, *matrix_dims])
+
+    product = build.contract(
+        placed(left, [len(batch)] * len(rows) + [depth]),
+        placed(right, [depth] + [depth - 1] * len(columns)),
+        [depth],
+    )
+    return (
+        product
+        if product.dtype is left.dtype
+        else build.cast(build.materialize(product), left.dtype)
+    )
+
+
+_matmul = Op("matmul", _define_matmul, exact_out=True)
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(2, 19, 21), t(21, 37)), f(t(19, 21), t(21)), f(t(21), t(21, 37))]
+
+
+@register(NUMBERS, _examples)
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The matrix product over the last two dimensions. Vectors count, and batches broadcast."""
+    arguments.tensor("matmul", "input", input)
+    arguments.tensor("matmul", "other", other)
+    if out is not None and not arguments.tensor("matmul", "out", out).is_contiguous():
+        # Tiles are written by whole rows.
+        if out.dtype is input.dtype:
+            return deliver("matmul", _matmul((), input, other), out)
+    return _matmul.into(out, (), input, other)
+
+
+class Methods:
+    __matmul__, __rmatmul__ = operators(matmul, _matmul)
+    matmul = matmul

@@ -1,0 +1,346 @@
+"""Reductions over any set of dimensions, and softmax."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, TypeAlias
+
+from flowjit.core import arguments, promotion
+from flowjit.core.errors import EmptyDimensionError, InvalidError
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.ir import affine, build, combiners
+from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, NUMBERS, U8, DType, compute_type
+from flowjit.ir.graph import Shape, Value
+from flowjit.ir.scalar import apply
+
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "argmax",
+    "argmin",
+    "log_softmax",
+    "mean",
+    "softmax",
+    "sum",
+]
+
+Dims: TypeAlias = int | Sequence[int] | None
+# Takes the input, the dimensions to drop and any further attributes.
+Reducer: TypeAlias = Callable[..., Value]
+
+_UNSET: Any = object()
+
+
+def restore(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
+    """The result of a reduction over `dims`, repeated along them to `shape`."""
+    return build.place(value, shape, build.kept_dims(len(shape), dims))
+
+
+def reduction(name: str, reducer: Reducer, needs_elements: bool = False) -> Op:
+    """An op whose attributes are the dimensions (all if there are none), `keepdim` and any more."""
+
+    def define(input: Value, named: tuple[int, ...], keepdim: bool, *attributes: Any) -> Value:
+        rank = len(input.shape)
+        dims = sorted(arguments.dimensions(name, named, rank))[:rank] if named else range(rank)
+        if needs_elements and builtins.any(input.shape[dim] == 0 for dim in dims):
+            error = InvalidError if not named and name in ("amin", "amax") else EmptyDimensionError
+            raise error(f"{name}: dim {list(dims)} of shape {list(input.shape)} holds no element")
+        result = reducer(input, tuple(dims), *attributes)
+        kept = tuple(1 if dim in dims else extent for dim, extent in enumerate(input.shape))
+        return restore(result, kept, dims) if keepdim else result
+
+    return Op(name, define, exact_out=True)
+
+
+def reduce_with(
+    op: Op,
+    input: Any,
+    dim: Any,
+    keepdim: Any,
+    out: Tensor | None,
+    aliases: dict[str, Any],
+    *more: Any,
+) -> Tensor:
+    """Runs a `reduction`. `aliases` may hold NumPy's names for the arguments."""
+    if aliases:
+        given = {"x": input, "axis": dim, "keepdims": keepdim}
+        for alias, value in aliases.items():
+            if alias not in given:
+                raise TypeError(f"{op.name}: the keyword {alias!r} is not supported")
+            if not builtins.any(given[alias] is unset for unset in (_UNSET, None, False)):
+                raise TypeError(
+                    f"{op.name}: {alias} is another name for an argument that was given"
+                )
+            given[alias] = value
+        input, dim, keepdim = given.values()
+    if not isinstance(input, Tensor):
+        raise arguments.wrong_type(op.name, "input", "a Tensor", None if input is _UNSET else input)
+    dims = (
+        (dim,)
+        if type(dim) is int
+        else ()
+        if dim is None
+        else arguments.integers(op.name, "dim", dim)
+    )
+    if keepdim is not False:
+        keepdim = arguments.flag(op.name, "keepdim", keepdim)
+    if out is not None:
+        return op.into(out, (dims, keepdim, *more), input)
+    result: Tensor = op((dims, keepdim, *more), input)
+    return result
+
+
+def _widened(value: Value) -> Value:
+    return build.cast(value, compute_type(value.dtype))
+
+
+def _extreme(which: str) -> Reducer:
+    def reducer(input: Value, dims: tuple[int, ...]) -> Value:
+        wide = _widened(input)
+        return build.cast(
+            build.reduce(combiners.extreme(wide.dtype, which), dims, wide), input.dtype
+        )
+
+    return reducer
+
+
+def _position_of(which: str) -> Reducer:
+    def reducer(input: Value, dims: tuple[int, ...]) -> Value:
+        if input.dtype is BOOL:
+            raise RuntimeError(f"arg{which}: not defined for bool; convert the input with .byte()")
+        wide = _widened(input)
+        strides = dict(zip(dims, affine.row_major([input.shape[d] for d in dims]), strict=True))
+        positions = build.iota(input.shape, [strides.get(d, 0) for d in range(len(input.shape))])
+        return build.reduce(
+            combiners.first_extreme(wide.dtype, which), dims, wide, positions, pick=1
+        )
+
+    return reducer
+
+
+def total(value: Value, dims: Sequence[int]) -> Value:
+    """The sum, in float32 for halves and in int64 for bools and integers."""
+    wide = _widened(value) if value.dtype.is_floating_point else build.cast(value, I64)
+    return build.reduce(combiners.total(wide.dtype), dims, wide)
+
+
+def _define_sum(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Value:
+    if dtype is None or (dtype is I64 and not input.dtype.is_floating_point):
+        dtype = input.dtype if input.dtype.is_floating_point else I64
+    else:
+        input = promotion.convert(input, dtype)
+    result = total(input, dims)
+    return build.cast(
+        result if dtype is I64 or dtype in FLOATS else build.materialize(result), dtype
+    )
+
+
+def _define_mean(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Value:
+    dtype = dtype or input.dtype
+    if not dtype.is_floating_point:
+        raise RuntimeError(f"mean: needs a floating-point input or dtype=, not {dtype.name}")
+    summed = total(promotion.convert(input, dtype), dims)
+    count = build.size(float(prod(input.shape[dim] for dim in dims)), summed.dtype)
+    return build.cast(build.map_(lambda x, n: x / n, summed, count), dtype)
+
+
+def _truth(which: str) -> Reducer:
+    def reducer(input: Value, dims: tuple[int, ...]) -> Value:
+        result = build.reduce(combiners.extreme(BOOL, which), dims, build.cast(input, BOOL))
+        return build.cast(result, U8 if input.dtype is U8 else BOOL)
+
+    return reducer
+
+
+_amin = reduction("amin", _extreme("min"), needs_elements=True)
+_amax = reduction("amax", _extreme("max"), needs_elements=True)
+_argmin = reduction("argmin", _position_of("min"), needs_elements=True)
+_argmax = reduction("argmax", _position_of("max"), needs_elements=True)
+_sum, _mean = reduction("sum", _define_sum), reduction("mean", _define_mean)
+_all, _any = reduction("all", _truth("min")), reduction("any", _truth("max"))
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(5, 37), 1), f(t(5, 37), 0), f(t(5, 37))]
+
+
+@register(ALL, _examples)
+def amin(
+    input: Tensor = _UNSET,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    **aliases: Any,
+) -> Tensor:
+    """The least element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
+    return reduce_with(_amin, input, dim, keepdim, out, aliases)
+
+
+@register(ALL, _examples)
+def amax(
+    input: Tensor = _UNSET,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    **aliases: Any,
+) -> Tensor:
+    """The greatest element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
+    return reduce_with(_amax, input, dim, keepdim, out, aliases)
+
+
+def _one_dim(op: Op, dim: Any, aliases: dict[str, Any]) -> None:
+    if isinstance(given := aliases.get("axis", dim), tuple | list):
+        raise arguments.wrong_type(op.name, "dim", "an int", given)
+
+
+@register(NUMBERS, _examples)
+def argmin(
+    input: Tensor = _UNSET,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    **aliases: Any,
+) -> Tensor:
+    """The position of the first NaN, else of the first least element, along `dim` or flattened."""
+    _one_dim(_argmin, dim, aliases)
+    return reduce_with(_argmin, input, dim, keepdim, out, aliases)
+
+
+@register(NUMBERS, _examples)
+def argmax(
+    input: Tensor = _UNSET,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    **aliases: Any,
+) -> Tensor:
+    """The position of the first NaN, else of the first greatest element, along `dim` or flattened."""
+    _one_dim(_argmax, dim, aliases)
+    return reduce_with(_argmax, input, dim, keepdim, out, aliases)
+
+
+def _wanted_dtype(op: str, dtype: Any, out: Any) -> DType | None:
+    if dtype is None:
+        return out.dtype if isinstance(out, Tensor) else None
+    return arguments.dtype(op, dtype, BOOL)
+
+
+@register(ALL, _examples)
+def sum(
+    input: Tensor = _UNSET,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | None = None,
+    **aliases: Any,
+) -> Tensor:
+    """The sum over `dim`, or over all dimensions. Bools and integers give int64."""
+    return reduce_with(_sum, input, dim, keepdim, out, aliases, _wanted_dtype("sum", dtype, out))
+
+
+@register(FLOATS, _examples)
+def mean(
+    input: Tensor = _UNSET,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | None = None,
+    **aliases: Any,
+) -> Tensor:
+    """The mean over `dim`, or over all dimensions."""
+    return reduce_with(_mean, input, dim, keepdim, out, aliases, _wanted_dtype("mean", dtype, out))
+
+
+def _reduce_truth(
+    op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None, aliases: dict[str, Any]
+) -> Tensor:
+    named = aliases.get("axis", dim)
+    if isinstance(named, tuple | list) and not named:
+        # For these two ops alone, PyTorch reads no dimensions as none instead of all.
+        source = arguments.tensor(op.name, "input", input).unsqueeze(-1)
+        return reduce_with(op, source, -1, False, out, {})
+    return reduce_with(op, input, dim, keepdim, out, aliases)
+
+
+@register(ALL, _examples)
+def all(
+    input: Tensor = _UNSET,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    **aliases: Any,
+) -> Tensor:
+    """Whether every element over `dim`, or over all dimensions, is nonzero."""
+    return _reduce_truth(_all, input, dim, keepdim, out, aliases)
+
+
+@register(ALL, _examples)
+def any(
+    input: Tensor = _UNSET,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    **aliases: Any,
+) -> Tensor:
+    """Whether some element over `dim`, or over all dimensions, is nonzero."""
+    return _reduce_truth(_any, input, dim, keepdim, out, aliases)
+
+
+def _normaliser(name: str, logarithmic: bool) -> Op:
+    def define(input: Value, dim: int, dtype: DType) -> Value:
+        promotion.require_dtype(name, dtype, FLOATS)
+        x, dims = _widened(promotion.convert(input, dtype)), [dim]
+        greatest = build.reduce(combiners.extreme(x.dtype, "max"), dims, x)
+        shifted = build.map_(lambda a, b: a - b, x, restore(greatest, x.shape, dims))
+        weights = build.map_(lambda a: apply("exp", a), shifted)
+        summed = restore(total(weights, dims), x.shape, dims)
+        if logarithmic:
+            return build.cast(build.map_(lambda a, s: a - apply("log", s), shifted, summed), dtype)
+        return build.cast(build.map_(lambda w, s: w * (1.0 / s), weights, summed), dtype)
+
+    return Op(name, define)
+
+
+_softmax, _log_softmax = _normaliser("softmax", False), _normaliser("log_softmax", True)
+
+
+def _normalise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
+    seen = arguments.tensor(op.name, "input", input)._layout
+    attributes = (
+        arguments.dimension(op.name, dim, len(seen.shape)),
+        arguments.dtype(op.name, dtype, seen.dtype),
+    )
+    result: Tensor = op(attributes, input) if seen.shape else op(attributes, input.view(1)).view(())
+    return result
+
+
+@register(FLOATS, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`exp(input)`, scaled so that it sums to 1 along `dim`."""
+    return _normalise(_softmax, input, dim, dtype)
+
+
+@register(FLOATS, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`log(softmax(input, dim))`, without the underflow."""
+    return _normalise(_log_softmax, input, dim, dtype)
+
+
+class Methods:
+    amin, amax, argmin, argmax = amin, amax, argmin, argmax
+    sum, mean, all, any = sum, mean, all, any
+    softmax, log_softmax = softmax, log_softmax

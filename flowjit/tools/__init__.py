@@ -1,0 +1,1 @@
+"""Tools that work on ops without running them: dumps and precompilation."""

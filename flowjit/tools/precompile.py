@@ -1,0 +1,114 @@
+"""Fills the cache with every kernel that some ops can need, at any size or stride."""
+
+import multiprocessing
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+from flowjit.core.interception import intercepting
+from flowjit.core.promotion import promote_types
+from flowjit.core.registry import OPS
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import BOOL, F32, F64, I32, I64, DType, compute_type
+from flowjit.lowering import cpu
+from flowjit.lowering.numba.emit import emit
+from flowjit.lowering.schedule import Unit
+from flowjit.lowering.target import Target
+from flowjit.runtime import keys, machine, objects, store
+from flowjit.runtime.array import layout
+from flowjit.runtime.store import Entry
+from flowjit.tools.rehearsal import Rehearsal, stand_in
+
+COMMON_DTYPES = (BOOL, I32, I64, F32, F64)
+
+
+@dataclass(frozen=True)
+class StandIns:
+    """The registry's `Samples`, without values."""
+
+    dtype: DType
+
+    def __call__(self, *shape: int, dtype: DType | None = None) -> Tensor:
+        return stand_in(layout(dtype or self.dtype, shape))
+
+    def positions(self, *shape: int, below: int) -> Tensor:
+        return self(*shape, dtype=I64)
+
+    def invertible(self, batch: int, order: int) -> Tensor:
+        return self(batch, order, order)
+
+
+def units_for(names: Sequence[str], dtypes: Sequence[DType], target: Target) -> dict[Unit, str]:
+    """The units that these ops can need for these dtypes and their mixtures, each with its op."""
+    # Mixed operands are promoted, and results are often masks, positions or the default float.
+    reached = dict.fromkeys([*dtypes, *(promote_types(*pair) for pair in product(dtypes, dtypes))])
+    movable = dict.fromkeys([*reached, *map(compute_type, reached), BOOL, I32, I64, F32])
+    rehearsal = Rehearsal(guess=True)
+    with intercepting(rehearsal):
+        for entry, dtype in product(map(OPS.__getitem__, names), reached):
+            if dtype in entry.dtypes:
+                entry.examples(entry.function, StandIns(dtype))
+        for source in movable:
+            OPS["copy"].examples(OPS["copy"].function, StandIns(source))
+            for dtype in movable:
+                StandIns(source)(2).to(dtype)
+    return {
+        unit: instance.op.name
+        for instance in reversed(dict.fromkeys(rehearsal.instances))
+        for kernel in instance.program().kernels
+        for unit in cpu.menu(kernel, target)
+    }
+
+
+class Job(NamedTuple):
+    """An entry that the cache lacks. `build` runs in another process."""
+
+    key: str
+    label: str
+    build: Callable[[], bytes]
+
+
+def missing(units: dict[Unit, str], target: Target) -> tuple[list[Job], int]:
+    """What is still to compile, the runtime's own code first, and how many entries are wanted."""
+    jobs = {
+        keys.runtime_key(target): Job(
+            keys.runtime_key(target), "runtime", partial(machine.build_runtime, target)
+        )
+    }
+    wanted = set(jobs)
+    for unit, label in units.items():
+        alias = keys.alias(unit.describe(), target)
+        if (entry := store.read_alias(alias)) is not None:
+            wanted.add(entry.key)
+            continue
+        source = emit(unit.loops())
+        key = keys.key(source, target)
+        wanted.add(key)
+        jobs[key] = Job(
+            key, label, partial(objects.compile_kernel, source, keys.symbol(key), target)
+        )
+        store.write_alias(alias, key)
+    return [job for job in jobs.values() if store.read(job.key) is None], len(wanted)
+
+
+def _ignore_interrupts() -> None:
+    """The parent reports Ctrl-C, once."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def compile_all(jobs: Sequence[Job], target: Target, processes: int) -> Iterator[Job]:
+    """Compiles and stores each job, and yields it when it is done."""
+    context = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(max(min(processes, len(jobs)), 1), context, _ignore_interrupts)
+    try:
+        futures = {pool.submit(job.build): job for job in jobs}
+        for future in as_completed(futures):
+            job = futures[future]
+            store.write(Entry(job.key, job.label, target.name, keys.toolchain(), future.result()))
+            yield job
+    finally:
+        pool.shutdown(cancel_futures=True)
