@@ -1,0 +1,1 @@
+"""Times flowjit beside PyTorch and NumPy. Run `python -m benchmarks --help`."""

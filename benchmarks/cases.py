@@ -1,0 +1,160 @@
+"""The work that is timed, and the targets for it."""
+
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Case(NamedTuple):
+    """`run` takes the library and the inputs. `numpy` lists NumPy's ways, of which the best counts."""
+
+    name: str
+    inputs: Callable[[np.random.Generator], list[Any]]
+    run: Callable[..., Any]
+    numpy: tuple[Callable[..., Any], ...] = ()
+    bytes: int = 0  # The least traffic to memory, for the share of the machine's limit.
+    flops: int = 0
+
+
+class Suite(NamedTuple):
+    cases: Callable[[], Iterator[Case]]
+    mean_target: float
+    least_target: float
+
+
+def floats(*shapes: tuple[int, ...]) -> Callable[[np.random.Generator], list[Any]]:
+    return lambda rng: [rng.standard_normal(shape, np.float32) for shape in shapes]
+
+
+def _masked(shape: tuple[int, ...], mask: tuple[int, ...]) -> Callable[..., list[Any]]:
+    return lambda rng: [rng.standard_normal(shape, np.float32), rng.random(mask) < 0.5]
+
+
+def _with_rows(shape: tuple[int, int]) -> Callable[..., list[Any]]:
+    return lambda rng: [rng.standard_normal(shape, np.float32), rng.integers(0, shape[0], shape[0])]
+
+
+def _invertible(*shape: int) -> Callable[..., list[Any]]:
+    """Well conditioned, so that results can be compared, and shuffled, so that rows are swapped."""
+
+    def make(rng: np.random.Generator) -> list[Any]:
+        n = shape[-1]
+        strong = rng.standard_normal(shape) + 4 * n**0.5 * np.eye(n)
+        order = rng.random(shape[:-1]).argsort()[..., None]
+        return [np.take_along_axis(strong, order, -2).astype(np.float32)]
+
+    return make
+
+
+def _put(x: Any, mask: Any) -> Any:
+    np.putmask(x, mask, -1.0)
+    return x
+
+
+def _copy_where(x: Any, mask: Any) -> Any:
+    np.copyto(x, -1.0, where=mask)
+    return x
+
+
+def _fill(lib: Any, x: Any, mask: Any) -> Any:
+    return x.masked_fill_(mask, -1.0)
+
+
+def _streaming(rows: int, columns: int) -> Iterator[Case]:
+    shape, n = (rows, columns), rows * columns
+    plain, masked = floats(shape), _masked(shape, shape)
+    gathers = (lambda x, rows: x[rows], lambda x, rows: x.take(rows, 0))
+    selects = (lambda x, mask: x[mask], lambda x, mask: np.compress(mask.ravel(), x))
+    cases = [
+        Case("masked_fill_, random mask", masked, _fill, (_put, _copy_where), 9 * n),
+        Case("masked_fill_, row mask", _masked(shape, (columns,)), _fill, (_copy_where,), 8 * n),
+        Case("masked_fill_, column mask", _masked(shape, (rows, 1)), _fill, (_copy_where,), 2 * n),
+        Case("isnan", plain, lambda lib, x: lib.isnan(x), (np.isnan,), 5 * n),
+        Case("isinf", plain, lambda lib, x: lib.isinf(x), (np.isinf,), 5 * n),
+        Case("amin, rows", plain, lambda lib, x: x.amin(1), (lambda x: x.min(1),), 4 * n),
+        Case("amin, columns", plain, lambda lib, x: x.amin(0), (lambda x: x.min(0),), 4 * n),
+        Case("amin, all", plain, lambda lib, x: x.amin(), (np.ndarray.min,), 4 * n),
+        Case(
+            "x[1:, ::2] copied",
+            plain,
+            lambda lib, x: x[1:, ::2].contiguous(),
+            (lambda x: x[1:, ::2].copy(),),
+            6 * n,
+        ),
+        Case("x[mask]", masked, lambda lib, x, mask: x[mask], selects, 7 * n),
+        Case("x[rows]", _with_rows(shape), lambda lib, x, rows: x[rows], gathers, 8 * n),
+    ]
+    return (case._replace(name=f"{case.name} {rows}x{columns}") for case in cases)
+
+
+def _inverse(*shape: int) -> Case:
+    name = f"inv {'x'.join(map(str, shape))}"
+    flops = 2 * prod(shape) * shape[-1]
+    return Case(
+        name,
+        _invertible(*shape),
+        lambda lib, x: lib.linalg.inv(x),
+        (np.linalg.inv,),
+        8 * prod(shape),
+        flops,
+    )
+
+
+def headline() -> Iterator[Case]:
+    for shape in ((256, 256), (1001, 777), (4096, 4096)):
+        yield from _streaming(*shape)
+    for shape in ((65536, 3, 3), (65536, 4, 4), (16384, 8, 8), (1024, 32, 32), (512, 512)):
+        yield _inverse(*shape)
+
+
+def _product(name: str, left: tuple[int, ...], right: tuple[int, ...], swap: str = "") -> Case:
+    """`swap` names the operands that are stored transposed."""
+    stored = [
+        (*x[:-2], x[-1], x[-2]) if side in swap else x for side, x in (("a", left), ("b", right))
+    ]
+
+    def multiply(a: Any, b: Any) -> Any:
+        return (a.mT if "a" in swap else a) @ (b.mT if "b" in swap else b)
+
+    columns = right[-1] if len(right) > 1 else 1
+    traffic = 4 * (prod(left) + prod(right) + prod(left[:-1]) * columns)
+    return Case(
+        name,
+        floats(*stored),
+        lambda lib, a, b: multiply(a, b),
+        (multiply,),
+        traffic,
+        2 * prod(left) * columns,
+    )
+
+
+def matmul() -> Iterator[Case]:
+    for n in (256, 512, 1000, 1024, 2048):
+        yield _product(f"square {n}", (n, n), (n, n))
+    yield _product("333x777 @ 777x555", (333, 777), (777, 555))
+    yield _product("a.T @ b 1024", (1024, 1024), (1024, 1024), "a")
+    yield _product("a @ b.T 1024", (1024, 1024), (1024, 1024), "b")
+    for n in (1024, 4096):
+        yield _product(f"matrix @ vector {n}", (n, n), (n,))
+        yield _product(f"vector @ matrix {n}", (n,), (n, n))
+    yield _product("attention q @ k.T 48x256x64", (48, 256, 64), (48, 64, 256), "b")
+    yield _product("attention p @ v 48x256x256", (48, 256, 256), (48, 256, 64))
+    for n in (4, 16):
+        yield _product(f"batched 8192x{n}x{n}", (8192, n, n), (8192, n, n))
+
+
+def small() -> Iterator[Case]:
+    for case in (*_streaming(8, 8), _inverse(8, 8), _product("matmul 8x8", (8, 8), (8, 8))):
+        yield Case(case.name, case.inputs, case.run)
+    yield Case("x + x 8x8", floats((8, 8)), lambda lib, x: x + x)
+    yield Case("x[3] 8x8", floats((8, 8)), lambda lib, x: x[3])
+    yield Case("x[1:, ::2] 8x8", floats((8, 8)), lambda lib, x: x[1:, ::2])
+
+
+SUITES = {
+    "headline": Suite(headline, 2.5, 0.95),
+    "matmul": Suite(matmul, 1.1, 0.85),
+    "small": Suite(small, 1.0, 0.6),
+}

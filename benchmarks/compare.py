@@ -1,0 +1,92 @@
+"""Runs a suite for each library in turn, checks that their results agree, and tabulates."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+
+from benchmarks.cases import SUITES
+
+PEERS = {"torch": "PyTorch", "numpy": "NumPy"}
+
+
+def environment(**extra: str) -> dict[str, str]:
+    """Without the variables that would hold OpenBLAS to another processor's kernels."""
+    kept = {
+        k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    }
+    return kept | extra
+
+
+def _run(library: str, suite: str, pattern: str, budget: float) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "times")
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.worker",
+            library,
+            suite,
+            pattern,
+            str(budget),
+            output,
+        ]
+        subprocess.run(command, check=True, env=environment())
+        return pickle.loads(output.read_bytes())
+
+
+def measure(suite: str, pattern: str, rounds: int, budget: float) -> dict[str, dict[str, float]]:
+    """Seconds by case and library: each library's best round, since noise only ever adds time."""
+    times: dict[str, dict[str, float]] = {}
+    for _ in range(rounds):
+        runs = {library: _run(library, suite, pattern, budget) for library in ("flowjit", *PEERS)}
+        for library, run in runs.items():
+            for name, (seconds, (shape, sample)) in run.items():
+                our_shape, ours = runs["flowjit"][name][1]
+                if shape != our_shape or np.linalg.norm(ours - sample) > 1e-4 * np.linalg.norm(
+                    sample
+                ):
+                    raise SystemExit(f"{name}: flowjit and {library} disagree")
+                row = times.setdefault(name, {})
+                row[library] = min(seconds, row.get(library, seconds))
+    return times
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def table(suite: str, times: dict[str, dict[str, float]]) -> str:
+    lines = ["| Case | flowjit | Fastest peer | Ratio | Rate |", "|---|---|---|---|---|"]
+    ratios = []
+    for case in SUITES[suite].cases():
+        if (row := times.get(case.name)) is None:
+            continue
+        ours, peer = row["flowjit"], min(PEERS.keys() & row.keys(), key=row.__getitem__)
+        ratios.append(row[peer] / ours)
+        rate = f"{case.bytes / ours / 1e9:.0f} GB/s" if case.bytes else ""
+        if case.flops > 4 * case.bytes:
+            rate = f"{case.flops / ours / 1e9:.0f} GFLOP/s"
+        cells = (
+            case.name,
+            duration(ours),
+            f"{PEERS[peer]} {duration(row[peer])}",
+            f"{ratios[-1]:.2f}",
+            rate,
+        )
+        lines.append(f"| {' | '.join(cells)} |")
+    if not ratios:
+        return ""
+    _, mean_target, least_target = SUITES[suite]
+    lines.append(
+        f"\nGeometric mean {geometric_mean(ratios):.2f} (target {mean_target}), "
+        f"least {min(ratios):.2f} (target {least_target})."
+    )
+    return "\n".join(lines)
