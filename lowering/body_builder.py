@@ -143,6 +143,6 @@ class BodyBuilder(LoopBuilder):
             self.store(buffer, at, value, stride=stride, count=count, mask=mask)
 
 
-def widest_itemsize(body: Body) -> int:
-    dtypes = [expr.dtype for expr in body.nodes if expr.op not in ("const", "state")]
+def widest_itemsize(nodes: Iterable[Expr]) -> int:
+    dtypes = [expr.dtype for expr in nodes if expr.op not in ("const", "state")]
     return max([dtype.itemsize for dtype in dtypes], default=1)

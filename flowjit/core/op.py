@@ -63,7 +63,7 @@ def check_writable(op: str, target: Layout, may_repeat: bool = False) -> None:
 
 @dataclass(eq=False)
 class Op:
-    """Call it with a tuple of attributes, then tensors and plain Python numbers."""
+    """`run` it with a tuple of attributes, then tensors and plain Python numbers."""
 
     name: str
     define: Definition
@@ -82,8 +82,11 @@ class Op:
     def __post_init__(self) -> None:
         _all_ops.add(self)
 
-    def __call__(self, attributes: Attributes, *operands: Operand) -> Any:
-        key = (attributes, *[x._layout if isinstance(x, Tensor) else type(x) for x in operands])
+    def run(self, attributes: Attributes, *operands: Operand) -> Any:
+        # A comprehension would double the time of a small op.
+        key: Key = (attributes,)
+        for x in operands:
+            key += (x._layout if isinstance(x, Tensor) else type(x),)
         plan = self.plans.get(key)
         if plan is None or interceptors:
             instance, interceptor = self.instance(key), current()
@@ -140,10 +143,10 @@ class Op:
             kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in operands]
             (wanted,) = self.instance((attributes, *kinds)).outputs
             if wanted.shape == target.shape:
-                self.writer(attributes, out, *operands)
+                self.writer.run(attributes, out, *operands)
                 return out
             self._check_dtype(wanted, target)
-        result: Tensor = self(attributes, *operands)
+        result: Tensor = self.run(attributes, *operands)
         return result if out is None else deliver(self.name, result, out)
 
 
@@ -233,14 +236,14 @@ class Instance:
             x.clone() if k in self.inputs and k not in self.written and shared(x) else x
             for k, x in enumerate(operands)
         ]
-        return self.op(self.attributes, *apart)
+        return self.op.run(self.attributes, *apart)
 
     def _number_too_large(self, *operands: Operand) -> Any:
         def wrapped(number: int) -> int:
             arguments.check_64_bits(self.op.name, number)
             return number - 2**64 if number >= 2**63 else number
 
-        return self.op(self.attributes, *(wrapped(x) if type(x) is int else x for x in operands))
+        return self.op.run(self.attributes, *(wrapped(x) if type(x) is int else x for x in operands))
 
     def _out_of_memory(self, *operands: Operand) -> NoReturn:
         raise no_memory(self.op.name, self.outputs)

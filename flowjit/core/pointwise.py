@@ -151,7 +151,7 @@ def unary(rules: Rules, takes_out: bool = True) -> Callable[[Body], Unary]:
                 plan = plans.get(((), input._layout))
                 if plan is not None:
                     return plan(input)
-            return op((), arguments.tensor(name, "input", input))
+            return op.run((), arguments.tensor(name, "input", input))
 
         def with_out(input: Tensor, *, out: Tensor | None = None) -> Any:
             if out is None:
@@ -159,7 +159,7 @@ def unary(rules: Rules, takes_out: bool = True) -> Callable[[Body], Unary]:
             return op.into(out, (), arguments.tensor(name, "input", input))
 
         def in_place(self: Tensor) -> Any:
-            return op.writer((), self, self)
+            return op.writer.run((), self, self)
 
         function = _named(with_out if takes_out else without_out, name, body)
         function.op, function.in_place = op, _named(in_place, f"{name}_", body)
@@ -195,11 +195,11 @@ def binary(rules: Rules, listed: bool = True, name: str = "") -> Callable[[Body]
 
         def plain(input: Operand, other: Operand, *, out: Tensor | None = None) -> Any:
             if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
-                return op((), input, other)
+                return op.run((), input, other)
             return op.into(out, (), *operands(op.name, input, other, rules.numbers))
 
         def in_place(self: Tensor, other: Operand) -> Any:
-            return op.writer((), self, self, operand(op.name, "other", other, rules.numbers > 0))
+            return op.writer.run((), self, self, operand(op.name, "other", other, rules.numbers > 0))
 
         function = _named(plain, op.name, body)
         function.op, function.in_place = op, _named(in_place, f"{op.name}_", body)

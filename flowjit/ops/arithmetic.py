@@ -108,7 +108,7 @@ def _scaled_in_place(
 ) -> Tensor:
     if type(alpha) is int and alpha == 1:
         return plain.in_place(target, other)
-    scaled.writer((), target, *_scaled_operands(scaled, target, other, alpha))
+    scaled.writer.run((), target, *_scaled_operands(scaled, target, other, alpha))
     return target
 
 

@@ -62,7 +62,7 @@ def _copy_examples(f: Any, t: Samples) -> list[Tensor]:
 def clone(input: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
     """A copy in new memory."""
     dtype = arguments.tensor("clone", "input", input)._layout.dtype
-    result: Tensor = _copy((dtype, memory_format), input)
+    result: Tensor = _copy.run((dtype, memory_format), input)
     return result
 
 
@@ -82,7 +82,7 @@ def contiguous(self: Tensor, memory_format: Format = contiguous_format) -> Tenso
         return self
     if memory_format is preserve_format:
         raise InvalidError("contiguous: memory_format cannot be preserve_format")
-    result: Tensor = _copy((self._layout.dtype, memory_format), self)
+    result: Tensor = _copy.run((self._layout.dtype, memory_format), self)
     return result
 
 
@@ -91,7 +91,7 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     if not isinstance(src, Tensor):
         return fill_(self, src)
     if src._address != self._address or src._layout is not self._layout:
-        _write((), self, src)
+        _write.run((), self, src)
     return self
 
 
@@ -103,7 +103,7 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
         # Elements that are one location all get the same value, so here they do no harm.
         shape = [n if s else min(n, 1) for n, s in zip(seen.shape, seen.strides, strict=True)]
         target = view_of(self, tuple(shape), seen.strides)
-    (_write if isinstance(value, Tensor) else fill_with)((), target, value)
+    (_write if isinstance(value, Tensor) else fill_with).run((), target, value)
     return self
 
 
@@ -136,13 +136,13 @@ def to(
     in_format = memory_format is preserve_format or is_contiguous(self, memory_format)
     if dtype is self._layout.dtype and in_format and not copy and flags[1:] != [True]:
         return self
-    result: Tensor = _copy((dtype, memory_format), self)
+    result: Tensor = _copy.run((dtype, memory_format), self)
     return result
 
 
 def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
     def convert(self: Tensor) -> Tensor:
-        return self if self._layout.dtype is dtype else _copy((dtype, preserve_format), self)
+        return self if self._layout.dtype is dtype else _copy.run((dtype, preserve_format), self)
 
     convert.__doc__ = f"This tensor as {dtype.name}."
     return convert

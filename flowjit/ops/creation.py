@@ -88,7 +88,7 @@ def finish(op: str, result: Tensor, options: Options) -> Tensor:
 
 
 def _filled(op: str, result: Tensor, value: object, options: Options) -> Tensor:
-    fill_with((), result, arguments.element(op, value, result._layout.dtype, "fill_value"))
+    fill_with.run((), result, arguments.element(op, value, result._layout.dtype, "fill_value"))
     return finish(op, result, options)
 
 
@@ -190,7 +190,7 @@ def arange(
     result = blank("arange", (count,), default, options)
     if not result.dtype.is_floating_point:
         first, stride = int(first), int(stride)
-    return finish("arange", _arange((), result, first, stride), options)
+    return finish("arange", _arange.run((), result, first, stride), options)
 
 
 def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
@@ -217,7 +217,7 @@ def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options])
     ends = arguments.number("linspace", "start", start), arguments.number("linspace", "end", end)
     shape = arguments.shape("linspace", [arguments.integer("linspace", "steps", steps)])
     result = blank("linspace", shape, promotion.default_float(), options)
-    return finish("linspace", _linspace((), result, *ends), options)
+    return finish("linspace", _linspace.run((), result, *ends), options)
 
 
 def tensor(

@@ -14,11 +14,11 @@ from flowjit.core.host import from_data
 from flowjit.core.op import check_writable
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor, view_of
-from flowjit.ir.dtypes import ALL, BOOL, F32, HALVES, I32, DType
+from flowjit.ir.dtypes import ALL, BOOL, F32, HALVES, I32, I64, DType
 from flowjit.ops import index_parsing
 from flowjit.ops.copying import fill_with
 from flowjit.ops.masking import fill_under_mask, fill_value
-from flowjit.ops.selection import elements_under, selection
+from flowjit.ops.selection import elements_under, selection, take
 
 __all__ = ["index_put", "index_put_", "slice", "slice_update"]
 
@@ -44,12 +44,18 @@ def getitem(self: Tensor, index: Any) -> Tensor:
         row._storage, row._layout = self._storage, seen.row
         row._address = self._address + index % extent * seen.strides[0] * seen.dtype.itemsize
         return row
+    if isinstance(index, Tensor) and seen.shape and (given := index._layout).shape:
+        # The commonest array indices need no parsing.
+        if given.dtype is I64:
+            return take(self, index, 0, 0)
+        if given.dtype is BOOL and given.shape == seen.shape:
+            return elements_under(self, index)
     view, arrays = index_parsing.split(self, index)
     if not arrays:
         return view
     if arrays[0].is_mask and len(arrays[0].tensor._layout.shape) == len(view._layout.shape):
         return elements_under(view, arrays[0].tensor)
-    return selection(view, arrays).take()
+    return take(*selection(view, arrays))
 
 
 def _assigned(value: Any, dtype: DType) -> Operand:
@@ -80,11 +86,11 @@ def _assign(self: Tensor, index: Any, value: Any, accumulate: bool) -> None:
         if isinstance(value, Tensor):
             view.copy_(_without_leading_ones(value, len(seen.shape)))
         else:
-            fill_with((), view, value)
+            fill_with.run((), view, value)
     elif len(arrays) == 1 and arrays[0].is_mask and single and not accumulate:
         mask, after = arrays[0].tensor, len(seen.shape) - arrays[0].dims.stop
         mask = view_of(mask, mask._layout.shape + (1,) * after, mask._layout.strides + (0,) * after)
-        fill_under_mask((), view, mask, _without_leading_ones(value, 0))
+        fill_under_mask.run((), view, mask, _without_leading_ones(value, 0))
     elif not arrays:
         view.add_(_without_leading_ones(value, len(seen.shape)))
     else:

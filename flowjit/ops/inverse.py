@@ -72,7 +72,7 @@ def inv_ex(
 ) -> InverseAndInfo:
     """The inverses, and for each an int32: 0, or the 1-based number of its first zero pivot."""
     op = "linalg.inv_ex"
-    results = InverseAndInfo(*_inv_ex((), arguments.tensor(op, "A", A)))
+    results = InverseAndInfo(*_inv_ex.run((), arguments.tensor(op, "A", A)))
     if arguments.flag(op, "check_errors", check_errors) and (error := _singular(op, results.info)):
         raise error
     if out is None:

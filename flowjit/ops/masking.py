@@ -91,7 +91,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy of `input` with `value` where `mask` holds. The two broadcast together."""
     dtype = arguments.tensor("masked_fill", "input", input).dtype
     arguments.tensor("masked_fill", "mask", mask)
-    result: Tensor = _fill((), input, mask, fill_value("masked_fill", value, dtype))
+    result: Tensor = _fill.run((), input, mask, fill_value("masked_fill", value, dtype))
     return result
 
 
@@ -101,7 +101,7 @@ def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     if not isinstance(input, Tensor) or not isinstance(mask, Tensor):
         arguments.tensor("masked_fill_", "input", input)
         arguments.tensor("masked_fill_", "mask", mask)
-    fill_under_mask((), input, mask, fill_value("masked_fill_", value, input._layout.dtype))
+    fill_under_mask.run((), input, mask, fill_value("masked_fill_", value, input._layout.dtype))
     return input
 
 

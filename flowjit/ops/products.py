@@ -62,7 +62,7 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     if out is not None and not arguments.tensor("matmul", "out", out).is_contiguous():
         # Tiles are written by whole rows.
         if out.dtype is input.dtype:
-            return deliver("matmul", _matmul((), input, other), out)
+            return deliver("matmul", _matmul.run((), input, other), out)
     return _matmul.into(out, (), input, other)
 
 

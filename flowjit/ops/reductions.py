@@ -92,7 +92,7 @@ def reduce_with(
         keepdim = arguments.flag(op.name, "keepdim", keepdim)
     if out is not None:
         return op.into(out, (dims, keepdim, *more), input)
-    result: Tensor = op((dims, keepdim, *more), input)
+    result: Tensor = op.run((dims, keepdim, *more), input)
     return result
 
 
@@ -324,7 +324,7 @@ def _normalise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
         arguments.dimension(op.name, dim, len(seen.shape)),
         arguments.dtype(op.name, dtype, seen.dtype),
     )
-    result: Tensor = op(attributes, input) if seen.shape else op(attributes, input.view(1)).view(())
+    result: Tensor = op.run(attributes, input) if seen.shape else op.run(attributes, input.view(1)).view(())
     return result
 
 

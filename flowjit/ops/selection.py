@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from flowjit.core import promotion
 from flowjit.core.errors import InvalidError
+from flowjit.core.host import only_element
 from flowjit.core.op import Op, writing
 from flowjit.core.tensor import Operand, Tensor, new_tensor, view_of
 from flowjit.ir import affine, build
@@ -14,6 +15,7 @@ from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import select
 from flowjit.ops.index_parsing import ArrayIndex, out_of_bounds
+from flowjit.ops.reductions import total
 from flowjit.runtime.array import layout
 
 
@@ -91,6 +93,7 @@ _offsets = Op(
         positions, extent, source_dim
     ),
 )
+_count = Op("getitem", lambda mask: total(mask, range(len(mask.shape))))
 _elements_under = Op(
     "getitem", lambda mask, values, address: build.compact(values, mask), placed_by_caller=True
 )
@@ -107,9 +110,9 @@ def _list_under(
     op: Op, attributes: tuple[Any, ...], dtype: DType, mask: Tensor, *values: Tensor
 ) -> Tensor:
     """The kernel is given an address, so that one plan serves every count."""
-    count = int(mask.sum())
+    count = int(only_element(_count.run((), mask)))
     result = new_tensor(layout(dtype, (count,), (1,), mask._layout.device), "getitem")
-    op(attributes, mask, *values, result._address)
+    op.run(attributes, mask, *values, result._address)
     return result
 
 
@@ -121,6 +124,12 @@ def elements_under(tensor: Tensor, mask: Tensor) -> Tensor:
 def offsets_under(mask: Tensor, strides: tuple[int, ...], least: int = 0) -> Tensor:
     """Where a tensor with these strides has the elements under `mask`, counted from `least`."""
     return _list_under(_offsets_under, (strides, least), I64, mask)
+
+
+def take(table: Tensor, positions: Tensor, dim: int, source_dim: int | None) -> Tensor:
+    """The elements of a `Selection`."""
+    result: Tensor = _take.run((dim, source_dim), table, positions)
+    return result
 
 
 class Selection(NamedTuple):
@@ -136,12 +145,8 @@ class Selection(NamedTuple):
         shape = self.table._layout.shape
         return (*shape[: self.dim], *self.positions._layout.shape, *shape[self.dim + 1 :])
 
-    def take(self) -> Tensor:
-        result: Tensor = _take((self.dim, self.source_dim), self.table, self.positions)
-        return result
-
     def put(self, values: Operand, accumulate: bool) -> None:
-        _put((self.dim, self.source_dim, accumulate), self.table, self.positions, values)
+        _put.run((self.dim, self.source_dim, accumulate), self.table, self.positions, values)
 
 
 def selection(view: Tensor, arrays: Sequence[ArrayIndex]) -> Selection:
@@ -157,7 +162,7 @@ def selection(view: Tensor, arrays: Sequence[ArrayIndex]) -> Selection:
         if array.is_mask:
             parts.append(offsets_under(array.tensor, steps, span.start))
         else:
-            parts.append(_offsets((*extents, *steps, span.start, array.source_dim), array.tensor))
+            parts.append(_offsets.run((*extents, *steps, span.start, array.source_dim), array.tensor))
     try:
         offsets = sum(parts[1:], parts[0])
     except InvalidError:

@@ -48,7 +48,7 @@ class Count:
 
 @dataclass(frozen=True)
 class Append:
-    """Compresses each vector in a register and stores its leading lanes."""
+    """Compresses each vector in a register, and stores all of it that the task will overwrite."""
 
     steps: Steps
 
@@ -57,13 +57,15 @@ class Append:
         b.fix_strides(1, self.steps)
         (store,) = body.stores
         assert store.mask is not None
-        lanes = target.vector_bytes // max(widest_itemsize(body), 4)
+        lanes = target.vector_bytes // max(widest_itemsize(body.nodes), 4)
+        counts = b.buffers[len(body.operands) - 1]
         # Tasks come in rising order, so the sum of earlier counts is carried along.
         filled, summed = b.variable(index(0), "filled"), b.variable(index(0), "summed")
         with b.tasks() as task:
             with b.loop("earlier", summed, task.number) as earlier:
-                b.assign(filled, filled + b.load(b.buffers[len(body.operands) - 1], earlier))
+                b.assign(filled, filled + b.load(counts, earlier))
             b.assign(summed, task.number + 1)
+            limit = b.let(filled + b.load(counts, task.number), "limit")
             with b.loop("row", 0, task.counts[0]) as row:
                 offsets = b.move(task.offsets, b.strides[0], row)
                 for _, point in b.vectors(offsets, b.strides[1], task.counts[1], (lanes, lanes)):
@@ -71,7 +73,7 @@ class Append:
                     mask = b.let(b.active(mask, point), "mask")
                     taken = b.let(scalar.count_true(mask), "taken")
                     packed = scalar.compress(scalar.splat(value, lanes), mask)
-                    b.store(b.buffers[store.operand], filled, packed, count=taken)
+                    b.store(b.buffers[store.operand], filled, packed, count=limit - filled)
                     b.assign(filled, filled + taken)
         return b.function()
 
@@ -105,4 +107,4 @@ def schedule(
     steps = next(steps for steps in _patterns(kernel.body) if nest.fits(steps, tile.axes[1]))
     append = (counted, Append(steps), Binding(sizes, tasks, 2 * elements))
     count = (counted, Count(steps), Binding(sizes, tasks, elements // 4))
-    return [count, append] if tasks > 1 else [append]
+    return [count, append]

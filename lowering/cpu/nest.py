@@ -66,7 +66,7 @@ def even_block(extent: int, limit: int, multiple: int = 1) -> int:
 
 
 def element_work(body: Body) -> int:
-    return max(1, elementary.cost(body.nodes) * widest_itemsize(body) // 24)
+    return max(1, elementary.cost(body.nodes) * widest_itemsize(body.nodes) // 24)
 
 
 def total_work(kernel: Kernel) -> int:
@@ -82,7 +82,7 @@ def vector_widths(body: Body, target: Target) -> tuple[int, int]:
     """The lanes of a main loop and of its tail. Vectors of several registers do the unrolling."""
     if any(map(elementary.is_serial, body.nodes)):
         return 1, 1
-    native = target.vector_bytes // widest_itemsize(body)
+    native = target.vector_bytes // widest_itemsize(body.nodes)
     cost = elementary.cost(body.nodes)
     pairs = any(len(stage.combiner.identity) > 1 for stage in body.stages)
     registers = 1 if cost > 64 else 2 if cost > 16 or pairs else 4

@@ -7,22 +7,23 @@ do results.
 from dataclasses import dataclass, replace
 from math import prod
 
-from flowjit.ir import scalar
-from flowjit.ir.kernel import Axis, Body, Kernel, operands_read
-from flowjit.ir.loop_builder import round_down
+from flowjit.ir import combiners, scalar
+from flowjit.ir.dtypes import BOOL, I64
+from flowjit.ir.kernel import Axis, Body, Kernel, Stage, operands_read
+from flowjit.ir.loop_builder import ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.passes.merge_axes import leading_operand
 from flowjit.ir.passes.split_reduction import can_split
 from flowjit.ir.scalar import Expr, IRError
 from flowjit.lowering import elementary
-from flowjit.lowering.body_builder import Point, advance, stage_results
+from flowjit.lowering.body_builder import Point, advance, stage_results, widest_itemsize
 from flowjit.lowering.cpu import nest
 from flowjit.lowering.cpu.nest import NestBuilder, Steps, Tile
 from flowjit.lowering.schedule import Binding, scratch_bytes
 from flowjit.lowering.target import Target
 
-# No lane adds more than 256 terms in a row within a chunk, which bounds the rounding error.
-_ROW_CHUNK = 16384
+# A lane adds at most some hundreds of terms in a row, which bounds the rounding error.
+_ROW_CHUNK = 4096
 _COLUMN_CHUNKS = (256, 2048)
 # Below this length, combining the lanes of each row costs more than loading across rows.
 _SHORT_ROW = 8
@@ -30,6 +31,8 @@ _SHORT_ROW = 8
 _STRIP = 2048
 # The rows that `Columns` reads side by side. Prefetchers follow about this many streams.
 _STREAMS = 8
+# Four rows drew 45 GB/s from the memory of a Zen 2, where one drew 32.
+_ABREAST = 4
 
 
 def _worth_keeping(body: Body) -> Expr | None:
@@ -79,6 +82,54 @@ class Rows:
                         b.conclude(point, known)
             else:
                 b.conclude(Point(start), known)
+        return b.function()
+
+
+def _counted(stage: Stage) -> Expr | None:
+    """The mask whose true elements the stage counts, if that is all that it does."""
+    value = stage.inputs[0]
+    counts = stage.combiner == combiners.total(I64) and not stage.contraction and value.op == "cast"
+    return value.args[0] if counts and value.args[0].dtype is BOOL else None
+
+
+@dataclass(frozen=True)
+class RowsAbreast:
+    """`Rows` for one cheap stage, over several distant rows at once.
+
+    Memory delivers more to several streams than to one, and the rows hide each other's latency.
+    """
+
+    steps: Steps
+
+    def lower(self, body: Body, target: Target) -> Function:
+        b = NestBuilder(body, target, ["row", "part", "column"])
+        b.fix_strides(2, self.steps)
+        (stage,), (_, parts, columns) = body.stages, b.extents
+        mask = _counted(stage)
+        nodes = body.nodes if mask is None else scalar.walk([mask])
+        lanes = target.vector_bytes // widest_itemsize(nodes)
+        with b.tasks() as task:
+            rows = task.counts[0]
+            apart = b.let(ceil_div(rows, _ABREAST), "apart")
+            with b.loop("row", 0, apart) as row:
+                # Past the last row, that row is computed again and not stored.
+                numbers = [row + k * apart for k in range(_ABREAST)]
+                starts = [b.move(task.offsets, b.strides[0], scalar.minimum(n, rows - 1)) for n in numbers]
+                states = [b.start(stage.combiner, lanes if mask is None else 1) for _ in starts]
+                with b.loop("part", 0, parts) as part:
+                    zero = (scalar.index(0),) * len(body.operands)
+                    within = b.move(zero, b.strides[1], part)
+                    for _, point in b.vectors(within, b.strides[2], columns, (lanes, lanes)):
+                        for start, so_far in zip(starts, states, strict=True):
+                            here = point._replace(offsets=advance(start, point.offsets, 1))
+                            if mask is None:
+                                b.accumulate(stage, so_far, b.evaluate(stage.inputs, here, {}), here.count)
+                            else:
+                                chosen = b.active(*b.evaluate([mask], here, {}), here)
+                                b.assign(so_far[0], so_far[0] + scalar.count_true(chosen))
+                for number, start, so_far in zip(numbers, starts, states, strict=True):
+                    with b.when(number < rows):
+                        b.conclude(Point(start), stage_results(0, b.fold(stage.combiner, so_far, 1)))
         return b.function()
 
 
@@ -133,10 +184,12 @@ def _stage_operands(body: Body) -> list[int]:
     return sorted(k for k in read if body.operands[k] is not None)
 
 
-def _row_menu(body: Body) -> list[Rows]:
+def _row_menu(body: Body) -> list[Rows | RowsAbreast]:
     along = range(len(body.operands)) if body.row_wise else _stage_operands(body)
     dense = tuple(1 if dtype and k in along else None for k, dtype in enumerate(body.operands))
-    return [Rows(steps) for steps in dict.fromkeys([dense, (None,) * len(dense)])]
+    simple = can_split(body) and len(body.stages[0].combiner.identity) == 1
+    fast = RowsAbreast if simple and elementary.cost(body.nodes) <= 24 else Rows
+    return list(dict.fromkeys([fast(dense), Rows((None,) * len(dense))]))
 
 
 def _column_menu(body: Body) -> list[Columns]:
@@ -147,7 +200,7 @@ def _column_menu(body: Body) -> list[Columns]:
     return [Columns(steps) for steps in [*patterns, (None,) * len(dense)]]
 
 
-def menu(body: Body) -> list[Rows | Columns]:
+def menu(body: Body) -> list[Rows | RowsAbreast | Columns]:
     return [*_row_menu(body), *_column_menu(body)]
 
 
@@ -184,7 +237,7 @@ def where_to_cut(kernel: Kernel) -> tuple[Kernel, int, int] | None:
     axes = (*parallel, *sorted(reduced, key=lambda axis: axis.extent), *inner)
     if columns:
         least, most = _COLUMN_CHUNKS
-        cut, limit = len(axes) - 1, min(max(_ROW_CHUNK // parallel[-1].extent, least), most)
+        cut, limit = len(axes) - 1, min(max(nest.TASK_WORK // parallel[-1].extent, least), most)
         if len(reduced) == 1 and axes[cut].extent <= limit:
             # A single strip would leave all threads but one idle.
             strips = prod(axis.extent for axis in parallel) // _STRIP
@@ -202,7 +255,7 @@ def where_to_cut(kernel: Kernel) -> tuple[Kernel, int, int] | None:
     return replace(kernel, axes=axes), cut, nest.even_block(axes[cut].extent, limit, multiple)
 
 
-def schedule(kernel: Kernel) -> tuple[Rows | Columns, Binding]:
+def schedule(kernel: Kernel) -> tuple[Rows | RowsAbreast | Columns, Binding]:
     body, unit = kernel.body, nest.unit_axis(kernel)
     parallel, reduced = _by_kind(kernel)
     if any(axis.extent == 0 for axis in reduced):
@@ -216,12 +269,13 @@ def schedule(kernel: Kernel) -> tuple[Rows | Columns, Binding]:
     if not _wants_columns(kernel):
         rows, parts, columns = (unit, *parallel)[-1], *(unit, unit, *reduced)[-2:]
         # Combining the lanes costs about as much as 64 elements do.
-        height = nest.even_block(rows.extent, task_elements // (length + 64))
+        wanted = max(task_elements // (length + 64), rows.extent // 64)
+        along = next(option for option in _row_menu(body) if nest.fits(option.steps, columns))
+        height = nest.even_block(rows.extent, wanted, _ABREAST if isinstance(along, RowsAbreast) else 1)
         tile = Tile((rows, parts, columns), (height, parts.extent, columns.extent))
         kept = _worth_keeping(body)
         padded = parts.extent * -(-columns.extent // 64) * 64
         room = 0 if kept is None else scratch_bytes(padded * kept.dtype.itemsize)
-        along = next(option for option in _row_menu(body) if nest.fits(option.steps, columns))
         return along, Binding(*nest.bind_nest(kernel, tile), work, room)
     sheets, columns, rows = *(unit, *parallel)[-2:], (unit, *reduced)[-1]
     strip = _STRIP if can_split(body) else max(64, min(_STRIP, 4 * task_elements // max(length, 1)))

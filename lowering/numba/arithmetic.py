@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from flowjit.ir.dtypes import BOOL, DType
+from flowjit.ir.dtypes import I8, I32, DType, same_size_integer
 from flowjit.lowering.numba.values import (
     WORD,
     Code,
@@ -62,7 +62,12 @@ def _extreme(symbol: str) -> Intrinsic:
         # The first select is one instruction, which holds on to a NaN in `kept`. The test of `new`
         # is then outside an accumulator's chain of dependencies.
         better = b.select(b.fcmp_ordered(symbol, new, kept), new, kept)
-        return b.select(b.fcmp_unordered("uno", new, new), new, better)
+        is_nan = b.fcmp_unordered("uno", new, new)
+        if not isinstance(new.type, ir.VectorType) or code.target.vector_bytes == 64:
+            return b.select(is_nan, new, better)
+        # A mask of ones is a NaN, and "or" is cheaper than a blend.
+        bits = llvm_type(same_size_integer(dtype), new.type.count)
+        return b.bitcast(b.or_(b.bitcast(better, bits), b.sext(is_nan, bits)), new.type)
 
     return _uniform(build)
 
@@ -115,15 +120,32 @@ def _count_true(code: Code, mask: Typed) -> LLVMValue:
     return code.b.ctpop(code.b.zext(code.b.bitcast(mask.value, ir.IntType(mask.lanes)), WORD))
 
 
+def _compress_by_table(code: Code, value: LLVMValue, mask: Typed) -> LLVMValue:
+    """AVX2 has no such instruction, but can permute eight words by a looked-up pattern."""
+    b, words = code.b, 8 // mask.lanes
+    patterns = [
+        int.from_bytes(bytes(k for k in range(8) if bits >> (k // words) & 1), "little")
+        for bits in range(2**mask.lanes)
+    ]
+    table = code.constant_table(f"compress_{mask.lanes}", patterns)
+    bits = b.zext(b.bitcast(mask.value, ir.IntType(mask.lanes)), WORD)
+    eight = llvm_type(I32, 8)
+    pattern = b.zext(b.bitcast(b.load(b.gep(table, [WORD(0), bits])), llvm_type(I8, 8)), eight)
+    packed = code.call("llvm.x86.avx2.permd", eight, b.bitcast(value, eight), pattern)
+    return b.bitcast(packed, value.type)
+
+
 def _compress(code: Code, x: Typed, mask: Typed) -> LLVMValue:
-    # Zeros in the other lanes spare x86 a dependency on the register's old contents.
-    value = (
-        code.b.zext(x.value, ir.VectorType(ir.IntType(8), x.lanes)) if x.dtype is BOOL else x.value
-    )
-    kind = value.type
-    rest = kind(None) if code.target.vector_bytes == 64 else kind(ir.Undefined)
-    packed = code.llvm("experimental.vector.compress", [kind], kind, value, mask.value, rest)
-    return code.b.trunc(packed, x.value.type) if x.dtype is BOOL else packed
+    narrow = x.dtype.itemsize < 4
+    value = code.b.zext(x.value, llvm_type(I32, x.lanes)) if narrow else x.value
+    kind, vector_bytes = value.type, code.target.vector_bytes
+    if vector_bytes == x.lanes * max(x.dtype.itemsize, 4) == 32:
+        packed = _compress_by_table(code, value, mask)
+    else:
+        # Zeros in the other lanes spare x86 a dependency on the register's old contents.
+        rest = kind(None) if vector_bytes == 64 else kind(ir.Undefined)
+        packed = code.llvm("experimental.vector.compress", [kind], kind, value, mask.value, rest)
+    return code.b.trunc(packed, x.value.type) if narrow else packed
 
 
 def _cast(code: Code, x: Typed, to: Typed) -> LLVMValue:

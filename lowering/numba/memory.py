@@ -137,9 +137,12 @@ class _Lanes:
         def whole() -> None:
             if mask is not None and self.code.target.vector_bytes == 64:
                 self.store_masked(index, value, mask)
+            elif mask is not None:
+                # LLVM would make this a masked store, which is several times slower on AMD.
+                old = self.load_dense(self.code.opaque(index))
+                b.store(b.select(mask, value, old), self.address(index), align=1)
             else:
-                merged = value if mask is None else b.select(mask, value, self.load_dense(index))
-                b.store(merged, self.address(index), align=1)
+                b.store(value, self.address(index), align=1)
 
         def part() -> None:
             if self.has_masks:

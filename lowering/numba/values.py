@@ -93,6 +93,18 @@ class Code:
         first = self.b.insert_element(empty, value, WORD(0))
         return self.b.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), lanes)(None))
 
+    def opaque(self, word: LLVMValue) -> LLVMValue:
+        """`word`, in a form that the optimiser cannot see through."""
+        return self.b.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [word], side_effect=False)
+
+    def constant_table(self, name: str, words: Sequence[int]) -> LLVMValue:
+        table = self.b.module.globals.get(name)
+        if table is None:
+            table = ir.GlobalVariable(self.b.module, ir.ArrayType(WORD, len(words)), name)
+            table.initializer = table.value_type(list(words))
+            table.global_constant, table.linkage = True, "internal"
+        return table
+
     def smaller(self, left: LLVMValue, right: LLVMValue) -> LLVMValue:
         return self.llvm("smin", [WORD], WORD, left, right)
 
