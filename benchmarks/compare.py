@@ -19,7 +19,9 @@ PEERS = {"torch": "PyTorch", "numpy": "NumPy"}
 def environment(**extra: str) -> dict[str, str]:
     """Without the variables that would hold back OpenBLAS, or Python's start."""
     kept = {
-        k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
+        k: v
+        for k, v in os.environ.items()
+        if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
     }
     return kept | extra
 

@@ -243,7 +243,9 @@ class Instance:
             arguments.check_64_bits(self.op.name, number)
             return number - 2**64 if number >= 2**63 else number
 
-        return self.op.run(self.attributes, *(wrapped(x) if type(x) is int else x for x in operands))
+        return self.op.run(
+            self.attributes, *(wrapped(x) if type(x) is int else x for x in operands)
+        )
 
     def _out_of_memory(self, *operands: Operand) -> NoReturn:
         raise no_memory(self.op.name, self.outputs)

@@ -199,7 +199,9 @@ def binary(rules: Rules, listed: bool = True, name: str = "") -> Callable[[Body]
             return op.into(out, (), *operands(op.name, input, other, rules.numbers))
 
         def in_place(self: Tensor, other: Operand) -> Any:
-            return op.writer.run((), self, self, operand(op.name, "other", other, rules.numbers > 0))
+            return op.writer.run(
+                (), self, self, operand(op.name, "other", other, rules.numbers > 0)
+            )
 
         function = _named(plain, op.name, body)
         function.op, function.in_place = op, _named(in_place, f"{op.name}_", body)

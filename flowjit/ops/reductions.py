@@ -324,7 +324,9 @@ def _normalise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
         arguments.dimension(op.name, dim, len(seen.shape)),
         arguments.dtype(op.name, dtype, seen.dtype),
     )
-    result: Tensor = op.run(attributes, input) if seen.shape else op.run(attributes, input.view(1)).view(())
+    result: Tensor = (
+        op.run(attributes, input) if seen.shape else op.run(attributes, input.view(1)).view(())
+    )
     return result
 
 

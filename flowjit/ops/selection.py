@@ -162,7 +162,9 @@ def selection(view: Tensor, arrays: Sequence[ArrayIndex]) -> Selection:
         if array.is_mask:
             parts.append(offsets_under(array.tensor, steps, span.start))
         else:
-            parts.append(_offsets.run((*extents, *steps, span.start, array.source_dim), array.tensor))
+            parts.append(
+                _offsets.run((*extents, *steps, span.start, array.source_dim), array.tensor)
+            )
     try:
         offsets = sum(parts[1:], parts[0])
     except InvalidError:

@@ -114,7 +114,9 @@ class RowsAbreast:
             with b.loop("row", 0, apart) as row:
                 # Past the last row, that row is computed again and not stored.
                 numbers = [row + k * apart for k in range(_ABREAST)]
-                starts = [b.move(task.offsets, b.strides[0], scalar.minimum(n, rows - 1)) for n in numbers]
+                starts = [
+                    b.move(task.offsets, b.strides[0], scalar.minimum(n, rows - 1)) for n in numbers
+                ]
                 states = [b.start(stage.combiner, lanes if mask is None else 1) for _ in starts]
                 with b.loop("part", 0, parts) as part:
                     zero = (scalar.index(0),) * len(body.operands)
@@ -123,13 +125,17 @@ class RowsAbreast:
                         for start, so_far in zip(starts, states, strict=True):
                             here = point._replace(offsets=advance(start, point.offsets, 1))
                             if mask is None:
-                                b.accumulate(stage, so_far, b.evaluate(stage.inputs, here, {}), here.count)
+                                b.accumulate(
+                                    stage, so_far, b.evaluate(stage.inputs, here, {}), here.count
+                                )
                             else:
                                 chosen = b.active(*b.evaluate([mask], here, {}), here)
                                 b.assign(so_far[0], so_far[0] + scalar.count_true(chosen))
                 for number, start, so_far in zip(numbers, starts, states, strict=True):
                     with b.when(number < rows):
-                        b.conclude(Point(start), stage_results(0, b.fold(stage.combiner, so_far, 1)))
+                        b.conclude(
+                            Point(start), stage_results(0, b.fold(stage.combiner, so_far, 1))
+                        )
         return b.function()
 
 
@@ -271,7 +277,9 @@ def schedule(kernel: Kernel) -> tuple[Rows | RowsAbreast | Columns, Binding]:
         # Combining the lanes costs about as much as 64 elements do.
         wanted = max(task_elements // (length + 64), rows.extent // 64)
         along = next(option for option in _row_menu(body) if nest.fits(option.steps, columns))
-        height = nest.even_block(rows.extent, wanted, _ABREAST if isinstance(along, RowsAbreast) else 1)
+        height = nest.even_block(
+            rows.extent, wanted, _ABREAST if isinstance(along, RowsAbreast) else 1
+        )
         tile = Tile((rows, parts, columns), (height, parts.extent, columns.extent))
         kept = _worth_keeping(body)
         padded = parts.extent * -(-columns.extent // 64) * 64

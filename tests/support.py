@@ -1,0 +1,167 @@
+"""Test data, sampling, and ways to run flowjit on other machines and in other processes."""
+
+import os
+import random
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from hypothesis import strategies as st
+
+import flowjit as flow
+from flowjit.ir import dtypes
+from flowjit.lowering.target import Target, find_target
+
+ROOT = Path(__file__).parent.parent
+FULL = os.environ.get("FLOWJIT_TEST_FULL") == "1"
+SEED = int(os.environ.get("FLOWJIT_TEST_SEED", "0"))
+
+ALL, FLOATS, INTEGERS, NUMBERS = (
+    [dtype.name for dtype in group]
+    for group in (dtypes.ALL, dtypes.FLOATS, dtypes.INTEGERS, dtypes.NUMBERS)
+)
+
+
+class _Wide(Target):
+    """AVX-512's schedules, which LLVM builds from whatever this processor has."""
+
+    vector_bytes = 64
+
+
+def _machines():
+    host = find_target("cpu")
+    found = {"threaded": (host, 3), "serial": (host, 1)}
+    for name, level in (("avx2", "cpu:x86-64-v3"), ("sse", "cpu:x86-64-v2")):
+        if find_target(level).enabled <= host.enabled:
+            found[name] = (find_target(level), 2)
+    if host.vector_bytes < 64:
+        # The extra feature changes nothing but the key in the cache.
+        found["wide"] = (_Wide("cpu", host.triple, host.processor, host.features + ",+64bit"), 2)
+    return found
+
+
+MACHINES = _machines()
+
+
+def matrix(*axes, take):
+    """All combinations in a full run. Otherwise about `take`, with every value of every axis."""
+    everything = list(product(*axes))
+    if FULL or len(everything) <= take:
+        return everything
+    random.Random(SEED).shuffle(everything)
+    chosen = everything[:take]
+    for case in everything[take:]:
+        if any(all(other[k] != value for other in chosen) for k, value in enumerate(case)):
+            chosen.append(case)
+    return chosen
+
+
+def numpy_dtype(name):
+    return dtypes.to_numpy(dtypes.by_name(name))
+
+
+def values(rng, shape, dtype, special=True):
+    """Mostly ordinary numbers, with ties; and with `special`, NaN, infinities, zeros and limits."""
+    kind = numpy_dtype(dtype)
+    if dtype == "bool":
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype in INTEGERS:
+        limits = np.iinfo(kind)
+        array, rare = rng.integers(max(limits.min, -20), 20, shape), [limits.min, limits.max, 0, 1]
+    else:
+        array, rare = rng.standard_normal(shape) * 3, [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, 2.0]
+    array = np.asarray(array)
+    if special:
+        share = rng.choice([0, 0.2, 2 / max(array.size, 2)])
+        array = np.where(rng.random(shape) < share, rng.choice(rare, shape), array)
+    return array.astype(kind)
+
+
+def scattered(rng, array, negative=True):
+    """The same values in a view with shuffled, stepped and reversed dimensions."""
+    if rng.random() < 0.4:
+        return array.copy()
+    order = rng.permutation(array.ndim)
+    steps = rng.choice([1, 1, 1, 2, 3, -1, -2] if negative else [1, 1, 2, 3], array.ndim)
+    margins = rng.integers(0, 2, array.ndim)
+    extents = [array.shape[d] for d in order]
+    base = np.ones(
+        [n * abs(s) + m for n, s, m in zip(extents, steps, margins, strict=True)], array.dtype
+    )
+    view = base[(*(slice(m, None) for m in margins), ...)][
+        (*(slice(None, None, s) for s in steps), ...)
+    ]
+    view = view.transpose(np.argsort(order))
+    view[...] = array
+    return view
+
+
+def array(rng, shape, dtype, special=True):
+    return scattered(rng, values(rng, shape, dtype, special))
+
+
+def shape(rng, least_rank=0, empty=True):
+    """Small, or across the edges of vectors, or large enough for threads."""
+    rank = rng.integers(least_rank, 5)
+    sizes = list(rng.choice([0, *[1, 2, 3, 4, 5] * 4] if empty else [1, 2, 3, 4, 5], rank))
+    for long in rng.permutation([[7, 8, 9, 16, 17], [31, 33, 64, 65, 130]])[: rng.integers(3)]:
+        if rank:
+            sizes[rng.integers(rank)] = rng.choice(long)
+    if rank and rng.random() < 0.15:
+        dim = rng.integers(rank)
+        sizes[dim] = 1
+        sizes[dim] = int(rng.integers(60_000, 140_000)) // max(np.prod(sizes), 1) + 1
+    return tuple(map(int, sizes))
+
+
+def broadcastable(rng, full):
+    """A shape that broadcasts to `full`."""
+    if rng.random() < 0.5:
+        return full
+    return tuple(n if rng.random() < 0.6 else 1 for n in full[rng.integers(len(full) + 1) :])
+
+
+# Properties draw all their data from one of these, which keeps large arrays cheap.
+generators = st.integers(0, 2**32).map(lambda seed: np.random.default_rng([SEED, seed]))
+
+# In units of the result's precision.
+EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
+_SMALLEST = {"float16": 2.0**-24, "bfloat16": 2.0**-133, "float32": 2.0**-149, "float64": 5e-324}
+
+
+def assert_same(actual, expected, ulps=0, scale=None):
+    """The same shape, dtype and values, to `ulps` roundings of each value or else of `scale`."""
+    actual, expected = actual.numpy(), np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    name = actual.dtype.name
+    if name not in FLOATS:
+        np.testing.assert_array_equal(actual, expected)
+        return
+    with np.errstate(all="ignore"):
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        allowed = ulps * (
+            EPSILON[name] * np.abs(expected if scale is None else scale) + _SMALLEST[name]
+        )
+        close = np.isfinite(expected) & (np.abs(actual - expected) <= allowed)
+    right = close | (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    assert right.all(), (
+        f"{actual[~right][:5]} should be {expected[~right][:5]} at {np.argwhere(~right)[:5]}"
+    )
+
+
+def launches():
+    stats = flow.cache.stats()
+    return stats.compiled + stats.loaded + stats.reused
+
+
+def python(*arguments, cache=None, check=True, **variables):
+    """Runs Python in a new process that imports this checkout."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | variables
+    if cache is not None:
+        environment["FLOWJIT_CACHE_DIR"] = str(cache)
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1500)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
