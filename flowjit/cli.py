@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from inspect import signature
 from typing import Any
 
 import click
@@ -134,7 +135,8 @@ def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None)
     function = getattr(Tensor, op) if op != name and hasattr(Tensor, op) else OPS[name].function
     with _plain_errors():
         positional, named = _arguments(args)
-        if positional and op.endswith("_") and not isinstance(positional[0], Tensor):
+        is_method = list(signature(function).parameters)[:1] == ["self"]
+        if is_method and not (positional and isinstance(positional[0], Tensor)):
             raise click.UsageError(f"The first argument of {op} must be a tensor.")
         rehearsal = Rehearsal(guess=True)
         with intercepting(rehearsal):

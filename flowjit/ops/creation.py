@@ -168,7 +168,7 @@ def _define_arange(target: Value, start: Value, step: Value) -> Graph:
 _arange = Op("arange", _define_arange)
 
 
-@register(NUMBERS, lambda f, t: [f(2, 39, dtype=t.dtype, device=t().device)])
+@register(NUMBERS, lambda f, t: [f(2, 39, dtype=t.dtype)])
 def arange(
     start: Number | None = None,
     end: Number | None = None,
@@ -211,7 +211,7 @@ def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
 _linspace = Op("linspace", _define_linspace)
 
 
-@register(NUMBERS, lambda f, t: [f(2, 38, 37, dtype=t.dtype, device=t().device)])
+@register(NUMBERS, lambda f, t: [f(2, 38, 37, dtype=t.dtype)])
 def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`."""
     ends = arguments.number("linspace", "start", start), arguments.number("linspace", "end", end)

@@ -42,7 +42,7 @@ def leading_operand(kernel: Kernel) -> int:
 
 def merge_kernel_axes(kernel: Kernel) -> Kernel:
     axes = [axis for axis in kernel.axes if axis.extent != 1]
-    if not kernel.body.ordered:
+    if kernel.accesses and not kernel.body.ordered:
         contraction = any(stage.contraction for stage in kernel.body.stages)
         lead = leading_operand(kernel)
         # A contraction's output has all of its parallel axes; neither input does.

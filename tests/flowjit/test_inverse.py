@@ -28,7 +28,8 @@ def test_error_is_what_the_condition_number_allows(n, dtype, machine, on_machine
             result = flow.linalg.inv(flow.from_numpy(a)).numpy()
             error, size = (np.linalg.norm(x, axis=(-2, -1)) for x in (result - expected, expected))
             assert result.dtype == dtype and np.array_equal(a, kept)
-            assert (error <= 4 * condition * EPSILON[dtype] * size).all()
+            # LAPACK's error, too, grows with the order.
+            assert (error <= (condition + n) * EPSILON[dtype] * size).all()
 
 
 @pytest.mark.parametrize("n", ONE_OF_EACH_METHOD)

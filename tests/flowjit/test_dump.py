@@ -1,0 +1,102 @@
+"""`flow.dump`, and the commands that do not touch the cache."""
+
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+import flowjit as flow
+from flowjit.cli import main
+from tests.support import ROOT, launches, python
+
+MARKS = {
+    "graph": "reduce %0 dims=[1] : f32[64]",
+    "kernel": "i1 in 0..640 reduction",
+    "loops": "parallel for %task",
+    "numba": "def kernel(",
+    "llvm": "define ",
+    "asm": "minps",
+}
+
+
+def cli(*arguments):
+    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+
+@pytest.mark.parametrize("stage", MARKS)
+def test_the_library_and_the_command_give_the_same_text(stage):
+    text = flow.dump(flow.amin, flow.empty(64, 640), dim=1, stage=stage)
+    assert MARKS[stage] in text
+    assert cli("dump", "amin", "float32:64x640", "dim=1", "--stage", stage).output == text
+
+
+def test_a_dump_runs_nothing_and_changes_nothing():
+    x, captured = flow.ones(3), flow.ones(3)
+    before = launches()
+    text = flow.dump(lambda a: (a.mul_(2), captured.add_(a), flow.zeros(2).exp()), x)
+    assert [line.split()[1] for line in text.splitlines() if line.startswith("graph")] == [
+        "@mul", "@add", "@fill_", "@exp",
+    ]  # fmt: skip
+    assert launches() == before and x.tolist() == captured.tolist() == [1, 1, 1]
+    assert "No kernel" in flow.dump(lambda a: a[1:], x)
+
+
+def test_a_function_that_reads_values_is_run_on_copies():
+    def branch(a):
+        return a.exp_() if a.sum() > 0 else a.tanh_()
+
+    x = flow.tensor([1.0, -5.0, 2.0])
+    assert "@exp" in flow.dump(branch, x[::-2]) and "@tanh" in flow.dump(branch, x)
+    assert x.tolist() == [1, -5, 2]
+
+
+def test_a_stand_in_that_escapes_has_no_values():
+    kept = []
+    flow.dump(kept.append, flow.ones(3))
+    for use in (flow.exp, flow.Tensor.tolist, lambda a: a[0].item(), flow.ones(3).copy_):
+        with pytest.raises(RuntimeError, match="no values"):
+            use(kept[0])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["dump", "amim", "float32:3"], "Did you mean amin?"),
+        (["dump", "amin", "float33:3"], "not a tensor such as"),
+        (["dump", "amin", "float32:3x"], "not a tensor such as"),
+        (["dump", "amin", "float32:3", "dim=4"], "dim must be in the range"),
+        (["dump", "amin", "float32:3", "dim=__import__('os')"], "neither a tensor"),
+        (["dump", "amin", "float32:3", "dim=" + "(" * 900], "neither a tensor"),
+        (["dump", "amin", "float32:3", "--stage", "ptz"], "ptz"),
+        (["dump", "amin", "float32:3", "--stag", "asm"], "--stage"),
+        (["dump", "amin", "float32:99999999999x99999999999"], "too large"),
+        (["dump", "amin"], "input must be a Tensor"),
+        (["dump", "add_", "1", "2"], "must be a tensor"),
+        (["dump", "getitem", "1", "2"], "must be a tensor"),
+        (["precompile", "nonesuch"], "no op 'nonesuch'"),
+        (["precompile", "inv", "--dtype", "int8"], "takes only float32, float64"),
+        (["precompile", "-j", "0"], "range"),
+    ],
+)
+def test_bad_arguments_get_a_plain_message(arguments, message):
+    result = cli(*arguments)
+    assert result.exit_code != 0 and message in result.output
+
+
+def test_ops_lists_dtypes():
+    rows = {line.split()[0]: line.split()[1:] for line in cli("ops").output.splitlines()}
+    assert rows["linalg.inv"][0] == "float32,float64" and rows["amin"][0] == "all"
+
+
+def test_colour_on_a_terminal_only():
+    arguments = ["-m", "flowjit", "dump", "masked_fill_", "float32:8", "bool:8", "-inf"]
+    assert "\x1b" not in python(*arguments).stdout
+    reader, terminal = pty.openpty()
+    environment = {"PYTHONPATH": str(ROOT), "TERM": "xterm"}
+    subprocess.run([sys.executable, *arguments], stdout=terminal, env=environment, check=True)
+    assert b"\x1b[" in os.read(reader, 4096)
+    os.close(reader)
+    os.close(terminal)

@@ -1,0 +1,124 @@
+"""Creation, views, and the exchange of memory with NumPy."""
+
+import copy
+import gc
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+import flowjit as flow
+from tests import support
+from tests.support import ALL, assert_same, generators
+
+
+@pytest.mark.parametrize("dtype", ALL)
+def test_numpy_and_dlpack_share_memory(dtype):
+    array = support.values(np.random.default_rng(0), (4, 6), dtype)[1:, ::2]
+    tensor = flow.from_numpy(array)
+    others = [np.asarray(tensor), tensor.numpy(), flow.from_dlpack(tensor.__dlpack__()).numpy()]
+    for other in others:
+        assert (other.ctypes.data, other.strides, other.dtype) == (
+            array.ctypes.data,
+            array.strides,
+            array.dtype,
+        )
+    assert not np.shares_memory(np.array(tensor), array)
+    assert not np.shares_memory(flow.tensor(array).numpy(), array)
+
+
+def test_memory_outlives_its_first_owner():
+    array, tensor = flow.full((1000,), 3).numpy(), flow.from_numpy(np.full(1000, 4))
+    exported = np.from_dlpack(flow.full((1000,), 5))
+    gc.collect()
+    clutter = [make((1000,), 9) for make in (flow.full, np.full) * 4]
+    assert (array.sum(), tensor.sum().item(), exported.sum(), len(clutter)) == (3000, 4000, 5000, 8)
+
+
+def test_a_read_only_array_stays_so():
+    tensor = flow.from_numpy(np.frombuffer(b"\1\2\3\4", np.uint8))
+    assert (tensor + 1).tolist() == [2, 3, 4, 5] and not tensor.numpy().flags.writeable
+    for write in (tensor[1:].zero_, lambda: tensor.add_(1), lambda: tensor.__setitem__([0], 1)):
+        with pytest.raises(RuntimeError, match="read-only"):
+            write()
+
+
+def test_awkward_arrays():
+    unaligned = np.zeros(401, np.uint8)[1:].view(np.float32)
+    assert flow.from_numpy(unaligned).add_(1).sum().item() == 100
+    odd_bools = flow.from_numpy(np.uint8([0, 2, 255] * 50).view(bool))
+    assert odd_bools.sum().item() == (odd_bools == True).sum().item() == 100  # noqa: E712
+    assert flow.tensor(np.array([1, 2], ">i4")).tolist() == [1, 2]
+    with pytest.raises(ValueError, match="byte order"):
+        flow.from_numpy(np.zeros(2, ">i4"))
+    with pytest.raises(ValueError, match="multiples"):
+        flow.from_numpy(np.zeros(2, "f4,u1")["f0"])
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: flow.tensor([1j]), TypeError, "real numbers"),
+        (lambda: flow.from_numpy(np.zeros(2, np.complex64)), TypeError, "complex64"),
+        (lambda: flow.tensor([1, None]), TypeError, "real numbers"),
+        (lambda: flow.tensor([[1], [2, 3]]), ValueError, "tensor: data is not rectangular"),
+        (lambda: flow.tensor([2**63]), RuntimeError, "overflow"),
+        (lambda: flow.tensor([1, 2**70]), OverflowError, "64 bits"),
+        (lambda: flow.tensor(np.ma.masked_equal([1, 2], 1)), TypeError, "mask"),
+        (lambda: flow.zeros(2, dtype="float32"), TypeError, "zeros: dtype"),
+        (lambda: flow.zeros(2, pin_memory=True), TypeError, "pin_memory"),
+        (lambda: flow.zeros([1] * 65), RuntimeError, "limit is 64"),
+        (lambda: flow.zeros(2**40, 2**40), RuntimeError, "zeros: .* too large"),
+        (lambda: flow.zeros(2**58), RuntimeError, "zeros: not enough memory"),
+        (lambda: flow.zeros(1).expand(2**58) + 1, RuntimeError, "add: not enough memory"),
+        (lambda: flow.zeros(4).as_strided((3,), (2,)), RuntimeError, "leave a storage of 4"),
+        (lambda: flow.zeros(4).as_strided((2,), (-1,)), RuntimeError, "leave a storage of 4"),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+def test_a_list_that_holds_itself_is_refused():
+    nested = []
+    nested += [nested, nested]
+    with pytest.raises(ValueError, match="nested"):
+        flow.tensor(nested)
+
+
+def test_creation():
+    assert_same(flow.tensor([[1, 2.5]]), np.float32([[1, 2.5]]))
+    assert_same(flow.arange(10, 0, -3), [10, 7, 4, 1])
+    assert_same(flow.linspace(0, 1, 5), np.float32([0, 0.25, 0.5, 0.75, 1]))
+    assert_same(flow.eye(2, 3, dtype=flow.int8), np.eye(2, 3, dtype=np.int8))
+    assert_same(flow.full_like(flow.ones(2), 7), np.float32([7, 7]))
+    assert flow.empty(3).data_ptr() % 64 == 0
+
+
+@given(generators)
+def test_reshape_keeps_the_order_of_elements(rng):
+    x = support.array(rng, support.shape(rng, empty=False), "int32")
+    shape = tuple(map(int, rng.permutation([*x.shape[2:], np.prod(x.shape[:2], dtype=int), 1])))
+    assert_same(flow.from_numpy(x).reshape(shape), x.reshape(shape))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_copies_have_memory_of_their_own(duplicate):
+    x = flow.arange(6, dtype=flow.bfloat16)[::-2]
+    y = duplicate(x)
+    x.zero_()
+    assert (y.tolist(), y.dtype) == ([5, 3, 1], flow.bfloat16)
+
+
+def test_printing():
+    assert repr(flow.tensor([[1.5, float("nan")], [-2, 0]], dtype=flow.float64)) == (
+        "tensor([[ 1.5000,     nan],\n        [-2.0000,  0.0000]], dtype=flowjit.float64)"
+    )
+    assert repr(flow.arange(5000)) == "tensor([   0,    1,    2,  ..., 4997, 4998, 4999])"
+
+
+def test_all_public_names_exist():
+    assert all(hasattr(flow, name) for name in flow.__all__)
+    assert {"amin", "masked_fill_", "linalg"} <= set(flow.__all__)

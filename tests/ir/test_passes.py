@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from hypothesis import given
+
+from flowjit.ir import affine, build, combiners, printer, scalar
+from flowjit.ir import graph as g
+from flowjit.ir.dtypes import F32, I64
+from flowjit.ir.interpreter.graph import run_graph
+from flowjit.ir.passes import to_kernels
+from tests import support
+from tests.stages import assert_same_outcome, lower, run_as_kernels, run_as_loops
+from tests.support import MACHINES, generators
+
+
+def tensor(position, *shape, dtype=F32):
+    return g.Input(dtype, shape, (), position)
+
+
+def test_a_chain_fuses_and_contiguous_axes_merge():
+    x, y = tensor(0, 4, 5), tensor(1, 4, 5)
+    graph = g.Graph((build.map_(lambda a: a * 2.0, build.map_(lambda a, b: a + b, x, y)),))
+    assert printer.print_graph(graph).splitlines()[3:7] == [
+        "  %2 = map %0, %1 : f32[4, 5] {",
+        "    %s0 = add %arg0, %arg1 : f32",
+        "    yield %s0",
+        "  }",
+    ]
+    assert printer.print_program(
+        to_kernels(graph, {0: (5, 1), 1: (5, 1)}, ((5, 1),))
+    ).splitlines() == [
+        "kernel @main.0 {",
+        "  i0 in 0..20 parallel",
+        "  %x0 = input0[i0] : f32",
+        "  %x1 = input1[i0] : f32",
+        "  %x2 = output0[i0] : f32",
+        "  %0 = read %x0 : f32",
+        "  %1 = read %x1 : f32",
+        "  %2 = add %0, %1 : f32",
+        "  %3 = mul %2, 2.0 : f32",
+        "  store %3 to %x2",
+        "}",
+    ]
+
+
+def test_a_reduction_and_its_readers_along_the_row_are_one_kernel():
+    x = tensor(0, 2, 3, dtype=I64)
+    least = build.place(build.reduce(combiners.extreme(I64, "min"), [1], x), x.shape, [0])
+    graph, data = (
+        g.Graph((build.map_(lambda a, b: a - b, x, least),)),
+        [np.array([[3, 1, 2], [5, 9, 7]])],
+    )
+    (kernel,) = lower(graph, data).kernels
+    assert kernel.body.row_wise
+    assert run_graph(graph, data).outputs[0].tolist() == [[2, 0, 1], [0, 4, 2]]
+
+
+@pytest.mark.parametrize(("mirrored", "temporaries"), [(False, 0), (True, 1)])
+def test_a_write_is_in_place_only_if_it_reads_where_it_writes(mirrored, temporaries):
+    x, data = tensor(0, 4, dtype=I64), [np.arange(4)]
+    source = build.reindex(x, (4,), (affine.Affine(3, ((0, -1),)),)) if mirrored else x
+    graph = g.Graph(writes=((x, build.update(x, build.map_(lambda a: a + 10, source))),))
+    assert sum(memory.role == "temporary" for memory in lower(graph, data).buffers) == temporaries
+    assert run_as_kernels(graph, data)[2][0].tolist() == [10, 11, 12, 13][:: -1 if mirrored else 1]
+
+
+def test_a_failed_check_comes_before_every_write():
+    x = tensor(0, 3, dtype=I64)
+    graph = g.Graph(
+        writes=((x, build.update(x, build.size(0))),), checks=(build.map_(lambda a: a < 2, x),)
+    )
+    assert run_as_kernels(graph, [np.arange(3)]) == (1, [], {})
+
+
+def random_graph(rng):
+    """Integer values, all of one square shape so that any can meet any other."""
+    n = int(rng.choice([1, 2, 5, 11]))
+    shape, (i, j) = (n, n), affine.identity(2)
+    inputs = [tensor(k, n, n, dtype=I64) for k in range(2)]
+    values = [*inputs, build.iota(shape, [1, 3])]
+    for _ in range(rng.integers(1, 8)):
+        a, b = (values[k] for k in rng.integers(len(values), size=2))
+        dim, mask = int(rng.integers(2)), build.map_(lambda x: scalar.eq(x & 1, 0), b)
+        positions = build.map_(lambda x, size: scalar.minimum(x & 15, size - 1), b, build.size(n))
+        combiner = [combiners.total(I64), combiners.extreme(I64, "max")][rng.integers(2)]
+        operands = build.place(a, (n, n, n), [0, 2]), build.place(b, (n, n, n), [2, 1])
+        choices = [
+            build.map_(lambda x, y: x - y * 3, a, b),
+            build.reindex(a, shape, (j, i)),
+            build.reindex(a, shape, (affine.Affine(n - 1, ((0, -1),)), j)),
+            build.place(build.reduce(combiner, [dim], a), shape, [int(rng.integers(2))]),
+            build.broadcast(build.reduce(combiner, [0, 1], a), shape),
+            build.contract(*operands, [2]),
+            build.gather(a, dim, positions),
+            build.scatter(a, dim, positions, b, accumulate=bool(rng.integers(2))),
+            build.update(a, b, mask),
+            build.materialize(a),
+        ]
+        values.append(choices[rng.integers(len(choices))])
+    other = values[rng.integers(len(values))]
+    writes = ((inputs[0], build.update(inputs[0], other)),) if rng.random() < 0.5 else ()
+    outputs = (values[-1], values[rng.integers(len(values))])[: rng.integers(1, 3)]
+    return g.Graph(outputs, writes), [
+        support.array(rng, shape, "int64", special=False) for _ in inputs
+    ]
+
+
+@given(generators)
+def test_passes_keep_the_meaning_of_any_graph(rng):
+    for _ in range(15):
+        graph, data = random_graph(rng)
+        assert_same_outcome(run_as_kernels(graph, data), run_graph(graph, data))
+
+
+@given(generators)
+def test_schedules_keep_the_meaning_of_any_graph(rng):
+    graph, data = random_graph(rng)
+    target = MACHINES[rng.choice(list(MACHINES))][0]
+    assert_same_outcome(run_as_loops(graph, data, target), run_graph(graph, data))

@@ -1,0 +1,50 @@
+from dataclasses import replace
+
+import pytest
+
+from flowjit.ir import affine, build, loops, scalar, verify
+from flowjit.ir import graph as g
+from flowjit.ir.dtypes import F16, F32, I64
+from flowjit.ir.loop_builder import LoopBuilder
+from flowjit.ir.passes import to_kernels
+from flowjit.ir.scalar import IRError
+
+X = g.Input(F32, (4,), (), 0)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: scalar.arg(0, F32) + scalar.arg(1, I64), "mixes f32 and i64"),
+        (lambda: scalar.arg(0, F16) * 2.0, "not defined for f16"),
+        (lambda: scalar.arg(0, I64) + 0.5, "not a constant"),
+        (lambda: bool(scalar.arg(0, F32) < 0.0), "no truth value"),
+    ],
+)
+def test_scalar_expressions_are_typed(make, message):
+    with pytest.raises(IRError, match=message):
+        make()
+
+
+def test_a_graph_may_not_read_past_its_source():
+    shifted = build.reindex(X, (4,), (affine.Affine(1, ((0, 1),)),))
+    with pytest.raises(IRError, match=r"(?s)after slicing: reindex.*%0\[i0 \+ 1\]"):
+        verify.verify_graph(g.Graph((shifted,)), after="slicing")
+
+
+def test_a_kernel_may_not_leave_its_buffer():
+    program = to_kernels(g.Graph((build.map_(abs, X),)), {0: (1,)}, ((1,),))
+    (kernel,) = program.kernels
+    longer = replace(kernel, axes=(kernel.axes[0]._replace(extent=5),))
+    with pytest.raises(IRError, match="after stretching: operand 0 leaves its buffer"):
+        verify.verify_program(replace(program, kernels=(longer,)), after="stretching")
+
+
+def test_a_variable_ends_with_its_block():
+    b = LoopBuilder()
+    buffer = b.buffer("x", I64)
+    with b.loop("i", 0, 4) as i:
+        b.store(buffer, i, 0)
+    b.store(buffer, i, 1)
+    with pytest.raises(IRError, match="%i is not defined"):
+        verify.verify_function(loops.Function((buffer,), (), b.finish()), after="building")

@@ -1,0 +1,84 @@
+"""Runs a graph through the interpreter at each of the three levels."""
+
+import numpy as np
+
+from flowjit.ir import affine
+from flowjit.ir.dtypes import to_numpy
+from flowjit.ir.interpreter.graph import affine_values
+from flowjit.ir.interpreter.kernel import run_program
+from flowjit.ir.interpreter.loops import Window, run_function
+from flowjit.ir.kernel import Kernel, Passed
+from flowjit.ir.passes import to_kernels
+from flowjit.lowering import cpu
+
+
+def _strides(array):
+    return tuple(stride // array.itemsize for stride in array.strides)
+
+
+def _offsets(shape, strides):
+    return affine_values(affine.Affine(0, tuple(enumerate(strides))), shape)
+
+
+def lower(graph, arguments):
+    inputs = {k: _strides(x) for k, x in enumerate(arguments) if isinstance(x, np.ndarray)}
+    return to_kernels(graph, inputs, tuple(affine.row_major(x.shape) for x in graph.outputs))
+
+
+def _run(graph, buffers, arguments, execute):
+    """Returns what `run_graph` does. Each buffer is exactly as large as the program says."""
+    windows, outputs, inputs = [], {}, {}
+    for memory in buffers:
+        window = Window(np.zeros(len(memory.span), to_numpy(memory.dtype)), -memory.span.start)
+        windows.append(window)
+        if memory.role == "input":
+            array = arguments[memory.number]
+            inputs[memory.number] = window, _offsets(array.shape, _strides(array))
+            window.put(inputs[memory.number][1], array)
+        elif memory.role == "output":
+            outputs[memory.number] = window.array.reshape(graph.outputs[memory.number].shape)
+    with np.errstate(all="ignore"):
+        status = execute(windows)
+    after = {k: window.get(offsets) for k, (window, offsets) in inputs.items()}
+    written = {target.position for target, _ in graph.writes} if status == 0 else set()
+    for k in after.keys() - written:
+        np.testing.assert_array_equal(after[k], arguments[k], "an input was changed")
+    return status, [] if status else list(outputs.values()), {k: after[k] for k in written}
+
+
+def run_as_kernels(graph, arguments):
+    program = lower(graph, arguments)
+    return _run(
+        graph, program.buffers, arguments, lambda windows: run_program(program, windows, arguments)
+    )
+
+
+def run_as_loops(graph, arguments, target):
+    buffers, launches = cpu.schedule_program(lower(graph, arguments), target, threads=2)
+
+    def execute(windows):
+        for launch in launches:
+            kernel, (sizes, tasks, _, scratch, _) = launch.kernel, launch.binding
+            sources = kernel.scalars if isinstance(kernel, Kernel) else ()
+            scalars = [arguments[x.position] if isinstance(x, Passed) else x for x in sources]
+            memory = [windows[k] for k in launch.buffers]
+            if not run_function(launch.unit.loops(), memory, scalars, sizes, tasks, scratch):
+                return kernel.status
+        return 0
+
+    return _run(graph, buffers, arguments, execute)
+
+
+def assert_same_outcome(actual, expected):
+    assert actual[0] == expected[0] and actual[2].keys() == expected[2].keys()
+    pairs = [
+        *zip(actual[1], expected[1], strict=True),
+        *((actual[2][k], expected[2][k]) for k in actual[2]),
+    ]
+    for ours, theirs in pairs:
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        if ours.dtype.kind in "biu":
+            np.testing.assert_array_equal(ours, theirs)
+        else:
+            loose = 2e-2 if ours.itemsize == 2 else 1e-4
+            np.testing.assert_allclose(ours.astype(float), theirs.astype(float), loose, 1e-5)

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from tests.support import ROOT, python
+
+DEMO = ROOT / "examples" / "mahalanobis.py"
+
+
+def test_the_demo_classifies_the_wine_data():
+    text = python(DEMO).stdout
+    right, _, total = text.partition("Right on ")[2].split()[:3]
+    assert int(right) > 0.9 * int(total)
+    assert (
+        "agree with NumPy" in text
+        and "kernel @masked_fill_" in text
+        and "Second pass: 0 compiled" in text
+    )
+
+
+@pytest.mark.parametrize("form", [np.float64, ">f4", np.float16, np.asfortranarray])
+def test_the_demo_reads_a_users_table(form, tmp_path):
+    rng = np.random.default_rng(0)
+    labels = np.repeat([-1, 7], 20)
+    table = np.column_stack(
+        [rng.standard_normal((40, 3)) + labels[:, None] * 3, np.ones(40), labels]
+    )
+    table[3, 0], table[4, 1], table[:, 2] = np.nan, np.inf, np.nan
+    np.save(
+        tmp_path / "my table.npy", form(table) if form is np.asfortranarray else table.astype(form)
+    )
+    assert "Right on 20 of 20" in python(DEMO, tmp_path / "my table.npy").stdout
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: None, "No such file"),
+        (lambda path: path.write_text("1,2,3\n4,5,6\n"), "cannot be read as a .npy file"),
+        (lambda path: np.save(path, np.array([{}])), "cannot be read as a .npy file"),
+        (lambda path: np.save(path, np.zeros(9)), "rows of real numbers"),
+        (lambda path: np.save(path, np.full((9, 3), 0.5)), "last column"),
+    ],
+)
+def test_the_demo_says_what_is_wrong_with_a_file(write, message, tmp_path):
+    write(tmp_path / "table.npy")
+    done = python(DEMO, tmp_path / "table.npy", check=False)
+    assert done.returncode == 1 and message in done.stderr and "Traceback" not in done.stderr

@@ -1,0 +1,15 @@
+from configparser import ConfigParser
+
+from tests.support import ROOT
+
+
+def test_every_package_is_listed():
+    config = ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    found = {
+        ".".join(["flowjit"] * (top != "flowjit") + list(path.parent.relative_to(ROOT).parts))
+        for top in ("flowjit", "ir", "lowering")
+        for path in (ROOT / top).rglob("*.py")
+        if path.resolve() == ROOT.resolve() / path.relative_to(ROOT)
+    }
+    assert set(config["options"]["packages"].split()) == found
