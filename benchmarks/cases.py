@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Case(NamedTuple):
-    """`run` takes the library and the inputs. `numpy` lists NumPy's ways, of which the best counts."""
+    """`run` takes the library and the inputs. Of NumPy's ways, the best counts."""
 
     name: str
     inputs: Callable[[np.random.Generator], list[Any]]

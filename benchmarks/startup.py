@@ -55,7 +55,7 @@ def table(with_precompile: bool) -> str:
         if with_precompile:
             seconds, text = _timed(["-m", "flowjit", "precompile"], FLOWJIT_CACHE_DIR=cache)
             lines.append(
-                f"| `flowjit precompile`, {text.split()[1]} kernels | {seconds:.0f} s | | under 600 s |"
+                f"| `flowjit precompile`, {text.split()[1]} kernels | {seconds:.0f} s | | 600 s |"
             )
         runs = {"flowjit": [], "torch": []}
         for _ in range(8):

@@ -102,7 +102,7 @@ def main():
     readings = table[:, :-1]
     print(
         f"{path or 'The wine data, with some readings blanked at random'}: {len(table)} samples, "
-        f"{len(names)} classes, {(~np.isfinite(readings)).sum()} of {readings.size} readings missing"
+        f"{len(names)} classes, {(~np.isfinite(readings)).mean():.0%} of the readings missing"
     )
 
     # Every other row of each class is for training.
@@ -128,7 +128,8 @@ def main():
     second = flow.cache.stats()
     print(f"First pass:  {first.compiled} kernels compiled, {first.loaded} loaded from the cache")
     print(
-        f"Second pass: {second.compiled - first.compiled} compiled, {second.reused - first.reused} launches reused"
+        f"Second pass: {second.compiled - first.compiled} compiled, "
+        f"{second.reused - first.reused} launches reused"
     )
 
 

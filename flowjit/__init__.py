@@ -1,4 +1,4 @@
-"""A tensor library that is a compiler all the way down: `import flowjit as flow` for `import torch`."""
+"""A tensor library that is a compiler all the way down, with PyTorch's interface."""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING

@@ -76,7 +76,8 @@ def _value(text: str) -> Any:
     if colon and name.isidentifier():
         if name not in _DTYPE_NAMES or not re.fullmatch(r"([0-9]{1,19}(x[0-9]{1,19})*)?", sizes):
             raise click.UsageError(
-                f"{text!r} is not a tensor such as float32:64x640. The dtypes are {', '.join(_DTYPE_NAMES)}."
+                f"{text!r} is not a tensor such as float32:64x640. "
+                f"The dtypes are {', '.join(_DTYPE_NAMES)}."
             )
         shape = tuple(map(int, sizes.split("x"))) if sizes else ()
         return stand_in(layout(dtypes.by_name(name), shape))

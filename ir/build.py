@@ -28,7 +28,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape | None:
 
 def reindex(source: Value, shape: Shape, index: Index) -> Value:
     if isinstance(source, g.Reindex):
-        source, index = source.sources[0], affine.compose(source.index, index)
+        index, source = affine.compose(source.index, index), source.sources[0]
     return g.Reindex(source.dtype, shape, (source,), index)
 
 

@@ -91,5 +91,6 @@ def to_numpy(dtype: DType) -> np.dtype[Any]:
     if dtype is BF16:
         import ml_dtypes  # Only bfloat16 needs it, and start-up time counts.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return found
     return np.dtype(dtype.name)

@@ -22,7 +22,7 @@ class Point(NamedTuple):
     offsets: Offsets
     strides: Offsets = ()
     lanes: int = 1
-    count: Expr | None = None
+    count: Expr | None = None  # type: ignore[assignment]
 
 
 def advance(offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:

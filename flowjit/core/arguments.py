@@ -2,9 +2,10 @@
 
 import operator
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from math import inf, isfinite
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, DType
 from flowjit.runtime.array import MAX_DIMENSIONS
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NUMPY_NAMES = {"x": "input", "axis": "dim", "keepdims": "keepdim"}
 LARGEST_FINITE = {
     F16: 65504.0,
     BF16: (2 - 2.0**-7) * 2.0**127,
@@ -159,3 +163,18 @@ def element(op: str, value: object, of: DType, name: str = "value") -> Number:
 def no_gradient(op: str, requires_grad: object) -> None:
     if flag(op, "requires_grad", requires_grad):
         raise NotImplementedError(f"{op}: requires_grad=True is not supported")
+
+
+def numpy_names(function: F) -> F:
+    """Lets `function` take NumPy's names for its arguments too, as PyTorch's functions do."""
+
+    @wraps(function)
+    def renaming(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs:
+            return function(*args)
+        renamed = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
+        if len(renamed) != len(kwargs):
+            raise TypeError(f"{function.__name__}: two of {list(kwargs)} name the same argument")
+        return function(*args, **renamed)
+
+    return cast(F, renaming)

@@ -95,7 +95,7 @@ def operands(op: str, input: object, other: object, numbers: int = 2) -> tuple[O
 def operators(
     function: Callable[[Any, Any], Tensor], op: Op | None = None
 ) -> tuple[Operator, Operator]:
-    """`__op__` and `__rop__`. Where `op` has a plan for two operands, it is what `function` runs."""
+    """`__op__` and `__rop__`. A plan of `op` must do what `function` would."""
     plans = {} if op is None else op.plans
 
     def accepted(other: object) -> Any:

@@ -38,7 +38,7 @@ class Size(tuple[int, ...]):
         found = tuple.__getitem__(self, key)
         return Size(found) if isinstance(found, tuple) else found
 
-    def __add__(self, other: Iterable[Any]) -> Size:  # type: ignore[override]
+    def __add__(self, other: Iterable[Any]) -> Size:
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
 
     def __repr__(self) -> str:

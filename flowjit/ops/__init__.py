@@ -1,4 +1,4 @@
-"""The ops, a family to a file. Each file's `Methods` class lists the Tensor methods that it adds."""
+"""The ops, a family to a file. Each one's `Methods` class lists its Tensor methods."""
 
 import sys
 
@@ -21,7 +21,7 @@ from flowjit.ops import (
 )
 
 
-class Methods(  # type: ignore[misc]
+class Methods(
     arithmetic.Methods,
     comparison.Methods,
     copying.Methods,

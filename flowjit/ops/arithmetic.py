@@ -267,7 +267,7 @@ _FIXED_POWERS: dict[Number, Binary] = {
 
 
 def _power(input: Operand, exponent: Operand) -> Binary:
-    if not isinstance(input, Tensor) or isinstance(exponent, Tensor):
+    if isinstance(exponent, Tensor) or not isinstance(input, Tensor):
         return _pow
     if type(exponent) is int and exponent < 0 and not input.dtype.is_floating_point:
         raise RuntimeError(f"pow: integers cannot be raised to the negative power {exponent}")

@@ -120,7 +120,7 @@ def to(
     copy: bool = False,
     memory_format: Format = preserve_format,
 ) -> Tensor:
-    """`to(dtype)`, `to(device, dtype)` or `to(other)`. Without `copy`, it copies only if it must."""
+    """`to(dtype)`, `to(device, dtype)` or `to(other)`. It copies only if it must, or if asked."""
     rest = list(args)
     if rest and isinstance(rest[0], Tensor):
         dtype = rest.pop(0).dtype

@@ -242,15 +242,15 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
     return tensor(data, dtype=dtype, device=device)
 
 
-def _construct(self: Tensor, *given: Any, device: DeviceLike = None) -> None:
-    """`Tensor(2, 3)` is `empty(2, 3)`, and `Tensor(data)` is `tensor(data)` in the default float."""
+def _constructed(given: tuple[Any, ...], device: DeviceLike) -> Tensor:
     if len(given) == 1 and isinstance(given[0], Tensor):
-        rebind(self, given[0])
-    elif len(given) == 1 and not isinstance(given[0], int | np.integer | float | Size):
-        rebind(self, tensor(given[0], dtype=promotion.default_float(), device=device))
-    else:
-        rebind(self, empty(*(given or (0,)), device=device))
+        return given[0]
+    if len(given) == 1 and not isinstance(given[0], int | np.integer | float | Size):
+        return tensor(given[0], dtype=promotion.default_float(), device=device)
+    return empty(*(given or (0,)), device=device)
 
 
 class Methods:
-    __init__ = _construct
+    def __init__(self: Any, *given: Any, device: DeviceLike = None) -> None:
+        """`Tensor(2, 3)` is `empty(2, 3)`. `Tensor(data)` is `tensor(data)`, as floats."""
+        rebind(self, _constructed(given, device))

@@ -109,7 +109,7 @@ def _assignment_examples(f: Any, t: Samples) -> list[Tensor]:
 
 @register(ALL, _assignment_examples)
 def setitem(self: Tensor, index: Any, value: Any) -> None:
-    """Writes `value`, broadcast and cast, as if it were copied first. On an error it writes nothing."""
+    """Writes `value`, broadcast and cast, as if it were copied first; or on an error, nothing."""
     _assign(self, index, value, accumulate=False)
 
 
@@ -122,7 +122,7 @@ def _accumulation_examples(f: Any, t: Samples) -> list[Tensor]:
 def index_put_(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
-    """`input[indices] = values`. With `accumulate` it adds, once for each time that an index occurs."""
+    """`input[indices] = values`. With `accumulate` it adds, as often as an index occurs."""
     arguments.tensor("index_put_", "input", input)
     if not isinstance(indices, tuple | list) or not indices:
         raise arguments.wrong_type("index_put_", "indices", "a tuple of tensors", indices)

@@ -59,10 +59,9 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     """The matrix product over the last two dimensions. Vectors count, and batches broadcast."""
     arguments.tensor("matmul", "input", input)
     arguments.tensor("matmul", "other", other)
-    if out is not None and not arguments.tensor("matmul", "out", out).is_contiguous():
+    if isinstance(out, Tensor) and out.dtype is input.dtype and not out.is_contiguous():
         # Tiles are written by whole rows.
-        if out.dtype is input.dtype:
-            return deliver("matmul", _matmul.run((), input, other), out)
+        return deliver("matmul", _matmul.run((), input, other), out)
     return _matmul.into(out, (), input, other)
 
 

@@ -34,8 +34,6 @@ Dims: TypeAlias = int | Sequence[int] | None
 # Takes the input, the dimensions to drop and any further attributes.
 Reducer: TypeAlias = Callable[..., Value]
 
-_UNSET: Any = object()
-
 
 def restore(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
     """The result of a reduction over `dims`, repeated along them to `shape`."""
@@ -64,23 +62,11 @@ def reduce_with(
     dim: Any,
     keepdim: Any,
     out: Tensor | None,
-    aliases: dict[str, Any],
     *more: Any,
 ) -> Tensor:
-    """Runs a `reduction`. `aliases` may hold NumPy's names for the arguments."""
-    if aliases:
-        given = {"x": input, "axis": dim, "keepdims": keepdim}
-        for alias, value in aliases.items():
-            if alias not in given:
-                raise TypeError(f"{op.name}: the keyword {alias!r} is not supported")
-            if not builtins.any(given[alias] is unset for unset in (_UNSET, None, False)):
-                raise TypeError(
-                    f"{op.name}: {alias} is another name for an argument that was given"
-                )
-            given[alias] = value
-        input, dim, keepdim = given.values()
+    """Runs a `reduction`."""
     if not isinstance(input, Tensor):
-        raise arguments.wrong_type(op.name, "input", "a Tensor", None if input is _UNSET else input)
+        raise arguments.wrong_type(op.name, "input", "a Tensor", input)
     dims = (
         (dim,)
         if type(dim) is int
@@ -171,62 +157,62 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 
 
 @register(ALL, _examples)
+@arguments.numpy_names
 def amin(
-    input: Tensor = _UNSET,
+    input: Tensor,
     dim: Dims = None,
     keepdim: bool = False,
     *,
     out: Tensor | None = None,
-    **aliases: Any,
 ) -> Tensor:
     """The least element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
-    return reduce_with(_amin, input, dim, keepdim, out, aliases)
+    return reduce_with(_amin, input, dim, keepdim, out)
 
 
 @register(ALL, _examples)
+@arguments.numpy_names
 def amax(
-    input: Tensor = _UNSET,
+    input: Tensor,
     dim: Dims = None,
     keepdim: bool = False,
     *,
     out: Tensor | None = None,
-    **aliases: Any,
 ) -> Tensor:
     """The greatest element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
-    return reduce_with(_amax, input, dim, keepdim, out, aliases)
+    return reduce_with(_amax, input, dim, keepdim, out)
 
 
-def _one_dim(op: Op, dim: Any, aliases: dict[str, Any]) -> None:
-    if isinstance(given := aliases.get("axis", dim), tuple | list):
-        raise arguments.wrong_type(op.name, "dim", "an int", given)
+def _one_dim(op: Op, dim: Any) -> None:
+    if isinstance(dim, tuple | list):
+        raise arguments.wrong_type(op.name, "dim", "an int", dim)
 
 
 @register(NUMBERS, _examples)
+@arguments.numpy_names
 def argmin(
-    input: Tensor = _UNSET,
+    input: Tensor,
     dim: int | None = None,
     keepdim: bool = False,
     *,
     out: Tensor | None = None,
-    **aliases: Any,
 ) -> Tensor:
-    """The position of the first NaN, else of the first least element, along `dim` or flattened."""
-    _one_dim(_argmin, dim, aliases)
-    return reduce_with(_argmin, input, dim, keepdim, out, aliases)
+    """The position of the first NaN or least element, along `dim` or flattened."""
+    _one_dim(_argmin, dim)
+    return reduce_with(_argmin, input, dim, keepdim, out)
 
 
 @register(NUMBERS, _examples)
+@arguments.numpy_names
 def argmax(
-    input: Tensor = _UNSET,
+    input: Tensor,
     dim: int | None = None,
     keepdim: bool = False,
     *,
     out: Tensor | None = None,
-    **aliases: Any,
 ) -> Tensor:
-    """The position of the first NaN, else of the first greatest element, along `dim` or flattened."""
-    _one_dim(_argmax, dim, aliases)
-    return reduce_with(_argmax, input, dim, keepdim, out, aliases)
+    """The position of the first NaN or greatest element, along `dim` or flattened."""
+    _one_dim(_argmax, dim)
+    return reduce_with(_argmax, input, dim, keepdim, out)
 
 
 def _wanted_dtype(op: str, dtype: Any, out: Any) -> DType | None:
@@ -236,68 +222,65 @@ def _wanted_dtype(op: str, dtype: Any, out: Any) -> DType | None:
 
 
 @register(ALL, _examples)
+@arguments.numpy_names
 def sum(
-    input: Tensor = _UNSET,
+    input: Tensor,
     dim: Dims = None,
     keepdim: bool = False,
     *,
     dtype: DType | None = None,
     out: Tensor | None = None,
-    **aliases: Any,
 ) -> Tensor:
     """The sum over `dim`, or over all dimensions. Bools and integers give int64."""
-    return reduce_with(_sum, input, dim, keepdim, out, aliases, _wanted_dtype("sum", dtype, out))
+    return reduce_with(_sum, input, dim, keepdim, out, _wanted_dtype("sum", dtype, out))
 
 
 @register(FLOATS, _examples)
+@arguments.numpy_names
 def mean(
-    input: Tensor = _UNSET,
+    input: Tensor,
     dim: Dims = None,
     keepdim: bool = False,
     *,
     dtype: DType | None = None,
     out: Tensor | None = None,
-    **aliases: Any,
 ) -> Tensor:
     """The mean over `dim`, or over all dimensions."""
-    return reduce_with(_mean, input, dim, keepdim, out, aliases, _wanted_dtype("mean", dtype, out))
+    return reduce_with(_mean, input, dim, keepdim, out, _wanted_dtype("mean", dtype, out))
 
 
-def _reduce_truth(
-    op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None, aliases: dict[str, Any]
-) -> Tensor:
-    named = aliases.get("axis", dim)
-    if isinstance(named, tuple | list) and not named:
+def _reduce_truth(op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None) -> Tensor:
+    if isinstance(dim, tuple | list) and not dim:
         # For these two ops alone, PyTorch reads no dimensions as none instead of all.
         source = arguments.tensor(op.name, "input", input).unsqueeze(-1)
-        return reduce_with(op, source, -1, False, out, {})
-    return reduce_with(op, input, dim, keepdim, out, aliases)
+        return reduce_with(op, source, -1, False, out)
+    return reduce_with(op, input, dim, keepdim, out)
 
 
 @register(ALL, _examples)
+@arguments.numpy_names
 def all(
-    input: Tensor = _UNSET,
+    input: Tensor,
     dim: Dims = None,
     keepdim: bool = False,
     *,
     out: Tensor | None = None,
-    **aliases: Any,
 ) -> Tensor:
     """Whether every element over `dim`, or over all dimensions, is nonzero."""
-    return _reduce_truth(_all, input, dim, keepdim, out, aliases)
+    return _reduce_truth(_all, input, dim, keepdim, out)
 
 
 @register(ALL, _examples)
+@arguments.numpy_names
 def any(
-    input: Tensor = _UNSET,
+    input: Tensor,
     dim: Dims = None,
     keepdim: bool = False,
     *,
     out: Tensor | None = None,
-    **aliases: Any,
 ) -> Tensor:
     """Whether some element over `dim`, or over all dimensions, is nonzero."""
-    return _reduce_truth(_any, input, dim, keepdim, out, aliases)
+    return _reduce_truth(_any, input, dim, keepdim, out)
 
 
 def _normaliser(name: str, logarithmic: bool) -> Op:

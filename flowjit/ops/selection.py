@@ -35,7 +35,7 @@ def _bad_position(positions: Tensor, extent: int, source_dim: int) -> IndexError
 def _spread(
     table: Value, positions: Value, dim: int, source_dim: int | None
 ) -> tuple[Value, tuple[Value, ...]]:
-    """The positions at each element of the selection, and their check unless it is known to hold."""
+    """The positions at each element of the selection, and their check if they need one."""
     wrapped, check = _wrapped(positions, table.shape[dim])
     shape = (*table.shape[:dim], *positions.shape, *table.shape[dim + 1 :])
     spread = build.place(wrapped, shape, range(dim, dim + len(positions.shape)))
@@ -133,7 +133,7 @@ def take(table: Tensor, positions: Tensor, dim: int, source_dim: int | None) -> 
 
 
 class Selection(NamedTuple):
-    """`positions` along dimension `dim` of `table`. They need a check unless `source_dim` is None."""
+    """`positions` along `dim` of `table`. They need a check unless `source_dim` is None."""
 
     table: Tensor
     positions: Tensor

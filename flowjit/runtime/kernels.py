@@ -41,8 +41,8 @@ def fetch(key: str, target: Target, need: Need, build: Callable[[], bytes]) -> E
     if not settings.may_compile():
         forced = "" if target.name == "cpu" else f" --target {target.name}"
         raise NotCompiledError(
-            f"{need.op}: FLOWJIT_NO_COMPILE is set, and {settings.cache_directory()} lacks a kernel "
-            f"that this call needs. Run: flowjit precompile {need.precompile}{forced}"
+            f"{need.op}: FLOWJIT_NO_COMPILE is set, and {settings.cache_directory()} lacks "
+            f"a kernel that this call needs. Run: flowjit precompile {need.precompile}{forced}"
         )
     entry = Entry(key, need.op, target.name, keys.toolchain(), build())
     counts["compiled"] += 1

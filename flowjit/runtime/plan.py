@@ -165,9 +165,8 @@ class _Encoder:
         layouts = [x for x in signature.outputs if isinstance(x, Layout)]
         words = [0] * abi.PLAN_HEADER
         words[abi.HANDLERS], words[abi.FETCHES] = len(signature.handlers), len(self.fetches)
-        words[abi.OVERLAPS], words[abi.OUTPUTS], words[abi.STEPS] = map(
-            len, (overlaps, layouts, steps)
-        )
+        words[abi.OVERLAPS], words[abi.OUTPUTS] = len(overlaps), len(layouts)
+        words[abi.STEPS] = len(steps)
         words[abi.WORKSPACE_BYTES] = min(self.temporary_bytes + scratch, 2**62)
         words[abi.SCRATCH_OFFSET] = min(self.temporary_bytes, 2**62)
         words[abi.MOST_ARGUMENTS] = max((step[abi.ARGUMENTS] for step in steps), default=0)

@@ -1,1 +1,1 @@
-"""NumPy interpreters that say what each level means. They are oracles for tests, never a fallback."""
+"""A plain NumPy interpreter for each level: the oracle in tests, and never a fallback."""

@@ -23,7 +23,7 @@ class Use(NamedTuple):
     """A value in memory (or an iota), and where a kernel reads or writes it."""
 
     value: Value
-    index: Index
+    index: Index  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
@@ -206,7 +206,7 @@ class _Fuser:
                 table, positions = value.sources
                 where = _with_position(index, value.dim, table)
                 if isinstance(table, g.Reindex):
-                    table, where = table.sources[0], affine.compose(table.index, where)
+                    where, table = affine.compose(table.index, where), table.sources[0]
                 return self._read(table, where, self.at(positions, index))
             case g.Reduce() | g.Contract() if self._claim_axes(value, index):
                 return self._stage(value, index)

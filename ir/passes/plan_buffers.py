@@ -140,8 +140,8 @@ class _Planner:
     def add_group(self, group: Group) -> None:
         places = [self.places.get(use.value) for use in group.uses]
         if group.body.stores:
-            places[-1] = self._place(group.root, self._strides_like_reads(group))
-            self.places.setdefault(group.root, places[-1])
+            places[-1] = written = self._place(group.root, self._strides_like_reads(group))
+            self.places.setdefault(group.root, written)
         accesses, weights = [], []
         for k, ((value, index), place) in enumerate(zip(group.uses, places, strict=True)):
             if group.body.operands[k] is None and isinstance(value, g.Iota):

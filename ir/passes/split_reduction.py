@@ -37,7 +37,7 @@ def _renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
 
     stage = replace(body.stages[0], inputs=scalar.rewrite(body.stages[0].inputs, renumber))
     stores = tuple(
-        Store(operands.index(store.operand), *scalar.rewrite([store.value], renumber))
+        Store(operands.index(store.operand), scalar.rewrite([store.value], renumber)[0])
         for store in body.stores
     )
     types = tuple(body.operands[k] for k in operands), tuple(body.scalars[k] for k in scalars)

@@ -40,7 +40,7 @@ class Count:
             with b.loop("row", 0, task.counts[0]) as row:
                 offsets = b.move(task.offsets, b.strides[0], row)
                 for _, point in b.vectors(offsets, b.strides[1], task.counts[1], widths):
-                    chosen = b.active(*b.evaluate([mask], point, {}), point)
+                    chosen = b.active(b.evaluate([mask], point, {})[0], point)
                     b.assign(total, total + scalar.count_true(chosen))
             b.store(b.buffers[len(body.operands) - 1], task.number, total)
         return b.function()

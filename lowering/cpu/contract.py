@@ -227,7 +227,7 @@ def _blocks(
     """The largest blocks that fit the cache and share out evenly over the threads."""
     down, across = -(-rows // _MAX_ROWS), -(-columns // widest)
     while (tasks := sheets * down * across) % threads and tasks < 4 * threads:
-        # Cutting rows stages the right operand again, whereas cutting columns only rereads the left.
+        # Cutting rows stages the right operand again; cutting columns only rereads the left.
         if columns // (across + 1) >= max(tile[1], rows // (4 * down)):
             across += 1
         elif rows // (down + 1) >= tile[0]:

@@ -129,7 +129,7 @@ class RowsAbreast:
                                     stage, so_far, b.evaluate(stage.inputs, here, {}), here.count
                                 )
                             else:
-                                chosen = b.active(*b.evaluate([mask], here, {}), here)
+                                chosen = b.active(b.evaluate([mask], here, {})[0], here)
                                 b.assign(so_far[0], so_far[0] + scalar.count_true(chosen))
                 for number, start, so_far in zip(numbers, starts, states, strict=True):
                     with b.when(number < rows):

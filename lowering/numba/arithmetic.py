@@ -63,7 +63,7 @@ def _extreme(symbol: str) -> Intrinsic:
         # is then outside an accumulator's chain of dependencies.
         better = b.select(b.fcmp_ordered(symbol, new, kept), new, kept)
         is_nan = b.fcmp_unordered("uno", new, new)
-        if not isinstance(new.type, ir.VectorType) or code.target.vector_bytes == 64:
+        if not isinstance(new.type, ir.VectorType):
             return b.select(is_nan, new, better)
         # A mask of ones is a NaN, and "or" is cheaper than a blend.
         bits = llvm_type(same_size_integer(dtype), new.type.count)

@@ -105,7 +105,8 @@ def lower_function(
     )
     (module,) = library.modules
     inner = module.get_global(result.fndesc.mangled_name)
-    inner.linkage = "internal"
+    # Numba's own name holds a counter, which would make each dump differ from the last.
+    inner.name, inner.linkage = f"{symbol}_body", "internal"
     inner.attributes.add("alwaysinline")
     entry = module.globals.get(symbol) or ir.Function(
         module, ir.FunctionType(WORD, [WORD] * words), symbol

@@ -6,9 +6,9 @@ from math import inf, nan
 from typing import Any
 
 from numba.core import types
+from numba.core.imputils import lower_constant
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model, typeof_impl
-from numba.core.imputils import lower_constant
 
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BOOL, F64, I64, U8, DType

@@ -73,7 +73,7 @@ def test_a_stand_in_that_escapes_has_no_values():
         (["dump", "amin", "float32:3", "--stage", "ptz"], "ptz"),
         (["dump", "amin", "float32:3", "--stag", "asm"], "--stage"),
         (["dump", "amin", "float32:99999999999x99999999999"], "too large"),
-        (["dump", "amin"], "input must be a Tensor"),
+        (["dump", "amin"], "missing 1 required"),
         (["dump", "add_", "1", "2"], "must be a tensor"),
         (["dump", "getitem", "1", "2"], "must be a tensor"),
         (["precompile", "nonesuch"], "no op 'nonesuch'"),

@@ -146,7 +146,7 @@ def test_ways_to_name_dimensions():
         (lambda x: x.amin(1.0), TypeError, "amin: dim must be an int"),
         (lambda x: x.amin(True), TypeError, "amin: dim must be an int"),
         (lambda x: x.amin(0, keepdim=1), TypeError, "amin: keepdim must be a bool"),
-        (lambda x: x.amin(0, axis=1), TypeError, "axis"),
+        (lambda x: x.amin(dim=0, axis=1), TypeError, "axis"),
         (lambda x: x.amin(initial=0), TypeError, "initial"),
         (lambda x: flow.amin(x, 0, out=flow.empty(3).double()), RuntimeError, "float64"),
         (lambda x: x[:0].amin(0), IndexError, "holds no element"),

@@ -31,7 +31,8 @@ def test_amin_of_a_strided_view_makes_no_copy(dim):
 
 
 def test_a_freed_block_is_reused():
-    assert flow.empty(123_456).data_ptr() == flow.empty(123_456).data_ptr()
+    addresses = {flow.empty(123_456).data_ptr() for _ in range(5)}
+    assert len(addresses) == 1
 
 
 def test_python_threads_may_call_at_once(on_machine):
