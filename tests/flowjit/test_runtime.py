@@ -50,13 +50,13 @@ def test_a_forked_child_starts_threads_of_its_own():
     program = """
 import os, flowjit as flow
 x = flow.ones(1_000_000)
-assert x.sum().item() == 1e6
+assert (x + x).sum().item() == 2e6  # Compiling could start other libraries' threads.
 if os.fork() == 0:
-    right = (x + x).sum().item() == 2e6
-    os._exit(0 if right and len(os.listdir("/proc/self/task")) == 2 else 1)
-print(os.wait()[1])
+    print((x + x).sum().item(), len(os.listdir("/proc/self/task")), flush=True)
+    os._exit(0)
+os.wait()
 """
-    assert python("-c", program, FLOWJIT_NUM_THREADS="2").stdout == "0\n"
+    assert python("-c", program, FLOWJIT_NUM_THREADS="2").stdout == "2000000.0 2\n"
 
 
 def test_the_number_of_threads_comes_from_the_environment():
