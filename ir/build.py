@@ -90,6 +90,11 @@ def reduce(combiner: Combiner, dims: Sequence[int], *sources: Value, pick: int =
     return g.Reduce(finish.dtype, shape, sources, tuple(sorted(dims)), combiner, finish)
 
 
+def scan(combiner: Combiner, dim: int, *sources: Value, pick: int = 0) -> Value:
+    finish = scalar.arg(pick, combiner.identity[pick].dtype)
+    return g.Scan(finish.dtype, sources[0].shape, sources, dim, combiner, finish)
+
+
 def contract(left: Value, right: Value, dims: Sequence[int]) -> Value:
     return g.Contract(left.dtype, _reduced(left.shape, dims), (left, right), tuple(sorted(dims)))
 

@@ -1,6 +1,6 @@
 """Level 1: pure tensor SSA.
 
-    value := input | scalar | size | iota | map | reindex | reduce | contract
+    value := input | scalar | size | iota | map | reindex | reduce | scan | contract
            | gather | scatter | compact | update | routine | materialize
     graph := checks, outputs, writes
 
@@ -78,6 +78,15 @@ class Reduce(Value):
     """Drops `dims` by combining tuples of source elements; `finish` maps the state to a result."""
 
     dims: tuple[int, ...]
+    combiner: Combiner
+    finish: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Value):
+    """Like `Reduce`, but each element combines those up to its own position along `dim`."""
+
+    dim: int
     combiner: Combiner
     finish: Expr
 

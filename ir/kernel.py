@@ -39,11 +39,16 @@ def state(stage: int, component: int, dtype: DType) -> Expr:
 
 @dataclass(frozen=True)
 class Stage:
-    """One pass over the reduction axes. A contraction sums the product of its two inputs."""
+    """One pass over the reduction axes. A contraction sums the product of its two inputs.
+
+    A `running` stage is a scan: the only stage of a row-wise body, whose stores see its state so
+    far along the only reduction axis.
+    """
 
     combiner: Combiner
     inputs: State
     contraction: bool = False
+    running: bool = False
 
     def accumulate(self, so_far: State, inputs: State) -> State:
         if self.contraction:
@@ -98,6 +103,26 @@ class Body:
         """The operands that are accessed at a computed position."""
         reads = {expr.attr for expr in self.nodes if expr.op == "read" and expr.args}
         return tuple(sorted(reads | {s.operand for s in self.stores if s.position is not None}))
+
+    @property
+    def position_operands(self) -> set[int]:
+        """The operands from which positions are computed."""
+        reads = [expr.args[0] for expr in self.nodes if expr.op == "read" and expr.args]
+        return operands_read(*reads, *(s.position for s in self.stores if s.position is not None))
+
+    @property
+    def stage_operands(self) -> list[int]:
+        """The operands in memory that stages read."""
+        reads = operands_read(*(expr for stage in self.stages for expr in stage.inputs))
+        return sorted(k for k in reads if self.operands[k] is not None)
+
+    @property
+    def scans(self) -> bool:
+        return any(stage.running for stage in self.stages)
+
+    @property
+    def appends(self) -> bool:
+        return any(store.mode == "append" for store in self.stores)
 
     @property
     def ordered(self) -> bool:

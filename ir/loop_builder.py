@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from flowjit.ir import loops, scalar
+from flowjit.ir.combiners import Combiner, State
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.loops import Block, Buffer, LoopKind, Space, Statement
 from flowjit.ir.scalar import Expr, IRError, Operand, index
@@ -15,6 +16,7 @@ Tile = tuple[Buffer, Size, Size]  # The buffer, the index of a corner and the pi
 SIZES = Buffer("sizes", I64)
 BEGIN = scalar.node("var", I64, attr="begin")
 END = scalar.node("var", I64, attr="end")
+THREAD, BLOCK, BLOCKS = (scalar.node("var", I64, attr=x) for x in ("thread", "block", "blocks"))
 
 
 def ceil_div(size: Expr, divisor: Size) -> Expr:
@@ -30,7 +32,7 @@ class LoopBuilder:
 
     def __init__(self) -> None:
         self._blocks: list[list[Statement]] = [[]]
-        self._names = {SIZES.name, BEGIN.attr, END.attr}
+        self._names = {SIZES.name, *(x.attr for x in (BEGIN, END, THREAD, BLOCK, BLOCKS))}
         self._next_number: dict[str, int] = {}
 
     def _name(self, hint: str) -> str:
@@ -93,6 +95,9 @@ class LoopBuilder:
             values = scalar.rewrite(values, self.let)
         for variable, value in zip(variables, values, strict=True):
             self.assign(variable, value)
+
+    def reduce_into(self, combiner: Combiner, variables: State, *values: Expr) -> None:
+        self.emit(loops.Combine(combiner, variables, values))
 
     def allocate(self, name: str, dtype: DType, length: Size, space: Space = "scratch") -> Buffer:
         buffer = Buffer(self._name(name), dtype, space)

@@ -1,7 +1,8 @@
 """Level 3: explicit loops, vectors and memory.
 
     statement := assign | load | store | transpose | allocate | for | if | fail
-    function  := buffers, scalars, statements
+               | combine | barrier | shuffle | atomic add
+    function  := buffers, scalars, sizes, statements
 
 Expressions are pure and memory is touched only by statements. A variable keeps one type, and is
 visible from its first assignment to the end of that block. `flowjit.ir.loop_builder` makes these.
@@ -13,14 +14,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from flowjit.ir.combiners import Combiner, State
 from flowjit.ir.dtypes import DType
 from flowjit.ir.scalar import Expr
 
 # "parallel" is a function's loop over tasks. "vector" says that the iterations are independent:
-# a target turns them into lanes or threads.
-LoopKind: TypeAlias = Literal["serial", "parallel", "vector"]
-# "scratch" and "stack" are private to a task; only "scratch" may have a run-time size.
-Space: TypeAlias = Literal["global", "scratch", "stack"]
+# a target turns them into lanes or threads. A GPU's blocks share out a "block" loop, and the
+# threads of one block a "thread" loop.
+LoopKind: TypeAlias = Literal["serial", "parallel", "vector", "block", "thread"]
+# "scratch" and "stack" are private to a task; only "scratch" may have a run-time size. On a GPU,
+# "scratch" and "shared" belong to a block.
+Space: TypeAlias = Literal["global", "scratch", "stack", "shared"]
 
 
 class Buffer(NamedTuple):
@@ -108,7 +112,38 @@ class Fail:
     """Ends the function, reporting that a check did not hold."""
 
 
-Statement: TypeAlias = Assign | Load | Store | Transpose | Allocate | For | If | Fail
+@dataclass(frozen=True)
+class Combine:
+    """Takes `values` into `variables`, which are from outside the "vector" loop that holds this."""
+
+    combiner: Combiner
+    variables: State
+    values: State
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """Waits for all threads of the block, and makes their stores visible to each other."""
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """`value` in the thread whose number is this one's xor `distance`. The whole warp takes part."""
+
+    variable: Expr
+    value: Expr
+    distance: Expr
+
+
+@dataclass(frozen=True)
+class AtomicAdd:
+    buffer: Buffer
+    index: Expr
+    value: Expr
+
+
+Simple: TypeAlias = Assign | Load | Store | Transpose | Allocate | Fail
+Statement: TypeAlias = Simple | For | If | Combine | Barrier | Shuffle | AtomicAdd
 Block: TypeAlias = tuple[Statement, ...]
 
 
@@ -116,13 +151,16 @@ Block: TypeAlias = tuple[Statement, ...]
 class Function:
     """What a schedule makes of a kernel.
 
-    It runs tasks `begin` to `end` (two variables that are always there), and finds its sizes and
-    strides in the buffer `SIZES`.
+    On a CPU it runs tasks `begin` to `end`, and finds its sizes and strides in the buffer `SIZES`.
+    On a GPU it is `thread` of `block`, which is one of `blocks` with up to `threads` threads each,
+    and takes `sizes` by value.
     """
 
     buffers: tuple[Buffer, ...]
     scalars: tuple[Expr, ...]
     body: Block
+    sizes: tuple[Expr, ...] = ()
+    threads: int = 0
 
 
 class Array(NamedTuple):
@@ -163,5 +201,7 @@ def statements(block: Block) -> Iterator[Statement]:
 
 def expressions(statement: Statement) -> list[Expr]:
     """The expressions that `statement` itself evaluates."""
+    if isinstance(statement, Combine):
+        return [*statement.variables, *statement.values]
     fields = vars(statement).items()
     return [value for name, value in fields if isinstance(value, Expr) and name != "variable"]

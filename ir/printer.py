@@ -91,9 +91,11 @@ def _value(value: g.Value, sources: list[str]) -> tuple[str, list[str]]:
             return f"map {listed}", _region([value.body])
         case g.Reindex():
             return f"reindex {listed}{_index(value.index)}", []
-        case g.Reduce():
+        case g.Reduce() | g.Scan():
             finish = ["finish {", *_region([value.finish]), "}"]
             region = _indent(_combiner(value.combiner) + finish)
+            if isinstance(value, g.Scan):
+                return f"scan {listed} dim={value.dim}", region
             return f"reduce {listed} dims={list(value.dims)}", region
         case g.Contract():
             return f"contract {listed} dims={list(value.dims)}", []
@@ -141,7 +143,11 @@ def _body_lines(body: Body) -> list[str]:
         else:
             first, *rest = _combiner(stage.combiner)
             inner += [f"combine {numbering.join(stage.inputs)} as {first}", *rest]
-        lines += [f"%stage{number} = reduce {{", *_indent(inner), "}"]
+        lines += [
+            f"%stage{number} = {'scan' if stage.running else 'reduce'} {{",
+            *_indent(inner),
+            "}",
+        ]
         numbering.names.clear()
     final = numbering.lines(body.final_expressions())
     if body.check is not None:
@@ -245,6 +251,15 @@ def _statement(s: loops.Statement) -> list[str]:
             return [
                 f"{s.buffer.name} = {s.buffer.space} {_inline(s.length)} : {s.buffer.dtype.short}"
             ]
+        case loops.Combine():
+            variables, values = (", ".join(map(_inline, x)) for x in (s.variables, s.values))
+            return [f"combine {values} into {variables} by {s.combiner.name}"]
+        case loops.Shuffle():
+            source = f"{_inline(s.value)} xor {_inline(s.distance)}"
+            return [f"%{s.variable.attr} = shuffle {source} : {type_name(s.variable)}"]
+        case loops.AtomicAdd():
+            place = f"{s.buffer.name}[{_inline(s.index)}]"
+            return [f"atomic add {_inline(s.value)} to {place} : {type_name(s.value)}"]
         case loops.For():
             step = "" if scalar.is_const(s.step, 1) else f" step {_inline(s.step)}"
             kind = "" if s.kind == "serial" else f"{s.kind} "
@@ -270,7 +285,7 @@ def _signature(buffers: Iterable[loops.Buffer], scalars: Iterable[Expr]) -> str:
 
 
 def print_function(function: loops.Function, name: str = "main") -> str:
-    head = f"loops @{name}({_signature(function.buffers, function.scalars)}) {{"
+    head = f"loops @{name}({_signature(function.buffers, function.scalars + function.sizes)}) {{"
     return "\n".join([head, *_block(function.body), "}"])
 
 

@@ -30,6 +30,7 @@ OPS: dict[str, tuple[str, ...]] = {
     "add": _NUMBER,  # Integers wrap around.
     "sub": _NUMBER,
     "mul": _NUMBER,
+    "mul_high": ("int",),  # Of int64 only: the upper half of the product, read as unsigned.
     "neg": _NUMBER,
     "abs": _NUMBER,
     "div": _FLOAT,
@@ -298,6 +299,12 @@ def first_lanes(count: Expr, lanes: int) -> Expr:
 def half(vector: Expr, which: int) -> Expr:
     """The lower (0) or upper (1) half of the lanes."""
     return node("half", vector.dtype, (vector,), which, vector.lanes // 2)
+
+
+def lanes_of(vector: Expr) -> list[Expr]:
+    if vector.lanes == 1:
+        return [vector]
+    return lanes_of(half(vector, 0)) + lanes_of(half(vector, 1))
 
 
 def count_true(mask: Expr) -> Expr:

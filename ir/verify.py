@@ -9,7 +9,7 @@ from flowjit.ir.affine import Affine, Index
 from flowjit.ir.build import kept_dims
 from flowjit.ir.dtypes import BOOL, I64, DType
 from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel
-from flowjit.ir.loop_builder import BEGIN, END, SIZES
+from flowjit.ir.loop_builder import BEGIN, BLOCK, BLOCKS, END, SIZES, THREAD
 from flowjit.ir.scalar import Expr, IRError
 
 
@@ -42,8 +42,9 @@ def _value_is_sound(value: g.Value) -> bool:
             return typed and set(shapes) <= {value.shape}
         case g.Reindex():
             return dtypes == [value.dtype] and _inside(value.index, value.shape, shapes[0])
-        case g.Reduce() | g.Contract():
-            kept = tuple(shapes[0][dim] for dim in kept_dims(len(shapes[0]), value.dims))
+        case g.Reduce() | g.Contract() | g.Scan():
+            dropped = () if isinstance(value, g.Scan) else value.dims
+            kept = tuple(shapes[0][dim] for dim in kept_dims(len(shapes[0]), dropped))
             if len(set(shapes)) != 1 or kept != value.shape:
                 return False
             if isinstance(value, g.Contract):
@@ -126,7 +127,7 @@ def _statement_problem(s: loops.Statement, visible: set[Expr | loops.Buffer]) ->
     if not isinstance(s, loops.Allocate) and not visible.issuperset(buffers):
         return "a buffer is not defined here"
     match s:
-        case loops.Assign():
+        case loops.Assign() | loops.Shuffle():
             sound = (s.variable.dtype, s.variable.lanes) == (s.value.dtype, s.value.lanes)
         case loops.Load():
             sound = s.variable.dtype is s.buffer.dtype and s.index.lanes in (1, s.variable.lanes)
@@ -152,11 +153,13 @@ def _verify_block(block: loops.Block, outer: set[Expr | loops.Buffer], after: st
         elif isinstance(s, loops.If):
             _verify_block(s.then, visible, after)
             _verify_block(s.otherwise, visible, after)
-        elif isinstance(s, loops.Assign | loops.Load):
+        elif isinstance(s, loops.Assign | loops.Load | loops.Shuffle):
             visible.add(s.variable)
         elif isinstance(s, loops.Allocate):
             visible.add(s.buffer)
 
 
 def verify_function(function: loops.Function, after: str) -> None:
-    _verify_block(function.body, {SIZES, BEGIN, END, *function.buffers, *function.scalars}, after)
+    given: set[Expr | loops.Buffer] = {*function.buffers, *function.scalars, *function.sizes}
+    given |= {THREAD, BLOCK, BLOCKS} if function.threads else {SIZES, BEGIN, END}
+    _verify_block(function.body, given, after)

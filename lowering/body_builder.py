@@ -12,6 +12,8 @@ from flowjit.lowering import elementary
 from flowjit.lowering.target import Target
 
 Offsets = tuple[Expr, ...]
+# For each operand, its stride along the vectorised axis, or None if that is left to run time.
+Steps = tuple[int | None, ...]
 # Values that a schedule already has, by the expression in the body that they stand for.
 Known = Mapping[Expr, Expr]
 
@@ -55,7 +57,7 @@ class BodyBuilder(LoopBuilder):
 
     def compute(self, roots: Iterable[Expr]) -> State:
         """Expressions over variables, as one statement for each operation."""
-        return scalar.rewrite(elementary.expand(roots, self.target.converts_float16), self.let)
+        return scalar.rewrite(elementary.expand(roots, self.target), self.let)
 
     def evaluate(self, roots: Iterable[Expr], point: Point, known: Known) -> State:
         """Expressions of the body. A result that is the same in all lanes stays a scalar."""
@@ -111,14 +113,29 @@ class BodyBuilder(LoopBuilder):
 
     def conclude(self, point: Point, known: Known) -> None:
         """The body's check and stores."""
+        self.commit(point, self.final_values(point, known))
+
+    def final_values(self, point: Point, known: Known) -> Known:
         roots = self.body.final_expressions()
-        values = dict(zip(roots, self.evaluate(roots, point, known), strict=True))
+        return dict(zip(roots, self.evaluate(roots, point, known), strict=True))
+
+    def commit(self, point: Point, values: Known) -> None:
         if self.body.check is not None:
             broken = self.active(~values[self.body.check], point)
             with self.when(scalar.count_true(broken) > 0):
-                self.emit(loops.Fail())
+                self.fail()
         for store in self.body.stores:
             self._store(store, point, values)
+
+    def fail(self) -> None:
+        self.emit(loops.Fail())
+
+    def add_to(
+        self, buffer: loops.Buffer, at: Expr, value: Expr, stride: Expr, count: Expr | None
+    ) -> None:
+        old = self.load(buffer, at, value.lanes, stride=stride, count=count)
+        (value,) = self.compute([scalar.accumulate(old, value)])
+        self.store(buffer, at, value, stride=stride, count=count)
 
     def active(self, mask: Expr, point: Point) -> Expr:
         """`mask`, false in the lanes that are past the end."""
@@ -132,8 +149,8 @@ class BodyBuilder(LoopBuilder):
         if store.position is not None:
             at = self.let(at + values[store.position] * self.position_steps[store.operand])
         if store.mode == "add":
-            old = self.load(buffer, at, point.lanes, stride=stride, count=count)
-            (value,) = self.compute([scalar.accumulate(old, value)])
+            self.add_to(buffer, at, value, stride, count)
+            return
         if store.mask is None:
             self.store(buffer, at, value, stride=stride, count=count)
             return

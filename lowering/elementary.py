@@ -11,6 +11,7 @@ from typing import NamedTuple
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import BF16, F16, F32, F64, HALVES, I16, I32, DType, same_size_integer
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, fma, ne, select
+from flowjit.lowering.target import Target
 
 
 class _Format(NamedTuple):
@@ -172,11 +173,14 @@ _COSTS = {
 }
 
 
-def expand(roots: Iterable[Expr], converts_float16: bool) -> tuple[Expr, ...]:
+def expand(roots: Iterable[Expr], target: Target) -> tuple[Expr, ...]:
+    converts_float16 = target.converts_float16
+
     def rule(expr: Expr) -> Expr:
         if expr.op in _FUNCTIONS:
             return _FUNCTIONS[expr.op](*expr.args)
-        if expr.op == "pow" and not is_serial(expr):
+        # Most GPUs are very slow at float64, and their library has a float32 power.
+        if expr.op == "pow" and not is_serial(expr) and not target.is_gpu:
             return _float32_power(*expr.args)
         if expr.op == "cast":
             return _cast(expr.args[0], expr.dtype, converts_float16)

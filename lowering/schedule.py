@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from flowjit.ir import printer
-from flowjit.ir.kernel import Body, Kernel, RoutineKernel
+from flowjit.ir.dtypes import DType
+from flowjit.ir.kernel import Body, Kernel, Memory, RoutineKernel
 from flowjit.ir.loops import Function, Routine
 from flowjit.ir.passes.prune_loops import prune_loops
+from flowjit.ir.passes.split_reduction import can_split, split_bodies
+from flowjit.ir.passes.split_scan import scan_bodies
 from flowjit.ir.verify import verify_function
 from flowjit.lowering.target import Target
 
@@ -41,23 +44,62 @@ class Binding(NamedTuple):
     """The run-time arguments with which a unit computes one kernel."""
 
     sizes: tuple[int, ...]
-    tasks: int
+    tasks: int  # On a GPU, blocks.
     work: int  # An estimate, in units of one cheap operation on one element.
-    scratch_bytes: int = 0  # For each thread.
+    scratch_bytes: int = 0  # For each thread of a CPU, or each block of a GPU.
     in_order: bool = False  # Whether the tasks must run one after another.
+    threads: int = 0  # In each block of a GPU.
 
 
 class Launch(NamedTuple):
     kernel: Kernel | RoutineKernel
     unit: Unit
     binding: Binding
+    extra_buffers: tuple[int, ...] = ()  # Temporaries that the schedule takes after the kernel's.
 
     @property
     def buffers(self) -> list[int]:
         """The program's buffers that the function takes, in order."""
         if isinstance(self.kernel, RoutineKernel):
-            return list(self.kernel.buffers)
+            return [*self.kernel.buffers, *self.extra_buffers]
         return [access.buffer for access in self.kernel.accesses if access.buffer is not None]
+
+
+@dataclass
+class Scheduling:
+    """What a program is being scheduled for, and its buffers so far."""
+
+    buffers: list[Memory]
+    target: Target
+    threads: int  # Of a CPU.
+    aligned: bool  # Whether all arguments start on 16 bytes, as a GPU's vectors must.
+
+    def temporary(self, dtype: DType, length: int) -> int:
+        number = sum(memory.role == "temporary" for memory in self.buffers)
+        self.buffers.append(Memory("temporary", number, dtype, range(length)))
+        return len(self.buffers) - 1
+
+    def launch(
+        self, kernel: Kernel | RoutineKernel, schedule: Schedule, binding: Binding
+    ) -> Launch:
+        body = kernel.routine if isinstance(kernel, RoutineKernel) else kernel.body
+        return Launch(kernel, Unit(body, schedule, self.target), binding)
+
+
+def scan_length(kernel: Kernel) -> int:
+    return max([axis.extent for axis in kernel.axes if axis.reduced], default=1)
+
+
+def with_parts(body: Body) -> list[Body]:
+    """`body`, and those that splitting it can lead to."""
+    bodies = [body]
+    if body.scans:
+        totalling, over_totals, carrying = scan_bodies(body)
+        bodies += [totalling, over_totals, carrying, *scan_bodies(over_totals)]
+    for known in bodies:
+        if can_split(known):
+            bodies += [part for part in dict.fromkeys(split_bodies(known)) if part not in bodies]
+    return bodies
 
 
 def scratch_bytes(*lengths_in_bytes: int) -> int:

@@ -1,6 +1,6 @@
 """Describes the processors that code is generated for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import llvmlite.binding as llvm
@@ -10,7 +10,10 @@ _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _LEVELS = {"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
 
-NAMES = ("cpu", *(f"cpu:{level}" for level in _LEVELS))
+_CAPABILITIES = (80, 86, 87, 89, 90, 100, 120)
+
+CPU_NAMES = ("cpu", *(f"cpu:{level}" for level in _LEVELS))
+NAMES = (*CPU_NAMES, *(f"cuda:sm_{number}" for number in _CAPABILITIES))
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,18 @@ class Target:
     triple: str
     processor: str
     features: str
+    # For a GPU: enough threads to fill the largest, and the most blocks to launch. Neither affects
+    # the code, and fixing them keeps sums the same from one model to the next.
+    resident_threads: int = field(default=132 * 2048, compare=False)
+    most_blocks: int = field(default=2**20, compare=False)
 
     @cached_property
     def enabled(self) -> frozenset[str]:
         return frozenset(word[1:] for word in self.features.split(",") if word.startswith("+"))
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
 
     @property
     def is_x86(self) -> bool:
@@ -52,6 +63,8 @@ def find_target(name: str) -> Target:
     """The target called `name`. Plain "cpu" is this machine's processor."""
     if name not in NAMES:
         raise ValueError(f"unknown target {name!r}; choose from {', '.join(NAMES)}")
+    if name.startswith("cuda:"):
+        return Target(name, "nvptx64-nvidia-cuda", name.removeprefix("cuda:"), "")
     triple = llvm.get_process_triple()
     if name == "cpu":
         return Target(
@@ -60,3 +73,14 @@ def find_target(name: str) -> Target:
     level = name.removeprefix("cpu:")
     features = ",".join(f"+{feature}" for feature in _LEVELS[level])
     return Target(name, "x86_64-" + triple.partition("-")[2], level, features)
+
+
+def gpu_target(major: int, minor: int) -> Target:
+    """The newest target that a device of this compute capability runs."""
+    runs = [number for number in _CAPABILITIES if number // 10 == major and number % 10 <= minor]
+    if not runs:
+        known = ", ".join(str(number / 10) for number in _CAPABILITIES)
+        raise RuntimeError(
+            f"this GPU has compute capability {major}.{minor}; flowjit supports {known}"
+        )
+    return find_target(f"cuda:sm_{runs[-1]}")

@@ -9,7 +9,7 @@ from flowjit.ir.interpreter.kernel import run_program
 from flowjit.ir.interpreter.loops import Window, run_function
 from flowjit.ir.kernel import Kernel, Passed
 from flowjit.ir.passes import to_kernels
-from flowjit.lowering import cpu
+from flowjit.lowering import scheduler
 
 
 def _strides(array):
@@ -54,11 +54,11 @@ def run_as_kernels(graph, arguments):
 
 
 def run_as_loops(graph, arguments, target):
-    buffers, launches = cpu.schedule_program(lower(graph, arguments), target, threads=2)
+    buffers, launches = scheduler.schedule_program(lower(graph, arguments), target, threads=2)
 
     def execute(windows):
         for launch in launches:
-            kernel, (sizes, tasks, _, scratch, _) = launch.kernel, launch.binding
+            kernel, (sizes, tasks, _, scratch, *_) = launch.kernel, launch.binding
             sources = kernel.scalars if isinstance(kernel, Kernel) else ()
             scalars = [arguments[x.position] if isinstance(x, Passed) else x for x in sources]
             memory = [windows[k] for k in launch.buffers]

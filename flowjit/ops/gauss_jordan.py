@@ -5,11 +5,9 @@ that a NaN wins and spreads. Multipliers come from a true division, so that equa
 exactly. `info` is 0, or the number of the first pivot that was zero.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
-from flowjit.ir import affine, build
+from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import I32, I64, DType, same_size_integer
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder, Size
@@ -94,18 +92,11 @@ class _Panel(RoutineBuilder):
         self.dtype, self.integer = dtype, same_size_integer(dtype)
         self.n, self.pitch = self.size("n"), self.size("pitch")
 
-    @contextmanager
-    def each(self, rows: Size, columns: Size) -> Iterator[tuple[Expr, Expr]]:
-        with self.loop("i", 0, rows) as i, self.loop("j", 0, columns) as j:
-            yield i, j
-
     def fetch(self, panel: Buffer, matrix: Buffer, first: Size, width: Expr) -> None:
-        with (
-            self.loop("j", 0, width) as j,
-            self.loop("i", self.pitch - _PADDING, self.pitch, kind="vector") as i,
-        ):
-            self.store(panel, j * self.pitch + i, 0.0)
-        with self.each(self.n, width) as (i, j):
+        with self.loop("i", self.n, self.pitch, kind="vector") as i:
+            with self.loop("j", 0, width) as j:
+                self.store(panel, j * self.pitch + i, 0.0)
+        with self.loop("i", 0, self.n, kind="vector") as i, self.loop("j", 0, width) as j:
             self.store(panel, j * self.pitch + i, self.load(matrix, i * self.n + first + j))
 
     def eliminate(
@@ -117,13 +108,12 @@ class _Panel(RoutineBuilder):
                 self.variable(const(self.integer, -1), "best"),
                 self.variable(index(0), "row"),
             )
-            with self.loop("i", 0, self.n) as i:
+            with self.loop("i", 0, self.n, kind="vector") as i:
                 size = self.let(_magnitude(self.load(panel, k * pitch + i)) | self.load(taken, i))
-                self.assign(row, select(size > best, i, row))
-                self.assign(best, select(size > best, size, best))
+                self.reduce_into(combiners.first_extreme(self.integer, "max"), (best, row), size, i)
             self.store(order, first + k, row)
             self.store(taken, row, -1)
-            with self.loop("j", 0, width) as j:
+            with self.loop("j", 0, width, kind="vector") as j:
                 self.store(line, j, self.load(panel, j * pitch + row))
             pivot = self.load(line, k, name="pivot")
             self.assign(info, _note_zero(info, pivot, first + k))
@@ -140,12 +130,14 @@ class _Panel(RoutineBuilder):
     def unscramble(
         self, inverse: Buffer, source: Buffer, order: Buffer, down: Size, across: Size
     ) -> None:
+        """Row k of the inverse is pivot row k, and column `order[j]` of it is column j."""
+        place = self.allocate("place", I64, self.n)
+        with self.loop("j", 0, self.n) as j:
+            self.store(place, self.load(order, j), j * across)
         with self.loop("k", 0, self.n) as k:
             start = self.let(self.load(order, k) * down, "start")
-            with self.loop("j", 0, self.n) as j:
-                self.store(
-                    inverse, k * self.n + self.load(order, j), self.load(source, start + j * across)
-                )
+            with self.loop("j", 0, self.n, kind="vector") as j:
+                self.store(inverse, k * self.n + j, self.load(source, start + self.load(place, j)))
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Reductions over any set of dimensions, and softmax."""
+"""Reductions over any set of dimensions, running sums, and softmax."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import EmptyDimensionError, InvalidError
-from flowjit.core.op import Op
+from flowjit.core.op import Op, deliver
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import affine, build, combiners
@@ -24,6 +24,7 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "cumsum",
     "log_softmax",
     "mean",
     "softmax",
@@ -283,6 +284,32 @@ def any(
     return _reduce_truth(_any, input, dim, keepdim, out)
 
 
+def _define_cumsum(input: Value, dim: int, dtype: DType) -> Value:
+    promotion.require_dtype("cumsum", dtype, NUMBERS)
+    wide = _widened(promotion.convert(input, dtype))
+    return build.cast(build.scan(combiners.total(wide.dtype), dim, wide), dtype)
+
+
+_cumsum = Op("cumsum", _define_cumsum, exact_out=True)
+
+
+@register(ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
+@arguments.numpy_names
+def cumsum(
+    input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
+) -> Tensor:
+    """The running sum along `dim`. Bools and integers give int64."""
+    seen = arguments.tensor("cumsum", "input", input)._layout
+    dim = arguments.dimension("cumsum", dim, len(seen.shape))
+    dtype = _wanted_dtype("cumsum", dtype, out) or (seen.dtype if seen.dtype in FLOATS else I64)
+    if seen.shape:
+        return _cumsum.into(out, (dim, dtype), input)
+    result = input.to(dtype, copy=True)
+    return (
+        result if out is None else deliver("cumsum", result, arguments.tensor("cumsum", "out", out))
+    )
+
+
 def _normaliser(name: str, logarithmic: bool) -> Op:
     def define(input: Value, dim: int, dtype: DType) -> Value:
         promotion.require_dtype(name, dtype, FLOATS)
@@ -328,4 +355,4 @@ def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 class Methods:
     amin, amax, argmin, argmax = amin, amax, argmin, argmax
     sum, mean, all, any = sum, mean, all, any
-    softmax, log_softmax = softmax, log_softmax
+    cumsum, softmax, log_softmax = cumsum, softmax, log_softmax

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Kernel, Memory, Passed, Program
 from flowjit.ir.scalar import Number
-from flowjit.lowering import cpu
+from flowjit.lowering import scheduler
 from flowjit.lowering.schedule import Binding, Launch
 from flowjit.runtime import kernels, machine, settings
 from flowjit.runtime.array import Array, Layout
@@ -184,7 +184,7 @@ class _Encoder:
 
 def make_plan(program: Program, signature: Signature, need: Need) -> Plan:
     threads = settings.threads()
-    buffers, launches = cpu.schedule_program(program, settings.cpu_target(), threads)
+    buffers, launches = scheduler.schedule_program(program, settings.cpu_target(), threads)
     with kernels.lock:
         runtime = machine.get(need)
         return runtime.launcher(_Encoder(buffers, launches, signature).encode(threads, need))

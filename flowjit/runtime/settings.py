@@ -4,7 +4,7 @@ import os
 from functools import cache
 from pathlib import Path
 
-from flowjit.lowering.target import Target, find_target
+from flowjit.lowering.target import CPU_NAMES, Target, find_target
 from flowjit.runtime.native.abi import MAX_THREADS
 
 _threads: int | None = None
@@ -26,10 +26,9 @@ def may_compile() -> bool:
 def cpu_target() -> Target:
     """The target that this process runs code for."""
     name = os.environ.get("FLOWJIT_CPU_TARGET") or "cpu"
-    try:
-        target = find_target(name)
-    except ValueError as error:
-        raise ValueError(f"FLOWJIT_CPU_TARGET: {error}") from None
+    if name not in CPU_NAMES:
+        raise ValueError(f"FLOWJIT_CPU_TARGET must be one of {', '.join(CPU_NAMES)}, not {name!r}")
+    target = find_target(name)
     if missing := target.enabled - find_target("cpu").enabled:
         lacks = ", ".join(sorted(missing))
         raise RuntimeError(f"FLOWJIT_CPU_TARGET is {name}, but this processor lacks {lacks}")

@@ -8,7 +8,7 @@ from flowjit.core.interception import intercepting
 from flowjit.core.op import Instance
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.ir import graph, printer
-from flowjit.lowering import cpu
+from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import Unit
 from flowjit.lowering.target import Target, find_target
@@ -47,7 +47,9 @@ def _sections(instances: Sequence[Instance], stage: str, target: Target) -> Iter
         elif stage == "kernel":
             yield printer.print_program(instance.program(), name)
         else:
-            for launch in cpu.schedule_program(instance.program(), target, settings.threads())[1]:
+            for launch in scheduler.schedule_program(
+                instance.program(), target, settings.threads()
+            )[1]:
                 if launch.unit not in shown:
                     shown.add(launch.unit)
                     heading = (

@@ -14,7 +14,7 @@ from flowjit.core.promotion import promote_types
 from flowjit.core.registry import OPS
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BOOL, F32, F64, I32, I64, DType, compute_type
-from flowjit.lowering import cpu
+from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import Unit
 from flowjit.lowering.target import Target
@@ -60,7 +60,7 @@ def units_for(names: Sequence[str], dtypes: Sequence[DType], target: Target) -> 
         unit: instance.op.name
         for instance in reversed(dict.fromkeys(rehearsal.instances))
         for kernel in instance.program().kernels
-        for unit in cpu.menu(kernel, target)
+        for unit in scheduler.menu(kernel, target)
     }
 
 

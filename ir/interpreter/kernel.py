@@ -8,7 +8,7 @@ import numpy as np
 from flowjit.ir.affine import Affine
 from flowjit.ir.interpreter.graph import affine_values
 from flowjit.ir.interpreter.loops import Window, run_routine
-from flowjit.ir.interpreter.scalar import Array, cast, evaluate, fold
+from flowjit.ir.interpreter.scalar import Array, cast, evaluate, fold, scan
 from flowjit.ir.kernel import Kernel, Passed, Program, RoutineKernel
 from flowjit.ir.scalar import Expr
 
@@ -39,6 +39,9 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[A
 
     for stage in body.stages:
         inputs = everywhere(*stage.inputs)
+        if stage.running:
+            states.append(scan(stage.combiner, inputs, dims[0]) if dims else inputs)
+            continue
         parts = fold(stage.combiner, [inputs[0] * inputs[1]] if stage.contraction else inputs, dims)
         states.append([np.expand_dims(part, dims) for part in parts])
     if not body.row_wise:

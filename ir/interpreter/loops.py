@@ -90,6 +90,9 @@ class _Machine:
                         self.run(s.body)
                 case loops.If():
                     self.run(s.then if self.value(s.condition) else s.otherwise)
+                case loops.Combine():
+                    merged = list(map(self.value, s.combiner.combine(s.variables, s.values)))
+                    self.variables.update(zip(s.variables, merged, strict=True))
                 case loops.Fail():
                     raise _Failed
 

@@ -17,6 +17,11 @@ def _quot(left: Array, right: Array) -> Array:
     return (left - np.fmod(left, right)) // right
 
 
+def _mul_high(left: Array, right: Array) -> Array:
+    unsigned = (np.asarray(x).astype(np.uint64).astype(object) for x in (left, right))
+    return np.asarray(np.multiply(*unsigned) >> 64).astype(np.uint64).astype(np.int64)
+
+
 def _fma(left: Array, right: Array, addend: Array) -> Array:
     wide = np.float64 if np.result_type(left, right, addend) == np.float32 else np.longdouble
     exact = np.asarray(left, wide) * np.asarray(right, wide) + np.asarray(addend, wide)
@@ -27,6 +32,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
+    "mul_high": _mul_high,
     "neg": np.negative,
     "abs": np.abs,
     "div": np.divide,
@@ -117,3 +123,13 @@ def fold(combiner: Combiner, parts: list[Array], dims: Iterable[int]) -> list[Ar
         else:
             rows = call(combiner.merge, [row[0::2] for row in rows] + [row[1::2] for row in rows])
     return [row[0, ...] for row in rows]
+
+
+def scan(combiner: Combiner, parts: list[Array], dim: int) -> list[Array]:
+    """Combine each tuple of elements with all before it along `dim`, by doubling."""
+    rows, reach = [np.moveaxis(part, dim, 0) for part in parts], 1
+    while reach < len(rows[0]):
+        later = call(combiner.merge, [row[:-reach] for row in rows] + [row[reach:] for row in rows])
+        rows = [np.concatenate([row[:reach], rest]) for row, rest in zip(rows, later, strict=True)]
+        reach *= 2
+    return [np.moveaxis(row, 0, dim) for row in rows]

@@ -80,6 +80,8 @@ def group_for(root: Value, stored: set[Value]) -> Group:
         stored.add(root.sources[0])
     if isinstance(root, g.Scatter):
         return _Fuser(root.sources[1], stored).scatter(root)
+    if isinstance(root, g.Scan):
+        return _Fuser(root, stored).scan(root)
     if isinstance(root, g.Compact):
         return _Fuser(root.sources[0], stored).compact(root)
     index = affine.identity(len(root.shape))
@@ -147,6 +149,14 @@ class _Fuser:
         operand = self._output(root, _with_position(self.here, root.dim, root))
         store = Store(operand, new, None, position, "add" if root.accumulate else "set")
         return self._group(root, (store,))
+
+    def scan(self, root: g.Scan) -> Group:
+        self.reduction_axes, self.row_wise = (root.dim,), True
+        inputs = tuple(self.at(source, self.here) for source in root.sources)
+        self.stages.append(Stage(root.combiner, inputs, running=True))
+        state = tuple(kernel.state(0, k, part.dtype) for k, part in enumerate(inputs))
+        (result,) = scalar.substitute([root.finish], state)
+        return self._group(root, (Store(self._output(root, self.here), result),))
 
     def compact(self, root: g.Compact) -> Group:
         new, mask = (self.at(source, self.here) for source in root.sources)

@@ -6,7 +6,7 @@ first; a kernel with no parallel point is dropped. An ordered body keeps the ord
 
 from dataclasses import replace
 
-from flowjit.ir.kernel import Axis, Kernel, Program, RoutineKernel, operands_read
+from flowjit.ir.kernel import Axis, Kernel, Program, RoutineKernel
 
 
 def merge_axes(program: Program) -> Program:
@@ -27,9 +27,6 @@ def _is_empty(kernel: Kernel | RoutineKernel) -> bool:
 
 def leading_operand(kernel: Kernel) -> int:
     """The operand whose layout matters most: a reduction's largest input, else the last one."""
-    body = kernel.body
-    reads = operands_read(*(expr for stage in body.stages for expr in stage.inputs))
-    in_memory = sorted(k for k in reads if body.operands[k] is not None)
 
     def size(operand: int) -> int:
         count = 1
@@ -37,7 +34,7 @@ def leading_operand(kernel: Kernel) -> int:
             count *= axis.extent if axis.strides[operand] else 1
         return count
 
-    return max(in_memory, key=size, default=len(body.operands) - 1)
+    return max(kernel.body.stage_operands, key=size, default=len(kernel.body.operands) - 1)
 
 
 def merge_kernel_axes(kernel: Kernel) -> Kernel:

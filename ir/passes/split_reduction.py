@@ -23,7 +23,7 @@ def _used(op: str, roots: list[Expr]) -> list[int]:
     return sorted({expr.attr for expr in scalar.walk(roots) if expr.op == op})
 
 
-def _renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
+def renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
     """`body` without its unused operands and scalars, and the old numbers of those that stay."""
     roots = [*body.stages[0].inputs, *body.final_expressions()]
     operands = _used("read", roots) + [store.operand for store in body.stores]
@@ -41,7 +41,7 @@ def _renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
         for store in body.stores
     )
     types = tuple(body.operands[k] for k in operands), tuple(body.scalars[k] for k in scalars)
-    return Body(*types, (stage,), stores), operands, scalars
+    return Body(*types, (stage,), stores, body.row_wise), operands, scalars
 
 
 def _halves(body: Body) -> tuple[Body, Body]:
@@ -57,11 +57,13 @@ def _halves(body: Body) -> tuple[Body, Body]:
 def split_bodies(body: Body) -> tuple[Body, Body]:
     """The bodies of the kernels that `split_reduction` makes."""
     partial, final = _halves(body)
-    return _renumbered(partial)[0], _renumbered(final)[0]
+    return renumbered(partial)[0], renumbered(final)[0]
 
 
-def _kernel(original: Kernel, body: Body, axes: list[Axis], accesses: list[Access]) -> Kernel:
-    body, operands, scalars = _renumbered(body)
+def derived_kernel(
+    original: Kernel, body: Body, axes: list[Axis], accesses: list[Access]
+) -> Kernel:
+    body, operands, scalars = renumbered(body)
     kept = [axis._replace(strides=tuple(axis.strides[k] for k in operands)) for axis in axes]
     arguments = tuple(accesses[k] for k in operands), tuple(original.scalars[k] for k in scalars)
     return merge_kernel_axes(Kernel(tuple(kept), *arguments, body))
@@ -99,9 +101,9 @@ def split_reduction(
         axes += [inner[0]._replace(extent=length), *inner[1:]]
         starts = zip(accesses, jump.strides, strict=True)
         moved = [access._replace(offset=access.offset + first * s) for access, s in starts]
-        return _kernel(kernel, partial, axes, moved)
+        return derived_kernel(kernel, partial, axes, moved)
 
     kernels = [chunks(0, whole, chunk), *([chunks(whole, 1, rest)] if rest else [])]
     # The final expressions vary along parallel axes only, so the old strides do no harm here.
     axes = [*outer, jump._replace(extent=extents[-1], reduced=True)]
-    return [*kernels, _kernel(kernel, final, axes, accesses)]
+    return [*kernels, derived_kernel(kernel, final, axes, accesses)]

@@ -13,15 +13,11 @@ from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.kernel import Access, Body, Kernel
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import index
-from flowjit.lowering.body_builder import widest_itemsize
+from flowjit.lowering.body_builder import Steps, widest_itemsize
 from flowjit.lowering.cpu import nest, pointwise
-from flowjit.lowering.cpu.nest import NestBuilder, Steps
+from flowjit.lowering.cpu.nest import NestBuilder
 from flowjit.lowering.schedule import Binding
 from flowjit.lowering.target import Target
-
-
-def appends(body: Body) -> bool:
-    return any(store.mode == "append" for store in body.stores)
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,16 @@
-"""The register-tiled schedule for contractions.
-
-Axes get their parts from which operands use them. The output's innermost axis gives the columns,
-if the left operand is constant along it. An axis along which the right one is constant gives the
-rows. Contractions without both, such as matrix-vector products, are plain reductions.
-"""
+"""The register-tiled schedule for contractions."""
 
 from dataclasses import dataclass
 from itertools import product
 from math import prod
 
 from flowjit.ir import scalar
-from flowjit.ir.dtypes import F32, F64
-from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loop_builder import ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.scalar import Expr, eq, minimum
 from flowjit.lowering.body_builder import Offsets, Point, advance, stage_results
+from flowjit.lowering.contraction import find_axes, is_tileable
 from flowjit.lowering.cpu import nest
 from flowjit.lowering.cpu.nest import NestBuilder, Tile
 from flowjit.lowering.schedule import Binding, scratch_bytes
@@ -185,40 +180,17 @@ class _TileBuilder(NestBuilder):
                 self.conclude(point._replace(offsets=offsets), stage_results(0, (total,)))
 
 
-def _is_tileable(body: Body) -> bool:
-    stage = body.stages[0]
-    plain = all(expr.op == "read" and not expr.args for expr in stage.inputs)
-    in_memory = None not in body.operands and not body.indirect
-    return stage.contraction and plain and in_memory and stage.inputs[0].dtype in (F32, F64)
-
-
 def _shapes(target: Target) -> dict[int, int]:
     """The height of a tile by its width in vectors, so that all of it stays in registers."""
     return {1: 8, 2: 8, 4: 6} if target.vector_registers == 32 else {1: 8, 2: 6}
 
 
 def menu(body: Body, target: Target) -> list[Tiled]:
-    if not _is_tileable(body):
+    if not is_tileable(body):
         return []
     stagings = [(False, False), (False, True), (True, True)]
     shapes = product(_shapes(target).items(), stagings)
     return [Tiled(4, 1, False, False), *(Tiled(h, v, *staging) for (v, h), staging in shapes)]
-
-
-def _find_axes(kernel: Kernel) -> tuple[Axis, Axis, Axis, Axis] | None:
-    left, right = (expr.attr for expr in kernel.body.stages[0].inputs)
-    parallel = [axis for axis in kernel.axes if not axis.reduced]
-    reduced = [axis for axis in kernel.axes if axis.reduced] or [nest.unit_axis(kernel)]
-    if len(parallel) < 2 or len(reduced) > 1 or reduced[0].extent == 0:
-        return None
-    columns = parallel.pop()
-    others = [stride for k, stride in enumerate(columns.strides) if k not in (left, right)]
-    candidates = [axis for axis in parallel if not axis.strides[right]]
-    if columns.strides[left] or set(others) != {1} or not candidates:
-        return None
-    rows = max(reversed(candidates), key=lambda axis: axis.extent)
-    parallel.remove(rows)
-    return (nest.unit_axis(kernel), *parallel)[-1], rows, columns, reduced[0]
 
 
 def _blocks(
@@ -239,10 +211,10 @@ def _blocks(
 
 
 def schedule(kernel: Kernel, target: Target, threads: int) -> tuple[Tiled, Binding] | None:
-    axes = _find_axes(kernel) if _is_tileable(kernel.body) else None
-    if axes is None:
+    found = find_axes(kernel) if is_tileable(kernel.body) else None
+    if found is None:
         return None
-    sheets, rows, columns, depth = axes
+    sheets, rows, columns, depth = axes = (nest.unit_axis(kernel), *found[0])[-1], *found[1:]
     left, right = kernel.body.stages[0].inputs
     itemsize, shapes = left.dtype.itemsize, _shapes(target)
     native = target.vector_bytes // itemsize

@@ -18,11 +18,15 @@ from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import BEGIN, END, SIZES, round_down
 from flowjit.ir.scalar import Expr, index
 from flowjit.lowering import elementary
-from flowjit.lowering.body_builder import BodyBuilder, Offsets, Point, advance, widest_itemsize
+from flowjit.lowering.body_builder import (
+    BodyBuilder,
+    Offsets,
+    Point,
+    Steps,
+    advance,
+    widest_itemsize,
+)
 from flowjit.lowering.target import Target
-
-# For each operand, its stride along the vectorised axis, or None if that is left to run time.
-Steps = tuple[int | None, ...]
 
 # The work of one task: about 2 µs, against 0.1 µs to claim it and find its place.
 TASK_WORK = 16384

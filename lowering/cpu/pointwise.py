@@ -2,20 +2,16 @@
 
 from dataclasses import dataclass
 
-from flowjit.ir.kernel import Axis, Body, Kernel, operands_read
+from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loops import Function
+from flowjit.lowering.body_builder import Steps
 from flowjit.lowering.cpu import nest
-from flowjit.lowering.cpu.nest import NestBuilder, Steps, Tile
+from flowjit.lowering.cpu.nest import NestBuilder, Tile
 from flowjit.lowering.schedule import Binding
 from flowjit.lowering.target import Target
 
 # Source strides for which a copy shuffles whole vectors: reversal, and interleaved channels.
 _SHUFFLED_STEPS = (2, 3, 4, -1)
-
-
-def _position_operands(body: Body) -> set[int]:
-    positions = [expr.args[0] for expr in body.nodes if expr.op == "read" and expr.args]
-    return operands_read(*positions, *(s.position for s in body.stores if s.position is not None))
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ class Pointwise:
 
     def _widths(self, b: NestBuilder) -> tuple[int, int]:
         wide, narrow = nest.vector_widths(b.body, b.target)
-        if any(self.steps[k] != 0 for k in _position_operands(b.body)):
+        if any(self.steps[k] != 0 for k in b.body.position_operands):
             # Lanes of a scatter could collide, and gathers gain nothing from unrolling.
             return (1, 1) if b.body.ordered else (narrow, narrow)
         if any(step in _SHUFFLED_STEPS for step in self.steps):
@@ -53,7 +49,7 @@ def menu(body: Body) -> list[Pointwise]:
     dense: Steps = tuple(None if dtype is None else 1 for dtype in body.operands)
     patterns = [dense]
     if body.indirect:
-        positions = _position_operands(body)
+        positions = body.position_operands
         whole_rows = tuple(0 if k in positions else step for k, step in enumerate(dense))
         elements = tuple(0 if k in body.indirect else step for k, step in enumerate(dense))
         patterns = [whole_rows] if body.ordered else [whole_rows, elements]

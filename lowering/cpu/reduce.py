@@ -9,16 +9,16 @@ from math import prod
 
 from flowjit.ir import combiners, scalar
 from flowjit.ir.dtypes import BOOL, I64
-from flowjit.ir.kernel import Axis, Body, Kernel, Stage, operands_read
+from flowjit.ir.kernel import Axis, Body, Kernel, Stage
 from flowjit.ir.loop_builder import ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.passes.merge_axes import leading_operand
 from flowjit.ir.passes.split_reduction import can_split
 from flowjit.ir.scalar import Expr, IRError
 from flowjit.lowering import elementary
-from flowjit.lowering.body_builder import Point, advance, stage_results, widest_itemsize
+from flowjit.lowering.body_builder import Point, Steps, advance, stage_results, widest_itemsize
 from flowjit.lowering.cpu import nest
-from flowjit.lowering.cpu.nest import NestBuilder, Steps, Tile
+from flowjit.lowering.cpu.nest import NestBuilder, Tile
 from flowjit.lowering.schedule import Binding, scratch_bytes
 from flowjit.lowering.target import Target
 
@@ -185,13 +185,8 @@ class Columns:
         return b.function()
 
 
-def _stage_operands(body: Body) -> list[int]:
-    read = operands_read(*(expr for stage in body.stages for expr in stage.inputs))
-    return sorted(k for k in read if body.operands[k] is not None)
-
-
 def _row_menu(body: Body) -> list[Rows | RowsAbreast]:
-    along = range(len(body.operands)) if body.row_wise else _stage_operands(body)
+    along = range(len(body.operands)) if body.row_wise else body.stage_operands
     dense = tuple(1 if dtype and k in along else None for k, dtype in enumerate(body.operands))
     simple = can_split(body) and len(body.stages[0].combiner.identity) == 1
     fast = RowsAbreast if simple and elementary.cost(body.nodes) <= 24 else Rows
@@ -202,7 +197,7 @@ def _column_menu(body: Body) -> list[Columns]:
     dense = tuple(1 if dtype else None for dtype in body.operands)
     patterns: list[Steps] = [dense]
     if body.stages[0].contraction:
-        patterns = [(*dense[:k], 0, *dense[k + 1 :]) for k in _stage_operands(body)]
+        patterns = [(*dense[:k], 0, *dense[k + 1 :]) for k in body.stage_operands]
     return [Columns(steps) for steps in [*patterns, (None,) * len(dense)]]
 
 
@@ -223,7 +218,7 @@ def _wants_columns(kernel: Kernel) -> bool:
     across, along = parallel[-1], reduced[-1]
     if along.extent < _SHORT_ROW and across.extent > 2 * along.extent:
         return True
-    operands, lead = _stage_operands(kernel.body), leading_operand(kernel)
+    operands, lead = kernel.body.stage_operands, leading_operand(kernel)
 
     def sparseness(axis: Axis) -> tuple[int, float]:
         strided = sum(abs(axis.strides[k]) > 1 for k in operands)

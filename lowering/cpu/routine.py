@@ -5,8 +5,7 @@ sizes := batch, batch elements in a task, each array's length, the routine's own
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from math import prod
+from dataclasses import dataclass
 
 from flowjit.ir import loops, scalar
 from flowjit.ir.kernel import RoutineKernel
@@ -14,6 +13,7 @@ from flowjit.ir.loop_builder import BEGIN, END, SIZES, LoopBuilder
 from flowjit.ir.loops import Block, Buffer, Function, Routine
 from flowjit.ir.scalar import Expr, index
 from flowjit.lowering.cpu import nest, widen
+from flowjit.lowering.routines import relocated, scratch_needed
 from flowjit.lowering.schedule import Binding, scratch_bytes
 from flowjit.lowering.target import Target
 
@@ -49,19 +49,6 @@ class _RoutineFrame(LoopBuilder):
         return Function(tuple(array.buffer for array in self.routine.arrays), (), self.finish())
 
 
-def _shifted(block: Block, starts: dict[Buffer, Expr]) -> Block:
-    def shift(s: loops.Statement) -> loops.Statement:
-        if isinstance(s, loops.Load | loops.Store) and s.buffer in starts:
-            return replace(s, index=starts[s.buffer] + s.index)
-        if isinstance(s, loops.For):
-            return replace(s, body=_shifted(s.body, starts))
-        if isinstance(s, loops.If):
-            return loops.If(s.condition, _shifted(s.then, starts), _shifted(s.otherwise, starts))
-        return s
-
-    return tuple(map(shift, block))
-
-
 @dataclass(frozen=True)
 class OneByOne:
     """Takes batch elements in turn, and vectorises the routine's own "vector" loops."""
@@ -73,7 +60,9 @@ class OneByOne:
         with b.elements(1) as element:
             arrays = zip(routine.arrays, lengths, strict=True)
             starts = {array.buffer: b.let(element * length, "start") for array, length in arrays}
-            for statement in _shifted(body, starts):
+            for statement in relocated(
+                body, lambda buffer, at: (buffer, starts.get(buffer, 0) + at)
+            ):
                 b.emit(statement)
         return b.function()
 
@@ -121,14 +110,6 @@ class InLanes:
         return b.function()
 
 
-def _value(expr: Expr, sizes: dict[Expr, int]) -> int:
-    """An allocation's length, which is a sum of products of sizes."""
-    if not expr.args:
-        return int(expr.attr if expr.op == "const" else sizes[expr])
-    operands = [_value(operand, sizes) for operand in expr.args]
-    return {"add": sum(operands), "mul": prod(operands)}[expr.op]
-
-
 def schedule(kernel: RoutineKernel, target: Target) -> tuple[OneByOne | InLanes, Binding]:
     routine = kernel.routine
     # Routines do more than stream over their arrays: this is right for the factorisations.
@@ -140,8 +121,6 @@ def schedule(kernel: RoutineKernel, target: Target) -> tuple[OneByOne | InLanes,
         room = 0
     else:
         chosen, group = OneByOne(), max(nest.TASK_WORK // (4 * work), 1)
-        known = dict(zip(routine.sizes, kernel.sizes, strict=True))
-        scratch = [s for s in routine.body if isinstance(s, loops.Allocate)]
-        room = scratch_bytes(*(_value(s.length, known) * s.buffer.dtype.itemsize for s in scratch))
+        room = scratch_bytes(*(dtype.itemsize * n for dtype, n in scratch_needed(kernel)))
     sizes = (kernel.batch, group, *kernel.lengths, *kernel.sizes)
     return chosen, Binding(sizes, -(-kernel.batch // group), 4 * work * kernel.batch, room)

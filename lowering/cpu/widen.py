@@ -107,14 +107,29 @@ class _AlongLoop(_Widener):
     def access(self, s: loops.Load | loops.Store) -> Statement:
         if isinstance(s, loops.Load) and s.variable.lanes == 1:
             return s
+        loaded = self.vectors.keys() - {self.counter}
+        if isinstance(s, loops.Load) and loaded.intersection(scalar.walk([s.index])):
+            return replace(s, index=self.expr(s.index), count=self.count)
         return replace(s, stride=self._slope(s.index), count=self.count)
+
+
+def _one_at_a_time(s: Statement) -> Block:
+    """Routines combine over a few dozen elements, where folding the lanes would cost as much."""
+    if not isinstance(s, loops.Combine):
+        return (s,)
+    merged = s.combiner.combine(s.variables, s.values)
+    copies = [scalar.node("var", x.dtype, attr=f"{x.attr}_next") for x in s.variables]
+    return (*map(loops.Assign, copies, merged), *map(loops.Assign, s.variables, copies))
 
 
 def along_loops(block: Block, lanes: int) -> Block:
     """Replace each "vector" loop by one over whole vectors and one over the rest."""
     result: list[Statement] = []
     for s in block:
-        if isinstance(s, loops.For) and s.kind == "vector":
+        if isinstance(s, loops.For) and any(isinstance(x, loops.Combine) for x in s.body):
+            serial = tuple(part for x in s.body for part in _one_at_a_time(x))
+            result.append(replace(s, kind="serial", body=serial))
+        elif isinstance(s, loops.For) and s.kind == "vector":
             whole = s.start + round_down(s.stop - s.start, lanes)
             parts = [(s.start, whole, None), (whole, s.stop, s.stop - s.variable)]
             for start, stop, count in parts:

@@ -19,7 +19,7 @@ from flowjit.lowering.numba.values import (
 Build = Callable[..., LLVMValue]
 
 
-def _uniform(build: Build, result: Result = "same") -> Intrinsic:
+def uniform(build: Build, result: Result = "same") -> Intrinsic:
     """`build(code, dtype, *values)`, with the operands brought to one type."""
 
     def unified(code: Code, *operands: Typed) -> LLVMValue:
@@ -39,7 +39,7 @@ def _instruction(floating: str = "", signed: str = "", unsigned: str = "") -> In
             return code.llvm(name.removeprefix("llvm."), [kind], kind, *values)
         return getattr(code.b, name)(*values)
 
-    return _uniform(build)
+    return uniform(build)
 
 
 def _comparison(symbol: str) -> Intrinsic:
@@ -50,7 +50,7 @@ def _comparison(symbol: str) -> Intrinsic:
             compare = code.b.icmp_signed if dtype.is_signed else code.b.icmp_unsigned
         return compare(symbol, left, right)
 
-    return _uniform(build, "mask")
+    return uniform(build, "mask")
 
 
 def _extreme(symbol: str) -> Intrinsic:
@@ -63,30 +63,32 @@ def _extreme(symbol: str) -> Intrinsic:
         # is then outside an accumulator's chain of dependencies.
         better = b.select(b.fcmp_ordered(symbol, new, kept), new, kept)
         is_nan = b.fcmp_unordered("uno", new, new)
-        if not isinstance(new.type, ir.VectorType):
+        if not isinstance(new.type, ir.VectorType) or code.target.is_gpu:
             return b.select(is_nan, new, better)
         # A mask of ones is a NaN, and "or" is cheaper than a blend.
         bits = llvm_type(same_size_integer(dtype), new.type.count)
         return b.bitcast(b.or_(b.bitcast(better, bits), b.sext(is_nan, bits)), new.type)
 
-    return _uniform(build)
+    return uniform(build)
 
 
 def _neg(code: Code, dtype: DType, x: LLVMValue) -> LLVMValue:
-    return code.b.fneg(x) if dtype.kind == "float" else code.b.sub(x.type(None), x)
+    return code.negate(x) if dtype.kind == "float" else code.b.sub(x.type(None), x)
 
 
 def _absolute(code: Code, dtype: DType, x: LLVMValue) -> LLVMValue:
     if dtype.kind == "float":
         return code.llvm("fabs", [x.type], x.type, x)
-    return code.llvm("abs", [x.type], x.type, x, ir.IntType(1)(0)) if dtype.is_signed else x
+    if not dtype.is_signed:
+        return x
+    return code.b.select(code.b.icmp_signed("<", x, x.type(None)), _neg(code, dtype, x), x)
 
 
 def _bit_not(code: Code, x: Typed) -> LLVMValue:
     return code.b.xor(x.value, code.splat(llvm_type(x.dtype)(-1), x.lanes))
 
 
-def _power(code: Code, dtype: DType, base: LLVMValue, exponent: LLVMValue) -> LLVMValue:
+def power(code: Code, dtype: DType, base: LLVMValue, exponent: LLVMValue) -> LLVMValue:
     b, kind = code.b, base.type
     if dtype.kind == "float":
         return code.llvm("pow", [kind], kind, base, exponent)
@@ -181,9 +183,9 @@ INTRINSICS = {
     "bit_xor": _instruction("", "xor"),
     "shl": _instruction("", "shl"),
     "shr": _instruction("", "ashr", "lshr"),
-    "neg": _uniform(_neg),
-    "absolute": _uniform(_absolute),
-    "power": _uniform(_power),
+    "neg": uniform(_neg),
+    "absolute": uniform(_absolute),
+    "power": uniform(power),
     "bit_not": Intrinsic("same", _bit_not),
     "minimum": _extreme("<"),
     "maximum": _extreme(">"),

@@ -18,7 +18,6 @@ from numba.core.typing import BaseContext
 
 from flowjit.ir.dtypes import F64, I64
 from flowjit.lowering.numba import typing
-from flowjit.lowering.numba.emit import FUNCTION_NAME
 from flowjit.lowering.numba.values import BYTES, WORD, Code, LLVMValue, Typed
 from flowjit.lowering.target import Target
 
@@ -127,11 +126,8 @@ def _lower_kernel(source: str, symbol: str, target: Target) -> ir.Module:
 
     `arguments` points to a word for each buffer and scalar: an address, an int64 or a float64.
     """
-    scope = dict(typing.namespace())
-    exec(compile(source, "<flowjit kernel>", "exec"), scope)
-    function = scope[FUNCTION_NAME]
+    function, kinds = typing.define(source, typing.namespace())
     declared = list(function.__annotations__.values())
-    kinds = [x if isinstance(x, typing.Pointer) else typing.value_type(x.element) for x in declared]
 
     def unpack(code: Code, words: Sequence[LLVMValue]) -> list[LLVMValue]:
         b = code.b

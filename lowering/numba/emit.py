@@ -9,7 +9,7 @@ import keyword
 
 from flowjit.ir import loops, scalar
 from flowjit.ir.dtypes import BOOL, I64
-from flowjit.ir.loop_builder import BEGIN, END, SIZES
+from flowjit.ir.loop_builder import BEGIN, BLOCK, BLOCKS, END, SIZES, THREAD
 from flowjit.ir.printer import type_name
 from flowjit.ir.scalar import Expr, IRError
 
@@ -130,13 +130,32 @@ class _Emitter:
                 element = _type(scalar.const(s.buffer.dtype, 0))
                 if s.buffer.space == "stack":
                     return [f"{name} = on_stack({length}, {element})"]
+                if s.buffer.space == "shared":
+                    return [f"{name} = shared({length}, {element}, {len(self.lines)})"]
                 return [f"{name} = view(scratch, {element})", f"scratch = after({name}, {length})"]
+            case loops.Barrier():
+                return ["barrier()"]
+            case loops.Shuffle():
+                self.data.add(s.variable)
+                return [
+                    f"{self.expr(s.variable)} = shuffle({self.expr(s.value)}, {self.expr(s.distance)})"
+                ]
+            case loops.AtomicAdd():
+                return [f"atomic_add({s.buffer.name}, {self.expr(s.index)}, {self.expr(s.value)})"]
+            case loops.Combine():
+                raise IRError("a schedule has left a combine statement")
         return ["return 1"]
 
     def block(self, block: loops.Block, depth: int) -> None:
         indent = "    " * depth
         for s in block:
-            if isinstance(s, loops.For):
+            if isinstance(s, loops.For) and s.step.op != "const":
+                # `range` would begin with a division.
+                counter = self.expr(s.variable)
+                self.lines.append(f"{indent}{counter} = {self.expr(s.start)}")
+                self.lines.append(f"{indent}while {self.expr(s.variable < s.stop)}:")
+                self.block((*s.body, loops.Assign(s.variable, s.variable + s.step)), depth + 1)
+            elif isinstance(s, loops.For):
                 step = [] if scalar.is_const(s.step, 1) else [s.step]
                 bounds = ", ".join(map(self.expr, [s.start, s.stop, *step]))
                 self.lines.append(f"{indent}for {self.expr(s.variable)} in range({bounds}):")
@@ -154,14 +173,29 @@ class _Emitter:
 
 
 def emit(function: loops.Function) -> str:
-    """The source, whose annotations give the signature. It returns 1 if a check fails."""
+    """The source, whose annotations give the signature. On a CPU it returns 1 if a check fails."""
     parameters = [
         f"{_name(buffer.name)}: pointer({_type(scalar.const(buffer.dtype, 0))})"
         for buffer in function.buffers
     ]
     parameters += [f"{_name(x.attr)}: {_type(x)}" for x in function.scalars]
-    frame = f"{SIZES.name}: pointer(i64), {BEGIN.attr}: i64, {END.attr}: i64, scratch: pointer(u8)"
     emitter = _Emitter(function)
+    if function.threads:
+        frame = [f"{_name(x.attr)}: i64" for x in function.sizes]
+        emitter.lines += [f"    {x.attr} = {x.attr}_number()" for x in (THREAD, BLOCK)]
+        emitter.lines.append(f"    {BLOCKS.attr} = block_count()")
+        if any(
+            isinstance(s, loops.Allocate) and s.buffer.space == "scratch" for s in function.body
+        ):
+            emitter.lines.append("    scratch = dynamic_shared()")
+    else:
+        frame = [
+            f"{SIZES.name}: pointer(i64)",
+            f"{BEGIN.attr}: i64",
+            f"{END.attr}: i64",
+            "scratch: pointer(u8)",
+        ]
     emitter.block(function.body, 1)
-    head = [f"def {FUNCTION_NAME}(", f"    {', '.join(parameters)},", f"    {frame},", "):"]
-    return "\n".join([*head, *emitter.lines, "    return 0", ""])
+    rows = [parameters, *(frame[k : k + 4] for k in range(0, len(frame), 4))]
+    head = [f"def {FUNCTION_NAME}(", *(f"    {', '.join(row)}," for row in rows if row), "):"]
+    return "\n".join([*head, *emitter.lines, *["    return 0"] * (not function.threads), ""])

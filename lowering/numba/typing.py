@@ -13,6 +13,7 @@ from numba.extending import lower_builtin, models, register_model, typeof_impl
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BOOL, F64, I64, U8, DType
 from flowjit.lowering.numba import arithmetic, memory
+from flowjit.lowering.numba.emit import FUNCTION_NAME
 from flowjit.lowering.numba.values import BYTES, Code, Intrinsic, Typed, common_type, llvm_type
 
 NumbaType = Any
@@ -37,7 +38,7 @@ class Name(_Ours):
 
 
 @register_model(Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+class VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Vector) -> None:
         super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
 
@@ -69,6 +70,8 @@ def _result_type(intrinsic: Intrinsic, args: Sequence[NumbaType]) -> NumbaType:
             name = next(arg for arg in args if isinstance(arg, Name))
             make = value_type if intrinsic.result == "named" else Pointer
             return make(name.element, name.lanes)
+        case "first":
+            return types.unliteral(args[0])
         case "bytes" | "index" | "none":
             return {"bytes": Pointer(U8), "index": types.int64, "none": types.none}[
                 intrinsic.result
@@ -79,27 +82,43 @@ def _result_type(intrinsic: Intrinsic, args: Sequence[NumbaType]) -> NumbaType:
     return value_type(BOOL if intrinsic.result == "mask" else dtype, lanes)
 
 
-def register(handle: Callable[..., Any], intrinsic: Intrinsic) -> Callable[..., Any]:
-    """Make calls of `handle` in compiled code mean `intrinsic`.
+def template_for(
+    handle: Callable[..., Any], intrinsic: Intrinsic, base: Any, signature: Any
+) -> Any:
+    """Types calls of `handle`. numba-cuda has a `base` class and signatures of its own."""
 
-    This is what `numba.extending.intrinsic` does, but for any number of arguments, and without a
-    new registration for each signature.
-    """
-
-    class Template(AbstractTemplate):  # type: ignore[misc]
+    class Template(base):  # type: ignore[misc]
         key = handle
         prefer_literal = True
 
         def generic(self, args: Sequence[NumbaType], keywords: Any) -> Any:
             return signature(_result_type(intrinsic, args), *args)
 
+    return Template
+
+
+def lowering_for(intrinsic: Intrinsic, code_for: Callable[[Any, Any], Code]) -> Callable[..., Any]:
     def lower(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-        code = Code(builder, context.active_code_library.target)
-        result = intrinsic.build(code, *map(typed, sig.args, args))
+        result = intrinsic.build(code_for(context, builder), *map(typed, sig.args, args))
         return context.get_dummy_value() if intrinsic.result == "none" else result
 
-    infer_global(handle, types.Function(Template))
-    lower_builtin(handle, types.VarArg(types.Any))(lower)
+    return lower
+
+
+def register(handle: Callable[..., Any], intrinsic: Intrinsic) -> Callable[..., Any]:
+    """Make calls of `handle` in code for a CPU mean `intrinsic`.
+
+    This is what `numba.extending.intrinsic` does, but for any number of arguments, and without a
+    new registration for each signature.
+    """
+
+    def code_for(context: Any, builder: Any) -> Code:
+        return Code(builder, context.active_code_library.target)
+
+    infer_global(
+        handle, types.Function(template_for(handle, intrinsic, AbstractTemplate, signature))
+    )
+    lower_builtin(handle, types.VarArg(types.Any))(lowering_for(intrinsic, code_for))
     return handle
 
 
@@ -111,14 +130,27 @@ def placeholder(name: str) -> Callable[..., Any]:
     return handle
 
 
-@cache
-def namespace() -> dict[str, Any]:
-    """The globals of generated source."""
+def type_names() -> dict[str, Any]:
+    """The globals of generated source, other than its intrinsics."""
     scope: dict[str, Any] = {"nan": nan, "inf": inf, "pointer": lambda name: Pointer(name.element)}
     for dtype in dtypes.ALL:
         short = "b1" if dtype is BOOL else dtype.short
         scope[short] = Name(dtype)
         scope |= {f"{short}x{2**k}": Name(dtype, 2**k) for k in range(1, 7)}
-    for name, intrinsic in (arithmetic.INTRINSICS | memory.INTRINSICS).items():
-        scope[name] = register(placeholder(name), intrinsic)
     return scope
+
+
+@cache
+def namespace() -> dict[str, Any]:
+    """The globals of generated source for a CPU."""
+    intrinsics = arithmetic.INTRINSICS | memory.INTRINSICS
+    return type_names() | {name: register(placeholder(name), x) for name, x in intrinsics.items()}
+
+
+def define(source: str, scope: dict[str, Any]) -> tuple[Any, list[NumbaType]]:
+    """The function in generated source, and the types of its parameters."""
+    scope = dict(scope)
+    exec(compile(source, "<flowjit kernel>", "exec"), scope)
+    function = scope[FUNCTION_NAME]
+    declared = function.__annotations__.values()
+    return function, [x if isinstance(x, Pointer) else value_type(x.element) for x in declared]

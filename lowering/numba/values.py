@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from llvmlite import ir
 
-from flowjit.ir.dtypes import BOOL, F32, F64, I32, I64, DType
+from flowjit.ir.dtypes import BOOL, F16, F32, F64, I32, I64, DType
 from flowjit.lowering.target import Target
 
 LLVMValue = Any
@@ -25,9 +25,11 @@ class Typed(NamedTuple):
     loose: bool = False  # A Python number, which takes the type of the other operands.
 
 
-# How the type of a result follows from the arguments: that of all of them or of all but the first,
+# How the type of a result follows from the arguments: that of all, the first or all but the first,
 # a mask for them, half their lanes, the type that one names, a pointer to that, or a fixed type.
-Result = Literal["same", "choice", "mask", "half", "named", "pointer", "bytes", "index", "none"]
+Result = Literal[
+    "same", "first", "choice", "mask", "half", "named", "pointer", "bytes", "index", "none"
+]
 
 
 class Intrinsic(NamedTuple):
@@ -105,6 +107,19 @@ class Code:
             table.global_constant, table.linkage = True, "internal"
         return table
 
+    def negate(self, value: LLVMValue) -> LLVMValue:
+        return self.b.fneg(value)
+
+    def half_to_float(self, bits: LLVMValue, lanes: int) -> LLVMValue:
+        return self.b.fpext(
+            self.b.bitcast(bits, vector_of(ir.HalfType(), lanes)), llvm_type(F32, lanes)
+        )
+
+    def float_to_half(self, value: LLVMValue, lanes: int) -> LLVMValue:
+        return self.b.bitcast(
+            self.b.fptrunc(value, vector_of(ir.HalfType(), lanes)), llvm_type(F16, lanes)
+        )
+
     def smaller(self, left: LLVMValue, right: LLVMValue) -> LLVMValue:
         return self.llvm("smin", [WORD], WORD, left, right)
 
@@ -130,11 +145,8 @@ class Code:
             compare = b.fcmp_unordered if source.kind == "float" else b.icmp_unsigned
             return compare("!=", value, value.type(None))
         if source.kind == dtype.kind == "float":
-            halves = vector_of(ir.HalfType(), x.lanes)
             if 2 in (source.itemsize, dtype.itemsize):
-                if dtype is F32:
-                    return b.fpext(b.bitcast(value, halves), wanted)
-                return b.bitcast(b.fptrunc(value, halves), wanted)
+                return (self.half_to_float if dtype is F32 else self.float_to_half)(value, x.lanes)
             return b.fpext(value, wanted) if dtype is F64 else b.fptrunc(value, wanted)
         if dtype.kind == "float":
             return b.sitofp(value, wanted) if source.is_signed else b.uitofp(value, wanted)

@@ -1,0 +1,96 @@
+"""Schedules for bodies that append the elements under a mask to a list.
+
+One kernel counts each chunk's share, a scan sums the counts, and a last kernel places each element
+by a scan within its chunk.
+"""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from flowjit.ir import combiners
+from flowjit.ir.dtypes import I32, I64
+from flowjit.ir.kernel import Access, Axis, Body, Kernel, Stage, Store, read, state
+from flowjit.ir.loop_builder import THREAD
+from flowjit.ir.loops import Function
+from flowjit.ir.passes.merge_axes import merge_kernel_axes
+from flowjit.ir.scalar import cast, const, eq, index, minimum
+from flowjit.lowering.body_builder import Point
+from flowjit.lowering.cuda import grid
+from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
+from flowjit.lowering.cuda.team import Team
+from flowjit.lowering.schedule import Launch, Scheduling
+from flowjit.lowering.target import Target
+
+_PER_THREAD = 4
+_CHUNK = THREADS * _PER_THREAD
+
+SUMMING = Body(
+    operands=(I64, I64),
+    scalars=(),
+    stages=(Stage(combiners.total(I64), (read(0, I64),), running=True),),
+    stores=(Store(1, state(0, 0, I64)),),
+    row_wise=True,
+)
+
+
+@dataclass(frozen=True)
+class Compacting:
+    """The body has one more operand: the counts to write, or else their running sums to read."""
+
+    counting: bool
+
+    def lower(self, body: Body, target: Target) -> Function:
+        b, (store,) = GridBuilder(body, target), body.stores
+        assert store.mask is not None
+        axes, chunks = FlatAxes(b, "item", LEVELS), b.size("chunks")
+        team, counts = Team(b, index(THREADS - 1), combiners.total(I32)), len(body.operands) - 1
+        with b.grid_stride("chunk", chunks) as chunk:
+            first = b.let(chunk * _CHUNK + THREAD * _PER_THREAD, "first")
+            total, chosen = b.variable(const(I32, 0), "total"), []
+            for k in range(_PER_THREAD):
+                point = Point(axes.locate(b.let(minimum(first + k, axes.total - 1)), b.starts))
+                mask, value = b.evaluate([store.mask, store.value], point, {})
+                chosen.append((b.let(mask & (first + k < axes.total), "chosen"), value))
+                b.assign(total, total + cast(chosen[-1][0], I32))
+            before = b.variable(const(I32, 0), "before")
+            team.combine((total,), () if self.counting else (before,))
+            slot = b.starts[counts] + chunk
+            if self.counting:
+                with b.when(eq(THREAD, 0)):
+                    b.store(b.buffers[counts], slot, cast(total, I64))
+            else:
+                place = b.variable(
+                    b.load(b.buffers[counts], slot) + cast(before - total, I64), "place"
+                )
+                for mask, value in chosen:
+                    with b.when(mask):
+                        b.store(b.buffers[store.operand], place, value)
+                        b.assign(place, place + 1)
+        return b.function()
+
+
+def menu(body: Body) -> list[tuple[Body, Compacting]]:
+    counted = replace(body, operands=(*body.operands, I64))
+    return [(counted, Compacting(counting=True)), (counted, Compacting(counting=False))]
+
+
+def schedule(kernel: Kernel, how: Scheduling) -> tuple[list[Launch], Kernel, list[Launch]]:
+    """The launches that count, the kernel that sums the counts, and the launches that append."""
+    parts = list(grid.peeled(kernel))
+    chunks = -(-prod(axis.extent for axis in parts[0].axes) // _CHUNK)
+    counts, sums = (how.temporary(I64, chunks * len(parts)) for _ in range(2))
+    rounds: list[list[Launch]] = [[], []]
+    for found, buffer, (body, chosen) in zip(
+        rounds, (counts, sums), menu(kernel.body), strict=True
+    ):
+        for number, part in enumerate(parts):
+            axes = tuple(axis._replace(strides=(*axis.strides, 0)) for axis in part.axes)
+            counted = Kernel(
+                axes, (*part.accesses, Access(buffer, number * chunks)), part.scalars, body
+            )
+            sizes = [*grid.common_sizes(counted), *grid.flat_sizes(counted, axes, LEVELS), chunks]
+            found.append(how.launch(counted, chosen, grid.bind(sizes, chunks, how.target)))
+    summing = Kernel(
+        (Axis(chunks * len(parts), True, (1, 1)),), (Access(counts), Access(sums)), (), SUMMING
+    )
+    return rounds[0], merge_kernel_axes(summing), rounds[1]

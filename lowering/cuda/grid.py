@@ -1,0 +1,177 @@
+"""What all GPU kernels share: sizes passed by value, flattened axes, and the grid of blocks.
+
+A schedule declares its sizes in one order and binds them in the same. They land in constant memory,
+where reading them is free.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import product
+from math import prod
+
+from flowjit.ir import kernel as level2
+from flowjit.ir import loops, scalar
+from flowjit.ir.dtypes import BOOL, I32, I64
+from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.loop_builder import BLOCK, BLOCKS
+from flowjit.ir.scalar import Expr, index
+from flowjit.lowering.body_builder import BodyBuilder, Offsets, Steps, advance, widest_itemsize
+from flowjit.lowering.schedule import Binding, Scheduling
+from flowjit.lowering.target import Target
+
+WARP = 32
+THREADS = 256
+# The axes that one flat index can cover. A kernel with more parallel ones is launched in parts.
+LEVELS = 5
+
+
+def vector_lanes(body: Body) -> int:
+    """The lanes with which the widest operand takes 16 bytes, or all of them take 8 lanes."""
+    return min(16 // widest_itemsize(x for x in body.nodes + _stored(body) if x.op == "read"), 8)
+
+
+def _stored(body: Body) -> list[Expr]:
+    return [level2.read(store.operand, store.value.dtype) for store in body.stores]
+
+
+def divisor(extent: int) -> tuple[int, int, int]:
+    """`extent`, then the factor and the shift that divide any number below 2^63 by it."""
+    shift = (max(extent, 1) - 1).bit_length()
+    factor = -(-(1 << 63 + shift) // max(extent, 1))
+    return extent, factor - (1 << 64), shift
+
+
+class GridBuilder(BodyBuilder):
+    def __init__(self, body: Body, target: Target) -> None:
+        super().__init__(body, target)
+        self.sizes: list[Expr] = []
+        self.status = self.buffer("status", I32) if body.check is not None else None
+        self.starts = self.per_operand("start")
+        self.position_steps = {k: self.size(f"position_step{k}") for k in body.indirect}
+
+    def size(self, name: str) -> Expr:
+        self.sizes.append(self.declare(name, I64))
+        return self.sizes[-1]
+
+    def per_operand(self, name: str) -> Offsets:
+        return tuple(self.size(f"{name}{k}") for k in range(len(self.body.operands)))
+
+    def function(self) -> loops.Function:
+        buffers = (*self.buffers.values(), *filter(None, [self.status]))
+        return loops.Function(buffers, self.scalars, self.finish(), tuple(self.sizes), THREADS)
+
+    def fail(self) -> None:
+        assert self.status is not None
+        self.store(self.status, 0, 1)
+
+    def add_to(
+        self, buffer: loops.Buffer, at: Expr, value: Expr, stride: Expr, count: Expr | None
+    ) -> None:
+        if value.dtype is BOOL:
+            self.store(buffer, at, value, mask=value)
+        else:
+            self.emit(loops.AtomicAdd(buffer, at, value))
+
+    @contextmanager
+    def grid_stride(self, name: str, total: Expr, step: Expr | int = 1) -> Iterator[Expr]:
+        with self.loop(name, BLOCK * step, total, BLOCKS * step, "block") as first:
+            yield first
+
+    def divide(self, number: Expr, by: Offsets) -> tuple[Expr, Expr]:
+        """The quotient and the remainder. A GPU has no instruction for them."""
+        extent, factor, shift = by
+        quotient = self.let(scalar.apply("mul_high", number + number, factor) >> shift, "quotient")
+        return quotient, self.let(number - quotient * extent, "digit")
+
+    def divisor(self, name: str) -> Offsets:
+        return tuple(self.size(f"{name}_{part}") for part in ("extent", "factor", "shift"))
+
+
+def common_sizes(kernel: Kernel) -> list[int]:
+    """The sizes that every `GridBuilder` starts with."""
+    steps = [kernel.accesses[k].step for k in kernel.body.indirect]
+    return [*(access.offset for access in kernel.accesses), *steps]
+
+
+class FlatAxes:
+    """Up to `levels` axes under one index, whose innermost advances `lanes` elements a step."""
+
+    def __init__(
+        self, b: GridBuilder, name: str, levels: int, lanes: int = 1, steps: Steps = ()
+    ) -> None:
+        self.b, self.lanes = b, lanes
+        self.total, self.rank = b.size(f"{name}s"), b.size(f"{name}_rank")
+        self.strides = [b.per_operand(f"{name}{level}_stride") for level in range(levels)]
+        self.divisors = [b.divisor(f"{name}{level}") for level in range(levels - 1)]
+        if steps:
+            pairs = zip(steps, self.strides[0], strict=True)
+            self.strides[0] = tuple(free if step is None else index(step) for step, free in pairs)
+
+    def locate(self, flat: Expr, start: Offsets) -> Offsets:
+        """Levels past the rank are skipped by a branch that all threads take alike."""
+        b = self.b
+        if not self.divisors:
+            return b.move(start, self.strides[0], flat * self.lanes)
+        offsets = tuple(b.variable(x, f"at{k}") for k, x in enumerate(start))
+
+        def add(level: int, digit: Expr) -> None:
+            moved = advance(offsets, self.strides[level], digit * (1 if level else self.lanes))
+            for variable, value in zip(offsets, moved, strict=True):
+                if value is not variable:
+                    b.assign(variable, value)
+
+        def descend(level: int, rest: Expr) -> None:
+            if level == len(self.divisors):
+                return add(level, rest)
+            with b.when(self.rank > level + 1):
+                quotient, digit = b.divide(rest, self.divisors[level])
+                add(level, digit)
+                descend(level + 1, quotient)
+            with b.otherwise():
+                add(level, rest)
+
+        descend(0, flat)
+        return offsets
+
+
+def flat_sizes(kernel: Kernel, axes: Sequence[Axis], levels: int, lanes: int = 1) -> list[int]:
+    """The sizes of a `FlatAxes`. The first is the number of steps."""
+    unit = Axis(1, False, (0,) * len(kernel.accesses))
+    inward = [*reversed(axes), *[unit] * (levels - len(axes))]
+    extents = [inward[0].extent // lanes, *(axis.extent for axis in inward[1:])]
+    strides = [stride for axis in inward for stride in axis.strides]
+    return [prod(extents), len(axes), *strides, *(x for n in extents[:-1] for x in divisor(n))]
+
+
+def can_vectorise(kernel: Kernel, along: Axis, lanes: int, steps: Steps, how: Scheduling) -> bool:
+    """Whether each operand that is dense along the axis has its vectors at aligned addresses."""
+    others = list(kernel.axes)
+    others.remove(along)
+    for k, (step, stride) in enumerate(zip(steps, along.strides, strict=True)):
+        access = kernel.accesses[k]
+        if step not in (None, stride):
+            return False
+        jumps = [access.offset, access.step, *(axis.strides[k] for axis in others)]
+        if stride == 1 and access.buffer is not None and any(jump % lanes for jump in jumps):
+            return False
+    return how.aligned and lanes > 1
+
+
+def bind(sizes: Sequence[int], tasks: int, target: Target, threads: int = THREADS) -> Binding:
+    return Binding(tuple(sizes), min(max(tasks, 1), target.most_blocks), 0, threads=threads)
+
+
+def peeled(kernel: Kernel) -> Iterator[Kernel]:
+    """The kernel in parts that have at most `LEVELS` parallel axes, in the order of its domain."""
+    count = max(sum(not axis.reduced for axis in kernel.axes) - LEVELS, 0)
+    outer = kernel.axes[:count]
+    for position in product(*(range(axis.extent) for axis in outer)):
+        accesses = tuple(
+            access._replace(
+                offset=access.offset
+                + sum(i * x.strides[k] for i, x in zip(position, outer, strict=True))
+            )
+            for k, access in enumerate(kernel.accesses)
+        )
+        yield replace(kernel, axes=kernel.axes[count:], accesses=accesses)

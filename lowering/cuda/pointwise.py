@@ -1,0 +1,84 @@
+"""The schedule for kernels without a reduction: maps, masked writes, gathers, scatters, checks."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from flowjit.ir.kernel import Body, Kernel
+from flowjit.ir.loop_builder import BLOCK, THREAD
+from flowjit.ir.loops import Function
+from flowjit.ir.scalar import eq, minimum
+from flowjit.lowering import elementary
+from flowjit.lowering.body_builder import Point, Steps
+from flowjit.lowering.cuda import grid
+from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
+from flowjit.lowering.schedule import Binding, Scheduling
+from flowjit.lowering.target import Target
+
+
+@dataclass(frozen=True)
+class GridStride:
+    """Neighbouring threads take neighbouring vectors, and each loads `unroll` before it stores.
+
+    With one level the axis may have any length: the first block takes what is left over.
+    """
+
+    steps: Steps
+    lanes: int
+    levels: int
+    unroll: int
+
+    def lower(self, body: Body, target: Target) -> Function:
+        b = GridBuilder(body, target)
+        axes = FlatAxes(b, "item", self.levels, self.lanes, self.steps)
+        left_over, chunk = b.size("left_over"), THREADS * self.unroll
+        strides = axes.strides[0]
+        with b.grid_stride("first", axes.total, chunk) as first:
+            if self.unroll > 1:
+                with b.when(first + chunk <= axes.total):
+                    items = [first + THREAD + k * THREADS for k in range(self.unroll)]
+                    points = [Point(axes.locate(i, b.starts), strides, self.lanes) for i in items]
+                    for point, values in [(point, b.final_values(point, {})) for point in points]:
+                        b.commit(point, values)
+            with b.otherwise() if self.unroll > 1 else nullcontext():
+                stop = b.let(minimum(first + chunk, axes.total), "stop")
+                with b.loop("i", first + THREAD, stop, THREADS, "thread") as i:
+                    b.conclude(Point(axes.locate(i, b.starts), strides, self.lanes), {})
+        if self.levels == 1:
+            with b.when(eq(BLOCK, 0) & (THREAD < left_over)):
+                b.conclude(Point(b.move(b.starts, strides, axes.total * self.lanes + THREAD)), {})
+        return b.function()
+
+
+def menu(body: Body) -> list[GridStride]:
+    """Dense; vectors along a strided nest; and single elements."""
+    lanes, free = grid.vector_lanes(body), (None,) * len(body.operands)
+    # Two vectors or four scalars for each thread are the loads that saturate the memory.
+    cheap = elementary.cost(body.nodes) <= 64
+    general = GridStride(free, 1, LEVELS, 4 if cheap else 1)
+    if any(store.mode == "add" for store in body.stores) or not body.operands:
+        return [general]
+    dense = tuple(None if dtype is None else 1 for dtype in body.operands)
+    if body.indirect:
+        rows = tuple(0 if k in body.position_operands else step for k, step in enumerate(dense))
+        return [GridStride(rows, lanes, LEVELS, 2), general]
+    written = {store.operand for store in body.stores}
+    nested = tuple(1 if k in written else None for k in range(len(dense)))
+    unroll = 2 if cheap else 1
+    return [GridStride(dense, lanes, 1, unroll), GridStride(nested, lanes, LEVELS, 1), general]
+
+
+def _fits(option: GridStride, kernel: Kernel, how: Scheduling) -> bool:
+    if option.lanes == 1:
+        return True
+    if not 0 < len(kernel.axes) <= option.levels:
+        return False
+    whole = option.levels == 1 or kernel.axes[-1].extent % option.lanes == 0
+    return whole and grid.can_vectorise(kernel, kernel.axes[-1], option.lanes, option.steps, how)
+
+
+def schedule(kernel: Kernel, how: Scheduling) -> tuple[GridStride, Binding]:
+    chosen = next(option for option in menu(kernel.body) if _fits(option, kernel, how))
+    flat = grid.flat_sizes(kernel, kernel.axes, chosen.levels, chosen.lanes)
+    left_over = kernel.axes[-1].extent % chosen.lanes if kernel.axes else 0
+    tasks = -(-flat[0] // (THREADS * chosen.unroll))
+    return chosen, grid.bind([*grid.common_sizes(kernel), *flat, left_over], tasks, how.target)

@@ -1,0 +1,201 @@
+"""Schedules for routines: a thread or a block for each batch element.
+
+sizes := batch, each array's length, the threads of a block, the routine's own sizes
+"""
+
+from dataclasses import dataclass, replace
+from math import isqrt
+
+from flowjit.ir import loops, scalar
+from flowjit.ir.dtypes import I32, I64
+from flowjit.ir.kernel import RoutineKernel
+from flowjit.ir.loop_builder import BLOCK, BLOCKS, THREAD, LoopBuilder
+from flowjit.ir.loops import Block, Buffer, Function, Routine
+from flowjit.ir.scalar import Expr, eq, minimum
+from flowjit.lowering.cuda import grid
+from flowjit.lowering.cuda.grid import THREADS, WARP
+from flowjit.lowering.cuda.team import Team, team_size
+from flowjit.lowering.routines import relocated, scratch_needed
+from flowjit.lowering.schedule import Launch, Scheduling, scratch_bytes
+from flowjit.lowering.target import Target
+
+# What a block may have without asking for more.
+_SHARED_BYTES = 48 * 1024
+
+
+class _Frame(LoopBuilder):
+    def __init__(self, routine: Routine) -> None:
+        super().__init__()
+        self.routine = routine
+        self.reserve_names(routine.body, *(array.buffer for array in routine.arrays))
+        self.batch = self.declare("batch", I64)
+        self.lengths = [self.declare("length", I64) for _ in routine.arrays]
+        self.threads = self.declare("threads", I64)
+        self.allocations = [s for s in routine.body if isinstance(s, loops.Allocate)]
+        self.work = tuple(s for s in routine.body if not isinstance(s, loops.Allocate))
+
+    def barrier(self) -> None:
+        if self._blocks[-1][-1:] != [loops.Barrier()]:
+            self.emit(loops.Barrier())
+
+    def function(self) -> Function:
+        sizes = (self.batch, *self.lengths, self.threads, *self.routine.sizes)
+        buffers = tuple(array.buffer for array in self.routine.arrays)
+        return Function(buffers, (), self.finish(), sizes, THREADS)
+
+
+@dataclass(frozen=True)
+class ThreadEach:
+    """Runs a uniform routine in each of `threads` threads, on copies in shared memory.
+
+    The block moves those together, so that global accesses coalesce. An element of all copies lies
+    in a row, padded so that neither that move nor the routine meets a bank conflict.
+    """
+
+    lengths: tuple[int, ...]
+    threads: int
+
+    def lower(self, routine: Routine, target: Target) -> Function:
+        b, threads, pitch = _Frame(routine), self.threads, self.threads + 1
+        arrays = list(zip(routine.arrays, self.lengths, strict=True))
+        owned = [(x.buffer, n) for x, n in arrays] + [
+            (s.buffer, s.length.attr) for s in b.allocations
+        ]
+        copies = {x: b.allocate(f"{x.name}_copies", x.dtype, n * pitch, "shared") for x, n in owned}
+        with b.loop("first", BLOCK * threads, b.batch, BLOCKS * threads, "block") as first:
+            present = b.let(minimum(b.batch - first, threads), "present")
+
+            def move(buffer: Buffer, length: int, inward: bool) -> None:
+                with b.loop("e", THREAD, present * length, threads, "thread") as e:
+                    owner = b.let(
+                        scalar.cast(scalar.apply("quot", scalar.cast(e, I32), length), I64), "owner"
+                    )
+                    places = (
+                        (copies[buffer], (e - owner * length) * pitch + owner),
+                        (buffer, first * length + e),
+                    )
+                    b.store(*places[not inward], b.load(*places[inward]))
+
+            for array, length in arrays:
+                if array.read:
+                    move(array.buffer, length, inward=True)
+            b.barrier()
+            with b.when(THREAD < present):
+                for s in relocated(
+                    b.work, lambda buffer, at: (copies[buffer], at * pitch + THREAD)
+                ):
+                    b.emit(s)
+            b.barrier()
+            for array, length in arrays:
+                if array.written:
+                    move(array.buffer, length, inward=False)
+            b.barrier()
+        return b.function()
+
+
+class _BlockFrame(_Frame):
+    """All threads follow the scalar statements together, and share out the "vector" loops."""
+
+    def spread(self, block: Block) -> None:
+        for s in block:
+            if isinstance(s, loops.For) and s.kind == "vector":
+                self._share_out(s)
+            elif isinstance(s, loops.For):
+                with self._nested() as body:
+                    self.spread(s.body)
+                self.emit(replace(s, body=tuple(body)))
+            elif isinstance(s, loops.If):
+                with self.when(s.condition):
+                    self.spread(s.then)
+                with self.otherwise():
+                    self.spread(s.otherwise)
+            elif isinstance(s, loops.Store):
+                self.barrier()
+                self.emit(loops.If(eq(THREAD, 0), (s,)))
+                self.barrier()
+            else:
+                self.emit(s)
+
+    def _share_out(self, loop: loops.For) -> None:
+        combines = [s for s in loop.body if isinstance(s, loops.Combine)]
+        partials = {
+            s: tuple(self.variable(x, "partial") for x in s.combiner.identity) for s in combines
+        }
+        self.barrier()
+        with self._nested() as body:
+            for s in loop.body:
+                if isinstance(s, loops.Combine):
+                    self.assign_all(partials[s], s.combiner.combine(partials[s], s.values))
+                else:
+                    self.emit(s)
+        self.emit(
+            loops.For(
+                loop.variable, loop.start + THREAD, loop.stop, self.threads, "thread", tuple(body)
+            )
+        )
+        self.barrier()
+        for s, partial in partials.items():
+            Team(self, self.threads - 1, s.combiner).combine(partial)
+            self.assign_all(s.variables, s.combiner.combine(s.variables, partial))
+
+
+@dataclass(frozen=True)
+class BlockEach:
+    """Gives each batch element a block. Scratch is in shared memory, unless it is too large."""
+
+    shared_scratch: bool
+
+    def lower(self, routine: Routine, target: Target) -> Function:
+        b = _BlockFrame(routine)
+        lengths = {x.buffer: n for x, n in zip(routine.arrays, b.lengths, strict=True)}
+        starts: dict[Buffer, Expr] = {}
+        for s in b.allocations:
+            if self.shared_scratch:
+                b.emit(s)
+            else:
+                starts[s.buffer] = b.let(BLOCK * s.length, "start")
+        with b.loop("element", BLOCK, b.batch, BLOCKS, "block") as element:
+            starts |= {buffer: b.let(element * n, "start") for buffer, n in lengths.items()}
+            b.spread(relocated(b.work, lambda buffer, at: (buffer, starts.get(buffer, 0) + at)))
+            b.barrier()
+        function = b.function()
+        in_global = () if self.shared_scratch else tuple(s.buffer for s in b.allocations)
+        return replace(function, buffers=function.buffers + in_global)
+
+
+def menu(kernel: RoutineKernel) -> list[ThreadEach | BlockEach]:
+    routine = kernel.routine
+    if not routine.uniform:
+        return [BlockEach(shared_scratch=True), BlockEach(shared_scratch=False)]
+    pairs = zip(routine.arrays, kernel.lengths, strict=True)
+    each = sum(x.buffer.dtype.itemsize * n for x, n in pairs) + sum(
+        x.itemsize * n for x, n in scratch_needed(kernel)
+    )
+    threads = next(n for n in (128, 64, WARP) if (n + 1) * each <= _SHARED_BYTES - 256)
+    return [ThreadEach(kernel.lengths, threads)]
+
+
+def schedule(kernel: RoutineKernel, how: Scheduling) -> Launch:
+    chosen = menu(kernel)[0]
+    if isinstance(chosen, ThreadEach):
+        sizes = (kernel.batch, *kernel.lengths, chosen.threads, *kernel.sizes)
+        return how.launch(
+            kernel,
+            chosen,
+            grid.bind(sizes, -(-kernel.batch // chosen.threads), how.target, chosen.threads),
+        )
+    # A thread for each row of a square array.
+    threads = max(team_size(isqrt(max(kernel.lengths))), WARP)
+    binding = grid.bind(
+        (kernel.batch, *kernel.lengths, threads, *kernel.sizes), kernel.batch, how.target, threads
+    )
+    scratch = scratch_needed(kernel)
+    room = scratch_bytes(*(dtype.itemsize * length for dtype, length in scratch))
+    # The rest of the shared memory is for teams.
+    if room <= _SHARED_BYTES - 8192:
+        return how.launch(kernel, chosen, binding._replace(scratch_bytes=room))
+    binding = binding._replace(tasks=min(binding.tasks, how.target.resident_threads // threads))
+    extra = tuple(how.temporary(dtype, length * binding.tasks) for dtype, length in scratch)
+    return how.launch(kernel, BlockEach(shared_scratch=False), binding)._replace(
+        extra_buffers=extra
+    )

@@ -1,0 +1,106 @@
+"""Compiles generated source with numba-cuda, which no other module imports. It needs no GPU."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+# numba-cuda 0.30 still refers to this name, which NumPy 2.5 removed.
+vars(np).setdefault("row_stack", np.vstack)
+
+from cuda.core import Linker, LinkerOptions, ObjectCode
+from numba.core import types
+from numba.cuda import compiler, cudadecl, cudaimpl
+from numba.cuda.core import typed_passes, untyped_passes
+from numba.cuda.core.compiler_machinery import PassManager
+from numba.cuda.cudadrv import nvvm
+from numba.cuda.descriptor import cuda_target
+from numba.cuda.datamodel import models
+from numba.cuda.extending import register_model, typeof_impl
+from numba.cuda.typing.templates import AbstractTemplate, signature
+
+from flowjit.lowering.cuda.grid import THREADS
+from flowjit.lowering.numba import typing
+from flowjit.lowering.numba.gpu_intrinsics import INTRINSICS, GpuCode
+from flowjit.lowering.numba.values import BYTES, llvm_type
+from flowjit.lowering.target import Target, find_target
+
+_ENTRY = "flowjit_entry"
+
+
+@register_model(typing.Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: typing.Vector) -> None:
+        super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
+
+
+class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
+    """Only the passes that these functions need, as for the CPU."""
+
+    def define_pipelines(self) -> list[PassManager]:
+        passes = PassManager("flowjit")
+        for step in (
+            compiler.CUDATranslateBytecode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            typed_passes.NopythonTypeInference,
+            compiler.CreateLibrary,
+            compiler.CUDANativeLowering,
+            compiler.CUDABackend,
+        ):
+            passes.add_pass(step)
+        passes.finalize()
+        return [passes]
+
+
+@cache
+def _namespace() -> dict[str, Any]:
+    register_model(typing.Pointer)(models.OpaqueModel)
+    register_model(typing.Name)(models.OpaqueModel)
+    typeof_impl.register(typing.Name)(lambda name, context: name)
+    cudaimpl.registry.lower_constant(typing.Name)(lambda *_: BYTES(None))
+    scope, any_gpu = typing.type_names(), find_target("cuda:sm_80")
+    for name, intrinsic in INTRINSICS.items():
+        handle = scope[name] = typing.placeholder(name)
+        cudadecl.registry.register_global(
+            handle,
+            types.Function(typing.template_for(handle, intrinsic, AbstractTemplate, signature)),
+        )
+        lower = typing.lowering_for(intrinsic, lambda context, builder: GpuCode(builder, any_gpu))
+        cudaimpl.registry.lower(handle, types.VarArg(types.Any))(lower)
+    return scope
+
+
+@lru_cache(4)
+def llvm_text(source: str) -> str:
+    """The kernel as NVVM IR, which is the same for every GPU."""
+    function, kinds = typing.define(source, _namespace())
+    flags = compiler.CUDAFlags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.error_model, flags.compute_capability = "numpy", (8, 0)
+    contexts = cuda_target.typing_context, cuda_target.target_context
+    convention = compiler.CUDACallConv(contexts[1])
+    with compiler.utils.numba_target_override():
+        result = compiler.compile_extra(
+            *contexts, function, tuple(kinds), types.none, flags, {},
+            pipeline_class=_Pipeline, call_conv=convention, abi_info={},
+        )  # fmt: skip
+    kernel = result.library.get_function(result.fndesc.llvm_func_name)
+    compiler.kernel_fixup(kernel, debug=False)
+    # Room for two blocks on a multiprocessor, so that one computes while the other waits.
+    nvvm.set_launch_bounds(kernel, (THREADS, 2))
+    return str(kernel.module).replace(result.fndesc.llvm_func_name, _ENTRY)
+
+
+def ptx(source: str, symbol: str, target: Target) -> str:
+    """Products and sums stay apart unless the source fuses them, so results match the CPU's."""
+    architecture = target.processor.replace("sm_", "compute_")
+    text = nvvm.compile_ir(
+        llvm_text(source).replace(_ENTRY, symbol), arch=architecture, opt=3, fma=False
+    )
+    return str(text.decode().rstrip("\0"))
+
+
+def cubin(source: str, symbol: str, target: Target) -> bytes:
+    code = ObjectCode.from_ptx(ptx(source, symbol, target).encode())
+    return bytes(Linker(code, options=LinkerOptions(arch=target.processor)).link("cubin").code)

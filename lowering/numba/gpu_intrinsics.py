@@ -1,0 +1,296 @@
+"""The intrinsics of GPU kernels. NVVM reads an old dialect of LLVM, and knows no vector functions.
+
+A vector access with no count and a stride of 1 is one wide instruction, which needs the vector to
+be aligned: schedules see to that. Any other goes lane by lane.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+from llvmlite import ir
+
+from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, U8, DType
+from flowjit.lowering.numba import arithmetic, memory
+from flowjit.lowering.numba.values import BYTES, WORD, Code, Intrinsic, LLVMValue, Typed, llvm_type
+
+_INT, _SHORT, _FLOAT = ir.IntType(32), ir.IntType(16), ir.FloatType()
+_SHARED = 3  # The address space.
+
+
+class GpuCode(Code):
+    def by_lane(self, function: Callable[..., LLVMValue], *values: LLVMValue) -> LLVMValue:
+        if not isinstance(values[0].type, ir.VectorType):
+            return function(*values)
+        return self.vector([function(*lane) for lane in zip(*map(self.lanes, values), strict=True)])
+
+    def lanes(self, value: LLVMValue) -> list[LLVMValue]:
+        if not isinstance(value.type, ir.VectorType):
+            return [value]
+        return [self.b.extract_element(value, _INT(k)) for k in range(value.type.count)]
+
+    def vector(self, lanes: Sequence[LLVMValue]) -> LLVMValue:
+        if len(lanes) == 1:
+            return lanes[0]
+        result = ir.VectorType(lanes[0].type, len(lanes))(ir.Undefined)
+        for k, lane in enumerate(lanes):
+            result = self.b.insert_element(result, lane, _INT(k))
+        return result
+
+    def ptx(
+        self, text: str, constraints: str, result: ir.Type, *args: LLVMValue, effect: bool = False
+    ) -> LLVMValue:
+        kind = ir.FunctionType(result, [arg.type for arg in args])
+        return self.b.asm(kind, text, constraints, args, side_effect=effect)
+
+    def llvm(
+        self, name: str, over: Sequence[ir.Type], result: ir.Type, *args: LLVMValue
+    ) -> LLVMValue:
+        """Floating-point functions come from NVIDIA's library instead."""
+
+        def one(*lane: LLVMValue) -> LLVMValue:
+            suffix = "f" if lane[0].type == _FLOAT else ""
+            return self.call(f"__nv_{name.replace('fmuladd', 'fma')}{suffix}", lane[0].type, *lane)
+
+        return self.by_lane(one, *args)
+
+    def smaller(self, left: LLVMValue, right: LLVMValue) -> LLVMValue:
+        return self.b.select(self.b.icmp_signed("<", left, right), left, right)
+
+    def negate(self, value: LLVMValue) -> LLVMValue:
+        return self.by_lane(lambda x: self.b.fsub(x.type(-0.0), x), value)
+
+    def half_to_float(self, bits: LLVMValue, lanes: int) -> LLVMValue:
+        return self.by_lane(lambda x: self.ptx("cvt.f32.f16 $0, $1;", "=f,h", _FLOAT, x), bits)
+
+    def float_to_half(self, value: LLVMValue, lanes: int) -> LLVMValue:
+        return self.by_lane(lambda x: self.ptx("cvt.rn.f16.f32 $0, $1;", "=h,f", _SHORT, x), value)
+
+
+class _Access:
+    """Elements of one pointer. A bool is a byte."""
+
+    def __init__(self, code: GpuCode, pointer: Typed, index: Typed, lanes: int) -> None:
+        self.code, self.b, self.index, self.lanes = code, code.b, index, lanes
+        self.dtype: DType = U8 if pointer.dtype is BOOL else pointer.dtype
+        self.base = self.b.bitcast(pointer.value, llvm_type(self.dtype).as_pointer())
+        self.alignment = min(lanes * self.dtype.itemsize, 16)
+
+    def _whole(self) -> tuple[LLVMValue, ir.Type]:
+        """As words, since NVVM moves narrower lanes one or two at a time."""
+        size = self.lanes * self.dtype.itemsize
+        kind = llvm_type(self.dtype, self.lanes)
+        if self.dtype.itemsize < 4:
+            kind = llvm_type(I32, size // 4) if size >= 4 else ir.IntType(8 * size)
+        return self.b.bitcast(self.b.gep(self.base, [self.index.value]), kind.as_pointer()), kind
+
+    def load_whole(self) -> LLVMValue:
+        value = self.b.load(self._whole()[0], align=self.alignment)
+        return self.b.bitcast(value, llvm_type(self.dtype, self.lanes))
+
+    def store_whole(self, value: LLVMValue, mask: Typed | None) -> None:
+        if mask is not None:
+            value = self.b.select(mask.value, value, self.load_whole())
+        address, kind = self._whole()
+        self.b.store(self.b.bitcast(value, kind), address, align=self.alignment)
+
+    def each(self, count: Typed | None, stride: Typed | None) -> list[tuple[LLVMValue, LLVMValue]]:
+        """Each lane's address, and whether it takes part."""
+        b, step = self.b, WORD(1) if stride is None else stride.value
+        offsets = self.code.lanes(self.index.value)
+        if len(offsets) < self.lanes:
+            offsets = [b.add(offsets[0], b.mul(WORD(k), step)) for k in range(self.lanes)]
+        limit = WORD(self.lanes) if count is None else count.value
+        return [
+            (b.gep(self.base, [at]), b.icmp_signed("<", WORD(k), limit))
+            for k, at in enumerate(offsets)
+        ]
+
+    def choose(
+        self,
+        count: Typed | None,
+        stride: Typed | None,
+        whole: Callable[[], LLVMValue],
+        apart: Callable[[], LLVMValue],
+    ) -> LLVMValue:
+        if (
+            count is not None
+            or self.index.lanes > 1
+            or (stride is not None and stride.literal is not None)
+        ):
+            return apart()
+        if stride is None:
+            return whole()
+        return self.code.choose(self.b.icmp_signed("==", stride.value, WORD(1)), whole, apart)
+
+
+def _load(
+    code: GpuCode,
+    pointer: Typed,
+    index: Typed,
+    kind: Typed,
+    count: Typed | None = None,
+    stride: Typed | None = None,
+) -> LLVMValue:
+    access = _Access(code, pointer, index, kind.lanes)
+    zero = llvm_type(access.dtype)(None)
+
+    def lane(address: LLVMValue, active: LLVMValue) -> LLVMValue:
+        return (
+            code.b.load(address)
+            if count is None
+            else code.choose(active, lambda: code.b.load(address), lambda: zero)
+        )
+
+    def apart() -> LLVMValue:
+        return code.vector([lane(*place) for place in access.each(count, stride)])
+
+    value = access.choose(count, stride, access.load_whole, apart)
+    return code.convert(Typed(value, access.dtype, kind.lanes), kind.dtype)
+
+
+def _store(
+    code: GpuCode,
+    pointer: Typed,
+    index: Typed,
+    x: Typed,
+    count: Typed | None = None,
+    stride: Typed | None = None,
+    mask: Typed | None = None,
+) -> None:
+    access = _Access(code, pointer, index, x.lanes)
+    value = code.convert(x, access.dtype)
+
+    def apart() -> None:
+        wanted = [ir.IntType(1)(1)] * x.lanes if mask is None else code.lanes(mask.value)
+        for (address, active), lane, chosen in zip(
+            access.each(count, stride), code.lanes(value), wanted, strict=True
+        ):
+            with code.b.if_then(code.b.and_(active, chosen)):
+                code.b.store(lane, address)
+
+    if x.lanes == 1:
+        apart()
+    else:
+        access.choose(count, stride, lambda: access.store_whole(value, mask), apart)
+
+
+def _add_within_word(code: GpuCode, address: LLVMValue, x: Typed) -> None:
+    """Narrow types have no atomic addition, so their word is swapped until that succeeds."""
+    b, narrow = code.b, x.value.type
+    place = b.ptrtoint(address, WORD)
+    word = b.inttoptr(b.and_(place, WORD(-4)), _INT.as_pointer())
+    shift = b.trunc(b.shl(b.and_(place, WORD(3)), WORD(3)), _INT)
+    first, before = b.load(word), b.block
+    attempt, done = b.append_basic_block("attempt"), b.append_basic_block("done")
+    b.branch(attempt)
+    b.position_at_end(attempt)
+    assumed = b.phi(_INT)
+    old = b.trunc(b.lshr(assumed, shift), narrow)
+    if x.dtype is F16:
+        new = code.ptx("add.rn.f16 $0, $1, $2;", "=h,h,h", _SHORT, old, x.value)
+    elif x.dtype is BF16:
+        new = code.ptx(
+            "fma.rn.bf16 $0, $1, $2, $3;", "=h,h,h,h", _SHORT, old, _SHORT(0x3F80), x.value
+        )
+    else:
+        new = b.add(old, x.value)
+    changed = b.xor(assumed, b.shl(b.zext(b.xor(old, new), _INT), shift))
+    found = b.extract_value(b.cmpxchg(word, assumed, changed, "monotonic", "monotonic"), 0)
+    assumed.add_incoming(first, before)
+    assumed.add_incoming(found, b.block)
+    b.cbranch(b.icmp_unsigned("==", found, assumed), done, attempt)
+    b.position_at_end(done)
+
+
+def _atomic_add(code: GpuCode, pointer: Typed, index: Typed, x: Typed) -> None:
+    address = code.b.gep(_Access(code, pointer, index, 1).base, [index.value])
+    if x.dtype.itemsize < 4:
+        _add_within_word(code, address, x)
+    elif x.dtype.is_floating_point:
+        text, register = f"red.add.{x.dtype.short} [$0], $1;", "f" if x.dtype is F32 else "d"
+        code.ptx(
+            text,
+            f"l,{register},~{{memory}}",
+            ir.VoidType(),
+            code.b.ptrtoint(address, WORD),
+            x.value,
+            effect=True,
+        )
+    else:
+        code.b.atomic_rmw("add", address, x.value, "monotonic")
+
+
+def _shuffle(code: GpuCode, x: Typed, distance: Typed) -> LLVMValue:
+    b, result = code.b, ir.LiteralStructType([_INT, ir.IntType(1)])
+    butterfly, all_threads = _INT(3), _INT(-1)
+
+    def word(value: LLVMValue) -> LLVMValue:
+        args = all_threads, butterfly, value, b.trunc(distance.value, _INT), _INT(31)
+        return b.extract_value(code.call("llvm.nvvm.shfl.sync.i32", result, *args), 0)
+
+    def lane(value: LLVMValue) -> LLVMValue:
+        if x.dtype.itemsize < 4:
+            return b.trunc(word(b.zext(value, _INT)), value.type)
+        words = b.bitcast(value, llvm_type(I32, x.dtype.itemsize // 4))
+        return b.bitcast(code.by_lane(word, words), value.type)
+
+    return code.by_lane(lane, x.value)
+
+
+def _shared_bytes(code: GpuCode, name: str, size: int) -> LLVMValue:
+    """Of size 0, it is the memory that the launch asks for."""
+    block = ir.GlobalVariable(code.b.module, ir.ArrayType(ir.IntType(8), size), name, _SHARED)
+    block.align = 16
+    if size:
+        block.initializer, block.linkage = block.value_type(ir.Undefined), "internal"
+    return code.b.addrspacecast(code.b.gep(block, [_INT(0), _INT(0)]), BYTES)
+
+
+def _shared(code: GpuCode, length: Typed, element: Typed, number: Typed) -> LLVMValue:
+    assert length.literal is not None
+    return _shared_bytes(code, f"shared_{number.literal}", length.literal * element.dtype.itemsize)
+
+
+def _register(name: str) -> Intrinsic:
+    return Intrinsic(
+        "index",
+        lambda code: code.b.zext(code.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", _INT), WORD),
+    )
+
+
+def _count_true(code: GpuCode, mask: Typed) -> LLVMValue:
+    return code.b.zext(
+        reduce(code.b.add, [code.b.zext(x, _INT) for x in code.lanes(mask.value)]), WORD
+    )
+
+
+def _remainder(code: GpuCode, dtype: DType, *values: LLVMValue) -> LLVMValue:
+    """LLVM's own floating-point remainder is not exact here."""
+    if dtype in (F32, F64):
+        return code.llvm("fmod", [], values[0].type, *values)
+    return code.b.srem(*values) if dtype.is_signed else code.b.urem(*values)
+
+
+def _power(code: GpuCode, dtype: DType, *values: LLVMValue) -> LLVMValue:
+    return code.by_lane(partial(arithmetic.power, code, dtype), *values)
+
+
+INTRINSICS = arithmetic.INTRINSICS | {
+    "load": Intrinsic("named", _load),
+    "store": Intrinsic("none", _store),
+    "atomic_add": Intrinsic("none", _atomic_add),
+    "shuffle": Intrinsic("first", _shuffle),
+    "barrier": Intrinsic("none", lambda code: code.call("llvm.nvvm.barrier0", ir.VoidType())),
+    "shared": Intrinsic("pointer", _shared),
+    "dynamic_shared": Intrinsic("bytes", lambda code: _shared_bytes(code, "dynamic_shared", 0)),
+    "view": memory.INTRINSICS["view"],
+    "after": memory.INTRINSICS["after"],
+    "thread_number": _register("tid"),
+    "block_number": _register("ctaid"),
+    "block_count": _register("nctaid"),
+    "count_true": Intrinsic("index", _count_true),
+    "mul_high": arithmetic.uniform(lambda code, _, *x: code.call("llvm.nvvm.mulhi.ull", WORD, *x)),
+    "rem": arithmetic.uniform(_remainder),
+    "power": arithmetic.uniform(_power),
+}
+del INTRINSICS["compress"]

@@ -1,0 +1,41 @@
+"""What the schedules for routines share."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
+
+from flowjit.ir import loops
+from flowjit.ir.dtypes import DType
+from flowjit.ir.kernel import RoutineKernel
+from flowjit.ir.loops import Block, Buffer
+from flowjit.ir.scalar import Expr
+
+
+def relocated(block: Block, place: Callable[[Buffer, Expr], tuple[Buffer, Expr]]) -> Block:
+    """`block` with each access at the buffer and index that `place` gives for its own."""
+
+    def moved(s: loops.Statement) -> loops.Statement:
+        if isinstance(s, loops.Load | loops.Store):
+            buffer, index = place(s.buffer, s.index)
+            return replace(s, buffer=buffer, index=index)
+        if isinstance(s, loops.For):
+            return replace(s, body=relocated(s.body, place))
+        if isinstance(s, loops.If):
+            return loops.If(s.condition, relocated(s.then, place), relocated(s.otherwise, place))
+        return s
+
+    return tuple(map(moved, block))
+
+
+def scratch_needed(kernel: RoutineKernel) -> list[tuple[DType, int]]:
+    """The type and length of each allocation. A length is a sum of products of sizes."""
+    sizes = dict(zip(kernel.routine.sizes, kernel.sizes, strict=True))
+
+    def value(expr: Expr) -> int:
+        if not expr.args:
+            return int(expr.attr if expr.op == "const" else sizes[expr])
+        operands = list(map(value, expr.args))
+        return {"add": sum(operands), "mul": prod(operands)}[expr.op]
+
+    allocations = [s for s in kernel.routine.body if isinstance(s, loops.Allocate)]
+    return [(s.buffer.dtype, value(s.length)) for s in allocations]

@@ -1,0 +1,28 @@
+"""Schedules a whole program for a target, and lists all that a kernel can need there."""
+
+from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel
+from flowjit.ir.verify import verify_program
+from flowjit.lowering import cpu, cuda
+from flowjit.lowering.schedule import Launch, Scheduling, Unit, with_parts
+from flowjit.lowering.target import Target
+
+
+def schedule_program(
+    program: Program, target: Target, threads: int = 1, aligned: bool = True
+) -> tuple[tuple[Memory, ...], list[Launch]]:
+    """The program's buffers, with any that schedules add, and what to launch in order."""
+    how = Scheduling(list(program.buffers), target, threads, aligned)
+    launches = cuda.launches if target.is_gpu else cpu.launches
+    scheduled = [launch for kernel in program.kernels for launch in launches(kernel, how)]
+    kernels = tuple(launch.kernel for launch in scheduled)
+    verify_program(Program(tuple(how.buffers), kernels), after="scheduling")
+    return tuple(how.buffers), scheduled
+
+
+def menu(kernel: Kernel | RoutineKernel, target: Target) -> list[Unit]:
+    """Every unit that this kernel's body can need, at any size or stride."""
+    back_end = cuda if target.is_gpu else cpu
+    if isinstance(kernel, RoutineKernel):
+        units: list[Unit] = back_end.routine_menu(kernel, target)
+        return units
+    return [unit for body in with_parts(kernel.body) for unit in back_end.menu(body, target)]
