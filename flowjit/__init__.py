@@ -29,11 +29,12 @@ from flowjit.ops.masking import *
 from flowjit.ops.printing import *
 from flowjit.ops.products import *
 from flowjit.ops.reductions import *
+from flowjit.ops.sharing import *
 from flowjit.ops.views import *
 from flowjit.tools.dump import dump
 
 if _TYPE_CHECKING:
-    from flowjit import cache, linalg
+    from flowjit import cache, cuda, linalg
 
 __version__ = "0.1.0"
 
@@ -49,7 +50,7 @@ bfloat16 = _dtypes.BF16
 float32 = float = _dtypes.F32
 float64 = double = _dtypes.F64
 
-_SUBMODULES = ("cache", "linalg")
+_SUBMODULES = ("cache", "cuda", "linalg")
 
 __all__ = [
     "OutOfMemoryError",
@@ -61,6 +62,7 @@ __all__ = [
     "can_cast",
     "channels_last",
     "contiguous_format",
+    "cuda",
     "device",
     "double",
     "dtype",

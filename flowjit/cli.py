@@ -26,7 +26,7 @@ from flowjit.runtime import keys, settings, store
 from flowjit.runtime.array import layout
 from flowjit.tools import dump, precompile
 from flowjit.tools.highlight import highlighted
-from flowjit.tools.rehearsal import Rehearsal, stand_in
+from flowjit.tools.rehearsal import Mime, stand_in
 
 _DTYPE_NAMES = [dtype.name for dtype in dtypes.ALL]
 _MAX_ARGUMENT_LENGTH = 1000
@@ -55,12 +55,18 @@ def _target(name: str | None) -> Target:
 
 def _op_name(given: str) -> str:
     """The registry's name for an op, which may be given by another of its names."""
-    aliases = {"inverse": "linalg.inv", "clone": "copy", "copy_": "copy", "fill_": "copy"}
+    aliases = {
+        "inverse": "linalg.inv",
+        "clone": "copy",
+        "copy_": "copy",
+        "fill_": "copy",
+        "to": "copy",
+    }
     for name in (
         given,
         aliases.get(given),
         f"linalg.{given}",
-        given.removesuffix("_"),
+        given.removesuffix("_") * hasattr(Tensor, given),
         f"{given}_",
     ):
         if name in OPS:
@@ -72,6 +78,10 @@ def _op_name(given: str) -> str:
 
 def _value(text: str) -> Any:
     """A stand-in for `dtype:AxB`, a dtype, or a Python literal."""
+    if text.startswith("[") and text.endswith("]") and ":" in text:
+        return tuple(_value(part.strip()) for part in text[1:-1].split(","))
+    if re.fullmatch(r"(-?[0-9]{1,19})?(:(-?[0-9]{1,19})?){1,2}", text):
+        return slice(*(int(part) if part else None for part in text.split(":")))
     name, colon, sizes = text.partition(":")
     if colon and name.isidentifier():
         if name not in _DTYPE_NAMES or not re.fullmatch(r"([0-9]{1,19}(x[0-9]{1,19})*)?", sizes):
@@ -126,11 +136,13 @@ def main() -> None:
 def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None) -> None:
     """Print the code for OP.
 
-    Each of ARGS is a tensor (float32:64x640, or float32: for 0-d), a literal, or name=value.
+    Each of ARGS is a tensor (float32:64x640, or float32: for 0-d), a literal, a slice, several
+    of those in brackets, or name=value.
 
     \b
         flowjit dump amin float32:64x640 dim=1 --stage llvm
         flowjit dump masked_fill_ float32:8x8 bool:8 -inf --stage loops
+        flowjit dump getitem float32:9x9 [::2,int64:4] --stage ptx --target cuda:sm_90
     """
     name = _op_name(op)
     function = getattr(Tensor, op) if op != name and hasattr(Tensor, op) else OPS[name].function
@@ -139,10 +151,10 @@ def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None)
         is_method = list(signature(function).parameters)[:1] == ["self"]
         if is_method and not (positional and isinstance(positional[0], Tensor)):
             raise click.UsageError(f"The first argument of {op} must be a tensor.")
-        rehearsal = Rehearsal(guess=True)
-        with intercepting(rehearsal):
+        mime = Mime()
+        with intercepting(mime):
             function(*positional, **named)
-        text = dump.render(rehearsal.instances, stage, _target(target))
+        text = dump.render(mime.instances, stage, _target(target))
     click.echo(highlighted(text, stage) if Console().color_system else text, nl=False, color=True)
 
 
@@ -233,7 +245,9 @@ def info() -> None:
     with _plain_errors():
         entries, complaints = _read_entries()
         size = sum(path.stat().st_size for path in store.own_files())
-    current = Counter(entry.target for entry in entries if entry.toolchain == keys.toolchain())
+    current = Counter(
+        entry.target for entry in entries if entry.toolchain in map(keys.toolchain, (False, True))
+    )
     click.echo(
         f"folder: {settings.cache_directory()}\nsize: {size / 1e6:.1f} MB\nkernels: {len(entries)}"
     )

@@ -108,8 +108,9 @@ def scatter(old: Value, dim: int, positions: Value, values: Value, accumulate: b
     return g.Scatter(old.dtype, old.shape, sources, dim, accumulate)
 
 
-def compact(values: Value, mask: Value) -> Value:
-    return g.Compact(values.dtype, (prod(values.shape),), (values, mask))
+def compact(values: Value, mask: Value, room: Value) -> Value:
+    sources = (values, mask, broadcast(room, values.shape))
+    return g.Compact(values.dtype, (prod(values.shape),), sources)
 
 
 def update(old: Value, new: Value, mask: Value | None = None) -> Value:

@@ -122,9 +122,9 @@ class Scatter(Value):
 
 @dataclass(frozen=True, eq=False)
 class Compact(Value):
-    """Sources (values, mask): a list that starts with the values under the mask, in order.
+    """Sources (values, mask, room): a list that starts with the values under the mask, in order.
 
-    Its length is an upper bound. The rest is never written, and needs no memory.
+    Its length is an upper bound. Only `room` elements, a scalar, have memory or are ever written.
     """
 
 

@@ -61,7 +61,7 @@ class Store:
     """Writes `value` to an operand, where `mask` holds.
 
     `position` is as in `read`. "add" adds to what is there; "append" fills the operand from its
-    start, in the order of the domain.
+    start, in the order of the domain, with at most `room` elements.
     """
 
     operand: int
@@ -69,9 +69,12 @@ class Store:
     mask: Expr | None = None
     position: Expr | None = None
     mode: Literal["set", "add", "append"] = "set"
+    room: Expr | None = None
 
     def expressions(self) -> list[Expr]:
-        return [expr for expr in (self.value, self.mask, self.position) if expr is not None]
+        return [
+            expr for expr in (self.value, self.mask, self.position, self.room) if expr is not None
+        ]
 
 
 @dataclass(frozen=True)

@@ -161,6 +161,7 @@ class Function:
     body: Block
     sizes: tuple[Expr, ...] = ()
     threads: int = 0
+    residents: int = 0  # The blocks that a multiprocessor must have registers for.
 
 
 class Array(NamedTuple):

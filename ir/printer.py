@@ -155,6 +155,7 @@ def _body_lines(body: Body) -> list[str]:
     for store in body.stores:
         at = "" if store.position is None else f" at {numbering.names[store.position]}"
         where = "" if store.mask is None else f" where {numbering.names[store.mask]}"
+        where += "" if store.room is None else f" up to {numbering.names[store.room]}"
         verb = "store" if store.mode == "set" else store.mode
         final.append(f"{verb} {numbering.names[store.value]} to %x{store.operand}{at}{where}")
     return lines + (["along the row {", *_indent(final), "}"] if body.row_wise else final)

@@ -59,7 +59,7 @@ def _value_is_sound(value: g.Value) -> bool:
             return dtypes == [value.dtype, I64, value.dtype] and aligned
         case g.Compact():
             whole = shapes[0] == shapes[1] and value.shape == (prod(shapes[0]),)
-            return dtypes == [value.dtype, BOOL] and whole
+            return dtypes == [value.dtype, BOOL, I64] and whole
         case g.Update():
             typed = dtypes == [value.dtype, value.dtype, BOOL][: len(dtypes)]
             return typed and shapes[1] == shapes[-1] and _inside(value.index, shapes[1], shapes[0])

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple, Protocol
 
 from flowjit.ir import printer
 from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Body, Kernel, Memory, RoutineKernel
+from flowjit.ir.kernel import Body, Kernel, Memory, Passed, RoutineKernel
 from flowjit.ir.loops import Function, Routine
 from flowjit.ir.passes.prune_loops import prune_loops
 from flowjit.ir.passes.split_reduction import can_split, split_bodies
 from flowjit.ir.passes.split_scan import scan_bodies
+from flowjit.ir.scalar import Number
 from flowjit.ir.verify import verify_function
 from flowjit.lowering.target import Target
 
@@ -56,6 +57,12 @@ class Launch(NamedTuple):
     unit: Unit
     binding: Binding
     extra_buffers: tuple[int, ...] = ()  # Temporaries that the schedule takes after the kernel's.
+
+    @property
+    def scalars(self) -> list[tuple[Passed | Number, DType]]:
+        if isinstance(self.kernel, RoutineKernel):
+            return []
+        return list(zip(self.kernel.scalars, self.kernel.body.scalars, strict=True))
 
     @property
     def buffers(self) -> list[int]:

@@ -7,19 +7,23 @@ from flowjit.ir import dtypes
 
 
 class Samples:
-    def __init__(self, dtype, seed=0):
+    def __init__(self, dtype, device="cpu", seed=0):
+        self.device = device
         self.dtype, self.rng = dtype, np.random.default_rng(seed)
 
     def __call__(self, *shape, dtype=None):
         dtype = dtype or self.dtype
         if dtype is flow.bool:
-            return flow.tensor(np.asarray(self.rng.random(shape) < 0.5) if shape else True)
+            return self._tensor(np.asarray(self.rng.random(shape) < 0.5) if shape else True)
         values = self.rng.uniform(1, 3.9, shape)
-        return flow.tensor(np.asarray(values).astype(dtypes.to_numpy(dtype)))
+        return self._tensor(np.asarray(values).astype(dtypes.to_numpy(dtype)))
 
     def positions(self, *shape, below):
-        return flow.tensor(self.rng.permutation(below)[: np.prod(shape)].reshape(shape))
+        return self._tensor(self.rng.permutation(below)[: np.prod(shape)].reshape(shape))
 
     def invertible(self, batch, order):
         strong = self.rng.standard_normal((batch, order, order)) + 2 * order * np.eye(order)
-        return flow.tensor(strong[:, ::-1].astype(dtypes.to_numpy(self.dtype)))
+        return self._tensor(strong[:, ::-1].astype(dtypes.to_numpy(self.dtype)))
+
+    def _tensor(self, data):
+        return flow.tensor(data, device=self.device)

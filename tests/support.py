@@ -16,6 +16,7 @@ from flowjit.lowering.target import Target, find_target
 
 ROOT = Path(__file__).parent.parent
 FULL = os.environ.get("FLOWJIT_TEST_FULL") == "1"
+ON_GPU = os.environ.get("FLOWJIT_TEST_GPU") == "1"
 SEED = int(os.environ.get("FLOWJIT_TEST_SEED", "0"))
 
 ALL, FLOATS, INTEGERS, NUMBERS = (

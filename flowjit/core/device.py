@@ -3,7 +3,9 @@
 from enum import Enum
 from typing import Any, TypeAlias
 
-_TYPES = ("cpu", "cuda", "meta")
+from flowjit.runtime.cuda import driver
+
+_TYPES = ("cpu", "cuda")
 
 
 class device:
@@ -11,7 +13,9 @@ class device:
 
     __slots__ = ("index", "type")
 
-    def __init__(self, type: "str | device", index: int | None = None) -> None:
+    def __init__(self, type: "str | int | device", index: int | None = None) -> None:
+        if isinstance(type, int) and not isinstance(type, bool) and index is None:
+            type, index = "cuda", type
         if not isinstance(type, str | device):
             raise TypeError(f"device: expected a name such as 'cpu', not {type!r}")
         kind, colon, number = str(type).partition(":")
@@ -39,16 +43,20 @@ class device:
         return device, (str(self),)
 
 
-DeviceLike: TypeAlias = str | device | None
+DeviceLike: TypeAlias = str | int | device | None
 
 
 def place(op: str, wanted: DeviceLike, default: str = "cpu") -> str:
     """The name under which layouts know the device."""
     if wanted is None:
         return default
-    if device(wanted).type != "cpu":
-        raise RuntimeError(f"{op}: device {str(wanted)!r} is not supported; only 'cpu' is")
-    return "cpu"
+    named = device(wanted)
+    if named.type == "cpu":
+        return "cpu"
+    try:
+        return driver.device(f"cuda:{named.index or 0}").name
+    except RuntimeError as error:
+        raise RuntimeError(f"{op}: device {str(named)!r} cannot be used: {error}") from None
 
 
 class memory_format(Enum):

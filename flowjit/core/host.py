@@ -1,6 +1,8 @@
 """Moves values between tensors and Python's or NumPy's objects."""
 
 import ctypes
+from functools import reduce
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,13 @@ from numpy.typing import NDArray
 
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
-from flowjit.core.interception import current, interceptors
 from flowjit.core.tensor import Number, Tensor, new_tensor, wrap
-from flowjit.ir import affine, dtypes
+from flowjit.core.transfer import moved, settled
+from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, F64, DType
-from flowjit.runtime.array import MAX_DIMENSIONS, META, ForeignStorage, layout
+from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, STAND_IN, ForeignStorage, layout
+from flowjit.runtime.cuda import driver
+from flowjit.runtime.cuda.memory import BorrowedStorage
 
 _BY_NUMPY = {dtypes.to_numpy(dtype): dtype for dtype in dtypes.ALL if dtype is not BF16}
 _TYPE_STRINGS = {dtype: kind.str for kind, dtype in _BY_NUMPY.items()} | {BF16: "<u2"}
@@ -38,50 +42,56 @@ def dtype_of(op: str, kind: np.dtype[Any]) -> DType:
     raise TypeError(f"{op}: NumPy's {kind.name} is not supported; the dtypes are {names}")
 
 
-def share_array(op: str, array: NDArray[Any]) -> Tensor:
-    """A tensor over the memory of `array`."""
+def share_array(op: str, array: NDArray[Any], place: str = "cpu") -> Tensor:
+    """A tensor over the memory of `array`, which is on that device."""
     dtype = dtype_of(op, array.dtype)
     size = dtype.itemsize
-    if any(s % size for s, extent in zip(array.strides, array.shape, strict=True) if extent > 1):
-        raise ValueError(
-            f"{op}: the array's strides {array.strides} are not multiples of its {size}-byte "
-            "elements; copy it first"
-        )
-    strides = tuple(stride // size for stride in array.strides) if array.size else None
-    seen = layout(dtype, array.shape, strides, "cpu", array.flags.writeable)
-    span, address = affine.span(seen.shape, seen.strides), array.ctypes.data
-    return wrap(ForeignStorage(array, address + span.start * size, len(span) * size), seen, address)
+    strides = None
+    if not array.flags.c_contiguous:
+        if any(
+            s % size for s, extent in zip(array.strides, array.shape, strict=True) if extent > 1
+        ):
+            raise ValueError(
+                f"{op}: the array's strides {array.strides} are not multiples of its {size}-byte "
+                "elements; copy it first"
+            )
+        strides = tuple([stride // size for stride in array.strides])
+    seen = layout(dtype, array.shape, strides, place, 0 if array.flags.writeable else READ_ONLY)
+    span, address = seen.span(), array.ctypes.data
+    extent = address + span.start * size, len(span) * size
+    if place == "cpu":
+        return wrap(ForeignStorage(array, *extent), seen, address)
+    if address % size:
+        raise ValueError(f"{op}: GPU memory at {address:#x} is not aligned for {dtype.name}")
+    return wrap(BorrowedStorage(array, *extent, driver.device(place)), seen, address)
 
 
-class _Exported:
-    """The base of an array over a tensor's memory, which it keeps alive."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        seen, self.storage = tensor._layout, tensor._storage
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": seen.shape,
-            "strides": tuple(stride * seen.dtype.itemsize for stride in seen.strides),
-            "typestr": _TYPE_STRINGS[seen.dtype],
-            "data": (tensor._address, not seen.writable),
-        }
+def array_interface(tensor: Tensor) -> dict[str, Any]:
+    seen = tensor._layout
+    return {
+        "version": 3,
+        "shape": seen.shape,
+        "strides": tuple([stride * seen.dtype.itemsize for stride in seen.strides]),
+        "typestr": _TYPE_STRINGS[seen.dtype],
+        "data": (tensor._address, bool(seen.flags & READ_ONLY)),
+    }
 
 
 def raw_array(tensor: Tensor) -> NDArray[Any]:
-    """An array over the tensor's memory, with bfloat16 as uint16."""
-    return np.asarray(_Exported(tensor))
+    """An array over the tensor's memory, which it keeps alive, with bfloat16 as uint16."""
+    return np.asarray(
+        SimpleNamespace(__array_interface__=array_interface(tensor), storage=tensor._storage)
+    )
 
 
-def readable(tensor: Tensor) -> Tensor:
-    if interceptors and (interceptor := current()):
-        return interceptor.readable(tensor)
-    if tensor._layout.device == META:
-        raise RuntimeError("a tensor from a dump has no values")
-    return tensor
+def _on_cpu(tensor: Tensor) -> Tensor:
+    tensor = settled(tensor)
+    return tensor if tensor._layout.device == "cpu" else moved("cpu", tensor, "cpu")
 
 
 def array_of(tensor: Tensor) -> NDArray[Any]:
-    array = raw_array(readable(tensor))
+    """The tensor's own memory if that is on the CPU, and otherwise a copy."""
+    array = raw_array(_on_cpu(tensor))
     return array.view(dtypes.to_numpy(BF16)) if tensor._layout.dtype is BF16 else array
 
 
@@ -90,16 +100,9 @@ def only_element(tensor: Tensor) -> Number:
     if kind is None:
         found: Number = array_of(tensor).item()
     else:
-        holder = readable(tensor)
+        holder = _on_cpu(tensor)
         found = kind.from_address(holder._address).value
     return found
-
-
-def _holds_float64(data: Any) -> bool:
-    """Whether float64 comes from a typed element, and not just from Python's floats."""
-    if not isinstance(data, list | tuple):
-        return getattr(data, "dtype", None) in (F64, np.float64)
-    return not set(map(type, data)) <= {float, int, bool} and any(map(_holds_float64, data))
 
 
 def _check_nesting(op: str, data: Any) -> None:
@@ -111,22 +114,62 @@ def _check_nesting(op: str, data: Any) -> None:
     raise ValueError(f"{op}: data is nested more than {MAX_DIMENSIONS} deep")
 
 
-def parse(op: str, data: Any) -> NDArray[Any]:
-    """Numbers in nested sequences, as an array."""
+def _without_tensors(data: Any, kinds: set[Any], depth: int = 0) -> Any:
+    """`data` with numbers or arrays for its tensors. Notes each leaf's dtype, or else its type."""
+    if isinstance(data, Tensor):
+        array = array_of(data)
+        kinds.add(array.dtype)
+        # PyTorch takes a tensor of one element as a number.
+        return array.reshape(()) if array.size == 1 and depth else array
+    if not isinstance(data, list | tuple) or depth > MAX_DIMENSIONS:
+        kinds.add(data.dtype if isinstance(data, np.generic | np.ndarray) else type(data))
+        return data
+    if (found := set(map(type, data))) <= {float, int, bool}:
+        kinds |= found
+        return data
+    return [_without_tensors(item, kinds, depth + 1) for item in data]
+
+
+def _parse(op: str, data: Any) -> tuple[NDArray[Any], set[Any]]:
     _check_nesting(op, data)
+    kinds: set[Any] = set()
+    plain = _without_tensors(data, kinds)
     try:
-        array = np.asarray(data)
+        array = np.asarray(plain)
     except ValueError as error:
         raise ValueError(f"{op}: data is not rectangular: {error}") from None
-    if array.dtype.kind in "OUS" and not isinstance(data, np.ndarray):
-        for leaf in array.flat:
-            if arguments.as_number(leaf) is None:
-                raise arguments.wrong_type(op, "data", "made of real numbers", data)
-    return array
+    if isinstance(data, np.ndarray):
+        return array, kinds
+    if array.dtype == np.float64 and int in kinds and np.abs(array).max() >= 2**53:
+        array = np.asarray(plain, object)  # The ints would lose digits.
+    if array.dtype.kind in "OUSc" and any(arguments.as_number(x) is None for x in array.flat):
+        raise arguments.wrong_type(op, "data", "made of real numbers", data)
+    return array, kinds
 
 
-def _from_python(op: str, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    """Numbers that a user typed are checked as `fill_` checks them, but floats may overflow."""
+def parse(op: str, data: Any) -> NDArray[Any]:
+    """Numbers in nested sequences, as an array."""
+    return _parse(op, data)[0]
+
+
+def _inferred(op: str, array: NDArray[Any], kinds: set[Any]) -> DType:
+    """Python's floats count as the default float, and its ints as int64."""
+    plain = {
+        float: promotion.default_float(),
+        int: dtypes.I64,
+        range: dtypes.I64,
+        bool: dtypes.BOOL,
+    }
+    found = [
+        plain.get(kind)
+        or dtype_of(op, (kind if isinstance(kind, np.dtype) else array.dtype).newbyteorder("="))
+        for kind in kinds
+    ]
+    return reduce(promotion.promote_types, found) if found else promotion.default_float()
+
+
+def _typed_by_hand(op: str, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """Such numbers are checked as `fill_` checks them, except that floats may overflow."""
     if dtype in dtypes.INTEGERS and array.size:
         for extreme in (array.min(), array.max()):
             arguments.element(op, extreme, dtype, "element")
@@ -136,28 +179,23 @@ def _from_python(op: str, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
     return array.astype(dtypes.to_numpy(dtype), copy=False)
 
 
-def from_data(op: str, data: Any, dtype: DType | None = None) -> Tensor:
+def from_data(op: str, data: Any, dtype: DType | None = None, place: str = "cpu") -> Tensor:
     """A new tensor that holds a copy of a number, nested sequences or an array."""
     if isinstance(data, np.ma.MaskedArray):
         raise TypeError(f"{op}: a masked array would lose its mask; pass array.filled(...)")
-    array = parse(op, data)
-    if isinstance(data, bool | int | float | list | tuple | range) and not isinstance(
-        data, np.generic
-    ):
-        if array.dtype.kind == "c":
-            raise arguments.wrong_type(op, "data", "made of real numbers", data)
-        if dtype is None and array.dtype == np.float64 and not _holds_float64(data):
-            dtype = promotion.default_float()
-        dtype = dtype or (
-            dtypes.I64 if array.dtype.kind in "O" or array.dtype == np.uint64 else None
-        )
+    array, kinds = _parse(op, data)
+    if isinstance(data, bool | int | float | list | tuple | range):
         with np.errstate(over="ignore"):
-            array = _from_python(op, array, dtype or dtype_of(op, array.dtype.newbyteorder("=")))
+            array = _typed_by_hand(op, array, dtype or _inferred(op, array, kinds))
     elif dtype is not None and array.dtype.kind == "u" and array.dtype.itemsize > 1:
         if array.size and array.max() >= 2**63 and not dtype.is_floating_point:
             raise InvalidError(f"{op}: element {array.max()} does not fit in {dtype.name}")
         array = array.astype(np.float64 if dtype.is_floating_point else np.int64)
-    result = new_tensor(layout(dtype_of(op, array.dtype.newbyteorder("=")), array.shape), op)
-    if result._layout.device != META:
-        array_of(result)[...] = array
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    if place != "cpu":
+        result = moved(op, share_array(op, array.astype(native, order="C", copy=False)), place)
+    else:
+        result = new_tensor(layout(dtype_of(op, native), array.shape), op)
+        if not result._layout.flags & STAND_IN:
+            raw_array(result).view(native)[...] = array
     return result if dtype is None else result.to(dtype)

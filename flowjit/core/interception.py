@@ -20,6 +20,9 @@ class Interceptor(Protocol):
     def allocate(self, layout: Layout, op: str) -> Tensor:
         """Takes the place of `new_tensor`."""
 
+    def stand_in(self, layout: Layout) -> Tensor:
+        """The copy of a stand-in on another device."""
+
     def readable(self, tensor: Tensor) -> Tensor:
         """Python wants the values of `tensor`. Returns a tensor whose memory holds them."""
 

@@ -6,6 +6,7 @@ combination of layouts, so it is also where shapes and dtypes are checked.
 
 from __future__ import annotations
 
+import random
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -16,13 +17,14 @@ from weakref import WeakSet
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
 from flowjit.core.interception import current, interceptors
-from flowjit.core.tensor import Operand, Tensor, no_memory, rebind
+from flowjit.core.tensor import Operand, Tensor, no_memory, rebind, view_of
+from flowjit.core.transfer import moved
 from flowjit.ir import affine, build
-from flowjit.ir.dtypes import BOOL, F64, I64
-from flowjit.ir.graph import Graph, Input, Scalar, Shape, Value
+from flowjit.ir.graph import Graph, Input, Shape, Value
 from flowjit.ir.kernel import Program
 from flowjit.ir.passes import to_kernels
-from flowjit.runtime.array import META, Layout, Strides, layout
+from flowjit.runtime.array import READ_ONLY, STAND_IN, Layout, Strides, layout
+from flowjit.runtime.cuda.plan import CudaPlan
 from flowjit.runtime.kernels import Need
 from flowjit.runtime.plan import Plan, Signature, make_plan
 
@@ -32,8 +34,8 @@ Key = tuple[Any, ...]
 Definition = Callable[..., Value | Graph]
 
 # For each op. Planning one again costs a fraction of a millisecond.
-_MAX_PLANS = 2048
-_NUMBER_TYPES = {bool: BOOL, int: I64, float: F64}
+_MAX_PLANS = 4096
+_chooser = random.Random(0)
 _all_ops: WeakSet[Op] = WeakSet()
 
 
@@ -52,7 +54,7 @@ def writing(target: Value, new: Value, *checks: Value) -> Graph:
 
 
 def check_writable(op: str, target: Layout, may_repeat: bool = False) -> None:
-    if not target.writable:
+    if target.flags & READ_ONLY:
         raise InvalidError(f"{op}: the tensor is a view of read-only memory; clone() it first")
     if target.repeats_memory() and not may_repeat:
         raise InvalidError(
@@ -99,7 +101,10 @@ class Op:
         found = self._instances.get(key)
         if found is None:
             if len(self._instances) >= _MAX_PLANS:
-                self.forget()
+                # At random, so that a program which cycles through too many still finds most.
+                for old in _chooser.sample(list(self._instances), _MAX_PLANS // 16):
+                    self._instances.pop(old, None)
+                    self.plans.pop(old, None)
             found = self._instances[key] = Instance(self, key)
         return found
 
@@ -150,14 +155,28 @@ class Op:
         return result if out is None else deliver(self.name, result, out)
 
 
+def check_out(op: str, out: Tensor, result: Layout) -> None:
+    """Raises if `deliver` would."""
+    check_writable(op, out._layout, may_repeat=out._layout.shape != result.shape)
+    if out._layout.device != result.device:
+        raise RuntimeError(f"{op}: out is on {out.device}, but the result is on {result.device}")
+
+
 def deliver(op: str, result: Tensor, out: Tensor) -> Tensor:
-    """Put a finished result in `out`, which gets new memory if it has another shape."""
-    if out.shape == result.shape:
+    """Put a finished result in `out`. One of another shape keeps its memory if there is enough."""
+    wanted, given = result._layout, out._layout
+    check_out(op, out, wanted)
+    if given.shape == wanted.shape:
         return out.copy_(result)
-    if out.numel():
-        text = f"{op}: out had shape {list(out.shape)}, and was resized to {list(result.shape)}"
+    if wanted.flags & STAND_IN:
+        return result.to(given.dtype)
+    if given.numel:
+        text = f"{op}: out had shape {list(given.shape)}, and was resized to {list(wanted.shape)}"
         warnings.warn(text, stacklevel=4)
-    rebind(out, result.to(out.dtype))
+    if out.storage_offset() + wanted.numel <= out._storage.nbytes // given.dtype.itemsize:
+        rebind(out, view_of(out, wanted.shape, wanted.strides).copy_(result))
+    else:
+        rebind(out, result.to(given.dtype))
     return out
 
 
@@ -187,18 +206,13 @@ class Instance:
         self.op, self.key = op, key
         self.attributes, *kinds = key
         self.inputs = {k: kind for k, kind in enumerate(kinds) if isinstance(kind, Layout)}
-        values = [
-            Input(x.dtype, x.shape, (), k)
-            if k in self.inputs
-            else Scalar(_NUMBER_TYPES[x], (), (), k)
-            for k, x in enumerate(kinds)
-        ]
+        values = map(promotion.as_value, kinds, range(len(kinds)))
         self.graph = _as_graph(op.define(*values, *self.attributes))
         self.written = [target.position for target, _ in self.graph.writes]
         for position in self.written:
             check_writable(op.name, self.inputs[position])
         operands = list(self.inputs.values())
-        self.device = META if any(x.device == META for x in operands) else operands[0].device
+        self.device = self._common_device()
         self.outputs = [
             layout(x.dtype, x.shape, op.strides(x.shape, operands, *self.attributes), self.device)
             for x in self.graph.outputs
@@ -208,15 +222,41 @@ class Instance:
         inputs = {k: x.strides for k, x in self.inputs.items()}
         return to_kernels(self.graph, inputs, tuple(x.strides for x in self.outputs))
 
-    def plan(self) -> Plan:
-        if self.key not in self.op.plans:
-            if self.device == META:
-                raise RuntimeError(f"{self.op.name}: a tensor from a dump has no values")
-            self.op.plans[self.key] = plan = make_plan(
-                self.program(), self._signature(), self._need()
+    def _common_device(self) -> str:
+        """A 0-d tensor on the CPU goes with any, like a number, unless it is written to."""
+        places = {
+            x.device
+            for k, x in self.inputs.items()
+            if x.shape or x.device != "cpu" or k in self.written
+        }
+        if len(places) > 1:
+            raise RuntimeError(
+                f"{self.op.name}: expects all tensors on one device, but they are on "
+                f"{' and '.join(sorted(places))}; move them with .to()"
             )
+        return places.pop() if places else "cpu"
+
+    def plan(self) -> Plan:
+        plan = self.op.plans.get(self.key)
+        if plan is not None:
             return plan
-        return self.op.plans.get(self.key) or self.plan()
+        if any(x.flags & STAND_IN for x in self.inputs.values()):
+            raise RuntimeError(f"{self.op.name}: a tensor from a dump has no values")
+        if any(x.device != self.device for x in self.inputs.values()):
+            plan = self._after_moving
+        elif self.device == "cpu":
+            plan = make_plan(self.program(), self._signature(), self._need())
+        else:
+            plan = CudaPlan(self.program(), self._signature(), self._need(), self.device)
+        self.op.plans[self.key] = plan
+        return plan
+
+    def _after_moving(self, *operands: Any) -> Any:
+        here = [
+            moved(self.op.name, x, self.device) if k in self.inputs else x
+            for k, x in enumerate(operands)
+        ]
+        return self.op.run(self.attributes, *here)
 
     def _signature(self) -> Signature:
         failures = [self._check_failed] * len(self.graph.checks)
@@ -248,7 +288,7 @@ class Instance:
         )
 
     def _out_of_memory(self, *operands: Operand) -> NoReturn:
-        raise no_memory(self.op.name, self.outputs)
+        raise no_memory(self.op.name, self.outputs, self.device)
 
     def _check_failed(self, *operands: Operand) -> NoReturn:
         assert self.op.explain is not None

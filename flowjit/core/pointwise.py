@@ -99,6 +99,8 @@ def operators(
     plans = {} if op is None else op.plans
 
     def accepted(other: object) -> Any:
+        if isinstance(other, complex):
+            raise arguments.wrong_type(function.__name__, "other", "real", other)
         return (
             from_data(function.__name__, other)
             if isinstance(other, np.ndarray)
@@ -199,6 +201,8 @@ def binary(rules: Rules, listed: bool = True, name: str = "") -> Callable[[Body]
             return op.into(out, (), *operands(op.name, input, other, rules.numbers))
 
         def in_place(self: Tensor, other: Operand) -> Any:
+            if isinstance(other, np.ndarray):
+                other = from_data(op.name, other)
             return op.writer.run(
                 (), self, self, operand(op.name, "other", other, rules.numbers > 0)
             )

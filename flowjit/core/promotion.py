@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import reduce
 
 from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir import affine, build
-from flowjit.ir.dtypes import F32, HALVES, I16, DType, compute_type
-from flowjit.ir.graph import Scalar, Shape, Value
+from flowjit.ir.dtypes import BOOL, F32, F64, HALVES, I16, I64, DType, compute_type
+from flowjit.ir.graph import Input, Scalar, Shape, Value
 from flowjit.runtime.array import Layout, Strides
 
 _CATEGORIES = {"bool": 0, "uint": 1, "int": 1, "float": 2}
@@ -42,6 +43,19 @@ def common_dtype(*operands: Value) -> DType:
         ranks[2 if weak else 0 if x.shape else 1].append(dtype)
     found = [reduce(promote_types, rank) for rank in ranks if rank]
     return max(found, key=lambda dtype: _CATEGORIES[dtype.kind])
+
+
+def as_value(kind: Layout | type, position: int) -> Value:
+    """The graph's value for an operand of this layout, or for a number of this type."""
+    if isinstance(kind, Layout):
+        return Input(kind.dtype, kind.shape, (), position)
+    return Scalar({bool: BOOL, int: I64, float: F64}[kind], (), (), position)
+
+
+def result_type(tensor1: Operand, tensor2: Operand) -> DType:
+    """The dtype of arithmetic between two tensors or Python numbers."""
+    kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in (tensor1, tensor2)]
+    return common_dtype(*map(as_value, kinds, range(2)))
 
 
 def convert(operand: Value, dtype: DType) -> Value:

@@ -15,6 +15,9 @@ class Samples(Protocol):
     @property
     def dtype(self) -> DType: ...
 
+    @property
+    def device(self) -> str: ...
+
     def __call__(self, *shape: int, dtype: DType | None = None) -> Tensor:
         """Small numbers that are not zero; or a mask, for bool."""
 

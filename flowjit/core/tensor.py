@@ -12,6 +12,7 @@ from flowjit.core.interception import current, interceptors
 from flowjit.ir.dtypes import DType
 from flowjit.runtime import machine
 from flowjit.runtime.array import Array, Layout, Storage
+from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.kernels import Need
 
 if TYPE_CHECKING:
@@ -50,8 +51,6 @@ class Tensor(Array, Methods):
 
     __slots__ = ("__dict__", "__weakref__")
     __module__ = "flowjit"
-    # NumPy's operators then leave `array + tensor` to us.
-    __array_priority__ = 1000
 
     @property
     def dtype(self) -> DType:
@@ -138,6 +137,8 @@ class Tensor(Array, Methods):
 
 
 def _entry(op: str, per_dimension: tuple[int, ...], dim: int) -> int:
+    if isinstance(dim, bool) or not hasattr(dim, "__index__"):
+        raise TypeError(f"{op}: dim must be an int, not {dim!r}")
     try:
         return per_dimension[dim]
     except IndexError:
@@ -170,20 +171,24 @@ def rebind(tensor: Tensor, source: Tensor) -> None:
     tensor._address = source._address
 
 
-def no_memory(op: str, layouts: Iterable[Layout]) -> OutOfMemoryError:
+def no_memory(op: str, layouts: Iterable[Layout], place: str) -> OutOfMemoryError:
     wanted = " and ".join(
         f"a {x.dtype.name} tensor of shape {list(x.shape)} ({x.numel * x.dtype.itemsize:,} bytes)"
         for x in layouts
     )
-    return OutOfMemoryError(f"{op}: not enough memory for {wanted or 'its temporaries'}")
+    advice = "" if place == "cpu" else f": {memory.pool(driver.device(place)).shortage()}"
+    return OutOfMemoryError(f"{op}: not enough memory for {wanted or 'its temporaries'}{advice}")
 
 
 def new_tensor(layout: Layout, op: str) -> Tensor:
     """A tensor whose elements are not set. `layout` has no gaps."""
     if interceptors and (interceptor := current()):
         return interceptor.allocate(layout, op)
-    runtime = machine.started or machine.get(Need(op, "copy"))
-    storage = runtime.allocate(layout.numel * layout.dtype.itemsize)
+    if layout.device == "cpu":
+        allocate = (machine.started or machine.get(Need(op, "copy"))).allocate
+    else:
+        allocate = memory.pool(driver.device(layout.device)).allocate
+    storage = allocate(layout.numel * layout.dtype.itemsize)
     if storage is None:
-        raise no_memory(op, [layout])
+        raise no_memory(op, [layout], layout.device)
     return wrap(storage, layout, storage.address)

@@ -17,6 +17,7 @@ from flowjit.ops import (
     printing,
     products,
     reductions,
+    sharing,
     views,
 )
 
@@ -35,6 +36,7 @@ class Methods(
     printing.Methods,
     products.Methods,
     reductions.Methods,
+    sharing.Methods,
     views.Methods,
 ):
     """Type checkers see this as a base of Tensor. At run time its members are copied over."""

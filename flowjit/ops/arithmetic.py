@@ -23,7 +23,7 @@ from flowjit.core.pointwise import (
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.ir import scalar
-from flowjit.ir.dtypes import ALL, BOOL, NUMBERS
+from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, NUMBERS
 from flowjit.ir.graph import Scalar, Value
 from flowjit.ir.scalar import Expr, apply, cast, const, eq, ne, select
 
@@ -75,10 +75,14 @@ _sub_scaled = pointwise("sub", lambda x, y, alpha: x - alpha * y, _SCALED)
 
 def _scaled_operands(op: Op, input: Any, other: Any, alpha: Any) -> tuple[Operand, ...]:
     left, right = operands(op.name, input, other)
-    left = left if isinstance(left, Tensor) else from_data(op.name, left)
     factor = arguments.number(op.name, "alpha", alpha)
-    all_bool = left.dtype is BOOL and getattr(right, "dtype", type(right)) in (BOOL, bool)
-    return left, right, bool(factor) if all_bool and type(factor) is int else factor
+    dtype = promotion.result_type(left, right)
+    if not isinstance(left, Tensor):
+        left = from_data(op.name, left).to(dtype)
+    if dtype is BOOL and type(factor) is int:
+        return left, right, bool(factor)
+    arguments.element(op.name, factor, dtype, "alpha")
+    return left, right, factor
 
 
 def _sum_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -271,6 +275,8 @@ def _power(input: Operand, exponent: Operand) -> Binary:
         return _pow
     if type(exponent) is int and exponent < 0 and not input.dtype.is_floating_point:
         raise RuntimeError(f"pow: integers cannot be raised to the negative power {exponent}")
+    if type(exponent) is int and input.dtype in INTEGERS:
+        arguments.element("pow", exponent, input.dtype, "exponent")
     return _FIXED_POWERS.get(exponent, _pow)
 
 

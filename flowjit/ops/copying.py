@@ -12,6 +12,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, writing
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor, view_of
+from flowjit.core.transfer import moved
 from flowjit.ir import affine, build, dtypes, scalar
 from flowjit.ir.dtypes import ALL, DType
 from flowjit.ir.graph import Graph, Shape, Value
@@ -35,8 +36,8 @@ def strides_in(op: str, format: Format, shape: Shape, model: Sequence[Layout]) -
     return affine.dense_strides(shape, _CHANNELS_LAST)
 
 
-def _define_write(target: Value, source: Value) -> Graph:
-    source = promotion.broadcast_into("copy_", "src", source, target.shape)
+def _define_write(target: Value, source: Value, op: str) -> Graph:
+    source = promotion.broadcast_into(op, "the source", source, target.shape)
     return writing(target, build.update(target, build.cast(source, target.dtype)))
 
 
@@ -90,9 +91,14 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrites this tensor with `src`, broadcast and cast."""
     if not isinstance(src, Tensor):
         return fill_(self, src)
-    if src._address != self._address or src._layout is not self._layout:
-        _write.run((), self, src)
-    return self
+    return assign("copy_", self, src)
+
+
+def assign(op: str, target: Tensor, source: Tensor) -> Tensor:
+    same = source._storage is target._storage and source._address == target._address
+    if not same or source._layout is not target._layout:
+        _write.run((op,), target, moved(op, source, target._layout.device))
+    return target
 
 
 def fill_(self: Tensor, value: Operand) -> Tensor:
@@ -103,7 +109,10 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
         # Elements that are one location all get the same value, so here they do no harm.
         shape = [n if s else min(n, 1) for n, s in zip(seen.shape, seen.strides, strict=True)]
         target = view_of(self, tuple(shape), seen.strides)
-    (_write if isinstance(value, Tensor) else fill_with).run((), target, value)
+    if isinstance(value, Tensor):
+        assign("fill_", target, value)
+    else:
+        fill_with.run((), target, value)
     return self
 
 
@@ -123,16 +132,17 @@ def to(
     """`to(dtype)`, `to(device, dtype)` or `to(other)`. It copies only if it must, or if asked."""
     rest = list(args)
     if rest and isinstance(rest[0], Tensor):
-        dtype = rest.pop(0).dtype
-    elif rest and (rest[0] is None or isinstance(rest[0], str | devices.device)):
+        device, dtype = rest[0].device, rest.pop(0).dtype
+    elif rest and (rest[0] is None or type(rest[0]) in (str, int, devices.device)):
         device = rest.pop(0)
     if rest and not isinstance(rest[0], bool):
         dtype = rest.pop(0)
     if len(rest) > 2:
         raise TypeError(f"to: too many arguments: {args}")
     flags = [arguments.flag("to", "non_blocking and copy", x) for x in rest]
-    devices.place("to", device)
     dtype = arguments.dtype("to", dtype, self._layout.dtype)
+    if (place := devices.place("to", device, self._layout.device)) != self._layout.device:
+        return to(moved("to", self, place), dtype=dtype, memory_format=memory_format)
     in_format = memory_format is preserve_format or is_contiguous(self, memory_format)
     if dtype is self._layout.dtype and in_format and not copy and flags[1:] != [True]:
         return self
@@ -153,7 +163,17 @@ def type_as(self: Tensor, other: Tensor) -> Tensor:
 
 
 def cpu(self: Tensor) -> Tensor:
-    return self
+    """This tensor on the CPU."""
+    return moved("cpu", self, "cpu")
+
+
+def cuda(self: Tensor, device: DeviceLike = None, non_blocking: bool = False) -> Tensor:
+    """This tensor on a GPU: by default the one that it is on, or else the first."""
+    default = self._layout.device if self.is_cuda else "cuda"
+    place = devices.place("cuda", default if device is None else device)
+    if place == "cpu":
+        raise RuntimeError(f"cuda: device must be a CUDA device, not {device!r}")
+    return moved("cuda", self, place)
 
 
 def layout_like(op: str, model: Tensor, dtype: Any, device: DeviceLike, format: Format) -> Layout:
@@ -166,7 +186,7 @@ def layout_like(op: str, model: Tensor, dtype: Any, device: DeviceLike, format: 
 class Methods:
     clone, contiguous, is_contiguous = clone, contiguous, is_contiguous
     copy_, fill_, zero_ = copy_, fill_, zero_
-    to, type_as, cpu = to, type_as, cpu
+    to, type_as, cpu, cuda = to, type_as, cpu, cuda
     bool, byte, char = _conversion(dtypes.BOOL), _conversion(dtypes.U8), _conversion(dtypes.I8)
     short, int, long = _conversion(dtypes.I16), _conversion(dtypes.I32), _conversion(dtypes.I64)
     half, bfloat16 = _conversion(dtypes.F16), _conversion(dtypes.BF16)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from math import ceil, isfinite
 from typing import Any, TypedDict, Unpack
 
@@ -20,6 +21,7 @@ from flowjit.ir.dtypes import BOOL, F64, I64, NUMBERS, DType
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
 from flowjit.ops.copying import Format, fill_with, layout_like, strides_in
+from flowjit.ops.sharing import from_cuda_array
 from flowjit.runtime.array import layout
 
 __all__ = [
@@ -61,12 +63,12 @@ def blank(op: str, shape: tuple[int, ...], default: DType, options: Options) -> 
     if options:
         _check_options(op, options)
         if (out := options.get("out")) is not None:
-            default = arguments.tensor(op, "out", out).dtype
+            default, place = arguments.tensor(op, "out", out).dtype, out._layout.device
         default = arguments.dtype(op, options.get("dtype"), default)
         if out is not None and out.dtype is not default:
             raise RuntimeError(f"{op}: dtype is {default.name}, but out is {out.dtype.name}")
         strides = strides_in(op, options.get("memory_format", contiguous_format), shape, [])
-        place = devices.place(op, options.get("device"))
+        place = devices.place(op, options.get("device"), place)
     try:
         wanted = layout(default, shape, strides, place)
     except RuntimeError as error:
@@ -168,7 +170,7 @@ def _define_arange(target: Value, start: Value, step: Value) -> Graph:
 _arange = Op("arange", _define_arange)
 
 
-@register(NUMBERS, lambda f, t: [f(2, 39, dtype=t.dtype)])
+@register(NUMBERS, lambda f, t: [f(2, 39, dtype=t.dtype, device=t.device)])
 def arange(
     start: Number | None = None,
     end: Number | None = None,
@@ -180,7 +182,11 @@ def arange(
         start, end = 0, start
     named = {"start": 0 if start is None else start, "end": end, "step": step}
     first, last, stride = (arguments.number("arange", *pair) for pair in named.items())
-    if not stride or not all(map(isfinite, (first, last, stride))) or (last - first) * stride < 0:
+    for number in (first, last, stride):
+        if type(number) is int:
+            arguments.element("arange", number, I64, "the argument")
+    backwards = last != first and (last < first) != (stride < 0)
+    if not stride or backwards or not all(map(isfinite, (first, last, stride))):
         raise InvalidError(f"arange: there is no way from {first} to {last} in steps of {stride}")
     default = _dtype_for(first, last, stride, 0)
     if default is I64:
@@ -189,6 +195,8 @@ def arange(
         count = ceil(min((last - first) / stride, 2.0**63))
     result = blank("arange", (count,), default, options)
     if not result.dtype.is_floating_point:
+        if stride != int(stride):
+            raise InvalidError(f"arange: step {stride} is not whole, as {result.dtype.name} needs")
         first, stride = int(first), int(stride)
     return finish("arange", _arange.run((), result, first, stride), options)
 
@@ -199,7 +207,8 @@ def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
     def point(position: Expr, first: Expr, last: Expr, gaps: Expr) -> Expr:
         i, step = cast(position, F64), (last - first) / gaps
         # Each half is measured from its own end, so that both ends are exact.
-        return cast(select(i + i < gaps, first + i * step, last - (gaps - i) * step), target.dtype)
+        between = select(i + i < gaps, first + i * step, last - (gaps - i) * step)
+        return cast(select(i > 0.0, between, first), target.dtype)
 
     gaps = build.size(float(max(target.shape[0] - 1, 1)), F64)
     ends = (promotion.convert(x, F64) for x in (start, end))
@@ -211,7 +220,7 @@ def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
 _linspace = Op("linspace", _define_linspace)
 
 
-@register(NUMBERS, lambda f, t: [f(2, 38, 37, dtype=t.dtype)])
+@register(NUMBERS, lambda f, t: [f(2, 38, 37, dtype=t.dtype, device=t.device)])
 def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`."""
     ends = arguments.number("linspace", "start", start), arguments.number("linspace", "end", end)
@@ -225,18 +234,23 @@ def tensor(
 ) -> Tensor:
     """A copy of a number, nested sequences, an array or a tensor."""
     arguments.no_gradient("tensor", requires_grad)
+    if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = from_cuda_array("tensor", data)
     if isinstance(data, Tensor):
         return data.to(device, dtype, copy=True)
-    devices.place("tensor", device)
-    return from_data(
-        "tensor", data, None if dtype is None else arguments.dtype("tensor", dtype, BOOL)
-    )
+    wanted = None if dtype is None else arguments.dtype("tensor", dtype, BOOL)
+    return from_data("tensor", data, wanted, devices.place("tensor", device))
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
-    """Like `tensor`, but shares the memory of a tensor or an array if it can."""
-    if type(data) is np.ndarray and data.dtype.isnative:
-        data = share_array("as_tensor", data)
+    """Like `tensor`, but shares the memory of a tensor, a NumPy array or a CUDA array if it can."""
+    if type(data) is np.ndarray and device is None:
+        with suppress(TypeError, ValueError):  # What cannot be shared may still be converted.
+            data = share_array("as_tensor", data)
+    elif type(data) is np.ndarray and devices.place("as_tensor", device) == "cpu":
+        return as_tensor(data, dtype)
+    elif not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = from_cuda_array("as_tensor", data)
     if isinstance(data, Tensor):
         return data.to(device, dtype)
     return tensor(data, dtype=dtype, device=device)

@@ -1,19 +1,18 @@
-"""Hands values and memory to Python, NumPy and other libraries, and takes them back."""
+"""Hands values and memory to Python and NumPy, and takes them back."""
 
 from __future__ import annotations
 
-import ctypes
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flowjit.core import arguments, host
+from flowjit.core import device as devices
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Number, Tensor
-from flowjit.ir.dtypes import BF16, F16
 
-__all__ = ["from_dlpack", "from_numpy", "is_tensor"]
+__all__ = ["from_numpy", "is_tensor"]
 
 
 def is_tensor(obj: object) -> bool:
@@ -32,11 +31,13 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
 
 def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
     """An array that shares this tensor's memory. bfloat16 becomes that of `ml_dtypes`."""
+    if self.is_cuda and not force:
+        raise TypeError(f"numpy: the tensor is on {self.device}; call .cpu() first")
     return host.array_of(self)
 
 
 def _as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-    return np.array(host.array_of(self), dtype, copy=copy)
+    return np.array(numpy(self), dtype, copy=copy)
 
 
 def item(self: Tensor) -> Number:
@@ -73,86 +74,48 @@ def _as_index(self: Tensor) -> int:
     return int(host.only_element(self))
 
 
-# NumPy makes and consumes the capsules, and manages their lifetime. It lacks only bfloat16, which
-# therefore crosses as float16, with the type code in the capsule changed on the way.
-_CPU, _FLOAT, _BFLOAT = 1, 2, 4
-_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+# NumPy's operators come here too, and `array * tensor` should give a tensor.
+_OPERATORS = {
+    "add": "__radd__", "subtract": "__rsub__", "multiply": "__rmul__", "divide": "__rtruediv__",
+    "floor_divide": "__rfloordiv__", "remainder": "__rmod__", "power": "__rpow__",
+    "matmul": "__rmatmul__", "bitwise_and": "__rand__", "bitwise_or": "__ror__",
+    "bitwise_xor": "__rxor__", "left_shift": "__rlshift__", "right_shift": "__rrshift__",
+    "equal": "__eq__", "not_equal": "__ne__", "less": "__gt__", "less_equal": "__ge__",
+    "greater": "__lt__", "greater_equal": "__le__",
+}  # fmt: skip
 
 
-def _type_code(capsule: Any) -> ctypes.c_uint8:
-    name = _capsule_name(capsule)
-    if name not in _CODE_OFFSETS:
-        raise RuntimeError("from_dlpack: the capsule is not DLPack's, or has been consumed already")
-    return ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _CODE_OFFSETS[name])
+def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    """Other calls, such as `np.sin(tensor)` and `array += tensor`, are NumPy's to compute."""
+    if method == "__call__" and not options and ufunc.__name__ in _OPERATORS and inputs[1] is self:
+        return getattr(self, _OPERATORS[ufunc.__name__])(inputs[0])
+
+    def plain(x: Any) -> Any:
+        return (
+            tuple(map(plain, x))
+            if isinstance(x, tuple)
+            else numpy(x)
+            if isinstance(x, Tensor)
+            else x
+        )
+
+    return getattr(ufunc, method)(*plain(inputs), **{name: plain(x) for name, x in options.items()})
 
 
-def _export(
-    self: Tensor,
-    *,
-    stream: Any = None,
-    max_version: Any = None,
-    dl_device: Any = None,
-    copy: bool | None = None,
-) -> Any:
-    """A DLPack capsule. Negative strides, which PyTorch cannot take, are copied away."""
-    seen = self._layout
-    if min(seen.strides, default=0) < 0:
-        if copy is False:
-            raise BufferError("__dlpack__: a tensor with a negative stride must be copied")
-        self = self.clone()
-    array = host.array_of(self.view(F16) if seen.dtype is BF16 else self)
-    capsule = array.__dlpack__(
-        stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
-    )
-    if seen.dtype is BF16:
-        _type_code(capsule).value = _BFLOAT
-    return capsule
-
-
-def _device_for_export(self: Tensor) -> tuple[int, int]:
-    return _CPU, 0
-
-
-class _Producer:
-    def __init__(self, source: Any) -> None:
-        self.source, self.is_bfloat16 = source, False
-
-    def __dlpack__(self, **options: Any) -> Any:
-        is_capsule = type(self.source).__name__ == "PyCapsule"
-        capsule = self.source if is_capsule else self.source.__dlpack__(**options)
-        code = _type_code(capsule)
-        if code.value == _BFLOAT:
-            code.value, self.is_bfloat16 = _FLOAT, True
-        return capsule
-
-
-def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor that shares the memory of another library's array, or of a DLPack capsule."""
-    if isinstance(ext_tensor, Tensor):
-        return ext_tensor[...]
-    if not hasattr(ext_tensor, "__dlpack__") and type(ext_tensor).__name__ != "PyCapsule":
-        raise arguments.wrong_type("from_dlpack", "ext_tensor", "a DLPack producer", ext_tensor)
-    producer = _Producer(ext_tensor)
-    tensor = host.share_array("from_dlpack", np.from_dlpack(producer))
-    return tensor.view(BF16) if producer.is_bfloat16 else tensor
-
-
-def _restore(array: NDArray[Any]) -> Tensor:
-    return host.from_data("unpickle", array)
+def _restore(array: NDArray[Any], place: str) -> Tensor:
+    return host.from_data("unpickle", array, place=devices.place("unpickle", place))
 
 
 def _reduce(self: Tensor) -> tuple[Any, ...]:
-    """Pickles and copies go by value, never by address."""
-    return _restore, (host.array_of(self),), self.__dict__ or None
+    """Pickles and deep copies go by value, never by address."""
+    return _restore, (host.array_of(self), self._layout.device), self.__dict__ or None
+
+
+def _shallow_copy(self: Tensor) -> Tensor:
+    return self[...]
 
 
 class Methods:
     numpy, item, tolist, __array__ = numpy, item, tolist, _as_array
     __bool__, __int__, __float__, __index__ = _truth, _as_int, _as_float, _as_index
-    __dlpack__, __dlpack_device__, __reduce__ = _export, _device_for_export, _reduce
+    __array_ufunc__, __reduce__, __copy__ = _ufunc, _reduce, _shallow_copy

@@ -196,7 +196,7 @@ def _put_in_order(dtype: DType) -> Routine:
 def _blocked(matrix: Value, pitch: int) -> tuple[Value, Value]:
     dtype, batch, n = matrix.dtype, matrix.shape[:-2], matrix.shape[-1]
     # Panels run on one thread, so they are kept narrow until the products would suffer for it.
-    step = 16 if n <= 256 else 32 if n <= 1024 else 64
+    step = 16 if n <= 256 else 32 if n <= 1024 else max(64, n // 256)
     order, taken, info = (
         build.broadcast(build.size(0, kind), batch + shape)
         for kind, shape in ((I64, (n,)), (same_size_integer(dtype), (n,)), (I32, ()))

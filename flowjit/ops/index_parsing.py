@@ -9,6 +9,7 @@ import numpy as np
 from flowjit.core import arguments
 from flowjit.core.host import from_data, parse, share_array
 from flowjit.core.tensor import Tensor, view_of
+from flowjit.core.transfer import moved
 from flowjit.ir.dtypes import BOOL, U8
 from flowjit.runtime.array import MAX_DIMENSIONS
 
@@ -41,7 +42,7 @@ def _not_an_index(item: object) -> IndexError:
     return IndexError(f"{arguments.describe(item)} is not an index; use {_VALID}")
 
 
-def _from_array(item: Any) -> Tensor:
+def _from_array(item: Any, place: str) -> Tensor:
     try:
         array = parse("index", item)
     except (TypeError, ValueError):
@@ -54,13 +55,15 @@ def _from_array(item: Any) -> Tensor:
         raise _not_an_index(item)
     if array.dtype.kind != "b" and array.dtype != np.uint8:
         array = array.astype(np.int64, order="C", copy=False)
-    return share_array("index", array) if array is item else from_data("index", array)
+    shared = array is item and place == "cpu"
+    return share_array("index", array) if shared else from_data("index", array, place=place)
 
 
-def _normalized(item: Any) -> Any:
+def _normalized(item: Any, place: str) -> Any:
     """One of the basic types, or a tensor."""
-    if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
-        item = _from_array(item)
+    foreign = hasattr(item, "__array__") and not isinstance(item, Tensor | np.generic)
+    if foreign or isinstance(item, list | tuple | range | bool | np.bool_):
+        item = _from_array(item, place)
     if not isinstance(item, Tensor):
         if not hasattr(item, "__index__"):
             raise _not_an_index(item)
@@ -70,7 +73,9 @@ def _normalized(item: Any) -> Any:
         raise IndexError("a uint8 index could be a mask or positions; use .bool() or .long()")
     if dtype.is_floating_point:
         raise _not_an_index(item)
-    return item if item._layout.shape or dtype is BOOL else item.item()
+    if not item._layout.shape and dtype is not BOOL:
+        return item.item()
+    return moved("index", item, place) if item.is_cpu else item
 
 
 def _dimensions_used(item: Any) -> int:
@@ -97,7 +102,12 @@ def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
     if len(items) > 2 * MAX_DIMENSIONS:
         raise IndexError(f"too many indices: {len(items)} were given")
     if not _BASIC.issuperset(map(type, items)):
-        items = tuple([item if type(item) in _BASIC else _normalized(item) for item in items])
+        items = tuple(
+            [
+                item if type(item) in _BASIC else _normalized(item, tensor._layout.device)
+                for item in items
+            ]
+        )
     old_shape, old_strides = tensor._layout.shape, tensor._layout.strides
     shape: list[int] = []
     strides: list[int] = []

@@ -16,7 +16,7 @@ from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor, view_of
 from flowjit.ir.dtypes import ALL, BOOL, F32, HALVES, I32, I64, DType
 from flowjit.ops import index_parsing
-from flowjit.ops.copying import fill_with
+from flowjit.ops.copying import assign, fill_with
 from flowjit.ops.masking import fill_under_mask, fill_value
 from flowjit.ops.selection import elements_under, selection, take
 
@@ -44,7 +44,8 @@ def getitem(self: Tensor, index: Any) -> Tensor:
         row._storage, row._layout = self._storage, seen.row
         row._address = self._address + index % extent * seen.strides[0] * seen.dtype.itemsize
         return row
-    if isinstance(index, Tensor) and seen.shape and (given := index._layout).shape:
+    given = index._layout if isinstance(index, Tensor) else None
+    if given is not None and given.shape and seen.shape and given.device == seen.device:
         # The commonest array indices need no parsing.
         if given.dtype is I64:
             return take(self, index, 0, 0)
@@ -58,9 +59,9 @@ def getitem(self: Tensor, index: Any) -> Tensor:
     return take(*selection(view, arrays))
 
 
-def _assigned(value: Any, dtype: DType) -> Operand:
+def _assigned(value: Any, dtype: DType, place: str) -> Operand:
     if isinstance(value, list | tuple | range | np.ndarray):
-        return from_data("setitem", value, dtype)
+        return from_data("setitem", value, dtype, place)
     if isinstance(value, Tensor):
         return value
     # Unlike `fill_`, assignment lets a number overflow to infinity in a half.
@@ -79,12 +80,12 @@ def _without_leading_ones(value: Operand, rank: int) -> Operand:
 def _assign(self: Tensor, index: Any, value: Any, accumulate: bool) -> None:
     view, arrays = index_parsing.split(self, index)
     seen = view._layout
-    value = _assigned(value, seen.dtype)
+    value = _assigned(value, seen.dtype, seen.device)
     check_writable("setitem", seen)
     single = not isinstance(value, Tensor) or value._layout.numel == 1
     if not arrays and not accumulate:
         if isinstance(value, Tensor):
-            view.copy_(_without_leading_ones(value, len(seen.shape)))
+            assign("setitem", view, _without_leading_ones(value, len(seen.shape)))
         else:
             fill_with.run((), view, value)
     elif len(arrays) == 1 and arrays[0].is_mask and single and not accumulate:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from flowjit.core import arguments
 from flowjit.core.errors import InvalidError, LinAlgError
-from flowjit.core.op import Op, deliver
+from flowjit.core.op import Op, check_out, deliver
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import build
@@ -81,6 +81,8 @@ def inv_ex(
         raise arguments.wrong_type(op, "out", "two tensors", out)
     if [arguments.tensor(op, "out", x).dtype for x in out] != [A.dtype, I32]:
         raise RuntimeError(f"{op}: out must be a {A.dtype.name} tensor and an int32 one")
+    for result, target in zip(results, out, strict=True):
+        check_out(op, target, result._layout)
     return InverseAndInfo(*(deliver(op, *pair) for pair in zip(results, out, strict=True)))
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from flowjit.core import arguments, host, promotion
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BOOL, I64
-from flowjit.runtime.array import META
+from flowjit.runtime.array import STAND_IN
 
 __all__ = ["set_printoptions"]
 
@@ -108,7 +108,7 @@ def _body(array: NDArray[Any], floating: bool) -> str:
 
 
 def _repr(self: Tensor) -> str:
-    has_values = self.numel() > 0 and self._layout.device != META
+    has_values = self.numel() > 0 and not self._layout.flags & STAND_IN
     notes = [] if self.is_cpu else [f"device='{self.device}'"]
     if not has_values and self.shape != (0,):
         notes.append(f"size={tuple(self.shape)}")
@@ -129,7 +129,7 @@ def _repr(self: Tensor) -> str:
 
 
 def _format(self: Tensor, format_spec: str) -> str:
-    if self.ndim == 0 and self._layout.device != META:
+    if self.ndim == 0 and not self._layout.flags & STAND_IN:
         return format(self.item(), format_spec)
     return object.__format__(self, format_spec)
 

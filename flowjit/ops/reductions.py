@@ -132,7 +132,9 @@ def _define_mean(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Va
     dtype = dtype or input.dtype
     if not dtype.is_floating_point:
         raise RuntimeError(f"mean: needs a floating-point input or dtype=, not {dtype.name}")
-    summed = total(promotion.convert(input, dtype), dims)
+    summed = total(
+        input if input.dtype is dtype else promotion.convert(input, compute_type(dtype)), dims
+    )
     count = build.size(float(prod(input.shape[dim] for dim in dims)), summed.dtype)
     return build.cast(build.map_(lambda x, n: x / n, summed, count), dtype)
 
@@ -341,12 +343,14 @@ def _normalise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
 
 
 @register(FLOATS, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
+@arguments.numpy_names
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`exp(input)`, scaled so that it sums to 1 along `dim`."""
     return _normalise(_softmax, input, dim, dtype)
 
 
 @register(FLOATS, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
+@arguments.numpy_names
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`log(softmax(input, dim))`, without the underflow."""
     return _normalise(_log_softmax, input, dim, dtype)

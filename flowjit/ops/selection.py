@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from flowjit.core import promotion
 from flowjit.core.errors import InvalidError
-from flowjit.core.host import only_element
+from flowjit.core.host import array_of, only_element
 from flowjit.core.op import Op, writing
 from flowjit.core.tensor import Operand, Tensor, new_tensor, view_of
 from flowjit.ir import affine, build
@@ -27,7 +27,7 @@ def _wrapped(positions: Value, extent: int) -> tuple[Value, Value]:
 
 
 def _bad_position(positions: Tensor, extent: int, source_dim: int) -> IndexError:
-    values = positions.numpy()
+    values = array_of(positions)
     least, greatest = int(values.min()), int(values.max())
     return out_of_bounds(greatest if greatest >= extent else least, source_dim, extent)
 
@@ -95,12 +95,14 @@ _offsets = Op(
 )
 _count = Op("getitem", lambda mask: total(mask, range(len(mask.shape))))
 _elements_under = Op(
-    "getitem", lambda mask, values, address: build.compact(values, mask), placed_by_caller=True
+    "getitem",
+    lambda mask, values, room, address: build.compact(values, mask, room),
+    placed_by_caller=True,
 )
 _offsets_under = Op(
     "getitem",
-    lambda mask, address, strides, least: build.compact(
-        build.iota(mask.shape, strides, -least), mask
+    lambda mask, room, address, strides, least: build.compact(
+        build.iota(mask.shape, strides, -least), mask, room
     ),
     placed_by_caller=True,
 )
@@ -112,7 +114,7 @@ def _list_under(
     """The kernel is given an address, so that one plan serves every count."""
     count = int(only_element(_count.run((), mask)))
     result = new_tensor(layout(dtype, (count,), (1,), mask._layout.device), "getitem")
-    op.run(attributes, mask, *values, result._address)
+    op.run(attributes, mask, *values, count, result._address)
     return result
 
 

@@ -75,12 +75,13 @@ def _reinterpreted(self: Tensor, dtype: DType) -> Tensor:
         shape = (*shape[:-1], shape[-1] * old // new)
         strides = (*(stride * old // new for stride in strides[:-1]), 1)
     return wrap(
-        self._storage, layout(dtype, shape, strides, seen.device, seen.writable), self._address
+        self._storage, layout(dtype, shape, strides, seen.device, seen.flags), self._address
     )
 
 
-def view(self: Tensor, *shape: Any) -> Tensor:
+def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
     """The same elements in another shape, or with a dtype the same bytes as other elements."""
+    shape += tuple(x for x in (size, dtype) if x is not None)
     if len(shape) == 1 and isinstance(shape[0], DType):
         return _reinterpreted(self, shape[0])
     seen = self._layout
@@ -133,6 +134,7 @@ def _picked(input: Tensor, dims: Any) -> Tensor:
     return view_of(input, tuple([shape[d] for d in dims]), tuple([strides[d] for d in dims]))
 
 
+@arguments.numpy_names
 def squeeze(input: Tensor, dim: Any = None) -> Tensor:
     """Drops the dimensions of length 1, or those of them that `dim` names."""
     shape = _layout("squeeze", input).shape
@@ -144,6 +146,7 @@ def squeeze(input: Tensor, dim: Any = None) -> Tensor:
     return _picked(input, [d for d, extent in enumerate(shape) if extent != 1 or d not in named])
 
 
+@arguments.numpy_names
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Adds a dimension of length 1."""
     seen = _layout("unsqueeze", input)
@@ -196,8 +199,9 @@ def _matrices_transposed(self: Tensor) -> Tensor:
     return transpose(self, -2, -1)
 
 
-def expand(self: Tensor, *sizes: Any) -> Tensor:
+def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """Repeats dimensions of length 1, and adds leading ones, by stride 0. -1 keeps a size."""
+    sizes += () if size is None else (size,)
     seen, wanted = self._layout, arguments.spread_integers("expand", "size", sizes)
     added = len(wanted) - len(seen.shape)
     shape, strides = list(wanted), [0] * len(wanted)

@@ -13,8 +13,8 @@ MAX_DIMENSIONS = 64
 _MAX_BYTES = 2**62
 _MAX_LAYOUTS = 1 << 14
 
-# The device of a stand-in, which has no memory. See `flowjit.tools.rehearsal`.
-META = "meta"
+# A layout's flags. A stand-in has no memory: see `flowjit.tools.rehearsal`.
+READ_ONLY, STAND_IN = 1, 2
 
 
 class Storage(Protocol):
@@ -37,13 +37,13 @@ class ForeignStorage:
 class Layout:
     """All that a plan depends on. Equal layouts are mostly one object, and hash by identity."""
 
-    __slots__ = ("contiguous", "device", "dtype", "numel", "row", "shape", "strides", "writable")
+    __slots__ = ("contiguous", "device", "dtype", "flags", "numel", "row", "shape", "strides")
 
     def __init__(
-        self, dtype: DType, shape: Shape, strides: Strides, device: str, writable: bool
+        self, dtype: DType, shape: Shape, strides: Strides, device: str, flags: int
     ) -> None:
         self.dtype, self.shape, self.strides = dtype, shape, strides
-        self.device, self.writable = device, writable
+        self.device, self.flags = device, flags
         self.numel = prod(shape)
         if len(shape) > MAX_DIMENSIONS:
             raise RuntimeError(
@@ -57,7 +57,7 @@ class Layout:
         self.row: Layout | None = None  # That of `x[i]`, once it has been asked for.
 
     def viewed(self, shape: Shape, strides: Strides) -> "Layout":
-        key = (self.dtype, shape, strides, self.device, self.writable)
+        key = (self.dtype, shape, strides, self.device, self.flags)
         return _layouts.get(key) or layout(*key)
 
     def span(self) -> range:
@@ -69,7 +69,7 @@ class Layout:
         return self.numel > 0 and any(extent > 1 and stride == 0 for extent, stride in dims)
 
 
-_layouts: dict[tuple[DType, Shape, Strides, str, bool], Layout] = {}
+_layouts: dict[tuple[DType, Shape, Strides, str, int], Layout] = {}
 
 
 def layout(
@@ -77,9 +77,9 @@ def layout(
     shape: Shape,
     strides: Strides | None = None,
     device: str = "cpu",
-    writable: bool = True,
+    flags: int = 0,
 ) -> Layout:
-    key = (dtype, shape, affine.row_major(shape) if strides is None else strides, device, writable)
+    key = (dtype, shape, affine.row_major(shape) if strides is None else strides, device, flags)
     found = _layouts.get(key)
     if found is None:
         if len(_layouts) >= _MAX_LAYOUTS:

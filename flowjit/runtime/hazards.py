@@ -10,7 +10,10 @@ from flowjit.lowering.schedule import Launch
 class Hazard(NamedTuple):
     written: int  # Buffers of the program.
     read: int
-    harmless_if_same: bool  # Whether all is well if both start at the very same address.
+    # They overlap if the first address less the second is in this range, unless it is `harmless`.
+    least: int
+    greatest: int
+    harmless: int
 
 
 def _accesses(kernel: Kernel | RoutineKernel) -> tuple[set[int | None], set[int | None]]:
@@ -50,4 +53,18 @@ def find_hazards(buffers: Sequence[Memory], launches: Sequence[Launch]) -> list[
                 harmless = target not in already and _in_step(launch.kernel, buffers, pair)
                 hazards[pair] = harmless and hazards.get(pair, True)
         already |= written
-    return [Hazard(*pair, harmless) for pair, harmless in sorted(hazards.items())]
+    return [_hazard(buffers, *pair, harmless) for pair, harmless in sorted(hazards.items())]
+
+
+def _hazard(buffers: Sequence[Memory], written: int, read: int, harmless_if_same: bool) -> Hazard:
+    (low, high), (other_low, other_high) = (
+        (x.span.start * x.dtype.itemsize, x.span.stop * x.dtype.itemsize)
+        for x in (buffers[written], buffers[read])
+    )
+    return Hazard(
+        written,
+        read,
+        other_low - high + 1,
+        other_high - low - 1,
+        0 if harmless_if_same else -(2**63),
+    )

@@ -17,6 +17,7 @@ from flowjit.runtime.store import Entry
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
+# Entries "compiled" and "loaded", "units" in use, and "launches" on GPUs.
 counts: Counter[str] = Counter()
 _by_unit: dict[Unit, int] = {}
 _by_key: dict[str, int] = {}
@@ -44,7 +45,7 @@ def fetch(key: str, target: Target, need: Need, build: Callable[[], bytes]) -> E
             f"{need.op}: FLOWJIT_NO_COMPILE is set, and {settings.cache_directory()} lacks "
             f"a kernel that this call needs. Run: flowjit precompile {need.precompile}{forced}"
         )
-    entry = Entry(key, need.op, target.name, keys.toolchain(), build())
+    entry = Entry(key, need.op, target.name, keys.toolchain(target.is_gpu), build())
     counts["compiled"] += 1
     store.write_or_warn(entry)
     return entry
@@ -70,8 +71,5 @@ def address_of(unit: Unit, need: Need) -> int:
             objects.load(entry.code)
             _by_key[entry.key] = objects.address_of(keys.symbol(entry.key))
         _by_unit[unit] = _by_key[entry.key]
+        counts["units"] += 1
     return _by_unit[unit]
-
-
-def units_in_process() -> int:
-    return len(_by_unit)

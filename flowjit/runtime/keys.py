@@ -32,8 +32,14 @@ def _source_digest(*folders: str) -> str:
 
 
 @cache
-def toolchain() -> str:
-    """Stands for the versions of Numba and LLVM, and for our intrinsics and flags."""
+def toolchain(for_gpu: bool) -> str:
+    """Stands for the versions of the compilers, and for our intrinsics and flags."""
+    if for_gpu:
+        from importlib import metadata  # Slow to import.
+
+        names = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
+        found = [x.version for name in names for x in metadata.distributions(name=name)]
+        return _digest(toolchain(for_gpu=False), *found)
     numba = find_spec("numba")
     assert numba is not None and numba.origin is not None
     # Reading this file is far quicker than importing Numba or searching for its metadata.
@@ -45,7 +51,9 @@ def toolchain() -> str:
 
 
 def key(source: str, target: Target) -> str:
-    return _digest(source, target.triple, target.processor, target.features, toolchain())
+    return _digest(
+        source, target.triple, target.processor, target.features, toolchain(target.is_gpu)
+    )
 
 
 def alias(description: str, target: Target) -> str:

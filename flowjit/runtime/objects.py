@@ -4,6 +4,9 @@ import ctypes
 import struct
 from collections.abc import Collection
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 
 import llvmlite.binding as llvm
 
@@ -14,6 +17,8 @@ from flowjit.lowering.target import Target
 LIBRARY_SYMBOLS = frozenset(
     ["memcpy", "memmove", "memset", "pow", "fmod", "fmodf", "floor", "floorf", "trunc", "truncf"]
 )
+
+NEEDS_EXTRA = "CUDA needs flowjit's cuda extra: pip install 'flowjit[cuda]'"
 
 _ELF_SYMBOL = struct.Struct("<IBBHQQ")
 
@@ -35,7 +40,16 @@ def checked(code: bytes, allowed: Collection[str] = ()) -> bytes:
     return code
 
 
+def gpu_compiler() -> ModuleType:
+    if find_spec("numba_cuda") is None:
+        raise RuntimeError(NEEDS_EXTRA)
+    return import_module("flowjit.lowering.numba.gpu_compiler")
+
+
 def compile_kernel(source: str, symbol: str, target: Target) -> bytes:
+    """An ELF object for a CPU, or a cubin."""
+    if target.is_gpu:
+        return bytes(gpu_compiler().cubin(source, symbol, target))
     from flowjit.lowering.numba import compiler  # A warm process never imports Numba.
 
     return checked(compiler.object_code(compiler.kernel_module(source, symbol, target), target))

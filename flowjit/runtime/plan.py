@@ -15,6 +15,7 @@ from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.hazards import find_hazards
 from flowjit.runtime.kernels import Need
 from flowjit.runtime.native import abi
+from flowjit.runtime.workspace import place_temporaries
 
 Plan = Callable[..., Any]
 
@@ -22,7 +23,6 @@ Plan = Callable[..., Any]
 # unless another thread takes it, which can then keep it for milliseconds.
 _WORTH_THREADS = 48 * 1024
 _WORTH_THE_GIL = 48 * 1024
-_NEVER = -(2**63)
 
 
 class Signature(NamedTuple):
@@ -47,39 +47,10 @@ def _threads_for(binding: Binding, threads: int) -> int:
     return min(threads, binding.tasks, 2 * binding.work // _WORTH_THREADS)
 
 
-def _place_temporaries(
-    buffers: Sequence[Memory], launches: Sequence[Launch]
-) -> tuple[dict[int, int], int]:
-    """Offsets in one block, in which buffers that are never live together overlap, and its size."""
-    last_use = {k: time for time, launch in enumerate(launches) for k in launch.buffers}
-    offsets: dict[int, int] = {}
-    live: list[tuple[int, int, int]] = []
-    total = 0
-    for time, launch in enumerate(launches):
-        live = [block for block in live if last_use[block[2]] >= time]
-        for k in launch.buffers:
-            if buffers[k].role != "temporary" or k in offsets:
-                continue
-            size, start = -(-len(buffers[k].span) * buffers[k].dtype.itemsize // 64) * 64, 0
-            for begin, end, _ in sorted(live):
-                if begin < start + size:
-                    start = max(start, end)
-            offsets[k], total = start, max(total, start + size)
-            live.append((start, start + size, k))
-    return offsets, total
-
-
 def _as_word(number: Number, dtype: DType) -> int:
     if dtype.is_floating_point:
         return int(struct.unpack("q", struct.pack("d", number))[0])
     return int(number)
-
-
-def _scalars(launch: Launch) -> list[tuple[Passed | Number, DType]]:
-    kernel = launch.kernel
-    if not isinstance(kernel, Kernel):
-        return []
-    return list(zip(kernel.scalars, kernel.body.scalars, strict=True))
 
 
 class _Encoder:
@@ -91,12 +62,12 @@ class _Encoder:
         wanted += [(output, abi.INTEGER) for output in signature.outputs if isinstance(output, int)]
         for launch in launches:
             wanted += [
-                self._fetch(x, dtype) for x, dtype in _scalars(launch) if isinstance(x, Passed)
+                self._fetch(x, dtype) for x, dtype in launch.scalars if isinstance(x, Passed)
             ]
         self.fetches = list(dict.fromkeys(wanted))
         self.allocated = [k for k, x in enumerate(signature.outputs) if isinstance(x, Layout)]
         self.workspace = len(self.fetches) + len(self.allocated)
-        self.offsets, self.temporary_bytes = _place_temporaries(buffers, launches)
+        self.offsets, self.temporary_bytes = place_temporaries(buffers, launches)
 
     @staticmethod
     def _fetch(scalar: Passed, dtype: DType) -> tuple[int, int]:
@@ -120,26 +91,16 @@ class _Encoder:
         return self.workspace + 1, _as_word(scalar, dtype)
 
     def _overlaps(self) -> list[list[int]]:
-        def extent(number: int) -> tuple[int, int]:
-            memory = self.buffers[number]
-            return (
-                memory.span.start * memory.dtype.itemsize,
-                memory.span.stop * memory.dtype.itemsize,
-            )
-
-        rows = []
-        for written, read, harmless_if_same in find_hazards(self.buffers, self.launches):
-            (low, high), (other_low, other_high) = extent(written), extent(read)
-            pair = self._buffer(written)[0], self._buffer(read)[0]
-            differences = other_low - high + 1, other_high - low - 1
-            rows.append([*pair, *differences, 0 if harmless_if_same else _NEVER])
-        return rows
+        return [
+            [self._buffer(written)[0], self._buffer(read)[0], *differences]
+            for written, read, *differences in find_hazards(self.buffers, self.launches)
+        ]
 
     def _step(self, launch: Launch, threads: int, need: Need) -> list[int]:
         binding, kernel = launch.binding, launch.kernel
         arguments = [
             *map(self._buffer, launch.buffers),
-            *(self._scalar(*x) for x in _scalars(launch)),
+            *(self._scalar(*x) for x in launch.scalars),
         ]
         step = [0] * abi.STEP_HEADER + [word for pair in arguments for word in pair]
         step += binding.sizes
@@ -177,7 +138,8 @@ class _Encoder:
         outputs = [(x.numel * x.dtype.itemsize, id(x)) for x in layouts]
         for row in (*self.fetches, *overlaps, *outputs, *steps):
             words += row
-        encoded = _Encoded(array("q", words))
+        # Only sizes that no allocation can meet are out of range.
+        encoded = _Encoded(array("q", [min(word, 2**63 - 1) for word in words]))
         encoded.signature = signature
         return encoded
 

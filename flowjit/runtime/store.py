@@ -90,9 +90,18 @@ def read_alias(alias: str) -> Entry | None:
     return read(key) if named == alias and key.isalnum() else None
 
 
+def make_folders() -> None:
+    folder = settings.cache_directory()
+    try:
+        for path in (folder, folder / "kernels", folder / "index"):
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise OSError(error.errno, f"the cache {folder} cannot be made: {reason}") from None
+
+
 def _replace(path: Path, data: bytes) -> None:
-    path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.parent.mkdir(mode=0o700, exist_ok=True)
+    make_folders()
     partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial")
     try:
         partial.write_bytes(data)
@@ -123,6 +132,8 @@ def write_alias(alias: str, key: str) -> None:
 
 
 def entry_files() -> list[Path]:
+    if settings.cache_directory().is_file():
+        raise NotADirectoryError(f"the cache {settings.cache_directory()} is not a folder")
     return sorted(settings.cache_directory().glob(f"kernels/{_KEY_PATTERN}.kernel"))
 
 

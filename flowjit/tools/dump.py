@@ -1,7 +1,10 @@
 """Shows the code for an op, or for any function of tensors, at each stage of the compiler."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from flowjit.core import arguments
 from flowjit.core.interception import intercepting
@@ -12,11 +15,12 @@ from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import Unit
 from flowjit.lowering.target import Target, find_target
-from flowjit.runtime import kernels, settings
+from flowjit.runtime import kernels, objects, settings
+from flowjit.runtime.cuda import driver
 from flowjit.tools.rehearsal import Performance, Rehearsal, ValuesNeeded, stand_in
 
-STAGES = ("graph", "kernel", "loops", "numba", "llvm", "asm")
-_COMMENTS = {"loops": "//", "numba": "#", "llvm": ";", "asm": "#"}
+STAGES = ("graph", "kernel", "loops", "numba", "llvm", "asm", "ptx")
+_COMMENTS = {"loops": "//", "numba": "#", "llvm": ";", "asm": "#", "ptx": "//"}
 
 
 def _graph_text(instance: Instance) -> str:
@@ -31,7 +35,13 @@ def _unit_text(unit: Unit, name: str, stage: str) -> str:
     source = emit(unit.loops())
     if stage == "numba":
         return source
-    from flowjit.lowering.numba import compiler  # Only these two stages need Numba.
+    if unit.target.is_gpu:
+        with kernels.lock:
+            gpu = objects.gpu_compiler()
+            return str(
+                gpu.llvm_text(source) if stage == "llvm" else gpu.ptx(source, "kernel", unit.target)
+            )
+    from flowjit.lowering.numba import compiler  # Only the last stages need Numba.
 
     with kernels.lock:
         module = compiler.kernel_module(source, "kernel", unit.target)
@@ -58,12 +68,16 @@ def _sections(instances: Sequence[Instance], stage: str, target: Target) -> Iter
                     yield f"{heading}\n{_unit_text(launch.unit, name, stage).strip()}"
 
 
-def check_stage(stage: str) -> None:
-    if stage not in STAGES:
-        raise ValueError(f"dump: stage must be one of {', '.join(STAGES)}, not {stage!r}")
+def check_stage(stage: str, target: Target) -> None:
+    stages = [x for x in STAGES if x != ("asm" if target.is_gpu else "ptx")]
+    if stage not in stages:
+        raise ValueError(
+            f"dump: stage for {target.name} must be one of {', '.join(stages)}, not {stage!r}"
+        )
 
 
 def render(instances: Sequence[Instance], stage: str, target: Target) -> str:
+    check_stage(stage, target)
     text = "\n\n".join(filter(None, _sections(instances, stage, target)))
     return f"{text or _COMMENTS.get(stage, '//') + ' No kernel is launched.'}\n"
 
@@ -71,13 +85,15 @@ def render(instances: Sequence[Instance], stage: str, target: Target) -> str:
 def _with_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:
     if isinstance(given, Tensor):
         return change(given)
-    if type(given) is dict:
-        return {name: _with_tensors(change, value) for name, value in given.items()}
-    return (
-        type(given)(_with_tensors(change, x) for x in given)
-        if type(given) in (list, tuple)
-        else given
-    )
+    if isinstance(given, np.ndarray):
+        return given.copy("K")
+    if isinstance(given, dict):
+        changed = copy.copy(given)
+        changed.update({name: _with_tensors(change, value) for name, value in given.items()})
+        return changed
+    if not isinstance(given, list | tuple):
+        return given
+    return getattr(given, "_make", type(given))([_with_tensors(change, x) for x in given])
 
 
 def _copy_with_strides(tensor: Tensor) -> Tensor:
@@ -96,22 +112,24 @@ def dump(
 ) -> str:
     """The code that `fn(*args, **kwargs)` runs, as text.
 
-    `stage` is "graph", "kernel", "loops", "numba", "llvm" or "asm". `target` is "cpu" or a level
-    such as "cpu:x86-64-v3". The arguments are never changed. `fn` is called with stand-ins that
-    have no values; if it reads one, it is called once more and run for real, on copies.
+    `stage` is "graph", "kernel", "loops", "numba", "llvm", then "asm" or "ptx". `target` is "cpu",
+    a level such as "cpu:x86-64-v3", or a GPU such as "cuda:sm_90"; by default, that of the tensors.
+
+    Tensors in the arguments, and in their lists, tuples and dicts, are not changed: `fn` gets
+    stand-ins that have no values. If it reads one, it is run once more, for real, on copies.
     """
     if not callable(fn):
         raise arguments.wrong_type("dump", "fn", "a function", fn)
-    check_stage(stage)
-    chosen = settings.cpu_target() if target is None else find_target(target)
+    chosen = None if target is None else find_target(target)
 
-    def watch(watcher: Rehearsal | Performance, change: Callable[[Tensor], Tensor]) -> str:
+    def watch(watcher: Performance, change: Callable[[Tensor], Tensor]) -> str:
         positional, named = _with_tensors(change, (args, kwargs))
         with intercepting(watcher):
             fn(*positional, **named)
-        return render(watcher.instances, stage, chosen)
+        gpus = [driver.device(x.device).target for x in watcher.instances if x.device != "cpu"]
+        return render(watcher.instances, stage, chosen or (*gpus, settings.cpu_target())[0])
 
     try:
-        return watch(Rehearsal(guess=False), lambda tensor: stand_in(tensor._layout))
+        return watch(Rehearsal(), lambda tensor: stand_in(tensor._layout))
     except ValuesNeeded:
         return watch(Performance(), _copy_with_strides)

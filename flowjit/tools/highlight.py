@@ -8,7 +8,7 @@ from pygments.formatters import TerminalFormatter
 from pygments.lexer import RegexLexer
 from pygments.lexers import get_lexer_by_name
 
-_LANGUAGES = {"numba": "python", "llvm": "llvm", "asm": "gas"}
+_LANGUAGES = {"numba": "python", "llvm": "llvm", "asm": "gas", "ptx": "ptx"}
 _KEYWORDS = (
     "graph|kernel|loops|routine|for|in|to|step|if|else|where|parallel|reduction|return|yield"
 )

@@ -21,7 +21,7 @@ from flowjit.lowering.target import Target
 from flowjit.runtime import keys, machine, objects, store
 from flowjit.runtime.array import layout
 from flowjit.runtime.store import Entry
-from flowjit.tools.rehearsal import Rehearsal, stand_in
+from flowjit.tools.rehearsal import Mime, stand_in
 
 COMMON_DTYPES = (BOOL, I32, I64, F32, F64)
 
@@ -31,6 +31,7 @@ class StandIns:
     """The registry's `Samples`, without values."""
 
     dtype: DType
+    device: str = "cpu"
 
     def __call__(self, *shape: int, dtype: DType | None = None) -> Tensor:
         return stand_in(layout(dtype or self.dtype, shape))
@@ -47,8 +48,8 @@ def units_for(names: Sequence[str], dtypes: Sequence[DType], target: Target) -> 
     # Mixed operands are promoted, and results are often masks, positions or the default float.
     reached = dict.fromkeys([*dtypes, *(promote_types(*pair) for pair in product(dtypes, dtypes))])
     movable = dict.fromkeys([*reached, *map(compute_type, reached), BOOL, I32, I64, F32])
-    rehearsal = Rehearsal(guess=True)
-    with intercepting(rehearsal):
+    mime = Mime()
+    with intercepting(mime):
         for entry, dtype in product(map(OPS.__getitem__, names), reached):
             if dtype in entry.dtypes:
                 entry.examples(entry.function, StandIns(dtype))
@@ -58,7 +59,7 @@ def units_for(names: Sequence[str], dtypes: Sequence[DType], target: Target) -> 
                 StandIns(source)(2).to(dtype)
     return {
         unit: instance.op.name
-        for instance in reversed(dict.fromkeys(rehearsal.instances))
+        for instance in reversed(dict.fromkeys(mime.instances))
         for kernel in instance.program().kernels
         for unit in scheduler.menu(kernel, target)
     }
@@ -74,11 +75,10 @@ class Job(NamedTuple):
 
 def missing(units: dict[Unit, str], target: Target) -> tuple[list[Job], int]:
     """What is still to compile, the runtime's own code first, and how many entries are wanted."""
-    jobs = {
-        keys.runtime_key(target): Job(
-            keys.runtime_key(target), "runtime", partial(machine.build_runtime, target)
-        )
-    }
+    jobs: dict[str, Job] = {}
+    if not target.is_gpu:
+        key = keys.runtime_key(target)
+        jobs[key] = Job(key, "runtime", partial(machine.build_runtime, target))
     wanted = set(jobs)
     for unit, label in units.items():
         alias = keys.alias(unit.describe(), target)
@@ -102,13 +102,18 @@ def _ignore_interrupts() -> None:
 
 def compile_all(jobs: Sequence[Job], target: Target, processes: int) -> Iterator[Job]:
     """Compiles and stores each job, and yields it when it is done."""
+    store.make_folders()
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(max(min(processes, len(jobs)), 1), context, _ignore_interrupts)
     try:
         futures = {pool.submit(job.build): job for job in jobs}
         for future in as_completed(futures):
             job = futures[future]
-            store.write(Entry(job.key, job.label, target.name, keys.toolchain(), future.result()))
+            store.write(
+                Entry(
+                    job.key, job.label, target.name, keys.toolchain(target.is_gpu), future.result()
+                )
+            )
             yield job
     finally:
         pool.shutdown(cancel_futures=True)

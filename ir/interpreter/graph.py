@@ -78,7 +78,7 @@ def _compute(value: g.Value, sources: list[Array], arguments: Sequence[Any]) -> 
                 result[_along(value.dim, *sources[:2])] = sources[2]
             return result
         case g.Compact():
-            kept = sources[0][sources[1]]
+            kept = sources[0][sources[1]][: sources[2].max(initial=0)]
             return np.concatenate([kept, np.zeros(value.shape[0] - len(kept), kept.dtype)])
         case g.Update():
             result, view = sources[0].copy(), _numpy_index(value.index, sources[1].shape)

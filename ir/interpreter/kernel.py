@@ -55,6 +55,9 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[A
         values = everywhere(store.value)[0][mask]
         position = [] if store.position is None else everywhere(store.position)
         at = np.asarray(offsets(store.operand, *position))[mask]
+        if store.room is not None:
+            room = everywhere(store.room)[0].max()
+            at, values = at[:room], values[:room]
         if store.mode == "add":
             for one, value in zip(at, values, strict=True):
                 buffers[buffer].put(one, buffers[buffer].get(one) + value)

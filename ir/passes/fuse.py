@@ -159,8 +159,9 @@ class _Fuser:
         return self._group(root, (Store(self._output(root, self.here), result),))
 
     def compact(self, root: g.Compact) -> Group:
-        new, mask = (self.at(source, self.here) for source in root.sources)
-        return self._group(root, (Store(self._output(root, (ZERO,)), new, mask, mode="append"),))
+        new, mask, room = (self.at(source, self.here) for source in root.sources)
+        store = Store(self._output(root, (ZERO,)), new, mask, mode="append", room=room)
+        return self._group(root, (store,))
 
     def _output(self, root: Value, index: Index) -> int:
         self.written = Use(root, index)

@@ -13,7 +13,7 @@ from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.kernel import Access, Body, Kernel
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import index
-from flowjit.lowering.body_builder import Steps, widest_itemsize
+from flowjit.lowering.body_builder import Point, Steps, widest_itemsize
 from flowjit.lowering.cpu import nest, pointwise
 from flowjit.lowering.cpu.nest import NestBuilder
 from flowjit.lowering.schedule import Binding
@@ -52,7 +52,7 @@ class Append:
         b = NestBuilder(body, target, ["row", "column"])
         b.fix_strides(1, self.steps)
         (store,) = body.stores
-        assert store.mask is not None
+        assert store.mask is not None and store.room is not None
         lanes = target.vector_bytes // max(widest_itemsize(body.nodes), 4)
         counts = b.buffers[len(body.operands) - 1]
         # Tasks come in rising order, so the sum of earlier counts is carried along.
@@ -61,7 +61,8 @@ class Append:
             with b.loop("earlier", summed, task.number) as earlier:
                 b.assign(filled, filled + b.load(counts, earlier))
             b.assign(summed, task.number + 1)
-            limit = b.let(filled + b.load(counts, task.number), "limit")
+            (room,) = b.evaluate([store.room], Point(task.offsets), {})
+            limit = b.let(scalar.minimum(filled + b.load(counts, task.number), room), "limit")
             with b.loop("row", 0, task.counts[0]) as row:
                 offsets = b.move(task.offsets, b.strides[0], row)
                 for _, point in b.vectors(offsets, b.strides[1], task.counts[1], (lanes, lanes)):
@@ -69,7 +70,12 @@ class Append:
                     mask = b.let(b.active(mask, point), "mask")
                     taken = b.let(scalar.count_true(mask), "taken")
                     packed = scalar.compress(scalar.splat(value, lanes), mask)
-                    b.store(b.buffers[store.operand], filled, packed, count=limit - filled)
+                    b.store(
+                        b.buffers[store.operand],
+                        filled,
+                        packed,
+                        count=scalar.maximum(limit - filled, 0),
+                    )
                     b.assign(filled, filled + taken)
         return b.function()
 

@@ -41,7 +41,7 @@ class Compacting:
 
     def lower(self, body: Body, target: Target) -> Function:
         b, (store,) = GridBuilder(body, target), body.stores
-        assert store.mask is not None
+        assert store.mask is not None and store.room is not None
         axes, chunks = FlatAxes(b, "item", LEVELS), b.size("chunks")
         team, counts = Team(b, index(THREADS - 1), combiners.total(I32)), len(body.operands) - 1
         with b.grid_stride("chunk", chunks) as chunk:
@@ -62,8 +62,9 @@ class Compacting:
                 place = b.variable(
                     b.load(b.buffers[counts], slot) + cast(before - total, I64), "place"
                 )
+                (room,) = b.evaluate([store.room], point, {})
                 for mask, value in chosen:
-                    with b.when(mask):
+                    with b.when(mask & (place < room)):
                         b.store(b.buffers[store.operand], place, value)
                         b.assign(place, place + 1)
         return b.function()

@@ -10,13 +10,12 @@ from dataclasses import replace
 from itertools import product
 from math import prod
 
-from flowjit.ir import kernel as level2
 from flowjit.ir import loops, scalar
 from flowjit.ir.dtypes import BOOL, I32, I64
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import BLOCK, BLOCKS
 from flowjit.ir.scalar import Expr, index
-from flowjit.lowering.body_builder import BodyBuilder, Offsets, Steps, advance, widest_itemsize
+from flowjit.lowering.body_builder import BodyBuilder, Offsets, Steps, advance
 from flowjit.lowering.schedule import Binding, Scheduling
 from flowjit.lowering.target import Target
 
@@ -27,12 +26,9 @@ LEVELS = 5
 
 
 def vector_lanes(body: Body) -> int:
-    """The lanes with which the widest operand takes 16 bytes, or all of them take 8 lanes."""
-    return min(16 // widest_itemsize(x for x in body.nodes + _stored(body) if x.op == "read"), 8)
-
-
-def _stored(body: Body) -> list[Expr]:
-    return [level2.read(store.operand, store.value.dtype) for store in body.stores]
+    """As many as make the widest operand's vectors 16 bytes. Positions are read one by one."""
+    dtypes = [x for k, x in enumerate(body.operands) if x and k not in body.position_operands]
+    return 16 // max([2, *(dtype.itemsize for dtype in dtypes)])
 
 
 def divisor(extent: int) -> tuple[int, int, int]:
@@ -57,9 +53,12 @@ class GridBuilder(BodyBuilder):
     def per_operand(self, name: str) -> Offsets:
         return tuple(self.size(f"{name}{k}") for k in range(len(self.body.operands)))
 
-    def function(self) -> loops.Function:
+    def function(self, residents: int = 2) -> loops.Function:
+        """With room for two blocks at least, one can compute while the other waits."""
         buffers = (*self.buffers.values(), *filter(None, [self.status]))
-        return loops.Function(buffers, self.scalars, self.finish(), tuple(self.sizes), THREADS)
+        return loops.Function(
+            buffers, self.scalars, self.finish(), tuple(self.sizes), THREADS, residents
+        )
 
     def fail(self) -> None:
         assert self.status is not None

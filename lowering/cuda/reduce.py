@@ -82,7 +82,7 @@ class Teams:
                         b.conclude(point, known)
                 else:
                     b.conclude(Point(start, strides, kept), known)
-        return b.function()
+        return b.function(residents=4 if unroll > 1 and len(body.stages[0].inputs) == 1 else 2)
 
 
 def menu(body: Body) -> list[Teams]:

@@ -41,7 +41,7 @@ class _Frame(LoopBuilder):
     def function(self) -> Function:
         sizes = (self.batch, *self.lengths, self.threads, *self.routine.sizes)
         buffers = tuple(array.buffer for array in self.routine.arrays)
-        return Function(buffers, (), self.finish(), sizes, THREADS)
+        return Function(buffers, (), self.finish(), sizes, THREADS, 2)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from flowjit.ir.scalar import Expr, IRError
 FUNCTION_NAME = "kernel"
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "and": "&", "lt": "<", "le": "<=", "eq": "=="}
-_RENAMED = {
+RENAMED = {
     "and": "bit_and",
     "or": "bit_or",
     "xor": "bit_xor",
@@ -75,7 +75,7 @@ class _Emitter:
                 return f"select({self.expr(expr.args[0])}, {self._operands(expr.args[1:])})"
         indexing = expr.lanes == 1 and expr.args[0].dtype is I64 and not self._holds_data(expr)
         if expr.op not in _OPERATORS or not indexing:
-            return f"{_RENAMED.get(expr.op, expr.op)}({self._operands(expr.args)})"
+            return f"{RENAMED.get(expr.op, expr.op)}({self._operands(expr.args)})"
         left, right = expr.args
         summing = expr.op in ("add", "sub", "lt", "le", "eq")
         left_bare = left.op == "mul" or (summing and left.op in ("add", "sub"))
@@ -196,6 +196,13 @@ def emit(function: loops.Function) -> str:
             "scratch: pointer(u8)",
         ]
     emitter.block(function.body, 1)
+    bounds = (
+        f" -> launch_bounds({function.threads}, {function.residents})" if function.threads else ""
+    )
     rows = [parameters, *(frame[k : k + 4] for k in range(0, len(frame), 4))]
-    head = [f"def {FUNCTION_NAME}(", *(f"    {', '.join(row)}," for row in rows if row), "):"]
+    head = [
+        f"def {FUNCTION_NAME}(",
+        *(f"    {', '.join(row)}," for row in rows if row),
+        f"){bounds}:",
+    ]
     return "\n".join([*head, *emitter.lines, *["    return 0"] * (not function.threads), ""])

@@ -14,12 +14,11 @@ from numba.cuda import compiler, cudadecl, cudaimpl
 from numba.cuda.core import typed_passes, untyped_passes
 from numba.cuda.core.compiler_machinery import PassManager
 from numba.cuda.cudadrv import nvvm
-from numba.cuda.descriptor import cuda_target
 from numba.cuda.datamodel import models
+from numba.cuda.descriptor import cuda_target
 from numba.cuda.extending import register_model, typeof_impl
 from numba.cuda.typing.templates import AbstractTemplate, signature
 
-from flowjit.lowering.cuda.grid import THREADS
 from flowjit.lowering.numba import typing
 from flowjit.lowering.numba.gpu_intrinsics import INTRINSICS, GpuCode
 from flowjit.lowering.numba.values import BYTES, llvm_type
@@ -60,6 +59,7 @@ def _namespace() -> dict[str, Any]:
     typeof_impl.register(typing.Name)(lambda name, context: name)
     cudaimpl.registry.lower_constant(typing.Name)(lambda *_: BYTES(None))
     scope, any_gpu = typing.type_names(), find_target("cuda:sm_80")
+    scope["launch_bounds"] = lambda *bounds: bounds
     for name, intrinsic in INTRINSICS.items():
         handle = scope[name] = typing.placeholder(name)
         cudadecl.registry.register_global(
@@ -87,8 +87,7 @@ def llvm_text(source: str) -> str:
         )  # fmt: skip
     kernel = result.library.get_function(result.fndesc.llvm_func_name)
     compiler.kernel_fixup(kernel, debug=False)
-    # Room for two blocks on a multiprocessor, so that one computes while the other waits.
-    nvvm.set_launch_bounds(kernel, (THREADS, 2))
+    nvvm.set_launch_bounds(kernel, function.__annotations__["return"])
     return str(kernel.module).replace(result.fndesc.llvm_func_name, _ENTRY)
 
 

@@ -152,5 +152,5 @@ def define(source: str, scope: dict[str, Any]) -> tuple[Any, list[NumbaType]]:
     scope = dict(scope)
     exec(compile(source, "<flowjit kernel>", "exec"), scope)
     function = scope[FUNCTION_NAME]
-    declared = function.__annotations__.values()
+    declared = [kind for name, kind in function.__annotations__.items() if name != "return"]
     return function, [x if isinstance(x, Pointer) else value_type(x.element) for x in declared]

@@ -1,0 +1,49 @@
+"""Copies tensors from one device to another."""
+
+import numpy as np
+
+from flowjit.core.interception import current, interceptors
+from flowjit.core.tensor import Tensor, new_tensor, wrap
+from flowjit.runtime.array import STAND_IN, ForeignStorage, Layout, layout
+from flowjit.runtime.cuda import driver
+
+
+def settled(tensor: Tensor) -> Tensor:
+    """A tensor whose memory holds the values of `tensor`, once queued kernels have run."""
+    if interceptors and (interceptor := current()):
+        return interceptor.readable(tensor)
+    if tensor._layout.flags & STAND_IN:
+        raise RuntimeError("a tensor from a dump has no values")
+    return tensor
+
+
+def _on_host(wanted: Layout) -> Tensor:
+    """In NumPy's memory, so that a program for a GPU needs no code for this machine's CPU."""
+    memory = np.empty(wanted.numel * wanted.dtype.itemsize, np.uint8)
+    return wrap(
+        ForeignStorage(memory, memory.ctypes.data, memory.nbytes), wanted, memory.ctypes.data
+    )
+
+
+def moved(op: str, tensor: Tensor, place: str) -> Tensor:
+    """`tensor` if it is on that device, and otherwise a copy with its order of dimensions."""
+    seen = tensor._layout
+    if seen.device == place:
+        return tensor
+    if seen.span() != range(seen.numel) or seen.repeats_memory():
+        tensor = tensor.clone()
+    wanted = layout(seen.dtype, seen.shape, tensor._layout.strides, place)
+    if tensor._layout.flags & STAND_IN and (interceptor := current()):
+        return interceptor.stand_in(wanted)
+    source, size = settled(tensor), tensor.nbytes
+    result = _on_host(wanted) if place == "cpu" else new_tensor(wanted, op)
+    if not size or result._layout.flags & STAND_IN:
+        return result
+    if place == "cpu":
+        driver.device(seen.device).call("cuMemcpyDtoH", result._address, source._address, size)
+    elif seen.device == "cpu":
+        driver.device(place).call("cuMemcpyHtoD", result._address, source._address, size)
+    else:
+        to, of = driver.device(place), driver.device(seen.device)
+        to.call("cuMemcpyPeer", result._address, to.context, source._address, of.context, size)
+    return result

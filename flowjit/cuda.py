@@ -1,0 +1,127 @@
+"""NVIDIA GPUs, as in `torch.cuda`. All work goes to each device's default stream."""
+
+from __future__ import annotations
+
+import weakref
+from contextlib import suppress
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.core.device import DeviceLike, place
+from flowjit.core.errors import OutOfMemoryError
+from flowjit.runtime.cuda import driver, memory
+from flowjit.runtime.cuda.driver import LEGACY_STREAM, NOT_READY, CudaError, Device
+
+__all__ = [
+    "Event",
+    "OutOfMemoryError",
+    "device_count",
+    "empty_cache",
+    "get_device_capability",
+    "get_device_name",
+    "is_available",
+    "memory_allocated",
+    "memory_reserved",
+    "synchronize",
+]
+
+
+def _device(op: str, device: DeviceLike) -> Device:
+    name = place(op, "cuda" if device is None else device)
+    if name == "cpu":
+        raise ValueError(f"{op}: expects a CUDA device, not {device!r}")
+    return driver.device(name)
+
+
+def device_count() -> int:
+    """The number of GPUs, which is 0 without the driver or the `cuda` extra."""
+    try:
+        return driver.device_count()
+    except CudaError:
+        return 0
+
+
+def is_available() -> bool:
+    """Whether there is a GPU to use. If not, `flowjit.zeros(1, device="cuda")` says why."""
+    return device_count() > 0
+
+
+def synchronize(device: DeviceLike = None) -> None:
+    """Waits for all work on the device."""
+    _device("cuda.synchronize", device).call("cuCtxSynchronize")
+
+
+def get_device_name(device: DeviceLike = None) -> str:
+    """The model of the GPU."""
+    name: bytes = driver.call(
+        "cuDeviceGetName", 256, _device("cuda.get_device_name", device).handle
+    )
+    return name.partition(b"\0")[0].decode()
+
+
+def get_device_capability(device: DeviceLike = None) -> tuple[int, ...]:
+    """The compute capability, as (major, minor)."""
+    return _device("cuda.get_device_capability", device).capability
+
+
+def memory_allocated(device: DeviceLike = None) -> int:
+    """The bytes that tensors hold."""
+    return memory.pool(_device("cuda.memory_allocated", device)).allocated_bytes()
+
+
+def memory_reserved(device: DeviceLike = None) -> int:
+    """The bytes that tensors hold, and those that are kept for later ones."""
+    return memory.pool(_device("cuda.memory_reserved", device)).reserved_bytes()
+
+
+def empty_cache() -> None:
+    """Gives the memory that is kept for later tensors back to the driver."""
+    for device in list(driver.devices.values()):
+        memory.pool(device).empty()
+
+
+def _destroy(device: Device, event: Any) -> None:
+    with suppress(CudaError):  # In a forked child.
+        device.call("cuEventDestroy", event)
+
+
+class Event:
+    """A point in the work of the first GPU, to wait for or to time."""
+
+    def __init__(self, enable_timing: bool = False, blocking: bool = False) -> None:
+        self._timed = arguments.flag("cuda.Event", "enable_timing", enable_timing)
+        self._device, self._recorded = _device("cuda.Event", None), False
+        flags = arguments.flag("cuda.Event", "blocking", blocking) | (not self._timed) << 1
+        self._handle = self._device.call("cuEventCreate", flags)
+        weakref.finalize(self, _destroy, self._device, self._handle)
+
+    def record(self) -> None:
+        """Marks the end of the work that has been queued so far."""
+        self._device.call("cuEventRecord", self._handle, LEGACY_STREAM)
+        self._recorded = True
+
+    def query(self) -> bool:
+        """Whether that work is done."""
+        try:
+            self._device.call("cuEventQuery", self._handle)
+        except CudaError as error:
+            if error.code != NOT_READY:
+                raise
+            return False
+        return True
+
+    def synchronize(self) -> None:
+        """Waits for that work."""
+        self._device.call("cuEventSynchronize", self._handle)
+
+    def elapsed_time(self, end_event: Event) -> float:
+        """The milliseconds from this event to `end_event`."""
+        if not isinstance(end_event, Event):
+            raise arguments.wrong_type("Event.elapsed_time", "end_event", "an Event", end_event)
+        if not all(event._timed and event._recorded for event in (self, end_event)):
+            raise ValueError(
+                "Event.elapsed_time: both events need enable_timing=True, and record()"
+            )
+        if not (self.query() and end_event.query()):
+            raise RuntimeError("Event.elapsed_time: the work is not done; call synchronize() first")
+        return float(self._device.call("cuEventElapsedTime", self._handle, end_event._handle))

@@ -1,0 +1,1 @@
+"""The CUDA runtime: devices, their memory, and plans that launch on them."""

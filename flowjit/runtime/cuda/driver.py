@@ -1,0 +1,155 @@
+"""The CUDA driver, through `cuda.bindings`.
+
+All work goes to the legacy default stream of each device's primary context. Other libraries share
+that context, and the work on their default streams is ordered with ours.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from flowjit.lowering.schedule import Unit
+from flowjit.lowering.target import Target, gpu_target
+from flowjit.runtime import kernels, keys
+from flowjit.runtime.kernels import Need
+from flowjit.runtime.objects import NEEDS_EXTRA
+
+LEGACY_STREAM = 1  # The driver, DLPack and the CUDA array interface all use this number.
+OUT_OF_MEMORY, NOT_READY = 2, 600
+_DISABLE_TIMING = 2
+_LEAST_VERSION = 13000
+
+_started_in: int | None = None
+
+
+class CudaError(RuntimeError):
+    def __init__(self, message: str, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def _bindings() -> Any:
+    try:
+        return import_module("cuda.bindings.driver")
+    except ImportError:
+        raise CudaError(NEEDS_EXTRA) from None
+
+
+@cache
+def api() -> Any:
+    """The bindings, once the driver has started."""
+    global _started_in
+    driver = _bindings()
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError:
+        raise CudaError(
+            "CUDA needs NVIDIA's driver (libcuda.so.1), which is not installed"
+        ) from None
+    if status:
+        raise CudaError(
+            f"CUDA cannot start ({status.name}); see that nvidia-smi lists a GPU, and CUDA_VISIBLE_DEVICES"
+        )
+    version = driver.cuDriverGetVersion()[1]
+    if version < _LEAST_VERSION:
+        raise CudaError(
+            f"the NVIDIA driver supports CUDA {version // 1000}; update it to one for CUDA 13"
+        )
+    _started_in = os.getpid()
+    return driver
+
+
+def call(name: str, *args: Any) -> Any:
+    """What the function gives besides its status: nothing, one value, or a list."""
+    status, *results = getattr(api(), name)(*args)
+    if status:
+        raise failure(name, status)
+    return results[0] if len(results) == 1 else results
+
+
+def failure(name: str, status: Any) -> CudaError:
+    if _started_in != os.getpid():
+        return CudaError("CUDA cannot be used in a forked process; use the 'spawn' start method")
+    return CudaError(
+        f"CUDA's {name} failed with {status.name}, perhaps for an earlier kernel", int(status)
+    )
+
+
+class Device:
+    """One GPU. Enter it around driver calls: that also keeps other threads off its plans."""
+
+    def __init__(self, index: int) -> None:
+        self.index, self.name = index, f"cuda:{index}"
+        self.handle = call("cuDeviceGet", index)
+        kinds = api().CUdevice_attribute
+        self.capability: tuple[int, ...] = tuple(
+            call(
+                "cuDeviceGetAttribute",
+                getattr(kinds, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{x}"),
+                self.handle,
+            )
+            for x in ("MAJOR", "MINOR")
+        )
+        self.target: Target = gpu_target(*self.capability)
+        self.context = call("cuDevicePrimaryCtxRetain", self.handle)
+        self._push: Callable[..., Any] = api().cuCtxPushCurrent
+        self._pop: Callable[..., Any] = api().cuCtxPopCurrent
+        self._lock = threading.RLock()
+        self._functions: dict[Unit, Any] = {}
+
+    def __enter__(self) -> None:
+        # Popping it again leaves the current device as other libraries had set it.
+        (status,) = self._push(self.context)
+        if status:
+            raise failure("cuCtxPushCurrent", status)
+        self._lock.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()
+        self._pop()
+
+    def call(self, name: str, *args: Any) -> Any:
+        with self:
+            return call(name, *args)
+
+    def function(self, unit: Unit, need: Need) -> Any:
+        with kernels.lock:
+            if unit not in self._functions:
+                entry = kernels.entry_for(unit, need)
+                module = self.call("cuModuleLoadData", entry.code)
+                self._functions[unit] = self.call(
+                    "cuModuleGetFunction", module, keys.symbol(entry.key).encode()
+                )
+                kernels.counts["units"] += 1
+            return self._functions[unit]
+
+    def order(self, first: int, then: int) -> None:
+        """Make stream `then` wait for the work that stream `first` has so far."""
+        if first != then:
+            with self:
+                event = call("cuEventCreate", _DISABLE_TIMING)
+                try:
+                    call("cuEventRecord", event, first)
+                    call("cuStreamWaitEvent", then, event, 0)
+                finally:
+                    call("cuEventDestroy", event)
+
+
+devices: dict[str, Device] = {}
+
+
+def device_count() -> int:
+    return int(call("cuDeviceGetCount"))
+
+
+def device(name: str) -> Device:
+    """The device called "cuda:N"."""
+    if name not in devices:
+        index = int(name.partition(":")[2])
+        if index >= (count := device_count()):
+            raise CudaError(f"there is no device {name}; this machine has {count}")
+        devices.setdefault(name, Device(index))
+    return devices[name]

@@ -1,0 +1,157 @@
+"""Plans for a GPU. A call queues its kernels and returns; only a check waits for its answer."""
+
+import ctypes
+from typing import Any
+
+from flowjit.ir.dtypes import BOOL, F32, F64, DType
+from flowjit.ir.kernel import Kernel, Passed, Program
+from flowjit.lowering import scheduler
+from flowjit.lowering.schedule import Launch
+from flowjit.runtime import kernels
+from flowjit.runtime.array import Layout
+from flowjit.runtime.cuda import driver, memory
+from flowjit.runtime.cuda.driver import LEGACY_STREAM, Device
+from flowjit.runtime.hazards import find_hazards
+from flowjit.runtime.kernels import Need
+from flowjit.runtime.native import abi
+from flowjit.runtime.plan import Signature
+from flowjit.runtime.workspace import place_temporaries
+
+_STATUS_BYTES = 64
+
+
+def _slot(words: Any, number: int, dtype: DType) -> Any:
+    """A parameter's word, seen as its type. The driver reads only the low bytes of an integer."""
+    kinds: dict[DType, Any] = {F32: ctypes.c_float, F64: ctypes.c_double, BOOL: ctypes.c_bool}
+    return kinds.get(dtype, ctypes.c_int64).from_buffer(words, 8 * number)
+
+
+class _Step:
+    """One launch. Its parameters are the buffers, a status word if it checks, scalars and sizes."""
+
+    def __init__(self, launch: Launch, device: Device, need: Need) -> None:
+        kernel, binding = launch.kernel, launch.binding
+        self.function = device.function(launch.unit, need)
+        self.shape = (binding.tasks, 1, 1, binding.threads, 1, 1, binding.scratch_bytes)
+        self.status = kernel.status if isinstance(kernel, Kernel) else 0
+        # The status word's address comes after those of the program's buffers.
+        self.buffers = list(enumerate(launch.buffers + [-1] * bool(self.status)))
+        first = len(self.buffers)
+        leading = first + len(launch.scalars)
+        self.words = (ctypes.c_int64 * (leading + len(binding.sizes)))(
+            *[0] * leading, *binding.sizes
+        )
+        start = ctypes.addressof(self.words)
+        self.pointers = (ctypes.c_void_p * len(self.words))(
+            *range(start, start + 8 * len(self.words), 8)
+        )
+        self.parameters = ctypes.addressof(self.pointers)
+        self.passed = []
+        for number, (source, dtype) in enumerate(launch.scalars, first):
+            if isinstance(source, Passed):
+                self.passed.append((_slot(self.words, number, dtype), source.position))
+            else:
+                _slot(self.words, number, dtype).value = source
+
+
+class _Schedule:
+    def __init__(self, program: Program, device: Device, aligned: bool, need: Need) -> None:
+        self.buffers, launches = scheduler.schedule_program(program, device.target, aligned=aligned)
+        self.steps = [_Step(launch, device, need) for launch in launches]
+        self.hazards = find_hazards(self.buffers, launches)
+        self.offsets, self.status_offset = place_temporaries(self.buffers, launches)
+        self.checks = any(step.status for step in self.steps)
+        self.workspace_bytes = self.status_offset + _STATUS_BYTES * self.checks
+        self.numbers = sorted({position for step in self.steps for _, position in step.passed})
+
+
+class CudaPlan:
+    def __init__(self, program: Program, signature: Signature, need: Need, place: str) -> None:
+        self.program, self.signature, self.need = program, signature, need
+        self.device = driver.device(place)
+        self.pool, self.launch = memory.pool(self.device), driver.api().cuLaunchKernel
+        self.inputs = [(k, x.number) for k, x in enumerate(program.buffers) if x.role == "input"]
+        self.outputs = [
+            (k, signature.outputs[x.number])
+            for k, x in enumerate(program.buffers)
+            if x.role == "output"
+        ]
+        # Wide accesses need aligned addresses, which a layout does not tell.
+        self.schedules: dict[bool, _Schedule] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        addresses, bits = {}, 0
+        for buffer, position in self.inputs:
+            addresses[buffer] = address = args[position]._address
+            bits |= address
+        aligned = not bits & 15
+        schedule = self.schedules.get(aligned)
+        if schedule is None:
+            schedule = self.schedules[aligned] = _Schedule(
+                self.program, self.device, aligned, self.need
+            )
+        results: list[Any] = []
+        status = _refusal(schedule, addresses, args) or self._run(
+            schedule, addresses, args, results
+        )
+        if status:
+            results.clear()
+            return self.signature.handlers[status - 1](*args)
+        if len(results) > 1:
+            return tuple(results)
+        return results[0] if results else args[self.signature.returned_position]
+
+    def _run(
+        self, schedule: _Schedule, addresses: dict[int, int], args: Any, results: list[Any]
+    ) -> int:
+        for buffer, output in self.outputs:
+            if not isinstance(output, Layout):
+                addresses[buffer] = args[output]
+                continue
+            storage = self.pool.allocate(output.numel * output.dtype.itemsize)
+            if storage is None:
+                return abi.OUT_OF_MEMORY
+            result = object.__new__(self.signature.result_type)
+            result._storage, result._layout = storage, output
+            result._address = addresses[buffer] = storage.address
+            results.append(result)
+        if schedule.workspace_bytes or schedule.offsets:
+            workspace = self.pool.allocate(min(schedule.workspace_bytes, 2**62))
+            if workspace is None:
+                return abi.OUT_OF_MEMORY
+            addresses.update((k, workspace.address + at) for k, at in schedule.offsets.items())
+            addresses[-1] = workspace.address + schedule.status_offset
+        with self.device:
+            kernels.counts["launches"] += len(schedule.steps)
+            if schedule.checks:
+                driver.call("cuMemsetD32Async", addresses[-1], 0, 1, LEGACY_STREAM)
+            for step in schedule.steps:
+                for number, buffer in step.buffers:
+                    step.words[number] = addresses[buffer]
+                for slot, position in step.passed:
+                    slot.value = args[position]
+                (status,) = self.launch(
+                    step.function, *step.shape, LEGACY_STREAM, step.parameters, 0
+                )
+                if status:
+                    raise driver.failure("cuLaunchKernel", status)
+                if step.status and _is_set(addresses[-1]):
+                    return abi.FAILED_CHECK - 1 + step.status
+        return 0
+
+
+def _refusal(schedule: _Schedule, addresses: dict[int, int], args: Any) -> int:
+    for position in schedule.numbers:
+        if type(args[position]) is int and not -(2**63) <= args[position] < 2**63:
+            return abi.NUMBER_TOO_LARGE
+    for written, read, least, greatest, harmless in schedule.hazards:
+        apart = addresses[written] - addresses[read]
+        if least <= apart <= greatest and apart != harmless:
+            return abi.OVERLAP
+    return 0
+
+
+def _is_set(address: int) -> bool:
+    word = ctypes.c_int32()
+    driver.call("cuMemcpyDtoH", ctypes.addressof(word), address, 4)
+    return bool(word.value)

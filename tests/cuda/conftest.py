@@ -1,0 +1,51 @@
+import gc
+from dataclasses import replace
+
+import pytest
+
+from flowjit.core.op import forget_plans
+from flowjit.lowering.target import find_target
+from flowjit.runtime import objects
+from flowjit.runtime.cuda import driver
+from tests.cuda.fake_driver import FakeDriver
+from tests.support import ON_GPU
+
+# So small a device that small tensors are split into stages, and blocks take several turns.
+_SIMULATED = replace(
+    find_target("cuda:sm_90"), features="+simulated", resident_threads=2048, most_blocks=2
+)
+
+
+def _use(bindings, monkeypatch):
+    gc.collect()
+    forget_plans()
+    monkeypatch.setattr(driver, "_bindings", bindings)
+    monkeypatch.setattr(driver, "devices", {})
+    driver.api.cache_clear()
+
+
+@pytest.fixture
+def simulated(monkeypatch):
+    """The fake driver. Everything above it is real, except that a "cubin" is the kernel's source."""
+    fake, real_bindings, compile_kernel = FakeDriver(), driver._bindings, objects.compile_kernel
+
+    def source_or_code(source, symbol, target):
+        return (
+            source.encode()
+            if target.features == "+simulated"
+            else compile_kernel(source, symbol, target)
+        )
+
+    monkeypatch.setattr(objects, "compile_kernel", source_or_code)
+    monkeypatch.setattr(driver, "gpu_target", lambda major, minor: _SIMULATED)
+    _use(lambda: fake, monkeypatch)
+    yield fake
+    assert not fake.contexts
+    _use(real_bindings, monkeypatch)
+
+
+@pytest.fixture
+def gpu(request):
+    """A real GPU under `FLOWJIT_TEST_GPU=1`, and otherwise the simulator."""
+    if not ON_GPU:
+        request.getfixturevalue("simulated")

@@ -1,0 +1,149 @@
+"""Stands in for `cuda.bindings.driver`, with two GPUs whose kernels run in the simulator.
+
+Device addresses are far from any host memory, so code that confuses the two crashes.
+"""
+
+import ctypes
+import time
+from itertools import count
+
+import numpy as np
+from cuda.bindings import driver as real
+
+from tests.cuda import simulator
+
+OK, Status = real.CUresult.CUDA_SUCCESS, real.CUresult
+CAPACITY = 1 << 28
+
+
+class FakeDriver:
+    CUdevice_attribute, CUpointer_attribute = real.CUdevice_attribute, real.CUpointer_attribute
+
+    def __init__(self):
+        self.contexts, self.log, self.calls = [], [], {}
+        self.memory, self.kernels, self.events = {}, {}, {}
+        self.numbers = count(1)
+
+    def __getattribute__(self, name):
+        found = object.__getattribute__(self, name)
+        if not name.startswith("cu"):
+            return found
+
+        def logged(*args):
+            self.log.append((name, *args))
+            self.calls[name] = args
+            return found(*args)
+
+        return logged
+
+    def _bytes(self, address, size):
+        _, memory = self.memory[address >> 40]
+        start = address & (1 << 40) - 1
+        assert start + size <= len(memory)
+        return memory[start : start + size]
+
+    def _pointer(self, address, dtype):
+        context, memory = self.memory[address >> 40]
+        assert context == self.contexts[-1], "memory of another device"
+        return simulator.pointer(memory, address & (1 << 40) - 1, dtype)
+
+    def cuInit(self, flags):
+        return (OK,)
+
+    def cuDriverGetVersion(self):
+        return OK, 13000
+
+    def cuDeviceGetCount(self):
+        return OK, 2
+
+    def cuDeviceGet(self, index):
+        return OK, real.CUdevice(index)
+
+    def cuDeviceGetName(self, length, device):
+        return OK, b"Simulator".ljust(length, b"\0")
+
+    def cuDeviceGetAttribute(self, kind, device):
+        return OK, 9 * kind.name.endswith("MAJOR")
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        return OK, real.CUcontext(int(device) + 1)
+
+    def cuCtxPushCurrent(self, context):
+        self.contexts.append(int(context))
+        return (OK,)
+
+    def cuCtxPopCurrent(self):
+        return OK, self.contexts.pop()
+
+    def _needs_context(self, *args):
+        return (OK if self.contexts else Status.CUDA_ERROR_INVALID_CONTEXT,)
+
+    cuCtxSynchronize = cuStreamSynchronize = cuStreamWaitEvent = _needs_context
+    cuEventQuery = cuEventSynchronize = _needs_context
+
+    def cuMemGetInfo(self):
+        return OK, CAPACITY - sum(len(memory) for _, memory in self.memory.values()), CAPACITY
+
+    def cuMemAlloc(self, size):
+        if size > self.cuMemGetInfo()[1]:
+            return Status.CUDA_ERROR_OUT_OF_MEMORY, None
+        number = next(self.numbers) + (1 << 16)
+        self.memory[number] = self.contexts[-1], np.full(size, 0xFF, np.uint8)
+        return OK, real.CUdeviceptr(number << 40)
+
+    def cuMemFree(self, address):
+        del self.memory[address >> 40]
+        return self._needs_context()
+
+    def cuPointerGetAttribute(self, kind, address):
+        return OK, self.memory[address >> 40][0] - 1
+
+    def cuMemcpyHtoD(self, target, source, size):
+        ctypes.memmove(self._bytes(target, size).ctypes.data, source, size)
+        return self._needs_context()
+
+    def cuMemcpyDtoH(self, target, source, size):
+        ctypes.memmove(target, self._bytes(source, size).ctypes.data, size)
+        return self._needs_context()
+
+    def cuMemcpyPeer(self, target, target_context, source, source_context, size):
+        owners = [self.memory[address >> 40][0] for address in (target, source)]
+        assert owners == [int(target_context), int(source_context)]
+        self._bytes(target, size)[:] = self._bytes(source, size)
+        return (OK,)
+
+    def cuMemsetD32Async(self, address, value, words, stream):
+        self._bytes(address, 4 * words).view(np.uint32)[:] = value
+        return self._needs_context()
+
+    def cuModuleLoadData(self, image):
+        number = next(self.numbers)
+        self.kernels[number] = self.contexts[-1], simulator.Kernel(image.decode())
+        return OK, real.CUmodule(number)
+
+    def cuModuleGetFunction(self, module, name):
+        return OK, real.CUfunction(int(module))
+
+    def cuLaunchKernel(
+        self, function, blocks, y, z, threads, ty, tz, shared, stream, parameters, extra
+    ):
+        context, kernel = self.kernels[int(function)]
+        assert context == self.contexts[-1] and y == z == ty == tz == 1 and shared <= 48 * 1024
+        addresses = (ctypes.c_void_p * len(kernel.parameters)).from_address(parameters)
+        kernel.launch(blocks, threads, shared, addresses, self._pointer)
+        return (OK,)
+
+    def cuEventCreate(self, flags):
+        self.events[number := next(self.numbers)] = None
+        return OK, real.CUevent(number)
+
+    def cuEventRecord(self, event, stream):
+        self.events[int(event)] = time.perf_counter()
+        return self._needs_context()
+
+    def cuEventElapsedTime(self, start, end):
+        return OK, 1000 * (self.events[int(end)] - self.events[int(start)])
+
+    def cuEventDestroy(self, event):
+        del self.events[int(event)]
+        return (OK,)

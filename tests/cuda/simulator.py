@@ -1,0 +1,211 @@
+"""Runs generated GPU source in Numba's CUDA simulator, with a twin in NumPy for each intrinsic.
+
+The twins also refuse what a GPU would: an access outside an allocation, a misaligned vector, and a
+shuffle that part of a warp misses.
+"""
+
+import ctypes
+import sys
+import threading
+from functools import cache
+from math import inf, nan
+from typing import NamedTuple
+
+import numpy as np
+
+from flowjit.ir import dtypes
+from flowjit.ir.dtypes import BOOL, DType
+from flowjit.ir.interpreter.scalar import FUNCTIONS, cast
+from flowjit.lowering.numba.emit import FUNCTION_NAME, RENAMED
+
+vars(np).setdefault("row_stack", np.vstack)
+
+
+class Kind(NamedTuple):
+    dtype: DType
+    lanes: int = 1
+
+
+class PointerTo(NamedTuple):
+    dtype: DType
+
+
+class Pointer(NamedTuple):
+    """Element `origin` of an allocation, whose first byte is aligned."""
+
+    elements: np.ndarray
+    origin: int
+
+    def places(self, index, lanes, count, stride):
+        """The elements of the lanes that take part, which are the first ones."""
+        step = 1 if stride is None else int(stride)
+        at = self.origin + (index if np.ndim(index) else int(index) + step * np.arange(lanes))
+        size = min(lanes * self.elements.itemsize, 16)
+        is_wide = count is None and step == 1 and not np.ndim(index)
+        assert not is_wide or at[0] * self.elements.itemsize % size == 0, "misaligned vector"
+        at = at if count is None else at[: max(int(count), 0)]
+        assert not len(at) or 0 <= at.min() <= at.max() < len(self.elements), "out of bounds"
+        return at
+
+
+def pointer(memory, offset, dtype):
+    kind = np.dtype(np.uint8) if dtype is BOOL else dtypes.to_numpy(dtype)
+    assert offset % kind.itemsize == 0
+    return Pointer(
+        memory[: len(memory) // kind.itemsize * kind.itemsize].view(kind), offset // kind.itemsize
+    )
+
+
+def _load(source, index, kind, count=None, stride=None):
+    at = source.places(index, kind.lanes, count, stride)
+    lanes = np.zeros(kind.lanes, dtypes.to_numpy(kind.dtype))
+    lanes[: len(at)] = source.elements[at]
+    return lanes if kind.lanes > 1 else lanes[0]
+
+
+def _store(target, index, value, count=None, stride=None, mask=None):
+    lanes = np.atleast_1d(value)
+    at = target.places(index, len(lanes), count, stride)
+    chosen = slice(None) if mask is None else np.atleast_1d(mask)[: len(at)]
+    target.elements[at[chosen]] = lanes[: len(at)][chosen]
+
+
+def _typed(operands):
+    """A Python number takes the type of the other operands, as it does in compiled code."""
+    kind = next((x.dtype for x in operands if isinstance(x, np.ndarray | np.generic)), None)
+    return [
+        x if kind is None or hasattr(x, "dtype") else np.asarray(x).astype(kind) for x in operands
+    ]
+
+
+def _arithmetic(function):
+    return lambda *operands: np.asarray(function(*_typed(operands)))[()]
+
+
+def _shaped(value, kind):
+    return np.broadcast_to(value, kind.lanes) if kind.lanes > 1 else value[()]
+
+
+class _Block:
+    """What the threads of one block share."""
+
+    def __init__(self, threads, dynamic_bytes):
+        # Odd contents, so that a kernel that relies on fresh memory is found out.
+        self.dynamic, self.arrays = np.full(dynamic_bytes, 0xFF, np.uint8), {}
+        self.warps = [threading.Barrier(32, timeout=120) for _ in range(threads // 32)]
+        self.offers = [[None] * threads, [None] * threads]
+
+
+class Launch:
+    running = None
+
+    def __init__(self, blocks, threads, dynamic_bytes):
+        self.blocks, self.lock = (
+            [_Block(threads, dynamic_bytes) for _ in range(blocks)],
+            threading.Lock(),
+        )
+
+
+def _here():
+    thread = threading.current_thread()
+    return thread, Launch.running.blocks[thread.blockIdx.x]
+
+
+def _shuffle(value, distance):
+    thread, block = _here()
+    # Turns alternate, so that a thread which runs ahead overwrites nothing that is still wanted.
+    thread.turn = turn = 1 - getattr(thread, "turn", 0)
+    block.offers[turn][thread.thread_id] = value
+    block.warps[thread.thread_id // 32].wait()
+    assert 0 < distance < 32
+    return block.offers[turn][thread.thread_id ^ distance]
+
+
+def _shared(length, kind, number):
+    memory = _here()[1].arrays.setdefault(
+        number, np.full(length * kind.dtype.itemsize, 0xFF, np.uint8)
+    )
+    return pointer(memory, 0, kind.dtype)
+
+
+def _atomic_add(target, index, value):
+    with Launch.running.lock:
+        target.elements[target.places(index, 1, None, None)] += value
+
+
+def _after(start, length):
+    used = (start.origin + length) * start.elements.itemsize
+    return Pointer(start.elements.view(np.uint8), -(-used // 64) * 64)
+
+
+def _half(which):
+    return lambda x: x[which] if len(x) == 2 else x[which * len(x) // 2 :][: len(x) // 2]
+
+
+TWINS = {RENAMED.get(name, name): _arithmetic(f) for name, f in FUNCTIONS.items()} | {
+    "select": lambda condition, *choices: np.where(condition, *_typed(choices))[()],
+    "cast": lambda x, kind: _shaped(cast(x, kind.dtype), kind),
+    "bitcast": lambda x, kind: np.array(x).view(dtypes.to_numpy(kind.dtype))[()],
+    "ramp": lambda kind: np.arange(kind.lanes),
+    "first_lanes": lambda count, kind: np.arange(kind.lanes) < count,
+    "lower_half": _half(0),
+    "upper_half": _half(1),
+    "load": _load,
+    "store": _store,
+    "atomic_add": _atomic_add,
+    "shuffle": _shuffle,
+    "barrier": lambda: threading.current_thread().syncthreads(),
+    "shared": _shared,
+    "dynamic_shared": lambda: Pointer(_here()[1].dynamic, 0),
+    "view": lambda start, kind: pointer(start.elements, start.origin, kind.dtype),
+    "after": _after,
+    "thread_number": lambda: threading.current_thread().threadIdx.x,
+    "block_number": lambda: threading.current_thread().blockIdx.x,
+    "block_count": lambda: len(Launch.running.blocks),
+}
+for _expanded in ("exp", "log", "tanh", "compress"):
+    del TWINS[_expanded]
+
+
+class Kernel:
+    def __init__(self, source):
+        scope = TWINS | {"nan": nan, "inf": inf, "launch_bounds": lambda *bounds: bounds}
+        scope["pointer"] = lambda kind: PointerTo(kind.dtype)
+        for dtype in dtypes.ALL:
+            name = "b1" if dtype is BOOL else dtype.short
+            scope |= {name: Kind(dtype)} | {f"{name}x{n}": Kind(dtype, n) for n in (2, 4, 8, 16)}
+        exec(compile(source, "<flowjit kernel>", "exec"), scope)
+        self.function = scope[FUNCTION_NAME]
+        *self.parameters, (self.most_threads, _) = self.function.__annotations__.values()
+
+    def launch(self, blocks, threads, dynamic_bytes, addresses, find):
+        """`addresses` point at the parameters. `find` turns a device address into a pointer."""
+        assert 0 < blocks < 2**31 and 0 < threads <= self.most_threads and threads % 32 == 0
+        arguments = []
+        for kind, address in zip(self.parameters, addresses, strict=False):
+            size = 8 if isinstance(kind, PointerTo) else kind.dtype.itemsize
+            data = ctypes.string_at(address, size)
+            if isinstance(kind, PointerTo):
+                arguments.append(find(int.from_bytes(data, "little"), kind.dtype))
+            else:
+                value = np.frombuffer(data, dtypes.to_numpy(kind.dtype))[0]
+                arguments.append(int(value) if kind.dtype is dtypes.I64 else value)
+
+        def thread():
+            with np.errstate(all="ignore"):
+                self.function(*arguments)
+
+        Launch.running, interval = Launch(blocks, threads, dynamic_bytes), sys.getswitchinterval()
+        # The simulator polls its threads, and would hold each of them up for a whole interval.
+        sys.setswitchinterval(1e-6)
+        try:
+            _simulator()(thread, device=False)[blocks, threads]()
+        finally:
+            sys.setswitchinterval(interval)
+
+
+@cache
+def _simulator():
+    from numba.cuda.simulator.kernel import FakeCUDAKernel
+
+    return FakeCUDAKernel

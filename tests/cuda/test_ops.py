@@ -1,0 +1,155 @@
+"""Ops on the GPU agree with the CPU, at sizes that cross warps and blocks and leave tails."""
+
+import numpy as np
+import pytest
+
+import flowjit as flow
+from flowjit.core.registry import OPS
+from flowjit.ir import dtypes
+from tests import support
+from tests.samples import Samples
+from tests.support import ALL, FLOATS, ON_GPU, assert_same, matrix
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+# Sums may be added in another order, and powers come from another library.
+ROUNDINGS = dict.fromkeys("sum mean cumsum softmax log_softmax matmul pow index_put_".split(), 8)
+ROUNDINGS |= {"linalg.inv": 50, "linalg.inv_ex": 50}
+
+
+def assert_agree(ours, cpu, ulps):
+    if isinstance(cpu, tuple | list):
+        for pair in zip(ours, cpu, strict=True):
+            assert_agree(*pair, ulps)
+        return
+    assert ours.is_cuda and cpu.is_cpu
+    finite = np.nan_to_num(cpu.double().numpy(), posinf=0, neginf=0)
+    assert_same(ours.cpu(), cpu.numpy(), ulps, np.abs(finite).max(initial=0))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [x for x in matrix(OPS, ALL, take=20) if dtypes.by_name(x[1]) in OPS[x[0]].dtypes],
+)
+def test_every_op(name, dtype):
+    entry = OPS[name]
+    results = [
+        entry.examples(entry.function, Samples(dtypes.by_name(dtype), place))
+        for place in ("cuda", "cpu")
+    ]
+    assert_agree(*results, ROUNDINGS.get(name, 0))
+
+
+def _filled(x, mask):
+    x.masked_fill_(mask, 3)
+    return x
+
+
+def _assigned(x, index, value):
+    x[index] = value
+    return x
+
+
+def _order(x):
+    return flow.arange(len(x) - 1, -1, -1, device=x.device)
+
+
+MASK = "bool"
+# The call, the roundings allowed, and the shape of each argument, as (MASK, shape) for a mask.
+SCHEDULES = {
+    "dense, with a tail": (lambda x, y: x * y, 0, (4611,), (4611,)),
+    "misaligned": (lambda x: x[1:] + x[:-1], 0, (2300,)),
+    "broadcast vectors": (lambda x, y, z: (x + y) * z, 0, (9, 136), (136,), (9, 1)),
+    "strided": (lambda x: x[1:, ::2].contiguous(), 0, (20, 64)),
+    "transposed and reversed": (lambda x: x.T[::-1].contiguous(), 0, (33, 35)),
+    "many dimensions": (
+        lambda x: x.permute(6, 5, 4, 3, 2, 1, 0).contiguous(),
+        0,
+        (2, 3, 2, 2, 3, 2, 2),
+    ),
+    "no dimensions": (lambda x, y: x.maximum(y), 0, (), ()),
+    "empty": (lambda x: [x + 1, x.sum(0), x.sum(1), x[x > 0]], 0, (0, 3)),
+    "masked, dense": (_filled, 0, (4101,), (MASK, (4101,))),
+    "masked, by row": (_filled, 0, (9, 72), (MASK, (72,))),
+    "masked, through a view": (lambda x, m: _filled(x.T[::2], m), 0, (13, 21), (MASK, (11, 1))),
+    "overlapping": (lambda x: _assigned(x, slice(1, None), x[:-1]), 0, (1500,)),
+    "short rows": (lambda x: x.amin(1), 0, (300, 3)),
+    "rows of vectors": (lambda x: [x.amax(1), x.argmin(1)], 0, (5, 264)),
+    "a row for a block": (lambda x: x.argmax(1), 0, (3, 1301)),
+    "two stages": (lambda x: [x.amin(), x.argmax()], 0, (40_003,)),
+    "columns": (lambda x: [x.amin(0), x[:, 1:].argmax(0)], 0, (70, 40)),
+    "columns in two stages": (lambda x: x.amax(0), 0, (9001, 3)),
+    "scattered dimensions": (lambda x: [x.amin((0, 2)), x.amin((0, 2, 4))], 0, (3, 2, 5, 2, 7)),
+    "sums": (lambda x: [x.sum(0), x.sum(1)], 8, (37, 52)),
+    "scans": (lambda x: [x.cumsum(1), x.cumsum(0)], 8, (19, 300)),
+    "a long scan": (lambda x: x.cumsum(0), 8, (4500,)),
+    "mask select": (lambda x, m: [x[m], x.T[m.T]], 0, (45, 50), (MASK, (45, 50))),
+    "mask select, many dimensions": (lambda x, m: x.T[m], 0, (2,) * 7, (MASK, (2,) * 7)),
+    "row gather": (lambda x, m: [x[_order(x)], x[m], x[:, [1, -1]]], 0, (37, 16), (MASK, (37,))),
+    "row scatter": (lambda x, y: _assigned(x, _order(x), y), 0, (37, 16), (37, 16)),
+    "atomic": (
+        lambda x: x.index_put_((_order(x) // 40,), x.isnan().logical_not(), True),
+        8,
+        (300,),
+    ),
+    "tiles": (lambda a, b: [a @ b, b.mT @ a.mT], 8, (2, 70, 19), (19, 37)),
+    "large tiles": (lambda a, b: a @ b.T, 8, (130, 9), (250, 9)),
+    "matrix and vector": (lambda a, v: [a @ v, v @ a], 8, (36, 36), (36,)),
+    "tiny products": (lambda a: a @ a, 8, (20, 4, 4)),
+}
+FLOATING_SCHEDULES = {
+    "softmax": (lambda x: [x.softmax(1), x.softmax(0), x[:, 1:].log_softmax(1)], 8, (9, 136)),
+}
+if ON_GPU:
+    SCHEDULES |= {
+        "huge": (
+            lambda x, m: [x.amin(0), x.amin(1), x.amin(), x[m], _filled(x, m)],
+            0,
+            (3001, 4096),
+            (MASK, (3001, 4096)),
+        ),
+        "huge sums": (
+            lambda x: [x.sum(0), x.sum(1), x.cumsum(1), x.T.contiguous()],
+            30,
+            (2049, 5001),
+        ),
+        "huge product": (lambda a, b: [a @ b, b.T @ a.T], 30, (1500, 777), (777, 1900)),
+    }
+
+
+def _cases(table, names):
+    sampled = matrix(table, names, take=0)
+    return sorted({*sampled, *((name, "float32") for name in table)})
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), _cases(SCHEDULES, support.NUMBERS) + _cases(FLOATING_SCHEDULES, FLOATS)
+)
+def test_every_schedule(name, dtype):
+    call, ulps, *shapes = (SCHEDULES | FLOATING_SCHEDULES)[name]
+    rng = np.random.default_rng([support.SEED, len(name)])
+    kinds = [x if x[:1] == (MASK,) else (dtype, x) for x in shapes]
+    arrays = [support.values(rng, shape, kind, special=not ulps) for kind, shape in kinds]
+    results = [call(*(flow.tensor(x, device=place) for x in arrays)) for place in ("cuda", "cpu")]
+    assert_agree(*results, ulps)
+
+
+@pytest.mark.parametrize(("batch", "order"), [(300, 3), (70, 8), (3, 33), *[(2, 600)] * ON_GPU])
+def test_inverse_and_its_pivots(batch, order):
+    a = Samples(flow.float32).invertible(batch, order)
+    assert_agree(a.cuda().inverse(), a.inverse(), 50)
+    a[1, :, 2] = 0
+    with pytest.raises(flow.linalg.LinAlgError, match="Batch element 1.*element 3 is zero"):
+        a[:2].cuda().inverse()
+
+
+def test_a_bad_index_or_divisor_raises_and_writes_nothing():
+    x, positions = flow.arange(600, device="cuda"), flow.arange(600, device="cuda")
+    positions[-1] = 600
+    with pytest.raises(IndexError, match="index 600 is out of bounds"):
+        x[positions]
+    with pytest.raises(IndexError, match="index 600 is out of bounds"):
+        x[positions] = 0
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        x //= positions
+    assert x.tolist() == list(range(600))
