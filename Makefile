@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
-.PHONY: demo test test-peers test-full lint bench
+.PHONY: demo test test-peers test-cuda test-full lint bench gpu gpu-sanitize
 
 # A marker for each set of extras, so that a target installs only what it needs, and only once.
 .venv/has-%: setup.cfg pyproject.toml
@@ -17,12 +17,15 @@ demo: .venv/has-demo
 	@$(BIN)/python examples/mahalanobis.py $(if $(DATA),"$$DATA") | tail -n 2
 
 test: .venv/has-test
-	$(PYTEST) --ignore tests/pytorch --ignore tests/install
+	$(PYTEST) --ignore tests/pytorch --ignore tests/install --ignore tests/cuda
 
 test-peers: .venv/has-test .venv/has-peers
 	$(PYTEST) tests/pytorch tests/install
 
-test-full: .venv/has-test .venv/has-peers
+test-cuda: .venv/has-test .venv/has-cuda
+	$(PYTEST) tests/cuda
+
+test-full: .venv/has-test .venv/has-peers .venv/has-cuda
 	FLOWJIT_TEST_FULL=1 $(PYTEST)
 
 lint: .venv/has-lint
@@ -33,3 +36,19 @@ lint: .venv/has-lint
 
 bench: .venv/has-peers
 	$(BIN)/python -m benchmarks
+
+# These two use $(PYTHON) as it is, and install nothing. It needs flowjit's dependencies, the cuda
+# and test extras, and a PyTorch for CUDA.
+ON_GPU := FLOWJIT_TEST_GPU=1 FLOWJIT_CACHE_DIR=$(CURDIR)/.cache/gpu
+GPU_TESTS := -m pytest -q tests/cuda/test_ops.py tests/cuda/test_runtime.py tests/cuda/test_peers.py
+
+gpu:
+	$(PYTHON) -c 'import flowjit as f; print(f.cuda.get_device_name())'
+	$(ON_GPU) $(PYTHON) $(GPU_TESTS) -n auto --maxprocesses 12
+	$(ON_GPU) $(PYTHON) -m benchmarks cuda-streaming cuda-inverse cuda-matmul --rounds 1
+
+gpu-sanitize:
+	for tool in memcheck racecheck synccheck; do \
+	  $(ON_GPU) compute-sanitizer --tool $$tool --error-exitcode 1 $(PYTHON) -m pytest -q \
+	    tests/cuda/test_ops.py -k 'float32 and schedule and not huge or inverse' || exit 1; \
+	done

@@ -13,7 +13,7 @@ _CHOICES = [*SUITES, "startup", "precompile"]
 @click.option("--budget", default=0.3, show_default=True, help="Seconds for each case in a round.")
 def main(suites: tuple[str, ...], pattern: str, rounds: int, budget: float) -> None:
     """Print Markdown tables of flowjit's speed beside PyTorch's and NumPy's."""
-    suites = suites or tuple(_CHOICES)
+    suites = suites or tuple(name for name in _CHOICES if not name.startswith("cuda"))
     for suite in filter(SUITES.__contains__, suites):
         times = compare.measure(suite, pattern, rounds, budget)
         click.echo(f"## {suite}\n\n{compare.table(suite, times)}\n")

@@ -22,6 +22,7 @@ class Suite(NamedTuple):
     cases: Callable[[], Iterator[Case]]
     mean_target: float
     least_target: float
+    device: str = "cpu"
 
 
 def floats(*shapes: tuple[int, ...]) -> Callable[[np.random.Generator], list[Any]]:
@@ -153,7 +154,28 @@ def small() -> Iterator[Case]:
     yield Case("x[1:, ::2] 8x8", floats((8, 8)), lambda lib, x: x[1:, ::2])
 
 
+def cuda_streaming() -> Iterator[Case]:
+    """Larger than any GPU's cache. The plain copy measures the bandwidth."""
+    yield Case("copy 8192x8192", floats((8192, 8192)), lambda lib, x: x.clone(), (), 8 * 8192**2)
+    for shape in ((8192, 8192), (7001, 9003)):
+        yield from _streaming(*shape)
+
+
+def cuda_inverse() -> Iterator[Case]:
+    return (_inverse(2**24 // n**3 // 2, n, n) for n in (3, 4, 8))
+
+
+def cuda_matmul() -> Iterator[Case]:
+    for n in (2048, 3001, 4096):
+        yield _product(f"square {n}", (n, n), (n, n))
+    for swap, name in (("a", "a.T @ b"), ("b", "a @ b.T")):
+        yield _product(f"{name} 4096", (4096, 4096), (4096, 4096), swap)
+
+
 SUITES = {
+    "cuda-streaming": Suite(cuda_streaming, 1.0, 1.0, "cuda"),
+    "cuda-inverse": Suite(cuda_inverse, 3.0, 3.0, "cuda"),
+    "cuda-matmul": Suite(cuda_matmul, 0.7, 0.7, "cuda"),
     "headline": Suite(headline, 2.5, 0.95),
     "matmul": Suite(matmul, 1.1, 0.85),
     "small": Suite(small, 1.0, 0.6),

@@ -46,8 +46,9 @@ def _run(library: str, suite: str, pattern: str, budget: float) -> dict[str, Any
 def measure(suite: str, pattern: str, rounds: int, budget: float) -> dict[str, dict[str, float]]:
     """Seconds by case and library: each library's best round, since noise only ever adds time."""
     times: dict[str, dict[str, float]] = {}
+    libraries = ("flowjit", *(PEERS if SUITES[suite].device == "cpu" else ["torch"]))
     for _ in range(rounds):
-        runs = {library: _run(library, suite, pattern, budget) for library in ("flowjit", *PEERS)}
+        runs = {library: _run(library, suite, pattern, budget) for library in libraries}
         for library, run in runs.items():
             for name, (seconds, (shape, sample)) in run.items():
                 our_shape, ours = runs["flowjit"][name][1]
@@ -74,6 +75,8 @@ def table(suite: str, times: dict[str, dict[str, float]]) -> str:
         ours, peer = row["flowjit"], min(PEERS.keys() & row.keys(), key=row.__getitem__)
         ratios.append(row[peer] / ours)
         rate = f"{case.bytes / ours / 1e9:.0f} GB/s" if case.bytes else ""
+        if suite == "cuda-streaming" and (copy := times.get("copy 8192x8192")):
+            rate += f", {case.bytes / ours / (8 * 8192**2 / min(copy.values())):.0%} of a copy's"
         if case.flops > 4 * case.bytes:
             rate = f"{case.flops / ours / 1e9:.0f} GFLOP/s"
         cells = (
@@ -86,7 +89,7 @@ def table(suite: str, times: dict[str, dict[str, float]]) -> str:
         lines.append(f"| {' | '.join(cells)} |")
     if not ratios:
         return ""
-    _, mean_target, least_target = SUITES[suite]
+    _, mean_target, least_target, _ = SUITES[suite]
     lines.append(
         f"\nGeometric mean {geometric_mean(ratios):.2f} (target {mean_target}), "
         f"least {min(ratios):.2f} (target {least_target})."

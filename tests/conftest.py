@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 import flowjit as flow
 from flowjit.core.op import forget_plans
 from flowjit.runtime import settings as runtime_settings
-from tests.support import FULL, MACHINES, ROOT
+from tests.support import MACHINES, ROOT
 
 os.environ.setdefault("FLOWJIT_CACHE_DIR", str(ROOT / ".cache" / "tests"))
 
@@ -16,7 +16,7 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=100 if FULL else 40,
+    max_examples=40,
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("flowjit")

@@ -81,6 +81,17 @@ class Tensor(Array, Methods):
         return False
 
     @property
+    def data(self) -> Tensor:
+        """A tensor over the same memory. Assigning one makes this tensor use its memory."""
+        return wrap(self._storage, self._layout, self._address)
+
+    @data.setter
+    def data(self, source: Tensor) -> None:
+        if not isinstance(source, Tensor):
+            raise TypeError(f"data must be a Tensor, not {type(source).__name__}")
+        rebind(self, source)
+
+    @property
     def itemsize(self) -> int:
         return self._layout.dtype.itemsize
 

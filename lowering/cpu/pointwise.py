@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loops import Function
+from flowjit.lowering import elementary
 from flowjit.lowering.body_builder import Steps
 from flowjit.lowering.cpu import nest
-from flowjit.lowering.cpu.nest import NestBuilder, Tile
+from flowjit.lowering.cpu.nest import NestBuilder, Task, Tile
 from flowjit.lowering.schedule import Binding
 from flowjit.lowering.target import Target
 
@@ -14,19 +15,39 @@ from flowjit.lowering.target import Target
 _SHUFFLED_STEPS = (2, 3, 4, -1)
 
 
+# Below this length, the masked vector of a row costs more than its elements do one by one.
+_SHORT_ROW = 7
+
+
+def _is_cheap(body: Body) -> bool:
+    return elementary.cost(body.nodes) <= 16
+
+
 @dataclass(frozen=True)
 class Pointwise:
-    """Rows of vectors."""
+    """Rows of vectors. The general one takes short rows an element at a time."""
 
     steps: Steps
 
     def lower(self, body: Body, target: Target) -> Function:
         b = NestBuilder(body, target, ["row", "column"])
         b.fix_strides(1, self.steps)
-        with b.tasks() as task, b.loop("row", 0, task.counts[0]) as row:
-            offsets = b.move(task.offsets, b.strides[0], row)
-            for _, point in b.vectors(offsets, b.strides[1], task.counts[1], self._widths(b)):
-                b.conclude(point, {})
+        widths = self._widths(b)
+
+        def rows(task: Task, widths: tuple[int, int]) -> None:
+            with b.loop("row", 0, task.counts[0]) as row:
+                offsets = b.move(task.offsets, b.strides[0], row)
+                for _, point in b.vectors(offsets, b.strides[1], task.counts[1], widths):
+                    b.conclude(point, {})
+
+        with b.tasks() as task:
+            if set(self.steps) == {None} and widths[0] > 1 and _is_cheap(body):
+                with b.when(task.counts[1] < _SHORT_ROW):
+                    rows(task, (1, 1))
+                with b.otherwise():
+                    rows(task, widths)
+            else:
+                rows(task, widths)
         return b.function()
 
     def _widths(self, b: NestBuilder) -> tuple[int, int]:
@@ -86,6 +107,8 @@ def choose_tile(kernel: Kernel, task_elements: int) -> Tile:
 
 def schedule(kernel: Kernel) -> tuple[Pointwise, Binding]:
     tile = choose_tile(kernel, max(nest.TASK_WORK // nest.element_work(kernel.body), 128))
-    chosen = next(option for option in menu(kernel.body) if nest.fits(option.steps, tile.axes[1]))
+    short = tile.axes[1].extent < _SHORT_ROW < tile.axes[0].extent and _is_cheap(kernel.body)
+    options = menu(kernel.body)[-1 if short else 0 :]
+    chosen = next(option for option in options if nest.fits(option.steps, tile.axes[1]))
     sizes, tasks = nest.bind_nest(kernel, tile)
     return chosen, Binding(sizes, tasks, nest.total_work(kernel), in_order=kernel.body.ordered)

@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 from math import prod
+from typing import Any
 
 from flowjit.ir import loops, scalar
 from flowjit.ir.dtypes import BOOL, I32, I64
 from flowjit.ir.kernel import Axis, Body, Kernel
-from flowjit.ir.loop_builder import BLOCK, BLOCKS
-from flowjit.ir.scalar import Expr, index
-from flowjit.lowering.body_builder import BodyBuilder, Offsets, Steps, advance
+from flowjit.ir.loop_builder import BLOCK, BLOCKS, Size
+from flowjit.ir.scalar import Expr, Operand, index
+from flowjit.lowering.body_builder import BodyBuilder, Known, Offsets, Point, Steps, advance
 from flowjit.lowering.schedule import Binding, Scheduling
 from flowjit.lowering.target import Target
 
@@ -59,6 +60,26 @@ class GridBuilder(BodyBuilder):
         return loops.Function(
             buffers, self.scalars, self.finish(), tuple(self.sizes), THREADS, residents
         )
+
+    def final_values(self, point: Point, known: Known) -> Known:
+        """A masked vector is blended with the old one, whose load need not wait for the mask's."""
+        old = {
+            store: self._read(store.operand, point)
+            for store in self.body.stores
+            if store.mask is not None and point.lanes > 1 and point.count is None
+        }
+        values = dict(super().final_values(point, known))
+        for store, kept in old.items():
+            assert store.mask is not None
+            values[store.value] = self.let(
+                scalar.select(values[store.mask], values[store.value], kept)
+            )
+        return values
+
+    def store(self, buffer: loops.Buffer, at: Size, value: Operand, **lanes: Any) -> None:
+        if isinstance(value, Expr) and value.lanes > 1 and lanes.get("count") is None:
+            lanes.pop("mask", None)  # `final_values` has seen to it.
+        super().store(buffer, at, value, **lanes)
 
     def fail(self) -> None:
         assert self.status is not None

@@ -1,6 +1,6 @@
 """The intrinsics of GPU kernels. NVVM reads an old dialect of LLVM, and knows no vector functions.
 
-A vector access with no count and a stride of 1 is one wide instruction, which needs the vector to
+A vector access with no count, no mask and a stride of 1 is one wide instruction, which needs the vector to
 be aligned: schedules see to that. Any other goes lane by lane.
 """
 
@@ -87,9 +87,7 @@ class _Access:
         value = self.b.load(self._whole()[0], align=self.alignment)
         return self.b.bitcast(value, llvm_type(self.dtype, self.lanes))
 
-    def store_whole(self, value: LLVMValue, mask: Typed | None) -> None:
-        if mask is not None:
-            value = self.b.select(mask.value, value, self.load_whole())
+    def store_whole(self, value: LLVMValue) -> None:
         address, kind = self._whole()
         self.b.store(self.b.bitcast(value, kind), address, align=self.alignment)
 
@@ -168,10 +166,10 @@ def _store(
             with code.b.if_then(code.b.and_(active, chosen)):
                 code.b.store(lane, address)
 
-    if x.lanes == 1:
+    if x.lanes == 1 or mask is not None:
         apart()
     else:
-        access.choose(count, stride, lambda: access.store_whole(value, mask), apart)
+        access.choose(count, stride, lambda: access.store_whole(value), apart)
 
 
 def _add_within_word(code: GpuCode, address: LLVMValue, x: Typed) -> None:

@@ -5,8 +5,9 @@ shuffle that part of a warp misses.
 """
 
 import ctypes
-import sys
+import itertools
 import threading
+import time
 from functools import cache
 from math import inf, nan
 from typing import NamedTuple
@@ -38,13 +39,18 @@ class Pointer(NamedTuple):
 
     def places(self, index, lanes, count, stride):
         """The elements of the lanes that take part, which are the first ones."""
+        if lanes == 1:
+            assert 0 <= self.origin + index < len(self.elements), "out of bounds"
+            return np.array([self.origin + index])
         step = 1 if stride is None else int(stride)
         at = self.origin + (index if np.ndim(index) else int(index) + step * np.arange(lanes))
         size = min(lanes * self.elements.itemsize, 16)
         is_wide = count is None and step == 1 and not np.ndim(index)
         assert not is_wide or at[0] * self.elements.itemsize % size == 0, "misaligned vector"
         at = at if count is None else at[: max(int(count), 0)]
-        assert not len(at) or 0 <= at.min() <= at.max() < len(self.elements), "out of bounds"
+        assert not len(at) or 0 <= min(listed := at.tolist()) <= max(listed) < len(self.elements), (
+            "out of bounds"
+        )
         return at
 
 
@@ -72,14 +78,21 @@ def _store(target, index, value, count=None, stride=None, mask=None):
 
 def _typed(operands):
     """A Python number takes the type of the other operands, as it does in compiled code."""
-    kind = next((x.dtype for x in operands if isinstance(x, np.ndarray | np.generic)), None)
-    return [
-        x if kind is None or hasattr(x, "dtype") else np.asarray(x).astype(kind) for x in operands
-    ]
+    for x in operands:
+        if hasattr(x, "dtype"):
+            return [y if hasattr(y, "dtype") else np.asarray(y).astype(x.dtype) for y in operands]
+    return operands
 
 
 def _arithmetic(function):
-    return lambda *operands: np.asarray(function(*_typed(operands)))[()]
+    return lambda *operands: function(*_typed(operands))[()]
+
+
+def _fma(*operands):
+    left, right, addend = _typed(operands)
+    if addend.dtype != np.float32:
+        return FUNCTIONS["fma"](left, right, addend)[()]
+    return (np.float64(left) * right + addend).astype(np.float32)[()]
 
 
 def _shaped(value, kind):
@@ -144,6 +157,8 @@ def _half(which):
 
 TWINS = {RENAMED.get(name, name): _arithmetic(f) for name, f in FUNCTIONS.items()} | {
     "select": lambda condition, *choices: np.where(condition, *_typed(choices))[()],
+    "count_true": np.count_nonzero,
+    "fma": _fma,
     "cast": lambda x, kind: _shaped(cast(x, kind.dtype), kind),
     "bitcast": lambda x, kind: np.array(x).view(dtypes.to_numpy(kind.dtype))[()],
     "ramp": lambda kind: np.arange(kind.lanes),
@@ -195,17 +210,21 @@ class Kernel:
             with np.errstate(all="ignore"):
                 self.function(*arguments)
 
-        Launch.running, interval = Launch(blocks, threads, dynamic_bytes), sys.getswitchinterval()
-        # The simulator polls its threads, and would hold each of them up for a whole interval.
-        sys.setswitchinterval(1e-6)
-        try:
-            _simulator()(thread, device=False)[blocks, threads]()
-        finally:
-            sys.setswitchinterval(interval)
+        Launch.running = Launch(blocks, threads, dynamic_bytes)
+        _simulator()(thread, device=False)[blocks, threads]()
 
 
 @cache
 def _simulator():
-    from numba.cuda.simulator.kernel import FakeCUDAKernel
+    from numba.cuda.simulator.kernel import BlockThread, FakeCUDAKernel
 
+    # The simulator polls its threads without a pause, which keeps the GIL from them.
+    polls = itertools.count()
+
+    def is_alive(thread):
+        if next(polls) % 256 == 0:
+            time.sleep(0.001)
+        return threading.Thread.is_alive(thread)
+
+    BlockThread.is_alive = is_alive
     return FakeCUDAKernel

@@ -97,7 +97,7 @@ def test_a_miss_names_the_command_that_fills_it(cache):
 
 def test_after_precompile_any_size_runs_without_numba(empty_cache):
     """A full run takes every op and dtype. Otherwise: the headline ops, in float32 and bfloat16."""
-    ops = "masked_fill_ amin isnan linalg.inv getitem setitem matmul softmax add".split()
+    ops = "masked_fill_ amin isnan linalg.inv getitem setitem matmul softmax add cumsum".split()
     dtypes = ["all"] if FULL else ["float32", "bfloat16"]
     cli("precompile", *([] if FULL else ops), *(f"--dtype={x}" for x in dtypes), cache=empty_cache)
     sweep = ROOT / "tests" / "sweep.py", *([] if FULL else [",".join(ops), ",".join(dtypes)])

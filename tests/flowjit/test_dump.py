@@ -4,6 +4,8 @@ import os
 import pty
 import subprocess
 import sys
+from collections import OrderedDict
+from functools import cache
 
 import pytest
 from click.testing import CliRunner
@@ -36,9 +38,9 @@ def test_the_library_and_the_command_give_the_same_text(stage):
 def test_a_dump_runs_nothing_and_changes_nothing():
     x, captured = flow.ones(3), flow.ones(3)
     before = launches()
-    text = flow.dump(lambda a: (a.mul_(2), captured.add_(a), flow.zeros(2).exp()), x)
+    text = flow.dump(lambda a: (a.mul_(2), captured.add_(a), captured.exp(), a.copy_(a * 2)), x)
     assert [line.split()[1] for line in text.splitlines() if line.startswith("graph")] == [
-        "@mul", "@add", "@fill_", "@exp",
+        "@mul", "@add", "@exp", "@mul", "@copy_",
     ]  # fmt: skip
     assert launches() == before and x.tolist() == captured.tolist() == [1, 1, 1]
     assert "No kernel" in flow.dump(lambda a: a[1:], x)
@@ -51,6 +53,21 @@ def test_a_function_that_reads_values_is_run_on_copies():
     x = flow.tensor([1.0, -5.0, 2.0])
     assert "@exp" in flow.dump(branch, x[::-2]) and "@tanh" in flow.dump(branch, x)
     assert x.tolist() == [1, -5, 2]
+
+
+def test_a_dump_spoils_nothing_that_the_function_keeps():
+    identity, out = cache(flow.eye), flow.zeros(0)
+    flow.dump(lambda x: flow.add(x, identity(2, device=x.device), out=out), flow.ones(2))
+    assert identity(2, device=out.device).tolist() == [[1, 0], [0, 1]] and out.tolist() == []
+    held = OrderedDict(x=flow.ones(2))
+    flow.dump(lambda p: p["x"].add_(1).sum().item(), held)
+    assert held["x"].tolist() == [1, 1]
+
+
+def test_slices_and_tuples_on_the_command_line():
+    assert "gather" in cli("dump", "getitem", "float32:9x9", "[::2,int64:4]").output
+    arguments = "float32:9", "[int64:4]", "float32:4", "accumulate=True"
+    assert "accumulate" in cli("dump", "index_put_", *arguments).output
 
 
 def test_a_stand_in_that_escapes_has_no_values():
@@ -73,6 +90,8 @@ def test_a_stand_in_that_escapes_has_no_values():
         (["dump", "amin", "float32:3", "--stage", "ptz"], "ptz"),
         (["dump", "amin", "float32:3", "--stag", "asm"], "--stage"),
         (["dump", "amin", "float32:99999999999x99999999999"], "too large"),
+        (["dump", "amin_", "float32:3"], "no op"),
+        (["dump", "amin", "float32:3", "--stage", "ptx"], "stage for cpu"),
         (["dump", "amin"], "missing 1 required"),
         (["dump", "add_", "1", "2"], "must be a tensor"),
         (["dump", "getitem", "1", "2"], "must be a tensor"),

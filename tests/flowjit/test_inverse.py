@@ -99,3 +99,10 @@ def test_out_may_be_the_input():
 def test_bad_input(a, error):
     with pytest.raises(error, match="linalg.inv: "):
         flow.linalg.inv(a)
+
+
+def test_neither_output_is_written_if_one_cannot_be():
+    out = flow.zeros(2, 2, 2), flow.zeros(1, dtype=flow.int32).expand(2)
+    with pytest.raises(RuntimeError, match="linalg.inv_ex: several elements"):
+        flow.linalg.inv_ex(flow.eye(2).expand(2, 2, 2), out=out)
+    assert not out[0].any()

@@ -243,3 +243,9 @@ def test_an_out_of_another_shape_is_resized():
     with pytest.warns(UserWarning, match="resized"):
         flow.add(flow.ones(3), 2, out=out)
     assert_same(out, np.float64([3, 3, 3]))
+
+
+def test_a_resized_out_keeps_its_memory_if_there_is_enough():
+    base = flow.zeros(7)
+    flow.add(flow.ones(2, 3), 1, out=base[1:1])
+    assert base.tolist() == [0, 2, 2, 2, 2, 2, 2]

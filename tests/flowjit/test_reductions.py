@@ -127,6 +127,31 @@ def test_softmax(dtype, machine, on_machine):
     check()
 
 
+@pytest.mark.parametrize(("dtype", "machine"), matrix(ALL, MACHINES, take=8))
+def test_cumsum(dtype, machine, on_machine):
+    on_machine(machine)
+
+    @given(generators)
+    def check(rng):
+        x = support.array(rng, support.shape(rng, least_rank=1), dtype)
+        dim = int(rng.integers(x.ndim))
+        result = flow.from_numpy(x).cumsum(dim)
+        if dtype not in FLOATS:
+            assert_same(result, x.cumsum(dim, np.int64))
+            return
+        with np.errstate(all="ignore"):
+            assert_same(
+                result, exact(x).cumsum(dim).astype(x.dtype), 4, np.abs(exact(x)).cumsum(dim)
+            )
+
+    check()
+
+
+def test_a_long_cumsum_stays_accurate():
+    result = flow.full((3_000_001,), 0.1).cumsum(0).numpy()
+    np.testing.assert_allclose(result, np.arange(1, 3_000_002) * 0.1, rtol=5e-5)
+
+
 def test_ways_to_name_dimensions():
     x = flow.arange(6).view(2, 3)
     for everything in (None, (), [], (0, 1), [-1, np.int32(0)]):

@@ -122,3 +122,45 @@ def test_printing():
 def test_all_public_names_exist():
     assert all(hasattr(flow, name) for name in flow.__all__)
     assert {"amin", "masked_fill_", "linalg"} <= set(flow.__all__)
+
+
+def test_numpy_computes_its_own_in_place_operators_and_functions():
+    array = alias = np.zeros(3, np.float32)
+    array += flow.ones(3)
+    assert array is alias and alias.tolist() == [1, 1, 1]
+    assert np.cos(flow.zeros(2)).tolist() == [1, 1]
+    tensor = flow.ones(3)
+    tensor += array
+    assert_same(array < tensor, [True] * 3)
+
+
+def test_elements_keep_their_digits_and_dtypes():
+    assert flow.tensor([2**53 + 1, 1.0], dtype=flow.int64).tolist() == [2**53 + 1, 1]
+    assert flow.tensor([flow.tensor(1, dtype=flow.bfloat16)]).dtype is flow.bfloat16
+    assert flow.as_tensor(np.uint16([7]), dtype=flow.int64).tolist() == [7]
+    assert flow.linspace(0, float("inf"), 1).tolist() == [0]
+
+
+def test_assigning_data_takes_over_its_memory():
+    x, y = flow.zeros(2), flow.ones(3)
+    x.data = y
+    y.add_(1)
+    assert x.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda: flow.tensor([2**63 + 1, -1]), RuntimeError),
+        (lambda: flow.arange(0, 3, 0.5, dtype=flow.int64), ValueError),
+        (lambda: flow.arange(0, 2**64, 2**62), OverflowError),
+        (lambda: flow.arange(0, 1e-200, -1e-200), RuntimeError),
+        (lambda: flow.ones(1) == 1j, TypeError),
+        (lambda: flow.ones(1).size(True), TypeError),
+        (lambda: (a := flow.zeros(1).expand(2**25, 2**25)) @ a, MemoryError),
+        (lambda: flow.ones(1).expand(2**22, 2**22).inverse(), MemoryError),
+    ],
+)
+def test_what_has_no_right_answer_raises(call, error):
+    with pytest.raises(error):
+        call()

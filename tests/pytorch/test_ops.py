@@ -149,6 +149,10 @@ def test_view_succeeds_exactly_when_pytorchs_does(rng):
 @pytest.mark.parametrize(
     "source",
     """
+    x.char().add(1, alpha=300) | x.byte() ** 256 | x.half().add(x.half(), alpha=1e5)
+    lib.add(1, x[0, 1].char(), alpha=2) | lib.mean(x * 7000, dtype=lib.half) | x.cumsum(1)
+    lib.tensor([x[0, :1], x[1, :1]]) | x.bool().cumsum(0) | x[0, 1].cumsum(0) | x.view(size=[12])
+    x[0][torch.tensor([True])] | x[torch.tensor([1])] | x.softmax(axis=0).argmax()
     lib.tensor([1, 2.5]) | lib.tensor([True, 2]) | lib.tensor([]) | lib.tensor([[], []])
     lib.tensor(3) | lib.tensor([np.float64(1), 2.0]) | lib.tensor(np.float16(1))
     lib.tensor([x[0, 0], x[1, 1]]) | lib.tensor([[1], [2, 3]]) | lib.tensor([300], dtype=lib.uint8)
@@ -187,7 +191,9 @@ def test_view_succeeds_exactly_when_pytorchs_does(rng):
 )
 def test_expression(source):
     x = np.arange(12, dtype=np.float32).reshape(3, 4)
-    assert_agree(lambda lib, x: eval(source.strip(), {"lib": lib, "x": x, "np": np}), x)
+    assert_agree(
+        lambda lib, x: eval(source.strip(), {"lib": lib, "x": x, "np": np, "torch": torch}), x
+    )
 
 
 @pytest.mark.parametrize("dtype", ALL)

@@ -1,0 +1,121 @@
+"""Kernels compile and link to cubins with no GPU, and their PTX holds what it should."""
+
+import re
+
+import pytest
+
+import flowjit as flow
+from flowjit.core.interception import intercepting
+from flowjit.core.registry import OPS
+from flowjit.ir import dtypes
+from flowjit.lowering import scheduler
+from flowjit.lowering.numba.emit import emit
+from flowjit.lowering.target import find_target
+from flowjit.runtime import objects
+from flowjit.tools.precompile import StandIns
+from flowjit.tools.rehearsal import Mime
+from tests.cuda.simulator import TWINS
+from tests.support import ALL, matrix, python
+
+TARGETS = [find_target("cuda:sm_80"), find_target("cuda:sm_90")]
+# These two compute in float64 by definition, so that they give the CPU's values.
+WIDE_BY_DEFINITION = ("arange", "linspace")
+FLOAT64_ARITHMETIC = r"\b(add|sub|mul|div|fma|sqrt|rcp|cvt|setp)(\.\w+)*\.f64\b"
+
+
+def programs(name, dtype):
+    with intercepting(mime := Mime()):
+        OPS[name].examples(OPS[name].function, StandIns(dtypes.by_name(dtype)))
+    return [instance.program() for instance in dict.fromkeys(mime.instances)]
+
+
+def check_unit(unit, in_float32):
+    source = emit(unit.loops())
+    for target in TARGETS:
+        cubin = objects.compile_kernel(source, "entry_point", target)
+        assert cubin.startswith(b"\x7fELF") and b".text.entry_point\0" in cubin
+    if in_float32:
+        assert not re.search(FLOAT64_ARITHMETIC, objects.gpu_compiler().ptx(source, "k", target))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [x for x in matrix(OPS, ALL, take=40) if dtypes.by_name(x[1]) in OPS[x[0]].dtypes],
+)
+def test_every_op(name, dtype):
+    launches = [
+        x for p in programs(name, dtype) for x in scheduler.schedule_program(p, TARGETS[0])[1]
+    ]
+    assert launches
+    for unit in dict.fromkeys(launch.unit for launch in launches):
+        check_unit(unit, dtype == "float32" and name not in WIDE_BY_DEFINITION)
+
+
+@pytest.mark.parametrize(
+    "name", ["masked_fill_", "argmax", "softmax", "matmul", "cumsum", "getitem", "linalg.inv_ex"]
+)
+def test_every_schedule(name):
+    kernels = [kernel for program in programs(name, "float32") for kernel in program.kernels]
+    units = {repr(unit.schedule): unit for x in kernels for unit in scheduler.menu(x, TARGETS[0])}
+    assert units
+    for unit in units.values():
+        check_unit(unit, in_float32=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "wanted"),
+    [
+        (lambda x: x + x, ["ld.global.v4.f32", "st.global.v4.f32"]),
+        (lambda x: x.masked_fill_(x.isnan(), 0), ["ld.global.v4.f32", "st.global.v4.f32"]),
+        (lambda x: x.half().exp(), ["ld.global.v4.u32", "cvt.f32.f16", "st.global.v4.u32"]),
+        (lambda x: x.amin(1), ["ld.global.v4.f32", "shfl.sync.bfly", "st.shared", "bar.sync"]),
+        (lambda x: x.amin(0), ["ld.global.v4.f32", "ld.shared.v4.f32", "bar.sync"]),
+        (lambda x: x.cumsum(1), ["shfl.sync.bfly", "ld.shared"]),
+        (lambda x: x @ x, ["ld.shared.v4.f32", "fma.rn.f32", "bar.sync"]),
+        (lambda x: x[x[0].long()], ["ld.global.v4.f32", "st.global.v4.f32"]),
+        (lambda x: x.index_put_((x[0].long(),), x, True), ["red.add.f32"]),
+        (lambda x: x.view(-1, 4, 4).inverse(), ["ld.shared.f32", "div.rn.f32"]),
+    ],
+)
+def test_ptx(call, wanted):
+    ptx = flow.dump(call, flow.empty(2048, 2048), stage="ptx", target="cuda:sm_90")
+    assert [instruction for instruction in wanted if instruction not in ptx] == []
+    assert ".local" not in ptx and not re.search(FLOAT64_ARITHMETIC, ptx)
+
+
+def test_products_and_sums_are_not_fused_behind_our_back():
+    ptx = flow.dump(flow.add, *[flow.empty(99)] * 2, alpha=3, stage="ptx", target="cuda:sm_80")
+    assert "mul.rn.f32" in ptx and "add.rn.f32" in ptx and "fma" not in ptx
+
+
+def test_each_intrinsic_has_a_twin():
+    assert TWINS.keys() == objects.gpu_compiler().INTRINSICS.keys()
+
+
+def test_a_machine_with_no_gpu_can_fill_the_cache(empty_cache):
+    command = "-m", "flowjit", "precompile", "isnan", "--dtype", "float32", "--target", "cuda:sm_90"
+    built = python(*command, cache=empty_cache).stdout.split()[1]
+    assert (
+        f"for cuda:sm_90: {built}\n"
+        in python("-m", "flowjit", "cache", "info", cache=empty_cache).stdout
+    )
+    # The fake driver loads the real cubins here, and launches nothing.
+    program = """
+import sys, flowjit as flow
+from flowjit.runtime.cuda import driver
+from tests.cuda.fake_driver import OK, FakeDriver
+class Loader(FakeDriver):
+    def cuModuleLoadData(self, image):
+        return OK, image
+    def cuModuleGetFunction(self, image, name):
+        assert b".text." + name in image
+        return OK, 1
+    def cuLaunchKernel(self, *args):
+        return (OK,)
+driver._bindings = Loader
+x = flow.tensor([[1.0] * 64] * 3, device="cuda")
+for view in (x, x[1:, 4:], x.T, x[0, 1:], flow.zeros(5, device="cuda")):
+    view.isnan().cpu()
+print(flow.cache.stats().compiled, "numba" in sys.modules)
+"""
+    assert python("-c", program, cache=empty_cache, FLOWJIT_NO_COMPILE="1").stdout == "0 False\n"

@@ -1,0 +1,196 @@
+import pickle
+from inspect import signature
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import flowjit as flow
+from tests import support
+from tests.cuda.fake_driver import CAPACITY, real
+from tests.support import ALL, assert_same, python
+
+
+@pytest.mark.parametrize("dtype", ALL)
+def test_there_and_back(gpu, dtype):
+    rng = np.random.default_rng(0)
+    for shape in [(), (0, 2), (5,), (3, 4, 5)]:
+        array = support.array(rng, shape, dtype)
+        x = flow.from_numpy(array).cuda()
+        assert (x.device, x.is_cuda, x.cuda() is x) == (flow.device("cuda", 0), True, True)
+        assert_same(x.cpu(), array)
+        assert_same(pickle.loads(pickle.dumps(x)).to("cpu"), array)
+
+
+def test_python_sees_values(gpu):
+    x = flow.tensor([[1, 2], [3, 4]], device="cuda")
+    assert (x.T.tolist(), x[1, 0].item(), bool(x[0, 0])) == ([[1, 3], [2, 4]], 3, True)
+    assert repr(x[0]) == "tensor([1, 2], device='cuda:0')"
+    with pytest.raises(TypeError, match=r"call \.cpu\(\) first"):
+        np.asarray(x)
+
+
+def test_what_may_come_from_the_cpu(gpu):
+    x = flow.zeros(4, device="cuda")
+    x[:2] = flow.tensor([1, 2])
+    x[flow.tensor([3])] = [4]
+    assert (x * flow.tensor(2.0))[flow.tensor([True, True, False, True])].tolist() == [2, 4, 8]
+    assert flow.ones_like(x).is_cuda and flow.zeros(4).copy_(x).tolist() == [1, 2, 0, 4]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, y: x + y,
+        lambda x, y: x @ y,
+        lambda x, y: x.masked_fill_(y > 0, 1),
+        lambda x, y: y[x.long()],
+        lambda x, y: flow.exp(x, out=y),
+        lambda x, y: flow.exp(x, out=y[:0]),
+        lambda x, y: y[0].add_(x[0]),
+    ],
+)
+def test_tensors_on_different_devices_are_refused(gpu, call):
+    with pytest.raises(RuntimeError, match="cpu.*cuda:0"):
+        call(flow.zeros(3, device="cuda"), flow.zeros(3))
+
+
+def test_memory_is_pooled_and_running_out_is_explained(gpu):
+    before = flow.cuda.memory_allocated()
+    addresses = {flow.empty(100_000, device="cuda").data_ptr() for _ in range(3)}
+    assert (
+        len(addresses) == 1 and flow.cuda.memory_allocated() == before < flow.cuda.memory_reserved()
+    )
+    for call in (
+        lambda: flow.empty(2**42, device="cuda"),
+        flow.zeros(1, device="cuda").expand(2**42).neg,
+    ):
+        with pytest.raises(
+            flow.cuda.OutOfMemoryError, match=r"cuda:0 has [\d,]+ of [\d,]+ bytes free"
+        ):
+            call()
+
+
+def test_events(gpu):
+    start, end = (flow.cuda.Event(enable_timing=True) for _ in "ab")
+    with pytest.raises(ValueError, match="record"):
+        start.elapsed_time(end)
+    start.record()
+    flow.ones(1000, device="cuda")
+    end.record()
+    end.synchronize()
+    assert end.query() and start.elapsed_time(end) > 0
+
+
+@pytest.mark.parametrize("dtype", [flow.float32, flow.bfloat16, flow.bool])
+def test_both_protocols_share_device_memory(gpu, dtype):
+    x = flow.ones(4, 6, dtype=dtype, device="cuda")[1:, ::2]
+    producer = SimpleNamespace(__dlpack__=x.__dlpack__, __dlpack_device__=x.__dlpack_device__)
+    described = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+    for y in (flow.from_dlpack(producer), flow.as_tensor(described)):
+        assert (y.data_ptr(), y.stride(), y.dtype, y.device) == (
+            x.data_ptr(),
+            (6, 2),
+            dtype,
+            x.device,
+        )
+        assert y.tolist() == [[1] * 3] * 3
+    assert not hasattr(x.cpu(), "__cuda_array_interface__")
+    assert np.from_dlpack(x.float(), device="cpu").sum() == 9
+
+
+def names(fake):
+    return [call[0] for call in fake.log if not call[0].startswith("cuCtxP")]
+
+
+def test_only_checks_wait_for_the_gpu(simulated):
+    x, positions = flow.ones(8, device="cuda"), flow.tensor([1], device="cuda")
+    for _ in range(2):
+        simulated.log.clear()
+        (x + x).amin()
+    assert names(simulated) == ["cuLaunchKernel"] * 2
+    for _ in range(2):
+        simulated.log.clear()
+        x[positions]
+    assert names(simulated) == [
+        "cuMemsetD32Async",
+        "cuLaunchKernel",
+        "cuMemcpyDtoH",
+        "cuLaunchKernel",
+    ]
+
+
+def test_streams_are_ordered_as_the_protocols_require(simulated):
+    def waits():
+        found = [simulated.calls.pop(name, None) for name in ("cuEventRecord", "cuStreamWaitEvent")]
+        return found[0] and (found[0][1], found[1][0])
+
+    x, asked = flow.ones(8, device="cuda"), []
+    x.__dlpack__(stream=77)
+    assert waits() == (1, 77)
+    for stream in (None, -1, 1):
+        x.__dlpack__(stream=stream)
+        assert waits() is None
+    flow.as_tensor(
+        SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__ | {"stream": 88})
+    )
+    assert waits() == (88, 1)
+
+    def export(**options):
+        asked.append(options["stream"])
+        return x.__dlpack__()
+
+    borrowed = flow.from_dlpack(
+        SimpleNamespace(__dlpack__=export, __dlpack_device__=x.__dlpack_device__)
+    )
+    assert asked == [1] and x.__cuda_array_interface__["stream"] == 1
+    simulated.log.clear()
+    del borrowed
+    assert names(simulated) == ["cuStreamSynchronize"]
+    x.data = flow.zeros(1)
+    assert names(simulated)[-1] == "cuCtxSynchronize"
+
+
+def test_the_pool_gives_way_when_memory_is_short(simulated):
+    flow.empty(CAPACITY // 8, device="cuda")
+    assert flow.empty(3 * CAPACITY // 16, device="cuda").nbytes == flow.cuda.memory_reserved()
+    flow.cuda.empty_cache()
+    assert not simulated.memory
+
+
+def test_two_devices(simulated):
+    x = flow.arange(3, device="cuda:0")
+    y = x.to("cuda:1") * 2
+    assert (y.device.index, y.tolist(), flow.cuda.device_count()) == (1, [0, 2, 4], 2)
+    with pytest.raises(RuntimeError, match="cuda:0 and cuda:1"):
+        x + y
+    with pytest.raises(RuntimeError, match="no device cuda:2"):
+        x.cuda(2)
+
+
+def test_calls_suit_the_real_bindings(simulated):
+    test_two_devices(simulated)
+    test_events(None)
+    test_only_checks_wait_for_the_gpu(simulated)
+    test_streams_are_ordered_as_the_protocols_require(simulated)
+    assert flow.cuda.get_device_name() == "Simulator" and len(simulated.calls) > 20
+    for name, args in simulated.calls.items():
+        signature(getattr(real, name)).bind(*args)
+
+
+@pytest.mark.parametrize(
+    ("setup", "message"),
+    [
+        ("sys.modules['cuda'] = None", "pip install 'flowjit[cuda]'"),
+        ("os.environ['CUDA_VISIBLE_DEVICES'] = ''", "device 'cuda' cannot be used: CUDA "),
+    ],
+)
+def test_without_the_extra_or_a_gpu(setup, message):
+    program = f"""
+import os, sys; {setup}
+import flowjit as flow
+print(flow.cuda.is_available(), flow.cuda.device_count())
+flow.zeros(1, device="cuda")
+"""
+    done = python("-c", program, check=False)
+    assert done.stdout == "False 0\n" and message in done.stderr.splitlines()[-1]
