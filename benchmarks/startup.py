@@ -31,6 +31,17 @@ for call in (
 """
 
 
+_NEW_SHAPES = """
+import time, flowjit as flow
+x, w = flow.ones(1000, 16), flow.ones(16, 8)
+for rows in range(300, 600):
+    for call in (lambda y: y + 1, lambda y: y.amin(0), lambda y: y @ w, lambda y: y.softmax(1)):
+        began = time.perf_counter()
+        call(x[:rows])
+        print(time.perf_counter() - began)
+"""
+
+
 def _timed(arguments: list[str], **variables: str) -> tuple[float, str]:
     began = perf_counter()
     done = subprocess.run(
@@ -57,6 +68,8 @@ def table(with_precompile: bool) -> str:
             lines.append(
                 f"| `flowjit precompile`, {text.split()[1]} kernels | {seconds:.0f} s | | 600 s |"
             )
+        each = [float(x) for x in _timed(["-c", _NEW_SHAPES], FLOWJIT_CACHE_DIR=cache)[1].split()]
+        lines.append(f"| First call at a new shape | median {duration(median(each))} | | |")
         runs = {"flowjit": [], "torch": []}
         for _ in range(8):
             for library, found in runs.items():

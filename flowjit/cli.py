@@ -216,7 +216,8 @@ def ops_command() -> None:
     """List the ops that launch kernels."""
     rows = [("op", "dtypes", "gradient", "devices", "code")]
     rows += [
-        (name, _dtype_summary(OPS[name].dtypes), "no", "cpu", "generated") for name in sorted(OPS)
+        (name, _dtype_summary(OPS[name].dtypes), "no", "cpu,cuda", "generated")
+        for name in sorted(OPS)
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

@@ -128,7 +128,7 @@ class Barrier:
 
 @dataclass(frozen=True)
 class Shuffle:
-    """`value` in the thread whose number is this one's xor `distance`. The whole warp takes part."""
+    """`value` in the thread whose number is this one's xor `distance`. All of a warp must ask."""
 
     variable: Expr
     value: Expr

@@ -68,7 +68,7 @@ def _assigned(value: Any, dtype: DType, place: str) -> Operand:
     return fill_value("setitem", value, F32 if dtype in HALVES else dtype)
 
 
-def _without_leading_ones(value: Operand, rank: int) -> Operand:
+def _without_leading_ones(value: Any, rank: int) -> Any:
     if not isinstance(value, Tensor) or (surplus := len(value._layout.shape) - rank) <= 0:
         return value
     shape, strides = value._layout.shape, value._layout.strides

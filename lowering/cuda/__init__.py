@@ -6,7 +6,7 @@ from flowjit.ir.kernel import Body, Kernel, RoutineKernel
 from flowjit.ir.passes.split_reduction import split_reduction
 from flowjit.ir.passes.split_scan import split_scan
 from flowjit.lowering.cuda import compact, contract, grid, pointwise, reduce, routine, scan
-from flowjit.lowering.schedule import Launch, Scheduling, Unit, with_parts
+from flowjit.lowering.schedule import Launch, Schedule, Scheduling, Unit, with_parts
 from flowjit.lowering.target import Target
 
 
@@ -56,4 +56,5 @@ def menu(body: Body, target: Target) -> list[Unit]:
         return [Unit(body, choice, target) for choice in pointwise.menu(body)]
     if body.scans:
         return [Unit(body, scan.TeamScan(), target)]
-    return [Unit(body, choice, target) for choice in (*contract.menu(body), *reduce.menu(body))]
+    choices: list[Schedule] = [*contract.menu(body), *reduce.menu(body)]
+    return [Unit(body, choice, target) for choice in choices]

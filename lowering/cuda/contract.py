@@ -65,7 +65,7 @@ class _Stager:
 
 @dataclass(frozen=True)
 class BlockTiles:
-    """A block computes `side` by `side` results. It fetches each slab while it works on the last."""
+    """A block computes `side` by `side` results, and fetches each slab a turn ahead."""
 
     side: int
 

@@ -137,9 +137,8 @@ class _Emitter:
                 return ["barrier()"]
             case loops.Shuffle():
                 self.data.add(s.variable)
-                return [
-                    f"{self.expr(s.variable)} = shuffle({self.expr(s.value)}, {self.expr(s.distance)})"
-                ]
+                operands = f"{self.expr(s.value)}, {self.expr(s.distance)}"
+                return [f"{self.expr(s.variable)} = shuffle({operands})"]
             case loops.AtomicAdd():
                 return [f"atomic_add({s.buffer.name}, {self.expr(s.index)}, {self.expr(s.value)})"]
             case loops.Combine():

@@ -1,7 +1,7 @@
 """The intrinsics of GPU kernels. NVVM reads an old dialect of LLVM, and knows no vector functions.
 
-A vector access with no count, no mask and a stride of 1 is one wide instruction, which needs the vector to
-be aligned: schedules see to that. Any other goes lane by lane.
+A vector access with no count, no mask and a stride of 1 is one wide instruction, which needs the
+vector to be aligned: schedules see to that. Any other goes lane by lane.
 """
 
 from collections.abc import Callable, Sequence

@@ -26,7 +26,7 @@ def _use(bindings, monkeypatch):
 
 @pytest.fixture
 def simulated(monkeypatch):
-    """The fake driver. Everything above it is real, except that a "cubin" is the kernel's source."""
+    """The fake driver. All above it is real, except that a "cubin" is the kernel's source."""
     fake, real_bindings, compile_kernel = FakeDriver(), driver._bindings, objects.compile_kernel
 
     def source_or_code(source, symbol, target):

@@ -51,7 +51,7 @@ def api() -> Any:
         ) from None
     if status:
         raise CudaError(
-            f"CUDA cannot start ({status.name}); see that nvidia-smi lists a GPU, and CUDA_VISIBLE_DEVICES"
+            f"CUDA cannot start ({status.name}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
         )
     version = driver.cuDriverGetVersion()[1]
     if version < _LEAST_VERSION:
