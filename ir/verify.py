@@ -87,7 +87,7 @@ def verify_graph(graph: g.Graph, after: str) -> None:
 def _kernel_problem(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory]) -> str | None:
     if isinstance(kernel, RoutineKernel):
         sizes = zip(kernel.buffers, kernel.lengths, strict=True)
-        short = any(len(buffers[k].span) < kernel.batch * length for k, length in sizes)
+        short = any(buffers[k].span.stop < kernel.batch * length for k, length in sizes)
         return "a routine's array leaves its buffer" if short else None
     body = kernel.body
     if any(axis.reduced for axis in kernel.axes) and not body.stages:

@@ -19,7 +19,7 @@ def place_temporaries(
         for k in launch.buffers:
             if buffers[k].role != "temporary" or k in offsets:
                 continue
-            size, start = -(-len(buffers[k].span) * buffers[k].dtype.itemsize // 64) * 64, 0
+            size, start = -(-buffers[k].span.stop * buffers[k].dtype.itemsize // 64) * 64, 0
             for begin, end, _ in sorted(live):
                 if begin < start + size:
                     start = max(start, end)

@@ -76,20 +76,28 @@ class _Access:
         self.alignment = min(lanes * self.dtype.itemsize, 16)
 
     def _whole(self) -> tuple[LLVMValue, ir.Type]:
-        """As words, since NVVM moves narrower lanes one or two at a time."""
+        """As words, since NVVM moves at most four lanes at a time."""
         size = self.lanes * self.dtype.itemsize
         kind = llvm_type(self.dtype, self.lanes)
         if self.dtype.itemsize < 4:
             kind = llvm_type(I32, size // 4) if size >= 4 else ir.IntType(8 * size)
         return self.b.bitcast(self.b.gep(self.base, [self.index.value]), kind.as_pointer()), kind
 
+    def _kept_as_words(self, value: LLVMValue) -> LLVMValue:
+        """NVVM would otherwise see through the words, and go back to the lanes."""
+        if self.dtype.itemsize >= 4 or not isinstance(value.type, ir.VectorType):
+            return value
+        return self.code.by_lane(lambda x: self.code.ptx("mov.b32 $0, $1;", "=r,r", _INT, x), value)
+
     def load_whole(self) -> LLVMValue:
         value = self.b.load(self._whole()[0], align=self.alignment)
-        return self.b.bitcast(value, llvm_type(self.dtype, self.lanes))
+        return self.b.bitcast(self._kept_as_words(value), llvm_type(self.dtype, self.lanes))
 
     def store_whole(self, value: LLVMValue) -> None:
         address, kind = self._whole()
-        self.b.store(self.b.bitcast(value, kind), address, align=self.alignment)
+        self.b.store(
+            self._kept_as_words(self.b.bitcast(value, kind)), address, align=self.alignment
+        )
 
     def each(self, count: Typed | None, stride: Typed | None) -> list[tuple[LLVMValue, LLVMValue]]:
         """Each lane's address, and whether it takes part."""
