@@ -153,3 +153,11 @@ def test_a_bad_index_or_divisor_raises_and_writes_nothing():
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         x //= positions
     assert x.tolist() == list(range(600))
+
+
+def test_numbers_at_the_limits_of_their_types():
+    x = flow.ones(2, device="cuda")
+    assert (x * 2**63).tolist() == [2.0**63] * 2 and (x * 1e39).isposinf().all()
+    assert (x.long() + 2**63).tolist() == [1 - 2**63] * 2 and (x.char() - 3).tolist() == [-2, -2]
+    with pytest.raises(OverflowError):
+        x.long() + 2**64

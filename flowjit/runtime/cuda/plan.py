@@ -62,7 +62,8 @@ class _Schedule:
         self.offsets, self.status_offset = place_temporaries(self.buffers, launches)
         self.checks = any(step.status for step in self.steps)
         self.workspace_bytes = self.status_offset + _STATUS_BYTES * self.checks
-        self.numbers = sorted({position for step in self.steps for _, position in step.passed})
+        slots = [pair for step in self.steps for pair in step.passed]
+        self.integers = sorted({at for slot, at in slots if isinstance(slot, ctypes.c_int64)})
 
 
 class CudaPlan:
@@ -141,7 +142,7 @@ class CudaPlan:
 
 
 def _refusal(schedule: _Schedule, addresses: dict[int, int], args: Any) -> int:
-    for position in schedule.numbers:
+    for position in schedule.integers:
         if type(args[position]) is int and not -(2**63) <= args[position] < 2**63:
             return abi.NUMBER_TOO_LARGE
     for written, read, least, greatest, harmless in schedule.hazards:
