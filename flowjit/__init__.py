@@ -12,6 +12,14 @@ from flowjit.core.device import (
     preserve_format,
 )
 from flowjit.core.errors import OutOfMemoryError
+from flowjit.core.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from flowjit.core.promotion import can_cast, promote_types
 from flowjit.core.tensor import Size, Tensor
 from flowjit.core.threads import get_num_threads, set_num_threads
@@ -22,6 +30,7 @@ from flowjit.ops.copying import *
 from flowjit.ops.creation import *
 from flowjit.ops.elementary import *
 from flowjit.ops.exchange import *
+from flowjit.ops.gradients import *
 from flowjit.ops.indexing import *
 from flowjit.ops.inverse import *
 from flowjit.ops.logic import *
@@ -34,7 +43,7 @@ from flowjit.ops.views import *
 from flowjit.tools.dump import dump
 
 if _TYPE_CHECKING:
-    from flowjit import cache, cuda, linalg
+    from flowjit import autograd, cache, cuda, linalg
 
 __version__ = "0.1.0"
 
@@ -50,12 +59,13 @@ bfloat16 = _dtypes.BF16
 float32 = float = _dtypes.F32
 float64 = double = _dtypes.F64
 
-_SUBMODULES = ("cache", "cuda", "linalg")
+_SUBMODULES = ("autograd", "cache", "cuda", "linalg")
 
 __all__ = [
     "OutOfMemoryError",
     "Size",
     "Tensor",
+    "autograd",
     "bfloat16",
     "bool",
     "cache",
@@ -67,22 +77,28 @@ __all__ = [
     "double",
     "dtype",
     "dump",
+    "enable_grad",
     "float",
     "float16",
     "float32",
     "float64",
     "get_num_threads",
     "half",
+    "inference_mode",
     "int",
     "int8",
     "int16",
     "int32",
     "int64",
+    "is_grad_enabled",
+    "is_inference_mode_enabled",
     "linalg",
     "long",
     "memory_format",
+    "no_grad",
     "preserve_format",
     "promote_types",
+    "set_grad_enabled",
     "set_num_threads",
     "short",
     "uint8",

@@ -160,11 +160,6 @@ def element(op: str, value: object, of: DType, name: str = "value") -> Number:
     raise InvalidError(f"{op}: {name} {given} cannot be converted to {of.name} without overflow")
 
 
-def no_gradient(op: str, requires_grad: object) -> None:
-    if flag(op, "requires_grad", requires_grad):
-        raise NotImplementedError(f"{op}: requires_grad=True is not supported")
-
-
 def numpy_names(function: F) -> F:
     """Lets `function` take NumPy's names for its arguments too, as PyTorch's functions do."""
 

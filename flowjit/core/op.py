@@ -15,7 +15,10 @@ from typing import Any, NoReturn
 from weakref import WeakSet
 
 from flowjit.core import arguments, promotion
+from flowjit.core.derivative import NO_GRADIENT, OVERWRITES, Derivative
 from flowjit.core.errors import InvalidError
+from flowjit.core.grad_mode import mode
+from flowjit.core.history import is_tracked
 from flowjit.core.interception import current, interceptors
 from flowjit.core.tensor import Operand, Tensor, no_memory, rebind, view_of
 from flowjit.core.transfer import moved
@@ -23,7 +26,7 @@ from flowjit.ir import affine, build
 from flowjit.ir.graph import Graph, Input, Shape, Value
 from flowjit.ir.kernel import Program
 from flowjit.ir.passes import to_kernels
-from flowjit.runtime.array import READ_ONLY, STAND_IN, Layout, Strides, layout
+from flowjit.runtime.array import READ_ONLY, STAND_IN, TRACKED, Layout, Strides, layout
 from flowjit.runtime.cuda.plan import CudaPlan
 from flowjit.runtime.kernels import Need
 from flowjit.runtime.plan import Plan, Signature, make_plan
@@ -78,6 +81,7 @@ class Op:
     placed_by_caller: bool = False
     # The name in the registry whose examples need all of this op's kernels, if not `name`.
     listed_as: str = ""
+    derivative: Derivative | None = None
     plans: dict[Key, Plan] = field(default_factory=dict)
     _instances: dict[Key, Instance] = field(default_factory=dict)
 
@@ -91,10 +95,7 @@ class Op:
             key += (x._layout if isinstance(x, Tensor) else type(x),)
         plan = self.plans.get(key)
         if plan is None or interceptors:
-            instance, interceptor = self.instance(key), current()
-            if interceptor is not None:
-                return interceptor.run(instance, operands)
-            plan = instance.plan()
+            plan = self.instance(key).call
         return plan(*operands)
 
     def instance(self, key: Key) -> Instance:
@@ -131,7 +132,12 @@ class Op:
 
         explain = self.explain
         for_writer = explain and (lambda target, *rest: explain(*rest))
-        return Op(self.name, define, explain=for_writer, listed_as=self.listed_as)
+        derivative = self.derivative and self.derivative.with_target()
+        if self.derivative is NO_GRADIENT:
+            derivative = OVERWRITES
+        return Op(
+            self.name, define, explain=for_writer, listed_as=self.listed_as, derivative=derivative
+        )
 
     def _check_dtype(self, result: Value | Layout, target: Value | Layout) -> None:
         exact = result.dtype is target.dtype
@@ -145,6 +151,8 @@ class Op:
         """The `out=` form."""
         if out is not None:
             target = arguments.tensor(self.name, "out", out)._layout
+            if self.derivative is not NO_GRADIENT:
+                refuse_gradient(self.name, out, *operands)
             kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in operands]
             (wanted,) = self.instance((attributes, *kinds)).outputs
             if wanted.shape == target.shape:
@@ -153,6 +161,11 @@ class Op:
             self._check_dtype(wanted, target)
         result: Tensor = self.run(attributes, *operands)
         return result if out is None else deliver(self.name, result, out)
+
+
+def refuse_gradient(op: str, *operands: object) -> None:
+    if mode.enabled and any(map(is_tracked, operands)):
+        raise RuntimeError(f"{op}: out= does not support gradients, but an argument requires grad")
 
 
 def check_out(op: str, out: Tensor, result: Layout) -> None:
@@ -166,6 +179,7 @@ def deliver(op: str, result: Tensor, out: Tensor) -> Tensor:
     """Put a finished result in `out`. One of another shape keeps its memory if there is enough."""
     wanted, given = result._layout, out._layout
     check_out(op, out, wanted)
+    refuse_gradient(op, result, out)
     if given.shape == wanted.shape:
         return out.copy_(result)
     if wanted.flags & STAND_IN:
@@ -213,6 +227,8 @@ class Instance:
             check_writable(op.name, self.inputs[position])
         operands = list(self.inputs.values())
         self.device = self._common_device()
+        self.tracked = any(x.flags & TRACKED for x in operands)
+        self._plan: Plan | None = None
         self.outputs = [
             layout(x.dtype, x.shape, op.strides(x.shape, operands, *self.attributes), self.device)
             for x in self.graph.outputs
@@ -236,20 +252,39 @@ class Instance:
             )
         return places.pop() if places else "cpu"
 
-    def plan(self) -> Plan:
-        plan = self.op.plans.get(self.key)
-        if plan is not None:
-            return plan
+    def call(self, *operands: Any) -> Any:
+        """Runs the op in full: recorded for backward if need be, and intercepted if it is."""
+        base = operands[0]._base if self.written else None
+        if mode.enabled and (self.tracked or (base is not None and base._layout.flags & TRACKED)):
+            if self.op.derivative is None:
+                raise NotImplementedError(f"{self.op.name}: its gradient is not implemented")
+            run, values = partial(self._launch, operands), operands + self.attributes
+            return self.op.derivative.record(self.op.name, run, values, bool(self.written))
+        return self._launch(operands)
+
+    def _launch(self, operands: tuple[Any, ...]) -> Any:
+        if interceptors and (interceptor := current()):
+            return interceptor.run(self, operands)
+        return self.execute(operands)
+
+    def execute(self, operands: tuple[Any, ...]) -> Any:
+        if self._plan is None:
+            self._plan = self._make_plan()
+            # Where there is nothing else to do, calls go straight to the plan.
+            self.op.plans[self.key] = self.call if self.tracked or self.written else self._plan
+        result = self._plan(*operands)
+        for position in self.written:
+            operands[position]._storage.version += 1
+        return result
+
+    def _make_plan(self) -> Plan:
         if any(x.flags & STAND_IN for x in self.inputs.values()):
             raise RuntimeError(f"{self.op.name}: a tensor from a dump has no values")
         if any(x.device != self.device for x in self.inputs.values()):
-            plan = self._after_moving
-        elif self.device == "cpu":
-            plan = make_plan(self.program(), self._signature(), self._need())
-        else:
-            plan = CudaPlan(self.program(), self._signature(), self._need(), self.device)
-        self.op.plans[self.key] = plan
-        return plan
+            return self._after_moving
+        if self.device == "cpu":
+            return make_plan(self.program(), self._signature(), self._need())
+        return CudaPlan(self.program(), self._signature(), self._need(), self.device)
 
     def _after_moving(self, *operands: Any) -> Any:
         here = [

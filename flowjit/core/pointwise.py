@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
 from flowjit.core import arguments, promotion
+from flowjit.core.derivative import NO_GRADIENT, Derivative, Rule
 from flowjit.core.errors import DivisionByZeroError
 from flowjit.core.host import from_data
 from flowjit.core.interception import interceptors
@@ -48,7 +50,12 @@ def _convert(operand: Value, dtype: DType, rules: Rules) -> Value:
     return promotion.convert(operand, F32 if precise and not operand.shape else dtype)
 
 
-def pointwise(name: str, body: Body, rules: Rules) -> Op:
+def pointwise(name: str, body: Body, rules: Rules, **gradients: Rule) -> Op:
+    """`gradients` are the rules of a `Derivative`, by the names of the body's parameters."""
+    derivative = (
+        Derivative(list(signature(body).parameters), **gradients) if gradients else NO_GRADIENT
+    )
+
     def define(*operands: Value) -> Graph:
         if rules.validate is not None:
             rules.validate(name, *operands)
@@ -70,7 +77,7 @@ def pointwise(name: str, body: Body, rules: Rules) -> Op:
     def explain(*operands: Operand) -> Exception:
         return DivisionByZeroError(f"{name}: ZeroDivisionError: an integer divisor is zero")
 
-    return Op(name, define, like_operands, explain, rules.exact_out)
+    return Op(name, define, like_operands, explain, rules.exact_out, derivative=derivative)
 
 
 def as_operand(value: object) -> Operand | None:
@@ -140,12 +147,12 @@ class Unary(Protocol):
     def __get__(self, tensor: Any, owner: Any) -> Callable[[], Tensor]: ...
 
 
-def unary(rules: Rules, takes_out: bool = True) -> Callable[[Body], Unary]:
+def unary(rules: Rules, takes_out: bool = True, **gradients: Rule) -> Callable[[Body], Unary]:
     """Turns a scalar body into the op of that name, with an `in_place` form."""
 
     def decorate(body: Body) -> Unary:
         name = body.__name__
-        op = pointwise(name, body, rules)
+        op = pointwise(name, body, rules, **gradients)
         plans = op.plans
 
         def without_out(input: Tensor) -> Any:
@@ -189,11 +196,13 @@ def binary_examples(f: Callable[..., Tensor], t: Samples, rules: Rules) -> list[
     return results + [f(other, t(37)) for other in others if rules.numbers > 1]
 
 
-def binary(rules: Rules, listed: bool = True, name: str = "") -> Callable[[Body], Binary]:
+def binary(
+    rules: Rules, listed: bool = True, name: str = "", **gradients: Rule
+) -> Callable[[Body], Binary]:
     """Turns a scalar body into the op of that name, with `in_place` and operator forms."""
 
     def decorate(body: Body) -> Binary:
-        op = pointwise(name or body.__name__, body, rules)
+        op = pointwise(name or body.__name__, body, rules, **gradients)
 
         def plain(input: Operand, other: Operand, *, out: Tensor | None = None) -> Any:
             if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):

@@ -16,6 +16,9 @@ from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.kernels import Need
 
 if TYPE_CHECKING:
+    from weakref import ref
+
+    from flowjit.core.history import Edge
     from flowjit.ops import Methods
 else:
 
@@ -52,6 +55,14 @@ class Tensor(Array, Methods):
     __slots__ = ("__dict__", "__weakref__")
     __module__ = "flowjit"
 
+    # See `flowjit.core.history`. Most tensors never set these.
+    _edge: Edge | None = None
+    _grad: Tensor | None = None
+    _base: Tensor | None = None  # Of a view of floats.
+    _basis: Edge | None = None  # The base's edge when this view got its own.
+    _views: list[ref[Tensor]] | None = None
+    _views_limit = 32  # The length at which dead views are dropped from the list.
+
     @property
     def dtype(self) -> DType:
         return self._layout.dtype
@@ -75,21 +86,6 @@ class Tensor(Array, Methods):
     @property
     def is_cuda(self) -> bool:
         return self._layout.device.startswith("cuda")
-
-    @property
-    def requires_grad(self) -> bool:
-        return False
-
-    @property
-    def data(self) -> Tensor:
-        """A tensor over the same memory. Assigning one makes this tensor use its memory."""
-        return wrap(self._storage, self._layout, self._address)
-
-    @data.setter
-    def data(self, source: Tensor) -> None:
-        if not isinstance(source, Tensor):
-            raise TypeError(f"data must be a Tensor, not {type(source).__name__}")
-        rebind(self, source)
 
     @property
     def itemsize(self) -> int:
@@ -177,9 +173,13 @@ def view_of(
 
 
 def rebind(tensor: Tensor, source: Tensor) -> None:
-    """Make `tensor` another name for the memory of `source`."""
-    tensor._storage, tensor._layout = source._storage, source._layout
+    """Make `tensor` another name for the memory of `source`, with no history."""
+    tensor._storage, tensor._layout = source._storage, source._layout.tracked(False)
     tensor._address = source._address
+    for weak in tensor._views or ():
+        if (view := weak()) is not None and view._base is tensor:
+            view._base, view._layout = None, view._layout.tracked(view._edge is not None)
+    tensor._edge = tensor._base = tensor._views = None
 
 
 def no_memory(op: str, layouts: Iterable[Layout], place: str) -> OutOfMemoryError:

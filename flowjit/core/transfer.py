@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from flowjit.core.derivative import Derivative, same
 from flowjit.core.interception import current, interceptors
 from flowjit.core.tensor import Tensor, new_tensor, wrap
-from flowjit.runtime.array import STAND_IN, ForeignStorage, Layout, layout
+from flowjit.runtime.array import STAND_IN, TRACKED, ForeignStorage, Layout, layout
 from flowjit.runtime.cuda import driver
+
+_COPY = Derivative("tensor", tensor=same)
 
 
 def settled(tensor: Tensor) -> Tensor:
@@ -30,6 +33,9 @@ def moved(op: str, tensor: Tensor, place: str) -> Tensor:
     seen = tensor._layout
     if seen.device == place:
         return tensor
+    if seen.flags & TRACKED:
+        copy: Tensor = _COPY.record("to", lambda: moved(op, tensor.detach(), place), [tensor])
+        return copy
     if seen.span() != range(seen.numel) or seen.repeats_memory():
         tensor = tensor.clone()
     wanted = layout(seen.dtype, seen.shape, tensor._layout.strides, place)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from flowjit.core import arguments, promotion
+from flowjit.core.derivative import same, zero
 from flowjit.core.host import from_data
 from flowjit.core.op import Op
 from flowjit.core.pointwise import (
@@ -66,11 +67,21 @@ def _check_alpha(op: str, x: Value, y: Value, alpha: Value) -> None:
 
 
 _SUBTRACTION = Rules(NUMBERS, validate=_refuse_bool)
-_add = binary(Rules(), listed=False, name="add")(scalar.accumulate)
-_sub = binary(_SUBTRACTION, listed=False, name="sub")(lambda x, y: x - y)
+_add = binary(Rules(), listed=False, name="add", old=same, new=same)(scalar.accumulate)
+_sub = binary(_SUBTRACTION, listed=False, name="sub", x=same, y=lambda grad: -grad)(
+    lambda x, y: x - y
+)
 _SCALED = Rules(validate=_check_alpha)
-_add_scaled = pointwise("add", lambda x, y, alpha: scalar.accumulate(x, _times(alpha, y)), _SCALED)
-_sub_scaled = pointwise("sub", lambda x, y, alpha: x - alpha * y, _SCALED)
+_add_scaled = pointwise(
+    "add",
+    lambda x, y, alpha: scalar.accumulate(x, _times(alpha, y)),
+    _SCALED,
+    x=same,
+    y=lambda grad, alpha: grad * alpha,
+)
+_sub_scaled = pointwise(
+    "sub", lambda x, y, alpha: x - alpha * y, _SCALED, x=same, y=lambda grad, alpha: grad * -alpha
+)
 
 
 def _scaled_operands(op: Op, input: Any, other: Any, alpha: Any) -> tuple[Operand, ...]:
@@ -124,13 +135,17 @@ def sub_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     return _scaled_in_place(_sub, _sub_scaled, self, other, alpha)
 
 
-@binary(Rules(precise_scalars=True))
+@binary(Rules(precise_scalars=True), x=lambda grad, y: grad * y, y=lambda grad, x: grad * x)
 def mul(x: Expr, y: Expr) -> Expr:
     """`input * other`."""
     return _times(x, y)
 
 
-@binary(Rules(floating=True, precise_scalars=True))
+@binary(
+    Rules(floating=True, precise_scalars=True),
+    x=lambda grad, y: grad / y,
+    y=lambda grad, x, y: -grad * (x / y / y),
+)
 def true_divide(x: Expr, y: Expr) -> Expr:
     """`input / other`. Integers give the default float."""
     return x / y
@@ -156,7 +171,7 @@ def _rounded_up(rest: Expr, y: Expr) -> Expr:
 _DIVISION = Rules(NUMBERS, divides=True)
 
 
-@binary(replace(_DIVISION, precise_scalars=True))
+@binary(replace(_DIVISION, precise_scalars=True), x=zero, y=zero)
 def floor_divide(x: Expr, y: Expr) -> Expr:
     """`input // other`, rounded down."""
     rest = _truncated_remainder(x, y)
@@ -171,7 +186,7 @@ def floor_divide(x: Expr, y: Expr) -> Expr:
     return select(eq(y, 0.0), x / y, signed)
 
 
-@binary(replace(_DIVISION, precise_scalars=True), listed=False, name="div")
+@binary(replace(_DIVISION, precise_scalars=True), listed=False, name="div", x=zero, y=zero)
 def _truncate_divide(x: Expr, y: Expr) -> Expr:
     return apply("trunc", x / y) if x.dtype.is_floating_point else _integer_division("quot", x, y)
 
@@ -202,38 +217,38 @@ def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> T
     return _division(rounding_mode).in_place(self, other)
 
 
-@binary(_DIVISION)
+@binary(_DIVISION, x=same, y=lambda grad, x, y: -grad * (x // y))
 def remainder(x: Expr, y: Expr) -> Expr:
     """`input % other`, with the sign of `other`."""
     rest = _truncated_remainder(x, y)
     return select(_rounded_up(rest, y), rest + y, rest)
 
 
-@binary(replace(_DIVISION, numbers=1))
+@binary(replace(_DIVISION, numbers=1), x=same, y=lambda grad, x, y: -grad * _truncate_divide(x, y))
 def fmod(x: Expr, y: Expr) -> Expr:
     """The remainder with the sign of `input`."""
     return _truncated_remainder(x, y)
 
 
-@unary(Rules(NUMBERS, exact_out=True, validate=_refuse_bool))
+@unary(Rules(NUMBERS, exact_out=True, validate=_refuse_bool), x=lambda grad: -grad)
 def neg(x: Expr) -> Expr:
     """`-input`."""
     return -x
 
 
-@unary(Rules(NUMBERS, exact_out=True))
+@unary(Rules(NUMBERS, exact_out=True), x=lambda grad, x: grad * x.sign())
 def abs(x: Expr) -> Expr:
     """The absolute value."""
     return builtins.abs(x)
 
 
-@unary(Rules(exact_out=True))
+@unary(Rules(exact_out=True), x=zero)
 def sign(x: Expr) -> Expr:
     """-1, 0 or 1; and 0 for NaN."""
     return x if x.dtype is BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
 
 
-@unary(Rules(floating=True))
+@unary(Rules(floating=True), x=lambda grad, result: -grad * (result * result))
 def reciprocal(x: Expr) -> Expr:
     """`1 / input`."""
     return 1.0 / x
@@ -244,7 +259,24 @@ def _refuse_two_bool_tensors(op: str, *given: Value) -> None:
         raise NotImplementedError(f"{op}: not defined for two bool tensors")
 
 
-@binary(Rules(validate=_refuse_two_bool_tensors), listed=False, name="pow")
+def _base_gradient(grad: Tensor, x: Tensor, y: Operand) -> Tensor:
+    if isinstance(y, Tensor):
+        return (grad * (y * x ** (y.to(grad.dtype) - 1))).masked_fill(y == 0, 0)
+    return grad * (y * (x if y == 2 else x ** (y - 1))) if y else zero(grad)
+
+
+def _exponent_gradient(grad: Tensor, x: Operand, y: Tensor, result: Tensor) -> Tensor:
+    base = x.to(grad.dtype) if isinstance(x, Tensor) else from_data("pow", float(x), grad.dtype)
+    return grad * (result * base.log()).masked_fill((base == 0) & (y >= 0), 0)
+
+
+@binary(
+    Rules(validate=_refuse_two_bool_tensors),
+    listed=False,
+    name="pow",
+    x=_base_gradient,
+    y=_exponent_gradient,
+)
 def _pow(x: Expr, y: Expr) -> Expr:
     if x.dtype is BOOL:
         return x | ~y
@@ -257,7 +289,7 @@ def _pow(x: Expr, y: Expr) -> Expr:
 
 def _fixed_power(body: Any) -> Binary:
     """The exponent is still an operand, since it has a say in the result's dtype."""
-    return binary(Rules(), listed=False, name="pow")(lambda x, exponent: body(x))
+    return binary(Rules(), listed=False, name="pow", x=_base_gradient)(lambda x, y: body(x))
 
 
 _FIXED_POWERS: dict[Number, Binary] = {

@@ -3,6 +3,7 @@
 from math import inf
 
 from flowjit.core.pointwise import Rules, binary, unary
+from flowjit.core.tensor import Tensor
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import BOOL
 from flowjit.ir.scalar import Expr, const
@@ -62,13 +63,25 @@ def ge(x: Expr, y: Expr) -> Expr:
     return x >= y
 
 
-@binary(Rules(numbers=0))
+def _share(grad: Tensor, tied: Tensor, beaten: Tensor) -> Tensor:
+    return (grad / 2).where(tied, grad).masked_fill(beaten, 0)
+
+
+@binary(
+    Rules(numbers=0),
+    x=lambda grad, x, y: _share(grad, x == y, x > y),
+    y=lambda grad, x, y: _share(grad, x == y, y > x),
+)
 def minimum(x: Expr, y: Expr) -> Expr:
     """The smaller of each pair, or NaN if either is."""
     return scalar.minimum(x, y)
 
 
-@binary(Rules(numbers=0))
+@binary(
+    Rules(numbers=0),
+    x=lambda grad, x, y: _share(grad, x == y, x < y),
+    y=lambda grad, x, y: _share(grad, x == y, y < x),
+)
 def maximum(x: Expr, y: Expr) -> Expr:
     """The larger of each pair, or NaN if either is."""
     return scalar.maximum(x, y)

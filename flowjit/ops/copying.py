@@ -7,11 +7,12 @@ from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core import device as devices
+from flowjit.core.derivative import OVERWRITES, Derivative, same, zero
 from flowjit.core.device import DeviceLike, channels_last, contiguous_format, preserve_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, writing
 from flowjit.core.registry import Samples, register
-from flowjit.core.tensor import Operand, Tensor, view_of
+from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.transfer import moved
 from flowjit.ir import affine, build, dtypes, scalar
 from flowjit.ir.dtypes import ALL, DType
@@ -49,9 +50,15 @@ _copy = Op(
     "copy",
     lambda source, dtype, format: build.map_(lambda x: scalar.cast(x, dtype), source),
     lambda shape, operands, dtype, format: strides_in("clone", format, shape, operands),
+    derivative=Derivative("source", source=same),
 )
-_write = Op("copy_", _define_write, listed_as="copy")
-fill_with = Op("fill_", _define_fill, listed_as="copy")
+_write = Op(
+    "copy_",
+    _define_write,
+    listed_as="copy",
+    derivative=Derivative("target source", target=zero, source=same),
+)
+fill_with = Op("fill_", _define_fill, listed_as="copy", derivative=OVERWRITES)
 
 
 def _copy_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -95,8 +102,9 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
 
 
 def assign(op: str, target: Tensor, source: Tensor) -> Tensor:
-    same = source._storage is target._storage and source._address == target._address
-    if not same or source._layout is not target._layout:
+    aliased = source._storage is target._storage and source._address == target._address
+    # `x[i] += y` ends by assigning a view to itself. With a history, even that is recorded.
+    if not aliased or source._layout is not target._layout or source.requires_grad:
         _write.run((op,), target, moved(op, source, target._layout.device))
     return target
 
@@ -107,8 +115,7 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
     value = fill_value("fill_", value, seen.dtype)
     if 0 in seen.strides:
         # Elements that are one location all get the same value, so here they do no harm.
-        shape = [n if s else min(n, 1) for n, s in zip(seen.shape, seen.strides, strict=True)]
-        target = view_of(self, tuple(shape), seen.strides)
+        target = self[tuple(slice(None if stride else 1) for stride in seen.strides)]
     if isinstance(value, Tensor):
         assign("fill_", target, value)
     else:

@@ -12,6 +12,7 @@ from flowjit.core import arguments, promotion
 from flowjit.core import device as devices
 from flowjit.core.device import DeviceLike, contiguous_format, preserve_format
 from flowjit.core.errors import InvalidError
+from flowjit.core.history import attach, edge_of
 from flowjit.core.host import from_data, share_array
 from flowjit.core.op import Op, deliver, writing
 from flowjit.core.registry import register
@@ -54,7 +55,7 @@ class Options(TypedDict, total=False):
 def _check_options(op: str, options: Options) -> None:
     if unknown := options.keys() - Options.__annotations__:
         raise TypeError(f"{op}: the keyword {min(unknown)!r} is not supported")
-    arguments.no_gradient(op, options.get("requires_grad", False))
+    arguments.flag(op, "requires_grad", options.get("requires_grad", False))
 
 
 def blank(op: str, shape: tuple[int, ...], default: DType, options: Options) -> Tensor:
@@ -86,7 +87,8 @@ def blank_like(op: str, model: Tensor, options: Options) -> Tensor:
 
 def finish(op: str, result: Tensor, options: Options) -> Tensor:
     out = options.get("out")
-    return result if out is None else deliver(op, result, out)
+    result = result if out is None else deliver(op, result, out)
+    return result.requires_grad_() if options.get("requires_grad") else result
 
 
 def _filled(op: str, result: Tensor, value: object, options: Options) -> Tensor:
@@ -233,13 +235,14 @@ def tensor(
     data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """A copy of a number, nested sequences, an array or a tensor."""
-    arguments.no_gradient("tensor", requires_grad)
     if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
         data = from_cuda_array("tensor", data)
     if isinstance(data, Tensor):
-        return data.to(device, dtype, copy=True)
+        return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
     wanted = None if dtype is None else arguments.dtype("tensor", dtype, BOOL)
-    return from_data("tensor", data, wanted, devices.place("tensor", device))
+    return from_data("tensor", data, wanted, devices.place("tensor", device)).requires_grad_(
+        requires_grad
+    )
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
@@ -267,4 +270,7 @@ def _constructed(given: tuple[Any, ...], device: DeviceLike) -> Tensor:
 class Methods:
     def __init__(self: Any, *given: Any, device: DeviceLike = None) -> None:
         """`Tensor(2, 3)` is `empty(2, 3)`. `Tensor(data)` is `tensor(data)`, as floats."""
-        rebind(self, _constructed(given, device))
+        source = _constructed(given, device)
+        rebind(self, source)
+        if source.requires_grad:
+            attach(self, edge_of(source))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from flowjit.core import arguments, host
 from flowjit.core import device as devices
 from flowjit.core.errors import InvalidError
+from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Number, Tensor
 
 __all__ = ["from_numpy", "is_tensor"]
@@ -31,6 +33,8 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
 
 def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
     """An array that shares this tensor's memory. bfloat16 becomes that of `ml_dtypes`."""
+    if self.requires_grad and mode.enabled and not force:
+        raise RuntimeError("numpy: the tensor requires grad; call .detach() first")
     if self.is_cuda and not force:
         raise TypeError(f"numpy: the tensor is on {self.device}; call .cpu() first")
     return host.array_of(self)
@@ -102,20 +106,38 @@ def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) 
     return getattr(ufunc, method)(*plain(inputs), **{name: plain(x) for name, x in options.items()})
 
 
-def _restore(array: NDArray[Any], place: str) -> Tensor:
-    return host.from_data("unpickle", array, place=devices.place("unpickle", place))
+def _restore(array: NDArray[Any], place: str, requires_grad: bool = False) -> Tensor:
+    tensor = host.from_data("unpickle", array, place=devices.place("unpickle", place))
+    return tensor.requires_grad_(requires_grad)
 
 
 def _reduce(self: Tensor) -> tuple[Any, ...]:
-    """Pickles and deep copies go by value, never by address."""
-    return _restore, (host.array_of(self), self._layout.device), self.__dict__ or None
+    """Pickles go by value, never by address, and keep no history."""
+    attributes = {name: x for name, x in vars(self).items() if not hasattr(Tensor, name)}
+    return (
+        _restore,
+        (host.array_of(self), self._layout.device, self.requires_grad),
+        attributes or None,
+    )
 
 
 def _shallow_copy(self: Tensor) -> Tensor:
-    return self[...]
+    return self.detach().requires_grad_(self.requires_grad)
+
+
+def _deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError("deepcopy: only a leaf can be copied; use clone() or detach()")
+    result = memo[id(self)] = self.detach().clone().requires_grad_(self.requires_grad)
+    kept = {
+        name: x for name, x in vars(self).items() if name == "_grad" or not hasattr(Tensor, name)
+    }
+    vars(result).update(copy.deepcopy(kept, memo))
+    return result
 
 
 class Methods:
     numpy, item, tolist, __array__ = numpy, item, tolist, _as_array
     __bool__, __int__, __float__, __index__ = _truth, _as_int, _as_float, _as_index
     __array_ufunc__, __reduce__, __copy__ = _ufunc, _reduce, _shallow_copy
+    __deepcopy__ = _deep_copy

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowjit.core import arguments
+from flowjit.core.history import note_view, track_view
 from flowjit.core.host import from_data, parse, share_array
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.core.transfer import moved
-from flowjit.ir.dtypes import BOOL, U8
-from flowjit.runtime.array import MAX_DIMENSIONS
+from flowjit.ir.dtypes import BOOL, FLOATS, U8
+from flowjit.runtime.array import MAX_DIMENSIONS, TRACKED
 
 _BASIC = frozenset([int, slice, type(None), type(...)])
 _VALID = "integers, slices, None, ..., and arrays of integers or bools"
@@ -108,6 +109,15 @@ def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
                 for item in items
             ]
         )
+    view, arrays = _apply(tensor, items)
+    if view._layout.dtype in FLOATS:
+        note_view(view, tensor)
+        if tensor._layout.flags & TRACKED:
+            track_view("getitem", view, tensor, lambda x: _apply(x, items)[0])
+    return view, arrays
+
+
+def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIndex]]:
     old_shape, old_strides = tensor._layout.shape, tensor._layout.strides
     shape: list[int] = []
     strides: list[int] = []
@@ -158,3 +168,13 @@ def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
                 f"{list(under)} from dimension {array.source_dim} on"
             )
     return view_of(tensor, whole, (*strides, *old_strides[dim:]), offset), arrays
+
+
+def as_index(arrays: list[ArrayIndex]) -> tuple[Any, ...]:
+    """What selects the same elements of the view."""
+    items: list[Any] = []
+    reached = 0
+    for array in arrays:
+        items += [*[slice(None)] * (array.dim - reached), array.tensor]
+        reached = array.dims.stop
+    return tuple(items)

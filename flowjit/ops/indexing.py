@@ -9,20 +9,41 @@ from typing import Any
 import numpy as np
 
 from flowjit.core import arguments
+from flowjit.core.derivative import Derivative
 from flowjit.core.errors import InvalidError
+from flowjit.core.history import note_view
 from flowjit.core.host import from_data
 from flowjit.core.op import check_writable
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor, view_of
-from flowjit.ir.dtypes import ALL, BOOL, F32, HALVES, I32, I64, DType
+from flowjit.core.windows import zeros
+from flowjit.ir.dtypes import ALL, BOOL, F32, FLOATS, HALVES, I32, I64, DType
 from flowjit.ops import index_parsing
 from flowjit.ops.copying import assign, fill_with
+from flowjit.ops.index_parsing import ArrayIndex
 from flowjit.ops.masking import fill_under_mask, fill_value
 from flowjit.ops.selection import elements_under, selection, take
+from flowjit.runtime.array import TRACKED
 
 __all__ = ["index_put", "index_put_", "slice", "slice_update"]
 
 _new = object.__new__
+
+
+def _put_in(target: Tensor, index: Any, value: Operand, accumulate: bool = False) -> Tensor:
+    _assign(target, index, value, accumulate)
+    return target
+
+
+_TAKING = Derivative(
+    "table index",
+    table=lambda grad, table_shape, index: _put_in(zeros(grad, table_shape), index, grad, True),
+)
+_PUTTING = Derivative(
+    "table index values accumulate",
+    table=lambda grad, index, accumulate: grad if accumulate else _put_in(grad.clone(), index, 0),
+    values=lambda grad, index: grad[index],
+)
 
 
 def _example_indices(t: Samples) -> list[Any]:
@@ -36,16 +57,19 @@ def _example_indices(t: Samples) -> list[Any]:
 def getitem(self: Tensor, index: Any) -> Tensor:
     """Ints, slices, None and ... give a view. Arrays of integers and masks give a copy."""
     seen = self._layout
-    if type(index) is int and seen.shape and -(extent := seen.shape[0]) <= index < extent:
+    plain = seen.shape and not seen.flags & TRACKED
+    if type(index) is int and plain and -(extent := seen.shape[0]) <= index < extent:
         # Data loaders do this for every sample.
         if seen.row is None:
             seen.row = seen.viewed(seen.shape[1:], seen.strides[1:])
         row = _new(Tensor)
         row._storage, row._layout = self._storage, seen.row
         row._address = self._address + index % extent * seen.strides[0] * seen.dtype.itemsize
+        if seen.dtype in FLOATS:
+            note_view(row, self)
         return row
     given = index._layout if isinstance(index, Tensor) else None
-    if given is not None and given.shape and seen.shape and given.device == seen.device:
+    if given is not None and given.shape and plain and given.device == seen.device:
         # The commonest array indices need no parsing.
         if given.dtype is I64:
             return take(self, index, 0, 0)
@@ -54,6 +78,14 @@ def getitem(self: Tensor, index: Any) -> Tensor:
     view, arrays = index_parsing.split(self, index)
     if not arrays:
         return view
+    if view._layout.flags & TRACKED:
+        values = view, index_parsing.as_index(arrays)
+        taken: Tensor = _TAKING.record("getitem", lambda: _selected(view.detach(), arrays), values)
+        return taken
+    return _selected(view, arrays)
+
+
+def _selected(view: Tensor, arrays: list[ArrayIndex]) -> Tensor:
     if arrays[0].is_mask and len(arrays[0].tensor._layout.shape) == len(view._layout.shape):
         return elements_under(view, arrays[0].tensor)
     return take(*selection(view, arrays))
@@ -71,10 +103,8 @@ def _assigned(value: Any, dtype: DType, place: str) -> Operand:
 def _without_leading_ones(value: Any, rank: int) -> Any:
     if not isinstance(value, Tensor) or (surplus := len(value._layout.shape) - rank) <= 0:
         return value
-    shape, strides = value._layout.shape, value._layout.strides
-    return (
-        view_of(value, shape[surplus:], strides[surplus:]) if set(shape[:surplus]) == {1} else value
-    )
+    shape = value._layout.shape
+    return value.view(shape[surplus:]) if set(shape[:surplus]) == {1} else value
 
 
 def _assign(self: Tensor, index: Any, value: Any, accumulate: bool) -> None:
@@ -96,7 +126,9 @@ def _assign(self: Tensor, index: Any, value: Any, accumulate: bool) -> None:
         view.add_(_without_leading_ones(value, len(seen.shape)))
     else:
         chosen = selection(view, arrays)
-        chosen.put(_without_leading_ones(value, len(chosen.shape)), accumulate)
+        value = _without_leading_ones(value, len(chosen.shape))
+        values = view, index_parsing.as_index(arrays), value, accumulate
+        _PUTTING.record("setitem", lambda: chosen.put(value, accumulate), values, writes=True)
 
 
 def _assignment_examples(f: Any, t: Samples) -> list[Tensor]:

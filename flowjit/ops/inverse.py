@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from flowjit.core import arguments
+from flowjit.core.derivative import Derivative
 from flowjit.core.errors import InvalidError, LinAlgError
 from flowjit.core.op import Op, check_out, deliver
 from flowjit.core.registry import Samples, register
@@ -48,8 +49,11 @@ def _explain(matrix: Tensor) -> Exception:
     return _singular("linalg.inv", inv_ex(matrix).info) or LinAlgError("linalg.inv: A is singular")
 
 
-_inv = Op("linalg.inv", _define_inv, explain=_explain, exact_out=True)
-_inv_ex = Op("linalg.inv_ex", lambda matrix: Graph(_invert("linalg.inv_ex", matrix)))
+_DERIVATIVE = Derivative("A", A=lambda grad, result: -(result.mT @ grad @ result.mT))
+_inv = Op("linalg.inv", _define_inv, explain=_explain, exact_out=True, derivative=_DERIVATIVE)
+_inv_ex = Op(
+    "linalg.inv_ex", lambda matrix: Graph(_invert("linalg.inv_ex", matrix)), derivative=_DERIVATIVE
+)
 
 
 def _examples(f: Any, t: Samples) -> list[Any]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from flowjit.core import arguments, promotion
+from flowjit.core.derivative import Derivative
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, like_operands, writing
 from flowjit.core.pointwise import operand
@@ -28,7 +29,17 @@ def _define_where(condition: Value, input: Value, other: Value) -> Value:
     return build.map_(select, condition, *(promotion.convert(x, dtype) for x in (input, other)))
 
 
-_where = Op("where", _define_where, like_operands, exact_out=True)
+_where = Op(
+    "where",
+    _define_where,
+    like_operands,
+    exact_out=True,
+    derivative=Derivative(
+        "mask input other",
+        input=lambda grad, mask: grad.where(mask, 0),
+        other=lambda grad, mask: grad.masked_fill(mask, 0),
+    ),
+)
 
 
 def _where_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -65,8 +76,14 @@ def _define_fill_in_place(target: Value, mask: Value, value: Value) -> Graph:
     return writing(target, build.update(target, promotion.convert(value, target.dtype), mask))
 
 
-_fill = Op("masked_fill", _define_fill)
-fill_under_mask = Op("masked_fill_", _define_fill_in_place)
+# By selection, so that a NaN which arrives at a filled place goes no further.
+_FILLING = Derivative(
+    "input mask value",
+    input=lambda grad, mask: grad.masked_fill(mask, 0),
+    value=lambda grad, mask: grad.where(mask, 0),
+)
+_fill = Op("masked_fill", _define_fill, derivative=_FILLING)
+fill_under_mask = Op("masked_fill_", _define_fill_in_place, derivative=_FILLING)
 
 
 def fill_value(op: str, value: object, dtype: DType) -> Operand:

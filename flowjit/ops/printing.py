@@ -116,6 +116,8 @@ def _repr(self: Tensor) -> str:
         has_values and self.dtype in (I64, BOOL)
     ):
         notes.append(f"dtype={self.dtype}")
+    if self.requires_grad:
+        notes.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
     if has_values:
         text = _PREFIX + _body(host.array_of(self), self.is_floating_point())
     else:

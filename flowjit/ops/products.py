@@ -3,6 +3,7 @@
 from typing import Any
 
 from flowjit.core import arguments, promotion
+from flowjit.core.derivative import Derivative
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, deliver
 from flowjit.core.pointwise import operators
@@ -10,7 +11,7 @@ from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import build
 from flowjit.ir.dtypes import NUMBERS, compute_type
-from flowjit.ir.graph import Value
+from flowjit.ir.graph import Shape, Value
 
 __all__ = ["matmul"]
 
@@ -47,7 +48,32 @@ def _define_matmul(left: Value, right: Value) -> Value:
     )
 
 
-_matmul = Op("matmul", _define_matmul, exact_out=True)
+def _as_matrices(grad: Tensor, left_shape: Shape, right_shape: Shape) -> Tensor:
+    grad = grad.unsqueeze(-1) if len(right_shape) == 1 else grad
+    return grad.unsqueeze(-2) if len(left_shape) == 1 else grad
+
+
+def _left_gradient(grad: Tensor, left_shape: Shape, right: Tensor) -> Tensor:
+    return _as_matrices(grad, left_shape, right.shape) @ (
+        right.mT if right.ndim > 1 else right[None]
+    )
+
+
+def _right_gradient(grad: Tensor, left: Tensor, right_shape: Shape) -> Tensor:
+    grad, left = _as_matrices(grad, left.shape, right_shape), left if left.ndim > 1 else left[None]
+    if len(right_shape) <= 2:
+        # One product over the whole batch, instead of one for each element and then a sum.
+        grad, left = grad.flatten(0, -2), left.flatten(0, -2)
+    product = left.mT @ grad
+    return product if len(right_shape) > 1 else product.squeeze(-1)
+
+
+_matmul = Op(
+    "matmul",
+    _define_matmul,
+    exact_out=True,
+    derivative=Derivative("left right", left=_left_gradient, right=_right_gradient),
+)
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:

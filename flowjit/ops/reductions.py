@@ -8,6 +8,7 @@ from math import prod
 from typing import Any, TypeAlias
 
 from flowjit.core import arguments, promotion
+from flowjit.core.derivative import NO_GRADIENT, Derivative, Rule
 from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.core.op import Op, deliver
 from flowjit.core.registry import Samples, register
@@ -41,7 +42,9 @@ def restore(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
     return build.place(value, shape, build.kept_dims(len(shape), dims))
 
 
-def reduction(name: str, reducer: Reducer, needs_elements: bool = False) -> Op:
+def reduction(
+    name: str, reducer: Reducer, needs_elements: bool = False, gradient: Rule | None = None
+) -> Op:
     """An op whose attributes are the dimensions (all if there are none), `keepdim` and any more."""
 
     def define(input: Value, named: tuple[int, ...], keepdim: bool, *attributes: Any) -> Value:
@@ -54,7 +57,28 @@ def reduction(name: str, reducer: Reducer, needs_elements: bool = False) -> Op:
         kept = tuple(1 if dim in dims else extent for dim, extent in enumerate(input.shape))
         return restore(result, kept, dims) if keepdim else result
 
-    return Op(name, define, exact_out=True)
+    derivative = Derivative("input dims", input=gradient) if gradient else NO_GRADIENT
+    return Op(name, define, exact_out=True, derivative=derivative)
+
+
+def _with_dims(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:
+    """A reduction's result, or its gradient, as it is with `keepdim`."""
+    named = [dim % (len(shape) or 1) for dim in dims]
+    return reduced.reshape([n if dims and dim not in named else 1 for dim, n in enumerate(shape)])
+
+
+def _sum_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Tensor:
+    return _with_dims(grad, input_shape, dims).expand(input_shape)
+
+
+def _mean_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Tensor:
+    return _sum_gradient(grad / (prod(input_shape) // (grad.numel() or 1)), input_shape, dims)
+
+
+def _extreme_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """Ties share it. Nothing equals a NaN result, so there it is 0 / 0."""
+    reached = input == _with_dims(result, input.shape, dims)
+    return _with_dims(grad, input.shape, dims) / reached.sum(dims, keepdim=True) * reached
 
 
 def reduce_with(
@@ -147,11 +171,12 @@ def _truth(which: str) -> Reducer:
     return reducer
 
 
-_amin = reduction("amin", _extreme("min"), needs_elements=True)
-_amax = reduction("amax", _extreme("max"), needs_elements=True)
+_amin = reduction("amin", _extreme("min"), needs_elements=True, gradient=_extreme_gradient)
+_amax = reduction("amax", _extreme("max"), needs_elements=True, gradient=_extreme_gradient)
 _argmin = reduction("argmin", _position_of("min"), needs_elements=True)
 _argmax = reduction("argmax", _position_of("max"), needs_elements=True)
-_sum, _mean = reduction("sum", _define_sum), reduction("mean", _define_mean)
+_sum = reduction("sum", _define_sum, gradient=_sum_gradient)
+_mean = reduction("mean", _define_mean, gradient=_mean_gradient)
 _all, _any = reduction("all", _truth("min")), reduction("any", _truth("max"))
 
 
@@ -292,7 +317,17 @@ def _define_cumsum(input: Value, dim: int, dtype: DType) -> Value:
     return build.cast(build.scan(combiners.total(wide.dtype), dim, wide), dtype)
 
 
-_cumsum = Op("cumsum", _define_cumsum, exact_out=True)
+def _cumsum_gradient(grad: Tensor, dim: int) -> Tensor:
+    backwards = (*[slice(None)] * dim, slice(None, None, -1))
+    return grad[backwards].cumsum(dim)[backwards]
+
+
+_cumsum = Op(
+    "cumsum",
+    _define_cumsum,
+    exact_out=True,
+    derivative=Derivative("input dim", input=_cumsum_gradient),
+)
 
 
 @register(ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
@@ -324,7 +359,12 @@ def _normaliser(name: str, logarithmic: bool) -> Op:
             return build.cast(build.map_(lambda a, s: a - apply("log", s), shifted, summed), dtype)
         return build.cast(build.map_(lambda w, s: w * (1.0 / s), weights, summed), dtype)
 
-    return Op(name, define)
+    def gradient(grad: Tensor, result: Tensor, dim: int) -> Tensor:
+        if logarithmic:
+            return grad - result.exp() * grad.sum(dim, keepdim=True)
+        return result * (grad - (grad * result).sum(dim, keepdim=True))
+
+    return Op(name, define, derivative=Derivative("input dim", input=gradient))
 
 
 _softmax, _log_softmax = _normaliser("softmax", False), _normaliser("log_softmax", True)

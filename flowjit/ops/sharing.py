@@ -17,6 +17,7 @@ from flowjit.core import arguments, host
 from flowjit.core.tensor import Tensor
 from flowjit.core.transfer import settled
 from flowjit.ir.dtypes import BF16, F16
+from flowjit.runtime.array import ForeignStorage
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.driver import LEGACY_STREAM
 from flowjit.runtime.cuda.memory import DeviceStorage
@@ -55,8 +56,13 @@ def _head(capsule: Any) -> _Head:
 
 def _lent(tensor: Tensor) -> Tensor:
     tensor = settled(tensor)
-    if isinstance(tensor._storage, DeviceStorage):
-        tensor._storage.exported = True
+    if tensor.requires_grad:
+        raise BufferError("a tensor that requires grad cannot be shared; use detach()")
+    storage = tensor._storage
+    while isinstance(storage, ForeignStorage):
+        storage = storage.owner
+    if isinstance(storage, DeviceStorage):
+        storage.exported = True
     return tensor
 
 
@@ -118,7 +124,7 @@ class _Producer:
 def from_dlpack(ext_tensor: Any) -> Tensor:
     """A tensor that shares the memory of another library's array, or of a DLPack capsule."""
     if isinstance(ext_tensor, Tensor):
-        return ext_tensor[...]
+        return ext_tensor.detach()
     if not hasattr(ext_tensor, "__dlpack__") and type(ext_tensor).__name__ != "PyCapsule":
         raise arguments.wrong_type("from_dlpack", "ext_tensor", "a DLPack producer", ext_tensor)
     producer = _Producer(ext_tensor)

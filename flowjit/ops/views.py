@@ -7,6 +7,7 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.errors import InvalidError
+from flowjit.core.history import viewing, viewing_memory
 from flowjit.core.tensor import Tensor, view_of, wrap
 from flowjit.ir import affine
 from flowjit.ir.dtypes import DType
@@ -75,10 +76,13 @@ def _reinterpreted(self: Tensor, dtype: DType) -> Tensor:
         shape = (*shape[:-1], shape[-1] * old // new)
         strides = (*(stride * old // new for stride in strides[:-1]), 1)
     return wrap(
-        self._storage, layout(dtype, shape, strides, seen.device, seen.flags), self._address
+        self._storage,
+        layout(dtype, shape, strides, seen.device, seen.tracked(False).flags),
+        self._address,
     )
 
 
+@viewing
 def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
     """The same elements in another shape, or with a dtype the same bytes as other elements."""
     shape += tuple(x for x in (size, dtype) if x is not None)
@@ -99,10 +103,7 @@ def reshape(input: Tensor, shape: Any) -> Tensor:
     """The same elements in another shape: a view if there is one, and otherwise a copy."""
     seen = _layout("reshape", input)
     wanted = _inferred("reshape", arguments.integers("reshape", "shape", shape), seen)
-    strides = _view_strides(seen, wanted)
-    if strides is None:
-        return view_of(input.contiguous(), wanted, affine.row_major(wanted))
-    return view_of(input, wanted, strides)
+    return view(input if _view_strides(seen, wanted) is not None else input.contiguous(), wanted)
 
 
 def _reshape_method(self: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
@@ -135,6 +136,7 @@ def _picked(input: Tensor, dims: Any) -> Tensor:
 
 
 @arguments.numpy_names
+@viewing
 def squeeze(input: Tensor, dim: Any = None) -> Tensor:
     """Drops the dimensions of length 1, or those of them that `dim` names."""
     shape = _layout("squeeze", input).shape
@@ -147,6 +149,7 @@ def squeeze(input: Tensor, dim: Any = None) -> Tensor:
 
 
 @arguments.numpy_names
+@viewing
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Adds a dimension of length 1."""
     seen = _layout("unsqueeze", input)
@@ -156,6 +159,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return view_of(input, (*shape[:at], 1, *shape[at:]), (*strides[:at], stride, *strides[at:]))
 
 
+@viewing
 def permute(input: Tensor, dims: Any) -> Tensor:
     """Puts the dimensions in the order `dims`."""
     rank, given = len(_layout("permute", input).shape), arguments.integers("permute", "dims", dims)
@@ -170,6 +174,7 @@ def _permute_method(self: Tensor, *order: Any, dims: Any = None) -> Tensor:
     return permute(self, dims if dims is not None else order[0] if len(order) == 1 else order)
 
 
+@viewing
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swaps two dimensions."""
     order = list(range(len(_layout("transpose", input).shape)))
@@ -180,6 +185,7 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return _picked(input, order)
 
 
+@viewing
 def _reversed(self: Tensor) -> Tensor:
     """The dimensions in reverse order."""
     return view_of(self, self._layout.shape[::-1], self._layout.strides[::-1])
@@ -199,6 +205,7 @@ def _matrices_transposed(self: Tensor) -> Tensor:
     return transpose(self, -2, -1)
 
 
+@viewing
 def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """Repeats dimensions of length 1, and adds leading ones, by stride 0. -1 keeps a size."""
     sizes += () if size is None else (size,)
@@ -231,6 +238,7 @@ def _along(op: str, input: Tensor, dim: int) -> int:
     return arguments.dimension(op, dim, input.ndim)
 
 
+@viewing
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start` on."""
     at = _along("narrow", input, dim)
@@ -255,6 +263,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return input[(*before, arguments.integer("select", "index", index))]
 
 
+@viewing
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The diagonal of two dimensions, `offset` above the main one, as the last dimension."""
     seen, above = _layout("diagonal", input), arguments.integer("diagonal", "offset", offset)
@@ -269,6 +278,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return view_of(input, shape, strides, start if length else 0)
 
 
+@viewing_memory
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
     """Any view of the memory of `input` that stays within it."""
     itemsize, shape = (

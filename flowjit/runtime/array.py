@@ -14,10 +14,13 @@ _MAX_BYTES = 2**62
 _MAX_LAYOUTS = 1 << 14
 
 # A layout's flags. A stand-in has no memory: see `flowjit.tools.rehearsal`.
-READ_ONLY, STAND_IN = 1, 2
+# A tracked tensor requires a gradient: see `flowjit.core.history`.
+READ_ONLY, STAND_IN, TRACKED = 1, 2, 4
 
 
 class Storage(Protocol):
+    version: int  # Counts writes, so that backward notices a saved tensor that has changed.
+
     @property
     def address(self) -> int: ...
 
@@ -28,16 +31,27 @@ class Storage(Protocol):
 class ForeignStorage:
     """Memory that `owner` keeps alive. Two of these may overlap, so compare addresses."""
 
-    __slots__ = ("address", "nbytes", "owner")
+    __slots__ = ("address", "nbytes", "owner", "version")
 
     def __init__(self, owner: Any, address: int, nbytes: int) -> None:
         self.owner, self.address, self.nbytes = owner, address, nbytes
+        self.version = 0
 
 
 class Layout:
     """All that a plan depends on. Equal layouts are mostly one object, and hash by identity."""
 
-    __slots__ = ("contiguous", "device", "dtype", "flags", "numel", "row", "shape", "strides")
+    __slots__ = (
+        "contiguous",
+        "device",
+        "dtype",
+        "flags",
+        "numel",
+        "row",
+        "shape",
+        "strides",
+        "twin",
+    )
 
     def __init__(
         self, dtype: DType, shape: Shape, strides: Strides, device: str, flags: int
@@ -55,10 +69,20 @@ class Layout:
             )
         self.contiguous = affine.is_row_major(shape, strides)
         self.row: Layout | None = None  # That of `x[i]`, once it has been asked for.
+        self.twin: Layout | None = None  # The same but for `TRACKED`, likewise.
 
     def viewed(self, shape: Shape, strides: Strides) -> "Layout":
-        key = (self.dtype, shape, strides, self.device, self.flags)
+        key = (self.dtype, shape, strides, self.device, self.flags & ~TRACKED)
         return _layouts.get(key) or layout(*key)
+
+    def tracked(self, wanted: bool) -> "Layout":
+        if bool(self.flags & TRACKED) == wanted:
+            return self
+        if self.twin is None:
+            self.twin = layout(
+                self.dtype, self.shape, self.strides, self.device, self.flags ^ TRACKED
+            )
+        return self.twin
 
     def span(self) -> range:
         """The offsets, in elements, from the lowest element to the highest."""

@@ -54,9 +54,10 @@ def _slot_position(name: str) -> int:
 
 
 def _storage_type() -> Any:
-    members = (_MemberDef * 3)(
+    members = (_MemberDef * 4)(
         (b"address", _T_LONGLONG, 8 * abi.STORAGE_ADDRESS, _READONLY, None),
         (b"nbytes", _T_LONGLONG, 8 * abi.STORAGE_BYTES, _READONLY, None),
+        (b"version", _T_LONGLONG, 8 * abi.STORAGE_VERSION, 0, None),
     )
     slots = (_TypeSlot * 3)(
         (_TP_DEALLOC, _native("free_storage")), (_TP_MEMBERS, ctypes.addressof(_forever(members)))

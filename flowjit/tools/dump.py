@@ -99,7 +99,8 @@ def _with_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:
 def _copy_with_strides(tensor: Tensor) -> Tensor:
     span = tensor._layout.span()
     memory = view_of(tensor, (len(span),), (1,), span.start).clone()
-    return view_of(memory, tensor._layout.shape, tensor._layout.strides, -span.start)
+    same = view_of(memory, tensor._layout.shape, tensor._layout.strides, -span.start)
+    return same.requires_grad_(tensor.requires_grad)
 
 
 def dump(

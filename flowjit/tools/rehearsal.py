@@ -9,7 +9,7 @@ from flowjit.core.interception import intercepting
 from flowjit.core.op import Instance
 from flowjit.core.tensor import Operand, Tensor, new_tensor, wrap
 from flowjit.ir import dtypes
-from flowjit.runtime.array import STAND_IN, ForeignStorage, Layout, Storage, layout
+from flowjit.runtime.array import STAND_IN, TRACKED, ForeignStorage, Layout, Storage, layout
 
 # Far enough from 0 that no view's address is negative.
 _NOWHERE = 1 << 62
@@ -19,7 +19,7 @@ def stand_in(like: Layout) -> Tensor:
     span, size = like.span(), like.dtype.itemsize
     storage = ForeignStorage(None, _NOWHERE + span.start * size, len(span) * size)
     absent = layout(like.dtype, like.shape, like.strides, like.device, like.flags | STAND_IN)
-    return wrap(storage, absent, _NOWHERE)
+    return wrap(storage, absent.tracked(False), _NOWHERE).requires_grad_(bool(like.flags & TRACKED))
 
 
 class Performance:
@@ -30,7 +30,7 @@ class Performance:
 
     def run(self, instance: Instance, operands: tuple[Operand, ...]) -> Any:
         self.instances.append(instance)
-        return instance.plan()(*operands)
+        return instance.execute(operands)
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
         with intercepting(None):

@@ -26,11 +26,11 @@ def _wait_for(device: Device, name: str, *args: int) -> None:
 
 
 class DeviceStorage:
-    __slots__ = ("address", "exported", "nbytes", "pool")
+    __slots__ = ("address", "exported", "nbytes", "pool", "version")
 
     def __init__(self, pool: "Pool", address: int, nbytes: int) -> None:
         self.pool, self.address, self.nbytes = pool, address, nbytes
-        self.exported = False
+        self.exported, self.version = False, 0
 
     def __del__(self) -> None:
         self.pool.give_back(self)

@@ -17,7 +17,7 @@ BEDS = CURSORS + LINE * MAX_THREADS  # A line for each thread: whether it sleeps
 STATE_WORDS = BEDS + LINE * MAX_THREADS
 
 # A storage object, after Python's own two words.
-STORAGE_ADDRESS, STORAGE_BYTES, STORAGE_WORDS = range(2, 5)
+STORAGE_ADDRESS, STORAGE_BYTES, STORAGE_VERSION, STORAGE_WORDS = range(2, 6)
 
 # A plan. A run has a table of values: the fetched arguments, the outputs, the workspace and zero.
 #     plan    := header, handler for each status, fetch*, overlap*, output*, step*

@@ -1,0 +1,117 @@
+"""Checks gradients against finite differences."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowjit.core.grad_mode import enable_grad
+from flowjit.core.history import is_tracked
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import F64
+from flowjit.ops.creation import tensor
+from flowjit.ops.gradients import grad
+
+
+class GradcheckError(RuntimeError):
+    """A gradient differs from its finite differences."""
+
+
+def _as_tuple(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, tuple | list) else (given,)
+
+
+def _floats(returned: Any) -> list[Tensor]:
+    return [x for x in _as_tuple(returned) if isinstance(x, Tensor) and x.is_floating_point()]
+
+
+def _flat(tensors: Sequence[Tensor]) -> NDArray[np.float64]:
+    return np.concatenate([[], *(x.numpy(force=True).astype(np.float64).ravel() for x in tensors)])
+
+
+def _by_differences(
+    evaluate: Callable[[], list[Tensor]], input: Tensor, eps: float
+) -> list[NDArray[np.float64]]:
+    """How the outputs change with each element, which is moved in place and put back."""
+    rows, memory = [], input.data
+    for index in np.ndindex(*input.shape):
+        start, sides = memory[index].item(), []
+        try:
+            for step in (eps, -eps):
+                memory[index] = start + step
+                sides.append(_flat(evaluate()))
+        finally:
+            memory[index] = start
+        rows.append((sides[0] - sides[1]) / (2 * eps))
+    return rows
+
+
+def _by_backward(outputs: list[Tensor], inputs: list[Tensor]) -> list[NDArray[np.float64]]:
+    """The gradient of each element of the outputs."""
+    columns = []
+    for output in outputs:
+        for index in np.ndindex(*output.shape):
+            if is_tracked(output):
+                columns.append(
+                    _flat(grad(output[index], inputs, retain_graph=True, materialize_grads=True))
+                )
+            else:
+                columns.append(np.zeros(sum(x.numel() for x in inputs)))
+    return columns
+
+
+@enable_grad()
+def gradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    *,
+    eps: float = 1e-6,
+    atol: float = 1e-5,
+    rtol: float = 1e-3,
+    raise_exception: bool = True,
+) -> bool:
+    """Whether backward gives the Jacobian of `func` at `inputs`, which should be float64."""
+    given = _as_tuple(inputs)
+    tracked = [x for x in given if is_tracked(x)]
+    if not tracked:
+        raise ValueError("gradcheck: no input requires a gradient")
+    if any(x.dtype is not F64 for x in tracked):
+        warnings.warn("gradcheck: inputs that are not float64 are likely to fail", stacklevel=3)
+    columns = _by_backward(_floats(func(*given)), tracked)
+    rows = [row for x in tracked for row in _by_differences(lambda: _floats(func(*given)), x, eps)]
+    shape = len(rows), len(columns)
+    analytic, numeric = np.reshape(columns, shape[::-1]).T, np.reshape(rows, shape)
+    wrong = np.argwhere(~np.isclose(analytic, numeric, rtol, atol))
+    if len(wrong) and raise_exception:
+        row, column = wrong[0]
+        raise GradcheckError(
+            f"gradcheck: Jacobian mismatch at {len(wrong)} places. For element {column} of the "
+            f"outputs and {row} of the inputs, backward gives {analytic[row, column]}, and finite "
+            f"differences give {numeric[row, column]}"
+        )
+    return not len(wrong)
+
+
+@enable_grad()
+def gradgradcheck(
+    func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **options: Any
+) -> bool:
+    """`gradcheck` of the gradient of `func`, with respect to `inputs` and `grad_outputs`."""
+    given = _as_tuple(inputs)
+    if grad_outputs is None:
+        rng = np.random.default_rng(0)
+        grad_outputs = [
+            tensor(rng.uniform(-1, 1, x.shape), dtype=x.dtype, device=x.device, requires_grad=True)
+            for x in _floats(func(*given))
+            if is_tracked(x)
+        ]
+
+    def gradients(*values: Any) -> tuple[Tensor, ...]:
+        arguments, seeds = values[: len(given)], values[len(given) :]
+        outputs = [x for x in _floats(func(*arguments)) if is_tracked(x)]
+        tracked = [x for x in arguments if is_tracked(x)]
+        return grad(outputs, tracked, seeds, create_graph=True, materialize_grads=True)
+
+    return gradcheck(gradients, (*given, *_as_tuple(grad_outputs)), **options)

@@ -1,0 +1,143 @@
+"""Functions with a backward of the user's own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from flowjit.core import arguments, history
+from flowjit.core.grad_mode import mode, no_grad
+from flowjit.core.history import Edge, Gradients, Node, Saved, is_tracked
+from flowjit.core.tensor import Tensor, new_tensor
+from flowjit.runtime.array import layout
+
+__all__ = ["Function", "FunctionCtx"]
+
+
+class FunctionCtx:
+    """What `forward` leaves for `backward`. It takes any attribute."""
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self._to_save: tuple[Tensor | None, ...] = ()
+        self._dirty: tuple[Tensor, ...] = ()
+        self._constant: tuple[Tensor, ...] = ()
+        self._materialize = True
+        self._running: Node | None = None
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        for tensor in tensors:
+            if tensor is not None:
+                arguments.tensor("save_for_backward", "each argument", tensor)
+        self._to_save = tensors
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """These inputs were changed in place. `forward` must return them."""
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        self._constant = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Whether an output that was not used gets a gradient of zeros, or None."""
+        self._materialize = value
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        if self._running is None:
+            raise RuntimeError("saved_tensors can be read only in backward")
+        return tuple(history.unpacked(self._running).values())
+
+
+def _among(tensor: object, others: Sequence[object]) -> bool:
+    return any(tensor is other for other in others)
+
+
+class Function:
+    """Subclass it with static `forward(ctx, ...)` and `backward(ctx, ...)`, and call `apply`."""
+
+    @staticmethod
+    def forward(*args: Any) -> Any:
+        raise NotImplementedError("a Function must define forward")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        """If this is defined, `forward` takes no `ctx`."""
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise NotImplementedError("a Function must define backward to be differentiated")
+
+    @classmethod
+    def apply(cls, *args: Any) -> Any:
+        ctx = FunctionCtx(tuple(mode.enabled and is_tracked(x) for x in args))
+        edges = [
+            history.edge_of(x) if wanted else None
+            for x, wanted in zip(args, ctx.needs_input_grad, strict=True)
+        ]
+        with no_grad():
+            if cls.setup_context is Function.setup_context:
+                returned = cls.forward(ctx, *args)
+            else:
+                returned = cls.forward(*args)
+                cls.setup_context(ctx, args, returned)
+        if not any(ctx.needs_input_grad):
+            return returned
+        outputs = list(returned) if isinstance(returned, tuple) else [returned]
+        cls._record(ctx, args, edges, outputs)
+        return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+
+    @classmethod
+    def _record(
+        cls, ctx: FunctionCtx, args: Sequence[Any], edges: list[Edge | None], outputs: list[Any]
+    ) -> None:
+        """Gives `outputs` their history, and replaces those that must not take on a new one."""
+        if not all(_among(x, outputs) and _among(x, args) for x in ctx._dirty):
+            raise RuntimeError(f"{cls.__name__}: a dirty tensor must be an input, and be returned")
+        places = [k for k, x in enumerate(outputs) if isinstance(x, Tensor)]
+        count = len(outputs)
+
+        def backward(node: Node, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+            given: list[Tensor | None] = [None] * count
+            for place, grad, seen in zip(places, grads, node.outputs, strict=True):
+                if grad is None and ctx._materialize:
+                    grad = new_tensor(
+                        layout(seen.dtype, seen.shape, None, seen.device), "backward"
+                    ).zero_()
+                given[place] = grad
+            ctx._running = node
+            try:
+                results = cls.backward(ctx, *given)
+            finally:
+                ctx._running = None
+            return _checked(cls.__name__, results, len(node.edges))
+
+        node = Node(cls.__name__, backward, edges, [outputs[k]._layout for k in places])
+        numbers: dict[int, int] = {}
+        for number, place in enumerate(places):
+            output = outputs[place]
+            if not output.is_floating_point() or _among(output, ctx._constant):
+                outputs[place] = history.detached(output) if is_tracked(output) else output
+            elif _among(output, ctx._dirty):
+                history.check_write(cls.__name__, output)
+                history.note_write(output, Edge(node, number))
+                numbers[id(output)] = number
+            else:
+                # It may be an input, a view, or a tensor from elsewhere, whose history must stay.
+                outputs[place] = history.attach(history.detached(output), Edge(node, number))
+                if not _among(output, args):
+                    numbers.setdefault(id(output), number)
+        node.saved = {
+            k: x if x is None else Saved(x, numbers.get(id(x))) for k, x in enumerate(ctx._to_save)
+        }
+        ctx._to_save = ctx._dirty = ctx._constant = ()
+
+
+def _checked(name: str, returned: Any, count: int) -> Gradients:
+    results = list(returned) if isinstance(returned, tuple) else [returned]
+    if len(results) < count or any(x is not None for x in results[count:]):
+        raise RuntimeError(f"{name}.backward returned {len(results)} gradients for {count} inputs")
+    for result in results:
+        if result is not None:
+            arguments.tensor(f"{name}.backward", "each result", result)
+    return results[:count]

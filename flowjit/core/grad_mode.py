@@ -1,0 +1,112 @@
+"""Whether this thread's ops are recorded for differentiation."""
+
+import threading
+from collections.abc import Callable
+from functools import wraps
+from inspect import isgeneratorfunction
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Mode(threading.local):
+    enabled = True
+    inference = False
+
+
+mode = _Mode()
+
+
+def is_grad_enabled() -> bool:
+    """Whether ops on tensors that require a gradient are being recorded."""
+    return mode.enabled
+
+
+def is_inference_mode_enabled() -> bool:
+    return mode.inference
+
+
+class _Switch:
+    """A context manager, and a decorator of functions and generators."""
+
+    def __init__(self, enabled: bool | None, inference: bool | None = None) -> None:
+        self._enabled, self._inference = enabled, inference
+        self._before: list[tuple[bool, bool]] = []
+
+    def __enter__(self) -> None:
+        self._before.append((mode.enabled, mode.inference))
+        if self._inference is not None:
+            mode.inference = self._inference
+        mode.enabled = bool(self._enabled) and not mode.inference
+
+    def __exit__(self, *error: object) -> None:
+        mode.enabled, mode.inference = self._before.pop()
+
+    def __call__(self, function: F) -> F:
+        @wraps(function)
+        def switched(*args: Any, **kwargs: Any) -> Any:
+            with _Switch(self._enabled, self._inference):
+                return function(*args, **kwargs)
+
+        @wraps(function)
+        def switched_at_each_step(*args: Any, **kwargs: Any) -> Any:
+            generator = function(*args, **kwargs)
+            resume, sent = generator.send, None
+            while True:
+                try:
+                    with _Switch(self._enabled, self._inference):
+                        item = resume(sent)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, sent = generator.send, (yield item)
+                except BaseException as error:
+                    resume, sent = generator.throw, error
+
+        return cast(F, switched_at_each_step if isgeneratorfunction(function) else switched)
+
+
+class _Bare(_Switch):
+    """May also decorate without parentheses."""
+
+    def __new__(cls, mode: Any = None) -> Any:
+        return cls()(mode) if callable(mode) else super().__new__(cls)
+
+
+class no_grad(_Bare):
+    """Nothing is recorded inside, and tensors that require a gradient may be changed in place."""
+
+    def __init__(self) -> None:
+        super().__init__(False)
+
+
+class enable_grad(_Bare):
+    """Undoes `no_grad`."""
+
+    def __init__(self) -> None:
+        super().__init__(True)
+
+
+class inference_mode(_Bare):
+    """`no_grad`, which `enable_grad` does not undo."""
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__(not mode, mode)
+
+
+class set_grad_enabled(_Switch):
+    """Takes effect at once. As a context manager or a decorator, it does so only inside."""
+
+    def __init__(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_grad_enabled: mode must be a bool, not {mode!r}")
+        super().__init__(mode)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self._before:
+            super().__enter__()
+
+    def __call__(self, function: F) -> F:
+        self.__exit__()
+        return super().__call__(function)

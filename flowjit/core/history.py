@@ -1,0 +1,240 @@
+"""The graph that backward walks, and how tensors, their views and writes are tied into it.
+
+A tensor that requires a gradient has the flag `TRACKED` in its layout, so ops on all others find
+plans that know nothing of gradients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from itertools import count
+from typing import Any, NamedTuple, TypeVar, cast
+from weakref import ref
+
+from flowjit.core import windows
+from flowjit.core.grad_mode import mode
+from flowjit.core.tensor import Tensor, wrap
+from flowjit.core.windows import Window
+from flowjit.ir.dtypes import FLOATS
+from flowjit.runtime.array import STAND_IN, TRACKED, ForeignStorage, Layout, layout
+
+F = TypeVar("F", bound=Callable[..., Any])
+Gradients = Sequence["Tensor | None"]
+# Takes the node, a gradient for each of its outputs, and which of its edges want one.
+Backward = Callable[["Node", Gradients, Sequence[bool]], Gradients]
+
+_sequence = count()
+
+
+class Node:
+    """One step of backward: a tensor's `grad_fn`. That of a leaf has no `backward`."""
+
+    __slots__ = ("backward", "edges", "hooks", "keepers", "label", "outputs", "saved", "sequence")
+
+    def __init__(
+        self,
+        label: str,
+        backward: Backward | None,
+        edges: Sequence[Edge | None],
+        outputs: Sequence[Layout],
+    ) -> None:
+        self.label, self.backward, self.edges, self.outputs = label, backward, edges, outputs
+        self.sequence = next(_sequence)
+        self.saved: dict[Any, Any] | None = {}  # None once backward has let go of them.
+        self.hooks: dict[object, tuple[int, Callable[[Tensor], Tensor | None]]] = {}
+        self.keepers: dict[int, ref[Tensor]] = {}  # By output: the tensor whose `grad` it adds to.
+
+    def name(self) -> str:
+        words = self.label.replace(".", "_").split("_")
+        return "".join(word[:1].upper() + word[1:] for word in words) + "Backward"
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+class Edge(NamedTuple):
+    node: Node
+    output: int
+
+
+def is_tracked(value: object) -> bool:
+    return isinstance(value, Tensor) and bool(value._layout.flags & TRACKED)
+
+
+def detached(tensor: Tensor) -> Tensor:
+    return wrap(tensor._storage, tensor._layout.tracked(False), tensor._address)
+
+
+def attach(tensor: Tensor, edge: Edge) -> Tensor:
+    """Make `edge` the history of `tensor`. A retained gradient follows the tensor."""
+    old = tensor._edge
+    if old is not None and old.node.backward and old.output in old.node.keepers:
+        edge.node.keepers[edge.output] = old.node.keepers.pop(old.output)
+    tensor._edge, tensor._layout = edge, tensor._layout.tracked(True)
+    if tensor._base is not None:
+        tensor._basis = tensor._base._edge
+    return tensor
+
+
+def _live_views(base: Tensor) -> list[Tensor]:
+    views = [view for weak in base._views or () if (view := weak()) is not None]
+    return [view for view in views if view._base is base]
+
+
+def become_leaf(tensor: Tensor, tracked: bool) -> None:
+    tensor._base = tensor._edge = None
+    tensor._layout = tensor._layout.tracked(False)
+    if tracked:
+        node = Node("accumulate", None, (), [tensor._layout])
+        node.keepers[0] = ref(tensor)
+        attach(tensor, Edge(node, 0))
+    for view in _live_views(tensor):
+        view._layout = view._layout.tracked(tracked)
+        view._edge = view._edge if tracked else None
+
+
+def _through(label: str, parent: Edge, outer: Window, inner: Window, seen: Layout) -> Edge:
+    def backward(node: Node, grads: Any, wanted: Any) -> Gradients:
+        return [windows.spread(grads[0], outer, inner)]
+
+    return Edge(Node(label, backward, [parent], [seen]), 0)
+
+
+def edge_of(tensor: Tensor) -> Edge:
+    """The history of a tracked tensor. A view's is made again if its base has been written to."""
+    base = tensor._base
+    if base is not None and (tensor._edge is None or tensor._basis is not base._edge):
+        places = windows.in_memory(base, base), windows.in_memory(tensor, base)
+        attach(tensor, _through("as_strided", edge_of(base), *places, tensor._layout))
+    assert tensor._edge is not None
+    return tensor._edge
+
+
+def note_view(view: Tensor, parent: Tensor) -> None:
+    """Views of floats are listed, since a write to one can make all of them need a gradient."""
+    base = view._base = parent if parent._base is None else parent._base
+    views = base._views
+    if views is None:
+        base._views = [ref(view)]
+        return
+    views.append(ref(view))
+    if len(views) > base._views_limit:
+        views[:] = [weak for weak in views if weak() is not None]
+        base._views_limit = 2 * len(views) + Tensor._views_limit
+
+
+def track_view(
+    label: str, view: Tensor, parent: Tensor, repeat: Callable[[Tensor], Tensor] | None
+) -> None:
+    """`repeat` takes the same view of another tensor. Without it, the view is one of memory."""
+    if not mode.enabled:
+        return
+    if repeat is None:
+        places = windows.in_memory(parent, parent), windows.in_memory(view, parent)
+    else:
+        seen = parent._layout
+        model = wrap(
+            ForeignStorage(None, 0, 0),
+            layout(seen.dtype, seen.shape, None, seen.device, STAND_IN),
+            0,
+        )
+        places = windows.in_memory(model, model), windows.in_memory(repeat(model), model)
+    attach(view, _through(label, edge_of(parent), *places, view._layout))
+
+
+def viewing(function: F, of_memory: bool = False) -> F:
+    """For a function that may return a view of its first argument, made by `view_of`."""
+
+    @wraps(function)
+    def noting(*args: Any, **kwargs: Any) -> Any:
+        view = function(*args, **kwargs)
+        parent = args[0] if args else kwargs["input"]
+        seen = parent._layout
+        if seen.dtype in FLOATS and view._layout.dtype is seen.dtype and view._base is None:
+            note_view(view, parent)
+            if seen.flags & TRACKED:
+                named = {name: x for name, x in kwargs.items() if name != "input"}
+                repeat = None if of_memory else lambda x: function(x, *args[1:], **named)
+                track_view(function.__name__.strip("_"), view, parent, repeat)
+        return view
+
+    return cast(F, noting)
+
+
+viewing_memory = partial(viewing, of_memory=True)
+
+
+def check_write(op: str, target: Tensor) -> None:
+    """Raises if a recorded write to `target` could not be differentiated."""
+    base = target if target._base is None else target._base
+    if not is_tracked(base):
+        return
+    if edge_of(base).node.backward is None:
+        which = "a leaf" if base is target else "a view of a leaf"
+        raise RuntimeError(
+            f"{op}: {which} tensor that requires grad cannot be changed in place; "
+            "do it under flowjit.no_grad(), or on a clone()"
+        )
+    if not is_tracked(target):
+        raise RuntimeError(f"{op}: a view that was made under no_grad can be changed only under it")
+
+
+def note_write(target: Tensor, new: Edge) -> None:
+    """`target` now holds the value that `new` stands for."""
+    base = target._base
+    if base is None:
+        base, whole = target, new
+    else:
+        outer, inner = windows.in_memory(base, base), windows.in_memory(target, base)
+
+        def backward(node: Node, grads: Any, wanted: Any) -> Gradients:
+            return windows.cut_out(grads[0], outer, inner)
+
+        before = edge_of(base) if is_tracked(base) else None
+        whole = Edge(Node("copy_slices", backward, [before, new], [base._layout]), 0)
+    if not is_tracked(base):
+        for view in _live_views(base):
+            view._layout = view._layout.tracked(True)
+    attach(base, whole)
+    if base is not target:
+        attach(target, new)
+
+
+class Saved:
+    """A tensor that backward needs. An output is kept without its node, which would be a cycle."""
+
+    __slots__ = ("edge", "output", "tensor", "version")
+
+    def __init__(self, tensor: Tensor, output: int | None = None) -> None:
+        self.tensor, self.version, self.output = detached(tensor), tensor._storage.version, output
+        self.edge = edge_of(tensor) if output is None and is_tracked(tensor) else None
+
+    def unpack(self, node: Node) -> Tensor:
+        tensor = detached(self.tensor)
+        if tensor._storage.version != self.version:
+            raise RuntimeError(
+                f"{node.name()}: a {tensor.dtype.name} tensor of shape {list(tensor.shape)} that the "
+                "gradient needs has been modified by an inplace operation; change a clone() instead"
+            )
+        edge = self.edge if self.output is None else Edge(node, self.output)
+        return tensor if edge is None else attach(tensor, edge)
+
+
+def unpacked(node: Node) -> dict[Any, Any]:
+    if node.saved is None:
+        raise RuntimeError(
+            f"{node.name()}: trying to backward through the graph a second time, but its saved "
+            "tensors have been freed; pass retain_graph=True the first time"
+        )
+
+    def unpack(x: Any) -> Any:
+        return (
+            tuple(map(unpack, x))
+            if type(x) is tuple
+            else x.unpack(node)
+            if isinstance(x, Saved)
+            else x
+        )
+
+    return {name: unpack(x) for name, x in node.saved.items()}

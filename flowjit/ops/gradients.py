@@ -1,0 +1,263 @@
+"""Asking for gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import ref
+
+from flowjit.core import arguments, engine, history, windows
+from flowjit.core.grad_mode import set_grad_enabled
+from flowjit.core.history import Edge, Node, edge_of, is_tracked
+from flowjit.core.tensor import Tensor, rebind, wrap
+from flowjit.runtime.array import ForeignStorage
+
+__all__ = ["detach"]
+
+Tensors = Tensor | Sequence[Tensor]
+Seeds = Tensor | Sequence[Tensor | None] | None
+
+
+def _tracked_tensors(op: str, name: str, given: Any) -> list[Tensor]:
+    tensors = [given] if isinstance(given, Tensor) else list(given)
+    if not tensors:
+        raise RuntimeError(f"{op}: {name} is empty")
+    for number, tensor in enumerate(tensors):
+        if not is_tracked(arguments.tensor(op, f"each of {name}", tensor)):
+            raise RuntimeError(f"{op}: element {number} of {name} does not require grad")
+    return tensors
+
+
+def _seeds(op: str, outputs: list[Tensor], given: Seeds) -> list[Tensor]:
+    seeds = (
+        [None] * len(outputs)
+        if given is None
+        else [given]
+        if isinstance(given, Tensor)
+        else list(given)
+    )
+    if len(seeds) != len(outputs):
+        raise RuntimeError(f"{op}: there are {len(seeds)} gradients for {len(outputs)} outputs")
+
+    def checked(output: Tensor, seed: Tensor | None) -> Tensor:
+        if seed is None and output.numel() != 1:
+            raise RuntimeError(
+                f"{op}: grad can be implicitly created only for scalar outputs, not for "
+                f"{arguments.describe(output)}"
+            )
+        if seed is None:
+            return windows.zeros(output, output._layout.shape).fill_(1)
+        if arguments.tensor(op, "a gradient", seed).shape != output.shape:
+            raise RuntimeError(
+                f"{op}: {arguments.describe(seed)} cannot be the gradient of {arguments.describe(output)}"
+            )
+        return seed
+
+    return list(map(checked, outputs, seeds))
+
+
+def _run(
+    op: str,
+    outputs: Tensors,
+    seeds: Seeds,
+    goals: list[Edge] | None,
+    retain_graph: bool | None,
+    create_graph: bool,
+) -> dict[Edge, Tensor]:
+    roots = _tracked_tensors(op, "the outputs", outputs)
+    create = arguments.flag(op, "create_graph", create_graph)
+    retain = create if retain_graph is None else arguments.flag(op, "retain_graph", retain_graph)
+    wanted = None if goals is None else set(goals)
+    return engine.run_backward(
+        list(map(edge_of, roots)), _seeds(op, roots, seeds), wanted, retain, create
+    )
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Adds the gradient of `tensors` to the `.grad` of each leaf, or of each of `inputs`."""
+    if inputs is None:
+        _run("backward", tensors, grad_tensors, None, retain_graph, create_graph)
+        return
+    chosen = {edge_of(x): x for x in _tracked_tensors("backward", "inputs", inputs)}
+    found = _run("backward", tensors, grad_tensors, list(chosen), retain_graph, create_graph)
+    with set_grad_enabled(create_graph):
+        for edge, gradient in found.items():
+            engine.accumulate(chosen[edge], gradient)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool | None = None,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradient of `outputs` with respect to each of `inputs`. No `.grad` is changed."""
+    wanted = _tracked_tensors("autograd.grad", "inputs", inputs)
+    goals = list(map(edge_of, wanted))
+    found = _run("autograd.grad", outputs, grad_outputs, goals, retain_graph, create_graph)
+    for number, (goal, tensor) in enumerate(zip(goals, wanted, strict=True)):
+        if goal not in found and materialize_grads:
+            found[goal] = windows.zeros(tensor, tensor._layout.shape).requires_grad_(create_graph)
+        elif goal not in found and not allow_unused:
+            raise RuntimeError(
+                f"autograd.grad: element {number} of inputs has not been used in the graph; "
+                "pass allow_unused=True to get None for it"
+            )
+    return tuple(map(found.get, goals))
+
+
+def _backward_method(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    """Adds the gradient of this tensor to the `.grad` of each leaf that it depends on."""
+    backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+
+def detach(input: Tensor) -> Tensor:
+    """A tensor over the same memory, with no history."""
+    return history.detached(arguments.tensor("detach", "input", input))
+
+
+def detach_(self: Tensor) -> Tensor:
+    history.become_leaf(self, tracked=False)
+    return self
+
+
+def _grad_fn(self: Tensor) -> Node | None:
+    """The step of backward for the op that made this tensor, unless it is a leaf."""
+    node = edge_of(self).node if is_tracked(self) else None
+    return node if node is not None and node.backward is not None else None
+
+
+def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    """Sets whether backward finds a gradient for this leaf."""
+    if arguments.flag("requires_grad_", "requires_grad", requires_grad) == is_tracked(self):
+        return self
+    if not self.is_floating_point():
+        raise RuntimeError(
+            f"requires_grad_: only floats can require a gradient, not {self.dtype.name}"
+        )
+    if _grad_fn(self) is not None:
+        raise RuntimeError(
+            "requires_grad_: only a leaf can stop requiring a gradient; use detach()"
+        )
+    history.become_leaf(self, tracked=bool(requires_grad))
+    return self
+
+
+def _needs_history(op: str, tensor: Tensor) -> Edge:
+    if not is_tracked(tensor):
+        raise RuntimeError(f"{op}: the tensor does not require grad")
+    return edge_of(tensor)
+
+
+def retain_grad(self: Tensor) -> None:
+    """Makes backward fill this tensor's `.grad`, although it is no leaf."""
+    node, output = _needs_history("retain_grad", self)
+    node.keepers[output] = ref(self)
+
+
+class RemovableHandle:
+    def __init__(self, hooks: dict[object, Any]) -> None:
+        self._hooks, self._key = hooks, object()
+
+    def remove(self) -> None:
+        self._hooks.pop(self._key, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.remove()
+
+
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Backward calls `hook` with this tensor's gradient, and goes on with any that it returns."""
+    node, output = _needs_history("register_hook", self)
+    if not callable(hook):
+        raise arguments.wrong_type("register_hook", "hook", "a function", hook)
+    handle = RemovableHandle(node.hooks)
+    node.hooks[handle._key] = output, hook
+    return handle
+
+
+class Methods:
+    backward, detach, detach_ = _backward_method, detach, detach_
+    requires_grad_, retain_grad, register_hook = requires_grad_, retain_grad, register_hook
+
+    @property
+    def requires_grad(self: Any) -> bool:
+        return is_tracked(self)
+
+    @requires_grad.setter
+    def requires_grad(self: Any, wanted: bool) -> None:
+        requires_grad_(self, wanted)
+
+    @property
+    def grad_fn(self: Any) -> Node | None:
+        return _grad_fn(self)
+
+    @property
+    def is_leaf(self: Any) -> bool:
+        return _grad_fn(self) is None
+
+    @property
+    def grad(self: Any) -> Tensor | None:
+        found: Tensor | None = self._grad
+        return found
+
+    @grad.setter
+    def grad(self: Any, given: Tensor | None) -> None:
+        if given is not None:
+            kinds = [
+                (x.shape, x.dtype, x.device) for x in (self, arguments.tensor("grad", "it", given))
+            ]
+            if kinds[0] != kinds[1] or given is self:
+                raise RuntimeError(
+                    f"grad: {arguments.describe(given)} on {given.device} cannot be the gradient "
+                    f"of {arguments.describe(self)} on {self.device}"
+                )
+        self._grad = given
+
+    @grad.deleter
+    def grad(self: Any) -> None:
+        self._grad = None
+
+    @property
+    def data(self: Any) -> Tensor:
+        """Like `detach()`, but backward does not notice writes to it."""
+        memory = self._storage
+        return wrap(
+            ForeignStorage(memory, memory.address, memory.nbytes),
+            self._layout.tracked(False),
+            self._address,
+        )
+
+    @data.setter
+    def data(self: Any, source: Tensor) -> None:
+        tracked = is_tracked(self)
+        if tracked and not arguments.tensor("data", "it", source).is_floating_point():
+            raise RuntimeError(
+                f"data: a tensor that requires grad cannot become {source.dtype.name}"
+            )
+        edge = edge_of(self) if tracked else None
+        rebind(self, arguments.tensor("data", "it", source))
+        if edge is not None:
+            history.attach(self, edge)
+            if edge.node.backward is None:
+                edge.node.outputs = [self._layout]
