@@ -53,7 +53,9 @@ class Append:
         b.fix_strides(1, self.steps)
         (store,) = body.stores
         assert store.mask is not None and store.room is not None
-        lanes = target.vector_bytes // max(widest_itemsize(body.nodes), 4)
+        lanes = target.vector_bytes // max(
+            widest_itemsize(scalar.walk([store.value, store.mask])), 4
+        )
         counts = b.buffers[len(body.operands) - 1]
         # Tasks come in rising order, so the sum of earlier counts is carried along.
         filled, summed = b.variable(index(0), "filled"), b.variable(index(0), "summed")

@@ -103,7 +103,16 @@ class _TileBuilder(NestBuilder):
 
     def _stage_left(self, band: Buffer, start: Expr, steps: Expr, rows: Expr) -> None:
         down, along = self.strides[_ROW][self.left], self.strides[_DEPTH][self.left]
-        with self.loop("k", 0, steps) as k, self.loop("i", 0, rows, self.native) as i:
+        with self.when(eq(down, 1) & eq(rows, _BAND)), self.loop("k", 0, steps) as k:
+            # With no branch between them, the loads of many rows wait for memory together.
+            for part in range(0, _BAND, 16):
+                run = self.load(self.buffers[self.left], start + k * along + part, 16)
+                self.store(band, k * _BAND + part, run)
+        with (
+            self.otherwise(),
+            self.loop("k", 0, steps) as k,
+            self.loop("i", 0, rows, self.native) as i,
+        ):
             at = start + k * along + i * down
             column = self.load(
                 self.buffers[self.left], at, self.native, stride=down, count=rows - i

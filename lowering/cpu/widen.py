@@ -91,30 +91,28 @@ class _AlongLoop(_Widener):
         self.counter, self.count = loop.variable, count
         self.vectors[loop.variable] = loop.variable + scalar.ramp(lanes)
 
-    def _slope(self, expr: Expr) -> Expr:
-        """How much the address `expr` grows from one lane to the next."""
-        if expr is self.counter:
-            return index(1)
-        if self.expr(expr).lanes == 1:
-            return index(0)
-        if expr.op in ("add", "sub"):
-            return scalar.apply(expr.op, *map(self._slope, expr.args))
-        if expr.op != "mul":
-            raise IRError("an address in a vector loop is not linear in its counter")
-        fixed, moving = sorted(expr.args, key=lambda factor: self.expr(factor).lanes)
-        return self.uniform(fixed) * self._slope(moving)
+    def _is_dense(self, at: Expr) -> bool:
+        """Whether the address `at` grows by one from lane to lane."""
+        moving = [x for x in at.args if self.expr(x).lanes > 1]
+        return at is self.counter or (
+            at.op == "add" and len(moving) == 1 and self._is_dense(moving[0])
+        )
+
+    def suits(self, block: Block) -> bool:
+        """Other loops are better left scalar: they gather, scatter, or combine a few elements."""
+        for s in loops.statements(block):
+            varies = isinstance(s, loops.Load) and s.variable in self.vectors
+            if (varies or isinstance(s, loops.Store)) and not self._is_dense(vars(s)["index"]):
+                return False
+        return not any(isinstance(s, loops.Combine) for s in block)
 
     def access(self, s: loops.Load | loops.Store) -> Statement:
         if isinstance(s, loops.Load) and s.variable.lanes == 1:
             return s
-        loaded = self.vectors.keys() - {self.counter}
-        if isinstance(s, loops.Load) and loaded.intersection(scalar.walk([s.index])):
-            return replace(s, index=self.expr(s.index), count=self.count)
-        return replace(s, stride=self._slope(s.index), count=self.count)
+        return replace(s, count=self.count)
 
 
 def _one_at_a_time(s: Statement) -> Block:
-    """Routines combine over a few dozen elements, where folding the lanes would cost as much."""
     if not isinstance(s, loops.Combine):
         return (s,)
     merged = s.combiner.combine(s.variables, s.values)
@@ -126,7 +124,11 @@ def along_loops(block: Block, lanes: int) -> Block:
     """Replace each "vector" loop by one over whole vectors and one over the rest."""
     result: list[Statement] = []
     for s in block:
-        if isinstance(s, loops.For) and any(isinstance(x, loops.Combine) for x in s.body):
+        if (
+            isinstance(s, loops.For)
+            and s.kind == "vector"
+            and not _AlongLoop(s, lanes, None).suits(s.body)
+        ):
             serial = tuple(part for x in s.body for part in _one_at_a_time(x))
             result.append(replace(s, kind="serial", body=serial))
         elif isinstance(s, loops.For) and s.kind == "vector":

@@ -28,8 +28,8 @@ sched_yield = c_function("sched_yield")
 OPEN = 1 << 16
 INSIDE = OPEN - 1
 NUMBER_SHIFT = 17
-# A few hundred microseconds, which spans the gaps between the ops of a Python program.
-SPINS = 8192
+# About a millisecond, which spans a Python program's gaps and a plan's serial steps.
+SPINS = 32768
 
 
 @native
