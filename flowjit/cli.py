@@ -216,7 +216,13 @@ def ops_command() -> None:
     """List the ops that launch kernels."""
     rows = [("op", "dtypes", "gradient", "devices", "code")]
     rows += [
-        (name, _dtype_summary(OPS[name].dtypes), "no", "cpu,cuda", "generated")
+        (
+            name,
+            _dtype_summary(OPS[name].dtypes),
+            "yes" if precompile.has_gradient(name) else "no",
+            "cpu,cuda",
+            "generated",
+        )
         for name in sorted(OPS)
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

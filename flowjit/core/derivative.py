@@ -23,6 +23,17 @@ def same(grad: Tensor) -> Tensor:
     return grad
 
 
+def _save(value: Any, target: Tensor | None) -> Any:
+    """What the op is about to overwrite is copied."""
+    if type(value) is tuple:
+        return tuple(_save(x, target) for x in value)
+    if not isinstance(value, Tensor):
+        return value
+    return Saved(
+        value.clone() if target is not None and value._storage is target._storage else value
+    )
+
+
 class Derivative:
     """A rule for each operand that has a gradient, written in ordinary ops.
 
@@ -43,15 +54,8 @@ class Derivative:
     def _keep(
         self, arguments: dict[str, Any], names: set[str], target: Tensor | None
     ) -> dict[str, Any]:
-        def saved(x: Any) -> Any:
-            if type(x) is tuple:
-                return tuple(map(saved, x))
-            if not isinstance(x, Tensor):
-                return x
-            return Saved(x.clone() if target is not None and x._storage is target._storage else x)
-
         return {
-            name: saved(arguments[name])
+            name: _save(arguments[name], target)
             if name in arguments
             else arguments[name.removesuffix("_shape")].shape
             for name in names - {"result"}

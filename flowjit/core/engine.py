@@ -101,9 +101,9 @@ def run_backward(
         for output, grad in enumerate(grads):
             if grad is not None and goals is not None and (node, output) in goals:
                 found[Edge(node, output)] = grad if create_graph else detached(grad)
-            elif grad is not None and goals is None and output in node.keepers:
-                if (keeper := node.keepers[output]()) is not None:
-                    accumulate(keeper, grad)
+            keeper = node.keepers[output]() if goals is None and output in node.keepers else None
+            if grad is not None and keeper is not None:
+                accumulate(keeper, grad)
         wanted = [edge is not None and edge.node in useful for edge in node.edges]
         if node.backward is not None and any(wanted) and any(grad is not None for grad in grads):
             results = node.backward(node, grads, wanted)

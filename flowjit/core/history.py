@@ -214,8 +214,8 @@ class Saved:
         tensor = detached(self.tensor)
         if tensor._storage.version != self.version:
             raise RuntimeError(
-                f"{node.name()}: a {tensor.dtype.name} tensor of shape {list(tensor.shape)} that the "
-                "gradient needs has been modified by an inplace operation; change a clone() instead"
+                f"{node.name()}: a {tensor.dtype.name} tensor of shape {list(tensor.shape)} that "
+                "the gradient needs was modified by an inplace operation; change a clone() instead"
             )
         edge = self.edge if self.output is None else Edge(node, self.output)
         return tensor if edge is None else attach(tensor, edge)
@@ -227,14 +227,10 @@ def unpacked(node: Node) -> dict[Any, Any]:
             f"{node.name()}: trying to backward through the graph a second time, but its saved "
             "tensors have been freed; pass retain_graph=True the first time"
         )
+    return {name: _unpack(x, node) for name, x in node.saved.items()}
 
-    def unpack(x: Any) -> Any:
-        return (
-            tuple(map(unpack, x))
-            if type(x) is tuple
-            else x.unpack(node)
-            if isinstance(x, Saved)
-            else x
-        )
 
-    return {name: unpack(x) for name, x in node.saved.items()}
+def _unpack(kept: Any, node: Node) -> Any:
+    if type(kept) is tuple:
+        return tuple(_unpack(x, node) for x in kept)
+    return kept.unpack(node) if isinstance(kept, Saved) else kept

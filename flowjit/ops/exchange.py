@@ -89,21 +89,19 @@ _OPERATORS = {
 }  # fmt: skip
 
 
+def _as_arrays(given: Any) -> Any:
+    if isinstance(given, tuple):
+        return tuple(map(_as_arrays, given))
+    return numpy(given) if isinstance(given, Tensor) else given
+
+
 def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
     """Other calls, such as `np.sin(tensor)` and `array += tensor`, are NumPy's to compute."""
     if method == "__call__" and not options and ufunc.__name__ in _OPERATORS and inputs[1] is self:
         return getattr(self, _OPERATORS[ufunc.__name__])(inputs[0])
-
-    def plain(x: Any) -> Any:
-        return (
-            tuple(map(plain, x))
-            if isinstance(x, tuple)
-            else numpy(x)
-            if isinstance(x, Tensor)
-            else x
-        )
-
-    return getattr(ufunc, method)(*plain(inputs), **{name: plain(x) for name, x in options.items()})
+    return getattr(ufunc, method)(
+        *_as_arrays(inputs), **{name: _as_arrays(x) for name, x in options.items()}
+    )
 
 
 def _restore(array: NDArray[Any], place: str, requires_grad: bool = False) -> Tensor:

@@ -49,7 +49,8 @@ def _seeds(op: str, outputs: list[Tensor], given: Seeds) -> list[Tensor]:
             return windows.zeros(output, output._layout.shape).fill_(1)
         if arguments.tensor(op, "a gradient", seed).shape != output.shape:
             raise RuntimeError(
-                f"{op}: {arguments.describe(seed)} cannot be the gradient of {arguments.describe(output)}"
+                f"{op}: {arguments.describe(seed)} cannot be the gradient of "
+                f"{arguments.describe(output)}"
             )
         return seed
 

@@ -55,7 +55,7 @@ def _as_matrices(grad: Tensor, left_shape: Shape, right_shape: Shape) -> Tensor:
 
 def _left_gradient(grad: Tensor, left_shape: Shape, right: Tensor) -> Tensor:
     return _as_matrices(grad, left_shape, right.shape) @ (
-        right.mT if right.ndim > 1 else right[None]
+        right.transpose(-2, -1) if right.ndim > 1 else right[None]
     )
 
 
@@ -64,7 +64,7 @@ def _right_gradient(grad: Tensor, left: Tensor, right_shape: Shape) -> Tensor:
     if len(right_shape) <= 2:
         # One product over the whole batch, instead of one for each element and then a sum.
         grad, left = grad.flatten(0, -2), left.flatten(0, -2)
-    product = left.mT @ grad
+    product = left.transpose(-2, -1) @ grad
     return product if len(right_shape) > 1 else product.squeeze(-1)
 
 

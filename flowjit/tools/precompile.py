@@ -43,6 +43,21 @@ class StandIns:
         return self(batch, order, order)
 
 
+class _TrackedStandIns(StandIns):
+    def __call__(self, *shape: int, dtype: DType | None = None) -> Tensor:
+        made = super().__call__(*shape, dtype=dtype)
+        return made.requires_grad_(made.is_floating_point()).clone()
+
+
+def has_gradient(name: str) -> bool:
+    entry = OPS[name]
+    with intercepting(Mime()):
+        results = (
+            entry.examples(entry.function, _TrackedStandIns(F32)) if F32 in entry.dtypes else []
+        )
+    return any((x[0] if isinstance(x, tuple) else x).requires_grad for x in results)
+
+
 def units_for(names: Sequence[str], dtypes: Sequence[DType], target: Target) -> dict[Unit, str]:
     """The units that these ops can need for these dtypes and their mixtures, each with its op."""
     # Mixed operands are promoted, and results are often masks, positions or the default float.

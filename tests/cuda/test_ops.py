@@ -161,3 +161,14 @@ def test_numbers_at_the_limits_of_their_types():
     assert (x.long() + 2**63).tolist() == [1 - 2**63] * 2 and (x.char() - 3).tolist() == [-2, -2]
     with pytest.raises(OverflowError):
         x.long() + 2**64
+
+
+def test_gradients_cross_devices():
+    found = []
+    for place in ("cuda", "cpu"):
+        x = Samples(flow.float32)(5, 7).requires_grad_()
+        y = x.to(place) * 1
+        y[1:].masked_fill_(y[0] > 2, 0.5)
+        (y[[0, 0, 3]] @ y.T).softmax(1).amax(0).sum().backward()
+        found.append(x.grad.cuda() if place == "cuda" else x.grad)
+    assert_agree(*found, 200)

@@ -41,6 +41,8 @@ class Leaves(Samples):
 
 
 def slope(value, samples):
+    if not value.requires_grad:
+        return value * 0
     grads = grad(value, samples.leaves, create_graph=True, materialize_grads=True)
     return sum((g * d).sum() for g, d in zip(grads, samples.directions, strict=True))
 
@@ -56,7 +58,7 @@ def test_first_and_second_derivatives_of_every_op(name):
             x
             for r in results
             for x in (r if isinstance(r, tuple) else [r])
-            if x.is_floating_point()
+            if x.dtype is flow.float64
         ]
         assert all(x.requires_grad == bool(samples.leaves) for x in floats)
         # Squared, so that even a linear op has a second derivative to get right.

@@ -107,7 +107,8 @@ def test_bad_arguments_get_a_plain_message(arguments, message):
 
 def test_ops_lists_dtypes():
     rows = {line.split()[0]: line.split()[1:] for line in cli("ops").output.splitlines()}
-    assert rows["linalg.inv"][0] == "float32,float64" and rows["amin"][0] == "all"
+    assert rows["linalg.inv"][0] == "float32,float64" and rows["amin"][:2] == ["all", "yes"]
+    assert rows["isnan"][1] == "no"
 
 
 def test_colour_on_a_terminal_only():
