@@ -35,9 +35,11 @@ from flowjit.ops.indexing import *
 from flowjit.ops.inverse import *
 from flowjit.ops.logic import *
 from flowjit.ops.masking import *
+from flowjit.ops.normalising import *
 from flowjit.ops.printing import *
 from flowjit.ops.products import *
 from flowjit.ops.reductions import *
+from flowjit.ops.scans import *
 from flowjit.ops.sharing import *
 from flowjit.ops.views import *
 from flowjit.tools.dump import dump

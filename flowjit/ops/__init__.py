@@ -15,9 +15,11 @@ from flowjit.ops import (
     inverse,
     logic,
     masking,
+    normalising,
     printing,
     products,
     reductions,
+    scans,
     sharing,
     views,
 )
@@ -35,9 +37,11 @@ class Methods(
     inverse.Methods,
     logic.Methods,
     masking.Methods,
+    normalising.Methods,
     printing.Methods,
     products.Methods,
     reductions.Methods,
+    scans.Methods,
     sharing.Methods,
     views.Methods,
 ):

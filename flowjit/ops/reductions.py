@@ -1,4 +1,4 @@
-"""Reductions over any set of dimensions, running sums, and softmax."""
+"""Reductions over any set of dimensions."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ from typing import Any, TypeAlias
 from flowjit.core import arguments, promotion
 from flowjit.core.derivative import NO_GRADIENT, Derivative, Rule
 from flowjit.core.errors import EmptyDimensionError, InvalidError
-from flowjit.core.op import Op, deliver
+from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, NUMBERS, U8, DType, compute_type
 from flowjit.ir.graph import Shape, Value
-from flowjit.ir.scalar import apply
 
 __all__ = [
     "all",
@@ -25,10 +24,7 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
-    "cumsum",
-    "log_softmax",
     "mean",
-    "softmax",
     "sum",
 ]
 
@@ -107,13 +103,13 @@ def reduce_with(
     return result
 
 
-def _widened(value: Value) -> Value:
+def widened(value: Value) -> Value:
     return build.cast(value, compute_type(value.dtype))
 
 
 def _extreme(which: str) -> Reducer:
     def reducer(input: Value, dims: tuple[int, ...]) -> Value:
-        wide = _widened(input)
+        wide = widened(input)
         return build.cast(
             build.reduce(combiners.extreme(wide.dtype, which), dims, wide), input.dtype
         )
@@ -125,7 +121,7 @@ def _position_of(which: str) -> Reducer:
     def reducer(input: Value, dims: tuple[int, ...]) -> Value:
         if input.dtype is BOOL:
             raise RuntimeError(f"arg{which}: not defined for bool; convert the input with .byte()")
-        wide = _widened(input)
+        wide = widened(input)
         strides = dict(zip(dims, affine.row_major([input.shape[d] for d in dims]), strict=True))
         positions = build.iota(input.shape, [strides.get(d, 0) for d in range(len(input.shape))])
         return build.reduce(
@@ -137,7 +133,7 @@ def _position_of(which: str) -> Reducer:
 
 def total(value: Value, dims: Sequence[int]) -> Value:
     """The sum, in float32 for halves and in int64 for bools and integers."""
-    wide = _widened(value) if value.dtype.is_floating_point else build.cast(value, I64)
+    wide = widened(value) if value.dtype.is_floating_point else build.cast(value, I64)
     return build.reduce(combiners.total(wide.dtype), dims, wide)
 
 
@@ -243,7 +239,7 @@ def argmax(
     return reduce_with(_argmax, input, dim, keepdim, out)
 
 
-def _wanted_dtype(op: str, dtype: Any, out: Any) -> DType | None:
+def wanted_dtype(op: str, dtype: Any, out: Any) -> DType | None:
     if dtype is None:
         return out.dtype if isinstance(out, Tensor) else None
     return arguments.dtype(op, dtype, BOOL)
@@ -260,7 +256,7 @@ def sum(
     out: Tensor | None = None,
 ) -> Tensor:
     """The sum over `dim`, or over all dimensions. Bools and integers give int64."""
-    return reduce_with(_sum, input, dim, keepdim, out, _wanted_dtype("sum", dtype, out))
+    return reduce_with(_sum, input, dim, keepdim, out, wanted_dtype("sum", dtype, out))
 
 
 @register(FLOATS, _examples)
@@ -274,7 +270,7 @@ def mean(
     out: Tensor | None = None,
 ) -> Tensor:
     """The mean over `dim`, or over all dimensions."""
-    return reduce_with(_mean, input, dim, keepdim, out, _wanted_dtype("mean", dtype, out))
+    return reduce_with(_mean, input, dim, keepdim, out, wanted_dtype("mean", dtype, out))
 
 
 def _reduce_truth(op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None) -> Tensor:
@@ -311,92 +307,6 @@ def any(
     return _reduce_truth(_any, input, dim, keepdim, out)
 
 
-def _define_cumsum(input: Value, dim: int, dtype: DType) -> Value:
-    promotion.require_dtype("cumsum", dtype, NUMBERS)
-    wide = _widened(promotion.convert(input, dtype))
-    return build.cast(build.scan(combiners.total(wide.dtype), dim, wide), dtype)
-
-
-def _cumsum_gradient(grad: Tensor, dim: int) -> Tensor:
-    backwards = (*[slice(None)] * dim, slice(None, None, -1))
-    return grad[backwards].cumsum(dim)[backwards]
-
-
-_cumsum = Op(
-    "cumsum",
-    _define_cumsum,
-    exact_out=True,
-    derivative=Derivative("input dim", input=_cumsum_gradient),
-)
-
-
-@register(ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
-@arguments.numpy_names
-def cumsum(
-    input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
-) -> Tensor:
-    """The running sum along `dim`. Bools and integers give int64."""
-    seen = arguments.tensor("cumsum", "input", input)._layout
-    dim = arguments.dimension("cumsum", dim, len(seen.shape))
-    dtype = _wanted_dtype("cumsum", dtype, out) or (seen.dtype if seen.dtype in FLOATS else I64)
-    if seen.shape:
-        return _cumsum.into(out, (dim, dtype), input)
-    result = input.to(dtype, copy=True)
-    return (
-        result if out is None else deliver("cumsum", result, arguments.tensor("cumsum", "out", out))
-    )
-
-
-def _normaliser(name: str, logarithmic: bool) -> Op:
-    def define(input: Value, dim: int, dtype: DType) -> Value:
-        promotion.require_dtype(name, dtype, FLOATS)
-        x, dims = _widened(promotion.convert(input, dtype)), [dim]
-        greatest = build.reduce(combiners.extreme(x.dtype, "max"), dims, x)
-        shifted = build.map_(lambda a, b: a - b, x, restore(greatest, x.shape, dims))
-        weights = build.map_(lambda a: apply("exp", a), shifted)
-        summed = restore(total(weights, dims), x.shape, dims)
-        if logarithmic:
-            return build.cast(build.map_(lambda a, s: a - apply("log", s), shifted, summed), dtype)
-        return build.cast(build.map_(lambda w, s: w * (1.0 / s), weights, summed), dtype)
-
-    def gradient(grad: Tensor, result: Tensor, dim: int) -> Tensor:
-        if logarithmic:
-            return grad - result.exp() * grad.sum(dim, keepdim=True)
-        return result * (grad - (grad * result).sum(dim, keepdim=True))
-
-    return Op(name, define, derivative=Derivative("input dim", input=gradient))
-
-
-_softmax, _log_softmax = _normaliser("softmax", False), _normaliser("log_softmax", True)
-
-
-def _normalise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
-    seen = arguments.tensor(op.name, "input", input)._layout
-    attributes = (
-        arguments.dimension(op.name, dim, len(seen.shape)),
-        arguments.dtype(op.name, dtype, seen.dtype),
-    )
-    result: Tensor = (
-        op.run(attributes, input) if seen.shape else op.run(attributes, input.view(1)).view(())
-    )
-    return result
-
-
-@register(FLOATS, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
-@arguments.numpy_names
-def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """`exp(input)`, scaled so that it sums to 1 along `dim`."""
-    return _normalise(_softmax, input, dim, dtype)
-
-
-@register(FLOATS, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
-@arguments.numpy_names
-def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """`log(softmax(input, dim))`, without the underflow."""
-    return _normalise(_log_softmax, input, dim, dtype)
-
-
 class Methods:
     amin, amax, argmin, argmax = amin, amax, argmin, argmax
     sum, mean, all, any = sum, mean, all, any
-    cumsum, softmax, log_softmax = cumsum, softmax, log_softmax
