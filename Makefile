@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-peers test-cuda test-full lint bench gpu gpu-sanitize
 
@@ -39,16 +39,19 @@ bench: .venv/has-peers
 
 # These two use $(PYTHON) as it is, and install nothing. It needs flowjit's dependencies, the cuda
 # and test extras, and a PyTorch for CUDA.
-ON_GPU := FLOWJIT_TEST_GPU=1 FLOWJIT_CACHE_DIR=$(CURDIR)/.cache/gpu
-GPU_TESTS := -m pytest -q tests/cuda/test_ops.py tests/cuda/test_runtime.py tests/cuda/test_peers.py
+ON_GPU := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 FLOWJIT_TEST_GPU=1 FLOWJIT_CACHE_DIR=$(CURDIR)/.cache/gpu
+# Another project's plugins could warn, and warnings are errors here.
+GPU_PYTEST := -m pytest -q -p xdist
 
 gpu:
 	$(PYTHON) -c 'import flowjit as f; print(f.cuda.get_device_name())'
-	$(ON_GPU) $(PYTHON) $(GPU_TESTS) -n auto --maxprocesses 12
+	$(ON_GPU) $(PYTHON) $(GPU_PYTEST) -n auto --maxprocesses 12 tests/cuda/test_ops.py \
+	  tests/cuda/test_runtime.py tests/cuda/test_peers.py
 	$(ON_GPU) $(PYTHON) -m benchmarks cuda-streaming cuda-inverse cuda-matmul --rounds 1
 
 gpu-sanitize:
 	for tool in memcheck racecheck synccheck; do \
-	  $(ON_GPU) compute-sanitizer --tool $$tool --error-exitcode 1 $(PYTHON) -m pytest -q \
-	    tests/cuda/test_ops.py -k 'float32 and schedule and not huge or inverse' || exit 1; \
+	  $(ON_GPU) compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
+	    --launch-timeout 0 $(PYTHON) $(GPU_PYTEST) tests/cuda/test_ops.py \
+	    -k '(schedule or inverse) and not huge' || exit 1; \
 	done

@@ -32,7 +32,7 @@ OPS: dict[str, tuple[str, ...]] = {
     "mul": _NUMBER,
     "mul_high": ("int",),  # Of int64 only: the upper half of the product, read as unsigned.
     "neg": _NUMBER,
-    "abs": _NUMBER,
+    "abs": _NUMBER,  # Clears the sign bit of a NaN too.
     "div": _FLOAT,
     "quot": _INTEGER,  # Rounds toward zero. Undefined for 0, and for the minimum over -1.
     "rem": _NUMBER,  # Has the dividend's sign. Undefined where `quot` is.

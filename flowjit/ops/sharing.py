@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowjit.core import arguments, host
 from flowjit.core.tensor import Tensor
@@ -85,8 +86,10 @@ def _dlpack(
         raise BufferError(
             f"__dlpack__: {arguments.describe(self)} cannot be shared with device {wanted} as it is"
         )
-    if stream is not None and (wanted[0] == _CPU or stream == 0 or stream < -1):
-        raise ValueError(f"__dlpack__: stream cannot be {stream} for device {wanted}")
+    if stream is not None and (
+        wanted[0] == _CPU or type(stream) is not int or stream == 0 or stream < -1
+    ):
+        raise ValueError(f"__dlpack__: stream cannot be {stream!r} for device {wanted}")
     if must_copy or copy:
         self = self.to(f"cuda:{wanted[1]}" if wanted[0] == _CUDA else "cpu", copy=True)
     self = _lent(self)
@@ -105,6 +108,7 @@ def _dlpack(
 class _Producer:
     def __init__(self, source: Any) -> None:
         self.source, self.place, self.is_bfloat16 = source, "cpu", False
+        self.capsule: Any = None
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.source
@@ -113,12 +117,30 @@ class _Producer:
                 options["stream"] = LEGACY_STREAM
             capsule = capsule.__dlpack__(**options)
         head = _head(capsule)
+        self.capsule, self.original = capsule, bytes(head)
+        self.is_versioned = _capsule_name(capsule) != b"dltensor"
         if head.device_type in (_CUDA, _CUDA_MANAGED):
             self.place = driver.device(f"cuda:{head.device_id}").name
             head.device_type, head.device_id = _CPU, 0
         if head.type_code == _BFLOAT:
             head.type_code, self.is_bfloat16 = _FLOAT, True
         return capsule
+
+    def consume(self) -> NDArray[Any]:
+        try:
+            array = np.from_dlpack(self)
+        except BaseException:
+            if self.capsule is not None:
+                # Its owner may offer it to another library.
+                ctypes.memmove(
+                    ctypes.addressof(_head(self.capsule)), self.original, len(self.original)
+                )
+            raise
+        if self.is_versioned:
+            return array
+        # The first kind of capsule cannot say, and NumPy alone takes that for read-only.
+        described = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        return np.asarray(SimpleNamespace(__array_interface__=described, owner=array))
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:
@@ -128,7 +150,7 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
     if not hasattr(ext_tensor, "__dlpack__") and type(ext_tensor).__name__ != "PyCapsule":
         raise arguments.wrong_type("from_dlpack", "ext_tensor", "a DLPack producer", ext_tensor)
     producer = _Producer(ext_tensor)
-    array = np.from_dlpack(producer)
+    array = producer.consume()
     tensor = host.share_array("from_dlpack", array, producer.place)
     return tensor.view(BF16) if producer.is_bfloat16 else tensor
 
@@ -149,6 +171,8 @@ def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
 def from_cuda_array(op: str, source: Any) -> Tensor:
     """A tensor over the memory of an object that has a `__cuda_array_interface__`."""
     given = source.__cuda_array_interface__
+    if missing := {"shape", "typestr", "data"} - given.keys():
+        raise ValueError(f"{op}: the __cuda_array_interface__ lacks {sorted(missing)}")
     if given.get("mask") is not None or given.get("stream") == 0:
         raise ValueError(f"{op}: a CUDA array must have no mask, and a stream other than 0")
     address, index = given["data"][0], 0

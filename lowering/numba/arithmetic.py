@@ -76,7 +76,7 @@ def _neg(code: Code, dtype: DType, x: LLVMValue) -> LLVMValue:
     return code.negate(x) if dtype.kind == "float" else code.b.sub(x.type(None), x)
 
 
-def _absolute(code: Code, dtype: DType, x: LLVMValue) -> LLVMValue:
+def absolute(code: Code, dtype: DType, x: LLVMValue) -> LLVMValue:
     if dtype.kind == "float":
         return code.llvm("fabs", [x.type], x.type, x)
     if not dtype.is_signed:
@@ -184,7 +184,7 @@ INTRINSICS = {
     "shl": _instruction("", "shl"),
     "shr": _instruction("", "ashr", "lshr"),
     "neg": uniform(_neg),
-    "absolute": uniform(_absolute),
+    "absolute": uniform(absolute),
     "power": uniform(power),
     "bit_not": Intrinsic("same", _bit_not),
     "minimum": _extreme("<"),

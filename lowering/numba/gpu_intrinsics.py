@@ -277,6 +277,15 @@ def _remainder(code: GpuCode, dtype: DType, *values: LLVMValue) -> LLVMValue:
     return code.b.srem(*values) if dtype.is_signed else code.b.urem(*values)
 
 
+def _absolute(code: GpuCode, dtype: DType, x: LLVMValue) -> LLVMValue:
+    """A GPU's own `abs` may leave the sign of a NaN, and pivots are compared by their bits."""
+    if not dtype.is_floating_point:
+        return arithmetic.absolute(code, dtype, x)
+    text = f"and.b{dtype.bits} $0, $1, {2 ** (dtype.bits - 1) - 1:#x};"
+    registers = "=f,f" if dtype is F32 else "=d,d"
+    return code.by_lane(lambda lane: code.ptx(text, registers, lane.type, lane), x)
+
+
 def _power(code: GpuCode, dtype: DType, *values: LLVMValue) -> LLVMValue:
     return code.by_lane(partial(arithmetic.power, code, dtype), *values)
 
@@ -296,6 +305,7 @@ INTRINSICS = arithmetic.INTRINSICS | {
     "block_count": _register("nctaid"),
     "count_true": Intrinsic("index", _count_true),
     "mul_high": arithmetic.uniform(lambda code, _, *x: code.call("llvm.nvvm.mulhi.ull", WORD, *x)),
+    "absolute": arithmetic.uniform(_absolute),
     "rem": arithmetic.uniform(_remainder),
     "power": arithmetic.uniform(_power),
 }

@@ -6,7 +6,7 @@ import pytest
 from flowjit.core.op import forget_plans
 from flowjit.lowering.target import find_target
 from flowjit.runtime import objects
-from flowjit.runtime.cuda import driver
+from flowjit.runtime.cuda import driver, memory
 from tests.cuda.fake_driver import FakeDriver
 from tests.support import ON_GPU
 
@@ -22,6 +22,13 @@ def _use(bindings, monkeypatch):
     monkeypatch.setattr(driver, "_bindings", bindings)
     monkeypatch.setattr(driver, "devices", {})
     driver.api.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def _no_padding(monkeypatch):
+    """So that the simulator and compute-sanitizer see an overrun. Atomics need whole words."""
+    unit = 4 if ON_GPU else 1
+    monkeypatch.setattr(memory, "_rounded", lambda size: -(-max(size, 1) // unit) * unit)
 
 
 @pytest.fixture

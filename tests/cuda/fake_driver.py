@@ -88,7 +88,7 @@ class FakeDriver:
         if size > self.cuMemGetInfo()[1]:
             return Status.CUDA_ERROR_OUT_OF_MEMORY, None
         number = next(self.numbers) + (1 << 16)
-        self.memory[number] = self.contexts[-1], np.full(size, 0xFF, np.uint8)
+        self.memory[number] = self.contexts[-1], np.full(size, 0x7F, np.uint8)
         return OK, real.CUdeviceptr(number << 40)
 
     def cuMemFree(self, address):

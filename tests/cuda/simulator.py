@@ -104,7 +104,7 @@ class _Block:
 
     def __init__(self, threads, dynamic_bytes):
         # Odd contents, so that a kernel that relies on fresh memory is found out.
-        self.dynamic, self.arrays = np.full(dynamic_bytes, 0xFF, np.uint8), {}
+        self.dynamic, self.arrays = np.full(dynamic_bytes, 0x7F, np.uint8), {}
         self.warps = [threading.Barrier(32, timeout=120) for _ in range(threads // 32)]
         self.offers = [[None] * threads, [None] * threads]
 
@@ -136,7 +136,7 @@ def _shuffle(value, distance):
 
 def _shared(length, kind, number):
     memory = _here()[1].arrays.setdefault(
-        number, np.full(length * kind.dtype.itemsize, 0xFF, np.uint8)
+        number, np.full(length * kind.dtype.itemsize, 0x7F, np.uint8)
     )
     return pointer(memory, 0, kind.dtype)
 

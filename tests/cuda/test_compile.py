@@ -1,6 +1,7 @@
 """Kernels compile and link to cubins with no GPU, and their PTX holds what it should."""
 
 import re
+from functools import cache
 
 import pytest
 
@@ -29,6 +30,7 @@ def programs(name, dtype):
     return [instance.program() for instance in dict.fromkeys(mime.instances)]
 
 
+@cache
 def check_unit(unit, in_float32):
     source = emit(unit.loops())
     for target in TARGETS:
@@ -86,6 +88,17 @@ def test_ptx(call, wanted):
 def test_products_and_sums_are_not_fused_behind_our_back():
     ptx = flow.dump(flow.add, *[flow.empty(99)] * 2, alpha=3, stage="ptx", target="cuda:sm_80")
     assert "mul.rn.f32" in ptx and "add.rn.f32" in ptx and "fma" not in ptx
+
+
+@pytest.mark.parametrize("dtype", [flow.float32, flow.float64])
+def test_magnitudes_do_not_use_the_instruction_that_may_keep_a_nans_sign(dtype):
+    source = flow.dump(
+        flow.linalg.inv_ex, flow.empty(9, 9, dtype=dtype), stage="numba", target="cuda:sm_90"
+    )
+    assert "absolute(" in source and "abs.f" not in objects.gpu_compiler().ptx(
+        source, "k", TARGETS[1]
+    )
+    assert objects.compile_kernel(source, "k", TARGETS[1]).startswith(b"\x7fELF")
 
 
 def test_each_intrinsic_has_a_twin():

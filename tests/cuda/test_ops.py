@@ -119,6 +119,10 @@ if ON_GPU:
 
 def _cases(table, names):
     sampled = matrix(table, names, take=0)
+    if ON_GPU:
+        # These reach the intrinsics that differ by dtype, which the simulator replaces.
+        risky = {"atomic", "rows of vectors", "columns", "masked, dense", "scans"} & table.keys()
+        sampled += [(name, dtype) for name in risky for dtype in names]
     return sorted({*sampled, *((name, "float32") for name in table)})
 
 
@@ -141,6 +145,15 @@ def test_inverse_and_its_pivots(batch, order):
     a[1, :, 2] = 0
     with pytest.raises(flow.linalg.LinAlgError, match="Batch element 1.*element 3 is zero"):
         a[:2].cuda().inverse()
+
+
+@pytest.mark.parametrize("order", [4, 9])
+def test_an_inverse_survives_nan_of_either_sign(order):
+    a = np.tile(np.eye(order) + 1, (4, 1, 1))
+    a[0, :, 3], a[1, :, 3], a[2, :, 3] = np.nan, -np.nan, 0
+    inverse, info = flow.linalg.inv_ex(flow.tensor(a, device="cuda"))
+    assert inverse.isnan().any((1, 2)).tolist() == [True, True, True, False]
+    assert info.tolist() == [0, 0, 4, 0]
 
 
 def test_a_bad_index_or_divisor_raises_and_writes_nothing():

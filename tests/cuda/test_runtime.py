@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import flowjit as flow
+from flowjit.core.tensor import view_of
+from flowjit.ops import sharing
 from tests import support
 from tests.cuda.fake_driver import CAPACITY, real
 from tests.support import ALL, assert_same, python
@@ -146,9 +148,9 @@ def test_streams_are_ordered_as_the_protocols_require(simulated):
     assert asked == [1] and x.__cuda_array_interface__["stream"] == 1
     simulated.log.clear()
     del borrowed
-    assert names(simulated) == ["cuStreamSynchronize"]
+    assert names(simulated) == ["cuCtxSynchronize"]
     x.data = flow.zeros(1)
-    assert names(simulated)[-1] == "cuCtxSynchronize"
+    assert names(simulated) == ["cuCtxSynchronize"] * 2
 
 
 def test_the_pool_gives_way_when_memory_is_short(simulated):
@@ -156,6 +158,35 @@ def test_the_pool_gives_way_when_memory_is_short(simulated):
     assert flow.empty(3 * CAPACITY // 16, device="cuda").nbytes == flow.cuda.memory_reserved()
     flow.cuda.empty_cache()
     assert not simulated.memory
+
+
+def test_the_pool_gives_way_to_a_kernel_too(simulated, monkeypatch):
+    load, full = simulated.cuModuleLoadData, (real.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None)
+    x = flow.tensor([1.0], device="cuda")
+    flow.empty(1000, device="cuda")
+    monkeypatch.setattr(
+        simulated,
+        "cuModuleLoadData",
+        lambda image: full if len(simulated.memory) > 1 else load(image),
+    )
+    kept = -x
+    assert kept.tolist() == [-1]
+    with pytest.raises(flow.cuda.OutOfMemoryError, match="bytes free"):
+        x.abs()
+
+
+def test_the_simulator_sees_an_overrun_of_one_element(simulated):
+    x = flow.zeros(5, device="cuda")
+    with pytest.raises(AssertionError, match="out of bounds"):
+        view_of(x, (6,), (1,)).zero_()
+
+
+def test_a_refused_capsule_still_says_where_its_memory_is(simulated):
+    capsule = flow.zeros(2, device="cuda").__dlpack__()
+    sharing._head(capsule).type_code = 99
+    with pytest.raises((BufferError, RuntimeError)):
+        flow.from_dlpack(capsule)
+    assert sharing._head(capsule).device_type == 2
 
 
 def test_two_devices(simulated):

@@ -24,6 +24,7 @@ def test_numpy_and_dlpack_share_memory(dtype):
             array.strides,
             array.dtype,
         )
+    assert all(other.flags.writeable for other in others)
     assert not np.shares_memory(np.array(tensor), array)
     assert not np.shares_memory(flow.tensor(array).numpy(), array)
 

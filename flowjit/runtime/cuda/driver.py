@@ -79,7 +79,7 @@ def failure(name: str, status: Any) -> CudaError:
 
 
 class Device:
-    """One GPU. Enter it around driver calls: that also keeps other threads off its plans."""
+    """One GPU. Enter it around driver calls."""
 
     def __init__(self, index: int) -> None:
         self.index, self.name = index, f"cuda:{index}"
@@ -97,7 +97,7 @@ class Device:
         self.context = call("cuDevicePrimaryCtxRetain", self.handle)
         self._push: Callable[..., Any] = api().cuCtxPushCurrent
         self._pop: Callable[..., Any] = api().cuCtxPopCurrent
-        self._lock = threading.RLock()
+        self.launching = threading.RLock()  # Held while a plan's parameters are filled in and read.
         self._functions: dict[Unit, Any] = {}
 
     def __enter__(self) -> None:
@@ -105,10 +105,8 @@ class Device:
         (status,) = self._push(self.context)
         if status:
             raise failure("cuCtxPushCurrent", status)
-        self._lock.acquire()
 
     def __exit__(self, *error: object) -> None:
-        self._lock.release()
         self._pop()
 
     def call(self, name: str, *args: Any) -> Any:

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from flowjit.runtime.array import ForeignStorage
-from flowjit.runtime.cuda.driver import LEGACY_STREAM, OUT_OF_MEMORY, CudaError, Device
+from flowjit.runtime.cuda.driver import OUT_OF_MEMORY, CudaError, Device
 
 
 def _rounded(size: int) -> int:
@@ -19,10 +19,10 @@ def _rounded(size: int) -> int:
     return -(-max(size, 1) // unit) * unit
 
 
-def _wait_for(device: Device, name: str, *args: int) -> None:
+def _wait_for(device: Device) -> None:
     """For destructors, which also run in forked children and after the driver has shut down."""
     with suppress(Exception):
-        device.call(name, *args)
+        device.call("cuCtxSynchronize")
 
 
 class DeviceStorage:
@@ -67,7 +67,7 @@ class Pool:
     def give_back(self, storage: DeviceStorage) -> None:
         if storage.exported:
             # Its other users may still have work queued on streams of their own.
-            _wait_for(self.device, "cuCtxSynchronize")
+            _wait_for(self.device)
         self.free[self.blocks[storage.address]].append(storage.address)
 
     def empty(self) -> None:
@@ -106,4 +106,4 @@ class BorrowedStorage(ForeignStorage):
         self.device = device
 
     def __del__(self) -> None:
-        _wait_for(self.device, "cuStreamSynchronize", LEGACY_STREAM)
+        _wait_for(self.device)

@@ -80,17 +80,27 @@ class CudaPlan:
         # Wide accesses need aligned addresses, which a layout does not tell.
         self.schedules: dict[bool, _Schedule] = {}
 
+    def _load(self, aligned: bool) -> _Schedule | None:
+        """Kernels take device memory too, which the pool may have to give up."""
+        for _ in range(2):
+            try:
+                self.schedules[aligned] = _Schedule(self.program, self.device, aligned, self.need)
+                return self.schedules[aligned]
+            except driver.CudaError as error:
+                if error.code != driver.OUT_OF_MEMORY:
+                    raise
+                self.pool.empty()
+        return None
+
     def __call__(self, *args: Any) -> Any:
         addresses, bits = {}, 0
         for buffer, position in self.inputs:
             addresses[buffer] = address = args[position]._address
             bits |= address
         aligned = not bits & 15
-        schedule = self.schedules.get(aligned)
+        schedule = self.schedules.get(aligned) or self._load(aligned)
         if schedule is None:
-            schedule = self.schedules[aligned] = _Schedule(
-                self.program, self.device, aligned, self.need
-            )
+            return self.signature.handlers[abi.OUT_OF_MEMORY - 1](*args)
         results: list[Any] = []
         status = _refusal(schedule, addresses, args) or self._run(
             schedule, addresses, args, results
@@ -127,13 +137,14 @@ class CudaPlan:
             if schedule.checks:
                 driver.call("cuMemsetD32Async", addresses[-1], 0, 1, LEGACY_STREAM)
             for step in schedule.steps:
-                for number, buffer in step.buffers:
-                    step.words[number] = addresses[buffer]
-                for slot, position in step.passed:
-                    slot.value = args[position]
-                (status,) = self.launch(
-                    step.function, *step.shape, LEGACY_STREAM, step.parameters, 0
-                )
+                with self.device.launching:
+                    for number, buffer in step.buffers:
+                        step.words[number] = addresses[buffer]
+                    for slot, position in step.passed:
+                        slot.value = args[position]
+                    (status,) = self.launch(
+                        step.function, *step.shape, LEGACY_STREAM, step.parameters, 0
+                    )
                 if status:
                     raise driver.failure("cuLaunchKernel", status)
                 if step.status and _is_set(addresses[-1]):
