@@ -21,6 +21,7 @@ from flowjit.core.grad_mode import (
     set_grad_enabled,
 )
 from flowjit.core.promotion import can_cast, promote_types
+from flowjit.core.recording import compile
 from flowjit.core.tensor import Size, Tensor
 from flowjit.core.threads import get_num_threads, set_num_threads
 from flowjit.ir import dtypes as _dtypes
@@ -73,6 +74,7 @@ __all__ = [
     "cache",
     "can_cast",
     "channels_last",
+    "compile",
     "contiguous_format",
     "cuda",
     "device",

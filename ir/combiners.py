@@ -61,3 +61,18 @@ def first_extreme(dtype: DType, op: str) -> Combiner:
         return select(take, b, a), select(take, b_position, a_position)
 
     return define(f"arg{op}", (_worst(dtype, op), _worst(I64, "min")), merge)
+
+
+@cache
+def side_by_side(parts: tuple[Combiner, ...]) -> Combiner:
+    """Several reductions in one pass. Its state is all of theirs, in order."""
+
+    def merge(left: State, right: State) -> State:
+        merged: State = ()
+        for part in parts:
+            own = slice(len(merged), len(merged) + len(part.identity))
+            merged += part.combine(left[own], right[own])
+        return merged
+
+    identity = tuple(x for part in parts for x in part.identity)
+    return define("_and_".join(part.name for part in parts), identity, merge)

@@ -1,6 +1,7 @@
 """Level 2: kernels over an iteration domain, and the program that runs them in order.
 
-    program := buffers, (kernel | routine kernel)*
+    program := buffers, (kernel | routine kernel | sweep)*
+    sweep   := turns, kernel*
     kernel  := axes, accesses, scalars, body
     body    := stage*, store*, check?
 
@@ -10,7 +11,7 @@ the rest of the kernel becomes run-time arguments.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -61,7 +62,8 @@ class Store:
     """Writes `value` to an operand, where `mask` holds.
 
     `position` is as in `read`. "add" adds to what is there; "append" fills the operand from its
-    start, in the order of the domain, with at most `room` elements.
+    start, in the order of the domain, with at most `room` elements. In a row-wise body, a store
+    that is made `once` comes after the pass over the row.
     """
 
     operand: int
@@ -70,6 +72,7 @@ class Store:
     position: Expr | None = None
     mode: Literal["set", "add", "append"] = "set"
     room: Expr | None = None
+    once: bool = False
 
     def expressions(self) -> list[Expr]:
         return [
@@ -92,9 +95,11 @@ class Body:
     row_wise: bool = False
     check: Expr | None = None
 
-    def final_expressions(self) -> list[Expr]:
+    def final_expressions(self, once: bool = True) -> list[Expr]:
+        """Those of the check and the stores; without `once`, less the stores that are made once."""
         checked = [] if self.check is None else [self.check]
-        return checked + [expr for store in self.stores for expr in store.expressions()]
+        stores = [store for store in self.stores if once or not store.once]
+        return checked + [expr for store in stores for expr in store.expressions()]
 
     @cached_property
     def nodes(self) -> list[Expr]:
@@ -144,11 +149,12 @@ class Axis(NamedTuple):
 
 
 class Access(NamedTuple):
-    """Where an operand starts. `step` is the stride of a computed position."""
+    """Where an operand starts. `step` is the stride of a computed position, `jump` of a turn."""
 
     buffer: int | None  # None for an iota.
     offset: int = 0
     step: int = 0
+    jump: int = 0
 
 
 class Passed(NamedTuple):
@@ -164,6 +170,7 @@ class Kernel:
     scalars: tuple[Passed | Number, ...]
     body: Body
     status: int = 0  # What the program ends with if the body's check fails.
+    ops: tuple[str, ...] = ()  # The names of those that were fused into it.
 
 
 @dataclass(frozen=True)
@@ -175,6 +182,31 @@ class RoutineKernel:
     sizes: tuple[int, ...]
     buffers: tuple[int, ...]
     lengths: tuple[int, ...]  # Of one array of each buffer, in elements.
+    ops: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Runs its kernels `turns` times. Each turn, their accesses are a jump further on."""
+
+    turns: int
+    kernels: tuple[Kernel, ...]
+
+    def at(self, turn: int) -> list[Kernel]:
+        return [
+            replace(x, accesses=tuple(Access(b, at + turn * j, s) for b, at, s, j in x.accesses))
+            for x in self.kernels
+        ]
+
+
+def buffers_touched(kernel: Kernel | RoutineKernel) -> tuple[set[int], set[int]]:
+    """The buffers that a kernel reads, and those that it writes."""
+    if isinstance(kernel, RoutineKernel):
+        arrays = list(zip(kernel.routine.arrays, kernel.buffers, strict=True))
+        return {k for x, k in arrays if x.read}, {k for x, k in arrays if x.written}
+    stored = {store.operand for store in kernel.body.stores}
+    used = [(k in stored, x.buffer) for k, x in enumerate(kernel.accesses) if x.buffer is not None]
+    return {x for writes, x in used if not writes}, {x for writes, x in used if writes}
 
 
 class Memory(NamedTuple):
@@ -189,4 +221,9 @@ class Memory(NamedTuple):
 @dataclass(frozen=True)
 class Program:
     buffers: tuple[Memory, ...]
-    kernels: tuple[Kernel | RoutineKernel, ...]
+    steps: tuple[Kernel | RoutineKernel | Sweep, ...]
+
+    @property
+    def kernels(self) -> list[Kernel | RoutineKernel]:
+        """Those of a sweep are listed once."""
+        return [x for s in self.steps for x in (s.kernels if isinstance(s, Sweep) else [s])]

@@ -1,13 +1,14 @@
 """Prints each level as text: one typed statement a line, values numbered in order of use."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import count
 
 from flowjit.ir import graph as g
 from flowjit.ir import loops, scalar
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.dtypes import I64, DType
-from flowjit.ir.kernel import Body, Kernel, Memory, Passed, Program, RoutineKernel
+from flowjit.ir.kernel import Body, Kernel, Memory, Passed, Program, RoutineKernel, Store, Sweep
 from flowjit.ir.scalar import Expr
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*"}
@@ -149,16 +150,24 @@ def _body_lines(body: Body) -> list[str]:
             "}",
         ]
         numbering.names.clear()
-    final = numbering.lines(body.final_expressions())
+    final = []
     if body.check is not None:
-        final.append(f"check {numbering.names[body.check]}")
-    for store in body.stores:
+        final += [*numbering.lines([body.check]), f"check {numbering.names[body.check]}"]
+    final += _store_lines([store for store in body.stores if not store.once], numbering)
+    numbering.names.clear()
+    after = _store_lines([store for store in body.stores if store.once], numbering)
+    return lines + (["along the row {", *_indent(final), "}"] if body.row_wise else final) + after
+
+
+def _store_lines(stores: Sequence[Store], numbering: _Numbering) -> list[str]:
+    final = numbering.lines(expr for store in stores for expr in store.expressions())
+    for store in stores:
         at = "" if store.position is None else f" at {numbering.names[store.position]}"
         where = "" if store.mask is None else f" where {numbering.names[store.mask]}"
         where += "" if store.room is None else f" up to {numbering.names[store.room]}"
         verb = "store" if store.mode == "set" else store.mode
         final.append(f"{verb} {numbering.names[store.value]} to %x{store.operand}{at}{where}")
-    return lines + (["along the row {", *_indent(final), "}"] if body.row_wise else final)
+    return final
 
 
 def print_body(body: Body) -> str:
@@ -182,6 +191,8 @@ def _kernel(kernel: Kernel, buffers: Sequence[Memory]) -> list[str]:
         address = _affine(Affine(access.offset, terms))
         if k in kernel.body.indirect:
             address += f" + {access.step}*position"
+        if access.jump:
+            address += f" + {access.jump}*turn"
         if access.buffer is None:
             lines.append(f"%x{k} = iota {address} : i64")
         else:
@@ -194,16 +205,22 @@ def _kernel(kernel: Kernel, buffers: Sequence[Memory]) -> list[str]:
 
 
 def print_program(program: Program, name: str = "main") -> str:
-    lines = []
-    for number, kernel in enumerate(program.kernels):
-        if isinstance(kernel, RoutineKernel):
-            arrays = ", ".join(_memory(program.buffers[buffer]) for buffer in kernel.buffers)
-            call = f"routine @{kernel.routine.name}({arrays}) sizes={list(kernel.sizes)}"
-            inner = [f"i0 in 0..{kernel.batch} parallel", call]
+    numbers = count()
+
+    def lines(step: Kernel | RoutineKernel | Sweep) -> list[str]:
+        if isinstance(step, Sweep):
+            inner = [line for kernel in step.kernels for line in lines(kernel)]
+            return [f"for turn in 0..{step.turns} {{", *_indent(inner), "}"]
+        if isinstance(step, RoutineKernel):
+            arrays = ", ".join(_memory(program.buffers[buffer]) for buffer in step.buffers)
+            call = f"routine @{step.routine.name}({arrays}) sizes={list(step.sizes)}"
+            inner = [f"i0 in 0..{step.batch} parallel", call]
         else:
-            inner = _kernel(kernel, program.buffers)
-        lines += [f"kernel @{name}.{number} {{", *_indent(inner), "}"]
-    return "\n".join(lines)
+            inner = _kernel(step, program.buffers)
+        ops = f" of {', '.join(step.ops)}" if step.ops else ""
+        return [f"kernel @{name}.{next(numbers)}{ops} {{", *_indent(inner), "}"]
+
+    return "\n".join(line for step in program.steps for line in lines(step))
 
 
 def _inline(expr: Expr, top: bool = True) -> str:

@@ -8,7 +8,7 @@ from flowjit.ir import loops, printer, scalar
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.build import kept_dims
 from flowjit.ir.dtypes import BOOL, I64, DType
-from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel
+from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, Sweep
 from flowjit.ir.loop_builder import BEGIN, BLOCK, BLOCKS, END, SIZES, THREAD
 from flowjit.ir.scalar import Expr, IRError
 
@@ -111,7 +111,8 @@ def _kernel_problem(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory]) -
 
 def verify_program(program: Program, after: str) -> None:
     """Among other things, proves that no access at an affine index leaves its buffer."""
-    for kernel in program.kernels:
+    last_turns = [x for s in program.steps if isinstance(s, Sweep) for x in s.at(s.turns - 1)]
+    for kernel in (*program.kernels, *last_turns):
         if (problem := _kernel_problem(kernel, program.buffers)) is not None:
             text = printer.print_program(Program(program.buffers, (kernel,)))
             raise IRError(f"after {after}: {problem}\n{text}")

@@ -115,8 +115,16 @@ class BodyBuilder(LoopBuilder):
         """The body's check and stores."""
         self.commit(point, self.final_values(point, known))
 
+    def conclude_row(self, point: Point, known: Known) -> None:
+        """The stores that are made once for a row."""
+        stores = [store for store in self.body.stores if store.once]
+        roots = [store.value for store in stores]
+        values = dict(zip(roots, self.evaluate(roots, point, known), strict=True))
+        for store in stores:
+            self._store(store, point, values)
+
     def final_values(self, point: Point, known: Known) -> Known:
-        roots = self.body.final_expressions()
+        roots = self.body.final_expressions(once=False)
         return dict(zip(roots, self.evaluate(roots, point, known), strict=True))
 
     def commit(self, point: Point, values: Known) -> None:
@@ -125,7 +133,8 @@ class BodyBuilder(LoopBuilder):
             with self.when(scalar.count_true(broken) > 0):
                 self.fail()
         for store in self.body.stores:
-            self._store(store, point, values)
+            if not store.once:
+                self._store(store, point, values)
 
     def fail(self) -> None:
         self.emit(loops.Fail())

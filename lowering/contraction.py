@@ -1,34 +1,60 @@
-"""Recognises the contractions that can be tiled, by which operands use which axes.
+"""Recognises the reductions that can be tiled, by which operands use which axes.
 
 The output's innermost axis gives the columns, if the left operand is constant along it. An axis
-along which the right one is constant gives the rows. Contractions without both, such as
-matrix-vector products, are plain reductions.
+along which the right one is constant gives the rows. Reductions without both, such as
+matrix-vector products, are plain ones.
 """
 
+from typing import NamedTuple
+
+from flowjit.ir import scalar
+from flowjit.ir.cost import cost
 from flowjit.ir.dtypes import F32, F64
 from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.scalar import Expr
+
+
+class Product(NamedTuple):
+    sheets: list[Axis]
+    rows: Axis
+    columns: Axis
+    depth: Axis
+    swapped: bool  # Whether the stage's second operand is the left one.
+
+
+def factors(body: Body) -> list[Expr]:
+    """What the first stage reads."""
+    return [expr for expr in scalar.walk(body.stages[0].inputs) if expr.op == "read"]
 
 
 def is_tileable(body: Body) -> bool:
-    stage = body.stages[0]
-    plain = all(expr.op == "read" and not expr.args for expr in stage.inputs)
-    in_memory = None not in body.operands and not body.indirect
-    return stage.contraction and plain and in_memory and stage.inputs[0].dtype in (F32, F64)
+    """Whether it combines a cheap function of two operands, as a sum of products does."""
+    if len(body.stages) != 1 or body.row_wise or None in body.operands or body.indirect:
+        return False
+    (stage,), reads = body.stages, factors(body)
+    dtypes = {x.dtype for x in (*reads, *stage.combiner.identity)}
+    if len(reads) != 2 or len(stage.combiner.identity) != 1 or dtypes not in ({F32}, {F64}):
+        return False
+    if stage.contraction:
+        return tuple(reads) == stage.inputs
+    return cost(scalar.walk([*stage.inputs, *stage.combiner.merge])) <= 16
 
 
-def find_axes(kernel: Kernel) -> tuple[list[Axis], Axis, Axis, Axis] | None:
-    """The batch axes, the rows, the columns and the depth."""
-    left, right = (expr.attr for expr in kernel.body.stages[0].inputs)
+def find_product(kernel: Kernel) -> Product | None:
+    if not is_tileable(kernel.body):
+        return None
     parallel = [axis for axis in kernel.axes if not axis.reduced]
     reduced = [axis for axis in kernel.axes if axis.reduced]
     (depth, *others) = reduced or [Axis(1, False, (0,) * len(kernel.accesses))]
     if len(parallel) < 2 or others or depth.extent == 0:
         return None
-    columns = parallel.pop()
-    rest = [stride for k, stride in enumerate(columns.strides) if k not in (left, right)]
+    columns, (left, right) = parallel.pop(), (expr.attr for expr in factors(kernel.body))
+    if swapped := bool(columns.strides[left]) and not kernel.body.stages[0].contraction:
+        left, right = right, left
+    stored = {columns.strides[store.operand] for store in kernel.body.stores}
     candidates = [axis for axis in parallel if not axis.strides[right]]
-    if columns.strides[left] or set(rest) != {1} or not candidates:
+    if columns.strides[left] or stored != {1} or not candidates:
         return None
     rows = max(reversed(candidates), key=lambda axis: axis.extent)
     parallel.remove(rows)
-    return parallel, rows, columns, depth
+    return Product(parallel, rows, columns, depth, swapped)

@@ -9,6 +9,7 @@ from math import inf, log, nan, sqrt
 from typing import NamedTuple
 
 from flowjit.ir import scalar
+from flowjit.ir.cost import is_serial
 from flowjit.ir.dtypes import BF16, F16, F32, F64, HALVES, I16, I32, DType, same_size_integer
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, fma, ne, select
 from flowjit.lowering.target import Target
@@ -161,16 +162,6 @@ def _cast(x: Expr, dtype: DType, converts_float16: bool) -> Expr:
 
 
 _FUNCTIONS = {"exp": _exp, "log": _log, "tanh": _tanh}
-_COSTS = {
-    "exp": 18,
-    "log": 30,
-    "tanh": 40,
-    "pow": 130,
-    "div": 8,
-    "sqrt": 12,
-    "const": 0,
-    "scalar": 0,
-}
 
 
 def expand(roots: Iterable[Expr], target: Target) -> tuple[Expr, ...]:
@@ -189,13 +180,3 @@ def expand(roots: Iterable[Expr], target: Target) -> tuple[Expr, ...]:
         return expr
 
     return scalar.rewrite(roots, rule)
-
-
-def cost(nodes: Iterable[Expr]) -> int:
-    """Roughly how many vector instructions these nodes take."""
-    return sum(200 if is_serial(expr) else _COSTS.get(expr.op, 1) for expr in nodes)
-
-
-def is_serial(expr: Expr) -> bool:
-    """Whether processors do this one element at a time."""
-    return expr.op in ("quot", "rem") or (expr.op == "pow" and expr.dtype is not F32)

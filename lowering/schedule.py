@@ -1,11 +1,12 @@
 """What all schedules have in common."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from flowjit.ir import printer
 from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Body, Kernel, Memory, Passed, RoutineKernel
+from flowjit.ir.kernel import Axis, Body, Kernel, Memory, Passed, RoutineKernel
 from flowjit.ir.loops import Function, Routine
 from flowjit.ir.passes.prune_loops import prune_loops
 from flowjit.ir.passes.split_reduction import can_split, split_bodies
@@ -57,6 +58,7 @@ class Launch(NamedTuple):
     unit: Unit
     binding: Binding
     extra_buffers: tuple[int, ...] = ()  # Temporaries that the schedule takes after the kernel's.
+    turn: int = 0  # Of its sweep.
 
     @property
     def scalars(self) -> list[tuple[Passed | Number, DType]]:
@@ -71,6 +73,16 @@ class Launch(NamedTuple):
             return [*self.kernel.buffers, *self.extra_buffers]
         return [access.buffer for access in self.kernel.accesses if access.buffer is not None]
 
+    def shifts(self, memories: Sequence[Memory]) -> list[int]:
+        """For each of `buffers`, the bytes to add to its address."""
+        if not self.turn or isinstance(self.kernel, RoutineKernel):
+            return [0] * len(self.buffers)
+        return [
+            self.turn * access.jump * memories[access.buffer].dtype.itemsize
+            for access in self.kernel.accesses
+            if access.buffer is not None
+        ]
+
 
 @dataclass
 class Scheduling:
@@ -80,6 +92,13 @@ class Scheduling:
     target: Target
     threads: int  # Of a CPU.
     aligned: bool  # Whether all arguments start on 16 bytes, as a GPU's vectors must.
+    specialise: bool  # Whether a fused kernel may have a schedule that is not on its menu.
+
+    def own_steps(self, kernel: Kernel, axis: Axis) -> tuple[int | None, ...] | None:
+        """Which operands are dense or constant along `axis`, if code may be made for just that."""
+        if not self.specialise or len(kernel.ops) < 2 or axis.extent == 1:
+            return None
+        return tuple(stride if stride in (0, 1) else None for stride in axis.strides)
 
     def temporary(self, dtype: DType, length: int) -> int:
         number = sum(memory.role == "temporary" for memory in self.buffers)

@@ -1,6 +1,6 @@
 """Schedules a whole program for a target, and lists all that a kernel can need there."""
 
-from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel
+from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, Sweep
 from flowjit.ir.verify import verify_program
 from flowjit.lowering import cpu, cuda
 from flowjit.lowering.schedule import Launch, Scheduling, Unit, with_parts
@@ -8,13 +8,23 @@ from flowjit.lowering.target import Target
 
 
 def schedule_program(
-    program: Program, target: Target, threads: int = 1, aligned: bool = True
+    program: Program,
+    target: Target,
+    threads: int = 1,
+    aligned: bool = True,
+    specialise: bool = True,
 ) -> tuple[tuple[Memory, ...], list[Launch]]:
     """The program's buffers, with any that schedules add, and what to launch in order."""
-    how = Scheduling(list(program.buffers), target, threads, aligned)
+    how = Scheduling(list(program.buffers), target, threads, aligned, specialise)
     launches = cuda.launches if target.is_gpu else cpu.launches
-    scheduled = [launch for kernel in program.kernels for launch in launches(kernel, how)]
-    kernels = tuple(launch.kernel for launch in scheduled)
+    scheduled: list[Launch] = []
+    for step in program.steps:
+        if isinstance(step, Sweep):
+            first = [launch for kernel in step.kernels for launch in launches(kernel, how)]
+            scheduled += [x._replace(turn=turn) for turn in range(step.turns) for x in first]
+        else:
+            scheduled += launches(step, how)
+    kernels = tuple(launch.kernel for launch in scheduled if not launch.turn)
     verify_program(Program(tuple(how.buffers), kernels), after="scheduling")
     return tuple(how.buffers), scheduled
 

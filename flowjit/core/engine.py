@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from flowjit.core import arguments, promotion
 from flowjit.core.grad_mode import mode, set_grad_enabled
 from flowjit.core.history import Edge, Node, Saved, detached
+from flowjit.core.recording import fusing
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.ir.build import broadcast_shapes
 from flowjit.runtime.array import Layout, layout
@@ -118,16 +119,23 @@ def run_backward(
         """Leaves go first, which frees their gradients early."""
         return node.backward is not None, -node.sequence, node
 
+    def visit_while(recorded: bool) -> None:
+        """Leaves go with the nodes before them."""
+        while ready and (ready[0][2].backward is None or ready[0][2].recorded == recorded):
+            for edge in visit(heapq.heappop(ready)[2]):
+                waiting[edge.node] -= 1
+                if not waiting[edge.node]:
+                    heapq.heappush(ready, turn(edge.node))
+
     with set_grad_enabled(create_graph):
         for edge, seed in zip(roots, seeds, strict=True):
             if edge.node in useful:
                 send(edge, seed, edge.node)
         ready = sorted(turn(node) for node in arrived if not waiting[node])
         while ready:
-            for edge in visit(heapq.heappop(ready)[2]):
-                waiting[edge.node] -= 1
-                if not waiting[edge.node]:
-                    heapq.heappush(ready, turn(edge.node))
+            visit_while(recorded=False)
+            if ready:
+                fusing(visit_while)(recorded=True)
     return found
 
 

@@ -23,3 +23,10 @@ class OutOfMemoryError(RuntimeError, MemoryError):
 
 class LinAlgError(RuntimeError, ValueError):
     """A matrix is singular."""
+
+
+def no_values(op: str) -> RuntimeError:
+    return RuntimeError(
+        f"{op}: a tensor has no values: it is from a dump, or from a compiled call whose kernels "
+        "could not be run"
+    )

@@ -9,15 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from itertools import count
+from threading import get_ident
 from typing import Any, NamedTuple, TypeVar, cast
 from weakref import ref
 
 from flowjit.core import windows
 from flowjit.core.grad_mode import mode
-from flowjit.core.tensor import Tensor, wrap
+from flowjit.core.interception import records
+from flowjit.core.tensor import Tensor, stand_in, wrap
 from flowjit.core.windows import Window
 from flowjit.ir.dtypes import FLOATS
-from flowjit.runtime.array import STAND_IN, TRACKED, ForeignStorage, Layout, layout
+from flowjit.runtime.array import TRACKED, Layout, layout
 
 F = TypeVar("F", bound=Callable[..., Any])
 Gradients = Sequence["Tensor | None"]
@@ -30,7 +32,17 @@ _sequence = count()
 class Node:
     """One step of backward: a tensor's `grad_fn`. That of a leaf has no `backward`."""
 
-    __slots__ = ("backward", "edges", "hooks", "keepers", "label", "outputs", "saved", "sequence")
+    __slots__ = (
+        "backward",
+        "edges",
+        "hooks",
+        "keepers",
+        "label",
+        "outputs",
+        "recorded",
+        "saved",
+        "sequence",
+    )
 
     def __init__(
         self,
@@ -41,6 +53,7 @@ class Node:
     ) -> None:
         self.label, self.backward, self.edges, self.outputs = label, backward, edges, outputs
         self.sequence = next(_sequence)
+        self.recorded = get_ident() in records  # If so, its backward is fused too.
         self.saved: dict[Any, Any] | None = {}  # None once backward has let go of them.
         self.hooks: dict[object, tuple[int, Callable[[Tensor], Tensor | None]]] = {}
         self.keepers: dict[int, ref[Tensor]] = {}  # By output: the tensor whose `grad` it adds to.
@@ -63,7 +76,7 @@ def is_tracked(value: object) -> bool:
 
 
 def detached(tensor: Tensor) -> Tensor:
-    return wrap(tensor._storage, tensor._layout.tracked(False), tensor._address)
+    return wrap(tensor._storage, tensor._layout.tracked(False), tensor._offset)
 
 
 def attach(tensor: Tensor, edge: Edge) -> Tensor:
@@ -134,11 +147,7 @@ def track_view(
         places = windows.in_memory(parent, parent), windows.in_memory(view, parent)
     else:
         seen = parent._layout
-        model = wrap(
-            ForeignStorage(None, 0, 0),
-            layout(seen.dtype, seen.shape, None, seen.device, STAND_IN),
-            0,
-        )
+        model = stand_in(layout(seen.dtype, seen.shape, None, seen.device))
         places = windows.in_memory(model, model), windows.in_memory(repeat(model), model)
     attach(view, _through(label, edge_of(parent), *places, view._layout))
 

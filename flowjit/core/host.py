@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
-from flowjit.core.tensor import Number, Tensor, new_tensor, wrap
+from flowjit.core.interception import lend, records
+from flowjit.core.tensor import Number, Tensor, allocated, has_values, wrap
 from flowjit.core.transfer import moved, settled
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, F64, DType
-from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, STAND_IN, ForeignStorage, layout
+from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.memory import BorrowedStorage
+from flowjit.runtime.storage import ForeignStorage, Loan, original
 
 _BY_NUMPY = {dtypes.to_numpy(dtype): dtype for dtype in dtypes.ALL if dtype is not BF16}
 _TYPE_STRINGS = {dtype: kind.str for kind, dtype in _BY_NUMPY.items()} | {BF16: "<u2"}
@@ -58,12 +60,18 @@ def share_array(op: str, array: NDArray[Any], place: str = "cpu") -> Tensor:
         strides = tuple([stride // size for stride in array.strides])
     seen = layout(dtype, array.shape, strides, place, 0 if array.flags.writeable else READ_ONLY)
     span, address = seen.span(), array.ctypes.data
-    extent = address + span.start * size, len(span) * size
+    # An empty array may have no address, but here that stands for having no values.
+    extent = address + span.start * size or 256, len(span) * size
     if place == "cpu":
-        return wrap(ForeignStorage(array, *extent), seen, address)
-    if address % size:
+        storage = ForeignStorage(array, *extent)
+    elif address % size:
         raise ValueError(f"{op}: GPU memory at {address:#x} is not aligned for {dtype.name}")
-    return wrap(BorrowedStorage(array, *extent, driver.device(place)), seen, address)
+    else:
+        storage = BorrowedStorage(array, *extent, driver.device(place))
+    storage.lent = 1
+    if records:
+        lend(storage)
+    return wrap(storage, seen, -span.start * size)
 
 
 def array_interface(tensor: Tensor) -> dict[str, Any]:
@@ -77,11 +85,23 @@ def array_interface(tensor: Tensor) -> dict[str, Any]:
     }
 
 
-def raw_array(tensor: Tensor) -> NDArray[Any]:
-    """An array over the tensor's memory, which it keeps alive, with bfloat16 as uint16."""
-    return np.asarray(
-        SimpleNamespace(__array_interface__=array_interface(tensor), storage=tensor._storage)
-    )
+def raw_array(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
+    """An array over the tensor's memory, which it keeps alive, with bfloat16 as uint16.
+
+    It has to be `lent` if the user gets it.
+    """
+    if lent:
+        lend(tensor._storage)
+    storage = Loan(tensor._storage) if lent else tensor._storage
+    return np.asarray(SimpleNamespace(__array_interface__=array_interface(tensor), storage=storage))
+
+
+def expose(tensor: Tensor) -> Tensor:
+    """Settles a tensor whose address is given out, with no way to know for how long."""
+    tensor = settled(tensor)
+    lend(tensor._storage)
+    original(tensor._storage).lent += 1
+    return tensor
 
 
 def _on_cpu(tensor: Tensor) -> Tensor:
@@ -89,9 +109,9 @@ def _on_cpu(tensor: Tensor) -> Tensor:
     return tensor if tensor._layout.device == "cpu" else moved("cpu", tensor, "cpu")
 
 
-def array_of(tensor: Tensor) -> NDArray[Any]:
+def array_of(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
     """The tensor's own memory if that is on the CPU, and otherwise a copy."""
-    array = raw_array(_on_cpu(tensor))
+    array = raw_array(_on_cpu(tensor), lent)
     return array.view(dtypes.to_numpy(BF16)) if tensor._layout.dtype is BF16 else array
 
 
@@ -195,7 +215,7 @@ def from_data(op: str, data: Any, dtype: DType | None = None, place: str = "cpu"
     if place != "cpu":
         result = moved(op, share_array(op, array.astype(native, order="C", copy=False)), place)
     else:
-        result = new_tensor(layout(dtype_of(op, native), array.shape), op)
-        if not result._layout.flags & STAND_IN:
+        result = allocated(layout(dtype_of(op, native), array.shape), op)
+        if has_values(result):
             raw_array(result).view(native)[...] = array
     return result if dtype is None else result.to(dtype)

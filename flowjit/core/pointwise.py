@@ -13,7 +13,7 @@ from flowjit.core import arguments, promotion
 from flowjit.core.derivative import NO_GRADIENT, Derivative, Rule
 from flowjit.core.errors import DivisionByZeroError
 from flowjit.core.host import from_data
-from flowjit.core.interception import interceptors
+from flowjit.core.interception import diverted
 from flowjit.core.op import Op, like_operands
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor
@@ -103,7 +103,7 @@ def operators(
     function: Callable[[Any, Any], Tensor], op: Op | None = None
 ) -> tuple[Operator, Operator]:
     """`__op__` and `__rop__`. A plan of `op` must do what `function` would."""
-    plans = {} if op is None else op.plans
+    plans, notes = ({}, {}) if op is None else (op.plans, op.notes)
 
     def accepted(other: object) -> Any:
         if isinstance(other, complex):
@@ -115,17 +115,17 @@ def operators(
         )
 
     def forward(self: Tensor, other: Any) -> Any:
-        plan = plans.get(
+        plan = (notes if diverted else plans).get(
             ((), self._layout, other._layout if isinstance(other, Tensor) else type(other))
         )
-        if plan is not None and not interceptors:
+        if plan is not None:
             return plan(self, other)
         other = accepted(other)
         return NotImplemented if other is None else function(self, other)
 
     def reflected(self: Tensor, other: Any) -> Any:
-        plan = plans.get(((), type(other), self._layout))
-        if plan is not None and not interceptors:
+        plan = (notes if diverted else plans).get(((), type(other), self._layout))
+        if plan is not None:
             return plan(other, self)
         other = accepted(other)
         return NotImplemented if other is None else function(other, self)
@@ -153,11 +153,11 @@ def unary(rules: Rules, takes_out: bool = True, **gradients: Rule) -> Callable[[
     def decorate(body: Body) -> Unary:
         name = body.__name__
         op = pointwise(name, body, rules, **gradients)
-        plans = op.plans
+        plans, notes = op.plans, op.notes
 
         def without_out(input: Tensor) -> Any:
-            if isinstance(input, Tensor) and not interceptors:
-                plan = plans.get(((), input._layout))
+            if isinstance(input, Tensor):
+                plan = (notes if diverted else plans).get(((), input._layout))
                 if plan is not None:
                     return plan(input)
             return op.run((), arguments.tensor(name, "input", input))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from math import prod
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, overload
 
 from flowjit.core import device as devices
 from flowjit.core.errors import DimensionError, OutOfMemoryError
-from flowjit.core.interception import current, interceptors
+from flowjit.core.interception import current, diverted, records, settle
 from flowjit.ir.dtypes import DType
 from flowjit.runtime import machine
-from flowjit.runtime.array import Array, Layout, Storage
+from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.kernels import Need
+from flowjit.runtime.storage import ForeignStorage, Storage
 
 if TYPE_CHECKING:
     from weakref import ref
@@ -120,10 +122,7 @@ class Tensor(Array, Methods):
         return strides if dim is None else _entry("stride", strides, dim)
 
     def storage_offset(self) -> int:
-        return (self._address - self._storage.address) // self._layout.dtype.itemsize
-
-    def data_ptr(self) -> int:
-        return self._address
+        return self._offset // self._layout.dtype.itemsize
 
     def element_size(self) -> int:
         return self._layout.dtype.itemsize
@@ -156,10 +155,22 @@ def _entry(op: str, per_dimension: tuple[int, ...], dim: int) -> int:
 _new = object.__new__
 
 
-def wrap(storage: Storage, layout: Layout, address: int) -> Tensor:
+def wrap(storage: Storage, layout: Layout, offset: int = 0) -> Tensor:
     tensor = _new(Tensor)
-    tensor._storage, tensor._layout, tensor._address = storage, layout, address
+    tensor._storage, tensor._layout, tensor._offset = storage, layout, offset
     return tensor
+
+
+def stand_in(like: Layout) -> Tensor:
+    """A tensor without memory or history."""
+    span, size = like.span(), like.dtype.itemsize
+    return wrap(ForeignStorage(None, 0, len(span) * size), like.tracked(False), -span.start * size)
+
+
+def has_values(tensor: Tensor) -> bool:
+    """False for a stand-in, and for a result whose record could not be run."""
+    settle(tensor._storage)
+    return tensor._storage.address != 0
 
 
 def view_of(
@@ -168,14 +179,14 @@ def view_of(
     """A tensor over the memory of `base`, from `offset` elements on. It checks no bounds."""
     layout, view = base._layout, _new(Tensor)
     view._storage, view._layout = base._storage, layout.viewed(shape, strides)
-    view._address = base._address + offset * layout.dtype.itemsize
+    view._offset = base._offset + offset * layout.dtype.itemsize
     return view
 
 
 def rebind(tensor: Tensor, source: Tensor) -> None:
     """Make `tensor` another name for the memory of `source`, with no history."""
     tensor._storage, tensor._layout = source._storage, source._layout.tracked(False)
-    tensor._address = source._address
+    tensor._offset = source._offset
     for weak in tensor._views or ():
         if (view := weak()) is not None and view._base is tensor:
             view._base, view._layout = None, view._layout.tracked(view._edge is not None)
@@ -193,7 +204,14 @@ def no_memory(op: str, layouts: Iterable[Layout], place: str) -> OutOfMemoryErro
 
 def new_tensor(layout: Layout, op: str) -> Tensor:
     """A tensor whose elements are not set. `layout` has no gaps."""
-    if interceptors and (interceptor := current()):
+    if diverted and (record := records.get(get_ident())):
+        return record.blank(layout)
+    return allocated(layout, op)
+
+
+def allocated(layout: Layout, op: str) -> Tensor:
+    """Like `new_tensor`, but with memory at once, even while ops are recorded."""
+    if diverted and (interceptor := current()):
         return interceptor.allocate(layout, op)
     if layout.device == "cpu":
         allocate = (machine.started or machine.get(Need(op, "copy"))).allocate
@@ -202,4 +220,4 @@ def new_tensor(layout: Layout, op: str) -> Tensor:
     storage = allocate(layout.numel * layout.dtype.itemsize)
     if storage is None:
         raise no_memory(op, [layout], layout.device)
-    return wrap(storage, layout, storage.address)
+    return wrap(storage, layout)

@@ -3,29 +3,31 @@
 import numpy as np
 
 from flowjit.core.derivative import Derivative, same
-from flowjit.core.interception import current, interceptors
-from flowjit.core.tensor import Tensor, new_tensor, wrap
-from flowjit.runtime.array import STAND_IN, TRACKED, ForeignStorage, Layout, layout
+from flowjit.core.errors import no_values
+from flowjit.core.interception import current, diverted, settle
+from flowjit.core.tensor import Tensor, allocated, has_values, wrap
+from flowjit.runtime.array import TRACKED, Layout, layout
 from flowjit.runtime.cuda import driver
+from flowjit.runtime.storage import ForeignStorage
 
 _COPY = Derivative("tensor", tensor=same)
 
 
 def settled(tensor: Tensor) -> Tensor:
     """A tensor whose memory holds the values of `tensor`, once queued kernels have run."""
-    if interceptors and (interceptor := current()):
-        return interceptor.readable(tensor)
-    if tensor._layout.flags & STAND_IN:
-        raise RuntimeError("a tensor from a dump has no values")
+    if diverted:
+        settle(tensor._storage)
+        if interceptor := current():
+            return interceptor.readable(tensor)
+    if not tensor._storage.address:
+        raise no_values("reading")
     return tensor
 
 
 def _on_host(wanted: Layout) -> Tensor:
     """In NumPy's memory, so that a program for a GPU needs no code for this machine's CPU."""
     memory = np.empty(wanted.numel * wanted.dtype.itemsize, np.uint8)
-    return wrap(
-        ForeignStorage(memory, memory.ctypes.data, memory.nbytes), wanted, memory.ctypes.data
-    )
+    return wrap(ForeignStorage(memory, memory.ctypes.data, memory.nbytes), wanted)
 
 
 def moved(op: str, tensor: Tensor, place: str) -> Tensor:
@@ -39,11 +41,11 @@ def moved(op: str, tensor: Tensor, place: str) -> Tensor:
     if seen.span() != range(seen.numel) or seen.repeats_memory():
         tensor = tensor.clone()
     wanted = layout(seen.dtype, seen.shape, tensor._layout.strides, place)
-    if tensor._layout.flags & STAND_IN and (interceptor := current()):
+    if not has_values(tensor) and (interceptor := current()):
         return interceptor.stand_in(wanted)
     source, size = settled(tensor), tensor.nbytes
-    result = _on_host(wanted) if place == "cpu" else new_tensor(wanted, op)
-    if not size or result._layout.flags & STAND_IN:
+    result = _on_host(wanted) if place == "cpu" else allocated(wanted, op)
+    if not size or not has_values(result):
         return result
     if place == "cpu":
         driver.device(seen.device).call("cuMemcpyDtoH", result._address, source._address, size)

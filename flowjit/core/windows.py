@@ -46,7 +46,7 @@ class Window(NamedTuple):
 def in_memory(tensor: Tensor, origin: Tensor) -> Window:
     seen = tensor._layout
     return Window(
-        seen.shape, seen.strides, (tensor._address - origin._address) // seen.dtype.itemsize
+        seen.shape, seen.strides, (tensor._offset - origin._offset) // seen.dtype.itemsize
     )
 
 

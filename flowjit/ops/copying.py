@@ -102,7 +102,7 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
 
 
 def assign(op: str, target: Tensor, source: Tensor) -> Tensor:
-    aliased = source._storage is target._storage and source._address == target._address
+    aliased = source._storage is target._storage and source._offset == target._offset
     # `x[i] += y` ends by assigning a view to itself. With a history, even that is recorded.
     if not aliased or source._layout is not target._layout or source.requires_grad:
         _write.run((op,), target, moved(op, source, target._layout.device))

@@ -37,7 +37,12 @@ def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
         raise RuntimeError("numpy: the tensor requires grad; call .detach() first")
     if self.is_cuda and not force:
         raise TypeError(f"numpy: the tensor is on {self.device}; call .cpu() first")
-    return host.array_of(self)
+    return host.array_of(self, lent=True)
+
+
+def data_ptr(self: Tensor) -> int:
+    """The address of the first element."""
+    return host.expose(self)._address
 
 
 def _as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -138,4 +143,4 @@ class Methods:
     numpy, item, tolist, __array__ = numpy, item, tolist, _as_array
     __bool__, __int__, __float__, __index__ = _truth, _as_int, _as_float, _as_index
     __array_ufunc__, __reduce__, __copy__ = _ufunc, _reduce, _shallow_copy
-    __deepcopy__ = _deep_copy
+    __deepcopy__, data_ptr = _deep_copy, data_ptr

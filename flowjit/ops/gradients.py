@@ -9,8 +9,9 @@ from weakref import ref
 from flowjit.core import arguments, engine, history, windows
 from flowjit.core.grad_mode import set_grad_enabled
 from flowjit.core.history import Edge, Node, edge_of, is_tracked
+from flowjit.core.interception import settle
 from flowjit.core.tensor import Tensor, rebind, wrap
-from flowjit.runtime.array import ForeignStorage
+from flowjit.runtime.storage import Alias
 
 __all__ = ["detach"]
 
@@ -242,12 +243,9 @@ class Methods:
     @property
     def data(self: Any) -> Tensor:
         """Like `detach()`, but backward does not notice writes to it."""
-        memory = self._storage
-        return wrap(
-            ForeignStorage(memory, memory.address, memory.nbytes),
-            self._layout.tracked(False),
-            self._address,
-        )
+        if not self._storage.address:
+            settle(self._storage)
+        return wrap(Alias(self._storage), self._layout.tracked(False), self._offset)
 
     @data.setter
     def data(self: Any, source: Tensor) -> None:

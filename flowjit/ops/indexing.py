@@ -13,7 +13,7 @@ from flowjit.core.derivative import Derivative
 from flowjit.core.errors import InvalidError
 from flowjit.core.history import note_view
 from flowjit.core.host import from_data
-from flowjit.core.op import check_writable
+from flowjit.core.instance import check_writable
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor, view_of
 from flowjit.core.windows import zeros
@@ -64,7 +64,7 @@ def getitem(self: Tensor, index: Any) -> Tensor:
             seen.row = seen.viewed(seen.shape[1:], seen.strides[1:])
         row = _new(Tensor)
         row._storage, row._layout = self._storage, seen.row
-        row._address = self._address + index % extent * seen.strides[0] * seen.dtype.itemsize
+        row._offset = self._offset + index % extent * seen.strides[0] * seen.dtype.itemsize
         if seen.dtype in FLOATS:
             note_view(row, self)
         return row

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowjit.core import arguments, host, promotion
-from flowjit.core.tensor import Tensor
+from flowjit.core.tensor import Tensor, has_values
 from flowjit.ir.dtypes import BOOL, I64
-from flowjit.runtime.array import STAND_IN
 
 __all__ = ["set_printoptions"]
 
@@ -108,17 +107,17 @@ def _body(array: NDArray[Any], floating: bool) -> str:
 
 
 def _repr(self: Tensor) -> str:
-    has_values = self.numel() > 0 and not self._layout.flags & STAND_IN
+    shows_values = self.numel() > 0 and has_values(self)
     notes = [] if self.is_cpu else [f"device='{self.device}'"]
-    if not has_values and self.shape != (0,):
+    if not shows_values and self.shape != (0,):
         notes.append(f"size={tuple(self.shape)}")
     if self.dtype is not promotion.default_float() and not (
-        has_values and self.dtype in (I64, BOOL)
+        shows_values and self.dtype in (I64, BOOL)
     ):
         notes.append(f"dtype={self.dtype}")
     if self.requires_grad:
         notes.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
-    if has_values:
+    if shows_values:
         text = _PREFIX + _body(host.array_of(self), self.is_floating_point())
     else:
         text = _PREFIX + ("..." if self.numel() else "[]")
@@ -131,7 +130,7 @@ def _repr(self: Tensor) -> str:
 
 
 def _format(self: Tensor, format_spec: str) -> str:
-    if self.ndim == 0 and not self._layout.flags & STAND_IN:
+    if self.ndim == 0 and has_values(self):
         return format(self.item(), format_spec)
     return object.__format__(self, format_spec)
 

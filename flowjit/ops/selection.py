@@ -9,7 +9,7 @@ from flowjit.core import promotion
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import array_of, only_element
 from flowjit.core.op import Op, writing
-from flowjit.core.tensor import Operand, Tensor, new_tensor, view_of
+from flowjit.core.tensor import Operand, Tensor, allocated, view_of
 from flowjit.ir import affine, build
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.graph import Graph, Shape, Value
@@ -113,7 +113,7 @@ def _list_under(
 ) -> Tensor:
     """The kernel is given an address, so that one plan serves every count."""
     count = int(only_element(_count.run((), mask)))
-    result = new_tensor(layout(dtype, (count,), (1,), mask._layout.device), "getitem")
+    result = allocated(layout(dtype, (count,), (1,), mask._layout.device), "getitem")
     op.run(attributes, mask, *values, count, result._address)
     return result
 

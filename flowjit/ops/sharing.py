@@ -18,10 +18,10 @@ from flowjit.core import arguments, host
 from flowjit.core.tensor import Tensor
 from flowjit.core.transfer import settled
 from flowjit.ir.dtypes import BF16, F16
-from flowjit.runtime.array import ForeignStorage
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.driver import LEGACY_STREAM
 from flowjit.runtime.cuda.memory import DeviceStorage
+from flowjit.runtime.storage import ForeignStorage
 
 __all__ = ["from_dlpack"]
 
@@ -93,7 +93,7 @@ def _dlpack(
     if must_copy or copy:
         self = self.to(f"cuda:{wanted[1]}" if wanted[0] == _CUDA else "cpu", copy=True)
     self = _lent(self)
-    capsule = host.raw_array(self.view(F16) if self.dtype is BF16 else self).__dlpack__(
+    capsule = host.raw_array(self.view(F16) if self.dtype is BF16 else self, lent=True).__dlpack__(
         max_version=max_version
     )
     head = _head(capsule)
@@ -159,7 +159,7 @@ def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
     """Version 3. A consumer has to wait for the stream that it names."""
     if not self.is_cuda:
         raise AttributeError("a tensor on the CPU has no __cuda_array_interface__; use .cuda()")
-    described = host.array_interface(_lent(self))
+    described = host.array_interface(host.expose(_lent(self)))
     return described | {
         "typestr": "<V2" if self.dtype is BF16 else described["typestr"],
         "data": (self._address if self.numel() else 0, described["data"][1]),

@@ -78,7 +78,7 @@ def _reinterpreted(self: Tensor, dtype: DType) -> Tensor:
     return wrap(
         self._storage,
         layout(dtype, shape, strides, seen.device, seen.tracked(False).flags),
-        self._address,
+        self._offset,
     )
 
 

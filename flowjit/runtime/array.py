@@ -1,10 +1,10 @@
-"""What the runtime knows of a tensor: its storage, its layout and its first element's address."""
+"""What the runtime knows of a tensor: its storage, its layout and where its first element is."""
 
 from math import prod
-from typing import Any, Protocol
 
 from flowjit.ir import affine
 from flowjit.ir.dtypes import DType
+from flowjit.runtime.storage import Storage
 
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]
@@ -13,29 +13,8 @@ MAX_DIMENSIONS = 64
 _MAX_BYTES = 2**62
 _MAX_LAYOUTS = 1 << 14
 
-# A layout's flags. A stand-in has no memory: see `flowjit.tools.rehearsal`.
-# A tracked tensor requires a gradient: see `flowjit.core.history`.
-READ_ONLY, STAND_IN, TRACKED = 1, 2, 4
-
-
-class Storage(Protocol):
-    version: int  # Counts writes, so that backward notices a saved tensor that has changed.
-
-    @property
-    def address(self) -> int: ...
-
-    @property
-    def nbytes(self) -> int: ...
-
-
-class ForeignStorage:
-    """Memory that `owner` keeps alive. Two of these may overlap, so compare addresses."""
-
-    __slots__ = ("address", "nbytes", "owner", "version")
-
-    def __init__(self, owner: Any, address: int, nbytes: int) -> None:
-        self.owner, self.address, self.nbytes = owner, address, nbytes
-        self.version = 0
+# A layout's flags. A tracked tensor requires a gradient: see `flowjit.core.history`.
+READ_ONLY, TRACKED = 1, 2
 
 
 class Layout:
@@ -115,7 +94,11 @@ def layout(
 class Array:
     """Native code reads and fills these three slots."""
 
-    __slots__ = ("_address", "_layout", "_storage")
-    _address: int
+    __slots__ = ("_layout", "_offset", "_storage")
     _layout: Layout
+    _offset: int  # In bytes, from the start of the storage.
     _storage: Storage
+
+    @property
+    def _address(self) -> int:
+        return self._storage.address + self._offset

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from flowjit.ir.kernel import Kernel, Memory, RoutineKernel
-from flowjit.lowering.schedule import Launch
+from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, buffers_touched
 
 
 class Hazard(NamedTuple):
@@ -14,16 +13,6 @@ class Hazard(NamedTuple):
     least: int
     greatest: int
     harmless: int
-
-
-def _accesses(kernel: Kernel | RoutineKernel) -> tuple[set[int | None], set[int | None]]:
-    """The buffers that a kernel reads, and those that it writes."""
-    if isinstance(kernel, RoutineKernel):
-        arrays = list(zip(kernel.routine.arrays, kernel.buffers, strict=True))
-        return {k for x, k in arrays if x.read}, {k for x, k in arrays if x.written}
-    stored = {store.operand for store in kernel.body.stores}
-    read = {access.buffer for k, access in enumerate(kernel.accesses) if k not in stored}
-    return read, {kernel.accesses[k].buffer for k in stored}
 
 
 def _in_step(
@@ -40,17 +29,18 @@ def _in_step(
     return len(walks) == 1
 
 
-def find_hazards(buffers: Sequence[Memory], launches: Sequence[Launch]) -> list[Hazard]:
+def find_hazards(program: Program) -> list[Hazard]:
     """Each input that is read once another has been written to, or while it is."""
+    buffers = program.buffers
     inputs = {k for k, memory in enumerate(buffers) if memory.role == "input" and memory.span}
     hazards: dict[tuple[int, int], bool] = {}
     already: set[int] = set()
-    for launch in launches:
-        read, written = (inputs.intersection(side) for side in _accesses(launch.kernel))
+    for kernel in program.kernels:
+        read, written = (inputs.intersection(side) for side in buffers_touched(kernel))
         for target in already | written:
             for source in read - {target}:
                 pair = (target, source)
-                harmless = target not in already and _in_step(launch.kernel, buffers, pair)
+                harmless = target not in already and _in_step(kernel, buffers, pair)
                 hazards[pair] = harmless and hazards.get(pair, True)
         already |= written
     return [_hazard(buffers, *pair, harmless) for pair, harmless in sorted(hazards.items())]

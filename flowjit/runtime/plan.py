@@ -3,18 +3,21 @@
 import struct
 from array import array
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Kernel, Memory, Passed, Program
 from flowjit.ir.scalar import Number
 from flowjit.lowering import scheduler
-from flowjit.lowering.schedule import Binding, Launch
+from flowjit.lowering.schedule import Binding, Launch, Unit
+from flowjit.lowering.target import Target
 from flowjit.runtime import kernels, machine, settings
 from flowjit.runtime.array import Array, Layout
-from flowjit.runtime.hazards import find_hazards
-from flowjit.runtime.kernels import Need
+from flowjit.runtime.hazards import Hazard
+from flowjit.runtime.kernels import Need, NotCompiledError
 from flowjit.runtime.native import abi
+from flowjit.runtime.stopwatch import Stopwatch
 from flowjit.runtime.workspace import place_temporaries
 
 Plan = Callable[..., Any]
@@ -33,12 +36,31 @@ class Signature(NamedTuple):
     returned_position: int  # The argument to return if nothing is allocated.
     result_type: type[Array]
     handlers: Sequence[Plan]  # By status, from `abi.OVERLAP` on.
+    hazards: Sequence[Hazard]
 
 
-class _Encoded(bytes):
+def scheduled(
+    program: Program, target: Target, load: Callable[[Unit], object], **options: Any
+) -> tuple[tuple[Memory, ...], list[Launch]]:
+    """Schedules `program` and loads its code. If that may not be compiled, general code serves."""
+
+    def attempt(specialise: bool) -> tuple[tuple[Memory, ...], list[Launch]]:
+        found = scheduler.schedule_program(program, target, specialise=specialise, **options)
+        for launch in found[1]:
+            if not launch.turn:
+                load(launch.unit)
+        return found
+
+    try:
+        return attempt(specialise=True)
+    except NotCompiledError:
+        return attempt(specialise=False)
+
+
+class Encoded(bytes):
     """Keeps alive the objects whose addresses it holds."""
 
-    signature: Signature
+    kept: object
 
 
 def _threads_for(binding: Binding, threads: int) -> int:
@@ -64,7 +86,7 @@ class _Encoder:
             wanted += [
                 self._fetch(x, dtype) for x, dtype in launch.scalars if isinstance(x, Passed)
             ]
-        self.fetches = list(dict.fromkeys(wanted))
+        self.fetches = {fetch: k for k, fetch in enumerate(dict.fromkeys(wanted))}
         self.allocated = [k for k, x in enumerate(signature.outputs) if isinstance(x, Layout)]
         self.workspace = len(self.fetches) + len(self.allocated)
         self.offsets, self.temporary_bytes = place_temporaries(buffers, launches)
@@ -79,27 +101,28 @@ class _Encoder:
         if memory.role == "temporary":
             return self.workspace, self.offsets[number]
         if memory.role == "input":
-            return self.fetches.index((memory.number, abi.ARRAY)), 0
+            return self.fetches[memory.number, abi.ARRAY], 0
         output = self.signature.outputs[memory.number]
         if isinstance(output, int):
-            return self.fetches.index((output, abi.INTEGER)), 0
+            return self.fetches[output, abi.INTEGER], 0
         return len(self.fetches) + self.allocated.index(memory.number), 0
 
     def _scalar(self, scalar: Passed | Number, dtype: DType) -> tuple[int, int]:
         if isinstance(scalar, Passed):
-            return self.fetches.index(self._fetch(scalar, dtype)), 0
+            return self.fetches[self._fetch(scalar, dtype)], 0
         return self.workspace + 1, _as_word(scalar, dtype)
 
     def _overlaps(self) -> list[list[int]]:
         return [
             [self._buffer(written)[0], self._buffer(read)[0], *differences]
-            for written, read, *differences in find_hazards(self.buffers, self.launches)
+            for written, read, *differences in self.signature.hazards
         ]
 
     def _step(self, launch: Launch, threads: int, need: Need) -> list[int]:
         binding, kernel = launch.binding, launch.kernel
+        starts = zip(map(self._buffer, launch.buffers), launch.shifts(self.buffers), strict=True)
         arguments = [
-            *map(self._buffer, launch.buffers),
+            *((value, offset + shift) for (value, offset), shift in starts),
             *(self._scalar(*x) for x in launch.scalars),
         ]
         step = [0] * abi.STEP_HEADER + [word for pair in arguments for word in pair]
@@ -115,7 +138,7 @@ class _Encoder:
         step[abi.ARGUMENTS], step[abi.STEP_WORDS] = len(arguments), len(step)
         return step
 
-    def encode(self, threads: int, need: Need) -> _Encoded:
+    def encode(self, threads: int, need: Need, clock: int) -> Encoded:
         signature, bindings = self.signature, [launch.binding for launch in self.launches]
         shares = [_threads_for(binding, threads) for binding in bindings]
         steps = [self._step(x, share, need) for x, share in zip(self.launches, shares, strict=True)]
@@ -132,6 +155,7 @@ class _Encoder:
         words[abi.SCRATCH_OFFSET] = min(self.temporary_bytes, 2**62)
         words[abi.MOST_ARGUMENTS] = max((step[abi.ARGUMENTS] for step in steps), default=0)
         words[abi.RELEASES_GIL] = sum(binding.work for binding in bindings) >= _WORTH_THE_GIL
+        words[abi.CLOCK] = clock
         words[abi.RESULT_TYPE] = id(signature.result_type)
         words[abi.RETURNED_POSITION] = signature.returned_position
         words += map(id, signature.handlers)
@@ -139,14 +163,18 @@ class _Encoder:
         for row in (*self.fetches, *overlaps, *outputs, *steps):
             words += row
         # Only sizes that no allocation can meet are out of range.
-        encoded = _Encoded(array("q", [min(word, 2**63 - 1) for word in words]))
-        encoded.signature = signature
+        encoded = Encoded(array("q", [min(word, 2**63 - 1) for word in words]))
+        encoded.kept = signature
         return encoded
 
 
-def make_plan(program: Program, signature: Signature, need: Need) -> Plan:
+def make_plan(
+    program: Program, signature: Signature, need: Need, stopwatch: Stopwatch | None = None
+) -> Plan:
     threads = settings.threads()
-    buffers, launches = scheduler.schedule_program(program, settings.cpu_target(), threads)
     with kernels.lock:
-        runtime = machine.get(need)
-        return runtime.launcher(_Encoder(buffers, launches, signature).encode(threads, need))
+        runtime, load = machine.get(need), partial(kernels.address_of, need=need)
+        buffers, launches = scheduled(program, settings.cpu_target(), load, threads=threads)
+        encoder = _Encoder(buffers, launches, signature)
+        clock = stopwatch.words_for(launches) if stopwatch else 0
+        return runtime.launcher(encoder.encode(threads, need, clock))

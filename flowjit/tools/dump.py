@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from flowjit.core import arguments
+from flowjit.core.fused import Fused
+from flowjit.core.instance import Instance
 from flowjit.core.interception import intercepting
-from flowjit.core.op import Instance
+from flowjit.core.launchable import Launchable
+from flowjit.core.recording import unrecorded
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.ir import graph, printer
 from flowjit.lowering import scheduler
@@ -48,22 +51,24 @@ def _unit_text(unit: Unit, name: str, stage: str) -> str:
         return str(module) if stage == "llvm" else compiler.assembly(module, unit.target)
 
 
-def _sections(instances: Sequence[Instance], stage: str, target: Target) -> Iterator[str]:
+def _sections(instances: Sequence[Launchable], stage: str, target: Target) -> Iterator[str]:
     shown: set[Unit] = set()
     for instance in dict.fromkeys(instances):
-        name = instance.op.name
+        name = instance.name
         if stage == "graph":
-            yield _graph_text(instance)
+            parts = instance.instances() if isinstance(instance, Fused) else [instance]
+            yield from (_graph_text(part) for part in parts if isinstance(part, Instance))
         elif stage == "kernel":
-            yield printer.print_program(instance.program(), name)
+            yield printer.print_program(instance.program(target), name)
         else:
             for launch in scheduler.schedule_program(
-                instance.program(), target, settings.threads()
+                instance.program(target), target, settings.threads()
             )[1]:
                 if launch.unit not in shown:
                     shown.add(launch.unit)
+                    ops = ", ".join(launch.kernel.ops) or name
                     heading = (
-                        f"{_COMMENTS[stage]} {name} for {target.name}: {launch.unit.schedule!r}"
+                        f"{_COMMENTS[stage]} {ops} for {target.name}: {launch.unit.schedule!r}"
                     )
                     yield f"{heading}\n{_unit_text(launch.unit, name, stage).strip()}"
 
@@ -76,7 +81,7 @@ def check_stage(stage: str, target: Target) -> None:
         )
 
 
-def render(instances: Sequence[Instance], stage: str, target: Target) -> str:
+def render(instances: Sequence[Launchable], stage: str, target: Target) -> str:
     check_stage(stage, target)
     text = "\n\n".join(filter(None, _sections(instances, stage, target)))
     return f"{text or _COMMENTS.get(stage, '//') + ' No kernel is launched.'}\n"
@@ -125,7 +130,7 @@ def dump(
 
     def watch(watcher: Performance, change: Callable[[Tensor], Tensor]) -> str:
         positional, named = _with_tensors(change, (args, kwargs))
-        with intercepting(watcher):
+        with unrecorded(), intercepting(watcher):
             fn(*positional, **named)
         gpus = [driver.device(x.device).target for x in watcher.instances if x.device != "cpu"]
         return render(watcher.instances, stage, chosen or (*gpus, settings.cpu_target())[0])

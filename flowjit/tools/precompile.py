@@ -73,9 +73,9 @@ def units_for(names: Sequence[str], dtypes: Sequence[DType], target: Target) -> 
             for dtype in movable:
                 StandIns(source)(2).to(dtype)
     return {
-        unit: instance.op.name
+        unit: instance.name
         for instance in reversed(dict.fromkeys(mime.instances))
-        for kernel in instance.program().kernels
+        for kernel in instance.program(target).kernels
         for unit in scheduler.menu(kernel, target)
     }
 

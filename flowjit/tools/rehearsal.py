@@ -5,36 +5,41 @@ from typing import Any
 import numpy as np
 
 from flowjit.core import host, transfer
+from flowjit.core import tensor as tensors
+from flowjit.core.fused import Fused
 from flowjit.core.interception import intercepting
-from flowjit.core.op import Instance
-from flowjit.core.tensor import Operand, Tensor, new_tensor, wrap
+from flowjit.core.launchable import Launchable
+from flowjit.core.tensor import Operand, Tensor, allocated
 from flowjit.ir import dtypes
-from flowjit.runtime.array import STAND_IN, TRACKED, ForeignStorage, Layout, Storage, layout
-
-# Far enough from 0 that no view's address is negative.
-_NOWHERE = 1 << 62
+from flowjit.runtime.array import TRACKED, Layout
+from flowjit.runtime.storage import ForeignStorage, Storage
 
 
 def stand_in(like: Layout) -> Tensor:
-    span, size = like.span(), like.dtype.itemsize
-    storage = ForeignStorage(None, _NOWHERE + span.start * size, len(span) * size)
-    absent = layout(like.dtype, like.shape, like.strides, like.device, like.flags | STAND_IN)
-    return wrap(storage, absent.tracked(False), _NOWHERE).requires_grad_(bool(like.flags & TRACKED))
+    return tensors.stand_in(like).requires_grad_(bool(like.flags & TRACKED))
+
+
+def _memory(tensor: Tensor) -> Storage:
+    """The storage that the tensor's own has its memory from."""
+    storage = tensor._storage
+    while isinstance(storage, ForeignStorage) and isinstance(storage.owner, Storage):
+        storage = storage.owner
+    return storage
 
 
 class Performance:
     """Notes each op, and runs it."""
 
     def __init__(self) -> None:
-        self.instances: list[Instance] = []
+        self.instances: list[Launchable] = []
 
-    def run(self, instance: Instance, operands: tuple[Operand, ...]) -> Any:
+    def run(self, instance: Launchable, operands: tuple[Operand, ...]) -> Any:
         self.instances.append(instance)
         return instance.execute(operands)
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
         with intercepting(None):
-            return new_tensor(layout, op)
+            return allocated(layout, op)
 
     def stand_in(self, layout: Layout) -> Tensor:
         return stand_in(layout)
@@ -47,11 +52,11 @@ class Performance:
 class Mime(Performance):
     """Notes each op and runs none. Python finds ones in any tensor that it reads."""
 
-    def run(self, instance: Instance, operands: tuple[Operand, ...]) -> Any:
+    def run(self, instance: Launchable, operands: tuple[Operand, ...]) -> Any:
         self.instances.append(instance)
         results = tuple(map(stand_in, instance.outputs))
         if not results:
-            return operands[instance.written[0]]
+            return operands[instance.written[0] if instance.written else 0]
         return results if len(results) > 1 else results[0]
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
@@ -78,16 +83,22 @@ class Rehearsal(Mime):
         self.stale: dict[int, Storage] = {}  # What a skipped op would have written to.
 
     def _is_real(self, tensor: Tensor) -> bool:
-        return not tensor._layout.flags & STAND_IN and id(tensor._storage) not in self.stale
+        return tensor._storage.address != 0 and id(_memory(tensor)) not in self.stale
 
     def _note(self, result: Any) -> Any:
         for tensor in result if isinstance(result, tuple) else [result]:
             if isinstance(tensor, Tensor):
-                self.made[id(tensor._storage)] = tensor._storage
+                self.made[id(_memory(tensor))] = _memory(tensor)
         return result
 
-    def run(self, instance: Instance, operands: tuple[Any, ...]) -> Any:
-        written = {id(operands[k]._storage): operands[k]._storage for k in instance.written}
+    def run(self, instance: Launchable, operands: tuple[Any, ...]) -> Any:
+        if isinstance(instance, Fused):
+            # Op by op, since only some may be real.
+            noted = [*self.instances, instance]
+            results = instance.replay(operands, self)
+            self.instances = noted
+            return results
+        written = {id(_memory(operands[k])): _memory(operands[k]) for k in instance.written}
         if (
             all(self._is_real(operands[k]) for k in instance.inputs)
             and written.keys() <= self.made.keys()

@@ -1,6 +1,6 @@
 """Runs a program of kernels on flat NumPy buffers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from flowjit.ir.affine import Affine
 from flowjit.ir.interpreter.graph import affine_values
 from flowjit.ir.interpreter.loops import Window, run_routine
 from flowjit.ir.interpreter.scalar import Array, cast, evaluate, fold, scan
-from flowjit.ir.kernel import Kernel, Passed, Program, RoutineKernel
+from flowjit.ir.kernel import Kernel, Passed, Program, RoutineKernel, Sweep
 from flowjit.ir.scalar import Expr
 
 
@@ -44,13 +44,13 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[A
             continue
         parts = fold(stage.combiner, [inputs[0] * inputs[1]] if stage.contraction else inputs, dims)
         states.append([np.expand_dims(part, dims) for part in parts])
-    if not body.row_wise:
-        shape = tuple(1 if k in dims else extent for k, extent in enumerate(shape))
+    whole, of_rows = shape, tuple(1 if k in dims else extent for k, extent in enumerate(shape))
+    shape = whole if body.row_wise else of_rows
     if body.check is not None and not everywhere(body.check)[0].all():
         return False
+    writes = []
     for store in body.stores:
-        buffer = kernel.accesses[store.operand].buffer
-        assert buffer is not None
+        shape = whole if body.row_wise and not store.once else of_rows
         mask = np.full(shape, True) if store.mask is None else everywhere(store.mask)[0]
         values = everywhere(store.value)[0][mask]
         position = [] if store.position is None else everywhere(store.position)
@@ -58,6 +58,10 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[A
         if store.room is not None:
             room = everywhere(store.room)[0].max()
             at, values = at[:room], values[:room]
+        writes.append((store, at, values))
+    for store, at, values in writes:
+        buffer = kernel.accesses[store.operand].buffer
+        assert buffer is not None
         if store.mode == "add":
             for one, value in zip(at, values, strict=True):
                 buffers[buffer].put(one, buffers[buffer].get(one) + value)
@@ -66,10 +70,18 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[A
     return True
 
 
+def _in_order(program: Program) -> Iterator[Kernel | RoutineKernel]:
+    for step in program.steps:
+        if isinstance(step, Sweep):
+            yield from (kernel for turn in range(step.turns) for kernel in step.at(turn))
+        else:
+            yield step
+
+
 def run_program(program: Program, buffers: Sequence[Window], arguments: Sequence[Any]) -> int:
     """Returns the status. `arguments` supplies the numbers that are passed, by position."""
     with np.errstate(all="ignore"):
-        for kernel in program.kernels:
+        for kernel in _in_order(program):
             if isinstance(kernel, RoutineKernel):
                 arrays = [buffers[k].array[buffers[k].origin :] for k in kernel.buffers]
                 run_routine(kernel.routine, kernel.batch, kernel.sizes, arrays, kernel.lengths)

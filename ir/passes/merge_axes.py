@@ -15,7 +15,7 @@ def merge_axes(program: Program) -> Program:
         for kernel in program.kernels
         if not _is_empty(kernel)
     )
-    return replace(program, kernels=kernels)
+    return Program(program.buffers, kernels)
 
 
 def _is_empty(kernel: Kernel | RoutineKernel) -> bool:
@@ -40,10 +40,12 @@ def leading_operand(kernel: Kernel) -> int:
 def merge_kernel_axes(kernel: Kernel) -> Kernel:
     axes = [axis for axis in kernel.axes if axis.extent != 1]
     if kernel.accesses and not kernel.body.ordered:
-        contraction = any(stage.contraction for stage in kernel.body.stages)
         lead = leading_operand(kernel)
-        # A contraction's output has all of its parallel axes; neither input does.
-        parallel_lead = -1 if contraction else lead
+        # A product's output has all of its parallel axes; neither input does.
+        product = any(stage.contraction for stage in kernel.body.stages) or (
+            len(kernel.body.stage_operands) > 1 and not all(x.strides[lead] for x in axes)
+        )
+        parallel_lead = -1 if product else lead
 
         def rank(axis: Axis) -> tuple[bool, float]:
             stride = abs(axis.strides[lead if axis.reduced else parallel_lead])

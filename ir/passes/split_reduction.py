@@ -66,7 +66,7 @@ def derived_kernel(
     body, operands, scalars = renumbered(body)
     kept = [axis._replace(strides=tuple(axis.strides[k] for k in operands)) for axis in axes]
     arguments = tuple(accesses[k] for k in operands), tuple(original.scalars[k] for k in scalars)
-    return merge_kernel_axes(Kernel(tuple(kept), *arguments, body))
+    return merge_kernel_axes(Kernel(tuple(kept), *arguments, body, ops=original.ops))
 
 
 def split_reduction(

@@ -17,7 +17,7 @@ def launches(kernel: Kernel | RoutineKernel, how: Scheduling) -> Iterator[Launch
         for step in compact.schedule(kernel, how.temporary):
             yield how.launch(*step)
     elif not kernel.body.stages:
-        yield how.launch(kernel, *pointwise.schedule(kernel))
+        yield how.launch(kernel, *pointwise.schedule(kernel, how))
     elif kernel.body.scans:
         long = scan_length(kernel) > scan.CHUNK
         totals, scans = split_scan(kernel, scan.CHUNK, how.temporary) if long else ([], [kernel])
@@ -25,13 +25,13 @@ def launches(kernel: Kernel | RoutineKernel, how: Scheduling) -> Iterator[Launch
             yield from launches(part, how)
         for part in scans:
             yield how.launch(part, *scan.schedule(part))
-    elif tiled := contract.schedule(kernel, how.target, how.threads):
+    elif tiled := contract.schedule(kernel, how):
         yield how.launch(kernel, *tiled)
     elif cut := reduce.where_to_cut(kernel):
         for part in split_reduction(*cut, how.temporary):
             yield from launches(part, how)
     else:
-        yield how.launch(kernel, *reduce.schedule(kernel))
+        yield how.launch(kernel, *reduce.schedule(kernel, how))
 
 
 def routine_menu(kernel: RoutineKernel, target: Target) -> list[Unit]:

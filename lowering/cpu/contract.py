@@ -1,19 +1,20 @@
-"""The register-tiled schedule for contractions."""
+"""The register-tiled schedule for contractions, and for other products such as min-plus."""
 
 from dataclasses import dataclass
 from itertools import product
 from math import prod
 
 from flowjit.ir import scalar
+from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loop_builder import ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.scalar import Expr, eq, minimum
-from flowjit.lowering.body_builder import Offsets, Point, advance, stage_results
-from flowjit.lowering.contraction import find_axes, is_tileable
+from flowjit.lowering.body_builder import Offsets, Point, Steps, advance, stage_results
+from flowjit.lowering.contraction import factors, find_product, is_tileable
 from flowjit.lowering.cpu import nest
 from flowjit.lowering.cpu.nest import NestBuilder, Tile
-from flowjit.lowering.schedule import Binding, scratch_bytes
+from flowjit.lowering.schedule import Binding, Scheduling, scratch_bytes
 from flowjit.lowering.target import Target
 
 _BATCH, _ROW, _COLUMN, _DEPTH = range(4)
@@ -30,12 +31,15 @@ class Tiled:
     """Accumulates `height` rows of `vectors` registers, over one block of the depth at a time.
 
     Staging copies a block of an operand to scratch, in the order in which tiles read it.
+    `steps` are the strides along the columns.
     """
 
     height: int
     vectors: int
     stage_left: bool
     stage_right: bool
+    steps: Steps
+    swapped: bool
 
     def lower(self, body: Body, target: Target) -> Function:
         return _TileBuilder(self, body, target).build()
@@ -45,15 +49,16 @@ class _TileBuilder(NestBuilder):
     def __init__(self, schedule: Tiled, body: Body, target: Target) -> None:
         super().__init__(body, target, ["sheet", "row", "column", "depth"], extra=["reach"])
         self.schedule = schedule
-        inputs = body.stages[0].inputs
-        self.left, self.right = inputs[0].attr, inputs[1].attr
-        self.dtype = inputs[0].dtype
+        (self.stage,), self.factors = body.stages, factors(body)[:: -1 if schedule.swapped else 1]
+        self.left, self.right = (factor.attr for factor in self.factors)
+        self.dtype = self.factors[0].dtype
         self.native = target.vector_bytes // self.dtype.itemsize
         self.lanes = self.native * schedule.vectors
-        free = (self.left, self.right) if schedule.stage_right else (self.left,)
-        self.fix_strides(
-            _COLUMN, tuple(None if k in free else 1 for k in range(len(body.operands)))
-        )
+        steps = list(schedule.steps)
+        steps[self.left], steps[self.right] = None, None if schedule.stage_right else 1
+        self.fix_strides(_COLUMN, tuple(steps))
+        length = schedule.height * self.lanes
+        self.spill = self.allocate("tile", self.dtype, length) if _has_epilogue(body) else None
         (self.reach,) = self.extra
         self.padded_reach = self.let(round_down(self.reach + self.native - 1, self.native), "pitch")
         self.width = self.let(ceil_div(self.blocks[_COLUMN], self.lanes) * self.lanes, "width")
@@ -146,7 +151,7 @@ class _TileBuilder(NestBuilder):
                 starts = [within + r for r in range(height)]
             with self.loop("j", 0, columns, self.lanes) as j:
                 count = self.let(columns - j, "columns_left")
-                sums = [self.start(self.body.stages[0].combiner, self.lanes)[0] for _ in starts]
+                sums = [self.start(self.stage.combiner, self.lanes)[0] for _ in starts]
                 with self.loop("k", 0, steps) as k:
                     if panels is None:
                         at = here[self.right] + j + k * self.strides[_DEPTH][self.right]
@@ -154,9 +159,10 @@ class _TileBuilder(NestBuilder):
                     else:
                         row = self.load(panels, j * self.padded_reach + k * self.lanes, self.lanes)
                     for total, start in zip(sums, starts, strict=True):
-                        self.assign(
-                            total, scalar.fma(self.load(left, start + k * along), row, total)
-                        )
+                        pair = self.load(left, start + k * along), row
+                        known = dict(zip(self.factors, pair, strict=True))
+                        inputs = self.evaluate(self.stage.inputs, Point(()), known)
+                        self.accumulate(self.stage, (total,), inputs, None)
                 point = Point(
                     advance(here, self.strides[_COLUMN], j),
                     self.strides[_COLUMN],
@@ -171,11 +177,12 @@ class _TileBuilder(NestBuilder):
     def _carry(
         self, sums: list[Expr], point: Point, rows: Expr, partials: Buffer, front: Expr, at: Expr
     ) -> None:
-        """Add what earlier blocks of the depth left, and keep or write the result."""
+        """Take in what earlier blocks of the depth left, and keep or write the result."""
         at = self.let(at, "tile")
         with self.when(front > 0):
             for r, total in enumerate(sums):
-                self.assign(total, total + self.load(partials, at + r * self.lanes, self.lanes))
+                earlier = self.load(partials, at + r * self.lanes, self.lanes)
+                self.assign_all((total,), self.stage.combiner.combine((total,), (earlier,)))
         with self.when(front + self.reach < self.extents[_DEPTH]):
             for r, total in enumerate(sums):
                 self.store(partials, at + r * self.lanes, total)
@@ -183,10 +190,29 @@ class _TileBuilder(NestBuilder):
             self._write(sums, point, rows)
 
     def _write(self, sums: list[Expr], point: Point, rows: Expr) -> None:
+        def conclude(r: Expr | int, total: Expr) -> None:
+            offsets = advance(point.offsets, self.strides[_ROW], r)
+            self.conclude(point._replace(offsets=offsets), stage_results(0, (total,)))
+
         for r, total in enumerate(sums):
-            with self.when(rows > r):
-                offsets = advance(point.offsets, self.strides[_ROW], r)
-                self.conclude(point._replace(offsets=offsets), stage_results(0, (total,)))
+            if self.spill is not None:
+                self.store(self.spill, r * self.lanes, total)
+            else:
+                with self.when(rows > r):
+                    conclude(r, total)
+        if self.spill is not None:
+            with self.loop("r", 0, minimum(rows, len(sums))) as row:
+                conclude(row, self.load(self.spill, row * self.lanes, self.lanes))
+
+
+def _has_epilogue(body: Body) -> bool:
+    """If so, a tile leaves its registers first, so that the code for that is there only once."""
+    return cost(scalar.walk(body.final_expressions())) > 6
+
+
+def _plain_steps(body: Body) -> Steps:
+    stored = {store.operand for store in body.stores}
+    return tuple(1 if k in stored else None for k in range(len(body.operands)))
 
 
 def _shapes(target: Target) -> dict[int, int]:
@@ -199,7 +225,9 @@ def menu(body: Body, target: Target) -> list[Tiled]:
         return []
     stagings = [(False, False), (False, True), (True, True)]
     shapes = product(_shapes(target).items(), stagings)
-    return [Tiled(4, 1, False, False), *(Tiled(h, v, *staging) for (v, h), staging in shapes)]
+    forms = [(4, 1, False, False), *((h, v, *staging) for (v, h), staging in shapes)]
+    orders = [False] if body.stages[0].contraction else [False, True]
+    return [Tiled(*form, _plain_steps(body), swapped) for form in forms for swapped in orders]
 
 
 def _blocks(
@@ -219,12 +247,12 @@ def _blocks(
     return height, nest.even_block(columns, -(-columns // across), tile[1])
 
 
-def schedule(kernel: Kernel, target: Target, threads: int) -> tuple[Tiled, Binding] | None:
-    found = find_axes(kernel) if is_tileable(kernel.body) else None
+def schedule(kernel: Kernel, how: Scheduling) -> tuple[Tiled, Binding] | None:
+    found, target, threads = find_product(kernel), how.target, how.threads
     if found is None:
         return None
-    sheets, rows, columns, depth = axes = (nest.unit_axis(kernel), *found[0])[-1], *found[1:]
-    left, right = kernel.body.stages[0].inputs
+    sheets, rows, columns, depth = axes = (nest.unit_axis(kernel), *found.sheets)[-1], *found[1:4]
+    left, right = factors(kernel.body)[:: -1 if found.swapped else 1]
     itemsize, shapes = left.dtype.itemsize, _shapes(target)
     native = target.vector_bytes // itemsize
     # The widest tile that wastes no more than an eighth of its work on padding.
@@ -250,4 +278,7 @@ def schedule(kernel: Kernel, target: Target, threads: int) -> tuple[Tiled, Bindi
     lengths = [-(-reach // native) * native * width, reach * _BAND * stage_left]
     lengths.append((block[0] + height) * width * (reach < depth.extent))
     room = scratch_bytes(*(length * itemsize for length in lengths)) * stage_right
-    return Tiled(height, vectors, stage_left, stage_right), Binding(sizes, tasks, work, room)
+    room += scratch_bytes(height * lanes * itemsize) * _has_epilogue(kernel.body)
+    steps = how.own_steps(kernel, columns) or _plain_steps(kernel.body)
+    chosen = Tiled(height, vectors, stage_left, stage_right, steps, found.swapped)
+    return chosen, Binding(sizes, tasks, work, room)

@@ -14,10 +14,10 @@ from math import prod
 from typing import NamedTuple
 
 from flowjit.ir import scalar
+from flowjit.ir.cost import cost, is_serial
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import BEGIN, END, SIZES, round_down
 from flowjit.ir.scalar import Expr, index
-from flowjit.lowering import elementary
 from flowjit.lowering.body_builder import (
     BodyBuilder,
     Offsets,
@@ -70,7 +70,7 @@ def even_block(extent: int, limit: int, multiple: int = 1) -> int:
 
 
 def element_work(body: Body) -> int:
-    return max(1, elementary.cost(body.nodes) * widest_itemsize(body.nodes) // 24)
+    return max(1, cost(body.nodes) * widest_itemsize(body.nodes) // 24)
 
 
 def total_work(kernel: Kernel) -> int:
@@ -84,12 +84,12 @@ def fits(steps: Steps, axis: Axis) -> bool:
 
 def vector_widths(body: Body, target: Target) -> tuple[int, int]:
     """The lanes of a main loop and of its tail. Vectors of several registers do the unrolling."""
-    if any(map(elementary.is_serial, body.nodes)):
+    if any(map(is_serial, body.nodes)):
         return 1, 1
     native = target.vector_bytes // widest_itemsize(body.nodes)
-    cost = elementary.cost(body.nodes)
+    work = cost(body.nodes)
     pairs = any(len(stage.combiner.identity) > 1 for stage in body.stages)
-    registers = 1 if cost > 64 else 2 if cost > 16 or pairs else 4
+    registers = 1 if work > 64 else 2 if work > 16 or pairs else 4
     return min(native * registers, 64), native
 
 

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loops import Function
-from flowjit.lowering import elementary
 from flowjit.lowering.body_builder import Steps
 from flowjit.lowering.cpu import nest
 from flowjit.lowering.cpu.nest import NestBuilder, Task, Tile
-from flowjit.lowering.schedule import Binding
+from flowjit.lowering.schedule import Binding, Scheduling
 from flowjit.lowering.target import Target
 
 # Source strides for which a copy shuffles whole vectors: reversal, and interleaved channels.
@@ -20,7 +20,7 @@ _SHORT_ROW = 7
 
 
 def _is_cheap(body: Body) -> bool:
-    return elementary.cost(body.nodes) <= 16
+    return cost(body.nodes) <= 16
 
 
 @dataclass(frozen=True)
@@ -105,10 +105,12 @@ def choose_tile(kernel: Kernel, task_elements: int) -> Tile:
     return Tile((rows, columns), (height if width >= columns.extent or limit == 64 else 1, width))
 
 
-def schedule(kernel: Kernel) -> tuple[Pointwise, Binding]:
+def schedule(kernel: Kernel, how: Scheduling) -> tuple[Pointwise, Binding]:
     tile = choose_tile(kernel, max(nest.TASK_WORK // nest.element_work(kernel.body), 128))
     short = tile.axes[1].extent < _SHORT_ROW < tile.axes[0].extent and _is_cheap(kernel.body)
     options = menu(kernel.body)[-1 if short else 0 :]
     chosen = next(option for option in options if nest.fits(option.steps, tile.axes[1]))
+    if not short and (steps := how.own_steps(kernel, tile.axes[1])):
+        chosen = Pointwise(steps)
     sizes, tasks = nest.bind_nest(kernel, tile)
     return chosen, Binding(sizes, tasks, nest.total_work(kernel), in_order=kernel.body.ordered)

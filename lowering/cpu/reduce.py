@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from flowjit.ir import combiners, scalar
+from flowjit.ir.cost import cost
 from flowjit.ir.dtypes import BOOL, I64
-from flowjit.ir.kernel import Axis, Body, Kernel, Stage
+from flowjit.ir.kernel import Axis, Body, Kernel, Stage, operands_read
 from flowjit.ir.loop_builder import ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.passes.merge_axes import leading_operand
 from flowjit.ir.passes.split_reduction import can_split
 from flowjit.ir.scalar import Expr, IRError
-from flowjit.lowering import elementary
 from flowjit.lowering.body_builder import Point, Steps, advance, stage_results, widest_itemsize
 from flowjit.lowering.cpu import nest
 from flowjit.lowering.cpu.nest import NestBuilder, Tile
-from flowjit.lowering.schedule import Binding, scratch_bytes
+from flowjit.lowering.schedule import Binding, Scheduling, scratch_bytes
 from flowjit.lowering.target import Target
 
 # A lane adds at most some hundreds of terms in a row, which bounds the rounding error.
@@ -37,9 +37,10 @@ _ABREAST = 4
 
 def _worth_keeping(body: Body) -> Expr | None:
     """A costly value that both the last stage and the row-wise stores need."""
-    final = set(scalar.walk(body.final_expressions())) if body.row_wise else set()
-    shared = [expr for expr in body.stages[-1].inputs if expr in final]
-    return next((expr for expr in shared if elementary.cost(scalar.walk([expr])) > 16), None)
+    final = set(scalar.walk(body.final_expressions(once=False))) if body.row_wise else set()
+    shared = [x for x in scalar.walk(body.stages[-1].inputs) if x in final and operands_read(x)]
+    costs = {expr: cost(scalar.walk([expr])) for expr in shared}
+    return max((x for x in shared if costs[x] > 16), key=costs.__getitem__, default=None)
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,14 @@ class Rows:
                 with b.loop("part", 0, parts) as part:
                     offsets = b.move(start, b.strides[1], part)
                     for i, point in b.vectors(offsets, b.strides[2], columns, widths):
-                        inputs = b.evaluate(stage.inputs, point, known)
+                        given = known
+                        if memo and kept is not None and stage is body.stages[-1]:
+                            given = known | {kept: b.evaluate([kept], point, known)[0]}
+                            b.store(memo, part * pitch + i, scalar.splat(given[kept], point.lanes))
+                        inputs = b.evaluate(stage.inputs, point, given)
                         b.accumulate(
                             stage, main if point.count is None else tail, inputs, point.count
                         )
-                        if memo and kept is not None and stage is body.stages[-1]:
-                            value = scalar.splat(inputs[stage.inputs.index(kept)], point.lanes)
-                            b.store(memo, part * pitch + i, value)
                 if wide > 1:
                     main = b.combine(stage.combiner, b.fold(stage.combiner, main, narrow), tail)
                 known |= stage_results(number, b.fold(stage.combiner, main, 1))
@@ -77,9 +79,11 @@ class Rows:
                 with b.loop("part", 0, parts) as part:
                     offsets = b.move(start, b.strides[1], part)
                     for i, point in b.vectors(offsets, b.strides[2], columns, widths):
+                        given = known
                         if memo and kept is not None:
-                            known[kept] = b.load(memo, part * pitch + i, point.lanes)
-                        b.conclude(point, known)
+                            given = known | {kept: b.load(memo, part * pitch + i, point.lanes)}
+                        b.conclude(point, given)
+                b.conclude_row(Point(start), known)
             else:
                 b.conclude(Point(start), known)
         return b.function()
@@ -182,6 +186,9 @@ class Columns:
                 offsets = b.move(start, b.strides[1], row) if body.row_wise else start
                 for i, point in b.vectors(offsets, b.strides[2], columns, widths):
                     b.conclude(point, earlier(len(body.stages), i, point.lanes))
+            if any(store.once for store in body.stores):
+                for i, point in b.vectors(start, b.strides[2], columns, widths):
+                    b.conclude_row(point, earlier(len(body.stages), i, point.lanes))
         return b.function()
 
 
@@ -189,7 +196,7 @@ def _row_menu(body: Body) -> list[Rows | RowsAbreast]:
     along = range(len(body.operands)) if body.row_wise else body.stage_operands
     dense = tuple(1 if dtype and k in along else None for k, dtype in enumerate(body.operands))
     simple = can_split(body) and len(body.stages[0].combiner.identity) == 1
-    fast = RowsAbreast if simple and elementary.cost(body.nodes) <= 24 else Rows
+    fast = RowsAbreast if simple and cost(body.nodes) <= 24 else Rows
     return list(dict.fromkeys([fast(dense), Rows((None,) * len(dense))]))
 
 
@@ -256,7 +263,7 @@ def where_to_cut(kernel: Kernel) -> tuple[Kernel, int, int] | None:
     return replace(kernel, axes=axes), cut, nest.even_block(axes[cut].extent, limit, multiple)
 
 
-def schedule(kernel: Kernel) -> tuple[Rows | RowsAbreast | Columns, Binding]:
+def schedule(kernel: Kernel, how: Scheduling) -> tuple[Rows | RowsAbreast | Columns, Binding]:
     body, unit = kernel.body, nest.unit_axis(kernel)
     parallel, reduced = _by_kind(kernel)
     if any(axis.extent == 0 for axis in reduced):
@@ -272,6 +279,8 @@ def schedule(kernel: Kernel) -> tuple[Rows | RowsAbreast | Columns, Binding]:
         # Combining the lanes costs about as much as 64 elements do.
         wanted = max(task_elements // (length + 64), rows.extent // 64)
         along = next(option for option in _row_menu(body) if nest.fits(option.steps, columns))
+        if steps := how.own_steps(kernel, columns):
+            along = replace(_row_menu(body)[0], steps=steps)
         height = nest.even_block(
             rows.extent, wanted, _ABREAST if isinstance(along, RowsAbreast) else 1
         )
@@ -288,4 +297,6 @@ def schedule(kernel: Kernel) -> tuple[Rows | RowsAbreast | Columns, Binding]:
     states = [part.dtype.itemsize for stage in body.stages for part in stage.combiner.identity]
     room = scratch_bytes(*(-(-width // 64) * 64 * itemsize for itemsize in states))
     across = next(option for option in _column_menu(body) if nest.fits(option.steps, columns))
+    if steps := how.own_steps(kernel, columns):
+        across = Columns(steps)
     return across, Binding(*nest.bind_nest(kernel, tile, _STREAMS), work, room)

@@ -6,12 +6,12 @@ from math import prod
 
 from flowjit.ir import loops, scalar
 from flowjit.ir.dtypes import F32
-from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loop_builder import THREAD, ceil_div
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import Expr, eq, index, minimum, select
 from flowjit.lowering.body_builder import Offsets, Point, advance, stage_results
-from flowjit.lowering.contraction import find_axes, is_tileable
+from flowjit.lowering.contraction import Product, find_product, is_tileable
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, WARP, FlatAxes, GridBuilder
 from flowjit.lowering.schedule import Binding, Scheduling
@@ -125,14 +125,14 @@ class BlockTiles:
 
 
 def menu(body: Body) -> list[BlockTiles]:
-    if not is_tileable(body):
+    if not is_tileable(body) or not body.stages[0].contraction:
         return []
     # 64 sums of float64 would not leave room for two blocks on a multiprocessor.
     return [BlockTiles(64), BlockTiles(128)][: 2 if body.stages[0].inputs[0].dtype is F32 else 1]
 
 
-def _axes(kernel: Kernel) -> tuple[list[Axis], Axis, Axis, Axis] | None:
-    return find_axes(kernel) if kernel.body.stages and is_tileable(kernel.body) else None
+def _axes(kernel: Kernel) -> Product | None:
+    return find_product(kernel) if menu(kernel.body) else None
 
 
 def suits(kernel: Kernel) -> bool:
@@ -144,7 +144,7 @@ def suits(kernel: Kernel) -> bool:
 def schedule(kernel: Kernel, how: Scheduling) -> tuple[BlockTiles, Binding]:
     found = _axes(kernel)
     assert found is not None
-    sheets, *axes = found
+    sheets, axes = found.sheets, found[1:4]
 
     def counts(option: BlockTiles) -> list[int]:
         return [*(-(-x.extent // option.side) for x in axes[:2]), prod(x.extent for x in sheets)]

@@ -172,7 +172,7 @@ def can_vectorise(kernel: Kernel, along: Axis, lanes: int, steps: Steps, how: Sc
         access = kernel.accesses[k]
         if step not in (None, stride):
             return False
-        jumps = [access.offset, access.step, *(axis.strides[k] for axis in others)]
+        jumps = [access.offset, access.step, access.jump, *(axis.strides[k] for axis in others)]
         if stride == 1 and access.buffer is not None and any(jump % lanes for jump in jumps):
             return False
     return how.aligned and lanes > 1

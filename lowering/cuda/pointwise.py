@@ -3,11 +3,11 @@
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loop_builder import BLOCK, THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import eq, minimum
-from flowjit.lowering import elementary
 from flowjit.lowering.body_builder import Point, Steps
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
@@ -53,7 +53,7 @@ def menu(body: Body) -> list[GridStride]:
     """Dense; vectors along a strided nest; and single elements."""
     lanes, free = grid.vector_lanes(body), (None,) * len(body.operands)
     # Two vectors or four scalars for each thread are the loads that saturate the memory.
-    cheap = elementary.cost(body.nodes) <= 64
+    cheap = cost(body.nodes) <= 64
     general = GridStride(free, 1, LEVELS, 4 if cheap else 1)
     if any(store.mode == "add" for store in body.stores) or not body.operands:
         return [general]

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
 
+from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.passes.merge_axes import leading_operand
 from flowjit.ir.passes.split_reduction import can_split
 from flowjit.ir.scalar import Expr, IRError, eq, minimum
-from flowjit.lowering import elementary
 from flowjit.lowering.body_builder import Point, Steps, stage_results
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, WARP, FlatAxes, GridBuilder
@@ -49,7 +49,7 @@ class Teams:
         bits, kept = b.let((members - 1) << member_shift, "bits"), 1 if self.along else lanes
         crews = [Team(b, bits, stage.combiner, kept) for stage in body.stages]
         strides = (terms if self.along else results).strides[0]
-        unroll = _UNROLL if elementary.cost(body.nodes) <= 32 else 1
+        unroll = _UNROLL if cost(body.nodes) <= 32 else 1
 
         def own_terms(start: tuple[Expr, ...], unroll: int) -> Iterator[list[Point]]:
             reached = b.variable(member, "reached")
@@ -80,6 +80,8 @@ class Teams:
                 if body.row_wise:
                     for (point,) in own_terms(start, 1):
                         b.conclude(point, known)
+                    with b.when(eq(member, 0)):
+                        b.conclude_row(Point(start, strides, kept), known)
                 else:
                     b.conclude(Point(start, strides, kept), known)
         return b.function(residents=4 if unroll > 1 and len(body.stages[0].inputs) == 1 else 2)
@@ -147,6 +149,8 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Teams, Binding]:
         raise IRError("a kernel of several stages has more than two reduction axes")
     across, options = runs_across(kernel), menu(kernel.body)
     chosen, axes = options[across], parallel if across else reduced
+    if axes and (steps := how.own_steps(kernel, axes[-1])):
+        chosen = replace(chosen, steps=steps)
     whole = bool(axes) and axes[-1].extent % chosen.lanes == 0
     if not whole or not grid.can_vectorise(kernel, axes[-1], chosen.lanes, chosen.steps, how):
         chosen = options[-1]

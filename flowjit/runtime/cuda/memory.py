@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from flowjit.runtime.array import ForeignStorage
 from flowjit.runtime.cuda.driver import OUT_OF_MEMORY, CudaError, Device
+from flowjit.runtime.storage import ForeignStorage, Storage
 
 
 def _rounded(size: int) -> int:
@@ -25,12 +25,12 @@ def _wait_for(device: Device) -> None:
         device.call("cuCtxSynchronize")
 
 
-class DeviceStorage:
-    __slots__ = ("address", "exported", "nbytes", "pool", "version")
+class DeviceStorage(Storage):
+    __slots__ = ("exported", "pool")
 
     def __init__(self, pool: "Pool", address: int, nbytes: int) -> None:
         self.pool, self.address, self.nbytes = pool, address, nbytes
-        self.exported, self.version = False, 0
+        self.exported = False
 
     def __del__(self) -> None:
         self.pool.give_back(self)

@@ -1,20 +1,21 @@
 """Plans for a GPU. A call queues its kernels and returns; only a check waits for its answer."""
 
 import ctypes
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from flowjit.ir.dtypes import BOOL, F32, F64, DType
-from flowjit.ir.kernel import Kernel, Passed, Program
-from flowjit.lowering import scheduler
+from flowjit.ir.kernel import Kernel, Memory, Passed, Program
 from flowjit.lowering.schedule import Launch
 from flowjit.runtime import kernels
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.cuda.driver import LEGACY_STREAM, Device
-from flowjit.runtime.hazards import find_hazards
 from flowjit.runtime.kernels import Need
 from flowjit.runtime.native import abi
-from flowjit.runtime.plan import Signature
+from flowjit.runtime.plan import Signature, scheduled
+from flowjit.runtime.stopwatch import CudaStopwatch
 from flowjit.runtime.workspace import place_temporaries
 
 _STATUS_BYTES = 64
@@ -29,13 +30,16 @@ def _slot(words: Any, number: int, dtype: DType) -> Any:
 class _Step:
     """One launch. Its parameters are the buffers, a status word if it checks, scalars and sizes."""
 
-    def __init__(self, launch: Launch, device: Device, need: Need) -> None:
+    def __init__(
+        self, launch: Launch, buffers: Sequence[Memory], device: Device, need: Need
+    ) -> None:
         kernel, binding = launch.kernel, launch.binding
         self.function = device.function(launch.unit, need)
         self.shape = (binding.tasks, 1, 1, binding.threads, 1, 1, binding.scratch_bytes)
         self.status = kernel.status if isinstance(kernel, Kernel) else 0
         # The status word's address comes after those of the program's buffers.
-        self.buffers = list(enumerate(launch.buffers + [-1] * bool(self.status)))
+        starts = list(zip(launch.buffers, launch.shifts(buffers), strict=True))
+        self.buffers = list(enumerate(starts + [(-1, 0)] * bool(self.status)))
         first = len(self.buffers)
         leading = first + len(launch.scalars)
         self.words = (ctypes.c_int64 * (leading + len(binding.sizes)))(
@@ -56,10 +60,10 @@ class _Step:
 
 class _Schedule:
     def __init__(self, program: Program, device: Device, aligned: bool, need: Need) -> None:
-        self.buffers, launches = scheduler.schedule_program(program, device.target, aligned=aligned)
-        self.steps = [_Step(launch, device, need) for launch in launches]
-        self.hazards = find_hazards(self.buffers, launches)
-        self.offsets, self.status_offset = place_temporaries(self.buffers, launches)
+        load = partial(device.function, need=need)
+        buffers, self.launches = scheduled(program, device.target, load, aligned=aligned)
+        self.steps = [_Step(launch, buffers, device, need) for launch in self.launches]
+        self.offsets, self.status_offset = place_temporaries(buffers, self.launches)
         self.checks = any(step.status for step in self.steps)
         self.workspace_bytes = self.status_offset + _STATUS_BYTES * self.checks
         slots = [pair for step in self.steps for pair in step.passed]
@@ -67,7 +71,15 @@ class _Schedule:
 
 
 class CudaPlan:
-    def __init__(self, program: Program, signature: Signature, need: Need, place: str) -> None:
+    def __init__(
+        self,
+        program: Program,
+        signature: Signature,
+        need: Need,
+        place: str,
+        stopwatch: CudaStopwatch | None = None,
+    ) -> None:
+        self.stopwatch = stopwatch
         self.program, self.signature, self.need = program, signature, need
         self.device = driver.device(place)
         self.pool, self.launch = memory.pool(self.device), driver.api().cuLaunchKernel
@@ -95,14 +107,17 @@ class CudaPlan:
     def __call__(self, *args: Any) -> Any:
         addresses, bits = {}, 0
         for buffer, position in self.inputs:
-            addresses[buffer] = address = args[position]._address
+            start = args[position]._storage.address
+            if not start:
+                return self.signature.handlers[abi.NO_VALUES - 1](*args)
+            addresses[buffer] = address = start + args[position]._offset
             bits |= address
         aligned = not bits & 15
         schedule = self.schedules.get(aligned) or self._load(aligned)
         if schedule is None:
             return self.signature.handlers[abi.OUT_OF_MEMORY - 1](*args)
         results: list[Any] = []
-        status = _refusal(schedule, addresses, args) or self._run(
+        status = _refusal(schedule, self.signature, addresses, args) or self._run(
             schedule, addresses, args, results
         )
         if status:
@@ -123,8 +138,8 @@ class CudaPlan:
             if storage is None:
                 return abi.OUT_OF_MEMORY
             result = object.__new__(self.signature.result_type)
-            result._storage, result._layout = storage, output
-            result._address = addresses[buffer] = storage.address
+            result._storage, result._layout, result._offset = storage, output, 0
+            addresses[buffer] = storage.address
             results.append(result)
         if schedule.workspace_bytes or schedule.offsets:
             workspace = self.pool.allocate(min(schedule.workspace_bytes, 2**62))
@@ -136,10 +151,13 @@ class CudaPlan:
             kernels.counts["launches"] += len(schedule.steps)
             if schedule.checks:
                 driver.call("cuMemsetD32Async", addresses[-1], 0, 1, LEGACY_STREAM)
+            if self.stopwatch:
+                self.stopwatch.launches = schedule.launches
+                self.stopwatch.mark()
             for step in schedule.steps:
                 with self.device.launching:
-                    for number, buffer in step.buffers:
-                        step.words[number] = addresses[buffer]
+                    for number, (buffer, shift) in step.buffers:
+                        step.words[number] = addresses[buffer] + shift
                     for slot, position in step.passed:
                         slot.value = args[position]
                     (status,) = self.launch(
@@ -147,16 +165,20 @@ class CudaPlan:
                     )
                 if status:
                     raise driver.failure("cuLaunchKernel", status)
+                if self.stopwatch:
+                    self.stopwatch.mark()
                 if step.status and _is_set(addresses[-1]):
                     return abi.FAILED_CHECK - 1 + step.status
         return 0
 
 
-def _refusal(schedule: _Schedule, addresses: dict[int, int], args: Any) -> int:
+def _refusal(
+    schedule: _Schedule, signature: Signature, addresses: dict[int, int], args: Any
+) -> int:
     for position in schedule.integers:
         if type(args[position]) is int and not -(2**63) <= args[position] < 2**63:
             return abi.NUMBER_TOO_LARGE
-    for written, read, least, greatest, harmless in schedule.hazards:
+    for written, read, least, greatest, harmless in signature.hazards:
         apart = addresses[written] - addresses[read]
         if least <= apart <= greatest and apart != harmless:
             return abi.OVERLAP

@@ -4,8 +4,8 @@ MAX_THREADS = 256
 LINE = 16  # Two cache lines, since processors fetch them in pairs.
 
 # The state, which is one block for the process. Python sets the first five words.
-STORAGE_TYPE, ADDRESS_SLOT, LAYOUT_SLOT, STORAGE_SLOT, POOL_LIMIT = range(5)
-POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES = range(5, 10)
+STORAGE_TYPE, OFFSET_SLOT, LAYOUT_SLOT, STORAGE_SLOT, POOL_LIMIT = range(5)
+POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES, TAPE = range(5, 11)
 FREE_LISTS, SIZE_CLASSES = LINE, 256
 # From here on it belongs to the thread pool, and is cleared in a forked child.
 BUSY = FREE_LISTS + SIZE_CLASSES
@@ -17,7 +17,8 @@ BEDS = CURSORS + LINE * MAX_THREADS  # A line for each thread: whether it sleeps
 STATE_WORDS = BEDS + LINE * MAX_THREADS
 
 # A storage object, after Python's own two words.
-STORAGE_ADDRESS, STORAGE_BYTES, STORAGE_VERSION, STORAGE_WORDS = range(2, 6)
+STORAGE_FIELDS = ("address", "nbytes", "version", "lent", "alias_of")
+STORAGE_ADDRESS, STORAGE_BYTES, STORAGE_VERSION, STORAGE_LENT, STORAGE_ALIAS_OF = range(2, 7)
 
 # A plan. A run has a table of values: the fetched arguments, the outputs, the workspace and zero.
 #     plan    := header, handler for each status, fetch*, overlap*, output*, step*
@@ -37,20 +38,46 @@ STORAGE_ADDRESS, STORAGE_BYTES, STORAGE_VERSION, STORAGE_WORDS = range(2, 6)
     RELEASES_GIL,
     RESULT_TYPE,
     RETURNED_POSITION,
+    CLOCK,
     PLAN_HEADER,
-) = range(12)
+) = range(13)
 ARRAY, INTEGER, REAL = range(3)
 FUNCTION, TASKS, THREADS, GRAIN, SCRATCH_BYTES, STATUS, ARGUMENTS, STEP_WORDS, STEP_HEADER = range(
     9
 )
 
 # Why a run ended early. A graph's check k is `FAILED_CHECK + k`.
-OVERLAP, NUMBER_TOO_LARGE, OUT_OF_MEMORY, FAILED_CHECK = range(1, 5)
+OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
+
+# A tape. Each value has a word in each of five columns; the steps refer to values by position.
+#     step := its object's address and position, then a position and an offset for each operand
+# A step's results are the values right after its object. The state's `TAPE` is the only open one.
+THREAD, DEVICE, VALUES, WORDS, TAPE_HEADER = range(5)
+MOST_VALUES, MOST_WORDS = 8192, 32768
+OBJECTS, IDENTITIES, ORIGINS, DTYPES, STANDINGS, STEP_LIST = range(
+    TAPE_HEADER, TAPE_HEADER + 6 * MOST_VALUES, MOST_VALUES
+)
+TAPE_WORDS = STEP_LIST + MOST_WORDS + MOST_VALUES + 1
+# What a tape does to a storage. It is entangled with one whose memory it reaches by another.
+UNTOUCHED, READ, ENTANGLED, WRITTEN, MADE = range(5)
+
+# A note: how to put one op on a tape.
+#     note    := header, operand*, result*
+#     operand := dtype, then as in `overlap`, against the operand that is written
+#     result  := bytes, layout, dtype
+STEP, PLACE, OPERANDS, RESULTS, TARGET, OTHERWISE, ARRAY_TYPE, PENDING_TYPE, NOTE_HEADER = range(9)
+ANY_NUMBER, AN_INT = range(2)  # In place of a dtype.
+# Why an op was not noted, besides `OVERLAP`: it would suit an empty tape, or it suits none.
+NO_ROOM, UNSUITED = range(OVERLAP + 1, OVERLAP + 3)
 
 # The C functions that the native code calls, by what they return.
 RETURNS_WORD = (
+    "PyByteArray_AsString",
     "PyBytes_AsString",
+    "PyBytes_FromStringAndSize",
     "PyErr_Occurred",
+    "PyGC_Disable",
+    "PyThread_get_thread_ident",
     "PyEval_SaveThread",
     "PyLong_AsLongLong",
     "PyLong_FromLongLong",
@@ -64,12 +91,14 @@ RETURNS_DOUBLE = ("PyFloat_AsDouble",)
 RETURNS_NOTHING_OF_USE = (
     "PyErr_Clear",
     "PyEval_RestoreThread",
+    "PyGC_Enable",
     "PyObject_Free",
     "PyThread_acquire_lock",
     "PyThread_release_lock",
     "PyTuple_SetItem",
     "Py_DecRef",
     "Py_IncRef",
+    "clock_gettime",
     "free",
     "madvise",
     "posix_memalign",

@@ -4,10 +4,10 @@ from numba.core import types
 
 from flowjit.lowering.numba import compiler
 from flowjit.lowering.target import Target
-from flowjit.runtime.native import launch, system
+from flowjit.runtime.native import system, tape
 
-# Importing `launch` has defined every native function.
-__all__ = ["build", "launch"]
+# Importing `tape` has defined every native function.
+__all__ = ["build", "tape"]
 
 
 def build(target: Target) -> bytes:

@@ -30,6 +30,7 @@ as_real, new_integer = map(c_function, ["PyFloat_AsDouble", "PyLong_FromLongLong
 pending_error, clear_error = map(c_function, ["PyErr_Occurred", "PyErr_Clear"])
 new_tuple, set_item = map(c_function, ["PyTuple_New", "PyTuple_SetItem"])
 release_gil, take_gil = map(c_function, ["PyEval_SaveThread", "PyEval_RestoreThread"])
+read_clock, CLOCK_MONOTONIC = c_function("clock_gettime"), 1
 
 
 @native
@@ -38,7 +39,10 @@ def fetch_arguments(plan: int, table: int, args: int, values: int) -> int:
     for k in range(fetches):
         argument, kind = peek(args, peek(table, 2 * k)), peek(table, 2 * k + 1)
         if kind == abi.ARRAY:
-            poke(values, k, as_integer(peek(argument, peek(state(), abi.ADDRESS_SLOT))))
+            start = peek(peek(argument, peek(state(), abi.STORAGE_SLOT)), abi.STORAGE_ADDRESS)
+            if start == 0:
+                return abi.NO_VALUES
+            poke(values, k, start + as_integer(peek(argument, peek(state(), abi.OFFSET_SLOT))))
         else:
             poke(values, k, as_real(argument) if kind == abi.REAL else as_integer(argument))
             if pending_error() != 0:
@@ -51,20 +55,25 @@ def fetch_arguments(plan: int, table: int, args: int, values: int) -> int:
 
 
 @native
+def array_over(kind: int, storage: int, layout: int, offset: int) -> int:
+    """It takes over the references to `storage` and `offset`."""
+    array = allocate_object(kind, 0)
+    if array == 0:
+        return decref(storage)
+    incref(layout)
+    poke(array, peek(state(), abi.STORAGE_SLOT), storage)
+    poke(array, peek(state(), abi.LAYOUT_SLOT), layout)
+    poke(array, peek(state(), abi.OFFSET_SLOT), offset)
+    return array
+
+
+@native
 def new_array(kind: int, size: int, layout: int, address_to: int) -> int:
     storage = new_storage(size)
     if storage == 0:
         return 0
-    array = allocate_object(kind, 0)
-    if array == 0:
-        return decref(storage)
-    address = new_integer(peek(storage, abi.STORAGE_ADDRESS))
-    incref(layout)
-    poke(array, peek(state(), abi.STORAGE_SLOT), storage)
-    poke(array, peek(state(), abi.LAYOUT_SLOT), layout)
-    poke(array, peek(state(), abi.ADDRESS_SLOT), address)
     poke(address_to, 0, peek(storage, abi.STORAGE_ADDRESS))
-    return array if address != 0 else decref(array)
+    return array_over(kind, storage, layout, new_integer(0))
 
 
 @native
@@ -87,12 +96,17 @@ def new_results(plan: int, table: int, values: int) -> int:
 @native
 def run_steps(plan: int, step: int, values: int, scratch: int) -> int:
     arguments = stack_words(peek(plan, abi.MOST_ARGUMENTS))
-    for _ in range(peek(plan, abi.STEPS)):
+    clock = peek(plan, abi.CLOCK)
+    if clock != 0:
+        read_clock(CLOCK_MONOTONIC, clock)
+    for number in range(peek(plan, abi.STEPS)):
         for k in range(peek(step, abi.ARGUMENTS)):
             at = abi.STEP_HEADER + 2 * k
             poke(arguments, k, peek(values, peek(step, at)) + peek(step, at + 1))
         if run_step(step, arguments, scratch) != 0:
             return peek(step, abi.STATUS)
+        if clock != 0:
+            read_clock(CLOCK_MONOTONIC, clock + 16 * (number + 1))
         step += 8 * peek(step, abi.STEP_WORDS)
     return 0
 

@@ -1,0 +1,74 @@
+"""What can be made into a plan: one op at its layouts, or a record of many."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from flowjit.core.errors import no_values
+from flowjit.core.interception import current, diverted, timers
+from flowjit.core.tensor import no_memory
+from flowjit.ir.kernel import Program
+from flowjit.lowering.target import Target
+from flowjit.runtime import settings
+from flowjit.runtime.array import Layout
+from flowjit.runtime.cuda import driver
+from flowjit.runtime.cuda.plan import CudaPlan
+from flowjit.runtime.kernels import Need
+from flowjit.runtime.plan import Plan, Signature, make_plan
+from flowjit.runtime.stopwatch import CudaStopwatch, Stopwatch
+
+
+class Launchable(ABC):
+    name: str
+    device: str
+    inputs: dict[int, Layout]  # By position.
+    outputs: list[Layout]
+    written: Sequence[int] = ()  # The inputs whose version a run counts up.
+    plan: Plan | None = None
+
+    @abstractmethod
+    def program(self, target: Target | None = None) -> Program: ...
+
+    @abstractmethod
+    def signature(self, program: Program) -> Signature: ...
+
+    @abstractmethod
+    def need(self) -> Need: ...
+
+    @property
+    def target(self) -> Target:
+        return settings.cpu_target() if self.device == "cpu" else driver.device(self.device).target
+
+    def make_plan(self, stopwatch: Stopwatch | None = None) -> Plan:
+        program = self.program()
+        signature = self.signature(program)
+        if self.device == "cpu":
+            return make_plan(program, signature, self.need(), stopwatch)
+        assert stopwatch is None or isinstance(stopwatch, CudaStopwatch)
+        return CudaPlan(program, signature, self.need(), self.device, stopwatch)
+
+    def launch(self, operands: tuple[Any, ...]) -> Any:
+        if diverted and (interceptor := current()):
+            return interceptor.run(self, operands)
+        return self.execute(operands)
+
+    def execute(self, operands: tuple[Any, ...]) -> Any:
+        if timers:
+            result = timers[-1].run(self, operands)
+        else:
+            result = (self.plan or self._first_plan())(*operands)
+        for position in self.written:
+            operands[position]._storage.version += 1
+        return result
+
+    def _first_plan(self) -> Plan:
+        self.plan = self.make_plan()
+        return self.plan
+
+    def _no_values(self, *operands: object) -> NoReturn:
+        raise no_values(self.name)
+
+    def _out_of_memory(self, *operands: object) -> NoReturn:
+        raise no_memory(self.name, self.outputs, self.device)

@@ -1,0 +1,200 @@
+"""`flow.compile`: holds a thread's ops back on a tape, and runs them as one fused program.
+
+This file decides when a record must run, so that nobody can tell that its ops had waited.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, wraps
+from threading import get_ident
+from typing import Any, TypeVar, cast, overload
+
+from flowjit.core import arguments, fused
+from flowjit.core.instance import Instance, overlap
+from flowjit.core.interception import diverted, interceptors, records, timers
+from flowjit.core.tensor import Tensor
+from flowjit.ir.graph import Input
+from flowjit.runtime import machine, tape
+from flowjit.runtime.array import Layout
+from flowjit.runtime.native import abi
+from flowjit.runtime.native.abi import TAPE, VALUES
+from flowjit.runtime.plan import Plan
+from flowjit.runtime.storage import Storage, original
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@lru_cache(maxsize=4096)
+def _blank_note(layout: Layout) -> Plan:
+    return tape.make_note(layout, layout.device, (), [layout], None, {}, Tensor, None)
+
+
+class Record:
+    """A thread's tape. Any thread may flush it."""
+
+    def __init__(self) -> None:
+        runtime, self.tape = machine.get(tape.NEED), bytearray(8 * abi.TAPE_WORDS)
+        self.words, self.state = (
+            memoryview(self.tape).cast("q"),
+            memoryview(runtime.state).cast("B").cast("q"),
+        )
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.tape))
+        self.take, self.standing = runtime.taker(self.tape), runtime.inquirer(self.tape)
+        # Held until a flush is over, since the tape is empty from its start.
+        self.lock = threading.RLock()
+        # The `id` of each storage that was lent during this call, whose user may write at any time.
+        self.shared: set[int] = set()
+
+    def flush(self) -> None:
+        with self.lock:
+            while self.words[VALUES]:
+                values = self.take()
+                work = fused.by_key.get(values[-1]) or fused.add(values)
+                plan, live = work.plan, work.live
+                made = (
+                    plan(*values) if plan and not (interceptors or timers) else work.launch(values)
+                )
+                for k, position in enumerate(live):
+                    pending = values[position]
+                    pending.owner = storage = (made[k] if len(live) > 1 else made)._storage
+                    pending.address = storage.address
+
+    def settle(self, storage: Storage, to_write: bool) -> None:
+        with self.lock:
+            if self.standing(storage) >= (abi.READ if to_write else abi.WRITTEN):
+                self.flush()
+
+    def beware_of(self, storage: Storage) -> None:
+        self.shared.add(id(original(storage)))
+        self.state[TAPE] = 0
+
+    def blank(self, layout: Layout) -> Tensor:
+        made: Tensor = self._noted(_blank_note(layout), ())
+        return made
+
+    def _noted(self, note: Plan, operands: tuple[Any, ...]) -> Any:
+        outcome = note(*operands, self.tape)
+        if type(outcome) is int and outcome == abi.NO_ROOM:
+            self.flush()
+            return note(*operands, self.tape)
+        return outcome
+
+    def add(self, instance: Instance, operands: tuple[Any, ...]) -> Any:
+        """Records an op in the cases that native code leaves."""
+        storages = {k: original(operands[k]._storage) for k in instance.inputs}
+        for other in list(records.values()):
+            for k, storage in storages.items() if other is not self else ():
+                other.settle(storage, k in instance.written)
+        urgent = any(x.lent and id(x) in self.shared for x in storages.values())
+        if instance.graph.checks:
+            checked = [x.position for x in instance.checked if isinstance(x, Input)]
+            for k in checked:
+                self.settle(storages[k], to_write=False)
+            instance.op.checker.instance(instance.key).launch(operands)
+            # Were its user to change an index that has been checked, the kernel would stray.
+            urgent = urgent or any(storages[k].lent for k in checked)
+        for k in instance.written:
+            if storages[k].lent:
+                others = [operands[j] for j, x in storages.items() if x is not storages[k]]
+                if any(overlap(operands[k], x) for x in others):
+                    return instance.run_now(operands)
+                if self.standing(storages[k]) == abi.ENTANGLED:
+                    self.flush()
+                urgent = True
+        outcome = self._noted(instance.note, operands)
+        if type(outcome) is int:
+            overlaps = outcome == abi.OVERLAP
+            return instance.overlapped(*operands) if overlaps else instance.run_now(operands)
+        if urgent:
+            self.flush()
+        return outcome
+
+
+class _Own(threading.local):
+    record: Record | None = None
+
+
+_own = _Own()
+
+
+def fusing(function: F) -> F:
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        thread = get_ident()
+        if thread in records:
+            return function(*args, **kwargs)
+        record = _own.record or _first_record()
+        state = record.state
+        try:
+            records[thread] = record
+            diverted.add(record)
+            state[TAPE] = record.address
+            if len(records) > 1:
+                state[TAPE] = 0  # Each op must now be checked against the other records.
+            return function(*args, **kwargs)
+        finally:
+            try:
+                record.flush()
+            finally:
+                state[TAPE] = 0
+                del records[thread]
+                diverted.discard(record)
+                record.shared.clear()
+
+    return cast(F, compiled)
+
+
+def _first_record() -> Record:
+    record = _own.record = Record()
+    record.words[abi.THREAD] = ctypes.c_int64(get_ident()).value
+    return record
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Inside, this thread's ops run as they would outside any compiled function."""
+    record = records.get(get_ident())
+    if record is None:
+        yield
+        return
+    record.flush()
+    record.state[TAPE], _own.record = 0, None
+    del records[get_ident()]
+    try:
+        yield
+    finally:
+        records[get_ident()] = _own.record = record
+
+
+@overload
+def compile(model: F) -> F: ...
+@overload
+def compile() -> Callable[[F], F]: ...
+def compile(model: Any = None) -> Any:
+    """A function that does what `model` does, with its ops fused into few kernels.
+
+    `model` still runs on every call. Its ops are recorded, and run when it returns or when it
+    reads a value. The backward of its results is fused too.
+    """
+    if model is None:
+        return compile
+    if not callable(model):
+        raise arguments.wrong_type("compile", "model", "a function", model)
+    return wraps(model, updated=())(fusing(model))
+
+
+def _flush_all() -> None:
+    for record in list(records.values()):
+        record.flush()
+
+
+def _forget_other_threads() -> None:
+    for thread in records.keys() - {get_ident()}:
+        diverted.discard(records.pop(thread))
+
+
+os.register_at_fork(before=_flush_all, after_in_child=_forget_other_threads)

@@ -1,0 +1,57 @@
+"""Makes Python types and functions through CPython's stable ABI, with no C compiler."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from ctypes import c_char_p, c_int, c_ssize_t, c_uint, c_void_p, py_object
+from typing import Any
+
+METH_O, METH_FASTCALL = 0x8, 0x80
+_TP_BASE, _TP_DEALLOC, _TP_MEMBERS = 48, 52, 72
+_T_LONGLONG = 17
+_DISALLOW_INSTANTIATION, _BASETYPE = 1 << 7, 1 << 10
+
+
+def _structure(*fields: Any) -> Any:
+    named = [(f"field{k}", kind) for k, kind in enumerate(fields)]
+    return type("Structure", (ctypes.Structure,), {"_fields_": named})
+
+
+_MethodDef = _structure(c_char_p, c_void_p, c_int, c_char_p)
+_MemberDef = _structure(c_char_p, c_int, c_ssize_t, c_int, c_char_p)
+_TypeSlot = _structure(c_int, c_void_p)
+_TypeSpec = _structure(c_char_p, c_int, c_int, c_uint, c_void_p)
+_new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+_new_type = ctypes.PYFUNCTYPE(py_object, c_void_p)(("PyType_FromSpec", ctypes.pythonapi))
+
+
+def _forever(thing: Any) -> Any:
+    """Keep `thing` past the end of the interpreter, since C structures point into it."""
+    ctypes.pythonapi.Py_IncRef(py_object(thing))
+    return thing
+
+
+def _type(name: str, size: int, flags: int, *slots: tuple[int, int]) -> Any:
+    table = (_TypeSlot * (len(slots) + 1))(*slots)
+    spec = _TypeSpec(name.encode(), size, 0, flags, ctypes.addressof(table))
+    return _forever(_new_type(ctypes.addressof(_forever(spec))))
+
+
+def type_with_words(name: str, fields: Sequence[str]) -> Any:
+    """A base class whose `fields` are raw 64-bit integers, right after Python's own two words."""
+    listed = [(x.encode(), _T_LONGLONG, 8 * k, 0, None) for k, x in enumerate(fields, 2)]
+    members = _forever((_MemberDef * (len(fields) + 1))(*listed))
+    return _type(name, 8 * (2 + len(fields)), _BASETYPE, (_TP_MEMBERS, ctypes.addressof(members)))
+
+
+def type_with_destructor(name: str, base: type, destructor: int) -> Any:
+    """A subclass whose instances only native code makes. `destructor` is a function's address."""
+    slots = (_TP_BASE, id(base)), (_TP_DEALLOC, destructor)
+    return _type(name, base.__basicsize__, _DISALLOW_INSTANTIATION, *slots)
+
+
+def binder(name: str, address: int, convention: int) -> Callable[[Any], Callable[..., Any]]:
+    """A function that binds the C function at `address` to a `self`."""
+    method = ctypes.addressof(_forever(_MethodDef(name.encode(), address, convention, None)))
+    return lambda self: _new_function(method, self, None)

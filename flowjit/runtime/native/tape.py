@@ -1,0 +1,226 @@
+"""Writes ops down for `flow.compile`, at no more than the cost of launching them.
+
+A tape is a `bytearray` that `abi` describes. It holds a reference to each of its values: a step's
+object, a number, a copy of an input array as it was first seen, or the storage of a result. The
+collector is off while one changes, since a finaliser could call an op.
+"""
+
+from flowjit.runtime.native import abi
+from flowjit.runtime.native.launch import (
+    array_over,
+    bytes_of,
+    call_object,
+    clear_error,
+    new_integer,
+    new_tuple,
+    pending_error,
+    set_item,
+)
+from flowjit.runtime.native.memory import allocate_object, as_integer, incref
+from flowjit.runtime.native.system import c_function, increase, native, peek, poke, state
+
+pause_collector, resume_collector = map(c_function, ["PyGC_Disable", "PyGC_Enable"])
+this_thread, new_bytes = map(c_function, ["PyThread_get_thread_ident", "PyBytes_FromStringAndSize"])
+words_of = c_function("PyByteArray_AsString")
+
+
+@native
+def identity_of(storage: int) -> int:
+    original = peek(storage, abi.STORAGE_ALIAS_OF)
+    return storage if original == 0 else original
+
+
+@native
+def identity_under(array: int) -> int:
+    return identity_of(peek(array, peek(state(), abi.STORAGE_SLOT)))
+
+
+@native
+def offset_of(array: int) -> int:
+    return as_integer(peek(array, peek(state(), abi.OFFSET_SLOT)))
+
+
+@native
+def position_of(tape: int, identity: int) -> int:
+    """-1 if it is not there."""
+    position = peek(tape, abi.VALUES) - 1
+    while position >= 0 and peek(tape, abi.IDENTITIES + position) != identity:
+        position -= 1
+    return position
+
+
+@native
+def append(tape: int, value: int, identity: int, dtype: int, standing: int) -> int:
+    """It takes over the reference to `value`, and returns its position."""
+    position = increase(tape, abi.VALUES, 1) - 1
+    poke(tape, abi.OBJECTS + position, value)
+    poke(tape, abi.IDENTITIES + position, identity)
+    poke(tape, abi.ORIGINS + position, 0)
+    poke(tape, abi.DTYPES + position, dtype)
+    poke(tape, abi.STANDINGS + position, standing)
+    return position
+
+
+@native
+def write_pair(tape: int, first: int, second: int) -> int:
+    end = abi.STEP_LIST + increase(tape, abi.WORDS, 2)
+    poke(tape, end - 2, first)
+    poke(tape, end - 1, second)
+    return 0
+
+
+@native
+def refusal(tape: int, note: int, args: int) -> int:
+    operands, target = peek(note, abi.OPERANDS), peek(note, abi.TARGET)
+    values = peek(tape, abi.VALUES)
+    if values + operands + peek(note, abi.RESULTS) >= abi.MOST_VALUES:
+        return abi.NO_ROOM
+    if peek(tape, abi.WORDS) + 2 * operands >= abi.MOST_WORDS - 2:
+        return abi.NO_ROOM
+    if values != 0 and peek(tape, abi.DEVICE) != peek(note, abi.PLACE):
+        return abi.NO_ROOM
+    for k in range(operands):
+        row = note + 8 * (abi.NOTE_HEADER + 4 * k)
+        dtype = peek(row, 0)
+        if dtype == abi.AN_INT and as_integer(peek(args, k)) == -1 and pending_error() != 0:
+            clear_error()
+            return abi.UNSUITED
+        if dtype > abi.AN_INT:
+            identity = identity_under(peek(args, k))
+            known = position_of(tape, identity)
+            if known >= 0 and peek(tape, abi.DTYPES + known) != dtype:
+                return abi.NO_ROOM
+            for j in range(k):
+                other = peek(note, abi.NOTE_HEADER + 4 * j)
+                if (
+                    other > abi.AN_INT
+                    and other != dtype
+                    and identity_under(peek(args, j)) == identity
+                ):
+                    return abi.UNSUITED
+            if target >= 0 and identity_under(peek(args, target)) == identity:
+                apart = offset_of(peek(args, target)) - offset_of(peek(args, k))
+                if peek(row, 1) <= apart <= peek(row, 2) and apart != peek(row, 3):
+                    return abi.OVERLAP
+    return 0
+
+
+@native
+def write_operand(tape: int, operand: int, dtype: int, is_written: int) -> int:
+    if dtype <= abi.AN_INT:
+        incref(operand)
+        return write_pair(tape, append(tape, operand, 0, 0, abi.UNTOUCHED), 0)
+    storage = peek(operand, peek(state(), abi.STORAGE_SLOT))
+    position = position_of(tape, identity_of(storage))
+    if position < 0:
+        offset = peek(operand, peek(state(), abi.OFFSET_SLOT))
+        incref(storage)
+        incref(offset)
+        layout = peek(operand, peek(state(), abi.LAYOUT_SLOT))
+        copy = array_over(peek(operand, 1), storage, layout, offset)
+        position = append(tape, copy, identity_of(storage), dtype, abi.READ)
+        poke(tape, abi.ORIGINS + position, as_integer(offset))
+    if is_written != 0:
+        increase(storage, abi.STORAGE_VERSION, 1)
+        if peek(tape, abi.STANDINGS + position) == abi.READ:
+            poke(tape, abi.STANDINGS + position, abi.WRITTEN)
+    return write_pair(tape, position, offset_of(operand) - peek(tape, abi.ORIGINS + position))
+
+
+@native
+def write_step(tape: int, note: int, args: int) -> int:
+    """Returns what the op does."""
+    operands, count = peek(note, abi.OPERANDS), peek(note, abi.RESULTS)
+    step, target = peek(note, abi.STEP), peek(note, abi.TARGET)
+    incref(step)
+    poke(tape, abi.DEVICE, peek(note, abi.PLACE))
+    write_pair(tape, step, append(tape, step, 0, 0, abi.UNTOUCHED))
+    returned = new_tuple(count) if count > 1 else 0
+    for k in range(count):
+        row = note + 8 * (abi.NOTE_HEADER + 4 * operands + 3 * k)
+        storage = allocate_object(peek(note, abi.PENDING_TYPE), 0)
+        poke(storage, abi.STORAGE_BYTES, peek(row, 0))
+        incref(storage)
+        append(tape, storage, storage, peek(row, 2), abi.MADE)
+        array = array_over(peek(note, abi.ARRAY_TYPE), storage, peek(row, 1), new_integer(0))
+        if count == 1:
+            returned = array
+        else:
+            set_item(returned, k, array)
+    for k in range(operands):
+        dtype = peek(note, abi.NOTE_HEADER + 4 * k)
+        write_operand(tape, peek(args, k), dtype, 1 if k == target else 0)
+    if count == 0:
+        returned = peek(args, target)
+        incref(returned)
+    return returned
+
+
+@native
+def note(encoded: int, args: int, count: int) -> int:
+    """A `METH_FASTCALL` function of an op's operands, whose `self` is the note.
+
+    Given a tape after them, it returns an int if it refuses. Otherwise it uses the open tape, and
+    leaves to its Python twin whatever needs more thought.
+    """
+    note = bytes_of(encoded)
+    operands, target = peek(note, abi.OPERANDS), peek(note, abi.TARGET)
+    tape = words_of(peek(args, operands)) if count > operands else peek(state(), abi.TAPE)
+    status = abi.UNSUITED
+    if count > operands or (tape != 0 and peek(tape, abi.THREAD) == this_thread()):
+        status = refusal(tape, note, args)
+    if count > operands and status != 0:
+        return new_integer(status)
+    if count == operands and target >= 0:
+        status += peek(identity_under(peek(args, target)), abi.STORAGE_LENT)
+    if status != 0:
+        return call_object(peek(note, abi.OTHERWISE), args, count, 0)
+    was_collecting = pause_collector() & 1
+    returned = write_step(tape, note, args)
+    if was_collecting != 0:
+        resume_collector()
+    return returned
+
+
+@native
+def take(holder: int, args: int, count: int) -> int:
+    """Empties the tape that is its `self`, and returns the values and then a key.
+
+    The key is the steps, the position of each result that is still in use, and the steps' length.
+    """
+    tape, was_collecting = words_of(holder), pause_collector() & 1
+    values, length = peek(tape, abi.VALUES), peek(tape, abi.WORDS)
+    taken = new_tuple(values + 1)
+    if taken != 0:
+        end = length
+        for position in range(values):
+            value = peek(tape, abi.OBJECTS + position)
+            # An object's first word counts the references to it.
+            if peek(tape, abi.STANDINGS + position) == abi.MADE and peek(value, 0) > 1:
+                poke(tape, abi.STEP_LIST + end, position)
+                end += 1
+            set_item(taken, position, value)
+        poke(tape, abi.STEP_LIST + end, length)
+        poke(tape, abi.VALUES, 0)
+        poke(tape, abi.WORDS, 0)
+        set_item(taken, values, new_bytes(tape + 8 * abi.STEP_LIST, 8 * (end + 1)))
+    if was_collecting != 0:
+        resume_collector()
+    return taken
+
+
+@native
+def standing(holder: int, storage: int) -> int:
+    """A `METH_O` function: what the tape that is its `self` does to `storage`."""
+    tape, identity = words_of(holder), identity_of(storage)
+    known = position_of(tape, identity)
+    found = abi.UNTOUCHED if known < 0 else peek(tape, abi.STANDINGS + known)
+    if found <= abi.READ and peek(identity, abi.STORAGE_LENT) != 0:
+        start = peek(identity, abi.STORAGE_ADDRESS)
+        for position in range(peek(tape, abi.VALUES)):
+            other = peek(tape, abi.IDENTITIES + position)
+            if other != 0 and other != identity:
+                apart = peek(other, abi.STORAGE_ADDRESS) - start
+                if -peek(other, abi.STORAGE_BYTES) < apart < peek(identity, abi.STORAGE_BYTES):
+                    found = abi.ENTANGLED
+    return new_integer(found)

@@ -1,0 +1,59 @@
+"""The blocks of memory that tensors are views of."""
+
+from typing import TYPE_CHECKING, Any
+
+from flowjit.runtime import cpython
+from flowjit.runtime.native import abi
+
+if TYPE_CHECKING:
+
+    class Storage:
+        address: int  # 0 while there is no memory: tensors over it then have no values.
+        nbytes: int
+        version: int  # Counts writes, so that backward notices a saved tensor that has changed.
+        lent: int  # How many ways there are to reach the memory other than by this storage.
+        alias_of: int  # The `id` of the storage whose memory this one is, if it is an `Alias`.
+
+else:
+    Storage = cpython.type_with_words("flowjit.runtime.Storage", abi.STORAGE_FIELDS)
+
+
+class ForeignStorage(Storage):
+    """Memory that `owner` keeps alive. Two of these may overlap, so compare addresses."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Any, address: int, nbytes: int) -> None:
+        self.owner, self.address, self.nbytes = owner, address, nbytes
+
+
+class Alias(ForeignStorage):
+    """The memory of another storage, under a version of its own."""
+
+    __slots__ = ()
+
+    def __init__(self, other: Storage) -> None:
+        super().__init__(original(other), other.address, other.nbytes)
+        self.alias_of = id(self.owner)
+
+
+class Pending(ForeignStorage):
+    """That of a recorded result. It has no memory until the record runs."""
+
+    __slots__ = ()
+
+
+class Loan:
+    """Keeps a storage alive, and counts as lent for as long as it lives itself."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = original(storage)
+        self.storage.lent += 1
+
+    def __del__(self) -> None:
+        self.storage.lent -= 1
+
+
+def original(storage: Storage) -> Storage:
+    found: Storage = storage.owner if type(storage) is Alias else storage
+    return found

@@ -1,0 +1,27 @@
+"""What scalar expressions cost, for the choices of fusion and of schedules."""
+
+from collections.abc import Iterable
+
+from flowjit.ir.dtypes import F32
+from flowjit.ir.scalar import Expr
+
+_COSTS = {
+    "exp": 18,
+    "log": 30,
+    "tanh": 40,
+    "pow": 130,
+    "div": 8,
+    "sqrt": 12,
+    "const": 0,
+    "scalar": 0,
+}
+
+
+def cost(nodes: Iterable[Expr]) -> int:
+    """Roughly how many vector instructions these nodes take."""
+    return sum(200 if is_serial(expr) else _COSTS.get(expr.op, 1) for expr in nodes)
+
+
+def is_serial(expr: Expr) -> bool:
+    """Whether processors do this one element at a time."""
+    return expr.op in ("quot", "rem") or (expr.op == "pow" and expr.dtype is not F32)

@@ -1,0 +1,122 @@
+"""Relates the axes of two drafts, from the addresses at which both touch one buffer.
+
+Views never show here but as strides, so a reshape is no harder than a transpose.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from flowjit.ir import affine
+from flowjit.ir.affine import Affine, Index
+from flowjit.ir.fusion.draft import Draft, Place
+
+
+class Source(NamedTuple):
+    """A reader's domain with some axes split, and the old axes of each side in terms of it."""
+
+    extents: tuple[int, ...]
+    reader: Index
+    writer: Index
+
+
+def _inward_out(place: Place) -> list[tuple[int, int]]:
+    return sorted(place.address.terms, key=lambda term: abs(term[1]))
+
+
+def source_of(writer: Draft, stored: Place, reader: Draft, loaded: Place) -> Source | None:
+    """Which point of `writer` made the element that each point of `reader` loads."""
+    digits = _inward_out(stored)
+    if not writer.fills(stored) or any(weight < 0 for _, weight in digits):
+        return None
+    extents, split = list(reader.extents), list(affine.identity(len(reader.extents)))
+    strides = dict(loaded.address.terms)
+    for _, weight in digits[1:]:
+        for axis, stride in list(strides.items()):
+            inner, rest = divmod(weight, abs(stride))
+            if not rest and 1 < inner < extents[axis] and extents[axis] % inner == 0:
+                strides[len(extents)] = stride * inner
+                change = [*affine.identity(len(extents))]
+                change[axis] = Affine(0, ((axis, 1), (len(extents), inner)))
+                split = [part.at(change) for part in split]
+                extents += [extents[axis] // inner]
+                extents[axis] = inner
+    index = [affine.ZERO] * len(writer.extents)
+    offset = loaded.address.offset - stored.address.offset
+    for axis, weight in reversed(digits):
+        start, offset = divmod(offset, weight)
+        # To the nearest, so that the stride of an antidiagonal comes out as one down, one back.
+        steps = {
+            a: round(s / weight) if 2 * abs(s) > weight > 2 else int(s / weight)
+            for a, s in strides.items()
+        }
+        strides = {a: s - steps[a] * weight for a, s in strides.items()}
+        index[axis] = Affine(start, tuple(sorted(term for term in steps.items() if term[1])))
+        low, high = index[axis].bounds(extents)
+        if low < 0 or high >= writer.extents[axis]:
+            return None
+    return (
+        None
+        if offset or any(strides.values())
+        else Source(tuple(extents), tuple(split), tuple(index))
+    )
+
+
+class _Refinement:
+    """Builds a domain whose axes are parts of the axes of both drafts."""
+
+    def __init__(self, *drafts: Draft) -> None:
+        self.drafts = drafts
+        self.extents: list[int] = []
+        self.terms: list[list[list[tuple[int, int]]]] = [[[] for _ in x.extents] for x in drafts]
+
+    def pair(self, *sides: Sequence[int]) -> bool:
+        """Walks two lists of axes as one, innermost first. An empty list goes with any."""
+        queues = {k: list(axes) for k, axes in enumerate(sides) if axes}
+        covered = dict.fromkeys(queues, 1)
+        while queues and all(queues.values()):
+            left = {k: self.drafts[k].extents[x[0]] // covered[k] for k, x in queues.items()}
+            extent = min(left.values())
+            if any(rest % extent for rest in left.values()):
+                return False
+            for k, queue in queues.items():
+                self.terms[k][queue[0]].append((len(self.extents), covered[k]))
+                covered[k] *= extent
+                if left[k] == extent:
+                    covered[k] = 1
+                    queue.pop(0)
+            self.extents.append(extent)
+        return not any(queues.values())
+
+    def moved(self) -> list[Draft]:
+        return [
+            draft.over(tuple(self.extents), tuple(Affine(0, tuple(x)) for x in terms))
+            for draft, terms in zip(self.drafts, self.terms, strict=True)
+        ]
+
+
+def in_one_domain(
+    first: Draft, at: Place, second: Draft, other: Place
+) -> tuple[Draft, Draft] | None:
+    """Both drafts over the same axes, such that the two places are one.
+
+    A draft that is constant along the other's rows does its work once for each row.
+    """
+    if at.address.offset != other.address.offset or first.count(at) != second.count(other):
+        return None
+    pairs = (first, at), (second, other)
+    walked = [[axis for axis, _ in _inward_out(place)] for _, place in pairs]
+    rest = [
+        [axis for axis in reversed(range(len(draft.extents))) if axis not in axes]
+        for (draft, _), axes in zip(pairs, walked, strict=True)
+    ]
+    sides = (first, second, rest[0], rest[1]), (second, first, rest[1], rest[0])
+    for short, long, axes, others in sides:
+        if not axes and others and (short.folds or set(others) != long.reduced):
+            return None
+    domain = _Refinement(first, second)
+    if not domain.pair(*walked) or not domain.pair(*rest):
+        return None
+    left, right = domain.moved()
+    if left.folds and right.folds and left.reduced != right.reduced:
+        return None
+    return left, right

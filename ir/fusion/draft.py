@@ -1,0 +1,200 @@
+"""Kernels in the form that fusion works on: one graph of expressions, with nothing numbered.
+
+A `read` names its place, a `scalar` its source, and a stage is a `fold` node over its inputs.
+Expressions are interned, so work that two merged kernels share is done once, and work that no
+store needs is gone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+from flowjit.ir import affine, scalar
+from flowjit.ir.affine import Affine, Index
+from flowjit.ir.combiners import Combiner
+from flowjit.ir.kernel import Kernel, RoutineKernel, Sweep
+from flowjit.ir.scalar import Expr
+
+EVERYWHERE = range(-(2**62), 2**62)
+# For each buffer, a range that holds every offset at which it is touched.
+Footprint = dict[int, range]
+
+
+class Place(NamedTuple):
+    """Elements of a buffer, or an iota if there is none. `step` is as in an `Access`."""
+
+    buffer: int | None
+    address: Affine
+    step: int = 0
+
+    def stride(self, axis: int) -> int:
+        return dict(self.address.terms).get(axis, 0)
+
+
+class Fold(NamedTuple):
+    """What a `fold` node is: one component of the combination of its operands along the row."""
+
+    combiner: Combiner
+    contraction: bool
+    component: int
+
+
+def overlap(left: range, right: range) -> bool:
+    return left.start < right.stop and right.start < left.stop
+
+
+def contains(outer: range, inner: range) -> bool:
+    return outer.start <= inner.start and inner.stop <= outer.stop
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """At each point all reads come before all stores. A store that is constant along the reduced
+    axes happens once for the row, after the others.
+    """
+
+    extents: tuple[int, ...]  # None of them is below 2.
+    reduced: frozenset[int]
+    stores: dict[Place, Expr]
+    ops: frozenset[tuple[int, str]]  # The kernels that it does the work of, by number and name.
+
+    @cached_property
+    def nodes(self) -> list[Expr]:
+        return scalar.walk(self.stores.values())
+
+    @cached_property
+    def loads(self) -> list[Expr]:
+        return [x for x in self.nodes if x.op == "read" and x.attr.buffer is not None]
+
+    @cached_property
+    def folds(self) -> list[Expr]:
+        return [x for x in self.nodes if x.op == "fold"]
+
+    @cached_property
+    def reads(self) -> Footprint:
+        return self._footprint(x.attr for x in self.loads)
+
+    @cached_property
+    def writes(self) -> Footprint:
+        return self._footprint(self.stores)
+
+    @property
+    def points(self) -> int:
+        return prod(self.extents)
+
+    @property
+    def parallel(self) -> list[int]:
+        return [axis for axis in range(len(self.extents)) if axis not in self.reduced]
+
+    @property
+    def gathers(self) -> bool:
+        return any(x.args for x in self.loads)
+
+    def _footprint(self, places: Iterable[Place]) -> Footprint:
+        found: Footprint = {}
+        for place in places:
+            assert place.buffer is not None
+            span = self.span(place)
+            known = found.get(place.buffer, span)
+            found[place.buffer] = range(min(span.start, known.start), max(span.stop, known.stop))
+        return found
+
+    def span(self, place: Place) -> range:
+        if place.step:
+            return EVERYWHERE
+        low, high = place.address.bounds(self.extents)
+        return range(low, high + 1)
+
+    def count(self, place: Place) -> int:
+        """The number of elements at `place`, at most."""
+        return prod(self.extents[axis] for axis, _ in place.address.terms)
+
+    def fills(self, stored: Place) -> bool:
+        """Whether a store leaves no gap. No store writes an element twice."""
+        return self.count(stored) == len(self.span(stored))
+
+    def along_row(self, place: Place) -> bool:
+        return any(axis in self.reduced for axis, _ in place.address.terms)
+
+    def is_in_step(self) -> bool:
+        """Whether no point reads what another point writes."""
+        return not any(
+            load.attr.buffer == stored.buffer
+            and (load.args or load.attr != stored)
+            and overlap(self.span(load.attr), self.span(stored))
+            for stored in self.stores
+            if stored.buffer in self.reads
+            for load in self.loads
+        )
+
+    def rewritten(self, rule: Callable[[Expr], Expr]) -> Draft:
+        values = scalar.rewrite(self.stores.values(), rule)
+        return replace(self, stores=dict(zip(self.stores, values, strict=True)))
+
+    def relocated(self, change: Callable[[Place], Place]) -> Draft:
+        def rule(x: Expr) -> Expr:
+            return scalar.node("read", x.dtype, x.args, change(x.attr)) if x.op == "read" else x
+
+        stores = self.rewritten(rule).stores
+        return replace(self, stores={change(place): x for place, x in stores.items()})
+
+    def over(self, extents: tuple[int, ...], index: Index) -> Draft:
+        """The same work in another domain, of which `index` gives each of the present axes."""
+        if extents == self.extents and index == affine.identity(len(extents)):
+            return self
+        moved = self.relocated(lambda place: place._replace(address=place.address.at(index)))
+        reduced = frozenset(axis for old in self.reduced for axis, _ in index[old].terms)
+        return replace(moved, extents=extents, reduced=reduced)
+
+    def keeping(self, needed: Callable[[Place], bool]) -> Draft:
+        """Without its other stores."""
+        stores = {place: x for place, x in self.stores.items() if needed(place)}
+        if len(stores) == len(self.stores):
+            return self
+        kept = replace(self, stores=stores)
+        if kept.folds or not kept.reduced:
+            return kept
+        if any(map(kept.along_row, stores)):
+            return replace(kept, reduced=frozenset()) if all(map(kept.along_row, stores)) else self
+        rank = {axis: affine.axis(k) for k, axis in enumerate(kept.parallel)}
+        index = tuple(rank.get(axis, affine.ZERO) for axis in range(len(self.extents)))
+        return kept.over(tuple(self.extents[axis] for axis in rank), index)
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque:
+    """A kernel that stays as it is, and is taken to touch the whole of its buffers."""
+
+    step: Kernel | RoutineKernel | Sweep
+    reads: Footprint
+    writes: Footprint
+
+
+Piece = Draft | Opaque
+
+
+def _meet(left: Footprint, right: Footprint) -> bool:
+    return any(overlap(left[buffer], right[buffer]) for buffer in left.keys() & right.keys())
+
+
+def overwrites(writer: Piece, reader: Piece) -> bool:
+    return _meet(writer.writes, reader.reads)
+
+
+def conflict(left: Piece, right: Piece) -> bool:
+    """Whether their order matters."""
+    return overwrites(left, right) or overwrites(right, left) or _meet(left.writes, right.writes)
+
+
+def partition(first: Piece, later: Iterable[Piece]) -> tuple[list[Piece], list[Piece]]:
+    """Those of the `later` pieces that could run before `first`, and those that have to wait."""
+    free: list[Piece] = []
+    waiting: list[Piece] = []
+    for piece in later:
+        waits = conflict(first, piece) or any(conflict(other, piece) for other in waiting)
+        (waiting if waits else free).append(piece)
+    return free, waiting

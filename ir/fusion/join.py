@@ -1,0 +1,85 @@
+"""Joins the programs of several ops into one, over common buffers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from flowjit.ir.kernel import (
+    Access,
+    Axis,
+    Body,
+    Kernel,
+    Memory,
+    Passed,
+    Program,
+    RoutineKernel,
+    Store,
+    read,
+)
+
+
+class Joiner:
+    def __init__(self) -> None:
+        self.buffers: list[Memory] = []
+        self.kernels: list[Kernel | RoutineKernel] = []
+
+    def buffer(self, memory: Memory) -> int:
+        if memory.role == "temporary":
+            memory = memory._replace(number=len(self.buffers))
+        self.buffers.append(memory)
+        return len(self.buffers) - 1
+
+    def add(
+        self,
+        name: str,
+        program: Program,
+        inputs: Mapping[int, Access],
+        numbers: Sequence[int],
+        outputs: Sequence[int],
+    ) -> None:
+        """By operand: where each input starts, and at which position each number is passed."""
+        homes = [
+            self._reaching(inputs[x.number], x.span)
+            if x.role == "input"
+            else Access(outputs[x.number] if x.role == "output" else self.buffer(x))
+            for x in program.buffers
+        ]
+        for kernel in program.kernels:
+            if isinstance(kernel, RoutineKernel):
+                arrays = [self._at_start(homes[k], program.buffers[k]) for k in kernel.buffers]
+                self.kernels.append(replace(kernel, buffers=tuple(arrays), ops=(name,)))
+                continue
+            accesses = tuple(
+                x
+                if x.buffer is None
+                else Access(homes[x.buffer].buffer, homes[x.buffer].offset + x.offset, x.step)
+                for x in kernel.accesses
+            )
+            scalars = tuple(
+                Passed(numbers[x.position]) if isinstance(x, Passed) else x for x in kernel.scalars
+            )
+            self.kernels.append(replace(kernel, accesses=accesses, scalars=scalars, ops=(name,)))
+
+    def _reaching(self, home: Access, span: range) -> Access:
+        """An input's span is all that the ops touch."""
+        assert home.buffer is not None
+        memory = self.buffers[home.buffer]
+        if memory.role == "input" and span:
+            low, high = home.offset + span.start, home.offset + span.stop
+            known = memory.span or range(low, high)
+            wider = range(min(low, known.start), max(high, known.stop))
+            self.buffers[home.buffer] = memory._replace(span=wider)
+        return home
+
+    def _at_start(self, home: Access, memory: Memory) -> int:
+        """A routine takes whole buffers, so what it reads from inside one is copied out."""
+        assert home.buffer is not None
+        if not home.offset:
+            return home.buffer
+        copy, dtype = self.buffer(memory._replace(role="temporary")), memory.dtype
+        body = Body((dtype, dtype), (), (), (Store(1, read(0, dtype)),))
+        axes = (Axis(len(memory.span), False, (1, 1)),) if len(memory.span) > 1 else ()
+        self.kernels.append(Kernel(axes, (home, Access(copy)), (), body, ops=("copy",)))
+        return copy
+
+    def program(self) -> Program:
+        return Program(tuple(self.buffers), tuple(self.kernels))

@@ -1,0 +1,140 @@
+"""Merges kernels that walk the same memory in step.
+
+That covers the consumers of a reduction or of a product, further passes over a row, and siblings.
+Pieces whose order matters keep it.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from flowjit.ir.fusion.align import in_one_domain
+from flowjit.ir.fusion.draft import Draft, Piece, Place, conflict, overlap, overwrites, partition
+from flowjit.ir.fusion.limits import Limits, is_feasible, is_product
+from flowjit.ir.kernel import Memory
+
+# How many kernels back a partner is looked for, which keeps the pass linear.
+_REACH = 48
+_ANCHORS = 3
+
+
+def _places(draft: Draft) -> list[Place]:
+    return list(dict.fromkeys([*draft.stores, *(x.attr for x in draft.loads if not x.args)]))
+
+
+def _anchors(first: Draft, second: Draft) -> list[tuple[Place, Place]]:
+    """Places of the two that may be one, the largest first."""
+    pairs = [
+        (at, other)
+        for at in _places(first)
+        for other in _places(second)
+        if (at.buffer, at.address.offset) == (other.buffer, other.address.offset)
+    ]
+    # Unless it is a dependency, sharing a small operand gains nothing.
+    pairs = [
+        x
+        for x in pairs
+        if x[0] in first.stores
+        or first.count(x[0]) == first.points
+        or x[1] in second.stores
+        or is_product(first)
+    ]
+    return sorted(pairs, key=lambda pair: -first.count(pair[0]))[:_ANCHORS]
+
+
+def _in_sequence(first: Draft, second: Draft) -> Draft | None:
+    """One draft that does what `first` and then `second` do, over the same axes."""
+    for writer, other in ((first, second), (second, first)):
+        for stored in writer.stores:
+            touched = [(x.attr, bool(x.args)) for x in other.loads] + [
+                (x, False) for x in other.stores
+            ]
+            for place, gathered in touched:
+                apart = place.buffer != stored.buffer or not overlap(
+                    first.span(place), first.span(stored)
+                )
+                if not apart and (gathered or place != stored):
+                    return None
+    later = second.rewritten(
+        lambda x: first.stores.get(x.attr, x) if x.op == "read" and not x.args else x
+    )
+    return Draft(
+        first.extents,
+        first.reduced | second.reduced,
+        first.stores | later.stores,
+        first.ops | second.ops,
+    )
+
+
+def _keeps_tiles(product: Draft, merged: Draft) -> bool:
+    """Tiles need the product's own axes, and store whole vectors along its columns."""
+    if len(merged.extents) != len(product.extents) or len(merged.folds) != len(product.folds):
+        return False
+    layouts = {place.address.terms for place in merged.stores}
+    return len(layouts) == 1 and not any(map(merged.along_row, merged.stores))
+
+
+class _Merger:
+    def __init__(self, pieces: list[Piece], buffers: list[Memory], limits: Limits) -> None:
+        self.buffers, self.limits = buffers, limits
+        self.done: list[Piece] = []
+        self.readers = Counter(buffer for piece in pieces for buffer in piece.reads)
+
+    def _merged(self, first: Draft, second: Draft) -> Draft | None:
+        def is_needed(place: Place) -> bool:
+            assert place.buffer is not None
+            own = (place.buffer in first.reads) + (place.buffer in second.reads)
+            kept = self.buffers[place.buffer].role != "temporary"
+            return kept or self.readers[place.buffer] > own
+
+        for at, other in _anchors(first, second):
+            aligned = in_one_domain(first, at, second, other)
+            merged = aligned and _in_sequence(*aligned)
+            if merged is None:
+                continue
+            if not all(_keeps_tiles(x, merged) for x in (first, second) if is_product(x)):
+                continue
+            merged = merged.keeping(is_needed)
+            if merged.stores and is_feasible(merged, self.limits):
+                return merged
+        return None
+
+    def _partners(self, position: int) -> Iterator[int]:
+        """Earlier drafts that touch a buffer of this one: its producers, and then its siblings."""
+        piece = self.done[position]
+        touched = piece.reads.keys() | piece.writes.keys()
+        near = [
+            k
+            for k in reversed(range(max(position - _REACH, 0), position))
+            if not touched.isdisjoint([*self.done[k].reads, *self.done[k].writes])
+        ]
+        yield from sorted(near, key=lambda k: not overwrites(self.done[k], piece))
+
+    def _merge_back(self, position: int) -> int | None:
+        """Merges the piece at `position` with an earlier one, and returns where they are now."""
+        second = self.done[position]
+        for k in self._partners(position):
+            first = self.done[k]
+            if not isinstance(first, Draft) or not isinstance(second, Draft):
+                continue
+            free, waiting = partition(first, self.done[k + 1 : position])
+            if any(conflict(piece, second) for piece in waiting):
+                continue
+            if (merged := self._merged(first, second)) is not None:
+                self.readers.subtract([*first.reads, *second.reads])
+                self.readers.update(list(merged.reads))
+                self.done[k : position + 1] = [*free, merged, *waiting]
+                return k + len(free)
+        return None
+
+    def add(self, piece: Piece) -> None:
+        self.done.append(piece)
+        position: int | None = len(self.done) - 1
+        while position is not None:
+            position = self._merge_back(position)
+
+
+def merge(pieces: list[Piece], buffers: list[Memory], limits: Limits) -> list[Piece]:
+    merger = _Merger(pieces, buffers, limits)
+    for piece in pieces:
+        merger.add(piece)
+    return merger.done

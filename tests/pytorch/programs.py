@@ -1,0 +1,307 @@
+"""Random programs, as source text that PyTorch and flowjit can both run.
+
+Each line is tried in PyTorch as it is written. A tensor is "rough" once libraries may differ in its
+last bits. Rough values reach only smooth ops, so that all others can be compared exactly.
+"""
+
+import random
+import warnings
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import torch
+
+DTYPES = ["float32"] * 5 + ["float64", "int64", "int32", "int8", "uint8", "float16", "bfloat16"]
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def flipped(x, dim):
+    return x.flip(dim) if isinstance(x, torch.Tensor) else x[(slice(None),) * dim + (np.s_[::-1],)]
+
+
+def write(target, method, source):
+    """PyTorch does not define a write whose source overlaps its target. NumPy does."""
+    if isinstance(target, torch.Tensor):
+        plain = not (target.requires_grad or source.requires_grad or target.dtype in HALVES)
+        if plain and source.dtype == target.dtype and method in ("copy_", "add_"):
+            to, of = target.numpy(), source.numpy()
+            torch.broadcast_to(source, target.shape)
+            np.copyto(to, of) if method == "copy_" else np.add(to, of, out=to)
+            return torch.autograd.graph.increment_version(target)
+        source = source.clone()
+    return getattr(target, method)(source)
+
+
+@dataclass(eq=False)
+class Block:
+    """What is known of some memory."""
+
+    rough: bool = False
+    shared: bool = False  # By tensors that count its versions apart.
+    saved: bool = False
+
+
+@dataclass
+class Program:
+    arrays: list
+    setup: list[str]
+    lines: list[str]
+    inputs: list[str]
+    results: list[str]
+    rough: list[bool]  # For each result, and then each array.
+
+    def __str__(self):
+        body = [*self.lines, f"return [{', '.join(self.results)}]"]
+        head = f"def function({', '.join(self.inputs)}):"
+        return "\n".join([*self.setup, head, *(f"    {line}" for line in body)])
+
+    def run(self, lib, wrapper=lambda function: function):
+        """The results, and then the tensors that the inputs are views of."""
+        names = _namespace(lib, self.arrays)
+        exec(str(self), names)
+        results = wrapper(names["function"])(*(names[name] for name in self.inputs))
+        return [*results, *(names[f"base{k}"] for k in range(len(self.arrays)))]
+
+
+def _namespace(lib, arrays):
+    return {"lib": lib, "flipped": flipped, "write": write, "arrays": [x.copy() for x in arrays]}
+
+
+class _Writer:
+    def __init__(self, seed):
+        self.rng, self.data = random.Random(seed), np.random.default_rng(seed)
+        self.sizes = [self.rng.choice([1, 2, 3, 4, 4, 5, 6]) for _ in range(2)]
+        self.sizes.append(self.rng.choice([2, 3, 8, 12, 17, 36, 70]))
+        self.names, self.blocks, self.lines = _namespace(torch, []), {}, []
+        self.arrays, self.bases, self.leaves = [], [], []
+
+    def attempt(self, line, *sources, block=None, rough=False):
+        """`line` assigns to a new name, unless it has no `=`."""
+        name = f"v{len(self.lines)}"
+        line = line.replace("NEW", name)
+        try:
+            exec(line, self.names)
+        except (RuntimeError, IndexError, TypeError, ValueError, UserWarning):
+            return None
+        self.lines.append(line)
+        rough = rough or any(self.blocks[x].rough for x in sources)
+        if name in self.names:
+            self.blocks[name] = block or Block(rough)
+        if block:
+            block.rough |= rough
+        if any(self.names[x].requires_grad for x in sources):
+            for x in sources:
+                self.blocks[x].saved = True
+        return name
+
+    def add_inputs(self):
+        dtype = self.rng.choice(DTYPES)
+        shape = self.rng.sample(self.sizes, self.rng.randint(1, 3))
+        stored = "float32" if dtype == "bfloat16" else dtype
+        values = self.data.integers(-12, 13, [2 * shape[0] + 1, *shape[1:]])
+        array = (values / 4 if "float" in dtype else values * 9).astype(stored)
+        number, shared = len(self.arrays), self.rng.random() < 0.25 and stored == dtype
+        self.arrays.append(array)
+        self.names["arrays"].append(array.copy())
+        self.bases.append(Block(shared=shared))
+        made = "from_numpy({})" if shared else f"tensor({{}}).to(lib.{dtype})"
+        self.attempt(f"base{number} = lib.{made.format(f'arrays[{number}]')}")
+        for _ in range(self.rng.randint(1, 2)):
+            step, start = self.rng.choice([1, 1, 2]), self.rng.randint(0, 1)
+            part = f"[{start}:{start + step * shape[0]}:{step}]"
+            source = f"lib.from_numpy(arrays[{number}]{part})" if shared else f"base{number}{part}"
+            if dtype in ("float32", "float64") and self.rng.random() < 0.3:
+                self.leaves.append(self.attempt(f"NEW = {source}.clone().requires_grad_()"))
+            else:
+                self.attempt(f"NEW = {source}", block=self.bases[-1])
+
+    def pick(self, suits=lambda x: True, exact=False):
+        """Mostly a recent one. Magnitudes stay moderate, so that tolerances mean something."""
+        names = [
+            name
+            for name, block in self.blocks.items()
+            if not (exact and block.rough)
+            and _is_tame(self.names[name])
+            and suits(self.names[name])
+        ]
+        return self.rng.choice(names[-3:] if self.rng.random() < 0.6 else names)
+
+    def partner(self, name, into=False, exact=False):
+        """An expression that broadcasts with `name`, and the names in it."""
+        shape = self.names[name].shape
+
+        def fits(x):
+            pairs = zip(reversed(shape), reversed(x.shape), strict=False)
+            fit = all(b in (1, a) or (a == 1 and not into) for a, b in pairs)
+            return fit and (x.ndim <= len(shape) or not into)
+
+        other = self.pick(fits, exact)
+        if self.names[other].ndim and self.rng.random() < 0.2:
+            return f"flipped({other}, {self.dim(other)})", other
+        return other, other
+
+    def dim(self, name):
+        return self.rng.randrange(self.names[name].ndim)
+
+    def number(self):
+        return self.rng.choice([2, 3, -1, 7, 0.5, -1.25, 3.0])
+
+    def view(self):
+        x = self.pick(lambda x: x.ndim)
+        shape, d = self.names[x].shape, self.dim(x)
+        before, n = ":, " * d, shape[d]
+        factor = self.rng.choice([k for k in range(1, n + 1) if n % k == 0])
+        split = (*shape[:d], factor, n // factor, *shape[d + 1 :])
+        part = self.rng.choice(["1:", ":-1", "::2", "1::3", "None"]) if n > 1 else "None"
+        how = self.rng.choice(
+            [
+                f".transpose({d}, {self.dim(x)})",
+                f"[{before}{self.rng.randrange(n)}]",
+                f"[{before}{part}]",
+                f".view{split}",
+                ".view(-1)",
+                ".diagonal()",
+                f"[..., None].expand(*{tuple(shape)}, {self.rng.choice(self.sizes)})",
+                ".detach()",
+            ]
+        )
+        self.attempt(f"NEW = {x}{how}", x, block=self.blocks[x])
+
+    def arithmetic(self):
+        x, sign = self.pick(lambda x: x.dtype != torch.bool), self.rng.choice("++-**")
+        if self.rng.random() < 0.35:
+            return self.attempt(f"NEW = {x} {sign} {self.number()}", x)
+        text, y = self.partner(x)
+        if self.mixes_well(x, y):
+            self.attempt(f"NEW = {x} {sign} {text}", x, y)
+
+    def mixes_well(self, *names):
+        """Rounding to half precision is a jump, for values and for gradients."""
+        tensors = [self.names[x] for x in names]
+        delicate = any(self.blocks[x].rough or self.names[x].requires_grad for x in names)
+        return not (delicate and any(x.dtype in HALVES for x in tensors))
+
+    def smooth(self):
+        x = self.pick(lambda x: x.dtype in (torch.float32, torch.float64))
+        forms = ["{0}.tanh()", "{0}.sigmoid()", "(-{0} * {0}).exp()", "({0} * {0} + 1).rsqrt()"]
+        forms += ["{0} / ({0} * {0} + 2)", "({0} ** 2 + 1).log()", "{0}.mean()"]
+        if self.names[x].ndim:
+            d = self.dim(x)
+            forms += [f"{{0}}.softmax({d})", f"{{0}}.log_softmax({d})"]
+            forms += [f"{{0}} - {{0}}.mean({d}, keepdim=True)"] * 2
+        self.attempt(f"NEW = {self.rng.choice(forms).format(x)}", x, rough=True)
+
+    def jump(self):
+        x = self.pick(exact=True)
+        (text, y), is_float = self.partner(x, exact=True), self.names[x].is_floating_point()
+        dtype = self.rng.choice(DTYPES)
+        forms = [f"{x} < {text}", f"{x} == {text}", f"lib.maximum({x}, {text})", f"{x}.abs()"]
+        forms += [f"lib.where({x} > 0, {x}, {text})", f"{x}.masked_fill({text} > 1, 3)"]
+        # What a negative or large float becomes in a narrow integer is not defined.
+        through = ".long()" if is_float and "int" in dtype else ""
+        forms += [f"{x}.detach(){through}.to(lib.{dtype})"] * 3
+        if not is_float and self.names[x].dtype != torch.bool:
+            forms += [f"{x} // 3", f"{x} % ({x} | 1)", f"{x} ^ 5"]
+        if self.mixes_well(x, y):
+            self.attempt(f"NEW = {self.rng.choice(forms)}", x, y)
+
+    def reduction(self):
+        kind = self.rng.choice(["sum", "sum", "sum", "amin", "amax", "argmax", "cumsum"])
+        x = self.pick(lambda x: x.ndim, exact="sum" not in kind)
+        tensor, dims = self.names[x], sorted({self.dim(x), self.dim(x)})
+        rough = "sum" in kind and not _sums_exactly(tensor)
+        where = dims[0] if kind in ("argmax", "cumsum") else dims
+        keep = "" if kind == "cumsum" else f", keepdim={self.rng.random() < 0.6}"
+        if tensor.dtype not in HALVES or not (rough or kind == "cumsum"):
+            self.attempt(f"NEW = {x}.{kind}({where}{keep})", x, rough=rough)
+
+    def product(self):
+        x = self.pick(lambda x: x.ndim in (2, 3) and x.dtype in (torch.float32, torch.float64))
+        left = self.names[x]
+        y = self.pick(lambda y: y.ndim == 2 and y.dtype == left.dtype and left.shape[-1] in y.shape)
+        right = y if self.names[y].shape[0] == left.shape[-1] else f"{y}.T"
+        forms = [f"{x} @ {right}", f"(({x}[..., None] - {right}) ** 2).sum(-2)"]
+        if not self.blocks[x].rough and not self.blocks[y].rough:
+            forms.append(f"({x}[..., None] + {right}).amin(-2)")
+        self.attempt(f"NEW = {self.rng.choice(forms)}", x, y, rough=True)
+
+    def lookup(self):
+        x = self.pick(lambda x: x.ndim)
+        d = self.dim(x)
+        n, count = self.names[x].shape[d], self.rng.choice(self.sizes)
+        positions = f"lib.tensor({[self.rng.randrange(-n, n) for _ in range(count)]})"
+        if self.rng.random() < 0.4:
+            positions = f"lib.arange({count}) * 2 % {n}"
+        self.attempt(f"NEW = {x}[{':, ' * d}{positions}]", x)
+
+    def fresh(self):
+        x = self.pick()
+        made = self.rng.choice([f"{x}.clone()", f"lib.zeros_like({x})", f"lib.full_like({x}, 1)"])
+        self.attempt(f"NEW = {made}", x)
+
+    def mutation(self):
+        x = self.pick(lambda x: 0 not in x.stride() and not (x.is_leaf and x.requires_grad))
+        target, block = self.names[x], self.blocks[x]
+        text, y = self.partner(x, into=True, exact=not target.is_floating_point())
+        source = self.names[y]
+        if (block.shared and (block.saved or source.requires_grad)) or not self.mixes_well(x, y):
+            return
+        forms = [f"{x}.mul_({self.number()})", f"{x}.fill_(1)"]
+        if not self.blocks[y].rough:
+            forms.append(f"{x}.masked_fill_({text} > 0, 1)")
+        if target.is_floating_point() or not source.is_floating_point():
+            forms += [f"write({x}, '{how}', {text})" for how in ("copy_", "add_", "mul_", "sub_")]
+        if target.ndim:
+            before = ":, " * self.dim(x)
+            forms.append(f"write({x}[{before}1:], 'copy_', {x}[{before}:-1])")
+            forms.append(f"write({x}[{before}:-1], 'add_', {x}[{before}1:])")
+            forms.append(f"{x}[{before}[0]] = 1")
+        self.attempt(self.rng.choice(forms), x, y, block=block)
+
+    def gradient(self):
+        x = self.pick(lambda x: x.grad_fn is not None)
+        leaf, again = self.rng.choice(self.leaves), self.rng.random() < 0.3
+        options = f"retain_graph=True, create_graph={again}, materialize_grads=True"
+        call = f"lib.autograd.grad(({x} * {x}).sum(), {leaf}, {options})"
+        self.attempt(f"NEW = {call}[0].clone()", x, rough=True)
+
+    def reading(self):
+        self.attempt(f"{self.pick()}.tolist()")
+
+
+def _is_tame(x):
+    large = x.is_floating_point() and x.detach().abs().max() > 200
+    return x.ndim < 5 and prod(x.shape) <= 3000 and not large
+
+
+def _sums_exactly(x):
+    scaled = x.detach().double() * 256
+    return not x.is_floating_point() or bool(
+        (scaled == scaled.round()).all() and scaled.abs().sum() < 2**24
+    )
+
+
+_WEIGHTS = {
+    "view": 5, "arithmetic": 8, "smooth": 3, "jump": 4, "reduction": 4, "product": 2, "lookup": 1,
+    "fresh": 1, "mutation": 5, "gradient": 2, "reading": 0.2,
+}  # fmt: skip
+
+
+def random_program(seed):
+    writer = _Writer(seed)
+    for _ in range(writer.rng.randint(1, 3)):
+        writer.add_inputs()
+    inputs, setup = list(writer.blocks), len(writer.lines)
+    for kind in writer.rng.choices(list(_WEIGHTS), _WEIGHTS.values(), k=writer.rng.randint(4, 28)):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            try:
+                getattr(writer, kind)()
+            except IndexError:
+                continue  # No tensor suits it.
+    names = list(writer.blocks)
+    results = [x for x in names[:-1] if writer.rng.random() < 0.2] + names[-1:]
+    rough = [x.rough for x in (*map(writer.blocks.get, results), *writer.bases)]
+    lines = writer.lines
+    return Program(writer.arrays, lines[:setup], lines[setup:], inputs, results, rough)
