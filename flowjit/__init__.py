@@ -24,6 +24,7 @@ from flowjit.core.promotion import can_cast, promote_types
 from flowjit.core.recording import compile
 from flowjit.core.tensor import Size, Tensor
 from flowjit.core.threads import get_num_threads, set_num_threads
+from flowjit.custom.defining import op
 from flowjit.ir import dtypes as _dtypes
 from flowjit.ops.arithmetic import *
 from flowjit.ops.comparison import *
@@ -44,9 +45,10 @@ from flowjit.ops.scans import *
 from flowjit.ops.sharing import *
 from flowjit.ops.views import *
 from flowjit.tools.dump import dump
+from flowjit.tools.profiler import profile
 
 if _TYPE_CHECKING:
-    from flowjit import autograd, cache, cuda, linalg
+    from flowjit import autograd, cache, cuda, language, linalg
 
 __version__ = "0.1.0"
 
@@ -62,7 +64,7 @@ bfloat16 = _dtypes.BF16
 float32 = float = _dtypes.F32
 float64 = double = _dtypes.F64
 
-_SUBMODULES = ("autograd", "cache", "cuda", "linalg")
+_SUBMODULES = ("autograd", "cache", "cuda", "language", "linalg")
 
 __all__ = [
     "OutOfMemoryError",
@@ -96,11 +98,14 @@ __all__ = [
     "int64",
     "is_grad_enabled",
     "is_inference_mode_enabled",
+    "language",
     "linalg",
     "long",
     "memory_format",
     "no_grad",
+    "op",
     "preserve_format",
+    "profile",
     "promote_types",
     "set_grad_enabled",
     "set_num_threads",

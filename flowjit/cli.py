@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import os
 import re
 import sys
 import time
@@ -9,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from inspect import signature
+from pathlib import Path
 from typing import Any
 
 import click
@@ -167,12 +169,23 @@ def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None)
     type=click.Choice([*_DTYPE_NAMES, "all"]),
     help=f"May be repeated. By default: {', '.join(x.name for x in precompile.COMMON_DTYPES)}.",
 )
+@click.option(
+    "--script",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Run this program, and take the kernels that it uses: fused ones and its own ops' too.",
+)
+@click.option("--arg", "script_arguments", multiple=True, help="For the script. May be repeated.")
 @_target_option
 @click.option(
     "-j", "--jobs", type=click.IntRange(1, 256), help="Processes. By default, one for each core."
 )
 def precompile_command(
-    ops: tuple[str, ...], dtype_names: tuple[str, ...], target: str | None, jobs: int | None
+    ops: tuple[str, ...],
+    dtype_names: tuple[str, ...],
+    script: Path | None,
+    script_arguments: tuple[str, ...],
+    target: str | None,
+    jobs: int | None,
 ) -> None:
     """Compile every kernel that OPS can need, at any size or stride. By default, all ops."""
     began = time.monotonic()
@@ -183,18 +196,29 @@ def precompile_command(
             raise click.UsageError(
                 f"{name} takes only {', '.join(x.name for x in OPS[name].dtypes)}."
             )
+    if script_arguments and script is None:
+        raise click.UsageError("--arg is for a program that --script names.")
+    if script is not None and wanted and not names:
+        raise click.UsageError("--dtype is for named ops; a script's kernels have its own dtypes.")
+    os.environ.pop("FLOWJIT_NO_COMPILE", None)
+    # Outside `_plain_errors`, since the script's own errors need their tracebacks.
+    works = [] if script is None else precompile.run_script(script, script_arguments)
+    earlier = flowjit.cache.stats().compiled
     with _plain_errors():
         chosen, console = _target(target), Console(stderr=True)
         with console.status("Listing kernels"):
-            units = precompile.units_for(
-                names or list(OPS), wanted or precompile.COMMON_DTYPES, chosen
-            )
+            units = precompile.units_of(works, chosen)
+            if names or script is None:
+                listed, kinds = names or list(OPS), wanted or precompile.COMMON_DTYPES
+                units |= precompile.units_for(listed, kinds, chosen)
             missing, total = precompile.missing(units, chosen)
         done = precompile.compile_all(missing, chosen, jobs or settings.usable_cores())
         for _ in track(
             done, "Compiling", len(missing), console=console, disable=not console.is_terminal
         ):
             pass
+    if script is not None:
+        click.echo(f"Running {script.name} compiled {earlier} kernels.")
     click.echo(
         f"Compiled {len(missing)} of {total} kernels for {chosen.name} in "
         f"{time.monotonic() - began:.1f} s. The cache is {settings.cache_directory()}"

@@ -107,6 +107,10 @@ class Body:
         return scalar.walk(inputs + self.final_expressions())
 
     @cached_property
+    def merge_nodes(self) -> list[Expr]:
+        return scalar.walk(expr for stage in self.stages for expr in stage.combiner.merge)
+
+    @cached_property
     def indirect(self) -> tuple[int, ...]:
         """The operands that are accessed at a computed position."""
         reads = {expr.attr for expr in self.nodes if expr.op == "read" and expr.args}
@@ -170,7 +174,7 @@ class Kernel:
     scalars: tuple[Passed | Number, ...]
     body: Body
     status: int = 0  # What the program ends with if the body's check fails.
-    ops: tuple[str, ...] = ()  # The names of those that were fused into it.
+    ops: tuple[str, ...] = ()  # The names of those fused into it, or of a user's own.
 
 
 @dataclass(frozen=True)

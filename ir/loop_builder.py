@@ -89,6 +89,9 @@ class LoopBuilder:
         value = value if isinstance(value, Expr) else scalar.const(variable.dtype, value)
         self.emit(loops.Assign(variable, scalar.splat(value, variable.lanes)))
 
+    def combine(self, combiner: Combiner, left: State, right: State) -> State:
+        return combiner.combine(left, right)
+
     def assign_all(self, variables: tuple[Expr, ...], values: tuple[Expr, ...]) -> None:
         """Assign at once: each value sees the old variables."""
         if len(variables) > 1:

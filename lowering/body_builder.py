@@ -93,7 +93,7 @@ class BodyBuilder(LoopBuilder):
 
     def accumulate(self, stage: Stage, so_far: State, inputs: State, count: Expr | None) -> None:
         """Take `inputs` into the variables `so_far`, in the lanes before `count`."""
-        merged = stage.accumulate(so_far, inputs)
+        merged = self.compute(stage.accumulate(so_far, inputs))
         if count is not None and so_far[0].lanes > 1:
             active = scalar.first_lanes(count, so_far[0].lanes)
             merged = tuple(

@@ -92,11 +92,13 @@ class Scheduling:
     target: Target
     threads: int  # Of a CPU.
     aligned: bool  # Whether all arguments start on 16 bytes, as a GPU's vectors must.
-    specialise: bool  # Whether a fused kernel may have a schedule that is not on its menu.
+    specialise: (
+        bool  # Whether a kernel that names its ops may have a schedule that is not on its menu.
+    )
 
     def own_steps(self, kernel: Kernel, axis: Axis) -> tuple[int | None, ...] | None:
         """Which operands are dense or constant along `axis`, if code may be made for just that."""
-        if not self.specialise or len(kernel.ops) < 2 or axis.extent == 1:
+        if not self.specialise or not kernel.ops or axis.extent == 1:
             return None
         return tuple(stride if stride in (0, 1) else None for stride in axis.strides)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from inspect import signature
+from itertools import compress
 from typing import Any
 
 from flowjit.core import history, windows
@@ -51,6 +52,9 @@ class Derivative:
         """That of the in-place form, which has the target at the front."""
         return Derivative(["_", *self.parameters], **self.rules)
 
+    def gradients(self, names: list[str], grad: Tensor, kept: dict[str, Any]) -> list[Tensor]:
+        return [self.rules[x](grad, *map(kept.__getitem__, self.needs[x])) for x in names]
+
     def _keep(
         self, arguments: dict[str, Any], names: set[str], target: Tensor | None
     ) -> dict[str, Any]:
@@ -91,13 +95,10 @@ class Derivative:
             return returned
 
         def backward(node: Node, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
-            kept = history.unpacked(node)
-            return [
-                self.rules[name](grads[0], *map(kept.__getitem__, self.needs[name]))
-                if is_wanted
-                else None
-                for name, is_wanted in zip(active, wanted, strict=True)
-            ]
+            assert grads[0] is not None
+            names = list(compress(active, wanted))
+            found = iter(self.gradients(names, grads[0], history.unpacked(node)))
+            return [next(found) if is_wanted else None for is_wanted in wanted]
 
         node = Node(op, backward, edges, [result._layout])
         node.saved = saved | ({"result": Saved(result, 0)} if "result" in needed else {})

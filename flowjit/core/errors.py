@@ -25,6 +25,10 @@ class LinAlgError(RuntimeError, ValueError):
     """A matrix is singular."""
 
 
+class DefinitionError(TypeError):
+    """A mistake in a function under `@flowjit.op`."""
+
+
 def no_values(op: str) -> RuntimeError:
     return RuntimeError(
         f"{op}: a tensor has no values: it is from a dump, or from a compiled call whose kernels "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property, partial
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -79,7 +80,13 @@ class Instance(Launchable):
 
     def program(self, target: Target | None = None) -> Program:
         inputs = {k: x.strides for k, x in self.inputs.items()}
-        return to_kernels(self.graph, inputs, tuple(x.strides for x in self.outputs))
+        program = to_kernels(self.graph, inputs, tuple(x.strides for x in self.outputs))
+        if not self.op.precompile:
+            return program
+        # No listed menu covers it, so it may as well have code for its very strides.
+        return Program(
+            program.buffers, tuple(replace(x, ops=(self.name,)) for x in program.kernels)
+        )
 
     def _common_device(self) -> str:
         """A 0-d tensor on the CPU goes with any, like a number, unless it is written to."""

@@ -19,6 +19,9 @@ from flowjit.runtime.kernels import Need
 from flowjit.runtime.plan import Plan, Signature, make_plan
 from flowjit.runtime.stopwatch import CudaStopwatch, Stopwatch
 
+# Each of these lists receives whatever a plan is made for.
+planned: list[list[Launchable]] = []
+
 
 class Launchable(ABC):
     name: str
@@ -42,6 +45,8 @@ class Launchable(ABC):
         return settings.cpu_target() if self.device == "cpu" else driver.device(self.device).target
 
     def make_plan(self, stopwatch: Stopwatch | None = None) -> Plan:
+        for found in planned:
+            found.append(self)
         program = self.program()
         signature = self.signature(program)
         if self.device == "cpu":

@@ -109,7 +109,7 @@ class Op:
         def define(target: Value, *rest: Any) -> Graph:
             graph = as_graph(self.define(*rest))
             (result,) = graph.outputs
-            self._check_dtype(result, target)
+            self.check_dtype(result, target)
             if result.shape != target.shape:
                 raise InvalidError(
                     f"{self.name}: a result of shape {list(result.shape)} cannot be written in "
@@ -140,7 +140,7 @@ class Op:
             self.name, define, explain=self.explain, listed_as=listed_as, derivative=NO_GRADIENT
         )
 
-    def _check_dtype(self, result: Value | Layout, target: Value | Layout) -> None:
+    def check_dtype(self, result: Value | Layout, target: Value | Layout) -> None:
         exact = result.dtype is target.dtype
         if not exact and (self.exact_out or not promotion.can_cast(result.dtype, target.dtype)):
             raise RuntimeError(
@@ -159,7 +159,7 @@ class Op:
             if wanted.shape == target.shape:
                 self.writer.run(attributes, out, *operands)
                 return out
-            self._check_dtype(wanted, target)
+            self.check_dtype(wanted, target)
         result: Tensor = self.run(attributes, *operands)
         return result if out is None else deliver(self.name, result, out)
 

@@ -172,6 +172,7 @@ def unary(rules: Rules, takes_out: bool = True, **gradients: Rule) -> Callable[[
 
         function = _named(with_out if takes_out else without_out, name, body)
         function.op, function.in_place = op, _named(in_place, f"{name}_", body)
+        function.body, function.rules = body, rules
         return cast(Unary, register(rules.dtypes, lambda f, t: [f(t(37))])(function))
 
     return decorate
@@ -218,6 +219,7 @@ def binary(
 
         function = _named(plain, op.name, body)
         function.op, function.in_place = op, _named(in_place, f"{op.name}_", body)
+        function.body, function.rules = body, rules
         function.operator, function.reflected = operators(function, op)
         if listed:
             register(rules.dtypes, lambda f, t: binary_examples(f, t, rules))(function)

@@ -187,7 +187,7 @@ def compile(model: Any = None) -> Any:
     return wraps(model, updated=())(fusing(model))
 
 
-def _flush_all() -> None:
+def flush_all() -> None:
     for record in list(records.values()):
         record.flush()
 
@@ -197,4 +197,4 @@ def _forget_other_threads() -> None:
         diverted.discard(records.pop(thread))
 
 
-os.register_at_fork(before=_flush_all, after_in_child=_forget_other_threads)
+os.register_at_fork(before=flush_all, after_in_child=_forget_other_threads)

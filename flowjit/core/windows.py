@@ -50,9 +50,13 @@ def in_memory(tensor: Tensor, origin: Tensor) -> Window:
     )
 
 
-def zeros(like: Tensor, shape: Shape) -> Tensor:
+def filled(like: Tensor, shape: Shape, value: float) -> Tensor:
     seen = like._layout
-    return new_tensor(layout(seen.dtype, shape, None, seen.device), "backward").zero_()
+    return new_tensor(layout(seen.dtype, shape, None, seen.device), "backward").fill_(value)
+
+
+def zeros(like: Tensor, shape: Shape) -> Tensor:
+    return filled(like, shape, 0.0)
 
 
 def _added_up(values: Tensor, window: Window, span: range) -> Tensor:
@@ -83,7 +87,7 @@ def spread(grad: Tensor, outer: Window, inner: Window) -> Tensor:
     if not outer.may_overlap():
         return result
     # Elements that are one memory location share its gradient.
-    ones = zeros(grad, ()).fill_(1).expand(outer.shape)
+    ones = filled(grad, (), 1.0).expand(outer.shape)
     return result / outer.of(_added_up(ones, outer, span), span.start)
 
 

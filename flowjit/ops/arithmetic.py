@@ -67,8 +67,8 @@ def _check_alpha(op: str, x: Value, y: Value, alpha: Value) -> None:
 
 
 _SUBTRACTION = Rules(NUMBERS, validate=_refuse_bool)
-_add = binary(Rules(), listed=False, name="add", old=same, new=same)(scalar.accumulate)
-_sub = binary(_SUBTRACTION, listed=False, name="sub", x=same, y=lambda grad: -grad)(
+plain_add = binary(Rules(), listed=False, name="add", old=same, new=same)(scalar.accumulate)
+plain_sub = binary(_SUBTRACTION, listed=False, name="sub", x=same, y=lambda grad: -grad)(
     lambda x, y: x - y
 )
 _SCALED = Rules(validate=_check_alpha)
@@ -106,7 +106,7 @@ def _sum_examples(f: Any, t: Samples) -> list[Tensor]:
 def add(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input + alpha * other`."""
     if type(alpha) is int and alpha == 1:
-        return _add(input, other, out=out)
+        return plain_add(input, other, out=out)
     return _add_scaled.into(out, (), *_scaled_operands(_add_scaled, input, other, alpha))
 
 
@@ -114,7 +114,7 @@ def add(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None
 def sub(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input - alpha * other`."""
     if type(alpha) is int and alpha == 1:
-        return _sub(input, other, out=out)
+        return plain_sub(input, other, out=out)
     return _sub_scaled.into(out, (), *_scaled_operands(_sub_scaled, input, other, alpha))
 
 
@@ -128,11 +128,11 @@ def _scaled_in_place(
 
 
 def add_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
-    return _scaled_in_place(_add, _add_scaled, self, other, alpha)
+    return _scaled_in_place(plain_add, _add_scaled, self, other, alpha)
 
 
 def sub_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
-    return _scaled_in_place(_sub, _sub_scaled, self, other, alpha)
+    return _scaled_in_place(plain_sub, _sub_scaled, self, other, alpha)
 
 
 @binary(Rules(precise_scalars=True), x=lambda grad, y: grad * y, y=lambda grad, x: grad * x)
@@ -277,7 +277,7 @@ def _exponent_gradient(grad: Tensor, x: Operand, y: Tensor, result: Tensor) -> T
     x=_base_gradient,
     y=_exponent_gradient,
 )
-def _pow(x: Expr, y: Expr) -> Expr:
+def general_pow(x: Expr, y: Expr) -> Expr:
     if x.dtype is BOOL:
         return x | ~y
     if x.dtype.kind != "int":
@@ -304,12 +304,12 @@ _FIXED_POWERS: dict[Number, Binary] = {
 
 def _power(input: Operand, exponent: Operand) -> Binary:
     if isinstance(exponent, Tensor) or not isinstance(input, Tensor):
-        return _pow
+        return general_pow
     if type(exponent) is int and exponent < 0 and not input.dtype.is_floating_point:
         raise RuntimeError(f"pow: integers cannot be raised to the negative power {exponent}")
     if type(exponent) is int and input.dtype in INTEGERS:
         arguments.element("pow", exponent, input.dtype, "exponent")
-    return _FIXED_POWERS.get(exponent, _pow)
+    return _FIXED_POWERS.get(exponent, general_pow)
 
 
 def _power_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -349,9 +349,9 @@ def _positive(self: Tensor) -> Tensor:
 
 class Methods:
     add, add_ = add, add_
-    __add__, __radd__, __iadd__ = _add.operator, _add.reflected, _add.in_place
+    __add__, __radd__, __iadd__ = plain_add.operator, plain_add.reflected, plain_add.in_place
     sub, sub_ = sub, sub_
-    __sub__, __rsub__, __isub__ = _sub.operator, _sub.reflected, _sub.in_place
+    __sub__, __rsub__, __isub__ = plain_sub.operator, plain_sub.reflected, plain_sub.in_place
     __mul__, __rmul__, __imul__ = mul.operator, mul.reflected, mul.in_place
     mul, mul_ = mul, mul.in_place
     div, div_ = div, div_

@@ -47,7 +47,7 @@ def _seeds(op: str, outputs: list[Tensor], given: Seeds) -> list[Tensor]:
                 f"{arguments.describe(output)}"
             )
         if seed is None:
-            return windows.zeros(output, output._layout.shape).fill_(1)
+            return windows.filled(output, output._layout.shape, 1.0)
         if arguments.tensor(op, "a gradient", seed).shape != output.shape:
             raise RuntimeError(
                 f"{op}: {arguments.describe(seed)} cannot be the gradient of "

@@ -1,15 +1,19 @@
 """Fills the cache with every kernel that some ops can need, at any size or stride."""
 
 import multiprocessing
+import runpy
 import signal
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 from flowjit.core.interception import intercepting
+from flowjit.core.launchable import Launchable, planned
 from flowjit.core.promotion import promote_types
 from flowjit.core.registry import OPS
 from flowjit.core.tensor import Tensor
@@ -72,12 +76,43 @@ def units_for(names: Sequence[str], dtypes: Sequence[DType], target: Target) -> 
             OPS["copy"].examples(OPS["copy"].function, StandIns(source))
             for dtype in movable:
                 StandIns(source)(2).to(dtype)
+    return _menus(mime.instances, target)
+
+
+def _menus(works: Sequence[Launchable], target: Target) -> dict[Unit, str]:
     return {
-        unit: instance.name
-        for instance in reversed(dict.fromkeys(mime.instances))
-        for kernel in instance.program(target).kernels
+        unit: work.name
+        for work in reversed(dict.fromkeys(works))
+        for kernel in work.program(target).kernels
         for unit in scheduler.menu(kernel, target)
     }
+
+
+def run_script(path: Path, arguments: Sequence[str]) -> list[Launchable]:
+    """Runs a program as `python` would, and returns what it launched."""
+    works: list[Launchable] = []
+    before = sys.argv, sys.path
+    sys.argv, sys.path = [str(path), *arguments], [str(path.resolve().parent), *sys.path]
+    planned.append(works)
+    try:
+        runpy.run_path(str(path), run_name="__main__")
+    except SystemExit as stop:
+        if stop.code not in (None, 0):
+            raise
+    finally:
+        planned.pop()
+        sys.argv, sys.path = before
+    return works
+
+
+def units_of(works: Sequence[Launchable], target: Target) -> dict[Unit, str]:
+    """The units for their very strides, and those that serve at any others."""
+    exact = {
+        launch.unit: work.name
+        for work in works
+        for launch in scheduler.schedule_program(work.program(target), target)[1]
+    }
+    return _menus(works, target) | exact
 
 
 class Job(NamedTuple):

@@ -84,7 +84,7 @@ def fits(steps: Steps, axis: Axis) -> bool:
 
 def vector_widths(body: Body, target: Target) -> tuple[int, int]:
     """The lanes of a main loop and of its tail. Vectors of several registers do the unrolling."""
-    if any(map(is_serial, body.nodes)):
+    if any(map(is_serial, [*body.nodes, *body.merge_nodes])):
         return 1, 1
     native = target.vector_bytes // widest_itemsize(body.nodes)
     work = cost(body.nodes)

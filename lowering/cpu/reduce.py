@@ -4,10 +4,13 @@ Long reductions are cut into chunks whose size does not depend on the number of 
 do results.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 
 from flowjit.ir import combiners, scalar
+from flowjit.ir.combiners import State
 from flowjit.ir.cost import cost
 from flowjit.ir.dtypes import BOOL, I64
 from flowjit.ir.kernel import Axis, Body, Kernel, Stage, operands_read
@@ -30,7 +33,7 @@ _SHORT_ROW = 8
 # Partial results of this many columns stay in L1.
 _STRIP = 2048
 # The rows that `Columns` reads side by side. Prefetchers follow about this many streams.
-_STREAMS = 8
+_STREAMS, _MOST_SWEEPS = 8, 512
 # Four rows drew 45 GB/s from the memory of a Zen 2, where one drew 32.
 _ABREAST = 4
 
@@ -41,6 +44,22 @@ def _worth_keeping(body: Body) -> Expr | None:
     shared = [x for x in scalar.walk(body.stages[-1].inputs) if x in final and operands_read(x)]
     costs = {expr: cost(scalar.walk([expr])) for expr in shared}
     return max((x for x in shared if costs[x] > 16), key=costs.__getitem__, default=None)
+
+
+@contextmanager
+def _chunks(b: NestBuilder, stage: Stage, total: State) -> Iterator[tuple[Expr, Expr, State]]:
+    """The start, the length and the state of each piece of a part.
+
+    A body that cannot be split has rows of any length, so its sums are cut into chunks here.
+    """
+    columns = b.extents[2]
+    if can_split(b.body) or stage.combiner.name in ("min", "max"):
+        yield scalar.index(0), columns, total
+        return
+    with b.loop("first", 0, columns, _ROW_CHUNK) as first:
+        so_far = b.start(stage.combiner, total[0].lanes)
+        yield first, b.let(scalar.minimum(columns - first, _ROW_CHUNK), "length"), so_far
+        b.assign_all(total, b.combine(stage.combiner, total, so_far))
 
 
 @dataclass(frozen=True)
@@ -61,16 +80,18 @@ class Rows:
             known: dict[Expr, Expr] = {}
             for number, stage in enumerate(body.stages):
                 main, tail = b.start(stage.combiner, wide), b.start(stage.combiner, narrow)
-                with b.loop("part", 0, parts) as part:
-                    offsets = b.move(start, b.strides[1], part)
-                    for i, point in b.vectors(offsets, b.strides[2], columns, widths):
+                with b.loop("part", 0, parts) as part, _chunks(b, stage, main) as chunk:
+                    first, length, so_far = chunk
+                    offsets = b.move(advance(start, b.strides[2], first), b.strides[1], part)
+                    for i, point in b.vectors(offsets, b.strides[2], length, widths):
                         given = known
                         if memo and kept is not None and stage is body.stages[-1]:
                             given = known | {kept: b.evaluate([kept], point, known)[0]}
-                            b.store(memo, part * pitch + i, scalar.splat(given[kept], point.lanes))
+                            at = part * pitch + first + i
+                            b.store(memo, at, scalar.splat(given[kept], point.lanes))
                         inputs = b.evaluate(stage.inputs, point, given)
                         b.accumulate(
-                            stage, main if point.count is None else tail, inputs, point.count
+                            stage, so_far if point.count is None else tail, inputs, point.count
                         )
                 if wide > 1:
                     main = b.combine(stage.combiner, b.fold(stage.combiner, main, narrow), tail)
@@ -179,7 +200,7 @@ class Columns:
                             b.accumulate(stage, so_far, b.evaluate(stage.inputs, here, known), None)
                         with b.when(top > 0):
                             above = load(results[number], i, point.lanes)
-                            b.assign_all(so_far, stage.combiner.combine(above, so_far))
+                            b.assign_all(so_far, b.combine(stage.combiner, above, so_far))
                         for buffer, value in zip(results[number], so_far, strict=True):
                             b.store(buffer, i, value)
             with b.loop("row", 0, rows if body.row_wise else 1) as row:
@@ -196,7 +217,7 @@ def _row_menu(body: Body) -> list[Rows | RowsAbreast]:
     along = range(len(body.operands)) if body.row_wise else body.stage_operands
     dense = tuple(1 if dtype and k in along else None for k, dtype in enumerate(body.operands))
     simple = can_split(body) and len(body.stages[0].combiner.identity) == 1
-    fast = RowsAbreast if simple and cost(body.nodes) <= 24 else Rows
+    fast = RowsAbreast if simple and cost([*body.nodes, *body.merge_nodes]) <= 27 else Rows
     return list(dict.fromkeys([fast(dense), Rows((None,) * len(dense))]))
 
 
@@ -299,4 +320,6 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Rows | RowsAbreast | Colu
     across = next(option for option in _column_menu(body) if nest.fits(option.steps, columns))
     if steps := how.own_steps(kernel, columns):
         across = Columns(steps)
-    return across, Binding(*nest.bind_nest(kernel, tile, _STREAMS), work, room)
+    # Sweeps are added to each other in turn, so a column that cannot be split has longer ones.
+    sweep = max(_STREAMS, length // _MOST_SWEEPS)
+    return across, Binding(*nest.bind_nest(kernel, tile, sweep), work, room)

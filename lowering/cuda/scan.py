@@ -42,7 +42,7 @@ class TeamScan:
                     b.variable(x, "prefix") for x in b.combine(stage.combiner, carried, total)
                 )
                 team.combine(total, prefix)
-                b.assign_all(carried, stage.combiner.combine(carried, total))
+                b.assign_all(carried, b.combine(stage.combiner, carried, total))
                 with b.when(present):
                     b.conclude(point, stage_results(0, prefix))
         return b.function()

@@ -20,7 +20,7 @@ class Team:
         ]
 
     def _take_in(self, variables: State, earlier: State) -> None:
-        self.b.assign_all(variables, self.combiner.combine(earlier, variables))
+        self.b.assign_all(variables, self.b.combine(self.combiner, earlier, variables))
 
     def _shuffled(self, value: Expr, distance: Expr) -> Expr:
         variable = self.b.declare("other", value.dtype, value.lanes)

@@ -102,3 +102,30 @@ def test_after_precompile_any_size_runs_without_numba(empty_cache):
     cli("precompile", *([] if FULL else ops), *(f"--dtype={x}" for x in dtypes), cache=empty_cache)
     sweep = ROOT / "tests" / "sweep.py", *([] if FULL else [",".join(ops), ",".join(dtypes)])
     assert python(*sweep, cache=empty_cache, FLOWJIT_NO_COMPILE="1").stdout == "numba: False\n"
+
+
+SCRIPT = """
+import sys, flowjit as flow
+from helper import least
+x = flow.ones(int(sys.argv[1]), 50, requires_grad=True)
+flow.compile(lambda x: least(x * 2 + 1).sum())(x).backward()
+print(x.grad.sum().item(), flow.cache.stats().compiled)
+sys.exit(0)
+"""
+
+
+def test_precompile_takes_a_script(tmp_path, empty_cache):
+    script = tmp_path / "my program.py"
+    script.write_text(SCRIPT)
+    (tmp_path / "helper.py").write_text(
+        "import flowjit as f\nleast = f.op(lambda x: f.language.sum(lambda k: abs(x[k])))"
+    )
+    cli("precompile", "--script", script, "--arg", "20", cache=empty_cache, FLOWJIT_NO_COMPILE="1")
+    for rows in (20, 333):
+        done = python(script, rows, cache=empty_cache, FLOWJIT_NO_COMPILE="1")
+        assert done.stdout == f"{100.0 * rows} 0\n"
+    script.write_text(SCRIPT.replace("+ 1", "- x"))
+    failed = python(script, 20, cache=empty_cache, check=False, FLOWJIT_NO_COMPILE="1")
+    assert "Run: flowjit precompile --script" in failed.stderr
+    failed = cli("precompile", "--script", script, cache=empty_cache, check=False)
+    assert failed.returncode == 1 and 'my program.py", line 4' in failed.stderr

@@ -127,6 +127,18 @@ def test_softmax(dtype, machine, on_machine):
     check()
 
 
+@pytest.mark.parametrize("machine", MACHINES)
+def test_softmax_of_a_long_row_or_column_is_accurate(machine, on_machine):
+    on_machine(machine)
+    # Equal terms round the same way each time, so a plain loop would be off by thousands of units.
+    x = np.full((300_000, 4), -2.3, np.float32)
+    x[0] = 0
+    weights = np.exp(exact(x))
+    wanted = (weights / weights.sum(0)).astype(np.float32)
+    assert_same(flow.tensor(x).softmax(0), wanted, 100)
+    assert_same(flow.tensor(x.T.copy()).softmax(1), wanted.T, 100)
+
+
 @pytest.mark.parametrize(("dtype", "machine"), matrix(ALL, MACHINES, take=8))
 def test_cumsum(dtype, machine, on_machine):
     on_machine(machine)

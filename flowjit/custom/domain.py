@@ -1,0 +1,136 @@
+"""Finds the range of each subscript from the arguments' shapes, such that no read strays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from flowjit.core import promotion
+from flowjit.core.errors import EmptyDimensionError, InvalidError
+from flowjit.custom.terms import Count, Folded, Length, Read, Trace
+from flowjit.ir.affine import Affine
+from flowjit.ir.graph import Shape
+
+
+class _Use(NamedTuple):
+    read: Read
+    subscript: Affine
+    length: int
+
+
+def solving_order(trace: Trace) -> list[int]:
+    """The axes, each after those from which its range follows."""
+    subscripts = [
+        {axis for axis, _ in part.terms}
+        for leaf in trace.leaves
+        if isinstance(leaf, Read)
+        for part in leaf.subscripts
+    ]
+    order = [axis for axis, x in enumerate(trace.axes) if x.given is not None]
+    while unknown := set(range(len(trace.axes))).difference(order):
+        ready = [axis for axis in unknown if any(x & unknown == {axis} for x in subscripts)]
+        if not ready:
+            name, line, _ = trace.axes[max(unknown)]
+            raise trace.mistake(
+                f"no subscript tells how far `{name}` runs; use it as one, or give a reduction "
+                "its length with over=",
+                line,
+            )
+        order.append(max(ready))  # Inner ones first: a filter's length limits the result's.
+    return order
+
+
+class Domain:
+    """`batch` is the shape to which the dimensions without subscripts broadcast."""
+
+    def __init__(self, trace: Trace, shapes: Sequence[Shape]) -> None:
+        self.trace, self.shapes = trace, shapes
+        self.leading = [self._leading(position) for position in range(len(shapes))]
+        self.batch = promotion.common_shape(trace.name, *self.leading)
+        uses = [
+            _Use(leaf, *pair)
+            for leaf in trace.leaves
+            if isinstance(leaf, Read)
+            for pair in zip(leaf.subscripts, self.trailing(leaf.position), strict=True)
+        ]
+        self.ranges: dict[int, range] = {}
+        for axis in solving_order(trace):
+            given = trace.axes[axis].given
+            self.ranges[axis] = self._widest(axis, uses) if given is None else given
+        for use in uses:
+            self._check_bounds(use)
+        for fold in (leaf.fold for leaf in trace.leaves if isinstance(leaf, Folded)):
+            if fold.needs_elements and 0 in self.extents(fold.axes):
+                raise EmptyDimensionError(
+                    f"{trace.name}: {fold.kind}() has no element to reduce for shapes "
+                    f"{[list(shape) for shape in shapes]}{fold.line}"
+                )
+
+    def _describe(self, position: int) -> str:
+        return f"`{self.trace.parameters[position].name}` of shape {list(self.shapes[position])}"
+
+    def _leading(self, position: int) -> Shape:
+        shape, depth = self.shapes[position], self.trace.depths.get(position, 0)
+        if len(shape) < depth:
+            raise InvalidError(
+                f"{self.trace.name}: {self._describe(position)} has too few dimensions for its "
+                f"{depth} subscripts"
+            )
+        return shape[: len(shape) - depth]
+
+    def trailing(self, position: int) -> Shape:
+        return self.shapes[position][len(self.leading[position]) :]
+
+    def extents(self, axes: Sequence[int]) -> Shape:
+        return tuple(len(self.ranges[axis]) for axis in axes)
+
+    def measure(self, term: Length | Count) -> int:
+        if isinstance(term, Count):
+            return prod(self.extents(term.counted))
+        return self.trailing(term.position)[term.dim]
+
+    def from_zero(self, function: Affine) -> Affine:
+        """`function` over axes that count from 0."""
+        shift = sum(weight * self.ranges[axis].start for axis, weight in function.terms)
+        return function._replace(offset=function.offset + shift)
+
+    def located(self, subscript: Affine, length: int) -> Affine:
+        """Like `from_zero`. A negative constant counts from the end."""
+        from_end = not subscript.terms and subscript.offset < 0
+        return Affine(length + subscript.offset) if from_end else self.from_zero(subscript)
+
+    def _bounds(self, function: Affine) -> tuple[int, int]:
+        """An axis that has no values is taken to have one."""
+        axes = range(len(self.trace.axes))
+        return function.bounds([len(self.ranges.get(axis, ())) or 1 for axis in axes])
+
+    def _widest(self, axis: int, uses: Sequence[_Use]) -> range:
+        plain = [use for use in uses if use.subscript.plain_axis() == axis]
+        for use in plain:
+            if use.length != plain[0].length:
+                raise InvalidError(
+                    f"{self.trace.name}: `{self.trace.axes[axis].name}` runs over "
+                    f"{plain[0].length} elements of {self._describe(plain[0].read.position)}, but "
+                    f"{use.length} of {self._describe(use.read.position)}{use.read.line}"
+                )
+        firsts, lasts = [], []
+        for _, subscript, length in uses:
+            others = dict(subscript.terms)
+            if (weight := others.pop(axis, 0)) and others.keys() <= self.ranges.keys():
+                rest = self.from_zero(Affine(subscript.offset, tuple(others.items())))
+                low, high = self._bounds(rest)
+                least, most = (-low, length - 1 - high) if weight > 0 else (high - length + 1, low)
+                firsts.append(-(-least // abs(weight)))
+                lasts.append(most // abs(weight))
+        return range(max(firsts), max(min(lasts) + 1, *firsts))
+
+    def _check_bounds(self, use: _Use) -> None:
+        if 0 in self.extents([axis for axis, _ in use.subscript.terms]):
+            return
+        low, high = self._bounds(self.located(use.subscript, use.length))
+        if low < 0 or high >= use.length:
+            raise IndexError(
+                f"{self.trace.name}: a subscript of {self._describe(use.read.position)} reaches "
+                f"{low if low < 0 else high} in a dimension of size {use.length}{use.read.line}"
+            )

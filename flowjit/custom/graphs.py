@@ -1,0 +1,102 @@
+"""Builds the graph of a traced definition, as a built-in op's definition would."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from flowjit.custom.domain import Domain
+from flowjit.custom.terms import (
+    Applied,
+    Count,
+    Fold,
+    Folded,
+    Length,
+    Output,
+    Read,
+    Subscript,
+    Term,
+    over_leaves,
+)
+from flowjit.ir import affine, build, scalar
+from flowjit.ir import graph as g
+from flowjit.ir.affine import Affine
+from flowjit.ir.dtypes import BOOL, I64, DType
+from flowjit.ir.graph import Shape, Value
+from flowjit.ops import arithmetic
+
+Axes = tuple[int, ...]
+
+
+def _factors(fold: Fold) -> tuple[Term, ...]:
+    """The two elements whose product is summed, if that is all that `fold` does."""
+    term = fold.terms[0]
+    if fold.kind != "sum" or not isinstance(term, Applied) or term.function is not arithmetic.mul:
+        return ()
+    return term.operands if all(isinstance(x, Read) and x.axes for x in term.operands) else ()
+
+
+class _Builder:
+    """A value has the dimensions of the batch, and then one for each of some axes."""
+
+    def __init__(self, domain: Domain, operands: Sequence[Value]) -> None:
+        self.domain, self.operands, self.rank = domain, operands, len(domain.batch)
+        self.folds: dict[Fold, list[Value]] = {}
+
+    def _shape(self, axes: Axes) -> Shape:
+        return self.domain.batch + self.domain.extents(axes)
+
+    def _over(self, axes: Axes, function: Affine) -> Affine:
+        terms = sorted((self.rank + axes.index(axis), weight) for axis, weight in function.terms)
+        return Affine(function.offset, tuple(terms))
+
+    def value(self, term: Term, axes: Axes) -> Value:
+        leaves = self.domain.trace.leaves_of(term)
+        sources = tuple(self._leaf(leaf, axes) for leaf in leaves)
+        return g.Map(term.dtype, self._shape(axes), sources, over_leaves([term], leaves)[0])
+
+    def _leaf(self, leaf: Term, axes: Axes) -> Value:
+        domain, shape = self.domain, self._shape(axes)
+        match leaf:
+            case Subscript():
+                return g.Iota(I64, shape, (), self._over(axes, domain.from_zero(leaf.function)))
+            case Length() | Count():
+                return build.broadcast(build.size(domain.measure(leaf)), shape)
+            case Folded():
+                own = [self.rank + axes.index(axis) for axis in sorted(leaf.axes)]
+                source = self._folded(leaf.fold)[leaf.part]
+                return build.place(source, shape, [*range(self.rank), *own])
+        assert isinstance(leaf, Read)
+        source = self.operands[leaf.position]
+        if isinstance(source, g.Scalar):
+            return build.broadcast(replace(source, dtype=leaf.dtype), shape)
+        leading = domain.leading[leaf.position]
+        index = [
+            affine.axis(dim) if extent == shape[dim] else affine.ZERO
+            for dim, extent in enumerate(leading, self.rank - len(leading))
+        ]
+        parts = map(domain.located, leaf.subscripts, domain.trailing(leaf.position))
+        return build.reindex(source, shape, (*index, *(self._over(axes, x) for x in parts)))
+
+    def _folded(self, fold: Fold) -> list[Value]:
+        if fold not in self.folds:
+            axes = (*sorted(fold.outer_axes), *fold.axes)
+            dims = range(self.rank + len(fold.outer_axes), self.rank + len(axes))
+            if factors := _factors(fold):
+                left, right = (self._leaf(factor, axes) for factor in factors)
+                parts = [build.contract(left, right, dims)]
+            else:
+                sources = [self.value(term, axes) for term in fold.terms]
+                if len(fold.combiner.identity) > len(sources):
+                    holds = scalar.const(BOOL, True)
+                    sources.append(g.Map(BOOL, self._shape(axes), (), holds))
+                picks = range(len(fold.terms))
+                parts = [build.reduce(fold.combiner, dims, *sources, pick=k) for k in picks]
+            # Only a kernel with one stage can be split until schedules have loops for its axes.
+            alone = sum(isinstance(x, Folded) for x in self.domain.trace.leaves) == 1
+            self.folds[fold] = (
+                parts if len(dims) == 1 or alone else [*map(build.materialize, parts)]
+            )
+        return self.folds[fold]
+
+
+def graph_of(output: Output, stored: DType, domain: Domain, operands: Sequence[Value]) -> Value:
+    return build.cast(_Builder(domain, operands).value(*output), stored)

@@ -1,0 +1,71 @@
+"""Tries a user's combiner on a few states, since one that breaks a law gives wrong results."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from flowjit.custom.terms import Subscript, Term, Trace
+from flowjit.ir import dtypes
+from flowjit.ir.combiners import Combiner
+from flowjit.ir.interpreter.scalar import call
+
+# Positive and below 1, which most functions accept. Each is exact in any float.
+_SAMPLES = {
+    "float": (0.75, 0.25, 0.625),
+    "int": (3, 1, 6),
+    "uint": (3, 1, 6),
+    "bool": (True, False, True),
+}
+
+State = list[Any]
+
+
+def _sample(leaf: Term, number: int) -> Any:
+    value = number if isinstance(leaf, Subscript) else _SAMPLES[leaf.dtype.kind][number]
+    return np.array(value, dtypes.to_numpy(leaf.dtype))
+
+
+def _text(state: State) -> str:
+    parts = ", ".join(f"{float(part):g}" for part in state)
+    return parts if len(state) == 1 else f"({parts})"
+
+
+def _differ(left: State, right: State) -> bool:
+    pair = np.array([[float(part) for part in state] for state in (left, right)])
+    return not np.allclose(pair[0], pair[1], rtol=1e-3, atol=1e-5)
+
+
+def broken(combiner: Combiner, terms: Sequence[Term], trace: Trace, has_identity: bool) -> str:
+    """What is wrong, if the samples show anything."""
+
+    def merge(left: State, right: State) -> State:
+        return call(combiner.merge, left + right)
+
+    a, b, c = (
+        call([term.expr for term in terms], [_sample(leaf, number) for leaf in trace.leaves])
+        for number in range(3)
+    )
+    ab, bc = merge(a, b), merge(b, c)
+    ba, first, last = merge(b, a), merge(ab, c), merge(a, bc)
+    if not all(np.isfinite(float(part)) for part in (*a, *b, *c, *ab, *ba, *first, *last)):
+        return ""  # The samples are outside the definition's domain.
+    if _differ(ab, ba):
+        return (
+            f"merge must not depend on the order of its states, but for {_text(a)} and "
+            f"{_text(b)} it gives {_text(ab)} one way and {_text(ba)} the other"
+        )
+    if _differ(first, last):
+        return (
+            f"merge must not depend on the grouping of states, but for {_text(a)}, {_text(b)} and "
+            f"{_text(c)} it gives {_text(first)} one way and {_text(last)} the other"
+        )
+    identity = call(combiner.identity, [])
+    for state in (a, b, c, identity) if has_identity else ():
+        for merged in (merge(identity, state), merge(state, identity)):
+            if _differ(merged, state):
+                return (
+                    f"merging the identity {_text(identity)} with {_text(state)} must change "
+                    f"nothing, but gives {_text(merged)}; mend it, or leave identity out"
+                )
+    return ""

@@ -1,0 +1,220 @@
+"""Derives a definition's gradient, by doing what it does with built-in ops on whole tensors.
+
+Every tensor here has the dimensions of the batch, and then one for each axis. All of it is
+recorded, so large intermediate results are fused away like those of any compiled function.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from flowjit.core import windows
+from flowjit.core.derivative import Derivative, same
+from flowjit.core.engine import run_backward
+from flowjit.core.grad_mode import mode
+from flowjit.core.history import detached, edge_of, is_tracked
+from flowjit.core.recording import fusing
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.custom.domain import Domain
+from flowjit.custom.terms import (
+    Applied,
+    Constant,
+    Count,
+    Fold,
+    Folded,
+    Length,
+    Merge,
+    Output,
+    Read,
+    Subscript,
+    Term,
+    Trace,
+)
+from flowjit.ir import affine
+from flowjit.ir.dtypes import F64, I64, DType, compute_type
+from flowjit.ops import creation, masking
+
+
+def _in_order(roots: Sequence[Term]) -> list[Term]:
+    """Each term down to the leaves once, operands first."""
+    order: dict[Term, None] = {}
+    stack = [(root, False) for root in roots]
+    while stack:
+        term, expanded = stack.pop()
+        if expanded or not isinstance(term, Applied):
+            order[term] = None
+        elif term not in order:
+            stack += [(term, True), *((operand, False) for operand in term.operands)]
+    return list(order)
+
+
+def _where_used(
+    order: list[Term], roots: Sequence[Term], values: dict[Term, Tensor]
+) -> dict[Term, Tensor]:
+    """For each term that only some branches of `where` use, the places where it counts."""
+    uses: dict[Term, list[Tensor | None]] = {root: [None] for root in roots}
+    masks: dict[Term, Tensor] = {}
+    for term in reversed(order):
+        if not isinstance(term, Applied):
+            continue
+        some = list({id(mask): mask for mask in uses[term]}.values())
+        if all(mask is not None for mask in some):
+            masks[term] = reduce(lambda a, b: a | b, [x for x in some if x is not None])
+        onward = [masks.get(term)] * len(term.operands)
+        if term.function is masking.where:
+            branches = [values[term.operands[0]], ~values[term.operands[0]]]
+            onward[1:] = [x & masks[term] if term in masks else x for x in branches]
+        for operand, mask in zip(term.operands, onward, strict=True):
+            uses.setdefault(operand, []).append(mask)
+    return masks
+
+
+class _Replay:
+    def __init__(self, domain: Domain, operands: Sequence[Operand], device: Any) -> None:
+        self.domain, self.device, self.batch = domain, device, len(domain.batch)
+        self.rank = self.batch + len(domain.trace.axes)
+        self.operands = [
+            x.to(device, compute_type(x.dtype)).contiguous() if isinstance(x, Tensor) else x
+            for x in operands
+        ]
+        self.leaves: dict[Term, Tensor] = {}
+        self.folds: dict[Fold, list[Tensor]] = {}
+
+    def _filled(self, number: Any, dtype: DType) -> Tensor:
+        # By way of the widest type, since an operand is rounded or wrapped, and not refused.
+        wide = F64 if type(number) is float else I64
+        return creation.full((1,) * self.rank, number, dtype=wide, device=self.device).to(dtype)
+
+    def _sizes(self, axes: Sequence[int] | frozenset[int]) -> list[int]:
+        return [
+            len(span) if axis in axes else 1 for axis, span in sorted(self.domain.ranges.items())
+        ]
+
+    def _read(self, read: Read) -> Tensor:
+        source, domain = self.operands[read.position], self.domain
+        if not isinstance(source, Tensor):
+            return self._filled(source, read.dtype)
+        leading, trailing = domain.leading[read.position], domain.trailing(read.position)
+        sizes = [1] * (self.batch - len(leading)) + [*leading, *self._sizes(read.axes)]
+        if not read.subscripts:
+            return source.view(sizes)
+        steps = affine.row_major(leading + trailing)
+        parts = map(domain.located, read.subscripts, trailing)
+        address = affine.weighted_sum(list(zip(parts, steps[len(leading) :], strict=True)))
+        strides = [0] * (self.batch - len(leading)) + list(steps[: len(leading)])
+        strides += [dict(address.terms).get(axis, 0) for axis in range(self.rank - self.batch)]
+        return source.as_strided(sizes, strides, source.storage_offset() + address.offset)
+
+    def _leaf(self, term: Term) -> Tensor:
+        match term:
+            case Constant():
+                return self._filled(term.value, term.dtype)
+            case Length() | Count():
+                return self._filled(self.domain.measure(term), term.dtype)
+            case Subscript():
+                total = self._filled(term.function.offset, term.dtype)
+                for axis, weight in term.function.terms:
+                    span = self.domain.ranges[axis]
+                    steps = creation.arange(len(span), device=self.device) + span.start
+                    total = total + weight * steps.view(self._sizes([axis]))
+                return total
+            case Folded():
+                if term.fold not in self.folds:
+                    self.folds[term.fold] = self._folded(term.fold)
+                return self.folds[term.fold][term.part]
+        assert isinstance(term, Read)
+        return self._read(term)
+
+    def values(self, roots: Sequence[Term], states: dict[Term, Tensor]) -> list[Tensor]:
+        order = _in_order(roots)
+        steps = [term for term in order if isinstance(term, Applied)]
+        for term in order:
+            if not isinstance(term, Applied) and term not in states and term not in self.leaves:
+                self.leaves[term] = self._leaf(term)
+        values = self.leaves | states
+        for term in steps:
+            values[term] = term.function(*map(values.__getitem__, term.operands))
+        if masks := _where_used(order, roots, values):
+            # A branch that is not taken may overflow, and would send back 0 * inf.
+            users = Counter([*roots, *(operand for term in steps for operand in term.operands)])
+            for term in steps:
+                operands = [
+                    values[x].where(masks[term], detached(values[x]))
+                    if term in masks and is_tracked(values[x]) and (users[x] > 1 or x not in masks)
+                    else values[x]
+                    for x in term.operands
+                ]
+                values[term] = term.function(*operands)
+        return [values[root] for root in roots]
+
+    def _folded(self, fold: Fold) -> list[Tensor]:
+        dims = [self.batch + axis for axis in fold.axes]
+        sizes = [*self.domain.batch, *self._sizes([*fold.outer_axes, *fold.axes])]
+        parts = [part.expand(sizes) for part in self.values(fold.terms, {})]
+        if fold.merge is None:
+            how = {"sum": Tensor.sum, "min": Tensor.amin, "max": Tensor.amax}[fold.kind]
+            return [how(parts[0], dims, keepdim=True)]
+        if 0 in self.domain.extents(fold.axes):
+            return [self._filled(x.attr, x.dtype) for x in fold.combiner.identity]
+        for dim in dims:
+            parts = self._merged_in_pairs(fold.merge, parts, dim)
+        return parts
+
+    def _merged_in_pairs(self, merge: Merge, parts: list[Tensor], dim: int) -> list[Tensor]:
+        def merged(left: list[Tensor], right: list[Tensor]) -> list[Tensor]:
+            states = dict(zip(merge.states, left + right, strict=True))
+            return [x.expand(left[0].shape) for x in self.values(merge.merged, states)]
+
+        odd_ones = []
+        while (length := parts[0].shape[dim]) > 1:
+            half = length // 2
+            odd_ones += [[x.narrow(dim, length - 1, 1) for x in parts]] * (length % 2)
+            parts = merged(*([x.narrow(dim, at, half) for x in parts] for at in (0, half)))
+        return reduce(merged, odd_ones, parts)
+
+    def result(self, output: Output) -> Tensor:
+        (value,) = self.values([output.term], {})
+        whole = value.expand([*self.domain.batch, *self._sizes(output.axes)])
+        return whole.reshape(self.domain.batch + self.domain.extents(output.axes))
+
+
+class Derived(Derivative):
+    """Keeps only the operands, and computes the rest again."""
+
+    def __init__(self, trace: Trace, output: Output) -> None:
+        names = [str(position) for position in range(len(trace.parameters))]
+        super().__init__(names, **dict.fromkeys(names, same))
+        self.needs, self.trace, self.output = dict.fromkeys(names, names), trace, output
+
+    @fusing
+    def gradients(self, names: list[str], grad: Tensor, kept: dict[str, Any]) -> list[Tensor]:
+        before = mode.enabled, mode.inference
+        mode.enabled, mode.inference = True, False
+        try:
+            operands = {
+                name: _own(kept[name], name in names, before[0]) for name in self.parameters
+            }
+            shapes = [x.shape if isinstance(x, Tensor) else () for x in operands.values()]
+            replay = _Replay(Domain(self.trace, shapes), list(operands.values()), grad.device)
+            result = replay.result(self.output)
+        finally:
+            mode.enabled, mode.inference = before
+        goals = [edge_of(operands[name]) for name in names]
+        roots = [edge_of(result)] if is_tracked(result) else []
+        found = run_backward(roots, [grad] * len(roots), goals, mode.enabled, mode.enabled)
+        return [
+            found[goal] if goal in found else windows.zeros(grad, operands[name].shape)
+            for name, goal in zip(names, goals, strict=True)
+        ]
+
+
+def _own(operand: Any, wanted: bool, keeps_history: bool) -> Any:
+    """A tensor with a node of its own, since one tensor may have been passed twice."""
+    if not isinstance(operand, Tensor):
+        return operand
+    if keeps_history:
+        return operand.view(operand.shape)
+    return detached(operand).requires_grad_(wanted)

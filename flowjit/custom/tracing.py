@@ -1,0 +1,89 @@
+"""Runs a user's definition for one combination of dtypes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from traceback import walk_tb
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.errors import DefinitionError
+from flowjit.custom.arithmetic import common_dtype, converted
+from flowjit.custom.domain import solving_order
+from flowjit.custom.elements import ELEMENT, Argument, Element, operand_of
+from flowjit.custom.folds import line_of, open_subscripts
+from flowjit.custom.terms import Length, Line, Output, Parameter, Trace, first_users_line, running
+from flowjit.ir.dtypes import BOOL, DType, compute_type
+from flowjit.ir.graph import Scalar, Value
+
+
+def float_type(operands: Sequence[Value]) -> DType:
+    """That of the results that are floats."""
+    dtype = promotion.common_dtype(*operands)
+    return dtype if dtype.is_floating_point else promotion.default_float()
+
+
+def _computed_type(operand: Value, operands: Sequence[Value]) -> DType:
+    """Floats are promoted together, and so are integers. Bools stay masks."""
+    if operand.dtype.is_floating_point:
+        return compute_type(float_type(operands))
+    integers = [x for x in operands if not x.dtype.is_floating_point]
+    # Beside floats, a count or a position must not wrap to the width of a narrow tensor.
+    keeps_own = operand.dtype is BOOL or len(integers) < len(operands)
+    return operand.dtype if keeps_own else promotion.common_dtype(*integers)
+
+
+def _outputs(trace: Trace, returned: Any, axes: tuple[int, ...], line: Line) -> Iterator[Output]:
+    if callable(returned):
+        more, inner = open_subscripts(returned)
+        yield from _outputs(trace, inner, axes + more, line_of(returned))
+    elif isinstance(returned, Element) or arguments.as_number(returned) is not None:
+        operand = operand_of(returned)
+        term = converted(operand, common_dtype([operand]))
+        for axis in term.axes.difference(axes):
+            raise trace.mistake(f"`{trace.axes[axis].name}` is used outside its lambda", line)
+        yield Output(term, axes)
+    elif type(returned) is tuple and returned and not any(type(x) is tuple for x in returned):
+        for part in returned:
+            yield from _outputs(trace, part, axes, line)
+    else:
+        raise trace.mistake(
+            "a definition must return an element, a lambda of the result's subscripts, or a tuple "
+            f"of those, not {arguments.describe(returned)}",
+            line,
+        )
+
+
+def traced(
+    name: str,
+    function: Callable[..., Any],
+    operands: dict[str, Value],
+    constants: dict[str, Any],
+) -> Trace:
+    values = list(operands.values())
+    types = [_computed_type(x, values) for x in values]
+    parameters = [
+        Parameter(key, dtype, False) if isinstance(x, Scalar) else Parameter(key, x.dtype, True)
+        for (key, x), dtype in zip(operands.items(), types, strict=True)
+    ]
+    trace = Trace(name, parameters, compute_type(float_type(values)))
+    token = running.set(trace)
+    try:
+        returned = function(*(Argument(trace, k, x) for k, x in enumerate(types)), **constants)
+        trace.outputs += _outputs(trace, returned, (), line_of(function))
+    except TypeError as error:
+        if isinstance(error, DefinitionError) or ELEMENT not in str(error):
+            raise
+        raise trace.mistake(
+            f"{error}; in a definition, take functions from flowjit.language",
+            first_users_line(reversed(list(walk_tb(error.__traceback__)))),
+        ) from None
+    finally:
+        running.reset(token)
+    solving_order(trace)
+    for leaf in (x for x in trace.leaves if isinstance(x, Length)):
+        if not -(depth := trace.depths.get(leaf.position, 0)) <= leaf.dim < depth:
+            raise trace.mistake(
+                f"size({leaf.dim}) counts among the {depth} dimensions that "
+                f"`{parameters[leaf.position].name}` has subscripts for",
+                leaf.line,
+            )
+    return trace

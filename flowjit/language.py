@@ -1,0 +1,110 @@
+"""The functions for definitions under `@flowjit.op`. They take elements and Python numbers."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from flowjit.core.errors import DefinitionError
+from flowjit.custom import folds as _folds
+from flowjit.custom.arithmetic import select as _select
+from flowjit.custom.elements import Element, ElementLike
+from flowjit.custom.elements import call as _call
+from flowjit.custom.elements import operand_of as _operand_of
+from flowjit.ops import arithmetic as _arithmetic
+from flowjit.ops import comparison as _comparison
+from flowjit.ops import elementary as _elementary
+
+__all__ = [
+    "DefinitionError",
+    "Element",
+    "abs",
+    "exp",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "log",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "reduce",
+    "rsqrt",
+    "sigmoid",
+    "sign",
+    "sqrt",
+    "sum",
+    "tanh",
+    "where",
+]
+
+_Over: TypeAlias = int | range | tuple[int | range | None, ...] | None
+
+
+def _of_one(op: Any) -> Callable[[ElementLike], Element]:
+    def function(x: ElementLike) -> Element:
+        return _call(op, x)
+
+    function.__name__ = function.__qualname__ = op.__name__
+    function.__doc__ = op.__doc__
+    return function
+
+
+abs, sign = _of_one(_arithmetic.abs), _of_one(_arithmetic.sign)
+exp, log = _of_one(_elementary.exp), _of_one(_elementary.log)
+sqrt, rsqrt = _of_one(_elementary.sqrt), _of_one(_elementary.rsqrt)
+tanh, sigmoid = _of_one(_elementary.tanh), _of_one(_elementary.sigmoid)
+isnan, isinf = _of_one(_comparison.isnan), _of_one(_comparison.isinf)
+isfinite = _of_one(_comparison.isfinite)
+
+
+def minimum(x: ElementLike, y: ElementLike) -> Element:
+    """The smaller of the two, or NaN if either is."""
+    return _call(_comparison.minimum, x, y)
+
+
+def maximum(x: ElementLike, y: ElementLike) -> Element:
+    """The larger of the two, or NaN if either is."""
+    return _call(_comparison.maximum, x, y)
+
+
+def where(condition: ElementLike, if_true: ElementLike, if_false: ElementLike) -> Element:
+    """One of two values. Both are computed, but only the chosen one passes a gradient back."""
+    return Element(_select(*map(_operand_of, (condition, if_true, if_false))))
+
+
+def sum(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
+    """The sum of `term` over its subscripts, as in `sum(lambda k: x[k] * y[k])`.
+
+    A subscript takes every value that keeps its reads in bounds, unless `over` gives its range.
+    """
+    return _folds.plain("sum", term, over)
+
+
+def mean(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
+    """The mean of `term` over its subscripts."""
+    return _folds.plain("mean", term, over)
+
+
+def min(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
+    """The least value of `term` over its subscripts, or NaN if there is one."""
+    return _folds.plain("min", term, over)
+
+
+def max(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
+    """The greatest value of `term` over its subscripts, or NaN if there is one."""
+    return _folds.plain("max", term, over)
+
+
+def reduce(
+    term: Callable[..., Any],
+    merge: Callable[[Any, Any], Any],
+    identity: Any = None,
+    *,
+    over: _Over = None,
+) -> Any:
+    """Combines the states that `term` gives, each an element or a tuple of them, with `merge`.
+
+    States are merged in any order and grouping. `identity` is the state that changes no other. It
+    makes the kernel a little faster, and is the result if there are no elements.
+    """
+    return _folds.custom(term, merge, identity, over)

@@ -1,0 +1,64 @@
+"""Fused kernels and users' ops compile for a GPU, and agree there with the CPU."""
+
+import numpy as np
+import pytest
+
+import flowjit as flow
+from flowjit.core.interception import intercepting
+from flowjit.lowering import scheduler
+from flowjit.runtime.array import layout
+from flowjit.tools.rehearsal import Mime, stand_in
+from tests import definitions, fusible
+from tests.cuda.test_compile import TARGETS, check_unit
+from tests.cuda.test_ops import assert_agree
+from tests.support import FULL
+
+CASES = {
+    f"compiled {name}": (flow.compile(x.function), x.function, x.shapes(19, 44))
+    for name, x in fusible.EXAMPLES.items()
+} | {f"op {name}": (x.op, x.op, x.shapes(3, 19, 44)) for name, x in definitions.EXAMPLES.items()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_results(name, gpu):
+    ours, eager, shapes = CASES[name]
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape).astype(np.float32) for shape in shapes]
+    assert_agree(fusible.results(ours, arrays, "cuda"), fusible.results(eager, arrays), 32)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_cubins(name):
+    function, _, shapes = CASES[name]
+    with intercepting(mime := Mime()):
+        function(*(stand_in(layout(flow.float32, shape)) for shape in shapes))
+    programs = [work.program(TARGETS[0]) for work in mime.instances]
+    units = {x.unit for p in programs for x in scheduler.schedule_program(p, TARGETS[0])[1]}
+    assert units
+    for unit in units:
+        check_unit(unit, in_float32=True)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if "update" not in name][:: 1 if FULL else 4]
+)
+def test_gradients(name, gpu):
+    ours, eager, shapes = CASES[name]
+    rng, found = np.random.default_rng(0), []
+    arrays = [rng.random(shape) + 0.5 for shape in shapes]
+    for function, place in ((ours, "cuda"), (eager, "cpu")):
+        inputs = [flow.tensor(x, device=place, requires_grad=True) for x in arrays]
+        result = function(*inputs)
+        first = result[0] if isinstance(result, tuple) else result
+        found.append(flow.autograd.grad(first.square().sum(), inputs))
+    for on_gpu, on_cpu in zip(*found, strict=True):
+        np.testing.assert_allclose(on_gpu.cpu().numpy(), on_cpu.numpy(), 1e-9, 1e-9)
+
+
+def test_a_profile(gpu):
+    x = flow.ones(300, device="cuda")
+    with flow.profile() as profile:
+        flow.compile(lambda x: x * 2 + 1)(x)
+    (row,) = profile.kernels()
+    assert (row.name, row.device, row.calls, row.bytes) == ("mul, add", "cuda:0", 1, 2400)
+    assert row.seconds > 0
