@@ -34,7 +34,7 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-peers
+bench: .venv/has-peers .venv/has-bench
 	$(BIN)/python -m benchmarks
 
 # These two use $(PYTHON) as it is, and install nothing. It needs flowjit's dependencies, the cuda

@@ -1,7 +1,7 @@
 import click
 
 from benchmarks import compare, startup
-from benchmarks.cases import SUITES
+from benchmarks.suites import SUITES
 
 _CHOICES = [*SUITES, "startup", "precompile"]
 
@@ -12,7 +12,7 @@ _CHOICES = [*SUITES, "startup", "precompile"]
 @click.option("--rounds", default=3, show_default=True, help="Processes for each library.")
 @click.option("--budget", default=0.3, show_default=True, help="Seconds for each case in a round.")
 def main(suites: tuple[str, ...], pattern: str, rounds: int, budget: float) -> None:
-    """Print Markdown tables of flowjit's speed beside PyTorch's and NumPy's."""
+    """Print Markdown tables of flowjit's speed beside its peers'."""
     suites = suites or tuple(name for name in _CHOICES if not name.startswith("cuda"))
     for suite in filter(SUITES.__contains__, suites):
         times = compare.measure(suite, pattern, rounds, budget)

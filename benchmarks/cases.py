@@ -1,4 +1,4 @@
-"""The work that is timed, and the targets for it."""
+"""The single ops that are timed."""
 
 from collections.abc import Callable, Iterator
 from math import prod
@@ -16,13 +16,8 @@ class Case(NamedTuple):
     numpy: tuple[Callable[..., Any], ...] = ()
     bytes: int = 0  # The least traffic to memory, for the share of the machine's limit.
     flops: int = 0
-
-
-class Suite(NamedTuple):
-    cases: Callable[[], Iterator[Case]]
-    mean_target: float
-    least_target: float
-    device: str = "cpu"
+    jax: Callable[..., Any] | None = None
+    updated: int = 0  # How many of the first inputs it changes in place, and returns.
 
 
 def floats(*shapes: tuple[int, ...]) -> Callable[[np.random.Generator], list[Any]]:
@@ -170,13 +165,3 @@ def cuda_matmul() -> Iterator[Case]:
         yield _product(f"square {n}", (n, n), (n, n))
     for swap, name in (("a", "a.T @ b"), ("b", "a @ b.T")):
         yield _product(f"{name} 4096", (4096, 4096), (4096, 4096), swap)
-
-
-SUITES = {
-    "cuda-streaming": Suite(cuda_streaming, 1.0, 1.0, "cuda"),
-    "cuda-inverse": Suite(cuda_inverse, 3.0, 3.0, "cuda"),
-    "cuda-matmul": Suite(cuda_matmul, 0.7, 0.7, "cuda"),
-    "headline": Suite(headline, 2.5, 0.95),
-    "matmul": Suite(matmul, 1.1, 0.85),
-    "small": Suite(small, 1.0, 0.6),
-}

@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.cases import SUITES
-
-PEERS = {"torch": "PyTorch", "numpy": "NumPy"}
+from benchmarks.suites import SUITES
 
 
 def environment(**extra: str) -> dict[str, str]:
@@ -43,18 +41,21 @@ def _run(library: str, suite: str, pattern: str, budget: float) -> dict[str, Any
         return pickle.loads(output.read_bytes())
 
 
+def _agree(ours: Any, theirs: Any) -> bool:
+    (our_shape, our_sample), (shape, sample) = ours, theirs
+    error = np.linalg.norm(our_sample - sample) if shape == our_shape else np.inf
+    return bool(error <= 1e-4 * np.linalg.norm(sample))
+
+
 def measure(suite: str, pattern: str, rounds: int, budget: float) -> dict[str, dict[str, float]]:
     """Seconds by case and library: each library's best round, since noise only ever adds time."""
     times: dict[str, dict[str, float]] = {}
-    libraries = ("flowjit", *(PEERS if SUITES[suite].device == "cpu" else ["torch"]))
+    libraries = (SUITES[suite].ours, *SUITES[suite].peers)
     for _ in range(rounds):
         runs = {library: _run(library, suite, pattern, budget) for library in libraries}
         for library, run in runs.items():
-            for name, (seconds, (shape, sample)) in run.items():
-                our_shape, ours = runs["flowjit"][name][1]
-                if shape != our_shape or np.linalg.norm(ours - sample) > 1e-4 * np.linalg.norm(
-                    sample
-                ):
+            for name, (seconds, results) in run.items():
+                if not all(map(_agree, runs[libraries[0]][name][1], results)):
                     raise SystemExit(f"{name}: flowjit and {library} disagree")
                 row = times.setdefault(name, {})
                 row[library] = min(seconds, row.get(library, seconds))
@@ -68,11 +69,11 @@ def duration(seconds: float) -> str:
 
 def table(suite: str, times: dict[str, dict[str, float]]) -> str:
     lines = ["| Case | flowjit | Fastest peer | Ratio | Rate |", "|---|---|---|---|---|"]
-    ratios = []
-    for case in SUITES[suite].cases():
+    chosen, ratios = SUITES[suite], []
+    for case in chosen.cases():
         if (row := times.get(case.name)) is None:
             continue
-        ours, peer = row["flowjit"], min(PEERS.keys() & row.keys(), key=row.__getitem__)
+        ours, peer = row[chosen.ours], min(row.keys() & chosen.peers, key=row.__getitem__)
         ratios.append(row[peer] / ours)
         rate = f"{case.bytes / ours / 1e9:.0f} GB/s" if case.bytes else ""
         if suite == "cuda-streaming" and (copy := times.get("copy 8192x8192")):
@@ -82,16 +83,15 @@ def table(suite: str, times: dict[str, dict[str, float]]) -> str:
         cells = (
             case.name,
             duration(ours),
-            f"{PEERS[peer]} {duration(row[peer])}",
+            f"{peer} {duration(row[peer])}",
             f"{ratios[-1]:.2f}",
             rate,
         )
         lines.append(f"| {' | '.join(cells)} |")
     if not ratios:
         return ""
-    _, mean_target, least_target, _ = SUITES[suite]
     lines.append(
-        f"\nGeometric mean {geometric_mean(ratios):.2f} (target {mean_target}), "
-        f"least {min(ratios):.2f} (target {least_target})."
+        f"\nGeometric mean {geometric_mean(ratios):.2f} (target {chosen.mean_target}), "
+        f"least {min(ratios):.2f} (target {chosen.least_target})."
     )
     return "\n".join(lines)

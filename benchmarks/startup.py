@@ -42,6 +42,15 @@ for rows in range(300, 600):
 """
 
 
+_FIRST_FUSED = """
+from benchmarks.fusion import fusion
+import numpy as np
+case = next(case for case in fusion() if case.name.startswith({name!r}))
+inputs = [lib.tensor(x) for x in case.inputs(np.random.default_rng(0))]
+lib.compile(case.run)(lib, *inputs)
+"""
+
+
 def _timed(arguments: list[str], **variables: str) -> tuple[float, str]:
     began = perf_counter()
     done = subprocess.run(
@@ -82,4 +91,23 @@ def table(with_precompile: bool) -> str:
         f"| New process, five features, warm cache | {duration(ours)} | "
         f"PyTorch {duration(theirs)}: {theirs / ours:.1f}× | 4× |"
     )
-    return "\n".join(lines)
+    return "\n".join([*lines, *map(_cold_row, ("masked softmax", "layer norm", "min-plus"))])
+
+
+def _cold_row(name: str) -> str:
+    def once(library: str) -> float:
+        with tempfile.TemporaryDirectory() as cache:
+            program = f"import {library} as lib{_FIRST_FUSED.format(name=name)}"
+            # PyTorch keeps its precompiled headers in the temporary folder.
+            folders = {
+                "FLOWJIT_CACHE_DIR": cache,
+                "TORCHINDUCTOR_CACHE_DIR": cache,
+                "TMPDIR": cache,
+            }
+            return _timed(["-c", program], **folders)[0]
+
+    ours, theirs = (min(once(library) for _ in range(2)) for library in ("flowjit", "torch"))
+    return (
+        f"| New process, compiled {name}, empty cache | {duration(ours)} | "
+        f"torch.compile {duration(theirs)}: {theirs / ours:.1f}× | 5× |"
+    )

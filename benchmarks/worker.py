@@ -14,9 +14,18 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.cases import SUITES
+from benchmarks.cases import Case
+from benchmarks.suites import SUITES
 
 _SAMPLE_SECONDS = 0.002
+_MODULES = {
+    "flowjit": "flowjit",
+    "flow.compile": "flowjit",
+    "PyTorch": "torch",
+    "torch.compile": "torch",
+    "NumPy": "numpy",
+    "jax.jit": "jax",
+}
 
 
 def seconds_per_call(
@@ -45,23 +54,50 @@ def fingerprint(result: Any) -> tuple[tuple[int, ...], Any]:
     return array.shape, array.reshape(-1)[:: max(array.size // 4099, 1)].astype(np.float64)
 
 
+def _in_jax(case: Case, jax: Any, arrays: list[Any]) -> Callable[[], Any]:
+    """Donating its state lets it update in place, as the others do."""
+    compiled = jax.jit(partial(case.jax, jax), donate_argnums=range(case.updated))
+    inputs = [jax.numpy.array(x) for x in arrays]
+
+    def call() -> Any:
+        results = jax.block_until_ready(compiled(*inputs))
+        if case.updated:
+            inputs[: case.updated] = results
+        return results
+
+    return call
+
+
+def _calls(library: str, lib: Any, case: Case, device: str) -> list[Callable[[], Any]]:
+    arrays = case.inputs(np.random.default_rng(0))
+    if library == "NumPy":
+        return [partial(way, *arrays) for way in case.numpy]
+    if library == "jax.jit":
+        return [_in_jax(case, lib, arrays)]
+    run = case.run
+    if library == "torch.compile":
+        lib.compiler.reset()  # Or it would make one kernel for all sizes, which is slower.
+        run = lib.compile(run, fullgraph=True)
+    elif library == "flow.compile":
+        run = lib.compile(run)
+    return [partial(run, lib, *(lib.tensor(x, device=device) for x in arrays))]
+
+
 def main(library: str, suite: str, pattern: str, budget: str, output: str) -> None:
-    lib, found = importlib.import_module(library), {}
+    lib, found = importlib.import_module(_MODULES[library]), {}
     device = SUITES[suite].device
     wait = lib.cuda.synchronize if device == "cuda" else int
-    if library == "torch":
+    if lib.__name__ == "torch":
         lib.set_float32_matmul_precision("highest")  # No TF32.
     gc.disable()
     for case in SUITES[suite].cases():
-        if not re.search(pattern, case.name) or (library == "numpy" and not case.numpy):
-            continue
-        arrays = case.inputs(np.random.default_rng(0))
-        if library == "numpy":
-            calls = [partial(way, *arrays) for way in case.numpy]
-        else:
-            calls = [partial(case.run, lib, *(lib.tensor(x, device=device) for x in arrays))]
-        seconds = min(seconds_per_call(call, float(budget), wait) for call in calls)
-        found[case.name] = seconds, fingerprint(calls[0]())
+        if re.search(pattern, case.name) and (calls := _calls(library, lib, case, device)):
+            first = calls[0]()
+            results = [fingerprint(x) for x in (first if isinstance(first, tuple) else [first])]
+            del first
+            found[case.name] = min(seconds_per_call(x, float(budget), wait) for x in calls), results
+            del calls
+            gc.collect()
     Path(output).write_bytes(pickle.dumps(found))
 
 

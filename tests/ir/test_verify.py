@@ -37,7 +37,7 @@ def test_a_kernel_may_not_leave_its_buffer():
     (kernel,) = program.kernels
     longer = replace(kernel, axes=(kernel.axes[0]._replace(extent=5),))
     with pytest.raises(IRError, match="after stretching: operand 0 leaves its buffer"):
-        verify.verify_program(replace(program, kernels=(longer,)), after="stretching")
+        verify.verify_program(replace(program, steps=(longer,)), after="stretching")
 
 
 def test_a_variable_ends_with_its_block():
