@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from inspect import signature
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowjit.core import history, windows
 from flowjit.core.grad_mode import mode
 from flowjit.core.history import Edge, Gradients, Node, Saved, is_tracked
 from flowjit.core.tensor import Tensor
+from flowjit.runtime.array import TRACKED, Layout
 
 Rule = Callable[..., Tensor]
 
@@ -55,58 +56,77 @@ class Derivative:
     def gradients(self, names: list[str], grad: Tensor, kept: dict[str, Any]) -> list[Tensor]:
         return [self.rules[x](grad, *map(kept.__getitem__, self.needs[x])) for x in names]
 
-    def _keep(
-        self, arguments: dict[str, Any], names: set[str], target: Tensor | None
-    ) -> dict[str, Any]:
-        return {
-            name: _save(arguments[name], target)
-            if name in arguments
-            else arguments[name.removesuffix("_shape")].shape
-            for name in names - {"result"}
-        }
+    def recipe(self, kinds: Sequence[object]) -> Recipe:
+        """For operands of these layouts, followed by anything else."""
+        positions = {name: k for k, name in enumerate(self.parameters)}
+        tracked = [isinstance(x, Layout) and x.flags & TRACKED for x in kinds]
+        active = [name for name in self.rules if tracked[positions[name]]]
+        needed = {need for name in active for need in self.needs[name]}
+        shapes = needed - positions.keys() - {"result"}
+        return Recipe(
+            self,
+            active,
+            [positions[name] for name in active],
+            [(name, positions[name]) for name in needed & positions.keys()],
+            [(name, positions[name.removesuffix("_shape")]) for name in shapes],
+            "result" in needed,
+        )
 
     def record(
         self, op: str, run: Callable[[], Any], values: Sequence[Any], writes: bool = False
     ) -> Any:
-        """Calls `run`, which returns the results; or with `writes`, changes the first value."""
         if not mode.enabled:
             return run()
+        kinds = [x._layout if isinstance(x, Tensor) else None for x in values]
+        return self.recipe(kinds).record(op, run, values, writes)
+
+
+class Recipe(NamedTuple):
+    """What a derivative does, once it is known which operands require a gradient."""
+
+    derivative: Derivative
+    active: list[str]
+    positions: list[int]  # Of the active operands.
+    kept: list[tuple[str, int]]
+    measured: list[tuple[str, int]]  # The operands of which only the shape is kept.
+    keeps_result: bool
+
+    def record(self, op: str, run: Callable[[], Any], values: Sequence[Any], writes: bool) -> Any:
+        """Calls `run`, which returns the results; or with `writes`, changes the first value."""
         target = values[0] if writes else None
         if target is not None:
             history.check_write(op, target)
-        arguments = dict(zip(self.parameters, values, strict=False))
-        active = [name for name in self.rules if is_tracked(arguments[name])]
-        edges = [history.edge_of(arguments[name]) for name in active]
-        needed = {need for name in active for need in self.needs[name]}
-        saved = self._keep(arguments, needed, target)
+        edges = [history.edge_of(values[k]) for k in self.positions]
+        saved = {}
+        for name, k in self.kept:
+            saved[name] = _save(values[k], target)
+        for name, k in self.measured:
+            saved[name] = values[k].shape
         mode.enabled = False
         try:
             returned = run()
         finally:
             mode.enabled = True
-        result = (
-            target
-            if target is not None
-            else returned[0]
-            if isinstance(returned, tuple)
-            else returned
-        )
-        if not result._layout.dtype.is_floating_point or not (active or is_tracked(target)):
+        result = target if writes else returned[0] if isinstance(returned, tuple) else returned
+        assert result is not None
+        if result._layout.dtype.kind != "float" or not (edges or is_tracked(target)):
             return returned
-
-        def backward(node: Node, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
-            assert grads[0] is not None
-            names = list(compress(active, wanted))
-            found = iter(self.gradients(names, grads[0], history.unpacked(node)))
-            return [next(found) if is_wanted else None for is_wanted in wanted]
-
-        node = Node(op, backward, edges, [result._layout])
-        node.saved = saved | ({"result": Saved(result, 0)} if "result" in needed else {})
+        if self.keeps_result:
+            saved["result"] = Saved(result, 0)
+        node = Node(op, self.backward, edges, [result._layout])
+        node.saved = saved
         if target is None:
             history.attach(result, Edge(node, 0))
         else:
             history.note_write(target, Edge(node, 0))
         return returned
+
+    def backward(self, node: Node, grads: Any, wanted: Sequence[bool]) -> Gradients:
+        kept = history.unpacked(node, with_history=mode.enabled) if node.saved != {} else {}
+        if all(wanted):
+            return self.derivative.gradients(self.active, grads[0], kept)
+        found = iter(self.derivative.gradients(list(compress(self.active, wanted)), grads[0], kept))
+        return [next(found) if is_wanted else None for is_wanted in wanted]
 
 
 # For ops whose result is not a float. In place, they wipe out their target's gradient.

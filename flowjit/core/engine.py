@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import heapq
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 
 from flowjit.core import arguments, promotion
 from flowjit.core.grad_mode import mode, set_grad_enabled
@@ -12,21 +12,31 @@ from flowjit.core.history import Edge, Node, Saved, detached
 from flowjit.core.recording import fusing
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.ir.build import broadcast_shapes
-from flowjit.runtime.array import Layout, layout
+from flowjit.runtime.array import Layout, Shape, layout
+
+
+@lru_cache(maxsize=1024)
+def _summed_dims(shape: Shape, wanted: Shape) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The leading dimensions that broadcasting added, and those that it stretched."""
+    if broadcast_shapes(shape, wanted) != shape:
+        return None
+    added = len(shape) - len(wanted)
+    stretched = (dim for dim, extent in enumerate(wanted, added) if extent != shape[dim])
+    return tuple(range(added)), tuple(stretched)
 
 
 def _conformed(grad: Tensor, wanted: Layout, source: Node) -> Tensor:
     """`grad` summed over the dimensions that were broadcast, and in the right dtype and place."""
     shape = grad._layout.shape
     if shape != wanted.shape:
-        if broadcast_shapes(shape, wanted.shape) != shape:
+        if (dims := _summed_dims(shape, wanted.shape)) is None:
             raise RuntimeError(
                 f"{source.name()} returned a gradient of shape {list(shape)} for a tensor of "
                 f"shape {list(wanted.shape)}"
             )
-        padded = (1,) * (len(shape) - len(wanted.shape)) + wanted.shape
-        dims = [dim for dim, extent in enumerate(shape) if extent != padded[dim]]
-        grad = (grad.sum(dims) if dims else grad).reshape(wanted.shape)
+        added, stretched = dims
+        grad = grad.sum(added + stretched, not added)
+        grad = grad.reshape(wanted.shape) if added and stretched else grad
     if grad._layout.dtype is not wanted.dtype or grad._layout.device != wanted.device:
         grad = grad.to(wanted.device, wanted.dtype)
     return grad
@@ -73,6 +83,79 @@ def _after_hooks(node: Node, grads: list[Tensor | None]) -> None:
         grads[output] = changed
 
 
+class _Backward:
+    """One run. A node is ready once all the useful nodes that lead to it have been visited."""
+
+    def __init__(self, roots: Sequence[Edge], goals: Collection[Edge] | None, retain: bool) -> None:
+        self.goals, self.retain = goals, retain
+        # For each node that leads to a goal, the number of edges that have yet to arrive.
+        self.waiting = waiting = {edge.node: 0 for edge in goals or ()}
+        for node in _reachable(roots):
+            if goals is None:
+                waiting[node] = 0
+            for edge in node.edges:
+                if edge is not None and edge.node in waiting:
+                    waiting[edge.node] += 1
+                    waiting.setdefault(node, 0)
+        self.arrived: dict[Node, list[Tensor | None]] = {}
+        self.found: dict[Edge, Tensor] = {}
+        self.ready: list[tuple[bool, int, Node]] = []
+
+    def send(self, edge: Edge, grad: Tensor, source: Node) -> None:
+        node, output = edge
+        wanted = node.outputs[output]
+        if grad._layout is not wanted and grad._layout is not wanted.twin:
+            grad = _conformed(grad, wanted, source)
+        slots = self.arrived.get(node)
+        if slots is None:
+            slots = self.arrived[node] = [None] * len(node.outputs)
+        earlier = slots[output]
+        slots[output] = grad if earlier is None else earlier + grad
+
+    def make_ready(self, node: Node) -> None:
+        """Leaves go first, which frees their gradients early."""
+        heapq.heappush(self.ready, (node.backward is not None, -node.sequence, node))
+
+    def _deliver(self, node: Node, grads: list[Tensor | None]) -> None:
+        for output, grad in enumerate(grads):
+            if grad is None:
+                continue
+            if self.goals is not None:
+                if (node, output) in self.goals:
+                    self.found[Edge(node, output)] = grad if mode.enabled else detached(grad)
+            elif output in node.keepers and (keeper := node.keepers[output]()) is not None:
+                accumulate(keeper, grad)
+
+    def _visit(self, node: Node) -> None:
+        waiting, grads = self.waiting, self.arrived.pop(node, None)
+        wanted = [edge is not None and edge.node in waiting for edge in node.edges]
+        results: Sequence[Tensor | None] = [None] * len(wanted)
+        if grads is not None:
+            if node.hooks:
+                _after_hooks(node, grads)
+            if node.keepers or self.goals:
+                self._deliver(node, grads)
+            if node.backward is not None and True in wanted:
+                results = node.backward(node, grads, wanted)
+                if node.saved and not self.retain and _holds_tensors(node.saved.values()):
+                    node.saved = None
+        for edge, grad, is_wanted in zip(node.edges, results, wanted, strict=True):
+            if edge is not None and is_wanted:
+                if grad is not None:
+                    self.send(edge, grad, node)
+                waiting[edge.node] -= 1
+                if not waiting[edge.node]:
+                    self.make_ready(edge.node)
+
+    def visit_while(self, recorded: bool) -> None:
+        """Leaves go with the nodes before them."""
+        ready = self.ready
+        while ready and (not ready[0][0] or ready[0][2].recorded == recorded):
+            self._visit(heapq.heappop(ready)[2])
+
+    visit_while_fusing = fusing(visit_while)
+
+
 def run_backward(
     roots: Sequence[Edge],
     seeds: Sequence[Tensor],
@@ -81,69 +164,21 @@ def run_backward(
     create_graph: bool,
 ) -> dict[Edge, Tensor]:
     """The gradient at each goal that is reached. Without goals, it fills `.grad` instead."""
-    useful = {edge.node for edge in goals or ()}
-    waiting: Counter[Node] = Counter()
-    for node in _reachable(roots):
-        onward = [x.node for x in node.edges if x is not None and x.node in useful]
-        waiting.update(onward)
-        if onward or goals is None:
-            useful.add(node)
-    arrived: dict[Node, list[Tensor | None]] = {}
-    found: dict[Edge, Tensor] = {}
-
-    def send(edge: Edge, grad: Tensor, source: Node) -> None:
-        slots = arrived.setdefault(edge.node, [None] * len(edge.node.outputs))
-        grad, earlier = _conformed(grad, edge.node.outputs[edge.output], source), slots[edge.output]
-        slots[edge.output] = grad if earlier is None else earlier + grad
-
-    def visit(node: Node) -> list[Edge]:
-        grads = arrived.pop(node, None) or [None] * len(node.outputs)
-        _after_hooks(node, grads)
-        for output, grad in enumerate(grads):
-            if grad is not None and goals is not None and (node, output) in goals:
-                found[Edge(node, output)] = grad if create_graph else detached(grad)
-            keeper = node.keepers[output]() if goals is None and output in node.keepers else None
-            if grad is not None and keeper is not None:
-                accumulate(keeper, grad)
-        wanted = [edge is not None and edge.node in useful for edge in node.edges]
-        if node.backward is not None and any(wanted) and any(grad is not None for grad in grads):
-            results = node.backward(node, grads, wanted)
-            if node.saved and not retain_graph and _holds_tensors(node):
-                node.saved = None
-            for edge, grad, is_wanted in zip(node.edges, results, wanted, strict=True):
-                if edge is not None and grad is not None and is_wanted:
-                    send(edge, grad, node)
-        return [edge for edge in node.edges if edge is not None and edge.node in useful]
-
-    def turn(node: Node) -> tuple[bool, int, Node]:
-        """Leaves go first, which frees their gradients early."""
-        return node.backward is not None, -node.sequence, node
-
-    def visit_while(recorded: bool) -> None:
-        """Leaves go with the nodes before them."""
-        while ready and (ready[0][2].backward is None or ready[0][2].recorded == recorded):
-            for edge in visit(heapq.heappop(ready)[2]):
-                waiting[edge.node] -= 1
-                if not waiting[edge.node]:
-                    heapq.heappush(ready, turn(edge.node))
-
+    run = _Backward(roots, goals, retain_graph)
     with set_grad_enabled(create_graph):
         for edge, seed in zip(roots, seeds, strict=True):
-            if edge.node in useful:
-                send(edge, seed, edge.node)
-        ready = sorted(turn(node) for node in arrived if not waiting[node])
-        while ready:
-            visit_while(recorded=False)
-            if ready:
-                fusing(visit_while)(recorded=True)
-    return found
+            if edge.node in run.waiting:
+                run.send(edge, seed, edge.node)
+        for node in run.arrived:
+            if not run.waiting[node]:
+                run.make_ready(node)
+        while run.ready:
+            run.visit_while(recorded=False)
+            if run.ready:
+                run.visit_while_fusing(recorded=True)
+    return run.found
 
 
-def _holds_tensors(node: Node) -> bool:
+def _holds_tensors(saved: Iterable[object]) -> bool:
     """A node that keeps only shapes and numbers may be run again."""
-    kept = [
-        x
-        for value in (node.saved or {}).values()
-        for x in (value if type(value) is tuple else [value])
-    ]
-    return any(isinstance(x, Saved) for x in kept)
+    return any(type(x) is Saved or (type(x) is tuple and _holds_tensors(x)) for x in saved)

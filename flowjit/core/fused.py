@@ -17,7 +17,7 @@ from flowjit.lowering.target import Target
 from flowjit.runtime import tape
 from flowjit.runtime.array import Layout
 from flowjit.runtime.kernels import Need
-from flowjit.runtime.plan import Signature
+from flowjit.runtime.plan import Plan, Signature
 from flowjit.runtime.storage import Alias
 
 FROM_A_SCRIPT = "--script YOUR_PROGRAM.py"
@@ -27,6 +27,8 @@ _ON_A_CPU, _ON_A_GPU = Limits(rows=16, block_bytes=2**20), Limits(rows=256, bloc
 _MOST_PLANS, _MOST_VALUES = 1024, 2**18
 
 by_key: dict[bytes, Fused] = {}
+# The plans that native code may run without a lock.
+quick_plans: dict[bytes, Plan] = {}
 _chooser = random.Random(0)
 
 
@@ -36,7 +38,8 @@ class Fused(Launchable):
     name = "compile"
 
     def __init__(self, values: tuple[Any, ...]) -> None:
-        self.size, key = len(values), values[-1]
+        self.size = len(values)
+        self.key = key = values[-1]
         # A step is an instance, or the layout of a tensor whose elements are not set.
         self.objects = {k: x for k, x in enumerate(values) if isinstance(x, Instance | Layout)}
         counts = {
@@ -83,6 +86,12 @@ class Fused(Launchable):
         """Recording has seen to it that inputs do not overlap, and that numbers fit."""
         return Signature(self.outputs, 0, Tensor, [*[self._no_values] * 3, self._out_of_memory], ())
 
+    def _first_plan(self) -> Plan:
+        plan = super()._first_plan()
+        if tape.holds_the_gil(plan):
+            quick_plans[self.key] = plan
+        return plan
+
     def need(self) -> Need:
         return Need(self.name, FROM_A_SCRIPT)
 
@@ -118,9 +127,11 @@ def add(values: tuple[Any, ...]) -> Fused:
     while keys and (len(keys) >= _MOST_PLANS or held + made.size > _MOST_VALUES):
         if old := by_key.pop(keys.pop(_chooser.randrange(len(keys))), None):
             held -= old.size
+            quick_plans.pop(old.key, None)
     by_key[values[-1]] = made
     return made
 
 
 def forget() -> None:
     by_key.clear()
+    quick_plans.clear()

@@ -217,29 +217,31 @@ class Saved:
 
     def __init__(self, tensor: Tensor, output: int | None = None) -> None:
         self.tensor, self.version, self.output = detached(tensor), tensor._storage.version, output
-        self.edge = edge_of(tensor) if output is None and is_tracked(tensor) else None
+        self.edge = edge_of(tensor) if output is None and tensor._layout.flags & TRACKED else None
 
-    def unpack(self, node: Node) -> Tensor:
-        tensor = detached(self.tensor)
+    def unpack(self, node: Node, with_history: bool) -> Tensor:
+        tensor = self.tensor
         if tensor._storage.version != self.version:
             raise RuntimeError(
                 f"{node.name()}: a {tensor.dtype.name} tensor of shape {list(tensor.shape)} that "
                 "the gradient needs was modified by an inplace operation; change a clone() instead"
             )
+        if not with_history:
+            return tensor
         edge = self.edge if self.output is None else Edge(node, self.output)
-        return tensor if edge is None else attach(tensor, edge)
+        return detached(tensor) if edge is None else attach(detached(tensor), edge)
 
 
-def unpacked(node: Node) -> dict[Any, Any]:
+def unpacked(node: Node, with_history: bool = True) -> dict[Any, Any]:
     if node.saved is None:
         raise RuntimeError(
             f"{node.name()}: trying to backward through the graph a second time, but its saved "
             "tensors have been freed; pass retain_graph=True the first time"
         )
-    return {name: _unpack(x, node) for name, x in node.saved.items()}
+    return {name: _unpack(x, node, with_history) for name, x in node.saved.items()}
 
 
-def _unpack(kept: Any, node: Node) -> Any:
+def _unpack(kept: Any, node: Node, with_history: bool) -> Any:
     if type(kept) is tuple:
-        return tuple(_unpack(x, node) for x in kept)
-    return kept.unpack(node) if isinstance(kept, Saved) else kept
+        return tuple(_unpack(x, node, with_history) for x in kept)
+    return kept.unpack(node, with_history) if isinstance(kept, Saved) else kept

@@ -8,6 +8,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from flowjit.core import arguments, promotion
+from flowjit.core.derivative import Recipe
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.interception import diverted, records, settle
@@ -106,11 +107,15 @@ class Instance(Launchable):
         """Runs the op in full: with a history if it needs one, and diverted if ops are."""
         base = operands[0]._base if self.written else None
         if mode.enabled and (self.tracked or (base is not None and base._layout.flags & TRACKED)):
-            if self.op.derivative is None:
-                raise NotImplementedError(f"{self.name}: its gradient is not implemented")
             run, values = partial(self._dispatch, operands), operands + self.attributes
-            return self.op.derivative.record(self.name, run, values, bool(self.written))
+            return self._recipe.record(self.name, run, values, bool(self.written))
         return self._dispatch(operands)
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        if self.op.derivative is None:
+            raise NotImplementedError(f"{self.name}: its gradient is not implemented")
+        return self.op.derivative.recipe([*self.kinds, *self.attributes])
 
     def _dispatch(self, operands: tuple[Any, ...]) -> Any:
         if not self.on_one_device:

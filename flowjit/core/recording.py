@@ -22,7 +22,7 @@ from flowjit.ir.graph import Input
 from flowjit.runtime import machine, tape
 from flowjit.runtime.array import Layout
 from flowjit.runtime.native import abi
-from flowjit.runtime.native.abi import TAPE, VALUES
+from flowjit.runtime.native.abi import FLUSHERS, TAPE, VALUES
 from flowjit.runtime.plan import Plan
 from flowjit.runtime.storage import Storage, original
 
@@ -52,17 +52,30 @@ class Record:
 
     def flush(self) -> None:
         with self.lock:
-            while self.words[VALUES]:
-                values = self.take()
-                work = fused.by_key.get(values[-1]) or fused.add(values)
-                plan, live = work.plan, work.live
-                made = (
-                    plan(*values) if plan and not (interceptors or timers) else work.launch(values)
-                )
-                for k, position in enumerate(live):
-                    pending = values[position]
-                    pending.owner = storage = (made[k] if len(live) > 1 else made)._storage
-                    pending.address = storage.address
+            self.words[FLUSHERS] += 1
+            try:
+                while self.words[VALUES]:
+                    self._run(self.take())
+            finally:
+                self.words[FLUSHERS] -= 1
+
+    def _run(self, values: tuple[Any, ...]) -> None:
+        work = fused.by_key.get(values[-1]) or fused.add(values)
+        plan, live = work.plan, work.live
+        made = plan(*values) if plan and not (interceptors or timers) else work.launch(values)
+        for k, position in enumerate(live):
+            pending = values[position]
+            pending.owner = storage = (made[k] if len(live) > 1 else made)._storage
+            pending.address = storage.address
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            self.state[TAPE] = 0
+            self.shared.clear()
+            records.pop(get_ident(), None)
+            diverted.discard(self)
 
     def settle(self, storage: Storage, to_write: bool) -> None:
         with self.lock:
@@ -122,36 +135,40 @@ class _Own(threading.local):
 _own = _Own()
 
 
+def _call_in_general(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    thread = get_ident()
+    if thread in records:
+        return function(*args, **kwargs)
+    record = _own.record = _own.record or Record()
+    record.words[abi.THREAD] = ctypes.c_int64(thread).value
+    try:
+        records[thread] = record
+        diverted.add(record)
+        record.state[TAPE] = record.address
+        if len(records) > 1:
+            record.state[TAPE] = 0  # Each op must now be checked against the other records.
+        return function(*args, **kwargs)
+    finally:
+        record.close()
+
+
+def _first_call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """From now on native code takes each call, and has a spare record for when none is open."""
+    global _call
+    spare = Record()
+    scene = spare, records, diverted, fused.quick_plans, _call_in_general, spare.close
+    _call = tape.make_caller(spare.address, *scene)
+    return _call(function, args, kwargs)
+
+
+_call: Plan = _first_call
+
+
 def fusing(function: F) -> F:
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        thread = get_ident()
-        if thread in records:
-            return function(*args, **kwargs)
-        record = _own.record or _first_record()
-        state = record.state
-        try:
-            records[thread] = record
-            diverted.add(record)
-            state[TAPE] = record.address
-            if len(records) > 1:
-                state[TAPE] = 0  # Each op must now be checked against the other records.
-            return function(*args, **kwargs)
-        finally:
-            try:
-                record.flush()
-            finally:
-                state[TAPE] = 0
-                del records[thread]
-                diverted.discard(record)
-                record.shared.clear()
+        return _call(function, args, kwargs)
 
     return cast(F, compiled)
-
-
-def _first_record() -> Record:
-    record = _own.record = Record()
-    record.words[abi.THREAD] = ctypes.c_int64(get_ident()).value
-    return record
 
 
 @contextmanager
@@ -162,12 +179,12 @@ def unrecorded() -> Iterator[None]:
         yield
         return
     record.flush()
-    record.state[TAPE], _own.record = 0, None
+    own, _own.record, record.state[TAPE] = _own.record, None, 0
     del records[get_ident()]
     try:
         yield
     finally:
-        records[get_ident()] = _own.record = record
+        records[get_ident()], _own.record = record, own
 
 
 @overload

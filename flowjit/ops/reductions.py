@@ -59,6 +59,8 @@ def reduction(
 
 def _with_dims(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:
     """A reduction's result, or its gradient, as it is with `keepdim`."""
+    if len(reduced._layout.shape) == len(shape):
+        return reduced
     named = [dim % (len(shape) or 1) for dim in dims]
     return reduced.reshape([n if dims and dim not in named else 1 for dim, n in enumerate(shape)])
 

@@ -103,7 +103,8 @@ def reshape(input: Tensor, shape: Any) -> Tensor:
     """The same elements in another shape: a view if there is one, and otherwise a copy."""
     seen = _layout("reshape", input)
     wanted = _inferred("reshape", arguments.integers("reshape", "shape", shape), seen)
-    return view(input if _view_strides(seen, wanted) is not None else input.contiguous(), wanted)
+    fits = seen.contiguous or _view_strides(seen, wanted) is not None
+    return view(input if fits else input.contiguous(), wanted)
 
 
 def _reshape_method(self: Tensor, *sizes: Any, shape: Any = None) -> Tensor:

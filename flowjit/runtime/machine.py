@@ -5,13 +5,14 @@ import os
 from collections.abc import Callable
 from ctypes import c_int64
 from functools import partial
+from typing import Any
 
 from flowjit.lowering.target import Target
 from flowjit.runtime import cpython, kernels, keys, objects, settings
 from flowjit.runtime.array import Array
 from flowjit.runtime.kernels import Need
 from flowjit.runtime.native import abi
-from flowjit.runtime.storage import Storage
+from flowjit.runtime.storage import Pending, Storage
 from flowjit.runtime.store import Entry
 
 
@@ -19,11 +20,11 @@ def _native(name: str) -> int:
     return objects.address_of(f"flowjit_runtime_{name}")
 
 
-def _slot_position(name: str) -> int:
-    """Which word of an `Array` holds this slot."""
-    probe, marker = Array.__new__(Array), object()
+def _slot_position(name: str, kind: Any = Array) -> int:
+    """Which word of an object holds this slot."""
+    probe, marker = kind.__new__(kind), object()
     setattr(probe, name, marker)
-    return list((c_int64 * (Array.__basicsize__ // 8)).from_address(id(probe))).index(id(marker))
+    return list((c_int64 * (kind.__basicsize__ // 8)).from_address(id(probe))).index(id(marker))
 
 
 def _pool_limit() -> int:
@@ -43,12 +44,14 @@ class Machine:
         self.state[abi.OFFSET_SLOT] = _slot_position("_offset")
         self.state[abi.LAYOUT_SLOT] = _slot_position("_layout")
         self.state[abi.STORAGE_SLOT] = _slot_position("_storage")
+        self.state[abi.OWNER_SLOT] = _slot_position("owner", Pending)
         self.state[abi.POOL_LIMIT] = _pool_limit()
         # Takes an encoded plan, and returns a function of the op's arguments.
         self.launcher = cpython.binder("launch", _native("launch"), cpython.METH_FASTCALL)
         self.allocate: Callable[[int], Storage | None]
         self.allocate = cpython.binder("allocate", _native("allocate"), cpython.METH_O)(None)
         self.noter = cpython.binder("note", _native("note"), cpython.METH_FASTCALL)
+        self.caller = cpython.binder("call", _native("call_recorded"), cpython.METH_FASTCALL)
         # These two take a tape.
         self.taker = cpython.binder("take", _native("take"), cpython.METH_FASTCALL)
         self.inquirer = cpython.binder("standing", _native("standing"), cpython.METH_O)

@@ -43,6 +43,18 @@ def make_note(
     return machine.get(NEED).noter(encoded)
 
 
+def make_caller(tape_address: int, *scene: object) -> Plan:
+    """`scene` is as in `abi`, after the tape."""
+    encoded = Encoded(array("q", [tape_address, *map(id, scene)]))
+    encoded.kept = scene
+    return machine.get(NEED).caller(encoded)
+
+
+def holds_the_gil(plan: Plan) -> bool:
+    encoded = getattr(plan, "__self__", None)
+    return isinstance(encoded, Encoded) and not memoryview(encoded).cast("q")[abi.RELEASES_GIL]
+
+
 class Step(NamedTuple):
     position: int  # Of its object. Its results follow.
     operands: list[tuple[int, int]]  # Each one's position, and its offset in bytes from that value.

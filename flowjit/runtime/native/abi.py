@@ -3,9 +3,9 @@
 MAX_THREADS = 256
 LINE = 16  # Two cache lines, since processors fetch them in pairs.
 
-# The state, which is one block for the process. Python sets the first five words.
-STORAGE_TYPE, OFFSET_SLOT, LAYOUT_SLOT, STORAGE_SLOT, POOL_LIMIT = range(5)
-POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES, TAPE = range(5, 11)
+# The state, which is one block for the process. Python sets the first six words.
+STORAGE_TYPE, OFFSET_SLOT, LAYOUT_SLOT, STORAGE_SLOT, OWNER_SLOT, POOL_LIMIT = range(6)
+POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES, TAPE = range(6, 12)
 FREE_LISTS, SIZE_CLASSES = LINE, 256
 # From here on it belongs to the thread pool, and is cleared in a forked child.
 BUSY = FREE_LISTS + SIZE_CLASSES
@@ -52,7 +52,7 @@ OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
 # A tape. Each value has a word in each of five columns; the steps refer to values by position.
 #     step := its object's address and position, then a position and an offset for each operand
 # A step's results are the values right after its object. The state's `TAPE` is the only open one.
-THREAD, DEVICE, VALUES, WORDS, TAPE_HEADER = range(5)
+THREAD, DEVICE, VALUES, WORDS, FLUSHERS, TAPE_HEADER = range(6)
 MOST_VALUES, MOST_WORDS = 8192, 32768
 OBJECTS, IDENTITIES, ORIGINS, DTYPES, STANDINGS, STEP_LIST = range(
     TAPE_HEADER, TAPE_HEADER + 6 * MOST_VALUES, MOST_VALUES
@@ -70,29 +70,44 @@ ANY_NUMBER, AN_INT = range(2)  # In place of a dtype.
 # Why an op was not noted, besides `OVERLAP`: it would suit an empty tape, or it suits none.
 NO_ROOM, UNSUITED = range(OVERLAP + 1, OVERLAP + 3)
 
+# A scene: the addresses of what a compiled call works with.
+SPARE_TAPE, SPARE_RECORD, RECORDS, DIVERTED, QUICK_PLANS, IN_GENERAL, CLOSE = range(7)
+
 # The C functions that the native code calls, by what they return.
 RETURNS_WORD = (
     "PyByteArray_AsString",
     "PyBytes_AsString",
     "PyBytes_FromStringAndSize",
+    "PyBytes_Size",
+    "PyDict_GetItem",
     "PyErr_Occurred",
     "PyGC_Disable",
     "PyThread_get_thread_ident",
     "PyEval_SaveThread",
     "PyLong_AsLongLong",
     "PyLong_FromLongLong",
+    "PyLong_FromUnsignedLong",
+    "PyObject_Call",
     "PyObject_Vectorcall",
+    "PySet_Size",
     "PyThread_allocate_lock",
     "PyThread_start_new_thread",
+    "PyTuple_GetItem",
     "PyTuple_New",
     "PyType_GenericAlloc",
 )
 RETURNS_DOUBLE = ("PyFloat_AsDouble",)
 RETURNS_NOTHING_OF_USE = (
+    "PyDict_DelItem",
+    "PyDict_SetItem",
     "PyErr_Clear",
+    "PyErr_Fetch",
+    "PyErr_Restore",
     "PyEval_RestoreThread",
     "PyGC_Enable",
     "PyObject_Free",
+    "PySet_Add",
+    "PySet_Discard",
     "PyThread_acquire_lock",
     "PyThread_release_lock",
     "PyTuple_SetItem",

@@ -4,10 +4,10 @@ from numba.core import types
 
 from flowjit.lowering.numba import compiler
 from flowjit.lowering.target import Target
-from flowjit.runtime.native import system, tape
+from flowjit.runtime.native import recording, system
 
-# Importing `tape` has defined every native function.
-__all__ = ["build", "tape"]
+# Importing `recording` has defined every native function.
+__all__ = ["build", "recording"]
 
 
 def build(target: Target) -> bytes:

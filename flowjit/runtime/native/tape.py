@@ -16,7 +16,7 @@ from flowjit.runtime.native.launch import (
     pending_error,
     set_item,
 )
-from flowjit.runtime.native.memory import allocate_object, as_integer, incref
+from flowjit.runtime.native.memory import allocate_object, as_integer, decref, incref
 from flowjit.runtime.native.system import c_function, increase, native, peek, poke, state
 
 pause_collector, resume_collector = map(c_function, ["PyGC_Disable", "PyGC_Enable"])
@@ -183,27 +183,39 @@ def note(encoded: int, args: int, count: int) -> int:
 
 
 @native
-def take(holder: int, args: int, count: int) -> int:
-    """Empties the tape that is its `self`, and returns the values and then a key.
+def key_of(tape: int) -> int:
+    """New bytes: the steps, the position of each result still in use, and the steps' length."""
+    end = length = peek(tape, abi.WORDS)
+    for position in range(peek(tape, abi.VALUES)):
+        # An object's first word counts the references to it.
+        references = peek(peek(tape, abi.OBJECTS + position), 0)
+        if peek(tape, abi.STANDINGS + position) == abi.MADE and references > 1:
+            poke(tape, abi.STEP_LIST + end, position)
+            end += 1
+    poke(tape, abi.STEP_LIST + end, length)
+    return new_bytes(tape + 8 * abi.STEP_LIST, 8 * (end + 1))
 
-    The key is the steps, the position of each result that is still in use, and the steps' length.
-    """
+
+@native
+def emptied(tape: int, key: int) -> int:
+    """A new tuple of the values and then `key`, whose reference it takes over."""
+    values = peek(tape, abi.VALUES)
+    taken = new_tuple(values + 1) if key != 0 else 0
+    if taken == 0:
+        return decref(key)
+    for position in range(values):
+        set_item(taken, position, peek(tape, abi.OBJECTS + position))
+    set_item(taken, values, key)
+    poke(tape, abi.VALUES, 0)
+    poke(tape, abi.WORDS, 0)
+    return taken
+
+
+@native
+def take(holder: int, args: int, count: int) -> int:
+    """Empties the tape that is its `self`, and returns the values and then their key."""
     tape, was_collecting = words_of(holder), pause_collector() & 1
-    values, length = peek(tape, abi.VALUES), peek(tape, abi.WORDS)
-    taken = new_tuple(values + 1)
-    if taken != 0:
-        end = length
-        for position in range(values):
-            value = peek(tape, abi.OBJECTS + position)
-            # An object's first word counts the references to it.
-            if peek(tape, abi.STANDINGS + position) == abi.MADE and peek(value, 0) > 1:
-                poke(tape, abi.STEP_LIST + end, position)
-                end += 1
-            set_item(taken, position, value)
-        poke(tape, abi.STEP_LIST + end, length)
-        poke(tape, abi.VALUES, 0)
-        poke(tape, abi.WORDS, 0)
-        set_item(taken, values, new_bytes(tape + 8 * abi.STEP_LIST, 8 * (end + 1)))
+    taken = emptied(tape, key_of(tape))
     if was_collecting != 0:
         resume_collector()
     return taken
