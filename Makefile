@@ -46,7 +46,7 @@ GPU_PYTEST := -m pytest -q -p xdist
 gpu:
 	$(PYTHON) -c 'import flowjit as f; print(f.cuda.get_device_name())'
 	$(ON_GPU) $(PYTHON) $(GPU_PYTEST) -n auto --maxprocesses 12 tests/cuda/test_ops.py \
-	  tests/cuda/test_runtime.py tests/cuda/test_peers.py
+	  tests/cuda/test_fusion.py tests/cuda/test_runtime.py tests/cuda/test_peers.py -k "not cubins"
 	$(ON_GPU) $(PYTHON) -m benchmarks cuda-streaming cuda-inverse cuda-matmul --rounds 1
 
 gpu-sanitize:

@@ -1,6 +1,9 @@
+import re
+
 import numpy as np
 import pytest
 
+from examples import shortest_paths
 from tests.support import ROOT, python
 
 DEMO = ROOT / "examples" / "mahalanobis.py"
@@ -45,3 +48,20 @@ def test_the_demo_says_what_is_wrong_with_a_file(write, message, tmp_path):
     write(tmp_path / "table.npy")
     done = python(DEMO, tmp_path / "table.npy", check=False)
     assert done.returncode == 1 and message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_shortest_paths_agree_with_floyd_and_warshall():
+    roads = shortest_paths.road_network(towns=90, reach=0.2)
+    wanted = roads.numpy().copy()
+    for via in range(90):
+        wanted = np.minimum(wanted, wanted[:, via, None] + wanted[via])
+    np.testing.assert_allclose(shortest_paths.shortest_paths(roads).numpy(), wanted, 1e-6)
+    assert "min_plus  Tiled" in python(shortest_paths.__file__).stdout
+
+
+def test_the_tutorial_runs_and_shows_what_it_prints():
+    page = (ROOT / "docs" / "ops.md").read_text()
+    printed = python("-c", "\n".join(re.findall(r"(?s)```python\n(.*?)```", page))).stdout
+    shown = "".join(re.findall(r"(?s)```text\n(.*?)```", page)).splitlines()
+    assert shown and not set(shown) - set(printed.splitlines())
+    assert all(word in printed for word in re.findall(r"`(v[a-z]+s)`", page))

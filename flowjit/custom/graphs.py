@@ -51,6 +51,8 @@ class _Builder:
     def value(self, term: Term, axes: Axes) -> Value:
         leaves = self.domain.trace.leaves_of(term)
         sources = tuple(self._leaf(leaf, axes) for leaf in leaves)
+        if leaves == [term]:
+            return sources[0]
         return g.Map(term.dtype, self._shape(axes), sources, over_leaves([term], leaves)[0])
 
     def _leaf(self, leaf: Term, axes: Axes) -> Value:
@@ -63,6 +65,8 @@ class _Builder:
             case Folded():
                 own = [self.rank + axes.index(axis) for axis in sorted(leaf.axes)]
                 source = self._folded(leaf.fold)[leaf.part]
+                if tuple(sorted(leaf.axes)) == axes:
+                    return source
                 return build.place(source, shape, [*range(self.rank), *own])
         assert isinstance(leaf, Read)
         source = self.operands[leaf.position]

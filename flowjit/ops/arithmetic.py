@@ -254,9 +254,11 @@ def reciprocal(x: Expr) -> Expr:
     return 1.0 / x
 
 
-def _refuse_two_bool_tensors(op: str, *given: Value) -> None:
-    if all(x.dtype is BOOL and not isinstance(x, Scalar) for x in given):
-        raise NotImplementedError(f"{op}: not defined for two bool tensors")
+def _refuse_bool_exponents(op: str, base: Value, exponent: Value) -> None:
+    if base.dtype is BOOL and exponent.dtype is BOOL and not isinstance(exponent, Scalar):
+        raise NotImplementedError(
+            f"{op}: not defined for a bool base and a tensor of bool exponents"
+        )
 
 
 def _base_gradient(grad: Tensor, x: Tensor, y: Operand) -> Tensor:
@@ -271,7 +273,7 @@ def _exponent_gradient(grad: Tensor, x: Operand, y: Tensor, result: Tensor) -> T
 
 
 @binary(
-    Rules(validate=_refuse_two_bool_tensors),
+    Rules(validate=_refuse_bool_exponents),
     listed=False,
     name="pow",
     x=_base_gradient,
@@ -314,7 +316,7 @@ def _power(input: Operand, exponent: Operand) -> Binary:
 
 def _power_examples(f: Any, t: Samples) -> list[Tensor]:
     if t.dtype is BOOL:
-        return [f(t(37), True), f(True, t(37))]
+        return [f(t(37), True)]
     fixed = _FIXED_POWERS if t.dtype.is_floating_point else (2, 3)
     return [f(t(37), exponent) for exponent in fixed] + binary_examples(f, t, Rules())
 

@@ -25,7 +25,8 @@ def write(target, method, source):
     if isinstance(target, torch.Tensor):
         plain = not (target.requires_grad or source.requires_grad or target.dtype in HALVES)
         if plain and source.dtype == target.dtype and method in ("copy_", "add_"):
-            to, of = target.numpy(), source.numpy()
+            # NumPy itself misses the overlap of vectors that start together, with different steps.
+            to, of = target.numpy(), source.numpy().copy()
             torch.broadcast_to(source, target.shape)
             np.copyto(to, of) if method == "copy_" else np.add(to, of, out=to)
             return torch.autograd.graph.increment_version(target)
@@ -85,6 +86,7 @@ class _Writer:
         except (RuntimeError, IndexError, TypeError, ValueError, UserWarning):
             return None
         self.lines.append(line)
+        block = block or self.block_shared_with(name, sources)
         rough = rough or any(self.blocks[x].rough for x in sources)
         if name in self.names:
             self.blocks[name] = block or Block(rough)
@@ -94,6 +96,12 @@ class _Writer:
             for x in sources:
                 self.blocks[x].saved = True
         return name
+
+    def block_shared_with(self, name, sources):
+        """A cast to a tensor's own dtype is that tensor."""
+        memory = self.names[name].untyped_storage().data_ptr() if name in self.names else None
+        same = (x for x in sources if self.names[x].untyped_storage().data_ptr() == memory)
+        return next(map(self.blocks.get, same), None)
 
     def add_inputs(self):
         dtype = self.rng.choice(DTYPES)
@@ -257,7 +265,9 @@ class _Writer:
             forms.append(f"write({x}[{before}1:], 'copy_', {x}[{before}:-1])")
             forms.append(f"write({x}[{before}:-1], 'add_', {x}[{before}1:])")
             forms.append(f"{x}[{before}[0]] = 1")
-        self.attempt(self.rng.choice(forms), x, y, block=block)
+        # PyTorch takes a view for a leaf until it is asked for the history that its base has gained.
+        asked = f"{x}.grad_fn; " if target.requires_grad else ""
+        self.attempt(asked + self.rng.choice(forms), x, y, block=block)
 
     def gradient(self):
         x = self.pick(lambda x: x.grad_fn is not None)

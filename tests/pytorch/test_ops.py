@@ -71,7 +71,8 @@ def test_reductions(name, dtype):
         x = sample(dtype, shape)
         scale = np.abs(x.astype(np.float64)).sum() if name in ("sum", "mean") else None
         # With two faults in one call, either error would be right.
-        sound = x.size and (name != "mean" or dtype in FLOATS)
+        defined = dtype in FLOATS if name == "mean" else dtype != "bool" or "arg" not in name
+        sound = x.size and defined
         for dim in (0, -1, (), *([3, (0, 1), (0, -x.ndim)] if sound else [])):
             for keep in (False, True):
                 assert_agree(
