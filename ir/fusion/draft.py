@@ -151,11 +151,9 @@ class Draft:
         return replace(moved, extents=extents, reduced=reduced)
 
     def keeping(self, needed: Callable[[Place], bool]) -> Draft:
-        """Without its other stores."""
+        """Without its other stores, and without its reduction if no store needs that."""
         stores = {place: x for place, x in self.stores.items() if needed(place)}
-        if len(stores) == len(self.stores):
-            return self
-        kept = replace(self, stores=stores)
+        kept = self if len(stores) == len(self.stores) else replace(self, stores=stores)
         if kept.folds or not kept.reduced:
             return kept
         if any(map(kept.along_row, stores)):

@@ -51,7 +51,7 @@ def is_feasible(draft: Draft, limits: Limits) -> bool:
     if len(draft.nodes) > _MOST_NODES or operands > _MOST_OPERANDS or not draft.is_in_step():
         return False
     if not draft.folds:
-        return True
+        return not draft.reduced
     if draft.gathers or len(draft.folds) > _MOST_FOLDS:
         return False
     along = [value for place, value in draft.stores.items() if draft.along_row(place)]

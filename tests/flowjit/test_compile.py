@@ -298,3 +298,14 @@ def test_what_is_not_a_function_is_refused():
         flow.compile(3)
     with pytest.raises(TypeError, match="mode"):
         flow.compile(abs, mode="max-autotune")
+
+
+def test_a_reduction_whose_result_is_overwritten():
+    @flow.compile
+    def function(x):
+        sums, centred = x.sum(1), x - x.mean(0, keepdim=True)
+        sums[1:] = sums[:-1]
+        centred[:-1] += centred[1:]
+        return sums.fill_(3) - 1, centred.fill_(2) @ centred.T
+
+    assert [x.tolist() for x in function(flow.ones(2, 5))] == [[2, 2], [[20, 20], [20, 20]]]

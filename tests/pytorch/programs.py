@@ -41,6 +41,7 @@ class Block:
     rough: bool = False
     shared: bool = False  # By tensors that count its versions apart.
     saved: bool = False
+    noise: bool = False  # A sum that has cancelled down to its rounding errors.
 
 
 @dataclass
@@ -130,6 +131,7 @@ class _Writer:
             name
             for name, block in self.blocks.items()
             if not (exact and block.rough)
+            and not block.noise
             and _is_tame(self.names[name])
             and suits(self.names[name])
         ]
@@ -222,7 +224,10 @@ class _Writer:
         where = dims[0] if kind in ("argmax", "cumsum") else dims
         keep = "" if kind == "cumsum" else f", keepdim={self.rng.random() < 0.6}"
         if tensor.dtype not in HALVES or not (rough or kind == "cumsum"):
-            self.attempt(f"NEW = {x}.{kind}({where}{keep})", x, rough=rough)
+            name = self.attempt(f"NEW = {x}.{kind}({where}{keep})", x, rough=rough)
+            if name and self.blocks[name].rough:
+                largest = [t.detach().abs().max() for t in (self.names[name], tensor)]
+                self.blocks[name].noise = bool(largest[0] < 1e-3 * largest[1])
 
     def product(self):
         x = self.pick(lambda x: x.ndim in (2, 3) and x.dtype in (torch.float32, torch.float64))
@@ -265,7 +270,7 @@ class _Writer:
             forms.append(f"write({x}[{before}1:], 'copy_', {x}[{before}:-1])")
             forms.append(f"write({x}[{before}:-1], 'add_', {x}[{before}1:])")
             forms.append(f"{x}[{before}[0]] = 1")
-        # PyTorch takes a view for a leaf until it is asked for the history that its base has gained.
+        # PyTorch takes a view for a leaf until asked for the history that its base has gained.
         asked = f"{x}.grad_fn; " if target.requires_grad else ""
         self.attempt(asked + self.rng.choice(forms), x, y, block=block)
 
