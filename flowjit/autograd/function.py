@@ -7,9 +7,10 @@ from typing import Any
 
 from flowjit.core import arguments, history
 from flowjit.core.grad_mode import mode, no_grad
-from flowjit.core.history import Edge, Gradients, Node, Saved, is_tracked
+from flowjit.core.history import Edge, Gradients, Node, Saved, Seal, is_tracked
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.runtime.array import layout
+from flowjit.runtime.storage import original
 
 __all__ = ["Function", "FunctionCtx"]
 
@@ -33,7 +34,7 @@ class FunctionCtx:
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """These inputs were changed in place. `forward` must return them."""
-        self._dirty = tensors
+        self._dirty = tuple(arguments.tensor("mark_dirty", "each argument", x) for x in tensors)
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
         self._constant = tensors
@@ -51,6 +52,11 @@ class FunctionCtx:
 
 def _among(tensor: object, others: Sequence[object]) -> bool:
     return any(tensor is other for other in others)
+
+
+def _shares_memory(tensor: Tensor, others: Sequence[object]) -> bool:
+    own = original(tensor._storage)
+    return any(isinstance(x, Tensor) and original(x._storage) is own for x in others)
 
 
 class Function:
@@ -81,6 +87,8 @@ class Function:
             else:
                 returned = cls.forward(*args)
                 cls.setup_context(ctx, args, returned)
+        for tensor in ctx._dirty:
+            tensor._storage.version += 1  # `forward` may have written through NumPy or `.data`.
         if not any(ctx.needs_input_grad):
             return returned
         outputs = list(returned) if isinstance(returned, tuple) else [returned]
@@ -125,6 +133,9 @@ class Function:
             else:
                 # It may be an input, a view, or a tensor from elsewhere, whose history must stay.
                 outputs[place] = history.attach(history.detached(output), Edge(node, number))
+                others = [*args, *outputs[:place], *outputs[place + 1 :]]
+                if _shares_memory(output, others):
+                    outputs[place]._seal = Seal(cls.__name__, output._storage.version)
                 if not _among(output, args):
                     numbers.setdefault(id(output), number)
         node.saved = {

@@ -86,8 +86,8 @@ class Fused(Launchable):
         """Recording has seen to it that inputs do not overlap, and that numbers fit."""
         return Signature(self.outputs, 0, Tensor, [*[self._no_values] * 3, self._out_of_memory], ())
 
-    def _first_plan(self) -> Plan:
-        plan = super()._first_plan()
+    def first_plan(self) -> Plan:
+        plan = super().first_plan()
         if tape.holds_the_gil(plan):
             quick_plans[self.key] = plan
         return plan

@@ -6,6 +6,8 @@ from functools import wraps
 from inspect import isgeneratorfunction
 from typing import Any, TypeVar, cast
 
+from flowjit.core.stepping import around_each_step
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -42,28 +44,17 @@ class _Switch:
     def __exit__(self, *error: object) -> None:
         mode.enabled, mode.inference = self._before.pop()
 
-    def __call__(self, function: F) -> F:
-        @wraps(function)
+    def _around(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def switched(*args: Any, **kwargs: Any) -> Any:
             with _Switch(self._enabled, self._inference):
                 return function(*args, **kwargs)
 
-        @wraps(function)
-        def switched_at_each_step(*args: Any, **kwargs: Any) -> Any:
-            generator = function(*args, **kwargs)
-            resume, sent = generator.send, None
-            while True:
-                try:
-                    with _Switch(self._enabled, self._inference):
-                        item = resume(sent)
-                except StopIteration as stop:
-                    return stop.value
-                try:
-                    resume, sent = generator.send, (yield item)
-                except BaseException as error:
-                    resume, sent = generator.throw, error
+        return switched
 
-        return cast(F, switched_at_each_step if isgeneratorfunction(function) else switched)
+    def __call__(self, function: F) -> F:
+        if isgeneratorfunction(function):
+            return cast(F, wraps(function)(around_each_step(function, self._around)))
+        return cast(F, wraps(function)(self._around(function)))
 
 
 class _Bare(_Switch):

@@ -71,6 +71,19 @@ class Edge(NamedTuple):
     output: int
 
 
+class Seal(NamedTuple):
+    """Marks a result of a `Function` that shares memory in a way that no history describes."""
+
+    function: str
+    version: int
+
+    def broken(self, how: str) -> RuntimeError:
+        return RuntimeError(
+            f"a result of {self.function} shares memory with an input or another result, and {how} "
+            "in place, which would give a wrong gradient; return a clone() from forward"
+        )
+
+
 def is_tracked(value: object) -> bool:
     return isinstance(value, Tensor) and bool(value._layout.flags & TRACKED)
 
@@ -96,12 +109,15 @@ def _live_views(base: Tensor) -> list[Tensor]:
 
 
 def become_leaf(tensor: Tensor, tracked: bool) -> None:
-    tensor._base = tensor._edge = None
+    """A leaf keeps one node for life, since hooks and earlier graphs refer to it."""
+    tensor._base = tensor._edge = tensor._seal = None
     tensor._layout = tensor._layout.tracked(False)
     if tracked:
-        node = Node("accumulate", None, (), [tensor._layout])
-        node.keepers[0] = ref(tensor)
-        attach(tensor, Edge(node, 0))
+        edge = tensor._as_leaf = tensor._as_leaf or Edge(Node("accumulate", None, (), ()), 0)
+        edge.node.outputs, edge.node.keepers = [tensor._layout], {0: ref(tensor)}
+        attach(tensor, edge)
+    elif tensor._as_leaf is not None:
+        tensor._as_leaf.node.keepers = {}
     for view in _live_views(tensor):
         view._layout = view._layout.tracked(tracked)
         view._edge = view._edge if tracked else None
@@ -117,6 +133,9 @@ def _through(label: str, parent: Edge, outer: Window, inner: Window, seen: Layou
 def edge_of(tensor: Tensor) -> Edge:
     """The history of a tracked tensor. A view's is made again if its base has been written to."""
     base = tensor._base
+    seal = tensor._seal if base is None else base._seal
+    if seal is not None and seal.version != tensor._storage.version:
+        raise seal.broken("that has been changed")
     if base is not None and (tensor._edge is None or tensor._basis is not base._edge):
         places = windows.in_memory(base, base), windows.in_memory(tensor, base)
         attach(tensor, _through("as_strided", edge_of(base), *places, tensor._layout))
@@ -179,6 +198,8 @@ def check_write(op: str, target: Tensor) -> None:
     base = target if target._base is None else target._base
     if not is_tracked(base):
         return
+    if base._seal is not None:
+        raise base._seal.broken(f"{op} would change it")
     if edge_of(base).node.backward is None:
         which = "a leaf" if base is target else "a view of a leaf"
         raise RuntimeError(
@@ -207,7 +228,7 @@ def note_write(target: Tensor, new: Edge) -> None:
             view._layout = view._layout.tracked(True)
     attach(base, whole)
     if base is not target:
-        attach(target, new)
+        edge_of(target)  # Its gradient is part of its base's, whose hooks must see it.
 
 
 class Saved:

@@ -128,8 +128,8 @@ class Instance(Launchable):
             return (self._diverted or self._divert)(*operands)
         return self.execute(operands)
 
-    def _first_plan(self) -> Plan:
-        return self._shortcut(self.op.plans, super()._first_plan())
+    def first_plan(self) -> Plan:
+        return self._shortcut(self.op.plans, super().first_plan())
 
     def _shortcut(self, table: dict[Key, Plan], plan: Plan) -> Plan:
         """Where there is nothing else to do, later calls go straight to `plan`."""

@@ -63,12 +63,12 @@ class Launchable(ABC):
         if timers:
             result = timers[-1].run(self, operands)
         else:
-            result = (self.plan or self._first_plan())(*operands)
+            result = (self.plan or self.first_plan())(*operands)
         for position in self.written:
             operands[position]._storage.version += 1
         return result
 
-    def _first_plan(self) -> Plan:
+    def first_plan(self) -> Plan:
         self.plan = self.make_plan()
         return self.plan
 

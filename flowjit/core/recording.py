@@ -11,12 +11,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, wraps
+from inspect import isgeneratorfunction
+from itertools import starmap
 from threading import get_ident
 from typing import Any, TypeVar, cast, overload
 
 from flowjit.core import arguments, fused
 from flowjit.core.instance import Instance, overlap
 from flowjit.core.interception import diverted, interceptors, records, timers
+from flowjit.core.stepping import around_each_step
 from flowjit.core.tensor import Tensor
 from flowjit.ir.graph import Input
 from flowjit.runtime import machine, tape
@@ -59,14 +62,25 @@ class Record:
             finally:
                 self.words[FLUSHERS] -= 1
 
-    def _run(self, values: tuple[Any, ...]) -> None:
-        work = fused.by_key.get(values[-1]) or fused.add(values)
-        plan, live = work.plan, work.live
-        made = plan(*values) if plan and not (interceptors or timers) else work.launch(values)
-        for k, position in enumerate(live):
-            pending = values[position]
-            pending.owner = storage = (made[k] if len(live) > 1 else made)._storage
-            pending.address = storage.address
+    def _run(self, values: tuple[Any, ...], interrupted: bool = False) -> None:
+        """The program believes that these ops have run, so Ctrl-C waits for them, once."""
+        try:
+            work = fused.by_key.get(values[-1]) or fused.add(values)
+            plan = None if interceptors or timers else work.plan or work.first_plan()
+        except KeyboardInterrupt:
+            if not interrupted:
+                self._run(values, interrupted=True)
+            raise
+        made: list[Any] = []
+        live = work.live
+        try:
+            # Python handles a signal as soon as a call returns, before its result is assigned.
+            made.extend(starmap(plan, [values]) if plan else [work.launch(values)])
+        finally:
+            for k, position in enumerate(live if made else ()):
+                pending = values[position]
+                pending.owner = storage = (made[0][k] if len(live) > 1 else made[0])._storage
+                pending.address = storage.address
 
     def close(self) -> None:
         try:
@@ -201,7 +215,8 @@ def compile(model: Any = None) -> Any:
         return compile
     if not callable(model):
         raise arguments.wrong_type("compile", "model", "a function", model)
-    return wraps(model, updated=())(fusing(model))
+    compiled = around_each_step(model, fusing) if isgeneratorfunction(model) else fusing(model)
+    return wraps(model, updated=())(compiled)
 
 
 def flush_all() -> None:

@@ -20,7 +20,7 @@ from flowjit.runtime.storage import ForeignStorage, Storage
 if TYPE_CHECKING:
     from weakref import ref
 
-    from flowjit.core.history import Edge
+    from flowjit.core.history import Edge, Seal
     from flowjit.ops import Methods
 else:
 
@@ -59,6 +59,8 @@ class Tensor(Array, Methods):
 
     # See `flowjit.core.history`. Most tensors never set these.
     _edge: Edge | None = None
+    _as_leaf: Edge | None = None
+    _seal: Seal | None = None
     _grad: Tensor | None = None
     _base: Tensor | None = None  # Of a view of floats.
     _basis: Edge | None = None  # The base's edge when this view got its own.
@@ -190,7 +192,7 @@ def rebind(tensor: Tensor, source: Tensor) -> None:
     for weak in tensor._views or ():
         if (view := weak()) is not None and view._base is tensor:
             view._base, view._layout = None, view._layout.tracked(view._edge is not None)
-    tensor._edge = tensor._base = tensor._views = None
+    tensor._edge = tensor._base = tensor._views = tensor._seal = None
 
 
 def no_memory(op: str, layouts: Iterable[Layout], place: str) -> OutOfMemoryError:

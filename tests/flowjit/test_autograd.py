@@ -322,6 +322,50 @@ def test_functions():
         gradcheck(Reverse.apply, x)
 
 
+def test_a_result_of_a_function_that_is_its_input_cannot_be_changed():
+    x = leaf(3)
+    for change in (lambda y: y.mul_(2), lambda y: y[1:].zero_()):
+        with pytest.raises(RuntimeError, match="result of Reverse shares memory"):
+            change(Reverse.apply(x))
+    assert x.tolist() == leaf(3).tolist()
+    result = Reverse.apply(source := x * 1)
+    source.mul_(2)
+    with pytest.raises(RuntimeError, match="that has been changed in place"):
+        result.sum()
+
+
+def test_a_dirty_tensor_counts_as_written():
+    class Behind(DoubleInPlace):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.mark_dirty(x)
+            x.detach().numpy()[:] *= 2
+            return x
+
+    Behind.apply(y := leaf(2).exp())
+    with pytest.raises(RuntimeError, match="inplace"):
+        y.sum().backward()
+
+
+def test_a_base_sees_the_gradient_of_a_view_that_was_written_to():
+    base = flow.ones(3, requires_grad=True) * 1
+    view = base[:2].mul_(2)
+    base.retain_grad()
+    (view * 5).sum().backward()
+    assert base.grad.tolist() == [5, 5, 0]
+
+
+def test_a_leaf_that_is_frozen_and_thawed_is_the_same_leaf():
+    x = flow.ones(1, requires_grad=True)
+    x.register_hook(lambda g: g * 10)
+    before = x * 2
+    x.requires_grad_(False)
+    before.backward(retain_graph=True)
+    assert x.grad is None
+    x.requires_grad_(True)
+    assert grad(before + x * 3, x)[0].item() == 50
+
+
 def test_copies_and_printing():
     x = flow.ones(2, requires_grad=True)
     x.sum().backward()

@@ -1,0 +1,24 @@
+"""Decorating a generator, whose body runs a step at a time and not when it is called."""
+
+from collections.abc import Callable
+from typing import Any
+
+Function = Callable[..., Any]
+
+
+def around_each_step(function: Function, decorate: Callable[[Function], Function]) -> Function:
+    def stepping(*args: Any, **kwargs: Any) -> Any:
+        generator = function(*args, **kwargs)
+        send, throw = decorate(generator.send), decorate(generator.throw)
+        resume, sent = send, None
+        while True:
+            try:
+                item = resume(sent)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, sent = send, (yield item)
+            except BaseException as error:
+                resume, sent = throw, error
+
+    return stepping
