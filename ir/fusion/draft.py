@@ -71,6 +71,11 @@ class Draft:
         return [x for x in self.nodes if x.op == "read" and x.attr.buffer is not None]
 
     @cached_property
+    def direct_places(self) -> list[Place]:
+        """Those that it stores to, and those that it reads without a gather."""
+        return list(dict.fromkeys([*self.stores, *(x.attr for x in self.loads if not x.args)]))
+
+    @cached_property
     def folds(self) -> list[Expr]:
         return [x for x in self.nodes if x.op == "fold"]
 
@@ -188,11 +193,23 @@ def conflict(left: Piece, right: Piece) -> bool:
     return overwrites(left, right) or overwrites(right, left) or _meet(left.writes, right.writes)
 
 
+def _hits(own: Footprint, known: dict[int, list[range]]) -> bool:
+    return any(overlap(own[k], span) for k in own.keys() & known.keys() for span in known[k])
+
+
 def partition(first: Piece, later: Iterable[Piece]) -> tuple[list[Piece], list[Piece]]:
     """Those of the `later` pieces that could run before `first`, and those that have to wait."""
     free: list[Piece] = []
     waiting: list[Piece] = []
+    # By buffer, what `first` and those that wait for it do.
+    reads = {buffer: [span] for buffer, span in first.reads.items()}
+    writes = {buffer: [span] for buffer, span in first.writes.items()}
     for piece in later:
-        waits = conflict(first, piece) or any(conflict(other, piece) for other in waiting)
-        (waiting if waits else free).append(piece)
+        if _hits(piece.reads, writes) or _hits(piece.writes, writes) or _hits(piece.writes, reads):
+            waiting.append(piece)
+            for own, known in ((piece.reads, reads), (piece.writes, writes)):
+                for buffer, span in own.items():
+                    known.setdefault(buffer, []).append(span)
+        else:
+            free.append(piece)
     return free, waiting

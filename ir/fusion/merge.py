@@ -4,7 +4,7 @@ That covers the consumers of a reduction or of a product, further passes over a 
 Pieces whose order matters keep it.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from flowjit.ir.fusion.align import in_one_domain
@@ -17,17 +17,15 @@ _REACH = 48
 _ANCHORS = 3
 
 
-def _places(draft: Draft) -> list[Place]:
-    return list(dict.fromkeys([*draft.stores, *(x.attr for x in draft.loads if not x.args)]))
-
-
 def _anchors(first: Draft, second: Draft) -> list[tuple[Place, Place]]:
     """Places of the two that may be one, the largest first."""
+    by_start = defaultdict(list)
+    for other in second.direct_places:
+        by_start[other.buffer, other.address.offset].append(other)
     pairs = [
         (at, other)
-        for at in _places(first)
-        for other in _places(second)
-        if (at.buffer, at.address.offset) == (other.buffer, other.address.offset)
+        for at in first.direct_places
+        for other in by_start[at.buffer, at.address.offset]
     ]
     # Unless it is a dependency, sharing a small operand gains nothing.
     pairs = [
@@ -44,15 +42,15 @@ def _anchors(first: Draft, second: Draft) -> list[tuple[Place, Place]]:
 def _in_sequence(first: Draft, second: Draft) -> Draft | None:
     """One draft that does what `first` and then `second` do, over the same axes."""
     for writer, other in ((first, second), (second, first)):
+        touched = [(x.attr, bool(x.args)) for x in other.loads] + [(x, False) for x in other.stores]
+        spans = [
+            (x, gathered, first.span(x)) for x, gathered in touched if x.buffer in writer.writes
+        ]
         for stored in writer.stores:
-            touched = [(x.attr, bool(x.args)) for x in other.loads] + [
-                (x, False) for x in other.stores
-            ]
-            for place, gathered in touched:
-                apart = place.buffer != stored.buffer or not overlap(
-                    first.span(place), first.span(stored)
-                )
-                if not apart and (gathered or place != stored):
+            written = first.span(stored)
+            for place, gathered, span in spans:
+                meets = place.buffer == stored.buffer and overlap(span, written)
+                if meets and (gathered or place != stored):
                     return None
     later = second.rewritten(
         lambda x: first.stores.get(x.attr, x) if x.op == "read" and not x.args else x
@@ -79,14 +77,16 @@ class _Merger:
         self.done: list[Piece] = []
         self.readers = Counter(buffer for piece in pieces for buffer in piece.reads)
 
-    def _merged(self, first: Draft, second: Draft) -> Draft | None:
+    def _merged(
+        self, first: Draft, second: Draft, anchors: list[tuple[Place, Place]]
+    ) -> Draft | None:
         def is_needed(place: Place) -> bool:
             assert place.buffer is not None
             own = (place.buffer in first.reads) + (place.buffer in second.reads)
             kept = self.buffers[place.buffer].role != "temporary"
             return kept or self.readers[place.buffer] > own
 
-        for at, other in _anchors(first, second):
+        for at, other in anchors:
             aligned = in_one_domain(first, at, second, other)
             merged = aligned and _in_sequence(*aligned)
             if merged is None:
@@ -116,10 +116,12 @@ class _Merger:
             first = self.done[k]
             if not isinstance(first, Draft) or not isinstance(second, Draft):
                 continue
+            if not (anchors := _anchors(first, second)):
+                continue
             free, waiting = partition(first, self.done[k + 1 : position])
             if any(conflict(piece, second) for piece in waiting):
                 continue
-            if (merged := self._merged(first, second)) is not None:
+            if (merged := self._merged(first, second, anchors)) is not None:
                 self.readers.subtract([*first.reads, *second.reads])
                 self.readers.update(list(merged.reads))
                 self.done[k : position + 1] = [*free, merged, *waiting]

@@ -4,8 +4,12 @@ That covers a reduction of a reduction, such as the least of all distances, whic
 be. The kernels from the temporary's writer to its last reader become a sweep.
 """
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
+from flowjit.ir import affine
+from flowjit.ir.affine import Affine, is_row_major
 from flowjit.ir.fusion.convert import to_kernel
 from flowjit.ir.fusion.draft import EVERYWHERE, Draft, Opaque, Piece, Place, conflict, partition
 from flowjit.ir.fusion.limits import Limits
@@ -39,21 +43,73 @@ def _cut(extents: tuple[int, ...], axis: int, extent: int) -> tuple[int, ...]:
     return (*extents[:axis], extent, *extents[axis + 1 :])
 
 
-def _axes(drafts: list[Draft], buffer: int) -> tuple[list[int], dict[int, int]] | None:
+def _axes(
+    drafts: list[Draft], buffer: int, private: set[int]
+) -> tuple[list[int], dict[int, int]] | None:
     """Each draft's axis, and the pitch of the rows in each buffer that is written."""
     place = next(x for x in drafts[0].stores if x.buffer == buffer)
     if not place.address.terms:
         return None
     first, _ = max(place.address.terms, key=lambda term: term[1])
     rows, axes, pitches = drafts[0].extents[first], [], {buffer: place.stride(first)}
+    # A result that is only stored, once, may lie in any order.
+    uses = Counter(x.buffer for draft in drafts for x in _places(draft))
     for draft in drafts:
         if (axis := _row_axis(draft, pitches, rows)) is None:
             return None
         axes.append(axis)
-        pitches = {x.buffer or 0: x.stride(axis) for x in draft.stores} | pitches
+        bound = [x for x in draft.stores if uses[x.buffer] > 1 or x.buffer in private]
+        pitches = {x.buffer or 0: x.stride(axis) for x in bound} | pitches
     # Only now is it known of every buffer whether a later draft writes it.
     agreed = [_row_axis(draft, pitches, rows) for draft in drafts] == axes
     return (axes, pitches) if agreed else None
+
+
+def _split(draft: Draft, buffer: int, stride: int, rows: int) -> Draft:
+    """With an axis of their own for the rows, if one runs on through a batch of them."""
+    terms = (term for x in _places(draft) if x.buffer == buffer for term in x.address.terms)
+    for axis, step in terms:
+        batches, rest = divmod(draft.extents[axis], rows)
+        if step == stride and batches > 1 and not rest:
+            index = [affine.axis(k + (k > axis)) for k in range(len(draft.extents))]
+            index[axis] = Affine(0, ((axis, rows), (axis + 1, 1)))
+            extents = (*draft.extents[:axis], batches, rows, *draft.extents[axis + 1 :])
+            return draft.over(extents, tuple(index))
+    return draft
+
+
+def _with_rows_along(draft: Draft, buffer: int, stride: int, rows: int, size: int) -> Draft | None:
+    """The draft for `buffer` laid out anew, with the axis that has `stride` in it outermost."""
+
+    def moved(place: Place) -> Place:
+        if place.buffer != buffer:
+            return place
+        terms = tuple(
+            (axis, step if step < stride else size // rows if step == stride else step // rows)
+            for axis, step in place.address.terms
+        )
+        return place._replace(address=place.address._replace(terms=terms))
+
+    draft = _split(draft, buffer, stride, rows)
+    for place in (x for x in _places(draft) if x.buffer == buffer):
+        steps = sorted((step, draft.extents[axis]) for axis, step in place.address.terms)
+        whole = is_row_major([n for _, n in steps[::-1]], [step for step, _ in steps[::-1]])
+        if place.step or not whole or draft.count(place) != size or (stride, rows) not in steps:
+            return None
+    return draft.relocated(moved)
+
+
+def _layouts(drafts: list[Draft], buffer: int, size: int) -> Iterator[list[Draft]]:
+    """The drafts with each axis of `buffer` as its rows, those that have enough of them first."""
+    place = next(x for x in drafts[0].stores if x.buffer == buffer)
+    axes = [(step, drafts[0].extents[axis]) for axis, step in place.address.terms]
+    for stride, rows in sorted(axes, key=lambda x: (-min(x[1], _ENOUGH_ROWS), -x[0])):
+        if (stride, rows) == max(axes):
+            yield drafts
+            continue
+        moved = [_with_rows_along(draft, buffer, stride, rows, size) for draft in drafts]
+        if None not in moved:
+            yield [draft for draft in moved if draft is not None]
 
 
 def _bytes_outside(drafts: list[Draft], private: set[int], buffers: list[Memory]) -> int:
@@ -68,7 +124,7 @@ def _bytes_outside(drafts: list[Draft], private: set[int], buffers: list[Memory]
 def _swept(
     drafts: list[Draft], buffer: int, private: set[int], buffers: list[Memory], limits: Limits
 ) -> list[Piece] | None:
-    if (found := _axes(drafts, buffer)) is None:
+    if (found := _axes(drafts, buffer, private)) is None:
         return None
     (axes, pitches), outside = found, _bytes_outside(drafts, private, buffers)
     rows = drafts[0].extents[axes[0]]
@@ -134,7 +190,8 @@ def _around(
     private = {k for k in written if all(x in drafts for x in _users(pieces, {k}))}
     if len(drafts) <= len(group) or buffer not in private:
         return None
-    if (steps := _swept(drafts, buffer, private, buffers, limits)) is None:
+    tried = (_swept(x, buffer, private, buffers, limits) for x in _layouts(drafts, buffer, size))
+    if (steps := next(filter(None, tried), None)) is None:
         return None
     later = [piece for piece in waiting if piece not in group]
     return [*pieces[:start], *free, *steps, *later, *pieces[stop:]]

@@ -2,7 +2,9 @@
 
 import gc
 import os
+import signal
 import threading
+import time
 import warnings
 import weakref
 
@@ -158,6 +160,51 @@ def test_writes_before_an_error_are_there_and_errors_come_at_the_call():
         assert x.tolist() == [2] * 4
 
 
+def test_an_interrupt_during_planning_loses_no_work(monkeypatch):
+    def interrupted(work):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    fused.forget()
+    monkeypatch.setattr(fused.Fused, "first_plan", interrupted)
+    x, kept = flow.ones(3), []
+    with pytest.raises(KeyboardInterrupt):
+        flow.compile(lambda: kept.append(x.add_(1) * 2))()
+    assert (x.tolist(), kept[0].tolist()) == ([2] * 3, [4] * 3)
+
+
+def test_nor_does_one_while_a_kernel_runs():
+    x, kept = flow.ones(2000, 2000), []
+
+    @flow.compile
+    def function(delay):
+        kept.append(x @ x)
+        signal.setitimer(signal.ITIMER_REAL, delay)
+
+    function(0)
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            function(0.01)
+            time.sleep(5)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert kept[1].amin().item() == 2000
+
+
+def test_each_step_of_a_generator_is_fused():
+    @flow.no_grad()
+    @flow.compile
+    def steps(x):
+        while True:
+            yield (x * 2 + 1).exp()
+
+    running, before = steps(flow.zeros(2, requires_grad=True)), launches()
+    result = next(running)
+    assert launches() == before + 1 and not result.requires_grad
+    assert result.tolist() == pytest.approx([np.e] * 2)
+
+
 def test_memory_shared_with_numpy():
     outside = np.zeros(3)
 
@@ -267,6 +314,19 @@ def test_a_sweep_in_the_interpreter():
     )
     (found,) = results(interpreted(fusible.nearest), (a, b))
     assert_same(found, ((a[:, None] - b) ** 2).sum(2).min(1), ulps=8)
+
+
+@pytest.mark.parametrize(("batch", "dim"), [((), -2), ((3,), -2), ((3,), -1)])
+def test_distances_are_swept_along_any_dimension(batch, dim):
+    def nearest(a, b):
+        return (a[..., None, :] - b[..., None, :, :]).square().sum(-1).argmin(dim)
+
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((*batch, 1013, 9)), rng.standard_normal((*batch, 517, 9))
+    tensors = flow.tensor(a), flow.tensor(b)
+    assert "for turn in" in flow.dump(flow.compile(nearest), *tensors, stage="kernel")
+    wanted = np.square(a[..., None, :] - b[..., None, :, :]).sum(-1).argmin(dim)
+    assert_same(flow.compile(nearest)(*tensors), wanted)
 
 
 _PEAK = """
