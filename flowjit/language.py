@@ -75,7 +75,7 @@ def where(condition: ElementLike, if_true: ElementLike, if_false: ElementLike) -
 def sum(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
     """The sum of `term` over its subscripts, as in `sum(lambda k: x[k] * y[k])`.
 
-    A subscript takes every value that keeps its reads in bounds, unless `over` gives its range.
+    Without `over`, a subscript takes every value from 0 on that keeps its reads in bounds.
     """
     return _folds.plain("sum", term, over)
 

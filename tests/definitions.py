@@ -41,7 +41,8 @@ def logsumexp(x):
     def merge(left, right):
         (a, s), (b, t) = left, right
         top = fl.maximum(a, b)
-        return top, s * fl.exp(a - top) + t * fl.exp(b - top)
+        shift = fl.where(fl.isinf(top), 0, top)  # inf - inf would be NaN.
+        return top, s * fl.exp(a - shift) + t * fl.exp(b - shift)
 
     top, total = fl.reduce(lambda k: (x[k], 1), merge)
     return top + fl.log(total)
@@ -127,7 +128,7 @@ def nearest(a, b):
     lambda x: np.tril(x[::-1] * np.arange(x.shape[1]) - x[-1, 0]),
 )
 def by_position(x):
-    return lambda i, j: fl.where(j <= i + x.size(0) - 1, x[-i, j] * j - x[-1, 0], 0)
+    return lambda i, j: fl.where(j <= i, x[-1 - i, j] * j - x[-1, 0], 0)
 
 
 @example(lambda k, m, n: [(k, n, n)], lambda x: np.trace(x, axis1=1, axis2=2))

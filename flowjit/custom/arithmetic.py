@@ -57,6 +57,21 @@ def common_dtype(operands: Sequence[Operand], floating: bool = False) -> DType:
     return I64 if any(dtype is BOOL or not fits(x, dtype) for x in integers) else dtype
 
 
+def _narrowed(result: Term, operands: Sequence[Operand]) -> Term:
+    """Weak operands keep their whole value, and the result has the type of the others."""
+    weak = current().weak
+    others = [x for x in operands if x not in weak]
+    if result.dtype is not I64 or len(others) == len(operands):
+        return result
+    if any(isinstance(x, Term) and x.dtype is not BOOL for x in others):
+        return converted(result, common_dtype(others))
+    if isinstance(result, Applied) and all(
+        x in weak or type(x) is Constant for x in result.operands
+    ):
+        weak.add(result)
+    return result
+
+
 def apply(function: Any, *operands: Operand, counts: bool = False) -> Term:
     """`function` is a built-in pointwise op. With `counts`, bools are taken as 0 and 1."""
     rules, dtype = function.rules, common_dtype(operands, function.rules.floating)
@@ -68,7 +83,7 @@ def apply(function: Any, *operands: Operand, counts: bool = False) -> Term:
     known_not_zero = isinstance(divisor, Constant) and divisor.value != 0
     if rules.divides and not dtype.is_floating_point and not known_not_zero:
         raise current().mistake("`//` and `%` on integers need a constant divisor that is not 0")
-    return _applied(function.body(*(x.expr for x in terms)), function, terms)
+    return _narrowed(_applied(function.body(*(x.expr for x in terms)), function, terms), operands)
 
 
 def select(condition: Operand, if_true: Operand, if_false: Operand) -> Term:
@@ -79,4 +94,5 @@ def select(condition: Operand, if_true: Operand, if_false: Operand) -> Term:
         )
     dtype = common_dtype([if_true, if_false])
     terms = [converted(condition, BOOL), converted(if_true, dtype), converted(if_false, dtype)]
-    return _applied(scalar.select(*(x.expr for x in terms)), masking.where, terms)
+    chosen = _applied(scalar.select(*(x.expr for x in terms)), masking.where, terms)
+    return _narrowed(chosen, [if_true, if_false])

@@ -138,6 +138,8 @@ class UserOp:
         if (outer := terms.running.get()) is not None:
             if not plain or out is not None:
                 raise outer.mistake(f"{self._name} takes no dim=, keepdim= or out= in a definition")
+            if self._gradients:
+                outer.lost_rules[self._name] = terms.users_line()
             return self._function(*given, **constants)
         operands = [
             x if isinstance(x, Tensor) else operand(self._name, name, x)

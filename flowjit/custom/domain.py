@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from flowjit.core import promotion
 from flowjit.core.errors import EmptyDimensionError, InvalidError
-from flowjit.custom.terms import Count, Folded, Length, Read, Trace
+from flowjit.custom.terms import Count, Folded, Length, Read, Trace, counts_from_end
 from flowjit.ir.affine import Affine
 from flowjit.ir.graph import Shape
 
@@ -17,6 +17,10 @@ class _Use(NamedTuple):
     read: Read
     subscript: Affine
     length: int
+
+
+def _from_start(subscript: Affine, length: int) -> Affine:
+    return subscript._replace(offset=subscript.offset + length * counts_from_end(subscript))
 
 
 def solving_order(trace: Trace) -> list[int]:
@@ -96,9 +100,8 @@ class Domain:
         return function._replace(offset=function.offset + shift)
 
     def located(self, subscript: Affine, length: int) -> Affine:
-        """Like `from_zero`. A negative constant counts from the end."""
-        from_end = not subscript.terms and subscript.offset < 0
-        return Affine(length + subscript.offset) if from_end else self.from_zero(subscript)
+        """Like `from_zero`, for a subscript in a dimension of this length."""
+        return self.from_zero(_from_start(subscript, length))
 
     def _bounds(self, function: Affine) -> tuple[int, int]:
         """An axis that has no values is taken to have one."""
@@ -114,11 +117,12 @@ class Domain:
                     f"{plain[0].length} elements of {self._describe(plain[0].read.position)}, but "
                     f"{use.length} of {self._describe(use.read.position)}{use.read.line}"
                 )
-        firsts, lasts = [], []
+        firsts, lasts = [0], []
         for _, subscript, length in uses:
             others = dict(subscript.terms)
             if (weight := others.pop(axis, 0)) and others.keys() <= self.ranges.keys():
-                rest = self.from_zero(Affine(subscript.offset, tuple(others.items())))
+                offset = _from_start(subscript, length).offset
+                rest = self.from_zero(Affine(offset, tuple(others.items())))
                 low, high = self._bounds(rest)
                 least, most = (-low, length - 1 - high) if weight > 0 else (high - length + 1, low)
                 firsts.append(-(-least // abs(weight)))

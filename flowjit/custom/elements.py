@@ -10,7 +10,16 @@ from flowjit.core import arguments
 from flowjit.core.registry import OPS
 from flowjit.core.tensor import Tensor
 from flowjit.custom.arithmetic import Operand, apply, converted
-from flowjit.custom.terms import Length, Read, Subscript, Term, Trace, current, users_line
+from flowjit.custom.terms import (
+    Length,
+    Read,
+    Subscript,
+    Term,
+    Trace,
+    counts_from_end,
+    current,
+    users_line,
+)
 from flowjit.ir import affine
 from flowjit.ir.affine import Affine
 from flowjit.ir.dtypes import I64, DType
@@ -120,9 +129,14 @@ class Element:
             return partial(call, function, self)
         if name.startswith("_"):
             raise AttributeError(name)
+        advice = "x.size(dim)" if name == "shape" else "operators and flowjit.language"
         raise current().mistake(
-            f"an element has no `{name}`: a definition handles single numbers, not whole tensors"
+            f"an element has no `{name}`: it is a single number, not a tensor; use {advice}"
         )
+
+    def long(self) -> Element:
+        """As an int64. A float is rounded towards zero."""
+        return Element(converted(operand_of(self), I64))
 
     def __getitem__(self, key: Any) -> Element:
         raise current().mistake("only the op's tensor arguments take subscripts, all in one [ ]")
@@ -195,10 +209,11 @@ class Position(Element):
 class Argument(Element):
     """An argument of the op. Without subscripts, it is its element at the result's position."""
 
-    __slots__ = ("_computed", "_position")
+    __slots__ = ("_computed", "_is_weak", "_position")
 
-    def __init__(self, trace: Trace, position: int, computed: DType) -> None:
-        self._trace, self._position, self._computed = trace, position, computed
+    def __init__(self, trace: Trace, position: int, computed: DType, is_weak: bool) -> None:
+        self._trace, self._position = trace, position
+        self._computed, self._is_weak = computed, is_weak
 
     @property
     def dtype(self) -> DType:
@@ -220,7 +235,10 @@ class Argument(Element):
             dtype,
             lambda expr: Read(expr, axes, position, subscripts, users_line()),
         )
-        return converted(read, self._computed)
+        term = converted(read, self._computed)
+        if self._is_weak:
+            trace.weak.add(term)
+        return term
 
     def _name_of_tensor(self) -> str:
         trace = current()
@@ -239,6 +257,8 @@ class Argument(Element):
                 f"a subscript of `{name}` must be made of the lambdas' parameters and ints, as "
                 f"`2 * i - k + 1` is; index by slices or by values before the op is called"
             )
+        if any(x and x.terms and x.offset == 0 and counts_from_end(x) for x in subscripts):
+            raise self._trace.mistake(f"to read `{name}` backwards, write `{name}[-1 - i]`")
         return Element(self._read(tuple(x for x in subscripts if x is not None)))
 
     def size(self, dim: int) -> Element:

@@ -114,8 +114,10 @@ def _traced_merge(merge: Any, types: list[DType], is_tuple: bool) -> Merge:
     left, right = (tuple(map(Element, half)) for half in (states[:size], states[size:]))
     try:
         signature(merge).bind(left, right)
-    except TypeError:
-        raise trace.mistake("merge must be a function of two states", line) from None
+    except (TypeError, ValueError):
+        raise trace.mistake(
+            "merge must be a function of two states, such as flowjit.language.maximum", line
+        ) from None
     merged = _parts(merge(left, right) if is_tuple else merge(left[0], right[0]))
     if len(merged) != size:
         raise trace.mistake(f"merge returns {len(merged)} values, but a state has {size}", line)
@@ -175,7 +177,7 @@ def custom(function: Any, merge: Any, identity: Any, over: Any) -> Any:
         _identity([0] * len(types) if identity is None else identity, types),
         over_leaves(traced.merged, traced.states),
     )
-    if complaint := laws.broken(combiner, terms, trace, has_identity=identity is not None):
+    if complaint := laws.broken(combiner, terms, axes, trace, has_identity=identity is not None):
         raise trace.mistake(complaint, line_of(merge))
     combiner = _with_flag(combiner) if identity is None else combiner
     results = _results(

@@ -5,25 +5,43 @@ from typing import Any
 
 import numpy as np
 
-from flowjit.custom.terms import Subscript, Term, Trace
+from flowjit.custom.terms import Read, Subscript, Term, Trace
 from flowjit.ir import dtypes
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.interpreter.scalar import call
 
 # Positive and below 1, which most functions accept. Each is exact in any float.
 _SAMPLES = {
-    "float": (0.75, 0.25, 0.625),
-    "int": (3, 1, 6),
-    "uint": (3, 1, 6),
-    "bool": (True, False, True),
+    "float": (0.75, 0.25, 0.625, 0.375, 0.875),
+    "int": (3, 1, 6, 2, 5),
+    "uint": (3, 1, 6, 2, 5),
+    "bool": (True, False, True, True, False),
 }
+# For each of three states: which sample it starts from, and its sign.
+_POSITIVE = ((0, 1), (1, 1), (2, 1))
+_MIXED = ((0, -1), (1, 1), (2, -1))
+_TIED = ((0, 1), (0, 1), (2, 1))
 
 State = list[Any]
 
 
-def _sample(leaf: Term, number: int) -> Any:
-    value = number if isinstance(leaf, Subscript) else _SAMPLES[leaf.dtype.kind][number]
-    return np.array(value, dtypes.to_numpy(leaf.dtype))
+def _states(
+    terms: Sequence[Term], axes: Sequence[int], trace: Trace, picks: Sequence[tuple[int, int]]
+) -> list[State]:
+    def sample(number: int, leaf: Term, state: int) -> Any:
+        state = 0 if leaf.axes.isdisjoint(axes) else state
+        (first, sign), choices = picks[state], _SAMPLES[leaf.dtype.kind]
+        value = choices[(first + number) % len(choices)]
+        value *= sign if isinstance(leaf, Read) and leaf.dtype.kind in ("float", "int") else 1
+        return np.array(
+            state if isinstance(leaf, Subscript) else value, dtypes.to_numpy(leaf.dtype)
+        )
+
+    exprs = [term.expr for term in terms]
+    return [
+        call(exprs, [sample(number, leaf, state) for number, leaf in enumerate(trace.leaves)])
+        for state in range(3)
+    ]
 
 
 def _text(state: State) -> str:
@@ -36,16 +54,23 @@ def _differ(left: State, right: State) -> bool:
     return not np.allclose(pair[0], pair[1], rtol=1e-3, atol=1e-5)
 
 
-def broken(combiner: Combiner, terms: Sequence[Term], trace: Trace, has_identity: bool) -> str:
+def broken(
+    combiner: Combiner, terms: Sequence[Term], axes: Sequence[int], trace: Trace, has_identity: bool
+) -> str:
     """What is wrong, if the samples show anything."""
+    for picks in (_POSITIVE, _MIXED, _TIED):
+        # An identity may be meant for positive data alone, as 0 is for a maximum.
+        tries_identity = has_identity and picks is _POSITIVE
+        if complaint := _broken_by(combiner, _states(terms, axes, trace, picks), tries_identity):
+            return complaint
+    return ""
 
+
+def _broken_by(combiner: Combiner, states: list[State], has_identity: bool) -> str:
     def merge(left: State, right: State) -> State:
         return call(combiner.merge, left + right)
 
-    a, b, c = (
-        call([term.expr for term in terms], [_sample(leaf, number) for leaf in trace.leaves])
-        for number in range(3)
-    )
+    a, b, c = states
     ab, bc = merge(a, b), merge(b, c)
     ba, first, last = merge(b, a), merge(ab, c), merge(a, bc)
     if not all(np.isfinite(float(part)) for part in (*a, *b, *c, *ab, *ba, *first, *last)):

@@ -52,17 +52,19 @@ def _in_order(roots: Sequence[Term]) -> list[Term]:
 
 
 def _where_used(
-    order: list[Term], roots: Sequence[Term], values: dict[Term, Tensor]
+    order: list[Term], roots: Sequence[Term], values: dict[Term, Tensor], outer: Tensor | None
 ) -> dict[Term, Tensor]:
     """For each term that only some branches of `where` use, the places where it counts."""
-    uses: dict[Term, list[Tensor | None]] = {root: [None] for root in roots}
+    uses: dict[Term, list[Tensor | None]] = {root: [outer] for root in roots}
     masks: dict[Term, Tensor] = {}
     for term in reversed(order):
-        if not isinstance(term, Applied):
+        if not isinstance(term, Applied | Folded):
             continue
         some = list({id(mask): mask for mask in uses[term]}.values())
         if all(mask is not None for mask in some):
             masks[term] = reduce(lambda a, b: a | b, [x for x in some if x is not None])
+        if not isinstance(term, Applied):
+            continue
         onward = [masks.get(term)] * len(term.operands)
         if term.function is masking.where:
             branches = [values[term.operands[0]], ~values[term.operands[0]]]
@@ -70,6 +72,11 @@ def _where_used(
         for operand, mask in zip(term.operands, onward, strict=True):
             uses.setdefault(operand, []).append(mask)
     return masks
+
+
+def _stopped(value: Tensor, used: Tensor | None) -> Tensor:
+    """The same values, which take a gradient only where they are used."""
+    return value if used is None or not is_tracked(value) else value.where(used, detached(value))
 
 
 class _Replay:
@@ -128,7 +135,9 @@ class _Replay:
         assert isinstance(term, Read)
         return self._read(term)
 
-    def values(self, roots: Sequence[Term], states: dict[Term, Tensor]) -> list[Tensor]:
+    def values(
+        self, roots: Sequence[Term], states: dict[Term, Tensor], outer: Tensor | None = None
+    ) -> list[Tensor]:
         order = _in_order(roots)
         steps = [term for term in order if isinstance(term, Applied)]
         for term in order:
@@ -137,23 +146,30 @@ class _Replay:
         values = self.leaves | states
         for term in steps:
             values[term] = term.function(*map(values.__getitem__, term.operands))
-        if masks := _where_used(order, roots, values):
+        if masks := _where_used(order, roots, values, outer):
             # A branch that is not taken may overflow, and would send back 0 * inf.
+            for term, mask in masks.items():
+                if isinstance(term, Folded) and is_tracked(values[term]):
+                    values[term] = self._folded(term.fold, mask)[term.part]
             users = Counter([*roots, *(operand for term in steps for operand in term.operands)])
             for term in steps:
                 operands = [
-                    values[x].where(masks[term], detached(values[x]))
-                    if term in masks and is_tracked(values[x]) and (users[x] > 1 or x not in masks)
+                    _stopped(values[x], masks.get(term))
+                    if users[x] > 1 or not isinstance(x, Applied) or x not in masks
                     else values[x]
                     for x in term.operands
                 ]
                 values[term] = term.function(*operands)
-        return [values[root] for root in roots]
+        return [_stopped(values[root], outer) for root in roots]
 
-    def _folded(self, fold: Fold) -> list[Tensor]:
+    def _folded(self, fold: Fold, used: Tensor | None = None) -> list[Tensor]:
+        """`used` is where its result counts, if that is not everywhere."""
         dims = [self.batch + axis for axis in fold.axes]
         sizes = [*self.domain.batch, *self._sizes([*fold.outer_axes, *fold.axes])]
-        parts = [part.expand(sizes) for part in self.values(fold.terms, {})]
+        if used is not None:
+            foreign = [d for d in range(self.rank) if sizes[d] == 1 or d in dims]
+            used = used.sum(foreign, keepdim=True) > 0
+        parts = [part.expand(sizes) for part in self.values(fold.terms, {}, used)]
         if fold.merge is None:
             how = {"sum": Tensor.sum, "min": Tensor.amin, "max": Tensor.amax}[fold.kind]
             return [how(parts[0], dims, keepdim=True)]

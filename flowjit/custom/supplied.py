@@ -25,8 +25,12 @@ def check_rules(
                 f"{op}: there is a gradient for {name!r}, but the op's arguments are "
                 f"{', '.join(operands)}{line_of(rule)}"
             )
-        needs = list(signature(rule).parameters)
-        if not needs or not set(needs[1:]) <= set(known):
+        parameters = signature(rule).parameters
+        needs, in_order = (
+            list(parameters),
+            all(x.kind < x.VAR_POSITIONAL for x in parameters.values()),
+        )
+        if not needs or not in_order or needs[0] in known or not set(needs[1:]) <= set(known):
             raise DefinitionError(
                 f"{op}: the gradient of `{name}` must take the result's gradient, and then any of "
                 f"{', '.join(known)}; it takes ({', '.join(needs)}){line_of(rule)}"
@@ -63,5 +67,11 @@ class Supplied(Derived):
 
     def gradients(self, names: list[str], grad: Tensor, kept: dict[str, Any]) -> list[Tensor]:
         rest = [name for name in names if name not in self.given]
+        for inner, line in self.trace.lost_rules.items() if rest else ():
+            raise self.trace.mistake(
+                f"a derived gradient would ignore the one that was supplied for {inner}; supply "
+                f"one for this op too, or call {inner} outside it, under flowjit.compile",
+                line,
+            )
         derived = iter(super().gradients(rest, grad, kept) if rest else ())
         return [self._by_rule(x, grad, kept) if x in self.given else next(derived) for x in names]

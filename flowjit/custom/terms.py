@@ -148,6 +148,12 @@ class Output(NamedTuple):
     axes: tuple[int, ...]
 
 
+def counts_from_end(subscript: Affine) -> bool:
+    """Whether it is never positive, as -1 and `-1 - i` are not, and so is read as Python would."""
+    weights = [weight for _, weight in subscript.terms]
+    return all(x < 0 for x in weights) and subscript.offset < (1 if weights else 0)
+
+
 def axes_of(terms: Iterable[Term]) -> frozenset[int]:
     return frozenset().union(*(term.axes for term in terms))
 
@@ -170,6 +176,10 @@ class Trace:
     # For each argument that is read, the number of its subscripts.
     depths: dict[int, int] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
+    # Integers that do not widen a result, as a number does not that is added to a tensor.
+    weak: set[Term] = field(default_factory=set)
+    # The inlined ops that came with gradients of their own.
+    lost_rules: dict[str, Line] = field(default_factory=dict)
     _known: dict[object, Term] = field(default_factory=dict)
 
     def mistake(self, text: str, line: Line | None = None) -> DefinitionError:

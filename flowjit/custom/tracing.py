@@ -11,7 +11,7 @@ from flowjit.custom.domain import solving_order
 from flowjit.custom.elements import ELEMENT, Argument, Element, operand_of
 from flowjit.custom.folds import line_of, open_subscripts
 from flowjit.custom.terms import Length, Line, Output, Parameter, Trace, first_users_line, running
-from flowjit.ir.dtypes import BOOL, DType, compute_type
+from flowjit.ir.dtypes import BOOL, I64, DType, compute_type
 from flowjit.ir.graph import Scalar, Value
 
 
@@ -21,10 +21,23 @@ def float_type(operands: Sequence[Value]) -> DType:
     return dtype if dtype.is_floating_point else promotion.default_float()
 
 
+def _is_weak(operand: Value, operands: Sequence[Value]) -> bool:
+    """Whether it is an integer that has no say in promotion: a number, or 0-d beside others."""
+
+    def rank(x: Value) -> int:
+        return 0 if isinstance(x, Scalar) else 2 if x.shape else 1
+
+    if operand.dtype is BOOL or any(x.dtype.is_floating_point for x in operands):
+        return False
+    return any(rank(x) > rank(operand) for x in operands if x.dtype is not BOOL)
+
+
 def _computed_type(operand: Value, operands: Sequence[Value]) -> DType:
     """Floats are promoted together, and so are integers. Bools stay masks."""
     if operand.dtype.is_floating_point:
         return compute_type(float_type(operands))
+    if _is_weak(operand, operands):
+        return I64
     integers = [x for x in operands if not x.dtype.is_floating_point]
     # Beside floats, a count or a position must not wrap to the width of a narrow tensor.
     keeps_own = operand.dtype is BOOL or len(integers) < len(operands)
@@ -52,6 +65,17 @@ def _outputs(trace: Trace, returned: Any, axes: tuple[int, ...], line: Line) -> 
         )
 
 
+def _advice(complaint: str) -> str:
+    """For an error that Python, or a function of tensors, raised inside a definition."""
+    if ELEMENT in complaint or "Position" in complaint:
+        return "; pass tensors as arguments of the op, and take functions from flowjit.language"
+    if "'function'" in complaint:
+        return "; an op that returns a lambda must be given subscripts, as in `op(x)(i, j)`"
+    if complaint.startswith(("min()", "max()")):
+        return "; for the lesser or greater of two elements, use minimum() or maximum()"
+    return ""
+
+
 def traced(
     name: str,
     function: Callable[..., Any],
@@ -67,15 +91,14 @@ def traced(
     trace = Trace(name, parameters, compute_type(float_type(values)))
     token = running.set(trace)
     try:
-        returned = function(*(Argument(trace, k, x) for k, x in enumerate(types)), **constants)
+        given = (Argument(trace, k, types[k], _is_weak(x, values)) for k, x in enumerate(values))
+        returned = function(*given, **constants)
         trace.outputs += _outputs(trace, returned, (), line_of(function))
-    except TypeError as error:
-        if isinstance(error, DefinitionError) or ELEMENT not in str(error):
-            raise
-        raise trace.mistake(
-            f"{error}; in a definition, take functions from flowjit.language",
-            first_users_line(reversed(list(walk_tb(error.__traceback__)))),
-        ) from None
+    except DefinitionError:
+        raise
+    except (TypeError, IndexError) as error:
+        line = first_users_line(reversed(list(walk_tb(error.__traceback__))))
+        raise trace.mistake(f"{error}{_advice(str(error))}", line) from error
     finally:
         running.reset(token)
     solving_order(trace)

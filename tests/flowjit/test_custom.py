@@ -56,6 +56,37 @@ def test_a_branch_that_is_not_taken_sends_no_nan_back():
         assert x.grad.tolist() == wanted
 
 
+def test_nor_does_a_reduction_in_it():
+    def logs(x):
+        return fl.where(x[0] > 0, fl.sum(lambda k: fl.log(x[k])), 0)
+
+    def nested(x):
+        return lambda i: fl.where(x[i] > 3, fl.max(lambda j: logs(x) * fl.sqrt(x[j])), 0)
+
+    def merged(x):
+        return fl.where(x[0] > 0, fl.reduce(lambda k: x[k], lambda a, b: fl.sqrt(a * a + b * b)), 0)
+
+    for function, wanted in (
+        (logs, [1 / 3, 1 / 4]),
+        (nested, [2 / 3, 1 / 2 + math.log(12) / 4]),
+        (merged, [0.6, 0.8]),
+    ):
+        x = flow.tensor([[0.0, 0.0], [3.0, 4.0]], requires_grad=True)
+        flow.op(function)(x).sum().backward()
+        assert x.grad.tolist() == [[0, 0], pytest.approx(wanted)]
+
+
+def test_a_supplied_gradient_is_never_dropped_in_silence():
+    rounded = flow.op(lambda x: x // 1, gradients={"x": lambda grad: grad})
+    x = flow.tensor([1.5], requires_grad=True)
+    result = flow.op(lambda x: rounded(x) * 2)(x)
+    assert result.item() == 2
+    with pytest.raises(fl.DefinitionError, match="would ignore the one that was supplied"):
+        result.backward()
+    flow.op(lambda x: rounded(x) * 2, gradients={"x": lambda grad: grad * 2})(x).backward()
+    assert x.grad.item() == 2
+
+
 def test_gradients_of_a_tensor_passed_twice_and_of_an_expanded_one():
     product = flow.op(lambda a, b: a * b * b)
     x = flow.tensor([2.0, 3.0], requires_grad=True)
@@ -92,6 +123,45 @@ def test_dtypes():
     keep = flow.op(lambda x, mask, y: fl.where(mask, x, y * 1e300))
     result = keep(flow.tensor([1, 2]), flow.tensor([True, False]), flow.tensor([1.0, -1.0]))
     assert result.tolist() == [1, -math.inf]
+
+
+def test_a_number_keeps_its_value_beside_narrow_integers():
+    @flow.op
+    def mixed(x, n):
+        return x / n, x < n, x / (n * n), x + n, fl.minimum(x, n), (x > 1) * n + x, x.long() * x
+
+    for n in (256, flow.tensor(256)):
+        found = mixed(flow.tensor([1, 128], dtype=flow.uint8), n)
+        wanted = [[2**-8, 0.5], [1, 1], [2**-16, 2**-9], [1, 128], [1, 128], [1, 384], [1, 2**14]]
+        assert [x.tolist() for x in found] == wanted
+        assert [x.dtype for x in found[3:]] == [flow.uint8] * 2 + [flow.int64] * 2
+
+
+def test_subscripts_mean_what_they_do_in_python():
+    x = flow.tensor([1, 10, 100])
+    for function, wanted in (
+        (lambda x: lambda i: x[i + 1], [10, 100]),
+        (lambda x: lambda i: x[i] + x[-1 - i], [101, 20, 101]),
+        (lambda x: lambda i: x[-1 - i] * i, [0, 10, 2]),
+        (lambda x: lambda i: x[-1 - 2 * i], [100, 1]),
+        (lambda x: lambda i: x[1 - i], [10, 1]),
+        (lambda x: fl.sum(lambda k: x[k] * x[-k - 1]), 300),
+    ):
+        assert flow.op(function)(x).tolist() == wanted
+
+
+def test_the_documented_logsumexp_takes_infinities():
+    rows = flow.tensor([[-math.inf] * 3, [-math.inf, -math.inf, 2], [math.inf, 1, math.inf]])
+    assert d.logsumexp(rows).tolist() == [-math.inf, 2, math.inf]
+
+
+def test_a_state_may_carry_a_value_that_is_the_same_throughout():
+    @flow.op
+    def scaled_sum(x, by):
+        total, factor = fl.reduce(lambda k: (x[k], by), lambda a, b: (a[0] + b[0], a[1]))
+        return total * factor
+
+    assert scaled_sum(flow.ones(50), 2.0).item() == 100
 
 
 def test_numbers_change_without_compiling_and_constants_do_not_mix():
@@ -180,6 +250,11 @@ def _chain(x):
         x = x + k  # Here.
 
 
+def _less(left, right):
+    """Which of two equal values wins depends on their order."""
+    return tuple(fl.where(left[0] < right[0], a, b) for a, b in zip(left, right, strict=True))
+
+
 _CAPTURED = flow.ones(3)
 MISTAKES = [
     (lambda x: x if x > 0 else 0, "use where"),
@@ -190,6 +265,15 @@ MISTAKES = [
     (lambda x: _CAPTURED * x, "pass tensors as arguments"),
     (lambda x: flow.exp(x), "flowjit.language"),
     (lambda x: x.sum(), "no `sum`"),
+    (lambda x: x.shape, r"x.size\(dim\)"),
+    (lambda x: x.size(), "dim"),
+    (lambda x: fl.max(x, 0), "maximum"),
+    (lambda x: lambda i: x[i] * _CAPTURED[i], "pass tensors as arguments"),
+    (lambda x: d.pool(x) + 1, "must be given subscripts"),
+    (lambda x: lambda i: x[-i], r"write `x\[-1 - i\]`"),
+    (lambda x: fl.reduce(lambda k: x[k], max), "two states"),
+    (lambda x: fl.reduce(lambda k: x[k], lambda a, b: fl.maximum(a, abs(b))), "order of its"),
+    (lambda x: fl.reduce(lambda k: (x[k], k), lambda a, b: _less(a, b)), "order of its"),
     (lambda x: sum(x), "single numbers"),
     (lambda x: fl.sum(x), "function of its subscripts"),
     (lambda x: None, "must return an element"),
@@ -230,8 +314,9 @@ def test_limits_and_bad_signatures():
             flow.op(function)
     with pytest.raises(fl.DefinitionError, match="gradient for 'y'"):
         flow.op(lambda x: x, gradients={"y": lambda grad: grad})
-    with pytest.raises(fl.DefinitionError, match=r"it takes \(grad, z\)"):
-        flow.op(lambda x: x, gradients={"x": lambda grad, z: grad})
+    for rule in (lambda grad, z: grad, lambda x: x, lambda grad, *, x: x):
+        with pytest.raises(fl.DefinitionError, match="must take the result's gradient"):
+            flow.op(lambda x: x, gradients={"x": rule})
     with pytest.raises(fl.DefinitionError, match="only inside"):
         fl.exp(1.0)
 
