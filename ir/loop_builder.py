@@ -44,10 +44,11 @@ class LoopBuilder:
         self._names.add(name)
         return name
 
-    def reserve_names(self, block: Block, *buffers: Buffer) -> None:
-        """Keep clear of the names in statements that another builder made."""
-        self._names.update(buffer.name for buffer in buffers)
-        for statement in loops.statements(block):
+    def reserve_names(self, routine: loops.Routine) -> None:
+        """Keep clear of the names that the routine's builder gave."""
+        self._names.update(array.buffer.name for array in routine.arrays)
+        self._names.update(size.attr for size in routine.sizes)
+        for statement in loops.statements(routine.body):
             if isinstance(statement, loops.Assign | loops.Load | loops.For):
                 self._names.add(statement.variable.attr)
             elif isinstance(statement, loops.Allocate):

@@ -164,3 +164,9 @@ def verify_function(function: loops.Function, after: str) -> None:
     given: set[Expr | loops.Buffer] = {*function.buffers, *function.scalars, *function.sizes}
     given |= {THREAD, BLOCK, BLOCKS} if function.threads else {SIZES, BEGIN, END}
     _verify_block(function.body, given, after)
+    # Variables are known by name, so one that took a parameter's name would silently replace it.
+    parameters = {x.attr if isinstance(x, Expr) else x.name for x in given}
+    setters = (loops.Assign, loops.Load, loops.Shuffle, loops.For)
+    for s in loops.statements(function.body):
+        if isinstance(s, setters) and s.variable.attr in parameters:
+            raise IRError(f"after {after}: the parameter %{s.variable.attr} is overwritten")

@@ -26,7 +26,7 @@ class _RoutineFrame(LoopBuilder):
     def __init__(self, routine: Routine) -> None:
         super().__init__()
         self.routine = routine
-        self.reserve_names(routine.body, *(array.buffer for array in routine.arrays))
+        self.reserve_names(routine)
         self.batch = self.load(SIZES, 0, name="batch")
         self.group = self.load(SIZES, 1, name="group")
         for k, size in enumerate(routine.sizes, 2 + len(routine.arrays)):

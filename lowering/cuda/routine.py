@@ -27,7 +27,7 @@ class _Frame(LoopBuilder):
     def __init__(self, routine: Routine) -> None:
         super().__init__()
         self.routine = routine
-        self.reserve_names(routine.body, *(array.buffer for array in routine.arrays))
+        self.reserve_names(routine)
         self.batch = self.declare("batch", I64)
         self.lengths = [self.declare("length", I64) for _ in routine.arrays]
         self.threads = self.declare("threads", I64)

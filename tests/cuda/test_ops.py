@@ -147,6 +147,11 @@ def test_inverse_and_its_pivots(batch, order):
         a[:2].cuda().inverse()
 
 
+def test_an_inverse_of_several_panels():
+    a = Samples(flow.float32).invertible(1, 65)
+    assert_agree(a.cuda().inverse(), a.inverse(), 50)
+
+
 @pytest.mark.parametrize("order", [4, 9])
 def test_an_inverse_survives_nan_of_either_sign(order):
     a = np.tile(np.eye(order) + 1, (4, 1, 1))

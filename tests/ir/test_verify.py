@@ -5,7 +5,7 @@ import pytest
 from flowjit.ir import affine, build, loops, scalar, verify
 from flowjit.ir import graph as g
 from flowjit.ir.dtypes import F16, F32, I64
-from flowjit.ir.loop_builder import LoopBuilder
+from flowjit.ir.loop_builder import THREAD, LoopBuilder
 from flowjit.ir.passes import to_kernels
 from flowjit.ir.scalar import IRError
 
@@ -48,3 +48,11 @@ def test_a_variable_ends_with_its_block():
     b.store(buffer, i, 1)
     with pytest.raises(IRError, match="%i is not defined"):
         verify.verify_function(loops.Function((buffer,), (), b.finish()), after="building")
+
+
+def test_a_parameter_is_never_overwritten():
+    first, b = LoopBuilder().declare("first", I64), LoopBuilder()
+    b.variable(THREAD & 31, "first")
+    function = loops.Function((), (), b.finish(), (first,), 32)
+    with pytest.raises(IRError, match="the parameter %first is overwritten"):
+        verify.verify_function(function, after="building")
