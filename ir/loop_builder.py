@@ -27,6 +27,10 @@ def round_down(size: Expr, power_of_two: int) -> Expr:
     return size & -power_of_two
 
 
+def _is_whole(lanes: int, stride: Size, count: Expr | None) -> bool:
+    return lanes > 1 and count is None and scalar.is_const(index(stride), 1)
+
+
 class LoopBuilder:
     """Collects statements. Names are hints: a number is added where one is taken."""
 
@@ -117,11 +121,13 @@ class LoopBuilder:
         stride: Size = 1,
         count: Expr | None = None,
         name: str = "",
+        ahead: Expr | None = None,
     ) -> Expr:
         variable = self.declare(name, buffer.dtype, lanes)
+        ahead = ahead if _is_whole(lanes, stride, count) else None
         if lanes == 1:
             stride, count = 1, None
-        self.emit(loops.Load(variable, buffer, index(at), index(stride), count))
+        self.emit(loops.Load(variable, buffer, index(at), index(stride), count, ahead))
         return variable
 
     def store(
@@ -133,11 +139,13 @@ class LoopBuilder:
         stride: Size = 1,
         count: Expr | None = None,
         mask: Expr | None = None,
+        ahead: Expr | None = None,
     ) -> None:
         value = value if isinstance(value, Expr) else scalar.const(buffer.dtype, value)
+        ahead = ahead if _is_whole(value.lanes, stride, count) and mask is None else None
         if value.lanes == 1:
             stride, count = 1, None
-        self.emit(loops.Store(buffer, index(at), value, index(stride), count, mask))
+        self.emit(loops.Store(buffer, index(at), value, index(stride), count, mask, ahead))
 
     def transpose(self, target: Tile, source: Tile, size: int, rows: Size, columns: Size) -> None:
         """Mirror a square tile. `rows` and `columns` limit the side that is in global memory."""

@@ -43,7 +43,8 @@ class Assign:
 class Load:
     """Lane k is `buffer[index + k * stride]`, or `buffer[index[k]]` if `index` is a vector.
 
-    Lanes from `count` on touch no memory and hold zero.
+    Lanes from `count` on touch no memory and hold zero. `ahead` is a hint to prefetch as much
+    again, so many bytes further on.
     """
 
     variable: Expr
@@ -51,6 +52,7 @@ class Load:
     index: Expr
     stride: Expr
     count: Expr | None = None
+    ahead: Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Store:
     stride: Expr
     count: Expr | None = None
     mask: Expr | None = None
+    ahead: Expr | None = None
 
 
 @dataclass(frozen=True)

@@ -247,6 +247,8 @@ def _lanes(statement: loops.Load | loops.Store) -> str:
     text = f"{statement.buffer.name}[{_inline(statement.index)}]"
     if not scalar.is_const(statement.stride, 1):
         text += f" stride {_inline(statement.stride)}"
+    if statement.ahead is not None:
+        text += f" prefetching {_inline(statement.ahead)}"
     return text if statement.count is None else f"{text} first {_inline(statement.count)}"
 
 

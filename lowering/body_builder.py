@@ -25,6 +25,7 @@ class Point(NamedTuple):
     strides: Offsets = ()
     lanes: int = 1
     count: Expr | None = None  # type: ignore[assignment]
+    ahead: Expr | None = None  # How far on to prefetch, in bytes.
 
 
 def advance(offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:
@@ -86,7 +87,8 @@ class BodyBuilder(LoopBuilder):
         if at.lanes > 1:
             at = self.let(at + scalar.ramp(lanes) * stride)
             return self.load(self.buffers[operand], at, at.lanes, count=point.count)
-        return self.load(self.buffers[operand], at, lanes, stride=stride, count=point.count)
+        source, ahead = self.buffers[operand], point.ahead if position is None else None
+        return self.load(source, at, lanes, stride=stride, count=point.count, ahead=ahead)
 
     def start(self, combiner: Combiner, lanes: int) -> State:
         return tuple(self.variable(splat(part, lanes), "so_far") for part in combiner.identity)
@@ -161,7 +163,7 @@ class BodyBuilder(LoopBuilder):
             self.add_to(buffer, at, value, stride, count)
             return
         if store.mask is None:
-            self.store(buffer, at, value, stride=stride, count=count)
+            self.store(buffer, at, value, stride=stride, count=count, ahead=point.ahead)
             return
         mask = self.let(self.active(values[store.mask], point), "mask")
         # Cache lines with nothing to write are then neither fetched nor written back.

@@ -30,6 +30,9 @@ from flowjit.lowering.target import Target
 
 # The work of one task: about 2 µs, against 0.1 µs to claim it and find its place.
 TASK_WORK = 16384
+# The hardware's prefetchers stop at each page, and on Intel's servers fall short of the bandwidth.
+_AHEAD_BYTES = 1024
+_LONG_ROW = 1024
 
 
 class Tile(NamedTuple):
@@ -148,14 +151,23 @@ class NestBuilder(BodyBuilder):
             )
             yield Task(task, tuple(offsets), counts)
 
+    def prefetch_distance(self, row_length: Expr) -> Expr:
+        """Zero for short rows, past whose end there may lie nothing that is wanted."""
+        return self.let(scalar.select(row_length >= _LONG_ROW, index(_AHEAD_BYTES), 0), "ahead")
+
     def vectors(
-        self, offsets: Offsets, strides: Offsets, extent: Expr, widths: tuple[int, int]
+        self,
+        offsets: Offsets,
+        strides: Offsets,
+        extent: Expr,
+        widths: tuple[int, int],
+        ahead: Expr | None = None,
     ) -> Iterator[tuple[Expr, Point]]:
         """Cover `extent` by a loop of whole vectors and one of masked ones, yielding in each."""
         wide, narrow = widths
         whole = self.let(round_down(extent, wide), "whole") if wide > 1 else extent
         with self.loop("i", 0, whole, wide) as i:
-            yield i, Point(advance(offsets, strides, i), strides, wide)
+            yield i, Point(advance(offsets, strides, i), strides, wide, ahead=ahead)
         if wide > 1:
             with self.loop("i", whole, extent, narrow) as i:
                 left = self.let(extent - i, "left")

@@ -32,12 +32,12 @@ class Pointwise:
     def lower(self, body: Body, target: Target) -> Function:
         b = NestBuilder(body, target, ["row", "column"])
         b.fix_strides(1, self.steps)
-        widths = self._widths(b)
+        widths, ahead = self._widths(b), b.prefetch_distance(b.extents[1])
 
         def rows(task: Task, widths: tuple[int, int]) -> None:
             with b.loop("row", 0, task.counts[0]) as row:
                 offsets = b.move(task.offsets, b.strides[0], row)
-                for _, point in b.vectors(offsets, b.strides[1], task.counts[1], widths):
+                for _, point in b.vectors(offsets, b.strides[1], task.counts[1], widths, ahead):
                     b.conclude(point, {})
 
         with b.tasks() as task:

@@ -73,7 +73,7 @@ class Rows:
         b.fix_strides(2, self.steps)
         wide, narrow = widths = nest.vector_widths(body, target)
         kept, (_, parts, columns) = _worth_keeping(body), b.extents
-        pitch = b.let(round_down(columns + 63, 64), "pitch")
+        pitch, ahead = b.let(round_down(columns + 63, 64), "pitch"), b.prefetch_distance(columns)
         memo = b.allocate("kept", kept.dtype, parts * pitch) if kept is not None else None
         with b.tasks() as task, b.loop("row", 0, task.counts[0]) as row:
             start = b.move(task.offsets, b.strides[0], row)
@@ -83,7 +83,7 @@ class Rows:
                 with b.loop("part", 0, parts) as part, _chunks(b, stage, main) as chunk:
                     first, length, so_far = chunk
                     offsets = b.move(advance(start, b.strides[2], first), b.strides[1], part)
-                    for i, point in b.vectors(offsets, b.strides[2], length, widths):
+                    for i, point in b.vectors(offsets, b.strides[2], length, widths, ahead):
                         given = known
                         if memo and kept is not None and stage is body.stages[-1]:
                             given = known | {kept: b.evaluate([kept], point, known)[0]}
@@ -99,7 +99,7 @@ class Rows:
             if body.row_wise:
                 with b.loop("part", 0, parts) as part:
                     offsets = b.move(start, b.strides[1], part)
-                    for i, point in b.vectors(offsets, b.strides[2], columns, widths):
+                    for i, point in b.vectors(offsets, b.strides[2], columns, widths, ahead):
                         given = known
                         if memo and kept is not None:
                             given = known | {kept: b.load(memo, part * pitch + i, point.lanes)}
@@ -132,7 +132,7 @@ class RowsAbreast:
         (stage,), (_, parts, columns) = body.stages, b.extents
         mask = _counted(stage)
         nodes = body.nodes if mask is None else scalar.walk([mask])
-        lanes = target.vector_bytes // widest_itemsize(nodes)
+        lanes, ahead = target.vector_bytes // widest_itemsize(nodes), b.prefetch_distance(columns)
         with b.tasks() as task:
             rows = task.counts[0]
             apart = b.let(ceil_div(rows, _ABREAST), "apart")
@@ -146,7 +146,7 @@ class RowsAbreast:
                 with b.loop("part", 0, parts) as part:
                     zero = (scalar.index(0),) * len(body.operands)
                     within = b.move(zero, b.strides[1], part)
-                    for _, point in b.vectors(within, b.strides[2], columns, (lanes, lanes)):
+                    for _, point in b.vectors(within, b.strides[2], columns, (lanes, lanes), ahead):
                         for start, so_far in zip(starts, states, strict=True):
                             here = point._replace(offsets=advance(start, point.offsets, 1))
                             if mask is None:

@@ -94,12 +94,15 @@ class _Emitter:
             texts[0] = self.expr(operands[0])
         return ", ".join(texts)
 
-    def _lanes(self, s: loops.Load | loops.Store, mask: Expr | None = None) -> str:
-        """The optional arguments of `load` and `store`."""
+    def _access(self, verb: str, place: str, s: loops.Load | loops.Store) -> str:
+        if s.ahead is not None:
+            return f"{verb}_ahead({place}, {self.expr(s.ahead)})"
+        mask = s.mask if isinstance(s, loops.Store) else None
         optional = [s.count, None if scalar.is_const(s.stride, 1) else s.stride, mask]
         while optional and optional[-1] is None:
             optional.pop()
-        return "".join(f", {'None' if x is None else self.expr(x)}" for x in optional)
+        rest = ["None" if x is None else self.expr(x) for x in optional]
+        return f"{verb}({', '.join([place, *rest])})"
 
     def _simple(self, s: loops.Statement) -> list[str]:
         match s:
@@ -111,10 +114,10 @@ class _Emitter:
                 if s.buffer != SIZES:
                     self.data.add(s.variable)
                 place = f"{s.buffer.name}, {self.expr(s.index)}, {_type(s.variable)}"
-                return [f"{self.expr(s.variable)} = load({place}{self._lanes(s)})"]
+                return [f"{self.expr(s.variable)} = {self._access('load', place, s)}"]
             case loops.Store():
                 place = f"{s.buffer.name}, {self.expr(s.index)}, {self.expr(s.value)}"
-                return [f"store({place}{self._lanes(s, s.mask)})"]
+                return [self._access("store", place, s)]
             case loops.Transpose():
                 verb = "transpose_in" if s.source.space == "global" else "transpose_out"
                 target = (

@@ -2,7 +2,9 @@
 
     load(pointer, index, type[, count[, stride]])
     store(pointer, index, value[, count[, stride[, mask]]])
+    load_ahead(pointer, index, type, bytes), store_ahead(pointer, index, value, bytes)
 
+The last two also prefetch, so many bytes further on.
 A bool is a byte, and any byte but zero is true.
 """
 
@@ -13,7 +15,9 @@ from llvmlite import ir
 from flowjit.ir.dtypes import BOOL, U8, DType
 from flowjit.lowering.numba.values import BYTES, WORD, Code, Intrinsic, LLVMValue, Typed, llvm_type
 
-_UNALIGNED = ir.IntType(32)(1)
+_INT = ir.IntType(32)
+_UNALIGNED = _INT(1)
+_LINE_BYTES = 64
 
 
 class _Lanes:
@@ -31,6 +35,14 @@ class _Lanes:
 
     def first(self, count: LLVMValue) -> LLVMValue:
         return self.code.first_lanes(count, self.lanes, self.dtype.bits)
+
+    def prefetch(self, index: LLVMValue, ahead: LLVMValue) -> None:
+        """A prefetch never faults, so it may pass the end of the buffer."""
+        start = self.b.gep(self.b.bitcast(self.address(index), BYTES), [ahead])
+        for_reading, into_l1, as_data = _INT(0), _INT(3), _INT(1)
+        for offset in range(0, self.lanes * self.dtype.itemsize, _LINE_BYTES):
+            line = self.b.gep(start, [WORD(offset)])
+            self.code.llvm("prefetch", [BYTES], ir.VoidType(), line, for_reading, into_l1, as_data)
 
     def _all_or_some(
         self, count: LLVMValue, whole: Callable[[], LLVMValue], part: Callable[[], LLVMValue]
@@ -202,6 +214,16 @@ def _store(
         )
 
 
+def _load_ahead(code: Code, pointer: Typed, index: Typed, kind: Typed, ahead: Typed) -> LLVMValue:
+    _Lanes(code, pointer, kind.lanes).prefetch(index.value, ahead.value)
+    return _load(code, pointer, index, kind)
+
+
+def _store_ahead(code: Code, pointer: Typed, index: Typed, x: Typed, ahead: Typed) -> None:
+    _Lanes(code, pointer, x.lanes).prefetch(index.value, ahead.value)
+    _store(code, pointer, index, x)
+
+
 def _mirrored(code: Code, rows: list[LLVMValue]) -> list[LLVMValue]:
     """Swaps the off-diagonal blocks of each size in turn."""
     size, block = len(rows), 1
@@ -263,6 +285,8 @@ def _after(code: Code, pointer: Typed, length: Typed) -> LLVMValue:
 INTRINSICS = {
     "load": Intrinsic("named", _load),
     "store": Intrinsic("none", _store),
+    "load_ahead": Intrinsic("named", _load_ahead),
+    "store_ahead": Intrinsic("none", _store_ahead),
     "transpose_in": _transpose(inward=True),
     "transpose_out": _transpose(inward=False),
     "on_stack": Intrinsic("pointer", _on_stack),
