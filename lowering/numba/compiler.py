@@ -15,6 +15,7 @@ from numba.core import compiler, typed_passes, types, untyped_passes
 from numba.core.compiler_machinery import PassManager
 from numba.core.cpu import CPUContext
 from numba.core.typing import BaseContext
+from numba.core.typing.templates import RegistryLoader
 
 from flowjit.ir.dtypes import F64, I64
 from flowjit.lowering.numba import typing
@@ -49,9 +50,18 @@ class _Context(CPUContext):  # type: ignore[misc]
         """There is no runtime to link."""
 
 
+class _TypingContext(BaseContext):  # type: ignore[misc]
+    """Knows no attributes, whose templates would have Numba load all of its own context."""
+
+    def install_registry(self, registry: object) -> None:
+        loader = self._registries.setdefault(registry, RegistryLoader(registry))
+        list(loader.new_registrations("attributes"))
+        super().install_registry(registry)
+
+
 @cache
 def _context() -> _Context:
-    return _Context(BaseContext())
+    return _Context(_TypingContext())
 
 
 class _Library:

@@ -30,6 +30,11 @@ def cli(*arguments, **options):
     return python("-m", "flowjit", *arguments, **options)
 
 
+def test_a_cold_process_does_not_load_numbas_arrays(tmp_path):
+    program = PROGRAM.replace('"numba"', '"numba.np.arrayobj"')
+    assert python("-c", program, cache=tmp_path).stdout == "[3.0, 6.0] 2 False\n"
+
+
 def test_a_warm_process_never_imports_numba(cache):
     assert python("-c", PROGRAM, cache=cache).stdout == "[3.0, 6.0] 0 False\n"
     shutil.rmtree(cache / "index")
