@@ -30,8 +30,14 @@ def write(target, method, source):
             torch.broadcast_to(source, target.shape)
             np.copyto(to, of) if method == "copy_" else np.add(to, of, out=to)
             return torch.autograd.graph.increment_version(target)
-        source = source.clone()
+        # Without an overlap, the gradient must save the source itself, and see later writes to it.
+        if np.may_share_memory(_bytes(target), _bytes(source)):
+            source = source.clone()
     return getattr(target, method)(source)
+
+
+def _bytes(x):
+    return torch.empty(0, dtype=torch.uint8).set_(x.untyped_storage()).numpy()
 
 
 @dataclass(eq=False)
@@ -315,7 +321,7 @@ def random_program(seed):
                 getattr(writer, kind)()
             except IndexError:
                 continue  # No tensor suits it.
-    names = list(writer.blocks)
+    names = [name for name, block in writer.blocks.items() if not block.noise]
     results = [x for x in names[:-1] if writer.rng.random() < 0.2] + names[-1:]
     rough = [x.rough for x in (*map(writer.blocks.get, results), *writer.bases)]
     lines = writer.lines

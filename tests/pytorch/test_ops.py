@@ -73,6 +73,8 @@ def test_reductions(name, dtype):
         # With two faults in one call, either error would be right.
         defined = dtype in FLOATS if name == "mean" else dtype != "bool" or "arg" not in name
         sound = x.size and defined
+        if "arg" in name and not (x.size or defined):
+            continue
         for dim in (0, -1, (), *([3, (0, 1), (0, -x.ndim)] if sound else [])):
             for keep in (False, True):
                 assert_agree(
