@@ -1,6 +1,7 @@
 """A tensor library that is a compiler all the way down, with PyTorch's interface."""
 
 from importlib import import_module as _import_module
+from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit import ops as _ops
@@ -8,10 +9,21 @@ from flowjit.core.device import (
     channels_last,
     contiguous_format,
     device,
+    layout,
     memory_format,
     preserve_format,
+    strided,
 )
 from flowjit.core.errors import OutOfMemoryError
+from flowjit.core.generator import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
 from flowjit.core.grad_mode import (
     enable_grad,
     inference_mode,
@@ -26,29 +38,59 @@ from flowjit.core.tensor import Size, Tensor
 from flowjit.core.threads import get_num_threads, set_num_threads
 from flowjit.custom.defining import op
 from flowjit.ir import dtypes as _dtypes
+from flowjit.ops.algebra import *
+from flowjit.ops.aliases import *
 from flowjit.ops.arithmetic import *
+from flowjit.ops.blending import *
+from flowjit.ops.calculus import *
+from flowjit.ops.clamping import *
+from flowjit.ops.closeness import *
 from flowjit.ops.comparison import *
 from flowjit.ops.copying import *
 from flowjit.ops.creation import *
+from flowjit.ops.divisors import *
+from flowjit.ops.dtype_info import *
+from flowjit.ops.einstein import *
 from flowjit.ops.elementary import *
 from flowjit.ops.exchange import *
+from flowjit.ops.extremes import *
+from flowjit.ops.floats import *
+from flowjit.ops.gathering import *
 from flowjit.ops.gradients import *
 from flowjit.ops.indexing import *
 from flowjit.ops.inverse import *
+from flowjit.ops.joining import *
+from flowjit.ops.linalg.determinants import *
+from flowjit.ops.linalg.elimination import *
+from flowjit.ops.linalg.functions import *
+from flowjit.ops.linalg.lapack import *
+from flowjit.ops.linalg.triangular import *
 from flowjit.ops.logic import *
 from flowjit.ops.masking import *
 from flowjit.ops.normalising import *
+from flowjit.ops.norms import *
+from flowjit.ops.ordering import *
 from flowjit.ops.printing import *
 from flowjit.ops.products import *
 from flowjit.ops.reductions import *
+from flowjit.ops.repeating import *
+from flowjit.ops.reshaping import *
+from flowjit.ops.rounding import *
+from flowjit.ops.sampling import *
 from flowjit.ops.scans import *
+from flowjit.ops.scattering import *
+from flowjit.ops.sets import *
 from flowjit.ops.sharing import *
+from flowjit.ops.special import *
+from flowjit.ops.statistics import *
+from flowjit.ops.triangles import *
+from flowjit.ops.trigonometry import *
 from flowjit.ops.views import *
 from flowjit.tools.dump import dump
 from flowjit.tools.profiler import profile
 
 if _TYPE_CHECKING:
-    from flowjit import autograd, cache, cuda, language, linalg
+    from flowjit import autograd, cache, cuda, language, linalg, nn, special, testing
 
 __version__ = "0.1.0"
 
@@ -63,10 +105,12 @@ float16 = half = _dtypes.F16
 bfloat16 = _dtypes.BF16
 float32 = float = _dtypes.F32
 float64 = double = _dtypes.F64
+newaxis = None
 
-_SUBMODULES = ("autograd", "cache", "cuda", "language", "linalg")
+_SUBMODULES = ("autograd", "cache", "cuda", "language", "linalg", "nn", "special", "testing")
 
 __all__ = [
+    "Generator",
     "OutOfMemoryError",
     "Size",
     "Tensor",
@@ -79,18 +123,23 @@ __all__ = [
     "compile",
     "contiguous_format",
     "cuda",
+    "default_generator",
     "device",
     "double",
     "dtype",
     "dump",
+    "e",
     "enable_grad",
     "float",
     "float16",
     "float32",
     "float64",
     "get_num_threads",
+    "get_rng_state",
     "half",
+    "inf",
     "inference_mode",
+    "initial_seed",
     "int",
     "int8",
     "int16",
@@ -99,17 +148,28 @@ __all__ = [
     "is_grad_enabled",
     "is_inference_mode_enabled",
     "language",
+    "layout",
     "linalg",
     "long",
+    "manual_seed",
     "memory_format",
+    "nan",
+    "newaxis",
+    "nn",
     "no_grad",
     "op",
+    "pi",
     "preserve_format",
     "profile",
     "promote_types",
+    "seed",
     "set_grad_enabled",
     "set_num_threads",
+    "set_rng_state",
     "short",
+    "special",
+    "strided",
+    "testing",
     "uint8",
 ]
 
@@ -119,4 +179,4 @@ if not _TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return _import_module(f"flowjit.{name}")
-        raise AttributeError(f"module 'flowjit' has no attribute {name!r}")
+        raise _ops.aliases.missing("flowjit", name)

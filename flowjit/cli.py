@@ -19,7 +19,7 @@ from rich.progress import track
 
 import flowjit
 from flowjit.core.interception import intercepting
-from flowjit.core.registry import OPS
+from flowjit.core.registry import LIBRARY_CALLS, OPS
 from flowjit.core.tensor import Tensor
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import DType
@@ -237,7 +237,7 @@ def _dtype_summary(supported: tuple[DType, ...]) -> str:
 
 @main.command("ops")
 def ops_command() -> None:
-    """List the ops that launch kernels."""
+    """List the ops that have kernels of their own, and those that call LAPACK."""
     rows = [("op", "dtypes", "gradient", "devices", "code")]
     rows += [
         (
@@ -249,6 +249,9 @@ def ops_command() -> None:
         )
         for name in sorted(OPS)
     ]
+    for name in sorted(LIBRARY_CALLS):
+        gradient = "no" if name == "linalg.matrix_rank" else "yes"
+        rows.append((name, "float32,float64", gradient, "cpu", "LAPACK"))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -37,6 +37,11 @@ def total(dtype: DType) -> Combiner:
     return define("sum", (scalar.const(dtype, 0),), lambda a, b: (a[0] + b[0],))
 
 
+@cache
+def product(dtype: DType) -> Combiner:
+    return define("product", (scalar.const(dtype, 1),), lambda a, b: (a[0] * b[0],))
+
+
 def _worst(dtype: DType, op: str) -> Expr:
     return scalar.const(dtype, value_range(dtype)[op == "min"])
 

@@ -46,6 +46,9 @@ OPS: dict[str, tuple[str, ...]] = {
     "exp": _FLOAT,
     "log": _FLOAT,
     "tanh": _FLOAT,
+    "sin": _FLOAT,
+    "cos": _FLOAT,
+    "tan": _FLOAT,
     "pow": _NUMBER,  # Undefined for a negative integer exponent.
     "and": _BITS,
     "or": _BITS,

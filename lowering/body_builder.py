@@ -58,7 +58,16 @@ class BodyBuilder(LoopBuilder):
 
     def compute(self, roots: Iterable[Expr]) -> State:
         """Expressions over variables, as one statement for each operation."""
-        return scalar.rewrite(elementary.expand(roots, self.target), self.let)
+        return scalar.rewrite(elementary.expand(roots, self.target, self._seldom), self.let)
+
+    def _seldom(self, condition: Expr, rare: State, usual: State) -> State:
+        """Computes `rare` only if some lane needs it."""
+        condition, *values = scalar.rewrite((condition, *usual), self.let)
+        results = tuple(map(self.variable, values))
+        with self.when(scalar.count_true(condition) > 0):
+            for result, value in zip(results, scalar.rewrite(rare, self.let), strict=True):
+                self.assign(result, scalar.select(condition, value, result))
+        return results
 
     def evaluate(self, roots: Iterable[Expr], point: Point, known: Known) -> State:
         """Expressions of the body. A result that is the same in all lanes stays a scalar."""

@@ -3,16 +3,20 @@
 The polynomials are Chebyshev fits on the reduced ranges, with coefficients in ascending order.
 """
 
-import struct
-from collections.abc import Iterable
-from math import inf, log, nan, sqrt
+from collections.abc import Callable, Iterable
+from math import inf, log, nan
 from typing import NamedTuple
 
 from flowjit.ir import scalar
 from flowjit.ir.cost import is_serial
 from flowjit.ir.dtypes import BF16, F16, F32, F64, HALVES, I16, I32, DType, same_size_integer
+from flowjit.ir.formulas import circular
+from flowjit.ir.formulas.basic import has_sign_bit, polynomial, split
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, fma, ne, select
 from flowjit.lowering.target import Target
+
+# Takes a condition, the values where it holds and those elsewhere. It may skip the first.
+Seldom = Callable[[Expr, tuple[Expr, ...], tuple[Expr, ...]], tuple[Expr, ...]]
 
 
 class _Format(NamedTuple):
@@ -55,13 +59,6 @@ _FORMATS = {
 # fmt: on
 
 
-def _polynomial(x: Expr, coefficients: tuple[float, ...]) -> Expr:
-    total = const(x.dtype, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = fma(total, x, coefficient)
-    return total
-
-
 def _exp(x: Expr) -> Expr:
     form = _FORMATS[x.dtype]
     low, high = form.exp_range
@@ -73,7 +70,7 @@ def _exp(x: Expr) -> Expr:
     shifted = fma(x, 1 / log(2), shifter)
     n = shifted - shifter
     r = fma(n, -form.log2_parts[1], fma(n, -form.log2_parts[0], x))
-    reduced = _polynomial(r, (1.0, 1.0, *form.exp))
+    reduced = polynomial(r, (1.0, 1.0, *form.exp))
     # 2^n may be out of range where the result is not, so it is applied in two halves.
     exponent = bitcast(shifted, same_size_integer(x.dtype))
     half = exponent >> 1
@@ -84,17 +81,11 @@ def _exp(x: Expr) -> Expr:
 
 def _log(x: Expr) -> Expr:
     form = _FORMATS[x.dtype]
-    subnormal = x < 2.0 ** (1 - form.bias)
-    normal = select(subnormal, x * 2.0**form.fraction_bits, x)
-    bits = bitcast(normal, same_size_integer(x.dtype))
-    root_half = int.from_bytes(struct.pack(">f" if x.dtype is F32 else ">d", sqrt(0.5)))
-    exponent = (bits - root_half) >> form.fraction_bits
-    f = bitcast(bits - (exponent << form.fraction_bits), x.dtype) - 1.0
-    n = cast(cast(exponent, I32), x.dtype)
-    n = select(subnormal, n - float(form.fraction_bits), n)
+    fraction, n = split(x)
+    f = fraction - 1.0
     s = f / (f + 2.0)
     # 2s is f - s f. Keeping the exact f apart from the small terms saves a rounding.
-    small = fma(s, fma(s * s, _polynomial(s * s, form.log), -f), n * form.log2_parts[1])
+    small = fma(s, fma(s * s, polynomial(s * s, form.log), -f), n * form.log2_parts[1])
     result = fma(n, form.log2_parts[0], f + small)
     special = select(eq(x, 0.0), -inf, select(x < 0.0, nan, x))
     return select((x > 0.0) & (x < inf), result, special)
@@ -103,11 +94,24 @@ def _log(x: Expr) -> Expr:
 def _tanh(x: Expr) -> Expr:
     size = abs(x)
     square = size * size
-    near_zero = fma(size * square, _polynomial(square, _FORMATS[x.dtype].tanh), size)
+    near_zero = fma(size * square, polynomial(square, _FORMATS[x.dtype].tanh), size)
     # From 20 on the result is 1, and the cap keeps the quotient from being subnormal.
     capped = select(size > 20.0, 20.0, size)
     far = 1.0 - 2.0 / (_exp(capped + capped) + 1.0)
     return scalar.apply("copysign", select(size < 0.625, near_zero, far), x)
+
+
+def _circular(op: str, x: Expr, target: Target, seldom: Seldom) -> Expr:
+    size = abs(x)
+    reduced: tuple[Expr, ...] = circular.reduce_exactly(size)
+    if target.fuses_multiply_add:
+        large = size > circular.QUICK_LIMIT[x.dtype]
+        reduced = seldom(large, reduced, circular.reduce_quickly(size))
+    turns, rest = reduced
+    if op == "cos":
+        return circular.sine_of(turns + 1, rest)
+    result = (circular.sine_of if op == "sin" else circular.tangent_of)(turns, rest)
+    return select(has_sign_bit(x), -result, result)
 
 
 def _float32_power(x: Expr, y: Expr) -> Expr:
@@ -164,12 +168,14 @@ def _cast(x: Expr, dtype: DType, converts_float16: bool) -> Expr:
 _FUNCTIONS = {"exp": _exp, "log": _log, "tanh": _tanh}
 
 
-def expand(roots: Iterable[Expr], target: Target) -> tuple[Expr, ...]:
+def expand(roots: Iterable[Expr], target: Target, seldom: Seldom) -> tuple[Expr, ...]:
     converts_float16 = target.converts_float16
 
     def rule(expr: Expr) -> Expr:
         if expr.op in _FUNCTIONS:
             return _FUNCTIONS[expr.op](*expr.args)
+        if expr.op in ("sin", "cos", "tan"):
+            return _circular(expr.op, expr.args[0], target, seldom)
         # Most GPUs are very slow at float64, and their library has a float32 power.
         if expr.op == "pow" and not is_serial(expr) and not target.is_gpu:
             return _float32_power(*expr.args)

@@ -53,6 +53,10 @@ class Target:
     def converts_float16(self) -> bool:
         return "f16c" in self.enabled or not self.is_x86
 
+    @property
+    def fuses_multiply_add(self) -> bool:
+        return "fma" in self.enabled or not self.is_x86
+
     def has_masks(self, itemsize: int) -> bool:
         """Whether one instruction can load or store some lanes of a vector of such elements."""
         return self.vector_bytes == 64 or (self.vector_bytes == 32 and itemsize >= 4)

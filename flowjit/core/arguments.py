@@ -17,7 +17,7 @@ from flowjit.runtime.array import MAX_DIMENSIONS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_NUMPY_NAMES = {"x": "input", "axis": "dim", "keepdims": "keepdim"}
+NUMPY_NAMES = {"x": "input", "axis": "dim", "keepdims": "keepdim"}
 LARGEST_FINITE = {
     F16: 65504.0,
     BF16: (2 - 2.0**-7) * 2.0**127,
@@ -86,13 +86,15 @@ def shape(op: str, given: Sequence[Any]) -> tuple[int, ...]:
     return sizes
 
 
+def out_of_range(name: str, dim: int, rank: int) -> DimensionError:
+    return DimensionError(f"{name} must be in the range [{-rank}, {rank - 1}], but is {dim}")
+
+
 def dimension(op: str, dim: Any, rank: int, name: str = "dim") -> int:
     """`dim` counted from the front. A 0-d tensor accepts 0 and -1."""
     number, limit = integer(op, name, dim), rank or 1
     if not -limit <= number < limit:
-        raise DimensionError(
-            f"{op}: {name} must be in the range [{-limit}, {limit - 1}], but is {number}"
-        )
+        raise out_of_range(f"{op}: {name}", number, limit)
     return number % limit
 
 
@@ -167,7 +169,7 @@ def numpy_names(function: F) -> F:
     def renaming(*args: Any, **kwargs: Any) -> Any:
         if not kwargs:
             return function(*args)
-        renamed = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
+        renamed = {NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
         if len(renamed) != len(kwargs):
             raise TypeError(f"{function.__name__}: two of {list(kwargs)} name the same argument")
         return function(*args, **renamed)

@@ -132,3 +132,36 @@ class Recipe(NamedTuple):
 # For ops whose result is not a float. In place, they wipe out their target's gradient.
 NO_GRADIENT = Derivative("")
 OVERWRITES = Derivative("target", target=zero)
+
+
+def jointly(
+    op: str,
+    run: Callable[[], Sequence[Tensor]],
+    inputs: Sequence[Tensor],
+    rule: Callable[..., Gradients],
+    keeps: bool = True,
+) -> Sequence[Tensor]:
+    """Calls `run`, for an op with any number of inputs and of results that have gradients.
+
+    `rule` takes the list of the results' gradients, with None for the unused. With `keeps`, the
+    inputs and the results follow. It returns a gradient for each input.
+    """
+    if not mode.enabled or not any(map(is_tracked, inputs)):
+        return run()
+    edges = [history.edge_of(x) if is_tracked(x) else None for x in inputs]
+    mode.enabled = False
+    try:
+        results = run()
+    finally:
+        mode.enabled = True
+
+    def backward(node: Node, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+        return rule(grads, *(history.unpacked(node, mode.enabled).values() if keeps else ()))
+
+    node = Node(op, backward, edges, [x._layout for x in results])
+    if keeps:
+        kept = [*map(Saved, inputs), *(Saved(x, k) for k, x in enumerate(results))]
+        node.saved = dict(enumerate(kept))
+    for k, result in enumerate(results):
+        history.attach(result, Edge(node, k))
+    return results

@@ -73,3 +73,15 @@ class memory_format(Enum):
 contiguous_format = memory_format.contiguous_format
 preserve_format = memory_format.preserve_format
 channels_last = memory_format.channels_last
+
+
+class layout(Enum):
+    strided = 0
+
+    def __repr__(self) -> str:
+        return f"flowjit.{self.name}"
+
+    __str__ = __repr__
+
+
+strided = layout.strided

@@ -13,6 +13,10 @@ class DimensionError(IndexError, ValueError):
     """A `dim` argument is out of range."""
 
 
+class PositionError(IndexError, RuntimeError):
+    """An element of an index tensor is out of range, or the tensor does not fit."""
+
+
 class DivisionByZeroError(RuntimeError, ZeroDivisionError):
     """An integer was divided by zero."""
 
@@ -22,7 +26,7 @@ class OutOfMemoryError(RuntimeError, MemoryError):
 
 
 class LinAlgError(RuntimeError, ValueError):
-    """A matrix is singular."""
+    """A matrix is singular, or cannot be factorised."""
 
 
 class DefinitionError(TypeError):

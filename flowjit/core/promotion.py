@@ -14,8 +14,12 @@ from flowjit.runtime.array import Layout, Strides
 _CATEGORIES = {"bool": 0, "uint": 1, "int": 1, "float": 2}
 
 
+# The one entry is what `set_default_dtype` changes.
+DEFAULT_FLOAT = [F32]
+
+
 def default_float() -> DType:
-    return F32
+    return DEFAULT_FLOAT[0]
 
 
 def can_cast(from_: DType, to: DType) -> bool:

@@ -41,6 +41,15 @@ class Entry(NamedTuple):
 OPS: dict[str, Entry] = {}
 
 
+# The ops that call a library on the CPU, and have no kernels of their own.
+LIBRARY_CALLS: list[str] = []
+
+
+def library_call(name: str) -> Callable[[F], F]:
+    LIBRARY_CALLS.append(name)
+    return lambda function: function
+
+
 def register(dtypes: Sequence[DType], examples: Examples, name: str = "") -> Callable[[F], F]:
     def add(function: F) -> F:
         listed = name or function.__name__

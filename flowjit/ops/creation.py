@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from math import ceil, isfinite
 from typing import Any, TypedDict, Unpack
@@ -34,8 +35,10 @@ __all__ = [
     "full",
     "full_like",
     "linspace",
+    "logspace",
     "ones",
     "ones_like",
+    "scalar_tensor",
     "tensor",
     "zeros",
     "zeros_like",
@@ -49,6 +52,8 @@ class Options(TypedDict, total=False):
     device: DeviceLike
     requires_grad: bool
     memory_format: Format
+    layout: devices.layout | None
+    pin_memory: bool | None
     out: Tensor | None
 
 
@@ -56,6 +61,10 @@ def _check_options(op: str, options: Options) -> None:
     if unknown := options.keys() - Options.__annotations__:
         raise TypeError(f"{op}: the keyword {min(unknown)!r} is not supported")
     arguments.flag(op, "requires_grad", options.get("requires_grad", False))
+    if options.get("layout") not in (None, devices.strided):
+        raise arguments.wrong_type(op, "layout", "flowjit.strided", options["layout"])
+    if options.get("pin_memory"):
+        raise NotImplementedError(f"{op}: pin_memory=True is not supported")
 
 
 def blank(op: str, shape: tuple[int, ...], default: DType, options: Options) -> Tensor:
@@ -96,7 +105,7 @@ def _filled(op: str, result: Tensor, value: object, options: Options) -> Tensor:
     return finish(op, result, options)
 
 
-def _sized(op: str, sizes: tuple[Any, ...], size: Any, options: Options) -> Tensor:
+def sized(op: str, sizes: tuple[Any, ...], size: Any, options: Options) -> Tensor:
     if bool(sizes) == (size is not None):
         raise TypeError(f"{op}: give the size once, as in {op}(2, 3) or {op}((2, 3))")
     return blank(op, arguments.shape(op, sizes or (size,)), promotion.default_float(), options)
@@ -104,17 +113,17 @@ def _sized(op: str, sizes: tuple[Any, ...], size: Any, options: Options) -> Tens
 
 def empty(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor whose elements are not set."""
-    return finish("empty", _sized("empty", sizes, size, options), options)
+    return finish("empty", sized("empty", sizes, size, options), options)
 
 
 def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of zeros."""
-    return _filled("zeros", _sized("zeros", sizes, size, options), 0, options)
+    return _filled("zeros", sized("zeros", sizes, size, options), 0, options)
 
 
 def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones."""
-    return _filled("ones", _sized("ones", sizes, size, options), 1, options)
+    return _filled("ones", sized("ones", sizes, size, options), 1, options)
 
 
 def _dtype_for(*numbers: Number) -> DType:
@@ -231,6 +240,23 @@ def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options])
     return finish("linspace", _linspace.run((), result, *ends), options)
 
 
+def logspace(
+    start: Number, end: Number, steps: int, base: Number = 10.0, **options: Unpack[Options]
+) -> Tensor:
+    """`base` to the power of each value of `linspace`."""
+    model = blank("logspace", (), promotion.default_float(), options)
+    exponents = linspace(start, end, steps, dtype=F64, device=model.device)
+    powers = float(arguments.number("logspace", "base", base)) ** exponents
+    return finish("logspace", powers.to(model.dtype), options)
+
+
+def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
+    """A 0-d tensor, by default of the default float."""
+    return _filled(
+        "scalar_tensor", blank("scalar_tensor", (), promotion.default_float(), options), s, options
+    )
+
+
 def tensor(
     data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
@@ -259,18 +285,39 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
     return tensor(data, dtype=dtype, device=device)
 
 
-def _constructed(given: tuple[Any, ...], device: DeviceLike) -> Tensor:
+def constructed(given: tuple[Any, ...], device: DeviceLike, dtype: DType) -> Tensor:
     if len(given) == 1 and isinstance(given[0], Tensor):
         return given[0]
     if len(given) == 1 and not isinstance(given[0], int | np.integer | float | Size):
-        return tensor(given[0], dtype=promotion.default_float(), device=device)
-    return empty(*(given or (0,)), device=device)
+        return tensor(given[0], dtype=dtype, device=device)
+    return empty(*(given or (0,)), dtype=dtype, device=device)
+
+
+def _new(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def method(
+        self: Tensor, *args: Any, dtype: Any = None, device: DeviceLike = None, **more: Any
+    ) -> Tensor:
+        seen = self._layout
+        if device is None and seen.device != "cpu":
+            device = seen.device
+        return make(*args, dtype=dtype or seen.dtype, device=device, **more)
+
+    method.__name__ = method.__qualname__ = f"new_{make.__name__}"
+    method.__doc__ = f"`{make.__name__}`, by default with this tensor's dtype and device."
+    return method
 
 
 class Methods:
+    new_empty, new_zeros, new_ones = _new(empty), _new(zeros), _new(ones)
+    new_full, new_tensor = _new(full), _new(tensor)
+
+    def new(self: Any, *given: Any) -> Tensor:
+        """Like calling `Tensor`, with this tensor's dtype and device."""
+        return constructed(given, self.device, self.dtype)
+
     def __init__(self: Any, *given: Any, device: DeviceLike = None) -> None:
         """`Tensor(2, 3)` is `empty(2, 3)`. `Tensor(data)` is `tensor(data)`, as floats."""
-        source = _constructed(given, device)
+        source = constructed(given, device, promotion.default_float())
         rebind(self, source)
         if source.requires_grad:
             attach(self, edge_of(source))

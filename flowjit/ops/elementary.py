@@ -1,9 +1,17 @@
 """Elementary functions. Integers and bools give the default float."""
 
-from flowjit.core.pointwise import Rules, unary
+import math
+
+from flowjit.core.pointwise import Rules, binary, unary
+from flowjit.ir.dtypes import FLOATS
+from flowjit.ir.formulas import exponential
+from flowjit.ir.formulas.exponential import LOG_2
 from flowjit.ir.scalar import Expr, apply, select
 
-__all__ = ["exp", "log", "rsqrt", "sigmoid", "sqrt", "tanh"]
+__all__ = [
+    "exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "logaddexp2", "rsqrt",
+    "sigmoid", "sqrt", "tanh",
+]  # fmt: skip
 
 _FLOATING = Rules(floating=True)
 
@@ -18,6 +26,56 @@ def exp(x: Expr) -> Expr:
 def log(x: Expr) -> Expr:
     """The natural logarithm."""
     return apply("log", x)
+
+
+@unary(_FLOATING, x=lambda grad, result: grad * result * LOG_2)
+def exp2(x: Expr) -> Expr:
+    """2 to the power of each element."""
+    return exponential.exp2(x)
+
+
+@unary(_FLOATING, x=lambda grad, result: grad * (result + 1))
+def expm1(x: Expr) -> Expr:
+    """`exp(input) - 1`, without the cancellation."""
+    return exponential.expm1(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad / (x + 1))
+def log1p(x: Expr) -> Expr:
+    """`log(1 + input)`, without the rounding of the sum."""
+    return exponential.log1p(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad / (x * LOG_2))
+def log2(x: Expr) -> Expr:
+    """The logarithm to base 2."""
+    return exponential.log2(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad / (x * math.log(10)))
+def log10(x: Expr) -> Expr:
+    """The logarithm to base 10."""
+    return exponential.log10(x)
+
+
+@binary(
+    Rules(FLOATS, numbers=0),
+    x=lambda grad, x, y: grad * sigmoid(x - y),
+    y=lambda grad, x, y: grad * sigmoid(y - x),
+)
+def logaddexp(x: Expr, y: Expr) -> Expr:
+    """`log(exp(input) + exp(other))`, without the overflow."""
+    return exponential.logaddexp(x, y)
+
+
+@binary(
+    Rules(FLOATS, numbers=0),
+    x=lambda grad, x, y: grad * sigmoid((x - y) * LOG_2),
+    y=lambda grad, x, y: grad * sigmoid((y - x) * LOG_2),
+)
+def logaddexp2(x: Expr, y: Expr) -> Expr:
+    """`log2(2 ** input + 2 ** other)`, without the overflow."""
+    return exponential.logaddexp(x, y, LOG_2)
 
 
 @unary(_FLOATING, x=lambda grad, result: grad * (1 - result * result))
@@ -49,6 +107,9 @@ def rsqrt(x: Expr) -> Expr:
 class Methods:
     exp, exp_ = exp, exp.in_place
     log, log_ = log, log.in_place
+    exp2, exp2_, expm1, expm1_ = exp2, exp2.in_place, expm1, expm1.in_place
+    log2, log2_, log10, log10_ = log2, log2.in_place, log10, log10.in_place
+    log1p, log1p_, logaddexp, logaddexp2 = log1p, log1p.in_place, logaddexp, logaddexp2
     tanh, tanh_ = tanh, tanh.in_place
     sigmoid, sigmoid_ = sigmoid, sigmoid.in_place
     sqrt, sqrt_ = sqrt, sqrt.in_place

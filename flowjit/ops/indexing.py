@@ -199,6 +199,8 @@ def slice_update(
 def _iterate(self: Tensor) -> Iterator[Tensor]:
     if not self._layout.shape:
         raise TypeError("iteration over a 0-d tensor")
+    if self.requires_grad:
+        return iter(self.unbind())
     return (getitem(self, k) for k in range(len(self)))
 
 

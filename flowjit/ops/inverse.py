@@ -12,7 +12,7 @@ from flowjit.ir import build
 from flowjit.ir.dtypes import F32, F64, I32
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import eq
-from flowjit.ops import gauss_jordan
+from flowjit.ops.routines import gauss_jordan, small_matrices
 
 __all__ = ["inverse"]
 
@@ -57,7 +57,7 @@ _inv_ex = Op(
 
 
 def _examples(f: Any, t: Samples) -> list[Any]:
-    orders = (*range(gauss_jordan.LARGEST_IN_LANES + 2), gauss_jordan.LARGEST_UNBLOCKED + 3)
+    orders = (*range(small_matrices.LARGEST_IN_LANES + 2), gauss_jordan.LARGEST_UNBLOCKED + 3)
     return [f(t.invertible(2, order)) for order in orders]
 
 

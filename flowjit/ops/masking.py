@@ -1,5 +1,7 @@
 """Ops that choose between values by a mask."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from flowjit.core import arguments, promotion
@@ -49,10 +51,16 @@ def _where_examples(f: Any, t: Samples) -> list[Tensor]:
 
 @register(ALL, _where_examples)
 def where(
-    condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None
-) -> Tensor:
-    """`input` where `condition` holds, and `other` elsewhere."""
+    condition: Tensor,
+    input: Operand | None = None,
+    other: Operand | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Any:
+    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where."""
     arguments.tensor("where", "condition", condition)
+    if input is None and other is None and out is None:
+        return condition.nonzero(as_tuple=True)
     input, other = operand("where", "input", input), operand("where", "other", other)
     for number, partner in ((input, other), (other, input)):
         if type(number) is int and isinstance(partner, Tensor) and partner.dtype in INTEGERS:
@@ -61,7 +69,8 @@ def where(
 
 
 def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
-    return where(condition, self, other)
+    result: Tensor = where(condition, self, other)
+    return result
 
 
 def _define_fill(input: Value, mask: Value, value: Value) -> Value:

@@ -1,19 +1,28 @@
-"""Softmax and its logarithm."""
+"""Softmax, its logarithm, and the logarithm of its denominator."""
 
 from __future__ import annotations
 
 from flowjit.core import arguments, promotion
+from flowjit.core.composite import Ints, as_float, composite
 from flowjit.core.derivative import Derivative
 from flowjit.core.op import Op
 from flowjit.core.registry import register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import FLOATS, DType
+from flowjit.ir.formulas.basic import exp, is_infinite, log
 from flowjit.ir.graph import Value
-from flowjit.ir.scalar import apply
-from flowjit.ops.reductions import restore, total, widened
+from flowjit.ir.scalar import apply, select
+from flowjit.ops.reductions import (
+    reduce_with,
+    reduction,
+    restore,
+    total,
+    widened,
+    with_dims,
+)
 
-__all__ = ["log_softmax", "softmax"]
+__all__ = ["log_softmax", "logsumexp", "softmax"]
 
 
 def _normaliser(name: str, logarithmic: bool) -> Op:
@@ -65,5 +74,28 @@ def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     return _normalise(_log_softmax, input, dim, dtype)
 
 
+def _define_logsumexp(input: Value, dims: tuple[int, ...]) -> Value:
+    x = widened(input)
+    greatest = build.reduce(combiners.extreme(x.dtype, "max"), dims, x)
+    # A kernel of its own lets threads share each of the two reductions, however long.
+    shift = build.materialize(build.map_(lambda m: select(is_infinite(m), 0.0, m), greatest))
+    summed = total(build.map_(lambda a, m: exp(a - m), x, restore(shift, x.shape, dims)), dims)
+    return build.cast(build.map_(lambda s, m: log(s) + m, summed, shift), input.dtype)
+
+
+def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Ints) -> Tensor:
+    return with_dims(grad, input.shape, dims) * (input - with_dims(result, input.shape, dims)).exp()
+
+
+_logsumexp = reduction("logsumexp", _define_logsumexp, gradient=_logsumexp_gradient)
+
+
+@register(FLOATS, lambda f, t: [f(t(5, 37), dim) for dim in (0, 1, (0, 1))])
+@composite
+def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
+    """`log(exp(input).sum(dim))`, without the overflow."""
+    return reduce_with(_logsumexp, as_float(input), dim, keepdim, None)
+
+
 class Methods:
-    softmax, log_softmax = softmax, log_softmax
+    softmax, log_softmax, logsumexp = softmax, log_softmax, logsumexp

@@ -39,9 +39,13 @@ def restore(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
 
 
 def reduction(
-    name: str, reducer: Reducer, needs_elements: bool = False, gradient: Rule | None = None
+    name: str,
+    reducer: Reducer,
+    needs_elements: bool = False,
+    gradient: Rule | None = None,
+    more: str = "",
 ) -> Op:
-    """An op whose attributes are the dimensions (all if there are none), `keepdim` and any more."""
+    """An op whose attributes are the dimensions (all if there are none), `keepdim` and `more`."""
 
     def define(input: Value, named: tuple[int, ...], keepdim: bool, *attributes: Any) -> Value:
         rank = len(input.shape)
@@ -53,11 +57,12 @@ def reduction(
         kept = tuple(1 if dim in dims else extent for dim, extent in enumerate(input.shape))
         return restore(result, kept, dims) if keepdim else result
 
-    derivative = Derivative("input dims", input=gradient) if gradient else NO_GRADIENT
+    parameters = f"input dims keepdim {more}"
+    derivative = Derivative(parameters, input=gradient) if gradient else NO_GRADIENT
     return Op(name, define, exact_out=True, derivative=derivative)
 
 
-def _with_dims(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:
+def with_dims(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:
     """A reduction's result, or its gradient, as it is with `keepdim`."""
     if len(reduced._layout.shape) == len(shape):
         return reduced
@@ -65,18 +70,18 @@ def _with_dims(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:
     return reduced.reshape([n if dims and dim not in named else 1 for dim, n in enumerate(shape)])
 
 
-def _sum_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Tensor:
-    return _with_dims(grad, input_shape, dims).expand(input_shape)
+def sum_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Tensor:
+    return with_dims(grad, input_shape, dims).expand(input_shape)
 
 
 def _mean_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Tensor:
-    return _sum_gradient(grad / (prod(input_shape) // (grad.numel() or 1)), input_shape, dims)
+    return sum_gradient(grad / (prod(input_shape) // (grad.numel() or 1)), input_shape, dims)
 
 
 def _extreme_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]) -> Tensor:
     """Ties share it. Nothing equals a NaN result, so there it is 0 / 0."""
-    reached = input == _with_dims(result, input.shape, dims)
-    return _with_dims(grad, input.shape, dims) / reached.sum(dims, keepdim=True) * reached
+    reached = input == with_dims(result, input.shape, dims)
+    return with_dims(grad, input.shape, dims) / reached.sum(dims, keepdim=True) * reached
 
 
 def reduce_with(
@@ -173,16 +178,16 @@ _amin = reduction("amin", _extreme("min"), needs_elements=True, gradient=_extrem
 _amax = reduction("amax", _extreme("max"), needs_elements=True, gradient=_extreme_gradient)
 _argmin = reduction("argmin", _position_of("min"), needs_elements=True)
 _argmax = reduction("argmax", _position_of("max"), needs_elements=True)
-_sum = reduction("sum", _define_sum, gradient=_sum_gradient)
+_sum = reduction("sum", _define_sum, gradient=sum_gradient)
 _mean = reduction("mean", _define_mean, gradient=_mean_gradient)
 _all, _any = reduction("all", _truth("min")), reduction("any", _truth("max"))
 
 
-def _examples(f: Any, t: Samples) -> list[Tensor]:
+def examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(5, 37), 1), f(t(5, 37), 0), f(t(5, 37))]
 
 
-@register(ALL, _examples)
+@register(ALL, examples)
 @arguments.numpy_names
 def amin(
     input: Tensor,
@@ -195,7 +200,7 @@ def amin(
     return reduce_with(_amin, input, dim, keepdim, out)
 
 
-@register(ALL, _examples)
+@register(ALL, examples)
 @arguments.numpy_names
 def amax(
     input: Tensor,
@@ -213,7 +218,7 @@ def _one_dim(op: Op, dim: Any) -> None:
         raise arguments.wrong_type(op.name, "dim", "an int", dim)
 
 
-@register(NUMBERS, _examples)
+@register(NUMBERS, examples)
 @arguments.numpy_names
 def argmin(
     input: Tensor,
@@ -227,7 +232,7 @@ def argmin(
     return reduce_with(_argmin, input, dim, keepdim, out)
 
 
-@register(NUMBERS, _examples)
+@register(NUMBERS, examples)
 @arguments.numpy_names
 def argmax(
     input: Tensor,
@@ -247,7 +252,7 @@ def wanted_dtype(op: str, dtype: Any, out: Any) -> DType | None:
     return arguments.dtype(op, dtype, BOOL)
 
 
-@register(ALL, _examples)
+@register(ALL, examples)
 @arguments.numpy_names
 def sum(
     input: Tensor,
@@ -261,7 +266,7 @@ def sum(
     return reduce_with(_sum, input, dim, keepdim, out, wanted_dtype("sum", dtype, out))
 
 
-@register(FLOATS, _examples)
+@register(FLOATS, examples)
 @arguments.numpy_names
 def mean(
     input: Tensor,
@@ -283,7 +288,7 @@ def _reduce_truth(op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None
     return reduce_with(op, input, dim, keepdim, out)
 
 
-@register(ALL, _examples)
+@register(ALL, examples)
 @arguments.numpy_names
 def all(
     input: Tensor,
@@ -296,7 +301,7 @@ def all(
     return _reduce_truth(_all, input, dim, keepdim, out)
 
 
-@register(ALL, _examples)
+@register(ALL, examples)
 @arguments.numpy_names
 def any(
     input: Tensor,

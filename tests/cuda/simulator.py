@@ -178,7 +178,7 @@ TWINS = {RENAMED.get(name, name): _arithmetic(f) for name, f in FUNCTIONS.items(
     "block_number": lambda: threading.current_thread().blockIdx.x,
     "block_count": lambda: len(Launch.running.blocks),
 }
-for _expanded in ("exp", "log", "tanh", "compress"):
+for _expanded in ("exp", "log", "tanh", "sin", "cos", "tan", "compress"):
     del TWINS[_expanded]
 
 

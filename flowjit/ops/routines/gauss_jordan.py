@@ -12,21 +12,18 @@ from flowjit.ir.dtypes import I32, I64, DType, same_size_integer
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder, Size
 from flowjit.ir.loops import Buffer, Routine
-from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, fma, index, select
+from flowjit.ir.scalar import Expr, cast, const, eq, fma, index, select
+from flowjit.ops.routines.small_matrices import (
+    LARGEST_IN_LANES,
+    magnitude,
+    note_failure,
+    pivot_below,
+)
 
-# Up to this order each matrix takes a vector lane, and up to the next it fits one panel.
-LARGEST_IN_LANES = 8
+# Up to this order a matrix fits one panel.
 LARGEST_UNBLOCKED = 64
 # Columns are padded to whole vectors of any target.
 _PADDING = 16
-
-
-def _magnitude(x: Expr) -> Expr:
-    return bitcast(abs(x), same_size_integer(x.dtype))
-
-
-def _note_zero(info: Expr, pivot: Expr, step: Expr) -> Expr:
-    return select(eq(info, 0) & eq(pivot, 0.0), cast(step + 1, I32), info)
 
 
 @cache
@@ -54,14 +51,9 @@ def _in_lanes(dtype: DType, n: int) -> Routine:
         return line
 
     with b.loop("k", 0, n) as k:
-        pivot, row = b.load(a, k * (n + 1), name="pivot"), b.variable(cast(k, integer), "row")
-        with b.loop("i", k + 1, n) as i:
-            candidate = b.load(a, i * n + k, name="candidate")
-            better = b.let(_magnitude(candidate) > _magnitude(pivot), "better")
-            b.assign(pivot, select(better, candidate, pivot))
-            b.assign(row, select(better, cast(i, integer), row))
+        pivot, row = pivot_below(b, a, k, n, n)
         b.store(swaps, k, row)
-        b.assign(info, _note_zero(info, pivot, k))
+        b.assign(info, note_failure(info, eq(pivot, 0.0), k))
         line = exchange(k, row, n, 1)
         with b.loop("other", 0, n - 1) as other:
             i = b.let(other + cast(other >= k, I64), "i")
@@ -109,14 +101,14 @@ class _Panel(RoutineBuilder):
                 self.variable(index(0), "row"),
             )
             with self.loop("i", 0, self.n, kind="vector") as i:
-                size = self.let(_magnitude(self.load(panel, k * pitch + i)) | self.load(taken, i))
+                size = self.let(magnitude(self.load(panel, k * pitch + i)) | self.load(taken, i))
                 self.reduce_into(combiners.first_extreme(self.integer, "max"), (best, row), size, i)
             self.store(order, first + k, row)
             self.store(taken, row, -1)
             with self.loop("j", 0, width, kind="vector") as j:
                 self.store(line, j, self.load(panel, j * pitch + row))
             pivot = self.load(line, k, name="pivot")
-            self.assign(info, _note_zero(info, pivot, first + k))
+            self.assign(info, note_failure(info, eq(pivot, 0.0), first + k))
             with self.loop("i", 0, pitch, kind="vector") as i:
                 own = self.let(eq(cast(i, self.integer), cast(row, self.integer)), "own")
                 factor = self.let(

@@ -1,0 +1,216 @@
+"""Makes public ops of functions that are written in other ops.
+
+A function's annotations say how its arguments are checked, and its name is put in front of any
+error from inside it, so its body is left with only what is particular to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from inspect import Parameter, signature
+from typing import Any, TypeAlias, TypeVar, cast
+
+from flowjit.core import arguments, promotion
+from flowjit.core.errors import InvalidError
+from flowjit.core.grad_mode import mode
+from flowjit.core.history import is_tracked
+from flowjit.core.op import check_out, deliver, refuse_gradient
+from flowjit.core.pointwise import operand
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import BOOL
+
+F = TypeVar("F", bound=Callable[..., Any])
+Check = Callable[[str, str, Any], Any]
+
+# A body gets these as tuples.
+Ints: TypeAlias = Any
+Tensors: TypeAlias = Sequence[Tensor]
+
+
+def _tensors(op: str, name: str, value: object) -> tuple[Tensor, ...]:
+    if not isinstance(value, tuple | list):
+        raise arguments.wrong_type(op, name, "a list or tuple of Tensors", value)
+    for k, item in enumerate(value):
+        if not isinstance(item, Tensor):
+            raise arguments.wrong_type(op, f"{name}[{k}]", "a Tensor", item)
+    return tuple(value)
+
+
+def _text(op: str, name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise arguments.wrong_type(op, name, "a str", value)
+    return value
+
+
+_CHECKS: dict[str, Check] = {
+    "Tensor": arguments.tensor,
+    "Tensors": _tensors,
+    "Operand": operand,
+    "Number": arguments.number,
+    "float": lambda op, name, value: float(arguments.number(op, name, value)),
+    "int": arguments.integer,
+    "Ints": arguments.integers,
+    "bool": arguments.flag,
+    "str": _text,
+    "DType": lambda op, name, value: arguments.dtype(op, value, BOOL),
+}
+
+
+def _check_for(parameter: Parameter) -> Check:
+    kind = parameter.annotation.removesuffix(" | None")
+    check = _CHECKS.get(kind)
+    if check is None:
+        return lambda op, name, value: value
+    if kind == parameter.annotation:
+        return check
+    return lambda op, name, value: None if value is None else check(op, name, value)
+
+
+class _Checker:
+    def __init__(self, op: str, function: Callable[..., Any]) -> None:
+        self.op, parameters = op, signature(function).parameters.values()
+        self.named = {x.name: _check_for(x) for x in parameters}
+        self.positional = [
+            (x.name, self.named[x.name]) for x in parameters if x.kind < x.VAR_POSITIONAL
+        ]
+        self.rest = [(x.name, self.named[x.name]) for x in parameters if x.kind is x.VAR_POSITIONAL]
+
+    def args(self, given: tuple[Any, ...]) -> list[Any]:
+        op, checks = self.op, self.positional
+        if len(given) > len(checks):
+            checks = checks + self.rest * (len(given) - len(checks))
+        if len(given) > len(checks):
+            raise TypeError(f"{op}: takes {len(checks)} positional arguments, not {len(given)}")
+        return [check(op, name, x) for (name, check), x in zip(checks, given, strict=False)]
+
+    def keywords(self, given: dict[str, Any]) -> dict[str, Any]:
+        found = {}
+        for written, value in given.items():
+            name = written if written in self.named else arguments.NUMPY_NAMES.get(written, written)
+            if name in found:
+                raise TypeError(f"{self.op}: two of {list(given)} name the same argument")
+            found[name] = self.named[name](self.op, name, value) if name in self.named else value
+        return found
+
+
+def deliver_all(op: str, results: Any, out: Any) -> Any:
+    """Puts a tensor, or each of a tuple of them, in `out`; or on an error, none."""
+    several = isinstance(results, tuple)
+    if several and (not isinstance(out, tuple | list) or len(out) != len(results)):
+        raise arguments.wrong_type(op, "out", f"{len(results)} tensors", out)
+    pairs = list(zip(results, out, strict=True)) if several else [(results, out)]
+    for result, target in pairs:
+        _check_cast(op, result, arguments.tensor(op, "out", target))
+        check_out(op, target, result._layout)
+        refuse_gradient(op, result, target)
+    done = [deliver(op, *pair) for pair in pairs]
+    return getattr(results, "_make", tuple)(done) if several else done[0]
+
+
+def _check_cast(op: str, result: Tensor, target: Tensor) -> None:
+    if not promotion.can_cast(result.dtype, target.dtype):
+        raise RuntimeError(
+            f"{op}: a {result.dtype.name} result cannot be written to a {target.dtype.name} tensor"
+        )
+
+
+def _public(function: F, copies: bool) -> F:
+    op, checker = function.__name__, None
+    takes_out = copies and "options" not in function.__annotations__
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal checker
+        checker = checker or _Checker(op, function)  # Not before, since start-up time counts.
+        out = kwargs.pop("out", None) if takes_out else None
+        try:
+            result = function(*checker.args(args), **(kwargs and checker.keywords(kwargs)))
+        except (RuntimeError, IndexError, ValueError, TypeError) as error:
+            if len(error.args) == 1 and not str(error).startswith((f"{op}:", f"{op}(")):
+                error.args = (f"{op}: {error}",)
+            raise
+        if out is not None:
+            return deliver_all(op, result, out)
+        if copies and type(result) is Tensor:
+            for x in (*args, *kwargs.values()):
+                if isinstance(x, Tensor) and x._storage is result._storage:
+                    return result.clone()
+        return result
+
+    return cast(F, call)
+
+
+def composite(function: F) -> F:
+    """For an op whose results are new tensors. It also takes `out=`."""
+    return _public(function, copies=True)
+
+
+def checked(function: F) -> F:
+    """For an op that returns views, its own argument or no tensor."""
+    return _public(function, copies=False)
+
+
+def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The method that overwrites its tensor with the result of `function`."""
+    op = f"{function.__name__}_"
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if "out" in kwargs:
+            raise TypeError(f"{op}: the keyword 'out' is not supported")
+        given = [self, *args, *kwargs.values()]
+        if mode.enabled and any(map(is_tracked, given)):
+            # Backward may need the old values.
+            given = [
+                x.clone() if isinstance(x, Tensor) and x._storage is self._storage else x
+                for x in given
+            ]
+        count = 1 + len(args)
+        result = function(*given[:count], **dict(zip(kwargs, given[count:], strict=True)))
+        _check_cast(op, result, self)
+        if result.shape != self.shape:
+            raise InvalidError(
+                f"{op}: a result of shape {list(result.shape)} cannot be written in place to a "
+                f"tensor of shape {list(self.shape)}"
+            )
+        return self.copy_(result)
+
+    method.__name__ = method.__qualname__ = op
+    return method
+
+
+def axis(input: Tensor, dim: int, name: str = "dim") -> int:
+    """`dim` counted from the front."""
+    rank = len(input._layout.shape) or 1
+    if -rank <= dim < rank:
+        return dim % rank
+    raise arguments.out_of_range(name, dim, rank)
+
+
+def require_rank(name: str, tensor: Tensor, least: int, most: int | None = None) -> None:
+    if tensor.ndim < least or (most is not None and tensor.ndim > most):
+        wanted = f"at least {least}" if most is None else least
+        wanted = f"{least} to {most}" if most not in (None, least) else wanted
+        raise InvalidError(f"{name} must have {wanted} dimensions, not shape {list(tensor.shape)}")
+
+
+def require_float(name: str, tensor: Tensor) -> None:
+    if not tensor.is_floating_point():
+        raise RuntimeError(f"{name} must be a floating-point tensor, not {tensor.dtype.name}")
+
+
+def require_same_dtype(**tensors: Tensor) -> None:
+    if len({x.dtype for x in tensors.values()}) > 1:
+        listed = " and ".join(f"{name} is {x.dtype.name}" for name, x in tensors.items())
+        raise RuntimeError(f"the dtypes must be the same, but {listed}")
+
+
+def require_choice(name: str, value: object, *choices: object) -> None:
+    if value not in choices:
+        raise InvalidError(
+            f"{name} must be one of {list(choices)}, not {arguments.describe(value)}"
+        )
+
+
+def as_float(tensor: Tensor) -> Tensor:
+    return tensor if tensor.is_floating_point() else tensor.to(promotion.default_float())

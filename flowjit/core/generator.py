@@ -1,0 +1,95 @@
+"""Generators of random numbers. The state of one is its seed, and how many it has drawn."""
+
+from __future__ import annotations
+
+import os
+import struct
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from flowjit.core import arguments
+from flowjit.core import device as devices
+from flowjit.core.errors import InvalidError
+from flowjit.core.host import array_of, from_data
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import U8
+
+# A tag that ends in the version, then the seed and the count.
+_STATE, _TAG = struct.Struct("<8sQQ"), b"philox\0\1"
+_lock = Lock()
+
+
+def signed(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
+
+
+class Generator:
+    """A stream of random numbers. It gives the same ones on any device."""
+
+    __module__ = "flowjit"
+
+    def __init__(self, device: devices.DeviceLike = "cpu") -> None:
+        self.device = devices.device("cpu" if device is None else device)
+        self._seed = self._drawn = 0
+
+    def manual_seed(self, seed: Any) -> Generator:
+        """Starts the stream that `seed` names."""
+        number = arguments.integer("manual_seed", "seed", seed)
+        if not -(2**63) <= number < 2**64:
+            raise InvalidError(f"manual_seed: seed {arguments.describe(number)} is over 64 bits")
+        with _lock:
+            self._seed, self._drawn = number % 2**64, 0
+        return self
+
+    def seed(self) -> int:
+        """Starts a stream that the operating system picks, and returns its seed."""
+        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        """Bytes from which `set_state` carries on."""
+        with _lock:
+            state = _STATE.pack(_TAG, self._seed, self._drawn)
+        return from_data("get_state", np.frombuffer(state, np.uint8))
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        state = arguments.tensor("set_state", "new_state", new_state)
+        data = (
+            array_of(state).tobytes()
+            if state.dtype is U8 and state.shape == (_STATE.size,)
+            else b""
+        )
+        if not data.startswith(_TAG):
+            raise InvalidError(
+                f"set_state: {arguments.describe(state)} is not from flowjit's get_state"
+            )
+        with _lock:
+            _, self._seed, self._drawn = _STATE.unpack(data)
+        return self
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def draw(generator: object, count: int) -> tuple[int, int]:
+    """Reserves `count` numbers. Returns the seed and the position of the first, as int64."""
+    source = default_generator if generator is None else generator
+    if not isinstance(source, Generator):
+        raise TypeError(f"generator must be a flowjit.Generator, not {arguments.describe(source)}")
+    with _lock:
+        first, source._drawn = source._drawn, (source._drawn + count) % 2**64
+        return signed(source._seed), signed(first)
+
+
+def manual_seed(seed: Any) -> Generator:
+    """Starts the default generator on the stream that `seed` names, and returns it."""
+    return default_generator.manual_seed(seed)
+
+
+seed, initial_seed = default_generator.seed, default_generator.initial_seed
+get_rng_state, set_rng_state = default_generator.get_state, default_generator.set_state

@@ -1,0 +1,5 @@
+"""Neural networks, as in `torch.nn`."""
+
+from flowjit.nn import functional
+
+__all__ = ["functional"]

@@ -1,0 +1,122 @@
+"""PyTorch's other names for ops, and the ops that leave real, dense tensors as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from flowjit.core.composite import checked, composite
+from flowjit.core.device import strided
+from flowjit.core.tensor import Number, Operand, Tensor
+from flowjit.ir.dtypes import BOOL
+from flowjit.ops import (
+    algebra,
+    arithmetic,
+    clamping,
+    comparison,
+    joining,
+    reshaping,
+    rounding,
+    trigonometry,
+    views,
+)
+
+__all__ = [
+    "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "clip",
+    "concat", "concatenate", "conj", "divide", "fix", "ger", "greater", "greater_equal",
+    "is_complex", "isreal", "less", "less_equal", "moveaxis", "multiply", "negative", "not_equal",
+    "positive", "real", "resolve_conj", "resolve_neg", "row_stack", "rsub", "sgn", "subtract",
+    "swapdims", "vdot",
+]  # fmt: skip
+
+absolute, negative, sgn = arithmetic.abs, arithmetic.neg, arithmetic.sign
+subtract, multiply, divide = arithmetic.sub, arithmetic.mul, arithmetic.div
+arcsin, arccos, arctan = trigonometry.asin, trigonometry.acos, trigonometry.atan
+arcsinh, arccosh, arctanh = trigonometry.asinh, trigonometry.acosh, trigonometry.atanh
+arctan2, clip, fix, ger = trigonometry.atan2, clamping.clamp, rounding.trunc, algebra.outer
+greater, greater_equal, not_equal = comparison.gt, comparison.ge, comparison.ne
+less, less_equal = comparison.lt, comparison.le
+concat, concatenate, row_stack = joining.cat, joining.cat, joining.vstack
+moveaxis, swapdims = reshaping.movedim, views.transpose
+
+
+@composite
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """`dot`."""
+    return algebra.dot(input, other)
+
+
+@composite
+def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return arithmetic.sub(other, input, alpha=alpha)
+
+
+@checked
+def positive(input: Tensor) -> Tensor:
+    """`+input`."""
+    return +input
+
+
+@checked
+def real(input: Tensor) -> Tensor:
+    """`input` itself, since no tensor is complex."""
+    return input
+
+
+conj = resolve_conj = resolve_neg = real
+
+
+@checked
+def isreal(input: Tensor) -> Tensor:
+    """True for each element, since no tensor is complex."""
+    return input.new_ones(input.shape, dtype=BOOL)
+
+
+@checked
+def is_complex(input: Tensor) -> bool:
+    """False, for any tensor."""
+    return input.is_complex()
+
+
+OUT_OF_SCOPE = {
+    name: kind
+    for kind, names in {
+        "complex": "cdouble cfloat chalf complex complex32 complex64 complex128 eig eigvals fft "
+        "imag polar stft view_as_complex view_as_real",
+        "sparse": "sparse sparse_bsc sparse_bsr sparse_coo sparse_coo_tensor sparse_csc "
+        "sparse_csc_tensor sparse_csr sparse_csr_tensor",
+        "quantised": "dequantize qint8 qint32 quantization quantize_per_channel "
+        "quantize_per_tensor quint8",
+    }.items()
+    for name in names.split()
+}
+
+
+def missing(module: str, name: str) -> AttributeError:
+    reason = f": {OUT_OF_SCOPE[name]} tensors are out of scope" if name in OUT_OF_SCOPE else ""
+    return AttributeError(f"module {module!r} has no attribute {name!r}{reason}")
+
+
+def _refused(name: str, kind: str) -> Callable[..., NoReturn]:
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"{name}: {kind} tensors are out of scope")
+
+    return method
+
+
+class Methods:
+    absolute, absolute_, sgn, sgn_ = absolute, absolute.in_place, sgn, sgn.in_place
+    negative, negative_, fix, fix_ = negative, negative.in_place, fix, fix.in_place
+    subtract, subtract_, divide, divide_ = subtract, arithmetic.sub_, divide, arithmetic.div_
+    multiply, multiply_, clip, clip_ = multiply, multiply.in_place, clip, clamping.clamp_
+    arcsin, arccos, arctan, arctan2 = arcsin, arccos, arctan, arctan2
+    arcsinh, arccosh, arctanh = arcsinh, arccosh, arctanh
+    greater, greater_equal, not_equal = greater, greater_equal, not_equal
+    less, less_equal, moveaxis, swapdims = less, less_equal, moveaxis, swapdims
+    ger, vdot, positive, isreal = ger, vdot, positive, isreal
+    conj, resolve_conj, resolve_neg, real = conj, resolve_conj, resolve_neg, property(real)
+    layout = property(lambda self: strided)
+    is_sparse = is_quantized = property(lambda self: False)
+    to_sparse, to_sparse_csr = _refused("to_sparse", "sparse"), _refused("to_sparse_csr", "sparse")
+    cfloat, cdouble = _refused("cfloat", "complex"), _refused("cdouble", "complex")

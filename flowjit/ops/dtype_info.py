@@ -1,0 +1,120 @@
+"""The limits of dtypes, the default one, and the constructors that are named after them."""
+
+from __future__ import annotations
+
+from math import floor, log10
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import checked
+from flowjit.core.op import forget_plans
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.ir import dtypes
+from flowjit.ir.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
+from flowjit.ops.creation import constructed
+
+__all__ = [
+    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor",
+    "HalfTensor", "IntTensor", "LongTensor", "ShortTensor", "finfo", "get_default_dtype", "iinfo",
+    "is_floating_point", "result_type", "set_default_dtype",
+]  # fmt: skip
+
+# The bits after the point, and the least exponent of a normal number.
+_FORMATS = {F16: (10, -14), BF16: (7, -126), F32: (23, -126), F64: (52, -1022)}
+
+
+class finfo:
+    """The limits of a floating-point dtype: by default, of the default one."""
+
+    def __init__(self, type: Any = None) -> None:
+        of = arguments.dtype("finfo", type, promotion.default_float())
+        if of not in FLOATS:
+            raise TypeError(f"finfo: {of.name} is not a floating-point dtype; use iinfo")
+        fraction, least = _FORMATS[of]
+        self.dtype, self.bits, self.eps = of.name, of.bits, 2.0**-fraction
+        self.max, self.min = arguments.LARGEST_FINITE[of], -arguments.LARGEST_FINITE[of]
+        self.tiny = self.smallest_normal = 2.0**least
+        self.resolution = float(f"1e-{floor(fraction * log10(2))}")
+
+    def __repr__(self) -> str:
+        return f"{self.__class__.__name__}({', '.join(f'{k}={x}' for k, x in vars(self).items())})"
+
+
+class iinfo:
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: Any) -> None:
+        of = arguments.dtype("iinfo", type, F32)
+        if of not in INTEGERS:
+            raise TypeError(f"iinfo: {of.name} is not an integer dtype")
+        self.dtype, self.bits = of.name, of.bits
+        self.min, self.max = map(int, dtypes.value_range(of))
+
+    __repr__ = finfo.__repr__  # type: ignore[assignment]
+
+
+def get_default_dtype() -> DType:
+    """The dtype that Python's floats become."""
+    return promotion.default_float()
+
+
+def set_default_dtype(d: DType) -> None:
+    """Sets the dtype that Python's floats become, in all threads."""
+    if not isinstance(d, DType) or d not in FLOATS:
+        raise arguments.wrong_type("set_default_dtype", "d", "a floating-point dtype", d)
+    if d is not promotion.default_float():
+        promotion.DEFAULT_FLOAT[0] = d
+        forget_plans()
+
+
+@checked
+def result_type(tensor1: Operand, tensor2: Operand) -> DType:
+    """The dtype of arithmetic between two tensors or numbers."""
+    return promotion.result_type(tensor1, tensor2)
+
+
+@checked
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a floating-point one."""
+    return input.is_floating_point()
+
+
+class _Typed(type):
+    """Calling one is like calling `Tensor`. Its instances are the CPU tensors of its dtype."""
+
+    dtype: DType
+
+    def __call__(cls, *given: Any, device: Any = None) -> Tensor:
+        result = constructed(given, device, cls.dtype)
+        if result.dtype is not cls.dtype:
+            raise arguments.wrong_type(cls.__name__, "a tensor", cls.dtype.name, result)
+        return result
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Tensor) and value.dtype is cls.dtype and value.is_cpu
+
+
+_NAMES = "Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double"
+_TYPED = {
+    dtype: _Typed(f"{name}Tensor", (), {"dtype": dtype, "__module__": "flowjit"})
+    for name, dtype in zip(_NAMES, dtypes.ALL, strict=True)
+}
+BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = map(
+    _TYPED.__getitem__, dtypes.ALL[:6]
+)
+HalfTensor, BFloat16Tensor, FloatTensor, DoubleTensor = map(_TYPED.__getitem__, FLOATS)
+
+
+def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """The name of this tensor's type; or the tensor as a dtype, a typed constructor or a name."""
+    if dtype is None:
+        return f"flowjit.{'cuda.' * self.is_cuda}{_TYPED[self.dtype].__name__}"
+    if isinstance(dtype, str):
+        *path, name = dtype.split(".")
+        if named := [of for of, typed in _TYPED.items() if typed.__name__ == name]:
+            return (self.cuda() if "cuda" in path else self.cpu()).to(named[0])
+    return self.to("cpu", dtype.dtype) if isinstance(dtype, _Typed) else self.to(dtype=dtype)
+
+
+class Methods:
+    type = _type

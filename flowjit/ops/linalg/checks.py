@@ -1,0 +1,61 @@
+"""What the ops on matrices require, and how they report one that fails."""
+
+from collections.abc import Callable
+
+from flowjit.core import promotion
+from flowjit.core.composite import require_rank, require_same_dtype
+from flowjit.core.errors import InvalidError, LinAlgError
+from flowjit.core.tensor import Tensor
+from flowjit.ir import build
+from flowjit.ir.dtypes import F32, F64
+from flowjit.ir.graph import Value
+from flowjit.ir.scalar import eq
+
+DTYPES = (F32, F64)
+
+
+def require_matrices(name: str, tensor: Tensor, square: bool = True) -> None:
+    seen = tensor._layout
+    require_rank(name, tensor, 2)
+    if square and seen.shape[-1] != seen.shape[-2]:
+        raise InvalidError(f"{name} must be square matrices, not of shape {list(seen.shape)}")
+    if seen.dtype not in DTYPES:
+        raise RuntimeError(f"{name} must be float32 or float64, not {seen.dtype.name}")
+
+
+def system(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
+    """The two sides of `A @ X = B`, with their batches broadcast."""
+    require_rank("B", B, 2)
+    require_same_dtype(A=A, B=B)
+    left, right = A._layout.shape, B._layout.shape
+    if left[-2] != right[-2]:
+        raise InvalidError(f"A of shape {list(left)} and B of shape {list(right)} make no system")
+    if left[:-2] == right[:-2]:
+        return A, B
+    batch = promotion.common_shape("the batches", left[:-2], right[:-2])
+    return A.expand(*batch, -1, -1), B.expand(*batch, -1, -1)
+
+
+def succeeded(info: Value) -> tuple[Value]:
+    return (build.map_(lambda x: eq(x, 0), info),)
+
+
+def failure(info: Tensor, reason: Callable[[int], str]) -> LinAlgError | None:
+    for element, step in enumerate(info.reshape(-1).tolist()):
+        if step:
+            return LinAlgError(f"(Batch element {element}): " * bool(info.ndim) + reason(step))
+    return None
+
+
+def singular(step: int) -> str:
+    return f"The diagonal element {step} is zero, so the matrix is singular"
+
+
+def raise_failure(info: Tensor, reason: Callable[[int], str]) -> None:
+    if info.any() and (error := failure(info, reason)):
+        raise error
+
+
+def identities(like: Tensor, n: int) -> Tensor:
+    """One for each matrix of `like`."""
+    return like.new_ones(n).diag_embed().expand(*like.shape[:-2], n, n)

@@ -1,0 +1,106 @@
+"""Determinants, and their logarithms."""
+
+from __future__ import annotations
+
+from math import nan
+from typing import Any, NamedTuple
+
+from flowjit.core.composite import composite
+from flowjit.core.derivative import jointly
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.ir import build
+from flowjit.ir.graph import Graph, Value
+from flowjit.ops.creation import arange
+from flowjit.ops.dtype_info import finfo
+from flowjit.ops.inverse import inv_ex
+from flowjit.ops.linalg.checks import DTYPES, identities, require_matrices
+from flowjit.ops.linalg.elimination import lu_factor_ex, solve_factored
+from flowjit.ops.routines import small_matrices
+from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
+
+__all__ = ["det", "logdet", "slogdet"]
+
+
+class SignAndLogarithm(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def _define_small(A: Value, factors: bool) -> Graph:
+    n = A.shape[-1]
+    routine = small_matrices.determinant(A.dtype, n)
+    return Graph((build.call(routine, A.shape[:-2], (), A, (), (n,))[factors],))
+
+
+_small = Op("linalg.det", _define_small)
+
+
+def _signed_diagonal(LU: Tensor, pivots: Tensor) -> Tensor:
+    diagonal = LU.diagonal(0, -2, -1)
+    return diagonal.where(pivots == arange(1, LU.shape[-1] + 1, device=LU.device), -diagonal)
+
+
+def _factors(A: Tensor) -> Tensor:
+    if 0 < A.shape[-1] <= LARGEST_IN_LANES:
+        return _small.into(None, (True,), A)
+    return _signed_diagonal(*lu_factor_ex(A)[:2])
+
+
+def _det_gradient(grads: Any, A: Tensor, result: Tensor) -> list[Tensor]:
+    """The cofactors. The determinant and the inverse come from one factorisation, so that a pivot
+    which is all rounding error cancels; and one that is zero is made such an error."""
+    if not A.numel():
+        return [A * 0]
+    LU, pivots, _ = lu_factor_ex(A)
+    scale = LU.detach().abs().amax((-2, -1)).unsqueeze(-1)
+    least = scale.masked_fill(scale == 0, 1) * finfo(A.dtype).eps
+    LU = LU + ((LU.diagonal(0, -2, -1) == 0) * least).diag_embed()
+    weights = grads[0] * _signed_diagonal(LU, pivots).prod(-1)
+    return [
+        solve_factored(LU, pivots, identities(A, A.shape[-1]), adjoint=True)
+        * weights[..., None, None]
+    ]
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t.invertible(2, n)) for n in range(LARGEST_IN_LANES + 2)]
+
+
+@register(DTYPES, _examples, name="linalg.det")
+@composite
+def det(A: Tensor) -> Tensor:
+    """The determinant of each matrix in the last two dimensions."""
+    require_matrices("A", A)
+
+    def run() -> list[Tensor]:
+        small = 0 < A._layout.shape[-1] <= LARGEST_IN_LANES
+        return [_small.run((False,), A) if small else _factors(A).prod(-1) + 0.0]
+
+    return jointly("linalg.det", run, [A], _det_gradient)[0]
+
+
+@composite
+def slogdet(A: Tensor) -> SignAndLogarithm:
+    """The sign of `det`, and the logarithm of its size."""
+    require_matrices("A", A)
+    factors = _factors(A.detach())
+    (logarithm,) = jointly(
+        "linalg.slogdet",
+        lambda: [factors.abs().log().sum(-1)],
+        [A],
+        lambda grads, A, _: [grads[0][..., None, None] * inv_ex(A).inverse.mT],
+    )
+    return SignAndLogarithm(factors.sign().prod(-1) + 0.0, logarithm)
+
+
+@composite
+def logdet(input: Tensor) -> Tensor:
+    """The logarithm of `det`: NaN if that is negative."""
+    sign, logarithm = slogdet(input)
+    return logarithm.masked_fill(sign < 0, nan)
+
+
+class Methods:
+    det, slogdet, logdet = det, slogdet, logdet

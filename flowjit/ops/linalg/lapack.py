@@ -1,0 +1,275 @@
+"""The decompositions that NumPy's LAPACK computes, on the CPU only. Their gradients are ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowjit.core.composite import composite, require_choice
+from flowjit.core.derivative import jointly
+from flowjit.core.errors import InvalidError, LinAlgError
+from flowjit.core.host import array_of, share_array
+from flowjit.core.registry import library_call
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.ops.dtype_info import finfo
+from flowjit.ops.joining import cat
+from flowjit.ops.linalg.checks import identities, require_matrices, system
+from flowjit.ops.linalg.triangular import substitute
+
+__all__ = ["pinverse"]
+
+
+class Eigen(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class Singular(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+class QAndR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class LeastSquares(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+def _computed(function: Callable[[Any], Any], A: Tensor) -> list[Tensor]:
+    if not A.is_cpu:
+        raise NotImplementedError(
+            f"runs only on the CPU, but A is on {A.device}; call .cpu() first"
+        )
+    array = array_of(A)
+    # LAPACK may loop for ever on these.
+    if not np.isfinite(array).all():
+        raise LinAlgError("A holds a NaN or an infinity")
+    try:
+        with np.errstate(all="ignore"):
+            found = function(array)
+    except np.linalg.LinAlgError as error:
+        raise LinAlgError(str(error)) from None
+    return [
+        share_array("linalg", x).clone() for x in (found if isinstance(found, tuple) else [found])
+    ]
+
+
+def _or_zeros(grads: Any, *results: Tensor) -> list[Tensor]:
+    return [x.new_zeros(x.shape) if g is None else g for g, x in zip(grads, results, strict=True)]
+
+
+def _gaps(values: Tensor) -> Tensor:
+    """Each value less each other, and infinity on the diagonal."""
+    diagonal = values.new_ones(values.shape[-1], dtype=bool).diag_embed()
+    return (values.unsqueeze(-2) - values.unsqueeze(-1)).masked_fill(diagonal, inf)
+
+
+def _eigh_gradient(grads: Any, A: Tensor, values: Tensor, vectors: Tensor) -> list[Tensor]:
+    middle = _or_zeros(grads, values, vectors)[0].diag_embed()
+    if grads[1] is not None:
+        turned = vectors.mT @ grads[1]
+        middle = middle + 0.5 * (turned - turned.mT) / _gaps(values)
+    return [vectors @ middle @ vectors.mT]
+
+
+def _half(A: Tensor, UPLO: str) -> Tensor:
+    require_matrices("A", A)
+    require_choice("UPLO", UPLO.upper(), "L", "U")
+    return (A if UPLO.upper() == "L" else A.mT).detach().tril()
+
+
+@library_call("linalg.eigh")
+@composite
+def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
+    """The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
+    lower = _half(A, UPLO)
+    return Eigen(
+        *jointly("linalg.eigh", lambda: _computed(np.linalg.eigh, lower), [A], _eigh_gradient)
+    )
+
+
+@library_call("linalg.eigvalsh")
+@composite
+def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
+    """The eigenvalues of `eigh`."""
+    return eigh(A, UPLO)[0] if A.requires_grad else _computed(np.linalg.eigvalsh, _half(A, UPLO))[0]
+
+
+def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> list[Tensor]:
+    k = S.shape[-1]
+    for_u, for_s, for_vh = _or_zeros(grads, U, S, Vh)
+    U, for_u, Vh, for_vh = U[..., :k], for_u[..., :k], Vh[..., :k, :], for_vh[..., :k, :]
+    if grads[0] is None and grads[2] is None:
+        return [U * for_s.unsqueeze(-2) @ Vh]
+    left, right, across, down = U.mT @ for_u, Vh @ for_vh.mT, S.unsqueeze(-2), S.unsqueeze(-1)
+    middle = ((left - left.mT) * across + down * (right - right.mT)) / _gaps(S * S)
+    result = U @ (middle + for_s.diag_embed()) @ Vh
+    if A.shape[-2] > k and grads[0] is not None:
+        result = result + (for_u - U @ left) / across @ Vh
+    if A.shape[-1] > k and grads[2] is not None:
+        result = result + U @ ((for_vh - right.mT @ Vh) / down)
+    return [result]
+
+
+@library_call("linalg.svd")
+@composite
+def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Singular:
+    """The factors with `U * S @ Vh = A`. The singular values `S` fall."""
+    require_matrices("A", A, square=False)
+    require_choice("driver", driver, None)
+
+    def run() -> list[Tensor]:
+        return _computed(lambda x: np.linalg.svd(x, full_matrices), A)
+
+    return Singular(*jointly("linalg.svd", run, [A], _svd_gradient))
+
+
+@library_call("linalg.svdvals")
+@composite
+def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
+    """The singular values of `svd`."""
+    require_matrices("A", A, square=False)
+    require_choice("driver", driver, None)
+    return svd(A, False).S if A.requires_grad else _computed(np.linalg.svdvals, A)[0]
+
+
+def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> list[Tensor]:
+    m, n = A.shape[-2:]
+    if Q.shape[-2:] != (m, min(m, n)):
+        raise RuntimeError("linalg.qr: there is no gradient for this mode and shape; use 'reduced'")
+    for_q, for_r = _or_zeros(grads, Q, R)
+    if m < n:
+        beyond = Q @ for_r[..., m:]
+        for_q, for_r, R = for_q + A[..., m:] @ for_r[..., m:].mT, for_r[..., :m], R[..., :m]
+    upper = (for_r @ R.mT - Q.mT @ for_q).triu()
+    result = substitute(R, (for_q + Q @ (upper + upper.triu(1).mT)).mT, upper=True).mT
+    return [cat([result, beyond], -1) if m < n else result]
+
+
+@library_call("linalg.qr")
+@composite
+def qr(A: Tensor, mode: str = "reduced") -> QAndR:
+    """The orthonormal columns and upper triangle with `Q @ R = A`. Mode "r" leaves out `Q`."""
+    require_matrices("A", A, square=False)
+    require_choice("mode", mode, "reduced", "complete", "r")
+
+    def run() -> list[Tensor]:
+        found = _computed(lambda x: np.linalg.qr(x, mode), A)  # type: ignore[call-overload]
+        return [A.new_empty(0), *found] if mode == "r" else found
+
+    return QAndR(*jointly("linalg.qr", run, [A], _qr_gradient))
+
+
+def _significant(A: Tensor, sizes: Tensor, atol: Operand | None, rtol: Operand | None) -> Tensor:
+    if not sizes.shape[-1]:
+        return sizes > 0
+    absolute, relative = (
+        x.to(A.dtype).unsqueeze(-1) if isinstance(x, Tensor) else A.new_full((), x or 0)
+        for x in (atol, rtol)
+    )
+    if rtol is None:
+        relative = (absolute <= 0) * A.new_full((), finfo(A.dtype).eps * max(A.shape[-2:]))
+    return sizes > absolute.maximum(relative * sizes.amax(-1, True))
+
+
+def _pseudoinverse_gradient(grads: Any, A: Tensor, P: Tensor) -> list[Tensor]:
+    """It holds for changes that keep the rank. No product is larger than `A`."""
+    if A.shape[-2] < A.shape[-1]:
+        return [_pseudoinverse_gradient([grads[0].mT], A.mT, P.mT)[0].mT]
+    inner, outer = grads[0] @ P.mT, grads[0].mT @ (P @ P.mT)
+    free = identities(inner, A.shape[-1]) - P @ A
+    return [outer - A @ (P @ outer) + P.mT @ (inner.mT @ free - inner)]
+
+
+@library_call("linalg.pinv")
+@composite
+def pinv(
+    A: Tensor,
+    rcond: Operand | None = None,
+    hermitian: bool = False,
+    *,
+    atol: Operand | None = None,
+    rtol: Operand | None = None,
+) -> Tensor:
+    """The pseudoinverse. Singular values up to `atol`, or `rtol` times the greatest, count as 0."""
+    require_matrices("A", A, square=hermitian)
+    if rcond is not None and (atol is not None or rtol is not None):
+        raise TypeError("give either rcond, or atol and rtol")
+
+    def run() -> list[Tensor]:
+        if hermitian:
+            S, U = eigh(A)
+        U, S, Vh = (U, S, U.mT) if hermitian else svd(A, False)
+        kept = _significant(A, S.abs(), atol, rtol if rcond is None else rcond)
+        return [Vh.mT * S.reciprocal().where(kept, 0).unsqueeze(-2) @ U.mT]
+
+    return jointly("linalg.pinv", run, [A], _pseudoinverse_gradient)[0]
+
+
+@composite
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
+    """`linalg.pinv`."""
+    return pinv(input, rcond)
+
+
+@library_call("linalg.matrix_rank")
+@composite
+def matrix_rank(
+    A: Tensor,
+    tol: Operand | None = None,
+    hermitian: bool = False,
+    *,
+    atol: Operand | None = None,
+    rtol: Operand | None = None,
+) -> Tensor:
+    """The number of singular values that `pinv` counts."""
+    sizes = eigvalsh(A.detach()).abs() if hermitian else svdvals(A.detach())
+    return _significant(A, sizes, *((atol, rtol) if tol is None else (tol, 0))).sum(-1)
+
+
+@library_call("linalg.lstsq")
+@composite
+def lstsq(
+    A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> LeastSquares:
+    """The least X among those that bring `A @ X` closest to `B`.
+
+    It always uses `svd`. `driver` decides which other results are given, as it does in PyTorch.
+    """
+    require_matrices("A", A, square=False)
+    require_choice("driver", driver, None, "gels", "gelsy", "gelsd", "gelss")
+    if B.ndim not in (A.ndim, A.ndim - 1):
+        raise InvalidError(
+            f"A of shape {list(A.shape)} and B of shape {list(B.shape)} make no system"
+        )
+    vector = B.ndim == 1 or B.shape == A.shape[:-1]
+    sides = system(A, B.unsqueeze(-1) if vector else B)[1]
+    U, S, Vh = svd(A.detach(), False)
+    kept = _significant(A, S, None, 0 if driver == "gels" else rcond)
+    weights = S.reciprocal().where(kept, 0).unsqueeze(-1)
+    (inverse,) = jointly(
+        "linalg.lstsq", lambda: [Vh.mT @ (weights * U.mT)], [A], _pseudoinverse_gradient
+    )
+    X, (m, n) = inverse @ sides, A.shape[-2:]
+    batch = X.shape[:-2]
+    fitted = driver not in (None, "gelsy") and m > n and bool(kept.all())
+    return LeastSquares(
+        X.squeeze(-1) if vector else X,
+        (A @ X - sides).square().sum(-2) if fitted else A.new_empty(0),
+        A.new_empty(0, dtype=int) if driver == "gels" else kept.sum(-1).expand(batch).clone(),
+        S.expand(*batch, -1).clone() if driver in ("gelsd", "gelss") else A.new_empty(0),
+    )
+
+
+class Methods:
+    pinverse = pinverse

@@ -1,0 +1,162 @@
+"""Triangular systems, and the Cholesky factorisation."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from flowjit.core.composite import composite, require_rank
+from flowjit.core.derivative import Derivative
+from flowjit.core.errors import LinAlgError
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.ir import build
+from flowjit.ir.graph import Graph, Value
+from flowjit.ops.linalg import checks
+from flowjit.ops.linalg.checks import DTYPES, require_matrices, system
+from flowjit.ops.routines import factorising, small_matrices
+from flowjit.ops.routines.factorising import LARGEST_UNBLOCKED
+from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
+
+__all__ = ["cholesky", "cholesky_inverse", "cholesky_solve", "triangular_solve"]
+
+
+class FactorAndInfo(NamedTuple):
+    L: Tensor
+    info: Tensor
+
+
+class SolutionAndCoefficients(NamedTuple):
+    solution: Tensor
+    cloned_coefficient: Tensor
+
+
+def substitute(A: Tensor, B: Tensor, upper: bool, unit: bool = False) -> Tensor:
+    return _substitute.into(None, (upper, unit), *system(A, B))
+
+
+def _triangle_gradient(grad: Tensor, A: Tensor, result: Tensor, upper: bool, unit: bool) -> Tensor:
+    whole = -(substitute(A.mT, grad, not upper, unit) @ result.mT)
+    return whole.triu(int(unit)) if upper else whole.tril(-unit)
+
+
+_substitute = Op(
+    "linalg.solve_triangular",
+    factorising.substitute,
+    derivative=Derivative(
+        "A B upper unit",
+        A=_triangle_gradient,
+        B=lambda grad, A, upper, unit: substitute(A.mT, grad, not upper, unit),
+    ),
+)
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    sizes = [(5, 1), (5, 3), (LARGEST_UNBLOCKED + 3, 2)]
+    return [f(t.invertible(2, n), t(2, n, k), upper=x) for n, k in sizes for x in (False, True)]
+
+
+@register(DTYPES, _examples, name="linalg.solve_triangular")
+@composite
+def solve_triangular(
+    A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """The X with `A @ X = B`, or unless `left` with `X @ A = B`. It reads one triangle of `A`."""
+    require_matrices("A", A)
+    require_rank("B", B, 2)
+    if left:
+        return substitute(A, B, upper, unitriangular)
+    return substitute(A.mT, B.mT, not upper, unitriangular).mT
+
+
+@composite
+def triangular_solve(
+    input: Tensor,
+    A: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+) -> SolutionAndCoefficients:
+    """`linalg.solve_triangular`, and a copy of `A`."""
+    require_matrices("A", A)
+    solution = substitute(A.mT if transpose else A, input, upper != transpose, unitriangular)
+    return SolutionAndCoefficients(solution, system(A, input)[0].detach().clone())
+
+
+def _lower_factor(matrix: Value) -> tuple[Value, ...]:
+    batch, n = matrix.shape[:-2], matrix.shape[-1]
+    if 0 < n <= LARGEST_IN_LANES:
+        return build.call(small_matrices.cholesky(matrix.dtype, n), batch, (), matrix, (n, n), ())
+    upper, info = factorising.upper_cholesky(factorising.transposed(matrix))
+    return factorising.transposed(upper), info
+
+
+def _define_cholesky(matrix: Value) -> Graph:
+    lower, info = _lower_factor(matrix)
+    return Graph((lower,), checks=checks.succeeded(info))
+
+
+def _indefinite(step: int) -> str:
+    return (
+        f"The leading minor of order {step} is not positive, so the matrix is not positive-definite"
+    )
+
+
+def _cholesky_gradient(grad: Tensor, result: Tensor) -> Tensor:
+    lower = (result.mT @ grad).tril()
+    half = substitute(result.mT, 0.5 * (lower + lower.tril(-1).mT), upper=True)
+    return substitute(result.mT, half.mT, upper=True)
+
+
+def _explain(A: Tensor) -> Exception:
+    return checks.failure(cholesky_ex(A).info, _indefinite) or LinAlgError(_indefinite(1))
+
+
+_DERIVATIVE = Derivative("A", A=_cholesky_gradient)
+_cholesky = Op("linalg.cholesky", _define_cholesky, explain=_explain, derivative=_DERIVATIVE)
+_cholesky_ex = Op("linalg.cholesky", lambda A: Graph(_lower_factor(A)), derivative=_DERIVATIVE)
+
+
+def _cholesky_examples(f: Any, t: Samples) -> list[Any]:
+    roots = [t.invertible(2, n) for n in (*range(LARGEST_IN_LANES + 2), LARGEST_UNBLOCKED + 3)]
+    return [g(x @ x.mT) for x in roots for g in (f, cholesky_ex)]
+
+
+@register(DTYPES, _cholesky_examples, name="linalg.cholesky")
+@composite
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """The triangular L with `L @ L.mT = input`, or its transpose. It reads only that triangle."""
+    require_matrices("input", input)
+    return _cholesky.into(None, (), input.mT).mT if upper else _cholesky.into(None, (), input)
+
+
+@composite
+def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> FactorAndInfo:
+    """`cholesky`, and for each matrix an int32: 0, or the order of the minor at which it failed."""
+    require_matrices("input", input)
+    lower, info = _cholesky_ex.run((), input.mT if upper else input)
+    if check_errors:
+        checks.raise_failure(info, _indefinite)
+    return FactorAndInfo(lower.mT if upper else lower, info)
+
+
+@composite
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """Solves `A @ X = input`, given the Cholesky factor `input2` of `A`."""
+    require_matrices("input2", input2)
+    lower = input2.mT if upper else input2
+    return substitute(lower.mT, substitute(lower, input, upper=False), upper=True)
+
+
+@composite
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor is `input`."""
+    require_matrices("input", input)
+    if (input.diagonal(0, -2, -1) == 0).any():
+        raise LinAlgError("a diagonal element is zero, so the matrix is singular")
+    return cholesky_solve(checks.identities(input, input.shape[-1]), input, upper)
+
+
+class Methods:
+    cholesky, cholesky_solve, cholesky_inverse = cholesky, cholesky_solve, cholesky_inverse
+    triangular_solve = triangular_solve

@@ -1,0 +1,227 @@
+"""LU and Cholesky factorisation, and triangular solves, for matrices of any order.
+
+Each works down the diagonal a panel at a time. A routine finishes the panel, and a matrix product
+takes its share from the rest.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+
+from flowjit.ir import affine, build, combiners, graph
+from flowjit.ir.affine import Affine
+from flowjit.ir.dtypes import I32, I64, DType
+from flowjit.ir.graph import Value
+from flowjit.ir.loop_builder import RoutineBuilder
+from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.scalar import Expr, apply, cast, const, eq, fma, maximum, minimum, ne, select
+from flowjit.ops.routines.rows import permuted
+from flowjit.ops.routines.small_matrices import magnitude, note_failure
+
+LARGEST_UNBLOCKED = 64
+
+
+def _panels(n: int) -> Iterator[tuple[int, int]]:
+    step = n if n <= LARGEST_UNBLOCKED else 32 if n <= 2048 else n // 64
+    return ((first, min(first + step, n)) for first in range(0, n, step or 1))
+
+
+def transposed(matrix: Value) -> Value:
+    rank = len(matrix.shape)
+    return permuted(matrix, [*range(rank - 2), rank - 1, rank - 2])
+
+
+def _less_product(
+    target: Value, left: Value, right: Value, panel: tuple[int, int], column: int
+) -> Value:
+    """`target` less the panel's share of `left @ right`, below the panel and from `column` on."""
+    (first, last), k = panel, len(target.shape) - 2
+    shape = (*target.shape[:k], target.shape[k] - last, target.shape[k + 1] - column)
+    if 0 in shape:
+        return target
+    rows, columns, depth = (Affine(x, ((k + d, 1),)) for d, x in enumerate((last, column, first)))
+    batch, domain = affine.identity(k), (*shape, last - first)
+    product = build.contract(
+        build.reindex(left, domain, (*batch, rows, depth)),
+        build.reindex(right, domain, (*batch, depth, columns)),
+        [k + 2],
+    )
+    corner = (*batch, rows, columns)
+    rest = build.map_(Expr.__sub__, build.reindex(target, shape, corner), product)
+    return graph.Update(target.dtype, target.shape, (target, rest), corner)
+
+
+def _less_rows(
+    b: RoutineBuilder,
+    rows: Buffer,
+    at: Expr,
+    pitch: Expr,
+    factors: Buffer,
+    start: Expr,
+    step: Expr | int,
+    first: Expr,
+    row: Expr,
+) -> Expr:
+    """Column `at` of `row`, less the multiples of the rows from `first` up to it."""
+    rest = b.variable(b.load(rows, row * pitch + at), "rest")
+    with b.loop("k", first, row) as k:
+        b.assign(rest, fma(-b.load(factors, start + k * step), b.load(rows, k * pitch + at), rest))
+    return rest
+
+
+@cache
+def _lu_panel(dtype: DType) -> Routine:
+    """The panel is copied out transposed, so that the long loops run along its columns."""
+    b = RoutineBuilder("lu_panel")
+    m, n, first, last, pitch = map(b.size, ("m", "n", "first", "last", "pitch"))
+    a = b.array("matrix", dtype, read=True, written=True)
+    pivots, status = (b.array(x, I32, read=True, written=True) for x in ("pivots", "info"))
+    width, height = b.let(last - first, "width"), b.let(m - first, "height")
+    panel, info = b.allocate("panel", dtype, width * pitch), b.load(status, 0, name="failed")
+    with b.loop("i", 0, height, kind="vector") as i, b.loop("j", 0, width) as j:
+        b.store(panel, j * pitch + i, b.load(a, (first + i) * n + first + j))
+    with b.loop("k", 0, width) as k:
+        integer = magnitude(const(dtype, 0)).dtype
+        best, row = b.variable(const(integer, -1), "best"), b.variable(k, "row")
+        with b.loop("i", k, height, kind="vector") as i:
+            size = b.let(magnitude(b.load(panel, k * pitch + i)))
+            b.reduce_into(combiners.first_extreme(integer, "max"), (best, row), size, i)
+        b.store(pivots, first + k, cast(first + row + 1, I32))
+        with b.when(ne(row, k)):
+            with b.loop("j", 0, width) as j:
+                one, other = b.load(panel, j * pitch + k), b.load(panel, j * pitch + row)
+                b.store(panel, j * pitch + k, other)
+                b.store(panel, j * pitch + row, one)
+            with b.loop("j", 0, n, kind="vector") as j:
+                one, other = b.load(a, (first + k) * n + j), b.load(a, (first + row) * n + j)
+                b.store(a, (first + k) * n + j, other)
+                b.store(a, (first + row) * n + j, one)
+        pivot = b.load(panel, k * pitch + k, name="pivot")
+        b.assign(info, note_failure(info, eq(pivot, 0.0), first + k))
+        divisor = b.let(select(eq(pivot, 0.0), 1.0, pivot), "divisor")
+        with b.loop("i", k + 1, height, kind="vector") as i:
+            factor = b.let(b.load(panel, k * pitch + i) / divisor, "factor")
+            b.store(panel, k * pitch + i, factor)
+            with b.loop("j", k + 1, width) as j:
+                old = b.load(panel, j * pitch + i)
+                b.store(panel, j * pitch + i, fma(-factor, b.load(panel, j * pitch + k), old))
+    with b.loop("i", 0, height) as i, b.loop("j", 0, width, kind="vector") as j:
+        b.store(a, (first + i) * n + first + j, b.load(panel, j * pitch + i))
+    with b.loop("i", first + 1, last) as i, b.loop("j", last, n, kind="vector") as j:
+        b.store(a, i * n + j, _less_rows(b, a, j, n, a, i * n, 1, first, i))
+    b.store(status, 0, info)
+    return b.routine(uniform=False)
+
+
+def lu(matrix: Value) -> tuple[Value, Value, Value]:
+    """Both factors in one matrix; the row, from 1, that each was swapped with; and `info`."""
+    batch, (m, n) = matrix.shape[:-2], matrix.shape[-2:]
+    pivots, info = (build.broadcast(build.size(0, I32), batch + x) for x in ((min(m, n),), ()))
+    for first, last in _panels(min(m, n)):
+        # An odd number of cache lines, or the columns would fight over a few sets of the cache.
+        sizes = m, n, first, last, (-(-(m - first) // 16) | 1) * 16
+        matrix, pivots, info = build.call(
+            _lu_panel(matrix.dtype), batch, sizes, matrix, pivots, info
+        )
+        matrix = _less_product(matrix, matrix, matrix, (first, last), last)
+    return matrix, pivots, info
+
+
+@cache
+def _cholesky_panel(dtype: DType) -> Routine:
+    b = RoutineBuilder("cholesky_panel")
+    n, first, last = map(b.size, ("n", "first", "last"))
+    a = b.array("matrix", dtype, read=True, written=True)
+    status = b.array("info", I32, read=True, written=True)
+    info = b.load(status, 0, name="failed")
+    with b.loop("i", first, last) as i:
+        square = _less_rows(b, a, i, n, a, i, n, first, i)
+        b.assign(info, note_failure(info, ~(square > 0.0), i))
+        pivot = b.let(apply("sqrt", square), "pivot")
+        with b.loop("j", i + 1, n, kind="vector") as j:
+            b.store(a, i * n + j, _less_rows(b, a, j, n, a, i, n, first, i) / pivot)
+        with b.loop("j", 0, i, kind="vector") as j:
+            b.store(a, i * n + j, 0.0)
+        b.store(a, i * n + i, pivot)
+    b.store(status, 0, info)
+    return b.routine(uniform=False)
+
+
+def upper_cholesky(matrix: Value) -> tuple[Value, Value]:
+    """The upper factor, from the upper triangle; and `info`."""
+    batch, n = matrix.shape[:-2], matrix.shape[-1]
+    info = build.broadcast(build.size(0, I32), batch)
+    for first, last in _panels(n):
+        matrix, info = build.call(
+            _cholesky_panel(matrix.dtype), batch, (n, first, last), matrix, info
+        )
+        matrix = _less_product(matrix, transposed(matrix), matrix, (first, last), last)
+    return matrix, info
+
+
+@cache
+def _substitution(dtype: DType, single: bool) -> Routine:
+    """A `single` column has no row to fill a vector with, so its sums are spread over one."""
+    b = RoutineBuilder("substitute")
+    n, count, first, last, unit = map(b.size, ("n", "count", "first", "last", "unit"))
+    lower = b.array("lower", dtype, read=True, written=False)
+    x = b.array("solution", dtype, read=True, written=True)
+    with b.loop("i", first, last) as i:
+        pivot = b.let(select(eq(unit, 0), b.load(lower, i * n + i), 1.0), "pivot")
+        if single:
+            known = b.variable(const(dtype, 0), "known")
+            with b.loop("k", 0, i, kind="vector") as k:
+                term = b.let(b.load(lower, i * n + k) * b.load(x, k))
+                b.reduce_into(combiners.total(dtype), (known,), term)
+            b.store(x, i, (b.load(x, i) - known) / pivot)
+        else:
+            with b.loop("j", 0, count, kind="vector") as j:
+                b.store(
+                    x, i * count + j, _less_rows(b, x, j, count, lower, i * n, 1, first, i) / pivot
+                )
+    return b.routine(uniform=False)
+
+
+def _reversed(value: Value, *dims: int) -> Value:
+    index = list(affine.identity(len(value.shape)))
+    for dim in dims:
+        index[dim] = Affine(value.shape[dim] - 1, ((len(index) + dim, -1),))
+    return build.reindex(value, value.shape, tuple(index))
+
+
+def substitute(triangle: Value, sides: Value, upper: bool, unit: bool) -> Value:
+    """Solves `triangle @ x = sides`. It reads neither the other triangle nor a `unit` diagonal."""
+    if 0 in sides.shape:
+        return sides
+    if upper:
+        return _reversed(
+            substitute(_reversed(triangle, -2, -1), _reversed(sides, -2), False, unit), -2
+        )
+    batch, (n, count) = sides.shape[:-2], sides.shape[-2:]
+    routine = _substitution(sides.dtype, count == 1)
+    panels = [(0, n)] if count == 1 else list(_panels(n))
+    triangle = build.materialize(triangle) if len(panels) > 1 else triangle
+    for panel in panels:
+        (sides,) = build.call(routine, batch, (n, count, *panel, int(unit)), triangle, sides)
+        sides = _less_product(sides, triangle, sides, panel, 0)
+    return sides
+
+
+@cache
+def _swapping() -> Routine:
+    b = RoutineBuilder("swap_rows")
+    m, count = b.size("m"), b.size("count")
+    pivots = b.array("pivots", I32, read=True, written=False)
+    order = b.array("order", I64, read=False, written=True)
+    with b.loop("i", 0, m) as i:
+        b.store(order, i, i)
+    with b.loop("k", 0, count) as k:
+        row = b.let(minimum(maximum(cast(b.load(pivots, k), I64), 1), m) - 1, "row")
+        one, other = b.load(order, k), b.load(order, row)
+        b.store(order, k, other)
+        b.store(order, row, one)
+    return b.routine(uniform=False)
+
+
+def row_order(pivots: Value, m: int) -> Value:
+    """Which of the `m` rows ends up in each place."""
+    return build.call(_swapping(), pivots.shape[:-1], (m, pivots.shape[-1]), pivots, (m,))[0]

@@ -1,0 +1,92 @@
+"""Routines that walk along one dimension in order."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from flowjit.ir import build, scalar
+from flowjit.ir.dtypes import BOOL, I64, DType
+from flowjit.ir.graph import Value
+from flowjit.ir.loop_builder import RoutineBuilder
+from flowjit.ir.loops import Routine
+from flowjit.ir.scalar import const, ne
+
+
+def permuted(value: Value, order: Sequence[int]) -> Value:
+    order = list(order)
+    if order == sorted(order):
+        return value
+    shape = tuple(value.shape[dim] for dim in order)
+    return build.place(value, shape, [order.index(dim) for dim in range(len(order))])
+
+
+def to_last(value: Value, dim: int) -> Value:
+    return permuted(value, [*build.kept_dims(len(value.shape), [dim]), dim])
+
+
+def from_last(value: Value, dim: int) -> Value:
+    last = len(value.shape) - 1
+    return permuted(value, [*range(dim), last, *range(dim, last)])
+
+
+@cache
+def _recurrence(dtype: DType) -> Routine:
+    b = RoutineBuilder("recur_backwards")
+    n = b.size("n")
+    factors, terms = (b.array(x, dtype, read=True, written=False) for x in ("factors", "terms"))
+    sums = b.array("sums", dtype, read=False, written=True)
+    carried = b.variable(const(dtype, 0), "carried")
+    with b.loop("done", 0, n) as done:
+        i = b.let(n - 1 - done, "i")
+        here = b.let(b.load(terms, i) + carried, "here")
+        b.store(sums, i, here)
+        b.assign(carried, here * b.load(factors, i))
+    return b.routine(uniform=False)
+
+
+def recur_backwards(factors: Value, terms: Value, dim: int) -> Value:
+    """s[i] = terms[i] + factors[i + 1] s[i + 1], along `dim`."""
+    factors, terms = to_last(factors, dim), to_last(terms, dim)
+    *batch, n = terms.shape
+    (sums,) = build.call(_recurrence(terms.dtype), tuple(batch), (n,), factors, terms, (n,))
+    return from_last(sums, dim)
+
+
+@cache
+def _combining(dtype: DType, op: str) -> Routine:
+    b = RoutineBuilder(f"{op}_at")
+    n = b.size("n")
+    table = b.array("table", dtype, read=True, written=True)
+    positions = b.array("positions", I64, read=True, written=False)
+    values = b.array("values", dtype, read=True, written=False)
+    with b.loop("i", 0, n) as i:
+        at = b.load(positions, i, name="at")
+        step = "and" if (op, dtype) == ("mul", BOOL) else op
+        b.store(table, at, scalar.apply(step, b.load(table, at), b.load(values, i)))
+    return b.routine(uniform=False)
+
+
+def combine_at(table: Value, dim: int, positions: Value, values: Value, op: str) -> Value:
+    """Like `build.scatter`, with a scalar op in place of the sum."""
+    rows = [to_last(x, dim) for x in (table, positions, values)]
+    *batch, n = rows[1].shape
+    return from_last(build.call(_combining(table.dtype, op), tuple(batch), (n,), *rows)[0], dim)
+
+
+@cache
+def _euclid(dtype: DType) -> Routine:
+    b = RoutineBuilder("euclid")
+    given = [b.array(name, dtype, read=True, written=False) for name in ("left", "right")]
+    divisor = b.array("divisor", dtype, read=False, written=True)
+    x, y = (b.variable(b.load(array, 0), "number") for array in given)
+    # Fibonacci numbers take the most steps: under 1.5 for each bit.
+    with b.loop("step", 0, dtype.bits * 3 // 2), b.when(ne(y, 0)):
+        safe = scalar.select(ne(y, -1), y, 1) if dtype.is_signed else y
+        rest = b.variable(scalar.apply("rem", x, safe), "rest")
+        b.assign(x, y)
+        b.assign(y, rest)
+    b.store(divisor, 0, abs(x))
+    return b.routine(uniform=False)
+
+
+def greatest_common_divisor(left: Value, right: Value) -> Value:
+    return build.call(_euclid(left.dtype), left.shape, (), left, right, ())[0]

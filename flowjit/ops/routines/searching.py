@@ -1,0 +1,55 @@
+"""Binary search, and the merge sort that is built on it. Every element takes the same steps."""
+
+from flowjit.ir import build
+from flowjit.ir.dtypes import BOOL
+from flowjit.ir.graph import Value
+from flowjit.ir.scalar import Expr, eq, maximum, minimum, ne, select
+
+_STEPS_IN_A_KERNEL = 4
+
+
+def _advance(found: Expr, probe: Expr, stop: Expr, met: Expr, value: Expr, right: Expr) -> Expr:
+    before = (met < value) | (right & eq(met, value))
+    if value.dtype.is_floating_point:
+        before = before | ne(value, value)
+    return select(before & (probe <= stop), probe, found)
+
+
+def search(
+    table: Value, values: Value, start: Value, stop: Value, right: Value, most: int
+) -> Value:
+    """Where each value belongs between `start` and `stop`, at most `most` apart, in sorted rows.
+
+    It goes after equal elements where `right` holds. The rows are not empty.
+    """
+    found = build.broadcast(start, values.shape)
+    kernels = -(-most.bit_length() // _STEPS_IN_A_KERNEL)
+    for done in range(kernels * _STEPS_IN_A_KERNEL):
+        probe = build.map_(Expr.__add__, found, build.size(1 << most.bit_length() >> (done + 1)))
+        at = build.map_(lambda p, s: maximum(minimum(p, s) - 1, 0), probe, stop)
+        met = build.gather(table, len(table.shape) - 1, at)
+        found = build.map_(_advance, found, probe, stop, met, values, right)
+        if (done + 1) % _STEPS_IN_A_KERNEL == 0:
+            found = build.materialize(found)
+    return found
+
+
+def search_rows(table: Value, values: Value, right: bool) -> Value:
+    n = table.shape[-1]
+    return search(table, values, build.size(0), build.size(n), build.size(right, BOOL), n)
+
+
+def merge_order(keys: Value) -> Value:
+    """The stable order of each row. An element finds its place by a search of the other run."""
+    last, n = len(keys.shape) - 1, keys.shape[-1]
+    own = build.iota(keys.shape, [0] * last + [1])
+    keys, order, length = build.materialize(keys), build.materialize(own), build.size(n)
+    for level in range((n - 1).bit_length()):
+        width = build.size(1 << level)
+        start = build.map_(lambda i, w, n: minimum((i ^ w) & -w, n), own, width, length)
+        stop = build.map_(lambda s, w, n: minimum(s + w, n), start, width, length)
+        second = build.map_(lambda i, w: ne(i & w, 0), own, width)
+        found = search(keys, keys, start, stop, second, 1 << level)
+        place = build.map_(lambda i, w, f, s: (i & ~w) + f - s, own, width, found, start)
+        keys, order = (build.scatter(x, last, place, x, False) for x in (keys, order))
+    return order

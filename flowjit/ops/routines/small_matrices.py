@@ -1,0 +1,129 @@
+"""Solvers for matrices so small that each takes a vector lane. No address depends on the data."""
+
+from functools import cache
+
+from flowjit.ir.dtypes import I32, DType, same_size_integer
+from flowjit.ir.loop_builder import RoutineBuilder
+from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.scalar import Expr, apply, bitcast, cast, const, eq, fma, ne, select
+
+LARGEST_IN_LANES = 8
+
+
+def magnitude(x: Expr) -> Expr:
+    """Pivots are compared by this, so that a NaN wins and spreads."""
+    return bitcast(abs(x), same_size_integer(x.dtype))
+
+
+def note_failure(info: Expr, failed: Expr, step: Expr) -> Expr:
+    """`info` is 0, or the number of the first step that failed."""
+    return select(eq(info, 0) & failed, cast(step + 1, I32), info)
+
+
+def pivot_below(b: RoutineBuilder, a: Buffer, k: Expr, n: int, pitch: int) -> tuple[Expr, Expr]:
+    """The greatest element of column `k` from the diagonal down, and its row."""
+    integer = same_size_integer(a.dtype)
+    pivot, row = b.load(a, k * (pitch + 1), name="pivot"), b.variable(cast(k, integer), "row")
+    with b.loop("i", k + 1, n) as i:
+        candidate = b.load(a, i * pitch + k, name="candidate")
+        better = b.let(magnitude(candidate) > magnitude(pivot), "better")
+        b.assign(pivot, select(better, candidate, pivot))
+        b.assign(row, select(better, cast(i, integer), row))
+    return pivot, row
+
+
+def _eliminate(b: RoutineBuilder, a: Buffer, n: int, width: int) -> tuple[Expr, Expr]:
+    """Makes `n` rows of `width` upper triangular. Returns `info`, and the sign of the row swaps."""
+    info, sign = b.variable(const(I32, 0), "failed"), b.variable(const(a.dtype, 1), "sign")
+    with b.loop("k", 0, n) as k:
+        pivot, row = pivot_below(b, a, k, n, width)
+        b.assign(info, note_failure(info, eq(pivot, 0.0), k))
+        b.assign(sign, select(ne(row, cast(k, row.dtype)), -sign, sign))
+        own = [b.load(a, k * width + j, name="own") for j in range(width)]
+        line, first = [b.variable(x, "line") for x in own], b.load(a, k * (width + 1), name="first")
+        with b.loop("i", k + 1, n) as i:
+            chosen = b.let(eq(row, cast(i, row.dtype)), "chosen")
+            for j in range(width):
+                b.assign(line[j], select(chosen, b.load(a, i * width + j), line[j]))
+        divisor = b.let(select(eq(pivot, 0.0), 1.0, pivot), "divisor")
+        with b.loop("i", k + 1, n) as i:
+            chosen = b.let(eq(row, cast(i, row.dtype)), "chosen")
+            # A true division, so that equal rows cancel exactly.
+            factor = b.let(-select(chosen, first, b.load(a, i * width + k)) / divisor, "factor")
+            for j in range(width):
+                old = select(chosen, own[j], b.load(a, i * width + j))
+                b.store(a, i * width + j, fma(factor, line[j], old))
+        for j in range(width):
+            b.store(a, k * width + j, line[j])
+    return info, sign
+
+
+@cache
+def determinant(dtype: DType, n: int) -> Routine:
+    """It also gives the factors of the determinant, whose product may be out of range."""
+    b = RoutineBuilder(f"determinant_{n}x{n}")
+    matrix = b.array("matrix", dtype, read=True, written=False)
+    result, factors = (b.array(x, dtype, read=False, written=True) for x in ("result", "factors"))
+    a = b.allocate("rows", dtype, n * n, "stack")
+    with b.loop("i", 0, n * n) as i:
+        b.store(a, i, b.load(matrix, i))
+    _, product = _eliminate(b, a, n, n)
+    for k in range(n):
+        pivot = b.load(a, k * (n + 1))
+        b.store(factors, k, pivot if k else pivot * product)
+        b.assign(product, product * pivot)
+    b.store(result, 0, product + 0.0)
+    return b.routine(uniform=True)
+
+
+@cache
+def solver(dtype: DType, n: int, count: int) -> Routine:
+    """For `count` right-hand sides."""
+    b, width = RoutineBuilder(f"solve_{n}x{n}"), n + count
+    matrix, sides = (b.array(x, dtype, read=True, written=False) for x in ("matrix", "sides"))
+    solution = b.array("solution", dtype, read=False, written=True)
+    status = b.array("info", I32, read=False, written=True)
+    a = b.allocate("rows", dtype, n * width, "stack")
+    with b.loop("i", 0, n) as i:
+        for j in range(width):
+            given = b.load(matrix, i * n + j) if j < n else b.load(sides, i * count + (j - n))
+            b.store(a, i * width + j, given)
+    b.store(status, 0, _eliminate(b, a, n, width)[0])
+    with b.loop("back", 0, n) as back:
+        i = b.let(n - 1 - back, "i")
+        rests = [b.load(a, i * width + (n + j), name="rest") for j in range(count)]
+        with b.loop("k", i + 1, n) as k:
+            factor = b.let(-b.load(a, i * width + k), "factor")
+            for j, rest in enumerate(rests):
+                b.assign(rest, fma(factor, b.load(solution, k * count + j), rest))
+        pivot = b.load(a, i * (width + 1), name="pivot")
+        for j, rest in enumerate(rests):
+            b.store(solution, i * count + j, rest / pivot)
+    return b.routine(uniform=True)
+
+
+@cache
+def cholesky(dtype: DType, n: int) -> Routine:
+    """The lower factor, from the lower triangle."""
+    b = RoutineBuilder(f"cholesky_{n}x{n}")
+    matrix = b.array("matrix", dtype, read=True, written=False)
+    lower = b.array("lower", dtype, read=False, written=True)
+    status = b.array("info", I32, read=False, written=True)
+    info = b.variable(const(I32, 0), "failed")
+
+    def rest_of(i: Expr, j: Expr) -> Expr:
+        rest = b.load(matrix, i * n + j, name="rest")
+        with b.loop("k", 0, j) as k:
+            b.assign(rest, fma(-b.load(lower, i * n + k), b.load(lower, j * n + k), rest))
+        return rest
+
+    with b.loop("j", 0, n) as j:
+        square = rest_of(j, j)
+        b.assign(info, note_failure(info, ~(square > 0.0), j))
+        pivot = b.let(apply("sqrt", square), "pivot")
+        b.store(lower, j * (n + 1), pivot)
+        with b.loop("i", j + 1, n) as i:
+            b.store(lower, i * n + j, rest_of(i, j) / pivot)
+            b.store(lower, j * n + i, 0.0)
+    b.store(status, 0, info)
+    return b.routine(uniform=True)

@@ -1,0 +1,187 @@
+"""Stable sorting and selection in each row, over integer keys."""
+
+from functools import cache
+
+from flowjit.ir import build
+from flowjit.ir.dtypes import BOOL, I32, I64, DType, compute_type, value_range
+from flowjit.ir.formulas.basic import bits_of, is_nan
+from flowjit.ir.graph import Value
+from flowjit.ir.loop_builder import RoutineBuilder, Size
+from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.scalar import Expr, cast, const, eq, index, minimum, ne, select
+
+# Up to this length, comparing all pairs is quicker than counting digits.
+LONGEST_COMPARED = 128
+# The most elements that are picked by insertion.
+MOST_INSERTED = 32
+_DIGITS = 256
+
+
+def _key(x: Expr) -> Expr:
+    if not x.dtype.is_floating_point:
+        return x if x.dtype is I64 else cast(x, I32)
+    wide = cast(x, compute_type(x.dtype))
+    bits = bits_of(wide + 0.0)  # The sum turns -0.0 into 0.0.
+    top = value_range(bits.dtype)[1]
+    return select(is_nan(wide), top, bits ^ ((bits >> (bits.dtype.bits - 1)) & top))
+
+
+def keys_of(values: Value, descending: bool) -> Value:
+    """Integers that ascend as the values are to be sorted. NaN is the greatest value."""
+    return build.map_(
+        lambda x, back: select(back, ~_key(x), _key(x)), values, build.size(descending, BOOL)
+    )
+
+
+@cache
+def _by_comparing(dtype: DType) -> Routine:
+    b = RoutineBuilder("order_by_comparing")
+    n = b.size("n")
+    keys = b.array("keys", dtype, read=True, written=False)
+    order = b.array("order", I64, read=False, written=True)
+    ranks = b.allocate("ranks", dtype, n)
+    with b.loop("i", 0, n, kind="vector") as i:
+        key, place = b.load(keys, i, name="key"), b.let(cast(i, dtype), "place")
+        rank = b.variable(const(dtype, 0), "rank")
+        with b.loop("j", 0, n) as j:
+            other = b.load(keys, j, name="other")
+            before = (other < key) | (eq(other, key) & (cast(j, dtype) < place))
+            b.assign(rank, rank + cast(before, dtype))
+        b.store(ranks, i, rank)
+    with b.loop("i", 0, n, kind="vector") as i:
+        b.store(order, cast(b.load(ranks, i), I64), i)
+    return b.routine(uniform=False)
+
+
+def _digit(key: Expr, place: Size) -> Expr:
+    """The sign bit is flipped, so that negative keys come first."""
+    return (cast(key ^ value_range(key.dtype)[0], I64) >> (8 * place)) & (_DIGITS - 1)
+
+
+def _clear(b: RoutineBuilder, counts: Buffer, length: int) -> None:
+    with b.loop("d", 0, length, kind="vector") as d:
+        b.store(counts, d, 0)
+
+
+def _count(b: RoutineBuilder, counts: Buffer, slot: Expr) -> Expr:
+    """Returns the count so far."""
+    slot = b.let(slot, "slot")
+    before = b.load(counts, slot, name="before")
+    b.store(counts, slot, before + 1)
+    return before
+
+
+@cache
+def _by_digits(dtype: DType) -> Routine:
+    """A radix sort from the lowest byte up. It passes over bytes in which all keys agree."""
+    b = RoutineBuilder("order_by_digits")
+    n = b.size("n")
+    given = b.array("given", dtype, read=True, written=False)
+    order = b.array("order", I64, read=False, written=True)
+    keys, places = b.allocate("keys", dtype, n * 2), b.allocate("places", I64, n * 2)
+    counts = b.allocate("counts", I64, _DIGITS * dtype.itemsize)
+    _clear(b, counts, _DIGITS * dtype.itemsize)
+    with b.loop("i", 0, n, kind="vector") as i:
+        b.store(keys, i, b.load(given, i))
+        b.store(places, i, i)
+    with b.loop("i", 0, n) as i:
+        key = b.load(given, i, name="key")
+        for byte in range(dtype.itemsize):
+            _count(b, counts, _digit(key, byte) + byte * _DIGITS)
+    source = b.variable(index(0), "source")
+    with b.loop("byte", 0, dtype.itemsize) as byte:
+        first = b.let(byte * _DIGITS, "first")
+        with b.when(ne(b.load(counts, first + _digit(b.load(given, 0), byte)), n)):
+            start = b.variable(n - source, "start")
+            with b.loop("d", first, first + _DIGITS) as d:
+                count = b.load(counts, d, name="count")
+                b.store(counts, d, start)
+                b.assign(start, start + count)
+            with b.loop("i", source, source + n) as i:
+                key, place = b.load(keys, i, name="key"), b.load(places, i, name="place")
+                at = _count(b, counts, first + _digit(key, byte))
+                b.store(keys, at, key)
+                b.store(places, at, place)
+            b.assign(source, n - source)
+    with b.loop("i", 0, n, kind="vector") as i:
+        b.store(order, i, b.load(places, source + i))
+    return b.routine(uniform=False)
+
+
+def order_of(keys: Value) -> Value:
+    """The positions of each row's keys, in ascending order."""
+    *batch, n = keys.shape
+    routine = (_by_comparing if n <= LONGEST_COMPARED else _by_digits)(keys.dtype)
+    return build.call(routine, tuple(batch), (n,), keys, (n,))[0]
+
+
+@cache
+def _by_inserting(dtype: DType) -> Routine:
+    b = RoutineBuilder("first_by_inserting")
+    n, k = b.size("n"), b.size("k")
+    keys = b.array("keys", dtype, read=True, written=False)
+    order = b.array("order", I64, read=False, written=True)
+    best = b.allocate("best", dtype, k)
+    worst = b.variable(const(dtype, 0), "worst")
+    with b.loop("i", 0, n) as i:
+        key = b.load(keys, i, name="key")
+        with b.when((key < worst) | (i < k)):
+            top = b.let(minimum(i, k - 1), "top")
+            at = b.variable(top, "at")
+            # Every slot is visited, since a loop of varying length would be mispredicted.
+            with b.loop("back", 0, top) as back:
+                j = b.let(top - 1 - back, "j")
+                other, place = b.load(best, j, name="other"), b.load(order, j, name="place")
+                b.store(best, at, other)
+                b.store(order, at, place)
+                b.assign(at, at - cast(key < other, I64))
+            b.store(best, at, key)
+            b.store(order, at, i)
+            b.assign(worst, b.load(best, top))
+    return b.routine(uniform=False)
+
+
+def first_few(keys: Value, k: int) -> Value:
+    """The first `k` of `order_of(keys)`, for a `k` of at least 1."""
+    *batch, n = keys.shape
+    return build.call(_by_inserting(keys.dtype), tuple(batch), (n, k), keys, (k,))[0]
+
+
+@cache
+def _by_narrowing(dtype: DType) -> Routine:
+    """From the highest byte down, keeps only the keys that agree with the wanted one."""
+    b = RoutineBuilder("select_by_digits")
+    n = b.size("n")
+    keys = b.array("keys", dtype, read=True, written=True)
+    ranks = b.array("ranks", I64, read=True, written=False)
+    found = b.array("found", I64, read=False, written=True)
+    places, counts = b.allocate("places", I64, n), b.allocate("counts", I64, _DIGITS)
+    with b.loop("i", 0, n, kind="vector") as i:
+        b.store(places, i, i)
+    rank, left = b.variable(b.load(ranks, 0), "rank"), b.variable(n, "left")
+    with b.loop("done", 0, dtype.itemsize) as done, b.when(left > 1):
+        byte = b.let(dtype.itemsize - 1 - done, "byte")
+        _clear(b, counts, _DIGITS)
+        with b.loop("i", 0, left) as i:
+            _count(b, counts, _digit(b.load(keys, i), byte))
+        seen, passed, chosen = (b.variable(index(0), x) for x in ("seen", "passed", "chosen"))
+        with b.loop("d", 0, _DIGITS) as d:
+            b.assign(seen, seen + b.load(counts, d))
+            b.assign(passed, select(seen <= rank, seen, passed))
+            b.assign(chosen, chosen + cast(seen <= rank, I64))
+        kept = b.variable(index(0), "kept")
+        with b.loop("i", 0, left) as i:
+            key, place = b.load(keys, i, name="key"), b.load(places, i, name="place")
+            b.store(keys, kept, key)
+            b.store(places, kept, place)
+            b.assign(kept, kept + cast(eq(_digit(key, byte), chosen), I64))
+        b.assign(rank, rank - passed)
+        b.assign(left, kept)
+    b.store(found, 0, b.load(places, rank))
+    return b.routine(uniform=False)
+
+
+def at_rank(keys: Value, ranks: Value) -> Value:
+    """One of `order_of(keys)` for each row. `ranks` has a last dimension of 1."""
+    *batch, n = keys.shape
+    return build.call(_by_narrowing(keys.dtype), tuple(batch), (n,), keys, ranks, (1,))[1]

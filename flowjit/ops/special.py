@@ -1,0 +1,231 @@
+"""Special functions. Integers and bools give the default float."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from math import inf, nan, pi
+from typing import Any
+
+from flowjit.core.composite import as_float, composite, in_place
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op
+from flowjit.core.pointwise import Rules, binary, pointwise, unary
+from flowjit.core.registry import register
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.windows import filled
+from flowjit.ir.dtypes import ALL
+from flowjit.ir.formulas import exponential, special
+from flowjit.ir.formulas.basic import is_nan, log
+from flowjit.ir.scalar import Expr, eq, select
+
+__all__ = [
+    "digamma", "erf", "erfc", "erfinv", "i0", "lgamma", "logit", "mvlgamma", "polygamma", "sinc",
+    "xlogy",
+]  # fmt: skip
+
+_FLOATING = Rules(floating=True)
+_PEAK = 2 / math.sqrt(pi)
+_ROOT_TAU = math.sqrt(2 * pi)
+_HIGHEST_POLYGAMMA = 5
+
+
+def _submodule(body: Any) -> Any:
+    """Lists an op that is only in `flowjit.special` under that name."""
+    body.__name__ = f"special.{body.__name__}"
+    return body
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * _PEAK * (-x * x).exp())
+def erf(x: Expr) -> Expr:
+    """The error function."""
+    return special.erf(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * -_PEAK * (-x * x).exp())
+def erfc(x: Expr) -> Expr:
+    """`1 - erf(input)`, without the cancellation."""
+    return special.erfc(x)
+
+
+@unary(_FLOATING, x=lambda grad, x, result: grad * (2 * x * result - _PEAK))
+@_submodule
+def erfcx(x: Expr) -> Expr:
+    """`erfc(input) * exp(input ** 2)`, without the underflow."""
+    return special.erfcx(x)
+
+
+@unary(_FLOATING, x=lambda grad, result: grad / _PEAK * (result * result).exp())
+def erfinv(x: Expr) -> Expr:
+    """The inverse of `erf`."""
+    return special.erfinv(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad / _ROOT_TAU * (-0.5 * x * x).exp())
+@_submodule
+def ndtr(x: Expr) -> Expr:
+    """The distribution function of the standard normal distribution."""
+    return special.ndtr(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * (2 / _ROOT_TAU) / erfcx(x * -math.sqrt(0.5)))
+@_submodule
+def log_ndtr(x: Expr) -> Expr:
+    """`log(ndtr(input))`, without the underflow."""
+    return special.log_ndtr(x)
+
+
+@unary(_FLOATING, x=lambda grad, result: grad * _ROOT_TAU * (0.5 * result * result).exp())
+@_submodule
+def ndtri(x: Expr) -> Expr:
+    """The inverse of `ndtr`."""
+    return special.ndtri(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * digamma(x))
+def lgamma(x: Expr) -> Expr:
+    """The logarithm of the size of the gamma function."""
+    return special.lgamma(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * polygamma(1, x))
+def digamma(x: Expr) -> Expr:
+    """The derivative of `lgamma`."""
+    return special.polygamma(0, x)
+
+
+@cache
+def _polygamma(n: int) -> Op:
+    return pointwise(
+        "polygamma",
+        lambda x: special.polygamma(n, x),
+        _FLOATING,
+        x=lambda grad, x: grad * _polygamma(n + 1).run((), x),
+    )
+
+
+@register(ALL, lambda f, t: [f(n, t(37)) for n in range(_HIGHEST_POLYGAMMA + 1)])
+@composite
+def polygamma(n: int, input: Tensor) -> Tensor:
+    """The `n`th derivative of `digamma`."""
+    if not 0 <= n <= _HIGHEST_POLYGAMMA:
+        raise InvalidError(f"n must be from 0 to {_HIGHEST_POLYGAMMA}, not {n}")
+    return _polygamma(n).into(None, (), input)
+
+
+def _polygamma_method(self: Tensor, n: int) -> Tensor:
+    return polygamma(n, self)
+
+
+@composite
+def mvlgamma(input: Tensor, p: int) -> Tensor:
+    """The logarithm of the gamma function of dimension `p`."""
+    if p < 1:
+        raise InvalidError(f"p must be at least 1, not {p}")
+    x = as_float(input)
+    halves = (filled(x, (p,), 1.0).cumsum(0) - 1) / 2
+    return lgamma(x.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) * math.log(pi) / 4
+
+
+def _over(value: Tensor, x: Tensor, at_zero: float) -> Tensor:
+    return (value / x.masked_fill(x == 0, 1)).masked_fill(x == 0, at_zero)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * i1(x))
+def i0(x: Expr) -> Expr:
+    """The modified Bessel function of the first kind and order 0."""
+    return special.bessel_i(0, x, scaled=False)
+
+
+@unary(_FLOATING, x=lambda grad, x, result: grad * (i1e(x) - x.sign() * result))
+@_submodule
+def i0e(x: Expr) -> Expr:
+    """`i0(input) * exp(-abs(input))`, without the overflow."""
+    return special.bessel_i(0, x, scaled=True)
+
+
+@unary(_FLOATING, x=lambda grad, x, result: grad * (i0(x) - _over(result, x, 0.5)))
+@_submodule
+def i1(x: Expr) -> Expr:
+    """The modified Bessel function of the first kind and order 1."""
+    return special.bessel_i(1, x, scaled=False)
+
+
+@unary(
+    _FLOATING, x=lambda grad, x, result: grad * (i0e(x) - result * x.sign() - _over(result, x, 0.5))
+)
+@_submodule
+def i1e(x: Expr) -> Expr:
+    """`i1(input) * exp(-abs(input))`, without the overflow."""
+    return special.bessel_i(1, x, scaled=True)
+
+
+@unary(_FLOATING, x=lambda grad, x, result: grad * _over((x * pi).cos() - result, x, 0))
+def sinc(x: Expr) -> Expr:
+    """`sin(π input) / (π input)`, and 1 at 0."""
+    return special.sinc(x)
+
+
+def _odds_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    return (grad / (x * (1 - x))).masked_fill((x < 0) | (x > 1), nan)
+
+
+def _log_odds(x: Expr) -> Expr:
+    """Near 1/2 the odds are near 1, and only their excess over 1 is known well."""
+    rest = 1.0 - x
+    return select(x < 0.25, log(x / rest), exponential.log1p((x + x - 1.0) / rest))
+
+
+_logit = pointwise("logit", _log_odds, _FLOATING, x=_odds_gradient)
+
+
+@register(ALL, lambda f, t: [f(t(37) / 5)])
+@composite
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, `input` is first kept that far from 0 and 1."""
+    if eps is not None and eps >= 0:
+        input = as_float(input)
+        input = input.clamp(max=1 - eps).masked_fill(input < eps, eps)
+    return _logit.into(None, (), input)
+
+
+def _factor_gradient(logarithm: Any, lowest: float) -> Any:
+    def rule(grad: Tensor, x: Tensor, y: Operand) -> Tensor:
+        other = y if isinstance(y, Tensor) else filled(grad, (), y)
+        return logarithm(grad, other).masked_fill((x == 0) & (other <= lowest), 0)
+
+    return rule
+
+
+@binary(
+    _FLOATING, x=_factor_gradient(lambda g, y: xlogy(g, y), 0), y=lambda grad, x, y: grad * x / y
+)
+def xlogy(x: Expr, y: Expr) -> Expr:
+    """`input * log(other)`, but 0 where `input` is 0 and `other` is not NaN."""
+    return select(eq(x, 0.0) & ~is_nan(y), 0.0, x * log(y))
+
+
+@binary(
+    _FLOATING,
+    x=_factor_gradient(lambda g, y: xlog1py(g, y), -1),
+    y=lambda grad, x, y: grad * x / (y + 1),
+)
+@_submodule
+def xlog1py(x: Expr, y: Expr) -> Expr:
+    """`input * log1p(other)`, but 0 where `input` is 0 and `other` is not NaN."""
+    return select(eq(x, 0.0) & ~is_nan(y), 0.0, x * exponential.log1p(y))
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * -(1 + x.log()))
+@_submodule
+def entr(x: Expr) -> Expr:
+    """`-input * log(input)`; 0 at 0, and minus infinity below."""
+    return select(x < 0.0, -inf, select(eq(x, 0.0), 0.0, -x * log(x)))
+
+
+class Methods:
+    erf, erf_, erfc, erfc_ = erf, erf.in_place, erfc, erfc.in_place
+    erfinv, erfinv_, i0, i0_ = erfinv, erfinv.in_place, i0, i0.in_place
+    lgamma, lgamma_, digamma, digamma_ = lgamma, lgamma.in_place, digamma, digamma.in_place
+    polygamma, mvlgamma, logit, logit_ = _polygamma_method, mvlgamma, logit, in_place(logit)
+    sinc, sinc_, xlogy, xlogy_ = sinc, sinc.in_place, xlogy, xlogy.in_place

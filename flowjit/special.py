@@ -1,0 +1,35 @@
+"""Special functions, as in `torch.special`."""
+
+from flowjit.ops.elementary import exp2, expm1, log1p
+from flowjit.ops.elementary import sigmoid as expit
+from flowjit.ops.normalising import log_softmax, logsumexp, softmax
+from flowjit.ops.rounding import round
+from flowjit.ops.special import (
+    digamma,
+    entr,
+    erf,
+    erfc,
+    erfcx,
+    erfinv,
+    i0,
+    i0e,
+    i1,
+    i1e,
+    log_ndtr,
+    logit,
+    ndtr,
+    ndtri,
+    polygamma,
+    sinc,
+    xlog1py,
+    xlogy,
+)  # fmt: skip
+from flowjit.ops.special import digamma as psi
+from flowjit.ops.special import lgamma as gammaln
+from flowjit.ops.special import mvlgamma as multigammaln
+
+__all__ = [
+    "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "i0",
+    "i0e", "i1", "i1e", "log1p", "log_ndtr", "log_softmax", "logit", "logsumexp", "multigammaln",
+    "ndtr", "ndtri", "polygamma", "psi", "round", "sinc", "softmax", "xlog1py", "xlogy",
+]  # fmt: skip

@@ -1,0 +1,125 @@
+"""Polynomials, rounding, and the parts of a floating-point number."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from math import inf, sqrt
+
+from flowjit.ir.dtypes import F32, F64, I32, DType, same_size_integer
+from flowjit.ir.scalar import Expr, Operand, apply, bitcast, cast, const, eq, fma, ne, select
+
+FRACTION_BITS = {F32: 23, F64: 52}
+BIAS = {F32: 127, F64: 1023}
+
+
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    total = const(x.dtype, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def fitted(x: Expr, table: Mapping[DType, Sequence[float]]) -> Expr:
+    return polynomial(x, table[x.dtype])
+
+
+def odd_series(x: Expr, table: Mapping[DType, Sequence[float]]) -> Expr:
+    """x + x³ P(x²)"""
+    square = x * x
+    return fma(x * square, fitted(square, table), x)
+
+
+def rounded_to(dtype: DType, value: float) -> float:
+    return float(struct.unpack("f", struct.pack("f", value))[0]) if dtype is F32 else value
+
+
+def in_two_parts(dtype: DType, value: float, rest: float) -> tuple[float, float]:
+    """A constant and what rounding takes from it. `rest` is what float64 has taken already."""
+    return rounded_to(dtype, value), value - rounded_to(dtype, value) + rest
+
+
+def exp(x: Expr) -> Expr:
+    return apply("exp", x)
+
+
+def log(x: Expr) -> Expr:
+    return apply("log", x)
+
+
+def root(x: Expr) -> Expr:
+    return apply("sqrt", x)
+
+
+def floor(x: Expr) -> Expr:
+    return apply("floor", x)
+
+
+def copysign(size: Operand, sign: Expr) -> Expr:
+    return apply("copysign", size, sign)
+
+
+def bits_of(x: Expr) -> Expr:
+    return bitcast(x, same_size_integer(x.dtype))
+
+
+def has_sign_bit(x: Expr) -> Expr:
+    return bits_of(x) < 0
+
+
+def is_nan(x: Expr) -> Expr:
+    return ne(x, x)
+
+
+def is_infinite(x: Expr) -> Expr:
+    return eq(abs(x), inf)
+
+
+def at_most(x: Expr, limit: float) -> Expr:
+    """NaN stays."""
+    return select(x > limit, limit, x)
+
+
+def nearest(x: Expr) -> Expr:
+    """Halves go to the even neighbour. The sum has no room for a fraction."""
+    size, shifter = abs(x), 2.0 ** FRACTION_BITS[x.dtype]
+    return copysign(select(size < shifter, size + shifter - shifter, size), x)
+
+
+def split(x: Expr, least: float = sqrt(0.5)) -> tuple[Expr, Expr]:
+    """m and e with m 2^e = x and `least` <= m < 2 `least`, for a finite x above zero."""
+    width = FRACTION_BITS[x.dtype]
+    subnormal = x < 2.0 ** (1 - BIAS[x.dtype])
+    bits = bits_of(select(subnormal, x * 2.0**width, x))
+    exponent = (
+        bits - int.from_bytes(struct.pack(">f" if x.dtype is F32 else ">d", least))
+    ) >> width
+    whole = cast(cast(exponent, I32), x.dtype)
+    return bitcast(bits - (exponent << width), x.dtype), select(subnormal, whole - width, whole)
+
+
+def _power_of_two(n: Expr) -> Expr:
+    """For a whole n in the range of normal exponents."""
+    width = FRACTION_BITS[n.dtype]
+    return bitcast(bits_of(n + (2.0**width + BIAS[n.dtype])) << width, n.dtype)
+
+
+def scaled(x: Expr, n: Expr) -> Expr:
+    """x 2^n for a whole n, in three steps since 2^n may be out of range where the result is not."""
+    most = BIAS[x.dtype] - 1.0
+    factors = []
+    for _ in range(3):
+        step = select(n < -most, -most, at_most(n, most))
+        factors.append(_power_of_two(step))
+        n = n - step
+    # The mildest comes first, so that only the last product can be rounded.
+    return x * factors[2] * factors[1] * factors[0]
+
+
+def hypot(x: Expr, y: Expr) -> Expr:
+    reach = BIAS[x.dtype] * 3 // 8
+    size, factor = apply("max", abs(x), abs(y)), 2.0 ** (2 * reach)
+    scale, back = (
+        select(size > 2.0**reach, 1 / k, select(size < 2.0**-reach, const(x.dtype, k), 1.0))
+        for k in (factor, 1 / factor)
+    )
+    a, b = x * scale, y * scale
+    return select(is_infinite(x) | is_infinite(y), inf, root(a * a + b * b) * back)
