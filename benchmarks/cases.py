@@ -32,7 +32,7 @@ def _with_rows(shape: tuple[int, int]) -> Callable[..., list[Any]]:
     return lambda rng: [rng.standard_normal(shape, np.float32), rng.integers(0, shape[0], shape[0])]
 
 
-def _invertible(*shape: int) -> Callable[..., list[Any]]:
+def invertible(*shape: int) -> Callable[..., list[Any]]:
     """Well conditioned, so that results can be compared, and shuffled, so that rows are swapped."""
 
     def make(rng: np.random.Generator) -> list[Any]:
@@ -90,7 +90,7 @@ def _inverse(*shape: int) -> Case:
     flops = 2 * prod(shape) * shape[-1]
     return Case(
         name,
-        _invertible(*shape),
+        invertible(*shape),
         lambda lib, x: lib.linalg.inv(x),
         (np.linalg.inv,),
         8 * prod(shape),

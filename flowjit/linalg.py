@@ -21,7 +21,9 @@ from flowjit.ops.linalg.functions import (
     vander,
 )
 from flowjit.ops.linalg.functions import vector_or_matrix_norm as norm
-from flowjit.ops.linalg.lapack import eigh, eigvalsh, lstsq, matrix_rank, pinv, qr, svd, svdvals
+from flowjit.ops.linalg.lapack import eigh, eigvalsh, lstsq, matrix_rank, pinv, svdvals
+from flowjit.ops.linalg.lapack import orthogonal_factors as qr
+from flowjit.ops.linalg.lapack import singular_value_decomposition as svd
 from flowjit.ops.linalg.triangular import cholesky, cholesky_ex, solve_triangular
 from flowjit.ops.norms import vector_norm
 from flowjit.ops.products import matmul

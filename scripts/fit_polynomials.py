@@ -44,7 +44,7 @@ def bessel(order):
 
 
 def fits(bits):
-    """By name: the formula, the function, its range, and its weight if the error is not relative."""
+    """By name: the formula, the function, its range, and a weight unless errors are relative."""
     octant, floor, single = 0.63, 2.0 ** (8 - bits), bits == 24
 
     def square(s):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from flowjit.core.errors import DimensionError, InvalidError
+from flowjit.core.errors import DimensionError, InvalidError, WrongTensorError
 from flowjit.core.tensor import Number, Tensor
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, DType
@@ -37,7 +37,8 @@ def describe(value: object) -> str:
 
 
 def wrong_type(op: str, name: str, wanted: str, value: object) -> TypeError:
-    return TypeError(f"{op}: {name} must be {wanted}, not {describe(value)}")
+    error = WrongTensorError if isinstance(value, Tensor) else TypeError
+    return error(f"{op}: {name} must be {wanted}, not {describe(value)}")
 
 
 def tensor(op: str, name: str, value: object) -> Tensor:

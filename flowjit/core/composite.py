@@ -151,6 +151,16 @@ def checked(function: F) -> F:
     return _public(function, copies=False)
 
 
+def named(name: str) -> Callable[[F], F]:
+    """For an op that is public under a name which its module needs for another."""
+
+    def rename(function: F) -> F:
+        function.__name__ = function.__qualname__ = name
+        return function
+
+    return rename
+
+
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The method that overwrites its tensor with the result of `function`."""
     op = f"{function.__name__}_"

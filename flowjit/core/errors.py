@@ -17,6 +17,10 @@ class PositionError(IndexError, RuntimeError):
     """An element of an index tensor is out of range, or the tensor does not fit."""
 
 
+class WrongTensorError(TypeError, RuntimeError):
+    """A tensor stands for a number, but is not a single one of that kind."""
+
+
 class DivisionByZeroError(RuntimeError, ZeroDivisionError):
     """An integer was divided by zero."""
 

@@ -12,6 +12,7 @@ from flowjit.ir.dtypes import BOOL
 from flowjit.ops import (
     algebra,
     arithmetic,
+    calculus,
     clamping,
     comparison,
     joining,
@@ -26,7 +27,7 @@ __all__ = [
     "concat", "concatenate", "conj", "divide", "fix", "ger", "greater", "greater_equal",
     "is_complex", "isreal", "less", "less_equal", "moveaxis", "multiply", "negative", "not_equal",
     "positive", "real", "resolve_conj", "resolve_neg", "row_stack", "rsub", "sgn", "subtract",
-    "swapdims", "vdot",
+    "swapdims", "trapz", "vdot",
 ]  # fmt: skip
 
 absolute, negative, sgn = arithmetic.abs, arithmetic.neg, arithmetic.sign
@@ -37,7 +38,7 @@ arctan2, clip, fix, ger = trigonometry.atan2, clamping.clamp, rounding.trunc, al
 greater, greater_equal, not_equal = comparison.gt, comparison.ge, comparison.ne
 less, less_equal = comparison.lt, comparison.le
 concat, concatenate, row_stack = joining.cat, joining.cat, joining.vstack
-moveaxis, swapdims = reshaping.movedim, views.transpose
+moveaxis, swapdims, trapz = reshaping.movedim, views.transpose, calculus.trapezoid
 
 
 @composite

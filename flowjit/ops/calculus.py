@@ -80,13 +80,14 @@ def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
 
 @checked
 def gradient(
-    input: Tensor, *, spacing: Any = 1, dim: Ints | None = None, edge_order: int = 1
+    input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edge_order: int = 1
 ) -> tuple[Tensor, ...]:
     """The derivative along each of `dim`, for samples at some points or a distance apart."""
     require_choice("edge_order", edge_order, 1, 2)
     if not input.dtype.is_signed:
         raise RuntimeError(f"not defined for {input.dtype.name}")
     dims = range(input.ndim) if dim is None else arguments.dimensions("gradient", dim, input.ndim)
+    spacing = 1 if spacing is None else spacing
     spacings = spacing if isinstance(spacing, tuple | list) else [spacing] * len(dims)
     if len(spacings) != len(dims):
         raise InvalidError(f"spacing has {len(spacings)} entries, for {len(dims)} dimensions")

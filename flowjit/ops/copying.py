@@ -20,7 +20,7 @@ from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ops.masking import fill_value
 from flowjit.runtime.array import Layout, Strides, layout
 
-__all__ = ["clone"]
+__all__ = ["clone", "zero_"]
 
 Format = devices.memory_format
 _CHANNELS_LAST = (0, 2, 3, 1)
@@ -123,8 +123,9 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
     return self
 
 
-def zero_(self: Tensor) -> Tensor:
-    return fill_(self, 0)
+def zero_(input: Tensor) -> Tensor:
+    """Sets every element to 0."""
+    return fill_(arguments.tensor("zero_", "input", input), 0)
 
 
 def to(
@@ -157,8 +158,15 @@ def to(
     return result
 
 
-def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
-    def convert(self: Tensor) -> Tensor:
+def _conversion(dtype: DType) -> Callable[..., Tensor]:
+    def convert(self: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
+        # As in PyTorch, gaps between the elements are no reason for a copy.
+        if memory_format is not preserve_format and (
+            self._layout.dtype is not dtype
+            or memory_format is not contiguous_format
+            or is_contiguous(self, channels_last)
+        ):
+            return to(self, dtype, memory_format=memory_format)
         return self if self._layout.dtype is dtype else _copy.run((dtype, preserve_format), self)
 
     convert.__doc__ = f"This tensor as {dtype.name}."

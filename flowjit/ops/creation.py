@@ -200,7 +200,9 @@ def arange(
     if not stride or backwards or not all(map(isfinite, (first, last, stride))):
         raise InvalidError(f"arange: there is no way from {first} to {last} in steps of {stride}")
     default = _dtype_for(first, last, stride, 0)
-    if default is I64:
+    if options.get("dtype") is I64 and stride == int(stride):
+        first, last, stride = int(first), int(last), int(stride)
+    if _dtype_for(first, last, stride, 0) is I64:
         count = -int((first - last) // stride)
     else:
         count = ceil(min((last - first) / stride, 2.0**63))
@@ -231,12 +233,19 @@ def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
 _linspace = Op("linspace", _define_linspace)
 
 
+def _whole_ends(op: str, start: Number, end: Number) -> tuple[Number, Number]:
+    """For a result of integers, PyTorch cuts off the fractions first."""
+    return arguments.element(op, start, I64, "start"), arguments.element(op, end, I64, "end")
+
+
 @register(NUMBERS, lambda f, t: [f(2, 38, 37, dtype=t.dtype, device=t.device)])
 def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`."""
     ends = arguments.number("linspace", "start", start), arguments.number("linspace", "end", end)
     shape = arguments.shape("linspace", [arguments.integer("linspace", "steps", steps)])
     result = blank("linspace", shape, promotion.default_float(), options)
+    if not result.is_floating_point():
+        ends = _whole_ends("linspace", *ends)
     return finish("linspace", _linspace.run((), result, *ends), options)
 
 
@@ -245,6 +254,8 @@ def logspace(
 ) -> Tensor:
     """`base` to the power of each value of `linspace`."""
     model = blank("logspace", (), promotion.default_float(), options)
+    if not model.is_floating_point():
+        start, end = _whole_ends("logspace", start, end)
     exponents = linspace(start, end, steps, dtype=F64, device=model.device)
     powers = float(arguments.number("logspace", "base", base)) ** exponents
     return finish("logspace", powers.to(model.dtype), options)

@@ -90,9 +90,9 @@ def vector_norm(
     dtype: DType | None = None,
 ) -> Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)` over `dim`, or all dimensions; or the limit of that."""
-    if not x.numel() and (ord < 0 or ord == inf):
-        if any(not x.shape[axis(x, d)] for d in dim or range(x.ndim)):
-            raise InvalidError(f"ord {ord} needs an element, but x has shape {list(x.shape)}")
+    needs_element = not x.numel() and (ord < 0 or ord == inf)
+    if needs_element and any(not x.shape[axis(x, d)] for d in dim or range(x.ndim)):
+        raise InvalidError(f"ord {ord} needs an element, but x has shape {list(x.shape)}")
     return reduce_with(_norm, as_dtype("x", x, dtype), dim, keepdim, None, float(ord))
 
 

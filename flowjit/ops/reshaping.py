@@ -173,7 +173,7 @@ def sum_to_size(self: Tensor, *size: Any) -> Tensor:
     if added < 0 or any(n not in (1, m) for n, m in zip(wanted, self.shape[added:], strict=True)):
         raise InvalidError(f"sum_to_size: {list(wanted)} does not expand to {list(self.shape)}")
     dims = [d for d, n in enumerate(self.shape) if d < added or wanted[d - added] != n]
-    return self.sum(dims, keepdim=True).view(wanted) if dims else self
+    return self.sum(dims, keepdim=True).view(wanted) if dims or not wanted else self
 
 
 class Methods:

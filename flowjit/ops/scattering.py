@@ -140,12 +140,15 @@ def _values_gradient(
     if op != "mul":
         each = read_at(_shared(grad, table, index, values, dim, result), index, dim)
         return each * (values == read_at(result, index, dim))
-    # The product of the other factors is 0 if one of them is.
+    # Zeros cannot be divided by. One among the other factors is kept, for the second derivative.
     is_zero = (values == 0).to(grad.dtype)
-    others = read_at(write_at(filled(grad, grad.shape, 0), index, is_zero, dim, True), index, dim)
-    factors = values + is_zero
+    count, lone = (
+        read_at(write_at(filled(grad, grad.shape, 0), index, x, dim, True), index, dim) - x
+        for x in (is_zero, values.where(values == 0, 0))
+    )
+    factors = values.masked_fill(values == 0, 1)
     product = read_at(_combine.run((dim, op), grad * table, index, factors), index, dim)
-    return (product / factors).where(others == is_zero, 0)
+    return product / factors * lone.where(count == 1, count == 0)
 
 
 _combine = Op(

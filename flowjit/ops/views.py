@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.errors import InvalidError
+from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.history import viewing, viewing_memory
 from flowjit.core.tensor import Tensor, view_of, wrap
 from flowjit.ir import affine
@@ -235,7 +235,7 @@ def broadcast_to(input: Tensor, size: Any) -> Tensor:
 
 def _along(op: str, input: Tensor, dim: int) -> int:
     if not _layout(op, input).shape:
-        raise IndexError(f"{op}: input is a 0-d tensor")
+        raise PositionError(f"{op}: input is a 0-d tensor")
     return arguments.dimension(op, dim, input.ndim)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from flowjit.core.composite import composite, require_rank
+from flowjit.core.composite import composite, named, require_rank
 from flowjit.core.derivative import NO_GRADIENT, Derivative
 from flowjit.core.errors import InvalidError, LinAlgError
 from flowjit.core.op import Op
@@ -57,7 +57,7 @@ _row_order = Op(
     "linalg.lu_factor",
     _define_order,
     explain=lambda pivots, m: InvalidError(
-        f"pivots must be from 1 to {m}, but go from {pivots.amin().item()} to {pivots.amax().item()}"
+        f"pivots must be from 1 to {m}, not {pivots.amin().item()} to {pivots.amax().item()}"
     ),
     derivative=NO_GRADIENT,
 )
@@ -154,6 +154,7 @@ def lu(A: Tensor, *, pivot: bool = True) -> Unpacked:
 
 
 @composite
+@named("linalg.lu_solve")
 def solve_factored(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:

@@ -6,7 +6,7 @@ from math import factorial, inf, prod
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.composite import Ints, composite, require_choice, require_rank
+from flowjit.core.composite import Ints, composite, named, require_choice, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, DType
@@ -85,6 +85,7 @@ def matrix_norm(
 
 
 @composite
+@named("linalg.norm")
 def vector_or_matrix_norm(
     A: Tensor,
     ord: Any = None,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowjit.core.composite import composite, require_choice
+from flowjit.core.composite import composite, named, require_choice
 from flowjit.core.derivative import jointly
 from flowjit.core.errors import InvalidError, LinAlgError
 from flowjit.core.host import array_of, share_array
@@ -19,7 +19,7 @@ from flowjit.ops.joining import cat
 from flowjit.ops.linalg.checks import identities, require_matrices, system
 from flowjit.ops.linalg.triangular import substitute
 
-__all__ = ["pinverse"]
+__all__ = ["pinverse", "qr", "svd"]
 
 
 class Eigen(NamedTuple):
@@ -31,6 +31,12 @@ class Singular(NamedTuple):
     U: Tensor
     S: Tensor
     Vh: Tensor
+
+
+class SingularColumns(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
 
 
 class QAndR(NamedTuple):
@@ -123,7 +129,10 @@ def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> li
 
 @library_call("linalg.svd")
 @composite
-def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Singular:
+@named("linalg.svd")
+def singular_value_decomposition(
+    A: Tensor, full_matrices: bool = True, *, driver: str | None = None
+) -> Singular:
     """The factors with `U * S @ Vh = A`. The singular values `S` fall."""
     require_matrices("A", A, square=False)
     require_choice("driver", driver, None)
@@ -140,7 +149,11 @@ def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values of `svd`."""
     require_matrices("A", A, square=False)
     require_choice("driver", driver, None)
-    return svd(A, False).S if A.requires_grad else _computed(np.linalg.svdvals, A)[0]
+    return (
+        singular_value_decomposition(A, False).S
+        if A.requires_grad
+        else _computed(np.linalg.svdvals, A)[0]
+    )
 
 
 def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> list[Tensor]:
@@ -158,7 +171,8 @@ def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> list[Tensor]:
 
 @library_call("linalg.qr")
 @composite
-def qr(A: Tensor, mode: str = "reduced") -> QAndR:
+@named("linalg.qr")
+def orthogonal_factors(A: Tensor, mode: str = "reduced") -> QAndR:
     """The orthonormal columns and upper triangle with `Q @ R = A`. Mode "r" leaves out `Q`."""
     require_matrices("A", A, square=False)
     require_choice("mode", mode, "reduced", "complete", "r")
@@ -209,7 +223,7 @@ def pinv(
     def run() -> list[Tensor]:
         if hermitian:
             S, U = eigh(A)
-        U, S, Vh = (U, S, U.mT) if hermitian else svd(A, False)
+        U, S, Vh = (U, S, U.mT) if hermitian else singular_value_decomposition(A, False)
         kept = _significant(A, S.abs(), atol, rtol if rcond is None else rcond)
         return [Vh.mT * S.reciprocal().where(kept, 0).unsqueeze(-2) @ U.mT]
 
@@ -254,7 +268,7 @@ def lstsq(
         )
     vector = B.ndim == 1 or B.shape == A.shape[:-1]
     sides = system(A, B.unsqueeze(-1) if vector else B)[1]
-    U, S, Vh = svd(A.detach(), False)
+    U, S, Vh = singular_value_decomposition(A.detach(), False)
     kept = _significant(A, S, None, 0 if driver == "gels" else rcond)
     weights = S.reciprocal().where(kept, 0).unsqueeze(-1)
     (inverse,) = jointly(
@@ -271,5 +285,22 @@ def lstsq(
     )
 
 
+@composite
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SingularColumns:
+    """`linalg.svd`, with the transpose of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
+    if compute_uv:
+        U, S, Vh = singular_value_decomposition(input, not some)
+        return SingularColumns(U, S, Vh.mT)
+    S = svdvals(input)
+    U, V = (input.new_zeros(*input.shape[:-2], n, n) for n in input.shape[-2:])
+    return SingularColumns(U, S, V)
+
+
+@composite
+def qr(input: Tensor, some: bool = True) -> QAndR:
+    """`linalg.qr`."""
+    return orthogonal_factors(input, "reduced" if some else "complete")
+
+
 class Methods:
-    pinverse = pinverse
+    pinverse, svd, qr = pinverse, svd, qr

@@ -72,10 +72,10 @@ def _less_rows(
 def _lu_panel(dtype: DType) -> Routine:
     """The panel is copied out transposed, so that the long loops run along its columns."""
     b = RoutineBuilder("lu_panel")
-    m, n, first, last, pitch = map(b.size, ("m", "n", "first", "last", "pitch"))
+    m, n, first, width, pitch = map(b.size, ("m", "n", "first", "width", "pitch"))
     a = b.array("matrix", dtype, read=True, written=True)
     pivots, status = (b.array(x, I32, read=True, written=True) for x in ("pivots", "info"))
-    width, height = b.let(last - first, "width"), b.let(m - first, "height")
+    last, height = b.let(first + width, "last"), b.let(m - first, "height")
     panel, info = b.allocate("panel", dtype, width * pitch), b.load(status, 0, name="failed")
     with b.loop("i", 0, height, kind="vector") as i, b.loop("j", 0, width) as j:
         b.store(panel, j * pitch + i, b.load(a, (first + i) * n + first + j))
@@ -118,7 +118,7 @@ def lu(matrix: Value) -> tuple[Value, Value, Value]:
     pivots, info = (build.broadcast(build.size(0, I32), batch + x) for x in ((min(m, n),), ()))
     for first, last in _panels(min(m, n)):
         # An odd number of cache lines, or the columns would fight over a few sets of the cache.
-        sizes = m, n, first, last, (-(-(m - first) // 16) | 1) * 16
+        sizes = m, n, first, last - first, (-(-(m - first) // 16) | 1) * 16
         matrix, pivots, info = build.call(
             _lu_panel(matrix.dtype), batch, sizes, matrix, pivots, info
         )

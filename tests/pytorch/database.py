@@ -1,0 +1,146 @@
+"""Runs the cases of PyTorch's operator database in both libraries."""
+
+import re
+import types
+import warnings
+from functools import cache, reduce
+
+import numpy as np
+import torch
+
+import flowjit as flow
+from tests.pytorch.peer import to_numpy, to_torch
+
+with warnings.catch_warnings(action="ignore"):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+DTYPES = torch.float32, torch.int64, torch.bool
+RANDOM = re.compile(r"rand|normal|bernoulli|multinomial")
+UNSET = re.compile(r"(new_)?empty")
+
+
+class OutOfScope(Exception):
+    """The case needs a dtype, a layout or a device that flowjit does not have."""
+
+
+def _attribute(owner, path):
+    return reduce(lambda x, name: getattr(x, name, None), path.split("."), owner)
+
+
+def counterpart(info):
+    """flowjit's form of the function that `info` describes, or None."""
+    found = _attribute(flow, info.name)
+    if not callable(found) or isinstance(found, type):
+        found = getattr(flow.Tensor, info.name, None)
+    if found is None or getattr(info.op, "__name__", "") != "<lambda>":
+        return found
+    names = {"torch": flow, "wrapper_set_seed": lambda op, *args, **kwargs: op(*args, **kwargs)}
+    return types.FunctionType(info.op.__code__, names, closure=info.op.__closure__)
+
+
+def label(info):
+    return info.name + f"/{info.variant_test_name}" * bool(info.variant_test_name)
+
+
+# The first three say only that they are out of scope. The last is no public function of PyTorch.
+_REFUSED = ("to_sparse", "cfloat", "cdouble", "slice")
+OFFERED = {label(x): x for x in op_db if counterpart(x) is not None and x.name not in _REFUSED}
+
+
+def is_counted(name):
+    return not (RANDOM.search(name) or UNSET.match(name) or name.startswith(("_", "as_strided")))
+
+
+def mapped(function, value):
+    if isinstance(value, dict):
+        return {name: mapped(function, x) for name, x in value.items()}
+    if isinstance(value, tuple | list) and not isinstance(value, torch.Size | flow.Size):
+        return (list if isinstance(value, list) else tuple)(mapped(function, x) for x in value)
+    return function(value)
+
+
+def leaves(value):
+    found = []
+    mapped(found.append, value)
+    return found
+
+
+def _constant(value):
+    found = getattr(flow, str(value).removeprefix("torch."), None)
+    if found is None:
+        raise OutOfScope(value)
+    return found
+
+
+def translated(arguments):
+    """The arguments for flowjit: copies with the same strides, that overlap in the same way."""
+    storages, tensors = {}, {}
+
+    def convert(x):
+        if isinstance(x, torch.Size):
+            return flow.Size(x)
+        if isinstance(x, torch.dtype | torch.memory_format | torch.layout):
+            return _constant(x)
+        if isinstance(x, complex) or (isinstance(x, torch.Tensor) and x.is_meta):
+            raise OutOfScope(x)
+        if not isinstance(x, torch.Tensor):
+            return str(x) if isinstance(x, torch.device) else x
+        if id(x) not in tensors:
+            _constant(x.dtype), _constant(x.layout)
+            memory = x.untyped_storage()
+            if (key := (memory.data_ptr(), x.dtype)) not in storages:
+                storages[key] = flow.tensor(to_numpy(x.detach().new_empty(0).set_(memory)))
+            view = storages[key].as_strided(list(x.shape), x.stride(), x.storage_offset())
+            tensors[id(x)] = view.detach().requires_grad_(x.requires_grad)
+        return tensors[id(x)]
+
+    return mapped(convert, arguments)
+
+
+def back(value):
+    if isinstance(value, flow.Tensor):
+        return to_torch(np.array(value.detach().numpy()))
+    return torch.Size(value) if isinstance(value, flow.Size) else value
+
+
+def samples(info, dtype, requires_grad=False):
+    """The arguments of each sample, and of its form with gaps between the elements."""
+    torch.manual_seed(0)
+    with warnings.catch_warnings(action="ignore"):
+        found = list(info.sample_inputs("cpu", dtype, requires_grad=requires_grad))
+        if not requires_grad and not info.name.startswith("as_strided"):
+            found += [x.noncontiguous() for x in found]
+    return [((x.input, *x.args), x.kwargs) for x in found]
+
+
+def call(function, arguments):
+    with warnings.catch_warnings(action="ignore"):
+        return function(*arguments[0], **arguments[1])
+
+
+def describe(arguments):
+    def short(x):
+        if isinstance(x, torch.Tensor):
+            return x if x.numel() < 7 else f"{x.dtype}{list(x.shape)}{x.stride()}"
+        return x
+
+    return str(mapped(short, arguments))
+
+
+def builtin_type(error_type):
+    return next(kind for kind in error_type.__mro__ if kind.__module__ == "builtins")
+
+
+@cache
+def _weights(shape, salt):
+    return np.random.default_rng(salt).standard_normal(shape)
+
+
+def weighted_sum(library, results):
+    """A loss that depends on every element that has a gradient, or None if none has."""
+    terms = [
+        (x * library.tensor(_weights(tuple(x.shape), k))).sum()
+        for k, x in enumerate(leaves(results))
+        if getattr(x, "requires_grad", False)
+    ]
+    return sum(terms) if terms else None
