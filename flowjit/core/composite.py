@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import wraps
 from inspect import Parameter, signature
+from operator import contains
+from types import NoneType
 from typing import Any, TypeAlias, TypeVar, cast
 
 from flowjit.core import arguments, promotion
@@ -18,7 +20,7 @@ from flowjit.core.history import is_tracked
 from flowjit.core.op import check_out, deliver, refuse_gradient
 from flowjit.core.pointwise import operand
 from flowjit.core.tensor import Tensor
-from flowjit.ir.dtypes import BOOL
+from flowjit.ir.dtypes import BOOL, DType
 
 F = TypeVar("F", bound=Callable[..., Any])
 Check = Callable[[str, str, Any], Any]
@@ -57,6 +59,25 @@ _CHECKS: dict[str, Check] = {
 }
 
 
+# The types that pass each check unchanged. Most calls have no others, and skip the checks.
+_PLAIN: dict[str, set[type]] = {
+    "Tensor": {Tensor},
+    "Operand": {Tensor, bool, int, float},
+    "Number": {bool, int, float},
+    "float": {float},
+    "int": {int},
+    "bool": {bool},
+    "str": {str},
+    "DType": {DType},
+    "Any": {Tensor, bool, int, float, tuple, list, str, NoneType},
+}
+
+
+def _plain_for(parameter: Parameter) -> set[type]:
+    kind = parameter.annotation.removesuffix(" | None")
+    return _PLAIN.get(kind, set()) | ({NoneType} if kind != parameter.annotation else set())
+
+
 def _check_for(parameter: Parameter) -> Check:
     kind = parameter.annotation.removesuffix(" | None")
     check = _CHECKS.get(kind)
@@ -75,8 +96,11 @@ class _Checker:
             (x.name, self.named[x.name]) for x in parameters if x.kind < x.VAR_POSITIONAL
         ]
         self.rest = [(x.name, self.named[x.name]) for x in parameters if x.kind is x.VAR_POSITIONAL]
+        self.plain = [_plain_for(x) for x in parameters if x.kind <= x.VAR_POSITIONAL]
 
-    def args(self, given: tuple[Any, ...]) -> list[Any]:
+    def args(self, given: tuple[Any, ...]) -> Sequence[Any]:
+        if len(given) <= len(self.plain) and all(map(contains, self.plain, map(type, given))):
+            return given
         op, checks = self.op, self.positional
         if len(given) > len(checks):
             checks = checks + self.rest * (len(given) - len(checks))
@@ -123,9 +147,12 @@ def _public(function: F, copies: bool) -> F:
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal checker
         checker = checker or _Checker(op, function)  # Not before, since start-up time counts.
-        out = kwargs.pop("out", None) if takes_out else None
+        out = kwargs.pop("out", None) if kwargs and takes_out else None
         try:
-            result = function(*checker.args(args), **(kwargs and checker.keywords(kwargs)))
+            if kwargs:
+                result = function(*checker.args(args), **checker.keywords(kwargs))
+            else:
+                result = function(*checker.args(args))
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
             if len(error.args) == 1 and not str(error).startswith((f"{op}:", f"{op}(")):
                 error.args = (f"{op}: {error}",)
@@ -133,7 +160,7 @@ def _public(function: F, copies: bool) -> F:
         if out is not None:
             return deliver_all(op, result, out)
         if copies and type(result) is Tensor:
-            for x in (*args, *kwargs.values()):
+            for x in (*args, *kwargs.values()) if kwargs else args:
                 if isinstance(x, Tensor) and x._storage is result._storage:
                     return result.clone()
         return result

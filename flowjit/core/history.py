@@ -27,6 +27,8 @@ Gradients = Sequence["Tensor | None"]
 Backward = Callable[["Node", Gradients, Sequence[bool]], Gradients]
 
 _sequence = count()
+_JUST_INT = frozenset([int])
+_MOST_REMEMBERED = 1024
 
 
 class Node:
@@ -174,9 +176,26 @@ def track_view(
 def viewing(function: F, of_memory: bool = False) -> F:
     """For a function that may return a view of its first argument, made by `view_of`."""
 
+    # For calls whose other arguments are plain ints: the view's layout, and how far on it starts.
+    known: dict[tuple[Any, ...], tuple[Layout, int]] = {}
+
+    def remembered(parent: Any, *rest: Any) -> Any:
+        listed = len(rest) == 1 and type(rest[0]) in (tuple, list)
+        numbers = rest[0] if listed else rest
+        if of_memory or type(parent) is not Tensor or not _JUST_INT.issuperset(map(type, numbers)):
+            return function(parent, *rest)
+        found = known.get(key := (parent._layout, listed, *numbers))
+        if found is not None:
+            return wrap(parent._storage, found[0], parent._offset + found[1])
+        if len(known) >= _MOST_REMEMBERED:
+            known.clear()
+        view = function(parent, *rest)
+        known[key] = view._layout, view._offset - parent._offset
+        return view
+
     @wraps(function)
     def noting(*args: Any, **kwargs: Any) -> Any:
-        view = function(*args, **kwargs)
+        view = function(*args, **kwargs) if kwargs or not args else remembered(*args)
         parent = args[0] if args else kwargs["input"]
         seen = parent._layout
         if seen.dtype in FLOATS and view._layout.dtype is seen.dtype and view._base is None:

@@ -63,7 +63,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The matrix of each element of one vector times each of another."""
     require_rank("input", input, 1, 1)
     require_rank("vec2", vec2, 1, 1)
-    return input.unsqueeze(1) * vec2
+    return input.unsqueeze(1) * vec2.contiguous()
 
 
 def _added(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:

@@ -42,13 +42,14 @@ _between = pointwise(
 
 
 def _clamping(input: Tensor, low: Operand | None, high: Operand | None) -> tuple[Op, list[Operand]]:
-    limits = {name: x for name, x in (("min", low), ("max", high)) if x is not None}
+    limits = [x for x in (low, high) if x is not None]
     if not limits:
         raise RuntimeError("at least one of min and max must not be None")
-    for name, limit in limits.items():
-        if type(limit) is int and not input.is_floating_point():
-            arguments.element("clamp", limit, promotion.result_type(input, limit), name)
-    return _below if low is None else _above if high is None else _between, list(limits.values())
+    if input._layout.dtype.kind != "float":
+        for name, limit in (("min", low), ("max", high)):
+            if type(limit) is int:
+                arguments.element("clamp", limit, promotion.result_type(input, limit), name)
+    return _below if low is None else _above if high is None else _between, limits
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:

@@ -13,10 +13,11 @@ from flowjit.core.op import Op
 from flowjit.core.registry import register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import build, combiners
-from flowjit.ir.dtypes import ALL, BOOL, U8
+from flowjit.ir.dtypes import ALL, BOOL, I64, U8, compute_type
 from flowjit.ir.graph import Value
+from flowjit.ir.scalar import Expr, cast
 from flowjit.ops.gathering import read_at, with_a_dimension
-from flowjit.ops.reductions import widened
+from flowjit.ops.routines.sorting import key_of
 
 __all__ = ["aminmax", "cummax", "cummin", "max", "min"]
 
@@ -81,13 +82,25 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
     return MinAndMax(input.amin(dim, keepdim), input.amax(dim, keepdim))
 
 
+def _key(x: Expr, which: str) -> Expr:
+    if which == "max":
+        return key_of(x)
+    return key_of(-cast(x, compute_type(x.dtype))) if x.dtype.is_floating_point else ~key_of(x)
+
+
 def _running(which: str) -> Op:
     def define(input: Value, dim: int) -> Value:
-        wide = widened(input)
-        # The last of equal elements counts, so positions are negated.
-        back = build.iota(input.shape, [-(d == dim) for d in range(len(input.shape))])
-        found = build.scan(combiners.first_extreme(wide.dtype, which), dim, wide, back, pick=1)
-        return replace(found, finish=-found.finish)  # type: ignore[attr-defined,call-arg]
+        # The greatest key wins, and of equal ones the last.
+        keys = build.map_(lambda x: _key(x, which), input)
+        own = build.iota(input.shape, [int(d == dim) for d in range(len(input.shape))])
+        if keys.dtype is I64 or input.shape[dim] > 2**32:
+            pairs = build.cast(keys, I64), build.map_(Expr.__neg__, own)
+            found = build.scan(combiners.first_extreme(I64, "max"), dim, *pairs, pick=1)
+            return replace(found, finish=-found.finish)  # type: ignore[attr-defined,call-arg]
+        # In one number, each step waits for a single instruction of the step before.
+        packed = build.map_(lambda key, i: (cast(key, I64) << 32) | i, keys, own)
+        found = build.scan(combiners.extreme(I64, "max"), dim, packed)
+        return replace(found, finish=found.finish & (2**32 - 1))  # type: ignore[attr-defined,call-arg]
 
     return Op(f"cum{which}", define, derivative=NO_GRADIENT)
 

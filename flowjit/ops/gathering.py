@@ -57,10 +57,15 @@ def read_at(table: Tensor, index: Tensor, dim: int, trusted: bool = False) -> Te
 
 
 def write_at(
-    table: Tensor, index: Tensor, values: Operand, dim: int, accumulate: bool = False
+    table: Tensor,
+    index: Tensor,
+    values: Operand,
+    dim: int,
+    accumulate: bool = False,
+    trusted: bool = False,
 ) -> Tensor:
     """The counterpart of `read_at`. It returns `table`."""
-    _write.run((dim, accumulate, False), table, index, values)
+    _write.run((dim, accumulate, trusted), table, index, values)
     return table
 
 

@@ -27,8 +27,8 @@ __all__ = [
 _MOST_PIECES = 10_000_000
 
 
-def _piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
-    """Without a length, the dimension is dropped."""
+def piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
+    """A view with no history and no checks. Without a length, the dimension is dropped."""
     shape, strides = whole._layout.shape, whole._layout.strides
     offset = start * strides[dim]
     if length is not None:
@@ -61,7 +61,7 @@ def _join(op: str, tensors: Sequence[Tensor], dim: int, stacks: bool) -> Tensor:
     def run() -> list[Tensor]:
         result = new_tensor(layout(dtype, (*before, sum(lengths), *after), None, first.device), op)
         for x, start, length in zip(parts, accumulate([0, *lengths]), lengths, strict=False):
-            assign(op, _piece(result, dim, start, None if stacks else length), x)
+            assign(op, piece(result, dim, start, None if stacks else length), x)
         return [result]
 
     def rule(grads: Any) -> Gradients:
@@ -142,10 +142,10 @@ def _cut(op: str, input: Tensor, dim: int, lengths: Sequence[int | None]) -> tup
 
     def run() -> list[Tensor]:
         starts = accumulate([0, *(1 if n is None else n for n in lengths)])
-        pieces = [_piece(input, dim, *span) for span in zip(starts, lengths, strict=False)]
+        pieces = [piece(input, dim, *span) for span in zip(starts, lengths, strict=False)]
         if input._layout.dtype.is_floating_point:
-            for piece in pieces:
-                note_view(piece, input)
+            for view in pieces:
+                note_view(view, input)
         return pieces
 
     def rule(grads: Gradients) -> Gradients:

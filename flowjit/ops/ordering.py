@@ -40,6 +40,8 @@ def _define_order(input: Value, dim: int, count: int, descending: bool, merging:
         order = searching.merge_order(keys)
     elif 0 < count <= min(sorting.MOST_INSERTED, n // 8):
         order = sorting.first_few(keys, count)
+    elif 0 < count <= n // 8:
+        order = sorting.first_many(keys, count)
     else:
         order = sorting.order_of(keys)
     if order.shape[-1] != count:
@@ -76,6 +78,11 @@ def _sort_examples(f: Any, t: Samples) -> list[Any]:
     lines = [(t(2, 37), 1), (t(37, 2), 0), (t(long), 0), (t(long, 2), 0)]
     merged = [_order.run((0, long, False, True), t(long))]
     few = [topk(x, 2, dim) for x, dim in lines]
+    few += [
+        topk(x, k, 0)
+        for x in (t(8 * long), t(8 * long, 2))
+        for k in (sorting.MOST_INSERTED + 1, long)
+    ]
     return [f(*line) for line in lines] + merged + few + [kthvalue(x, 3, dim) for x, dim in lines]
 
 

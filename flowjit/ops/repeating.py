@@ -6,11 +6,14 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.composite import Ints, axis, checked, composite, require_choice, require_rank
+from flowjit.core.derivative import jointly
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
-from flowjit.core.tensor import Number, Tensor
+from flowjit.core.history import viewing
+from flowjit.core.tensor import Number, Tensor, view_of
+from flowjit.ops.copying import assign, fill_with
 from flowjit.ops.gathering import check_positions, read_at, with_a_dimension, write_at
-from flowjit.ops.joining import cat
+from flowjit.ops.joining import cat, piece
 
 __all__ = [
     "constant_pad_nd", "flip", "fliplr", "flipud", "repeat_interleave", "roll", "rot90", "tile",
@@ -80,8 +83,13 @@ def repeat_interleave(
     return copies.clone(memory_format=contiguous_format).flatten(dim, dim + 1)
 
 
+@viewing
 def _reversed(input: Tensor, *dims: int) -> Tensor:
-    return input[tuple(slice(None, None, -1 if d in dims else 1) for d in range(input.ndim))]
+    shape, strides, start = input._layout.shape, list(input._layout.strides), 0
+    for dim in dims if input._layout.numel and shape else ():
+        start += (shape[dim] - 1) * strides[dim]
+        strides[dim] = -strides[dim]
+    return view_of(input, shape, tuple(strides), start)
 
 
 @composite
@@ -150,18 +158,29 @@ def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
 @composite
 def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0) -> Tensor:
     """`nn.functional.pad` with a constant."""
-    margins, shape = _margins(input, pad), list(input.shape)
-    for dim, before, after in margins:
-        shape[dim] += before + after
-        input = _cropped(input, dim, before, after)
-    result = inside = input.new_empty(shape)
-    for dim, before, after in margins:
-        lengths = max(before, 0), input.shape[dim], max(after, 0)
-        start, inside, end = inside.split(lengths, dim)
-        start.fill_(value)
-        end.fill_(value)
-    inside.copy_(input)
-    return result
+    margins, shape = _margins(input, pad), list(input._layout.shape)
+    value = arguments.element("pad", value, input._layout.dtype)
+
+    def run() -> list[Tensor]:
+        kept = input
+        for dim, before, after in margins:
+            shape[dim] += before + after
+            kept = _cropped(kept, dim, before, after) if before < 0 or after < 0 else kept
+        result = inside = input.new_empty(shape)
+        for dim, before, after in margins:
+            start, length = max(before, 0), kept._layout.shape[dim]
+            if before > 0:
+                fill_with.run((), piece(inside, dim, 0, before), value)
+            if after > 0:
+                fill_with.run((), piece(inside, dim, start + length, after), value)
+            inside = piece(inside, dim, start, length)
+        assign("pad", inside, kept)
+        return [result]
+
+    def rule(grads: Any) -> list[Tensor]:
+        return [constant_pad_nd(grads[0], [-x for x in pad])]
+
+    return jointly("pad", run, [input], rule, keeps=False)[0]
 
 
 def _beyond(input: Tensor, dim: int, length: int, mode: str) -> Tensor:

@@ -167,7 +167,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     added = 1 if weights is None else weights if weights.dtype is F32 else weights.double()
     length = max(int(input.amax()) + 1, minlength)
     counts = input.new_zeros(length, dtype=added.dtype if isinstance(added, Tensor) else I64)
-    return write_at(counts, input, added, 0, accumulate=True)
+    return write_at(counts, input, added, 0, accumulate=True, trusted=True)
 
 
 @composite

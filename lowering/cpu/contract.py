@@ -255,6 +255,8 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Tiled, Binding] | None:
     left, right = factors(kernel.body)[:: -1 if found.swapped else 1]
     itemsize, shapes = left.dtype.itemsize, _shapes(target)
     native = target.vector_bytes // itemsize
+    if 4 * columns.extent <= native < depth.extent and set(depth.strides) <= {0, 1}:
+        return None  # Most lanes of a tile would idle, while inner products fill them all.
     # The widest tile that wastes no more than an eighth of its work on padding.
     padded = {v: -(-columns.extent // (v * native)) * v for v in shapes}
     vectors = max(v for v in shapes if 8 * padded[v] <= 9 * padded[1])

@@ -33,6 +33,7 @@ TASK_WORK = 16384
 # The hardware's prefetchers stop at each page, and on Intel's servers fall short of the bandwidth.
 _AHEAD_BYTES = 1024
 _LONG_ROW = 1024
+_UNROLLED = 4
 
 
 class Tile(NamedTuple):
@@ -151,8 +152,10 @@ class NestBuilder(BodyBuilder):
             )
             yield Task(task, tuple(offsets), counts)
 
-    def prefetch_distance(self, row_length: Expr) -> Expr:
+    def prefetch_distance(self, row_length: Expr) -> Expr | None:
         """Zero for short rows, past whose end there may lie nothing that is wanted."""
+        if self.target.processor.startswith("znver"):
+            return None
         return self.let(scalar.select(row_length >= _LONG_ROW, index(_AHEAD_BYTES), 0), "ahead")
 
     def vectors(
@@ -172,3 +175,11 @@ class NestBuilder(BodyBuilder):
             with self.loop("i", whole, extent, narrow) as i:
                 left = self.let(extent - i, "left")
                 yield i, Point(advance(offsets, strides, i), strides, narrow, left)
+
+    def unrolled(self, offsets: Offsets, strides: Offsets, extent: Expr) -> Iterator[Point]:
+        """Cover `extent` an element at a time, for bodies so short that the loop itself counts."""
+        whole = self.let(round_down(extent, _UNROLLED), "whole")
+        for start, stop, step in ((index(0), whole, _UNROLLED), (whole, extent, 1)):
+            with self.loop("i", start, stop, step) as i:
+                for k in range(step):
+                    yield Point(advance(offsets, strides, i + k), strides)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loops import Function
+from flowjit.ir.scalar import minimum
 from flowjit.lowering.body_builder import Steps
 from flowjit.lowering.cpu import nest
 from flowjit.lowering.cpu.nest import NestBuilder, Task, Tile
@@ -23,6 +24,44 @@ def _is_cheap(body: Body) -> bool:
     return cost(body.nodes) <= 16
 
 
+def _is_copy(body: Body) -> bool:
+    return len(body.stores) == 1 and all(expr.op == "read" for expr in body.nodes)
+
+
+def _is_one_float_step(body: Body) -> bool:
+    steps = [expr for expr in body.nodes if expr.op != "read"]
+    return len(steps) == 1 and steps[0].dtype.is_floating_point
+
+
+@dataclass(frozen=True)
+class Transposing:
+    """A copy whose source is dense along the rows. Square tiles are mirrored in registers."""
+
+    def lower(self, body: Body, target: Target) -> Function:
+        b = NestBuilder(body, target, ["row", "column"])
+        source, result = b.buffers.values()
+        lanes, down, across = target.vector_bytes // source.dtype.itemsize, *b.strides
+        tile = b.allocate("tile", source.dtype, lanes * lanes, "stack")
+        with (
+            b.tasks() as task,
+            b.loop("row", 0, task.counts[0], lanes) as row,
+            b.loop("column", 0, task.counts[1], lanes) as column,
+        ):
+            height, width = b.let(task.counts[0] - row), b.let(task.counts[1] - column)
+            of = task.offsets[0] + row + column * across[0]
+            b.transpose((tile, 0, lanes), (source, of, across[0]), lanes, width, height)
+            with b.loop("i", 0, minimum(height, lanes)) as i:
+                to = task.offsets[1] + (row + i) * down[1] + column
+                b.store(result, to, b.load(tile, i * lanes, lanes), count=width)
+        return b.function()
+
+
+def _can_transpose(body: Body) -> bool:
+    """A vector of narrower elements has so many lanes that a tile would not fit in registers."""
+    plain = _is_copy(body) and len(body.operands) == 2 and body.stores[0].mask is None
+    return plain and None not in body.operands and body.stores[0].value.dtype.itemsize >= 4
+
+
 @dataclass(frozen=True)
 class Pointwise:
     """Rows of vectors. The general one takes short rows an element at a time."""
@@ -37,7 +76,12 @@ class Pointwise:
         def rows(task: Task, widths: tuple[int, int]) -> None:
             with b.loop("row", 0, task.counts[0]) as row:
                 offsets = b.move(task.offsets, b.strides[0], row)
-                for _, point in b.vectors(offsets, b.strides[1], task.counts[1], widths, ahead):
+                if body.indirect and widths == (1, 1):
+                    points = b.unrolled(offsets, b.strides[1], task.counts[1])
+                else:
+                    vectors = b.vectors(offsets, b.strides[1], task.counts[1], widths, ahead)
+                    points = (point for _, point in vectors)
+                for point in points:
                     b.conclude(point, {})
 
         with b.tasks() as task:
@@ -53,8 +97,8 @@ class Pointwise:
     def _widths(self, b: NestBuilder) -> tuple[int, int]:
         wide, narrow = nest.vector_widths(b.body, b.target)
         if any(self.steps[k] != 0 for k in b.body.position_operands):
-            # Lanes of a scatter could collide, and gathers gain nothing from unrolling.
-            return (1, 1) if b.body.ordered else (narrow, narrow)
+            # Lanes of a scatter could collide, and a vector gather is slower than its loads.
+            return (1, 1) if b.body.ordered or _is_copy(b.body) else (narrow, narrow)
         if any(step in _SHUFFLED_STEPS for step in self.steps):
             return narrow, narrow
         if b.body.indirect:
@@ -65,7 +109,11 @@ class Pointwise:
         return wide, narrow
 
 
-def menu(body: Body) -> list[Pointwise]:
+def menu(body: Body) -> list[Pointwise | Transposing]:
+    return [*_row_menu(body), *[Transposing()] * _can_transpose(body)]
+
+
+def _row_menu(body: Body) -> list[Pointwise]:
     """The fast layouts, then the general one."""
     dense: Steps = tuple(None if dtype is None else 1 for dtype in body.operands)
     patterns = [dense]
@@ -76,6 +124,9 @@ def menu(body: Body) -> list[Pointwise]:
         patterns = [whole_rows] if body.ordered else [whole_rows, elements]
     elif dense == (1, 1) and [expr.op for expr in body.nodes] == ["read"] and body.stores:
         patterns += [(step, 1) for step in _SHUFFLED_STEPS]
+    elif dense == (1, 1, 1) and _is_one_float_step(body):
+        # With so little work, asking each operand's stride at each vector would show.
+        patterns += [(0, 1, 1), (1, 0, 1)]
     return [Pointwise(steps) for steps in dict.fromkeys([*patterns, (None,) * len(dense)])]
 
 
@@ -89,7 +140,43 @@ def _crossing_axis(kernel: Kernel) -> Axis | None:
     return None
 
 
+def _indirect_tile(kernel: Kernel, task_elements: int) -> Tile | None:
+    """For a gather or scatter: a strip of the table that stays in the cache, for each task."""
+    body, table = kernel.body, min(kernel.body.indirect)
+    indexed = [axis for axis in kernel.axes if not axis.strides[table]]
+    free = [axis for axis in kernel.axes if axis.strides[table]]
+    if len(body.indirect) > 1 or len(indexed) != 1 or not free:
+        return None
+    along, across = indexed[0], min(free, key=lambda axis: abs(axis.strides[table]))
+    dense_along, dense_across = (sum(abs(x) == 1 for x in y.strides) for y in (along, across))
+    step = abs(across.strides[table])
+    whole_rows = step == 1 and not any(across.strides[k] for k in body.position_operands)
+    if abs(kernel.accesses[table].step) < step and dense_along >= dense_across:
+        block = nest.even_block(across.extent, task_elements // max(along.extent, 1))
+        if body.ordered or along is not kernel.axes[-1]:
+            return Tile((across, along), (block, along.extent))
+    if not body.ordered and (whole_rows or (along is kernel.axes[-1] and dense_across == 0)):
+        return None
+    width = nest.even_block(across.extent, max(across.extent // 4, 256) if whole_rows else 32, 16)
+    length = along.extent if body.ordered else nest.even_block(along.extent, 4096)
+    if dense_across >= dense_along:
+        return Tile((along, across), (length, width))
+    return Tile((across, along), (width, length))
+
+
+def _tasks_collide(kernel: Kernel, tile: Tile) -> bool:
+    """Whether two tasks of a scatter may write to one element."""
+    whole = [axis for axis, block in zip(*tile, strict=True) if block >= axis.extent]
+    shared = list(kernel.axes)
+    for axis in whole:
+        if axis in shared:
+            shared.remove(axis)
+    return any(not axis.strides[store.operand] for axis in shared for store in kernel.body.stores)
+
+
 def choose_tile(kernel: Kernel, task_elements: int) -> Tile:
+    if kernel.body.indirect and (strip := _indirect_tile(kernel, task_elements)):
+        return strip
     unit = nest.unit_axis(kernel)
     *outer, rows, columns = (unit, unit, *kernel.axes)
     limit = task_elements
@@ -105,12 +192,18 @@ def choose_tile(kernel: Kernel, task_elements: int) -> Tile:
     return Tile((rows, columns), (height if width >= columns.extent or limit == 64 else 1, width))
 
 
-def schedule(kernel: Kernel, how: Scheduling) -> tuple[Pointwise, Binding]:
+def schedule(kernel: Kernel, how: Scheduling) -> tuple[Pointwise | Transposing, Binding]:
     tile = choose_tile(kernel, max(nest.TASK_WORK // nest.element_work(kernel.body), 128))
     short = tile.axes[1].extent < _SHORT_ROW < tile.axes[0].extent and _is_cheap(kernel.body)
-    options = menu(kernel.body)[-1 if short else 0 :]
+    options = _row_menu(kernel.body)[-1 if short else 0 :]
+    chosen: Pointwise | Transposing
     chosen = next(option for option in options if nest.fits(option.steps, tile.axes[1]))
     if not short and (steps := how.own_steps(kernel, tile.axes[1])):
         chosen = Pointwise(steps)
+    rows, columns = tile.axes
+    crosses = _can_transpose(kernel.body) and rows.strides[0] == 1 == columns.strides[1]
+    if crosses and min(rows.extent, columns.extent) >= 8:
+        chosen, tile = Transposing(), Tile(tile.axes, (64, 256))
     sizes, tasks = nest.bind_nest(kernel, tile)
-    return chosen, Binding(sizes, tasks, nest.total_work(kernel), in_order=kernel.body.ordered)
+    in_order = kernel.body.ordered and _tasks_collide(kernel, tile)
+    return chosen, Binding(sizes, tasks, nest.total_work(kernel), in_order=in_order)

@@ -17,7 +17,7 @@ MOST_INSERTED = 32
 _DIGITS = 256
 
 
-def _key(x: Expr) -> Expr:
+def key_of(x: Expr) -> Expr:
     if not x.dtype.is_floating_point:
         return x if x.dtype is I64 else cast(x, I32)
     wide = cast(x, compute_type(x.dtype))
@@ -29,7 +29,7 @@ def _key(x: Expr) -> Expr:
 def keys_of(values: Value, descending: bool) -> Value:
     """Integers that ascend as the values are to be sorted. NaN is the greatest value."""
     return build.map_(
-        lambda x, back: select(back, ~_key(x), _key(x)), values, build.size(descending, BOOL)
+        lambda x, back: select(back, ~key_of(x), key_of(x)), values, build.size(descending, BOOL)
     )
 
 
@@ -185,3 +185,29 @@ def at_rank(keys: Value, ranks: Value) -> Value:
     """One of `order_of(keys)` for each row. `ranks` has a last dimension of 1."""
     *batch, n = keys.shape
     return build.call(_by_narrowing(keys.dtype), tuple(batch), (n,), keys, ranks, (1,))[1]
+
+
+@cache
+def _up_to(dtype: DType) -> Routine:
+    b = RoutineBuilder("keep_up_to")
+    n = b.size("n")
+    keys = b.array("keys", dtype, read=True, written=False)
+    limits = b.array("limits", I64, read=True, written=False)
+    places = b.array("places", I64, read=False, written=True)
+    last = b.load(limits, 0, name="last")
+    limit, kept = b.load(keys, last, name="limit"), b.variable(index(0), "kept")
+    with b.loop("i", 0, n) as i:
+        key = b.load(keys, i, name="key")
+        with b.when((key < limit) | (eq(key, limit) & (i <= last))):
+            b.store(places, kept, i)
+            b.assign(kept, kept + 1)
+    return b.routine(uniform=False)
+
+
+def first_many(keys: Value, k: int) -> Value:
+    """Like `first_few`. It finds the last of them, and then sorts only those up to it."""
+    *batch, n = keys.shape
+    last = at_rank(keys, build.broadcast(build.size(k - 1), (*batch, 1)))
+    (places,) = build.call(_up_to(keys.dtype), tuple(batch), (n,), keys, last, (k,))
+    chosen = build.gather(build.materialize(keys), len(batch), places)
+    return build.gather(places, len(batch), order_of(chosen))
