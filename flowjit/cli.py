@@ -9,7 +9,8 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from inspect import signature
+from functools import reduce
+from inspect import isfunction, signature
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,12 @@ def _target(name: str | None) -> Target:
     return settings.cpu_target() if name is None else find_target(name)
 
 
+def _public_function(path: str) -> Any:
+    found = reduce(lambda owner, name: getattr(owner, name, None), path.split("."), flowjit)
+    found = getattr(Tensor, path, None) if found is None else found
+    return found if isfunction(found) and found.__module__.startswith("flowjit.ops") else None
+
+
 def _op_name(given: str) -> str:
     """The registry's name for an op, which may be given by another of its names."""
     aliases = {
@@ -73,6 +80,10 @@ def _op_name(given: str) -> str:
     ):
         if name in OPS:
             return name
+    if _public_function(given) is not None:
+        raise click.UsageError(
+            f"{given} is made of other ops. Give no names, or --script, to cover it."
+        )
     close = difflib.get_close_matches(given[:100], OPS, n=1)
     hint = f"Did you mean {close[0]}? " if close else ""
     raise click.UsageError(f"There is no op {given[:100]!r}. {hint}`flowjit ops` lists them.")
@@ -146,8 +157,7 @@ def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None)
         flowjit dump masked_fill_ float32:8x8 bool:8 -inf --stage loops
         flowjit dump getitem float32:9x9 [::2,int64:4] --stage ptx --target cuda:sm_90
     """
-    name = _op_name(op)
-    function = getattr(Tensor, op) if op != name and hasattr(Tensor, op) else OPS[name].function
+    function = _public_function(op) or OPS[_op_name(op)].function
     with _plain_errors():
         positional, named = _arguments(args)
         is_method = list(signature(function).parameters)[:1] == ["self"]

@@ -12,16 +12,33 @@ from flowjit.custom.elements import operand_of as _operand_of
 from flowjit.ops import arithmetic as _arithmetic
 from flowjit.ops import comparison as _comparison
 from flowjit.ops import elementary as _elementary
+from flowjit.ops import rounding as _rounding
+from flowjit.ops import special as _special
+from flowjit.ops import trigonometry as _trigonometry
 
 __all__ = [
     "DefinitionError",
     "Element",
     "abs",
+    "acos",
+    "asin",
+    "atan",
+    "ceil",
+    "cos",
+    "cosh",
+    "erf",
+    "erfc",
     "exp",
+    "exp2",
+    "expm1",
+    "floor",
     "isfinite",
     "isinf",
     "isnan",
+    "lgamma",
     "log",
+    "log1p",
+    "log2",
     "max",
     "maximum",
     "mean",
@@ -31,9 +48,13 @@ __all__ = [
     "rsqrt",
     "sigmoid",
     "sign",
+    "sin",
+    "sinh",
     "sqrt",
     "sum",
+    "tan",
     "tanh",
+    "trunc",
     "where",
 ]
 
@@ -55,6 +76,16 @@ sqrt, rsqrt = _of_one(_elementary.sqrt), _of_one(_elementary.rsqrt)
 tanh, sigmoid = _of_one(_elementary.tanh), _of_one(_elementary.sigmoid)
 isnan, isinf = _of_one(_comparison.isnan), _of_one(_comparison.isinf)
 isfinite = _of_one(_comparison.isfinite)
+sin, cos = _of_one(_trigonometry.sin), _of_one(_trigonometry.cos)
+tan, asin = _of_one(_trigonometry.tan), _of_one(_trigonometry.asin)
+acos, atan = _of_one(_trigonometry.acos), _of_one(_trigonometry.atan)
+sinh, cosh = _of_one(_trigonometry.sinh), _of_one(_trigonometry.cosh)
+expm1, log1p = _of_one(_elementary.expm1), _of_one(_elementary.log1p)
+exp2, log2 = _of_one(_elementary.exp2), _of_one(_elementary.log2)
+floor, ceil = _of_one(_rounding.floor), _of_one(_rounding.ceil)
+trunc = _of_one(_rounding.trunc)
+erf, erfc = _of_one(_special.erf), _of_one(_special.erfc)
+lgamma = _of_one(_special.lgamma)
 
 
 def minimum(x: ElementLike, y: ElementLike) -> Element:

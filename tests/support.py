@@ -11,6 +11,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import flowjit as flow
+from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
 from flowjit.lowering.target import Target, find_target
 
@@ -57,6 +58,17 @@ def matrix(*axes, take):
         if any(all(other[k] != value for other in chosen) for k, value in enumerate(case)):
             chosen.append(case)
     return chosen
+
+
+def some(cases, take):
+    """All in a full run. Otherwise `take` of them, by seed."""
+    cases = list(cases)
+    return cases if FULL else sorted(random.Random(SEED).sample(cases, take), key=cases.index)
+
+
+def registered(take):
+    """Names of ops, each with a dtype that it takes."""
+    return some([(name, x.name) for name, entry in OPS.items() for x in entry.dtypes], take)
 
 
 def numpy_dtype(name):

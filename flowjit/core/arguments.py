@@ -38,7 +38,8 @@ def describe(value: object) -> str:
 
 def wrong_type(op: str, name: str, wanted: str, value: object) -> TypeError:
     error = WrongTensorError if isinstance(value, Tensor) else TypeError
-    return error(f"{op}: {name} must be {wanted}, not {describe(value)}")
+    reason = "; complex tensors are out of scope" * isinstance(value, complex | np.complexfloating)
+    return error(f"{op}: {name} must be {wanted}, not {describe(value)}{reason}")
 
 
 def tensor(op: str, name: str, value: object) -> Tensor:

@@ -40,6 +40,10 @@ def dtype_of(op: str, kind: np.dtype[Any]) -> DType:
             f"{op}: the array's byte order ({kind.str}) is not this machine's; "
             "flowjit.tensor(array) makes a copy that is"
         )
+    if kind.kind == "c":
+        raise TypeError(
+            f"{op}: NumPy's {kind.name} is not supported; complex tensors are out of scope"
+        )
     names = ", ".join(dtype.name for dtype in dtypes.ALL)
     raise TypeError(f"{op}: NumPy's {kind.name} is not supported; the dtypes are {names}")
 

@@ -95,6 +95,7 @@ class UserOp:
 
     def _variant(self, operands: Sequence[Operand], constants: dict[str, Any]) -> _Variant:
         key: tuple[object, ...] = tuple(map(self._constant_key, constants, constants.values()))
+        key += (promotion.default_float(),)
         for x in operands:
             key += ((x._layout.dtype, not x._layout.shape) if isinstance(x, Tensor) else type(x),)
         found = self._variants.get(key)

@@ -36,7 +36,7 @@ _between = pointwise(
     lambda x, low, high: minimum(maximum(x, low), high),
     Rules(),
     x=lambda grad, x, low, high: grad.where((x >= low) & (x <= high), 0),
-    low=lambda grad, x, low, high: grad.where((x < low) & (low < high), 0),
+    low=lambda grad, x, low, high: grad.where((x < low) & (low <= high), 0),
     high=lambda grad, x, low, high: grad.where((x > high) | (high < low), 0),
 )
 

@@ -50,7 +50,7 @@ class iinfo:
         self.dtype, self.bits = of.name, of.bits
         self.min, self.max = map(int, dtypes.value_range(of))
 
-    __repr__ = finfo.__repr__  # type: ignore[assignment]
+    __repr__ = finfo.__repr__
 
 
 def get_default_dtype() -> DType:

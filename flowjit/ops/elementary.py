@@ -60,8 +60,8 @@ def log10(x: Expr) -> Expr:
 
 @binary(
     Rules(FLOATS, numbers=0),
-    x=lambda grad, x, y: grad * sigmoid(x - y),
-    y=lambda grad, x, y: grad * sigmoid(y - x),
+    x=lambda grad, x, y: grad * (x - y).sigmoid(),
+    y=lambda grad, x, y: grad * (y - x).sigmoid(),
 )
 def logaddexp(x: Expr, y: Expr) -> Expr:
     """`log(exp(input) + exp(other))`, without the overflow."""
@@ -70,8 +70,8 @@ def logaddexp(x: Expr, y: Expr) -> Expr:
 
 @binary(
     Rules(FLOATS, numbers=0),
-    x=lambda grad, x, y: grad * sigmoid((x - y) * LOG_2),
-    y=lambda grad, x, y: grad * sigmoid((y - x) * LOG_2),
+    x=lambda grad, x, y: grad * ((x - y) * LOG_2).sigmoid(),
+    y=lambda grad, x, y: grad * ((y - x) * LOG_2).sigmoid(),
 )
 def logaddexp2(x: Expr, y: Expr) -> Expr:
     """`log2(2 ** input + 2 ** other)`, without the overflow."""

@@ -58,7 +58,7 @@ _ldexp = pointwise(
     "ldexp",
     _times_power_of_two,
     Rules(floating=True),
-    x=lambda grad, n: ldexp(grad, n),
+    x=lambda grad, n: grad.ldexp(n),
     n=lambda grad, result: grad * result * exponential.LOG_2,
 )
 
@@ -93,7 +93,7 @@ _frexp = Op(
     "frexp",
     _define_frexp,
     like_operands,
-    derivative=Derivative("x", x=lambda grad, x: ldexp(grad, -frexp(x).exponent)),
+    derivative=Derivative("x", x=lambda grad, x: grad.ldexp(-x.frexp().exponent)),
 )
 
 

@@ -131,7 +131,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
         require_rank("each tensor", block, 0, 2)
     rows, columns = ([0, *accumulate(x.shape[dim] for x in blocks)] for dim in (0, 1))
     dtype = reduce(promotion.promote_types, [x.dtype for x in blocks])
-    result = blocks[0].new_zeros(rows[-1], columns[-1], dtype=dtype)
+    result: Tensor = blocks[0].new_zeros(rows[-1], columns[-1], dtype=dtype)
     for block, down, across in zip(blocks, pairwise(rows), pairwise(columns), strict=True):
         result[slice(*down), slice(*across)] = block
     return result

@@ -16,7 +16,7 @@ from flowjit.core.composite import (
     require_rank,
     require_same_dtype,
 )  # fmt: skip
-from flowjit.core.derivative import Derivative
+from flowjit.core.derivative import Derivative, jointly
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
@@ -141,7 +141,13 @@ _pull = Op("cdist", _define_pull)
 
 
 def _pulled(points: Tensor, columns: Tensor, grad: Tensor, result: Tensor, p: float) -> Tensor:
-    return _pull.into(None, (p,), points, columns, grad, result) if p else points * 0
+    def refuse(grads: Any) -> Any:
+        raise NotImplementedError("cdist: its second derivative is not implemented")
+
+    given = points, columns, grad, result
+    if not p:
+        return points.new_zeros(points.shape)
+    return jointly("cdist", lambda: [_pull.run((p,), *given)], given, refuse, keeps=False)[0]
 
 
 _distances = Op(
@@ -159,7 +165,13 @@ _distances = Op(
 )
 
 
-@register((F32, F64), lambda f, t: [f(t(5, 3), t(37, 3) / 3, p) for p in _ORDERS[:-1]])
+def _distance_examples(f: Any, t: Samples) -> list[Tensor]:
+    for p in _ORDERS[1:-1]:
+        _pull.run((p,), *(t(*shape).detach() for shape in ((5, 3), (3, 37), (5, 37), (5, 37))))
+    return [f(t(5, 3), t(37, 3) / 3, p) for p in _ORDERS[:-1]]
+
+
+@register((F32, F64), _distance_examples)
 @composite
 def cdist(
     x1: Tensor,

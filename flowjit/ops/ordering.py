@@ -78,11 +78,8 @@ def _sort_examples(f: Any, t: Samples) -> list[Any]:
     lines = [(t(2, 37), 1), (t(37, 2), 0), (t(long), 0), (t(long, 2), 0)]
     merged = [_order.run((0, long, False, True), t(long))]
     few = [topk(x, 2, dim) for x, dim in lines]
-    few += [
-        topk(x, k, 0)
-        for x in (t(8 * long), t(8 * long, 2))
-        for k in (sorting.MOST_INSERTED + 1, long)
-    ]
+    many = sorting.MOST_INSERTED + 1
+    few += [topk(x, many, 0) for x in (t(8 * many), t(8 * many, 2))]
     return [f(*line) for line in lines] + merged + few + [kthvalue(x, 3, dim) for x, dim in lines]
 
 
@@ -189,7 +186,9 @@ def _quantile(
     )
     ranks = ranks if skips_nan else ranks.masked_fill(missing > 0, last)
     if how in ("lower", "higher", "nearest"):
-        ranks = {"lower": Tensor.floor, "higher": Tensor.ceil, "nearest": Tensor.round}[how](ranks)
+        ranks = (
+            ranks.floor() if how == "lower" else ranks.ceil() if how == "higher" else ranks.round()
+        )
     low, high = (gather(ordered, -1, x.long().clamp(max=last)) for x in (ranks, ranks.ceil()))
     if how in ("linear", "midpoint"):
         low = low.lerp(high, ranks.frac().to(low.dtype) if how == "linear" else 0.5)

@@ -48,13 +48,13 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
 @checked
 def adjoint(input: Tensor) -> Tensor:
     """The last two dimensions swapped."""
-    return input.mT if input.ndim else input
+    return input.transpose(-2, -1) if input.ndim else input
 
 
 def _hermitian(self: Tensor) -> Tensor:
     if self.ndim not in (0, 2):
         raise InvalidError(f"H: needs a matrix, not shape {list(self.shape)}; use mH")
-    return self.T
+    return self.t()
 
 
 @checked

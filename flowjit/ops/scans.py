@@ -89,7 +89,7 @@ def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int
 
 @cache
 def _log_total(dtype: DType) -> Combiner:
-    return combiners.define("logsum", (const(dtype, -inf),), lambda a, b: (logaddexp(*a, *b),))
+    return combiners.define("logsum", (const(dtype, -inf),), lambda a, b: (logaddexp(a[0], b[0]),))
 
 
 _cumsum = _scan("cumsum", combiners.total, _cumsum_gradient)
@@ -122,7 +122,12 @@ def cumsum(
     return _run(_cumsum, input, dim, dtype, out)
 
 
-@register(ALL, lambda f, t: [f(t(5, 6), 1), f(t(5, 37), 0)])
+def _product_examples(f: Any, t: Samples) -> list[Tensor]:
+    for_gradients = [_recur_backwards(t(5, 6), t(5, 6), 1)] if t.dtype in FLOATS else []
+    return [f(t(5, 6), 1), f(t(5, 37), 0), *for_gradients]
+
+
+@register(ALL, _product_examples)
 @arguments.numpy_names
 def cumprod(
     input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache
 from math import inf, nan, pi
 from typing import Any
@@ -28,6 +29,12 @@ _FLOATING = Rules(floating=True)
 _PEAK = 2 / math.sqrt(pi)
 _ROOT_TAU = math.sqrt(2 * pi)
 _HIGHEST_POLYGAMMA = 5
+
+
+def _later(name: str) -> Callable[..., Tensor]:
+    """An op of this file, for a gradient that comes before it."""
+    found: Callable[..., Tensor] = globals()[name]
+    return found
 
 
 def _submodule(body: Any) -> Any:
@@ -82,13 +89,13 @@ def ndtri(x: Expr) -> Expr:
     return special.ndtri(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * digamma(x))
+@unary(_FLOATING, x=lambda grad, x: grad * x.digamma())
 def lgamma(x: Expr) -> Expr:
     """The logarithm of the size of the gamma function."""
     return special.lgamma(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * polygamma(1, x))
+@unary(_FLOATING, x=lambda grad, x: grad * x.polygamma(1))
 def digamma(x: Expr) -> Expr:
     """The derivative of `lgamma`."""
     return special.polygamma(0, x)
@@ -131,13 +138,13 @@ def _over(value: Tensor, x: Tensor, at_zero: float) -> Tensor:
     return (value / x.masked_fill(x == 0, 1)).masked_fill(x == 0, at_zero)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * i1(x))
+@unary(_FLOATING, x=lambda grad, x: grad * _later("i1")(x))
 def i0(x: Expr) -> Expr:
     """The modified Bessel function of the first kind and order 0."""
     return special.bessel_i(0, x, scaled=False)
 
 
-@unary(_FLOATING, x=lambda grad, x, result: grad * (i1e(x) - x.sign() * result))
+@unary(_FLOATING, x=lambda grad, x, result: grad * (_later("i1e")(x) - x.sign() * result))
 @_submodule
 def i0e(x: Expr) -> Expr:
     """`i0(input) * exp(-abs(input))`, without the overflow."""
@@ -189,17 +196,15 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return _logit.into(None, (), input)
 
 
-def _factor_gradient(logarithm: Any, lowest: float) -> Any:
+def _factor_gradient(name: str, lowest: float) -> Any:
     def rule(grad: Tensor, x: Tensor, y: Operand) -> Tensor:
         other = y if isinstance(y, Tensor) else filled(grad, (), y)
-        return logarithm(grad, other).masked_fill((x == 0) & (other <= lowest), 0)
+        return _later(name)(grad, other).masked_fill((x == 0) & (other <= lowest), 0)
 
     return rule
 
 
-@binary(
-    _FLOATING, x=_factor_gradient(lambda g, y: xlogy(g, y), 0), y=lambda grad, x, y: grad * x / y
-)
+@binary(_FLOATING, x=_factor_gradient("xlogy", 0), y=lambda grad, x, y: grad * x / y)
 def xlogy(x: Expr, y: Expr) -> Expr:
     """`input * log(other)`, but 0 where `input` is 0 and `other` is not NaN."""
     return select(eq(x, 0.0) & ~is_nan(y), 0.0, x * log(y))
@@ -207,7 +212,7 @@ def xlogy(x: Expr, y: Expr) -> Expr:
 
 @binary(
     _FLOATING,
-    x=_factor_gradient(lambda g, y: xlog1py(g, y), -1),
+    x=_factor_gradient("xlog1py", -1),
     y=lambda grad, x, y: grad * x / (y + 1),
 )
 @_submodule

@@ -310,6 +310,7 @@ class Methods:
     view, view_as, reshape, reshape_as = view, view_as, _reshape_method, reshape_as
     flatten, squeeze, unsqueeze = flatten, squeeze, unsqueeze
     permute, transpose, t = _permute_method, transpose, t
-    T, mT = property(_reversed), property(_matrices_transposed)
+    T: Tensor = property(_reversed)  # type: ignore[assignment]
+    mT: Tensor = property(_matrices_transposed)  # type: ignore[assignment]
     expand, expand_as, broadcast_to = expand, expand_as, broadcast_to
     narrow, select, diagonal, as_strided = narrow, select, diagonal, as_strided

@@ -16,7 +16,7 @@ from flowjit.runtime import objects
 from flowjit.tools.precompile import StandIns
 from flowjit.tools.rehearsal import Mime
 from tests.cuda.simulator import TWINS
-from tests.support import ALL, matrix, python
+from tests.support import python, registered
 
 TARGETS = [find_target("cuda:sm_80"), find_target("cuda:sm_90")]
 # These two compute in float64 by definition, so that they give the CPU's values.
@@ -40,10 +40,7 @@ def check_unit(unit, in_float32):
         assert not re.search(FLOAT64_ARITHMETIC, objects.gpu_compiler().ptx(source, "k", target))
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [x for x in matrix(OPS, ALL, take=40) if dtypes.by_name(x[1]) in OPS[x[0]].dtypes],
-)
+@pytest.mark.parametrize(("name", "dtype"), registered(take=40))
 def test_every_op(name, dtype):
     launches = [
         x for p in programs(name, dtype) for x in scheduler.schedule_program(p, TARGETS[0])[1]

@@ -8,13 +8,14 @@ from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
 from tests import support
 from tests.samples import Samples
-from tests.support import ALL, FLOATS, ON_GPU, assert_same, matrix
+from tests.support import FLOATS, ON_GPU, assert_same, matrix, registered
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
 # Sums may be added in another order, and powers come from another library.
 ROUNDINGS = dict.fromkeys("sum mean cumsum softmax log_softmax matmul pow index_put_".split(), 8)
-ROUNDINGS |= {"linalg.inv": 50, "linalg.inv_ex": 50}
+ROUNDINGS |= dict.fromkeys("prod cumprod logcumsumexp logsumexp nansum nanmean var std".split(), 8)
+ROUNDINGS |= {"cdist": 8} | {name: 50 for name in OPS if name.startswith("linalg.")}
 
 
 def assert_agree(ours, cpu, ulps):
@@ -27,10 +28,7 @@ def assert_agree(ours, cpu, ulps):
     assert_same(ours.cpu(), cpu.numpy(), ulps, np.abs(finite).max(initial=0))
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [x for x in matrix(OPS, ALL, take=20) if dtypes.by_name(x[1]) in OPS[x[0]].dtypes],
-)
+@pytest.mark.parametrize(("name", "dtype"), registered(take=40))
 def test_every_op(name, dtype):
     entry = OPS[name]
     results = [

@@ -18,7 +18,7 @@ from flowjit.tools.precompile import units_for
 from flowjit.tools.rehearsal import Performance
 from tests.samples import Samples
 from tests.stages import assert_same_outcome, run_as_kernels, run_as_loops
-from tests.support import ALL, MACHINES, matrix
+from tests.support import ALL, MACHINES, registered
 
 
 class Witness(Performance):
@@ -44,11 +44,7 @@ class Witness(Performance):
         return result
 
 
-def supported(cases):
-    return [case for case in cases if dtypes.by_name(case[1]) in OPS[case[0]].dtypes]
-
-
-@pytest.mark.parametrize(("name", "dtype"), supported(matrix(OPS, ALL, take=80)))
+@pytest.mark.parametrize(("name", "dtype"), registered(take=80))
 def test_all_levels_agree(name, dtype):
     entry, targets = OPS[name], [target for target, _ in MACHINES.values()]
     witness = Witness(targets[(len(name) + ALL.index(dtype)) % len(targets)])

@@ -1,7 +1,5 @@
 """Every op that flowjit offers, on the samples and error inputs of PyTorch's operator database."""
 
-import random
-
 import pytest
 import torch
 
@@ -10,15 +8,9 @@ from tests import support
 from tests.pytorch import database, differences
 from tests.pytorch.database import DTYPES, OFFERED, OutOfScope, back, call, leaves, mapped
 from tests.pytorch.differences import comparable, is_accepted
+from tests.support import some
 
 MANUAL = (support.ROOT / "docs" / "pytorch.md").read_text()
-
-
-def some(cases, take):
-    cases = list(cases)
-    return (
-        cases if support.FULL else sorted(random.Random(support.SEED).sample(cases, take), key=str)
-    )
 
 
 def assert_close(actual, expected, exact=None):

@@ -53,7 +53,8 @@ _substitute = Op(
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
     sizes = [(5, 1), (5, 3), (LARGEST_UNBLOCKED + 3, 2)]
-    return [f(t.invertible(2, n), t(2, n, k), upper=x) for n, k in sizes for x in (False, True)]
+    pairs = [(t.invertible(2, n), t(2, n, k)) for n, k in sizes]
+    return [f(root @ root.mT, B, upper=x) for root, B in pairs for x in (False, True)]
 
 
 @register(DTYPES, _examples, name="linalg.solve_triangular")
@@ -80,7 +81,7 @@ def triangular_solve(
     """`linalg.solve_triangular`, and a copy of `A`."""
     require_matrices("A", A)
     solution = substitute(A.mT if transpose else A, input, upper != transpose, unitriangular)
-    return SolutionAndCoefficients(solution, system(A, input)[0].detach().clone())
+    return SolutionAndCoefficients(solution, system(A, input)[0].clone())
 
 
 def _lower_factor(matrix: Value) -> tuple[Value, ...]:
@@ -119,7 +120,7 @@ _cholesky_ex = Op("linalg.cholesky", lambda A: Graph(_lower_factor(A)), derivati
 
 def _cholesky_examples(f: Any, t: Samples) -> list[Any]:
     roots = [t.invertible(2, n) for n in (*range(LARGEST_IN_LANES + 2), LARGEST_UNBLOCKED + 3)]
-    return [g(x @ x.mT) for x in roots for g in (f, cholesky_ex)]
+    return [g(x @ x.mT / x.shape[-1] ** 2) for x in roots for g in (f, cholesky_ex)]
 
 
 @register(DTYPES, _cholesky_examples, name="linalg.cholesky")

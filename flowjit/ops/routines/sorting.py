@@ -86,8 +86,8 @@ def _by_digits(dtype: DType) -> Routine:
         b.store(places, i, i)
     with b.loop("i", 0, n) as i:
         key = b.load(given, i, name="key")
-        for byte in range(dtype.itemsize):
-            _count(b, counts, _digit(key, byte) + byte * _DIGITS)
+        for k in range(dtype.itemsize):
+            _count(b, counts, _digit(key, k) + k * _DIGITS)
     source = b.variable(index(0), "source")
     with b.loop("byte", 0, dtype.itemsize) as byte:
         first = b.let(byte * _DIGITS, "first")
