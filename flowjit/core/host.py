@@ -167,7 +167,8 @@ def _parse(op: str, data: Any) -> tuple[NDArray[Any], set[Any]]:
     if array.dtype == np.float64 and int in kinds and np.abs(array).max() >= 2**53:
         array = np.asarray(plain, object)  # The ints would lose digits.
     if array.dtype.kind in "OUSc" and any(arguments.as_number(x) is None for x in array.flat):
-        raise arguments.wrong_type(op, "data", "made of real numbers", data)
+        culprit = max(array.flat, key=lambda x: abs(x.imag)) if array.dtype.kind == "c" else data
+        raise arguments.wrong_type(op, "data", "made of real numbers", culprit)
     return array, kinds
 
 

@@ -63,14 +63,14 @@ def cosh(x: Expr) -> Expr:
 
 
 def _log_of_double(x: Expr, excess: Expr) -> Expr:
-    """log(1 + excess), or log(2x) where the two are the same and `excess` could overflow."""
+    """log(1 + excess), or log(2 + 2x) where the two are the same and `excess` could overflow."""
     large = x > 2.0**28
     return log1p(select(large, x, excess)) + select(large, LOG_2, const(x.dtype, 0))
 
 
 def asinh(x: Expr) -> Expr:
     size, square = abs(x), x * x
-    return copysign(_log_of_double(size, size + square / (1.0 + root(1.0 + square))), x)
+    return copysign(_log_of_double(size - 1.0, size + square / (1.0 + root(1.0 + square))), x)
 
 
 def acosh(x: Expr) -> Expr:

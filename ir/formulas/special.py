@@ -10,6 +10,7 @@ from flowjit.ir.formulas.exponential import log1p
 from flowjit.ir.scalar import Expr, bitcast, const, eq, fma, select
 
 _ROOT_HALF = math.sqrt(0.5)
+_EULER = 0.5772156649015329
 # Those of even index, from the second on.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
 
@@ -115,18 +116,31 @@ def _power(x: Expr, n: int) -> Expr:
     return half * half * x if n % 2 else half * half
 
 
+def _positive_digamma(x: Expr, steps: int, numbers: tuple[float, ...]) -> Expr:
+    """Each term less its value at 2, so that from there on none cancels another."""
+    gap, total = at_most(x, 2.0**60) - 2.0, const(x.dtype, 0)
+    for k in reversed(range(steps)):
+        total = total + gap / ((at_most(x, 2.0**60) + float(k)) * (k + 2.0))
+    r, terms = 1.0 / (x + float(steps)), [b / (2 * k) for k, b in enumerate(numbers, 1)]
+    rest = r * fma(r, polynomial(r * r, terms), 0.5)
+    at_two = 0.5 / (steps + 2) + sum(b / (steps + 2) ** (2 * k) for k, b in enumerate(terms, 1))
+    return total + (log1p((x - 2.0) / (steps + 2.0)) + (1 - _EULER + at_two - rest))
+
+
 def _positive_polygamma(n: int, x: Expr) -> Expr:
     """Times (-1)^(n + 1). Its recurrence is followed up to where its series serves."""
     start, numbers = _series_terms(x)
     total = const(x.dtype, 0)
     steps = int(start) + 2 * n
+    if n == 0:
+        return -_positive_digamma(x, steps, numbers)
     for k in reversed(range(steps)):
         total = total + _power(1.0 / (x + float(k)), n + 1)
     y = x + float(steps)
     r = 1.0 / y
     terms = [b * factorial(2 * k + n - 1) / factorial(2 * k) for k, b in enumerate(numbers, 1)]
     rest = r * fma(r, polynomial(r * r, terms), factorial(n) / 2)
-    tail = rest - log(y) if n == 0 else _power(r, n) * (rest + float(factorial(n - 1)))
+    tail = _power(r, n) * (rest + float(factorial(n - 1)))
     return fma(total, float(factorial(n)), tail)
 
 
