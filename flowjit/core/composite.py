@@ -6,6 +6,7 @@ error from inside it, so its body is left with only what is particular to it.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import wraps
 from inspect import Parameter, signature
@@ -24,6 +25,8 @@ from flowjit.ir.dtypes import BOOL, DType
 
 F = TypeVar("F", bound=Callable[..., Any])
 Check = Callable[[str, str, Any], Any]
+
+_NAME_IN_FRONT = r"^[\w.]+: "
 
 # A body gets these as tuples.
 Ints: TypeAlias = Any
@@ -155,7 +158,8 @@ def _public(function: F, copies: bool) -> F:
                 result = function(*checker.args(args))
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
             if len(error.args) == 1 and not str(error).startswith((f"{op}:", f"{op}(")):
-                error.args = (f"{op}: {error}",)
+                # It takes the place of the name of an op that this one called.
+                error.args = (f"{op}: {re.sub(_NAME_IN_FRONT, '', str(error))}",)
             raise
         if out is not None:
             return deliver_all(op, result, out)

@@ -21,7 +21,7 @@ from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.windows import filled
 from flowjit.ir import affine, build
-from flowjit.ir.dtypes import ALL, compute_type
+from flowjit.ir.dtypes import ALL, I64, compute_type
 from flowjit.ir.graph import Value
 from flowjit.ops.extremes import ValuesAndIndices, picked
 from flowjit.ops.gathering import gather, read_at, with_a_dimension
@@ -234,7 +234,7 @@ _search = Op("searchsorted", _define_search, derivative=NO_GRADIENT)
 
 
 def _search_examples(f: Any, t: Samples) -> list[Tensor]:
-    return [f(t(n), values) for n in (0, 37) for values in (t(5, 9), 1)]
+    return [f(t(n), values) for n in (0, 37) for values in (t(5, 9), t())]
 
 
 @register(ALL, _search_examples)
@@ -260,6 +260,11 @@ def searchsorted(
         if sorter.shape != shape:
             raise InvalidError(f"sorter must have shape {list(shape)}, not {list(sorter.shape)}")
         sorted_sequence = gather(sorted_sequence, -1, sorter)
+    if not isinstance(input, Tensor):
+        wide = sorted_sequence.new_full((), input, dtype=type(input))
+        input = (
+            wide if wide.dtype is I64 else wide.to(promotion.result_type(sorted_sequence, input))
+        )
     found = _search.into(None, (right or side == "right",), sorted_sequence, input)
     return found.int() if out_int32 else found
 

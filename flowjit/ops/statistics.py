@@ -174,8 +174,12 @@ def _spread(name: str, summary: str) -> Any:
     return composite(function)
 
 
-var = register(FLOATS, examples)(_spread("var", "The variance"))
-std = register(FLOATS, examples)(_spread("std", "The standard deviation"))
+def _spread_examples(f: Any, t: Samples) -> list[Tensor]:
+    return [*examples(f, t), f(t(), correction=-1)]
+
+
+var = register(FLOATS, _spread_examples)(_spread("var", "The variance"))
+std = register(FLOATS, _spread_examples)(_spread("std", "The standard deviation"))
 var_mean = _spread("var_mean", "The variance and the mean")
 std_mean = _spread("std_mean", "The standard deviation and the mean")
 

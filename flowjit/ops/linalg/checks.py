@@ -40,20 +40,15 @@ def succeeded(info: Value) -> tuple[Value]:
     return (build.map_(lambda x: eq(x, 0), info),)
 
 
-def failure(info: Tensor, reason: Callable[[int], str]) -> LinAlgError | None:
+def failure(info: Tensor, reason: Callable[[int], str]) -> LinAlgError:
     for element, step in enumerate(info.reshape(-1).tolist()):
         if step:
             return LinAlgError(f"(Batch element {element}): " * bool(info.ndim) + reason(step))
-    return None
+    return LinAlgError("A cannot be factorised")
 
 
 def singular(step: int) -> str:
     return f"The diagonal element {step} is zero, so the matrix is singular"
-
-
-def raise_failure(info: Tensor, reason: Callable[[int], str]) -> None:
-    if info.any() and (error := failure(info, reason)):
-        raise error
 
 
 def identities(like: Tensor, n: int) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from flowjit.core.composite import composite, named, require_rank
 from flowjit.core.derivative import NO_GRADIENT, Derivative
-from flowjit.core.errors import InvalidError, LinAlgError
+from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
@@ -85,30 +85,29 @@ def _lu_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     middle = (lower.mT @ for_lower).tril(-1) + (for_upper @ square.triu().mT).triu()
     whole = substitute(square, substitute(square.mT, middle, True, True).mT, upper=True).mT
     whole = whole if m == n else cat([whole, beyond], -1 if m < n else -2)
-    return _swapped(whole, _lu.run((), A.detach())[1], back=True)
+    return _swapped(whole, _lu.run((False,), A.detach())[1], back=True)
 
 
-_lu = Op(
+def _define_lu(A: Value, checked: bool) -> Graph:
+    found = factorising.lu(A)
+    return Graph(found, checks=checks.succeeded(found[2]) if checked else ())
+
+
+_lu: Op = Op(
     "linalg.lu_factor",
-    lambda A: Graph(factorising.lu(A)),
+    _define_lu,
+    explain=lambda A, _: checks.failure(_lu.run((False,), A)[2], checks.singular),
     derivative=Derivative("A", A=_lu_gradient),
 )
-
-
-def _factors(A: Tensor, pivot: bool) -> FactorsAndInfo:
-    require_matrices("A", A, square=False)
-    if not pivot:
-        raise NotImplementedError("pivot=False is not supported")
-    return FactorsAndInfo(*_lu.run((), A))
 
 
 @composite
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> FactorsAndInfo:
     """`lu_factor`, and for each matrix an int32: 0, or the number of its first zero pivot."""
-    found = _factors(A, pivot)
-    if check_errors:
-        checks.raise_failure(found.info, checks.singular)
-    return found
+    require_matrices("A", A, square=False)
+    if not pivot:
+        raise NotImplementedError("pivot=False is not supported")
+    return FactorsAndInfo(*_lu.run((check_errors,), A))
 
 
 def _lu_examples(f: Any, t: Samples) -> list[Any]:
@@ -150,7 +149,7 @@ def lu_unpack(
 @composite
 def lu(A: Tensor, *, pivot: bool = True) -> Unpacked:
     """The permutation, lower and upper triangle with `P @ L @ U = A`."""
-    return lu_unpack(*_factors(A, pivot)[:2])
+    return lu_unpack(*lu_factor_ex(A, pivot=pivot)[:2])
 
 
 @composite
@@ -194,15 +193,10 @@ def _small_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     )
 
 
-def _explain(A: Tensor, B: Tensor, checked: bool) -> Exception:
-    info = _small.run((False,), A, B)[1]
-    return checks.failure(info, checks.singular) or LinAlgError("A is singular")
-
-
 _small: Op = Op(
     "linalg.solve",
     _define_small,
-    explain=_explain,
+    explain=lambda A, B, _: checks.failure(_small.run((False,), A, B)[1], checks.singular),
     derivative=Derivative(
         "A B", A=_small_gradient, B=lambda grad, A: _small.run((False,), A.mT, grad)[0]
     ),
@@ -257,8 +251,8 @@ def solve_ex(
 ) -> ResultAndInfo:
     """`solve`, and for each matrix an int32: 0, or the number of its first zero pivot."""
     found = ResultAndInfo(*_solved(A, B, left, checked=False))
-    if check_errors:
-        checks.raise_failure(found.info, checks.singular)
+    if check_errors and found.info.any():
+        raise checks.failure(found.info, checks.singular)
     return found
 
 

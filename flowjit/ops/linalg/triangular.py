@@ -110,7 +110,7 @@ def _cholesky_gradient(grad: Tensor, result: Tensor) -> Tensor:
 
 
 def _explain(A: Tensor) -> Exception:
-    return checks.failure(cholesky_ex(A).info, _indefinite) or LinAlgError(_indefinite(1))
+    return checks.failure(cholesky_ex(A).info, _indefinite)
 
 
 _DERIVATIVE = Derivative("A", A=_cholesky_gradient)
@@ -136,8 +136,8 @@ def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = Fals
     """`cholesky`, and for each matrix an int32: 0, or the order of the minor at which it failed."""
     require_matrices("input", input)
     lower, info = _cholesky_ex.run((), input.mT if upper else input)
-    if check_errors:
-        checks.raise_failure(info, _indefinite)
+    if check_errors and info.any():
+        raise checks.failure(info, _indefinite)
     return FactorAndInfo(lower.mT if upper else lower, info)
 
 
