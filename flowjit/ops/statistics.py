@@ -9,7 +9,7 @@ from typing import Any
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import Ints, as_float, composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
-from flowjit.core.registry import register
+from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, INTEGERS, DType
