@@ -17,11 +17,12 @@ from typing import Any, TypeAlias, TypeVar, cast
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
-from flowjit.core.history import is_tracked
+from flowjit.core.history import check_write, is_tracked
+from flowjit.core.instance import check_writable
 from flowjit.core.op import check_out, deliver, refuse_gradient
 from flowjit.core.pointwise import operand
 from flowjit.core.tensor import Tensor
-from flowjit.ir.dtypes import BOOL, DType
+from flowjit.ir.dtypes import BOOL, I64, DType
 
 F = TypeVar("F", bound=Callable[..., Any])
 Check = Callable[[str, str, Any], Any]
@@ -115,6 +116,8 @@ class _Checker:
         found = {}
         for written, value in given.items():
             name = written if written in self.named else arguments.NUMPY_NAMES.get(written, written)
+            if name == "input" and name not in self.named and self.positional:
+                name = self.positional[0][0]
             if name in found:
                 raise TypeError(f"{self.op}: two of {list(given)} name the same argument")
             found[name] = self.named[name](self.op, name, value) if name in self.named else value
@@ -129,6 +132,8 @@ def deliver_all(op: str, results: Any, out: Any) -> Any:
     pairs = list(zip(results, out, strict=True)) if several else [(results, out)]
     for result, target in pairs:
         _check_cast(op, result, arguments.tensor(op, "out", target))
+        if several and result.dtype is I64 is not target.dtype and result is not results[0]:
+            raise RuntimeError(f"{op}: out needs int64 for the positions, not {target.dtype.name}")
         check_out(op, target, result._layout)
         refuse_gradient(op, result, target)
     done = [deliver(op, *pair) for pair in pairs]
@@ -142,6 +147,13 @@ def _check_cast(op: str, result: Tensor, target: Tensor) -> None:
         )
 
 
+def _is_wider(out: Any, args: tuple[Any, ...]) -> bool:
+    """If so, an op that takes a `dtype` computes in that of `out`."""
+    if not (isinstance(out, Tensor) and args and isinstance(args[0], Tensor)):
+        return False
+    return promotion.promote_types(args[0].dtype, out.dtype) is out.dtype is not args[0].dtype
+
+
 def _public(function: F, copies: bool) -> F:
     op, checker = function.__name__, None
     takes_out = copies and "options" not in function.__annotations__
@@ -151,12 +163,14 @@ def _public(function: F, copies: bool) -> F:
         nonlocal checker
         checker = checker or _Checker(op, function)  # Not before, since start-up time counts.
         out = kwargs.pop("out", None) if kwargs and takes_out else None
+        if out is not None and "dtype" in checker.named and _is_wider(out, args):
+            kwargs["dtype"] = kwargs.get("dtype") or out.dtype
         try:
             if kwargs:
                 result = function(*checker.args(args), **checker.keywords(kwargs))
             else:
                 result = function(*checker.args(args))
-        except (RuntimeError, IndexError, ValueError, TypeError) as error:
+        except (RuntimeError, IndexError, ValueError, TypeError, OverflowError) as error:
             if len(error.args) == 1 and not str(error).startswith((f"{op}:", f"{op}(")):
                 # It takes the place of the name of an op that this one called.
                 error.args = (f"{op}: {re.sub(_NAME_IN_FRONT, '', str(error))}",)
@@ -200,7 +214,9 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if "out" in kwargs:
             raise TypeError(f"{op}: the keyword 'out' is not supported")
         given = [self, *args, *kwargs.values()]
+        check_writable(op, self._layout)
         if mode.enabled and any(map(is_tracked, given)):
+            check_write(op, self)
             # Backward may need the old values.
             given = [
                 x.clone() if isinstance(x, Tensor) and x._storage is self._storage else x

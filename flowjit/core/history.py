@@ -215,6 +215,11 @@ viewing_memory = partial(viewing, of_memory=True)
 def check_write(op: str, target: Tensor) -> None:
     """Raises if a recorded write to `target` could not be differentiated."""
     base = target if target._base is None else target._base
+    if base is not target and op != "fill_" and windows.in_memory(target, base).folds():
+        raise RuntimeError(
+            f"{op}: a write to overlapping windows, of shape {list(target.shape)} and strides "
+            f"{list(target._layout.strides)}, has no gradient; change a clone() instead"
+        )
     if not is_tracked(base):
         return
     if base._seal is not None:

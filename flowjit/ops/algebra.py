@@ -16,7 +16,7 @@ from flowjit.core.composite import (
 )  # fmt: skip
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Number, Tensor
-from flowjit.ir.dtypes import BOOL
+from flowjit.ir.dtypes import BOOL, HALVES
 from flowjit.ops.joining import cat, stack
 
 __all__ = [
@@ -66,15 +66,25 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return input.unsqueeze(1) * vec2.contiguous()
 
 
+def _wide(input: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """The factors, such that their product is not rounded to 16 bits before it is scaled."""
+    require_same_dtype(input=input, left=left, right=right)
+    return (left.float(), right.float()) if input.dtype in HALVES else (left, right)
+
+
+def _times(x: Tensor, factor: Number) -> Tensor:
+    """With a factor of 0, not even a NaN counts."""
+    if not factor:
+        return x.masked_fill(x.new_ones((), dtype=BOOL), 0)
+    return x if factor == 1 else x * factor
+
+
 def _added(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
-    """With a `beta` of 0, not even a NaN in `input` counts."""
-    require_same_dtype(input=input, product=product)
-    beta, alpha = (arguments.element("beta and alpha", x, input.dtype) for x in (beta, alpha))
-    input = input.expand(product.shape)
-    if not beta:
-        input = input.masked_fill(input.new_ones((), dtype=BOOL), 0)
-    scaled = input if beta in (0, 1) else input * beta
-    return scaled + product if alpha == 1 else scaled.add(product, alpha=alpha)
+    beta, alpha = (arguments.element("beta and alpha", x, product.dtype) for x in (beta, alpha))
+    scaled = _times(input.to(product.dtype).expand(product.shape), beta)
+    if alpha in (0, 1):
+        return (scaled + _times(product, alpha)).to(input.dtype)
+    return scaled.add(product, alpha=alpha).to(input.dtype)
 
 
 @composite
@@ -82,7 +92,7 @@ def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`."""
-    return _added(input, _product(mat1, mat2, (2, 2)), beta, alpha)
+    return _added(input, _product(*_wide(input, mat1, mat2), (2, 2)), beta, alpha)
 
 
 @composite
@@ -90,7 +100,7 @@ def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`."""
-    return _added(input, _product(mat, vec, (2, 1)), beta, alpha)
+    return _added(input, _product(*_wide(input, mat, vec), (2, 1)), beta, alpha)
 
 
 @composite
@@ -98,7 +108,7 @@ def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
-    return _added(input, _product(batch1, batch2, (3, 3)), beta, alpha)
+    return _added(input, _product(*_wide(input, batch1, batch2), (3, 3)), beta, alpha)
 
 
 @composite
@@ -108,7 +118,7 @@ def addbmm(
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     require_rank("batch1", batch1, 3, 3)
     require_rank("batch2", batch2, 3, 3)
-    return _added(input, _contracted(batch1, batch2, (0, 2), (0, 1)), beta, alpha)
+    return _added(input, _contracted(*_wide(input, batch1, batch2), (0, 2), (0, 1)), beta, alpha)
 
 
 @composite

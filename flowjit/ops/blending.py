@@ -32,17 +32,23 @@ _lerp = pointwise(
 )
 
 
+def _check_lerp(input: Tensor, end: Tensor, weight: Operand) -> None:
+    require_same_dtype(input=input, end=end)
+    if isinstance(weight, Tensor) and weight.ndim:
+        require_same_dtype(input=input, weight=weight)
+
+
 @register(FLOATS, lambda f, t: [f(t(37), t(37), weight) for weight in (0.25, t(37))])
 @composite
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`."""
-    require_same_dtype(input=input, end=end)
+    _check_lerp(input, end, weight)
     return _lerp.into(None, (), input, end, weight)
 
 
 @checked
 def lerp_(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
-    require_same_dtype(input=self, end=end)
+    _check_lerp(self, end, weight)
     _lerp.writer.run((), self, self, end, weight)
     return self
 

@@ -12,7 +12,7 @@ from flowjit.core.op import Op, like_operands
 from flowjit.core.registry import register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import build
-from flowjit.ir.dtypes import ALL, F32, compute_type
+from flowjit.ir.dtypes import ALL, compute_type
 from flowjit.ir.formulas.basic import is_nan
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, cast, eq
@@ -22,12 +22,14 @@ __all__ = ["allclose", "equal", "isclose"]
 
 def _define_isclose(input: Value, other: Value, rtol: Value, atol: Value, nans: Value) -> Value:
     promotion.common_shape("isclose", input.shape, other.shape)
-    real = compute_type(input.dtype) if input.dtype.is_floating_point else F32
+    real = compute_type(input.dtype if input.dtype.is_floating_point else promotion.default_float())
 
     def close(x: Expr, y: Expr, relative: Expr, absolute: Expr, equal_nan: Expr) -> Expr:
         a, b = cast(x, real), cast(y, real)
         same = eq(a, b) if x.dtype.is_floating_point else eq(x, y)
         near = (abs(a - b) <= absolute + abs(relative * b)) & (abs(a - b) < inf)
+        if not x.dtype.is_floating_point:  # Unequal integers may be one float.
+            near = near & (absolute + relative > 0.0)
         return same | near | (equal_nan & is_nan(a) & is_nan(b))
 
     return build.map_(

@@ -14,7 +14,7 @@ from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.windows import zeros
 from flowjit.ir import build
-from flowjit.ir.dtypes import ALL, BOOL, I32, I64
+from flowjit.ir.dtypes import ALL, BOOL, HALVES, I32, I64
 from flowjit.ir.graph import Graph, Value
 
 __all__ = ["gather", "index_select", "masked_select", "take", "take_along_dim"]
@@ -65,6 +65,9 @@ def write_at(
     trusted: bool = False,
 ) -> Tensor:
     """The counterpart of `read_at`. It returns `table`."""
+    if accumulate and table._layout.dtype in HALVES:  # Sums in 16 bits soon stop growing.
+        more = values.float() if isinstance(values, Tensor) else values
+        return table.copy_(write_at(table.float(), index, more, dim, True, trusted))
     _write.run((dim, accumulate, trusted), table, index, values)
     return table
 
@@ -150,10 +153,27 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return result if input.ndim else result.view(())
 
 
+def coordinates(input: Tensor, index: Tensor) -> tuple[Tensor, ...]:
+    """A list of positions for each dimension, from positions in the flattened `input`."""
+    rest, found = index.long().reshape(-1), []
+    if len(rest) and input.ndim > 1:
+        for culprit in map(int, rest.aminmax()):
+            if not -input.numel() <= culprit < input.numel():
+                raise PositionError(
+                    f"index {culprit} is out of bounds for {input.numel()} elements"
+                )
+    for extent in input.shape[:0:-1]:
+        found.append(rest % (extent or 1))
+        rest = rest // (extent or 1)
+    return rest, *reversed(found)
+
+
 @composite
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at these positions of the flattened `input`."""
     check_positions(index)
+    if index.numel() < input.numel() and not input.is_contiguous():  # Flattening would copy it all.
+        return input[coordinates(input, index)].view(index.shape)
     return input.reshape(-1)[index.long().reshape(-1)].view(index.shape)
 
 

@@ -34,7 +34,8 @@ _ORDERS = (0, 1, 2, 3, inf, -inf)  # Between them, they need every kernel.
 
 
 def _norm_of(x: Value, dims: tuple[int, ...], p: float) -> Value:
-    if abs(p) == inf:
+    # A lone element is its own norm, and its power could overflow.
+    if abs(p) == inf or (p and dims and all(x.shape[dim] == 1 for dim in dims)):
         which = combiners.extreme(x.dtype, "max" if p > 0 else "min")
         return build.reduce(which, dims, build.map_(abs, x))
     if p == 2:

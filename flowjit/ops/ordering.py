@@ -14,7 +14,7 @@ from flowjit.core.composite import (
     require_rank,
     require_same_dtype,
 )  # fmt: skip
-from flowjit.core.derivative import NO_GRADIENT
+from flowjit.core.derivative import NO_GRADIENT, jointly
 from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
@@ -147,9 +147,12 @@ def _median(input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> A
     found = picked(input.detach().reshape(-1), 0, find, keepdim=False).values
     if not input.requires_grad:
         return found
-    # Ties share the gradient. The difference adds it to `found` without changing its value.
     tied = (input == found) | (input.isnan() & found.isnan())
-    return found + (input - input.detach()).where(tied & found.isfinite(), 0).sum() / tied.sum()
+
+    def shared(grads: Any) -> list[Tensor]:
+        return [(grads[0] / tied.sum()).where(tied, 0)]
+
+    return jointly("median", lambda: [found.clone()], [input], shared, keeps=False)[0]
 
 
 @composite

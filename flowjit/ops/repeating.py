@@ -136,7 +136,7 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
         extent = result.shape[axis(result, dim)]
         if moved := shift % (extent or 1):
             result = cat(result.split([extent - moved, moved], dim)[::-1], dim)
-    return result.reshape(input.shape)
+    return result.reshape(input.shape).contiguous()
 
 
 def _margins(input: Tensor, pad: tuple[int, ...]) -> list[tuple[int, int, int]]:

@@ -11,12 +11,14 @@ from flowjit.core.composite import (
     Ints,
     axis,
     checked,
+    named,
     require_choice,
     require_rank,
     require_same_dtype,
 )  # fmt: skip
 from flowjit.core.errors import InvalidError
-from flowjit.core.history import viewing
+from flowjit.core.grad_mode import mode
+from flowjit.core.history import attach, check_write, edge_of, is_tracked, viewing
 from flowjit.core.tensor import Size, Tensor, view_of
 
 __all__ = [
@@ -176,7 +178,24 @@ def sum_to_size(self: Tensor, *size: Any) -> Tensor:
     return self.sum(dims, keepdim=True).view(wanted) if dims or not wanted else self
 
 
+def _reshaping(name: str) -> Callable[..., Tensor]:
+    """The method that makes its tensor what the method `name` would return."""
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if is_tracked(self):
+            if not mode.enabled:
+                raise RuntimeError(f"under no_grad, use {name}() for a tensor that requires grad")
+            check_write(f"{name}_", self)
+        view = getattr(self, name)(*args, **kwargs)
+        self._layout = view._layout
+        return attach(self, edge_of(view)) if is_tracked(view) else self
+
+    return checked(named(f"{name}_")(method))
+
+
 class Methods:
+    squeeze_, unsqueeze_ = _reshaping("squeeze"), _reshaping("unsqueeze")
+    t_, transpose_ = _reshaping("t"), _reshaping("transpose")
     movedim, swapaxes, adjoint, ravel = movedim, swapaxes, adjoint, ravel
     unflatten, unfold, sum_to_size = unflatten, unfold, sum_to_size
     H, mH = property(_hermitian), property(adjoint)

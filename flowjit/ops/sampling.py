@@ -271,11 +271,12 @@ def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
 
 
 @checked
-def random_(
-    self: Tensor, *ends: int | None, to: int | None = None, generator: Source = None
-) -> Tensor:
+def random_(self: Tensor, *ends: int | None, generator: Source = None, **named: Any) -> Tensor:
     """`random_(to)` or `random_(from, to)`: uniform integers, by default as high as fit."""
-    given = [*ends, *([] if to is None else [to])]
+    given = [*ends, *(named.pop(name) for name in ("from", "to") if name in named)]
+    if named:
+        raise TypeError(f"the keyword {min(named)!r} is not supported")
+    given = [x if x is None else arguments.integer("random_", "from and to", x) for x in given]
     if len(given) > 2:
         raise TypeError(f"takes at most 2 ends, not {given}")
     low, high = [0, None, *given][-2:] if len(given) != 1 else (0, given[0])

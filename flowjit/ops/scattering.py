@@ -16,17 +16,19 @@ from flowjit.core.composite import (
     require_same_dtype,
 )  # fmt: skip
 from flowjit.core.derivative import Derivative
+from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.core.windows import filled
 from flowjit.ir import build
-from flowjit.ir.dtypes import ALL, BOOL, compute_type, value_range
+from flowjit.ir.dtypes import ALL, BOOL, HALVES, compute_type, value_range
 from flowjit.ir.graph import Graph, Value
 from flowjit.ops.gathering import (
     as_list,
     check_positions,
+    coordinates,
     corner,
     out_of_bounds,
     placed,
@@ -49,7 +51,7 @@ def _on_a_copy(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     @wraps(body)
     def function(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return body(input.clone(), *args, **kwargs)
+        return body(input.clone(memory_format=contiguous_format), *args, **kwargs)
 
     function.__name__ = function.__qualname__ = body.__name__.removesuffix("_")
     return composite(function)
@@ -165,6 +167,9 @@ def _reduced(
     table: Tensor, index: Tensor, values: Tensor, dim: int, reduce: str, include_self: bool
 ) -> Tensor:
     require_choice("reduce", reduce, "sum", "prod", "mean", "amax", "amin")
+    if reduce == "mean" and table.dtype in HALVES:
+        wide = _reduced(table.float(), index, values.float(), dim, reduce, include_self)
+        return wide.to(table.dtype)
     if not include_self:
         least, greatest = value_range(table.dtype)
         identity = {"prod": 1, "amax": least, "amin": greatest}.get(reduce, 0)
@@ -192,7 +197,7 @@ def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     """`scatter`, but what meets at one place gives its "sum", "prod", "mean", "amax" or "amin"."""
-    result = input.clone()
+    result = input.clone(memory_format=contiguous_format)
     table, index, values, dim = _aligned(result, dim, index, src)
     assert isinstance(values, Tensor)
     table.copy_(_reduced(table.clone(), index, values, dim, reduce, include_self))
@@ -275,15 +280,16 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return masked_scatter_(input.expand(shape).clone().contiguous(), mask, source)
 
 
-@composite
-def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """A copy with `source` written, or added, to the places that `take` would read."""
+@checked
+def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """Writes, or adds, `source` to the places that `take` would read."""
     check_positions(index)
     require_same_dtype(input=input, source=source)
     if index.numel() != source.numel():
         raise PositionError(f"index has {index.numel()} elements, but source {source.numel()}")
-    flat = input.reshape(-1).index_put((index.long().reshape(-1),), source.reshape(-1), accumulate)
-    return flat.view(input.shape)
+    table = input.view(-1) if input.is_contiguous() else input
+    table.index_put_(coordinates(table, index), source.reshape(-1), accumulate)
+    return input
 
 
 def _scatter_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -293,13 +299,13 @@ def _scatter_examples(f: Any, t: Samples) -> list[Tensor]:
 
 scatter = register(ALL, _scatter_examples)(_on_a_copy(scatter_))
 scatter_add, index_add = _on_a_copy(scatter_add_), _on_a_copy(index_add_)
-index_copy, index_fill = _on_a_copy(index_copy_), _on_a_copy(index_fill_)
+index_copy, index_fill, put = _on_a_copy(index_copy_), _on_a_copy(index_fill_), _on_a_copy(put_)
 
 
 class Methods:
     scatter, scatter_, scatter_add, scatter_add_ = scatter, scatter_, scatter_add, scatter_add_
     scatter_reduce, scatter_reduce_ = scatter_reduce, in_place(scatter_reduce)
     index_add, index_add_, index_copy, index_copy_ = index_add, index_add_, index_copy, index_copy_
-    index_fill, index_fill_, put, put_ = index_fill, index_fill_, put, in_place(put)
+    index_fill, index_fill_, put, put_ = index_fill, index_fill_, put, put_
     index_reduce, index_reduce_ = index_reduce, in_place(index_reduce)
     masked_scatter, masked_scatter_ = masked_scatter, masked_scatter_

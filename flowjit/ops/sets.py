@@ -14,7 +14,7 @@ from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.windows import filled
 from flowjit.ir import affine
-from flowjit.ir.dtypes import F32, I64, INTEGERS
+from flowjit.ir.dtypes import F32, HALVES, I64, INTEGERS
 from flowjit.ops.creation import arange
 from flowjit.ops.extremes import ValuesAndIndices, picked
 from flowjit.ops.gathering import read_at, with_a_dimension, write_at
@@ -180,7 +180,11 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     low, high = (low - 1, high + 1) if low == high else (low, high)
     if bins < 1 or not (low < high and isfinite(high - low)):
         raise InvalidError(f"the range from {low} to {high} cannot be cut into {bins} bins")
-    places = ((flat - low) * bins / (high - low)).long().clamp(max=bins - 1)
+    if flat.dtype in HALVES or (high - low) * bins > arguments.LARGEST_FINITE[flat.dtype]:
+        scaled = (flat.double() - low) / ((high - low) / bins)
+    else:
+        scaled = (flat - low) * bins / (high - low)  # PyTorch's roundings decide at the edges.
+    places = scaled.long().clamp(max=bins - 1)
     places = places.where((flat >= low) & (flat <= high), bins)
     return write_at(filled(places, (bins + 1,), 0), places, 1, 0, True)[:bins].to(input.dtype)
 

@@ -54,9 +54,10 @@ def _det_gradient(grads: Any, A: Tensor, result: Tensor) -> list[Tensor]:
     if not A.numel():
         return [A * 0]
     LU, pivots, _ = lu_factor_ex(A)
-    scale = LU.detach().abs().amax((-2, -1)).unsqueeze(-1)
-    least = scale.masked_fill(scale == 0, 1) * finfo(A.dtype).eps
-    LU = LU + ((LU.diagonal(0, -2, -1) == 0) * least).diag_embed()
+    sizes = LU.detach().abs()
+    diagonal, scale = sizes.diagonal(0, -2, -1), sizes.amax((-2, -1)).unsqueeze(-1)
+    smallest = diagonal.where(diagonal != 0, scale.masked_fill(scale == 0, 1)).amin(-1, True)
+    LU = LU + ((diagonal == 0) * (smallest.clamp(max=1) * finfo(A.dtype).eps)).diag_embed()
     weights = grads[0] * _signed_diagonal(LU, pivots).prod(-1)
     return [
         solve_factored(LU, pivots, identities(A, A.shape[-1]), adjoint=True)
