@@ -9,7 +9,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import reduce
 from inspect import isfunction, signature
 from pathlib import Path
 from typing import Any
@@ -57,7 +56,9 @@ def _target(name: str | None) -> Target:
 
 
 def _public_function(path: str) -> Any:
-    found = reduce(lambda owner, name: getattr(owner, name, None), path.split("."), flowjit)
+    found: Any = flowjit
+    for name in path.split("."):
+        found = getattr(found, name, None)
     found = getattr(Tensor, path, None) if found is None else found
     return found if isfunction(found) and found.__module__.startswith("flowjit.ops") else None
 
