@@ -64,7 +64,7 @@ def _check_options(op: str, options: Options) -> None:
     if options.get("layout") not in (None, devices.strided):
         raise arguments.wrong_type(op, "layout", "flowjit.strided", options["layout"])
     if options.get("pin_memory"):
-        raise NotImplementedError(f"{op}: pin_memory=True is not supported")
+        raise TypeError(f"{op}: pin_memory=True is not supported")
 
 
 def blank(op: str, shape: tuple[int, ...], default: DType, options: Options) -> Tensor:
