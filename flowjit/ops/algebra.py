@@ -128,6 +128,8 @@ def addr(
     """`beta * input + alpha * outer(vec1, vec2)`."""
     product = outer(vec1, vec2)
     dtype = promotion.promote_types(input.dtype, product.dtype)
+    if not alpha and dtype.is_floating_point:  # Here, unlike in the others, a NaN does count.
+        product, alpha = product * 0, 1
     return _added(input.to(dtype), product.to(dtype), beta, alpha)
 
 
