@@ -66,7 +66,7 @@ class ThreadEach:
             present = b.let(minimum(b.batch - first, threads), "present")
 
             def move(buffer: Buffer, length: int, inward: bool) -> None:
-                with b.loop("e", THREAD, present * length, threads, "thread") as e:
+                with b.loop("e", THREAD, present * length, max(threads, WARP), "thread") as e:
                     owner = b.let(
                         scalar.cast(scalar.apply("quot", scalar.cast(e, I32), length), I64), "owner"
                     )
@@ -171,18 +171,20 @@ def menu(kernel: RoutineKernel) -> list[ThreadEach | BlockEach]:
     each = sum(x.buffer.dtype.itemsize * n for x, n in pairs) + sum(
         x.itemsize * n for x, n in scratch_needed(kernel)
     )
-    threads = next(n for n in (128, 64, WARP) if (n + 1) * each <= _SHARED_BYTES - 256)
+    # The largest systems in float64 leave room for half a warp. The rest only helps to copy.
+    threads = next(n for n in (128, 64, WARP, WARP // 2) if (n + 1) * each <= _SHARED_BYTES - 256)
     return [ThreadEach(kernel.lengths, threads)]
 
 
 def schedule(kernel: RoutineKernel, how: Scheduling) -> Launch:
     chosen = menu(kernel)[0]
     if isinstance(chosen, ThreadEach):
-        sizes = (kernel.batch, *kernel.lengths, chosen.threads, *kernel.sizes)
+        threads = max(chosen.threads, WARP)
+        sizes = (kernel.batch, *kernel.lengths, threads, *kernel.sizes)
         return how.launch(
             kernel,
             chosen,
-            grid.bind(sizes, -(-kernel.batch // chosen.threads), how.target, chosen.threads),
+            grid.bind(sizes, -(-kernel.batch // chosen.threads), how.target, threads),
         )
     # A thread for each row of a square array.
     threads = max(team_size(isqrt(max(kernel.lengths))), WARP)

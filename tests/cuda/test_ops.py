@@ -145,6 +145,13 @@ def test_inverse_and_its_pivots(batch, order):
         a[:2].cuda().inverse()
 
 
+def test_a_small_system_that_outgrows_a_threads_shared_memory():
+    rng = np.random.default_rng(0)
+    A, B = rng.standard_normal((2, 19, 8, 8))
+    found = flow.linalg.solve(*(flow.tensor(x, device="cuda") for x in (A, B)))
+    np.testing.assert_allclose(found.cpu().numpy(), np.linalg.solve(A, B), 1e-9)
+
+
 def test_an_inverse_of_several_panels():
     a = Samples(flow.float32).invertible(1, 65)
     assert_agree(a.cuda().inverse(), a.inverse(), 50)
