@@ -70,7 +70,7 @@ class Store:
 
 @dataclass(frozen=True)
 class Transpose:
-    """Copies a square tile of side `size`, mirrored, between global memory and a task's own.
+    """Copies a square tile of side `size`, mirrored, to or from a task's own memory.
 
     The pitches are the distances between rows. In global memory only the first `rows` and
     `columns` (at least one of each) are touched; what lies past them is read as zero.

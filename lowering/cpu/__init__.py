@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from flowjit.ir.kernel import Body, Kernel, RoutineKernel
 from flowjit.ir.passes.split_reduction import split_reduction
 from flowjit.ir.passes.split_scan import split_scan
-from flowjit.lowering.cpu import compact, contract, pointwise, reduce, routine, scan
+from flowjit.lowering.cpu import compact, contract, pointwise, reduce, routine, scan, windowed
 from flowjit.lowering.schedule import Launch, Scheduling, Unit, scan_length
 from flowjit.lowering.target import Target
 
@@ -25,6 +25,8 @@ def launches(kernel: Kernel | RoutineKernel, how: Scheduling) -> Iterator[Launch
             yield from launches(part, how)
         for part in scans:
             yield how.launch(part, *scan.schedule(part))
+    elif folded := windowed.schedule(kernel, how):
+        yield how.launch(kernel, *folded)
     elif tiled := contract.schedule(kernel, how):
         yield how.launch(kernel, *tiled)
     elif cut := reduce.where_to_cut(kernel):
@@ -45,6 +47,5 @@ def menu(body: Body, target: Target) -> list[Unit]:
         return [Unit(body, choice, target) for choice in pointwise.menu(body)]
     if body.scans:
         return [Unit(body, choice, target) for choice in scan.menu(body)]
-    return [
-        Unit(body, choice, target) for choice in (*contract.menu(body, target), *reduce.menu(body))
-    ]
+    choices = *contract.menu(body, target), *windowed.menu(body, target), *reduce.menu(body)
+    return [Unit(body, choice, target) for choice in choices]

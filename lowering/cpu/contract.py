@@ -21,8 +21,8 @@ _BATCH, _ROW, _COLUMN, _DEPTH = range(4)
 # The rows of the left operand that are staged at once: a multiple of every tile's height.
 _BAND = 48
 # A staged block of the right operand takes up to half of a 1 MiB L2.
-_STAGED_BYTES = 512 * 1024
-_MAX_DEPTH = 384
+STAGED_BYTES = 512 * 1024
+MAX_DEPTH = 384
 _MAX_ROWS = 1056
 
 
@@ -215,22 +215,28 @@ def _plain_steps(body: Body) -> Steps:
     return tuple(1 if k in stored else None for k in range(len(body.operands)))
 
 
-def _shapes(target: Target) -> dict[int, int]:
+def tile_shapes(target: Target) -> dict[int, int]:
     """The height of a tile by its width in vectors, so that all of it stays in registers."""
     return {1: 8, 2: 8, 4: 6} if target.vector_registers == 32 else {1: 8, 2: 6}
+
+
+def tile_vectors(columns: int, native: int, target: Target) -> int:
+    """The widest tile that wastes no more than an eighth of its work on padding."""
+    padded = {v: -(-columns // (v * native)) * v for v in tile_shapes(target)}
+    return max(v for v in padded if 8 * padded[v] <= 9 * padded[1])
 
 
 def menu(body: Body, target: Target) -> list[Tiled]:
     if not is_tileable(body):
         return []
     stagings = [(False, False), (False, True), (True, True)]
-    shapes = product(_shapes(target).items(), stagings)
+    shapes = product(tile_shapes(target).items(), stagings)
     forms = [(4, 1, False, False), *((h, v, *staging) for (v, h), staging in shapes)]
     orders = [False] if body.stages[0].contraction else [False, True]
     return [Tiled(*form, _plain_steps(body), swapped) for form in forms for swapped in orders]
 
 
-def _blocks(
+def shared_blocks(
     rows: int, columns: int, sheets: int, tile: tuple[int, int], widest: int, threads: int
 ) -> tuple[int, int]:
     """The largest blocks that fit the cache and share out evenly over the threads."""
@@ -253,27 +259,26 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Tiled, Binding] | None:
         return None
     sheets, rows, columns, depth = axes = (nest.unit_axis(kernel), *found.sheets)[-1], *found[1:4]
     left, right = factors(kernel.body)[:: -1 if found.swapped else 1]
-    itemsize, shapes = left.dtype.itemsize, _shapes(target)
+    itemsize, shapes = left.dtype.itemsize, tile_shapes(target)
     native = target.vector_bytes // itemsize
     if 4 * columns.extent <= native < depth.extent and set(depth.strides) <= {0, 1}:
         return None  # Most lanes of a tile would idle, while inner products fill them all.
-    # The widest tile that wastes no more than an eighth of its work on padding.
-    padded = {v: -(-columns.extent // (v * native)) * v for v in shapes}
-    vectors = max(v for v in shapes if 8 * padded[v] <= 9 * padded[1])
+    vectors = tile_vectors(columns.extent, native, target)
     height, lanes = shapes[vectors], vectors * native
     in_l1 = depth.extent * columns.extent * itemsize <= 16384
     stage_right = columns.strides[right.attr] != 1 or not in_l1
     stage_left = stage_right and abs(depth.strides[left.attr]) > 16 and rows.extent >= _BAND
     if rows.extent <= 4 and vectors == 1 and not stage_right:
         height = 4
-    reach = nest.even_block(depth.extent, _MAX_DEPTH * 4 // itemsize, native)
-    work = prod(axis.extent for axis in kernel.axes) // columns.extent * padded[1] * native // 4
+    reach = nest.even_block(depth.extent, MAX_DEPTH * 4 // itemsize, native)
+    padded = -(-columns.extent // native) * native
+    work = prod(axis.extent for axis in kernel.axes) // columns.extent * padded // 4
     batch = prod(axis.extent for axis in kernel.axes) // (
         rows.extent * columns.extent * depth.extent
     )
-    widest = max(_STAGED_BYTES // (max(reach, 128) * itemsize), lanes)
+    widest = max(STAGED_BYTES // (max(reach, 128) * itemsize), lanes)
     sharers = threads if work >= 2 * nest.TASK_WORK else 1
-    block = _blocks(rows.extent, columns.extent, batch, (height, lanes), widest, sharers)
+    block = shared_blocks(rows.extent, columns.extent, batch, (height, lanes), widest, sharers)
     group = nest.even_block(sheets.extent, nest.TASK_WORK // max(work // batch, 64))
     sizes, tasks = nest.bind_nest(kernel, Tile(axes, (group, *block, depth.extent)), reach)
     width = -(-block[1] // lanes) * lanes

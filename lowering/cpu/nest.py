@@ -101,6 +101,7 @@ class Task(NamedTuple):
     number: Expr
     offsets: Offsets
     counts: Offsets  # The extent of this block along each tile axis.
+    firsts: Offsets  # And where it starts.
 
 
 class NestBuilder(BodyBuilder):
@@ -150,7 +151,7 @@ class NestBuilder(BodyBuilder):
                 self.let(scalar.minimum(self.blocks[k], self.extents[k] - firsts[k]), f"{name}s")
                 for k, name in enumerate(self._axes)
             )
-            yield Task(task, tuple(offsets), counts)
+            yield Task(task, tuple(offsets), counts, tuple(firsts))
 
     def prefetch_distance(self, row_length: Expr) -> Expr | None:
         """Zero for short rows, past whose end there may lie nothing that is wanted."""
