@@ -90,7 +90,8 @@ from flowjit.tools.dump import dump
 from flowjit.tools.profiler import profile
 
 if _TYPE_CHECKING:
-    from flowjit import autograd, cache, cuda, language, linalg, nn, special, testing
+    from flowjit import autograd, cache, cuda, language, linalg, nn, optim, special, testing
+    from flowjit.checkpoints.files import load, save
 
 __version__ = "0.1.0"
 
@@ -107,7 +108,9 @@ float32 = float = _dtypes.F32
 float64 = double = _dtypes.F64
 newaxis = None
 
-_SUBMODULES = ("autograd", "cache", "cuda", "language", "linalg", "nn", "special", "testing")
+_SUBMODULES = "autograd cache cuda language linalg nn optim special testing".split()
+# These are imported at their first use too, since start-up time counts.
+_LATER = {"load": "checkpoints.files", "save": "checkpoints.files"}
 
 __all__ = [
     "Generator",
@@ -150,6 +153,7 @@ __all__ = [
     "language",
     "layout",
     "linalg",
+    "load",
     "long",
     "manual_seed",
     "memory_format",
@@ -158,10 +162,12 @@ __all__ = [
     "nn",
     "no_grad",
     "op",
+    "optim",
     "pi",
     "preserve_format",
     "profile",
     "promote_types",
+    "save",
     "seed",
     "set_grad_enabled",
     "set_num_threads",
@@ -179,4 +185,6 @@ if not _TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return _import_module(f"flowjit.{name}")
+        if name in _LATER:
+            return getattr(_import_module(f"flowjit.{_LATER[name]}"), name)
         raise _ops.aliases.missing("flowjit", name)

@@ -215,6 +215,8 @@ def compile(model: Any = None) -> Any:
         return compile
     if not callable(model):
         raise arguments.wrong_type("compile", "model", "a function", model)
+    if hasattr(type(model), "_compiled"):  # A module stays one.
+        return model._compiled()
     compiled = around_each_step(model, fusing) if isgeneratorfunction(model) else fusing(model)
     return wraps(model, updated=())(compiled)
 

@@ -7,15 +7,16 @@ from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import checked, composite, in_place
+from flowjit.core.derivative import zero
 from flowjit.core.op import Op
-from flowjit.core.pointwise import Rules, binary, pointwise
+from flowjit.core.pointwise import Rules, binary, pointwise, unary
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.ir.dtypes import ALL, BOOL, FLOATS
+from flowjit.ir.dtypes import ALL, BOOL, FLOATS, NUMBERS
 from flowjit.ir.formulas.basic import is_nan
 from flowjit.ir.scalar import Expr, eq, maximum, minimum, select
 
-__all__ = ["clamp", "clamp_max", "clamp_min", "fmax", "fmin", "nan_to_num"]
+__all__ = ["clamp", "clamp_max", "clamp_min", "fmax", "fmin", "nan_to_num", "relu"]
 
 _above = pointwise(
     "clamp",
@@ -135,7 +136,32 @@ def nan_to_num(
     return _nan_to_num.into(None, (), input, *(default if x is None else x for x, default in pairs))
 
 
+_where_positive: Op = pointwise(
+    "relu",
+    lambda given, x: select(x <= 0.0, 0.0, given),
+    Rules(FLOATS),
+    given=lambda grad, x: _where_positive.run((), grad, x),
+    x=zero,
+)
+
+
+@unary(Rules(NUMBERS), False, x=lambda grad, result: _where_positive.run((), grad, result))
+def relu(x: Expr) -> Expr:
+    """`input`, or 0 where it is negative."""
+    return maximum(x, 0)
+
+
+def _relu_examples(f: Any, t: Samples) -> list[Tensor]:
+    if t.dtype in FLOATS:
+        _where_positive.run((), t(37).detach(), t(37).detach())
+    return [f(t(37))]
+
+
+register(NUMBERS, _relu_examples)(relu)
+
+
 class Methods:
+    relu, relu_ = relu, relu.in_place
     clamp, clamp_, fmax, fmin = clamp, clamp_, fmax, fmin
     clamp_min, clamp_min_, clamp_max, clamp_max_ = clamp_min, clamp_min_, clamp_max, clamp_max_
     nan_to_num, nan_to_num_ = nan_to_num, in_place(nan_to_num)

@@ -12,6 +12,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+import flowjit.nn.functional  # noqa: F401  (Its ops are listed once it is imported.)
 from flowjit.core.interception import intercepting
 from flowjit.core.launchable import Launchable, planned
 from flowjit.core.promotion import promote_types

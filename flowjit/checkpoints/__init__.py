@@ -1,0 +1,1 @@
+"""Saves and loads nested tensors. `docs/checkpoints.md` describes the files."""

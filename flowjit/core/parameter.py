@@ -1,0 +1,44 @@
+"""The tensors that a module registers when they are assigned to it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.core.tensor import Tensor, rebind
+
+
+class Parameter(Tensor):
+    """A leaf over the memory of `data`. The results of its ops are plain tensors."""
+
+    __slots__ = ()
+    __module__ = "flowjit.nn"
+
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        rebind(self, Tensor() if data is None else arguments.tensor("Parameter", "data", data))
+        self.requires_grad_(requires_grad)
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        attributes = super().__reduce__()[2]
+        return _restore, (type(self), self.detach(), self.requires_grad), attributes
+
+    def __copy__(self) -> Parameter:
+        return _restore(type(self), self, self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+        """As in PyTorch, the copy has no gradient."""
+        return _restore(type(self), self.detach().clone(), self.requires_grad)
+
+
+def _restore(kind: type[Parameter], data: Tensor, requires_grad: bool) -> Parameter:
+    parameter = kind.__new__(kind)
+    Parameter.__init__(parameter, data, requires_grad)
+    return parameter
+
+
+def clear_gradient(tensor: Tensor, set_to_none: bool) -> None:
+    if tensor._grad is not None:
+        tensor._grad = None if set_to_none else tensor._grad.detach_().zero_()

@@ -1,0 +1,184 @@
+"""Modules that hold other modules, or parameters, by position or by name."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any, Self
+
+from flowjit.core.parameter import Parameter
+from flowjit.core.tensor import Tensor
+from flowjit.nn.module import Module
+
+
+class _Holder(Module):
+    @property
+    def _held(self) -> dict[str, Any]:
+        return self._modules
+
+    def _hold(self, name: str, item: Any) -> None:
+        self.add_module(name, item)
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+
+class _ParameterHolder(_Holder):
+    @property
+    def _held(self) -> dict[str, Any]:
+        return self._parameters
+
+    def _hold(self, name: str, item: Any) -> None:
+        plain = isinstance(item, Tensor) and not isinstance(item, Parameter)
+        self.register_parameter(name, Parameter(item) if plain else item)
+
+    def extra_repr(self) -> str:
+        return "\n".join(
+            f"({name}): {x if x is None else x.shape}" for name, x in self._held.items()
+        )
+
+
+class _List(_Holder):
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._held.values())
+
+    def _name_at(self, index: int) -> str:
+        if not -len(self) <= index < len(self):
+            raise IndexError(
+                f"{type(self).__name__}: index {index} is out of range for {len(self)}"
+            )
+        return list(self._held)[index]
+
+    def _renumber(self, items: list[Any]) -> None:
+        self._held.clear()
+        self.extend(items)
+
+    def _part(self, items: list[tuple[str, Any]]) -> Self:
+        return type(self)([x for _, x in items])  # type: ignore[call-arg]
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self._part(list(self._held.items())[index])
+        return self._held[self._name_at(index)]
+
+    def __setitem__(self, index: int, item: Any) -> None:
+        self._hold(self._name_at(index), item)
+
+    def __delitem__(self, index: int | slice) -> None:
+        items = list(self)
+        del items[index]
+        self._renumber(items)
+
+    def append(self, item: Any, /) -> Self:
+        number = len(self)
+        while str(number) in self._held:  # A slice of a Sequential keeps its names.
+            number += 1
+        self._hold(str(number), item)
+        return self
+
+    def extend(self, items: Iterable[Any], /) -> Self:
+        for item in list(items):
+            self.append(item)
+        return self
+
+    __iadd__ = extend
+
+    def __add__(self, other: Iterable[Any]) -> Self:
+        return self._part([]).extend([*self, *other])
+
+    def insert(self, index: int, item: Any, /) -> Self:
+        *items, checked = self.append(item)
+        items.insert(index, checked)
+        self._renumber(items)
+        return self
+
+    def pop(self, key: int | slice) -> Any:
+        item = self[key]
+        del self[key]
+        return item
+
+
+class _Dict(_Holder):
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._held)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._held
+
+    def __getitem__(self, key: str) -> Any:
+        return self._held[key]
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        self._hold(key, item)
+
+    def __delitem__(self, key: str) -> None:
+        del self._held[key]
+
+    def keys(self) -> KeysView[str]:
+        return self._held.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._held.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._held.items()
+
+    def pop(self, key: str) -> Any:
+        return self._held.pop(key)
+
+    def clear(self) -> None:
+        self._held.clear()
+
+    def update(self, items: Any, /) -> None:
+        for key, item in dict(items).items():
+            self[key] = item
+
+
+class Sequential(_List):
+    """Calls each module on the result of the one before. An `OrderedDict` gives them names."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__()
+        named = len(args) == 1 and isinstance(args[0], OrderedDict)
+        for name, module in args[0].items() if named else enumerate(args):
+            self.add_module(str(name), module)
+
+    def _part(self, items: list[tuple[str, Any]]) -> Self:
+        return type(self)(OrderedDict(items))
+
+    def forward(self, input: Any) -> Any:
+        for module in self._modules.values():
+            input = module(input)
+        return input
+
+
+class ModuleList(_List):
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        super().__init__()
+        self.extend(() if modules is None else modules)
+
+
+class ModuleDict(_Dict):
+    def __init__(self, modules: Any = None) -> None:
+        super().__init__()
+        self.update(() if modules is None else modules)
+
+
+class ParameterList(_ParameterHolder, _List):
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+        super().__init__()
+        self.extend(() if values is None else values)
+
+
+class ParameterDict(_ParameterHolder, _Dict):
+    def __init__(self, parameters: Any = None) -> None:
+        super().__init__()
+        self.update(() if parameters is None else parameters)
+
+    def update(self, items: Any, /) -> None:
+        """As in PyTorch, a plain dict is sorted, which decides the order of `parameters()`."""
+        unordered = isinstance(items, Mapping) and not isinstance(items, OrderedDict)
+        super().update({key: items[key] for key in sorted(items)} if unordered else items)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._held.get(key, default)

@@ -1,0 +1,143 @@
+"""Calling a module: its `forward`, and the hooks around that and around its backward."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from flowjit.core.derivative import jointly
+from flowjit.core.grad_mode import mode
+from flowjit.core.history import is_tracked
+from flowjit.ops.gradients import RemovableHandle
+
+Hook = Callable[..., Any]
+
+
+class _Entry(NamedTuple):
+    when: str
+    hook: Hook
+    with_kwargs: bool = False
+    always: bool = False
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _watched(values: tuple[Any, ...], watch: Callable[[tuple[Any, ...]], Any]) -> tuple[Any, ...]:
+    """Copies of the values. In backward, `watch` sees all their gradients, and returns them."""
+    places = [k for k, x in enumerate(values) if is_tracked(x)]
+    tracked = [values[k] for k in places]
+
+    def among(others: Any, found: Any) -> tuple[Any, ...]:
+        new = dict(zip(places, found, strict=True))
+        return tuple(new.get(k, x) for k, x in enumerate(others))
+
+    def rule(grads: Any) -> list[Any]:
+        changed = watch(among([None] * len(values), grads))
+        return [changed[k] for k in places]
+
+    copies = jointly("hook", lambda: [x.clone() for x in tracked], tracked, rule, keeps=False)
+    return among(values, copies) if places else values
+
+
+class _BackwardHooks:
+    """Those of one call."""
+
+    def __init__(self, module: Hooked, entries: list[_Entry], args: tuple[Any, ...]) -> None:
+        self.module, self.entries, self.grad_outputs = module, entries, ()
+        self.has_inputs, self.no_gradients = any(map(is_tracked, args)), (None,) * len(args)
+
+    def _passed(self, when: str, grads: tuple[Any, ...], *more: Any) -> Any:
+        for entry in self.entries:
+            if entry.when == when and (new := entry.hook(self.module, grads, *more)) is not None:
+                if len(new) != len(grads):
+                    raise RuntimeError(f"a hook returned {len(new)} gradients for {len(grads)}")
+                grads = tuple(new)
+        return grads
+
+    def at_outputs(self, grads: tuple[Any, ...]) -> Any:
+        self.grad_outputs = grads = self._passed("before backward", grads)
+        if not self.has_inputs:
+            self.at_inputs(self.no_gradients)
+        return grads
+
+    def at_inputs(self, grads: tuple[Any, ...]) -> Any:
+        outputs, self.grad_outputs = self.grad_outputs, ()
+        return self._passed("backward", grads, outputs) if outputs else grads
+
+
+class Hooked:
+    _hooks: dict[object, _Entry]
+
+    def __init__(self) -> None:
+        vars(self)["_hooks"] = {}
+
+    def _add_hook(self, entry: _Entry, prepend: bool) -> RemovableHandle:
+        handle = RemovableHandle(self._hooks)
+        others = self._hooks.copy() if prepend else {}
+        self._hooks[handle._key] = entry
+        for key in others:
+            self._hooks[key] = self._hooks.pop(key)
+        return handle
+
+    def register_forward_pre_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """`hook(module, args)` may return other arguments."""
+        return self._add_hook(_Entry("before forward", hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook: Hook,
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> RemovableHandle:
+        """`hook(module, args, output)` may return another output."""
+        return self._add_hook(_Entry("forward", hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """`hook(module, grad_output)` may return another `grad_output`."""
+        return self._add_hook(_Entry("before backward", hook), prepend)
+
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """`hook(module, grad_input, grad_output)` may return another `grad_input`."""
+        return self._add_hook(_Entry("backward", hook), prepend)
+
+    def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not define forward")
+
+    forward: Callable[..., Any] = _missing_forward
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._hooks:
+            return self.forward(*args, **kwargs)
+        entries = list(self._hooks.values())
+        for entry in (x for x in entries if x.when == "before forward"):
+            if entry.with_kwargs:
+                args, kwargs = entry.hook(self, args, kwargs) or (args, kwargs)
+            elif (changed := entry.hook(self, args)) is not None:
+                args = _as_tuple(changed)
+        backward = None
+        if mode.enabled and any(x.when.endswith("backward") for x in entries):
+            backward = _BackwardHooks(self, entries, args)
+            args = _watched(args, backward.at_inputs)
+
+        def after(output: Any, failed: bool) -> Any:
+            for entry in (x for x in entries if x.when == "forward" and x.always >= failed):
+                changed = entry.hook(self, args, *[kwargs] * entry.with_kwargs, output)
+                output = output if changed is None else changed
+            return output
+
+        try:
+            output = self.forward(*args, **kwargs)
+        except Exception:
+            after(None, failed=True)
+            raise
+        output = after(output, failed=False)
+        if backward is None:
+            return output
+        watched = _watched(_as_tuple(output), backward.at_outputs)
+        return getattr(output, "_make", tuple)(watched) if isinstance(output, tuple) else watched[0]

@@ -1,0 +1,147 @@
+"""Ways to fill a new parameter, as in `torch.nn.init`. None of them is recorded for backward."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from flowjit.core.composite import checked, require_choice, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.generator import Generator
+from flowjit.core.grad_mode import no_grad
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.ir.dtypes import F64
+from flowjit.ops.linalg.lapack import qr
+from flowjit.ops.special import ndtri
+
+__all__ = [
+    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_",
+    "ones_", "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_",
+    "zeros_",
+]  # fmt: skip
+
+F = TypeVar("F", bound=Callable[..., Tensor])
+Source = Generator | None
+_LINEAR = ["linear", "sigmoid", *(f"conv{x}{n}d" for x in ("", "_transpose") for n in (1, 2, 3))]
+_GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
+
+
+def _filling(function: F) -> F:
+    return no_grad()(checked(function))
+
+
+@checked
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor on the weights' deviation that makes up for this activation."""
+    require_choice("nonlinearity", nonlinearity, *_GAINS, "leaky_relu")
+    return _GAINS.get(nonlinearity) or math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+
+
+def _fans(tensor: Tensor) -> tuple[int, int]:
+    require_rank("tensor", tensor, 2)
+    field = math.prod(tensor.shape[2:])
+    return tensor.shape[1] * field or 1, tensor.shape[0] * field or 1
+
+
+@_filling
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Source = None) -> Tensor:
+    return tensor.uniform_(a, b, generator=generator)
+
+
+@_filling
+def normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Source = None
+) -> Tensor:
+    return tensor.normal_(mean, std, generator=generator)
+
+
+@_filling
+def trunc_normal_(
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Source = None,
+) -> Tensor:
+    """Normal numbers, on the condition that they lie from `a` to `b`."""
+    if not (std > 0 and a <= b):
+        raise InvalidError(f"std must be positive and a at most b, not {std}, {a} and {b}")
+    # Small probabilities are exact and those near 1 are not, so an upper tail is mirrored.
+    scale = -std if a > mean else std
+    low, high = sorted(math.erfc((mean - x) / scale / math.sqrt(2)) / 2 for x in (a, b))
+    shares = tensor.new_empty(tensor.shape, dtype=F64).uniform_(low, high, generator=generator)
+    return tensor.copy_((ndtri(shares) * scale + mean).clamp(a, b))
+
+
+@_filling
+def constant_(tensor: Tensor, val: Operand) -> Tensor:
+    return tensor.fill_(val)
+
+
+@_filling
+def ones_(tensor: Tensor) -> Tensor:
+    return tensor.fill_(1)
+
+
+@_filling
+def zeros_(tensor: Tensor) -> Tensor:
+    return tensor.zero_()
+
+
+@_filling
+def eye_(tensor: Tensor) -> Tensor:
+    require_rank("tensor", tensor, 2, 2)
+    tensor.zero_().diagonal().fill_(1)
+    return tensor
+
+
+@_filling
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Source = None) -> Tensor:
+    bound = gain * math.sqrt(6 / sum(_fans(tensor)))
+    return uniform_(tensor, -bound, bound, generator)
+
+
+@_filling
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Source = None) -> Tensor:
+    return normal_(tensor, 0.0, gain * math.sqrt(2 / sum(_fans(tensor))), generator)
+
+
+def _kaiming_deviation(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    require_choice("mode", mode.lower(), "fan_in", "fan_out")
+    return calculate_gain(nonlinearity, a) / math.sqrt(_fans(tensor)[mode.lower() == "fan_out"])
+
+
+@_filling
+def kaiming_uniform_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Source = None,
+) -> Tensor:
+    bound = math.sqrt(3) * _kaiming_deviation(tensor, a, mode, nonlinearity)
+    return uniform_(tensor, -bound, bound, generator)
+
+
+@_filling
+def kaiming_normal_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Source = None,
+) -> Tensor:
+    return normal_(tensor, 0.0, _kaiming_deviation(tensor, a, mode, nonlinearity), generator)
+
+
+@_filling
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Source = None) -> Tensor:
+    """Orthonormal rows or columns, with the dimensions after the first flattened. CPU only."""
+    require_rank("tensor", tensor, 2)
+    rows, columns = tensor.flatten(1).shape
+    tall = tensor.new_empty(max(rows, columns), min(rows, columns), dtype=F64)
+    Q, R = qr(tall.normal_(generator=generator))
+    Q = Q * R.diagonal().sign() * gain  # Without these signs, Q would not be uniform.
+    return tensor.copy_((Q.T if rows < columns else Q).reshape(tensor.shape))

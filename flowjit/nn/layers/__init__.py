@@ -1,0 +1,1 @@
+"""The modules of `flowjit.nn`, a family to a file."""

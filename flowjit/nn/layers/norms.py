@@ -1,0 +1,167 @@
+"""The modules of batch, layer, group and RMS norm."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from flowjit.core import arguments
+from flowjit.core.device import DeviceLike
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import I64, DType
+from flowjit.nn import functional as F
+from flowjit.nn import init
+from flowjit.nn.layers.weighted import blank
+from flowjit.nn.module import Module
+from flowjit.ops.creation import ones, zeros
+
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "LayerNorm", "RMSNorm"]
+
+
+class _Norm(Module):
+    def _create(self, shape: Any, weight: bool, bias: bool, *where: Any) -> None:
+        self.register_parameter("weight", blank(shape, where[0], where[1], weight))
+        self.register_parameter("bias", blank(shape, where[0], where[1], weight and bias))
+        self._shape = shape
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for tensor, value in ((self.weight, 1), (self.bias, 0)):
+            if tensor is not None:
+                init.constant_(tensor, value)
+
+    def extra_repr(self) -> str:
+        return f"{self._shape}, eps={self.eps}"
+
+
+class _BatchNorm(_Norm):
+    """With a `momentum` of None, the running figures are the means over all batches."""
+
+    _ranks: ClassVar[tuple[int, ...]]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        buffers = {
+            "running_mean": zeros(num_features, device=device, dtype=dtype),
+            "running_var": ones(num_features, device=device, dtype=dtype),
+            "num_batches_tracked": zeros((), device=device, dtype=I64),
+        }
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor if track_running_stats else None)
+        self._create(num_features, affine, bias, device, dtype)
+
+    def reset_running_stats(self) -> None:
+        for name, tensor in self.named_buffers(recurse=False):
+            tensor.fill_(name == "running_var")
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        op = type(self).__name__
+        if arguments.tensor(op, "input", input).ndim not in self._ranks:
+            ranks = " or ".join(map(str, self._ranks))
+            raise InvalidError(f"{op}: input must have {ranks} dimensions, not {list(input.shape)}")
+        mean, variance, count = self.running_mean, self.running_var, self.num_batches_tracked
+        tracks = self.training and self.track_running_stats and count is not None
+        momentum = self.momentum
+        if momentum is None:
+            momentum = 1 / (int(count) + 1) if tracks else 0.0
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        settings = self.training or mean is None, momentum, self.eps
+        result = F.batch_norm(input, mean, variance, self.weight, self.bias, *settings)
+        if tracks:
+            count.add_(1)
+        return result
+
+
+class BatchNorm1d(_BatchNorm):
+    _ranks = 2, 3
+
+
+class BatchNorm2d(_BatchNorm):
+    _ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    _ranks = (5,)
+
+
+class LayerNorm(_Norm):
+    def __init__(
+        self,
+        normalized_shape: Any,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.normalized_shape = arguments.shape("LayerNorm", [normalized_shape])
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self._create(self.normalized_shape, elementwise_affine, bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(_Norm):
+    def __init__(
+        self,
+        normalized_shape: Any,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.normalized_shape = arguments.shape("RMSNorm", [normalized_shape])
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self._create(self.normalized_shape, elementwise_affine, False, device, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+
+class GroupNorm(_Norm):
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        if num_groups < 1 or num_channels % num_groups:
+            raise InvalidError(
+                f"GroupNorm: {num_channels} channels cannot form {num_groups} groups"
+            )
+        self.num_groups, self.num_channels = num_groups, num_channels
+        self.eps, self.affine = eps, affine
+        self._create(num_channels, affine, bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_groups}, {super().extra_repr()}"

@@ -1,0 +1,346 @@
+"""The base of layers and models: a tree of parameters, buffers and other modules."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+from flowjit.core import arguments
+from flowjit.core import device as devices
+from flowjit.core.grad_mode import no_grad
+from flowjit.core.parameter import Parameter, clear_gradient
+from flowjit.core.recording import fusing
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import BF16, F16, F32, F64, DType
+from flowjit.nn.hooks import Hooked
+
+_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not (self.missing_keys or self.unexpected_keys):
+            return "<All keys matched successfully>"
+        return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+class Module(Hooked):
+    """Define `forward`. The parameters and modules that are assigned to it are registered."""
+
+    training: bool
+    _parameters: dict[str, Parameter | None]
+    _buffers: dict[str, Tensor | None]
+    _modules: dict[str, Any]
+    _non_persistent_buffers_set: set[str]
+
+    def __init__(self) -> None:
+        super().__init__()
+        vars(self).update({table: {} for table in _TABLES})
+        vars(self).update(training=True, _non_persistent_buffers_set=set())
+
+    def _register(self, table: str, name: str, value: Any, kind: type) -> None:
+        op = f"{type(self).__name__}.{name}"
+        if table not in vars(self):
+            raise AttributeError(f"{op}: call Module.__init__() before assigning it")
+        if not isinstance(name, str):
+            raise arguments.wrong_type(op, "name", "a str", name)
+        if not name or "." in name or (hasattr(self, name) and name not in vars(self)[table]):
+            raise KeyError(f"{op}: the name is empty, has a dot, or is taken")
+        if value is not None and not isinstance(value, kind):
+            raise arguments.wrong_type(op, "it", f"a {kind.__name__} or None", value)
+        vars(self)[table][name] = value
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register("_parameters", name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """A tensor that moves with the module. If `persistent`, it is part of `state_dict`."""
+        self._register("_buffers", name, tensor, Tensor)
+        unsaved = self._non_persistent_buffers_set
+        (unsaved.discard if persistent else unsaved.add)(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register("_modules", name, module, Module)
+
+    register_module = add_module
+
+    def __getattr__(self, name: str) -> Any:
+        own = self.__dict__
+        for table in _TABLES if "_modules" in own else ():
+            if name in own[table]:
+                return own[table][name]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        own = vars(self)
+        for table, kind in (("_parameters", Parameter), ("_modules", Module)):
+            if isinstance(value, kind) or name in own.get(table, ()):
+                if isinstance(value, kind):
+                    for other in (own, *(own.get(x, {}) for x in _TABLES if x != table)):
+                        other.pop(name, None)
+                return self._register(table, name, value, kind)
+        if name in own.get("_buffers", ()):
+            return self._register("_buffers", name, value, Tensor)
+        return object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._non_persistent_buffers_set.discard(name)
+        for table in _TABLES:
+            if name in vars(self)[table]:
+                del vars(self)[table][name]
+                return
+        object.__delattr__(self, name)
+
+    def __dir__(self) -> list[str]:
+        registered = [name for table in _TABLES for name in vars(self)[table]]
+        return sorted(x for x in [*super().__dir__(), *registered] if x.isidentifier())
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it."""
+        memo = set() if memo is None else memo
+        if self in memo:
+            return
+        if remove_duplicate:
+            memo.add(self)
+        yield prefix, self
+        for name, child in self._modules.items():
+            if child is not None:
+                yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        seen: set[Module] = set()
+        for name, child in self._modules.items():
+            if child is not None and child not in seen:
+                seen.add(child)
+                yield name, child
+
+    def _members(
+        self, table: str, prefix: str, recurse: bool, remove_duplicate: bool
+    ) -> Iterator[tuple[str, Any]]:
+        seen = set()
+        owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        for path, owner in owners:
+            for name, tensor in vars(owner)[table].items():
+                if tensor is not None and not (remove_duplicate and id(tensor) in seen):
+                    seen.add(id(tensor))
+                    yield _joined(path, name), tensor
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        return self._members("_parameters", prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._members("_buffers", prefix, recurse, remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (x for _, x in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (x for _, x in self.named_buffers(recurse=recurse))
+
+    def modules(self) -> Iterator[Module]:
+        return (x for _, x in self.named_modules())
+
+    def children(self) -> Iterator[Module]:
+        return (x for _, x in self.named_children())
+
+    def _at(self, target: str, table: str) -> Any:
+        path, _, name = target.rpartition(".")
+        found = vars(self.get_submodule(path))[table].get(name)
+        if found is None:
+            raise AttributeError(f"{type(self).__name__} has no {target!r} in its {table[1:]}")
+        return found
+
+    def get_submodule(self, target: str) -> Any:
+        return self._at(target, "_modules") if target else self
+
+    def get_parameter(self, target: str) -> Any:
+        return self._at(target, "_parameters")
+
+    def get_buffer(self, target: str) -> Any:
+        return self._at(target, "_buffers")
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Calls `fn` on each module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: mode must be a bool, not {arguments.describe(mode)}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self.parameters():
+            clear_gradient(parameter, set_to_none)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
+        """Parameters stay the same objects, since optimisers hold them."""
+        for child in self.children():
+            child._apply(fn)
+        for parameter in self.parameters(recurse=False):
+            with no_grad():
+                changed, grad = fn(parameter), parameter.grad
+                if changed is not parameter:
+                    parameter.data, parameter.grad = changed, None
+                    parameter.grad = None if grad is None else fn(grad)
+        for name, buffer in self._buffers.items():
+            self._buffers[name] = None if buffer is None else fn(buffer)
+        return self
+
+    def to(self, *args: Any, memory_format: Any = devices.preserve_format, **options: Any) -> Self:
+        """As `Tensor.to`, in place. A dtype is for floats, and a format for tensors of rank 4."""
+        kinds = [x.dtype if isinstance(x, Tensor) else x for x in (*args, *options.values())]
+        if wrong := [x for x in kinds if isinstance(x, DType) and not x.is_floating_point]:
+            raise TypeError(f"Module.to: dtype must be a float, not {wrong[0].name}")
+        place = Tensor().to(*args, **options).device  # It also checks the arguments.
+        moves = any(isinstance(x, Tensor) for x in args) or any(
+            type(x) in (str, int, devices.device) for x in kinds
+        )
+        dtype = next((x for x in kinds if isinstance(x, DType)), None)
+
+        def convert(x: Tensor) -> Tensor:
+            return x.to(
+                device=place if moves else None,
+                dtype=dtype if x.is_floating_point() else None,
+                memory_format=memory_format if x.ndim == 4 else devices.preserve_format,
+            )
+
+        return self._apply(convert)
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: devices.DeviceLike = None) -> Self:
+        return self._apply(lambda x: x.cuda(device))
+
+    def _own_state(self) -> dict[str, Tensor]:
+        unsaved = self._non_persistent_buffers_set
+        buffers = {name: x for name, x in self._buffers.items() if name not in unsaved}
+        return {name: x for name, x in {**self._parameters, **buffers}.items() if x is not None}
+
+    def state_dict(
+        self,
+        *,
+        destination: dict[str, Any] | None = None,
+        prefix: str = "",
+        keep_vars: bool = False,
+    ) -> dict[str, Any]:
+        """The parameters and persistent buffers by their paths. They are not copied."""
+        state = OrderedDict() if destination is None else destination
+        for name, tensor in self._own_state().items():
+            state[prefix + name] = tensor if keep_vars else tensor.detach()
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return state
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Copies in the tensors, or with `assign` takes them. If it raises, nothing has changed."""
+        if not isinstance(state_dict, Mapping):
+            raise arguments.wrong_type("load_state_dict", "state_dict", "a dict", state_dict)
+        slots = {
+            _joined(path, name): (owner, name, tensor)
+            for path, owner in self.named_modules(remove_duplicate=False)
+            for name, tensor in owner._own_state().items()
+        }
+        missing = [key for key in slots if key not in state_dict]
+        unexpected = [key for key in state_dict if key not in slots]
+        faults = [f"Missing key(s) in state_dict: {missing}"] * bool(strict and missing)
+        faults += [f"Unexpected key(s) in state_dict: {unexpected}"] * bool(strict and unexpected)
+        given = {key: state_dict[key] for key in slots if key in state_dict}
+        for key, source in given.items():
+            shape = slots[key][2].shape
+            if not isinstance(source, Tensor) or source.shape != shape:
+                faults.append(
+                    f"size mismatch for {key}: the model has shape {list(shape)}, and state_dict "
+                    f"has {arguments.describe(source)}"
+                )
+        if faults:
+            raise RuntimeError("\n\t".join([f"load_state_dict: {type(self).__name__}:", *faults]))
+        with no_grad():
+            for key, source in given.items():
+                owner, name, old = slots[key]
+                if not assign:
+                    old.copy_(source)
+                elif isinstance(old, Parameter):
+                    setattr(owner, name, Parameter(source, old.requires_grad))
+                else:
+                    setattr(owner, name, source)
+        return IncompatibleKeys(missing, unexpected)
+
+    def _compiled(self) -> Module:
+        return _Compiled(self)
+
+    def extra_repr(self) -> str:
+        return ""
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        if len(lines) <= 1 and not self._modules:
+            return f"{type(self).__name__}({''.join(lines)})"
+        lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
+        return "\n".join([f"{type(self).__name__}(", textwrap.indent("\n".join(lines), "  "), ")"])
+
+    # These come last, since their names hide Python's own in the rest of the class.
+    def half(self) -> Self:
+        return self.to(F16)
+
+    def bfloat16(self) -> Self:
+        return self.to(BF16)
+
+    def double(self) -> Self:
+        return self.to(F64)
+
+    def float(self) -> Self:
+        return self.to(F32)
+
+
+class _Compiled(Module):
+    """What `flow.compile` makes of a module. As in PyTorch, its keys start with `_orig_mod`."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__()
+        self._modules["_orig_mod"] = module
+        del vars(self)["training"]
+
+    @fusing
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._orig_mod(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_orig_mod" or name.startswith("__") or "_modules" not in vars(self):
+            return super().__getattr__(name)
+        return getattr(self._orig_mod, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._orig_mod, name, value)

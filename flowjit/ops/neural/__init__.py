@@ -1,0 +1,1 @@
+"""The ops of `nn.functional`. They are loaded when that is, since start-up time counts."""

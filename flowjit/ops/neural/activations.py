@@ -1,0 +1,286 @@
+"""Activations. Each is one kernel, and so is its gradient."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.core.composite import axis, checked, require_choice, require_same_dtype
+from flowjit.core.errors import InvalidError
+from flowjit.core.pointwise import Rules, pointwise
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Number, Tensor
+from flowjit.ir.dtypes import FLOATS, NUMBERS
+from flowjit.ir.formulas.basic import exp
+from flowjit.ir.formulas.exponential import expm1, log1p
+from flowjit.ir.formulas.special import ndtr
+from flowjit.ir.scalar import Expr, apply, maximum, minimum, select
+
+Formula = Callable[[Expr, Expr, Expr], Expr]
+_RULES = Rules(FLOATS, precise_scalars=True)
+
+
+def _activation(
+    name: str, value: Formula, slope: Formula, bend: Callable[..., Any] | None = None
+) -> Callable[..., Tensor]:
+    """The function and its first and second derivatives each take `x` and two constants.
+
+    `bend` is written in ops, and may be left out if it is zero.
+    """
+    backward: Any = pointwise(
+        name,
+        lambda given, x, a, b: given * slope(x, a, b),
+        _RULES,
+        given=lambda grad, x, a, b: backward.run((), grad, x, a, b),
+        x=lambda grad, given, x, a, b: grad * given * (bend(x, a, b) if bend else 0),
+    )
+    op = pointwise(name, value, _RULES, x=lambda grad, x, a, b: backward.run((), grad, x, a, b))
+
+    def run(input: Tensor, inplace: bool = False, a: float = 0.0, b: float = 0.0) -> Any:
+        if not input.is_floating_point():
+            raise RuntimeError(f"input must be a floating-point tensor, not {input.dtype.name}")
+        return op.writer.run((), input, input, a, b) if inplace else op.run((), input, a, b)
+
+    def examples(t: Samples) -> list[Tensor]:
+        backward.run((), t(37).detach(), t(37).detach(), 0.5, 4.0)
+        return [run(t(37) / 3, False, 0.5, 4.0)]
+
+    vars(run)["examples"] = examples
+    return run
+
+
+def _listed(*kernels: Any) -> Callable[[Any], Any]:
+    return register(FLOATS, lambda _, t: [x for run in kernels for x in run.examples(t)])
+
+
+def _logistic(x: Expr) -> Expr:
+    return 1.0 / (1.0 + exp(-x))
+
+
+def _logistic_slope(x: Tensor) -> Tensor:
+    return x.sigmoid() * (-x).sigmoid()
+
+
+def _softplus_of(x: Expr) -> Expr:
+    return maximum(x, 0.0) + log1p(exp(-abs(x)))
+
+
+_leaky = _activation(
+    "leaky_relu", lambda x, a, b: select(x > 0.0, x, x * a), lambda x, a, b: select(x > 0.0, 1.0, a)
+)
+_elu = _activation(
+    "elu",  # Below zero it is `a * expm1(x / b)`.
+    lambda x, a, b: select(x > 0.0, x, a * expm1(x / b)),
+    lambda x, a, b: select(x > 0.0, 1.0, a / b * exp(x / b)),
+    lambda x, a, b: (a / b**2 * (x.clamp(max=0) / b).exp()).where(x < 0, 0),
+)
+_softplus = _activation(
+    "softplus",
+    lambda x, a, b: select(x * a > b, x, _softplus_of(x * a) / a),
+    lambda x, a, b: select(x * a > b, 1.0, _logistic(x * a)),
+    lambda x, a, b: (a * _logistic_slope(x * a)).where(x * a < b, 0),
+)
+_silu = _activation(
+    "silu",
+    lambda x, a, b: x / (1.0 + exp(-x)),
+    lambda x, a, b: _logistic(x) * (1.0 + x * (1.0 - _logistic(x))),
+    lambda x, a, b: _logistic_slope(x) * (2 - x * (x / 2).tanh()),
+)
+_hardswish = _activation(
+    "hardswish",
+    lambda x, a, b: x * minimum(maximum(x + 3.0, 0.0), 6.0) / 6.0,
+    lambda x, a, b: select(x <= -3.0, 0.0, select(x < 3.0, x / 3.0 + 0.5, 1.0)),
+    lambda x, a, b: (x.abs() < 3).to(x.dtype) / 3,
+)
+_PEAK = 1 / math.sqrt(2 * math.pi)
+_gelu = _activation(
+    "gelu",
+    lambda x, a, b: x * ndtr(x),
+    lambda x, a, b: ndtr(x) + x * _PEAK * exp(-0.5 * x * x),
+    lambda x, a, b: _PEAK * (-0.5 * x * x).exp() * (2 - x * x),
+)
+# `(1 + tanh(u)) / 2` is the logistic function of `2u`, which is cheaper and does not cancel.
+_LINEAR, _CUBIC = 4 * _PEAK, 4 * _PEAK * 0.044715
+
+
+def _inner(x: Any) -> Any:
+    return x * (_LINEAR + _CUBIC * x * x)
+
+
+def _inner_slope(x: Any) -> Any:
+    return _LINEAR + 3 * _CUBIC * x * x
+
+
+def _tanh_gelu_slope(x: Expr, a: Expr, b: Expr) -> Expr:
+    share = _logistic(_inner(x))
+    steepness: Expr = _inner_slope(x)
+    return share + share * (1.0 - share) * x * steepness
+
+
+def _tanh_gelu_bend(x: Tensor, a: float, b: float) -> Any:
+    rest = 6 * _CUBIC * x - (_inner(x) / 2).tanh() * _inner_slope(x) ** 2
+    return _logistic_slope(_inner(x)) * (2 * _inner_slope(x) + x * rest)
+
+
+_tanh_gelu = _activation(
+    "gelu", lambda x, a, b: x / (1.0 + exp(-_inner(x))), _tanh_gelu_slope, _tanh_gelu_bend
+)
+
+
+def _mish_slope(x: Expr, a: Expr, b: Expr) -> Expr:
+    gate = apply("tanh", _softplus_of(x))
+    return gate + x * _logistic(x) * (1.0 - gate * gate)
+
+
+def _mish_bend(x: Tensor, a: float, b: float) -> Any:
+    gate, share = softplus(x).tanh(), x.sigmoid()
+    return (1 - gate * gate) * share * (2 + x * (1 - share - 2 * gate * share))
+
+
+_mish = _activation(
+    "mish", lambda x, a, b: x * apply("tanh", _softplus_of(x)), _mish_slope, _mish_bend
+)
+
+
+@_listed(_leaky)
+@checked
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input`, times `negative_slope` where it is negative."""
+    return _leaky(input, inplace, float(negative_slope))
+
+
+@_listed(_elu)
+@checked
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input`, or `alpha * expm1(input)` where it is negative."""
+    return _elu(input, inplace, float(alpha), 1.0)
+
+
+@checked
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input`, or `alpha * expm1(input / alpha)` where it is negative."""
+    if not alpha:
+        raise InvalidError("alpha must not be 0")
+    return _elu(input, inplace, float(alpha), float(alpha))
+
+
+@checked
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """The multiple of `elu` that keeps a mean of 0 and a variance of 1."""
+    return _elu(input, inplace, 1.6732632423543772, 1.0).mul_(1.0507009873554805)
+
+
+@_listed(_softplus)
+@checked
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`, or `input` where the exponent is over `threshold`."""
+    return _softplus(input, False, float(beta), float(threshold))
+
+
+@checked
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(input))`, without the underflow."""
+    return _softplus(input, False, -1.0, math.inf)
+
+
+@_listed(_silu)
+@checked
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`."""
+    return _silu(input, inplace)
+
+
+@_listed(_mish)
+@checked
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`."""
+    return _mish(input, inplace)
+
+
+@_listed(_hardswish)
+@checked
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`."""
+    return _hardswish(input, inplace)
+
+
+@_listed(_gelu, _tanh_gelu)
+@checked
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`input` times the normal distribution function, or the "tanh" approximation of that."""
+    require_choice("approximate", approximate, "none", "tanh")
+    return _gelu(input) if approximate == "none" else _tanh_gelu(input)
+
+
+_hardtanh = pointwise(
+    "hardtanh",
+    lambda x, low, high: minimum(maximum(x, low), high),
+    Rules(NUMBERS),
+    x=lambda grad, result, low, high: grad.masked_fill((result <= low) | (result >= high), 0),
+)
+
+
+@register(NUMBERS, lambda f, t: [f(t(37), 0.5, 4.5)])
+@checked
+def hardtanh(
+    input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0, inplace: bool = False
+) -> Any:
+    """`clamp`, with no gradient at the limits themselves."""
+    if min_val > max_val:
+        raise InvalidError(f"min_val {min_val} is greater than max_val {max_val}")
+    if not input.is_floating_point() and min_val < 0 and input.dtype.name == "uint8":
+        raise InvalidError(f"min_val {min_val} is negative, but input is uint8")
+    limits = [arguments.element("hardtanh", x, input.dtype) for x in (min_val, max_val)]
+    return (
+        _hardtanh.into(None, (), input, *limits)
+        if not inplace
+        else _hardtanh.writer.run((), input, input, *limits)
+    )
+
+
+@checked
+def relu6(input: Tensor, inplace: bool = False) -> Any:
+    """`hardtanh` from 0 to 6."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+@checked
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`relu6(input + 3) / 6`."""
+    result: Tensor = relu6(input + 3) / 6
+    return input.copy_(result) if inplace else result
+
+
+@checked
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input`, or 0 where it is negative."""
+    return input.relu_() if inplace else input.relu()
+
+
+@checked
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu`, with one slope or one for each channel."""
+    require_same_dtype(input=input, weight=weight)
+    if weight.ndim > 1 or weight.numel() not in (1, *input.shape[1:2]):
+        raise InvalidError(
+            f"weight of shape {list(weight.shape)} does not suit {list(input.shape)}"
+        )
+    slopes = weight.reshape(()) if weight.numel() == 1 else weight.view(-1, *[1] * (input.ndim - 2))
+    return input.where(input > 0, input * slopes)
+
+
+@checked
+def softsign(input: Tensor) -> Tensor:
+    """`input / (1 + abs(input))`."""
+    return input / (input.abs() + 1)
+
+
+@checked
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second."""
+    if not input.ndim or input.shape[axis(input, dim)] % 2:
+        raise InvalidError(f"dim {dim} of shape {list(input.shape)} cannot be halved")
+    values, gates = input.tensor_split(2, dim)
+    return values * gates.sigmoid()

@@ -1,0 +1,209 @@
+"""SGD, Adam and RMSprop. The ops of an update are fused, so each parameter takes one kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from flowjit.core import host
+from flowjit.core.grad_mode import enable_grad, no_grad
+from flowjit.core.recording import fusing
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import F32, F64
+from flowjit.ops.creation import zeros_like
+from flowjit.optim.optimizer import Closure, Group, Optimizer
+
+State = dict[str, Any]
+# PyTorch's choices of an implementation. They do not change results, and here there is only one.
+_HINTS = {"foreach": None, "differentiable": False}
+
+
+class _Elementwise(Optimizer):
+    def __init__(self, params: Iterable[Any], hints: Group, **settings: Any) -> None:
+        if unknown := hints.keys() - {*_HINTS, *settings}:
+            raise TypeError(f"{type(self).__name__}: the keyword {min(unknown)!r} is not supported")
+        super().__init__(params, settings | _HINTS | hints)
+
+    def _check(self, group: Group) -> None:
+        op = type(self).__name__
+        for name in ("lr", "momentum", "weight_decay", "eps", "alpha"):
+            if not group.get(name, 0) >= 0:
+                raise ValueError(f"{op}: {name} must not be negative, but is {group[name]}")
+        for name in ("differentiable", "capturable"):
+            if group.get(name):
+                raise NotImplementedError(f"{op}: {name}=True is not supported")
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        raise NotImplementedError
+
+    @fusing
+    def _fused_update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
+        # Each parameter has a record of its own, so those of one shape share a plan.
+        grad = -grad if group["maximize"] else grad
+        if decay := group["weight_decay"]:
+            if group.get("decoupled_weight_decay"):
+                parameter.mul_(1 - float(group["lr"]) * decay)
+            else:
+                grad = grad.add(parameter, alpha=decay)
+        state = self.state.get(parameter, {})
+        self._update(parameter, grad, state, group)
+        if state:
+            self.state[parameter] = state
+
+    def step(self, closure: Closure | None = None) -> Any:
+        """Updates each parameter that has a gradient. Returns what `closure` does."""
+        loss = None if closure is None else enable_grad()(closure)()
+        with no_grad():
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    if parameter._grad is not None:
+                        self._fused_update(parameter, parameter._grad, group)
+        return loss
+
+
+def _counted(state: State) -> float:
+    """A new tensor each time, since reading one that an op had changed would end the fusion."""
+    step = float(state.get("step", 0)) + 1
+    state["step"] = host.from_data("step", step, F32 if step <= 2**24 else F64)
+    return step
+
+
+def _kept(state: State, name: str, parameter: Tensor) -> Any:
+    if name not in state:
+        state[name] = zeros_like(parameter)
+    return state[name]
+
+
+class SGD(_Elementwise):
+    """Gradient descent, with momentum if asked for."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        **hints: Any,
+    ) -> None:
+        super().__init__(
+            params, hints, lr=lr, momentum=momentum, dampening=dampening,
+            weight_decay=weight_decay, nesterov=nesterov, maximize=maximize, fused=None,
+        )  # fmt: skip
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if group["nesterov"] and (group["dampening"] or not group["momentum"]):
+            raise ValueError(
+                "SGD: nesterov needs a momentum and no dampening, but they are "
+                f"{group['momentum']} and {group['dampening']}"
+            )
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        if momentum := group["momentum"]:
+            velocity = state.get("momentum_buffer")
+            if velocity is None:
+                velocity = state["momentum_buffer"] = grad.clone()
+            else:
+                velocity.mul_(momentum).add_(grad, alpha=1 - group["dampening"])
+            grad = grad.add(velocity, alpha=momentum) if group["nesterov"] else velocity
+        parameter.add_(grad, alpha=-float(group["lr"]))
+
+
+class Adam(_Elementwise):
+    """Steps by the running mean of the gradient, over the root of that of its square."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        decoupled_weight_decay: bool = False,
+        **hints: Any,
+    ) -> None:
+        super().__init__(
+            params, hints, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad,
+            maximize=maximize, decoupled_weight_decay=decoupled_weight_decay, capturable=False,
+            fused=None,
+        )  # fmt: skip
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
+            raise ValueError(
+                f"{type(self).__name__}: betas must be two from 0 up to 1, not {group['betas']}"
+            )
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        step, (first, second) = _counted(state), map(float, group["betas"])
+        mean = _kept(state, "exp_avg", parameter).lerp_(grad, 1 - first)
+        square = _kept(state, "exp_avg_sq", parameter)
+        square.mul_(second).addcmul_(grad, grad, value=1 - second)
+        if group["amsgrad"]:
+            greatest = _kept(state, "max_exp_avg_sq", parameter)
+            square = greatest.copy_(greatest.maximum(square))
+        size = square.sqrt() / math.sqrt(1 - second**step) + group["eps"]
+        parameter.addcdiv_(mean, size, value=-float(group["lr"]) / (1 - first**step))
+
+
+class AdamW(Adam):
+    """Adam, with a weight decay that does not pass through the running means."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        **options: Any,
+    ) -> None:
+        given = params, lr, betas, eps, weight_decay, amsgrad
+        super().__init__(*given, decoupled_weight_decay=True, **options)
+
+
+class RMSprop(_Elementwise):
+    """Steps by the gradient, over the root of the running mean of its square."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        *,
+        maximize: bool = False,
+        **hints: Any,
+    ) -> None:
+        super().__init__(
+            params, hints, lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay,
+            momentum=momentum, centered=centered, maximize=maximize, capturable=False,
+        )  # fmt: skip
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        _counted(state)
+        alpha, rate = group["alpha"], float(group["lr"])
+        square = _kept(state, "square_avg", parameter)
+        square.mul_(alpha).addcmul_(grad, grad, value=1 - alpha)
+        if group["centered"]:
+            mean = _kept(state, "grad_avg", parameter).lerp_(grad, 1 - alpha)
+            square = square.addcmul(mean, mean, value=-1)
+        size = square.sqrt() + group["eps"]
+        if group["momentum"]:
+            velocity = _kept(state, "momentum_buffer", parameter)
+            parameter.add_(velocity.mul_(group["momentum"]).addcdiv_(grad, size), alpha=-rate)
+        else:
+            parameter.addcdiv_(grad, size, value=-rate)

@@ -1,0 +1,27 @@
+"""Schedules for the learning rate, as in `torch.optim.lr_scheduler`."""
+
+from flowjit.optim.schedules.base import ChainedScheduler, LRScheduler, SequentialLR
+from flowjit.optim.schedules.cycles import (
+    CosineAnnealingLR,
+    CosineAnnealingWarmRestarts,
+    OneCycleLR,
+)
+from flowjit.optim.schedules.factors import (
+    ConstantLR,
+    ExponentialLR,
+    LambdaLR,
+    LinearLR,
+    MultiplicativeLR,
+    MultiStepLR,
+    PolynomialLR,
+    StepLR,
+)
+from flowjit.optim.schedules.plateau import ReduceLROnPlateau
+
+__all__ = [
+    "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts",
+    "ExponentialLR", "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR", "MultiplicativeLR",
+    "OneCycleLR", "PolynomialLR", "ReduceLROnPlateau", "SequentialLR", "StepLR",
+]  # fmt: skip
+
+_LRScheduler = LRScheduler  # Most programs that define their own still use this name.

@@ -1,0 +1,1 @@
+"""The schedulers that `flowjit.optim.lr_scheduler` offers."""

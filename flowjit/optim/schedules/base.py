@@ -1,0 +1,147 @@
+"""What schedulers share, and the two that are made of others."""
+
+from __future__ import annotations
+
+import copy
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.optim.optimizer import Optimizer
+
+
+class LRScheduler:
+    """Define `get_lr`, which gives a rate for each group at `last_epoch`."""
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        self._attach(optimizer)
+        for group in optimizer.param_groups:
+            if last_epoch != -1 and "initial_lr" not in group:
+                raise KeyError(
+                    f"{type(self).__name__}: last_epoch is {last_epoch}, but the optimiser has no "
+                    "initial_lr; load its state first"
+                )
+            group.setdefault("initial_lr", group["lr"])
+        self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
+        self.last_epoch = last_epoch
+        self._start()
+
+    def _attach(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise arguments.wrong_type(type(self).__name__, "optimizer", "an Optimizer", optimizer)
+        self.optimizer = optimizer
+        self._last_lr = self._rates()
+
+    def _start(self) -> None:
+        self._step_count = 0
+        self.step()
+
+    def _require(self, holds: bool, wanted: str, **given: Any) -> None:
+        if not holds:
+            listed = " and ".join(f"{name} is {value!r}" for name, value in given.items())
+            raise ValueError(f"{type(self).__name__}: needs {wanted}, but {listed}")
+
+    def _for_each_group(self, name: str, given: Any) -> list[Any]:
+        count = len(self.optimizer.param_groups)
+        values = list(given) if isinstance(given, list | tuple) else [given] * count
+        self._require(len(values) == count, f"a value for each of {count} groups", **{name: given})
+        return values
+
+    def _rates(self) -> list[float]:
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def _set(self, rates: Sequence[float]) -> None:
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
+        self._last_lr = list(rates)
+
+    def get_lr(self) -> list[float]:
+        raise NotImplementedError(f"{type(self).__name__} does not define get_lr")
+
+    def get_last_lr(self) -> list[float]:
+        return self._last_lr
+
+    def step(self) -> None:
+        self._step_count += 1
+        self.last_epoch += 1
+        self._set(self.get_lr())
+
+    def state_dict(self) -> dict[str, Any]:
+        return copy.deepcopy({name: x for name, x in vars(self).items() if name not in self._LINKS})
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        kept = {name: x for name, x in state_dict.items() if name not in self._LINKS}
+        vars(self).update(copy.deepcopy(kept))
+
+    # The attributes that a program supplies again when it resumes.
+    _LINKS = ("optimizer", "_schedulers", "lr_lambdas")
+
+
+class _Combined(LRScheduler):
+    def _combine(self, optimizer: Optimizer | None, schedulers: Sequence[LRScheduler]) -> None:
+        names = [type(x).__name__ for x in schedulers]
+        self._require(bool(names), "a scheduler", schedulers=names)
+        self._attach(optimizer or schedulers[0].optimizer)
+        fitting = all(
+            x.optimizer is self.optimizer and hasattr(x, "_step_count") for x in schedulers
+        )
+        self._require(fitting, "schedulers of one optimiser that take no metric", schedulers=names)
+        self._schedulers, self._step_count = list(schedulers), 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_schedulers": [x.state_dict() for x in self._schedulers]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for scheduler, state in zip(self._schedulers, state_dict["_schedulers"], strict=True):
+            scheduler.load_state_dict(state)
+        super().load_state_dict(state_dict)
+
+
+class ChainedScheduler(_Combined):
+    """Steps each of the schedulers, at every step."""
+
+    def __init__(
+        self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None
+    ) -> None:
+        self._combine(optimizer, schedulers)
+
+    def _start(self) -> None:
+        for scheduler in self._schedulers:
+            scheduler.last_epoch = -1
+            scheduler._start()
+        self._last_lr = self._rates()
+
+    def step(self) -> None:
+        for scheduler in self._schedulers:
+            scheduler.step()
+        self._last_lr = self._rates()
+
+
+class SequentialLR(_Combined):
+    """At each milestone the next scheduler starts, from the initial rates."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        schedulers: Sequence[LRScheduler],
+        milestones: Sequence[int],
+        last_epoch: int = -1,
+    ) -> None:
+        self._combine(optimizer, schedulers)
+        between = len(milestones) == len(schedulers) - 1
+        self._require(between, "a milestone between each two schedulers", milestones=milestones)
+        self._milestones, self.last_epoch = list(milestones), -1
+        for _ in range(last_epoch + 2):
+            self.step()
+
+    def step(self) -> None:
+        self.last_epoch += 1
+        current = self._schedulers[bisect_right(self._milestones, self.last_epoch)]
+        if self.last_epoch in (0, *self._milestones):
+            self._set([group["initial_lr"] for group in self.optimizer.param_groups])
+            current.last_epoch = -1
+            current._start()
+        else:
+            current.step()
+        self._last_lr = self._rates()

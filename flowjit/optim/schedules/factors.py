@@ -1,0 +1,154 @@
+"""Schedulers that multiply the rates. All but `LambdaLR` start from the present ones, and chain."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from inspect import isroutine
+from typing import Any
+
+from flowjit.optim.optimizer import Optimizer
+from flowjit.optim.schedules.base import LRScheduler
+
+Functions = Callable[[int], float] | Sequence[Callable[[int], float]]
+
+
+class _Scaling(LRScheduler):
+    def _factor(self, epoch: int) -> float:
+        """The rate at `epoch`, over that of the one before."""
+        raise NotImplementedError
+
+    def get_lr(self) -> list[float]:
+        return [rate * self._factor(self.last_epoch) for rate in self._rates()]
+
+
+class StepLR(_Scaling):
+    """Multiplies by `gamma` every `step_size` epochs."""
+
+    def __init__(
+        self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
+        self._require(step_size > 0, "a positive step_size", step_size=step_size)
+        self.step_size, self.gamma = step_size, gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma if epoch and epoch % self.step_size == 0 else 1
+
+
+class MultiStepLR(_Scaling):
+    """Multiplies by `gamma` at each milestone."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        milestones: Iterable[int],
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+    ) -> None:
+        self.milestones, self.gamma = Counter(milestones), gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma ** self.milestones[epoch]
+
+
+class ExponentialLR(_Scaling):
+    """Multiplies by `gamma` at every epoch."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
+        self.gamma = gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma if self._step_count > 1 else 1
+
+
+class ConstantLR(_Scaling):
+    """Holds the rates at `factor` of themselves for `total_iters` epochs."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        factor: float = 1 / 3,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        self._require(0 < factor <= 1, "a factor above 0 and at most 1", factor=factor)
+        self.factor, self.total_iters = factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.factor if not epoch else 1 / self.factor if epoch == self.total_iters else 1
+
+
+class LinearLR(_Scaling):
+    """Goes from `start_factor` of the rates to `end_factor`, in `total_iters` epochs."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        self._require(0 < start_factor <= 1, "a factor above 0, up to 1", start_factor=start_factor)
+        self._require(0 <= end_factor <= 1, "a factor from 0 to 1", end_factor=end_factor)
+        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        if not 0 < epoch <= self.total_iters:
+            return 1 if epoch else self.start_factor
+        rise = (self.end_factor - self.start_factor) / self.total_iters
+        return 1 + rise / (self.start_factor + (epoch - 1) * rise)
+
+
+class PolynomialLR(_Scaling):
+    """Falls to zero in `total_iters` epochs, as a power of the share of them that is left."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
+    ) -> None:
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        left = self.total_iters - epoch
+        return (left / (left + 1)) ** self.power if epoch and left >= 0 else 1
+
+
+class _ByFunction(LRScheduler):
+    def __init__(self, optimizer: Optimizer, lr_lambda: Functions, last_epoch: int = -1) -> None:
+        self._attach(optimizer)
+        self.lr_lambdas = self._for_each_group("lr_lambda", lr_lambda)
+        super().__init__(optimizer, last_epoch)
+
+    def _times(self, rates: list[float]) -> list[float]:
+        return [rate * f(self.last_epoch) for rate, f in zip(rates, self.lr_lambdas, strict=True)]
+
+    def state_dict(self) -> dict[str, Any]:
+        """It has the attributes of callable objects, and nothing of plain functions."""
+        states = [None if isroutine(f) else dict(vars(f)) for f in self.lr_lambdas]
+        return super().state_dict() | {"lr_lambdas": states}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for function, state in zip(self.lr_lambdas, state_dict["lr_lambdas"], strict=True):
+            if state:
+                vars(function).update(state)
+        super().load_state_dict(state_dict)
+
+
+class LambdaLR(_ByFunction):
+    """The initial rates, times a function of the epoch."""
+
+    def get_lr(self) -> list[float]:
+        return self._times(self.base_lrs)
+
+
+class MultiplicativeLR(_ByFunction):
+    """Multiplies by a function of the epoch, at every epoch."""
+
+    def get_lr(self) -> list[float]:
+        return self._times(self._rates()) if self._step_count > 1 else self._rates()
