@@ -19,13 +19,13 @@ demo: .venv/has-demo
 test: .venv/has-test
 	$(PYTEST) --ignore tests/pytorch --ignore tests/install --ignore tests/cuda
 
-test-peers: .venv/has-test .venv/has-peers
+test-peers: .venv/has-test .venv/has-peers .venv/has-models
 	$(PYTEST) tests/pytorch tests/install
 
 test-cuda: .venv/has-test .venv/has-cuda
 	$(PYTEST) tests/cuda
 
-test-full: .venv/has-test .venv/has-peers .venv/has-cuda
+test-full: .venv/has-test .venv/has-peers .venv/has-models .venv/has-cuda
 	FLOWJIT_TEST_FULL=1 $(PYTEST)
 
 lint: .venv/has-lint
@@ -34,7 +34,7 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-peers .venv/has-bench
+bench: .venv/has-peers .venv/has-models .venv/has-bench
 	$(BIN)/python -m benchmarks
 
 # These two use $(PYTHON) as it is, and install nothing. It needs flowjit's dependencies, the cuda

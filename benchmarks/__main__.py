@@ -1,9 +1,9 @@
 import click
 
-from benchmarks import compare, startup
+from benchmarks import compare, layers, models, startup
 from benchmarks.suites import SUITES
 
-_CHOICES = [*SUITES, "startup", "precompile"]
+_CHOICES = [*SUITES, "models", "compiled-models", "layers", "startup", "precompile"]
 
 
 @click.command()
@@ -17,6 +17,10 @@ def main(suites: tuple[str, ...], pattern: str, rounds: int, budget: float) -> N
     for suite in filter(SUITES.__contains__, suites):
         times = compare.measure(suite, pattern, rounds, budget)
         click.echo(f"## {suite}\n\n{compare.table(suite, times)}\n")
+    if {"models", "compiled-models"} & set(suites):
+        click.echo(f"## models\n\n{models.table(with_compile='compiled-models' in suites)}\n")
+    if "layers" in suites:
+        click.echo(f"## layers\n\n{layers.table(batch=8)}\n")
     if {"startup", "precompile"} & set(suites):
         click.echo(f"## startup\n\n{startup.table(with_precompile='precompile' in suites)}")
 

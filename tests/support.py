@@ -11,6 +11,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import flowjit as flow
+import flowjit.nn.functional  # Its ops are listed once it is imported.
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
 from flowjit.lowering.target import Target, find_target

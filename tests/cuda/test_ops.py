@@ -15,7 +15,8 @@ pytestmark = pytest.mark.usefixtures("gpu")
 # Sums may be added in another order, and powers come from another library.
 ROUNDINGS = dict.fromkeys("sum mean cumsum softmax log_softmax matmul pow index_put_".split(), 8)
 ROUNDINGS |= dict.fromkeys("prod cumprod logcumsumexp logsumexp nansum nanmean var std".split(), 8)
-ROUNDINGS |= {"cdist": 8} | {name: 50 for name in OPS if name.startswith("linalg.")}
+ROUNDINGS |= dict.fromkeys(["cdist", "conv2d", "layer_norm"], 8)
+ROUNDINGS |= {name: 50 for name in OPS if name.startswith("linalg.")}
 
 
 def assert_agree(ours, cpu, ulps):

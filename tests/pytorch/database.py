@@ -15,7 +15,7 @@ with warnings.catch_warnings(action="ignore"):
     from torch.testing._internal.common_methods_invocations import op_db
 
 DTYPES = torch.float32, torch.int64, torch.bool
-RANDOM = re.compile(r"rand|normal|bernoulli|multinomial")
+RANDOM = re.compile(r"rand|normal(?!i)|bernoulli|multinomial|dropout")
 UNSET = re.compile(r"(new_)?empty")
 
 
@@ -75,6 +75,8 @@ def _constant(value):
 def translated(arguments):
     """The arguments for flowjit: copies with the same strides, that overlap in the same way."""
     storages, tensors = {}, {}
+    if arguments[1].get("sparse"):
+        raise OutOfScope("sparse")
 
     def convert(x):
         if isinstance(x, torch.Size):
@@ -110,7 +112,8 @@ def samples(info, dtype, requires_grad=False):
         found = list(info.sample_inputs("cpu", dtype, requires_grad=requires_grad))
         if not requires_grad and not info.name.startswith("as_strided"):
             found += [x.noncontiguous() for x in found]
-    return [((x.input, *x.args), x.kwargs) for x in found]
+    # Attention's dropout draws other numbers here.
+    return [((x.input, *x.args), x.kwargs) for x in found if not x.kwargs.get("dropout_p")]
 
 
 def call(function, arguments):

@@ -1,0 +1,156 @@
+"""Optimisers and schedulers, step by step beside PyTorch's."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+
+import flowjit as flow
+
+OPTIMISERS = [
+    ("SGD", {"lr": 0.1}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "dampening": 0.2, "weight_decay": 0.1}),
+    ("SGD", {"lr": 0.01, "momentum": 0.5, "nesterov": True, "maximize": True}),
+    ("Adam", {"lr": 0.1, "weight_decay": 0.1}),
+    ("Adam", {"lr": 0.1, "betas": (0.3, 0.5), "amsgrad": True, "maximize": True}),
+    ("AdamW", {"lr": 0.1}),
+    ("RMSprop", {}),
+    ("RMSprop", {"momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("LBFGS", {"lr": 0.2, "max_iter": 3, "history_size": 2}),
+]
+
+
+def reloaded(state):
+    file = io.BytesIO()
+    flow.save(state, file)
+    return flow.load(io.BytesIO(file.getvalue()))
+
+
+def descend(lib, name, settings, wrapped=lambda step: step):
+    rng = np.random.default_rng(0)
+    params = [lib.tensor(rng.random(shape), requires_grad=True) for shape in [(3, 37), (), (2,)]]
+    optimizer = getattr(lib.optim, name)(params, **settings)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (params[0] - params[1]).cosh().mean() + params[1].square()
+        loss.backward()
+        return loss
+
+    for _ in range(5):
+        wrapped(optimizer.step)(closure)
+        if lib is flow:
+            state = reloaded(optimizer.state_dict())
+            optimizer = getattr(lib.optim, name)(params)
+            optimizer.load_state_dict(state)
+    return np.concatenate([x.detach().numpy().ravel() for x in params]), optimizer.state_dict()
+
+
+@pytest.mark.parametrize(("name", "settings"), OPTIMISERS)
+def test_steps_and_state(name, settings):
+    expected, their_state = descend(torch, name, settings)
+    for wrapped in (lambda step: step, flow.compile):
+        actual, state = descend(flow, name, settings, wrapped)
+        np.testing.assert_allclose(actual, expected, rtol=1e-10)
+    assert state["param_groups"] == their_state["param_groups"]
+    keys = [{k: set(x) - {"al"} for k, x in y["state"].items() if x} for y in (state, their_state)]
+    assert keys[0] == keys[1]
+
+
+@pytest.mark.parametrize(("name", "settings"), OPTIMISERS[:-1])
+def test_a_parameter_takes_one_kernel(name, settings):
+    params = [flow.ones(n, 37, requires_grad=True) for n in (2, 50)]
+    optimizer = getattr(flow.optim, name)(params, **settings)
+    for x in params:
+        x.grad = flow.ones_like(x)
+    optimizer.step()
+    assert flow.dump(flow.compile(optimizer.step), stage="kernel").count("kernel @") <= len(params)
+
+
+@pytest.mark.parametrize("start", [[-1.2, 1.0], [30.0, -40.0], [1.0, 1.0]])
+def test_the_line_search_finds_rosenbrocks_minimum(start):
+    x = flow.tensor(start, dtype=flow.float64, requires_grad=True)
+    optimizer = flow.optim.LBFGS([x], 1, 500, tolerance_change=0, line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (1 - x[0]) ** 2 + 100 * (x[1] - x[0] ** 2) ** 2
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    np.testing.assert_allclose(x.tolist(), [1, 1], atol=1e-5)
+
+
+SCHEDULES = [
+    lambda s, o: s.StepLR(o, 3, 0.5),
+    lambda s, o: s.MultiStepLR(o, [0, 2, 2, 7]),
+    lambda s, o: s.ExponentialLR(o, 0.9),
+    lambda s, o: s.ConstantLR(o),
+    lambda s, o: s.LinearLR(o, 0.1, 0.8, 6),
+    lambda s, o: s.PolynomialLR(o, 9, 2),
+    lambda s, o: s.LambdaLR(o, [lambda n: 1 / (n + 2), lambda n: n]),
+    lambda s, o: s.MultiplicativeLR(o, lambda n: 0.9),
+    lambda s, o: s.CosineAnnealingLR(o, 4, 0.01),
+    lambda s, o: s.CosineAnnealingWarmRestarts(o, 2, 2, 0.01),
+    lambda s, o: s.CosineAnnealingWarmRestarts(o, 3),
+    lambda s, o: s.OneCycleLR(o, [1, 2], 14),
+    lambda s, o: s.OneCycleLR(o, 1, None, 2, 7, anneal_strategy="linear", three_phase=True),
+    lambda s, o: s.ReduceLROnPlateau(o, patience=1, cooldown=1, min_lr=1e-3),
+    lambda s, o: s.ReduceLROnPlateau(o, "max", 0.5, 0, 0.5, "abs"),
+    lambda s, o: s.ChainedScheduler([s.ConstantLR(o), s.ExponentialLR(o, 0.9)]),
+    lambda s, o: s.SequentialLR(
+        o, [s.LinearLR(o), s.CosineAnnealingLR(o, 9), s.ConstantLR(o)], [4, 9]
+    ),
+]
+
+
+@pytest.mark.parametrize("kind", ["SGD", "Adam"])
+@pytest.mark.parametrize("make", SCHEDULES)
+def test_schedules_across_a_restart(make, kind):
+    def start(lib):
+        groups = [{"params": lib.ones(1), "lr": rate} for rate in (0.1, 0.3)]
+        optimizer = getattr(lib.optim, kind)(groups)
+        return optimizer, make(lib.optim.lr_scheduler, optimizer)
+
+    def history(lib):
+        optimizer, scheduler = start(lib)
+        for epoch in range(14):
+            group = optimizer.param_groups[1]
+            yield (
+                *scheduler.get_last_lr(),
+                group["lr"],
+                *group.get("betas", [group.get("momentum")]),
+            )
+            optimizer.step()
+            scheduler.step(*[abs(epoch - 3)] * hasattr(scheduler, "patience"))
+            if lib is flow:
+                states = reloaded([optimizer.state_dict(), scheduler.state_dict()])
+                optimizer, scheduler = parts = start(lib)
+                for part, state in zip(parts, states, strict=True):
+                    part.load_state_dict(state)
+
+    np.testing.assert_allclose(list(history(flow)), list(history(torch)), 1e-12, 1e-15)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda optim, x: optim.SGD([]),
+        lambda optim, x: optim.SGD(x),
+        lambda optim, x: optim.SGD([x * 2]),
+        lambda optim, x: optim.SGD([{"params": x}, {"params": [x]}]),
+        lambda optim, x: optim.SGD([x], nesterov=True),
+        lambda optim, x: optim.Adam([x], lr=-1),
+        lambda optim, x: optim.Adam([x], betas=(0.9, 1.0)),
+        lambda optim, x: optim.Adam([x], momentum=0.9),
+        lambda optim, x: optim.lr_scheduler.StepLR(optim.SGD([x]), 2, last_epoch=3),
+        lambda optim, x: optim.lr_scheduler.OneCycleLR(optim.SGD([x]), 1.0),
+    ],
+)
+def test_bad_settings(call):
+    with pytest.raises((KeyError, TypeError, ValueError)) as expected:
+        call(torch.optim, torch.ones(2, requires_grad=True))
+    with pytest.raises(expected.type):
+        call(flow.optim, flow.ones(2, requires_grad=True))
