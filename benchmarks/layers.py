@@ -2,20 +2,29 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
+from statistics import median
 from time import perf_counter
 from typing import Any
 
 import flowjit as flow
 from benchmarks.breadth import example
 
+_ORDER, _ROUNDS = 768, 7
+_SQUARE = flow.randn(_ORDER, _ORDER)
 
-def _least_time(run: Callable[[], Any], repeats: int = 7) -> float:
-    def once() -> float:
-        start = perf_counter()
-        run()
-        return perf_counter() - start
 
-    return min(once() for _ in range(repeats))
+def _timed(run: Callable[[], Any]) -> float:
+    start = perf_counter()
+    run()
+    return perf_counter() - start
+
+
+def _share(run: Callable[[], Any], flops: int) -> tuple[float, float]:
+    """With its time. The product is timed in turn with it, since a shared machine's speed drifts."""
+    pairs = [(_timed(lambda: _SQUARE @ _SQUARE), _timed(run)) for _ in range(_ROUNDS)]
+    share = median(product / own for product, own in pairs) * flops / (2 * _ORDER**3)
+    return share, median(own for _, own in pairs)
 
 
 def _convolutions() -> Counter[tuple[int, ...]]:
@@ -32,37 +41,34 @@ def _convolutions() -> Counter[tuple[int, ...]]:
     return found
 
 
-def _times(batch: int, inputs: int, outputs: int, taps: int, stride: int, side: int) -> list[float]:
+def _passes(batch: int, inputs: int, outputs: int, taps: int, stride: int, side: int) -> list[Any]:
     x = flow.randn(batch, inputs, side, side, requires_grad=True)
     weight = flow.randn(outputs, inputs, taps, taps, requires_grad=True)
 
     def forward(x: flow.Tensor, weight: flow.Tensor) -> Any:
         return flow.nn.functional.conv2d(x, weight, None, stride, taps // 2)
 
-    def backward(result: flow.Tensor, of: flow.Tensor) -> float:
-        seed = flow.randn_like(result)
-        return _least_time(lambda: flow.autograd.grad(result, of, seed, retain_graph=True))
+    def backward(result: flow.Tensor, of: flow.Tensor) -> Any:
+        return partial(flow.autograd.grad, result, of, flow.randn_like(result), retain_graph=True)
 
     return [
-        _least_time(lambda: forward(x, weight)),
+        partial(forward, x, weight),
         backward(forward(x, weight.detach()), x),
         backward(forward(x.detach(), weight), weight),
     ]
 
 
 def table(batch: int) -> str:
-    square = flow.randn(1024, 1024)
-    rate = 2 * 1024**3 / _least_time(lambda: square @ square, 20)
     lines = [
         "| Channels | Filter | Side | Layers | Forward | Input gradient | Weight gradient | Time |",
         "|---" * 8 + "|",
     ]
-    for (inputs, outputs, taps, stride, side), count in _convolutions().items():
-        times = _times(batch, inputs, outputs, taps, stride, side)
-        ideal = 2 * batch * inputs * outputs * (taps * side // stride) ** 2 / rate
-        shares = " | ".join(f"{ideal / time:.0%}" for time in times)
+    for sizes, count in _convolutions().items():
+        inputs, outputs, taps, stride, side = sizes
+        flops = 2 * batch * inputs * outputs * (taps * side // stride) ** 2
+        shares, times = zip(*(_share(run, flops) for run in _passes(batch, *sizes)), strict=True)
         lines.append(
-            f"| {inputs} to {outputs} | {taps}x{taps} / {stride} | {side} | {count} | {shares} "
-            f"| {count * sum(times) * 1e3:.1f} ms |"
+            f"| {inputs} to {outputs} | {taps}x{taps} / {stride} | {side} | {count} | "
+            f"{' | '.join(f'{x:.0%}' for x in shares)} | {count * sum(times) * 1e3:.1f} ms |"
         )
-    return "\n".join([*lines, "", f"Batch {batch}. The product runs at {rate / 1e9:.0f} GFLOP/s."])
+    return "\n".join([*lines, "", f"Batch {batch}."])

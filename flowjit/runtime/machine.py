@@ -28,7 +28,7 @@ def _slot_position(name: str, kind: Any = Array) -> int:
 
 
 def _pool_limit() -> int:
-    return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8, 2**30)
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
 
 
 class Machine:

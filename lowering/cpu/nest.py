@@ -41,6 +41,8 @@ class Tile(NamedTuple):
 
     axes: tuple[Axis, ...]
     blocks: tuple[int, ...]
+    # Whether tasks follow the last operand's memory, and not the tile's own axes first.
+    in_memory_order: bool = False
 
 
 def unit_axis(kernel: Kernel) -> Axis:
@@ -54,15 +56,17 @@ def bind_nest(kernel: Kernel, tile: Tile, *extra: int) -> tuple[tuple[int, ...],
         if axis.extent != 1:
             outer.remove(axis)
     rows = []
-    for k, (axis, block) in reversed(list(enumerate(zip(*tile, strict=True)))):
+    for k, (axis, block) in reversed(list(enumerate(zip(tile.axes, tile.blocks, strict=True)))):
         if block < axis.extent:
             starts = [block * (k == other) for other in range(len(tile.axes))]
             rows.append([-(-axis.extent // block), *(s * block for s in axis.strides), *starts])
     rows += [[axis.extent, *axis.strides, *[0] * len(tile.axes)] for axis in reversed(outer)]
+    if tile.in_memory_order:
+        rows.sort(key=lambda row: abs(row[len(kernel.accesses)]))
     sizes = [*extra, len(rows)]
     for access in kernel.accesses:
         sizes += [access.offset, access.step]
-    for axis, block in zip(*tile, strict=True):
+    for axis, block in zip(tile.axes, tile.blocks, strict=True):
         sizes += [axis.extent, block, *axis.strides]
     return (*sizes, *(size for row in rows for size in row)), prod(row[0] for row in rows)
 

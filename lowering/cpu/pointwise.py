@@ -18,6 +18,7 @@ _SHUFFLED_STEPS = (2, 3, 4, -1)
 
 # Below this length, the masked vector of a row costs more than its elements do one by one.
 _SHORT_ROW = 7
+_FAR_ROWS = 128
 
 
 def _is_cheap(body: Body) -> bool:
@@ -166,7 +167,8 @@ def _indirect_tile(kernel: Kernel, task_elements: int) -> Tile | None:
 
 def _tasks_collide(kernel: Kernel, tile: Tile) -> bool:
     """Whether two tasks of a scatter may write to one element."""
-    whole = [axis for axis, block in zip(*tile, strict=True) if block >= axis.extent]
+    blocks = zip(tile.axes, tile.blocks, strict=True)
+    whole = [axis for axis, block in blocks if block >= axis.extent]
     shared = list(kernel.axes)
     for axis in whole:
         if axis in shared:
@@ -185,7 +187,11 @@ def choose_tile(kernel: Kernel, task_elements: int) -> Tile:
             # Few enough cache lines of the transposed operand to stay in L1 from row to row.
             rows, limit = crossing, 64
         elif rows.extent * columns.extent < 256:
-            rows = max([rows, *outer], key=lambda axis: axis.extent)
+            longest = max([rows, *outer], key=lambda axis: axis.extent)
+            if longest is not rows:
+                # The next task takes the rows between these, while they are in the cache.
+                height = nest.even_block(longest.extent, min(task_elements // 16, _FAR_ROWS))
+                return Tile((longest, columns), (height, columns.extent), in_memory_order=True)
     width = nest.even_block(columns.extent, limit, 64)
     # A row costs at least a masked vector, however short it is.
     height = nest.even_block(rows.extent, task_elements // max(width, 16))

@@ -231,9 +231,10 @@ class _WindowBuilder(NestBuilder):
             low = self.let(maximum(first, run * length), "low")
             kept = self.let(minimum(first + count, (run + 1) * length) - low, "kept")
             start = self.move(advance(corner, self.jumps, run), steps, low - run * length)
-            with self.loop("r", 0, rows) as r:
-                total = self.load(self.spill, r * self.lanes + low - first, self.lanes)
-                point = Point(advance(start, self.strides[_ROW], r), steps, self.lanes, kept)
+            with self.loop("r", 0, rows) as r, self.loop("i", 0, kept, self.native) as i:
+                total = self.load(self.spill, r * self.lanes + low - first + i, self.native)
+                offsets = advance(advance(start, self.strides[_ROW], r), steps, i)
+                point = Point(offsets, steps, self.native, self.let(kept - i, "left"))
                 self.conclude(point, stage_results(0, (total,)))
 
 

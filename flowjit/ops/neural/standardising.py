@@ -3,129 +3,189 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import compress
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowjit.core.composite import Ints, checked, require_float, require_rank
 from flowjit.core.derivative import Derivative
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode, no_grad
 from flowjit.core.history import Edge, Node, Saved, attach, edge_of, is_tracked, unpacked
-from flowjit.core.op import Op, like_operands
+from flowjit.core.op import Op, contiguous, like_operands
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
-from flowjit.ir import build
+from flowjit.ir import build, scalar
 from flowjit.ir.dtypes import F32, F64, FLOATS, compute_type
-from flowjit.ir.graph import Shape, Value
+from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import Expr
 from flowjit.ops.dtype_info import finfo
 from flowjit.ops.reductions import restore, total
+from flowjit.runtime.array import Layout, Strides
 
 Dims = tuple[int, ...]
 
 
-def _kept(value: Value, dims: Dims) -> Value:
-    shape = tuple(1 if d in dims else n for d, n in enumerate(value.shape))
-    return restore(total(value, dims), shape, dims)
+class _Form(NamedTuple):
+    dims: Dims  # Those that each statistic is taken over.
+    along: Dims  # Those that the weight and the bias have.
+    centred: bool = True
+
+    def count(self, x: Value) -> Value:
+        return build.size(float(prod(x.shape[d] for d in self.dims)), x.dtype)
+
+    def restored(self, statistic: Value, x: Value) -> Value:
+        return restore(statistic, x.shape, self.dims)
+
+    def placed(self, parameter: Value, x: Value, absent: float) -> Value:
+        """A number in place of a tensor stands for none. It is stored, so that one body serves."""
+        if not parameter.shape:
+            return _stored(absent, x, ())
+        return build.place(parameter, x.shape, self.along)
 
 
-def _define_variance(x: Value, mean: Value, dims: Dims) -> Value:
-    count = build.size(float(prod(x.shape[d] for d in dims)), x.dtype)
-    squares = total(build.map_(lambda a, m: (a - m) * (a - m), x, mean), dims)
-    return restore(build.map_(Expr.__truediv__, squares, count), mean.shape, dims)
+def _stored(number: float, like: Value, shape: Shape) -> Value:
+    return build.materialize(build.broadcast(build.size(number, like.dtype), shape))
 
 
-def _elementwise(body: Any) -> Op:
-    return Op("layer_norm", lambda *operands: build.map_(body, *operands), like_operands)
+def _apart(body: Any, *sources: Value) -> Value:
+    return build.materialize(build.map_(body, *sources))
 
 
-_variance = Op("layer_norm", _define_variance)
-_moment = Op(
-    "layer_norm",
-    lambda grad, x, mean, scale, dims: _kept(
-        build.map_(lambda g, a, m, s: g * ((a - m) * s), grad, x, mean, scale), dims
-    ),
+def _inverse(variance: Value, eps: float) -> Value:
+    small = build.size(float(eps), variance.dtype)
+    return _apart(lambda v, e: 1.0 / scalar.apply("sqrt", v + e), variance, small)
+
+
+def _scaled(x: Value, mean: Value, inverse: Value, weight: Value, bias: Value, how: _Form) -> Value:
+    operands = how.restored(mean, x), how.restored(inverse, x)
+    parameters = how.placed(weight, x, 1.0), how.placed(bias, x, 0.0)
+    return build.map_(lambda a, m, s, w, b: (a - m) * s * w + b, x, *operands, *parameters)
+
+
+def _define_forward(x: Value, weight: Value, bias: Value, how: _Form, eps: float) -> Graph:
+    sums = total(x, how.dims)
+    mean = _apart(Expr.__truediv__, sums, how.count(x))
+    mean = mean if how.centred else _stored(0.0, x, sums.shape)
+    squares = build.map_(lambda a, m: (a - m) * (a - m), x, how.restored(mean, x))
+    variance = _apart(Expr.__truediv__, total(squares, how.dims), how.count(x))
+    inverse = _inverse(variance, eps)
+    return Graph((_scaled(x, mean, inverse, weight, bias, how), mean, variance, inverse))
+
+
+def _define_fixed(x: Value, mean: Value, variance: Value, *rest: Any) -> Value:
+    weight, bias, how, eps = rest
+    return _scaled(x, mean, _inverse(variance, eps), weight, bias, how)
+
+
+def _define_backward(grad: Value, x: Value, weight: Value, *rest: Any) -> Graph:
+    """Those that are wanted of the gradients of the input, the weight and the bias."""
+    mean, inverse, how, wanted = rest
+    centre, spread = how.restored(mean, x), how.restored(inverse, x)
+
+    def sums(of: Value, dims: Sequence[int]) -> list[Value]:
+        products = build.map_(lambda g, a, m, s: g * ((a - m) * s), of, x, centre, spread)
+        return [build.materialize(total(y, dims)) for y in (products, of)]
+
+    others = tuple(build.kept_dims(len(x.shape), how.along))
+    own = sums(grad, others)
+    if weight.shape and others == how.dims:  # The weight joins the statistics, which saves a pass.
+        inner, (tilt, level), scale = grad, own, _apart(Expr.__mul__, inverse, weight)
+    else:
+        inner = _apart(Expr.__mul__, grad, how.placed(weight, x, 1.0)) if weight.shape else grad
+        (tilt, level), scale = sums(inner, how.dims), inverse
+    level = _apart(Expr.__truediv__, level, how.count(x))
+    level = level if how.centred else _stored(0.0, x, level.shape)
+    tilt = _apart(lambda t, s, n: t * s / n, tilt, inverse, how.count(x))
+    each = (how.restored(y, x) for y in (scale, level, tilt))
+    pulled = build.map_(lambda g, a, m, s, v, t: (g - v - (a - m) * t) * s, inner, x, centre, *each)
+    return Graph(tuple(compress((pulled, *own), wanted)))
+
+
+def _like_first(shape: Shape, operands: Sequence[Layout], *attributes: Any) -> Strides:
+    return (like_operands if shape == operands[0].shape else contiguous)(shape, operands[:1])
+
+
+_forward, _fixed, _backward = (
+    Op(name, define, _like_first, listed_as="layer_norm")
+    for name, define in {
+        "norm": _define_forward,
+        "batch_norm": _define_fixed,
+        "norm_backward": _define_backward,
+    }.items()
 )
-_scaled = _elementwise(lambda x, mean, scale, bias: (x - mean) * scale + bias)
-_pulled = _elementwise(
-    lambda grad, x, mean, scale, level, tilt: (grad - level - (x - mean) * tilt) * scale
-)
 
 
-def _repeated_dims(tensor: Tensor, shape: Shape) -> Dims:
-    return tuple(d for d, n in enumerate(tensor.shape) if n != shape[d])
+def _or_number(parameter: Tensor | None) -> Tensor | float:
+    return 0.0 if parameter is None else parameter
 
 
 def _standardised(
-    x: Tensor, weight: Tensor | None, bias: Tensor | None, dims: Dims, eps: float, centred: bool
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, how: _Form, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, the mean and the variance. `weight` and `bias` have the rank of `x`."""
-    given, shape = (x, weight, bias), x._layout.shape
-    # If the weight is constant along `dims`, it joins the statistics and needs no pass of its own.
-    joins = weight is None or all(weight._layout.shape[d] == 1 for d in dims)
+    """The result, the mean and the variance."""
+    given, operands = (x, weight, bias), (x, _or_number(weight), _or_number(bias))
     with no_grad():
-        kept = [1 if d in dims else n for d, n in enumerate(shape)]
-        mean = x.mean(dims, keepdim=True) if centred else x.new_zeros(kept)
-        variance: Tensor = _variance.run((dims,), x, mean)
-        inverse = (variance + eps).rsqrt_()
-        shift = x.new_zeros(()) if bias is None or not joins else bias
-        scale = inverse * weight if joins and weight is not None else inverse
-        result: Tensor = _scaled.run((), x, mean, scale, shift)
-        if weight is not None and not joins:
-            _scaled.writer.run((), result, result, shift, weight, shift if bias is None else bias)
+        result, mean, variance, inverse = _forward.run((how, eps), *operands)
     if not mode.enabled or not any(map(is_tracked, given)):
         return result, mean, variance
 
     def backward(node: Node, grads: Any, wanted: Sequence[bool]) -> list[Tensor | None]:
         saved, (grad,) = unpacked(node, mode.enabled), grads
-        x, weight, mean, inverse = (saved.get(k) for k in range(4))
-        assert x is not None and mean is not None and inverse is not None
+        x, weight = saved[0], saved.get(1)
         if mode.enabled:
-            return _differentiable(grad, x, weight, dims, eps, centred)
-        count = prod(shape[d] for d in dims)
-        inner = grad if joins or weight is None else grad * weight
-        level, tilt = inner.sum(dims, keepdim=True), _moment.run((dims,), inner, x, mean, inverse)
-        found = [None, tilt, level]
-        if wanted[0]:
-            scale = inverse * weight if joins and weight is not None else inverse
-            sums = level * (centred / count), tilt * inverse / count
-            found[0] = _pulled.run((), inner, x, mean, scale, *sums)
-        if weight is not None and not joins and wanted[1]:
-            found[1] = _moment.run((_repeated_dims(weight, shape),), grad, x, mean, inverse)
-        return found if joins and bias_joins else [*found[:2], grad]
+            return _differentiable(grad, x, weight, how, eps)
+        made = _backward.run((how, tuple(wanted)), grad, x, _or_number(weight), saved[2], saved[3])
+        found = iter(made if type(made) is tuple else [made])
+        return [next(found) if is_wanted else None for is_wanted in wanted]
 
-    bias_joins = bias is None or all(bias._layout.shape[d] == 1 for d in dims)
     edges = [edge_of(y) if y is not None and is_tracked(y) else None for y in given]
     node = Node("norm", backward, edges, [result._layout])
     node.saved = {k: Saved(y) for k, y in enumerate((x, weight, mean, inverse)) if y is not None}
     return attach(result, Edge(node, 0)), mean, variance
 
 
+def _spanning(parameter: Tensor | None, x: Tensor, how: _Form) -> Tensor | float:
+    placed = [n if d in how.along else 1 for d, n in enumerate(x.shape)]
+    return 1.0 if parameter is None else parameter.view(placed)
+
+
+def _to_parameter(grad: Tensor, how: _Form) -> Tensor:
+    others = build.kept_dims(grad.ndim, how.along)
+    return grad.sum(others) if others else grad
+
+
 def _differentiable(
-    grad: Tensor, x: Tensor, weight: Tensor | None, dims: Dims, eps: float, centred: bool
+    grad: Tensor, x: Tensor, weight: Tensor | None, how: _Form, eps: float
 ) -> list[Tensor | None]:
     """The same gradients in ordinary ops, for when they are to be differentiated again."""
+    dims, _, centred = how
     x = x - x.mean(dims, keepdim=True) if centred else x
     inverse = (x.square().mean(dims, keepdim=True) + eps).rsqrt()
-    standard, inner = x * inverse, grad if weight is None else grad * weight
+    standard, inner = x * inverse, grad * _spanning(weight, x, how)
     level, tilt = (y.mean(dims, keepdim=True) for y in (inner * centred, inner * standard))
-    return [(inner - level - standard * tilt) * inverse, grad * standard, grad]
+    own = (_to_parameter(y, how) for y in (grad * standard, grad))
+    return [(inner - level - standard * tilt) * inverse, *own]
 
 
-def _fitted(name: str, tensor: Tensor | None, input: Tensor, shape: Any, placed: Any) -> Any:
-    """A weight or a statistic, in the dtype that is computed in and in its place."""
+def _fitted(name: str, tensor: Tensor | None, input: Tensor, shape: Shape) -> Any:
+    """A weight or a statistic, in the dtype that is computed in."""
     if tensor is None:
         return None
-    if tensor._layout.shape != tuple(shape):
+    seen, wide = tensor._layout, compute_type(input._layout.dtype)
+    if seen.shape != shape:
         raise InvalidError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
-    if tensor.dtype not in (input.dtype, wide := compute_type(input.dtype)):
+    if seen.dtype is not wide and seen.dtype is not input.dtype:
         raise RuntimeError(f"input is {input.dtype.name}, but {name} is {tensor.dtype.name}")
-    return (tensor if tensor.dtype is wide else tensor.to(wide)).view(placed)
+    return tensor if seen.dtype is wide else tensor.to(wide)
 
 
 def _wide(input: Tensor) -> Tensor:
+    if input._layout.dtype in (F32, F64):
+        return input
     require_float("input", input)
-    return input if input._layout.dtype is F64 else input.float()
+    return input.float()
 
 
 def _over_last(
@@ -136,16 +196,17 @@ def _over_last(
         raise InvalidError(
             f"normalized_shape {list(shape)} is not the end of the shape {list(input.shape)}"
         )
-    placed, dims = (1,) * first + shape, tuple(range(first, input.ndim))
-    weight, bias = (_fitted(*y, input, shape, placed) for y in (("weight", weight), ("bias", bias)))
-    result = _standardised(x.contiguous(), weight, bias, dims, eps, centred)[0]
+    dims = tuple(range(first, input.ndim))
+    weight, bias = _fitted("weight", weight, input, shape), _fitted("bias", bias, input, shape)
+    result = _standardised(x.contiguous(), weight, bias, _Form(dims, dims, centred), eps)[0]
     return result if x is input else result.to(input.dtype)
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
-    x, each = (t(*shape, dtype=compute_type(t.dtype)).detach() for shape in ((5, 37), (5, 1)))
-    _moment.run(((1,),), x, x.clone(), each, each.clone())
-    _pulled.run((), x, x.clone(), *(each.clone() for _ in range(4)))
+    shapes = (5, 37), (5, 37), (37,), (5,), (5,)
+    operands = [t(*shape, dtype=compute_type(t.dtype)).detach() for shape in shapes]
+    _backward.run((_Form((1,), (1,), centred=False), (True,) * 3), *operands)
+    _backward.run((_Form((1,), (1,)), (True,) * 3), *operands)
     return [f(t(5, 37), 37, t(37), t(37))]
 
 
@@ -185,12 +246,10 @@ def group_norm(
     if num_groups < 1 or channels % num_groups:
         raise InvalidError(f"{channels} channels cannot form {num_groups} groups")
     grouped = num_groups, channels // num_groups
-    weight, bias = (
-        _fitted(*y, input, [channels], (1, *grouped, 1))
-        for y in (("weight", weight), ("bias", bias))
-    )
-    x = _wide(input).reshape(count, *grouped, prod(rest))
-    return _standardised(x, weight, bias, (2, 3), eps, True)[0].reshape(input.shape).to(input.dtype)
+    fitted = [_fitted(*y, input, (channels,)) for y in (("weight", weight), ("bias", bias))]
+    weight, bias = (None if y is None else y.view(grouped) for y in fitted)
+    x, how = _wide(input).reshape(count, *grouped, prod(rest)), _Form((2, 3), (1, 2))
+    return _standardised(x, weight, bias, how, eps)[0].reshape(input.shape).to(input.dtype)
 
 
 @checked
@@ -208,44 +267,43 @@ def batch_norm(
     if input._layout.shape == (0,):
         return input.clone()
     require_rank("input", input, 2)
-    x, channels = _wide(input), input._layout.shape[1]
-    given = {
-        "weight": weight,
-        "bias": bias,
-        "running_mean": running_mean,
-        "running_var": running_var,
-    }
-    placed = (1, channels) + (1,) * (input.ndim - 2)
-    weight, bias, mean, variance = (_fitted(*y, input, [channels], placed) for y in given.items())
+    x, shape, how = _wide(input), input._layout.shape[1:2], _Form((0, *range(2, input.ndim)), (1,))
+    weight, bias = _fitted("weight", weight, input, shape), _fitted("bias", bias, input, shape)
+    mean = _fitted("running_mean", running_mean, input, shape)
+    variance = _fitted("running_var", running_var, input, shape)
     if eps < 0 or (training and not eps):
         raise ValueError(f"eps must be positive, not {eps}")
     if (mean is None) != (variance is None) or (mean is None and not training):
         raise InvalidError("running_mean and running_var go together, and only training needs none")
+    if mode.enabled and (is_tracked(mean) or is_tracked(variance)):
+        raise RuntimeError("running_mean and running_var have no gradient, but one requires grad")
     if not training:
-        scale = (variance + eps).rsqrt()
-        scale = scale if weight is None else scale * weight
-        result = _fixed(x, mean, scale, x.new_zeros(()) if bias is None else bias)
+        operands = x, mean, variance, _or_number(weight), _or_number(bias)
+        values, run = (*operands[:3], weight, bias, how, eps), partial(_fixed.run, (how, eps))
+        result: Tensor = _OF_FIXED.record("batch_norm", partial(run, *operands), values)
         return result if x is input else result.to(input.dtype)
-    if (count := input.numel() // (channels or 1)) == 1:
+    if (count := input.numel() // (shape[0] or 1)) == 1:
         raise ValueError(f"training needs more than 1 value per channel, not {list(input.shape)}")
-    result, mean, variance = _standardised(x, weight, bias, (0, *range(2, x.ndim)), eps, True)
+    result, mean, variance = _standardised(x, weight, bias, how, eps)
     if running_mean is not None and running_var is not None and count:
-        with no_grad():
-            running_mean.mul_(1 - momentum).add_(mean.view(-1), alpha=momentum)
-            unbiased = momentum * count / (count - 1)
-            running_var.mul_(1 - momentum).add_(variance.view(-1), alpha=unbiased)
+        running_mean.mul_(1 - momentum).add_(mean, alpha=momentum)
+        running_var.mul_(1 - momentum).add_(variance, alpha=momentum * count / (count - 1))
     return result if x is input else result.to(input.dtype)
 
 
+def _through_fixed(grad: Tensor, variance: Tensor, weight: Any, how: _Form, eps: float) -> Tensor:
+    return grad * (_spanning((variance + eps).rsqrt(), grad, how) * _spanning(weight, grad, how))
+
+
+def _for_weight(
+    grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, how: _Form, eps: float
+) -> Tensor:
+    return _to_parameter(grad * (x - _spanning(mean, x, how)), how) * (variance + eps).rsqrt()
+
+
 _OF_FIXED = Derivative(
-    "x mean scale bias",
-    x=lambda grad, scale: grad * scale,
-    mean=lambda grad, scale: -grad * scale,
-    scale=lambda grad, x, mean: grad * (x - mean),
-    bias=lambda grad: grad,
+    "x mean variance weight bias how eps",
+    x=_through_fixed,
+    weight=_for_weight,
+    bias=lambda grad, how: _to_parameter(grad, how),
 )
-
-
-def _fixed(*given: Tensor) -> Tensor:
-    result: Tensor = _OF_FIXED.record("batch_norm", lambda: _scaled.run((), *given), given)
-    return result

@@ -22,6 +22,7 @@ as_integer, incref, decref = map(c_function, ["PyLong_AsLongLong", "Py_IncRef", 
 
 HUGE_PAGE = 1 << 21
 MADV_HUGEPAGE = 14
+LEAST_LIMIT = 1 << 30
 
 
 @native
@@ -86,9 +87,18 @@ def take_block(size: int) -> int:
 
 
 @native
+def pool_limit() -> int:
+    """A training step frees nearly all that it used, and the next one wants it again."""
+    peak, most = peek(state(), abi.PEAK_BYTES), peek(state(), abi.POOL_LIMIT)
+    wanted = peak + (peak >> 2)
+    wanted = wanted if wanted > LEAST_LIMIT else LEAST_LIMIT
+    return wanted if wanted < most else most
+
+
+@native
 def give_back(block: int, size: int) -> int:
     number = size_class(size)
-    rounded, limit = class_bytes(number), peek(state(), abi.POOL_LIMIT)
+    rounded, limit = class_bytes(number), pool_limit()
     increase(state(), abi.LIVE_BYTES, -rounded)
     if rounded > limit:
         return free(block)

@@ -1,0 +1,30 @@
+"""Graph values with zeros around or between their elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from flowjit.ir import affine, build
+from flowjit.ir.affine import Affine
+from flowjit.ir.graph import Shape, Update, Value
+
+Padding = Sequence[tuple[int, int]]  # Before and after each dimension but the first two.
+
+
+def zeros(like: Value, shape: Shape) -> Value:
+    return build.broadcast(build.size(0, like.dtype), shape)
+
+
+def written(old: Value, new: Value, places: Sequence[Affine]) -> Value:
+    """`old`, with `new` at these places of its last dimensions."""
+    index = (*affine.identity(len(old.shape) - len(places)), *places)
+    return Update(old.dtype, old.shape, (old, new), index)
+
+
+def padded(input: Value, padding: Padding) -> Value:
+    """Clearing all of it is quicker than clearing the ends of its short rows."""
+    if not any(map(any, padding)):
+        return input
+    sizes = (n + sum(pair) for n, pair in zip(input.shape[2:], padding, strict=True))
+    places = [Affine(before, ((d, 1),)) for d, (before, _) in enumerate(padding, 2)]
+    return written(zeros(input, (*input.shape[:2], *sizes)), input, places)
