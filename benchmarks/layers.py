@@ -21,7 +21,7 @@ def _timed(run: Callable[[], Any]) -> float:
 
 
 def _share(run: Callable[[], Any], flops: int) -> tuple[float, float]:
-    """With its time. The product is timed in turn with it, since a shared machine's speed drifts."""
+    """With its time. The product is timed in turn with it, as a shared machine's speed drifts."""
     pairs = [(_timed(lambda: _SQUARE @ _SQUARE), _timed(run)) for _ in range(_ROUNDS)]
     share = median(product / own for product, own in pairs) * flops / (2 * _ORDER**3)
     return share, median(own for _, own in pairs)

@@ -58,7 +58,7 @@ class _TileBuilder(NestBuilder):
         steps[self.left], steps[self.right] = None, None if schedule.stage_right else 1
         self.fix_strides(_COLUMN, tuple(steps))
         length = schedule.height * self.lanes
-        self.spill = self.allocate("tile", self.dtype, length) if _has_epilogue(body) else None
+        self.spill = self.allocate("tile", self.dtype, length) if has_epilogue(body) else None
         (self.reach,) = self.extra
         self.padded_reach = self.let(round_down(self.reach + self.native - 1, self.native), "pitch")
         self.width = self.let(ceil_div(self.blocks[_COLUMN], self.lanes) * self.lanes, "width")
@@ -205,12 +205,12 @@ class _TileBuilder(NestBuilder):
                 conclude(row, self.load(self.spill, row * self.lanes, self.lanes))
 
 
-def _has_epilogue(body: Body) -> bool:
+def has_epilogue(body: Body) -> bool:
     """If so, a tile leaves its registers first, so that the code for that is there only once."""
     return cost(scalar.walk(body.final_expressions())) > 6
 
 
-def _plain_steps(body: Body) -> Steps:
+def plain_steps(body: Body) -> Steps:
     stored = {store.operand for store in body.stores}
     return tuple(1 if k in stored else None for k in range(len(body.operands)))
 
@@ -233,7 +233,7 @@ def menu(body: Body, target: Target) -> list[Tiled]:
     shapes = product(tile_shapes(target).items(), stagings)
     forms = [(4, 1, False, False), *((h, v, *staging) for (v, h), staging in shapes)]
     orders = [False] if body.stages[0].contraction else [False, True]
-    return [Tiled(*form, _plain_steps(body), swapped) for form in forms for swapped in orders]
+    return [Tiled(*form, plain_steps(body), swapped) for form in forms for swapped in orders]
 
 
 def shared_blocks(
@@ -285,7 +285,7 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Tiled, Binding] | None:
     lengths = [-(-reach // native) * native * width, reach * _BAND * stage_left]
     lengths.append((block[0] + height) * width * (reach < depth.extent))
     room = scratch_bytes(*(length * itemsize for length in lengths)) * stage_right
-    room += scratch_bytes(height * lanes * itemsize) * _has_epilogue(kernel.body)
-    steps = how.own_steps(kernel, columns) or _plain_steps(kernel.body)
+    room += scratch_bytes(height * lanes * itemsize) * has_epilogue(kernel.body)
+    steps = how.own_steps(kernel, columns) or plain_steps(kernel.body)
     chosen = Tiled(height, vectors, stage_left, stage_right, steps, found.swapped)
     return chosen, Binding(sizes, tasks, work, room)

@@ -13,7 +13,7 @@ from flowjit.ir.kernel import Axis, Body, Kernel, operands_read
 from flowjit.ir.loop_builder import ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.scalar import Expr, eq, index, maximum, minimum
-from flowjit.lowering.body_builder import Offsets, Point, advance, stage_results
+from flowjit.lowering.body_builder import Offsets, Point, Steps, advance, stage_results
 from flowjit.lowering.contraction import factors, is_tileable
 from flowjit.lowering.cpu import contract, nest
 from flowjit.lowering.cpu.nest import NestBuilder, Task, Tile
@@ -37,6 +37,7 @@ class Windowed:
     height: int
     vectors: int
     mirrored: bool
+    steps: Steps  # Along the columns, for the tiles that are written whole.
 
     def lower(self, body: Body, target: Target) -> Function:
         return _WindowBuilder(self, body, target).build()
@@ -110,7 +111,7 @@ class _WindowBuilder(NestBuilder):
     def _pieces(
         self, entries: Buffer, fold: _Fold, first: Expr, count: Expr, panel: int | None = None
     ) -> _Table:
-        """Cuts a range of the index into runs; or with `panel`, which may be 0, into vectors."""
+        """Cuts a range of the index into dense runs; or with a `panel`, even 0, into vectors."""
         end, farthest = self.variable(index(0), "entries"), self.variable(index(0), "farthest")
 
         def add(place: Expr, offset: Expr, length: Expr) -> None:
@@ -127,7 +128,9 @@ class _WindowBuilder(NestBuilder):
             origin = self.let(fold.start_of(run) - begins * fold.step, "origin")
             low, high = self.let(maximum(begins, 0)), self.let(minimum(begins + fold.run, count))
             if panel is None:
-                add(low, origin + low * fold.step, high - low)
+                longest = self.let(scalar.select(eq(fold.step, 1), count, 1), "longest")
+                with self.loop("place", low, high, longest) as place:
+                    add(place, origin + place * fold.step, minimum(high - place, longest))
             else:
                 cut = panel or 2**40
                 with self.loop("edge", round_down(low, cut), high, cut) as edge:
@@ -202,7 +205,7 @@ class _WindowBuilder(NestBuilder):
                     panel = self.let(j * self.pitch + place * lanes, "panel")
                     with self.loop("k", 0, length) as k:
                         row = self.load(self.panels, panel + k * lanes, lanes)
-                        along = self.let(offset + k * self.left_depth.step, "along")
+                        along = self.let(offset + k, "along")
                         for total, start in zip(sums, starts, strict=True):
                             self.accumulate(
                                 self.stage, (total,), (self.load(left, start + along), row), None
@@ -217,25 +220,65 @@ class _WindowBuilder(NestBuilder):
                     for r, total in enumerate(sums):
                         self.store(self.partials, tile + r * lanes, total)
                 with self.otherwise():
-                    for r, total in enumerate(sums):
-                        self.store(self.spill, r * lanes, total)
                     first = self.let(task.firsts[_COLUMN] + j, "first")
-                    self._write(here, left_over, first, self.let(minimum(columns - j, lanes)))
+                    stop = self.let(first + minimum(columns - j, lanes), "stop")
+                    self._deliver(sums, here, left_over, first, stop)
 
-    def _write(self, corner: Offsets, rows: Expr, first: Expr, count: Expr) -> None:
+    def _deliver(
+        self, sums: list[Expr], here: Offsets, rows: Expr, first: Expr, stop: Expr
+    ) -> None:
+        run = self.let(scalar.apply("quot", first, self.output_run), "first_run")
+        whole = first + self.lanes <= minimum(stop, (run + 1) * self.output_run)
+        for step, stride in zip(self.schedule.steps, self.strides[_DEPTH], strict=True):
+            whole = whole if step is None else whole & eq(stride, step)
+        with self.when(whole & eq(rows, len(sums))):
+            self._write_whole(sums, self._in_output(here, run, first))
+        with self.otherwise():
+            self._spill(sums)
+            self._write(here, rows, run, first, stop)
+
+    def _spill(self, sums: list[Expr]) -> None:
+        for r, total in enumerate(sums):
+            self.store(self.spill, r * self.lanes, total)
+
+    def _write_whole(self, sums: list[Expr], corner: Offsets) -> None:
+        pairs = zip(self.schedule.steps, self.strides[_DEPTH], strict=True)
+        steps = tuple(free if step is None else index(step) for step, free in pairs)
+
+        def conclude(r: Expr | int, total: Expr) -> None:
+            point = Point(advance(corner, self.strides[_ROW], r), steps, self.lanes)
+            self.conclude(point, stage_results(0, (total,)))
+
+        if contract.has_epilogue(self.body):
+            self._spill(sums)
+            with self.loop("r", 0, len(sums)) as row:
+                conclude(row, self.load(self.spill, row * self.lanes, self.lanes))
+        else:
+            for r, total in enumerate(sums):
+                conclude(r, total)
+
+    def _in_output(self, corner: Offsets, run: Expr, column: Expr) -> Offsets:
+        within = column - run * self.output_run
+        return self.move(advance(corner, self.jumps, run), self.strides[_DEPTH], within)
+
+    def _write(self, corner: Offsets, rows: Expr, first_run: Expr, first: Expr, stop: Expr) -> None:
         """A tile may lie in several runs of the output."""
         length, steps = self.output_run, self.strides[_DEPTH]
-        with self.loop(
-            "run", scalar.apply("quot", first, length), ceil_div(first + count, length)
-        ) as run:
-            low = self.let(maximum(first, run * length), "low")
-            kept = self.let(minimum(first + count, (run + 1) * length) - low, "kept")
-            start = self.move(advance(corner, self.jumps, run), steps, low - run * length)
+        run = self.variable(first_run, "run")
+        with self.loop("edge", first_run * length, stop, length) as edge:
+            low = self.let(maximum(first, edge), "low")
+            kept = self.let(minimum(stop, edge + length) - low, "kept")
+            start = self._in_output(corner, run, low)
+            self.assign(run, run + 1)
             with self.loop("r", 0, rows) as r, self.loop("i", 0, kept, self.native) as i:
                 total = self.load(self.spill, r * self.lanes + low - first + i, self.native)
                 offsets = advance(advance(start, self.strides[_ROW], r), steps, i)
                 point = Point(offsets, steps, self.native, self.let(kept - i, "left"))
                 self.conclude(point, stage_results(0, (total,)))
+
+
+def _late_operands(body: Body) -> list[int]:
+    return sorted(operands_read(*body.final_expressions()) | {x.operand for x in body.stores})
 
 
 def _is_contraction(body: Body) -> bool:
@@ -244,7 +287,11 @@ def _is_contraction(body: Body) -> bool:
 
 def menu(body: Body, target: Target) -> list[Windowed]:
     shapes = contract.tile_shapes(target).items() if _is_contraction(body) else ()
-    return [Windowed(h, v, mirrored) for v, h in shapes for mirrored in (False, True)]
+    return [
+        Windowed(h, v, mirrored, contract.plain_steps(body))
+        for v, h in shapes
+        for mirrored in (False, True)
+    ]
 
 
 def _merged(axes: list[Axis], operands: list[int]) -> list[Axis]:
@@ -269,9 +316,7 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Windowed, Binding] | None
     if not _is_contraction(kernel.body):
         return None
     (left, right), unit = (x.attr for x in factors(kernel.body)), nest.unit_axis(kernel)
-    late = sorted(
-        operands_read(*kernel.body.final_expressions()) | {x.operand for x in kernel.body.stores}
-    )
+    late = _late_operands(kernel.body)
     parallel = [axis for axis in kernel.axes if not axis.reduced]
     depth = sorted((x for x in kernel.axes if x.reduced), key=lambda x: -abs(x.strides[left]))
     columns = [axis for axis in parallel if not axis.strides[left]][-_FOLDED:]
@@ -312,7 +357,9 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Windowed, Binding] | None
     lengths.append((block[0] + height) * width * (reach < deep))
     tables = [8 * _ENTRY * (pitch + width)] * 2
     room = scratch_bytes(*(length * itemsize for length in lengths), *tables)
-    return Windowed(height, vectors, mirrored), Binding(sizes, tasks, work, room)
+    steps = how.own_steps(kernel, run) or contract.plain_steps(kernel.body)
+    steps = tuple(step if k in late else None for k, step in enumerate(steps))
+    return Windowed(height, vectors, mirrored, steps), Binding(sizes, tasks, work, room)
 
 
 def _elements_per_load(fold: tuple[int, ...], native: int) -> int:

@@ -13,8 +13,8 @@ from flowjit.core.tensor import Tensor, view_of
 from flowjit.ir import affine, build
 from flowjit.ir.affine import Affine
 from flowjit.ir.graph import Shape, Value
-from flowjit.ops.neural.margins import Padding, padded
 from flowjit.ops.exchange import from_numpy
+from flowjit.ops.neural.margins import Padding, padded
 
 _ROWS, _TAPS, _PLANES = 4, 3, 6
 # These and infinity. They round less than the usual 0, ±1 and ±2.
@@ -115,7 +115,9 @@ def input_gradient(grad: Tensor, weight: Tensor, padding: Padding) -> Tensor:
     return convolved(grad, weight.movedim(0, -1).contiguous().movedim(-1, 1), rest, _TURNED)
 
 
-def convolved(input: Tensor, weight: Tensor, padding: Padding, filters: Tensor = _FILTERS) -> Tensor:
+def convolved(
+    input: Tensor, weight: Tensor, padding: Padding, filters: Tensor = _FILTERS
+) -> Tensor:
     tiles = _forward.run((padding,), input, weight, _INWARD, filters, _OUTWARD)
     shape, strides = tiles._layout.shape, tiles._layout.strides
     height = input.shape[2] + sum(padding[0]) - _TAPS + 1
