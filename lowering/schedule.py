@@ -97,10 +97,11 @@ class Scheduling:
     )
 
     def own_steps(self, kernel: Kernel, axis: Axis) -> tuple[int | None, ...] | None:
-        """Which operands are dense or constant along `axis`, if code may be made for just that."""
+        """The strides along `axis` that have quick loads, if code may be made for them."""
         if not self.specialise or not kernel.ops or axis.extent == 1:
             return None
-        return tuple(stride if stride in (0, 1) else None for stride in axis.strides)
+        quick = (0, 1) if self.target.is_gpu else (0, 1, 2)
+        return tuple(stride if stride in quick else None for stride in axis.strides)
 
     def temporary(self, dtype: DType, length: int) -> int:
         number = sum(memory.role == "temporary" for memory in self.buffers)

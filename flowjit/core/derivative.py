@@ -44,6 +44,8 @@ class Derivative:
     `_shape`. Its result is summed to the operand's shape, and cast.
     """
 
+    fresh = False
+
     def __init__(self, parameters: str | Sequence[str], **rules: Rule) -> None:
         self.parameters = parameters.split() if isinstance(parameters, str) else list(parameters)
         self.rules = rules
@@ -81,6 +83,12 @@ class Derivative:
         return self.recipe(kinds).record(op, run, values, writes)
 
 
+class FreshDerivative(Derivative):
+    """Each of its rules returns new memory, which a leaf may keep without a copy."""
+
+    fresh = True
+
+
 class Recipe(NamedTuple):
     """What a derivative does, once it is known which operands require a gradient."""
 
@@ -114,7 +122,7 @@ class Recipe(NamedTuple):
         if self.keeps_result:
             saved["result"] = Saved(result, 0)
         node = Node(op, self.backward, edges, [result._layout])
-        node.saved = saved
+        node.saved, node.fresh = saved, self.derivative.fresh
         if target is None:
             history.attach(result, Edge(node, 0))
         else:

@@ -42,14 +42,14 @@ def _conformed(grad: Tensor, wanted: Layout, source: Node) -> Tensor:
     return grad
 
 
-def accumulate(tensor: Tensor, grad: Tensor) -> None:
+def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
     """Add to `tensor.grad`, which never shares memory with a gradient that backward passes on."""
     if tensor._grad is None:
         seen = tensor._layout
         strides = promotion.strides_like(seen.shape, [seen])
-        tensor._grad = new_tensor(
-            layout(seen.dtype, seen.shape, strides, seen.device), "backward"
-        ).copy_(grad)
+        wanted = layout(seen.dtype, seen.shape, strides, seen.device)
+        kept = owned and grad._layout is wanted and grad._base is None and not mode.enabled
+        tensor._grad = grad if kept else new_tensor(wanted, "backward").copy_(grad)
     elif mode.enabled:
         tensor._grad = tensor._grad + grad
     else:
@@ -98,6 +98,7 @@ class _Backward:
                     waiting[edge.node] += 1
                     waiting.setdefault(node, 0)
         self.arrived: dict[Node, list[Tensor | None]] = {}
+        self.owners: set[Node] = set()  # Leaves whose gradient nothing else refers to.
         self.found: dict[Edge, Tensor] = {}
         self.ready: list[tuple[bool, int, Node]] = []
 
@@ -110,6 +111,8 @@ class _Backward:
         if slots is None:
             slots = self.arrived[node] = [None] * len(node.outputs)
         earlier = slots[output]
+        if node.backward is None and (source.fresh or earlier is not None):
+            self.owners.add(node)
         slots[output] = grad if earlier is None else earlier + grad
 
     def make_ready(self, node: Node) -> None:
@@ -124,7 +127,7 @@ class _Backward:
                 if (node, output) in self.goals:
                     self.found[Edge(node, output)] = grad if mode.enabled else detached(grad)
             elif output in node.keepers and (keeper := node.keepers[output]()) is not None:
-                accumulate(keeper, grad)
+                accumulate(keeper, grad, node in self.owners)
 
     def _visit(self, node: Node) -> None:
         waiting, grads = self.waiting, self.arrived.pop(node, None)
@@ -132,6 +135,7 @@ class _Backward:
         results: Sequence[Tensor | None] = [None] * len(wanted)
         if grads is not None:
             if node.hooks:
+                self.owners.discard(node)
                 _after_hooks(node, grads)
             if node.keepers or self.goals:
                 self._deliver(node, grads)

@@ -37,6 +37,7 @@ class Node:
     __slots__ = (
         "backward",
         "edges",
+        "fresh",
         "hooks",
         "keepers",
         "label",
@@ -55,6 +56,7 @@ class Node:
     ) -> None:
         self.label, self.backward, self.edges, self.outputs = label, backward, edges, outputs
         self.sequence = next(_sequence)
+        self.fresh = False  # Whether each gradient that it returns has new memory of its own.
         self.recorded = get_ident() in records  # If so, its backward is fused too.
         self.saved: dict[Any, Any] | None = {}  # None once backward has let go of them.
         self.hooks: dict[object, tuple[int, Callable[[Tensor], Tensor | None]]] = {}

@@ -18,6 +18,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Number, Tensor
 from flowjit.ir.dtypes import BOOL, HALVES
 from flowjit.ops.joining import cat, stack
+from flowjit.ops.products import biased_product
 
 __all__ = [
     "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "cross", "dot", "inner", "kron", "mm",
@@ -92,6 +93,9 @@ def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`."""
+    plain = beta == alpha == 1 and mat1.ndim == 2
+    if plain and (result := biased_product(mat1, mat2, input)) is not None:
+        return result
     return _added(input, _product(*_wide(input, mat1, mat2), (2, 2)), beta, alpha)
 
 

@@ -3,15 +3,16 @@
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.derivative import Derivative
+from flowjit.core.derivative import Derivative, FreshDerivative, same
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, deliver
 from flowjit.core.pointwise import operators
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import build
-from flowjit.ir.dtypes import NUMBERS, compute_type
+from flowjit.ir.dtypes import F32, F64, NUMBERS, compute_type
 from flowjit.ir.graph import Shape, Value
+from flowjit.ir.scalar import Expr
 
 __all__ = ["matmul"]
 
@@ -72,11 +73,32 @@ _matmul = Op(
     "matmul",
     _define_matmul,
     exact_out=True,
-    derivative=Derivative("left right", left=_left_gradient, right=_right_gradient),
+    derivative=FreshDerivative("left right", left=_left_gradient, right=_right_gradient),
 )
 
 
+def _define_biased(left: Value, right: Value, bias: Value) -> Value:
+    return build.map_(Expr.__add__, build.materialize(_define_matmul(left, right)), bias)
+
+
+_biased = Op(
+    "addmm",
+    _define_biased,
+    listed_as="matmul",
+    derivative=Derivative("left right bias", left=_left_gradient, right=_right_gradient, bias=same),
+)
+
+
+def biased_product(left: Tensor, right: Tensor, bias: Tensor) -> Tensor | None:
+    """`left @ right + bias` as one op, if it has a layer's usual shapes and dtypes."""
+    a, b, c = left._layout, right._layout, bias._layout
+    fits = len(a.shape) > 1 and b.shape == (a.shape[-1], *c.shape) and len(c.shape) == 1
+    alike = a.dtype is b.dtype is c.dtype and a.dtype in (F32, F64)
+    return _biased.run((), left, right, bias) if fits and alike else None
+
+
 def _examples(f: Any, t: Samples) -> list[Tensor]:
+    biased_product(t(19, 21), t(21, 37), t(37))
     return [f(t(2, 19, 21), t(21, 37)), f(t(19, 21), t(21)), f(t(21), t(21, 37))]
 
 

@@ -12,7 +12,7 @@ from math import prod
 from flowjit.ir import combiners, scalar
 from flowjit.ir.combiners import State
 from flowjit.ir.cost import cost
-from flowjit.ir.dtypes import BOOL, I64
+from flowjit.ir.dtypes import BOOL, F32, I64
 from flowjit.ir.kernel import Axis, Body, Kernel, Stage, operands_read
 from flowjit.ir.loop_builder import ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
@@ -226,6 +226,9 @@ def _column_menu(body: Body) -> list[Columns]:
     patterns: list[Steps] = [dense]
     if body.stages[0].contraction:
         patterns = [(*dense[:k], 0, *dense[k + 1 :]) for k in body.stage_operands]
+    elif body.stages[0].combiner.name.endswith("max") and body.operands[0] is F32:
+        # Pooling halves its rows.
+        patterns.append(tuple(x and 1 + (k in body.stage_operands) for k, x in enumerate(dense)))
     return [Columns(steps) for steps in [*patterns, (None,) * len(dense)]]
 
 

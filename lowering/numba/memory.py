@@ -97,6 +97,14 @@ class _Lanes:
             result = self.code.shuffle(result, part, picks)
         return result
 
+    def load_alternate(self, index: LLVMValue, count: LLVMValue) -> LLVMValue:
+        """The first `count` of every other element."""
+        b, lanes = self.b, WORD(self.lanes)
+        span = b.sub(b.shl(self._each(count), WORD(1)), WORD(1))
+        beyond = b.sub(span, self.code.smaller(span, lanes))
+        parts = self.load_dense(index, span), self.load_dense(b.add(index, lanes), beyond)
+        return self.code.shuffle(*parts, list(range(0, 2 * self.lanes, 2)))
+
     def load_strided(self, index: LLVMValue, count: LLVMValue, stride: LLVMValue) -> LLVMValue:
         b, code = self.b, self.code
 
@@ -185,6 +193,8 @@ def _load(
         value = memory.load_dense(index.value, _value(count))
     elif count is None and stride.literal in (-1, 2, 3, 4):
         value = memory.load_every(index.value, stride.literal)
+    elif count is not None and stride.literal == 2:
+        value = memory.load_alternate(index.value, count.value)
     else:
         value = memory.load_strided(index.value, _value(count), stride.value)
     return code.convert(Typed(value, memory.dtype, kind.lanes), kind.dtype)

@@ -416,3 +416,13 @@ def test_the_list_of_a_tensors_views_stays_short():
     for k in range(10_000):
         x[k % 5]
     assert len(x._views) < 100
+
+
+def test_a_leaf_keeps_a_gradient_only_if_nothing_else_has_it():
+    x, seen = flow.ones(2, 2), []
+    plain, hooked, left, right = (flow.ones(2, 2, requires_grad=True) for _ in range(4))
+    hooked.register_hook(seen.append)
+    for _ in range(2):
+        (x @ plain + x @ hooked + x @ (left + right)).sum().backward()
+    assert [leaf.grad.tolist() for leaf in (plain, hooked, left, right)] == [[[4, 4]] * 2] * 4
+    assert [grad.tolist() for grad in seen] == [[[2, 2]] * 2] * 2

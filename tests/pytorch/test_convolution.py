@@ -49,6 +49,52 @@ def test_any_geometry(dtype, machine, on_machine):
     check()
 
 
+def wide_problem(rng):
+    """Large enough for Winograd."""
+    (inputs, outputs), sizes = rng.integers(64, 84, 2), rng.integers(19, 31, 2)
+    transposed = rng.random() < 0.3
+    filters = (inputs, outputs) if transposed else (outputs, inputs)
+    arrays = [rng.integers(-2, 3, x) for x in ((3, inputs, *sizes), (*filters, 3, 3), outputs)]
+    settings = {"padding": rng.integers(0, 3, 2).tolist()}
+    return f"conv{'_transpose' * transposed}2d", arrays[: rng.integers(2, 4)], settings
+
+
+@pytest.mark.parametrize(("compiled", "machine"), matrix([False, True], MACHINES, take=2))
+def test_winograd_is_exact_on_small_whole_numbers(compiled, machine, on_machine):
+    on_machine(machine)
+    for seed in range(3 if compiled else 12):
+        name, arrays, settings = wide_problem(np.random.default_rng(seed))
+        expected = results(torch, name, [torch.tensor(x).double() for x in arrays], settings)
+        ours = [flow.tensor(x).float() for x in arrays]
+        with flow.profile() as profile:
+            found = (flow.compile(results) if compiled else results)(flow, name, ours, settings)
+        assert any("winograd_weights" in row.name for row in profile.kernels())
+        for actual, wanted in zip(found, expected, strict=True):
+            np.testing.assert_array_equal(actual, wanted)
+
+
+@pytest.mark.parametrize("channels", [64, 256])
+def test_winograds_error_is_as_documented(channels):
+    rng = np.random.default_rng(0)
+    arrays = [
+        rng.standard_normal((n, channels, k, k), np.float32) for n, k in ((3, 14), (channels, 3))
+    ]
+    exact = results(torch, "conv2d", [torch.tensor(x).double() for x in arrays], {"padding": 1})
+    found = results(flow, "conv2d", list(map(flow.tensor, arrays)), {"padding": 1})
+    for actual, wanted in zip(found, exact, strict=True):
+        assert np.linalg.norm(actual - wanted) < 2e-6 * np.linalg.norm(wanted)
+
+
+def test_winograd_spreads_a_nan_by_at_most_three_more_rows():
+    for row in range(28):
+        x = flow.ones(2, 64, 28, 28)
+        x[1, 5, row, 9] = flow.nan
+        found = flow.nn.functional.conv2d(x, flow.ones(64, 64, 3, 3), padding=1).isnan()
+        assert found[1, :, max(row - 1, 0) : row + 2, 8:11].all()
+        found[1, :, max(row - 4, 0) : row + 5, 8:11] = False
+        assert not found.any()
+
+
 @pytest.mark.parametrize("last", [(False, False), (True, False), (False, True)])
 def test_results_have_pytorchs_strides(last):
     def strides(lib):

@@ -11,8 +11,9 @@ from flowjit.core.device import channels_last, contiguous_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
-from flowjit.ir.dtypes import FLOATS, I64, compute_type
+from flowjit.ir.dtypes import F32, FLOATS, HALVES, I64, compute_type
 from flowjit.ir.graph import Shape
+from flowjit.ops.neural import winograd
 from flowjit.ops.neural.correlating import Geometry, convolved, output_sizes, transposed
 
 _DTYPES = (*FLOATS, I64)
@@ -141,6 +142,11 @@ def _opposite(rank: int) -> Any:
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
+    if t.dtype in (F32, *HALVES) and t.device == "cpu":
+        x, weight = (t(2, 2, n, n, dtype=F32).detach() for n in (5, 3))
+        padding = (1, 1), (1, 1)
+        result = winograd.convolved(x, weight, padding).add_(x[0, :, :1, :1])
+        winograd.weight_gradient(x, result, padding)
     return [f(t(2, 2, 4, 5), t(3, 2, 2, 3), bias, padding=1) for bias in (None, t(3))]
 
 

@@ -11,7 +11,7 @@ from itertools import product
 from math import gcd, prod
 from typing import Any, NamedTuple
 
-from flowjit.core.derivative import Derivative
+from flowjit.core.derivative import Derivative, FreshDerivative
 from flowjit.core.op import Op
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.ir import affine, build
@@ -161,7 +161,7 @@ def convolved(input: Tensor, weight: Tensor, bias: Tensor | None, how: Geometry)
         operands = input.contiguous(), weight.contiguous(), *([] if bias is None else [bias])
         if not _suits_winograd(input._layout, input._layout.shape, weight._layout.shape, how):
             return _ungrouped(_forward.run((how,), *operands), 1)
-        result = winograd.convolved(*operands[:2], how.padding)
+        result = winograd.convolved(operands[0], operands[1], how.padding)
         return result if bias is None else result.add_(bias.view(-1, 1, 1))
 
     return _OF_FORWARD.record("conv", run, (input, weight, bias, how))
@@ -192,7 +192,7 @@ def _weight_gradient(input: Tensor, output: Tensor, how: Geometry, shape: Shape)
     return _OF_WEIGHTS.record("conv", run, (input, output, how, shape))
 
 
-_OF_FORWARD = Derivative(
+_OF_FORWARD = FreshDerivative(
     "input weight bias how",
     input=lambda grad, weight, how, input_shape: transposed(grad, weight, how, input_shape),
     weight=lambda grad, input, how, weight_shape: _weight_gradient(input, grad, how, weight_shape),

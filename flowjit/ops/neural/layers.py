@@ -19,6 +19,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BOOL, F32, HALVES, I64
 from flowjit.ops.gathering import check_positions, read_at, write_at
 from flowjit.ops.norms import vector_norm
+from flowjit.ops.products import biased_product
 
 
 @composite
@@ -32,7 +33,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if bias is None:
         return input @ weight.t()
     require_same_dtype(input=input, weight=weight, bias=bias)
-    return input @ weight.t() + bias
+    result = biased_product(input, turned := weight.t(), bias)
+    return input @ turned + bias if result is None else result
 
 
 @checked

@@ -32,7 +32,7 @@ class _Form(NamedTuple):
     along: Dims  # Those that the weight and the bias have.
     centred: bool = True
 
-    def count(self, x: Value) -> Value:
+    def members(self, x: Value) -> Value:
         return build.size(float(prod(x.shape[d] for d in self.dims)), x.dtype)
 
     def restored(self, statistic: Value, x: Value) -> Value:
@@ -66,10 +66,10 @@ def _scaled(x: Value, mean: Value, inverse: Value, weight: Value, bias: Value, h
 
 def _define_forward(x: Value, weight: Value, bias: Value, how: _Form, eps: float) -> Graph:
     sums = total(x, how.dims)
-    mean = _apart(Expr.__truediv__, sums, how.count(x))
+    mean = _apart(Expr.__truediv__, sums, how.members(x))
     mean = mean if how.centred else _stored(0.0, x, sums.shape)
     squares = build.map_(lambda a, m: (a - m) * (a - m), x, how.restored(mean, x))
-    variance = _apart(Expr.__truediv__, total(squares, how.dims), how.count(x))
+    variance = _apart(Expr.__truediv__, total(squares, how.dims), how.members(x))
     inverse = _inverse(variance, eps)
     return Graph((_scaled(x, mean, inverse, weight, bias, how), mean, variance, inverse))
 
@@ -95,9 +95,9 @@ def _define_backward(grad: Value, x: Value, weight: Value, *rest: Any) -> Graph:
     else:
         inner = _apart(Expr.__mul__, grad, how.placed(weight, x, 1.0)) if weight.shape else grad
         (tilt, level), scale = sums(inner, how.dims), inverse
-    level = _apart(Expr.__truediv__, level, how.count(x))
+    level = _apart(Expr.__truediv__, level, how.members(x))
     level = level if how.centred else _stored(0.0, x, level.shape)
-    tilt = _apart(lambda t, s, n: t * s / n, tilt, inverse, how.count(x))
+    tilt = _apart(lambda t, s, n: t * s / n, tilt, inverse, how.members(x))
     each = (how.restored(y, x) for y in (scale, level, tilt))
     pulled = build.map_(lambda g, a, m, s, v, t: (g - v - (a - m) * t) * s, inner, x, centre, *each)
     return Graph(tuple(compress((pulled, *own), wanted)))
@@ -107,14 +107,9 @@ def _like_first(shape: Shape, operands: Sequence[Layout], *attributes: Any) -> S
     return (like_operands if shape == operands[0].shape else contiguous)(shape, operands[:1])
 
 
-_forward, _fixed, _backward = (
-    Op(name, define, _like_first, listed_as="layer_norm")
-    for name, define in {
-        "norm": _define_forward,
-        "batch_norm": _define_fixed,
-        "norm_backward": _define_backward,
-    }.items()
-)
+_forward = Op("norm", _define_forward, _like_first, listed_as="layer_norm")
+_fixed = Op("batch_norm", _define_fixed, _like_first, listed_as="layer_norm")
+_backward = Op("norm_backward", _define_backward, _like_first, listed_as="layer_norm")
 
 
 def _or_number(parameter: Tensor | None) -> Tensor | float:
@@ -126,10 +121,11 @@ def _standardised(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the mean and the variance."""
     given, operands = (x, weight, bias), (x, _or_number(weight), _or_number(bias))
+    if not mode.enabled or not any(map(is_tracked, given)):
+        result, mean, variance, _ = _forward.run((how, eps), *operands)
+        return result, mean, variance
     with no_grad():
         result, mean, variance, inverse = _forward.run((how, eps), *operands)
-    if not mode.enabled or not any(map(is_tracked, given)):
-        return result, mean, variance
 
     def backward(node: Node, grads: Any, wanted: Sequence[bool]) -> list[Tensor | None]:
         saved, (grad,) = unpacked(node, mode.enabled), grads
@@ -142,6 +138,7 @@ def _standardised(
 
     edges = [edge_of(y) if y is not None and is_tracked(y) else None for y in given]
     node = Node("norm", backward, edges, [result._layout])
+    node.fresh = True
     node.saved = {k: Saved(y) for k, y in enumerate((x, weight, mean, inverse)) if y is not None}
     return attach(result, Edge(node, 0)), mean, variance
 
