@@ -61,6 +61,8 @@ class _Writer:
             return self.tensor(x, path)
         if (type(x) is np.ndarray or isinstance(x, np.generic)) and _is_storable(x.dtype):
             return {"array" if type(x) is np.ndarray else "scalar": self.store(np.asarray(x), path)}
+        if isinstance(x, int | float | str):
+            return x  # JSON writes a subclass as its base.
         if isinstance(x, bytes):
             return {"bytes": x.hex()}
         if isinstance(x, dtypes.DType):

@@ -75,6 +75,8 @@ _MAKERS: dict[str, Any] = {
     "torch._utils._rebuild_tensor_v2": _view,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
+    # A tensor with attributes, which are dropped. Naming any other class has been refused by now.
+    "torch._tensor._rebuild_from_type_v2": lambda make, kind, given, attributes: make(*given),
     "torch.Size": Size,
     "torch.device": lambda *parts: _Constant("device", ":".join(map(str, parts))),
     "collections.OrderedDict": OrderedDict,
@@ -90,11 +92,14 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if maker := _MAKERS.get(f"{module}.{name}"):
             return lambda *given: maker(*given)
+        if (module, name) == ("torch", "Tensor"):
+            return _Constant("class", name)
         if module == "torch" and (name in _STORAGES or name in _STORAGES.values()):
             return _Constant("dtype", _STORAGES.get(name, name))
         raise CheckpointError(
             f"the file needs {f'{module}.{name}'!r}, but only plain containers and dense tensors "
-            "of flowjit's dtypes are read, and no code is run; save a state_dict() instead"
+            "of flowjit's dtypes are read, and no code is run; save it again without that "
+            "object, or with a module's state_dict() in place of the module"
         )
 
     def persistent_load(self, described: Any) -> _Storage:
@@ -120,7 +125,10 @@ class _Reader:
     def record(self, name: str, sizes: range) -> bytes:
         if (size := self.archive.getinfo(self.folder + name).file_size) not in sizes:
             raise CheckpointError(f"the file is inconsistent: {name!r} cannot have {size} bytes")
-        return self.archive.read(self.folder + name)
+        try:
+            return self.archive.read(self.folder + name)
+        except RuntimeError as error:  # It is encrypted, or one bit says so.
+            raise CheckpointError(f"the zip file cannot be read: {error}") from None
 
     def _elements(self, storage: _Storage) -> Tensor:
         dtype = dtypes.by_name(storage.dtype)
@@ -132,7 +140,7 @@ class _Reader:
         self.budget.spend(depth)
         if type(x) in _PLAIN:
             return x
-        if type(x) is _Constant:
+        if type(x) is _Constant and x.kind != "class":
             return dtypes.by_name(x.name) if x.kind == "dtype" else device(x.name)
         if type(x) is _View and type(x.storage) is _Storage:
             elements = self.elements(x.storage)
@@ -157,7 +165,7 @@ def read(path: str, placed: Placer) -> Any:
             return reader.value(_Unpickler(source).load(), 0)
     except CheckpointError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError) as error:
         raise CheckpointError(f"the zip file is truncated or damaged: {error}") from None
     except (
         pickle.UnpicklingError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError,

@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, wraps
+from functools import lru_cache, singledispatch, wraps
 from inspect import isgeneratorfunction
 from itertools import starmap
 from threading import get_ident
@@ -201,24 +201,31 @@ def unrecorded() -> Iterator[None]:
         records[get_ident()], _own.record = record, own
 
 
+@singledispatch
+def compiled_form(model: Any) -> Any:
+    """A kind of callable that must stay of its kind registers its own."""
+    compiled = around_each_step(model, fusing) if isgeneratorfunction(model) else fusing(model)
+    return wraps(model, updated=())(compiled)
+
+
 @overload
-def compile(model: F) -> F: ...
+def compile(model: F, **hints: Any) -> F: ...
 @overload
-def compile() -> Callable[[F], F]: ...
-def compile(model: Any = None) -> Any:
+def compile(**hints: Any) -> Callable[[F], F]: ...
+def compile(model: Any = None, **hints: Any) -> Any:
     """A function that does what `model` does, with its ops fused into few kernels.
 
     `model` still runs on every call. Its ops are recorded, and run when it returns or when it
-    reads a value. The backward of its results is fused too.
+    reads a value. The backward of its results is fused too. PyTorch's `mode`, `fullgraph` and
+    `dynamic` are accepted, and change nothing.
     """
+    if unknown := hints.keys() - {"mode", "fullgraph", "dynamic"}:
+        raise TypeError(f"compile: the keyword {min(unknown)!r} is not supported")
     if model is None:
         return compile
     if not callable(model):
         raise arguments.wrong_type("compile", "model", "a function", model)
-    if hasattr(type(model), "_compiled"):  # A module stays one.
-        return model._compiled()
-    compiled = around_each_step(model, fusing) if isgeneratorfunction(model) else fusing(model)
-    return wraps(model, updated=())(compiled)
+    return compiled_form(model)
 
 
 def flush_all() -> None:

@@ -68,24 +68,24 @@ class _BackwardHooks:
 
 
 class Hooked:
-    _hooks: dict[object, _Entry]
+    __hooks: dict[object, _Entry]
 
     def __init__(self) -> None:
-        vars(self)["_hooks"] = {}
+        vars(self)["_Hooked__hooks"] = {}
 
-    def _add_hook(self, entry: _Entry, prepend: bool) -> RemovableHandle:
-        handle = RemovableHandle(self._hooks)
-        others = self._hooks.copy() if prepend else {}
-        self._hooks[handle._key] = entry
+    def __add_hook(self, entry: _Entry, prepend: bool) -> RemovableHandle:
+        handle = RemovableHandle(self.__hooks)
+        others = self.__hooks.copy() if prepend else {}
+        self.__hooks[handle._key] = entry
         for key in others:
-            self._hooks[key] = self._hooks.pop(key)
+            self.__hooks[key] = self.__hooks.pop(key)
         return handle
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """`hook(module, args)` may return other arguments."""
-        return self._add_hook(_Entry("before forward", hook, with_kwargs), prepend)
+        return self.__add_hook(_Entry("before forward", hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self,
@@ -96,25 +96,25 @@ class Hooked:
         always_call: bool = False,
     ) -> RemovableHandle:
         """`hook(module, args, output)` may return another output."""
-        return self._add_hook(_Entry("forward", hook, with_kwargs, always_call), prepend)
+        return self.__add_hook(_Entry("forward", hook, with_kwargs, always_call), prepend)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(module, grad_output)` may return another `grad_output`."""
-        return self._add_hook(_Entry("before backward", hook), prepend)
+        return self.__add_hook(_Entry("before backward", hook), prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(module, grad_input, grad_output)` may return another `grad_input`."""
-        return self._add_hook(_Entry("backward", hook), prepend)
+        return self.__add_hook(_Entry("backward", hook), prepend)
 
-    def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
+    def __missing_forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define forward")
 
-    forward: Callable[..., Any] = _missing_forward
+    forward: Callable[..., Any] = __missing_forward
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not self._hooks:
+        if not self.__hooks:
             return self.forward(*args, **kwargs)
-        entries = list(self._hooks.values())
+        entries = list(self.__hooks.values())
         for entry in (x for x in entries if x.when == "before forward"):
             if entry.with_kwargs:
                 args, kwargs = entry.hook(self, args, kwargs) or (args, kwargs)

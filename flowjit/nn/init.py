@@ -38,10 +38,15 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return _GAINS.get(nonlinearity) or math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
 
 
-def _fans(tensor: Tensor) -> tuple[int, int]:
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    """Many layers that users write call this by PyTorch's name."""
     require_rank("tensor", tensor, 2)
     field = math.prod(tensor.shape[2:])
-    return tensor.shape[1] * field or 1, tensor.shape[0] * field or 1
+    return tensor.shape[1] * field, tensor.shape[0] * field
+
+
+def _fans(tensor: Tensor) -> list[int]:
+    return [fan or 1 for fan in _calculate_fan_in_and_fan_out(tensor)]
 
 
 @_filling

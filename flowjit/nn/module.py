@@ -3,51 +3,37 @@
 from __future__ import annotations
 
 import textwrap
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 from flowjit.core import arguments
 from flowjit.core import device as devices
 from flowjit.core.grad_mode import no_grad
 from flowjit.core.parameter import Parameter, clear_gradient
-from flowjit.core.recording import fusing
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BF16, F16, F32, F64, DType
 from flowjit.nn.hooks import Hooked
+from flowjit.nn.state import Stateful
 
 _TABLES = ("_parameters", "_buffers", "_modules")
-
-
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-    def __repr__(self) -> str:
-        if not (self.missing_keys or self.unexpected_keys):
-            return "<All keys matched successfully>"
-        return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
 
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-class Module(Hooked):
+class Module(Hooked, Stateful):
     """Define `forward`. The parameters and modules that are assigned to it are registered."""
 
+    # Helpers have two underscores, since users' subclasses own the names with one.
     training: bool
-    _parameters: dict[str, Parameter | None]
-    _buffers: dict[str, Tensor | None]
-    _modules: dict[str, Any]
-    _non_persistent_buffers_set: set[str]
 
     def __init__(self) -> None:
         super().__init__()
         vars(self).update({table: {} for table in _TABLES})
         vars(self).update(training=True, _non_persistent_buffers_set=set())
 
-    def _register(self, table: str, name: str, value: Any, kind: type) -> None:
+    def __register(self, table: str, name: str, value: Any, kind: type) -> None:
         op = f"{type(self).__name__}.{name}"
         if table not in vars(self):
             raise AttributeError(f"{op}: call Module.__init__() before assigning it")
@@ -60,16 +46,16 @@ class Module(Hooked):
         vars(self)[table][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        self._register("_parameters", name, param, Parameter)
+        self.__register("_parameters", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """A tensor that moves with the module. If `persistent`, it is part of `state_dict`."""
-        self._register("_buffers", name, tensor, Tensor)
+        self.__register("_buffers", name, tensor, Tensor)
         unsaved = self._non_persistent_buffers_set
         (unsaved.discard if persistent else unsaved.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
-        self._register("_modules", name, module, Module)
+        self.__register("_modules", name, module, Module)
 
     register_module = add_module
 
@@ -87,9 +73,9 @@ class Module(Hooked):
                 if isinstance(value, kind):
                     for other in (own, *(own.get(x, {}) for x in _TABLES if x != table)):
                         other.pop(name, None)
-                return self._register(table, name, value, kind)
+                return self.__register(table, name, value, kind)
         if name in own.get("_buffers", ()):
-            return self._register("_buffers", name, value, Tensor)
+            return self.__register("_buffers", name, value, Tensor)
         return object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -125,7 +111,7 @@ class Module(Hooked):
                 seen.add(child)
                 yield name, child
 
-    def _members(
+    def __members(
         self, table: str, prefix: str, recurse: bool, remove_duplicate: bool
     ) -> Iterator[tuple[str, Any]]:
         seen = set()
@@ -139,12 +125,12 @@ class Module(Hooked):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        return self._members("_parameters", prefix, recurse, remove_duplicate)
+        return self.__members("_parameters", prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._members("_buffers", prefix, recurse, remove_duplicate)
+        return self.__members("_buffers", prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         return (x for _, x in self.named_parameters(recurse=recurse))
@@ -158,7 +144,7 @@ class Module(Hooked):
     def children(self) -> Iterator[Module]:
         return (x for _, x in self.named_children())
 
-    def _at(self, target: str, table: str) -> Any:
+    def __at(self, target: str, table: str) -> Any:
         path, _, name = target.rpartition(".")
         found = vars(self.get_submodule(path))[table].get(name)
         if found is None:
@@ -166,13 +152,13 @@ class Module(Hooked):
         return found
 
     def get_submodule(self, target: str) -> Any:
-        return self._at(target, "_modules") if target else self
+        return self.__at(target, "_modules") if target else self
 
     def get_parameter(self, target: str) -> Any:
-        return self._at(target, "_parameters")
+        return self.__at(target, "_parameters")
 
     def get_buffer(self, target: str) -> Any:
-        return self._at(target, "_buffers")
+        return self.__at(target, "_buffers")
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Calls `fn` on each module, children first."""
@@ -241,66 +227,6 @@ class Module(Hooked):
     def cuda(self, device: devices.DeviceLike = None) -> Self:
         return self._apply(lambda x: x.cuda(device))
 
-    def _own_state(self) -> dict[str, Tensor]:
-        unsaved = self._non_persistent_buffers_set
-        buffers = {name: x for name, x in self._buffers.items() if name not in unsaved}
-        return {name: x for name, x in {**self._parameters, **buffers}.items() if x is not None}
-
-    def state_dict(
-        self,
-        *,
-        destination: dict[str, Any] | None = None,
-        prefix: str = "",
-        keep_vars: bool = False,
-    ) -> dict[str, Any]:
-        """The parameters and persistent buffers by their paths. They are not copied."""
-        state = OrderedDict() if destination is None else destination
-        for name, tensor in self._own_state().items():
-            state[prefix + name] = tensor if keep_vars else tensor.detach()
-        for name, child in self._modules.items():
-            if child is not None:
-                child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        return state
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> IncompatibleKeys:
-        """Copies in the tensors, or with `assign` takes them. If it raises, nothing has changed."""
-        if not isinstance(state_dict, Mapping):
-            raise arguments.wrong_type("load_state_dict", "state_dict", "a dict", state_dict)
-        slots = {
-            _joined(path, name): (owner, name, tensor)
-            for path, owner in self.named_modules(remove_duplicate=False)
-            for name, tensor in owner._own_state().items()
-        }
-        missing = [key for key in slots if key not in state_dict]
-        unexpected = [key for key in state_dict if key not in slots]
-        faults = [f"Missing key(s) in state_dict: {missing}"] * bool(strict and missing)
-        faults += [f"Unexpected key(s) in state_dict: {unexpected}"] * bool(strict and unexpected)
-        given = {key: state_dict[key] for key in slots if key in state_dict}
-        for key, source in given.items():
-            shape = slots[key][2].shape
-            if not isinstance(source, Tensor) or source.shape != shape:
-                faults.append(
-                    f"size mismatch for {key}: the model has shape {list(shape)}, and state_dict "
-                    f"has {arguments.describe(source)}"
-                )
-        if faults:
-            raise RuntimeError("\n\t".join([f"load_state_dict: {type(self).__name__}:", *faults]))
-        with no_grad():
-            for key, source in given.items():
-                owner, name, old = slots[key]
-                if not assign:
-                    old.copy_(source)
-                elif isinstance(old, Parameter):
-                    setattr(owner, name, Parameter(source, old.requires_grad))
-                else:
-                    setattr(owner, name, source)
-        return IncompatibleKeys(missing, unexpected)
-
-    def _compiled(self) -> Module:
-        return _Compiled(self)
-
     def extra_repr(self) -> str:
         return ""
 
@@ -323,24 +249,3 @@ class Module(Hooked):
 
     def float(self) -> Self:
         return self.to(F32)
-
-
-class _Compiled(Module):
-    """What `flow.compile` makes of a module. As in PyTorch, its keys start with `_orig_mod`."""
-
-    def __init__(self, module: Module) -> None:
-        super().__init__()
-        self._modules["_orig_mod"] = module
-        del vars(self)["training"]
-
-    @fusing
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._orig_mod(*args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "_orig_mod" or name.startswith("__") or "_modules" not in vars(self):
-            return super().__getattr__(name)
-        return getattr(self._orig_mod, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._orig_mod, name, value)

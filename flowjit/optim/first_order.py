@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from flowjit.core import host
 from flowjit.core.grad_mode import enable_grad, no_grad
@@ -20,6 +20,8 @@ _HINTS = {"foreach": None, "differentiable": False}
 
 
 class _Elementwise(Optimizer):
+    _own_setting: ClassVar[str]  # It tells this kind's saved state from that of the others.
+
     def __init__(self, params: Iterable[Any], hints: Group, **settings: Any) -> None:
         if unknown := hints.keys() - {*_HINTS, *settings}:
             raise TypeError(f"{type(self).__name__}: the keyword {min(unknown)!r} is not supported")
@@ -33,6 +35,14 @@ class _Elementwise(Optimizer):
         for name in ("differentiable", "capturable"):
             if group.get(name):
                 raise NotImplementedError(f"{op}: {name}=True is not supported")
+
+    def load_state_dict(self, state_dict: State) -> None:
+        if any(self._own_setting not in group for group in state_dict["param_groups"]):
+            raise ValueError(
+                f"load_state_dict: state_dict is not from {type(self).__name__}: its groups have "
+                f"no {self._own_setting!r}"
+            )
+        super().load_state_dict(state_dict)
 
     def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
         raise NotImplementedError
@@ -78,6 +88,8 @@ def _kept(state: State, name: str, parameter: Tensor) -> Any:
 class SGD(_Elementwise):
     """Gradient descent, with momentum if asked for."""
 
+    _own_setting = "dampening"
+
     def __init__(
         self,
         params: Iterable[Any],
@@ -116,6 +128,8 @@ class SGD(_Elementwise):
 
 class Adam(_Elementwise):
     """Steps by the running mean of the gradient, over the root of that of its square."""
+
+    _own_setting = "betas"
 
     def __init__(
         self,
@@ -171,9 +185,16 @@ class AdamW(Adam):
         given = params, lr, betas, eps, weight_decay, amsgrad
         super().__init__(*given, decoupled_weight_decay=True, **options)
 
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # The state may be Adam's.
+            group["decoupled_weight_decay"] = True
+
 
 class RMSprop(_Elementwise):
     """Steps by the gradient, over the root of the running mean of its square."""
+
+    _own_setting = "alpha"
 
     def __init__(
         self,

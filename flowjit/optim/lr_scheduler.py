@@ -1,12 +1,12 @@
 """Schedules for the learning rate, as in `torch.optim.lr_scheduler`."""
 
-from flowjit.optim.schedules.base import ChainedScheduler, LRScheduler, SequentialLR
-from flowjit.optim.schedules.cycles import (
+from flowjit.optim.schedulers.base import ChainedScheduler, LRScheduler, SequentialLR
+from flowjit.optim.schedulers.cycles import (
     CosineAnnealingLR,
     CosineAnnealingWarmRestarts,
     OneCycleLR,
 )
-from flowjit.optim.schedules.factors import (
+from flowjit.optim.schedulers.factors import (
     ConstantLR,
     ExponentialLR,
     LambdaLR,
@@ -16,7 +16,7 @@ from flowjit.optim.schedules.factors import (
     PolynomialLR,
     StepLR,
 )
-from flowjit.optim.schedules.plateau import ReduceLROnPlateau
+from flowjit.optim.schedulers.plateau import ReduceLROnPlateau
 
 __all__ = [
     "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts",

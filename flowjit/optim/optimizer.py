@@ -102,7 +102,11 @@ class Optimizer:
                     state[parameter] = _restored(state_dict["state"][number], parameter)
             names = {"param_names": old["param_names"]} if "param_names" in old else {}
             groups.append(self.defaults | names | new | {"params": old["params"]})
-        self.state, self.param_groups = defaultdict(dict, state), groups
+        self.__setstate__({"state": defaultdict(dict, state), "param_groups": groups})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """As in PyTorch, a subclass overrides this to adjust what was loaded."""
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]

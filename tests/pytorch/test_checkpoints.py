@@ -104,3 +104,26 @@ def longer(pickled):
 def test_a_bad_file_names_the_cause(make, message):
     with pytest.raises(RuntimeError, match=f"load: .*{message}"):
         flow.load(make())
+
+
+def test_a_tensor_with_attributes_is_read_without_them():
+    assert flow.load(saved(torch.nn.Buffer(torch.ones(2)))).tolist() == [1, 1]
+
+
+def test_a_string_of_a_subclass_is_saved_as_a_string():
+    file = io.BytesIO()
+    flow.save(torch.__version__, file)
+    found = flow.load(io.BytesIO(file.getvalue()))
+    assert type(found) is str and found == str(torch.__version__)
+
+
+@pytest.mark.parametrize("mask", [0x01, 0x55, 0x80])
+def test_any_changed_byte_is_refused_or_harmless(mask):
+    whole = saved([torch.arange(3.0)]).read()
+    for place in range(len(whole)):
+        changed = bytearray(whole)
+        changed[place] ^= mask
+        try:
+            assert flow.load(io.BytesIO(changed))[0].tolist() == [0, 1, 2]
+        except RuntimeError as error:
+            assert str(error).startswith("load: ")

@@ -1,6 +1,7 @@
 """Optimisers and schedulers, step by step beside PyTorch's."""
 
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -154,3 +155,53 @@ def test_bad_settings(call):
         call(torch.optim, torch.ones(2, requires_grad=True))
     with pytest.raises(expected.type):
         call(flow.optim, flow.ones(2, requires_grad=True))
+
+
+@pytest.mark.parametrize("make", [SCHEDULES[k] for k in (0, 1, 2, 3, 4, 5, 6, 7, 8, 11, 12)])
+@pytest.mark.parametrize("done", [1, 3, 4])
+def test_resuming_by_last_epoch(make, done):
+    def rates(lib):
+        class Resuming:
+            def __getattr__(self, name):
+                return partial(getattr(lib.optim.lr_scheduler, name), last_epoch=done - 1)
+
+        optimizer = lib.optim.SGD([{"params": lib.ones(1), "lr": rate} for rate in (0.1, 0.3)])
+        for source, steps in ((lib.optim.lr_scheduler, done), (Resuming(), 6)):
+            scheduler = make(source, optimizer)
+            for _ in range(steps):
+                optimizer.step()
+                scheduler.step()
+                yield scheduler.get_last_lr()
+
+    np.testing.assert_allclose(list(rates(flow)), list(rates(torch)), 1e-12, 1e-15)
+
+
+def test_a_loaded_cycle_replaces_the_one_that_was_asked_for():
+    optimizers = [lib.optim.Adam([lib.ones(1)]) for lib in (torch, flow)]
+    theirs = torch.optim.lr_scheduler.OneCycleLR(optimizers[0], 1, 9, three_phase=True)
+    ours = flow.optim.lr_scheduler.OneCycleLR(optimizers[1], 1, 50)
+    ours.load_state_dict(theirs.state_dict())
+    for _ in range(8):
+        for part in (*optimizers, ours, theirs):
+            part.step()
+        np.testing.assert_allclose(ours.get_last_lr(), theirs.get_last_lr(), 1e-12)
+
+
+def test_a_tensor_rate_is_changed_in_place():
+    rate = flow.tensor(0.5)
+    scheduler = flow.optim.lr_scheduler.LambdaLR(
+        flow.optim.SGD([flow.ones(1)], rate), lambda epoch: 0.5**epoch
+    )
+    scheduler.step()
+    scheduler.step()
+    assert rate.item() == 0.125
+
+
+def test_the_state_of_another_optimiser():
+    x = flow.ones(1, requires_grad=True)
+    adamw, x.grad = flow.optim.AdamW([x]), flow.zeros(1)
+    with pytest.raises(ValueError, match="not from AdamW.*betas"):
+        adamw.load_state_dict(flow.optim.SGD([x]).state_dict())
+    adamw.load_state_dict(flow.optim.Adam([x], 0.5, weight_decay=0.5).state_dict())
+    adamw.step()
+    assert x.item() == 0.75

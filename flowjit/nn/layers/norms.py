@@ -11,7 +11,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import I64, DType
 from flowjit.nn import functional as F
 from flowjit.nn import init
-from flowjit.nn.layers.weighted import blank
+from flowjit.nn.layers.weighted import blank, require_counts
 from flowjit.nn.module import Module
 from flowjit.ops.creation import ones, zeros
 
@@ -38,6 +38,7 @@ class _BatchNorm(_Norm):
     """With a `momentum` of None, the running figures are the means over all batches."""
 
     _ranks: ClassVar[tuple[int, ...]]
+    _optional_state_keys = ("num_batches_tracked",)
 
     def __init__(
         self,
@@ -52,6 +53,7 @@ class _BatchNorm(_Norm):
         bias: bool = True,
     ) -> None:
         super().__init__()
+        require_counts(self, num_features=num_features)
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         buffers = {
@@ -152,6 +154,7 @@ class GroupNorm(_Norm):
         bias: bool = True,
     ) -> None:
         super().__init__()
+        require_counts(self, num_groups=num_groups, num_channels=num_channels)
         if num_groups < 1 or num_channels % num_groups:
             raise InvalidError(
                 f"GroupNorm: {num_channels} channels cannot form {num_groups} groups"

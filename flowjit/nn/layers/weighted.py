@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar, Self
 
+from flowjit.core import arguments
 from flowjit.core.composite import require_choice, require_rank
 from flowjit.core.device import DeviceLike
 from flowjit.core.errors import InvalidError
@@ -15,7 +16,8 @@ from flowjit.nn import functional as F
 from flowjit.nn import init
 from flowjit.nn.module import Module
 from flowjit.ops.creation import empty
-from flowjit.ops.neural.convolution import padding_for, per_dimension
+from flowjit.ops.neural.convolution import least_spread, padding_for
+from flowjit.ops.neural.spatial import per_dimension
 
 __all__ = [
     "Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d", "Embedding", "Linear", "PReLU",
@@ -25,6 +27,13 @@ __all__ = [
 def blank(shape: Any, device: DeviceLike, dtype: DType | None, wanted: bool = True) -> Any:
     """A parameter for `reset_parameters` to fill; or None, if it is not wanted."""
     return Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None
+
+
+def require_counts(module: Module, **given: Any) -> None:
+    op = type(module).__name__
+    for name, value in given.items():
+        if arguments.integer(op, name, value) < 0:
+            raise InvalidError(f"{op}: {name} must not be negative, but is {value}")
 
 
 class _Affine(Module):
@@ -57,6 +66,7 @@ class Linear(_Affine):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
+        require_counts(self, in_features=in_features, out_features=out_features)
         self.in_features, self.out_features = in_features, out_features
         self._create((out_features, in_features), out_features, bias, device, dtype)
 
@@ -87,9 +97,11 @@ class _Convolution(_Affine):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
+        op = type(self).__name__
+        require_counts(self, in_channels=in_channels, out_channels=out_channels, groups=groups)
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise InvalidError(
-                f"{type(self).__name__}: groups={groups} must divide in_channels={in_channels} "
+                f"{op}: groups={groups} must divide in_channels={in_channels} "
                 f"and out_channels={out_channels}"
             )
         modes = () if self.transposed else ("reflect", "replicate", "circular")
@@ -97,9 +109,9 @@ class _Convolution(_Affine):
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
         self.kernel_size, self.stride, self.dilation = (
-            per_dimension(*x, self._rank, 1) for x in given.items()
+            per_dimension(op, *x, self._rank, 1) for x in given.items()
         )
-        margins = padding_for(padding, self.kernel_size, self.stride, self.dilation)
+        margins = padding_for(op, padding, self.kernel_size, self.stride, self.dilation)
         self.padding = padding if isinstance(padding, str) else tuple(x for x, _ in margins)
         self.padding_mode = padding_mode
         first, second = (out_channels, in_channels)[:: -1 if self.transposed else 1]
@@ -107,14 +119,17 @@ class _Convolution(_Affine):
         self._create(shape, out_channels, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Any:
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
         padding: Any = self.padding
         if self.padding_mode != "zeros":
-            margins = padding_for(padding, self.kernel_size, self.stride, self.dilation)
+            margins = padding_for("conv", padding, self.kernel_size, self.stride, self.dilation)
             amounts = [x for pair in reversed(margins) for x in pair]
             input, padding = F.pad(input, amounts, self.padding_mode), 0
         convolve = F.conv1d if self._rank == 1 else F.conv2d
         settings = self.stride, padding, self.dilation, self.groups
-        return convolve(input, self.weight, self.bias, *settings)
+        return convolve(input, weight, bias, *settings)
 
     def extra_repr(self) -> str:
         names = "kernel_size", "stride", "padding", "dilation", "groups"
@@ -142,17 +157,15 @@ class _Transposed(_Convolution):
     ) -> None:
         sizes = in_channels, out_channels, kernel_size, stride, padding, dilation, groups
         super().__init__(*sizes, bias, padding_mode, device, dtype)
-        self.output_padding = per_dimension("output_padding", output_padding, self._rank, 0)
+        op = type(self).__name__
+        self.output_padding = per_dimension(op, "output_padding", output_padding, self._rank, 0)
 
     def forward(self, input: Tensor, output_size: Any = None) -> Any:
         added: Any = self.output_padding
         if output_size is not None:
-            sizes = output_size[-self._rank :], input.shape[-self._rank :]
-            settings = self.kernel_size, self.stride, self.padding, self.dilation
-            added = [
-                wanted - ((n - 1) * stride - 2 * pad + gap * (k - 1) + 1)
-                for wanted, n, k, stride, pad, gap in zip(*sizes, *settings, strict=True)
-            ]
+            margins, sizes = [(x, x) for x in self.padding], input.shape[-self._rank :]
+            least = least_spread(sizes, self.kernel_size, self.stride, margins, self.dilation)
+            added = [n - m for n, m in zip(output_size[-self._rank :], least, strict=True)]
         convolve = F.conv_transpose1d if self._rank == 1 else F.conv_transpose2d
         rest = self.stride, self.padding, added, self.groups, self.dilation
         return convolve(input, self.weight, self.bias, *rest)
@@ -191,6 +204,7 @@ class Embedding(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
+        require_counts(self, num_embeddings=num_embeddings, embedding_dim=embedding_dim)
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise InvalidError(
                 f"Embedding: padding_idx {padding_idx} is not below {num_embeddings}"
@@ -235,6 +249,7 @@ class PReLU(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
+        require_counts(self, num_parameters=num_parameters)
         self.num_parameters, self.init = num_parameters, init
         self.weight = blank(num_parameters, device, dtype)
         self.reset_parameters()

@@ -15,29 +15,17 @@ from flowjit.ir.dtypes import F32, FLOATS, HALVES, I64, compute_type
 from flowjit.ir.graph import Shape
 from flowjit.ops.neural import winograd
 from flowjit.ops.neural.correlating import Geometry, convolved, output_sizes, transposed
+from flowjit.ops.neural.spatial import is_channels_last, per_dimension
 
 _DTYPES = (*FLOATS, I64)
 
 
-def per_dimension(name: str, given: Any, rank: int, least: int) -> Shape:
-    """A number for each of `rank` dimensions, from those or from one."""
-    values = arguments.integers("per_dimension", name, given)
-    if len(values) not in (1, rank) or min(values) < least:
-        raise InvalidError(f"{name} must be 1 or {rank} ints from {least} on, not {given}")
-    return values * (rank // len(values))
-
-
-def is_channels_last(tensor: Tensor) -> bool:
-    strides = tensor._layout.strides
-    return len(strides) == 4 and 0 < strides[1] < strides[3] <= strides[2] <= strides[0]
-
-
-def padding_for(padding: Any, taps: Shape, strides: Shape, gaps: Shape) -> Any:
+def padding_for(op: str, padding: Any, taps: Shape, strides: Shape, gaps: Shape) -> Any:
     """What comes before and after each dimension."""
     if not isinstance(padding, str):
-        return tuple((x, x) for x in per_dimension("padding", padding, len(taps), 0))
+        return tuple((x, x) for x in per_dimension(op, "padding", padding, len(taps), 0))
     if padding not in ("same", "valid") or (padding == "same" and max(strides) > 1):
-        raise InvalidError(f"padding cannot be {padding!r}, with stride {list(strides)}")
+        raise InvalidError(f"{op}: padding cannot be {padding!r}, with stride {list(strides)}")
     totals = [gap * (k - 1) * (padding == "same") for k, gap in zip(taps, gaps, strict=True)]
     return tuple((total // 2, total - total // 2) for total in totals)
 
@@ -47,10 +35,10 @@ def _planned(rank: int, shape: Shape, filters: Shape, settings: Any) -> tuple[Ge
     """The geometry, and the result's shape without the batch."""
     stride, padding, dilation, groups, extra = settings
     strides, gaps = (
-        per_dimension(*x, rank, 1) for x in (("stride", stride), ("dilation", dilation))
+        per_dimension("conv", *x, rank, 1) for x in (("stride", stride), ("dilation", dilation))
     )
     (first, second, *taps), batched = filters, (1, *shape[-rank - 1 :])
-    how = Geometry(strides, padding_for(padding, tuple(taps), strides, gaps), gaps, groups)
+    how = Geometry(strides, padding_for("conv", padding, tuple(taps), strides, gaps), gaps, groups)
     inputs, outputs = (second * groups, first) if extra is None else (first, second * groups)
     if groups < 1 or first % groups or 0 in filters or batched[1] != inputs:
         raise InvalidError(
@@ -97,11 +85,15 @@ def _convolve(
     return result if whole else result[0]
 
 
+def least_spread(sizes: Shape, taps: Shape, strides: Shape, margins: Any, gaps: Shape) -> Shape:
+    """The sizes of a transposed convolution's result, before its output padding."""
+    each = zip(sizes, taps, strides, margins, gaps, strict=True)
+    return tuple((n - 1) * s - sum(pair) + gap * (k - 1) + 1 for n, k, s, pair, gap in each)
+
+
 def _spread(shape: Shape, filters: Shape, how: Geometry, extra: Any) -> Shape:
-    """The sizes of a transposed convolution's result."""
-    each = zip(shape[2:], filters[2:], *how[:3], strict=True)
-    least = [(n - 1) * s - sum(pair) + gap * (k - 1) + 1 for n, k, s, pair, gap in each]
-    added = per_dimension("output_padding", extra, len(least), 0)
+    least = least_spread(shape[2:], filters[2:], *how[:3])
+    added = per_dimension("conv", "output_padding", extra, len(least), 0)
     if any(x >= max(s, gap) for x, s, gap in zip(added, how.strides, how.dilation, strict=True)):
         raise InvalidError(f"output_padding {list(added)} must be below the stride or the dilation")
     return tuple(n + x for n, x in zip(least, added, strict=True))

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import Ints, checked, named, require_rank
 from flowjit.core.derivative import NO_GRADIENT, Derivative
-from flowjit.core.device import channels_last
 from flowjit.core.errors import InvalidError
 from flowjit.core.history import is_tracked
 from flowjit.core.op import Op
@@ -19,7 +18,7 @@ from flowjit.ir.dtypes import FLOATS, HALVES, I64, NUMBERS, value_range
 from flowjit.ir.graph import Shape, Value
 from flowjit.ops.creation import arange
 from flowjit.ops.gathering import read_at
-from flowjit.ops.neural.convolution import is_channels_last, per_dimension
+from flowjit.ops.neural.spatial import ordered_like, per_dimension
 from flowjit.ops.reductions import widened
 from flowjit.ops.repeating import constant_pad_nd
 
@@ -45,10 +44,13 @@ def _plan(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[_Win
     _check_input(input, rank)
     size, stride, padding, dilation = settings
     given = {"kernel_size": size, "stride": size if stride in (None, (), []) else stride}
-    columns = [per_dimension(*x, rank, 1) for x in (*given.items(), ("dilation", dilation))]
+    columns = [per_dimension("pool", *x, rank, 1) for x in (*given.items(), ("dilation", dilation))]
     found = []
     for n, k, step, gap, pad in zip(
-        input.shape[-rank:], *columns, per_dimension("padding", padding, rank, 0), strict=True
+        input.shape[-rank:],
+        *columns,
+        per_dimension("pool", "padding", padding, rank, 0),
+        strict=True,
     ):
         if 2 * pad > k:
             raise InvalidError(f"padding {pad} is more than half of kernel_size {k}")
@@ -74,11 +76,6 @@ def _unfolded(padded: Tensor, plan: list[_Windows]) -> Tensor:
         padded = padded.unfold(dim, along.gap * (along.size - 1) + 1, along.stride)
         padded = padded.narrow(dim, 0, along.count)[..., :: along.gap]
     return padded
-
-
-def _ordered_like(input: Tensor, result: Tensor) -> Tensor:
-    last = is_channels_last(input) and result.ndim == 4
-    return result.contiguous(memory_format=channels_last) if last else result.contiguous()
 
 
 def _define_winners(values: Value, positions: Value) -> Value:
@@ -110,12 +107,12 @@ def _max_pool(rank: int) -> Any:
         plan = _plan(input, rank, (kernel_size, stride, padding, dilation), ceil_mode)
         windows = _unfolded(_padded(input.detach(), plan, value_range(input.dtype)[0]), plan)
         if not return_indices and not is_tracked(input):
-            return _ordered_like(input, windows.amax(tuple(range(-rank, 0))))
+            return ordered_like(input, windows.amax(tuple(range(-rank, 0))))
         plane = input.shape[-rank:]
         # The padding comes last among equals, so it never wins.
         places = _padded(arange(prod(plane), device=input.device).view(plane), plan, 2**62)
         indices = _winners.run((), windows, _unfolded(places, plan))
-        values = _ordered_like(input, _picked(input, rank, indices))
+        values = ordered_like(input, _picked(input, rank, indices))
         return (values, indices) if return_indices else values
 
     return checked(named(f"max_pool{rank}d")(function))
@@ -177,7 +174,7 @@ def _avg_pool(rank: int) -> Any:
                 ends = (starts + along.size).clamp(max=input.shape[dim] + margin)
                 divisor = divisor * (ends - starts.clamp(min=-margin)).view(-1, *[1] * (-dim - 1))
         means = sums.div(divisor, rounding_mode="trunc" if input.dtype is I64 else None)
-        return _ordered_like(input, means.to(input.dtype))
+        return ordered_like(input, means.to(input.dtype))
 
     return checked(named(f"avg_pool{rank}d")(function))
 
@@ -214,7 +211,7 @@ def averaged_to(input: Tensor, sizes: Any) -> Tensor:
         parts = read_at(x, places.minimum(ends - 1).view(-1), dim).unflatten(dim, places.shape)
         own = (places < ends).view(*places.shape, *later)
         x = parts.where(own, 0).sum(dim + 1) / own.sum(1)
-    return _ordered_like(input, x.to(input.dtype))
+    return ordered_like(input, x.to(input.dtype))
 
 
 def _adaptive_avg_pool(rank: int) -> Any:
@@ -237,7 +234,7 @@ def _adaptive_max_pool(rank: int) -> Any:
             table = table * extent + places.minimum(ends - 1).view(shape)
         windows = input.detach().flatten(-rank)[..., table]
         indices = _winners.run((), windows, table)
-        values = _ordered_like(input, _picked(input, rank, indices))
+        values = ordered_like(input, _picked(input, rank, indices))
         return (values, indices) if return_indices else values
 
     return checked(named(f"adaptive_max_pool{rank}d")(function))

@@ -7,14 +7,13 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.composite import checked, require_choice, require_float, require_rank
-from flowjit.core.device import channels_last
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, F64
 from flowjit.ops.creation import arange
 from flowjit.ops.gathering import read_at
-from flowjit.ops.neural.convolution import is_channels_last
 from flowjit.ops.neural.pooling import averaged_to
+from flowjit.ops.neural.spatial import ordered_like
 
 _RANKS = {"linear": 3, "bilinear": 4, "trilinear": 5, "bicubic": 4}
 
@@ -85,6 +84,8 @@ def interpolate(
     for dim, count in reversed(list(enumerate(sizes, 2))):
         extent = input.shape[dim]
         step = extent / count if factors is None or recompute_scale_factor else 1 / factors[dim - 2]
+        if count == extent and mode.endswith("linear") and not antialias:
+            step = 1  # As in PyTorch, whatever the factor.
         if mode not in _RANKS:  # PyTorch finds these in float32, which decides at the edges.
             places = (arange(count, dtype=F32, device=x.device) + (mode != "nearest") / 2) * step
             x = read_at(x, places.long().clamp(max=extent - 1), dim)
@@ -96,5 +97,4 @@ def interpolate(
             numbers * step if align_corners and not antialias else (numbers + 0.5) * step - 0.5
         )
         x = _blended(x, dim, centres, step, mode == "bicubic", antialias)
-    x = x.to(input.dtype)
-    return x.contiguous(memory_format=channels_last) if is_channels_last(input) else x
+    return ordered_like(input, x.to(input.dtype))

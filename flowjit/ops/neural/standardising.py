@@ -21,6 +21,7 @@ from flowjit.ir.dtypes import F32, F64, FLOATS, compute_type
 from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import Expr
 from flowjit.ops.dtype_info import finfo
+from flowjit.ops.neural.spatial import ordered_like
 from flowjit.ops.reductions import restore, total
 from flowjit.runtime.array import Layout, Strides
 
@@ -172,7 +173,10 @@ def _fitted(name: str, tensor: Tensor | None, input: Tensor, shape: Shape) -> An
         return None
     seen, wide = tensor._layout, compute_type(input._layout.dtype)
     if seen.shape != shape:
-        raise InvalidError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
+        raise InvalidError(
+            f"input of shape {list(input.shape)} needs {name} of shape {list(shape)}, not "
+            f"{list(tensor.shape)}"
+        )
     if seen.dtype is not wide and seen.dtype is not input.dtype:
         raise RuntimeError(f"input is {input.dtype.name}, but {name} is {tensor.dtype.name}")
     return tensor if seen.dtype is wide else tensor.to(wide)
@@ -246,7 +250,8 @@ def group_norm(
     fitted = [_fitted(*y, input, (channels,)) for y in (("weight", weight), ("bias", bias))]
     weight, bias = (None if y is None else y.view(grouped) for y in fitted)
     x, how = _wide(input).reshape(count, *grouped, prod(rest)), _Form((2, 3), (1, 2))
-    return _standardised(x, weight, bias, how, eps)[0].reshape(input.shape).to(input.dtype)
+    result = _standardised(x, weight, bias, how, eps)[0]
+    return ordered_like(input, result.reshape(input.shape).to(input.dtype))
 
 
 @checked
@@ -264,6 +269,8 @@ def batch_norm(
     if input._layout.shape == (0,):
         return input.clone()
     require_rank("input", input, 2)
+    if not input.is_contiguous():
+        input = ordered_like(input, input)
     x, shape, how = _wide(input), input._layout.shape[1:2], _Form((0, *range(2, input.ndim)), (1,))
     weight, bias = _fitted("weight", weight, input, shape), _fitted("bias", bias, input, shape)
     mean = _fitted("running_mean", running_mean, input, shape)
@@ -275,6 +282,9 @@ def batch_norm(
     if mode.enabled and (is_tracked(mean) or is_tracked(variance)):
         raise RuntimeError("running_mean and running_var have no gradient, but one requires grad")
     if not training:
+        if mode.enabled and any(map(is_tracked, (x, weight))):
+            # A call in training may move them before backward.
+            mean, variance = mean.clone(), variance.clone()
         operands = x, mean, variance, _or_number(weight), _or_number(bias)
         values, run = (*operands[:3], weight, bias, how, eps), partial(_fixed.run, (how, eps))
         result: Tensor = _OF_FIXED.record("batch_norm", partial(run, *operands), values)

@@ -7,7 +7,7 @@ from math import inf
 from typing import SupportsFloat
 
 from flowjit.optim.optimizer import Optimizer
-from flowjit.optim.schedules.base import LRScheduler
+from flowjit.optim.schedulers.base import LRScheduler
 
 
 class ReduceLROnPlateau(LRScheduler):

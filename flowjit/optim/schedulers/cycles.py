@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 from flowjit.optim.optimizer import Optimizer
-from flowjit.optim.schedules.base import LRScheduler
+from flowjit.optim.schedulers.base import LRScheduler
 
 PerGroup = float | Sequence[float]
+_PHASE_KEYS = "end_step", "start_lr", "start_momentum", "end_lr", "end_momentum"
 
 
 def _remaining(progress: float) -> float:
@@ -98,13 +101,17 @@ class OneCycleLR(LRScheduler):
         possible = not cycle_momentum or not {"momentum", "betas"}.isdisjoint(optimizer.defaults)
         self._require(possible, "an optimiser with momentum", cycle_momentum=cycle_momentum)
         self.total_steps, self.cycle_momentum = total, cycle_momentum
-        self._anneal_func_type = anneal_strategy
+        self._anneal_func_type, self.use_beta1 = anneal_strategy, "betas" in optimizer.defaults
         # Each is a step, and the groups' keys for the rate and the momentum that are reached there.
-        self._turns = [
+        turns = [
             (0.0, "initial_lr", "max_momentum"),
             (pct_start * total - 1, "max_lr", "base_momentum"),
             *[(2 * pct_start * total - 2, "initial_lr", "max_momentum")] * three_phase,
             (total - 1.0, "min_lr", "max_momentum"),
+        ]
+        self._schedule_phases: list[dict[str, Any]] = [
+            dict(zip(_PHASE_KEYS, (end, *earlier, *later), strict=True))
+            for (_, *earlier), (end, *later) in pairwise(turns)
         ]
         given = {"max_lr": max_lr, "base_momentum": base_momentum, "max_momentum": max_momentum}
         for k, group in enumerate(optimizer.param_groups if last_epoch == -1 else ()):
@@ -115,19 +122,23 @@ class OneCycleLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        step, turns = self.last_epoch, self._turns
+        step, start = self.last_epoch, 0.0
         self._require(step <= self.total_steps, f"at most {self.total_steps} steps", step=step)
-        phase = next((k for k in range(1, len(turns)) if step <= turns[k][0]), len(turns) - 1)
-        (start, *earlier), (end, *later) = turns[phase - 1 : phase + 1]
+        for phase in self._schedule_phases:
+            end = phase["end_step"]
+            if step <= end or phase is self._schedule_phases[-1]:
+                break
+            start = end
         progress = (step - start) / (end - start) if end != start else 1
         share = _remaining(progress) if self._anneal_func_type == "cos" else 1 - progress
 
-        def between(group: dict[str, float], k: int) -> float:
-            return group[later[k]] + (group[earlier[k]] - group[later[k]]) * share
+        def between(group: dict[str, float], name: str) -> float:
+            first, last = (group[phase[f"{side}_{name}"]] for side in ("start", "end"))
+            return last + (first - last) * share
 
         for group in self.optimizer.param_groups if self.cycle_momentum else ():
-            if "betas" in group:
-                group["betas"] = between(group, 1), group["betas"][1]
+            if self.use_beta1:
+                group["betas"] = between(group, "momentum"), group["betas"][1]
             else:
-                group["momentum"] = between(group, 1)
-        return [between(group, 0) for group in self.optimizer.param_groups]
+                group["momentum"] = between(group, "momentum")
+        return [between(group, "lr") for group in self.optimizer.param_groups]

@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from flowjit.core import arguments
+from flowjit.core.tensor import Tensor
 from flowjit.optim.optimizer import Optimizer
 
 
 class LRScheduler:
     """Define `get_lr`, which gives a rate for each group at `last_epoch`."""
+
+    _get_lr_called_within_step = True  # Schedulers written for PyTorch warn unless this holds.
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
@@ -22,7 +25,7 @@ class LRScheduler:
                     f"{type(self).__name__}: last_epoch is {last_epoch}, but the optimiser has no "
                     "initial_lr; load its state first"
                 )
-            group.setdefault("initial_lr", group["lr"])
+            group.setdefault("initial_lr", float(group["lr"]))
         self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch
         self._start()
@@ -49,11 +52,14 @@ class LRScheduler:
         return values
 
     def _rates(self) -> list[float]:
-        return [group["lr"] for group in self.optimizer.param_groups]
+        return [float(group["lr"]) for group in self.optimizer.param_groups]
 
     def _set(self, rates: Sequence[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rate)
+            else:
+                group["lr"] = rate
         self._last_lr = list(rates)
 
     def get_lr(self) -> list[float]:
@@ -62,7 +68,8 @@ class LRScheduler:
     def get_last_lr(self) -> list[float]:
         return self._last_lr
 
-    def step(self) -> None:
+    def step(self, epoch: None = None) -> None:
+        self._require(epoch is None, "step() without an epoch", epoch=epoch)
         self._step_count += 1
         self.last_epoch += 1
         self._set(self.get_lr())
@@ -112,7 +119,7 @@ class ChainedScheduler(_Combined):
             scheduler._start()
         self._last_lr = self._rates()
 
-    def step(self) -> None:
+    def step(self) -> None:  # type: ignore[override]
         for scheduler in self._schedulers:
             scheduler.step()
         self._last_lr = self._rates()
@@ -135,7 +142,7 @@ class SequentialLR(_Combined):
         for _ in range(last_epoch + 2):
             self.step()
 
-    def step(self) -> None:
+    def step(self) -> None:  # type: ignore[override]
         self.last_epoch += 1
         current = self._schedulers[bisect_right(self._milestones, self.last_epoch)]
         if self.last_epoch in (0, *self._milestones):

@@ -8,7 +8,7 @@ from inspect import isroutine
 from typing import Any
 
 from flowjit.optim.optimizer import Optimizer
-from flowjit.optim.schedules.base import LRScheduler
+from flowjit.optim.schedulers.base import LRScheduler
 
 Functions = Callable[[int], float] | Sequence[Callable[[int], float]]
 
@@ -99,7 +99,7 @@ class LinearLR(_Scaling):
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
-        if not 0 < epoch <= self.total_iters:
+        if self._step_count == 1 or not 0 < epoch <= self.total_iters:
             return 1 if epoch else self.start_factor
         rise = (self.end_factor - self.start_factor) / self.total_iters
         return 1 + rise / (self.start_factor + (epoch - 1) * rise)
@@ -116,7 +116,7 @@ class PolynomialLR(_Scaling):
 
     def _factor(self, epoch: int) -> float:
         left = self.total_iters - epoch
-        return (left / (left + 1)) ** self.power if epoch and left >= 0 else 1
+        return (left / (left + 1)) ** self.power if self._step_count > 1 and left >= 0 else 1
 
 
 class _ByFunction(LRScheduler):

@@ -1,0 +1,41 @@
+"""What `flow.compile` makes of a module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowjit.core.recording import compiled_form, fusing
+from flowjit.nn.module import Module
+
+
+class CompiledModule(Module):
+    """It stands for its original. As in PyTorch, its keys start with `_orig_mod`."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__()
+        self._modules["_orig_mod"] = module
+        del vars(self)["training"]
+
+    @fusing
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._orig_mod(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_orig_mod" or name.startswith("__") or "_modules" not in vars(self):
+            return super().__getattr__(name)
+        return getattr(self._orig_mod, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._orig_mod, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._orig_mod, name)
+
+    def __len__(self) -> int:
+        return len(self._orig_mod)
+
+    def __bool__(self) -> bool:
+        return bool(self._orig_mod)
+
+
+compiled_form.register(Module, CompiledModule)

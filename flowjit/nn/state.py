@@ -1,0 +1,149 @@
+"""A module's state as a flat dict. Subclasses may override the same methods as in PyTorch."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+from flowjit.core import arguments
+from flowjit.core.grad_mode import no_grad
+from flowjit.core.parameter import Parameter
+from flowjit.core.tensor import Tensor
+
+State = dict[str, Any]
+_EXTRA = "_extra_state"
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not (self.missing_keys or self.unexpected_keys):
+            return "<All keys matched successfully>"
+        return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
+
+
+def _tensors(module: Stateful) -> dict[str, Tensor]:
+    unsaved = module._non_persistent_buffers_set
+    buffers = {name: x for name, x in module._buffers.items() if name not in unsaved}
+    return {name: x for name, x in {**module._parameters, **buffers}.items() if x is not None}
+
+
+def _overrides(module: Stateful, method: str) -> bool:
+    return getattr(type(module), method) is not getattr(Stateful, method)
+
+
+def _shares(module: Stateful, state: State, prefix: str) -> Iterator[tuple[Stateful, State, str]]:
+    """Each module with its part of `state`. It may change that before its children get theirs."""
+    yield module, state, prefix
+    for name, child in module._modules.items():
+        if child is not None:
+            path = f"{prefix}{name}."
+            yield from _shares(child, {k: x for k, x in state.items() if k.startswith(path)}, path)
+
+
+def _load(root: Stateful, given: Mapping[str, Any], strict: bool, how: State) -> IncompatibleKeys:
+    keys, faults = IncompatibleKeys([], []), list[str]()
+    for module, state, prefix in _shares(root, dict(given), ""):
+        module._load_from_state_dict(state, prefix, dict(how), True, *keys, faults)
+    for kind, names in zip(("Missing", "Unexpected"), keys, strict=True):
+        faults += [f"{kind} key(s) in state_dict: {names}"] * bool(strict and names)
+    if faults:
+        raise RuntimeError("\n\t".join([f"load_state_dict: {type(root).__name__}:", *faults]))
+    return keys
+
+
+def _take(module: Stateful, name: str, source: Tensor, assign: bool) -> None:
+    old = getattr(module, name)
+    if not assign:
+        with no_grad():
+            old.copy_(source)
+    elif not isinstance(old, Parameter):
+        setattr(module, name, source)
+    elif isinstance(source, Parameter):  # It stays one object, so tied weights stay tied.
+        setattr(module, name, source.requires_grad_(old.requires_grad))
+    else:
+        setattr(module, name, Parameter(source, old.requires_grad))
+
+
+class Stateful:
+    _parameters: dict[str, Parameter | None]
+    _buffers: dict[str, Tensor | None]
+    _modules: dict[str, Any]
+    _non_persistent_buffers_set: set[str]
+    # Those that older published weights do not have.
+    _optional_state_keys: ClassVar[tuple[str, ...]] = ()
+
+    def get_extra_state(self) -> Any:
+        """Define this and `set_extra_state` to keep something other than tensors."""
+        raise NotImplementedError(f"{type(self).__name__} does not define get_extra_state")
+
+    def set_extra_state(self, state: Any) -> None:
+        raise NotImplementedError(f"{type(self).__name__} does not define set_extra_state")
+
+    def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
+        for name, tensor in _tensors(self).items():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if _overrides(self, "get_extra_state"):
+            destination[prefix + _EXTRA] = self.get_extra_state()
+
+    def state_dict(
+        self, *, destination: State | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> State:
+        """The parameters and persistent buffers by their paths. They are not copied."""
+        state = OrderedDict() if destination is None else destination
+        self._save_to_state_dict(state, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return state
+
+    def _load_from_state_dict(
+        self,
+        state_dict: State,
+        prefix: str,
+        local_metadata: State,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        own, writes = _tensors(self), not local_metadata.get("only_check")
+        wanted = [*own, *[_EXTRA] * _overrides(self, "set_extra_state")]
+        given = {k.removeprefix(prefix): x for k, x in state_dict.items() if k.startswith(prefix)}
+        if strict:
+            absent = (x for x in wanted if x not in given and x not in self._optional_state_keys)
+            missing_keys += [prefix + name for name in absent]
+            for name in given:
+                child, dot, _ = name.partition(".")
+                if name not in wanted and not (dot and self._modules.get(child) is not None):
+                    unexpected_keys.append(prefix + name)
+        for name in filter(given.__contains__, own):
+            source, shape = given[name], own[name].shape
+            if isinstance(source, Tensor) and not shape and source.shape == (1,):
+                source = source[0]  # Old files have numbers in this form.
+            if not isinstance(source, Tensor) or source.shape != shape:
+                error_msgs.append(
+                    f"size mismatch for {prefix}{name}: the model has shape {list(shape)}, and "
+                    f"state_dict has {arguments.describe(source)}"
+                )
+            elif writes:
+                _take(self, name, source, local_metadata.get("assign_to_params_buffers", False))
+        if writes and _EXTRA in wanted and _EXTRA in given:
+            self.set_extra_state(given[_EXTRA])
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Copies in the tensors, or with `assign` takes them. It checks them all first."""
+        if not isinstance(state_dict, Mapping):
+            raise arguments.wrong_type("load_state_dict", "state_dict", "a dict", state_dict)
+        for key in state_dict:
+            if not isinstance(key, str):
+                raise arguments.wrong_type("load_state_dict", "each key", "a str", key)
+        # A subclass's own loading must run once, and may depend on the writes.
+        if not any(_overrides(x, "_load_from_state_dict") for x, *_ in _shares(self, {}, "")):
+            _load(self, state_dict, strict, {"only_check": True})
+        return _load(self, state_dict, strict, {"assign_to_params_buffers": assign})

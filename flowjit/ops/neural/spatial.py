@@ -1,0 +1,30 @@
+"""What ops on signals and images share: settings for each dimension, and the memory format."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.core.device import channels_last
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Tensor
+from flowjit.ir.graph import Shape
+
+
+def per_dimension(op: str, name: str, given: Any, rank: int, least: int) -> Shape:
+    """A number for each of `rank` dimensions, from those or from one."""
+    values = arguments.integers(op, name, given)
+    if len(values) not in (1, rank) or min(values) < least:
+        raise InvalidError(f"{op}: {name} must be 1 or {rank} ints from {least} on, not {given}")
+    return values * (rank // len(values))
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    strides = tensor._layout.strides
+    return len(strides) == 4 and 0 < strides[1] < strides[3] <= strides[2] <= strides[0]
+
+
+def ordered_like(input: Tensor, result: Tensor) -> Tensor:
+    """`result`, dense in the memory format of `input`."""
+    last = is_channels_last(input) and result.ndim == 4
+    return result.contiguous(memory_format=channels_last) if last else result.contiguous()
