@@ -48,8 +48,8 @@ def _load(root: Stateful, given: Mapping[str, Any], strict: bool, how: State) ->
     keys, faults = IncompatibleKeys([], []), list[str]()
     for module, state, prefix in _shares(root, dict(given), ""):
         module._load_from_state_dict(state, prefix, dict(how), True, *keys, faults)
-    for kind, names in zip(("Missing", "Unexpected"), keys, strict=True):
-        faults += [f"{kind} key(s) in state_dict: {names}"] * bool(strict and names)
+    named = zip(("Missing", "Unexpected"), keys, strict=True)
+    faults[:0] = [f"{kind} key(s) in state_dict: {x}" for kind, x in named if strict and x]
     if faults:
         raise RuntimeError("\n\t".join([f"load_state_dict: {type(root).__name__}:", *faults]))
     return keys
