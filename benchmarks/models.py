@@ -138,6 +138,9 @@ def table(with_compile: bool) -> str:
     lines += [_row(f"GPT-2, {name}", *(x[key] for x in pair)) for key, name in cases.items()]
     memory = " | ".join(f"{x['memory']:.0f} MiB" for x in steps[16][0])
     lines.append(f"| Peak resident memory, eager step of batch 16 | {memory} | |")
+    with _side(_resnet, "flowjit", 16, True, False, False) as turn:
+        peaks = [turn()["memory"] for _ in range(50)]
+    lines.append(f"| The same, after 5 and 50 steps | {peaks[4]:.0f}, {peaks[-1]:.0f} MiB | | |")
     with TemporaryDirectory() as folder:
         for state in ("an empty", "a warm"):
             with _side(_resnet, "flowjit", 1, True, False, False, cache=folder) as turn:

@@ -35,6 +35,20 @@ def test_a_freed_block_is_reused():
     assert len(addresses) == 1
 
 
+def test_a_workspace_borrows_a_larger_idle_block():
+    program = """
+import flowjit as flow
+from flowjit.runtime import machine
+from flowjit.runtime.native import abi
+x = flow.ones(1, 8, 200, 200)
+flow.empty(1 << 20)
+before = machine.started.state[abi.POOLED_BYTES]
+result = flow.nn.functional.conv2d(x, x[:, :, :3, :3], padding=1)
+print(machine.started.state[abi.POOLED_BYTES] - before)
+"""
+    assert int(python("-c", program).stdout) < 100_000  # The padded input has 1.3 MB.
+
+
 def test_python_threads_may_call_at_once(on_machine):
     on_machine("threaded")
 

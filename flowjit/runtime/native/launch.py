@@ -8,6 +8,7 @@ from flowjit.runtime.native import abi
 from flowjit.runtime.native.memory import (
     allocate_object,
     as_integer,
+    class_to_borrow,
     decref,
     give_back,
     incref,
@@ -114,7 +115,8 @@ def run_steps(plan: int, step: int, values: int, scratch: int) -> int:
 @native
 def run_in_workspace(plan: int, steps: int, values: int, workspace_at: int) -> int:
     size = peek(plan, abi.WORKSPACE_BYTES)
-    workspace = take_block(size) if size != 0 else 0
+    number = class_to_borrow(size) if size != 0 else 0
+    workspace = take_block(size, number) if size != 0 else 0
     if size != 0 and workspace == 0:
         return abi.OUT_OF_MEMORY
     poke(values, workspace_at, workspace)
@@ -125,7 +127,7 @@ def run_in_workspace(plan: int, steps: int, values: int, workspace_at: int) -> i
     if thread_state != 0:
         take_gil(thread_state)
     if size != 0:
-        give_back(workspace, size)
+        give_back(workspace, size, number)
     return status
 
 

@@ -23,6 +23,7 @@ as_integer, incref, decref = map(c_function, ["PyLong_AsLongLong", "Py_IncRef", 
 HUGE_PAGE = 1 << 21
 MADV_HUGEPAGE = 14
 LEAST_LIMIT = 1 << 30
+BORROWED_CLASSES = 16
 
 
 @native
@@ -52,35 +53,45 @@ def empty_pool() -> int:
 
 
 @native
-def fresh_block(size: int) -> int:
+def fresh_block(size: int, used: int) -> int:
     result = stack_words(1)
     poke(result, 0, 0)
     huge = size >= 2 * HUGE_PAGE
     posix_memalign(result, HUGE_PAGE if huge else 64, size)
     block = peek(result, 0)
     if huge and block != 0:
-        madvise(block, size, MADV_HUGEPAGE)
+        # A huge page that is only begun would be resident whole.
+        madvise(block, used & -HUGE_PAGE, MADV_HUGEPAGE)
     return block
 
 
 @native
-def take_block(size: int) -> int:
-    """The block's address, or 0 if there is no memory."""
-    number = size_class(size)
+def class_to_borrow(size: int) -> int:
+    """For a block that is soon given back, any idle one that is large enough spares a new one."""
+    own = size_class(size)
+    for number in range(own, own + BORROWED_CLASSES):
+        if number < abi.SIZE_CLASSES and peek(state(), abi.FREE_LISTS + number) != 0:
+            return number
+    return own
+
+
+@native
+def take_block(size: int, number: int) -> int:
+    """The address of a block of that class, or 0 if there is no memory."""
     rounded = class_bytes(number)
     block = peek(state(), abi.FREE_LISTS + number)
     if block != 0:
         poke(state(), abi.FREE_LISTS + number, peek(block, 0))
         increase(state(), abi.POOLED_BYTES, -rounded)
     else:
-        block = fresh_block(rounded)
+        block = fresh_block(rounded, size)
         if block == 0:
             empty_pool()
-            block = fresh_block(rounded)
+            block = fresh_block(rounded, size)
         if block == 0:
             return 0
     increase(state(), abi.ALLOCATIONS, 1)
-    live = increase(state(), abi.LIVE_BYTES, rounded)
+    live = increase(state(), abi.LIVE_BYTES, class_bytes(size_class(size)))
     if live > peek(state(), abi.PEAK_BYTES):
         poke(state(), abi.PEAK_BYTES, live)
     return block
@@ -96,10 +107,9 @@ def pool_limit() -> int:
 
 
 @native
-def give_back(block: int, size: int) -> int:
-    number = size_class(size)
+def give_back(block: int, size: int, number: int) -> int:
     rounded, limit = class_bytes(number), pool_limit()
-    increase(state(), abi.LIVE_BYTES, -rounded)
+    increase(state(), abi.LIVE_BYTES, -class_bytes(size_class(size)))
     if rounded > limit:
         return free(block)
     if peek(state(), abi.POOLED_BYTES) + rounded > limit:
@@ -112,12 +122,12 @@ def give_back(block: int, size: int) -> int:
 @native
 def new_storage(size: int) -> int:
     """A new storage object, or 0 if there is no memory."""
-    block = take_block(size)
+    block = take_block(size, size_class(size))
     if block == 0:
         return 0
     storage = allocate_object(peek(state(), abi.STORAGE_TYPE), 0)
     if storage == 0:
-        give_back(block, size)
+        give_back(block, size, size_class(size))
         return 0
     poke(storage, abi.STORAGE_ADDRESS, block)
     poke(storage, abi.STORAGE_BYTES, size)
@@ -127,7 +137,8 @@ def new_storage(size: int) -> int:
 @native
 def free_storage(storage: int) -> int:
     """The storage type's `tp_dealloc`."""
-    give_back(peek(storage, abi.STORAGE_ADDRESS), peek(storage, abi.STORAGE_BYTES))
+    size = peek(storage, abi.STORAGE_BYTES)
+    give_back(peek(storage, abi.STORAGE_ADDRESS), size, size_class(size))
     free_object(storage)
     return decref(peek(state(), abi.STORAGE_TYPE))
 
