@@ -209,18 +209,15 @@ def compiled_form(model: Any) -> Any:
 
 
 @overload
-def compile(model: F, **hints: Any) -> F: ...
+def compile(model: F) -> F: ...
 @overload
-def compile(**hints: Any) -> Callable[[F], F]: ...
-def compile(model: Any = None, **hints: Any) -> Any:
+def compile() -> Callable[[F], F]: ...
+def compile(model: Any = None) -> Any:
     """A function that does what `model` does, with its ops fused into few kernels.
 
     `model` still runs on every call. Its ops are recorded, and run when it returns or when it
-    reads a value. The backward of its results is fused too. PyTorch's `mode`, `fullgraph` and
-    `dynamic` are accepted, and change nothing.
+    reads a value. The backward of its results is fused too.
     """
-    if unknown := hints.keys() - {"mode", "fullgraph", "dynamic"}:
-        raise TypeError(f"compile: the keyword {min(unknown)!r} is not supported")
     if model is None:
         return compile
     if not callable(model):

@@ -59,11 +59,9 @@ def test_private_names_are_left_to_subclasses():
 
 def test_a_compiled_container():
     model = flow.nn.Sequential(flow.nn.ReLU(), flow.nn.Linear(1, 1))
-    compiled = flow.compile(model, mode="max-autotune", fullgraph=True, dynamic=False)
+    compiled = flow.compile(model)
     delattr(compiled, "0")
     assert len(compiled) == len(model) == 1 and flow.compile(model[0])
-    with pytest.raises(TypeError, match="compile: .*'backend'"):
-        flow.compile(model, backend="eager")
 
 
 @pytest.mark.parametrize(
