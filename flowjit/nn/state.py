@@ -55,8 +55,7 @@ def _load(root: Stateful, given: Mapping[str, Any], strict: bool, how: State) ->
     return keys
 
 
-def _take(module: Stateful, name: str, source: Tensor, assign: bool) -> None:
-    old = getattr(module, name)
+def _take(module: Stateful, name: str, old: Tensor, source: Tensor, assign: bool) -> None:
     if not assign:
         with no_grad():
             old.copy_(source)
@@ -111,6 +110,7 @@ class Stateful:
         error_msgs: list[str],
     ) -> None:
         own, writes = _tensors(self), not local_metadata.get("only_check")
+        assign = local_metadata.get("assign_to_params_buffers", False)
         wanted = [*own, *[_EXTRA] * _overrides(self, "set_extra_state")]
         given = {k.removeprefix(prefix): x for k, x in state_dict.items() if k.startswith(prefix)}
         if strict:
@@ -130,7 +130,7 @@ class Stateful:
                     f"state_dict has {arguments.describe(source)}"
                 )
             elif writes:
-                _take(self, name, source, local_metadata.get("assign_to_params_buffers", False))
+                _take(self, name, own[name], source, assign)
         if writes and _EXTRA in wanted and _EXTRA in given:
             self.set_extra_state(given[_EXTRA])
 
