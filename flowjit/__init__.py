@@ -90,7 +90,20 @@ from flowjit.tools.dump import dump
 from flowjit.tools.profiler import profile
 
 if _TYPE_CHECKING:
-    from flowjit import autograd, cache, cuda, language, linalg, nn, optim, special, testing
+    from flowjit import (
+        autograd,
+        cache,
+        cuda,
+        distributed,
+        language,
+        linalg,
+        nn,
+        optim,
+        special,
+        testing,
+        utils,
+    )
+    from flowjit import vision as vision
     from flowjit.checkpoints.files import load, save
 
 __version__ = "0.1.0"
@@ -108,7 +121,9 @@ float32 = float = _dtypes.F32
 float64 = double = _dtypes.F64
 newaxis = None
 
-_SUBMODULES = "autograd cache cuda language linalg nn optim special testing".split()
+_SUBMODULES = (
+    "autograd cache cuda distributed language linalg nn optim special testing utils vision".split()
+)
 # These are imported at their first use too, since start-up time counts.
 _LATER = {"load": "checkpoints.files", "save": "checkpoints.files"}
 
@@ -128,6 +143,7 @@ __all__ = [
     "cuda",
     "default_generator",
     "device",
+    "distributed",
     "double",
     "dtype",
     "dump",
@@ -177,6 +193,7 @@ __all__ = [
     "strided",
     "testing",
     "uint8",
+    "utils",
 ]
 
 if not _TYPE_CHECKING:

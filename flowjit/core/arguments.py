@@ -67,6 +67,13 @@ def integer(op: str, name: str, value: Any) -> int:
     return operator.index(value)
 
 
+def at_least(op: str, name: str, value: Any, least: int, most: float = inf) -> int:
+    if not least <= (found := integer(op, name, value)) <= most:
+        wanted = f"at least {least}" if most == inf else f"from {least} to {most}"
+        raise InvalidError(f"{op}: {name} must be {wanted}, not {describe(found)}")
+    return found
+
+
 def integers(op: str, name: str, values: Any) -> tuple[int, ...]:
     """One int, or a tuple or list of them."""
     if not isinstance(values, tuple | list):

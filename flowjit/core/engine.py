@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Iterable, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 
 from flowjit.core import arguments, promotion
@@ -54,6 +56,42 @@ def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
         tensor._grad = tensor._grad + grad
     else:
         tensor._grad.add_(grad)
+    if tensor._grad_watchers:
+        for watcher in list(tensor._grad_watchers.values()):
+            watcher(tensor)
+
+
+class _Filling(threading.local):
+    last_steps: dict[Callable[[], None], None] | None = None
+
+
+_filling = _Filling()
+
+
+@contextmanager
+def filling_grads() -> Iterator[None]:
+    """Around a backward that adds to `.grad`. One that a hook starts is part of the outer one."""
+    if _filling.last_steps is not None:
+        yield
+        return
+    steps = _filling.last_steps = {}
+    try:
+        yield
+    finally:
+        _filling.last_steps = None
+    for step in steps:
+        step()
+
+
+def when_filled(step: Callable[[], None]) -> bool | None:
+    """Has `step` called once, after the running backward. Returns whether that is news.
+
+    It returns None if no `.grad` is being filled.
+    """
+    if (steps := _filling.last_steps) is None:
+        return None
+    is_new, steps[step] = step not in steps, None
+    return is_new
 
 
 def _reachable(roots: Sequence[Edge]) -> list[Node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 import struct
 from threading import Lock
 from typing import Any
@@ -19,6 +20,9 @@ from flowjit.ir.dtypes import U8
 # A tag that ends in the version, then the seed and the count.
 _STATE, _TAG = struct.Struct("<8sQQ"), b"philox\0\1"
 _lock = Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 def signed(number: int) -> int:
@@ -84,6 +88,11 @@ def draw(generator: object, count: int) -> tuple[int, int]:
     with _lock:
         first, source._drawn = source._drawn, (source._drawn + count) % 2**64
         return signed(source._seed), signed(first)
+
+
+def chooser(generator: object = None) -> random.Random:
+    """For choices that Python makes, such as a seed or a crop. It draws one number."""
+    return random.Random(struct.pack("<qq", *draw(generator, 1)))
 
 
 def manual_seed(seed: Any) -> Generator:

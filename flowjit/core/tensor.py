@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import prod
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, overload
@@ -62,6 +62,7 @@ class Tensor(Array, Methods):
     _as_leaf: Edge | None = None
     _seal: Seal | None = None
     _grad: Tensor | None = None
+    _grad_watchers: dict[object, Callable[[Tensor], object]] | None = None
     _base: Tensor | None = None  # Of a view of floats.
     _basis: Edge | None = None  # The base's edge when this view got its own.
     _views: list[ref[Tensor]] | None = None

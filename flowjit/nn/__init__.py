@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit.core.parameter import Parameter
 from flowjit.nn import compiled as _compiled  # noqa: F401  (It registers itself.)
-from flowjit.nn import functional, init, parameter, utils
+from flowjit.nn import functional, init, parallel, parameter, utils
 from flowjit.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from flowjit.nn.layers import attention as _attention
 from flowjit.nn.layers import norms as _norms
@@ -18,7 +18,7 @@ from flowjit.nn.module import Module
 
 __all__ = [
     "Module", "ModuleDict", "ModuleList", "Parameter", "ParameterDict", "ParameterList",
-    "Sequential", "functional", "init", "parameter", "utils",
+    "Sequential", "functional", "init", "parallel", "parameter", "utils",
 ]  # fmt: skip
 
 if not _TYPE_CHECKING:

@@ -75,6 +75,7 @@ def _run(
     )
 
 
+@engine.filling_grads()
 def backward(
     tensors: Tensors,
     grad_tensors: Seeds = None,
@@ -198,7 +199,28 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     return handle
 
 
+def watch_grad(tensor: Tensor, watcher: Callable[[Tensor], object]) -> RemovableHandle:
+    if tensor._grad_watchers is None:
+        tensor._grad_watchers = {}
+    handle = RemovableHandle(tensor._grad_watchers)
+    tensor._grad_watchers[handle._key] = watcher
+    return handle
+
+
+def register_post_accumulate_grad_hook(
+    self: Tensor, hook: Callable[[Tensor], object]
+) -> RemovableHandle:
+    """Backward calls `hook` with this leaf, once it has added to its `.grad`."""
+    op = "register_post_accumulate_grad_hook"
+    if _needs_history(op, self).node.backward is not None:
+        raise RuntimeError(f"{op}: the tensor is not a leaf")
+    if not callable(hook):
+        raise arguments.wrong_type(op, "hook", "a function", hook)
+    return watch_grad(self, hook)
+
+
 class Methods:
+    register_post_accumulate_grad_hook = register_post_accumulate_grad_hook
     backward, detach, detach_ = _backward_method, detach, detach_
     requires_grad_, retain_grad, register_hook = requires_grad_, retain_grad, register_hook
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from flowjit.lowering.target import CPU_NAMES, Target, find_target
 from flowjit.runtime.native.abi import MAX_THREADS
 
-_threads: int | None = None
+_threads: int | None = None  # As the program has set it.
+_sharers = 1
 
 
 def cache_directory() -> Path:
@@ -39,23 +40,31 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def _threads_from_environment() -> int:
+@cache
+def _threads_from_environment() -> int | None:
     if text := os.environ.get("FLOWJIT_NUM_THREADS", "").strip():
         if not text.isdecimal() or int(text) < 1:
             raise ValueError(f"FLOWJIT_NUM_THREADS must be a positive integer, not {text!r}")
         return int(text)
     # OpenMP's variable may list a count for each level of nesting, and is not ours to refuse.
     first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return int(first) if first.isdecimal() and int(first) > 0 else usable_cores()
+    return int(first) if first.isdecimal() and int(first) > 0 else None
 
 
 def threads() -> int:
-    if _threads is None:
-        set_threads(_threads_from_environment())
-    assert _threads is not None
-    return _threads
+    wanted = _threads or _threads_from_environment() or max(_cores_at_first() // _sharers, 1)
+    return min(wanted, MAX_THREADS)
+
+
+_cores_at_first = cache(usable_cores)
+
+
+def share_cores(processes: int) -> None:
+    """So many processes work on these cores. It matters only if no number of threads is set."""
+    global _sharers
+    _sharers = processes
 
 
 def set_threads(count: int) -> None:
     global _threads
-    _threads = min(count, MAX_THREADS)
+    _threads = count

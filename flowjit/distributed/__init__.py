@@ -1,0 +1,28 @@
+"""Many processes that work as one, as in `torch.distributed`. Start them with `mpiexec`."""
+
+from flowjit.distributed._collectives import (
+    ReduceOp,
+    all_gather,
+    all_gather_object,
+    all_reduce,
+    barrier,
+    broadcast,
+    broadcast_object_list,
+)
+from flowjit.distributed._exchanges import DistError, Work
+from flowjit.distributed._job import (
+    destroy_process_group,
+    get_backend,
+    get_rank,
+    get_world_size,
+    group,
+    init_process_group,
+    is_available,
+    is_initialized,
+)
+
+__all__ = [
+    "DistError", "ReduceOp", "Work", "all_gather", "all_gather_object", "all_reduce", "barrier",
+    "broadcast", "broadcast_object_list", "destroy_process_group", "get_backend", "get_rank",
+    "get_world_size", "group", "init_process_group", "is_available", "is_initialized",
+]  # fmt: skip

@@ -1,0 +1,183 @@
+"""What all ranks do together. MPI works on copies in host memory, so any tensor will do."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowjit.core import arguments, host
+from flowjit.core.composite import Tensors, checked
+from flowjit.core.device import contiguous_format
+from flowjit.core.errors import InvalidError
+from flowjit.core.instance import check_writable
+from flowjit.core.tensor import Tensor
+from flowjit.core.transfer import settled
+from flowjit.distributed._exchanges import Group, Work
+from flowjit.distributed._job import joined, mpi
+from flowjit.ir.dtypes import BOOL, DType, compute_type
+from flowjit.ops.creation import empty
+
+
+class ReduceOp(enum.Enum):
+    """How `all_reduce` combines the ranks' elements."""
+
+    SUM = enum.auto()
+    AVG = enum.auto()
+    PRODUCT = enum.auto()
+    MIN = enum.auto()
+    MAX = enum.auto()
+
+
+# MPI's own MIN and MAX may drop a NaN on some ranks, and it has no arithmetic for bool.
+_OVER_RANKS: dict[ReduceOp, Callable[[Tensor], Tensor]] = {
+    ReduceOp.SUM: lambda rows: rows.any(0),
+    ReduceOp.PRODUCT: lambda rows: rows.prod(0),
+    ReduceOp.MIN: lambda rows: rows.amin(0),
+    ReduceOp.MAX: lambda rows: rows.amax(0),
+}
+
+
+def _staged(tensor: Tensor, dtype: DType | None = None) -> Tensor:
+    return tensor.detach().to("cpu", dtype, copy=True, memory_format=contiguous_format)
+
+
+def memory_of(staged: Tensor) -> NDArray[Any]:
+    return host.raw_array(settled(staged)).reshape(-1)
+
+
+def _bytes_of(staged: Tensor) -> NDArray[Any]:
+    return memory_of(staged).view(np.uint8)
+
+
+def _finished(work: Work, async_op: bool) -> Work | None:
+    if async_op:
+        return work
+    work.wait()
+    return None
+
+
+def _source(group: Group, src: int) -> int:
+    if not 0 <= src < group.size:
+        raise InvalidError(f"src must be a rank from 0 to {group.size - 1}, not {src}")
+    return src
+
+
+def _gather(group: Group, intent: str, tensor: Tensor, finish: Callable[[Tensor], object]) -> Work:
+    """`finish` gets a row for each rank."""
+    rows = empty(group.size, *tensor.shape, dtype=tensor.dtype)
+    sent, received = _bytes_of(_staged(tensor)), _bytes_of(rows)
+    return group.begin(intent, lambda x: x.Iallgather(sent, received), lambda: finish(rows))
+
+
+def start_sum(
+    group: Group, intent: str, memory: NDArray[Any], finish: Callable[[], object] = lambda: None
+) -> Work:
+    return group.begin(intent, lambda x: x.Iallreduce(mpi().IN_PLACE, memory), finish)
+
+
+@checked
+def barrier(group: object = None, async_op: bool = False) -> Work | None:
+    """Waits until all ranks have called it."""
+    return _finished(joined("barrier", group).begin("calls barrier"), async_op)
+
+
+@checked
+def broadcast(
+    tensor: Tensor, src: int, group: object = None, async_op: bool = False
+) -> Work | None:
+    """Overwrites `tensor` with that of rank `src`."""
+    ranks, staged = joined("broadcast", group), _staged(tensor)
+    receives, memory = _source(ranks, src) != ranks.rank, _bytes_of(staged)
+    if receives:
+        check_writable("broadcast", tensor._layout)
+    work = ranks.begin(
+        f"calls broadcast from rank {src} of {arguments.describe(tensor)}",
+        lambda x: x.Ibcast(memory, src),
+        lambda: tensor.detach().copy_(staged) if receives else None,
+    )
+    return _finished(work, async_op)
+
+
+@checked
+def all_reduce(
+    tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: object = None, async_op: bool = False
+) -> Work | None:
+    """Overwrites `tensor` with the combination of all ranks' tensors."""
+    ranks, target = joined("all_reduce", group), tensor.detach()
+    if not isinstance(op, ReduceOp):
+        raise arguments.wrong_type("all_reduce", "op", "a ReduceOp", op)
+    if op is ReduceOp.AVG and not tensor.is_floating_point():
+        raise RuntimeError(f"ReduceOp.AVG needs floats, not {tensor.dtype.name}")
+    check_writable("all_reduce", tensor._layout)
+    intent = f"calls all_reduce with {op.name} of {arguments.describe(tensor)}"
+    if op not in (ReduceOp.SUM, ReduceOp.AVG) or tensor.dtype is BOOL:
+        work = _gather(ranks, intent, tensor, lambda rows: target.copy_(_OVER_RANKS[op](rows)))
+    else:
+        total = _staged(tensor, compute_type(tensor.dtype))
+
+        def finish() -> None:
+            target.copy_(total / ranks.size if op is ReduceOp.AVG else total)
+
+        work = start_sum(ranks, intent, memory_of(total), finish)
+    return _finished(work, async_op)
+
+
+@checked
+def all_gather(
+    tensor_list: Tensors, tensor: Tensor, group: object = None, async_op: bool = False
+) -> Work | None:
+    """Overwrites each of `tensor_list` with the `tensor` of that rank. All have one shape."""
+    ranks = joined("all_gather", group)
+    if len(tensor_list) != ranks.size:
+        raise InvalidError(f"tensor_list must have {ranks.size} tensors, not {len(tensor_list)}")
+    for k, x in enumerate(tensor_list):
+        check_writable("all_gather", x._layout)
+        # PyTorch's users gather 0-d tensors into ones of shape [1].
+        if x.dtype is not tensor.dtype or (
+            x.shape != tensor.shape and not x.numel() == tensor.numel() == 1
+        ):
+            raise InvalidError(
+                f"tensor_list[{k}] is {arguments.describe(x)}, but tensor is "
+                f"{arguments.describe(tensor)}"
+            )
+
+    def finish(rows: Tensor) -> None:
+        for x, row in zip(tensor_list, rows, strict=True):
+            x.detach().copy_(row.view(x.shape))
+
+    intent = f"calls all_gather of {arguments.describe(tensor)}"
+    return _finished(_gather(ranks, intent, tensor, finish), async_op)
+
+
+def gathered(group: Group, intent: str, value: object) -> list[Any]:
+    """Each rank's `value`, by pickle."""
+    pickle = mpi().pickle
+    sent, sizes = pickle.dumps(value), np.empty(group.size, np.int64)
+    size = np.array([len(sent)], np.int64)
+    group.begin(intent, lambda x: x.Iallgather(size, sizes)).wait()
+    received = np.empty(sizes.sum(), np.uint8)
+    group.begin(intent, lambda x: x.Iallgatherv(sent, (received, sizes))).wait()
+    return [pickle.loads(part) for part in np.split(received, sizes.cumsum()[:-1])]
+
+
+@checked
+def all_gather_object(object_list: list[Any], obj: object, group: object = None) -> None:
+    """Fills `object_list` with a copy of each rank's `obj`, which is pickled."""
+    ranks = joined("all_gather_object", group)
+    if len(object_list) != ranks.size:
+        raise InvalidError(f"object_list must have {ranks.size} entries, not {len(object_list)}")
+    object_list[:] = gathered(ranks, "calls all_gather_object", obj)
+
+
+@checked
+def broadcast_object_list(object_list: list[Any], src: int = 0, group: object = None) -> None:
+    """Fills `object_list` with copies of the entries of rank `src`, which are pickled."""
+    ranks = joined("broadcast_object_list", group)
+    intent = f"calls broadcast_object_list from rank {_source(ranks, src)} of {len(object_list)}"
+    found = gathered(ranks, intent, object_list if ranks.rank == src else None)
+    if ranks.rank != src:
+        object_list[:] = found[src]

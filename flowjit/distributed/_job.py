@@ -1,0 +1,191 @@
+"""Joining the job and leaving it. One rank's failure must end them all."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import time
+from contextlib import suppress
+from datetime import timedelta
+from functools import cache, partial
+from importlib.util import find_spec
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.core.composite import checked, require_choice
+from flowjit.core.op import forget_plans
+from flowjit.distributed._exchanges import LEAVING, DistError, Group, Work
+from flowjit.runtime import settings
+
+# Launchers say by these how many processes they have started.
+_SIZE_VARIABLES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+# The launcher drops what it has not yet passed on of a rank's last words.
+_LAST_WORDS_SECONDS = 0.3
+
+
+class group:
+    """`WORLD` is the only group."""
+
+    WORLD: Group | None = None
+
+
+# Those of earlier groups, which may not have been heard by all yet.
+_farewells: list[Work] = []
+_failures: list[str] = []
+
+
+def _abort(world: Any) -> None:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        time.sleep(_LAST_WORDS_SECONDS)
+    finally:
+        world.Abort(1)
+
+
+def _report_and_abort(world: Any, process: int, report: Any, *error: Any) -> None:
+    try:
+        report(*error)
+    finally:
+        if os.getpid() == process:
+            _abort(world)
+
+
+def _leave_at_exit(mpi: Any, process: int) -> None:
+    """Ranks that still expect something of this one must find out, or they would wait for ever."""
+    if os.getpid() != process or mpi.Is_finalized():
+        return
+    try:
+        if group.WORLD is not None:
+            destroy_process_group()
+        for farewell in _farewells:
+            farewell.wait()
+    except BaseException as error:
+        _failures.append(str(error))
+    if _failures:
+        print(f"flowjit: {_failures[0]}", file=sys.stderr)
+        _abort(mpi.COMM_WORLD)
+
+
+@cache
+def mpi() -> Any:
+    """Imported late, since that joins the job, which a loader's workers must not."""
+    if not is_available():
+        raise RuntimeError(
+            "init_process_group: needs flowjit's distributed extra: pip install "
+            "'flowjit[distributed]'"
+        )
+    from mpi4py import MPI
+
+    if MPI.COMM_WORLD.size > 1:
+        sys.excepthook = partial(_report_and_abort, MPI.COMM_WORLD, os.getpid(), sys.excepthook)
+        atexit.register(_leave_at_exit, MPI, os.getpid())
+    return MPI
+
+
+def _check_launcher(world: Any, rank: int, world_size: int) -> None:
+    """Otherwise each process would train alone, and none would notice."""
+    claims = {
+        name: os.environ[name] for name in _SIZE_VARIABLES if world.size == 1 and name in os.environ
+    }
+    wrong = [f"{name} is {size}" for name, size in claims.items() if size != "1"]
+    wrong += [f"world_size is {world_size}"] * (world_size not in (-1, world.size))
+    wrong += [f"rank is {rank}"] * (rank not in (-1, world.rank))
+    if wrong:
+        raise ValueError(
+            f"{wrong[0]}, but to MPI this is rank {world.rank} of {world.size}; start the program "
+            "with the mpiexec of the MPI library that mpi4py loads: mpiexec -n 2 python train.py"
+        )
+
+
+def _settle_in(world: Any) -> None:
+    """Takes a share of the machine's cores, and sets what scripts for `torchrun` read."""
+    machine, cores = world.Split_type(mpi().COMM_TYPE_SHARED), os.sched_getaffinity(0)
+    settings.share_cores(sum(bool(cores & other) for other in machine.allgather(cores)))
+    forget_plans()
+    os.environ.update(
+        RANK=str(world.rank),
+        WORLD_SIZE=str(world.size),
+        LOCAL_RANK=str(machine.rank),
+        LOCAL_WORLD_SIZE=str(machine.size),
+    )
+    machine.Free()
+
+
+@checked
+def init_process_group(
+    backend: str | None = None,
+    init_method: str | None = None,
+    timeout: timedelta | None = None,
+    world_size: int = -1,
+    rank: int = -1,
+) -> None:
+    """Joins the ranks that `mpiexec` has started. Without it, this is the only rank.
+
+    A collective raises if it has waited for `timeout`, which is 30 minutes by default.
+    """
+    require_choice("backend", backend, None, "mpi", "gloo")
+    require_choice("init_method", init_method, None, "env://")
+    timeout = timedelta(minutes=30) if timeout is None else timeout
+    if not isinstance(timeout, timedelta) or timeout <= timedelta():
+        raise arguments.wrong_type("init_process_group", "timeout", "a positive timedelta", timeout)
+    if group.WORLD is not None:
+        raise ValueError("it has been called already; call destroy_process_group() first")
+    world = mpi().COMM_WORLD
+    _check_launcher(world, rank, world_size)
+    while _farewells:
+        _farewells[0].wait()
+        old = _farewells.pop(0)._group
+        old.control.Free(), old.data.Free()
+    _settle_in(world)
+    group.WORLD = Group(world, timeout.total_seconds())
+
+
+def joined(op: str, given: object = None) -> Group:
+    if group.WORLD is None:
+        raise ValueError(f"{op}: there is no process group; call init_process_group() first")
+    if given is not None and given is not group.WORLD:
+        raise arguments.wrong_type(op, "group", "None or group.WORLD", given)
+    return group.WORLD
+
+
+def _forget_group() -> None:
+    group.WORLD = None
+    settings.share_cores(1)
+    forget_plans()
+
+
+def destroy_process_group(group: object = None) -> None:
+    """Leaves the group. It does not wait for the others, since an exception may be on its way."""
+    left = joined("destroy_process_group", group)
+    _forget_group()
+    with suppress(DistError):
+        _farewells.append(left.begin(LEAVING))
+        left.advance()
+    if left.failure:
+        _failures.append(left.failure)
+
+
+def is_available() -> bool:
+    """Whether mpi4py is installed."""
+    return find_spec("mpi4py") is not None
+
+
+def is_initialized() -> bool:
+    return group.WORLD is not None
+
+
+def get_rank(group: object = None) -> int:
+    """This process's number, from 0."""
+    return joined("get_rank", group).rank
+
+
+def get_world_size(group: object = None) -> int:
+    """The number of ranks."""
+    return joined("get_world_size", group).size
+
+
+def get_backend(group: object = None) -> str:
+    joined("get_backend", group)
+    return "mpi"

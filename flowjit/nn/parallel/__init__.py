@@ -1,0 +1,5 @@
+"""Data-parallel training, as in `torch.nn.parallel`."""
+
+from flowjit.nn.parallel.distributed import DistributedDataParallel
+
+__all__ = ["DistributedDataParallel"]

@@ -1,0 +1,165 @@
+"""Averages gradients over the ranks during backward, a bucket of parameters at a time."""
+
+from __future__ import annotations
+
+import weakref
+import zlib
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+from flowjit.core import engine, host, promotion
+from flowjit.core.grad_mode import no_grad
+from flowjit.core.history import is_tracked
+from flowjit.core.interception import settle
+from flowjit.core.tensor import Tensor, allocated, wrap
+from flowjit.distributed._collectives import start_sum
+from flowjit.distributed._exchanges import Group, Work
+from flowjit.ir.dtypes import DType, compute_type
+from flowjit.ops.arithmetic import mul
+from flowjit.ops.gradients import watch_grad
+from flowjit.runtime.array import layout
+from flowjit.runtime.storage import ForeignStorage
+
+_ALIGNMENT = 16  # In elements.
+
+
+class _Bucket:
+    """A slot for each parameter's gradient, then for each the number of ranks that used it."""
+
+    def __init__(self, dtype: DType, parameters: list[Tensor]) -> None:
+        self.dtype, self.parameters = dtype, parameters
+        seen = [x._layout for x in parameters]
+        self.layouts = [layout(dtype, x.shape, promotion.strides_like(x.shape, [x])) for x in seen]
+        *self.starts, self.end = accumulate(
+            (x.numel + -x.numel % _ALIGNMENT for x in seen), initial=0
+        )
+        self.checksum = zlib.crc32(repr([(x.shape, x.strides) for x in self.layouts]).encode())
+
+
+class _Sent:
+    """A bucket on its way. Its memory is new in each step, since its slots become the gradients."""
+
+    def __init__(self, group: Group, name: str, bucket: _Bucket, used: set[int]) -> None:
+        self.parameters, size = bucket.parameters, bucket.dtype.itemsize
+        flat = allocated(layout(bucket.dtype, (bucket.end + len(self.parameters),)), name)
+        memory = host.raw_array(flat)
+        # A storage each, so that nothing takes one gradient for a view of another.
+        self.slots = [
+            wrap(ForeignStorage(flat._storage, flat._address + start * size, x.numel * size), x)
+            for start, x in zip(bucket.starts, bucket.layouts, strict=True)
+        ]
+        for parameter, slot, start in zip(self.parameters, self.slots, bucket.starts, strict=True):
+            if (grad := parameter._grad) is None:
+                slot.zero_()
+            else:
+                mul(grad.detach().to("cpu", bucket.dtype), 1 / group.size, out=slot)
+            memory[start + slot.numel() : start + slot.numel() + -slot.numel() % _ALIGNMENT] = 0
+        self.users = memory[bucket.end :]
+        self.users[:] = [id(x) in used and x._grad is not None for x in self.parameters]
+        for slot in self.slots:
+            settle(slot._storage)
+        intent = f"averages {name} ({bucket.end} elements, layout {bucket.checksum:08x})"
+        self.work: Work = start_sum(group, intent, memory)
+
+    def deliver(self, fresh: set[int]) -> None:
+        """A gradient from before this backward may be known to the program, and stays in place."""
+        self.work.wait()
+        for parameter, slot, users in zip(self.parameters, self.slots, self.users, strict=True):
+            if not users:
+                continue
+            if parameter._grad is None or id(parameter) in fresh or is_tracked(parameter._grad):
+                parameter._grad = slot.to(parameter._layout.device, parameter.dtype)
+            else:
+                parameter._grad.detach().copy_(slot)
+
+
+def _bucketed(parameters: Sequence[Tensor], most_bytes: float) -> list[_Bucket]:
+    """Backward reaches parameters in about the reverse of their order."""
+    groups: list[list[Tensor]] = []
+    latest: dict[DType, tuple[list[Tensor], int]] = {}
+    for x in filter(is_tracked, reversed(parameters)):
+        members, size = latest.get(dtype := compute_type(x.dtype), ([], 0))
+        if not members or size + x.nbytes > most_bytes:
+            groups.append(members := [])
+            size = 0
+        members.append(x)
+        latest[dtype] = members, size + x.nbytes
+    return [_Bucket(compute_type(members[0].dtype), members) for members in groups]
+
+
+class Averager:
+    """Buckets leave in a fixed order, so ranks agree whichever parameters each has used."""
+
+    def __init__(
+        self, group: Group, number: int, parameters: list[Tensor], bucket_bytes: float
+    ) -> None:
+        self.group, self.number = group, number
+        self.parameters, self.bucket_bytes = parameters, bucket_bytes
+        self.layouts: list[Any] = []
+        self.buckets: list[_Bucket] = []
+        self.expected = False  # Whether the next backward that reaches a parameter averages.
+        # These hold the `id` of parameters.
+        self.used: set[int] = set()  # Since the last average.
+        self.arrived: set[int] = set()  # In this backward.
+        self.fresh: set[int] = set()  # Those that had no gradient before it.
+        self.sent: list[_Sent] = []
+        for parameter in parameters:
+            handle = watch_grad(parameter, partial(_tell, weakref.ref(self)))
+            weakref.finalize(self, handle.remove)
+
+    def _join_backward(self) -> bool:
+        is_new = engine.when_filled(self._finish)
+        if is_new:
+            self.arrived, self.sent = set(), []
+            self.fresh = {id(x) for x in self.parameters if x._grad is None}
+            if (layouts := [x._layout for x in self.parameters]) != self.layouts:
+                self.layouts, self.buckets = layouts, _bucketed(self.parameters, self.bucket_bytes)
+        return is_new is not None
+
+    def output_reached(self, grad: Tensor) -> None:
+        """This covers a second backward, and a rank that has used no parameter at all."""
+        if self._join_backward():
+            self.expected = True
+
+    def gradient_added(self, parameter: Tensor) -> None:
+        self._join_backward()
+        if any(
+            x is parameter
+            for sent in self.sent
+            if id(parameter) in self.arrived
+            for x in sent.parameters
+        ):
+            raise RuntimeError(
+                "DistributedDataParallel: a backward inside another has reached a parameter whose "
+                "gradient was already being averaged"
+            )
+        self.arrived.add(id(parameter))
+        self.used.add(id(parameter))
+        if self.expected:
+            for bucket in self.buckets[len(self.sent) :]:
+                if not all(id(x) in self.arrived for x in reversed(bucket.parameters)):
+                    break
+                self._send(bucket)
+            self.group.advance()
+
+    @no_grad()
+    def _send(self, bucket: _Bucket) -> None:
+        name = f"bucket {len(self.sent)} of DistributedDataParallel {self.number}"
+        self.sent.append(_Sent(self.group, name, bucket, self.used))
+
+    @no_grad()
+    def _finish(self) -> None:
+        if not self.expected:
+            return
+        for bucket in self.buckets[len(self.sent) :]:
+            self._send(bucket)
+        sent, self.sent, self.used, self.expected = self.sent, [], set(), False
+        for bucket_sent in sent:
+            bucket_sent.deliver(self.fresh)
+
+
+def _tell(averager: weakref.ref[Averager], parameter: Tensor) -> None:
+    if (alive := averager()) is not None:
+        alive.gradient_added(parameter)

@@ -1,0 +1,127 @@
+"""A module whose copies, one on each rank, learn as one."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.core import device as devices
+from flowjit.core.grad_mode import mode
+from flowjit.core.history import is_tracked
+from flowjit.core.tensor import Tensor
+from flowjit.distributed._job import joined
+from flowjit.nn.module import Module
+from flowjit.nn.parallel._buckets import Averager
+from flowjit.nn.parallel._replicas import check_alike, copy_from_first_rank
+
+__all__ = ["DistributedDataParallel"]
+
+_OP = "DistributedDataParallel"
+_DEEPEST = 16
+_numbers = count()
+
+
+def _tensors_in(value: Any, depth: int = 0) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, Mapping):
+        yield from _tensors_in(list(value.values()), depth)
+    elif dataclasses.is_dataclass(value):
+        yield from _tensors_in(
+            [getattr(value, x.name, None) for x in dataclasses.fields(value)], depth
+        )
+    elif isinstance(value, list | tuple) and depth < _DEEPEST:
+        for item in value:
+            yield from _tensors_in(item, depth + 1)
+
+
+class DistributedDataParallel(Module):
+    """Gives each rank the parameters and buffers of rank 0. Backward averages the gradients.
+
+    Unused parameters are always allowed for, so `find_unused_parameters` changes nothing; nor do
+    `gradient_as_bucket_view` and `static_graph`. Tensor arguments are moved to `device_ids`.
+    """
+
+    __module__ = "flowjit.nn.parallel"
+
+    def __init__(
+        self,
+        module: Module,
+        device_ids: list[Any] | None = None,
+        output_device: Any = None,
+        *,
+        broadcast_buffers: bool = True,
+        process_group: object = None,
+        bucket_cap_mb: float | None = None,
+        find_unused_parameters: bool = False,
+        gradient_as_bucket_view: bool = False,
+        static_graph: bool = False,
+    ) -> None:
+        super().__init__()
+        if not isinstance(module, Module):
+            raise arguments.wrong_type(_OP, "module", "a Module", module)
+        group, megabytes = (
+            joined(_OP, process_group),
+            25 if bucket_cap_mb is None else bucket_cap_mb,
+        )
+        if not arguments.number(_OP, "bucket_cap_mb", megabytes) >= 0:
+            raise ValueError(f"{_OP}: bucket_cap_mb must not be negative, but is {megabytes}")
+        check_alike(group, module)
+        places = sorted({x._layout.device for x in module.parameters()})
+        if not any(map(is_tracked, module.parameters())):
+            raise RuntimeError(f"{_OP}: module has no parameter that requires a gradient")
+        for name, given in (("device_ids", device_ids or []), ("output_device", [output_device])):
+            if any([devices.place(_OP, x)] != places for x in given if x is not None):
+                raise ValueError(f"{_OP}: {name} is {given}, but the parameters are on {places}")
+        self.module, self.device_ids, self.broadcast_buffers = module, device_ids, broadcast_buffers
+        self.require_backward_grad_sync = self.require_forward_param_sync = True
+        self.bucket_bytes_cap = megabytes * 2**20
+        self.__number = next(_numbers)
+        self.__averager: Averager | None = None
+        for parameter in module.parameters():
+            copy_from_first_rank(group, "parameters", [parameter])
+        copy_from_first_rank(group, "buffers", list(module.buffers()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: None if isinstance(x, Averager) else x for k, x in vars(self).items()}
+
+    @contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """The gradients of a forward in here add up on each rank, until a later one averages."""
+        before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
+        try:
+            yield
+        finally:
+            self.require_backward_grad_sync = before
+
+    def __current_averager(self) -> Averager:
+        group, parameters = joined(_OP), list[Tensor](self.module.parameters())
+        averager = self.__averager or Averager(
+            group, self.__number, parameters, self.bucket_bytes_cap
+        )
+        if list(map(id, parameters)) != list(map(id, averager.parameters)):
+            raise RuntimeError(f"{_OP}: module has other parameters than it had; wrap it again")
+        self.__averager, averager.group = averager, group
+        return averager
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self.broadcast_buffers and self.require_forward_param_sync:
+            copy_from_first_rank(joined(_OP), "buffers in a forward", list(self.module.buffers()))
+        if self.device_ids:
+            (place,) = self.device_ids
+            args = tuple(x.to(place) if isinstance(x, Tensor) else x for x in args)
+            kwargs = {k: x.to(place) if isinstance(x, Tensor) else x for k, x in kwargs.items()}
+        self.require_forward_param_sync = mode.enabled and self.require_backward_grad_sync
+        if not mode.enabled:
+            return self.module(*args, **kwargs)
+        averager = self.__current_averager()
+        output = self.module(*args, **kwargs)
+        averager.expected = self.require_backward_grad_sync
+        for tensor in _tensors_in(output) if averager.expected else ():
+            if not tensor.is_leaf:
+                tensor.register_hook(averager.output_reached)
+        return output

@@ -1,0 +1,131 @@
+"""Resizes an image of 8-bit pixels, across and then down, with Pillow's weights and roundings.
+
+A pixel is an int32 whose three low bytes are its colours. The image lies in the corner of a larger
+canvas, and its size is data, so that crops of ever new sizes share a few plans.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from flowjit.ir import build
+from flowjit.ir.dtypes import F64, I32, I64
+from flowjit.ir.graph import Value
+from flowjit.ir.loop_builder import RoutineBuilder
+from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.scalar import Expr, cast, const, index, maximum, minimum, select
+
+_POINT = 22  # The weights' fractional bits. Sums of bytes times weights then fit in 32.
+_BAND = 16  # Rows that are resized side by side, in the lanes of a vector.
+_SHIFTS = (0, 8, 16)
+
+
+def _weight(distance: Expr, cubic: bool) -> Expr:
+    x = abs(distance)
+    if not cubic:
+        return maximum(1.0 - x, 0.0)
+    near, far = (1.5 * x - 2.5) * x * x + 1.0, (((x - 5.0) * x + 8.0) * x - 4.0) * -0.5
+    return select(x < 1.0, near, select(x < 2.0, far, 0.0))
+
+
+class _Taps(NamedTuple):
+    firsts: Buffer  # For each new position, the first old one that it reads.
+    offsets: Buffer  # Where its weights start, and those of the next.
+    weights: Buffer
+
+
+def _taps(b: RoutineBuilder, old: Expr, most: Expr, new: Expr, cubic: bool) -> _Taps:
+    """A position has at most 4 max(old / new, 1) + 2 weights."""
+    taps = _Taps(
+        b.allocate("firsts", I64, new),
+        b.allocate("offsets", I64, new + 1),
+        b.allocate("weights", I32, most * 4 + new * 6),
+    )
+    step = b.let(cast(old, F64) / cast(new, F64), "step")
+    blur = b.let(maximum(step, 1.0), "blur")
+    reach, narrowing = b.let(blur * (1.0 + cubic), "reach"), b.let(1.0 / blur, "narrowing")
+    offset = b.variable(index(0), "offset")
+    b.store(taps.offsets, 0, offset)
+    with b.loop("place", 0, new) as place:
+        centre = b.let((cast(place, F64) + 0.5) * step, "centre")
+        first = b.let(maximum(cast(centre - reach + 0.5, I64), 0), "first")
+        stop = b.let(minimum(cast(centre + reach + 0.5, I64), old), "stop")
+        total = b.variable(const(F64, 0), "total")
+        with b.loop("k", first, stop) as k:
+            b.assign(total, total + _weight((cast(k, F64) - centre + 0.5) * narrowing, cubic))
+        with b.loop("k", first, stop) as k:
+            share = b.let(_weight((cast(k, F64) - centre + 0.5) * narrowing, cubic) / total)
+            half = select(share < 0.0, const(F64, -0.5), 0.5)
+            b.store(taps.weights, offset + k - first, cast(share * 2.0**_POINT + half, I32))
+        b.assign(offset, offset + stop - first)
+        b.store(taps.firsts, place, first)
+        b.store(taps.offsets, place + 1, offset)
+    return taps
+
+
+def _blend_lines(
+    b: RoutineBuilder, taps: _Taps, source: Buffer, target: Buffer, count: Expr, length: Expr
+) -> None:
+    """Each of `count` lines of `target` is a weighted sum of lines of `source`."""
+    with b.loop("line", 0, count) as line:
+        start, stop = (b.load(taps.offsets, line + k) for k in (0, 1))
+        shift = b.let(b.load(taps.firsts, line) - start, "shift")
+        with b.loop("i", 0, length, kind="vector") as i:
+            sums = [b.variable(const(I32, 1 << (_POINT - 1)), "sum") for _ in _SHIFTS]
+            with b.loop("k", start, stop) as k:
+                pixel = b.load(source, (k + shift) * length + i, name="pixel")
+                weight = b.load(taps.weights, k, name="weight")
+                for total, bits in zip(sums, _SHIFTS, strict=True):
+                    b.assign(total, total + ((pixel >> bits) & 255) * weight)
+            red, green, blue = (
+                minimum(maximum(total >> _POINT, 0), 255) << bits
+                for total, bits in zip(sums, _SHIFTS, strict=True)
+            )
+            b.store(target, line * length + i, red | green | blue)
+
+
+@cache
+def _resizer(cubic: bool) -> Routine:
+    b = RoutineBuilder("resize_cubic" if cubic else "resize_linear")
+    most_rows, pitch, new_rows, new_columns = map(
+        b.size, ("most_rows", "pitch", "new_rows", "new_columns")
+    )
+    canvas = b.array("canvas", I32, read=True, written=False)
+    extents = b.array("extents", I64, read=True, written=False)
+    result = b.array("result", I32, read=False, written=True)
+    rows, columns = (
+        b.let(minimum(maximum(b.load(extents, k), 1), most), name)
+        for k, (name, most) in enumerate([("rows", most_rows), ("columns", pitch)])
+    )
+    across, down = (
+        _taps(b, columns, pitch, new_columns, cubic),
+        _taps(b, rows, most_rows, new_rows, cubic),
+    )
+    wide, narrow = (
+        b.allocate("wide", I32, pitch * _BAND),
+        b.allocate("narrow", I32, new_columns * _BAND),
+    )
+    halfway = b.allocate("halfway", I32, (most_rows + _BAND) * new_columns)
+
+    def for_band(width: Expr, move: Callable[[Expr, int], None]) -> None:
+        with b.loop("x", 0, width) as x:
+            for k in range(_BAND):
+                move(x, k)
+
+    with b.loop("top", 0, rows, _BAND) as top:
+        starts = [b.let(minimum(top + k, rows - 1) * pitch, "start") for k in range(_BAND)]
+        for_band(columns, lambda x, k: b.store(wide, x * _BAND + k, b.load(canvas, starts[k] + x)))
+        _blend_lines(b, across, wide, narrow, new_columns, index(_BAND))
+        for_band(
+            new_columns,
+            lambda x, k: b.store(
+                halfway, (top + k) * new_columns + x, b.load(narrow, x * _BAND + k)
+            ),
+        )
+    _blend_lines(b, down, halfway, result, new_rows, new_columns)
+    return b.routine(uniform=False)
+
+
+def resized(canvas: Value, extents: Value, shape: tuple[int, int], cubic: bool) -> Value:
+    """`extents` holds the image's height and width."""
+    return build.call(_resizer(cubic), (), (*canvas.shape, *shape), canvas, extents, shape)[0]

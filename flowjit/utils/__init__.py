@@ -1,0 +1,5 @@
+"""As `torch.utils`."""
+
+from flowjit.utils import data
+
+__all__ = ["data"]

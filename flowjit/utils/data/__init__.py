@@ -1,0 +1,30 @@
+"""Datasets, samplers and the loader, as in `torch.utils.data`."""
+
+from flowjit.utils.data._collate import default_collate, default_convert
+from flowjit.utils.data._worker import get_worker_info
+from flowjit.utils.data.dataloader import DataLoader
+from flowjit.utils.data.dataset import (
+    ChainDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
+from flowjit.utils.data.distributed import DistributedSampler
+from flowjit.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+
+__all__ = [
+    "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler",
+    "IterableDataset", "RandomSampler", "Sampler", "SequentialSampler", "Subset",
+    "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
+    "default_convert", "get_worker_info", "random_split",
+]  # fmt: skip

@@ -1,0 +1,76 @@
+"""Makes one batch of a list of samples."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from flowjit.core import arguments, host
+from flowjit.core.composite import checked
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import F64
+from flowjit.ops.creation import as_tensor
+from flowjit.ops.joining import stack
+
+
+def _like(model: Any, items: Any) -> Any:
+    """A container of the model's kind if that can be made, and otherwise `items` as they are."""
+    if isinstance(model, tuple):
+        return type(model)(*items) if hasattr(model, "_fields") else items
+    if isinstance(model, MutableMapping):
+        made = copy.copy(model)  # Its constructor may want other arguments.
+        made.update(items)
+        return made
+    try:
+        return type(model)(items)
+    except TypeError:
+        return items
+
+
+def _collated(batch: Sequence[Any]) -> Any:
+    first = batch[0]
+    if isinstance(first, Tensor):
+        return stack(list(batch))
+    if isinstance(first, str | bytes):
+        return batch
+    if isinstance(first, np.ndarray):
+        return stack([as_tensor(x) for x in batch])
+    if isinstance(first, np.generic | int | float):
+        return host.from_data(
+            "default_collate", list(batch), F64 if isinstance(first, float) else None
+        )
+    if isinstance(first, Mapping):
+        if others := [list(x) for x in batch if x.keys() != first.keys()]:
+            raise InvalidError(f"one sample has the keys {list(first)}, and another {others[0]}")
+        return _like(first, {key: _collated([x[key] for x in batch]) for key in first})
+    if isinstance(first, Sequence):
+        if len(lengths := set(map(len, batch))) > 1:
+            raise InvalidError(f"the samples must be of equal size, not of {sorted(lengths)}")
+        return _like(first, [_collated(column) for column in zip(*batch, strict=True)])
+    raise TypeError(
+        "a sample must be made of tensors, arrays, numbers, strings, dicts and lists, not "
+        f"{arguments.describe(first)}; convert it in the dataset, or pass a collate_fn"
+    )
+
+
+@checked
+def default_collate(batch: Any) -> Any:
+    """Stacks tensors, arrays and numbers, inside containers like those of one sample."""
+    if not len(batch):
+        raise IndexError("batch is empty")
+    return _collated(batch)
+
+
+def default_convert(data: Any) -> Any:
+    """`data`, with a tensor for each NumPy array or scalar of numbers in it."""
+    if isinstance(data, np.ndarray | np.generic):
+        return data if data.dtype.kind in "OSU" else as_tensor(data)
+    if isinstance(data, Mapping):
+        return _like(data, {key: default_convert(x) for key, x in data.items()})
+    if isinstance(data, Sequence) and not isinstance(data, str | bytes):
+        return _like(data, list(map(default_convert, data)))
+    return data

@@ -1,0 +1,62 @@
+"""Gets one batch from a dataset, in whichever process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from flowjit.ops.creation import tensor
+from flowjit.utils.data._collate import default_collate
+from flowjit.utils.data.dataset import IterableDataset, Subset, TensorDataset, samples_at
+
+
+class Exhausted(Exception):
+    """An iterable dataset has no more batches."""
+
+
+def _rows_at_once(dataset: Any, indices: Any) -> list[Any] | None:
+    """A `TensorDataset`'s batch takes one kernel for each tensor, and no Python for each sample."""
+    while type(dataset) is Subset:
+        dataset, indices = dataset.dataset, [dataset.indices[k] for k in indices]
+    if type(dataset) is not TensorDataset or set(map(type, indices)) != {int}:
+        return None
+    positions = tensor(list(indices))
+    return [x[positions].contiguous() for x in dataset.tensors]
+
+
+@dataclass
+class Fetcher:
+    dataset: Any
+    collate: Callable[[Any], Any]
+    batched: bool
+    drop_last: bool
+    _stream: Iterator[Any] | None = None
+
+    def restart(self) -> None:
+        self._stream = None
+
+    def __call__(self, task: Any) -> Any:
+        """`task` is an index or a list of them; or for an iterable dataset, a number of samples."""
+        try:
+            if isinstance(self.dataset, IterableDataset):
+                return self._next(task)
+            if not self.batched:
+                return self.collate(self.dataset[task])
+            rows = self.collate is default_collate and _rows_at_once(self.dataset, task)
+            return rows or self.collate(samples_at(self.dataset, task))
+        except StopIteration as error:  # It would end the epoch early, in silence.
+            raise RuntimeError(
+                "DataLoader: the dataset or collate_fn raised StopIteration"
+            ) from error
+
+    def _next(self, count: int) -> Any:
+        if self._stream is None:
+            self._stream = iter(self.dataset)
+        samples = list(islice(self._stream, count))
+        if len(samples) < count:
+            self._stream = iter(())  # Some iterators start again after their end.
+            if self.drop_last or not samples:
+                raise Exhausted
+        return self.collate(samples if self.batched else samples[0])

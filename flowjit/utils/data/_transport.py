@@ -1,0 +1,173 @@
+"""Carries batches from a worker to its loader: small ones by socket, large ones in shared memory.
+
+A segment of shared memory has no name. Its descriptor goes over the socket, so the system frees it
+however the processes end. Segments are used again, because fresh pages fault.
+"""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import pickle
+import weakref
+from collections import deque
+from itertools import count
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle, send_handle
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowjit.core import arguments, host, promotion
+from flowjit.core.tensor import Tensor, wrap
+from flowjit.core.transfer import settled
+from flowjit.ir import dtypes
+from flowjit.runtime.array import layout
+from flowjit.runtime.storage import ForeignStorage
+
+# Less than this is quicker to copy. It also keeps a batch's labels from holding on to its images.
+_WORTH_SHARING = 1 << 15
+# A loop holds one batch while it gets the next. Batches beyond these are copied out.
+_MOST_LENT = 2
+_ALIGNMENT = 64
+
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(before=_count_fork)
+
+
+class _Parcel(NamedTuple):
+    """A pickle and its buffers, which lie in a segment."""
+
+    segment: int
+    spans: list[slice]
+    is_new: bool  # If so, its descriptor follows.
+
+
+def _tensor_over(memory: Any, dtype: str, shape: Any, strides: Any) -> Tensor:
+    array = np.frombuffer(memory, np.uint8)
+    storage = ForeignStorage(array, array.ctypes.data, array.nbytes)
+    return wrap(storage, layout(dtypes.by_name(dtype), shape, strides))
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return NotImplemented
+        if not value.is_leaf:
+            raise RuntimeError(
+                f"DataLoader: {arguments.describe(value)} has a history, which cannot leave a "
+                "worker; detach() it, or use num_workers=0"
+            )
+        small = value.nbytes < _WORTH_SHARING
+        if small or type(value) is not Tensor or value.requires_grad or value.is_cuda:
+            return NotImplemented
+        seen = value._layout
+        strides = promotion.strides_like(seen.shape, [seen])
+        dense = settled(value if seen.strides == strides else value.clone())
+        flat = wrap(dense._storage, layout(dtypes.U8, (dense.nbytes,)), dense._offset)
+        parts = pickle.PickleBuffer(host.raw_array(flat).data), seen.dtype.name, seen.shape, strides
+        return _tensor_over, parts, value.__reduce__()[2]
+
+
+def packed(message: Any) -> list[memoryview]:
+    """A pickle, and the large buffers that it leaves out."""
+    stream, buffers = io.BytesIO(), []
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _WORTH_SHARING:
+            return True
+        buffers.append(buffer.raw())
+        return False
+
+    _Pickler(stream, 5, buffer_callback=stays_inside).dump(message)
+    return [stream.getbuffer(), *buffers]
+
+
+class Sender:
+    """A worker's end."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection, self.numbers = connection, count()
+        self.segments: dict[int, mmap.mmap] = {}
+        self.idle: list[int] = []
+
+    def take_back(self, returned: list[tuple[int, bool]]) -> None:
+        for number, reusable in returned:
+            if reusable:
+                self.idle.append(number)
+            else:
+                del self.segments[number]
+
+    def send(self, parts: list[memoryview]) -> None:
+        if len(parts) == 1 and parts[0].nbytes < _WORTH_SHARING:
+            self.connection.send(parts[0].tobytes())
+            return
+        spans, size = [], 0
+        for part in parts:
+            spans.append(slice(size, size + part.nbytes))
+            size += part.nbytes + -part.nbytes % _ALIGNMENT
+        number = self.idle.pop() if self.idle else next(self.numbers)
+        descriptor = None
+        if len(self.segments.get(number, b"")) < size:
+            descriptor, size = os.memfd_create("flowjit-batch"), size + size // 4
+            os.ftruncate(descriptor, size)  # The room for growth costs nothing until it is used.
+            self.segments[number] = mmap.mmap(descriptor, size)
+        for span, part in zip(spans, parts, strict=True):
+            self.segments[number][span] = part
+        self.connection.send(_Parcel(number, spans, descriptor is not None))
+        if descriptor is not None:
+            send_handle(self.connection, descriptor, None)
+            os.close(descriptor)
+
+
+class Receiver:
+    """A loader's end, for one worker."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.segments: dict[int, mmap.mmap] = {}
+        self.lent: set[int] = set()
+        # Segments that nothing refers to now, each with the count of forks when it was lent.
+        self.dropped: deque[tuple[int, int]] = deque()
+
+    def returned(self) -> list[tuple[int, bool]]:
+        """For `Sender.take_back`. A process that was forked meanwhile may still read a batch."""
+        found = []
+        while self.dropped:
+            number, forks = self.dropped.popleft()
+            self.lent.discard(number)
+            found.append((number, forks == _forks))
+            if forks != _forks:
+                del self.segments[number]
+        return found
+
+    def receive(self) -> list[Any]:
+        """The arguments for `unpacked`."""
+        parcel = self.connection.recv()
+        if not isinstance(parcel, _Parcel):
+            return [parcel]
+        number = parcel.segment
+        if parcel.is_new:
+            descriptor = recv_handle(self.connection)
+            self.segments[number] = mmap.mmap(descriptor, 0)
+            os.close(descriptor)
+        whole: NDArray[Any] = np.frombuffer(self.segments[number], np.uint8)
+        weakref.finalize(whole, self.dropped.append, (number, _forks))
+        parts = [whole[span] for span in parcel.spans]
+        if len(self.lent.difference(x for x, _ in list(self.dropped))) >= _MOST_LENT:
+            return [part.copy() for part in parts]
+        self.lent.add(number)
+        return parts
+
+
+def unpacked(stream: Any, *buffers: Any) -> Any:
+    return pickle.loads(stream, buffers=buffers)

@@ -1,0 +1,18 @@
+"""As `torchvision.transforms`. Before `ToTensor` they take Pillow's images, and then tensors."""
+
+from flowjit.vision.transforms._augmenting import ColorJitter, RandAugment
+from flowjit.vision.transforms._base import InterpolationMode
+from flowjit.vision.transforms._composing import Compose, Lambda
+from flowjit.vision.transforms._geometry import (
+    CenterCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    Resize,
+)
+from flowjit.vision.transforms._tensors import Normalize, RandomErasing, ToTensor
+
+__all__ = [
+    "CenterCrop", "ColorJitter", "Compose", "InterpolationMode", "Lambda", "Normalize",
+    "RandAugment", "RandomErasing", "RandomHorizontalFlip", "RandomResizedCrop", "Resize",
+    "ToTensor",
+]  # fmt: skip

@@ -1,0 +1,43 @@
+"""Makes one transform of many."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.vision.transforms._base import Transform
+from flowjit.vision.transforms._tensors import Normalize, ToTensor, converted
+
+
+class Compose(Transform):
+    """Each transform in turn. `ToTensor` and a `Normalize` right after it run as one kernel."""
+
+    def __init__(self, transforms: Iterable[Callable[[Any], Any]]) -> None:
+        self.transforms = list(transforms)
+        for k, transform in enumerate(self.transforms):
+            if not callable(transform) or isinstance(transform, type):
+                wanted = "a function or an instance of a transform"
+                raise arguments.wrong_type("Compose", f"transforms[{k}]", wanted, transform)
+
+    def __call__(self, img: Any) -> Any:
+        rest: list[Any] = self.transforms[::-1]
+        while rest:
+            transform = rest.pop()
+            if type(transform) is ToTensor and rest and type(rest[-1]) is Normalize:
+                img = converted(img, rest.pop())
+            else:
+                img = transform(img)
+        return img
+
+
+class Lambda(Transform):
+    """A function as a transform."""
+
+    def __init__(self, lambd: Callable[[Any], Any]) -> None:
+        if not callable(lambd):
+            raise arguments.wrong_type("Lambda", "lambd", "a function", lambd)
+        self.lambd = lambd
+
+    def __call__(self, img: Any) -> Any:
+        return self.lambd(img)
