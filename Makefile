@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+FOR_TESTS := .venv/has-test .venv/has-vision .venv/has-distributed
 
 .PHONY: demo test test-peers test-cuda test-full lint bench gpu gpu-sanitize
 
@@ -16,25 +17,25 @@ demo: .venv/has-demo
 	@echo "A new process finds the kernels in the cache:"
 	@$(BIN)/python examples/mahalanobis.py $(if $(DATA),"$$DATA") | tail -n 2
 
-test: .venv/has-test
+test: $(FOR_TESTS)
 	$(PYTEST) --ignore tests/pytorch --ignore tests/install --ignore tests/cuda
 
-test-peers: .venv/has-test .venv/has-peers .venv/has-models
+test-peers: $(FOR_TESTS) .venv/has-peers .venv/has-models
 	$(PYTEST) tests/pytorch tests/install
 
-test-cuda: .venv/has-test .venv/has-cuda
+test-cuda: $(FOR_TESTS) .venv/has-cuda
 	$(PYTEST) tests/cuda
 
-test-full: .venv/has-test .venv/has-peers .venv/has-models .venv/has-cuda
+test-full: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-cuda
 	FLOWJIT_TEST_FULL=1 $(PYTEST)
 
-lint: .venv/has-lint
+lint: .venv/has-lint .venv/has-vision .venv/has-distributed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-peers .venv/has-models .venv/has-bench
+bench: .venv/has-peers .venv/has-models .venv/has-bench .venv/has-distributed
 	$(BIN)/python -m benchmarks
 
 # These two use $(PYTHON) as it is, and install nothing. It needs flowjit's dependencies, the cuda

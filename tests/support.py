@@ -170,12 +170,25 @@ def launches():
     return stats.compiled + stats.loaded + stats.reused
 
 
-def python(*arguments, cache=None, check=True, **variables):
+def ranks(count, *arguments, **options):
+    """`python` under mpiexec. The ranks talk through shared memory."""
+    mpiexec = [Path(sys.executable).with_name("mpiexec"), "-iface", "lo", "-n", count]
+    return python(*arguments, launcher=mpiexec, UCX_TLS="self,sm", FI_PROVIDER="shm", **options)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def python(*arguments, cache=None, check=True, launcher=(), **variables):
     """Runs Python in a new process that imports this checkout."""
     environment = os.environ | {"PYTHONPATH": str(ROOT)} | variables
     if cache is not None:
         environment["FLOWJIT_CACHE_DIR"] = str(cache)
-    command = [sys.executable, *map(str, arguments)]
+    command = list(map(str, [*launcher, sys.executable, *arguments]))
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1500)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done

@@ -2,9 +2,11 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
+import flowjit as flow
 from examples import shortest_paths
-from tests.support import ROOT, python
+from tests.support import FULL, ROOT, python, ranks
 
 DEMO = ROOT / "examples" / "mahalanobis.py"
 
@@ -65,3 +67,31 @@ def test_the_tutorial_runs_and_shows_what_it_prints():
     shown = "".join(re.findall(r"(?s)```text\n(.*?)```", page)).splitlines()
     assert shown and not set(shown) - set(printed.splitlines())
     assert all(word in printed for word in re.findall(r"`(v[a-z]+s)`", page))
+
+
+@pytest.mark.parametrize("count", [1, 2] if FULL else [2])
+def test_training_on_a_folder_resumes_bit_for_bit(count, tmp_path):
+    rng = np.random.default_rng(0)
+    for k in range(16):
+        (folder := tmp_path / "my photos" / ("red", "blue")[k % 2]).mkdir(
+            parents=True, exist_ok=True
+        )
+        pixels = rng.integers(0, 80, (50, 60, 3), "u1")
+        pixels[..., 2 * (k % 2)] += 170
+        Image.fromarray(pixels).save(folder / f"{k}.JPG")
+
+    def train(name, epochs):
+        given = (
+            ROOT / "examples" / "train_folder.py",
+            folder.parent,
+            "--checkpoint",
+            tmp_path / name,
+        )
+        given += "--epochs", epochs, "--size", 33, "--batch", 8 // count
+        return (python(*given) if count == 1 else ranks(count, *given)).stdout
+
+    losses = list(map(float, re.findall(r"loss ([\d.]+)", train("whole", 4))))
+    assert len(losses) == 4 and losses[-1] < 0.7 * losses[0]
+    assert "Epoch 2" in train("parts", 2) and "Epoch 2" not in train("parts", 4)
+    whole, parts = (flow.load(tmp_path / name)["model"] for name in ("whole", "parts"))
+    assert all(flow.equal(whole[key], parts[key]) for key in whole)

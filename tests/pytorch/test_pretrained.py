@@ -30,6 +30,18 @@ def test_resnet_classifies_a_photo(monkeypatch):
     assert abs(float(said.partition("%")[0]) - 100 * share) < 0.1
 
 
+def test_the_vision_resnet_takes_published_weights(monkeypatch):
+    def logits(lib):
+        names = example("resnet", lib.__name__)
+        if lib is flow:
+            names["ResNet50"] = flow.vision.models.resnet50
+        return names["pretrained"]()(
+            names["prepared"](files("sklearn.datasets.images") / "china.jpg")
+        )
+
+    assert_agree(logits, monkeypatch)
+
+
 def test_gpt2_continues_a_text(monkeypatch):
     def logits(lib):
         names, tokens = example("gpt2", lib.__name__), lib.arange(100, 140)
