@@ -11,6 +11,7 @@ vector (`lanes` > 1). Expressions are interned, so `is` and `==` both mean "the 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache
 from typing import Any, NoReturn, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -321,8 +322,13 @@ def compress(vector: Expr, mask: Expr) -> Expr:
 
 def walk(roots: Iterable[Expr]) -> list[Expr]:
     """Each node under `roots` once, operands first."""
+    return list(_walked(tuple(roots)))
+
+
+@lru_cache(maxsize=1024)  # An op at a new shape has the same bodies: this is a tenth of planning.
+def _walked(roots: tuple[Expr, ...]) -> tuple[Expr, ...]:
     order: dict[Expr, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
+    stack = [(root, False) for root in reversed(roots)]
     while stack:
         expr, expanded = stack.pop()
         if expanded:
@@ -330,7 +336,7 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
         elif expr not in order:
             stack.append((expr, True))
             stack.extend((operand, False) for operand in reversed(expr.args))
-    return list(order)
+    return tuple(order)
 
 
 def rebuild(expr: Expr, args: tuple[Expr, ...]) -> Expr:
