@@ -135,7 +135,8 @@ def _opposite(rank: int) -> Any:
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
     if t.dtype in (F32, *HALVES) and t.device == "cpu":
-        x, weight = (t(2, 2, n, n, dtype=F32).detach() for n in (5, 3))
+        # Whole tiles, since the rows past an image's end hold only rounding errors.
+        x, weight = (t(2, 2, *sizes, dtype=F32).detach() for sizes in ((8, 5), (3, 3)))
         padding = (1, 1), (1, 1)
         result = winograd.convolved(x, weight, padding).add_(x[0, :, :1, :1])
         winograd.weight_gradient(x, result, padding)
