@@ -55,13 +55,13 @@ def resume(checkpoint, settings, parts):
 @click.option("--workers", default=1, type=click.IntRange(0), help="For each rank.")
 @click.option("--rate", default=1e-3, type=click.FloatRange(0), help="The learning rate.")
 def main(folder, checkpoint, epochs, kind, size, batch, workers, rate):
+    dist.init_process_group()  # First, so that the other ranks hear of any failure.
     try:
         images = ImageFolder(folder, swin_recipe(size))
     except OSError as error:
         raise click.ClickException(str(error)) from None
     if checkpoint and not checkpoint.parent.is_dir():
         raise click.ClickException(f"there is no folder {checkpoint.parent} for the checkpoint")
-    dist.init_process_group()
     rank, sampler = dist.get_rank(), DistributedSampler(images)
     loader = DataLoader(images, batch, sampler=sampler, num_workers=workers)
 

@@ -7,6 +7,8 @@ import sys
 import time
 from contextlib import nullcontext
 from datetime import timedelta
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -165,6 +167,17 @@ def accumulation(rank, size):
         loss.backward()
     (lone(parts[:2]).sum() / size).backward()
     assert_alike([*grads(shared), *held], [*grads(lone), *kept])
+    shared.zero_grad()
+    first = shared(parts[0, rank])
+    with shared.no_sync():
+        (first + shared(parts[1, rank])).sum().backward()
+    assert_alike(grads(shared), grads(lone))
+    # A hook that is newer than the wrapper still comes before the average.
+    shared.zero_grad()
+    for parameter in shared.parameters():
+        parameter.register_post_accumulate_grad_hook(lambda x: x.grad.mul_(3))
+    shared(parts[:2, rank]).sum().backward()
+    assert_alike(grads(shared), [3 * grad for grad in grads(lone)])
     if rank == 0:  # Neither of these involves the other ranks.
         flow.autograd.grad(copy.deepcopy(shared)(x).sum() + shared(x).sum(), shared.parameters())
         with flow.no_grad():
@@ -189,7 +202,8 @@ class Branches(nn.Module):
         self.branches[1].weight = self.branches[0].weight
 
     def forward(self, x, used):
-        return {"sum": [sum((self.branches[k](x).sum() for k in used), x.sum())]}
+        total = sum((self.branches[k](x).sum() for k in used), x.sum())
+        return {"sum": [SimpleNamespace(value=total)]}
 
 
 def unused_parameters(rank, size):
@@ -198,13 +212,23 @@ def unused_parameters(rank, size):
         for model in (shared.module, lone):
             model.zero_grad()
             model.branches[3].requires_grad_(step != 1)
-        shared(x[rank], choices[rank])["sum"][0].backward()
-        (sum(lone(x[k], choices[k])["sum"][0] for k in range(size)) / size).backward()
+        shared(x[rank], choices[rank])["sum"][0].value.backward()
+        (sum(lone(x[k], choices[k])["sum"][0].value for k in range(size)) / size).backward()
         assert_alike(grads(shared), grads(lone))
         assert any(grad is None for grad in grads(shared))
     shared.module.branches[0] = nn.Linear(6, 1)
     with pytest.raises(RuntimeError, match="other parameters than it had"):
         shared(x, [])
+
+
+def two_models(rank, size):
+    encoder, lone_encoder = pair(rank, lambda: nn.Linear(6, 6).double(), bucket_cap_mb=0)
+    (decoder, lone_decoder), x = pair(rank, Branches, bucket_cap_mb=0), samples(size)[0]
+    choices = [range(5), [2], [4]]
+    decoder(encoder(x[rank]), choices[rank])["sum"][0].value.backward()
+    for k in range(size):
+        (lone_decoder(lone_encoder(x[k]), choices[k])["sum"][0].value / size).backward()
+    assert_alike(grads(encoder) + grads(decoder), grads(lone_encoder) + grads(lone_decoder))
 
 
 class Mixed(nn.Module):
@@ -270,8 +294,13 @@ def fault(rank, name):
     batches = iter(DataLoader(range(100), num_workers=1, collate_fn=lambda _: os.getpid()))
     print(f"{os.getpid()} {next(batches)} {time.time()}\n", end="", flush=True)
     dist.barrier()
+    # MPICH would leave its shared memory behind, when the job is ended.
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        if "/dev/shm/mpich_shm" in line:
+            Path(line.split()[5]).unlink(missing_ok=True)
     {
         "exception": (busy, _raise),
+        "own hook": (busy, lambda: _raise(setattr(sys, "excepthook", sys.__excepthook__))),
         "finally": (busy, _raise_through_finally),
         "backward": (step, lambda: _raise_in_backward(shared)),
         "kill": (busy, lambda: os.kill(os.getpid(), signal.SIGKILL)),

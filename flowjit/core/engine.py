@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from operator import itemgetter
 
 from flowjit.core import arguments, promotion
 from flowjit.core.grad_mode import mode, set_grad_enabled
@@ -57,41 +58,31 @@ def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
     else:
         tensor._grad.add_(grad)
     if tensor._grad_watchers:
-        for watcher in list(tensor._grad_watchers.values()):
+        for _, watcher in sorted(tensor._grad_watchers.values(), key=itemgetter(0)):
             watcher(tensor)
 
 
 class _Filling(threading.local):
-    last_steps: dict[Callable[[], None], None] | None = None
+    # What to call once the running backward is over. None unless that adds to `.grad`.
+    last_steps: list[Callable[[], None]] | None = None
 
 
-_filling = _Filling()
+filling = _Filling()
 
 
 @contextmanager
 def filling_grads() -> Iterator[None]:
-    """Around a backward that adds to `.grad`. One that a hook starts is part of the outer one."""
-    if _filling.last_steps is not None:
+    """A backward that a hook starts is part of the outer one."""
+    if filling.last_steps is not None:
         yield
         return
-    steps = _filling.last_steps = {}
+    steps = filling.last_steps = []
     try:
         yield
     finally:
-        _filling.last_steps = None
+        filling.last_steps = None
     for step in steps:
         step()
-
-
-def when_filled(step: Callable[[], None]) -> bool | None:
-    """Has `step` called once, after the running backward. Returns whether that is news.
-
-    It returns None if no `.grad` is being filled.
-    """
-    if (steps := _filling.last_steps) is None:
-        return None
-    is_new, steps[step] = step not in steps, None
-    return is_new
 
 
 def _reachable(roots: Sequence[Edge]) -> list[Node]:

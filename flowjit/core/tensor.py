@@ -62,7 +62,7 @@ class Tensor(Array, Methods):
     _as_leaf: Edge | None = None
     _seal: Seal | None = None
     _grad: Tensor | None = None
-    _grad_watchers: dict[object, Callable[[Tensor], object]] | None = None
+    _grad_watchers: dict[object, tuple[bool, Callable[[Tensor], object]]] | None = None
     _base: Tensor | None = None  # Of a view of floats.
     _basis: Edge | None = None  # The base's edge when this view got its own.
     _views: list[ref[Tensor]] | None = None

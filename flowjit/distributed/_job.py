@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import os
+import signal
 import sys
 import time
 from contextlib import suppress
@@ -32,30 +34,44 @@ class group:
 
 # Those of earlier groups, which may not have been heard by all yet.
 _farewells: list[Work] = []
-_failures: list[str] = []
+_failures: list[str] = []  # Of earlier groups. MPI may still hold their requests.
 
 
-def _abort(world: Any) -> None:
+def _end_job() -> None:
     try:
         sys.stdout.flush()
         sys.stderr.flush()
         time.sleep(_LAST_WORDS_SECONDS)
     finally:
-        world.Abort(1)
+        if (module := sys.modules.get("mpi4py.MPI")) and module.Is_initialized():
+            module.COMM_WORLD.Abort(1)
+        # Before a rank has joined, only a signal makes the launcher end the others.
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _report_and_abort(world: Any, process: int, report: Any, *error: Any) -> None:
+def _report_and_end(process: int, report: Any, *error: Any) -> None:
     try:
         report(*error)
     finally:
         if os.getpid() == process:
-            _abort(world)
+            _end_job()
 
 
-def _leave_at_exit(mpi: Any, process: int) -> None:
+def _end_job_on_exceptions() -> None:
+    sys.excepthook = partial(_report_and_end, os.getpid(), sys.excepthook)
+
+
+# A rank may fail before it joins. The children of one that has joined have the second variable.
+if os.environ.get("PMI_SIZE", "1") != "1" and "LOCAL_WORLD_SIZE" not in os.environ:
+    _end_job_on_exceptions()
+
+
+def _leave_at_exit(process: int) -> None:
     """Ranks that still expect something of this one must find out, or they would wait for ever."""
-    if os.getpid() != process or mpi.Is_finalized():
+    if os.getpid() != process or mpi().Is_finalized():
         return
+    if hasattr(sys, "last_value"):  # An exception, which a hook of the program's own has reported.
+        _end_job()
     try:
         if group.WORLD is not None:
             destroy_process_group()
@@ -65,22 +81,20 @@ def _leave_at_exit(mpi: Any, process: int) -> None:
         _failures.append(str(error))
     if _failures:
         print(f"flowjit: {_failures[0]}", file=sys.stderr)
-        _abort(mpi.COMM_WORLD)
+        _end_job()
 
 
 @cache
 def mpi() -> Any:
     """Imported late, since that joins the job, which a loader's workers must not."""
-    if not is_available():
-        raise RuntimeError(
-            "init_process_group: needs flowjit's distributed extra: pip install "
-            "'flowjit[distributed]'"
-        )
-    from mpi4py import MPI
-
+    try:
+        from mpi4py import MPI
+    except ModuleNotFoundError as error:
+        error.add_note("It comes with an extra: pip install 'flowjit[distributed]'")
+        raise
     if MPI.COMM_WORLD.size > 1:
-        sys.excepthook = partial(_report_and_abort, MPI.COMM_WORLD, os.getpid(), sys.excepthook)
-        atexit.register(_leave_at_exit, MPI, os.getpid())
+        _end_job_on_exceptions()
+        atexit.register(_leave_at_exit, os.getpid())
     return MPI
 
 
@@ -132,7 +146,14 @@ def init_process_group(
         raise arguments.wrong_type("init_process_group", "timeout", "a positive timedelta", timeout)
     if group.WORLD is not None:
         raise ValueError("it has been called already; call destroy_process_group() first")
-    world = mpi().COMM_WORLD
+    if _failures:
+        raise DistError(f"an earlier group has failed: {_failures[0]}")
+    # MPI waits in native code for all ranks to join, so only this can limit the wait.
+    faulthandler.dump_traceback_later(timeout.total_seconds(), file=2, exit=True)
+    try:
+        world = mpi().COMM_WORLD
+    finally:
+        faulthandler.cancel_dump_traceback_later()
     _check_launcher(world, rank, world_size)
     while _farewells:
         _farewells[0].wait()

@@ -199,11 +199,12 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     return handle
 
 
-def watch_grad(tensor: Tensor, watcher: Callable[[Tensor], object]) -> RemovableHandle:
+def watch_grad(tensor: Tensor, watcher: Callable[[Tensor], object], last: bool) -> RemovableHandle:
+    """With `last`, it comes after users' hooks, which may change the gradient."""
     if tensor._grad_watchers is None:
         tensor._grad_watchers = {}
     handle = RemovableHandle(tensor._grad_watchers)
-    tensor._grad_watchers[handle._key] = watcher
+    tensor._grad_watchers[handle._key] = last, watcher
     return handle
 
 
@@ -216,7 +217,7 @@ def register_post_accumulate_grad_hook(
         raise RuntimeError(f"{op}: the tensor is not a leaf")
     if not callable(hook):
         raise arguments.wrong_type(op, "hook", "a function", hook)
-    return watch_grad(self, hook)
+    return watch_grad(self, hook, last=False)
 
 
 class Methods:

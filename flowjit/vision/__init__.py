@@ -1,9 +1,10 @@
 """Image folders, transforms and ResNets, with torchvision's names."""
 
-from importlib.util import find_spec as _find_spec
-
-if _find_spec("PIL") is None:
-    raise ImportError("flowjit.vision needs flowjit's vision extra: pip install 'flowjit[vision]'")
+try:
+    import PIL as _PIL  # noqa: F401
+except ModuleNotFoundError as _error:
+    _error.add_note("It comes with an extra: pip install 'flowjit[vision]'")
+    raise
 
 from flowjit.vision import datasets, models, transforms
 from flowjit.vision.datasets import ImageFolder

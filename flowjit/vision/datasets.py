@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from flowjit.utils.data import Dataset
 
@@ -19,6 +20,10 @@ IMG_EXTENSIONS = (
 )  # fmt: skip
 # What archivers, file servers and notebooks leave behind, besides names that start with a dot.
 _CLUTTER = frozenset(["__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"])
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270",
+    7: "TRANSVERSE", 8: "ROTATE_90",
+}  # fmt: skip
 
 
 def _in_colour(image: Image.Image) -> Image.Image:
@@ -34,14 +39,21 @@ def _in_colour(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def _turn_for(image: Image.Image) -> Image.Transpose | None:
+    """Pillow's `exif_transpose` also rewrites the other tags, and fails on a camera's odd ones."""
+    with suppress(Exception):  # Notes that cannot be read do not spoil the picture.
+        return Image.Transpose[_TURNS[image.getexif()[ExifTags.Base.Orientation]]]
+    return None
+
+
 def default_loader(path: str | os.PathLike[str]) -> Image.Image:
     """The picture in RGB, turned upright as its camera noted. Transparency is dropped."""
     try:
         with open(path, "rb") as file:
             image = Image.open(file)
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return _in_colour(image)
+            turn = _turn_for(image)
+            return _in_colour(image) if turn is None else _in_colour(image).transpose(turn)
     except Exception as error:  # A damaged file can raise nearly anything in a decoder.
         unknown = isinstance(error, UnidentifiedImageError)
         reason = "it is not in a format that Pillow knows" if unknown else error

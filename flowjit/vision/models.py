@@ -102,11 +102,15 @@ class ResNet(nn.Module):
 
 def _of_depth(depth: int, block: type[BasicBlock | Bottleneck], *layers: int) -> Any:
     def make(
-        *, weights: None = None, num_classes: int = 1000, zero_init_residual: bool = False
+        *,
+        weights: None = None,
+        pretrained: bool = False,
+        num_classes: int = 1000,
+        zero_init_residual: bool = False,
     ) -> ResNet:
-        if weights is not None:
+        if weights is not None or pretrained:
             raise NotImplementedError(
-                f"resnet{depth}: weights={weights!r} is not supported; use "
+                f"resnet{depth}: weights and pretrained are not supported; use "
                 "model.load_state_dict(flowjit.load(file)) on torchvision's or timm's file"
             )
         return ResNet(block, layers, num_classes, zero_init_residual)

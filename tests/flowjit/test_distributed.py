@@ -7,7 +7,7 @@ import pytest
 from tests.support import FULL, is_running, python, ranks
 
 PROGRAMS = [
-    "cores collectives bad_arguments",
+    "cores collectives bad_arguments two_models",
     "training accumulation gradients_go_during_backward unused_parameters buffers_and_dtypes",
 ]
 _NO_THREADS_SET = {"FLOWJIT_NUM_THREADS": "", "OMP_NUM_THREADS": ""}
@@ -33,6 +33,7 @@ def test_another_launcher_is_refused():
     "fault, words",
     [
         ("exception", "a fault in one rank"),
+        ("own hook", "a fault in one rank"),
         ("finally", "a fault in one rank"),
         ("backward", "a fault in one rank"),
         ("kill", "signal 9"),
@@ -51,3 +52,17 @@ def test_a_fault_in_one_rank_ends_the_job(fault, words):
     while any(map(is_running, pids)) and time.time() < deadline:
         time.sleep(0.05)
     assert time.time() < deadline
+
+
+@pytest.mark.parametrize(
+    "fault, seconds, words", [("1 / 0", 600, "ZeroDivisionError"), ("exit(3)", 1, "Timeout")]
+)
+def test_a_rank_that_never_joins_ends_the_job(fault, seconds, words):
+    program = f"""if True:
+        import datetime, os, flowjit.distributed as dist
+        if os.environ["PMI_RANK"] == "1":
+            {fault}
+        dist.init_process_group(timeout=datetime.timedelta(seconds={seconds}))
+    """
+    done = ranks(2, "-c", program, check=False)
+    assert done.returncode and words in done.stderr and ("Timeout" in done.stderr) == (seconds == 1)

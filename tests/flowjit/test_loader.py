@@ -96,6 +96,14 @@ def test_worker_info_and_its_preparation():
     assert data.get_worker_info() is None
 
 
+def test_streams_that_the_preparation_seeded_go_on_in_persistent_workers():
+    loader = DataLoader(
+        Calling(lambda k: np.random.random(), 2), None, num_workers=1,
+        worker_init_fn=np.random.seed, persistent_workers=True,
+    )  # fmt: skip
+    assert [*loader, *loader] == np.random.RandomState(0).random(4).tolist()
+
+
 def test_persistent_workers_stay_and_an_abandoned_epoch_does_not_leak_into_the_next():
     loader = DataLoader(
         Calling(lambda k: (k, os.getpid())), None, num_workers=2, persistent_workers=True

@@ -1,5 +1,6 @@
 import os
 import pickle
+import struct
 import unicodedata
 
 import numpy as np
@@ -73,10 +74,21 @@ def test_every_kind_of_image_comes_as_rgb(tmp_path, name, image, options, colour
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 def test_a_photo_is_turned_upright(tmp_path, suffix):
-    image, exif = noise(3, 5), Image.Exif()
-    exif[0x0112] = 6  # It is to be shown a quarter turn clockwise.
-    save(image, tmp_path / "class" / f"x.{suffix}", exif=exif)
-    assert np.array_equal(ImageFolder(tmp_path)[0][0], np.rot90(image, -1))
+    pixels, exif = np.asarray(image := noise(3, 5)), Image.Exif()
+    across = pixels.swapaxes(0, 1)
+    shown = [pixels, pixels[:, ::-1], pixels[::-1, ::-1], pixels[::-1]]
+    shown += [across, across[:, ::-1], across[::-1, ::-1], across[::-1], pixels]
+    for exif[0x0112], expected in enumerate(shown, 1):
+        save(image, tmp_path / "class" / f"x.{suffix}", exif=exif)
+        assert np.array_equal(ImageFolder(tmp_path)[0][0], expected)
+
+
+def test_odd_notes_from_a_camera_do_not_spoil_a_photo(tmp_path):
+    # A quarter turn, and a resolution that is text.
+    tags = struct.pack("<IH" + "HHI4s" * 2 + "I", 8, 2, 274, 3, 1, b"\6", 282, 2, 3, b"72", 0)
+    save(noise(3, 5), tmp_path / "class" / "a.jpg", exif=b"Exif\0\0II*\0" + tags)
+    save(noise(3, 5), tmp_path / "class" / "b.png", exif=b"Exif\0\0garbage!")
+    assert [image.size for image, _ in ImageFolder(tmp_path)] == [(3, 5), (5, 3)]
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")

@@ -99,37 +99,38 @@ class Averager:
         self.parameters, self.bucket_bytes = parameters, bucket_bytes
         self.layouts: list[Any] = []
         self.buckets: list[_Bucket] = []
-        self.expected = False  # Whether the next backward that reaches a parameter averages.
+        # Set by a forward outside `no_sync`, and by a backward through its output.
+        self.average_is_due = False
         # These hold the `id` of parameters.
         self.used: set[int] = set()  # Since the last average.
         self.arrived: set[int] = set()  # In this backward.
         self.fresh: set[int] = set()  # Those that had no gradient before it.
         self.sent: list[_Sent] = []
         for parameter in parameters:
-            handle = watch_grad(parameter, partial(_tell, weakref.ref(self)))
+            handle = watch_grad(parameter, partial(_tell, weakref.ref(self)), last=True)
             weakref.finalize(self, handle.remove)
 
-    def _join_backward(self) -> bool:
-        is_new = engine.when_filled(self._finish)
-        if is_new:
+    def _join(self, averagers: list[Any]) -> None:
+        if self not in averagers:
+            averagers.append(self)
             self.arrived, self.sent = set(), []
             self.fresh = {id(x) for x in self.parameters if x._grad is None}
             if (layouts := [x._layout for x in self.parameters]) != self.layouts:
                 self.layouts, self.buckets = layouts, _bucketed(self.parameters, self.bucket_bytes)
-        return is_new is not None
 
     def output_reached(self, grad: Tensor) -> None:
         """This covers a second backward, and a rank that has used no parameter at all."""
-        if self._join_backward():
-            self.expected = True
+        if (averagers := engine.filling.last_steps) is not None:
+            self._join(averagers)
+            self.average_is_due = True
 
     def gradient_added(self, parameter: Tensor) -> None:
-        self._join_backward()
-        if any(
-            x is parameter
-            for sent in self.sent
-            if id(parameter) in self.arrived
-            for x in sent.parameters
+        averagers: Any = engine.filling.last_steps
+        if averagers is None:
+            return
+        self._join(averagers)
+        if id(parameter) in self.arrived and any(
+            x is parameter for sent in self.sent for x in sent.parameters
         ):
             raise RuntimeError(
                 "DistributedDataParallel: a backward inside another has reached a parameter whose "
@@ -137,27 +138,31 @@ class Averager:
             )
         self.arrived.add(id(parameter))
         self.used.add(id(parameter))
-        if self.expected:
-            for bucket in self.buckets[len(self.sent) :]:
-                if not all(id(x) in self.arrived for x in reversed(bucket.parameters)):
-                    break
-                self._send(bucket)
+        # Models go in the order in which backward met them, each after all of the one before.
+        for averager in averagers:
+            if averager.average_is_due and not averager.send_buckets(only_full=True):
+                break
+        if self.average_is_due:
             self.group.advance()
 
-    @no_grad()
-    def _send(self, bucket: _Bucket) -> None:
-        name = f"bucket {len(self.sent)} of DistributedDataParallel {self.number}"
-        self.sent.append(_Sent(self.group, name, bucket, self.used))
+    def send_buckets(self, only_full: bool) -> bool:
+        """Returns whether all have left."""
+        for bucket in self.buckets[len(self.sent) :]:
+            if only_full and not all(id(x) in self.arrived for x in reversed(bucket.parameters)):
+                return False
+            name = f"bucket {len(self.sent)} of DistributedDataParallel {self.number}"
+            with no_grad():
+                self.sent.append(_Sent(self.group, name, bucket, self.used))
+        return True
 
     @no_grad()
-    def _finish(self) -> None:
-        if not self.expected:
-            return
-        for bucket in self.buckets[len(self.sent) :]:
-            self._send(bucket)
-        sent, self.sent, self.used, self.expected = self.sent, [], set(), False
-        for bucket_sent in sent:
-            bucket_sent.deliver(self.fresh)
+    def __call__(self) -> None:
+        """At the end of backward."""
+        if self.average_is_due:
+            self.send_buckets(only_full=False)
+            sent, self.sent, self.used, self.average_is_due = self.sent, [], set(), False
+            for bucket in sent:
+                bucket.deliver(self.fresh)
 
 
 def _tell(averager: weakref.ref[Averager], parameter: Tensor) -> None:

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
+from types import ModuleType
 from typing import Any
 
 from flowjit.core import arguments
@@ -21,22 +22,27 @@ from flowjit.nn.parallel._replicas import check_alike, copy_from_first_rank
 __all__ = ["DistributedDataParallel"]
 
 _OP = "DistributedDataParallel"
-_DEEPEST = 16
+_DEEPEST = 8
 _numbers = count()
 
 
-def _tensors_in(value: Any, depth: int = 0) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, Mapping):
-        yield from _tensors_in(list(value.values()), depth)
-    elif dataclasses.is_dataclass(value):
-        yield from _tensors_in(
-            [getattr(value, x.name, None) for x in dataclasses.fields(value)], depth
-        )
-    elif isinstance(value, list | tuple) and depth < _DEEPEST:
-        for item in value:
-            yield from _tensors_in(item, depth + 1)
+def _tensors_in(output: Any) -> Iterator[Tensor]:
+    """Those in containers, and in objects such as a distribution."""
+    level, seen = [output], set()
+    for _ in range(_DEEPEST):
+        values, level = level, []
+        for value in values:
+            if id(value) in seen or callable(value) or isinstance(value, ModuleType):
+                continue
+            seen.add(id(value))
+            if isinstance(value, Tensor):
+                yield value
+            elif isinstance(value, Mapping | list | tuple):
+                level += value.values() if isinstance(value, Mapping) else value
+            elif dataclasses.is_dataclass(value):
+                level += [getattr(value, x.name, None) for x in dataclasses.fields(value)]
+            else:
+                level += getattr(value, "__dict__", {}).values()
 
 
 class DistributedDataParallel(Module):
@@ -110,7 +116,8 @@ class DistributedDataParallel(Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self.broadcast_buffers and self.require_forward_param_sync:
-            copy_from_first_rank(joined(_OP), "buffers in a forward", list(self.module.buffers()))
+            what = "buffers in a forward (a call of its .module would not)"
+            copy_from_first_rank(joined(_OP), what, list(self.module.buffers()))
         if self.device_ids:
             (place,) = self.device_ids
             args = tuple(x.to(place) if isinstance(x, Tensor) else x for x in args)
@@ -120,8 +127,9 @@ class DistributedDataParallel(Module):
             return self.module(*args, **kwargs)
         averager = self.__current_averager()
         output = self.module(*args, **kwargs)
-        averager.expected = self.require_backward_grad_sync
-        for tensor in _tensors_in(output) if averager.expected else ():
-            if not tensor.is_leaf:
-                tensor.register_hook(averager.output_reached)
+        if self.require_backward_grad_sync:
+            averager.average_is_due = True
+            for tensor in _tensors_in(output):
+                if not tensor.is_leaf:
+                    tensor.register_hook(averager.output_reached)
         return output

@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from multiprocessing import resource_tracker
+from multiprocessing import current_process
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -87,10 +87,12 @@ def _stop(workers: list[_Worker], owner: int) -> None:
 
 @contextmanager
 def _interrupts_held(context: Any) -> Iterator[None]:
-    """A new worker inherits this, so that Ctrl-C cannot reach it before it ignores that."""
-    if context.get_start_method() != "fork":
-        resource_tracker.ensure_running()  # Its start would let the signal through again.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    """A forked worker inherits this, so that Ctrl-C cannot reach it before it ignores that.
+
+    The other ways to start one may block, so they have to stay interruptible.
+    """
+    held = [signal.SIGINT] if context.get_start_method() == "fork" else []
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, held)
     try:
         yield
     finally:
@@ -103,6 +105,8 @@ class Pool:
     def __init__(
         self, context: Any, size: int, fetch: Fetcher, prepare: Callable[[int], object] | None
     ) -> None:
+        if current_process().daemon:
+            raise RuntimeError(f"DataLoader: inside a worker, num_workers must be 0, not {size}")
         self.workers: list[_Worker] = []
         self.stop = weakref.finalize(self, _stop, self.workers, os.getpid())
         self.epochs = 0

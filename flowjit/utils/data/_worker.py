@@ -87,7 +87,7 @@ def _listen(connection: Connection, orders: SimpleQueue[bytes], ended: Event) ->
     os._exit(0)
 
 
-def _begin_epoch(info: WorkerInfo) -> None:
+def _seed(info: WorkerInfo) -> None:
     global _info
     _info = info
     manual_seed(info.seed)
@@ -110,18 +110,20 @@ def serve(
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A training script's own handler is not for us.
     set_num_threads(1)
     orders: SimpleQueue[bytes] = SimpleQueue()
-    sender, ended = Sender(connection), Event()
+    sender, ended, prepared = Sender(connection), Event(), False
     Thread(target=_listen, args=(connection, orders, ended), daemon=True).start()
     while (order := orders.get()) and not ended.is_set():
         try:
             task, seed, returned = pickle.loads(order)
             sender.take_back(returned)
             if seed is not None:
-                _begin_epoch(WorkerInfo(number, workers, seed + number, fetch.dataset))
                 fetch.restart()
-            if prepare is not None:
+            # The streams that `prepare` has seeded go on from one epoch to the next.
+            if seed is not None and not prepared:
+                _seed(WorkerInfo(number, workers, seed + number, fetch.dataset))
+            if prepare is not None and not prepared:
                 prepare(number)
-                prepare = None
+                prepared = True
             answer = packed(fetch(task))
         except Exhausted:
             answer = packed(Exhausted)
