@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -49,8 +50,8 @@ class _PillowOnly:
 def _recipe(package: str, root: str) -> Any:
     vision = import_module("torchvision" if package != "flowjit" else "flowjit.vision")
     if package == "timm":
-        swin = import_module("timm.data").create_transform(
-            _SIDE, is_training=True, auto_augment="rand-m9-mstd0.5-inc1", color_jitter=0.4,
+        swin = import_module("timm.data.transforms_factory").transforms_imagenet_train(
+            _SIDE, auto_augment="rand-m9-mstd0.5-inc1", color_jitter=0.4,
             force_color_jitter=True, re_prob=0.25, re_mode="pixel", interpolation="bicubic",
         )  # fmt: skip
         return vision.datasets.ImageFolder(root, swin)
@@ -75,6 +76,7 @@ def _mebibytes() -> float:
 
 def _epochs(package: str, root: str, workers: int, recipe: bool, kept: bool) -> Iterator[Figures]:
     data = import_module(f"{'flowjit' if package == 'flowjit' else 'torch'}.utils.data")
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     dataset = _recipe(package, root) if recipe else _PillowOnly(root)
     loader = data.DataLoader(dataset, _BATCH, True, num_workers=workers, persistent_workers=kept)
     while True:

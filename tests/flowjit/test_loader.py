@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import OrderedDict
 from functools import partial
 from pathlib import Path
 
@@ -163,6 +164,24 @@ def test_large_batches_of_every_kind_cross_whole():
             assert flow.equal(ours, theirs) and ours.requires_grad == theirs.requires_grad
         assert (found[0].stride(), found[5].note, found[-1]) == ((1, 200), "kept", text)
         assert np.array_equal(found[-2], array) and found[-2].flags.writeable
+
+
+def test_workers_collate_large_samples_as_this_process_does():
+    def sample(index):
+        base = flow.arange(100 * 100).view(100, 100) + index
+        mixed = base.float() if index % 2 else base
+        return {"a": (base, base.T, mixed), "b": [base.numpy()[7:], OrderedDict(c=base > 9)]}
+
+    def leaves(batch):
+        return [*batch["a"], batch["b"][0], batch["b"][1]["c"]]
+
+    loaders = [DataLoader(Calling(sample, 8), 4, num_workers=workers) for workers in (0, 1)]
+    for index, batches in enumerate(zip(*loaders, strict=True)):
+        assert batches[1]["a"][0][:, 0, 0].tolist() == list(range(4 * index, 4 * index + 4))
+        for ours, theirs in zip(*map(leaves, batches), strict=True):
+            assert flow.equal(ours, theirs) and ours.dtype is theirs.dtype
+    with pytest.raises(RuntimeError, match=r"default_collate: shapes \[10000\] and \[10001\]"):
+        list(DataLoader(Calling(lambda k: flow.ones(10000 + k)), 2, num_workers=1))
 
 
 def test_huge_lists_of_indices_do_not_block_the_answers():

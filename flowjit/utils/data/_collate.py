@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,26 +31,28 @@ def _like(model: Any, items: Any) -> Any:
         return items
 
 
-def _collated(batch: Sequence[Any]) -> Any:
+def collated(batch: Sequence[Any], join: Callable[[list[Any]], Any]) -> Any:
+    """`join` stacks tensors, or stands in for that where no code of the user's can see it."""
     first = batch[0]
     if isinstance(first, Tensor):
-        return stack(list(batch))
+        return join(list(batch))
     if isinstance(first, str | bytes):
         return batch
     if isinstance(first, np.ndarray):
-        return stack([as_tensor(x) for x in batch])
+        return join([as_tensor(x) for x in batch])
     if isinstance(first, np.generic | int | float):
         return host.from_data(
             "default_collate", list(batch), F64 if isinstance(first, float) else None
         )
+    join = join if type(first) in (tuple, list, dict) else stack
     if isinstance(first, Mapping):
         if others := [list(x) for x in batch if x.keys() != first.keys()]:
             raise InvalidError(f"one sample has the keys {list(first)}, and another {others[0]}")
-        return _like(first, {key: _collated([x[key] for x in batch]) for key in first})
+        return _like(first, {key: collated([x[key] for x in batch], join) for key in first})
     if isinstance(first, Sequence):
         if len(lengths := set(map(len, batch))) > 1:
             raise InvalidError(f"the samples must be of equal size, not of {sorted(lengths)}")
-        return _like(first, [_collated(column) for column in zip(*batch, strict=True)])
+        return _like(first, [collated(column, join) for column in zip(*batch, strict=True)])
     raise TypeError(
         "a sample must be made of tensors, arrays, numbers, strings, dicts and lists, not "
         f"{arguments.describe(first)}; convert it in the dataset, or pass a collate_fn"
@@ -62,7 +64,7 @@ def default_collate(batch: Any) -> Any:
     """Stacks tensors, arrays and numbers, inside containers like those of one sample."""
     if not len(batch):
         raise IndexError("batch is empty")
-    return _collated(batch)
+    return collated(batch, stack)
 
 
 def default_convert(data: Any) -> Any:

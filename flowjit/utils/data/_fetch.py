@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from flowjit.ops.creation import tensor
-from flowjit.utils.data._collate import default_collate
+from flowjit.utils.data._collate import collated, default_collate
 from flowjit.utils.data.dataset import IterableDataset, Subset, TensorDataset, samples_at
 
 
@@ -32,6 +33,7 @@ class Fetcher:
     collate: Callable[[Any], Any]
     batched: bool
     drop_last: bool
+    join: Callable[[list[Any]], Any] | None = None  # In place of the `stack` in `default_collate`.
     _stream: Iterator[Any] | None = None
 
     def restart(self) -> None:
@@ -45,7 +47,7 @@ class Fetcher:
             if not self.batched:
                 return self.collate(self.dataset[task])
             rows = self.collate is default_collate and _rows_at_once(self.dataset, task)
-            return rows or self.collate(samples_at(self.dataset, task))
+            return rows or self._batch_of(samples_at(self.dataset, task))
         except StopIteration as error:  # It would end the epoch early, in silence.
             raise RuntimeError(
                 "DataLoader: the dataset or collate_fn raised StopIteration"
@@ -59,4 +61,10 @@ class Fetcher:
             self._stream = iter(())  # Some iterators start again after their end.
             if self.drop_last or not samples:
                 raise Exhausted
-        return self.collate(samples if self.batched else samples[0])
+        return self._batch_of(samples) if self.batched else self.collate(samples[0])
+
+    def _batch_of(self, samples: Any) -> Any:
+        if self.join is not None and self.collate is default_collate:
+            with suppress(Exception):  # The plain way then raises it, under its own name.
+                return collated(samples, self.join)
+        return self.collate(samples)

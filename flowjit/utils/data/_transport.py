@@ -24,6 +24,7 @@ from flowjit.core import arguments, host, promotion
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.core.transfer import settled
 from flowjit.ir import dtypes
+from flowjit.ops.joining import stack
 from flowjit.runtime.array import layout
 from flowjit.runtime.storage import ForeignStorage
 
@@ -58,8 +59,48 @@ def _tensor_over(memory: Any, dtype: str, shape: Any, strides: Any) -> Tensor:
     return wrap(storage, layout(dtypes.by_name(dtype), shape, strides))
 
 
+def _bytes_of(dense: Tensor) -> memoryview:
+    dense = settled(dense)
+    return host.raw_array(
+        wrap(dense._storage, layout(dtypes.U8, (dense.nbytes,)), dense._offset)
+    ).data
+
+
+class _Rows:
+    """Tensors that become one by being copied to a segment, each after the last."""
+
+    def __init__(self, rows: list[Tensor]) -> None:
+        self.whole = layout(rows[0].dtype, (len(rows), *rows[0].shape))
+        self.pieces = list(map(_bytes_of, rows))
+
+
+def stacked_on_the_way(rows: list[Any]) -> Tensor | _Rows:
+    """A `stack` that spares a large batch one of its two copies."""
+    plain = layout(rows[0].dtype, rows[0]._layout.shape)
+    alike = all(isinstance(x, Tensor) and x._layout is plain for x in rows)
+    return _Rows(rows) if alike and len(rows) * rows[0].nbytes >= _WORTH_SHARING else stack(rows)
+
+
 class _Pickler(pickle.Pickler):
+    def __init__(self) -> None:
+        self.stream = io.BytesIO()
+        self.left_out: list[list[memoryview]] = []
+        self.rows: list[_Rows] = []  # Those whose empty buffer is the next to be pickled.
+        left_out, rows = self.left_out, self.rows
+
+        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+            if not rows and buffer.raw().nbytes < _WORTH_SHARING:
+                return True
+            left_out.append(rows.pop().pieces if rows else [buffer.raw()])
+            return False
+
+        super().__init__(self.stream, 5, buffer_callback=stays_inside)
+
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, _Rows):
+            self.rows.append(value)
+            seen, buffer = value.whole, pickle.PickleBuffer(bytearray())
+            return _tensor_over, (buffer, seen.dtype.name, seen.shape, seen.strides)
         if not isinstance(value, Tensor):
             return NotImplemented
         if not value.is_leaf:
@@ -72,24 +113,14 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         seen = value._layout
         strides = promotion.strides_like(seen.shape, [seen])
-        dense = settled(value if seen.strides == strides else value.clone())
-        flat = wrap(dense._storage, layout(dtypes.U8, (dense.nbytes,)), dense._offset)
-        parts = pickle.PickleBuffer(host.raw_array(flat).data), seen.dtype.name, seen.shape, strides
-        return _tensor_over, parts, value.__reduce__()[2]
+        buffer = pickle.PickleBuffer(_bytes_of(value if seen.strides == strides else value.clone()))
+        return _tensor_over, (buffer, seen.dtype.name, seen.shape, strides), value.__reduce__()[2]
 
 
-def packed(message: Any) -> list[memoryview]:
-    """A pickle, and the large buffers that it leaves out."""
-    stream, buffers = io.BytesIO(), []
-
-    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
-        if buffer.raw().nbytes < _WORTH_SHARING:
-            return True
-        buffers.append(buffer.raw())
-        return False
-
-    _Pickler(stream, 5, buffer_callback=stays_inside).dump(message)
-    return [stream.getbuffer(), *buffers]
+def packed(message: Any) -> list[list[memoryview]]:
+    """A pickle, and the large buffers that it leaves out. Each is in pieces."""
+    (pickler := _Pickler()).dump(message)
+    return [[pickler.stream.getbuffer()], *pickler.left_out]
 
 
 class Sender:
@@ -107,14 +138,14 @@ class Sender:
             else:
                 del self.segments[number]
 
-    def send(self, parts: list[memoryview]) -> None:
-        if len(parts) == 1 and parts[0].nbytes < _WORTH_SHARING:
-            self.connection.send(parts[0].tobytes())
+    def send(self, parts: list[list[memoryview]]) -> None:
+        if len(parts) == 1 and parts[0][0].nbytes < _WORTH_SHARING:
+            self.connection.send(parts[0][0].tobytes())
             return
         spans, size = [], 0
-        for part in parts:
-            spans.append(slice(size, size + part.nbytes))
-            size += part.nbytes + -part.nbytes % _ALIGNMENT
+        for length in (sum(piece.nbytes for piece in part) for part in parts):
+            spans.append(slice(size, size + length))
+            size += length + -length % _ALIGNMENT
         number = self.idle.pop() if self.idle else next(self.numbers)
         descriptor = None
         if len(self.segments.get(number, b"")) < size:
@@ -122,7 +153,9 @@ class Sender:
             os.ftruncate(descriptor, size)  # The room for growth costs nothing until it is used.
             self.segments[number] = mmap.mmap(descriptor, size)
         for span, part in zip(spans, parts, strict=True):
-            self.segments[number][span] = part
+            self.segments[number].seek(span.start)
+            for piece in part:
+                self.segments[number].write(piece)
         self.connection.send(_Parcel(number, spans, descriptor is not None))
         if descriptor is not None:
             send_handle(self.connection, descriptor, None)

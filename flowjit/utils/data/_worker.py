@@ -21,7 +21,7 @@ from flowjit.core.generator import manual_seed
 from flowjit.core.recording import unrecorded
 from flowjit.core.threads import set_num_threads
 from flowjit.utils.data._fetch import Exhausted, Fetcher
-from flowjit.utils.data._transport import Sender, packed
+from flowjit.utils.data._transport import Sender, packed, stacked_on_the_way
 
 # How long a worker may take to finish its batch once its loader has gone.
 GRACE_SECONDS = 2.0
@@ -109,6 +109,7 @@ def serve(
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A training script's own handler is not for us.
     set_num_threads(1)
+    fetch.join = stacked_on_the_way
     orders: SimpleQueue[bytes] = SimpleQueue()
     sender, ended, prepared = Sender(connection), Event(), False
     Thread(target=_listen, args=(connection, orders, ended), daemon=True).start()
