@@ -4,11 +4,7 @@ import ast
 import difflib
 import os
 import re
-import sys
 import time
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from inspect import isfunction, signature
 from pathlib import Path
 from typing import Any
@@ -23,10 +19,11 @@ from flowjit.core.registry import LIBRARY_CALLS, OPS
 from flowjit.core.tensor import Tensor
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import DType
-from flowjit.lowering.target import NAMES, Target, find_target
-from flowjit.runtime import keys, settings, store
+from flowjit.lowering.target import NAMES, Target, find_target, lacking
+from flowjit.runtime import settings, store, system, upkeep
 from flowjit.runtime.array import layout
 from flowjit.tools import dump, precompile
+from flowjit.tools.cache_commands import cache_command, plain_errors
 from flowjit.tools.highlight import highlighted
 from flowjit.tools.rehearsal import Mime, stand_in
 
@@ -38,17 +35,6 @@ _target_option = click.option(
     type=click.Choice(NAMES),
     help="The processor to generate code for. By default, the one that programs here use.",
 )
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """What the library raises for bad input becomes a message and a non-zero exit."""
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except (TypeError, ValueError, IndexError, OverflowError, RuntimeError, OSError) as error:
-        raise click.ClickException(str(error)) from None
 
 
 def _target(name: str | None) -> Target:
@@ -142,6 +128,9 @@ def main() -> None:
     """Look at flowjit's generated code, and manage its kernel cache."""
 
 
+main.add_command(cache_command)
+
+
 @main.command("dump", context_settings={"ignore_unknown_options": True})
 @click.argument("op")
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
@@ -159,7 +148,7 @@ def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None)
         flowjit dump getitem float32:9x9 [::2,int64:4] --stage ptx --target cuda:sm_90
     """
     function = _public_function(op) or OPS[_op_name(op)].function
-    with _plain_errors():
+    with plain_errors():
         positional, named = _arguments(args)
         is_method = list(signature(function).parameters)[:1] == ["self"]
         if is_method and not (positional and isinstance(positional[0], Tensor)):
@@ -212,22 +201,29 @@ def precompile_command(
     if script is not None and wanted and not names:
         raise click.UsageError("--dtype is for named ops; a script's kernels have its own dtypes.")
     os.environ.pop("FLOWJIT_NO_COMPILE", None)
-    # Outside `_plain_errors`, since the script's own errors need their tracebacks.
+    with plain_errors():
+        chosen, console = _target(target), Console(stderr=True)
+        store.make_folders()
+    if not lacking(chosen):  # Then the script's own children compile for it too.
+        os.environ["FLOWJIT_CPU_TARGET"] = chosen.name
+        settings.cpu_target.cache_clear()
+    # Outside `plain_errors`, since the script's own errors need their tracebacks.
     works = [] if script is None else precompile.run_script(script, script_arguments)
     earlier = flowjit.cache.stats().compiled
-    with _plain_errors():
-        chosen, console = _target(target), Console(stderr=True)
+    with plain_errors():
         with console.status("Listing kernels"):
             units = precompile.units_of(works, chosen)
             if names or script is None:
                 listed, kinds = names or list(OPS), wanted or precompile.COMMON_DTYPES
                 units |= precompile.units_for(listed, kinds, chosen)
             missing, total = precompile.missing(units, chosen)
-        done = precompile.compile_all(missing, chosen, jobs or settings.usable_cores())
+        done = precompile.compile_all(missing, chosen, jobs or system.usable_cores())
         for _ in track(
             done, "Compiling", len(missing), console=console, disable=not console.is_terminal
         ):
             pass
+        store.note_shipped([chosen.name])
+        upkeep.check_room()
     if script is not None:
         click.echo(f"Running {script.name} compiled {earlier} kernels.")
     click.echo(
@@ -266,64 +262,3 @@ def ops_command() -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-@main.group("cache")
-def cache_command() -> None:
-    """Inspect or empty the kernel cache."""
-
-
-def _read_entries() -> tuple[list[store.Entry], list[str]]:
-    """The sound entries, and a line about each of the others."""
-    entries, complaints = [], []
-    for path in store.entry_files():
-        try:
-            entries.append(store.read_file(path))
-        except (OSError, store.DamagedEntryError) as error:
-            complaints.append(f"{path}: {error}")
-    return entries, complaints
-
-
-@cache_command.command()
-def info() -> None:
-    """Show where the cache is and what it holds."""
-    with _plain_errors():
-        entries, complaints = _read_entries()
-        size = sum(path.stat().st_size for path in store.own_files())
-    current = Counter(
-        entry.target for entry in entries if entry.toolchain in map(keys.toolchain, (False, True))
-    )
-    click.echo(
-        f"folder: {settings.cache_directory()}\nsize: {size / 1e6:.1f} MB\nkernels: {len(entries)}"
-    )
-    for target, count in sorted(current.items()):
-        click.echo(f"  for {target}: {count}")
-    if stale := len(entries) - current.total():
-        click.echo(f"  from another toolchain, not used: {stale}")
-    if complaints:
-        click.echo(f"unreadable: {len(complaints)} (see `flowjit cache verify`)")
-
-
-@cache_command.command()
-def verify() -> None:
-    """Check every entry. Exits with 1 if one is damaged."""
-    with _plain_errors():
-        entries, complaints = _read_entries()
-    for complaint in complaints:
-        click.echo(complaint)
-    click.echo(f"{len(entries)} sound, {len(complaints)} damaged")
-    if complaints:
-        click.echo(
-            "A damaged kernel is compiled again when it is needed, or by `flowjit precompile`."
-        )
-        sys.exit(1)
-
-
-@cache_command.command()
-def clear() -> None:
-    """Delete every entry. Other files in the folder are left alone."""
-    with _plain_errors():
-        count = len(store.entry_files())
-        for path in list(store.own_files()):
-            path.unlink(missing_ok=True)
-    click.echo(f"Deleted {count} kernels from {settings.cache_directory()}")

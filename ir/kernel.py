@@ -12,10 +12,10 @@ the rest of the kernel becomes run-time arguments.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 from flowjit.ir import scalar
+from flowjit.ir.caching import cached_property
 from flowjit.ir.combiners import Combiner, State
 from flowjit.ir.dtypes import DType
 from flowjit.ir.loops import Routine

@@ -1,18 +1,27 @@
 """Describes the processors that code is generated for."""
 
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 
 import llvmlite.binding as llvm
+
+from flowjit.ir.caching import cached_property
 
 _V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-_LEVELS = {"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
+# From worse to better: the architecture, LLVM's name for the processor, and its features.
+_LEVELS = {
+    "cpu:x86-64-v2": ("x86_64", "x86-64-v2", _V2),
+    "cpu:x86-64-v3": ("x86_64", "x86-64-v3", _V3),
+    "cpu:x86-64-v4": ("x86_64", "x86-64-v4", _V4),
+    "cpu:aarch64": ("aarch64", "generic", ("neon",)),
+}
 
 _CAPABILITIES = (80, 86, 87, 89, 90, 100, 120)
 
-CPU_NAMES = ("cpu", *(f"cpu:{level}" for level in _LEVELS))
+LEVEL_NAMES = tuple(_LEVELS)
+CPU_NAMES = ("cpu", *LEVEL_NAMES)
 NAMES = (*CPU_NAMES, *(f"cuda:sm_{number}" for number in _CAPABILITIES))
 
 
@@ -74,9 +83,17 @@ def find_target(name: str) -> Target:
         return Target(
             name, triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
         )
-    level = name.removeprefix("cpu:")
-    features = ",".join(f"+{feature}" for feature in _LEVELS[level])
-    return Target(name, "x86_64-" + triple.partition("-")[2], level, features)
+    architecture, processor, features = _LEVELS[name]
+    triple = f"{architecture}-{triple.partition('-')[2]}"
+    return Target(name, triple, processor, ",".join(f"+{feature}" for feature in features))
+
+
+def lacking(target: Target) -> list[str]:
+    """What this machine's processor would need in order to run the target's code."""
+    host = find_target("cpu")
+    if target.triple != host.triple:
+        return [f"the {target.triple.partition('-')[0]} architecture"]
+    return sorted(target.enabled - host.enabled)
 
 
 def gpu_target(major: int, minor: int) -> Target:

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 import flowjit as flow
 from flowjit.core.op import forget_plans
 from flowjit.runtime import settings as runtime_settings
+from tests import guards
 from tests.support import MACHINES, ROOT
 
 os.environ.setdefault("FLOWJIT_CACHE_DIR", str(ROOT / ".cache" / "tests"))
@@ -20,6 +21,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("flowjit")
+
+if os.environ.get("FLOWJIT_TEST_GUARDS") == "1":
+    guards.install()
 
 
 @pytest.fixture

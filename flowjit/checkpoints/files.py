@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,6 +14,7 @@ from flowjit.checkpoints.nesting import CheckpointError, Placer
 from flowjit.core import arguments
 from flowjit.core import device as devices
 from flowjit.core.tensor import Tensor
+from flowjit.runtime.files import replacing
 
 File = str | os.PathLike[str] | IO[bytes]
 Location = devices.DeviceLike | Mapping[str, str] | Callable[[Tensor, str], Tensor | None]
@@ -23,23 +23,6 @@ Location = devices.DeviceLike | Mapping[str, str] | Callable[[Tensor, str], Tens
 def _require_file(op: str, f: Any, method: str) -> None:
     if not hasattr(f, method) or hasattr(f, "encoding"):
         raise arguments.wrong_type(op, "f", "a path or a binary file", f)
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """Whenever this stops, `path` holds either what it did or all of `content`."""
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, partial)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, f"save: {error.strerror}", str(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def save(obj: Any, f: File) -> None:
@@ -55,10 +38,12 @@ def save(obj: Any, f: File) -> None:
         while rest:  # An unbuffered file may take only a part.
             written = f.write(rest)
             rest = rest[len(rest) if written is None else written :]
-    elif Path(f).exists() and not Path(f).is_file():
-        Path(f).write_bytes(content)  # A pipe or a device must not be replaced.
-    else:
-        _replace(Path(f).resolve(), content)
+        return
+    try:
+        with replacing(Path(f)) as file:
+            file.write(content)
+    except OSError as error:
+        raise OSError(error.errno, f"save: {error.strerror}", error.filename) from None
 
 
 def _placer(where: Location) -> Placer:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -17,6 +17,7 @@ from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.transfer import moved
 from flowjit.core.windows import Window
 from flowjit.ir import graph as g
+from flowjit.ir.caching import cached_property
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.kernel import Kernel, Program
 from flowjit.ir.passes import to_kernels

@@ -60,13 +60,17 @@ class Launchable(ABC):
         return self.execute(operands)
 
     def execute(self, operands: tuple[Any, ...]) -> Any:
-        if timers:
-            result = timers[-1].run(self, operands)
-        else:
-            result = (self.plan or self.first_plan())(*operands)
+        # Counted first, since Ctrl-C can come between the end of a kernel and any later line.
         for position in self.written:
             operands[position]._storage.version += 1
-        return result
+        try:
+            if timers:
+                return timers[-1].run(self, operands)
+            return (self.plan or self.first_plan())(*operands)
+        except Exception:
+            for position in self.written:  # An op that fails has written nothing.
+                operands[position]._storage.version -= 1
+            raise
 
     def first_plan(self) -> Plan:
         self.plan = self.make_plan()

@@ -10,7 +10,6 @@ import random
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 from weakref import WeakSet
 
@@ -23,6 +22,7 @@ from flowjit.core.instance import Instance, Key, as_graph, check_writable
 from flowjit.core.interception import diverted
 from flowjit.core.tensor import Operand, Tensor, has_values, rebind, view_of
 from flowjit.ir import affine, build
+from flowjit.ir.caching import cached_property
 from flowjit.ir.graph import Graph, Input, Shape, Value
 from flowjit.runtime.array import Layout, Strides
 from flowjit.runtime.plan import Plan

@@ -231,8 +231,13 @@ def flush_all() -> None:
 
 
 def _forget_other_threads() -> None:
+    """They may have gone on since the flush before the fork, and have stopped at any point."""
     for thread in records.keys() - {get_ident()}:
+        record = records[thread]
+        record.lock, record.words[FLUSHERS] = threading.RLock(), 0
         diverted.discard(records.pop(thread))
+        record.state[TAPE] = 0
+        record.flush()
 
 
 os.register_at_fork(before=flush_all, after_in_child=_forget_other_threads)

@@ -18,7 +18,7 @@ from flowjit.core import arguments
 from flowjit.core.composite import checked, require_choice
 from flowjit.core.op import forget_plans
 from flowjit.distributed._exchanges import LEAVING, DistError, Group, Work
-from flowjit.runtime import settings
+from flowjit.runtime import settings, system
 
 # Launchers say by these how many processes they have started.
 _SIZE_VARIABLES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -115,7 +115,7 @@ def _check_launcher(world: Any, rank: int, world_size: int) -> None:
 
 def _settle_in(world: Any) -> None:
     """Takes a share of the machine's cores, and sets what scripts for `torchrun` read."""
-    machine, cores = world.Split_type(mpi().COMM_TYPE_SHARED), os.sched_getaffinity(0)
+    machine, cores = world.Split_type(mpi().COMM_TYPE_SHARED), system.allowed_cores()
     settings.share_cores(sum(bool(cores & other) for other in machine.allgather(cores)))
     forget_plans()
     os.environ.update(

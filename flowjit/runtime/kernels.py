@@ -2,22 +2,29 @@
 
 import os
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from contextlib import suppress
+from functools import cache, partial
+from typing import Literal, NamedTuple, TypeVar
 
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import Unit
-from flowjit.lowering.target import Target
-from flowjit.runtime import keys, objects, settings, store
+from flowjit.lowering.target import Target, find_target, lacking
+from flowjit.runtime import keys, objects, settings, store, upkeep
 from flowjit.runtime.store import Entry
+
+T = TypeVar("T")
+
+# Measuring the cache takes about as long as compiling a kernel, at 3,000 entries.
+_WRITES_BETWEEN_TRIMS = 128
 
 # Held while a plan is made, since neither Numba nor the loader may be entered twice.
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
-# Entries "compiled" and "loaded", "units" in use, and "launches" on GPUs.
+# Entries "compiled", "loaded" and "unkept", "units" in use, and "launches" on GPUs.
 counts: Counter[str] = Counter()
 _by_unit: dict[Unit, int] = {}
 _by_key: dict[str, int] = {}
@@ -28,10 +35,55 @@ class Need(NamedTuple):
 
     op: str
     precompile: str
+    # How far to go for it. Searching takes the kernel's source, and so some milliseconds.
+    effort: Literal["index", "search", "compile"] = "compile"
 
 
 class NotCompiledError(RuntimeError):
-    """`FLOWJIT_NO_COMPILE` is set, and the cache lacks a kernel."""
+    """The cache lacks a kernel that may not be compiled."""
+
+
+def best_of(need: Need, make: Callable[[Target, Need], T]) -> T:
+    """Tries this processor's code in the cache, then each shipped level's, and then compiles."""
+    own = settings.cpu_target()
+    levels = [] if settings.is_target_forced() else _runnable_levels()
+    for target in [own, *levels] if levels else []:
+        with suppress(NotCompiledError):
+            return make(target, need._replace(effort="index" if target is own else "search"))
+    return make(own, need)
+
+
+@cache
+def _runnable_levels() -> list[Target]:
+    return [target for target in map(find_target, store.shipped_levels()) if not lacking(target)]
+
+
+def _refusal(key: str, target: Target, need: Need) -> NotCompiledError:
+    folder, forced = settings.cache_directory(), f" --target {target.name}" * (target.name != "cpu")
+    reason = (
+        f"lacks a kernel that this call needs. Run: flowjit precompile {need.precompile}{forced}"
+    )
+    try:
+        store.check_trust()
+        store.read_file(store.entry_path(key))
+    except PermissionError as error:
+        reason = f"cannot be used: {error.strerror}"
+    except (OSError, store.DamagedEntryError):
+        pass
+    return NotCompiledError(f"{need.op}: FLOWJIT_NO_COMPILE is set, and {folder} {reason}")
+
+
+def _keep(entry: Entry) -> None:
+    """A program can go on without the cache, only more slowly the next time."""
+    try:
+        if counts["compiled"] % _WRITES_BETWEEN_TRIMS == 1:
+            upkeep.trim(settings.cache_limit())
+        store.write(entry)
+    except OSError as error:
+        counts["unkept"] += 1
+        if counts["unkept"] == 1:
+            place = settings.cache_directory()
+            warnings.warn(f"flowjit cannot keep kernels in {place}: {error.strerror}", stacklevel=2)
 
 
 def fetch(key: str, target: Target, need: Need, build: Callable[[], bytes]) -> Entry:
@@ -39,15 +91,13 @@ def fetch(key: str, target: Target, need: Need, build: Callable[[], bytes]) -> E
     if (entry := store.read(key)) is not None:
         counts["loaded"] += 1
         return entry
+    if need.effort != "compile":
+        raise NotCompiledError
     if not settings.may_compile():
-        forced = "" if target.name == "cpu" else f" --target {target.name}"
-        raise NotCompiledError(
-            f"{need.op}: FLOWJIT_NO_COMPILE is set, and {settings.cache_directory()} lacks "
-            f"a kernel that this call needs. Run: flowjit precompile {need.precompile}{forced}"
-        )
+        raise _refusal(key, target, need)
     entry = Entry(key, need.op, target.name, keys.toolchain(target.is_gpu), build())
     counts["compiled"] += 1
-    store.write_or_warn(entry)
+    _keep(entry)
     return entry
 
 
@@ -56,6 +106,8 @@ def entry_for(unit: Unit, need: Need) -> Entry:
     if (entry := store.read_alias(alias)) is not None:
         counts["loaded"] += 1
         return entry
+    if need.effort == "index":
+        raise NotCompiledError
     source = emit(unit.loops())
     key = keys.key(source, unit.target)
     build = partial(objects.compile_kernel, source, keys.symbol(key), unit.target)

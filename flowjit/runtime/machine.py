@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from flowjit.lowering.target import Target
-from flowjit.runtime import cpython, kernels, keys, objects, settings
+from flowjit.runtime import cpython, kernels, keys, objects, system
 from flowjit.runtime.array import Array
 from flowjit.runtime.kernels import Need
 from flowjit.runtime.native import abi
@@ -27,10 +27,6 @@ def _slot_position(name: str, kind: Any = Array) -> int:
     return list((c_int64 * (kind.__basicsize__ // 8)).from_address(id(probe))).index(id(marker))
 
 
-def _pool_limit() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
-
-
 class Machine:
     def __init__(self, code: bytes) -> None:
         objects.load(code)
@@ -45,7 +41,7 @@ class Machine:
         self.state[abi.LAYOUT_SLOT] = _slot_position("_layout")
         self.state[abi.STORAGE_SLOT] = _slot_position("_storage")
         self.state[abi.OWNER_SLOT] = _slot_position("owner", Pending)
-        self.state[abi.POOL_LIMIT] = _pool_limit()
+        self.state[abi.POOL_LIMIT] = system.usable_memory() // 4
         # Takes an encoded plan, and returns a function of the op's arguments.
         self.launcher = cpython.binder("launch", _native("launch"), cpython.METH_FASTCALL)
         self.allocate: Callable[[int], Storage | None]
@@ -78,5 +74,5 @@ def get(need: Need) -> Machine:
     global started
     if started is None:
         with kernels.lock:
-            started = started or Machine(runtime_entry(settings.cpu_target(), need).code)
+            started = started or Machine(kernels.best_of(need, runtime_entry).code)
     return started

@@ -39,18 +39,21 @@ class Signature(NamedTuple):
     hazards: Sequence[Hazard]
 
 
-def scheduled(
+Scheduled = tuple[tuple[Memory, ...], list[Launch]]
+
+
+def loaded(
     program: Program, target: Target, load: Callable[[Unit], object], **options: Any
-) -> tuple[tuple[Memory, ...], list[Launch]]:
-    """Schedules `program` and loads its code. If that may not be compiled, general code serves."""
+) -> Scheduled:
+    found = scheduler.schedule_program(program, target, **options)
+    for launch in found[1]:
+        if not launch.turn:
+            load(launch.unit)
+    return found
 
-    def attempt(specialise: bool) -> tuple[tuple[Memory, ...], list[Launch]]:
-        found = scheduler.schedule_program(program, target, specialise=specialise, **options)
-        for launch in found[1]:
-            if not launch.turn:
-                load(launch.unit)
-        return found
 
+def special_or_general(attempt: Callable[..., Scheduled]) -> Scheduled:
+    """If specialised code may not be compiled, general code serves."""
     try:
         return attempt(specialise=True)
     except NotCompiledError:
@@ -172,9 +175,16 @@ def make_plan(
     program: Program, signature: Signature, need: Need, stopwatch: Stopwatch | None = None
 ) -> Plan:
     threads = settings.threads()
+
+    def attempt(target: Target, need: Need, specialise: bool) -> Scheduled:
+        load = partial(kernels.address_of, need=need)
+        return loaded(program, target, load, threads=threads, specialise=specialise)
+
     with kernels.lock:
-        runtime, load = machine.get(need), partial(kernels.address_of, need=need)
-        buffers, launches = scheduled(program, settings.cpu_target(), load, threads=threads)
+        runtime = machine.get(need)
+        buffers, launches = special_or_general(
+            lambda specialise: kernels.best_of(need, partial(attempt, specialise=specialise))
+        )
         encoder = _Encoder(buffers, launches, signature)
         clock = stopwatch.words_for(launches) if stopwatch else 0
         return runtime.launcher(encoder.encode(threads, need, clock))

@@ -4,8 +4,9 @@ import os
 from functools import cache
 from pathlib import Path
 
-from flowjit.lowering.target import CPU_NAMES, Target, find_target
+from flowjit.lowering.target import CPU_NAMES, Target, find_target, lacking
 from flowjit.runtime.native.abi import MAX_THREADS
+from flowjit.runtime.system import usable_cores
 
 _threads: int | None = None  # As the program has set it.
 _sharers = 1
@@ -19,6 +20,14 @@ def cache_directory() -> Path:
     return platformdirs.user_cache_path("flowjit")
 
 
+def cache_limit() -> int:
+    """In bytes."""
+    text = os.environ.get("FLOWJIT_CACHE_LIMIT_MB", "").strip() or "1000"
+    if not text.isdecimal() or not 0 < len(text.lstrip("0")) < 10:
+        raise ValueError(f"FLOWJIT_CACHE_LIMIT_MB must be from 1 to 999999999, not {text!r}")
+    return int(text) * 10**6
+
+
 def may_compile() -> bool:
     return os.environ.get("FLOWJIT_NO_COMPILE", "0") in ("", "0")
 
@@ -30,14 +39,13 @@ def cpu_target() -> Target:
     if name not in CPU_NAMES:
         raise ValueError(f"FLOWJIT_CPU_TARGET must be one of {', '.join(CPU_NAMES)}, not {name!r}")
     target = find_target(name)
-    if missing := target.enabled - find_target("cpu").enabled:
-        lacks = ", ".join(sorted(missing))
+    if lacks := ", ".join(lacking(target)):
         raise RuntimeError(f"FLOWJIT_CPU_TARGET is {name}, but this processor lacks {lacks}")
     return target
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
+def is_target_forced() -> bool:
+    return bool(os.environ.get("FLOWJIT_CPU_TARGET"))
 
 
 @cache

@@ -3,17 +3,20 @@
 Files are renamed into place, so that a reader sees a whole one or none.
 """
 
+import errno
 import hashlib
 import json
 import os
+import re
+import stat
 import struct
 import threading
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from flowjit.lowering.target import LEVEL_NAMES
 from flowjit.runtime import settings
 
 FORMAT_VERSION = 1
@@ -21,9 +24,12 @@ _MAGIC = b"FLOWJIT\0"
 # The magic, the version, the SHA-256 of all that follows it, and the length of the description.
 _HEAD = struct.Struct("<8sI32sI")
 _CHECKED_FROM = _HEAD.size - 4
-_KEY_PATTERN = "[0-9a-f]" * 64
-
-_warned = False
+# The largest kernels have some hundreds of kilobytes.
+MOST_FILE_BYTES = 1 << 26
+_KEY = "[0-9a-f]{64}"
+_OWN_NAME = re.compile(rf"{_KEY}\.(kernel|alias|[0-9]+-[0-9]+\.partial)")
+_ALIAS_TEXT = re.compile(f"({_KEY}) ({_KEY})\n".encode())
+_FOLDERS = ("kernels", "index")
 
 
 class Entry(NamedTuple):
@@ -42,14 +48,17 @@ class OtherVersionError(DamagedEntryError):
     """The file may be sound, but another release of flowjit wrote it."""
 
 
-def _encode(entry: Entry) -> bytes:
+class UntrustedError(PermissionError):
+    pass
+
+
+def encode(entry: Entry) -> bytes:
     description = json.dumps({k: v for k, v in entry._asdict().items() if k != "code"}).encode()
     checked = struct.pack("<I", len(description)) + description + entry.code
     return _MAGIC + struct.pack("<I", FORMAT_VERSION) + hashlib.sha256(checked).digest() + checked
 
 
-def read_file(path: Path) -> Entry:
-    data = path.read_bytes()
+def decode(data: bytes, key: str) -> Entry:
     if len(data) < _HEAD.size or not data.startswith(_MAGIC):
         raise DamagedEntryError("not a flowjit cache entry")
     _, version, checksum, length = _HEAD.unpack_from(data)
@@ -60,89 +69,142 @@ def read_file(path: Path) -> Entry:
             f"format version {version}, where this release reads {FORMAT_VERSION}"
         )
     end = _HEAD.size + length
-    entry = Entry(**json.loads(data[_HEAD.size : end]), code=data[end:])
-    if entry.key != path.stem:
+    try:
+        entry = Entry(**json.loads(data[_HEAD.size : end]), code=data[end:])
+    except (ValueError, TypeError, RecursionError):
+        raise DamagedEntryError("its description cannot be read") from None
+    if not entry.code or not all(isinstance(field, str) for field in entry[:-1]):
+        raise DamagedEntryError("its description does not fit it")
+    if entry.key != key:
         raise DamagedEntryError("it holds another kernel than its name says")
     return entry
 
 
-def _entry_path(key: str) -> Path:
+def _check_private(path: Path, mode: int) -> None:
+    if mode & stat.S_IWOTH:
+        reason = f"any user can write to {path}, and its kernels are code; run chmod o-w on it"
+        raise UntrustedError(errno.EPERM, reason)
+
+
+def check_trust() -> None:
+    """Raises if any user could have put code in the cache."""
+    for name in ("", *_FOLDERS):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path = settings.cache_directory() / name
+            _check_private(path, path.stat().st_mode)
+
+
+def _contents(path: Path) -> bytes:
+    found = path.stat()
+    _check_private(path, found.st_mode)
+    if not stat.S_ISREG(found.st_mode) or found.st_size > MOST_FILE_BYTES:
+        raise DamagedEntryError("it is no plain file, or far too large")
+    return path.read_bytes()
+
+
+def read_file(path: Path) -> Entry:
+    return decode(_contents(path), path.stem)
+
+
+def entry_path(key: str) -> Path:
     return settings.cache_directory() / "kernels" / f"{key}.kernel"
 
 
-def _alias_path(alias: str) -> Path:
+def alias_path(alias: str) -> Path:
     return settings.cache_directory() / "index" / f"{alias}.alias"
+
+
+def _level_path(name: str) -> Path:
+    return settings.cache_directory() / "index" / f"{name.removeprefix('cpu:')}.level"
 
 
 def read(key: str) -> Entry | None:
     """The entry, unless it is missing or damaged. Either way it is then compiled again."""
     try:
-        return read_file(_entry_path(key))
+        check_trust()
+        return read_file(entry_path(key))
     except (OSError, DamagedEntryError):
         return None
 
 
+def key_for(alias: str) -> str | None:
+    with suppress(OSError, DamagedEntryError):
+        found = _ALIAS_TEXT.fullmatch(_contents(alias_path(alias)))
+        return found[2].decode() if found and found[1].decode() == alias else None
+    return None
+
+
 def read_alias(alias: str) -> Entry | None:
-    try:
-        named, key = _alias_path(alias).read_text("ascii").split()
-    except (OSError, ValueError):
-        return None
-    return read(key) if named == alias and key.isalnum() else None
+    return read(key) if (key := key_for(alias)) else None
+
+
+def shipped_levels() -> list[str]:
+    """The portable levels that have been precompiled or imported, the best first."""
+    return [name for name in reversed(LEVEL_NAMES) if os.path.exists(_level_path(name))]
 
 
 def make_folders() -> None:
     folder = settings.cache_directory()
+    check_trust()
     try:
-        for path in (folder, folder / "kernels", folder / "index"):
-            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in ("", *_FOLDERS):
+            (folder / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise OSError(error.errno, f"the cache {folder} cannot be made: {reason}") from None
 
 
-def _replace(path: Path, data: bytes) -> None:
+def replace_all(files: Iterable[tuple[Path, bytes]]) -> None:
+    """All are written before any is renamed into place, so a full disk changes nothing."""
     make_folders()
-    partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial")
+    moves: dict[Path, Path] = {}
     try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        for path, data in files:
+            moves[
+                partial := path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial")
+            ] = path
+            with open(
+                partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o644)
+            ) as file:
+                file.write(data)
+        for partial, path in moves.items():
+            partial.replace(path)
+    except BaseException:
+        for partial in moves:
+            partial.unlink(missing_ok=True)
+        raise
 
 
 def write(entry: Entry) -> None:
-    _replace(_entry_path(entry.key), _encode(entry))
+    replace_all([(entry_path(entry.key), encode(entry))])
 
 
-def write_or_warn(entry: Entry) -> None:
-    """A program can go on without the cache, only more slowly the next time."""
-    global _warned
-    try:
-        write(entry)
-    except OSError as error:
-        if not _warned:
-            _warned = True
-            place = settings.cache_directory()
-            warnings.warn(f"flowjit cannot keep kernels in {place}: {error.strerror}", stacklevel=2)
+def alias_file(alias: str, key: str) -> tuple[Path, bytes]:
+    return alias_path(alias), f"{alias} {key}\n".encode()
 
 
 def write_alias(alias: str, key: str) -> None:
     with suppress(OSError):  # An alias only saves time, and the cache may be read-only.
-        _replace(_alias_path(alias), f"{alias} {key}\n".encode())
+        replace_all([alias_file(alias, key)])
 
 
-def entry_files() -> list[Path]:
-    if settings.cache_directory().is_file():
-        raise NotADirectoryError(f"the cache {settings.cache_directory()} is not a folder")
-    return sorted(settings.cache_directory().glob(f"kernels/{_KEY_PATTERN}.kernel"))
+def note_shipped(names: Iterable[str]) -> None:
+    for name in set(names).intersection(LEVEL_NAMES).difference(shipped_levels()):
+        _level_path(name).touch(0o644)
 
 
-def own_files() -> Iterator[Path]:
-    """Every file that flowjit made in the folder, which may hold a user's files as well."""
-    for pattern in (
-        "kernels/{}.kernel",
-        "index/{}.alias",
-        "kernels/{}.*.partial",
-        "index/{}.*.partial",
-    ):
-        yield from settings.cache_directory().glob(pattern.format(_KEY_PATTERN))
+def is_key(text: object) -> bool:
+    return isinstance(text, str) and re.fullmatch(_KEY, text) is not None
+
+
+def own_files(suffix: str = "") -> list[Path]:
+    """The files that flowjit made in the folder, which may hold a user's files as well."""
+    folder = settings.cache_directory()
+    if folder.is_file():
+        raise NotADirectoryError(f"the cache {folder} is not a folder")
+    found = [
+        x for name in _FOLDERS for x in folder.glob(f"{name}/*") if _OWN_NAME.fullmatch(x.name)
+    ]
+    return sorted(
+        x for x in [*found, *map(_level_path, shipped_levels())] if x.name.endswith(suffix)
+    )

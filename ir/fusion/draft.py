@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
 from flowjit.ir import affine, scalar
 from flowjit.ir.affine import Affine, Index
+from flowjit.ir.caching import cached_property
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.kernel import Kernel, RoutineKernel, Sweep
 from flowjit.ir.scalar import Expr

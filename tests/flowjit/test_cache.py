@@ -1,9 +1,14 @@
 import hashlib
 import json
 import shutil
+import signal
 import struct
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from flowjit.runtime import store
 from tests.support import FULL, ROOT, python
@@ -134,3 +139,99 @@ def test_precompile_takes_a_script(tmp_path, empty_cache):
     assert "Run: flowjit precompile --script" in failed.stderr
     failed = cli("precompile", "--script", script, cache=empty_cache, check=False)
     assert failed.returncode == 1 and 'my program.py", line 4' in failed.stderr
+
+
+# A new kernel for each of these, after the two that `filled` has.
+MORE = """
+import flowjit as flow
+x = flow.tensor([1.0, 2.0])
+def work(k=0):
+    assert [(-x).tolist(), (x + x).tolist(), (x * 3).tolist()] == [[-1, -2], [2, 4], [3, 6]]
+"""
+
+
+def assert_sound(cache, count):
+    assert f"{count} sound, 0 damaged" in cli("cache", "verify", cache=cache).stdout
+
+
+def test_many_processes_and_threads_fill_one_cache(cache):
+    program = (
+        MORE + "import concurrent.futures as f; list(f.ThreadPoolExecutor(4).map(work, range(8)))"
+    )
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(lambda _: python("-c", program, cache=cache), range(4)))
+    assert [run.stderr for run in runs] == [""] * 4 and not list(cache.rglob("*.partial"))
+    assert_sound(cache, 4)
+
+
+def test_a_writer_that_is_killed_part_way_leaves_no_entry(cache):
+    """The system kills a process that writes past this limit, in the middle of the file."""
+    limited = "import resource as r, signal as s; s.signal(s.SIGXFSZ, s.SIG_DFL); "
+    limited += "r.setrlimit(r.RLIMIT_CORE, (0, 0)); r.setrlimit(r.RLIMIT_FSIZE, (500, 500)); work()"
+    done = python("-B", "-c", MORE + limited, cache=cache, check=False)
+    assert done.returncode == -signal.SIGXFSZ
+    assert [path.stat().st_size for path in cache.rglob("*.partial")] == [500]
+    assert python("-c", MORE + "work()", cache=cache).stderr == ""
+    assert_sound(cache, 4)
+
+
+def test_a_full_disk_costs_one_warning(cache):
+    limited = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (100, 100)); work()"
+    errors = python("-B", "-c", MORE + limited, cache=cache).stderr
+    assert errors.count("Warning") == 1 and "cannot keep kernels" in errors
+    assert not list(cache.rglob("*.partial"))
+    assert_sound(cache, 2)
+
+
+def test_a_cache_that_is_deleted_during_a_run_is_made_again(cache):
+    program = MORE + "x * 3; import shutil; shutil.rmtree(flow.cache.directory()); work()"
+    assert python("-c", program, cache=cache).stderr == ""
+    assert_sound(cache, 2)
+
+
+@pytest.mark.parametrize("opened", [".", "kernels", "index"])
+def test_a_cache_that_any_user_can_write_to_is_not_used(cache, opened):
+    (cache / opened).chmod(0o1777)
+    done = python("-c", PROGRAM, cache=cache, check=False, FLOWJIT_NO_COMPILE="1")
+    assert done.returncode and "any user can write to" in done.stderr
+    assert "any user can write to" in cli("cache", "verify", cache=cache, check=False).stderr
+    if opened == ".":
+        done = python("-c", PROGRAM, cache=cache)
+        assert done.stdout == "[3.0, 6.0] 2 True\n" and done.stderr.count("any user can") == 1
+
+
+def test_an_entry_that_any_user_can_write_to_is_replaced_by_one_that_they_cannot(cache):
+    min(cache.glob("kernels/*"), key=lambda path: path.stat().st_size).chmod(0o666)
+    assert (
+        python("-c", "import os; os.umask(0)" + PROGRAM, cache=cache).stdout
+        == "[3.0, 6.0] 1 True\n"
+    )
+    assert not any(path.stat().st_mode & 0o002 for path in cache.rglob("*"))
+
+
+def test_another_toolchain_compiles_its_own(cache):
+    program = "import llvmlite.binding; llvmlite.__version__ += '.post1'" + PROGRAM
+    assert python("-c", program, cache=cache).stdout == "[3.0, 6.0] 2 True\n"
+    assert "another toolchain, not used: 2" in cli("cache", "info", cache=cache).stdout
+
+
+def test_a_users_op_that_is_edited_is_compiled_again(cache):
+    program = (
+        "import flowjit as f\n@f.op\ndef mine(x): return {}\nprint(mine(f.tensor([3.0])).item())"
+    )
+    for body, answer in (("x + 1", 4), ("x + 2", 5), ("x * 2", 6)):
+        assert float(python("-c", program.format(body), cache=cache).stdout) == answer
+
+
+@given(st.data())
+def test_any_file_is_an_entry_or_is_called_damaged(data):
+    fields = {
+        name: st.just("k") | st.none() | st.lists(st.integers()) for name in store.Entry._fields
+    }
+    text = st.fixed_dictionaries({}, optional=fields).map(json.dumps).map(str.encode)
+    description = data.draw(text | st.binary() | st.just(b"[" * 5000))
+    length = data.draw(st.just(len(description)) | st.integers(0, 2**32 - 1))
+    rest = struct.pack("<I", length) + description + b"code"
+    with suppress(store.DamagedEntryError):
+        found = store.decode(b"FLOWJIT\0\1\0\0\0" + hashlib.sha256(rest).digest() + rest, "k")
+        assert found == ("k", "k", "k", "k", b"code")

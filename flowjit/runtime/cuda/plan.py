@@ -14,7 +14,7 @@ from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.cuda.driver import LEGACY_STREAM, Device
 from flowjit.runtime.kernels import Need
 from flowjit.runtime.native import abi
-from flowjit.runtime.plan import Signature, scheduled
+from flowjit.runtime.plan import Signature, loaded, special_or_general
 from flowjit.runtime.stopwatch import CudaStopwatch
 from flowjit.runtime.workspace import place_temporaries
 
@@ -61,7 +61,9 @@ class _Step:
 class _Schedule:
     def __init__(self, program: Program, device: Device, aligned: bool, need: Need) -> None:
         load = partial(device.function, need=need)
-        buffers, self.launches = scheduled(program, device.target, load, aligned=aligned)
+        buffers, self.launches = special_or_general(
+            partial(loaded, program, device.target, load, aligned=aligned)
+        )
         self.steps = [_Step(launch, buffers, device, need) for launch in self.launches]
         self.offsets, self.status_offset = place_temporaries(buffers, self.launches)
         self.checks = any(step.status for step in self.steps)

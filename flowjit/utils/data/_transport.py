@@ -27,6 +27,7 @@ from flowjit.ir import dtypes
 from flowjit.ops.joining import stack
 from flowjit.runtime.array import layout
 from flowjit.runtime.storage import ForeignStorage
+from flowjit.runtime.system import nameless_file
 
 # Less than this is quicker to copy. It also keeps a batch's labels from holding on to its images.
 _WORTH_SHARING = 1 << 15
@@ -149,7 +150,7 @@ class Sender:
         number = self.idle.pop() if self.idle else next(self.numbers)
         descriptor = None
         if len(self.segments.get(number, b"")) < size:
-            descriptor, size = os.memfd_create("flowjit-batch"), size + size // 4
+            descriptor, size = nameless_file("flowjit-batch"), size + size // 4
             os.ftruncate(descriptor, size)  # The room for growth costs nothing until it is used.
             self.segments[number] = mmap.mmap(descriptor, size)
         for span, part in zip(spans, parts, strict=True):

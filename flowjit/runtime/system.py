@@ -1,0 +1,53 @@
+"""What flowjit asks of Linux, each with a way that other systems have."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# For version 2 of cgroups, and for version 1: the folder, and the files with the quota and period.
+_QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
+_MEMORY_FILES = {"": ("memory.max",), "memory": ("memory.limit_in_bytes",)}
+
+
+def allowed_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def _group_limits(files: dict[str, tuple[str, ...]]) -> list[list[int]]:
+    """The numbers in these files, for each of this process's cgroups and their parents that has any."""
+    found = []
+    with suppress(OSError):
+        for line in _OWN_GROUPS.read_text().splitlines():
+            _, controllers, own = line.split(":", 2)
+            for controller in files.keys() & controllers.split(","):
+                for group in (Path(own), *Path(own).parents):
+                    folder = _GROUPS / controller / group.relative_to("/")
+                    with suppress(OSError, ValueError):  # No limit is "max", or negative.
+                        words = " ".join((folder / x).read_text() for x in files[controller])
+                        found.append(list(map(int, words.split())))
+    return [numbers for numbers in found if min(numbers, default=0) > 0]
+
+
+def usable_cores() -> int:
+    """Threads beyond a container's quota would only get all of them throttled."""
+    quotas = [math.ceil(quota / period) for quota, period in _group_limits(_QUOTA_FILES)]
+    return min([len(allowed_cores()), *quotas])
+
+
+def usable_memory() -> int:
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(limit for (limit,) in _group_limits(_MEMORY_FILES))])
+
+
+def nameless_file(label: str) -> int:
+    """A descriptor for memory to share. The system frees it however its processes end."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(label)
+    import tempfile  # Imported late, since start-up time counts.
+
+    with tempfile.TemporaryFile(prefix=label) as file:
+        return os.dup(file.fileno())

@@ -1,0 +1,112 @@
+"""A cache as one file, to take to another machine. `docs/cache.md` describes its format."""
+
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+
+from flowjit.runtime import store, upkeep
+from flowjit.runtime.files import replacing
+from flowjit.runtime.store import Entry
+
+FORMAT_VERSION = 1
+_FORMAT, _MANIFEST = "flowjit cache bundle", "manifest.json"
+
+
+class BundleError(ValueError):
+    pass
+
+
+def _member(key: str) -> str:
+    return f"kernels/{key}.kernel"
+
+
+def export(path: Path, targets: Sequence[str]) -> list[Entry]:
+    """Takes the sound entries of this toolchain, for `targets` or else for all."""
+    store.check_trust()
+    entries = {
+        x.key: x
+        for x in upkeep.survey()[0].values()
+        if upkeep.is_current(x) and (not targets or x.target in targets)
+    }
+    if absent := set(targets or ["any target"] * (not entries)) - {
+        x.target for x in entries.values()
+    }:
+        raise BundleError(f"the cache has no kernels for {min(absent)}; run `flowjit precompile`")
+    aliases = {x.stem: store.key_for(x.stem) for x in store.own_files(".alias")}
+    manifest = {
+        "format": _FORMAT,
+        "version": FORMAT_VERSION,
+        "kernels": list(entries),
+        "aliases": {alias: key for alias, key in aliases.items() if key in entries},
+    }
+    with replacing(path) as file, ZipFile(file, "w", ZIP_DEFLATED) as archive:
+        archive.writestr(_MANIFEST, json.dumps(manifest))
+        for key, entry in entries.items():
+            archive.writestr(_member(key), store.encode(entry))
+    return list(entries.values())
+
+
+def _read(archive: ZipFile, name: str) -> bytes:
+    """Never more than the size that the directory states, whatever the stream would give."""
+    about = archive.getinfo(name)
+    if about.file_size > store.MOST_FILE_BYTES:
+        raise BundleError(f"{name} has {about.file_size:,} bytes, over {store.MOST_FILE_BYTES:,}")
+    if about.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+        raise BundleError(f"{name} is compressed in another way than by deflate")
+    with archive.open(about) as member:
+        return member.read(about.file_size + 1)
+
+
+def _manifest(archive: ZipFile) -> tuple[list[str], dict[str, str]]:
+    names = archive.namelist()
+    found: Any = json.loads(_read(archive, _MANIFEST)) if _MANIFEST in names else None
+    if not isinstance(found, dict) or found.get("format") != _FORMAT:
+        raise BundleError("it is not from `flowjit cache export`")
+    if (version := found.get("version")) != FORMAT_VERSION:
+        raise BundleError(
+            f"it has format version {version!r:.20}, where this release reads {FORMAT_VERSION}"
+        )
+    keys, aliases = found.get("kernels"), found.get("aliases")
+    if not isinstance(keys, list) or not isinstance(aliases, dict):
+        raise BundleError("its manifest lacks the kernels or the aliases")
+    if not all(map(store.is_key, [*keys, *aliases, *aliases.values()])):
+        raise BundleError("its manifest has a name that is no key")
+    if strangers := set(names) ^ {_MANIFEST, *map(_member, keys)}:
+        raise BundleError(
+            f"{min(strangers)[:100]!r} is in only one of the archive and its manifest"
+        )
+    if len(names) != len(keys) + 1 or len(set(keys)) != len(keys):
+        raise BundleError("it holds a file twice")
+    return keys, aliases
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """These are what `zipfile` and `json` raise for damage."""
+    try:
+        yield
+    except (
+        BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OSError, OverflowError,
+        store.DamagedEntryError,
+    ) as error:  # fmt: skip
+        raise BundleError(f"{path} cannot be imported: {error}. Nothing was changed.") from None
+
+
+def import_(path: Path) -> list[Entry]:
+    """Checks the whole bundle, and only then writes to the cache."""
+    with _blaming(path), ZipFile(path) as archive:
+        keys, aliases = _manifest(archive)
+        links = [store.alias_file(*pair) for pair in aliases.items()]
+        sizes = {store.entry_path(x): archive.getinfo(_member(x)).file_size for x in keys}
+        sizes |= {name: len(data) for name, data in links}
+        replaced = sum(x.stat().st_size for x in store.own_files() if x in sizes)
+        upkeep.check_room(sum(sizes.values()) - replaced)
+        entries = [store.decode(_read(archive, _member(key)), key) for key in keys]
+    store.replace_all(chain(((store.entry_path(x.key), store.encode(x)) for x in entries), links))
+    store.note_shipped(x.target for x in entries if upkeep.is_current(x))
+    return entries

@@ -1,0 +1,21 @@
+"""A property that is computed once."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class cached_property(Generic[T]):
+    """Python 3.11's own has a lock, which stays held in a child if another thread had it at a fork."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, kind: type | None = None) -> T:
+        found: T = (
+            self
+            if instance is None
+            else vars(instance).setdefault(self.compute.__name__, self.compute(instance))
+        )  # type: ignore[assignment]
+        return found

@@ -1,0 +1,145 @@
+"""No kernel strays from its buffers, whatever memory and values it is given."""
+
+import signal
+
+import numpy as np
+import pytest
+
+import flowjit as flow
+from flowjit.core.registry import OPS
+from flowjit.ir import dtypes
+from tests.samples import Samples
+from tests.support import FULL, INTEGERS, ROOT, python, registered, some
+
+_OP_TESTS = [
+    f"flowjit/test_{name}.py"
+    for name in "functions indexing inverse linalg masking ordering pointwise products random reductions".split()
+]
+
+
+@pytest.mark.parametrize("file", _OP_TESTS if FULL else ["flowjit/test_masking.py"])
+def test_the_op_tests_between_guard_pages(file):
+    """Even a full run takes their samples here."""
+    done = python(
+        "-m", "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests" / file,
+        FLOWJIT_TEST_GUARDS="1", FLOWJIT_TEST_FULL="0",
+    )  # fmt: skip
+    assert " passed" in done.stdout
+
+
+_EXAMPLES = """
+import sys, flowjit as flow
+from tests import guards, samples, support
+guard = guards.install(shortfall=int(sys.argv[1]))
+for name, dtype in support.registered(take=40):
+    entry = support.OPS[name]
+    print(name, dtype, flush=True)
+    entry.examples(entry.function, samples.Samples(getattr(flow, dtype)))
+print(guard.launches > 80)
+"""
+
+
+def test_each_ops_examples_between_guard_pages():
+    assert python("-c", _EXAMPLES, 0).stdout.endswith("True\n")
+    assert python("-c", _EXAMPLES, 1, check=False).returncode == -signal.SIGSEGV
+
+
+class _Awkward(Samples):
+    """The same values, at odd addresses, and with bools that are any byte but 0."""
+
+    def _tensor(self, data):
+        data = np.asarray(data)
+        array = np.zeros(data.nbytes + 1, np.uint8)[1:].view(data.dtype).reshape(data.shape)
+        array[...] = data
+        if data.dtype == bool:
+            array.reshape(-1).view(np.uint8)[...] *= np.resize(
+                np.uint8([2, 255, 128, 1]), data.size
+            )
+        return flow.from_numpy(array)
+
+
+def _plain(results):
+    parts = [x for result in results for x in (result if isinstance(result, tuple) else [result])]
+    return str([x.tolist() for x in parts])
+
+
+_BOOL_OPS = [(name, "bool") for name, entry in OPS.items() if flow.bool in entry.dtypes]
+
+
+@pytest.mark.parametrize(("name", "dtype"), sorted({*registered(take=20), *some(_BOOL_OPS, 15)}))
+def test_unaligned_memory_and_odd_bools_change_no_result(name, dtype):
+    entry, kind = OPS[name], dtypes.by_name(dtype)
+    found = []
+    for samples in (Samples(kind), _Awkward(kind)):
+        flow.manual_seed(0)
+        found.append(_plain(entry.examples(entry.function, samples)))
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, flow.compile])
+@pytest.mark.parametrize("dtype", some([x for x in INTEGERS if x != "uint8"], 2))
+def test_integer_division_never_traps(dtype, wrap):
+    least = np.iinfo(dtype).min
+    x = flow.full((37,), least, dtype=getattr(flow, dtype))
+    forms = {
+        flow.floor_divide: least, flow.remainder: 0, flow.fmod: 0,
+        lambda x, y: flow.div(x, y, rounding_mode="trunc"): least,
+    }  # fmt: skip
+    for divide, expected in forms.items():
+        for divisor in (-1, flow.full_like(x, -1)):
+            assert wrap(divide)(x, divisor).tolist() == [expected] * 37
+        for divisor in (0, (flow.arange(37) - 36).to(x.dtype)):
+            with pytest.raises(ZeroDivisionError):
+                wrap(divide)(x, divisor)
+
+
+_X = flow.zeros(4)
+_WIDE = _X[:1].expand(2**40)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: flow.empty(2**32, 2**32),
+        lambda: flow.empty(2**62, 4, dtype=flow.bool),
+        lambda: flow.empty(2**64),
+        lambda: _X.view(2**62 + 1, 4),
+        lambda: _X.expand(2**62, 4),
+        lambda: _X.repeat(2**62),
+        lambda: _X.repeat_interleave(2**62),
+        lambda: _X.repeat_interleave(flow.full((4,), 2**62)),
+        lambda: _X.repeat_interleave(flow.tensor([2**63 - 1, 2**63 - 1, 3, 0])),
+        lambda: _WIDE[:, None] + _WIDE,
+        lambda: flow.outer(_WIDE, _WIDE),
+        lambda: flow.cat([_X[:1].expand(2**59)] * 32),
+        lambda: flow.arange(0, 2**63 - 1),
+        lambda: flow.eye(2**32),
+        lambda: flow.bincount(flow.tensor([2**63 - 1])),
+        lambda: flow.nn.functional.pad(_X, (2**63 - 2, 2**63 - 2)),
+        lambda: flow.nn.functional.one_hot(flow.arange(4), 2**62),
+        lambda: flow.nn.functional.conv1d(_X.view(1, 1, 4), _X.view(1, 1, 4), padding=2**62),
+        lambda: _X.as_strided((2,), (4,)),
+        lambda: _X.as_strided((2,), (-1,)),
+        lambda: _X.as_strided((1,), (1,), 4),
+        lambda: _X.as_strided((1,), (1,), -1),
+        lambda: _X.as_strided((5,), (2**62,)),
+        lambda: _X.as_strided((2, 2), (2**63 - 1, 2**63 - 1), 2),
+        lambda: _X.unfold(0, 5, 1),
+        lambda: _X[flow.tensor([-(2**63)])],
+        lambda: _X.view(2, 2)[flow.tensor([2**63 - 1]), flow.tensor([1])],
+        lambda: _X.view(2, 2)[flow.tensor([2**62]), flow.tensor([1])],
+    ],
+)
+def test_sizes_and_places_that_overflow_are_refused(call):
+    for wrapped in (call, flow.compile(call)):
+        with pytest.raises((RuntimeError, IndexError, OverflowError), match=r"^[\w.]+: "):
+            wrapped()
+
+
+def test_a_recorded_op_keeps_its_source_array_alive():
+    @flow.compile
+    def doubled():
+        result = flow.from_numpy(np.full(1 << 20, 3.0)[::-1]) * 2
+        return result, [np.zeros(1 << 20) + 9 for _ in range(3)]
+
+    assert doubled()[0].amax().item() == 6

@@ -1,0 +1,73 @@
+"""Threads, forks, signals and long runs. `tests/stress.py` has the programs, and their assertions."""
+
+import os
+
+import pytest
+
+from flowjit.runtime import system
+from tests.support import FULL, python
+
+QUICK = "threads shared_parameter forks interrupts idle_pool one_core many_small_ops".split()
+SLOW = "many_shapes huge".split()
+
+
+def stress(name, **options):
+    return python("-W", "ignore::DeprecationWarning", "-m", "tests.stress", name, **options)
+
+
+@pytest.mark.parametrize("name", QUICK + SLOW * FULL)
+def test_under_stress(name):
+    assert stress(name, FLOWJIT_NUM_THREADS="", OMP_NUM_THREADS="").stderr == ""
+
+
+def test_an_exit_with_work_in_flight():
+    for _ in range(20 if FULL else 3):
+        assert stress("exit_with_work_in_flight").stderr == ""
+
+
+@pytest.mark.parametrize("name", ["neighbours_first"] * FULL + ["neighbours_later"])
+def test_beside_scipy_and_the_users_own_numba(name, empty_cache):
+    assert stress(name, cache=empty_cache).stderr == ""
+
+
+def test_bits_depend_neither_on_the_run_nor_on_the_threads():
+    lines = [
+        line for seed in "12" for line in stress("digests", PYTHONHASHSEED=seed).stdout.split()
+    ]
+    assert len(lines) == 6 and len(set(lines)) == 1
+
+
+@pytest.mark.parametrize(
+    "own, files, cores, memory",
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3, None),
+        ("0::/", {"cpu.max": "50000 100000", "memory.max": "4096\n"}, 1, 4096),
+        ("0::/", {"cpu.max": "max 100000", "memory.max": "max\n"}, 8, None),
+        (
+            "3:cpu,cpuacct:/docker/1\n2:memory:/docker/1",
+            {
+                "cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000",
+                "memory/memory.limit_in_bytes": "8192",
+            },
+            2, 8192,
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8, None),
+    ],
+)  # fmt: skip
+def test_a_containers_limits_count(own, files, cores, memory, tmp_path, monkeypatch):
+    for name, text in (files | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(system, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(system, "_GROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert (system.usable_cores(), system.usable_memory()) == (cores, memory or physical)
+
+
+def test_the_ways_for_other_systems(monkeypatch, tmp_path):
+    monkeypatch.delattr(os, "sched_getaffinity"), monkeypatch.delattr(os, "memfd_create")
+    monkeypatch.setattr(system, "_OWN_GROUPS", tmp_path / "absent")
+    assert system.usable_cores() == os.cpu_count()
+    with open(system.nameless_file("test"), "r+b") as file:
+        assert os.fstat(file.fileno()).st_nlink == 0 and file.write(b"x") == 1

@@ -1,0 +1,94 @@
+"""Runs each CPU kernel twice more, on buffers that start and that end at an inaccessible page.
+
+Every input, output, temporary and scratch area has just the size that the program states. So a
+vector tail or a packed edge that strays by one element ends the process.
+"""
+
+import ctypes
+import mmap
+import struct
+from functools import lru_cache
+
+from flowjit.core.interception import diverted, timers
+from flowjit.ir.kernel import Passed
+from flowjit.runtime import kernels, settings
+from flowjit.runtime.plan import loaded
+
+_MOST_BYTES = 1 << 26
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5)
+
+
+class Fenced:
+    def __init__(self, size, at_end):
+        room, page = size + -size % mmap.PAGESIZE, mmap.PAGESIZE
+        self.memory = mmap.mmap(-1, room + 2 * page)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
+        assert _protect(start, page, 0) == _protect(start + page + room, page, 0) == 0
+        self.address = start + page + (room - size) * at_end
+
+
+def _word(number, dtype):
+    if dtype.is_floating_point:
+        return struct.unpack("Q", struct.pack("d", number))[0]
+    return int(number) % 2**64
+
+
+def _words(values):
+    return (ctypes.c_uint64 * len(values))(*[value % 2**64 for value in values])
+
+
+@lru_cache(maxsize=64)
+def _scheduled(work, target, threads):
+    with kernels.lock:
+        need = work.need()
+        return loaded(
+            work.program(), target, lambda x: kernels.address_of(x, need), threads=threads
+        )
+
+
+class Guard:
+    """`shortfall` takes bytes from the end of each buffer, to show that a stray access is seen."""
+
+    def __init__(self, shortfall=0):
+        self.shortfall, self.launches = shortfall, 0
+
+    def run(self, work, operands):
+        usable = all(operands[k]._storage.address for k in work.inputs)
+        fits = all(type(x) is not int or abs(x) <= 2**63 for x in operands)
+        if work.device == "cpu" and usable and fits:
+            buffers, launches = _scheduled(work, settings.cpu_target(), settings.threads())
+            if sum(len(x.span) * x.dtype.itemsize for x in buffers) < _MOST_BYTES:
+                for at_end in (False, True):
+                    self._shadow(work, operands, buffers, launches, at_end)
+        return (work.plan or work.first_plan())(*operands)
+
+    def _shadow(self, work, operands, buffers, launches, at_end):
+        areas, bases = [], []
+        for memory in buffers:
+            first, size = (n * memory.dtype.itemsize for n in (memory.span.start, len(memory.span)))
+            size = max(size - self.shortfall, 0)
+            areas.append(area := Fenced(size, at_end))
+            bases.append(area.address - first)
+            if memory.role == "input":
+                ctypes.memmove(area.address, operands[memory.number]._address + first, size)
+        for launch in launches:
+            words = [
+                bases[k] + n for k, n in zip(launch.buffers, launch.shifts(buffers), strict=True)
+            ]
+            words += [
+                _word(operands[x.position] if isinstance(x, Passed) else x, dtype)
+                for x, dtype in launch.scalars
+            ]
+            binding, scratch = launch.binding, Fenced(launch.binding.scratch_bytes, at_end)
+            kernel = _Kernel(kernels.address_of(launch.unit, work.need()))
+            self.launches += 1
+            if kernel(_words(words), _words(binding.sizes), 0, binding.tasks, scratch.address):
+                return
+
+
+def install(shortfall=0):
+    timers.append(guard := Guard(shortfall))
+    diverted.add(guard)
+    return guard
