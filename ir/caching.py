@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class cached_property(Generic[T]):
-    """Python 3.11's own has a lock, which stays held in a child if another thread had it at a fork."""
+    """Python 3.11's own has a lock, which a fork can leave held by a thread that is gone."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self.compute, self.__doc__ = compute, compute.__doc__

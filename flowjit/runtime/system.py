@@ -18,7 +18,7 @@ def allowed_cores() -> set[int]:
 
 
 def _group_limits(files: dict[str, tuple[str, ...]]) -> list[list[int]]:
-    """The numbers in these files, for each of this process's cgroups and their parents that has any."""
+    """The limits in these files, for this process's cgroups and their parents."""
     found = []
     with suppress(OSError):
         for line in _OWN_GROUPS.read_text().splitlines():

@@ -66,7 +66,7 @@ def check_room(added: int = 0) -> None:
 
 
 def prune(limit: int) -> None:
-    """Also deletes what is damaged or from another toolchain, and the aliases that are left over."""
+    """Also deletes what is damaged or from another toolchain, and aliases to nothing."""
     store.check_trust()
     trim(limit)  # First, since reading the entries counts as a use.
     entries, faults = survey()

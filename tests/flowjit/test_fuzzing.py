@@ -16,11 +16,12 @@ from tests.support import FULL, SEED
 
 ROUNDS = 20_000 if FULL else 600
 _WORDS = """
-    float32:3x4 float32:4x4 float32:4 int64:4 bool:3x4 float64: int8:0x2 float32:2x2x4x4 bfloat16:4
-    float32:9999999999x9999999999 float32:x f32:2 0 1 -1 2 1.5 -inf nan 1e999 99999999999999999999 1j
-    True None ... () [] {} {1} [0,1] (1,) [[1],[2,3]] ::2 1:2:0 [::2,int64:4] [:,[:,[:]]] [: ] '' 'a'
-    b'a' \0 é float32 dim=0 dim=9 dim=[0,0] dim=float32:1 keepdim=True out=float32:3x4 dtype=int8 = x=
-    device=cuda generator=1 --stage=kernel --stage -x __import__('os')
+    float32:3x4 float32:4x4 float32:4 int64:4 bool:3x4 float64: int8:0x2 float32:2x2x4x4
+    bfloat16:4 float32:9999999999x9999999999 float32:x f32:2 0 1 -1 2 1.5 -inf nan 1e999
+    99999999999999999999 1j True None ... () [] {} {1} [0,1] (1,) [[1],[2,3]] ::2 1:2:0
+    [::2,int64:4] [:,[:,[:]]] [: ] '' 'a' b'a' \0 é float32 dim=0 dim=9 dim=[0,0] dim=float32:1
+    keepdim=True out=float32:3x4 dtype=int8 = x= device=cuda generator=1 --stage=kernel --stage -x
+    __import__('os')
 """.split()
 
 

@@ -1,4 +1,4 @@
-"""Threads, forks, signals and long runs. `tests/stress.py` has the programs, and their assertions."""
+"""Threads, forks, signals and long runs. `tests/stress.py` has the programs and assertions."""
 
 import os
 
