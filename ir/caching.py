@@ -1,7 +1,7 @@
 """A property that is computed once."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -13,9 +13,6 @@ class cached_property(Generic[T]):
         self.compute, self.__doc__ = compute, compute.__doc__
 
     def __get__(self, instance: Any, kind: type | None = None) -> T:
-        found: T = (
-            self
-            if instance is None
-            else vars(instance).setdefault(self.compute.__name__, self.compute(instance))
-        )  # type: ignore[assignment]
-        return found
+        if instance is None:
+            return cast(T, self)
+        return cast(T, vars(instance).setdefault(self.compute.__name__, self.compute(instance)))

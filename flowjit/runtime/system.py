@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +18,7 @@ def allowed_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
-def _group_limits(files: dict[str, tuple[str, ...]]) -> list[list[int]]:
+def _group_limits(files: Mapping[str, tuple[str, ...]]) -> list[list[int]]:
     """The limits in these files, for this process's cgroups and their parents."""
     found = []
     with suppress(OSError):

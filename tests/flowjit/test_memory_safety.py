@@ -13,7 +13,10 @@ from tests.support import FULL, INTEGERS, ROOT, python, registered, some
 
 _OP_TESTS = [
     f"flowjit/test_{name}.py"
-    for name in [*"functions indexing inverse linalg masking ordering".split(), *"pointwise products random reductions".split()]
+    for name in [
+        *"functions indexing inverse linalg masking ordering".split(),
+        *"pointwise products random reductions".split(),
+    ]
 ]
 
 
