@@ -1,5 +1,6 @@
 """Programs that need a process of their own: `python -m tests.stress NAME`."""
 
+import faulthandler
 import hashlib
 import os
 import signal
@@ -89,7 +90,9 @@ def forks():
             if (child := os.fork()) == 0:
                 status = 1
                 try:
-                    signal.alarm(120)  # Against a lock that no thread is left to release.
+                    # Against a lock that no thread is left to release.
+                    faulthandler.register(signal.SIGALRM, chain=True)
+                    signal.alarm(120)
                     for rows, compiled in ((9000, k % 2), (301 + k, True), (601 + k, False)):
                         check_step(k, rows, compiled)
                     status = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -45,18 +46,24 @@ def _conformed(grad: Tensor, wanted: Layout, source: Node) -> Tensor:
     return grad
 
 
+# Threads may share a parameter. A child of a fork starts with a free lock.
+_adding = threading.RLock()
+os.register_at_fork(after_in_child=_adding._at_fork_reinit)  # type: ignore[attr-defined]
+
+
 def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
     """Add to `tensor.grad`, which never shares memory with a gradient that backward passes on."""
-    if tensor._grad is None:
-        seen = tensor._layout
-        strides = promotion.strides_like(seen.shape, [seen])
-        wanted = layout(seen.dtype, seen.shape, strides, seen.device)
-        kept = owned and grad._layout is wanted and grad._base is None and not mode.enabled
-        tensor._grad = grad if kept else new_tensor(wanted, "backward").copy_(grad)
-    elif mode.enabled:
-        tensor._grad = tensor._grad + grad
-    else:
-        tensor._grad.add_(grad)
+    with _adding:
+        if tensor._grad is None:
+            seen = tensor._layout
+            strides = promotion.strides_like(seen.shape, [seen])
+            wanted = layout(seen.dtype, seen.shape, strides, seen.device)
+            kept = owned and grad._layout is wanted and grad._base is None and not mode.enabled
+            tensor._grad = grad if kept else new_tensor(wanted, "backward").copy_(grad)
+        elif mode.enabled:
+            tensor._grad = tensor._grad + grad
+        else:
+            tensor._grad.add_(grad)
     if tensor._grad_watchers:
         for _, watcher in sorted(tensor._grad_watchers.values(), key=itemgetter(0)):
             watcher(tensor)
