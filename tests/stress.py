@@ -31,8 +31,9 @@ def check_step(seed, rows, compiled):
     ours = flow.tensor(weight, requires_grad=True)
     loss = (flow.compile(loss_of) if compiled else loss_of)(flow.tensor(x), ours)
     loss.backward()
-    assert loss.item() == ((x @ weight) * x + 1).sum()
-    assert np.array_equal(ours.grad.numpy(), x.T @ x)
+    # NumPy's own products go to OpenBLAS, which can hang after such a fork.
+    assert loss.item() == np.einsum("ri,ij,rj", x, weight, x) + x.size
+    assert np.array_equal(ours.grad.numpy(), np.einsum("ri,rj", x, x))
     with flow.no_grad():
         assert not (ours + flow.rand(24).double()).requires_grad
 
