@@ -1,10 +1,11 @@
 """Neural networks, as in `torch.nn`."""
 
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit.core.parameter import Parameter
 from flowjit.nn import compiled as _compiled  # noqa: F401  (It registers itself.)
-from flowjit.nn import functional, init, parallel, parameter, utils
+from flowjit.nn import functional, init, parameter, utils
 from flowjit.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from flowjit.nn.layers import attention as _attention
 from flowjit.nn.layers import norms as _norms
@@ -21,5 +22,13 @@ __all__ = [
     "Sequential", "functional", "init", "parallel", "parameter", "utils",
 ]  # fmt: skip
 
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:
+    from flowjit.nn import parallel
+else:
     __all__ += [*_attention.__all__, *_norms.__all__, *_stateless.__all__, *_weighted.__all__]
+
+    def __getattr__(name: str) -> object:
+        """`parallel` brings `distributed` with it, which only a job of several ranks should get."""
+        if name == "parallel":
+            return _import_module("flowjit.nn.parallel")
+        raise AttributeError(f"module 'flowjit.nn' has no attribute {name!r}")

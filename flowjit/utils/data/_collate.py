@@ -9,12 +9,20 @@ from typing import Any
 import numpy as np
 
 from flowjit.core import arguments, host
-from flowjit.core.composite import checked
+from flowjit.core.composite import checked, named
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F64
 from flowjit.ops.creation import as_tensor
 from flowjit.ops.joining import stack
+
+_DEEPEST = 100
+
+
+def _inside(depth: int) -> int:
+    if depth >= _DEEPEST:
+        raise ValueError(f"a sample's containers are nested more than {_DEEPEST} deep")
+    return depth + 1
 
 
 def _like(model: Any, items: Any) -> Any:
@@ -31,7 +39,7 @@ def _like(model: Any, items: Any) -> Any:
         return items
 
 
-def collated(batch: Sequence[Any], join: Callable[[list[Any]], Any]) -> Any:
+def _collated(batch: Sequence[Any], join: Callable[[list[Any]], Any], depth: int = 0) -> Any:
     """`join` stacks tensors, or stands in for that where no code of the user's can see it."""
     first = batch[0]
     if isinstance(first, Tensor):
@@ -44,15 +52,15 @@ def collated(batch: Sequence[Any], join: Callable[[list[Any]], Any]) -> Any:
         return host.from_data(
             "default_collate", list(batch), F64 if isinstance(first, float) else None
         )
-    join = join if type(first) in (tuple, list, dict) else stack
+    join, depth = join if type(first) in (tuple, list, dict) else stack, _inside(depth)
     if isinstance(first, Mapping):
         if others := [list(x) for x in batch if x.keys() != first.keys()]:
             raise InvalidError(f"one sample has the keys {list(first)}, and another {others[0]}")
-        return _like(first, {key: collated([x[key] for x in batch], join) for key in first})
+        return _like(first, {key: _collated([x[key] for x in batch], join, depth) for key in first})
     if isinstance(first, Sequence):
         if len(lengths := set(map(len, batch))) > 1:
             raise InvalidError(f"the samples must be of equal size, not of {sorted(lengths)}")
-        return _like(first, [collated(column, join) for column in zip(*batch, strict=True)])
+        return _like(first, [_collated(column, join, depth) for column in zip(*batch, strict=True)])
     raise TypeError(
         "a sample must be made of tensors, arrays, numbers, strings, dicts and lists, not "
         f"{arguments.describe(first)}; convert it in the dataset, or pass a collate_fn"
@@ -60,19 +68,29 @@ def collated(batch: Sequence[Any], join: Callable[[list[Any]], Any]) -> Any:
 
 
 @checked
-def default_collate(batch: Any) -> Any:
-    """Stacks tensors, arrays and numbers, inside containers like those of one sample."""
+@named("default_collate")
+def collate_by(batch: Any, join: Any) -> Any:
     if not len(batch):
         raise IndexError("batch is empty")
-    return collated(batch, stack)
+    return _collated(batch, join)
 
 
-def default_convert(data: Any) -> Any:
-    """`data`, with a tensor for each NumPy array or scalar of numbers in it."""
+def default_collate(batch: Any) -> Any:
+    """Stacks tensors, arrays and numbers, inside containers like those of one sample."""
+    return collate_by(batch, stack)
+
+
+def _converted(data: Any, depth: int) -> Any:
     if isinstance(data, np.ndarray | np.generic):
         return data if data.dtype.kind in "OSU" else as_tensor(data)
     if isinstance(data, Mapping):
-        return _like(data, {key: default_convert(x) for key, x in data.items()})
+        return _like(data, {key: _converted(x, _inside(depth)) for key, x in data.items()})
     if isinstance(data, Sequence) and not isinstance(data, str | bytes):
-        return _like(data, list(map(default_convert, data)))
+        return _like(data, [_converted(x, _inside(depth)) for x in data])
     return data
+
+
+@checked
+def default_convert(data: Any) -> Any:
+    """`data`, with a tensor for each NumPy array or scalar of numbers in it."""
+    return _converted(data, 0)

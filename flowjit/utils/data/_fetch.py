@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from flowjit.ops.creation import tensor
-from flowjit.utils.data._collate import collated, default_collate
+from flowjit.utils.data._collate import collate_by, default_collate
 from flowjit.utils.data.dataset import IterableDataset, Subset, TensorDataset, samples_at
 
 
@@ -65,6 +64,5 @@ class Fetcher:
 
     def _batch_of(self, samples: Any) -> Any:
         if self.join is not None and self.collate is default_collate:
-            with suppress(Exception):  # The plain way then raises it, under its own name.
-                return collated(samples, self.join)
+            return collate_by(samples, self.join)
         return self.collate(samples)
