@@ -46,9 +46,13 @@ def _rows_suit(draft: Draft, limits: Limits) -> bool:
     return len(draft.reduced) < 3 or sum(axis.reduced for axis in to_kernel(draft).axes) < 3
 
 
-def is_feasible(draft: Draft, limits: Limits) -> bool:
+def is_too_large(draft: Draft) -> bool:
     operands = len(draft.stores) + sum(x.op == "read" for x in draft.nodes)
-    if len(draft.nodes) > _MOST_NODES or operands > _MOST_OPERANDS or not draft.is_in_step():
+    return len(draft.nodes) > _MOST_NODES or operands > _MOST_OPERANDS
+
+
+def is_feasible(draft: Draft, limits: Limits) -> bool:
+    if is_too_large(draft) or not draft.is_in_step():
         return False
     if not draft.folds:
         return not draft.reduced
@@ -56,7 +60,7 @@ def is_feasible(draft: Draft, limits: Limits) -> bool:
         return False
     along = [value for place, value in draft.stores.items() if draft.along_row(place)]
     if any(fold.attr.contraction for fold in draft.folds):
-        in_memory = operands == len(draft.stores) + len(draft.loads)
+        in_memory = sum(x.op == "read" for x in draft.nodes) == len(draft.loads)
         return len(draft.folds) == 1 and not along and in_memory
     # On a GPU, one thread of a row's team could store what another has yet to read.
     once = {place for place in draft.stores if not draft.along_row(place)}

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from flowjit.ir.fusion.align import in_one_domain
 from flowjit.ir.fusion.draft import Draft, Piece, Place, conflict, overlap, overwrites, partition
-from flowjit.ir.fusion.limits import Limits, is_feasible, is_product
+from flowjit.ir.fusion.limits import Limits, is_feasible, is_product, is_too_large
 from flowjit.ir.kernel import Memory
 
 # How many kernels back a partner is looked for, which keeps the pass linear.
@@ -75,6 +75,8 @@ class _Merger:
     def __init__(self, pieces: list[Piece], buffers: list[Memory], limits: Limits) -> None:
         self.buffers, self.limits = buffers, limits
         self.done: list[Piece] = []
+        # Each has been too large for a smaller partner. Its siblings need not all find that out.
+        self.full: set[Draft] = set()
         self.readers = Counter(buffer for piece in pieces for buffer in piece.reads)
 
     def _merged(
@@ -96,18 +98,22 @@ class _Merger:
             merged = merged.keeping(is_needed)
             if merged.stores and is_feasible(merged, self.limits):
                 return merged
+            if len(first.nodes) >= len(second.nodes) and is_too_large(merged):
+                self.full.add(first)
         return None
 
     def _partners(self, position: int) -> Iterator[int]:
         """Earlier drafts that touch a buffer of this one: its producers, and then its siblings."""
-        piece = self.done[position]
+        piece, siblings = self.done[position], []
         touched = piece.reads.keys() | piece.writes.keys()
-        near = [
-            k
-            for k in reversed(range(max(position - _REACH, 0), position))
-            if not touched.isdisjoint([*self.done[k].reads, *self.done[k].writes])
-        ]
-        yield from sorted(near, key=lambda k: not overwrites(self.done[k], piece))
+        for k in reversed(range(max(position - _REACH, 0), position)):
+            if touched.isdisjoint([*(other := self.done[k]).reads, *other.writes]):
+                continue
+            if overwrites(other, piece):
+                yield k
+            elif other not in self.full:
+                siblings.append(k)
+        yield from siblings
 
     def _merge_back(self, position: int) -> int | None:
         """Merges the piece at `position` with an earlier one, and returns where they are now."""

@@ -171,8 +171,6 @@ def _around(
     size = len(buffers[buffer].span)
     if not isinstance(first, Draft) or buffer not in first.writes or size < 2:
         return None
-    if size * buffers[buffer].dtype.itemsize <= _bytes_outside([first], {*first.writes}, buffers):
-        return None
     start, large, users = pieces.index(first), {buffer}, []
     for piece in pieces[start:]:
         if _users([piece], large):
@@ -198,9 +196,19 @@ def _around(
 
 
 def sweep(pieces: list[Piece], buffers: list[Memory], limits: Limits) -> list[Piece]:
-    for buffer in dict.fromkeys(k for piece in pieces for k in piece.writes):
+    writers: dict[int, Piece] = {}
+    for piece in pieces:
+        for buffer in piece.writes:
+            writers.setdefault(buffer, piece)
+    for buffer, first in writers.items():
         memory = buffers[buffer]
         size = len(memory.span) * memory.dtype.itemsize
-        if memory.role == "temporary" and size > limits.block_bytes:
+        large = memory.role == "temporary" and size > limits.block_bytes
+        # Few get past this, which matters: each of them takes a search of the whole program.
+        if (
+            large
+            and isinstance(first, Draft)
+            and size > _bytes_outside([first], {*first.writes}, buffers)
+        ):
             pieces = _around(buffer, pieces, buffers, limits) or pieces
     return pieces
