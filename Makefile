@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 FOR_TESTS := .venv/has-test .venv/has-vision .venv/has-distributed
 
-.PHONY: demo test test-peers test-cuda test-full lint bench gpu gpu-sanitize
+.PHONY: demo test test-peers test-cuda test-full soak lint bench gpu gpu-sanitize
 
 # A marker for each set of extras, so that a target installs only what it needs, and only once.
 .venv/has-%: setup.cfg pyproject.toml
@@ -28,6 +28,9 @@ test-cuda: $(FOR_TESTS) .venv/has-cuda
 
 test-full: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-cuda
 	FLOWJIT_TEST_FULL=1 $(PYTEST)
+
+soak: $(FOR_TESTS) .venv/has-peers
+	FLOWJIT_TEST_SOAK=1 $(PYTEST) tests/pytorch/test_programs.py
 
 lint: .venv/has-lint .venv/has-vision .venv/has-distributed
 	$(BIN)/ruff check .

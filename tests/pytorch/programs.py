@@ -12,6 +12,8 @@ from math import prod
 import numpy as np
 import torch
 
+from tests.pytorch.forms import FORMS, HELPERS, blanks
+
 DTYPES = ["float32"] * 5 + ["float64", "int64", "int32", "int8", "uint8", "float16", "bfloat16"]
 HALVES = (torch.float16, torch.bfloat16)
 
@@ -47,6 +49,7 @@ class Block:
     rough: bool = False
     shared: bool = False  # By tensors that count its versions apart.
     saved: bool = False
+    kept: bool = False  # For a backward, maybe by one library alone.
     noise: bool = False  # A sum that has cancelled down to its rounding errors.
 
 
@@ -58,6 +61,7 @@ class Program:
     inputs: list[str]
     results: list[str]
     rough: list[bool]  # For each result, and then each array.
+    forms: set
 
     def __str__(self):
         body = [*self.lines, f"return [{', '.join(self.results)}]"]
@@ -73,7 +77,8 @@ class Program:
 
 
 def _namespace(lib, arrays):
-    return {"lib": lib, "flipped": flipped, "write": write, "arrays": [x.copy() for x in arrays]}
+    names = {"lib": lib, "F": lib.nn.functional, "flipped": flipped, "write": write, **HELPERS}
+    return names | {"arrays": [x.copy() for x in arrays]}
 
 
 class _Writer:
@@ -82,7 +87,7 @@ class _Writer:
         self.sizes = [self.rng.choice([1, 2, 3, 4, 4, 5, 6]) for _ in range(2)]
         self.sizes.append(self.rng.choice([2, 3, 8, 12, 17, 36, 70]))
         self.names, self.blocks, self.lines = _namespace(torch, []), {}, []
-        self.arrays, self.bases, self.leaves = [], [], []
+        self.arrays, self.bases, self.leaves, self.used = [], [], [], set()
 
     def attempt(self, line, *sources, block=None, rough=False):
         """`line` assigns to a new name, unless it has no `=`."""
@@ -230,10 +235,35 @@ class _Writer:
         where = dims[0] if kind in ("argmax", "cumsum") else dims
         keep = "" if kind == "cumsum" else f", keepdim={self.rng.random() < 0.6}"
         if tensor.dtype not in HALVES or not (rough or kind == "cumsum"):
-            name = self.attempt(f"NEW = {x}.{kind}({where}{keep})", x, rough=rough)
-            if name and self.blocks[name].rough:
-                largest = [t.detach().abs().max() for t in (self.names[name], tensor)]
-                self.blocks[name].noise = bool(largest[0] < 1e-3 * largest[1])
+            self.note_noise(self.attempt(f"NEW = {x}.{kind}({where}{keep})", x, rough=rough), x)
+
+    def note_noise(self, name, source):
+        if name and self.blocks[name].rough and self.names[name].numel():
+            largest = [self.names[x].detach().abs().max() for x in (name, source)]
+            self.blocks[name].noise = bool(largest[0] < 1e-3 * largest[1])
+
+    def any_op(self):
+        form = self.rng.choice(FORMS)
+        x = self.pick(lambda x: x.ndim and x.dtype in form.dtypes, form.needs_exact)
+        model, sources = self.names[x], [x]
+        words = blanks(self.rng, x, model.shape)
+        if "{y}" in form.text:
+            words["y"], y = self.partner(x, exact=True)
+            sources.append(y)
+        if "{s}" in form.text:
+            alike = (model.shape, model.dtype)
+            s = self.pick(lambda s: (s.shape, s.dtype) == alike, form.needs_exact)
+            words["s"] = f"flipped({s}, {self.dim(s)})" if s == x else s
+            sources.append(s)
+        # The strides of some results differ, and with them the views that can be taken.
+        line = f"NEW = ({form.text.format(**words)}).contiguous()"
+        name = self.mixes_well(*sources) and self.attempt(line, *sources, rough=form.rough)
+        if name:
+            self.used.add(form)
+            if form.rough:
+                self.note_noise(name, x)
+            for kept in (name, *sources):
+                self.blocks[kept].kept |= self.names[name].requires_grad
 
     def product(self):
         x = self.pick(lambda x: x.ndim in (2, 3) and x.dtype in (torch.float32, torch.float64))
@@ -264,7 +294,8 @@ class _Writer:
         target, block = self.names[x], self.blocks[x]
         text, y = self.partner(x, into=True, exact=not target.is_floating_point())
         source = self.names[y]
-        if (block.shared and (block.saved or source.requires_grad)) or not self.mixes_well(x, y):
+        watched = block.kept or (block.shared and (block.saved or source.requires_grad))
+        if watched or not self.mixes_well(x, y):
             return
         forms = [f"{x}.mul_({self.number()})", f"{x}.fill_(1)"]
         if not self.blocks[y].rough:
@@ -285,15 +316,17 @@ class _Writer:
         leaf, again = self.rng.choice(self.leaves), self.rng.random() < 0.3
         options = f"retain_graph=True, create_graph={again}, materialize_grads=True"
         call = f"lib.autograd.grad(({x} * {x}).sum(), {leaf}, {options})"
-        self.attempt(f"NEW = {call}[0].clone()", x, rough=True)
+        if name := self.attempt(f"NEW = {call}[0].clone()", x, rough=True):
+            # Whether a pole gives an infinity or a NaN depends on the order of the chain's factors.
+            self.blocks[name].noise = not self.names[name].isfinite().all()
 
     def reading(self):
         self.attempt(f"{self.pick()}.tolist()")
 
 
 def _is_tame(x):
-    large = x.is_floating_point() and x.detach().abs().max() > 200
-    return x.ndim < 5 and prod(x.shape) <= 3000 and not large
+    fits = x.ndim < 5 and 0 < prod(x.shape) <= 3000
+    return fits and (not x.is_floating_point() or x.detach().abs().max() <= 200)
 
 
 def _sums_exactly(x):
@@ -305,7 +338,7 @@ def _sums_exactly(x):
 
 _WEIGHTS = {
     "view": 5, "arithmetic": 8, "smooth": 3, "jump": 4, "reduction": 4, "product": 2, "lookup": 1,
-    "fresh": 1, "mutation": 5, "gradient": 2, "reading": 0.2,
+    "fresh": 1, "mutation": 5, "gradient": 2, "reading": 0.2, "any_op": 14,
 }  # fmt: skip
 
 
@@ -325,4 +358,4 @@ def random_program(seed):
     results = [x for x in names[:-1] if writer.rng.random() < 0.2] + names[-1:]
     rough = [x.rough for x in (*map(writer.blocks.get, results), *writer.bases)]
     lines = writer.lines
-    return Program(writer.arrays, lines[:setup], lines[setup:], inputs, results, rough)
+    return Program(writer.arrays, lines[:setup], lines[setup:], inputs, results, rough, writer.used)

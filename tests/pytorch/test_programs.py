@@ -1,5 +1,7 @@
 """Random programs give the same when compiled, in eager mode and in PyTorch."""
 
+import os
+import re
 from itertools import combinations
 
 import numpy as np
@@ -7,13 +9,17 @@ import pytest
 import torch
 
 import flowjit as flow
+from flowjit.core.registry import OPS
 from flowjit.runtime.storage import original
 from tests.interpreted import interpreted
+from tests.pytorch.forms import FORMS
 from tests.pytorch.programs import random_program
 from tests.support import FULL, MACHINES, SEED
 
 BATCH = 20
-INTERPRETED, COMPILED = (20_000, 1_000) if FULL else (600, 100)
+INTERPRETED, COMPILED = (5_000, 300) if FULL else (400, 60)
+if os.environ.get("FLOWJIT_TEST_SOAK") == "1":
+    INTERPRETED, COMPILED = 100_000, 3_000
 
 
 def _described(tensors):
@@ -35,30 +41,47 @@ def assert_agree(program, actual, expected):
         ours, theirs = _values(actual[number]), _values(expected[number])
         message = f"result {number} of\n{program}"
         if rough:
-            np.testing.assert_allclose(
-                ours, theirs, 0, 2e-4 * (1 + abs(theirs).max()), err_msg=message
-            )
+            largest = abs(theirs[np.isfinite(theirs)]).max(initial=0)
+            np.testing.assert_allclose(ours, theirs, 0, 2e-4 * (1 + largest), err_msg=message)
         else:
             np.testing.assert_array_equal(ours, theirs, message)
 
 
-def check(seed, wrapper):
+def check(seed, wrapper, eagerly_too=True):
     program = random_program(seed + 10**6 * SEED)
     try:
-        eager, fused = program.run(flow), program.run(flow, wrapper)
+        fused, eager = program.run(flow, wrapper), eagerly_too and program.run(flow)
     except Exception as error:
         error.add_note(str(program))
         raise
-    assert_agree(program, fused, eager)
     assert_agree(program, fused, program.run(torch))
-    assert _sharing(fused) == _sharing(eager), str(program)
-    assert [x.stride() for x in fused] == [x.stride() for x in eager], str(program)
+    if eager:
+        assert_agree(program, fused, eager)
+        assert _sharing(fused) == _sharing(eager), str(program)
+        assert [x.stride() for x in fused] == [x.stride() for x in eager], str(program)
+
+
+def test_the_forms_name_every_op():
+    called = {name for form in FORMS for name in re.findall(r"(\w+)[(']", form.text)}
+    # The generator writes these itself.
+    called |= {"copy", "getitem", "setitem", "arange"}
+    assert {name.split(".")[-1] for name in OPS} - called == set()
+
+
+def test_pytorch_accepts_the_forms():
+    """The generator drops a line that PyTorch refuses, so a mistyped one would test nothing."""
+    unused = set(FORMS)
+    for seed in range(20_000 if FULL else 400):
+        unused -= random_program(seed).forms
+        if not unused:
+            break
+    assert len(unused) <= (0 if FULL else len(FORMS) // 5), unused
 
 
 @pytest.mark.parametrize("first", range(0, INTERPRETED, 5 * BATCH))
 def test_in_the_interpreter(first):
     for seed in range(first, first + 5 * BATCH):
-        check(seed, interpreted)
+        check(seed, interpreted, eagerly_too=seed % 10 == 0)
 
 
 @pytest.mark.parametrize("first", range(0, COMPILED, BATCH))
