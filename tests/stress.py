@@ -1,6 +1,7 @@
 """Programs that need a process of their own: `python -m tests.stress NAME`."""
 
 import faulthandler
+import gc
 import hashlib
 import os
 import signal
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 import flowjit as flow
+from flowjit.core.interception import records
 from flowjit.runtime import machine
 from flowjit.runtime.native import abi
 from tests.support import FULL
@@ -85,6 +87,46 @@ def shared_parameter():
         assert weight.grad.amin() == weight.grad.amax() == 8
 
 
+def rebinding():
+    """A kernel keeps its inputs' memory, though another thread replaces their `.data`."""
+    x, stop = flow.ones(1 << 21), threading.Event()
+
+    def replace():
+        while not stop.is_set():
+            x.data = flow.ones(1 << 21)
+            flow.empty(1 << 21)[-1] = 5  # This takes the block that was just given up.
+
+    with ThreadPoolExecutor(1) as pool:
+        replacing = pool.submit(replace)
+        greatest = {x.amax().item() for _ in range(300)}
+        stop.set()
+        replacing.result()
+    assert greatest == {1}
+
+
+def no_memory_while_recording():
+    """Python's allocator fails at each point in turn of an op that is being recorded."""
+    import _testcapi
+
+    x, failures = flow.ones(3, 2), []
+
+    @flow.compile
+    def step(k):
+        y = x + 1
+        _testcapi.set_nomemory(k, k + 1)
+        try:
+            y * other
+        except MemoryError:
+            failures.append(k)
+        finally:
+            _testcapi.remove_mem_hooks()
+        return y - 5
+
+    other = flow.ones(3, 2)
+    flow.compile(lambda: (x + 1) * other)()
+    assert all(step(k).tolist() == [[-3, -3]] * 3 for k in range(20)) and len(failures) >= 3
+
+
 def forks():
     def work():
         for k in range(300 if FULL else 30):
@@ -102,6 +144,24 @@ def forks():
             assert os.waitpid(child, 0)[1] == 0
 
     beside_busy_threads(work, 3)
+
+
+def fork_while_a_closed_record_is_locked():
+    def hold():
+        with record.lock:
+            held.set(), forked.wait()
+
+    check_step(0, 5, compiled=True)
+    record = flow.compile(lambda: records[threading.get_ident()])()
+    held, forked = threading.Event(), threading.Event()
+    threading.Thread(target=hold).start()
+    held.wait()
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        check_step(0, 6, compiled=True)
+        os._exit(0)
+    forked.set()
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def interrupts():
@@ -180,6 +240,55 @@ def neighbours_later():
     assert flow.ones(3).neg().tolist() == [-1] * 3
     _neighbours()
     assert flow.ones(3).abs().tolist() == [1] * 3
+
+
+def fork_while_numba_compiles():
+    from numba.core.compiler_lock import global_compiler_lock
+
+    def compile_slowly():
+        with global_compiler_lock:
+            begun.set()
+            time.sleep(0.5)
+
+    x, begun = flow.ones(3), threading.Event()
+    threading.Thread(target=compile_slowly).start()
+    begun.wait()
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(x.neg().tolist() != [-1] * 3)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def interrupt_while_compiling():
+    """The error ends up in a cycle with LLVM's objects, which the collector frees in any order."""
+    from llvmlite.binding import ModulePassManager
+
+    def interrupted():
+        with pytest.raises(KeyboardInterrupt) as caught:
+            x.neg()
+        assert caught.traceback
+
+    x, run = flow.ones(3), ModulePassManager.run
+    ModulePassManager.run = lambda *given: (run(*given), signal.raise_signal(signal.SIGINT))
+    interrupted()
+    ModulePassManager.run = run
+    gc.collect()
+    assert x.neg().tolist() == [-1] * 3
+
+
+def beside_pytorch():
+    """Each has a pool of threads, and they take turns on one piece of memory."""
+    import torch
+
+    theirs = torch.zeros(1 << 20)
+    ours = flow.from_dlpack(theirs)
+
+    def work():
+        for _ in range(100):
+            theirs.add_(1), ours.add_(2)
+
+    beside_busy_threads(work, 2)
+    assert theirs.amin().item() == ours.amax().item() == 300
 
 
 def digests():

@@ -70,10 +70,11 @@ def _placer(where: Location) -> Placer:
 def _read(path: str, placed: Placer) -> Any:
     with open(path, "rb") as file:
         start = file.read(40)
-    if start.startswith(b"PK\x03\x04"):
-        return pytorch.read(path, placed)
+    # This comes first, since one length of its header spells the start of a zip.
     if start[8:9] == b"{" and start[4:8] == bytes(4):
         return native.read(path, placed)
+    if start.startswith(b"PK\x03\x04"):
+        return pytorch.read(path, placed)
     if len(start) < 9:
         raise CheckpointError(f"the file is empty or truncated: it has {len(start)} bytes")
     if start.startswith(b"\x80"):

@@ -83,7 +83,7 @@ class _Writer:
 
 
 def _is_storable(kind: np.dtype[Any]) -> bool:
-    return (kind.kind in "biuf" and kind.itemsize <= 8) or kind.name == "bfloat16"
+    return kind.kind in "biu" or kind.name in ("bfloat16", "float16", "float32", "float64")
 
 
 def encoded(obj: Any) -> bytes:

@@ -26,6 +26,10 @@ LARGEST_FINITE = {
 }
 
 
+_brief = reprlib.Repr()
+_brief.maxlevel = 2
+
+
 def describe(value: object) -> str:
     if isinstance(value, Tensor):
         return f"a {value.dtype.name} tensor of shape {list(value.shape)}"
@@ -33,7 +37,7 @@ def describe(value: object) -> str:
         return f"a NumPy array of shape {list(value.shape)}"
     if isinstance(value, int) and value.bit_length() > 256:
         return f"an int of {value.bit_length()} bits"
-    return f"{reprlib.repr(value)} ({type(value).__name__})"
+    return f"{_brief.repr(value)} ({type(value).__name__})"
 
 
 def wrong_type(op: str, name: str, wanted: str, value: object) -> TypeError:

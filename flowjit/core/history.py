@@ -19,7 +19,7 @@ from flowjit.core.interception import records
 from flowjit.core.tensor import Tensor, stand_in, wrap
 from flowjit.core.windows import Window
 from flowjit.ir.dtypes import FLOATS
-from flowjit.runtime.array import TRACKED, Layout, layout
+from flowjit.runtime.array import TRACKED, Layout, LayoutError, layout
 
 F = TypeVar("F", bound=Callable[..., Any])
 Gradients = Sequence["Tensor | None"]
@@ -197,7 +197,10 @@ def viewing(function: F, of_memory: bool = False) -> F:
 
     @wraps(function)
     def noting(*args: Any, **kwargs: Any) -> Any:
-        view = function(*args, **kwargs) if kwargs or not args else remembered(*args)
+        try:
+            view = function(*args, **kwargs) if kwargs or not args else remembered(*args)
+        except LayoutError as error:
+            raise error.of(function.__name__.strip("_")) from None
         parent = args[0] if args else kwargs["input"]
         seen = parent._layout
         if seen.dtype in FLOATS and view._layout.dtype is seen.dtype and view._base is None:

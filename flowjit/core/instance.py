@@ -23,7 +23,7 @@ from flowjit.ir.kernel import Kernel, Program
 from flowjit.ir.passes import to_kernels
 from flowjit.lowering.target import Target
 from flowjit.runtime import tape
-from flowjit.runtime.array import READ_ONLY, TRACKED, Layout, layout
+from flowjit.runtime.array import READ_ONLY, TRACKED, Layout, LayoutError, layout
 from flowjit.runtime.hazards import find_hazards
 from flowjit.runtime.kernels import Need
 from flowjit.runtime.plan import Plan, Signature
@@ -74,11 +74,15 @@ class Instance(Launchable):
         self.device = self._common_device()
         self.on_one_device = all(x.device == self.device for x in operands)
         self.tracked = any(x.flags & TRACKED for x in operands)
-        self.outputs = [
-            layout(x.dtype, x.shape, op.strides(x.shape, operands, *self.attributes), self.device)
-            for x in self.graph.outputs
-        ]
+        self.outputs = [self._laid_out(x, operands) for x in self.graph.outputs]
         self._diverted: Plan | None = None
+
+    def _laid_out(self, result: Value, operands: list[Layout]) -> Layout:
+        strides = self.op.strides(result.shape, operands, *self.attributes)
+        try:
+            return layout(result.dtype, result.shape, strides, self.device)
+        except LayoutError as error:
+            raise error.of(self.name) from None
 
     def program(self, target: Target | None = None) -> Program:
         inputs = {k: x.strides for k, x in self.inputs.items()}

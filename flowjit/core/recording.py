@@ -15,6 +15,7 @@ from inspect import isgeneratorfunction
 from itertools import starmap
 from threading import get_ident
 from typing import Any, TypeVar, cast, overload
+from weakref import WeakSet
 
 from flowjit.core import arguments, fused
 from flowjit.core.instance import Instance, overlap
@@ -30,6 +31,8 @@ from flowjit.runtime.plan import Plan
 from flowjit.runtime.storage import Storage, original
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_all_records: WeakSet[Record] = WeakSet()
 
 
 @lru_cache(maxsize=4096)
@@ -52,6 +55,7 @@ class Record:
         self.lock = threading.RLock()
         # The `id` of each storage that was lent during this call, whose user may write at any time.
         self.shared: set[int] = set()
+        _all_records.add(self)
 
     def flush(self) -> None:
         with self.lock:
@@ -232,12 +236,18 @@ def flush_all() -> None:
 
 def _forget_other_threads() -> None:
     """They may have gone on since the flush before the fork, and have stopped at any point."""
+    own = records.get(get_ident())
+    # A thread may have held the lock of a record that is closed, or that is this thread's.
+    for record in list(_all_records):
+        if record.lock.acquire(blocking=False):
+            record.lock.release()
+        else:
+            record.lock, record.words[FLUSHERS] = threading.RLock(), 0
+        if record is not own:
+            diverted.discard(record)
+            record.state[TAPE] = 0
     for thread in records.keys() - {get_ident()}:
-        record = records[thread]
-        record.lock, record.words[FLUSHERS] = threading.RLock(), 0
-        diverted.discard(records.pop(thread))
-        record.state[TAPE] = 0
-        record.flush()
+        records.pop(thread).flush()
 
 
 os.register_at_fork(before=flush_all, after_in_child=_forget_other_threads)

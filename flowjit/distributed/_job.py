@@ -84,14 +84,26 @@ def _leave_at_exit(process: int) -> None:
         _end_job()
 
 
+def _finalize(process: int) -> None:
+    """mpi4py would do this in a forked child too, which leaves the rank itself to hang."""
+    module = sys.modules.get("mpi4py.MPI")
+    if os.getpid() == process and module and module.Is_initialized() and not module.Is_finalized():
+        module.Finalize()
+
+
 @cache
 def mpi() -> Any:
     """Imported late, since that joins the job, which a loader's workers must not."""
     try:
-        from mpi4py import MPI
+        import mpi4py
     except ModuleNotFoundError as error:
         error.add_note("It comes with an extra: pip install 'flowjit[distributed]'")
         raise
+    if "mpi4py.MPI" not in sys.modules:
+        mpi4py.rc.finalize = False
+        atexit.register(_finalize, os.getpid())
+    from mpi4py import MPI
+
     if MPI.COMM_WORLD.size > 1:
         _end_job_on_exceptions()
         atexit.register(_leave_at_exit, os.getpid())
@@ -152,15 +164,15 @@ def init_process_group(
     faulthandler.dump_traceback_later(timeout.total_seconds(), file=2, exit=True)
     try:
         world = mpi().COMM_WORLD
+        _check_launcher(world, rank, world_size)
+        while _farewells:
+            _farewells[0].wait()
+            old = _farewells.pop(0)._group
+            old.control.Free(), old.data.Free()
+        _settle_in(world)
+        group.WORLD = Group(world, timeout.total_seconds())
     finally:
         faulthandler.cancel_dump_traceback_later()
-    _check_launcher(world, rank, world_size)
-    while _farewells:
-        _farewells[0].wait()
-        old = _farewells.pop(0)._group
-        old.control.Free(), old.data.Free()
-    _settle_in(world)
-    group.WORLD = Group(world, timeout.total_seconds())
 
 
 def joined(op: str, given: object = None) -> Group:

@@ -12,7 +12,7 @@ from flowjit.core.host import from_data, parse, share_array
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.core.transfer import moved
 from flowjit.ir.dtypes import BOOL, FLOATS, U8
-from flowjit.runtime.array import MAX_DIMENSIONS, TRACKED
+from flowjit.runtime.array import MAX_DIMENSIONS, TRACKED, LayoutError
 
 _BASIC = frozenset([int, slice, type(None), type(...)])
 _VALID = "integers, slices, None, ..., and arrays of integers or bools"
@@ -34,13 +34,17 @@ class ArrayIndex(NamedTuple):
         return range(self.dim, self.dim + (len(self.tensor._layout.shape) if self.is_mask else 1))
 
 
+def _refusal(text: str) -> IndexError:
+    return IndexError(f"indexing: {text}")
+
+
 def out_of_bounds(position: int, dim: int, extent: int) -> IndexError:
     shown = position if abs(position) < 2**256 else arguments.describe(position)
-    return IndexError(f"index {shown} is out of bounds for dimension {dim} with size {extent}")
+    return _refusal(f"index {shown} is out of bounds for dimension {dim} with size {extent}")
 
 
 def _not_an_index(item: object) -> IndexError:
-    return IndexError(f"{arguments.describe(item)} is not an index; use {_VALID}")
+    return _refusal(f"{arguments.describe(item)} is not an index; use {_VALID}")
 
 
 def _from_array(item: Any, place: str) -> Tensor:
@@ -71,7 +75,7 @@ def _normalized(item: Any, place: str) -> Any:
         return item.__index__()
     dtype = item._layout.dtype
     if dtype is U8:
-        raise IndexError("a uint8 index could be a mask or positions; use .bool() or .long()")
+        raise _refusal("a uint8 index could be a mask or positions; use .bool() or .long()")
     if dtype.is_floating_point:
         raise _not_an_index(item)
     if not item._layout.shape and dtype is not BOOL:
@@ -89,19 +93,21 @@ def _bounds(item: slice, extent: int) -> tuple[int, int, int]:
     try:
         return item.indices(extent)
     except TypeError:
-        raise TypeError(f"slice bounds must be integers or None, not those of {item}") from None
+        raise TypeError(f"indexing: the bounds of {item} must be integers or None") from None
+    except ValueError:
+        raise ValueError(f"indexing: the step of {item} is zero") from None
 
 
 def _too_many(items: tuple[Any, ...], rank: int) -> IndexError:
     used = sum(map(_dimensions_used, items))
-    return IndexError(f"too many indices for a {rank}-d tensor: {used} were given")
+    return _refusal(f"too many indices for a {rank}-d tensor: {used} were given")
 
 
 def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
     """The view that the ints, slices, None and ... select, and the arrays that index it further."""
     items = index if isinstance(index, tuple) else (index,)
     if len(items) > 2 * MAX_DIMENSIONS:
-        raise IndexError(f"too many indices: {len(items)} were given")
+        raise _refusal(f"too many indices: {len(items)} were given")
     if not _BASIC.issuperset(map(type, items)):
         items = tuple(
             [
@@ -109,7 +115,10 @@ def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
                 for item in items
             ]
         )
-    view, arrays = _apply(tensor, items)
+    try:
+        view, arrays = _apply(tensor, items)
+    except LayoutError as error:
+        raise error.of("indexing") from None
     if view._layout.dtype in FLOATS:
         note_view(view, tensor)
         if tensor._layout.flags & TRACKED:
@@ -143,7 +152,7 @@ def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIn
             continue
         if item is ...:
             if sum(other is ... for other in items) > 1:
-                raise IndexError("an index can have only one ellipsis (...)")
+                raise _refusal("an index can have only one ellipsis (...)")
             covered = rank - sum(map(_dimensions_used, items))
         else:
             covered = _dimensions_used(item)
@@ -163,7 +172,7 @@ def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIn
             array.is_mask
             and (under := whole[array.dim : array.dims.stop]) != array.tensor._layout.shape
         ):
-            raise IndexError(
+            raise _refusal(
                 f"a mask of shape {list(array.tensor.shape)} does not match the sizes "
                 f"{list(under)} from dimension {array.source_dim} on"
             )

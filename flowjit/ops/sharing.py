@@ -27,7 +27,7 @@ __all__ = ["from_dlpack"]
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
 _FLOAT, _BFLOAT = 2, 4
-_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+_IS_COPIED = 2
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -48,11 +48,34 @@ class _Head(ctypes.Structure):
     )
 
 
-def _head(capsule: Any) -> _Head:
-    name = _capsule_name(capsule)
-    if name not in _TENSOR_OFFSETS:
+class _Envelope(ctypes.Structure):
+    """The start of a `DLManagedTensorVersioned`."""
+
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("head", _Head),
+    )
+
+
+def _envelope(capsule: Any) -> _Envelope | None:
+    """The first kind of capsule has none."""
+    if (name := _capsule_name(capsule)) == b"dltensor":
+        return None
+    if name != b"dltensor_versioned":
         raise RuntimeError("from_dlpack: the capsule is not DLPack's, or has been consumed already")
-    return _Head.from_address(_capsule_pointer(capsule, name) + _TENSOR_OFFSETS[name])
+    found = _Envelope.from_address(_capsule_pointer(capsule, name))
+    if found.major != 1:  # Its fields may then lie elsewhere.
+        raise BufferError(f"from_dlpack: the capsule is of DLPack {found.major}, and not of 1")
+    return found
+
+
+def _head(capsule: Any) -> _Head:
+    found = _envelope(capsule)
+    return found.head if found else _Head.from_address(_capsule_pointer(capsule, b"dltensor"))
 
 
 def _lent(tensor: Tensor) -> Tensor:
@@ -96,6 +119,8 @@ def _dlpack(
     capsule = host.raw_array(self.view(F16) if self.dtype is BF16 else self, lent=True).__dlpack__(
         max_version=max_version
     )
+    if (must_copy or copy) and (envelope := _envelope(capsule)):
+        envelope.flags |= _IS_COPIED
     head = _head(capsule)
     head.device_type, head.device_id = wanted
     if self.dtype is BF16:
@@ -118,7 +143,7 @@ class _Producer:
             capsule = capsule.__dlpack__(**options)
         head = _head(capsule)
         self.capsule, self.original = capsule, bytes(head)
-        self.is_versioned = _capsule_name(capsule) != b"dltensor"
+        self.is_versioned = _envelope(capsule) is not None
         if head.device_type in (_CUDA, _CUDA_MANAGED):
             self.place = driver.device(f"cuda:{head.device_id}").name
             head.device_type, head.device_id = _CPU, 0

@@ -17,6 +17,13 @@ _MAX_LAYOUTS = 1 << 14
 READ_ONLY, TRACKED = 1, 2
 
 
+class LayoutError(RuntimeError):
+    """A shape is past a limit. It is found where the op is not known."""
+
+    def of(self, op: str) -> RuntimeError:
+        return RuntimeError(f"{op}: {self}")
+
+
 class Layout:
     """All that a plan depends on. Equal layouts are mostly one object, and hash by identity."""
 
@@ -39,11 +46,9 @@ class Layout:
         self.device, self.flags = device, flags
         self.numel = prod(shape)
         if len(shape) > MAX_DIMENSIONS:
-            raise RuntimeError(
-                f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}"
-            )
+            raise LayoutError(f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
         if (self.numel or prod(filter(None, shape))) * dtype.itemsize >= _MAX_BYTES:
-            raise RuntimeError(
+            raise LayoutError(
                 f"a {dtype.name} tensor of shape {list(shape)} is too large to address"
             )
         self.contiguous = affine.is_row_major(shape, strides)

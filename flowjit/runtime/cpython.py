@@ -1,9 +1,14 @@
 """Makes Python types and functions through CPython's stable ABI, with no C compiler."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from ctypes import c_char_p, c_int, c_ssize_t, c_uint, c_void_p, py_object
 from typing import Any
+
+# The native code counts on the GIL, and reads an object as a count, a type and then its slots.
+if sys.implementation.name != "cpython" or object.__basicsize__ != 16:
+    raise ImportError(f"flowjit needs a 64-bit CPython with the GIL, not {sys.version}")
 
 METH_O, METH_FASTCALL = 0x8, 0x80
 _TP_BASE, _TP_DEALLOC, _TP_MEMBERS = 48, 52, 72

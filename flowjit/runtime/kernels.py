@@ -1,6 +1,7 @@
 """Finds the machine code of a unit: in this process, else in the cache, else by compiling it."""
 
 import os
+import sys
 import threading
 import warnings
 from collections import Counter
@@ -22,7 +23,24 @@ _WRITES_BETWEEN_TRIMS = 128
 
 # Held while a plan is made, since neither Numba nor the loader may be entered twice.
 lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+_held_over_a_fork: list[Callable[[], object]] = []
+
+
+def _before_fork() -> None:
+    """A child could never take a lock that another thread held, such as the user's own Numba's."""
+    lock.acquire()
+    if numba := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
+        numba.acquire()
+        _held_over_a_fork.append(numba.release)
+
+
+def _after_fork() -> None:
+    while _held_over_a_fork:
+        _held_over_a_fork.pop()()
+    lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 # Entries "compiled", "loaded" and "unkept", "units" in use, and "launches" on GPUs.
 counts: Counter[str] = Counter()

@@ -1,7 +1,6 @@
 """Makes object code, and loads it into the process."""
 
 import ctypes
-import struct
 from collections.abc import Collection
 from functools import cache
 from importlib import import_module
@@ -11,6 +10,7 @@ from types import ModuleType
 import llvmlite.binding as llvm
 
 from flowjit.lowering.target import Target
+from flowjit.runtime.system import undefined_symbols
 
 # All that a kernel may call. LLVM turns some operations into calls of helpers, such as
 # `__truncsfbf2`, that a process need not have, and a missing one would be a crash.
@@ -19,19 +19,6 @@ LIBRARY_SYMBOLS = frozenset(
 )
 
 NEEDS_EXTRA = "CUDA needs flowjit's cuda extra: pip install 'flowjit[cuda]'"
-
-_ELF_SYMBOL = struct.Struct("<IBBHQQ")
-
-
-def undefined_symbols(code: bytes) -> set[str]:
-    parsed = llvm.ObjectFileRef.from_data(code)
-    tables = {s.name(): s.data() for s in parsed.sections() if s.name() in (b".symtab", b".strtab")}
-    names = {
-        tables[b".strtab"][name:].partition(b"\0")[0].decode()
-        for name, _, _, section, _, _ in _ELF_SYMBOL.iter_unpack(tables[b".symtab"])
-        if section == 0
-    }
-    return names - {""}
 
 
 def checked(code: bytes, allowed: Collection[str] = ()) -> bytes:

@@ -1,11 +1,18 @@
 """What flowjit asks of Linux, each with a way that other systems have."""
 
 import math
+import mmap
 import os
+import struct
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import llvmlite.binding as llvm
+
+HUGE_PAGE_ADVICE: int = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
+
+_ELF_SYMBOL = struct.Struct("<IBBHQQ")
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # For version 2 of cgroups, and for version 1: the folder, and the files with the quota and period.
 _QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
@@ -52,3 +59,17 @@ def nameless_file(label: str) -> int:
 
     with tempfile.TemporaryFile(prefix=label) as file:
         return os.dup(file.fileno())
+
+
+def undefined_symbols(code: bytes) -> set[str]:
+    """What object code needs from the process. Formats other than ELF go unchecked."""
+    if not code.startswith(b"\x7fELF"):
+        return set()
+    parsed = llvm.ObjectFileRef.from_data(code)
+    tables = {s.name(): s.data() for s in parsed.sections() if s.name() in (b".symtab", b".strtab")}
+    names = {
+        tables[b".strtab"][name:].partition(b"\0")[0].decode()
+        for name, _, _, section, _, _ in _ELF_SYMBOL.iter_unpack(tables[b".symtab"])
+        if section == 0
+    }
+    return names - {""}

@@ -49,6 +49,9 @@ class _Context(CPUContext):  # type: ignore[misc]
     def post_lowering(self, module: ir.Module, library: object) -> None:
         """There is no runtime to link."""
 
+    def debug_print(self, builder: ir.IRBuilder, text: str) -> None:
+        """NUMBA_DEBUG_JIT is meant for the user's own functions."""
+
 
 class _TypingContext(BaseContext):  # type: ignore[misc]
     """Knows no attributes, whose templates would have Numba load all of its own context."""
@@ -170,8 +173,8 @@ def _machine(target: Target) -> llvm.TargetMachine:
 def optimize(modules: Sequence[ir.Module], target: Target) -> llvm.ModuleRef:
     """Link and optimise. Vectors are explicit, so LLVM's vectorisers stay off."""
     machine = _machine(target)
-    context = llvm.create_context()
-    linked, *others = (llvm.parse_assembly(str(module), context) for module in modules)
+    # A context of their own could be collected before them, and they would then be freed twice.
+    linked, *others = (llvm.parse_assembly(str(module)) for module in modules)
     for other in others:
         linked.link_in(other)
     linked.name, linked.triple = "flowjit", target.triple
@@ -181,7 +184,13 @@ def optimize(modules: Sequence[ir.Module], target: Target) -> llvm.ModuleRef:
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     options.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(linked, passes)
+    manager = passes.getModulePassManager()
+    try:
+        manager.run(linked, passes)
+    finally:
+        # llvmlite's `close` finds an empty method before this one, and leaks 90 KB.
+        llvm.newpassmanagers.NewPassManager._dispose(manager)
+        manager.detach()
     return linked
 
 

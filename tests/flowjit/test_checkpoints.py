@@ -7,6 +7,7 @@ import struct
 from collections import Counter, OrderedDict
 from math import inf
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -138,3 +139,15 @@ def test_training_reaches_its_mark_and_resumes_bit_for_bit(tmp_path):
         support.python(script, "--checkpoint", tmp_path / "parts", "--until", until)
     whole, parts = (safetensors.numpy.load_file(tmp_path / name) for name in ("whole", "parts"))
     assert {k: x.tobytes() for k, x in whole.items()} == {k: x.tobytes() for k, x in parts.items()}
+
+
+def test_an_array_that_could_not_be_loaded_is_not_saved():
+    with pytest.raises(TypeError, match="NumPy float8_e5m2 array"):
+        flow.save(np.zeros(2, ml_dtypes.float8_e5m2), io.BytesIO())
+
+
+def test_a_header_whose_length_spells_the_start_of_a_zip(tmp_path):
+    start = b"PK\x03\x04" + bytes(4)
+    header = b'{"x":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}'
+    (tmp_path / "x").write_bytes(start + header.ljust(int.from_bytes(start, "little")) + b"\7")
+    assert flow.load(tmp_path / "x")["x"].tolist() == [7]

@@ -55,14 +55,40 @@ def test_a_fault_in_one_rank_ends_the_job(fault, words):
 
 
 @pytest.mark.parametrize(
-    "fault, seconds, words", [("1 / 0", 600, "ZeroDivisionError"), ("exit(3)", 1, "Timeout")]
+    "first, fault, seconds, words",
+    [
+        ("", "1 / 0", 600, "ZeroDivisionError"),
+        ("", "exit(3)", 1, "Timeout"),
+        ("from mpi4py import MPI", "exit(3)", 1, "Timeout"),
+    ],
 )
-def test_a_rank_that_never_joins_ends_the_job(fault, seconds, words):
+def test_a_rank_that_never_joins_ends_the_job(first, fault, seconds, words):
     program = f"""if True:
         import datetime, os, flowjit.distributed as dist
+        {first}
         if os.environ["PMI_RANK"] == "1":
             {fault}
         dist.init_process_group(timeout=datetime.timedelta(seconds={seconds}))
     """
     done = ranks(2, "-c", program, check=False)
     assert done.returncode and words in done.stderr and ("Timeout" in done.stderr) == (seconds == 1)
+
+
+def test_a_ranks_forked_child_may_exit():
+    program = """if True:
+        import os, signal, sys, flowjit.distributed as dist
+        dist.init_process_group()
+        child = os.fork()
+        signal.alarm(60)
+        if not child:
+            sys.exit()
+        status = os.waitpid(child, 0)[1]
+        dist.barrier()
+        print(f"status {status}")
+    """
+    assert ranks(2, "-W", "ignore", "-c", program).stdout.count("status 0") == 2
+
+
+def test_nn_alone_does_not_touch_the_job():
+    program = "import sys, flowjit.nn; print('flowjit.distributed' in sys.modules)"
+    assert python("-c", program).stdout == "False\n"

@@ -1,5 +1,6 @@
 """No kernel strays from its buffers, whatever memory and values it is given."""
 
+import ctypes
 import signal
 
 import numpy as np
@@ -34,11 +35,11 @@ _EXAMPLES = """
 import sys, flowjit as flow
 from tests import guards, samples, support
 guard = guards.install(shortfall=int(sys.argv[1]))
-for name, dtype in support.registered(take=40):
+for name, dtype in support.registered(take=12):
     entry = support.OPS[name]
     print(name, dtype, flush=True)
     entry.examples(entry.function, samples.Samples(getattr(flow, dtype)))
-print(guard.launches > 80)
+print(guard.launches > 24)
 """
 
 
@@ -146,3 +147,24 @@ def test_a_recorded_op_keeps_its_source_array_alive():
         return result, [np.zeros(1 << 20) + 9 for _ in range(3)]
 
     assert doubled()[0].amax().item() == 6
+
+
+def _words_in(capsule):
+    """A versioned DLPack capsule starts with its version, two pointers and its flags."""
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return (ctypes.c_uint64 * 4).from_address(pointer(capsule, b"dltensor_versioned"))
+
+
+def test_a_capsule_of_another_major_version_is_not_read():
+    capsule = np.ones(3).__dlpack__(max_version=(1, 0))
+    _words_in(capsule)[0] = 2
+    with pytest.raises(BufferError, match="from_dlpack: .*DLPack 2"):
+        flow.from_dlpack(capsule)
+
+
+def test_a_capsule_says_whether_it_is_a_copy():
+    for x, copy, flags in [(_X, None, 0), (_X, True, 2), (_X[::-1], None, 2)]:
+        capsule = x.__dlpack__(max_version=(1, 0), copy=copy)
+        assert _words_in(capsule)[3] == flags

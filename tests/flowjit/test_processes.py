@@ -5,17 +5,18 @@ import os
 import pytest
 
 from flowjit.runtime import system
-from tests.support import FULL, python
+from tests.support import FULL, python, some
 
-QUICK = "threads shared_parameter forks interrupts idle_pool one_core many_small_ops".split()
-SLOW = "many_shapes huge".split()
+QUICK = "threads shared_parameter rebinding forks interrupts idle_pool one_core many_small_ops"
+QUICK += " fork_while_a_closed_record_is_locked"
+SLOW = "many_shapes huge no_memory_while_recording beside_pytorch"
 
 
 def stress(name, **options):
     return python("-W", "ignore::DeprecationWarning", "-m", "tests.stress", name, **options)
 
 
-@pytest.mark.parametrize("name", QUICK + SLOW * FULL)
+@pytest.mark.parametrize("name", QUICK.split() + SLOW.split() * FULL)
 def test_under_stress(name):
     assert stress(name, FLOWJIT_NUM_THREADS="", OMP_NUM_THREADS="").stderr == ""
 
@@ -25,9 +26,19 @@ def test_an_exit_with_work_in_flight():
         assert stress("exit_with_work_in_flight").stderr == ""
 
 
-@pytest.mark.parametrize("name", ["neighbours_first"] * FULL + ["neighbours_later"])
-def test_beside_scipy_and_the_users_own_numba(name, empty_cache):
+COLD = "neighbours_later neighbours_first fork_while_numba_compiles interrupt_while_compiling"
+
+
+@pytest.mark.parametrize("name", some(COLD.split(), 2))
+def test_under_stress_with_an_empty_cache(name, empty_cache):
     assert stress(name, cache=empty_cache).stderr == ""
+
+
+def test_numbas_own_settings_change_no_kernel():
+    program = "import flowjit as f; print(f.dump(f.neg, f.ones(9), stage='asm'))"
+    names = "DISABLE_JIT DEBUG_JIT BOUNDSCHECK DEBUGINFO OPT".split()
+    unusual = python("-c", program, **{f"NUMBA_{name}": "1" for name in names})
+    assert unusual.stdout.endswith(python("-c", program).stdout)
 
 
 def test_bits_depend_neither_on_the_run_nor_on_the_threads():

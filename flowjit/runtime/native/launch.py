@@ -4,6 +4,8 @@ It reads the arguments, allocates the results and runs the steps. If it cannot f
 what the plan's Python handler for that status returns, given the same arguments.
 """
 
+from time import CLOCK_MONOTONIC
+
 from flowjit.runtime.native import abi
 from flowjit.runtime.native.memory import (
     allocate_object,
@@ -31,7 +33,7 @@ as_real, new_integer = map(c_function, ["PyFloat_AsDouble", "PyLong_FromLongLong
 pending_error, clear_error = map(c_function, ["PyErr_Occurred", "PyErr_Clear"])
 new_tuple, set_item = map(c_function, ["PyTuple_New", "PyTuple_SetItem"])
 release_gil, take_gil = map(c_function, ["PyEval_SaveThread", "PyEval_RestoreThread"])
-read_clock, CLOCK_MONOTONIC = c_function("clock_gettime"), 1
+read_clock = c_function("clock_gettime")
 
 
 @native
@@ -60,6 +62,7 @@ def array_over(kind: int, storage: int, layout: int, offset: int) -> int:
     """It takes over the references to `storage` and `offset`."""
     array = allocate_object(kind, 0)
     if array == 0:
+        decref(offset)
         return decref(storage)
     incref(layout)
     poke(array, peek(state(), abi.STORAGE_SLOT), storage)
@@ -132,6 +135,22 @@ def run_in_workspace(plan: int, steps: int, values: int, workspace_at: int) -> i
 
 
 @native
+def run_holding_inputs(plan: int, table: int, args: int, steps: int, values: int) -> int:
+    """Once the GIL is gone, another thread may give an argument other memory, as `.data =` does."""
+    fetches = peek(plan, abi.FETCHES)
+    count = fetches if peek(plan, abi.RELEASES_GIL) != 0 else 0
+    held = stack_words(count)
+    for k in range(count):
+        argument, is_array = peek(args, peek(table, 2 * k)), peek(table, 2 * k + 1) == abi.ARRAY
+        poke(held, k, peek(argument, peek(state(), abi.STORAGE_SLOT)) if is_array else 0)
+        incref(peek(held, k))
+    status = run_in_workspace(plan, steps, values, fetches + peek(plan, abi.OUTPUTS))
+    for k in range(count):
+        decref(peek(held, k))
+    return status
+
+
+@native
 def launch(encoded: int, args: int, count: int) -> int:
     plan = bytes_of(encoded)
     fetches, outputs = peek(plan, abi.FETCHES), peek(plan, abi.OUTPUTS)
@@ -139,15 +158,15 @@ def launch(encoded: int, args: int, count: int) -> int:
     table = plan + 8 * (abi.PLAN_HEADER + peek(plan, abi.HANDLERS))
     status = fetch_arguments(plan, table, args, values)
     if status == 0:
-        table += 8 * (2 * fetches + 5 * peek(plan, abi.OVERLAPS))
+        wanted = table + 8 * (2 * fetches + 5 * peek(plan, abi.OVERLAPS))
         if outputs == 0:
             result = peek(args, peek(plan, abi.RETURNED_POSITION))
             incref(result)
         else:
-            result = new_results(plan, table, values + 8 * fetches)
+            result = new_results(plan, wanted, values + 8 * fetches)
         status = abi.OUT_OF_MEMORY
         if result != 0:
-            status = run_in_workspace(plan, table + 16 * outputs, values, fetches + outputs)
+            status = run_holding_inputs(plan, table, args, wanted + 16 * outputs, values)
             if status == 0:
                 return result
             decref(result)

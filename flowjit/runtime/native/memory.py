@@ -15,13 +15,13 @@ from flowjit.runtime.native.system import (
     stack_words,
     state,
 )
+from flowjit.runtime.system import HUGE_PAGE_ADVICE
 
 posix_memalign, madvise, free = map(c_function, ["posix_memalign", "madvise", "free"])
 allocate_object, free_object = map(c_function, ["PyType_GenericAlloc", "PyObject_Free"])
 as_integer, incref, decref = map(c_function, ["PyLong_AsLongLong", "Py_IncRef", "Py_DecRef"])
 
 HUGE_PAGE = 1 << 21
-MADV_HUGEPAGE = 14
 LEAST_LIMIT = 1 << 30
 BORROWED_CLASSES = 16
 
@@ -61,7 +61,7 @@ def fresh_block(size: int, used: int) -> int:
     block = peek(result, 0)
     if huge and block != 0:
         # A huge page that is only begun would be resident whole.
-        madvise(block, used & -HUGE_PAGE, MADV_HUGEPAGE)
+        madvise(block, used & -HUGE_PAGE, HUGE_PAGE_ADVICE)
     return block
 
 

@@ -107,6 +107,7 @@ def refusal(tape: int, note: int, args: int) -> int:
 
 @native
 def write_operand(tape: int, operand: int, dtype: int, is_written: int) -> int:
+    """Nonzero if there is no memory."""
     if dtype <= abi.AN_INT:
         incref(operand)
         return write_pair(tape, append(tape, operand, 0, 0, abi.UNTOUCHED), 0)
@@ -118,6 +119,8 @@ def write_operand(tape: int, operand: int, dtype: int, is_written: int) -> int:
         incref(offset)
         layout = peek(operand, peek(state(), abi.LAYOUT_SLOT))
         copy = array_over(peek(operand, 1), storage, layout, offset)
+        if copy == 0:
+            return 1
         position = append(tape, copy, identity_of(storage), dtype, abi.READ)
         poke(tape, abi.ORIGINS + position, as_integer(offset))
     if is_written != 0:
@@ -128,31 +131,55 @@ def write_operand(tape: int, operand: int, dtype: int, is_written: int) -> int:
 
 
 @native
+def write_result(tape: int, note: int, row: int) -> int:
+    """A new array, or 0 if there is no memory."""
+    storage = allocate_object(peek(note, abi.PENDING_TYPE), 0)
+    if storage == 0:
+        return 0
+    poke(storage, abi.STORAGE_BYTES, peek(row, 0))
+    incref(storage)
+    append(tape, storage, storage, peek(row, 2), abi.MADE)
+    return array_over(peek(note, abi.ARRAY_TYPE), storage, peek(row, 1), new_integer(0))
+
+
+@native
 def write_step(tape: int, note: int, args: int) -> int:
-    """Returns what the op does."""
+    """Returns what the op does, or 0 if there is no memory."""
     operands, count = peek(note, abi.OPERANDS), peek(note, abi.RESULTS)
     step, target = peek(note, abi.STEP), peek(note, abi.TARGET)
     incref(step)
     poke(tape, abi.DEVICE, peek(note, abi.PLACE))
     write_pair(tape, step, append(tape, step, 0, 0, abi.UNTOUCHED))
-    returned = new_tuple(count) if count > 1 else 0
-    for k in range(count):
-        row = note + 8 * (abi.NOTE_HEADER + 4 * operands + 3 * k)
-        storage = allocate_object(peek(note, abi.PENDING_TYPE), 0)
-        poke(storage, abi.STORAGE_BYTES, peek(row, 0))
-        incref(storage)
-        append(tape, storage, storage, peek(row, 2), abi.MADE)
-        array = array_over(peek(note, abi.ARRAY_TYPE), storage, peek(row, 1), new_integer(0))
-        if count == 1:
-            returned = array
-        else:
-            set_item(returned, k, array)
-    for k in range(operands):
-        dtype = peek(note, abi.NOTE_HEADER + 4 * k)
-        write_operand(tape, peek(args, k), dtype, 1 if k == target else 0)
+    rows = note + 8 * (abi.NOTE_HEADER + 4 * operands)
     if count == 0:
         returned = peek(args, target)
         incref(returned)
+    else:
+        returned = new_tuple(count) if count > 1 else write_result(tape, note, rows)
+    if returned == 0:
+        return 0
+    for k in range(count if count > 1 else 0):
+        array = write_result(tape, note, rows + 24 * k)
+        if array == 0:
+            return decref(returned)
+        set_item(returned, k, array)
+    for k in range(operands):
+        dtype = peek(note, abi.NOTE_HEADER + 4 * k)
+        if write_operand(tape, peek(args, k), dtype, 1 if k == target else 0) != 0:
+            return decref(returned)
+    return returned
+
+
+@native
+def write_whole_step(tape: int, note: int, args: int) -> int:
+    """If `write_step` fails, this takes back its part of a step."""
+    values, words = peek(tape, abi.VALUES), peek(tape, abi.WORDS)
+    returned = write_step(tape, note, args)
+    if returned == 0:
+        for position in range(values, peek(tape, abi.VALUES)):
+            decref(peek(tape, abi.OBJECTS + position))
+        poke(tape, abi.VALUES, values)
+        poke(tape, abi.WORDS, words)
     return returned
 
 
@@ -176,7 +203,7 @@ def note(encoded: int, args: int, count: int) -> int:
     if status != 0:
         return call_object(peek(note, abi.OTHERWISE), args, count, 0)
     was_collecting = pause_collector() & 1
-    returned = write_step(tape, note, args)
+    returned = write_whole_step(tape, note, args)
     if was_collecting != 0:
         resume_collector()
     return returned
