@@ -146,19 +146,22 @@ def forks():
     beside_busy_threads(work, 3)
 
 
-def fork_while_a_closed_record_is_locked():
+def fork_while_locks_are_held():
+    """They are those of a closed record and of a profile."""
+
     def hold():
-        with record.lock:
+        with record.lock, profile._lock:
             held.set(), forked.wait()
 
     check_step(0, 5, compiled=True)
     record = flow.compile(lambda: records[threading.get_ident()])()
-    held, forked = threading.Event(), threading.Event()
+    held, forked, profile = threading.Event(), threading.Event(), flow.profile().__enter__()
     threading.Thread(target=hold).start()
     held.wait()
     if (child := os.fork()) == 0:
         signal.alarm(60)
         check_step(0, 6, compiled=True)
+        profile.__exit__()
         os._exit(0)
     forked.set()
     assert os.waitpid(child, 0)[1] == 0

@@ -107,9 +107,12 @@ class Profile:
         try:
             flush_all()
         finally:
-            timers.remove(self)
-            diverted.discard(self)
-            self._timed.clear()
+            self._stop()
+
+    def _stop(self) -> None:
+        timers[:] = [timer for timer in timers if timer is not self]
+        diverted.discard(self)
+        self._timed.clear()
 
     def run(self, work: Launchable, operands: tuple[Operand, ...]) -> Any:
         if (timed := self._timed.get(work)) is None:
@@ -196,3 +199,13 @@ class Profile:
 def profile() -> Profile:
     """Times kernels: `with flow.profile() as p: ...`, then `print(p)`."""
     return Profile()
+
+
+def _stop_in_a_child() -> None:
+    """Nobody would read what a child adds, and another thread may have held the locks."""
+    for timer in list(timers):
+        if isinstance(timer, Profile):
+            timer._stop()
+
+
+os.register_at_fork(after_in_child=_stop_in_a_child)
