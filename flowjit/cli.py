@@ -204,11 +204,16 @@ def precompile_command(
     with plain_errors():
         chosen, console = _target(target), Console(stderr=True)
         store.make_folders()
+        store.note_shipped([chosen.name])  # First, so that what an interrupted run leaves is found.
+        limit = settings.cache_limit()
     if not lacking(chosen):  # Then the script's own children compile for it too.
         os.environ["FLOWJIT_CPU_TARGET"] = chosen.name
         settings.cpu_target.cache_clear()
+    # The script and its children must not trim what has been precompiled.
+    os.environ["FLOWJIT_CACHE_LIMIT_MB"] = "999999999"
     # Outside `plain_errors`, since the script's own errors need their tracebacks.
     works = [] if script is None else precompile.run_script(script, script_arguments)
+    os.environ["FLOWJIT_CACHE_LIMIT_MB"] = str(limit // 10**6)
     earlier = flowjit.cache.stats().compiled
     with plain_errors():
         with console.status("Listing kernels"):
@@ -222,7 +227,6 @@ def precompile_command(
             done, "Compiling", len(missing), console=console, disable=not console.is_terminal
         ):
             pass
-        store.note_shipped([chosen.name])
         upkeep.check_room()
     if script is not None:
         click.echo(f"Running {script.name} compiled {earlier} kernels.")

@@ -272,7 +272,7 @@ def interrupt_while_compiling():
         assert caught.traceback
 
     x, run = flow.ones(3), ModulePassManager.run
-    ModulePassManager.run = lambda *given: (run(*given), signal.raise_signal(signal.SIGINT))
+    ModulePassManager.run = lambda *given: (run(*given), signal.default_int_handler(0, None))
     interrupted()
     ModulePassManager.run = run
     gc.collect()

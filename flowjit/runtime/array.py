@@ -49,7 +49,8 @@ class Layout:
             raise LayoutError(f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
         if (self.numel or prod(filter(None, shape))) * dtype.itemsize >= _MAX_BYTES:
             raise LayoutError(
-                f"a {dtype.name} tensor of shape {list(shape)} is too large to address"
+                f"a {dtype.name} tensor of shape {list(shape)} is too large to address; the limit "
+                "is 2**62 - 1 bytes"
             )
         self.contiguous = affine.is_row_major(shape, strides)
         self.row: Layout | None = None  # That of `x[i]`, once it has been asked for.

@@ -1,5 +1,6 @@
 """Finds the machine code of a unit: in this process, else in the cache, else by compiling it."""
 
+import logging  # noqa: F401  (Numba needs its lock, so our hook for forks must run before its own.)
 import os
 import sys
 import threading
@@ -14,6 +15,7 @@ from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import Unit
 from flowjit.lowering.target import Target, find_target, lacking
 from flowjit.runtime import keys, objects, settings, store, upkeep
+from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.store import Entry
 
 T = TypeVar("T")
@@ -26,6 +28,7 @@ lock = threading.RLock()
 _held_over_a_fork: list[Callable[[], object]] = []
 
 
+@interrupts_deferred()
 def _before_fork() -> None:
     """A child could never take a lock that another thread held, such as the user's own Numba's."""
     lock.acquire()
@@ -77,9 +80,12 @@ def _runnable_levels() -> list[Target]:
 
 
 def _refusal(key: str, target: Target, need: Need) -> NotCompiledError:
+    if not (target.is_gpu or settings.is_target_forced()) and _runnable_levels():
+        target = _runnable_levels()[0]
     folder, forced = settings.cache_directory(), f" --target {target.name}" * (target.name != "cpu")
     reason = (
-        f"lacks a kernel that this call needs. Run: flowjit precompile {need.precompile}{forced}"
+        "lacks a kernel that this call needs; `flowjit cache info` shows what it has. "
+        f"Run: flowjit precompile {need.precompile}{forced}"
     )
     try:
         store.check_trust()
@@ -91,11 +97,12 @@ def _refusal(key: str, target: Target, need: Need) -> NotCompiledError:
     return NotCompiledError(f"{need.op}: FLOWJIT_NO_COMPILE is set, and {folder} {reason}")
 
 
-def _keep(entry: Entry) -> None:
+def _keep(entry: Entry, limit: int) -> None:
     """A program can go on without the cache, only more slowly the next time."""
     try:
         if counts["compiled"] % _WRITES_BETWEEN_TRIMS == 1:
-            upkeep.trim(settings.cache_limit())
+            with suppress(OSError):  # Files of others may be in the way, but not of this entry.
+                upkeep.trim(limit)
         store.write(entry)
     except OSError as error:
         counts["unkept"] += 1
@@ -113,9 +120,11 @@ def fetch(key: str, target: Target, need: Need, build: Callable[[], bytes]) -> E
         raise NotCompiledError
     if not settings.may_compile():
         raise _refusal(key, target, need)
-    entry = Entry(key, need.op, target.name, keys.toolchain(target.is_gpu), build())
-    counts["compiled"] += 1
-    _keep(entry)
+    limit = settings.cache_limit()
+    with interrupts_deferred():  # Numba does not recover from half an import.
+        entry = Entry(key, need.op, target.name, keys.toolchain(target.is_gpu), build())
+        counts["compiled"] += 1
+        _keep(entry, limit)
     return entry
 
 

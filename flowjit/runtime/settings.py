@@ -12,9 +12,15 @@ _threads: int | None = None  # As the program has set it.
 _sharers = 1
 
 
+@cache
+def _as_first_meant(folder: str) -> Path:
+    """A relative one must not move with the working directory."""
+    return Path(folder).expanduser().absolute()
+
+
 def cache_directory() -> Path:
     if chosen := os.environ.get("FLOWJIT_CACHE_DIR"):
-        return Path(chosen).expanduser()
+        return _as_first_meant(chosen)
     import platformdirs  # Imported late, since start-up time counts.
 
     return platformdirs.user_cache_path("flowjit")
@@ -29,7 +35,7 @@ def cache_limit() -> int:
 
 
 def may_compile() -> bool:
-    return os.environ.get("FLOWJIT_NO_COMPILE", "0") in ("", "0")
+    return os.environ.get("FLOWJIT_NO_COMPILE", "").lower() in ("", "0", "false", "no", "off")
 
 
 @cache

@@ -10,7 +10,6 @@ import os
 import re
 import stat
 import struct
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -44,14 +43,6 @@ class DamagedEntryError(Exception):
     pass
 
 
-class OtherVersionError(DamagedEntryError):
-    """The file may be sound, but another release of flowjit wrote it."""
-
-
-class UntrustedError(PermissionError):
-    pass
-
-
 def encode(entry: Entry) -> bytes:
     description = json.dumps({k: v for k, v in entry._asdict().items() if k != "code"}).encode()
     checked = struct.pack("<I", len(description)) + description + entry.code
@@ -65,7 +56,7 @@ def decode(data: bytes, key: str) -> Entry:
     if hashlib.sha256(data[_CHECKED_FROM:]).digest() != checksum:
         raise DamagedEntryError("the checksum does not match")
     if version != FORMAT_VERSION:
-        raise OtherVersionError(
+        raise DamagedEntryError(
             f"format version {version}, where this release reads {FORMAT_VERSION}"
         )
     end = _HEAD.size + length
@@ -83,7 +74,7 @@ def decode(data: bytes, key: str) -> Entry:
 def _check_private(path: Path, mode: int) -> None:
     if mode & stat.S_IWOTH:
         reason = f"any user can write to {path}, and its kernels are code; run chmod o-w on it"
-        raise UntrustedError(errno.EPERM, reason)
+        raise PermissionError(errno.EPERM, reason)
 
 
 def check_trust() -> None:
@@ -147,8 +138,9 @@ def make_folders() -> None:
     folder = settings.cache_directory()
     check_trust()
     try:
-        for name in ("", *_FOLDERS):
-            (folder / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in _FOLDERS:  # A group can share them, if its owner has opened the folder.
+            (folder / name).mkdir(mode=0o775, exist_ok=True)
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise OSError(error.errno, f"the cache {folder} cannot be made: {reason}") from None
@@ -160,12 +152,10 @@ def replace_all(files: Iterable[tuple[Path, bytes]]) -> None:
     moves: dict[Path, Path] = {}
     try:
         for path, data in files:
-            moves[
-                partial := path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial")
-            ] = path
-            with open(
-                partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o644)
-            ) as file:
+            # Containers that share a volume may have the same process numbers.
+            partial = path.with_suffix(f".{os.getpid()}-{int.from_bytes(os.urandom(8))}.partial")
+            moves[partial] = path
+            with open(partial, "xb", opener=lambda name, how: os.open(name, how, 0o644)) as file:
                 file.write(data)
         for partial, path in moves.items():
             partial.replace(path)
@@ -199,12 +189,10 @@ def is_key(text: object) -> bool:
 
 def own_files(suffix: str = "") -> list[Path]:
     """The files that flowjit made in the folder, which may hold a user's files as well."""
-    folder = settings.cache_directory()
+    folder, found = settings.cache_directory(), list(map(_level_path, shipped_levels()))
     if folder.is_file():
         raise NotADirectoryError(f"the cache {folder} is not a folder")
-    found = [
-        x for name in _FOLDERS for x in folder.glob(f"{name}/*") if _OWN_NAME.fullmatch(x.name)
-    ]
-    return sorted(
-        x for x in [*found, *map(_level_path, shipped_levels())] if x.name.endswith(suffix)
-    )
+    for name in _FOLDERS:
+        with suppress(FileNotFoundError):  # Unlike `glob`, this reports a folder that is closed.
+            found += [x for x in (folder / name).iterdir() if _OWN_NAME.fullmatch(x.name)]
+    return sorted(x for x in found if x.name.endswith(suffix))

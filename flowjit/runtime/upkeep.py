@@ -1,5 +1,6 @@
 """Keeps the cache under its size limit, and rids it of what nothing can use."""
 
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -17,13 +18,22 @@ def is_current(entry: Entry) -> bool:
     return entry.toolchain == keys.toolchain(entry.target.startswith("cuda"))
 
 
+def _inspected(path: Path) -> Entry:
+    """To look at an entry is not to use it."""
+    before = path.stat()
+    entry = store.read_file(path)
+    with suppress(OSError):
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    return entry
+
+
 def survey() -> tuple[dict[Path, Entry], dict[Path, Exception]]:
     """The sound entries, and what is wrong with each of the others."""
     entries: dict[Path, Entry] = {}
     faults: dict[Path, Exception] = {}
     for path in store.own_files(".kernel"):
         try:
-            entries[path] = store.read_file(path)
+            entries[path] = _inspected(path)
         except FileNotFoundError:
             continue
         except (OSError, store.DamagedEntryError) as error:
@@ -51,13 +61,14 @@ def trim(limit: int) -> None:
     total, now = sum(length for _, length, _ in files), time.time()
     excess = total - _LOW_WATER * limit if total > limit else 0
     for used, length, path in files:
-        if now - used > _ABANDONED_SECONDS if path.suffix == ".partial" else excess > 0:
+        abandoned = now - used > _ABANDONED_SECONDS
+        if abandoned if path.suffix == ".partial" else excess > 0:
             path.unlink(missing_ok=True)
             excess -= length
 
 
 def check_room(added: int = 0) -> None:
-    """Kernels that were put there on purpose must not be trimmed away by the next program."""
+    """Kernels that were put there on purpose must fit, or the next compile would trim them."""
     if (total := size() + added) > (limit := settings.cache_limit()):
         raise RuntimeError(
             f"the cache needs {total / 1e6:.1f} MB for this, and its limit is {limit // 10**6} MB; "
@@ -68,11 +79,13 @@ def check_room(added: int = 0) -> None:
 def prune(limit: int) -> None:
     """Also deletes what is damaged or from another toolchain, and aliases to nothing."""
     store.check_trust()
-    trim(limit)  # First, since reading the entries counts as a use.
     entries, faults = survey()
     stale = [path for path, entry in entries.items() if not is_current(entry)]
-    for path in [*stale, *faults]:
+    damaged = [path for path, error in faults.items() if isinstance(error, store.DamagedEntryError)]
+    for path in [*stale, *damaged]:
         path.unlink(missing_ok=True)
+    trim(limit)
     for path in store.own_files(".alias"):
-        if not store.entry_path(store.key_for(path.stem) or "none").exists():
+        key = store.key_for(path.stem)
+        if os.access(path, os.R_OK) and not (key and store.entry_path(key).exists()):
             path.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """A cache as one file, to take to another machine. `docs/cache.md` describes its format."""
 
 import json
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
-from flowjit.runtime import store, upkeep
+from flowjit.runtime import settings, store, upkeep
 from flowjit.runtime.files import replacing
 from flowjit.runtime.store import Entry
 
 FORMAT_VERSION = 1
 _FORMAT, _MANIFEST = "flowjit cache bundle", "manifest.json"
+_ADDED_BY_ARCHIVERS = re.compile(r"/$|^__MACOSX/|(^|/)\.DS_Store$")
 
 
 class BundleError(ValueError):
@@ -28,15 +30,18 @@ def _member(key: str) -> str:
 def export(path: Path, targets: Sequence[str]) -> list[Entry]:
     """Takes the sound entries of this toolchain, for `targets` or else for all."""
     store.check_trust()
-    entries = {
-        x.key: x
-        for x in upkeep.survey()[0].values()
-        if upkeep.is_current(x) and (not targets or x.target in targets)
-    }
-    if absent := set(targets or ["any target"] * (not entries)) - {
-        x.target for x in entries.values()
-    }:
-        raise BundleError(f"the cache has no kernels for {min(absent)}; run `flowjit precompile`")
+    sound, faults = upkeep.survey()
+    if faults:
+        raise BundleError(
+            f"{len(faults)} of the cache's kernels cannot be read; see `flowjit cache verify`, and "
+            "run `flowjit cache prune` and `flowjit precompile` again"
+        )
+    wanted = (x for x in sound.values() if not targets or x.target in targets)
+    entries = {x.key: x for x in wanted if upkeep.is_current(x)}
+    absent = set(targets) - {x.target for x in entries.values()}
+    if absent or not entries:
+        name = min(absent, default="any target")
+        raise BundleError(f"the cache has no kernels for {name}; run `flowjit precompile`")
     aliases = {x.stem: store.key_for(x.stem) for x in store.own_files(".alias")}
     manifest = {
         "format": _FORMAT,
@@ -63,10 +68,12 @@ def _read(archive: ZipFile, name: str) -> bytes:
 
 
 def _manifest(archive: ZipFile) -> tuple[list[str], dict[str, str]]:
-    names = archive.namelist()
+    names = [name for name in archive.namelist() if not _ADDED_BY_ARCHIVERS.search(name)]
     found: Any = json.loads(_read(archive, _MANIFEST)) if _MANIFEST in names else None
     if not isinstance(found, dict) or found.get("format") != _FORMAT:
-        raise BundleError("it is not from `flowjit cache export`")
+        raise BundleError(
+            f"it is not from `flowjit cache export`, which puts {_MANIFEST} at the top"
+        )
     if (version := found.get("version")) != FORMAT_VERSION:
         raise BundleError(
             f"it has format version {version!r:.20}, where this release reads {FORMAT_VERSION}"
@@ -76,10 +83,11 @@ def _manifest(archive: ZipFile) -> tuple[list[str], dict[str, str]]:
         raise BundleError("its manifest lacks the kernels or the aliases")
     if not all(map(store.is_key, [*keys, *aliases, *aliases.values()])):
         raise BundleError("its manifest has a name that is no key")
-    if strangers := set(names) ^ {_MANIFEST, *map(_member, keys)}:
-        raise BundleError(
-            f"{min(strangers)[:100]!r} is in only one of the archive and its manifest"
-        )
+    listed = {_MANIFEST, *map(_member, keys)}
+    if strangers := set(names) - listed:
+        raise BundleError(f"it has {min(strangers)[:100]!r}, which its manifest does not list")
+    if lost := listed - set(names):
+        raise BundleError(f"it lacks {min(lost)}")
     if len(names) != len(keys) + 1 or len(set(keys)) != len(keys):
         raise BundleError("it holds a file twice")
     return keys, aliases
@@ -94,17 +102,22 @@ def _blaming(path: Path) -> Iterator[None]:
         BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OSError, OverflowError,
         store.DamagedEntryError,
     ) as error:  # fmt: skip
-        raise BundleError(f"{path} cannot be imported: {error}. Nothing was changed.") from None
+        hint = ", or has been cut short" * ("not a zip file" in str(error))
+        raise BundleError(
+            f"{path} cannot be imported: {error}{hint}. Nothing was changed."
+        ) from None
 
 
 def import_(path: Path) -> list[Entry]:
     """Checks the whole bundle, and only then writes to the cache."""
+    settings.cache_limit()  # A mistake in it is not the bundle's.
+    present = store.own_files()
     with _blaming(path), ZipFile(path) as archive:
         keys, aliases = _manifest(archive)
         links = [store.alias_file(*pair) for pair in aliases.items()]
         sizes = {store.entry_path(x): archive.getinfo(_member(x)).file_size for x in keys}
         sizes |= {name: len(data) for name, data in links}
-        replaced = sum(x.stat().st_size for x in store.own_files() if x in sizes)
+        replaced = sum(x.stat().st_size for x in present if x in sizes)
         upkeep.check_room(sum(sizes.values()) - replaced)
         entries = [store.decode(_read(archive, _member(key)), key) for key in keys]
     store.replace_all(chain(((store.entry_path(x.key), store.encode(x)) for x in entries), links))

@@ -31,7 +31,9 @@ def _list_targets(entries: Iterable[Entry]) -> None:
     )
     for name in filter(None, sorted(counts)):
         unfit = name in LEVEL_NAMES and lacking(find_target(name))
-        click.echo(f"  for {name}: {counts[name]}" + " (not for this processor)" * bool(unfit))
+        note = "only for the model of processor that built them" * (name == "cpu")
+        note = "not for this processor" if unfit else note
+        click.echo(f"  for {name}: {counts[name]}" + f" ({note})" * bool(note))
     if counts[""]:
         click.echo(f"  from another toolchain, not used: {counts['']}")
 
@@ -62,7 +64,7 @@ def verify() -> None:
     entries, faults = upkeep.survey()
     for path, error in faults.items():
         click.echo(f"{path}: {error}")
-    click.echo(f"{len(entries)} sound, {len(faults)} damaged")
+    click.echo(f"{len(entries)} sound, {len(faults)} damaged, in {settings.cache_directory()}")
     if faults:
         click.echo(
             "A damaged kernel is compiled again when it is needed, or by `flowjit precompile`."
@@ -84,7 +86,7 @@ def clear() -> None:
 @click.option("--limit-mb", type=click.IntRange(0, 10**9), help="By default, the cache's limit.")
 @plain_errors()
 def prune(limit_mb: int | None) -> None:
-    """Delete what is damaged or from another toolchain, and the least used past the limit."""
+    """Delete what is damaged or from another toolchain, and the longest unused past the limit."""
     before = len(store.own_files(".kernel"))
     upkeep.prune(settings.cache_limit() if limit_mb is None else limit_mb * 10**6)
     left = len(store.own_files(".kernel"))
@@ -101,10 +103,7 @@ def export(file: Path, targets: tuple[str, ...]) -> None:
     click.echo(f"Exported {len(entries)} kernels to {file}")
     _list_targets(entries)
     if {x.target for x in entries} == {"cpu"}:
-        click.echo(
-            "They serve only this model of processor. For others, run "
-            "`flowjit precompile --target cpu:x86-64-v3` first."
-        )
+        click.echo("For others, run `flowjit precompile --target cpu:x86-64-v3` first.")
 
 
 @cache_command.command("import")
@@ -115,3 +114,8 @@ def import_(file: Path) -> None:
     entries = bundle.import_(file)
     click.echo(f"Imported {len(entries)} kernels into {settings.cache_directory()}")
     _list_targets(entries)
+    if not any(map(upkeep.is_current, entries)):
+        click.echo(
+            "Warning: none can be used. Export them with this flowjit, Numba and llvmlite.",
+            err=True,
+        )

@@ -20,6 +20,7 @@ from flowjit.lowering.schedule import Unit
 from flowjit.lowering.target import Target, find_target
 from flowjit.runtime import kernels, objects, settings
 from flowjit.runtime.cuda import driver
+from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.tools.rehearsal import Performance, Rehearsal, ValuesNeeded, stand_in
 
 STAGES = ("graph", "kernel", "loops", "numba", "llvm", "asm", "ptx")
@@ -39,14 +40,14 @@ def _unit_text(unit: Unit, name: str, stage: str) -> str:
     if stage == "numba":
         return source
     if unit.target.is_gpu:
-        with kernels.lock:
+        with kernels.lock, interrupts_deferred():
             gpu = objects.gpu_compiler()
             return str(
                 gpu.llvm_text(source) if stage == "llvm" else gpu.ptx(source, "kernel", unit.target)
             )
-    from flowjit.lowering.numba import compiler  # Only the last stages need Numba.
+    with kernels.lock, interrupts_deferred():
+        from flowjit.lowering.numba import compiler  # Only the last stages need Numba.
 
-    with kernels.lock:
         module = compiler.kernel_module(source, "kernel", unit.target)
         return str(module) if stage == "llvm" else compiler.assembly(module, unit.target)
 

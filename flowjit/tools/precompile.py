@@ -1,6 +1,7 @@
 """Fills the cache with every kernel that some ops can need, at any size or stride."""
 
 import multiprocessing
+import os
 import runpy
 import signal
 import sys
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
+from threading import Thread
 from typing import NamedTuple
 
 import flowjit.nn.functional  # noqa: F401  (Its ops are listed once it is imported.)
@@ -146,16 +148,23 @@ def missing(units: dict[Unit, str], target: Target) -> tuple[list[Job], int]:
     return [job for job in jobs.values() if store.read(job.key) is None], len(wanted)
 
 
-def _ignore_interrupts() -> None:
-    """The parent reports Ctrl-C, once."""
+def _follow_parent() -> None:
+    """The parent reports Ctrl-C, once. If it is killed, nothing else would end this worker."""
+
+    def end_with_it() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=end_with_it, daemon=True).start()
 
 
 def compile_all(jobs: Sequence[Job], target: Target, processes: int) -> Iterator[Job]:
     """Compiles and stores each job, and yields it when it is done."""
     store.make_folders()
     context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(max(min(processes, len(jobs)), 1), context, _ignore_interrupts)
+    pool = ProcessPoolExecutor(max(min(processes, len(jobs)), 1), context, _follow_parent)
     try:
         futures = {pool.submit(job.build): job for job in jobs}
         for future in as_completed(futures):

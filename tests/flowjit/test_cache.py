@@ -235,3 +235,40 @@ def test_any_file_is_an_entry_or_is_called_damaged(data):
     with suppress(store.DamagedEntryError):
         found = store.decode(b"FLOWJIT\0\1\0\0\0" + hashlib.sha256(rest).digest() + rest, "k")
         assert found == ("k", "k", "k", "k", b"code")
+
+
+def test_a_relative_folder_stays_where_it_was(cache):
+    program = f"import os; os.chdir({str(cache)!r})" + MORE + "x * 3; os.chdir('index'); work()"
+    python("-c", program, cache=".", FLOWJIT_NO_COMPILE="false")
+    assert_sound(cache, 4)
+
+
+# In a fresh process, since pytest has imported `logging`, whose hook for forks takes a lock.
+FORK_IN_A_COMPILE = """
+import flowjit as flow, logging, os, signal, sys, threading, time
+signal.alarm(300)
+x = flow.tensor([1.0, 2.0]) * 3
+threading.Thread(target=x.neg).start()
+while "numba" not in sys.modules:
+    time.sleep(0.001)
+if not os.fork():
+    os._exit((x + x).tolist() != [6, 12])
+print(os.wait()[1])
+"""
+INTERRUPTED_IMPORT = """
+import flowjit as flow, signal, sys
+x, seen = flow.tensor([1.0, 2.0]) * 3, []
+def interrupt(event, arguments):
+    if event == "import" and "numba.core.ir" in sys.modules and not seen:
+        seen.append(1), signal.raise_signal(signal.SIGINT)
+sys.addaudithook(interrupt)
+try:
+    x.neg()
+except KeyboardInterrupt:
+    print(x.neg().sum().item() + 9)
+"""
+
+
+@pytest.mark.parametrize("program", [FORK_IN_A_COMPILE, INTERRUPTED_IMPORT], ids=["fork", "Ctrl-C"])
+def test_the_first_compile_may_be_disturbed(cache, program):
+    assert float(python("-c", program, cache=cache).stdout) == 0

@@ -5,7 +5,11 @@ import os
 import random
 import shutil
 import stat
+import subprocess
+import sys
+import time
 import zipfile
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -18,7 +22,7 @@ from flowjit.runtime import kernels, keys, machine, objects, store, upkeep
 from flowjit.runtime.kernels import Need
 from flowjit.runtime.store import Entry
 from flowjit.tools import precompile
-from tests.support import FULL, python, registered
+from tests.support import FULL, is_running, python, registered
 
 RUNNABLE = [name for name in LEVEL_NAMES if not lacking(find_target(name))]
 
@@ -176,9 +180,9 @@ _LAST = f"kernels/{2:064x}.kernel"
 @pytest.mark.parametrize(
     "change, words",
     [
-        (lambda files: files | {"../outside.kernel": b""}, "'../outside.kernel' is in only one"),
-        (lambda files: files | {"/absolute": b""}, "is in only one"),
-        (lambda files: {k: x for k, x in files.items() if k != _LAST}, "is in only one"),
+        (lambda files: files | {"../outside.kernel": b""}, "it has '../outside.kernel', which"),
+        (lambda files: files | {"/absolute": b""}, "its manifest does not list"),
+        (lambda files: {k: x for k, x in files.items() if k != _LAST}, "it lacks kernels/"),
         (lambda files: files | {_LAST: files[_LAST][:-1]}, "checksum does not match"),
         (lambda files: files | {_LAST: store.encode(entry(1))}, "another kernel than its name"),
         (lambda files: files | {_LAST: bytes(store.MOST_FILE_BYTES + 1)}, "over 67,108,864"),
@@ -249,3 +253,55 @@ def test_a_program_keeps_the_cache_under_its_limit(source):
         store.write(entry(number, 400_000))
     python("-c", "import flowjit; flowjit.ones(1)", FLOWJIT_CACHE_LIMIT_MB="2")
     assert 10**6 < upkeep.size() < 2 * 10**6
+
+
+def test_prune_deletes_junk_before_any_sound_entry(source):
+    store.write(entry(4, 2 * 10**6, toolchain="old"))
+    store.entry_path(entry(2).key).chmod(0o666)  # It is not loaded, but `chmod` would mend it.
+    assert "Deleted 2 kernels, and kept 2" in run("cache", "prune", "--limit-mb", 1, cache=source)
+
+
+def test_to_list_an_entry_is_not_to_use_it(source):
+    os.utime(path := store.entry_path(entry(1).key), (1e9, 1e9))
+    run("cache", "info", cache=source)
+    assert path.stat().st_atime == 1e9
+
+
+def test_precompiling_a_script_deletes_nothing(source, tmp_path):
+    store.write(entry(4, 2 * 10**6))
+    (script := tmp_path / "one.py").write_text("import flowjit; flowjit.ones(1)")
+    command = "-m", "flowjit", "precompile", "--script", script
+    assert "its limit is 1 MB" in python(*command, check=False, FLOWJIT_CACHE_LIMIT_MB="1").stderr
+    assert store.read(entry(4).key)
+
+
+def test_a_damaged_cache_is_not_exported(source, tmp_path):
+    store.entry_path(entry(2).key).write_bytes(b"")
+    assert "cannot be read" in run("cache", "export", tmp_path / "b.zip", cache=source, code=1)
+
+
+def test_a_bundle_may_have_been_zipped_again(bundle, tmp_path):
+    with zipfile.ZipFile(bundle, "a") as archive:
+        for name in ("kernels/", "__MACOSX/._manifest.json", "kernels/.DS_Store"):
+            archive.writestr(name, b"")
+    assert "Imported 2 kernels" in run("cache", "import", bundle, cache=tmp_path / "to")
+
+
+def test_a_miss_names_the_level_that_was_shipped(source):
+    store.note_shipped(RUNNABLE[:1])
+    failed = python("-c", "import flowjit; flowjit.ones(1)", check=False, FLOWJIT_NO_COMPILE="1")
+    assert failed.stderr.endswith(f" --target {RUNNABLE[0]}\n")
+
+
+def test_workers_end_when_precompile_is_killed(source):
+    command = [sys.executable, "-m", "flowjit", "precompile", "neg", "--dtype=int8", "-j1"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as parent:
+        while len(list(source.glob("kernels/*.kernel"))) < 4:
+            assert parent.poll() is None
+            time.sleep(0.05)
+        children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split()
+        parent.kill()
+    deadline = time.monotonic() + 60
+    while any(map(is_running, children)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert children and not any(map(is_running, children))
