@@ -1,44 +1,100 @@
+import re
+from importlib import import_module
+from pathlib import Path
+from time import perf_counter
+
 import click
 
-from benchmarks import compare, layers, loading, models, startup
-from benchmarks.suites import SUITES
+from benchmarks import regressions, report, results, running
+from benchmarks.options import Options
 
-_CHOICES = [
-    *SUITES,
-    "models",
-    "compiled-models",
-    "layers",
-    "loader",
-    "two-ranks",
-    "startup",
-    "precompile",
-]
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _load(path: Path) -> results.Run:
+    try:
+        return results.load(path)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+
+
+def _write(run: results.Run, path: Path, chart: bool) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    results.save(run, path)
+    picture = path.with_suffix(".svg")
+    if chart:  # Imported only now, since a machine with a GPU may lack matplotlib.
+        import_module("benchmarks.chart").draw(run, picture)
+    path.with_suffix(".md").write_text(report.page(run, picture.name if chart else None), "utf-8")
 
 
 @click.command()
-@click.argument("suites", nargs=-1, type=click.Choice(_CHOICES))
+@click.argument("suites", nargs=-1, type=click.Choice(list(running.MEASURES)))
 @click.option("-k", "pattern", default="", help="Only the cases whose name matches this pattern.")
-@click.option("--rounds", default=3, show_default=True, help="Processes for each library.")
-@click.option("--budget", default=0.3, show_default=True, help="Seconds for each case in a round.")
-@click.option("--vision-python", help="A Python that has torchvision and timm, for the loader.")
+@click.option("--quick", is_flag=True, help="A sample of the cases, in under five minutes.")
+@click.option("--rounds", type=click.IntRange(1), help="Turns for each library.  [default: 3]")
+@click.option(
+    "--budget",
+    type=click.FloatRange(0, 60, min_open=True),
+    help="Seconds for each call in a round.  [default: 0.3]",
+)
+@click.option("--avx2", is_flag=True, help="Hold flowjit and its peers to AVX2.")
+@click.option(
+    "--vision-python",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A Python that has torchvision and timm, for the loader.",
+)
+@click.option(
+    "--output",
+    type=_FILE,
+    default="build/bench/performance.json",
+    show_default=True,
+    help="The run's file. The report and the chart go beside it.",
+)
+@click.option("--update", is_flag=True, help="Keep the output's tables that are not measured now.")
+@click.option("--against", type=_FILE, help="A saved run. A regression from it gives exit code 1.")
+@click.option("--chart/--no-chart", default=True, help="The chart needs matplotlib.")
 def main(
-    suites: tuple[str, ...], pattern: str, rounds: int, budget: float, vision_python: str | None
+    suites: tuple[str, ...],
+    pattern: str,
+    quick: bool,
+    rounds: int | None,
+    budget: float | None,
+    avx2: bool,
+    vision_python: str | None,
+    output: Path,
+    update: bool,
+    against: Path | None,
+    chart: bool,
 ) -> None:
-    """Print Markdown tables of flowjit's speed beside its peers'."""
-    suites = suites or tuple(name for name in _CHOICES if not name.startswith("cuda"))
-    for suite in filter(SUITES.__contains__, suites):
-        times = compare.measure(suite, pattern, rounds, budget)
-        click.echo(f"## {suite}\n\n{compare.table(suite, times)}\n")
-    if {"models", "compiled-models"} & set(suites):
-        click.echo(f"## models\n\n{models.table(with_compile='compiled-models' in suites)}\n")
-    if "layers" in suites:
-        click.echo(f"## layers\n\n{layers.table(batch=8)}\n")
-    if "loader" in suites:
-        click.echo(f"## loader\n\n{loading.table(vision_python, rounds)}\n")
-    if "two-ranks" in suites:
-        click.echo(f"## two-ranks\n\n{models.two_ranks_table()}\n")
-    if {"startup", "precompile"} & set(suites):
-        click.echo(f"## startup\n\n{startup.table(with_precompile='precompile' in suites)}")
+    """Measure flowjit's speed beside its peers', and write JSON, a report and a chart."""
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise click.UsageError(f"-k {pattern!r} is not a regular expression: {error}") from None
+    if output.suffix != ".json":
+        raise click.UsageError(f"--output must end in .json, but is {output}")
+    if refused := [suite for suite in suites if not running.can_run(suite)]:
+        raise click.UsageError(f"{refused[0]} needs a GPU, and there is none")
+    saved, kept = against and _load(against), _load(output) if update else {}
+    chosen = list(dict.fromkeys(suites) or filter(running.can_run, running.MEASURES))
+    rounds, budget = rounds or (2 if quick else 3), budget or (0.1 if quick else 0.3)
+    options, began = Options(pattern, rounds, budget, quick, vision_python), perf_counter()
+    run: results.Run = {}
+    for suite, run in running.measure(chosen, options, avx2):
+        if run:  # After each suite, so that a long run that is stopped leaves what it has.
+            _write(kept | run, output, chart)
+        click.echo(f"{perf_counter() - began:5.0f} s: {suite} is done", err=True)
+    if not run:
+        raise click.UsageError("no case matches these suites and options")
+    click.echo(report.page(run, None))
+    click.echo(f"Wrote {output}, and its report beside it", err=True)
+    if saved is not None:
+        if not (count := sum(map(len, regressions.pairs(saved, run).values()))):
+            raise click.UsageError(f"{against} has none of the rows that were measured")
+        found = list(regressions.regressions(saved, run))
+        click.echo("\n".join([*found, f"{len(found)} regressions in {count} rows of {against}"]))
+        raise SystemExit(bool(found))
 
 
-main()
+if __name__ == "__main__":
+    main()

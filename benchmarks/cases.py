@@ -15,6 +15,7 @@ class Case(NamedTuple):
     run: Callable[..., Any]
     numpy: tuple[Callable[..., Any], ...] = ()
     bytes: int = 0  # The least traffic to memory, for the share of the machine's limit.
+    traffic: str = "copy"  # Or "read" if it writes little, or "update" if it writes in place.
     flops: int = 0
     jax: Callable[..., Any] | None = None
     updated: int = 0  # How many of the first inputs it changes in place, and returns.
@@ -64,14 +65,30 @@ def _streaming(rows: int, columns: int) -> Iterator[Case]:
     gathers = (lambda x, rows: x[rows], lambda x, rows: x.take(rows, 0))
     selects = (lambda x, mask: x[mask], lambda x, mask: np.compress(mask.ravel(), x))
     cases = [
-        Case("masked_fill_, random mask", masked, _fill, (_put, _copy_where), 9 * n),
-        Case("masked_fill_, row mask", _masked(shape, (columns,)), _fill, (_copy_where,), 8 * n),
-        Case("masked_fill_, column mask", _masked(shape, (rows, 1)), _fill, (_copy_where,), 2 * n),
-        Case("isnan", plain, lambda lib, x: lib.isnan(x), (np.isnan,), 5 * n),
-        Case("isinf", plain, lambda lib, x: lib.isinf(x), (np.isinf,), 5 * n),
-        Case("amin, rows", plain, lambda lib, x: x.amin(1), (lambda x: x.min(1),), 4 * n),
-        Case("amin, columns", plain, lambda lib, x: x.amin(0), (lambda x: x.min(0),), 4 * n),
-        Case("amin, all", plain, lambda lib, x: x.amin(), (np.ndarray.min,), 4 * n),
+        Case("masked_fill_, random mask", masked, _fill, (_put, _copy_where), 9 * n, "update"),
+        Case(
+            "masked_fill_, row mask",
+            _masked(shape, (columns,)),
+            _fill,
+            (_copy_where,),
+            8 * n,
+            "update",
+        ),
+        Case(
+            "masked_fill_, column mask",
+            _masked(shape, (rows, 1)),
+            _fill,
+            (_copy_where,),
+            2 * n,
+            "update",
+        ),
+        Case("isnan", plain, lambda lib, x: lib.isnan(x), (np.isnan,), 5 * n, "read"),
+        Case("isinf", plain, lambda lib, x: lib.isinf(x), (np.isinf,), 5 * n, "read"),
+        Case("amin, rows", plain, lambda lib, x: x.amin(1), (lambda x: x.min(1),), 4 * n, "read"),
+        Case(
+            "amin, columns", plain, lambda lib, x: x.amin(0), (lambda x: x.min(0),), 4 * n, "read"
+        ),
+        Case("amin, all", plain, lambda lib, x: x.amin(), (np.ndarray.min,), 4 * n, "read"),
         Case(
             "x[1:, ::2] copied",
             plain,
@@ -94,7 +111,7 @@ def _inverse(*shape: int) -> Case:
         lambda lib, x: lib.linalg.inv(x),
         (np.linalg.inv,),
         8 * prod(shape),
-        flops,
+        flops=flops,
     )
 
 
@@ -115,13 +132,14 @@ def _product(name: str, left: tuple[int, ...], right: tuple[int, ...], swap: str
         return (a.mT if "a" in swap else a) @ (b.mT if "b" in swap else b)
 
     columns = right[-1] if len(right) > 1 else 1
-    traffic = 4 * (prod(left) + prod(right) + prod(left[:-1]) * columns)
+    read, written = 4 * (prod(left) + prod(right)), 4 * prod(left[:-1]) * columns
     return Case(
         name,
         floats(*stored),
         lambda lib, a, b: multiply(a, b),
         (multiply,),
-        traffic,
+        read + written,
+        "read" if read > 4 * written else "copy",
         2 * prod(left) * columns,
     )
 
@@ -150,7 +168,6 @@ def small() -> Iterator[Case]:
 
 
 def cuda_streaming() -> Iterator[Case]:
-    """Larger than any GPU's cache. The plain copy measures the bandwidth."""
     yield Case("copy 8192x8192", floats((8192, 8192)), lambda lib, x: x.clone(), (), 8 * 8192**2)
     for shape in ((8192, 8192), (7001, 9003)):
         yield from _streaming(*shape)

@@ -1,97 +1,69 @@
-"""Runs a suite for each library in turn, checks that their results agree, and tabulates."""
+"""Runs a suite for each library in turn, and checks that their results agree."""
 
-import os
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import median
 from typing import Any
 
 import numpy as np
 
+from benchmarks.options import Options, Rows
+from benchmarks.results import Row
 from benchmarks.suites import SUITES
+from benchmarks.worker import Timing
+
+_LARGE_BYTES, _LARGE_FLOPS = 2**25, 2e9
 
 
-def environment(**extra: str) -> dict[str, str]:
-    """Without the variables that would hold back OpenBLAS, or Python's start."""
-    kept = {
-        k: v
-        for k, v in os.environ.items()
-        if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
-    }
-    return kept | extra
-
-
-def _run(library: str, suite: str, pattern: str, budget: float) -> dict[str, Any]:
+def _run(library: str, suite: str, budget: float, names: list[str]) -> dict[str, Timing]:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "times")
-        command = [
-            sys.executable,
-            "-m",
-            "benchmarks.worker",
-            library,
-            suite,
-            pattern,
-            str(budget),
-            output,
-        ]
-        subprocess.run(command, check=True, env=environment())
-        return pickle.loads(output.read_bytes())
+        arguments = library, suite, str(budget), output, *names
+        subprocess.run([sys.executable, "-m", "benchmarks.worker", *arguments], check=True)
+        return {name: Timing(*x) for name, x in pickle.loads(output.read_bytes()).items()}
 
 
-def _agree(ours: Any, theirs: Any) -> bool:
+def agree(ours: Any, theirs: Any) -> bool:
     (our_shape, our_sample), (shape, sample) = ours, theirs
     error = np.linalg.norm(our_sample - sample) if shape == our_shape else np.inf
     return bool(error <= 1e-4 * np.linalg.norm(sample))
 
 
-def measure(suite: str, pattern: str, rounds: int, budget: float) -> dict[str, dict[str, float]]:
-    """Seconds by case and library: each library's best round, since noise only ever adds time."""
-    times: dict[str, dict[str, float]] = {}
-    libraries = (SUITES[suite].ours, *SUITES[suite].peers)
-    for _ in range(rounds):
-        runs = {library: _run(library, suite, pattern, budget) for library in libraries}
-        for library, run in runs.items():
-            for name, (seconds, results) in run.items():
-                if not all(map(_agree, runs[libraries[0]][name][1], results)):
-                    raise SystemExit(f"{name}: flowjit and {library} disagree")
-                row = times.setdefault(name, {})
-                row[library] = min(seconds, row.get(library, seconds))
-    return times
-
-
-def duration(seconds: float) -> str:
-    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
-    return f"{seconds * scale:.3g} {unit}"
-
-
-def table(suite: str, times: dict[str, dict[str, float]]) -> str:
-    lines = ["| Case | flowjit | Fastest peer | Ratio | Rate |", "|---|---|---|---|---|"]
-    chosen, ratios = SUITES[suite], []
-    for case in chosen.cases():
-        if (row := times.get(case.name)) is None:
-            continue
-        ours, peer = row[chosen.ours], min(row.keys() & chosen.peers, key=row.__getitem__)
-        ratios.append(row[peer] / ours)
-        rate = f"{case.bytes / ours / 1e9:.0f} GB/s" if case.bytes else ""
-        if suite == "cuda-streaming" and (copy := times.get("copy 8192x8192")):
-            rate += f", {case.bytes / ours / (8 * 8192**2 / min(copy.values())):.0%} of a copy's"
-        if case.flops > 4 * case.bytes:
-            rate = f"{case.flops / ours / 1e9:.0f} GFLOP/s"
-        cells = (
-            case.name,
-            duration(ours),
-            f"{peer} {duration(row[peer])}",
-            f"{ratios[-1]:.2f}",
-            rate,
+def measure(name: str, options: Options) -> Rows:
+    suite = SUITES[name]
+    cases = [
+        case
+        for case in suite.cases()
+        if options.wants(
+            case.name, suite.quick is not None and bool(re.search(suite.quick, case.name))
         )
-        lines.append(f"| {' | '.join(cells)} |")
-    if not ratios:
-        return ""
-    lines.append(
-        f"\nGeometric mean {geometric_mean(ratios):.2f} (target {chosen.mean_target}), "
-        f"least {min(ratios):.2f} (target {chosen.least_target})."
-    )
-    return "\n".join(lines)
+    ]
+    libraries, names = (suite.ours, *suite.peers), [case.name for case in cases]
+    runs = [
+        {library: _run(library, name, options.budget, names) for library in libraries}
+        for _ in range(options.rounds if cases else 0)
+    ]
+    for case in cases:
+        rounds = [{x: run[x][case.name] for x in libraries if case.name in run[x]} for run in runs]
+        for found in rounds:
+            for library, timing in found.items():
+                results = zip(found[suite.ours].results, timing.results, strict=True)
+                if not all(agree(*pair) for pair in results):
+                    raise SystemExit(f"{case.name}: flowjit and {library} disagree")
+        times = {x: [found[x].seconds for found in rounds] for x in rounds[0]}
+        ours = times.pop(suite.ours)
+        peer = min(times, key=lambda x: median(times[x]))
+        loops = [[x.streaming for x in found.values() if x.streaming] for found in rounds]
+        large = case.bytes >= _LARGE_BYTES or case.flops >= _LARGE_FLOPS
+        row = Row(
+            case.name, ours, times[peer], peer,
+            flops=case.flops,
+            streaming=median(min(x, default=0) for x in loops),
+            least_speed=suite.least_speed,
+            least_share=suite.least_share if large else None,
+        )  # fmt: skip
+        yield name, row

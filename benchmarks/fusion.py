@@ -103,7 +103,14 @@ def _streaming(rows: int, columns: int) -> Iterator[Case]:
     shape, n = (rows, columns), rows * columns
     row = (columns,)
     cases = [
-        Case("NaN-clean, amin", _with_nans(shape), _clean, bytes=4 * n, jax=_jax_clean),
+        Case(
+            "NaN-clean, amin",
+            _with_nans(shape),
+            _clean,
+            bytes=4 * n,
+            traffic="read",
+            jax=_jax_clean,
+        ),
         Case("masked softmax", _with_mask(shape), _softmax, bytes=9 * n, jax=_jax_softmax),
         Case(
             "layer norm and backward",
@@ -114,7 +121,15 @@ def _streaming(rows: int, columns: int) -> Iterator[Case]:
         ),
         Case("gated GELU", floats(shape, shape, row), _gelu, bytes=12 * n, jax=_in_numpy(_gelu)),
         Case("stencil", floats(shape), _stencil, bytes=8 * n, jax=_stencil),
-        Case("Adam", _adam_state(shape), _adam, bytes=28 * n, jax=_jax_adam, updated=3),
+        Case(
+            "Adam",
+            _adam_state(shape),
+            _adam,
+            bytes=28 * n,
+            traffic="update",
+            jax=_jax_adam,
+            updated=3,
+        ),
     ]
     return (case._replace(name=f"{case.name} {rows}x{columns}") for case in cases)
 

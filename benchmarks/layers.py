@@ -1,74 +1,44 @@
-"""Each convolution of ResNet-50, as a share of the rate of a large matrix product."""
+"""Each kind of convolution in ResNet-50, with its two gradients."""
 
-from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from statistics import median
-from time import perf_counter
+from collections.abc import Iterator
 from typing import Any
 
-import flowjit as flow
-from benchmarks.breadth import example
+from benchmarks.cases import Case, floats
 
-_ORDER, _ROUNDS = 768, 7
-_SQUARE = flow.randn(_ORDER, _ORDER)
+_BATCH = 8
 
 
-def _timed(run: Callable[[], Any]) -> float:
-    start = perf_counter()
-    run()
-    return perf_counter() - start
+def _sizes() -> Iterator[tuple[int, int, int, int, int]]:
+    """Channels in and out, taps, stride, and the side of the input."""
+    yield 3, 64, 7, 2, 224
+    inputs, side = 64, 56
+    for width, stride in ((64, 1), (128, 2), (256, 2), (512, 2)):
+        yield inputs, width, 1, 1, side
+        yield width, width, 3, stride, side
+        yield inputs, 4 * width, 1, stride, side
+        inputs, side = 4 * width, side // stride
+        yield width, inputs, 1, 1, side
+        yield inputs, width, 1, 1, side
+        yield width, width, 3, 1, side
 
 
-def _share(run: Callable[[], Any], flops: int) -> tuple[float, float]:
-    """With its time. The product is timed in turn with it, as a shared machine's speed drifts."""
-    pairs = [(_timed(lambda: _SQUARE @ _SQUARE), _timed(run)) for _ in range(_ROUNDS)]
-    share = median(product / own for product, own in pairs) * flops / (2 * _ORDER**3)
-    return share, median(own for _, own in pairs)
+def _case(inputs: int, outputs: int, taps: int, stride: int, side: int) -> Case:
+    def run(lib: Any, x: Any, weight: Any, grad: Any) -> Any:
+        leaves = [t.detach().requires_grad_() for t in (x, weight)]
+        y = lib.nn.functional.conv2d(*leaves, None, stride, taps // 2)
+        return y.detach(), *lib.autograd.grad(y, leaves, grad)
+
+    left = side // stride
+    shapes = (
+        (_BATCH, inputs, side, side),
+        (outputs, inputs, taps, taps),
+        (_BATCH, outputs, left, left),
+    )
+    name = f"{inputs} to {outputs} channels, {taps}x{taps} by {stride}, side {side}"
+    return Case(
+        name, floats(*shapes), run, flops=6 * _BATCH * inputs * outputs * (taps * left) ** 2
+    )
 
 
-def _convolutions() -> Counter[tuple[int, ...]]:
-    model, found = example("resnet", "flowjit")["ResNet50"](), Counter[tuple[int, ...]]()
-
-    def note(layer: Any, given: Any) -> None:
-        sizes = layer.in_channels, layer.out_channels, layer.kernel_size[0], layer.stride[0]
-        found[(*sizes, given[0].shape[-1])] += 1
-
-    for layer in model.modules():
-        if isinstance(layer, flow.nn.Conv2d):
-            layer.register_forward_pre_hook(note)
-    model.eval()(flow.zeros(1, 3, 224, 224))
-    return found
-
-
-def _passes(batch: int, inputs: int, outputs: int, taps: int, stride: int, side: int) -> list[Any]:
-    x = flow.randn(batch, inputs, side, side, requires_grad=True)
-    weight = flow.randn(outputs, inputs, taps, taps, requires_grad=True)
-
-    def forward(x: flow.Tensor, weight: flow.Tensor) -> Any:
-        return flow.nn.functional.conv2d(x, weight, None, stride, taps // 2)
-
-    def backward(result: flow.Tensor, of: flow.Tensor) -> Any:
-        return partial(flow.autograd.grad, result, of, flow.randn_like(result), retain_graph=True)
-
-    return [
-        partial(forward, x, weight),
-        backward(forward(x, weight.detach()), x),
-        backward(forward(x.detach(), weight), weight),
-    ]
-
-
-def table(batch: int) -> str:
-    lines = [
-        "| Channels | Filter | Side | Layers | Forward | Input gradient | Weight gradient | Time |",
-        "|---" * 8 + "|",
-    ]
-    for sizes, count in _convolutions().items():
-        inputs, outputs, taps, stride, side = sizes
-        flops = 2 * batch * inputs * outputs * (taps * side // stride) ** 2
-        shares, times = zip(*(_share(run, flops) for run in _passes(batch, *sizes)), strict=True)
-        lines.append(
-            f"| {inputs} to {outputs} | {taps}x{taps} / {stride} | {side} | {count} | "
-            f"{' | '.join(f'{x:.0%}' for x in shares)} | {count * sum(times) * 1e3:.1f} ms |"
-        )
-    return "\n".join([*lines, "", f"Batch {batch}."])
+def convolutions() -> Iterator[Case]:
+    return (_case(*sizes) for sizes in dict.fromkeys(_sizes()))

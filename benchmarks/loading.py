@@ -15,7 +15,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.turns import Figures, in_turns, side
+from benchmarks.options import Options, Rows
+from benchmarks.results import Row
+from benchmarks.turns import Figures, against_fastest, in_turns, side
 
 _WORKERS, _BATCH, _SIDE = (1, 4, 8), 32, 224
 # ImageNet's usual size, and that of a photo from a camera, scaled down for the web.
@@ -83,34 +85,33 @@ def _epochs(package: str, root: str, workers: int, recipe: bool, kept: bool) -> 
         start = perf_counter()
         # Each batch is read, since the first touch of shared memory has a price.
         total = sum(images.mean().item() for images, _ in loader)
-        figures = {"rate": len(dataset) / (perf_counter() - start), "resident": _mebibytes()}
+        figures = {"time": (perf_counter() - start) / len(dataset), "resident": _mebibytes()}
         yield figures if recipe else figures | {"answer": total}
 
 
-def table(vision_python: str | None, rounds: int) -> str:
-    lines = ["| Case | Workers | flowjit, images/s | Peer, images/s | Ratio |", "|---" * 5 + "|"]
+def _compared(name: str, root: str, recipe: bool, peers: dict[str, str], options: Options) -> Rows:
+    python = options.vision_python if recipe else sys.executable
+    for workers in _WORKERS:
+        if options.wants(label := f"{name}, {workers} worker{'s' * (workers > 1)}", workers == 4):
+            given = root, workers, recipe, False
+            sides = [side(_epochs, package, *given, python=[python]) for package in peers.values()]
+            ours, *theirs = in_turns([side(_epochs, "flowjit", *given), *sides], options.rounds)
+            found = dict(zip(peers, theirs, strict=True))
+            yield "loader", against_fastest(label, ours, found, least_speed=1.2 if recipe else 1)
 
-    def compare(name: str, root: str, recipe: bool, peers: list[str], python: str) -> None:
-        for workers in _WORKERS:
-            sides = [side(_epochs, "flowjit", root, workers, recipe, False)]
-            sides += [
-                side(_epochs, x, root, workers, recipe, False, python=[python]) for x in peers
-            ]
-            ours, *theirs = (x["rate"] for x in in_turns(sides, rounds))
-            best, peer = max(zip(theirs, peers, strict=True))
-            lines.append(
-                f"| {name} | {workers} | {ours:.0f} | {best:.0f} ({peer}) | {ours / best:.2f} |"
-            )
 
+def measure(options: Options) -> Rows:
     with TemporaryDirectory() as top:
-        roots = {size: f"{top}/{size[0]}" for size in _FOLDERS}
-        for size, count in _FOLDERS.items():
-            _write_photos(Path(roots[size]), size, count)
-        usual = next(iter(roots.values()))
-        compare("One Pillow dataset", usual, False, ["torch"], sys.executable)
-        for (width, height), root in roots.items() if vision_python else ():
-            name = f"Swin recipe, {width}×{height}"
-            compare(name, root, True, ["torchvision", "v2", "timm"], vision_python)
-        with side(_epochs, "flowjit", usual, 4, True, True) as turn:
-            sizes = ", ".join(f"{turn()['resident']:.0f}" for _ in range(10))
-    return "\n".join([*lines, "", f"MiB after each epoch, with 4 persistent workers: {sizes}"])
+        sizes = list(_FOLDERS)[: None if options.vision_python else 1]
+        roots = {size: f"{top}/{size[0]}" for size in sizes}
+        for size, root in roots.items():
+            _write_photos(Path(root), size, _FOLDERS[size] // (2 if options.quick else 1))
+        usual = roots[sizes[0]]
+        yield from _compared("Pillow dataset", usual, False, {"PyTorch": "torch"}, options)
+        for (width, height), root in roots.items() if options.vision_python else ():
+            peers = {"torchvision": "torchvision", "torchvision v2": "v2", "timm": "timm"}
+            yield from _compared(f"Swin recipe, {width}×{height}", root, True, peers, options)
+        if options.wants(name := "Loader with 4 persistent workers, after 10 epochs", False):
+            with side(_epochs, "flowjit", usual, 4, True, True) as turn:
+                held = [turn()["resident"] for _ in range(10)]
+            yield "memory", Row(name, held[-1:], held[:1], "after 1:", "MiB", least_speed=0.98)

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
-from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
@@ -13,10 +12,27 @@ from typing import Any
 import numpy as np
 
 from benchmarks.breadth import example
-from benchmarks.turns import Figures, in_turns, row, side
+from benchmarks.options import Options, Rows
+from benchmarks.results import Row
+from benchmarks.turns import Figures, Samples, against_fastest, in_turns, side
 
-BATCHES = (1, 2, 4, 8, 16)
+_BATCHES = (1, 2, 4, 8, 16)
+_FORWARD_FLOPS = 8.1e9  # For an image. Each of the two gradients takes as many.
 _PROMPT, _NEW_TOKENS = 128, 16
+_GPT2_CASES = {
+    "prompt": f"a prompt of {_PROMPT} tokens",
+    "token": "each later token",
+    "new": "each later token, at a new length",
+}
+# The library, whether it compiles, and whether channels come last.
+_WAYS = {
+    "eager": ("flowjit", False, False),
+    "compiled": ("flowjit", True, False),
+    "PyTorch": ("torch", False, False),
+    "PyTorch, channels last,": ("torch", False, True),
+    "torch.compile": ("torch", True, True),
+}
+_EAGER = ["PyTorch", "PyTorch, channels last,"]
 
 
 def _resnet(
@@ -89,73 +105,81 @@ def _gpt2(library: str) -> Iterator[Figures]:
         yield {"new": times[0], "token": times[1], "prompt": whole}
 
 
-def _compared(batch: int, trains: bool, with_compile: bool) -> list[tuple[Figures, Figures]]:
-    """flowjit and the faster PyTorch, in eager mode and then in any."""
-    ways = [("flowjit", False, False), ("torch", False, False), ("torch", False, True)]
-    ways += [("flowjit", True, False), ("torch", True, True)] * with_compile
-    sides = [(library, batch, trains, *way) for library, *way in ways]
-    found = in_turns([side(_resnet, *x) for x in sides], max(5, 16 // batch) * (1 if trains else 2))
-
-    def best(*numbers: int) -> Figures:
-        return min((found[k] for k in numbers), key=lambda x: x["time"])
-
-    return [(found[0], best(1, 2)), *([(found[3], best(1, 2, 4))] if with_compile else [])]
+def _batches(options: Options, among: tuple[int, ...] = _BATCHES) -> list[int]:
+    return [batch for batch in among if options.wants(f"batch {batch}", batch == 1)]
 
 
-def table(with_compile: bool) -> str:
-    lines = ["| Case | flowjit | PyTorch | Ratio |", "|---|---|---|---|"]
-    steps = {batch: _compared(batch, True, with_compile) for batch in BATCHES}
-    for k, mode in enumerate(("Eager", "Compiled")[: 1 + with_compile]):
-        times = {batch: [x["time"] for x in found[k]] for batch, found in steps.items()}
-        lines += [row(f"{mode} step, batch {batch}", *pair) for batch, pair in times.items()]
-        mean = geometric_mean([theirs / ours for ours, theirs in times.values()])
-        lines.append(f"| {mode} step, geometric mean | | | {mean:.2f} |")
-    for batch in (1, 16):
-        pair = _compared(batch, False, with_compile)[-1]
-        name = f"{'Compiled' if with_compile else 'Eager'} inference, batch {batch}"
-        lines.append(row(name, *(x["time"] for x in pair)))
-    pair = in_turns([side(_gpt2, "flowjit"), side(_gpt2, "torch")], 7)
-    cases = {
-        "prompt": f"a prompt of {_PROMPT} tokens",
-        "token": "each later token",
-        "new": "each later token, at a new length",
-    }
-    lines += [row(f"GPT-2, {name}", *(x[key] for x in pair)) for key, name in cases.items()]
-    memory = " | ".join(f"{x['memory']:.0f} MiB" for x in steps[16][0])
-    lines.append(f"| Peak resident memory, eager step of batch 16 | {memory} | |")
+def _timed(batch: int, trains: bool, ways: list[str], options: Options) -> dict[str, Samples]:
+    sides = [side(_resnet, _WAYS[x][0], batch, trains, *_WAYS[x][1:]) for x in ways]
+    rounds = options.rounds + 1 if options.quick else max(options.rounds + 2, 16 // batch)
+    return dict(zip(ways, in_turns(sides, rounds * (1 if trains else 2)), strict=True))
+
+
+def _row(
+    name: str, batch: int, passes: int, found: dict[str, Samples], ways: list[str], least: float
+) -> Row:
+    """The first of `ways` is ours."""
+    peers, flops = {x: found[x] for x in ways[1:]}, batch * passes * _FORWARD_FLOPS
+    return against_fastest(name, found[ways[0]], peers, flops=flops, least_speed=least)
+
+
+def alone(options: Options, with_compile: bool) -> Rows:
+    everyone = [*_EAGER, "torch.compile"] if with_compile and not options.quick else _EAGER
+    ours = ["eager", "compiled"] if with_compile else ["eager"]
+    for batch in _batches(options):
+        name, found = f"batch {batch}", _timed(batch, True, [*ours, *everyone], options)
+        yield "eager-step", _row(name, batch, 3, found, ["eager", *_EAGER], 1.1)
+        if with_compile:
+            yield "compiled-step", _row(name, batch, 3, found, ["compiled", *_EAGER], 1.6)
+        if "torch.compile" in found:
+            yield "both-compiled", _row(name, batch, 3, found, ["compiled", *everyone], 1.05)
+        if batch == 16:
+            yield from _memory(found)
+    for batch in [] if options.quick else _batches(options, (1, 16)):
+        ways, name = [ours[-1], *everyone], f"ResNet-50, {ours[-1]}, batch {batch}"
+        yield "inference", _row(name, batch, 1, _timed(batch, False, ways, options), ways, 1.1)
+    if options.wants("GPT-2", False):
+        first, second = in_turns([side(_gpt2, x) for x in ("flowjit", "torch")], options.rounds + 4)
+        for key, name in _GPT2_CASES.items():
+            row = Row(f"GPT-2, {name}", first[key], second[key], "PyTorch", least_speed=1.3)
+            yield "inference", row
+    if options.wants("First eager step", False):
+        yield from _first_steps()
+
+
+def _memory(found: dict[str, Samples]) -> Rows:
+    peak, theirs = found["eager"]["memory"][-1], min(found[x]["memory"][-1] for x in _EAGER)
+    yield "memory", Row("Eager step, batch 16", [peak], [theirs], "PyTorch", "MiB", least_speed=1)
     with side(_resnet, "flowjit", 16, True, False, False) as turn:
         peaks = [turn()["memory"] for _ in range(50)]
-    lines.append(f"| The same, after 5 and 50 steps | {peaks[4]:.0f}, {peaks[-1]:.0f} MiB | | |")
+    name = "Eager step, batch 16, after 50 steps"
+    yield "memory", Row(name, peaks[-1:], peaks[4:5], "after 5:", "MiB", least_speed=0.98)
+
+
+def _first_steps() -> Rows:
     with TemporaryDirectory() as folder:
-        for state in ("an empty", "a warm"):
+        for state in ("empty", "warm"):
             with side(_resnet, "flowjit", 1, True, False, False, FLOWJIT_CACHE_DIR=folder) as turn:
-                lines.append(
-                    f"| First eager step, from {state} cache | {turn()['time']:.1f} s | | |"
-                )
-    return "\n".join(lines)
+                first, later = turn()["time"], turn()["time"]
+            name = f"First eager step of ResNet-50, {state} cache"
+            yield "startup", Row(name, [first], most=60 if state == "empty" else later + 2)
 
 
-def two_ranks_table() -> str:
+def on_two_ranks(options: Options) -> Rows:
     launcher = [str(Path(sys.executable).with_name("mpiexec")), "-iface", "lo", "-n", "2"]
-    ways = [("flowjit", False, False), ("flowjit", True, False)]
-    ways += [("torch", False, False), ("torch", False, True)]
-    lines = [
-        "| Batch on each rank | PyTorch | Eager | Ratio | Compiled | Ratio |",
-        "|---" * 6 + "|",
-    ]
-    ratios = []
-    for batch in BATCHES:
+    ours = ["eager"] if options.quick else ["eager", "compiled"]
+    ways = [*ours, *_EAGER]
+    for batch in _batches(options):
         with TemporaryDirectory() as folder:
             sides = [
                 side(
                     _resnet_on_ranks, library, f"{folder}/{k}", batch, True, *way,
                     python=[*launcher, sys.executable], GLOO_SOCKET_IFNAME="lo",
                 )
-                for k, (library, *way) in enumerate(ways)
+                for k, (library, *way) in enumerate(map(_WAYS.get, ways))
             ]  # fmt: skip
-            eager, compiled, *peers = (x["time"] for x in in_turns(sides, max(5, 12 // batch)))
-        ratios.append([min(peers) / eager, min(peers) / compiled])
-        cells = [f"{x * 1e3:.0f} ms | {min(peers) / x:.2f}" for x in (eager, compiled)]
-        lines.append(f"| {batch} | {min(peers) * 1e3:.0f} ms | {' | '.join(cells)} |")
-    means = [f"{geometric_mean(column):.2f}" for column in zip(*ratios, strict=True)]
-    return "\n".join([*lines, f"| Geometric mean | | | {means[0]} | | {means[1]} |"])
+            rounds = options.rounds if options.quick else max(options.rounds + 2, 12 // batch)
+            found = dict(zip(ways, in_turns(sides, rounds), strict=True))
+        for way in ours:
+            row = _row(f"batch {batch}", 2 * batch, 3, found, [way, *_EAGER], 1.15)
+            yield f"two-ranks-{way}", row

@@ -1,12 +1,14 @@
 """Times whole processes: a warm start, first calls on an empty cache, and `precompile`."""
 
+import os
 import subprocess
 import sys
 import tempfile
 from statistics import median
 from time import perf_counter
 
-from benchmarks.compare import duration, environment
+from benchmarks.options import Options, Rows
+from benchmarks.results import Row
 
 _FIVE_FEATURES = """
 x = lib.tensor([[4.0, float("nan"), 1.0], [0.5, 3.0, float("inf")], [1.0, 0.0, 2.0]])
@@ -58,56 +60,57 @@ def _timed(arguments: list[str], **variables: str) -> tuple[float, str]:
         check=True,
         stdout=subprocess.PIPE,
         text=True,
-        env=environment(**variables),
+        env=os.environ | variables,
     )
     return perf_counter() - began, done.stdout
 
 
-def table(with_precompile: bool) -> str:
-    lines = ["| Case | flowjit | Compared with | Target |", "|---|---|---|---|"]
-    with tempfile.TemporaryDirectory() as cache:
-        each = [float(x) for x in _timed(["-c", _FIRST_CALLS], FLOWJIT_CACHE_DIR=cache)[1].split()]
-        lines.append(
-            f"| First call, for each of {len(each)} kernels | median {duration(median(each))}, "
-            f"most {duration(max(each))} | | median under 250 ms |"
-        )
-    with tempfile.TemporaryDirectory() as cache:
-        if with_precompile:
-            seconds, text = _timed(["-m", "flowjit", "precompile"], FLOWJIT_CACHE_DIR=cache)
-            lines.append(
-                f"| `flowjit precompile`, {text.split()[1]} kernels | {seconds:.0f} s | | 600 s |"
-            )
-        each = [float(x) for x in _timed(["-c", _NEW_SHAPES], FLOWJIT_CACHE_DIR=cache)[1].split()]
-        lines.append(f"| First call at a new shape | median {duration(median(each))} | | |")
-        runs = {"flowjit": [], "torch": []}
-        for _ in range(8):
-            for library, found in runs.items():
-                program = f"import {library} as lib{_FIVE_FEATURES}"
-                found.append(_timed(["-c", program], FLOWJIT_CACHE_DIR=cache))
-    if len({answer for found in runs.values() for _, answer in found}) != 1:
+def _typical(program: str, cache: str) -> float:
+    """The median of the times that it prints."""
+    return median(map(float, _timed(["-c", program], FLOWJIT_CACHE_DIR=cache)[1].split()))
+
+
+def _warm_start(rounds: int) -> list[list[float]]:
+    libraries = ("flowjit", "torch")
+    _, *runs = (
+        [_timed(["-c", f"import {library} as lib{_FIVE_FEATURES}"]) for library in libraries]
+        for _ in range(1 + rounds)
+    )
+    if len({answer for run in runs for _, answer in run}) != 1:
         raise SystemExit("start-up: flowjit and PyTorch disagree")
-    ours, theirs = (median(seconds for seconds, _ in found[1:]) for found in runs.values())
-    lines.append(
-        f"| New process, five features, warm cache | {duration(ours)} | "
-        f"PyTorch {duration(theirs)}: {theirs / ours:.1f}× | 4× |"
-    )
-    return "\n".join([*lines, *map(_cold_row, ("masked softmax", "layer norm", "min-plus"))])
+    return [[seconds for seconds, _ in side] for side in zip(*runs, strict=True)]
 
 
-def _cold_row(name: str) -> str:
-    def once(library: str) -> float:
+def _cold_start(library: str, case: str) -> float:
+    with tempfile.TemporaryDirectory() as cache:
+        program = f"import {library} as lib{_FIRST_FUSED.format(name=case)}"
+        # PyTorch keeps its precompiled headers in the temporary folder.
+        folders = dict.fromkeys(("FLOWJIT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), cache)
+        return _timed(["-c", program], **folders)[0]
+
+
+def measure(options: Options) -> Rows:
+    if options.wants(name := "New process, five features, warm cache"):
+        yield "startup", Row(name, *_warm_start(2 * options.rounds), "PyTorch", least_speed=4)
+    for case in ("masked softmax", "layer norm", "min-plus"):
+        if options.wants(name := f"New process, compiled {case}, empty cache", False):
+            runs = [[_cold_start(x, case) for x in ("flowjit", "torch")] for _ in range(2)]
+            ours, theirs = map(list, zip(*runs, strict=True))
+            yield "startup", Row(name, ours, theirs, "torch.compile", least_speed=5)
+    for name, program, most in (
+        ("First call, for the median kernel", _FIRST_CALLS, 0.25),
+        ("First call at a new shape, with its kernel loaded", _NEW_SHAPES, None),
+    ):
+        if options.wants(name, False):
+            times = []
+            for _ in range(options.rounds):
+                with tempfile.TemporaryDirectory() as cache:
+                    times.append(_typical(program, cache))
+            yield "startup", Row(name, times, most=most)
+
+
+def precompile(options: Options) -> Rows:
+    if options.wants(name := "flowjit precompile, for the common dtypes", False):
         with tempfile.TemporaryDirectory() as cache:
-            program = f"import {library} as lib{_FIRST_FUSED.format(name=name)}"
-            # PyTorch keeps its precompiled headers in the temporary folder.
-            folders = {
-                "FLOWJIT_CACHE_DIR": cache,
-                "TORCHINDUCTOR_CACHE_DIR": cache,
-                "TMPDIR": cache,
-            }
-            return _timed(["-c", program], **folders)[0]
-
-    ours, theirs = (min(once(library) for _ in range(2)) for library in ("flowjit", "torch"))
-    return (
-        f"| New process, compiled {name}, empty cache | {duration(ours)} | "
-        f"torch.compile {duration(theirs)}: {theirs / ours:.1f}× | 5× |"
-    )
+            seconds, _ = _timed(["-m", "flowjit", "precompile"], FLOWJIT_CACHE_DIR=cache)
+        yield "startup", Row(name, [seconds], most=600)

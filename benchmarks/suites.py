@@ -1,32 +1,38 @@
-"""Who runs which cases, and the targets for them."""
+"""The suites of single calls: who runs their cases, and the target for each case."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from benchmarks import breadth, cases, fusion
+from benchmarks import breadth, cases, fusion, layers
 
 
 class Suite(NamedTuple):
     cases: Callable[[], Iterator[cases.Case]]
-    mean_target: float
-    least_target: float
-    peers: tuple[str, ...] = ("PyTorch", "NumPy")
+    least_speed: float | None
+    peers: tuple[str, ...] = ("PyTorch",)
     ours: str = "flowjit"
     device: str = "cpu"
+    least_share: float | None = None  # Of the machine's limit, for large cases.
+    quick: str | None = None  # Matches the cases of a quick run.
 
 
-_ON_A_GPU = {"peers": ("PyTorch",), "device": "cuda"}
+_BOTH, _COMPILERS = ("PyTorch", "NumPy"), ("torch.compile", "jax.jit")
 
 SUITES = {
-    "cuda-streaming": Suite(cases.cuda_streaming, 1.0, 1.0, **_ON_A_GPU),
-    "cuda-inverse": Suite(cases.cuda_inverse, 3.0, 3.0, **_ON_A_GPU),
-    "cuda-matmul": Suite(cases.cuda_matmul, 0.7, 0.7, **_ON_A_GPU),
-    "headline": Suite(cases.headline, 2.5, 0.95),
-    "matmul": Suite(cases.matmul, 1.1, 0.85),
-    "sweep": Suite(breadth.sweep, 1.5, 0.7, ("PyTorch",)),
-    "solvers": Suite(breadth.solvers, 3.0, 3.0, ("PyTorch",)),
-    "examples": Suite(breadth.examples, 1.0, 1.0, ("PyTorch",)),
-    "small": Suite(cases.small, 1.0, 0.6),
-    "fusion": Suite(fusion.fusion, 1.2, 0.9, ("torch.compile", "jax.jit"), "flow.compile"),
-    "tiny-fusion": Suite(fusion.tiny, 0.67, 0.67, ("flowjit",), "flow.compile"),
+    "headline": Suite(cases.headline, 0.95, _BOTH, least_share=0.85, quick="1001x777|inv.*x[48]$"),
+    "matmul": Suite(cases.matmul, 0.85, _BOTH, least_share=0.9, quick="1024|333|batched"),
+    "sweep": Suite(breadth.sweep, 0.7),
+    "solvers": Suite(breadth.solvers, 3.0),
+    "small": Suite(cases.small, 0.6, quick=""),
+    "examples": Suite(breadth.examples, 1.0),
+    "fusion": Suite(
+        fusion.fusion, 0.9, _COMPILERS, "flow.compile", quick="(softmax|GELU) 1777|min-plus 400x"
+    ),
+    "tiny-fusion": Suite(fusion.tiny, 0.67, ("flowjit",), "flow.compile"),
+    "layers": Suite(layers.convolutions, None),
+    "cuda-streaming": Suite(
+        cases.cuda_streaming, 1.0, device="cuda", least_share=0.85, quick="8192"
+    ),
+    "cuda-inverse": Suite(cases.cuda_inverse, 3.0, device="cuda", quick=""),
+    "cuda-matmul": Suite(cases.cuda_matmul, 0.7, device="cuda", quick="square"),
 }

@@ -14,7 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.results import Row
+
 Figures = dict[str, float]
+Samples = dict[str, list[float]]
 
 _SPIN_SECONDS = 0.1  # For the last side's idle threads to go to sleep.
 
@@ -31,24 +34,27 @@ def side(
         def turn() -> Figures:
             sleep(_SPIN_SECONDS)
             print(file=process.stdin, flush=True)
-            return json.loads(process.stdout.readline())
+            if not (line := process.stdout.readline()):
+                raise SystemExit(f"{work.__name__}{given} ended with the error above")
+            return json.loads(line)
 
         yield turn
 
 
-def in_turns(sides: list[Any], rounds: int) -> list[Figures]:
-    """The medians of each side's figures, after two turns to warm up."""
+def in_turns(sides: list[Any], rounds: int) -> list[Samples]:
+    """Each side's figures in each round, after two turns to warm up."""
     with ExitStack() as stack:
         turns = list(map(stack.enter_context, sides))
         first, _, *later = ([turn() for turn in turns] for _ in range(2 + rounds))
     if "answer" in first[0]:
         np.testing.assert_allclose([x["answer"] for x in first], first[0]["answer"], 1e-3)
     each = zip(*later, strict=True)
-    return [{key: median(x[key] for x in found) for key in found[0]} for found in each]
+    return [{key: [x[key] for x in found] for key in found[0]} for found in each]
 
 
-def row(name: str, ours: float, theirs: float) -> str:
-    return f"| {name} | {ours * 1e3:.0f} ms | {theirs * 1e3:.0f} ms | {theirs / ours:.2f} |"
+def against_fastest(name: str, ours: Samples, peers: dict[str, Samples], **more: Any) -> Row:
+    peer = min(peers, key=lambda x: median(peers[x]["time"]))
+    return Row(name, ours["time"], peers[peer]["time"], peer, **more)
 
 
 def _serve(module: str, name: str, given: str) -> None:

@@ -3,14 +3,13 @@
 import gc
 import importlib
 import pickle
-import re
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from benchmarks.cases import Case
 from benchmarks.suites import SUITES
 
 _SAMPLE_SECONDS = 0.002
+_LEAST_STREAM = 100_000  # Bytes. Below this a loop times its call, and not memory.
 _MODULES = {
     "flowjit": "flowjit",
     "flow.compile": "flowjit",
@@ -26,6 +26,12 @@ _MODULES = {
     "NumPy": "numpy",
     "jax.jit": "jax",
 }
+
+
+class Timing(NamedTuple):
+    seconds: float
+    streaming: float  # For this library's plain loop over as many bytes, or 0.
+    results: list[Any]
 
 
 def seconds_per_call(
@@ -83,7 +89,15 @@ def _calls(library: str, lib: Any, case: Case, device: str) -> list[Callable[[],
     return [partial(run, lib, *(lib.tensor(x, device=device) for x in arrays))]
 
 
-def main(library: str, suite: str, pattern: str, budget: str, output: str) -> None:
+def _plain_loop(lib: Any, case: Case, device: str) -> Callable[[], Any]:
+    """It moves as many bytes in the same way, so it meets the same level of the caches."""
+    x = lib.rand(case.bytes // (4 if case.traffic == "read" else 8), device=device)
+    if case.traffic == "copy":
+        return partial(lib.empty_like(x).copy_, x)
+    return x.sum if case.traffic == "read" else x.neg_
+
+
+def main(library: str, suite: str, budget: str, output: str, *names: str) -> None:
     lib, found = importlib.import_module(_MODULES[library]), {}
     device = SUITES[suite].device
     wait = lib.cuda.synchronize if device == "cuda" else int
@@ -91,13 +105,18 @@ def main(library: str, suite: str, pattern: str, budget: str, output: str) -> No
         lib.set_float32_matmul_precision("highest")  # No TF32.
     gc.disable()
     for case in SUITES[suite].cases():
-        if re.search(pattern, case.name) and (calls := _calls(library, lib, case, device)):
+        if case.name in names and (calls := _calls(library, lib, case, device)):
             first = calls[0]()
             results = [fingerprint(x) for x in (first if isinstance(first, tuple) else [first])]
             del first
-            found[case.name] = min(seconds_per_call(x, float(budget), wait) for x in calls), results
+            seconds, streaming = min(seconds_per_call(x, float(budget), wait) for x in calls), 0.0
             del calls
             gc.collect()
+            if case.bytes >= _LEAST_STREAM and lib.__name__ in ("flowjit", "torch"):
+                loop = _plain_loop(lib, case, device)
+                streaming = seconds_per_call(loop, float(budget) / 3, wait)
+                del loop
+            found[case.name] = seconds, streaming, results
     Path(output).write_bytes(pickle.dumps(found))
 
 

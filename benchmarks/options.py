@@ -1,0 +1,21 @@
+"""What to measure, and for how long."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchmarks.results import Row
+
+# Each row comes with the name of its table.
+Rows = Iterator[tuple[str, Row]]
+
+
+class Options(NamedTuple):
+    pattern: str
+    rounds: int
+    budget: float
+    quick: bool
+    vision_python: str | None
+
+    def wants(self, name: str, even_if_quick: bool = True) -> bool:
+        return bool(re.search(self.pattern, name)) and (even_if_quick or not self.quick)

@@ -1,0 +1,88 @@
+"""The report's tables, in order: what each shows, and the target for its geometric mean."""
+
+from typing import NamedTuple
+
+
+class About(NamedTuple):
+    title: str
+    text: str
+    mean_target: float | None = None
+
+
+TABLES = {
+    "headline": About(
+        "Masks, minima, indexing and inverses",
+        "Against the faster of PyTorch and NumPy. The two smaller sizes fit in the caches.",
+        2.5,
+    ),
+    "matmul": About("Matrix products", "Against the faster of PyTorch and NumPy.", 1.1),
+    "sweep": About("Everyday ops", "On 1000×1000 tensors.", 1.5),
+    "solvers": About("Batches of small solvers", "`solve`, `det` and `cholesky`."),
+    "small": About("Small tensors", "These measure the cost of a call.", 1.0),
+    "examples": About("Example programs", "Those that run in either library, in eager mode."),
+    "fusion": About(
+        "Fused functions",
+        "`flow.compile` against the faster of `torch.compile` and `jax.jit`, on the functions in "
+        "`benchmarks/fusion.py`.",
+        1.2,
+    ),
+    "tiny-fusion": About(
+        "Fused functions on small tensors",
+        "Against flowjit's own eager mode, which shows the cost of recording.",
+    ),
+    "eager-step": About(
+        "ResNet-50 step, eager",
+        "The model of `examples/resnet.py` on 224×224 images: forward, cross-entropy, backward and "
+        "SGD with momentum. flowjit has the default layout, and PyTorch the faster of its two.",
+        1.25,
+    ),
+    "compiled-step": About(
+        "ResNet-50 step, compiled",
+        "The whole step under `flow.compile`, against the same eager PyTorch.",
+    ),
+    "both-compiled": About(
+        "ResNet-50 step, against torch.compile",
+        "The same compiled step. The peer is the faster of eager PyTorch and `torch.compile` with "
+        "`channels_last`.",
+        1.25,
+    ),
+    "two-ranks-eager": About(
+        "ResNet-50 on two ranks, eager",
+        "The step under `DistributedDataParallel`, with one thread and a whole batch for each "
+        "rank. The peer is eager PyTorch on gloo, in its faster layout.",
+        1.3,
+    ),
+    "two-ranks-compiled": About(
+        "ResNet-50 on two ranks, compiled", "The same, with our step under `flow.compile`.", 1.3
+    ),
+    "layers": About(
+        "ResNet-50's convolutions",
+        "The forward pass and both gradients at batch 8, in the default layout for both libraries. "
+        "Winograd's layers count the plain arithmetic, so they can pass 100% of the limit.",
+    ),
+    "inference": About(
+        "Inference",
+        "With random weights. GPT-2 is that of `examples/gpt2.py`, and eager in both libraries.",
+    ),
+    "loader": About(
+        "Loading images",
+        "The time for each image, in an epoch of JPEGs in batches of 32 with new workers. Both "
+        "sides decode with Pillow at full size. The Pillow dataset is the same for both loaders, "
+        "so it mostly times Pillow. The Swin recipe is that of `examples/train_folder.py`. Its "
+        "peer is the fastest of torchvision's transforms, its `v2` transforms, and timm's, whose "
+        "RandAugment is a heavier one.",
+    ),
+    "memory": About(
+        "Memory",
+        "The peak of a training process, and the total of a loader's processes. Growth is shown "
+        "against flowjit's own earlier figure.",
+    ),
+    "startup": About(
+        "Starting and compiling",
+        "A new process is timed from its start to its answer. A first call is on an empty cache, "
+        "after Numba has started.",
+    ),
+    "cuda-streaming": About("CUDA: masks, minima and indexing", "Larger than any GPU's cache."),
+    "cuda-inverse": About("CUDA: batches of inverses", "A thread takes each matrix."),
+    "cuda-matmul": About("CUDA: matrix products", "Against cuBLAS, with TF32 off."),
+}
