@@ -205,3 +205,7 @@ if not _TYPE_CHECKING:
         if name in _LATER:
             return getattr(_import_module(f"flowjit.{_LATER[name]}"), name)
         raise _ops.aliases.missing("flowjit", name)
+
+    def __dir__() -> list[str]:
+        # Without the submodules: a tool that reads every name should not import them all.
+        return sorted({*globals(), *_LATER})

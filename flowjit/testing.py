@@ -69,6 +69,8 @@ def assert_close(
     """Raises `AssertionError` unless `isclose` holds, by default within the dtype's tolerances.
 
     The two may be tensors, NumPy arrays, numbers, or sequences or mappings of them.
+
+    >>> flow.testing.assert_close(flow.tensor(0.1) * 3, flow.tensor(0.3))
     """
     if (rtol is None) != (atol is None):
         raise ValueError(f"assert_close: give both rtol and atol or neither, not {rtol} and {atol}")

@@ -60,7 +60,20 @@ def _shares_memory(tensor: Tensor, others: Sequence[object]) -> bool:
 
 
 class Function:
-    """Subclass it with static `forward(ctx, ...)` and `backward(ctx, ...)`, and call `apply`."""
+    """Subclass it with static `forward(ctx, ...)` and `backward(ctx, ...)`, and call `apply`.
+
+    >>> class RoundStraightThrough(flow.autograd.Function):
+    ...     @staticmethod
+    ...     def forward(ctx, x):
+    ...         return x.round()
+    ...
+    ...     @staticmethod
+    ...     def backward(ctx, grad):
+    ...         return grad
+    >>> x = flow.tensor(0.3, requires_grad=True)
+    >>> flow.autograd.grad(5 * RoundStraightThrough.apply(x), x)
+    (tensor(5.),)
+    """
 
     @staticmethod
     def forward(*args: Any) -> Any:

@@ -26,7 +26,12 @@ def _require_file(op: str, f: Any, method: str) -> None:
 
 
 def save(obj: Any, f: File) -> None:
-    """Writes tensors, numbers and strings, in any nesting of lists, tuples, sets and dicts."""
+    """Writes tensors, numbers and strings, in any nesting of lists, tuples, sets and dicts.
+
+    >>> flow.save({"weights": flow.ones(2), "epoch": 3}, "run.pt")
+    >>> flow.load("run.pt")
+    {'weights': tensor([1., 1.]), 'epoch': 3}
+    """
     try:
         content = native.encoded(obj)
     except (TypeError, ValueError) as error:

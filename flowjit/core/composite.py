@@ -206,7 +206,15 @@ def named(name: str) -> Callable[[F], F]:
     return rename
 
 
-def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def in_place_form(method: Callable[..., Tensor], function: F) -> F:
+    """Gives `method` the signature of `function`, and a name and a docstring to match."""
+    name, formed = function.__name__, cast(Any, method)
+    formed.__name__ = formed.__qualname__ = f"{name}_"
+    formed.__doc__, formed.__wrapped__ = f"`{name}`, in place.", function
+    return cast(F, formed)
+
+
+def in_place(function: F) -> F:
     """The method that overwrites its tensor with the result of `function`."""
     op = f"{function.__name__}_"
 
@@ -232,8 +240,7 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             )
         return self.copy_(result)
 
-    method.__name__ = method.__qualname__ = op
-    return method
+    return in_place_form(method, function)
 
 
 def axis(input: Tensor, dim: int, name: str = "dim") -> int:

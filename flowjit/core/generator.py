@@ -96,7 +96,12 @@ def chooser(generator: object = None) -> random.Random:
 
 
 def manual_seed(seed: Any) -> Generator:
-    """Starts the default generator on the stream that `seed` names, and returns it."""
+    """Starts the default generator on the stream that `seed` names, and returns it.
+
+    >>> first, second = (flow.rand(3, generator=flow.manual_seed(7)) for _ in range(2))
+    >>> flow.equal(first, second)
+    True
+    """
     return default_generator.manual_seed(seed)
 
 

@@ -65,7 +65,12 @@ class _Bare(_Switch):
 
 
 class no_grad(_Bare):
-    """Nothing is recorded inside, and tensors that require a gradient may be changed in place."""
+    """Nothing is recorded inside, and tensors that require a gradient may be changed in place.
+
+    >>> with flow.no_grad():
+    ...     (flow.ones(2, requires_grad=True) * 2).requires_grad
+    False
+    """
 
     def __init__(self) -> None:
         super().__init__(False)

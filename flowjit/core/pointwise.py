@@ -135,7 +135,8 @@ def operators(
 
 def _named(function: Any, name: str, documented: Body) -> Any:
     function.__name__ = function.__qualname__ = name
-    function.__doc__, function.__module__ = documented.__doc__, documented.__module__
+    function.__doc__ = f"`{name[:-1]}`, in place." if name.endswith("_") else documented.__doc__
+    function.__module__, function.__annotations__["return"] = documented.__module__, "Tensor"
     return function
 
 

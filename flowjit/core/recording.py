@@ -221,6 +221,10 @@ def compile(model: Any = None) -> Any:
 
     `model` still runs on every call. Its ops are recorded, and run when it returns or when it
     reads a value. The backward of its results is fused too.
+
+    >>> nearest = flow.compile(lambda a, b: (a[:, None] - b).abs().amin(1))
+    >>> nearest(flow.tensor([1.0, 8.0]), flow.tensor([0.0, 5.0]))
+    tensor([1., 3.])
     """
     if model is None:
         return compile

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from math import prod
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, TypeVar, cast, overload
 
 from flowjit.core import device as devices
 from flowjit.core.errors import DimensionError, OutOfMemoryError
@@ -28,6 +28,7 @@ else:
         __slots__ = ()
 
 
+T = TypeVar("T")
 Number: TypeAlias = bool | int | float
 Operand: TypeAlias = "Tensor | Number"
 
@@ -52,7 +53,15 @@ class Size(tuple[int, ...]):
 
 
 class Tensor(Array, Methods):
-    """An array of one dtype: a view, with signed strides, of a block of memory."""
+    """An array of one dtype: a view, with signed strides, of a block of memory.
+
+    >>> x = flow.arange(6).view(2, 3)
+    >>> x[:, 1:] *= 10
+    >>> x.T
+    tensor([[ 0,  3],
+            [10, 40],
+            [20, 50]])
+    """
 
     __slots__ = ("__dict__", "__weakref__")
     __module__ = "flowjit"
@@ -153,6 +162,11 @@ def _entry(op: str, per_dimension: tuple[int, ...], dim: int) -> int:
     except IndexError:
         rank = len(per_dimension)
         raise DimensionError(f"{op}: dim {dim} is out of range for {rank} dimensions") from None
+
+
+def attribute(getter: Callable[[Tensor], T]) -> T:
+    """A property, typed as its value: checkers understand `property` only as a decorator."""
+    return cast(T, property(getter))
 
 
 _new = object.__new__

@@ -203,6 +203,13 @@ def op(function: Any = None, *, gradients: Any = None) -> Any:
 
     The function runs once for each combination of dtypes and keyword-only arguments. `gradients`
     maps the name of an argument to its rule; any other gradient is derived.
+
+    >>> @flow.op
+    ... def differences(a, b):
+    ...     return lambda i, j: a[i] - b[j]
+    >>> differences(flow.tensor([10, 20]), flow.tensor([1, 2]))
+    tensor([[ 9,  8],
+            [19, 18]])
     """
     if function is None:
         return partial(op, gradients=gradients)

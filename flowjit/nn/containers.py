@@ -135,7 +135,12 @@ class _Dict(_Holder):
 
 
 class Sequential(_List):
-    """Calls each module on the result of the one before. An `OrderedDict` gives them names."""
+    """Calls each module on the result of the one before. An `OrderedDict` gives them names.
+
+    >>> model = flow.nn.Sequential(flow.nn.Flatten(), flow.nn.ReLU())
+    >>> model(flow.tensor([[[-1.0], [2.0]]]))
+    tensor([[0., 2.]])
+    """
 
     def __init__(self, *args: Any) -> None:
         super().__init__()
@@ -153,24 +158,32 @@ class Sequential(_List):
 
 
 class ModuleList(_List):
+    """A list whose modules are registered."""
+
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
         self.extend(() if modules is None else modules)
 
 
 class ModuleDict(_Dict):
+    """A dict whose modules are registered."""
+
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
         self.update(() if modules is None else modules)
 
 
 class ParameterList(_ParameterHolder, _List):
+    """A list whose parameters are registered."""
+
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()
         self.extend(() if values is None else values)
 
 
 class ParameterDict(_ParameterHolder, _Dict):
+    """A dict whose parameters are registered."""
+
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         self.update(() if parameters is None else parameters)

@@ -23,7 +23,18 @@ def _joined(prefix: str, name: str) -> str:
 
 
 class Module(Hooked, Stateful):
-    """Define `forward`. The parameters and modules that are assigned to it are registered."""
+    """Define `forward`. The parameters and modules that are assigned to it are registered.
+
+    >>> class Scale(flow.nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.factor = flow.nn.Parameter(flow.tensor(2.0))
+    ...
+    ...     def forward(self, x):
+    ...         return self.factor * x
+    >>> Scale()(flow.tensor(4.0)).item(), list(Scale().state_dict())
+    (8.0, ['factor'])
+    """
 
     # Helpers have two underscores, since users' subclasses own the names with one.
     training: bool

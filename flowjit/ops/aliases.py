@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from flowjit.core.composite import checked, composite
 from flowjit.core.device import strided
-from flowjit.core.tensor import Number, Operand, Tensor
+from flowjit.core.tensor import Number, Operand, Tensor, attribute
 from flowjit.ir.dtypes import BOOL
 from flowjit.ops import (
     algebra,
@@ -116,8 +116,8 @@ class Methods:
     greater, greater_equal, not_equal = greater, greater_equal, not_equal
     less, less_equal, moveaxis, swapdims = less, less_equal, moveaxis, swapdims
     ger, vdot, positive, isreal = ger, vdot, positive, isreal
-    conj, resolve_conj, resolve_neg, real = conj, resolve_conj, resolve_neg, property(real)
-    layout = property(lambda self: strided)
-    is_sparse = is_quantized = property(lambda self: False)
+    conj, resolve_conj, resolve_neg, real = conj, resolve_conj, resolve_neg, attribute(real)
+    layout = attribute(lambda self: strided)
+    is_sparse = is_quantized = attribute(lambda self: False)
     to_sparse, to_sparse_csr = _refused("to_sparse", "sparse"), _refused("to_sparse_csr", "sparse")
     cfloat, cdouble = _refused("cfloat", "complex"), _refused("cdouble", "complex")

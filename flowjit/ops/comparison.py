@@ -89,7 +89,11 @@ def maximum(x: Expr, y: Expr) -> Expr:
 
 @unary(Rules(), takes_out=False)
 def isnan(x: Expr) -> Expr:
-    """Whether each element is NaN."""
+    """Whether each element is NaN.
+
+    >>> flow.isnan(flow.tensor([1.0, float("nan")]))
+    tensor([False,  True])
+    """
     return scalar.ne(x, x) if x.dtype.is_floating_point else const(BOOL, False)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from math import ceil, isfinite
-from typing import Any, TypedDict, Unpack
+from typing import Any, Concatenate, ParamSpec, TypedDict, Unpack
 
 import numpy as np
 
@@ -45,10 +45,13 @@ __all__ = [
 ]
 
 
+_P = ParamSpec("_P")
+
+
 class Options(TypedDict, total=False):
     """The keywords that all functions which make a tensor take."""
 
-    dtype: DType | None
+    dtype: DType | type | None
     device: DeviceLike
     requires_grad: bool
     memory_format: Format
@@ -117,7 +120,11 @@ def empty(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
 
 
 def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
-    """A tensor of zeros."""
+    """A tensor of zeros.
+
+    >>> flow.zeros(3, dtype=flow.int64)
+    tensor([0, 0, 0])
+    """
     return _filled("zeros", sized("zeros", sizes, size, options), 0, options)
 
 
@@ -188,7 +195,11 @@ def arange(
     step: Number = 1,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`arange(end)` or `arange(start, end, step)`: from `start` up to, but without, `end`."""
+    """`arange(end)` or `arange(start, end, step)`: from `start` up to, but without, `end`.
+
+    >>> flow.arange(1, 10, 4)
+    tensor([1, 5, 9])
+    """
     if end is None:
         start, end = 0, start
     named = {"start": 0 if start is None else start, "end": end, "step": step}
@@ -271,7 +282,12 @@ def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
 def tensor(
     data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
-    """A copy of a number, nested sequences, an array or a tensor."""
+    """A copy of a number, nested sequences, an array or a tensor.
+
+    >>> flow.tensor([[1, 2], [3, 4]], dtype=flow.float32)
+    tensor([[1., 2.],
+            [3., 4.]])
+    """
     if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
         data = from_cuda_array("tensor", data)
     if isinstance(data, Tensor):
@@ -304,18 +320,20 @@ def constructed(given: tuple[Any, ...], device: DeviceLike, dtype: DType) -> Ten
     return empty(*(given or (0,)), dtype=dtype, device=device)
 
 
-def _new(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _new(make: Callable[_P, Tensor]) -> Callable[Concatenate[Tensor, _P], Tensor]:
+    untyped: Callable[..., Tensor] = make
+
     def method(
-        self: Tensor, *args: Any, dtype: Any = None, device: DeviceLike = None, **more: Any
+        self: Tensor, /, *args: Any, dtype: Any = None, device: DeviceLike = None, **more: Any
     ) -> Tensor:
         seen = self._layout
         if device is None and seen.device != "cpu":
             device = seen.device
-        return make(*args, dtype=dtype or seen.dtype, device=device, **more)
+        return untyped(*args, dtype=dtype or seen.dtype, device=device, **more)
 
     method.__name__ = method.__qualname__ = f"new_{make.__name__}"
     method.__doc__ = f"`{make.__name__}`, by default with this tensor's dtype and device."
-    return method
+    return method  # type: ignore[return-value]
 
 
 class Methods:

@@ -119,6 +119,10 @@ def einsum(*given: Any) -> Tensor:
     """Sums products over the subscripts that the output lacks, as in `einsum("ij,jk->ik", a, b)`.
 
     Of several operands, the two with the smallest product go first.
+
+    >>> rows = flow.tensor([[1.0, 2.0], [3.0, 4.0]])
+    >>> flow.einsum("ij,ij->i", rows, rows)
+    tensor([ 5., 25.])
     """
     if len(given) < 2:
         raise InvalidError("needs an equation and at least one operand")

@@ -23,7 +23,14 @@ def is_tensor(obj: object) -> bool:
 
 
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
-    """A tensor that shares the array's memory. That of a read-only array cannot be written to."""
+    """A tensor that shares the array's memory. That of a read-only array cannot be written to.
+
+    >>> import numpy as np
+    >>> array = np.array([1, 2])
+    >>> flow.from_numpy(array)[0] = 7
+    >>> array
+    array([7, 2])
+    """
     if not isinstance(ndarray, np.ndarray) or isinstance(ndarray, np.ma.MaskedArray):
         raise arguments.wrong_type(
             "from_numpy", "its argument", "a NumPy array without a mask", ndarray

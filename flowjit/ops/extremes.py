@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from flowjit.core import arguments
 from flowjit.core.composite import axis, composite
@@ -60,15 +60,28 @@ def _extreme(which: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor |
     )
 
 
-@composite
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
+@overload
+def max(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor: ...
+@composite  # type: ignore[misc]  # It adds `out`.
 def max(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
 ) -> Any:
-    """The greatest element; or those along `dim` and their first positions; or `maximum`."""
+    """The greatest element; or those along `dim` and their first positions; or `maximum`.
+
+    >>> values, indices = flow.tensor([[4, 1], [2, 3]]).max(dim=1)
+    >>> values, indices
+    (tensor([4, 3]), tensor([0, 1]))
+    """
     return _extreme("max", input, dim, keepdim, other)
 
 
-@composite
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
+@overload
+def min(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor: ...
+@composite  # type: ignore[misc]  # It adds `out`.
 def min(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
 ) -> Any:

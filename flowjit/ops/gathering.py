@@ -128,7 +128,12 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 @register(ALL, _examples)
 @composite
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    """The elements of `input` whose position along `dim` is in `index`, and otherwise their own."""
+    """The elements of `input` whose position along `dim` is in `index`, and otherwise their own.
+
+    >>> flow.tensor([[1, 2], [3, 4]]).gather(1, flow.tensor([[1], [0]]))
+    tensor([[2],
+            [3]])
+    """
     if sparse_grad:
         raise NotImplementedError("sparse_grad=True: sparse tensors are out of scope")
     check_positions(index)

@@ -105,7 +105,12 @@ def grad(
     allow_unused: bool | None = None,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
-    """The gradient of `outputs` with respect to each of `inputs`. No `.grad` is changed."""
+    """The gradient of `outputs` with respect to each of `inputs`. No `.grad` is changed.
+
+    >>> x = flow.tensor(2.0, requires_grad=True)
+    >>> flow.autograd.grad(x**3, x)
+    (tensor(12.),)
+    """
     wanted = _tracked_tensors("autograd.grad", "inputs", inputs)
     goals = list(map(edge_of, wanted))
     found = _run("autograd.grad", outputs, grad_outputs, goals, retain_graph, create_graph)
@@ -127,7 +132,13 @@ def _backward_method(
     create_graph: bool = False,
     inputs: Tensors | None = None,
 ) -> None:
-    """Adds the gradient of this tensor to the `.grad` of each leaf that it depends on."""
+    """Adds the gradient of this tensor to the `.grad` of each leaf that it depends on.
+
+    >>> x = flow.tensor([1.0, 3.0], requires_grad=True)
+    >>> x.square().sum().backward()
+    >>> x.grad
+    tensor([2., 6.])
+    """
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
 

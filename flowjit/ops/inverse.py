@@ -66,6 +66,10 @@ def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix in the last two dimensions.
 
     Raises `LinAlgError` if elimination with row pivoting meets a pivot that is exactly zero.
+
+    >>> flow.linalg.inv(flow.tensor([[2.0, 1.0], [1.0, 1.0]]))
+    tensor([[ 1., -1.],
+            [-1.,  2.]])
     """
     return _inv.into(out, (), arguments.tensor("linalg.inv", "A", A))
 

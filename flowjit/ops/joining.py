@@ -79,7 +79,11 @@ def _require_some(tensors: Sequence[Tensor]) -> None:
 
 @composite
 def cat(tensors: Tensors, dim: int = 0) -> Tensor:
-    """The tensors, one after another along `dim`."""
+    """The tensors, one after another along `dim`.
+
+    >>> flow.cat([flow.zeros(2), flow.ones(1)])
+    tensor([0., 0., 1.])
+    """
     _require_some(tensors)
     for k, x in enumerate(tensors):
         if not x._layout.shape:

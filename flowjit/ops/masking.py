@@ -57,7 +57,12 @@ def where(
     *,
     out: Tensor | None = None,
 ) -> Any:
-    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where."""
+    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where.
+
+    >>> x = flow.tensor([-2, 5])
+    >>> flow.where(x > 0, x, 0)
+    tensor([0, 5])
+    """
     arguments.tensor("where", "condition", condition)
     if input is None and other is None and out is None:
         return condition.nonzero(as_tuple=True)
@@ -123,7 +128,12 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 @register(ALL, _fill_examples)
 def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    """Writes `value` to `input` where `mask`, which broadcasts to its shape, holds."""
+    """Writes `value` to `input` where `mask`, which broadcasts to its shape, holds.
+
+    >>> x = flow.tensor([1.0, float("nan"), 3.0])
+    >>> x.masked_fill_(x.isnan(), 0)
+    tensor([1., 0., 3.])
+    """
     if not isinstance(input, Tensor) or not isinstance(mask, Tensor):
         arguments.tensor("masked_fill_", "input", input)
         arguments.tensor("masked_fill_", "mask", mask)

@@ -63,7 +63,11 @@ def _normalise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
 @register(FLOATS, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
 @arguments.numpy_names
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """`exp(input)`, scaled so that it sums to 1 along `dim`."""
+    """`exp(input)`, scaled so that it sums to 1 along `dim`.
+
+    >>> flow.tensor([1.0, 1.0, -float("inf")]).softmax(dim=0)
+    tensor([0.5000, 0.5000, 0.0000])
+    """
     return _normalise(_softmax, input, dim, dtype)
 
 

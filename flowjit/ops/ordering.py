@@ -88,7 +88,11 @@ def _sort_examples(f: Any, t: Samples) -> list[Any]:
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> ValuesAndIndices:
-    """The elements in order along `dim`, and where they were. It is always stable."""
+    """The elements in order along `dim`, and where they were. It is always stable.
+
+    >>> flow.tensor([30, 10, 20]).sort().indices
+    tensor([1, 2, 0])
+    """
     return picked(input, dim, lambda x, at: _order_of(x, at, descending))
 
 
@@ -117,7 +121,11 @@ def _check_count(input: Tensor, k: int, dim: int, least: int) -> None:
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
-    """The `k` greatest or least elements along `dim`, always in order, and their positions."""
+    """The `k` greatest or least elements along `dim`, always in order, and their positions.
+
+    >>> flow.tensor([30, 10, 20]).topk(2).values
+    tensor([30, 20])
+    """
     _check_count(input, k, dim, 0)
     return picked(input, dim, lambda x, at: _order_of(x, at, largest, k if input.ndim else 1))
 

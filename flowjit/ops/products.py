@@ -104,7 +104,11 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 
 @register(NUMBERS, _examples)
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The matrix product over the last two dimensions. Vectors count, and batches broadcast."""
+    """The matrix product over the last two dimensions. Vectors count, and batches broadcast.
+
+    >>> flow.tensor([[1.0, 2.0], [3.0, 4.0]]) @ flow.tensor([1.0, 10.0])
+    tensor([21., 43.])
+    """
     arguments.tensor("matmul", "input", input)
     arguments.tensor("matmul", "other", other)
     if isinstance(out, Tensor) and out.dtype is input.dtype and not out.is_contiguous():

@@ -196,7 +196,11 @@ def amin(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The least element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
+    """The least element over `dim`, or over all dimensions. Any NaN makes the result NaN.
+
+    >>> flow.tensor([[4, 1], [2, 3]]).amin(dim=1)
+    tensor([1, 2])
+    """
     return reduce_with(_amin, input, dim, keepdim, out)
 
 
@@ -262,7 +266,11 @@ def sum(
     dtype: DType | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The sum over `dim`, or over all dimensions. Bools and integers give int64."""
+    """The sum over `dim`, or over all dimensions. Bools and integers give int64.
+
+    >>> flow.ones(2, 3).sum(dim=0)
+    tensor([2., 2., 2.])
+    """
     return reduce_with(_sum, input, dim, keepdim, out, wanted_dtype("sum", dtype, out))
 
 

@@ -8,9 +8,11 @@ from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import (
+    F,
     Ints,
     axis,
     checked,
+    in_place_form,
     named,
     require_choice,
     require_rank,
@@ -19,7 +21,8 @@ from flowjit.core.composite import (
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.history import attach, check_write, edge_of, is_tracked, viewing
-from flowjit.core.tensor import Size, Tensor, view_of
+from flowjit.core.tensor import Size, Tensor, attribute, view_of
+from flowjit.ops import views
 
 __all__ = [
     "adjoint", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_shapes", "broadcast_tensors",
@@ -54,6 +57,7 @@ def adjoint(input: Tensor) -> Tensor:
 
 
 def _hermitian(self: Tensor) -> Tensor:
+    """The transpose of a matrix."""
     if self.ndim not in (0, 2):
         raise InvalidError(f"H: needs a matrix, not shape {list(self.shape)}; use mH")
     return self.t()
@@ -178,24 +182,25 @@ def sum_to_size(self: Tensor, *size: Any) -> Tensor:
     return self.sum(dims, keepdim=True).view(wanted) if dims or not wanted else self
 
 
-def _reshaping(name: str) -> Callable[..., Tensor]:
-    """The method that makes its tensor what the method `name` would return."""
+def _reshaping(function: F) -> F:
+    """The method that makes its tensor what `function` would return."""
+    name = function.__name__
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if is_tracked(self):
             if not mode.enabled:
                 raise RuntimeError(f"under no_grad, use {name}() for a tensor that requires grad")
             check_write(f"{name}_", self)
-        view = getattr(self, name)(*args, **kwargs)
+        view = function(self, *args, **kwargs)
         self._layout = view._layout
         return attach(self, edge_of(view)) if is_tracked(view) else self
 
-    return checked(named(f"{name}_")(method))
+    return in_place_form(checked(named(f"{name}_")(method)), function)
 
 
 class Methods:
-    squeeze_, unsqueeze_ = _reshaping("squeeze"), _reshaping("unsqueeze")
-    t_, transpose_ = _reshaping("t"), _reshaping("transpose")
+    squeeze_, unsqueeze_ = _reshaping(views.squeeze), _reshaping(views.unsqueeze)
+    t_, transpose_ = _reshaping(views.t), _reshaping(views.transpose)
     movedim, swapaxes, adjoint, ravel = movedim, swapaxes, adjoint, ravel
     unflatten, unfold, sum_to_size = unflatten, unfold, sum_to_size
-    H, mH = property(_hermitian), property(adjoint)
+    H, mH = attribute(_hermitian), attribute(adjoint)

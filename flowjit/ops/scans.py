@@ -118,7 +118,11 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 def cumsum(
     input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
 ) -> Tensor:
-    """The running sum along `dim`. Bools and integers give int64."""
+    """The running sum along `dim`. Bools and integers give int64.
+
+    >>> flow.tensor([1, 2, 3]).cumsum(0)
+    tensor([1, 3, 6])
+    """
     return _run(_cumsum, input, dim, dtype, out)
 
 

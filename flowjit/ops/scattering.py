@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, cast
 
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import (
+    F,
     axis,
     checked,
     composite,
@@ -45,7 +45,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _on_a_copy(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _on_a_copy(method: F) -> F:
     """The function that does to a copy what `method`, which is `checked`, does in place."""
     body = method.__wrapped__  # type: ignore[attr-defined]
 
@@ -54,7 +54,7 @@ def _on_a_copy(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return body(input.clone(memory_format=contiguous_format), *args, **kwargs)
 
     function.__name__ = function.__qualname__ = body.__name__.removesuffix("_")
-    return composite(function)
+    return cast(F, composite(function))
 
 
 def _aligned(

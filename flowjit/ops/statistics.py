@@ -9,6 +9,7 @@ from typing import Any
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import Ints, as_float, composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import affine, build, combiners
@@ -147,41 +148,63 @@ _var = reduction("var", _define_spread, gradient=_var_gradient, more="correction
 _std = reduction("std", _define_spread, gradient=_std_gradient, more="correction")
 
 
-def _spread(name: str, summary: str) -> Any:
-    op = _std if name.startswith("std") else _var
-
-    def function(
-        input: Tensor,
-        dim: Any = None,
-        unbiased: bool | None = None,
-        keepdim: bool = False,
-        *,
-        correction: float | None = None,
-    ) -> Any:
-        require_float("input", input)
-        if type(dim) is bool and unbiased is None:
-            dim, unbiased = None, dim
-        if unbiased is not None and correction is not None:
-            raise TypeError("give either unbiased or correction")
-        lost = float(unbiased is not False) if correction is None else correction
-        result = reduce_with(op, input, dim, keepdim, None, lost, op is _std)
-        if result.numel() and input.numel() <= lost * result.numel():
-            warnings.warn(f"{name}: there are no degrees of freedom left", stacklevel=3)
-        return (result, input.mean(dim, keepdim)) if name.endswith("mean") else result
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{summary} over `dim`. It divides by the count less `correction`, or 1."
-    return composite(function)
+def _spread(
+    op: Op, input: Tensor, dim: Any, unbiased: bool | None, keepdim: bool, correction: float | None
+) -> Tensor:
+    require_float("input", input)
+    if type(dim) is bool and unbiased is None:
+        dim, unbiased = None, dim
+    if unbiased is not None and correction is not None:
+        raise TypeError("give either unbiased or correction")
+    lost = float(unbiased is not False) if correction is None else correction
+    result = reduce_with(op, input, dim, keepdim, None, lost, op is _std)
+    if result.numel() and input.numel() <= lost * result.numel():
+        warnings.warn(f"{op.name}: there are no degrees of freedom left", stacklevel=4)
+    return result
 
 
 def _spread_examples(f: Any, t: Samples) -> list[Tensor]:
     return [*examples(f, t), f(t(), correction=-1)]
 
 
-var = register(FLOATS, _spread_examples)(_spread("var", "The variance"))
-std = register(FLOATS, _spread_examples)(_spread("std", "The standard deviation"))
-var_mean = _spread("var_mean", "The variance and the mean")
-std_mean = _spread("std_mean", "The standard deviation and the mean")
+@register(FLOATS, _spread_examples)
+@composite
+def var(
+    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> Tensor:  # fmt: skip
+    """The variance over `dim`. It divides by the count less `correction`, or 1."""
+    return _spread(_var, input, dim, unbiased, keepdim, correction)
+
+
+@register(FLOATS, _spread_examples)
+@composite
+def std(
+    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> Tensor:  # fmt: skip
+    """The standard deviation over `dim`. It divides by the count less `correction`, or 1."""
+    return _spread(_std, input, dim, unbiased, keepdim, correction)
+
+
+@composite
+def var_mean(
+    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """`var` and `mean`."""
+    spread = _spread(_var, input, dim, unbiased, keepdim, correction)
+    return spread, input.mean(None if type(dim) is bool else dim, keepdim)
+
+
+@composite
+def std_mean(
+    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """`std` and `mean`."""
+    spread = _spread(_std, input, dim, unbiased, keepdim, correction)
+    return spread, input.mean(None if type(dim) is bool else dim, keepdim)
 
 
 def _weights(name: str, weights: Tensor, count: int, kinds: tuple[DType, ...]) -> Tensor:

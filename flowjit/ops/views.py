@@ -8,7 +8,7 @@ from typing import Any
 from flowjit.core import arguments
 from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.history import viewing, viewing_memory
-from flowjit.core.tensor import Tensor, view_of, wrap
+from flowjit.core.tensor import Tensor, attribute, view_of, wrap
 from flowjit.ir import affine
 from flowjit.ir.dtypes import DType
 from flowjit.runtime.array import Layout, Shape, Strides, layout
@@ -100,7 +100,12 @@ def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None
 
 
 def reshape(input: Tensor, shape: Any) -> Tensor:
-    """The same elements in another shape: a view if there is one, and otherwise a copy."""
+    """The same elements in another shape: a view if there is one, and otherwise a copy.
+
+    >>> flow.arange(4).reshape(-1, 2)
+    tensor([[0, 1],
+            [2, 3]])
+    """
     seen = _layout("reshape", input)
     wanted = _inferred("reshape", arguments.integers("reshape", "shape", shape), seen)
     fits = seen.contiguous or _view_strides(seen, wanted) is not None
@@ -310,7 +315,6 @@ class Methods:
     view, view_as, reshape, reshape_as = view, view_as, _reshape_method, reshape_as
     flatten, squeeze, unsqueeze = flatten, squeeze, unsqueeze
     permute, transpose, t = _permute_method, transpose, t
-    T: Tensor = property(_reversed)  # type: ignore[assignment]
-    mT: Tensor = property(_matrices_transposed)  # type: ignore[assignment]
+    T, mT = attribute(_reversed), attribute(_matrices_transposed)
     expand, expand_as, broadcast_to = expand, expand_as, broadcast_to
     narrow, select, diagonal, as_strided = narrow, select, diagonal, as_strided

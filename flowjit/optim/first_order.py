@@ -86,7 +86,15 @@ def _kept(state: State, name: str, parameter: Tensor) -> Any:
 
 
 class SGD(_Elementwise):
-    """Gradient descent, with momentum if asked for."""
+    """Gradient descent, with momentum if asked for.
+
+    >>> weight = flow.tensor([4.0], requires_grad=True)
+    >>> optimizer = flow.optim.SGD([weight], lr=0.25)
+    >>> weight.square().sum().backward()
+    >>> optimizer.step()
+    >>> weight.tolist()
+    [2.0]
+    """
 
     _own_setting = "dampening"
 

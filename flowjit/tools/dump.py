@@ -124,6 +124,9 @@ def dump(
 
     Tensors in the arguments, and in their lists, tuples and dicts, are not changed: `fn` gets
     stand-ins that have no values. If it reads one, it is run once more, for real, on copies.
+
+    >>> "reduce" in flow.dump(flow.amin, flow.empty(4, 8), 1, stage="graph")
+    True
     """
     if not callable(fn):
         raise arguments.wrong_type("dump", "fn", "a function", fn)

@@ -93,18 +93,26 @@ class _BatchNorm(_Norm):
 
 
 class BatchNorm1d(_BatchNorm):
+    """Standardises each channel of (batch, channels) or (batch, channels, length)."""
+
     _ranks = 2, 3
 
 
 class BatchNorm2d(_BatchNorm):
+    """Standardises each channel of a batch of images."""
+
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
+    """Standardises each channel of a batch of volumes."""
+
     _ranks = (5,)
 
 
 class LayerNorm(_Norm):
+    """Standardises over the last dimensions, which have `normalized_shape`."""
+
     def __init__(
         self,
         normalized_shape: Any,
@@ -124,6 +132,8 @@ class LayerNorm(_Norm):
 
 
 class RMSNorm(_Norm):
+    """Divides by the root mean square over the last dimensions."""
+
     def __init__(
         self,
         normalized_shape: Any,
@@ -142,6 +152,8 @@ class RMSNorm(_Norm):
 
 
 class GroupNorm(_Norm):
+    """Standardises each sample's groups of channels."""
+
     def __init__(
         self,
         num_groups: int,

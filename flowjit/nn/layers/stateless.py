@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from inspect import Signature, signature
+from inspect import Parameter, Signature, signature
 from typing import Any, ClassVar
 
 from flowjit.core.tensor import Tensor
@@ -39,8 +39,16 @@ class _Function(Module):
         settings = [
             found[name].replace(kind=found[name].POSITIONAL_OR_KEYWORD) for name in order.split()
         ]
-        cls._function, cls.__doc__ = staticmethod(of), of.__doc__
+        cls._function, cls.__doc__ = staticmethod(of), (of.__doc__ or "").partition("\n\n")[0]
         cls._settings = Signature(settings or list(found.values()))
+
+        def initialise(self: _Function, *args: Any, **kwargs: Any) -> None:
+            super(cls, self).__init__(*args, **kwargs)
+
+        # For `help` and the manual. On the class, its instances and subclasses would get it too.
+        own = Parameter("self", Parameter.POSITIONAL_ONLY)
+        vars(initialise)["__signature__"] = Signature([own, *cls._settings.parameters.values()])
+        cls.__init__ = initialise  # type: ignore[method-assign]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()

@@ -55,7 +55,11 @@ class _Affine(Module):
 
 
 class Linear(_Affine):
-    """`input @ weight.T + bias`."""
+    """`input @ weight.T + bias`.
+
+    >>> tuple(flow.nn.Linear(3, 5)(flow.ones(8, 3)).shape)
+    (8, 5)
+    """
 
     def __init__(
         self,
@@ -172,18 +176,31 @@ class _Transposed(_Convolution):
 
 
 class Conv1d(_Convolution):
+    """A convolution over sequences, of shape (batch, channels, length)."""
+
     _rank = 1
 
 
 class Conv2d(_Convolution):
+    """A convolution over images, of shape (batch, channels, height, width).
+
+    >>> layer = flow.nn.Conv2d(3, 8, kernel_size=3, stride=2, padding=1)
+    >>> tuple(layer(flow.ones(1, 3, 32, 32)).shape)
+    (1, 8, 16, 16)
+    """
+
     _rank = 2
 
 
 class ConvTranspose1d(_Transposed):
+    """The gradient of `Conv1d` for its input, as a layer."""
+
     _rank = 1
 
 
 class ConvTranspose2d(_Transposed):
+    """The gradient of `Conv2d` for its input, as a layer."""
+
     _rank = 2
 
 

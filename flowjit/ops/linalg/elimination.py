@@ -241,6 +241,9 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The X with `A @ X = B`, or unless `left` with `X @ A = B`. `B` may be vectors.
 
     Raises `LinAlgError` if elimination with row pivoting meets a pivot that is exactly zero.
+
+    >>> flow.linalg.solve(flow.tensor([[2.0, 0.0], [0.0, 4.0]]), flow.tensor([6.0, 8.0]))
+    tensor([3., 2.])
     """
     return _solved(A, B, left, checked=True)[0]
 

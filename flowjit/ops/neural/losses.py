@@ -136,7 +136,11 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """`nll_loss` of `log_softmax`. `target` holds classes, or a probability for each class."""
+    """`nll_loss` of `log_softmax`. `target` holds classes, or a probability for each class.
+
+    >>> flow.nn.functional.cross_entropy(flow.zeros(1, 2), flow.tensor([1]))  # The log of 2.
+    tensor(0.6931)
+    """
     if not 0 <= label_smoothing <= 1:
         raise InvalidError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
     dim, weight = _class_weights(input, weight)

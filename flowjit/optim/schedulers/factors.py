@@ -23,7 +23,16 @@ class _Scaling(LRScheduler):
 
 
 class StepLR(_Scaling):
-    """Multiplies by `gamma` every `step_size` epochs."""
+    """Multiplies by `gamma` every `step_size` epochs.
+
+    >>> optimizer = flow.optim.SGD([flow.ones(1, requires_grad=True)], lr=1.0)
+    >>> scheduler = flow.optim.lr_scheduler.StepLR(optimizer, step_size=2, gamma=0.5)
+    >>> for epoch in range(4):
+    ...     optimizer.step()
+    ...     scheduler.step()
+    >>> scheduler.get_last_lr()
+    [0.25]
+    """
 
     def __init__(
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1

@@ -32,7 +32,11 @@ def _refuse(reason: str, **given: object) -> None:
 
 
 class DataLoader(Generic[T_co]):
-    """Iterates over batches of `dataset`. With `num_workers`, other processes fetch them ahead."""
+    """Iterates over batches of `dataset`. With `num_workers`, other processes fetch them ahead.
+
+    >>> list(flow.utils.data.DataLoader(range(5), batch_size=2))
+    [tensor([0, 1]), tensor([2, 3]), tensor([4])]
+    """
 
     def __init__(
         self,

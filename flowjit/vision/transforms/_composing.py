@@ -11,7 +11,14 @@ from flowjit.vision.transforms._tensors import Normalize, ToTensor, converted
 
 
 class Compose(Transform):
-    """Each transform in turn. `ToTensor` and a `Normalize` right after it run as one kernel."""
+    """Each transform in turn. `ToTensor` and a `Normalize` right after it run as one kernel.
+
+    >>> from PIL import Image
+    >>> from flowjit.vision import transforms as t
+    >>> recipe = t.Compose([t.CenterCrop(1), t.ToTensor(), t.Normalize(0.5, 0.5)])
+    >>> recipe(Image.new("RGB", (4, 4), "red")).flatten()
+    tensor([ 1., -1., -1.])
+    """
 
     def __init__(self, transforms: Iterable[Callable[[Any], Any]]) -> None:
         self.transforms = list(transforms)
