@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 FOR_TESTS := .venv/has-test .venv/has-vision .venv/has-distributed
 
-.PHONY: demo test test-peers test-cuda test-full soak lint bench gpu gpu-sanitize
+.PHONY: demo test test-peers test-cuda test-full soak lint docs bench bench-quick gpu gpu-sanitize
 
 # A marker for each set of extras, so that a target installs only what it needs, and only once.
 .venv/has-%: setup.cfg pyproject.toml
@@ -20,13 +20,13 @@ demo: .venv/has-demo
 test: $(FOR_TESTS)
 	$(PYTEST) --ignore tests/pytorch --ignore tests/install --ignore tests/cuda
 
-test-peers: $(FOR_TESTS) .venv/has-peers .venv/has-models
+test-peers: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-lint
 	$(PYTEST) tests/pytorch tests/install
 
 test-cuda: $(FOR_TESTS) .venv/has-cuda
 	$(PYTEST) tests/cuda
 
-test-full: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-cuda
+test-full: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-lint .venv/has-cuda
 	FLOWJIT_TEST_FULL=1 $(PYTEST)
 
 soak: $(FOR_TESTS) .venv/has-peers
@@ -38,8 +38,23 @@ lint: .venv/has-lint .venv/has-vision .venv/has-distributed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-peers .venv/has-models .venv/has-bench .venv/has-distributed
-	$(BIN)/python -m benchmarks
+docs: .venv/has-docs .venv/has-vision .venv/has-distributed
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+
+FOR_BENCHMARKS := .venv/has-peers .venv/has-models .venv/has-bench .venv/has-distributed
+
+# The loader's peers need another PyTorch, so they get an environment of their own.
+.venv/vision/ready:
+	$(PYTHON) -m venv .venv/vision
+	.venv/vision/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 timm click
+	touch $@
+
+# `ARGS` goes to `python -m benchmarks`.
+bench: $(FOR_BENCHMARKS) .venv/vision/ready
+	$(BIN)/python -m benchmarks --vision-python .venv/vision/bin/python $(ARGS)
+
+bench-quick: $(FOR_BENCHMARKS)
+	$(BIN)/python -m benchmarks --quick $(ARGS)
 
 # These two use $(PYTHON) as it is, and install nothing. It needs flowjit's dependencies, the cuda
 # and test extras, and a PyTorch for CUDA.
@@ -51,7 +66,7 @@ gpu:
 	$(PYTHON) -c 'import flowjit as f; print(f.cuda.get_device_name())'
 	$(ON_GPU) $(PYTHON) $(GPU_PYTEST) -n auto --maxprocesses 12 tests/cuda/test_ops.py \
 	  tests/cuda/test_fusion.py tests/cuda/test_runtime.py tests/cuda/test_peers.py -k "not cubins"
-	$(ON_GPU) $(PYTHON) -m benchmarks cuda-streaming cuda-inverse cuda-matmul --rounds 1
+	$(ON_GPU) $(PYTHON) -m benchmarks cuda-streaming cuda-inverse cuda-matmul --rounds 1 --no-chart
 
 gpu-sanitize:
 	for tool in memcheck racecheck synccheck; do \

@@ -61,14 +61,6 @@ def test_shortest_paths_agree_with_floyd_and_warshall():
     assert "min_plus  Tiled" in python(shortest_paths.__file__).stdout
 
 
-def test_the_tutorial_runs_and_shows_what_it_prints():
-    page = (ROOT / "docs" / "ops.md").read_text()
-    printed = python("-c", "\n".join(re.findall(r"(?s)```python\n(.*?)```", page))).stdout
-    shown = "".join(re.findall(r"(?s)```text\n(.*?)```", page)).splitlines()
-    assert shown and not set(shown) - set(printed.splitlines())
-    assert all(word in printed for word in re.findall(r"`(v[a-z]+s)`", page))
-
-
 @pytest.mark.parametrize("count", [1, 2] if FULL else [2])
 def test_training_on_a_folder_resumes_bit_for_bit(count, tmp_path):
     rng = np.random.default_rng(0)

@@ -10,6 +10,7 @@ from flowjit.core.tensor import view_of
 from flowjit.ops import sharing
 from tests import support
 from tests.cuda.fake_driver import CAPACITY, real
+from tests.manual import blocks
 from tests.support import ALL, assert_same, python
 
 
@@ -30,6 +31,11 @@ def test_python_sees_values(gpu):
     assert repr(x[0]) == "tensor([1, 2], device='cuda:0')"
     with pytest.raises(TypeError, match=r"call \.cpu\(\) first"):
         np.asarray(x)
+
+
+def test_the_manuals_example(gpu, capsys):
+    exec("".join(blocks("cuda", "python")), {})
+    assert capsys.readouterr().out == "tensor([1., 1., 1., 1.])\n"
 
 
 def test_what_may_come_from_the_cpu(gpu):

@@ -1,4 +1,4 @@
-"""Where flowjit is known to differ from PyTorch. `docs/pytorch.md` gives the reasons."""
+"""Where flowjit is known to differ from PyTorch. `docs/from-pytorch.md` gives the reasons."""
 
 import torch
 

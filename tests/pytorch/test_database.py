@@ -4,13 +4,11 @@ import pytest
 import torch
 
 import flowjit as flow
-from tests import support
+from tests.manual import PAGES
 from tests.pytorch import database, differences
 from tests.pytorch.database import DTYPES, OFFERED, OutOfScope, back, call, leaves, mapped
 from tests.pytorch.differences import comparable, is_accepted
 from tests.support import some
-
-MANUAL = (support.ROOT / "docs" / "pytorch.md").read_text()
 
 
 def assert_close(actual, expected, exact=None):
@@ -190,5 +188,6 @@ def test_the_manual_has_the_count_and_every_difference():
     agreeing = {x.name for x in OFFERED.values() if database.is_counted(x.name)}
     agreeing -= {*differences.TIES, *differences.SIGNS}
     assert len(agreeing) >= 280
-    assert f"**{len(agreeing)}** of its" in MANUAL
-    assert not {name for name in differences.NAMES if f"`{name}`" not in MANUAL}
+    assert f"**{len(agreeing)}** of its" in PAGES["pytorch"].read_text()
+    listed = PAGES["from-pytorch"].read_text()
+    assert not {name for name in differences.NAMES if f"`{name}`" not in listed}

@@ -1,0 +1,15 @@
+"""What the docstrings' examples show is also what PyTorch gives."""
+
+import pytest
+import torch
+
+from tests.manual import EXAMPLES, check_example
+
+# `torch.compile` would need a C++ compiler.
+OUR_OWN = {"compile", "dump", "op", "vision.transforms.Compose"}
+
+
+@pytest.mark.parametrize("name", sorted(EXAMPLES.keys() - OUR_OWN))
+def test_in_pytorch(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    check_example(name, torch)
