@@ -257,6 +257,7 @@ print(os.wait()[1])
 """
 INTERRUPTED_IMPORT = """
 import flowjit as flow, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 x, seen = flow.tensor([1.0, 2.0]) * 3, []
 def interrupt(event, arguments):
     if event == "import" and "numba.core.ir" in sys.modules and not seen:
