@@ -3,11 +3,31 @@
 from collections.abc import Iterator
 
 from flowjit.ir.kernel import Body, Kernel, RoutineKernel
+from flowjit.ir.passes.split_copy import split_copy
 from flowjit.ir.passes.split_reduction import split_reduction
 from flowjit.ir.passes.split_scan import split_scan
-from flowjit.lowering.cpu import compact, contract, pointwise, reduce, routine, scan, windowed
+from flowjit.lowering.cpu import (
+    compact,
+    contract,
+    pointwise,
+    reduce,
+    routine,
+    scan,
+    transpose,
+    windowed,
+)
 from flowjit.lowering.schedule import Launch, Scheduling, Unit, scan_length
 from flowjit.lowering.target import Target
+
+
+def _map_launches(kernel: Kernel, how: Scheduling) -> Iterator[Launch]:
+    if mirrored := transpose.schedule(kernel):
+        yield how.launch(kernel, *mirrored)
+    elif (operand := transpose.operand_to_copy(kernel)) is not None:
+        for part in split_copy(kernel, operand, how.temporary):
+            yield from _map_launches(part, how)
+    else:
+        yield how.launch(kernel, *pointwise.schedule(kernel, how))
 
 
 def launches(kernel: Kernel | RoutineKernel, how: Scheduling) -> Iterator[Launch]:
@@ -17,7 +37,7 @@ def launches(kernel: Kernel | RoutineKernel, how: Scheduling) -> Iterator[Launch
         for step in compact.schedule(kernel, how.temporary):
             yield how.launch(*step)
     elif not kernel.body.stages:
-        yield how.launch(kernel, *pointwise.schedule(kernel, how))
+        yield from _map_launches(kernel, how)
     elif kernel.body.scans:
         long = scan_length(kernel) > scan.CHUNK
         totals, scans = split_scan(kernel, scan.CHUNK, how.temporary) if long else ([], [kernel])
@@ -44,7 +64,8 @@ def menu(body: Body, target: Target) -> list[Unit]:
     if body.appends:
         return [Unit(*choice, target) for choice in compact.menu(body)]
     if not body.stages:
-        return [Unit(body, choice, target) for choice in pointwise.menu(body)]
+        copies = [Unit(*choice, target) for choice in transpose.menu(body)]
+        return [Unit(body, choice, target) for choice in pointwise.menu(body)] + copies
     if body.scans:
         return [Unit(body, choice, target) for choice in scan.menu(body)]
     choices = *contract.menu(body, target), *windowed.menu(body, target), *reduce.menu(body)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loops import Function
-from flowjit.ir.scalar import minimum
 from flowjit.lowering.body_builder import Steps
 from flowjit.lowering.cpu import nest
 from flowjit.lowering.cpu.nest import NestBuilder, Task, Tile
@@ -32,35 +31,6 @@ def _is_copy(body: Body) -> bool:
 def _is_one_float_step(body: Body) -> bool:
     steps = [expr for expr in body.nodes if expr.op != "read"]
     return len(steps) == 1 and steps[0].dtype.is_floating_point
-
-
-@dataclass(frozen=True)
-class Transposing:
-    """A copy whose source is dense along the rows. Square tiles are mirrored in registers."""
-
-    def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["row", "column"])
-        source, result = b.buffers.values()
-        lanes, down, across = target.vector_bytes // source.dtype.itemsize, *b.strides
-        tile = b.allocate("tile", source.dtype, lanes * lanes, "stack")
-        with (
-            b.tasks() as task,
-            b.loop("row", 0, task.counts[0], lanes) as row,
-            b.loop("column", 0, task.counts[1], lanes) as column,
-        ):
-            height, width = b.let(task.counts[0] - row), b.let(task.counts[1] - column)
-            of = task.offsets[0] + row + column * across[0]
-            b.transpose((tile, 0, lanes), (source, of, across[0]), lanes, width, height)
-            with b.loop("i", 0, minimum(height, lanes)) as i:
-                to = task.offsets[1] + (row + i) * down[1] + column
-                b.store(result, to, b.load(tile, i * lanes, lanes), count=width)
-        return b.function()
-
-
-def _can_transpose(body: Body) -> bool:
-    """A vector of narrower elements has so many lanes that a tile would not fit in registers."""
-    plain = _is_copy(body) and len(body.operands) == 2 and body.stores[0].mask is None
-    return plain and None not in body.operands and body.stores[0].value.dtype.itemsize >= 4
 
 
 @dataclass(frozen=True)
@@ -110,11 +80,7 @@ class Pointwise:
         return wide, narrow
 
 
-def menu(body: Body) -> list[Pointwise | Transposing]:
-    return [*_row_menu(body), *[Transposing()] * _can_transpose(body)]
-
-
-def _row_menu(body: Body) -> list[Pointwise]:
+def menu(body: Body) -> list[Pointwise]:
     """The fast layouts, then the general one."""
     dense: Steps = tuple(None if dtype is None else 1 for dtype in body.operands)
     patterns = [dense]
@@ -198,18 +164,13 @@ def choose_tile(kernel: Kernel, task_elements: int) -> Tile:
     return Tile((rows, columns), (height if width >= columns.extent or limit == 64 else 1, width))
 
 
-def schedule(kernel: Kernel, how: Scheduling) -> tuple[Pointwise | Transposing, Binding]:
+def schedule(kernel: Kernel, how: Scheduling) -> tuple[Pointwise, Binding]:
     tile = choose_tile(kernel, max(nest.TASK_WORK // nest.element_work(kernel.body), 128))
     short = tile.axes[1].extent < _SHORT_ROW < tile.axes[0].extent and _is_cheap(kernel.body)
-    options = _row_menu(kernel.body)[-1 if short else 0 :]
-    chosen: Pointwise | Transposing
+    options = menu(kernel.body)[-1 if short else 0 :]
     chosen = next(option for option in options if nest.fits(option.steps, tile.axes[1]))
     if not short and (steps := how.own_steps(kernel, tile.axes[1])):
         chosen = Pointwise(steps)
-    rows, columns = tile.axes
-    crosses = _can_transpose(kernel.body) and rows.strides[0] == 1 == columns.strides[1]
-    if crosses and min(rows.extent, columns.extent) >= 8:
-        chosen, tile = Transposing(), Tile(tile.axes, (64, 256))
     sizes, tasks = nest.bind_nest(kernel, tile)
     in_order = kernel.body.ordered and _tasks_collide(kernel, tile)
     return chosen, Binding(sizes, tasks, nest.total_work(kernel), in_order=in_order)

@@ -181,6 +181,24 @@ def test_a_write_acts_as_if_its_inputs_were_copied_first(rng):
 
 
 @given(generators)
+@pytest.mark.parametrize(
+    ("dtype", "machine"), matrix(["float32", "int64", "int16"], MACHINES, take=3)
+)
+def test_transposed_operands(dtype, machine, on_machine, rng):
+    on_machine(machine)
+    fused = flow.compile(lambda x, y: (x + y).mul_(y))
+    for shape in [(8, 33), (67, 300), (3, 17, 40), (40, 2, 9, 21)]:
+        x, y = (rng.integers(-9, 9, s).astype(dtype) for s in (shape, shape[::-1]))
+        across = flow.from_numpy(y).permute(*reversed(range(y.ndim)))
+        for part in [(), (..., slice(1)), (..., slice(1), slice(None))]:
+            a, b, other = flow.tensor(x), across[part], y.T[part]
+            assert_same(a - b, x - other)
+            assert_same(fused(a, b), (x + other) * other)
+            assert_same(flow.stack([b, b], -1), np.stack([other, other], -1))
+            assert_same(flow.sub(b, across, out=a), other - y.T)
+            assert_same(a.add_(b), 2 * other - y.T)
+
+
 def test_where(rng):
     shape = support.shape(rng)
     condition = support.array(rng, shape, "bool")

@@ -80,6 +80,14 @@ def test_float32_kernels_use_whole_vectors_and_no_doubles(call, instruction, lev
     assert not re.search(r"\sv(add|mul|div|fmadd...|cvtps2)[ps]d\s", assembly)
 
 
+@pytest.mark.parametrize(("side", "copies"), [(8, 0), (64, 1), (4096, 1), (4097, 0)])
+def test_a_transposed_operand_of_middling_size_is_copied_by_a_kernel_on_the_menu(side, copies):
+    x = flow.empty(side, side, dtype=flow.float32)
+    assert flow.dump(flow.add, x, x.T, stage="loops").count("Transposing()") == copies
+    units = units_for(["add"], [flow.float32], find_target("cpu"))
+    assert cpu.transpose.Transposing() in {unit.schedule for unit in units}
+
+
 def test_code_that_calls_an_unknown_helper_is_refused():
     fmod = flow.dump(flow.fmod, flow.empty(3).double(), 2.0, stage="numba")
     code = objects.compile_kernel(fmod, "kernel", find_target("cpu"))

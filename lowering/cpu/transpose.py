@@ -1,0 +1,79 @@
+"""The schedule for copies between orders, which also serves other maps of a transposed operand."""
+
+from dataclasses import dataclass
+from math import prod
+
+from flowjit.ir.dtypes import DType
+from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.loops import Function
+from flowjit.ir.passes.split_copy import copy_body
+from flowjit.ir.scalar import minimum
+from flowjit.lowering.cpu import nest
+from flowjit.lowering.cpu.nest import NestBuilder, Tile
+from flowjit.lowering.schedule import Binding
+from flowjit.lowering.target import Target
+
+_LEAST_SIDE = 8
+# A map reads across a smaller operand as quickly as a second kernel starts. Across a larger one it
+# waits for memory either way, and the copy would add to the peak.
+_WORTH_A_COPY = range(2**10, 2**26 + 1)  # Bytes.
+
+
+@dataclass(frozen=True)
+class Transposing:
+    """A copy whose source is dense along the rows. Square tiles are mirrored in registers."""
+
+    def lower(self, body: Body, target: Target) -> Function:
+        b = NestBuilder(body, target, ["row", "column"])
+        source, result = b.buffers.values()
+        lanes, down, across = target.vector_bytes // source.dtype.itemsize, *b.strides
+        tile = b.allocate("tile", source.dtype, lanes * lanes, "stack")
+        with (
+            b.tasks() as task,
+            b.loop("row", 0, task.counts[0], lanes) as row,
+            b.loop("column", 0, task.counts[1], lanes) as column,
+        ):
+            height, width = b.let(task.counts[0] - row), b.let(task.counts[1] - column)
+            of = task.offsets[0] + row + column * across[0]
+            b.transpose((tile, 0, lanes), (source, of, across[0]), lanes, width, height)
+            with b.loop("i", 0, minimum(height, lanes)) as i:
+                to = task.offsets[1] + (row + i) * down[1] + column
+                b.store(result, to, b.load(tile, i * lanes, lanes), count=width)
+        return b.function()
+
+
+def _operands(body: Body) -> dict[int, DType]:
+    """A vector of narrower elements has so many lanes that a tile would not fit in registers."""
+    stored = {store.operand for store in body.stores}
+    wide = {k: x for k, x in enumerate(body.operands) if x is not None and x.itemsize >= 4}
+    return {k: x for k, x in wide.items() if k not in stored and not body.indirect}
+
+
+def menu(body: Body) -> list[tuple[Body, Transposing]]:
+    return [(copy_body(dtype), Transposing()) for dtype in dict.fromkeys(_operands(body).values())]
+
+
+def _dense_rows(kernel: Kernel, operand: int) -> Axis | None:
+    """The axis along which the operand is dense, if it is far from that along the innermost."""
+    *outer, columns = kernel.axes or [nest.unit_axis(kernel)]
+    if min(columns.extent, abs(columns.strides[operand])) < _LEAST_SIDE:
+        return None
+    return next((x for x in outer if x.strides[operand] == 1 and x.extent >= _LEAST_SIDE), None)
+
+
+def operand_to_copy(kernel: Kernel) -> int | None:
+    for k, dtype in _operands(kernel.body).items():
+        if _dense_rows(kernel, k):
+            length = prod(axis.extent for axis in kernel.axes if axis.strides[k])
+            if length * dtype.itemsize in _WORTH_A_COPY:
+                return k
+    return None
+
+
+def schedule(kernel: Kernel) -> tuple[Transposing, Binding] | None:
+    dtype = _operands(kernel.body).get(0)
+    rows = _dense_rows(kernel, 0) if dtype and kernel.body == copy_body(dtype) else None
+    if rows is None or kernel.axes[-1].strides[1] != 1:
+        return None
+    sizes, tasks = nest.bind_nest(kernel, Tile((rows, kernel.axes[-1]), (64, 256)))
+    return Transposing(), Binding(sizes, tasks, nest.total_work(kernel))
