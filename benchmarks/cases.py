@@ -79,7 +79,7 @@ def _streaming(rows: int, columns: int) -> Iterator[Case]:
             _masked(shape, (rows, 1)),
             _fill,
             (_copy_where,),
-            2 * n,
+            4 * n,  # Half of the rows, which are fetched before they are written.
             "update",
         ),
         Case("isnan", plain, lambda lib, x: lib.isnan(x), (np.isnan,), 5 * n, "read"),

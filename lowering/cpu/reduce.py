@@ -30,8 +30,8 @@ _ROW_CHUNK = 4096
 _COLUMN_CHUNKS = (256, 2048)
 # Below this length, combining the lanes of each row costs more than loading across rows.
 _SHORT_ROW = 8
-# Partial results of this many columns stay in L1.
-_STRIP = 2048
+# The columns of a task. Longer runs stream better, so it takes more while enough tasks are left.
+_STRIP, _WIDEST_STRIP, _ENOUGH_TASKS = 2048, 8192, 8
 # The rows that `Columns` reads side by side. Prefetchers follow about this many streams.
 _STREAMS, _MOST_SWEEPS = 8, 512
 # Four rows drew 45 GB/s from the memory of a Zen 2, where one drew 32.
@@ -314,7 +314,11 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Rows | RowsAbreast | Colu
         room = 0 if kept is None else scratch_bytes(padded * kept.dtype.itemsize)
         return along, Binding(*nest.bind_nest(kernel, tile), work, room)
     sheets, columns, rows = *(unit, *parallel)[-2:], (unit, *reduced)[-1]
-    strip = _STRIP if can_split(body) else max(64, min(_STRIP, 4 * task_elements // max(length, 1)))
+    if can_split(body):
+        strip = prod(axis.extent for axis in parallel) // _ENOUGH_TASKS
+        strip = max(_STRIP, min(_WIDEST_STRIP, strip))
+    else:
+        strip = max(64, min(_STRIP, 4 * task_elements // max(length, 1)))
     width = nest.even_block(columns.extent, strip, 64)
     height = nest.even_block(sheets.extent, task_elements // (max(width, 16) * max(length, 1)))
     tile = Tile((sheets, rows, columns), (height, rows.extent, width))
