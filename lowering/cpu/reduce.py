@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
+from typing import NamedTuple
 
 from flowjit.ir import combiners, scalar
 from flowjit.ir.combiners import State
@@ -36,6 +37,7 @@ _STRIP, _WIDEST_STRIP, _ENOUGH_TASKS = 2048, 8192, 8
 _STREAMS, _MOST_SWEEPS = 8, 512
 # Four rows drew 45 GB/s from the memory of a Zen 2, where one drew 32.
 _ABREAST = 4
+_UNCACHED, _WIDE_ROW = 2**22, 256  # Elements.
 
 
 def _worth_keeping(body: Body) -> Expr | None:
@@ -164,6 +166,25 @@ class RowsAbreast:
         return b.function()
 
 
+class _Sweeps(NamedTuple):
+    """One for each top in `range(0, tops, hop)`, over the rows in `range(top, top + span, gap)`."""
+
+    tops: int
+    hop: int
+    span: int
+    gap: int
+
+
+def _sweeps(rows: int, width: int, elements: int) -> _Sweeps:
+    gap = -(-rows // _ABREAST)
+    if elements >= _UNCACHED and width >= _WIDE_ROW and _STREAMS <= gap <= _MOST_SWEEPS:
+        # Each row then follows one of the last sweep, so that the prefetchers never start again.
+        return _Sweeps(gap, 1, rows, gap)
+    # Sweeps are added to each other in turn, so a column that cannot be split has longer ones.
+    height = max(_STREAMS, rows // _MOST_SWEEPS)
+    return _Sweeps(max(rows, 1), height, height, 1)
+
+
 @dataclass(frozen=True)
 class Columns:
     """Sweeps a strip of columns a few rows at a time, with the partial results in scratch."""
@@ -171,9 +192,10 @@ class Columns:
     steps: Steps
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["sheet", "row", "column"], extra=["sweep"])
+        b = NestBuilder(body, target, ["sheet", "row", "column"], extra=_Sweeps._fields)
         b.fix_strides(2, self.steps)
-        widths, (sweep,), rows = nest.vector_widths(body, target), b.extra, b.extents[1]
+        widths, rows = nest.vector_widths(body, target), b.extents[1]
+        tops, hop, span, gap = b.extra
         length = round_down(b.blocks[2] + 63, 64)
         results = [
             [b.allocate("partial", part.dtype, length) for part in stage.combiner.identity]
@@ -190,12 +212,12 @@ class Columns:
         with b.tasks() as task, b.loop("sheet", 0, task.counts[0]) as sheet:
             start, columns = b.move(task.offsets, b.strides[0], sheet), task.counts[2]
             for number, stage in enumerate(body.stages):
-                with b.loop("top", 0, scalar.maximum(rows, 1), sweep) as top:
-                    bottom = b.let(scalar.minimum(top + sweep, rows), "bottom")
+                with b.loop("top", 0, tops, hop) as top:
+                    bottom = b.let(scalar.minimum(top + span, rows), "bottom")
                     for i, point in b.vectors(start, b.strides[2], columns, widths):
                         known = earlier(number, i, point.lanes)
                         so_far = b.start(stage.combiner, point.lanes)
-                        with b.loop("row", top, bottom) as row:
+                        with b.loop("row", top, bottom, gap) as row:
                             here = point._replace(offsets=advance(point.offsets, b.strides[1], row))
                             b.accumulate(stage, so_far, b.evaluate(stage.inputs, here, known), None)
                         with b.when(top > 0):
@@ -327,6 +349,5 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Rows | RowsAbreast | Colu
     across = next(option for option in _column_menu(body) if nest.fits(option.steps, columns))
     if steps := how.own_steps(kernel, columns):
         across = Columns(steps)
-    # Sweeps are added to each other in turn, so a column that cannot be split has longer ones.
-    sweep = max(_STREAMS, length // _MOST_SWEEPS)
-    return across, Binding(*nest.bind_nest(kernel, tile, sweep), work, room)
+    sweeps = _sweeps(length, width, prod(axis.extent for axis in kernel.axes))
+    return across, Binding(*nest.bind_nest(kernel, tile, *sweeps), work, room)

@@ -86,6 +86,16 @@ def test_a_long_sum_stays_accurate(shape, dim):
     np.testing.assert_allclose(result, float(np.float32(0.1)) * 2**25 / result.size, rtol=2e-5)
 
 
+@pytest.mark.parametrize("shape", [(1001, 4201), (31, 140_003), (13_001, 333)])
+def test_columns_too_large_for_the_caches(shape, rng):
+    x = rng.integers(-99, 99, shape).astype(np.float32)
+    found, powers = flow.from_numpy(x), np.exp(x / 32.0, dtype=np.float64)
+    assert_same(found.sum(0), x.sum(0))
+    assert_same(found.argmax(0), x.argmax(0))
+    assert_same(found[:, 0] % 2 @ found, x[:, 0] % 2 @ x)
+    np.testing.assert_allclose((found / 32).softmax(0).numpy(), powers / powers.sum(0), 1e-5)
+
+
 def test_results_do_not_depend_on_the_number_of_threads(on_machine):
     x = flow.from_numpy(np.random.default_rng(0).standard_normal((700, 900), np.float32))
     runs = []
