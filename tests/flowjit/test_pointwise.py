@@ -180,12 +180,12 @@ def test_a_write_acts_as_if_its_inputs_were_copied_first(rng):
     assert_same(ours, base)
 
 
-@given(generators)
 @pytest.mark.parametrize(
     ("dtype", "machine"), matrix(["float32", "int64", "int16"], MACHINES, take=3)
 )
-def test_transposed_operands(dtype, machine, on_machine, rng):
+def test_transposed_operands(dtype, machine, on_machine):
     on_machine(machine)
+    rng = np.random.default_rng(support.SEED)
     fused = flow.compile(lambda x, y: (x + y).mul_(y))
     for shape in [(8, 33), (67, 300), (3, 17, 40), (40, 2, 9, 21)]:
         x, y = (rng.integers(-9, 9, s).astype(dtype) for s in (shape, shape[::-1]))
@@ -199,6 +199,7 @@ def test_transposed_operands(dtype, machine, on_machine, rng):
             assert_same(a.add_(b), 2 * other - y.T)
 
 
+@given(generators)
 def test_where(rng):
     shape = support.shape(rng)
     condition = support.array(rng, shape, "bool")

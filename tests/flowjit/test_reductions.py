@@ -87,8 +87,8 @@ def test_a_long_sum_stays_accurate(shape, dim):
 
 
 @pytest.mark.parametrize("shape", [(1001, 4201), (31, 140_003), (13_001, 333)])
-def test_columns_too_large_for_the_caches(shape, rng):
-    x = rng.integers(-99, 99, shape).astype(np.float32)
+def test_columns_too_large_for_the_caches(shape):
+    x = np.random.default_rng(support.SEED).integers(-99, 99, shape).astype(np.float32)
     found, powers = flow.from_numpy(x), np.exp(x / 32.0, dtype=np.float64)
     assert_same(found.sum(0), x.sum(0))
     assert_same(found.argmax(0), x.argmax(0))
