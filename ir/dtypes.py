@@ -1,5 +1,6 @@
 """Element types. The same objects are the public `flowjit.float32` and its kin."""
 
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -87,6 +88,7 @@ def value_range(dtype: DType) -> tuple[int | float, int | float]:
     return -(2 ** (dtype.bits - 1)), 2 ** (dtype.bits - 1) - 1
 
 
+@cache
 def to_numpy(dtype: DType) -> np.dtype[Any]:
     if dtype is BF16:
         import ml_dtypes  # Only bfloat16 needs it, and start-up time counts.

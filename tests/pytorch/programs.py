@@ -107,6 +107,7 @@ class _Writer:
         if any(self.names[x].requires_grad for x in sources):
             for x in sources:
                 self.blocks[x].saved = True
+                self.blocks[x].kept |= f"flipped({x}," in line  # Only PyTorch's is a copy.
         return name
 
     def block_shared_with(self, name, sources):
