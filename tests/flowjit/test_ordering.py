@@ -123,3 +123,8 @@ def test_long_sums_stay_accurate(shape):
         (x.logsumexp(dim), np.log(np.exp(exact).sum(dim))),
     ):
         assert_same(found, wanted.astype(np.float32), 32)
+
+
+def test_the_median_of_copies_is_what_was_copied():
+    x = flow.tensor([[3.0, 1.0, 2.0, 0.0, 5.0]] * 2)
+    assert x[..., None].expand(2, 5, 2).median(2).values.tolist() == x.tolist()

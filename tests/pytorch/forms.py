@@ -54,7 +54,7 @@ _ORDER = """
 neg; abs; sign; signbit; relu; square; {x}.clamp(0, 2); {x}.clamp(min={s}); lib.fmax({x}, {s})
 lib.fmin({x}, {s}); {x}.argmin({d}); {x}.argmax()
 {x}.argsort(dim={d}, descending=True, stable=True); {x}.detach().topk(2, {d})[0]
-{x}.detach().kthvalue(1, {d})[0]; {x}.detach().median({d})[0]; {x}.detach().mode({d})[0]
+{x}.detach().kthvalue(1, {d})[0]; dense(lib, {x}).median({d})[0]; {x}.detach().mode({d})[0]
 {x}.detach().unique(return_inverse=True)[{k}]; {x}.diff(dim={d}); {x}.detach().unique_consecutive()
 lib.isin({x}, {s}.flatten()[:3]); {x}.detach().aminmax(dim={d})[{k}]
 lib.searchsorted({x}.contiguous().sort()[0], {s}.contiguous(), right={k} == 1); lib.add({x}, {s})
@@ -180,4 +180,9 @@ def drawn(lib, name, *arguments):
     return x if lib is flow else torch.tensor(x.numpy())
 
 
-HELPERS = {"filters": filters, "invertible": invertible, "drawn": drawn}
+def dense(lib, x):
+    """Along an expanded dimension, PyTorch's median reads the wrong elements."""
+    return x.detach() if lib is flow else x.detach().contiguous()
+
+
+HELPERS = {"filters": filters, "invertible": invertible, "drawn": drawn, "dense": dense}
