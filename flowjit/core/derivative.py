@@ -41,7 +41,7 @@ class Derivative:
 
     `parameters` names the op's operands and then its attributes. A rule's own parameters say what
     it needs, and only that is kept: `grad`, `result`, any of those names, or an operand's name with
-    `_shape`. Its result is summed to the operand's shape, and cast.
+    `_shape` or `_strides`. Its result is summed to the operand's shape, and cast.
     """
 
     fresh = False
@@ -64,13 +64,13 @@ class Derivative:
         tracked = [isinstance(x, Layout) and x.flags & TRACKED for x in kinds]
         active = [name for name in self.rules if tracked[positions[name]]]
         needed = {need for name in active for need in self.needs[name]}
-        shapes = needed - positions.keys() - {"result"}
+        measures = {name: name.rpartition("_") for name in needed - positions.keys() - {"result"}}
         return Recipe(
             self,
             active,
             [positions[name] for name in active],
             [(name, positions[name]) for name in needed & positions.keys()],
-            [(name, positions[name.removesuffix("_shape")]) for name in shapes],
+            [(name, positions[operand], part) for name, (operand, _, part) in measures.items()],
             "result" in needed,
         )
 
@@ -96,7 +96,7 @@ class Recipe(NamedTuple):
     active: list[str]
     positions: list[int]  # Of the active operands.
     kept: list[tuple[str, int]]
-    measured: list[tuple[str, int]]  # The operands of which only the shape is kept.
+    measured: list[tuple[str, int, str]]  # The operands of which only a part of the layout is kept.
     keeps_result: bool
 
     def record(self, op: str, run: Callable[[], Any], values: Sequence[Any], writes: bool) -> Any:
@@ -108,8 +108,8 @@ class Recipe(NamedTuple):
         saved = {}
         for name, k in self.kept:
             saved[name] = _save(values[k], target)
-        for name, k in self.measured:
-            saved[name] = values[k].shape
+        for name, k, part in self.measured:
+            saved[name] = values[k].shape if part == "shape" else values[k].stride()
         mode.enabled = False
         try:
             returned = run()

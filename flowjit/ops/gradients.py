@@ -122,6 +122,10 @@ def grad(
                 f"autograd.grad: element {number} of inputs has not been used in the graph; "
                 "pass allow_unused=True to get None for it"
             )
+        elif goal in found and tensor.is_contiguous() and 0 not in found[goal].stride():
+            # Programs count on `view(-1)` wherever PyTorch's rules happen to keep this order.
+            with set_grad_enabled(create_graph):
+                found[goal] = found[goal].contiguous()
     return tuple(map(found.get, goals))
 
 

@@ -54,18 +54,24 @@ def _as_matrices(grad: Tensor, left_shape: Shape, right_shape: Shape) -> Tensor:
     return grad.unsqueeze(-2) if len(left_shape) == 1 else grad
 
 
-def _left_gradient(grad: Tensor, left_shape: Shape, right: Tensor) -> Tensor:
-    return _as_matrices(grad, left_shape, right.shape) @ (
-        right.transpose(-2, -1) if right.ndim > 1 else right[None]
-    )
+def _product_like(strides: Shape, left: Tensor, right: Tensor) -> Tensor:
+    """The gradient of `weight.T` is transposed too, so that that of `weight` is contiguous."""
+    if len(strides) == 2 and strides[0] == 1 < strides[1]:
+        return (right.transpose(-2, -1) @ left.transpose(-2, -1)).transpose(-2, -1)
+    return left @ right
 
 
-def _right_gradient(grad: Tensor, left: Tensor, right_shape: Shape) -> Tensor:
+def _left_gradient(grad: Tensor, left_shape: Shape, left_strides: Shape, right: Tensor) -> Tensor:
+    across = right.transpose(-2, -1) if right.ndim > 1 else right[None]
+    return _product_like(left_strides, _as_matrices(grad, left_shape, right.shape), across)
+
+
+def _right_gradient(grad: Tensor, left: Tensor, right_shape: Shape, right_strides: Shape) -> Tensor:
     grad, left = _as_matrices(grad, left.shape, right_shape), left if left.ndim > 1 else left[None]
     if len(right_shape) <= 2:
         # One product over the whole batch, instead of one for each element and then a sum.
         grad, left = grad.flatten(0, -2), left.flatten(0, -2)
-    product = left.transpose(-2, -1) @ grad
+    product = _product_like(right_strides, left.transpose(-2, -1), grad)
     return product if len(right_shape) > 1 else product.squeeze(-1)
 
 

@@ -426,3 +426,27 @@ def test_a_leaf_keeps_a_gradient_only_if_nothing_else_has_it():
         (x @ plain + x @ hooked + x @ (left + right)).sum().backward()
     assert [leaf.grad.tolist() for leaf in (plain, hooked, left, right)] == [[[4, 4]] * 2] * 4
     assert [grad.tolist() for grad in seen] == [[[2, 2]] * 2] * 2
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda w: flow.ones(3, 5) @ w.T,
+        lambda w: w.T @ flow.ones(2, 3),
+        lambda w: flow.nn.functional.linear(flow.ones(1, 3, 5), w, flow.ones(2)),
+    ],
+)
+def test_the_gradient_of_a_transposed_factor_is_in_the_order_of_its_base(function, create_graph):
+    weight, seen = flow.ones(2, 5, requires_grad=True), []
+    weight.register_hook(lambda grad: seen.append(grad.view(-1).tolist()))
+    flow.autograd.grad(function(weight).sum(), weight, create_graph=create_graph)
+    assert seen == [[3] * 10]
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_grad_is_contiguous_if_its_input_is(create_graph):
+    x = flow.arange(6.0).view(2, 3).requires_grad_()
+    loss = (x.T.contiguous() ** 2).sum()
+    (found,) = flow.autograd.grad(loss, x, create_graph=create_graph)
+    assert found.view(-1).tolist() == [0, 2, 4, 6, 8, 10] and found.requires_grad == create_graph

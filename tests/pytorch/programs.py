@@ -195,8 +195,10 @@ class _Writer:
         if self.rng.random() < 0.35:
             return self.attempt(f"NEW = {x} {sign} {self.number()}", x)
         text, y = self.partner(x)
+        # PyTorch rounds a 0-d factor to half precision first, but only one on the left.
+        swapped = sign == "*" and not self.names[x].ndim and self.names[y].dtype in HALVES
         if self.mixes_well(x, y):
-            self.attempt(f"NEW = {x} {sign} {text}", x, y)
+            self.attempt(f"NEW = {text} * {x}" if swapped else f"NEW = {x} {sign} {text}", x, y)
 
     def mixes_well(self, *names):
         """Rounding to half precision is a jump, for values and for gradients."""
@@ -317,7 +319,8 @@ class _Writer:
         leaf, again = self.rng.choice(self.leaves), self.rng.random() < 0.3
         options = f"retain_graph=True, create_graph={again}, materialize_grads=True"
         call = f"lib.autograd.grad(({x} * {x}).sum(), {leaf}, {options})"
-        if name := self.attempt(f"NEW = {call}[0].clone()", x, rough=True):
+        copy = "clone(memory_format=lib.contiguous_format)"  # Its strides may differ.
+        if name := self.attempt(f"NEW = {call}[0].{copy}", x, rough=True):
             # Whether a pole gives an infinity or a NaN depends on the order of the chain's factors.
             self.blocks[name].noise = not self.names[name].isfinite().all()
 
