@@ -38,8 +38,9 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "div": np.divide,
     "quot": _quot,
     "rem": np.fmod,
-    "min": np.minimum,
-    "max": np.maximum,
+    # Of 0.0 and -0.0, machine code keeps the left one.
+    "min": lambda left, right: np.where(left == right, left, np.minimum(left, right)),
+    "max": lambda left, right: np.where(left == right, left, np.maximum(left, right)),
     "fma": _fma,
     "sqrt": np.sqrt,
     "floor": np.floor,

@@ -195,16 +195,18 @@ class _Writer:
         if self.rng.random() < 0.35:
             return self.attempt(f"NEW = {x} {sign} {self.number()}", x)
         text, y = self.partner(x)
-        # PyTorch rounds a 0-d factor to half precision first, but only one on the left.
-        swapped = sign == "*" and not self.names[x].ndim and self.names[y].dtype in HALVES
         if self.mixes_well(x, y):
-            self.attempt(f"NEW = {text} * {x}" if swapped else f"NEW = {x} {sign} {text}", x, y)
+            self.attempt(f"NEW = {x} {sign} {text}", x, y)
 
     def mixes_well(self, *names):
         """Rounding to half precision is a jump, for values and for gradients."""
         tensors = [self.names[x] for x in names]
         delicate = any(self.blocks[x].rough or self.names[x].requires_grad for x in names)
-        return not (delicate and any(x.dtype in HALVES for x in tensors))
+        halves = {x.dtype for x in tensors if x.dtype in HALVES}
+        # Whether PyTorch rounds a factor of one element first depends on the side that it is on.
+        single = [x for x in tensors if x.numel() == 1 or not any(x.stride())]
+        delicate |= any((x.to(half).double() != x).any() for x in single for half in halves)
+        return not (delicate and halves)
 
     def smooth(self):
         x = self.pick(lambda x: x.dtype in (torch.float32, torch.float64))
