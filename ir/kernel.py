@@ -142,6 +142,10 @@ class Body:
         return any(s.position is not None or s.mode == "append" for s in self.stores)
 
 
+def copy_body(dtype: DType) -> Body:
+    return Body((dtype, dtype), (), (), (Store(1, read(0, dtype)),))
+
+
 def operands_read(*roots: Expr) -> set[int]:
     return {expr.attr for expr in scalar.walk(roots) if expr.op == "read"}
 

@@ -6,14 +6,12 @@ from dataclasses import replace
 from flowjit.ir.kernel import (
     Access,
     Axis,
-    Body,
     Kernel,
     Memory,
     Passed,
     Program,
     RoutineKernel,
-    Store,
-    read,
+    copy_body,
 )
 
 
@@ -76,7 +74,7 @@ class Joiner:
         if not home.offset:
             return home.buffer
         copy, dtype = self.buffer(memory._replace(role="temporary")), memory.dtype
-        body = Body((dtype, dtype), (), (), (Store(1, read(0, dtype)),))
+        body = copy_body(dtype)
         axes = (Axis(len(memory.span), False, (1, 1)),) if len(memory.span) > 1 else ()
         self.kernels.append(Kernel(axes, (home, Access(copy)), (), body, ops=("copy",)))
         return copy

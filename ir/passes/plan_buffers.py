@@ -122,7 +122,7 @@ class _Planner:
 
     def _copy(self, value: Value, source: Place, target: Place) -> None:
         dtype = value.dtype
-        body = kernel.Body((dtype, dtype), (), (), (kernel.Store(1, kernel.read(0, dtype)),))
+        body = kernel.copy_body(dtype)
         dims = zip(value.shape, source.strides, target.strides, strict=True)
         axes = tuple(Axis(extent, False, (a, b)) for extent, a, b in dims)
         self.kernels.append(Kernel(axes, (Access(source.buffer), Access(target.buffer)), (), body))

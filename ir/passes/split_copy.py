@@ -10,12 +10,8 @@ from math import prod
 
 from flowjit.ir import affine
 from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Access, Axis, Body, Kernel, Store, read
+from flowjit.ir.kernel import Access, Axis, Kernel, copy_body
 from flowjit.ir.passes.merge_axes import merge_kernel_axes
-
-
-def copy_body(dtype: DType) -> Body:
-    return Body((dtype, dtype), (), (), (Store(1, read(0, dtype)),))
 
 
 def split_copy(

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from math import prod
 
 from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.kernel import Axis, Body, Kernel, copy_body
 from flowjit.ir.loops import Function
-from flowjit.ir.passes.split_copy import copy_body
 from flowjit.ir.scalar import minimum
 from flowjit.lowering.cpu import nest
 from flowjit.lowering.cpu.nest import NestBuilder, Tile
