@@ -1,5 +1,6 @@
 import re
 from importlib import import_module
+from math import isnan
 from pathlib import Path
 from time import perf_counter
 
@@ -18,8 +19,20 @@ def _load(path: Path) -> results.Run:
         raise click.UsageError(str(error)) from None
 
 
+def _prepare(output: Path) -> None:
+    """Before anything is measured, which may take an hour."""
+    if output.suffix != ".json":
+        raise click.UsageError(f"--output must end in .json, but is {output}")
+    beside = [path for path in map(output.with_suffix, (".md", ".svg")) if path.exists()]
+    if beside and not output.exists():
+        raise click.UsageError(f"--output {output} would overwrite {beside[0]}")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise click.UsageError(f"--output {output} cannot be written: {error}") from None
+
+
 def _write(run: results.Run, path: Path, chart: bool) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     results.save(run, path)
     picture = path.with_suffix(".svg")
     if chart:  # Imported only now, since a machine with a GPU may lack matplotlib.
@@ -50,7 +63,7 @@ def _write(run: results.Run, path: Path, chart: bool) -> None:
     show_default=True,
     help="The run's file. The report and the chart go beside it.",
 )
-@click.option("--update", is_flag=True, help="Keep the output's tables that are not measured now.")
+@click.option("--update", is_flag=True, help="Keep the output's rows that are not measured now.")
 @click.option("--against", type=_FILE, help="A saved run. A regression from it gives exit code 1.")
 @click.option("--chart/--no-chart", default=True, help="The chart needs matplotlib.")
 def main(
@@ -71,18 +84,19 @@ def main(
         re.compile(pattern)
     except re.error as error:
         raise click.UsageError(f"-k {pattern!r} is not a regular expression: {error}") from None
-    if output.suffix != ".json":
-        raise click.UsageError(f"--output must end in .json, but is {output}")
+    if budget and isnan(budget):
+        raise click.UsageError("--budget must be a number of seconds, but is nan")
+    _prepare(output)
     if refused := [suite for suite in suites if not running.can_run(suite)]:
         raise click.UsageError(f"{refused[0]} needs a GPU, and there is none")
-    saved, kept = against and _load(against), _load(output) if update else {}
+    saved, kept = against and _load(against), _load(output) if update and output.exists() else {}
     chosen = list(dict.fromkeys(suites) or filter(running.can_run, running.MEASURES))
     rounds, budget = rounds or (2 if quick else 3), budget or (0.1 if quick else 0.3)
     options, began = Options(pattern, rounds, budget, quick, vision_python), perf_counter()
     run: results.Run = {}
     for suite, run in running.measure(chosen, options, avx2):
         if run:  # After each suite, so that a long run that is stopped leaves what it has.
-            _write(kept | run, output, chart)
+            _write(results.updated(kept, run), output, chart)
         click.echo(f"{perf_counter() - began:5.0f} s: {suite} is done", err=True)
     if not run:
         raise click.UsageError("no case matches these suites and options")
@@ -92,7 +106,10 @@ def main(
         if not (count := sum(map(len, regressions.pairs(saved, run).values()))):
             raise click.UsageError(f"{against} has none of the rows that were measured")
         found = list(regressions.regressions(saved, run))
-        click.echo("\n".join([*found, f"{len(found)} regressions in {count} rows of {against}"]))
+        for machine in {saved[x].machine for x in run.keys() & saved.keys()}:
+            if all(machine != table.machine for table in run.values()):
+                click.echo(f"{against} is from another machine: {machine}")
+        click.echo("\n".join([*found, f"Rows compared: {count}. Regressions: {len(found)}."]))
         raise SystemExit(bool(found))
 
 

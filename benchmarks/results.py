@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from statistics import geometric_mean, median
+from typing import Any
 
 _FORMAT = {"format": "flowjit benchmarks", "version": 1}
 
@@ -66,6 +67,19 @@ class Table:
 Run = dict[str, Table]
 
 
+def updated(old: Run, new: Run) -> Run:
+    """A table is of one machine, so rows from another are not kept in it."""
+    run = old | new
+    for name in old.keys() & new.keys():
+        before, now = old[name], new[name]
+        if before.machine == now.machine:
+            rows = {row.name: row for row in before.rows + now.rows}
+            run[name] = Table(
+                now.machine, max(before.matmul_rate, now.matmul_rate), [*rows.values()]
+            )
+    return run
+
+
 def save(run: Run, path: Path) -> None:
     """With what follows from the figures, for other programs. `load` works that out again."""
 
@@ -85,12 +99,18 @@ def load(path: Path) -> Run:
         saved = json.loads(path.read_bytes())
         if (found := {key: saved[key] for key in _FORMAT}) != _FORMAT:
             raise ValueError(f"it is {found}, not {_FORMAT}")
-        return {
-            name: Table(**table | {"rows": list(map(_row, table["rows"]))})
-            for name, table in saved["tables"].items()
-        }
+        return {name: _table(table) for name, table in saved["tables"].items()}
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a saved run: {type(error).__name__}: {error}") from None
+
+
+def _table(saved: dict[str, Any]) -> Table:
+    table = Table(**saved | {"rows": list(map(_row, saved["rows"]))})
+    if not table.matmul_rate > 0:
+        raise ValueError(f"matmul_rate must be positive, but is {table.matmul_rate}")
+    for row in table.rows:
+        table.meets(row)  # It uses every figure.
+    return table
 
 
 def _row(saved: dict[str, object]) -> Row:

@@ -1,6 +1,7 @@
 """The figures, verdicts and files of the benchmarks, on made-up times."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -93,6 +94,27 @@ def test_an_update_keeps_the_other_tables(bench, tmp_path):
     bench({"small": run_of()["matmul"]}, "--output", "a.json", "--no-chart")
     bench(run_of(), "--output", "a.json", "--no-chart", "--update")
     assert results.load(tmp_path / "a.json").keys() == {"small", "matmul"}
+
+
+@pytest.mark.parametrize(("machine", "times"), [("A", [5, 1, 1]), ("B", [5])])
+def test_an_update_keeps_the_other_rows_of_its_machine(machine, times, bench, tmp_path):
+    for run in (run_of(count=3), run_of(5, machine=machine)):
+        bench(run, "--output", "a.json", "--no-chart", "--update")
+    assert [row.ours[0] for row in results.load(tmp_path / "a.json")["matmul"].rows] == times
+
+
+@pytest.mark.parametrize("output", ["notes.json", "notes.md/a.json"])
+def test_a_users_file_is_left_alone(output, bench, tmp_path):
+    (tmp_path / "notes.md").write_text("mine")
+    assert bench(run_of(), "--output", output).exit_code == 2
+    assert (tmp_path / "notes.md").read_text() == "mine"
+
+
+@pytest.mark.parametrize("figure", ["matmul_rate", "flops", "streaming"])
+def test_a_damaged_figure_is_refused(figure, bench, tmp_path):
+    results.save(run_of(flops=1), path := tmp_path / "a.json")
+    path.write_text(re.sub(f'("{figure}": )[^,]+', r"\1null", path.read_text()))
+    assert bench(run_of(), "--against", "a.json").exit_code == 2
 
 
 @pytest.mark.parametrize(
