@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from operator import itemgetter
 
-from flowjit.core import arguments, promotion
+from flowjit.core import arguments, promotion, rollback
 from flowjit.core.grad_mode import mode, set_grad_enabled
 from flowjit.core.history import Edge, Node, Saved, detached
 from flowjit.core.recording import fusing
@@ -54,6 +54,8 @@ os.register_at_fork(after_in_child=_adding._at_fork_reinit)  # type: ignore[attr
 def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
     """Add to `tensor.grad`, which never shares memory with a gradient that backward passes on."""
     with _adding:
+        if rollback.journals:
+            rollback.remember(tensor, "_grad")
         if tensor._grad is None:
             seen = tensor._layout
             strides = promotion.strides_like(seen.shape, [seen])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowjit.core import arguments
+from flowjit.core import arguments, rollback
 from flowjit.core.tensor import Tensor, rebind
 
 
@@ -41,4 +41,6 @@ def _restore(kind: type[Parameter], data: Tensor, requires_grad: bool) -> Parame
 
 def clear_gradient(tensor: Tensor, set_to_none: bool) -> None:
     if tensor._grad is not None:
+        if rollback.journals:
+            rollback.remember(tensor, "_grad")
         tensor._grad = None if set_to_none else tensor._grad.detach_().zero_()

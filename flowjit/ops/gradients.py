@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
-from flowjit.core import arguments, engine, history, windows
+from flowjit.core import arguments, engine, history, rollback, windows
 from flowjit.core.grad_mode import set_grad_enabled
 from flowjit.core.history import Edge, Node, edge_of, is_tracked
 from flowjit.core.interception import settle
@@ -272,11 +272,12 @@ class Methods:
                     f"grad: {arguments.describe(given)} on {given.device} cannot be the gradient "
                     f"of {arguments.describe(self)} on {self.device}"
                 )
+        rollback.remember(self, "_grad")
         self._grad = given
 
     @grad.deleter
     def grad(self: Any) -> None:
-        self._grad = None
+        self.grad = None
 
     @property
     def data(self: Any) -> Tensor:

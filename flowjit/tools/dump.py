@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from flowjit.core.instance import Instance
 from flowjit.core.interception import intercepting
 from flowjit.core.launchable import Launchable
 from flowjit.core.recording import unrecorded
+from flowjit.core.rollback import rolled_back
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.ir import graph, printer
 from flowjit.lowering import scheduler
@@ -139,7 +141,10 @@ def dump(
         gpus = [driver.device(x.device).target for x in watcher.instances if x.device != "cpu"]
         return render(watcher.instances, stage, chosen or (*gpus, settings.cpu_target())[0])
 
+    rehearsal = Rehearsal()
     try:
-        return watch(Rehearsal(), lambda tensor: stand_in(tensor._layout))
-    except ValuesNeeded:
-        return watch(Performance(), _copy_with_strides)
+        with suppress(ValuesNeeded), rolled_back():
+            return watch(rehearsal, lambda tensor: stand_in(tensor._layout))
+    finally:
+        rehearsal.finish()
+    return watch(Performance(), _copy_with_strides)

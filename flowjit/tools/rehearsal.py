@@ -12,7 +12,7 @@ from flowjit.core.launchable import Launchable
 from flowjit.core.tensor import Operand, Tensor, allocated
 from flowjit.ir import dtypes
 from flowjit.runtime.array import TRACKED, Layout
-from flowjit.runtime.storage import ForeignStorage, Storage
+from flowjit.runtime.storage import ForeignStorage, Pending, Storage
 
 
 def stand_in(like: Layout) -> Tensor:
@@ -79,7 +79,7 @@ class Rehearsal(Mime):
 
     def __init__(self) -> None:
         super().__init__()
-        self.made: dict[int, Storage] = {}
+        self.made: dict[int, Pending] = {}  # By the `id` of the storage that has the memory.
         self.stale: dict[int, Storage] = {}  # What a skipped op would have written to.
 
     def _is_real(self, tensor: Tensor) -> bool:
@@ -88,8 +88,15 @@ class Rehearsal(Mime):
     def _note(self, result: Any) -> Any:
         for tensor in result if isinstance(result, tuple) else [result]:
             if isinstance(tensor, Tensor):
-                self.made[id(_memory(tensor))] = _memory(tensor)
+                real = tensor._storage
+                # Through this one, its values can be taken away again.
+                tensor._storage = self.made[id(real)] = Pending(real, real.address, real.nbytes)
         return result
+
+    def finish(self) -> None:
+        """A new tensor that a skipped op would have written to must not pass for a result."""
+        for key in self.stale.keys() & self.made.keys():
+            self.made[key].address = 0
 
     def run(self, instance: Launchable, operands: tuple[Any, ...]) -> Any:
         if isinstance(instance, Fused):
@@ -103,7 +110,8 @@ class Rehearsal(Mime):
             all(self._is_real(operands[k]) for k in instance.inputs)
             and written.keys() <= self.made.keys()
         ):
-            return self._note(Performance.run(self, instance, operands))
+            result = Performance.run(self, instance, operands)
+            return self._note(result) if instance.outputs else result
         self.stale |= written
         return super().run(instance, operands)
 

@@ -5,7 +5,7 @@ import pty
 import subprocess
 import sys
 from collections import OrderedDict
-from functools import cache
+from functools import cache, partial
 
 import pytest
 from click.testing import CliRunner
@@ -62,6 +62,53 @@ def test_a_dump_spoils_nothing_that_the_function_keeps():
     held = OrderedDict(x=flow.ones(2))
     flow.dump(lambda p: p["x"].add_(1).sum().item(), held)
     assert held["x"].tolist() == [1, 1]
+
+
+class OwnOptimizer(flow.optim.Optimizer):
+    def __init__(self, params, lr):
+        super().__init__(params, {"lr": lr})
+
+    @flow.no_grad()
+    def step(self):
+        for x in self.param_groups[0]["params"]:
+            self.state[x]["total"] = self.state[x].get("total", 0) + x.grad
+            x -= self.param_groups[0]["lr"] * self.state[x]["total"]
+
+
+@pytest.mark.parametrize("wrap", [partial, flow.compile])
+@pytest.mark.parametrize("reads", [False, True])
+@pytest.mark.parametrize(
+    "kind", [flow.optim.Adam, partial(flow.optim.SGD, momentum=0.9), OwnOptimizer]
+)
+def test_dumping_a_training_step_leaves_the_training_as_it_was(kind, reads, wrap):
+    def trained(plan):
+        weight = flow.ones(3, requires_grad=True)
+        optimizer = kind([weight], lr=0.1)
+        scheduler = flow.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+
+        @wrap
+        def step(x):
+            optimizer.zero_grad()
+            (loss := (weight * x).square().sum()).backward()
+            optimizer.step()
+            scheduler.step()
+            return loss.item() if reads else loss
+
+        for dumps in plan:
+            (partial(flow.dump, step) if dumps else step)(flow.arange(3.0))
+        return weight.tolist(), weight.grad.tolist(), scheduler.get_last_lr()
+
+    # A step that reads its loss is taken for real, once.
+    assert trained([True, False, True, False, True]) == trained([False] * (5 if reads else 2))
+
+
+def test_a_dump_leaves_no_gradient_and_no_unwritten_tensor():
+    weight, kept = flow.ones(3, requires_grad=True), []
+    flow.dump(lambda x: (weight * x).sum().backward(), flow.ones(3))
+    assert weight.grad is None
+    flow.dump(lambda x: kept.append(flow.zeros(3).add_(x)), flow.ones(3))
+    with pytest.raises(RuntimeError, match="no values"):
+        kept[0].tolist()
 
 
 def test_slices_and_tuples_on_the_command_line():

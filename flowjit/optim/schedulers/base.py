@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from flowjit.core import arguments
+from flowjit.core.rollback import Stepped
 from flowjit.core.tensor import Tensor
 from flowjit.optim.optimizer import Optimizer
 
 
-class LRScheduler:
+class LRScheduler(Stepped):
     """Define `get_lr`, which gives a rate for each group at `last_epoch`."""
 
     _get_lr_called_within_step = True  # Schedulers written for PyTorch warn unless this holds.
