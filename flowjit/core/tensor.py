@@ -41,7 +41,11 @@ class Size(tuple[int, ...]):
     def numel(self) -> int:
         return prod(self)
 
-    def __getitem__(self, key: SupportsIndex | slice) -> Any:
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, key: slice) -> Size: ...
+    def __getitem__(self, key: SupportsIndex | slice) -> int | Size:
         found = tuple.__getitem__(self, key)
         return Size(found) if isinstance(found, tuple) else found
 
@@ -76,6 +80,12 @@ class Tensor(Array, Methods):
     _basis: Edge | None = None  # The base's edge when this view got its own.
     _views: list[ref[Tensor]] | None = None
     _views_limit = 32  # The length at which dead views are dropped from the list.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for hook in ("__torch_function__", "__torch_dispatch__"):
+            if hasattr(cls, hook):
+                raise NotImplementedError(f"{cls.__name__} defines {hook}, which no op would call")
 
     @property
     def dtype(self) -> DType:

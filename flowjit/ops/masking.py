@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, overload
 
 from flowjit.core import arguments, promotion
 from flowjit.core.derivative import Derivative
@@ -49,6 +49,12 @@ def _where_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(3, 37, dtype=BOOL), input, other) for input in choices for other in choices]
 
 
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(
+    condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None
+) -> Tensor: ...
 @register(ALL, _where_examples)
 def where(
     condition: Tensor,

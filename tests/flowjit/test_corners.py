@@ -116,3 +116,8 @@ def test_refusals_name_the_op():
     with pytest.raises(RuntimeError, match="nan_to_num_: a leaf"):
         x.clone().requires_grad_().nan_to_num_()
     assert x.random_(**{"from": 4, "to": 5}).tolist() == [4] * 3
+
+
+def test_a_hook_that_no_op_would_call_is_refused():
+    with pytest.raises(NotImplementedError, match="Logged defines __torch_function__"):
+        type("Logged", (flow.Tensor,), {"__torch_function__": classmethod(print)})

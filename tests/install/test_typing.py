@@ -13,7 +13,9 @@ TYPES = {
     "x.scatter_add(0, x.long(), x).new_zeros(2)": "Tensor",
     "(1 - x @ x)[0]": "Tensor",
     "flow.compile(flow.tril)(x)": "Tensor",
+    "flow.where(x > 0, x, 0)": "Tensor",
     "x.size(0)": "int",
+    "x.shape[1:][0]": "int",
 }
 MISTAKES = ["x.amin_of()", "x.tril_('1')", "x.sin(1)", "flow.sine(x)", "x.unsqueeze_()"]
 
