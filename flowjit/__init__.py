@@ -58,11 +58,11 @@ from flowjit.ops.floats import *
 from flowjit.ops.gathering import *
 from flowjit.ops.gradients import *
 from flowjit.ops.indexing import *
-from flowjit.ops.inverse import *
 from flowjit.ops.joining import *
 from flowjit.ops.linalg.determinants import *
 from flowjit.ops.linalg.elimination import *
 from flowjit.ops.linalg.functions import *
+from flowjit.ops.linalg.inverse import *
 from flowjit.ops.linalg.lapack import *
 from flowjit.ops.linalg.triangular import *
 from flowjit.ops.logic import *
@@ -204,7 +204,7 @@ if not _TYPE_CHECKING:
             return _import_module(f"flowjit.{name}")
         if name in _LATER:
             return getattr(_import_module(f"flowjit.{_LATER[name]}"), name)
-        raise _ops.aliases.missing("flowjit", name)
+        raise _ops.out_of_scope.missing("flowjit", name)
 
     def __dir__() -> list[str]:
         # Without the submodules: a tool that reads every name should not import them all.

@@ -19,7 +19,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.history import check_write, is_tracked
 from flowjit.core.instance import check_writable
-from flowjit.core.op import check_out, deliver, refuse_gradient
+from flowjit.core.op import check_cast, check_out, check_same_shape, deliver, refuse_gradient
 from flowjit.core.pointwise import operand
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BOOL, I64, DType
@@ -61,6 +61,7 @@ _CHECKS: dict[str, Check] = {
     "str": _text,
     "DType": lambda op, name, value: arguments.dtype(op, value, BOOL),
 }
+_LEFT_TO_THE_BODY = ("Any", "Source", "Iterable[Tensor]", "Unpack[Options]")
 
 
 # The types that pass each check unchanged. Most calls have no others, and skip the checks.
@@ -83,10 +84,14 @@ def _plain_for(parameter: Parameter) -> set[type]:
 
 
 def _check_for(parameter: Parameter) -> Check:
-    kind = parameter.annotation.removesuffix(" | None")
-    check = _CHECKS.get(kind)
-    if check is None:
+    kind = str(parameter.annotation).removesuffix(" | None")
+    if kind in _LEFT_TO_THE_BODY:
         return lambda op, name, value: value
+    if (check := _CHECKS.get(kind)) is None:
+        raise TypeError(
+            f"no check is known for '{parameter}': use one of {', '.join(_CHECKS)} or Any, under "
+            "`from __future__ import annotations`"
+        )
     if kind == parameter.annotation:
         return check
     return lambda op, name, value: None if value is None else check(op, name, value)
@@ -131,20 +136,13 @@ def deliver_all(op: str, results: Any, out: Any) -> Any:
         raise arguments.wrong_type(op, "out", f"{len(results)} tensors", out)
     pairs = list(zip(results, out, strict=True)) if several else [(results, out)]
     for result, target in pairs:
-        _check_cast(op, result, arguments.tensor(op, "out", target))
+        check_cast(op, result.dtype, arguments.tensor(op, "out", target).dtype)
         if several and result.dtype is I64 is not target.dtype and result is not results[0]:
             raise RuntimeError(f"{op}: out needs int64 for the positions, not {target.dtype.name}")
         check_out(op, target, result._layout)
         refuse_gradient(op, result, target)
     done = [deliver(op, *pair) for pair in pairs]
     return getattr(results, "_make", tuple)(done) if several else done[0]
-
-
-def _check_cast(op: str, result: Tensor, target: Tensor) -> None:
-    if not promotion.can_cast(result.dtype, target.dtype):
-        raise RuntimeError(
-            f"{op}: a {result.dtype.name} result cannot be written to a {target.dtype.name} tensor"
-        )
 
 
 def _is_wider(out: Any, args: tuple[Any, ...]) -> bool:
@@ -232,12 +230,8 @@ def in_place(function: F) -> F:
             ]
         count = 1 + len(args)
         result = function(*given[:count], **dict(zip(kwargs, given[count:], strict=True)))
-        _check_cast(op, result, self)
-        if result.shape != self.shape:
-            raise InvalidError(
-                f"{op}: a result of shape {list(result.shape)} cannot be written in place to a "
-                f"tensor of shape {list(self.shape)}"
-            )
+        check_cast(op, result.dtype, self.dtype)
+        check_same_shape(op, result.shape, self.shape)
         return self.copy_(result)
 
     return in_place_form(method, function)

@@ -23,6 +23,7 @@ from flowjit.core.interception import diverted
 from flowjit.core.tensor import Operand, Tensor, has_values, rebind, view_of
 from flowjit.ir import affine, build
 from flowjit.ir.caching import cached_property
+from flowjit.ir.dtypes import DType
 from flowjit.ir.graph import Graph, Input, Shape, Value
 from flowjit.runtime.array import Layout, Strides
 from flowjit.runtime.plan import Plan
@@ -110,11 +111,7 @@ class Op:
             graph = as_graph(self.define(*rest))
             (result,) = graph.outputs
             self.check_dtype(result, target)
-            if result.shape != target.shape:
-                raise InvalidError(
-                    f"{self.name}: a result of shape {list(result.shape)} cannot be written in "
-                    f"place to a tensor of shape {list(target.shape)}"
-                )
+            check_same_shape(self.name, result.shape, target.shape)
             if result.dtype is not target.dtype:
                 result = build.cast(build.materialize(result), target.dtype)
             return writing(target, build.update(target, result), *graph.checks)
@@ -141,12 +138,7 @@ class Op:
         )
 
     def check_dtype(self, result: Value | Layout, target: Value | Layout) -> None:
-        exact = result.dtype is target.dtype
-        if not exact and (self.exact_out or not promotion.can_cast(result.dtype, target.dtype)):
-            raise RuntimeError(
-                f"{self.name}: a {result.dtype.name} result cannot be written to a "
-                f"{target.dtype.name} tensor"
-            )
+        check_cast(self.name, result.dtype, target.dtype, self.exact_out)
 
     def into(self, out: Tensor | None, attributes: Attributes, *operands: Operand) -> Tensor:
         """The `out=` form."""
@@ -167,6 +159,21 @@ class Op:
 def refuse_gradient(op: str, *operands: object) -> None:
     if mode.enabled and any(map(is_tracked, operands)):
         raise RuntimeError(f"{op}: out= does not support gradients, but an argument requires grad")
+
+
+def check_cast(op: str, result: DType, target: DType, exact: bool = False) -> None:
+    if result is not target and (exact or not promotion.can_cast(result, target)):
+        raise RuntimeError(
+            f"{op}: a {result.name} result cannot be written to a {target.name} tensor"
+        )
+
+
+def check_same_shape(op: str, result: tuple[int, ...], target: tuple[int, ...]) -> None:
+    if result != target:
+        raise InvalidError(
+            f"{op}: a result of shape {list(result)} cannot be written in place to a tensor of "
+            f"shape {list(target)}"
+        )
 
 
 def check_out(op: str, out: Tensor, result: Layout) -> None:

@@ -24,13 +24,13 @@ from flowjit.ops import (
     gathering,
     gradients,
     indexing,
-    inverse,
     joining,
     logic,
     masking,
     normalising,
     norms,
     ordering,
+    out_of_scope,
     printing,
     products,
     reductions,
@@ -48,7 +48,7 @@ from flowjit.ops import (
     trigonometry,
     views,
 )
-from flowjit.ops.linalg import determinants, elimination, functions, lapack, triangular
+from flowjit.ops.linalg import determinants, elimination, functions, inverse, lapack, triangular
 
 
 class Methods(
@@ -83,6 +83,7 @@ class Methods(
     normalising.Methods,
     norms.Methods,
     ordering.Methods,
+    out_of_scope.Methods,
     printing.Methods,
     products.Methods,
     reductions.Methods,

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NoReturn
-
 from flowjit.core.composite import checked, composite
 from flowjit.core.device import strided
 from flowjit.core.tensor import Number, Operand, Tensor, attribute
@@ -80,32 +77,6 @@ def is_complex(input: Tensor) -> bool:
     return input.is_complex()
 
 
-OUT_OF_SCOPE = {
-    name: kind
-    for kind, names in {
-        "complex": "cdouble cfloat chalf complex complex32 complex64 complex128 eig eigvals fft "
-        "imag polar stft view_as_complex view_as_real",
-        "sparse": "sparse sparse_bsc sparse_bsr sparse_coo sparse_coo_tensor sparse_csc "
-        "sparse_csc_tensor sparse_csr sparse_csr_tensor",
-        "quantised": "dequantize qint8 qint32 quantization quantize_per_channel "
-        "quantize_per_tensor quint8",
-    }.items()
-    for name in names.split()
-}
-
-
-def missing(module: str, name: str) -> AttributeError:
-    reason = f": {OUT_OF_SCOPE[name]} tensors are out of scope" if name in OUT_OF_SCOPE else ""
-    return AttributeError(f"module {module!r} has no attribute {name!r}{reason}")
-
-
-def _refused(name: str, kind: str) -> Callable[..., NoReturn]:
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(f"{name}: {kind} tensors are out of scope")
-
-    return method
-
-
 class Methods:
     absolute, absolute_, sgn, sgn_ = absolute, absolute.in_place, sgn, sgn.in_place
     negative, negative_, fix, fix_ = negative, negative.in_place, fix, fix.in_place
@@ -119,5 +90,3 @@ class Methods:
     conj, resolve_conj, resolve_neg, real = conj, resolve_conj, resolve_neg, attribute(real)
     layout = attribute(lambda self: strided)
     is_sparse = is_quantized = attribute(lambda self: False)
-    to_sparse, to_sparse_csr = _refused("to_sparse", "sparse"), _refused("to_sparse_csr", "sparse")
-    cfloat, cdouble = _refused("cfloat", "complex"), _refused("cdouble", "complex")

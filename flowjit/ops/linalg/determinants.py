@@ -14,9 +14,9 @@ from flowjit.ir import build
 from flowjit.ir.graph import Graph, Value
 from flowjit.ops.creation import arange
 from flowjit.ops.dtype_info import finfo
-from flowjit.ops.inverse import inv_ex
 from flowjit.ops.linalg.checks import DTYPES, identities, require_matrices
 from flowjit.ops.linalg.elimination import lu_factor_ex, solve_factored
+from flowjit.ops.linalg.inverse import inv_ex
 from flowjit.ops.routines import small_matrices
 from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
 

@@ -11,9 +11,9 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, DType
 from flowjit.ops import algebra
-from flowjit.ops.inverse import inv, inv_ex
 from flowjit.ops.linalg.checks import identities, require_matrices
 from flowjit.ops.linalg.elimination import solve
+from flowjit.ops.linalg.inverse import inv, inv_ex
 from flowjit.ops.linalg.lapack import svdvals
 from flowjit.ops.norms import as_dtype, vector_norm
 

@@ -1,0 +1,38 @@
+"""Says why PyTorch's names for complex, sparse and quantised tensors are absent."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from flowjit.core.tensor import Tensor
+
+__all__: list[str] = []
+
+_KINDS = {
+    name: kind
+    for kind, names in {
+        "complex": "cdouble cfloat chalf complex complex32 complex64 complex128 eig eigvals fft "
+        "imag polar stft view_as_complex view_as_real",
+        "sparse": "sparse sparse_bsc sparse_bsr sparse_coo sparse_coo_tensor sparse_csc "
+        "sparse_csc_tensor sparse_csr sparse_csr_tensor",
+        "quantised": "dequantize qint8 qint32 quantization quantize_per_channel "
+        "quantize_per_tensor quint8",
+    }.items()
+    for name in names.split()
+}
+
+
+def missing(module: str, name: str) -> AttributeError:
+    reason = f": {_KINDS[name]} tensors are out of scope" if name in _KINDS else ""
+    return AttributeError(f"module {module!r} has no attribute {name!r}{reason}")
+
+
+def _refused(name: str, kind: str) -> Callable[..., NoReturn]:
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"{name}: {kind} tensors are out of scope")
+
+    return method
+
+
+class Methods:
+    to_sparse, to_sparse_csr = _refused("to_sparse", "sparse"), _refused("to_sparse_csr", "sparse")
+    cfloat, cdouble = _refused("cfloat", "complex"), _refused("cdouble", "complex")
