@@ -48,6 +48,23 @@ def test_solvers_agree_with_numpy(n, dtype):
         assert (L.abs() <= 1).all()
 
 
+@pytest.mark.parametrize("n", [257, 512, 777])
+def test_large_solvers_agree_with_numpy(n):
+    rng = np.random.default_rng([support.SEED, n])
+    A, B = conditioned(rng, 2, n, n), rng.standard_normal((2, n, 5))
+    square = A @ A.mT
+    assert_near(linalg.cholesky(flow.tensor(square)), np.linalg.cholesky(square), "float64", n)
+    assert_near(linalg.solve(flow.tensor(A), flow.tensor(B)), np.linalg.solve(A, B), "float64", n)
+
+
+@pytest.mark.parametrize("function", [linalg.cholesky, linalg.lu_factor])
+def test_a_factorisation_does_not_copy_its_matrix_for_each_panel(function):
+    with flow.profile() as profile:
+        function(A := flow.eye(1024))
+    copies = [x for x in profile.kernels() if x.schedule in ("Pointwise", "Transposing")]
+    assert 0 < sum(x.bytes for x in copies) < 16 * A.nbytes
+
+
 @pytest.mark.parametrize("n", [3, 12, 70])
 def test_a_failure_names_the_matrix_and_the_step(n):
     A = flow.eye(n).repeat(4, 1, 1)

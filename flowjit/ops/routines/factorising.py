@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from flowjit.ir import affine, build, combiners, graph
-from flowjit.ir.affine import Affine
+from flowjit.ir.affine import Affine, Index
 from flowjit.ir.dtypes import I32, I64, DType
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder
@@ -18,11 +18,13 @@ from flowjit.ops.routines.rows import permuted
 from flowjit.ops.routines.small_matrices import magnitude, note_failure
 
 LARGEST_UNBLOCKED = 64
+# Cholesky's products take so many rows at once, and so skip most of the lower triangle.
+_BAND = 192
 
 
-def _panels(n: int) -> Iterator[tuple[int, int]]:
+def _panels(n: int) -> Iterator[range]:
     step = n if n <= LARGEST_UNBLOCKED else 32 if n <= 2048 else n // 64
-    return ((first, min(first + step, n)) for first in range(0, n, step or 1))
+    return (range(first, min(first + step, n)) for first in range(0, n, step or 1))
 
 
 def transposed(matrix: Value) -> Value:
@@ -30,22 +32,43 @@ def transposed(matrix: Value) -> Value:
     return permuted(matrix, [*range(rank - 2), rank - 1, rank - 2])
 
 
-def _less_product(
-    target: Value, left: Value, right: Value, panel: tuple[int, int], column: int
-) -> Value:
-    """`target` less the panel's share of `left @ right`, below the panel and from `column` on."""
-    (first, last), k = panel, len(target.shape) - 2
-    shape = (*target.shape[:k], target.shape[k] - last, target.shape[k + 1] - column)
+def _halves(n: int) -> Iterator[tuple[range, range, range]]:
+    """Each panel, the finished rows whose share is due after it, and the rows that take it.
+
+    This is the order of a recursion by halves, in which most of the products are deep.
+    """
+    for number, panel in enumerate(panels := list(_panels(n)), 1):
+        span = (number & -number) * len(panels[0])
+        done = range(panel.start + len(panels[0]) - span, panel.stop)
+        yield panel, done, range(panel.stop, min(panel.stop + span, n))
+
+
+def _corner(matrix: Value, row: int, column: int) -> Index:
+    k = len(matrix.shape) - 2
+    return (*affine.identity(k), Affine(row, ((k, 1),)), Affine(column, ((k + 1, 1),)))
+
+
+def _block(matrix: Value, rows: range, columns: range) -> Value:
+    shape = (*matrix.shape[:-2], len(rows), len(columns))
+    return build.reindex(matrix, shape, _corner(matrix, rows.start, columns.start))
+
+
+def _copied(matrix: Value, rows: range, columns: range) -> Value:
+    """A product that read the matrix itself could not update it in place."""
+    return build.materialize(_block(matrix, rows, columns))
+
+
+def _less_product(target: Value, left: Value, right: Value, row: int, column: int) -> Value:
+    """`target`, less `left @ right` in the block that starts at this row and column."""
+    k, shape = len(target.shape) - 2, (*left.shape[:-1], right.shape[-1])
     if 0 in shape:
         return target
-    rows, columns, depth = (Affine(x, ((k + d, 1),)) for d, x in enumerate((last, column, first)))
-    batch, domain = affine.identity(k), (*shape, last - first)
+    domain, corner = (*shape, left.shape[-1]), _corner(target, row, column)
     product = build.contract(
-        build.reindex(left, domain, (*batch, rows, depth)),
-        build.reindex(right, domain, (*batch, depth, columns)),
+        build.place(left, domain, [*range(k), k, k + 2]),
+        build.place(right, domain, [*range(k), k + 2, k + 1]),
         [k + 2],
     )
-    corner = (*batch, rows, columns)
     rest = build.map_(Expr.__sub__, build.reindex(target, shape, corner), product)
     return graph.Update(target.dtype, target.shape, (target, rest), corner)
 
@@ -116,13 +139,15 @@ def lu(matrix: Value) -> tuple[Value, Value, Value]:
     """Both factors in one matrix; the row, from 1, that each was swapped with; and `info`."""
     batch, (m, n) = matrix.shape[:-2], matrix.shape[-2:]
     pivots, info = (build.broadcast(build.size(0, I32), batch + x) for x in ((min(m, n),), ()))
-    for first, last in _panels(min(m, n)):
+    for panel in _panels(min(m, n)):
+        first, last = panel.start, panel.stop
         # An odd number of cache lines, or the columns would fight over a few sets of the cache.
         sizes = m, n, first, last - first, (-(-(m - first) // 16) | 1) * 16
         matrix, pivots, info = build.call(
             _lu_panel(matrix.dtype), batch, sizes, matrix, pivots, info
         )
-        matrix = _less_product(matrix, matrix, matrix, (first, last), last)
+        strips = _copied(matrix, range(last, m), panel), _copied(matrix, panel, range(last, n))
+        matrix = _less_product(matrix, *strips, last, last)
     return matrix, pivots, info
 
 
@@ -150,11 +175,14 @@ def upper_cholesky(matrix: Value) -> tuple[Value, Value]:
     """The upper factor, from the upper triangle; and `info`."""
     batch, n = matrix.shape[:-2], matrix.shape[-1]
     info = build.broadcast(build.size(0, I32), batch)
-    for first, last in _panels(n):
-        matrix, info = build.call(
-            _cholesky_panel(matrix.dtype), batch, (n, first, last), matrix, info
-        )
-        matrix = _less_product(matrix, transposed(matrix), matrix, (first, last), last)
+    for panel, done, due in _halves(n):
+        sizes = n, panel.start, panel.stop
+        matrix, info = build.call(_cholesky_panel(matrix.dtype), batch, sizes, matrix, info)
+        strip, depth = _copied(matrix, done, range(due.start, n)), range(len(done))
+        for top in range(0, len(due), band := max(_BAND, n // 16)):
+            left = transposed(_block(strip, depth, range(top, min(top + band, len(due)))))
+            right = _block(strip, depth, range(top, n - due.start))
+            matrix = _less_product(matrix, left, right, due[top], due[top])
     return matrix, info
 
 
@@ -198,11 +226,13 @@ def substitute(triangle: Value, sides: Value, upper: bool, unit: bool) -> Value:
         )
     batch, (n, count) = sides.shape[:-2], sides.shape[-2:]
     routine = _substitution(sides.dtype, count == 1)
-    panels = [(0, n)] if count == 1 else list(_panels(n))
+    panels = [(range(n), range(n), range(0))] if count == 1 else list(_halves(n))
     triangle = build.materialize(triangle) if len(panels) > 1 else triangle
-    for panel in panels:
-        (sides,) = build.call(routine, batch, (n, count, *panel, int(unit)), triangle, sides)
-        sides = _less_product(sides, triangle, sides, panel, 0)
+    for panel, done, due in panels:
+        sizes = n, count, panel.start, panel.stop, int(unit)
+        (sides,) = build.call(routine, batch, sizes, triangle, sides)
+        pair = _block(triangle, due, done), _copied(sides, done, range(count))
+        sides = _less_product(sides, *pair, due.start, 0)
     return sides
 
 
