@@ -140,12 +140,13 @@ class LoopBuilder:
         count: Expr | None = None,
         mask: Expr | None = None,
         ahead: Expr | None = None,
+        bypass: Expr | None = None,
     ) -> None:
         value = value if isinstance(value, Expr) else scalar.const(buffer.dtype, value)
-        ahead = ahead if _is_whole(value.lanes, stride, count) and mask is None else None
+        hints = (ahead, bypass) if _is_whole(value.lanes, stride, count) and mask is None else ()
         if value.lanes == 1:
             stride, count = 1, None
-        self.emit(loops.Store(buffer, index(at), value, index(stride), count, mask, ahead))
+        self.emit(loops.Store(buffer, index(at), value, index(stride), count, mask, *hints))
 
     def transpose(self, target: Tile, source: Tile, size: int, rows: Size, columns: Size) -> None:
         """Mirror a square tile. `rows` and `columns` limit the side that is in global memory."""

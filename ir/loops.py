@@ -57,7 +57,10 @@ class Load:
 
 @dataclass(frozen=True)
 class Store:
-    """Addresses lanes as `Load` does. Lanes outside `mask` are left as they are."""
+    """Addresses lanes as `Load` does. Lanes outside `mask` are left as they are.
+
+    Where `bypass` holds, it is a hint to write to memory without fetching the line into the cache.
+    """
 
     buffer: Buffer
     index: Expr
@@ -66,6 +69,7 @@ class Store:
     count: Expr | None = None
     mask: Expr | None = None
     ahead: Expr | None = None
+    bypass: Expr | None = None
 
 
 @dataclass(frozen=True)

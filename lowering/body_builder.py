@@ -26,6 +26,7 @@ class Point(NamedTuple):
     lanes: int = 1
     count: Expr | None = None  # type: ignore[assignment]
     ahead: Expr | None = None  # How far on to prefetch, in bytes.
+    bypass: Expr | None = None  # Whether stores go past the cache.
 
 
 def advance(offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:
@@ -172,7 +173,8 @@ class BodyBuilder(LoopBuilder):
             self.add_to(buffer, at, value, stride, count)
             return
         if store.mask is None:
-            self.store(buffer, at, value, stride=stride, count=count, ahead=point.ahead)
+            hints = {"ahead": point.ahead, "bypass": point.bypass}
+            self.store(buffer, at, value, stride=stride, count=count, **hints)
             return
         mask = self.let(self.active(values[store.mask], point), "mask")
         # Cache lines with nothing to write are then neither fetched nor written back.

@@ -33,6 +33,8 @@ TASK_WORK = 16384
 # The hardware's prefetchers stop at each page, and on Intel's servers fall short of the bandwidth.
 _AHEAD_BYTES = 1024
 _LONG_ROW = 1024
+# For each thread: half of a Zen's L3. Past it, bypassing the cache saves a third of the time.
+_CACHED_BYTES = 2**24
 _UNROLLED = 4
 
 
@@ -88,6 +90,20 @@ def total_work(kernel: Kernel) -> int:
 def fits(steps: Steps, axis: Axis) -> bool:
     pairs = zip(steps, axis.strides, strict=True)
     return axis.extent == 1 or all(step in (None, stride) for step, stride in pairs)
+
+
+def _is_zen(target: Target) -> bool:
+    return target.processor.startswith("znver")
+
+
+def bypasses(kernel: Kernel, threads: int) -> int:
+    """1 if the results would have left the cache before their next use, and are not read here."""
+    stored = {store.operand for store in kernel.body.stores}
+    buffers = [x.buffer for k, x in enumerate(kernel.accesses) if k not in stored]
+    if kernel.body.ordered or any(kernel.accesses[k].buffer in buffers for k in stored):
+        return 0
+    each = sum(store.value.dtype.itemsize for store in kernel.body.stores if not store.once)
+    return int(each * prod(axis.extent for axis in kernel.axes) >= threads * _CACHED_BYTES)
 
 
 def vector_widths(body: Body, target: Target) -> tuple[int, int]:
@@ -159,9 +175,13 @@ class NestBuilder(BodyBuilder):
 
     def prefetch_distance(self, row_length: Expr) -> Expr | None:
         """Zero for short rows, past whose end there may lie nothing that is wanted."""
-        if self.target.processor.startswith("znver"):
+        if _is_zen(self.target):
             return None
         return self.let(scalar.select(row_length >= _LONG_ROW, index(_AHEAD_BYTES), 0), "ahead")
+
+    def bypassing(self, wanted: Expr) -> Expr | None:
+        """`wanted` is what `bypasses` says. One core of Intel's servers gains nothing by it."""
+        return self.let(wanted > 0, "bypass") if _is_zen(self.target) else None
 
     def vectors(
         self,

@@ -40,9 +40,10 @@ class Pointwise:
     steps: Steps
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["row", "column"])
+        b = NestBuilder(body, target, ["row", "column"], extra=["uncached"])
         b.fix_strides(1, self.steps)
         widths, ahead = self._widths(b), b.prefetch_distance(b.extents[1])
+        bypass = b.bypassing(*b.extra)
 
         def rows(task: Task, widths: tuple[int, int]) -> None:
             with b.loop("row", 0, task.counts[0]) as row:
@@ -51,7 +52,7 @@ class Pointwise:
                     points = b.unrolled(offsets, b.strides[1], task.counts[1])
                 else:
                     vectors = b.vectors(offsets, b.strides[1], task.counts[1], widths, ahead)
-                    points = (point for _, point in vectors)
+                    points = (point._replace(bypass=bypass) for _, point in vectors)
                 for point in points:
                     b.conclude(point, {})
 
@@ -171,6 +172,6 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Pointwise, Binding]:
     chosen = next(option for option in options if nest.fits(option.steps, tile.axes[1]))
     if not short and (steps := how.own_steps(kernel, tile.axes[1])):
         chosen = Pointwise(steps)
-    sizes, tasks = nest.bind_nest(kernel, tile)
+    sizes, tasks = nest.bind_nest(kernel, tile, nest.bypasses(kernel, how.threads))
     in_order = kernel.body.ordered and _tasks_collide(kernel, tile)
     return chosen, Binding(sizes, tasks, nest.total_work(kernel), in_order=in_order)

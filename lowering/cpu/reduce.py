@@ -71,8 +71,9 @@ class Rows:
     steps: Steps
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["row", "part", "column"])
+        b = NestBuilder(body, target, ["row", "part", "column"], extra=["uncached"])
         b.fix_strides(2, self.steps)
+        bypass = b.bypassing(*b.extra)
         wide, narrow = widths = nest.vector_widths(body, target)
         kept, (_, parts, columns) = _worth_keeping(body), b.extents
         pitch, ahead = b.let(round_down(columns + 63, 64), "pitch"), b.prefetch_distance(columns)
@@ -105,7 +106,7 @@ class Rows:
                         given = known
                         if memo and kept is not None:
                             given = known | {kept: b.load(memo, part * pitch + i, point.lanes)}
-                        b.conclude(point, given)
+                        b.conclude(point._replace(bypass=bypass), given)
                 b.conclude_row(Point(start), known)
             else:
                 b.conclude(Point(start), known)
@@ -334,7 +335,8 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Rows | RowsAbreast | Colu
         kept = _worth_keeping(body)
         padded = parts.extent * -(-columns.extent // 64) * 64
         room = 0 if kept is None else scratch_bytes(padded * kept.dtype.itemsize)
-        return along, Binding(*nest.bind_nest(kernel, tile), work, room)
+        extra = [nest.bypasses(kernel, how.threads)] * isinstance(along, Rows)
+        return along, Binding(*nest.bind_nest(kernel, tile, *extra), work, room)
     sheets, columns, rows = *(unit, *parallel)[-2:], (unit, *reduced)[-1]
     if can_split(body):
         strip = prod(axis.extent for axis in parallel) // _ENOUGH_TASKS

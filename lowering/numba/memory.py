@@ -3,8 +3,9 @@
     load(pointer, index, type[, count[, stride]])
     store(pointer, index, value[, count[, stride[, mask]]])
     load_ahead(pointer, index, type, bytes), store_ahead(pointer, index, value, bytes)
+    store_bypassing(pointer, index, value, whether)
 
-The last two also prefetch, so many bytes further on.
+Those with `ahead` also prefetch, so many bytes further on.
 A bool is a byte, and any byte but zero is true.
 """
 
@@ -234,6 +235,29 @@ def _store_ahead(code: Code, pointer: Typed, index: Typed, x: Typed, ahead: Type
     _store(code, pointer, index, x)
 
 
+def _store_bypassing(code: Code, pointer: Typed, index: Typed, x: Typed, whether: Typed) -> None:
+    """It needs no fence: a thread passes a locked instruction before another uses its results."""
+    b, memory = code.b, _Lanes(code, pointer, x.lanes)
+    value, address = code.convert(x, memory.dtype), memory.address(index.value)
+    offset = b.and_(b.ptrtoint(address, WORD), WORD(_LINE_BYTES - 1))
+
+    def around() -> None:
+        # Without a barrier, LLVM would merge this store with the other one, and drop the hint.
+        barrier = ir.FunctionType(ir.VoidType(), [])
+        b.asm(barrier, "", "~{memory}", [], side_effect=True)
+        stored = b.store(value, address, align=_LINE_BYTES)
+        stored.set_metadata("nontemporal", b.module.add_metadata([_INT(1)]))
+        b.asm(barrier, "", "~{memory}", [], side_effect=True)
+
+    def through() -> None:
+        memory.store_dense(index.value, value)
+
+    if x.lanes * memory.dtype.itemsize < _LINE_BYTES:
+        through()  # Part of a line would be written on its own, which is slow.
+    else:
+        code.choose(b.and_(whether.value, b.icmp_unsigned("==", offset, WORD(0))), around, through)
+
+
 def _mirrored(code: Code, rows: list[LLVMValue]) -> list[LLVMValue]:
     """Swaps the off-diagonal blocks of each size in turn."""
     size, block = len(rows), 1
@@ -297,6 +321,7 @@ INTRINSICS = {
     "store": Intrinsic("none", _store),
     "load_ahead": Intrinsic("named", _load_ahead),
     "store_ahead": Intrinsic("none", _store_ahead),
+    "store_bypassing": Intrinsic("none", _store_bypassing),
     "transpose_in": _transpose(inward=True),
     "transpose_out": _transpose(inward=False),
     "on_stack": Intrinsic("pointer", _on_stack),

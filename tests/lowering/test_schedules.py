@@ -1,6 +1,7 @@
 """Every op's graph means the same at each level, and in machine code."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -93,3 +94,21 @@ def test_code_that_calls_an_unknown_helper_is_refused():
     code = objects.compile_kernel(fmod, "kernel", find_target("cpu"))
     with pytest.raises(RuntimeError, match="would call xmod"):
         objects.checked(code.replace(b"fmod\0", b"xmod\0"))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "int64"])
+def test_stores_that_bypass_the_cache_land_at_any_alignment(dtype, monkeypatch, on_machine):
+    zen = replace(find_target("cpu"), processor="znver2")
+    monkeypatch.setitem(MACHINES, "zen", (zen, 2))
+    monkeypatch.setattr(cpu.nest, "_CACHED_BYTES", 0)
+    on_machine("zen")
+    array = np.random.default_rng(0).integers(0, 9, (97, 1001)).astype(dtype)
+    x = flow.tensor(array)
+    assert "movnt" in flow.dump(flow.clone, x, stage="asm")
+    for start in (0, 1, 8):
+        wanted, room = np.zeros((97, 1024), dtype), flow.zeros(97, 1024, dtype=x.dtype)
+        wanted[:, start : start + 1001] = np.maximum(array, array[::-1])
+        flow.maximum(x, x.flip(0), out=room[:, start : start + 1001])
+        np.testing.assert_array_equal(room.numpy(), wanted)
+    powers = np.exp(array.astype(np.float64))
+    np.testing.assert_allclose(x.float().softmax(1), powers / powers.sum(1)[:, None], 1e-6)
