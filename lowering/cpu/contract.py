@@ -5,25 +5,31 @@ from itertools import product
 from math import prod
 
 from flowjit.ir import scalar
-from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Body, Kernel
-from flowjit.ir.loop_builder import ceil_div, round_down
+from flowjit.ir.loop_builder import Size, ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.scalar import Expr, eq, minimum
 from flowjit.lowering.body_builder import Offsets, Point, Steps, advance, stage_results
 from flowjit.lowering.contraction import factors, find_product, is_tileable
 from flowjit.lowering.cpu import nest
 from flowjit.lowering.cpu.nest import NestBuilder, Tile
+from flowjit.lowering.cpu.tiles import (
+    MAX_DEPTH,
+    STAGED_BYTES,
+    has_epilogue,
+    plain_steps,
+    shared_blocks,
+    spill_tile,
+    tile_shapes,
+    tile_sums,
+    tile_vectors,
+)
 from flowjit.lowering.schedule import Binding, Scheduling, scratch_bytes
 from flowjit.lowering.target import Target
 
 _BATCH, _ROW, _COLUMN, _DEPTH = range(4)
 # The rows of the left operand that are staged at once: a multiple of every tile's height.
 _BAND = 48
-# A staged block of the right operand takes up to half of a 1 MiB L2.
-STAGED_BYTES = 512 * 1024
-MAX_DEPTH = 384
-_MAX_ROWS = 1056
 
 
 @dataclass(frozen=True)
@@ -57,8 +63,8 @@ class _TileBuilder(NestBuilder):
         steps = list(schedule.steps)
         steps[self.left], steps[self.right] = None, None if schedule.stage_right else 1
         self.fix_strides(_COLUMN, tuple(steps))
-        length = schedule.height * self.lanes
-        self.spill = self.allocate("tile", self.dtype, length) if has_epilogue(body) else None
+        length, spills = schedule.height * self.lanes, has_epilogue(body) or schedule.stage_right
+        self.spill = self.allocate("tile", self.dtype, length) if spills else None
         (self.reach,) = self.extra
         self.padded_reach = self.let(round_down(self.reach + self.native - 1, self.native), "pitch")
         self.width = self.let(ceil_div(self.blocks[_COLUMN], self.lanes) * self.lanes, "width")
@@ -151,18 +157,23 @@ class _TileBuilder(NestBuilder):
                 starts = [within + r for r in range(height)]
             with self.loop("j", 0, columns, self.lanes) as j:
                 count = self.let(columns - j, "columns_left")
-                sums = [self.start(self.stage.combiner, self.lanes)[0] for _ in starts]
-                with self.loop("k", 0, steps) as k:
-                    if panels is None:
-                        at = here[self.right] + j + k * self.strides[_DEPTH][self.right]
-                        row = self.load(self.buffers[self.right], at, self.lanes, count=count)
-                    else:
-                        row = self.load(panels, j * self.padded_reach + k * self.lanes, self.lanes)
-                    for total, start in zip(sums, starts, strict=True):
-                        pair = self.load(left, start + k * along), row
-                        known = dict(zip(self.factors, pair, strict=True))
-                        inputs = self.evaluate(self.stage.inputs, Point(()), known)
-                        self.accumulate(self.stage, (total,), inputs, None)
+
+                def sweep(sums: list[Expr], shift: Size) -> None:
+                    with self.loop("k", 0, steps) as k:
+                        if panels is None:
+                            at = here[self.right] + j + k * self.strides[_DEPTH][self.right]
+                            row = self.load(self.buffers[self.right], at, self.lanes, count=count)
+                        else:
+                            at = j * self.padded_reach + k * self.lanes + shift
+                            row = self.load(panels, at, sums[0].lanes)
+                        for total, start in zip(sums, starts, strict=True):
+                            pair = self.load(left, start + k * along), row
+                            known = dict(zip(self.factors, pair, strict=True))
+                            inputs = self.evaluate(self.stage.inputs, Point(()), known)
+                            self.accumulate(self.stage, (total,), inputs, None)
+
+                spill = None if panels is None else self.spill
+                sums = tile_sums(self, height, self.lanes, count, spill, sweep)
                 point = Point(
                     advance(here, self.strides[_COLUMN], j),
                     self.strides[_COLUMN],
@@ -194,36 +205,14 @@ class _TileBuilder(NestBuilder):
             offsets = advance(point.offsets, self.strides[_ROW], r)
             self.conclude(point._replace(offsets=offsets), stage_results(0, (total,)))
 
-        for r, total in enumerate(sums):
-            if self.spill is not None:
-                self.store(self.spill, r * self.lanes, total)
-            else:
-                with self.when(rows > r):
-                    conclude(r, total)
-        if self.spill is not None:
+        if self.spill is not None and has_epilogue(self.body):
+            spill_tile(self, self.spill, sums, self.lanes)
             with self.loop("r", 0, minimum(rows, len(sums))) as row:
                 conclude(row, self.load(self.spill, row * self.lanes, self.lanes))
-
-
-def has_epilogue(body: Body) -> bool:
-    """If so, a tile leaves its registers first, so that the code for that is there only once."""
-    return cost(scalar.walk(body.final_expressions())) > 6
-
-
-def plain_steps(body: Body) -> Steps:
-    stored = {store.operand for store in body.stores}
-    return tuple(1 if k in stored else None for k in range(len(body.operands)))
-
-
-def tile_shapes(target: Target) -> dict[int, int]:
-    """The height of a tile by its width in vectors, so that all of it stays in registers."""
-    return {1: 8, 2: 8, 4: 6} if target.vector_registers == 32 else {1: 8, 2: 6}
-
-
-def tile_vectors(columns: int, native: int, target: Target) -> int:
-    """The widest tile that wastes no more than an eighth of its work on padding."""
-    padded = {v: -(-columns // (v * native)) * v for v in tile_shapes(target)}
-    return max(v for v in padded if 8 * padded[v] <= 9 * padded[1])
+        else:
+            for r, total in enumerate(sums):
+                with self.when(rows > r):
+                    conclude(r, total)
 
 
 def menu(body: Body, target: Target) -> list[Tiled]:
@@ -236,23 +225,6 @@ def menu(body: Body, target: Target) -> list[Tiled]:
     return [Tiled(*form, plain_steps(body), swapped) for form in forms for swapped in orders]
 
 
-def shared_blocks(
-    rows: int, columns: int, sheets: int, tile: tuple[int, int], widest: int, threads: int
-) -> tuple[int, int]:
-    """The largest blocks that fit the cache and share out evenly over the threads."""
-    down, across = -(-rows // _MAX_ROWS), -(-columns // widest)
-    while (tasks := sheets * down * across) % threads and tasks < 4 * threads:
-        # Cutting rows stages the right operand again; cutting columns only rereads the left.
-        if columns // (across + 1) >= max(tile[1], rows // (4 * down)):
-            across += 1
-        elif rows // (down + 1) >= tile[0]:
-            down += 1
-        else:
-            break
-    height = nest.even_block(rows, -(-rows // down), tile[0])
-    return height, nest.even_block(columns, -(-columns // across), tile[1])
-
-
 def schedule(kernel: Kernel, how: Scheduling) -> tuple[Tiled, Binding] | None:
     found, target, threads = find_product(kernel), how.target, how.threads
     if found is None:
@@ -263,10 +235,10 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Tiled, Binding] | None:
     native = target.vector_bytes // itemsize
     if 4 * columns.extent <= native < depth.extent and set(depth.strides) <= {0, 1}:
         return None  # Most lanes of a tile would idle, while inner products fill them all.
-    vectors = tile_vectors(columns.extent, native, target)
-    height, lanes = shapes[vectors], vectors * native
     in_l1 = depth.extent * columns.extent * itemsize <= 16384
     stage_right = columns.strides[right.attr] != 1 or not in_l1
+    vectors = tile_vectors(columns.extent, native, target, stage_right)
+    height, lanes = shapes[vectors], vectors * native
     stage_left = stage_right and abs(depth.strides[left.attr]) > 16 and rows.extent >= _BAND
     if rows.extent <= 4 and vectors == 1 and not stage_right:
         height = 4
@@ -285,7 +257,7 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Tiled, Binding] | None:
     lengths = [-(-reach // native) * native * width, reach * _BAND * stage_left]
     lengths.append((block[0] + height) * width * (reach < depth.extent))
     room = scratch_bytes(*(length * itemsize for length in lengths)) * stage_right
-    room += scratch_bytes(height * lanes * itemsize) * has_epilogue(kernel.body)
+    room += scratch_bytes(height * lanes * itemsize) * (has_epilogue(kernel.body) or stage_right)
     steps = how.own_steps(kernel, columns) or plain_steps(kernel.body)
     chosen = Tiled(height, vectors, stage_left, stage_right, steps, found.swapped)
     return chosen, Binding(sizes, tasks, work, room)

@@ -5,17 +5,18 @@ block of the right operand at a time, so the whole unfolded operand never exists
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
 from flowjit.ir import affine, scalar
 from flowjit.ir.kernel import Axis, Body, Kernel, operands_read
-from flowjit.ir.loop_builder import ceil_div, round_down
+from flowjit.ir.loop_builder import Size, ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.scalar import Expr, eq, index, maximum, minimum
 from flowjit.lowering.body_builder import Offsets, Point, Steps, advance, stage_results
 from flowjit.lowering.contraction import factors, is_tileable
-from flowjit.lowering.cpu import contract, nest
+from flowjit.lowering.cpu import nest, tiles
 from flowjit.lowering.cpu.nest import NestBuilder, Task, Tile
 from flowjit.lowering.schedule import Binding, Scheduling, scratch_bytes
 from flowjit.lowering.target import Target
@@ -182,11 +183,11 @@ class _WindowBuilder(NestBuilder):
                 self._copy(self.lines, line * self.pitch, start, pieces, self.right_depth.step)
             panel = self.let(round_down(j, lanes) * self.pitch + (j & (lanes - 1)), "panel")
             with self.loop("k", 0, steps, native) as k:
-                tiles = (self.panels, panel + k * lanes, lanes), (self.lines, k, self.pitch)
-                self.transpose(*tiles, native, native, native)
+                sides = (self.panels, panel + k * lanes, lanes), (self.lines, k, self.pitch)
+                self.transpose(*sides, native, native, native)
 
     def _block(self, task: Task, runs: _Table, front: Expr) -> None:
-        height, lanes, left = self.schedule.height, self.lanes, self.buffers[self.left]
+        height, lanes = self.schedule.height, self.lanes
         rows, columns, down = task.counts[_ROW], task.counts[_COLUMN], self.strides[_ROW][self.left]
         with self.loop("top", 0, rows, height) as top:
             here = self.move(task.offsets, self.strides[_ROW], top)
@@ -197,19 +198,8 @@ class _WindowBuilder(NestBuilder):
                 for r in range(height)
             ]
             with self.loop("j", 0, columns, lanes) as j:
-                sums = [self.start(self.stage.combiner, lanes)[0] for _ in starts]
-                with self.loop("run", 0, runs.end, _ENTRY) as run:
-                    place, offset, length = (
-                        self.load(runs.entries, run + k) for k in range(_ENTRY)
-                    )
-                    panel = self.let(j * self.pitch + place * lanes, "panel")
-                    with self.loop("k", 0, length) as k:
-                        row = self.load(self.panels, panel + k * lanes, lanes)
-                        along = self.let(offset + k, "along")
-                        for total, start in zip(sums, starts, strict=True):
-                            self.accumulate(
-                                self.stage, (total,), (self.load(left, start + along), row), None
-                            )
+                sweep = partial(self._sweep, runs, starts, j)
+                sums = tiles.tile_sums(self, height, lanes, columns - j, self.spill, sweep)
                 tile = self.let(top * self.width + j * height, "tile")
                 with self.when(front > 0):
                     for r, total in enumerate(sums):
@@ -224,6 +214,19 @@ class _WindowBuilder(NestBuilder):
                     stop = self.let(first + minimum(columns - j, lanes), "stop")
                     self._deliver(sums, here, left_over, first, stop)
 
+    def _sweep(
+        self, runs: _Table, starts: list[Expr], j: Expr, sums: list[Expr], shift: Size
+    ) -> None:
+        with self.loop("run", 0, runs.end, _ENTRY) as run:
+            place, offset, length = (self.load(runs.entries, run + k) for k in range(_ENTRY))
+            panel = self.let(j * self.pitch + place * self.lanes + shift, "panel")
+            with self.loop("k", 0, length) as k:
+                row = self.load(self.panels, panel + k * self.lanes, sums[0].lanes)
+                along = self.let(offset + k, "along")
+                for total, start in zip(sums, starts, strict=True):
+                    factor = self.load(self.buffers[self.left], start + along)
+                    self.accumulate(self.stage, (total,), (factor, row), None)
+
     def _deliver(
         self, sums: list[Expr], here: Offsets, rows: Expr, first: Expr, stop: Expr
     ) -> None:
@@ -234,12 +237,8 @@ class _WindowBuilder(NestBuilder):
         with self.when(whole & eq(rows, len(sums))):
             self._write_whole(sums, self._in_output(here, run, first))
         with self.otherwise():
-            self._spill(sums)
+            tiles.spill_tile(self, self.spill, sums, self.lanes)
             self._write(here, rows, run, first, stop)
-
-    def _spill(self, sums: list[Expr]) -> None:
-        for r, total in enumerate(sums):
-            self.store(self.spill, r * self.lanes, total)
 
     def _write_whole(self, sums: list[Expr], corner: Offsets) -> None:
         pairs = zip(self.schedule.steps, self.strides[_DEPTH], strict=True)
@@ -249,8 +248,8 @@ class _WindowBuilder(NestBuilder):
             point = Point(advance(corner, self.strides[_ROW], r), steps, self.lanes)
             self.conclude(point, stage_results(0, (total,)))
 
-        if contract.has_epilogue(self.body):
-            self._spill(sums)
+        if tiles.has_epilogue(self.body):
+            tiles.spill_tile(self, self.spill, sums, self.lanes)
             with self.loop("r", 0, len(sums)) as row:
                 conclude(row, self.load(self.spill, row * self.lanes, self.lanes))
         else:
@@ -286,9 +285,9 @@ def _is_contraction(body: Body) -> bool:
 
 
 def menu(body: Body, target: Target) -> list[Windowed]:
-    shapes = contract.tile_shapes(target).items() if _is_contraction(body) else ()
+    shapes = tiles.tile_shapes(target).items() if _is_contraction(body) else ()
     return [
-        Windowed(h, v, mirrored, contract.plain_steps(body))
+        Windowed(h, v, mirrored, tiles.plain_steps(body))
         for v, h in shapes
         for mirrored in (False, True)
     ]
@@ -335,16 +334,16 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Windowed, Binding] | None
     folds = _fold(depth, left), _fold(depth, right), _fold(columns, right)
     wide, itemsize = prod(axis.extent for axis in columns), factors(kernel.body)[0].dtype.itemsize
     native = how.target.vector_bytes // itemsize
-    vectors = contract.tile_vectors(wide, native, how.target)
-    height, lanes = contract.tile_shapes(how.target)[vectors], vectors * native
+    vectors = tiles.tile_vectors(wide, native, how.target)
+    height, lanes = tiles.tile_shapes(how.target)[vectors], vectors * native
     mirrored = _elements_per_load(folds[1], native) > 2 * _elements_per_load(folds[2], native)
     outer = [x for x in parallel if x is not rows and not any(x is y for y in columns)]
     batch = prod(axis.extent for axis in outer)
     work = batch * rows.extent * deep * -(-wide // native) * native // 4
-    reach = nest.even_block(deep, contract.MAX_DEPTH * 4 // itemsize, native)
-    widest = max(contract.STAGED_BYTES // (max(reach, 128) * itemsize), lanes)
+    reach = nest.even_block(deep, tiles.MAX_DEPTH * 4 // itemsize, native)
+    widest = max(tiles.STAGED_BYTES // (max(reach, 128) * itemsize), lanes)
     sharers = how.threads if work >= 2 * nest.TASK_WORK else 1
-    block = contract.shared_blocks(rows.extent, wide, batch, (height, lanes), widest, sharers)
+    block = tiles.shared_blocks(rows.extent, wide, batch, (height, lanes), widest, sharers)
     # Tasks do not move along the depth, so its strides are free to carry those within a run.
     axes = rows, Axis(wide, False, unit.strides), Axis(deep, True, run.strides)
     span = affine.span(*zip(*((x.extent, x.strides[right]) for x in kernel.axes), strict=True))
@@ -357,7 +356,7 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Windowed, Binding] | None
     lengths.append((block[0] + height) * width * (reach < deep))
     tables = [8 * _ENTRY * (pitch + width)] * 2
     room = scratch_bytes(*(length * itemsize for length in lengths), *tables)
-    steps = how.own_steps(kernel, run) or contract.plain_steps(kernel.body)
+    steps = how.own_steps(kernel, run) or tiles.plain_steps(kernel.body)
     steps = tuple(step if k in late else None for k, step in enumerate(steps))
     return Windowed(height, vectors, mirrored, steps), Binding(sizes, tasks, work, room)
 
