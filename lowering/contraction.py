@@ -40,6 +40,10 @@ def is_tileable(body: Body) -> bool:
     return cost(scalar.walk([*stage.inputs, *stage.combiner.merge])) <= 16
 
 
+def is_tiled_contraction(body: Body) -> bool:
+    return is_tileable(body) and body.stages[0].contraction
+
+
 def find_product(kernel: Kernel) -> Product | None:
     if not is_tileable(kernel.body):
         return None

@@ -13,10 +13,11 @@ from flowjit.lowering.cpu import (
     reduce,
     routine,
     scan,
+    sliding,
     transpose,
     windowed,
 )
-from flowjit.lowering.schedule import Launch, Scheduling, Unit, scan_length
+from flowjit.lowering.schedule import Launch, Schedule, Scheduling, Unit, scan_length
 from flowjit.lowering.target import Target
 
 
@@ -49,6 +50,8 @@ def launches(kernel: Kernel | RoutineKernel, how: Scheduling) -> Iterator[Launch
         yield how.launch(kernel, *folded)
     elif tiled := contract.schedule(kernel, how):
         yield how.launch(kernel, *tiled)
+    elif slid := sliding.schedule(kernel):
+        yield how.launch(kernel, *slid)
     elif cut := reduce.where_to_cut(kernel):
         for part in split_reduction(*cut, how.temporary):
             yield from launches(part, how)
@@ -68,5 +71,6 @@ def menu(body: Body, target: Target) -> list[Unit]:
         return [Unit(body, choice, target) for choice in pointwise.menu(body)] + copies
     if body.scans:
         return [Unit(body, choice, target) for choice in scan.menu(body)]
-    choices = *contract.menu(body, target), *windowed.menu(body, target), *reduce.menu(body)
+    tiled: list[Schedule] = [*contract.menu(body, target), *windowed.menu(body, target)]
+    choices = [*tiled, *sliding.menu(body), *reduce.menu(body)]
     return [Unit(body, choice, target) for choice in choices]

@@ -15,7 +15,7 @@ from flowjit.ir.loop_builder import Size, ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.scalar import Expr, eq, index, maximum, minimum
 from flowjit.lowering.body_builder import Offsets, Point, Steps, advance, stage_results
-from flowjit.lowering.contraction import factors, is_tileable
+from flowjit.lowering.contraction import factors, is_tiled_contraction
 from flowjit.lowering.cpu import nest, tiles
 from flowjit.lowering.cpu.nest import NestBuilder, Task, Tile
 from flowjit.lowering.schedule import Binding, Scheduling, scratch_bytes
@@ -280,12 +280,8 @@ def _late_operands(body: Body) -> list[int]:
     return sorted(operands_read(*body.final_expressions()) | {x.operand for x in body.stores})
 
 
-def _is_contraction(body: Body) -> bool:
-    return is_tileable(body) and body.stages[0].contraction
-
-
 def menu(body: Body, target: Target) -> list[Windowed]:
-    shapes = tiles.tile_shapes(target).items() if _is_contraction(body) else ()
+    shapes = tiles.tile_shapes(target).items() if is_tiled_contraction(body) else ()
     return [
         Windowed(h, v, mirrored, tiles.plain_steps(body))
         for v, h in shapes
@@ -312,7 +308,7 @@ def _fold(axes: list[Axis], operand: int) -> tuple[int, ...]:
 
 
 def schedule(kernel: Kernel, how: Scheduling) -> tuple[Windowed, Binding] | None:
-    if not _is_contraction(kernel.body):
+    if not is_tiled_contraction(kernel.body):
         return None
     (left, right), unit = (x.attr for x in factors(kernel.body)), nest.unit_axis(kernel)
     late = _late_operands(kernel.body)

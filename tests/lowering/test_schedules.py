@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -112,3 +113,15 @@ def test_stores_that_bypass_the_cache_land_at_any_alignment(dtype, monkeypatch, 
         np.testing.assert_array_equal(room.numpy(), wanted)
     powers = np.exp(array.astype(np.float64))
     np.testing.assert_allclose(x.float().softmax(1), powers / powers.sum(1)[:, None], 1e-6)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_sliding_window_stays_in_bounds(stride, machine):
+    x, weight = flow.arange(2 * 10 * 37.0).view(1, 2, 10, 37) % 7, flow.ones(2, 1, 2, 3)
+    convolve = partial(flow.nn.functional.conv2d, x, weight, flow.ones(2), stride, groups=2)
+    assert "Sliding(" in flow.dump(convolve, stage="loops")
+    with intercepting(Witness(MACHINES[machine][0])):
+        found = convolve()
+    windows = np.lib.stride_tricks.sliding_window_view(x.numpy(), (2, 3), (2, 3))
+    np.testing.assert_array_equal(found, windows[:, :, ::stride, ::stride].sum((4, 5)) + 1)

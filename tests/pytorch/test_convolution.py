@@ -28,6 +28,15 @@ def problem(rng):
     return f"conv{'_transpose' * transposed}{rank}d", arrays[: rng.integers(2, 4)], settings
 
 
+def depthwise(rng):
+    channels, taps = int(rng.choice([1, 3, 20])), rng.choice([2, 3, 7], 2)
+    shape = rng.integers(1, 4), channels, *(2 * taps + rng.choice([0, 1, 9, 18, 70], 2))
+    arrays = [rng.integers(-2, 3, x) for x in (shape, (channels, 1, *taps), channels)]
+    pairs = {"stride": (1, 3), "padding": (0, 3), "dilation": (1, 3)}
+    settings = {name: rng.integers(*limits, 2).tolist() for name, limits in pairs.items()}
+    return "conv2d", arrays[: rng.integers(2, 4)], settings | {"groups": channels}
+
+
 def results(lib, name, tensors, settings):
     result = getattr(lib.nn.functional, name)(*(x.requires_grad_() for x in tensors), **settings)
     seed = (lib.arange(result.numel()) % 5 - 2).view(result.shape).to(result.dtype)
@@ -35,12 +44,13 @@ def results(lib, name, tensors, settings):
 
 
 @pytest.mark.parametrize(("dtype", "machine"), matrix(["float32", "float64"], MACHINES, take=3))
-def test_any_geometry(dtype, machine, on_machine):
+@pytest.mark.parametrize("make", [problem, depthwise])
+def test_any_geometry(make, dtype, machine, on_machine):
     on_machine(machine)
 
     @given(generators)
     def check(rng):
-        name, arrays, settings = problem(rng)
+        name, arrays, settings = make(rng)
         ours = [flow.from_numpy(support.scattered(rng, x.astype(dtype))) for x in arrays]
         expected = results(torch, name, [torch.tensor(x).double() for x in arrays], settings)
         for actual, wanted in zip(results(flow, name, ours, settings), expected, strict=True):
@@ -57,6 +67,22 @@ def wide_problem(rng):
     arrays = [rng.integers(-2, 3, x) for x in ((3, inputs, *sizes), (*filters, 3, 3), outputs)]
     settings = {"padding": rng.integers(0, 3, 2).tolist()}
     return f"conv{'_transpose' * transposed}2d", arrays[: rng.integers(2, 4)], settings
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_depthwise_convolution_fuses_with_what_follows(seed):
+    _, arrays, settings = depthwise(np.random.default_rng([support.SEED, seed]))
+
+    def block(lib, x, weight):
+        y = lib.nn.functional.conv2d(x, weight, **settings)
+        return y, (y * weight[:, :, :1, 0] + lib.arange(y.shape[-1])).relu()
+
+    ours, theirs = (
+        run(lib, *(lib.tensor(x).float() for x in arrays[:2]))
+        for lib, run in ((flow, flow.compile(block)), (torch, block))
+    )
+    for actual, wanted in zip(ours, theirs, strict=True):
+        np.testing.assert_array_equal(actual.numpy(), wanted.numpy(), strict=True)
 
 
 @pytest.mark.parametrize(("compiled", "machine"), matrix([False, True], MACHINES, take=2))
