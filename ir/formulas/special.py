@@ -24,10 +24,12 @@ def erf(x: Expr) -> Expr:
 
 
 def _exp_of_square(x: Expr, factor: float) -> Expr:
-    """e^(factor x²), for a power of two. The square of the upper half of x is not rounded."""
+    """e^(factor x²), for a power of two. The upper half of x gives the rounding of x²."""
     size = at_most(abs(x), 40.0)
     upper = bitcast(basic.bits_of(size) & -(2 ** (basic.FRACTION_BITS[x.dtype] // 2 + 1)), x.dtype)
-    return exp(upper * upper * factor) * exp((size - upper) * (size + upper) * factor)
+    square = size * size
+    rounding = (upper * upper - square) + (size - upper) * (size + upper)
+    return exp(square * factor) * (1.0 + rounding * factor)
 
 
 def _scaled_tail(size: Expr) -> Expr:

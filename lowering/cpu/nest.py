@@ -113,7 +113,8 @@ def vector_widths(body: Body, target: Target) -> tuple[int, int]:
     native = target.vector_bytes // widest_itemsize(body.nodes)
     work = cost(body.nodes)
     pairs = any(len(stage.combiner.identity) > 1 for stage in body.stages)
-    registers = 1 if work > 64 else 2 if work > 16 or pairs else 4
+    # Two vectors hide each other's latency, unless their values are too many for the registers.
+    registers = 1 if work > 4 * target.vector_registers else 2 if work > 16 or pairs else 4
     return min(native * registers, 64), native
 
 
