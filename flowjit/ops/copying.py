@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import Any
 
 from flowjit.core import arguments, promotion
@@ -12,7 +13,7 @@ from flowjit.core.device import DeviceLike, channels_last, contiguous_format, pr
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, writing
 from flowjit.core.registry import Samples, register
-from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.tensor import Operand, Tensor, wrap
 from flowjit.core.transfer import moved
 from flowjit.ir import affine, build, dtypes, scalar
 from flowjit.ir.dtypes import ALL, DType
@@ -107,6 +108,13 @@ def assign(op: str, target: Tensor, source: Tensor) -> Tensor:
     if not aliased or source._layout is not target._layout or source.requires_grad:
         _write.run((op,), target, moved(op, source, target._layout.device))
     return target
+
+
+def assign_each(op: str, first: Tensor, step: int, sources: Sequence[Tensor]) -> None:
+    """To views of a new tensor on their device: `first`, and one at every `step` after it."""
+    storage, seen, attributes = first._storage, first._layout, (op,)
+    for source, offset in zip(sources, count(first._offset, step * seen.dtype.itemsize)):
+        _write.run(attributes, wrap(storage, seen, offset), source)
 
 
 def fill_(self: Tensor, value: Operand) -> Tensor:

@@ -14,7 +14,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.history import Gradients, note_view
 from flowjit.core.tensor import Tensor, new_tensor, view_of
 from flowjit.core.windows import zeros
-from flowjit.ops.copying import assign
+from flowjit.ops.copying import assign, assign_each
 from flowjit.ops.reshaping import atleast_1d, atleast_2d, atleast_3d
 from flowjit.runtime.array import layout
 
@@ -46,29 +46,36 @@ def _join(op: str, tensors: Sequence[Tensor], dim: int, stacks: bool) -> Tensor:
     rank = len(model) + stacks
     dim = arguments.dimension(op, dim, rank)
     before, after = model[:dim], model[dim + (not stacks) :]
-    for x in parts:
-        shape = x._layout.shape
+    kinds = dict.fromkeys([x._layout for x in parts])
+    for seen in kinds:
+        shape = seen.shape
         if len(shape) != len(model) or (shape[:dim], shape[dim + (not stacks) :]) != (
             before,
             after,
         ):
             raise InvalidError(f"shapes {list(model)} and {list(shape)} do not fit along dim {dim}")
-        if x._layout.device != first.device:
-            raise RuntimeError(f"the tensors are on both {first.device} and {x.device}")
-    lengths = [1 if stacks else x._layout.shape[dim] for x in parts]
+        if seen.device != first.device:
+            raise RuntimeError(f"the tensors are on both {first.device} and {seen.device}")
+    lengths = [1] * len(parts) if stacks else [x._layout.shape[dim] for x in parts]
     dtype = reduce(promotion.promote_types, {x._layout.dtype for x in tensors})
 
     def run() -> list[Tensor]:
         result = new_tensor(layout(dtype, (*before, sum(lengths), *after), None, first.device), op)
-        for x, start, length in zip(parts, accumulate([0, *lengths]), lengths, strict=False):
-            assign(op, piece(result, dim, start, None if stacks else length), x)
+        if stacks or len(kinds) == 1:
+            step = lengths[0] * result._layout.strides[dim]
+            assign_each(op, piece(result, dim, 0, None if stacks else lengths[0]), step, parts)
+        else:
+            for x, start, length in zip(parts, accumulate([0, *lengths]), lengths, strict=False):
+                assign(op, piece(result, dim, start, length), x)
         return [result]
 
     def rule(grads: Any) -> Gradients:
         pieces = iter(unbind(grads[0], dim) if stacks else split(grads[0], lengths, dim))
         return [next(pieces) if used else zeros(grads[0], (0,)) for used in joined]
 
-    joined = [len(parts) == len(tensors) or x._layout.shape != (0,) for x in tensors]
+    joined = (
+        [True] * len(parts) if len(parts) == len(tensors) else [x.shape != (0,) for x in tensors]
+    )
     return jointly(op, run, tensors, rule, keeps=False)[0]
 
 

@@ -137,7 +137,9 @@ def attention_weights(query: Tensor, key: Tensor, masks: list[Tensor], scale: fl
     if not masks or not scores.numel():
         return scores.softmax(-1)
     blind = scores.detach().amax(-1, keepdim=True) == -math.inf
-    return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
+    # In place, a fill passes over the rows that it leaves alone. But backward needs the softmax.
+    weights = scores.masked_fill_(blind, 0).softmax(-1)
+    return (weights.masked_fill if weights.requires_grad else weights.masked_fill_)(blind, 0)
 
 
 @checked
