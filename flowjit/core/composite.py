@@ -61,7 +61,10 @@ _CHECKS: dict[str, Check] = {
     "str": _text,
     "DType": lambda op, name, value: arguments.dtype(op, value, BOOL),
 }
-_LEFT_TO_THE_BODY = ("Any", "Source", "Iterable[Tensor]", "Unpack[Options]")
+_LEFT_TO_THE_BODY = (
+    *("Any", "object", "list[Any]", "Iterable[Tensor]", "Source", "Unpack[Options]"),
+    *("ReduceOp", "timedelta"),
+)
 
 
 # The types that pass each check unchanged. Most calls have no others, and skip the checks.
