@@ -34,11 +34,15 @@ def side(
         def turn() -> Figures:
             sleep(_SPIN_SECONDS)
             print(file=process.stdin, flush=True)
-            if not (line := process.stdout.readline()):
+            if not (line := process.stdout.readline()).startswith("{"):
                 raise SystemExit(f"{work.__name__}{given} ended with the error above")
             return json.loads(line)
 
-        yield turn
+        try:
+            yield turn
+        except BaseException:
+            process.terminate()  # Or a rank might wait for ever for one that has had no turn.
+            raise
 
 
 def in_turns(sides: list[Any], rounds: int) -> list[Samples]:
