@@ -1,7 +1,7 @@
 """What a run measured, and its file."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
@@ -68,16 +68,16 @@ Run = dict[str, Table]
 
 
 def updated(old: Run, new: Run) -> Run:
-    """A table is of one machine, so rows from another are not kept in it."""
+    """A table is of one machine, so rows from another are dropped. A machine has one rate."""
     run = old | new
     for name in old.keys() & new.keys():
         before, now = old[name], new[name]
         if before.machine == now.machine:
             rows = {row.name: row for row in before.rows + now.rows}
-            run[name] = Table(
-                now.machine, max(before.matmul_rate, now.matmul_rate), [*rows.values()]
-            )
-    return run
+            run[name] = replace(now, rows=[*rows.values()])
+    tables = sorted([*old.values(), *new.values()], key=lambda table: table.matmul_rate)
+    best = {table.machine: table.matmul_rate for table in tables}
+    return {name: replace(table, matmul_rate=best[table.machine]) for name, table in run.items()}
 
 
 def save(run: Run, path: Path) -> None:

@@ -176,9 +176,11 @@ class _Sweeps(NamedTuple):
     gap: int
 
 
-def _sweeps(rows: int, width: int, elements: int) -> _Sweeps:
+def _sweeps(rows: int, width: int, elements: int, target: Target) -> _Sweeps:
     gap = -(-rows // _ABREAST)
-    if elements >= _UNCACHED and width >= _WIDE_ROW and _STREAMS <= gap <= _MOST_SWEEPS:
+    # A Zen 5 reads neighbouring rows 5 to 30% faster than rows that lie far apart.
+    apart = elements >= _UNCACHED and width >= _WIDE_ROW and target.processor != "znver5"
+    if apart and _STREAMS <= gap <= _MOST_SWEEPS:
         # Each row then follows one of the last sweep, so that the prefetchers never start again.
         return _Sweeps(gap, 1, rows, gap)
     # Sweeps are added to each other in turn, so a column that cannot be split has longer ones.
@@ -351,5 +353,5 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Rows | RowsAbreast | Colu
     across = next(option for option in _column_menu(body) if nest.fits(option.steps, columns))
     if steps := how.own_steps(kernel, columns):
         across = Columns(steps)
-    sweeps = _sweeps(length, width, prod(axis.extent for axis in kernel.axes))
+    sweeps = _sweeps(length, width, prod(axis.extent for axis in kernel.axes), how.target)
     return across, Binding(*nest.bind_nest(kernel, tile, *sweeps), work, room)

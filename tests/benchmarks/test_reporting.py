@@ -11,6 +11,7 @@ from benchmarks import report, results, running
 from benchmarks.__main__ import main
 from benchmarks.regressions import regressions
 from benchmarks.results import Row, Table
+from tests.support import ROOT
 
 
 def run_of(ours=1.0, theirs=2.0, count=1, machine="A", **more):
@@ -101,6 +102,17 @@ def test_an_update_keeps_the_other_rows_of_its_machine(machine, times, bench, tm
     for run in (run_of(count=3), run_of(5, machine=machine)):
         bench(run, "--output", "a.json", "--no-chart", "--update")
     assert [row.ours[0] for row in results.load(tmp_path / "a.json")["matmul"].rows] == times
+
+
+def test_an_update_gives_each_machine_its_best_rate():
+    old = {"small": Table("A", 300.0, []), "sweep": Table("B", 50.0, [])}
+    rates = {name: x.matmul_rate for name, x in results.updated(old, run_of()).items()}
+    assert rates == {"small": 300, "sweep": 50, "matmul": 300}
+
+
+def test_the_manuals_page_is_the_report_of_its_run():
+    run = results.load(ROOT / "docs" / "performance.json")
+    assert (ROOT / "docs" / "performance.md").read_text() == report.page(run, "performance.svg")
 
 
 @pytest.mark.parametrize("output", ["notes.json", "notes.md/a.json"])
