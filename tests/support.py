@@ -184,8 +184,9 @@ def is_running(pid):
 
 
 def python(*arguments, cache=None, check=True, launcher=(), **variables):
-    """Runs Python in a new process that imports this checkout."""
+    """Runs Python in a new process that imports this checkout. A variable of None is unset."""
     environment = os.environ | {"PYTHONPATH": str(ROOT)} | variables
+    environment = {name: value for name, value in environment.items() if value is not None}
     if cache is not None:
         environment["FLOWJIT_CACHE_DIR"] = str(cache)
     command = list(map(str, [*launcher, sys.executable, *arguments]))

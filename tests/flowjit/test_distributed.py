@@ -10,7 +10,7 @@ PROGRAMS = [
     "cores collectives bad_arguments two_models",
     "training accumulation gradients_go_during_backward unused_parameters buffers_and_dtypes",
 ]
-_NO_THREADS_SET = {"FLOWJIT_NUM_THREADS": "", "OMP_NUM_THREADS": ""}
+_NO_THREADS_SET = {"FLOWJIT_NUM_THREADS": None, "OMP_NUM_THREADS": None}
 
 
 @pytest.mark.parametrize("count", [2, 3] if FULL else [2])

@@ -18,7 +18,7 @@ def stress(name, **options):
 
 @pytest.mark.parametrize("name", QUICK.split() + SLOW.split() * FULL)
 def test_under_stress(name):
-    assert stress(name, FLOWJIT_NUM_THREADS="", OMP_NUM_THREADS="").stderr == ""
+    assert stress(name, FLOWJIT_NUM_THREADS=None, OMP_NUM_THREADS=None).stderr == ""
 
 
 def test_an_exit_with_work_in_flight():
