@@ -139,15 +139,17 @@ def _compress_by_table(code: Code, value: LLVMValue, mask: Typed) -> LLVMValue:
 
 def _compress(code: Code, x: Typed, mask: Typed) -> LLVMValue:
     narrow = x.dtype.itemsize < 4
-    value = code.b.zext(x.value, llvm_type(I32, x.lanes)) if narrow else x.value
-    kind, vector_bytes = value.type, code.target.vector_bytes
+    # Floats go as integers: where LLVM has no instruction for them, a fill of 0.0 aborts it.
+    kind = llvm_type(I32 if narrow else same_size_integer(x.dtype), x.lanes)
+    value = code.b.zext(x.value, kind) if narrow else code.b.bitcast(x.value, kind)
+    vector_bytes = code.target.vector_bytes
     if vector_bytes == x.lanes * max(x.dtype.itemsize, 4) == 32:
         packed = _compress_by_table(code, value, mask)
     else:
         # Zeros in the other lanes spare x86 a dependency on the register's old contents.
         rest = kind(None) if vector_bytes == 64 else kind(ir.Undefined)
         packed = code.llvm("experimental.vector.compress", [kind], kind, value, mask.value, rest)
-    return code.b.trunc(packed, x.value.type) if narrow else packed
+    return code.b.trunc(packed, x.value.type) if narrow else code.b.bitcast(packed, x.value.type)
 
 
 def _cast(code: Code, x: Typed, to: Typed) -> LLVMValue:

@@ -54,6 +54,16 @@ def test_a_whole_mask_selects_in_logical_order(dtype, machine, on_machine):
     check()
 
 
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_mask_selects_floats_on_every_machine(dtype, machine, on_machine):
+    """LLVM aborts on some vectors of floats that it must compress without an instruction."""
+    on_machine(machine)
+    x = np.arange(101, dtype=dtype) / -4
+    mask = np.arange(101) % 3 != 1
+    assert_same(flow.from_numpy(x)[flow.from_numpy(mask)], x[mask])
+
+
 @pytest.fixture
 def cube():
     return flow.arange(24).view(2, 3, 4)
