@@ -67,21 +67,23 @@ def test_first_and_second_derivatives_of_every_op(name):
         ]
         assert all(x.requires_grad == bool(samples.leaves) for x in floats)
         # Squared, so that even a linear op has a second derivative to get right.
-        terms = [((x + flow.tensor(rng.uniform(-1, 1, x.shape))) ** 2).sum() for x in floats]
-        return sum(terms), samples
+        shifted = [x + flow.tensor(rng.uniform(-1, 1, x.shape)) for x in floats]
+        return sum((x**2).sum() for x in shifted), samples, [x.detach().numpy() for x in shifted]
 
-    (value, samples), eps = evaluate(0.0), 1e-7
+    (value, samples, _), eps = evaluate(0.0), 1e-7
     if not samples.leaves or not flow.is_tensor(value):
         assert not getattr(value, "requires_grad", False)
         return
-    sides = evaluate(eps), evaluate(-eps)
+    (*above, higher), (*below, lower) = evaluate(eps), evaluate(-eps)
     first = slope(value, samples)
-    assert first.item() == pytest.approx((sides[0][0] - sides[1][0]).item() / (2 * eps), 1e-5, 1e-5)
+    # Element by element, since the rounding of two large sums would swamp their difference.
+    rise = sum(((a - b) * (a + b)).sum() for a, b in zip(higher, lower, strict=True))
+    assert first.item() == pytest.approx(rise / (2 * eps), 1e-5, 1e-5)
     if name == "cdist":
         with pytest.raises(NotImplementedError, match="second derivative"):
             slope(first, samples)
         return
-    change = (slope(*sides[0]) - slope(*sides[1])).item() / (2 * eps)
+    change = (slope(*above) - slope(*below)).item() / (2 * eps)
     assert slope(first, samples).item() == pytest.approx(change, 1e-5, 1e-5)
 
 
