@@ -190,6 +190,8 @@ def python(*arguments, cache=None, check=True, launcher=(), **variables):
     if cache is not None:
         environment["FLOWJIT_CACHE_DIR"] = str(cache)
     command = list(map(str, [*launcher, sys.executable, *arguments]))
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1500)
+    # This only ends a hang. A full run precompiles every dtype, which is long on two busy cores.
+    limit = 7200 if FULL else 1500
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=limit)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
