@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 FOR_TESTS := .venv/has-test .venv/has-vision .venv/has-distributed
 
-.PHONY: demo test test-peers test-cuda test-full soak lint docs bench bench-quick gpu gpu-sanitize
+.PHONY: demo test test-peers test-cuda test-full soak lint docs bench bench-quick gpu gpu-test gpu-bench gpu-sanitize
 
 # A marker for each set of extras, so that a target installs only what it needs, and only once.
 .venv/has-%: setup.cfg pyproject.toml
@@ -56,17 +56,24 @@ bench: $(FOR_BENCHMARKS) .venv/vision/ready
 bench-quick: $(FOR_BENCHMARKS)
 	$(BIN)/python -m benchmarks --quick $(ARGS)
 
-# These two use $(PYTHON) as it is, and install nothing. It needs flowjit's dependencies, the cuda
+# These use $(PYTHON) as it is, and install nothing. It needs flowjit's dependencies, the cuda
 # and test extras, and a PyTorch for CUDA.
 ON_GPU := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 FLOWJIT_TEST_GPU=1 FLOWJIT_CACHE_DIR=$(CURDIR)/.cache/gpu
 # Another project's plugins could warn, and warnings are errors here.
 GPU_PYTEST := -m pytest -q -p xdist
 
-gpu:
+# Its parts are independent, so `make -k gpu` goes on after a failure.
+gpu: gpu-test gpu-bench
+
+gpu-test:
 	$(PYTHON) -c 'import flowjit as f; print(f.cuda.get_device_name())'
-	$(ON_GPU) $(PYTHON) $(GPU_PYTEST) -n auto --maxprocesses 12 tests/cuda/test_ops.py \
-	  tests/cuda/test_fusion.py tests/cuda/test_runtime.py tests/cuda/test_peers.py -k "not cubins"
-	$(ON_GPU) $(PYTHON) -m benchmarks cuda-streaming cuda-inverse cuda-matmul --rounds 1 --no-chart
+	$(ON_GPU) $(PYTHON) $(GPU_PYTEST) -n auto --maxprocesses 16 --dist worksteal \
+	  tests/cuda/test_ops.py tests/cuda/test_fusion.py tests/cuda/test_runtime.py \
+	  tests/cuda/test_peers.py -k "not cubins" $(ARGS)
+
+gpu-bench:
+	$(ON_GPU) $(PYTHON) -m benchmarks cuda-streaming cuda-inverse cuda-matmul cuda-layers \
+	  cuda-sweep cuda-models --rounds 1 --budget 0.1 --no-chart
 
 gpu-sanitize:
 	for tool in memcheck racecheck synccheck; do \

@@ -1,7 +1,7 @@
 """A sweep of everyday ops, the small solvers, and the examples that also run in PyTorch."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ _SWEEP: dict[str, Callable[..., Any]] = {
     "sort, flattened": lambda lib, x, y, at: x.flatten().sort().values,
     "topk(10)": lambda lib, x, y, at: x.topk(10).values,
     "unique": lambda lib, x, y, at: at.unique(),
-    "bucketize": lambda lib, x, y, at: lib.bucketize(x, lib.arange(-32, 32) / 16),
+    "bucketize": lambda lib, x, y, at: lib.bucketize(x, lib.arange(-32, 32, device=x.device) / 16),
     "bincount": lambda lib, x, y, at: at.flatten().bincount(),
     "nonzero": lambda lib, x, y, at: (x > 0).nonzero(),
     "cat(1)": lambda lib, x, y, at: lib.cat([x, y], 1),
@@ -77,6 +77,17 @@ def sweep() -> Iterator[Case]:
             _operands,
             lambda lib, x, y, at, run=run: run(lib, x.T, y.T, at.T),
         )
+
+
+def cuda_sweep() -> Iterator[Case]:
+    extra: dict[str, Callable[..., Any]] = {
+        "softmax(1)": lambda lib, x, y, at: x.softmax(1),
+        "layer_norm": lambda lib, x, y, at: lib.nn.functional.layer_norm(x, x.shape[1:]),
+        "transposed copy": lambda lib, x, y, at: x.T.contiguous(),
+        "scatter_reduce, amax": lambda lib, x, y, at: x.scatter_reduce(1, at, y, "amax"),
+    }
+    for name, run in (_SWEEP | extra).items():
+        yield Case(name, partial(_operands, n=4096), run)
 
 
 def solvers() -> Iterator[Case]:

@@ -182,3 +182,9 @@ def cuda_matmul() -> Iterator[Case]:
         yield _product(f"square {n}", (n, n), (n, n))
     for swap, name in (("a", "a.T @ b"), ("b", "a @ b.T")):
         yield _product(f"{name} 4096", (4096, 4096), (4096, 4096), swap)
+    yield _product("square 512", (512, 512), (512, 512))
+    yield _product("a.T @ b 64x1000000x64", (64, 10**6), (10**6, 64), "a")
+    yield _product("linear 8192x768x3072", (8192, 768), (768, 3072), "b")
+    yield _product("attention q @ k.T 96x1024x64", (96, 1024, 64), (96, 64, 1024), "b")
+    yield _product("attention p @ v 96x1024x1024", (96, 1024, 1024), (96, 1024, 64))
+    yield _product("matrix @ vector 8192", (8192, 8192), (8192,))

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -15,6 +16,7 @@ from benchmarks.options import Options, Rows
 from benchmarks.results import Row
 from benchmarks.suites import SUITES
 from benchmarks.worker import Timing
+from flowjit.runtime.system import usable_cores
 
 _LARGE_BYTES, _LARGE_FLOPS = 2**25, 2e9
 
@@ -25,6 +27,13 @@ def _run(library: str, suite: str, budget: float, names: list[str]) -> dict[str,
         arguments = library, suite, str(budget), output, *names
         subprocess.run([sys.executable, "-m", "benchmarks.worker", *arguments], check=True)
         return {name: Timing(*x) for name, x in pickle.loads(output.read_bytes()).items()}
+
+
+def _fill_cache(suite: str, names: list[str]) -> None:
+    """On all cores at once, since time on a GPU is dear and most of it would go to compiling."""
+    count = min(usable_cores(), len(names)) or 1
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(lambda k: _run("flowjit", suite, 1e-3, names[k::count]), range(count)))
 
 
 def agree(ours: Any, theirs: Any) -> bool:
@@ -43,6 +52,8 @@ def measure(name: str, options: Options) -> Rows:
         )
     ]
     libraries, names = (suite.ours, *suite.peers), [case.name for case in cases]
+    if suite.device == "cuda":
+        _fill_cache(name, names)
     runs = [
         {library: _run(library, name, options.budget, names) for library in libraries}
         for _ in range(options.rounds if cases else 0)

@@ -5,8 +5,6 @@ from typing import Any
 
 from benchmarks.cases import Case, floats
 
-_BATCH = 8
-
 
 def _sizes() -> Iterator[tuple[int, int, int, int, int]]:
     """Channels in and out, taps, stride, and the side of the input."""
@@ -22,7 +20,7 @@ def _sizes() -> Iterator[tuple[int, int, int, int, int]]:
         yield width, width, 3, 1, side
 
 
-def _case(inputs: int, outputs: int, taps: int, stride: int, side: int) -> Case:
+def _case(batch: int, inputs: int, outputs: int, taps: int, stride: int, side: int) -> Case:
     def run(lib: Any, x: Any, weight: Any, grad: Any) -> Any:
         leaves = [t.detach().requires_grad_() for t in (x, weight)]
         y = lib.nn.functional.conv2d(*leaves, None, stride, taps // 2)
@@ -30,15 +28,13 @@ def _case(inputs: int, outputs: int, taps: int, stride: int, side: int) -> Case:
 
     left = side // stride
     shapes = (
-        (_BATCH, inputs, side, side),
+        (batch, inputs, side, side),
         (outputs, inputs, taps, taps),
-        (_BATCH, outputs, left, left),
+        (batch, outputs, left, left),
     )
     name = f"{inputs} to {outputs} channels, {taps}x{taps} by {stride}, side {side}"
-    return Case(
-        name, floats(*shapes), run, flops=6 * _BATCH * inputs * outputs * (taps * left) ** 2
-    )
+    return Case(name, floats(*shapes), run, flops=6 * batch * inputs * outputs * (taps * left) ** 2)
 
 
-def convolutions() -> Iterator[Case]:
-    return (_case(*sizes) for sizes in dict.fromkeys(_sizes()))
+def convolutions(batch: int = 8) -> Iterator[Case]:
+    return (_case(batch, *sizes) for sizes in dict.fromkeys(_sizes()))

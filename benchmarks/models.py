@@ -15,6 +15,7 @@ from benchmarks.breadth import example
 from benchmarks.options import Options, Rows
 from benchmarks.results import Row
 from benchmarks.turns import Figures, Samples, against_fastest, in_turns, side
+from benchmarks.worker import without_tf32
 
 _BATCHES = (1, 2, 4, 8, 16)
 _FORWARD_FLOPS = 8.1e9  # For an image. Each of the two gradients takes as many.
@@ -36,7 +37,13 @@ _EAGER = ["PyTorch", "PyTorch, channels last,"]
 
 
 def _resnet(
-    library: str, batch: int, trains: bool, compiled: bool, last: bool, parallel: bool = False
+    library: str,
+    batch: int,
+    trains: bool,
+    compiled: bool,
+    last: bool,
+    parallel: bool = False,
+    device: str = "cpu",
 ) -> Iterator[Figures]:
     lib, names, rng = import_module(library), example("resnet", library), np.random.default_rng(0)
     model = names["ResNet50"]()
@@ -46,6 +53,9 @@ def _resnet(
         model.fc.bias.zero_()
     images = lib.tensor(rng.standard_normal((batch, 3, 224, 224), np.float32))
     labels = lib.tensor(rng.integers(0, 1000, batch))
+    model, images, labels = (x.to(device) for x in (model, images, labels))
+    if library == "torch":
+        without_tf32(lib)
     if last:
         model, images = (x.to(memory_format=lib.channels_last) for x in (model, images))
     if parallel:
@@ -145,6 +155,15 @@ def alone(options: Options, with_compile: bool) -> Rows:
             yield "inference", row
     if options.wants("First eager step", False):
         yield from _first_steps()
+
+
+def on_gpu(options: Options) -> Rows:
+    ways = [x for x in ("eager", "compiled") if options.wants(x, x == "eager")]
+    everyone = [*ways, *_EAGER] if ways else []
+    sides = [side(_resnet, _WAYS[x][0], 64, True, *_WAYS[x][1:], False, "cuda") for x in everyone]
+    found = dict(zip(everyone, in_turns(sides, options.rounds + 4), strict=True)) if ways else {}
+    for way in ways:
+        yield "cuda-models", _row(way, 64, 3, found, [way, *_EAGER], 1.0)
 
 
 def _memory(found: dict[str, Samples]) -> Rows:

@@ -14,6 +14,7 @@ MEASURES: dict[str, Callable[[Options], Rows]] = {
     "models": partial(models.alone, with_compile=False),
     "compiled-models": partial(models.alone, with_compile=True),
     "two-ranks": models.on_two_ranks,
+    "cuda-models": models.on_gpu,
     "loader": loading.measure,
     "startup": startup.measure,
     "precompile": startup.precompile,
@@ -21,7 +22,7 @@ MEASURES: dict[str, Callable[[Options], Rows]] = {
 
 
 def _device(suite: str) -> str:
-    return SUITES[suite].device if suite in SUITES else "cpu"
+    return "cuda" if suite.startswith("cuda-") else "cpu"
 
 
 def can_run(suite: str) -> bool:

@@ -1,6 +1,7 @@
 """The suites of single calls: who runs their cases, and the target for each case."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from benchmarks import breadth, cases, fusion, layers
@@ -35,4 +36,6 @@ SUITES = {
     ),
     "cuda-inverse": Suite(cases.cuda_inverse, 3.0, device="cuda", quick=""),
     "cuda-matmul": Suite(cases.cuda_matmul, 0.7, device="cuda", quick="square"),
+    "cuda-layers": Suite(partial(layers.convolutions, 64), None, device="cuda"),
+    "cuda-sweep": Suite(breadth.cuda_sweep, None, device="cuda"),
 }

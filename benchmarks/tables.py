@@ -85,4 +85,12 @@ TABLES = {
     "cuda-streaming": About("CUDA: masks, minima and indexing", "Larger than any GPU's cache."),
     "cuda-inverse": About("CUDA: batches of inverses", "A thread takes each matrix."),
     "cuda-matmul": About("CUDA: matrix products", "Against cuBLAS, with TF32 off."),
+    "cuda-layers": About(
+        "CUDA: ResNet-50's convolutions",
+        "The forward pass and both gradients at batch 64, against cuDNN with TF32 off.",
+    ),
+    "cuda-sweep": About("CUDA: everyday ops", "On 4096×4096 tensors."),
+    "cuda-models": About(
+        "CUDA: ResNet-50 step", "At batch 64 in float32, against eager PyTorch with TF32 off."
+    ),
 }

@@ -97,12 +97,17 @@ def _plain_loop(lib: Any, case: Case, device: str) -> Callable[[], Any]:
     return x.sum if case.traffic == "read" else x.neg_
 
 
+def without_tf32(torch: Any) -> None:
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
+
+
 def main(library: str, suite: str, budget: str, output: str, *names: str) -> None:
     lib, found = importlib.import_module(_MODULES[library]), {}
     device = SUITES[suite].device
     wait = lib.cuda.synchronize if device == "cuda" else int
     if lib.__name__ == "torch":
-        lib.set_float32_matmul_precision("highest")  # No TF32.
+        without_tf32(lib)
     gc.disable()
     for case in SUITES[suite].cases():
         if case.name in names and (calls := _calls(library, lib, case, device)):
