@@ -37,8 +37,9 @@ def toolchain(for_gpu: bool) -> str:
     if for_gpu:
         from importlib import metadata  # Slow to import.
 
-        names = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
-        found = [x.version for name in names for x in metadata.distributions(name=name)]
+        # numba-cuda fixes how a kernel is called. NVVM and nvJitLink do not, and they may come
+        # from wheels on one machine and from the system on another, so they are left out.
+        found = [x.version for x in metadata.distributions(name="numba-cuda")]
         return _digest(toolchain(for_gpu=False), *found)
     numba = find_spec("numba")
     assert numba is not None and numba.origin is not None
