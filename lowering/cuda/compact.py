@@ -43,7 +43,8 @@ class Compacting:
         b, (store,) = GridBuilder(body, target), body.stores
         assert store.mask is not None and store.room is not None
         axes, chunks = FlatAxes(b, "item", LEVELS), b.size("chunks")
-        team, counts = Team(b, index(THREADS - 1), combiners.total(I32)), len(body.operands) - 1
+        adding, counts = combiners.total(I32), len(body.operands) - 1
+        team = Team(b, index(THREADS - 1), [adding])
         with b.grid_stride("chunk", chunks) as chunk:
             first = b.let(chunk * _CHUNK + THREAD * _PER_THREAD, "first")
             total, chosen = b.variable(const(I32, 0), "total"), []
@@ -53,7 +54,7 @@ class Compacting:
                 chosen.append((b.let(mask & (first + k < axes.total), "chosen"), value))
                 b.assign(total, total + cast(chosen[-1][0], I32))
             before = b.variable(const(I32, 0), "before")
-            team.combine((total,), () if self.counting else (before,))
+            team.combine(adding, (total,), () if self.counting else (before,))
             slot = b.starts[counts] + chunk
             if self.counting:
                 with b.when(eq(THREAD, 0)):

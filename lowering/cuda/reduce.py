@@ -47,7 +47,7 @@ class Teams:
         )
         member = b.let((THREAD >> member_shift) & (members - 1), "member")
         bits, kept = b.let((members - 1) << member_shift, "bits"), 1 if self.along else lanes
-        crews = [Team(b, bits, stage.combiner, kept) for stage in body.stages]
+        team = Team(b, bits, [stage.combiner for stage in body.stages], kept)
         strides = (terms if self.along else results).strides[0]
         unroll = _UNROLL if cost(body.nodes) <= 32 else 1
 
@@ -67,13 +67,13 @@ class Teams:
             result = b.let(first + ((THREAD >> team_shift) & (teams - 1)), "result")
             start = results.locate(b.let(minimum(result, results.total - 1)), b.starts)
             known: dict[Expr, Expr] = {}
-            for number, (stage, crew) in enumerate(zip(body.stages, crews, strict=True)):
+            for number, stage in enumerate(body.stages):
                 so_far = b.start(stage.combiner, lanes)
                 for points in own_terms(start, unroll):
                     for inputs in [b.evaluate(stage.inputs, point, known) for point in points]:
                         b.accumulate(stage, so_far, inputs, None)
                 total = tuple(b.variable(x, "total") for x in b.fold(stage.combiner, so_far, kept))
-                crew.combine(total)
+                team.combine(stage.combiner, total)
                 known |= stage_results(number, total)
             exists = result < results.total
             with b.when(exists if body.row_wise else exists & eq(member, 0)):

@@ -135,7 +135,7 @@ class _BlockFrame(_Frame):
         )
         self.barrier()
         for s, partial in partials.items():
-            Team(self, self.threads - 1, s.combiner).combine(partial)
+            Team(self, self.threads - 1, [s.combiner]).combine(s.combiner, partial)
             self.assign_all(s.variables, s.combiner.combine(s.variables, partial))
 
 

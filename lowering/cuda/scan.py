@@ -27,7 +27,7 @@ class TeamScan:
         b, (stage,) = GridBuilder(body, target), body.stages
         rows, terms = FlatAxes(b, "row", LEVELS), FlatAxes(b, "term", 1)
         members, teams, team_shift = map(b.size, ["members", "teams", "team_shift"])
-        team = Team(b, b.let(members - 1, "bits"), stage.combiner)
+        team = Team(b, b.let(members - 1, "bits"), [stage.combiner])
         with b.grid_stride("first", rows.total, teams) as first:
             row = b.let(first + (THREAD >> team_shift), "row")
             start = rows.locate(b.let(minimum(row, rows.total - 1)), b.starts)
@@ -41,7 +41,7 @@ class TeamScan:
                 prefix = tuple(
                     b.variable(x, "prefix") for x in b.combine(stage.combiner, carried, total)
                 )
-                team.combine(total, prefix)
+                team.combine(stage.combiner, total, prefix)
                 b.assign_all(carried, b.combine(stage.combiner, carried, total))
                 with b.when(present):
                     b.conclude(point, stage_results(0, prefix))

@@ -6,6 +6,7 @@ import pytest
 import flowjit as flow
 from flowjit.core.interception import intercepting
 from flowjit.lowering import scheduler
+from flowjit.runtime import objects
 from flowjit.runtime.array import layout
 from flowjit.tools.rehearsal import Mime, stand_in
 from tests import definitions, fusible
@@ -53,6 +54,21 @@ def test_gradients(name, gpu):
         found.append(flow.autograd.grad(first.square().sum(), inputs))
     for on_gpu, on_cpu in zip(*found, strict=True):
         np.testing.assert_allclose(on_gpu.cpu().numpy(), on_cpu.numpy(), 1e-9, 1e-9)
+
+
+def _column_statistics(x):
+    return [x.sum(0), x.amin(0), x.amax(0), x.var(0), x.argmin(0), x.argmax(0), (x > 0).sum(0)]
+
+
+def _column_counts(x):
+    return [(x > k).sum(0) for k in range(8)]
+
+
+@pytest.mark.parametrize("function", [_column_statistics, _column_counts])
+def test_many_fused_reductions_fit_in_shared_memory(function):
+    x = flow.empty(64, 1024, dtype=flow.float16)
+    source = flow.dump(flow.compile(function), x, stage="numba", target="cuda:sm_90")
+    assert objects.compile_kernel(source, "k", TARGETS[1]).startswith(b"\x7fELF")
 
 
 def test_a_profile(gpu):
