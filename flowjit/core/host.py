@@ -15,7 +15,7 @@ from flowjit.core.tensor import Number, Tensor, allocated, has_values, wrap
 from flowjit.core.transfer import moved, settled
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, F64, DType
-from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, layout
+from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, Layout, Shape, Strides, layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.memory import BorrowedStorage
 from flowjit.runtime.storage import ForeignStorage, Loan, original
@@ -48,30 +48,36 @@ def dtype_of(op: str, kind: np.dtype[Any]) -> DType:
     raise TypeError(f"{op}: NumPy's {kind.name} is not supported; the dtypes are {names}")
 
 
-def share_array(op: str, array: NDArray[Any], place: str = "cpu") -> Tensor:
-    """A tensor over the memory of `array`, which is on that device."""
-    dtype = dtype_of(op, array.dtype)
+def element_strides(op: str, shape: Shape, strides: Strides, dtype: DType) -> Strides:
+    """Strides in bytes, as strides in elements."""
     size = dtype.itemsize
-    strides = None
-    if not array.flags.c_contiguous:
-        if any(
-            s % size for s, extent in zip(array.strides, array.shape, strict=True) if extent > 1
-        ):
-            raise ValueError(
-                f"{op}: the array's strides {array.strides} are not multiples of its {size}-byte "
-                "elements; copy it first"
-            )
-        strides = tuple([stride // size for stride in array.strides])
-    seen = layout(dtype, array.shape, strides, place, 0 if array.flags.writeable else READ_ONLY)
-    span, address = seen.span(), array.ctypes.data
+    if any(s % size for s, extent in zip(strides, shape, strict=True) if extent > 1):
+        raise ValueError(
+            f"{op}: the array's strides {strides} are not multiples of its {size}-byte "
+            "elements; copy it first"
+        )
+    return tuple([stride // size for stride in strides])
+
+
+def share_array(op: str, array: NDArray[Any]) -> Tensor:
+    """A tensor over the memory of `array`."""
+    dtype, flags = dtype_of(op, array.dtype), array.flags
+    strides = None if flags.c_contiguous else element_strides(op, array.shape, array.strides, dtype)
+    seen = layout(dtype, array.shape, strides, "cpu", 0 if flags.writeable else READ_ONLY)
+    return share_memory(op, array, array.ctypes.data, seen)
+
+
+def share_memory(op: str, owner: object, address: int, seen: Layout) -> Tensor:
+    """A tensor whose first element is at `address`, in memory that `owner` keeps alive."""
+    span, size = seen.span(), seen.dtype.itemsize
     # An empty array may have no address, but here that stands for having no values.
     extent = address + span.start * size or 256, len(span) * size
-    if place == "cpu":
-        storage = ForeignStorage(array, *extent)
+    if seen.device == "cpu":
+        storage = ForeignStorage(owner, *extent)
     elif address % size:
-        raise ValueError(f"{op}: GPU memory at {address:#x} is not aligned for {dtype.name}")
+        raise ValueError(f"{op}: GPU memory at {address:#x} is not aligned for {seen.dtype.name}")
     else:
-        storage = BorrowedStorage(array, *extent, driver.device(place))
+        storage = BorrowedStorage(owner, *extent, driver.device(seen.device))
     storage.lent = 1
     if records:
         lend(storage)

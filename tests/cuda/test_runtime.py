@@ -1,4 +1,5 @@
 import pickle
+import sys
 from inspect import signature
 from types import SimpleNamespace
 
@@ -7,7 +8,6 @@ import pytest
 
 import flowjit as flow
 from flowjit.core.tensor import view_of
-from flowjit.ops import sharing
 from tests import support
 from tests.cuda.fake_driver import CAPACITY, real
 from tests.manual import blocks
@@ -187,12 +187,28 @@ def test_the_simulator_sees_an_overrun_of_one_element(simulated):
         view_of(x, (6,), (1,)).zero_()
 
 
-def test_a_refused_capsule_still_says_where_its_memory_is(simulated):
-    capsule = flow.zeros(2, device="cuda").__dlpack__()
-    sharing._head(capsule).type_code = 99
-    with pytest.raises((BufferError, RuntimeError)):
-        flow.from_dlpack(capsule)
-    assert sharing._head(capsule).device_type == 2
+def test_dlpack_copies_between_devices_unless_that_is_forbidden(gpu):
+    x = flow.from_dlpack(np.arange(3), device="cuda")
+    assert x.is_cuda and flow.from_dlpack(x.__dlpack__(), device="cpu").numpy().sum() == 3
+    with pytest.raises(ValueError, match="on cuda:0, so device='cpu' needs a copy"):
+        flow.from_dlpack(x.__dlpack__(), device="cpu", copy=False)
+
+
+def test_no_array_over_device_memory_is_there_for_a_debugger_to_print(gpu):
+    x, arrays = flow.zeros(4, device="cuda"), []
+    described = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+
+    def look(frame, event, result):
+        values = frame.f_locals.values()
+        arrays.extend(v.ctypes.data for v in values if isinstance(v, np.ndarray))
+
+    sys.setprofile(look)
+    try:
+        shared = [flow.as_tensor(described), flow.from_dlpack(x.__dlpack__())]
+    finally:
+        sys.setprofile(None)
+    assert [y.data_ptr() for y in shared] == [x.data_ptr()] * 2
+    assert x.data_ptr() not in arrays
 
 
 def test_two_devices(simulated):

@@ -1,0 +1,131 @@
+"""DLPack's C structures, and the capsules that carry them between libraries."""
+
+import ctypes
+import sys
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint64, c_void_p, py_object
+from typing import Any
+
+import numpy as np
+
+from flowjit.ir import dtypes
+from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, Layout, LayoutError, layout
+
+VERSION = (1, 0)
+CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+IS_READ_ONLY, IS_COPIED = 1, 2
+
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+BFLOAT = 4
+_DTYPES = {f"{x.name}8" if x is dtypes.BOOL else x.name: x for x in dtypes.ALL}
+
+
+def _api(name: str, *signature: Any) -> Any:
+    return ctypes.PYFUNCTYPE(*signature)((name, ctypes.pythonapi))
+
+
+_name = _api("PyCapsule_GetName", c_char_p, py_object)
+_pointer = _api("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
+_rename = _api("PyCapsule_SetName", c_int32, py_object, c_char_p)
+_Deleter = ctypes.PYFUNCTYPE(None, c_void_p)
+
+
+class DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_uint64),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+class Unversioned(ctypes.Structure):
+    """A `DLManagedTensor`, from before DLPack 1."""
+
+    _fields_ = (("tensor", DLTensor), ("context", c_void_p), ("deleter", c_void_p))
+
+
+class Versioned(ctypes.Structure):
+    """A `DLManagedTensorVersioned`."""
+
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("context", c_void_p),
+        ("deleter", c_void_p),
+        ("flags", c_uint64),
+        ("tensor", DLTensor),
+    )
+
+
+Managed = Unversioned | Versioned
+# A capsule keeps only a pointer to its name, and may outlive this module.
+_USED = {Unversioned: b"used_dltensor", Versioned: b"used_dltensor_versioned"}
+ctypes.pythonapi.Py_IncRef(py_object(_USED))
+
+
+def contents(op: str, capsule: Any) -> Managed:
+    """The producer's own structure, which a consumer must not change."""
+    if (name := _name(capsule)) == b"dltensor":
+        return Unversioned.from_address(_pointer(capsule, name))
+    if name != b"dltensor_versioned":
+        raise RuntimeError(f"{op}: the capsule is not DLPack's, or has been consumed already")
+    found = Versioned.from_address(_pointer(capsule, name))
+    if found.major != VERSION[0]:  # Its fields may then lie elsewhere.
+        raise BufferError(f"{op}: the capsule is of DLPack {found.major}, and not of {VERSION[0]}")
+    return found
+
+
+def _is_writable(op: str, managed: Managed) -> bool:
+    """An unversioned capsule cannot say, and JAX puts its immutable arrays in those.
+
+    NumPy (and so flowjit) and PyTorch put only writable memory in one. Their deleters tell them.
+    """
+    if isinstance(managed, Versioned):
+        return not managed.flags & IS_READ_ONLY
+    libraries = filter(None, map(sys.modules.get, ("numpy", "torch")))
+    samples = [library.empty(1, device="cpu").__dlpack__() for library in libraries]
+    return any(contents(op, sample).deleter == managed.deleter for sample in samples)
+
+
+def layout_of(op: str, managed: Managed, place: str) -> Layout:
+    tensor = managed.tensor
+    kind = f"{_KINDS.get(tensor.code, f'code {tensor.code} of ')}{tensor.bits}"
+    kind += "" if tensor.lanes == 1 else f"x{tensor.lanes}"
+    if kind not in _DTYPES:
+        names = ", ".join(dtype.name for dtype in dtypes.ALL)
+        raise TypeError(f"{op}: the dtype {kind} is not supported; the dtypes are {names}")
+    if not 0 <= tensor.ndim <= MAX_DIMENSIONS:
+        raise BufferError(f"{op}: a tensor has 0 to {MAX_DIMENSIONS} dimensions, not {tensor.ndim}")
+    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.shape else ()
+    if len(shape) != tensor.ndim or min(shape, default=0) < 0 or (all(shape) and not tensor.data):
+        raise BufferError(f"{op}: the capsule has shape {list(shape)} at address {tensor.data:#x}")
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None
+    try:
+        flags = 0 if _is_writable(op, managed) else READ_ONLY
+        return layout(_DTYPES[kind], shape, strides, place, flags)
+    except LayoutError as error:
+        raise error.of(op) from None
+
+
+class _Release:
+    def __init__(self, managed: Managed) -> None:
+        self.address = ctypes.addressof(managed)
+        self.deleter = _Deleter(managed.deleter) if managed.deleter else None
+
+    def __del__(self) -> None:
+        if self.deleter:
+            self.deleter(self.address)
+
+
+def consume(capsule: Any, managed: Managed) -> object:
+    """Takes the memory over from the capsule. It goes back to the producer with the result."""
+    _rename(capsule, _USED[type(managed)])
+    # The collector runs all finalizers of a cycle first, while others may still use its tensors.
+    # It does not look into arrays, so this one waits for the last reference.
+    return np.array(_Release(managed), object)
