@@ -32,11 +32,14 @@ def launches(kernel: Kernel | RoutineKernel, how: Scheduling) -> Iterator[Launch
         for part in scans:
             yield from _in_grids(part, how)
     elif contract.suits(kernel):
-        for part in grid.peeled(kernel):
-            tiled = contract.suits(part)
-            yield from (
-                [how.launch(part, *contract.schedule(part, how))] if tiled else launches(part, how)
-            )
+        if cut := contract.where_to_cut(kernel, how.target):
+            for part in split_reduction(*cut, how.temporary):
+                yield from launches(part, how)
+        else:
+            yield how.launch(kernel, *contract.schedule(kernel, how))
+    elif contract.menu(kernel.body) and len(parts := list(grid.peeled(kernel))) > 1:
+        for part in parts:  # With fewer axes, each may suit the tiles.
+            yield from launches(part, how)
     elif cut := reduce.where_to_cut(kernel, how.target):
         for part in split_reduction(*cut, how.temporary):
             yield from launches(part, how)

@@ -1,164 +1,261 @@
-"""The schedule for contractions, tiled in shared memory and registers."""
+"""GEMM in shared memory and registers, for matrix products and, implicitly, convolutions.
+
+The columns and the depth may each be several axes. A block keeps their offsets in tables, and packs
+its slabs through those, so a convolution's im2col matrix is never built. A product with few tiles
+and a long depth is split along the depth (split-K).
+"""
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from math import prod
+from typing import NamedTuple
 
 from flowjit.ir import loops, scalar
-from flowjit.ir.dtypes import F32
-from flowjit.ir.kernel import Body, Kernel
+from flowjit.ir.dtypes import F32, I64
+from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import THREAD, ceil_div
 from flowjit.ir.loops import Function
-from flowjit.ir.scalar import Expr, eq, index, minimum, select
-from flowjit.lowering.body_builder import Offsets, Point, advance, stage_results
-from flowjit.lowering.contraction import Product, find_product, is_tileable
+from flowjit.ir.passes.split_reduction import can_split
+from flowjit.ir.scalar import Expr, eq, index, minimum, ne, select
+from flowjit.lowering.body_builder import Point, advance, stage_results
+from flowjit.lowering.contraction import factors, is_tiled_contraction
 from flowjit.lowering.cuda import grid
-from flowjit.lowering.cuda.grid import LEVELS, THREADS, WARP, FlatAxes, GridBuilder
+from flowjit.lowering.cuda.grid import THREADS, FlatAxes, GridBuilder
 from flowjit.lowering.schedule import Binding, Scheduling
 from flowjit.lowering.target import Target
 
-_DEPTH = THREADS // WARP
-# A thread holds squares of 4 by 4 results, 64 apart, so that a warp reads adjacent vectors.
-_SQUARE, _APART = 4, 64
+# The threads form a square of this side, which is also the depth of a slab.
+_SIDE = 16
+# A thread's rows, and its columns, are `_SIDE` apart, so that neighbouring threads touch
+# neighbouring global memory. In a slab, four of them lie together and are moved as one vector.
+_LANES = 4
+_GROUP = _SIDE * _LANES
+# The axes that the sheets, the columns and the depth can each fold into one index.
+_LEVELS = 3
+_SECTOR_BYTES = 32  # The least that a read of global memory fetches.
 
 
-class _Stager:
-    """Brings slabs of one operand, `side` wide and `_DEPTH` deep, to two buffers by turns.
+class _Packer:
+    """Brings slabs of one operand, `lines` wide and `_SIDE` deep, to two buffers by turns."""
 
-    Threads are laid along whichever direction is dense in memory. Each takes elements a warp apart.
-    """
-
-    def __init__(self, b: GridBuilder, operand: int, side: int, across: Expr, along: Expr) -> None:
-        self.b, self.operand, self.across, self.along = b, operand, across, along
-        self.lanes, self.side = side // WARP, side
+    def __init__(self, b: GridBuilder, operand: int, lines: int) -> None:
+        self.b, self.operand, self.lines = b, operand, lines
+        self.source, self.groups = b.buffers[operand], range(0, lines, _GROUP)
         # The padding sends the threads that lie along the depth to different banks.
-        self.pitch = side + _SQUARE
-        self.slabs = b.allocate(
-            "slabs", b.buffers[operand].dtype, 2 * _DEPTH * self.pitch, "shared"
-        )
-        deep = b.let(eq(along, 1), "deep")
-        self.line = b.let(select(deep, THREAD >> 3, THREAD & (WARP - 1)), "line")
-        self.k = b.let(select(deep, THREAD & (_DEPTH - 1), THREAD >> 5), "k")
+        self.pitch = lines + _LANES
+        self.slabs = b.allocate("slabs", self.source.dtype, 2 * _SIDE * self.pitch, "shared")
+        self.line_offsets = b.allocate("line_offsets", I64, lines, "shared")
+        self.depth_offsets = b.allocate("depth_offsets", I64, 2 * THREADS, "shared")
+        # Neighbouring threads lie along whichever direction is denser in memory.
+        deep, low, high = ne(b.size("deep"), 0), THREAD & (_SIDE - 1), THREAD >> 4
+        self.place = b.let(select(deep, high, low) * _LANES, "place")
+        self.k = b.let(select(deep, low, high), "k")
 
-    def begin(self, corner: Offsets, lines_left: Expr) -> None:
-        b = self.b
-        self.at = b.variable(
-            corner[self.operand] + self.line * self.across + self.k * self.along, "at"
-        )
-        self.count = b.let(ceil_div(minimum(lines_left, self.side) - self.line, WARP), "count")
+    def set_line(self, offset: Expr) -> None:
+        """Each thread gives the offset of the line that has its number."""
+        place = (THREAD & -_GROUP) + (THREAD & (_SIDE - 1)) * _LANES + ((THREAD >> 4) & 3)
+        with self.b.when(THREAD < self.lines):
+            self.b.store(self.line_offsets, place, offset)
 
-    def fetch(self, depth_left: Expr) -> Expr:
-        """The next slab's elements, with zeros past the edges."""
-        b, count = self.b, select(self.k < depth_left, self.count, 0)
-        source = b.buffers[self.operand]
-        values = b.load(source, self.at, self.lanes, stride=self.across * WARP, count=count)
-        b.assign(self.at, self.at + self.along * _DEPTH)
+    def fetch(self, front: Expr, depth: Expr) -> list[Expr]:
+        """This thread's part of the slab that starts at `front`, with zeros past the depth."""
+        b, zeros = self.b, scalar.splat(scalar.const(self.source.dtype, 0), _LANES)
+        values, k = [b.variable(zeros, "fetched") for _ in self.groups], b.let(front + self.k)
+        with b.when(k < depth):
+            along = b.load(self.depth_offsets, k & (2 * THREADS - 1))
+            for value, group in zip(values, self.groups, strict=True):
+                at = b.let(b.load(self.line_offsets, self.place + group, _LANES) + along)
+                b.assign(value, b.load(self.source, at, _LANES))
         return values
 
-    def stash(self, values: Expr, turn: Expr) -> None:
-        self.b.store(self.slabs, (turn + self.k) * self.pitch + self.line, values, stride=WARP)
+    def stash(self, values: list[Expr], turn: Expr) -> None:
+        for value, group in zip(values, self.groups, strict=True):
+            self.b.store(self.slabs, (turn + self.k) * self.pitch + self.place + group, value)
 
     def vectors(self, k: Expr, own: Expr) -> list[Expr]:
-        starts = range(0, self.side, _APART)
-        return [self.b.load(self.slabs, k * self.pitch + own + x, _SQUARE) for x in starts]
+        at = k * self.pitch + own * _LANES
+        return [self.b.load(self.slabs, at + group, _LANES) for group in self.groups]
 
 
 @dataclass(frozen=True)
 class BlockTiles:
-    """A block computes `side` by `side` results, and fetches each slab a turn ahead."""
+    """A block computes `height` by `width` results, and fetches each slab a turn ahead."""
 
-    side: int
+    height: int
+    width: int
 
     def lower(self, body: Body, target: Target) -> Function:
-        b, side, (stage,) = GridBuilder(body, target), self.side, body.stages
-        sheets, tiles = FlatAxes(b, "sheet", LEVELS - 2), b.size("tiles")
-        rows, columns, depth = map(b.size, ["rows", "columns", "depth"])
-        down, across, along = map(b.per_operand, ["row_stride", "column_stride", "depth_stride"])
-        tiles_across, tiles_down = b.divisor("across"), b.divisor("down")
-        left, right = (
-            _Stager(b, read.attr, side, strides[read.attr], along[read.attr])
-            for read, strides in zip(stage.inputs, (down, across), strict=True)
-        )
-        own_row, own_column = (
-            b.let((THREAD >> 4) * _SQUARE, "own_row"),
-            b.let((THREAD & 15) * _SQUARE, "own_column"),
-        )
-        squares = range(0, side, _APART)
+        b, (stage,) = GridBuilder(body, target), body.stages
+        sheets, columns, depth = (FlatAxes(b, x, _LEVELS) for x in ("sheet", "column", "term"))
+        rows, down = b.size("rows"), b.per_operand("row_stride")
+        tiles, rows_first = b.size("tiles"), ne(b.size("rows_first"), 0)
+        fewer, more = b.divisor("fewer"), b.divisor("more")
+        left, right = packers = [
+            _Packer(b, read.attr, lines)
+            for read, lines in zip(stage.inputs, (self.height, self.width), strict=True)
+        ]
+        own_row, own_column = b.let(THREAD >> 4, "row"), b.let(THREAD & (_SIDE - 1), "column")
+
+        def set_depth(first: Expr) -> None:
+            """The next `THREADS` offsets go to the half of the table that is not in use."""
+            offsets = depth.locate(b.let(first + THREAD), (index(0),) * len(down))
+            for x in packers:
+                b.store(x.depth_offsets, (first & THREADS) + THREAD, offsets[x.operand])
+
         with b.grid_stride("tile", tiles) as tile:
-            rest, tile_column = b.divide(tile, tiles_across)
-            sheet, tile_row = b.divide(rest, tiles_down)
-            corner = advance(sheets.locate(sheet, b.starts), down, tile_row * side)
-            corner = b.move(corner, across, tile_column * side)
-            rows_left, columns_left = (
-                b.let(rows - tile_row * side),
-                b.let(columns - tile_column * side),
-            )
-            left.begin(corner, rows_left)
-            right.begin(corner, columns_left)
-            places = [(i + r, j) for i in squares for r in range(_SQUARE) for j in squares]
-            sums = [b.start(stage.combiner, _SQUARE)[0] for _ in places]
-            for stager in (left, right):
-                stager.stash(stager.fetch(depth), index(0))
+            rest, quick = b.divide(tile, fewer)
+            sheet, slow = b.divide(rest, more)
+            top = b.let(select(rows_first, quick, slow) * self.height, "top")
+            first = b.let(select(rows_first, slow, quick) * self.width, "first")
+            corner = sheets.locate(sheet, b.starts)
+            # Past an edge the last line is read again, and its results are not stored.
+            left.set_line(advance(corner, down, minimum(top + THREAD, rows - 1))[left.operand])
+            line = b.let(minimum(first + THREAD, columns.total - 1))
+            right.set_line(columns.locate(line, corner)[right.operand])
+            set_depth(index(0))
             b.emit(loops.Barrier())
-            with b.loop("front", 0, depth, _DEPTH) as front:
-                turn = b.let(front & _DEPTH, "turn")
-                fetched = [stager.fetch(depth - front - _DEPTH) for stager in (left, right)]
-                for k in range(_DEPTH):
-                    factors = [
-                        x
-                        for vector in left.vectors(turn + k, own_row)
-                        for x in scalar.lanes_of(vector)
-                    ]
-                    pairs = product(map(b.let, factors), right.vectors(turn + k, own_column))
-                    for total, (factor, row) in zip(sums, pairs, strict=True):
-                        b.assign(total, scalar.fma(factor, row, total))
-                for stager, values in zip((left, right), fetched, strict=True):
-                    stager.stash(values, _DEPTH - turn)
+            for x in packers:
+                x.stash(x.fetch(index(0), depth.total), index(0))
+            b.emit(loops.Barrier())
+            across = range(0, self.width, _SIDE)
+            sums = [[b.start(stage.combiner, _LANES)[0] for _ in left.groups] for _ in across]
+            with b.loop("front", 0, depth.total, _SIDE) as front:
+                with b.when(eq(front & (THREADS - 1), 0) & (front + THREADS < depth.total)):
+                    set_depth(front + THREADS)
+                fetched = [x.fetch(front + _SIDE, depth.total) for x in packers]
+                turn = b.let(front & _SIDE, "turn")
+                for k in range(_SIDE):
+                    vectors = left.vectors(turn + k, own_row)
+                    lanes = map(scalar.lanes_of, right.vectors(turn + k, own_column))
+                    pairs = product([b.let(x) for group in lanes for x in group], vectors)
+                    for total, (factor, vector) in zip(chain(*sums), pairs, strict=True):
+                        b.assign(total, scalar.fma(vector, factor, total))
+                for x, values in zip(packers, fetched, strict=True):
+                    x.stash(values, _SIDE - turn)
                 b.emit(loops.Barrier())
-            corner = b.move(advance(corner, down, own_row), across, own_column)
-            for total, (i, j) in zip(sums, places, strict=True):
-                count = b.let(columns_left - own_column - j, "count")
-                with b.when((own_row + i < rows_left) & (count > 0)):
-                    offsets = advance(advance(corner, down, i), across, j)
-                    b.conclude(Point(offsets, across, _SQUARE, count), stage_results(0, (total,)))
+            corner, apart = b.move(corner, down, top + own_row), tuple(x * _SIDE for x in down)
+            count = b.let(ceil_div(minimum(rows - top, self.height) - own_row, _SIDE), "count")
+            for totals, j in zip(sums, across, strict=True):
+                column = b.let(first + own_column + j)
+                with b.when(column < columns.total):
+                    offsets = columns.locate(column, corner)
+                    for total, i in zip(totals, left.groups, strict=True):
+                        present = b.let(count - i // _SIDE, "present")
+                        with b.when(present > 0):
+                            point = Point(advance(offsets, down, i), apart, _LANES, present)
+                            b.conclude(point, stage_results(0, (total,)))
         return b.function()
 
 
+# The time of a multiply-add in each tile, relative to the largest. This model is an estimate.
+_SLOWDOWN = {BlockTiles(64, 64): 1.5, BlockTiles(64, 128): 1.2, BlockTiles(128, 128): 1.0}
+# A tile's start and its epilogue take as long as this much more depth.
+_FIXED_DEPTH = 48
+# What one multiprocessor could do during a launch, and while a partial sum is written and read.
+_LAUNCH_COST, _PARTIAL_COST = 600_000, 0.5
+
+
 def menu(body: Body) -> list[BlockTiles]:
-    if not is_tileable(body) or not body.stages[0].contraction:
+    if not is_tiled_contraction(body):
         return []
-    # 64 sums of float64 would not leave room for two blocks on a multiprocessor.
-    return [BlockTiles(64), BlockTiles(128)][: 2 if body.stages[0].inputs[0].dtype is F32 else 1]
+    # More sums of float64 would not leave room for two blocks on a multiprocessor.
+    return list(_SLOWDOWN)[: None if factors(body)[0].dtype is F32 else 1]
 
 
-def _axes(kernel: Kernel) -> Product | None:
-    return find_product(kernel) if menu(kernel.body) else None
+class _Axes(NamedTuple):
+    sheets: list[Axis]
+    rows: Axis
+    columns: list[Axis]
+    depth: list[Axis]
+
+    def tiles(self, option: BlockTiles) -> tuple[int, int, int]:
+        """How many there are down, across, and in all."""
+        down, across = (
+            -(-self.rows.extent // option.height),
+            -(-_size(self.columns) // option.width),
+        )
+        return down, across, down * across * _size(self.sheets)
+
+
+def _size(axes: list[Axis]) -> int:
+    return prod(axis.extent for axis in axes)
+
+
+def _axes(kernel: Kernel) -> _Axes:
+    """The left operand is constant along the columns, and the right one along the rows."""
+    left, right = (read.attr for read in factors(kernel.body))
+    unit = Axis(1, False, (0,) * len(kernel.accesses))
+    parallel = [axis for axis in kernel.axes if not axis.reduced]
+    columns = [axis for axis in parallel if not axis.strides[left]][-_LEVELS:]
+    candidates = [axis for axis in parallel if axis.strides[left] and not axis.strides[right]]
+    rows = max(reversed(candidates), key=lambda axis: axis.extent, default=unit)
+    sheets = [x for x in parallel if not any(x is taken for taken in (rows, *columns))]
+    return _Axes(sheets, rows, columns, [x for x in kernel.axes if x.reduced] or [unit])
 
 
 def suits(kernel: Kernel) -> bool:
     """A product that would leave most of a tile empty is better off as a plain reduction."""
-    found = _axes(kernel)
-    return found is not None and min(found[1].extent, 64) * min(found[2].extent, 64) > 256
+    if not menu(kernel.body):
+        return False
+    sheets, rows, columns, depth = _axes(kernel)
+    fits = len(sheets) <= _LEVELS and len(depth) <= _LEVELS and _size(depth) > 0
+    return fits and min(rows.extent, 64) * min(_size(columns), 64) > 256
+
+
+def _processors(target: Target) -> int:
+    return target.resident_threads // 2048
+
+
+def _cost(option: BlockTiles, axes: _Axes, parts: int, target: Target) -> float:
+    """The time of the busiest multiprocessor, in multiply-adds. A block alone leaves it idle."""
+    turns = max(-(-axes.tiles(option)[2] * parts // _processors(target)), 1.3)
+    work = option.height * option.width * (_size(axes.depth) / parts + _FIXED_DEPTH)
+    partials = parts * axes.rows.extent * _size(axes.columns) * _size(axes.sheets)
+    summing = _LAUNCH_COST + _PARTIAL_COST * partials if parts > 1 else 0
+    return turns * work * _SLOWDOWN[option] + summing
+
+
+def _cuts(kernel: Kernel, spare_levels: int, most_parts: int) -> dict[int, tuple[int, int]]:
+    """Ways to split the depth, as an axis and a chunk, by the number of parts that each gives."""
+    found, outer = {}, 1
+    for cut in [k for k, axis in enumerate(kernel.axes) if axis.reduced][:spare_levels]:
+        extent = kernel.axes[cut].extent
+        counts = range(2, min(extent, most_parts // outer) + 1)
+        # A shorter last chunk takes a launch of its own, so it is the last resort.
+        even = [n for n in counts if extent % n == 0]
+        for n in even if len(even) > 3 else [*even, *(n for n in counts if n.bit_count() == 1)]:
+            found[outer * n] = cut, extent // n
+        outer *= extent
+    return found
+
+
+def where_to_cut(kernel: Kernel, target: Target) -> tuple[Kernel, int, int] | None:
+    """The arguments of `split_reduction`, if the tiles are too few to fill the device."""
+    axes, options = _axes(kernel), menu(kernel.body)
+    most_parts = min(_size(axes.depth) // 64, 4 * _processors(target))
+    if not can_split(kernel.body) or axes.tiles(options[-1])[2] >= 4 * _processors(target):
+        return None
+    cuts = _cuts(kernel, _LEVELS - len(axes.sheets), most_parts)
+    best = min([1, *cuts], key=lambda n: min(_cost(x, axes, n, target) for x in options))
+    return (kernel, *cuts[best]) if best > 1 else None
+
+
+def _per_sector(axes: list[Axis], read: Expr) -> int:
+    """The elements along the innermost axis that one read of memory brings."""
+    stride = abs(axes[-1].strides[read.attr]) * read.dtype.itemsize
+    return min(axes[-1].extent, _SECTOR_BYTES // stride if stride else _SIDE)
 
 
 def schedule(kernel: Kernel, how: Scheduling) -> tuple[BlockTiles, Binding]:
-    found = _axes(kernel)
-    assert found is not None
-    sheets, axes = found.sheets, found[1:4]
-
-    def counts(option: BlockTiles) -> list[int]:
-        return [*(-(-x.extent // option.side) for x in axes[:2]), prod(x.extent for x in sheets)]
-
-    small, large = (menu(kernel.body)[k] for k in (0, -1))
-    # Large tiles must give each multiprocessor a block, and not be mostly padding.
-    busy = prod(counts(large)) >= how.target.resident_threads // 2048
-    chosen = large if busy and 3 * prod(counts(large)) <= prod(counts(small)) else small
-    down, across, _ = counts(chosen)
-    sizes = [*grid.common_sizes(kernel), *grid.flat_sizes(kernel, sheets, LEVELS - 2)]
-    sizes += [
-        prod(counts(chosen)),
-        *(x.extent for x in axes),
-        *(s for x in axes for s in x.strides),
-    ]
-    sizes += [*grid.divisor(across), *grid.divisor(down)]
-    return chosen, grid.bind(sizes, prod(counts(chosen)), how.target)
+    sheets, rows, columns, depth = axes = _axes(kernel)
+    chosen = min(menu(kernel.body), key=lambda x: _cost(x, axes, 1, how.target))
+    down, across, tiles = axes.tiles(chosen)
+    sizes = grid.common_sizes(kernel)
+    for folded in (sheets, columns, depth):
+        sizes += grid.flat_sizes(kernel, folded, _LEVELS)
+    # Blocks that run together then share the larger operand's lines in the cache.
+    sizes += [rows.extent, *rows.strides, tiles, int(down < across)]
+    sizes += [*grid.divisor(min(down, across)), *grid.divisor(max(down, across))]
+    for read, lines in zip(factors(kernel.body), ([rows], columns), strict=True):
+        sizes.append(int(_per_sector(depth, read) > _per_sector(lines, read)))
+    return chosen, grid.bind(sizes, tiles, how.target)

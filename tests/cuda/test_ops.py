@@ -6,9 +6,10 @@ import pytest
 import flowjit as flow
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
+from flowjit.lowering.cuda import contract
 from tests import support
 from tests.samples import Samples
-from tests.support import FLOATS, ON_GPU, assert_same, matrix, registered
+from tests.support import FLOATS, FULL, ON_GPU, assert_same, matrix, registered
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -17,6 +18,15 @@ ROUNDINGS = dict.fromkeys("sum mean cumsum softmax log_softmax matmul pow index_
 ROUNDINGS |= dict.fromkeys("prod cumprod logcumsumexp logsumexp nansum nanmean var std".split(), 8)
 ROUNDINGS |= dict.fromkeys(["cdist", "conv2d", "layer_norm"], 8)
 ROUNDINGS |= {name: 50 for name in OPS if name.startswith("linalg.")}
+
+# A real GPU takes each op once, in float32 if it can, beside the sample of other dtypes.
+EVERY_OP = sorted(
+    {
+        (name, (dtypes.F32 if dtypes.F32 in x.dtypes else x.dtypes[-1]).name)
+        for name, x in OPS.items()
+    }
+    | {*registered(take=40)}
+)
 
 
 def assert_agree(ours, cpu, ulps):
@@ -29,7 +39,7 @@ def assert_agree(ours, cpu, ulps):
     assert_same(ours.cpu(), cpu.numpy(), ulps, np.abs(finite).max(initial=0))
 
 
-@pytest.mark.parametrize(("name", "dtype"), registered(take=40))
+@pytest.mark.parametrize(("name", "dtype"), registered(take=40) if FULL or not ON_GPU else EVERY_OP)
 def test_every_op(name, dtype):
     entry = OPS[name]
     results = [
@@ -144,6 +154,36 @@ def test_inverse_and_its_pivots(batch, order):
     a[1, :, 2] = 0
     with pytest.raises(flow.linalg.LinAlgError, match="Batch element 1.*element 3 is zero"):
         a[:2].cuda().inverse()
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "options"),
+    [
+        ((2, 29, 3, 3), (17, 29, 3, 3), {"padding": 1}),
+        ((2, 6, 7, 6), (34, 3, 2, 3), {"stride": 2, "groups": 2, "dilation": (2, 1)}),
+        *[((33, 70, 29, 31), (130, 70, 3, 3), {"padding": 1, "stride": (1, 2)})] * ON_GPU,
+        *[((64, 3, 99, 99), (64, 3, 7, 7), {"padding": 3, "stride": 2})] * ON_GPU,
+    ],
+)
+def test_convolutions_and_their_gradients(shape, filters, options):
+    """Small whole numbers keep every sum exact, in any order."""
+    rng, found = np.random.default_rng(support.SEED), []
+    arrays = [rng.integers(-2, 3, x).astype(np.float32) for x in (shape, filters, filters[:1])]
+    for place in ("cuda", "cpu"):
+        leaves = [flow.tensor(x, device=place, requires_grad=True) for x in arrays]
+        y = flow.nn.functional.conv2d(*leaves, **options)
+        found.append([y.detach(), *flow.autograd.grad(y, leaves, y.detach().sign())])
+    assert_agree(*found, 0)
+
+
+@pytest.mark.parametrize("depth", [197, *[4096, 1_000_003] * ON_GPU])
+def test_a_product_with_one_tile_is_split_along_its_depth(depth, monkeypatch):
+    monkeypatch.setattr(contract, "_processors", lambda target: 132)
+    a = np.random.default_rng(support.SEED).integers(-2, 3, (depth, 17)).astype(np.float32)
+    x, before = flow.tensor(a, device="cuda"), support.launches()
+    found = x.T @ x
+    assert support.launches() - before > 1
+    assert_same(found.cpu(), a.T @ a)
 
 
 def test_a_small_system_that_outgrows_a_threads_shared_memory():
