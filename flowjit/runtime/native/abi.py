@@ -6,9 +6,14 @@ LINE = 16  # Two cache lines, since processors fetch them in pairs.
 # The state, which is one block for the process. Python sets the first six words.
 STORAGE_TYPE, OFFSET_SLOT, LAYOUT_SLOT, STORAGE_SLOT, OWNER_SLOT, POOL_LIMIT = range(6)
 POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES, TAPE = range(6, 12)
-FREE_LISTS, SIZE_CLASSES = LINE, 256
+# The memory pool's own words, and then its tables, which have a word for each class of size.
+ALLOWANCE, LAST_TIME, PERIOD_START, PERIOD_ALLOCATIONS = range(LINE, LINE + 4)
+SIZE_CLASSES = 256
+FREE_LISTS, IDLE, UNUSED, RELEASED, LAST_USE, POOL_END = range(
+    2 * LINE, 2 * LINE + 6 * SIZE_CLASSES, SIZE_CLASSES
+)
 # From here on it belongs to the thread pool, and is cleared in a forked child.
-BUSY = FREE_LISTS + SIZE_CLASSES
+BUSY = POOL_END
 WORKERS = BUSY + 1
 GATE = BUSY + LINE
 JOB_STEP, JOB_ARGUMENTS, JOB_SCRATCH, JOB_THREADS, JOB_FAILED = range(GATE + 1, GATE + 6)
@@ -95,6 +100,7 @@ RETURNS_WORD = (
     "PyTuple_GetItem",
     "PyTuple_New",
     "PyType_GenericAlloc",
+    "getpagesize",
 )
 RETURNS_DOUBLE = ("PyFloat_AsDouble",)
 RETURNS_NOTHING_OF_USE = (

@@ -15,6 +15,7 @@ from flowjit.runtime.native.memory import (
     give_back,
     incref,
     new_storage,
+    read_clock,
     take_block,
 )
 from flowjit.runtime.native.system import (
@@ -33,7 +34,6 @@ as_real, new_integer = map(c_function, ["PyFloat_AsDouble", "PyLong_FromLongLong
 pending_error, clear_error = map(c_function, ["PyErr_Occurred", "PyErr_Clear"])
 new_tuple, set_item = map(c_function, ["PyTuple_New", "PyTuple_SetItem"])
 release_gil, take_gil = map(c_function, ["PyEval_SaveThread", "PyEval_RestoreThread"])
-read_clock = c_function("clock_gettime")
 
 
 @native

@@ -1,8 +1,19 @@
-"""A bounded pool of 64-byte-aligned blocks, because fresh pages fault. The GIL guards it.
+"""A pool of 64-byte-aligned blocks, because fresh pages fault. The GIL guards it.
 
 Sizes are rounded up to one of four classes between powers of two. A free block holds the address
 of the next one in its class.
+
+The pool keeps only what the program has shown that it comes back for. Beyond a few megabytes, it
+may hold its allowance, which starts at zero. The allowance grows when a block is wanted that the
+pool had released, as in a loop's second turn. It shrinks when a block is wanted for the first time,
+as by a tensor that keeps growing, and when blocks lie unused for a whole period.
+
+For each class, the state counts the blocks that are `IDLE` in the pool, those of them that have
+been `UNUSED` in this period, and those that were `RELEASED` and have not been wanted since.
 """
+
+from mmap import MADV_DONTNEED
+from time import CLOCK_MONOTONIC
 
 from flowjit.runtime.native import abi
 from flowjit.runtime.native.system import (
@@ -20,9 +31,12 @@ from flowjit.runtime.system import HUGE_PAGE_ADVICE
 posix_memalign, madvise, free = map(c_function, ["posix_memalign", "madvise", "free"])
 allocate_object, free_object = map(c_function, ["PyType_GenericAlloc", "PyObject_Free"])
 as_integer, incref, decref = map(c_function, ["PyLong_AsLongLong", "Py_IncRef", "Py_DecRef"])
+page_size, read_clock = map(c_function, ["getpagesize", "clock_gettime"])
 
 HUGE_PAGE = 1 << 21
-LEAST_LIMIT = 1 << 30
+LEAST_LIMIT = 1 << 24
+# In milliseconds. A loop whose turns are longer than this spends little of them on page faults.
+PERIOD = 5000
 BORROWED_CLASSES = 16
 
 
@@ -40,16 +54,77 @@ def class_bytes(number: int) -> int:
 
 
 @native
-def empty_pool() -> int:
-    for number in range(abi.FREE_LISTS, abi.FREE_LISTS + abi.SIZE_CLASSES):
-        block = peek(state(), number)
-        while block != 0:
-            following = peek(block, 0)
-            free(block)
-            block = following
-        poke(state(), number, 0)
-    poke(state(), abi.POOLED_BYTES, 0)
+def pop_block(number: int) -> int:
+    block = peek(state(), abi.FREE_LISTS + number)
+    poke(state(), abi.FREE_LISTS + number, peek(block, 0))
+    increase(state(), abi.POOLED_BYTES, -class_bytes(number))
+    idle = increase(state(), abi.IDLE + number, -1)
+    if idle < peek(state(), abi.UNUSED + number):
+        poke(state(), abi.UNUSED + number, idle)
+    return block
+
+
+@native
+def release_block(block: int, number: int) -> int:
+    """`free` alone would keep the pages of a block that lies amid the C library's heap."""
+    page = page_size() & 0xFFFFFFFF  # It returns a C int.
+    first, last = (block + page - 1) & -page, (block + class_bytes(number)) & -page
+    if first < last:
+        madvise(first, last - first, MADV_DONTNEED)
+    free(block)
+    return increase(state(), abi.RELEASED + number, 1)
+
+
+@native
+def shrink_pool(limit: int) -> int:
+    """Releases blocks, from the class that was wanted longest ago, until `limit` bytes hold all."""
+    while peek(state(), abi.POOLED_BYTES) > limit:
+        oldest, earliest = 0, peek(state(), abi.ALLOCATIONS) + 1
+        for number in range(abi.SIZE_CLASSES):
+            used = peek(state(), abi.LAST_USE + number)
+            if used < earliest and peek(state(), abi.IDLE + number) != 0:
+                oldest, earliest = number, used
+        release_block(pop_block(oldest), oldest)
     return 0
+
+
+@native
+def pool_limit() -> int:
+    """With the blocks in use, the allowance never comes to over twice the most that were in use."""
+    room = 2 * peek(state(), abi.PEAK_BYTES) - peek(state(), abi.LIVE_BYTES)
+    allowance, most = peek(state(), abi.ALLOWANCE), peek(state(), abi.POOL_LIMIT)
+    wanted = LEAST_LIMIT + (allowance if allowance < room else room)
+    return wanted if wanted < most else most
+
+
+@native
+def allow(change: int) -> int:
+    wanted, most = peek(state(), abi.ALLOWANCE) + change, 2 * peek(state(), abi.PEAK_BYTES)
+    return poke(state(), abi.ALLOWANCE, 0 if wanted < 0 else wanted if wanted < most else most)
+
+
+@native
+def end_period(all_unused: int) -> int:
+    """Releases the blocks that the period did not use, and forgets the classes that it did not."""
+    for number in range(abi.SIZE_CLASSES):
+        for _ in range(peek(state(), (abi.IDLE if all_unused != 0 else abi.UNUSED) + number)):
+            release_block(pop_block(number), number)
+            allow(-class_bytes(number))
+        poke(state(), abi.UNUSED + number, peek(state(), abi.IDLE + number))
+        if peek(state(), abi.LAST_USE + number) <= peek(state(), abi.PERIOD_ALLOCATIONS):
+            poke(state(), abi.RELEASED + number, 0)
+    return poke(state(), abi.PERIOD_ALLOCATIONS, peek(state(), abi.ALLOCATIONS))
+
+
+@native
+def keep_time() -> int:
+    clock = stack_words(2)
+    read_clock(CLOCK_MONOTONIC, clock)
+    now = 1000 * peek(clock, 0) + peek(clock, 1) // 1_000_000
+    if now - peek(state(), abi.PERIOD_START) >= PERIOD:
+        end_period(1 if now - peek(state(), abi.LAST_TIME) >= PERIOD else 0)
+        poke(state(), abi.PERIOD_START, now)
+    return poke(state(), abi.LAST_TIME, now)
 
 
 @native
@@ -76,46 +151,52 @@ def class_to_borrow(size: int) -> int:
 
 
 @native
-def take_block(size: int, number: int) -> int:
-    """The address of a block of that class, or 0 if there is no memory."""
+def missing_block(size: int, number: int) -> int:
+    """A block of a class that the pool has none of, or 0 if there is no memory."""
     rounded = class_bytes(number)
-    block = peek(state(), abi.FREE_LISTS + number)
-    if block != 0:
-        poke(state(), abi.FREE_LISTS + number, peek(block, 0))
-        increase(state(), abi.POOLED_BYTES, -rounded)
+    if peek(state(), abi.RELEASED + number) != 0:
+        increase(state(), abi.RELEASED + number, -1)
+        allow(rounded)
     else:
+        allow(-rounded)
+    block = fresh_block(rounded, size)
+    if block == 0:
+        shrink_pool(0)
         block = fresh_block(rounded, size)
-        if block == 0:
-            empty_pool()
-            block = fresh_block(rounded, size)
-        if block == 0:
-            return 0
-    increase(state(), abi.ALLOCATIONS, 1)
-    live = increase(state(), abi.LIVE_BYTES, class_bytes(size_class(size)))
-    if live > peek(state(), abi.PEAK_BYTES):
-        poke(state(), abi.PEAK_BYTES, live)
     return block
 
 
 @native
-def pool_limit() -> int:
-    """A training step frees nearly all that it used, and the next one wants it again."""
-    peak, most = peek(state(), abi.PEAK_BYTES), peek(state(), abi.POOL_LIMIT)
-    wanted = peak + (peak >> 2)
-    wanted = wanted if wanted > LEAST_LIMIT else LEAST_LIMIT
-    return wanted if wanted < most else most
+def take_block(size: int, number: int) -> int:
+    """The address of a block of that class, or 0 if there is no memory."""
+    # Small programs are spared the clock, since they have nothing to return.
+    if peek(state(), abi.POOLED_BYTES) > LEAST_LIMIT or peek(state(), abi.IDLE + number) == 0:
+        keep_time()
+    pooled = peek(state(), abi.IDLE + number) != 0
+    block = pop_block(number) if pooled else missing_block(size, number)
+    if block == 0:
+        return 0
+    poke(state(), abi.LAST_USE + number, increase(state(), abi.ALLOCATIONS, 1))
+    live = increase(state(), abi.LIVE_BYTES, class_bytes(size_class(size)))
+    if live > peek(state(), abi.PEAK_BYTES):
+        poke(state(), abi.PEAK_BYTES, live)
+    if not pooled:
+        shrink_pool(pool_limit())
+    return block
 
 
 @native
 def give_back(block: int, size: int, number: int) -> int:
-    rounded, limit = class_bytes(number), pool_limit()
     increase(state(), abi.LIVE_BYTES, -class_bytes(size_class(size)))
-    if rounded > limit:
-        return free(block)
-    if peek(state(), abi.POOLED_BYTES) + rounded > limit:
-        empty_pool()
+    rounded = class_bytes(number)
+    if peek(state(), abi.POOLED_BYTES) + rounded > LEAST_LIMIT:
+        keep_time()
+        if rounded > pool_limit():
+            return release_block(block, number)
+        shrink_pool(pool_limit() - rounded)
     poke(block, 0, peek(state(), abi.FREE_LISTS + number))
     poke(state(), abi.FREE_LISTS + number, block)
+    increase(state(), abi.IDLE + number, 1)
     return increase(state(), abi.POOLED_BYTES, rounded)
 
 
