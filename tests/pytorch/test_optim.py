@@ -109,10 +109,13 @@ SCHEDULES = [
 
 @pytest.mark.parametrize("kind", ["SGD", "Adam"])
 @pytest.mark.parametrize("make", SCHEDULES)
-def test_schedules_across_a_restart(make, kind):
-    def start(lib):
+@pytest.mark.parametrize("built_first", [True, False])
+def test_schedules_across_a_restart(make, kind, built_first):
+    def start(lib, state=None):
         groups = [{"params": lib.ones(1), "lr": rate} for rate in (0.1, 0.3)]
         optimizer = getattr(lib.optim, kind)(groups)
+        if state is not None:
+            optimizer.load_state_dict(state)
         return optimizer, make(lib.optim.lr_scheduler, optimizer)
 
     def history(lib):
@@ -128,9 +131,10 @@ def test_schedules_across_a_restart(make, kind):
             scheduler.step(*[abs(epoch - 3)] * hasattr(scheduler, "patience"))
             if lib is flow:
                 states = reloaded([optimizer.state_dict(), scheduler.state_dict()])
-                optimizer, scheduler = parts = start(lib)
-                for part, state in zip(parts, states, strict=True):
-                    part.load_state_dict(state)
+                optimizer, scheduler = start(lib, None if built_first else states[0])
+                if built_first:
+                    optimizer.load_state_dict(states[0])
+                scheduler.load_state_dict(states[1])
 
     np.testing.assert_allclose(list(history(flow)), list(history(torch)), 1e-12, 1e-15)
 
@@ -157,23 +161,81 @@ def test_bad_settings(call):
         call(flow.optim, flow.ones(2, requires_grad=True))
 
 
-@pytest.mark.parametrize("make", [SCHEDULES[k] for k in (0, 1, 2, 3, 4, 5, 6, 7, 8, 11, 12)])
-@pytest.mark.parametrize("done", [1, 3, 4])
+def two_groups(lib):
+    return lib.optim.SGD([{"params": lib.ones(1), "lr": rate} for rate in (0.1, 0.3)])
+
+
+def unbroken_rates(make, epochs):
+    """Those of PyTorch, at each epoch from 0 on."""
+    optimizer = two_groups(torch)
+    schedulers, rates = make(torch.optim.lr_scheduler, optimizer), []
+    for _ in range(epochs):
+        rates.append([group["lr"] for group in optimizer.param_groups])
+        optimizer.step()
+        for scheduler in schedulers if isinstance(schedulers, list) else [schedulers]:
+            scheduler.step()
+    return rates
+
+
+@pytest.mark.parametrize("make", [SCHEDULES[k] for k in (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12)])
+@pytest.mark.parametrize("done", [1, 2, 3, 5])
 def test_resuming_by_last_epoch(make, done):
-    def rates(lib):
-        class Resuming:
-            def __getattr__(self, name):
-                return partial(getattr(lib.optim.lr_scheduler, name), last_epoch=done - 1)
+    class Resuming:
+        def __getattr__(self, name):
+            return partial(getattr(flow.optim.lr_scheduler, name), last_epoch=done - 1)
 
-        optimizer = lib.optim.SGD([{"params": lib.ones(1), "lr": rate} for rate in (0.1, 0.3)])
-        for source, steps in ((lib.optim.lr_scheduler, done), (Resuming(), 6)):
-            scheduler = make(source, optimizer)
-            for _ in range(steps):
-                optimizer.step()
-                scheduler.step()
-                yield scheduler.get_last_lr()
+    optimizer, rates = two_groups(flow), []
+    for source, steps in ((flow.optim.lr_scheduler, done), (Resuming(), 6)):
+        scheduler = make(source, optimizer)
+        for _ in range(steps):
+            rates.append(scheduler.get_last_lr())
+            scheduler.step()
+    np.testing.assert_allclose(rates, unbroken_rates(make, done + 6), 1e-12, 1e-15)
 
-    np.testing.assert_allclose(list(rates(flow)), list(rates(torch)), 1e-12, 1e-15)
+
+@pytest.mark.parametrize("make", SCHEDULES[:6])
+def test_resuming_by_last_epoch_from_before_the_schedulers_step(make):
+    class Resuming:
+        def __getattr__(self, name):
+            return partial(getattr(flow.optim.lr_scheduler, name), last_epoch=epoch - 1)
+
+    optimizer, rates = two_groups(flow), []
+    for epoch in range(9):  # noqa: B007
+        rates.append(make(Resuming(), optimizer).get_last_lr())
+    np.testing.assert_allclose(rates, unbroken_rates(make, 9), 1e-12, 1e-15)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("built_first", [True, False])
+def test_separate_schedulers_of_one_optimiser_resume(built_first, order):
+    def make(s, o):
+        return [s.LinearLR(o, 0.1), s.ConstantLR(o, 0.5, 3), s.ExponentialLR(o, 0.9)]
+
+    optimizer, rates = two_groups(flow), []
+    schedulers = make(flow.optim.lr_scheduler, optimizer)
+    for _ in range(8):
+        saved, *states = reloaded([x.state_dict() for x in (optimizer, *schedulers)])
+        optimizer = two_groups(flow)
+        if not built_first:
+            optimizer.load_state_dict(saved)
+        schedulers = make(flow.optim.lr_scheduler, optimizer)
+        if built_first:
+            optimizer.load_state_dict(saved)
+        for scheduler, state in list(zip(schedulers, states, strict=True))[::order]:
+            scheduler.load_state_dict(state)
+        rates.append([group["lr"] for group in optimizer.param_groups])
+        for scheduler in schedulers:
+            scheduler.step()
+    np.testing.assert_allclose(rates, unbroken_rates(make, 8), 1e-12, 1e-15)
+
+
+def test_a_rate_that_the_program_set_outlasts_loading_a_scheduler():
+    optimizer = two_groups(flow)
+    scheduler = flow.optim.lr_scheduler.LinearLR(optimizer)
+    state = scheduler.state_dict()
+    optimizer.param_groups[0]["lr"] = 7.0
+    scheduler.load_state_dict(state)
+    assert optimizer.param_groups[0]["lr"] == 7.0
 
 
 def test_a_loaded_cycle_replaces_the_one_that_was_asked_for():

@@ -9,8 +9,8 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.rollback import Stepped
-from flowjit.core.tensor import Tensor
 from flowjit.optim.optimizer import Optimizer
+from flowjit.optim.schedulers.resuming import rates_of, resume, set_rate, starting
 
 
 class LRScheduler(Stepped):
@@ -26,10 +26,11 @@ class LRScheduler(Stepped):
                     f"{type(self).__name__}: last_epoch is {last_epoch}, but the optimiser has no "
                     "initial_lr; load its state first"
                 )
-            group.setdefault("initial_lr", float(group["lr"]))
-        self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
-        self.last_epoch = last_epoch
-        self._start()
+        with starting(optimizer):
+            groups = optimizer.param_groups
+            self.base_lrs = [group.setdefault("initial_lr", float(group["lr"])) for group in groups]
+            self.last_epoch = last_epoch
+            self._start()
 
     def _attach(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -53,14 +54,11 @@ class LRScheduler(Stepped):
         return values
 
     def _rates(self) -> list[float]:
-        return [float(group["lr"]) for group in self.optimizer.param_groups]
+        return rates_of(self.optimizer.param_groups)
 
     def _set(self, rates: Sequence[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(rate)
-            else:
-                group["lr"] = rate
+            set_rate(group, rate)
         self._last_lr = list(rates)
 
     def get_lr(self) -> list[float]:
@@ -81,6 +79,7 @@ class LRScheduler(Stepped):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         kept = {name: x for name, x in state_dict.items() if name not in self._LINKS}
         vars(self).update(copy.deepcopy(kept))
+        resume(self.optimizer, self._last_lr)
 
     # The attributes that a program supplies again when it resumes.
     _LINKS = ("optimizer", "_schedulers", "lr_lambdas")
@@ -140,8 +139,9 @@ class SequentialLR(_Combined):
         between = len(milestones) == len(schedulers) - 1
         self._require(between, "a milestone between each two schedulers", milestones=milestones)
         self._milestones, self.last_epoch = list(milestones), -1
-        for _ in range(last_epoch + 2):
-            self.step()
+        with starting(self.optimizer):
+            for _ in range(last_epoch + 2):
+                self.step()
 
     def step(self) -> None:  # type: ignore[override]
         self.last_epoch += 1

@@ -9,6 +9,7 @@ from typing import Any
 
 from flowjit.optim.optimizer import Optimizer
 from flowjit.optim.schedulers.base import LRScheduler
+from flowjit.optim.schedulers.resuming import starting
 
 PerGroup = float | Sequence[float]
 _PHASE_KEYS = "end_step", "start_lr", "start_momentum", "end_lr", "end_momentum"
@@ -114,12 +115,13 @@ class OneCycleLR(LRScheduler):
             for (_, *earlier), (end, *later) in pairwise(turns)
         ]
         given = {"max_lr": max_lr, "base_momentum": base_momentum, "max_momentum": max_momentum}
-        for k, group in enumerate(optimizer.param_groups if last_epoch == -1 else ()):
-            for name in given if cycle_momentum else ["max_lr"]:
-                group[name] = self._for_each_group(name, given[name])[k]
-            group["initial_lr"] = group["max_lr"] / div_factor
-            group["min_lr"] = group["initial_lr"] / final_div_factor
-        super().__init__(optimizer, last_epoch)
+        with starting(optimizer):
+            for k, group in enumerate(optimizer.param_groups if last_epoch == -1 else ()):
+                for name in given if cycle_momentum else ["max_lr"]:
+                    group[name] = self._for_each_group(name, given[name])[k]
+                group["initial_lr"] = group["max_lr"] / div_factor
+                group["min_lr"] = group["initial_lr"] / final_div_factor
+            super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         step, start = self.last_epoch, 0.0

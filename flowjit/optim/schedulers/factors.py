@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from inspect import isroutine
+from math import isclose, prod
 from typing import Any
 
 from flowjit.optim.optimizer import Optimizer
@@ -19,7 +20,14 @@ class _Scaling(LRScheduler):
         raise NotImplementedError
 
     def get_lr(self) -> list[float]:
-        return [rate * self._factor(self.last_epoch) for rate in self._rates()]
+        factor, rates = self._factor(self.last_epoch), self._rates()
+        if self._step_count > 1 or not self.last_epoch:
+            return [rate * factor for rate in rates]
+        # It is resuming by `last_epoch`. The loaded rates have this epoch's factor already, unless
+        # they were saved before the scheduler's step, and so are those of the epoch before.
+        earlier = prod(map(self._factor, range(self.last_epoch)))
+        pairs = zip(rates, self.base_lrs, strict=True)
+        return [rate * factor if isclose(rate, base * earlier) else rate for rate, base in pairs]
 
 
 class StepLR(_Scaling):
@@ -70,7 +78,7 @@ class ExponentialLR(_Scaling):
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
-        return self.gamma if self._step_count > 1 else 1
+        return self.gamma if epoch else 1
 
 
 class ConstantLR(_Scaling):
@@ -108,7 +116,7 @@ class LinearLR(_Scaling):
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
-        if self._step_count == 1 or not 0 < epoch <= self.total_iters:
+        if not 0 < epoch <= self.total_iters:
             return 1 if epoch else self.start_factor
         rise = (self.end_factor - self.start_factor) / self.total_iters
         return 1 + rise / (self.start_factor + (epoch - 1) * rise)
@@ -125,7 +133,7 @@ class PolynomialLR(_Scaling):
 
     def _factor(self, epoch: int) -> float:
         left = self.total_iters - epoch
-        return (left / (left + 1)) ** self.power if self._step_count > 1 and left >= 0 else 1
+        return (left / (left + 1)) ** self.power if epoch and left >= 0 else 1
 
 
 class _ByFunction(LRScheduler):
