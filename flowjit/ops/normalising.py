@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from math import inf, nan
+from typing import Any
+
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import Ints, as_float, composite
 from flowjit.core.derivative import Derivative
 from flowjit.core.op import Op
-from flowjit.core.registry import register
+from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import FLOATS, DType
 from flowjit.ir.formulas.basic import exp, is_infinite, log
 from flowjit.ir.graph import Value
-from flowjit.ir.scalar import apply, select
+from flowjit.ir.scalar import Expr, apply, eq, select
 from flowjit.ops.reductions import (
     reduce_with,
     reduction,
@@ -25,14 +28,26 @@ from flowjit.ops.reductions import (
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
 
-def _normaliser(name: str, logarithmic: bool) -> Op:
+def _shift_to_limit(x: Expr, greatest: Expr) -> Expr:
+    return select(eq(x, inf), 0.0, x - greatest)
+
+
+def _sum_at_limit(summed: Expr, greatest: Expr) -> Expr:
+    """Nothing says how several infinite logits compare."""
+    return select(eq(greatest, inf) & (summed > 1.0), nan, summed)
+
+
+def _normaliser(name: str, logarithmic: bool, takes_limit: bool = False) -> Op:
     def define(input: Value, dim: int, dtype: DType) -> Value:
         promotion.require_dtype(name, dtype, FLOATS)
         x, dims = widened(promotion.convert(input, dtype)), [dim]
         greatest = build.reduce(combiners.extreme(x.dtype, "max"), dims, x)
-        shifted = build.map_(lambda a, b: a - b, x, restore(greatest, x.shape, dims))
+        greatest = restore(greatest, x.shape, dims)
+        shifted = build.map_(_shift_to_limit if takes_limit else Expr.__sub__, x, greatest)
         weights = build.map_(lambda a: apply("exp", a), shifted)
         summed = restore(total(weights, dims), x.shape, dims)
+        if takes_limit:
+            summed = build.map_(_sum_at_limit, summed, greatest)
         if logarithmic:
             return build.cast(build.map_(lambda a, s: a - apply("log", s), shifted, summed), dtype)
         return build.cast(build.map_(lambda w, s: w * (1.0 / s), weights, summed), dtype)
@@ -46,6 +61,7 @@ def _normaliser(name: str, logarithmic: bool) -> Op:
 
 
 _softmax, _log_softmax = _normaliser("softmax", False), _normaliser("log_softmax", True)
+_log_probabilities = _normaliser("log_softmax", True, takes_limit=True)
 
 
 def _normalise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
@@ -71,7 +87,16 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     return _normalise(_softmax, input, dim, dtype)
 
 
-@register(FLOATS, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
+def log_probabilities(logits: Tensor, dim: int) -> Tensor:
+    """`log_softmax`, except that a class with the only logit of infinity is certain, not NaN."""
+    return _normalise(_log_probabilities, logits, dim, None)
+
+
+def _log_examples(f: Any, t: Samples) -> list[Tensor]:
+    return [run(t(5, 37), dim) for run in (f, log_probabilities) for dim in (1, 0)]
+
+
+@register(FLOATS, _log_examples)
 @arguments.numpy_names
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`log(softmax(input, dim))`, without the underflow."""

@@ -11,8 +11,8 @@ from typing import Any
 from flowjit.core.composite import as_float, composite, in_place
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
-from flowjit.core.pointwise import Rules, binary, pointwise, unary
-from flowjit.core.registry import register
+from flowjit.core.pointwise import Rules, binary, binary_examples, pointwise, unary
+from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.windows import filled
 from flowjit.ir.dtypes import ALL
@@ -204,10 +204,29 @@ def _factor_gradient(name: str, lowest: float) -> Any:
     return rule
 
 
-@binary(_FLOATING, x=_factor_gradient("xlogy", 0), y=lambda grad, x, y: grad * x / y)
+@binary(_FLOATING, False, x=_factor_gradient("xlogy", 0), y=lambda grad, x, y: grad * x / y)
 def xlogy(x: Expr, y: Expr) -> Expr:
     """`input * log(other)`, but 0 where `input` is 0 and `other` is not NaN."""
     return select(eq(x, 0.0) & ~is_nan(y), 0.0, x * log(y))
+
+
+@binary(
+    _FLOATING,
+    False,
+    "xlogy",
+    x=lambda grad, y: absorbing_product(grad, y),
+    y=lambda grad, x: absorbing_product(grad, x),
+)
+def absorbing_product(x: Expr, y: Expr) -> Expr:
+    """`input * other`, where 0 times infinity is 0: `xlogy` of a logarithm that is at hand."""
+    return select(is_nan(x * y) & ~is_nan(x) & ~is_nan(y), 0.0, x * y)
+
+
+def _xlogy_examples(f: Any, t: Samples) -> list[Tensor]:
+    return [*binary_examples(f, t, _FLOATING), absorbing_product(t(3, 37), t(37))]
+
+
+register(_FLOATING.dtypes, _xlogy_examples)(xlogy)
 
 
 @binary(

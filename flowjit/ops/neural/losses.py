@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from math import inf
 
 from flowjit.core import promotion
 from flowjit.core.composite import (
@@ -18,7 +19,9 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import HALVES, I64, U8
 from flowjit.ops.gathering import read_at
 from flowjit.ops.neural.activations import logsigmoid
+from flowjit.ops.normalising import log_probabilities
 from flowjit.ops.norms import vector_norm
+from flowjit.ops.special import absorbing_product
 
 
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
@@ -101,10 +104,11 @@ def _of_classes(
         raise InvalidError(f"target must have shape {wanted}, not {list(target.shape)}")
     counted = target.long() != ignored
     classes = target.long().where(counted, 0)
-    logs = logs if weight is None else logs * weight
+    logs = logs if weight is None else absorbing_product(logs, weight)
     picked = read_at(logs, classes.unsqueeze(dim), dim).squeeze(dim)
     if smooth:
-        picked = picked * (1 - smooth) + logs.mean(dim) * smooth
+        spread = logs.mean(dim) * smooth
+        picked = spread if smooth == 1 else picked * (1 - smooth) + spread
     losses = (-picked).where(counted, 0)
     if reduction != "mean":
         return _reduced(losses, reduction)
@@ -144,7 +148,7 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise InvalidError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
     dim, weight = _class_weights(input, weight)
-    logs = _wide(input).log_softmax(dim)
+    logs = log_probabilities(_wide(input), dim)
     if target.shape != input.shape:
         losses = _of_classes(logs, target, weight, ignore_index, reduction, label_smoothing)
         return losses.to(input.dtype)
@@ -152,12 +156,14 @@ def cross_entropy(
     if ignore_index >= 0:
         raise InvalidError(f"ignore_index={ignore_index} needs a target of classes")
     shares = _wide(target) * (1 - label_smoothing) + label_smoothing / (input.shape[dim] or 1)
-    losses = -(logs * (shares if weight is None else shares * weight)).sum(dim)
+    losses = -absorbing_product(logs, shares if weight is None else shares * weight).sum(dim)
     return _reduced(losses, reduction).to(promotion.promote_types(input.dtype, target.dtype))
 
 
 def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
-    return _reduced(losses if weight is None else losses * weight.expand(losses.shape), reduction)
+    if weight is not None:
+        losses = absorbing_product(losses, weight.expand(losses.shape))
+    return _reduced(losses, reduction)
 
 
 def _check_pair(input: Tensor, target: Tensor) -> None:
@@ -172,7 +178,7 @@ _LEAST_LOGARITHM, _LEAST_VARIANCE = -100, 1e-12
 _OF_BINARY = Derivative(
     "p target",
     p=lambda grad, p, target: grad * (p - target) / (p * (1 - p)).clamp(min=_LEAST_VARIANCE),
-    target=lambda grad, p: -grad * p.logit(),
+    target=lambda grad, p: absorbing_product(-grad, p.logit()),
 )
 
 
@@ -210,8 +216,8 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(input)`, without its rounding."""
     _check_pair(input, target)
     x, wanted = _wide(input), _wide(target)
-    yes = wanted if pos_weight is None else wanted * pos_weight.expand(x.shape)
-    losses = (wanted - 1) * logsigmoid(-x) - yes * logsigmoid(x)
+    yes = wanted if pos_weight is None else absorbing_product(wanted, pos_weight.expand(x.shape))
+    losses = absorbing_product(wanted - 1, logsigmoid(-x)) - absorbing_product(yes, logsigmoid(x))
     return _weighted(losses, weight, reduction).to(input.dtype)
 
 
@@ -222,9 +228,12 @@ def kl_div(
     """The divergence of `exp(input)` from `target`. "batchmean" is the true one of each sample."""
     require_float("input", input)
     require_float("target", target)
-    losses = (
-        target.exp() * (target - input) if log_target else target.xlogy(target) - target * input
-    )
+    if log_target:
+        # Where both are minus infinity, their difference would be NaN.
+        gaps = target - input.masked_fill((input == -inf) & (target == -inf), 0)
+        losses = absorbing_product(target.exp(), gaps)
+    else:
+        losses = target.xlogy(target) - absorbing_product(target, input)
     if reduction == "batchmean":
         return losses.sum() / (len(input) if input.ndim else 1)
     return _reduced(losses, reduction)
