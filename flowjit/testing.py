@@ -27,6 +27,9 @@ def _as_tensors(actual: Any, expected: Any) -> tuple[Tensor, Tensor]:
         return actual.detach(), expected.detach()
     if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray):
         return _tensor(actual), _tensor(expected)
+    if _arguments.is_array(actual) and _arguments.is_array(expected):
+        _arguments.tensor("assert_close", "actual", actual)
+        _arguments.tensor("assert_close", "expected", expected)
     numbers = _arguments.as_number(actual), _arguments.as_number(expected)
     if None in numbers:
         given = " with ".join(map(_arguments.describe, (actual, expected)))

@@ -1,6 +1,7 @@
 """Checks users' arguments, and brings them to one form. Errors name the op and the argument."""
 
 import operator
+import re
 import reprlib
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -30,20 +31,73 @@ _brief = reprlib.Repr()
 _brief.maxlevel = 2
 
 
+_ARRAY_NAMES = {
+    "numpy": "NumPy array",
+    "torch": "PyTorch tensor",
+    "jax": "JAX array",
+    "jaxlib": "JAX array",
+    "cupy": "CuPy array",
+    "tensorflow": "TensorFlow tensor",
+}
+
+
+def _type_name(kind: type) -> str:
+    """With its module, if it could be mistaken for a class of flowjit's."""
+    plain = kind.__module__.partition(".")[0] in ("builtins", "__main__", "flowjit", "numpy")
+    return kind.__name__ if plain else f"{kind.__module__}.{kind.__name__}"
+
+
+def _array_library(value: object) -> str | None:
+    """The package that `value` comes from, if it is another library's array."""
+    if isinstance(value, Tensor | np.generic):
+        return None
+    kinds = [x for x in type(value).__mro__ if hasattr(x, "__dlpack__") or hasattr(x, "__array__")]
+    return kinds[-1].__module__.partition(".")[0] if kinds else None
+
+
+def is_array(value: object) -> bool:
+    """Whether it is one array, of any library, rather than a sequence of them."""
+    return isinstance(value, Tensor) or _array_library(value) is not None
+
+
+def _conversion(value: object) -> str | None:
+    """The call that makes a Tensor of `value`, if it is another library's array."""
+    match _array_library(value):
+        case None:
+            return None
+        case "numpy":
+            return "flowjit.from_numpy(x)"
+        case "torch":
+            return "flowjit.from_dlpack(x.detach())"
+        case _ if hasattr(value, "__dlpack__"):
+            return "flowjit.from_dlpack(x)"
+    return "flowjit.tensor(numpy.asarray(x))"
+
+
 def describe(value: object) -> str:
     if isinstance(value, Tensor):
         return f"a {value.dtype.name} tensor of shape {list(value.shape)}"
-    if isinstance(value, np.ndarray):
-        return f"a NumPy array of shape {list(value.shape)}"
+    if (library := _array_library(value)) is not None:
+        name, shape = _ARRAY_NAMES.get(library, _type_name(type(value))), getattr(value, "shape", 0)
+        return f"a {name} of shape {list(shape)}" if isinstance(shape, tuple) else f"a {name}"
     if isinstance(value, int) and value.bit_length() > 256:
         return f"an int of {value.bit_length()} bits"
-    return f"{_brief.repr(value)} ({type(value).__name__})"
+    return f"{_brief.repr(value)} ({_type_name(type(value))})"
+
+
+def mismatch(wanted: str, value: object) -> str:
+    """The words after "must be". For another library's array, they say how to convert it."""
+    text = f"{wanted}, not {describe(value)}"
+    if isinstance(value, complex | np.complexfloating):
+        return f"{text}; complex tensors are out of scope"
+    if re.search("[Tt]ensor|Parameter", wanted) and (call := _conversion(value)):
+        return f"{text}; convert it with {call}"
+    return text
 
 
 def wrong_type(op: str, name: str, wanted: str, value: object) -> TypeError:
     error = WrongTensorError if isinstance(value, Tensor) else TypeError
-    reason = "; complex tensors are out of scope" * isinstance(value, complex | np.complexfloating)
-    return error(f"{op}: {name} must be {wanted}, not {describe(value)}{reason}")
+    return error(f"{op}: {name} must be {mismatch(wanted, value)}")
 
 
 def tensor(op: str, name: str, value: object) -> Tensor:
@@ -146,7 +200,7 @@ def number(op: str, name: str, value: object) -> Number:
         return value.item()
     found = as_number(value)
     if found is None:
-        raise wrong_type(op, name, "a real number", value)
+        raise wrong_type(op, name, "a real number or a 0-d Tensor", value)
     return found
 
 

@@ -108,11 +108,11 @@ def operators(
     def accepted(other: object) -> Any:
         if isinstance(other, complex):
             raise arguments.wrong_type(function.__name__, "other", "real", other)
-        return (
-            from_data(function.__name__, other)
-            if isinstance(other, np.ndarray)
-            else as_operand(other)
-        )
+        if isinstance(other, np.ndarray):
+            return from_data(function.__name__, other)
+        # Another library's tensor would refuse in its turn, and `==` would then be False.
+        refused = hasattr(other, "__dlpack__")
+        return operand(function.__name__, "other", other) if refused else as_operand(other)
 
     def forward(self: Tensor, other: Any) -> Any:
         plan = (notes if diverted else plans).get(

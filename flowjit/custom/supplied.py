@@ -60,8 +60,8 @@ class Supplied(Derived):
         )
         if not isinstance(found, Tensor):
             raise DefinitionError(
-                f"{self.trace.name}: the gradient of `{name}` must be a Tensor, not "
-                f"{arguments.describe(found)}{line_of(rule)}"
+                f"{self.trace.name}: the gradient of `{name}` must be "
+                f"{arguments.mismatch('a Tensor', found)}{line_of(rule)}"
             )
         return found
 

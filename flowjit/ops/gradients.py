@@ -20,7 +20,7 @@ Seeds = Tensor | Sequence[Tensor | None] | None
 
 
 def _tracked_tensors(op: str, name: str, given: Any) -> list[Tensor]:
-    tensors = [given] if isinstance(given, Tensor) else list(given)
+    tensors = [given] if arguments.is_array(given) else list(given)
     if not tensors:
         raise RuntimeError(f"{op}: {name} is empty")
     for number, tensor in enumerate(tensors):
@@ -29,12 +29,12 @@ def _tracked_tensors(op: str, name: str, given: Any) -> list[Tensor]:
     return tensors
 
 
-def _seeds(op: str, outputs: list[Tensor], given: Seeds) -> list[Tensor]:
+def _seeds(op: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
     seeds = (
         [None] * len(outputs)
         if given is None
         else [given]
-        if isinstance(given, Tensor)
+        if arguments.is_array(given)
         else list(given)
     )
     if len(seeds) != len(outputs):

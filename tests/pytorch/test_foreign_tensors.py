@@ -1,0 +1,66 @@
+"""An error about another library's array says whose it is, and how to convert it."""
+
+import re
+
+import numpy
+import pytest
+import torch
+
+import flowjit
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+class ArrayLike:
+    def __array__(self, dtype=None, copy=None):
+        return numpy.ones(2)
+
+
+@pytest.mark.parametrize(
+    ("x", "whose"),
+    [
+        (torch.ones(2), r"a PyTorch tensor of shape \[2\]"),
+        (torch.nn.Parameter(torch.ones(2)), "a PyTorch tensor"),
+        (torch.ones(2).as_subclass(Subclass), "a PyTorch tensor"),
+        (numpy.ones(2), r"a NumPy array of shape \[2\]"),
+        (ArrayLike(), r"a \S*ArrayLike"),
+    ],
+)
+def test_the_advice_works(x, whose):
+    with pytest.raises(TypeError, match=f"exp: input must be a Tensor, not {whose}") as error:
+        flowjit.exp(x)
+    advice = re.search("convert it with (.*)", str(error.value))[1]
+    assert eval(advice).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ours + theirs",
+        "theirs * ours",
+        "ours @ theirs",
+        "ours == theirs",
+        "ours.add_(theirs)",
+        "ours.copy_(theirs)",
+        "ours.to(theirs)",
+        "ours.__setitem__(..., theirs)",
+        "flowjit.cat([ours, theirs])",
+        "flowjit.neg(ours, out=theirs)",
+        "flowjit.nn.Linear(2, 2)(theirs)",
+        "flowjit.nn.Parameter(theirs)",
+        "flowjit.nn.Module().register_parameter('a', theirs)",
+        "flowjit.optim.SGD([theirs])",
+        "flowjit.testing.assert_close(ours, theirs)",
+        "ours.requires_grad_().view(2).backward(theirs)",
+    ],
+)
+def test_every_way_in_says_it(call):
+    with pytest.raises(TypeError, match="not a PyTorch tensor.*convert it with"):
+        eval(call, {"flowjit": flowjit, "ours": flowjit.ones(2), "theirs": torch.ones(2)})
+
+
+def test_other_classes_with_our_names_are_told_apart():
+    with pytest.raises(TypeError, match=r"a Module.*\(torch\.nn\..*ReLU\)"):
+        flowjit.nn.Sequential(torch.nn.ReLU())
