@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
+
+import numpy as np
 
 
 class Affine(NamedTuple):
@@ -86,3 +89,33 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> range:
         return range(0)
     low, high = Affine(0, tuple(enumerate(strides))).bounds(shape)
     return range(low, high + 1)
+
+
+def _steps(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
+    """The size of the stride and the extent of each dimension that moves, innermost first."""
+    return sorted((abs(stride), n) for n, stride in zip(shape, strides, strict=True) if n > 1)
+
+
+def may_overlap(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """A quick test, which is false if each dimension steps over all that lie inside it."""
+    reach = 0
+    for stride, extent in _steps(shape, strides):
+        if stride <= reach:
+            return True
+        reach += (extent - 1) * stride
+    return False
+
+
+def overlaps(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether two elements of an array have the same offset."""
+    if 0 in shape or not may_overlap(shape, strides):
+        return False
+    steps = _steps(shape, strides)
+    # An outermost dimension that steps over the others only repeats their pattern.
+    while steps[-1][0] > sum((extent - 1) * stride for stride, extent in steps[:-1]):
+        steps.pop()
+    sizes, extents = zip(*steps, strict=True)
+    if sizes[0] == 0 or prod(extents) > len(span(extents, sizes)):
+        return True
+    offsets = np.sort(sum(np.ix_(*(np.arange(n) * stride for stride, n in steps))), axis=None)
+    return bool((offsets[1:] == offsets[:-1]).any())

@@ -42,7 +42,7 @@ def as_graph(defined: Value | Graph) -> Graph:
 def check_writable(op: str, target: Layout, may_repeat: bool = False) -> None:
     if target.flags & READ_ONLY:
         raise InvalidError(f"{op}: the tensor is a view of read-only memory; clone() it first")
-    if target.repeats_memory() and not may_repeat:
+    if not may_repeat and target.repeats_memory():
         raise InvalidError(
             f"{op}: several elements of the tensor (shape {list(target.shape)}, strides "
             f"{list(target.strides)}) are one memory location; clone() it before writing to it"
@@ -69,7 +69,7 @@ class Instance(Launchable):
         self.graph = as_graph(op.define(*values, *self.attributes))
         self.written = [target.position for target, _ in self.graph.writes]
         for position in self.written:
-            check_writable(op.name, self.inputs[position])
+            check_writable(op.name, self.inputs[position], op.target_may_repeat)
         operands = list(self.inputs.values())
         self.device = self._common_device()
         self.on_one_device = all(x.device == self.device for x in operands)

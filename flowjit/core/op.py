@@ -64,6 +64,8 @@ class Op:
     exact_out: bool = False
     # Whether the last operand is the address that the output goes to.
     placed_by_caller: bool = False
+    # Whether the operand that it writes may overlap itself.
+    target_may_repeat: bool = False
     # The name in the registry whose examples need all of this op's kernels, if not `name`.
     listed_as: str = ""
     precompile: str = ""  # The arguments with which it is precompiled, if it is not listed.

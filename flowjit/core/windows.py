@@ -6,8 +6,6 @@ They are made of ordinary ops, so they can be differentiated again.
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.ir import affine
 from flowjit.ir.dtypes import I64
@@ -34,20 +32,10 @@ class Window(NamedTuple):
         return affine.is_row_major([self.shape[d] for d in order], [self.strides[d] for d in order])
 
     def may_overlap(self) -> bool:
-        reach = 0
-        for dim in reversed(self.order()):
-            if self.shape[dim] > 1 and abs(self.strides[dim]) <= reach:
-                return True
-            reach += (self.shape[dim] - 1) * abs(self.strides[dim])
-        return False
+        return affine.may_overlap(self.shape, self.strides)
 
     def folds(self) -> bool:
-        """Whether two elements are certainly one location, other than by a stride of zero."""
-        if not prod(self.shape) or not self.may_overlap():
-            return False
-        steps = [np.arange(n) * s for n, s in zip(self.shape, self.strides, strict=True) if s]
-        places = np.asarray(sum(np.ix_(*steps)))
-        return np.unique(places).size < places.size
+        return affine.overlaps(self.shape, self.strides)
 
     def of(self, flat: Tensor, first: int) -> Tensor:
         return flat.as_strided(self.shape, self.strides, self.offset - first)

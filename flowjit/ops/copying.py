@@ -11,7 +11,9 @@ from flowjit.core import device as devices
 from flowjit.core.derivative import OVERWRITES, Derivative, same, zero
 from flowjit.core.device import DeviceLike, channels_last, contiguous_format, preserve_format
 from flowjit.core.errors import InvalidError
+from flowjit.core.instance import check_writable
 from flowjit.core.op import Op, writing
+from flowjit.core.pointwise import operand
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor, wrap
 from flowjit.core.transfer import moved
@@ -59,7 +61,10 @@ _write = Op(
     listed_as="copy",
     derivative=Derivative("target source", target=zero, source=same),
 )
-fill_with = Op("fill_", _define_fill, listed_as="copy", derivative=OVERWRITES)
+# Elements that are one location all get the same value, so here they do no harm.
+fill_with = Op(
+    "fill_", _define_fill, target_may_repeat=True, listed_as="copy", derivative=OVERWRITES
+)
 
 
 def _copy_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -98,7 +103,8 @@ def contiguous(self: Tensor, memory_format: Format = contiguous_format) -> Tenso
 def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrites this tensor with `src`, broadcast and cast."""
     if not isinstance(src, Tensor):
-        return fill_(self, src)
+        check_writable("copy_", self._layout)
+        return fill_(self, operand("copy_", "src", src))
     return assign("copy_", self, src)
 
 
@@ -122,8 +128,9 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
     seen, target = self._layout, self
     value = fill_value("fill_", value, seen.dtype)
     if 0 in seen.strides:
-        # Elements that are one location all get the same value, so here they do no harm.
         target = self[tuple(slice(None if stride else 1) for stride in seen.strides)]
+    if isinstance(value, Tensor) and not value.requires_grad and target._layout.repeats_memory():
+        value = value.to(seen.dtype).item()
     if isinstance(value, Tensor):
         assign("fill_", target, value)
     else:
@@ -147,8 +154,9 @@ def to(
 ) -> Tensor:
     """`to(dtype)`, `to(device, dtype)` or `to(other)`. It copies only if it must, or if asked."""
     rest = list(args)
-    if rest and isinstance(rest[0], Tensor):
-        device, dtype = rest[0].device, rest.pop(0).dtype
+    if rest and type(rest[0]) is not DType and arguments.is_array(rest[0]):
+        other = arguments.tensor("to", "other", rest.pop(0))
+        device, dtype = other.device, other.dtype
     elif rest and (rest[0] is None or type(rest[0]) in (str, int, devices.device)):
         device = rest.pop(0)
     if rest and not isinstance(rest[0], bool):

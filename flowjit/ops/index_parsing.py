@@ -16,6 +16,8 @@ from flowjit.runtime.array import MAX_DIMENSIONS, TRACKED, LayoutError
 
 _BASIC = frozenset([int, slice, type(None), type(...)])
 _VALID = "integers, slices, None, ..., and arrays of integers or bools"
+# From this length on, PyTorch too reads any list as one array.
+_LEAST_PLAIN_LIST = 32
 
 
 class ArrayIndex(NamedTuple):
@@ -103,8 +105,25 @@ def _too_many(items: tuple[Any, ...], rank: int) -> IndexError:
     return _refusal(f"too many indices for a {rank}-d tensor: {used} were given")
 
 
+def _refuse_ambiguous(index: list[Any]) -> None:
+    """NumPy reads a list of lists as one array. PyTorch reads a short one as a tuple."""
+    if len(index) >= _LEAST_PLAIN_LIST:
+        return
+    for item in index:
+        if isinstance(item, list | tuple | range) or (
+            hasattr(item, "__array__") and not isinstance(item, np.generic)
+        ):
+            raise _refusal(
+                f"a list that holds {arguments.describe(item)} is ambiguous. For an index into "
+                "each dimension write a tuple, as in x[[0, 1], [1, 0]] or x[tuple(index)]; for one "
+                "array of positions write a tensor, as in x[tensor([[0, 1], [1, 0]])]"
+            )
+
+
 def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
     """The view that the ints, slices, None and ... select, and the arrays that index it further."""
+    if isinstance(index, list):
+        _refuse_ambiguous(index)
     items = index if isinstance(index, tuple) else (index,)
     if len(items) > 2 * MAX_DIMENSIONS:
         raise _refusal(f"too many indices: {len(items)} were given")

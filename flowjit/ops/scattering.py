@@ -18,6 +18,7 @@ from flowjit.core.composite import (
 from flowjit.core.derivative import Derivative
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError, PositionError
+from flowjit.core.instance import check_writable
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Number, Operand, Tensor
@@ -61,6 +62,7 @@ def _aligned(
     input: Tensor, dim: int, index: Tensor, src: Operand
 ) -> tuple[Tensor, Tensor, Operand, int]:
     """The arguments of `write_at` for those of `scatter`."""
+    check_writable("scatter", input._layout)  # All of it, since `write_at` sees only a corner.
     check_positions(index)
     dim = axis(input, dim)
     if isinstance(src, Tensor):

@@ -85,6 +85,8 @@ _put = Op(
     explain=lambda table, positions, _, dim, source_dim, __: _bad_position(
         positions, table.shape[dim], source_dim
     ),
+    # The table spans the memory between the elements too. The caller has checked the real target.
+    target_may_repeat=True,
 )
 _offsets = Op(
     "getitem",

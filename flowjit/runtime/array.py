@@ -28,6 +28,7 @@ class Layout:
     """All that a plan depends on. Equal layouts are mostly one object, and hash by identity."""
 
     __slots__ = (
+        "_repeats",
         "contiguous",
         "device",
         "dtype",
@@ -55,6 +56,7 @@ class Layout:
         self.contiguous = affine.is_row_major(shape, strides)
         self.row: Layout | None = None  # That of `x[i]`, once it has been asked for.
         self.twin: Layout | None = None  # The same but for `TRACKED`, likewise.
+        self._repeats: bool | None = None
 
     def viewed(self, shape: Shape, strides: Strides) -> "Layout":
         key = (self.dtype, shape, strides, self.device, self.flags & ~TRACKED)
@@ -74,8 +76,10 @@ class Layout:
         return affine.span(self.shape, self.strides)
 
     def repeats_memory(self) -> bool:
-        dims = zip(self.shape, self.strides, strict=True)
-        return self.numel > 0 and any(extent > 1 and stride == 0 for extent, stride in dims)
+        """Whether two of its elements are one memory location."""
+        if self._repeats is None:
+            self._repeats = affine.overlaps(self.shape, self.strides)
+        return self._repeats
 
 
 _layouts: dict[tuple[DType, Shape, Strides, str, int], Layout] = {}
