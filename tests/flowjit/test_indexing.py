@@ -86,7 +86,7 @@ def test_kinds_of_index(cube):
     assert cube[0, 0, ::-1].stride() == (-1,)
     assert cube[[]].shape == cube[flow.tensor([], dtype=flow.int64)].shape == (0, 3, 4)
     assert cube[0, 0, range(1, 3)].tolist() == [1, 2]
-    assert cube[[[0, 1], [1, 0]]].shape == (2, 2, 3, 4)
+    assert cube[[[0, 1], [1, 0]], ...].shape == (2, 2, 3, 4)
     assert cube[True].shape == cube[flow.tensor(True)].shape == (1, 2, 3, 4)
     assert cube[False].shape == (0, 2, 3, 4)
     for dtype in (flow.int8, flow.int16, flow.int32):
