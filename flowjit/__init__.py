@@ -5,6 +5,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit import ops as _ops
+from flowjit.core.copies import _rebuild_tensor as _rebuild_tensor
 from flowjit.core.device import (
     channels_last,
     contiguous_format,

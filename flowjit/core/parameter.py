@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from flowjit.core import arguments, rollback
 from flowjit.core.tensor import Tensor, rebind
 
@@ -21,19 +19,9 @@ class Parameter(Tensor):
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        attributes = super().__reduce__()[2]
-        return _restore, (type(self), self.detach(), self.requires_grad), attributes
-
-    def __copy__(self) -> Parameter:
-        return _restore(type(self), self, self.requires_grad)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
-        """As in PyTorch, the copy has no gradient."""
-        return _restore(type(self), self.detach().clone(), self.requires_grad)
-
 
 def _restore(kind: type[Parameter], data: Tensor, requires_grad: bool) -> Parameter:
+    """The pickles of flowjit 0.1.0 name this function."""
     parameter = kind.__new__(kind)
     Parameter.__init__(parameter, data, requires_grad)
     return parameter

@@ -10,6 +10,7 @@ from flowjit.core import arguments
 from flowjit.core.grad_mode import no_grad
 from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Tensor
+from flowjit.ops.exchange import from_pytorch, is_pytorch_tensor
 
 State = dict[str, Any]
 _EXTRA = "_extra_state"
@@ -67,6 +68,49 @@ def _take(module: Stateful, name: str, old: Tensor, source: Tensor, assign: bool
         setattr(module, name, Parameter(source, old.requires_grad))
 
 
+def _ties(root: Stateful) -> list[tuple[Tensor, list[tuple[State, str]]]]:
+    """Each tensor that is registered more than once, with the tables and names that hold it."""
+    places: dict[Tensor, list[tuple[State, str]]] = {}
+    for module, *_ in _shares(root, {}, ""):
+        for table in (module._parameters, module._buffers):
+            for name, tensor in table.items():
+                if tensor is not None:
+                    places.setdefault(tensor, []).append((table, name))
+    return [(tensor, held) for tensor, held in places.items() if len(held) > 1]
+
+
+def _retie(old: Tensor, places: list[tuple[State, str]]) -> None:
+    """The last one that was assigned wins, as it does when they are copied."""
+    held = [(table, name) for table, name in places if table.get(name) is not None]
+    if assigned := [table[name] for table, name in held if table[name] is not old]:
+        for table, name in held:
+            table[name] = assigned[-1]
+
+
+def _converted(value: Any, assign: bool) -> Any:
+    """A tensor of PyTorch's that cannot be converted stays, and is refused only if it is wanted."""
+    try:
+        return from_pytorch(value, share=assign)
+    except (BufferError, RuntimeError, TypeError):
+        return value
+
+
+def _fault(key: str, old: Tensor, source: Any, assign: bool) -> str | None:
+    if is_pytorch_tensor(source):
+        found = f"{source.dtype} with the layout {source.layout} on {source.device}"
+        return f"{key} is a tensor of PyTorch's that flowjit cannot take: it is {found}"
+    if not isinstance(source, Tensor):
+        return f"{key} must be a Tensor, not {arguments.describe(source)}"
+    if source.shape != old.shape:
+        return (
+            f"size mismatch for {key}: the model has shape {list(old.shape)}, and "
+            f"state_dict has {arguments.describe(source)}"
+        )
+    if assign and isinstance(old, Parameter) and old.requires_grad > source.is_floating_point():
+        return f"{key} requires a gradient, so it cannot be {arguments.describe(source)}"
+    return None
+
+
 class Stateful:
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
@@ -121,14 +165,11 @@ class Stateful:
                 if name not in wanted and not (dot and self._modules.get(child) is not None):
                     unexpected_keys.append(prefix + name)
         for name in filter(given.__contains__, own):
-            source, shape = given[name], own[name].shape
-            if isinstance(source, Tensor) and not shape and source.shape == (1,):
+            source = given[name]
+            if isinstance(source, Tensor) and not own[name].shape and source.shape == (1,):
                 source = source[0]  # Old files have numbers in this form.
-            if not isinstance(source, Tensor) or source.shape != shape:
-                error_msgs.append(
-                    f"size mismatch for {prefix}{name}: the model has shape {list(shape)}, and "
-                    f"state_dict has {arguments.describe(source)}"
-                )
+            if fault := _fault(prefix + name, own[name], source, assign):
+                error_msgs.append(fault)
             elif writes:
                 _take(self, name, own[name], source, assign)
         if writes and _EXTRA in wanted and _EXTRA in given:
@@ -137,13 +178,23 @@ class Stateful:
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Copies in the tensors, or with `assign` takes them. It checks them all first."""
+        """Copies in the tensors, or with `assign` takes them. It checks them all first.
+
+        They may be PyTorch's. Weights that are tied in the module stay tied.
+        """
         if not isinstance(state_dict, Mapping):
             raise arguments.wrong_type("load_state_dict", "state_dict", "a dict", state_dict)
         for key in state_dict:
             if not isinstance(key, str):
                 raise arguments.wrong_type("load_state_dict", "each key", "a str", key)
+        state = {key: _converted(value, assign) for key, value in state_dict.items()}
+        how = {"assign_to_params_buffers": assign}
         # A subclass's own loading must run once, and may depend on the writes.
         if not any(_overrides(x, "_load_from_state_dict") for x, *_ in _shares(self, {}, "")):
-            _load(self, state_dict, strict, {"only_check": True})
-        return _load(self, state_dict, strict, {"assign_to_params_buffers": assign})
+            _load(self, state, strict, how | {"only_check": True})
+        ties = _ties(self) if assign else []
+        try:
+            return _load(self, state, strict, how)
+        finally:
+            for old, places in ties:
+                _retie(old, places)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowjit.core import arguments, host
+from flowjit.core import arguments, copies, host
 from flowjit.core import device as devices
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Number, Tensor
+from flowjit.ops.sharing import from_dlpack
 
 __all__ = ["from_numpy", "is_tensor"]
 
@@ -36,6 +36,28 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
             "from_numpy", "its argument", "a NumPy array without a mask", ndarray
         )
     return host.share_array("from_numpy", ndarray)
+
+
+def is_pytorch_tensor(value: Any) -> bool:
+    return any((x.__module__, x.__name__) == ("torch", "Tensor") for x in type(value).__mro__)
+
+
+def from_pytorch(value: Any, share: bool) -> Any:
+    """One of PyTorch's tensors as flowjit's, and anything else as it is.
+
+    Unless it has to `share` the memory, it is only to be copied from. It then comes by way of the
+    CPU, and in a wider dtype if flowjit lacks its own.
+    """
+    if not is_pytorch_tensor(value):
+        return value
+    source, name = value.detach().resolve_neg(), str(value.dtype).removeprefix("torch.")
+    if not share:
+        source = source.cpu()
+        if name.startswith("float8"):
+            source = source.float()
+        elif name in ("uint16", "uint32"):
+            source = source.long()
+    return from_dlpack(source)
 
 
 def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
@@ -117,37 +139,13 @@ def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) 
 
 
 def _restore(array: NDArray[Any], place: str, requires_grad: bool = False) -> Tensor:
+    """The pickles of flowjit 0.1.0 name this function."""
     tensor = host.from_data("unpickle", array, place=devices.place("unpickle", place))
     return tensor.requires_grad_(requires_grad)
-
-
-def _reduce(self: Tensor) -> tuple[Any, ...]:
-    """Pickles go by value, never by address, and keep no history."""
-    attributes = {name: x for name, x in vars(self).items() if not hasattr(Tensor, name)}
-    return (
-        _restore,
-        (host.array_of(self), self._layout.device, self.requires_grad),
-        attributes or None,
-    )
-
-
-def _shallow_copy(self: Tensor) -> Tensor:
-    return self.detach().requires_grad_(self.requires_grad)
-
-
-def _deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
-    if not self.is_leaf:
-        raise RuntimeError("deepcopy: only a leaf can be copied; use clone() or detach()")
-    result = memo[id(self)] = self.detach().clone().requires_grad_(self.requires_grad)
-    kept = {
-        name: x for name, x in vars(self).items() if name == "_grad" or not hasattr(Tensor, name)
-    }
-    vars(result).update(copy.deepcopy(kept, memo))
-    return result
 
 
 class Methods:
     numpy, item, tolist, __array__ = numpy, item, tolist, _as_array
     __bool__, __int__, __float__, __index__ = _truth, _as_int, _as_float, _as_index
-    __array_ufunc__, __reduce__, __copy__ = _ufunc, _reduce, _shallow_copy
-    __deepcopy__, data_ptr = _deep_copy, data_ptr
+    __array_ufunc__, __reduce__, __copy__ = _ufunc, copies.reduced, copies.shallow_copy
+    __deepcopy__, data_ptr = copies.deep_copy, data_ptr

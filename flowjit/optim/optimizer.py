@@ -11,11 +11,21 @@ from flowjit.core import arguments
 from flowjit.core.parameter import clear_gradient
 from flowjit.core.rollback import Stepped
 from flowjit.core.tensor import Tensor
+from flowjit.ops.exchange import from_pytorch
 
 __all__ = ["Optimizer"]
 
 Group = dict[str, Any]
 Closure = Callable[[], Any]
+
+
+def _converted(value: Any) -> Any:
+    """The same containers, with flowjit's tensors in place of PyTorch's."""
+    if isinstance(value, dict):
+        return {name: _converted(x) for name, x in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_converted, value))
+    return from_pytorch(value, share=False)
 
 
 def _restored(value: Any, parameter: Tensor) -> Any:
@@ -89,6 +99,8 @@ class Optimizer(Stepped):
         return {"state": state, "param_groups": groups}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes a copy of the state, which may be that of PyTorch's optimiser."""
+        state_dict = _converted(dict(state_dict))
         saved = copy.deepcopy(state_dict["param_groups"])
         sizes = [[len(group["params"]) for group in x] for x in (saved, self.param_groups)]
         if sizes[0] != sizes[1]:

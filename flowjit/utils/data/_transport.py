@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flowjit.core import arguments, host, promotion
+from flowjit.core import arguments, copies, host
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.core.transfer import settled
 from flowjit.ir import dtypes
@@ -54,10 +54,18 @@ class _Parcel(NamedTuple):
     is_new: bool  # If so, its descriptor follows.
 
 
-def _tensor_over(memory: Any, dtype: str, shape: Any, strides: Any) -> Tensor:
+def _storage_over(memory: Any) -> ForeignStorage:
     array = np.frombuffer(memory, np.uint8)
-    storage = ForeignStorage(array, array.ctypes.data, array.nbytes)
-    return wrap(storage, layout(dtypes.by_name(dtype), shape, strides))
+    return ForeignStorage(array, array.ctypes.data, array.nbytes)
+
+
+def _tensor_over(memory: Any, dtype: str, shape: Any, strides: Any) -> Tensor:
+    return wrap(_storage_over(memory), layout(dtypes.by_name(dtype), shape, strides))
+
+
+def _rebuilt_in_place(memory: Any, description: list[Any]) -> Tensor:
+    """Unpickles a tensor, but leaves its values in the segment."""
+    return copies.rebuilt(lambda place: _storage_over(memory), *description)
 
 
 def _bytes_of(dense: Tensor) -> memoryview:
@@ -109,13 +117,12 @@ class _Pickler(pickle.Pickler):
                 f"DataLoader: {arguments.describe(value)} has a history, which cannot leave a "
                 "worker; detach() it, or use num_workers=0"
             )
-        small = value.nbytes < _WORTH_SHARING
-        if small or type(value) is not Tensor or value.requires_grad or value.is_cuda:
+        if type(value) is not Tensor or value.is_cuda:
             return NotImplemented
-        seen = value._layout
-        strides = promotion.strides_like(seen.shape, [seen])
-        buffer = pickle.PickleBuffer(_bytes_of(value if seen.strides == strides else value.clone()))
-        return _tensor_over, (buffer, seen.dtype.name, seen.shape, strides), value.__reduce__()[2]
+        rebuild, (*description, content), state = value.__reduce__()
+        if content.nbytes < _WORTH_SHARING:
+            return rebuild, (*description, content), state
+        return _rebuilt_in_place, (pickle.PickleBuffer(content), description), state
 
 
 def packed(message: Any) -> list[list[memoryview]]:

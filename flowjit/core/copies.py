@@ -1,0 +1,158 @@
+"""`copy`, `deepcopy` and `pickle` of tensors: their values, class, attributes and sharing."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowjit.core import device as devices
+from flowjit.core import host
+from flowjit.core.parameter import Parameter
+from flowjit.core.shared_memory import StorageCopy, View
+from flowjit.core.tensor import Tensor, rebind, wrap
+from flowjit.ir import dtypes
+from flowjit.runtime.array import layout
+from flowjit.runtime.storage import Storage, original
+
+# As in PyTorch, `deepcopy` takes the whole storage, unless that is larger than both of these.
+_SMALL_STORAGE_BYTES, _TIMES_THE_VIEW = 1 << 16, 4
+
+
+def is_internal(name: str) -> bool:
+    """Whether the attribute of a tensor is flowjit's own, and not the user's."""
+    return name.startswith("_") and hasattr(Tensor, name)
+
+
+def attributes(tensor: Tensor) -> dict[str, Any]:
+    return {name: x for name, x in vars(tensor).items() if not is_internal(name)}
+
+
+def _state(tensor: Tensor) -> Any:
+    """What `__getstate__` gives, which a subclass may define, less flowjit's own attributes."""
+    if type(tensor) in (Tensor, Parameter):
+        return attributes(tensor) or None
+
+    def users(part: Any) -> Any:
+        if type(part) is not dict:
+            return part
+        return {k: x for k, x in part.items() if not (isinstance(k, str) and is_internal(k))}
+
+    state = tensor.__getstate__()
+    if type(state) is not tuple or len(state) != 2:
+        return users(state)
+    in_dict, in_slots = map(users, state)
+    is_default = type(tensor).__getstate__ is object.__getstate__
+    return in_dict if is_default and not in_slots else (in_dict, in_slots)
+
+
+def _set_state(tensor: Tensor, state: Any) -> None:
+    """This is what `pickle` does with the state."""
+    if state is None:
+        return
+    if hasattr(type(tensor), "__setstate__"):
+        tensor.__setstate__(state)  # type: ignore[attr-defined]
+        return
+    in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
+    vars(tensor).update(in_dict or {})
+    for name, value in (in_slots or {}).items():
+        setattr(tensor, name, value)
+
+
+def shallow_copy(self: Tensor) -> Tensor:
+    result = object.__new__(type(self))
+    rebind(result, self)
+    _set_state(result.requires_grad_(self.requires_grad), _state(self))
+    return result
+
+
+def deep_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError("deepcopy: only a leaf can be copied; use clone() or detach()")
+    storage, view = self._storage, View.of(self)
+    key = "flowjit", id(original(storage))
+    if key not in memo:  # The storage is kept there too, so that no other gets its id.
+        memo[key] = StorageCopy("deepcopy", storage.nbytes, unpickling=False), storage
+    memory, values = memo[key][0], view.footprint().over(storage)
+    worth_it = max(_SMALL_STORAGE_BYTES, _TIMES_THE_VIEW * values.nbytes)
+    if not memory.blocks and values.nbytes < storage.nbytes <= worth_it:
+        whole = View(view.layout.viewed((storage.nbytes // self.itemsize,), (1,)), 0)
+        memory.add(object.__new__(Tensor), whole, whole.over(storage))
+    result = memo[id(self)] = object.__new__(type(self))
+    memory.add(result, view, values)
+    result.requires_grad_(self.requires_grad)
+    # As in PyTorch, the copy of a parameter has no gradient.
+    if self._grad is not None and not isinstance(self, Parameter):
+        result._grad = copy.deepcopy(self._grad, memo)
+    _set_state(result, copy.deepcopy(_state(self), memo))
+    return result
+
+
+class _StorageToken:
+    """Stands for a storage in a pickle, as a list with its size that its tensors have in common."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, ((self.storage.nbytes,),)
+
+
+# By the storage's id and version. The memo of a pickler is what keeps a token alive.
+_tokens: WeakValueDictionary[tuple[int, int], _StorageToken] = WeakValueDictionary()
+
+
+def reduced(self: Tensor) -> tuple[Any, ...]:
+    """A pickle holds the values of this view alone, and neither its history nor its gradient."""
+    storage, view = original(self._storage), View.of(self)
+    values = host.array_of(view.footprint().over(self._storage))
+    content = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    token = _tokens.setdefault((id(storage), storage.version), _StorageToken(storage))
+    seen = view.layout
+    geometry = seen.dtype.name, seen.shape, seen.strides, view.offset
+    given = type(self), seen.device, self.requires_grad, geometry, token, content
+    return _rebuild_tensor, given, _state(self)
+
+
+def rebuilt(
+    content: Callable[[str], Storage],
+    kind: type[Tensor],
+    device: str,
+    requires_grad: bool,
+    geometry: tuple[str, tuple[int, ...], tuple[int, ...], int],
+    token: list[Any],
+) -> Tensor:
+    """`content` gives a storage on a device, with the bytes of the footprint in row-major order."""
+    (name, shape, strides, offset), place = geometry, devices.place("unpickle", device)
+    view = View(layout(dtypes.by_name(name), shape, strides, place), offset)
+    dense = layout(view.layout.dtype, view.footprint().layout.shape, None, place)
+    values, tensor = wrap(content(place), dense), object.__new__(kind)
+    if values.nbytes > values._storage.nbytes:
+        raise RuntimeError(f"unpickle: the data is too short for a tensor of shape {list(shape)}")
+    if len(token) == 1:
+        token.append(StorageCopy("unpickle", token[0], unpickling=True))
+    token[1].add(tensor, view, values)
+    return Tensor.requires_grad_(tensor, requires_grad) if requires_grad else tensor
+
+
+def _rebuild_tensor(
+    kind: type[Tensor],
+    device: str,
+    requires_grad: bool,
+    geometry: tuple[str, tuple[int, ...], tuple[int, ...], int],
+    token: list[Any],
+    content: NDArray[np.uint8],
+) -> Tensor:
+    """Pickles name this as `flowjit._rebuild_tensor`, so its name and arguments never change."""
+
+    def copied(place: str) -> Storage:
+        return host.from_data("unpickle", content, place=place)._storage
+
+    return rebuilt(copied, kind, device, requires_grad, geometry, token)
+
+
+_rebuild_tensor.__module__ = "flowjit"
