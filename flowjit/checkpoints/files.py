@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import codecs
+import io
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryFile
 from typing import IO, Any
 
-from flowjit.checkpoints import native, pytorch
-from flowjit.checkpoints.nesting import CheckpointError, Placer
+from flowjit.checkpoints import native, pytorch, safetensors, shards
+from flowjit.checkpoints.nesting import CheckpointError, interpreting
+from flowjit.checkpoints.source import Options, Source
 from flowjit.core import arguments
 from flowjit.core import device as devices
 from flowjit.core.tensor import Tensor
@@ -33,25 +37,22 @@ def save(obj: Any, f: File) -> None:
     {'weights': tensor([1., 1.]), 'epoch': 3}
     """
     try:
-        content = native.encoded(obj)
+        writer = native.writer(obj)
     except (TypeError, ValueError) as error:
         error.args = (f"save: {error}",)
         raise
     if not isinstance(f, str | os.PathLike):
         _require_file("save", f, "write")
-        rest = memoryview(content)
-        while rest:  # An unbuffered file may take only a part.
-            written = f.write(rest)
-            rest = rest[len(rest) if written is None else written :]
+        writer.write_stream(f)
         return
     try:
         with replacing(Path(f)) as file:
-            file.write(content)
+            (writer.write_new if file.seekable() else writer.write_stream)(file)
     except OSError as error:
         raise OSError(error.errno, f"save: {error.strerror}", error.filename) from None
 
 
-def _placer(where: Location) -> Placer:
+def _placer(where: Location) -> Callable[[Tensor, str], Tensor]:
     if not (where is None or callable(where) or isinstance(where, Mapping)):
         where = devices.place("load", where)
 
@@ -72,39 +73,87 @@ def _placer(where: Location) -> Placer:
     return placed
 
 
-def _read(path: str, placed: Placer) -> Any:
-    with open(path, "rb") as file:
-        start = file.read(40)
-    # This comes first, since one length of its header spells the start of a zip.
-    if start[8:9] == b"{" and start[4:8] == bytes(4):
-        return native.read(path, placed)
+def _reader(start: bytes) -> Callable[[Source], Any] | None:
+    """Tells the kind of a file from its first bytes. An index of shards gives None."""
+    # This comes first, since the length of its header can spell the start of the others.
+    if safetensors.has_signature(start):
+        return native.read
     if start.startswith(b"PK\x03\x04"):
-        return pytorch.read(path, placed)
+        return pytorch.read_zip
+    if pytorch.is_legacy(start):
+        return pytorch.read_legacy
+    if start[257:262] == b"ustar":
+        return pytorch.read_tar
+    if shards.is_index(start):
+        return None
     if len(start) < 9:
         raise CheckpointError(f"the file is empty or truncated: it has {len(start)} bytes")
     if start.startswith(b"\x80"):
-        raise CheckpointError(
-            "the file is a bare pickle, or from a PyTorch before 1.6; save it again with torch.save"
-        )
-    raise CheckpointError(f"the file is neither safetensors nor PyTorch's zip: it starts {start!r}")
+        raise CheckpointError("the file is a bare pickle, which only Python's pickle.load reads")
+    raise CheckpointError(
+        f"the file is neither safetensors nor PyTorch's: it starts {start[:40]!r}"
+    )
 
 
-def load(f: File, map_location: Location = None, *, weights_only: bool | None = None) -> Any:
-    """Reads a file of `save` or `torch.save`, or any safetensors file.
+def _read_file(file: IO[bytes], options: Options, index: Path | None = None) -> Any:
+    """`index` is the path of the file, if that may be an index of shards."""
+    # Other files may be slow to go back, as a compressed one is, or may not start at 0.
+    if not (isinstance(file, io.BytesIO | io.BufferedReader) and file.seekable()) or file.tell():
+        with TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            return _read(Source(copy, options), index)
+    return _read(Source(file, options), index)
 
-    It never runs code from the file, whatever `weights_only` is.
-    """
-    if weights_only is not None:
-        arguments.flag("load", "weights_only", weights_only)
-    placed, is_path = _placer(map_location), isinstance(f, str | os.PathLike)
+
+def _read(source: Source, index: Path | None) -> Any:
+    def read_shard(path: Path) -> Any:
+        with _errors_from(path.name), path.open("rb") as file:
+            return _read_file(file, source.options)
+
+    if reader := _reader(source.read(0, min(source.size, 512))):
+        with interpreting():
+            return reader(source)
+    if index is None:
+        raise CheckpointError("the file is JSON; give an index of shards by its path")
+    return shards.read(index, read_shard)
+
+
+@contextmanager
+def _errors_from(place: object) -> Iterator[None]:
     try:
-        if isinstance(f, str | os.PathLike):
-            return _read(os.fspath(f), placed)
-        _require_file("load", f, "read")
-        with NamedTemporaryFile() as copy:  # safetensors reads metadata only from a path.
-            shutil.copyfileobj(f, copy)
-            copy.flush()
-            return _read(copy.name, placed)
+        yield
     except CheckpointError as error:
-        error.args = (f"load: {f'{f}: ' * is_path}{error}",)
+        error.args = (f"{place}: {error}",)
         raise
+
+
+def load(
+    f: File,
+    map_location: Location = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+) -> Any:
+    """Reads a file of `save` or `torch.save`, any safetensors file, or a sharded model.
+
+    It never runs code from the file, whatever `weights_only` is. With `mmap`, tensors are private
+    views of the file. `encoding` and `errors` are for the strings of Python 2.
+    """
+    for name, flag in (("weights_only", weights_only), ("mmap", mmap)):
+        if flag is not None:
+            arguments.flag("load", name, flag)
+    try:
+        codecs.lookup("latin1" if encoding == "bytes" else encoding), codecs.lookup_error(errors)
+    except (LookupError, TypeError) as error:
+        raise type(error)(f"load: encoding={encoding!r}, errors={errors!r}: {error}") from None
+    options = Options(_placer(map_location), False, encoding, errors)
+    if not isinstance(f, str | os.PathLike):
+        _require_file("load", f, "read")
+        with _errors_from("load"):
+            return _read_file(f, options)
+    with _errors_from(f"load: {os.fspath(f)}"):
+        path = shards.main_file(Path(f)) if os.path.isdir(f) else f
+        with open(path, "rb") as file:
+            return _read_file(file, options._replace(mmap=bool(mmap)), Path(path))

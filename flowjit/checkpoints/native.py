@@ -3,64 +3,127 @@
 from __future__ import annotations
 
 import json
+import os
+from argparse import Namespace
 from functools import cache
-from typing import Any
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  (It teaches NumPy the name bfloat16, which safetensors asks for.)
 import numpy as np
-import safetensors.numpy
-from numpy.typing import NDArray
 
+from flowjit.checkpoints import overlap, safetensors
 from flowjit.checkpoints.nesting import (
     MAPPINGS,
     SEQUENCES,
     Budget,
     CheckpointError,
-    Placer,
     as_leaf,
-    tensor_from,
+    is_data_attribute,
+    set_attributes,
 )
-from flowjit.core import host
+from flowjit.checkpoints.placeholder import Placeholder
+from flowjit.checkpoints.source import Source, view_in
+from flowjit.core import copies
 from flowjit.core.device import device
 from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Tensor
+from flowjit.core.transfer import settled
 from flowjit.ir import dtypes
 
-VERSION = "1"
+VERSION = "2"
 _VERSION_KEY, _TREE_KEY = "flowjit.version", "flowjit.tree"
-_TENSOR_TYPES = ("BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64")
 _PLAIN = (type(None), bool, int, float, str)
+_FROM_TEXT: dict[str, Any] = {
+    "bytes": bytes.fromhex, "dtype": dtypes.by_name, "device": device, "path": Path,
+    "posix_path": PurePosixPath, "windows_path": PureWindowsPath,
+}  # fmt: skip
+
+Keys = tuple[Any, ...]
 
 
-class _Writer:
+class _Attribute(str):
+    """A step from an object to its attribute, and not from a container to its item."""
+
+
+def _where(path: Keys) -> str:
+    return "obj" + "".join(f".{x}" if type(x) is _Attribute else f"[{x!r}]" for x in path)
+
+
+class _Stored(NamedTuple):
+    """A view, the first path to it, and the nodes of the tensors that are this view."""
+
+    view: Tensor
+    path: Keys
+    nodes: list[list[Any]]
+
+
+class _Encoder:
     def __init__(self) -> None:
-        self.arrays: dict[str, NDArray[Any]] = {}
-        self.names: dict[tuple[Any, ...], str] = {}
+        self.tensors: dict[str, safetensors.Values] = {}
+        self.views: dict[object, _Stored] = {}
+        self.numbers: dict[int, tuple[int, Tensor]] = {}  # A tensor is held so that its id lasts.
         self.budget = Budget(ValueError)
 
-    def store(self, array: NDArray[Any], path: tuple[Any, ...]) -> str:
-        name = ".".join(map(str, path)).encode(errors="replace").decode() or "tensor"
-        while name in self.arrays or name == "__metadata__":
-            name = f"{name}#{len(self.arrays)}"
-        self.arrays[name] = np.asarray(array, order="C")
+    def store(self, values: safetensors.Values, path: Keys, ending: str = "") -> str:
+        name = (".".join(map(str, path)).encode(errors="replace").decode() or "tensor") + ending
+        while name in self.tensors or name == safetensors.METADATA:
+            name = f"{name}#{len(self.tensors)}"
+        self.tensors[name] = values
         return name
 
-    def tensor(self, x: Tensor, path: tuple[Any, ...]) -> dict[str, Any]:
-        array = host.array_of(x)
-        view = x._address, x._layout.tracked(False)
-        if view not in self.names or not x.numel():
-            self.names[view] = self.store(array, path)
-        kind = "parameter" if isinstance(x, Parameter) else "tensor"
-        return {kind: [self.names[view], x._layout.device, x.requires_grad]}
+    def store_views(self) -> None:
+        """Fills in the tensors' nodes, which has to wait until all of them have been met."""
+        groups = overlap.groups([x.view for x in self.views.values()])
+        memory_of = {id(x): group.memory for group in groups for x in group.members}
+        paths = {id(x.view): x.path for x in self.views.values()}
+        names: dict[int, str] = {}
+        for view, path, nodes in self.views.values():
+            memory = memory_of.get(id(view), view)
+            if (key := id(memory)) not in names:
+                names[key] = self.store(
+                    memory, paths.get(key, path), "#memory" * (key not in paths)
+                )
+            for node in nodes:
+                node[0] = names[key]
+                if memory is not view:
+                    offset = (view._address - memory._address) // view.itemsize
+                    node[3]["view"] = [view.dtype.name, view.shape, view.stride(), offset]
 
-    def node(self, x: Any, path: tuple[Any, ...]) -> Any:
+    def attributes(self, owner: object, given: dict[str, Any], path: Keys) -> dict[str, Any]:
+        for name in given:
+            if not is_data_attribute(owner, name):
+                raise TypeError(
+                    f"a checkpoint cannot hold the attribute {name!r} of {_where(path)}"
+                )
+        return {name: self.node(x, (*path, _Attribute(name))) for name, x in given.items()}
+
+    def tensor(self, x: Tensor, path: Keys) -> dict[str, Any]:
+        if id(x) in self.numbers:
+            return {"again": self.numbers[id(x)][0]}
+        if type(x) not in (Tensor, Parameter):
+            raise TypeError(
+                f"{_where(path)} is a {type(x).__name__}, and a checkpoint holds no subclass of "
+                "Tensor but Parameter; save its detach()"
+            )
+        self.numbers[id(x)] = len(self.numbers), x
+        details: dict[str, Any] = {}
+        view, node = settled(x).detach(), [None, x._layout.device, x.requires_grad, details]
+        key = (view._address, view.dtype, view.shape, view.stride(), view._layout.device)
+        stored = self.views.setdefault(key if x.numel() else id(x), _Stored(view, path, []))
+        stored.nodes.append(node)
+        if given := copies.attributes(x):
+            details["attributes"] = self.attributes(x, given, path)
+        return {"parameter" if type(x) is Parameter else "tensor": node}
+
+    def node(self, x: Any, path: Keys) -> Any:
         self.budget.spend(len(path))
         if type(x) in _PLAIN:
             return x
         if isinstance(x, Tensor):
             return self.tensor(x, path)
-        if (type(x) is np.ndarray or isinstance(x, np.generic)) and _is_storable(x.dtype):
-            return {"array" if type(x) is np.ndarray else "scalar": self.store(np.asarray(x), path)}
+        is_array = type(x) is np.ndarray
+        if (is_array or isinstance(x, np.generic)) and x.dtype.name in safetensors.CODES:
+            return {"array" if is_array else "scalar": self.store(np.asarray(x), path)}
         if isinstance(x, int | float | str):
             return x  # JSON writes a subclass as its base.
         if isinstance(x, bytes):
@@ -69,6 +132,11 @@ class _Writer:
             return {"dtype": x.name}
         if isinstance(x, device):
             return {"device": str(x)}
+        if isinstance(x, PurePath):
+            pure = "windows_path" if isinstance(x, PureWindowsPath) else "posix_path"
+            return {"path" if isinstance(x, Path) else pure: os.fspath(x)}
+        if type(x) is Namespace:
+            return {"namespace": self.attributes(x, vars(x), path)}
         for name, kind in SEQUENCES.items():
             if isinstance(x, kind):
                 return {name: [self.node(item, (*path, k)) for k, item in enumerate(x)]}
@@ -76,73 +144,82 @@ class _Writer:
             if isinstance(x, kind):
                 pairs = [[self.node(y, (*path, key)) for y in (key, x[key])] for key in x]
                 return {name: pairs}
-        where = "obj" + "".join(f"[{key!r}]" for key in path)
-        advice = "its state_dict()" if hasattr(x, "state_dict") else "tensors and plain containers"
-        kind = f"NumPy {x.dtype} array" if type(x) is np.ndarray else type(x).__name__
-        raise TypeError(f"{where} is a {kind}, which a checkpoint cannot hold; save {advice}")
+        advice = "its state_dict()" if hasattr(type(x), "state_dict") else "tensors and plain data"
+        kind = f"NumPy {x.dtype} array" if is_array else type(x).__name__
+        if not is_array and hasattr(type(x), "detach"):
+            kind, advice = f"{type(x).__module__}.{kind}", "flowjit.from_dlpack(x.detach())"
+        raise TypeError(
+            f"{_where(path)} is a {kind}, which a checkpoint cannot hold; save {advice}"
+        )
 
 
-def _is_storable(kind: np.dtype[Any]) -> bool:
-    return kind.kind in "biu" or kind.name in ("bfloat16", "float16", "float32", "float64")
+def writer(obj: Any) -> safetensors.Writer:
+    encoder = _Encoder()
+    tree = encoder.node(obj, ())
+    encoder.store_views()
+    # Hugging Face's loaders refuse metadata that does not name the conventions of the weights.
+    metadata = {"format": "pt", _VERSION_KEY: VERSION}
+    metadata[_TREE_KEY] = json.dumps(tree, separators=(",", ":"))
+    return safetensors.Writer(encoder.tensors, metadata)
 
 
-def encoded(obj: Any) -> bytes:
-    writer = _Writer()
-    tree = json.dumps(writer.node(obj, ()), separators=(",", ":"))
-    try:
-        return safetensors.numpy.save(writer.arrays, {_VERSION_KEY: VERSION, _TREE_KEY: tree})
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"safetensors cannot hold this: {error}") from None
+class _Decoder:
+    """Version 2 only adds to the nodes of version 1."""
 
+    def __init__(self, file: safetensors.Reader) -> None:
+        self.file, self.budget = file, Budget(CheckpointError)
+        self.memory = cache(file.tensor)
+        self.tensors: list[Tensor] = []
 
-def _decoded(tree: Any, file: Any, tensor: Any) -> Any:
-    budget = Budget(CheckpointError)
+    def with_attributes(self, owner: Any, nodes: dict[str, Any], depth: int) -> Any:
+        set_attributes(owner, {name: self.value(x, depth + 1) for name, x in nodes.items()})
+        return owner
 
-    def value(node: Any, depth: int) -> Any:
-        budget.spend(depth)
+    def tensor(self, content: list[Any], is_parameter: bool, depth: int) -> Any:
+        name, place, requires_grad, details = content if len(content) == 4 else (*content, {})
+        if isinstance(found := self.memory(name, place), Placeholder):
+            raise CheckpointError(f"the file is inconsistent: tensor {name!r} is a {found}")
+        if "view" in details:
+            kind, *geometry = details["view"]
+            if kind != self.file.dtype_name(name):
+                found = found.view(-1).view(dtypes.by_name(kind))
+            found = view_in(found, *geometry)
+        self.tensors.append(leaf := as_leaf(found, requires_grad, is_parameter))
+        return self.with_attributes(leaf, details.get("attributes", {}), depth)
+
+    def value(self, node: Any, depth: int) -> Any:
+        self.budget.spend(depth)
         if type(node) in _PLAIN:
             return node
         ((tag, content),) = node.items()
         if tag in SEQUENCES:
-            return SEQUENCES[tag]([value(x, depth + 1) for x in content])
+            return SEQUENCES[tag]([self.value(x, depth + 1) for x in content])
         if tag in MAPPINGS:
-            return MAPPINGS[tag]({value(k, depth + 1): value(x, depth + 1) for k, x in content})
+            pairs = ([self.value(x, depth + 1) for x in pair] for pair in content)
+            return MAPPINGS[tag](dict(pairs))
         if tag in ("tensor", "parameter"):
-            name, place, requires_grad = content
-            return as_leaf(tensor(name, place), requires_grad, tag == "parameter")
+            return self.tensor(content, tag == "parameter", depth)
+        if tag == "again":
+            return self.tensors[content]
+        if tag == "namespace":
+            return self.with_attributes(Namespace(), content, depth)
         if tag in ("array", "scalar"):
-            return file.get_tensor(content)[() if tag == "scalar" else ...]
-        makers: dict[str, Any] = {"bytes": bytes.fromhex, "dtype": dtypes.by_name, "device": device}
-        return makers[tag](content)
-
-    return value(tree, 0)
+            array = self.file.array(content)
+            return array[()] if tag == "scalar" else array
+        return _FROM_TEXT[tag](content)
 
 
-def read(path: str, placed: Placer) -> Any:
+def read(source: Source) -> Any:
     """A file of flowjit's gives what was saved, and any other a dict of its tensors."""
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            return _contents(file, placed)
-    except safetensors.SafetensorError as error:
-        raise CheckpointError(f"the file is truncated or inconsistent: {error}") from None
-
-
-def _contents(file: Any, placed: Placer) -> Any:
-    @cache
-    def tensor(name: str, place: str) -> Tensor:
-        if (kind := file.get_slice(name).get_dtype()) not in _TENSOR_TYPES:
-            raise CheckpointError(f"tensor {name!r} is of type {kind}, which flowjit does not have")
-        return placed(tensor_from(file.get_tensor(name)), place)
-
-    metadata = file.metadata() or {}
-    if _VERSION_KEY not in metadata:
-        return {name: tensor(name, "cpu") for name in file.offset_keys()}
-    if metadata[_VERSION_KEY] != VERSION:
+    file = safetensors.Reader(source)
+    version = file.metadata.get(_VERSION_KEY)
+    if version is None:
+        return {name: file.tensor(name, "cpu") for name in file.entries}
+    if version not in ("1", VERSION):
         raise CheckpointError(
-            f"the file has format version {metadata[_VERSION_KEY]!r}, and this flowjit reads "
-            f"{VERSION}; upgrade flowjit"
+            f"the file has format version {version!r}, and this flowjit reads 1 and {VERSION}; "
+            "upgrade flowjit"
         )
-    try:
-        return _decoded(json.loads(metadata[_TREE_KEY]), file, tensor)
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
-        raise CheckpointError(f"the file's description is inconsistent: {error!r}") from None
+    if version == VERSION and not file.has_checksums:
+        raise CheckpointError("the file is damaged: its header has lost its checksum")
+    return _Decoder(file).value(json.loads(file.metadata[_TREE_KEY]), 0)

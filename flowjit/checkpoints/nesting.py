@@ -1,30 +1,42 @@
-"""What the readers and the writer share: their error, their limits, and the making of tensors."""
+"""What the readers and the writer share: their error, their limits, and the containers."""
 
 from __future__ import annotations
 
+import struct
 from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pickle import UnpicklingError
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from flowjit.core import host
+from flowjit.checkpoints.placeholder import PlaceholderError
+from flowjit.core import copies
 from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Size, Tensor
+from flowjit.runtime.array import LayoutError
 
 MAX_DEPTH, MAX_ITEMS = 100, 2_000_000
 # A subclass comes before its base.
 SEQUENCES: dict[str, Any] = {"size": Size, "tuple": tuple, "list": list, "set": set}
 MAPPINGS: dict[str, Any] = {"counter": Counter, "ordered": OrderedDict, "dict": dict}
 
-# Takes a tensor on the CPU and the device that it was saved from, and puts it where it belongs.
-Placer = Callable[[Tensor, str], Tensor]
-
 
 class CheckpointError(RuntimeError, UnpicklingError):
-    """A file is damaged, foreign, or holds more than data."""
+    """A file is damaged or foreign."""
+
+
+@contextmanager
+def interpreting() -> Iterator[None]:
+    """For code that takes apart what a file describes, which may have any form."""
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except (
+        ArithmeticError, AttributeError, LayoutError, LookupError, PlaceholderError, RecursionError,
+        TypeError, UnpicklingError, ValueError, struct.error,
+    ) as error:  # fmt: skip
+        raise CheckpointError(f"the file is inconsistent: {error!r:.300}") from error
 
 
 class Budget:
@@ -41,13 +53,23 @@ class Budget:
             raise self.error(f"there are more than {MAX_ITEMS:,} items outside tensors")
 
 
-def tensor_from(array: NDArray[Any]) -> Tensor:
-    # Kernels count on a bool being 0 or 1, which a file need not respect.
-    values = np.asarray(array.view(np.uint8) != 0) if array.dtype == np.bool_ else array
-    return host.from_data("load", values)
-
-
 def as_leaf(tensor: Tensor, requires_grad: bool, is_parameter: bool) -> Tensor:
+    if requires_grad and not tensor.is_floating_point():
+        raise CheckpointError(f"a tensor of {tensor.dtype.name} cannot require a gradient")
     if is_parameter:
         return Parameter(tensor, requires_grad)
     return tensor.detach().requires_grad_(requires_grad)
+
+
+def is_data_attribute(owner: object, name: object) -> bool:
+    """Other names steer flowjit or Python. `__array_interface__`, for one, holds an address."""
+    if not isinstance(name, str) or (name.startswith("__") and name.endswith("__")):
+        return False
+    return not (isinstance(owner, Tensor) and copies.is_internal(name))
+
+
+def set_attributes(owner: object, attributes: Mapping[str, Any]) -> None:
+    for name, value in attributes.items():
+        if not is_data_attribute(owner, name):
+            raise CheckpointError(f"a {type(owner).__name__} cannot have the attribute {name!r}")
+        vars(owner)[name] = value

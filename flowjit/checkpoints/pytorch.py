@@ -1,173 +1,181 @@
-"""Reads the zip files of `torch.save`, without importing or calling anything that they name.
-
-The pickle only ever gets its hands on tuples and on functions made for this one reading, so
-nothing that it calls or changes outlives it. Tensors are made afterwards.
-"""
+"""Finds the pickle and the storages in the three kinds of file that `torch.save` has written."""
 
 from __future__ import annotations
 
 import io
 import pickle
+import struct
+import tarfile
 import zipfile
 import zlib
-from collections import Counter, OrderedDict
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
+from flowjit.checkpoints import pickles
+from flowjit.checkpoints.nesting import CheckpointError
+from flowjit.checkpoints.numpy_pickles import text
+from flowjit.checkpoints.source import CHUNK_BYTES, Source
+from flowjit.checkpoints.torch_objects import Builder, Storage
+from flowjit.core.tensor import Tensor
+from flowjit.runtime.array import MAX_DIMENSIONS, Layout
 
-from flowjit.checkpoints.nesting import (
-    MAPPINGS,
-    SEQUENCES,
-    Budget,
-    CheckpointError,
-    Placer,
-    as_leaf,
-    tensor_from,
-)
-from flowjit.core.device import device
-from flowjit.core.tensor import Size, Tensor
-from flowjit.ir import dtypes
-
-_STORAGES = {
-    "BoolStorage": "bool", "ByteStorage": "uint8", "CharStorage": "int8", "ShortStorage": "int16",
-    "IntStorage": "int32", "LongStorage": "int64", "HalfStorage": "float16",
-    "BFloat16Storage": "bfloat16", "FloatStorage": "float32", "DoubleStorage": "float64",
-}  # fmt: skip
-_LARGEST_PICKLE = 100_000_000
-_PLAIN = (type(None), bool, int, float, str, bytes)
+_MAGIC = 0x1950A86A20F9469CFC6C
+_SIGNATURES = tuple(pickle.dumps(_MAGIC, protocol) for protocol in range(6))
+_LARGEST_INFLATED_PICKLE = 100_000_000
 
 
-class _Constant(NamedTuple):
-    kind: str
-    name: str
+def _require_little_endian(is_little: bool) -> None:
+    if not is_little:
+        raise CheckpointError("the file's byte order is not little-endian")
 
 
-class _Storage(NamedTuple):
-    dtype: str
-    key: str
-    place: str
-    length: int
-
-
-class _View(NamedTuple):
-    storage: _Storage
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    requires_grad: bool = False
-    is_parameter: bool = False
-
-
-def _view(
-    storage: Any, offset: Any, shape: Any, strides: Any, grad: Any, hooks: Any, marks: Any = None
-) -> _View:
-    if marks:
-        raise CheckpointError(f"a tensor is marked as {marks}, which flowjit does not have")
-    return _View(storage, offset, shape, strides, grad)
-
-
-def _parameter(data: _View, requires_grad: bool, *_: Any) -> _View:
-    return data._replace(requires_grad=requires_grad, is_parameter=True)
-
-
-_MAKERS: dict[str, Any] = {
-    "torch._utils._rebuild_tensor_v2": _view,
-    "torch._utils._rebuild_parameter": _parameter,
-    "torch._utils._rebuild_parameter_with_state": _parameter,
-    # A tensor with attributes, which are dropped. Naming any other class has been refused by now.
-    "torch._tensor._rebuild_from_type_v2": lambda make, kind, given, attributes: make(*given),
-    "torch.Size": Size,
-    "torch.device": lambda *parts: _Constant("device", ":".join(map(str, parts))),
-    "collections.OrderedDict": OrderedDict,
-    "collections.Counter": Counter,
-    "__builtin__.set": set,
-    "builtins.set": set,
-    "__builtin__.bytes": lambda: b"",
-    "_codecs.encode": lambda text, _: text.encode("latin1"),
-}
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if maker := _MAKERS.get(f"{module}.{name}"):
-            return lambda *given: maker(*given)
-        if (module, name) == ("torch", "Tensor"):
-            return _Constant("class", name)
-        if module == "torch" and (name in _STORAGES or name in _STORAGES.values()):
-            return _Constant("dtype", _STORAGES.get(name, name))
-        raise CheckpointError(
-            f"the file needs {f'{module}.{name}'!r}, but only plain containers and dense tensors "
-            "of flowjit's dtypes are read, and no code is run; save it again without that "
-            "object, or with a module's state_dict() in place of the module"
-        )
-
-    def persistent_load(self, described: Any) -> _Storage:
-        _, kind, key, place, length = described
-        return _Storage(kind.name, key, place, length)
-
-
-class _Reader:
-    def __init__(self, archive: zipfile.ZipFile, placed: Placer) -> None:
-        self.archive, self.placed, self.budget = archive, placed, Budget(CheckpointError)
-        names = archive.namelist()
-        pickles = [x for x in names if x.endswith("/data.pkl") and x.count("/") == 1]
-        if len(pickles) != 1:
+class _Zip:
+    def __init__(self, source: Source, archive: zipfile.ZipFile) -> None:
+        self.source, self.archive, names = source, archive, archive.namelist()
+        found = [x for x in names if x.endswith("/data.pkl") and x.count("/") == 1]
+        if len(found) != 1:
             raise CheckpointError(f"the zip file is no checkpoint of PyTorch's: it has {names[:3]}")
-        self.folder = pickles[0].removesuffix("data.pkl")
+        self.folder = found[0].removesuffix("data.pkl")
         if f"{self.folder}constants.pkl" in names:
             raise CheckpointError("the file is a TorchScript program; save a state_dict() instead")
-        marked = f"{self.folder}byteorder" in names
-        if marked and (order := self.record("byteorder", range(7))) != b"little":
-            raise CheckpointError(f"the file's byte order is {order!r}, not little-endian")
-        self.elements = cache(self._elements)
+        # With its checksums switched off, PyTorch writes zero for all of them.
+        self.has_checksums = any(x.CRC for x in archive.infolist())
+        if not self.has_checksums:
+            for record in archive.infolist():
+                record.CRC = None  # type: ignore[assignment]
+        if f"{self.folder}byteorder" in names:
+            _require_little_endian(b"".join(self.chunks("byteorder", range(7))) == b"little")
 
-    def record(self, name: str, sizes: range) -> bytes:
-        if (size := self.archive.getinfo(self.folder + name).file_size) not in sizes:
-            raise CheckpointError(f"the file is inconsistent: {name!r} cannot have {size} bytes")
+    def record(self, name: str, sizes: range) -> zipfile.ZipInfo:
+        record = self.archive.getinfo(self.folder + name)
+        if record.file_size not in sizes:
+            raise CheckpointError(
+                f"the file is inconsistent: {name!r} cannot have {record.file_size} bytes"
+            )
+        return record
+
+    def chunks(self, name: str, sizes: range) -> Iterator[bytes]:
+        record = self.record(name, sizes)
         try:
-            return self.archive.read(self.folder + name)
+            stream = self.archive.open(record)
         except RuntimeError as error:  # It is encrypted, or one bit says so.
             raise CheckpointError(f"the zip file cannot be read: {error}") from None
+        with stream:
+            while chunk := stream.read(CHUNK_BYTES):
+                yield chunk
 
-    def _elements(self, storage: _Storage) -> Tensor:
-        dtype = dtypes.by_name(storage.dtype)
-        size = int(storage.length) * dtype.itemsize
-        raw = self.record(f"data/{storage.key}", range(size, size + 1))
-        return self.placed(tensor_from(np.frombuffer(raw, dtypes.to_numpy(dtype))), storage.place)
+    def tensor(self, key: str, wanted: Layout) -> Tensor:
+        size = wanted.numel * wanted.dtype.itemsize
+        name, sizes = f"data/{key}", range(size, size + 1)
+        record = self.record(name, sizes)
+        if record.compress_type != zipfile.ZIP_STORED:
+            return self.source.tensor(wanted, None, self.chunks(name, sizes))
+        # The data follows a header of 30 bytes, which ends in the lengths of two more fields.
+        lengths = struct.unpack("<HH", self.source.read(record.header_offset + 26, 4))
+        verified = self.chunks(name, sizes) if self.has_checksums else None
+        return self.source.tensor(wanted, record.header_offset + 30 + sum(lengths), verified)
 
-    def value(self, x: Any, depth: int) -> Any:
-        self.budget.spend(depth)
-        if type(x) in _PLAIN:
-            return x
-        if type(x) is _Constant and x.kind != "class":
-            return dtypes.by_name(x.name) if x.kind == "dtype" else device(x.name)
-        if type(x) is _View and type(x.storage) is _Storage:
-            elements = self.elements(x.storage)
-            try:
-                view = elements.as_strided(x.shape, x.strides, x.offset)
-            except RuntimeError as error:
-                raise CheckpointError(f"the file is inconsistent: {error}") from None
-            return as_leaf(view, x.requires_grad, x.is_parameter)
-        if type(x) in SEQUENCES.values():
-            return type(x)([self.value(item, depth + 1) for item in x])
-        if type(x) in MAPPINGS.values():
-            pairs = dict.items(x)  # The pickle may have set an attribute that hides the method.
-            return type(x)({self.value(k, depth + 1): self.value(y, depth + 1) for k, y in pairs})
-        raise CheckpointError(f"the file holds a {type(x).__name__.strip('_')}, which is not read")
+    def contents(self) -> Any:
+        sizes, options = range(max(_LARGEST_INFLATED_PICKLE, self.source.size)), self.source.options
+        stream = io.BytesIO(b"".join(self.chunks("data.pkl", sizes)))
+        described = pickles.read(stream, options, lambda given: Storage.of(*given[1:]))
+        return Builder(options, self.tensor).value(described, 0)
 
 
-def read(path: str, placed: Placer) -> Any:
+def read_zip(source: Source) -> Any:
+    """The format since PyTorch 1.6."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            reader = _Reader(archive, placed)
-            source = io.BytesIO(reader.record("data.pkl", range(_LARGEST_PICKLE)))
-            return reader.value(_Unpickler(source).load(), 0)
-    except CheckpointError:
-        raise
+        with zipfile.ZipFile(source.file) as archive:
+            return _Zip(source, archive).contents()
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError) as error:
         raise CheckpointError(f"the zip file is truncated or damaged: {error}") from None
-    except (
-        pickle.UnpicklingError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError,
-    ) as error:  # fmt: skip
-        raise CheckpointError(f"the file is inconsistent: {error!r}") from None
+
+
+class _Storages:
+    """Those of the older formats, where each follows a count of its elements."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.spans: dict[Any, range] = {}
+
+    def skip(self, storage: Storage) -> Storage:
+        """Notes where the next one lies, and returns it with the length that the file gives."""
+        file = self.source.file
+        storage = storage._replace(
+            length=int.from_bytes(self.source.read(file.tell(), 8), "little")
+        )
+        span = self.spans[storage.key] = range(file.tell(), file.tell() + storage.nbytes)
+        self.source.require(span.stop)
+        file.seek(span.stop)
+        return storage
+
+    def tensor(self, key: Any, wanted: Layout) -> Tensor:
+        if len(span := self.spans[key]) != wanted.numel * wanted.dtype.itemsize:
+            raise CheckpointError(
+                f"the file is inconsistent: storage {key!r} cannot have {len(span)} bytes"
+            )
+        return self.source.tensor(wanted, span.start)
+
+
+def is_legacy(start: bytes) -> bool:
+    return start.startswith(_SIGNATURES)
+
+
+def read_legacy(source: Source) -> Any:
+    """The format before PyTorch 1.6: five pickles, and then the storages."""
+    file, options, storages = source.file, source.options, _Storages(source)
+    named: dict[Any, Storage] = {}
+
+    def persistent(given: tuple[Any, ...]) -> Any:
+        if text(given[0]) == "module":  # The class of a module, with its source.
+            return given[1]
+        storage, part = Storage.of(*given[1:5]), given[5]
+        named[storage.key] = storage
+        return storage if part is None else storage._replace(start=part[1])
+
+    file.seek(0)
+    _, version, system = (pickles.read(file, options) for _ in range(3))
+    if version != 1001:
+        raise CheckpointError(f"the file is inconsistent: its protocol is {version!r:.20}")
+    _require_little_endian({text(key): x for key, x in system.items()}["little_endian"])
+    described = pickles.read(file, options, persistent)
+    for key in pickles.read(file, options):
+        storages.skip(named[text(key)])
+    return Builder(options, storages.tensor).value(described, 0)
+
+
+def _tar_tensor(source: Source, storages: dict[Any, Storage]) -> tuple[Any, pickles.Call]:
+    key, storage, kind = pickles.read(source.file, source.options)
+    (rank,) = struct.unpack("<i4x", source.file.read(8))
+    if not 0 <= rank <= MAX_DIMENSIONS:
+        raise CheckpointError(f"the file is inconsistent: a tensor has {rank} dimensions")
+    *sizes, offset = struct.unpack(f"<{2 * rank + 1}q", source.file.read(8 * (2 * rank + 1)))
+    tensor = kind()
+    # There were no 0-d tensors then: one without dimensions was empty.
+    tensor.state = storages[storage], offset, sizes[:rank] or [0], sizes[rank:] or [1]
+    return key, tensor
+
+
+def read_tar(source: Source) -> Any:
+    """PyTorch's first format, in which torchvision's first weights were published."""
+    file, options, storages = source.file, source.options, _Storages(source)
+    file.seek(0)
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            starts = {member.name: member.offset_data for member in archive}
+    except tarfile.TarError as error:
+        raise CheckpointError(f"the tar file is truncated or damaged: {error}") from None
+    if not starts.keys() >= {"storages", "tensors", "pickle"}:
+        raise CheckpointError(f"the tar file is no checkpoint of PyTorch's: it has {[*starts][:3]}")
+    named: dict[Any, Any] = {}
+    file.seek(starts["storages"])
+    for _ in range(pickles.read(file, options)):
+        key, place, kind = pickles.read(file, options)
+        named[key] = storages.skip(Storage.of(kind, key, place, 0))
+    for key, whole, start, _ in pickles.read(file, options):
+        named[key] = named[whole]._replace(start=start)
+    file.seek(starts["tensors"])
+    named.update([_tar_tensor(source, named) for _ in range(pickles.read(file, options))])
+    file.seek(starts["pickle"])
+    described = pickles.read(file, options, lambda x: x[0] if type(x) is tuple else named[int(x)])
+    return Builder(options, storages.tensor).value(described, 0)

@@ -4,8 +4,12 @@ import io
 import json
 import os
 import struct
+import tracemalloc
+import zlib
+from argparse import Namespace
 from collections import Counter, OrderedDict
 from math import inf
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import ml_dtypes
 import numpy as np
@@ -53,6 +57,7 @@ def test_containers_keep_their_types():
             np.float64(2),
             np.int8(1),
         ],
+        "args": Namespace(lr=0.5, paths=[Path("a/b"), PurePosixPath("c"), PureWindowsPath("C:/d")]),
     }
     assert repr(reloaded(given)) == repr(given)
     assert reloaded(np.arange(6, dtype=">u4").reshape(2, 3).T).tolist() == [[0, 3], [1, 4], [2, 5]]
@@ -83,6 +88,11 @@ def test_a_published_file_gives_its_tensors():
 UNSIGNED = {"n": {"dtype": "U16", "shape": [1], "data_offsets": [0, 2]}}
 
 
+def with_byte(tensor):
+    entry = {"b": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}
+    return by_hand(described(f'{{"tensor":{tensor}}}') | entry, b"\0")
+
+
 @pytest.mark.parametrize(
     ("file", "message"),
     [
@@ -90,8 +100,17 @@ UNSIGNED = {"n": {"dtype": "U16", "shape": [1], "data_offsets": [0, 2]}}
         (io.BytesIO(b"version https://git-lfs.github.com/spec/v1"), "neither.*git-lfs"),
         (io.BytesIO(b"\x80\x04" + bytes(20)), "bare pickle"),
         (by_hand(UNSIGNED, b"\x00"), "truncated"),
-        (by_hand(UNSIGNED, bytes(2)), "'n' is of type U16"),
-        (by_hand(described("1", version="2")), "version '2'.*upgrade"),
+        (by_hand(UNSIGNED, bytes(3)), "1 bytes follow"),
+        (by_hand(UNSIGNED | {"m": UNSIGNED["n"]}, bytes(2)), "not where the one before it ends"),
+        (by_hand({"n": UNSIGNED["n"] | {"shape": [2]}}, bytes(2)), "inconsistent: tensor 'n'"),
+        (by_hand(described("1", version="2")), "lost its checksum"),
+        (by_hand(described("1", version="3")), "version '3'.*upgrade"),
+        (io.BytesIO(b'{"weight_map": {}}'), "index of shards by its path"),
+        (with_byte('["b","cpu",false,{"view":["uint8",[2],[1],0]}]'), "leave a storage of 1"),
+        (with_byte('["b","cpu",false,{"view":["int64",[],[],0]}]'), "inconsistent"),
+        (with_byte('["b","cpu",true,{}]'), "cannot require a gradient"),
+        (with_byte('["b","cpu",false,{"attributes":{"_grad":1}}]'), "attribute '_grad'"),
+        (by_hand(described('{"namespace":{"__array_interface__":1}}')), "__array_interface__"),
         (by_hand(described('{"tensor":["gone","cpu",false]}')), "inconsistent.*gone"),
         (by_hand(described('{"function":1}')), "inconsistent.*function"),
         (by_hand(described('{"list":[' * 200 + "]}" * 200)), "nested"),
@@ -123,14 +142,6 @@ def test_what_cannot_be_saved_leaves_the_old_file(tmp_path, monkeypatch):
     assert (flow.load(path), os.listdir(tmp_path)) == ("old", ["x"])
 
 
-def test_saving_keeps_a_link_and_a_mode(tmp_path):
-    (tmp_path / "real").touch(0o640)
-    (tmp_path / "link").symlink_to("real")
-    flow.save(3, str(tmp_path / "link"))
-    assert flow.load(tmp_path / "real") == 3
-    assert (tmp_path / "real").stat().st_mode & 0o777 == 0o640
-
-
 def test_training_reaches_its_mark_and_resumes_bit_for_bit(tmp_path):
     script = support.ROOT / "examples" / "train_digits.py"
     said = support.python(script, "--checkpoint", tmp_path / "whole").stdout.split()
@@ -151,3 +162,151 @@ def test_a_header_whose_length_spells_the_start_of_a_zip(tmp_path):
     header = b'{"x":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}'
     (tmp_path / "x").write_bytes(start + header.ljust(int.from_bytes(start, "little")) + b"\7")
     assert flow.load(tmp_path / "x")["x"].tolist() == [7]
+
+
+def test_version_2_as_the_manual_describes_it(tmp_path):
+    flat = flow.tensor(np.arange(6, dtype=np.float32))
+    given = {"w": flat[2:].view(2, 2).T, "flat": flat, "mask": flow.tensor([True]), "too": flat}
+    flow.save(given, path := tmp_path / "x")
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata, arrays = file.metadata(), {x: file.get_tensor(x) for x in file.offset_keys()}
+    assert {name: x.tolist() for name, x in arrays.items()} == {"flat": [*range(6)], "mask": [True]}
+    sums = [f"{zlib.crc32(x.tobytes()):08x}" for x in arrays.values()]
+    assert (metadata["flowjit.version"], metadata["flowjit.tensor_crc32"]) == ("2", " ".join(sums))
+    header, digits = path.read_bytes()[:-25], metadata["flowjit.header_crc32"]
+    assert zlib.crc32(header.replace(digits.encode(), b"0" * 8)) == int(digits, 16)
+    assert json.loads(metadata["flowjit.tree"])["dict"] == [
+        ["w", {"tensor": ["flat", "cpu", False, {"view": ["float32", [2, 2], [1, 2], 2]}]}],
+        ["flat", {"tensor": ["flat", "cpu", False, {}]}],
+        ["mask", {"tensor": ["mask", "cpu", False, {}]}],
+        ["too", {"again": 1}],
+    ]
+
+
+def test_other_readers_find_views_that_do_not_overlap(tmp_path):
+    array = np.arange(12).reshape(3, 4)
+    fused, parts = flow.tensor(array), {"q": np.s_[:2, :2], "k": np.s_[:2, 2:], "b": np.s_[2]}
+    flow.save({name: fused[part] for name, part in parts.items()}, tmp_path / "x")
+    found = safetensors.numpy.load_file(tmp_path / "x")
+    assert {k: x.tolist() for k, x in found.items()} == {
+        k: array[x].tolist() for k, x in parts.items()
+    }
+
+
+def test_overlapping_views_are_stored_once_even_from_two_storages():
+    array = np.arange(10_000)
+    flow.save([flow.from_numpy(array[k : k + 9_000]) for k in range(20)], file := io.BytesIO())
+    assert array.nbytes > len(file.getvalue()) > 9_000 * 8
+    found = flow.load(io.BytesIO(file.getvalue()))
+    found[0].numpy()[19] = -1
+    assert found[19][:2].tolist() == [-1, 20]
+
+
+def test_any_changed_byte_is_an_error(tmp_path):
+    x, path = flow.tensor([1.0, 2.0]), tmp_path / "x"
+    flow.save({"x": x, "view": x[1:], "lr": 0.25, "n": np.int8(3), "b": flow.tensor(True)}, path)
+    whole = path.read_bytes()
+    changes = [
+        whole[:place] + bytes([new]) + whole[place + 1 :]
+        for place, old in enumerate(whole)
+        for new in {old ^ 1, old ^ 3, old ^ 0x20, ord("\t")} - {old}
+    ]
+    for changed in [*changes, whole[:-1], whole + b"\0"]:
+        with pytest.raises(RuntimeError, match="^load: "):
+            flow.load(io.BytesIO(changed))
+    path.write_bytes(whole[:-3] + b"\0" + whole[-2:])
+    with pytest.raises(RuntimeError, match="tensor 'x' fails its checksum"):
+        flow.load(path, mmap=True)
+
+
+def peak_of(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("by_path", [True, False])
+def test_saving_and_loading_stream(tmp_path, by_path):
+    array = np.arange(1 << 21).reshape(2, 1 << 10, 1 << 10)
+    given = [flow.from_numpy(array), flow.from_numpy(array.copy()).mT, array[:, ::-1]]
+    flow.save(1, path := tmp_path / "x")
+    with path.open("wb") as file:
+        assert peak_of(lambda: flow.save(given, path if by_path else file)) < array.nbytes / 4
+    found = []
+    # The array is NumPy's, whose memory is traced. That of tensors is not.
+    assert peak_of(lambda: found.extend(flow.load(path))) < 1.25 * array.nbytes
+    assert all(map(np.array_equal, found, [array, array.mT, array[:, ::-1]]))
+
+
+def test_a_stream_may_take_a_few_bytes_at_a_time_and_never_seek():
+    class Narrow:
+        data = b""
+
+        def write(self, data):
+            self.data += data[:5]
+            return len(data[:5])
+
+    flow.save(flow.tensor([1, 2, 3]), stream := Narrow())
+    after_prefix = io.BytesIO(b"abc" + stream.data)
+    after_prefix.seek(3)
+    assert flow.load(after_prefix).tolist() == [1, 2, 3]
+
+
+def test_a_tensor_that_changes_during_a_save_to_a_stream_is_reported():
+    class Meddling(io.BytesIO):
+        def write(self, data):
+            array[0] += 1
+            return super().write(data)
+
+    array = np.zeros(2)
+    with pytest.raises(RuntimeError, match="save: tensor 'w' changed while it was written"):
+        flow.save({"w": flow.from_numpy(array)}, Meddling())
+
+
+def test_mmap_gives_private_views_of_the_file(tmp_path):
+    x, path = flow.tensor([1.0, 2.0, 3.0]), tmp_path / "x"
+    flow.save([x, x[1:], x[:0]], path)
+    whole, part, empty = flow.load(path, mmap=True)
+    assert str(path) in Path("/proc/self/maps").read_text()
+    part.zero_()
+    assert (whole.tolist(), empty.shape, flow.load(path)[0].tolist()) == (
+        [1, 0, 0],
+        (0,),
+        [1, 2, 3],
+    )
+    flow.save([whole], path)
+    assert flow.load(path)[0].tolist() == whole.tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("code", ["U16", "F8_E4M3", "NOT_YET_INVENTED"])
+def test_only_the_use_of_a_dtype_that_we_lack_fails(code):
+    header = {
+        "odd": {"dtype": code, "shape": [1], "data_offsets": [0, 2]},
+        "weight": {"dtype": "F32", "shape": [1, 1], "data_offsets": [2, 6]},
+    }
+    state = flow.load(by_hand(header, bytes(2) + struct.pack("<f", 5)))
+    model = flow.nn.Linear(1, 1, bias=False)
+    assert model.load_state_dict(state, strict=False) == ([], ["odd"])
+    assert model.weight.tolist() == [[5]]
+    odd = state["odd"]
+    for use in (
+        lambda: odd.shape,
+        lambda: odd * 2,
+        lambda: model.weight + odd,
+        lambda: flow.exp(odd),
+        lambda: flow.tensor(odd),
+        lambda: np.asarray(odd),
+        lambda: model.load_state_dict({"weight": odd}),
+        lambda: flow.save(state, io.BytesIO()),
+    ):
+        with pytest.raises((RuntimeError, TypeError), match=code):
+            use()
+
+
+@pytest.mark.parametrize("option", [{"mmap": "r"}, {"encoding": "nothing"}, {"errors": 3}])
+def test_a_bad_option_is_named(option):
+    with pytest.raises((TypeError, LookupError), match=f"load: .*{next(iter(option))}"):
+        reloaded(1, **option)

@@ -1,0 +1,77 @@
+"""Finds the tensors of a checkpoint that share memory, so that it is stored once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from flowjit.core import host
+from flowjit.core.tensor import Tensor, wrap
+from flowjit.ir.dtypes import BOOL, U8
+from flowjit.runtime.array import layout
+
+# Past these, tensors whose addresses interleave are taken to overlap, which is always safe.
+_MOST_COMPARED, _MOST_WORK = 128, 10_000
+
+
+class Group(NamedTuple):
+    """`memory` is one of the members, or else a flat tensor. All the others are views of it."""
+
+    memory: Tensor
+    members: list[Tensor]
+
+
+def _extent(tensor: Tensor) -> tuple[int, int]:
+    span, size = tensor._layout.span(), tensor.itemsize
+    return tensor._address + span.start * size, tensor._address + span.stop * size
+
+
+def _runs(tensors: list[Tensor]) -> Iterator[list[Tensor]]:
+    """Tensors whose ranges of addresses meet. Two storages can overlap, so those do not tell."""
+    run: list[Tensor] = []
+    end = "", 0
+    for tensor in sorted(tensors, key=lambda x: (x._layout.device, _extent(x))):
+        (start, stop), place = _extent(tensor), tensor._layout.device
+        if run and (place, start) >= end:
+            yield run
+            run = []
+        run.append(tensor)
+        end = max(end, (place, stop))
+    if run:
+        yield run
+
+
+def _any_overlap(run: list[Tensor]) -> bool:
+    """False for the columns of a matrix, for example. NumPy looks only at the addresses."""
+    if len(run) > _MOST_COMPARED:
+        return True
+    pairs = combinations(map(host.raw_array, run), 2)
+    try:
+        return any(np.shares_memory(a, b, max_work=_MOST_WORK) for a, b in pairs)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _memory(run: list[Tensor]) -> Tensor:
+    starts, stops = zip(*map(_extent, run), strict=True)
+    widest, kinds = max(x.itemsize for x in run), {x.dtype for x in run}
+    start, stop = min(starts) - min(starts) % widest, max(stops) + -max(stops) % widest
+    for x in run:
+        # Loading makes each bool 0 or 1, which a view of another dtype would notice.
+        keeps_bytes = x.dtype is not BOOL or len(kinds) == 1
+        if x._layout.contiguous and _extent(x) == (start, stop) and keeps_bytes:
+            return x
+    dtype, storage = run[0].dtype if len(kinds) == 1 else U8, run[0]._storage
+    flat = layout(dtype, ((stop - start) // dtype.itemsize,), None, run[0]._layout.device)
+    return wrap(storage, flat, start - storage.address)
+
+
+def groups(tensors: list[Tensor]) -> Iterator[Group]:
+    """The tensors have their values, and no two are the same view."""
+    # A view's offset is stored in elements, and NumPy's memory may lie at any byte.
+    for run in _runs([x for x in tensors if x.numel() and x._address % x.itemsize == 0]):
+        if len(run) > 1 and _any_overlap(run):
+            yield Group(_memory(run), run)

@@ -1,0 +1,100 @@
+"""An open file with the options of `load`, and the making of tensors from its bytes."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowjit.checkpoints.nesting import CheckpointError
+from flowjit.core import host
+from flowjit.core.tensor import Tensor, allocated, has_values, wrap
+from flowjit.ir.dtypes import BOOL
+from flowjit.runtime.array import Layout
+from flowjit.runtime.storage import ForeignStorage
+
+# Small enough to stay in the cache between its checksum and its copy.
+CHUNK_BYTES = 1 << 19
+
+
+class Options(NamedTuple):
+    # Takes a tensor on the CPU and the device that it was saved from, and puts it where it belongs.
+    placed: Callable[[Tensor, str], Tensor]
+    mmap: bool
+    encoding: str
+    errors: str
+
+
+class Source:
+    """`file` can seek, and has a descriptor if it is to be mapped."""
+
+    def __init__(self, file: IO[bytes], options: Options) -> None:
+        self.file, self.options, self.size = file, options, file.seek(0, os.SEEK_END)
+
+    @cached_property
+    def _mapped(self) -> NDArray[np.uint8]:
+        """Writes to it are private, so they never reach the file."""
+        return np.frombuffer(mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+
+    def require(self, stop: int) -> None:
+        if stop > self.size:
+            raise CheckpointError(f"the file is truncated: it has {self.size:,} of {stop:,} bytes")
+
+    def read(self, offset: int, size: int) -> bytes:
+        self.require(offset + size)
+        self.file.seek(offset)
+        if len(data := self.file.read(size)) != size:
+            raise CheckpointError("the file was truncated while it was read")
+        return data
+
+    def chunks(self, offset: int, size: int) -> Iterator[bytes]:
+        for start in range(0, size, CHUNK_BYTES):
+            yield self.read(offset + start, min(CHUNK_BYTES, size - start))
+
+    def tensor(
+        self, wanted: Layout, offset: int | None, verified: Iterable[bytes] | None = None
+    ) -> Tensor:
+        """The tensor at `offset`, which is None if its bytes are compressed.
+
+        If they have a checksum, `verified` gives them and raises at the end if it is wrong.
+        """
+        size = wanted.numel * wanted.dtype.itemsize
+        if offset is not None:
+            self.require(offset + size)
+            aligned = offset % wanted.dtype.itemsize == 0
+            if self.options.mmap and size and aligned and wanted.dtype is not BOOL:
+                deque(verified or (), maxlen=0)
+                memory = self._mapped[offset : offset + size]
+                return wrap(ForeignStorage(memory, memory.ctypes.data, size), wanted)
+            verified = self.chunks(offset, size) if verified is None else verified
+        result = allocated(wanted, "load")
+        if has_values(result) and verified is not None:
+            memory = fill(host.raw_array(result), verified)
+            if wanted.dtype is BOOL:  # Kernels count on 0 or 1, which a file need not respect.
+                np.minimum(memory, 1, out=memory)
+        return result
+
+
+def fill(array: NDArray[Any], chunks: Iterable[bytes]) -> NDArray[np.uint8]:
+    """Writes to a contiguous array, and returns its bytes."""
+    memory, done = array.reshape(-1).view(np.uint8), 0
+    for chunk in chunks:
+        memory[done : done + len(chunk)] = np.frombuffer(chunk, np.uint8)
+        done += len(chunk)
+    if done != len(memory):
+        raise CheckpointError(f"the file is truncated: a tensor has {done} of {len(memory)} bytes")
+    return memory
+
+
+def view_in(memory: Tensor, shape: Any, strides: Any, offset: Any) -> Tensor:
+    """`as_strided`, with an offset that counts from the start of `memory`."""
+    try:
+        return memory.as_strided(shape, strides, memory.storage_offset() + offset)
+    except RuntimeError as error:
+        raise CheckpointError(f"the file is inconsistent: {error}") from None
