@@ -23,7 +23,7 @@ from flowjit.checkpoints.nesting import (
 )
 from flowjit.checkpoints.placeholder import Placeholder
 from flowjit.checkpoints.source import Source, view_in
-from flowjit.core import copies
+from flowjit.core import arguments, copies
 from flowjit.core.device import device
 from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Tensor
@@ -144,10 +144,10 @@ class _Encoder:
             if isinstance(x, kind):
                 pairs = [[self.node(y, (*path, key)) for y in (key, x[key])] for key in x]
                 return {name: pairs}
+        if arguments.is_array(x) and not isinstance(x, np.ndarray | Placeholder):
+            raise TypeError(f"{_where(path)} must be {arguments.mismatch('a Tensor', x)}")
         advice = "its state_dict()" if hasattr(type(x), "state_dict") else "tensors and plain data"
         kind = f"NumPy {x.dtype} array" if is_array else type(x).__name__
-        if not is_array and hasattr(type(x), "detach"):
-            kind, advice = f"{type(x).__module__}.{kind}", "flowjit.from_dlpack(x.detach())"
         raise TypeError(
             f"{_where(path)} is a {kind}, which a checkpoint cannot hold; save {advice}"
         )

@@ -217,7 +217,7 @@ class Builder:
         return array[()] if x.name.endswith("scalar") else array
 
     def view(self, geometry: Any, dtype: str | None = None, marks: Any = None) -> Any:
-        storage, offset, shape, strides = geometry
+        storage, (offset, shape, strides) = geometry[0], self.value(tuple(geometry[1:]), 0)
         if (name := dtype or storage.dtype) not in _DTYPES:
             return placeholder.for_tensor(name)
         if marks:

@@ -367,3 +367,8 @@ def test_the_tar_files_of_the_first_published_weights(tmp_path):
             matrix, bias = lib.load(tmp_path / "x", weights_only=False)
         assert (matrix.tolist(), bias.tolist()) == ([[0, 2], [1, 3]], [2, 3])
         assert type(bias) is lib.nn.Parameter and bias.requires_grad
+
+
+def test_saving_a_tensor_of_pytorchs_says_how_to_convert_it():
+    with pytest.raises(TypeError, match=r"save: obj\['w'\] .* PyTorch tensor.*from_dlpack"):
+        flow.save({"w": torch.ones(1)}, io.BytesIO())
