@@ -13,7 +13,7 @@ from operator import itemgetter
 from flowjit.core import arguments, promotion, rollback
 from flowjit.core.grad_mode import mode, set_grad_enabled
 from flowjit.core.history import Edge, Node, Saved, detached
-from flowjit.core.recording import fusing
+from flowjit.core.recording import fusing_user_code
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.ir.build import broadcast_shapes
 from flowjit.runtime.array import Layout, Shape, layout
@@ -55,7 +55,7 @@ def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
     """Add to `tensor.grad`, which never shares memory with a gradient that backward passes on."""
     with _adding:
         if rollback.journals:
-            rollback.remember(tensor, "_grad")
+            rollback.remember(tensor)
         if tensor._grad is None:
             seen = tensor._layout
             strides = promotion.strides_like(seen.shape, [seen])
@@ -195,7 +195,7 @@ class _Backward:
         while ready and (not ready[0][0] or ready[0][2].recorded == recorded):
             self._visit(heapq.heappop(ready)[2])
 
-    visit_while_fusing = fusing(visit_while)
+    visit_while_fusing = fusing_user_code(visit_while)  # Hooks and `Function`s.
 
 
 def run_backward(
@@ -206,7 +206,8 @@ def run_backward(
     create_graph: bool,
 ) -> dict[Edge, Tensor]:
     """The gradient at each goal that is reached. Without goals, it fills `.grad` instead."""
-    run = _Backward(roots, goals, retain_graph)
+    # A dump may pass through a graph from before it, which the program has yet to use.
+    run = _Backward(roots, goals, retain_graph or rollback.is_dumping())
     with set_grad_enabled(create_graph):
         for edge, seed in zip(roots, seeds, strict=True):
             if edge.node in run.waiting:

@@ -39,6 +39,6 @@ class DefinitionError(TypeError):
 
 def no_values(op: str) -> RuntimeError:
     return RuntimeError(
-        f"{op}: a tensor has no values: it is from a dump, or from a compiled call whose kernels "
-        "could not be run"
+        f"{op}: a tensor has no values: it is from a dump, or from the part of a compiled call "
+        "that came after an op that could not run"
     )

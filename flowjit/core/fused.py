@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Iterator
 from typing import Any
 
 from flowjit.core.instance import Instance
 from flowjit.core.interception import Interceptor
 from flowjit.core.launchable import Launchable
-from flowjit.core.tensor import Tensor, wrap
+from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.ir.fusion import fuse_program
 from flowjit.ir.fusion.join import Joiner
 from flowjit.ir.fusion.limits import Limits
@@ -17,8 +18,8 @@ from flowjit.lowering.target import Target
 from flowjit.runtime import tape
 from flowjit.runtime.array import Layout
 from flowjit.runtime.kernels import Need
-from flowjit.runtime.plan import Plan, Signature
-from flowjit.runtime.storage import Alias
+from flowjit.runtime.plan import Encoded, Plan, Signature
+from flowjit.runtime.storage import Alias, Pending
 
 FROM_A_SCRIPT = "--script YOUR_PROGRAM.py"
 # Neither depends on the number of threads, so neither do results.
@@ -27,8 +28,8 @@ _ON_A_CPU, _ON_A_GPU = Limits(rows=16, block_bytes=2**20), Limits(rows=256, bloc
 _MOST_PLANS, _MOST_VALUES = 1024, 2**18
 
 by_key: dict[bytes, Fused] = {}
-# The plans that native code may run without a lock.
-quick_plans: dict[bytes, Plan] = {}
+# The plans that native code can run by itself.
+native_plans: dict[bytes, Encoded] = {}
 _chooser = random.Random(0)
 
 
@@ -88,35 +89,69 @@ class Fused(Launchable):
 
     def first_plan(self) -> Plan:
         plan = super().first_plan()
-        if tape.holds_the_gil(plan):
-            quick_plans[self.key] = plan
+        if isinstance(words := getattr(plan, "__self__", None), Encoded):
+            native_plans[self.key] = words
         return plan
 
     def need(self) -> Need:
         return Need(self.name, FROM_A_SCRIPT)
 
-    def replay(self, values: tuple[Any, ...], interceptor: Interceptor) -> Any:
-        """Hands the ops over one by one, and returns what a plan would."""
-        # Their versions were counted up as they were recorded.
-        tensors = {
+    def tensors_read(self, values: tuple[Any, ...]) -> dict[int, Tensor]:
+        """By position. Their versions were counted up as the ops were recorded."""
+        return {
             k: wrap(Alias(values[k]._storage), x, values[k]._offset) for k, x in self.inputs.items()
         }
+
+    def operands(
+        self, step: tape.Step, values: tuple[Any, ...], tensors: dict[int, Tensor]
+    ) -> tuple[Any, ...]:
+        instance = self.objects[step.position]
+        assert isinstance(instance, Instance)
+        return tuple(
+            wrap(tensors[at]._storage, instance.inputs[k], tensors[at]._offset + offset)
+            if k in instance.inputs
+            else values[at]
+            for k, (at, offset) in enumerate(step.operands)
+        )
+
+    def written_tensors(self, values: tuple[Any, ...]) -> Iterator[Tensor]:
+        """The parts of its inputs that it writes to."""
+        tensors = self.tensors_read(values)
         for position, operands in self.steps:
-            step = self.objects[position]
-            if isinstance(step, Layout):
-                tensors[position + 1] = interceptor.allocate(step, self.name)
-                continue
-            given = tuple(
-                wrap(tensors[at]._storage, step.inputs[k], tensors[at]._offset + offset)
-                if k in step.inputs
-                else values[at]
-                for k, (at, offset) in enumerate(operands)
-            )
-            made = interceptor.run(step, given)
-            if step.outputs:
-                tensors.update(enumerate(made if len(step.outputs) > 1 else [made], position + 1))
+            if isinstance(instance := self.objects[position], Instance):
+                for k in instance.written:
+                    at, offset = operands[k]
+                    if (x := tensors.get(at)) is not None:
+                        yield wrap(x._storage, instance.inputs[k], x._offset + offset)
+
+    def run_step(
+        self,
+        step: tape.Step,
+        values: tuple[Any, ...],
+        tensors: dict[int, Tensor],
+        interceptor: Interceptor | None = None,
+    ) -> None:
+        """Runs one op by itself, and adds its results to `tensors`."""
+        found, first = self.objects[step.position], step.position + 1
+        if isinstance(found, Layout):
+            tensors[first] = (interceptor.allocate if interceptor else allocated)(found, "empty")
+            return
+        given = self.operands(step, values, tensors)
+        made = interceptor.run(found, given) if interceptor else found.launch(given)
+        if found.outputs:
+            tensors.update(enumerate(made if len(found.outputs) > 1 else [made], first))
+
+    def replay(self, values: tuple[Any, ...], interceptor: Interceptor) -> Any:
+        """Hands the ops over one by one, and returns what a plan would."""
+        tensors = self.tensors_read(values)
+        for step in self.steps:
+            self.run_step(step, values, tensors, interceptor)
         kept = tuple(tensors[position] for position in self.live)
         return kept[0] if len(kept) == 1 else kept
+
+
+def hand_over(pending: Pending, result: Tensor) -> None:
+    pending.owner, pending.address = result._storage, result._storage.address
 
 
 def add(values: tuple[Any, ...]) -> Fused:
@@ -127,11 +162,11 @@ def add(values: tuple[Any, ...]) -> Fused:
     while keys and (len(keys) >= _MOST_PLANS or held + made.size > _MOST_VALUES):
         if old := by_key.pop(keys.pop(_chooser.randrange(len(keys))), None):
             held -= old.size
-            quick_plans.pop(old.key, None)
+            native_plans.pop(old.key, None)
     by_key[values[-1]] = made
     return made
 
 
 def forget() -> None:
     by_key.clear()
-    quick_plans.clear()
+    native_plans.clear()

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import random
 import struct
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 import numpy as np
 
-from flowjit.core import arguments
+from flowjit.core import arguments, rollback
 from flowjit.core import device as devices
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import array_of, from_data
@@ -19,7 +19,7 @@ from flowjit.ir.dtypes import U8
 
 # A tag that ends in the version, then the seed and the count.
 _STATE, _TAG = struct.Struct("<8sQQ"), b"philox\0\1"
-_lock = Lock()
+_lock = RLock()  # A signal handler may want it while its own thread holds it.
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
@@ -37,12 +37,14 @@ class Generator:
     def __init__(self, device: devices.DeviceLike = "cpu") -> None:
         self.device = devices.device("cpu" if device is None else device)
         self._seed = self._drawn = 0
+        rollback.leave_alone(self)
 
     def manual_seed(self, seed: Any) -> Generator:
         """Starts the stream that `seed` names."""
         number = arguments.integer("manual_seed", "seed", seed)
         if not -(2**63) <= number < 2**64:
             raise InvalidError(f"manual_seed: seed {arguments.describe(number)} is over 64 bits")
+        rollback.remember(self)
         with _lock:
             self._seed, self._drawn = number % 2**64, 0
         return self
@@ -71,6 +73,7 @@ class Generator:
             raise InvalidError(
                 f"set_state: {arguments.describe(state)} is not from flowjit's get_state"
             )
+        rollback.remember(self)
         with _lock:
             _, self._seed, self._drawn = _STATE.unpack(data)
         return self
@@ -85,6 +88,8 @@ def draw(generator: object, count: int) -> tuple[int, int]:
     source = default_generator if generator is None else generator
     if not isinstance(source, Generator):
         raise TypeError(f"generator must be a flowjit.Generator, not {arguments.describe(source)}")
+    if rollback.journals:
+        rollback.remember(source)
     with _lock:
         first, source._drawn = source._drawn, (source._drawn + count) % 2**64
         return signed(source._seed), signed(first)

@@ -13,7 +13,7 @@ from threading import get_ident
 from typing import Any, NamedTuple, TypeVar, cast
 from weakref import ref
 
-from flowjit.core import windows
+from flowjit.core import rollback, windows
 from flowjit.core.grad_mode import mode
 from flowjit.core.interception import records
 from flowjit.core.tensor import Tensor, stand_in, wrap
@@ -98,6 +98,8 @@ def detached(tensor: Tensor) -> Tensor:
 
 def attach(tensor: Tensor, edge: Edge) -> Tensor:
     """Make `edge` the history of `tensor`. A retained gradient follows the tensor."""
+    if rollback.journals:
+        rollback.remember(tensor)
     old = tensor._edge
     if old is not None and old.node.backward and old.output in old.node.keepers:
         edge.node.keepers[edge.output] = old.node.keepers.pop(old.output)
@@ -114,6 +116,7 @@ def _live_views(base: Tensor) -> list[Tensor]:
 
 def become_leaf(tensor: Tensor, tracked: bool) -> None:
     """A leaf keeps one node for life, since hooks and earlier graphs refer to it."""
+    rollback.remember(tensor)
     tensor._base = tensor._edge = tensor._seal = None
     tensor._layout = tensor._layout.tracked(False)
     if tracked:
@@ -220,11 +223,6 @@ viewing_memory = partial(viewing, of_memory=True)
 def check_write(op: str, target: Tensor) -> None:
     """Raises if a recorded write to `target` could not be differentiated."""
     base = target if target._base is None else target._base
-    if base is not target and op != "fill_" and windows.in_memory(target, base).folds():
-        raise RuntimeError(
-            f"{op}: a write to overlapping windows, of shape {list(target.shape)} and strides "
-            f"{list(target._layout.strides)}, has no gradient; change a clone() instead"
-        )
     if not is_tracked(base):
         return
     if base._seal is not None:
@@ -253,6 +251,7 @@ def note_write(target: Tensor, new: Edge) -> None:
         before = edge_of(base) if is_tracked(base) else None
         whole = Edge(Node("copy_slices", backward, [before, new], [base._layout]), 0)
     if not is_tracked(base):
+        rollback.remember(base)
         for view in _live_views(base):
             view._layout = view._layout.tracked(True)
     attach(base, whole)

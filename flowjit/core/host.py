@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
-from flowjit.core.interception import lend, records
+from flowjit.core.interception import settle
 from flowjit.core.tensor import Number, Tensor, allocated, has_values, wrap
 from flowjit.core.transfer import moved, settled
 from flowjit.ir import dtypes
@@ -18,7 +18,7 @@ from flowjit.ir.dtypes import BF16, F64, DType
 from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, Layout, Shape, Strides, layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.memory import BorrowedStorage
-from flowjit.runtime.storage import ForeignStorage, Loan, original
+from flowjit.runtime.storage import ForeignStorage, Loan, SharedStorage, original
 
 _BY_NUMPY = {dtypes.to_numpy(dtype): dtype for dtype in dtypes.ALL if dtype is not BF16}
 _TYPE_STRINGS = {dtype: kind.str for kind, dtype in _BY_NUMPY.items()} | {BF16: "<u2"}
@@ -73,14 +73,13 @@ def share_memory(op: str, owner: object, address: int, seen: Layout) -> Tensor:
     # An empty array may have no address, but here that stands for having no values.
     extent = address + span.start * size or 256, len(span) * size
     if seen.device == "cpu":
-        storage = ForeignStorage(owner, *extent)
+        storage: ForeignStorage = SharedStorage(owner, *extent)
     elif address % size:
         raise ValueError(f"{op}: GPU memory at {address:#x} is not aligned for {seen.dtype.name}")
     else:
         storage = BorrowedStorage(owner, *extent, driver.device(seen.device))
     storage.lent = 1
-    if records:
-        lend(storage)
+    settle(storage, to_write=True)
     return wrap(storage, seen, -span.start * size)
 
 
@@ -101,7 +100,7 @@ def raw_array(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
     It has to be `lent` if the user gets it.
     """
     if lent:
-        lend(tensor._storage)
+        settle(tensor._storage, to_write=True)
     storage = Loan(tensor._storage) if lent else tensor._storage
     return np.asarray(SimpleNamespace(__array_interface__=array_interface(tensor), storage=storage))
 
@@ -109,7 +108,7 @@ def raw_array(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
 def expose(tensor: Tensor) -> Tensor:
     """Settles a tensor whose address is given out, with no way to know for how long."""
     tensor = settled(tensor)
-    lend(tensor._storage)
+    settle(tensor._storage, to_write=True)
     original(tensor._storage).lent += 1
     return tensor
 
@@ -133,6 +132,14 @@ def only_element(tensor: Tensor) -> Number:
         holder = _on_cpu(tensor)
         found = kind.from_address(holder._address).value
     return found
+
+
+def from_float(op: str, value: float, dtype: DType) -> Tensor:
+    """`from_data` for one float32 or float64 on the CPU, in a tenth of the time."""
+    result = allocated(layout(dtype, ()), op)
+    if address := result._storage.address:
+        _C_TYPES[dtype].from_address(address).value = value
+    return result
 
 
 def _check_nesting(op: str, data: Any) -> None:

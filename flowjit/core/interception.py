@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from flowjit.core.launchable import Launchable
-    from flowjit.core.recording import Record
+    from flowjit.core.record import Record
     from flowjit.core.tensor import Operand, Tensor
     from flowjit.runtime.array import Layout
     from flowjit.runtime.storage import Storage
@@ -51,14 +51,6 @@ def settle(storage: Storage, to_write: bool = False) -> None:
     if records:
         for record in list(records.values()):
             record.settle(storage, to_write)
-
-
-def lend(storage: Storage) -> None:
-    """Call this before another library gets the memory, or after it has given it."""
-    settle(storage, to_write=True)
-    if records:
-        for record in list(records.values()):
-            record.beware_of(storage)
 
 
 def current() -> Interceptor | None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from flowjit.core.errors import no_values
 from flowjit.core.interception import current, diverted, timers
-from flowjit.core.tensor import no_memory
+from flowjit.core.tensor import Tensor, no_memory
 from flowjit.ir.kernel import Program
 from flowjit.lowering.target import Target
 from flowjit.runtime import settings
@@ -30,6 +30,7 @@ class Launchable(ABC):
     outputs: list[Layout]
     written: Sequence[int] = ()  # The inputs whose version a run counts up.
     plan: Plan | None = None
+    was_recorded = False
 
     @abstractmethod
     def program(self, target: Target | None = None) -> Program: ...
@@ -53,6 +54,9 @@ class Launchable(ABC):
             return make_plan(program, signature, self.need(), stopwatch)
         assert stopwatch is None or isinstance(stopwatch, CudaStopwatch)
         return CudaPlan(program, signature, self.need(), self.device, stopwatch)
+
+    def written_tensors(self, operands: tuple[Any, ...]) -> Iterator[Tensor]:
+        return (operands[position] for position in self.written)
 
     def launch(self, operands: tuple[Any, ...]) -> Any:
         if diverted and (interceptor := current()):

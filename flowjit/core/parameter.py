@@ -30,5 +30,5 @@ def _restore(kind: type[Parameter], data: Tensor, requires_grad: bool) -> Parame
 def clear_gradient(tensor: Tensor, set_to_none: bool) -> None:
     if tensor._grad is not None:
         if rollback.journals:
-            rollback.remember(tensor, "_grad")
+            rollback.remember(tensor)
         tensor._grad = None if set_to_none else tensor._grad.detach_().zero_()

@@ -8,6 +8,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, TypeVar, cast, overload
 
 from flowjit.core import device as devices
+from flowjit.core import rollback
 from flowjit.core.errors import DimensionError, OutOfMemoryError
 from flowjit.core.interception import current, diverted, records, settle
 from flowjit.ir.dtypes import DType
@@ -212,6 +213,8 @@ def view_of(
 
 def rebind(tensor: Tensor, source: Tensor) -> None:
     """Make `tensor` another name for the memory of `source`, with no history."""
+    if rollback.journals:
+        rollback.remember(tensor)
     tensor._storage, tensor._layout = source._storage, source._layout.tracked(False)
     tensor._offset = source._offset
     for weak in tensor._views or ():

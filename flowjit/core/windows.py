@@ -34,9 +34,6 @@ class Window(NamedTuple):
     def may_overlap(self) -> bool:
         return affine.may_overlap(self.shape, self.strides)
 
-    def folds(self) -> bool:
-        return affine.overlaps(self.shape, self.strides)
-
     def of(self, flat: Tensor, first: int) -> Tensor:
         return flat.as_strided(self.shape, self.strides, self.offset - first)
 

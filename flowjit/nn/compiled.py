@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowjit.core.recording import compiled_form, fusing
+from flowjit.core.journal import whole_kinds
+from flowjit.core.recording import compiled_form, fusing_user_code
 from flowjit.nn.module import Module
 
 
@@ -16,7 +17,7 @@ class CompiledModule(Module):
         self._modules["_orig_mod"] = module
         del vars(self)["training"]
 
-    @fusing
+    @fusing_user_code
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._orig_mod(*args, **kwargs)
 
@@ -39,3 +40,4 @@ class CompiledModule(Module):
 
 
 compiled_form.register(Module, CompiledModule)
+whole_kinds.append(Module)

@@ -272,7 +272,7 @@ class Methods:
                     f"grad: {arguments.describe(given)} on {given.device} cannot be the gradient "
                     f"of {arguments.describe(self)} on {self.device}"
                 )
-        rollback.remember(self, "_grad")
+        rollback.remember(self)
         self._grad = given
 
     @grad.deleter

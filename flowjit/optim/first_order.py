@@ -13,6 +13,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, F64
 from flowjit.ops.creation import zeros_like
 from flowjit.optim.optimizer import Closure, Group, Optimizer
+from flowjit.runtime.interrupts import interrupts_deferred
 
 State = dict[str, Any]
 # PyTorch's choices of an implementation. They do not change results, and here there is only one.
@@ -21,6 +22,7 @@ _HINTS = {"foreach": None, "differentiable": False}
 
 class _Elementwise(Optimizer):
     _own_setting: ClassVar[str]  # It tells this kind's saved state from that of the others.
+    _counts_steps: ClassVar[bool] = True
 
     def __init__(self, params: Iterable[Any], hints: Group, **settings: Any) -> None:
         if unknown := hints.keys() - {*_HINTS, *settings}:
@@ -44,11 +46,15 @@ class _Elementwise(Optimizer):
             )
         super().load_state_dict(state_dict)
 
+    def _buffers(self, group: Group) -> Iterable[str]:
+        """The names of the tensors that it keeps for each parameter."""
+        raise NotImplementedError
+
     def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
         raise NotImplementedError
 
     @fusing
-    def _fused_update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
+    def _fused_update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
         # Each parameter has a record of its own, so those of one shape share a plan.
         grad = -grad if group["maximize"] else grad
         if decay := group["weight_decay"]:
@@ -56,33 +62,36 @@ class _Elementwise(Optimizer):
                 parameter.mul_(1 - float(group["lr"]) * decay)
             else:
                 grad = grad.add(parameter, alpha=decay)
-        state = self.state.get(parameter, {})
         self._update(parameter, grad, state, group)
         if state:
-            self.state[parameter] = state
+            self.state[parameter].update(state)
+
+    def _next_state(self, parameter: Tensor, group: Group) -> State:
+        """It takes all the memory that the update needs, before anything has changed."""
+        state = dict(self.state.get(parameter, ()))
+        if self._counts_steps:
+            # A new tensor each time, since reading one that an op had changed would end the fusion.
+            step = float(state.get("step", 0)) + 1
+            state["step"] = host.from_float("step", step, F32 if step <= 2**24 else F64)
+        for name in self._buffers(group):
+            if state.get(name) is None:
+                state[name] = zeros_like(parameter)
+        return state
 
     def step(self, closure: Closure | None = None) -> Any:
         """Updates each parameter that has a gradient. Returns what `closure` does."""
         loss = None if closure is None else enable_grad()(closure)()
-        with no_grad():
-            for group in self.param_groups:
-                for parameter in group["params"]:
-                    if parameter._grad is not None:
-                        self._fused_update(parameter, parameter._grad, group)
+        # A handler that saves, or exits, finds every parameter at the same step.
+        with interrupts_deferred(), no_grad():
+            updates = [
+                (parameter, parameter._grad, self._next_state(parameter, group), group)
+                for group in self.param_groups
+                for parameter in group["params"]
+                if parameter._grad is not None
+            ]
+            for update in updates:
+                self._fused_update(*update)
         return loss
-
-
-def _counted(state: State) -> float:
-    """A new tensor each time, since reading one that an op had changed would end the fusion."""
-    step = float(state.get("step", 0)) + 1
-    state["step"] = host.from_data("step", step, F32 if step <= 2**24 else F64)
-    return step
-
-
-def _kept(state: State, name: str, parameter: Tensor) -> Any:
-    if name not in state:
-        state[name] = zeros_like(parameter)
-    return state[name]
 
 
 class SGD(_Elementwise):
@@ -96,7 +105,7 @@ class SGD(_Elementwise):
     [2.0]
     """
 
-    _own_setting = "dampening"
+    _own_setting, _counts_steps = "dampening", False
 
     def __init__(
         self,
@@ -123,11 +132,14 @@ class SGD(_Elementwise):
                 f"{group['momentum']} and {group['dampening']}"
             )
 
+    def _buffers(self, group: Group) -> Iterable[str]:
+        return ["momentum_buffer"] if group["momentum"] else []
+
     def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
         if momentum := group["momentum"]:
-            velocity = state.get("momentum_buffer")
-            if velocity is None:
-                velocity = state["momentum_buffer"] = grad.clone()
+            velocity = state["momentum_buffer"]
+            if self.state[parameter].get("momentum_buffer") is None:
+                velocity.copy_(grad)
             else:
                 velocity.mul_(momentum).add_(grad, alpha=1 - group["dampening"])
             grad = grad.add(velocity, alpha=momentum) if group["nesterov"] else velocity
@@ -165,13 +177,15 @@ class Adam(_Elementwise):
                 f"{type(self).__name__}: betas must be two from 0 up to 1, not {group['betas']}"
             )
 
+    def _buffers(self, group: Group) -> Iterable[str]:
+        return ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(group["amsgrad"])]
+
     def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        step, (first, second) = _counted(state), map(float, group["betas"])
-        mean = _kept(state, "exp_avg", parameter).lerp_(grad, 1 - first)
-        square = _kept(state, "exp_avg_sq", parameter)
+        step, (first, second) = float(state["step"]), map(float, group["betas"])
+        mean, square = state["exp_avg"].lerp_(grad, 1 - first), state["exp_avg_sq"]
         square.mul_(second).addcmul_(grad, grad, value=1 - second)
         if group["amsgrad"]:
-            greatest = _kept(state, "max_exp_avg_sq", parameter)
+            greatest = state["max_exp_avg_sq"]
             square = greatest.copy_(greatest.maximum(square))
         size = square.sqrt() / math.sqrt(1 - second**step) + group["eps"]
         parameter.addcdiv_(mean, size, value=-float(group["lr"]) / (1 - first**step))
@@ -222,17 +236,20 @@ class RMSprop(_Elementwise):
             momentum=momentum, centered=centered, maximize=maximize, capturable=False,
         )  # fmt: skip
 
+    def _buffers(self, group: Group) -> Iterable[str]:
+        optional = {"grad_avg": group["centered"], "momentum_buffer": group["momentum"]}
+        return ["square_avg", *(name for name, is_wanted in optional.items() if is_wanted)]
+
     def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        _counted(state)
         alpha, rate = group["alpha"], float(group["lr"])
-        square = _kept(state, "square_avg", parameter)
+        square = state["square_avg"]
         square.mul_(alpha).addcmul_(grad, grad, value=1 - alpha)
         if group["centered"]:
-            mean = _kept(state, "grad_avg", parameter).lerp_(grad, 1 - alpha)
+            mean = state["grad_avg"].lerp_(grad, 1 - alpha)
             square = square.addcmul(mean, mean, value=-1)
         size = square.sqrt() + group["eps"]
         if group["momentum"]:
-            velocity = _kept(state, "momentum_buffer", parameter)
+            velocity = state["momentum_buffer"]
             parameter.add_(velocity.mul_(group["momentum"]).addcdiv_(grad, size), alpha=-rate)
         else:
             parameter.addcdiv_(grad, size, value=-rate)

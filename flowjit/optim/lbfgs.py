@@ -11,6 +11,7 @@ from flowjit.core.grad_mode import enable_grad, no_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ops.joining import cat
 from flowjit.optim.optimizer import Closure, Group, Optimizer
+from flowjit.runtime.interrupts import interrupts_deferred
 
 # Wolfe's conditions: the share of the promised decrease to reach, and of the slope that may remain.
 _DECREASE, _FLATNESS = 1e-4, 0.9
@@ -81,6 +82,16 @@ def _direction(grad: Tensor, state: dict[str, Any], history_size: int) -> Tensor
     return result
 
 
+def _next_state(state: dict[str, Any], grad: Tensor, loss: float, group: Group) -> dict[str, Any]:
+    """It is made apart, so that an error leaves the optimiser's own whole."""
+    state = {name: list(x) if isinstance(x, list) else x for name, x in state.items()}
+    state["n_iter"] = state.get("n_iter", 0) + 1
+    direction, length = _direction(grad, state, group["history_size"]), float(group["lr"])
+    if state["n_iter"] == 1:
+        length *= min(1.0, 1 / float(grad.abs().sum()))
+    return state | {"d": direction, "t": length, "prev_flat_grad": grad, "prev_loss": loss}
+
+
 class LBFGS(Optimizer):
     """`step` takes a closure that clears the gradients, calls backward and returns the loss."""
 
@@ -136,6 +147,7 @@ class LBFGS(Optimizer):
                 [(x.new_zeros(x.shape) if x.grad is None else x.grad).reshape(-1) for x in params]
             )
 
+        @interrupts_deferred()
         def move(origin: Tensor, length: float) -> None:
             moved = origin.add(state["d"], alpha=length).split([x.numel() for x in params])
             for parameter, values in zip(params, moved, strict=True):
@@ -151,12 +163,8 @@ class LBFGS(Optimizer):
         for remaining in reversed(range(group["max_iter"])):
             if grad.abs().amax() <= group["tolerance_grad"]:
                 break
-            state["n_iter"] = state.get("n_iter", 0) + 1
-            direction = _direction(grad, state, group["history_size"])
-            length = float(group["lr"])
-            if state["n_iter"] == 1:
-                length *= min(1.0, 1 / float(grad.abs().sum()))
-            state.update(d=direction, t=length, prev_flat_grad=grad, prev_loss=loss)
+            state.update(_next_state(state, grad, loss, group))
+            direction, length = state["d"], state["t"]
             start = _Trial(0.0, loss, float(grad.dot(direction)), grad)
             if start.slope > -tolerance:
                 break

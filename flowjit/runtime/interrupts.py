@@ -1,22 +1,105 @@
-"""Makes Ctrl-C wait for code that could not be run again after it."""
+"""Makes Python's signal handlers, Ctrl-C's among them, wait until a piece of work is whole.
 
-import signal
+A handler runs in the main thread between any two bytecodes, where it may raise or read tensors.
+Blocking the signal would not stop that, since another thread would then receive it.
+"""
+
+import ctypes
+import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ContextDecorator
+from importlib import import_module
+from itertools import compress
+from types import FrameType
+from typing import Self
+
+Handler = Callable[[int, FrameType | None], object]
+
+# The wrappers in `signal` convert to enums, which would take ten times as long as all the rest.
+_signal = import_module("_signal")
+_NUMBERS = sorted(_signal.valid_signals())
+_sigaction = ctypes.PyDLL(None).sigaction
+_Action = ctypes.c_char * 256  # Room for any system's `struct sigaction`.
+
+_arrived: dict[int, tuple[Handler, FrameType | None]] = {}
+_deferring_thread: int | None = None
 
 
-@contextmanager
-def interrupts_deferred() -> Iterator[None]:
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    arrived: list[object] = []
-    signal.signal(signal.SIGINT, lambda number, frame: arrived.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if arrived:
-            handler(signal.SIGINT, None)
+class _Holder:
+    """Takes a handler's place. It passes signals on if an exception has left it installed."""
+
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if _deferring_thread is None:
+            self.handler(number, frame)
+        else:
+            _arrived[number] = self.handler, frame
+
+
+def _replace(number: int, handler: Handler) -> None:
+    """Changes Python's handler, but not what `faulthandler` or `siginterrupt` told the system."""
+    action = _Action()
+    _sigaction(number, None, action)
+    _signal.signal(number, handler)
+    _sigaction(number, action, None)
+
+
+def _deliver() -> None:
+    """Each handler runs, even if one before it raises."""
+    if _arrived:
+        try:
+            handler, frame = _arrived.pop(number := next(iter(_arrived)))
+            handler(number, frame)
+        finally:
+            _deliver()
+
+
+class interrupts_deferred(ContextDecorator):
+    """Handlers run when the outermost of these blocks ends. Other threads never run any."""
+
+    def __init__(self) -> None:
+        self.numbers: list[int] | None = None
+
+    def _recreate_cm(self) -> Self:
+        return type(self)()
+
+    def __enter__(self) -> None:
+        global _deferring_thread
+        thread = threading.get_ident()
+        if _deferring_thread is not None or thread != threading.main_thread().ident:
+            return
+        self.numbers = list(compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))))
+        try:
+            _deferring_thread = thread
+            for number in self.numbers:
+                if callable(handler := _signal.getsignal(number)) and type(handler) is not _Holder:
+                    _replace(number, _Holder(handler))
+        except BaseException:  # From a handler that had not been replaced yet.
+            self.__exit__()
+            raise
+
+    def __exit__(self, *error: object) -> None:
+        global _deferring_thread
+        if self.numbers is None:
+            return
+        try:
+            _deferring_thread = None
+            for number in self.numbers:
+                if type(holder := _signal.getsignal(number)) is _Holder:
+                    _replace(number, holder.handler)
+        finally:
+            _deliver()
+
+
+def _after_fork() -> None:
+    """The child has none of its parent's signals, and no thread but the one that forked."""
+    global _deferring_thread
+    _arrived.clear()
+    if _deferring_thread != threading.get_ident():
+        _deferring_thread = None
+
+
+os.register_at_fork(after_in_child=_after_fork)

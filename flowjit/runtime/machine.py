@@ -10,6 +10,7 @@ from typing import Any
 from flowjit.lowering.target import Target
 from flowjit.runtime import cpython, kernels, keys, objects, system
 from flowjit.runtime.array import Array
+from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.kernels import Need
 from flowjit.runtime.native import abi
 from flowjit.runtime.storage import Pending, Storage
@@ -48,7 +49,9 @@ class Machine:
         self.allocate = cpython.binder("allocate", _native("allocate"), cpython.METH_O)(None)
         self.noter = cpython.binder("note", _native("note"), cpython.METH_FASTCALL)
         self.caller = cpython.binder("call", _native("call_recorded"), cpython.METH_FASTCALL)
-        # These two take a tape.
+        self.runner = cpython.binder("run_known", _native("run_known"), cpython.METH_FASTCALL)
+        # These take a tape.
+        self.measurer = cpython.binder("largest", _native("largest_result"), cpython.METH_FASTCALL)
         self.taker = cpython.binder("take", _native("take"), cpython.METH_FASTCALL)
         self.inquirer = cpython.binder("standing", _native("standing"), cpython.METH_O)
         os.register_at_fork(after_in_child=self._forget_workers)
@@ -73,6 +76,6 @@ started: Machine | None = None
 def get(need: Need) -> Machine:
     global started
     if started is None:
-        with kernels.lock:
+        with interrupts_deferred(), kernels.lock:
             started = started or Machine(kernels.best_of(need, runtime_entry).code)
     return started

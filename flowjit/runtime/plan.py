@@ -15,6 +15,7 @@ from flowjit.lowering.target import Target
 from flowjit.runtime import kernels, machine, settings
 from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.hazards import Hazard
+from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.kernels import Need, NotCompiledError
 from flowjit.runtime.native import abi
 from flowjit.runtime.stopwatch import Stopwatch
@@ -180,7 +181,8 @@ def make_plan(
         load = partial(kernels.address_of, need=need)
         return loaded(program, target, load, threads=threads, specialise=specialise)
 
-    with kernels.lock:
+    # A signal handler's own ops must not enter the loader a second time.
+    with interrupts_deferred(), kernels.lock:
         runtime = machine.get(need)
         buffers, launches = special_or_general(
             lambda specialise: kernels.best_of(need, partial(attempt, specialise=specialise))

@@ -27,6 +27,16 @@ class ForeignStorage(Storage):
         self.owner, self.address, self.nbytes = owner, address, nbytes
 
 
+class SharedStorage(ForeignStorage):
+    """Another library's memory. Its owner counts as one loan while others may have it too."""
+
+    __slots__ = ("has_other_users",)
+
+    def __init__(self, owner: Any, address: int, nbytes: int) -> None:
+        super().__init__(owner, address, nbytes)
+        self.has_other_users = True
+
+
 class Alias(ForeignStorage):
     """The memory of another storage, under a version of its own."""
 

@@ -38,21 +38,18 @@ def make_note(
         words += hazards[k][2:] if k in hazards else _NEVER
     for result in results:
         words += result.numel * result.dtype.itemsize, id(result), id(result.dtype)
+        words[abi.RESULT_BYTES] += min(result.numel * result.dtype.itemsize, abi.MOST_WEIGHED)
     encoded = Encoded(array("q", words))
     encoded.kept = step, results, otherwise
     return machine.get(NEED).noter(encoded)
 
 
-def make_caller(tape_address: int, *scene: object) -> Plan:
-    """`scene` is as in `abi`, after the tape."""
-    encoded = Encoded(array("q", [tape_address, *map(id, scene)]))
-    encoded.kept = scene
-    return machine.get(NEED).caller(encoded)
-
-
-def holds_the_gil(plan: Plan) -> bool:
-    encoded = getattr(plan, "__self__", None)
-    return isinstance(encoded, Encoded) and not memoryview(encoded).cast("q")[abi.RELEASES_GIL]
+def make_scene(tape_address: int, *objects: object) -> Encoded:
+    """`objects` are as in `abi`, from the record on."""
+    words = [tape_address, tuple.__basicsize__, *map(id, (True, None, Exception, *objects))]
+    encoded = Encoded(array("q", words))
+    encoded.kept = objects
+    return encoded
 
 
 class Step(NamedTuple):

@@ -1,8 +1,9 @@
 """Shows the code for an op, or for any function of tensors, at each stage of the compiler."""
 
 import copy
+import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from flowjit.core import arguments
 from flowjit.core.fused import Fused
 from flowjit.core.instance import Instance
 from flowjit.core.interception import intercepting
+from flowjit.core.journal import Journal
 from flowjit.core.launchable import Launchable
 from flowjit.core.recording import unrecorded
-from flowjit.core.rollback import rolled_back
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.ir import graph, printer
 from flowjit.lowering import scheduler
@@ -23,7 +24,8 @@ from flowjit.lowering.target import Target, find_target
 from flowjit.runtime import kernels, objects, settings
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.interrupts import interrupts_deferred
-from flowjit.tools.rehearsal import Performance, Rehearsal, ValuesNeeded, stand_in
+from flowjit.runtime.storage import original
+from flowjit.tools.rehearsal import Rehearsal, Undoable, ValuesNeeded, stand_in
 
 STAGES = ("graph", "kernel", "loops", "numba", "llvm", "asm", "ptx")
 _COMMENTS = {"loops": "//", "numba": "#", "llvm": ";", "asm": "#", "ptx": "//"}
@@ -111,6 +113,50 @@ def _copy_with_strides(tensor: Tensor) -> Tensor:
     return same.requires_grad_(tensor.requires_grad)
 
 
+def _keep_what_numpy_may_write(watcher: Undoable) -> None:
+    """The function may reach a tensor's memory through an array, and never touch the tensor."""
+    reached = watcher.journal.reached
+    arrays = [x for x in reached if issubclass(type(x), np.ndarray) and x.flags.writeable]
+    bounds = list(map(np.lib.array_utils.byte_bounds, arrays))
+    for tensor in (x for x in reached if issubclass(type(x), Tensor) and x.is_cpu):
+        start, size = tensor._storage.address, tensor._storage.nbytes
+        overlaps = (low < start + size and start < high for low, high in bounds)
+        if original(tensor._storage).lent and any(overlaps):
+            watcher.save(tensor)
+
+
+def _keep_other_generators(reached: Sequence[Any], undo: ExitStack) -> None:
+    """Python's and NumPy's. The journal sees to ours."""
+    for found in [random, *reached]:
+        if found is random or type(found) is random.Random:
+            undo.callback(found.setstate, found.getstate())
+        elif type(found) is np.random.Generator:
+            undo.callback(setattr, found.bit_generator, "state", found.bit_generator.state)
+    legacy: list[Any] = [np.random, *(x for x in reached if type(x) is np.random.RandomState)]
+    for found in legacy:
+        undo.callback(found.set_state, found.get_state(legacy=False))
+
+
+def _watched(
+    kind: type[Undoable], fn: Callable[..., Any], given: Any, change: Callable[[Tensor], Tensor]
+) -> list[Launchable]:
+    """Calls `fn`, and takes back what it did."""
+    args, kwargs = _with_tensors(change, given)
+    watcher, undo = kind(journal := Journal([fn, given], is_of_dump=True)), ExitStack()
+    try:
+        for step in (journal.undo, watcher.finish, journal.close):
+            undo.callback(step)
+        _keep_other_generators(journal.reached, undo)
+        _keep_what_numpy_may_write(watcher)
+        journal.open()
+        with intercepting(watcher):
+            fn(*args, **kwargs)
+    finally:
+        with interrupts_deferred():
+            undo.close()
+    return watcher.instances
+
+
 def dump(
     fn: Callable[..., Any],
     /,
@@ -124,8 +170,8 @@ def dump(
     `stage` is "graph", "kernel", "loops", "numba", "llvm", then "asm" or "ptx". `target` is "cpu",
     a level such as "cpu:x86-64-v3", or a GPU such as "cuda:sm_90"; by default, that of the tensors.
 
-    Tensors in the arguments, and in their lists, tuples and dicts, are not changed: `fn` gets
-    stand-ins that have no values. If it reads one, it is run once more, for real, on copies.
+    Every tensor, gradient, module, optimiser and generator is left as it was. `fn` gets stand-ins
+    that have no values. If it reads one, it is run once more, for real, and that run is undone.
 
     >>> "reduce" in flow.dump(flow.amin, flow.empty(4, 8), 1, stage="graph")
     True
@@ -134,17 +180,11 @@ def dump(
         raise arguments.wrong_type("dump", "fn", "a function", fn)
     chosen = None if target is None else find_target(target)
 
-    def watch(watcher: Performance, change: Callable[[Tensor], Tensor]) -> str:
-        positional, named = _with_tensors(change, (args, kwargs))
-        with unrecorded(), intercepting(watcher):
-            fn(*positional, **named)
-        gpus = [driver.device(x.device).target for x in watcher.instances if x.device != "cpu"]
-        return render(watcher.instances, stage, chosen or (*gpus, settings.cpu_target())[0])
-
-    rehearsal = Rehearsal()
-    try:
-        with suppress(ValuesNeeded), rolled_back():
-            return watch(rehearsal, lambda tensor: stand_in(tensor._layout))
-    finally:
-        rehearsal.finish()
-    return watch(Performance(), _copy_with_strides)
+    with unrecorded():
+        instances = None
+        with suppress(ValuesNeeded):
+            instances = _watched(Rehearsal, fn, (args, kwargs), lambda x: stand_in(x._layout))
+        if instances is None:
+            instances = _watched(Undoable, fn, (args, kwargs), _copy_with_strides)
+    gpus = [driver.device(x.device).target for x in instances if x.device != "cpu"]
+    return render(instances, stage, chosen or (*gpus, settings.cpu_target())[0])

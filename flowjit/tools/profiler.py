@@ -93,7 +93,7 @@ class Profile:
         self._rows: dict[object, KernelRow] = {}
         self._events: list[tuple[KernelRow, int, int, int]] = []
         self._timed: WeakKeyDictionary[Launchable, _Timed] = WeakKeyDictionary()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may run ops while it is held.
 
     def __enter__(self) -> Profile:
         if any(isinstance(timer, Profile) for timer in timers):

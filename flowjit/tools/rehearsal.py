@@ -8,10 +8,12 @@ from flowjit.core import host, transfer
 from flowjit.core import tensor as tensors
 from flowjit.core.fused import Fused
 from flowjit.core.interception import intercepting
+from flowjit.core.journal import Journal
 from flowjit.core.launchable import Launchable
-from flowjit.core.tensor import Operand, Tensor, allocated
+from flowjit.core.snapshot import Snapshot
+from flowjit.core.tensor import Operand, Tensor, allocated, no_memory
 from flowjit.ir import dtypes
-from flowjit.runtime.array import TRACKED, Layout
+from flowjit.runtime.array import READ_ONLY, TRACKED, Layout
 from flowjit.runtime.storage import ForeignStorage, Pending, Storage
 
 
@@ -25,6 +27,13 @@ def _memory(tensor: Tensor) -> Storage:
     while isinstance(storage, ForeignStorage) and isinstance(storage.owner, Storage):
         storage = storage.owner
     return storage
+
+
+def _mimed(instance: Launchable, operands: tuple[Operand, ...]) -> Any:
+    results = tuple(map(stand_in, instance.outputs))
+    if not results:
+        return operands[instance.written[0] if instance.written else 0]
+    return results if len(results) > 1 else results[0]
 
 
 class Performance:
@@ -54,10 +63,7 @@ class Mime(Performance):
 
     def run(self, instance: Launchable, operands: tuple[Operand, ...]) -> Any:
         self.instances.append(instance)
-        results = tuple(map(stand_in, instance.outputs))
-        if not results:
-            return operands[instance.written[0] if instance.written else 0]
-        return results if len(results) > 1 else results[0]
+        return _mimed(instance, operands)
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
         return stand_in(layout)
@@ -67,18 +73,66 @@ class Mime(Performance):
         return host.share_array("dump", np.broadcast_to(one, tensor.shape))
 
 
+class Undoable(Performance):
+    """Runs each op, and keeps what the memory from before held, until `finish` puts it back."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__()
+        self.journal = journal
+        self.saved: list[tuple[Storage, Snapshot]] = []
+        self.latest: dict[tuple[int, int], Snapshot] = {}  # By address and size.
+
+    def save(self, tensor: Tensor) -> None:
+        storage = tensor._storage
+        if not storage.address or id(_memory(tensor)) in self.journal.new:
+            return
+        key = storage.address, storage.nbytes
+        if key not in self.latest or not self.latest[key].covers(tensor):
+            if (snapshot := Snapshot.of(tensor)) is None:
+                raise no_memory("dump", [tensor._layout], tensor._layout.device)
+            self.saved.append((storage, snapshot))
+            self.latest[key] = snapshot
+
+    def finish(self) -> None:
+        for storage, snapshot in reversed(self.saved):
+            snapshot.restore(storage)
+
+    def _note(self, result: Any) -> Any:
+        for tensor in result if isinstance(result, tuple) else [result]:
+            if isinstance(tensor, Tensor):
+                self.journal.leave_alone(tensor._storage)
+        return result
+
+    def run(self, instance: Launchable, operands: tuple[Any, ...]) -> Any:
+        for tensor in instance.written_tensors(operands):
+            self.save(tensor)
+            self.journal.remember_version(tensor._storage)
+        result = super().run(instance, operands)
+        return self._note(result) if instance.outputs else result
+
+    def allocate(self, layout: Layout, op: str) -> Tensor:
+        made: Tensor = self._note(super().allocate(layout, op))
+        return made
+
+    def readable(self, tensor: Tensor) -> Tensor:
+        """Its reader may be NumPy, which can write too."""
+        if not tensor._layout.flags & READ_ONLY:
+            self.save(tensor)
+        return super().readable(tensor)
+
+
 class ValuesNeeded(BaseException):
     """The function reads a tensor's values. No `except Exception` of its own may stop this."""
 
 
-class Rehearsal(Mime):
+class Rehearsal(Undoable):
     """Runs only the ops that depend on no stand-in and change no tensor from before.
 
     So a constant that the function builds and keeps has its values.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(journal)
         self.made: dict[int, Pending] = {}  # By the `id` of the storage that has the memory.
         self.stale: dict[int, Storage] = {}  # What a skipped op would have written to.
 
@@ -89,12 +143,14 @@ class Rehearsal(Mime):
         for tensor in result if isinstance(result, tuple) else [result]:
             if isinstance(tensor, Tensor):
                 real = tensor._storage
+                self.journal.leave_alone(real)
                 # Through this one, its values can be taken away again.
                 tensor._storage = self.made[id(real)] = Pending(real, real.address, real.nbytes)
-        return result
+        return super()._note(result)
 
     def finish(self) -> None:
         """A new tensor that a skipped op would have written to must not pass for a result."""
+        super().finish()
         for key in self.stale.keys() & self.made.keys():
             self.made[key].address = 0
 
@@ -110,16 +166,12 @@ class Rehearsal(Mime):
             all(self._is_real(operands[k]) for k in instance.inputs)
             and written.keys() <= self.made.keys()
         ):
-            result = Performance.run(self, instance, operands)
-            return self._note(result) if instance.outputs else result
+            return super().run(instance, operands)
         self.stale |= written
-        return super().run(instance, operands)
-
-    def allocate(self, layout: Layout, op: str) -> Tensor:
-        made: Tensor = self._note(Performance.allocate(self, layout, op))
-        return made
+        self.instances.append(instance)
+        return _mimed(instance, operands)
 
     def readable(self, tensor: Tensor) -> Tensor:
         if not self._is_real(tensor):
             raise ValuesNeeded
-        return tensor
+        return super().readable(tensor)

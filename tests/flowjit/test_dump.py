@@ -98,8 +98,7 @@ def test_dumping_a_training_step_leaves_the_training_as_it_was(kind, reads, wrap
             (partial(flow.dump, step) if dumps else step)(flow.arange(3.0))
         return weight.tolist(), weight.grad.tolist(), scheduler.get_last_lr()
 
-    # A step that reads its loss is taken for real, once.
-    assert trained([True, False, True, False, True]) == trained([False] * (5 if reads else 2))
+    assert trained([True, False, True, False, True]) == trained([False, False])
 
 
 def test_a_dump_leaves_no_gradient_and_no_unwritten_tensor():

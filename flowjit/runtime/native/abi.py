@@ -57,8 +57,26 @@ OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
 # A tape. Each value has a word in each of five columns; the steps refer to values by position.
 #     step := its object's address and position, then a position and an offset for each operand
 # A step's results are the values right after its object. The state's `TAPE` is the only open one.
-THREAD, DEVICE, VALUES, WORDS, FLUSHERS, TAPE_HEADER = range(6)
+(
+    THREAD,
+    DEVICE,
+    VALUES,
+    WORDS,
+    FLUSHERS,  # How many flushes are under way. Any that lets other threads run holds the lock.
+    CALL,  # The address of the function, the arguments and the keywords of the open call.
+    RUNS_USER_CODE,  # If so, shared memory may change between an op and the flush.
+    USED,  # Whether this call has done anything with a tensor.
+    FAILED,  # The tuple of values that a known plan could not run, until Python takes it.
+    AT_RISK,  # Python has prepared for a failure, and so must run the tape itself.
+    UNWEIGHED,  # The bytes that have been added since `weigh` last looked.
+    NEEDED,  # The bytes that eager mode would hold in results, as `weigh` last found.
+    AVAILABLE,  # How many of those Python has found that there is memory for.
+    TAPE_HEADER,
+) = range(14)
 MOST_VALUES, MOST_WORDS = 8192, 32768
+# In bytes: how often a tape is weighed, how much dropped input it may keep alive, and how much
+# memory is taken for granted. Kernels spend far longer on this much than a flush or a probe takes.
+WEIGH_EVERY, MOST_HELD, ALWAYS_AVAILABLE = 2**23, 2**25, 2**25
 OBJECTS, IDENTITIES, ORIGINS, DTYPES, STANDINGS, STEP_LIST = range(
     TAPE_HEADER, TAPE_HEADER + 6 * MOST_VALUES, MOST_VALUES
 )
@@ -70,13 +88,32 @@ UNTOUCHED, READ, ENTANGLED, WRITTEN, MADE = range(5)
 #     note    := header, operand*, result*
 #     operand := dtype, then as in `overlap`, against the operand that is written
 #     result  := bytes, layout, dtype
-STEP, PLACE, OPERANDS, RESULTS, TARGET, OTHERWISE, ARRAY_TYPE, PENDING_TYPE, NOTE_HEADER = range(9)
+STEP, PLACE, OPERANDS, RESULTS, TARGET, OTHERWISE, ARRAY_TYPE, PENDING_TYPE = range(8)
+RESULT_BYTES, NOTE_HEADER = range(8, 10)
+MOST_WEIGHED = 2**48  # A larger size counts as this, so that sums of sizes do not overflow.
 ANY_NUMBER, AN_INT = range(2)  # In place of a dtype.
-# Why an op was not noted, besides `OVERLAP`: it would suit an empty tape, or it suits none.
-NO_ROOM, UNSUITED = range(OVERLAP + 1, OVERLAP + 3)
+# Why an op was not noted, besides `OVERLAP`: it would suit an empty tape, it suits none, or Python
+# must first find out whether there is memory for the tape's `NEEDED` bytes.
+NO_ROOM, UNSUITED, MAY_NOT_FIT = range(OVERLAP + 1, OVERLAP + 4)
 
 # A scene: the addresses of what a compiled call works with.
-SPARE_TAPE, SPARE_RECORD, RECORDS, DIVERTED, QUICK_PLANS, IN_GENERAL, CLOSE = range(7)
+(
+    OWN_TAPE,
+    TUPLE_ITEMS,  # Where a tuple's items start, in bytes.
+    TRUE,
+    NONE,
+    EXCEPTION,
+    RECORD,
+    RECORDS,
+    DIVERTED,
+    JOURNALS,
+    KNOWN_PLANS,
+    TRY_LOCK,
+    UNLOCK,
+    FLUSH,
+    IF_UNUSED,  # Takes the arguments and the result of a call that did nothing with a tensor.
+    IF_BUSY,  # Unless it is None, it takes the call whenever ops are diverted already.
+) = range(15)
 
 # The C functions that the native code calls, by what they return.
 RETURNS_WORD = (
@@ -85,6 +122,8 @@ RETURNS_WORD = (
     "PyBytes_FromStringAndSize",
     "PyBytes_Size",
     "PyDict_GetItem",
+    "PyDict_Size",
+    "PyErr_GivenExceptionMatches",
     "PyErr_Occurred",
     "PyGC_Disable",
     "PyThread_get_thread_ident",

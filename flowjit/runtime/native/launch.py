@@ -33,6 +33,7 @@ bytes_of, call_object = map(c_function, ["PyBytes_AsString", "PyObject_Vectorcal
 as_real, new_integer = map(c_function, ["PyFloat_AsDouble", "PyLong_FromLongLong"])
 pending_error, clear_error = map(c_function, ["PyErr_Occurred", "PyErr_Clear"])
 new_tuple, set_item = map(c_function, ["PyTuple_New", "PyTuple_SetItem"])
+pause_collector, resume_collector = map(c_function, ["PyGC_Disable", "PyGC_Enable"])
 release_gil, take_gil = map(c_function, ["PyEval_SaveThread", "PyEval_RestoreThread"])
 
 
@@ -151,8 +152,8 @@ def run_holding_inputs(plan: int, table: int, args: int, steps: int, values: int
 
 
 @native
-def launch(encoded: int, args: int, count: int) -> int:
-    plan = bytes_of(encoded)
+def attempt(plan: int, args: int, status_to: int, may_collect: int) -> int:
+    """Returns the result; or else 0, and stores the status. The collector would run Python code."""
     fetches, outputs = peek(plan, abi.FETCHES), peek(plan, abi.OUTPUTS)
     values = stack_words(fetches + outputs + 2)
     table = plan + 8 * (abi.PLAN_HEADER + peek(plan, abi.HANDLERS))
@@ -163,7 +164,10 @@ def launch(encoded: int, args: int, count: int) -> int:
             result = peek(args, peek(plan, abi.RETURNED_POSITION))
             incref(result)
         else:
+            was_collecting = 0 if may_collect != 0 else pause_collector() & 1
             result = new_results(plan, wanted, values + 8 * fetches)
+            if was_collecting != 0:
+                resume_collector()
         status = abi.OUT_OF_MEMORY
         if result != 0:
             status = run_holding_inputs(plan, table, args, wanted + 16 * outputs, values)
@@ -171,4 +175,14 @@ def launch(encoded: int, args: int, count: int) -> int:
                 return result
             decref(result)
     clear_error()
-    return call_object(peek(plan, abi.PLAN_HEADER + status - 1), args, count, 0)
+    poke(status_to, 0, status)
+    return 0
+
+
+@native
+def launch(encoded: int, args: int, count: int) -> int:
+    plan, status = bytes_of(encoded), stack_words(1)
+    result = attempt(plan, args, status, 1)
+    if result != 0:
+        return result
+    return call_object(peek(plan, abi.PLAN_HEADER + peek(status, 0) - 1), args, count, 0)

@@ -13,13 +13,14 @@ from flowjit.runtime.native.launch import (
     clear_error,
     new_integer,
     new_tuple,
+    pause_collector,
     pending_error,
+    resume_collector,
     set_item,
 )
 from flowjit.runtime.native.memory import allocate_object, as_integer, decref, incref
 from flowjit.runtime.native.system import c_function, increase, native, peek, poke, state
 
-pause_collector, resume_collector = map(c_function, ["PyGC_Disable", "PyGC_Enable"])
 this_thread, new_bytes = map(c_function, ["PyThread_get_thread_ident", "PyBytes_FromStringAndSize"])
 words_of = c_function("PyByteArray_AsString")
 
@@ -70,7 +71,65 @@ def write_pair(tape: int, first: int, second: int) -> int:
 
 
 @native
-def refusal(tape: int, note: int, args: int) -> int:
+def references_to(value: int) -> int:
+    return peek(value, 0)
+
+
+@native
+def weight_of(storage: int) -> int:
+    size = peek(storage, abi.STORAGE_BYTES)
+    return size if size < abi.MOST_WEIGHED else abi.MOST_WEIGHED
+
+
+@native
+def bytes_in_use(tape: int, position: int) -> int:
+    """0 unless that value is a result which the program still refers to."""
+    storage = peek(tape, abi.OBJECTS + position)
+    is_result = peek(tape, abi.STANDINGS + position) == abi.MADE
+    return weight_of(storage) if is_result and references_to(storage) > 1 else 0
+
+
+@native
+def largest_in_use(tape: int) -> int:
+    largest = 0
+    for position in range(peek(tape, abi.VALUES)):
+        size = bytes_in_use(tape, position)
+        largest = size if size > largest else largest
+    return largest
+
+
+@native
+def weigh(tape: int, note: int) -> int:
+    """Refuses the op if the tape alone keeps too much input alive, or if memory may be short."""
+    held, needed = 0, peek(note, abi.RESULT_BYTES)
+    for position in range(peek(tape, abi.VALUES)):
+        value, storage = peek(tape, abi.OBJECTS + position), peek(tape, abi.IDENTITIES + position)
+        if peek(tape, abi.STANDINGS + position) == abi.MADE:
+            needed += bytes_in_use(tape, position)
+        elif storage != 0 and references_to(storage) == 1:
+            alias = peek(value, peek(state(), abi.STORAGE_SLOT))
+            held += weight_of(storage) if references_to(alias) == 1 else 0
+    # A flush stores each result in use, and a large one may be a broadcast that need never exist.
+    if held > abi.MOST_HELD and held > 2 * largest_in_use(tape):
+        return abi.NO_ROOM
+    if needed > abi.ALWAYS_AVAILABLE and needed > peek(tape, abi.AVAILABLE):
+        poke(tape, abi.NEEDED, needed)
+        return abi.MAY_NOT_FIT
+    poke(tape, abi.UNWEIGHED, 0)
+    return 0
+
+
+@native
+def needs_python(tape: int, identity: int, known: int, is_written: int) -> int:
+    """Whether an operand has no values, or has memory that others may use before the flush."""
+    if known < 0 and peek(identity, abi.STORAGE_ADDRESS) == 0:
+        return 1
+    matters = is_written != 0 or peek(tape, abi.RUNS_USER_CODE) != 0
+    return peek(identity, abi.STORAGE_LENT) if matters else 0
+
+
+@native
+def refusal(tape: int, note: int, args: int, from_python: int) -> int:
     operands, target = peek(note, abi.OPERANDS), peek(note, abi.TARGET)
     values = peek(tape, abi.VALUES)
     if values + operands + peek(note, abi.RESULTS) >= abi.MOST_VALUES:
@@ -90,6 +149,9 @@ def refusal(tape: int, note: int, args: int) -> int:
             known = position_of(tape, identity)
             if known >= 0 and peek(tape, abi.DTYPES + known) != dtype:
                 return abi.NO_ROOM
+            is_written = 1 if k == target else 0
+            if from_python == 0 and needs_python(tape, identity, known, is_written) != 0:
+                return abi.UNSUITED
             for j in range(k):
                 other = peek(note, abi.NOTE_HEADER + 4 * j)
                 if (
@@ -102,6 +164,8 @@ def refusal(tape: int, note: int, args: int) -> int:
                 apart = offset_of(peek(args, target)) - offset_of(peek(args, k))
                 if peek(row, 1) <= apart <= peek(row, 2) and apart != peek(row, 3):
                     return abi.OVERLAP
+    if peek(tape, abi.UNWEIGHED) + peek(note, abi.RESULT_BYTES) > abi.WEIGH_EVERY:
+        return weigh(tape, note)
     return 0
 
 
@@ -123,6 +187,7 @@ def write_operand(tape: int, operand: int, dtype: int, is_written: int) -> int:
             return 1
         position = append(tape, copy, identity_of(storage), dtype, abi.READ)
         poke(tape, abi.ORIGINS + position, as_integer(offset))
+        increase(tape, abi.UNWEIGHED, weight_of(storage))
     if is_written != 0:
         increase(storage, abi.STORAGE_VERSION, 1)
         if peek(tape, abi.STANDINGS + position) == abi.READ:
@@ -149,6 +214,8 @@ def write_step(tape: int, note: int, args: int) -> int:
     step, target = peek(note, abi.STEP), peek(note, abi.TARGET)
     incref(step)
     poke(tape, abi.DEVICE, peek(note, abi.PLACE))
+    poke(tape, abi.USED, 1)
+    increase(tape, abi.UNWEIGHED, peek(note, abi.RESULT_BYTES))
     write_pair(tape, step, append(tape, step, 0, 0, abi.UNTOUCHED))
     rows = note + 8 * (abi.NOTE_HEADER + 4 * operands)
     if count == 0:
@@ -191,15 +258,13 @@ def note(encoded: int, args: int, count: int) -> int:
     leaves to its Python twin whatever needs more thought.
     """
     note = bytes_of(encoded)
-    operands, target = peek(note, abi.OPERANDS), peek(note, abi.TARGET)
+    operands = peek(note, abi.OPERANDS)
     tape = words_of(peek(args, operands)) if count > operands else peek(state(), abi.TAPE)
     status = abi.UNSUITED
     if count > operands or (tape != 0 and peek(tape, abi.THREAD) == this_thread()):
-        status = refusal(tape, note, args)
+        status = refusal(tape, note, args, count - operands)
     if count > operands and status != 0:
         return new_integer(status)
-    if count == operands and target >= 0:
-        status += peek(identity_under(peek(args, target)), abi.STORAGE_LENT)
     if status != 0:
         return call_object(peek(note, abi.OTHERWISE), args, count, 0)
     was_collecting = pause_collector() & 1
@@ -210,12 +275,17 @@ def note(encoded: int, args: int, count: int) -> int:
 
 
 @native
+def largest_result(holder: int, args: int, count: int) -> int:
+    """The bytes of the largest result in use on the tape that is its `self`."""
+    return new_integer(largest_in_use(words_of(holder)))
+
+
+@native
 def key_of(tape: int) -> int:
     """New bytes: the steps, the position of each result still in use, and the steps' length."""
     end = length = peek(tape, abi.WORDS)
     for position in range(peek(tape, abi.VALUES)):
-        # An object's first word counts the references to it.
-        references = peek(peek(tape, abi.OBJECTS + position), 0)
+        references = references_to(peek(tape, abi.OBJECTS + position))
         if peek(tape, abi.STANDINGS + position) == abi.MADE and references > 1:
             poke(tape, abi.STEP_LIST + end, position)
             end += 1
@@ -235,13 +305,23 @@ def emptied(tape: int, key: int) -> int:
     set_item(taken, values, key)
     poke(tape, abi.VALUES, 0)
     poke(tape, abi.WORDS, 0)
+    poke(tape, abi.UNWEIGHED, 0)
+    poke(tape, abi.AVAILABLE, 0)
     return taken
 
 
 @native
 def take(holder: int, args: int, count: int) -> int:
-    """Empties the tape that is its `self`, and returns the values and then their key."""
-    tape, was_collecting = words_of(holder), pause_collector() & 1
+    """Empties the tape that is its `self`, and returns the values and then their key.
+
+    Those that a known plan has failed to run are older, so they are returned first.
+    """
+    tape = words_of(holder)
+    failed = peek(tape, abi.FAILED)
+    if failed != 0:
+        poke(tape, abi.FAILED, 0)
+        return failed
+    was_collecting = pause_collector() & 1
     taken = emptied(tape, key_of(tape))
     if was_collecting != 0:
         resume_collector()
@@ -252,6 +332,10 @@ def take(holder: int, args: int, count: int) -> int:
 def standing(holder: int, storage: int) -> int:
     """A `METH_O` function: what the tape that is its `self` does to `storage`."""
     tape, identity = words_of(holder), identity_of(storage)
+    if peek(tape, abi.THREAD) == this_thread():
+        poke(tape, abi.USED, 1)
+    if peek(tape, abi.FAILED) != 0:
+        return new_integer(abi.WRITTEN)
     known = position_of(tape, identity)
     found = abi.UNTOUCHED if known < 0 else peek(tape, abi.STANDINGS + known)
     if found <= abi.READ and peek(identity, abi.STORAGE_LENT) != 0:

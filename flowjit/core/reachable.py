@@ -1,0 +1,107 @@
+"""Finds the objects of a program that a call can reach, and so may change.
+
+It follows containers, attributes, closures and the globals that a function names. It does not look
+into libraries' own objects: a queue, a logger or a loader is shared with threads that go on.
+"""
+
+import dis
+import gc
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from flowjit.core.tensor import Tensor
+
+_ATOMS = frozenset([int, float, bool, complex, str, bytes, range, type(None), CodeType])
+_LIBRARIES = frozenset([*sys.stdlib_module_names, "flowjit", "numpy", "torch"]) - {"__main__"}
+# These hold the program's objects.
+_HOLDERS = (
+    *("builtins", "types", "collections", "functools", "argparse"),
+    *("flowjit.nn", "flowjit.optim"),
+)
+_STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
+
+
+@dataclass
+class Variable:
+    """A module's global, which may not be set yet."""
+
+    namespace: dict[str, Any]
+    name: str
+
+
+def _in_library(module: object) -> bool:
+    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+def _globals_of(function: FunctionType) -> Iterator[Variable]:
+    """Those of the modules that it names too, for `settings.state = ...`."""
+    names = {name for code in _codes(function.__code__) for name in code.co_names}
+    assigns = any(_STORE_GLOBAL in code.co_code[::2] for code in _codes(function.__code__))
+    pending, seen = [function.__globals__], set()
+    while pending:
+        if id(namespace := pending.pop()) in seen:
+            continue
+        seen.add(id(namespace))
+        may_be_new = assigns and namespace is function.__globals__
+        for name in names if may_be_new else names & namespace.keys():
+            yield Variable(namespace, name)
+            value = namespace.get(name)
+            if type(value) is ModuleType and not _in_library(value.__name__):
+                pending.append(vars(value))
+
+
+def attributes_of(found: object) -> dict[str, Any] | None:
+    """Without calling a `__getattr__`, which might do anything."""
+    return object.__getattribute__(found, "__dict__") if type(found).__dictoffset__ else None
+
+
+def _referents(found: Any) -> list[Any]:
+    kind = type(found)
+    if kind is Variable:
+        return [found.namespace.get(found.name)]
+    if kind is FunctionType:
+        own = [found.__closure__, found.__defaults__, found.__kwdefaults__, vars(found)]
+        is_library = _in_library(found.__globals__.get("__name__"))
+        return own if is_library else [*own, *_globals_of(found)]
+    if issubclass(kind, type):
+        return [] if _in_library(found.__module__) else [*vars(found).values(), *found.__bases__]
+    if issubclass(kind, Tensor):
+        own = [x for name, x in vars(found).items() if not hasattr(Tensor, name)]
+        return [found._grad, found._base, *own]
+    if issubclass(kind, ModuleType | FrameType) or is_opaque(kind):
+        return []
+    attributes = attributes_of(found)
+    if kind.__module__ == "functools" and kind is not partial:  # A cache's table is its own affair.
+        return [attributes]
+    return [*gc.get_referents(found), attributes]
+
+
+def is_opaque(kind: type) -> bool:
+    if issubclass(kind, dict | list | tuple | set | deque):
+        return False
+    return _in_library(kind.__module__) and not kind.__module__.startswith(_HOLDERS)
+
+
+def reachable(roots: Iterable[object]) -> Iterator[Any]:
+    """Each object once, but no numbers or strings."""
+    pending, seen = list(roots), {}
+    while pending:
+        found = pending.pop()
+        key = (id(found.namespace), found.name) if type(found) is Variable else id(found)
+        if key not in seen and type(found) not in _ATOMS:
+            seen[key] = found
+            yield found
+            if not _ATOMS.issuperset(map(type, referents := _referents(found))):
+                pending += referents
