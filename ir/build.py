@@ -128,10 +128,13 @@ def call(
     Pass a value for each array that it reads, and a shape (less the batch) for the others.
     """
     sources = tuple(array for array in arrays if isinstance(array, Value))
-    shapes = tuple(x.shape[len(batch) :] if isinstance(x, Value) else x for x in arrays)
+    shapes = tuple(
+        x.shape[0 if array.shared else len(batch) :] if isinstance(x, Value) else x
+        for array, x in zip(routine.arrays, arrays, strict=True)
+    )
     run = g.Call(routine, batch, tuple(sizes), shapes)
     return tuple(
-        g.Result(array.buffer.dtype, batch + shapes[k], sources, run, k)
+        g.Result(array.buffer.dtype, run.whole_shape(k), sources, run, k)
         for k, array in enumerate(routine.arrays)
         if array.written
     )

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import prod
 
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.combiners import Combiner
@@ -148,6 +149,15 @@ class Call:
     batch: Shape
     sizes: tuple[int, ...]
     shapes: tuple[Shape, ...]
+
+    def whole_shape(self, array: int) -> Shape:
+        return (() if self.routine.arrays[array].shared else self.batch) + self.shapes[array]
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        """For each array, the distance from one batch element's part to the next one's."""
+        pairs = zip(self.routine.arrays, self.shapes, strict=True)
+        return tuple(0 if array.shared else prod(shape) for array, shape in pairs)
 
 
 @dataclass(frozen=True, eq=False)

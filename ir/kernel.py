@@ -189,7 +189,7 @@ class RoutineKernel:
     batch: int
     sizes: tuple[int, ...]
     buffers: tuple[int, ...]
-    lengths: tuple[int, ...]  # Of one array of each buffer, in elements.
+    lengths: tuple[int, ...]  # Of one array of each buffer, in elements; 0 if it is shared.
     ops: tuple[str, ...] = ()
 
 

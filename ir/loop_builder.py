@@ -191,8 +191,10 @@ class RoutineBuilder(LoopBuilder):
         self._sizes.append(self.declare(name, I64))
         return self._sizes[-1]
 
-    def array(self, name: str, dtype: DType, *, read: bool, written: bool) -> Buffer:
-        self._arrays.append(loops.Array(self.buffer(name, dtype), read, written))
+    def array(
+        self, name: str, dtype: DType, *, read: bool, written: bool, shared: bool = False
+    ) -> Buffer:
+        self._arrays.append(loops.Array(self.buffer(name, dtype), read, written, shared))
         return self._arrays[-1].buffer
 
     def routine(self, *, uniform: bool) -> loops.Routine:

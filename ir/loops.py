@@ -172,11 +172,16 @@ class Function:
 
 
 class Array(NamedTuple):
-    """A routine's parameter: one batch element, contiguous."""
+    """A routine's parameter: one batch element, contiguous.
+
+    A `shared` array has no batch dimensions: every batch element sees all of it. No batch element
+    may touch a place in it that another one writes.
+    """
 
     buffer: Buffer
     read: bool
     written: bool
+    shared: bool = False
 
 
 @dataclass(frozen=True)

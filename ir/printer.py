@@ -313,6 +313,6 @@ def print_function(function: loops.Function, name: str = "main") -> str:
 
 def print_routine(routine: loops.Routine) -> str:
     signature = _signature((array.buffer for array in routine.arrays), routine.sizes)
-    modes = ", ".join("r" * array.read + "w" * array.written for array in routine.arrays)
+    modes = ", ".join("r" * x.read + "w" * x.written + " shared" * x.shared for x in routine.arrays)
     head = f"{'uniform ' * routine.uniform}routine @{routine.name}({signature}) modes=[{modes}] {{"
     return "\n".join([head, *_block(routine.body), "}"])

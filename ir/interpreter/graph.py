@@ -40,11 +40,11 @@ def _run_call(value: g.Result, sources: list[Array]) -> list[Array]:
     arrays = [
         np.array(next(read), order="C")
         if array.read
-        else np.zeros(run.batch + shape, to_numpy(array.buffer.dtype))
-        for array, shape in zip(run.routine.arrays, run.shapes, strict=True)
+        else np.zeros(run.whole_shape(k), to_numpy(array.buffer.dtype))
+        for k, array in enumerate(run.routine.arrays)
     ]
-    lengths = [prod(shape) for shape in run.shapes]
-    run_routine(run.routine, prod(run.batch), run.sizes, [x.reshape(-1) for x in arrays], lengths)
+    flat = [x.reshape(-1) for x in arrays]
+    run_routine(run.routine, prod(run.batch), run.sizes, flat, run.lengths)
     return arrays
 
 

@@ -130,7 +130,7 @@ def run_routine(
 ) -> None:
     for element in range(batch):
         buffers = {
-            parameter.buffer: Window(array[element * length : (element + 1) * length])
-            for parameter, array, length in zip(routine.arrays, arrays, lengths, strict=True)
+            x.buffer: Window(array if x.shared else array[element * length :][:length])
+            for x, array, length in zip(routine.arrays, arrays, lengths, strict=True)
         }
         _Machine(buffers, dict(zip(routine.sizes, sizes, strict=True))).run(routine.body)

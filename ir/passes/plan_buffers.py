@@ -164,9 +164,7 @@ class _Planner:
         for k, array in enumerate(call.routine.arrays):
             value = self.results.get((call, k)) if array.written else read[k]
             if value is None:
-                value = g.Result(
-                    array.buffer.dtype, call.batch + call.shapes[k], step.sources, call, k
-                )
+                value = g.Result(array.buffer.dtype, call.whole_shape(k), step.sources, call, k)
             place = self._place(value) if array.written else self.places[value]
             if not affine.is_row_major(value.shape, place.strides):
                 strided, place = place, self._temporary(value)
@@ -175,8 +173,7 @@ class _Planner:
             if array.written:
                 self.places[value] = place
             buffers.append(place.buffer)
-        lengths = tuple(prod(shape) for shape in call.shapes)
-        batch = prod(call.batch)
+        batch, lengths = prod(call.batch), call.lengths
         self.kernels.append(RoutineKernel(call.routine, batch, call.sizes, tuple(buffers), lengths))
 
     def deliver(self) -> None:

@@ -114,6 +114,9 @@ def schedule(kernel: RoutineKernel, target: Target) -> tuple[OneByOne | InLanes,
     routine = kernel.routine
     # Routines do more than stream over their arrays: this is right for the factorisations.
     work = int(max(kernel.lengths) ** 1.5) + 16
+    if any(array.shared for array in routine.arrays):
+        # The lengths then say nothing of the work, so each batch element becomes a task.
+        work = max(work, nest.TASK_WORK)
     if routine.uniform:
         lanes = _lanes(routine, target)
         chosen: OneByOne | InLanes = InLanes(kernel.lengths)

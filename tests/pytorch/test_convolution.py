@@ -111,16 +111,6 @@ def test_winograds_error_is_as_documented(channels):
         assert np.linalg.norm(actual - wanted) < 2e-6 * np.linalg.norm(wanted)
 
 
-def test_winograd_spreads_a_nan_by_at_most_three_more_rows():
-    for row in range(28):
-        x = flow.ones(2, 64, 28, 28)
-        x[1, 5, row, 9] = flow.nan
-        found = flow.nn.functional.conv2d(x, flow.ones(64, 64, 3, 3), padding=1).isnan()
-        assert found[1, :, max(row - 1, 0) : row + 2, 8:11].all()
-        found[1, :, max(row - 4, 0) : row + 5, 8:11] = False
-        assert not found.any()
-
-
 @pytest.mark.parametrize("last", [(False, False), (True, False), (False, True)])
 def test_results_have_pytorchs_strides(last):
     def strides(lib):

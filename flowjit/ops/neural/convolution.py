@@ -136,8 +136,7 @@ def _opposite(rank: int) -> Any:
 def _examples(f: Any, t: Samples) -> list[Tensor]:
     results = [f(t(2, 2, 4, 5), t(3, 2, 2, 3), bias, padding=1) for bias in (None, t(3))]
     if t.dtype in (F32, *HALVES) and t.device == "cpu":
-        # Whole tiles, since the rows past an image's end hold only rounding errors.
-        x, weight = (t(2, 2, *sizes, dtype=F32).detach() for sizes in ((8, 5), (3, 3)))
+        x, weight = (t(2, 2, *sizes, dtype=F32).detach() for sizes in ((7, 5), (3, 3)))
         padding = (1, 1), (1, 1)
         result = winograd.convolved(x, weight, padding).add_(x[0, :, :1, :1])
         winograd.weight_gradient(x, result, padding)

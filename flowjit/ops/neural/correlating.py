@@ -185,7 +185,8 @@ def transposed(source: Tensor, weight: Tensor, how: Geometry, shape: Shape) -> A
 def _weight_gradient(input: Tensor, output: Tensor, how: Geometry, shape: Shape) -> Any:
     def run() -> Tensor:
         operands = input.contiguous(), output.contiguous()
-        if _suits_winograd(input._layout, input._layout.shape, shape, how):
+        suits = _suits_winograd(input._layout, input._layout.shape, shape, how)
+        if suits and winograd.pays_for_weights(output._layout.shape[2:]):
             return winograd.weight_gradient(*operands, how.padding)
         return _ungrouped(_weights.run((how, shape), *operands), 0)
 

@@ -1,0 +1,38 @@
+"""What the transforms and the two repairs share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from flowjit.ir import build, combiners
+from flowjit.ir.dtypes import F32
+from flowjit.ir.graph import Value
+from flowjit.ir.loop_builder import RoutineBuilder
+from flowjit.ir.scalar import Expr, const
+
+# A tile has four rows of results, and reads six rows of the input, which become six planes.
+ROWS, TAPS, PLANES = 4, 3, 6
+
+# The spread of some values is the sum of their sizes over the largest size: roughly, how many of
+# them matter. With less, a single small factor can make all of a result's own products small.
+LEAST_SPREAD = 6.0
+
+
+def summed(dims: Sequence[int], source: Value) -> Value:
+    return build.reduce(combiners.total(source.dtype), dims, source)
+
+
+def within(value: Expr, limits: tuple[float, float]) -> Expr:
+    return (value >= limits[0]) & (value <= limits[1])
+
+
+def zero_sums(b: RoutineBuilder, count: int) -> list[Expr]:
+    return [b.variable(const(F32, 0), "sum") for _ in range(count)]
+
+
+@contextmanager
+def partial_sums(b: RoutineBuilder, totals: list[Expr]) -> Iterator[list[Expr]]:
+    """Sums that start at zero, and are added to `totals` at the end of the block."""
+    parts = zero_sums(b, len(totals))
+    yield parts
+    for total, part in zip(totals, parts, strict=True):
+        b.assign(total, total + part)
