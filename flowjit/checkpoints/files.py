@@ -5,20 +5,18 @@ from __future__ import annotations
 import codecs
 import io
 import os
-import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO, Any
 
-from flowjit.checkpoints import native, pytorch, safetensors, shards
+from flowjit.checkpoints import checksums, native, pytorch, shards
 from flowjit.checkpoints.nesting import CheckpointError, interpreting
-from flowjit.checkpoints.source import Options, Source
+from flowjit.checkpoints.source import Options, Source, copied
 from flowjit.core import arguments
 from flowjit.core import device as devices
 from flowjit.core.tensor import Tensor
-from flowjit.runtime.files import replacing
+from flowjit.runtime.files import copying_to, replacing
 
 File = str | os.PathLike[str] | IO[bytes]
 Location = devices.DeviceLike | Mapping[str, str] | Callable[[Tensor, str], Tensor | None]
@@ -36,19 +34,20 @@ def save(obj: Any, f: File) -> None:
     >>> flow.load("run.pt")
     {'weights': tensor([1., 1.]), 'epoch': 3}
     """
-    try:
-        writer = native.writer(obj)
-    except (TypeError, ValueError) as error:
-        error.args = (f"save: {error}",)
-        raise
-    if not isinstance(f, str | os.PathLike):
+    is_path = isinstance(f, str | os.PathLike)
+    if not is_path:
         _require_file("save", f, "write")
-        writer.write_stream(f)
-        return
+    with _errors_from("save", TypeError, ValueError):
+        tensors, metadata = native.encoded(obj)
     try:
-        with replacing(Path(f)) as file:
-            (writer.write_new if file.seekable() else writer.write_stream)(file)
+        with (
+            replacing(Path(f)) if isinstance(f, str | os.PathLike) else copying_to(f) as path,
+            _errors_from("save", ValueError),
+        ):
+            checksums.write(path, tensors, metadata)
     except OSError as error:
+        if not is_path:  # It may be the stream's own, of any class.
+            raise
         raise OSError(error.errno, f"save: {error.strerror}", error.filename) from None
 
 
@@ -76,7 +75,7 @@ def _placer(where: Location) -> Callable[[Tensor, str], Tensor]:
 def _reader(start: bytes) -> Callable[[Source], Any] | None:
     """Tells the kind of a file from its first bytes. An index of shards gives None."""
     # This comes first, since the length of its header can spell the start of the others.
-    if safetensors.has_signature(start):
+    if native.has_signature(start):
         return native.read
     if start.startswith(b"PK\x03\x04"):
         return pytorch.read_zip
@@ -95,20 +94,19 @@ def _reader(start: bytes) -> Callable[[Source], Any] | None:
     )
 
 
-def _read_file(file: IO[bytes], options: Options, index: Path | None = None) -> Any:
+def _read_file(file: IO[bytes], options: Options, path: str | None, index: Path | None) -> Any:
     """`index` is the path of the file, if that may be an index of shards."""
     # Other files may be slow to go back, as a compressed one is, or may not start at 0.
     if not (isinstance(file, io.BytesIO | io.BufferedReader) and file.seekable()) or file.tell():
-        with TemporaryFile() as copy:
-            shutil.copyfileobj(file, copy)
-            return _read(Source(copy, options), index)
-    return _read(Source(file, options), index)
+        with copied(file, options) as copy:
+            return _read(copy, index)
+    return _read(Source(file, options, path), index)
 
 
 def _read(source: Source, index: Path | None) -> Any:
     def read_shard(path: Path) -> Any:
-        with _errors_from(path.name), path.open("rb") as file:
-            return _read_file(file, source.options)
+        with _errors_from(path.name, CheckpointError), path.open("rb") as file:
+            return _read_file(file, source.options, str(path), None)
 
     if reader := _reader(source.read(0, min(source.size, 512))):
         with interpreting():
@@ -119,10 +117,10 @@ def _read(source: Source, index: Path | None) -> Any:
 
 
 @contextmanager
-def _errors_from(place: object) -> Iterator[None]:
+def _errors_from(place: str, *kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except CheckpointError as error:
+    except kinds as error:
         error.args = (f"{place}: {error}",)
         raise
 
@@ -138,8 +136,9 @@ def load(
 ) -> Any:
     """Reads a file of `save` or `torch.save`, any safetensors file, or a sharded model.
 
-    It never runs code from the file, whatever `weights_only` is. With `mmap`, tensors are private
-    views of the file. `encoding` and `errors` are for the strings of Python 2.
+    It never runs code from the file, whatever `weights_only` is. With `mmap`, the tensors of
+    PyTorch's files are private views of the file. `encoding` and `errors` are for the strings of
+    Python 2.
     """
     for name, flag in (("weights_only", weights_only), ("mmap", mmap)):
         if flag is not None:
@@ -151,9 +150,9 @@ def load(
     options = Options(_placer(map_location), False, encoding, errors)
     if not isinstance(f, str | os.PathLike):
         _require_file("load", f, "read")
-        with _errors_from("load"):
-            return _read_file(f, options)
-    with _errors_from(f"load: {os.fspath(f)}"):
+        with _errors_from("load", CheckpointError):
+            return _read_file(f, options, None, None)
+    with _errors_from(f"load: {os.fspath(f)}", CheckpointError):
         path = shards.main_file(Path(f)) if os.path.isdir(f) else f
         with open(path, "rb") as file:
-            return _read_file(file, options._replace(mmap=bool(mmap)), Path(path))
+            return _read_file(file, options._replace(mmap=bool(mmap)), os.fspath(path), Path(path))

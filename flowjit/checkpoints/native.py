@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowjit.checkpoints import overlap, safetensors
+from flowjit.checkpoints import checksums, overlap
 from flowjit.checkpoints.nesting import (
     MAPPINGS,
     SEQUENCES,
@@ -59,14 +59,14 @@ class _Stored(NamedTuple):
 
 class _Encoder:
     def __init__(self) -> None:
-        self.tensors: dict[str, safetensors.Values] = {}
+        self.tensors: dict[str, checksums.Values] = {}
         self.views: dict[object, _Stored] = {}
         self.numbers: dict[int, tuple[int, Tensor]] = {}  # A tensor is held so that its id lasts.
         self.budget = Budget(ValueError)
 
-    def store(self, values: safetensors.Values, path: Keys, ending: str = "") -> str:
+    def store(self, values: checksums.Values, path: Keys, ending: str = "") -> str:
         name = (".".join(map(str, path)).encode(errors="replace").decode() or "tensor") + ending
-        while name in self.tensors or name == safetensors.METADATA:
+        while name in self.tensors or name == "__metadata__":
             name = f"{name}#{len(self.tensors)}"
         self.tensors[name] = values
         return name
@@ -122,7 +122,7 @@ class _Encoder:
         if isinstance(x, Tensor):
             return self.tensor(x, path)
         is_array = type(x) is np.ndarray
-        if (is_array or isinstance(x, np.generic)) and x.dtype.name in safetensors.CODES:
+        if (is_array or isinstance(x, np.generic)) and x.dtype.name in checksums.CODES:
             return {"array" if is_array else "scalar": self.store(np.asarray(x), path)}
         if isinstance(x, int | float | str):
             return x  # JSON writes a subclass as its base.
@@ -153,20 +153,21 @@ class _Encoder:
         )
 
 
-def writer(obj: Any) -> safetensors.Writer:
+def encoded(obj: Any) -> tuple[dict[str, checksums.Values], dict[str, str]]:
+    """The tensors and the metadata of its file."""
     encoder = _Encoder()
     tree = encoder.node(obj, ())
     encoder.store_views()
     # Hugging Face's loaders refuse metadata that does not name the conventions of the weights.
     metadata = {"format": "pt", _VERSION_KEY: VERSION}
     metadata[_TREE_KEY] = json.dumps(tree, separators=(",", ":"))
-    return safetensors.Writer(encoder.tensors, metadata)
+    return encoder.tensors, metadata
 
 
 class _Decoder:
     """Version 2 only adds to the nodes of version 1."""
 
-    def __init__(self, file: safetensors.Reader) -> None:
+    def __init__(self, file: checksums.Reader) -> None:
         self.file, self.budget = file, Budget(CheckpointError)
         self.memory = cache(file.tensor)
         self.tensors: list[Tensor] = []
@@ -209,17 +210,22 @@ class _Decoder:
         return _FROM_TEXT[tag](content)
 
 
+def has_signature(start: bytes) -> bool:
+    return start[8:9] == b"{" and start[4:8] == bytes(4)
+
+
 def read(source: Source) -> Any:
     """A file of flowjit's gives what was saved, and any other a dict of its tensors."""
-    file = safetensors.Reader(source)
-    version = file.metadata.get(_VERSION_KEY)
-    if version is None:
-        return {name: file.tensor(name, "cpu") for name in file.entries}
-    if version not in ("1", VERSION):
-        raise CheckpointError(
-            f"the file has format version {version!r}, and this flowjit reads 1 and {VERSION}; "
-            "upgrade flowjit"
-        )
-    if version == VERSION and not file.has_checksums:
-        raise CheckpointError("the file is damaged: its header has lost its checksum")
-    return _Decoder(file).value(json.loads(file.metadata[_TREE_KEY]), 0)
+    with checksums.reading(source) as file:
+        version = file.metadata.get(_VERSION_KEY)
+        if version is None and _TREE_KEY not in file.metadata:
+            return {name: file.tensor(name, "cpu") for name in file.codes}
+        if version is None or (version == VERSION and file.sums is None):
+            lost = "version" if version is None else "checksum"
+            raise CheckpointError(f"the file is damaged: its header has lost its {lost}")
+        if version not in ("1", VERSION):
+            raise CheckpointError(
+                f"the file has format version {version!r}, and this flowjit reads 1 and {VERSION}; "
+                "upgrade flowjit"
+            )
+        return _Decoder(file).value(json.loads(file.metadata[_TREE_KEY]), 0)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import mmap
 import os
+import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
+from tempfile import NamedTemporaryFile
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -32,10 +35,21 @@ class Options(NamedTuple):
 
 
 class Source:
-    """`file` can seek, and has a descriptor if it is to be mapped."""
+    """`file` can seek. It has a descriptor if it is to be mapped, and `path` if that is known."""
 
-    def __init__(self, file: IO[bytes], options: Options) -> None:
-        self.file, self.options, self.size = file, options, file.seek(0, os.SEEK_END)
+    def __init__(self, file: IO[bytes], options: Options, path: str | None = None) -> None:
+        self.file, self.options, self.path = file, options, path
+        self.size = file.seek(0, os.SEEK_END)
+
+    @contextmanager
+    def on_disk(self) -> Iterator[str]:
+        """A path with the bytes of the file."""
+        if self.path is not None:
+            yield self.path
+            return
+        self.file.seek(0)
+        with copied(self.file, self.options) as copy:
+            yield copy.file.name
 
     @cached_property
     def _mapped(self) -> NDArray[np.uint8]:
@@ -70,18 +84,24 @@ class Source:
             aligned = offset % wanted.dtype.itemsize == 0
             if self.options.mmap and size and aligned and wanted.dtype is not BOOL:
                 deque(verified or (), maxlen=0)
-                memory = self._mapped[offset : offset + size]
-                return wrap(ForeignStorage(memory, memory.ctypes.data, size), wanted)
+                return adopted(self._mapped[offset : offset + size], wanted)
             verified = self.chunks(offset, size) if verified is None else verified
         result = allocated(wanted, "load")
         if has_values(result) and verified is not None:
-            memory = fill(host.raw_array(result), verified)
-            if wanted.dtype is BOOL:  # Kernels count on 0 or 1, which a file need not respect.
-                np.minimum(memory, 1, out=memory)
+            _make_valid(_filled(host.raw_array(result), verified), wanted)
         return result
 
 
-def fill(array: NDArray[Any], chunks: Iterable[bytes]) -> NDArray[np.uint8]:
+@contextmanager
+def copied(file: IO[bytes], options: Options) -> Iterator[Source]:
+    """The rest of `file`, in a temporary file that only this user can read."""
+    with NamedTemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        yield Source(copy, options, copy.name)
+
+
+def _filled(array: NDArray[Any], chunks: Iterable[bytes]) -> NDArray[np.uint8]:
     """Writes to a contiguous array, and returns its bytes."""
     memory, done = array.reshape(-1).view(np.uint8), 0
     for chunk in chunks:
@@ -90,6 +110,19 @@ def fill(array: NDArray[Any], chunks: Iterable[bytes]) -> NDArray[np.uint8]:
     if done != len(memory):
         raise CheckpointError(f"the file is truncated: a tensor has {done} of {len(memory)} bytes")
     return memory
+
+
+def _make_valid(memory: NDArray[np.uint8], wanted: Layout) -> None:
+    if wanted.dtype is BOOL:  # Kernels count on 0 or 1, which a file need not respect.
+        np.minimum(memory, 1, out=memory)
+
+
+def adopted(memory: NDArray[np.uint8], wanted: Layout) -> Tensor:
+    """A tensor over bytes that nobody else has."""
+    if not memory.size:
+        return allocated(wanted, "load")
+    _make_valid(memory, wanted)
+    return wrap(ForeignStorage(memory, memory.ctypes.data, memory.size), wanted)
 
 
 def view_in(memory: Tensor, shape: Any, strides: Any, offset: Any) -> Tensor:

@@ -5,24 +5,18 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import IO
+from tempfile import TemporaryDirectory
+from typing import IO, NamedTuple
 
 _ACL = "system.posix_acl_access"
+_LABELS = ("user.", "security.selinux", "system.nfs4_acl")
+_CHUNK_BYTES = 1 << 19
 
 
-def _writable_status(path: Path) -> os.stat_result | None:
-    """A rename asks only for the folder's permission, so this asks for the file's."""
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        return None
-    # The system would let root write to it, but whoever made it read-only meant root too.
-    if not status.st_mode & 0o222:
-        raise PermissionError(errno.EACCES, "the file is read-only")
-    os.close(os.open(path, os.O_WRONLY))
-    return status
+class _Permissions(NamedTuple):
+    status: os.stat_result
+    attributes: dict[str, bytes]
 
 
 def _attribute_names(file: Path | int) -> list[str]:
@@ -34,8 +28,32 @@ def _attribute_names(file: Path | int) -> list[str]:
         return []
 
 
-def _take_permissions(new: int, path: Path, old: os.stat_result) -> None:
-    """Gives nobody an access to `new`, even for a moment, that the old file did not give them."""
+def _permissions(path: Path) -> _Permissions:
+    attributes = {}
+    for name in _attribute_names(path):
+        if name == _ACL:
+            attributes[name] = os.getxattr(path, name)
+        elif name.startswith(_LABELS):
+            with suppress(PermissionError):  # A user's attributes need the right to read the file.
+                attributes[name] = os.getxattr(path, name)
+    return _Permissions(path.stat(), attributes)
+
+
+def _permissions_if_writable(path: Path) -> _Permissions | None:
+    """A rename asks only for the folder's permission, so this asks for the file's."""
+    try:
+        found = _permissions(path)
+        # The system would let root write to it, but whoever made it read-only meant root too.
+        if not found.status.st_mode & 0o222:
+            raise PermissionError(errno.EACCES, "the file is read-only")
+        os.close(os.open(path, os.O_WRONLY))
+    except FileNotFoundError:
+        return None
+    return found
+
+
+def _grant(new: int, old: os.stat_result, attributes: dict[str, bytes]) -> None:
+    """Gives nobody an access to `new` that the old file did not give them."""
     # Only root can give a file away, and others can choose only among their own groups.
     for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
         with suppress(OSError):
@@ -43,12 +61,12 @@ def _take_permissions(new: int, path: Path, old: os.stat_result) -> None:
     mode, has_group = stat.S_IMODE(old.st_mode) & 0o777, os.fstat(new).st_gid == old.st_gid
     if _ACL in _attribute_names(new):  # It is the folder's default.
         os.removexattr(new, _ACL)
-    for name in _attribute_names(path):
-        if name == _ACL and has_group:
-            os.setxattr(new, name, os.getxattr(path, name))
-        elif name.startswith("user.") or name in ("security.selinux", "system.nfs4_acl"):
+    for name, value in attributes.items():
+        if name != _ACL:
             with suppress(PermissionError):
-                os.setxattr(new, name, os.getxattr(path, name))
+                os.setxattr(new, name, value)
+        elif has_group:
+            os.setxattr(new, name, value)
     if not has_group:  # People move between the group and the others, so they get what both had.
         common = mode & (mode >> 3) & 0o7
         mode = mode & 0o700 | common << 3 | common
@@ -57,26 +75,44 @@ def _take_permissions(new: int, path: Path, old: os.stat_result) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Whenever this stops, `path` holds either what it did or all that was written."""
+def _private_path(parent: Path | None) -> Iterator[Path]:
+    """Nobody else can enter its folder, so a file there is private whatever its mode is."""
+    with TemporaryDirectory(".partial", ".", parent) as folder:
+        if (mode := stat.S_IMODE(os.stat(folder).st_mode)) & 0o700 != 0o700:  # By the umask.
+            os.chmod(folder, mode | 0o700)
+        yield Path(folder, "new")
+
+
+@contextmanager
+def copying_to(file: IO[bytes]) -> Iterator[Path]:
+    """Gives a path to write, and then copies what is there to `file`."""
+    with _private_path(None) as path:
+        yield path
+        with path.open("rb") as written:
+            while data := written.read(_CHUNK_BYTES):
+                while data:  # An unbuffered file may take only a part, which `shutil` ignores.
+                    count = file.write(data)
+                    data = data[len(data) if count is None else count :]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a path to write. Whenever this stops, `path` holds what it did or all of that."""
     if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-        with path.open("wb") as file:
-            yield file
+        with path.open("wb") as stream, copying_to(stream) as unfinished:
+            yield unfinished
         return
     real = Path(os.path.realpath(path))
-    unfinished = real.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        old = _writable_status(real)
-        opener = partial(os.open, mode=0o666 if old is None else 0o600)
-        with open(unfinished, "xb", opener=opener) as file:
-            if old is not None:
-                _take_permissions(file.fileno(), real, old)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(real)
+        permissions = _permissions_if_writable(real)
+        with _private_path(real.parent) as unfinished:
+            if permissions is None:  # This shows what the umask and the folder give a new file.
+                (sample := unfinished.with_name("sample")).touch()
+                permissions = _permissions(sample)
+            yield unfinished
+            with unfinished.open("rb") as file:
+                _grant(file.fileno(), *permissions)
+                os.fsync(file.fileno())
+            unfinished.replace(real)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        if os.path.lexists(unfinished):
-            unfinished.unlink()

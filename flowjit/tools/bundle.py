@@ -49,7 +49,7 @@ def export(path: Path, targets: Sequence[str]) -> list[Entry]:
         "kernels": list(entries),
         "aliases": {alias: key for alias, key in aliases.items() if key in entries},
     }
-    with replacing(path) as file, ZipFile(file, "w", ZIP_DEFLATED) as archive:
+    with replacing(path) as new, ZipFile(new, "w", ZIP_DEFLATED) as archive:
         archive.writestr(_MANIFEST, json.dumps(manifest))
         for key, entry in entries.items():
             archive.writestr(_member(key), store.encode(entry))

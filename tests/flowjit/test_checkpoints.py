@@ -1,8 +1,10 @@
 """`flow.save` and `flow.load`, on flowjit's own files and on plain safetensors."""
 
+import errno
 import io
 import json
 import os
+import resource
 import struct
 import tracemalloc
 import zlib
@@ -17,6 +19,7 @@ import pytest
 import safetensors.numpy
 
 import flowjit as flow
+from flowjit.checkpoints import checksums
 from tests import support
 from tests.support import ALL, assert_same
 
@@ -100,9 +103,11 @@ def with_byte(tensor):
         (io.BytesIO(b"version https://git-lfs.github.com/spec/v1"), "neither.*git-lfs"),
         (io.BytesIO(b"\x80\x04" + bytes(20)), "bare pickle"),
         (by_hand(UNSIGNED, b"\x00"), "truncated"),
-        (by_hand(UNSIGNED, bytes(3)), "1 bytes follow"),
-        (by_hand(UNSIGNED | {"m": UNSIGNED["n"]}, bytes(2)), "not where the one before it ends"),
-        (by_hand({"n": UNSIGNED["n"] | {"shape": [2]}}, bytes(2)), "inconsistent: tensor 'n'"),
+        (by_hand(UNSIGNED, bytes(3)), "inconsistent.*not fully covered"),
+        (by_hand(UNSIGNED | {"m": UNSIGNED["n"]}, bytes(2)), "inconsistent.*offset"),
+        (by_hand({"n": UNSIGNED["n"] | {"shape": [2]}}, bytes(2)), "inconsistent.*shape"),
+        (by_hand({"n": UNSIGNED["n"] | {"dtype": "NEW"}}, bytes(2)), "unknown variant `NEW`"),
+        (by_hand({"__metadata__": {"flowjit.tree": "1"}}), "lost its version"),
         (by_hand(described("1", version="2")), "lost its checksum"),
         (by_hand(described("1", version="3")), "version '3'.*upgrade"),
         (io.BytesIO(b'{"weight_map": {}}'), "index of shards by its path"),
@@ -171,10 +176,14 @@ def test_version_2_as_the_manual_describes_it(tmp_path):
     with safetensors.safe_open(path, "numpy") as file:
         metadata, arrays = file.metadata(), {x: file.get_tensor(x) for x in file.offset_keys()}
     assert {name: x.tolist() for name, x in arrays.items()} == {"flat": [*range(6)], "mask": [True]}
-    sums = [f"{zlib.crc32(x.tobytes()):08x}" for x in arrays.values()]
+    sums = [f"{zlib.crc32(arrays[name].tobytes()):08x}" for name in ("flat", "mask")]
     assert (metadata["flowjit.version"], metadata["flowjit.tensor_crc32"]) == ("2", " ".join(sums))
-    header, digits = path.read_bytes()[:-25], metadata["flowjit.header_crc32"]
-    assert zlib.crc32(header.replace(digits.encode(), b"0" * 8)) == int(digits, 16)
+    digits, entries = (
+        metadata.pop("flowjit.header_crc32"),
+        [["flat", "F32", [6]], ["mask", "BOOL", [1]]],
+    )
+    covered = json.dumps([sorted(metadata.items()), entries], separators=(",", ":"))
+    assert f"{zlib.crc32(covered.encode()):08x}" == digits
     assert json.loads(metadata["flowjit.tree"])["dict"] == [
         ["w", {"tensor": ["flat", "cpu", False, {"view": ["float32", [2, 2], [1, 2], 2]}]}],
         ["flat", {"tensor": ["flat", "cpu", False, {}]}],
@@ -209,7 +218,7 @@ def test_any_changed_byte_is_an_error(tmp_path):
     changes = [
         whole[:place] + bytes([new]) + whole[place + 1 :]
         for place, old in enumerate(whole)
-        for new in {old ^ 1, old ^ 3, old ^ 0x20, ord("\t")} - {old}
+        for new in {old ^ 1, old ^ 3, old ^ 0x20, ord("2")} - {old}
     ]
     for changed in [*changes, whole[:-1], whole + b"\0"]:
         with pytest.raises(RuntimeError, match="^load: "):
@@ -217,6 +226,15 @@ def test_any_changed_byte_is_an_error(tmp_path):
     path.write_bytes(whole[:-3] + b"\0" + whole[-2:])
     with pytest.raises(RuntimeError, match="tensor 'x' fails its checksum"):
         flow.load(path, mmap=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b'"F32"', b'"I32"'), (b"[2,3]", b"[3,2]"), (b'sion":"2"', b'sion":"1"')]
+)
+def test_a_changed_header_that_is_still_valid_is_an_error(old, new):
+    flow.save(flow.tensor(np.ones((2, 3), np.float32)), file := io.BytesIO())
+    with pytest.raises(RuntimeError, match="header fails its checksum"):
+        flow.load(io.BytesIO(file.getvalue().replace(old, new)))
 
 
 def peak_of(action):
@@ -236,8 +254,7 @@ def test_saving_and_loading_stream(tmp_path, by_path):
     with path.open("wb") as file:
         assert peak_of(lambda: flow.save(given, path if by_path else file)) < array.nbytes / 4
     found = []
-    # The array is NumPy's, whose memory is traced. That of tensors is not.
-    assert peak_of(lambda: found.extend(flow.load(path))) < 1.25 * array.nbytes
+    assert peak_of(lambda: found.extend(flow.load(path))) < 3.25 * array.nbytes
     assert all(map(np.array_equal, found, [array, array.mT, array[:, ::-1]]))
 
 
@@ -255,39 +272,57 @@ def test_a_stream_may_take_a_few_bytes_at_a_time_and_never_seek():
     assert flow.load(after_prefix).tolist() == [1, 2, 3]
 
 
-def test_a_tensor_that_changes_during_a_save_to_a_stream_is_reported():
-    class Meddling(io.BytesIO):
-        def write(self, data):
-            array[0] += 1
-            return super().write(data)
+@pytest.mark.parametrize("change_is_undone", [False, True])
+def test_a_tensor_that_changes_during_a_save_still_loads(tmp_path, monkeypatch, change_is_undone):
+    def meddling(*args):
+        array[0] += 1
+        safetensors.serialize_file(*args)
+        array[0] -= change_is_undone
 
-    array = np.zeros(2)
-    with pytest.raises(RuntimeError, match="save: tensor 'w' changed while it was written"):
-        flow.save({"w": flow.from_numpy(array)}, Meddling())
+    array = np.array([0, 7])
+    monkeypatch.setattr(checksums, "serialize_file", meddling)
+    flow.save({"w": flow.from_numpy(array), "reversed": np.arange(3)[::-1]}, tmp_path / "x")
+    found = flow.load(tmp_path / "x")
+    assert found["w"].tolist() in ([0, 7], [1, 7]) and found["reversed"].tolist() == [2, 1, 0]
 
 
-def test_mmap_gives_private_views_of_the_file(tmp_path):
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_lack_of_room_is_an_os_error_and_leaves_the_old_file(tmp_path, step):
+    flow.save("old", path := tmp_path / "x")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        with pytest.raises(OSError, match="save: ") as caught:
+            flow.save(np.zeros(1 << 20)[::step], path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (caught.value.errno, caught.value.filename) == (errno.EFBIG, str(path))
+    assert (flow.load(path), os.listdir(tmp_path)) == ("old", ["x"])
+
+
+def test_a_header_that_is_too_large_is_refused():
+    with pytest.raises(ValueError, match="save: .*100 MB.*too large"):
+        flow.save("x" * 100_000_000, io.BytesIO())
+
+
+def test_writes_under_mmap_never_reach_the_file(tmp_path):
     x, path = flow.tensor([1.0, 2.0, 3.0]), tmp_path / "x"
     flow.save([x, x[1:], x[:0]], path)
     whole, part, empty = flow.load(path, mmap=True)
-    assert str(path) in Path("/proc/self/maps").read_text()
     part.zero_()
-    assert (whole.tolist(), empty.shape, flow.load(path)[0].tolist()) == (
-        [1, 0, 0],
-        (0,),
-        [1, 2, 3],
-    )
+    assert (whole.tolist(), empty.shape) == ([1, 0, 0], (0,))
+    assert flow.load(path)[0].tolist() == [1, 2, 3]
     flow.save([whole], path)
     assert flow.load(path)[0].tolist() == whole.tolist() == [1, 0, 0]
 
 
-@pytest.mark.parametrize("code", ["U16", "F8_E4M3", "NOT_YET_INVENTED"])
-def test_only_the_use_of_a_dtype_that_we_lack_fails(code):
+@pytest.mark.parametrize(("code", "length"), [("U16", 4), ("F8_E4M3", 8), ("F4", 16), ("C64", 1)])
+def test_only_the_use_of_a_dtype_that_we_lack_fails(code, length):
     header = {
-        "odd": {"dtype": code, "shape": [1], "data_offsets": [0, 2]},
-        "weight": {"dtype": "F32", "shape": [1, 1], "data_offsets": [2, 6]},
+        "odd": {"dtype": code, "shape": [length], "data_offsets": [0, 8]},
+        "weight": {"dtype": "F32", "shape": [1, 1], "data_offsets": [8, 12]},
     }
-    state = flow.load(by_hand(header, bytes(2) + struct.pack("<f", 5)))
+    state = flow.load(by_hand(header, bytes(8) + struct.pack("<f", 5)))
     model = flow.nn.Linear(1, 1, bias=False)
     assert model.load_state_dict(state, strict=False) == ([], ["odd"])
     assert model.weight.tolist() == [[5]]

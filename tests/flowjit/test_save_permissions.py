@@ -4,10 +4,13 @@ import errno
 import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+import safetensors
 
 import flowjit as flow
+from flowjit.checkpoints import checksums
 
 ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 # The owner, user 1234, the group, the mask and the others.
@@ -56,21 +59,42 @@ def test_a_link_and_a_mode_are_kept(path):
     assert (flow.load(path), mode(path), link.is_symlink()) == ("new", 0o664, True)
 
 
-def test_a_private_file_is_never_public_and_a_new_one_follows_the_umask(path, monkeypatch):
-    def watching(name, flags, *args, **options):
-        descriptor = real_open(name, flags, *args, **options)
-        modes.extend([mode(descriptor)] * bool(flags & os.O_CREAT))
-        return descriptor
+def test_a_private_file_is_never_public(path, monkeypatch):
+    def watching(tensors, name, metadata):
+        folders.append((name.parent.parent, mode(name.parent)))
+        safetensors.serialize_file(tensors, name, metadata)
+        name.chmod(0o666)  # Nothing may depend on the mode that the library chooses.
 
-    real_open, modes, umask = os.open, [], os.umask(0o002)
-    monkeypatch.setattr(os, "open", watching)
+    def replacing(source, target):
+        renamed.append(mode(source))
+        real_replace(source, target)
+
+    real_replace, folders, renamed = Path.replace, [], []
+    monkeypatch.setattr(checksums, "serialize_file", watching)
+    monkeypatch.setattr(Path, "replace", replacing)
     path.chmod(0o600)
+    flow.save("new", path)
+    assert (folders, renamed, mode(path)) == ([(path.parent, 0o700)], [0o600], 0o600)
+
+
+@pytest.mark.parametrize("umask", [0o002, 0o027, 0o177])
+def test_a_new_file_follows_the_umask(tmp_path, umask):
+    before = os.umask(umask)
     try:
-        flow.save("new", path)
-        flow.save("new", path.with_name("y"))
+        flow.save("new", tmp_path / "x")
     finally:
-        os.umask(umask)
-    assert modes == [mode(path), mode(path.with_name("y"))] == [0o600, 0o664]
+        os.umask(before)
+    assert mode(tmp_path / "x") == 0o666 & ~umask
+
+
+def test_a_new_file_gets_what_its_folder_gives_any_other(tmp_path):
+    os.chown(tmp_path, -1, 4321 if os.geteuid() == 0 else max(os.getgroups()))
+    tmp_path.chmod(0o2770)
+    os.setxattr(tmp_path, DEFAULT_ACL, ONE_MORE_READER)
+    flow.save("new", ours := tmp_path / "x")
+    (other := tmp_path / "y").touch()
+    found, expected = ((mode(x), x.stat().st_gid, os.getxattr(x, ACL)) for x in (ours, other))
+    assert found == expected
 
 
 def test_the_owner_and_the_group_are_kept(path):

@@ -1,0 +1,181 @@
+"""Writes and reads named tensors through safetensors, with their checksums in its metadata."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (It teaches NumPy the name bfloat16, which safetensors asks for.)
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, TensorSpec, safe_open, serialize_file
+
+from flowjit.checkpoints import placeholder
+from flowjit.checkpoints.nesting import CheckpointError
+from flowjit.checkpoints.source import CHUNK_BYTES, Source, adopted
+from flowjit.core import host
+from flowjit.core.tensor import Tensor
+from flowjit.ir import dtypes
+from flowjit.runtime.array import layout
+
+Values = Tensor | NDArray[Any]
+Bytes = NDArray[np.uint8]
+
+_HEADER_SUM, _TENSOR_SUMS = "flowjit.header_crc32", "flowjit.tensor_crc32"
+CODES = {
+    name: TensorSpec(dtype=name, shape=[0], data_ptr=0, data_len=0).dtype
+    for name in [*(dtype.name for dtype in dtypes.ALL), "uint16", "uint32", "uint64"]
+}
+_DTYPES = {CODES[dtype.name]: dtype for dtype in dtypes.ALL}
+
+
+def _bytes(array: NDArray[Any]) -> Bytes:
+    """In row-major order and this machine's byte order. It is a view if they are so already."""
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(-1).view(np.uint8)
+
+
+def _checksum(chunks: Iterable[Any]) -> str:
+    crc = 0
+    for chunk in chunks:
+        crc = zlib.crc32(chunk, crc)
+    return f"{crc:08x}"
+
+
+def _header_checksum(metadata: dict[str, str], entries: list[tuple[str, str, list[int]]]) -> str:
+    others = sorted(item for item in metadata.items() if item[0] != _HEADER_SUM)
+    return _checksum([json.dumps([others, sorted(entries)], separators=(",", ":")).encode()])
+
+
+def _array(values: Values) -> NDArray[Any]:
+    return host.array_of(values) if isinstance(values, Tensor) else values
+
+
+def _is_writable_in_place(values: Values) -> bool:
+    if isinstance(values, Tensor):
+        return values._layout.device == "cpu" and values._layout.contiguous
+    return values.flags.c_contiguous and values.dtype.isnative
+
+
+def _chunks(values: Values) -> Iterator[Bytes]:
+    if values.nbytes <= CHUNK_BYTES:
+        yield _bytes(_array(values))
+    elif rows := CHUNK_BYTES // (values.nbytes // len(values)):
+        for start in range(0, len(values), rows):
+            yield from _chunks(values[start : start + rows])
+    else:
+        for row in range(len(values)):
+            yield from _chunks(values[row])
+
+
+def _staged(tensors: dict[str, Values], folder: Path) -> dict[str, Bytes]:
+    """Copies in a mapped file, whose pages the system can drop when it is short of memory."""
+    with TemporaryFile(dir=folder) as file:
+        spans = {}
+        for name, values in tensors.items():
+            start = file.tell()
+            for chunk in _chunks(values):
+                file.write(chunk.data)
+            spans[name] = slice(start, file.tell())
+        file.flush()
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b""
+    whole = np.frombuffer(mapped, np.uint8)
+    return {name: whole[span] for name, span in spans.items()}
+
+
+def _serialize(
+    path: Path, tensors: dict[str, Values], memory: dict[str, Bytes], metadata: dict[str, str]
+) -> dict[str, str]:
+    """Returns the checksums, which were taken before the file was written."""
+    specs = {
+        name: TensorSpec(
+            dtype=x.dtype.name, shape=x.shape, data_ptr=memory[name].ctypes.data, data_len=x.nbytes
+        )
+        for name, x in tensors.items()
+    }
+    sums = {name: _checksum([memory[name]]) for name in sorted(tensors)}
+    metadata = metadata | {_TENSOR_SUMS: " ".join(sums.values())}
+    entries = [(name, spec.dtype, spec.shape) for name, spec in specs.items()]
+    try:
+        serialize_file(specs, path, metadata | {_HEADER_SUM: _header_checksum(metadata, entries)})
+    except SafetensorError as error:
+        if code := re.search(r"\(os error (\d+)\)", str(error)):
+            raise OSError(int(code[1]), os.strerror(int(code[1])), str(path)) from None
+        raise ValueError(
+            f"safetensors, which has 100 MB for all that is not in tensors, refuses this: {error}"
+        ) from None
+    return sums
+
+
+def _written_checksums(path: Path, tensors: dict[str, Values]) -> dict[str, str]:
+    """The tensors end the file. The library would read each one whole, which takes memory."""
+    with safe_open(path, "numpy", backend="pread") as opened:
+        sizes = {name: tensors[name].nbytes for name in opened.offset_keys()}
+    with path.open("rb") as file:
+        file.seek(-sum(sizes.values()), os.SEEK_END)
+        return {
+            name: _checksum(file.read(min(CHUNK_BYTES, x)) for x in range(size, 0, -CHUNK_BYTES))
+            for name, size in sizes.items()
+        }
+
+
+def write(path: Path, tensors: dict[str, Values], metadata: dict[str, str]) -> None:
+    """The folder of `path` takes temporary files too."""
+    memory = {name: _bytes(_array(x)) for name, x in tensors.items() if _is_writable_in_place(x)}
+    live = {name: tensors[name] for name in memory}
+    memory |= _staged({name: x for name, x in tensors.items() if name not in live}, path.parent)
+    sums = _serialize(path, tensors, memory, metadata)
+    if live and sums != _written_checksums(path, tensors):
+        # Another thread is changing the tensors, and it cannot reach copies of them.
+        path.unlink()
+        _serialize(path, tensors, memory | _staged(live, path.parent), metadata)
+
+
+class Reader:
+    def __init__(self, file: Any, source: Source) -> None:
+        self.file, self.placed = file, source.options.placed
+        self.metadata: dict[str, str] = file.metadata() or {}
+        parts = ((name, file.get_slice(name)) for name in file.offset_keys())
+        entries = [(name, x.get_dtype(), x.get_shape()) for name, x in parts]
+        self.codes = {name: code for name, code, _ in entries}
+        self.sums: dict[str, str] | None = None
+        if _HEADER_SUM in self.metadata:
+            if _header_checksum(self.metadata, entries) != self.metadata[_HEADER_SUM]:
+                raise CheckpointError("the file is damaged: its header fails its checksum")
+            sums = self.metadata[_TENSOR_SUMS].split()
+            self.sums = dict(zip(sorted(self.codes), sums, strict=True))
+
+    def array(self, name: str) -> NDArray[Any]:
+        if self.codes[name] not in CODES.values():
+            raise CheckpointError(f"the file is inconsistent: array {name!r} is {self.codes[name]}")
+        array: NDArray[Any] = self.file.get_tensor(name)
+        if self.sums is not None and _checksum([_bytes(array)]) != self.sums[name]:
+            raise CheckpointError(f"the file is damaged: tensor {name!r} fails its checksum")
+        return array
+
+    def tensor(self, name: str, saved_on: str) -> Tensor | placeholder.Placeholder:
+        if (code := self.codes[name]) not in _DTYPES:
+            known = "".join(f" ({kind})" for kind, x in CODES.items() if x == code)
+            return placeholder.for_tensor(code + known)
+        array = self.array(name)
+        return self.placed(adopted(_bytes(array), layout(_DTYPES[code], array.shape)), saved_on)
+
+    def dtype_name(self, name: str) -> str:
+        return _DTYPES[self.codes[name]].name
+
+
+@contextmanager
+def reading(source: Source) -> Iterator[Reader]:
+    # The other backend copies too, and holds the pages of the file beside the copies.
+    try:
+        with source.on_disk() as path, safe_open(path, "numpy", backend="pread") as file:
+            yield Reader(file, source)
+    except SafetensorError as error:
+        raise CheckpointError(f"the file is truncated or inconsistent: {error!s:.400}") from None
