@@ -1,9 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+# The workers already fill the cores, so idle threads of OpenBLAS would only spin against them.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 FOR_TESTS := .venv/has-test .venv/has-vision .venv/has-distributed
 
-.PHONY: demo test test-peers test-cuda test-full soak lint docs bench bench-quick gpu gpu-test gpu-bench gpu-sanitize
+export FLOWJIT_TEST_SEED ?= 0
+# The tests start hundreds of processes, and each starts four times as fast from cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test-quick test test-peers test-cuda test-full soak lint docs bench bench-quick
+.PHONY: gpu gpu-test gpu-bench gpu-sanitize
 
 # A marker for each set of extras, so that a target installs only what it needs, and only once.
 .venv/has-%: setup.cfg pyproject.toml
@@ -17,8 +23,13 @@ demo: .venv/has-demo
 	@echo "A new process finds the kernels in the cache:"
 	@$(BIN)/python examples/mahalanobis.py $(if $(DATA),"$$DATA") | tail -n 2
 
+WITHOUT_PEERS := --ignore tests/pytorch --ignore tests/install --ignore tests/cuda
+
+test-quick: $(FOR_TESTS)
+	FLOWJIT_TEST_TIER=quick $(PYTEST) $(WITHOUT_PEERS)
+
 test: $(FOR_TESTS)
-	$(PYTEST) --ignore tests/pytorch --ignore tests/install --ignore tests/cuda
+	$(PYTEST) $(WITHOUT_PEERS)
 
 test-peers: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-lint
 	$(PYTEST) tests/pytorch tests/install
@@ -26,8 +37,19 @@ test-peers: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-lint
 test-cuda: $(FOR_TESTS) .venv/has-cuda
 	$(PYTEST) tests/cuda
 
-test-full: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-lint .venv/has-cuda
-	FLOWJIT_TEST_FULL=1 $(PYTEST)
+# A shard that passes leaves a file in $(PASSED). It runs again once a source file is newer.
+SHARDS = $(shell $(PYTHON) tests/shards.py)
+PASSED := .cache/passed/seed-$(FLOWJIT_TEST_SEED)
+SOURCES := Makefile README.md \
+  $(shell find benchmarks docs examples flowjit ir lowering tests -type f -not -name '*.pyc')
+
+# `make test-full SHARDS=cpu-2` runs one shard.
+test-full: $(addprefix $(PASSED)/,$(SHARDS))
+	@echo "Passed with seed $(FLOWJIT_TEST_SEED): $(SHARDS)"
+
+$(PASSED)/%: $(SOURCES) $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-lint .venv/has-cuda
+	FLOWJIT_TEST_TIER=full $(PYTEST) --shard $*
+	mkdir -p $(@D) && touch $@
 
 soak: $(FOR_TESTS) .venv/has-peers
 	FLOWJIT_TEST_SOAK=1 $(PYTEST) tests/pytorch/test_programs.py

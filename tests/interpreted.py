@@ -1,16 +1,25 @@
-"""Runs fused programs in the IR interpreter, which checks the bounds of every access."""
+"""Runs programs in the IR interpreter, which compiles nothing and checks every access's bounds."""
 
 import ctypes
+from contextlib import contextmanager
+from functools import lru_cache
+from math import prod
 
 import numpy as np
 
 import flowjit as flow
 from flowjit.core.fused import Fused
-from flowjit.core.interception import intercepting
+from flowjit.core.interception import diverted, intercepting, timers
+from flowjit.core.tensor import allocated
 from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.kernel import run_program
 from flowjit.ir.interpreter.loops import Window
+from flowjit.ir.kernel import Passed, RoutineKernel
+from flowjit.runtime.native import abi
 from flowjit.tools.rehearsal import Performance
+
+# Past this, a kernel takes longer to interpret than to compile.
+_MOST_POINTS = 2**21
 
 
 def _window(memory, tensor):
@@ -26,25 +35,89 @@ def _window(memory, tensor):
     return Window(raw.view(to_numpy(memory.dtype)), -memory.span.start)
 
 
+def _interpret(program, operands, results):
+    """Returns the program's status."""
+    tensors = {"input": operands, "output": results}
+    windows = [
+        _window(x, tensors[x.role][x.number] if x.role in tensors else None)
+        for x in program.buffers
+    ]
+    return run_program(program, windows, operands)
+
+
 class _Interpreting(Performance):
     def run(self, work, operands):
         if not isinstance(work, Fused):
             return work.execute(operands)
-        program, results = work.program(), [self.allocate(x, "test") for x in work.outputs]
-        tensors = {"input": operands, "output": results}
-        windows = [
-            _window(x, tensors[x.role][x.number] if x.role in tensors else None)
-            for x in program.buffers
-        ]
-        assert run_program(program, windows, operands) == 0
+        results = [self.allocate(x, "test") for x in work.outputs]
+        assert _interpret(work.program(), operands, results) == 0
         return results[0] if len(results) == 1 else results
 
 
 def interpreted(function):
-    """Like `flow.compile`."""
+    """Like `flow.compile`, but each fused program runs in the interpreter, whatever its size."""
 
     def call(*args):
         with intercepting(_Interpreting()):
             return flow.compile(function)(*args)
 
     return call
+
+
+@lru_cache(maxsize=1024)
+def _prepared(work):
+    """The program and its signature, or None if it is better compiled."""
+    if work.device != "cpu":
+        return None
+    program = work.program()
+    for kernel in program.kernels:
+        if isinstance(kernel, RoutineKernel):
+            return None
+        if prod(max(axis.extent, 1) for axis in kernel.axes) > _MOST_POINTS:
+            return None
+    signature = work.signature(program)
+    return None if any(isinstance(x, int) for x in signature.outputs) else (program, signature)
+
+
+def _is_refused(program, signature, operands):
+    """Whether the launcher would call a handler and run no kernel."""
+    passed = [x for kernel in program.kernels for x in kernel.scalars if isinstance(x, Passed)]
+    if any(type(n := operands[x.position]) is int and not -(2**63) <= n < 2**63 for x in passed):
+        return True
+    inputs = {k: operands[x.number] for k, x in enumerate(program.buffers) if x.role == "input"}
+    if not all(x._storage.address for x in inputs.values()):
+        return True
+    for hazard in signature.hazards:
+        apart = inputs[hazard.written]._address - inputs[hazard.read]._address
+        if hazard.least <= apart <= hazard.greatest and apart != hazard.harmless:
+            return True
+    return False
+
+
+class _Interpreter:
+    """Takes the place of plans. It leaves to them what it is slow at, and what they refuse."""
+
+    def run(self, work, operands):
+        prepared = _prepared(work)
+        if prepared is None or _is_refused(*prepared, operands):
+            return (work.plan or work.first_plan())(*operands)
+        program, signature = prepared
+        with intercepting(None):
+            results = tuple(allocated(x, work.name) for x in signature.outputs)
+        if status := _interpret(program, operands, results):
+            return signature.handlers[abi.FAILED_CHECK - abi.OVERLAP + status - 1](*operands)
+        if not results:
+            return operands[signature.returned_position]
+        return results[0] if len(results) == 1 else results
+
+
+@contextmanager
+def interpreting():
+    """Inside, ops are interpreted. Routines, such as sorts, and large kernels are compiled."""
+    timers.append(interpreter := _Interpreter())
+    diverted.add(interpreter)
+    try:
+        yield
+    finally:
+        timers.remove(interpreter)
+        diverted.discard(interpreter)

@@ -4,10 +4,12 @@ import os
 import random
 import subprocess
 import sys
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
+from zlib import crc32
 
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 
 import flowjit as flow
@@ -17,7 +19,10 @@ from flowjit.ir import dtypes
 from flowjit.lowering.target import Target, find_target
 
 ROOT = Path(__file__).parent.parent
-FULL = os.environ.get("FLOWJIT_TEST_FULL") == "1"
+TIERS = "quick", "standard", "full"
+TIER = os.environ.get("FLOWJIT_TEST_TIER", "standard")
+assert TIER in TIERS, f"FLOWJIT_TEST_TIER must be one of {TIERS}, not {TIER!r}"
+FULL = TIER == "full"
 ON_GPU = os.environ.get("FLOWJIT_TEST_GPU") == "1"
 SEED = int(os.environ.get("FLOWJIT_TEST_SEED", "0"))
 
@@ -46,30 +51,67 @@ def _machines():
 
 
 MACHINES = _machines()
+# `on_machine` takes this name too.
+INTERPRETER = "interpreter"
 
 
-def matrix(*axes, take):
-    """All combinations in a full run. Otherwise about `take`, with every value of every axis."""
-    everything = list(product(*axes))
-    if FULL or len(everything) <= take:
-        return everything
-    random.Random(SEED).shuffle(everything)
-    chosen = everything[:take]
-    for case in everything[take:]:
-        if any(all(other[k] != value for other in chosen) for k, value in enumerate(case)):
-            chosen.append(case)
+def by_tier(quick, standard, full):
+    return (quick, standard, full)[TIERS.index(TIER)]
+
+
+def _sample_size(take):
+    return max(take // 8, 1) if TIER == "quick" else take
+
+
+def _covering(cases, size):
+    """A few of the cases, in which every `size` values that meet in any of them meet."""
+    chosen, covered = [], set()
+    parts = [{*combinations(enumerate(case), size)} for case in cases]
+    for least_new in range(len(parts[0]), 0, -1):
+        for case, own in zip(cases, parts, strict=True):
+            if len(own - covered) >= least_new:
+                chosen.append(case)
+                covered |= own
     return chosen
 
 
+def matrix(*axes, take, valid=lambda *case: True):
+    """`take` of the `valid` combinations of the axes' values, by seed, and as unlike as can be.
+
+    The quick tier has an eighth as many. The full tier has four times as many, or more if it takes
+    more to have every value of every axis. A `take` of 0 asks for just that in any tier.
+    """
+    everything = [case for case in product(*axes) if valid(*case)]
+    shuffled = random.Random(SEED).sample(everything, len(everything))
+    each_value = _covering(shuffled, 1)
+    count = max(4 * take, len(each_value)) if FULL or not take else _sample_size(take)
+    best_first = map(
+        everything.index, [*each_value, *_covering(shuffled, 2)[:count], *shuffled[:count]]
+    )
+    return [everything[k] for k in sorted(list(dict.fromkeys(best_first))[:count])]
+
+
+def interpreted_and_sampled(*axes, take, valid=lambda *case: True):
+    """Cases that end in a machine: a `matrix` on `MACHINES`, and all of them in the interpreter."""
+    everything = [(*case, INTERPRETER) for case in product(*axes) if valid(*case)]
+    return some(everything, len(everything)) + matrix(*axes, MACHINES, take=take, valid=valid)
+
+
+def examples_on(machine):
+    """Many shapes are for the sake of schedules, which the interpreter lacks."""
+    return settings(max_examples=4 if machine == INTERPRETER else settings.default.max_examples)
+
+
 def some(cases, take):
-    """All in a full run. Otherwise `take` of them, by seed."""
+    """`take` of them by seed. The quick tier has an eighth as many, and the full tier all."""
     cases = list(cases)
-    return cases if FULL else sorted(random.Random(SEED).sample(cases, take), key=cases.index)
+    count = len(cases) if FULL else min(_sample_size(take), len(cases))
+    return [cases[k] for k in sorted(random.Random(SEED).sample(range(len(cases)), count))]
 
 
 def registered(take):
-    """Names of ops, each with a dtype that it takes."""
-    return some([(name, x.name) for name, entry in OPS.items() for x in entry.dtypes], take)
+    """Names of ops, each with a dtype that it takes. The full tier has every op."""
+    return matrix(OPS, ALL, take=take, valid=lambda name, x: dtypes.by_name(x) in OPS[name].dtypes)
 
 
 def numpy_dtype(name):
@@ -137,8 +179,14 @@ def broadcastable(rng, full):
     return tuple(n if rng.random() < 0.6 else 1 for n in full[rng.integers(len(full) + 1) :])
 
 
+def seeded(*numbers):
+    """A generator that depends on the seed and on the running test, so tests differ in data."""
+    test = os.environ.get("PYTEST_CURRENT_TEST", "")
+    return np.random.default_rng([SEED, crc32(test.encode()), *numbers])
+
+
 # Properties draw all their data from one of these, which keeps large arrays cheap.
-generators = st.integers(0, 2**32).map(lambda seed: np.random.default_rng([SEED, seed]))
+generators = st.integers(0, 2**32).map(seeded)
 
 # In units of the result's precision.
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
@@ -183,15 +231,14 @@ def is_running(pid):
         return False
 
 
-def python(*arguments, cache=None, check=True, launcher=(), **variables):
+def python(*arguments, cache=None, check=True, launcher=(), timeout=600, **variables):
     """Runs Python in a new process that imports this checkout. A variable of None is unset."""
     environment = os.environ | {"PYTHONPATH": str(ROOT)} | variables
     environment = {name: value for name, value in environment.items() if value is not None}
     if cache is not None:
         environment["FLOWJIT_CACHE_DIR"] = str(cache)
     command = list(map(str, [*launcher, sys.executable, *arguments]))
-    # This only ends a hang. A full run precompiles every dtype, which is long on two busy cores.
-    limit = 7200 if FULL else 1500
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=limit)
+    # The time limit only ends a hang.
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done

@@ -8,6 +8,8 @@ import flowjit as flow
 from examples import shortest_paths
 from tests.support import FULL, ROOT, python, ranks
 
+pytestmark = pytest.mark.slow
+
 DEMO = ROOT / "examples" / "mahalanobis.py"
 
 

@@ -17,6 +17,8 @@ from flowjit.runtime.native import abi
 from tests.samples import Samples
 from tests.support import some
 
+pytestmark = pytest.mark.mostly_interpreted
+
 NAN = float("nan")
 
 
@@ -52,9 +54,17 @@ def slope(value, samples):
     return sum((g * d).sum() for g, d in zip(grads, samples.directions, strict=True))
 
 
-@pytest.mark.parametrize(
-    "name", some([name for name, entry in OPS.items() if flow.float64 in entry.dtypes], 40)
-)
+def _with_derivatives():
+    """Those of linear algebra are too slow to interpret, and compile many kernels."""
+    dear = pytest.mark.slow(period=4)
+    return [
+        pytest.param(name, marks=[dear] * name.startswith("linalg."))
+        for name, entry in OPS.items()
+        if flow.float64 in entry.dtypes
+    ]
+
+
+@pytest.mark.parametrize("name", some(_with_derivatives(), len(OPS)))
 def test_first_and_second_derivatives_of_every_op(name):
     def evaluate(step):
         samples, rng = Leaves(step, 0.2 if name in UP_TO_ONE else 1), np.random.default_rng(1)
@@ -396,6 +406,8 @@ def test_saved_tensors_are_freed_as_backward_proceeds():
     assert live[1] - live[-1] >= 7 * x.nbytes
 
 
+@pytest.mark.slow
+@pytest.mark.mostly_interpreted(period=1)
 def test_a_deep_graph_neither_recurses_nor_leaks():
     gc.collect()
     gc.disable()

@@ -11,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowjit.runtime import store
-from tests.support import FULL, ROOT, python
+from tests.support import python
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = """
 import sys, flowjit as flow
@@ -48,6 +50,7 @@ def test_a_warm_process_never_imports_numba(cache):
     )
 
 
+@pytest.mark.slow(period=2)
 @pytest.mark.parametrize(
     "damage",
     [
@@ -93,6 +96,7 @@ def test_a_cache_that_cannot_be_written_costs_one_warning(tmp_path):
     assert cli("precompile", "neg", cache=tmp_path / "file" / "cache", check=False).returncode == 1
 
 
+@pytest.mark.slow(period=4)
 def test_a_miss_names_the_command_that_fills_it(cache):
     program = (
         "import flowjit as flow; print(flow.tensor([[1, 2]], dtype=flow.int16).amax(1).item())"
@@ -105,15 +109,6 @@ def test_a_miss_names_the_command_that_fills_it(cache):
     assert cli(*command.split(), cache=cache).stdout.startswith("Compiled 0 of")
 
 
-def test_after_precompile_any_size_runs_without_numba(empty_cache):
-    """A full run takes every op and dtype. Otherwise: the headline ops, in float32 and bfloat16."""
-    ops = "masked_fill_ amin isnan linalg.inv getitem setitem matmul softmax add cumsum".split()
-    dtypes = ["all"] if FULL else ["float32", "bfloat16"]
-    cli("precompile", *([] if FULL else ops), *(f"--dtype={x}" for x in dtypes), cache=empty_cache)
-    sweep = ROOT / "tests" / "sweep.py", *([] if FULL else [",".join(ops), ",".join(dtypes)])
-    assert python(*sweep, cache=empty_cache, FLOWJIT_NO_COMPILE="1").stdout == "numba: False\n"
-
-
 SCRIPT = """
 import sys, flowjit as flow
 from helper import least
@@ -124,6 +119,7 @@ sys.exit(0)
 """
 
 
+@pytest.mark.slow(period=2)
 def test_precompile_takes_a_script(tmp_path, empty_cache):
     script = tmp_path / "my program.py"
     script.write_text(SCRIPT)

@@ -13,7 +13,10 @@ from tests.manual import MODULES
 
 def test_every_annotation_has_a_check():
     code = checked(lambda: None).__code__
+    gc.unfreeze()  # `get_objects` leaves out what conftest.py has frozen.
+    gc.collect()
     found = [x for x in gc.get_objects() if type(x) is FunctionType and x.__code__ is code]
+    gc.freeze()
     ours = [x for x in found if x.__module__.startswith("flowjit.")]
     names = {_Checker(x.__name__, x.__wrapped__).op for x in ours}
     assert "flowjit.distributed" in {x.__name__ for x in MODULES}

@@ -7,6 +7,8 @@ import pytest
 
 import flowjit as flow
 
+pytestmark = pytest.mark.mostly_interpreted
+
 HALVES = [flow.float16, flow.bfloat16]
 
 

@@ -10,7 +10,14 @@ import flowjit.language as fl
 from flowjit.autograd import gradcheck, gradgradcheck
 from tests import definitions as d
 from tests.definitions import EXAMPLES
-from tests.support import MACHINES, assert_same, launches, matrix, python, scattered
+from tests.support import (
+    assert_same,
+    interpreted_and_sampled,
+    launches,
+    python,
+    scattered,
+    some,
+)
 
 
 def _all(results):
@@ -18,7 +25,7 @@ def _all(results):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "machine"), matrix(EXAMPLES, ["float32", "float64"], MACHINES, take=20)
+    ("name", "dtype", "machine"), interpreted_and_sampled(EXAMPLES, ["float32", "float64"], take=8)
 )
 def test_examples_agree_with_numpy(name, dtype, machine, on_machine):
     on_machine(machine)
@@ -33,7 +40,8 @@ def test_examples_agree_with_numpy(name, dtype, machine, on_machine):
                 assert_same(found, right.astype(dtype), ulps=64, scale=scale)
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.mostly_interpreted
+@pytest.mark.parametrize("name", some(EXAMPLES, 8))
 def test_derived_gradients(name):
     op, shapes, _ = EXAMPLES[name]
     rng = np.random.default_rng(1)
@@ -56,6 +64,7 @@ def test_a_branch_that_is_not_taken_sends_no_nan_back():
         assert x.grad.tolist() == wanted
 
 
+@pytest.mark.mostly_interpreted
 def test_nor_does_a_reduction_in_it():
     def logs(x):
         return fl.where(x[0] > 0, fl.sum(lambda k: fl.log(x[k])), 0)

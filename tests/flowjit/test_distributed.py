@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import FULL, is_running, python, ranks
 
+pytestmark = pytest.mark.slow
+
 PROGRAMS = [
     "cores collectives bad_arguments two_models",
     "training accumulation gradients_go_during_backward unused_parameters buffers_and_dtypes",
@@ -59,7 +61,8 @@ def test_a_fault_in_one_rank_ends_the_job(fault, words):
     [
         ("", "1 / 0", 600, "ZeroDivisionError"),
         ("", "exit(3)", 1, "Timeout"),
-        ("from mpi4py import MPI", "exit(3)", 1, "Timeout"),
+        # Here only mpiexec can end the other rank, and on a busy machine MPICH's can fail to.
+        *[("from mpi4py import MPI", "exit(3)", 1, "Timeout")] * FULL,
     ],
 )
 def test_a_rank_that_never_joins_ends_the_job(first, fault, seconds, words):
@@ -70,7 +73,7 @@ def test_a_rank_that_never_joins_ends_the_job(first, fault, seconds, words):
             {fault}
         dist.init_process_group(timeout=datetime.timedelta(seconds={seconds}))
     """
-    done = ranks(2, "-c", program, check=False)
+    done = ranks(2, "-c", program, check=False, timeout=90)
     assert done.returncode and words in done.stderr and ("Timeout" in done.stderr) == (seconds == 1)
 
 

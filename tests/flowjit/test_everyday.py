@@ -10,6 +10,8 @@ import pytest
 import flowjit as flow
 from tests.support import FLOATS, INTEGERS, numpy_dtype
 
+pytestmark = pytest.mark.mostly_interpreted
+
 
 @pytest.mark.parametrize("name", FLOATS + INTEGERS)
 def test_limits_are_numpys(name):

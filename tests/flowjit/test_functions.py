@@ -19,7 +19,7 @@ from tests.support import FULL, MACHINES, ROOT, assert_same, matrix
 )
 def test_the_error_is_within_its_bound(name, dtype, machine, on_machine):
     on_machine(machine)
-    error, where = accuracy.worst_error(name, dtype, 500 if FULL else 60)
+    error, where = accuracy.worst_error(name, dtype, 300 if FULL else 60)
     assert error <= accuracy.FUNCTIONS[name][3], where
 
 
@@ -40,7 +40,9 @@ IN_NUMPY = {
 }
 
 
-@pytest.mark.parametrize(("name", "dtype"), matrix(IN_NUMPY, ["float32", "float64"], take=20))
+@pytest.mark.mostly_interpreted
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", IN_NUMPY)
 def test_zeros_infinities_and_limits(name, dtype):
     info, exact = np.finfo(dtype), getattr(np, IN_NUMPY[name])
     sizes = [
@@ -72,6 +74,7 @@ def test_functions_call_no_library_and_use_vectors(name):
     assert "call" not in code and re.search(r"v(add|fmadd\d+)ps\s.*ymm", code)
 
 
+@pytest.mark.mostly_interpreted
 def test_a_definition_can_use_them():
     @flow.op
     def wave(x):

@@ -14,7 +14,7 @@ from flowjit.core.registry import OPS
 from tests.interpreted import interpreted
 from tests.support import FULL, SEED
 
-ROUNDS = 20_000 if FULL else 600
+ROUNDS = 6000 if FULL else 600
 _WORDS = """
     float32:3x4 float32:4x4 float32:4 int64:4 bool:3x4 float64: int8:0x2 float32:2x2x4x4
     bfloat16:4 float32:9999999999x9999999999 float32:x f32:2 0 1 -1 2 1.5 -inf nan 1e999

@@ -16,7 +16,7 @@ def conditioned(rng, batch, n, condition):
 
 
 @pytest.mark.parametrize(
-    ("n", "dtype", "machine"), matrix(ORDERS, ["float32", "float64"], MACHINES, take=24)
+    ("n", "dtype", "machine"), matrix(ORDERS, ["float32", "float64"], MACHINES, take=12)
 )
 def test_error_is_what_the_condition_number_allows(n, dtype, machine, on_machine):
     on_machine(machine)

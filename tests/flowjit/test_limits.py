@@ -88,6 +88,7 @@ def test_endless_nesting_is_refused(call, data):
     assert caught.type is not RecursionError and len(str(caught.value)) < 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda function: function, flow.compile])
 def test_a_history_may_be_of_any_length(wrap):
     def count(x, n):
@@ -141,7 +142,8 @@ def _calls(function):
     return sum(x.callcount for x in profile.getstats())
 
 
-@pytest.mark.parametrize("program", some([chain, fan, total, rows, pieces, layers], 2))
+@pytest.mark.slow
+@pytest.mark.parametrize("program", some([chain, fan, total, rows, pieces, layers], 1))
 def test_ten_times_the_ops_is_ten_times_the_work(program):
     """The smaller has 150 to 400 ops, and the larger about fills a record."""
     x, planning, launches = flow.ones(8, 16), [], []

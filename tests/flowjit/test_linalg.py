@@ -13,9 +13,10 @@ CASES = matrix(ORDERS, ["float32", "float64"], take=8)
 
 
 def conditioned(rng, *shape):
-    """Its rows are shuffled, so that they must be swapped."""
-    n = shape[-1]
-    strong = rng.standard_normal(shape) / (4 * max(n, 1) ** 0.5) + np.eye(n)
+    """Its condition number is at most 3 at any seed. Its rows are shuffled, so they need swaps."""
+    noise = rng.standard_normal(shape)
+    norms = np.linalg.svdvals(noise).max(-1, initial=1)[..., None, None]
+    strong = noise / (2 * norms) + np.eye(shape[-1])
     return np.take_along_axis(strong, rng.random(shape[:-1]).argsort()[..., None], -2)
 
 
@@ -48,6 +49,7 @@ def test_solvers_agree_with_numpy(n, dtype):
         assert (L.abs() <= 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [257, 512, 777])
 def test_large_solvers_agree_with_numpy(n):
     rng = np.random.default_rng([support.SEED, n])
@@ -57,6 +59,7 @@ def test_large_solvers_agree_with_numpy(n):
     assert_near(linalg.solve(flow.tensor(A), flow.tensor(B)), np.linalg.solve(A, B), "float64", n)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [linalg.cholesky, linalg.lu_factor])
 def test_a_factorisation_does_not_copy_its_matrix_for_each_panel(function):
     with flow.profile() as profile:

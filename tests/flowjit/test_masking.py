@@ -6,13 +6,14 @@ from hypothesis import given
 
 import flowjit as flow
 from tests import support
-from tests.support import ALL, MACHINES, assert_same, generators, matrix
+from tests.support import ALL, assert_same, examples_on, generators, interpreted_and_sampled
 
 
-@pytest.mark.parametrize(("dtype", "machine"), matrix(ALL, MACHINES, take=14))
+@pytest.mark.parametrize(("dtype", "machine"), interpreted_and_sampled(ALL, take=5))
 def test_fill_through_any_view(dtype, machine, on_machine):
     on_machine(machine)
 
+    @examples_on(machine)
     @given(generators)
     def check(rng):
         x = support.array(rng, support.shape(rng), dtype)

@@ -26,7 +26,7 @@ def test_the_op_tests_between_guard_pages(file):
     """Even a full run takes their samples here."""
     done = python(
         "-m", "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests" / file,
-        FLOWJIT_TEST_GUARDS="1", FLOWJIT_TEST_FULL="0",
+        FLOWJIT_TEST_GUARDS="1", FLOWJIT_TEST_TIER="standard",
     )  # fmt: skip
     assert " passed" in done.stdout
 
@@ -36,10 +36,12 @@ import sys, flowjit as flow
 from tests import guards, samples, support
 guard = guards.install(shortfall=int(sys.argv[1]))
 for name, dtype in support.registered(take=12):
+    before = guard.launches
     entry = support.OPS[name]
     print(name, dtype, flush=True)
     entry.examples(entry.function, samples.Samples(getattr(flow, dtype)))
-print(guard.launches > 24)
+    assert guard.launches > before
+print(True)
 """
 
 
@@ -70,7 +72,7 @@ def _plain(results):
 _BOOL_OPS = [(name, "bool") for name, entry in OPS.items() if flow.bool in entry.dtypes]
 
 
-@pytest.mark.parametrize(("name", "dtype"), sorted({*registered(take=20), *some(_BOOL_OPS, 15)}))
+@pytest.mark.parametrize(("name", "dtype"), sorted({*registered(take=12), *some(_BOOL_OPS, 10)}))
 def test_unaligned_memory_and_odd_bools_change_no_result(name, dtype):
     entry, kind = OPS[name], dtypes.by_name(dtype)
     found = []

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 
 import flowjit as flow
 from tests import support
-from tests.support import FULL, assert_same, generators, matrix
+from tests.support import assert_same, by_tier, generators, matrix
 
-DTYPES = support.ALL if FULL else ["float32", "int64"]
-quick = settings(max_examples=40 if FULL else 15)
+DTYPES = by_tier(["float32"], ["float32", "int64"], support.ALL)
+quick = settings(max_examples=by_tier(5, 15, 25))
 
 
 def lines(rng, dtype):
@@ -76,7 +76,7 @@ def test_sets_and_searches(dtype, rng):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "machine"), matrix(["float32", "int64", "int16"], support.MACHINES, take=4)
+    ("dtype", "machine"), matrix(["float32", "int64", "int16"], support.MACHINES, take=3)
 )
 @pytest.mark.parametrize("seed", range(6))
 def test_gathers_scatters_and_transposes_on_threads(dtype, machine, seed, on_machine):
@@ -111,6 +111,7 @@ def test_a_position_out_of_range_writes_nothing(wrong):
     assert not x.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(3_000_000, 1), (1_000_000, 3), (3, 1_000_000)])
 def test_long_sums_stay_accurate(shape):
     array = np.random.default_rng(0).random(shape, np.float32) + 100

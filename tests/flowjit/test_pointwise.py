@@ -6,7 +6,18 @@ from hypothesis import given
 
 import flowjit as flow
 from tests import support
-from tests.support import ALL, FLOATS, INTEGERS, MACHINES, NUMBERS, assert_same, generators, matrix
+from tests.support import (
+    ALL,
+    FLOATS,
+    INTEGERS,
+    MACHINES,
+    NUMBERS,
+    assert_same,
+    examples_on,
+    generators,
+    interpreted_and_sampled,
+    matrix,
+)
 
 BITS = ["bool", *INTEGERS]
 
@@ -59,9 +70,10 @@ BINARY = {
 
 
 def cases(table, take):
-    return [
-        case for case in matrix(table, ALL, MACHINES, take=take) if case[1] in table[case[0]][1]
-    ]
+    def valid(name, dtype, machine=None):
+        return dtype in table[name][1]
+
+    return interpreted_and_sampled(table, ALL, take=take, valid=valid)
 
 
 def oracle(function, ulps, *arrays):
@@ -74,11 +86,12 @@ def oracle(function, ulps, *arrays):
         return result.astype(dtype) if result.dtype.kind == "f" else result
 
 
-@pytest.mark.parametrize(("name", "dtype", "machine"), cases(UNARY, take=80))
+@pytest.mark.parametrize(("name", "dtype", "machine"), cases(UNARY, take=14))
 def test_unary(name, dtype, machine, on_machine):
     on_machine(machine)
     function, _, ulps = UNARY[name]
 
+    @examples_on(machine)
     @given(generators)
     def check(rng):
         x = support.array(rng, support.shape(rng), dtype)
@@ -87,11 +100,12 @@ def test_unary(name, dtype, machine, on_machine):
     check()
 
 
-@pytest.mark.parametrize(("name", "dtype", "machine"), cases(BINARY, take=90))
+@pytest.mark.parametrize(("name", "dtype", "machine"), cases(BINARY, take=18))
 def test_binary_in_every_form(name, dtype, machine, on_machine):
     on_machine(machine)
     function, _, ulps = BINARY[name]
 
+    @examples_on(machine)
     @given(generators)
     def check(rng):
         shape = support.shape(rng)
@@ -110,10 +124,13 @@ def test_binary_in_every_form(name, dtype, machine, on_machine):
     check()
 
 
-@pytest.mark.parametrize(("source", "target", "machine"), matrix(ALL, ALL, MACHINES, take=50))
+@pytest.mark.parametrize(
+    ("source", "target", "machine"), interpreted_and_sampled(ALL, ALL, take=14)
+)
 def test_cast(source, target, machine, on_machine):
     on_machine(machine)
 
+    @examples_on(machine)
     @given(generators)
     def check(rng):
         undefined = source in FLOATS and target in INTEGERS
@@ -181,7 +198,7 @@ def test_a_write_acts_as_if_its_inputs_were_copied_first(rng):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "machine"), matrix(["float32", "int64", "int16"], MACHINES, take=3)
+    ("dtype", "machine"), matrix(["float32", "int64", "int16"], MACHINES, take=2)
 )
 def test_transposed_operands(dtype, machine, on_machine):
     on_machine(machine)

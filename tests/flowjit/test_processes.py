@@ -16,19 +16,22 @@ def stress(name, **options):
     return python("-W", "ignore::DeprecationWarning", "-m", "tests.stress", name, **options)
 
 
-@pytest.mark.parametrize("name", QUICK.split() + SLOW.split() * FULL)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", some(QUICK.split(), 5) + SLOW.split() * FULL)
 def test_under_stress(name):
     assert stress(name, FLOWJIT_NUM_THREADS=None, OMP_NUM_THREADS=None).stderr == ""
 
 
+@pytest.mark.slow
 def test_an_exit_with_work_in_flight():
-    for _ in range(20 if FULL else 3):
+    for _ in range(10 if FULL else 3):
         assert stress("exit_with_work_in_flight").stderr == ""
 
 
 COLD = "neighbours_later neighbours_first fork_while_numba_compiles interrupt_while_compiling"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", some(COLD.split(), 2))
 def test_under_stress_with_an_empty_cache(name, empty_cache):
     assert stress(name, cache=empty_cache).stderr == ""
@@ -41,6 +44,7 @@ def test_numbas_own_settings_change_no_kernel():
     assert unusual.stdout.endswith(python("-c", program).stdout)
 
 
+@pytest.mark.slow(period=2)
 def test_bits_depend_neither_on_the_run_nor_on_the_threads():
     lines = [
         line for seed in "12" for line in stress("digests", PYTHONHASHSEED=seed).stdout.split()

@@ -4,7 +4,7 @@ from hypothesis import given
 
 import flowjit as flow
 from tests import support
-from tests.support import FLOATS, MACHINES, NUMBERS, assert_same, generators, matrix
+from tests.support import FLOATS, MACHINES, NUMBERS, assert_same, generators, matrix, some
 
 
 def check_product(a, b, result):
@@ -17,7 +17,12 @@ def check_product(a, b, result):
 
 @pytest.mark.parametrize(
     ("dtype", "machine"),
-    sorted({*matrix(NUMBERS, MACHINES, take=6), *(("float32", machine) for machine in MACHINES)}),
+    sorted(
+        {
+            *matrix(NUMBERS, MACHINES, take=3),
+            *(("float32", machine) for machine in some(MACHINES, 2)),
+        }
+    ),
 )
 def test_any_shapes_and_strides(dtype, machine, on_machine):
     on_machine(machine)

@@ -11,6 +11,8 @@ from flowjit.ir import build
 from flowjit.ir.formulas import philox
 from tests.support import FLOATS, MACHINES
 
+pytestmark = pytest.mark.mostly_interpreted
+
 COUNT = 100_000
 
 

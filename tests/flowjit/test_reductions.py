@@ -4,7 +4,17 @@ from hypothesis import given
 
 import flowjit as flow
 from tests import support
-from tests.support import ALL, FLOATS, MACHINES, NUMBERS, assert_same, generators, matrix
+from tests.support import (
+    ALL,
+    FLOATS,
+    MACHINES,
+    NUMBERS,
+    assert_same,
+    examples_on,
+    generators,
+    interpreted_and_sampled,
+    some,
+)
 
 
 def some_dims(rng, rank):
@@ -24,11 +34,13 @@ def exact(x):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "machine"), matrix(["amin", "amax", "any", "all"], ALL, MACHINES, take=24)
+    ("name", "dtype", "machine"),
+    interpreted_and_sampled(["amin", "amax", "any", "all"], ALL, take=8),
 )
 def test_extremes(name, dtype, machine, on_machine):
     on_machine(machine)
 
+    @examples_on(machine)
     @given(generators)
     def check(rng):
         x = support.array(rng, support.shape(rng, empty=name in ("any", "all")), dtype)
@@ -42,11 +54,12 @@ def test_extremes(name, dtype, machine, on_machine):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "machine"), matrix(["argmin", "argmax"], NUMBERS, MACHINES, take=10)
+    ("name", "dtype", "machine"), interpreted_and_sampled(["argmin", "argmax"], NUMBERS, take=3)
 )
 def test_position_of_the_first_extreme(name, dtype, machine, on_machine):
     on_machine(machine)
 
+    @examples_on(machine)
     @given(generators)
     def check(rng):
         x = support.array(rng, support.shape(rng, empty=False), dtype)
@@ -57,10 +70,11 @@ def test_position_of_the_first_extreme(name, dtype, machine, on_machine):
     check()
 
 
-@pytest.mark.parametrize(("dtype", "machine"), matrix(ALL, MACHINES, take=12))
+@pytest.mark.parametrize(("dtype", "machine"), interpreted_and_sampled(ALL, take=4))
 def test_sum_and_mean(dtype, machine, on_machine):
     on_machine(machine)
 
+    @examples_on(machine)
     @given(generators)
     def check(rng):
         x = support.array(rng, support.shape(rng), dtype)
@@ -107,7 +121,7 @@ def test_results_do_not_depend_on_the_number_of_threads(on_machine):
     assert runs[0] == runs[1]
 
 
-@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("machine", some(MACHINES, 2))
 def test_a_nan_is_found_at_every_position(machine, on_machine):
     on_machine(machine)
     x = flow.zeros(131, 131).masked_fill_(flow.eye(131, dtype=flow.bool), float("nan"))
@@ -116,10 +130,11 @@ def test_a_nan_is_found_at_every_position(machine, on_machine):
         assert x.argmax(dim).tolist() == list(range(131))
 
 
-@pytest.mark.parametrize(("dtype", "machine"), matrix(FLOATS, MACHINES, take=5))
+@pytest.mark.parametrize(("dtype", "machine"), interpreted_and_sampled(FLOATS, take=2))
 def test_softmax(dtype, machine, on_machine):
     on_machine(machine)
 
+    @examples_on(machine)
     @given(generators)
     def check(rng):
         x = support.array(rng, support.shape(rng, least_rank=1), dtype)
@@ -137,7 +152,7 @@ def test_softmax(dtype, machine, on_machine):
     check()
 
 
-@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("machine", some(MACHINES, 2))
 def test_softmax_of_a_long_row_or_column_is_accurate(machine, on_machine):
     on_machine(machine)
     # Equal terms round the same way each time, so a plain loop would be off by thousands of units.
@@ -149,10 +164,11 @@ def test_softmax_of_a_long_row_or_column_is_accurate(machine, on_machine):
     assert_same(flow.tensor(x.T.copy()).softmax(1), wanted.T, 100)
 
 
-@pytest.mark.parametrize(("dtype", "machine"), matrix(ALL, MACHINES, take=8))
+@pytest.mark.parametrize(("dtype", "machine"), interpreted_and_sampled(ALL, take=3))
 def test_cumsum(dtype, machine, on_machine):
     on_machine(machine)
 
+    @examples_on(machine)
     @given(generators)
     def check(rng):
         x = support.array(rng, support.shape(rng, least_rank=1), dtype)

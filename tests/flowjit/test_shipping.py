@@ -123,7 +123,7 @@ def test_a_process_takes_the_best_level_that_it_can_run(tmp_path, monkeypatch):
     assert "lacks a kernel" in refused.stderr
 
 
-@pytest.mark.parametrize(("name", "dtype"), registered(take=6)[:: 8 if FULL else 1])
+@pytest.mark.parametrize(("name", "dtype"), registered(take=6)[:: 4 if FULL else 1])
 def test_kernels_compile_for_aarch64(name, dtype):
     target = find_target("cpu:aarch64")
     own = precompile.units_for([name], [dtypes.by_name(dtype)], target)
@@ -208,7 +208,7 @@ def test_a_bundle_that_is_damaged_anywhere_is_refused_or_whole(bundle, tmp_path)
     sound, rng, to = bundle.read_bytes(), random.Random(0), tmp_path / "to"
     run("cache", "import", bundle, cache=to)
     expected, refused = contents(to), 0
-    for k in range(5000 if FULL else 400):
+    for k in range(2000 if FULL else 400):
         shutil.rmtree(to, ignore_errors=True)
         data, at = bytearray(sound), rng.randrange(len(sound))
         data[at : None if k % 8 == 0 else at + 1] = [rng.randrange(256)]

@@ -12,6 +12,8 @@ import flowjit as flow
 from tests import support
 from tests.support import ALL, assert_same, generators
 
+pytestmark = pytest.mark.mostly_interpreted
+
 
 @pytest.mark.parametrize("dtype", ALL)
 def test_numpy_and_dlpack_share_memory(dtype):

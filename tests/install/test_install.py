@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, some
 
 PROGRAM = """
 import importlib.util, sys, flowjit as flow
@@ -24,7 +24,7 @@ def run(*command, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", some(["wheel", "git"], 1))
 def test_install(way, tmp_path):
     source = tmp_path / "source"
     shutil.copytree(
