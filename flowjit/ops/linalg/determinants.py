@@ -18,6 +18,7 @@ from flowjit.ops.linalg.checks import DTYPES, identities, require_matrices
 from flowjit.ops.linalg.elimination import lu_factor_ex, solve_factored
 from flowjit.ops.linalg.inverse import inv_ex
 from flowjit.ops.routines import small_matrices
+from flowjit.ops.routines.factorising import LARGEST_UNBLOCKED
 from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
 
 __all__ = ["det", "logdet", "slogdet"]
@@ -66,7 +67,10 @@ def _det_gradient(grads: Any, A: Tensor, result: Tensor) -> list[Tensor]:
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
-    return [f(t.invertible(2, n)) for n in range(LARGEST_IN_LANES + 2)]
+    # The large matrix is scaled so that its determinant does not overflow.
+    order = LARGEST_UNBLOCKED + 3
+    small = [t.invertible(2, n) for n in range(LARGEST_IN_LANES + 2)]
+    return [f(x) for x in (*small, t.invertible(2, order) / (2 * order))]
 
 
 @register(DTYPES, _examples, name="linalg.det")
