@@ -1,5 +1,8 @@
 """Runs a graph through the interpreter at each of the three levels."""
 
+from dataclasses import replace
+from functools import lru_cache
+
 import numpy as np
 
 from flowjit.ir import affine
@@ -8,8 +11,14 @@ from flowjit.ir.interpreter.graph import affine_values
 from flowjit.ir.interpreter.kernel import run_program
 from flowjit.ir.interpreter.loops import Window, run_function
 from flowjit.ir.kernel import Kernel, Passed
+from flowjit.ir.loop_builder import BEGIN, END
+from flowjit.ir.loops import Assign
 from flowjit.ir.passes import to_kernels
+from flowjit.ir.scalar import index
 from flowjit.lowering import scheduler
+from flowjit.lowering.schedule import Unit
+
+_loops = lru_cache(maxsize=64)(Unit.loops)
 
 
 def _strides(array):
@@ -53,16 +62,49 @@ def run_as_kernels(graph, arguments):
     )
 
 
+class _Watched:
+    """A buffer in which no two tasks of a launch may write to one element."""
+
+    def __init__(self, window):
+        self.window, self.get = window, window.get
+        self.writers, self.task = np.full(len(window.array), -1), None
+
+    def put(self, offsets, values):
+        self.window.put(offsets, values)
+        at = offsets + self.window.origin
+        assert ((self.writers[at] < 0) | (self.writers[at] == self.task)).all(), "tasks collide"
+        self.writers[at] = self.task
+
+
+def _one_task(function, task):
+    bounds = Assign(BEGIN, index(task)), Assign(END, index(task + 1))
+    return replace(function, body=(*bounds, *function.body))
+
+
+def _run_launch(launch, windows, scalars):
+    """Threads may take tasks in any order. These run last to first, and share no variable."""
+    function, (sizes, tasks, _, scratch, in_order, _) = _loops(launch.unit), launch.binding
+    memory = [windows[k] for k in launch.buffers]
+    if in_order or tasks < 2:
+        return run_function(function, memory, scalars, sizes, tasks, scratch)
+    memory = list(map(_Watched, memory))
+    for task in reversed(range(tasks)):
+        for buffer in memory:
+            buffer.task = task
+        if not run_function(_one_task(function, task), memory, scalars, sizes, tasks, scratch):
+            return False
+    return True
+
+
 def run_as_loops(graph, arguments, target):
     buffers, launches = scheduler.schedule_program(lower(graph, arguments), target, threads=2)
 
     def execute(windows):
         for launch in launches:
-            kernel, (sizes, tasks, _, scratch, *_) = launch.kernel, launch.binding
+            kernel = launch.kernel
             sources = kernel.scalars if isinstance(kernel, Kernel) else ()
             scalars = [arguments[x.position] if isinstance(x, Passed) else x for x in sources]
-            memory = [windows[k] for k in launch.buffers]
-            if not run_function(launch.unit.loops(), memory, scalars, sizes, tasks, scratch):
+            if not _run_launch(launch, windows, scalars):
                 return kernel.status
         return 0
 

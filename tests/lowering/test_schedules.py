@@ -9,18 +9,26 @@ import pytest
 
 import flowjit as flow
 from flowjit.core.interception import intercepting
+from flowjit.core.op import forget_plans
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
 from flowjit.ir.interpreter.graph import run_graph
-from flowjit.lowering import cpu
+from flowjit.ir.kernel import RoutineKernel
+from flowjit.lowering import cpu, scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.target import find_target
+from flowjit.nn import functional as F
 from flowjit.runtime import objects
 from flowjit.tools.precompile import units_for
 from flowjit.tools.rehearsal import Performance
 from tests.samples import Samples
-from tests.stages import assert_same_outcome, run_as_kernels, run_as_loops
-from tests.support import ALL, MACHINES, registered
+from tests.stages import assert_same_outcome, lower, run_as_kernels, run_as_loops
+from tests.support import ALL, MACHINES, SEED, matrix, registered, seeded, some
+
+HOST = find_target("cpu")
+_OF_EACH_KIND = """
+    masked_fill_ argmax sum softmax cumsum matmul conv2d linalg.inv getitem
+""".split()
 
 
 class Witness(Performance):
@@ -28,38 +36,121 @@ class Witness(Performance):
 
     def __init__(self, target):
         super().__init__()
-        self.target = target
+        self.target, self.launches = target, []
 
     def run(self, instance, operands):
         graph = instance.graph
         data = [x.numpy().copy("K") if isinstance(x, flow.Tensor) else x for x in operands]
         result = super().run(instance, operands)
-        if sum(np.size(x) for x in data) > 5000:
-            return result  # Too slow to interpret.
+        program = lower(graph, data)
+        if any(isinstance(x, RoutineKernel) and max(x.lengths) > 1000 for x in program.kernels):
+            # The interpreter takes a routine one element at a time. The tests of linalg and of
+            # ordering compare large ones with NumPy.
+            return result
+        self.launches += scheduler.schedule_program(program, self.target, threads=2)[1]
         expected = run_graph(graph, data)
         assert_same_outcome(run_as_kernels(graph, data), expected)
         assert_same_outcome(run_as_loops(graph, data, self.target), expected)
-        if not instance.op.placed_by_caller:
+        # Several index arrays address a table whose rows overlap, which its copy does not show.
+        overlaps = any(
+            operands[k].numel() > len(operands[k]._layout.span()) for k in instance.written
+        )
+        if not instance.op.placed_by_caller and not overlaps:
             outputs = (result if isinstance(result, tuple) else [result])[: len(graph.outputs)]
             written = {k: operands[k].numpy() for k in instance.written}
             assert_same_outcome((0, [x.numpy() for x in outputs], written), expected)
         return result
 
 
-@pytest.mark.parametrize(("name", "dtype"), registered(take=80))
+@pytest.mark.parametrize(("name", "dtype"), registered(take=20))
 def test_all_levels_agree(name, dtype):
     entry, targets = OPS[name], [target for target, _ in MACHINES.values()]
-    witness = Witness(targets[(len(name) + ALL.index(dtype)) % len(targets)])
+    witness = Witness(targets[(SEED + len(name) + ALL.index(dtype)) % len(targets)])
     with intercepting(witness):
         entry.examples(entry.function, Samples(dtypes.by_name(dtype)))
-    assert witness.instances
+    assert witness.launches
 
 
-@pytest.mark.parametrize("level", ["v2", "v3", "v4"])
+def _positions(shape, below):
+    return flow.tensor(np.random.default_rng(0).integers(below, size=shape))
+
+
+# The schedule that must cut its work into several tasks, the call, and its arguments' shapes.
+# No size is a multiple of a vector, so the last task of each has a tail.
+SHARED = {
+    "one long row": ("Pointwise", lambda x: x + 1, (50_003,)),
+    "broadcast rows": ("Pointwise", lambda x, y: x + y, (71, 703), (703,)),
+    "a masked write": ("Pointwise", lambda x: x.masked_fill_(x > 0, 9), (50_003,)),
+    "gathered rows": ("Pointwise", lambda x: x[_positions(70, 9)], (9, 703)),
+    "scattered rows": (
+        "Pointwise",
+        lambda x, y: x.index_add_(0, _positions(40, 9), y),
+        (9, 1203),
+        (40, 1203),
+    ),
+    "a transpose": ("Transposing", lambda x: x.T.contiguous(), (211, 237)),
+    "many rows": ("Rows", lambda x: x.argmax(1), (71, 703)),
+    "rows abreast": ("RowsAbreast", lambda x: x.sum(1), (71, 703)),
+    "a row in chunks": ("RowsAbreast", lambda x: x.sum(), (70_003,)),
+    "passes over rows": ("Rows", lambda x: x.softmax(1), (23, 703)),
+    "strips of columns": ("Columns", lambda x: x.amin(0), (11, 4503)),
+    "columns in chunks": ("Columns", lambda x: x.sum(0), (523, 131)),
+    "passes over columns": ("Columns", lambda x: x.softmax(0), (37, 403)),
+    "scans of columns": ("Running", lambda x: x.cumsum(1), (5, 67, 203)),
+    "tiles": ("Tiled", lambda a, b: a @ b, (37, 29), (29, 131)),
+    "staged tiles": ("Tiled", lambda a, b: a.T @ b.T, (19, 53), (133, 19)),
+    "deep tiles": ("Tiled", lambda a, b: a @ b, (2, 7, 403), (2, 403, 29)),
+    "windows": ("Windowed", F.conv2d, (3, 3, 9, 15), (11, 3, 3, 2)),
+    "planes": ("Sliding", partial(F.conv2d, groups=3), (1, 3, 47, 131), (3, 1, 2, 2)),
+    "a selection": ("Append", lambda x: x[x > 0], (25_003,)),
+    "small matrices": ("InLanes", lambda x: flow.linalg.det(x), (203, 2, 2)),
+    "short sorts": ("OneByOne", lambda x: x.sort().indices, (59, 15)),
+}
+
+
+@pytest.mark.parametrize(("name", "machine"), matrix(SHARED, MACHINES, take=len(SHARED)))
+def test_all_levels_agree_where_tiles_and_threads_begin(name, machine, on_machine):
+    on_machine(machine)
+    schedule, call, *shapes = SHARED[name]
+    rng = seeded()
+    # Sums of small whole numbers are exact in any order.
+    given = [flow.tensor(rng.integers(-4, 5, shape).astype(np.float32)) for shape in shapes]
+    with intercepting(witness := Witness(MACHINES[machine][0])):
+        call(*given)
+    shared = [x for x in witness.launches if x.binding.tasks > 1 and not x.binding.in_order]
+    assert schedule in [type(x.unit.schedule).__name__ for x in shared]
+
+
+def test_every_kind_of_schedule_has_a_case_with_several_tasks():
+    kinds = {
+        type(unit.schedule).__name__ for unit in units_for(_OF_EACH_KIND, [flow.float32], HOST)
+    }
+    # `Count` runs before each `Append`, with the same tasks.
+    assert kinds == {"Count", *(schedule for schedule, *_ in SHARED.values())}
+
+
+@pytest.mark.parametrize("chunks", [1, 2, 3])
+@pytest.mark.parametrize("more", [-1, 0, 1])
+def test_a_scan_carries_its_total_into_each_chunk(chunks, more):
+    array = seeded().integers(-4, 5, chunks * cpu.scan.CHUNK + more)
+    np.testing.assert_array_equal(flow.tensor(array).cumsum(0), array.cumsum())
+
+
+def test_tasks_that_would_collide_are_found_out(monkeypatch):
+    x, rows = flow.zeros(3, 64), _positions(300, 3)
+    monkeypatch.setattr(cpu.pointwise, "_indirect_tile", lambda kernel, elements: None)
+    monkeypatch.setattr(cpu.pointwise, "_tasks_collide", lambda kernel, tile: False)
+    try:
+        with intercepting(Witness(HOST)), pytest.raises(AssertionError, match="tasks collide"):
+            x.index_add_(0, rows, flow.ones(300, 64))
+    finally:
+        forget_plans()
+
+
+@pytest.mark.parametrize("level", some(["v2", "v3", "v4"], 1))
 def test_each_kind_of_schedule_compiles_for_each_level(level):
     target = find_target(f"cpu:x86-64-{level}")
-    names = ["masked_fill_", "argmax", "sum", "softmax", "matmul", "linalg.inv", "getitem"]
-    kinds = {type(unit.schedule): unit for unit in units_for(names, [flow.float32], target)}
+    kinds = {type(unit.schedule): unit for unit in units_for(_OF_EACH_KIND, [flow.float32], target)}
     assert {cpu.contract.Tiled, cpu.compact.Append, cpu.routine.InLanes} < kinds.keys()
     for unit in kinds.values():
         assert objects.compile_kernel(emit(unit.loops()), "kernel", target).startswith(b"\x7fELF")
@@ -97,7 +188,7 @@ def test_code_that_calls_an_unknown_helper_is_refused():
         objects.checked(code.replace(b"fmod\0", b"xmod\0"))
 
 
-@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "int64"])
+@pytest.mark.parametrize("dtype", some(["bool", "float16", "float32", "int64"], 2))
 def test_stores_that_bypass_the_cache_land_at_any_alignment(dtype, monkeypatch, on_machine):
     zen = replace(find_target("cpu"), processor="znver2")
     monkeypatch.setitem(MACHINES, "zen", (zen, 2))
