@@ -47,7 +47,7 @@ def _type_name(kind: type) -> str:
     return kind.__name__ if plain else f"{kind.__module__}.{kind.__name__}"
 
 
-def _array_library(value: object) -> str | None:
+def array_library(value: object) -> str | None:
     """The package that `value` comes from, if it is another library's array."""
     if isinstance(value, Tensor | np.generic):
         return None
@@ -57,12 +57,12 @@ def _array_library(value: object) -> str | None:
 
 def is_array(value: object) -> bool:
     """Whether it is one array, of any library, rather than a sequence of them."""
-    return isinstance(value, Tensor) or _array_library(value) is not None
+    return isinstance(value, Tensor) or array_library(value) is not None
 
 
 def _conversion(value: object) -> str | None:
     """The call that makes a Tensor of `value`, if it is another library's array."""
-    match _array_library(value):
+    match array_library(value):
         case None:
             return None
         case "numpy":
@@ -77,7 +77,7 @@ def _conversion(value: object) -> str | None:
 def describe(value: object) -> str:
     if isinstance(value, Tensor):
         return f"a {value.dtype.name} tensor of shape {list(value.shape)}"
-    if (library := _array_library(value)) is not None:
+    if (library := array_library(value)) is not None:
         name, shape = _ARRAY_NAMES.get(library, _type_name(type(value))), getattr(value, "shape", 0)
         return f"a {name} of shape {list(shape)}" if isinstance(shape, tuple) else f"a {name}"
     if isinstance(value, int) and value.bit_length() > 256:

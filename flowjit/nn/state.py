@@ -100,7 +100,7 @@ def _fault(key: str, old: Tensor, source: Any, assign: bool) -> str | None:
         found = f"{source.dtype} with the layout {source.layout} on {source.device}"
         return f"{key} is a tensor of PyTorch's that flowjit cannot take: it is {found}"
     if not isinstance(source, Tensor):
-        return f"{key} must be a Tensor, not {arguments.describe(source)}"
+        return f"{key} must be {arguments.mismatch('a Tensor', source)}"
     if source.shape != old.shape:
         return (
             f"size mismatch for {key}: the model has shape {list(old.shape)}, and "

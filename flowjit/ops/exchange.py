@@ -39,7 +39,7 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
 
 
 def is_pytorch_tensor(value: Any) -> bool:
-    return any((x.__module__, x.__name__) == ("torch", "Tensor") for x in type(value).__mro__)
+    return arguments.array_library(value) == "torch"
 
 
 def from_pytorch(value: Any, share: bool) -> Any:

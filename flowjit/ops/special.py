@@ -214,8 +214,8 @@ def xlogy(x: Expr, y: Expr) -> Expr:
     _FLOATING,
     False,
     "xlogy",
-    x=lambda grad, y: absorbing_product(grad, y),
-    y=lambda grad, x: absorbing_product(grad, x),
+    x=lambda grad, y: _later("absorbing_product")(grad, y),
+    y=lambda grad, x: _later("absorbing_product")(grad, x),
 )
 def absorbing_product(x: Expr, y: Expr) -> Expr:
     """`input * other`, where 0 times infinity is 0: `xlogy` of a logarithm that is at hand."""

@@ -72,7 +72,7 @@ for _ in range(6):
 print(megabytes() - start)
 turn(), turn(), turn()
 print(megabytes() - start)
-wait(6)
+wait(7)
 ones(1)
 print(megabytes() - start)
 """

@@ -35,8 +35,9 @@ page_size, read_clock = map(c_function, ["getpagesize", "clock_gettime"])
 
 HUGE_PAGE = 1 << 21
 LEAST_LIMIT = 1 << 24
-# In milliseconds. A loop whose turns are longer than this spends little of them on page faults.
-PERIOD = 5000
+# A period should outlast a loop's turn, and turns that use more memory take longer. In
+# milliseconds, it is this and one more for so many bytes of the allowance: 4 seconds for each GiB.
+LEAST_PERIOD, BYTES_PER_MILLISECOND = 5000, 1 << 18
 BORROWED_CLASSES = 16
 
 
@@ -121,8 +122,9 @@ def keep_time() -> int:
     clock = stack_words(2)
     read_clock(CLOCK_MONOTONIC, clock)
     now = 1000 * peek(clock, 0) + peek(clock, 1) // 1_000_000
-    if now - peek(state(), abi.PERIOD_START) >= PERIOD:
-        end_period(1 if now - peek(state(), abi.LAST_TIME) >= PERIOD else 0)
+    period = LEAST_PERIOD + peek(state(), abi.ALLOWANCE) // BYTES_PER_MILLISECOND
+    if now - peek(state(), abi.PERIOD_START) >= period:
+        end_period(1 if now - peek(state(), abi.LAST_TIME) >= period else 0)
         poke(state(), abi.PERIOD_START, now)
     return poke(state(), abi.LAST_TIME, now)
 

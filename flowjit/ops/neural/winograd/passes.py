@@ -75,7 +75,7 @@ def _matrix(name: str) -> list[list[float]]:
 
 def _combination(coefficients: list[float], rows: list[Expr]) -> Expr:
     (scale, first), *rest = [(c, x) for c, x in zip(coefficients, rows, strict=True) if c]
-    return reduce(lambda total, term: fma(*term, total), rest, first * scale)
+    return reduce(lambda total, term: fma(term[0], term[1], total), rest, first * scale)
 
 
 def _multiply(b: RoutineBuilder, name: str, source: Buffer, target: Buffer) -> None:
