@@ -11,7 +11,7 @@ from functools import lru_cache
 from operator import itemgetter
 
 from flowjit.core import arguments, promotion, rollback
-from flowjit.core.grad_mode import mode, set_grad_enabled
+from flowjit.core.grad_mode import mode
 from flowjit.core.history import Edge, Node, Saved, detached
 from flowjit.core.recording import fusing_user_code
 from flowjit.core.tensor import Tensor, new_tensor
@@ -208,7 +208,10 @@ def run_backward(
     """The gradient at each goal that is reached. Without goals, it fills `.grad` instead."""
     # A dump may pass through a graph from before it, which the program has yet to use.
     run = _Backward(roots, goals, retain_graph or rollback.is_dumping())
-    with set_grad_enabled(create_graph):
+    # A signal handler could raise between a `with` block's switch and its body.
+    was_enabled = mode.enabled
+    try:
+        mode.enabled = create_graph and not mode.inference
         for edge, seed in zip(roots, seeds, strict=True):
             if edge.node in run.waiting:
                 run.send(edge, seed, edge.node)
@@ -219,6 +222,8 @@ def run_backward(
             run.visit_while(recorded=False)
             if run.ready:
                 run.visit_while_fusing(recorded=True)
+    finally:
+        mode.enabled = was_enabled
     return run.found
 
 

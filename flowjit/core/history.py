@@ -116,7 +116,8 @@ def _live_views(base: Tensor) -> list[Tensor]:
 
 def become_leaf(tensor: Tensor, tracked: bool) -> None:
     """A leaf keeps one node for life, since hooks and earlier graphs refer to it."""
-    rollback.remember(tensor)
+    if rollback.journals:
+        rollback.remember(tensor)
     tensor._base = tensor._edge = tensor._seal = None
     tensor._layout = tensor._layout.tracked(False)
     if tracked:

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections import OrderedDict, deque
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
 from operator import is_
 from threading import get_ident
 from types import CellType, MemberDescriptorType
@@ -24,19 +26,25 @@ from flowjit.runtime.storage import Storage
 # These are restored whole, with the containers in their attributes. `nn` adds its modules.
 whole_kinds: list[type] = [Tensor, Stepped]
 
+# Objects to look at, for some microseconds each. A compiled function may do so in each call.
+_MOST, _MOST_IN_DUMP = 10_000, 100_000
 _SEQUENCES = (list, deque, set)
 _UNSET = object()
 Contents = dict[Any, Any] | list[Any]
 
 
-def _slots(kind: type) -> list[MemberDescriptorType]:
+@lru_cache(maxsize=1024)
+def _slots(kind: Any) -> list[MemberDescriptorType]:
     classes = [vars(x) for x in kind.__mro__ if "__slots__" in vars(x)]
     return [x for names in classes for x in names.values() if type(x) is MemberDescriptorType]
 
 
 def _contents(holder: Any) -> Contents:
     """What it holds directly. An object's `__dict__` is a holder of its own."""
-    kind = type(holder)
+    kind: Any = type(holder)
+    if kind is dict or kind is list:
+        copied: Contents = holder.copy()
+        return copied
     if issubclass(kind, dict):
         return dict((OrderedDict if issubclass(kind, OrderedDict) else dict).items(holder))
     if issubclass(kind, _SEQUENCES):
@@ -51,8 +59,10 @@ def _contents(holder: Any) -> Contents:
         with suppress(ValueError):
             found["cell_contents"] = holder.cell_contents
     for slot in _slots(kind):
-        with suppress(AttributeError):
+        try:
             found[slot] = slot.__get__(holder)
+        except AttributeError:
+            continue  # It has not been set.
     return found
 
 
@@ -91,13 +101,13 @@ def _items(contents: Contents) -> list[Any]:
 
 
 def _has_tensor(values: Iterable[object]) -> bool:
-    return any(issubclass(type(x), Tensor) for x in reachable(values))
+    return any(issubclass(type(x), Tensor) for x in islice(reachable(values), _MOST))
 
 
 class Journal:
     def __init__(self, roots: Iterable[object], is_of_dump: bool) -> None:
         self.is_of_dump = is_of_dump
-        self.reached = list(reachable(roots))
+        self.reached = list(islice(reachable(roots), _MOST_IN_DUMP if is_of_dump else _MOST))
         self.new: set[int] = set()  # The `id` of objects that were made after it.
         self.versions: dict[int, tuple[Storage, int]] = {}
         # By `id`: each holder, with what it held.
@@ -113,7 +123,7 @@ class Journal:
 
     @staticmethod
     def _is_holder(found: Any) -> bool:
-        kind = type(found)
+        kind: Any = type(found)
         if issubclass(kind, (dict, *_SEQUENCES, Variable, CellType)):
             return True
         if issubclass(kind, type):

@@ -10,7 +10,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -23,6 +23,7 @@ _HOLDERS = (
     *("builtins", "types", "collections", "functools", "argparse"),
     *("flowjit.nn", "flowjit.optim"),
 )
+_LONG = 1000
 _STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 
 
@@ -64,11 +65,15 @@ def _globals_of(function: FunctionType) -> Iterator[Variable]:
 
 def attributes_of(found: object) -> dict[str, Any] | None:
     """Without calling a `__getattr__`, which might do anything."""
-    return object.__getattribute__(found, "__dict__") if type(found).__dictoffset__ else None
+    try:
+        attributes = object.__getattribute__(found, "__dict__")
+    except AttributeError:
+        return None
+    return attributes if isinstance(attributes, dict) else None
 
 
 def _referents(found: Any) -> list[Any]:
-    kind = type(found)
+    kind: Any = type(found)
     if kind is Variable:
         return [found.namespace.get(found.name)]
     if kind is FunctionType:
@@ -88,20 +93,25 @@ def _referents(found: Any) -> list[Any]:
     return [*gc.get_referents(found), attributes]
 
 
-def is_opaque(kind: type) -> bool:
+@lru_cache(maxsize=1024)
+def is_opaque(kind: Any) -> bool:
     if issubclass(kind, dict | list | tuple | set | deque):
         return False
     return _in_library(kind.__module__) and not kind.__module__.startswith(_HOLDERS)
 
 
 def reachable(roots: Iterable[object]) -> Iterator[Any]:
-    """Each object once, but no numbers or strings."""
-    pending, seen = list(roots), {}
-    while pending:
-        found = pending.pop()
-        key = (id(found.namespace), found.name) if type(found) is Variable else id(found)
-        if key not in seen and type(found) not in _ATOMS:
-            seen[key] = found
-            yield found
-            if not _ATOMS.issuperset(map(type, referents := _referents(found))):
-                pending += referents
+    """Each object once, but no numbers or strings.
+
+    The nearest come first, and the items of long containers last, so that a caller may stop early.
+    """
+    near, far = deque([list(roots)]), deque[list[Any]]()
+    seen: dict[object, Any] = {}  # It keeps them alive, so that no `id` is used again.
+    while near or far:
+        for found in (near or far).popleft():
+            key = (id(found.namespace), found.name) if type(found) is Variable else id(found)
+            if key not in seen and type(found) not in _ATOMS:
+                seen[key] = found
+                yield found
+                if not _ATOMS.issuperset(map(type, referents := _referents(found))):
+                    (near if len(referents) < _LONG else far).append(referents)

@@ -126,13 +126,13 @@ class Record:
 
     def _check_memory(self, place: str) -> None:
         """A lack of it is no error yet, since the results may never need to be stored."""
-        needed, available = self.words[abi.NEEDED], 2**62
+        needed = self.words[abi.NEEDED]
         if not self._is_prepared_for(MemoryError):
-            if found := next((n for n in (4 * needed, needed) if recovery.has_room(place, n)), 0):
-                available = found
-            else:
-                self._prepare_for(MemoryError)
-        self.words[abi.AVAILABLE] = available
+            if place != "cpu" and (room := recovery.room_on_gpu(place, needed)) >= needed:
+                self.words[abi.AVAILABLE] = room
+                return
+            self._prepare_for(MemoryError)
+        self.words[abi.AVAILABLE] = 2**62
 
     def _check_kernels(self, instance: Instance) -> None:
         """A lack of them is no error yet, since the cache may have the fused ones."""

@@ -6,16 +6,14 @@ place of the program's state. So the first op that is known to be at risk opens 
 
 from __future__ import annotations
 
-import mmap
 from typing import Any, NamedTuple
 
 from flowjit.core.fused import Fused, hand_over
 from flowjit.core.instance import Instance
 from flowjit.core.journal import Journal
-from flowjit.runtime import machine, tape
+from flowjit.core.tensor import no_memory
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.kernels import NotCompiledError
-from flowjit.runtime.native import abi
 
 
 class Risk(NamedTuple):
@@ -26,19 +24,12 @@ class Risk(NamedTuple):
     journal: Journal
 
 
-def has_room(place: str, nbytes: int) -> bool:
-    """Whether that much could be allocated. No page is touched."""
-    if place != "cpu":
-        gpu = driver.device(place)
-        pool = memory.pool(gpu)
-        idle = pool.reserved_bytes() - pool.allocated_bytes()
-        return nbytes <= idle or nbytes <= idle + int(gpu.call("cuMemGetInfo")[0])
-    wanted = nbytes - machine.get(tape.NEED).state[abi.POOLED_BYTES]
-    try:
-        mmap.mmap(-1, max(wanted, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS).close()
-    except (OSError, OverflowError):
-        return False
-    return True
+def room_on_gpu(place: str, needed: int) -> int:
+    """Bytes that could be allocated. The driver is asked only if the pool's are too few."""
+    gpu = driver.device(place)
+    pool = memory.pool(gpu)
+    idle = pool.reserved_bytes() - pool.allocated_bytes()
+    return idle if needed <= idle else idle + int(gpu.call("cuMemGetInfo")[0])
 
 
 def has_kernels(instance: Instance) -> bool:
@@ -79,6 +70,14 @@ def _run_one_by_one(work: Fused, values: tuple[Any, ...], end: int) -> BaseExcep
     return error
 
 
+def _as_in_eager_mode(work: Fused, position: int) -> MemoryError | None:
+    """The error that names the op at `position`, and not all the results of the record."""
+    step = work.objects.get(position)
+    if isinstance(step, Instance):
+        return no_memory(step.name, step.outputs, work.device)
+    return None if step is None else no_memory("empty", [step], work.device)
+
+
 def recover(work: Fused, values: tuple[Any, ...], error: BaseException, risks: list[Risk]) -> None:
     """Nothing of the record has run. This raises, unless only fusing it took too much memory."""
     risk = next((x for x in risks if isinstance(error, x.kind)), None)
@@ -88,8 +87,9 @@ def recover(work: Fused, values: tuple[Any, ...], error: BaseException, risks: l
     if isinstance(error, NotCompiledError):
         for instance in work.instances():  # Its risk is then found again in the next call.
             instance.op.forget()
-    if isinstance(error, MemoryError) and not risk:
-        if own_error is not None:
-            raise own_error from None
-    else:
+    if not isinstance(error, MemoryError):
         raise error
+    if risk and own_error is None:
+        own_error = _as_in_eager_mode(work, risk.position) or error
+    if own_error is not None:
+        raise own_error from None

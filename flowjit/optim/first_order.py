@@ -68,7 +68,7 @@ class _Elementwise(Optimizer):
 
     def _next_state(self, parameter: Tensor, group: Group) -> State:
         """It takes all the memory that the update needs, before anything has changed."""
-        state = dict(self.state.get(parameter, ()))
+        state = {**self.state.get(parameter, {})}
         if self._counts_steps:
             # A new tensor each time, since reading one that an op had changed would end the fusion.
             step = float(state.get("step", 0)) + 1

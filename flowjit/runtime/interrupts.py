@@ -81,15 +81,21 @@ class interrupts_deferred(ContextDecorator):
             self.__exit__()
             raise
 
-    def __exit__(self, *error: object) -> None:
+    def _put_back(self) -> None:
         global _deferring_thread
+        for number in self.numbers or ():
+            if type(holder := _signal.getsignal(number)) is _Holder:
+                _replace(number, holder.handler)
+        _deferring_thread = None
+
+    def __exit__(self, *error: object) -> None:
         if self.numbers is None:
             return
         try:
-            _deferring_thread = None
-            for number in self.numbers:
-                if type(holder := _signal.getsignal(number)) is _Holder:
-                    _replace(number, holder.handler)
+            self._put_back()
+        except BaseException:  # From a handler that had been put back already.
+            self._put_back()
+            raise
         finally:
             _deliver()
 

@@ -32,6 +32,7 @@ def make_note(
     words[abi.OPERANDS], words[abi.RESULTS] = len(operands), len(results)
     words[abi.TARGET], words[abi.OTHERWISE] = -1 if target is None else target, id(otherwise)
     words[abi.ARRAY_TYPE], words[abi.PENDING_TYPE] = id(result_type), id(Pending)
+    words[abi.ON_CPU] = device == "cpu"
     for k, kind in enumerate(operands):
         number = abi.AN_INT if kind is int else abi.ANY_NUMBER
         words.append(id(kind.dtype) if isinstance(kind, Layout) else number)

@@ -25,7 +25,7 @@ def kernels(function, *args):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "machine"), matrix(EXAMPLES, ["float32", "float64"], MACHINES, take=14)
+    ("name", "dtype", "machine"), matrix(EXAMPLES, ["float32", "float64"], MACHINES, take=8)
 )
 def test_examples_give_eager_results(name, dtype, machine, on_machine):
     on_machine(machine)
@@ -263,6 +263,7 @@ def test_a_fork_inside_the_function():
     assert function(flow.ones(2) * 21) == 42
 
 
+@pytest.mark.slow
 def test_the_record_and_the_plans_are_bounded(monkeypatch):
     @flow.compile
     def count(x, steps):

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import flowjit as flow
+from flowjit.core.interception import intercepting
 from flowjit.core.snapshot import Snapshot
 from flowjit.runtime import machine
 from flowjit.runtime.native import abi
+from flowjit.tools.rehearsal import Mime
 from tests.support import launches
 
 
@@ -196,3 +198,17 @@ def test_a_loop_over_batches_does_not_hold_them_all(make):
         return result.numpy()
 
     assert (total(flow.zeros(array.shape)) == 780).all() and max(held) <= 8 * array.nbytes
+
+
+def test_what_a_backward_lets_go_of_does_not_split_its_record():
+    @flow.compile
+    def step(x):
+        y = x
+        for _ in range(12):
+            y = y.exp()
+        y.data  # noqa: B018  (This runs the record, and the saved results become inputs.)
+        y.sum().backward()
+
+    with intercepting(mime := Mime()):
+        step(flow.empty(2048, 1024, requires_grad=True))
+    assert len(mime.instances) == 2

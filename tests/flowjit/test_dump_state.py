@@ -9,6 +9,7 @@ import pytest
 
 import flowjit as flow
 from flowjit import nn
+from flowjit.core.journal import Journal
 
 GLOBAL_MEAN = None
 
@@ -16,17 +17,18 @@ GLOBAL_MEAN = None
 @pytest.fixture(params=["stand-ins", "for real", "compiled", "compiled, for real", "raising"])
 def dump(request):
     """Dumps a function of one tensor in each of the ways in which it can be run."""
+    way = request.param
 
     def run(function):
         def reading(x):
             function(x)
-            if "real" in request.param or request.param == "raising":
+            if "real" in way or way == "raising":
                 x.sum().item()
-            if request.param == "raising":
+            if way == "raising":
                 raise KeyError
 
-        step = flow.compile(reading) if "compiled" in request.param else reading
-        if request.param != "raising":
+        step = flow.compile(reading) if "compiled" in way else reading
+        if way != "raising":
             return flow.dump(step, flow.ones(2))
         with pytest.raises(KeyError):
             flow.dump(step, flow.ones(2))
@@ -168,3 +170,11 @@ def test_lbfgs_which_always_reads_values():
 
     assert "@mul" in flow.dump(partial(optimizer.step, loss))
     assert weight.tolist() == [1, 1] and weight.grad is None and not optimizer.state
+
+
+@pytest.mark.slow
+def test_a_large_data_set_neither_hides_a_module_nor_is_looked_at_whole():
+    data, model = [{"row": [k]} for k in range(200_000)], nn.Sequential(nn.Sequential(nn.Tanh()))
+    assert len(Journal([data], is_of_dump=True).reached) == 100_000
+    flow.dump(lambda: (data, model.eval()))
+    assert model[0][0].training

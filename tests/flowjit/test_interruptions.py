@@ -61,9 +61,10 @@ def at_each_line(start, exits, tmp_path, stride=1):
 
     for line in count(0, stride):
         step, state = start()
-        with handling((lambda *_: sys.exit()) if exits else save):
+        with handling(handler := (lambda *_: sys.exit()) if exits else save):
             if not signal_at_line(line, step):
                 return saved
+            assert signal.getsignal(signal.SIGTERM) is handler
         if exits:
             save()
 
@@ -92,6 +93,7 @@ def test_a_signal_at_any_line_of_a_compiled_step(planned, exits, tmp_path):
     assert {(0, 0, 0), (4, 1, 1)} <= found <= {(0, 0, 0), (4, 0, 0), (4, 1, 0), (4, 1, 1)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exits", [False, True])
 @pytest.mark.parametrize("kind", [flow.optim.Adam, partial(flow.optim.SGD, momentum=0.5)])
 def test_a_signal_finds_an_optimisers_first_step_whole_or_not_begun(kind, exits, tmp_path):
@@ -185,7 +187,7 @@ def failing_program(wrap, fail, reads):
         return x.sum().item() if reads else None
 
     flow.manual_seed(0)
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match=r"^(add|empty): not enough memory for a [^(]*\([^(]*$"):
         step(x := flow.ones(3, 2))
     tensors = [x, state["mean"], module.mean, held.pair[0], total, *losses, flow.get_rng_state()]
     tensors += [module.weight, module.weight.grad, *optimizer.state[module.weight].values()]

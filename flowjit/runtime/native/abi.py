@@ -22,8 +22,9 @@ BEDS = CURSORS + LINE * MAX_THREADS  # A line for each thread: whether it sleeps
 STATE_WORDS = BEDS + LINE * MAX_THREADS
 
 # A storage object, after Python's own two words.
-STORAGE_FIELDS = ("address", "nbytes", "version", "lent", "alias_of")
+STORAGE_FIELDS = ("address", "nbytes", "version", "lent", "alias_of", "tape")
 STORAGE_ADDRESS, STORAGE_BYTES, STORAGE_VERSION, STORAGE_LENT, STORAGE_ALIAS_OF = range(2, 7)
+STORAGE_TAPE = 7  # The one that made it, if it is a recorded result.
 
 # A plan. A run has a table of values: the fetched arguments, the outputs, the workspace and zero.
 #     plan    := header, handler for each status, fetch*, overlap*, output*, step*
@@ -70,13 +71,14 @@ OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
     AT_RISK,  # Python has prepared for a failure, and so must run the tape itself.
     UNWEIGHED,  # The bytes that have been added since `weigh` last looked.
     NEEDED,  # The bytes that eager mode would hold in results, as `weigh` last found.
-    AVAILABLE,  # How many of those Python has found that there is memory for.
+    AVAILABLE,  # How many of those there is known to be memory for.
     TAPE_HEADER,
 ) = range(14)
 MOST_VALUES, MOST_WORDS = 8192, 32768
 # In bytes: how often a tape is weighed, how much dropped input it may keep alive, and how much
 # memory is taken for granted. Kernels spend far longer on this much than a flush or a probe takes.
-WEIGH_EVERY, MOST_HELD, ALWAYS_AVAILABLE = 2**23, 2**25, 2**25
+WEIGH_EVERY, MOST_HELD, ALWAYS_AVAILABLE = 2**23, 2**25, 2**23
+ALWAYS_ON_A_GPU = 2**28
 OBJECTS, IDENTITIES, ORIGINS, DTYPES, STANDINGS, STEP_LIST = range(
     TAPE_HEADER, TAPE_HEADER + 6 * MOST_VALUES, MOST_VALUES
 )
@@ -89,11 +91,11 @@ UNTOUCHED, READ, ENTANGLED, WRITTEN, MADE = range(5)
 #     operand := dtype, then as in `overlap`, against the operand that is written
 #     result  := bytes, layout, dtype
 STEP, PLACE, OPERANDS, RESULTS, TARGET, OTHERWISE, ARRAY_TYPE, PENDING_TYPE = range(8)
-RESULT_BYTES, NOTE_HEADER = range(8, 10)
-MOST_WEIGHED = 2**48  # A larger size counts as this, so that sums of sizes do not overflow.
+RESULT_BYTES, ON_CPU, NOTE_HEADER = range(8, 11)
+MOST_WEIGHED = 2**47  # A larger size counts as this, so that sums of sizes do not overflow.
 ANY_NUMBER, AN_INT = range(2)  # In place of a dtype.
-# Why an op was not noted, besides `OVERLAP`: it would suit an empty tape, it suits none, or Python
-# must first find out whether there is memory for the tape's `NEEDED` bytes.
+# Why an op was not noted, besides `OVERLAP`: it would suit an empty tape, it suits none, or there
+# may be no memory for the tape's `NEEDED` bytes. For a GPU, it is Python that finds that out.
 NO_ROOM, UNSUITED, MAY_NOT_FIT = range(OVERLAP + 1, OVERLAP + 4)
 
 # A scene: the addresses of what a compiled call works with.
@@ -140,6 +142,7 @@ RETURNS_WORD = (
     "PyTuple_New",
     "PyType_GenericAlloc",
     "getpagesize",
+    "mmap",
 )
 RETURNS_DOUBLE = ("PyFloat_AsDouble",)
 RETURNS_NOTHING_OF_USE = (
@@ -161,6 +164,7 @@ RETURNS_NOTHING_OF_USE = (
     "clock_gettime",
     "free",
     "madvise",
+    "munmap",
     "posix_memalign",
     "sched_yield",
 )

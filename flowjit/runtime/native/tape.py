@@ -5,6 +5,8 @@ object, a number, a copy of an input array as it was first seen, or the storage 
 collector is off while one changes, since a finaliser could call an op.
 """
 
+from mmap import MAP_ANONYMOUS, MAP_PRIVATE, PROT_READ, PROT_WRITE
+
 from flowjit.runtime.native import abi
 from flowjit.runtime.native.launch import (
     array_over,
@@ -18,11 +20,20 @@ from flowjit.runtime.native.launch import (
     resume_collector,
     set_item,
 )
-from flowjit.runtime.native.memory import allocate_object, as_integer, decref, incref
+from flowjit.runtime.native.memory import (
+    HUGE_PAGE,
+    allocate_object,
+    as_integer,
+    class_bytes,
+    decref,
+    incref,
+    size_class,
+)
 from flowjit.runtime.native.system import c_function, increase, native, peek, poke, state
 
 this_thread, new_bytes = map(c_function, ["PyThread_get_thread_ident", "PyBytes_FromStringAndSize"])
 words_of = c_function("PyByteArray_AsString")
+map_memory, unmap_memory = map(c_function, ["mmap", "munmap"])
 
 
 @native
@@ -78,7 +89,7 @@ def references_to(value: int) -> int:
 @native
 def weight_of(storage: int) -> int:
     size = peek(storage, abi.STORAGE_BYTES)
-    return size if size < abi.MOST_WEIGHED else abi.MOST_WEIGHED
+    return class_bytes(size_class(size if size < abi.MOST_WEIGHED else abi.MOST_WEIGHED))
 
 
 @native
@@ -99,22 +110,44 @@ def largest_in_use(tape: int) -> int:
 
 
 @native
+def has_room(needed: int) -> int:
+    """Whether the CPU's memory has so many bytes, with some to align them. No page is touched."""
+    size = needed - peek(state(), abi.POOLED_BYTES)
+    if size <= 0:
+        return 1
+    size += 2 * HUGE_PAGE
+    address = map_memory(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+    return 0 if address == -1 else unmap_memory(address, size) + 1
+
+
+@native
 def weigh(tape: int, note: int) -> int:
-    """Refuses the op if the tape alone keeps too much input alive, or if memory may be short."""
-    held, needed = 0, peek(note, abi.RESULT_BYTES)
+    """Refuses the op if the tape alone keeps too much input alive, or if memory may be short.
+
+    Its own earlier results, such as those saved for a backward, do not count. They all existed when
+    it was last empty, so they cannot pile up.
+    """
+    held, needed = 0, class_bytes(size_class(peek(note, abi.RESULT_BYTES)))
     for position in range(peek(tape, abi.VALUES)):
         value, storage = peek(tape, abi.OBJECTS + position), peek(tape, abi.IDENTITIES + position)
         if peek(tape, abi.STANDINGS + position) == abi.MADE:
             needed += bytes_in_use(tape, position)
-        elif storage != 0 and references_to(storage) == 1:
+        elif (
+            storage != 0 and references_to(storage) == 1 and peek(storage, abi.STORAGE_TAPE) != tape
+        ):
             alias = peek(value, peek(state(), abi.STORAGE_SLOT))
             held += weight_of(storage) if references_to(alias) == 1 else 0
     # A flush stores each result in use, and a large one may be a broadcast that need never exist.
     if held > abi.MOST_HELD and held > 2 * largest_in_use(tape):
         return abi.NO_ROOM
-    if needed > abi.ALWAYS_AVAILABLE and needed > peek(tape, abi.AVAILABLE):
-        poke(tape, abi.NEEDED, needed)
-        return abi.MAY_NOT_FIT
+    granted = abi.ALWAYS_AVAILABLE if peek(note, abi.ON_CPU) != 0 else abi.ALWAYS_ON_A_GPU
+    if needed > granted and needed > peek(tape, abi.AVAILABLE):
+        # To ask for more than is needed spares the next few ops the question.
+        if peek(note, abi.ON_CPU) != 0 and has_room(4 * needed) != 0:
+            poke(tape, abi.AVAILABLE, 4 * needed)
+        elif peek(note, abi.ON_CPU) == 0 or has_room(needed) == 0:
+            poke(tape, abi.NEEDED, needed)
+            return abi.MAY_NOT_FIT
     poke(tape, abi.UNWEIGHED, 0)
     return 0
 
@@ -202,6 +235,7 @@ def write_result(tape: int, note: int, row: int) -> int:
     if storage == 0:
         return 0
     poke(storage, abi.STORAGE_BYTES, peek(row, 0))
+    poke(storage, abi.STORAGE_TAPE, tape)
     incref(storage)
     append(tape, storage, storage, peek(row, 2), abi.MADE)
     return array_over(peek(note, abi.ARRAY_TYPE), storage, peek(row, 1), new_integer(0))

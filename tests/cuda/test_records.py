@@ -1,0 +1,40 @@
+"""Shared memory, a lack of memory and dumps leave a GPU's tensors as they do the CPU's."""
+
+import pytest
+
+import flowjit as flow
+
+
+def test_a_read_of_shared_memory_sees_the_values_at_its_call(gpu):
+    own = flow.zeros(3, device="cuda")
+    shared = flow.from_dlpack(own.__dlpack__())
+
+    @flow.compile
+    def total(result):
+        for k in (1, 2, 3, 4):
+            own.fill_(k)
+            result += shared
+        return result
+
+    assert total(flow.zeros(3, device="cuda")).tolist() == [10] * 3
+
+
+def test_a_lack_of_memory_leaves_what_eager_mode_does(gpu):
+    state = {"mean": flow.zeros(3, device="cuda")}
+
+    @flow.compile
+    def step():
+        state["mean"] = state["mean"] + 1
+        large = state["mean"][:1].expand(2**42) + 1
+        state["mean"] = state["mean"] + 1
+        return large
+
+    with pytest.raises(flow.cuda.OutOfMemoryError, match="add: not enough memory"):
+        step()
+    assert state["mean"].tolist() == [1] * 3
+
+
+def test_a_dump_takes_its_writes_back(gpu):
+    weight = flow.zeros(3, device="cuda")
+    assert "@add" in flow.dump(lambda x: weight.add_(x)[0].item(), flow.ones(3, device="cuda"))
+    assert weight.tolist() == [0] * 3
