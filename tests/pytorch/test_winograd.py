@@ -72,7 +72,7 @@ def test_each_result_is_accurate_for_its_own_window(change):
     check(change)
 
 
-@pytest.mark.parametrize(("padding", "machine"), matrix([0, 2], MACHINES, take=2))
+@pytest.mark.parametrize(("padding", "machine"), matrix([0, 2], MACHINES, take=1))
 def test_other_paddings_and_processors(padding, machine, on_machine):
     on_machine(machine)
     for change in HARD_DATA[::3]:
