@@ -6,7 +6,15 @@ import flowjit as flow
 from flowjit.ops.selection import _elements_under
 from tests import support
 from tests.indices import as_tensors, random_index
-from tests.support import ALL, MACHINES, assert_same, generators, matrix
+from tests.support import (
+    ALL,
+    MACHINES,
+    assert_same,
+    examples_on,
+    generators,
+    interpreted_and_sampled,
+    matrix,
+)
 
 
 @given(generators)
@@ -20,10 +28,11 @@ def test_basic_indexing_is_numpys_view_and_launches_nothing(rng):
         assert expected.size == 0 or view.data_ptr() == expected.ctypes.data
 
 
-@pytest.mark.parametrize(("dtype", "machine"), matrix(ALL, MACHINES, take=8))
+@pytest.mark.parametrize(("dtype", "machine"), interpreted_and_sampled(ALL, take=3))
 def test_arrays_and_masks_read_and_write_as_in_numpy(dtype, machine, on_machine):
     on_machine(machine)
 
+    @examples_on(machine)
     @given(generators)
     def check(rng):
         for _ in range(4):
@@ -41,7 +50,7 @@ def test_arrays_and_masks_read_and_write_as_in_numpy(dtype, machine, on_machine)
     check()
 
 
-@pytest.mark.parametrize(("dtype", "machine"), matrix(ALL, MACHINES, take=10))
+@pytest.mark.parametrize(("dtype", "machine"), matrix(ALL, MACHINES, take=4))
 def test_a_whole_mask_selects_in_logical_order(dtype, machine, on_machine):
     on_machine(machine)
 

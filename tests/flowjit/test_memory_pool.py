@@ -1,6 +1,10 @@
 """The pool returns what a program is done with, and keeps what it comes back for."""
 
+import pytest
+
 from tests.support import python
+
+pytestmark = pytest.mark.slow
 
 PRELUDE = """
 import flowjit as flow

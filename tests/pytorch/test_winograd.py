@@ -9,6 +9,8 @@ from flowjit.core.op import forget_plans
 from flowjit.ops.neural.winograd import passes
 from tests.support import MACHINES, matrix
 
+pytestmark = pytest.mark.slow
+
 # Each changes the input `x`, the weights `w` or the incoming gradient `g`, which start as `randn`.
 HARD_DATA = [
     "x[0, 3, 9, 9] = 1e30",
@@ -72,6 +74,7 @@ def test_each_result_is_accurate_for_its_own_window(change):
     check(change)
 
 
+@pytest.mark.slow(period=3)
 @pytest.mark.parametrize(("padding", "machine"), matrix([0, 2], MACHINES, take=1))
 def test_other_paddings_and_processors(padding, machine, on_machine):
     on_machine(machine)
