@@ -64,11 +64,15 @@ class _Elementwise(Optimizer):
                 grad = grad.add(parameter, alpha=decay)
         self._update(parameter, grad, state, group)
         if state:
-            self.state[parameter].update(state)
+            self.state.setdefault(parameter, {}).update(state)
 
-    def _next_state(self, parameter: Tensor, group: Group) -> State:
-        """It takes all the memory that the update needs, before anything has changed."""
-        state = {**self.state.get(parameter, {})}
+    def _next_state(self, parameter: Tensor, group: Group, latest: dict[int, State]) -> State:
+        """It takes all the memory that the update needs, before anything has changed.
+
+        `latest` has the states that this step has made, since a group may list a parameter twice.
+        """
+        before = latest.get(id(parameter)) or self.state.get(parameter, {})
+        state = latest[id(parameter)] = {**before}
         if self._counts_steps:
             # A new tensor each time, since reading one that an op had changed would end the fusion.
             step = float(state.get("step", 0)) + 1
@@ -83,8 +87,9 @@ class _Elementwise(Optimizer):
         loss = None if closure is None else enable_grad()(closure)()
         # A handler that saves, or exits, finds every parameter at the same step.
         with interrupts_deferred(), no_grad():
+            latest: dict[int, State] = {}
             updates = [
-                (parameter, parameter._grad, self._next_state(parameter, group), group)
+                (parameter, parameter._grad, self._next_state(parameter, group, latest), group)
                 for group in self.param_groups
                 for parameter in group["params"]
                 if parameter._grad is not None
@@ -138,7 +143,7 @@ class SGD(_Elementwise):
     def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
         if momentum := group["momentum"]:
             velocity = state["momentum_buffer"]
-            if self.state[parameter].get("momentum_buffer") is None:
+            if self.state.get(parameter, {}).get("momentum_buffer") is None:
                 velocity.copy_(grad)
             else:
                 velocity.mul_(momentum).add_(grad, alpha=1 - group["dampening"])

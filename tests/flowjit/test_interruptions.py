@@ -113,6 +113,14 @@ def test_a_signal_finds_an_optimisers_first_step_whole_or_not_begun(kind, exits,
     assert {summary(x) for x in at_each_line(start, exits, tmp_path, stride=7)} == wanted
 
 
+def test_a_parameter_that_is_listed_twice_takes_two_steps_with_one_state():
+    weight = flow.zeros(2, requires_grad=True)
+    weight.grad, optimizer = flow.ones(2), flow.optim.Adam([weight, weight], lr=1, betas=(0.5, 0.5))
+    optimizer.step()
+    state = optimizer.state[weight]
+    assert state["step"].item() == 2 and state["exp_avg"].tolist() == [0.75] * 2
+
+
 def test_a_handler_may_use_the_generator_whenever_it_comes(tmp_path):
     faulthandler.dump_traceback_later(300, exit=True)  # Against a deadlock.
     try:
