@@ -12,7 +12,11 @@ import flowjit as flow
 from tests.pytorch.peer import to_numpy, to_torch
 
 with warnings.catch_warnings(action="ignore"):
+    from torch.testing._internal import common_utils
     from torch.testing._internal.common_methods_invocations import op_db
+
+# It searches the stack for one of PyTorch's own tests, which takes far longer than most samples do.
+common_utils.extract_test_fn = lambda: None
 
 DTYPES = torch.float32, torch.int64, torch.bool
 RANDOM = re.compile(r"rand|normal(?!i)|bernoulli|multinomial|dropout")
@@ -44,7 +48,13 @@ def label(info):
 
 # The first three say only that they are out of scope. The last is no public function of PyTorch.
 _REFUSED = ("to_sparse", "cfloat", "cdouble", "slice")
-OFFERED = {label(x): x for x in op_db if counterpart(x) is not None and x.name not in _REFUSED}
+# One is only for complex numbers, and the other only for CUDA.
+_WITHOUT_SAMPLES = ("nn.functional.silu/complex", "nn.functional.batch_norm/without_cudnn")
+OFFERED = {
+    label(x): x
+    for x in op_db
+    if counterpart(x) is not None and x.name not in _REFUSED and label(x) not in _WITHOUT_SAMPLES
+}
 
 
 def is_counted(name):
@@ -106,14 +116,21 @@ def back(value):
 
 
 def samples(info, dtype, requires_grad=False):
-    """The arguments of each sample, and of its form with gaps between the elements."""
+    """The arguments of each sample, and of its form with gaps between the elements.
+
+    They are made as they are asked for, since some ops have thousands.
+    """
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
-        found = list(info.sample_inputs("cpu", dtype, requires_grad=requires_grad))
-        if not requires_grad and not info.name.startswith("as_strided"):
-            found += [x.noncontiguous() for x in found]
-    # Attention's dropout draws other numbers here.
-    return [((x.input, *x.args), x.kwargs) for x in found if not x.kwargs.get("dropout_p")]
+        found = iter(info.sample_inputs("cpu", dtype, requires_grad=requires_grad))
+    gapped_too = not requires_grad and not info.name.startswith("as_strided")
+    while True:
+        with warnings.catch_warnings(action="ignore"):
+            if (sample := next(found, None)) is None:
+                return
+            forms = [sample, sample.noncontiguous()] if gapped_too else [sample]
+        # Attention's dropout draws other numbers here.
+        yield from (((x.input, *x.args), x.kwargs) for x in forms if not x.kwargs.get("dropout_p"))
 
 
 def call(function, arguments):

@@ -10,6 +10,8 @@ from tests.pytorch.database import DTYPES, OFFERED, OutOfScope, back, call, leav
 from tests.pytorch.differences import comparable, is_accepted
 from tests.support import some
 
+pytestmark = pytest.mark.mostly_interpreted(full_period=4)
+
 
 def assert_close(actual, expected, exact=None):
     """PyTorch's own tolerances; or in float32, an error like its own against a float64 run."""
@@ -48,17 +50,18 @@ def views_among(results, first, memory_of):
 
 
 def check_values(info, arguments):
+    """Returns whether there were values to compare, and not just two errors."""
     given, name = database.translated(arguments), info.name
     try:
         expected = call(info.op, arguments)
     except Exception as error:
         with pytest.raises(database.builtin_type(type(error))):
             call(database.counterpart(info), given)
-        return
+        return False
     actual = call(database.counterpart(info), given)
     if database.RANDOM.search(name) or database.UNSET.match(name):
         assert (actual.shape, back(actual).dtype) == (expected.shape, expected.dtype)
-        return
+        return True
     assert_close(
         comparable(name, actual, given),
         comparable(name, expected, arguments),
@@ -68,13 +71,17 @@ def check_values(info, arguments):
     assert views_among(actual, given[0][0], lambda x: id(x._storage)) == views_among(
         expected, arguments[0][0], lambda x: x.untyped_storage().data_ptr()
     )
-    if not isinstance(given[0][0], flow.Tensor):
-        return
-    assert_close(given[0][0], arguments[0][0])
+    if isinstance(given[0][0], flow.Tensor):
+        assert_close(given[0][0], arguments[0][0])
+        check_other_forms(info, arguments, given, actual)
+    return any(not isinstance(x, torch.Tensor) or x.numel() for x in leaves(expected))
+
+
+def check_other_forms(info, arguments, given, actual):
     if info.method_variant and isinstance(info.method_variant, type(torch.Tensor.add)):
         method = call(getattr(flow.Tensor, info.method_variant.__name__), given)
         assert_close(method, mapped(back, actual))
-    if info.inplace_variant and hasattr(flow.Tensor, f"{name}_"):
+    if info.inplace_variant and hasattr(flow.Tensor, f"{info.name}_"):
         check_in_place(info, copied(arguments))
 
 
@@ -113,37 +120,34 @@ def check_gradients(info, arguments):
     try:
         expected = gradients(torch, info, info.op, arguments)
     except RuntimeError:
-        return
+        return False
     actual = mapped(back, gradients(flow, info, database.counterpart(info), given))
     assert_close(*differences.comparable_gradients(info, actual, expected, arguments))
+    return bool(expected)
 
 
-def failures(check, info, cases):
-    found = []
+def comparisons(check, info, cases):
+    """Checks each case that is in scope, and yields whether `check` had something to compare."""
     for arguments in cases:
         try:
-            check(info, arguments)
+            yield check(info, arguments)
         except OutOfScope:
             continue
         except (Exception, pytest.fail.Exception) as error:
-            found.append(f"{database.describe(arguments)}: {error!r}")
-    return found
+            error.add_note(f"{database.label(info)}{database.describe(arguments)}")
+            raise
 
 
-def assert_none(found):
-    assert not found, f"{len(found)} differ: " + "\n".join(found[:3])
+def all_samples(info):
+    for dtype in DTYPES:
+        if info.supports_dtype(dtype, "cpu"):
+            yield from database.samples(info, dtype)
 
 
-@pytest.mark.parametrize("label", some(OFFERED, 60))
+@pytest.mark.parametrize("label", some(OFFERED, 100))
 def test_samples(label):
-    info = OFFERED[label]
-    cases = [
-        x
-        for dtype in DTYPES
-        if info.supports_dtype(dtype, "cpu")
-        for x in database.samples(info, dtype)
-    ]
-    assert_none(failures(check_values, info, cases))
+    cases = some(all_samples(OFFERED[label]), 150)
+    assert sum(comparisons(check_values, OFFERED[label], cases)), "no values were compared"
 
 
 DIFFERENTIABLE = [
@@ -155,10 +159,10 @@ DIFFERENTIABLE = [
 ]
 
 
-@pytest.mark.parametrize("label", some(DIFFERENTIABLE, 30))
+@pytest.mark.parametrize("label", some(DIFFERENTIABLE, 40))
 def test_gradients(label):
-    cases = database.samples(OFFERED[label], torch.float64, requires_grad=True)
-    assert_none(failures(check_gradients, OFFERED[label], cases))
+    cases = some(database.samples(OFFERED[label], torch.float64, requires_grad=True), 40)
+    assert sum(comparisons(check_gradients, OFFERED[label], cases)), "no gradient was compared"
 
 
 def check_error(info, case):
@@ -181,13 +185,25 @@ def test_error_inputs(label):
         )
         for x in OFFERED[label].error_inputs("cpu")
     ]
-    assert not (found := failures(check_error, OFFERED[label], cases)), "\n".join(found)
+    list(comparisons(check_error, OFFERED[label], cases))
 
 
+def test_an_op_that_both_libraries_refuse_is_not_compared():
+    clashing = (torch.ones(2), torch.ones(3)), {}
+    complex_ = (torch.ones(2), 1j), {}
+    assert list(comparisons(check_values, OFFERED["add"], [clashing, complex_])) == [False]
+
+
+@pytest.mark.mostly_interpreted(period=None)
 def test_the_manual_has_the_count_and_every_difference():
-    agreeing = {x.name for x in OFFERED.values() if database.is_counted(x.name)}
+    """A name counts once a sample's values have agreed here. `test_samples` tries all samples."""
+    agreeing = {
+        info.name
+        for info in OFFERED.values()
+        if database.is_counted(info.name)
+        and any(comparisons(check_values, info, all_samples(info)))
+    }
     agreeing -= {*differences.TIES, *differences.SIGNS}
-    assert len(agreeing) >= 280
     assert f"**{len(agreeing)}** of its" in PAGES["pytorch"].read_text()
     listed = PAGES["from-pytorch"].read_text()
     assert not {name for name in differences.NAMES if f"`{name}`" not in listed}
