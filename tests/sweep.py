@@ -188,7 +188,8 @@ _BY_NAME = {
 
 
 # These are other spellings of an op, which gives its own name in errors.
-_SPELLS = {"div": "true_divide", **dict.fromkeys(["getitem", "setitem", "index_put_"], "indexing")}
+_SPELLS = {"div": "true_divide", "square": "pow"}
+_SPELLS |= dict.fromkeys(["getitem", "setitem", "index_put_"], "indexing")
 
 
 def calls(name, draw):

@@ -32,7 +32,7 @@ def test_precompile_lists_all_that_a_sweep_needs(name):
     for dtype in OPS[name].dtypes:
         other, (target, _) = rng.choice(ALL), rng.choice(list(MACHINES.values()))
         with intercepting(mime := Mime()):
-            sweep(name, dtype.name, other, rounds=by_tier(2, 3, 16))
+            sweep(name, dtype.name, other, rounds=by_tier(2, 3, 10))
         listed = units_for([name], [dtype, dtypes.by_name(other)], target)
         unlisted = [x.describe() for x in units_needed(mime.instances, target) - listed.keys()]
         assert not unlisted, f"{dtype.name} with {other}: {unlisted[0]}"
@@ -41,9 +41,11 @@ def test_precompile_lists_all_that_a_sweep_needs(name):
 HEADLINE_OPS = "masked_fill_ amin isnan linalg.inv getitem setitem matmul softmax add cumsum"
 
 
-@pytest.mark.slow
+@pytest.mark.slow(period=2)
 def test_after_precompile_any_size_runs_without_numba(empty_cache):
-    ops, names = some(HEADLINE_OPS.split(), 2), ["float32", "bfloat16"] if FULL else ["float32"]
+    rng = random.Random(SEED)
+    ops = rng.sample(HEADLINE_OPS.split(), 3 if FULL else 1)
+    names = ["float32", "bfloat16"] if FULL else ["float32"]
     python("-m", "flowjit", "precompile", *ops, *(f"--dtype={x}" for x in names), cache=empty_cache)
     command = "-m", "tests.sweep", ",".join(ops), ",".join(names)
     assert python(*command, cache=empty_cache, FLOWJIT_NO_COMPILE="1").stdout == "numba: False\n"

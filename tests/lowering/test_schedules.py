@@ -100,7 +100,7 @@ SHARED = {
     "tiles": ("Tiled", lambda a, b: a @ b, (37, 29), (29, 131)),
     "staged tiles": ("Tiled", lambda a, b: a.T @ b.T, (19, 53), (133, 19)),
     "deep tiles": ("Tiled", lambda a, b: a @ b, (2, 7, 403), (2, 403, 29)),
-    "windows": ("Windowed", F.conv2d, (3, 3, 9, 15), (11, 3, 3, 2)),
+    "windows": ("Windowed", F.conv2d, (4, 3, 11, 21), (11, 3, 3, 2)),
     "planes": ("Sliding", partial(F.conv2d, groups=3), (1, 3, 47, 131), (3, 1, 2, 2)),
     "a selection": ("Append", lambda x: x[x > 0], (25_003,)),
     "small matrices": ("InLanes", lambda x: flow.linalg.det(x), (203, 2, 2)),

@@ -51,7 +51,7 @@ def gradients(lib, data, program):
 @given(generators)
 def test_random_programs(rng):
     data, compared = rng.standard_normal((2, 4, 4)), 0
-    for _ in range(8):
+    for _ in range(100):
         program = [
             (rng.choice(STEPS + WRITES), *rng.integers(99, size=2))
             for _ in range(rng.integers(1, 7))
@@ -64,10 +64,12 @@ def test_random_programs(rng):
                 gradients(flow, data, program)
             continue
         np.testing.assert_allclose(gradients(flow, data, program), expected, 1e-5, 1e-6)
-        compared += 1
-    assert compared
+        if (compared := compared + 1) == 6:
+            break
+    assert compared == 6
 
 
+@pytest.mark.mostly_interpreted
 @pytest.mark.parametrize(
     "function",
     [

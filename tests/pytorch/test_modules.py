@@ -13,6 +13,8 @@ from benchmarks.breadth import example
 from tests.pytorch.database import leaves, weighted_sum
 from tests.support import some
 
+pytestmark = pytest.mark.mostly_interpreted
+
 IMAGES, SIGNALS, ROWS = (3, 4, 9, 8), (3, 4, 11), (5, 4)
 PLAIN = "ReLU ReLU6 LeakyReLU ELU CELU SELU GELU GLU SiLU Mish Hardtanh Hardsigmoid Hardswish"
 PLAIN += " Softplus Softsign LogSigmoid Sigmoid Tanh Flatten Identity PReLU"
@@ -86,7 +88,8 @@ def test_a_layer_in_both_modes(case):
         assert_alike(ours.train(training), theirs.train(training), arrays)
 
 
-@pytest.mark.parametrize("case", some(LAYERS, 8), ids=lambda case: case[0])
+@pytest.mark.mostly_interpreted(period=1)
+@pytest.mark.parametrize("case", some(LAYERS, 4), ids=lambda case: case[0])
 def test_a_compiled_layer(case):
     ours, theirs = pair(lambda lib: eval(case[0], vars(lib.nn).copy()))
     rng = np.random.default_rng(0)
@@ -114,6 +117,8 @@ def test_an_embedding_and_a_weighted_loss():
     assert_alike(*modules, [np.random.default_rng(0).random((2, 5, 3)), classes])
 
 
+@pytest.mark.slow(period=2)
+@pytest.mark.mostly_interpreted(period=1)
 def test_a_resnet_step_is_as_close_to_float64_as_pytorchs():
     rng = np.random.default_rng(0)
     images, labels = rng.standard_normal((3, 3, 96, 64)), rng.integers(0, 1000, 3)

@@ -14,6 +14,8 @@ from tests.indices import random_index
 from tests.pytorch.peer import assert_agree, to_numpy, to_torch
 from tests.support import ALL, FLOATS, INTEGERS, generators, matrix
 
+pytestmark = pytest.mark.mostly_interpreted(full_period=4)
+
 OPERATORS = (
     "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift eq ne lt le gt ge".split()
 )

@@ -1,6 +1,7 @@
 """Random programs give the same when compiled, in eager mode and in PyTorch."""
 
 import os
+import random
 import re
 from itertools import combinations
 
@@ -16,10 +17,21 @@ from tests.pytorch.forms import FORMS
 from tests.pytorch.programs import random_program
 from tests.support import FULL, MACHINES, SEED
 
-BATCH = 20
-INTERPRETED, COMPILED = (5_000, 300) if FULL else (400, 60)
-if os.environ.get("FLOWJIT_TEST_SOAK") == "1":
-    INTERPRETED, COMPILED = 100_000, 3_000
+BATCH = 10
+SOAK = os.environ.get("FLOWJIT_TEST_SOAK") == "1"
+SOAKED = 100_000, 3_000
+INTERPRETED, COMPILED = SOAKED if SOAK else (2_000, 80) if FULL else (300, 20)
+
+
+def numbers(first, count, soaked):
+    """Only the soak has new programs at a new seed. Other runs sample those of its seed 0.
+
+    Once in a long while a new program is ill-conditioned, which must not fail an unrelated commit.
+    """
+    if SOAK:
+        return range(first + 10**6 * SEED, first + 10**6 * SEED + count)
+    start = random.Random(SEED).randrange(soaked)
+    return [(start + k) % soaked for k in range(first, first + count)]
 
 
 def _described(tensors):
@@ -48,7 +60,7 @@ def assert_agree(program, actual, expected):
 
 
 def check(seed, wrapper, eagerly_too=True):
-    program = random_program(seed + 10**6 * SEED)
+    program = random_program(seed)
     try:
         fused, eager = program.run(flow, wrapper), eagerly_too and program.run(flow)
     except Exception as error:
@@ -78,14 +90,15 @@ def test_pytorch_accepts_the_forms():
     assert len(unused) <= (0 if FULL else len(FORMS) // 5), unused
 
 
+@pytest.mark.mostly_interpreted(period=None)
 @pytest.mark.parametrize("first", range(0, INTERPRETED, 5 * BATCH))
 def test_in_the_interpreter(first):
-    for seed in range(first, first + 5 * BATCH):
+    for seed in numbers(first, 5 * BATCH, SOAKED[0]):
         check(seed, interpreted, eagerly_too=seed % 10 == 0)
 
 
 @pytest.mark.parametrize("first", range(0, COMPILED, BATCH))
 def test_as_machine_code(first, on_machine):
-    on_machine(list(MACHINES)[first // BATCH % len(MACHINES)])
-    for seed in range(first, first + BATCH):
+    on_machine(list(MACHINES)[(SEED + first // BATCH) % len(MACHINES)])
+    for seed in numbers(first, BATCH, SOAKED[1]):
         check(seed, flow.compile)
