@@ -285,9 +285,11 @@ def cast(value: Expr, dtype: DType) -> Expr:
 
 
 def bitcast(value: Expr, dtype: DType) -> Expr:
+    if value.dtype is dtype:
+        return value
     if dtype.itemsize != value.dtype.itemsize or BOOL in (dtype, value.dtype):
         raise IRError(f"cannot reinterpret {value.dtype.short} as {dtype.short}")
-    return value if value.dtype is dtype else node("bitcast", dtype, (value,), lanes=value.lanes)
+    return node("bitcast", dtype, (value,), lanes=value.lanes)
 
 
 def ramp(lanes: int) -> Expr:
