@@ -33,7 +33,8 @@ def _case(batch: int, inputs: int, outputs: int, taps: int, stride: int, side: i
         (batch, outputs, left, left),
     )
     name = f"{inputs} to {outputs} channels, {taps}x{taps} by {stride}, side {side}"
-    return Case(name, floats(*shapes), run, flops=6 * batch * inputs * outputs * (taps * left) ** 2)
+    flops = 6 * batch * inputs * outputs * (taps * left) ** 2
+    return Case(name, floats(*shapes), run, flops=flops // (2 if (taps, stride) == (3, 1) else 1))
 
 
 def convolutions(batch: int = 8) -> Iterator[Case]:

@@ -58,7 +58,7 @@ TABLES = {
     "layers": About(
         "ResNet-50's convolutions",
         "The forward pass and both gradients at batch 8, in the default layout for both libraries. "
-        "Winograd's layers count the plain arithmetic, so they can pass 100% of the limit.",
+        "A 3×3 layer with no stride counts half of the plain arithmetic, as Winograd's method does.",
     ),
     "inference": About(
         "Inference",
