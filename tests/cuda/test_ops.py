@@ -89,6 +89,7 @@ SCHEDULES = {
     "columns": (lambda x: [x.amin(0), x[:, 1:].argmax(0)], 0, (70, 40)),
     "columns in two stages": (lambda x: x.amax(0), 0, (9001, 3)),
     "scattered dimensions": (lambda x: [x.amin((0, 2)), x.amin((0, 2, 4))], 0, (3, 2, 5, 2, 7)),
+    "bools": (lambda m: [m.any(), m.all(0), m.all(1)], 0, (MASK, (300, 3))),
     "sums": (lambda x: [x.sum(0), x.sum(1)], 8, (37, 52)),
     "scans": (lambda x: [x.cumsum(1), x.cumsum(0)], 8, (19, 300)),
     "a long scan": (lambda x: x.cumsum(0), 8, (4500,)),
