@@ -425,6 +425,15 @@ def test_a_deep_graph_neither_recurses_nor_leaks():
         gc.enable()
 
 
+def test_gradients_pass_through_views_of_a_leaf_that_runs_backward_in_memory():
+    x = flow.arange(6.0)[::-1].detach().requires_grad_()
+    x.unfold(0, 2, 1)[1:3].sum().backward()
+    assert x.grad.tolist() == [0, 1, 2, 1, 0, 0]
+    x.grad = None
+    x.as_strided((2, 2), (1, 1), 0).sum().backward()
+    assert x.grad.tolist() == [0, 0, 0, 1, 2, 1]
+
+
 def test_the_list_of_a_tensors_views_stays_short():
     x = flow.zeros(5, 2)
     for k in range(10_000):

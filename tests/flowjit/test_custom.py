@@ -50,6 +50,13 @@ def test_derived_gradients(name):
     assert gradgradcheck(op, inputs)
 
 
+def test_integers_may_be_raised_to_zero_but_to_no_lower_power():
+    x = flow.tensor([0, -3, 5])
+    assert flow.op(lambda x: x**0)(x).tolist() == [1, 1, 1]
+    with pytest.raises(Exception, match="cannot be raised to the negative power -1"):
+        flow.op(lambda x: x**-1)(x)
+
+
 def test_a_branch_that_is_not_taken_sends_no_nan_back():
     @flow.op
     def root(x):

@@ -124,6 +124,36 @@ def test_binary_in_every_form(name, dtype, machine, on_machine):
     check()
 
 
+def _edges(dtype):
+    if dtype in FLOATS:
+        sizes = [0.0, 0.5, 1, 2, 7, np.inf]
+        return np.array([*sizes, *np.negative(sizes), np.nan], support.numpy_dtype(dtype))
+    if dtype == "bool":
+        return np.array([False, True])
+    limits = np.iinfo(dtype)
+    return np.array([limits.min, limits.min + 1, -7, -1, 0, 1, 2, 7, limits.max]).astype(dtype)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ALL)
+def test_every_op_as_machine_code_at_the_edges(dtype):
+    """Fused, they take so few kernels that no op or dtype need be left to a sample."""
+    x, y = (grid.ravel() for grid in np.meshgrid(_edges(dtype), _edges(dtype)))
+    divisor = y if dtype in FLOATS else np.where(y == 0, np.ones_like(y), y)
+    operands = {name: [x] for name in UNARY} | {name: [x, y] for name in BINARY}
+    operands |= {name: [x, divisor] for name in ("floor_divide", "remainder", "fmod")}
+    table = {name: entry for name, entry in (UNARY | BINARY).items() if dtype in entry[1]}
+    tensors = {id(array): flow.tensor(array) for array in (x, y, divisor)}
+
+    @flow.compile
+    def all_of_them():
+        return [getattr(flow, name)(*(tensors[id(a)] for a in operands[name])) for name in table]
+
+    for found, (name, (function, _, ulps)) in zip(all_of_them(), table.items(), strict=True):
+        print(name)  # pytest shows the last of these with a failure.
+        assert_same(found, oracle(function, ulps, *operands[name]), ulps)
+
+
 @pytest.mark.parametrize(
     ("source", "target", "machine"), interpreted_and_sampled(ALL, ALL, take=14)
 )

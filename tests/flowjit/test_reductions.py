@@ -185,6 +185,12 @@ def test_cumsum(dtype, machine, on_machine):
     check()
 
 
+def test_two_passes_over_short_rows_that_lie_along_two_dimensions():
+    x = support.seeded().integers(-9, 9, (3, 40, 4)).astype(np.float32)
+    centre = flow.compile(lambda x: x - x.sum((0, 2), keepdim=True))
+    assert_same(centre(flow.tensor(x)), x - x.sum((0, 2), keepdims=True))
+
+
 def test_a_long_cumsum_stays_accurate():
     result = flow.full((3_000_001,), 0.1).cumsum(0).numpy()
     np.testing.assert_allclose(result, np.arange(1, 3_000_002) * 0.1, rtol=5e-5)

@@ -266,6 +266,7 @@ def test_resnets_have_their_parameters(depth, count):
         (lambda: t.ColorJitter(hue=0.6), ValueError, "hue must be from 0 to 0.5"),
         (lambda: t.RandAugment(magnitude=31), ValueError, "magnitude must be from 0 to 30"),
         (lambda: t.RandAugment()(Image.new("P", (2, 2))), ValueError, "RGB or L, not P"),
+        (lambda: t.RandomErasing(value="noise"), ValueError, "numbers or 'random', not 'noise'"),
         (lambda: t.Normalize(0, [1, 0]), ValueError, "std must not be zero"),
         (lambda: t.Normalize(0, 1)(noise(2, 2)), TypeError, "Normalize: .* after ToTensor"),
         (lambda: t.Normalize([0, 0, 0], 1)(flow.ones(1, 2, 2)), ValueError, "3 entries, .* 1 chan"),

@@ -20,7 +20,7 @@ from flowjit.lowering.target import find_target
 from flowjit.nn import functional as F
 from flowjit.runtime import objects
 from flowjit.tools.precompile import units_for
-from flowjit.tools.rehearsal import Performance
+from flowjit.tools.rehearsal import Mime, Performance
 from tests.samples import Samples
 from tests.stages import assert_same_outcome, lower, run_as_kernels, run_as_loops
 from tests.support import ALL, MACHINES, SEED, matrix, registered, seeded, some
@@ -134,6 +134,24 @@ def test_every_kind_of_schedule_has_a_case_with_several_tasks():
 def test_a_scan_carries_its_total_into_each_chunk(chunks, more):
     array = seeded().integers(-4, 5, chunks * cpu.scan.CHUNK + more)
     np.testing.assert_array_equal(flow.tensor(array).cumsum(0), array.cumsum())
+
+
+def test_a_scatter_whose_tasks_would_collide_runs_in_order():
+    positions = _positions(40_003, 5)
+    with intercepting(run := Performance()):
+        found = flow.zeros(5).index_add_(0, positions, flow.ones(40_003))
+    assert found.tolist() == np.bincount(positions).tolist()
+    _, launches = scheduler.schedule_program(run.instances[-1].program(), HOST, threads=2)
+    assert launches[-1].binding.tasks > 1 and launches[-1].binding.in_order
+
+
+def test_a_gpu_cuts_a_long_sum_of_short_runs_between_the_runs():
+    with intercepting(mime := Mime()):
+        flow.empty(50_000, 2, 8).sum((0, 2))
+    (work,) = mime.instances
+    _, launches = scheduler.schedule_program(work.program(), find_target("cuda:sm_90"))
+    summed = [axis for axis in launches[0].kernel.axes if axis.reduced]
+    assert len(launches) > 1 and summed[-1].extent == 8 and 1 < summed[0].extent < 50_000
 
 
 def test_tasks_that_would_collide_are_found_out(monkeypatch):
