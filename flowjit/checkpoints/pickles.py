@@ -7,7 +7,7 @@ import pickle
 import pickletools
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from flowjit.checkpoints.nesting import MAX_ITEMS, CheckpointError
 from flowjit.checkpoints.source import Options
@@ -30,7 +30,9 @@ class Call:
     state: Any
     pairs: list[tuple[Any, Any]]
 
-    def __new__(cls, /, *args: Any, **options: Any) -> Self:
+    def __new__(cls, /, *args: Any, **options: Any) -> Any:
+        if cls.name == "builtins.getattr":  # Protocol 2 names a nested class or a method this way.
+            return _named(f"{class_of(args[0]):.200}.{args[1]:.200}")
         call = super().__new__(cls)
         call.args, call.state, call.pairs = args, None, []
         return call
@@ -56,9 +58,9 @@ def _named(name: str) -> type[Call]:
 
 def class_of(x: Any) -> str:
     """The name of a class or function, or of the class of an object."""
-    indirect = ("builtins.getattr", "copyreg._reconstructor", "copyreg.__newobj__")
+    indirect = "copyreg._reconstructor", "copyreg.__newobj__"
     first = x.args[0] if isinstance(x, Call) and x.name in indirect else x
-    return str(first.name)
+    return str(getattr(first, "name", type(first).__name__))
 
 
 class _Unpickler(pickle.Unpickler):

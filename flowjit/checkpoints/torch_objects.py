@@ -197,7 +197,9 @@ class Builder:
 
     def numpy(self, x: Call, depth: int) -> Any:
         if x.name == "numpy.dtype":
-            return numpy_pickles.dtype(text(x.args[0]), self.value(x.state, depth + 1))
+            if isinstance(kind := x.args[0], type):  # Another library's, or that of a recarray.
+                return placeholder.for_object(class_of(kind))
+            return numpy_pickles.dtype(text(kind), self.value(x.state, depth + 1))
         if x.name == "numpy.core.multiarray._reconstruct":
             if (kind := x.args[0].name) != "numpy.ndarray":
                 return placeholder.for_object(kind)
@@ -221,7 +223,7 @@ class Builder:
         if (name := dtype or storage.dtype) not in _DTYPES:
             return placeholder.for_tensor(name)
         if marks:
-            raise CheckpointError(f"a tensor is marked as {marks}, which flowjit does not have")
+            return placeholder.for_tensor(f"lazily negated or conjugated {name}")
         if type(storage) is not Storage:
             raise TypeError("a tensor has no storage")
         elements = self.elements(storage.key, storage.nbytes, name, storage.place)

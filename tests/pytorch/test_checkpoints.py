@@ -13,6 +13,7 @@ import tarfile
 import warnings
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -106,7 +107,6 @@ def longer(pickled):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: saved(torch.ones(2)._neg_view()), "neg"),
         (lambda: io.BytesIO(saved(torch.ones(7), **LEGACY).read()[:-1]), "truncated"),
         (lambda: io.BytesIO(saved(torch.ones(7), **LEGACY).read(200)), "truncated"),
         (lambda: io.BytesIO(longer(saved(torch.ones(7), **LEGACY).read())), "inconsistent"),
@@ -216,6 +216,14 @@ class Image(torch.Tensor):
     pass
 
 
+class Trainer:
+    class Settings:
+        pass
+
+    class History(list):
+        pass
+
+
 @both_formats
 @protocols
 def test_an_object_of_any_other_class_is_a_placeholder(form, protocol):
@@ -227,6 +235,10 @@ def test_an_object_of_any_other_class_is_a_placeholder(form, protocol):
         "Linear": torch.nn.Linear(1, 1),
         "MaskedArray|_mareconstruct": np.ma.array([1]),
         "relu": torch.nn.functional.relu,
+        "Trainer.Settings": Trainer.Settings(),
+        "Trainer.History": Trainer.History([1.5]),
+        "str.format": "epoch {}".format,
+        "ml_dtypes.bfloat16": np.ones(2, ml_dtypes.bfloat16),
     }
     found, last = flow.load(saved([others, torch.arange(2)], pickle_protocol=protocol, **form))
     assert last.tolist() == [0, 1]
@@ -243,6 +255,7 @@ def test_only_the_use_of_a_tensor_that_we_lack_fails(form):
     with warnings.catch_warnings(action="ignore"):
         odd = {
             "complex64": torch.ones(2, dtype=torch.complex64).conj(),
+            "negated": torch.ones(2)._neg_view(),
             "uint16": torch.ones(2, dtype=torch.uint16),
             "float8_e4m3fn": torch.nn.Parameter(torch.ones(2, dtype=torch.float8_e4m3fn)),
             "qint8": torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8),
