@@ -267,3 +267,20 @@ def test_the_state_of_another_optimiser():
     adamw.load_state_dict(flow.optim.Adam([x], 0.5, weight_decay=0.5).state_dict())
     adamw.step()
     assert x.item() == 0.75
+
+
+@pytest.mark.parametrize("done", [0, 3])
+@pytest.mark.parametrize("built_first", [True, False])
+def test_loading_a_scheduler_keeps_the_settings_that_the_program_changed(built_first, done):
+    optimizer = two_groups(flow)
+    scheduler = flow.optim.lr_scheduler.LinearLR(optimizer, 0.1)
+    for _ in range(done):
+        scheduler.step()
+    states, optimizer = (optimizer.state_dict(), scheduler.state_dict()), two_groups(flow)
+    if not built_first:
+        optimizer.load_state_dict(states[0])
+    scheduler = flow.optim.lr_scheduler.LinearLR(optimizer, 0.1)
+    optimizer.param_groups[0]["weight_decay"] = 0.25
+    scheduler.load_state_dict(states[1])
+    assert optimizer.param_groups[0]["weight_decay"] == 0.25
+    assert optimizer.param_groups[0]["lr"] == pytest.approx(0.1 * (0.1 + 0.9 * done / 5))

@@ -74,7 +74,10 @@ def resume(optimizer: Optimizer, saved_rates: Sequence[float]) -> None:
         wanted = start.before
     else:
         wanted = [{"lr": float(rate)} for rate in saved_rates]
-    for group, settings in zip(start.groups, wanted, strict=True):
+    each = zip(start.groups, wanted, start.before, start.after, strict=True)
+    for group, settings, before, after in each:
         set_rate(group, settings["lr"])
-        group.update({name: x for name, x in settings.items() if name != "lr"})
+        # The program may have changed any setting that the start left alone.
+        changed = [x for x in settings if x != "lr" and before.get(x) is not after[x]]
+        group.update({name: settings[name] for name in changed})
     start.rates = rates_of(start.groups)
