@@ -90,8 +90,8 @@ class _Encoder:
                     node[3]["view"] = [view.dtype.name, view.shape, view.stride(), offset]
 
     def attributes(self, owner: object, given: dict[str, Any], path: Keys) -> dict[str, Any]:
-        for name in given:
-            if not is_data_attribute(owner, name):
+        for name, value in given.items():
+            if not is_data_attribute(owner, name, value):
                 raise TypeError(
                     f"a checkpoint cannot hold the attribute {name!r} of {_where(path)}"
                 )
@@ -144,7 +144,7 @@ class _Encoder:
             if isinstance(x, kind):
                 pairs = [[self.node(y, (*path, key)) for y in (key, x[key])] for key in x]
                 return {name: pairs}
-        if arguments.is_array(x) and not isinstance(x, np.ndarray | Placeholder):
+        if arguments.is_array(x) and not isinstance(x, np.ndarray):
             raise TypeError(f"{_where(path)} must be {arguments.mismatch('a Tensor', x)}")
         advice = "its state_dict()" if hasattr(type(x), "state_dict") else "tensors and plain data"
         kind = f"NumPy {x.dtype} array" if is_array else type(x).__name__

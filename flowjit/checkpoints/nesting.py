@@ -61,15 +61,17 @@ def as_leaf(tensor: Tensor, requires_grad: bool, is_parameter: bool) -> Tensor:
     return tensor.detach().requires_grad_(requires_grad)
 
 
-def is_data_attribute(owner: object, name: object) -> bool:
-    """Other names steer flowjit or Python. `__array_interface__`, for one, holds an address."""
-    if not isinstance(name, str) or (name.startswith("__") and name.endswith("__")):
+def is_data_attribute(owner: object, name: object, value: object) -> bool:
+    """Others steer flowjit or Python. `__array_interface__`, for one, holds an address."""
+    if not isinstance(name, str):
         return False
+    if name.startswith("__") and name.endswith("__"):  # Mere text, as in `__file__`, does not.
+        return value is None or isinstance(value, str)
     return not (isinstance(owner, Tensor) and copies.is_internal(name))
 
 
 def set_attributes(owner: object, attributes: Mapping[str, Any]) -> None:
     for name, value in attributes.items():
-        if not is_data_attribute(owner, name):
+        if not is_data_attribute(owner, name, value):
             raise CheckpointError(f"a {type(owner).__name__} cannot have the attribute {name!r}")
         vars(owner)[name] = value

@@ -37,7 +37,7 @@ class Call:
         call.args, call.state, call.pairs = args, None, []
         return call
 
-    def __call__(self, /, *args: Any, **options: Any) -> Call:
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
         return _named(class_of(self))()
 
     def __setstate__(self, state: Any) -> None:

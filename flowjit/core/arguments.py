@@ -52,7 +52,8 @@ def array_library(value: object) -> str | None:
     if isinstance(value, Tensor | np.generic):
         return None
     kinds = [x for x in type(value).__mro__ if hasattr(x, "__dlpack__") or hasattr(x, "__array__")]
-    return kinds[-1].__module__.partition(".")[0] if kinds else None
+    package = kinds[-1].__module__.partition(".")[0] if kinds else None
+    return None if package == "flowjit" else package  # A placeholder has these only to refuse.
 
 
 def is_array(value: object) -> bool:

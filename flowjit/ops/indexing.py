@@ -96,6 +96,8 @@ def _assigned(value: Any, dtype: DType, place: str) -> Operand:
         return from_data("setitem", value, dtype, place)
     if isinstance(value, Tensor):
         return value
+    if arguments.is_array(value):
+        raise arguments.wrong_type("setitem", "value", "a Tensor or a real number", value)
     # Unlike `fill_`, assignment lets a number overflow to infinity in a half.
     return fill_value("setitem", value, F32 if dtype in HALVES else dtype)
 

@@ -385,3 +385,17 @@ def test_the_tar_files_of_the_first_published_weights(tmp_path):
 def test_saving_a_tensor_of_pytorchs_says_how_to_convert_it():
     with pytest.raises(TypeError, match=r"save: obj\['w'\] .* PyTorch tensor.*from_dlpack"):
         flow.save({"w": torch.ones(1)}, io.BytesIO())
+
+
+def test_a_namespace_that_was_filled_from_a_configuration_module():
+    given = argparse.Namespace(lr=0.1, __name__="config", __file__="config.py", __doc__=None)
+    found = flow.load(saved(given))
+    assert found == given
+    flow.save(found, file := io.BytesIO())
+    assert flow.load(io.BytesIO(file.getvalue())) == given
+
+
+def test_load_state_dict_names_the_key_of_a_placeholder():
+    state = flow.load(saved({"weight": torch.ones(1, 1), "bias": torch.ones(1).cfloat()}))
+    with pytest.raises(RuntimeError, match="bias must be a Tensor.*placeholder for a complex64"):
+        flow.nn.Linear(1, 1).load_state_dict(state)

@@ -64,3 +64,8 @@ def test_every_way_in_says_it(call):
 def test_other_classes_with_our_names_are_told_apart():
     with pytest.raises(TypeError, match=r"a Module.*\(torch\.nn\..*ReLU\)"):
         flowjit.nn.Sequential(torch.nn.ReLU())
+
+
+def test_assignment_does_not_ask_for_a_0d_tensor():
+    with pytest.raises(TypeError, match="value must be a Tensor or a real number, not a PyTorch"):
+        flowjit.ones(2)[:] = torch.ones(2)
