@@ -10,7 +10,7 @@ from flowjit.ir import scalar
 from flowjit.ir.cost import cost
 from flowjit.ir.fusion.align import source_of
 from flowjit.ir.fusion.draft import Draft, Piece, overwrites
-from flowjit.ir.fusion.limits import Limits, is_feasible
+from flowjit.ir.fusion.limits import Limits, is_feasible, keeps_too_much_alive, stored_temporaries
 from flowjit.ir.kernel import Memory
 
 # In units of `cost`: the work that storing an element and loading it again is worth, and
@@ -50,6 +50,7 @@ def _pays(writer: Draft, readers: list[Draft], may_repeat: bool) -> bool:
 class _Inliner:
     def __init__(self, pieces: list[Piece], buffers: list[Memory], limits: Limits) -> None:
         self.pieces, self.buffers, self.limits = dict(enumerate(pieces)), buffers, limits
+        self.stored = stored_temporaries(pieces, buffers)
         self.readers: dict[int, set[int]] = defaultdict(set)
         self.writers: dict[int, list[int]] = defaultdict(list)
         for number, piece in self.pieces.items():
@@ -85,6 +86,8 @@ class _Inliner:
             return
         changed = [_inlined(writer, reader) for reader in readers]
         feasible = [x for x in changed if x is not None and is_feasible(x, self.limits)]
+        if any(keeps_too_much_alive(x, self.stored) for x in feasible):
+            return
         if len(feasible) == len(numbers):
             del self.pieces[number]
             self.pieces.update(zip(numbers, feasible, strict=True))

@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 from flowjit.ir import scalar
 from flowjit.ir.fusion.convert import passes_of, to_kernel
-from flowjit.ir.fusion.draft import Draft
+from flowjit.ir.fusion.draft import Draft, Piece
+from flowjit.ir.kernel import Memory
 
 # Compile time grows faster than a kernel does, and its pointers and scalars want registers.
 _MOST_NODES, _MOST_OPERANDS, _MOST_FOLDS = 240, 24, 8
 # A row is passed over several times by one thread or block, so it should stay in the cache.
 # Rows that run across memory are taken a strip at a time, and must be shorter.
 _SHORT_ROW, _LONGEST_ROW, _LONGEST_COLUMN = 4096, 65536, 512
+# The temporaries that one kernel reads are all in memory at once. Beyond a few, they must be small.
+_FEW_TEMPORARIES, _MOST_TEMPORARY_BYTES = 4, 2**25
 
 
 class Limits(NamedTuple):
@@ -49,6 +52,23 @@ def _rows_suit(draft: Draft, limits: Limits) -> bool:
 def is_too_large(draft: Draft) -> bool:
     operands = len(draft.stores) + sum(x.op == "read" for x in draft.nodes)
     return len(draft.nodes) > _MOST_NODES or operands > _MOST_OPERANDS
+
+
+def stored_temporaries(pieces: list[Piece], buffers: list[Memory]) -> dict[int, int]:
+    """The bytes of each temporary that cannot be computed where it is read."""
+    return {
+        k: len(buffers[k].span) * buffers[k].dtype.itemsize
+        for piece in pieces
+        if not isinstance(piece, Draft) or piece.folds
+        for k in piece.writes
+        if buffers[k].role == "temporary"
+    }
+
+
+def keeps_too_much_alive(draft: Draft, stored: dict[int, int]) -> bool:
+    """As would a sum over all the turns of a loop, each of which stores its term."""
+    sizes = [stored[k] for k in draft.reads if k in stored]
+    return sum(sizes) > max(_MOST_TEMPORARY_BYTES, _FEW_TEMPORARIES * max(sizes, default=0))
 
 
 def is_feasible(draft: Draft, limits: Limits) -> bool:

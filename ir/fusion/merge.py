@@ -9,7 +9,14 @@ from collections.abc import Iterator
 
 from flowjit.ir.fusion.align import in_one_domain
 from flowjit.ir.fusion.draft import Draft, Piece, Place, conflict, overlap, overwrites, partition
-from flowjit.ir.fusion.limits import Limits, is_feasible, is_product, is_too_large
+from flowjit.ir.fusion.limits import (
+    Limits,
+    is_feasible,
+    is_product,
+    is_too_large,
+    keeps_too_much_alive,
+    stored_temporaries,
+)
 from flowjit.ir.kernel import Memory
 
 # How many kernels back a partner is looked for, which keeps the pass linear.
@@ -74,6 +81,7 @@ def _keeps_tiles(product: Draft, merged: Draft) -> bool:
 class _Merger:
     def __init__(self, pieces: list[Piece], buffers: list[Memory], limits: Limits) -> None:
         self.buffers, self.limits = buffers, limits
+        self.stored = stored_temporaries(pieces, buffers)
         self.done: list[Piece] = []
         # Each has been too large for a smaller partner. Its siblings need not all find that out.
         self.full: set[Draft] = set()
@@ -96,6 +104,8 @@ class _Merger:
             if not all(_keeps_tiles(x, merged) for x in (first, second) if is_product(x)):
                 continue
             merged = merged.keeping(is_needed)
+            if keeps_too_much_alive(merged, self.stored):
+                continue
             if merged.stores and is_feasible(merged, self.limits):
                 return merged
             if len(first.nodes) >= len(second.nodes) and is_too_large(merged):

@@ -10,9 +10,11 @@ from flowjit.ir import combiners
 from flowjit.ir.dtypes import I64
 from flowjit.ir.fusion import fuse_program
 from flowjit.ir.fusion.convert import to_piece
+from flowjit.ir.fusion.draft import Opaque
 from flowjit.ir.fusion.inline import inline
 from flowjit.ir.fusion.join import Joiner
 from flowjit.ir.fusion.limits import Limits
+from flowjit.ir.fusion.merge import merge
 from flowjit.ir.fusion.prune import prune
 from flowjit.ir.fusion.rename import rename_overwritten
 from flowjit.ir.interpreter.kernel import run_program
@@ -269,3 +271,21 @@ def test_any_reads_and_writes_of_overlapping_views_keep_their_meaning(rng):
             b.add("step", [4, 4], target, minus, *sources, summed=summed)
     b.add("last", [25], (b.buffer("output", 25), 0, 1), same, (known[-1], 0, 1))
     b.fused()
+
+
+@pytest.mark.parametrize(("length", "most"), [(8, 12), (2**20, 4)])
+def test_a_sum_over_a_loop_keeps_few_large_terms_alive(length, most):
+    b = Builder()
+    x, total = b.buffer("input", 2 * length), b.buffer("input", length)
+    for turn in range(12):
+        term, later = b.buffer("temporary", length), b.buffer("temporary", length)
+        b.add("scan", [length], (term, 0, 1), triple, (x, turn, 1))
+        b.add("minus", [length], (later, 0, 1), minus, (total, 0, 1), (term, 0, 1))
+        total = later
+    b.buffers[total] = b.buffers[total]._replace(role="output")
+    pieces = b.pieces()
+    scans = zip(b.kernels[::2], pieces[::2], strict=True)
+    pieces[::2] = [Opaque(kernel, x.reads, x.writes) for kernel, x in scans]
+    terms = {k for piece in pieces[::2] for k in piece.writes}
+    fused = merge(inline(pieces, b.buffers, LIMITS), b.buffers, LIMITS)
+    assert max(len(terms & piece.reads.keys()) for piece in fused) == most
