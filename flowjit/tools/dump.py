@@ -1,6 +1,7 @@
 """Shows the code for an op, or for any function of tensors, at each stage of the compiler."""
 
 import copy
+import gc
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -118,7 +119,10 @@ def _keep_what_numpy_may_write(watcher: Undoable) -> None:
     reached = watcher.journal.reached
     arrays = [x for x in reached if issubclass(type(x), np.ndarray) and x.flags.writeable]
     bounds = list(map(np.lib.array_utils.byte_bounds, arrays))
-    for tensor in (x for x in reached if issubclass(type(x), Tensor) and x.is_cpu):
+    # An array does not lead to the tensors over its memory, so only the collector knows them.
+    everything = [*reached, *gc.get_objects()] if arrays else []
+    tensors = (x for x in everything if issubclass(type(x), Tensor) and hasattr(x, "_storage"))
+    for tensor in (x for x in tensors if x.is_cpu):
         start, size = tensor._storage.address, tensor._storage.nbytes
         overlaps = (low < start + size and start < high for low, high in bounds)
         if original(tensor._storage).lent and any(overlaps):

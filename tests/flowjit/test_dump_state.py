@@ -178,3 +178,10 @@ def test_a_large_data_set_neither_hides_a_module_nor_is_looked_at_whole():
     assert len(Journal([data], is_of_dump=True).reached) == 100_000
     flow.dump(lambda: (data, model.eval()))
     assert model[0][0].training
+
+
+def test_a_write_to_an_array_whose_tensor_the_function_cannot_reach(dump):
+    array = np.ones(2, np.float32)
+    shared = flow.from_numpy(array)
+    dump(lambda x: array.fill(5))
+    assert shared.tolist() == [1, 1]
