@@ -18,7 +18,7 @@ from flowjit.ir.dtypes import BF16, F64, DType
 from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, Layout, Shape, Strides, layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.memory import BorrowedStorage
-from flowjit.runtime.storage import ForeignStorage, Loan, SharedStorage, original
+from flowjit.runtime.storage import ForeignStorage, SharedStorage, loan, original
 
 _BY_NUMPY = {dtypes.to_numpy(dtype): dtype for dtype in dtypes.ALL if dtype is not BF16}
 _TYPE_STRINGS = {dtype: kind.str for kind, dtype in _BY_NUMPY.items()} | {BF16: "<u2"}
@@ -101,7 +101,7 @@ def raw_array(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
     """
     if lent:
         settle(tensor._storage, to_write=True)
-    storage = Loan(tensor._storage) if lent else tensor._storage
+    storage = loan(tensor._storage) if lent else tensor._storage
     return np.asarray(SimpleNamespace(__array_interface__=array_interface(tensor), storage=storage))
 
 

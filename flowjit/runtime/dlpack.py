@@ -9,6 +9,7 @@ import numpy as np
 
 from flowjit.ir import dtypes
 from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, Layout, LayoutError, layout
+from flowjit.runtime.storage import Finalizer
 
 VERSION = (1, 0)
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
@@ -113,19 +114,11 @@ def layout_of(op: str, managed: Managed, place: str) -> Layout:
         raise error.of(op) from None
 
 
-class _Release:
-    def __init__(self, managed: Managed) -> None:
-        self.address = ctypes.addressof(managed)
-        self.deleter = _Deleter(managed.deleter) if managed.deleter else None
-
-    def __del__(self) -> None:
-        if self.deleter:
-            self.deleter(self.address)
-
-
 def consume(capsule: Any, managed: Managed) -> object:
     """Takes the memory over from the capsule. It goes back to the producer with the result."""
     _rename(capsule, _USED[type(managed)])
+    address = ctypes.addressof(managed)
+    release = Finalizer(_Deleter(managed.deleter), address) if managed.deleter else None
     # The collector runs all finalizers of a cycle first, while others may still use its tensors.
     # It does not look into arrays, so this one waits for the last reference.
-    return np.array(_Release(managed), object)
+    return np.array(release, object)

@@ -16,6 +16,8 @@ from flowjit.runtime.native import abi
 from flowjit.runtime.storage import Pending, Storage
 from flowjit.runtime.store import Entry
 
+_munmap = ctypes.PYFUNCTYPE(ctypes.c_int, c_int64, c_int64)(("munmap", ctypes.CDLL(None)))
+
 
 def _native(name: str) -> int:
     return objects.address_of(f"flowjit_runtime_{name}")
@@ -55,6 +57,11 @@ class Machine:
         self.taker = cpython.binder("take", _native("take"), cpython.METH_FASTCALL)
         self.inquirer = cpython.binder("standing", _native("standing"), cpython.METH_O)
         os.register_at_fork(after_in_child=self._forget_workers)
+
+    def release_reserve(self) -> None:
+        address, self.state[abi.RESERVE] = self.state[abi.RESERVE], 0
+        if address:
+            _munmap(address, abi.RESERVE_BYTES)
 
     def _forget_workers(self) -> None:
         ctypes.memset(ctypes.byref(self.state, 8 * abi.BUSY), 0, 8 * (abi.STATE_WORDS - abi.BUSY))

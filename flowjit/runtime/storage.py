@@ -1,5 +1,8 @@
 """The blocks of memory that tensors are views of."""
 
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter, sub
 from typing import TYPE_CHECKING, Any
 
 from flowjit.runtime import cpython
@@ -53,15 +56,28 @@ class Pending(ForeignStorage):
     __slots__ = ()
 
 
-class Loan:
+class Finalizer:
+    """Calls `function(*args)` when it is freed. The function must not run Python code.
+
+    A signal handler could run inside such code, and Python drops what a `__del__` raises. That
+    would lose Ctrl-C, or the `sys.exit()` of a handler.
+    """
+
+    __slots__ = ("__del__",)
+
+    def __new__(cls, function: Callable[..., object], *args: object) -> "Finalizer":
+        call, made = partial(function, *args), object.__new__(cls)
+        made.__del__ = call  # type: ignore[attr-defined]
+        return made
+
+
+def loan(storage: Storage) -> Finalizer:
     """Keeps a storage alive, and counts as lent for as long as it lives itself."""
-
-    def __init__(self, storage: Storage) -> None:
-        self.storage = original(storage)
-        self.storage.lent += 1
-
-    def __del__(self) -> None:
-        self.storage.lent -= 1
+    storage = original(storage)
+    storage.lent += 1
+    # This is `storage.lent -= 1`, put off and made of built-in functions alone.
+    fewer = map(sub, map(attrgetter("lent"), [storage]), [1])
+    return Finalizer(next, map(setattr, [storage], ["lent"], fewer))
 
 
 def original(storage: Storage) -> Storage:

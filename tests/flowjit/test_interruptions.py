@@ -9,6 +9,7 @@ from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import flowjit as flow
@@ -348,3 +349,47 @@ print([(round(x[0].item()), optimizer.state[x]["step"].item()) for x in weights]
 
 def test_adams_first_step_can_be_taken_again_after_memory_ran_out():
     assert python("-c", _LIMITED).stdout == "{} [0.0, 0.0]\n[(-1, 1.0), (-1, 1.0)]\n"
+
+
+_LEAKING = """
+import resource, flowjit as flow
+flow.set_num_threads(1)
+x, state, kept = flow.ones(2**18), {"steps": flow.zeros(2**18)}, []
+@flow.compile
+def step():
+    state["steps"] = state["steps"] + x
+step(), (x + x)[0].item()
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+_, most = resource.getrlimit(resource.RLIMIT_AS)
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**26, most))
+try:
+    for _ in range(1000):
+        kept.append(state["steps"])
+        step()
+except MemoryError:
+    resource.setrlimit(resource.RLIMIT_AS, (most, most))
+    print(state["steps"][0].item() - len(kept))
+"""
+
+
+def test_state_is_kept_when_memory_runs_out_little_by_little():
+    assert python("-c", _LEAKING).stdout == "0.0\n"
+
+
+@pytest.mark.parametrize(
+    "share", [flow.Tensor.numpy, np.from_dlpack, lambda x: flow.from_dlpack(x.numpy())]
+)
+def test_an_exit_is_not_lost_while_shared_memory_is_let_go(share):
+    x, exits = flow.ones(2), []
+
+    def step():
+        share(x)
+        assert not exits
+
+    share(x)
+    for line in count():
+        with handling(lambda *_: sys.exit(exits.append(True))):
+            if not signal_at_line(line, step):
+                break
+        exits.clear()
+    assert line > 10

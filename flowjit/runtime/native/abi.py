@@ -6,6 +6,7 @@ LINE = 16  # Two cache lines, since processors fetch them in pairs.
 # The state, which is one block for the process. Python sets the first six words.
 STORAGE_TYPE, OFFSET_SLOT, LAYOUT_SLOT, STORAGE_SLOT, OWNER_SLOT, POOL_LIMIT = range(6)
 POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES, TAPE = range(6, 12)
+RESERVE = 12  # The address of the reserve, or 0 while there is none.
 # The memory pool's own words, and then its tables, which have a word for each class of size.
 ALLOWANCE, LAST_TIME, PERIOD_START, PERIOD_ALLOCATIONS = range(LINE, LINE + 4)
 SIZE_CLASSES = 256
@@ -79,6 +80,9 @@ MOST_VALUES, MOST_WORDS = 8192, 32768
 # memory is taken for granted. Kernels spend far longer on this much than a flush or a probe takes.
 WEIGH_EVERY, MOST_HELD, ALWAYS_AVAILABLE = 2**23, 2**25, 2**23
 ALWAYS_ON_A_GPU = 2**28
+# Memory that is mapped but never touched. It is given up for a record that took too much for
+# granted. Until there is room for it again, each op is weighed and nothing is taken for granted.
+RESERVE_BYTES = 2 * (WEIGH_EVERY + ALWAYS_AVAILABLE)
 OBJECTS, IDENTITIES, ORIGINS, DTYPES, STANDINGS, STEP_LIST = range(
     TAPE_HEADER, TAPE_HEADER + 6 * MOST_VALUES, MOST_VALUES
 )

@@ -110,14 +110,21 @@ def largest_in_use(tape: int) -> int:
 
 
 @native
+def map_pages(size: int) -> int:
+    """Their address, or 0 if there is no memory."""
+    address = map_memory(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+    return 0 if address == -1 else address
+
+
+@native
 def has_room(needed: int) -> int:
     """Whether the CPU's memory has so many bytes, with some to align them. No page is touched."""
     size = needed - peek(state(), abi.POOLED_BYTES)
     if size <= 0:
         return 1
     size += 2 * HUGE_PAGE
-    address = map_memory(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-    return 0 if address == -1 else unmap_memory(address, size) + 1
+    address = map_pages(size)
+    return 0 if address == 0 else unmap_memory(address, size) + 1
 
 
 @native
@@ -140,7 +147,10 @@ def weigh(tape: int, note: int) -> int:
     # A flush stores each result in use, and a large one may be a broadcast that need never exist.
     if held > abi.MOST_HELD and held > 2 * largest_in_use(tape):
         return abi.NO_ROOM
-    granted = abi.ALWAYS_AVAILABLE if peek(note, abi.ON_CPU) != 0 else abi.ALWAYS_ON_A_GPU
+    if peek(state(), abi.RESERVE) == 0:
+        poke(state(), abi.RESERVE, map_pages(abi.RESERVE_BYTES))
+    on_cpu = abi.ALWAYS_AVAILABLE if peek(state(), abi.RESERVE) != 0 else 0
+    granted = on_cpu if peek(note, abi.ON_CPU) != 0 else abi.ALWAYS_ON_A_GPU
     if needed > granted and needed > peek(tape, abi.AVAILABLE):
         # To ask for more than is needed spares the next few ops the question.
         if peek(note, abi.ON_CPU) != 0 and has_room(4 * needed) != 0:
@@ -197,7 +207,8 @@ def refusal(tape: int, note: int, args: int, from_python: int) -> int:
                 apart = offset_of(peek(args, target)) - offset_of(peek(args, k))
                 if peek(row, 1) <= apart <= peek(row, 2) and apart != peek(row, 3):
                     return abi.OVERLAP
-    if peek(tape, abi.UNWEIGHED) + peek(note, abi.RESULT_BYTES) > abi.WEIGH_EVERY:
+    unweighed = peek(tape, abi.UNWEIGHED) + peek(note, abi.RESULT_BYTES)
+    if unweighed > abi.WEIGH_EVERY or peek(state(), abi.RESERVE) == 0:
         return weigh(tape, note)
     return 0
 

@@ -10,11 +10,11 @@ import io
 import mmap
 import os
 import pickle
-import weakref
 from collections import deque
 from itertools import count
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from flowjit.core.transfer import settled
 from flowjit.ir import dtypes
 from flowjit.ops.joining import stack
 from flowjit.runtime.array import layout
-from flowjit.runtime.storage import ForeignStorage
+from flowjit.runtime.storage import Finalizer, ForeignStorage
 from flowjit.runtime.system import nameless_file
 
 # Less than this is quicker to copy. It also keeps a batch's labels from holding on to its images.
@@ -201,8 +201,11 @@ class Receiver:
             descriptor = recv_handle(self.connection)
             self.segments[number] = mmap.mmap(descriptor, 0)
             os.close(descriptor)
-        whole: NDArray[Any] = np.frombuffer(self.segments[number], np.uint8)
-        weakref.finalize(whole, self.dropped.append, (number, _forks))
+        memory = np.frombuffer(self.segments[number], np.uint8)
+        kept = memory, Finalizer(self.dropped.append, (number, _forks))
+        whole: NDArray[Any] = np.asarray(
+            SimpleNamespace(__array_interface__=memory.__array_interface__, kept=kept)
+        )
         parts = [whole[span] for span in parcel.spans]
         if len(self.lent.difference(x for x, _ in list(self.dropped))) >= _MOST_LENT:
             return [part.copy() for part in parts]
