@@ -101,7 +101,11 @@ class Record:
         except BaseException as error:
             if is_planned and not isinstance(error, MemoryError | NotCompiledError):
                 raise  # The device has failed, and some of the kernels may have run.
-            recovery.recover(work, values, error, risks)
+            freed = isinstance(error, MemoryError) and machine.get(tape.NEED).release_reserve()
+            if freed and not risks:  # Its ops by themselves may need kernels of their own.
+                self._run(values, risks)
+            else:
+                recovery.recover(work, values, error, risks)
             return
         for k, position in enumerate(work.live):
             fused.hand_over(values[position], made[k] if len(work.live) > 1 else made)

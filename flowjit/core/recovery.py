@@ -12,7 +12,6 @@ from flowjit.core.fused import Fused, hand_over
 from flowjit.core.instance import Instance
 from flowjit.core.journal import Journal
 from flowjit.core.tensor import no_memory
-from flowjit.runtime import machine, tape
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.kernels import NotCompiledError
 
@@ -81,8 +80,6 @@ def _as_in_eager_mode(work: Fused, position: int) -> MemoryError | None:
 
 def recover(work: Fused, values: tuple[Any, ...], error: BaseException, risks: list[Risk]) -> None:
     """Nothing of the record has run. This raises, unless only fusing it took too much memory."""
-    if isinstance(error, MemoryError):
-        machine.get(tape.NEED).release_reserve()
     risk = next((x for x in risks if isinstance(error, x.kind)), None)
     own_error = _run_one_by_one(work, values, risk.position if risk else len(values))
     if risk:

@@ -58,10 +58,12 @@ class Machine:
         self.inquirer = cpython.binder("standing", _native("standing"), cpython.METH_O)
         os.register_at_fork(after_in_child=self._forget_workers)
 
-    def release_reserve(self) -> None:
+    def release_reserve(self) -> bool:
+        """False if there was none."""
         address, self.state[abi.RESERVE] = self.state[abi.RESERVE], 0
         if address:
             _munmap(address, abi.RESERVE_BYTES)
+        return bool(address)
 
     def _forget_workers(self) -> None:
         ctypes.memset(ctypes.byref(self.state, 8 * abi.BUSY), 0, 8 * (abi.STATE_WORDS - abi.BUSY))

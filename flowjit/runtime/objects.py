@@ -1,6 +1,7 @@
 """Makes object code, and loads it into the process."""
 
 import ctypes
+import mmap
 from collections.abc import Collection
 from functools import cache
 from importlib import import_module
@@ -17,6 +18,8 @@ from flowjit.runtime.system import undefined_symbols
 LIBRARY_SYMBOLS = frozenset(
     ["memcpy", "memmove", "memset", "pow", "fmod", "fmodf", "floor", "floorf", "trunc", "truncf"]
 )
+
+_ROOM_TO_LOAD = 2**21  # In bytes. The C library's heap may grow by a megabyte at a time.
 
 NEEDS_EXTRA = "CUDA needs flowjit's cuda extra: pip install 'flowjit[cuda]'"
 
@@ -54,6 +57,10 @@ def _engine() -> llvm.ExecutionEngine:
 
 
 def load(code: bytes) -> None:
+    try:  # LLVM would abort the process.
+        mmap.mmap(-1, _ROOM_TO_LOAD + 4 * len(code), mmap.MAP_PRIVATE).close()
+    except OSError as error:
+        raise MemoryError(f"not enough memory to load a kernel: {error.strerror}") from None
     _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
 
 

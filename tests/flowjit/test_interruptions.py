@@ -393,3 +393,22 @@ def test_an_exit_is_not_lost_while_shared_memory_is_let_go(share):
                 break
         exits.clear()
     assert line > 10
+
+
+_LOADING = """
+import resource, flowjit as flow
+x = flow.ones(2)
+x + x
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+_, most = resource.getrlimit(resource.RLIMIT_AS)
+code = flow.runtime.kernels.best_of(flow.runtime.tape.NEED, flow.runtime.machine.runtime_entry).code
+resource.setrlimit(resource.RLIMIT_AS, (used, most))
+try:
+    flow.runtime.objects.load(code)
+except MemoryError as error:
+    print(error)
+"""
+
+
+def test_code_that_there_is_no_memory_to_load_does_not_abort_the_process():
+    assert python("-c", _LOADING).stdout.startswith("not enough memory to load a kernel")
