@@ -58,7 +58,7 @@ TABLES = {
     "layers": About(
         "ResNet-50's convolutions",
         "The forward pass and both gradients at batch 8, in the default layout for both libraries. "
-        "A 3×3 layer with no stride counts half of the plain arithmetic, as Winograd's method does.",
+        "A 3×3 layer with no stride counts half of the arithmetic, as in Winograd's method.",
     ),
     "inference": About(
         "Inference",

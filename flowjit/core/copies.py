@@ -19,9 +19,6 @@ from flowjit.ir import dtypes
 from flowjit.runtime.array import layout
 from flowjit.runtime.storage import Storage, original
 
-# As in PyTorch, `deepcopy` takes the whole storage, unless that is larger than both of these.
-_SMALL_STORAGE_BYTES, _TIMES_THE_VIEW = 1 << 16, 4
-
 
 def is_internal(name: str) -> bool:
     """Whether the attribute of a tensor is flowjit's own, and not the user's."""
@@ -70,20 +67,23 @@ def shallow_copy(self: Tensor) -> Tensor:
     return result
 
 
+def _whole(tensor: Tensor) -> Tensor:
+    """The tensor's storage, in its own dtype if a copy in that keeps every byte."""
+    seen, nbytes = tensor._layout, tensor._storage.nbytes
+    dtype = dtypes.U8 if seen.dtype is dtypes.BOOL or nbytes % tensor.itemsize else seen.dtype
+    return wrap(tensor._storage, layout(dtype, (nbytes // dtype.itemsize,), None, seen.device))
+
+
 def deep_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("deepcopy: only a leaf can be copied; use clone() or detach()")
-    storage, view = self._storage, View.of(self)
+    # Views that are yet to come may need any of the storage, so all of it is copied, as in PyTorch.
+    storage = self._storage
     key = "flowjit", id(original(storage))
     if key not in memo:  # The storage is kept there too, so that no other gets its id.
-        memo[key] = StorageCopy("deepcopy", storage.nbytes, unpickling=False), storage
-    memory, values = memo[key][0], view.footprint().over(storage)
-    worth_it = max(_SMALL_STORAGE_BYTES, _TIMES_THE_VIEW * values.nbytes)
-    if not memory.blocks and values.nbytes < storage.nbytes <= worth_it:
-        whole = View(view.layout.viewed((storage.nbytes // self.itemsize,), (1,)), 0)
-        memory.add(object.__new__(Tensor), whole, whole.over(storage))
+        memo[key] = _whole(self).clone()._storage, storage
     result = memo[id(self)] = object.__new__(type(self))
-    memory.add(result, view, values)
+    rebind(result, View.of(self).over(memo[key][0]))
     result.requires_grad_(self.requires_grad)
     # As in PyTorch, the copy of a parameter has no gradient.
     if self._grad is not None and not isinstance(self, Parameter):
@@ -134,7 +134,7 @@ def rebuilt(
     if values.nbytes > values._storage.nbytes:
         raise RuntimeError(f"unpickle: the data is too short for a tensor of shape {list(shape)}")
     if len(token) == 1:
-        token.append(StorageCopy("unpickle", token[0], unpickling=True))
+        token.append(StorageCopy(token[0]))
     token[1].add(tensor, view, values)
     return Tensor.requires_grad_(tensor, requires_grad) if requires_grad else tensor
 

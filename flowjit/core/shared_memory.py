@@ -1,13 +1,14 @@
-"""Keeps the copies of tensors sharing memory where their originals do.
+"""Keeps unpickled tensors sharing memory where their originals do.
 
-`deepcopy` and `pickle` hand over one tensor at a time, and never say which will follow. To copy the
-whole storage for each would make a row of a large data set cost as much as the data set. So only
-the memory that a view needs is copied. If a later view overlaps earlier ones, all of them move to
-one larger block.
+`pickle` hands over one tensor at a time, and never says which will follow. To store the whole
+storage for each would make a row of a large data set cost as much as the data set. So only the
+memory that a view needs is stored. If a later view overlaps earlier ones, all of them move to one
+larger block.
 """
 
 from __future__ import annotations
 
+import sys
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 
 from flowjit.core import host
 from flowjit.core.tensor import Tensor, allocated, wrap
+from flowjit.core.transfer import settled
 from flowjit.ir.dtypes import BOOL, U8, DType
 from flowjit.runtime.array import Layout, layout
 from flowjit.runtime.storage import Storage
@@ -92,6 +94,13 @@ class _Block:
         assert self.storage is not None
         return view.over(self.storage, self.origin)
 
+    def can_move(self) -> bool:
+        """Not once a `__setstate__` has taken a view or an array of it, which would stay behind."""
+        storage = settled(self.members[0].values)._storage
+        ours = {id(x) for m in self.members for x in (m.tensor, m.values) if x._storage is storage}
+        # The variable above and the argument below are references too.
+        return sys.getrefcount(storage) <= len(ours) + (self.storage is not None) + 2
+
     def mask(self, view: View) -> NDArray[Any]:
         seen, size = view.layout, view.layout.dtype.itemsize
         strides = [stride * size for stride in seen.strides]
@@ -111,36 +120,33 @@ def _point(tensor: Tensor, at: Tensor) -> None:
 class StorageCopy:
     """The copy of one storage of `nbytes` bytes, as far as its views have been met."""
 
-    def __init__(self, op: str, nbytes: int, unpickling: bool) -> None:
-        self.op, self.nbytes, self.unpickling = op, nbytes, unpickling
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
         self.blocks: list[_Block] = []  # In order, and apart.
         self.dtypes: set[DType] = set()
 
     def add(self, tensor: Tensor, view: View, values: Tensor) -> None:
         """Makes `tensor` the copy of `view`, whose footprint has these values.
 
-        Unpickled values have memory of their own, which may become that of the copy.
+        The values have memory of their own, which may become that of the copy.
         """
         self.dtypes.add(view.layout.dtype)
         met = self._overlapping(*view.extent())
         if not view.layout.numel:
-            _point(tensor, wrap(self._owned(values)._storage, view.layout))
+            _point(tensor, wrap(values._storage, view.layout))
             return
         if met.start == met.stop:
-            self.blocks[met] = [self._first(tensor, view, self._owned(values))]
+            self.blocks[met] = [self._first(tensor, view, values)]
             return
         if not self.blocks[met.start].holds(view):
             self._grow(met, view)
         block = self.blocks[self._overlapping(*view.extent()).start]
-        if self.unpickling and self._contradicts(block, view.footprint(), values):
+        if self._contradicts(block, view.footprint(), values):
             # One Pickler was used for several dumps, and the memory changed between them.
             self.blocks.clear()
             self.add(tensor, view, values)
         else:
             self._enter(block, tensor, view, values)
-
-    def _owned(self, values: Tensor) -> Tensor:
-        return values if self.unpickling else values.clone()
 
     def _overlapping(self, start: int, stop: int) -> slice:
         first = bisect_right(self.blocks, start, key=attrgetter("stop"))
@@ -168,11 +174,9 @@ class StorageCopy:
         start, stop = min(start, self.blocks[met.start].start), max(stop, self.blocks[met][-1].stop)
         origin = start - start % _WIDEST_ELEMENT  # Views of any dtype stay aligned.
         count = -(-(stop - origin) // view.layout.dtype.itemsize)
-        memory = allocated(view.layout.viewed((count,), (1,)), self.op).zero_()
-        block = _Block(start, stop, origin, memory._storage)
-        if self.unpickling:
-            block.filled = np.zeros(stop - start, np.uint8)
-        for member in [x for old_block in self.blocks[met] for x in old_block.members]:
+        memory = allocated(view.layout.viewed((count,), (1,)), "unpickle").zero_()
+        block = _Block(start, stop, origin, memory._storage, filled=np.zeros(stop - start, "u1"))
+        for member in [x for each in self.blocks[met] if each.can_move() for x in each.members]:
             if member.tensor._storage is member.values._storage:  # It has not been rebound since.
                 self._enter(block, *member)
         self.blocks[met] = [block]
@@ -190,7 +194,7 @@ class StorageCopy:
             (target.view(U8) if as_bytes else target).copy_(values.view(U8) if as_bytes else values)
         elif not block.is_full:
             target.copy_(values)
-        if block.filled is not None:
+        if not block.is_full:
             mask = block.mask(footprint)
             mask[...] = np.iinfo(mask.dtype).max
         _point(tensor, block.tensor(view))

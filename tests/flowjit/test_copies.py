@@ -105,7 +105,7 @@ def test_deep_copies_of_gradients_share_too():
     assert (found.tolist(), grads.tolist()) == ([0, 3, 3, 0], [0] * 4)
 
 
-@every_way
+@pytest.mark.parametrize("duplicate", [pickled, saved])
 def test_small_views_of_a_large_buffer_stay_small(duplicate):
     data = flow.arange(1_000_000).view(1000, 1000)
     for views in ([data[7]], [data[:, 7]], [data[7, :-1], data[7, 1:]], [data[0], data[-1]]):
@@ -174,6 +174,27 @@ class Cached(flow.nn.Parameter):
 
     def __setstate__(self, state):
         vars(self).update(state, cache=self.tolist())
+
+
+class Windowed:
+    def __getstate__(self):
+        return {"data": self.data}
+
+    def __setstate__(self, state):
+        self.data = state["data"]
+        self.head, self.array = self.data[:1], self.data.numpy()
+
+
+@in_memory
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_view_that_is_taken_while_copying_follows_its_tensor(duplicate, step):
+    flat, holder = flow.arange(100_000), Windowed()
+    holder.data = flat[4 : 4 + 2 * step : step]
+    found, whole = duplicate((holder, flat))
+    found.data += 10
+    assert (found.head.tolist(), found.array.tolist()) == ([14], [14, 14 + step])
+    # PyTorch's deep copies keep the sharing with the base, and its pickles do not.
+    assert whole[4].item() == (4 if duplicate is pickled else 14)
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickled])
