@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
-from contextlib import suppress
-from typing import Any
-
 from flowjit.core import arguments
 from flowjit.core.device import DeviceLike, place
 from flowjit.core.errors import OutOfMemoryError
@@ -80,11 +76,6 @@ def empty_cache() -> None:
         memory.pool(device).empty()
 
 
-def _destroy(device: Device, event: Any) -> None:
-    with suppress(CudaError):  # In a forked child.
-        device.call("cuEventDestroy", event)
-
-
 class Event:
     """A point in the work of the first GPU, to wait for or to time."""
 
@@ -93,7 +84,7 @@ class Event:
         self._device, self._recorded = _device("cuda.Event", None), False
         flags = arguments.flag("cuda.Event", "blocking", blocking) | (not self._timed) << 1
         self._handle = self._device.call("cuEventCreate", flags)
-        weakref.finalize(self, _destroy, self._device, self._handle)
+        self._release = self._device.finalizer("cuEventDestroy", self._handle)
 
     def record(self) -> None:
         """Marks the end of the work that has been queued so far."""

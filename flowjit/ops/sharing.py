@@ -32,7 +32,7 @@ def _lent(tensor: Tensor) -> Tensor:
     while isinstance(storage, ForeignStorage):
         storage = storage.owner
     if isinstance(storage, DeviceStorage):
-        storage.exported = True
+        storage.export()
     return tensor
 
 

@@ -67,8 +67,11 @@ class Finalizer:
 
     def __new__(cls, function: Callable[..., object], *args: object) -> "Finalizer":
         call, made = partial(function, *args), object.__new__(cls)
-        made.__del__ = call  # type: ignore[attr-defined]
+        made.__del__ = call
         return made
+
+    def call_instead(self, function: Callable[..., object], *args: object) -> None:
+        self.__del__ = partial(function, *args)
 
 
 def loan(storage: Storage) -> Finalizer:

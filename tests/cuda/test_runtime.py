@@ -1,6 +1,6 @@
 import pickle
 import sys
-from inspect import signature
+from inspect import getfile, signature
 from types import SimpleNamespace
 
 import numpy as np
@@ -155,8 +155,20 @@ def test_streams_are_ordered_as_the_protocols_require(simulated):
     simulated.log.clear()
     del borrowed
     assert names(simulated) == ["cuCtxSynchronize"]
-    x.data = flow.zeros(1)
+    address, x.data = x.data_ptr(), flow.zeros(1)
+    assert flow.empty(8, device="cuda").data_ptr() == address
     assert names(simulated) == ["cuCtxSynchronize"] * 2
+
+
+def test_freeing_runs_no_python_in_which_a_handlers_exit_would_be_lost(simulated):
+    x, called = flow.empty(8, device="cuda"), []
+    held = [flow.empty(8, device="cuda"), flow.from_dlpack(x.__dlpack__()), x, flow.cuda.Event()]
+    del x
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+    held.clear()
+    sys.setprofile(None)
+    assert {code.co_filename for code in called} == {getfile(type(simulated))}
+    assert flow.cuda.memory_allocated() == 0
 
 
 def test_the_pool_gives_way_when_memory_is_short(simulated):

@@ -4,10 +4,11 @@ All work goes to the legacy default stream of each device's primary context. Oth
 that context, and the work on their default streams is ordered with ours.
 """
 
+import operator
 import os
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -16,6 +17,7 @@ from flowjit.lowering.target import Target, gpu_target
 from flowjit.runtime import kernels, keys
 from flowjit.runtime.kernels import Need
 from flowjit.runtime.objects import NEEDS_EXTRA
+from flowjit.runtime.storage import Finalizer
 
 LEGACY_STREAM = 1  # The driver, DLPack and the CUDA array interface all use this number.
 OUT_OF_MEMORY, NOT_READY = 2, 600
@@ -112,6 +114,12 @@ class Device:
     def call(self, name: str, *args: Any) -> Any:
         with self:
             return call(name, *args)
+
+    def finalizer(self, name: str, *args: Any) -> Finalizer:
+        """Makes the call when it is freed. That fails, harmlessly, in a forked child or at exit."""
+        work = partial(getattr(api(), name), *args)
+        steps: list[Any] = [partial(self._push, self.context), work, self._pop]
+        return Finalizer(list, map(operator.call, steps))
 
     def function(self, unit: Unit, need: Need) -> Any:
         with kernels.lock:

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from flowjit.runtime.cuda.driver import OUT_OF_MEMORY, CudaError, Device
-from flowjit.runtime.storage import ForeignStorage, Storage
+from flowjit.runtime.storage import Finalizer, ForeignStorage, Storage
 
 
 def _rounded(size: int) -> int:
@@ -19,21 +19,16 @@ def _rounded(size: int) -> int:
     return -(-max(size, 1) // unit) * unit
 
 
-def _wait_for(device: Device) -> None:
-    """For destructors, which also run in forked children and after the driver has shut down."""
-    with suppress(Exception):
-        device.call("cuCtxSynchronize")
-
-
 class DeviceStorage(Storage):
-    __slots__ = ("exported", "pool")
+    __slots__ = ("pool", "release")
 
     def __init__(self, pool: "Pool", address: int, nbytes: int) -> None:
         self.pool, self.address, self.nbytes = pool, address, nbytes
-        self.exported = False
+        self.release = Finalizer(pool.free[pool.blocks[address]].append, address)
 
-    def __del__(self) -> None:
-        self.pool.give_back(self)
+    def export(self) -> None:
+        """Another library gets it, and may have work queued on its own streams when it lets go."""
+        self.release.call_instead(self.pool.exported.append, self.address)
 
 
 class Pool:
@@ -41,6 +36,7 @@ class Pool:
         self.device = device
         self.free: defaultdict[int, list[int]] = defaultdict(list)
         self.blocks: dict[int, int] = {}  # The size of each, in use or free, by address.
+        self.exported: list[int] = []  # Free, once the device has finished its work.
 
     def _fresh(self, size: int) -> int | None:
         try:
@@ -54,6 +50,8 @@ class Pool:
 
     def allocate(self, nbytes: int) -> DeviceStorage | None:
         size = _rounded(nbytes)
+        if self.exported:
+            self._reclaim_exported()
         try:
             address: int | None = self.free[size].pop()
         except IndexError:
@@ -64,13 +62,16 @@ class Pool:
             address = self._fresh(size)
         return None if address is None else DeviceStorage(self, address, nbytes)
 
-    def give_back(self, storage: DeviceStorage) -> None:
-        if storage.exported:
-            # Its other users may still have work queued on streams of their own.
-            _wait_for(self.device)
-        self.free[self.blocks[storage.address]].append(storage.address)
+    def _reclaim_exported(self) -> None:
+        with self.device.launching:
+            if count := len(self.exported):
+                self.device.call("cuCtxSynchronize")
+                addresses, self.exported[:count] = self.exported[:count], []
+                for address in addresses:
+                    self.free[self.blocks[address]].append(address)
 
     def empty(self) -> None:
+        self._reclaim_exported()
         for addresses in list(self.free.values()):
             with suppress(IndexError):
                 while True:
@@ -81,6 +82,7 @@ class Pool:
         return sum(list(self.blocks.values()))
 
     def allocated_bytes(self) -> int:
+        self._reclaim_exported()
         return self.reserved_bytes() - sum(size * len(x) for size, x in list(self.free.items()))
 
     def shortage(self) -> str:
@@ -99,11 +101,9 @@ def pool(device: Device) -> Pool:
 class BorrowedStorage(ForeignStorage):
     """Another library's device memory, which it may reuse as soon as we let go."""
 
-    __slots__ = ("device",)
+    # A subclass's slots are cleared first, so the wait comes before the owner is let go.
+    __slots__ = ("wait",)
 
     def __init__(self, owner: Any, address: int, nbytes: int, device: Device) -> None:
         super().__init__(owner, address, nbytes)
-        self.device = device
-
-    def __del__(self) -> None:
-        _wait_for(self.device)
+        self.wait = device.finalizer("cuCtxSynchronize")
