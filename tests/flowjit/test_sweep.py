@@ -29,10 +29,12 @@ def units_needed(works, target):
 def test_precompile_lists_all_that_a_sweep_needs(name):
     """This compiles nothing, so it can take every op and dtype."""
     rng = random.Random(f"{SEED} {name}")
+    # Matrices of each small order have kernels of their own.
+    rounds = by_tier(2, 3, 10) * (6 if name.startswith("linalg.") else 1)
     for dtype in OPS[name].dtypes:
         other, (target, _) = rng.choice(ALL), rng.choice(list(MACHINES.values()))
         with intercepting(mime := Mime()):
-            sweep(name, dtype.name, other, rounds=by_tier(2, 3, 10))
+            sweep(name, dtype.name, other, rounds)
         listed = units_for([name], [dtype, dtypes.by_name(other)], target)
         unlisted = [x.describe() for x in units_needed(mime.instances, target) - listed.keys()]
         assert not unlisted, f"{dtype.name} with {other}: {unlisted[0]}"

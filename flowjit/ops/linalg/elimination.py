@@ -231,7 +231,7 @@ def _solved(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, An
 
 
 def _solve_examples(f: Any, t: Samples) -> list[Any]:
-    orders = range(1, LARGEST_IN_LANES + 2)
+    orders = range(LARGEST_IN_LANES + 2)
     sizes = [(n, count) for n in orders for count in {1, n}] + [(LARGEST_UNBLOCKED + 3, 2)]
     return [f(t.invertible(2, n), t(2, n, count)) for n, count in sizes]
 
