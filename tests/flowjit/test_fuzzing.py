@@ -5,6 +5,7 @@ import random
 from contextlib import suppress
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 
 import flowjit as flow
@@ -25,6 +26,8 @@ _WORDS = """
 """.split()
 
 
+# A warning, such as that of `std` for a single value, does not stop the real command.
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_command_line():
     rng, names, worked = random.Random(SEED), sorted(OPS), 0
     names += [x for x in flow.ops.FUNCTIONS if not x.startswith("set_")]

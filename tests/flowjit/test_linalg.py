@@ -24,6 +24,7 @@ def assert_near(found, wanted, dtype, order):
     assert_same(found, wanted.astype(dtype), 20 + order, np.abs(wanted).max(initial=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "dtype"), CASES)
 def test_solvers_agree_with_numpy(n, dtype):
     rng = np.random.default_rng([support.SEED, n])
@@ -68,6 +69,7 @@ def test_a_factorisation_does_not_copy_its_matrix_for_each_panel(function):
     assert 0 < sum(x.bytes for x in copies) < 16 * A.nbytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [3, 12, 70])
 def test_a_failure_names_the_matrix_and_the_step(n):
     A = flow.eye(n).repeat(4, 1, 1)
@@ -82,6 +84,7 @@ def test_a_failure_names_the_matrix_and_the_step(n):
     assert A.det().tolist() == [1, 1, 0, 1] and A.logdet().tolist() == [0, 0, -np.inf, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "cofactors"),
     [

@@ -315,6 +315,7 @@ def test_a_subclass_of_subset_is_asked_for_its_samples():
     assert next(iter(DataLoader(Doubled(range(9), [4, 1]), 2))).tolist() == [8, 2]
 
 
+@pytest.mark.slow
 def test_random_samplers_have_their_distributions():
     flow.manual_seed(0)
     weighted = list(data.WeightedRandomSampler([1, 0, 3], 4000))

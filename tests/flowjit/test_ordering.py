@@ -57,6 +57,7 @@ def test_running_extremes_name_the_last_of_equals(dtype, rng):
         assert_same(indices, np.maximum.accumulate(own * reached, dim))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @quick
 @given(generators)

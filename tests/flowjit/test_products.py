@@ -15,6 +15,7 @@ def check_product(a, b, result):
     assert_same(result, np.asarray(left @ right).astype(a.dtype), 8, np.abs(left) @ np.abs(right))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "machine"),
     sorted(

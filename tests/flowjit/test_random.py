@@ -48,6 +48,7 @@ def test_continuous_distributions(fill, arguments, distribution, dtype):
 WEIGHTS = [1.0, 0.0, 3.0, 4.0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "weights"),
     [

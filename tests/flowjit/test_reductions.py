@@ -100,6 +100,7 @@ def test_a_long_sum_stays_accurate(shape, dim):
     np.testing.assert_allclose(result, float(np.float32(0.1)) * 2**25 / result.size, rtol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1001, 4201), (31, 140_003), (13_001, 333)])
 def test_columns_too_large_for_the_caches(shape):
     x = np.random.default_rng(support.SEED).integers(-99, 99, shape).astype(np.float32)
@@ -121,6 +122,7 @@ def test_results_do_not_depend_on_the_number_of_threads(on_machine):
     assert runs[0] == runs[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("machine", some(MACHINES, 2))
 def test_a_nan_is_found_at_every_position(machine, on_machine):
     on_machine(machine)

@@ -165,6 +165,7 @@ def test_tasks_that_would_collide_are_found_out(monkeypatch):
         forget_plans()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", some(["v2", "v3", "v4"], 1))
 def test_each_kind_of_schedule_compiles_for_each_level(level):
     target = find_target(f"cpu:x86-64-{level}")
@@ -174,6 +175,7 @@ def test_each_kind_of_schedule_compiles_for_each_level(level):
         assert objects.compile_kernel(emit(unit.loops()), "kernel", target).startswith(b"\x7fELF")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "instruction"),
     [
