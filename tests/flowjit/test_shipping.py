@@ -127,8 +127,9 @@ def test_a_process_takes_the_best_level_that_it_can_run(tmp_path, monkeypatch):
 def test_kernels_compile_for_aarch64(name, dtype):
     target = find_target("cpu:aarch64")
     own = precompile.units_for([name], [dtypes.by_name(dtype)], target)
-    units = random.Random(0).sample([x for x, op in own.items() if op != "copy"], 2)
-    for unit in units:
+    # Every op's list has the copies, and the list of an op that only copies has nothing else.
+    units = [x for x, op in own.items() if op != "copy"] or list(own)
+    for unit in random.Random(0).choices(units, k=2):
         code = kernels.entry_for(unit, Need(name, "")).code
         assert code[:4] == b"\x7fELF" and code[18] == 183 and objects.checked(code)
 
