@@ -15,10 +15,10 @@ import numpy as np
 from benchmarks.options import Options, Rows
 from benchmarks.results import Row
 from benchmarks.suites import SUITES
-from benchmarks.worker import Timing
+from benchmarks.worker import LARGE_BYTES, Timing
 from flowjit.runtime.system import usable_cores
 
-_LARGE_BYTES, _LARGE_FLOPS = 2**25, 2e9
+_LARGE_FLOPS = 2e9
 
 
 def _run(library: str, suite: str, budget: float, names: list[str]) -> dict[str, Timing]:
@@ -68,12 +68,13 @@ def measure(name: str, options: Options) -> Rows:
         times = {x: [found[x].seconds for found in rounds] for x in rounds[0]}
         ours = times.pop(suite.ours)
         peer = min(times, key=lambda x: median(times[x]))
-        loops = [[x.streaming for x in found.values() if x.streaming] for found in rounds]
-        large = case.bytes >= _LARGE_BYTES or case.flops >= _LARGE_FLOPS
+        # A shared machine has slow spells, and a limit is what it can do outside them.
+        loops = [x.streaming for found in rounds for x in found.values() if x.streaming]
+        large = case.bytes >= LARGE_BYTES or case.flops >= _LARGE_FLOPS
         row = Row(
             case.name, ours, times[peer], peer,
             flops=case.flops,
-            streaming=median(min(x, default=0) for x in loops),
+            streaming=min(loops, default=0),
             least_speed=suite.least_speed,
             least_share=suite.least_share if large else None,
         )  # fmt: skip

@@ -17,7 +17,8 @@ from benchmarks.cases import Case
 from benchmarks.suites import SUITES
 
 _SAMPLE_SECONDS = 0.002
-_LEAST_STREAM = 100_000  # Bytes. Below this a loop times its call, and not memory.
+# Less stays in the caches, where a plain loop is held back by its instructions and sets no limit.
+LARGE_BYTES = 2**25
 _MODULES = {
     "flowjit": "flowjit",
     "flow.compile": "flowjit",
@@ -117,7 +118,7 @@ def main(library: str, suite: str, budget: str, output: str, *names: str) -> Non
             seconds, streaming = min(seconds_per_call(x, float(budget), wait) for x in calls), 0.0
             del calls
             gc.collect()
-            if case.bytes >= _LEAST_STREAM and lib.__name__ in ("flowjit", "torch"):
+            if case.bytes >= LARGE_BYTES and lib.__name__ in ("flowjit", "torch"):
                 loop = _plain_loop(lib, case, device)
                 streaming = seconds_per_call(loop, float(budget) / 3, wait)
                 del loop
