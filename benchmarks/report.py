@@ -10,7 +10,7 @@ _METHOD = """\
 All of this page is the output of `make bench`. [Benchmarking](benchmarks.md) has the method and the
 known causes of slowness. **Speed** is the peer's figure over flowjit's, with its range over the
 rounds. **Of the limit** is the share that flowjit reaches of the machine's bandwidth or its best
-rate for matrix products, whichever binds. Data that fits in the caches has no limit of bandwidth."""
+rate for matrix products, whichever binds. Bandwidth counts only for data past the caches."""
 
 
 def _figure(samples: list[float], unit: str) -> str:
