@@ -15,7 +15,7 @@ from flowjit.core.op import forget_plans
 from flowjit.runtime import settings as runtime_settings
 from tests import guards, shards
 from tests.interpreted import interpreting
-from tests.support import INTERPRETER, MACHINES, ROOT, SEED, TIER, by_tier
+from tests.support import INTERPRETER, MACHINES, ON_GPU, ROOT, SEED, TIER, by_tier
 
 os.environ.setdefault("FLOWJIT_CACHE_DIR", str(ROOT / ".cache" / "tests"))
 
@@ -63,7 +63,8 @@ def _is_in_tier(item):
     slow = item.get_closest_marker("slow")
     if TIER == "quick":
         return not (slow or _STARTS_A_PROCESS.search(getsource(item.function)))
-    return TIER == "full" or not slow or _has_its_turn(item, slow.kwargs.get("period", 1))
+    takes_all = TIER == "full" or ON_GPU
+    return takes_all or not slow or _has_its_turn(item, slow.kwargs.get("period", 1))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -103,9 +103,9 @@ def examples_on(machine):
 
 
 def some(cases, take):
-    """`take` of them by seed. The quick tier has an eighth as many, and the full tier all."""
+    """`take` of them by seed. The quick tier has an eighth as many; the full one and a GPU, all."""
     cases = list(cases)
-    count = len(cases) if FULL else min(_sample_size(take), len(cases))
+    count = len(cases) if FULL or ON_GPU else min(_sample_size(take), len(cases))
     return [cases[k] for k in sorted(random.Random(SEED).sample(range(len(cases)), count))]
 
 

@@ -1,14 +1,12 @@
-"""Runs generated GPU source in Numba's CUDA simulator, with a twin in NumPy for each intrinsic.
+"""Runs generated GPU source as Python, with a twin in NumPy for each intrinsic.
 
-The twins also refuse what a GPU would: an access outside an allocation, a misaligned vector, and a
-shuffle that part of a warp misses.
+Each thread is a generator that stops at barriers and shuffles. The twins also refuse what a GPU
+would: an access outside an allocation, a misaligned vector, and a barrier or a shuffle that some
+threads miss.
 """
 
+import ast
 import ctypes
-import itertools
-import threading
-import time
-from functools import cache
 from math import inf, nan
 from typing import NamedTuple
 
@@ -18,8 +16,6 @@ from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BOOL, DType
 from flowjit.ir.interpreter.scalar import FUNCTIONS, cast
 from flowjit.lowering.numba.emit import FUNCTION_NAME, RENAMED
-
-vars(np).setdefault("row_stack", np.vstack)
 
 
 class Kind(NamedTuple):
@@ -63,6 +59,9 @@ def pointer(memory, offset, dtype):
 
 
 def _load(source, index, kind, count=None, stride=None):
+    if kind.lanes == 1 and kind.dtype is not BOOL:
+        assert 0 <= source.origin + index < len(source.elements), "out of bounds"
+        return source.elements[source.origin + index]
     at = source.places(index, kind.lanes, count, stride)
     lanes = np.zeros(kind.lanes, dtypes.to_numpy(kind.dtype))
     lanes[: len(at)] = source.elements[at]
@@ -99,51 +98,25 @@ def _shaped(value, kind):
     return np.broadcast_to(value, kind.lanes) if kind.lanes > 1 else value[()]
 
 
-class _Block:
-    """What the threads of one block share."""
+class _Running:
+    """The thread that has its turn, and what it shares with the others of its block."""
 
-    def __init__(self, threads, dynamic_bytes):
-        # Odd contents, so that a kernel that relies on fresh memory is found out.
-        self.dynamic, self.arrays = np.full(dynamic_bytes, 0x7F, np.uint8), {}
-        self.warps = [threading.Barrier(32, timeout=120) for _ in range(threads // 32)]
-        self.offers = [[None] * threads, [None] * threads]
+    thread = block = blocks = dynamic = arrays = None
 
 
-class Launch:
-    running = None
-
-    def __init__(self, blocks, threads, dynamic_bytes):
-        self.blocks, self.lock = (
-            [_Block(threads, dynamic_bytes) for _ in range(blocks)],
-            threading.Lock(),
-        )
-
-
-def _here():
-    thread = threading.current_thread()
-    return thread, Launch.running.blocks[thread.blockIdx.x]
-
-
-def _shuffle(value, distance):
-    thread, block = _here()
-    # Turns alternate, so that a thread which runs ahead overwrites nothing that is still wanted.
-    thread.turn = turn = 1 - getattr(thread, "turn", 0)
-    block.offers[turn][thread.thread_id] = value
-    block.warps[thread.thread_id // 32].wait()
-    assert 0 < distance < 32
-    return block.offers[turn][thread.thread_id ^ distance]
+def _stale(size):
+    """Odd contents, so that a kernel that relies on fresh memory is found out."""
+    return np.full(size, 0x7F, np.uint8)
 
 
 def _shared(length, kind, number):
-    memory = _here()[1].arrays.setdefault(
-        number, np.full(length * kind.dtype.itemsize, 0x7F, np.uint8)
-    )
-    return pointer(memory, 0, kind.dtype)
+    if number not in _Running.arrays:
+        _Running.arrays[number] = pointer(_stale(length * kind.dtype.itemsize), 0, kind.dtype)
+    return _Running.arrays[number]
 
 
 def _atomic_add(target, index, value):
-    with Launch.running.lock:
-        target.elements[target.places(index, 1, None, None)] += value
+    target.elements[target.places(index, 1, None, None)] += value
 
 
 def _after(start, length):
@@ -168,18 +141,47 @@ TWINS = {RENAMED.get(name, name): _arithmetic(f) for name, f in FUNCTIONS.items(
     "load": _load,
     "store": _store,
     "atomic_add": _atomic_add,
-    "shuffle": _shuffle,
-    "barrier": lambda: threading.current_thread().syncthreads(),
+    "shuffle": lambda value, distance: (value, distance),
+    "barrier": lambda: None,
     "shared": _shared,
-    "dynamic_shared": lambda: Pointer(_here()[1].dynamic, 0),
+    "dynamic_shared": lambda: Pointer(_Running.dynamic, 0),
     "view": lambda start, kind: pointer(start.elements, start.origin, kind.dtype),
     "after": _after,
-    "thread_number": lambda: threading.current_thread().threadIdx.x,
-    "block_number": lambda: threading.current_thread().blockIdx.x,
-    "block_count": lambda: len(Launch.running.blocks),
+    "thread_number": lambda: _Running.thread,
+    "block_number": lambda: _Running.block,
+    "block_count": lambda: _Running.blocks,
 }
 for _expanded in ("exp", "log", "tanh", "sin", "cos", "tan", "compress"):
     del TWINS[_expanded]
+
+
+class _Yielding(ast.NodeTransformer):
+    """Makes a barrier or a shuffle yield its line, and what its twin gives."""
+
+    def visit_Call(self, call):
+        self.generic_visit(call)
+        if getattr(call.func, "id", None) not in ("barrier", "shuffle"):
+            return call
+        return ast.Yield(ast.Tuple([ast.Constant(call.lineno), call], ast.Load()))
+
+
+def _to_next_barrier(warp, first):
+    """Runs 32 threads through their shuffles. Gives the barrier's line, or None at the end."""
+    received = [None] * 32
+    while True:
+        stops = []
+        for lane, thread in enumerate(warp):
+            _Running.thread = first + lane
+            try:
+                stops.append(thread.send(received[lane]))
+            except StopIteration:
+                stops.append((None, None))
+        lines, offers = zip(*stops, strict=True)
+        assert len(set(lines)) == 1, f"the threads of a warp wait at lines {set(lines)}"
+        if offers[0] is None:
+            return lines[0]
+        assert all(0 < distance < 32 for _, distance in offers)
+        received = [offers[lane ^ distance][0] for lane, (_, distance) in enumerate(offers)]
 
 
 class Kernel:
@@ -189,7 +191,10 @@ class Kernel:
         for dtype in dtypes.ALL:
             name = "b1" if dtype is BOOL else dtype.short
             scope |= {name: Kind(dtype)} | {f"{name}x{n}": Kind(dtype, n) for n in (2, 4, 8, 16)}
-        exec(compile(source, "<flowjit kernel>", "exec"), scope)
+        tree = _Yielding().visit(ast.parse(source))
+        # This makes a generator even of a kernel that never waits.
+        tree.body[-1].body += ast.parse("yield from ()").body
+        exec(compile(ast.fix_missing_locations(tree), "<flowjit kernel>", "exec"), scope)
         self.function = scope[FUNCTION_NAME]
         *self.parameters, (self.most_threads, _) = self.function.__annotations__.values()
 
@@ -205,26 +210,16 @@ class Kernel:
             else:
                 value = np.frombuffer(data, dtypes.to_numpy(kind.dtype))[0]
                 arguments.append(int(value) if kind.dtype is dtypes.I64 else value)
-
-        def thread():
+        _Running.blocks = blocks
+        for block in range(blocks):
+            _Running.block, _Running.dynamic, _Running.arrays = block, _stale(dynamic_bytes), {}
             with np.errstate(all="ignore"):
-                self.function(*arguments)
+                self._run_block([self.function(*arguments) for _ in range(threads)])
 
-        Launch.running = Launch(blocks, threads, dynamic_bytes)
-        _simulator()(thread, device=False)[blocks, threads]()
-
-
-@cache
-def _simulator():
-    from numba.cuda.simulator.kernel import BlockThread, FakeCUDAKernel
-
-    # The simulator polls its threads without a pause, which keeps the GIL from them.
-    polls = itertools.count()
-
-    def is_alive(thread):
-        if next(polls) % 256 == 0:
-            time.sleep(0.001)
-        return threading.Thread.is_alive(thread)
-
-    BlockThread.is_alive = is_alive
-    return FakeCUDAKernel
+    @staticmethod
+    def _run_block(threads):
+        while True:
+            lines = {_to_next_barrier(threads[k : k + 32], k) for k in range(0, len(threads), 32)}
+            assert len(lines) == 1, f"the warps of a block wait at lines {lines}"
+            if lines == {None}:
+                return

@@ -16,7 +16,7 @@ from flowjit.runtime import objects
 from flowjit.tools.precompile import StandIns
 from flowjit.tools.rehearsal import Mime
 from tests.cuda.simulator import TWINS
-from tests.support import python, registered
+from tests.support import python, registered, some
 
 TARGETS = [find_target("cuda:sm_80"), find_target("cuda:sm_90")]
 # These two compute in float64 by definition, so that they give the CPU's values.
@@ -40,7 +40,7 @@ def check_unit(unit, in_float32):
         assert not re.search(FLOAT64_ARITHMETIC, objects.gpu_compiler().ptx(source, "k", target))
 
 
-@pytest.mark.parametrize(("name", "dtype"), registered(take=40))
+@pytest.mark.parametrize(("name", "dtype"), registered(take=12))
 def test_every_op(name, dtype):
     launches = [
         x for p in programs(name, dtype) for x in scheduler.schedule_program(p, TARGETS[0])[1]
@@ -51,7 +51,8 @@ def test_every_op(name, dtype):
 
 
 @pytest.mark.parametrize(
-    "name", ["masked_fill_", "argmax", "softmax", "matmul", "cumsum", "getitem", "linalg.inv_ex"]
+    "name",
+    some(["masked_fill_", "argmax", "softmax", "matmul", "cumsum", "getitem", "linalg.inv_ex"], 2),
 )
 def test_every_schedule(name):
     kernels = [kernel for program in programs(name, "float32") for kernel in program.kernels]

@@ -12,7 +12,7 @@ from flowjit.tools.rehearsal import Mime, stand_in
 from tests import definitions, fusible
 from tests.cuda.test_compile import TARGETS, check_unit
 from tests.cuda.test_ops import assert_agree
-from tests.support import FULL
+from tests.support import some
 
 CASES = {
     f"compiled {name}": (flow.compile(x.function), x.function, x.shapes(19, 44))
@@ -20,7 +20,7 @@ CASES = {
 } | {f"op {name}": (x.op, x.op, x.shapes(3, 19, 44)) for name, x in definitions.EXAMPLES.items()}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", some(CASES, 5))
 def test_results(name, gpu):
     ours, eager, shapes = CASES[name]
     rng = np.random.default_rng(0)
@@ -28,7 +28,7 @@ def test_results(name, gpu):
     assert_agree(fusible.results(ours, arrays, "cuda"), fusible.results(eager, arrays), 32)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", some(CASES, 4))
 def test_cubins(name):
     function, _, shapes = CASES[name]
     with intercepting(mime := Mime()):
@@ -40,9 +40,7 @@ def test_cubins(name):
         check_unit(unit, in_float32=True)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in CASES if "update" not in name][:: 1 if FULL else 4]
-)
+@pytest.mark.parametrize("name", some([name for name in CASES if "update" not in name], 2))
 def test_gradients(name, gpu):
     ours, eager, shapes = CASES[name]
     rng, found = np.random.default_rng(0), []

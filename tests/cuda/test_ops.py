@@ -9,7 +9,7 @@ from flowjit.ir import dtypes
 from flowjit.lowering.cuda import contract
 from tests import support
 from tests.samples import Samples
-from tests.support import FLOATS, FULL, ON_GPU, assert_same, matrix, registered
+from tests.support import FLOATS, ON_GPU, assert_same, matrix, registered, some
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -39,7 +39,7 @@ def assert_agree(ours, cpu, ulps):
     assert_same(ours.cpu(), cpu.numpy(), ulps, np.abs(finite).max(initial=0))
 
 
-@pytest.mark.parametrize(("name", "dtype"), registered(take=40) if FULL or not ON_GPU else EVERY_OP)
+@pytest.mark.parametrize(("name", "dtype"), EVERY_OP if ON_GPU else registered(take=12))
 def test_every_op(name, dtype):
     entry = OPS[name]
     results = [
@@ -137,7 +137,8 @@ def _cases(table, names):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), _cases(SCHEDULES, support.NUMBERS) + _cases(FLOATING_SCHEDULES, FLOATS)
+    ("name", "dtype"),
+    some(_cases(SCHEDULES, support.NUMBERS) + _cases(FLOATING_SCHEDULES, FLOATS), 24),
 )
 def test_every_schedule(name, dtype):
     call, ulps, *shapes = (SCHEDULES | FLOATING_SCHEDULES)[name]
@@ -157,6 +158,7 @@ def test_inverse_and_its_pivots(batch, order):
         a[:2].cuda().inverse()
 
 
+@pytest.mark.slow(period=3)
 @pytest.mark.parametrize(
     ("shape", "filters", "options"),
     [
@@ -194,6 +196,7 @@ def test_a_small_system_that_outgrows_a_threads_shared_memory():
     np.testing.assert_allclose(found.cpu().numpy(), np.linalg.solve(A, B), 1e-9)
 
 
+@pytest.mark.slow(period=4)
 def test_an_inverse_of_several_panels():
     a = Samples(flow.float32).invertible(1, 65)
     assert_agree(a.cuda().inverse(), a.inverse(), 50)
