@@ -22,7 +22,9 @@ class Samples:
         return self._tensor(self.rng.permutation(below)[: np.prod(shape)].reshape(shape))
 
     def invertible(self, batch, order):
-        strong = self.rng.standard_normal((batch, order, order)) + 2 * order * np.eye(order)
+        """In sixteenths, so that its product with its transpose is exact in any order."""
+        noise = (np.floor(8 * self.rng.standard_normal((batch, order, order))) + 0.5) / 8
+        strong = noise + 2 * order * np.eye(order)
         return self._tensor(strong[:, ::-1].astype(dtypes.to_numpy(self.dtype)))
 
     def _tensor(self, data):
