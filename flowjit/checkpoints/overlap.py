@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flowjit.core import host
+from flowjit.core.snapshot import extent
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.ir.dtypes import BOOL, U8
 from flowjit.runtime.array import layout
@@ -25,8 +26,8 @@ class Group(NamedTuple):
 
 
 def _extent(tensor: Tensor) -> tuple[int, int]:
-    span, size = tensor._layout.span(), tensor.itemsize
-    return tensor._address + span.start * size, tensor._address + span.stop * size
+    part, base = extent(tensor), tensor._storage.address
+    return base + part.start, base + part.stop
 
 
 def _runs(tensors: list[Tensor]) -> Iterator[list[Tensor]]:
