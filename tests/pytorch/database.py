@@ -7,6 +7,7 @@ from functools import cache, reduce
 
 import numpy as np
 import torch
+from hypothesis import settings
 
 import flowjit as flow
 from tests.pytorch.peer import to_numpy, to_torch
@@ -14,6 +15,9 @@ from tests.pytorch.peer import to_numpy, to_torch
 with warnings.catch_warnings(action="ignore"):
     from torch.testing._internal import common_utils
     from torch.testing._internal.common_methods_invocations import op_db
+
+# Importing `common_utils` loads PyTorch's Hypothesis profile, which in CI ignores our seed.
+settings.load_profile("flowjit")
 
 # It searches the stack for one of PyTorch's own tests, which takes far longer than most samples do.
 common_utils.extract_test_fn = lambda: None
