@@ -20,7 +20,7 @@ class Stats(NamedTuple):
 def stats() -> Stats:
     """How many kernels this process has compiled, loaded from the cache, and reused."""
     launches = machine.started.state[abi.LAUNCHES] if machine.started else 0
-    reused = max(0, launches + kernels.counts["launches"] - kernels.counts["units"])
+    reused = max(0, launches + kernels.counts["launches"] - kernels.counts["variants"])
     return Stats(kernels.counts["compiled"], kernels.counts["loaded"], reused)
 
 

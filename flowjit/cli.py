@@ -217,11 +217,11 @@ def precompile_command(
     earlier = flowjit.cache.stats().compiled
     with plain_errors():
         with console.status("Listing kernels"):
-            units = precompile.units_of(works, chosen)
+            variants = precompile.variants_of(works, chosen)
             if names or script is None:
                 listed, kinds = names or list(OPS), wanted or precompile.COMMON_DTYPES
-                units |= precompile.units_for(listed, kinds, chosen)
-            missing, total = precompile.missing(units, chosen)
+                variants |= precompile.variants_for(listed, kinds, chosen)
+            missing, total = precompile.missing(variants, chosen)
         done = precompile.compile_all(missing, chosen, jobs or system.usable_cores())
         for _ in track(
             done, "Compiling", len(missing), console=console, disable=not console.is_terminal

@@ -140,10 +140,12 @@ class LoopBuilder:
         count: Expr | None = None,
         mask: Expr | None = None,
         ahead: Expr | None = None,
-        bypass: Expr | None = None,
+        nontemporal: Expr | None = None,
     ) -> None:
         value = value if isinstance(value, Expr) else scalar.const(buffer.dtype, value)
-        hints = (ahead, bypass) if _is_whole(value.lanes, stride, count) and mask is None else ()
+        hints = (
+            (ahead, nontemporal) if _is_whole(value.lanes, stride, count) and mask is None else ()
+        )
         if value.lanes == 1:
             stride, count = 1, None
         self.emit(loops.Store(buffer, index(at), value, index(stride), count, mask, *hints))

@@ -59,7 +59,7 @@ class Load:
 class Store:
     """Addresses lanes as `Load` does. Lanes outside `mask` are left as they are.
 
-    Where `bypass` holds, it is a hint to write to memory without fetching the line into the cache.
+    Where `nontemporal` holds, it is a hint to write to memory without caching the line.
     """
 
     buffer: Buffer
@@ -69,7 +69,7 @@ class Store:
     count: Expr | None = None
     mask: Expr | None = None
     ahead: Expr | None = None
-    bypass: Expr | None = None
+    nontemporal: Expr | None = None
 
 
 @dataclass(frozen=True)

@@ -249,8 +249,8 @@ def _lanes(statement: loops.Load | loops.Store) -> str:
         text += f" stride {_inline(statement.stride)}"
     if statement.ahead is not None:
         text += f" prefetching {_inline(statement.ahead)}"
-    if isinstance(statement, loops.Store) and statement.bypass is not None:
-        text += f" bypassing {_inline(statement.bypass)}"
+    if isinstance(statement, loops.Store) and statement.nontemporal is not None:
+        text += f" nontemporal {_inline(statement.nontemporal)}"
     return text if statement.count is None else f"{text} first {_inline(statement.count)}"
 
 

@@ -8,7 +8,7 @@ from flowjit.ir.combiners import Combiner, State
 from flowjit.ir.kernel import Body, Stage
 from flowjit.ir.loop_builder import LoopBuilder, Size
 from flowjit.ir.scalar import Expr, index, splat
-from flowjit.lowering import elementary
+from flowjit.lowering import vector_math
 from flowjit.lowering.target import Target
 
 Offsets = tuple[Expr, ...]
@@ -26,7 +26,7 @@ class Point(NamedTuple):
     lanes: int = 1
     count: Expr | None = None  # type: ignore[assignment]
     ahead: Expr | None = None  # How far on to prefetch, in bytes.
-    bypass: Expr | None = None  # Whether stores go past the cache.
+    nontemporal: Expr | None = None  # Whether stores go past the cache.
 
 
 def advance(offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:
@@ -59,7 +59,7 @@ class BodyBuilder(LoopBuilder):
 
     def compute(self, roots: Iterable[Expr]) -> State:
         """Expressions over variables, as one statement for each operation."""
-        return scalar.rewrite(elementary.expand(roots, self.target, self._seldom), self.let)
+        return scalar.rewrite(vector_math.expand(roots, self.target, self._seldom), self.let)
 
     def _seldom(self, condition: Expr, rare: State, usual: State) -> State:
         """Computes `rare` only if some lane needs it."""
@@ -123,11 +123,11 @@ class BodyBuilder(LoopBuilder):
             state = self.combine(combiner, lower, upper)
         return state
 
-    def conclude(self, point: Point, known: Known) -> None:
+    def epilogue(self, point: Point, known: Known) -> None:
         """The body's check and stores."""
         self.commit(point, self.final_values(point, known))
 
-    def conclude_row(self, point: Point, known: Known) -> None:
+    def row_epilogue(self, point: Point, known: Known) -> None:
         """The stores that are made once for a row."""
         stores = [store for store in self.body.stores if store.once]
         roots = [store.value for store in stores]
@@ -173,7 +173,7 @@ class BodyBuilder(LoopBuilder):
             self.add_to(buffer, at, value, stride, count)
             return
         if store.mask is None:
-            hints = {"ahead": point.ahead, "bypass": point.bypass}
+            hints = {"ahead": point.ahead, "nontemporal": point.nontemporal}
             self.store(buffer, at, value, stride=stride, count=count, **hints)
             return
         mask = self.let(self.active(values[store.mask], point), "mask")

@@ -23,7 +23,7 @@ class Schedule(Protocol):
 
 
 @dataclass(frozen=True)
-class Unit:
+class KernelVariant:
     """All that one piece of machine code depends on."""
 
     body: Body | Routine
@@ -36,14 +36,14 @@ class Unit:
         return function
 
     def describe(self) -> str:
-        """Text that differs between any two units for one target."""
+        """Text that differs between any two variants for one target."""
         if isinstance(self.body, Routine):
             return f"{self.schedule!r}\n{printer.print_routine(self.body)}"
         return f"{self.schedule!r}\n{printer.print_body(self.body)}"
 
 
-class Binding(NamedTuple):
-    """The run-time arguments with which a unit computes one kernel."""
+class LaunchParams(NamedTuple):
+    """The run-time arguments with which a variant computes one kernel."""
 
     sizes: tuple[int, ...]
     tasks: int  # On a GPU, blocks.
@@ -55,8 +55,8 @@ class Binding(NamedTuple):
 
 class Launch(NamedTuple):
     kernel: Kernel | RoutineKernel
-    unit: Unit
-    binding: Binding
+    variant: KernelVariant
+    params: LaunchParams
     extra_buffers: tuple[int, ...] = ()  # Temporaries that the schedule takes after the kernel's.
     turn: int = 0  # Of its sweep.
 
@@ -85,7 +85,7 @@ class Launch(NamedTuple):
 
 
 @dataclass
-class Scheduling:
+class ScheduleContext:
     """What a program is being scheduled for, and its buffers so far."""
 
     buffers: list[Memory]
@@ -93,7 +93,7 @@ class Scheduling:
     threads: int  # Of a CPU.
     aligned: bool  # Whether all arguments start on 16 bytes, as a GPU's vectors must.
     specialise: (
-        bool  # Whether a kernel that names its ops may have a schedule that is not on its menu.
+        bool  # Whether a kernel that names its ops may have a schedule that is not on its variants.
     )
 
     def own_steps(self, kernel: Kernel, axis: Axis) -> tuple[int | None, ...] | None:
@@ -109,10 +109,10 @@ class Scheduling:
         return len(self.buffers) - 1
 
     def launch(
-        self, kernel: Kernel | RoutineKernel, schedule: Schedule, binding: Binding
+        self, kernel: Kernel | RoutineKernel, schedule: Schedule, params: LaunchParams
     ) -> Launch:
         body = kernel.routine if isinstance(kernel, RoutineKernel) else kernel.body
-        return Launch(kernel, Unit(body, schedule, self.target), binding)
+        return Launch(kernel, KernelVariant(body, schedule, self.target), params)
 
 
 def scan_length(kernel: Kernel) -> int:

@@ -3,7 +3,7 @@
 from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, Sweep
 from flowjit.ir.verify import verify_program
 from flowjit.lowering import cpu, cuda
-from flowjit.lowering.schedule import Launch, Scheduling, Unit, with_parts
+from flowjit.lowering.schedule import KernelVariant, Launch, ScheduleContext, with_parts
 from flowjit.lowering.target import Target
 
 
@@ -15,24 +15,26 @@ def schedule_program(
     specialise: bool = True,
 ) -> tuple[tuple[Memory, ...], list[Launch]]:
     """The program's buffers, with any that schedules add, and what to launch in order."""
-    how = Scheduling(list(program.buffers), target, threads, aligned, specialise)
+    context = ScheduleContext(list(program.buffers), target, threads, aligned, specialise)
     launches = cuda.launches if target.is_gpu else cpu.launches
     scheduled: list[Launch] = []
     for step in program.steps:
         if isinstance(step, Sweep):
-            first = [launch for kernel in step.kernels for launch in launches(kernel, how)]
+            first = [launch for kernel in step.kernels for launch in launches(kernel, context)]
             scheduled += [x._replace(turn=turn) for turn in range(step.turns) for x in first]
         else:
-            scheduled += launches(step, how)
+            scheduled += launches(step, context)
     kernels = tuple(launch.kernel for launch in scheduled if not launch.turn)
-    verify_program(Program(tuple(how.buffers), kernels), after="scheduling")
-    return tuple(how.buffers), scheduled
+    verify_program(Program(tuple(context.buffers), kernels), after="scheduling")
+    return tuple(context.buffers), scheduled
 
 
-def menu(kernel: Kernel | RoutineKernel, target: Target) -> list[Unit]:
-    """Every unit that this kernel's body can need, at any size or stride."""
+def variants(kernel: Kernel | RoutineKernel, target: Target) -> list[KernelVariant]:
+    """Every variant that this kernel's body can need, at any size or stride."""
     back_end = cuda if target.is_gpu else cpu
     if isinstance(kernel, RoutineKernel):
-        units: list[Unit] = back_end.routine_menu(kernel, target)
-        return units
-    return [unit for body in with_parts(kernel.body) for unit in back_end.menu(body, target)]
+        found: list[KernelVariant] = back_end.routine_variants(kernel, target)
+        return found
+    return [
+        variant for body in with_parts(kernel.body) for variant in back_end.variants(body, target)
+    ]

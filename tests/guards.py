@@ -81,10 +81,10 @@ class Guard:
                 _word(operands[x.position] if isinstance(x, Passed) else x, dtype)
                 for x, dtype in launch.scalars
             ]
-            binding, scratch = launch.binding, Fenced(launch.binding.scratch_bytes, at_end)
-            kernel = _Kernel(kernels.address_of(launch.unit, work.need()))
+            params, scratch = launch.params, Fenced(launch.params.scratch_bytes, at_end)
+            kernel = _Kernel(kernels.address_of(launch.variant, work.need()))
             self.launches += 1
-            if kernel(_words(words), _words(binding.sizes), 0, binding.tasks, scratch.address):
+            if kernel(_words(words), _words(params.sizes), 0, params.tasks, scratch.address):
                 return
 
 

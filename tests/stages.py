@@ -16,9 +16,9 @@ from flowjit.ir.loops import Assign
 from flowjit.ir.passes import to_kernels
 from flowjit.ir.scalar import index
 from flowjit.lowering import scheduler
-from flowjit.lowering.schedule import Unit
+from flowjit.lowering.schedule import KernelVariant
 
-_loops = lru_cache(maxsize=64)(Unit.loops)
+_loops = lru_cache(maxsize=64)(KernelVariant.loops)
 
 
 def _strides(array):
@@ -83,7 +83,7 @@ def _one_task(function, task):
 
 def _run_launch(launch, windows, scalars):
     """Threads may take tasks in any order. These run last to first, and share no variable."""
-    function, (sizes, tasks, _, scratch, in_order, _) = _loops(launch.unit), launch.binding
+    function, (sizes, tasks, _, scratch, in_order, _) = _loops(launch.variant), launch.params
     memory = [windows[k] for k in launch.buffers]
     if in_order or tasks < 2:
         return run_function(function, memory, scalars, sizes, tasks, scratch)

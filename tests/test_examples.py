@@ -60,7 +60,7 @@ def test_shortest_paths_agree_with_floyd_and_warshall():
     for via in range(90):
         wanted = np.minimum(wanted, wanted[:, via, None] + wanted[via])
     np.testing.assert_allclose(shortest_paths.shortest_paths(roads).numpy(), wanted, 1e-6)
-    assert "min_plus  Tiled" in python(shortest_paths.__file__).stdout
+    assert "min_plus  Gemm" in python(shortest_paths.__file__).stdout
 
 
 @pytest.mark.parametrize("count", [1, 2] if FULL else [2])

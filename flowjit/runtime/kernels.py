@@ -1,4 +1,4 @@
-"""Finds the machine code of a unit: in this process, else in the cache, else by compiling it."""
+"""Finds the machine code of a variant: in this process, else in the cache, else by compiling it."""
 
 import logging  # noqa: F401  (Numba needs its lock, so our hook for forks must run before its own.)
 import os
@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import Literal, NamedTuple, TypeVar
 
 from flowjit.lowering.numba.emit import emit
-from flowjit.lowering.schedule import Unit
+from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, find_target, lacking
 from flowjit.runtime import keys, objects, settings, store, upkeep
 from flowjit.runtime.interrupts import interrupts_deferred
@@ -45,9 +45,9 @@ def _after_fork() -> None:
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
-# Entries "compiled", "loaded" and "unkept", "units" in use, and "launches" on GPUs.
+# Entries "compiled", "loaded" and "unkept", "variants" in use, and "launches" on GPUs.
 counts: Counter[str] = Counter()
-_by_unit: dict[Unit, int] = {}
+_by_variant: dict[KernelVariant, int] = {}
 _by_key: dict[str, int] = {}
 
 
@@ -128,27 +128,27 @@ def fetch(key: str, target: Target, need: Need, build: Callable[[], bytes]) -> E
     return entry
 
 
-def entry_for(unit: Unit, need: Need) -> Entry:
-    alias = keys.alias(unit.describe(), unit.target)
+def entry_for(variant: KernelVariant, need: Need) -> Entry:
+    alias = keys.alias(variant.describe(), variant.target)
     if (entry := store.read_alias(alias)) is not None:
         counts["loaded"] += 1
         return entry
     if need.effort == "index":
         raise NotCompiledError
-    source = emit(unit.loops())
-    key = keys.key(source, unit.target)
-    build = partial(objects.compile_kernel, source, keys.symbol(key), unit.target)
-    entry = fetch(key, unit.target, need, build)
+    source = emit(variant.loops())
+    key = keys.key(source, variant.target)
+    build = partial(objects.compile_kernel, source, keys.symbol(key), variant.target)
+    entry = fetch(key, variant.target, need, build)
     store.write_alias(alias, key)
     return entry
 
 
-def address_of(unit: Unit, need: Need) -> int:
-    if unit not in _by_unit:
-        entry = entry_for(unit, need)
+def address_of(variant: KernelVariant, need: Need) -> int:
+    if variant not in _by_variant:
+        entry = entry_for(variant, need)
         if entry.key not in _by_key:
             objects.load(entry.code)
             _by_key[entry.key] = objects.address_of(keys.symbol(entry.key))
-        _by_unit[unit] = _by_key[entry.key]
-        counts["units"] += 1
-    return _by_unit[unit]
+        _by_variant[variant] = _by_key[entry.key]
+        counts["variants"] += 1
+    return _by_variant[variant]

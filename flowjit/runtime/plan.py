@@ -10,7 +10,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Kernel, Memory, Passed, Program
 from flowjit.ir.scalar import Number
 from flowjit.lowering import scheduler
-from flowjit.lowering.schedule import Binding, Launch, Unit
+from flowjit.lowering.schedule import KernelVariant, Launch, LaunchParams
 from flowjit.lowering.target import Target
 from flowjit.runtime import kernels, machine, settings
 from flowjit.runtime.array import Array, Layout
@@ -23,7 +23,7 @@ from flowjit.runtime.workspace import place_temporaries
 
 Plan = Callable[..., Any]
 
-# In units of `Binding.work`. Sharing a kernel out costs about 1 µs, and dropping the GIL 0.1 µs
+# In units of `LaunchParams.work`. Sharing a kernel costs about 1 µs, and dropping the GIL 0.1 µs
 # unless another thread takes it, which can then keep it for milliseconds.
 _WORTH_THREADS = 48 * 1024
 _WORTH_THE_GIL = 48 * 1024
@@ -44,12 +44,12 @@ Scheduled = tuple[tuple[Memory, ...], list[Launch]]
 
 
 def loaded(
-    program: Program, target: Target, load: Callable[[Unit], object], **options: Any
+    program: Program, target: Target, load: Callable[[KernelVariant], object], **options: Any
 ) -> Scheduled:
     found = scheduler.schedule_program(program, target, **options)
     for launch in found[1]:
         if not launch.turn:
-            load(launch.unit)
+            load(launch.variant)
     return found
 
 
@@ -67,10 +67,10 @@ class Encoded(bytes):
     kept: object
 
 
-def _threads_for(binding: Binding, threads: int) -> int:
-    if binding.in_order or binding.work < _WORTH_THREADS:
+def _threads_for(params: LaunchParams, threads: int) -> int:
+    if params.in_order or params.work < _WORTH_THREADS:
         return 1
-    return min(threads, binding.tasks, 2 * binding.work // _WORTH_THREADS)
+    return min(threads, params.tasks, 2 * params.work // _WORTH_THREADS)
 
 
 def _as_word(number: Number, dtype: DType) -> int:
@@ -123,19 +123,19 @@ class _Encoder:
         ]
 
     def _step(self, launch: Launch, threads: int, need: Need) -> list[int]:
-        binding, kernel = launch.binding, launch.kernel
+        params, kernel = launch.params, launch.kernel
         starts = zip(map(self._buffer, launch.buffers), launch.shifts(self.buffers), strict=True)
         arguments = [
             *((value, offset + shift) for (value, offset), shift in starts),
             *(self._scalar(*x) for x in launch.scalars),
         ]
         step = [0] * abi.STEP_HEADER + [word for pair in arguments for word in pair]
-        step += binding.sizes
-        step[abi.FUNCTION] = kernels.address_of(launch.unit, need)
-        step[abi.TASKS], step[abi.THREADS] = binding.tasks, threads
+        step += params.sizes
+        step[abi.FUNCTION] = kernels.address_of(launch.variant, need)
+        step[abi.TASKS], step[abi.THREADS] = params.tasks, threads
         # Long runs of tasks stream better, and short ones balance better.
-        step[abi.GRAIN] = max(1, binding.tasks // (16 * threads))
-        step[abi.SCRATCH_BYTES] = binding.scratch_bytes
+        step[abi.GRAIN] = max(1, params.tasks // (16 * threads))
+        step[abi.SCRATCH_BYTES] = params.scratch_bytes
         step[abi.STATUS] = (
             abi.FAILED_CHECK - 1 + (kernel.status if isinstance(kernel, Kernel) else 0)
         )
@@ -143,11 +143,11 @@ class _Encoder:
         return step
 
     def encode(self, threads: int, need: Need, clock: int) -> Encoded:
-        signature, bindings = self.signature, [launch.binding for launch in self.launches]
-        shares = [_threads_for(binding, threads) for binding in bindings]
+        signature, launch_params = self.signature, [launch.params for launch in self.launches]
+        shares = [_threads_for(params, threads) for params in launch_params]
         steps = [self._step(x, share, need) for x, share in zip(self.launches, shares, strict=True)]
         scratch = max(
-            (x.scratch_bytes * n for x, n in zip(bindings, shares, strict=True)), default=0
+            (x.scratch_bytes * n for x, n in zip(launch_params, shares, strict=True)), default=0
         )
         overlaps = self._overlaps()
         layouts = [x for x in signature.outputs if isinstance(x, Layout)]
@@ -158,7 +158,7 @@ class _Encoder:
         words[abi.WORKSPACE_BYTES] = min(self.temporary_bytes + scratch, 2**62)
         words[abi.SCRATCH_OFFSET] = min(self.temporary_bytes, 2**62)
         words[abi.MOST_ARGUMENTS] = max((step[abi.ARGUMENTS] for step in steps), default=0)
-        words[abi.RELEASES_GIL] = sum(binding.work for binding in bindings) >= _WORTH_THE_GIL
+        words[abi.RELEASES_GIL] = sum(params.work for params in launch_params) >= _WORTH_THE_GIL
         words[abi.CLOCK] = clock
         words[abi.RESULT_TYPE] = id(signature.result_type)
         words[abi.RETURNED_POSITION] = signature.returned_position

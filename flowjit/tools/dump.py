@@ -20,7 +20,7 @@ from flowjit.core.tensor import Tensor, view_of
 from flowjit.ir import graph, printer
 from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
-from flowjit.lowering.schedule import Unit
+from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, find_target
 from flowjit.runtime import kernels, objects, settings
 from flowjit.runtime.cuda import driver
@@ -38,27 +38,29 @@ def _graph_text(instance: Instance) -> str:
     return "\n\n".join([printer.print_graph(instance.graph, instance.op.name), *routines])
 
 
-def _unit_text(unit: Unit, name: str, stage: str) -> str:
+def _variant_text(variant: KernelVariant, name: str, stage: str) -> str:
     if stage == "loops":
-        return printer.print_function(unit.loops(), name)
-    source = emit(unit.loops())
+        return printer.print_function(variant.loops(), name)
+    source = emit(variant.loops())
     if stage == "numba":
         return source
-    if unit.target.is_gpu:
+    if variant.target.is_gpu:
         with kernels.lock, interrupts_deferred():
             gpu = objects.gpu_compiler()
             return str(
-                gpu.llvm_text(source) if stage == "llvm" else gpu.ptx(source, "kernel", unit.target)
+                gpu.llvm_text(source)
+                if stage == "llvm"
+                else gpu.ptx(source, "kernel", variant.target)
             )
     with kernels.lock, interrupts_deferred():
         from flowjit.lowering.numba import compiler  # Only the last stages need Numba.
 
-        module = compiler.kernel_module(source, "kernel", unit.target)
-        return str(module) if stage == "llvm" else compiler.assembly(module, unit.target)
+        module = compiler.kernel_module(source, "kernel", variant.target)
+        return str(module) if stage == "llvm" else compiler.assembly(module, variant.target)
 
 
 def _sections(instances: Sequence[Launchable], stage: str, target: Target) -> Iterator[str]:
-    shown: set[Unit] = set()
+    shown: set[KernelVariant] = set()
     for instance in dict.fromkeys(instances):
         name = instance.name
         if stage == "graph":
@@ -70,13 +72,13 @@ def _sections(instances: Sequence[Launchable], stage: str, target: Target) -> It
             for launch in scheduler.schedule_program(
                 instance.program(target), target, settings.threads()
             )[1]:
-                if launch.unit not in shown:
-                    shown.add(launch.unit)
+                if launch.variant not in shown:
+                    shown.add(launch.variant)
                     ops = ", ".join(launch.kernel.ops) or name
                     heading = (
-                        f"{_COMMENTS[stage]} {ops} for {target.name}: {launch.unit.schedule!r}"
+                        f"{_COMMENTS[stage]} {ops} for {target.name}: {launch.variant.schedule!r}"
                     )
-                    yield f"{heading}\n{_unit_text(launch.unit, name, stage).strip()}"
+                    yield f"{heading}\n{_variant_text(launch.variant, name, stage).strip()}"
 
 
 def check_stage(stage: str, target: Target) -> None:

@@ -23,7 +23,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BOOL, F32, F64, I32, I64, DType, compute_type
 from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
-from flowjit.lowering.schedule import Unit
+from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target
 from flowjit.runtime import keys, machine, objects, store
 from flowjit.runtime.array import layout
@@ -65,8 +65,10 @@ def has_gradient(name: str) -> bool:
     return any((x[0] if isinstance(x, tuple) else x).requires_grad for x in results)
 
 
-def units_for(names: Sequence[str], dtypes: Sequence[DType], target: Target) -> dict[Unit, str]:
-    """The units that these ops can need for these dtypes and their mixtures, each with its op."""
+def variants_for(
+    names: Sequence[str], dtypes: Sequence[DType], target: Target
+) -> dict[KernelVariant, str]:
+    """The variants that these ops can need for these dtypes and their mixtures, with their ops."""
     # Mixed operands are promoted, and results are often masks, positions or the default float.
     reached = dict.fromkeys([*dtypes, *(promote_types(*pair) for pair in product(dtypes, dtypes))])
     movable = dict.fromkeys([*reached, *map(compute_type, reached), BOOL, I32, I64, F32])
@@ -79,15 +81,15 @@ def units_for(names: Sequence[str], dtypes: Sequence[DType], target: Target) -> 
             OPS["copy"].examples(OPS["copy"].function, StandIns(source))
             for dtype in movable:
                 StandIns(source)(2).to(dtype)
-    return _menus(mime.instances, target)
+    return _all_variants(mime.instances, target)
 
 
-def _menus(works: Sequence[Launchable], target: Target) -> dict[Unit, str]:
+def _all_variants(works: Sequence[Launchable], target: Target) -> dict[KernelVariant, str]:
     return {
-        unit: work.name
+        variant: work.name
         for work in reversed(dict.fromkeys(works))
         for kernel in work.program(target).kernels
-        for unit in scheduler.menu(kernel, target)
+        for variant in scheduler.variants(kernel, target)
     }
 
 
@@ -108,14 +110,14 @@ def run_script(path: Path, arguments: Sequence[str]) -> list[Launchable]:
     return works
 
 
-def units_of(works: Sequence[Launchable], target: Target) -> dict[Unit, str]:
-    """The units for their very strides, and those that serve at any others."""
+def variants_of(works: Sequence[Launchable], target: Target) -> dict[KernelVariant, str]:
+    """The variants for their very strides, and those that serve at any others."""
     exact = {
-        launch.unit: work.name
+        launch.variant: work.name
         for work in works
         for launch in scheduler.schedule_program(work.program(target), target)[1]
     }
-    return _menus(works, target) | exact
+    return _all_variants(works, target) | exact
 
 
 class Job(NamedTuple):
@@ -126,19 +128,19 @@ class Job(NamedTuple):
     build: Callable[[], bytes]
 
 
-def missing(units: dict[Unit, str], target: Target) -> tuple[list[Job], int]:
+def missing(variants: dict[KernelVariant, str], target: Target) -> tuple[list[Job], int]:
     """What is still to compile, the runtime's own code first, and how many entries are wanted."""
     jobs: dict[str, Job] = {}
     if not target.is_gpu:
         key = keys.runtime_key(target)
         jobs[key] = Job(key, "runtime", partial(machine.build_runtime, target))
     wanted = set(jobs)
-    for unit, label in units.items():
-        alias = keys.alias(unit.describe(), target)
+    for variant, label in variants.items():
+        alias = keys.alias(variant.describe(), target)
         if (entry := store.read_alias(alias)) is not None:
             wanted.add(entry.key)
             continue
-        source = emit(unit.loops())
+        source = emit(variant.loops())
         key = keys.key(source, target)
         wanted.add(key)
         jobs[key] = Job(

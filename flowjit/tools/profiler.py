@@ -129,8 +129,8 @@ class Profile:
     def _cost(self, work: Launchable, launch: Launch) -> tuple[Launch, KernelRow, int, int]:
         counts = Counter(launch.kernel.ops or [work.name])
         name = ", ".join(op if n == 1 else f"{op}×{n}" for op, n in counts.items())
-        blank = KernelRow(name, type(launch.unit.schedule).__name__, work.device)
-        row = self._rows.setdefault((name, launch.unit, work.device), blank)
+        blank = KernelRow(name, type(launch.variant.schedule).__name__, work.device)
+        row = self._rows.setdefault((name, launch.variant, work.device), blank)
         return launch, row, _bytes_moved(launch.kernel), _operations(launch.kernel)
 
     def _note(self, work: Launchable, timed: _Timed, marks: list[int]) -> None:

@@ -6,9 +6,9 @@ from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loops import Function
 from flowjit.lowering.body_builder import Steps
-from flowjit.lowering.cpu import nest
-from flowjit.lowering.cpu.nest import NestBuilder, Task, Tile
-from flowjit.lowering.schedule import Binding, Scheduling
+from flowjit.lowering.cpu import tiling
+from flowjit.lowering.cpu.tiling import Task, TiledBuilder, Tiling
+from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
 
 # Source strides for which a copy shuffles whole vectors: reversal, and interleaved channels.
@@ -40,10 +40,10 @@ class Pointwise:
     steps: Steps
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["row", "column"], extra=["uncached"])
+        b = TiledBuilder(body, target, ["row", "column"], extra=["uncached"])
         b.fix_strides(1, self.steps)
         widths, ahead = self._widths(b), b.prefetch_distance(b.extents[1])
-        bypass = b.bypassing(*b.extra)
+        nontemporal = b.nontemporal(*b.extra)
 
         def rows(task: Task, widths: tuple[int, int]) -> None:
             with b.loop("row", 0, task.counts[0]) as row:
@@ -52,9 +52,9 @@ class Pointwise:
                     points = b.unrolled(offsets, b.strides[1], task.counts[1])
                 else:
                     vectors = b.vectors(offsets, b.strides[1], task.counts[1], widths, ahead)
-                    points = (point._replace(bypass=bypass) for _, point in vectors)
+                    points = (point._replace(nontemporal=nontemporal) for _, point in vectors)
                 for point in points:
-                    b.conclude(point, {})
+                    b.epilogue(point, {})
 
         with b.tasks() as task:
             if set(self.steps) == {None} and widths[0] > 1 and _is_cheap(body):
@@ -66,8 +66,8 @@ class Pointwise:
                 rows(task, widths)
         return b.function()
 
-    def _widths(self, b: NestBuilder) -> tuple[int, int]:
-        wide, narrow = nest.vector_widths(b.body, b.target)
+    def _widths(self, b: TiledBuilder) -> tuple[int, int]:
+        wide, narrow = tiling.vector_widths(b.body, b.target)
         if any(self.steps[k] != 0 for k in b.body.position_operands):
             # Lanes of a scatter could collide, and a vector gather is slower than its loads.
             return (1, 1) if b.body.ordered or _is_copy(b.body) else (narrow, narrow)
@@ -81,7 +81,7 @@ class Pointwise:
         return wide, narrow
 
 
-def menu(body: Body) -> list[Pointwise]:
+def variants(body: Body) -> list[Pointwise]:
     """The fast layouts, then the general one."""
     dense: Steps = tuple(None if dtype is None else 1 for dtype in body.operands)
     patterns = [dense]
@@ -108,7 +108,7 @@ def _crossing_axis(kernel: Kernel) -> Axis | None:
     return None
 
 
-def _indirect_tile(kernel: Kernel, task_elements: int) -> Tile | None:
+def _indirect_tile(kernel: Kernel, task_elements: int) -> Tiling | None:
     """For a gather or scatter: a strip of the table that stays in the cache, for each task."""
     body, table = kernel.body, min(kernel.body.indirect)
     indexed = [axis for axis in kernel.axes if not axis.strides[table]]
@@ -120,19 +120,19 @@ def _indirect_tile(kernel: Kernel, task_elements: int) -> Tile | None:
     step = abs(across.strides[table])
     whole_rows = step == 1 and not any(across.strides[k] for k in body.position_operands)
     if abs(kernel.accesses[table].step) < step and dense_along >= dense_across:
-        block = nest.even_block(across.extent, task_elements // max(along.extent, 1))
+        block = tiling.even_block(across.extent, task_elements // max(along.extent, 1))
         if body.ordered or along is not kernel.axes[-1]:
-            return Tile((across, along), (block, along.extent))
+            return Tiling((across, along), (block, along.extent))
     if not body.ordered and (whole_rows or (along is kernel.axes[-1] and dense_across == 0)):
         return None
-    width = nest.even_block(across.extent, max(across.extent // 4, 256) if whole_rows else 32, 16)
-    length = along.extent if body.ordered else nest.even_block(along.extent, 4096)
+    width = tiling.even_block(across.extent, max(across.extent // 4, 256) if whole_rows else 32, 16)
+    length = along.extent if body.ordered else tiling.even_block(along.extent, 4096)
     if dense_across >= dense_along:
-        return Tile((along, across), (length, width))
-    return Tile((across, along), (width, length))
+        return Tiling((along, across), (length, width))
+    return Tiling((across, along), (width, length))
 
 
-def _tasks_collide(kernel: Kernel, tile: Tile) -> bool:
+def _tasks_collide(kernel: Kernel, tile: Tiling) -> bool:
     """Whether two tasks of a scatter may write to one element."""
     blocks = zip(tile.axes, tile.blocks, strict=True)
     whole = [axis for axis, block in blocks if block >= axis.extent]
@@ -143,10 +143,10 @@ def _tasks_collide(kernel: Kernel, tile: Tile) -> bool:
     return any(not axis.strides[store.operand] for axis in shared for store in kernel.body.stores)
 
 
-def choose_tile(kernel: Kernel, task_elements: int) -> Tile:
+def choose_tiling(kernel: Kernel, task_elements: int) -> Tiling:
     if kernel.body.indirect and (strip := _indirect_tile(kernel, task_elements)):
         return strip
-    unit = nest.unit_axis(kernel)
+    unit = tiling.unit_axis(kernel)
     *outer, rows, columns = (unit, unit, *kernel.axes)
     limit = task_elements
     if not kernel.body.ordered and len(kernel.axes) > 1:
@@ -157,21 +157,23 @@ def choose_tile(kernel: Kernel, task_elements: int) -> Tile:
             longest = max([rows, *outer], key=lambda axis: axis.extent)
             if longest is not rows:
                 # The next task takes the rows between these, while they are in the cache.
-                height = nest.even_block(longest.extent, min(task_elements // 16, _FAR_ROWS))
-                return Tile((longest, columns), (height, columns.extent), in_memory_order=True)
-    width = nest.even_block(columns.extent, limit, 64)
+                height = tiling.even_block(longest.extent, min(task_elements // 16, _FAR_ROWS))
+                return Tiling((longest, columns), (height, columns.extent), in_memory_order=True)
+    width = tiling.even_block(columns.extent, limit, 64)
     # A row costs at least a masked vector, however short it is.
-    height = nest.even_block(rows.extent, task_elements // max(width, 16))
-    return Tile((rows, columns), (height if width >= columns.extent or limit == 64 else 1, width))
+    height = tiling.even_block(rows.extent, task_elements // max(width, 16))
+    return Tiling((rows, columns), (height if width >= columns.extent or limit == 64 else 1, width))
 
 
-def schedule(kernel: Kernel, how: Scheduling) -> tuple[Pointwise, Binding]:
-    tile = choose_tile(kernel, max(nest.TASK_WORK // nest.element_work(kernel.body), 128))
+def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[Pointwise, LaunchParams]:
+    tile = choose_tiling(kernel, max(tiling.TASK_WORK // tiling.element_work(kernel.body), 128))
     short = tile.axes[1].extent < _SHORT_ROW < tile.axes[0].extent and _is_cheap(kernel.body)
-    options = menu(kernel.body)[-1 if short else 0 :]
-    chosen = next(option for option in options if nest.fits(option.steps, tile.axes[1]))
-    if not short and (steps := how.own_steps(kernel, tile.axes[1])):
+    options = variants(kernel.body)[-1 if short else 0 :]
+    chosen = next(option for option in options if tiling.fits(option.steps, tile.axes[1]))
+    if not short and (steps := context.own_steps(kernel, tile.axes[1])):
         chosen = Pointwise(steps)
-    sizes, tasks = nest.bind_nest(kernel, tile, nest.bypasses(kernel, how.threads))
+    sizes, tasks = tiling.launch_sizes(
+        kernel, tile, tiling.wants_nontemporal(kernel, context.threads)
+    )
     in_order = kernel.body.ordered and _tasks_collide(kernel, tile)
-    return chosen, Binding(sizes, tasks, nest.total_work(kernel), in_order=in_order)
+    return chosen, LaunchParams(sizes, tasks, tiling.total_work(kernel), in_order=in_order)

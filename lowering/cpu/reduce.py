@@ -1,4 +1,4 @@
-"""Schedules for reductions: `Rows` has its lanes along a reduction axis, `Columns` across them.
+"""Reductions: `InnerReduce` has its lanes along a reduction axis, `OuterReduce` across them.
 
 Long reductions are cut into chunks whose size does not depend on the number of threads, so neither
 do results.
@@ -21,9 +21,9 @@ from flowjit.ir.passes.merge_axes import leading_operand
 from flowjit.ir.passes.split_reduction import can_split
 from flowjit.ir.scalar import Expr, IRError
 from flowjit.lowering.body_builder import Point, Steps, advance, stage_results, widest_itemsize
-from flowjit.lowering.cpu import nest
-from flowjit.lowering.cpu.nest import NestBuilder, Tile
-from flowjit.lowering.schedule import Binding, Scheduling, scratch_bytes
+from flowjit.lowering.cpu import tiling
+from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
+from flowjit.lowering.schedule import LaunchParams, ScheduleContext, scratch_bytes
 from flowjit.lowering.target import Target
 
 # A lane adds at most some hundreds of terms in a row, which bounds the rounding error.
@@ -33,7 +33,7 @@ _COLUMN_CHUNKS = (256, 2048)
 _SHORT_ROW = 8
 # The columns of a task. Longer runs stream better, so it takes more while enough tasks are left.
 _STRIP, _WIDEST_STRIP, _ENOUGH_TASKS = 2048, 8192, 8
-# The rows that `Columns` reads side by side. Prefetchers follow about this many streams.
+# The rows that `OuterReduce` reads side by side. Prefetchers follow about this many streams.
 _STREAMS, _MOST_SWEEPS = 8, 512
 # Four rows drew 45 GB/s from the memory of a Zen 2, where one drew 32.
 _ABREAST = 4
@@ -49,7 +49,7 @@ def _worth_keeping(body: Body) -> Expr | None:
 
 
 @contextmanager
-def _chunks(b: NestBuilder, stage: Stage, total: State) -> Iterator[tuple[Expr, Expr, State]]:
+def _chunks(b: TiledBuilder, stage: Stage, total: State) -> Iterator[tuple[Expr, Expr, State]]:
     """The start, the length and the state of each piece of a part.
 
     A body that cannot be split has rows of any length, so its sums are cut into chunks here.
@@ -65,16 +65,16 @@ def _chunks(b: NestBuilder, stage: Stage, total: State) -> Iterator[tuple[Expr, 
 
 
 @dataclass(frozen=True)
-class Rows:
+class InnerReduce:
     """Each row is made of `part`s, which are covered by vectors. Its lanes are combined last."""
 
     steps: Steps
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["row", "part", "column"], extra=["uncached"])
+        b = TiledBuilder(body, target, ["row", "part", "column"], extra=["uncached"])
         b.fix_strides(2, self.steps)
-        bypass = b.bypassing(*b.extra)
-        wide, narrow = widths = nest.vector_widths(body, target)
+        nontemporal = b.nontemporal(*b.extra)
+        wide, narrow = widths = tiling.vector_widths(body, target)
         kept, (_, parts, columns) = _worth_keeping(body), b.extents
         pitch, ahead = b.let(round_down(columns + 63, 64), "pitch"), b.prefetch_distance(columns)
         memo = b.allocate("kept", kept.dtype, parts * pitch) if kept is not None else None
@@ -106,10 +106,10 @@ class Rows:
                         given = known
                         if memo and kept is not None:
                             given = known | {kept: b.load(memo, part * pitch + i, point.lanes)}
-                        b.conclude(point._replace(bypass=bypass), given)
-                b.conclude_row(Point(start), known)
+                        b.epilogue(point._replace(nontemporal=nontemporal), given)
+                b.row_epilogue(Point(start), known)
             else:
-                b.conclude(Point(start), known)
+                b.epilogue(Point(start), known)
         return b.function()
 
 
@@ -121,8 +121,8 @@ def _counted(stage: Stage) -> Expr | None:
 
 
 @dataclass(frozen=True)
-class RowsAbreast:
-    """`Rows` for one cheap stage, over several distant rows at once.
+class InnerReduceUnrolled:
+    """`InnerReduce` for one cheap stage, over several distant rows at once.
 
     Memory delivers more to several streams than to one, and the rows hide each other's latency.
     """
@@ -130,7 +130,7 @@ class RowsAbreast:
     steps: Steps
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["row", "part", "column"])
+        b = TiledBuilder(body, target, ["row", "part", "column"])
         b.fix_strides(2, self.steps)
         (stage,), (_, parts, columns) = body.stages, b.extents
         mask = _counted(stage)
@@ -161,7 +161,7 @@ class RowsAbreast:
                                 b.assign(so_far[0], so_far[0] + scalar.count_true(chosen))
                 for number, start, so_far in zip(numbers, starts, states, strict=True):
                     with b.when(number < rows):
-                        b.conclude(
+                        b.epilogue(
                             Point(start), stage_results(0, b.fold(stage.combiner, so_far, 1))
                         )
         return b.function()
@@ -189,15 +189,15 @@ def _sweeps(rows: int, width: int, elements: int, target: Target) -> _Sweeps:
 
 
 @dataclass(frozen=True)
-class Columns:
+class OuterReduce:
     """Sweeps a strip of columns a few rows at a time, with the partial results in scratch."""
 
     steps: Steps
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["sheet", "row", "column"], extra=_Sweeps._fields)
+        b = TiledBuilder(body, target, ["sheet", "row", "column"], extra=_Sweeps._fields)
         b.fix_strides(2, self.steps)
-        widths, rows = nest.vector_widths(body, target), b.extents[1]
+        widths, rows = tiling.vector_widths(body, target), b.extents[1]
         tops, hop, span, gap = b.extra
         length = round_down(b.blocks[2] + 63, 64)
         results = [
@@ -231,22 +231,26 @@ class Columns:
             with b.loop("row", 0, rows if body.row_wise else 1) as row:
                 offsets = b.move(start, b.strides[1], row) if body.row_wise else start
                 for i, point in b.vectors(offsets, b.strides[2], columns, widths):
-                    b.conclude(point, earlier(len(body.stages), i, point.lanes))
+                    b.epilogue(point, earlier(len(body.stages), i, point.lanes))
             if any(store.once for store in body.stores):
                 for i, point in b.vectors(start, b.strides[2], columns, widths):
-                    b.conclude_row(point, earlier(len(body.stages), i, point.lanes))
+                    b.row_epilogue(point, earlier(len(body.stages), i, point.lanes))
         return b.function()
 
 
-def _row_menu(body: Body) -> list[Rows | RowsAbreast]:
+def _inner_variants(body: Body) -> list[InnerReduce | InnerReduceUnrolled]:
     along = range(len(body.operands)) if body.row_wise else body.stage_operands
     dense = tuple(1 if dtype and k in along else None for k, dtype in enumerate(body.operands))
     simple = can_split(body) and len(body.stages[0].combiner.identity) == 1
-    fast = RowsAbreast if simple and cost([*body.nodes, *body.merge_nodes]) <= 27 else Rows
-    return list(dict.fromkeys([fast(dense), Rows((None,) * len(dense))]))
+    fast = (
+        InnerReduceUnrolled
+        if simple and cost([*body.nodes, *body.merge_nodes]) <= 27
+        else InnerReduce
+    )
+    return list(dict.fromkeys([fast(dense), InnerReduce((None,) * len(dense))]))
 
 
-def _column_menu(body: Body) -> list[Columns]:
+def _outer_variants(body: Body) -> list[OuterReduce]:
     dense = tuple(1 if dtype else None for dtype in body.operands)
     patterns: list[Steps] = [dense]
     if body.stages[0].contraction:
@@ -254,11 +258,11 @@ def _column_menu(body: Body) -> list[Columns]:
     elif body.stages[0].combiner.name.endswith("max") and body.operands[0] is F32:
         # Pooling halves its rows.
         patterns.append(tuple(x and 1 + (k in body.stage_operands) for k, x in enumerate(dense)))
-    return [Columns(steps) for steps in [*patterns, (None,) * len(dense)]]
+    return [OuterReduce(steps) for steps in [*patterns, (None,) * len(dense)]]
 
 
-def menu(body: Body) -> list[Rows | RowsAbreast | Columns]:
-    return [*_row_menu(body), *_column_menu(body)]
+def variants(body: Body) -> list[InnerReduce | InnerReduceUnrolled | OuterReduce]:
+    return [*_inner_variants(body), *_outer_variants(body)]
 
 
 def _by_kind(kernel: Kernel) -> tuple[list[Axis], list[Axis]]:
@@ -294,11 +298,15 @@ def where_to_cut(kernel: Kernel) -> tuple[Kernel, int, int] | None:
     axes = (*parallel, *sorted(reduced, key=lambda axis: axis.extent), *inner)
     if columns:
         least, most = _COLUMN_CHUNKS
-        cut, limit = len(axes) - 1, min(max(nest.TASK_WORK // parallel[-1].extent, least), most)
+        cut, limit = len(axes) - 1, min(max(tiling.TASK_WORK // parallel[-1].extent, least), most)
         if len(reduced) == 1 and axes[cut].extent <= limit:
             # A single strip would leave all threads but one idle.
             strips = prod(axis.extent for axis in parallel) // _STRIP
-            if strips > 1 or nest.total_work(kernel) < 4 * nest.TASK_WORK or axes[cut].extent < 128:
+            if (
+                strips > 1
+                or tiling.total_work(kernel) < 4 * tiling.TASK_WORK
+                or axes[cut].extent < 128
+            ):
                 return None
             limit = -(-axes[cut].extent // 2)
     elif inner[0].extent > _ROW_CHUNK or not reduced:
@@ -309,11 +317,13 @@ def where_to_cut(kernel: Kernel) -> tuple[Kernel, int, int] | None:
     if cut == len(parallel) and axes[cut].extent <= limit:
         return None
     multiple = _STREAMS if columns else 64 if cut == len(axes) - 1 else 1
-    return replace(kernel, axes=axes), cut, nest.even_block(axes[cut].extent, limit, multiple)
+    return replace(kernel, axes=axes), cut, tiling.even_block(axes[cut].extent, limit, multiple)
 
 
-def schedule(kernel: Kernel, how: Scheduling) -> tuple[Rows | RowsAbreast | Columns, Binding]:
-    body, unit = kernel.body, nest.unit_axis(kernel)
+def schedule(
+    kernel: Kernel, context: ScheduleContext
+) -> tuple[InnerReduce | InnerReduceUnrolled | OuterReduce, LaunchParams]:
+    body, unit = kernel.body, tiling.unit_axis(kernel)
     parallel, reduced = _by_kind(kernel)
     if any(axis.extent == 0 for axis in reduced):
         reduced = [Axis(0, True, unit.strides)]
@@ -321,37 +331,39 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Rows | RowsAbreast | Colu
     if len(reduced) > 2:
         raise IRError("a kernel of several stages has more than two reduction axes")
     length = prod(axis.extent for axis in reduced)
-    task_elements = nest.TASK_WORK // nest.element_work(body)
-    work = max(nest.total_work(kernel), prod(axis.extent for axis in parallel))
+    task_elements = tiling.TASK_WORK // tiling.element_work(body)
+    work = max(tiling.total_work(kernel), prod(axis.extent for axis in parallel))
     if not _wants_columns(kernel):
         rows, parts, columns = (unit, *parallel)[-1], *(unit, unit, *reduced)[-2:]
         # Combining the lanes costs about as much as 64 elements do.
         wanted = max(task_elements // (length + 64), rows.extent // 64)
-        along = next(option for option in _row_menu(body) if nest.fits(option.steps, columns))
-        if steps := how.own_steps(kernel, columns):
-            along = replace(_row_menu(body)[0], steps=steps)
-        height = nest.even_block(
-            rows.extent, wanted, _ABREAST if isinstance(along, RowsAbreast) else 1
+        along = next(
+            option for option in _inner_variants(body) if tiling.fits(option.steps, columns)
         )
-        tile = Tile((rows, parts, columns), (height, parts.extent, columns.extent))
+        if steps := context.own_steps(kernel, columns):
+            along = replace(_inner_variants(body)[0], steps=steps)
+        height = tiling.even_block(
+            rows.extent, wanted, _ABREAST if isinstance(along, InnerReduceUnrolled) else 1
+        )
+        tile = Tiling((rows, parts, columns), (height, parts.extent, columns.extent))
         kept = _worth_keeping(body)
         padded = parts.extent * -(-columns.extent // 64) * 64
         room = 0 if kept is None else scratch_bytes(padded * kept.dtype.itemsize)
-        extra = [nest.bypasses(kernel, how.threads)] * isinstance(along, Rows)
-        return along, Binding(*nest.bind_nest(kernel, tile, *extra), work, room)
+        extra = [tiling.wants_nontemporal(kernel, context.threads)] * isinstance(along, InnerReduce)
+        return along, LaunchParams(*tiling.launch_sizes(kernel, tile, *extra), work, room)
     sheets, columns, rows = *(unit, *parallel)[-2:], (unit, *reduced)[-1]
     if can_split(body):
         strip = prod(axis.extent for axis in parallel) // _ENOUGH_TASKS
         strip = max(_STRIP, min(_WIDEST_STRIP, strip))
     else:
         strip = max(64, min(_STRIP, 4 * task_elements // max(length, 1)))
-    width = nest.even_block(columns.extent, strip, 64)
-    height = nest.even_block(sheets.extent, task_elements // (max(width, 16) * max(length, 1)))
-    tile = Tile((sheets, rows, columns), (height, rows.extent, width))
+    width = tiling.even_block(columns.extent, strip, 64)
+    height = tiling.even_block(sheets.extent, task_elements // (max(width, 16) * max(length, 1)))
+    tile = Tiling((sheets, rows, columns), (height, rows.extent, width))
     states = [part.dtype.itemsize for stage in body.stages for part in stage.combiner.identity]
     room = scratch_bytes(*(-(-width // 64) * 64 * itemsize for itemsize in states))
-    across = next(option for option in _column_menu(body) if nest.fits(option.steps, columns))
-    if steps := how.own_steps(kernel, columns):
-        across = Columns(steps)
-    sweeps = _sweeps(length, width, prod(axis.extent for axis in kernel.axes), how.target)
-    return across, Binding(*nest.bind_nest(kernel, tile, *sweeps), work, room)
+    across = next(option for option in _outer_variants(body) if tiling.fits(option.steps, columns))
+    if steps := context.own_steps(kernel, columns):
+        across = OuterReduce(steps)
+    sweeps = _sweeps(length, width, prod(axis.extent for axis in kernel.axes), context.target)
+    return across, LaunchParams(*tiling.launch_sizes(kernel, tile, *sweeps), work, room)

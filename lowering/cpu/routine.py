@@ -12,9 +12,9 @@ from flowjit.ir.kernel import RoutineKernel
 from flowjit.ir.loop_builder import BEGIN, END, SIZES, LoopBuilder
 from flowjit.ir.loops import Block, Buffer, Function, Routine
 from flowjit.ir.scalar import Expr, index
-from flowjit.lowering.cpu import nest, widen
+from flowjit.lowering.cpu import tiling, vectorize
 from flowjit.lowering.routines import relocated, scratch_needed
-from flowjit.lowering.schedule import Binding, scratch_bytes
+from flowjit.lowering.schedule import LaunchParams, scratch_bytes
 from flowjit.lowering.target import Target
 
 
@@ -50,13 +50,13 @@ class _RoutineFrame(LoopBuilder):
 
 
 @dataclass(frozen=True)
-class OneByOne:
+class PerMatrix:
     """Takes batch elements in turn, and vectorises the routine's own "vector" loops."""
 
     def lower(self, routine: Routine, target: Target) -> Function:
         b = _RoutineFrame(routine)
         lengths = [b.load(SIZES, 2 + k, name="length") for k in range(len(routine.arrays))]
-        body = b.hoist_allocations(widen.along_loops(routine.body, _lanes(routine, target)))
+        body = b.hoist_allocations(vectorize.along_loops(routine.body, _lanes(routine, target)))
         with b.elements(1) as element:
             arrays = zip(routine.arrays, lengths, strict=True)
             starts = {array.buffer: b.let(element * length, "start") for array, length in arrays}
@@ -68,7 +68,7 @@ class OneByOne:
 
 
 @dataclass(frozen=True)
-class InLanes:
+class BatchVectorized:
     """Runs a uniform routine on one batch element in each lane. `lengths` are the arrays'."""
 
     lengths: tuple[int, ...]
@@ -82,7 +82,7 @@ class InLanes:
             )
             for x, n in arrays
         }
-        body = b.hoist_allocations(widen.across_batch(routine.body, lanes, staged))
+        body = b.hoist_allocations(vectorize.across_batch(routine.body, lanes, staged))
         with b.elements(lanes) as element:
             present = b.let(b.batch - element, "present")
 
@@ -110,20 +110,22 @@ class InLanes:
         return b.function()
 
 
-def schedule(kernel: RoutineKernel, target: Target) -> tuple[OneByOne | InLanes, Binding]:
+def schedule(
+    kernel: RoutineKernel, target: Target
+) -> tuple[PerMatrix | BatchVectorized, LaunchParams]:
     routine = kernel.routine
     # Routines do more than stream over their arrays: this is right for the factorisations.
     work = int(max(kernel.lengths) ** 1.5) + 16
     if any(array.shared for array in routine.arrays):
         # The lengths then say nothing of the work, so each batch element becomes a task.
-        work = max(work, nest.TASK_WORK)
+        work = max(work, tiling.TASK_WORK)
     if routine.uniform:
         lanes = _lanes(routine, target)
-        chosen: OneByOne | InLanes = InLanes(kernel.lengths)
-        group = max(nest.TASK_WORK // (4 * work * lanes), 1) * lanes
+        chosen: PerMatrix | BatchVectorized = BatchVectorized(kernel.lengths)
+        group = max(tiling.TASK_WORK // (4 * work * lanes), 1) * lanes
         room = 0
     else:
-        chosen, group = OneByOne(), max(nest.TASK_WORK // (4 * work), 1)
+        chosen, group = PerMatrix(), max(tiling.TASK_WORK // (4 * work), 1)
         room = scratch_bytes(*(dtype.itemsize * n for dtype, n in scratch_needed(kernel)))
     sizes = (kernel.batch, group, *kernel.lengths, *kernel.sizes)
-    return chosen, Binding(sizes, -(-kernel.batch // group), 4 * work * kernel.batch, room)
+    return chosen, LaunchParams(sizes, -(-kernel.batch // group), 4 * work * kernel.batch, room)

@@ -7,9 +7,9 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Axis, Body, Kernel, copy_body
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import minimum
-from flowjit.lowering.cpu import nest
-from flowjit.lowering.cpu.nest import NestBuilder, Tile
-from flowjit.lowering.schedule import Binding
+from flowjit.lowering.cpu import tiling
+from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
+from flowjit.lowering.schedule import LaunchParams
 from flowjit.lowering.target import Target
 
 _LEAST_SIDE = 8
@@ -19,11 +19,11 @@ _WORTH_A_COPY = range(2**10, 2**26 + 1)  # Bytes.
 
 
 @dataclass(frozen=True)
-class Transposing:
+class Transpose:
     """A copy whose source is dense along the rows. Square tiles are mirrored in registers."""
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["row", "column"])
+        b = TiledBuilder(body, target, ["row", "column"])
         source, result = b.buffers.values()
         lanes, down, across = target.vector_bytes // source.dtype.itemsize, *b.strides
         tile = b.allocate("tile", source.dtype, lanes * lanes, "stack")
@@ -48,13 +48,13 @@ def _operands(body: Body) -> dict[int, DType]:
     return {k: x for k, x in wide.items() if k not in stored and not body.indirect}
 
 
-def menu(body: Body) -> list[tuple[Body, Transposing]]:
-    return [(copy_body(dtype), Transposing()) for dtype in dict.fromkeys(_operands(body).values())]
+def variants(body: Body) -> list[tuple[Body, Transpose]]:
+    return [(copy_body(dtype), Transpose()) for dtype in dict.fromkeys(_operands(body).values())]
 
 
 def _dense_rows(kernel: Kernel, operand: int) -> Axis | None:
     """The axis along which the operand is dense, if it is far from that along the innermost."""
-    *outer, columns = kernel.axes or [nest.unit_axis(kernel)]
+    *outer, columns = kernel.axes or [tiling.unit_axis(kernel)]
     if min(columns.extent, abs(columns.strides[operand])) < _LEAST_SIDE:
         return None
     return next((x for x in outer if x.strides[operand] == 1 and x.extent >= _LEAST_SIDE), None)
@@ -69,10 +69,10 @@ def operand_to_copy(kernel: Kernel) -> int | None:
     return None
 
 
-def schedule(kernel: Kernel) -> tuple[Transposing, Binding] | None:
+def schedule(kernel: Kernel) -> tuple[Transpose, LaunchParams] | None:
     dtype = _operands(kernel.body).get(0)
     rows = _dense_rows(kernel, 0) if dtype and kernel.body == copy_body(dtype) else None
     if rows is None or kernel.axes[-1].strides[1] != 1:
         return None
-    sizes, tasks = nest.bind_nest(kernel, Tile((rows, kernel.axes[-1]), (64, 256)))
-    return Transposing(), Binding(sizes, tasks, nest.total_work(kernel))
+    sizes, tasks = tiling.launch_sizes(kernel, Tiling((rows, kernel.axes[-1]), (64, 256)))
+    return Transpose(), LaunchParams(sizes, tasks, tiling.total_work(kernel))

@@ -5,59 +5,63 @@ from collections.abc import Iterator
 from flowjit.ir.kernel import Body, Kernel, RoutineKernel
 from flowjit.ir.passes.split_reduction import split_reduction
 from flowjit.ir.passes.split_scan import split_scan
-from flowjit.lowering.cuda import compact, contract, grid, pointwise, reduce, routine, scan
-from flowjit.lowering.schedule import Launch, Schedule, Scheduling, Unit, with_parts
+from flowjit.lowering.cuda import gemm, grid, pointwise, reduce, routine, scan, stream_compaction
+from flowjit.lowering.schedule import KernelVariant, Launch, Schedule, ScheduleContext, with_parts
 from flowjit.lowering.target import Target
 
 
-def _in_grids(kernel: Kernel, how: Scheduling) -> Iterator[Launch]:
+def _in_grids(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch]:
     """Launches for a kernel that needs no further splitting."""
     family = scan if kernel.body.scans else reduce if kernel.body.stages else pointwise
     for part in grid.peeled(kernel):
-        yield how.launch(part, *family.schedule(part, how))
+        yield context.launch(part, *family.schedule(part, context))
 
 
-def launches(kernel: Kernel | RoutineKernel, how: Scheduling) -> Iterator[Launch]:
+def launches(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterator[Launch]:
     if isinstance(kernel, RoutineKernel):
-        yield routine.schedule(kernel, how)
+        yield routine.schedule(kernel, context)
     elif kernel.body.appends:
-        counting, summing, appending = compact.schedule(kernel, how)
+        counting, summing, appending = stream_compaction.schedule(kernel, context)
         yield from counting
-        yield from launches(summing, how)
+        yield from launches(summing, context)
         yield from appending
-    elif kernel.body.scans and (chunk := scan.chunk_for(kernel, how.target)):
-        totals, scans = split_scan(kernel, chunk, how.temporary)
+    elif kernel.body.scans and (chunk := scan.chunk_for(kernel, context.target)):
+        totals, scans = split_scan(kernel, chunk, context.temporary)
         for part in totals:
-            yield from launches(part, how)
+            yield from launches(part, context)
         for part in scans:
-            yield from _in_grids(part, how)
-    elif contract.suits(kernel):
-        if cut := contract.where_to_cut(kernel, how.target):
-            for part in split_reduction(*cut, how.temporary):
-                yield from launches(part, how)
+            yield from _in_grids(part, context)
+    elif gemm.suits(kernel):
+        if cut := gemm.where_to_cut(kernel, context.target):
+            for part in split_reduction(*cut, context.temporary):
+                yield from launches(part, context)
         else:
-            yield how.launch(kernel, *contract.schedule(kernel, how))
-    elif contract.menu(kernel.body) and len(parts := list(grid.peeled(kernel))) > 1:
+            yield context.launch(kernel, *gemm.schedule(kernel, context))
+    elif gemm.variants(kernel.body) and len(parts := list(grid.peeled(kernel))) > 1:
         for part in parts:  # With fewer axes, each may suit the tiles.
-            yield from launches(part, how)
-    elif cut := reduce.where_to_cut(kernel, how.target):
-        for part in split_reduction(*cut, how.temporary):
-            yield from launches(part, how)
+            yield from launches(part, context)
+    elif cut := reduce.where_to_cut(kernel, context.target):
+        for part in split_reduction(*cut, context.temporary):
+            yield from launches(part, context)
     else:
-        yield from _in_grids(kernel, how)
+        yield from _in_grids(kernel, context)
 
 
-def routine_menu(kernel: RoutineKernel, target: Target) -> list[Unit]:
-    return [Unit(kernel.routine, choice, target) for choice in routine.menu(kernel)]
+def routine_variants(kernel: RoutineKernel, target: Target) -> list[KernelVariant]:
+    return [KernelVariant(kernel.routine, choice, target) for choice in routine.variants(kernel)]
 
 
-def menu(body: Body, target: Target) -> list[Unit]:
+def variants(body: Body, target: Target) -> list[KernelVariant]:
     if body.appends:
-        units = [Unit(*choice, target) for choice in compact.menu(body)]
-        return units + [unit for part in with_parts(compact.SUMMING) for unit in menu(part, target)]
+        found = [KernelVariant(*choice, target) for choice in stream_compaction.variants(body)]
+        return found + [
+            variant
+            for part in with_parts(stream_compaction.SUMMING)
+            for variant in variants(part, target)
+        ]
     if not body.stages:
-        return [Unit(body, choice, target) for choice in pointwise.menu(body)]
+        return [KernelVariant(body, choice, target) for choice in pointwise.variants(body)]
     if body.scans:
-        return [Unit(body, scan.TeamScan(), target)]
-    choices: list[Schedule] = [*contract.menu(body), *reduce.menu(body)]
-    return [Unit(body, choice, target) for choice in choices]
+        return [KernelVariant(body, scan.BlockScan(), target)]
+    choices: list[Schedule] = [*gemm.variants(body), *reduce.variants(body)]
+    return [KernelVariant(body, choice, target) for choice in choices]

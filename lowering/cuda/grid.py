@@ -17,7 +17,7 @@ from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import BLOCK, BLOCKS, Size
 from flowjit.ir.scalar import Expr, Operand, index
 from flowjit.lowering.body_builder import BodyBuilder, Known, Offsets, Point, Steps, advance
-from flowjit.lowering.schedule import Binding, Scheduling
+from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
 
 WARP = 32
@@ -164,7 +164,9 @@ def flat_sizes(kernel: Kernel, axes: Sequence[Axis], levels: int, lanes: int = 1
     return [prod(extents), len(axes), *strides, *(x for n in extents[:-1] for x in divisor(n))]
 
 
-def can_vectorise(kernel: Kernel, along: Axis, lanes: int, steps: Steps, how: Scheduling) -> bool:
+def can_vectorize(
+    kernel: Kernel, along: Axis, lanes: int, steps: Steps, context: ScheduleContext
+) -> bool:
     """Whether each operand that is dense along the axis has its vectors at aligned addresses."""
     others = list(kernel.axes)
     others.remove(along)
@@ -175,11 +177,11 @@ def can_vectorise(kernel: Kernel, along: Axis, lanes: int, steps: Steps, how: Sc
         jumps = [access.offset, access.step, access.jump, *(axis.strides[k] for axis in others)]
         if stride == 1 and access.buffer is not None and any(jump % lanes for jump in jumps):
             return False
-    return how.aligned and lanes > 1
+    return context.aligned and lanes > 1
 
 
-def bind(sizes: Sequence[int], tasks: int, target: Target, threads: int = THREADS) -> Binding:
-    return Binding(tuple(sizes), min(max(tasks, 1), target.most_blocks), 0, threads=threads)
+def bind(sizes: Sequence[int], tasks: int, target: Target, threads: int = THREADS) -> LaunchParams:
+    return LaunchParams(tuple(sizes), min(max(tasks, 1), target.most_blocks), 0, threads=threads)
 
 
 def peeled(kernel: Kernel) -> Iterator[Kernel]:

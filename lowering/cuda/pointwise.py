@@ -11,7 +11,7 @@ from flowjit.ir.scalar import eq, minimum
 from flowjit.lowering.body_builder import Point, Steps
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
-from flowjit.lowering.schedule import Binding, Scheduling
+from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
 
 
@@ -42,14 +42,14 @@ class GridStride:
             with b.otherwise() if self.unroll > 1 else nullcontext():
                 stop = b.let(minimum(first + chunk, axes.total), "stop")
                 with b.loop("i", first + THREAD, stop, THREADS, "thread") as i:
-                    b.conclude(Point(axes.locate(i, b.starts), strides, self.lanes), {})
+                    b.epilogue(Point(axes.locate(i, b.starts), strides, self.lanes), {})
         if self.levels == 1:
             with b.when(eq(BLOCK, 0) & (THREAD < left_over)):
-                b.conclude(Point(b.move(b.starts, strides, axes.total * self.lanes + THREAD)), {})
+                b.epilogue(Point(b.move(b.starts, strides, axes.total * self.lanes + THREAD)), {})
         return b.function()
 
 
-def menu(body: Body) -> list[GridStride]:
+def variants(body: Body) -> list[GridStride]:
     """Dense; vectors along a strided nest; and single elements."""
     lanes, free = grid.vector_lanes(body), (None,) * len(body.operands)
     # Two vectors or four scalars for each thread are the loads that saturate the memory.
@@ -67,18 +67,20 @@ def menu(body: Body) -> list[GridStride]:
     return [GridStride(dense, lanes, 1, unroll), GridStride(nested, lanes, LEVELS, 1), general]
 
 
-def _fits(option: GridStride, kernel: Kernel, how: Scheduling) -> bool:
+def _fits(option: GridStride, kernel: Kernel, context: ScheduleContext) -> bool:
     if option.lanes == 1:
         return True
     if not 0 < len(kernel.axes) <= option.levels:
         return False
     whole = option.levels == 1 or kernel.axes[-1].extent % option.lanes == 0
-    return whole and grid.can_vectorise(kernel, kernel.axes[-1], option.lanes, option.steps, how)
+    return whole and grid.can_vectorize(
+        kernel, kernel.axes[-1], option.lanes, option.steps, context
+    )
 
 
-def schedule(kernel: Kernel, how: Scheduling) -> tuple[GridStride, Binding]:
-    chosen = next(option for option in menu(kernel.body) if _fits(option, kernel, how))
+def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[GridStride, LaunchParams]:
+    chosen = next(option for option in variants(kernel.body) if _fits(option, kernel, context))
     flat = grid.flat_sizes(kernel, kernel.axes, chosen.levels, chosen.lanes)
     left_over = kernel.axes[-1].extent % chosen.lanes if kernel.axes else 0
     tasks = -(-flat[0] // (THREADS * chosen.unroll))
-    return chosen, grid.bind([*grid.common_sizes(kernel), *flat, left_over], tasks, how.target)
+    return chosen, grid.bind([*grid.common_sizes(kernel), *flat, left_over], tasks, context.target)

@@ -18,8 +18,8 @@ from flowjit.ir.scalar import Expr, IRError, eq, minimum
 from flowjit.lowering.body_builder import Point, Steps, stage_results
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, WARP, FlatAxes, GridBuilder
-from flowjit.lowering.cuda.team import Team, team_size
-from flowjit.lowering.schedule import Binding, Scheduling
+from flowjit.lowering.cuda.thread_group import ThreadGroup, group_size
+from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
 
 _REDUCED_LEVELS = 2
@@ -30,7 +30,7 @@ _MOST_TERMS, _LEAST_TERMS = 512, 16
 
 
 @dataclass(frozen=True)
-class Teams:
+class BlockReduce:
     """The lanes lie `along` the reduction, or else each holds a result of its own."""
 
     steps: Steps
@@ -47,7 +47,7 @@ class Teams:
         )
         member = b.let((THREAD >> member_shift) & (members - 1), "member")
         bits, kept = b.let((members - 1) << member_shift, "bits"), 1 if self.along else lanes
-        team = Team(b, bits, [stage.combiner for stage in body.stages], kept)
+        team = ThreadGroup(b, bits, [stage.combiner for stage in body.stages], kept)
         strides = (terms if self.along else results).strides[0]
         unroll = _UNROLL if cost(body.nodes) <= 32 else 1
 
@@ -79,22 +79,26 @@ class Teams:
             with b.when(exists if body.row_wise else exists & eq(member, 0)):
                 if body.row_wise:
                     for (point,) in own_terms(start, 1):
-                        b.conclude(point, known)
+                        b.epilogue(point, known)
                     with b.when(eq(member, 0)):
-                        b.conclude_row(Point(start, strides, kept), known)
+                        b.row_epilogue(Point(start, strides, kept), known)
                 else:
-                    b.conclude(Point(start, strides, kept), known)
+                    b.epilogue(Point(start, strides, kept), known)
         return b.function(residents=4 if unroll > 1 and len(body.stages[0].inputs) == 1 else 2)
 
 
-def menu(body: Body) -> list[Teams]:
+def variants(body: Body) -> list[BlockReduce]:
     lanes, count = grid.vector_lanes(body), len(body.operands)
     read = range(count) if body.row_wise else body.stage_operands
     along = tuple(1 if dtype and k in read else None for k, dtype in enumerate(body.operands))
     # One operand of a product with a vector is the same for all results.
     free = body.stage_operands if body.stages[0].contraction else ()
     across = tuple(1 if dtype and k not in free else None for k, dtype in enumerate(body.operands))
-    return [Teams(along, lanes, True), Teams(across, lanes, False), Teams((None,) * count, 1, True)]
+    return [
+        BlockReduce(along, lanes, True),
+        BlockReduce(across, lanes, False),
+        BlockReduce((None,) * count, 1, True),
+    ]
 
 
 def _by_kind(kernel: Kernel) -> tuple[list[Axis], list[Axis]]:
@@ -113,11 +117,11 @@ def runs_across(kernel: Kernel) -> bool:
 
 def _members(results: int, terms: int, across: bool, target: Target) -> int:
     """The size of a team: larger while that fills the device, or while it leaves each enough."""
-    most = THREADS // team_size(results, WARP) if across else THREADS
-    coalesced = 1 if across else team_size(terms // 2, WARP)
-    filling = team_size(target.resident_threads // results, most)
-    needed = team_size(-(-terms // _MOST_TERMS), most)
-    return max(coalesced, needed, min(filling, team_size(terms // 4)))
+    most = THREADS // group_size(results, WARP) if across else THREADS
+    coalesced = 1 if across else group_size(terms // 2, WARP)
+    filling = group_size(target.resident_threads // results, most)
+    needed = group_size(-(-terms // _MOST_TERMS), most)
+    return max(coalesced, needed, min(filling, group_size(terms // 4)))
 
 
 def where_to_cut(kernel: Kernel, target: Target) -> tuple[Kernel, int, int] | None:
@@ -140,24 +144,24 @@ def where_to_cut(kernel: Kernel, target: Target) -> tuple[Kernel, int, int] | No
     return kernel, len(kernel.axes) - 2, chunk
 
 
-def schedule(kernel: Kernel, how: Scheduling) -> tuple[Teams, Binding]:
+def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[BlockReduce, LaunchParams]:
     parallel, reduced = _by_kind(kernel)
     if any(axis.extent == 0 for axis in reduced):
         reduced = [Axis(0, True, (0,) * len(kernel.accesses))]
         kernel = replace(kernel, axes=(*parallel, *reduced))
     if len(reduced) > _REDUCED_LEVELS:
         raise IRError("a kernel of several stages has more than two reduction axes")
-    across, options = runs_across(kernel), menu(kernel.body)
+    across, options = runs_across(kernel), variants(kernel.body)
     chosen, axes = options[across], parallel if across else reduced
-    if axes and (steps := how.own_steps(kernel, axes[-1])):
+    if axes and (steps := context.own_steps(kernel, axes[-1])):
         chosen = replace(chosen, steps=steps)
     whole = bool(axes) and axes[-1].extent % chosen.lanes == 0
-    if not whole or not grid.can_vectorise(kernel, axes[-1], chosen.lanes, chosen.steps, how):
+    if not whole or not grid.can_vectorize(kernel, axes[-1], chosen.lanes, chosen.steps, context):
         chosen = options[-1]
     results = grid.flat_sizes(kernel, parallel, LEVELS, 1 if chosen.along else chosen.lanes)
     terms = grid.flat_sizes(kernel, reduced, _REDUCED_LEVELS, chosen.lanes if chosen.along else 1)
-    members = _members(results[0], terms[0], across, how.target)
+    members = _members(results[0], terms[0], across, context.target)
     teams = THREADS // members
     shifts = (teams.bit_length() - 1, 0) if across else (0, members.bit_length() - 1)
     sizes = [*grid.common_sizes(kernel), *results, *terms, members, shifts[0], teams, shifts[1]]
-    return chosen, grid.bind(sizes, -(-results[0] // teams), how.target)
+    return chosen, grid.bind(sizes, -(-results[0] // teams), context.target)

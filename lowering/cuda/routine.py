@@ -14,9 +14,9 @@ from flowjit.ir.loops import Block, Buffer, Function, Routine
 from flowjit.ir.scalar import Expr, eq, minimum
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import THREADS, WARP
-from flowjit.lowering.cuda.team import Team, team_size
+from flowjit.lowering.cuda.thread_group import ThreadGroup, group_size
 from flowjit.lowering.routines import relocated, scratch_needed
-from flowjit.lowering.schedule import Launch, Scheduling, scratch_bytes
+from flowjit.lowering.schedule import Launch, ScheduleContext, scratch_bytes
 from flowjit.lowering.target import Target
 
 # What a block may have without asking for more.
@@ -45,7 +45,7 @@ class _Frame(LoopBuilder):
 
 
 @dataclass(frozen=True)
-class ThreadEach:
+class ThreadPerMatrix:
     """Runs a uniform routine in each of `threads` threads, on copies in shared memory.
 
     The block moves those together, so that global accesses coalesce. An element of all copies lies
@@ -135,12 +135,12 @@ class _BlockFrame(_Frame):
         )
         self.barrier()
         for s, partial in partials.items():
-            Team(self, self.threads - 1, [s.combiner]).combine(s.combiner, partial)
+            ThreadGroup(self, self.threads - 1, [s.combiner]).combine(s.combiner, partial)
             self.assign_all(s.variables, s.combiner.combine(s.variables, partial))
 
 
 @dataclass(frozen=True)
-class BlockEach:
+class BlockPerMatrix:
     """Gives each batch element a block. Scratch is in shared memory, unless it is too large."""
 
     shared_scratch: bool
@@ -163,41 +163,44 @@ class BlockEach:
         return replace(function, buffers=function.buffers + in_global)
 
 
-def menu(kernel: RoutineKernel) -> list[ThreadEach | BlockEach]:
+def variants(kernel: RoutineKernel) -> list[ThreadPerMatrix | BlockPerMatrix]:
     routine = kernel.routine
     if not routine.uniform:
-        return [BlockEach(shared_scratch=True), BlockEach(shared_scratch=False)]
+        return [BlockPerMatrix(shared_scratch=True), BlockPerMatrix(shared_scratch=False)]
     pairs = zip(routine.arrays, kernel.lengths, strict=True)
     each = sum(x.buffer.dtype.itemsize * n for x, n in pairs) + sum(
         x.itemsize * n for x, n in scratch_needed(kernel)
     )
     # The largest systems in float64 leave room for half a warp. The rest only helps to copy.
     threads = next(n for n in (128, 64, WARP, WARP // 2) if (n + 1) * each <= _SHARED_BYTES - 256)
-    return [ThreadEach(kernel.lengths, threads)]
+    return [ThreadPerMatrix(kernel.lengths, threads)]
 
 
-def schedule(kernel: RoutineKernel, how: Scheduling) -> Launch:
-    chosen = menu(kernel)[0]
-    if isinstance(chosen, ThreadEach):
+def schedule(kernel: RoutineKernel, context: ScheduleContext) -> Launch:
+    chosen = variants(kernel)[0]
+    if isinstance(chosen, ThreadPerMatrix):
         threads = max(chosen.threads, WARP)
         sizes = (kernel.batch, *kernel.lengths, threads, *kernel.sizes)
-        return how.launch(
+        return context.launch(
             kernel,
             chosen,
-            grid.bind(sizes, -(-kernel.batch // chosen.threads), how.target, threads),
+            grid.bind(sizes, -(-kernel.batch // chosen.threads), context.target, threads),
         )
     # A thread for each row of a square array.
-    threads = max(team_size(isqrt(max(kernel.lengths))), WARP)
-    binding = grid.bind(
-        (kernel.batch, *kernel.lengths, threads, *kernel.sizes), kernel.batch, how.target, threads
+    threads = max(group_size(isqrt(max(kernel.lengths))), WARP)
+    params = grid.bind(
+        (kernel.batch, *kernel.lengths, threads, *kernel.sizes),
+        kernel.batch,
+        context.target,
+        threads,
     )
     scratch = scratch_needed(kernel)
     room = scratch_bytes(*(dtype.itemsize * length for dtype, length in scratch))
     # The rest of the shared memory is for teams.
     if room <= _SHARED_BYTES - 8192:
-        return how.launch(kernel, chosen, binding._replace(scratch_bytes=room))
-    binding = binding._replace(tasks=min(binding.tasks, how.target.resident_threads // threads))
-    extra = tuple(how.temporary(dtype, length * binding.tasks) for dtype, length in scratch)
-    return how.launch(kernel, BlockEach(shared_scratch=False), binding)._replace(
+        return context.launch(kernel, chosen, params._replace(scratch_bytes=room))
+    params = params._replace(tasks=min(params.tasks, context.target.resident_threads // threads))
+    extra = tuple(context.temporary(dtype, length * params.tasks) for dtype, length in scratch)
+    return context.launch(kernel, BlockPerMatrix(shared_scratch=False), params)._replace(
         extra_buffers=extra
     )

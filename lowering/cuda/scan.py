@@ -11,13 +11,13 @@ from flowjit.lowering.body_builder import Point, stage_results
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
 from flowjit.lowering.cuda.reduce import runs_across
-from flowjit.lowering.cuda.team import Team, team_size
-from flowjit.lowering.schedule import Binding, Scheduling, scan_length
+from flowjit.lowering.cuda.thread_group import ThreadGroup, group_size
+from flowjit.lowering.schedule import LaunchParams, ScheduleContext, scan_length
 from flowjit.lowering.target import Target
 
 
 @dataclass(frozen=True)
-class TeamScan:
+class BlockScan:
     """A team moves along each row, an element to a member, and carries the total forward.
 
     If the rows lie side by side in memory, each has a team of one.
@@ -27,7 +27,7 @@ class TeamScan:
         b, (stage,) = GridBuilder(body, target), body.stages
         rows, terms = FlatAxes(b, "row", LEVELS), FlatAxes(b, "term", 1)
         members, teams, team_shift = map(b.size, ["members", "teams", "team_shift"])
-        team = Team(b, b.let(members - 1, "bits"), [stage.combiner])
+        team = ThreadGroup(b, b.let(members - 1, "bits"), [stage.combiner])
         with b.grid_stride("first", rows.total, teams) as first:
             row = b.let(first + (THREAD >> team_shift), "row")
             start = rows.locate(b.let(minimum(row, rows.total - 1)), b.starts)
@@ -44,12 +44,12 @@ class TeamScan:
                 team.combine(stage.combiner, total, prefix)
                 b.assign_all(carried, b.combine(stage.combiner, carried, total))
                 with b.when(present):
-                    b.conclude(point, stage_results(0, prefix))
+                    b.epilogue(point, stage_results(0, prefix))
         return b.function()
 
 
 def _members(kernel: Kernel) -> int:
-    return 1 if runs_across(kernel) else team_size(scan_length(kernel))
+    return 1 if runs_across(kernel) else group_size(scan_length(kernel))
 
 
 def chunk_for(kernel: Kernel, target: Target) -> int | None:
@@ -59,10 +59,10 @@ def chunk_for(kernel: Kernel, target: Target) -> int | None:
     return chunk if scan_length(kernel) > 2 * chunk else None
 
 
-def schedule(kernel: Kernel, how: Scheduling) -> tuple[TeamScan, Binding]:
+def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[BlockScan, LaunchParams]:
     rows = grid.flat_sizes(kernel, [x for x in kernel.axes if not x.reduced], LEVELS)
     terms = grid.flat_sizes(kernel, [x for x in kernel.axes if x.reduced], 1)
     members = _members(kernel)
     teams = THREADS // members
     sizes = [*grid.common_sizes(kernel), *rows, *terms, members, teams, members.bit_length() - 1]
-    return TeamScan(), grid.bind(sizes, -(-rows[0] // teams), how.target)
+    return BlockScan(), grid.bind(sizes, -(-rows[0] // teams), context.target)

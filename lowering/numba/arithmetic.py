@@ -24,7 +24,7 @@ def uniform(build: Build, result: Result = "same") -> Intrinsic:
 
     def unified(code: Code, *operands: Typed) -> LLVMValue:
         dtype, lanes = common_type(operands)
-        return build(code, dtype, *(code.widen(x, dtype, lanes) for x in operands))
+        return build(code, dtype, *(code.broadcast(x, dtype, lanes) for x in operands))
 
     return Intrinsic(result, unified)
 
@@ -105,7 +105,7 @@ def power(code: Code, dtype: DType, base: LLVMValue, exponent: LLVMValue) -> LLV
 
 def _select(code: Code, condition: Typed, *choices: Typed) -> LLVMValue:
     dtype, lanes = common_type(choices)
-    return code.b.select(condition.value, *(code.widen(x, dtype, lanes) for x in choices))
+    return code.b.select(condition.value, *(code.broadcast(x, dtype, lanes) for x in choices))
 
 
 def _half(which: int) -> Intrinsic:
@@ -153,7 +153,7 @@ def _compress(code: Code, x: Typed, mask: Typed) -> LLVMValue:
 
 
 def _cast(code: Code, x: Typed, to: Typed) -> LLVMValue:
-    return code.widen(x, to.dtype, to.lanes)
+    return code.broadcast(x, to.dtype, to.lanes)
 
 
 def _bitcast(code: Code, x: Typed, to: Typed) -> LLVMValue:

@@ -97,9 +97,9 @@ class _Emitter:
     def _access(self, verb: str, place: str, s: loops.Load | loops.Store) -> str:
         if s.ahead is not None:
             return f"{verb}_ahead({place}, {self.expr(s.ahead)})"
-        mask, bypass = (s.mask, s.bypass) if isinstance(s, loops.Store) else (None, None)
-        if bypass is not None:
-            return f"store_bypassing({place}, {self.expr(bypass)})"
+        mask, nontemporal = (s.mask, s.nontemporal) if isinstance(s, loops.Store) else (None, None)
+        if nontemporal is not None:
+            return f"store_nontemporal({place}, {self.expr(nontemporal)})"
         optional = [s.count, None if scalar.is_const(s.stride, 1) else s.stride, mask]
         while optional and optional[-1] is None:
             optional.pop()

@@ -3,7 +3,7 @@
     load(pointer, index, type[, count[, stride]])
     store(pointer, index, value[, count[, stride[, mask]]])
     load_ahead(pointer, index, type, bytes), store_ahead(pointer, index, value, bytes)
-    store_bypassing(pointer, index, value, whether)
+    store_nontemporal(pointer, index, value, whether)
 
 Those with `ahead` also prefetch, so many bytes further on.
 A bool is a byte, and any byte but zero is true.
@@ -235,7 +235,7 @@ def _store_ahead(code: Code, pointer: Typed, index: Typed, x: Typed, ahead: Type
     _store(code, pointer, index, x)
 
 
-def _store_bypassing(code: Code, pointer: Typed, index: Typed, x: Typed, whether: Typed) -> None:
+def _store_nontemporal(code: Code, pointer: Typed, index: Typed, x: Typed, whether: Typed) -> None:
     """It needs no fence: a thread passes a locked instruction before another uses its results."""
     b, memory = code.b, _Lanes(code, pointer, x.lanes)
     value, address = code.convert(x, memory.dtype), memory.address(index.value)
@@ -321,7 +321,7 @@ INTRINSICS = {
     "store": Intrinsic("none", _store),
     "load_ahead": Intrinsic("named", _load_ahead),
     "store_ahead": Intrinsic("none", _store_ahead),
-    "store_bypassing": Intrinsic("none", _store_bypassing),
+    "store_nontemporal": Intrinsic("none", _store_nontemporal),
     "transpose_in": _transpose(inward=True),
     "transpose_out": _transpose(inward=False),
     "on_stack": Intrinsic("pointer", _on_stack),

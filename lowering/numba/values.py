@@ -166,7 +166,7 @@ class Code:
         otherwise = self.splat(element_type(dtype)(least), x.lanes)
         return Typed(self.b.select(in_range, whole, otherwise), dtype, x.lanes)
 
-    def widen(self, x: Typed, dtype: DType, lanes: int) -> LLVMValue:
+    def broadcast(self, x: Typed, dtype: DType, lanes: int) -> LLVMValue:
         return self.splat(self.convert(x, dtype), lanes)
 
     def on_stack(self, kind: ir.Type) -> LLVMValue:

@@ -31,8 +31,8 @@ def programs(name, dtype):
 
 
 @cache
-def check_unit(unit, in_float32):
-    source = emit(unit.loops())
+def check_variant(variant, in_float32):
+    source = emit(variant.loops())
     for target in TARGETS:
         cubin = objects.compile_kernel(source, "entry_point", target)
         assert cubin.startswith(b"\x7fELF") and b".text.entry_point\0" in cubin
@@ -46,8 +46,8 @@ def test_every_op(name, dtype):
         x for p in programs(name, dtype) for x in scheduler.schedule_program(p, TARGETS[0])[1]
     ]
     assert launches
-    for unit in dict.fromkeys(launch.unit for launch in launches):
-        check_unit(unit, dtype == "float32" and name not in WIDE_BY_DEFINITION)
+    for variant in dict.fromkeys(launch.variant for launch in launches):
+        check_variant(variant, dtype == "float32" and name not in WIDE_BY_DEFINITION)
 
 
 @pytest.mark.parametrize(
@@ -56,10 +56,14 @@ def test_every_op(name, dtype):
 )
 def test_every_schedule(name):
     kernels = [kernel for program in programs(name, "float32") for kernel in program.kernels]
-    units = {repr(unit.schedule): unit for x in kernels for unit in scheduler.menu(x, TARGETS[0])}
-    assert units
-    for unit in units.values():
-        check_unit(unit, in_float32=True)
+    variants = {
+        repr(variant.schedule): variant
+        for x in kernels
+        for variant in scheduler.variants(x, TARGETS[0])
+    }
+    assert variants
+    for variant in variants.values():
+        check_variant(variant, in_float32=True)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from flowjit.runtime import objects
 from flowjit.runtime.array import layout
 from flowjit.tools.rehearsal import Mime, stand_in
 from tests import definitions, fusible
-from tests.cuda.test_compile import TARGETS, check_unit
+from tests.cuda.test_compile import TARGETS, check_variant
 from tests.cuda.test_ops import assert_agree
 from tests.support import some
 
@@ -34,10 +34,10 @@ def test_cubins(name):
     with intercepting(mime := Mime()):
         function(*(stand_in(layout(flow.float32, shape)) for shape in shapes))
     programs = [work.program(TARGETS[0]) for work in mime.instances]
-    units = {x.unit for p in programs for x in scheduler.schedule_program(p, TARGETS[0])[1]}
-    assert units
-    for unit in units:
-        check_unit(unit, in_float32=True)
+    variants = {x.variant for p in programs for x in scheduler.schedule_program(p, TARGETS[0])[1]}
+    assert variants
+    for variant in variants:
+        check_variant(variant, in_float32=True)
 
 
 @pytest.mark.parametrize("name", some([name for name in CASES if "update" not in name], 2))

@@ -6,7 +6,7 @@ import pytest
 import flowjit as flow
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
-from flowjit.lowering.cuda import contract
+from flowjit.lowering.cuda import gemm
 from tests import support
 from tests.samples import Samples
 from tests.support import FLOATS, ON_GPU, assert_same, matrix, registered, some
@@ -181,7 +181,7 @@ def test_convolutions_and_their_gradients(shape, filters, options):
 
 @pytest.mark.parametrize("depth", [197, *[4096, 1_000_003] * ON_GPU])
 def test_a_product_with_one_tile_is_split_along_its_depth(depth, monkeypatch):
-    monkeypatch.setattr(contract, "_processors", lambda target: 132)
+    monkeypatch.setattr(gemm, "_processors", lambda target: 132)
     a = np.random.default_rng(support.SEED).integers(-2, 3, (depth, 17)).astype(np.float32)
     x, before = flow.tensor(a, device="cuda"), support.launches()
     found = x.T @ x

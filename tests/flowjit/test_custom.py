@@ -229,7 +229,7 @@ def test_a_long_reduction_is_shared_out_and_stays_accurate():
 def test_it_is_one_kernel_and_fuses_with_others():
     x = flow.ones(40, 50)
     assert flow.dump(d.layer_norm, x, x[0], stage="kernel").count("kernel @") == 1
-    assert "Tiled" in flow.dump(d.min_plus, x, x.T.contiguous(), stage="loops")
+    assert "Gemm" in flow.dump(d.min_plus, x, x.T.contiguous(), stage="loops")
     chain = flow.compile(lambda x: d.logsumexp(d.softplus(x * 2)) + 1)
     text = flow.dump(chain, x, stage="kernel")
     assert re.findall(r"kernel @\S+ of (.*) {", text) == ["mul, softplus, logsumexp, add"]

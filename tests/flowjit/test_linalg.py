@@ -65,7 +65,7 @@ def test_large_solvers_agree_with_numpy(n):
 def test_a_factorisation_does_not_copy_its_matrix_for_each_panel(function):
     with flow.profile() as profile:
         function(A := flow.eye(1024))
-    copies = [x for x in profile.kernels() if x.schedule in ("Pointwise", "Transposing")]
+    copies = [x for x in profile.kernels() if x.schedule in ("Pointwise", "Transpose")]
     assert 0 < sum(x.bytes for x in copies) < 16 * A.nbytes
 
 

@@ -102,7 +102,7 @@ features.update({name: False for name in sys.argv[1:]})
 llvm.get_host_cpu_features = lambda: features
 import flowjit as flow
 from flowjit.runtime import kernels
-print(flow.tensor([1.0, 2.0]).neg().tolist(), *{unit.target.name for unit in kernels._by_unit})
+print(flow.tensor([1.0, 2.0]).neg().tolist(), *{x.target.name for x in kernels._by_variant})
 """
 
 
@@ -113,8 +113,8 @@ def test_a_process_takes_the_best_level_that_it_can_run(tmp_path, monkeypatch):
         precompile.StandIns(dtypes.F32)(2).neg()
     for target in map(find_target, levels):
         machine.runtime_entry(target, Need("runtime", ""))
-        for unit in precompile.units_of(mime.instances, target):
-            kernels.entry_for(unit, Need("neg", ""))
+        for variant in precompile.variants_of(mime.instances, target):
+            kernels.entry_for(variant, Need("neg", ""))
     store.note_shipped(levels)
     for without in ([], ["avx512vl"], ["avx512vl", "fma"]):
         fit = [x for x in RUNNABLE if not find_target(x).enabled & {*without}]
@@ -126,11 +126,11 @@ def test_a_process_takes_the_best_level_that_it_can_run(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "dtype"), registered(take=6)[:: 4 if FULL else 1])
 def test_kernels_compile_for_aarch64(name, dtype):
     target = find_target("cpu:aarch64")
-    own = precompile.units_for([name], [dtypes.by_name(dtype)], target)
+    own = precompile.variants_for([name], [dtypes.by_name(dtype)], target)
     # Every op's list has the copies, and the list of an op that only copies has nothing else.
-    units = [x for x, op in own.items() if op != "copy"] or list(own)
-    for unit in random.Random(0).choices(units, k=2):
-        code = kernels.entry_for(unit, Need(name, "")).code
+    variants = [x for x, op in own.items() if op != "copy"] or list(own)
+    for variant in random.Random(0).choices(variants, k=2):
+        code = kernels.entry_for(variant, Need(name, "")).code
         assert code[:4] == b"\x7fELF" and code[18] == 183 and objects.checked(code)
 
 

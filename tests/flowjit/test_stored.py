@@ -123,7 +123,7 @@ def test_a_bundle_is_used_only_by_its_own_toolchain(empty_cache, monkeypatch, on
     on_machine("sse")
     forget_plans()
     monkeypatch.setenv("FLOWJIT_CACHE_DIR", str(empty_cache))
-    monkeypatch.setattr(kernels, "_by_unit", {})
+    monkeypatch.setattr(kernels, "_by_variant", {})
     entries = bundle.import_(FOLDER / "bundle.zip")
     sound, faults = upkeep.survey()
     assert sorted(sound.values()) == sorted(entries) and len(entries) == 2 and not faults

@@ -8,7 +8,7 @@ from flowjit.core.interception import intercepting
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
 from flowjit.lowering import scheduler
-from flowjit.tools.precompile import units_for
+from flowjit.tools.precompile import variants_for
 from flowjit.tools.rehearsal import Mime
 from tests.support import ALL, FULL, MACHINES, SEED, by_tier, python, some
 from tests.sweep import sweep
@@ -18,7 +18,7 @@ def units_needed(works, target):
     """What these would launch where nothing may be compiled, and so nothing is specialised."""
     programs = [work.program(target) for work in dict.fromkeys(works)]
     return {
-        launch.unit
+        launch.variant
         for program in programs
         for launch in scheduler.schedule_program(program, target, 2, specialise=False)[1]
     }
@@ -35,7 +35,7 @@ def test_precompile_lists_all_that_a_sweep_needs(name):
         other, (target, _) = rng.choice(ALL), rng.choice(list(MACHINES.values()))
         with intercepting(mime := Mime()):
             sweep(name, dtype.name, other, rounds)
-        listed = units_for([name], [dtype, dtypes.by_name(other)], target)
+        listed = variants_for([name], [dtype, dtypes.by_name(other)], target)
         unlisted = [x.describe() for x in units_needed(mime.instances, target) - listed.keys()]
         assert not unlisted, f"{dtype.name} with {other}: {unlisted[0]}"
 

@@ -19,7 +19,7 @@ from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.target import find_target
 from flowjit.nn import functional as F
 from flowjit.runtime import objects
-from flowjit.tools.precompile import units_for
+from flowjit.tools.precompile import variants_for
 from flowjit.tools.rehearsal import Mime, Performance
 from tests.samples import Samples
 from tests.stages import assert_same_outcome, lower, run_as_kernels, run_as_loops
@@ -88,23 +88,23 @@ SHARED = {
         (9, 1203),
         (40, 1203),
     ),
-    "a transpose": ("Transposing", lambda x: x.T.contiguous(), (211, 237)),
-    "many rows": ("Rows", lambda x: x.argmax(1), (71, 703)),
-    "rows abreast": ("RowsAbreast", lambda x: x.sum(1), (71, 703)),
-    "a row in chunks": ("RowsAbreast", lambda x: x.sum(), (70_003,)),
-    "passes over rows": ("Rows", lambda x: x.softmax(1), (23, 703)),
-    "strips of columns": ("Columns", lambda x: x.amin(0), (11, 4503)),
-    "columns in chunks": ("Columns", lambda x: x.sum(0), (523, 131)),
-    "passes over columns": ("Columns", lambda x: x.softmax(0), (37, 403)),
-    "scans of columns": ("Running", lambda x: x.cumsum(1), (5, 67, 203)),
-    "tiles": ("Tiled", lambda a, b: a @ b, (37, 29), (29, 131)),
-    "staged tiles": ("Tiled", lambda a, b: a.T @ b.T, (19, 53), (133, 19)),
-    "deep tiles": ("Tiled", lambda a, b: a @ b, (2, 7, 403), (2, 403, 29)),
-    "windows": ("Windowed", F.conv2d, (4, 3, 11, 21), (11, 3, 3, 2)),
-    "planes": ("Sliding", partial(F.conv2d, groups=3), (1, 3, 47, 131), (3, 1, 2, 2)),
-    "a selection": ("Append", lambda x: x[x > 0], (25_003,)),
-    "small matrices": ("InLanes", lambda x: flow.linalg.det(x), (203, 2, 2)),
-    "short sorts": ("OneByOne", lambda x: x.sort().indices, (59, 15)),
+    "a transpose": ("Transpose", lambda x: x.T.contiguous(), (211, 237)),
+    "many rows": ("InnerReduce", lambda x: x.argmax(1), (71, 703)),
+    "rows abreast": ("InnerReduceUnrolled", lambda x: x.sum(1), (71, 703)),
+    "a row in chunks": ("InnerReduceUnrolled", lambda x: x.sum(), (70_003,)),
+    "passes over rows": ("InnerReduce", lambda x: x.softmax(1), (23, 703)),
+    "strips of columns": ("OuterReduce", lambda x: x.amin(0), (11, 4503)),
+    "columns in chunks": ("OuterReduce", lambda x: x.sum(0), (523, 131)),
+    "passes over columns": ("OuterReduce", lambda x: x.softmax(0), (37, 403)),
+    "scans of columns": ("Scan", lambda x: x.cumsum(1), (5, 67, 203)),
+    "tiles": ("Gemm", lambda a, b: a @ b, (37, 29), (29, 131)),
+    "staged tiles": ("Gemm", lambda a, b: a.T @ b.T, (19, 53), (133, 19)),
+    "deep tiles": ("Gemm", lambda a, b: a @ b, (2, 7, 403), (2, 403, 29)),
+    "windows": ("ImplicitGemm", F.conv2d, (4, 3, 11, 21), (11, 3, 3, 2)),
+    "planes": ("DepthwiseConv", partial(F.conv2d, groups=3), (1, 3, 47, 131), (3, 1, 2, 2)),
+    "a selection": ("CompactionWrite", lambda x: x[x > 0], (25_003,)),
+    "small matrices": ("BatchVectorized", lambda x: flow.linalg.det(x), (203, 2, 2)),
+    "short sorts": ("PerMatrix", lambda x: x.sort().indices, (59, 15)),
 }
 
 
@@ -117,16 +117,17 @@ def test_all_levels_agree_where_tiles_and_threads_begin(name, machine, on_machin
     given = [flow.tensor(rng.integers(-4, 5, shape).astype(np.float32)) for shape in shapes]
     with intercepting(witness := Witness(MACHINES[machine][0])):
         call(*given)
-    shared = [x for x in witness.launches if x.binding.tasks > 1 and not x.binding.in_order]
-    assert schedule in [type(x.unit.schedule).__name__ for x in shared]
+    shared = [x for x in witness.launches if x.params.tasks > 1 and not x.params.in_order]
+    assert schedule in [type(x.variant.schedule).__name__ for x in shared]
 
 
 def test_every_kind_of_schedule_has_a_case_with_several_tasks():
     kinds = {
-        type(unit.schedule).__name__ for unit in units_for(_OF_EACH_KIND, [flow.float32], HOST)
+        type(variant.schedule).__name__
+        for variant in variants_for(_OF_EACH_KIND, [flow.float32], HOST)
     }
-    # `Count` runs before each `Append`, with the same tasks.
-    assert kinds == {"Count", *(schedule for schedule, *_ in SHARED.values())}
+    # `CompactionCount` runs before each `CompactionWrite`, with the same tasks.
+    assert kinds == {"CompactionCount", *(schedule for schedule, *_ in SHARED.values())}
 
 
 @pytest.mark.parametrize("chunks", [1, 2, 3])
@@ -142,7 +143,7 @@ def test_a_scatter_whose_tasks_would_collide_runs_in_order():
         found = flow.zeros(5).index_add_(0, positions, flow.ones(40_003))
     assert found.tolist() == np.bincount(positions).tolist()
     _, launches = scheduler.schedule_program(run.instances[-1].program(), HOST, threads=2)
-    assert launches[-1].binding.tasks > 1 and launches[-1].binding.in_order
+    assert launches[-1].params.tasks > 1 and launches[-1].params.in_order
 
 
 def test_a_gpu_cuts_a_long_sum_of_short_runs_between_the_runs():
@@ -169,10 +170,19 @@ def test_tasks_that_would_collide_are_found_out(monkeypatch):
 @pytest.mark.parametrize("level", some(["v2", "v3", "v4"], 1))
 def test_each_kind_of_schedule_compiles_for_each_level(level):
     target = find_target(f"cpu:x86-64-{level}")
-    kinds = {type(unit.schedule): unit for unit in units_for(_OF_EACH_KIND, [flow.float32], target)}
-    assert {cpu.contract.Tiled, cpu.compact.Append, cpu.routine.InLanes} < kinds.keys()
-    for unit in kinds.values():
-        assert objects.compile_kernel(emit(unit.loops()), "kernel", target).startswith(b"\x7fELF")
+    kinds = {
+        type(variant.schedule): variant
+        for variant in variants_for(_OF_EACH_KIND, [flow.float32], target)
+    }
+    assert {
+        cpu.gemm.blocking.Gemm,
+        cpu.stream_compaction.CompactionWrite,
+        cpu.routine.BatchVectorized,
+    } < kinds.keys()
+    for variant in kinds.values():
+        assert objects.compile_kernel(emit(variant.loops()), "kernel", target).startswith(
+            b"\x7fELF"
+        )
 
 
 @pytest.mark.slow
@@ -196,9 +206,9 @@ def test_float32_kernels_use_whole_vectors_and_no_doubles(call, instruction, lev
 @pytest.mark.parametrize(("side", "copies"), [(8, 0), (64, 1), (4096, 1), (4097, 0)])
 def test_a_transposed_operand_of_middling_size_is_copied_by_a_kernel_on_the_menu(side, copies):
     x = flow.empty(side, side, dtype=flow.float32)
-    assert flow.dump(flow.add, x, x.T, stage="loops").count("Transposing()") == copies
-    units = units_for(["add"], [flow.float32], find_target("cpu"))
-    assert cpu.transpose.Transposing() in {unit.schedule for unit in units}
+    assert flow.dump(flow.add, x, x.T, stage="loops").count("Transpose()") == copies
+    variants = variants_for(["add"], [flow.float32], find_target("cpu"))
+    assert cpu.transpose.Transpose() in {variant.schedule for variant in variants}
 
 
 def test_code_that_calls_an_unknown_helper_is_refused():
@@ -212,7 +222,7 @@ def test_code_that_calls_an_unknown_helper_is_refused():
 def test_stores_that_bypass_the_cache_land_at_any_alignment(dtype, monkeypatch, on_machine):
     zen = replace(find_target("cpu"), processor="znver2")
     monkeypatch.setitem(MACHINES, "zen", (zen, 2))
-    monkeypatch.setattr(cpu.nest, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(cpu.tiling, "_CACHED_BYTES", 0)
     on_machine("zen")
     array = np.random.default_rng(0).integers(0, 9, (97, 1001)).astype(dtype)
     x = flow.tensor(array)
@@ -231,7 +241,7 @@ def test_stores_that_bypass_the_cache_land_at_any_alignment(dtype, monkeypatch, 
 def test_a_sliding_window_stays_in_bounds(stride, machine):
     x, weight = flow.arange(2 * 10 * 37.0).view(1, 2, 10, 37) % 7, flow.ones(2, 1, 2, 3)
     convolve = partial(flow.nn.functional.conv2d, x, weight, flow.ones(2), stride, groups=2)
-    assert "Sliding(" in flow.dump(convolve, stage="loops")
+    assert "DepthwiseConv(" in flow.dump(convolve, stage="loops")
     with intercepting(Witness(MACHINES[machine][0])):
         found = convolve()
     windows = np.lib.stride_tricks.sliding_window_view(x.numpy(), (2, 3), (2, 3))

@@ -12,7 +12,7 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
-from flowjit.lowering.schedule import Unit
+from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, gpu_target
 from flowjit.runtime import kernels, keys
 from flowjit.runtime.kernels import Need
@@ -100,7 +100,7 @@ class Device:
         self._push: Callable[..., Any] = api().cuCtxPushCurrent
         self._pop: Callable[..., Any] = api().cuCtxPopCurrent
         self.launching = threading.RLock()  # Held while a plan's parameters are filled in and read.
-        self._functions: dict[Unit, Any] = {}
+        self._functions: dict[KernelVariant, Any] = {}
 
     def __enter__(self) -> None:
         # Popping it again leaves the current device as other libraries had set it.
@@ -121,16 +121,16 @@ class Device:
         steps: list[Any] = [partial(self._push, self.context), work, self._pop]
         return Finalizer(list, map(operator.call, steps))
 
-    def function(self, unit: Unit, need: Need) -> Any:
+    def function(self, variant: KernelVariant, need: Need) -> Any:
         with kernels.lock:
-            if unit not in self._functions:
-                entry = kernels.entry_for(unit, need)
+            if variant not in self._functions:
+                entry = kernels.entry_for(variant, need)
                 module = self.call("cuModuleLoadData", entry.code)
-                self._functions[unit] = self.call(
+                self._functions[variant] = self.call(
                     "cuModuleGetFunction", module, keys.symbol(entry.key).encode()
                 )
-                kernels.counts["units"] += 1
-            return self._functions[unit]
+                kernels.counts["variants"] += 1
+            return self._functions[variant]
 
     def order(self, first: int, then: int) -> None:
         """Make stream `then` wait for the work that stream `first` has so far."""

@@ -33,18 +33,16 @@ class _Step:
     def __init__(
         self, launch: Launch, buffers: Sequence[Memory], device: Device, need: Need
     ) -> None:
-        kernel, binding = launch.kernel, launch.binding
-        self.function = device.function(launch.unit, need)
-        self.shape = (binding.tasks, 1, 1, binding.threads, 1, 1, binding.scratch_bytes)
+        kernel, params = launch.kernel, launch.params
+        self.function = device.function(launch.variant, need)
+        self.shape = (params.tasks, 1, 1, params.threads, 1, 1, params.scratch_bytes)
         self.status = kernel.status if isinstance(kernel, Kernel) else 0
         # The status word's address comes after those of the program's buffers.
         starts = list(zip(launch.buffers, launch.shifts(buffers), strict=True))
         self.buffers = list(enumerate(starts + [(-1, 0)] * bool(self.status)))
         first = len(self.buffers)
         leading = first + len(launch.scalars)
-        self.words = (ctypes.c_int64 * (leading + len(binding.sizes)))(
-            *[0] * leading, *binding.sizes
-        )
+        self.words = (ctypes.c_int64 * (leading + len(params.sizes)))(*[0] * leading, *params.sizes)
         start = ctypes.addressof(self.words)
         self.pointers = (ctypes.c_void_p * len(self.words))(
             *range(start, start + 8 * len(self.words), 8)

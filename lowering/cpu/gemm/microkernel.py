@@ -9,8 +9,8 @@ from flowjit.ir.loop_builder import Size
 from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr
 from flowjit.lowering.body_builder import Steps
-from flowjit.lowering.cpu import nest
-from flowjit.lowering.cpu.nest import NestBuilder
+from flowjit.lowering.cpu import tiling
+from flowjit.lowering.cpu.tiling import TiledBuilder
 from flowjit.lowering.target import Target
 
 # A staged block of the right operand takes up to half of a 1 MiB L2.
@@ -48,13 +48,13 @@ def tile_vectors(columns: int, native: int, target: Target, narrows: bool = True
     return max(vectors for vectors in tile_shapes(target) if 8 * work(vectors) <= 9 * needed)
 
 
-def spill_tile(b: NestBuilder, spill: Buffer, sums: list[Expr], pitch: int, at: Size = 0) -> None:
+def spill_tile(b: TiledBuilder, spill: Buffer, sums: list[Expr], pitch: int, at: Size = 0) -> None:
     for r, total in enumerate(sums):
         b.store(spill, at + r * pitch, total)
 
 
 def tile_sums(
-    b: NestBuilder,
+    b: TiledBuilder,
     height: int,
     lanes: int,
     columns: Expr,
@@ -90,8 +90,8 @@ def shared_blocks(
     down, across = -(-rows // _MAX_ROWS), -(-columns // widest)
 
     def block(down: int, across: int) -> tuple[int, int]:
-        height = nest.even_block(rows, -(-rows // down), tile[0])
-        return height, nest.even_block(columns, -(-columns // across), tile[1])
+        height = tiling.even_block(rows, -(-rows // down), tile[0])
+        return height, tiling.even_block(columns, -(-columns // across), tile[1])
 
     def time(block: tuple[int, int]) -> int:
         tasks = sheets * -(-rows // block[0]) * -(-columns // block[1])

@@ -17,8 +17,8 @@ from flowjit.ir.scalar import cast, const, eq, index, minimum
 from flowjit.lowering.body_builder import Point
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
-from flowjit.lowering.cuda.team import Team
-from flowjit.lowering.schedule import Launch, Scheduling
+from flowjit.lowering.cuda.thread_group import ThreadGroup
+from flowjit.lowering.schedule import Launch, ScheduleContext
 from flowjit.lowering.target import Target
 
 _PER_THREAD = 4
@@ -34,7 +34,7 @@ SUMMING = Body(
 
 
 @dataclass(frozen=True)
-class Compacting:
+class StreamCompaction:
     """The body has one more operand: the counts to write, or else their running sums to read."""
 
     counting: bool
@@ -44,7 +44,7 @@ class Compacting:
         assert store.mask is not None and store.room is not None
         axes, chunks = FlatAxes(b, "item", LEVELS), b.size("chunks")
         adding, counts = combiners.total(I32), len(body.operands) - 1
-        team = Team(b, index(THREADS - 1), [adding])
+        team = ThreadGroup(b, index(THREADS - 1), [adding])
         with b.grid_stride("chunk", chunks) as chunk:
             first = b.let(chunk * _CHUNK + THREAD * _PER_THREAD, "first")
             total, chosen = b.variable(const(I32, 0), "total"), []
@@ -71,19 +71,19 @@ class Compacting:
         return b.function()
 
 
-def menu(body: Body) -> list[tuple[Body, Compacting]]:
+def variants(body: Body) -> list[tuple[Body, StreamCompaction]]:
     counted = replace(body, operands=(*body.operands, I64))
-    return [(counted, Compacting(counting=True)), (counted, Compacting(counting=False))]
+    return [(counted, StreamCompaction(counting=True)), (counted, StreamCompaction(counting=False))]
 
 
-def schedule(kernel: Kernel, how: Scheduling) -> tuple[list[Launch], Kernel, list[Launch]]:
+def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[list[Launch], Kernel, list[Launch]]:
     """The launches that count, the kernel that sums the counts, and the launches that append."""
     parts = list(grid.peeled(kernel))
     chunks = -(-prod(axis.extent for axis in parts[0].axes) // _CHUNK)
-    counts, sums = (how.temporary(I64, chunks * len(parts)) for _ in range(2))
+    counts, sums = (context.temporary(I64, chunks * len(parts)) for _ in range(2))
     rounds: list[list[Launch]] = [[], []]
     for found, buffer, (body, chosen) in zip(
-        rounds, (counts, sums), menu(kernel.body), strict=True
+        rounds, (counts, sums), variants(kernel.body), strict=True
     ):
         for number, part in enumerate(parts):
             axes = tuple(axis._replace(strides=(*axis.strides, 0)) for axis in part.axes)
@@ -91,7 +91,7 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[list[Launch], Kernel, lis
                 axes, (*part.accesses, Access(buffer, number * chunks)), part.scalars, body
             )
             sizes = [*grid.common_sizes(counted), *grid.flat_sizes(counted, axes, LEVELS), chunks]
-            found.append(how.launch(counted, chosen, grid.bind(sizes, chunks, how.target)))
+            found.append(context.launch(counted, chosen, grid.bind(sizes, chunks, context.target)))
     summing = Kernel(
         (Axis(chunks * len(parts), True, (1, 1)),), (Access(counts), Access(sums)), (), SUMMING
     )

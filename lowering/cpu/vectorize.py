@@ -22,7 +22,7 @@ def _varying(block: Block, seeds: set[Expr], loads_vary: bool) -> set[Expr]:
     return found
 
 
-class _Widener:
+class _Vectorizer:
     """Rewrites a block in which `vectors` replace some variables. Subclasses place the lanes."""
 
     def __init__(self, varying: set[Expr], lanes: int) -> None:
@@ -65,7 +65,7 @@ class _Widener:
         return s
 
 
-class _AcrossBatch(_Widener):
+class _AcrossBatch(_Vectorizer):
     def __init__(self, block: Block, lanes: int, staged: dict[loops.Buffer, loops.Buffer]) -> None:
         super().__init__(_varying(block, set(), loads_vary=True), lanes)
         self.staged = staged
@@ -85,7 +85,7 @@ def across_batch(block: Block, lanes: int, staged: dict[loops.Buffer, loops.Buff
     return _AcrossBatch(block, lanes, staged).block(block)
 
 
-class _AlongLoop(_Widener):
+class _AlongLoop(_Vectorizer):
     def __init__(self, loop: loops.For, lanes: int, count: Expr | None) -> None:
         super().__init__(_varying(loop.body, {loop.variable}, loads_vary=False), lanes)
         self.counter, self.count = loop.variable, count

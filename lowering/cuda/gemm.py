@@ -21,7 +21,7 @@ from flowjit.lowering.body_builder import Point, advance, stage_results
 from flowjit.lowering.contraction import factors, is_tiled_contraction
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import THREADS, FlatAxes, GridBuilder
-from flowjit.lowering.schedule import Binding, Scheduling
+from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
 
 # The threads form a square of this side, which is also the depth of a slab.
@@ -78,7 +78,7 @@ class _Packer:
 
 
 @dataclass(frozen=True)
-class BlockTiles:
+class Gemm:
     """A block computes `height` by `width` results, and fetches each slab a turn ahead."""
 
     height: int
@@ -143,19 +143,19 @@ class BlockTiles:
                         present = b.let(count - i // _SIDE, "present")
                         with b.when(present > 0):
                             point = Point(advance(offsets, down, i), apart, _LANES, present)
-                            b.conclude(point, stage_results(0, (total,)))
+                            b.epilogue(point, stage_results(0, (total,)))
         return b.function()
 
 
 # The time of a multiply-add in each tile, relative to the largest. This model is an estimate.
-_SLOWDOWN = {BlockTiles(64, 64): 1.5, BlockTiles(64, 128): 1.2, BlockTiles(128, 128): 1.0}
+_SLOWDOWN = {Gemm(64, 64): 1.5, Gemm(64, 128): 1.2, Gemm(128, 128): 1.0}
 # A tile's start and its epilogue take as long as this much more depth.
 _FIXED_DEPTH = 48
 # What one multiprocessor could do during a launch, and while a partial sum is written and read.
 _LAUNCH_COST, _PARTIAL_COST = 600_000, 0.5
 
 
-def menu(body: Body) -> list[BlockTiles]:
+def variants(body: Body) -> list[Gemm]:
     if not is_tiled_contraction(body):
         return []
     # More sums of float64 would not leave room for two blocks on a multiprocessor.
@@ -168,7 +168,7 @@ class _Axes(NamedTuple):
     columns: list[Axis]
     depth: list[Axis]
 
-    def tiles(self, option: BlockTiles) -> tuple[int, int, int]:
+    def tiles(self, option: Gemm) -> tuple[int, int, int]:
         """How many there are down, across, and in all."""
         down, across = (
             -(-self.rows.extent // option.height),
@@ -195,7 +195,7 @@ def _axes(kernel: Kernel) -> _Axes:
 
 def suits(kernel: Kernel) -> bool:
     """A product that would leave most of a tile empty is better off as a plain reduction."""
-    if not menu(kernel.body):
+    if not variants(kernel.body):
         return False
     sheets, rows, columns, depth = _axes(kernel)
     fits = len(sheets) <= _LEVELS and len(depth) <= _LEVELS and _size(depth) > 0
@@ -206,7 +206,7 @@ def _processors(target: Target) -> int:
     return target.resident_threads // 2048
 
 
-def _cost(option: BlockTiles, axes: _Axes, parts: int, target: Target) -> float:
+def _cost(option: Gemm, axes: _Axes, parts: int, target: Target) -> float:
     """The time of the busiest multiprocessor, in multiply-adds. A block alone leaves it idle."""
     turns = max(-(-axes.tiles(option)[2] * parts // _processors(target)), 1.3)
     work = option.height * option.width * (_size(axes.depth) / parts + _FIXED_DEPTH)
@@ -231,7 +231,7 @@ def _cuts(kernel: Kernel, spare_levels: int, most_parts: int) -> dict[int, tuple
 
 def where_to_cut(kernel: Kernel, target: Target) -> tuple[Kernel, int, int] | None:
     """The arguments of `split_reduction`, if the tiles are too few to fill the device."""
-    axes, options = _axes(kernel), menu(kernel.body)
+    axes, options = _axes(kernel), variants(kernel.body)
     most_parts = min(_size(axes.depth) // 64, 4 * _processors(target))
     if not can_split(kernel.body) or axes.tiles(options[-1])[2] >= 4 * _processors(target):
         return None
@@ -246,9 +246,9 @@ def _per_sector(axes: list[Axis], read: Expr) -> int:
     return min(axes[-1].extent, _SECTOR_BYTES // stride if stride else _SIDE)
 
 
-def schedule(kernel: Kernel, how: Scheduling) -> tuple[BlockTiles, Binding]:
+def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[Gemm, LaunchParams]:
     sheets, rows, columns, depth = axes = _axes(kernel)
-    chosen = min(menu(kernel.body), key=lambda x: _cost(x, axes, 1, how.target))
+    chosen = min(variants(kernel.body), key=lambda x: _cost(x, axes, 1, context.target))
     down, across, tiles = axes.tiles(chosen)
     sizes = grid.common_sizes(kernel)
     for folded in (sheets, columns, depth):
@@ -258,4 +258,4 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[BlockTiles, Binding]:
     sizes += [*grid.divisor(min(down, across)), *grid.divisor(max(down, across))]
     for read, lines in zip(factors(kernel.body), ([rows], columns), strict=True):
         sizes.append(int(_per_sector(depth, read) > _per_sector(lines, read)))
-    return chosen, grid.bind(sizes, tiles, how.target)
+    return chosen, grid.bind(sizes, tiles, context.target)

@@ -13,7 +13,7 @@ from flowjit.ir.dtypes import F32, F64, HALVES, same_size_integer
 from flowjit.ir.formulas import circular
 from flowjit.ir.formulas.basic import has_sign_bit, polynomial, split
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, fma, ne, select
-from flowjit.lowering.halves import converted
+from flowjit.lowering.half_casts import converted
 from flowjit.lowering.target import Target
 
 # Takes a condition, the values where it holds and those elsewhere. It may skip the first.

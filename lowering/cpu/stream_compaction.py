@@ -14,20 +14,20 @@ from flowjit.ir.kernel import Access, Body, Kernel
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import index
 from flowjit.lowering.body_builder import Point, Steps, widest_itemsize
-from flowjit.lowering.cpu import nest, pointwise
-from flowjit.lowering.cpu.nest import NestBuilder
-from flowjit.lowering.schedule import Binding
+from flowjit.lowering.cpu import pointwise, tiling
+from flowjit.lowering.cpu.tiling import TiledBuilder
+from flowjit.lowering.schedule import LaunchParams
 from flowjit.lowering.target import Target
 
 
 @dataclass(frozen=True)
-class Count:
+class CompactionCount:
     """Writes the number of elements that each task appends to the body's extra, last operand."""
 
     steps: Steps
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["row", "column"])
+        b = TiledBuilder(body, target, ["row", "column"])
         b.fix_strides(1, self.steps)
         mask, widths = body.stores[0].mask, (target.vector_bytes, target.vector_bytes)
         assert mask is not None
@@ -43,13 +43,13 @@ class Count:
 
 
 @dataclass(frozen=True)
-class Append:
+class CompactionWrite:
     """Compresses each vector in a register, and stores all of it that the task will overwrite."""
 
     steps: Steps
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["row", "column"])
+        b = TiledBuilder(body, target, ["row", "column"])
         b.fix_strides(1, self.steps)
         (store,) = body.stores
         assert store.mask is not None and store.room is not None
@@ -91,24 +91,26 @@ def _patterns(body: Body) -> list[Steps]:
     return [(*dense, None, None), (None,) * (len(body.operands) + 1)]
 
 
-def menu(body: Body) -> list[tuple[Body, Count | Append]]:
+def variants(body: Body) -> list[tuple[Body, CompactionCount | CompactionWrite]]:
     return [
-        (_with_counts(body), kind(steps)) for kind in (Count, Append) for steps in _patterns(body)
+        (_with_counts(body), kind(steps))
+        for kind in (CompactionCount, CompactionWrite)
+        for steps in _patterns(body)
     ]
 
 
 def schedule(
     kernel: Kernel, temporary: Callable[[DType, int], int]
-) -> list[tuple[Kernel, Count | Append, Binding]]:
+) -> list[tuple[Kernel, CompactionCount | CompactionWrite, LaunchParams]]:
     elements = prod(axis.extent for axis in kernel.axes)
     axes = tuple(axis._replace(strides=(*axis.strides, 0)) for axis in kernel.axes)
     counted = Kernel(
         axes, (*kernel.accesses, Access(None)), kernel.scalars, _with_counts(kernel.body)
     )
-    tile = pointwise.choose_tile(counted, max(nest.TASK_WORK // 2, elements // 256))
-    sizes, tasks = nest.bind_nest(counted, tile)
+    tile = pointwise.choose_tiling(counted, max(tiling.TASK_WORK // 2, elements // 256))
+    sizes, tasks = tiling.launch_sizes(counted, tile)
     counted = replace(counted, accesses=(*kernel.accesses, Access(temporary(I64, tasks))))
-    steps = next(steps for steps in _patterns(kernel.body) if nest.fits(steps, tile.axes[1]))
-    append = (counted, Append(steps), Binding(sizes, tasks, 2 * elements))
-    count = (counted, Count(steps), Binding(sizes, tasks, elements // 4))
+    steps = next(steps for steps in _patterns(kernel.body) if tiling.fits(steps, tile.axes[1]))
+    append = (counted, CompactionWrite(steps), LaunchParams(sizes, tasks, 2 * elements))
+    count = (counted, CompactionCount(steps), LaunchParams(sizes, tasks, elements // 4))
     return [count, append]

@@ -16,7 +16,7 @@ from flowjit.lowering.cuda.grid import THREADS, WARP
 _SLOT_TYPES = {F32: I32, F64: I64}
 
 
-class Team:
+class ThreadGroup:
     """Every thread of the block must reach each call, since it holds shuffles and barriers.
 
     The parts of a state pass through shared memory one at a time. So a team needs one array of
@@ -64,6 +64,6 @@ class Team:
         butterflies(WARP, THREADS, self._across_warps)
 
 
-def team_size(items: int, most: int = THREADS) -> int:
+def group_size(items: int, most: int = THREADS) -> int:
     """The least power of two that covers `items`."""
     return min(1 << (max(items, 1) - 1).bit_length(), most)

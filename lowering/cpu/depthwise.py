@@ -10,9 +10,10 @@ from flowjit.ir.loops import Function
 from flowjit.ir.scalar import Expr, minimum
 from flowjit.lowering.body_builder import Point, Steps, advance, stage_results
 from flowjit.lowering.contraction import factors, is_tiled_contraction
-from flowjit.lowering.cpu import nest, tiles
-from flowjit.lowering.cpu.nest import NestBuilder, Tile
-from flowjit.lowering.schedule import Binding
+from flowjit.lowering.cpu import tiling
+from flowjit.lowering.cpu.gemm import microkernel
+from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
+from flowjit.lowering.schedule import LaunchParams
 from flowjit.lowering.target import Target
 
 _SHEET, _ROW, _COLUMN, _TAP_ROW, _TAP = range(5)
@@ -23,13 +24,13 @@ _MOST_TAPS = 1024
 
 
 @dataclass(frozen=True)
-class Sliding:
+class DepthwiseConv:
     """A vector in each of several rows shares each weight. `steps` are along the columns."""
 
     steps: Steps
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = NestBuilder(body, target, ["sheet", "row", "column", "tap_row", "tap"])
+        b = TiledBuilder(body, target, ["sheet", "row", "column", "tap_row", "tap"])
         b.fix_strides(_COLUMN, self.steps)
         (stage,), (weight, plane) = body.stages, factors(body)
         lanes, down = target.vector_bytes // plane.dtype.itemsize, b.strides[_ROW]
@@ -46,10 +47,10 @@ class Sliding:
                         # Past the last row, that row is computed again and not stored.
                         at = point._replace(offsets=advance(here, down, minimum(rows - 1, r)))
                         b.accumulate(stage, so_far, b.evaluate(stage.inputs, at, known), None)
-            tiles.spill_tile(b, spill, [total for (total,) in sums], lanes)
+            microkernel.spill_tile(b, spill, [total for (total,) in sums], lanes)
             with b.loop("r", 0, rows) as row:
                 at = point._replace(offsets=advance(point.offsets, down, row))
-                b.conclude(at, stage_results(0, (b.load(spill, row * lanes, lanes),)))
+                b.epilogue(at, stage_results(0, (b.load(spill, row * lanes, lanes),)))
 
         with b.tasks() as task, b.loop("sheet", 0, task.counts[_SHEET]) as sheet:
             with b.loop("top", 0, task.counts[_ROW], _HEIGHT) as top:
@@ -62,27 +63,35 @@ class Sliding:
         return b.function()
 
 
-def menu(body: Body) -> list[Sliding]:
+def variants(body: Body) -> list[DepthwiseConv]:
     if not is_tiled_contraction(body):
         return []
-    (weight, plane), plain = (x.attr for x in factors(body)), tiles.plain_steps(body)
+    (weight, plane), plain = (x.attr for x in factors(body)), microkernel.plain_steps(body)
     return [
-        Sliding(tuple({weight: 0, plane: stride}.get(k, step) for k, step in enumerate(plain)))
+        DepthwiseConv(
+            tuple({weight: 0, plane: stride}.get(k, step) for k, step in enumerate(plain))
+        )
         for stride in (1, 2)
     ]
 
 
-def schedule(kernel: Kernel) -> tuple[Sliding, Binding] | None:
+def schedule(kernel: Kernel) -> tuple[DepthwiseConv, LaunchParams] | None:
     parallel = [axis for axis in kernel.axes if not axis.reduced]
     taps = [axis for axis in kernel.axes if axis.reduced]
     if len(parallel) < 2 or len(taps) != 2 or not 0 < taps[0].extent * taps[1].extent <= _MOST_TAPS:
         return None
-    sheets, rows, columns = (nest.unit_axis(kernel), *parallel)[-3:]
-    chosen = next((x for x in menu(kernel.body) if nest.fits(x.steps, columns)), None)
+    sheets, rows, columns = (tiling.unit_axis(kernel), *parallel)[-3:]
+    chosen = next((x for x in variants(kernel.body) if tiling.fits(x.steps, columns)), None)
     if chosen is None or rows.strides[factors(kernel.body)[0].attr]:
         return None
-    wanted = 4 * nest.TASK_WORK // (taps[0].extent * taps[1].extent * max(columns.extent, 16))
-    height = nest.even_block(rows.extent, wanted, _HEIGHT)
+    wanted = 4 * tiling.TASK_WORK // (taps[0].extent * taps[1].extent * max(columns.extent, 16))
+    height = tiling.even_block(rows.extent, wanted, _HEIGHT)
     axes: tuple[Axis, ...] = sheets, rows, columns, *taps
-    blocks = nest.even_block(sheets.extent, wanted // height), height, *(x.extent for x in axes[2:])
-    return chosen, Binding(*nest.bind_nest(kernel, Tile(axes, blocks)), nest.total_work(kernel))
+    blocks = (
+        tiling.even_block(sheets.extent, wanted // height),
+        height,
+        *(x.extent for x in axes[2:]),
+    )
+    return chosen, LaunchParams(
+        *tiling.launch_sizes(kernel, Tiling(axes, blocks)), tiling.total_work(kernel)
+    )

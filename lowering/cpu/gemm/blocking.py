@@ -11,9 +11,8 @@ from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.scalar import Expr, eq, minimum
 from flowjit.lowering.body_builder import Offsets, Point, Steps, advance, stage_results
 from flowjit.lowering.contraction import factors, find_product, is_tileable
-from flowjit.lowering.cpu import nest
-from flowjit.lowering.cpu.nest import NestBuilder, Tile
-from flowjit.lowering.cpu.tiles import (
+from flowjit.lowering.cpu import tiling
+from flowjit.lowering.cpu.gemm.microkernel import (
     MAX_DEPTH,
     STAGED_BYTES,
     has_epilogue,
@@ -24,7 +23,8 @@ from flowjit.lowering.cpu.tiles import (
     tile_sums,
     tile_vectors,
 )
-from flowjit.lowering.schedule import Binding, Scheduling, scratch_bytes
+from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
+from flowjit.lowering.schedule import LaunchParams, ScheduleContext, scratch_bytes
 from flowjit.lowering.target import Target
 
 _BATCH, _ROW, _COLUMN, _DEPTH = range(4)
@@ -33,7 +33,7 @@ _BAND = 48
 
 
 @dataclass(frozen=True)
-class Tiled:
+class Gemm:
     """Accumulates `height` rows of `vectors` registers, over one block of the depth at a time.
 
     Staging copies a block of an operand to scratch, in the order in which tiles read it.
@@ -51,8 +51,8 @@ class Tiled:
         return _TileBuilder(self, body, target).build()
 
 
-class _TileBuilder(NestBuilder):
-    def __init__(self, schedule: Tiled, body: Body, target: Target) -> None:
+class _TileBuilder(TiledBuilder):
+    def __init__(self, schedule: Gemm, body: Body, target: Target) -> None:
         super().__init__(body, target, ["sheet", "row", "column", "depth"], extra=["reach"])
         self.schedule = schedule
         (self.stage,), self.factors = body.stages, factors(body)[:: -1 if schedule.swapped else 1]
@@ -201,35 +201,35 @@ class _TileBuilder(NestBuilder):
             self._write(sums, point, rows)
 
     def _write(self, sums: list[Expr], point: Point, rows: Expr) -> None:
-        def conclude(r: Expr | int, total: Expr) -> None:
+        def epilogue(r: Expr | int, total: Expr) -> None:
             offsets = advance(point.offsets, self.strides[_ROW], r)
-            self.conclude(point._replace(offsets=offsets), stage_results(0, (total,)))
+            self.epilogue(point._replace(offsets=offsets), stage_results(0, (total,)))
 
         if self.spill is not None and has_epilogue(self.body):
             spill_tile(self, self.spill, sums, self.lanes)
             with self.loop("r", 0, minimum(rows, len(sums))) as row:
-                conclude(row, self.load(self.spill, row * self.lanes, self.lanes))
+                epilogue(row, self.load(self.spill, row * self.lanes, self.lanes))
         else:
             for r, total in enumerate(sums):
                 with self.when(rows > r):
-                    conclude(r, total)
+                    epilogue(r, total)
 
 
-def menu(body: Body, target: Target) -> list[Tiled]:
+def variants(body: Body, target: Target) -> list[Gemm]:
     if not is_tileable(body):
         return []
     stagings = [(False, False), (False, True), (True, True)]
     shapes = product(tile_shapes(target).items(), stagings)
     forms = [(4, 1, False, False), *((h, v, *staging) for (v, h), staging in shapes)]
     orders = [False] if body.stages[0].contraction else [False, True]
-    return [Tiled(*form, plain_steps(body), swapped) for form in forms for swapped in orders]
+    return [Gemm(*form, plain_steps(body), swapped) for form in forms for swapped in orders]
 
 
-def schedule(kernel: Kernel, how: Scheduling) -> tuple[Tiled, Binding] | None:
-    found, target, threads = find_product(kernel), how.target, how.threads
+def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[Gemm, LaunchParams] | None:
+    found, target, threads = find_product(kernel), context.target, context.threads
     if found is None:
         return None
-    sheets, rows, columns, depth = axes = (nest.unit_axis(kernel), *found.sheets)[-1], *found[1:4]
+    sheets, rows, columns, depth = axes = (tiling.unit_axis(kernel), *found.sheets)[-1], *found[1:4]
     left, right = factors(kernel.body)[:: -1 if found.swapped else 1]
     itemsize, shapes = left.dtype.itemsize, tile_shapes(target)
     native = target.vector_bytes // itemsize
@@ -242,22 +242,22 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Tiled, Binding] | None:
     stage_left = stage_right and abs(depth.strides[left.attr]) > 16 and rows.extent >= _BAND
     if rows.extent <= 4 and vectors == 1 and not stage_right:
         height = 4
-    reach = nest.even_block(depth.extent, MAX_DEPTH * 4 // itemsize, native)
+    reach = tiling.even_block(depth.extent, MAX_DEPTH * 4 // itemsize, native)
     padded = -(-columns.extent // native) * native
     work = prod(axis.extent for axis in kernel.axes) // columns.extent * padded // 4
     batch = prod(axis.extent for axis in kernel.axes) // (
         rows.extent * columns.extent * depth.extent
     )
     widest = max(STAGED_BYTES // (max(reach, 128) * itemsize), lanes)
-    sharers = threads if work >= 2 * nest.TASK_WORK else 1
+    sharers = threads if work >= 2 * tiling.TASK_WORK else 1
     block = shared_blocks(rows.extent, columns.extent, batch, (height, lanes), widest, sharers)
-    group = nest.even_block(sheets.extent, nest.TASK_WORK // max(work // batch, 64))
-    sizes, tasks = nest.bind_nest(kernel, Tile(axes, (group, *block, depth.extent)), reach)
+    group = tiling.even_block(sheets.extent, tiling.TASK_WORK // max(work // batch, 64))
+    sizes, tasks = tiling.launch_sizes(kernel, Tiling(axes, (group, *block, depth.extent)), reach)
     width = -(-block[1] // lanes) * lanes
     lengths = [-(-reach // native) * native * width, reach * _BAND * stage_left]
     lengths.append((block[0] + height) * width * (reach < depth.extent))
     room = scratch_bytes(*(length * itemsize for length in lengths)) * stage_right
     room += scratch_bytes(height * lanes * itemsize) * (has_epilogue(kernel.body) or stage_right)
-    steps = how.own_steps(kernel, columns) or plain_steps(kernel.body)
-    chosen = Tiled(height, vectors, stage_left, stage_right, steps, found.swapped)
-    return chosen, Binding(sizes, tasks, work, room)
+    steps = context.own_steps(kernel, columns) or plain_steps(kernel.body)
+    chosen = Gemm(height, vectors, stage_left, stage_right, steps, found.swapped)
+    return chosen, LaunchParams(sizes, tasks, work, room)

@@ -38,7 +38,7 @@ _CACHED_BYTES = 2**24
 _UNROLLED = 4
 
 
-class Tile(NamedTuple):
+class Tiling(NamedTuple):
     """A schedule's choice of axes. Each is one of the kernel's, or `unit_axis`."""
 
     axes: tuple[Axis, ...]
@@ -51,7 +51,7 @@ def unit_axis(kernel: Kernel) -> Axis:
     return Axis(1, False, (0,) * len(kernel.accesses))
 
 
-def bind_nest(kernel: Kernel, tile: Tile, *extra: int) -> tuple[tuple[int, ...], int]:
+def launch_sizes(kernel: Kernel, tile: Tiling, *extra: int) -> tuple[tuple[int, ...], int]:
     """The sizes and the number of tasks."""
     outer = list(kernel.axes)
     for axis in tile.axes:
@@ -96,7 +96,7 @@ def _is_zen(target: Target) -> bool:
     return target.processor.startswith("znver")
 
 
-def bypasses(kernel: Kernel, threads: int) -> int:
+def wants_nontemporal(kernel: Kernel, threads: int) -> int:
     """1 if the results would have left the cache before their next use, and are not read here."""
     stored = {store.operand for store in kernel.body.stores}
     buffers = [x.buffer for k, x in enumerate(kernel.accesses) if k not in stored]
@@ -125,7 +125,7 @@ class Task(NamedTuple):
     firsts: Offsets  # And where it starts.
 
 
-class NestBuilder(BodyBuilder):
+class TiledBuilder(BodyBuilder):
     def __init__(
         self, body: Body, target: Target, axes: Sequence[str], extra: Sequence[str] = ()
     ) -> None:
@@ -180,9 +180,9 @@ class NestBuilder(BodyBuilder):
             return None
         return self.let(scalar.select(row_length >= _LONG_ROW, index(_AHEAD_BYTES), 0), "ahead")
 
-    def bypassing(self, wanted: Expr) -> Expr | None:
-        """`wanted` is what `bypasses` says. One core of Intel's servers gains nothing by it."""
-        return self.let(wanted > 0, "bypass") if _is_zen(self.target) else None
+    def nontemporal(self, wanted: Expr) -> Expr | None:
+        """`wanted` is from `wants_nontemporal`. One core of an Intel server gains nothing."""
+        return self.let(wanted > 0, "nontemporal") if _is_zen(self.target) else None
 
     def vectors(
         self,

@@ -16,9 +16,10 @@ from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.scalar import Expr, eq, index, maximum, minimum
 from flowjit.lowering.body_builder import Offsets, Point, Steps, advance, stage_results
 from flowjit.lowering.contraction import factors, is_tiled_contraction
-from flowjit.lowering.cpu import nest, tiles
-from flowjit.lowering.cpu.nest import NestBuilder, Task, Tile
-from flowjit.lowering.schedule import Binding, Scheduling, scratch_bytes
+from flowjit.lowering.cpu import tiling
+from flowjit.lowering.cpu.gemm import microkernel
+from flowjit.lowering.cpu.tiling import Task, TiledBuilder, Tiling
+from flowjit.lowering.schedule import LaunchParams, ScheduleContext, scratch_bytes
 from flowjit.lowering.target import Target
 
 _ROW, _COLUMN, _DEPTH = range(3)
@@ -32,8 +33,8 @@ _LEAST_ROWS = 2
 
 
 @dataclass(frozen=True)
-class Windowed:
-    """As `Tiled`. If `mirrored`, the right operand is read along the depth, and then transposed."""
+class ImplicitGemm:
+    """As `Gemm`. If `mirrored`, the right operand is read along the depth, and then transposed."""
 
     height: int
     vectors: int
@@ -64,8 +65,8 @@ class _Table(NamedTuple):
     farthest: Expr  # The greatest offset in it.
 
 
-class _WindowBuilder(NestBuilder):
-    def __init__(self, schedule: Windowed, body: Body, target: Target) -> None:
+class _WindowBuilder(TiledBuilder):
+    def __init__(self, schedule: ImplicitGemm, body: Body, target: Target) -> None:
         jumps = [f"jump{k}" for k in range(len(body.operands))]
         folds = [f"{fold}_{size}" for fold in _FOLDS for size in _FOLD_SIZES]
         extra = ["reach", "last_offset", "output_run", *folds, *jumps]
@@ -199,7 +200,7 @@ class _WindowBuilder(NestBuilder):
             ]
             with self.loop("j", 0, columns, lanes) as j:
                 sweep = partial(self._sweep, runs, starts, j)
-                sums = tiles.tile_sums(self, height, lanes, columns - j, self.spill, sweep)
+                sums = microkernel.tile_sums(self, height, lanes, columns - j, self.spill, sweep)
                 tile = self.let(top * self.width + j * height, "tile")
                 with self.when(front > 0):
                     for r, total in enumerate(sums):
@@ -237,24 +238,24 @@ class _WindowBuilder(NestBuilder):
         with self.when(whole & eq(rows, len(sums))):
             self._write_whole(sums, self._in_output(here, run, first))
         with self.otherwise():
-            tiles.spill_tile(self, self.spill, sums, self.lanes)
+            microkernel.spill_tile(self, self.spill, sums, self.lanes)
             self._write(here, rows, run, first, stop)
 
     def _write_whole(self, sums: list[Expr], corner: Offsets) -> None:
         pairs = zip(self.schedule.steps, self.strides[_DEPTH], strict=True)
         steps = tuple(free if step is None else index(step) for step, free in pairs)
 
-        def conclude(r: Expr | int, total: Expr) -> None:
+        def epilogue(r: Expr | int, total: Expr) -> None:
             point = Point(advance(corner, self.strides[_ROW], r), steps, self.lanes)
-            self.conclude(point, stage_results(0, (total,)))
+            self.epilogue(point, stage_results(0, (total,)))
 
-        if tiles.has_epilogue(self.body):
-            tiles.spill_tile(self, self.spill, sums, self.lanes)
+        if microkernel.has_epilogue(self.body):
+            microkernel.spill_tile(self, self.spill, sums, self.lanes)
             with self.loop("r", 0, len(sums)) as row:
-                conclude(row, self.load(self.spill, row * self.lanes, self.lanes))
+                epilogue(row, self.load(self.spill, row * self.lanes, self.lanes))
         else:
             for r, total in enumerate(sums):
-                conclude(r, total)
+                epilogue(r, total)
 
     def _in_output(self, corner: Offsets, run: Expr, column: Expr) -> Offsets:
         within = column - run * self.output_run
@@ -273,17 +274,17 @@ class _WindowBuilder(NestBuilder):
                 total = self.load(self.spill, r * self.lanes + low - first + i, self.native)
                 offsets = advance(advance(start, self.strides[_ROW], r), steps, i)
                 point = Point(offsets, steps, self.native, self.let(kept - i, "left"))
-                self.conclude(point, stage_results(0, (total,)))
+                self.epilogue(point, stage_results(0, (total,)))
 
 
 def _late_operands(body: Body) -> list[int]:
     return sorted(operands_read(*body.final_expressions()) | {x.operand for x in body.stores})
 
 
-def menu(body: Body, target: Target) -> list[Windowed]:
-    shapes = tiles.tile_shapes(target).items() if is_tiled_contraction(body) else ()
+def variants(body: Body, target: Target) -> list[ImplicitGemm]:
+    shapes = microkernel.tile_shapes(target).items() if is_tiled_contraction(body) else ()
     return [
-        Windowed(h, v, mirrored, tiles.plain_steps(body))
+        ImplicitGemm(h, v, mirrored, microkernel.plain_steps(body))
         for v, h in shapes
         for mirrored in (False, True)
     ]
@@ -307,10 +308,10 @@ def _fold(axes: list[Axis], operand: int) -> tuple[int, ...]:
     return *inner, *middle, outer[1]
 
 
-def schedule(kernel: Kernel, how: Scheduling) -> tuple[Windowed, Binding] | None:
+def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[ImplicitGemm, LaunchParams] | None:
     if not is_tiled_contraction(kernel.body):
         return None
-    (left, right), unit = (x.attr for x in factors(kernel.body)), nest.unit_axis(kernel)
+    (left, right), unit = (x.attr for x in factors(kernel.body)), tiling.unit_axis(kernel)
     late = _late_operands(kernel.body)
     parallel = [axis for axis in kernel.axes if not axis.reduced]
     depth = sorted((x for x in kernel.axes if x.reduced), key=lambda x: -abs(x.strides[left]))
@@ -325,36 +326,36 @@ def schedule(kernel: Kernel, how: Scheduling) -> tuple[Windowed, Binding] | None
     while len(_merged(columns, late)) > 2:
         columns = columns[1:]
     if len(depth) == 1 and (len(columns) == 1 or abs(depth[0].strides[left]) > 1):
-        return None  # `Tiled` suits it.
+        return None  # `Gemm` suits it.
     run, jump = [*_merged(columns, late), unit][:2]
     folds = _fold(depth, left), _fold(depth, right), _fold(columns, right)
     wide, itemsize = prod(axis.extent for axis in columns), factors(kernel.body)[0].dtype.itemsize
-    native = how.target.vector_bytes // itemsize
-    vectors = tiles.tile_vectors(wide, native, how.target)
-    height, lanes = tiles.tile_shapes(how.target)[vectors], vectors * native
+    native = context.target.vector_bytes // itemsize
+    vectors = microkernel.tile_vectors(wide, native, context.target)
+    height, lanes = microkernel.tile_shapes(context.target)[vectors], vectors * native
     mirrored = _elements_per_load(folds[1], native) > 2 * _elements_per_load(folds[2], native)
     outer = [x for x in parallel if x is not rows and not any(x is y for y in columns)]
     batch = prod(axis.extent for axis in outer)
     work = batch * rows.extent * deep * -(-wide // native) * native // 4
-    reach = nest.even_block(deep, tiles.MAX_DEPTH * 4 // itemsize, native)
-    widest = max(tiles.STAGED_BYTES // (max(reach, 128) * itemsize), lanes)
-    sharers = how.threads if work >= 2 * nest.TASK_WORK else 1
-    block = tiles.shared_blocks(rows.extent, wide, batch, (height, lanes), widest, sharers)
+    reach = tiling.even_block(deep, microkernel.MAX_DEPTH * 4 // itemsize, native)
+    widest = max(microkernel.STAGED_BYTES // (max(reach, 128) * itemsize), lanes)
+    sharers = context.threads if work >= 2 * tiling.TASK_WORK else 1
+    block = microkernel.shared_blocks(rows.extent, wide, batch, (height, lanes), widest, sharers)
     # Tasks do not move along the depth, so its strides are free to carry those within a run.
     axes = rows, Axis(wide, False, unit.strides), Axis(deep, True, run.strides)
     span = affine.span(*zip(*((x.extent, x.strides[right]) for x in kernel.axes), strict=True))
     extra = reach, kernel.accesses[right].offset + span[-1], run.extent, *sum(folds, ())
-    sizes, tasks = nest.bind_nest(
-        replace(kernel, axes=(*outer, *axes)), Tile(axes, (*block, deep)), *extra, *jump.strides
+    sizes, tasks = tiling.launch_sizes(
+        replace(kernel, axes=(*outer, *axes)), Tiling(axes, (*block, deep)), *extra, *jump.strides
     )
     pitch, width = -(-reach // native) * native + native, -(-block[1] // lanes) * lanes
     lengths = [pitch * width, pitch * native, (height + 1) * lanes]
     lengths.append((block[0] + height) * width * (reach < deep))
     tables = [8 * _ENTRY * (pitch + width)] * 2
     room = scratch_bytes(*(length * itemsize for length in lengths), *tables)
-    steps = how.own_steps(kernel, run) or tiles.plain_steps(kernel.body)
+    steps = context.own_steps(kernel, run) or microkernel.plain_steps(kernel.body)
     steps = tuple(step if k in late else None for k, step in enumerate(steps))
-    return Windowed(height, vectors, mirrored, steps), Binding(sizes, tasks, work, room)
+    return ImplicitGemm(height, vectors, mirrored, steps), LaunchParams(sizes, tasks, work, room)
 
 
 def _elements_per_load(fold: tuple[int, ...], native: int) -> int:

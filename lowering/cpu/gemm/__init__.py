@@ -1,0 +1,1 @@
+"""The GEMM schedule of the CPU."""
