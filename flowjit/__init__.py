@@ -5,6 +5,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit import ops as _ops
+from flowjit.compiler.compile import compile
 from flowjit.core.copies import _rebuild_tensor as _rebuild_tensor
 from flowjit.core.device import (
     channels_last,
@@ -34,59 +35,58 @@ from flowjit.core.grad_mode import (
     set_grad_enabled,
 )
 from flowjit.core.promotion import can_cast, promote_types
-from flowjit.core.recording import compile
 from flowjit.core.tensor import Size, Tensor
 from flowjit.core.threads import get_num_threads, set_num_threads
 from flowjit.custom.defining import op
 from flowjit.ir import dtypes as _dtypes
-from flowjit.ops.algebra import *
 from flowjit.ops.aliases import *
-from flowjit.ops.arithmetic import *
-from flowjit.ops.blending import *
-from flowjit.ops.calculus import *
-from flowjit.ops.clamping import *
-from flowjit.ops.closeness import *
-from flowjit.ops.comparison import *
-from flowjit.ops.copying import *
 from flowjit.ops.creation import *
-from flowjit.ops.divisors import *
-from flowjit.ops.dtype_info import *
-from flowjit.ops.einstein import *
-from flowjit.ops.elementary import *
-from flowjit.ops.exchange import *
-from flowjit.ops.extremes import *
-from flowjit.ops.floats import *
-from flowjit.ops.gathering import *
+from flowjit.ops.dtypes import *
 from flowjit.ops.gradients import *
-from flowjit.ops.indexing import *
-from flowjit.ops.joining import *
+from flowjit.ops.index.gather import *
+from flowjit.ops.index.getitem import *
+from flowjit.ops.index.scatter import *
+from flowjit.ops.interop.dlpack import *
+from flowjit.ops.interop.numpy import *
+from flowjit.ops.interop.printing import *
+from flowjit.ops.linalg.blas import *
 from flowjit.ops.linalg.determinants import *
-from flowjit.ops.linalg.elimination import *
-from flowjit.ops.linalg.functions import *
+from flowjit.ops.linalg.einsum import *
 from flowjit.ops.linalg.inverse import *
 from flowjit.ops.linalg.lapack import *
+from flowjit.ops.linalg.lu import *
+from flowjit.ops.linalg.matmul import *
+from flowjit.ops.linalg.matrix_functions import *
 from flowjit.ops.linalg.triangular import *
-from flowjit.ops.logic import *
-from flowjit.ops.masking import *
-from flowjit.ops.normalising import *
-from flowjit.ops.norms import *
-from flowjit.ops.ordering import *
-from flowjit.ops.printing import *
-from flowjit.ops.products import *
-from flowjit.ops.reductions import *
-from flowjit.ops.repeating import *
-from flowjit.ops.reshaping import *
-from flowjit.ops.rounding import *
-from flowjit.ops.sampling import *
-from flowjit.ops.scans import *
-from flowjit.ops.scattering import *
-from flowjit.ops.sets import *
-from flowjit.ops.sharing import *
-from flowjit.ops.special import *
-from flowjit.ops.statistics import *
-from flowjit.ops.triangles import *
-from flowjit.ops.trigonometry import *
-from flowjit.ops.views import *
+from flowjit.ops.pointwise.arithmetic import *
+from flowjit.ops.pointwise.clamp import *
+from flowjit.ops.pointwise.comparison import *
+from flowjit.ops.pointwise.exp_log import *
+from flowjit.ops.pointwise.float_bits import *
+from flowjit.ops.pointwise.gcd import *
+from flowjit.ops.pointwise.isclose import *
+from flowjit.ops.pointwise.lerp_addcmul import *
+from flowjit.ops.pointwise.logic import *
+from flowjit.ops.pointwise.rounding import *
+from flowjit.ops.pointwise.special import *
+from flowjit.ops.pointwise.trigonometry import *
+from flowjit.ops.pointwise.where import *
+from flowjit.ops.random import *
+from flowjit.ops.reduce.calculus import *
+from flowjit.ops.reduce.min_max import *
+from flowjit.ops.reduce.norm import *
+from flowjit.ops.reduce.scan import *
+from flowjit.ops.reduce.softmax import *
+from flowjit.ops.reduce.statistics import *
+from flowjit.ops.reduce.sum import *
+from flowjit.ops.shape.cat_split import *
+from flowjit.ops.shape.copy import *
+from flowjit.ops.shape.diagonal import *
+from flowjit.ops.shape.repeat_pad import *
+from flowjit.ops.shape.reshape import *
+from flowjit.ops.shape.views import *
+from flowjit.ops.sort import *
+from flowjit.ops.unique import *
 from flowjit.tools.dump import dump
 from flowjit.tools.profiler import profile
 
@@ -205,7 +205,7 @@ if not _TYPE_CHECKING:
             return _import_module(f"flowjit.{name}")
         if name in _LATER:
             return getattr(_import_module(f"flowjit.{_LATER[name]}"), name)
-        raise _ops.out_of_scope.missing("flowjit", name)
+        raise _ops.unsupported.missing("flowjit", name)
 
     def __dir__() -> list[str]:
         # Without the submodules: a tool that reads every name should not import them all.

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from flowjit.runtime import kernels, machine, settings
+from flowjit.runtime import machine, settings
+from flowjit.runtime.cache import lookup
 from flowjit.runtime.native import abi
 
 __all__ = ["Stats", "directory", "stats"]
@@ -20,8 +21,8 @@ class Stats(NamedTuple):
 def stats() -> Stats:
     """How many kernels this process has compiled, loaded from the cache, and reused."""
     launches = machine.started.state[abi.LAUNCHES] if machine.started else 0
-    reused = max(0, launches + kernels.counts["launches"] - kernels.counts["variants"])
-    return Stats(kernels.counts["compiled"], kernels.counts["loaded"], reused)
+    reused = max(0, launches + lookup.counts["launches"] - lookup.counts["variants"])
+    return Stats(lookup.counts["compiled"], lookup.counts["loaded"], reused)
 
 
 def directory() -> Path:

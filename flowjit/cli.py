@@ -14,18 +14,19 @@ from rich.console import Console
 from rich.progress import track
 
 import flowjit
-from flowjit.core.interception import intercepting
+from flowjit.compiler.fake_mode import Mime, stand_in
+from flowjit.core.modes import intercepting
 from flowjit.core.registry import LIBRARY_CALLS, OPS
 from flowjit.core.tensor import Tensor
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import DType
 from flowjit.lowering.target import NAMES, Target, find_target, lacking
-from flowjit.runtime import settings, store, system, upkeep
+from flowjit.runtime import settings, system
 from flowjit.runtime.array import layout
+from flowjit.runtime.cache import eviction, store
 from flowjit.tools import dump, precompile
 from flowjit.tools.cache_commands import cache_command, plain_errors
 from flowjit.tools.highlight import highlighted
-from flowjit.tools.rehearsal import Mime, stand_in
 
 _DTYPE_NAMES = [dtype.name for dtype in dtypes.ALL]
 _MAX_ARGUMENT_LENGTH = 1000
@@ -227,7 +228,7 @@ def precompile_command(
             done, "Compiling", len(missing), console=console, disable=not console.is_terminal
         ):
             pass
-        upkeep.check_room()
+        eviction.check_room()
     if script is not None:
         click.echo(f"Running {script.name} compiled {earlier} kernels.")
     click.echo(

@@ -9,12 +9,12 @@ from flowjit.custom.arithmetic import select as _select
 from flowjit.custom.elements import Element, ElementLike
 from flowjit.custom.elements import call as _call
 from flowjit.custom.elements import operand_of as _operand_of
-from flowjit.ops import arithmetic as _arithmetic
-from flowjit.ops import comparison as _comparison
-from flowjit.ops import elementary as _elementary
-from flowjit.ops import rounding as _rounding
-from flowjit.ops import special as _special
-from flowjit.ops import trigonometry as _trigonometry
+from flowjit.ops.pointwise import arithmetic as _arithmetic
+from flowjit.ops.pointwise import comparison as _comparison
+from flowjit.ops.pointwise import exp_log as _elementary
+from flowjit.ops.pointwise import rounding as _rounding
+from flowjit.ops.pointwise import special as _special
+from flowjit.ops.pointwise import trigonometry as _trigonometry
 
 __all__ = [
     "DefinitionError",

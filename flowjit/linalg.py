@@ -3,11 +3,16 @@
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit.core.errors import LinAlgError
-from flowjit.ops.algebra import multi_dot, vecdot
+from flowjit.ops.linalg.blas import multi_dot, vecdot
 from flowjit.ops.linalg.determinants import det, slogdet
-from flowjit.ops.linalg.elimination import lu, lu_factor, lu_factor_ex, solve, solve_ex
-from flowjit.ops.linalg.elimination import solve_factored as lu_solve
-from flowjit.ops.linalg.functions import (
+from flowjit.ops.linalg.inverse import inv, inv_ex
+from flowjit.ops.linalg.lapack import eigh, eigvalsh, lstsq, matrix_rank, pinv, svdvals
+from flowjit.ops.linalg.lapack import orthogonal_factors as qr
+from flowjit.ops.linalg.lapack import singular_value_decomposition as svd
+from flowjit.ops.linalg.lu import lu, lu_factor, lu_factor_ex, solve, solve_ex
+from flowjit.ops.linalg.lu import solve_factored as lu_solve
+from flowjit.ops.linalg.matmul import matmul
+from flowjit.ops.linalg.matrix_functions import (
     cond,
     cross,
     diagonal,
@@ -18,15 +23,10 @@ from flowjit.ops.linalg.functions import (
     tensorsolve,
     vander,
 )
-from flowjit.ops.linalg.functions import vector_or_matrix_norm as norm
-from flowjit.ops.linalg.inverse import inv, inv_ex
-from flowjit.ops.linalg.lapack import eigh, eigvalsh, lstsq, matrix_rank, pinv, svdvals
-from flowjit.ops.linalg.lapack import orthogonal_factors as qr
-from flowjit.ops.linalg.lapack import singular_value_decomposition as svd
+from flowjit.ops.linalg.matrix_functions import vector_or_matrix_norm as norm
 from flowjit.ops.linalg.triangular import cholesky, cholesky_ex, solve_triangular
-from flowjit.ops.norms import vector_norm
-from flowjit.ops.out_of_scope import missing as _missing
-from flowjit.ops.products import matmul
+from flowjit.ops.reduce.norm import vector_norm
+from flowjit.ops.unsupported import missing as _missing
 
 __all__ = [
     "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eigh",

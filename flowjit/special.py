@@ -1,10 +1,9 @@
 """Special functions, as in `torch.special`."""
 
-from flowjit.ops.elementary import exp2, expm1, log1p
-from flowjit.ops.elementary import sigmoid as expit
-from flowjit.ops.normalising import log_softmax, logsumexp, softmax
-from flowjit.ops.rounding import round
-from flowjit.ops.special import (
+from flowjit.ops.pointwise.exp_log import exp2, expm1, log1p
+from flowjit.ops.pointwise.exp_log import sigmoid as expit
+from flowjit.ops.pointwise.rounding import round
+from flowjit.ops.pointwise.special import (
     digamma,
     entr,
     erf,
@@ -24,9 +23,10 @@ from flowjit.ops.special import (
     xlog1py,
     xlogy,
 )  # fmt: skip
-from flowjit.ops.special import digamma as psi
-from flowjit.ops.special import lgamma as gammaln
-from flowjit.ops.special import mvlgamma as multigammaln
+from flowjit.ops.pointwise.special import digamma as psi
+from flowjit.ops.pointwise.special import lgamma as gammaln
+from flowjit.ops.pointwise.special import mvlgamma as multigammaln
+from flowjit.ops.reduce.softmax import log_softmax, logsumexp, softmax
 
 __all__ = [
     "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "i0",

@@ -9,9 +9,10 @@ import mmap
 import struct
 from functools import lru_cache
 
-from flowjit.core.interception import diverted, timers
+from flowjit.core.modes import diverted, timers
 from flowjit.ir.kernel import Passed
-from flowjit.runtime import kernels, settings
+from flowjit.runtime import settings
+from flowjit.runtime.cache import lookup
 from flowjit.runtime.plan import loaded
 
 _MOST_BYTES = 1 << 26
@@ -41,11 +42,9 @@ def _words(values):
 
 @lru_cache(maxsize=64)
 def _scheduled(work, target, threads):
-    with kernels.lock:
+    with lookup.lock:
         need = work.need()
-        return loaded(
-            work.program(), target, lambda x: kernels.address_of(x, need), threads=threads
-        )
+        return loaded(work.program(), target, lambda x: lookup.address_of(x, need), threads=threads)
 
 
 class Guard:
@@ -82,7 +81,7 @@ class Guard:
                 for x, dtype in launch.scalars
             ]
             params, scratch = launch.params, Fenced(launch.params.scratch_bytes, at_end)
-            kernel = _Kernel(kernels.address_of(launch.variant, work.need()))
+            kernel = _Kernel(lookup.address_of(launch.variant, work.need()))
             self.launches += 1
             if kernel(_words(words), _words(params.sizes), 0, params.tasks, scratch.address):
                 return

@@ -8,15 +8,15 @@ from math import prod
 import numpy as np
 
 import flowjit as flow
-from flowjit.core.fused import Fused
-from flowjit.core.interception import diverted, intercepting, timers
+from flowjit.compiler.fake_mode import Performance
+from flowjit.compiler.trace_cache import Fused
+from flowjit.core.modes import diverted, intercepting, timers
 from flowjit.core.tensor import allocated
 from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.kernel import run_program
 from flowjit.ir.interpreter.loops import Window
 from flowjit.ir.kernel import Passed, RoutineKernel
 from flowjit.runtime.native import abi
-from flowjit.tools.rehearsal import Performance
 
 # Past this, a kernel takes longer to interpret than to compile.
 _MOST_POINTS = 2**21

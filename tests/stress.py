@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import flowjit as flow
-from flowjit.core.interception import records
+from flowjit.core.modes import records
 from flowjit.runtime import machine
 from flowjit.runtime.native import abi
 from tests.support import FULL

@@ -9,7 +9,7 @@ import numpy as np
 import flowjit as flow
 from flowjit.core.registry import OPS
 from flowjit.ir.scalar import IRError
-from flowjit.runtime.kernels import NotCompiledError
+from flowjit.runtime.cache.lookup import NotCompiledError
 from tests import support
 from tests.indices import as_tensors, random_index
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flowjit.core.autograd_graph import is_tracked
 from flowjit.core.grad_mode import enable_grad
-from flowjit.core.history import is_tracked
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F64
 from flowjit.ops.creation import tensor

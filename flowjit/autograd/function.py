@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from flowjit.core import arguments, history
+from flowjit.core import arguments, autograd_graph
+from flowjit.core.autograd_graph import Edge, Gradients, Node, Saved, Seal, is_tracked
 from flowjit.core.grad_mode import mode, no_grad
-from flowjit.core.history import Edge, Gradients, Node, Saved, Seal, is_tracked
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.runtime.array import layout
 from flowjit.runtime.storage import original
@@ -47,7 +47,7 @@ class FunctionCtx:
     def saved_tensors(self) -> tuple[Any, ...]:
         if self._running is None:
             raise RuntimeError("saved_tensors can be read only in backward")
-        return tuple(history.unpacked(self._running).values())
+        return tuple(autograd_graph.unpacked(self._running).values())
 
 
 def _among(tensor: object, others: Sequence[object]) -> bool:
@@ -91,7 +91,7 @@ class Function:
     def apply(cls, *args: Any) -> Any:
         ctx = FunctionCtx(tuple(mode.enabled and is_tracked(x) for x in args))
         edges = [
-            history.edge_of(x) if wanted else None
+            autograd_graph.edge_of(x) if wanted else None
             for x, wanted in zip(args, ctx.needs_input_grad, strict=True)
         ]
         with no_grad():
@@ -138,14 +138,16 @@ class Function:
         for number, place in enumerate(places):
             output = outputs[place]
             if not output.is_floating_point() or _among(output, ctx._constant):
-                outputs[place] = history.detached(output) if is_tracked(output) else output
+                outputs[place] = autograd_graph.detached(output) if is_tracked(output) else output
             elif _among(output, ctx._dirty):
-                history.check_write(cls.__name__, output)
-                history.note_write(output, Edge(node, number))
+                autograd_graph.check_write(cls.__name__, output)
+                autograd_graph.note_write(output, Edge(node, number))
                 numbers[id(output)] = number
             else:
                 # It may be an input, a view, or a tensor from elsewhere, whose history must stay.
-                outputs[place] = history.attach(history.detached(output), Edge(node, number))
+                outputs[place] = autograd_graph.attach(
+                    autograd_graph.detached(output), Edge(node, number)
+                )
                 others = [*args, *outputs[:place], *outputs[place + 1 :]]
                 if _shares_memory(output, others):
                     outputs[place]._seal = Seal(cls.__name__, output._storage.version)

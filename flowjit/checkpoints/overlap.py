@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flowjit.compiler.snapshot import extent
 from flowjit.core import host
-from flowjit.core.snapshot import extent
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.ir.dtypes import BOOL, U8
 from flowjit.runtime.array import layout

@@ -15,12 +15,12 @@ from types import NoneType
 from typing import Any, TypeAlias, TypeVar, cast
 
 from flowjit.core import arguments, promotion
+from flowjit.core.autograd_graph import check_write, is_tracked
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
-from flowjit.core.history import check_write, is_tracked
-from flowjit.core.instance import check_writable
 from flowjit.core.op import check_cast, check_out, check_same_shape, deliver, refuse_gradient
 from flowjit.core.pointwise import operand
+from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BOOL, I64, DType
 

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from functools import lru_cache
 from operator import itemgetter
 
+from flowjit.compiler.compile import fusing_user_code
 from flowjit.core import arguments, promotion, rollback
+from flowjit.core.autograd_graph import Edge, Node, Saved, detached
 from flowjit.core.grad_mode import mode
-from flowjit.core.history import Edge, Node, Saved, detached
-from flowjit.core.recording import fusing_user_code
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.ir.build import broadcast_shapes
 from flowjit.runtime.array import Layout, Shape, layout

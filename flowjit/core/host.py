@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
-from flowjit.core.interception import settle
+from flowjit.core.modes import settle
 from flowjit.core.tensor import Number, Tensor, allocated, has_values, wrap
 from flowjit.core.transfer import moved, settled
 from flowjit.ir import dtypes

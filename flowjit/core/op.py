@@ -13,14 +13,15 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
-from flowjit.core import arguments, fused, promotion
-from flowjit.core.derivative import NO_GRADIENT, OVERWRITES, Derivative
+from flowjit.compiler import trace_cache
+from flowjit.core import arguments, promotion
+from flowjit.core.autograd_graph import is_tracked
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
-from flowjit.core.history import is_tracked
-from flowjit.core.instance import Instance, Key, as_graph, check_writable
-from flowjit.core.interception import diverted
+from flowjit.core.modes import diverted
+from flowjit.core.specialization import Instance, Key, as_graph, check_writable
 from flowjit.core.tensor import Operand, Tensor, has_values, rebind, view_of
+from flowjit.core.vjp import NO_GRADIENT, OVERWRITES, Derivative
 from flowjit.ir import affine, build
 from flowjit.ir.caching import cached_property
 from flowjit.ir.dtypes import DType
@@ -208,4 +209,4 @@ def forget_plans() -> None:
     """Call this when a setting that plans depend on changes."""
     for op in list(_all_ops):
         op.forget()
-    fused.forget()
+    trace_cache.forget()

@@ -10,13 +10,13 @@ from typing import Any, Protocol, TypeAlias, cast
 import numpy as np
 
 from flowjit.core import arguments, promotion
-from flowjit.core.derivative import NO_GRADIENT, Derivative, Rule
 from flowjit.core.errors import DivisionByZeroError
 from flowjit.core.host import from_data
-from flowjit.core.interception import diverted
+from flowjit.core.modes import diverted
 from flowjit.core.op import Op, like_operands
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.vjp import NO_GRADIENT, Derivative, Rule
 from flowjit.ir import build, scalar
 from flowjit.ir.dtypes import ALL, BOOL, F32, HALVES, DType, compute_type
 from flowjit.ir.graph import Graph, Value

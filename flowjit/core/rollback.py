@@ -1,4 +1,4 @@
-"""Tells a thread's open journals what is about to change. See `flowjit.core.journal`."""
+"""Tells a thread's open journals what is about to change. See `flowjit.compiler.journal`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from flowjit.core.journal import Journal
+    from flowjit.compiler.journal import Journal
 
 # Each open journal, with its thread. Hot paths test only whether it is empty.
 journals: dict[Journal, int] = {}

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, TypeVar, cast, 
 from flowjit.core import device as devices
 from flowjit.core import rollback
 from flowjit.core.errors import DimensionError, OutOfMemoryError
-from flowjit.core.interception import current, diverted, records, settle
+from flowjit.core.modes import current, diverted, records, settle
 from flowjit.ir.dtypes import DType
 from flowjit.runtime import machine
 from flowjit.runtime.array import Array, Layout
+from flowjit.runtime.cache.lookup import Need
 from flowjit.runtime.cuda import driver, memory
-from flowjit.runtime.kernels import Need
 from flowjit.runtime.storage import ForeignStorage, Storage
 
 if TYPE_CHECKING:
     from weakref import ref
 
-    from flowjit.core.history import Edge, Seal
+    from flowjit.core.autograd_graph import Edge, Seal
     from flowjit.ops import Methods
 else:
 
@@ -71,7 +71,7 @@ class Tensor(Array, Methods):
     __slots__ = ("__dict__", "__weakref__")
     __module__ = "flowjit"
 
-    # See `flowjit.core.history`. Most tensors never set these.
+    # See `flowjit.core.autograd_graph`. Most tensors never set these.
     _edge: Edge | None = None
     _as_leaf: Edge | None = None
     _seal: Seal | None = None

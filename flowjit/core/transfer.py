@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from flowjit.core.derivative import Derivative, same
 from flowjit.core.errors import no_values
-from flowjit.core.interception import current, diverted, settle
+from flowjit.core.modes import current, diverted, settle
 from flowjit.core.tensor import Tensor, allocated, has_values, wrap
+from flowjit.core.vjp import Derivative, same
 from flowjit.runtime.array import TRACKED, Layout, layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.storage import ForeignStorage

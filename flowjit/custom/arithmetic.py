@@ -11,7 +11,7 @@ from flowjit.custom.terms import Applied, Constant, Term, axes_of, current
 from flowjit.ir import dtypes, scalar
 from flowjit.ir.dtypes import BOOL, I64, DType
 from flowjit.ir.scalar import Expr, Number
-from flowjit.ops import masking
+from flowjit.ops.pointwise import where
 
 Operand: TypeAlias = Term | Number
 
@@ -94,5 +94,5 @@ def select(condition: Operand, if_true: Operand, if_false: Operand) -> Term:
         )
     dtype = common_dtype([if_true, if_false])
     terms = [converted(condition, BOOL), converted(if_true, dtype), converted(if_false, dtype)]
-    chosen = _applied(scalar.select(*(x.expr for x in terms)), masking.where, terms)
+    chosen = _applied(scalar.select(*(x.expr for x in terms)), where.where, terms)
     return _narrowed(chosen, [if_true, if_false])

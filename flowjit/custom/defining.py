@@ -8,14 +8,14 @@ from inspect import Parameter, isfunction, signature
 from math import prod
 from typing import Any, NamedTuple, overload
 
+from flowjit.compiler.compile import fusing
+from flowjit.compiler.trace_cache import FROM_A_SCRIPT
 from flowjit.core import arguments, promotion
-from flowjit.core.derivative import Rule
 from flowjit.core.errors import DefinitionError
-from flowjit.core.fused import FROM_A_SCRIPT
 from flowjit.core.op import Op, contiguous, deliver, like_operands
 from flowjit.core.pointwise import operand
-from flowjit.core.recording import fusing
 from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.vjp import Rule
 from flowjit.custom import terms, tracing
 from flowjit.custom.domain import Domain
 from flowjit.custom.folds import line_of

@@ -23,7 +23,7 @@ from flowjit.custom.terms import (
 from flowjit.ir import affine
 from flowjit.ir.affine import Affine
 from flowjit.ir.dtypes import I64, DType
-from flowjit.ops import arithmetic, comparison, elementary, logic
+from flowjit.ops.pointwise import arithmetic, comparison, exp_log, logic
 
 ElementLike: TypeAlias = "Element | bool | int | float"
 Operator: TypeAlias = "Callable[[Element, ElementLike], Element]"
@@ -106,7 +106,7 @@ class Element:
             square = base * base
             return square if known == 2 else square * (base if known == 3 else square)
         if known == 0.5:
-            return call(elementary.sqrt, self)
+            return call(exp_log.sqrt, self)
         if type(known) is int and known < 0 and not self.dtype.is_floating_point:
             raise current().mistake(f"integers cannot be raised to the negative power {known}")
         return call(arithmetic.general_pow, self, exponent, counts=True)

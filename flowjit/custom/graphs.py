@@ -21,7 +21,7 @@ from flowjit.ir import graph as g
 from flowjit.ir.affine import Affine
 from flowjit.ir.dtypes import BOOL, I64, DType
 from flowjit.ir.graph import Shape, Value
-from flowjit.ops import arithmetic
+from flowjit.ops.pointwise import arithmetic
 
 Axes = tuple[int, ...]
 

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+from flowjit.compiler.compile import fusing
 from flowjit.core import windows
-from flowjit.core.derivative import Derivative, same
+from flowjit.core.autograd_graph import detached, edge_of, is_tracked
 from flowjit.core.engine import run_backward
 from flowjit.core.grad_mode import mode
-from flowjit.core.history import detached, edge_of, is_tracked
-from flowjit.core.recording import fusing
 from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.vjp import Derivative, same
 from flowjit.custom.domain import Domain
 from flowjit.custom.terms import (
     Applied,
@@ -35,7 +35,8 @@ from flowjit.custom.terms import (
 )
 from flowjit.ir import affine
 from flowjit.ir.dtypes import F64, I64, DType, compute_type
-from flowjit.ops import creation, masking
+from flowjit.ops import creation
+from flowjit.ops.pointwise import where
 
 
 def _in_order(roots: Sequence[Term]) -> list[Term]:
@@ -66,7 +67,7 @@ def _where_used(
         if not isinstance(term, Applied):
             continue
         onward = [masks.get(term)] * len(term.operands)
-        if term.function is masking.where:
+        if term.function is where.where:
             branches = [values[term.operands[0]], ~values[term.operands[0]]]
             onward[1:] = [x & masks[term] if term in masks else x for x in branches]
         for operand, mask in zip(term.operands, onward, strict=True):

@@ -5,9 +5,9 @@ from inspect import signature
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.derivative import Rule
 from flowjit.core.errors import DefinitionError
 from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Rule
 from flowjit.custom.folds import line_of
 from flowjit.custom.replay import Derived
 from flowjit.custom.terms import Output, Trace

@@ -13,7 +13,7 @@ from flowjit.core import arguments, host
 from flowjit.core.composite import Tensors, checked
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
-from flowjit.core.instance import check_writable
+from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Tensor
 from flowjit.core.transfer import settled
 from flowjit.distributed._exchanges import Group, Work

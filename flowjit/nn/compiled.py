@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowjit.core.journal import whole_kinds
-from flowjit.core.recording import compiled_form, fusing_user_code
+from flowjit.compiler.compile import compiled_form, fusing_user_code
+from flowjit.compiler.journal import whole_kinds
 from flowjit.nn.module import Module
 
 

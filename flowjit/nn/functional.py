@@ -1,7 +1,6 @@
 """As in `torch.nn.functional`."""
 
-from flowjit.ops.elementary import sigmoid, tanh
-from flowjit.ops.neural.activations import (
+from flowjit.ops.nn.activations import (
     celu,
     elu,
     gelu,
@@ -20,8 +19,9 @@ from flowjit.ops.neural.activations import (
     softplus,
     softsign,
 )
-from flowjit.ops.neural.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
-from flowjit.ops.neural.layers import (
+from flowjit.ops.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from flowjit.ops.nn.interpolate import interpolate
+from flowjit.ops.nn.layers import (
     dropout,
     dropout1d,
     dropout2d,
@@ -31,7 +31,7 @@ from flowjit.ops.neural.layers import (
     one_hot,
     scaled_dot_product_attention,
 )
-from flowjit.ops.neural.losses import (
+from flowjit.ops.nn.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cosine_similarity,
@@ -44,7 +44,8 @@ from flowjit.ops.neural.losses import (
     pairwise_distance,
     smooth_l1_loss,
 )
-from flowjit.ops.neural.pooling import (
+from flowjit.ops.nn.normalization import batch_norm, group_norm, layer_norm, rms_norm
+from flowjit.ops.nn.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_max_pool1d,
@@ -54,10 +55,9 @@ from flowjit.ops.neural.pooling import (
     max_pool1d,
     max_pool2d,
 )
-from flowjit.ops.neural.resampling import interpolate
-from flowjit.ops.neural.standardising import batch_norm, group_norm, layer_norm, rms_norm
-from flowjit.ops.normalising import log_softmax, softmax
-from flowjit.ops.repeating import pad
+from flowjit.ops.pointwise.exp_log import sigmoid, tanh
+from flowjit.ops.reduce.softmax import log_softmax, softmax
+from flowjit.ops.shape.repeat_pad import pad
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d",

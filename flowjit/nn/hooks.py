@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from flowjit.core.derivative import jointly
+from flowjit.core.autograd_graph import is_tracked
 from flowjit.core.grad_mode import mode
-from flowjit.core.history import is_tracked
+from flowjit.core.vjp import jointly
 from flowjit.ops.gradients import RemovableHandle
 
 Hook = Callable[..., Any]

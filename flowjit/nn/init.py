@@ -13,7 +13,7 @@ from flowjit.core.grad_mode import no_grad
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import F64
 from flowjit.ops.linalg.lapack import qr
-from flowjit.ops.special import ndtri
+from flowjit.ops.pointwise.special import ndtri
 
 __all__ = [
     "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_",

@@ -6,18 +6,10 @@ from flowjit.core.composite import checked, composite
 from flowjit.core.device import strided
 from flowjit.core.tensor import Number, Operand, Tensor, attribute
 from flowjit.ir.dtypes import BOOL
-from flowjit.ops import (
-    algebra,
-    arithmetic,
-    calculus,
-    clamping,
-    comparison,
-    joining,
-    reshaping,
-    rounding,
-    trigonometry,
-    views,
-)
+from flowjit.ops.linalg import blas
+from flowjit.ops.pointwise import arithmetic, clamp, comparison, rounding, trigonometry
+from flowjit.ops.reduce import calculus
+from flowjit.ops.shape import cat_split, reshape, views
 
 __all__ = [
     "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "clip",
@@ -31,17 +23,17 @@ absolute, negative, sgn = arithmetic.abs, arithmetic.neg, arithmetic.sign
 subtract, multiply, divide = arithmetic.sub, arithmetic.mul, arithmetic.div
 arcsin, arccos, arctan = trigonometry.asin, trigonometry.acos, trigonometry.atan
 arcsinh, arccosh, arctanh = trigonometry.asinh, trigonometry.acosh, trigonometry.atanh
-arctan2, clip, fix, ger = trigonometry.atan2, clamping.clamp, rounding.trunc, algebra.outer
+arctan2, clip, fix, ger = trigonometry.atan2, clamp.clamp, rounding.trunc, blas.outer
 greater, greater_equal, not_equal = comparison.gt, comparison.ge, comparison.ne
 less, less_equal = comparison.lt, comparison.le
-concat, concatenate, row_stack = joining.cat, joining.cat, joining.vstack
-moveaxis, swapdims, trapz = reshaping.movedim, views.transpose, calculus.trapezoid
+concat, concatenate, row_stack = cat_split.cat, cat_split.cat, cat_split.vstack
+moveaxis, swapdims, trapz = reshape.movedim, views.transpose, calculus.trapezoid
 
 
 @composite
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """`dot`."""
-    return algebra.dot(input, other)
+    return blas.dot(input, other)
 
 
 @composite
@@ -81,7 +73,7 @@ class Methods:
     absolute, absolute_, sgn, sgn_ = absolute, absolute.in_place, sgn, sgn.in_place
     negative, negative_, fix, fix_ = negative, negative.in_place, fix, fix.in_place
     subtract, subtract_, divide, divide_ = subtract, arithmetic.sub_, divide, arithmetic.div_
-    multiply, multiply_, clip, clip_ = multiply, multiply.in_place, clip, clamping.clamp_
+    multiply, multiply_, clip, clip_ = multiply, multiply.in_place, clip, clamp.clamp_
     arcsin, arccos, arctan, arctan2 = arcsin, arccos, arctan, arctan2
     arcsinh, arccosh, arctanh = arcsinh, arccosh, arctanh
     greater, greater_equal, not_equal = greater, greater_equal, not_equal

@@ -11,9 +11,9 @@ import numpy as np
 
 from flowjit.core import arguments, promotion
 from flowjit.core import device as devices
+from flowjit.core.autograd_graph import attach, edge_of
 from flowjit.core.device import DeviceLike, contiguous_format, preserve_format
 from flowjit.core.errors import InvalidError
-from flowjit.core.history import attach, edge_of
 from flowjit.core.host import from_data, share_array
 from flowjit.core.op import Op, deliver, writing
 from flowjit.core.registry import register
@@ -22,8 +22,8 @@ from flowjit.ir import build
 from flowjit.ir.dtypes import BOOL, F64, I64, NUMBERS, DType
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
-from flowjit.ops.copying import Format, fill_with, layout_like, strides_in
-from flowjit.ops.sharing import from_cuda_array
+from flowjit.ops.interop.dlpack import from_cuda_array
+from flowjit.ops.shape.copy import Format, fill_with, layout_like, strides_in
 from flowjit.runtime.array import layout
 
 __all__ = [

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
-from flowjit.core import arguments, engine, history, rollback, windows
+from flowjit.core import arguments, autograd_graph, engine, rollback, windows
+from flowjit.core.autograd_graph import Edge, Node, edge_of, is_tracked
 from flowjit.core.grad_mode import set_grad_enabled
-from flowjit.core.history import Edge, Node, edge_of, is_tracked
-from flowjit.core.interception import settle
+from flowjit.core.modes import settle
 from flowjit.core.tensor import Tensor, rebind, wrap
 from flowjit.runtime.storage import Alias
 
@@ -148,11 +148,11 @@ def _backward_method(
 
 def detach(input: Tensor) -> Tensor:
     """A tensor over the same memory, with no history."""
-    return history.detached(arguments.tensor("detach", "input", input))
+    return autograd_graph.detached(arguments.tensor("detach", "input", input))
 
 
 def detach_(self: Tensor) -> Tensor:
-    history.become_leaf(self, tracked=False)
+    autograd_graph.become_leaf(self, tracked=False)
     return self
 
 
@@ -174,7 +174,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         raise RuntimeError(
             "requires_grad_: only a leaf can stop requiring a gradient; use detach()"
         )
-    history.become_leaf(self, tracked=bool(requires_grad))
+    autograd_graph.become_leaf(self, tracked=bool(requires_grad))
     return self
 
 
@@ -296,6 +296,6 @@ class Methods:
         edge = edge_of(self) if tracked else None
         rebind(self, arguments.tensor("data", "it", source))
         if edge is not None:
-            history.attach(self, edge)
+            autograd_graph.attach(self, edge)
             if edge.node.backward is None:
                 edge.node.outputs = [self._layout]

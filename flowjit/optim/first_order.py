@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+from flowjit.compiler.compile import fusing
 from flowjit.core import host
 from flowjit.core.grad_mode import enable_grad, no_grad
-from flowjit.core.recording import fusing
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, F64
 from flowjit.ops.creation import zeros_like

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from flowjit.core.grad_mode import enable_grad, no_grad
 from flowjit.core.tensor import Tensor
-from flowjit.ops.joining import cat
+from flowjit.ops.shape.cat_split import cat
 from flowjit.optim.optimizer import Closure, Group, Optimizer
 from flowjit.runtime.interrupts import interrupts_deferred
 

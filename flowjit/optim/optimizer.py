@@ -11,7 +11,7 @@ from flowjit.core import arguments
 from flowjit.core.parameter import clear_gradient
 from flowjit.core.rollback import Stepped
 from flowjit.core.tensor import Tensor
-from flowjit.ops.exchange import from_pytorch
+from flowjit.ops.interop.numpy import from_pytorch
 
 __all__ = ["Optimizer"]
 

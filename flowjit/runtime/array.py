@@ -13,7 +13,7 @@ MAX_DIMENSIONS = 64
 _MAX_BYTES = 2**62
 _MAX_LAYOUTS = 1 << 14
 
-# A layout's flags. A tracked tensor requires a gradient: see `flowjit.core.history`.
+# A layout's flags. A tracked tensor requires a gradient: see `flowjit.core.autograd_graph`.
 READ_ONLY, TRACKED = 1, 2
 
 

@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 from flowjit.lowering.target import Target
-from flowjit.runtime import cpython, kernels, keys, objects, system
+from flowjit.runtime import cpython, objects, system
 from flowjit.runtime.array import Array
+from flowjit.runtime.cache import keys, lookup
+from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.cache.store import Entry
 from flowjit.runtime.interrupts import interrupts_deferred
-from flowjit.runtime.kernels import Need
 from flowjit.runtime.native import abi
 from flowjit.runtime.storage import Pending, Storage
-from flowjit.runtime.store import Entry
 
 _munmap = ctypes.PYFUNCTYPE(ctypes.c_int, c_int64, c_int64)(("munmap", ctypes.CDLL(None)))
 
@@ -76,7 +77,7 @@ def build_runtime(target: Target) -> bytes:
 
 
 def runtime_entry(target: Target, need: Need) -> Entry:
-    return kernels.fetch(keys.runtime_key(target), target, need, partial(build_runtime, target))
+    return lookup.fetch(keys.runtime_key(target), target, need, partial(build_runtime, target))
 
 
 started: Machine | None = None
@@ -85,6 +86,6 @@ started: Machine | None = None
 def get(need: Need) -> Machine:
     global started
     if started is None:
-        with interrupts_deferred(), kernels.lock:
-            started = started or Machine(kernels.best_of(need, runtime_entry).code)
+        with interrupts_deferred(), lookup.lock:
+            started = started or Machine(lookup.best_of(need, runtime_entry).code)
     return started

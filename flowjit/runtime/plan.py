@@ -12,11 +12,12 @@ from flowjit.ir.scalar import Number
 from flowjit.lowering import scheduler
 from flowjit.lowering.schedule import KernelVariant, Launch, LaunchParams
 from flowjit.lowering.target import Target
-from flowjit.runtime import kernels, machine, settings
+from flowjit.runtime import machine, settings
 from flowjit.runtime.array import Array, Layout
+from flowjit.runtime.cache import lookup
+from flowjit.runtime.cache.lookup import Need, NotCompiledError
 from flowjit.runtime.hazards import Hazard
 from flowjit.runtime.interrupts import interrupts_deferred
-from flowjit.runtime.kernels import Need, NotCompiledError
 from flowjit.runtime.native import abi
 from flowjit.runtime.stopwatch import Stopwatch
 from flowjit.runtime.workspace import place_temporaries
@@ -131,7 +132,7 @@ class _Encoder:
         ]
         step = [0] * abi.STEP_HEADER + [word for pair in arguments for word in pair]
         step += params.sizes
-        step[abi.FUNCTION] = kernels.address_of(launch.variant, need)
+        step[abi.FUNCTION] = lookup.address_of(launch.variant, need)
         step[abi.TASKS], step[abi.THREADS] = params.tasks, threads
         # Long runs of tasks stream better, and short ones balance better.
         step[abi.GRAIN] = max(1, params.tasks // (16 * threads))
@@ -178,14 +179,14 @@ def make_plan(
     threads = settings.threads()
 
     def attempt(target: Target, need: Need, specialise: bool) -> Scheduled:
-        load = partial(kernels.address_of, need=need)
+        load = partial(lookup.address_of, need=need)
         return loaded(program, target, load, threads=threads, specialise=specialise)
 
     # A signal handler's own ops must not enter the loader a second time.
-    with interrupts_deferred(), kernels.lock:
+    with interrupts_deferred(), lookup.lock:
         runtime = machine.get(need)
         buffers, launches = special_or_general(
-            lambda specialise: kernels.best_of(need, partial(attempt, specialise=specialise))
+            lambda specialise: lookup.best_of(need, partial(attempt, specialise=specialise))
         )
         encoder = _Encoder(buffers, launches, signature)
         clock = stopwatch.words_for(launches) if stopwatch else 0

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
-from flowjit.runtime import settings, store, upkeep
+from flowjit.runtime import settings
+from flowjit.runtime.cache import eviction, store
+from flowjit.runtime.cache.store import Entry
 from flowjit.runtime.files import replacing
-from flowjit.runtime.store import Entry
 
 FORMAT_VERSION = 1
 _FORMAT, _MANIFEST = "flowjit cache bundle", "manifest.json"
@@ -30,14 +31,14 @@ def _member(key: str) -> str:
 def export(path: Path, targets: Sequence[str]) -> list[Entry]:
     """Takes the sound entries of this toolchain, for `targets` or else for all."""
     store.check_trust()
-    sound, faults = upkeep.survey()
+    sound, faults = eviction.survey()
     if faults:
         raise BundleError(
             f"{len(faults)} of the cache's kernels cannot be read; see `flowjit cache verify`, and "
             "run `flowjit cache prune` and `flowjit precompile` again"
         )
     wanted = (x for x in sound.values() if not targets or x.target in targets)
-    entries = {x.key: x for x in wanted if upkeep.is_current(x)}
+    entries = {x.key: x for x in wanted if eviction.is_current(x)}
     absent = set(targets) - {x.target for x in entries.values()}
     if absent or not entries:
         name = min(absent, default="any target")
@@ -118,8 +119,8 @@ def import_(path: Path) -> list[Entry]:
         sizes = {store.entry_path(x): archive.getinfo(_member(x)).file_size for x in keys}
         sizes |= {name: len(data) for name, data in links}
         replaced = sum(x.stat().st_size for x in present if x in sizes)
-        upkeep.check_room(sum(sizes.values()) - replaced)
+        eviction.check_room(sum(sizes.values()) - replaced)
         entries = [store.decode(_read(archive, _member(key)), key) for key in keys]
     store.replace_all(chain(((store.entry_path(x.key), store.encode(x)) for x in entries), links))
-    store.note_shipped(x.target for x in entries if upkeep.is_current(x))
+    store.note_shipped(x.target for x in entries if eviction.is_current(x))
     return entries

@@ -9,8 +9,9 @@ from pathlib import Path
 import click
 
 from flowjit.lowering.target import LEVEL_NAMES, NAMES, find_target, lacking
-from flowjit.runtime import settings, store, upkeep
-from flowjit.runtime.store import Entry
+from flowjit.runtime import settings
+from flowjit.runtime.cache import eviction, store
+from flowjit.runtime.cache.store import Entry
 from flowjit.tools import bundle
 
 
@@ -27,7 +28,7 @@ def plain_errors() -> Iterator[None]:
 
 def _list_targets(entries: Iterable[Entry]) -> None:
     counts = Counter(
-        x.target if upkeep.is_current(x) and x.target in NAMES else "" for x in entries
+        x.target if eviction.is_current(x) and x.target in NAMES else "" for x in entries
     )
     for name in filter(None, sorted(counts)):
         unfit = name in LEVEL_NAMES and lacking(find_target(name))
@@ -47,7 +48,7 @@ def cache_command() -> None:
 @plain_errors()
 def info() -> None:
     """Show where the cache is and what it holds."""
-    (entries, faults), size = upkeep.survey(), upkeep.size()
+    (entries, faults), size = eviction.survey(), eviction.size()
     click.echo(f"folder: {settings.cache_directory()}\nsize: {size / 1e6:.1f} MB")
     click.echo(f"limit: {settings.cache_limit() // 10**6} MB\nkernels: {len(entries)}")
     _list_targets(entries.values())
@@ -61,7 +62,7 @@ def info() -> None:
 def verify() -> None:
     """Check every entry. Exits with 1 if one is damaged."""
     store.check_trust()
-    entries, faults = upkeep.survey()
+    entries, faults = eviction.survey()
     for path, error in faults.items():
         click.echo(f"{path}: {error}")
     click.echo(f"{len(entries)} sound, {len(faults)} damaged, in {settings.cache_directory()}")
@@ -88,9 +89,11 @@ def clear() -> None:
 def prune(limit_mb: int | None) -> None:
     """Delete what is damaged or from another toolchain, and the longest unused past the limit."""
     before = len(store.own_files(".kernel"))
-    upkeep.prune(settings.cache_limit() if limit_mb is None else limit_mb * 10**6)
+    eviction.prune(settings.cache_limit() if limit_mb is None else limit_mb * 10**6)
     left = len(store.own_files(".kernel"))
-    click.echo(f"Deleted {before - left} kernels, and kept {left} in {upkeep.size() / 1e6:.1f} MB")
+    click.echo(
+        f"Deleted {before - left} kernels, and kept {left} in {eviction.size() / 1e6:.1f} MB"
+    )
 
 
 @cache_command.command()
@@ -114,7 +117,7 @@ def import_(file: Path) -> None:
     entries = bundle.import_(file)
     click.echo(f"Imported {len(entries)} kernels into {settings.cache_directory()}")
     _list_targets(entries)
-    if not any(map(upkeep.is_current, entries)):
+    if not any(map(eviction.is_current, entries)):
         click.echo(
             "Warning: none can be used. Export them with this flowjit, Numba and llvmlite.",
             err=True,

@@ -9,24 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from flowjit.compiler.compile import unrecorded
+from flowjit.compiler.fake_mode import Rehearsal, Undoable, ValuesNeeded, stand_in
+from flowjit.compiler.journal import Journal
+from flowjit.compiler.trace_cache import Fused
 from flowjit.core import arguments
-from flowjit.core.fused import Fused
-from flowjit.core.instance import Instance
-from flowjit.core.interception import intercepting
-from flowjit.core.journal import Journal
-from flowjit.core.launchable import Launchable
-from flowjit.core.recording import unrecorded
+from flowjit.core.executable import Launchable
+from flowjit.core.modes import intercepting
+from flowjit.core.specialization import Instance
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.ir import graph, printer
 from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, find_target
-from flowjit.runtime import kernels, objects, settings
+from flowjit.runtime import objects, settings
+from flowjit.runtime.cache import lookup
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.storage import original
-from flowjit.tools.rehearsal import Rehearsal, Undoable, ValuesNeeded, stand_in
 
 STAGES = ("graph", "kernel", "loops", "numba", "llvm", "asm", "ptx")
 _COMMENTS = {"loops": "//", "numba": "#", "llvm": ";", "asm": "#", "ptx": "//"}
@@ -45,14 +46,14 @@ def _variant_text(variant: KernelVariant, name: str, stage: str) -> str:
     if stage == "numba":
         return source
     if variant.target.is_gpu:
-        with kernels.lock, interrupts_deferred():
+        with lookup.lock, interrupts_deferred():
             gpu = objects.gpu_compiler()
             return str(
                 gpu.llvm_text(source)
                 if stage == "llvm"
                 else gpu.ptx(source, "kernel", variant.target)
             )
-    with kernels.lock, interrupts_deferred():
+    with lookup.lock, interrupts_deferred():
         from flowjit.lowering.numba import compiler  # Only the last stages need Numba.
 
         module = compiler.kernel_module(source, "kernel", variant.target)

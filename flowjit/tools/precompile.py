@@ -15,8 +15,9 @@ from threading import Thread
 from typing import NamedTuple
 
 import flowjit.nn.functional  # noqa: F401  (Its ops are listed once it is imported.)
-from flowjit.core.interception import intercepting
-from flowjit.core.launchable import Launchable, planned
+from flowjit.compiler.fake_mode import Mime, stand_in
+from flowjit.core.executable import Launchable, planned
+from flowjit.core.modes import intercepting
 from flowjit.core.promotion import promote_types
 from flowjit.core.registry import OPS
 from flowjit.core.tensor import Tensor
@@ -25,10 +26,10 @@ from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target
-from flowjit.runtime import keys, machine, objects, store
+from flowjit.runtime import machine, objects
 from flowjit.runtime.array import layout
-from flowjit.runtime.store import Entry
-from flowjit.tools.rehearsal import Mime, stand_in
+from flowjit.runtime.cache import keys, store
+from flowjit.runtime.cache.store import Entry
 
 COMMON_DTYPES = (BOOL, I32, I64, F32, F64)
 

@@ -11,9 +11,9 @@ from math import prod
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from flowjit.core.interception import diverted, timers
-from flowjit.core.launchable import Launchable
-from flowjit.core.recording import flush_all
+from flowjit.compiler.compile import flush_all
+from flowjit.core.executable import Launchable
+from flowjit.core.modes import diverted, timers
 from flowjit.core.tensor import Operand
 from flowjit.ir import scalar
 from flowjit.ir.kernel import Kernel, RoutineKernel

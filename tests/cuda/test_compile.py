@@ -6,7 +6,8 @@ from functools import cache
 import pytest
 
 import flowjit as flow
-from flowjit.core.interception import intercepting
+from flowjit.compiler.fake_mode import Mime
+from flowjit.core.modes import intercepting
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
 from flowjit.lowering import scheduler
@@ -14,7 +15,6 @@ from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.target import find_target
 from flowjit.runtime import objects
 from flowjit.tools.precompile import StandIns
-from flowjit.tools.rehearsal import Mime
 from tests.cuda.simulator import TWINS
 from tests.support import python, registered, some
 

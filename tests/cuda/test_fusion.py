@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import flowjit as flow
-from flowjit.core.interception import intercepting
+from flowjit.compiler.fake_mode import Mime, stand_in
+from flowjit.core.modes import intercepting
 from flowjit.lowering import scheduler
 from flowjit.runtime import objects
 from flowjit.runtime.array import layout
-from flowjit.tools.rehearsal import Mime, stand_in
 from tests import definitions, fusible
 from tests.cuda.test_compile import TARGETS, check_variant
 from tests.cuda.test_ops import assert_agree

@@ -9,7 +9,7 @@ import pytest
 
 import flowjit as flow
 from flowjit.core.op import forget_plans
-from flowjit.runtime import kernels, store, upkeep
+from flowjit.runtime.cache import eviction, lookup, store
 from flowjit.tools import bundle
 from tests.support import ALL, ROOT, assert_same, numpy_dtype
 
@@ -123,10 +123,10 @@ def test_a_bundle_is_used_only_by_its_own_toolchain(empty_cache, monkeypatch, on
     on_machine("sse")
     forget_plans()
     monkeypatch.setenv("FLOWJIT_CACHE_DIR", str(empty_cache))
-    monkeypatch.setattr(kernels, "_by_variant", {})
+    monkeypatch.setattr(lookup, "_by_variant", {})
     entries = bundle.import_(FOLDER / "bundle.zip")
-    sound, faults = upkeep.survey()
+    sound, faults = eviction.survey()
     assert sorted(sound.values()) == sorted(entries) and len(entries) == 2 and not faults
     compiled = flow.cache.stats().compiled
     assert given.isnan().tolist() == [False, True]
-    assert any(map(upkeep.is_current, entries)) or flow.cache.stats().compiled > compiled
+    assert any(map(eviction.is_current, entries)) or flow.cache.stats().compiled > compiled

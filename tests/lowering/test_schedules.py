@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import flowjit as flow
-from flowjit.core.interception import intercepting
+from flowjit.compiler.fake_mode import Mime, Performance
+from flowjit.core.modes import intercepting
 from flowjit.core.op import forget_plans
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
@@ -20,7 +21,6 @@ from flowjit.lowering.target import find_target
 from flowjit.nn import functional as F
 from flowjit.runtime import objects
 from flowjit.tools.precompile import variants_for
-from flowjit.tools.rehearsal import Mime, Performance
 from tests.samples import Samples
 from tests.stages import assert_same_outcome, lower, run_as_kernels, run_as_loops
 from tests.support import ALL, MACHINES, SEED, matrix, registered, seeded, some

@@ -6,7 +6,7 @@ import torch
 
 import flowjit as flow
 from flowjit.core.op import forget_plans
-from flowjit.ops.neural.winograd import passes
+from flowjit.ops.nn.winograd import passes
 from tests.support import MACHINES, matrix
 
 pytestmark = pytest.mark.slow

@@ -92,7 +92,7 @@ def write_objects(flow, folder):
 
 
 def write_kernels(flow, folder):
-    from flowjit.runtime import store
+    from flowjit.runtime.cache import store
     from flowjit.tools import bundle
 
     flow.tensor([1.0, float("nan")]).isnan()

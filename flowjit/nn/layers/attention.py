@@ -10,8 +10,8 @@ from flowjit.nn import functional as F
 from flowjit.nn import init
 from flowjit.nn.layers.weighted import Linear, blank
 from flowjit.nn.module import Module
-from flowjit.ops.joining import cat
-from flowjit.ops.neural.layers import attention_weights
+from flowjit.ops.nn.layers import attention_weights
+from flowjit.ops.shape.cat_split import cat
 
 __all__ = ["MultiheadAttention"]
 

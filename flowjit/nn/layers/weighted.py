@@ -16,8 +16,8 @@ from flowjit.nn import functional as F
 from flowjit.nn import init
 from flowjit.nn.module import Module
 from flowjit.ops.creation import empty
-from flowjit.ops.neural.convolution import least_spread, padding_for
-from flowjit.ops.neural.spatial import per_dimension
+from flowjit.ops.nn.convolution import least_spread, padding_for
+from flowjit.ops.nn.spatial import per_dimension
 
 __all__ = [
     "Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d", "Embedding", "Linear", "PReLU",

@@ -11,8 +11,8 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core import device as devices
+from flowjit.core.autograd_graph import is_tracked
 from flowjit.core.grad_mode import mode
-from flowjit.core.history import is_tracked
 from flowjit.core.tensor import Tensor
 from flowjit.distributed._job import joined
 from flowjit.nn.module import Module

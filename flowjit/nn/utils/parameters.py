@@ -9,8 +9,8 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import no_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ops.creation import zeros
-from flowjit.ops.joining import cat, stack
-from flowjit.ops.norms import vector_norm
+from flowjit.ops.reduce.norm import vector_norm
+from flowjit.ops.shape.cat_split import cat, stack
 
 Parameters = Tensor | Iterable[Tensor]
 

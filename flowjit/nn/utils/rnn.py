@@ -7,8 +7,8 @@ from typing import Any
 from flowjit.core.composite import Tensors, checked, require_choice, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Number, Tensor
-from flowjit.ops.joining import stack
-from flowjit.ops.repeating import constant_pad_nd
+from flowjit.ops.shape.cat_split import stack
+from flowjit.ops.shape.repeat_pad import constant_pad_nd
 
 __all__ = ["pad_sequence", "unpad_sequence"]
 

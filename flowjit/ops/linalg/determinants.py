@@ -6,19 +6,19 @@ from math import nan
 from typing import Any, NamedTuple
 
 from flowjit.core.composite import composite
-from flowjit.core.derivative import jointly
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import jointly
 from flowjit.ir import build
 from flowjit.ir.graph import Graph, Value
 from flowjit.ops.creation import arange
-from flowjit.ops.dtype_info import finfo
+from flowjit.ops.dtypes import finfo
 from flowjit.ops.linalg.checks import DTYPES, identities, require_matrices
-from flowjit.ops.linalg.elimination import lu_factor_ex, solve_factored
 from flowjit.ops.linalg.inverse import inv_ex
+from flowjit.ops.linalg.lu import lu_factor_ex, solve_factored
 from flowjit.ops.routines import small_matrices
-from flowjit.ops.routines.factorising import LARGEST_UNBLOCKED
+from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
 from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
 
 __all__ = ["det", "logdet", "slogdet"]

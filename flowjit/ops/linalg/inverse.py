@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from flowjit.core import arguments
-from flowjit.core.derivative import Derivative
 from flowjit.core.errors import InvalidError, LinAlgError
 from flowjit.core.op import Op, check_out, deliver
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Derivative
 from flowjit.ir import build
 from flowjit.ir.dtypes import F32, F64, I32
 from flowjit.ir.graph import Graph, Value

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowjit.core.composite import composite, named, require_choice
-from flowjit.core.derivative import jointly
 from flowjit.core.errors import InvalidError, LinAlgError
 from flowjit.core.host import array_of, share_array
 from flowjit.core.registry import library_call
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.ops.dtype_info import finfo
-from flowjit.ops.joining import cat
+from flowjit.core.vjp import jointly
+from flowjit.ops.dtypes import finfo
 from flowjit.ops.linalg.checks import identities, require_matrices, system
 from flowjit.ops.linalg.triangular import substitute
+from flowjit.ops.shape.cat_split import cat
 
 __all__ = ["pinverse", "qr", "svd"]
 

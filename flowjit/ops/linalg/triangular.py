@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from flowjit.core.composite import composite, require_rank
-from flowjit.core.derivative import Derivative
 from flowjit.core.errors import LinAlgError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Derivative
 from flowjit.ir import build
 from flowjit.ir.graph import Graph, Value
 from flowjit.ops.linalg import checks
 from flowjit.ops.linalg.checks import DTYPES, require_matrices, system
-from flowjit.ops.routines import factorising, small_matrices
-from flowjit.ops.routines.factorising import LARGEST_UNBLOCKED
+from flowjit.ops.routines import lu_cholesky, small_matrices
+from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
 from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
 
 __all__ = ["cholesky", "cholesky_inverse", "cholesky_solve", "triangular_solve"]
@@ -42,7 +42,7 @@ def _triangle_gradient(grad: Tensor, A: Tensor, result: Tensor, upper: bool, uni
 
 _substitute = Op(
     "linalg.solve_triangular",
-    factorising.substitute,
+    lu_cholesky.substitute,
     derivative=Derivative(
         "A B upper unit",
         A=_triangle_gradient,
@@ -88,8 +88,8 @@ def _lower_factor(matrix: Value) -> tuple[Value, ...]:
     batch, n = matrix.shape[:-2], matrix.shape[-1]
     if 0 < n <= LARGEST_IN_LANES:
         return build.call(small_matrices.cholesky(matrix.dtype, n), batch, (), matrix, (n, n), ())
-    upper, info = factorising.upper_cholesky(factorising.transposed(matrix))
-    return factorising.transposed(upper), info
+    upper, info = lu_cholesky.upper_cholesky(lu_cholesky.transposed(matrix))
+    return lu_cholesky.transposed(upper), info
 
 
 def _define_cholesky(matrix: Value) -> Graph:

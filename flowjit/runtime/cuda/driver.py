@@ -14,8 +14,8 @@ from typing import Any
 
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, gpu_target
-from flowjit.runtime import kernels, keys
-from flowjit.runtime.kernels import Need
+from flowjit.runtime.cache import keys, lookup
+from flowjit.runtime.cache.lookup import Need
 from flowjit.runtime.objects import NEEDS_EXTRA
 from flowjit.runtime.storage import Finalizer
 
@@ -122,14 +122,14 @@ class Device:
         return Finalizer(list, map(operator.call, steps))
 
     def function(self, variant: KernelVariant, need: Need) -> Any:
-        with kernels.lock:
+        with lookup.lock:
             if variant not in self._functions:
-                entry = kernels.entry_for(variant, need)
+                entry = lookup.entry_for(variant, need)
                 module = self.call("cuModuleLoadData", entry.code)
                 self._functions[variant] = self.call(
                     "cuModuleGetFunction", module, keys.symbol(entry.key).encode()
                 )
-                kernels.counts["variants"] += 1
+                lookup.counts["variants"] += 1
             return self._functions[variant]
 
     def order(self, first: int, then: int) -> None:

@@ -8,11 +8,11 @@ from typing import Any
 from flowjit.ir.dtypes import BOOL, F32, F64, DType
 from flowjit.ir.kernel import Kernel, Memory, Passed, Program
 from flowjit.lowering.schedule import Launch
-from flowjit.runtime import kernels
 from flowjit.runtime.array import Layout
+from flowjit.runtime.cache import lookup
+from flowjit.runtime.cache.lookup import Need
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.cuda.driver import LEGACY_STREAM, Device
-from flowjit.runtime.kernels import Need
 from flowjit.runtime.native import abi
 from flowjit.runtime.plan import Signature, loaded, special_or_general
 from flowjit.runtime.stopwatch import CudaStopwatch
@@ -148,7 +148,7 @@ class CudaPlan:
             addresses.update((k, workspace.address + at) for k, at in schedule.offsets.items())
             addresses[-1] = workspace.address + schedule.status_offset
         with self.device:
-            kernels.counts["launches"] += len(schedule.steps)
+            lookup.counts["launches"] += len(schedule.steps)
             if schedule.checks:
                 driver.call("cuMemsetD32Async", addresses[-1], 0, 1, LEGACY_STREAM)
             if self.stopwatch:

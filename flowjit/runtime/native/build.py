@@ -4,10 +4,10 @@ from numba.core import types
 
 from flowjit.lowering.numba import compiler
 from flowjit.lowering.target import Target
-from flowjit.runtime.native import recording, system
+from flowjit.runtime.native import compiled_call, system
 
-# Importing `recording` has defined every native function.
-__all__ = ["build", "recording"]
+# Importing `compiled_call` has defined every native function.
+__all__ = ["build", "compiled_call"]
 
 
 def build(target: Target) -> bytes:

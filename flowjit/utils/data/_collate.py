@@ -14,7 +14,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F64
 from flowjit.ops.creation import as_tensor
-from flowjit.ops.joining import stack
+from flowjit.ops.shape.cat_split import stack
 
 _DEEPEST = 100
 

@@ -24,7 +24,7 @@ from flowjit.core import arguments, copies, host
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.core.transfer import settled
 from flowjit.ir import dtypes
-from flowjit.ops.joining import stack
+from flowjit.ops.shape.cat_split import stack
 from flowjit.runtime.array import layout
 from flowjit.runtime.storage import Finalizer, ForeignStorage
 from flowjit.runtime.system import nameless_file

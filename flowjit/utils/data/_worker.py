@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flowjit.compiler.compile import unrecorded
 from flowjit.core.generator import manual_seed
-from flowjit.core.recording import unrecorded
 from flowjit.core.threads import set_num_threads
 from flowjit.utils.data._fetch import Exhausted, Fetcher
 from flowjit.utils.data._transport import Sender, packed, stacked_on_the_way

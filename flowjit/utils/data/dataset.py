@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from flowjit.core import arguments
 from flowjit.core.generator import Generator
 from flowjit.core.tensor import Tensor
-from flowjit.ops.sampling import randperm
+from flowjit.ops.random import randperm
 
 __all__ = [
     "ChainDataset", "ConcatDataset", "Dataset", "IterableDataset", "Subset", "TensorDataset",

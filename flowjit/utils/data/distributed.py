@@ -8,7 +8,7 @@ from itertools import cycle, islice
 from flowjit import distributed
 from flowjit.core import arguments
 from flowjit.core.generator import Generator
-from flowjit.ops.sampling import randperm
+from flowjit.ops.random import randperm
 from flowjit.utils.data.sampler import Sampler
 
 __all__ = ["DistributedSampler"]

@@ -10,7 +10,7 @@ from flowjit.core import arguments
 from flowjit.core.generator import Generator
 from flowjit.ir.dtypes import F64
 from flowjit.ops.creation import as_tensor
-from flowjit.ops.sampling import multinomial, randint, randperm
+from flowjit.ops.random import multinomial, randint, randperm
 
 __all__ = [
     "BatchSampler", "RandomSampler", "Sampler", "SequentialSampler", "SubsetRandomSampler",

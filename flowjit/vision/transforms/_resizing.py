@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
+from flowjit.compiler.trace_cache import FROM_A_SCRIPT
 from flowjit.core import host
-from flowjit.core.derivative import NO_GRADIENT
-from flowjit.core.fused import FROM_A_SCRIPT
 from flowjit.core.op import Op
 from flowjit.core.tensor import allocated
+from flowjit.core.vjp import NO_GRADIENT
 from flowjit.ir.dtypes import I32, I64
-from flowjit.ops.routines.resizing import resized
+from flowjit.ops.routines.resize import resized
 from flowjit.runtime.array import layout
 from flowjit.vision.transforms._base import InterpolationMode, filter_of
 

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from flowjit.compiler.compile import fusing
 from flowjit.core import arguments, host, promotion
 from flowjit.core.generator import chooser
-from flowjit.core.recording import fusing
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import U8, DType
 from flowjit.ops.creation import arange, tensor
-from flowjit.ops.sampling import randn_like
+from flowjit.ops.random import randn_like
 from flowjit.vision.transforms._base import Transform
 
 _TRIES, _WINDOW_STEP = 10, 56

@@ -1,0 +1,1 @@
+"""`flow.compile`: traces the ops of a function, and runs them as one fused program."""

@@ -1,0 +1,177 @@
+"""Finds out which ops a function calls, on stand-ins: tensors with a layout but no memory."""
+
+from typing import Any
+
+import numpy as np
+
+from flowjit.compiler.journal import Journal
+from flowjit.compiler.snapshot import Snapshot
+from flowjit.compiler.trace_cache import Fused
+from flowjit.core import host, transfer
+from flowjit.core import tensor as tensors
+from flowjit.core.executable import Launchable
+from flowjit.core.modes import intercepting
+from flowjit.core.tensor import Operand, Tensor, allocated, no_memory
+from flowjit.ir import dtypes
+from flowjit.runtime.array import READ_ONLY, TRACKED, Layout
+from flowjit.runtime.storage import ForeignStorage, Pending, Storage
+
+
+def stand_in(like: Layout) -> Tensor:
+    return tensors.stand_in(like).requires_grad_(bool(like.flags & TRACKED))
+
+
+def _memory(tensor: Tensor) -> Storage:
+    """The storage that the tensor's own has its memory from."""
+    storage = tensor._storage
+    while isinstance(storage, ForeignStorage) and isinstance(storage.owner, Storage):
+        storage = storage.owner
+    return storage
+
+
+def _mimed(instance: Launchable, operands: tuple[Operand, ...]) -> Any:
+    results = tuple(map(stand_in, instance.outputs))
+    if not results:
+        return operands[instance.written[0] if instance.written else 0]
+    return results if len(results) > 1 else results[0]
+
+
+class Performance:
+    """Notes each op, and runs it."""
+
+    def __init__(self) -> None:
+        self.instances: list[Launchable] = []
+
+    def run(self, instance: Launchable, operands: tuple[Operand, ...]) -> Any:
+        self.instances.append(instance)
+        return instance.execute(operands)
+
+    def allocate(self, layout: Layout, op: str) -> Tensor:
+        with intercepting(None):
+            return allocated(layout, op)
+
+    def stand_in(self, layout: Layout) -> Tensor:
+        return stand_in(layout)
+
+    def readable(self, tensor: Tensor) -> Tensor:
+        with intercepting(None):
+            return transfer.settled(tensor)
+
+
+class Mime(Performance):
+    """Notes each op and runs none. Python finds ones in any tensor that it reads."""
+
+    def run(self, instance: Launchable, operands: tuple[Operand, ...]) -> Any:
+        self.instances.append(instance)
+        return _mimed(instance, operands)
+
+    def allocate(self, layout: Layout, op: str) -> Tensor:
+        return stand_in(layout)
+
+    def readable(self, tensor: Tensor) -> Tensor:
+        one = np.ones((), dtypes.to_numpy(tensor.dtype))
+        return host.share_array("dump", np.broadcast_to(one, tensor.shape))
+
+
+class Undoable(Performance):
+    """Runs each op, and keeps what the memory from before held, until `finish` puts it back."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__()
+        self.journal = journal
+        self.saved: list[tuple[Storage, Snapshot]] = []
+        self.latest: dict[tuple[int, int], Snapshot] = {}  # By address and size.
+
+    def save(self, tensor: Tensor) -> None:
+        storage = tensor._storage
+        if not storage.address or id(_memory(tensor)) in self.journal.new:
+            return
+        key = storage.address, storage.nbytes
+        if key not in self.latest or not self.latest[key].covers(tensor):
+            if (snapshot := Snapshot.of(tensor)) is None:
+                raise no_memory("dump", [tensor._layout], tensor._layout.device)
+            self.saved.append((storage, snapshot))
+            self.latest[key] = snapshot
+
+    def finish(self) -> None:
+        for storage, snapshot in reversed(self.saved):
+            snapshot.restore(storage)
+
+    def _note(self, result: Any) -> Any:
+        for tensor in result if isinstance(result, tuple) else [result]:
+            if isinstance(tensor, Tensor):
+                self.journal.leave_alone(tensor._storage)
+        return result
+
+    def run(self, instance: Launchable, operands: tuple[Any, ...]) -> Any:
+        for tensor in instance.written_tensors(operands):
+            self.save(tensor)
+            self.journal.remember_version(tensor._storage)
+        result = super().run(instance, operands)
+        return self._note(result) if instance.outputs else result
+
+    def allocate(self, layout: Layout, op: str) -> Tensor:
+        made: Tensor = self._note(super().allocate(layout, op))
+        return made
+
+    def readable(self, tensor: Tensor) -> Tensor:
+        """Its reader may be NumPy, which can write too."""
+        if not tensor._layout.flags & READ_ONLY:
+            self.save(tensor)
+        return super().readable(tensor)
+
+
+class ValuesNeeded(BaseException):
+    """The function reads a tensor's values. No `except Exception` of its own may stop this."""
+
+
+class Rehearsal(Undoable):
+    """Runs only the ops that depend on no stand-in and change no tensor from before.
+
+    So a constant that the function builds and keeps has its values.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(journal)
+        self.made: dict[int, Pending] = {}  # By the `id` of the storage that has the memory.
+        self.stale: dict[int, Storage] = {}  # What a skipped op would have written to.
+
+    def _is_real(self, tensor: Tensor) -> bool:
+        return tensor._storage.address != 0 and id(_memory(tensor)) not in self.stale
+
+    def _note(self, result: Any) -> Any:
+        for tensor in result if isinstance(result, tuple) else [result]:
+            if isinstance(tensor, Tensor):
+                real = tensor._storage
+                self.journal.leave_alone(real)
+                # Through this one, its values can be taken away again.
+                tensor._storage = self.made[id(real)] = Pending(real, real.address, real.nbytes)
+        return super()._note(result)
+
+    def finish(self) -> None:
+        """A new tensor that a skipped op would have written to must not pass for a result."""
+        super().finish()
+        for key in self.stale.keys() & self.made.keys():
+            self.made[key].address = 0
+
+    def run(self, instance: Launchable, operands: tuple[Any, ...]) -> Any:
+        if isinstance(instance, Fused):
+            # Op by op, since only some may be real.
+            noted = [*self.instances, instance]
+            results = instance.replay(operands, self)
+            self.instances = noted
+            return results
+        written = {id(_memory(operands[k])): _memory(operands[k]) for k in instance.written}
+        if (
+            all(self._is_real(operands[k]) for k in instance.inputs)
+            and written.keys() <= self.made.keys()
+        ):
+            return super().run(instance, operands)
+        self.stale |= written
+        self.instances.append(instance)
+        return _mimed(instance, operands)
+
+    def readable(self, tensor: Tensor) -> Tensor:
+        if not self._is_real(tensor):
+            raise ValuesNeeded
+        return super().readable(tensor)

@@ -1,0 +1,211 @@
+"""Puts the program's objects back as they were, after Python has gone through work that is void.
+
+That is all of a dump, and the part of a compiled call that came after an op which could not run.
+A journal saves what the call can reach when it opens, and `flowjit.core.rollback` tells it of the
+rest. The elements of tensors are not its concern.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
+from operator import is_
+from threading import get_ident
+from types import CellType, MemberDescriptorType
+from typing import Any
+
+from flowjit.compiler.reachable import Variable, attributes_of, is_opaque, reachable
+from flowjit.core.autograd_graph import Node
+from flowjit.core.rollback import Stepped, journals
+from flowjit.core.tensor import Tensor
+from flowjit.runtime.storage import Storage
+
+# These are restored whole, with the containers in their attributes. `nn` adds its modules.
+whole_kinds: list[type] = [Tensor, Stepped]
+
+# Objects to look at, for some microseconds each. A compiled function may do so in each call.
+_MOST, _MOST_IN_DUMP = 10_000, 100_000
+_SEQUENCES = (list, deque, set)
+_UNSET = object()
+Contents = dict[Any, Any] | list[Any]
+
+
+@lru_cache(maxsize=1024)
+def _slots(kind: Any) -> list[MemberDescriptorType]:
+    classes = [vars(x) for x in kind.__mro__ if "__slots__" in vars(x)]
+    return [x for names in classes for x in names.values() if type(x) is MemberDescriptorType]
+
+
+def _contents(holder: Any) -> Contents:
+    """What it holds directly. An object's `__dict__` is a holder of its own."""
+    kind: Any = type(holder)
+    if kind is dict or kind is list:
+        copied: Contents = holder.copy()
+        return copied
+    if issubclass(kind, dict):
+        return dict((OrderedDict if issubclass(kind, OrderedDict) else dict).items(holder))
+    if issubclass(kind, _SEQUENCES):
+        return list(next(x for x in _SEQUENCES if issubclass(kind, x)).__iter__(holder))
+    if issubclass(kind, type):
+        return dict(vars(holder))
+    if kind is Variable:
+        value = holder.namespace.get(holder.name, _UNSET)
+        return {} if value is _UNSET else {holder.name: value}
+    found: dict[Any, Any] = {}
+    if kind is CellType:
+        with suppress(ValueError):
+            found["cell_contents"] = holder.cell_contents
+    for slot in _slots(kind):
+        try:
+            found[slot] = slot.__get__(holder)
+        except AttributeError:
+            continue  # It has not been set.
+    return found
+
+
+def _put(holder: Any, key: Any, value: Any) -> None:
+    """It goes round the methods of subclasses, which may refuse or do more."""
+    if type(holder) is Variable:
+        holder = holder.namespace
+    if issubclass(kind := type(holder), dict):
+        base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
+        base.__delitem__(holder, key) if value is _UNSET else base.__setitem__(holder, key, value)
+    elif type(key) is MemberDescriptorType:
+        key.__delete__(holder) if value is _UNSET else key.__set__(holder, value)
+    else:
+        delattr(holder, key) if value is _UNSET else setattr(holder, key, value)
+
+
+def _put_back(holder: Any, before: Contents, now: Contents) -> None:
+    if isinstance(before, list):
+        base: Any = next(x for x in _SEQUENCES if issubclass(type(holder), x))
+        base.clear(holder)
+        (base.update if base is set else base.extend)(holder, before)
+        return
+    assert isinstance(now, dict)
+    # A key that has been removed must get its old place back, and so must those after it.
+    is_in_order = all(map(is_, before, now)) or not issubclass(type(holder), dict)
+    for key in [key for key in now if key not in before or not is_in_order]:
+        _put(holder, key, _UNSET)
+        del now[key]
+    for key, value in before.items():
+        if now.get(key, _UNSET) is not value:
+            _put(holder, key, value)
+
+
+def _items(contents: Contents) -> list[Any]:
+    return contents if isinstance(contents, list) else [*contents, *contents.values()]
+
+
+def _has_tensor(values: Iterable[object]) -> bool:
+    return any(issubclass(type(x), Tensor) for x in islice(reachable(values), _MOST))
+
+
+class Journal:
+    def __init__(self, roots: Iterable[object], is_of_dump: bool) -> None:
+        self.is_of_dump = is_of_dump
+        self.reached = list(islice(reachable(roots), _MOST_IN_DUMP if is_of_dump else _MOST))
+        self.new: set[int] = set()  # The `id` of objects that were made after it.
+        self.versions: dict[int, tuple[Storage, int]] = {}
+        # By `id`: each holder, with what it held.
+        self.whole: dict[int, tuple[Any, Contents]] = {}
+        self.plain: list[tuple[Any, Contents]] = []
+        kinds = tuple(whole_kinds)
+        for found in self.reached:
+            if issubclass(type(found), kinds):
+                self._remember(found)
+        for found in self.reached:
+            if id(found) not in self.whole and self._is_holder(found):
+                self.plain.append((found, _contents(found)))
+
+    @staticmethod
+    def _is_holder(found: Any) -> bool:
+        kind: Any = type(found)
+        if issubclass(kind, (dict, *_SEQUENCES, Variable, CellType)):
+            return True
+        if issubclass(kind, type):
+            return not is_opaque(found) and found.__module__ != "builtins"
+        return bool(_slots(kind)) and not is_opaque(kind)
+
+    def open(self) -> None:
+        journals[self] = get_ident()
+
+    def close(self) -> None:
+        journals.pop(self, None)
+
+    def leave_alone(self, owner: object) -> None:
+        self.new.add(id(owner))
+
+    def remember(self, owner: Any) -> None:
+        if isinstance(owner, Tensor):
+            # One without memory is new. To keep a recorded result would also force it to be stored.
+            storage = getattr(owner, "_storage", None)
+            if storage is None or not storage.address or id(storage) in self.new:
+                return
+        self._remember(owner)
+
+    def _remember(self, owner: Any) -> None:
+        if id(owner) in self.whole or id(owner) in self.new:
+            return
+        self.whole[id(owner)] = owner, _contents(owner)
+        if (attributes := attributes_of(owner)) is not None:
+            self._remember_containers(attributes)
+        if isinstance(owner, Tensor):
+            self.remember_version(owner._storage)
+            for edge in filter(None, [owner._edge, owner._as_leaf]):
+                self._remember_node(edge.node)
+            for view in [weak() for weak in owner._views or ()]:
+                if view is not None:
+                    self.remember(view)
+
+    def _remember_containers(self, outermost: object) -> None:
+        pending: list[Any] = [outermost]
+        while pending:
+            if type(found := pending.pop()) is tuple:
+                pending += found
+            elif issubclass(type(found), (dict, *_SEQUENCES)) and id(found) not in self.whole:
+                self.whole[id(found)] = found, (contents := _contents(found))
+                pending += _items(contents)
+
+    def _remember_node(self, node: Node) -> None:
+        """Its saved tensors stay as they are, for the same reason as in `remember`."""
+        if id(node) not in self.whole:
+            slots = [vars(Node)[name] for name in ("keepers", "outputs")]
+            self.whole[id(node)] = node, {slot: slot.__get__(node) for slot in slots}
+            self._remember_containers((node.hooks, node.keepers))
+
+    def remember_version(self, storage: Storage) -> None:
+        """Call this before a write, which would make backward refuse a graph from earlier."""
+        if storage.address:
+            self.versions.setdefault(id(storage), (storage, storage.version))
+
+    def _concerns_tensors(self, holder: Any, before: Contents, now: Contents) -> bool:
+        """If so, the counters and flags beside them go back too. Other effects in Python stay."""
+        old, new = ({id(x): x for x in _items(contents)} for contents in (before, now))
+        gone, come = ([a[k] for k in a.keys() - b.keys()] for a, b in ((old, new), (new, old)))
+        if self.is_of_dump and isinstance(before, list) and len(now) >= len(before):
+            # To append to a list is how a program looks at what the function saw.
+            return not all(map(is_, before, now)) and _has_tensor(before)
+        if self.is_of_dump:
+            return _has_tensor(gone + come if gone or come else old.values())
+        is_counter = type(holder) in (Variable, CellType) and {*map(type, gone + come)} == {int}
+        return is_counter or _has_tensor([*old.values(), *come])
+
+    def undo(self) -> None:
+        changes = []
+        saved = [(*pair, True) for pair in self.whole.values()]
+        for holder, before, always in saved + [(*pair, False) for pair in self.plain]:
+            now = _contents(holder)
+            if type(holder) is Node:
+                now = {slot: now[slot] for slot in before}
+            old, new = _items(before), _items(now)
+            has_changed = len(old) != len(new) or not all(map(is_, old, new))
+            if has_changed and (always or self._concerns_tensors(holder, before, now)):
+                changes.append((holder, before, now))
+        for holder, before, now in changes:
+            _put_back(holder, before, now)
+        for storage, version in self.versions.values():
+            storage.version = version

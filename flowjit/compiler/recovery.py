@@ -1,0 +1,95 @@
+"""What becomes of a record whose fused plan cannot run: its ops run one by one, as in eager mode.
+
+Python has gone on past the op that fails, and may have put results that will never exist in the
+place of the program's state. So the first op that is known to be at risk opens a journal.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from flowjit.compiler.journal import Journal
+from flowjit.compiler.trace_cache import Fused, hand_over
+from flowjit.core.specialization import Instance
+from flowjit.core.tensor import no_memory
+from flowjit.runtime.cache.lookup import NotCompiledError
+from flowjit.runtime.cuda import driver, memory
+
+
+class Risk(NamedTuple):
+    """The op at `position` on a tape would raise an error of this kind in eager mode."""
+
+    kind: type[Exception]
+    position: int
+    journal: Journal
+
+
+def room_on_gpu(place: str, needed: int) -> int:
+    """Bytes that could be allocated. The driver is asked only if the pool's are too few."""
+    gpu = driver.device(place)
+    pool = memory.pool(gpu)
+    idle = pool.reserved_bytes() - pool.allocated_bytes()
+    return idle if needed <= idle else idle + int(gpu.call("cuMemGetInfo")[0])
+
+
+def has_kernels(instance: Instance) -> bool:
+    try:
+        return bool(instance.plan or instance.first_plan())
+    except NotCompiledError:
+        return False
+
+
+def _run_one_by_one(work: Fused, values: tuple[Any, ...], end: int) -> BaseException | None:
+    """Runs the ops before position `end`, and returns the first error.
+
+    After one, no tensor from before it is written to. Results are still computed if they can be,
+    since the program may hold nothing else.
+    """
+    tensors, live = work.tensors_read(values), set(work.live)
+    last_uses = {at: step.position for step in work.steps for at, _ in step.operands}
+    error, failed_at = None, end
+    spoilt: set[int] = set()  # What an op that has not run would have written to.
+    for step in [x for x in work.steps if x.position < end]:
+        found = work.objects[step.position]
+        inputs, written = (found.inputs, found.written) if isinstance(found, Instance) else ((), ())
+        used, targets = ([step.operands[k][0] for k in ks] for ks in (inputs, written))
+        has_run = all(at in tensors and at not in spoilt for at in used)
+        has_run = has_run and (error is None or all(at > failed_at for at in targets))
+        try:
+            if has_run:
+                work.run_step(step, values, tensors)
+        except BaseException as raised:
+            error, failed_at, has_run = error or raised, min(failed_at, step.position), False
+        spoilt.update(() if has_run else targets)
+        for at in [at for at in tensors if at in work.results]:
+            is_dead = at not in live and last_uses.get(at, 0) <= step.position
+            if is_dead or (at in spoilt and at > failed_at):
+                del tensors[at]
+    for position in live & tensors.keys():
+        hand_over(values[position], tensors[position])
+    return error
+
+
+def _as_in_eager_mode(work: Fused, position: int) -> MemoryError | None:
+    """The error that names the op at `position`, and not all the results of the record."""
+    step = work.objects.get(position)
+    if isinstance(step, Instance):
+        return no_memory(step.name, step.outputs, work.device)
+    return None if step is None else no_memory("empty", [step], work.device)
+
+
+def recover(work: Fused, values: tuple[Any, ...], error: BaseException, risks: list[Risk]) -> None:
+    """Nothing of the record has run. This raises, unless only fusing it took too much memory."""
+    risk = next((x for x in risks if isinstance(error, x.kind)), None)
+    own_error = _run_one_by_one(work, values, risk.position if risk else len(values))
+    if risk:
+        risk.journal.undo()
+    if isinstance(error, NotCompiledError):
+        for instance in work.instances():  # Its risk is then found again in the next call.
+            instance.op.forget()
+    if not isinstance(error, MemoryError):
+        raise error
+    if risk and own_error is None:
+        own_error = _as_in_eager_mode(work, risk.position) or error
+    if own_error is not None:
+        raise own_error from None

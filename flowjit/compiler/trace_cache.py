@@ -1,0 +1,172 @@
+"""A record of ops as one program, and the cache of those."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+from flowjit.core.executable import Launchable
+from flowjit.core.modes import Interceptor
+from flowjit.core.specialization import Instance
+from flowjit.core.tensor import Tensor, allocated, wrap
+from flowjit.ir.fusion import fuse_program
+from flowjit.ir.fusion.join import Joiner
+from flowjit.ir.fusion.limits import Limits
+from flowjit.ir.kernel import Access, Memory, Program
+from flowjit.lowering.target import Target
+from flowjit.runtime import trace
+from flowjit.runtime.array import Layout
+from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.plan import Encoded, Plan, Signature
+from flowjit.runtime.storage import Alias, Pending
+
+FROM_A_SCRIPT = "--script YOUR_PROGRAM.py"
+# Neither depends on the number of threads, so neither do results.
+_ON_A_CPU, _ON_A_GPU = Limits(rows=16, block_bytes=2**20), Limits(rows=256, block_bytes=2**26)
+# A plan takes some hundreds of bytes for each of its values, and may have thousands.
+_MOST_PLANS, _MOST_VALUES = 1024, 2**18
+
+by_key: dict[bytes, Fused] = {}
+# The plans that native code can run by itself.
+native_plans: dict[bytes, Encoded] = {}
+_chooser = random.Random(0)
+
+
+class Fused(Launchable):
+    """Its operands are the values of a tape. It returns the results that were still in use."""
+
+    name = "compile"
+
+    def __init__(self, values: tuple[Any, ...]) -> None:
+        self.size = len(values)
+        self.key = key = values[-1]
+        # A step is an instance, or the layout of a tensor whose elements are not set.
+        self.objects = {k: x for k, x in enumerate(values) if isinstance(x, Instance | Layout)}
+        counts = {
+            k: len(x.kinds) if isinstance(x, Instance) else 0 for k, x in self.objects.items()
+        }
+        self.steps, self.live = list(trace.steps_in(key, counts)), trace.live_results(key)
+        self.inputs = {k: x._layout for k, x in enumerate(values) if isinstance(x, Tensor)}
+        self.results = {
+            position: result
+            for k, x in self.objects.items()
+            for position, result in enumerate(x.outputs if isinstance(x, Instance) else [x], k + 1)
+        }
+        self.outputs = [self.results[position] for position in self.live]
+        self.device = values[0].device
+
+    def instances(self) -> list[Instance]:
+        return list(dict.fromkeys(x for x in self.objects.values() if isinstance(x, Instance)))
+
+    def joined(self) -> Program:
+        joiner, ranks = Joiner(), {position: k for k, position in enumerate(self.live)}
+        buffers = {
+            k: joiner.buffer(Memory("input", k, x.dtype, range(0))) for k, x in self.inputs.items()
+        }
+        for k, x in self.results.items():
+            memory = Memory("temporary", 0, x.dtype, range(x.numel))
+            kept = memory._replace(role="output", number=ranks[k]) if k in ranks else memory
+            buffers[k] = joiner.buffer(kept)
+        for position, operands in self.steps:
+            if isinstance(instance := self.objects[position], Instance):
+                inputs = {
+                    k: Access(buffers[operands[k][0]], operands[k][1] // x.dtype.itemsize)
+                    for k, x in instance.inputs.items()
+                }
+                outputs = [buffers[position + 1 + k] for k in range(len(instance.outputs))]
+                numbers = [at for at, _ in operands]
+                joiner.add(instance.name, instance.unchecked_program, inputs, numbers, outputs)
+        return joiner.program()
+
+    def program(self, target: Target | None = None) -> Program:
+        on_gpu = self.device != "cpu" if target is None else target.is_gpu
+        return fuse_program(self.joined(), _ON_A_GPU if on_gpu else _ON_A_CPU)
+
+    def signature(self, program: Program) -> Signature:
+        """Recording has seen to it that inputs do not overlap, and that numbers fit."""
+        return Signature(self.outputs, 0, Tensor, [*[self._no_values] * 3, self._out_of_memory], ())
+
+    def first_plan(self) -> Plan:
+        plan = super().first_plan()
+        if isinstance(words := getattr(plan, "__self__", None), Encoded):
+            native_plans[self.key] = words
+        return plan
+
+    def need(self) -> Need:
+        return Need(self.name, FROM_A_SCRIPT)
+
+    def tensors_read(self, values: tuple[Any, ...]) -> dict[int, Tensor]:
+        """By position. Their versions were counted up as the ops were recorded."""
+        return {
+            k: wrap(Alias(values[k]._storage), x, values[k]._offset) for k, x in self.inputs.items()
+        }
+
+    def operands(
+        self, step: trace.Step, values: tuple[Any, ...], tensors: dict[int, Tensor]
+    ) -> tuple[Any, ...]:
+        instance = self.objects[step.position]
+        assert isinstance(instance, Instance)
+        return tuple(
+            wrap(tensors[at]._storage, instance.inputs[k], tensors[at]._offset + offset)
+            if k in instance.inputs
+            else values[at]
+            for k, (at, offset) in enumerate(step.operands)
+        )
+
+    def written_tensors(self, values: tuple[Any, ...]) -> Iterator[Tensor]:
+        """The parts of its inputs that it writes to."""
+        tensors = self.tensors_read(values)
+        for position, operands in self.steps:
+            if isinstance(instance := self.objects[position], Instance):
+                for k in instance.written:
+                    at, offset = operands[k]
+                    if (x := tensors.get(at)) is not None:
+                        yield wrap(x._storage, instance.inputs[k], x._offset + offset)
+
+    def run_step(
+        self,
+        step: trace.Step,
+        values: tuple[Any, ...],
+        tensors: dict[int, Tensor],
+        interceptor: Interceptor | None = None,
+    ) -> None:
+        """Runs one op by itself, and adds its results to `tensors`."""
+        found, first = self.objects[step.position], step.position + 1
+        if isinstance(found, Layout):
+            tensors[first] = (interceptor.allocate if interceptor else allocated)(found, "empty")
+            return
+        given = self.operands(step, values, tensors)
+        made = interceptor.run(found, given) if interceptor else found.launch(given)
+        if found.outputs:
+            tensors.update(enumerate(made if len(found.outputs) > 1 else [made], first))
+
+    def replay(self, values: tuple[Any, ...], interceptor: Interceptor) -> Any:
+        """Hands the ops over one by one, and returns what a plan would."""
+        tensors = self.tensors_read(values)
+        for step in self.steps:
+            self.run_step(step, values, tensors, interceptor)
+        kept = tuple(tensors[position] for position in self.live)
+        return kept[0] if len(kept) == 1 else kept
+
+
+def hand_over(pending: Pending, result: Tensor) -> None:
+    pending.owner, pending.address = result._storage, result._storage.address
+
+
+def add(values: tuple[Any, ...]) -> Fused:
+    made = Fused(values)
+    keys = list(by_key)
+    held = sum(x.size for x in list(by_key.values()))
+    # At random, so that a program which cycles through too many still finds most.
+    while keys and (len(keys) >= _MOST_PLANS or held + made.size > _MOST_VALUES):
+        if old := by_key.pop(keys.pop(_chooser.randrange(len(keys))), None):
+            held -= old.size
+            native_plans.pop(old.key, None)
+    by_key[values[-1]] = made
+    return made
+
+
+def forget() -> None:
+    by_key.clear()
+    native_plans.clear()

@@ -1,0 +1,236 @@
+"""Holds a thread's ops back on a tape, and runs them as one fused program.
+
+This file decides when a record must run, so that nobody can tell that its ops had waited.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from functools import lru_cache, partial
+from typing import Any
+from weakref import WeakSet, ref
+
+from flowjit.compiler import foreign, recovery, trace_cache
+from flowjit.compiler.journal import Journal
+from flowjit.compiler.recovery import Risk
+from flowjit.compiler.snapshot import Snapshot, extent, is_shared
+from flowjit.core import rollback
+from flowjit.core.modes import current, diverted, interceptors, records, timers
+from flowjit.core.specialization import Instance, overlap
+from flowjit.core.tensor import Tensor, has_values
+from flowjit.core.transfer import settled
+from flowjit.ir.graph import Input
+from flowjit.runtime import machine, settings, trace
+from flowjit.runtime.array import Layout
+from flowjit.runtime.cache.lookup import NotCompiledError
+from flowjit.runtime.interrupts import interrupts_deferred
+from flowjit.runtime.native import abi
+from flowjit.runtime.plan import Plan
+from flowjit.runtime.storage import Storage, original
+
+# In bytes. To copy less takes no longer than to launch an op by itself.
+_SMALL_COPY = 2**16
+_MOST_SNAPSHOTS = 1024
+
+all_records: WeakSet[Record] = WeakSet()
+
+
+@lru_cache(maxsize=4096)
+def _blank_note(layout: Layout) -> Plan:
+    return trace.make_note(layout, layout.device, (), [layout], None, {}, Tensor, None)
+
+
+class Record:
+    """A thread's tape. Any thread may flush it.
+
+    `call` opens it around a function, or passes that to `if_busy` while ops are diverted already.
+    """
+
+    def __init__(self, if_busy: Plan | None) -> None:
+        runtime, self.tape = machine.get(trace.NEED), bytearray(8 * abi.TAPE_WORDS)
+        self.words, self.state = (
+            memoryview(self.tape).cast("q"),
+            memoryview(runtime.state).cast("B").cast("q"),
+        )
+        self.take, self.standing = runtime.taker(self.tape), runtime.inquirer(self.tape)
+        self.largest_result = runtime.measurer(self.tape)
+        # Held until a flush is over, since the tape is empty from its start.
+        self.lock = threading.RLock()
+        self.risks: list[Risk] = []
+        # The last of each shared storage, by its `id`. Only the tape keeps one alive.
+        self.snapshots: dict[object, ref[Snapshot]] = {}
+        scene = trace.make_scene(
+            ctypes.addressof(ctypes.c_char.from_buffer(self.tape)),
+            *(self, records, diverted, rollback.journals, trace_cache.native_plans),
+            *(partial(self.lock.acquire, False), self.lock.release, self._flush_in_python),
+            *(foreign.refuse_idle_call, if_busy),
+        )
+        self.call, self._run_known_plans = runtime.caller(scene), runtime.runner(scene)
+        all_records.add(self)
+
+    def flush(self) -> None:
+        if not self._run_known_plans():
+            self._flush_in_python()
+
+    def _flush_in_python(self) -> None:
+        """The program believes that these ops have run, so no signal handler may find out."""
+        with interrupts_deferred(), self.lock:
+            self.words[abi.FLUSHERS] += 1
+            try:
+                self._run_all()
+            finally:
+                self.words[abi.FLUSHERS] -= 1
+
+    def _run_all(self) -> None:
+        if self.words[abi.FAILED]:
+            self._run(self.take(), [])
+        while self.words[abi.VALUES] or self.risks:
+            risks, self.risks, self.words[abi.AT_RISK] = self.risks, [], 0
+            for risk in risks:
+                risk.journal.close()
+            if self.words[abi.VALUES]:
+                self._run(self.take(), risks)
+
+    def _run(self, values: tuple[Any, ...], risks: list[Risk]) -> None:
+        work = trace_cache.by_key.get(values[-1]) or trace_cache.add(values)
+        is_planned = False
+        try:
+            plan = None if interceptors or timers else work.plan or work.first_plan()
+            is_planned = True
+            made = plan(*values) if plan else work.launch(values)
+        except BaseException as error:
+            if is_planned and not isinstance(error, MemoryError | NotCompiledError):
+                raise  # The device has failed, and some of the kernels may have run.
+            freed = isinstance(error, MemoryError) and machine.get(trace.NEED).release_reserve()
+            if freed and not risks:  # Its ops by themselves may need kernels of their own.
+                self._run(values, risks)
+            else:
+                recovery.recover(work, values, error, risks)
+            return
+        for k, position in enumerate(work.live):
+            trace_cache.hand_over(values[position], made[k] if len(work.live) > 1 else made)
+
+    def settle(self, storage: Storage, to_write: bool) -> None:
+        with self.lock:
+            is_due = self.standing(storage) >= (abi.READ if to_write else abi.WRITTEN)
+        if is_due:
+            self.flush()
+
+    def _prepare_for(self, kind: type[Exception]) -> None:
+        """The next op would fail in eager mode. If the record does, all goes back to here."""
+        with interrupts_deferred(), self.lock:
+            journal = Journal((ctypes.py_object * 3).from_address(self.words[abi.CALL]), False)
+            journal.open()
+            self.risks.append(Risk(kind, self.words[abi.VALUES], journal))
+            self.words[abi.AT_RISK], self.state[abi.TAPE] = 1, 0
+
+    def _is_prepared_for(self, kind: type[Exception]) -> bool:
+        """An interceptor, which may run nothing, needs no preparation."""
+        return current() is not None or any(risk.kind is kind for risk in self.risks)
+
+    def _check_memory(self, place: str) -> None:
+        """A lack of it is no error yet, since the results may never need to be stored."""
+        needed = self.words[abi.NEEDED]
+        if not self._is_prepared_for(MemoryError):
+            if place != "cpu" and (room := recovery.room_on_gpu(place, needed)) >= needed:
+                self.words[abi.AVAILABLE] = room
+                return
+            self._prepare_for(MemoryError)
+        self.words[abi.AVAILABLE] = 2**62
+
+    def _check_kernels(self, instance: Instance) -> None:
+        """A lack of them is no error yet, since the cache may have the fused ones."""
+        instance.was_recorded = True
+        is_safe = settings.may_compile() or self._is_prepared_for(NotCompiledError)
+        if not is_safe and not recovery.has_kernels(instance):
+            self._prepare_for(NotCompiledError)
+
+    def blank(self, layout: Layout) -> Tensor:
+        made: Tensor = self._noted(_blank_note(layout), (), layout.device)
+        return made
+
+    def _noted(self, note: Plan, operands: tuple[Any, ...], place: str) -> Any:
+        while type(outcome := note(*operands, self.tape)) is int:
+            if outcome == abi.NO_ROOM and self.words[abi.VALUES] + self.words[abi.FAILED]:
+                self.flush()
+            elif outcome == abi.MAY_NOT_FIT:
+                self._check_memory(place)
+            else:
+                break
+        return outcome
+
+    def _snapshot(self, tensor: Tensor) -> Tensor | None:
+        """Reads that find the same values share one, and so fuse as reads of one tensor do."""
+        settled(tensor)
+        key = id(tensor._storage), tensor._layout.dtype
+        found = self.snapshots[key]() if key in self.snapshots else None
+        if found is None or not found.is_current(tensor):
+            if (found := Snapshot.of(tensor)) is None:
+                return None
+            if len(self.snapshots) >= _MOST_SNAPSHOTS:
+                self.snapshots.clear()
+            self.snapshots[key] = ref(found)
+        return found.in_place_of(tensor)
+
+    def _copying_is_dear(self, instance: Instance, operands: Any, shared: list[int]) -> bool:
+        """For a lookup in a large table, say, or a product with a large weight."""
+        copied = sum(len(extent(operands[k])) for k in shared)
+        rest = [*instance.outputs, *(x for k, x in instance.inputs.items() if k not in shared)]
+        if copied <= max(_SMALL_COPY, 4 * sum(x.numel * x.dtype.itemsize for x in rest)):
+            return False
+        # To run it now may take a flush, which stores each result that is in use.
+        others = [operands[k]._storage for k in instance.inputs if k not in shared]
+        return not any(map(self.standing, others)) or self.largest_result() <= copied
+
+    def _with_snapshots(self, instance: Instance, operands: Any, shared: list[int]) -> Any:
+        """None if the op had better run at once."""
+        if self._copying_is_dear(instance, operands, shared):
+            return None
+        found = {k: self._snapshot(operands[k]) for k in shared}
+        if any(x is None for x in found.values()):
+            return None
+        return tuple(found.get(k, x) for k, x in enumerate(operands))
+
+    def _lacks_values(self, tensor: Tensor) -> bool:
+        storage = tensor._storage
+        return not (storage.address or current() or self.standing(storage) or has_values(tensor))
+
+    def add(self, instance: Instance, operands: tuple[Any, ...]) -> Any:
+        """Records an op in the cases that native code leaves."""
+        storages = {k: original(operands[k]._storage) for k in instance.inputs}
+        for other in list(records.values()):
+            for k, storage in storages.items() if other is not self else ():
+                other.settle(storage, k in instance.written)
+        if any(self._lacks_values(operands[k]) for k in storages):
+            return instance.run_now(operands)
+        checked = [x.position for x in instance.checked if isinstance(x, Input)]
+        shared = [k for k, x in storages.items() if x.lent and is_shared(x)]
+        writes_shared = any(k in shared for k in instance.written)
+        if writes_shared:
+            (target,) = instance.written
+            others = [operands[k] for k, x in storages.items() if x is not storages[target]]
+            if any(overlap(operands[target], x) for x in others):
+                return instance.run_now(operands)
+            if self.standing(storages[target]) == abi.ENTANGLED:
+                self.flush()
+        # Were its user to change an index that has been checked, the kernel would stray.
+        elif shared := [k for k in shared if self.words[abi.RUNS_USER_CODE] or k in checked]:
+            if (copied := self._with_snapshots(instance, operands, shared)) is None:
+                return instance.run_now(operands)
+            operands = copied
+        if instance.graph.checks:
+            for k in checked:
+                self.settle(storages[k], to_write=False)
+            instance.op.checker.instance(instance.key).launch(operands)
+        if not instance.was_recorded:
+            self._check_kernels(instance)
+        for journal in rollback.open_journals() if instance.written else ():
+            journal.remember_version(operands[instance.written[0]]._storage)
+        outcome = self._noted(instance.note, operands, instance.device)
+        if type(outcome) is int:
+            overlaps = outcome == abi.OVERLAP
+            return instance.overlapped(*operands) if overlaps else instance.run_now(operands)
+        if writes_shared:
+            self.flush()
+        return outcome

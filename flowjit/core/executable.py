@@ -1,0 +1,87 @@
+"""What can be made into a plan: one op at its layouts, or a record of many."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+from flowjit.core.errors import no_values
+from flowjit.core.modes import current, diverted, timers
+from flowjit.core.tensor import Tensor, no_memory
+from flowjit.ir.kernel import Program
+from flowjit.lowering.target import Target
+from flowjit.runtime import settings
+from flowjit.runtime.array import Layout
+from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.cuda import driver
+from flowjit.runtime.cuda.plan import CudaPlan
+from flowjit.runtime.plan import Plan, Signature, make_plan
+from flowjit.runtime.stopwatch import CudaStopwatch, Stopwatch
+
+# Each of these lists receives whatever a plan is made for.
+planned: list[list[Launchable]] = []
+
+
+class Launchable(ABC):
+    name: str
+    device: str
+    inputs: dict[int, Layout]  # By position.
+    outputs: list[Layout]
+    written: Sequence[int] = ()  # The inputs whose version a run counts up.
+    plan: Plan | None = None
+    was_recorded = False
+
+    @abstractmethod
+    def program(self, target: Target | None = None) -> Program: ...
+
+    @abstractmethod
+    def signature(self, program: Program) -> Signature: ...
+
+    @abstractmethod
+    def need(self) -> Need: ...
+
+    @property
+    def target(self) -> Target:
+        return settings.cpu_target() if self.device == "cpu" else driver.device(self.device).target
+
+    def make_plan(self, stopwatch: Stopwatch | None = None) -> Plan:
+        for found in planned:
+            found.append(self)
+        program = self.program()
+        signature = self.signature(program)
+        if self.device == "cpu":
+            return make_plan(program, signature, self.need(), stopwatch)
+        assert stopwatch is None or isinstance(stopwatch, CudaStopwatch)
+        return CudaPlan(program, signature, self.need(), self.device, stopwatch)
+
+    def written_tensors(self, operands: tuple[Any, ...]) -> Iterator[Tensor]:
+        return (operands[position] for position in self.written)
+
+    def launch(self, operands: tuple[Any, ...]) -> Any:
+        if diverted and (interceptor := current()):
+            return interceptor.run(self, operands)
+        return self.execute(operands)
+
+    def execute(self, operands: tuple[Any, ...]) -> Any:
+        # Counted first, since Ctrl-C can come between the end of a kernel and any later line.
+        for position in self.written:
+            operands[position]._storage.version += 1
+        try:
+            if timers:
+                return timers[-1].run(self, operands)
+            return (self.plan or self.first_plan())(*operands)
+        except Exception:
+            for position in self.written:  # An op that fails has written nothing.
+                operands[position]._storage.version -= 1
+            raise
+
+    def first_plan(self) -> Plan:
+        self.plan = self.make_plan()
+        return self.plan
+
+    def _no_values(self, *operands: object) -> NoReturn:
+        raise no_values(self.name)
+
+    def _out_of_memory(self, *operands: object) -> NoReturn:
+        raise no_memory(self.name, self.outputs, self.device)

@@ -1,0 +1,182 @@
+"""Reads and writes the elements that arrays of positions, or masks, select."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from flowjit.core import promotion
+from flowjit.core.errors import InvalidError
+from flowjit.core.host import array_of, only_element
+from flowjit.core.op import Op, writing
+from flowjit.core.tensor import Operand, Tensor, allocated, view_of
+from flowjit.ir import affine, build
+from flowjit.ir.dtypes import I64, DType
+from flowjit.ir.graph import Graph, Shape, Value
+from flowjit.ir.scalar import select
+from flowjit.ops.index.parse import ArrayIndex, out_of_bounds
+from flowjit.ops.reduce.sum import total
+from flowjit.runtime.array import layout
+
+
+def _wrapped(positions: Value, extent: int) -> tuple[Value, Value]:
+    """The positions counted from the front, and the check that all are in range."""
+    positions, size = promotion.convert(positions, I64), build.size(extent)
+    check = build.map_(lambda i, n: (i >= -n) & (i < n), positions, size)
+    return build.map_(lambda i, n: select(i < 0, i + n, i), positions, size), check
+
+
+def _bad_position(positions: Tensor, extent: int, source_dim: int) -> IndexError:
+    values = array_of(positions)
+    least, greatest = int(values.min()), int(values.max())
+    return out_of_bounds(greatest if greatest >= extent else least, source_dim, extent)
+
+
+def _spread(
+    table: Value, positions: Value, dim: int, source_dim: int | None
+) -> tuple[Value, tuple[Value, ...]]:
+    """The positions at each element of the selection, and their check if they need one."""
+    wrapped, check = _wrapped(positions, table.shape[dim])
+    shape = (*table.shape[:dim], *positions.shape, *table.shape[dim + 1 :])
+    spread = build.place(wrapped, shape, range(dim, dim + len(positions.shape)))
+    return spread, () if source_dim is None else (check,)
+
+
+def _define_take(table: Value, positions: Value, dim: int, source_dim: int | None) -> Graph:
+    spread, checks = _spread(table, positions, dim, source_dim)
+    return Graph((build.gather(table, dim, spread),), checks=checks)
+
+
+def _define_put(
+    table: Value,
+    positions: Value,
+    values: Value,
+    dim: int,
+    source_dim: int | None,
+    accumulate: bool,
+) -> Graph:
+    spread, checks = _spread(table, positions, dim, source_dim)
+    values = promotion.broadcast_into(
+        "setitem", "value", promotion.convert(values, table.dtype), spread.shape
+    )
+    return writing(table, build.scatter(table, dim, spread, values, accumulate), *checks)
+
+
+def _define_offsets(
+    positions: Value, extent: int, stride: int, least: int, source_dim: int
+) -> Graph:
+    wrapped, check = _wrapped(positions, extent)
+    offsets = build.map_(
+        lambda i, s, low: i * s - low, wrapped, build.size(stride), build.size(least)
+    )
+    return Graph((offsets,), checks=(check,))
+
+
+_take = Op(
+    "getitem",
+    _define_take,
+    explain=lambda table, positions, dim, source_dim: _bad_position(
+        positions, table.shape[dim], source_dim
+    ),
+)
+_put = Op(
+    "setitem",
+    _define_put,
+    explain=lambda table, positions, _, dim, source_dim, __: _bad_position(
+        positions, table.shape[dim], source_dim
+    ),
+    # The table spans the memory between the elements too. The caller has checked the real target.
+    target_may_repeat=True,
+)
+_offsets = Op(
+    "getitem",
+    _define_offsets,
+    explain=lambda positions, extent, _, __, source_dim: _bad_position(
+        positions, extent, source_dim
+    ),
+)
+_count = Op("getitem", lambda mask: total(mask, range(len(mask.shape))))
+_elements_under = Op(
+    "getitem",
+    lambda mask, values, room, address: build.compact(values, mask, room),
+    placed_by_caller=True,
+)
+_offsets_under = Op(
+    "getitem",
+    lambda mask, room, address, strides, least: build.compact(
+        build.iota(mask.shape, strides, -least), mask, room
+    ),
+    placed_by_caller=True,
+)
+
+
+def _list_under(
+    op: Op, attributes: tuple[Any, ...], dtype: DType, mask: Tensor, *values: Tensor
+) -> Tensor:
+    """The kernel is given an address, so that one plan serves every count."""
+    count = int(only_element(_count.run((), mask)))
+    result = allocated(layout(dtype, (count,), (1,), mask._layout.device), "getitem")
+    op.run(attributes, mask, *values, count, result._address)
+    return result
+
+
+def elements_under(tensor: Tensor, mask: Tensor) -> Tensor:
+    """`tensor[mask]`, for a mask of the same shape."""
+    return _list_under(_elements_under, (), tensor._layout.dtype, mask, tensor)
+
+
+def offsets_under(mask: Tensor, strides: tuple[int, ...], least: int = 0) -> Tensor:
+    """Where a tensor with these strides has the elements under `mask`, counted from `least`."""
+    return _list_under(_offsets_under, (strides, least), I64, mask)
+
+
+def take(table: Tensor, positions: Tensor, dim: int, source_dim: int | None) -> Tensor:
+    """The elements of a `Selection`."""
+    result: Tensor = _take.run((dim, source_dim), table, positions)
+    return result
+
+
+class Selection(NamedTuple):
+    """`positions` along `dim` of `table`. They need a check unless `source_dim` is None."""
+
+    table: Tensor
+    positions: Tensor
+    dim: int
+    source_dim: int | None
+
+    @property
+    def shape(self) -> Shape:
+        shape = self.table._layout.shape
+        return (*shape[: self.dim], *self.positions._layout.shape, *shape[self.dim + 1 :])
+
+    def put(self, values: Operand, accumulate: bool) -> None:
+        _put.run((self.dim, self.source_dim, accumulate), self.table, self.positions, values)
+
+
+def selection(view: Tensor, arrays: Sequence[ArrayIndex]) -> Selection:
+    """Several dimensions are indexed as one, of stride 1, that spans their memory."""
+    if len(arrays) == 1 and not arrays[0].is_mask:
+        return Selection(view, arrays[0].tensor, arrays[0].dim, arrays[0].source_dim)
+    shape, strides = view._layout.shape, view._layout.strides
+    parts, start, length = [], 0, 1
+    for array in arrays:
+        extents, steps = (sizes[array.dim : array.dims.stop] for sizes in (shape, strides))
+        span = affine.span(extents, steps)
+        start, length = start + span.start, length + max(len(span) - 1, 0)
+        if array.is_mask:
+            parts.append(offsets_under(array.tensor, steps, span.start))
+        else:
+            parts.append(
+                _offsets.run((*extents, *steps, span.start, array.source_dim), array.tensor)
+            )
+    try:
+        offsets = sum(parts[1:], parts[0])
+    except InvalidError:
+        shapes = ", ".join(str(list(part.shape)) for part in parts)
+        raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
+    indexed = [dim for array in arrays for dim in array.dims]
+    at = indexed[0] if indexed[-1] - indexed[0] == len(indexed) - 1 else 0
+    others = [(shape[d], strides[d]) for d in range(len(shape)) if d not in indexed]
+    others.insert(at, (length, 1))
+    table_shape, table_strides = zip(*others, strict=True)
+    return Selection(view_of(view, table_shape, table_strides, start), offsets, at, None)

@@ -1,0 +1,213 @@
+"""Reads the elements that a tensor of positions names along one dimension."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import axis, composite, require_rank
+from flowjit.core.errors import PositionError
+from flowjit.core.host import array_of
+from flowjit.core.op import Op, writing
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.vjp import Derivative
+from flowjit.core.windows import zeros
+from flowjit.ir import build
+from flowjit.ir.dtypes import ALL, BOOL, HALVES, I32, I64
+from flowjit.ir.graph import Graph, Value
+
+__all__ = ["gather", "index_select", "masked_select", "take", "take_along_dim"]
+
+
+def placed(table: Value, index: Value, dim: int, trusted: bool) -> tuple[Value, tuple[Value, ...]]:
+    """Positions with the table's shape but along `dim`, from those or a list; and their check."""
+    index, extent = promotion.convert(index, I64), build.size(table.shape[dim])
+    checks = () if trusted else (build.map_(lambda i, n: (i >= 0) & (i < n), index, extent),)
+    if len(index.shape) != len(table.shape):
+        index = build.place(
+            index, (*table.shape[:dim], *index.shape, *table.shape[dim + 1 :]), [dim]
+        )
+    return index, checks
+
+
+def out_of_bounds(table: Tensor, index: Tensor, dim: int) -> PositionError:
+    values, extent = array_of(index), table.shape[dim]
+    culprit = values.max() if values.max() >= extent else values.min()
+    return PositionError(f"index {culprit} is out of bounds for dimension {dim} with size {extent}")
+
+
+def _define_read(table: Value, index: Value, dim: int, trusted: bool) -> Graph:
+    positions, checks = placed(table, index, dim, trusted)
+    return Graph((build.gather(table, dim, positions),), checks=checks)
+
+
+def _define_write(
+    table: Value, index: Value, values: Value, dim: int, accumulate: bool, trusted: bool
+) -> Graph:
+    positions, checks = placed(table, index, dim, trusted)
+    values = promotion.convert(values, table.dtype)
+    return writing(table, build.scatter(table, dim, positions, values, accumulate), *checks)
+
+
+def read_at(table: Tensor, index: Tensor, dim: int, trusted: bool = False) -> Tensor:
+    """`index` has the shape of `table` but along `dim`, or is a list of positions for all rows."""
+    result: Tensor = _read.run((dim, trusted), table, index)
+    return result
+
+
+def write_at(
+    table: Tensor,
+    index: Tensor,
+    values: Operand,
+    dim: int,
+    accumulate: bool = False,
+    trusted: bool = False,
+) -> Tensor:
+    """The counterpart of `read_at`. It returns `table`."""
+    if accumulate and table._layout.dtype in HALVES:  # Sums in 16 bits soon stop growing.
+        more = values.float() if isinstance(values, Tensor) else values
+        return table.copy_(write_at(table.float(), index, more, dim, True, trusted))
+    _write.run((dim, accumulate, trusted), table, index, values)
+    return table
+
+
+_read = Op(
+    "gather",
+    _define_read,
+    explain=lambda table, index, dim, _: out_of_bounds(table, index, dim),
+    derivative=Derivative(
+        "table index dim",
+        table=lambda grad, table_shape, index, dim: write_at(
+            zeros(grad, table_shape), index, grad, dim, accumulate=True
+        ),
+    ),
+)
+_write = Op(
+    "scatter",
+    _define_write,
+    explain=lambda table, index, _, dim, *__: out_of_bounds(table, index, dim),
+    derivative=Derivative(
+        "table index values dim accumulate",
+        table=lambda grad, index, dim, accumulate: (
+            grad if accumulate else write_at(grad.clone(), index, 0, dim)
+        ),
+        values=lambda grad, index, dim: read_at(grad, index, dim),
+    ),
+)
+
+
+def with_a_dimension(tensor: Tensor) -> Tensor:
+    return tensor if tensor._layout.shape else tensor.view(1)
+
+
+def check_positions(index: Tensor, name: str = "index") -> None:
+    if index._layout.dtype not in (I64, I32) and index._layout.numel:
+        raise PositionError(f"{name} must be int64 or int32, not {index.dtype.name}")
+
+
+def corner(name: str, tensor: Tensor, index: Tensor, but: int | None) -> Tensor:
+    """The part of `tensor` that has the shape of `index`, except along `but`."""
+    tensor, wanted = with_a_dimension(tensor), with_a_dimension(index)._layout.shape
+    shape = tensor._layout.shape
+    pairs = [(d, n, m) for d, (n, m) in enumerate(zip(shape, wanted, strict=False)) if d != but]
+    if len(shape) != len(wanted) or any(m > n for _, n, m in pairs):
+        raise PositionError(
+            f"index of shape {list(index.shape)} does not fit in {name} of shape {list(shape)}"
+        )
+    for dim, extent, length in pairs:
+        tensor = tensor if extent == length else tensor.narrow(dim, 0, length)
+    return tensor
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    index = t.positions(2, 9, below=37)
+    return [f(t(2, 37), 1, index), read_at(t(2, 37), index, 1, trusted=True)]
+
+
+@register(ALL, _examples)
+@composite
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """The elements of `input` whose position along `dim` is in `index`, and otherwise their own.
+
+    >>> flow.tensor([[1, 2], [3, 4]]).gather(1, flow.tensor([[1], [0]]))
+    tensor([[2],
+            [3]])
+    """
+    if sparse_grad:
+        raise NotImplementedError("sparse_grad=True: sparse tensors are out of scope")
+    check_positions(index)
+    dim = axis(input, dim)
+    if not index._layout.numel:
+        return input.reshape(-1)[:0].reshape(index.shape)
+    result = read_at(corner("input", input, index, dim), with_a_dimension(index), dim)
+    return result if index.ndim else result.view(())
+
+
+def as_list(index: Tensor) -> Tensor:
+    check_positions(index)
+    if index.ndim > 1:
+        raise PositionError(f"index must be a vector, not {arguments.describe(index)}")
+    return with_a_dimension(index)
+
+
+@composite
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that `index` lists."""
+    result = read_at(with_a_dimension(input), as_list(index), axis(input, dim))
+    return result if input.ndim else result.view(())
+
+
+def coordinates(input: Tensor, index: Tensor) -> tuple[Tensor, ...]:
+    """A list of positions for each dimension, from positions in the flattened `input`."""
+    rest, found = index.long().reshape(-1), []
+    if len(rest) and input.ndim > 1:
+        for culprit in map(int, rest.aminmax()):
+            if not -input.numel() <= culprit < input.numel():
+                raise PositionError(
+                    f"index {culprit} is out of bounds for {input.numel()} elements"
+                )
+    for extent in input.shape[:0:-1]:
+        found.append(rest % (extent or 1))
+        rest = rest // (extent or 1)
+    return rest, *reversed(found)
+
+
+@composite
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at these positions of the flattened `input`."""
+    check_positions(index)
+    if index.numel() < input.numel() and not input.is_contiguous():  # Flattening would copy it all.
+        return input[coordinates(input, index)].view(index.shape)
+    return input.reshape(-1)[index.long().reshape(-1)].view(index.shape)
+
+
+@composite
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, with the other dimensions broadcast. Without `dim`, both are flattened."""
+    check_positions(indices, "indices")
+    if dim is None:
+        return take(input, indices.reshape(-1))
+    require_rank("indices", indices, input.ndim, input.ndim)
+    if not input.ndim:
+        return gather(input, dim, indices)
+    dim = axis(input, dim)
+    shapes = [(*x.shape[:dim], 1, *x.shape[dim + 1 :]) for x in (input, indices)]
+    shape = list(promotion.common_shape("take_along_dim", *shapes))
+    shape[dim] = -1
+    indices = indices.where(indices >= 0, indices + input.shape[dim])
+    return read_at(input.expand(shape), indices.expand(shape), dim)
+
+
+@composite
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where `mask` holds, as a vector. The two broadcast together."""
+    if mask.dtype is not BOOL:
+        raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
+    shape = promotion.common_shape("masked_select", input.shape, mask.shape) or (1,)
+    return input.expand(shape)[mask.expand(shape)]
+
+
+class Methods:
+    gather, index_select, masked_select = gather, index_select, masked_select
+    take, take_along_dim = take, take_along_dim

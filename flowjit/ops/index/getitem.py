@@ -1,0 +1,220 @@
+"""`x[index]` and `x[index] = value`."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from flowjit.core import arguments
+from flowjit.core.autograd_graph import note_view
+from flowjit.core.errors import InvalidError
+from flowjit.core.host import from_data
+from flowjit.core.registry import Samples, register
+from flowjit.core.specialization import check_writable
+from flowjit.core.tensor import Operand, Tensor, view_of
+from flowjit.core.vjp import Derivative
+from flowjit.core.windows import zeros
+from flowjit.ir.dtypes import ALL, BOOL, F32, FLOATS, HALVES, I32, I64, DType
+from flowjit.ops.index import parse
+from flowjit.ops.index.advanced import elements_under, selection, take
+from flowjit.ops.index.parse import ArrayIndex
+from flowjit.ops.pointwise.where import fill_under_mask, fill_value
+from flowjit.ops.shape.copy import assign, fill_with
+from flowjit.runtime.array import TRACKED
+
+__all__ = ["index_put", "index_put_", "slice", "slice_update"]
+
+_new = object.__new__
+
+
+def _put_in(target: Tensor, index: Any, value: Operand, accumulate: bool = False) -> Tensor:
+    _assign(target, index, value, accumulate)
+    return target
+
+
+_TAKING = Derivative(
+    "table index",
+    table=lambda grad, table_shape, index: _put_in(zeros(grad, table_shape), index, grad, True),
+)
+_PUTTING = Derivative(
+    "table index values accumulate",
+    table=lambda grad, index, accumulate: grad if accumulate else _put_in(grad.clone(), index, 0),
+    values=lambda grad, index: grad[index],
+)
+
+
+def _example_indices(t: Samples) -> list[Any]:
+    """For a tensor of shape (5, 37)."""
+    rows, columns = t.positions(5, below=5), t.positions(5, below=37)
+    masks = [t(5, dtype=BOOL), t(5, 37, dtype=BOOL)]
+    return [rows, rows.to(I32), (..., columns), (rows, columns), *masks]
+
+
+@register(ALL, lambda f, t: [f(t(5, 37), index) for index in _example_indices(t)])
+def getitem(self: Tensor, index: Any) -> Tensor:
+    """Ints, slices, None and ... give a view. Arrays of integers and masks give a copy."""
+    seen = self._layout
+    plain = seen.shape and not seen.flags & TRACKED
+    if type(index) is int and plain and -(extent := seen.shape[0]) <= index < extent:
+        # Data loaders do this for every sample.
+        if seen.row is None:
+            seen.row = seen.viewed(seen.shape[1:], seen.strides[1:])
+        row = _new(Tensor)
+        row._storage, row._layout = self._storage, seen.row
+        row._offset = self._offset + index % extent * seen.strides[0] * seen.dtype.itemsize
+        if seen.dtype in FLOATS:
+            note_view(row, self)
+        return row
+    given = index._layout if isinstance(index, Tensor) else None
+    if given is not None and given.shape and plain and given.device == seen.device:
+        # The commonest array indices need no parsing.
+        if given.dtype is I64:
+            return take(self, index, 0, 0)
+        if given.dtype is BOOL and given.shape == seen.shape:
+            return elements_under(self, index)
+    view, arrays = parse.split(self, index)
+    if not arrays:
+        return view
+    if view._layout.flags & TRACKED:
+        values = view, parse.as_index(arrays)
+        taken: Tensor = _TAKING.record("getitem", lambda: _selected(view.detach(), arrays), values)
+        return taken
+    return _selected(view, arrays)
+
+
+def _selected(view: Tensor, arrays: list[ArrayIndex]) -> Tensor:
+    if arrays[0].is_mask and len(arrays[0].tensor._layout.shape) == len(view._layout.shape):
+        return elements_under(view, arrays[0].tensor)
+    return take(*selection(view, arrays))
+
+
+def _assigned(value: Any, dtype: DType, place: str) -> Operand:
+    if isinstance(value, list | tuple | range | np.ndarray):
+        return from_data("setitem", value, dtype, place)
+    if isinstance(value, Tensor):
+        return value
+    if arguments.is_array(value):
+        raise arguments.wrong_type("setitem", "value", "a Tensor or a real number", value)
+    # Unlike `fill_`, assignment lets a number overflow to infinity in a half.
+    return fill_value("setitem", value, F32 if dtype in HALVES else dtype)
+
+
+def _without_leading_ones(value: Any, rank: int) -> Any:
+    if not isinstance(value, Tensor) or (surplus := len(value._layout.shape) - rank) <= 0:
+        return value
+    shape = value._layout.shape
+    return value.view(shape[surplus:]) if set(shape[:surplus]) == {1} else value
+
+
+def _assign(self: Tensor, index: Any, value: Any, accumulate: bool) -> None:
+    view, arrays = parse.split(self, index)
+    seen = view._layout
+    value = _assigned(value, seen.dtype, seen.device)
+    check_writable("setitem", seen)
+    single = not isinstance(value, Tensor) or value._layout.numel == 1
+    if not arrays and not accumulate:
+        if isinstance(value, Tensor):
+            assign("setitem", view, _without_leading_ones(value, len(seen.shape)))
+        else:
+            fill_with.run((), view, value)
+    elif len(arrays) == 1 and arrays[0].is_mask and single and not accumulate:
+        mask, after = arrays[0].tensor, len(seen.shape) - arrays[0].dims.stop
+        mask = view_of(mask, mask._layout.shape + (1,) * after, mask._layout.strides + (0,) * after)
+        fill_under_mask.run((), view, mask, _without_leading_ones(value, 0))
+    elif not arrays:
+        view.add_(_without_leading_ones(value, len(seen.shape)))
+    else:
+        chosen = selection(view, arrays)
+        value = _without_leading_ones(value, len(chosen.shape))
+        values = view, parse.as_index(arrays), value, accumulate
+        _PUTTING.record("setitem", lambda: chosen.put(value, accumulate), values, writes=True)
+
+
+def _assignment_examples(f: Any, t: Samples) -> list[Tensor]:
+    targets = []
+    for index in [0, *_example_indices(t)]:
+        for value in (1, t(), t(5, 37)[index]):
+            targets.append(t(5, 37))
+            f(targets[-1], index, value)
+    return targets
+
+
+@register(ALL, _assignment_examples)
+def setitem(self: Tensor, index: Any, value: Any) -> None:
+    """Writes `value`, broadcast and cast, as if it were copied first; or on an error, nothing."""
+    _assign(self, index, value, accumulate=False)
+
+
+def _accumulation_examples(f: Any, t: Samples) -> list[Tensor]:
+    indices = [index if isinstance(index, tuple) else (index,) for index in _example_indices(t)]
+    return [f(t(5, 37), x, t(), accumulate=True) for x in indices if x[0] is not ...]
+
+
+@register(ALL, _accumulation_examples)
+def index_put_(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """`input[indices] = values`. With `accumulate` it adds, as often as an index occurs."""
+    arguments.tensor("index_put_", "input", input)
+    if not isinstance(indices, tuple | list) or not indices:
+        raise arguments.wrong_type("index_put_", "indices", "a tuple of tensors", indices)
+    index = tuple(arguments.tensor("index_put_", "each index", x) for x in indices)
+    values = arguments.tensor("index_put_", "values", values).to(input.dtype)
+    _assign(input, index, values, arguments.flag("index_put_", "accumulate", accumulate))
+    return input
+
+
+def index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """`index_put_` on a copy."""
+    return index_put_(
+        arguments.tensor("index_put", "input", input).clone(), indices, values, accumulate
+    )
+
+
+def _slices(op: str, input: Tensor, triples: Sequence[Sequence[int | None]]) -> tuple[Any, ...]:
+    arguments.tensor(op, "input", input)
+    if not isinstance(triples, tuple | list):
+        raise arguments.wrong_type(op, "slice_tup_list", "a list of (start, stop, step)", triples)
+    if any(not isinstance(triple, tuple | list) or len(triple) != 3 for triple in triples):
+        raise InvalidError(f"{op}: each entry of {triples} must be (start, stop, step)")
+    return tuple(builtins.slice(*triple) for triple in triples)
+
+
+def slice(input: Tensor, slice_tup_list: Sequence[Sequence[int | None]]) -> Tensor:
+    """A view by one `(start, stop, step)` for each leading dimension."""
+    return getitem(input, _slices("slice", input, slice_tup_list))
+
+
+def slice_update(
+    input: Tensor, update: Tensor, slice_tup_list: Sequence[Sequence[int | None]]
+) -> Tensor:
+    """Writes `update` to `slice(input, slice_tup_list)`, and returns `input`."""
+    setitem(input, _slices("slice_update", input, slice_tup_list), update)
+    return input
+
+
+def _iterate(self: Tensor) -> Iterator[Tensor]:
+    if not self._layout.shape:
+        raise TypeError("iteration over a 0-d tensor")
+    if self.requires_grad:
+        return iter(self.unbind())
+    return (getitem(self, k) for k in range(len(self)))
+
+
+def _delete(self: Tensor, index: Any) -> None:
+    raise TypeError("a tensor's elements cannot be deleted")
+
+
+def _contains(self: Tensor, element: Operand) -> bool:
+    return bool(self.eq(element).any())
+
+
+class Methods:
+    __getitem__, __setitem__, __delitem__ = getitem, setitem, _delete
+    __iter__, __contains__ = _iterate, _contains
+    index_put, index_put_ = index_put, index_put_

@@ -1,0 +1,208 @@
+"""Reads what stands between brackets. The basic part becomes a view; arrays are left over."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowjit.core import arguments
+from flowjit.core.autograd_graph import note_view, track_view
+from flowjit.core.host import from_data, parse, share_array
+from flowjit.core.tensor import Tensor, view_of
+from flowjit.core.transfer import moved
+from flowjit.ir.dtypes import BOOL, FLOATS, U8
+from flowjit.runtime.array import MAX_DIMENSIONS, TRACKED, LayoutError
+
+_BASIC = frozenset([int, slice, type(None), type(...)])
+_VALID = "integers, slices, None, ..., and arrays of integers or bools"
+# From this length on, PyTorch too reads any list as one array.
+_LEAST_PLAIN_LIST = 32
+
+
+class ArrayIndex(NamedTuple):
+    """Positions along dimension `dim` of the view, or a mask of as many dimensions from there."""
+
+    dim: int
+    tensor: Tensor
+    source_dim: int  # As the user counts it, for messages.
+
+    @property
+    def is_mask(self) -> bool:
+        return self.tensor._layout.dtype is BOOL
+
+    @property
+    def dims(self) -> range:
+        return range(self.dim, self.dim + (len(self.tensor._layout.shape) if self.is_mask else 1))
+
+
+def _refusal(text: str) -> IndexError:
+    return IndexError(f"indexing: {text}")
+
+
+def out_of_bounds(position: int, dim: int, extent: int) -> IndexError:
+    shown = position if abs(position) < 2**256 else arguments.describe(position)
+    return _refusal(f"index {shown} is out of bounds for dimension {dim} with size {extent}")
+
+
+def _not_an_index(item: object) -> IndexError:
+    return _refusal(f"{arguments.describe(item)} is not an index; use {_VALID}")
+
+
+def _from_array(item: Any, place: str) -> Tensor:
+    try:
+        array = parse("index", item)
+    except (TypeError, ValueError):
+        raise _not_an_index(item) from None
+    if array.size == 0 and not isinstance(item, np.ndarray):
+        array = array.astype(np.int64)
+    if array.dtype.kind not in "biu" or (
+        array.dtype == np.uint64 and array.max(initial=0) >= 2**63
+    ):
+        raise _not_an_index(item)
+    if array.dtype.kind != "b" and array.dtype != np.uint8:
+        array = array.astype(np.int64, order="C", copy=False)
+    shared = array is item and place == "cpu"
+    return share_array("index", array) if shared else from_data("index", array, place=place)
+
+
+def _normalized(item: Any, place: str) -> Any:
+    """One of the basic types, or a tensor."""
+    foreign = hasattr(item, "__array__") and not isinstance(item, Tensor | np.generic)
+    if foreign or isinstance(item, list | tuple | range | bool | np.bool_):
+        item = _from_array(item, place)
+    if not isinstance(item, Tensor):
+        if not hasattr(item, "__index__"):
+            raise _not_an_index(item)
+        return item.__index__()
+    dtype = item._layout.dtype
+    if dtype is U8:
+        raise _refusal("a uint8 index could be a mask or positions; use .bool() or .long()")
+    if dtype.is_floating_point:
+        raise _not_an_index(item)
+    if not item._layout.shape and dtype is not BOOL:
+        return item.item()
+    return moved("index", item, place) if item.is_cpu else item
+
+
+def _dimensions_used(item: Any) -> int:
+    if isinstance(item, Tensor):
+        return len(item._layout.shape) if item._layout.dtype is BOOL else 1
+    return item is not None and item is not ...
+
+
+def _bounds(item: slice, extent: int) -> tuple[int, int, int]:
+    try:
+        return item.indices(extent)
+    except TypeError:
+        raise TypeError(f"indexing: the bounds of {item} must be integers or None") from None
+    except ValueError:
+        raise ValueError(f"indexing: the step of {item} is zero") from None
+
+
+def _too_many(items: tuple[Any, ...], rank: int) -> IndexError:
+    used = sum(map(_dimensions_used, items))
+    return _refusal(f"too many indices for a {rank}-d tensor: {used} were given")
+
+
+def _refuse_ambiguous(index: list[Any]) -> None:
+    """NumPy reads a list of lists as one array. PyTorch reads a short one as a tuple."""
+    if len(index) >= _LEAST_PLAIN_LIST:
+        return
+    for item in index:
+        if isinstance(item, list | tuple | range) or (
+            hasattr(item, "__array__") and not isinstance(item, np.generic)
+        ):
+            raise _refusal(
+                f"a list that holds {arguments.describe(item)} is ambiguous. For an index into "
+                "each dimension write a tuple, as in x[[0, 1], [1, 0]] or x[tuple(index)]; for one "
+                "array of positions write a tensor, as in x[tensor([[0, 1], [1, 0]])]"
+            )
+
+
+def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
+    """The view that the ints, slices, None and ... select, and the arrays that index it further."""
+    if isinstance(index, list):
+        _refuse_ambiguous(index)
+    items = index if isinstance(index, tuple) else (index,)
+    if len(items) > 2 * MAX_DIMENSIONS:
+        raise _refusal(f"too many indices: {len(items)} were given")
+    if not _BASIC.issuperset(map(type, items)):
+        items = tuple(
+            [
+                item if type(item) in _BASIC else _normalized(item, tensor._layout.device)
+                for item in items
+            ]
+        )
+    try:
+        view, arrays = _apply(tensor, items)
+    except LayoutError as error:
+        raise error.of("indexing") from None
+    if view._layout.dtype in FLOATS:
+        note_view(view, tensor)
+        if tensor._layout.flags & TRACKED:
+            track_view("getitem", view, tensor, lambda x: _apply(x, items)[0])
+    return view, arrays
+
+
+def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIndex]]:
+    old_shape, old_strides = tensor._layout.shape, tensor._layout.strides
+    shape: list[int] = []
+    strides: list[int] = []
+    arrays: list[ArrayIndex] = []
+    rank, dim, offset = len(old_shape), 0, 0
+    for item in items:
+        kind = type(item)
+        if kind is slice or kind is int:
+            if dim >= rank:
+                raise _too_many(items, rank)
+            extent, stride = old_shape[dim], old_strides[dim]
+            if kind is int:
+                if not -extent <= item < extent:
+                    raise out_of_bounds(item, dim, extent)
+                offset += item % extent * stride
+            else:
+                start, stop, step = _bounds(item, extent)
+                length = len(range(start, stop, step))
+                shape.append(length)
+                strides.append(stride * step if length > 1 or 0 < step <= extent else stride)
+                offset += start * stride if start > 0 else 0
+            dim += 1
+            continue
+        if item is ...:
+            if sum(other is ... for other in items) > 1:
+                raise _refusal("an index can have only one ellipsis (...)")
+            covered = rank - sum(map(_dimensions_used, items))
+        else:
+            covered = _dimensions_used(item)
+            if item is not None:
+                arrays.append(ArrayIndex(len(shape), item if covered else item.view(1), dim))
+            if not covered:
+                shape.append(1)
+                strides.append(old_shape[dim] * old_strides[dim] if dim < rank else 1)
+        if not 0 <= covered <= rank - dim:
+            raise _too_many(items, rank)
+        shape += old_shape[dim : dim + covered]
+        strides += old_strides[dim : dim + covered]
+        dim += covered
+    whole = (*shape, *old_shape[dim:])
+    for array in arrays:
+        if (
+            array.is_mask
+            and (under := whole[array.dim : array.dims.stop]) != array.tensor._layout.shape
+        ):
+            raise _refusal(
+                f"a mask of shape {list(array.tensor.shape)} does not match the sizes "
+                f"{list(under)} from dimension {array.source_dim} on"
+            )
+    return view_of(tensor, whole, (*strides, *old_strides[dim:]), offset), arrays
+
+
+def as_index(arrays: list[ArrayIndex]) -> tuple[Any, ...]:
+    """What selects the same elements of the view."""
+    items: list[Any] = []
+    reached = 0
+    for array in arrays:
+        items += [*[slice(None)] * (array.dim - reached), array.tensor]
+        reached = array.dims.stop
+    return tuple(items)

@@ -1,0 +1,313 @@
+"""Writes to the elements that a tensor of positions, or a mask, names."""
+
+from __future__ import annotations
+
+from functools import wraps
+from typing import Any, cast
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import (
+    F,
+    axis,
+    checked,
+    composite,
+    in_place,
+    require_choice,
+    require_same_dtype,
+)  # fmt: skip
+from flowjit.core.device import contiguous_format
+from flowjit.core.errors import InvalidError, PositionError
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples, register
+from flowjit.core.specialization import check_writable
+from flowjit.core.tensor import Number, Operand, Tensor
+from flowjit.core.vjp import Derivative
+from flowjit.core.windows import filled
+from flowjit.ir import build
+from flowjit.ir.dtypes import ALL, BOOL, HALVES, compute_type, value_range
+from flowjit.ir.graph import Graph, Value
+from flowjit.ops.index.gather import (
+    as_list,
+    check_positions,
+    coordinates,
+    corner,
+    out_of_bounds,
+    placed,
+    read_at,
+    with_a_dimension,
+    write_at,
+)  # fmt: skip
+from flowjit.ops.pointwise.where import fill_value
+from flowjit.ops.routines import rows
+
+__all__ = [
+    "index_add", "index_copy", "index_fill", "index_reduce", "masked_scatter", "put", "scatter",
+    "scatter_add", "scatter_reduce",
+]  # fmt: skip
+
+
+def _on_a_copy(method: F) -> F:
+    """The function that does to a copy what `method`, which is `checked`, does in place."""
+    body = method.__wrapped__  # type: ignore[attr-defined]
+
+    @wraps(body)
+    def function(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return body(input.clone(memory_format=contiguous_format), *args, **kwargs)
+
+    function.__name__ = function.__qualname__ = body.__name__.removesuffix("_")
+    return cast(F, composite(function))
+
+
+def _aligned(
+    input: Tensor, dim: int, index: Tensor, src: Operand
+) -> tuple[Tensor, Tensor, Operand, int]:
+    """The arguments of `write_at` for those of `scatter`."""
+    check_writable("scatter", input._layout)  # All of it, since `write_at` sees only a corner.
+    check_positions(index)
+    dim = axis(input, dim)
+    if isinstance(src, Tensor):
+        require_same_dtype(input=input, src=src)
+    else:
+        src = fill_value("scatter", src, input.dtype)
+    if not index.numel():
+        src = src.reshape(-1)[:0] if isinstance(src, Tensor) else src
+        return (
+            with_a_dimension(input)[(slice(0),) * (input.ndim or 1)].view(0),
+            index.view(0),
+            src,
+            0,
+        )
+    src = corner("src", src, index, None) if isinstance(src, Tensor) else src
+    return corner("input", input, index, dim), with_a_dimension(index), src, dim
+
+
+@checked
+def scatter_(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Operand | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """Writes each element of `src` to the place that `gather` would read."""
+    require_choice("reduce", reduce, None, "add", "multiply")
+    given = value if src is None else src
+    if given is None or (src is not None and value is not None):
+        raise TypeError("give either src or value")
+    table, index, given, dim = _aligned(input, dim, index, given)
+    if reduce == "multiply":
+        factors = given if isinstance(given, Tensor) else filled(table, index.shape, given)
+        table.copy_(_reduced(table.clone(), index, factors, dim, "prod", True))
+    else:
+        write_at(table, index, given, dim, accumulate=reduce == "add")
+    return input
+
+
+@checked
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """Adds each element of `src` at the place that `gather` would read."""
+    write_at(*_aligned(input, dim, index, src), accumulate=True)
+    return input
+
+
+def _define_combine(table: Value, index: Value, values: Value, dim: int, op: str) -> Graph:
+    positions, checks = placed(table, index, dim, trusted=False)
+    wide, more = (promotion.convert(x, compute_type(table.dtype)) for x in (table, values))
+    return Graph(
+        (build.cast(rows.combine_at(wide, dim, positions, more, op), table.dtype),), checks=checks
+    )
+
+
+def _shared(
+    grad: Tensor, table: Tensor, index: Tensor, values: Tensor, dim: int, result: Tensor
+) -> Tensor:
+    """The gradient of an extreme, over the number of elements that reach it."""
+    reached = values == read_at(result, index, dim)
+    return grad / write_at(
+        (table == result).to(grad.dtype), index, reached.to(grad.dtype), dim, True
+    )
+
+
+def _table_gradient(
+    grad: Tensor, table: Tensor, index: Tensor, values: Tensor, dim: int, op: str, result: Tensor
+) -> Tensor:
+    if op == "mul":
+        return _combine.into(None, (dim, op), grad, index, values)
+    return _shared(grad, table, index, values, dim, result) * (table == result)
+
+
+def _values_gradient(
+    grad: Tensor, table: Tensor, index: Tensor, values: Tensor, dim: int, op: str, result: Tensor
+) -> Tensor:
+    if op != "mul":
+        each = read_at(_shared(grad, table, index, values, dim, result), index, dim)
+        return each * (values == read_at(result, index, dim))
+    # Zeros cannot be divided by. One among the other factors is kept, for the second derivative.
+    is_zero = (values == 0).to(grad.dtype)
+    count, lone = (
+        read_at(write_at(filled(grad, grad.shape, 0), index, x, dim, True), index, dim) - x
+        for x in (is_zero, values.where(values == 0, 0))
+    )
+    factors = values.masked_fill(values == 0, 1)
+    product = read_at(_combine.run((dim, op), grad * table, index, factors), index, dim)
+    return product / factors * lone.where(count == 1, count == 0)
+
+
+_combine = Op(
+    "scatter_reduce",
+    _define_combine,
+    explain=lambda table, index, _, dim, __: out_of_bounds(table, index, dim),
+    derivative=Derivative(
+        "table index values dim op", table=_table_gradient, values=_values_gradient
+    ),
+)
+
+
+def _reduced(
+    table: Tensor, index: Tensor, values: Tensor, dim: int, reduce: str, include_self: bool
+) -> Tensor:
+    require_choice("reduce", reduce, "sum", "prod", "mean", "amax", "amin")
+    if reduce == "mean" and table.dtype in HALVES:
+        wide = _reduced(table.float(), index, values.float(), dim, reduce, include_self)
+        return wide.to(table.dtype)
+    if not include_self:
+        least, greatest = value_range(table.dtype)
+        identity = {"prod": 1, "amax": least, "amin": greatest}.get(reduce, 0)
+        table = write_at(table.clone(), index, identity, dim)
+    if op := {"prod": "mul", "amax": "max", "amin": "min"}.get(reduce):
+        return _combine.into(None, (dim, op), table, index, values)
+    sums = write_at(table.clone(), index, values, dim, accumulate=True)
+    if reduce == "sum":
+        return sums
+    if table.dtype is BOOL:
+        raise RuntimeError("reduce='mean' is not defined for bool")
+    counts = filled(index.long(), table.shape, int(include_self))
+    counts = write_at(counts, index, 1, dim, accumulate=True).clamp(min=1)
+    return sums / counts if table.is_floating_point() else (sums // counts).to(table.dtype)
+
+
+def _reduce_examples(f: Any, t: Samples) -> list[Tensor]:
+    ways = ["sum", "prod", "amax", "amin"] + ["mean"] * (t.dtype is not BOOL)
+    return [f(t(2, 37), 1, t.positions(2, 9, below=37), t(2, 9), way) for way in ways]
+
+
+@register(ALL, _reduce_examples)
+@composite
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter`, but what meets at one place gives its "sum", "prod", "mean", "amax" or "amin"."""
+    result = input.clone(memory_format=contiguous_format)
+    table, index, values, dim = _aligned(result, dim, index, src)
+    assert isinstance(values, Tensor)
+    table.copy_(_reduced(table.clone(), index, values, dim, reduce, include_self))
+    return result
+
+
+def _slices(
+    input: Tensor, dim: int, index: Tensor, source: Tensor
+) -> tuple[Tensor, Tensor, Tensor, int]:
+    """The arguments of `write_at` for those of `index_copy`."""
+    require_same_dtype(input=input, source=source)
+    dim, index = axis(input, dim), as_list(index)
+    table, values = with_a_dimension(input), with_a_dimension(source)
+    wanted = [*table.shape[:dim], len(index), *table.shape[dim + 1 :]]
+    if list(values.shape) != wanted:
+        raise PositionError(f"source must have shape {wanted}, not {list(source.shape)}")
+    return table, index, values, dim
+
+
+@checked
+def index_add_(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+) -> Tensor:
+    """Adds `alpha` times the slices of `source` to the slices along `dim` that `index` lists."""
+    factor = arguments.element("index_add", alpha, source.dtype, "alpha")
+    write_at(*_slices(input, dim, index, source if factor == 1 else source * factor), True)
+    return input
+
+
+@checked
+def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Writes the slices of `source` to the slices along `dim` that `index` lists."""
+    write_at(*_slices(input, dim, index, source))
+    return input
+
+
+@checked
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """Sets the slices along `dim` that `index` lists to `value`."""
+    table, dim, index = with_a_dimension(input), axis(input, dim), as_list(index).long()
+    mask = filled(index.bool(), (table.shape[dim],), False)
+    mask[index] = True
+    table.masked_fill_(
+        mask.view(-1, *[1] * (table.ndim - dim - 1)) if len(mask) else mask.any(), value
+    )
+    return input
+
+
+@composite
+def index_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    """`scatter_reduce`, for the slices along `dim` that `index` lists."""
+    return _reduced(*_slices(input, dim, index, source), reduce, include_self).view(input.shape)
+
+
+@checked
+def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Writes the elements of `source`, in order, to where `mask` holds."""
+    require_same_dtype(input=input, source=source)
+    if mask.dtype is not BOOL:
+        raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
+    mask = with_a_dimension(mask.expand(input.shape))
+    if (count := int(mask.sum())) > source.numel():
+        raise InvalidError(f"mask names {count} elements, but source has {source.numel()}")
+    with_a_dimension(input)[mask] = source.reshape(-1)[:count]
+    return input
+
+
+@composite
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`masked_scatter_` on a copy. `input` and `mask` broadcast together."""
+    shape = promotion.common_shape("masked_scatter", input.shape, mask.shape)
+    return masked_scatter_(input.expand(shape).clone().contiguous(), mask, source)
+
+
+@checked
+def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """Writes, or adds, `source` to the places that `take` would read."""
+    check_positions(index)
+    require_same_dtype(input=input, source=source)
+    if index.numel() != source.numel():
+        raise PositionError(f"index has {index.numel()} elements, but source {source.numel()}")
+    table = input.view(-1) if input.is_contiguous() else input
+    table.index_put_(coordinates(table, index), source.reshape(-1), accumulate)
+    return input
+
+
+def _scatter_examples(f: Any, t: Samples) -> list[Tensor]:
+    index = t.positions(2, 9, below=37)
+    return [f(t(2, 37), 1, index, x, reduce=way) for x in (t(2, 9), 1) for way in (None, "add")]
+
+
+scatter = register(ALL, _scatter_examples)(_on_a_copy(scatter_))
+scatter_add, index_add = _on_a_copy(scatter_add_), _on_a_copy(index_add_)
+index_copy, index_fill, put = _on_a_copy(index_copy_), _on_a_copy(index_fill_), _on_a_copy(put_)
+
+
+class Methods:
+    scatter, scatter_, scatter_add, scatter_add_ = scatter, scatter_, scatter_add, scatter_add_
+    scatter_reduce, scatter_reduce_ = scatter_reduce, in_place(scatter_reduce)
+    index_add, index_add_, index_copy, index_copy_ = index_add, index_add_, index_copy, index_copy_
+    index_fill, index_fill_, put, put_ = index_fill, index_fill_, put, put_
+    index_reduce, index_reduce_ = index_reduce, in_place(index_reduce)
+    masked_scatter, masked_scatter_ = masked_scatter, masked_scatter_

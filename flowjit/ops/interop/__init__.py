@@ -1,0 +1,1 @@
+"""Conversion to and from Python's, NumPy's and DLPack's objects, and printing."""

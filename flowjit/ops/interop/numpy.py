@@ -1,0 +1,151 @@
+"""Hands values and memory to Python and NumPy, and takes them back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowjit.core import arguments, copies, host
+from flowjit.core import device as devices
+from flowjit.core.errors import InvalidError
+from flowjit.core.grad_mode import mode
+from flowjit.core.tensor import Number, Tensor
+from flowjit.ops.interop.dlpack import from_dlpack
+
+__all__ = ["from_numpy", "is_tensor"]
+
+
+def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a flowjit Tensor."""
+    return isinstance(obj, Tensor)
+
+
+def from_numpy(ndarray: NDArray[Any]) -> Tensor:
+    """A tensor that shares the array's memory. That of a read-only array cannot be written to.
+
+    >>> import numpy as np
+    >>> array = np.array([1, 2])
+    >>> flow.from_numpy(array)[0] = 7
+    >>> array
+    array([7, 2])
+    """
+    if not isinstance(ndarray, np.ndarray) or isinstance(ndarray, np.ma.MaskedArray):
+        raise arguments.wrong_type(
+            "from_numpy", "its argument", "a NumPy array without a mask", ndarray
+        )
+    return host.share_array("from_numpy", ndarray)
+
+
+def is_pytorch_tensor(value: Any) -> bool:
+    return arguments.array_library(value) == "torch"
+
+
+def from_pytorch(value: Any, share: bool) -> Any:
+    """One of PyTorch's tensors as flowjit's, and anything else as it is.
+
+    Unless it has to `share` the memory, it is only to be copied from. It then comes by way of the
+    CPU, and in a wider dtype if flowjit lacks its own.
+    """
+    if not is_pytorch_tensor(value):
+        return value
+    source, name = value.detach().resolve_neg(), str(value.dtype).removeprefix("torch.")
+    if not share:
+        source = source.cpu()
+        if name.startswith("float8"):
+            source = source.float()
+        elif name in ("uint16", "uint32"):
+            source = source.long()
+    return from_dlpack(source)
+
+
+def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
+    """An array that shares this tensor's memory. bfloat16 becomes that of `ml_dtypes`."""
+    if self.requires_grad and mode.enabled and not force:
+        raise RuntimeError("numpy: the tensor requires grad; call .detach() first")
+    if self.is_cuda and not force:
+        raise TypeError(f"numpy: the tensor is on {self.device}; call .cpu() first")
+    return host.array_of(self, lent=True)
+
+
+def data_ptr(self: Tensor) -> int:
+    """The address of the first element."""
+    return host.expose(self)._address
+
+
+def _as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    return np.array(numpy(self), dtype, copy=copy)
+
+
+def item(self: Tensor) -> Number:
+    """The only element, as a Python number."""
+    if self._layout.numel != 1:
+        raise InvalidError(f"item: {arguments.describe(self)} is not a single number")
+    return host.only_element(self)
+
+
+def tolist(self: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return host.array_of(self).tolist()
+
+
+def _truth(self: Tensor) -> bool:
+    if self._layout.numel != 1:
+        raise InvalidError(
+            f"the truth of {arguments.describe(self)} is ambiguous; use any() or all()"
+        )
+    return bool(host.only_element(self))
+
+
+def _as_int(self: Tensor) -> int:
+    return int(item(self))
+
+
+def _as_float(self: Tensor) -> float:
+    return float(item(self))
+
+
+def _as_index(self: Tensor) -> int:
+    if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
+        raise TypeError(f"{arguments.describe(self)} is not a single integer")
+    return int(host.only_element(self))
+
+
+# NumPy's operators come here too, and `array * tensor` should give a tensor.
+_OPERATORS = {
+    "add": "__radd__", "subtract": "__rsub__", "multiply": "__rmul__", "divide": "__rtruediv__",
+    "floor_divide": "__rfloordiv__", "remainder": "__rmod__", "power": "__rpow__",
+    "matmul": "__rmatmul__", "bitwise_and": "__rand__", "bitwise_or": "__ror__",
+    "bitwise_xor": "__rxor__", "left_shift": "__rlshift__", "right_shift": "__rrshift__",
+    "equal": "__eq__", "not_equal": "__ne__", "less": "__gt__", "less_equal": "__ge__",
+    "greater": "__lt__", "greater_equal": "__le__",
+}  # fmt: skip
+
+
+def _as_arrays(given: Any) -> Any:
+    if isinstance(given, tuple):
+        return tuple(map(_as_arrays, given))
+    return numpy(given) if isinstance(given, Tensor) else given
+
+
+def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    """Other calls, such as `np.sin(tensor)` and `array += tensor`, are NumPy's to compute."""
+    if method == "__call__" and not options and ufunc.__name__ in _OPERATORS and inputs[1] is self:
+        return getattr(self, _OPERATORS[ufunc.__name__])(inputs[0])
+    return getattr(ufunc, method)(
+        *_as_arrays(inputs), **{name: _as_arrays(x) for name, x in options.items()}
+    )
+
+
+def _restore(array: NDArray[Any], place: str, requires_grad: bool = False) -> Tensor:
+    """The pickles of flowjit 0.1.0 name this function."""
+    tensor = host.from_data("unpickle", array, place=devices.place("unpickle", place))
+    return tensor.requires_grad_(requires_grad)
+
+
+class Methods:
+    numpy, item, tolist, __array__ = numpy, item, tolist, _as_array
+    __bool__, __int__, __float__, __index__ = _truth, _as_int, _as_float, _as_index
+    __array_ufunc__, __reduce__, __copy__ = _ufunc, copies.reduced, copies.shallow_copy
+    __deepcopy__, data_ptr = copies.deep_copy, data_ptr

@@ -1,0 +1,259 @@
+"""The products that are `matmul` or `*` of suitable views."""
+
+from __future__ import annotations
+
+from math import inf, prod
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import (
+    Tensors,
+    axis,
+    composite,
+    in_place,
+    require_rank,
+    require_same_dtype,
+)  # fmt: skip
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Number, Tensor
+from flowjit.ir.dtypes import BOOL, HALVES
+from flowjit.ops.linalg.matmul import biased_product
+from flowjit.ops.shape.cat_split import cat, stack
+
+__all__ = [
+    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "cross", "dot", "inner", "kron", "mm",
+    "mv", "outer", "tensordot", "vander",
+]  # fmt: skip
+
+
+def _product(left: Tensor, right: Tensor, ranks: tuple[int, int]) -> Tensor:
+    if (left.ndim, right.ndim) != ranks or left.shape[:-2] != right.shape[:-2]:
+        raise InvalidError(
+            f"needs {ranks[0]} and {ranks[1]} dimensions and equal batches, not shapes "
+            f"{list(left.shape)} and {list(right.shape)}"
+        )
+    return left @ right
+
+
+@composite
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    return _product(input, mat2, (2, 2))
+
+
+@composite
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equally long batches of matrices."""
+    return _product(input, mat2, (3, 3))
+
+
+@composite
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    return _product(input, vec, (2, 1))
+
+
+@composite
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    return _product(input, tensor, (1, 1))
+
+
+@composite
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of each element of one vector times each of another."""
+    require_rank("input", input, 1, 1)
+    require_rank("vec2", vec2, 1, 1)
+    return input.unsqueeze(1) * vec2.contiguous()
+
+
+def _wide(input: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """The factors, such that their product is not rounded to 16 bits before it is scaled."""
+    require_same_dtype(input=input, left=left, right=right)
+    return (left.float(), right.float()) if input.dtype in HALVES else (left, right)
+
+
+def _times(x: Tensor, factor: Number) -> Tensor:
+    """With a factor of 0, not even a NaN counts."""
+    if not factor:
+        return x.masked_fill(x.new_ones((), dtype=BOOL), 0)
+    return x if factor == 1 else x * factor
+
+
+def _added(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+    beta, alpha = (arguments.element("beta and alpha", x, product.dtype) for x in (beta, alpha))
+    scaled = _times(input.to(product.dtype).expand(product.shape), beta)
+    if alpha in (0, 1):
+        return (scaled + _times(product, alpha)).to(input.dtype)
+    return scaled.add(product, alpha=alpha).to(input.dtype)
+
+
+@composite
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * mm(mat1, mat2)`."""
+    plain = beta == alpha == 1 and mat1.ndim == 2
+    if plain and (result := biased_product(mat1, mat2, input)) is not None:
+        return result
+    return _added(input, _product(*_wide(input, mat1, mat2), (2, 2)), beta, alpha)
+
+
+@composite
+def addmv(
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * mv(mat, vec)`."""
+    return _added(input, _product(*_wide(input, mat, vec), (2, 1)), beta, alpha)
+
+
+@composite
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2)`."""
+    return _added(input, _product(*_wide(input, batch1, batch2), (3, 3)), beta, alpha)
+
+
+@composite
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
+    require_rank("batch1", batch1, 3, 3)
+    require_rank("batch2", batch2, 3, 3)
+    return _added(input, _contracted(*_wide(input, batch1, batch2), (0, 2), (0, 1)), beta, alpha)
+
+
+@composite
+def addr(
+    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
+    product = outer(vec1, vec2)
+    dtype = promotion.promote_types(input.dtype, product.dtype)
+    if not alpha and dtype.is_floating_point:  # Here, unlike in the others, a NaN does count.
+        product, alpha = product * 0, 1
+    return _added(input.to(dtype), product.to(dtype), beta, alpha)
+
+
+def _contracted(a: Tensor, b: Tensor, of_a: tuple[int, ...], of_b: tuple[int, ...]) -> Tensor:
+    sizes = [[x.shape[d] for d in dims] for x, dims in ((a, of_a), (b, of_b))]
+    if sizes[0] != sizes[1]:
+        raise InvalidError(f"the summed dimensions have the sizes {sizes[0]} and {sizes[1]}")
+    rows, columns = (
+        [d for d in range(x.ndim) if d not in dims] for x, dims in ((a, of_a), (b, of_b))
+    )
+    down, across, depth = [a.shape[d] for d in rows], [b.shape[d] for d in columns], prod(sizes[0])
+    left = a.permute([*rows, *of_a]).reshape(prod(down), depth)
+    right = b.permute([*of_b, *columns]).reshape(depth, prod(across))
+    return (left @ right).view([*down, *across])
+
+
+@composite
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Sums over the last `dims` dimensions of `a` and the first of `b`; or over two lists."""
+    dims = dims.tolist() if isinstance(dims, Tensor) else dims
+    if not isinstance(dims, tuple | list):
+        count = arguments.integer("tensordot", "dims", dims)
+        if not 0 <= count <= min(a.ndim, b.ndim):
+            raise InvalidError(f"dims must be from 0 to {min(a.ndim, b.ndim)}, not {count}")
+        dims = list(range(-count, 0)), list(range(count))
+    lists = [arguments.integers("tensordot", "dims", x) for x in dims]
+    if len(lists) != 2 or len(lists[0]) != len(lists[1]):
+        raise InvalidError(f"dims must be two lists of one length, not {dims}")
+    of_a, of_b = (
+        arguments.dimensions("tensordot", x, y.ndim) for x, y in zip(lists, (a, b), strict=True)
+    )
+    for i, j in zip(of_a, of_b, strict=True):
+        if a.shape[i] != b.shape[j] and 1 in (a.shape[i], b.shape[j]):
+            a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
+    return _contracted(a, b, of_a, of_b)
+
+
+@composite
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """Sums the products over the last dimension of each."""
+    if not input.ndim or not other.ndim:
+        return input * other
+    return _contracted(input, other, (input.ndim - 1,), (other.ndim - 1,))
+
+
+@composite
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """The inner products of the vectors along `dim`. The two broadcast together."""
+    require_same_dtype(x=x, y=y)
+    return (x * y).sum(dim)
+
+
+@composite
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a block of `other` for each element of `input`."""
+    rank = max(input.ndim, other.ndim)
+    blocks, inside = ([1] * (rank - x.ndim) + list(x.shape) for x in (input, other))
+    left = input.view([x for n in blocks for x in (n, 1)])
+    right = other.view([x for n in inside for x in (1, n)])
+    return (left * right).reshape([m * n for m, n in zip(blocks, inside, strict=True)])
+
+
+@composite
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """The cross products of the vectors along `dim`: by default the first of size 3."""
+    require_same_dtype(input=input, other=other)
+    require_rank("other", other, max(input.ndim, 1), input.ndim)
+    dim = (input.shape.index(3) if 3 in input.shape else 0) if dim is None else axis(input, dim)
+    if (input.shape[dim], other.shape[dim]) != (3, 3):
+        raise InvalidError(f"dim {dim} of {list(input.shape)} and {list(other.shape)} must be 3")
+    a, b = input.unbind(dim), other.unbind(dim)
+    return stack([a[k - 2] * b[k - 1] - a[k - 1] * b[k - 2] for k in range(3)], dim)
+
+
+def powers(x: Tensor, count: int) -> Tensor:
+    """The first `count` powers of each element, from 0, along a new last dimension."""
+    factors = x.unsqueeze(-1).expand(*x.shape, max(count - 1, 0))
+    return cat([x.new_ones(*x.shape, min(count, 1)), factors], -1).cumprod(-1)
+
+
+@composite
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """The Vandermonde matrix: a row of `N` powers for each element."""
+    require_rank("x", x, 1, 1)
+    if N is not None and N < 0:
+        raise InvalidError(f"N must not be negative, but is {N}")
+    rising = powers(x, len(x) if N is None else N)
+    return rising if increasing else rising.flip(1)
+
+
+@composite
+def multi_dot(tensors: Tensors) -> Tensor:
+    """The product of matrices, in the cheapest order. The first and last may be vectors."""
+    if len(tensors) < 2:
+        raise InvalidError(f"needs at least 2 tensors, not {len(tensors)}")
+    last = len(tensors) - 1
+    for k, x in enumerate(tensors):
+        require_rank(f"tensors[{k}]", x, 1 if k in (0, last) else 2, 2)
+    sizes = [
+        prod(tensors[0].shape[:-1]),
+        *(len(x) for x in tensors[1:]),
+        prod(tensors[-1].shape[1:]),
+    ]
+    # By the first and last tensor of a run: its cost, and the end of its left factor.
+    best = {(k, k): (0.0, k) for k in range(last + 1)}
+    for length in range(1, last + 1):
+        for i, j in enumerate(range(length, last + 1)):
+            best[i, j] = inf, i
+            for k in range(i, j):
+                cost = best[i, k][0] + best[k + 1, j][0] + sizes[i] * sizes[k + 1] * sizes[j + 1]
+                best[i, j] = min(best[i, j], (cost, k))
+
+    def product(i: int, j: int) -> Tensor:
+        return tensors[i] if i == j else product(i, best[i, j][1]) @ product(best[i, j][1] + 1, j)
+
+    return product(0, last)
+
+
+class Methods:
+    mm, bmm, mv, dot, outer, inner, kron, cross = mm, bmm, mv, dot, outer, inner, kron, cross
+    addmm, addmm_, addmv, addmv_ = addmm, in_place(addmm), addmv, in_place(addmv)
+    baddbmm, baddbmm_, addbmm, addbmm_ = baddbmm, in_place(baddbmm), addbmm, in_place(addbmm)
+    addr, addr_ = addr, in_place(addr)

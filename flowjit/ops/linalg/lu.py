@@ -1,0 +1,264 @@
+"""The LU factorisation with row pivoting, and the solving of systems with it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from flowjit.core.composite import composite, named, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import NO_GRADIENT, Derivative
+from flowjit.ir import build
+from flowjit.ir.dtypes import I32
+from flowjit.ir.graph import Graph, Value
+from flowjit.ops.index.gather import read_at, write_at
+from flowjit.ops.linalg import checks
+from flowjit.ops.linalg.checks import DTYPES, require_matrices, system
+from flowjit.ops.linalg.triangular import substitute
+from flowjit.ops.routines import lu_cholesky, small_matrices
+from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
+from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
+from flowjit.ops.shape.cat_split import cat
+from flowjit.ops.shape.repeat_pad import constant_pad_nd
+
+__all__ = ["lu_solve", "lu_unpack"]
+
+
+class Factors(NamedTuple):
+    LU: Tensor
+    pivots: Tensor
+
+
+class FactorsAndInfo(NamedTuple):
+    LU: Tensor
+    pivots: Tensor
+    info: Tensor
+
+
+class Unpacked(NamedTuple):
+    P: Tensor
+    L: Tensor
+    U: Tensor
+
+
+class ResultAndInfo(NamedTuple):
+    result: Tensor
+    info: Tensor
+
+
+def _define_order(pivots: Value, m: int) -> Graph:
+    valid = build.map_(lambda row, last: (row > 0) & (row <= last), pivots, build.size(m, I32))
+    return Graph((lu_cholesky.row_order(pivots, m),), checks=(valid,))
+
+
+_row_order = Op(
+    "linalg.lu_factor",
+    _define_order,
+    explain=lambda pivots, m: InvalidError(
+        f"pivots must be from 1 to {m}, not {pivots.amin().item()} to {pivots.amax().item()}"
+    ),
+    derivative=NO_GRADIENT,
+)
+
+
+def _swapped(rows: Tensor, pivots: Tensor, back: bool = False) -> Tensor:
+    order = _row_order.run((rows.shape[-2],), pivots).unsqueeze(-1).expand(rows.shape)
+    if back:
+        return write_at(rows.new_zeros(rows.shape), order, rows, rows.ndim - 2)
+    return read_at(rows, order, rows.ndim - 2, trusted=True)
+
+
+def _lu_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
+    (m, n), k = A.shape[-2:], min(A.shape[-2:])
+    square, for_lower = result[..., :k, :k], grad[..., :k, :k]
+    for_upper = for_lower
+    # What lies beyond the square is the solution of a triangular system in it.
+    if m < n:
+        beyond = substitute(square.mT, grad[..., k:], upper=True, unit=True)
+        for_lower = for_lower - beyond @ result[..., k:].mT
+    elif m > n:
+        beyond = substitute(square, grad[..., k:, :].mT, upper=True).mT
+        for_upper = for_upper - result[..., k:, :].mT @ beyond
+    lower = square.tril(-1) + checks.identities(square, k)
+    middle = (lower.mT @ for_lower).tril(-1) + (for_upper @ square.triu().mT).triu()
+    whole = substitute(square, substitute(square.mT, middle, True, True).mT, upper=True).mT
+    whole = whole if m == n else cat([whole, beyond], -1 if m < n else -2)
+    return _swapped(whole, _lu.run((False,), A.detach())[1], back=True)
+
+
+def _define_lu(A: Value, checked: bool) -> Graph:
+    found = lu_cholesky.lu(A)
+    return Graph(found, checks=checks.succeeded(found[2]) if checked else ())
+
+
+_lu: Op = Op(
+    "linalg.lu_factor",
+    _define_lu,
+    explain=lambda A, _: checks.failure(_lu.run((False,), A)[2], checks.singular),
+    derivative=Derivative("A", A=_lu_gradient),
+)
+
+
+@composite
+def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> FactorsAndInfo:
+    """`lu_factor`, and for each matrix an int32: 0, or the number of its first zero pivot."""
+    require_matrices("A", A, square=False)
+    if not pivot:
+        raise NotImplementedError("pivot=False is not supported")
+    return FactorsAndInfo(*_lu.run((check_errors,), A))
+
+
+def _lu_examples(f: Any, t: Samples) -> list[Any]:
+    found = [f(t.invertible(2, n)) for n in (0, 5, LARGEST_UNBLOCKED + 3)]
+    return [*found, _swapped(*found[1])]
+
+
+@register(DTYPES, _lu_examples, name="linalg.lu_factor")
+@composite
+def lu_factor(A: Tensor, *, pivot: bool = True) -> Factors:
+    """L without its ones and U in one matrix; and the row, from 1, that each was swapped with."""
+    return Factors(*lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
+
+
+def _check_pivots(LU: Tensor, pivots: Tensor) -> None:
+    wanted = [*LU.shape[:-2], min(LU.shape[-2:])]
+    if pivots.dtype is not I32 or list(pivots.shape) != wanted:
+        found = f"{pivots.dtype.name} and {list(pivots.shape)}"
+        raise InvalidError(f"pivots must be int32 and of shape {wanted}, not {found}")
+
+
+@composite
+def lu_unpack(
+    LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+) -> Unpacked:
+    """The results of `linalg.lu`, from those of `linalg.lu_factor`."""
+    require_matrices("LU_data", LU_data, square=False)
+    m, k = LU_data.shape[-2], min(LU_data.shape[-2:])
+    P, L, U = (LU_data.new_empty(0) for _ in range(3))
+    if unpack_pivots:
+        _check_pivots(LU_data, LU_pivots)
+        P = _swapped(checks.identities(LU_data, m), LU_pivots).mT
+    if unpack_data:
+        L, U = LU_data[..., :k].tril(-1), LU_data[..., :k, :].triu()
+        L.diagonal(0, -2, -1).fill_(1)
+    return Unpacked(P, L, U)
+
+
+@composite
+def lu(A: Tensor, *, pivot: bool = True) -> Unpacked:
+    """The permutation, lower and upper triangle with `P @ L @ U = A`."""
+    return lu_unpack(*lu_factor_ex(A, pivot=pivot)[:2])
+
+
+@composite
+@named("linalg.lu_solve")
+def solve_factored(
+    LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
+) -> Tensor:
+    """`solve`, given the results of `lu_factor`. With `adjoint`, for the transpose."""
+    require_matrices("LU", LU)
+    require_rank("B", B, 2)
+    _check_pivots(LU, pivots)
+    LU, B = system(LU, B if left else B.mT)
+    if adjoint == left:
+        X = _swapped(substitute(LU.mT, substitute(LU.mT, B, False), True, True), pivots, back=True)
+    else:
+        X = substitute(LU, substitute(LU, _swapped(B, pivots), False, True), upper=True)
+    return X if left else X.mT
+
+
+@composite
+def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+    """`linalg.lu_solve`, with the right-hand side first."""
+    return solve_factored(LU_data, LU_pivots, input)
+
+
+def _define_small(A: Value, B: Value, checked: bool) -> Graph:
+    batch, n = A.shape[:-2], A.shape[-1]
+    sides = B.shape[len(batch) :]
+    X, info = build.call(
+        small_matrices.solver(A.dtype, n, (*sides, 1)[1]), batch, (), A, B, sides, ()
+    )
+    return Graph((X,), checks=checks.succeeded(info)) if checked else Graph((X, info))
+
+
+def _small_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
+    for_sides: Tensor = -_small.run((False,), A.mT, grad)[0]
+    return (
+        for_sides @ result.mT
+        if grad.ndim == A.ndim
+        else for_sides.unsqueeze(-1) * result.unsqueeze(-2)
+    )
+
+
+_small: Op = Op(
+    "linalg.solve",
+    _define_small,
+    explain=lambda A, B, _: checks.failure(_small.run((False,), A, B)[1], checks.singular),
+    derivative=Derivative(
+        "A B", A=_small_gradient, B=lambda grad, A: _small.run((False,), A.mT, grad)[0]
+    ),
+)
+
+
+def _solved(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, Any]:
+    """The solution; and unless it is `checked`, `info`."""
+    require_matrices("A", A)
+    shape = A._layout.shape
+    vector, n = B.ndim == 1 or B._layout.shape == shape[:-1], shape[-1]
+    if vector and not left:
+        raise InvalidError(f"with left=False, B must be matrices, not of shape {list(B.shape)}")
+    if not left:
+        require_rank("B", B, 2)
+        X, info = _solved(A.mT, B.mT, True, checked)
+        return X.mT, info
+    small = 0 < n <= LARGEST_IN_LANES
+    if small and B.dtype is A.dtype and B._layout.shape in (shape[:-1], shape, (*shape[:-1], 1)):
+        found = _small.run((checked,), A, B)
+        return (found, None) if checked else found
+    B = system(A, B.unsqueeze(-1) if vector else B)[1]
+    count = B.shape[-1]
+    if small and checked and 0 < count <= n and B.shape[:-2] == shape[:-2]:
+        # Columns of zeros make up the number that a kernel exists for.
+        padded = B if count == 1 else constant_pad_nd(B, (0, n - count))
+        X, info = _small.run((True,), A, padded)[..., :count].contiguous(), None
+    else:
+        LU, pivots, info = lu_factor_ex(A, check_errors=checked)
+        X = solve_factored(LU, pivots, B)
+    return X.squeeze(-1) if vector else X, info
+
+
+def _solve_examples(f: Any, t: Samples) -> list[Any]:
+    orders = range(LARGEST_IN_LANES + 2)
+    sizes = [(n, count) for n in orders for count in {1, n}] + [(LARGEST_UNBLOCKED + 3, 2)]
+    return [f(t.invertible(2, n), t(2, n, count)) for n, count in sizes]
+
+
+@register(DTYPES, _solve_examples, name="linalg.solve")
+@composite
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """The X with `A @ X = B`, or unless `left` with `X @ A = B`. `B` may be vectors.
+
+    Raises `LinAlgError` if elimination with row pivoting meets a pivot that is exactly zero.
+
+    >>> flow.linalg.solve(flow.tensor([[2.0, 0.0], [0.0, 4.0]]), flow.tensor([6.0, 8.0]))
+    tensor([3., 2.])
+    """
+    return _solved(A, B, left, checked=True)[0]
+
+
+@composite
+def solve_ex(
+    A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
+) -> ResultAndInfo:
+    """`solve`, and for each matrix an int32: 0, or the number of its first zero pivot."""
+    found = ResultAndInfo(*_solved(A, B, left, checked=False))
+    if check_errors and found.info.any():
+        raise checks.failure(found.info, checks.singular)
+    return found
+
+
+class Methods:
+    lu_solve = lu_solve

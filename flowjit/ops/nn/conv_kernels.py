@@ -1,0 +1,213 @@
+"""A convolution and its two gradients, as contractions. Each is the others' gradient.
+
+The results of the definitions have a dimension for the groups.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import product
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+from flowjit.core.op import Op
+from flowjit.core.tensor import Tensor, view_of
+from flowjit.core.vjp import Derivative, FreshDerivative
+from flowjit.ir import affine, build
+from flowjit.ir.affine import Affine, Index
+from flowjit.ir.dtypes import F32
+from flowjit.ir.graph import Shape, Value
+from flowjit.ir.scalar import Expr
+from flowjit.ops.nn import winograd
+from flowjit.ops.nn.padding import Padding, padded, written, zeros
+from flowjit.runtime.array import Layout
+
+
+class Geometry(NamedTuple):
+    strides: Shape
+    padding: Padding
+    dilation: Shape
+    groups: int
+
+
+def output_sizes(shape: Shape, taps: Shape, how: Geometry) -> Shape:
+    return tuple(
+        (n + sum(pair) - dilation * (k - 1) - 1) // stride + 1
+        for n, k, stride, pair, dilation in zip(shape[2:], taps[2:], *how[:3], strict=True)
+    )
+
+
+def _grouped(group: int, member: int, size: int) -> Affine:
+    return affine.weighted_sum([(affine.axis(group), size), (affine.axis(member), 1)])
+
+
+def _windows(input: Value, domain: Shape, starts: Shape, strides: Shape, gaps: Shape) -> Value:
+    """Over (batch, group, output, channel, place..., tap...)."""
+    places = [
+        Affine(start, ((4 + d, stride), (4 + len(starts) + d, gap)))
+        for d, (start, stride, gap) in enumerate(zip(starts, strides, gaps, strict=True))
+    ]
+    return build.reindex(input, domain, (affine.axis(0), _grouped(1, 3, domain[3]), *places))
+
+
+def _plain_windows(input: Value, shape: Shape, how: Geometry, sizes: Shape) -> Value:
+    domain = (input.shape[0], how.groups, shape[0] // how.groups, shape[1], *sizes, *shape[2:])
+    source = padded(input, how.padding)
+    return _windows(source, domain, (0,) * len(sizes), how.strides, how.dilation)
+
+
+def _filtered(weight: Value, index: Index, windows: Value) -> Value:
+    rank = len(windows.shape)
+    summed = [3, *range(2 + rank // 2, rank)]
+    return build.contract(build.reindex(weight, windows.shape, index), windows, summed)
+
+
+def _define_forward(input: Value, weight: Value, *rest: Any) -> Value:
+    *bias, how = rest
+    sizes = output_sizes(input.shape, weight.shape, how)
+    windows = _plain_windows(input, weight.shape, how, sizes)
+    taps = range(4 + len(sizes), len(windows.shape))
+    index = _grouped(1, 2, windows.shape[2]), affine.axis(3), *map(affine.axis, taps)
+    result = _filtered(weight, index, windows)
+    if not bias:
+        return result
+    return build.map_(Expr.__add__, result, build.reindex(bias[0], result.shape, index[:1]))
+
+
+def _define_weights(input: Value, grad: Value, how: Geometry, shape: Shape) -> Value:
+    windows, places = _plain_windows(input, shape, how, grad.shape[2:]), range(4, 2 + len(shape))
+    index = affine.axis(0), _grouped(1, 2, windows.shape[2]), *map(affine.axis, places)
+    return build.contract(build.reindex(grad, windows.shape, index), windows, [0, *places])
+
+
+class _Phase(NamedTuple):
+    """The places of the input, along one dimension, that the same taps reach."""
+
+    places: range
+    taps: range  # Last first.
+    padding: tuple[int, int]  # What the gradient needs, for a plain convolution by these taps.
+
+
+def _phases(extent: int, taps: int, size: int, stride: int, before: int, gap: int) -> list[_Phase]:
+    found, period = [], stride // gcd(stride, gap)
+    for first in range(min(period, taps)):
+        places = range((first * gap - before) % stride, extent, stride)
+        backwards = range(first, taps, period)[::-1]
+        earliest, latest = ((places.start + before - backwards[k] * gap) // stride for k in (0, -1))
+        if places:
+            found.append(_Phase(places, backwards, (-earliest, latest + len(places) - size)))
+    return found
+
+
+def _along(steps: Sequence[range], first_axis: int) -> list[Affine]:
+    return [Affine(x.start, ((axis, x.step),)) for axis, x in enumerate(steps, first_axis)]
+
+
+def _mirrored(weight: Value, how: Geometry, batch: int) -> Value:
+    """As (group, channel, tap..., output), in which any choice of taps is read in long runs."""
+    outputs, channels, *taps = weight.shape
+    shape, last = (how.groups, channels, *taps, outputs // how.groups), len(weight.shape)
+    index = _grouped(0, last, shape[-1]), *map(affine.axis, range(1, last))
+    mirrored = build.reindex(weight, shape, index)
+    # A single matrix product transposes as it goes.
+    return mirrored if batch * prod((*taps, *how.strides)) == 1 else build.materialize(mirrored)
+
+
+def _define_transposed(grad: Value, weight: Value, how: Geometry, shape: Shape) -> Value:
+    """A stride is undone by phases, each a convolution of its own, so nothing is scattered."""
+    each = zip(shape[2:], weight.shape[2:], grad.shape[2:], *how[:3], strict=True)
+    phases = [_phases(n, k, size, s, pair[0], gap) for n, k, size, s, pair, gap in each]
+    gaps = tuple(gap // gcd(s, gap) for s, gap in zip(how.strides, how.dilation, strict=True))
+    padding = [
+        (max([0, *(x.padding[0] for x in found)]), max([0, *(x.padding[1] for x in found)]))
+        for found in phases
+    ]
+    source, mirrored = padded(grad, padding), _mirrored(weight, how, shape[0])
+    outer, rank = (shape[0], *mirrored.shape[:2]), len(gaps)
+    result = zeros(grad, (*outer, *shape[2:]))
+    for phase in product(*phases):
+        places, taps, needed = zip(*phase, strict=True)
+        domain = (*outer, mirrored.shape[-1], *map(len, places), *map(len, taps))
+        starts = tuple(given[0] - pair[0] for given, pair in zip(padding, needed, strict=True))
+        index = affine.axis(1), affine.axis(2), *_along(taps, 4 + rank), affine.axis(3)
+        part = _filtered(mirrored, index, _windows(source, domain, starts, (1,) * rank, gaps))
+        result = part if part.shape == result.shape else written(result, part, _along(places, 3))
+    return result
+
+
+_forward = Op("conv", _define_forward, listed_as="conv2d")
+_transposed = Op("conv_transpose", _define_transposed, listed_as="conv2d")
+_weights = Op("conv_weights", _define_weights, listed_as="conv2d")
+
+
+def _ungrouped(result: Tensor, dim: int) -> Tensor:
+    shape, strides = result._layout.shape, result._layout.strides
+    merged = (*shape[:dim], shape[dim] * shape[dim + 1], *shape[dim + 2 :])
+    return view_of(result, merged, strides[:dim] + strides[dim + 1 :])
+
+
+@lru_cache(maxsize=1024)
+def _suits_winograd(like: Layout, shape: Shape, filters: Shape, how: Geometry) -> bool:
+    """`shape` is that of the plain convolution's input."""
+    plain = {*how.strides, *how.dilation, how.groups} == {1} and max(map(max, how.padding)) < 3
+    sizes = output_sizes(shape, filters, how)
+    on_cpu = like.dtype is F32 and like.device == "cpu"
+    return plain and on_cpu and winograd.pays(shape[0], filters, sizes)
+
+
+def convolved(input: Tensor, weight: Tensor, bias: Tensor | None, how: Geometry) -> Any:
+    def run() -> Tensor:
+        operands = input.contiguous(), weight.contiguous(), *([] if bias is None else [bias])
+        if not _suits_winograd(input._layout, input._layout.shape, weight._layout.shape, how):
+            return _ungrouped(_forward.run((how,), *operands), 1)
+        result = winograd.convolved(operands[0], operands[1], how.padding)
+        return result if bias is None else result.add_(bias.view(-1, 1, 1))
+
+    return _OF_FORWARD.record("conv", run, (input, weight, bias, how))
+
+
+def _convolved_to(input: Tensor, weight: Tensor, how: Geometry, shape: Shape) -> Any:
+    """Output padding of a stride or more gives places that the other direction does not have."""
+    return convolved(input, weight, None, how)[tuple(map(slice, shape))]
+
+
+def transposed(source: Tensor, weight: Tensor, how: Geometry, shape: Shape) -> Any:
+    def run() -> Tensor:
+        grad, filters, seen = source.contiguous(), weight.contiguous(), source._layout
+        if _suits_winograd(seen, shape, weight._layout.shape, how):
+            return winograd.input_gradient(grad, filters, how.padding)
+        return _ungrouped(_transposed.run((how, shape), grad, filters), 1)
+
+    return _OF_TRANSPOSED.record("conv_transpose", run, (source, weight, how, shape))
+
+
+def _weight_gradient(input: Tensor, output: Tensor, how: Geometry, shape: Shape) -> Any:
+    def run() -> Tensor:
+        operands = input.contiguous(), output.contiguous()
+        suits = _suits_winograd(input._layout, input._layout.shape, shape, how)
+        if suits and winograd.pays_for_weights(output._layout.shape[2:]):
+            return winograd.weight_gradient(*operands, how.padding)
+        return _ungrouped(_weights.run((how, shape), *operands), 0)
+
+    return _OF_WEIGHTS.record("conv", run, (input, output, how, shape))
+
+
+_OF_FORWARD = FreshDerivative(
+    "input weight bias how",
+    input=lambda grad, weight, how, input_shape: transposed(grad, weight, how, input_shape),
+    weight=lambda grad, input, how, weight_shape: _weight_gradient(input, grad, how, weight_shape),
+    bias=lambda grad: grad.sum((0, *range(2, grad.ndim))),
+)
+_OF_TRANSPOSED = Derivative(
+    "source weight how shape",
+    source=lambda grad, weight, how, source_shape: _convolved_to(grad, weight, how, source_shape),
+    weight=lambda grad, source, how, weight_shape: _weight_gradient(
+        grad, source, how, weight_shape
+    ),
+)
+_OF_WEIGHTS = Derivative(
+    "input output how shape",
+    input=lambda grad, output, how, input_shape: transposed(output, grad, how, input_shape),
+    output=lambda grad, input, how, output_shape: _convolved_to(input, grad, how, output_shape),
+)

@@ -1,0 +1,147 @@
+"""The convolution functions: their arguments, dtypes and memory formats."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import Ints, composite, named, require_rank, require_same_dtype
+from flowjit.core.device import channels_last, contiguous_format
+from flowjit.core.errors import InvalidError
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import F32, FLOATS, HALVES, I64, compute_type
+from flowjit.ir.graph import Shape
+from flowjit.ops.nn import winograd
+from flowjit.ops.nn.conv_kernels import Geometry, convolved, output_sizes, transposed
+from flowjit.ops.nn.spatial import is_channels_last, per_dimension
+
+_DTYPES = (*FLOATS, I64)
+
+
+def padding_for(op: str, padding: Any, taps: Shape, strides: Shape, gaps: Shape) -> Any:
+    """What comes before and after each dimension."""
+    if not isinstance(padding, str):
+        return tuple((x, x) for x in per_dimension(op, "padding", padding, len(taps), 0))
+    if padding not in ("same", "valid") or (padding == "same" and max(strides) > 1):
+        raise InvalidError(f"{op}: padding cannot be {padding!r}, with stride {list(strides)}")
+    totals = [gap * (k - 1) * (padding == "same") for k, gap in zip(taps, gaps, strict=True)]
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+@lru_cache(maxsize=1024)
+def _planned(rank: int, shape: Shape, filters: Shape, settings: Any) -> tuple[Geometry, Shape]:
+    """The geometry, and the result's shape without the batch."""
+    stride, padding, dilation, groups, extra = settings
+    strides, gaps = (
+        per_dimension("conv", *x, rank, 1) for x in (("stride", stride), ("dilation", dilation))
+    )
+    (first, second, *taps), batched = filters, (1, *shape[-rank - 1 :])
+    how = Geometry(strides, padding_for("conv", padding, tuple(taps), strides, gaps), gaps, groups)
+    inputs, outputs = (second * groups, first) if extra is None else (first, second * groups)
+    if groups < 1 or first % groups or 0 in filters or batched[1] != inputs:
+        raise InvalidError(
+            f"weight of shape {list(filters)} and groups={groups} do not suit input of shape "
+            f"{list(shape)}"
+        )
+    given = batched, filters, how
+    sizes = output_sizes(*given) if extra is None else _spread(*given, extra)
+    if min(sizes) < 1 or 0 in batched[2:]:
+        raise InvalidError(
+            f"input of shape {list(shape)} is too small for a kernel of size {taps}, with "
+            f"padding {padding} and dilation {dilation}"
+        )
+    return how, (outputs, *sizes)
+
+
+def _convolve(
+    rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, settings: Any, extra: Any
+) -> Tensor:
+    """`extra` is the output padding of a transposed convolution, or else None."""
+    require_rank("input", input, rank + 1, rank + 2)
+    require_rank("weight", weight, rank + 2, rank + 2)
+    require_same_dtype(input=input, weight=weight, bias=weight if bias is None else bias)
+    dtype, whole = input._layout.dtype, input.ndim == rank + 2
+    promotion.require_dtype("conv", dtype, _DTYPES)
+    stride, padding, dilation, groups = settings
+    if not isinstance(padding, str):
+        padding = arguments.integers("conv", "padding", padding)
+    settings = stride, padding, dilation, groups, extra
+    how, shape = _planned(rank, input._layout.shape, weight._layout.shape, settings)
+    if bias is not None and bias.shape != shape[:1]:
+        raise InvalidError(f"bias must have shape [{shape[0]}], not {list(bias.shape)}")
+    x, wide = input if whole else input[None], compute_type(dtype)
+    if wide is not dtype:
+        x, weight, bias = x.to(wide), weight.to(wide), None if bias is None else bias.to(wide)
+    if extra is None:
+        result: Tensor = convolved(x, weight, bias, how)
+    else:
+        result = transposed(x, weight, how, (len(x), *shape))
+        result = result if bias is None else result + bias.view(-1, *[1] * rank)
+    last = is_channels_last(input) or (is_channels_last(weight) and input.ndim == 4)
+    if last or wide is not dtype:
+        result = result.to(dtype, memory_format=channels_last if last else contiguous_format)
+    return result if whole else result[0]
+
+
+def least_spread(sizes: Shape, taps: Shape, strides: Shape, margins: Any, gaps: Shape) -> Shape:
+    """The sizes of a transposed convolution's result, before its output padding."""
+    each = zip(sizes, taps, strides, margins, gaps, strict=True)
+    return tuple((n - 1) * s - sum(pair) + gap * (k - 1) + 1 for n, k, s, pair, gap in each)
+
+
+def _spread(shape: Shape, filters: Shape, how: Geometry, extra: Any) -> Shape:
+    least = least_spread(shape[2:], filters[2:], *how[:3])
+    added = per_dimension("conv", "output_padding", extra, len(least), 0)
+    if any(x >= max(s, gap) for x, s, gap in zip(added, how.strides, how.dilation, strict=True)):
+        raise InvalidError(f"output_padding {list(added)} must be below the stride or the dilation")
+    return tuple(n + x for n, x in zip(least, added, strict=True))
+
+
+def _plain(rank: int) -> Any:
+    def function(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Ints = 1,
+        padding: Any = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        """The sum over each window of `input`, times each filter of `weight`."""
+        return _convolve(rank, input, weight, bias, (stride, padding, dilation, groups), None)
+
+    return composite(named(f"conv{rank}d")(function))
+
+
+def _opposite(rank: int) -> Any:
+    def function(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        output_padding: Ints = 0,
+        groups: int = 1,
+        dilation: Ints = 1,
+    ) -> Tensor:
+        """The gradient of the convolution with these arguments, for its input."""
+        settings = stride, padding, dilation, groups
+        return _convolve(rank, input, weight, bias, settings, output_padding)
+
+    return composite(named(f"conv_transpose{rank}d")(function))
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    results = [f(t(2, 2, 4, 5), t(3, 2, 2, 3), bias, padding=1) for bias in (None, t(3))]
+    if t.dtype in (F32, *HALVES) and t.device == "cpu":
+        x, weight = (t(2, 2, *sizes, dtype=F32).detach() for sizes in ((7, 5), (3, 3)))
+        padding = (1, 1), (1, 1)
+        result = winograd.convolved(x, weight, padding).add_(x[0, :, :1, :1])
+        winograd.weight_gradient(x, result, padding)
+    return results
+
+
+conv1d, conv2d = _plain(1), register(_DTYPES, _examples)(_plain(2))
+conv_transpose1d, conv_transpose2d = _opposite(1), _opposite(2)

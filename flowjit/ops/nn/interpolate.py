@@ -1,0 +1,100 @@
+"""Resizes signals, images and volumes, a dimension at a time."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.core.composite import checked, require_choice, require_float, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import F32, F64
+from flowjit.ops.creation import arange
+from flowjit.ops.index.gather import read_at
+from flowjit.ops.nn.pooling import averaged_to
+from flowjit.ops.nn.spatial import ordered_like
+
+_RANKS = {"linear": 3, "bilinear": 4, "trilinear": 5, "bicubic": 4}
+
+
+def _weight(distance: Tensor, cubic: bool, antialias: bool) -> Tensor:
+    """A triangle, or Keys's cubic, whose slope at 1 is OpenCV's or with `antialias` Pillow's."""
+    if not cubic:
+        return (1 - distance).clamp(min=0)
+    slope = -0.5 if antialias else -0.75
+    near = ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * slope
+    return near.where(distance <= 1, far).where(distance < 2, 0)
+
+
+def _blended(
+    x: Tensor, dim: int, centres: Tensor, step: float, cubic: bool, antialias: bool
+) -> Tensor:
+    extent, blur = x.shape[dim], max(step, 1) if antialias else 1
+    reach = math.ceil((1 + cubic) * blur)
+    centres = (centres if cubic or antialias else centres.clamp(min=0))[:, None]
+    places = centres.floor() + arange(1 - reach, reach + 1, device=x.device)
+    weights = _weight((places - centres).abs() / blur, cubic, antialias)
+    if antialias:
+        weights = weights.where((places >= 0) & (places < extent), 0)
+        weights = weights / weights.sum(1, keepdim=True)
+    taps = read_at(x, places.long().clamp(0, extent - 1).view(-1), dim).unflatten(dim, places.shape)
+    return (taps * weights.view(*places.shape, *[1] * (x.ndim - dim - 1))).sum(dim + 1)
+
+
+def _listed(name: str, given: Any, rank: int) -> list[Any]:
+    values = list(given) if isinstance(given, tuple | list) else [given] * rank
+    if len(values) != rank:
+        raise ValueError(f"{name} must have an entry for each of {rank} dimensions, not {given}")
+    return values
+
+
+@checked
+def interpolate(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resizes the dimensions after the second, to `size` or by `scale_factor`."""
+    require_choice("mode", mode, "nearest", "nearest-exact", "area", *_RANKS)
+    require_rank("input", input, _RANKS.get(mode, 3), _RANKS.get(mode, 5))
+    if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
+        raise ValueError("give either size, or scale_factor and perhaps recompute_scale_factor")
+    if (align_corners is not None and mode not in _RANKS) or (antialias and mode[:2] != "bi"):
+        raise ValueError(f"mode {mode!r} does not go with align_corners or antialias as given")
+    extents, factors = input.shape[2:], None
+    if size is None:
+        listed = _listed("scale_factor", scale_factor, len(extents))
+        factors = [arguments.number("interpolate", "scale_factor", x) for x in listed]
+        size = [math.floor(n * factor) for n, factor in zip(extents, factors, strict=True)]
+    sizes = arguments.integers("interpolate", "size", _listed("size", size, len(extents)))
+    if min(*sizes, *extents) < 1:
+        raise InvalidError(f"sizes {list(extents)} cannot be resized to {list(sizes)}")
+    if mode == "area":
+        return averaged_to(input, sizes)
+    real, x = F64 if input.dtype is F64 else F32, input
+    if mode in _RANKS:
+        require_float("input", input)
+        x = input.to(real)
+    for dim, count in reversed(list(enumerate(sizes, 2))):
+        extent = input.shape[dim]
+        step = extent / count if factors is None or recompute_scale_factor else 1 / factors[dim - 2]
+        if count == extent and mode.endswith("linear") and not antialias:
+            step = 1  # As in PyTorch, whatever the factor.
+        if mode not in _RANKS:  # PyTorch finds these in float32, which decides at the edges.
+            places = (arange(count, dtype=F32, device=x.device) + (mode != "nearest") / 2) * step
+            x = read_at(x, places.long().clamp(max=extent - 1), dim)
+            continue
+        numbers = arange(count, dtype=real, device=x.device)
+        if align_corners:
+            step = (extent - 1) / (count - 1) if count > 1 else 0
+        centres = (
+            numbers * step if align_corners and not antialias else (numbers + 0.5) * step - 0.5
+        )
+        x = _blended(x, dim, centres, step, mode == "bicubic", antialias)
+    return ordered_like(input, x.to(input.dtype))

@@ -1,0 +1,257 @@
+"""Losses, and the similarities that they are often made from."""
+
+from __future__ import annotations
+
+import warnings
+from math import inf
+
+from flowjit.core import promotion
+from flowjit.core.composite import (
+    checked,
+    require_choice,
+    require_float,
+    require_rank,
+    require_same_dtype,
+)
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Derivative
+from flowjit.ir.dtypes import HALVES, I64, U8
+from flowjit.ops.index.gather import read_at
+from flowjit.ops.nn.activations import logsigmoid
+from flowjit.ops.pointwise.special import absorbing_product
+from flowjit.ops.reduce.norm import vector_norm
+from flowjit.ops.reduce.softmax import log_probabilities
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    require_choice("reduction", reduction, "mean", "sum", "none")
+    return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+
+
+def _wide(x: Tensor) -> Tensor:
+    return x.float() if x.dtype in HALVES else x
+
+
+def _errors(input: Tensor, target: Tensor) -> Tensor:
+    if input.shape != target.shape:
+        text = f"input has shape {list(input.shape)} and target {list(target.shape)}"
+        warnings.warn(f"a loss broadcasts, which is seldom meant: {text}", stacklevel=4)
+    return input - target
+
+
+@checked
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """The squares of the differences."""
+    errors = _errors(input, target)
+    require_float("input", errors)
+    return _reduced(_wide(errors).square(), reduction).to(errors.dtype)
+
+
+@checked
+def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """The sizes of the differences."""
+    return _reduced(_errors(input, target).abs(), reduction)
+
+
+def _smoothed(errors: Tensor, width: float) -> Tensor:
+    require_float("input", errors)
+    inside = errors.abs() < width
+    near = errors.where(inside, 0)
+    return (near * (0.5 / (width or 1)) * near).where(inside, errors.abs() - width / 2)
+
+
+@checked
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """`l1_loss`, with a parabola for differences below `beta`."""
+    if beta < 0:
+        raise InvalidError(f"beta must not be negative, but is {beta}")
+    return _reduced(_smoothed(_errors(input, target), beta), reduction)
+
+
+@checked
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    """`delta` times `smooth_l1_loss`."""
+    if delta <= 0:
+        raise InvalidError(f"delta must be positive, not {delta}")
+    return _reduced(_smoothed(_errors(input, target), delta) * delta, reduction)
+
+
+def _class_weights(input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | None]:
+    """The dimension of the classes, and the weights along it."""
+    require_float("input", input)
+    require_rank("input", input, 1)
+    dim = int(input.ndim > 1)
+    if weight is None:
+        return dim, None
+    require_same_dtype(input=input, weight=weight)
+    if weight.shape != input.shape[dim : dim + 1]:
+        raise InvalidError(f"weight must have shape [{input.shape[dim]}], not {list(weight.shape)}")
+    return dim, _wide(weight).view(-1, *[1] * (input.ndim - dim - 1))
+
+
+def _of_classes(
+    logs: Tensor, target: Tensor, weight: Tensor | None, ignored: int, reduction: str, smooth: float
+) -> Tensor:
+    dim = int(logs.ndim > 1)
+    if target.dtype not in (I64, U8):
+        raise RuntimeError(f"target must hold int64 classes, not {target.dtype.name}")
+    if (wanted := [*logs.shape[:dim], *logs.shape[dim + 1 :]]) != list(target.shape):
+        raise InvalidError(f"target must have shape {wanted}, not {list(target.shape)}")
+    counted = target.long() != ignored
+    classes = target.long().where(counted, 0)
+    logs = logs if weight is None else absorbing_product(logs, weight)
+    picked = read_at(logs, classes.unsqueeze(dim), dim).squeeze(dim)
+    if smooth:
+        spread = logs.mean(dim) * smooth
+        picked = spread if smooth == 1 else picked * (1 - smooth) + spread
+    losses = (-picked).where(counted, 0)
+    if reduction != "mean":
+        return _reduced(losses, reduction)
+    shares = counted if weight is None else weight.view(-1)[classes].where(counted, 0)
+    return losses.sum() / shares.sum()
+
+
+@checked
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """Minus the element of `input` for each class in `target`."""
+    weight = _class_weights(input, weight)[1]
+    return _of_classes(_wide(input), target, weight, ignore_index, reduction, 0).to(input.dtype)
+
+
+@checked
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`nll_loss` of `log_softmax`. `target` holds classes, or a probability for each class.
+
+    >>> flow.nn.functional.cross_entropy(flow.zeros(1, 2), flow.tensor([1]))  # The log of 2.
+    tensor(0.6931)
+    """
+    if not 0 <= label_smoothing <= 1:
+        raise InvalidError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
+    dim, weight = _class_weights(input, weight)
+    logs = log_probabilities(_wide(input), dim)
+    if target.shape != input.shape:
+        losses = _of_classes(logs, target, weight, ignore_index, reduction, label_smoothing)
+        return losses.to(input.dtype)
+    require_float("a target with the shape of input", target)
+    if ignore_index >= 0:
+        raise InvalidError(f"ignore_index={ignore_index} needs a target of classes")
+    shares = _wide(target) * (1 - label_smoothing) + label_smoothing / (input.shape[dim] or 1)
+    losses = -absorbing_product(logs, shares if weight is None else shares * weight).sum(dim)
+    return _reduced(losses, reduction).to(promotion.promote_types(input.dtype, target.dtype))
+
+
+def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+    if weight is not None:
+        losses = absorbing_product(losses, weight.expand(losses.shape))
+    return _reduced(losses, reduction)
+
+
+def _check_pair(input: Tensor, target: Tensor) -> None:
+    require_float("input", input)
+    require_float("target", target)
+    if input.shape != target.shape:
+        raise InvalidError(f"target must have shape {list(input.shape)}, not {list(target.shape)}")
+
+
+# PyTorch's limits, which keep a certain but wrong prediction finite.
+_LEAST_LOGARITHM, _LEAST_VARIANCE = -100, 1e-12
+_OF_BINARY = Derivative(
+    "p target",
+    p=lambda grad, p, target: grad * (p - target) / (p * (1 - p)).clamp(min=_LEAST_VARIANCE),
+    target=lambda grad, p: absorbing_product(-grad, p.logit()),
+)
+
+
+@checked
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """For probabilities. Their logarithms count as at least -100."""
+    _check_pair(input, target)
+    for name, x in (("input", input), ("target", target)):
+        if not ((x >= 0) & (x <= 1)).all():
+            low, high = x.detach().aminmax()
+            raise InvalidError(
+                f"{name} must be from 0 to 1, not from {low.item()} to {high.item()}"
+            )
+    p, wanted = _wide(input), _wide(target)
+
+    def run() -> Tensor:
+        yes, no = (x.clamp(min=_LEAST_LOGARITHM) for x in (p.log(), (-p).log1p()))
+        return (wanted - 1) * no - wanted * yes
+
+    losses = _OF_BINARY.record("binary_cross_entropy", run, (p, wanted))
+    return _weighted(losses, weight, reduction).to(input.dtype)
+
+
+@checked
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`, without its rounding."""
+    _check_pair(input, target)
+    x, wanted = _wide(input), _wide(target)
+    yes = wanted if pos_weight is None else absorbing_product(wanted, pos_weight.expand(x.shape))
+    losses = absorbing_product(wanted - 1, logsigmoid(-x)) - absorbing_product(yes, logsigmoid(x))
+    return _weighted(losses, weight, reduction).to(input.dtype)
+
+
+@checked
+def kl_div(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    """The divergence of `exp(input)` from `target`. "batchmean" is the true one of each sample."""
+    require_float("input", input)
+    require_float("target", target)
+    if log_target:
+        # Where both are minus infinity, their difference would be NaN.
+        gaps = target - input.masked_fill((input == -inf) & (target == -inf), 0)
+        losses = absorbing_product(target.exp(), gaps)
+    else:
+        losses = target.xlogy(target) - absorbing_product(target, input)
+    if reduction == "batchmean":
+        return losses.sum() / (len(input) if input.ndim else 1)
+    return _reduced(losses, reduction)
+
+
+@checked
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`. Lengths count as at least `eps`."""
+    shape = promotion.common_shape("cosine_similarity", x1.shape, x2.shape)
+    dtype = promotion.promote_types(x1.dtype, x2.dtype)
+    pair = [_wide(x.to(dtype)).expand(shape) for x in (x1, x2)]
+    left, right = (x / vector_norm(x, 2, dim, True).clamp(min=eps) for x in pair)
+    return (left * right).sum(dim).to(dtype)
+
+
+@checked
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+    return vector_norm(x1 - x2 + eps, p, -1, keepdim)

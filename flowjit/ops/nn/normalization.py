@@ -1,0 +1,316 @@
+"""Batch, layer, group and RMS norm: one standardisation, over different dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import compress
+from math import prod
+from typing import Any, NamedTuple
+
+from flowjit.core.autograd_graph import Edge, Node, Saved, attach, edge_of, is_tracked, unpacked
+from flowjit.core.composite import Ints, checked, require_float, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.grad_mode import mode, no_grad
+from flowjit.core.op import Op, contiguous, like_operands
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Derivative
+from flowjit.ir import build, scalar
+from flowjit.ir.dtypes import F32, F64, FLOATS, compute_type
+from flowjit.ir.graph import Graph, Shape, Value
+from flowjit.ir.scalar import Expr
+from flowjit.ops.dtypes import finfo
+from flowjit.ops.nn.spatial import ordered_like
+from flowjit.ops.reduce.sum import restore, total
+from flowjit.runtime.array import Layout, Strides
+
+Dims = tuple[int, ...]
+
+
+class _Form(NamedTuple):
+    dims: Dims  # Those that each statistic is taken over.
+    along: Dims  # Those that the weight and the bias have.
+    centred: bool = True
+
+    def members(self, x: Value) -> Value:
+        return build.size(float(prod(x.shape[d] for d in self.dims)), x.dtype)
+
+    def restored(self, statistic: Value, x: Value) -> Value:
+        return restore(statistic, x.shape, self.dims)
+
+    def placed(self, parameter: Value, x: Value, absent: float) -> Value:
+        """A number in place of a tensor stands for none. It is stored, so that one body serves."""
+        if not parameter.shape:
+            return _stored(absent, x, ())
+        return build.place(parameter, x.shape, self.along)
+
+
+def _stored(number: float, like: Value, shape: Shape) -> Value:
+    return build.materialize(build.broadcast(build.size(number, like.dtype), shape))
+
+
+def _apart(body: Any, *sources: Value) -> Value:
+    return build.materialize(build.map_(body, *sources))
+
+
+def _inverse(variance: Value, eps: float) -> Value:
+    small = build.size(float(eps), variance.dtype)
+    return _apart(lambda v, e: 1.0 / scalar.apply("sqrt", v + e), variance, small)
+
+
+def _scaled(x: Value, mean: Value, inverse: Value, weight: Value, bias: Value, how: _Form) -> Value:
+    operands = how.restored(mean, x), how.restored(inverse, x)
+    parameters = how.placed(weight, x, 1.0), how.placed(bias, x, 0.0)
+    return build.map_(lambda a, m, s, w, b: (a - m) * s * w + b, x, *operands, *parameters)
+
+
+def _define_forward(x: Value, weight: Value, bias: Value, how: _Form, eps: float) -> Graph:
+    sums = total(x, how.dims)
+    mean = _apart(Expr.__truediv__, sums, how.members(x))
+    mean = mean if how.centred else _stored(0.0, x, sums.shape)
+    squares = build.map_(lambda a, m: (a - m) * (a - m), x, how.restored(mean, x))
+    variance = _apart(Expr.__truediv__, total(squares, how.dims), how.members(x))
+    inverse = _inverse(variance, eps)
+    return Graph((_scaled(x, mean, inverse, weight, bias, how), mean, variance, inverse))
+
+
+def _define_fixed(x: Value, mean: Value, variance: Value, *rest: Any) -> Value:
+    weight, bias, how, eps = rest
+    return _scaled(x, mean, _inverse(variance, eps), weight, bias, how)
+
+
+def _define_backward(grad: Value, x: Value, weight: Value, *rest: Any) -> Graph:
+    """Those that are wanted of the gradients of the input, the weight and the bias."""
+    mean, inverse, how, wanted = rest
+    centre, spread = how.restored(mean, x), how.restored(inverse, x)
+
+    def sums(of: Value, dims: Sequence[int]) -> list[Value]:
+        products = build.map_(lambda g, a, m, s: g * ((a - m) * s), of, x, centre, spread)
+        return [build.materialize(total(y, dims)) for y in (products, of)]
+
+    others = tuple(build.kept_dims(len(x.shape), how.along))
+    own = sums(grad, others)
+    if weight.shape and others == how.dims:  # The weight joins the statistics, which saves a pass.
+        inner, (tilt, level), scale = grad, own, _apart(Expr.__mul__, inverse, weight)
+    else:
+        inner = _apart(Expr.__mul__, grad, how.placed(weight, x, 1.0)) if weight.shape else grad
+        (tilt, level), scale = sums(inner, how.dims), inverse
+    level = _apart(Expr.__truediv__, level, how.members(x))
+    level = level if how.centred else _stored(0.0, x, level.shape)
+    tilt = _apart(lambda t, s, n: t * s / n, tilt, inverse, how.members(x))
+    each = (how.restored(y, x) for y in (scale, level, tilt))
+    pulled = build.map_(lambda g, a, m, s, v, t: (g - v - (a - m) * t) * s, inner, x, centre, *each)
+    return Graph(tuple(compress((pulled, *own), wanted)))
+
+
+def _like_first(shape: Shape, operands: Sequence[Layout], *attributes: Any) -> Strides:
+    return (like_operands if shape == operands[0].shape else contiguous)(shape, operands[:1])
+
+
+_forward = Op("norm", _define_forward, _like_first, listed_as="layer_norm")
+_fixed = Op("batch_norm", _define_fixed, _like_first, listed_as="layer_norm")
+_backward = Op("norm_backward", _define_backward, _like_first, listed_as="layer_norm")
+
+
+def _or_number(parameter: Tensor | None) -> Tensor | float:
+    return 0.0 if parameter is None else parameter
+
+
+def _standardised(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, how: _Form, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, the mean and the variance."""
+    given, operands = (x, weight, bias), (x, _or_number(weight), _or_number(bias))
+    if not mode.enabled or not any(map(is_tracked, given)):
+        result, mean, variance, _ = _forward.run((how, eps), *operands)
+        return result, mean, variance
+    with no_grad():
+        result, mean, variance, inverse = _forward.run((how, eps), *operands)
+
+    def backward(node: Node, grads: Any, wanted: Sequence[bool]) -> list[Tensor | None]:
+        saved, (grad,) = unpacked(node, mode.enabled), grads
+        x, weight = saved[0], saved.get(1)
+        if mode.enabled:
+            return _differentiable(grad, x, weight, how, eps)
+        made = _backward.run((how, tuple(wanted)), grad, x, _or_number(weight), saved[2], saved[3])
+        found = iter(made if type(made) is tuple else [made])
+        return [next(found) if is_wanted else None for is_wanted in wanted]
+
+    edges = [edge_of(y) if y is not None and is_tracked(y) else None for y in given]
+    node = Node("norm", backward, edges, [result._layout])
+    node.fresh = True
+    node.saved = {k: Saved(y) for k, y in enumerate((x, weight, mean, inverse)) if y is not None}
+    return attach(result, Edge(node, 0)), mean, variance
+
+
+def _spanning(parameter: Tensor | None, x: Tensor, how: _Form) -> Tensor | float:
+    placed = [n if d in how.along else 1 for d, n in enumerate(x.shape)]
+    return 1.0 if parameter is None else parameter.view(placed)
+
+
+def _to_parameter(grad: Tensor, how: _Form) -> Tensor:
+    others = build.kept_dims(grad.ndim, how.along)
+    return grad.sum(others) if others else grad
+
+
+def _differentiable(
+    grad: Tensor, x: Tensor, weight: Tensor | None, how: _Form, eps: float
+) -> list[Tensor | None]:
+    """The same gradients in ordinary ops, for when they are to be differentiated again."""
+    dims, _, centred = how
+    x = x - x.mean(dims, keepdim=True) if centred else x
+    inverse = (x.square().mean(dims, keepdim=True) + eps).rsqrt()
+    standard, inner = x * inverse, grad * _spanning(weight, x, how)
+    level, tilt = (y.mean(dims, keepdim=True) for y in (inner * centred, inner * standard))
+    own = (_to_parameter(y, how) for y in (grad * standard, grad))
+    return [(inner - level - standard * tilt) * inverse, *own]
+
+
+def _fitted(name: str, tensor: Tensor | None, input: Tensor, shape: Shape) -> Any:
+    """A weight or a statistic, in the dtype that is computed in."""
+    if tensor is None:
+        return None
+    seen, wide = tensor._layout, compute_type(input._layout.dtype)
+    if seen.shape != shape:
+        raise InvalidError(
+            f"input of shape {list(input.shape)} needs {name} of shape {list(shape)}, not "
+            f"{list(tensor.shape)}"
+        )
+    if seen.dtype is not wide and seen.dtype is not input.dtype:
+        raise RuntimeError(f"input is {input.dtype.name}, but {name} is {tensor.dtype.name}")
+    return tensor if seen.dtype is wide else tensor.to(wide)
+
+
+def _wide(input: Tensor) -> Tensor:
+    if input._layout.dtype in (F32, F64):
+        return input
+    require_float("input", input)
+    return input.float()
+
+
+def _over_last(
+    input: Tensor, shape: Shape, weight: Any, bias: Any, eps: float, centred: bool
+) -> Tensor:
+    x, first = _wide(input), input.ndim - len(shape)
+    if not shape or first < 0 or input._layout.shape[first:] != shape:
+        raise InvalidError(
+            f"normalized_shape {list(shape)} is not the end of the shape {list(input.shape)}"
+        )
+    dims = tuple(range(first, input.ndim))
+    weight, bias = _fitted("weight", weight, input, shape), _fitted("bias", bias, input, shape)
+    result = _standardised(x.contiguous(), weight, bias, _Form(dims, dims, centred), eps)[0]
+    return result if x is input else result.to(input.dtype)
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    shapes = (5, 37), (5, 37), (37,), (5,), (5,)
+    operands = [t(*shape, dtype=compute_type(t.dtype)).detach() for shape in shapes]
+    _backward.run((_Form((1,), (1,), centred=False), (True,) * 3), *operands)
+    _backward.run((_Form((1,), (1,)), (True,) * 3), *operands)
+    return [f(t(5, 37), 37, t(37), t(37))]
+
+
+@register(FLOATS, _examples)
+@checked
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Ints,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Brings the last dimensions to a mean of 0 and a variance of 1, and then scales and shifts."""
+    return _over_last(input, normalized_shape, weight, bias, eps, centred=True)
+
+
+@checked
+def rms_norm(
+    input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """Divides by the root of the mean square over the last dimensions, and then scales."""
+    eps = finfo(F64 if input.dtype is F64 else F32).eps if eps is None else eps
+    return _over_last(input, normalized_shape, weight, None, eps, centred=False)
+
+
+@checked
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`layer_norm` of each group of channels, with a weight and a bias for each channel."""
+    require_rank("input", input, 2)
+    count, channels, *rest = input.shape
+    if num_groups < 1 or channels % num_groups:
+        raise InvalidError(f"{channels} channels cannot form {num_groups} groups")
+    grouped = num_groups, channels // num_groups
+    fitted = [_fitted(*y, input, (channels,)) for y in (("weight", weight), ("bias", bias))]
+    weight, bias = (None if y is None else y.view(grouped) for y in fitted)
+    x, how = _wide(input).reshape(count, *grouped, prod(rest)), _Form((2, 3), (1, 2))
+    result = _standardised(x, weight, bias, how, eps)[0]
+    return ordered_like(input, result.reshape(input.shape).to(input.dtype))
+
+
+@checked
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardises each channel. In training it uses the batch, and moves the running figures."""
+    if input._layout.shape == (0,):
+        return input.clone()
+    require_rank("input", input, 2)
+    if not input.is_contiguous():
+        input = ordered_like(input, input)
+    x, shape, how = _wide(input), input._layout.shape[1:2], _Form((0, *range(2, input.ndim)), (1,))
+    weight, bias = _fitted("weight", weight, input, shape), _fitted("bias", bias, input, shape)
+    mean = _fitted("running_mean", running_mean, input, shape)
+    variance = _fitted("running_var", running_var, input, shape)
+    if eps < 0 or (training and not eps):
+        raise ValueError(f"eps must be positive, not {eps}")
+    if (mean is None) != (variance is None) or (mean is None and not training):
+        raise InvalidError("running_mean and running_var go together, and only training needs none")
+    if mode.enabled and (is_tracked(mean) or is_tracked(variance)):
+        raise RuntimeError("running_mean and running_var have no gradient, but one requires grad")
+    if not training:
+        if mode.enabled and any(map(is_tracked, (x, weight))):
+            # A call in training may move them before backward.
+            mean, variance = mean.clone(), variance.clone()
+        operands = x, mean, variance, _or_number(weight), _or_number(bias)
+        values, run = (*operands[:3], weight, bias, how, eps), partial(_fixed.run, (how, eps))
+        result: Tensor = _OF_FIXED.record("batch_norm", partial(run, *operands), values)
+        return result if x is input else result.to(input.dtype)
+    if (count := input.numel() // (shape[0] or 1)) == 1:
+        raise ValueError(f"training needs more than 1 value per channel, not {list(input.shape)}")
+    result, mean, variance = _standardised(x, weight, bias, how, eps)
+    if running_mean is not None and running_var is not None and count:
+        running_mean.mul_(1 - momentum).add_(mean, alpha=momentum)
+        running_var.mul_(1 - momentum).add_(variance, alpha=momentum * count / (count - 1))
+    return result if x is input else result.to(input.dtype)
+
+
+def _through_fixed(grad: Tensor, variance: Tensor, weight: Any, how: _Form, eps: float) -> Tensor:
+    return grad * (_spanning((variance + eps).rsqrt(), grad, how) * _spanning(weight, grad, how))
+
+
+def _for_weight(
+    grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, how: _Form, eps: float
+) -> Tensor:
+    return _to_parameter(grad * (x - _spanning(mean, x, how)), how) * (variance + eps).rsqrt()
+
+
+_OF_FIXED = Derivative(
+    "x mean variance weight bias how eps",
+    x=_through_fixed,
+    weight=_for_weight,
+    bias=lambda grad, how: _to_parameter(grad, how),
+)

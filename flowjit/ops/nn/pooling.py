@@ -1,0 +1,250 @@
+"""The greatest or the mean of each window, for windows of a given size or a given number."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, NamedTuple
+
+from flowjit.core import arguments, promotion
+from flowjit.core.autograd_graph import is_tracked
+from flowjit.core.composite import Ints, checked, named, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import NO_GRADIENT, Derivative
+from flowjit.ir import build, combiners
+from flowjit.ir.dtypes import FLOATS, HALVES, I64, NUMBERS, value_range
+from flowjit.ir.graph import Shape, Value
+from flowjit.ops.creation import arange
+from flowjit.ops.index.gather import read_at
+from flowjit.ops.nn.spatial import ordered_like, per_dimension
+from flowjit.ops.reduce.sum import widened
+from flowjit.ops.shape.repeat_pad import constant_pad_nd
+
+
+class _Windows(NamedTuple):
+    """Along one dimension."""
+
+    size: int
+    stride: int
+    gap: int
+    before: int
+    after: int  # With `ceil_mode`, it may be more than was asked for.
+    count: int  # type: ignore[assignment]
+
+
+def _check_input(input: Tensor, rank: int) -> None:
+    require_rank("input", input, rank + 1, rank + 2)
+    if 0 in input.shape[-rank - 1 :]:
+        raise InvalidError(f"only the batch may be empty, but input has shape {list(input.shape)}")
+
+
+def _plan(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[_Windows]:
+    _check_input(input, rank)
+    size, stride, padding, dilation = settings
+    given = {"kernel_size": size, "stride": size if stride in (None, (), []) else stride}
+    columns = [per_dimension("pool", *x, rank, 1) for x in (*given.items(), ("dilation", dilation))]
+    found = []
+    for n, k, step, gap, pad in zip(
+        input.shape[-rank:],
+        *columns,
+        per_dimension("pool", "padding", padding, rank, 0),
+        strict=True,
+    ):
+        if 2 * pad > k:
+            raise InvalidError(f"padding {pad} is more than half of kernel_size {k}")
+        reach = gap * (k - 1) + 1
+        count = (n + 2 * pad - reach + (step - 1) * ceil_mode) // step + 1
+        count -= ceil_mode and (count - 1) * step >= n + pad  # It would start past the input.
+        if count < 1:
+            raise InvalidError(f"input of shape {list(input.shape)} is smaller than the window")
+        found.append(
+            _Windows(k, step, gap, pad, max((count - 1) * step + reach - n - pad, 0), count)
+        )
+    return found
+
+
+def _padded(input: Tensor, plan: list[_Windows], value: Any) -> Tensor:
+    amounts = [x for along in reversed(plan) for x in (along.before, along.after)]
+    return constant_pad_nd(input, amounts, value) if any(amounts) else input
+
+
+def _unfolded(padded: Tensor, plan: list[_Windows]) -> Tensor:
+    """A view with a dimension for the places in a window after those for the windows."""
+    for dim, along in enumerate(plan, padded.ndim - len(plan)):
+        padded = padded.unfold(dim, along.gap * (along.size - 1) + 1, along.stride)
+        padded = padded.narrow(dim, 0, along.count)[..., :: along.gap]
+    return padded
+
+
+def _define_winners(values: Value, positions: Value) -> Value:
+    dims = range(len(values.shape) - len(positions.shape) // 2, len(values.shape))
+    wide, labels = widened(values), build.broadcast(positions, values.shape)
+    return build.reduce(combiners.first_extreme(wide.dtype, "max"), dims, wide, labels, pick=1)
+
+
+_winners = Op("max_pool2d", _define_winners, derivative=NO_GRADIENT)
+
+
+def _picked(input: Tensor, rank: int, indices: Tensor) -> Tensor:
+    planes, flat = input.flatten(-rank), indices.flatten(-rank)
+    return read_at(planes, flat, planes.ndim - 1).view(indices.shape)
+
+
+def _max_pool(rank: int) -> Any:
+    def function(
+        input: Tensor,
+        kernel_size: Ints,
+        stride: Any = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        """The greatest element of each window, and if asked for its first place in its plane."""
+        promotion.require_dtype("max_pool", input.dtype, NUMBERS)
+        plan = _plan(input, rank, (kernel_size, stride, padding, dilation), ceil_mode)
+        windows = _unfolded(_padded(input.detach(), plan, value_range(input.dtype)[0]), plan)
+        if not return_indices and not is_tracked(input):
+            return ordered_like(input, windows.amax(tuple(range(-rank, 0))))
+        plane = input.shape[-rank:]
+        # The padding comes last among equals, so it never wins.
+        places = _padded(arange(prod(plane), device=input.device).view(plane), plan, 2**62)
+        indices = _winners.run((), windows, _unfolded(places, plan))
+        values = ordered_like(input, _picked(input, rank, indices))
+        return (values, indices) if return_indices else values
+
+    return checked(named(f"max_pool{rank}d")(function))
+
+
+def _run_sums(padded: Tensor, plan: list[_Windows]) -> Tensor:
+    return _unfolded(padded, plan).sum(tuple(range(-len(plan), 0)))
+
+
+def _run_spread(grad: Tensor, plan: list[_Windows], shape: Shape) -> Tensor:
+    """A dimension at a time: by places of the window, or by windows if those are fewer."""
+    for dim, along in enumerate(plan, len(shape) - len(plan)):
+        wider = grad.new_zeros((*shape[: dim + 1], *grad.shape[dim + 1 :]))
+        windows = wider.unfold(dim, along.size, along.stride).narrow(dim, 0, along.count)
+        if along.size <= along.count:
+            for place in windows.unbind(-1):
+                place.add_(grad)
+        else:
+            for window, part in zip(windows.unbind(dim), grad.unbind(dim), strict=True):
+                window.add_(part[..., None])
+        grad = wider
+    return grad
+
+
+def _sums(*given: Any) -> Any:
+    return _OF_SUMS.record("avg_pool", lambda: _run_sums(*given), given)
+
+
+def _spread(*given: Any) -> Any:
+    return _OF_SPREAD.record("avg_pool", lambda: _run_spread(*given), given)
+
+
+_OF_SUMS = Derivative("x plan", x=lambda grad, plan, x_shape: _spread(grad, plan, x_shape))
+_OF_SPREAD = Derivative("x plan shape", x=lambda grad, plan: _sums(grad, plan))
+
+
+def _avg_pool(rank: int) -> Any:
+    def function(
+        input: Tensor,
+        kernel_size: Ints,
+        stride: Any = None,
+        padding: Ints = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Tensor:
+        """The mean of each window."""
+        promotion.require_dtype("avg_pool", input.dtype, (*FLOATS, I64))
+        if divisor_override == 0:
+            raise InvalidError("divisor_override must not be 0")
+        plan = _plan(input, rank, (kernel_size, stride, padding, 1), ceil_mode)
+        sums = _sums(_padded(input.float() if input.dtype in HALVES else input, plan, 0), plan)
+        divisor: Any = divisor_override or prod(along.size for along in plan)
+        if not divisor_override and (ceil_mode or not count_include_pad):
+            divisor = 1
+            for dim, along in enumerate(plan, -rank):
+                margin = along.before * count_include_pad
+                starts = arange(along.count, device=input.device) * along.stride - along.before
+                ends = (starts + along.size).clamp(max=input.shape[dim] + margin)
+                divisor = divisor * (ends - starts.clamp(min=-margin)).view(-1, *[1] * (-dim - 1))
+        means = sums.div(divisor, rounding_mode="trunc" if input.dtype is I64 else None)
+        return ordered_like(input, means.to(input.dtype))
+
+    return checked(named(f"avg_pool{rank}d")(function))
+
+
+def _output_sizes(input: Tensor, rank: int, given: Any) -> list[int]:
+    require_rank("input", input, rank + 1, rank + 2)
+    sizes = list(given) if isinstance(given, tuple | list) else [given] * rank
+    if len(sizes) != rank or 0 in input.shape[-rank:]:
+        raise InvalidError(f"output_size {given} does not suit input of shape {list(input.shape)}")
+    pairs = zip(input.shape[-rank:], sizes, strict=True)
+    return list(arguments.shape("adaptive_pool", [[n if m is None else m for n, m in pairs]]))
+
+
+def _members(input: Tensor, extent: int, count: int) -> tuple[Tensor, Tensor]:
+    """A row of places for each of `count` parts, and where those that are its own end."""
+    edges = arange(count + 1, device=input.device)[:, None] * extent
+    starts, ends = edges[:-1] // (count or 1), -(-edges[1:] // (count or 1))
+    longest = min(extent // (count or extent) + 2, extent)
+    return starts + arange(longest, device=input.device), ends
+
+
+def averaged_to(input: Tensor, sizes: Any) -> Tensor:
+    """The means of so many parts of each of the last dimensions. Uneven parts overlap."""
+    promotion.require_dtype("adaptive_avg_pool", input.dtype, FLOATS)
+    if set(sizes) == {1}:
+        return input.mean(tuple(range(-len(sizes), 0)), keepdim=True)
+    x = input.float() if input.dtype in HALVES else input
+    for dim, count in reversed(list(enumerate(sizes, input.ndim - len(sizes)))):
+        extent, later = input.shape[dim], [1] * (input.ndim - dim - 1)
+        if count and not extent % count:
+            x = x.unflatten(dim, (count, extent // count)).mean(dim + 1)
+            continue
+        places, ends = _members(input, extent, count)
+        parts = read_at(x, places.minimum(ends - 1).view(-1), dim).unflatten(dim, places.shape)
+        own = (places < ends).view(*places.shape, *later)
+        x = parts.where(own, 0).sum(dim + 1) / own.sum(1)
+    return ordered_like(input, x.to(input.dtype))
+
+
+def _adaptive_avg_pool(rank: int) -> Any:
+    def function(input: Tensor, output_size: Any) -> Tensor:
+        """The means of as many windows as `output_size` asks for."""
+        return averaged_to(input, _output_sizes(input, rank, output_size))
+
+    return checked(named(f"adaptive_avg_pool{rank}d")(function))
+
+
+def _adaptive_max_pool(rank: int) -> Any:
+    def function(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+        """The greatest elements of as many windows as `output_size` asks for."""
+        promotion.require_dtype("adaptive_max_pool", input.dtype, FLOATS)
+        table: Any = 0
+        for d, count in enumerate(_output_sizes(input, rank, output_size)):
+            extent, shape = input.shape[d - rank], [1] * 2 * rank
+            places, ends = _members(input, extent, count)
+            shape[d], shape[rank + d] = places.shape
+            table = table * extent + places.minimum(ends - 1).view(shape)
+        windows = input.detach().flatten(-rank)[..., table]
+        indices = _winners.run((), windows, table)
+        values = ordered_like(input, _picked(input, rank, indices))
+        return (values, indices) if return_indices else values
+
+    return checked(named(f"adaptive_max_pool{rank}d")(function))
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(2, 5, 37), 3, 2, 1, return_indices=True)]
+
+
+max_pool1d, max_pool2d = _max_pool(1), register(NUMBERS, _examples)(_max_pool(2))
+avg_pool1d, avg_pool2d = _avg_pool(1), _avg_pool(2)
+adaptive_avg_pool1d, adaptive_avg_pool2d = _adaptive_avg_pool(1), _adaptive_avg_pool(2)
+adaptive_max_pool1d, adaptive_max_pool2d = _adaptive_max_pool(1), _adaptive_max_pool(2)

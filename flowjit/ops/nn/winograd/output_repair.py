@@ -1,0 +1,231 @@
+"""Finds the outputs that Winograd's method may have spoiled, and computes them again directly.
+
+An output stands if its window holds a fair share of its tile, and if the window's large values are
+too many to lie all under its filter's small taps. There are two measures of how many they are: the
+spread, and the breadth, which is the spread of their square roots and so counts lesser ones too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from itertools import product
+from math import inf
+
+from flowjit.ir import build, combiners
+from flowjit.ir.dtypes import F32, I32, I64
+from flowjit.ir.graph import Value
+from flowjit.ir.loop_builder import RoutineBuilder, ceil_div
+from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.scalar import Expr, apply, bitcast, cast, const, eq, fma, maximum, minimum, select
+from flowjit.ops.nn.winograd.common import (
+    LEAST_SPREAD,
+    PLANES,
+    ROWS,
+    TAPS,
+    partial_sums,
+    summed,
+    within,
+    zero_sums,
+)
+
+# The most that the sizes in a tile's six rows may sum to, over those in one window's three.
+_MOST_GROWTH = 8.0
+# Relative to the mean size in their filter, taps count as zero, as small or as huge from these on.
+_ZERO_TAP, _SMALL_TAP, _HUGE_TAP = 2.0**-12, 2.0**-5, 32.0
+_MOST_SMALL_TAPS = 1 / 16
+# The least share of a filter at any of its nine places. At a border, the others may meet padding.
+_LEAST_SHARE = 1 / 24
+# Between these, the transforms neither overflow nor lose bits to underflow.
+_FILTER_RANGE, _TILE_RANGE = (2.0**-80, 2.0**30), (2.0**-70, 2.0**80)
+# An input overflows when it is multiplied by this, if it can do so in the transform.
+_HEADROOM = 256.0
+# Outputs are computed again for this many columns of a tile, and this many filters, at a time.
+_COLUMNS, _FILTERS = 16, 2
+# Direct sums are taken over so many channels at a time, which rounds less than one long sum.
+_CHANNELS = 32
+
+
+def _in_one_pass(dims: Sequence[int], *parts: tuple[combiners.Combiner, Value]) -> list[Value]:
+    kinds, sources = zip(*parts, strict=True)
+    together = combiners.side_by_side(kinds)
+    return [build.reduce(together, dims, *sources, pick=k) for k in range(len(parts))]
+
+
+def _larger(left: Expr, right: Expr) -> Expr:
+    """Quicker than `maximum`. It may lose a NaN, which the sums beside it keep."""
+    return select(left < right, right, left)
+
+
+def _rough_root(size: Expr) -> Expr:
+    """In proportion to the square root, within 7%. Halving the bits halves the exponent."""
+    return bitcast(bitcast(size, I32) >> 1, F32)
+
+
+def _needs(filters: Value, scales: Value) -> tuple[Value, Value]:
+    """For each filter, the least spread and breadth of a window whose output may stand.
+
+    An uneven filter needs an infinite spread. Each tap is measured against its channel's scale, and
+    channels that no filter uses are left out.
+    """
+    shape, total = filters.shape, combiners.total(F32)
+    greatest, least = combiners.extreme(F32, "max"), combiners.extreme(F32, "min")
+    inverse = build.map_(lambda x: select(x > 2.0**-120, 1.0 / x, 0.0), scales)
+    inverse = build.materialize(build.broadcast(inverse, shape[1:]))
+    count = build.materialize(summed([0, 1, 2], build.map_(lambda x: cast(x > 0.0, F32), inverse)))
+    sizes = build.map_(abs, filters)
+    relative = build.map_(Expr.__mul__, sizes, inverse)
+    at_places = _in_one_pass([3], (total, sizes), (total, relative), (greatest, relative))
+    size, relative_size, largest, lightest = _in_one_pass(
+        [1, 2], *zip((total, total, greatest), at_places, strict=True), (least, at_places[1])
+    )
+    mean = build.map_(Expr.__truediv__, relative_size, count)
+
+    def below(share: float) -> tuple[combiners.Combiner, Value]:
+        def counted(x: Expr, inverse: Expr, mean: Expr) -> Expr:
+            return cast((x < mean * share) & (inverse > 0.0), F32)
+
+        return total, build.map_(counted, relative, inverse, build.place(mean, shape, [0]))
+
+    def spread(
+        size: Expr, mean: Expr, largest: Expr, lightest: Expr, zeros: Expr, small: Expr, count: Expr
+    ) -> Expr:
+        even = (largest <= mean * _HUGE_TAP) & (small <= count * _MOST_SMALL_TAPS)
+        even &= (lightest >= mean * count * _LEAST_SHARE) & within(size, _FILTER_RANGE)
+        needed = maximum(LEAST_SPREAD + 2.0 * zeros, largest / (2.0 * mean))
+        return select(eq(size, 0.0), 0.0, select(even, needed, inf))
+
+    zeros, small = _in_one_pass([1, 2, 3], below(_ZERO_TAP), below(_SMALL_TAP))
+    spreads = build.map_(spread, size, mean, largest, lightest, zeros, small, count)
+    breadths = build.map_(lambda x: x + LEAST_SPREAD, small)
+    return build.materialize(spreads), build.materialize(breadths)
+
+
+class _OutputRepair(RoutineBuilder):
+    """A batch element is one tile of one image, for all filters."""
+
+    def __init__(self) -> None:
+        super().__init__("winograd_repair")
+        names = "outputs", "channels", "height", "width", "first_tap", "tap_step"
+        self.outputs, self.channels, self.height, self.width, self.first_tap, self.tap_step = map(
+            self.size, names
+        )
+        self.result = self.array("result", F32, read=True, written=True, shared=True)
+        self.source, self.filters, self.scales, *self.needs = (
+            self.array(name, F32, read=True, written=False, shared=True)
+            for name in ("source", "filters", "scales", "spread_needed", "breadth_needed")
+        )
+        number = self.load(self.array("number", I64, read=True, written=False), 0)
+        tiles = self.let(ceil_div(self.height, ROWS), "tiles")
+        self.image = self.let(apply("quot", number, tiles), "image")
+        self.top = self.let((number - self.image * tiles) * ROWS, "top")
+        self.pitch = self.let(self.width + (TAPS - 1), "pitch")
+        self.plane = self.let((tiles * ROWS + (TAPS - 1)) * self.pitch, "plane")
+        self.corner = self.let(
+            self.image * self.channels * self.plane + self.top * self.pitch, "corner"
+        )
+
+    def build(self) -> Routine:
+        measures = self._measures()
+        with self.loop("left", 0, self.width, _COLUMNS) as left:
+            right = self.let(minimum(left + _COLUMNS, self.width), "right")
+            # It starts finite, so that a filter which needs infinity fails even on zeros.
+            least = [self.variable(const(F32, 2.0**100), "least") for _ in measures]
+            with self.loop("j", left, right) as j:
+                for so_far, measure in zip(least, measures, strict=True):
+                    self.assign(so_far, minimum(so_far, self.load(measure, j)))
+            with self.loop("first", 0, self.outputs, _FILTERS) as first:
+                chosen = [self.let(minimum(first + k, self.outputs - 1)) for k in range(_FILTERS)]
+                pairs = product(chosen, zip(self.needs, least, strict=True))
+                tests = [self.load(needed, k) <= found for k, (needed, found) in pairs]
+                with self.when(~reduce(Expr.__and__, tests)):
+                    self._compute(chosen, left, right)
+        return self.routine(uniform=False)
+
+    def _column(self, channel: Expr, j: Expr) -> list[Expr]:
+        start = self.corner + channel * self.plane
+        return [self.load(self.source, start + k * self.pitch + j) for k in range(PLANES)]
+
+    def _over_channels(self) -> tuple[list[Buffer], list[Buffer], Buffer]:
+        """For each column: each row's sums of sizes and of their roots, and the largest size."""
+        buffers = [self.allocate("sums", F32, self.width + 2) for _ in range(2 * PLANES + 1)]
+        with self.loop("j", 0, self.pitch, kind="vector") as j:
+            *totals, peak = zero_sums(self, len(buffers))
+            with self.loop("channel", 0, self.channels) as channel:
+                scale = self.load(self.scales, channel)
+                sizes = [self.let(abs(x) * _HEADROOM * scale) for x in self._column(channel, j)]
+                for total, term in zip(totals, [*sizes, *map(_rough_root, sizes)], strict=True):
+                    self.assign(total, total + term)
+                self.assign(peak, _larger(peak, reduce(_larger, sizes)))
+            for buffer, value in zip(buffers, [*totals, peak], strict=True):
+                self.store(buffer, j, value)
+        return buffers[:PLANES], buffers[PLANES:-1], buffers[-1]
+
+    def _least_window(self, rows: list[Expr]) -> Expr:
+        windows = [
+            select(self.top + k < self.height, reduce(Expr.__add__, rows[k : k + TAPS]), inf)
+            for k in range(ROWS)
+        ]
+        return self.let(reduce(minimum, windows))
+
+    def _measures(self) -> list[Buffer]:
+        """For each column, the least spread and breadth of its windows; -1 if it must fail."""
+        sums, root_sums, peaks = self._over_channels()
+        measures = [self.allocate(name, F32, self.width) for name in ("spreads", "breadths")]
+        with self.loop("j", 0, self.width, kind="vector") as j:
+
+            def across(row: Buffer, combine: Callable[[Expr, Expr], Expr] = Expr.__add__) -> Expr:
+                return self.let(reduce(combine, [self.load(row, j + k) for k in range(TAPS)]))
+
+            rows, peak = list(map(across, sums)), across(peaks, _larger)
+            own, tile = self._least_window(rows), self.let(reduce(Expr.__add__, rows))
+            even = (tile <= own * _MOST_GROWTH) & within(tile, _TILE_RANGE)
+            breadth = self._least_window(list(map(across, root_sums))) / _rough_root(peak)
+            for measure, value in zip(measures, (own / peak, breadth), strict=True):
+                self.store(measure, j, select(eq(tile, 0.0), inf, select(even, value, -1.0)))
+        return measures
+
+    def _compute(self, chosen: list[Expr], left: Expr, right: Expr) -> None:
+        places = list(product(chosen, range(ROWS)))
+        with self.loop("j", left, right, kind="vector") as j:
+            totals = zero_sums(self, len(places))
+            with self.loop("front", 0, self.channels, _CHANNELS) as front:
+                back = minimum(front + _CHANNELS, self.channels)
+                with partial_sums(self, totals) as sums, self.loop("c", front, back) as channel:
+                    self._add_channel(dict(zip(places, sums, strict=True)), chosen, channel, j)
+            for (output, row), total in zip(places, totals, strict=True):
+                line = (self.image * self.outputs + output) * self.height + self.top + row
+                with self.when(self.top + row < self.height):
+                    self.store(self.result, line * self.width + j, total)
+
+    def _add_channel(
+        self, sums: dict[tuple[Expr, int], Expr], chosen: list[Expr], channel: Expr, j: Expr
+    ) -> None:
+        for across in range(TAPS):
+            column = self._column(channel, j + across)
+            for output, down in product(chosen, range(TAPS)):
+                tap = self.first_tap + (down * TAPS + across) * self.tap_step
+                weight = self.load(self.filters, output * TAPS**2 * self.channels + tap + channel)
+                for row in range(ROWS):
+                    total = sums[output, row]
+                    self.assign(total, fma(weight, column[row + down], total))
+
+
+@cache
+def _output_repair() -> Routine:
+    return _OutputRepair().build()
+
+
+def repaired_outputs(result: Value, source: Value, filters: Value, first: int, step: int) -> Value:
+    """`source` is padded to whole tiles, and `filters` is over (output, row, column, channel).
+
+    A filter's taps start at element `first` and lie `step` apart. Whether a result is computed
+    again depends on the filters and on its own image alone.
+    """
+    batch, outputs, height, width = result.shape
+    # An input counts for as much as the filters make of its channel.
+    scales = build.materialize(summed([0, 1, 2], build.map_(abs, filters)))
+    tiles = (batch * -(-height // ROWS),)
+    sizes = outputs, source.shape[1], height, width, first, step
+    arrays = result, source, filters, scales, *_needs(filters, scales)
+    return build.call(_output_repair(), tiles, sizes, *arrays, build.iota(tiles, [1]))[0]

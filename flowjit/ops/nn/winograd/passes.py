@@ -1,0 +1,222 @@
+"""The three passes.
+
+Six rows of the input become six planes, each is convolved along its rows alone, and those give a
+tile of four rows of the result. Rows stay whole, so every step works on long vectors.
+"""
+
+from __future__ import annotations
+
+from functools import cache, reduce
+from math import prod
+
+import numpy as np
+
+from flowjit.core.op import Op
+from flowjit.core.tensor import Tensor
+from flowjit.ir import affine, build
+from flowjit.ir.dtypes import F32
+from flowjit.ir.graph import Shape, Value
+from flowjit.ir.loop_builder import RoutineBuilder
+from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.scalar import Expr, fma, select
+from flowjit.ops.nn.padding import Padding
+from flowjit.ops.nn.winograd.common import PLANES, ROWS, TAPS
+from flowjit.ops.nn.winograd.output_repair import repaired_outputs
+from flowjit.ops.nn.winograd.weight_repair import repaired_weight_gradient
+from flowjit.ops.routines.rows import permuted
+
+# These and infinity. They round less than the usual 0, ±1 and ±2.
+_POINTS = np.array([0, 1, -1, 2, -0.5])
+# Dividing by it last makes all coefficients exact, and so the sums of small whole numbers too.
+_DENOMINATOR = 15.0
+_RESULTS = ("output", "weight_grad")
+# With fewer channels, or rows saved, the transforms cost more than they save.
+_LEAST_CHANNELS, _LEAST_SAVED = 64, 200
+# In narrower images a trained network's channels have so few large values that most weight
+# gradients need repair. At a width of 7 that took nine times as long as the direct method.
+_LEAST_WIDTH_FOR_WEIGHTS = 12
+
+# Where a transform finds its rows, in elements: the first row of the first tile, the distance
+# between tiles, and the distance between the rows of a tile.
+_Rows = tuple[int, int, int]
+
+
+def pays(batch: int, filters: Shape, sizes: Shape) -> bool:
+    """For a result of these `sizes`, at a stride and a dilation of 1."""
+    if filters[2:] != (TAPS, TAPS) or min(filters[:2]) < _LEAST_CHANNELS:
+        return False
+    saved_rows = sizes[0] - _tiles(sizes[0]) * PLANES // TAPS
+    return batch * saved_rows * sizes[1] >= _LEAST_SAVED
+
+
+def pays_for_weights(sizes: Shape) -> bool:
+    """Given that it `pays`."""
+    return sizes[1] >= _LEAST_WIDTH_FOR_WEIGHTS
+
+
+def _tiles(height: int) -> int:
+    return -(-height // ROWS)
+
+
+def _matrix(name: str) -> list[list[float]]:
+    """The transform of the named operand into planes, or of planes into the named result."""
+    others = [np.delete(_POINTS, k) for k in range(len(_POINTS))]
+    inward = np.array([*([*np.poly(x)[::-1], 0] for x in others), np.poly(_POINTS)[::-1]])
+    outward, taps = (
+        np.vstack([np.vander(_POINTS, n, increasing=True), np.eye(n)[-1]]) for n in (ROWS, TAPS)
+    )
+    norms = [*(np.prod(point - x) for point, x in zip(_POINTS, others, strict=True)), 1]
+    filters = taps * _DENOMINATOR / np.c_[norms]
+    operands = {"input": inward, "grad": outward, "filters": filters}
+    results = dict(zip(_RESULTS, (outward.T, filters.T), strict=True))
+    rows: list[list[float]] = (operands | results)[name].astype(np.float32).tolist()
+    return rows
+
+
+def _combination(coefficients: list[float], rows: list[Expr]) -> Expr:
+    (scale, first), *rest = [(c, x) for c, x in zip(coefficients, rows, strict=True) if c]
+    return reduce(lambda total, term: fma(term[0], term[1], total), rest, first * scale)
+
+
+def _multiply(b: RoutineBuilder, name: str, source: Buffer, target: Buffer) -> None:
+    """Multiplies each tile of rows by the named matrix. `_sizes` gives the sizes that it declares.
+
+    Rows past the end of the source count as zeros, and those past the end of the target are
+    dropped, so the height need not be a whole number of tiles.
+    """
+    matrix, tiles, width = _matrix(name), b.size("tiles"), b.size("width")
+
+    def rows_of(side: str, tile: Expr, count: int) -> list[tuple[Expr, Expr]]:
+        start, tile_step, row_step, length = (
+            b.size(f"{side}_{size}") for size in ("start", "tile_step", "row_step", "length")
+        )
+        starts = [start + tile * tile_step + k * row_step for k in range(count)]
+        return [(b.let(select(x < length, x, 0), "row"), b.let(x < length)) for x in starts]
+
+    with b.loop("tile", 0, tiles) as tile:
+        reads = rows_of("source", tile, len(matrix[0]))
+        writes = rows_of("target", tile, len(matrix))
+        with b.loop("j", 0, width, kind="vector") as j:
+            rows = [b.let(select(exists, b.load(source, at + j), 0.0)) for at, exists in reads]
+            for coefficients, (at, exists) in zip(matrix, writes, strict=True):
+                value = _combination(coefficients, rows)
+                with b.when(exists):
+                    b.store(target, at + j, value / _DENOMINATOR if name in _RESULTS else value)
+
+
+def _sizes(source: Shape, reads: _Rows, target: Shape, writes: _Rows, tiles: int) -> Shape:
+    return tiles, target[-1], *reads, prod(source), *writes, prod(target)
+
+
+@cache
+def _transform(name: str) -> Routine:
+    b = RoutineBuilder(f"winograd_{name}")
+    source = b.array("source", F32, read=True, written=False)
+    _multiply(b, name, source, b.array("target", F32, read=False, written=True))
+    return b.routine(uniform=False)
+
+
+@cache
+def _input_transform() -> Routine:
+    """It pads each image first, so that the padded copy is still in the cache when it is read."""
+    b = RoutineBuilder("winograd_input")
+    rows, columns, corner, pitch, length = map(
+        b.size, ("rows", "columns", "corner", "pitch", "length")
+    )
+    image = b.array("image", F32, read=True, written=False)
+    padded, planes = (b.array(x, F32, read=False, written=True) for x in ("padded", "planes"))
+    with b.loop("k", 0, length, kind="vector") as k:
+        b.store(padded, k, 0.0)
+    with b.loop("i", 0, rows) as i, b.loop("j", 0, columns, kind="vector") as j:
+        b.store(padded, corner + i * pitch + j, b.load(image, i * columns + j))
+    _multiply(b, "input", padded, planes)
+    return b.routine(uniform=False)
+
+
+def _transformed(
+    name: str, source: Value, reads: _Rows, shape: Shape, writes: _Rows, tiles: int, batched: int
+) -> Value:
+    """The first `batched` dimensions are kept, and the result has `shape` after them."""
+    sizes = _sizes(source.shape[batched:], reads, shape, writes, tiles)
+    return build.call(_transform(name), source.shape[:batched], sizes, source, shape)[0]
+
+
+def _in_image(width: int) -> _Rows:
+    return 0, ROWS * width, width
+
+
+def _in_planes(tiles: int, width: int) -> _Rows:
+    return 0, width, tiles * width
+
+
+def _padded_and_planes(input: Value, padding: Padding) -> tuple[Value, ...]:
+    """The input padded to whole tiles, and planes over (batch, channel, plane, tile, column)."""
+    (above, below), (left, right) = padding
+    rows, columns = input.shape[2:]
+    tiles, pitch = _tiles(above + rows + below - TAPS + 1), left + columns + right
+    padded, planes = (tiles * ROWS + TAPS - 1, pitch), (PLANES, tiles, pitch)
+    sizes = rows, columns, above * pitch + left, pitch, prod(padded)
+    more = _sizes(padded, _in_image(pitch), planes, _in_planes(tiles, pitch), tiles)
+    return build.call(_input_transform(), input.shape[:2], sizes + more, input, padded, planes)
+
+
+def _shifted(planes: Value, domain: Shape, axes: Shape, tap: int) -> Value:
+    *outer, column = map(affine.axis, axes)
+    along = affine.weighted_sum([(column, 1), (affine.axis(tap), 1)])
+    return build.reindex(planes, domain, (*outer, along))
+
+
+def _define_forward(input: Value, weight: Value, padding: Padding, turned: bool) -> Value:
+    """If `turned`, the filters are turned half round and their two kinds of channel swapped."""
+    source, planes = _padded_and_planes(input, padding)
+    height = input.shape[2] + sum(padding[0]) - TAPS + 1
+    batch, tiles, width = input.shape[0], planes.shape[3], planes.shape[4] - TAPS + 1
+    # With the summed channels innermost, all that reads the filters does so in long runs.
+    filters = build.materialize(permuted(weight, (1, 2, 3, 0) if turned else (0, 2, 3, 1)))
+    outputs, channels = filters.shape[0], filters.shape[3]
+    first, step = ((TAPS * TAPS - 1) * channels, -channels) if turned else (0, channels)
+    target: tuple[Shape, _Rows] = (PLANES, TAPS, channels), _in_planes(TAPS, channels)
+    spread = _transformed("filters", filters, (first, step, TAPS * step), *target, TAPS, 1)
+
+    domain = (batch, outputs, PLANES, tiles, width, TAPS, channels)
+    pair = build.place(spread, domain, (1, 2, 5, 6)), _shifted(planes, domain, (0, 6, 2, 3, 4), 5)
+    sums = build.contract(*pair, [5, 6])
+
+    target = (height, width), _in_image(width)
+    result = _transformed("output", sums, _in_planes(tiles, width), *target, tiles, 2)
+    return repaired_outputs(result, source, filters, first, step)
+
+
+def _define_weights(input: Value, grad: Value, padding: Padding) -> Value:
+    source, planes = _padded_and_planes(input, padding)
+    (batch, outputs, _, width), channels, tiles = grad.shape, input.shape[1], planes.shape[3]
+    target = (PLANES, tiles, width), _in_planes(tiles, width)
+    pulled = _transformed("grad", grad, _in_image(width), *target, tiles, 2)
+
+    domain = (outputs, PLANES, TAPS, channels, batch, tiles, width)
+    left = build.place(pulled, domain, (4, 0, 1, 5, 6))
+    spread = build.contract(left, _shifted(planes, domain, (4, 3, 1, 5, 6), 2), [4, 5, 6])
+
+    rows = _in_planes(TAPS, channels)
+    result = _transformed("weight_grad", spread, rows, (TAPS, TAPS, channels), rows, TAPS, 1)
+    return permuted(repaired_weight_gradient(result, input, source, grad), (0, 3, 1, 2))
+
+
+_forward = Op("winograd", _define_forward, listed_as="conv2d")
+_weights = Op("winograd_weights", _define_weights, listed_as="conv2d")
+
+
+def convolved(input: Tensor, weight: Tensor, padding: Padding) -> Tensor:
+    result: Tensor = _forward.run((padding, False), input, weight)
+    return result
+
+
+def input_gradient(grad: Tensor, weight: Tensor, padding: Padding) -> Tensor:
+    rest = tuple((TAPS - 1 - before, TAPS - 1 - after) for before, after in padding)
+    result: Tensor = _forward.run((rest, True), grad, weight)
+    return result
+
+
+def weight_gradient(input: Tensor, grad: Tensor, padding: Padding) -> Tensor:
+    result: Tensor = _weights.run((padding,), input, grad)
+    return result

@@ -1,0 +1,375 @@
+"""Sums, products, quotients and powers."""
+
+from __future__ import annotations
+
+import builtins
+from dataclasses import replace
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.host import from_data
+from flowjit.core.op import Op
+from flowjit.core.pointwise import (
+    Binary,
+    Rules,
+    binary,
+    binary_examples,
+    operand,
+    operands,
+    operators,
+    pointwise,
+    unary,
+)
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Number, Operand, Tensor
+from flowjit.core.vjp import same, zero
+from flowjit.ir import scalar
+from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, NUMBERS
+from flowjit.ir.graph import Scalar, Value
+from flowjit.ir.scalar import Expr, apply, cast, const, eq, ne, select
+
+__all__ = [
+    "abs",
+    "add",
+    "div",
+    "floor_divide",
+    "fmod",
+    "mul",
+    "neg",
+    "pow",
+    "reciprocal",
+    "remainder",
+    "sign",
+    "square",
+    "sub",
+    "true_divide",
+]
+
+
+def _refuse_bool(op: str, *given: Value) -> None:
+    if any(x.dtype is BOOL for x in given):
+        raise RuntimeError(f"{op}: `-` is not defined for bool; use `~`, `^` or logical_not()")
+
+
+def _times(x: Expr, y: Expr) -> Expr:
+    return x & y if x.dtype is BOOL else x * y
+
+
+def _check_alpha(op: str, x: Value, y: Value, alpha: Value) -> None:
+    dtype = promotion.common_dtype(x, y)
+    if op == "sub":
+        _refuse_bool(op, x, y)
+    misfit = (
+        dtype is not BOOL if alpha.dtype is BOOL else not promotion.can_cast(alpha.dtype, dtype)
+    )
+    if misfit:
+        raise RuntimeError(f"{op}: alpha must not be {alpha.dtype.kind} for {dtype.name} operands")
+
+
+_SUBTRACTION = Rules(NUMBERS, validate=_refuse_bool)
+plain_add = binary(Rules(), listed=False, name="add", old=same, new=same)(scalar.accumulate)
+plain_sub = binary(_SUBTRACTION, listed=False, name="sub", x=same, y=lambda grad: -grad)(
+    lambda x, y: x - y
+)
+_SCALED = Rules(validate=_check_alpha)
+_add_scaled = pointwise(
+    "add",
+    lambda x, y, alpha: scalar.accumulate(x, _times(alpha, y)),
+    _SCALED,
+    x=same,
+    y=lambda grad, alpha: grad * alpha,
+)
+_sub_scaled = pointwise(
+    "sub", lambda x, y, alpha: x - alpha * y, _SCALED, x=same, y=lambda grad, alpha: grad * -alpha
+)
+
+
+def _scaled_operands(op: Op, input: Any, other: Any, alpha: Any) -> tuple[Operand, ...]:
+    left, right = operands(op.name, input, other)
+    factor = arguments.number(op.name, "alpha", alpha)
+    dtype = promotion.result_type(left, right)
+    if not isinstance(left, Tensor):
+        left = from_data(op.name, left).to(dtype)
+    if dtype is BOOL and type(factor) is int:
+        return left, right, bool(factor)
+    arguments.element(op.name, factor, dtype, "alpha")
+    return left, right, factor
+
+
+def _sum_examples(f: Any, t: Samples) -> list[Tensor]:
+    number = True if t.dtype is BOOL else 3
+    scaled = [f(t(37), other, alpha=number) for other in (t(37), number)]
+    return scaled + binary_examples(f, t, Rules())
+
+
+@register(ALL, _sum_examples)
+def add(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`input + alpha * other`."""
+    if type(alpha) is int and alpha == 1:
+        return plain_add(input, other, out=out)
+    return _add_scaled.into(out, (), *_scaled_operands(_add_scaled, input, other, alpha))
+
+
+@register(NUMBERS, _sum_examples)
+def sub(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`input - alpha * other`."""
+    if type(alpha) is int and alpha == 1:
+        return plain_sub(input, other, out=out)
+    return _sub_scaled.into(out, (), *_scaled_operands(_sub_scaled, input, other, alpha))
+
+
+def _scaled_in_place(
+    plain: Binary, scaled: Op, target: Tensor, other: Operand, alpha: Number
+) -> Tensor:
+    if type(alpha) is int and alpha == 1:
+        return plain.in_place(target, other)
+    scaled.writer.run((), target, *_scaled_operands(scaled, target, other, alpha))
+    return target
+
+
+def add_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
+    return _scaled_in_place(plain_add, _add_scaled, self, other, alpha)
+
+
+def sub_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
+    return _scaled_in_place(plain_sub, _sub_scaled, self, other, alpha)
+
+
+@binary(Rules(precise_scalars=True), x=lambda grad, y: grad * y, y=lambda grad, x: grad * x)
+def mul(x: Expr, y: Expr) -> Expr:
+    """`input * other`."""
+    return _times(x, y)
+
+
+@binary(
+    Rules(floating=True, precise_scalars=True),
+    x=lambda grad, y: grad / y,
+    y=lambda grad, x, y: -grad * (x / y / y),
+)
+def true_divide(x: Expr, y: Expr) -> Expr:
+    """`input / other`. Integers give the default float."""
+    return x / y
+
+
+def _integer_division(op: str, x: Expr, y: Expr) -> Expr:
+    """`quot` or `rem`, kept from the divisors on which processors trap."""
+    if not x.dtype.is_signed:
+        return apply(op, x, scalar.maximum(y, 1))
+    result = apply(op, x, select(eq(y, 0) | eq(y, -1), 1, y))
+    return select(eq(y, -1), -x, result) if op == "quot" else result
+
+
+def _truncated_remainder(x: Expr, y: Expr) -> Expr:
+    return apply("rem", x, y) if x.dtype.is_floating_point else _integer_division("rem", x, y)
+
+
+def _rounded_up(rest: Expr, y: Expr) -> Expr:
+    """Whether truncating went up, as it does when the quotient is negative and inexact."""
+    return ne(rest, 0) & ((rest < 0) ^ (y < 0))
+
+
+_DIVISION = Rules(NUMBERS, divides=True)
+
+
+@binary(replace(_DIVISION, precise_scalars=True), x=zero, y=zero)
+def floor_divide(x: Expr, y: Expr) -> Expr:
+    """`input // other`, rounded down."""
+    rest = _truncated_remainder(x, y)
+    step = cast(_rounded_up(rest, y), x.dtype)
+    if not x.dtype.is_floating_point:
+        return _integer_division("quot", x, y) - step
+    # Dividing first could round up to the next integer. This quotient is nearly one already.
+    nearly = (x - rest) / y - step
+    floor = apply("floor", nearly)
+    nearest = select(nearly - floor > 0.5, floor + 1.0, floor)
+    signed = select(eq(nearly, 0.0), apply("copysign", const(x.dtype, 0), x / y), nearest)
+    return select(eq(y, 0.0), x / y, signed)
+
+
+@binary(replace(_DIVISION, precise_scalars=True), listed=False, name="div", x=zero, y=zero)
+def _truncate_divide(x: Expr, y: Expr) -> Expr:
+    return apply("trunc", x / y) if x.dtype.is_floating_point else _integer_division("quot", x, y)
+
+
+def _division(rounding_mode: str | None) -> Binary:
+    if rounding_mode not in (None, "floor", "trunc"):
+        raise RuntimeError(
+            f"div: rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}"
+        )
+    return {None: true_divide, "floor": floor_divide, "trunc": _truncate_divide}[rounding_mode]
+
+
+def _division_examples(f: Any, t: Samples) -> list[Tensor]:
+    modes = [None] if t.dtype is BOOL else [None, "floor", "trunc"]
+    rules = Rules(precise_scalars=True)
+    return [x for mode in modes for x in binary_examples(_division(mode), t, rules)]
+
+
+@register(ALL, _division_examples)
+def div(
+    input: Operand, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None
+) -> Tensor:
+    """`input / other`, exact or rounded by "floor" or "trunc"."""
+    return _division(rounding_mode)(input, other, out=out)
+
+
+def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    return _division(rounding_mode).in_place(self, other)
+
+
+@binary(_DIVISION, x=same, y=lambda grad, x, y: -grad * (x // y))
+def remainder(x: Expr, y: Expr) -> Expr:
+    """`input % other`, with the sign of `other`."""
+    rest = _truncated_remainder(x, y)
+    return select(_rounded_up(rest, y), rest + y, rest)
+
+
+@binary(replace(_DIVISION, numbers=1), x=same, y=lambda grad, x, y: -grad * _truncate_divide(x, y))
+def fmod(x: Expr, y: Expr) -> Expr:
+    """The remainder with the sign of `input`."""
+    return _truncated_remainder(x, y)
+
+
+@unary(Rules(NUMBERS, exact_out=True, validate=_refuse_bool), x=lambda grad: -grad)
+def neg(x: Expr) -> Expr:
+    """`-input`."""
+    return -x
+
+
+@unary(Rules(NUMBERS, exact_out=True), x=lambda grad, x: grad * x.sign())
+def abs(x: Expr) -> Expr:
+    """The absolute value."""
+    return builtins.abs(x)
+
+
+@unary(Rules(exact_out=True), x=zero)
+def sign(x: Expr) -> Expr:
+    """-1, 0 or 1; and 0 for NaN."""
+    return x if x.dtype is BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+
+
+@unary(Rules(floating=True), x=lambda grad, result: -grad * (result * result))
+def reciprocal(x: Expr) -> Expr:
+    """`1 / input`."""
+    return 1.0 / x
+
+
+def _refuse_bool_exponents(op: str, base: Value, exponent: Value) -> None:
+    if base.dtype is BOOL and exponent.dtype is BOOL and not isinstance(exponent, Scalar):
+        raise NotImplementedError(
+            f"{op}: not defined for a bool base and a tensor of bool exponents"
+        )
+
+
+def _base_gradient(grad: Tensor, x: Tensor, y: Operand) -> Tensor:
+    if isinstance(y, Tensor):
+        return (grad * (y * x ** (y.to(grad.dtype) - 1))).masked_fill(y == 0, 0)
+    return grad * (y * (x if y == 2 else x ** (y - 1))) if y else zero(grad)
+
+
+def _exponent_gradient(grad: Tensor, x: Operand, y: Tensor, result: Tensor) -> Tensor:
+    base = x.to(grad.dtype) if isinstance(x, Tensor) else from_data("pow", float(x), grad.dtype)
+    return grad * (result * base.log()).masked_fill((base == 0) & (y >= 0), 0)
+
+
+@binary(
+    Rules(validate=_refuse_bool_exponents),
+    listed=False,
+    name="pow",
+    x=_base_gradient,
+    y=_exponent_gradient,
+)
+def general_pow(x: Expr, y: Expr) -> Expr:
+    if x.dtype is BOOL:
+        return x | ~y
+    if x.dtype.kind != "int":
+        return apply("pow", x, y)
+    # Only 1 and -1 have a reciprocal that does not truncate to 0.
+    power = apply("pow", x, select(y < 0, y & 1, y))
+    return select((y < 0) & ne(builtins.abs(x), 1), 0, power)
+
+
+def _fixed_power(body: Any) -> Binary:
+    """The exponent is still an operand, since it has a say in the result's dtype."""
+    return binary(Rules(), listed=False, name="pow", x=_base_gradient)(lambda x, y: body(x))
+
+
+_FIXED_POWERS: dict[Number, Binary] = {
+    2: _fixed_power(lambda x: x * x),
+    3: _fixed_power(lambda x: x * x * x),
+    0.5: _fixed_power(lambda x: apply("sqrt", x)),
+    -0.5: _fixed_power(lambda x: 1.0 / apply("sqrt", x)),
+    -1: _fixed_power(lambda x: 1.0 / x),
+    -2: _fixed_power(lambda x: 1.0 / (x * x)),
+}
+
+
+def _power(input: Operand, exponent: Operand) -> Binary:
+    if isinstance(exponent, Tensor) or not isinstance(input, Tensor):
+        return general_pow
+    if type(exponent) is int and exponent < 0 and not input.dtype.is_floating_point:
+        raise RuntimeError(f"pow: integers cannot be raised to the negative power {exponent}")
+    if type(exponent) is int and input.dtype in INTEGERS:
+        arguments.element("pow", exponent, input.dtype, "exponent")
+    return _FIXED_POWERS.get(exponent, general_pow)
+
+
+def _power_examples(f: Any, t: Samples) -> list[Tensor]:
+    if t.dtype is BOOL:
+        return [f(t(37), True)]
+    fixed = _FIXED_POWERS if t.dtype.is_floating_point else (2, 3)
+    return [f(t(37), exponent) for exponent in fixed] + binary_examples(f, t, Rules())
+
+
+@register(ALL, _power_examples)
+def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input ** exponent`."""
+    input, exponent = operands("pow", input, exponent)
+    return _power(input, exponent)(input, exponent, out=out)
+
+
+def pow_(self: Tensor, exponent: Operand) -> Tensor:
+    exponent = operand("pow_", "exponent", exponent)
+    return _power(self, exponent).in_place(self, exponent)
+
+
+@register(ALL, lambda f, t: [f(t(37))])
+def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`input ** 2`."""
+    return pow(arguments.tensor("square", "input", input), 2, out=out)
+
+
+def square_(self: Tensor) -> Tensor:
+    return pow_(self, 2)
+
+
+def _positive(self: Tensor) -> Tensor:
+    if self.dtype is BOOL:
+        raise RuntimeError("positive: `+` is not defined for bool")
+    return self
+
+
+class Methods:
+    add, add_ = add, add_
+    __add__, __radd__, __iadd__ = plain_add.operator, plain_add.reflected, plain_add.in_place
+    sub, sub_ = sub, sub_
+    __sub__, __rsub__, __isub__ = plain_sub.operator, plain_sub.reflected, plain_sub.in_place
+    __mul__, __rmul__, __imul__ = mul.operator, mul.reflected, mul.in_place
+    mul, mul_ = mul, mul.in_place
+    div, div_ = div, div_
+    __truediv__, __rtruediv__ = true_divide.operator, true_divide.reflected
+    true_divide, true_divide_ = true_divide, true_divide.in_place
+    __itruediv__ = true_divide_
+    __floordiv__, __rfloordiv__ = floor_divide.operator, floor_divide.reflected
+    floor_divide, floor_divide_ = floor_divide, floor_divide.in_place
+    __ifloordiv__ = floor_divide_
+    __mod__, __rmod__, __imod__ = remainder.operator, remainder.reflected, remainder.in_place
+    remainder, remainder_ = remainder, remainder.in_place
+    fmod, fmod_ = fmod, fmod.in_place
+    __pow__, __rpow__ = operators(pow)
+    pow, pow_, __ipow__ = pow, pow_, pow_
+    square, square_ = square, square_
+    neg, neg_, __neg__, __pos__ = neg, neg.in_place, neg, _positive
+    abs, abs_, __abs__ = abs, abs.in_place, abs
+    sign, sign_ = sign, sign.in_place
+    reciprocal, reciprocal_ = reciprocal, reciprocal.in_place

@@ -1,0 +1,167 @@
+"""Ops that keep values within limits."""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import checked, composite, in_place
+from flowjit.core.op import Op
+from flowjit.core.pointwise import Rules, binary, pointwise, unary
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.vjp import zero
+from flowjit.ir.dtypes import ALL, BOOL, FLOATS, NUMBERS
+from flowjit.ir.formulas.basic import is_nan
+from flowjit.ir.scalar import Expr, eq, maximum, minimum, select
+
+__all__ = ["clamp", "clamp_max", "clamp_min", "fmax", "fmin", "nan_to_num", "relu"]
+
+_above = pointwise(
+    "clamp",
+    lambda x, low: maximum(x, low),
+    Rules(),
+    x=lambda grad, x, low: grad.where(x >= low, 0),
+    low=lambda grad, x, low: grad.where(x < low, 0),
+)
+_below = pointwise(
+    "clamp",
+    lambda x, high: minimum(x, high),
+    Rules(),
+    x=lambda grad, x, high: grad.where(x <= high, 0),
+    high=lambda grad, x, high: grad.where(x > high, 0),
+)
+_between = pointwise(
+    "clamp",
+    lambda x, low, high: minimum(maximum(x, low), high),
+    Rules(),
+    x=lambda grad, x, low, high: grad.where((x >= low) & (x <= high), 0),
+    low=lambda grad, x, low, high: grad.where((x < low) & (low <= high), 0),
+    high=lambda grad, x, low, high: grad.where((x > high) | (high < low), 0),
+)
+
+
+def _clamping(input: Tensor, low: Operand | None, high: Operand | None) -> tuple[Op, list[Operand]]:
+    limits = [x for x in (low, high) if x is not None]
+    if not limits:
+        raise RuntimeError("at least one of min and max must not be None")
+    if input._layout.dtype.kind != "float":
+        for name, limit in (("min", low), ("max", high)):
+            if type(limit) is int:
+                arguments.element("clamp", limit, promotion.result_type(input, limit), name)
+    return _below if low is None else _above if high is None else _between, limits
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    limits = [None, True if t.dtype is BOOL else 2, t(37)]
+    return [f(t(37), low, high) for low, high in list(product(limits, limits))[1:]]
+
+
+@register(ALL, _examples)
+@composite
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """`input`, raised to `min` and then lowered to `max`. Any NaN stays."""
+    op, limits = _clamping(input, min, max)
+    return op.into(None, (), input, *limits)
+
+
+@checked
+def clamp_(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    op, limits = _clamping(self, min, max)
+    op.writer.run((), self, self, *limits)
+    return self
+
+
+@composite
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """`clamp` with a lower limit."""
+    return clamp(input, min)
+
+
+@composite
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """`clamp` with an upper limit."""
+    return clamp(input, None, max)
+
+
+@checked
+def clamp_min_(self: Tensor, min: Operand) -> Tensor:
+    return clamp_(self, min)
+
+
+@checked
+def clamp_max_(self: Tensor, max: Operand) -> Tensor:
+    return clamp_(self, None, max)
+
+
+@binary(
+    Rules(numbers=0),
+    x=lambda grad, x, y: grad.where((x >= y) | y.isnan(), 0),
+    y=lambda grad, x, y: grad.masked_fill((x >= y) | y.isnan(), 0),
+)
+def fmax(x: Expr, y: Expr) -> Expr:
+    """The larger of each pair, or the other if one is NaN."""
+    return select((x >= y) | is_nan(y), x, y)
+
+
+@binary(
+    Rules(numbers=0),
+    x=lambda grad, x, y: grad.where((x <= y) | y.isnan(), 0),
+    y=lambda grad, x, y: grad.masked_fill((x <= y) | y.isnan(), 0),
+)
+def fmin(x: Expr, y: Expr) -> Expr:
+    """The smaller of each pair, or the other if one is NaN."""
+    return select((x <= y) | is_nan(y), x, y)
+
+
+def _replaced(x: Expr, nan: Expr, high: Expr, low: Expr) -> Expr:
+    infinity = float("inf")
+    return select(is_nan(x), nan, select(eq(x, infinity), high, select(eq(x, -infinity), low, x)))
+
+
+_nan_to_num = pointwise("nan_to_num", _replaced, Rules(), x=lambda grad, x: grad * x.isfinite())
+
+
+@register(FLOATS, lambda f, t: [f(t(37))])
+@composite
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Replaces NaN and the infinities: by default with 0 and the most extreme finite numbers."""
+    if not input.is_floating_point():
+        return input
+    largest = arguments.LARGEST_FINITE[input.dtype]
+    pairs = (nan, 0.0), (posinf, largest), (neginf, -largest)
+    return _nan_to_num.into(None, (), input, *(default if x is None else x for x, default in pairs))
+
+
+_where_positive: Op = pointwise(
+    "relu",
+    lambda given, x: select(x <= 0.0, 0.0, given),
+    Rules(FLOATS),
+    given=lambda grad, x: _where_positive.run((), grad, x),
+    x=zero,
+)
+
+
+@unary(Rules(NUMBERS), False, x=lambda grad, result: _where_positive.run((), grad, result))
+def relu(x: Expr) -> Expr:
+    """`input`, or 0 where it is negative."""
+    return maximum(x, 0)
+
+
+def _relu_examples(f: Any, t: Samples) -> list[Tensor]:
+    if t.dtype in FLOATS:
+        _where_positive.run((), t(37).detach(), t(37).detach())
+    return [f(t(37))]
+
+
+register(NUMBERS, _relu_examples)(relu)
+
+
+class Methods:
+    relu, relu_ = relu, relu.in_place
+    clamp, clamp_, fmax, fmin = clamp, clamp_, fmax, fmin
+    clamp_min, clamp_min_, clamp_max, clamp_max_ = clamp_min, clamp_min_, clamp_max, clamp_max_
+    nan_to_num, nan_to_num_ = nan_to_num, in_place(nan_to_num)

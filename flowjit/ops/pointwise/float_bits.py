@@ -1,0 +1,127 @@
+"""Ops on the sign, the exponent and the spacing of floating-point numbers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from flowjit.core import promotion
+from flowjit.core.composite import composite, in_place, require_same_dtype
+from flowjit.core.op import Op, like_operands
+from flowjit.core.pointwise import Rules, binary, pointwise, unary
+from flowjit.core.registry import register
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.vjp import Derivative, same, zero
+from flowjit.ir import build
+from flowjit.ir.dtypes import ALL, BOOL, F32, F64, FLOATS, I32
+from flowjit.ir.formulas import basic, exponential
+from flowjit.ir.graph import Graph, Value
+from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, ne, select
+from flowjit.ops.reduce.sum import widened
+
+__all__ = ["copysign", "float_power", "frexp", "heaviside", "ldexp", "nextafter", "signbit"]
+
+
+@unary(Rules(exact_out=True))
+def signbit(x: Expr) -> Expr:
+    """Whether the sign is minus, as it is for -0.0."""
+    if x.dtype.is_floating_point:
+        return basic.has_sign_bit(x)
+    return x < 0 if x.dtype.is_signed else const(BOOL, False)
+
+
+@binary(
+    Rules(floating=True, numbers=1),
+    x=lambda grad, x, result: grad * (result.sign() * x.sign()),
+    y=zero,
+)
+def copysign(x: Expr, y: Expr) -> Expr:
+    """The size of `input` with the sign of `other`."""
+    return basic.copysign(x, y)
+
+
+@binary(Rules((F32, F64), numbers=0), x=same, y=zero)
+def nextafter(x: Expr, y: Expr) -> Expr:
+    """The neighbour of `input` in the direction of `other`."""
+    bits = basic.bits_of(x)
+    moved = bitcast(select((x < y) ^ (x < 0.0), bits + 1, bits - 1), x.dtype)
+    least = basic.copysign(bitcast(const(bits.dtype, 1), x.dtype), y)
+    return select((x < y) | (y < x), select(eq(x, 0.0), least, moved), select(eq(x, y), y, x + y))
+
+
+def _times_power_of_two(x: Expr, n: Expr) -> Expr:
+    whole = basic.nearest(n)
+    part = select(eq(n, whole), 1.0, basic.exp((n - whole) * exponential.LOG_2))
+    return select(basic.is_infinite(n), x * basic.exp(n), basic.scaled(x * part, whole))
+
+
+_ldexp = pointwise(
+    "ldexp",
+    _times_power_of_two,
+    Rules(floating=True),
+    x=lambda grad, n: grad.ldexp(n),
+    n=lambda grad, result: grad * result * exponential.LOG_2,
+)
+
+
+@register(ALL, lambda f, t: [f(t(37), t(37))])
+@composite
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """`input * 2 ** other`."""
+    return _ldexp.into(None, (), input, other)
+
+
+class MantissaAndExponent(NamedTuple):
+    mantissa: Tensor
+    exponent: Tensor
+
+
+def _define_frexp(input: Value) -> Graph:
+    promotion.require_dtype("frexp", input.dtype, FLOATS)
+
+    def parts(x: Expr) -> tuple[Expr, Expr]:
+        (mantissa, exponent), plain = basic.split(abs(x), 0.5), ne(x, 0.0) & (abs(x) < float("inf"))
+        return (
+            cast(select(plain, basic.copysign(mantissa, x), x), input.dtype),
+            cast(select(plain, exponent, 0.0), I32),
+        )
+
+    wide = widened(input)
+    return Graph((build.map_(lambda x: parts(x)[0], wide), build.map_(lambda x: parts(x)[1], wide)))
+
+
+_frexp = Op(
+    "frexp",
+    _define_frexp,
+    like_operands,
+    derivative=Derivative("x", x=lambda grad, x: grad.ldexp(-x.frexp().exponent)),
+)
+
+
+@register(FLOATS, lambda f, t: [f(t(37))])
+@composite
+def frexp(input: Tensor) -> MantissaAndExponent:
+    """The arguments of `ldexp` that give `input`, with a mantissa of size from 1/2 up to 1."""
+    return MantissaAndExponent(*_frexp.run((), input))
+
+
+@composite
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`, in float64."""
+    if not isinstance(input, Tensor) and not isinstance(exponent, Tensor):
+        raise TypeError("input or exponent must be a Tensor")
+    base, power = (x.double() if isinstance(x, Tensor) else float(x) for x in (input, exponent))
+    result: Tensor = base**power
+    return result
+
+
+@composite
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """0 where `input` is negative, `values` where it is zero, and 1 where it is positive."""
+    require_same_dtype(input=input, values=values)
+    return values.where(input == 0, (input > 0).to(input.dtype))
+
+
+class Methods:
+    signbit, copysign, copysign_, frexp = signbit, copysign, copysign.in_place, frexp
+    nextafter, nextafter_, ldexp, ldexp_ = nextafter, nextafter.in_place, ldexp, in_place(ldexp)
+    float_power, heaviside, heaviside_ = float_power, heaviside, in_place(heaviside)

@@ -1,0 +1,70 @@
+"""Whether tensors are equal, or nearly."""
+
+from __future__ import annotations
+
+from math import inf
+
+from flowjit.core import promotion
+from flowjit.core.composite import checked, require_same_dtype
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op, like_operands
+from flowjit.core.registry import register
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import NO_GRADIENT
+from flowjit.ir import build
+from flowjit.ir.dtypes import ALL, compute_type
+from flowjit.ir.formulas.basic import is_nan
+from flowjit.ir.graph import Value
+from flowjit.ir.scalar import Expr, cast, eq
+
+__all__ = ["allclose", "equal", "isclose"]
+
+
+def _define_isclose(input: Value, other: Value, rtol: Value, atol: Value, nans: Value) -> Value:
+    promotion.common_shape("isclose", input.shape, other.shape)
+    real = compute_type(input.dtype if input.dtype.is_floating_point else promotion.default_float())
+
+    def close(x: Expr, y: Expr, relative: Expr, absolute: Expr, equal_nan: Expr) -> Expr:
+        a, b = cast(x, real), cast(y, real)
+        same = eq(a, b) if x.dtype.is_floating_point else eq(x, y)
+        near = (abs(a - b) <= absolute + abs(relative * b)) & (abs(a - b) < inf)
+        if not x.dtype.is_floating_point:  # Unequal integers may be one float.
+            near = near & (absolute + relative > 0.0)
+        return same | near | (equal_nan & is_nan(a) & is_nan(b))
+
+    return build.map_(
+        close, input, other, *(promotion.convert(x, real) for x in (rtol, atol)), nans
+    )
+
+
+_isclose = Op("isclose", _define_isclose, like_operands, derivative=NO_GRADIENT)
+
+
+@register(ALL, lambda f, t: [f(t(37), t(37), 0.5)])
+@checked
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `abs(input - other) <= atol + rtol * abs(other)`, or the two are equal."""
+    require_same_dtype(input=input, other=other)
+    if not (rtol >= 0 and atol >= 0):
+        raise InvalidError(f"rtol and atol must not be negative, but are {rtol} and {atol}")
+    return _isclose.into(None, (), input, other, rtol, atol, equal_nan)
+
+
+@checked
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+@checked
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes and all elements are equal."""
+    return input.shape == other.shape and bool((input == other).all())
+
+
+class Methods:
+    isclose, allclose, equal = isclose, allclose, equal

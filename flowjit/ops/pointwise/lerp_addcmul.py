@@ -1,0 +1,118 @@
+"""Pointwise ops of three tensors: interpolation, and the steps of optimisers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import checked, composite, require_same_dtype
+from flowjit.core.pointwise import Rules, pointwise
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Number, Operand, Tensor
+from flowjit.core.vjp import same
+from flowjit.ir.dtypes import FLOATS, NUMBERS
+from flowjit.ir.scalar import Expr, select
+
+__all__ = ["addcdiv", "addcmul", "lerp"]
+
+
+def _between(start: Expr, end: Expr, weight: Expr) -> Expr:
+    """It is measured from the nearer end, so that both ends are exact."""
+    gap = end - start
+    return select(abs(weight) < 0.5, start + weight * gap, end - gap * (1.0 - weight))
+
+
+_lerp = pointwise(
+    "lerp",
+    _between,
+    Rules(FLOATS, precise_scalars=True),
+    start=lambda grad, weight: grad * (1 - weight),
+    end=lambda grad, weight: grad * weight,
+    weight=lambda grad, start, end: grad * (end - start),
+)
+
+
+def _check_lerp(input: Tensor, end: Tensor, weight: Operand) -> None:
+    require_same_dtype(input=input, end=end)
+    if isinstance(weight, Tensor) and weight.ndim:
+        require_same_dtype(input=input, weight=weight)
+
+
+@register(FLOATS, lambda f, t: [f(t(37), t(37), weight) for weight in (0.25, t(37))])
+@composite
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`."""
+    _check_lerp(input, end, weight)
+    return _lerp.into(None, (), input, end, weight)
+
+
+@checked
+def lerp_(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    _check_lerp(self, end, weight)
+    _lerp.writer.run((), self, self, end, weight)
+    return self
+
+
+_addcmul = pointwise(
+    "addcmul",
+    lambda x, a, b, value: x + value * a * b,
+    Rules(NUMBERS, precise_scalars=True),
+    x=same,
+    a=lambda grad, b, value: grad * (b * value),
+    b=lambda grad, a, value: grad * (a * value),
+)
+_addcdiv = pointwise(
+    "addcdiv",
+    lambda x, a, b, value: x + value * a / b,
+    Rules(FLOATS, precise_scalars=True),
+    x=same,
+    a=lambda grad, b, value: grad * (value / b),
+    b=lambda grad, a, b, value: grad * (-value * a / (b * b)),
+)
+
+
+def _factor(op: str, value: Number, *tensors: Tensor) -> Number:
+    if any(x.is_floating_point() for x in tensors[op == "addcdiv" :]):
+        return float(value)
+    if op == "addcdiv":
+        raise RuntimeError("tensor1 or tensor2 must be a floating-point tensor")
+    return arguments.element(op, value, promotion.result_type(tensors[0], 1))
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(37), t(37), t(37), value=2)]
+
+
+@register(NUMBERS, _examples)
+@composite
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    given = input, tensor1, tensor2
+    return _addcmul.into(None, (), *given, _factor("addcmul", value, *given))
+
+
+@register(FLOATS, _examples)
+@composite
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    given = input, tensor1, tensor2
+    return _addcdiv.into(None, (), *given, _factor("addcdiv", value, *given))
+
+
+@checked
+def addcmul_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    given = self, tensor1, tensor2
+    _addcmul.writer.run((), self, *given, _factor("addcmul", value, *given))
+    return self
+
+
+@checked
+def addcdiv_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    given = self, tensor1, tensor2
+    _addcdiv.writer.run((), self, *given, _factor("addcdiv", value, *given))
+    return self
+
+
+class Methods:
+    lerp, lerp_ = lerp, lerp_
+    addcmul, addcmul_, addcdiv, addcdiv_ = addcmul, addcmul_, addcdiv, addcdiv_

@@ -1,0 +1,71 @@
+"""Rounding to whole numbers and to decimal places."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowjit.core.composite import composite, in_place, require_float
+from flowjit.core.pointwise import Rules, pointwise, unary
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import same, zero
+from flowjit.ir.dtypes import FLOATS, NUMBERS
+from flowjit.ir.formulas import basic
+from flowjit.ir.scalar import Expr, apply
+
+__all__ = ["ceil", "floor", "frac", "round", "trunc"]
+
+_ROUNDING = Rules(NUMBERS, exact_out=True)
+
+
+@unary(_ROUNDING, x=zero)
+def floor(x: Expr) -> Expr:
+    """The greatest whole number that is not greater."""
+    return basic.floor(x) if x.dtype.is_floating_point else x
+
+
+@unary(_ROUNDING, x=zero)
+def ceil(x: Expr) -> Expr:
+    """The least whole number that is not less."""
+    return -basic.floor(-x) if x.dtype.is_floating_point else x
+
+
+@unary(_ROUNDING, x=zero)
+def trunc(x: Expr) -> Expr:
+    """The next whole number towards zero."""
+    return apply("trunc", x) if x.dtype.is_floating_point else x
+
+
+@unary(Rules(FLOATS, exact_out=True), x=same)
+def frac(x: Expr) -> Expr:
+    """`input - trunc(input)`."""
+    return x - apply("trunc", x)
+
+
+_to_whole = pointwise(
+    "round", lambda x: basic.nearest(x) if x.dtype.is_floating_point else x, _ROUNDING, x=zero
+)
+_SCALED = Rules(FLOATS, precise_scalars=True)
+_to_places = pointwise("round", lambda x, scale: basic.nearest(x * scale) / scale, _SCALED, x=zero)
+_to_tens = pointwise("round", lambda x, scale: basic.nearest(x / scale) * scale, _SCALED, x=zero)
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(37), decimals=places) for places in ((0, 1, -1) if t.dtype in FLOATS else (0,))]
+
+
+@register(NUMBERS, _examples)
+@composite
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """The nearest number with so many decimal places. Halves go to the even neighbour."""
+    if not decimals:
+        return _to_whole.into(None, (), input)
+    require_float("input, with decimals,", input)
+    op = _to_places if decimals > 0 else _to_tens
+    return op.into(None, (), input, float(f"1e{min(abs(decimals), 999)}"))
+
+
+class Methods:
+    floor, floor_, ceil, ceil_ = floor, floor.in_place, ceil, ceil.in_place
+    trunc, trunc_, frac, frac_ = trunc, trunc.in_place, frac, frac.in_place
+    round, round_ = round, in_place(round)

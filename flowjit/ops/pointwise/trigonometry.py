@@ -1,0 +1,139 @@
+"""Trigonometric and hyperbolic functions. Integers and bools give the default float."""
+
+from __future__ import annotations
+
+from math import pi
+
+from flowjit.core.composite import composite, in_place
+from flowjit.core.pointwise import Rules, binary, unary
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import zero
+from flowjit.ir.dtypes import FLOATS
+from flowjit.ir.formulas import basic, circular, exponential
+from flowjit.ir.scalar import Expr, apply, cast, select
+
+__all__ = [
+    "acos", "acosh", "angle", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "deg2rad",
+    "hypot", "rad2deg", "sin", "sinh", "tan",
+]  # fmt: skip
+
+_FLOATING = Rules(floating=True)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * x.cos())
+def sin(x: Expr) -> Expr:
+    """The sine of an angle in radians."""
+    return apply("sin", x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * -x.sin())
+def cos(x: Expr) -> Expr:
+    """The cosine of an angle in radians."""
+    return apply("cos", x)
+
+
+@unary(_FLOATING, x=lambda grad, result: grad * (1 + result * result))
+def tan(x: Expr) -> Expr:
+    """The tangent of an angle in radians."""
+    return apply("tan", x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * (1 - x * x).rsqrt())
+def asin(x: Expr) -> Expr:
+    """The inverse sine."""
+    return circular.asin(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * -(1 - x * x).rsqrt())
+def acos(x: Expr) -> Expr:
+    """The inverse cosine."""
+    return circular.acos(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad / (1 + x * x))
+def atan(x: Expr) -> Expr:
+    """The inverse tangent."""
+    return circular.atan(x)
+
+
+def _over_squares(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    squares = x * x + y * y
+    return value * squares.reciprocal().masked_fill(squares == 0, 0)
+
+
+@binary(
+    Rules(floating=True, numbers=0),
+    y=lambda grad, x, y: _over_squares(grad * x, x, y),
+    x=lambda grad, x, y: _over_squares(-grad * y, x, y),
+)
+def atan2(y: Expr, x: Expr) -> Expr:
+    """The angle of the point whose height is `input` and whose first coordinate is `other`."""
+    return circular.atan2(y, x)
+
+
+@binary(
+    Rules(FLOATS, numbers=0),
+    x=lambda grad, x, result: grad * (x / result),
+    y=lambda grad, y, result: grad * (y / result),
+)
+def hypot(x: Expr, y: Expr) -> Expr:
+    """`sqrt(input ** 2 + other ** 2)`, without the overflow."""
+    return basic.hypot(x, y)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * x.cosh())
+def sinh(x: Expr) -> Expr:
+    """The hyperbolic sine."""
+    return exponential.sinh(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * x.sinh())
+def cosh(x: Expr) -> Expr:
+    """The hyperbolic cosine."""
+    return exponential.cosh(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * (x * x + 1).rsqrt())
+def asinh(x: Expr) -> Expr:
+    """The inverse hyperbolic sine."""
+    return exponential.asinh(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad * (x * x - 1).rsqrt())
+def acosh(x: Expr) -> Expr:
+    """The inverse hyperbolic cosine."""
+    return exponential.acosh(x)
+
+
+@unary(_FLOATING, x=lambda grad, x: grad / (1 - x * x))
+def atanh(x: Expr) -> Expr:
+    """The inverse hyperbolic tangent."""
+    return exponential.atanh(x)
+
+
+@unary(_FLOATING, x=zero)
+def angle(x: Expr) -> Expr:
+    """π for negative numbers, and 0 for others."""
+    return select(basic.is_nan(x), x, cast(x < 0.0, x.dtype) * pi)
+
+
+@composite
+def deg2rad(input: Tensor) -> Tensor:
+    """Degrees as radians."""
+    return input * (pi / 180)
+
+
+@composite
+def rad2deg(input: Tensor) -> Tensor:
+    """Radians as degrees."""
+    return input * (180 / pi)
+
+
+class Methods:
+    sin, sin_, cos, cos_, tan, tan_ = sin, sin.in_place, cos, cos.in_place, tan, tan.in_place
+    asin, asin_, acos, acos_ = asin, asin.in_place, acos, acos.in_place
+    atan, atan_, atan2, atan2_ = atan, atan.in_place, atan2, atan2.in_place
+    sinh, sinh_, cosh, cosh_ = sinh, sinh.in_place, cosh, cosh.in_place
+    asinh, asinh_, acosh, acosh_ = asinh, asinh.in_place, acosh, acosh.in_place
+    atanh, atanh_, hypot, hypot_, angle = atanh, atanh.in_place, hypot, hypot.in_place, angle
+    deg2rad, deg2rad_, rad2deg, rad2deg_ = deg2rad, in_place(deg2rad), rad2deg, in_place(rad2deg)

@@ -1,0 +1,151 @@
+"""Ops that choose between values by a mask."""
+
+from __future__ import annotations
+
+from typing import Any, overload
+
+from flowjit.core import arguments, promotion
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op, like_operands, writing
+from flowjit.core.pointwise import operand
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.vjp import Derivative
+from flowjit.ir import build
+from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, DType
+from flowjit.ir.graph import Graph, Value
+from flowjit.ir.scalar import select
+
+__all__ = ["masked_fill", "masked_fill_", "where"]
+
+
+def _check_mask(op: str, name: str, mask: Value) -> None:
+    if mask.dtype is not BOOL:
+        raise RuntimeError(f"{op}: {name} must be a bool tensor, not {mask.dtype.name}")
+
+
+def _define_where(condition: Value, input: Value, other: Value) -> Value:
+    _check_mask("where", "condition", condition)
+    promotion.common_shape("where", condition.shape, input.shape, other.shape)
+    dtype = promotion.common_dtype(input, other)
+    return build.map_(select, condition, *(promotion.convert(x, dtype) for x in (input, other)))
+
+
+_where = Op(
+    "where",
+    _define_where,
+    like_operands,
+    exact_out=True,
+    derivative=Derivative(
+        "mask input other",
+        input=lambda grad, mask: grad.where(mask, 0),
+        other=lambda grad, mask: grad.masked_fill(mask, 0),
+    ),
+)
+
+
+def _where_examples(f: Any, t: Samples) -> list[Tensor]:
+    choices = (t(37), {"bool": True, "float": 1.5}.get(t.dtype.kind, 3))
+    return [f(t(3, 37, dtype=BOOL), input, other) for input in choices for other in choices]
+
+
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(
+    condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None
+) -> Tensor: ...
+@register(ALL, _where_examples)
+def where(
+    condition: Tensor,
+    input: Operand | None = None,
+    other: Operand | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Any:
+    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where.
+
+    >>> x = flow.tensor([-2, 5])
+    >>> flow.where(x > 0, x, 0)
+    tensor([0, 5])
+    """
+    arguments.tensor("where", "condition", condition)
+    if input is None and other is None and out is None:
+        return condition.nonzero(as_tuple=True)
+    input, other = operand("where", "input", input), operand("where", "other", other)
+    for number, partner in ((input, other), (other, input)):
+        if type(number) is int and isinstance(partner, Tensor) and partner.dtype in INTEGERS:
+            arguments.element("where", number, partner.dtype)
+    return _where.into(out, (), condition, input, other)
+
+
+def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    result: Tensor = where(condition, self, other)
+    return result
+
+
+def _define_fill(input: Value, mask: Value, value: Value) -> Value:
+    _check_mask("masked_fill", "mask", mask)
+    promotion.common_shape("masked_fill", input.shape, mask.shape)
+    return build.map_(select, mask, promotion.convert(value, input.dtype), input)
+
+
+def _define_fill_in_place(target: Value, mask: Value, value: Value) -> Graph:
+    _check_mask("masked_fill_", "mask", mask)
+    mask = promotion.broadcast_into("masked_fill_", "mask", mask, target.shape)
+    return writing(target, build.update(target, promotion.convert(value, target.dtype), mask))
+
+
+# By selection, so that a NaN which arrives at a filled place goes no further.
+_FILLING = Derivative(
+    "input mask value",
+    input=lambda grad, mask: grad.masked_fill(mask, 0),
+    value=lambda grad, mask: grad.where(mask, 0),
+)
+_fill = Op("masked_fill", _define_fill, derivative=_FILLING)
+fill_under_mask = Op("masked_fill_", _define_fill_in_place, derivative=_FILLING)
+
+
+def fill_value(op: str, value: object, dtype: DType) -> Operand:
+    """A number that `dtype` can hold, or a 0-d tensor that holds one."""
+    if not isinstance(value, Tensor):
+        if isinstance(value, complex):
+            raise InvalidError(f"{op}: value {value} cannot be converted to {dtype.name}")
+        return arguments.element(op, value, dtype)
+    if value.ndim:
+        raise InvalidError(f"{op}: value must be a number or 0-d, not {arguments.describe(value)}")
+    if value.dtype is not dtype:
+        arguments.element(op, value, dtype)
+    return value
+
+
+def _fill_examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(3, 37), t(37, dtype=BOOL), value) for value in (1, t())]
+
+
+@register(ALL, _fill_examples)
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """A copy of `input` with `value` where `mask` holds. The two broadcast together."""
+    dtype = arguments.tensor("masked_fill", "input", input).dtype
+    arguments.tensor("masked_fill", "mask", mask)
+    result: Tensor = _fill.run((), input, mask, fill_value("masked_fill", value, dtype))
+    return result
+
+
+@register(ALL, _fill_examples)
+def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """Writes `value` to `input` where `mask`, which broadcasts to its shape, holds.
+
+    >>> x = flow.tensor([1.0, float("nan"), 3.0])
+    >>> x.masked_fill_(x.isnan(), 0)
+    tensor([1., 0., 3.])
+    """
+    if not isinstance(input, Tensor) or not isinstance(mask, Tensor):
+        arguments.tensor("masked_fill_", "input", input)
+        arguments.tensor("masked_fill_", "mask", mask)
+    fill_under_mask.run((), input, mask, fill_value("masked_fill_", value, input._layout.dtype))
+    return input
+
+
+class Methods:
+    where, masked_fill, masked_fill_ = _where_method, masked_fill, masked_fill_

@@ -1,0 +1,368 @@
+"""Random tensors. An element depends on its position alone: not on strides, threads or fusion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf, log1p, pi
+from typing import Any, Unpack
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import checked, composite, require_float, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.generator import Generator, draw, signed
+from flowjit.core.op import Op, writing
+from flowjit.core.registry import register
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.vjp import OVERWRITES
+from flowjit.ir import affine, build
+from flowjit.ir.dtypes import (
+    ALL,
+    BF16,
+    F16,
+    F32,
+    F64,
+    FLOATS,
+    I64,
+    DType,
+    compute_type,
+    value_range,
+)
+from flowjit.ir.formulas import philox
+from flowjit.ir.formulas.basic import log
+from flowjit.ir.formulas.philox import Words
+from flowjit.ir.graph import Graph, Value
+from flowjit.ir.scalar import Expr, cast, select
+from flowjit.ops.creation import Options, blank, blank_like, finish, sized
+from flowjit.ops.sort import searchsorted
+
+__all__ = [
+    "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn",
+    "randn_like", "randperm",
+]  # fmt: skip
+
+Source = Generator | None
+_WHOLE_UP_TO = {BF16: 2**8, F16: 2**11, F32: 2**24, F64: 2**53}
+
+
+def _filler(
+    name: str, element: Callable[[Words, DType, Expr, Expr], Expr]
+) -> Callable[..., Tensor]:
+    """`element` takes random bits, the dtype and the distribution's two parameters."""
+
+    def define(target: Value, seed: Value, first: Value, *parameters: Value) -> Graph:
+        dtype, shape = target.dtype, target.shape
+        kind = I64 if name == "randint" else compute_type(dtype)
+        body = build.map_(
+            lambda i, key, start, a, b: cast(
+                element(philox.words(key, start + i), dtype, a, b), dtype
+            ),
+            build.iota(shape, affine.row_major(shape)),
+            seed,
+            first,
+            *(promotion.convert(x, kind) for x in parameters),
+        )
+        return writing(target, build.update(target, body))
+
+    op = Op(name, define, derivative=OVERWRITES)
+
+    def fill(target: Tensor, generator: Source, a: float, b: float) -> Tensor:
+        if name != "randint":
+            require_float("the tensor", target)
+        op.run((), target, *draw(generator, target._layout.numel), a, b)
+        return target
+
+    return fill
+
+
+def _between(bits: Words, dtype: DType, low: Expr, high: Expr) -> Expr:
+    value = cast(cast(low + philox.uniform(*bits[:2], dtype) * (high - low), dtype), low.dtype)
+    return select(value < high, value, low)  # Rounding may have reached the open end.
+
+
+_uniform = _filler("rand", _between)
+_normal = _filler("randn", lambda bits, dtype, mean, std: mean + std * philox.normal(bits, dtype))
+_whole = _filler("randint", lambda bits, dtype, low, span: low + philox.below(bits, span))
+_waiting = _filler(
+    "exponential_",
+    lambda bits, dtype, least, mean: least - mean * log(philox.positive(*bits[:2], dtype)),
+)
+
+
+def _examples(*given: Any) -> Any:
+    return lambda f, t: [f(*given, dtype=t.dtype, device=t.device, generator=Generator())]
+
+
+@register(FLOATS, _examples(3, 37))
+@checked
+def rand(
+    *sizes: Any, size: Any = None, generator: Source = None, **options: Unpack[Options]
+) -> Tensor:
+    """Uniform numbers from 0 up to, but without, 1."""
+    return finish(
+        "rand", _uniform(sized("rand", sizes, size, options), generator, 0.0, 1.0), options
+    )
+
+
+@register(FLOATS, _examples(3, 37))
+@checked
+def randn(
+    *sizes: Any, size: Any = None, generator: Source = None, **options: Unpack[Options]
+) -> Tensor:
+    """Standard normal numbers."""
+    return finish(
+        "randn", _normal(sized("randn", sizes, size, options), generator, 0.0, 1.0), options
+    )
+
+
+@checked
+def rand_like(input: Tensor, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
+    """`rand`, with the shape, dtype, device and order of `input`."""
+    return finish(
+        "rand_like", _uniform(blank_like("rand_like", input, options), generator, 0.0, 1.0), options
+    )
+
+
+@checked
+def randn_like(input: Tensor, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
+    """`randn`, with the shape, dtype, device and order of `input`."""
+    return finish(
+        "randn_like",
+        _normal(blank_like("randn_like", input, options), generator, 0.0, 1.0),
+        options,
+    )
+
+
+def _whole_range(dtype: DType) -> tuple[int, int]:
+    low, high = (
+        (-_WHOLE_UP_TO[dtype], _WHOLE_UP_TO[dtype]) if dtype in FLOATS else value_range(dtype)
+    )
+    return int(low), int(high)
+
+
+def _integers(target: Tensor, generator: Source, low: int, high: int) -> Tensor:
+    least, greatest = _whole_range(target.dtype)
+    if not least <= low < high <= greatest + 1 or high - low == 2**64:
+        raise InvalidError(
+            f"there are no {target.dtype.name} numbers for the range from {low} up to {high}"
+        )
+    return _whole(target, generator, low, signed(high - low))
+
+
+def _in_order(given: tuple[Any, ...], low: Any, *named: Any) -> list[Any]:
+    """The arguments of a function whose first, `low`, may be left out."""
+    found = [*given, *(x for x in (low, *named) if x is not None)]
+    if len(found) not in (len(named), len(named) + 1):
+        raise TypeError(f"needs {len(named)} or {len(named) + 1} arguments, not {len(found)}")
+    found = [0, *found][-len(named) - 1 :]
+    return [*arguments.integers("randint", "low and high", found[:2]), *found[2:]]
+
+
+@register(ALL, _examples(2, (3, 37)))
+@checked
+def randint(
+    *given: Any,
+    low: Any = None,
+    high: Any = None,
+    size: Any = None,
+    generator: Source = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randint(high, size)` or `randint(low, high, size)`: uniform, and without `high`."""
+    low, high, size = _in_order(given, low, high, size)
+    if not isinstance(size, tuple | list):
+        raise arguments.wrong_type("randint", "size", "a tuple of ints", size)
+    result = blank("randint", arguments.shape("randint", [size]), I64, options)
+    return finish("randint", _integers(result, generator, low, high), options)
+
+
+@checked
+def randint_like(
+    input: Tensor,
+    *given: Any,
+    low: Any = None,
+    high: Any = None,
+    generator: Source = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randint`, with the shape, dtype, device and order of `input`."""
+    result = blank_like("randint_like", input, options)
+    return finish(
+        "randint_like", _integers(result, generator, *_in_order(given, low, high)), options
+    )
+
+
+@checked
+def randperm(n: int, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
+    """The numbers from 0 up to `n`, in a random order."""
+    model = blank("randperm", (), I64, options)
+    if not 0 <= n <= _whole_range(model.dtype)[1] + 1:
+        raise InvalidError(f"n must not be negative or beyond {model.dtype.name}, but is {n}")
+    keys = _whole(model.new_empty(n, dtype=I64), generator, 0, -1)
+    return finish("randperm", keys.argsort().to(model.dtype), options)
+
+
+@checked
+def uniform_(
+    self: Tensor, a: float = 0, b: float = 1, *, generator: Source = None, **named: float
+) -> Tensor:
+    """Fills with uniform numbers from `a` up to `b`, which may be called `from` and `to`."""
+    a, b = named.pop("from", a), named.pop("to", b)
+    if named:
+        raise TypeError(f"the keyword {min(named)!r} is not supported")
+    require_float("the tensor", self)
+    if not (a <= b and max(b - a, abs(a), abs(b)) <= arguments.LARGEST_FINITE[self.dtype]):
+        raise InvalidError(
+            f"there are no {self.dtype.name} numbers for the range from {a} up to {b}"
+        )
+    return _uniform(self, generator, float(a), float(b))
+
+
+def _require_positive(name: str, value: float, or_zero: bool = False) -> None:
+    if not (value > 0 or (or_zero and value == 0)):
+        raise InvalidError(f"{name} must be {'0 or ' * or_zero}positive, not {value}")
+
+
+@checked
+def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source = None) -> Tensor:
+    """Fills with normal numbers."""
+    _require_positive("std", std, or_zero=True)
+    return _normal(self, generator, float(mean), float(std))
+
+
+@checked
+def log_normal_(
+    self: Tensor, mean: float = 1, std: float = 2, *, generator: Source = None
+) -> Tensor:
+    """Fills with numbers whose logarithms are normal."""
+    _require_positive("std", std)
+    return normal_(self, mean, std, generator=generator).exp_()
+
+
+@register(FLOATS, lambda f, t: [f(t(3, 37), generator=Generator())])
+@checked
+def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) -> Tensor:
+    """Fills with the waiting times for events of rate `lambd`."""
+    _require_positive("lambd", lambd)
+    # A little above zero, since users divide by these and take their logarithms.
+    least = 0.0 if lambd == inf else 2.0 ** (-24 if self.dtype is F16 else -100) / max(lambd, 1)
+    return _waiting(self, generator, least, 1 / lambd)
+
+
+def _scratch(like: Tensor) -> Tensor:
+    return like.new_empty(like.shape, dtype=F64 if like.dtype is F64 else F32)
+
+
+@checked
+def cauchy_(
+    self: Tensor, median: float = 0, sigma: float = 1, *, generator: Source = None
+) -> Tensor:
+    """Fills with numbers of a Cauchy distribution."""
+    _require_positive("sigma", sigma)
+    require_float("the tensor", self)
+    return self.copy_(_uniform(_scratch(self), generator, -pi / 2, pi / 2).tan() * sigma + median)
+
+
+@checked
+def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
+    """Fills with the numbers of trials up to a first success of probability `p`."""
+    if not 0 < p < 1:
+        raise InvalidError(f"p must be between 0 and 1, not {p}")
+    return self.copy_(_waiting(_scratch(self), generator, 1.0, -1 / log1p(-p)).floor())
+
+
+@checked
+def random_(self: Tensor, *ends: int | None, generator: Source = None, **named: Any) -> Tensor:
+    """`random_(to)` or `random_(from, to)`: uniform integers, by default as high as fit."""
+    given = [*ends, *(named.pop(name) for name in ("from", "to") if name in named)]
+    if named:
+        raise TypeError(f"the keyword {min(named)!r} is not supported")
+    given = [x if x is None else arguments.integer("random_", "from and to", x) for x in given]
+    if len(given) > 2:
+        raise TypeError(f"takes at most 2 ends, not {given}")
+    low, high = [0, None, *given][-2:] if len(given) != 1 else (0, given[0])
+    return _integers(
+        self, generator, low or 0, _whole_range(self.dtype)[1] + 1 if high is None else high
+    )
+
+
+def _successes(like: Tensor, p: Operand, generator: Source) -> Tensor:
+    if isinstance(p, Tensor):
+        require_float("p", p)
+        p = p.detach().expand(like.shape)
+        if not ((p >= 0) & (p <= 1)).all():
+            raise InvalidError(
+                f"p must be from 0 to 1, but goes from {p.amin().item()} to {p.amax().item()}"
+            )
+    elif not 0 <= p <= 1:
+        raise InvalidError(f"p must be from 0 to 1, not {p}")
+    return _uniform(_scratch(p if isinstance(p, Tensor) else like), generator, 0.0, 1.0) < p
+
+
+@composite
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Source = None) -> Tensor:
+    """1 with the probability in `input`, or with `p`; and otherwise 0."""
+    return _successes(input, input if p is None else p, generator).to(input.dtype)
+
+
+@checked
+def bernoulli_(self: Tensor, p: Operand = 0.5, *, generator: Source = None) -> Tensor:
+    """Fills with 1 with probability `p`, and otherwise 0."""
+    return self.copy_(_successes(self, p, generator))
+
+
+@checked
+def normal(
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    size: Any = None,
+    *,
+    generator: Source = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Normal numbers: one for each `mean` and `std`, or of that `size`. They have no gradient."""
+    mean, std = (x.detach() if isinstance(x, Tensor) else float(x) for x in (mean, std))
+    tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
+    if not tensors:
+        result = sized("normal", (), size, options)
+        return finish(
+            "normal", normal_(result, float(mean), float(std), generator=generator), options
+        )
+    if size is not None or options.keys() - {"out"}:
+        raise TypeError("a tensor as mean or std decides the size, dtype and device")
+    least = std if not isinstance(std, Tensor) else float(std.amin()) if std.numel() else 0
+    _require_positive("std", least, or_zero=True)
+    noise = tensors[0].new_empty(promotion.common_shape("normal", *(x.shape for x in tensors)))
+    return finish("normal", _normal(noise, generator, 0.0, 1.0) * std + mean, options)
+
+
+@composite
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None
+) -> Tensor:
+    """Positions drawn from each row of weights. Without replacement, weights of 0 come last."""
+    require_float("input", input)
+    require_rank("input", input, 1, 2)
+    if not input.shape[-1] or not 0 < num_samples <= (inf if replacement else input.shape[-1]):
+        raise InvalidError(
+            f"{num_samples} samples cannot be drawn from {input.shape[-1]} categories"
+        )
+    weights = input.detach().double()
+    totals = weights.sum(-1, keepdim=True)
+    if not ((totals > 0) & (totals < inf) & (weights.amin(-1, True) >= 0)).all():
+        raise InvalidError("each row of input must be finite, not negative and not all zero")
+    if not replacement and num_samples > 1:
+        return (
+            (weights / totals / exponential_(_scratch(weights), generator=generator))
+            .topk(num_samples)
+            .indices
+        )
+    # A sum that is taken in parts may step up or down by a rounding where the weight is zero.
+    ends = weights.cumsum(-1).where(weights > 0, 0).cummax(-1).values
+    picks = _uniform(weights.new_empty(*weights.shape[:-1], num_samples), generator, 0.0, 1.0)
+    return searchsorted(ends / ends[..., -1:], picks, right=True)
+
+
+class Methods:
+    uniform_, normal_, log_normal_, exponential_ = uniform_, normal_, log_normal_, exponential_
+    cauchy_, geometric_, random_ = cauchy_, geometric_, random_
+    bernoulli, bernoulli_, multinomial = bernoulli, bernoulli_, multinomial

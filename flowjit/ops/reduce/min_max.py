@@ -1,0 +1,139 @@
+"""The least and greatest elements, with their positions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, overload
+
+from flowjit.core import arguments
+from flowjit.core.composite import axis, composite
+from flowjit.core.op import Op
+from flowjit.core.registry import register
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import NO_GRADIENT
+from flowjit.ir import build, combiners
+from flowjit.ir.dtypes import ALL, BOOL, I64, U8, compute_type
+from flowjit.ir.graph import Value
+from flowjit.ir.scalar import Expr, cast
+from flowjit.ops.index.gather import read_at, with_a_dimension
+from flowjit.ops.routines.sort_select import key_of
+
+__all__ = ["aminmax", "cummax", "cummin", "max", "min"]
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+class MinAndMax(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+def picked(
+    input: Tensor, dim: int, find: Callable[[Tensor, int], Tensor], keepdim: bool = True
+) -> ValuesAndIndices:
+    """The elements at the positions along `dim` that `find` gives. Only they get a gradient."""
+    table, dim = with_a_dimension(input), axis(input, dim)
+    indices = find(table, dim)
+    values = read_at(table, indices, dim, trusted=True)
+    if keepdim and input.ndim:
+        return ValuesAndIndices(values, indices)
+    return ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
+
+
+def _extreme(which: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None) -> Any:
+    if isinstance(dim, Tensor) or other is not None:
+        return getattr(input, f"{which}imum")(dim if other is None else other)
+    if dim is None:
+        if keepdim:
+            raise TypeError("keepdim needs a dim")
+        return getattr(input, f"a{which}")()
+    position_of = getattr(Tensor, f"arg{which}")
+    return picked(
+        input,
+        arguments.integer(which, "dim", dim),
+        lambda x, at: position_of(x.view(U8) if x.dtype is BOOL else x, at, True),
+        keepdim,
+    )
+
+
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
+@overload
+def max(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor: ...
+@composite  # type: ignore[misc]  # It adds `out`.
+def max(
+    input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
+) -> Any:
+    """The greatest element; or those along `dim` and their first positions; or `maximum`.
+
+    >>> values, indices = flow.tensor([[4, 1], [2, 3]]).max(dim=1)
+    >>> values, indices
+    (tensor([4, 3]), tensor([0, 1]))
+    """
+    return _extreme("max", input, dim, keepdim, other)
+
+
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
+@overload
+def min(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor: ...
+@composite  # type: ignore[misc]  # It adds `out`.
+def min(
+    input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
+) -> Any:
+    """The least element; or those along `dim` and their first positions; or `minimum`."""
+    return _extreme("min", input, dim, keepdim, other)
+
+
+@composite
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
+    """`amin` and `amax`."""
+    return MinAndMax(input.amin(dim, keepdim), input.amax(dim, keepdim))
+
+
+def _key(x: Expr, which: str) -> Expr:
+    if which == "max":
+        return key_of(x)
+    return key_of(-cast(x, compute_type(x.dtype))) if x.dtype.is_floating_point else ~key_of(x)
+
+
+def _running(which: str) -> Op:
+    def define(input: Value, dim: int) -> Value:
+        # The greatest key wins, and of equal ones the last.
+        keys = build.map_(lambda x: _key(x, which), input)
+        own = build.iota(input.shape, [int(d == dim) for d in range(len(input.shape))])
+        if keys.dtype is I64 or input.shape[dim] > 2**32:
+            pairs = build.cast(keys, I64), build.map_(Expr.__neg__, own)
+            found = build.scan(combiners.first_extreme(I64, "max"), dim, *pairs, pick=1)
+            return replace(found, finish=-found.finish)  # type: ignore[attr-defined,call-arg]
+        # In one number, each step waits for a single instruction of the step before.
+        packed = build.map_(lambda key, i: (cast(key, I64) << 32) | i, keys, own)
+        found = build.scan(combiners.extreme(I64, "max"), dim, packed)
+        return replace(found, finish=found.finish & (2**32 - 1))  # type: ignore[attr-defined,call-arg]
+
+    return Op(f"cum{which}", define, derivative=NO_GRADIENT)
+
+
+_cummax, _cummin = _running("max"), _running("min")
+
+
+@register(ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
+@composite
+def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
+    """The greatest element so far along `dim`, and its last position."""
+    return picked(input, dim, lambda x, at: _cummax.run((at,), x))
+
+
+@register(ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
+@composite
+def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
+    """The least element so far along `dim`, and its last position."""
+    return picked(input, dim, lambda x, at: _cummin.run((at,), x))
+
+
+class Methods:
+    max, min, aminmax, cummax, cummin = max, min, aminmax, cummax, cummin

@@ -1,0 +1,200 @@
+"""Norms of vectors, and distances."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import Any
+
+from flowjit.core import promotion
+from flowjit.core.composite import (
+    Ints,
+    axis,
+    composite,
+    in_place,
+    require_choice,
+    require_float,
+    require_rank,
+    require_same_dtype,
+)  # fmt: skip
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Derivative, jointly
+from flowjit.ir import build, combiners
+from flowjit.ir.dtypes import F32, F64, FLOATS, DType
+from flowjit.ir.formulas.basic import root
+from flowjit.ir.graph import Value
+from flowjit.ir.scalar import Expr, apply, cast, eq, ne, select
+from flowjit.ops.reduce.sum import reduce_with, reduction, total, widened, with_dims
+
+__all__ = ["cdist", "dist", "renorm"]
+
+_ORDERS = (0, 1, 2, 3, inf, -inf)  # Between them, they need every kernel.
+
+
+def _norm_of(x: Value, dims: tuple[int, ...], p: float) -> Value:
+    # A lone element is its own norm, and its power could overflow.
+    if abs(p) == inf or (p and dims and all(x.shape[dim] == 1 for dim in dims)):
+        which = combiners.extreme(x.dtype, "max" if p > 0 else "min")
+        return build.reduce(which, dims, build.map_(abs, x))
+    if p == 2:
+        return build.map_(root, total(build.map_(lambda a: a * a, x), dims))
+    if p in (0, 1):
+        return total(build.map_(lambda a: abs(a) if p else cast(ne(a, 0.0), a.dtype), x), dims)
+    power, back = build.size(p, x.dtype), build.size(1 / p, x.dtype)
+    summed = total(build.map_(lambda a, n: apply("pow", abs(a), n), x, power), dims)
+    return build.map_(lambda s, n: apply("pow", s, n), summed, back)
+
+
+def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Ints, p: float) -> Tensor:
+    grad, result = (with_dims(x, input.shape, dims) for x in (grad, result))
+    if p == 2:
+        return input * (grad / result.masked_fill(result == 0, inf))
+    if p in (0, 1):
+        return input.sign() * (grad * p)
+    if abs(p) == inf:
+        reached = (input.abs() == result) | input.isnan()
+        return input.sign() * reached * (grad / reached.sum(dims, keepdim=True))
+    flat = (input == 0) | (result == 0)
+    share = (input.abs() / result.masked_fill(result == 0, 1)).masked_fill(flat, 1)
+    return (input.sign() * share ** (p - 1) * grad).masked_fill(flat, 0)
+
+
+_norm = reduction(
+    "linalg.vector_norm",
+    lambda x, dims, p: build.cast(_norm_of(widened(x), dims, p), x.dtype),
+    gradient=_norm_gradient,
+    more="p",
+)
+
+
+def as_dtype(name: str, tensor: Tensor, dtype: DType | None) -> Tensor:
+    require_float(name, tensor)
+    if dtype is not None and promotion.promote_types(tensor.dtype, dtype) is not dtype:
+        raise RuntimeError(f"dtype {dtype.name} cannot hold {name}, which is {tensor.dtype.name}")
+    return tensor if dtype is None else tensor.to(dtype)
+
+
+def _norm_examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(5, 37), p, dim) for p in _ORDERS for dim in (0, 1, None)]
+
+
+@register(FLOATS, _norm_examples, name="linalg.vector_norm")
+@composite
+def vector_norm(
+    x: Tensor,
+    ord: float = 2,
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)` over `dim`, or all dimensions; or the limit of that."""
+    needs_element = not x.numel() and (ord < 0 or ord == inf)
+    if needs_element and any(not x.shape[axis(x, d)] for d in dim or range(x.ndim)):
+        raise InvalidError(f"ord {ord} needs an element, but x has shape {list(x.shape)}")
+    return reduce_with(_norm, as_dtype("x", x, dtype), dim, keepdim, None, float(ord))
+
+
+@composite
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of `input - other`."""
+    return vector_norm(input - other, p)
+
+
+@composite
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scales down each slice along `dim` whose `p`-norm is over `maxnorm`."""
+    require_rank("input", input, 2)
+    if not (p > 0 and maxnorm >= 0):
+        raise InvalidError(f"p must be positive and maxnorm not negative, not {p} and {maxnorm}")
+    norms = vector_norm(input, p, [d for d in range(input.ndim) if d != axis(input, dim)], True)
+    return input * (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
+
+
+def _differences(points: Value, columns: Value) -> Value:
+    """Along the last three dimensions: the point, the coordinate and the other point."""
+    *batch, n, depth = points.shape
+    domain, outer, k = (*batch, n, depth, columns.shape[-1]), range(len(batch)), len(batch)
+    left = build.place(points, domain, [*outer, k, k + 1])
+    return build.map_(Expr.__sub__, left, build.place(columns, domain, [*outer, k + 1, k + 2]))
+
+
+def _define_pull(points: Value, columns: Value, grad: Value, result: Value, p: float) -> Value:
+    """The gradient for `points`. One kernel finds it, so the differences take no memory."""
+    gaps, k = _differences(points, columns), len(points.shape) - 2
+
+    def term(gap: Expr, weight: Expr, distance: Expr, power: Expr) -> Expr:
+        if p == 2:
+            return select(eq(distance, 0.0), 0.0, gap * weight / distance)
+        if p == inf:
+            weight = select(eq(abs(gap), distance), weight, 0.0)
+        elif p != 1:
+            weight = weight * apply("pow", abs(gap) / distance, power)
+        return select(eq(gap, 0.0), 0.0, select(gap < 0.0, -weight, weight))
+
+    pairs = (build.place(x, gaps.shape, [*range(k), k, k + 2]) for x in (grad, result))
+    return total(build.map_(term, gaps, *pairs, build.size(p - 1, gaps.dtype)), [k + 2])
+
+
+_pull = Op("cdist", _define_pull)
+
+
+def _pulled(points: Tensor, columns: Tensor, grad: Tensor, result: Tensor, p: float) -> Tensor:
+    def refuse(grads: Any) -> Any:
+        raise NotImplementedError("cdist: its second derivative is not implemented")
+
+    given = points, columns, grad, result
+    if not p:
+        return points.new_zeros(points.shape)
+    return jointly("cdist", lambda: [_pull.run((p,), *given)], given, refuse, keeps=False)[0]
+
+
+_distances = Op(
+    "cdist",
+    lambda points, columns, p: _norm_of(_differences(points, columns), (len(points.shape) - 1,), p),
+    derivative=Derivative(
+        "points columns p",
+        points=lambda grad, points, columns, result, p: _pulled(points, columns, grad, result, p),
+        columns=lambda grad, points, columns, result, p: (
+            _pulled(
+                columns.mT, points.mT.contiguous(), grad.mT.contiguous(), result.mT.contiguous(), p
+            ).mT
+        ),
+    ),
+)
+
+
+def _distance_examples(f: Any, t: Samples) -> list[Tensor]:
+    for p in _ORDERS[1:-1]:
+        _pull.run((p,), *(t(*shape).detach() for shape in ((5, 3), (3, 37), (5, 37), (5, 37))))
+    return [f(t(5, 3), t(37, 3) / 3, p) for p in _ORDERS[:-1]]
+
+
+@register((F32, F64), _distance_examples)
+@composite
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """The `p`-norm of each row of `x1` less each of `x2`. It subtracts in any `compute_mode`."""
+    modes = ("use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
+    require_choice("compute_mode", compute_mode, f"{modes[0]}_if_necessary", *modes)
+    require_rank("x1", x1, 2)
+    require_rank("x2", x2, 2)
+    require_same_dtype(x1=x1, x2=x2)
+    promotion.require_dtype("cdist", x1.dtype, (F32, F64))
+    if x1.shape[-1] != x2.shape[-1] or not p >= 0:
+        raise InvalidError(
+            f"shapes {list(x1.shape)} and {list(x2.shape)} have no distances for p={p}"
+        )
+    batch = promotion.common_shape("cdist", x1.shape[:-2], x2.shape[:-2])
+    points, columns = (x.expand(*batch, -1, -1) for x in (x1, x2.mT.contiguous()))
+    return _distances.into(None, (p if x1.shape[-1] else 1.0,), points, columns)
+
+
+class Methods:
+    dist, renorm, renorm_ = dist, renorm, in_place(renorm)

@@ -1,0 +1,173 @@
+"""Running sums and products, and differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from math import inf
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import axis, composite, in_place, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op, deliver
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Derivative, Rule
+from flowjit.core.windows import filled
+from flowjit.ir import build, combiners
+from flowjit.ir.combiners import Combiner
+from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, NUMBERS, DType, compute_type
+from flowjit.ir.formulas.exponential import logaddexp
+from flowjit.ir.graph import Value
+from flowjit.ir.scalar import const
+from flowjit.ops.reduce.sum import wanted_dtype, widened
+from flowjit.ops.routines import rows
+from flowjit.ops.shape.cat_split import cat
+
+__all__ = ["cumprod", "cumsum", "diff", "logcumsumexp"]
+
+
+def _scan(name: str, combiner: Callable[[DType], Combiner], gradient: Rule) -> Op:
+    def define(input: Value, dim: int, dtype: DType) -> Value:
+        promotion.require_dtype(name, dtype, FLOATS if name == "logcumsumexp" else NUMBERS)
+        wide = widened(promotion.convert(input, dtype))
+        return build.cast(build.scan(combiner(wide.dtype), dim, wide), dtype)
+
+    return Op(name, define, exact_out=True, derivative=Derivative("input dim", input=gradient))
+
+
+def backwards(tensor: Tensor, dim: int) -> Tensor:
+    return tensor[(*[slice(None)] * dim, slice(None, None, -1))]
+
+
+def shifted(tensor: Tensor, dim: int, first: float) -> Tensor:
+    """One step further along `dim`, after `first`."""
+    start = filled(tensor, (*tensor.shape[:dim], 1, *tensor.shape[dim + 1 :]), first)
+    return cat([start, tensor], dim).narrow(dim, 0, tensor.shape[dim])
+
+
+def _recur_backwards(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
+    wide = compute_type(terms.dtype)
+    return _recurrence.into(None, (dim,), factors.to(wide), terms.to(wide))
+
+
+def _recur_forwards(grad: Tensor, factors: Tensor, dim: int) -> Tensor:
+    """s[i] = grad[i] + factors[i] s[i - 1], which is the transpose of the other."""
+    moved = shifted(backwards(factors, dim), dim, 0)
+    return backwards(_recur_backwards(moved, backwards(grad, dim), dim), dim)
+
+
+_recurrence = Op(
+    "cumprod",
+    rows.recur_backwards,
+    derivative=Derivative(
+        "factors terms dim",
+        factors=lambda grad, factors, dim, result: (
+            shifted(_recur_forwards(grad, factors, dim), dim, 0) * result
+        ),
+        terms=_recur_forwards,
+    ),
+)
+
+
+def _cumsum_gradient(grad: Tensor, dim: int) -> Tensor:
+    return backwards(backwards(grad, dim).cumsum(dim), dim)
+
+
+def _cumprod_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
+    """It does not divide, so zeros need no care."""
+    return shifted(result, dim, 1) * _recur_backwards(input, grad, dim)
+
+
+def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
+    level = result.masked_fill(result == -inf, 0)
+    return (input - level).exp() * _recur_backwards(
+        (shifted(result, dim, -inf) - level).exp(), grad, dim
+    )
+
+
+@cache
+def _log_total(dtype: DType) -> Combiner:
+    return combiners.define("logsum", (const(dtype, -inf),), lambda a, b: (logaddexp(a[0], b[0]),))
+
+
+_cumsum = _scan("cumsum", combiners.total, _cumsum_gradient)
+_cumprod = _scan("cumprod", combiners.product, _cumprod_gradient)
+_logcumsumexp = _scan("logcumsumexp", _log_total, _logcumsumexp_gradient)
+
+
+def _run(op: Op, input: Tensor, dim: int, dtype: DType | None, out: Tensor | None) -> Tensor:
+    seen = arguments.tensor(op.name, "input", input)._layout
+    dim = arguments.dimension(op.name, dim, len(seen.shape))
+    dtype = wanted_dtype(op.name, dtype, out) or (seen.dtype if seen.dtype in FLOATS else I64)
+    if seen.shape:
+        return op.into(out, (dim, dtype), input)
+    result = input.to(dtype, copy=True)
+    return (
+        result if out is None else deliver(op.name, result, arguments.tensor(op.name, "out", out))
+    )
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(5, 37), 1), f(t(5, 37), 0)]
+
+
+@register(ALL, _examples)
+@arguments.numpy_names
+def cumsum(
+    input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
+) -> Tensor:
+    """The running sum along `dim`. Bools and integers give int64.
+
+    >>> flow.tensor([1, 2, 3]).cumsum(0)
+    tensor([1, 3, 6])
+    """
+    return _run(_cumsum, input, dim, dtype, out)
+
+
+def _product_examples(f: Any, t: Samples) -> list[Tensor]:
+    for_gradients = [_recur_backwards(t(5, 6), t(5, 6), 1)] if t.dtype in FLOATS else []
+    return [f(t(5, 6), 1), f(t(5, 37), 0), *for_gradients]
+
+
+@register(ALL, _product_examples)
+@arguments.numpy_names
+def cumprod(
+    input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
+) -> Tensor:
+    """The running product along `dim`. Bools and integers give int64."""
+    return _run(_cumprod, input, dim, dtype, out)
+
+
+@register(FLOATS, _examples)
+@composite
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input), dim))`, without the overflow."""
+    promotion.require_dtype("logcumsumexp", input.dtype, FLOATS)
+    return _run(_logcumsumexp, input, dim, None, None)
+
+
+@composite
+def diff(
+    input: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """Each element less the one before it along `dim`, `n` times over. Bools give `!=`."""
+    require_rank("input", input, 1)
+    if n < 0:
+        raise InvalidError(f"n must not be negative, but is {n}")
+    dim, parts = axis(input, dim), [x for x in (prepend, input, append) if x is not None]
+    result = cat(parts, dim) if len(parts) > 1 and n else input
+    for _ in range(min(n, result.shape[dim])):
+        later, earlier = (result.narrow(dim, start, result.shape[dim] - 1) for start in (1, 0))
+        result = later != earlier if result.dtype is BOOL else later - earlier
+    return result
+
+
+class Methods:
+    cumsum, cumsum_, cumprod, cumprod_ = cumsum, in_place(cumsum), cumprod, in_place(cumprod)
+    logcumsumexp, diff = logcumsumexp, diff

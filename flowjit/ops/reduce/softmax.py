@@ -1,0 +1,130 @@
+"""Softmax, its logarithm, and the logarithm of its denominator."""
+
+from __future__ import annotations
+
+from math import inf, nan
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import Ints, as_float, composite
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Derivative
+from flowjit.ir import build, combiners
+from flowjit.ir.dtypes import FLOATS, DType
+from flowjit.ir.formulas.basic import exp, is_infinite, log
+from flowjit.ir.graph import Value
+from flowjit.ir.scalar import Expr, apply, eq, select
+from flowjit.ops.reduce.sum import (
+    reduce_with,
+    reduction,
+    restore,
+    total,
+    widened,
+    with_dims,
+)
+
+__all__ = ["log_softmax", "logsumexp", "softmax"]
+
+
+def _shift_to_limit(x: Expr, greatest: Expr) -> Expr:
+    return select(eq(x, inf), 0.0, x - greatest)
+
+
+def _sum_at_limit(summed: Expr, greatest: Expr) -> Expr:
+    """Nothing says how several infinite logits compare."""
+    return select(eq(greatest, inf) & (summed > 1.0), nan, summed)
+
+
+def _normaliser(name: str, logarithmic: bool, takes_limit: bool = False) -> Op:
+    def define(input: Value, dim: int, dtype: DType) -> Value:
+        promotion.require_dtype(name, dtype, FLOATS)
+        x, dims = widened(promotion.convert(input, dtype)), [dim]
+        greatest = build.reduce(combiners.extreme(x.dtype, "max"), dims, x)
+        greatest = restore(greatest, x.shape, dims)
+        shifted = build.map_(_shift_to_limit if takes_limit else Expr.__sub__, x, greatest)
+        weights = build.map_(lambda a: apply("exp", a), shifted)
+        summed = restore(total(weights, dims), x.shape, dims)
+        if takes_limit:
+            summed = build.map_(_sum_at_limit, summed, greatest)
+        if logarithmic:
+            return build.cast(build.map_(lambda a, s: a - apply("log", s), shifted, summed), dtype)
+        return build.cast(build.map_(lambda w, s: w * (1.0 / s), weights, summed), dtype)
+
+    def gradient(grad: Tensor, result: Tensor, dim: int) -> Tensor:
+        if logarithmic:
+            return grad - result.exp() * grad.sum(dim, keepdim=True)
+        return result * (grad - (grad * result).sum(dim, keepdim=True))
+
+    return Op(name, define, derivative=Derivative("input dim", input=gradient))
+
+
+_softmax, _log_softmax = _normaliser("softmax", False), _normaliser("log_softmax", True)
+_log_probabilities = _normaliser("log_softmax", True, takes_limit=True)
+
+
+def _normalise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
+    seen = arguments.tensor(op.name, "input", input)._layout
+    attributes = (
+        arguments.dimension(op.name, dim, len(seen.shape)),
+        arguments.dtype(op.name, dtype, seen.dtype),
+    )
+    result: Tensor = (
+        op.run(attributes, input) if seen.shape else op.run(attributes, input.view(1)).view(())
+    )
+    return result
+
+
+@register(FLOATS, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
+@arguments.numpy_names
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`exp(input)`, scaled so that it sums to 1 along `dim`.
+
+    >>> flow.tensor([1.0, 1.0, -float("inf")]).softmax(dim=0)
+    tensor([0.5000, 0.5000, 0.0000])
+    """
+    return _normalise(_softmax, input, dim, dtype)
+
+
+def log_probabilities(logits: Tensor, dim: int) -> Tensor:
+    """`log_softmax`, except that a class with the only logit of infinity is certain, not NaN."""
+    return _normalise(_log_probabilities, logits, dim, None)
+
+
+def _log_examples(f: Any, t: Samples) -> list[Tensor]:
+    return [run(t(5, 37), dim) for run in (f, log_probabilities) for dim in (1, 0)]
+
+
+@register(FLOATS, _log_examples)
+@arguments.numpy_names
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`log(softmax(input, dim))`, without the underflow."""
+    return _normalise(_log_softmax, input, dim, dtype)
+
+
+def _define_logsumexp(input: Value, dims: tuple[int, ...]) -> Value:
+    x = widened(input)
+    greatest = build.reduce(combiners.extreme(x.dtype, "max"), dims, x)
+    # A kernel of its own lets threads share each of the two reductions, however long.
+    shift = build.materialize(build.map_(lambda m: select(is_infinite(m), 0.0, m), greatest))
+    summed = total(build.map_(lambda a, m: exp(a - m), x, restore(shift, x.shape, dims)), dims)
+    return build.cast(build.map_(lambda s, m: log(s) + m, summed, shift), input.dtype)
+
+
+def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Ints) -> Tensor:
+    return with_dims(grad, input.shape, dims) * (input - with_dims(result, input.shape, dims)).exp()
+
+
+_logsumexp = reduction("logsumexp", _define_logsumexp, gradient=_logsumexp_gradient)
+
+
+@register(FLOATS, lambda f, t: [f(t(5, 37), dim) for dim in (0, 1, (0, 1))])
+@composite
+def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
+    """`log(exp(input).sum(dim))`, without the overflow."""
+    return reduce_with(_logsumexp, as_float(input), dim, keepdim, None)
+
+
+class Methods:
+    softmax, log_softmax, logsumexp = softmax, log_softmax, logsumexp

@@ -1,0 +1,257 @@
+"""Products, counts, spreads and correlations, and the reductions that pass over NaN."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import Ints, as_float, composite, require_float, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Tensor
+from flowjit.ir import affine, build, combiners
+from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, INTEGERS, DType
+from flowjit.ir.formulas.basic import is_nan, root
+from flowjit.ir.graph import Shape, Value
+from flowjit.ir.scalar import Expr, select
+from flowjit.ops.index.gather import with_a_dimension
+from flowjit.ops.reduce.scan import backwards, shifted
+from flowjit.ops.reduce.sum import (
+    examples,
+    reduce_with,
+    reduction,
+    restore,
+    sum_gradient,
+    total,
+    widened,
+    with_dims,
+)  # fmt: skip
+
+__all__ = [
+    "corrcoef", "count_nonzero", "cov", "nanmean", "nansum", "prod", "std", "std_mean", "var",
+    "var_mean",
+]  # fmt: skip
+
+
+def _count(shape: Shape, dims: tuple[int, ...]) -> int:
+    return math.prod([shape[dim] for dim in dims] if dims and shape else shape)
+
+
+def _define_prod(input: Value, dims: tuple[int, ...]) -> Value:
+    wide = widened(input) if input.dtype.is_floating_point else build.cast(input, I64)
+    result = build.reduce(combiners.product(wide.dtype), dims, wide)
+    return build.cast(result, input.dtype) if input.dtype.is_floating_point else result
+
+
+def _prod_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """The factors before each, times those after it. Dividing would fail at a zero."""
+    dim = dims[0] % input.ndim if dims and input.ndim > 1 else 0
+    lines = input if dims and input.ndim else input.reshape(-1)
+    before, after = (shifted(x.cumprod(dim), dim, 1) for x in (lines, backwards(lines, dim)))
+    others = (before * backwards(after, dim)).reshape(input.shape)
+    return with_dims(grad, input.shape, dims) * others
+
+
+_prod = reduction("prod", _define_prod, gradient=_prod_gradient)
+
+
+@register(ALL, lambda f, t: [f(t(5, 6), 1), f(t(5, 37), 0), f(t(2, 3))])
+@composite
+def prod(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """The product along `dim`, or of all elements. Bools and integers give int64."""
+    return reduce_with(_prod, input.to(dtype=dtype), dim, keepdim, None).to(dtype=dtype)
+
+
+_count_nonzero = reduction("count_nonzero", lambda x, dims: total(build.cast(x, BOOL), dims))
+
+
+@register(ALL, examples)
+@composite
+def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
+    """The number of nonzero elements over `dim`, or over all dimensions."""
+    return reduce_with(_count_nonzero, input, dim, False, None)
+
+
+def _define_nansum(input: Value, dims: tuple[int, ...], averaged: bool) -> Value:
+    x = widened(input)
+    result = total(build.map_(lambda a: select(is_nan(a), 0.0, a), x), dims)
+    if averaged:
+        counts = build.materialize(total(build.map_(lambda a: ~is_nan(a), x), dims))
+        result = build.map_(Expr.__truediv__, result, build.cast(counts, x.dtype))
+    return build.cast(result, input.dtype)
+
+
+def _nansum_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...], averaged: bool) -> Tensor:
+    present = ~input.isnan()
+    spread = sum_gradient(grad, input.shape, dims)
+    return (spread / present.sum(dims, keepdim=True) if averaged else spread) * present
+
+
+_nansum, _nanmean = (
+    reduction(name, _define_nansum, gradient=_nansum_gradient, more="averaged")
+    for name in ("nansum", "nanmean")
+)
+
+
+@register(FLOATS, examples)
+@composite
+def nansum(
+    input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """`sum` of the elements that are not NaN."""
+    if not (input.is_floating_point() and (dtype or input.dtype).is_floating_point):
+        return input.nan_to_num(0.0, math.inf, -math.inf).sum(dim, keepdim, dtype=dtype)
+    return reduce_with(_nansum, input.to(dtype=dtype), dim, keepdim, None, False)
+
+
+@register(FLOATS, examples)
+@composite
+def nanmean(
+    input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """`mean` of the elements that are not NaN."""
+    require_float("input", input)
+    require_float("dtype", input := input.to(dtype=dtype))
+    return reduce_with(_nanmean, input, dim, keepdim, None, True)
+
+
+def _define_spread(input: Value, dims: tuple[int, ...], correction: float, rooted: bool) -> Value:
+    """Two passes. The mean is taken from the first element, so that equal ones give exactly 0."""
+    x, count = widened(input), math.prod(input.shape[dim] for dim in dims)
+    first = tuple(affine.ZERO if d in dims else affine.axis(d) for d in range(len(x.shape)))
+    offsets = build.map_(Expr.__sub__, x, build.reindex(x, x.shape, first))
+    mean = build.map_(Expr.__truediv__, total(offsets, dims), build.size(float(count), x.dtype))
+    mean = restore(build.materialize(mean), x.shape, dims)
+    squares = total(build.map_(lambda a, m: (a - m) * (a - m), offsets, mean), dims)
+    freedom = build.size(float(max(count - correction, 0)), x.dtype)
+    result = build.map_(lambda s, n: root(s / n) if rooted else s / n, squares, freedom)
+    return build.cast(result, input.dtype)
+
+
+def _var_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...], correction: float) -> Tensor:
+    scale = with_dims(grad, input.shape, dims) * 2 / max(_count(input.shape, dims) - correction, 0)
+    return scale * (input - input.mean(dims, keepdim=True))
+
+
+def _std_gradient(
+    grad: Tensor, input: Tensor, dims: tuple[int, ...], correction: float, result: Tensor
+) -> Tensor:
+    return _var_gradient((grad / (2 * result)).masked_fill(result == 0, 0), input, dims, correction)
+
+
+_var = reduction("var", _define_spread, gradient=_var_gradient, more="correction")
+_std = reduction("std", _define_spread, gradient=_std_gradient, more="correction")
+
+
+def _spread(
+    op: Op, input: Tensor, dim: Any, unbiased: bool | None, keepdim: bool, correction: float | None
+) -> Tensor:
+    require_float("input", input)
+    if type(dim) is bool and unbiased is None:
+        dim, unbiased = None, dim
+    if unbiased is not None and correction is not None:
+        raise TypeError("give either unbiased or correction")
+    lost = float(unbiased is not False) if correction is None else correction
+    result = reduce_with(op, input, dim, keepdim, None, lost, op is _std)
+    if result.numel() and input.numel() <= lost * result.numel():
+        warnings.warn(f"{op.name}: there are no degrees of freedom left", stacklevel=4)
+    return result
+
+
+def _spread_examples(f: Any, t: Samples) -> list[Tensor]:
+    return [*examples(f, t), f(t(), correction=-1)]
+
+
+@register(FLOATS, _spread_examples)
+@composite
+def var(
+    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> Tensor:  # fmt: skip
+    """The variance over `dim`. It divides by the count less `correction`, or 1."""
+    return _spread(_var, input, dim, unbiased, keepdim, correction)
+
+
+@register(FLOATS, _spread_examples)
+@composite
+def std(
+    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> Tensor:  # fmt: skip
+    """The standard deviation over `dim`. It divides by the count less `correction`, or 1."""
+    return _spread(_std, input, dim, unbiased, keepdim, correction)
+
+
+@composite
+def var_mean(
+    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """`var` and `mean`."""
+    spread = _spread(_var, input, dim, unbiased, keepdim, correction)
+    return spread, input.mean(None if type(dim) is bool else dim, keepdim)
+
+
+@composite
+def std_mean(
+    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """`std` and `mean`."""
+    spread = _spread(_std, input, dim, unbiased, keepdim, correction)
+    return spread, input.mean(None if type(dim) is bool else dim, keepdim)
+
+
+def _weights(name: str, weights: Tensor, count: int, kinds: tuple[DType, ...]) -> Tensor:
+    if weights.dtype not in kinds or with_a_dimension(weights).shape != (count,):
+        raise InvalidError(f"{name} cannot be {arguments.describe(weights)}, for {count} columns")
+    if count and weights.amin() < 0:
+        raise InvalidError(f"{name} must not be negative, but holds {weights.amin().item()}")
+    return weights
+
+
+@composite
+def cov(
+    input: Tensor,
+    *,
+    correction: float = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+) -> Tensor:
+    """The covariance of the rows. Columns may have frequencies, and weights of reliability."""
+    require_rank("input", input, 0, 2)
+    promotion.require_dtype("cov", input.dtype, INTEGERS + FLOATS)
+    x = as_float(input if input.ndim == 2 else input.reshape(1, -1))
+    count = x.shape[1]
+    weights = x.new_ones(count)
+    if fweights is not None:
+        weights = weights * _weights("fweights", fweights, count, INTEGERS)
+    if aweights is not None:
+        weights = weights * _weights("aweights", aweights, count, FLOATS).to(x.dtype)
+    plain, whole = fweights is None and aweights is None, weights.sum()
+    if not plain and whole == 0:
+        raise InvalidError("the weights add up to zero")
+    lost = correction if aweights is None else correction * (weights * aweights).sum() / whole
+    centred = x - (x if plain else x * weights).sum(1, keepdim=True) / whole
+    products = centred @ (centred if plain else centred * weights).T
+    return (products / (whole - lost).clamp(min=0)).squeeze()
+
+
+@composite
+def corrcoef(input: Tensor) -> Tensor:
+    """The correlation of the rows."""
+    matrix = cov(input)
+    if not matrix.ndim:
+        return matrix / matrix
+    deviations = matrix.diagonal().sqrt()
+    return (matrix / deviations.unsqueeze(1) / deviations).clamp(-1, 1)
+
+
+class Methods:
+    prod, count_nonzero, nansum, nanmean = prod, count_nonzero, nansum, nanmean
+    var, std, cov, corrcoef = var, std, cov, corrcoef

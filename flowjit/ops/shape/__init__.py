@@ -1,0 +1,1 @@
+"""Views, and the ops that copy or rearrange elements."""

@@ -1,0 +1,279 @@
+"""Joins tensors into one, and cuts one into views."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import accumulate, pairwise
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.autograd_graph import Gradients, note_view
+from flowjit.core.composite import Tensors, axis, checked, composite, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Tensor, new_tensor, view_of
+from flowjit.core.vjp import jointly
+from flowjit.core.windows import zeros
+from flowjit.ops.shape.copy import assign, assign_each
+from flowjit.ops.shape.reshape import atleast_1d, atleast_2d, atleast_3d
+from flowjit.runtime.array import layout
+
+__all__ = [
+    "block_diag", "cat", "chunk", "column_stack", "dsplit", "dstack", "hsplit", "hstack", "split",
+    "split_with_sizes", "stack", "tensor_split", "unbind", "vsplit", "vstack",
+]  # fmt: skip
+
+# Each piece is a Python object.
+_MOST_PIECES = 10_000_000
+
+
+def piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
+    """A view with no history and no checks. Without a length, the dimension is dropped."""
+    shape, strides = whole._layout.shape, whole._layout.strides
+    offset = start * strides[dim]
+    if length is not None:
+        return view_of(whole, (*shape[:dim], length, *shape[dim + 1 :]), strides, offset)
+    return view_of(
+        whole, shape[:dim] + shape[dim + 1 :], strides[:dim] + strides[dim + 1 :], offset
+    )
+
+
+def _join(op: str, tensors: Sequence[Tensor], dim: int, stacks: bool) -> Tensor:
+    first = tensors[0]._layout
+    # An empty vector may stand beside any shape, so that a loop can start with one.
+    parts = tensors if stacks else [x for x in tensors if x._layout.shape != (0,)] or tensors
+    model = parts[0]._layout.shape
+    rank = len(model) + stacks
+    dim = arguments.dimension(op, dim, rank)
+    before, after = model[:dim], model[dim + (not stacks) :]
+    kinds = dict.fromkeys([x._layout for x in parts])
+    for seen in kinds:
+        shape = seen.shape
+        if len(shape) != len(model) or (shape[:dim], shape[dim + (not stacks) :]) != (
+            before,
+            after,
+        ):
+            raise InvalidError(f"shapes {list(model)} and {list(shape)} do not fit along dim {dim}")
+        if seen.device != first.device:
+            raise RuntimeError(f"the tensors are on both {first.device} and {seen.device}")
+    lengths = [1] * len(parts) if stacks else [x._layout.shape[dim] for x in parts]
+    dtype = reduce(promotion.promote_types, {x._layout.dtype for x in tensors})
+
+    def run() -> list[Tensor]:
+        result = new_tensor(layout(dtype, (*before, sum(lengths), *after), None, first.device), op)
+        if stacks or len(kinds) == 1:
+            step = lengths[0] * result._layout.strides[dim]
+            assign_each(op, piece(result, dim, 0, None if stacks else lengths[0]), step, parts)
+        else:
+            for x, start, length in zip(parts, accumulate([0, *lengths]), lengths, strict=False):
+                assign(op, piece(result, dim, start, length), x)
+        return [result]
+
+    def rule(grads: Any) -> Gradients:
+        pieces = iter(unbind(grads[0], dim) if stacks else split(grads[0], lengths, dim))
+        return [next(pieces) if used else zeros(grads[0], (0,)) for used in joined]
+
+    joined = (
+        [True] * len(parts) if len(parts) == len(tensors) else [x.shape != (0,) for x in tensors]
+    )
+    return jointly(op, run, tensors, rule, keeps=False)[0]
+
+
+def _require_some(tensors: Sequence[Tensor]) -> None:
+    if not tensors:
+        raise InvalidError("tensors must not be empty")
+
+
+@composite
+def cat(tensors: Tensors, dim: int = 0) -> Tensor:
+    """The tensors, one after another along `dim`.
+
+    >>> flow.cat([flow.zeros(2), flow.ones(1)])
+    tensor([0., 0., 1.])
+    """
+    _require_some(tensors)
+    for k, x in enumerate(tensors):
+        if not x._layout.shape:
+            raise InvalidError(f"tensors[{k}] is 0-d, so it has no dimension to join along")
+    if all(x._layout.shape == (0,) for x in tensors):
+        dim = 0
+    return _join("cat", tensors, dim, stacks=False)
+
+
+@composite
+def stack(tensors: Tensors, dim: int = 0) -> Tensor:
+    """Tensors of one shape, along a new dimension."""
+    _require_some(tensors)
+    return _join("stack", tensors, dim, stacks=True)
+
+
+@composite
+def hstack(tensors: Tensors) -> Tensor:
+    """`cat` along the second dimension, or the only one."""
+    _require_some(tensors)
+    return cat(list(map(atleast_1d, tensors)), int(tensors[0].ndim > 1))
+
+
+@composite
+def vstack(tensors: Tensors) -> Tensor:
+    """`cat` along the first dimension. A vector is a row."""
+    return cat(list(map(atleast_2d, tensors)))
+
+
+@composite
+def dstack(tensors: Tensors) -> Tensor:
+    """`cat` along the third dimension."""
+    return cat(list(map(atleast_3d, tensors)), 2)
+
+
+@composite
+def column_stack(tensors: Tensors) -> Tensor:
+    """`cat` along the second dimension. A vector is a column."""
+    return cat([x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in tensors], 1)
+
+
+@checked
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix of zeros with these matrices along its diagonal."""
+    blocks = list(map(atleast_2d, tensors))
+    if not blocks:
+        return Tensor(1, 0)
+    for block in blocks:
+        require_rank("each tensor", block, 0, 2)
+    rows, columns = ([0, *accumulate(x.shape[dim] for x in blocks)] for dim in (0, 1))
+    dtype = reduce(promotion.promote_types, [x.dtype for x in blocks])
+    result: Tensor = blocks[0].new_zeros(rows[-1], columns[-1], dtype=dtype)
+    for block, down, across in zip(blocks, pairwise(rows), pairwise(columns), strict=True):
+        result[slice(*down), slice(*across)] = block
+    return result
+
+
+def _cut(op: str, input: Tensor, dim: int, lengths: Sequence[int | None]) -> tuple[Tensor, ...]:
+    """The pieces share one step of backward, or each would make a gradient of the whole."""
+
+    def run() -> list[Tensor]:
+        starts = accumulate([0, *(1 if n is None else n for n in lengths)])
+        pieces = [piece(input, dim, *span) for span in zip(starts, lengths, strict=False)]
+        if input._layout.dtype.is_floating_point:
+            for view in pieces:
+                note_view(view, input)
+        return pieces
+
+    def rule(grads: Gradients) -> Gradients:
+        blank = zeros(next(x for x in grads if x is not None), ())
+        whole = [
+            blank.expand(shape) if x is None else x for x, shape in zip(grads, shapes, strict=True)
+        ]
+        return [_join(op, whole, dim, stacks=lengths[0] is None)]
+
+    pieces = tuple(jointly(op, run, [input], rule, keeps=False))
+    shapes = [x._layout.shape for x in pieces]
+    return pieces
+
+
+def _extent(input: Tensor, dim: int) -> int:
+    require_rank("input", input, 1)
+    return input._layout.shape[axis(input, dim)]
+
+
+def _counted(pieces: int) -> int:
+    if pieces > _MOST_PIECES:
+        raise InvalidError(f"there would be {pieces} pieces; the limit is {_MOST_PIECES}")
+    return pieces
+
+
+def _numbers(op: str, name: str, given: Any) -> list[int]:
+    if not isinstance(given, tuple | list):
+        raise arguments.wrong_type(op, name, "an int or a list of them", given)
+    return [arguments.integer(op, name, x) for x in given]
+
+
+@checked
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """Each slice along `dim`, as a view."""
+    if not input.ndim:
+        raise IndexError("input is a 0-d tensor")
+    return _cut("unbind", input, axis(input, dim), [None] * _counted(_extent(input, dim)))
+
+
+@checked
+def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of these lengths along `dim`."""
+    lengths, extent = _numbers("split", "the sizes", split_sizes), _extent(input, dim)
+    if sum(lengths) != extent or min(lengths, default=0) < 0:
+        raise InvalidError(f"the sizes {lengths} do not divide up dim {dim}, of size {extent}")
+    return _cut("split", input, axis(input, dim), lengths)
+
+
+@checked
+def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views along `dim`: of one length but for the last, or of each length in a list."""
+    if isinstance(split_size_or_sections, tuple | list):
+        return split_with_sizes(tensor, split_size_or_sections, dim)
+    size = arguments.integer("split", "the size", split_size_or_sections)
+    extent = _extent(tensor, dim)
+    if size < (extent > 0):
+        raise InvalidError(f"dim {dim}, of size {extent}, cannot be cut into pieces of {size}")
+    whole, rest = divmod(extent, size or 1)
+    lengths = [size] * _counted(whole) + [rest] * (rest > 0 or not whole)
+    return _cut("split", tensor, axis(tensor, dim), lengths)
+
+
+def _split_method(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    return split(self, split_size, dim)
+
+
+@checked
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """`split` into at most `chunks` views."""
+    if chunks < 1:
+        raise InvalidError(f"chunks must be at least 1, not {chunks}")
+    return split(input, -(-_extent(input, dim) // chunks) or [0] * _counted(chunks), dim)
+
+
+@checked
+def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """So many views of nearly one length along `dim`; or those between the listed positions."""
+    extent, given = _extent(input, dim), indices_or_sections
+    if isinstance(given, Tensor):
+        require_rank("indices_or_sections", given, 0, 1)
+        given = given.tolist()
+    if isinstance(given, tuple | list):
+        ends = [0, *_numbers("tensor_split", "indices", given), extent]
+        before = [slice(None)] * axis(input, dim)
+        return tuple(input[(*before, slice(*span))] for span in pairwise(ends))
+    if (count := arguments.integer("tensor_split", "sections", given)) < 1:
+        raise InvalidError(f"sections must be at least 1, not {count}")
+    return split(
+        input, [extent // count + (k < extent % count) for k in range(_counted(count))], dim
+    )
+
+
+def _evenly(input: Tensor, sections: Any, dim: int, least: int) -> tuple[Tensor, ...]:
+    require_rank("input", input, least)
+    if isinstance(sections, int) and (sections < 1 or input.shape[dim] % sections):
+        raise InvalidError(f"dim {dim} of {list(input.shape)} has no {sections} equal sections")
+    return tensor_split(input, sections, dim)
+
+
+@checked
+def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """`tensor_split` along the second dimension, or the only one. Sections must be equal."""
+    return _evenly(input, indices_or_sections, int(input.ndim > 1), 1)
+
+
+@checked
+def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """`tensor_split` along the first dimension. Sections must be equal."""
+    return _evenly(input, indices_or_sections, 0, 2)
+
+
+@checked
+def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """`tensor_split` along the third dimension. Sections must be equal."""
+    return _evenly(input, indices_or_sections, 2, 3)
+
+
+class Methods:
+    unbind, split, split_with_sizes, chunk = unbind, _split_method, split_with_sizes, chunk
+    tensor_split, hsplit, vsplit, dsplit = tensor_split, hsplit, vsplit, dsplit

@@ -1,0 +1,224 @@
+"""Copies, casts and fills."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core import device as devices
+from flowjit.core.device import DeviceLike, channels_last, contiguous_format, preserve_format
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op, writing
+from flowjit.core.pointwise import operand
+from flowjit.core.registry import Samples, register
+from flowjit.core.specialization import check_writable
+from flowjit.core.tensor import Operand, Tensor, wrap
+from flowjit.core.transfer import moved
+from flowjit.core.vjp import OVERWRITES, Derivative, same, zero
+from flowjit.ir import affine, build, dtypes, scalar
+from flowjit.ir.dtypes import ALL, DType
+from flowjit.ir.graph import Graph, Shape, Value
+from flowjit.ops.pointwise.where import fill_value
+from flowjit.runtime.array import Layout, Strides, layout
+
+__all__ = ["clone", "zero_"]
+
+Format = devices.memory_format
+_CHANNELS_LAST = (0, 2, 3, 1)
+
+
+def strides_in(op: str, format: Format, shape: Shape, model: Sequence[Layout]) -> Strides:
+    """The strides of a new tensor. `model` has the layout to preserve, if there is one."""
+    if not isinstance(format, Format):
+        raise arguments.wrong_type(op, "memory_format", "a flowjit.memory_format", format)
+    if format is not channels_last:
+        return promotion.strides_like(shape, model if format is preserve_format else [])
+    if len(shape) != 4:
+        raise InvalidError(f"{op}: channels_last needs 4 dimensions, not shape {list(shape)}")
+    return affine.dense_strides(shape, _CHANNELS_LAST)
+
+
+def _define_write(target: Value, source: Value, op: str) -> Graph:
+    source = promotion.broadcast_into(op, "the source", source, target.shape)
+    return writing(target, build.update(target, build.cast(source, target.dtype)))
+
+
+def _define_fill(target: Value, value: Value) -> Graph:
+    return writing(target, build.update(target, promotion.convert(value, target.dtype)))
+
+
+_copy = Op(
+    "copy",
+    lambda source, dtype, format: build.map_(lambda x: scalar.cast(x, dtype), source),
+    lambda shape, operands, dtype, format: strides_in("clone", format, shape, operands),
+    derivative=Derivative("source", source=same),
+)
+_write = Op(
+    "copy_",
+    _define_write,
+    listed_as="copy",
+    derivative=Derivative("target source", target=zero, source=same),
+)
+# Elements that are one location all get the same value, so here they do no harm.
+fill_with = Op(
+    "fill_", _define_fill, target_may_repeat=True, listed_as="copy", derivative=OVERWRITES
+)
+
+
+def _copy_examples(f: Any, t: Samples) -> list[Tensor]:
+    """`precompile` adds these, and the casts between its dtypes, to every request."""
+    return [f(t(3, 37)), t(37).fill_(1)]
+
+
+@register(ALL, _copy_examples, name="copy")
+def clone(input: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
+    """A copy in new memory."""
+    dtype = arguments.tensor("clone", "input", input)._layout.dtype
+    result: Tensor = _copy.run((dtype, memory_format), input)
+    return result
+
+
+def is_contiguous(self: Tensor, memory_format: Format = contiguous_format) -> bool:
+    seen = self._layout
+    if memory_format is not channels_last:
+        return seen.contiguous
+    if len(seen.shape) != 4:
+        return False
+    shape, strides = ([sizes[d] for d in _CHANNELS_LAST] for sizes in (seen.shape, seen.strides))
+    return affine.is_row_major(shape, strides)
+
+
+def contiguous(self: Tensor, memory_format: Format = contiguous_format) -> Tensor:
+    """This tensor if its elements lie in that order without gaps, and a copy if not."""
+    if is_contiguous(self, memory_format):
+        return self
+    if memory_format is preserve_format:
+        raise InvalidError("contiguous: memory_format cannot be preserve_format")
+    result: Tensor = _copy.run((self._layout.dtype, memory_format), self)
+    return result
+
+
+def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Overwrites this tensor with `src`, broadcast and cast."""
+    if not isinstance(src, Tensor):
+        check_writable("copy_", self._layout)
+        return fill_(self, operand("copy_", "src", src))
+    return assign("copy_", self, src)
+
+
+def assign(op: str, target: Tensor, source: Tensor) -> Tensor:
+    aliased = source._storage is target._storage and source._offset == target._offset
+    # `x[i] += y` ends by assigning a view to itself. With a history, even that is recorded.
+    if not aliased or source._layout is not target._layout or source.requires_grad:
+        _write.run((op,), target, moved(op, source, target._layout.device))
+    return target
+
+
+def assign_each(op: str, first: Tensor, step: int, sources: Sequence[Tensor]) -> None:
+    """To views of a new tensor on their device: `first`, and one at every `step` after it."""
+    storage, seen, attributes = first._storage, first._layout, (op,)
+    for source, offset in zip(sources, count(first._offset, step * seen.dtype.itemsize)):
+        _write.run(attributes, wrap(storage, seen, offset), source)
+
+
+def fill_(self: Tensor, value: Operand) -> Tensor:
+    """Sets every element to `value`."""
+    seen, target = self._layout, self
+    value = fill_value("fill_", value, seen.dtype)
+    if 0 in seen.strides:
+        target = self[tuple(slice(None if stride else 1) for stride in seen.strides)]
+    if isinstance(value, Tensor) and not value.requires_grad and target._layout.repeats_memory():
+        value = value.to(seen.dtype).item()
+    if isinstance(value, Tensor):
+        assign("fill_", target, value)
+    else:
+        fill_with.run((), target, value)
+    return self
+
+
+def zero_(input: Tensor) -> Tensor:
+    """Sets every element to 0."""
+    return fill_(arguments.tensor("zero_", "input", input), 0)
+
+
+def to(
+    self: Tensor,
+    *args: Any,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: Format = preserve_format,
+) -> Tensor:
+    """`to(dtype)`, `to(device, dtype)` or `to(other)`. It copies only if it must, or if asked."""
+    rest = list(args)
+    if rest and type(rest[0]) is not DType and arguments.is_array(rest[0]):
+        other = arguments.tensor("to", "other", rest.pop(0))
+        device, dtype = other.device, other.dtype
+    elif rest and (rest[0] is None or type(rest[0]) in (str, int, devices.device)):
+        device = rest.pop(0)
+    if rest and not isinstance(rest[0], bool):
+        dtype = rest.pop(0)
+    if len(rest) > 2:
+        raise TypeError(f"to: too many arguments: {args}")
+    flags = [arguments.flag("to", "non_blocking and copy", x) for x in rest]
+    dtype = arguments.dtype("to", dtype, self._layout.dtype)
+    if (place := devices.place("to", device, self._layout.device)) != self._layout.device:
+        return to(moved("to", self, place), dtype=dtype, memory_format=memory_format)
+    in_format = memory_format is preserve_format or is_contiguous(self, memory_format)
+    if dtype is self._layout.dtype and in_format and not copy and flags[1:] != [True]:
+        return self
+    result: Tensor = _copy.run((dtype, memory_format), self)
+    return result
+
+
+def _conversion(dtype: DType) -> Callable[..., Tensor]:
+    def convert(self: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
+        # As in PyTorch, gaps between the elements are no reason for a copy.
+        if memory_format is not preserve_format and (
+            self._layout.dtype is not dtype
+            or memory_format is not contiguous_format
+            or is_contiguous(self, channels_last)
+        ):
+            return to(self, dtype, memory_format=memory_format)
+        return self if self._layout.dtype is dtype else _copy.run((dtype, preserve_format), self)
+
+    convert.__doc__ = f"This tensor as {dtype.name}."
+    return convert
+
+
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    return to(self, arguments.tensor("type_as", "other", other))
+
+
+def cpu(self: Tensor) -> Tensor:
+    """This tensor on the CPU."""
+    return moved("cpu", self, "cpu")
+
+
+def cuda(self: Tensor, device: DeviceLike = None, non_blocking: bool = False) -> Tensor:
+    """This tensor on a GPU: by default the one that it is on, or else the first."""
+    default = self._layout.device if self.is_cuda else "cuda"
+    place = devices.place("cuda", default if device is None else device)
+    if place == "cpu":
+        raise RuntimeError(f"cuda: device must be a CUDA device, not {device!r}")
+    return moved("cuda", self, place)
+
+
+def layout_like(op: str, model: Tensor, dtype: Any, device: DeviceLike, format: Format) -> Layout:
+    seen = arguments.tensor(op, "input", model)._layout
+    strides = strides_in(op, format, seen.shape, [seen])
+    place = devices.place(op, device, seen.device)
+    return layout(arguments.dtype(op, dtype, seen.dtype), seen.shape, strides, place)
+
+
+class Methods:
+    clone, contiguous, is_contiguous = clone, contiguous, is_contiguous
+    copy_, fill_, zero_ = copy_, fill_, zero_
+    to, type_as, cpu, cuda = to, type_as, cpu, cuda
+    bool, byte, char = _conversion(dtypes.BOOL), _conversion(dtypes.U8), _conversion(dtypes.I8)
+    short, int, long = _conversion(dtypes.I16), _conversion(dtypes.I32), _conversion(dtypes.I64)
+    half, bfloat16 = _conversion(dtypes.F16), _conversion(dtypes.BF16)
+    float, double = _conversion(dtypes.F32), _conversion(dtypes.F64)

@@ -1,0 +1,164 @@
+"""Diagonals and triangles of matrices, and copies with one part replaced."""
+
+from __future__ import annotations
+
+from typing import Any, Unpack
+
+from flowjit.core import arguments
+from flowjit.core.composite import axis, composite, in_place, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op
+from flowjit.core.registry import register
+from flowjit.core.tensor import Number, Tensor
+from flowjit.core.vjp import Derivative
+from flowjit.ir import build
+from flowjit.ir.dtypes import ALL, BOOL, I32, I64
+from flowjit.ir.graph import Value
+from flowjit.ir.scalar import const, select
+from flowjit.ops.creation import Options, blank, finish
+from flowjit.ops.shape.cat_split import stack
+
+__all__ = [
+    "diag", "diag_embed", "diagflat", "diagonal_scatter", "select_scatter", "slice_scatter",
+    "trace", "tril", "tril_indices", "triu", "triu_indices",
+]  # fmt: skip
+
+
+def _define_triangle(input: Value, least: Value, side: int) -> Value:
+    heights = build.iota(input.shape, [*[0] * (len(input.shape) - 2), -side, side])
+    zero = const(input.dtype, 0)
+    return build.map_(lambda x, height, n: select(height >= n, x, zero), input, heights, least)
+
+
+_triangle: Op = Op(
+    "triu",
+    _define_triangle,
+    derivative=Derivative(
+        "input least side", input=lambda grad, least, side: _triangle.run((side,), grad, least)
+    ),
+)
+
+
+def _keep(input: Tensor, diagonal: int, side: int) -> Tensor:
+    require_rank("input", input, 2)
+    reach = max(input.shape[-2:])
+    return _triangle.into(None, (side,), input, side * max(-reach, min(diagonal, reach)))
+
+
+@register(ALL, lambda f, t: [f(t(5, 37), 1), f(t(1, 37)), f(t(5, 1)), f(t(1, 1))])
+@composite
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros below that diagonal, which is counted up from the main one."""
+    return _keep(input, diagonal, 1)
+
+
+@composite
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros above that diagonal, which is counted up from the main one."""
+    return _keep(input, diagonal, -1)
+
+
+def _indices(op: str, shape: Any, offset: int, side: int, options: Options) -> Tensor:
+    shape, model = arguments.shape(op, shape), blank(op, (), I64, options)
+    if model.dtype not in (I64, I32):
+        raise RuntimeError(f"dtype must be int64 or int32, not {model.dtype.name}")
+    inside = _keep(model.new_ones((), dtype=BOOL).expand(shape), offset, side)
+    return finish(op, stack(inside.nonzero(as_tuple=True)).to(model.dtype), options)
+
+
+@composite
+def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The rows, and under them the columns, of the elements that `triu` keeps."""
+    return _indices("triu_indices", (row, col), offset, 1, options)
+
+
+@composite
+def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The rows, and under them the columns, of the elements that `tril` keeps."""
+    return _indices("tril_indices", (row, col), offset, -1, options)
+
+
+@composite
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Zeros, whose `diagonal` with these arguments is `input`."""
+    require_rank("input", input, 1)
+    shape = list(input.shape[:-1])
+    for dim in sorted(arguments.dimensions("diag_embed", (dim1, dim2), input.ndim + 1)):
+        shape.insert(dim, input.shape[-1] + abs(offset))
+    result = input.new_zeros(shape)
+    result.diagonal(offset, dim1, dim2).copy_(input)
+    return result
+
+
+@composite
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """The matrix with a vector on that diagonal, or that diagonal of a matrix."""
+    require_rank("input", input, 1, 2)
+    return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal)
+
+
+@composite
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """The matrix with the flattened `input` on that diagonal."""
+    return diag_embed(input.reshape(-1), offset)
+
+
+@composite
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    require_rank("input", input, 2, 2)
+    return input.diagonal().sum()
+
+
+def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    """Sets the main diagonal. With `wrap`, that of a tall matrix starts again after a gap."""
+    if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
+        raise InvalidError(f"fill_diagonal_: shape {list(self.shape)} is no matrix and no cube")
+    for start in range(0, len(self) if wrap else 1, self.shape[1] + 1):
+        line = self[start:]
+        while line.ndim > 1:
+            line = line.diagonal()
+        line.fill_(fill_value)
+    return self
+
+
+def _replace(whole: Tensor, part: Tensor, src: Tensor) -> Tensor:
+    if part.shape != src.shape:
+        raise InvalidError(f"src must have shape {list(part.shape)}, not {list(src.shape)}")
+    part.copy_(src)
+    return whole
+
+
+@composite
+def diagonal_scatter(
+    input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    """A copy of `input` whose `diagonal` is `src`."""
+    return _replace(result := input.clone(), result.diagonal(offset, dim1, dim2), src)
+
+
+@composite
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """A copy of `input` whose `select` is `src`."""
+    return _replace(result := input.clone(), result.select(dim, index), src)
+
+
+@composite
+def slice_scatter(
+    input: Tensor,
+    src: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Tensor:
+    """A copy of `input` whose slice along `dim` is `src`."""
+    index = (*[slice(None)] * axis(input, dim), slice(start, end, step))
+    return _replace(result := input.clone(), result[index], src)
+
+
+class Methods:
+    triu, triu_, tril, tril_ = triu, in_place(triu), tril, in_place(tril)
+    diag, diag_embed, diagflat, trace = diag, diag_embed, diagflat, trace
+    diagonal_scatter, select_scatter = diagonal_scatter, select_scatter
+    slice_scatter, fill_diagonal_ = slice_scatter, fill_diagonal_

@@ -1,0 +1,226 @@
+"""Copies in which elements are repeated, reversed, rotated or padded."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.core.autograd_graph import viewing
+from flowjit.core.composite import Ints, axis, checked, composite, require_choice, require_rank
+from flowjit.core.device import contiguous_format
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Number, Tensor, view_of
+from flowjit.core.vjp import jointly
+from flowjit.ops.index.gather import check_positions, read_at, with_a_dimension, write_at
+from flowjit.ops.shape.cat_split import cat, piece
+from flowjit.ops.shape.copy import assign, fill_with
+
+__all__ = [
+    "constant_pad_nd", "flip", "fliplr", "flipud", "repeat_interleave", "roll", "rot90", "tile",
+]  # fmt: skip
+
+
+def _tiled(input: Tensor, counts: tuple[int, ...]) -> Tensor:
+    if min(counts, default=0) < 0:
+        raise InvalidError(f"the counts {list(counts)} must not be negative")
+    shape = (1,) * (len(counts) - input.ndim) + tuple(input.shape)
+    pairs = list(zip(counts, shape, strict=True))
+    spread = input.view([x for k, n in pairs for x in ((n,) if k == 1 else (1, n))])
+    copies = spread.expand([x for k, n in pairs for x in ((n,) if k == 1 else (k, n))])
+    return copies.clone(memory_format=contiguous_format).view([k * n for k, n in pairs])
+
+
+@checked
+def repeat(self: Tensor, *sizes: Any, repeats: Any = None) -> Tensor:
+    """So many copies along each dimension, and along new leading ones."""
+    counts = arguments.spread_integers("repeat", "repeats", sizes if repeats is None else [repeats])
+    if len(counts) < self.ndim:
+        raise InvalidError(
+            f"repeats {list(counts)} has no count for each of {self.ndim} dimensions"
+        )
+    return _tiled(self, counts)
+
+
+@checked
+def tile(input: Tensor, *sizes: Any, dims: Any = None) -> Tensor:
+    """`repeat`, with a count of 1 for leading dimensions that have none."""
+    counts = arguments.spread_integers("tile", "dims", sizes if dims is None else [dims])
+    return _tiled(input, (1,) * (input.ndim - len(counts)) + counts)
+
+
+def _each_position(counts: Tensor, length: int | None) -> Tensor:
+    check_positions(counts, "repeats")
+    require_rank("repeats", counts, 1, 1)
+    if len(counts) and (least := int(counts.amin())) < 0:
+        raise InvalidError(f"repeats must not be negative, but holds {least}")
+    ends = counts.cumsum(0)
+    total = int(ends[-1]) if len(counts) else 0
+    if length not in (None, total):
+        raise InvalidError(f"output_size is {length}, but repeats adds up to {total}")
+    return write_at(ends.new_zeros(total + 1), ends, 1, 0, accumulate=True)[:total].cumsum(0)
+
+
+@composite
+def repeat_interleave(
+    input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Each slice along `dim`, or each element, so many times in a row."""
+    if repeats is None:
+        return _each_position(input, output_size).to(input.dtype)
+    lines, dim = (
+        (input.reshape(-1), 0) if dim is None else (with_a_dimension(input), axis(input, dim))
+    )
+    shape = lines.shape
+    if isinstance(repeats, Tensor) and repeats.shape not in ((), (1,)):
+        if repeats.shape != (shape[dim],):
+            raise InvalidError(f"repeats must have shape [{shape[dim]}], not {list(repeats.shape)}")
+        return read_at(lines, _each_position(repeats, output_size), dim)
+    given = repeats.view(()) if isinstance(repeats, Tensor) else repeats
+    count = arguments.integer("repeat_interleave", "repeats", given)
+    if count < 0 or output_size not in (None, count * shape[dim]):
+        raise InvalidError(f"repeats {count} is negative, or output_size {output_size} is wrong")
+    copies = lines.unsqueeze(dim + 1).expand((*shape[: dim + 1], count, *shape[dim + 1 :]))
+    return copies.clone(memory_format=contiguous_format).flatten(dim, dim + 1)
+
+
+@viewing
+def _reversed(input: Tensor, *dims: int) -> Tensor:
+    shape, strides, start = input._layout.shape, list(input._layout.strides), 0
+    for dim in dims if input._layout.numel and shape else ():
+        start += (shape[dim] - 1) * strides[dim]
+        strides[dim] = -strides[dim]
+    return view_of(input, shape, tuple(strides), start)
+
+
+@composite
+def flip(input: Tensor, *listed: Any, dims: Any = None) -> Tensor:
+    """A copy with these dimensions in reverse."""
+    named = arguments.spread_integers("flip", "dims", listed if dims is None else [dims])
+    return _reversed(input, *arguments.dimensions("flip", named, input.ndim))
+
+
+@composite
+def fliplr(input: Tensor) -> Tensor:
+    """`flip` of the second dimension."""
+    require_rank("input", input, 2)
+    return _reversed(input, 1)
+
+
+@composite
+def flipud(input: Tensor) -> Tensor:
+    """`flip` of the first dimension."""
+    require_rank("input", input, 1)
+    return _reversed(input, 0)
+
+
+@composite
+def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1)) -> Tensor:
+    """`k` quarter turns, from the first of `dims` towards the second."""
+    require_rank("input", input, 2)
+    if len(dims) != 2 or not all(-input.ndim <= dim < input.ndim for dim in dims):
+        raise InvalidError(f"dims {list(dims)} must be two of the {input.ndim} dimensions")
+    first, second = arguments.dimensions("rot90", dims, input.ndim)
+    turned = _reversed(input, *[(), (second,), (first, second), (first,)][k % 4])
+    return turned.transpose(first, second) if k % 2 else turned
+
+
+@composite
+def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
+    """Moves elements forward along `dims`, or as if flattened. The last come round to the front."""
+    if not shifts or len(shifts) != (len(dims) if dims else 1):
+        raise InvalidError(f"shifts {list(shifts)} must have an entry for each of dims, {dims}")
+    if dims and not input.ndim:
+        raise IndexError(f"dims is {list(dims)}, but input is a 0-d tensor")
+    result = input if dims else input.reshape(-1)
+    for shift, dim in zip(shifts, dims or (0,), strict=True):
+        extent = result.shape[axis(result, dim)]
+        if moved := shift % (extent or 1):
+            result = cat(result.split([extent - moved, moved], dim)[::-1], dim)
+    return result.reshape(input.shape).contiguous()
+
+
+def _margins(input: Tensor, pad: tuple[int, ...]) -> list[tuple[int, int, int]]:
+    """Each dimension with what comes before and after it."""
+    if len(pad) % 2 or len(pad) > 2 * input.ndim:
+        raise InvalidError(f"pad {list(pad)} must be pairs, for at most {input.ndim} dimensions")
+    return [(input.ndim - 1 - k, pad[2 * k], pad[2 * k + 1]) for k in range(len(pad) // 2)]
+
+
+def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
+    length = input.shape[dim] + min(before, 0) + min(after, 0)
+    if length < 0:
+        raise InvalidError(
+            f"pad {before, after} cuts more than the {input.shape[dim]} of dim {dim}"
+        )
+    return input.narrow(dim, max(-before, 0), length) if min(before, after) < 0 else input
+
+
+@composite
+def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0) -> Tensor:
+    """`nn.functional.pad` with a constant."""
+    margins, shape = _margins(input, pad), list(input._layout.shape)
+    value = arguments.element("pad", value, input._layout.dtype)
+
+    def run() -> list[Tensor]:
+        kept = input
+        for dim, before, after in margins:
+            shape[dim] += before + after
+            kept = _cropped(kept, dim, before, after) if before < 0 or after < 0 else kept
+        result = inside = input.new_empty(shape)
+        for dim, before, after in margins:
+            start, length = max(before, 0), kept._layout.shape[dim]
+            if before > 0:
+                fill_with.run((), piece(inside, dim, 0, before), value)
+            if after > 0:
+                fill_with.run((), piece(inside, dim, start + length, after), value)
+            inside = piece(inside, dim, start, length)
+        assign("pad", inside, kept)
+        return [result]
+
+    def rule(grads: Any) -> list[Tensor]:
+        return [constant_pad_nd(grads[0], [-x for x in pad])]
+
+    return jointly("pad", run, [input], rule, keeps=False)[0]
+
+
+def _beyond(input: Tensor, dim: int, length: int, mode: str) -> Tensor:
+    """What follows the end of `dim`."""
+    extent = input.shape[dim]
+    if length > {"reflect": extent - 1, "circular": extent}.get(mode, length * extent):
+        raise InvalidError(
+            f"{mode} padding of {length} is too much for dim {dim}, of size {extent}"
+        )
+    if mode == "replicate":
+        last = input.narrow(dim, extent - 1, 1)
+        return last.expand((*input.shape[:dim], length, *input.shape[dim + 1 :]))
+    return (
+        _reversed(input, dim).narrow(dim, 1, length)
+        if mode == "reflect"
+        else input.narrow(dim, 0, length)
+    )
+
+
+@composite
+def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None = None) -> Tensor:
+    """Adds elements before and after dimensions, from the last one back. Negative counts cut."""
+    require_choice("mode", mode, "constant", "reflect", "replicate", "circular")
+    if mode == "constant":
+        return constant_pad_nd(input, pad, value or 0)
+    if value:
+        raise InvalidError(f"mode {mode!r} takes no value, but it is {value}")
+    for dim, before, after in _margins(input, pad):
+        if mode == "circular":
+            input, before, after = (
+                _cropped(input, dim, before, after),
+                max(before, 0),
+                max(after, 0),
+            )
+        start = _reversed(_beyond(_reversed(input, dim), dim, max(before, 0), mode), dim)
+        joined = cat([start, input, _beyond(input, dim, max(after, 0), mode)], dim)
+        input = _cropped(joined, dim, before, after).contiguous()
+    return input
+
+
+class Methods:
+    repeat, tile, repeat_interleave = repeat, tile, repeat_interleave
+    flip, fliplr, flipud, rot90, roll = flip, fliplr, flipud, rot90, roll

@@ -1,0 +1,320 @@
+"""Views: other shapes and strides over the same memory. None launches a kernel."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.core.autograd_graph import viewing, viewing_memory
+from flowjit.core.errors import InvalidError, PositionError
+from flowjit.core.tensor import Tensor, attribute, view_of, wrap
+from flowjit.ir import affine
+from flowjit.ir.dtypes import DType
+from flowjit.runtime.array import Layout, Shape, Strides, layout
+
+__all__ = [
+    "as_strided",
+    "broadcast_to",
+    "diagonal",
+    "flatten",
+    "narrow",
+    "permute",
+    "reshape",
+    "select",
+    "squeeze",
+    "t",
+    "transpose",
+    "unsqueeze",
+]
+
+
+def _layout(op: str, input: Tensor) -> Layout:
+    return arguments.tensor(op, "input", input)._layout
+
+
+def _inferred(op: str, sizes: Shape, seen: Layout) -> Shape:
+    """`sizes` with its -1 replaced."""
+    if min(sizes, default=0) >= 0 and prod(sizes) == seen.numel:
+        return sizes
+    known = -prod(sizes)
+    if min(sizes, default=0) != -1 or sizes.count(-1) > 1 or known == 0 or seen.numel % known:
+        raise InvalidError(f"{op}: shape {list(sizes)} is invalid for {seen.numel} elements")
+    return tuple(seen.numel // known if size == -1 else size for size in sizes)
+
+
+def _view_strides(seen: Layout, shape: Shape) -> Strides | None:
+    """Strides that visit the same elements in the same order, if there are any."""
+    if seen.contiguous:
+        return affine.row_major(shape)
+    old = [pair for pair in zip(seen.shape, seen.strides, strict=True) if pair[0] != 1]
+    strides, left, step = [], 1, 1
+    # From the innermost dimension on, `left` elements lie `step` apart and are still to be used.
+    for extent in reversed(shape):
+        if left == 1 and extent != 1:
+            left, step = old.pop()
+        while left % extent:
+            outer, outer_step = old.pop()
+            if outer_step != left * step:
+                return None
+            left *= outer
+        strides.append(step)
+        left, step = left // extent, step * extent
+    return tuple(reversed(strides))
+
+
+def _reinterpreted(self: Tensor, dtype: DType) -> Tensor:
+    seen = self._layout
+    old, new, shape, strides = seen.dtype.itemsize, dtype.itemsize, seen.shape, seen.strides
+    if old != new:
+        counts = (*shape[-1:], *strides[:-1], self.storage_offset())
+        if strides[-1:] != (1,) or any(count * old % new for count in counts):
+            raise InvalidError(
+                f"view: {arguments.describe(self)} with strides {list(strides)} cannot be seen as "
+                f"{dtype.name}; its last dimension must be contiguous and hold whole elements"
+            )
+        shape = (*shape[:-1], shape[-1] * old // new)
+        strides = (*(stride * old // new for stride in strides[:-1]), 1)
+    return wrap(
+        self._storage,
+        layout(dtype, shape, strides, seen.device, seen.tracked(False).flags),
+        self._offset,
+    )
+
+
+@viewing
+def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
+    """The same elements in another shape, or with a dtype the same bytes as other elements."""
+    shape += tuple(x for x in (size, dtype) if x is not None)
+    if len(shape) == 1 and isinstance(shape[0], DType):
+        return _reinterpreted(self, shape[0])
+    seen = self._layout
+    wanted = _inferred("view", arguments.spread_integers("view", "shape", shape), seen)
+    strides = _view_strides(seen, wanted)
+    if strides is None:
+        raise InvalidError(
+            f"view: shape {list(wanted)} is not compatible with shape {list(seen.shape)} and "
+            f"strides {list(seen.strides)}; use reshape(), which copies"
+        )
+    return view_of(self, wanted, strides)
+
+
+def reshape(input: Tensor, shape: Any) -> Tensor:
+    """The same elements in another shape: a view if there is one, and otherwise a copy.
+
+    >>> flow.arange(4).reshape(-1, 2)
+    tensor([[0, 1],
+            [2, 3]])
+    """
+    seen = _layout("reshape", input)
+    wanted = _inferred("reshape", arguments.integers("reshape", "shape", shape), seen)
+    fits = seen.contiguous or _view_strides(seen, wanted) is not None
+    return view(input if fits else input.contiguous(), wanted)
+
+
+def _reshape_method(self: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
+    if shape is not None and sizes:
+        raise TypeError("reshape: the shape is given twice")
+    return reshape(self, shape if shape is not None else sizes[0] if len(sizes) == 1 else sizes)
+
+
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    return view(self, arguments.tensor("view_as", "other", other).shape)
+
+
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    return reshape(self, arguments.tensor("reshape_as", "other", other).shape)
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merges the dimensions from `start_dim` to `end_dim`."""
+    shape = _layout("flatten", input).shape
+    first = arguments.dimension("flatten", start_dim, len(shape), "start_dim")
+    last = arguments.dimension("flatten", end_dim, len(shape), "end_dim")
+    if first > last:
+        raise InvalidError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    return reshape(input, (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
+
+
+def _picked(input: Tensor, dims: Any) -> Tensor:
+    shape, strides = input._layout.shape, input._layout.strides
+    return view_of(input, tuple([shape[d] for d in dims]), tuple([strides[d] for d in dims]))
+
+
+@arguments.numpy_names
+@viewing
+def squeeze(input: Tensor, dim: Any = None) -> Tensor:
+    """Drops the dimensions of length 1, or those of them that `dim` names."""
+    shape = _layout("squeeze", input).shape
+    named: Any = range(len(shape))
+    if dim is not None:
+        named = arguments.dimensions(
+            "squeeze", arguments.integers("squeeze", "dim", dim), len(shape)
+        )
+    return _picked(input, [d for d, extent in enumerate(shape) if extent != 1 or d not in named])
+
+
+@arguments.numpy_names
+@viewing
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Adds a dimension of length 1."""
+    seen = _layout("unsqueeze", input)
+    shape, strides = seen.shape, seen.strides
+    at = arguments.dimension("unsqueeze", dim, len(shape) + 1)
+    stride = shape[at] * strides[at] if at < len(shape) else 1
+    return view_of(input, (*shape[:at], 1, *shape[at:]), (*strides[:at], stride, *strides[at:]))
+
+
+@viewing
+def permute(input: Tensor, dims: Any) -> Tensor:
+    """Puts the dimensions in the order `dims`."""
+    rank, given = len(_layout("permute", input).shape), arguments.integers("permute", "dims", dims)
+    if len(given) != rank:
+        raise InvalidError(f"permute: dims {list(given)} must name all {rank} dimensions")
+    return _picked(input, arguments.dimensions("permute", given, rank))
+
+
+def _permute_method(self: Tensor, *order: Any, dims: Any = None) -> Tensor:
+    if dims is not None and order:
+        raise TypeError("permute: dims is given twice")
+    return permute(self, dims if dims is not None else order[0] if len(order) == 1 else order)
+
+
+@viewing
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Swaps two dimensions."""
+    order = list(range(len(_layout("transpose", input).shape)))
+    first = arguments.dimension("transpose", dim0, len(order), "dim0")
+    second = arguments.dimension("transpose", dim1, len(order), "dim1")
+    if order:
+        order[first], order[second] = second, first
+    return _picked(input, order)
+
+
+@viewing
+def _reversed(self: Tensor) -> Tensor:
+    """The dimensions in reverse order."""
+    return view_of(self, self._layout.shape[::-1], self._layout.strides[::-1])
+
+
+def t(input: Tensor) -> Tensor:
+    """The transpose of a tensor of at most two dimensions."""
+    if len(_layout("t", input).shape) > 2:
+        raise InvalidError(f"t: input has more than 2 dimensions: {list(input.shape)}")
+    return _reversed(input)
+
+
+def _matrices_transposed(self: Tensor) -> Tensor:
+    """The last two dimensions swapped."""
+    if self.ndim < 2:
+        raise InvalidError(f"mT: needs at least 2 dimensions, not shape {list(self.shape)}")
+    return transpose(self, -2, -1)
+
+
+@viewing
+def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    """Repeats dimensions of length 1, and adds leading ones, by stride 0. -1 keeps a size."""
+    sizes += () if size is None else (size,)
+    seen, wanted = self._layout, arguments.spread_integers("expand", "size", sizes)
+    added = len(wanted) - len(seen.shape)
+    shape, strides = list(wanted), [0] * len(wanted)
+    fits = added >= 0
+    for dim, (extent, stride) in enumerate(zip(seen.shape, seen.strides, strict=True), added):
+        if fits and wanted[dim] in (-1, extent):
+            shape[dim], strides[dim] = extent, stride
+        elif extent != 1:
+            fits = False
+    if not fits or min(shape, default=0) < 0:
+        raise InvalidError(f"expand: shape {list(seen.shape)} does not expand to {list(wanted)}")
+    return view_of(self, tuple(shape), tuple(strides))
+
+
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    return expand(self, arguments.tensor("expand_as", "other", other).shape)
+
+
+def broadcast_to(input: Tensor, size: Any) -> Tensor:
+    """`input.expand(size)`."""
+    return expand(arguments.tensor("broadcast_to", "input", input), size)
+
+
+def _along(op: str, input: Tensor, dim: int) -> int:
+    if not _layout(op, input).shape:
+        raise PositionError(f"{op}: input is a 0-d tensor")
+    return arguments.dimension(op, dim, input.ndim)
+
+
+@viewing
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """`length` elements along `dim`, from `start` on."""
+    at = _along("narrow", input, dim)
+    shape, strides = input._layout.shape, input._layout.strides
+    first = arguments.integer("narrow", "start", start)
+    count = arguments.integer("narrow", "length", length)
+    if abs(first) > shape[at]:
+        raise IndexError(
+            f"narrow: start {first} is out of range for a dimension of size {shape[at]}"
+        )
+    first += shape[at] * (first < 0)
+    if not 0 <= count <= shape[at] - first:
+        raise InvalidError(
+            f"narrow: length {count} from {first} leaves a dimension of size {shape[at]}"
+        )
+    return view_of(input, (*shape[:at], count, *shape[at + 1 :]), strides, first * strides[at])
+
+
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """The slice at `index` along `dim`."""
+    before = (slice(None),) * _along("select", input, dim)
+    return input[(*before, arguments.integer("select", "index", index))]
+
+
+@viewing
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """The diagonal of two dimensions, `offset` above the main one, as the last dimension."""
+    seen, above = _layout("diagonal", input), arguments.integer("diagonal", "offset", offset)
+    dims = arguments.integers("diagonal", "dim1 and dim2", (dim1, dim2))
+    down, across = arguments.dimensions("diagonal", dims, len(seen.shape))
+    row, column = max(-above, 0), max(above, 0)
+    length = max(min(seen.shape[down] - row, seen.shape[across] - column), 0)
+    others = [d for d in range(len(seen.shape)) if d not in (down, across)]
+    shape = (*(seen.shape[d] for d in others), length)
+    strides = (*(seen.strides[d] for d in others), seen.strides[down] + seen.strides[across])
+    start = row * seen.strides[down] + column * seen.strides[across]
+    return view_of(input, shape, strides, start if length else 0)
+
+
+@viewing_memory
+def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
+    """Any view of the memory of `input` that stays within it."""
+    itemsize, shape = (
+        _layout("as_strided", input).dtype.itemsize,
+        arguments.shape("as_strided", [size]),
+    )
+    strides, own = arguments.integers("as_strided", "stride", stride), input.storage_offset()
+    start = (
+        own
+        if storage_offset is None
+        else arguments.integer("as_strided", "storage_offset", storage_offset)
+    )
+    if len(shape) != len(strides):
+        raise InvalidError(
+            f"as_strided: size {list(shape)} and stride {list(strides)} differ in length"
+        )
+    span, room = affine.span(shape, strides), input._storage.nbytes // itemsize
+    outside = span.start < span.stop and (start + span.start < 0 or start + span.stop > room)
+    if outside or any(abs(step) * itemsize >= 2**62 for step in (*strides, start)):
+        raise InvalidError(
+            f"as_strided: size {list(shape)}, stride {list(strides)} and storage_offset {start} "
+            f"leave a storage of {room} elements"
+        )
+    return view_of(input, shape, strides, start - own)
+
+
+class Methods:
+    view, view_as, reshape, reshape_as = view, view_as, _reshape_method, reshape_as
+    flatten, squeeze, unsqueeze = flatten, squeeze, unsqueeze
+    permute, transpose, t = _permute_method, transpose, t
+    T, mT = attribute(_reversed), attribute(_matrices_transposed)
+    expand, expand_as, broadcast_to = expand, expand_as, broadcast_to
+    narrow, select, diagonal, as_strided = narrow, select, diagonal, as_strided

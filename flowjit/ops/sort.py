@@ -1,0 +1,294 @@
+"""Sorting, and picking by rank. NaN is the greatest value, and ties keep their order."""
+
+from __future__ import annotations
+
+from math import nan
+from typing import Any
+
+from flowjit.core import promotion
+from flowjit.core.composite import (
+    axis,
+    composite,
+    require_choice,
+    require_float,
+    require_rank,
+    require_same_dtype,
+)  # fmt: skip
+from flowjit.core.errors import EmptyDimensionError, InvalidError
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples, register
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.vjp import NO_GRADIENT, jointly
+from flowjit.core.windows import filled
+from flowjit.ir import affine, build
+from flowjit.ir.dtypes import ALL, I64, compute_type
+from flowjit.ir.graph import Value
+from flowjit.ops.index.gather import gather, read_at, with_a_dimension
+from flowjit.ops.reduce.min_max import ValuesAndIndices, picked
+from flowjit.ops.routines import binary_search, rows, sort_select
+
+__all__ = [
+    "argsort", "bucketize", "kthvalue", "median", "msort", "nanmedian", "nanquantile", "quantile",
+    "searchsorted", "sort", "topk",
+]  # fmt: skip
+
+
+def _define_order(input: Value, dim: int, count: int, descending: bool, merging: bool) -> Value:
+    """The first `count` positions. Merging is for a GPU, which counts digits on one thread."""
+    keys, n = sort_select.keys_of(rows.to_last(input, dim), descending), input.shape[dim]
+    if merging and n > sort_select.LONGEST_COMPARED:
+        order = binary_search.merge_order(keys)
+    elif 0 < count <= min(sort_select.MOST_INSERTED, n // 8):
+        order = sort_select.first_few(keys, count)
+    elif 0 < count <= n // 8:
+        order = sort_select.first_many(keys, count)
+    else:
+        order = sort_select.order_of(keys)
+    if order.shape[-1] != count:
+        order = build.reindex(order, (*keys.shape[:-1], count), affine.identity(len(keys.shape)))
+    return rows.from_last(order, dim)
+
+
+def _define_rank(input: Value, ranks: Value, dim: int) -> Value:
+    keys = sort_select.keys_of(rows.to_last(input, dim), descending=False)
+    return rows.from_last(sort_select.at_rank(keys, rows.to_last(ranks, dim)), dim)
+
+
+_order = Op("sort", _define_order, derivative=NO_GRADIENT)
+_at_rank = Op("kthvalue", _define_rank, listed_as="sort", derivative=NO_GRADIENT)
+
+
+def _order_of(x: Tensor, dim: int, descending: bool = False, count: int | None = None) -> Tensor:
+    count = x.shape[dim] if count is None else count
+    return _order.into(None, (dim, count, descending, x.is_cuda), x)
+
+
+def _position_of(x: Tensor, dim: int, ranks: Tensor | int) -> Tensor:
+    if not x.shape[dim]:
+        raise EmptyDimensionError(f"dim {dim} of shape {list(x.shape)} holds no element")
+    if not isinstance(ranks, Tensor):
+        ranks = x.new_full((*x.shape[:dim], 1, *x.shape[dim + 1 :]), ranks, dtype=int)
+    if x.is_cuda or x.shape[dim] <= sort_select.LONGEST_COMPARED:
+        return read_at(_order_of(x, dim), ranks, dim, trusted=True)
+    return _at_rank.into(None, (dim,), x, ranks)
+
+
+def _sort_examples(f: Any, t: Samples) -> list[Any]:
+    long = sort_select.LONGEST_COMPARED + 3
+    lines = [(t(2, 37), 1), (t(37, 2), 0), (t(long), 0), (t(long, 2), 0)]
+    merged = [_order.run((0, long, False, True), t(long))]
+    few = [topk(x, 2, dim) for x, dim in lines]
+    many = sort_select.MOST_INSERTED + 1
+    few += [topk(x, many, 0) for x in (t(8 * many), t(8 * many, 2))]
+    return [f(*line) for line in lines] + merged + few + [kthvalue(x, 3, dim) for x, dim in lines]
+
+
+@register(ALL, _sort_examples)
+@composite
+def sort(
+    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
+) -> ValuesAndIndices:
+    """The elements in order along `dim`, and where they were. It is always stable.
+
+    >>> flow.tensor([30, 10, 20]).sort().indices
+    tensor([1, 2, 0])
+    """
+    return picked(input, dim, lambda x, at: _order_of(x, at, descending))
+
+
+@composite
+def argsort(
+    input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False
+) -> Tensor:
+    """The indices of `sort`."""
+    return _order_of(with_a_dimension(input), axis(input, dim), descending).view(input.shape)
+
+
+@composite
+def msort(input: Tensor) -> Tensor:
+    """The values of `sort` along the first dimension."""
+    return sort(input, 0).values
+
+
+def _check_count(input: Tensor, k: int, dim: int, least: int) -> None:
+    extent = with_a_dimension(input).shape[axis(input, dim)]
+    if not least <= k <= extent:
+        error = InvalidError if extent or not least else EmptyDimensionError
+        raise error(f"k must be from {least} to the {extent} elements of dim {dim}, not {k}")
+
+
+@composite
+def topk(
+    input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> ValuesAndIndices:
+    """The `k` greatest or least elements along `dim`, always in order, and their positions.
+
+    >>> flow.tensor([30, 10, 20]).topk(2).values
+    tensor([30, 20])
+    """
+    _check_count(input, k, dim, 0)
+    return picked(input, dim, lambda x, at: _order_of(x, at, largest, k if input.ndim else 1))
+
+
+@composite
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The `k`th least element along `dim`, counted from 1, and its position."""
+    _check_count(input, k, dim, 1)
+    return picked(input, dim, lambda x, at: _position_of(x, at, k - 1), keepdim)
+
+
+def _median(input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
+    def find(x: Tensor, at: int) -> Tensor:
+        if not x.is_floating_point():
+            return _position_of(x, at, (x.shape[at] - 1) // 2)
+        numbers = x.shape[at] - x.isnan().sum(at, keepdim=True)
+        middle = (numbers - 1).clamp(min=0) >> 1
+        return _position_of(
+            x, at, middle if skips_nan else middle.where(numbers == x.shape[at], numbers)
+        )
+
+    if dim is not None:
+        return picked(input, dim, find, keepdim)
+    if not input.numel():
+        require_float("an input without elements", input)
+        return input.sum() + nan
+    found = picked(input.detach().reshape(-1), 0, find, keepdim=False).values
+    if not input.requires_grad:
+        return found
+    tied = (input == found) | (input.isnan() & found.isnan())
+
+    def shared(grads: Any) -> list[Tensor]:
+        return [(grads[0] / tied.sum()).where(tied, 0)]
+
+    return jointly("median", lambda: [found.clone()], [input], shared, keeps=False)[0]
+
+
+@composite
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower middle element; or those along `dim`, and their positions. Any NaN gives NaN."""
+    return _median(input, dim, keepdim, skips_nan=False)
+
+
+@composite
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """`median` of the elements that are not NaN."""
+    return _median(input, dim, keepdim, skips_nan=True)
+
+
+def _quantile(
+    input: Tensor, q: Operand, dim: int | None, keepdim: bool, how: str, skips_nan: bool
+) -> Tensor:
+    require_float("input", input)
+    require_choice("interpolation", how, "linear", "lower", "higher", "midpoint", "nearest")
+    if not input.numel():
+        raise InvalidError(f"input of shape {list(input.shape)} holds no element")
+    shares = q if isinstance(q, Tensor) else filled(input, (), q)
+    require_same_dtype(input=input, q=shares)
+    require_rank("q", shares, 0, 1)
+    if not (((q >= 0) & (q <= 1)).all() if isinstance(q, Tensor) else 0 <= q <= 1):
+        raise InvalidError(f"q must be from 0 to 1, but is {shares.tolist()}")
+    dims = range(input.ndim) if dim is None else [axis(input, dim)]
+    lines = input.reshape(-1) if dim is None else with_a_dimension(input).movedim(dim, -1)
+    ordered, last = sort(lines).values, lines.shape[-1] - 1
+    missing = lines.isnan().sum(-1, keepdim=True)
+    # Beyond 2^24, float32 cannot tell neighbouring ranks apart.
+    ranks = (shares.double() if last >= 2**24 else shares).reshape(-1) * (last - missing).clamp(
+        min=0
+    )
+    ranks = ranks if skips_nan else ranks.masked_fill(missing > 0, last)
+    if how in ("lower", "higher", "nearest"):
+        ranks = (
+            ranks.floor() if how == "lower" else ranks.ceil() if how == "higher" else ranks.round()
+        )
+    low, high = (gather(ordered, -1, x.long().clamp(max=last)) for x in (ranks, ranks.ceil()))
+    if how in ("linear", "midpoint"):
+        low = low.lerp(high, ranks.frac().to(low.dtype) if how == "linear" else 0.5)
+    shape = [1 if d in dims else n for d, n in enumerate(input.shape) if keepdim or d not in dims]
+    return low.movedim(-1, 0).reshape([*shares.shape, *shape])
+
+
+@composite
+def quantile(
+    input: Tensor,
+    q: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """The value below which the share `q` of the elements lies. Several `q` add a first dim."""
+    return _quantile(input, q, dim, keepdim, interpolation, skips_nan=False)
+
+
+@composite
+def nanquantile(
+    input: Tensor,
+    q: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """`quantile` of the elements that are not NaN."""
+    return _quantile(input, q, dim, keepdim, interpolation, skips_nan=True)
+
+
+def _define_search(table: Value, values: Value, right: bool) -> Value:
+    dtype = promotion.common_dtype(table, values)
+    table, values = (
+        promotion.convert(promotion.convert(x, dtype), compute_type(dtype)) for x in (table, values)
+    )
+    return binary_search.search_rows(table, values, right)
+
+
+_search = Op("searchsorted", _define_search, derivative=NO_GRADIENT)
+
+
+def _search_examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(n), values) for n in (0, 37) for values in (t(5, 9), t())]
+
+
+@register(ALL, _search_examples)
+@composite
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Operand,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Where each value belongs in its row of `sorted_sequence`: before equal ones, or `right`."""
+    require_choice("side", side, None, "right", *["left"] * (not right))
+    require_rank("sorted_sequence", sorted_sequence, 1)
+    shape, given = sorted_sequence.shape, input.shape if isinstance(input, Tensor) else ()
+    if len(shape) > 1 and (len(given), given[:-1]) != (len(shape), shape[:-1]):
+        raise InvalidError(
+            f"sorted_sequence of shape {list(shape)} has no row for each of input, {list(given)}"
+        )
+    if sorter is not None:
+        if sorter.shape != shape:
+            raise InvalidError(f"sorter must have shape {list(shape)}, not {list(sorter.shape)}")
+        sorted_sequence = gather(sorted_sequence, -1, sorter)
+    if not isinstance(input, Tensor):
+        wide = sorted_sequence.new_full((), input, dtype=type(input))
+        input = (
+            wide if wide.dtype is I64 else wide.to(promotion.result_type(sorted_sequence, input))
+        )
+    found = _search.into(None, (right or side == "right",), sorted_sequence, input)
+    return found.int() if out_int32 else found
+
+
+@composite
+def bucketize(
+    input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    """`searchsorted` in one vector of `boundaries`."""
+    require_rank("boundaries", boundaries, 1, 1)
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+class Methods:
+    sort, argsort, msort, topk, kthvalue = sort, argsort, msort, topk, kthvalue
+    median, nanmedian, quantile, nanquantile = median, nanmedian, quantile, nanquantile

@@ -1,0 +1,194 @@
+"""Distinct values, their counts, and the positions of nonzero ones.
+
+Most of these have a size that depends on the values, so they wait for them.
+"""
+
+from __future__ import annotations
+
+from math import isfinite
+from typing import Any
+
+from flowjit.core import arguments, promotion
+from flowjit.core.composite import Ints, checked, composite, require_float, require_rank
+from flowjit.core.errors import EmptyDimensionError, InvalidError
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.windows import filled
+from flowjit.ir import affine
+from flowjit.ir.dtypes import F32, HALVES, I64, INTEGERS
+from flowjit.ops.creation import arange
+from flowjit.ops.index.advanced import offsets_under
+from flowjit.ops.index.gather import read_at, with_a_dimension, write_at
+from flowjit.ops.reduce.min_max import ValuesAndIndices, picked
+from flowjit.ops.shape.cat_split import cat, stack
+from flowjit.ops.sort import searchsorted
+
+__all__ = [
+    "argwhere", "bincount", "histc", "isin", "mode", "nonzero", "unique", "unique_consecutive",
+    "unravel_index",
+]  # fmt: skip
+
+
+def _coordinates(input: Tensor) -> tuple[Tensor, ...]:
+    mask = with_a_dimension(input.bool())
+    dims = range(mask.ndim)
+    return tuple(offsets_under(mask, tuple(int(d == dim) for d in dims)) for dim in dims)
+
+
+@composite
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The index of each nonzero element: a row each, or a vector for each dimension."""
+    found = _coordinates(input)
+    if as_tuple:
+        return found
+    return stack(found, 1) if input.ndim > 1 else found[0].unsqueeze(1)[:, : input.ndim]
+
+
+@composite
+def argwhere(input: Tensor) -> Tensor:
+    """`nonzero`."""
+    found: Tensor = nonzero(input)
+    return found
+
+
+@checked
+def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
+    """The index in `shape` of each position in its flattened form."""
+    if indices.dtype not in INTEGERS or min(shape, default=1) < 1:
+        raise InvalidError(f"{indices.dtype.name} indices do not suit the shape {list(shape)}")
+    steps = affine.row_major(shape)
+    return tuple(indices.long() // step % n for step, n in zip(steps, shape, strict=True))
+
+
+def _starts(lines: Tensor) -> Tensor:
+    """Whether each element or row differs from the one before it."""
+    starts = lines.new_ones(len(lines), dtype=bool)
+    differs = lines[1:] != lines[:-1]
+    starts[1:] = differs if lines.ndim == 1 else differs.flatten(1).any(1)
+    return starts
+
+
+def _lexical_order(lines: Tensor) -> Tensor:
+    if lines.ndim == 1:
+        return lines.argsort()
+    order = arange(len(lines), device=lines.device)
+    for column in lines.flatten(1).unbind(1)[::-1]:
+        order = order[column[order].argsort()]
+    return order
+
+
+def _distinct(input: Tensor, inverse: bool, counts: bool, dim: int | None, sorts: bool) -> Any:
+    if dim is not None:
+        require_rank("input, with a dim,", input, 1)
+    lines = input.detach().reshape(-1) if dim is None else input.detach().movedim(dim, 0)
+    if sorts:
+        order = _lexical_order(lines)
+        lines = read_at(lines, order, 0, trusted=True)
+    starts = _starts(lines)
+    (firsts,) = _coordinates(starts)
+    values = read_at(lines, firsts, 0, trusted=True)
+    results = [values if dim is None else values.movedim(0, dim).contiguous()]
+    if inverse:
+        groups = starts.cumsum(0) - 1
+        groups = write_at(groups.clone(), order, groups, 0) if sorts else groups
+        results.append(groups.view(input.shape) if dim is None else groups)
+    if counts:
+        results.append(cat([firsts, filled(firsts, (1,), len(lines))]).diff())
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+@checked
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct elements, or slices along `dim`, always in order. No NaN equals another."""
+    return _distinct(input, return_inverse, return_counts, dim, sorts=True)
+
+
+@checked
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """The first of each run of equal elements, or of equal slices along `dim`."""
+    return _distinct(input, return_inverse, return_counts, dim, sorts=False)
+
+
+def _commonest(x: Tensor, dim: int) -> Tensor:
+    if not x.shape[dim]:
+        raise EmptyDimensionError(f"dim {dim} of shape {list(x.shape)} holds no element")
+    ordered, order = x.detach().movedim(dim, -1).sort()
+    # The count of equal elements so far is greatest at the end of the first longest run.
+    own = arange(ordered.shape[-1], device=x.device)
+    before = (own - searchsorted(ordered, ordered)).clamp(min=0)
+    return order.gather(-1, before.argmax(-1, True)).movedim(-1, dim)
+
+
+@composite
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The least of the commonest values along `dim`, and its last position."""
+    return picked(input, dim, _commonest, keepdim)
+
+
+@composite
+def isin(
+    elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    """Whether each of `elements` is one of `test_elements`."""
+    if not isinstance(test_elements, Tensor):
+        found = arguments.tensor("isin", "elements", elements) == test_elements
+    elif not isinstance(elements, Tensor):
+        found = (test_elements == elements).any()
+    elif not test_elements.numel():
+        found = elements.new_zeros(elements.shape, dtype=bool)
+    else:
+        table = test_elements.detach().reshape(-1).sort().values
+        found = table.take(searchsorted(table, elements).clamp(max=len(table) - 1)) == elements
+    return ~found if invert else found
+
+
+@checked
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2 and so on occurs; or the sum of its `weights`."""
+    require_rank("input", input, 1, 1)
+    if weights is not None and weights.shape != input.shape:
+        raise InvalidError(
+            f"weights must have shape {list(input.shape)}, not {list(weights.shape)}"
+        )
+    if minlength < 0:
+        raise InvalidError(f"minlength must not be negative, but is {minlength}")
+    if not len(input):
+        return input.new_zeros(minlength, dtype=I64)
+    promotion.require_dtype("bincount", input.dtype, INTEGERS)
+    if (least := int(input.amin())) < 0:
+        raise InvalidError(f"input must not be negative, but holds {least}")
+    added = 1 if weights is None else weights if weights.dtype is F32 else weights.double()
+    length = max(int(input.amax()) + 1, minlength)
+    counts = input.new_zeros(length, dtype=added.dtype if isinstance(added, Tensor) else I64)
+    return write_at(counts, input, added, 0, accumulate=True, trusted=True)
+
+
+@composite
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """The count in each of `bins` equal parts of a range, by default that of `input`."""
+    require_float("input", input)
+    flat, low, high = input.detach().reshape(-1), min, max
+    if low == high and len(flat):
+        low, high = float(flat.amin()), float(flat.amax())
+    low, high = (low - 1, high + 1) if low == high else (low, high)
+    if bins < 1 or not (low < high and isfinite(high - low)):
+        raise InvalidError(f"the range from {low} to {high} cannot be cut into {bins} bins")
+    if flat.dtype in HALVES or (high - low) * bins > arguments.LARGEST_FINITE[flat.dtype]:
+        scaled = (flat.double() - low) / ((high - low) / bins)
+    else:
+        scaled = (flat - low) * bins / (high - low)  # PyTorch's roundings decide at the edges.
+    places = scaled.long().clamp(max=bins - 1)
+    places = places.where((flat >= low) & (flat <= high), bins)
+    return write_at(filled(places, (bins + 1,), 0), places, 1, 0, True)[:bins].to(input.dtype)
+
+
+class Methods:
+    nonzero, argwhere, bincount, histc, mode = nonzero, argwhere, bincount, histc, mode
+    unique, unique_consecutive = unique, unique_consecutive

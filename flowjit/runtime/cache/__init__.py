@@ -1,0 +1,1 @@
+"""The kernel cache: its keys, its files, lookup and eviction."""

@@ -1,0 +1,92 @@
+"""Keeps the cache under its size limit, and rids it of what nothing can use."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from flowjit.runtime import settings
+from flowjit.runtime.cache import keys, store
+from flowjit.runtime.cache.store import Entry
+
+# A file that is still partial after so long has lost its writer.
+_ABANDONED_SECONDS = 3600
+# Trimming goes this far below the limit, so that it is not needed again at once.
+_LOW_WATER = 0.9
+
+
+def is_current(entry: Entry) -> bool:
+    return entry.toolchain == keys.toolchain(entry.target.startswith("cuda"))
+
+
+def _inspected(path: Path) -> Entry:
+    """To look at an entry is not to use it."""
+    before = path.stat()
+    entry = store.read_file(path)
+    with suppress(OSError):
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    return entry
+
+
+def survey() -> tuple[dict[Path, Entry], dict[Path, Exception]]:
+    """The sound entries, and what is wrong with each of the others."""
+    entries: dict[Path, Entry] = {}
+    faults: dict[Path, Exception] = {}
+    for path in store.own_files(".kernel"):
+        try:
+            entries[path] = _inspected(path)
+        except FileNotFoundError:
+            continue
+        except (OSError, store.DamagedEntryError) as error:
+            faults[path] = error
+    return entries, faults
+
+
+def _by_last_use() -> list[tuple[float, int, Path]]:
+    """With each file's size. Another process may be deleting them meanwhile."""
+    found = []
+    for path in store.own_files():
+        with suppress(FileNotFoundError):
+            about = path.stat()
+            found.append((max(about.st_atime, about.st_mtime), about.st_size, path))
+    return sorted(found)
+
+
+def size() -> int:
+    return sum(length for _, length, _ in _by_last_use())
+
+
+def trim(limit: int) -> None:
+    """Deletes the files that were used longest ago, if the cache has more bytes than `limit`."""
+    files = [found for found in _by_last_use() if found[2].suffix != ".level"]
+    total, now = sum(length for _, length, _ in files), time.time()
+    excess = total - _LOW_WATER * limit if total > limit else 0
+    for used, length, path in files:
+        abandoned = now - used > _ABANDONED_SECONDS
+        if abandoned if path.suffix == ".partial" else excess > 0:
+            path.unlink(missing_ok=True)
+            excess -= length
+
+
+def check_room(added: int = 0) -> None:
+    """Kernels that were put there on purpose must fit, or the next compile would trim them."""
+    if (total := size() + added) > (limit := settings.cache_limit()):
+        raise RuntimeError(
+            f"the cache needs {total / 1e6:.1f} MB for this, and its limit is {limit // 10**6} MB; "
+            "raise FLOWJIT_CACHE_LIMIT_MB, or run `flowjit cache prune`"
+        )
+
+
+def prune(limit: int) -> None:
+    """Also deletes what is damaged or from another toolchain, and aliases to nothing."""
+    store.check_trust()
+    entries, faults = survey()
+    stale = [path for path, entry in entries.items() if not is_current(entry)]
+    damaged = [path for path, error in faults.items() if isinstance(error, store.DamagedEntryError)]
+    for path in [*stale, *damaged]:
+        path.unlink(missing_ok=True)
+    trim(limit)
+    for path in store.own_files(".alias"):
+        key = store.key_for(path.stem)
+        if os.access(path, os.R_OK) and not (key and store.entry_path(key).exists()):
+            path.unlink(missing_ok=True)

@@ -1,0 +1,155 @@
+"""Finds the machine code of a variant: in this process, else in the cache, else by compiling it."""
+
+import logging  # noqa: F401  (Numba needs its lock, so our hook for forks must run before its own.)
+import os
+import sys
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from typing import Literal, NamedTuple, TypeVar
+
+from flowjit.lowering.numba.emit import emit
+from flowjit.lowering.schedule import KernelVariant
+from flowjit.lowering.target import Target, find_target, lacking
+from flowjit.runtime import objects, settings
+from flowjit.runtime.cache import eviction, keys, store
+from flowjit.runtime.cache.store import Entry
+from flowjit.runtime.interrupts import interrupts_deferred
+
+T = TypeVar("T")
+
+# Measuring the cache takes about as long as compiling a kernel, at 3,000 entries.
+_WRITES_BETWEEN_TRIMS = 128
+
+# Held while a plan is made, since neither Numba nor the loader may be entered twice.
+lock = threading.RLock()
+_held_over_a_fork: list[Callable[[], object]] = []
+
+
+@interrupts_deferred()
+def _before_fork() -> None:
+    """A child could never take a lock that another thread held, such as the user's own Numba's."""
+    lock.acquire()
+    if numba := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
+        numba.acquire()
+        _held_over_a_fork.append(numba.release)
+
+
+def _after_fork() -> None:
+    while _held_over_a_fork:
+        _held_over_a_fork.pop()()
+    lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+# Entries "compiled", "loaded" and "unkept", "variants" in use, and "launches" on GPUs.
+counts: Counter[str] = Counter()
+_by_variant: dict[KernelVariant, int] = {}
+_by_key: dict[str, int] = {}
+
+
+class Need(NamedTuple):
+    """Who wants a kernel: the op, and the arguments with which `precompile` would make it."""
+
+    op: str
+    precompile: str
+    # How far to go for it. Searching takes the kernel's source, and so some milliseconds.
+    effort: Literal["index", "search", "compile"] = "compile"
+
+
+class NotCompiledError(RuntimeError):
+    """The cache lacks a kernel that may not be compiled."""
+
+
+def best_of(need: Need, make: Callable[[Target, Need], T]) -> T:
+    """Tries this processor's code in the cache, then each shipped level's, and then compiles."""
+    own = settings.cpu_target()
+    levels = [] if settings.is_target_forced() else _runnable_levels()
+    for target in [own, *levels] if levels else []:
+        with suppress(NotCompiledError):
+            return make(target, need._replace(effort="index" if target is own else "search"))
+    return make(own, need)
+
+
+@cache
+def _runnable_levels() -> list[Target]:
+    return [target for target in map(find_target, store.shipped_levels()) if not lacking(target)]
+
+
+def _refusal(key: str, target: Target, need: Need) -> NotCompiledError:
+    if not (target.is_gpu or settings.is_target_forced()) and _runnable_levels():
+        target = _runnable_levels()[0]
+    folder, forced = settings.cache_directory(), f" --target {target.name}" * (target.name != "cpu")
+    reason = (
+        "lacks a kernel that this call needs; `flowjit cache info` shows what it has. "
+        f"Run: flowjit precompile {need.precompile}{forced}"
+    )
+    try:
+        store.check_trust()
+        store.read_file(store.entry_path(key))
+    except PermissionError as error:
+        reason = f"cannot be used: {error.strerror}"
+    except (OSError, store.DamagedEntryError):
+        pass
+    return NotCompiledError(f"{need.op}: FLOWJIT_NO_COMPILE is set, and {folder} {reason}")
+
+
+def _keep(entry: Entry, limit: int) -> None:
+    """A program can go on without the cache, only more slowly the next time."""
+    try:
+        if counts["compiled"] % _WRITES_BETWEEN_TRIMS == 1:
+            with suppress(OSError):  # Files of others may be in the way, but not of this entry.
+                eviction.trim(limit)
+        store.write(entry)
+    except OSError as error:
+        counts["unkept"] += 1
+        if counts["unkept"] == 1:
+            place = settings.cache_directory()
+            warnings.warn(f"flowjit cannot keep kernels in {place}: {error.strerror}", stacklevel=2)
+
+
+def fetch(key: str, target: Target, need: Need, build: Callable[[], bytes]) -> Entry:
+    """The entry for `key`, which `build` makes if the cache has no sound one."""
+    if (entry := store.read(key)) is not None:
+        counts["loaded"] += 1
+        return entry
+    if need.effort != "compile":
+        raise NotCompiledError
+    if not settings.may_compile():
+        raise _refusal(key, target, need)
+    limit = settings.cache_limit()
+    with interrupts_deferred():  # Numba does not recover from half an import.
+        entry = Entry(key, need.op, target.name, keys.toolchain(target.is_gpu), build())
+        counts["compiled"] += 1
+        _keep(entry, limit)
+    return entry
+
+
+def entry_for(variant: KernelVariant, need: Need) -> Entry:
+    alias = keys.alias(variant.describe(), variant.target)
+    if (entry := store.read_alias(alias)) is not None:
+        counts["loaded"] += 1
+        return entry
+    if need.effort == "index":
+        raise NotCompiledError
+    source = emit(variant.loops())
+    key = keys.key(source, variant.target)
+    build = partial(objects.compile_kernel, source, keys.symbol(key), variant.target)
+    entry = fetch(key, variant.target, need, build)
+    store.write_alias(alias, key)
+    return entry
+
+
+def address_of(variant: KernelVariant, need: Need) -> int:
+    if variant not in _by_variant:
+        entry = entry_for(variant, need)
+        if entry.key not in _by_key:
+            objects.load(entry.code)
+            _by_key[entry.key] = objects.address_of(keys.symbol(entry.key))
+        _by_variant[variant] = _by_key[entry.key]
+        counts["variants"] += 1
+    return _by_variant[variant]

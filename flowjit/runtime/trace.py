@@ -1,0 +1,71 @@
+"""Python's side of `flowjit.runtime.native.trace`: making notes, and reading a key."""
+
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from flowjit.runtime import machine
+from flowjit.runtime.array import Array, Layout
+from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.hazards import Hazard
+from flowjit.runtime.native import abi
+from flowjit.runtime.plan import Encoded, Plan
+from flowjit.runtime.storage import Pending
+
+NEED = Need("compile", "copy")
+_NEVER = (1, 0, 0)
+
+
+def make_note(
+    step: object,
+    device: str,
+    operands: Sequence[Layout | type],
+    results: Sequence[Layout],
+    target: int | None,
+    hazards: Mapping[int, Hazard],
+    result_type: type[Array],
+    otherwise: Plan | None,
+) -> Plan:
+    """A native function that puts `step` on a tape. `hazards` are by the operand that is read."""
+    words = [0] * abi.NOTE_HEADER
+    words[abi.STEP], words[abi.PLACE] = id(step), hash(device)
+    words[abi.OPERANDS], words[abi.RESULTS] = len(operands), len(results)
+    words[abi.TARGET], words[abi.OTHERWISE] = -1 if target is None else target, id(otherwise)
+    words[abi.ARRAY_TYPE], words[abi.PENDING_TYPE] = id(result_type), id(Pending)
+    words[abi.ON_CPU] = device == "cpu"
+    for k, kind in enumerate(operands):
+        number = abi.AN_INT if kind is int else abi.ANY_NUMBER
+        words.append(id(kind.dtype) if isinstance(kind, Layout) else number)
+        words += hazards[k][2:] if k in hazards else _NEVER
+    for result in results:
+        words += result.numel * result.dtype.itemsize, id(result), id(result.dtype)
+        words[abi.RESULT_BYTES] += min(result.numel * result.dtype.itemsize, abi.MOST_WEIGHED)
+    encoded = Encoded(array("q", words))
+    encoded.kept = step, results, otherwise
+    return machine.get(NEED).noter(encoded)
+
+
+def make_scene(tape_address: int, *objects: object) -> Encoded:
+    """`objects` are as in `abi`, from the record on."""
+    words = [tape_address, tuple.__basicsize__, *map(id, (True, None, Exception, *objects))]
+    encoded = Encoded(array("q", words))
+    encoded.kept = objects
+    return encoded
+
+
+class Step(NamedTuple):
+    position: int  # Of its object. Its results follow.
+    operands: list[tuple[int, int]]  # Each one's position, and its offset in bytes from that value.
+
+
+def live_results(key: bytes) -> list[int]:
+    words = array("q", key)
+    return words[words[-1] : -1].tolist()
+
+
+def steps_in(key: bytes, operand_counts: Mapping[int, int]) -> Iterator[Step]:
+    """`operand_counts` are by the position of a step's object."""
+    words = array("q", key)
+    pairs = zip(words[: words[-1] : 2], words[1 : words[-1] : 2], strict=True)
+    for _, position in pairs:
+        yield Step(position, [next(pairs) for _ in range(operand_counts[position])])
