@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import track
 
 import flowjit
-from flowjit.compiler.fake_mode import Mime, stand_in
+from flowjit.compiler.fake_mode import FakeMode, stand_in
 from flowjit.core.modes import intercepting
 from flowjit.core.registry import LIBRARY_CALLS, OPS
 from flowjit.core.tensor import Tensor
@@ -154,7 +154,7 @@ def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None)
         is_method = list(signature(function).parameters)[:1] == ["self"]
         if is_method and not (positional and isinstance(positional[0], Tensor)):
             raise click.UsageError(f"The first argument of {op} must be a tensor.")
-        mime = Mime()
+        mime = FakeMode()
         with intercepting(mime):
             function(*positional, **named)
         text = dump.render(mime.instances, stage, _target(target))

@@ -9,7 +9,7 @@ import mmap
 import struct
 from functools import lru_cache
 
-from flowjit.core.modes import diverted, timers
+from flowjit.core.modes import active_modes, timers
 from flowjit.ir.kernel import Passed
 from flowjit.runtime import settings
 from flowjit.runtime.cache import lookup
@@ -89,5 +89,5 @@ class Guard:
 
 def install(shortfall=0):
     timers.append(guard := Guard(shortfall))
-    diverted.add(guard)
+    active_modes.add(guard)
     return guard

@@ -8,9 +8,9 @@ from math import prod
 import numpy as np
 
 import flowjit as flow
-from flowjit.compiler.fake_mode import Performance
-from flowjit.compiler.trace_cache import Fused
-from flowjit.core.modes import diverted, intercepting, timers
+from flowjit.compiler.fake_mode import LoggingMode
+from flowjit.compiler.trace_cache import CompiledTrace
+from flowjit.core.modes import active_modes, intercepting, timers
 from flowjit.core.tensor import allocated
 from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.kernel import run_program
@@ -45,9 +45,9 @@ def _interpret(program, operands, results):
     return run_program(program, windows, operands)
 
 
-class _Interpreting(Performance):
+class _Interpreting(LoggingMode):
     def run(self, work, operands):
-        if not isinstance(work, Fused):
+        if not isinstance(work, CompiledTrace):
             return work.execute(operands)
         results = [self.allocate(x, "test") for x in work.outputs]
         assert _interpret(work.program(), operands, results) == 0
@@ -115,9 +115,9 @@ class _Interpreter:
 def interpreting():
     """Inside, ops are interpreted. Routines, such as sorts, and large kernels are compiled."""
     timers.append(interpreter := _Interpreter())
-    diverted.add(interpreter)
+    active_modes.add(interpreter)
     try:
         yield
     finally:
         timers.remove(interpreter)
-        diverted.discard(interpreter)
+        active_modes.discard(interpreter)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from flowjit.core import arguments, autograd_graph
-from flowjit.core.autograd_graph import Edge, Gradients, Node, Saved, Seal, is_tracked
+from flowjit.core.autograd_graph import AliasGuard, Edge, Gradients, Node, SavedTensor, is_tracked
 from flowjit.core.grad_mode import mode, no_grad
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.runtime.array import layout
@@ -150,11 +150,12 @@ class Function:
                 )
                 others = [*args, *outputs[:place], *outputs[place + 1 :]]
                 if _shares_memory(output, others):
-                    outputs[place]._seal = Seal(cls.__name__, output._storage.version)
+                    outputs[place]._seal = AliasGuard(cls.__name__, output._storage.version)
                 if not _among(output, args):
                     numbers.setdefault(id(output), number)
         node.saved = {
-            k: x if x is None else Saved(x, numbers.get(id(x))) for k, x in enumerate(ctx._to_save)
+            k: x if x is None else SavedTensor(x, numbers.get(id(x)))
+            for k, x in enumerate(ctx._to_save)
         }
         ctx._to_save = ctx._dirty = ctx._constant = ()
 

@@ -12,9 +12,9 @@ from threading import get_ident
 from typing import Any, TypeVar, cast, overload
 
 from flowjit.compiler import foreign
-from flowjit.compiler.tracer import Record, all_records
+from flowjit.compiler.tracer import Tracer, all_records
 from flowjit.core import arguments
-from flowjit.core.modes import diverted, records
+from flowjit.core.modes import active_modes, records
 from flowjit.core.stepping import around_each_step
 from flowjit.runtime.native.abi import FLUSHERS, TAPE
 from flowjit.runtime.plan import Plan
@@ -32,14 +32,14 @@ _own = _Own()
 def _call_in_general(function: Callable[..., Any], args: Any, kwargs: Any, *rest: Any) -> Any:
     if get_ident() in records:
         return function(*args, **kwargs)
-    call = _own.call = _own.call or Record(if_busy=None).call
+    call = _own.call = _own.call or Tracer(if_busy=None).call
     return call(function, args, kwargs, *rest)
 
 
 def _first_call(*given: Any) -> Any:
     """From now on native code takes each call, and has a spare record for when none is open."""
     global _call
-    _call = Record(if_busy=_call_in_general).call
+    _call = Tracer(if_busy=_call_in_general).call
     return _call(*given)
 
 
@@ -120,7 +120,7 @@ def _forget_other_threads() -> None:
             record.lock._at_fork_reinit()  # type: ignore[attr-defined]
             record.words[FLUSHERS] = 0
         if record is not own:
-            diverted.discard(record)
+            active_modes.discard(record)
             record.state[TAPE] = 0
     for thread in records.keys() - {get_ident()}:
         records.pop(thread).flush()

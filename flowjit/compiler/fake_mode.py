@@ -6,15 +6,15 @@ import numpy as np
 
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.snapshot import Snapshot
-from flowjit.compiler.trace_cache import Fused
+from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core import host, transfer
 from flowjit.core import tensor as tensors
-from flowjit.core.executable import Launchable
+from flowjit.core.executable import Executable
 from flowjit.core.modes import intercepting
 from flowjit.core.tensor import Operand, Tensor, allocated, no_memory
 from flowjit.ir import dtypes
 from flowjit.runtime.array import READ_ONLY, TRACKED, Layout
-from flowjit.runtime.storage import ForeignStorage, Pending, Storage
+from flowjit.runtime.storage import ForeignStorage, LazyStorage, Storage
 
 
 def stand_in(like: Layout) -> Tensor:
@@ -29,20 +29,20 @@ def _memory(tensor: Tensor) -> Storage:
     return storage
 
 
-def _mimed(instance: Launchable, operands: tuple[Operand, ...]) -> Any:
+def _mimed(instance: Executable, operands: tuple[Operand, ...]) -> Any:
     results = tuple(map(stand_in, instance.outputs))
     if not results:
         return operands[instance.written[0] if instance.written else 0]
     return results if len(results) > 1 else results[0]
 
 
-class Performance:
+class LoggingMode:
     """Notes each op, and runs it."""
 
     def __init__(self) -> None:
-        self.instances: list[Launchable] = []
+        self.instances: list[Executable] = []
 
-    def run(self, instance: Launchable, operands: tuple[Operand, ...]) -> Any:
+    def run(self, instance: Executable, operands: tuple[Operand, ...]) -> Any:
         self.instances.append(instance)
         return instance.execute(operands)
 
@@ -58,10 +58,10 @@ class Performance:
             return transfer.settled(tensor)
 
 
-class Mime(Performance):
+class FakeMode(LoggingMode):
     """Notes each op and runs none. Python finds ones in any tensor that it reads."""
 
-    def run(self, instance: Launchable, operands: tuple[Operand, ...]) -> Any:
+    def run(self, instance: Executable, operands: tuple[Operand, ...]) -> Any:
         self.instances.append(instance)
         return _mimed(instance, operands)
 
@@ -73,7 +73,7 @@ class Mime(Performance):
         return host.share_array("dump", np.broadcast_to(one, tensor.shape))
 
 
-class Undoable(Performance):
+class Undoable(LoggingMode):
     """Runs each op, and keeps what the memory from before held, until `finish` puts it back."""
 
     def __init__(self, journal: Journal) -> None:
@@ -103,7 +103,7 @@ class Undoable(Performance):
                 self.journal.leave_alone(tensor._storage)
         return result
 
-    def run(self, instance: Launchable, operands: tuple[Any, ...]) -> Any:
+    def run(self, instance: Executable, operands: tuple[Any, ...]) -> Any:
         for tensor in instance.written_tensors(operands):
             self.save(tensor)
             self.journal.remember_version(tensor._storage)
@@ -125,7 +125,7 @@ class ValuesNeeded(BaseException):
     """The function reads a tensor's values. No `except Exception` of its own may stop this."""
 
 
-class Rehearsal(Undoable):
+class ConstantFoldingMode(Undoable):
     """Runs only the ops that depend on no stand-in and change no tensor from before.
 
     So a constant that the function builds and keeps has its values.
@@ -133,7 +133,7 @@ class Rehearsal(Undoable):
 
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal)
-        self.made: dict[int, Pending] = {}  # By the `id` of the storage that has the memory.
+        self.made: dict[int, LazyStorage] = {}  # By the `id` of the storage that has the memory.
         self.stale: dict[int, Storage] = {}  # What a skipped op would have written to.
 
     def _is_real(self, tensor: Tensor) -> bool:
@@ -145,7 +145,7 @@ class Rehearsal(Undoable):
                 real = tensor._storage
                 self.journal.leave_alone(real)
                 # Through this one, its values can be taken away again.
-                tensor._storage = self.made[id(real)] = Pending(real, real.address, real.nbytes)
+                tensor._storage = self.made[id(real)] = LazyStorage(real, real.address, real.nbytes)
         return super()._note(result)
 
     def finish(self) -> None:
@@ -154,8 +154,8 @@ class Rehearsal(Undoable):
         for key in self.stale.keys() & self.made.keys():
             self.made[key].address = 0
 
-    def run(self, instance: Launchable, operands: tuple[Any, ...]) -> Any:
-        if isinstance(instance, Fused):
+    def run(self, instance: Executable, operands: tuple[Any, ...]) -> Any:
+        if isinstance(instance, CompiledTrace):
             # Op by op, since only some may be real.
             noted = [*self.instances, instance]
             results = instance.replay(operands, self)

@@ -9,8 +9,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from flowjit.compiler.journal import Journal
-from flowjit.compiler.trace_cache import Fused, hand_over
-from flowjit.core.specialization import Instance
+from flowjit.compiler.trace_cache import CompiledTrace, hand_over
+from flowjit.core.specialization import Specialization
 from flowjit.core.tensor import no_memory
 from flowjit.runtime.cache.lookup import NotCompiledError
 from flowjit.runtime.cuda import driver, memory
@@ -32,14 +32,14 @@ def room_on_gpu(place: str, needed: int) -> int:
     return idle if needed <= idle else idle + int(gpu.call("cuMemGetInfo")[0])
 
 
-def has_kernels(instance: Instance) -> bool:
+def has_kernels(instance: Specialization) -> bool:
     try:
         return bool(instance.plan or instance.first_plan())
     except NotCompiledError:
         return False
 
 
-def _run_one_by_one(work: Fused, values: tuple[Any, ...], end: int) -> BaseException | None:
+def _run_one_by_one(work: CompiledTrace, values: tuple[Any, ...], end: int) -> BaseException | None:
     """Runs the ops before position `end`, and returns the first error.
 
     After one, no tensor from before it is written to. Results are still computed if they can be,
@@ -51,7 +51,9 @@ def _run_one_by_one(work: Fused, values: tuple[Any, ...], end: int) -> BaseExcep
     spoilt: set[int] = set()  # What an op that has not run would have written to.
     for step in [x for x in work.steps if x.position < end]:
         found = work.objects[step.position]
-        inputs, written = (found.inputs, found.written) if isinstance(found, Instance) else ((), ())
+        inputs, written = (
+            (found.inputs, found.written) if isinstance(found, Specialization) else ((), ())
+        )
         used, targets = ([step.operands[k][0] for k in ks] for ks in (inputs, written))
         has_run = all(at in tensors and at not in spoilt for at in used)
         has_run = has_run and (error is None or all(at > failed_at for at in targets))
@@ -70,15 +72,17 @@ def _run_one_by_one(work: Fused, values: tuple[Any, ...], end: int) -> BaseExcep
     return error
 
 
-def _as_in_eager_mode(work: Fused, position: int) -> MemoryError | None:
+def _as_in_eager_mode(work: CompiledTrace, position: int) -> MemoryError | None:
     """The error that names the op at `position`, and not all the results of the record."""
     step = work.objects.get(position)
-    if isinstance(step, Instance):
+    if isinstance(step, Specialization):
         return no_memory(step.name, step.outputs, work.device)
     return None if step is None else no_memory("empty", [step], work.device)
 
 
-def recover(work: Fused, values: tuple[Any, ...], error: BaseException, risks: list[Risk]) -> None:
+def recover(
+    work: CompiledTrace, values: tuple[Any, ...], error: BaseException, risks: list[Risk]
+) -> None:
     """Nothing of the record has run. This raises, unless only fusing it took too much memory."""
     risk = next((x for x in risks if isinstance(error, x.kind)), None)
     own_error = _run_one_by_one(work, values, risk.position if risk else len(values))

@@ -6,9 +6,9 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from flowjit.core.executable import Launchable
-from flowjit.core.modes import Interceptor
-from flowjit.core.specialization import Instance
+from flowjit.core.executable import Executable
+from flowjit.core.modes import DispatchMode
+from flowjit.core.specialization import Specialization
 from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.ir.fusion import fuse_program
 from flowjit.ir.fusion.join import Joiner
@@ -17,9 +17,9 @@ from flowjit.ir.kernel import Access, Memory, Program
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
 from flowjit.runtime.array import Layout
-from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.plan import Encoded, Plan, Signature
-from flowjit.runtime.storage import Alias, Pending
+from flowjit.runtime.storage import Alias, LazyStorage
 
 FROM_A_SCRIPT = "--script YOUR_PROGRAM.py"
 # Neither depends on the number of threads, so neither do results.
@@ -27,13 +27,13 @@ _ON_A_CPU, _ON_A_GPU = Limits(rows=16, block_bytes=2**20), Limits(rows=256, bloc
 # A plan takes some hundreds of bytes for each of its values, and may have thousands.
 _MOST_PLANS, _MOST_VALUES = 1024, 2**18
 
-by_key: dict[bytes, Fused] = {}
+by_key: dict[bytes, CompiledTrace] = {}
 # The plans that native code can run by itself.
 native_plans: dict[bytes, Encoded] = {}
 _chooser = random.Random(0)
 
 
-class Fused(Launchable):
+class CompiledTrace(Executable):
     """Its operands are the values of a tape. It returns the results that were still in use."""
 
     name = "compile"
@@ -42,22 +42,28 @@ class Fused(Launchable):
         self.size = len(values)
         self.key = key = values[-1]
         # A step is an instance, or the layout of a tensor whose elements are not set.
-        self.objects = {k: x for k, x in enumerate(values) if isinstance(x, Instance | Layout)}
+        self.objects = {
+            k: x for k, x in enumerate(values) if isinstance(x, Specialization | Layout)
+        }
         counts = {
-            k: len(x.kinds) if isinstance(x, Instance) else 0 for k, x in self.objects.items()
+            k: len(x.kinds) if isinstance(x, Specialization) else 0 for k, x in self.objects.items()
         }
         self.steps, self.live = list(trace.steps_in(key, counts)), trace.live_results(key)
         self.inputs = {k: x._layout for k, x in enumerate(values) if isinstance(x, Tensor)}
         self.results = {
             position: result
             for k, x in self.objects.items()
-            for position, result in enumerate(x.outputs if isinstance(x, Instance) else [x], k + 1)
+            for position, result in enumerate(
+                x.outputs if isinstance(x, Specialization) else [x], k + 1
+            )
         }
         self.outputs = [self.results[position] for position in self.live]
         self.device = values[0].device
 
-    def instances(self) -> list[Instance]:
-        return list(dict.fromkeys(x for x in self.objects.values() if isinstance(x, Instance)))
+    def instances(self) -> list[Specialization]:
+        return list(
+            dict.fromkeys(x for x in self.objects.values() if isinstance(x, Specialization))
+        )
 
     def joined(self) -> Program:
         joiner, ranks = Joiner(), {position: k for k, position in enumerate(self.live)}
@@ -69,7 +75,7 @@ class Fused(Launchable):
             kept = memory._replace(role="output", number=ranks[k]) if k in ranks else memory
             buffers[k] = joiner.buffer(kept)
         for position, operands in self.steps:
-            if isinstance(instance := self.objects[position], Instance):
+            if isinstance(instance := self.objects[position], Specialization):
                 inputs = {
                     k: Access(buffers[operands[k][0]], operands[k][1] // x.dtype.itemsize)
                     for k, x in instance.inputs.items()
@@ -93,8 +99,8 @@ class Fused(Launchable):
             native_plans[self.key] = words
         return plan
 
-    def need(self) -> Need:
-        return Need(self.name, FROM_A_SCRIPT)
+    def need(self) -> PrecompileHint:
+        return PrecompileHint(self.name, FROM_A_SCRIPT)
 
     def tensors_read(self, values: tuple[Any, ...]) -> dict[int, Tensor]:
         """By position. Their versions were counted up as the ops were recorded."""
@@ -106,7 +112,7 @@ class Fused(Launchable):
         self, step: trace.Step, values: tuple[Any, ...], tensors: dict[int, Tensor]
     ) -> tuple[Any, ...]:
         instance = self.objects[step.position]
-        assert isinstance(instance, Instance)
+        assert isinstance(instance, Specialization)
         return tuple(
             wrap(tensors[at]._storage, instance.inputs[k], tensors[at]._offset + offset)
             if k in instance.inputs
@@ -118,7 +124,7 @@ class Fused(Launchable):
         """The parts of its inputs that it writes to."""
         tensors = self.tensors_read(values)
         for position, operands in self.steps:
-            if isinstance(instance := self.objects[position], Instance):
+            if isinstance(instance := self.objects[position], Specialization):
                 for k in instance.written:
                     at, offset = operands[k]
                     if (x := tensors.get(at)) is not None:
@@ -129,7 +135,7 @@ class Fused(Launchable):
         step: trace.Step,
         values: tuple[Any, ...],
         tensors: dict[int, Tensor],
-        interceptor: Interceptor | None = None,
+        interceptor: DispatchMode | None = None,
     ) -> None:
         """Runs one op by itself, and adds its results to `tensors`."""
         found, first = self.objects[step.position], step.position + 1
@@ -141,7 +147,7 @@ class Fused(Launchable):
         if found.outputs:
             tensors.update(enumerate(made if len(found.outputs) > 1 else [made], first))
 
-    def replay(self, values: tuple[Any, ...], interceptor: Interceptor) -> Any:
+    def replay(self, values: tuple[Any, ...], interceptor: DispatchMode) -> Any:
         """Hands the ops over one by one, and returns what a plan would."""
         tensors = self.tensors_read(values)
         for step in self.steps:
@@ -150,12 +156,12 @@ class Fused(Launchable):
         return kept[0] if len(kept) == 1 else kept
 
 
-def hand_over(pending: Pending, result: Tensor) -> None:
+def hand_over(pending: LazyStorage, result: Tensor) -> None:
     pending.owner, pending.address = result._storage, result._storage.address
 
 
-def add(values: tuple[Any, ...]) -> Fused:
-    made = Fused(values)
+def add(values: tuple[Any, ...]) -> CompiledTrace:
+    made = CompiledTrace(values)
     keys = list(by_key)
     held = sum(x.size for x in list(by_key.values()))
     # At random, so that a program which cycles through too many still finds most.

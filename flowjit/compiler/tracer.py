@@ -16,8 +16,8 @@ from flowjit.compiler.journal import Journal
 from flowjit.compiler.recovery import Risk
 from flowjit.compiler.snapshot import Snapshot, extent, is_shared
 from flowjit.core import rollback
-from flowjit.core.modes import current, diverted, interceptors, records, timers
-from flowjit.core.specialization import Instance, overlap
+from flowjit.core.modes import active_modes, current, interceptors, records, timers
+from flowjit.core.specialization import Specialization, overlap
 from flowjit.core.tensor import Tensor, has_values
 from flowjit.core.transfer import settled
 from flowjit.ir.graph import Input
@@ -33,7 +33,7 @@ from flowjit.runtime.storage import Storage, original
 _SMALL_COPY = 2**16
 _MOST_SNAPSHOTS = 1024
 
-all_records: WeakSet[Record] = WeakSet()
+all_records: WeakSet[Tracer] = WeakSet()
 
 
 @lru_cache(maxsize=4096)
@@ -41,7 +41,7 @@ def _blank_note(layout: Layout) -> Plan:
     return trace.make_note(layout, layout.device, (), [layout], None, {}, Tensor, None)
 
 
-class Record:
+class Tracer:
     """A thread's tape. Any thread may flush it.
 
     `call` opens it around a function, or passes that to `if_busy` while ops are diverted already.
@@ -62,7 +62,7 @@ class Record:
         self.snapshots: dict[object, ref[Snapshot]] = {}
         scene = trace.make_scene(
             ctypes.addressof(ctypes.c_char.from_buffer(self.tape)),
-            *(self, records, diverted, rollback.journals, trace_cache.native_plans),
+            *(self, records, active_modes, rollback.journals, trace_cache.native_plans),
             *(partial(self.lock.acquire, False), self.lock.release, self._flush_in_python),
             *(foreign.refuse_idle_call, if_busy),
         )
@@ -111,7 +111,7 @@ class Record:
         for k, position in enumerate(work.live):
             trace_cache.hand_over(values[position], made[k] if len(work.live) > 1 else made)
 
-    def settle(self, storage: Storage, to_write: bool) -> None:
+    def flush_for(self, storage: Storage, to_write: bool) -> None:
         with self.lock:
             is_due = self.standing(storage) >= (abi.READ if to_write else abi.WRITTEN)
         if is_due:
@@ -139,7 +139,7 @@ class Record:
             self._prepare_for(MemoryError)
         self.words[abi.AVAILABLE] = 2**62
 
-    def _check_kernels(self, instance: Instance) -> None:
+    def _check_kernels(self, instance: Specialization) -> None:
         """A lack of them is no error yet, since the cache may have the fused ones."""
         instance.was_recorded = True
         is_safe = settings.may_compile() or self._is_prepared_for(NotCompiledError)
@@ -173,7 +173,7 @@ class Record:
             self.snapshots[key] = ref(found)
         return found.in_place_of(tensor)
 
-    def _copying_is_dear(self, instance: Instance, operands: Any, shared: list[int]) -> bool:
+    def _copying_is_dear(self, instance: Specialization, operands: Any, shared: list[int]) -> bool:
         """For a lookup in a large table, say, or a product with a large weight."""
         copied = sum(len(extent(operands[k])) for k in shared)
         rest = [*instance.outputs, *(x for k, x in instance.inputs.items() if k not in shared)]
@@ -183,7 +183,7 @@ class Record:
         others = [operands[k]._storage for k in instance.inputs if k not in shared]
         return not any(map(self.standing, others)) or self.largest_result() <= copied
 
-    def _with_snapshots(self, instance: Instance, operands: Any, shared: list[int]) -> Any:
+    def _with_snapshots(self, instance: Specialization, operands: Any, shared: list[int]) -> Any:
         """None if the op had better run at once."""
         if self._copying_is_dear(instance, operands, shared):
             return None
@@ -196,12 +196,12 @@ class Record:
         storage = tensor._storage
         return not (storage.address or current() or self.standing(storage) or has_values(tensor))
 
-    def add(self, instance: Instance, operands: tuple[Any, ...]) -> Any:
+    def add(self, instance: Specialization, operands: tuple[Any, ...]) -> Any:
         """Records an op in the cases that native code leaves."""
         storages = {k: original(operands[k]._storage) for k in instance.inputs}
         for other in list(records.values()):
             for k, storage in storages.items() if other is not self else ():
-                other.settle(storage, k in instance.written)
+                other.flush_for(storage, k in instance.written)
         if any(self._lacks_values(operands[k]) for k in storages):
             return instance.run_now(operands)
         checked = [x.position for x in instance.checked if isinstance(x, Input)]
@@ -221,7 +221,7 @@ class Record:
             operands = copied
         if instance.graph.checks:
             for k in checked:
-                self.settle(storages[k], to_write=False)
+                self.flush_for(storages[k], to_write=False)
             instance.op.checker.instance(instance.key).launch(operands)
         if not instance.was_recorded:
             self._check_kernels(instance)

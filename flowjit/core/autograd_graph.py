@@ -17,7 +17,7 @@ from flowjit.core import rollback, windows
 from flowjit.core.grad_mode import mode
 from flowjit.core.modes import records
 from flowjit.core.tensor import Tensor, stand_in, wrap
-from flowjit.core.windows import Window
+from flowjit.core.windows import ViewGeometry
 from flowjit.ir.dtypes import FLOATS
 from flowjit.runtime.array import TRACKED, Layout, LayoutError, layout
 
@@ -75,7 +75,7 @@ class Edge(NamedTuple):
     output: int
 
 
-class Seal(NamedTuple):
+class AliasGuard(NamedTuple):
     """Marks a result of a `Function` that shares memory in a way that no history describes."""
 
     function: str
@@ -131,7 +131,9 @@ def become_leaf(tensor: Tensor, tracked: bool) -> None:
         view._edge = view._edge if tracked else None
 
 
-def _through(label: str, parent: Edge, outer: Window, inner: Window, seen: Layout) -> Edge:
+def _through(
+    label: str, parent: Edge, outer: ViewGeometry, inner: ViewGeometry, seen: Layout
+) -> Edge:
     def backward(node: Node, grads: Any, wanted: Any) -> Gradients:
         return [windows.spread(grads[0], outer, inner)]
 
@@ -260,7 +262,7 @@ def note_write(target: Tensor, new: Edge) -> None:
         edge_of(target)  # Its gradient is part of its base's, whose hooks must see it.
 
 
-class Saved:
+class SavedTensor:
     """A tensor that backward needs. An output is kept without its node, which would be a cycle."""
 
     __slots__ = ("edge", "output", "tensor", "version")
@@ -294,4 +296,4 @@ def unpacked(node: Node, with_history: bool = True) -> dict[Any, Any]:
 def _unpack(kept: Any, node: Node, with_history: bool) -> Any:
     if type(kept) is tuple:
         return tuple(_unpack(x, node, with_history) for x in kept)
-    return kept.unpack(node, with_history) if isinstance(kept, Saved) else kept
+    return kept.unpack(node, with_history) if isinstance(kept, SavedTensor) else kept

@@ -12,7 +12,7 @@ from operator import itemgetter
 
 from flowjit.compiler.compile import fusing_user_code
 from flowjit.core import arguments, promotion, rollback
-from flowjit.core.autograd_graph import Edge, Node, Saved, detached
+from flowjit.core.autograd_graph import Edge, Node, SavedTensor, detached
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.ir.build import broadcast_shapes
@@ -29,7 +29,7 @@ def _summed_dims(shape: Shape, wanted: Shape) -> tuple[tuple[int, ...], tuple[in
     return tuple(range(added)), tuple(stretched)
 
 
-def _conformed(grad: Tensor, wanted: Layout, source: Node) -> Tensor:
+def _unbroadcast(grad: Tensor, wanted: Layout, source: Node) -> Tensor:
     """`grad` summed over the dimensions that were broadcast, and in the right dtype and place."""
     shape = grad._layout.shape
     if shape != wanted.shape:
@@ -144,7 +144,7 @@ class _Backward:
         node, output = edge
         wanted = node.outputs[output]
         if grad._layout is not wanted and grad._layout is not wanted.twin:
-            grad = _conformed(grad, wanted, source)
+            grad = _unbroadcast(grad, wanted, source)
         slots = self.arrived.get(node)
         if slots is None:
             slots = self.arrived[node] = [None] * len(node.outputs)
@@ -229,4 +229,4 @@ def run_backward(
 
 def _holds_tensors(saved: Iterable[object]) -> bool:
     """A node that keeps only shapes and numbers may be run again."""
-    return any(type(x) is Saved or (type(x) is tuple and _holds_tensors(x)) for x in saved)
+    return any(type(x) is SavedTensor or (type(x) is tuple and _holds_tensors(x)) for x in saved)

@@ -7,23 +7,23 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from flowjit.core.errors import no_values
-from flowjit.core.modes import current, diverted, timers
+from flowjit.core.modes import active_modes, current, timers
 from flowjit.core.tensor import Tensor, no_memory
 from flowjit.ir.kernel import Program
 from flowjit.lowering.target import Target
 from flowjit.runtime import settings
 from flowjit.runtime.array import Layout
-from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.plan import CudaPlan
 from flowjit.runtime.plan import Plan, Signature, make_plan
 from flowjit.runtime.stopwatch import CudaStopwatch, Stopwatch
 
 # Each of these lists receives whatever a plan is made for.
-planned: list[list[Launchable]] = []
+planned: list[list[Executable]] = []
 
 
-class Launchable(ABC):
+class Executable(ABC):
     name: str
     device: str
     inputs: dict[int, Layout]  # By position.
@@ -39,7 +39,7 @@ class Launchable(ABC):
     def signature(self, program: Program) -> Signature: ...
 
     @abstractmethod
-    def need(self) -> Need: ...
+    def need(self) -> PrecompileHint: ...
 
     @property
     def target(self) -> Target:
@@ -59,7 +59,7 @@ class Launchable(ABC):
         return (operands[position] for position in self.written)
 
     def launch(self, operands: tuple[Any, ...]) -> Any:
-        if diverted and (interceptor := current()):
+        if active_modes and (interceptor := current()):
             return interceptor.run(self, operands)
         return self.execute(operands)
 

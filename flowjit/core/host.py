@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
-from flowjit.core.modes import settle
+from flowjit.core.modes import flush_for
 from flowjit.core.tensor import Number, Tensor, allocated, has_values, wrap
 from flowjit.core.transfer import moved, settled
 from flowjit.ir import dtypes
@@ -79,7 +79,7 @@ def share_memory(op: str, owner: object, address: int, seen: Layout) -> Tensor:
     else:
         storage = BorrowedStorage(owner, *extent, driver.device(seen.device))
     storage.lent = 1
-    settle(storage, to_write=True)
+    flush_for(storage, to_write=True)
     return wrap(storage, seen, -span.start * size)
 
 
@@ -100,7 +100,7 @@ def raw_array(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
     It has to be `lent` if the user gets it.
     """
     if lent:
-        settle(tensor._storage, to_write=True)
+        flush_for(tensor._storage, to_write=True)
     storage = loan(tensor._storage) if lent else tensor._storage
     return np.asarray(SimpleNamespace(__array_interface__=array_interface(tensor), storage=storage))
 
@@ -108,7 +108,7 @@ def raw_array(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
 def expose(tensor: Tensor) -> Tensor:
     """Settles a tensor whose address is given out, with no way to know for how long."""
     tensor = settled(tensor)
-    settle(tensor._storage, to_write=True)
+    flush_for(tensor._storage, to_write=True)
     original(tensor._storage).lent += 1
     return tensor
 

@@ -12,15 +12,15 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from flowjit.compiler.tracer import Record
-    from flowjit.core.executable import Launchable
+    from flowjit.compiler.tracer import Tracer
+    from flowjit.core.executable import Executable
     from flowjit.core.tensor import Operand, Tensor
     from flowjit.runtime.array import Layout
     from flowjit.runtime.storage import Storage
 
 
-class Interceptor(Protocol):
-    def run(self, instance: Launchable, operands: tuple[Operand, ...]) -> Any:
+class DispatchMode(Protocol):
+    def run(self, instance: Executable, operands: tuple[Operand, ...]) -> Any:
         """Takes the place of a launch."""
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
@@ -34,42 +34,42 @@ class Interceptor(Protocol):
 
 
 class Timer(Protocol):
-    def run(self, work: Launchable, operands: tuple[Operand, ...]) -> Any:
+    def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
         """Takes the place of the plan."""
 
 
 # By thread.
-records: dict[int, Record] = {}
-interceptors: dict[int, Interceptor] = {}
+records: dict[int, Tracer] = {}
+interceptors: dict[int, DispatchMode] = {}
 timers: list[Timer] = []
 # Has a member for each of the above. Hot paths test only whether it is empty.
-diverted: set[object] = set()
+active_modes: set[object] = set()
 
 
-def settle(storage: Storage, to_write: bool = False) -> None:
+def flush_for(storage: Storage, to_write: bool = False) -> None:
     """Runs every record that writes to `storage`; or with `to_write`, that touches it."""
     if records:
         for record in list(records.values()):
-            record.settle(storage, to_write)
+            record.flush_for(storage, to_write)
 
 
-def current() -> Interceptor | None:
+def current() -> DispatchMode | None:
     return interceptors.get(get_ident())
 
 
 @contextmanager
-def intercepting(interceptor: Interceptor | None) -> Iterator[None]:
-    def install(chosen: Interceptor | None) -> None:
+def intercepting(interceptor: DispatchMode | None) -> Iterator[None]:
+    def install(chosen: DispatchMode | None) -> None:
         if chosen is None:
             interceptors.pop(get_ident(), None)
         else:
             interceptors[get_ident()] = chosen
 
     previous, token = current(), object()
-    diverted.add(token)
+    active_modes.add(token)
     install(interceptor)
     try:
         yield
     finally:
         install(previous)
-        diverted.discard(token)
+        active_modes.discard(token)

@@ -18,10 +18,10 @@ from flowjit.core import arguments, promotion
 from flowjit.core.autograd_graph import is_tracked
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
-from flowjit.core.modes import diverted
-from flowjit.core.specialization import Instance, Key, as_graph, check_writable
+from flowjit.core.modes import active_modes
+from flowjit.core.specialization import Key, Specialization, as_graph, check_writable
 from flowjit.core.tensor import Operand, Tensor, has_values, rebind, view_of
-from flowjit.core.vjp import NO_GRADIENT, OVERWRITES, Derivative
+from flowjit.core.vjp import NO_GRADIENT, OVERWRITES, Vjp
 from flowjit.ir import affine, build
 from flowjit.ir.caching import cached_property
 from flowjit.ir.dtypes import DType
@@ -70,11 +70,11 @@ class Op:
     # The name in the registry whose examples need all of this op's kernels, if not `name`.
     listed_as: str = ""
     precompile: str = ""  # The arguments with which it is precompiled, if it is not listed.
-    derivative: Derivative | None = None
+    derivative: Vjp | None = None
     plans: dict[Key, Plan] = field(default_factory=dict)
     # What serves in place of the plans while ops are diverted.
     notes: dict[Key, Plan] = field(default_factory=dict)
-    _instances: dict[Key, Instance] = field(default_factory=dict)
+    _instances: dict[Key, Specialization] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _all_ops.add(self)
@@ -84,12 +84,12 @@ class Op:
         key: Key = (attributes,)
         for x in operands:
             key += (x._layout if isinstance(x, Tensor) else type(x),)
-        plan = (self.notes if diverted else self.plans).get(key)
+        plan = (self.notes if active_modes else self.plans).get(key)
         if plan is None:
             plan = self.instance(key).call
         return plan(*operands)
 
-    def instance(self, key: Key) -> Instance:
+    def instance(self, key: Key) -> Specialization:
         found = self._instances.get(key)
         if found is None:
             if len(self._instances) >= _MAX_PLANS:
@@ -98,7 +98,7 @@ class Op:
                     self._instances.pop(old, None)
                     self.plans.pop(old, None)
                     self.notes.pop(old, None)
-            found = self._instances[key] = Instance(self, key)
+            found = self._instances[key] = Specialization(self, key)
         return found
 
     def forget(self) -> None:

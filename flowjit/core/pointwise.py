@@ -12,11 +12,11 @@ import numpy as np
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import DivisionByZeroError
 from flowjit.core.host import from_data
-from flowjit.core.modes import diverted
+from flowjit.core.modes import active_modes
 from flowjit.core.op import Op, like_operands
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import NO_GRADIENT, Derivative, Rule
+from flowjit.core.vjp import NO_GRADIENT, Rule, Vjp
 from flowjit.ir import build, scalar
 from flowjit.ir.dtypes import ALL, BOOL, F32, HALVES, DType, compute_type
 from flowjit.ir.graph import Graph, Value
@@ -51,10 +51,8 @@ def _convert(operand: Value, dtype: DType, rules: Rules) -> Value:
 
 
 def pointwise(name: str, body: Body, rules: Rules, **gradients: Rule) -> Op:
-    """`gradients` are the rules of a `Derivative`, by the names of the body's parameters."""
-    derivative = (
-        Derivative(list(signature(body).parameters), **gradients) if gradients else NO_GRADIENT
-    )
+    """`gradients` are the rules of a `Vjp`, by the names of the body's parameters."""
+    derivative = Vjp(list(signature(body).parameters), **gradients) if gradients else NO_GRADIENT
 
     def define(*operands: Value) -> Graph:
         if rules.validate is not None:
@@ -115,7 +113,7 @@ def operators(
         return operand(function.__name__, "other", other) if refused else as_operand(other)
 
     def forward(self: Tensor, other: Any) -> Any:
-        plan = (notes if diverted else plans).get(
+        plan = (notes if active_modes else plans).get(
             ((), self._layout, other._layout if isinstance(other, Tensor) else type(other))
         )
         if plan is not None:
@@ -124,7 +122,7 @@ def operators(
         return NotImplemented if other is None else function(self, other)
 
     def reflected(self: Tensor, other: Any) -> Any:
-        plan = (notes if diverted else plans).get(((), type(other), self._layout))
+        plan = (notes if active_modes else plans).get(((), type(other), self._layout))
         if plan is not None:
             return plan(other, self)
         other = accepted(other)
@@ -158,7 +156,7 @@ def unary(rules: Rules, takes_out: bool = True, **gradients: Rule) -> Callable[[
 
         def without_out(input: Tensor) -> Any:
             if isinstance(input, Tensor):
-                plan = (notes if diverted else plans).get(((), input._layout))
+                plan = (notes if active_modes else plans).get(((), input._layout))
                 if plan is not None:
                     return plan(input)
             return op.run((), arguments.tensor(name, "input", input))

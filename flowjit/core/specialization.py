@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
-from flowjit.core.executable import Launchable
+from flowjit.core.executable import Executable
 from flowjit.core.grad_mode import mode
-from flowjit.core.modes import diverted, records, settle
+from flowjit.core.modes import active_modes, flush_for, records
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.transfer import moved
-from flowjit.core.vjp import Recipe
-from flowjit.core.windows import Window
+from flowjit.core.vjp import SavePlan
+from flowjit.core.windows import ViewGeometry
 from flowjit.ir import graph as g
 from flowjit.ir.caching import cached_property
 from flowjit.ir.graph import Graph, Value
@@ -24,7 +24,7 @@ from flowjit.ir.passes import to_kernels
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
 from flowjit.runtime.array import READ_ONLY, TRACKED, Layout, LayoutError, layout
-from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.hazards import find_hazards
 from flowjit.runtime.plan import Plan, Signature
 
@@ -60,7 +60,7 @@ def overlap(left: Tensor, right: Tensor) -> bool:
     return low < other_high and other_low < high
 
 
-class Instance(Launchable):
+class Specialization(Executable):
     def __init__(self, op: Op, key: Key) -> None:
         self.op, self.key, self.name = op, key, op.name
         self.attributes, *self.kinds = key
@@ -117,7 +117,7 @@ class Instance(Launchable):
         return self._dispatch(operands)
 
     @cached_property
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> SavePlan:
         if self.op.derivative is None:
             raise NotImplementedError(f"{self.name}: its gradient is not implemented")
         return self.op.derivative.recipe([*self.kinds, *self.attributes])
@@ -129,7 +129,7 @@ class Instance(Launchable):
                 for k, x in enumerate(operands)
             ]
             return self.op.run(self.attributes, *here)
-        if diverted:
+        if active_modes:
             return (self._diverted or self._divert)(*operands)
         return self.execute(operands)
 
@@ -151,7 +151,7 @@ class Instance(Launchable):
 
     def run_now(self, operands: tuple[Any, ...]) -> Any:
         for position in self.inputs:
-            settle(operands[position]._storage, position in self.written)
+            flush_for(operands[position]._storage, position in self.written)
         return self.launch(operands)
 
     @cached_property
@@ -162,7 +162,9 @@ class Instance(Launchable):
     @cached_property
     def can_wait(self) -> bool:
         """Whether it may be recorded. Not if it has to be computed in order to be checked."""
-        targets = [Window(x.shape, x.strides, 0) for x in map(self.inputs.get, self.written) if x]
+        targets = [
+            ViewGeometry(x.shape, x.strides, 0) for x in map(self.inputs.get, self.written) if x
+        ]
         return (
             bool(self.outputs or self.written)
             and not self.op.placed_by_caller
@@ -193,10 +195,12 @@ class Instance(Launchable):
         returned = self.written[0] if self.written else 0
         return Signature(outputs, returned, Tensor, handlers, find_hazards(program))
 
-    def need(self) -> Need:
+    def need(self) -> PrecompileHint:
         dtypes = sorted({x.dtype.name for x in [*self.inputs.values(), *self.outputs]})
         options = "".join(f" --dtype {name}" for name in dtypes)
-        return Need(self.name, self.op.precompile or (self.op.listed_as or self.name) + options)
+        return PrecompileHint(
+            self.name, self.op.precompile or (self.op.listed_as or self.name) + options
+        )
 
     def overlapped(self, *operands: Any) -> Any:
         """A write acts as if its inputs were copied first."""

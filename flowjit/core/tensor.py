@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, TypeVar, cast, 
 from flowjit.core import device as devices
 from flowjit.core import rollback
 from flowjit.core.errors import DimensionError, OutOfMemoryError
-from flowjit.core.modes import current, diverted, records, settle
+from flowjit.core.modes import active_modes, current, flush_for, records
 from flowjit.ir.dtypes import DType
 from flowjit.runtime import machine
 from flowjit.runtime.array import Array, Layout
-from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.storage import ForeignStorage, Storage
 
 if TYPE_CHECKING:
     from weakref import ref
 
-    from flowjit.core.autograd_graph import Edge, Seal
+    from flowjit.core.autograd_graph import AliasGuard, Edge
     from flowjit.ops import Methods
 else:
 
@@ -74,7 +74,7 @@ class Tensor(Array, Methods):
     # See `flowjit.core.autograd_graph`. Most tensors never set these.
     _edge: Edge | None = None
     _as_leaf: Edge | None = None
-    _seal: Seal | None = None
+    _seal: AliasGuard | None = None
     _grad: Tensor | None = None
     _grad_watchers: dict[object, tuple[bool, Callable[[Tensor], object]]] | None = None
     _base: Tensor | None = None  # Of a view of floats.
@@ -197,7 +197,7 @@ def stand_in(like: Layout) -> Tensor:
 
 def has_values(tensor: Tensor) -> bool:
     """False for a stand-in, and for a result whose record could not be run."""
-    settle(tensor._storage)
+    flush_for(tensor._storage)
     return tensor._storage.address != 0
 
 
@@ -234,17 +234,17 @@ def no_memory(op: str, layouts: Iterable[Layout], place: str) -> OutOfMemoryErro
 
 def new_tensor(layout: Layout, op: str) -> Tensor:
     """A tensor whose elements are not set. `layout` has no gaps."""
-    if diverted and (record := records.get(get_ident())):
+    if active_modes and (record := records.get(get_ident())):
         return record.blank(layout)
     return allocated(layout, op)
 
 
 def allocated(layout: Layout, op: str) -> Tensor:
     """Like `new_tensor`, but with memory at once, even while ops are recorded."""
-    if diverted and (interceptor := current()):
+    if active_modes and (interceptor := current()):
         return interceptor.allocate(layout, op)
     if layout.device == "cpu":
-        allocate = (machine.started or machine.get(Need(op, "copy"))).allocate
+        allocate = (machine.started or machine.get(PrecompileHint(op, "copy"))).allocate
     else:
         allocate = memory.pool(driver.device(layout.device)).allocate
     storage = allocate(layout.numel * layout.dtype.itemsize)

@@ -3,20 +3,20 @@
 import numpy as np
 
 from flowjit.core.errors import no_values
-from flowjit.core.modes import current, diverted, settle
+from flowjit.core.modes import active_modes, current, flush_for
 from flowjit.core.tensor import Tensor, allocated, has_values, wrap
-from flowjit.core.vjp import Derivative, same
+from flowjit.core.vjp import Vjp, same
 from flowjit.runtime.array import TRACKED, Layout, layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.storage import ForeignStorage
 
-_COPY = Derivative("tensor", tensor=same)
+_COPY = Vjp("tensor", tensor=same)
 
 
 def settled(tensor: Tensor) -> Tensor:
     """A tensor whose memory holds the values of `tensor`, once queued kernels have run."""
-    if diverted:
-        settle(tensor._storage)
+    if active_modes:
+        flush_for(tensor._storage)
         if interceptor := current():
             return interceptor.readable(tensor)
     if not tensor._storage.address:

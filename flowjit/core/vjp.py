@@ -8,7 +8,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from flowjit.core import autograd_graph, windows
-from flowjit.core.autograd_graph import Edge, Gradients, Node, Saved, is_tracked
+from flowjit.core.autograd_graph import Edge, Gradients, Node, SavedTensor, is_tracked
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor
 from flowjit.runtime.array import TRACKED, Layout
@@ -31,12 +31,12 @@ def _save(value: Any, target: Tensor | None) -> Any:
         return tuple(_save(x, target) for x in value)
     if not isinstance(value, Tensor):
         return value
-    return Saved(
+    return SavedTensor(
         value.clone() if target is not None and value._storage is target._storage else value
     )
 
 
-class Derivative:
+class Vjp:
     """A rule for each operand that has a gradient, written in ordinary ops.
 
     `parameters` names the op's operands and then its attributes. A rule's own parameters say what
@@ -51,21 +51,21 @@ class Derivative:
         self.rules = rules
         self.needs = {name: list(signature(rule).parameters)[1:] for name, rule in rules.items()}
 
-    def with_target(self) -> Derivative:
+    def with_target(self) -> Vjp:
         """That of the in-place form, which has the target at the front."""
-        return Derivative(["_", *self.parameters], **self.rules)
+        return Vjp(["_", *self.parameters], **self.rules)
 
     def gradients(self, names: list[str], grad: Tensor, kept: dict[str, Any]) -> list[Tensor]:
         return [self.rules[x](grad, *map(kept.__getitem__, self.needs[x])) for x in names]
 
-    def recipe(self, kinds: Sequence[object]) -> Recipe:
+    def recipe(self, kinds: Sequence[object]) -> SavePlan:
         """For operands of these layouts, followed by anything else."""
         positions = {name: k for k, name in enumerate(self.parameters)}
         tracked = [isinstance(x, Layout) and x.flags & TRACKED for x in kinds]
         active = [name for name in self.rules if tracked[positions[name]]]
         needed = {need for name in active for need in self.needs[name]}
         measures = {name: name.rpartition("_") for name in needed - positions.keys() - {"result"}}
-        return Recipe(
+        return SavePlan(
             self,
             active,
             [positions[name] for name in active],
@@ -83,16 +83,16 @@ class Derivative:
         return self.recipe(kinds).record(op, run, values, writes)
 
 
-class FreshDerivative(Derivative):
+class FreshVjp(Vjp):
     """Each of its rules returns new memory, which a leaf may keep without a copy."""
 
     fresh = True
 
 
-class Recipe(NamedTuple):
+class SavePlan(NamedTuple):
     """What a derivative does, once it is known which operands require a gradient."""
 
-    derivative: Derivative
+    derivative: Vjp
     active: list[str]
     positions: list[int]  # Of the active operands.
     kept: list[tuple[str, int]]
@@ -120,7 +120,7 @@ class Recipe(NamedTuple):
         if result._layout.dtype.kind != "float" or not (edges or is_tracked(target)):
             return returned
         if self.keeps_result:
-            saved["result"] = Saved(result, 0)
+            saved["result"] = SavedTensor(result, 0)
         node = Node(op, self.backward, edges, [result._layout])
         node.saved, node.fresh = saved, self.derivative.fresh
         if target is None:
@@ -138,8 +138,8 @@ class Recipe(NamedTuple):
 
 
 # For ops whose result is not a float. In place, they wipe out their target's gradient.
-NO_GRADIENT = Derivative("")
-OVERWRITES = Derivative("target", target=zero)
+NO_GRADIENT = Vjp("")
+OVERWRITES = Vjp("target", target=zero)
 
 
 def jointly(
@@ -168,7 +168,7 @@ def jointly(
 
     node = Node(op, backward, edges, [x._layout for x in results])
     if keeps:
-        kept = [*map(Saved, inputs), *(Saved(x, k) for k, x in enumerate(results))]
+        kept = [*map(SavedTensor, inputs), *(SavedTensor(x, k) for k, x in enumerate(results))]
         node.saved = dict(enumerate(kept))
     for k, result in enumerate(results):
         autograd_graph.attach(result, Edge(node, k))

@@ -12,7 +12,7 @@ from flowjit.ir.dtypes import I64
 from flowjit.runtime.array import Shape, Strides, layout
 
 
-class Window(NamedTuple):
+class ViewGeometry(NamedTuple):
     """Elements of a flat array."""
 
     shape: Shape
@@ -38,9 +38,9 @@ class Window(NamedTuple):
         return flat.as_strided(self.shape, self.strides, self.offset - first)
 
 
-def in_memory(tensor: Tensor, origin: Tensor) -> Window:
+def in_memory(tensor: Tensor, origin: Tensor) -> ViewGeometry:
     seen = tensor._layout
-    return Window(
+    return ViewGeometry(
         seen.shape, seen.strides, (tensor._offset - origin._offset) // seen.dtype.itemsize
     )
 
@@ -54,7 +54,7 @@ def zeros(like: Tensor, shape: Shape) -> Tensor:
     return filled(like, shape, 0.0)
 
 
-def _added_up(values: Tensor, window: Window, span: range) -> Tensor:
+def _added_up(values: Tensor, window: ViewGeometry, span: range) -> Tensor:
     """A flat array over `span`, in which each element is the sum of the values that lie there."""
     flat = zeros(values, (len(span),))
     if not window.may_overlap():
@@ -64,7 +64,7 @@ def _added_up(values: Tensor, window: Window, span: range) -> Tensor:
     return flat.index_put_((window.of(ones.cumsum(0) - 1, span.start),), values, accumulate=True)
 
 
-def spread(grad: Tensor, outer: Window, inner: Window) -> Tensor:
+def spread(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> Tensor:
     """The gradient of the tensor at `outer`, given that of its view at `inner`."""
     if not prod(inner.shape) or not prod(outer.shape):
         return zeros(grad, outer.shape)
@@ -86,7 +86,7 @@ def spread(grad: Tensor, outer: Window, inner: Window) -> Tensor:
     return result / outer.of(_added_up(ones, outer, span), span.start)
 
 
-def cut_out(grad: Tensor, outer: Window, inner: Window) -> tuple[Tensor, Tensor]:
+def cut_out(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> tuple[Tensor, Tensor]:
     """The gradient of the tensor at `outer` with zeros at `inner`, and what was there."""
     if not prod(inner.shape):
         return grad, zeros(grad, inner.shape)
@@ -96,5 +96,5 @@ def cut_out(grad: Tensor, outer: Window, inner: Window) -> tuple[Tensor, Tensor]
     inside = inner.of(flat, span.start).clone()
     inner.of(flat, span.start).zero_()
     if outer.may_overlap():
-        return spread(flat, outer, Window((len(span),), (1,), span.start)), inside
+        return spread(flat, outer, ViewGeometry((len(span),), (1,), span.start)), inside
     return outer.of(flat, span.start), inside

@@ -17,7 +17,7 @@ from flowjit.core.autograd_graph import detached, edge_of, is_tracked
 from flowjit.core.engine import run_backward
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import Derivative, same
+from flowjit.core.vjp import Vjp, same
 from flowjit.custom.domain import Domain
 from flowjit.custom.terms import (
     Applied,
@@ -198,7 +198,7 @@ class _Replay:
         return whole.reshape(self.domain.batch + self.domain.extents(output.axes))
 
 
-class Derived(Derivative):
+class Derived(Vjp):
     """Keeps only the operands, and computes the rest again."""
 
     def __init__(self, trace: Trace, output: Output) -> None:

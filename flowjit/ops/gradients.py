@@ -9,7 +9,7 @@ from weakref import ref
 from flowjit.core import arguments, autograd_graph, engine, rollback, windows
 from flowjit.core.autograd_graph import Edge, Node, edge_of, is_tracked
 from flowjit.core.grad_mode import set_grad_enabled
-from flowjit.core.modes import settle
+from flowjit.core.modes import flush_for
 from flowjit.core.tensor import Tensor, rebind, wrap
 from flowjit.runtime.storage import Alias
 
@@ -283,7 +283,7 @@ class Methods:
     def data(self: Any) -> Tensor:
         """Like `detach()`, but backward does not notice writes to it."""
         if not self._storage.address:
-            settle(self._storage)
+            flush_for(self._storage)
         return wrap(Alias(self._storage), self._layout.tracked(False), self._offset)
 
     @data.setter

@@ -11,11 +11,11 @@ from flowjit.lowering.target import Target
 from flowjit.runtime import cpython, objects, system
 from flowjit.runtime.array import Array
 from flowjit.runtime.cache import keys, lookup
-from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cache.store import Entry
 from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.native import abi
-from flowjit.runtime.storage import Pending, Storage
+from flowjit.runtime.storage import LazyStorage, Storage
 
 _munmap = ctypes.PYFUNCTYPE(ctypes.c_int, c_int64, c_int64)(("munmap", ctypes.CDLL(None)))
 
@@ -44,7 +44,7 @@ class Machine:
         self.state[abi.OFFSET_SLOT] = _slot_position("_offset")
         self.state[abi.LAYOUT_SLOT] = _slot_position("_layout")
         self.state[abi.STORAGE_SLOT] = _slot_position("_storage")
-        self.state[abi.OWNER_SLOT] = _slot_position("owner", Pending)
+        self.state[abi.OWNER_SLOT] = _slot_position("owner", LazyStorage)
         self.state[abi.POOL_LIMIT] = system.usable_memory() // 4
         # Takes an encoded plan, and returns a function of the op's arguments.
         self.launcher = cpython.binder("launch", _native("launch"), cpython.METH_FASTCALL)
@@ -76,14 +76,14 @@ def build_runtime(target: Target) -> bytes:
     return objects.checked(build(target), abi.C_FUNCTIONS)
 
 
-def runtime_entry(target: Target, need: Need) -> Entry:
+def runtime_entry(target: Target, need: PrecompileHint) -> Entry:
     return lookup.fetch(keys.runtime_key(target), target, need, partial(build_runtime, target))
 
 
 started: Machine | None = None
 
 
-def get(need: Need) -> Machine:
+def get(need: PrecompileHint) -> Machine:
     global started
     if started is None:
         with interrupts_deferred(), lookup.lock:

@@ -15,7 +15,7 @@ from flowjit.lowering.target import Target
 from flowjit.runtime import machine, settings
 from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cache import lookup
-from flowjit.runtime.cache.lookup import Need, NotCompiledError
+from flowjit.runtime.cache.lookup import NotCompiledError, PrecompileHint
 from flowjit.runtime.hazards import Hazard
 from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.native import abi
@@ -123,7 +123,7 @@ class _Encoder:
             for written, read, *differences in self.signature.hazards
         ]
 
-    def _step(self, launch: Launch, threads: int, need: Need) -> list[int]:
+    def _step(self, launch: Launch, threads: int, need: PrecompileHint) -> list[int]:
         params, kernel = launch.params, launch.kernel
         starts = zip(map(self._buffer, launch.buffers), launch.shifts(self.buffers), strict=True)
         arguments = [
@@ -143,7 +143,7 @@ class _Encoder:
         step[abi.ARGUMENTS], step[abi.STEP_WORDS] = len(arguments), len(step)
         return step
 
-    def encode(self, threads: int, need: Need, clock: int) -> Encoded:
+    def encode(self, threads: int, need: PrecompileHint, clock: int) -> Encoded:
         signature, launch_params = self.signature, [launch.params for launch in self.launches]
         shares = [_threads_for(params, threads) for params in launch_params]
         steps = [self._step(x, share, need) for x, share in zip(self.launches, shares, strict=True)]
@@ -174,11 +174,11 @@ class _Encoder:
 
 
 def make_plan(
-    program: Program, signature: Signature, need: Need, stopwatch: Stopwatch | None = None
+    program: Program, signature: Signature, need: PrecompileHint, stopwatch: Stopwatch | None = None
 ) -> Plan:
     threads = settings.threads()
 
-    def attempt(target: Target, need: Need, specialise: bool) -> Scheduled:
+    def attempt(target: Target, need: PrecompileHint, specialise: bool) -> Scheduled:
         load = partial(lookup.address_of, need=need)
         return loaded(program, target, load, threads=threads, specialise=specialise)
 

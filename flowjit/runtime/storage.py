@@ -50,7 +50,7 @@ class Alias(ForeignStorage):
         self.alias_of = id(self.owner)
 
 
-class Pending(ForeignStorage):
+class LazyStorage(ForeignStorage):
     """That of a recorded result. It has no memory until the record runs."""
 
     __slots__ = ()

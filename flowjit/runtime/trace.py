@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from flowjit.runtime import machine
 from flowjit.runtime.array import Array, Layout
-from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.hazards import Hazard
 from flowjit.runtime.native import abi
 from flowjit.runtime.plan import Encoded, Plan
-from flowjit.runtime.storage import Pending
+from flowjit.runtime.storage import LazyStorage
 
-NEED = Need("compile", "copy")
+NEED = PrecompileHint("compile", "copy")
 _NEVER = (1, 0, 0)
 
 
@@ -31,7 +31,7 @@ def make_note(
     words[abi.STEP], words[abi.PLACE] = id(step), hash(device)
     words[abi.OPERANDS], words[abi.RESULTS] = len(operands), len(results)
     words[abi.TARGET], words[abi.OTHERWISE] = -1 if target is None else target, id(otherwise)
-    words[abi.ARRAY_TYPE], words[abi.PENDING_TYPE] = id(result_type), id(Pending)
+    words[abi.ARRAY_TYPE], words[abi.PENDING_TYPE] = id(result_type), id(LazyStorage)
     words[abi.ON_CPU] = device == "cpu"
     for k, kind in enumerate(operands):
         number = abi.AN_INT if kind is int else abi.ANY_NUMBER

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from flowjit.compiler.compile import unrecorded
-from flowjit.compiler.fake_mode import Rehearsal, Undoable, ValuesNeeded, stand_in
+from flowjit.compiler.fake_mode import ConstantFoldingMode, Undoable, ValuesNeeded, stand_in
 from flowjit.compiler.journal import Journal
-from flowjit.compiler.trace_cache import Fused
+from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core import arguments
-from flowjit.core.executable import Launchable
+from flowjit.core.executable import Executable
 from flowjit.core.modes import intercepting
-from flowjit.core.specialization import Instance
+from flowjit.core.specialization import Specialization
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.ir import graph, printer
 from flowjit.lowering import scheduler
@@ -33,7 +33,7 @@ STAGES = ("graph", "kernel", "loops", "numba", "llvm", "asm", "ptx")
 _COMMENTS = {"loops": "//", "numba": "#", "llvm": ";", "asm": "#", "ptx": "//"}
 
 
-def _graph_text(instance: Instance) -> str:
+def _graph_text(instance: Specialization) -> str:
     calls = [value.call for value in instance.graph.values() if isinstance(value, graph.Result)]
     routines = map(printer.print_routine, dict.fromkeys(call.routine for call in calls))
     return "\n\n".join([printer.print_graph(instance.graph, instance.op.name), *routines])
@@ -60,13 +60,13 @@ def _variant_text(variant: KernelVariant, name: str, stage: str) -> str:
         return str(module) if stage == "llvm" else compiler.assembly(module, variant.target)
 
 
-def _sections(instances: Sequence[Launchable], stage: str, target: Target) -> Iterator[str]:
+def _sections(instances: Sequence[Executable], stage: str, target: Target) -> Iterator[str]:
     shown: set[KernelVariant] = set()
     for instance in dict.fromkeys(instances):
         name = instance.name
         if stage == "graph":
-            parts = instance.instances() if isinstance(instance, Fused) else [instance]
-            yield from (_graph_text(part) for part in parts if isinstance(part, Instance))
+            parts = instance.instances() if isinstance(instance, CompiledTrace) else [instance]
+            yield from (_graph_text(part) for part in parts if isinstance(part, Specialization))
         elif stage == "kernel":
             yield printer.print_program(instance.program(target), name)
         else:
@@ -90,7 +90,7 @@ def check_stage(stage: str, target: Target) -> None:
         )
 
 
-def render(instances: Sequence[Launchable], stage: str, target: Target) -> str:
+def render(instances: Sequence[Executable], stage: str, target: Target) -> str:
     check_stage(stage, target)
     text = "\n\n".join(filter(None, _sections(instances, stage, target)))
     return f"{text or _COMMENTS.get(stage, '//') + ' No kernel is launched.'}\n"
@@ -146,7 +146,7 @@ def _keep_other_generators(reached: Sequence[Any], undo: ExitStack) -> None:
 
 def _watched(
     kind: type[Undoable], fn: Callable[..., Any], given: Any, change: Callable[[Tensor], Tensor]
-) -> list[Launchable]:
+) -> list[Executable]:
     """Calls `fn`, and takes back what it did."""
     args, kwargs = _with_tensors(change, given)
     watcher, undo = kind(journal := Journal([fn, given], is_of_dump=True)), ExitStack()
@@ -190,7 +190,9 @@ def dump(
     with unrecorded():
         instances = None
         with suppress(ValuesNeeded):
-            instances = _watched(Rehearsal, fn, (args, kwargs), lambda x: stand_in(x._layout))
+            instances = _watched(
+                ConstantFoldingMode, fn, (args, kwargs), lambda x: stand_in(x._layout)
+            )
         if instances is None:
             instances = _watched(Undoable, fn, (args, kwargs), _copy_with_strides)
     gpus = [driver.device(x.device).target for x in instances if x.device != "cpu"]

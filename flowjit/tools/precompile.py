@@ -15,8 +15,8 @@ from threading import Thread
 from typing import NamedTuple
 
 import flowjit.nn.functional  # noqa: F401  (Its ops are listed once it is imported.)
-from flowjit.compiler.fake_mode import Mime, stand_in
-from flowjit.core.executable import Launchable, planned
+from flowjit.compiler.fake_mode import FakeMode, stand_in
+from flowjit.core.executable import Executable, planned
 from flowjit.core.modes import intercepting
 from flowjit.core.promotion import promote_types
 from flowjit.core.registry import OPS
@@ -59,7 +59,7 @@ class _TrackedStandIns(StandIns):
 
 def has_gradient(name: str) -> bool:
     entry = OPS[name]
-    with intercepting(Mime()):
+    with intercepting(FakeMode()):
         results = (
             entry.examples(entry.function, _TrackedStandIns(F32)) if F32 in entry.dtypes else []
         )
@@ -73,7 +73,7 @@ def variants_for(
     # Mixed operands are promoted, and results are often masks, positions or the default float.
     reached = dict.fromkeys([*dtypes, *(promote_types(*pair) for pair in product(dtypes, dtypes))])
     movable = dict.fromkeys([*reached, *map(compute_type, reached), BOOL, I32, I64, F32])
-    mime = Mime()
+    mime = FakeMode()
     with intercepting(mime):
         for entry, dtype in product(map(OPS.__getitem__, names), reached):
             if dtype in entry.dtypes:
@@ -85,7 +85,7 @@ def variants_for(
     return _all_variants(mime.instances, target)
 
 
-def _all_variants(works: Sequence[Launchable], target: Target) -> dict[KernelVariant, str]:
+def _all_variants(works: Sequence[Executable], target: Target) -> dict[KernelVariant, str]:
     return {
         variant: work.name
         for work in reversed(dict.fromkeys(works))
@@ -94,9 +94,9 @@ def _all_variants(works: Sequence[Launchable], target: Target) -> dict[KernelVar
     }
 
 
-def run_script(path: Path, arguments: Sequence[str]) -> list[Launchable]:
+def run_script(path: Path, arguments: Sequence[str]) -> list[Executable]:
     """Runs a program as `python` would, and returns what it launched."""
-    works: list[Launchable] = []
+    works: list[Executable] = []
     before = sys.argv, sys.path
     sys.argv, sys.path = [str(path), *arguments], [str(path.resolve().parent), *sys.path]
     planned.append(works)
@@ -111,7 +111,7 @@ def run_script(path: Path, arguments: Sequence[str]) -> list[Launchable]:
     return works
 
 
-def variants_of(works: Sequence[Launchable], target: Target) -> dict[KernelVariant, str]:
+def variants_of(works: Sequence[Executable], target: Target) -> dict[KernelVariant, str]:
     """The variants for their very strides, and those that serve at any others."""
     exact = {
         launch.variant: work.name

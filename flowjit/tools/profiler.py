@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from flowjit.compiler.compile import flush_all
-from flowjit.core.executable import Launchable
-from flowjit.core.modes import diverted, timers
+from flowjit.core.executable import Executable
+from flowjit.core.modes import active_modes, timers
 from flowjit.core.tensor import Operand
 from flowjit.ir import scalar
 from flowjit.ir.kernel import Kernel, RoutineKernel
@@ -92,7 +92,7 @@ class Profile:
     def __init__(self) -> None:
         self._rows: dict[object, KernelRow] = {}
         self._events: list[tuple[KernelRow, int, int, int]] = []
-        self._timed: WeakKeyDictionary[Launchable, _Timed] = WeakKeyDictionary()
+        self._timed: WeakKeyDictionary[Executable, _Timed] = WeakKeyDictionary()
         self._lock = threading.RLock()  # A signal handler may run ops while it is held.
 
     def __enter__(self) -> Profile:
@@ -100,7 +100,7 @@ class Profile:
             raise RuntimeError("profile: another profile is already running")
         flush_all()
         timers.append(self)
-        diverted.add(self)
+        active_modes.add(self)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -111,10 +111,10 @@ class Profile:
 
     def _stop(self) -> None:
         timers[:] = [timer for timer in timers if timer is not self]
-        diverted.discard(self)
+        active_modes.discard(self)
         self._timed.clear()
 
-    def run(self, work: Launchable, operands: tuple[Operand, ...]) -> Any:
+    def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
         if (timed := self._timed.get(work)) is None:
             watch = (
                 Stopwatch() if work.device == "cpu" else CudaStopwatch(driver.device(work.device))
@@ -126,14 +126,14 @@ class Profile:
             finally:
                 self._note(work, timed, timed.stopwatch.take())
 
-    def _cost(self, work: Launchable, launch: Launch) -> tuple[Launch, KernelRow, int, int]:
+    def _cost(self, work: Executable, launch: Launch) -> tuple[Launch, KernelRow, int, int]:
         counts = Counter(launch.kernel.ops or [work.name])
         name = ", ".join(op if n == 1 else f"{op}×{n}" for op, n in counts.items())
         blank = KernelRow(name, type(launch.variant.schedule).__name__, work.device)
         row = self._rows.setdefault((name, launch.variant, work.device), blank)
         return launch, row, _bytes_moved(launch.kernel), _operations(launch.kernel)
 
-    def _note(self, work: Launchable, timed: _Timed, marks: list[int]) -> None:
+    def _note(self, work: Executable, timed: _Timed, marks: list[int]) -> None:
         with self._lock:
             for launch, start, stop in zip(
                 timed.stopwatch.launches, marks, marks[1:], strict=False

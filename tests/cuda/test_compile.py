@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 import flowjit as flow
-from flowjit.compiler.fake_mode import Mime
+from flowjit.compiler.fake_mode import FakeMode
 from flowjit.core.modes import intercepting
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
@@ -25,7 +25,7 @@ FLOAT64_ARITHMETIC = r"\b(add|sub|mul|div|fma|sqrt|rcp|cvt|setp)(\.\w+)*\.f64\b"
 
 
 def programs(name, dtype):
-    with intercepting(mime := Mime()):
+    with intercepting(mime := FakeMode()):
         OPS[name].examples(OPS[name].function, StandIns(dtypes.by_name(dtype)))
     return [instance.program() for instance in dict.fromkeys(mime.instances)]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import flowjit as flow
-from flowjit.compiler.fake_mode import Mime, stand_in
+from flowjit.compiler.fake_mode import FakeMode, stand_in
 from flowjit.core.modes import intercepting
 from flowjit.lowering import scheduler
 from flowjit.runtime import objects
@@ -31,7 +31,7 @@ def test_results(name, gpu):
 @pytest.mark.parametrize("name", some(CASES, 4))
 def test_cubins(name):
     function, _, shapes = CASES[name]
-    with intercepting(mime := Mime()):
+    with intercepting(mime := FakeMode()):
         function(*(stand_in(layout(flow.float32, shape)) for shape in shapes))
     programs = [work.program(TARGETS[0]) for work in mime.instances]
     variants = {x.variant for p in programs for x in scheduler.schedule_program(p, TARGETS[0])[1]}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import flowjit as flow
-from flowjit.compiler.fake_mode import Mime, Performance
+from flowjit.compiler.fake_mode import FakeMode, LoggingMode
 from flowjit.core.modes import intercepting
 from flowjit.core.op import forget_plans
 from flowjit.core.registry import OPS
@@ -31,7 +31,7 @@ _OF_EACH_KIND = """
 """.split()
 
 
-class Witness(Performance):
+class Witness(LoggingMode):
     """Checks each launch against the interpreter, which also checks every access's bounds."""
 
     def __init__(self, target):
@@ -139,7 +139,7 @@ def test_a_scan_carries_its_total_into_each_chunk(chunks, more):
 
 def test_a_scatter_whose_tasks_would_collide_runs_in_order():
     positions = _positions(40_003, 5)
-    with intercepting(run := Performance()):
+    with intercepting(run := LoggingMode()):
         found = flow.zeros(5).index_add_(0, positions, flow.ones(40_003))
     assert found.tolist() == np.bincount(positions).tolist()
     _, launches = scheduler.schedule_program(run.instances[-1].program(), HOST, threads=2)
@@ -147,7 +147,7 @@ def test_a_scatter_whose_tasks_would_collide_runs_in_order():
 
 
 def test_a_gpu_cuts_a_long_sum_of_short_runs_between_the_runs():
-    with intercepting(mime := Mime()):
+    with intercepting(mime := FakeMode()):
         flow.empty(50_000, 2, 8).sum((0, 2))
     (work,) = mime.instances
     _, launches = scheduler.schedule_program(work.program(), find_target("cuda:sm_90"))

@@ -12,7 +12,7 @@ from typing import Any
 from flowjit.core import engine, host, promotion
 from flowjit.core.autograd_graph import is_tracked
 from flowjit.core.grad_mode import no_grad
-from flowjit.core.modes import settle
+from flowjit.core.modes import flush_for
 from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.distributed._collectives import start_sum
 from flowjit.distributed._exchanges import Group, Work
@@ -59,7 +59,7 @@ class _Sent:
         self.users = memory[bucket.end :]
         self.users[:] = [id(x) in used and x._grad is not None for x in self.parameters]
         for slot in self.slots:
-            settle(slot._storage)
+            flush_for(slot._storage)
         intent = f"averages {name} ({bucket.end} elements, layout {bucket.checksum:08x})"
         self.work: Work = start_sum(group, intent, memory)
 

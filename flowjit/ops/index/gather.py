@@ -11,7 +11,7 @@ from flowjit.core.host import array_of
 from flowjit.core.op import Op, writing
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import Derivative
+from flowjit.core.vjp import Vjp
 from flowjit.core.windows import zeros
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, HALVES, I32, I64
@@ -76,7 +76,7 @@ _read = Op(
     "gather",
     _define_read,
     explain=lambda table, index, dim, _: out_of_bounds(table, index, dim),
-    derivative=Derivative(
+    derivative=Vjp(
         "table index dim",
         table=lambda grad, table_shape, index, dim: write_at(
             zeros(grad, table_shape), index, grad, dim, accumulate=True
@@ -87,7 +87,7 @@ _write = Op(
     "scatter",
     _define_write,
     explain=lambda table, index, _, dim, *__: out_of_bounds(table, index, dim),
-    derivative=Derivative(
+    derivative=Vjp(
         "table index values dim accumulate",
         table=lambda grad, index, dim, accumulate: (
             grad if accumulate else write_at(grad.clone(), index, 0, dim)

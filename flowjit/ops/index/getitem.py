@@ -15,7 +15,7 @@ from flowjit.core.host import from_data
 from flowjit.core.registry import Samples, register
 from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Operand, Tensor, view_of
-from flowjit.core.vjp import Derivative
+from flowjit.core.vjp import Vjp
 from flowjit.core.windows import zeros
 from flowjit.ir.dtypes import ALL, BOOL, F32, FLOATS, HALVES, I32, I64, DType
 from flowjit.ops.index import parse
@@ -35,11 +35,11 @@ def _put_in(target: Tensor, index: Any, value: Operand, accumulate: bool = False
     return target
 
 
-_TAKING = Derivative(
+_TAKING = Vjp(
     "table index",
     table=lambda grad, table_shape, index: _put_in(zeros(grad, table_shape), index, grad, True),
 )
-_PUTTING = Derivative(
+_PUTTING = Vjp(
     "table index values accumulate",
     table=lambda grad, index, accumulate: grad if accumulate else _put_in(grad.clone(), index, 0),
     values=lambda grad, index: grad[index],

@@ -21,7 +21,7 @@ from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Number, Operand, Tensor
-from flowjit.core.vjp import Derivative
+from flowjit.core.vjp import Vjp
 from flowjit.core.windows import filled
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, HALVES, compute_type, value_range
@@ -159,9 +159,7 @@ _combine = Op(
     "scatter_reduce",
     _define_combine,
     explain=lambda table, index, _, dim, __: out_of_bounds(table, index, dim),
-    derivative=Derivative(
-        "table index values dim op", table=_table_gradient, values=_values_gradient
-    ),
+    derivative=Vjp("table index values dim op", table=_table_gradient, values=_values_gradient),
 )
 
 

@@ -7,7 +7,7 @@ from flowjit.core.errors import InvalidError, LinAlgError
 from flowjit.core.op import Op, check_out, deliver
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Derivative
+from flowjit.core.vjp import Vjp
 from flowjit.ir import build
 from flowjit.ir.dtypes import F32, F64, I32
 from flowjit.ir.graph import Graph, Value
@@ -49,7 +49,7 @@ def _explain(matrix: Tensor) -> Exception:
     return _singular("linalg.inv", inv_ex(matrix).info) or LinAlgError("linalg.inv: A is singular")
 
 
-_DERIVATIVE = Derivative("A", A=lambda grad, result: -(result.mT @ grad @ result.mT))
+_DERIVATIVE = Vjp("A", A=lambda grad, result: -(result.mT @ grad @ result.mT))
 _inv = Op("linalg.inv", _define_inv, explain=_explain, exact_out=True, derivative=_DERIVATIVE)
 _inv_ex = Op(
     "linalg.inv_ex", lambda matrix: Graph(_invert("linalg.inv_ex", matrix)), derivative=_DERIVATIVE

@@ -9,7 +9,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import NO_GRADIENT, Derivative
+from flowjit.core.vjp import NO_GRADIENT, Vjp
 from flowjit.ir import build
 from flowjit.ir.dtypes import I32
 from flowjit.ir.graph import Graph, Value
@@ -97,7 +97,7 @@ _lu: Op = Op(
     "linalg.lu_factor",
     _define_lu,
     explain=lambda A, _: checks.failure(_lu.run((False,), A)[2], checks.singular),
-    derivative=Derivative("A", A=_lu_gradient),
+    derivative=Vjp("A", A=_lu_gradient),
 )
 
 
@@ -197,9 +197,7 @@ _small: Op = Op(
     "linalg.solve",
     _define_small,
     explain=lambda A, B, _: checks.failure(_small.run((False,), A, B)[1], checks.singular),
-    derivative=Derivative(
-        "A B", A=_small_gradient, B=lambda grad, A: _small.run((False,), A.mT, grad)[0]
-    ),
+    derivative=Vjp("A B", A=_small_gradient, B=lambda grad, A: _small.run((False,), A.mT, grad)[0]),
 )
 
 

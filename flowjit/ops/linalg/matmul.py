@@ -8,7 +8,7 @@ from flowjit.core.op import Op, deliver
 from flowjit.core.pointwise import operators
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Derivative, FreshDerivative, same
+from flowjit.core.vjp import FreshVjp, Vjp, same
 from flowjit.ir import build
 from flowjit.ir.dtypes import F32, F64, NUMBERS, compute_type
 from flowjit.ir.graph import Shape, Value
@@ -79,7 +79,7 @@ _matmul = Op(
     "matmul",
     _define_matmul,
     exact_out=True,
-    derivative=FreshDerivative("left right", left=_left_gradient, right=_right_gradient),
+    derivative=FreshVjp("left right", left=_left_gradient, right=_right_gradient),
 )
 
 
@@ -91,7 +91,7 @@ _biased = Op(
     "addmm",
     _define_biased,
     listed_as="matmul",
-    derivative=Derivative("left right bias", left=_left_gradient, right=_right_gradient, bias=same),
+    derivative=Vjp("left right bias", left=_left_gradient, right=_right_gradient, bias=same),
 )
 
 

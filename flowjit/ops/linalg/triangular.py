@@ -9,7 +9,7 @@ from flowjit.core.errors import LinAlgError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Derivative
+from flowjit.core.vjp import Vjp
 from flowjit.ir import build
 from flowjit.ir.graph import Graph, Value
 from flowjit.ops.linalg import checks
@@ -43,7 +43,7 @@ def _triangle_gradient(grad: Tensor, A: Tensor, result: Tensor, upper: bool, uni
 _substitute = Op(
     "linalg.solve_triangular",
     lu_cholesky.substitute,
-    derivative=Derivative(
+    derivative=Vjp(
         "A B upper unit",
         A=_triangle_gradient,
         B=lambda grad, A, upper, unit: substitute(A.mT, grad, not upper, unit),
@@ -113,7 +113,7 @@ def _explain(A: Tensor) -> Exception:
     return checks.failure(cholesky_ex(A).info, _indefinite)
 
 
-_DERIVATIVE = Derivative("A", A=_cholesky_gradient)
+_DERIVATIVE = Vjp("A", A=_cholesky_gradient)
 _cholesky = Op("linalg.cholesky", _define_cholesky, explain=_explain, derivative=_DERIVATIVE)
 _cholesky_ex = Op("linalg.cholesky", lambda A: Graph(_lower_factor(A)), derivative=_DERIVATIVE)
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from flowjit.core.op import Op
 from flowjit.core.tensor import Tensor, view_of
-from flowjit.core.vjp import Derivative, FreshDerivative
+from flowjit.core.vjp import FreshVjp, Vjp
 from flowjit.ir import affine, build
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.dtypes import F32
@@ -193,20 +193,20 @@ def _weight_gradient(input: Tensor, output: Tensor, how: Geometry, shape: Shape)
     return _OF_WEIGHTS.record("conv", run, (input, output, how, shape))
 
 
-_OF_FORWARD = FreshDerivative(
+_OF_FORWARD = FreshVjp(
     "input weight bias how",
     input=lambda grad, weight, how, input_shape: transposed(grad, weight, how, input_shape),
     weight=lambda grad, input, how, weight_shape: _weight_gradient(input, grad, how, weight_shape),
     bias=lambda grad: grad.sum((0, *range(2, grad.ndim))),
 )
-_OF_TRANSPOSED = Derivative(
+_OF_TRANSPOSED = Vjp(
     "source weight how shape",
     source=lambda grad, weight, how, source_shape: _convolved_to(grad, weight, how, source_shape),
     weight=lambda grad, source, how, weight_shape: _weight_gradient(
         grad, source, how, weight_shape
     ),
 )
-_OF_WEIGHTS = Derivative(
+_OF_WEIGHTS = Vjp(
     "input output how shape",
     input=lambda grad, output, how, input_shape: transposed(output, grad, how, input_shape),
     output=lambda grad, input, how, output_shape: _convolved_to(input, grad, how, output_shape),

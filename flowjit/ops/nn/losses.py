@@ -15,7 +15,7 @@ from flowjit.core.composite import (
 )
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Derivative
+from flowjit.core.vjp import Vjp
 from flowjit.ir.dtypes import HALVES, I64, U8
 from flowjit.ops.index.gather import read_at
 from flowjit.ops.nn.activations import logsigmoid
@@ -175,7 +175,7 @@ def _check_pair(input: Tensor, target: Tensor) -> None:
 
 # PyTorch's limits, which keep a certain but wrong prediction finite.
 _LEAST_LOGARITHM, _LEAST_VARIANCE = -100, 1e-12
-_OF_BINARY = Derivative(
+_OF_BINARY = Vjp(
     "p target",
     p=lambda grad, p, target: grad * (p - target) / (p * (1 - p)).clamp(min=_LEAST_VARIANCE),
     target=lambda grad, p: absorbing_product(-grad, p.logit()),

@@ -8,14 +8,22 @@ from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
 
-from flowjit.core.autograd_graph import Edge, Node, Saved, attach, edge_of, is_tracked, unpacked
+from flowjit.core.autograd_graph import (
+    Edge,
+    Node,
+    SavedTensor,
+    attach,
+    edge_of,
+    is_tracked,
+    unpacked,
+)
 from flowjit.core.composite import Ints, checked, require_float, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode, no_grad
 from flowjit.core.op import Op, contiguous, like_operands
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Derivative
+from flowjit.core.vjp import Vjp
 from flowjit.ir import build, scalar
 from flowjit.ir.dtypes import F32, F64, FLOATS, compute_type
 from flowjit.ir.graph import Graph, Shape, Value
@@ -140,7 +148,9 @@ def _standardised(
     edges = [edge_of(y) if y is not None and is_tracked(y) else None for y in given]
     node = Node("norm", backward, edges, [result._layout])
     node.fresh = True
-    node.saved = {k: Saved(y) for k, y in enumerate((x, weight, mean, inverse)) if y is not None}
+    node.saved = {
+        k: SavedTensor(y) for k, y in enumerate((x, weight, mean, inverse)) if y is not None
+    }
     return attach(result, Edge(node, 0)), mean, variance
 
 
@@ -308,7 +318,7 @@ def _for_weight(
     return _to_parameter(grad * (x - _spanning(mean, x, how)), how) * (variance + eps).rsqrt()
 
 
-_OF_FIXED = Derivative(
+_OF_FIXED = Vjp(
     "x mean variance weight bias how eps",
     x=_through_fixed,
     weight=_for_weight,

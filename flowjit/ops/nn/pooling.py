@@ -12,7 +12,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import NO_GRADIENT, Derivative
+from flowjit.core.vjp import NO_GRADIENT, Vjp
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import FLOATS, HALVES, I64, NUMBERS, value_range
 from flowjit.ir.graph import Shape, Value
@@ -145,8 +145,8 @@ def _spread(*given: Any) -> Any:
     return _OF_SPREAD.record("avg_pool", lambda: _run_spread(*given), given)
 
 
-_OF_SUMS = Derivative("x plan", x=lambda grad, plan, x_shape: _spread(grad, plan, x_shape))
-_OF_SPREAD = Derivative("x plan shape", x=lambda grad, plan: _sums(grad, plan))
+_OF_SUMS = Vjp("x plan", x=lambda grad, plan, x_shape: _spread(grad, plan, x_shape))
+_OF_SPREAD = Vjp("x plan shape", x=lambda grad, plan: _sums(grad, plan))
 
 
 def _avg_pool(rank: int) -> Any:

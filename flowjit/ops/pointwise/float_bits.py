@@ -10,7 +10,7 @@ from flowjit.core.op import Op, like_operands
 from flowjit.core.pointwise import Rules, binary, pointwise, unary
 from flowjit.core.registry import register
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import Derivative, same, zero
+from flowjit.core.vjp import Vjp, same, zero
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, F32, F64, FLOATS, I32
 from flowjit.ir.formulas import basic, exponential
@@ -93,7 +93,7 @@ _frexp = Op(
     "frexp",
     _define_frexp,
     like_operands,
-    derivative=Derivative("x", x=lambda grad, x: grad.ldexp(-x.frexp().exponent)),
+    derivative=Vjp("x", x=lambda grad, x: grad.ldexp(-x.frexp().exponent)),
 )
 
 

@@ -10,7 +10,7 @@ from flowjit.core.op import Op, like_operands, writing
 from flowjit.core.pointwise import operand
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import Derivative
+from flowjit.core.vjp import Vjp
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, DType
 from flowjit.ir.graph import Graph, Value
@@ -36,7 +36,7 @@ _where = Op(
     _define_where,
     like_operands,
     exact_out=True,
-    derivative=Derivative(
+    derivative=Vjp(
         "mask input other",
         input=lambda grad, mask: grad.where(mask, 0),
         other=lambda grad, mask: grad.masked_fill(mask, 0),
@@ -97,7 +97,7 @@ def _define_fill_in_place(target: Value, mask: Value, value: Value) -> Graph:
 
 
 # By selection, so that a NaN which arrives at a filled place goes no further.
-_FILLING = Derivative(
+_FILLING = Vjp(
     "input mask value",
     input=lambda grad, mask: grad.masked_fill(mask, 0),
     value=lambda grad, mask: grad.where(mask, 0),

@@ -20,7 +20,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Derivative, jointly
+from flowjit.core.vjp import Vjp, jointly
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import F32, F64, FLOATS, DType
 from flowjit.ir.formulas.basic import root
@@ -154,7 +154,7 @@ def _pulled(points: Tensor, columns: Tensor, grad: Tensor, result: Tensor, p: fl
 _distances = Op(
     "cdist",
     lambda points, columns, p: _norm_of(_differences(points, columns), (len(points.shape) - 1,), p),
-    derivative=Derivative(
+    derivative=Vjp(
         "points columns p",
         points=lambda grad, points, columns, result, p: _pulled(points, columns, grad, result, p),
         columns=lambda grad, points, columns, result, p: (

@@ -10,7 +10,7 @@ from flowjit.core.composite import Ints, as_float, composite
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Derivative
+from flowjit.core.vjp import Vjp
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import FLOATS, DType
 from flowjit.ir.formulas.basic import exp, is_infinite, log
@@ -57,7 +57,7 @@ def _normaliser(name: str, logarithmic: bool, takes_limit: bool = False) -> Op:
             return grad - result.exp() * grad.sum(dim, keepdim=True)
         return result * (grad - (grad * result).sum(dim, keepdim=True))
 
-    return Op(name, define, derivative=Derivative("input dim", input=gradient))
+    return Op(name, define, derivative=Vjp("input dim", input=gradient))
 
 
 _softmax, _log_softmax = _normaliser("softmax", False), _normaliser("log_softmax", True)

@@ -12,7 +12,7 @@ from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import NO_GRADIENT, Derivative, Rule
+from flowjit.core.vjp import NO_GRADIENT, Rule, Vjp
 from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, NUMBERS, U8, DType, compute_type
 from flowjit.ir.graph import Shape, Value
@@ -58,7 +58,7 @@ def reduction(
         return restore(result, kept, dims) if keepdim else result
 
     parameters = f"input dims keepdim {more}"
-    derivative = Derivative(parameters, input=gradient) if gradient else NO_GRADIENT
+    derivative = Vjp(parameters, input=gradient) if gradient else NO_GRADIENT
     return Op(name, define, exact_out=True, derivative=derivative)
 
 

@@ -16,7 +16,7 @@ from flowjit.core.registry import Samples, register
 from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Operand, Tensor, wrap
 from flowjit.core.transfer import moved
-from flowjit.core.vjp import OVERWRITES, Derivative, same, zero
+from flowjit.core.vjp import OVERWRITES, Vjp, same, zero
 from flowjit.ir import affine, build, dtypes, scalar
 from flowjit.ir.dtypes import ALL, DType
 from flowjit.ir.graph import Graph, Shape, Value
@@ -53,13 +53,13 @@ _copy = Op(
     "copy",
     lambda source, dtype, format: build.map_(lambda x: scalar.cast(x, dtype), source),
     lambda shape, operands, dtype, format: strides_in("clone", format, shape, operands),
-    derivative=Derivative("source", source=same),
+    derivative=Vjp("source", source=same),
 )
 _write = Op(
     "copy_",
     _define_write,
     listed_as="copy",
-    derivative=Derivative("target source", target=zero, source=same),
+    derivative=Vjp("target source", target=zero, source=same),
 )
 # Elements that are one location all get the same value, so here they do no harm.
 fill_with = Op(

@@ -10,7 +10,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import register
 from flowjit.core.tensor import Number, Tensor
-from flowjit.core.vjp import Derivative
+from flowjit.core.vjp import Vjp
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, I32, I64
 from flowjit.ir.graph import Value
@@ -33,7 +33,7 @@ def _define_triangle(input: Value, least: Value, side: int) -> Value:
 _triangle: Op = Op(
     "triu",
     _define_triangle,
-    derivative=Derivative(
+    derivative=Vjp(
         "input least side", input=lambda grad, least, side: _triangle.run((side,), grad, least)
     ),
 )

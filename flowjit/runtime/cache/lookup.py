@@ -52,7 +52,7 @@ _by_variant: dict[KernelVariant, int] = {}
 _by_key: dict[str, int] = {}
 
 
-class Need(NamedTuple):
+class PrecompileHint(NamedTuple):
     """Who wants a kernel: the op, and the arguments with which `precompile` would make it."""
 
     op: str
@@ -65,7 +65,7 @@ class NotCompiledError(RuntimeError):
     """The cache lacks a kernel that may not be compiled."""
 
 
-def best_of(need: Need, make: Callable[[Target, Need], T]) -> T:
+def best_of(need: PrecompileHint, make: Callable[[Target, PrecompileHint], T]) -> T:
     """Tries this processor's code in the cache, then each shipped level's, and then compiles."""
     own = settings.cpu_target()
     levels = [] if settings.is_target_forced() else _runnable_levels()
@@ -80,7 +80,7 @@ def _runnable_levels() -> list[Target]:
     return [target for target in map(find_target, store.shipped_levels()) if not lacking(target)]
 
 
-def _refusal(key: str, target: Target, need: Need) -> NotCompiledError:
+def _refusal(key: str, target: Target, need: PrecompileHint) -> NotCompiledError:
     if not (target.is_gpu or settings.is_target_forced()) and _runnable_levels():
         target = _runnable_levels()[0]
     folder, forced = settings.cache_directory(), f" --target {target.name}" * (target.name != "cpu")
@@ -112,7 +112,7 @@ def _keep(entry: Entry, limit: int) -> None:
             warnings.warn(f"flowjit cannot keep kernels in {place}: {error.strerror}", stacklevel=2)
 
 
-def fetch(key: str, target: Target, need: Need, build: Callable[[], bytes]) -> Entry:
+def fetch(key: str, target: Target, need: PrecompileHint, build: Callable[[], bytes]) -> Entry:
     """The entry for `key`, which `build` makes if the cache has no sound one."""
     if (entry := store.read(key)) is not None:
         counts["loaded"] += 1
@@ -129,7 +129,7 @@ def fetch(key: str, target: Target, need: Need, build: Callable[[], bytes]) -> E
     return entry
 
 
-def entry_for(variant: KernelVariant, need: Need) -> Entry:
+def entry_for(variant: KernelVariant, need: PrecompileHint) -> Entry:
     alias = keys.alias(variant.describe(), variant.target)
     if (entry := store.read_alias(alias)) is not None:
         counts["loaded"] += 1
@@ -144,7 +144,7 @@ def entry_for(variant: KernelVariant, need: Need) -> Entry:
     return entry
 
 
-def address_of(variant: KernelVariant, need: Need) -> int:
+def address_of(variant: KernelVariant, need: PrecompileHint) -> int:
     if variant not in _by_variant:
         entry = entry_for(variant, need)
         if entry.key not in _by_key:

@@ -15,7 +15,7 @@ from typing import Any
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, gpu_target
 from flowjit.runtime.cache import keys, lookup
-from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.objects import NEEDS_EXTRA
 from flowjit.runtime.storage import Finalizer
 
@@ -121,7 +121,7 @@ class Device:
         steps: list[Any] = [partial(self._push, self.context), work, self._pop]
         return Finalizer(list, map(operator.call, steps))
 
-    def function(self, variant: KernelVariant, need: Need) -> Any:
+    def function(self, variant: KernelVariant, need: PrecompileHint) -> Any:
         with lookup.lock:
             if variant not in self._functions:
                 entry = lookup.entry_for(variant, need)

@@ -10,7 +10,7 @@ from flowjit.ir.kernel import Kernel, Memory, Passed, Program
 from flowjit.lowering.schedule import Launch
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache import lookup
-from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.cuda.driver import LEGACY_STREAM, Device
 from flowjit.runtime.native import abi
@@ -31,7 +31,7 @@ class _Step:
     """One launch. Its parameters are the buffers, a status word if it checks, scalars and sizes."""
 
     def __init__(
-        self, launch: Launch, buffers: Sequence[Memory], device: Device, need: Need
+        self, launch: Launch, buffers: Sequence[Memory], device: Device, need: PrecompileHint
     ) -> None:
         kernel, params = launch.kernel, launch.params
         self.function = device.function(launch.variant, need)
@@ -57,7 +57,9 @@ class _Step:
 
 
 class _Schedule:
-    def __init__(self, program: Program, device: Device, aligned: bool, need: Need) -> None:
+    def __init__(
+        self, program: Program, device: Device, aligned: bool, need: PrecompileHint
+    ) -> None:
         load = partial(device.function, need=need)
         buffers, self.launches = special_or_general(
             partial(loaded, program, device.target, load, aligned=aligned)
@@ -75,7 +77,7 @@ class CudaPlan:
         self,
         program: Program,
         signature: Signature,
-        need: Need,
+        need: PrecompileHint,
         place: str,
         stopwatch: CudaStopwatch | None = None,
     ) -> None:

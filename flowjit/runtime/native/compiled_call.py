@@ -170,15 +170,15 @@ def call_recorded(encoded: int, args: int, count: int) -> int:
     """
     scene = bytes_of(encoded)
     tape, record = peek(scene, abi.OWN_TAPE), peek(scene, abi.RECORD)
-    records, diverted = peek(scene, abi.RECORDS), peek(scene, abi.DIVERTED)
-    if set_size(diverted) != 0 and peek(scene, abi.IF_BUSY) != peek(scene, abi.NONE):
+    records, active_modes = peek(scene, abi.RECORDS), peek(scene, abi.DIVERTED)
+    if set_size(active_modes) != 0 and peek(scene, abi.IF_BUSY) != peek(scene, abi.NONE):
         return call_object(peek(scene, abi.IF_BUSY), args, count, 0)
     thread = new_unsigned(this_thread())
     if thread == 0:
         return 0
     runs_user_code = peek(args, 3) == peek(scene, abi.TRUE)
     put(records, thread, record)
-    set_add(diverted, record)
+    set_add(active_modes, record)
     poke(tape, abi.THREAD, this_thread())
     poke(tape, abi.RUNS_USER_CODE, 1 if runs_user_code else 0)
     poke(tape, abi.USED, 0)
@@ -190,7 +190,7 @@ def call_recorded(encoded: int, args: int, count: int) -> int:
     poke(state(), abi.TAPE, 0)
     if look_up(records, thread) != 0:
         remove(records, thread)
-    set_discard(diverted, record)
+    set_discard(active_modes, record)
     decref(thread)
     if result != 0 and runs_user_code and peek(tape, abi.USED) == 0:
         return after_idle_call(scene, args, result)

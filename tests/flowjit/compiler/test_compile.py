@@ -166,7 +166,7 @@ def test_an_interrupt_during_planning_loses_no_work(monkeypatch):
         raise KeyboardInterrupt
 
     trace_cache.forget()
-    monkeypatch.setattr(trace_cache.Fused, "first_plan", interrupted)
+    monkeypatch.setattr(trace_cache.CompiledTrace, "first_plan", interrupted)
     x, kept = flow.ones(3), []
     with pytest.raises(KeyboardInterrupt):
         flow.compile(lambda: kept.append(x.add_(1) * 2))()

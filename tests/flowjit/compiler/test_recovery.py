@@ -16,7 +16,7 @@ import flowjit as flow
 from flowjit.compiler import trace_cache
 from flowjit.core.errors import OutOfMemoryError
 from flowjit.core.op import forget_plans
-from flowjit.core.specialization import Instance
+from flowjit.core.specialization import Specialization
 from flowjit.runtime.cache.lookup import NotCompiledError
 from flowjit.runtime.interrupts import interrupts_deferred
 from tests.support import python
@@ -246,7 +246,7 @@ def _refuse(error):
 
 def test_ops_run_one_by_one_if_only_fusing_them_takes_too_much_memory(monkeypatch):
     trace_cache.forget()
-    monkeypatch.setattr(trace_cache.Fused, "first_plan", _refuse(OutOfMemoryError()))
+    monkeypatch.setattr(trace_cache.CompiledTrace, "first_plan", _refuse(OutOfMemoryError()))
     x = flow.ones(2)
     assert flow.compile(lambda: (x.add_(1) * 2).add_(x))().tolist() == [6, 6]
     assert x.tolist() == [2, 2]
@@ -254,10 +254,12 @@ def test_ops_run_one_by_one_if_only_fusing_them_takes_too_much_memory(monkeypatc
 
 def test_an_error_that_was_not_foreseen_stops_the_writes_and_spares_other_results(monkeypatch):
     forget_plans()
-    plan = Instance.first_plan
+    plan = Specialization.first_plan
     refuse = _refuse(OutOfMemoryError("no room for exp"))
-    monkeypatch.setattr(trace_cache.Fused, "first_plan", refuse)
-    monkeypatch.setattr(Instance, "first_plan", lambda x: (refuse if x.name == "exp" else plan)(x))
+    monkeypatch.setattr(trace_cache.CompiledTrace, "first_plan", refuse)
+    monkeypatch.setattr(
+        Specialization, "first_plan", lambda x: (refuse if x.name == "exp" else plan)(x)
+    )
     x, y, kept = flow.ones(2), flow.ones(2), []
 
     @flow.compile
@@ -276,7 +278,7 @@ def test_an_error_that_was_not_foreseen_stops_the_writes_and_spares_other_result
 @pytest.mark.parametrize("has_eager_kernels", [False, True])
 def test_a_kernel_that_may_not_be_compiled(has_eager_kernels, monkeypatch):
     forget_plans()
-    plan, refuse = Instance.first_plan, _refuse(NotCompiledError("not compiled"))
+    plan, refuse = Specialization.first_plan, _refuse(NotCompiledError("not compiled"))
     state = {"before": flow.ones(2), "after": flow.ones(2)}
 
     def step():
@@ -286,9 +288,11 @@ def test_a_kernel_that_may_not_be_compiled(has_eager_kernels, monkeypatch):
     step()
     forget_plans()
     monkeypatch.setenv("FLOWJIT_NO_COMPILE", "1")
-    monkeypatch.setattr(trace_cache.Fused, "first_plan", refuse)
+    monkeypatch.setattr(trace_cache.CompiledTrace, "first_plan", refuse)
     if not has_eager_kernels:
-        monkeypatch.setattr(Instance, "first_plan", lambda x: (plan, refuse)[x.name == "neg"](x))
+        monkeypatch.setattr(
+            Specialization, "first_plan", lambda x: (plan, refuse)[x.name == "neg"](x)
+        )
     for before, after in ((4, 1), (8, -1)):
         with pytest.raises(NotCompiledError):
             flow.compile(step)()

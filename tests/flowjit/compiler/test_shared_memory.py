@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import flowjit as flow
-from flowjit.compiler.fake_mode import Mime
+from flowjit.compiler.fake_mode import FakeMode
 from flowjit.compiler.snapshot import Snapshot
 from flowjit.core.modes import intercepting
 from flowjit.runtime import machine
@@ -209,6 +209,6 @@ def test_what_a_backward_lets_go_of_does_not_split_its_record():
         y.data  # noqa: B018  (This runs the record, and the saved results become inputs.)
         y.sum().backward()
 
-    with intercepting(mime := Mime()):
+    with intercepting(mime := FakeMode()):
         step(flow.empty(2048, 1024, requires_grad=True))
     assert len(mime.instances) == 2

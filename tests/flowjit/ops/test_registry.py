@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from flowjit.compiler.fake_mode import Mime
+from flowjit.compiler.fake_mode import FakeMode
 from flowjit.core.modes import intercepting
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
@@ -33,7 +33,7 @@ def test_precompile_lists_all_that_a_sweep_needs(name):
     rounds = by_tier(2, 3, 10) * (6 if name.startswith("linalg.") else 1)
     for dtype in OPS[name].dtypes:
         other, (target, _) = rng.choice(ALL), rng.choice(list(MACHINES.values()))
-        with intercepting(mime := Mime()):
+        with intercepting(mime := FakeMode()):
             sweep(name, dtype.name, other, rounds)
         listed = variants_for([name], [dtype, dtypes.by_name(other)], target)
         unlisted = [x.describe() for x in units_needed(mime.instances, target) - listed.keys()]

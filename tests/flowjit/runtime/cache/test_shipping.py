@@ -20,7 +20,7 @@ from flowjit.ir import dtypes
 from flowjit.lowering.target import LEVEL_NAMES, find_target, lacking
 from flowjit.runtime import machine, objects
 from flowjit.runtime.cache import eviction, keys, lookup, store
-from flowjit.runtime.cache.lookup import Need
+from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cache.store import Entry
 from flowjit.tools import precompile
 from tests.support import FULL, is_running, python, registered
@@ -110,12 +110,12 @@ print(flow.tensor([1.0, 2.0]).neg().tolist(), *{x.target.name for x in lookup._b
 def test_a_process_takes_the_best_level_that_it_can_run(tmp_path, monkeypatch):
     monkeypatch.setenv("FLOWJIT_CACHE_DIR", str(tmp_path))
     levels = ["cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4", "cpu:aarch64"]
-    with intercepting(mime := precompile.Mime()):
+    with intercepting(mime := precompile.FakeMode()):
         precompile.StandIns(dtypes.F32)(2).neg()
     for target in map(find_target, levels):
-        machine.runtime_entry(target, Need("runtime", ""))
+        machine.runtime_entry(target, PrecompileHint("runtime", ""))
         for variant in precompile.variants_of(mime.instances, target):
-            lookup.entry_for(variant, Need("neg", ""))
+            lookup.entry_for(variant, PrecompileHint("neg", ""))
     store.note_shipped(levels)
     for without in ([], ["avx512vl"], ["avx512vl", "fma"]):
         fit = [x for x in RUNNABLE if not find_target(x).enabled & {*without}]
@@ -131,7 +131,7 @@ def test_kernels_compile_for_aarch64(name, dtype):
     # Every op's list has the copies, and the list of an op that only copies has nothing else.
     variants = [x for x, op in own.items() if op != "copy"] or list(own)
     for variant in random.Random(0).choices(variants, k=2):
-        code = lookup.entry_for(variant, Need(name, "")).code
+        code = lookup.entry_for(variant, PrecompileHint(name, "")).code
         assert code[:4] == b"\x7fELF" and code[18] == 183 and objects.checked(code)
 
 
