@@ -99,12 +99,12 @@ def contract(left: Value, right: Value, dims: Sequence[int]) -> Value:
     return g.Contract(left.dtype, _reduced(left.shape, dims), (left, right), tuple(sorted(dims)))
 
 
-def gather(table: Value, dim: int, positions: Value) -> Value:
-    return g.Gather(table.dtype, positions.shape, (table, positions), dim)
+def gather(table: Value, dim: int, indices: Value) -> Value:
+    return g.Gather(table.dtype, indices.shape, (table, indices), dim)
 
 
-def scatter(old: Value, dim: int, positions: Value, values: Value, accumulate: bool) -> Value:
-    sources = (old, positions, broadcast(values, positions.shape))
+def scatter(old: Value, dim: int, indices: Value, values: Value, accumulate: bool) -> Value:
+    sources = (old, indices, broadcast(values, indices.shape))
     return g.Scatter(old.dtype, old.shape, sources, dim, accumulate)
 
 

@@ -57,13 +57,13 @@ def first_extreme(dtype: DType, op: str) -> Combiner:
     """Over (value, position) pairs: the first NaN if any, else the first extreme value."""
 
     def merge(left: State, right: State) -> State:
-        (a, a_position), (b, b_position) = left, right
+        (a, a_index), (b, b_index) = left, right
         better, tied = (b < a if op == "min" else a < b), eq(a, b)
         if dtype.kind == "float":
             better = better | (ne(b, b) & eq(a, a))
             tied = tied | (ne(b, b) & ne(a, a))
-        take = better | (tied & (b_position < a_position))
-        return select(take, b, a), select(take, b_position, a_position)
+        take = better | (tied & (b_index < a_index))
+        return select(take, b, a), select(take, b_index, a_index)
 
     return define(f"arg{op}", (_worst(dtype, op), _worst(I64, "min")), merge)
 

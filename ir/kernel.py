@@ -24,22 +24,22 @@ from flowjit.ir.scalar import Expr, Number
 Strides = tuple[int, ...]
 
 
-def read(operand: int, dtype: DType, position: Expr | None = None) -> Expr:
+def read(operand: int, dtype: DType, index: Expr | None = None) -> Expr:
     """The operand's element at the current index, `position` steps further on if given."""
-    return scalar.node("read", dtype, () if position is None else (position,), operand)
+    return scalar.node("read", dtype, () if index is None else (index,), operand)
 
 
 def argument(number: int, dtype: DType) -> Expr:
     return scalar.node("scalar", dtype, attr=number)
 
 
-def state(stage: int, component: int, dtype: DType) -> Expr:
+def state(reduction: int, component: int, dtype: DType) -> Expr:
     """A component of an earlier stage's result."""
-    return scalar.node("state", dtype, attr=(stage, component))
+    return scalar.node("state", dtype, attr=(reduction, component))
 
 
 @dataclass(frozen=True)
-class Stage:
+class Reduction:
     """One pass over the reduction axes. A contraction sums the product of its two inputs.
 
     A `running` stage is a scan: the only stage of a row-wise body, whose stores see its state so
@@ -49,7 +49,7 @@ class Stage:
     combiner: Combiner
     inputs: State
     contraction: bool = False
-    running: bool = False
+    scan: bool = False
 
     def accumulate(self, so_far: State, inputs: State) -> State:
         if self.contraction:
@@ -69,15 +69,13 @@ class Store:
     operand: int
     value: Expr
     mask: Expr | None = None
-    position: Expr | None = None
+    index: Expr | None = None
     mode: Literal["set", "add", "append"] = "set"
     room: Expr | None = None
     once: bool = False
 
     def expressions(self) -> list[Expr]:
-        return [
-            expr for expr in (self.value, self.mask, self.position, self.room) if expr is not None
-        ]
+        return [expr for expr in (self.value, self.mask, self.index, self.room) if expr is not None]
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ class Body:
 
     operands: tuple[DType | None, ...]
     scalars: tuple[DType, ...]
-    stages: tuple[Stage, ...]
+    reductions: tuple[Reduction, ...]
     stores: tuple[Store, ...]
     row_wise: bool = False
     check: Expr | None = None
@@ -103,34 +101,36 @@ class Body:
 
     @cached_property
     def nodes(self) -> list[Expr]:
-        inputs = [expr for stage in self.stages for expr in stage.inputs]
+        inputs = [expr for reduction in self.reductions for expr in reduction.inputs]
         return scalar.walk(inputs + self.final_expressions())
 
     @cached_property
     def merge_nodes(self) -> list[Expr]:
-        return scalar.walk(expr for stage in self.stages for expr in stage.combiner.merge)
+        return scalar.walk(
+            expr for reduction in self.reductions for expr in reduction.combiner.merge
+        )
 
     @cached_property
     def indirect(self) -> tuple[int, ...]:
         """The operands that are accessed at a computed position."""
         reads = {expr.attr for expr in self.nodes if expr.op == "read" and expr.args}
-        return tuple(sorted(reads | {s.operand for s in self.stores if s.position is not None}))
+        return tuple(sorted(reads | {s.operand for s in self.stores if s.index is not None}))
 
     @property
-    def position_operands(self) -> set[int]:
+    def index_operands(self) -> set[int]:
         """The operands from which positions are computed."""
         reads = [expr.args[0] for expr in self.nodes if expr.op == "read" and expr.args]
-        return operands_read(*reads, *(s.position for s in self.stores if s.position is not None))
+        return operands_read(*reads, *(s.index for s in self.stores if s.index is not None))
 
     @property
-    def stage_operands(self) -> list[int]:
+    def reduction_operands(self) -> list[int]:
         """The operands in memory that stages read."""
-        reads = operands_read(*(expr for stage in self.stages for expr in stage.inputs))
+        reads = operands_read(*(expr for reduction in self.reductions for expr in reduction.inputs))
         return sorted(k for k in reads if self.operands[k] is not None)
 
     @property
     def scans(self) -> bool:
-        return any(stage.running for stage in self.stages)
+        return any(reduction.scan for reduction in self.reductions)
 
     @property
     def appends(self) -> bool:
@@ -139,7 +139,7 @@ class Body:
     @property
     def ordered(self) -> bool:
         """Whether the result depends on the order in which the domain is visited."""
-        return any(s.position is not None or s.mode == "append" for s in self.stores)
+        return any(s.index is not None or s.mode == "append" for s in self.stores)
 
 
 def copy_body(dtype: DType) -> Body:
@@ -194,15 +194,17 @@ class RoutineKernel:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class TileLoop:
     """Runs its kernels `turns` times. Each turn, their accesses are a jump further on."""
 
-    turns: int
+    iterations: int
     kernels: tuple[Kernel, ...]
 
-    def at(self, turn: int) -> list[Kernel]:
+    def at(self, iteration: int) -> list[Kernel]:
         return [
-            replace(x, accesses=tuple(Access(b, at + turn * j, s) for b, at, s, j in x.accesses))
+            replace(
+                x, accesses=tuple(Access(b, at + iteration * j, s) for b, at, s, j in x.accesses)
+            )
             for x in self.kernels
         ]
 
@@ -229,9 +231,9 @@ class Memory(NamedTuple):
 @dataclass(frozen=True)
 class Program:
     buffers: tuple[Memory, ...]
-    steps: tuple[Kernel | RoutineKernel | Sweep, ...]
+    steps: tuple[Kernel | RoutineKernel | TileLoop, ...]
 
     @property
     def kernels(self) -> list[Kernel | RoutineKernel]:
         """Those of a sweep are listed once."""
-        return [x for s in self.steps for x in (s.kernels if isinstance(s, Sweep) else [s])]
+        return [x for s in self.steps for x in (s.kernels if isinstance(s, TileLoop) else [s])]

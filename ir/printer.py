@@ -8,7 +8,7 @@ from flowjit.ir import loops, scalar
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.dtypes import I64, DType
-from flowjit.ir.kernel import Body, Kernel, Memory, Passed, Program, RoutineKernel, Store, Sweep
+from flowjit.ir.kernel import Body, Kernel, Memory, Passed, Program, RoutineKernel, Store, TileLoop
 from flowjit.ir.scalar import Expr
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*"}
@@ -137,15 +137,15 @@ def _kernel_leaf(expr: Expr) -> str:
 def _body_lines(body: Body) -> list[str]:
     numbering = _Numbering(_kernel_leaf)
     lines = []
-    for number, stage in enumerate(body.stages):
-        inner = numbering.lines(stage.inputs)
-        if stage.contraction:
-            inner.append(f"sum the product of {numbering.join(stage.inputs)}")
+    for number, reduction in enumerate(body.reductions):
+        inner = numbering.lines(reduction.inputs)
+        if reduction.contraction:
+            inner.append(f"sum the product of {numbering.join(reduction.inputs)}")
         else:
-            first, *rest = _combiner(stage.combiner)
-            inner += [f"combine {numbering.join(stage.inputs)} as {first}", *rest]
+            first, *rest = _combiner(reduction.combiner)
+            inner += [f"combine {numbering.join(reduction.inputs)} as {first}", *rest]
         lines += [
-            f"%stage{number} = {'scan' if stage.running else 'reduce'} {{",
+            f"%stage{number} = {'scan' if reduction.scan else 'reduce'} {{",
             *_indent(inner),
             "}",
         ]
@@ -162,7 +162,7 @@ def _body_lines(body: Body) -> list[str]:
 def _store_lines(stores: Sequence[Store], numbering: _Numbering) -> list[str]:
     final = numbering.lines(expr for store in stores for expr in store.expressions())
     for store in stores:
-        at = "" if store.position is None else f" at {numbering.names[store.position]}"
+        at = "" if store.index is None else f" at {numbering.names[store.index]}"
         where = "" if store.mask is None else f" where {numbering.names[store.mask]}"
         where += "" if store.room is None else f" up to {numbering.names[store.room]}"
         verb = "store" if store.mode == "set" else store.mode
@@ -207,10 +207,10 @@ def _kernel(kernel: Kernel, buffers: Sequence[Memory]) -> list[str]:
 def print_program(program: Program, name: str = "main") -> str:
     numbers = count()
 
-    def lines(step: Kernel | RoutineKernel | Sweep) -> list[str]:
-        if isinstance(step, Sweep):
+    def lines(step: Kernel | RoutineKernel | TileLoop) -> list[str]:
+        if isinstance(step, TileLoop):
             inner = [line for kernel in step.kernels for line in lines(kernel)]
-            return [f"for turn in 0..{step.turns} {{", *_indent(inner), "}"]
+            return [f"for turn in 0..{step.iterations} {{", *_indent(inner), "}"]
         if isinstance(step, RoutineKernel):
             arrays = ", ".join(_memory(program.buffers[buffer]) for buffer in step.buffers)
             call = f"routine @{step.routine.name}({arrays}) sizes={list(step.sizes)}"

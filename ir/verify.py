@@ -8,7 +8,7 @@ from flowjit.ir import loops, printer, scalar
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.build import kept_dims
 from flowjit.ir.dtypes import BOOL, I64, DType
-from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, Sweep
+from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, TileLoop
 from flowjit.ir.loop_builder import BEGIN, BLOCK, BLOCKS, END, SIZES, THREAD
 from flowjit.ir.scalar import Expr, IRError
 
@@ -28,9 +28,9 @@ def _inside(index: Index, domain: g.Shape, shape: g.Shape) -> bool:
     return 0 in domain or all(low >= 0 and high < extent for (low, high), extent in bounds)
 
 
-def _same_but_along(dim: int, table: g.Shape, positions: g.Shape) -> bool:
-    after = dim + 1 + len(positions) - len(table)
-    return after >= dim and table[:dim] + table[dim + 1 :] == positions[:dim] + positions[after:]
+def _same_but_along(dim: int, table: g.Shape, indices: g.Shape) -> bool:
+    after = dim + 1 + len(indices) - len(table)
+    return after >= dim and table[:dim] + table[dim + 1 :] == indices[:dim] + indices[after:]
 
 
 def _value_is_sound(value: g.Value) -> bool:
@@ -90,7 +90,7 @@ def _kernel_problem(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory]) -
         short = any(buffers[k].span.stop < kernel.batch * length for k, length in sizes)
         return "a routine's array leaves its buffer" if short else None
     body = kernel.body
-    if any(axis.reduced for axis in kernel.axes) and not body.stages:
+    if any(axis.reduced for axis in kernel.axes) and not body.reductions:
         return "a reduction axis has no stage"
     if len(kernel.accesses) != len(body.operands) or len(kernel.scalars) != len(body.scalars):
         return "the arguments do not fit the body"
@@ -111,8 +111,10 @@ def _kernel_problem(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory]) -
 
 def verify_program(program: Program, after: str) -> None:
     """Among other things, proves that no access at an affine index leaves its buffer."""
-    last_turns = [x for s in program.steps if isinstance(s, Sweep) for x in s.at(s.turns - 1)]
-    for kernel in (*program.kernels, *last_turns):
+    last_iterations = [
+        x for s in program.steps if isinstance(s, TileLoop) for x in s.at(s.iterations - 1)
+    ]
+    for kernel in (*program.kernels, *last_iterations):
         if (problem := _kernel_problem(kernel, program.buffers)) is not None:
             text = printer.print_program(Program(program.buffers, (kernel,)))
             raise IRError(f"after {after}: {problem}\n{text}")

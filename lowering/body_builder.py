@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from flowjit.ir import kernel, loops, scalar
 from flowjit.ir.combiners import Combiner, State
-from flowjit.ir.kernel import Body, Stage
+from flowjit.ir.kernel import Body, Reduction
 from flowjit.ir.loop_builder import LoopBuilder, Size
 from flowjit.ir.scalar import Expr, index, splat
 from flowjit.lowering import vector_math
@@ -33,7 +33,7 @@ def advance(offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:
     return tuple(offset + steps * stride for offset, stride in zip(offsets, strides, strict=True))
 
 
-def stage_results(number: int, values: State) -> dict[Expr, Expr]:
+def reduction_results(number: int, values: State) -> dict[Expr, Expr]:
     return {kernel.state(number, k, value.dtype): value for k, value in enumerate(values)}
 
 
@@ -47,7 +47,7 @@ class BodyBuilder(LoopBuilder):
         }
         self.scalars = tuple(self.declare(f"scalar{k}", x) for k, x in enumerate(body.scalars))
         # The stride of a computed position, for the operands that have one.
-        self.position_steps: dict[int, Expr] = {}
+        self.index_steps: dict[int, Expr] = {}
 
     def function(self) -> loops.Function:
         return loops.Function(tuple(self.buffers.values()), self.scalars, self.finish())
@@ -86,26 +86,28 @@ class BodyBuilder(LoopBuilder):
                 (values[expr],) = self.compute([scalar.rebuild(expr, args)])
         return tuple(values[root] for root in roots)
 
-    def _read(self, operand: int, point: Point, position: Expr | None = None) -> Expr:
+    def _read(self, operand: int, point: Point, indirect: Expr | None = None) -> Expr:
         at = point.offsets[operand]
         stride = point.strides[operand] if point.lanes > 1 else index(0)
         lanes = 1 if scalar.is_const(stride, 0) else point.lanes
-        if position is not None:
-            at = at + position * self.position_steps[operand]
+        if indirect is not None:
+            at = at + indirect * self.index_steps[operand]
         if operand not in self.buffers:
             return self.let(at + scalar.ramp(lanes) * stride)
         if at.lanes > 1:
             at = self.let(at + scalar.ramp(lanes) * stride)
             return self.load(self.buffers[operand], at, at.lanes, count=point.count)
-        source, ahead = self.buffers[operand], point.ahead if position is None else None
+        source, ahead = self.buffers[operand], point.ahead if indirect is None else None
         return self.load(source, at, lanes, stride=stride, count=point.count, ahead=ahead)
 
     def start(self, combiner: Combiner, lanes: int) -> State:
         return tuple(self.variable(splat(part, lanes), "so_far") for part in combiner.identity)
 
-    def accumulate(self, stage: Stage, so_far: State, inputs: State, count: Expr | None) -> None:
+    def accumulate(
+        self, reduction: Reduction, so_far: State, inputs: State, count: Expr | None
+    ) -> None:
         """Take `inputs` into the variables `so_far`, in the lanes before `count`."""
-        merged = self.compute(stage.accumulate(so_far, inputs))
+        merged = self.compute(reduction.accumulate(so_far, inputs))
         if count is not None and so_far[0].lanes > 1:
             active = scalar.first_lanes(count, so_far[0].lanes)
             merged = tuple(
@@ -167,8 +169,8 @@ class BodyBuilder(LoopBuilder):
         buffer, at = self.buffers[store.operand], point.offsets[store.operand]
         stride = point.strides[store.operand] if point.lanes > 1 else index(1)
         value, count = splat(values[store.value], point.lanes), point.count
-        if store.position is not None:
-            at = self.let(at + values[store.position] * self.position_steps[store.operand])
+        if store.index is not None:
+            at = self.let(at + values[store.index] * self.index_steps[store.operand])
         if store.mode == "add":
             self.add_to(buffer, at, value, stride, count)
             return

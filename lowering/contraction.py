@@ -24,24 +24,24 @@ class Product(NamedTuple):
 
 def factors(body: Body) -> list[Expr]:
     """What the first stage reads."""
-    return [expr for expr in scalar.walk(body.stages[0].inputs) if expr.op == "read"]
+    return [expr for expr in scalar.walk(body.reductions[0].inputs) if expr.op == "read"]
 
 
 def is_tileable(body: Body) -> bool:
     """Whether it combines a cheap function of two operands, as a sum of products does."""
-    if len(body.stages) != 1 or body.row_wise or None in body.operands or body.indirect:
+    if len(body.reductions) != 1 or body.row_wise or None in body.operands or body.indirect:
         return False
-    (stage,), reads = body.stages, factors(body)
-    dtypes = {x.dtype for x in (*reads, *stage.combiner.identity)}
-    if len(reads) != 2 or len(stage.combiner.identity) != 1 or dtypes not in ({F32}, {F64}):
+    (reduction,), reads = body.reductions, factors(body)
+    dtypes = {x.dtype for x in (*reads, *reduction.combiner.identity)}
+    if len(reads) != 2 or len(reduction.combiner.identity) != 1 or dtypes not in ({F32}, {F64}):
         return False
-    if stage.contraction:
-        return tuple(reads) == stage.inputs
-    return cost(scalar.walk([*stage.inputs, *stage.combiner.merge])) <= 16
+    if reduction.contraction:
+        return tuple(reads) == reduction.inputs
+    return cost(scalar.walk([*reduction.inputs, *reduction.combiner.merge])) <= 16
 
 
 def is_tiled_contraction(body: Body) -> bool:
-    return is_tileable(body) and body.stages[0].contraction
+    return is_tileable(body) and body.reductions[0].contraction
 
 
 def find_product(kernel: Kernel) -> Product | None:
@@ -53,7 +53,7 @@ def find_product(kernel: Kernel) -> Product | None:
     if len(parallel) < 2 or others or depth.extent == 0:
         return None
     columns, (left, right) = parallel.pop(), (expr.attr for expr in factors(kernel.body))
-    if swapped := bool(columns.strides[left]) and not kernel.body.stages[0].contraction:
+    if swapped := bool(columns.strides[left]) and not kernel.body.reductions[0].contraction:
         left, right = right, left
     stored = {columns.strides[store.operand] for store in kernel.body.stores}
     candidates = [axis for axis in parallel if not axis.strides[right]]

@@ -8,7 +8,7 @@ from flowjit.ir import printer
 from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Axis, Body, Kernel, Memory, Passed, RoutineKernel
 from flowjit.ir.loops import Function, Routine
-from flowjit.ir.passes.prune_loops import prune_loops
+from flowjit.ir.passes.dce import eliminate_dead_code
 from flowjit.ir.passes.split_reduction import can_split, split_bodies
 from flowjit.ir.passes.split_scan import scan_bodies
 from flowjit.ir.scalar import Number
@@ -31,7 +31,7 @@ class KernelVariant:
     target: Target
 
     def loops(self) -> Function:
-        function = prune_loops(self.schedule.lower(self.body, self.target))
+        function = eliminate_dead_code(self.schedule.lower(self.body, self.target))
         verify_function(function, after=repr(self.schedule))
         return function
 
@@ -58,7 +58,7 @@ class Launch(NamedTuple):
     variant: KernelVariant
     params: LaunchParams
     extra_buffers: tuple[int, ...] = ()  # Temporaries that the schedule takes after the kernel's.
-    turn: int = 0  # Of its sweep.
+    iteration: int = 0  # Of its sweep.
 
     @property
     def scalars(self) -> list[tuple[Passed | Number, DType]]:
@@ -75,10 +75,10 @@ class Launch(NamedTuple):
 
     def shifts(self, memories: Sequence[Memory]) -> list[int]:
         """For each of `buffers`, the bytes to add to its address."""
-        if not self.turn or isinstance(self.kernel, RoutineKernel):
+        if not self.iteration or isinstance(self.kernel, RoutineKernel):
             return [0] * len(self.buffers)
         return [
-            self.turn * access.jump * memories[access.buffer].dtype.itemsize
+            self.iteration * access.jump * memories[access.buffer].dtype.itemsize
             for access in self.kernel.accesses
             if access.buffer is not None
         ]

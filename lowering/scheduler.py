@@ -1,6 +1,6 @@
 """Schedules a whole program for a target, and lists all that a kernel can need there."""
 
-from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, Sweep
+from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, TileLoop
 from flowjit.ir.verify import verify_program
 from flowjit.lowering import cpu, cuda
 from flowjit.lowering.schedule import KernelVariant, Launch, ScheduleContext, with_parts
@@ -19,12 +19,16 @@ def schedule_program(
     launches = cuda.launches if target.is_gpu else cpu.launches
     scheduled: list[Launch] = []
     for step in program.steps:
-        if isinstance(step, Sweep):
+        if isinstance(step, TileLoop):
             first = [launch for kernel in step.kernels for launch in launches(kernel, context)]
-            scheduled += [x._replace(turn=turn) for turn in range(step.turns) for x in first]
+            scheduled += [
+                x._replace(iteration=iteration)
+                for iteration in range(step.iterations)
+                for x in first
+            ]
         else:
             scheduled += launches(step, context)
-    kernels = tuple(launch.kernel for launch in scheduled if not launch.turn)
+    kernels = tuple(launch.kernel for launch in scheduled if not launch.iteration)
     verify_program(Program(tuple(context.buffers), kernels), after="scheduling")
     return tuple(context.buffers), scheduled
 

@@ -11,8 +11,8 @@ from flowjit.core.modes import DispatchMode
 from flowjit.core.specialization import Specialization
 from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.ir.fusion import fuse_program
-from flowjit.ir.fusion.join import Joiner
 from flowjit.ir.fusion.limits import Limits
+from flowjit.ir.fusion.linker import Linker
 from flowjit.ir.kernel import Access, Memory, Program
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
@@ -66,14 +66,14 @@ class CompiledTrace(Executable):
         )
 
     def joined(self) -> Program:
-        joiner, ranks = Joiner(), {position: k for k, position in enumerate(self.live)}
+        linker, ranks = Linker(), {position: k for k, position in enumerate(self.live)}
         buffers = {
-            k: joiner.buffer(Memory("input", k, x.dtype, range(0))) for k, x in self.inputs.items()
+            k: linker.buffer(Memory("input", k, x.dtype, range(0))) for k, x in self.inputs.items()
         }
         for k, x in self.results.items():
             memory = Memory("temporary", 0, x.dtype, range(x.numel))
             kept = memory._replace(role="output", number=ranks[k]) if k in ranks else memory
-            buffers[k] = joiner.buffer(kept)
+            buffers[k] = linker.buffer(kept)
         for position, operands in self.steps:
             if isinstance(instance := self.objects[position], Specialization):
                 inputs = {
@@ -82,8 +82,8 @@ class CompiledTrace(Executable):
                 }
                 outputs = [buffers[position + 1 + k] for k in range(len(instance.outputs))]
                 numbers = [at for at, _ in operands]
-                joiner.add(instance.name, instance.unchecked_program, inputs, numbers, outputs)
-        return joiner.program()
+                linker.add(instance.name, instance.unchecked_program, inputs, numbers, outputs)
+        return linker.program()
 
     def program(self, target: Target | None = None) -> Program:
         on_gpu = self.device != "cpu" if target is None else target.is_gpu

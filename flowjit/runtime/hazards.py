@@ -19,7 +19,7 @@ def _in_step(
     kernel: Kernel | RoutineKernel, buffers: Sequence[Memory], pair: tuple[int, int]
 ) -> bool:
     """Whether the kernel takes each element of one buffer just as it writes that of the other."""
-    if isinstance(kernel, RoutineKernel) or kernel.body.stages or kernel.body.indirect:
+    if isinstance(kernel, RoutineKernel) or kernel.body.reductions or kernel.body.indirect:
         return False
     walks = {
         (access.offset, buffers[access.buffer].dtype.itemsize, *(x.strides[k] for x in kernel.axes))

@@ -49,7 +49,7 @@ def loaded(
 ) -> Scheduled:
     found = scheduler.schedule_program(program, target, **options)
     for launch in found[1]:
-        if not launch.turn:
+        if not launch.iteration:
             load(launch.variant)
     return found
 

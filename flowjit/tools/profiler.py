@@ -56,8 +56,8 @@ def _operations(kernel: Kernel | RoutineKernel) -> int:
         return sum(x.dtype.is_floating_point and x.op not in _NOT_ARITHMETIC for x in nodes)
 
     body, points = kernel.body, prod(x.extent for x in kernel.axes)
-    inputs = [expr for stage in body.stages for expr in stage.inputs]
-    merges = sum(count(x.combiner.merge) + x.contraction for x in body.stages)
+    inputs = [expr for reduction in body.reductions for expr in reduction.inputs]
+    merges = sum(count(x.combiner.merge) + x.contraction for x in body.reductions)
     last = count([*inputs, *body.final_expressions()]) - count(inputs)
     rows = prod(x.extent for x in kernel.axes if not x.reduced)
     return (count(inputs) + merges) * points + last * (points if body.row_wise else rows)

@@ -47,13 +47,13 @@ def _two_over_pi(bits: int) -> int:
 
 def _window(start: Expr, last_start: int, lead: int, count: int) -> list[Expr]:
     """`count` limbs of 2/π, from bit `start` on, where the point comes after `lead` bits."""
-    stages = (last_start // _LIMB).bit_length()
-    length = 2**stages + count
+    reductions = (last_start // _LIMB).bit_length()
+    length = 2**reductions + count
     digits = _two_over_pi(length * _LIMB - lead)
     limbs = [const(I64, digits >> (_LIMB * k) & _MASK) for k in reversed(range(length))]
     skipped = (start * (2**20 // _LIMB + 1)) >> 20
-    for stage in reversed(range(stages)):
-        step, taken = 2**stage, ne(skipped & 2**stage, 0)
+    for reduction in reversed(range(reductions)):
+        step, taken = 2**reduction, ne(skipped & 2**reduction, 0)
         limbs = [select(taken, limbs[k + step], limbs[k]) for k in range(count + step)]
     shift = _LIMB - (start - skipped * _LIMB)
     return [(((limbs[k] << _LIMB) | limbs[k + 1]) >> shift) & _MASK for k in range(count)]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from flowjit.ir import affine
 from flowjit.ir.affine import Affine, Index
-from flowjit.ir.fusion.draft import Draft, Place
+from flowjit.ir.fusion.group import FusionGroup, MemRef
 
 
 class Source(NamedTuple):
@@ -19,11 +19,13 @@ class Source(NamedTuple):
     writer: Index
 
 
-def _inward_out(place: Place) -> list[tuple[int, int]]:
-    return sorted(place.address.terms, key=lambda term: abs(term[1]))
+def _inward_out(ref: MemRef) -> list[tuple[int, int]]:
+    return sorted(ref.address.terms, key=lambda term: abs(term[1]))
 
 
-def source_of(writer: Draft, stored: Place, reader: Draft, loaded: Place) -> Source | None:
+def source_of(
+    writer: FusionGroup, stored: MemRef, reader: FusionGroup, loaded: MemRef
+) -> Source | None:
     """Which point of `writer` made the element that each point of `reader` loads."""
     digits = _inward_out(stored)
     if not writer.fills(stored) or any(weight < 0 for _, weight in digits):
@@ -64,17 +66,17 @@ def source_of(writer: Draft, stored: Place, reader: Draft, loaded: Place) -> Sou
 class _Refinement:
     """Builds a domain whose axes are parts of the axes of both drafts."""
 
-    def __init__(self, *drafts: Draft) -> None:
-        self.drafts = drafts
+    def __init__(self, *groups: FusionGroup) -> None:
+        self.groups = groups
         self.extents: list[int] = []
-        self.terms: list[list[list[tuple[int, int]]]] = [[[] for _ in x.extents] for x in drafts]
+        self.terms: list[list[list[tuple[int, int]]]] = [[[] for _ in x.extents] for x in groups]
 
     def pair(self, *sides: Sequence[int]) -> bool:
         """Walks two lists of axes as one, innermost first. An empty list goes with any."""
         queues = {k: list(axes) for k, axes in enumerate(sides) if axes}
         covered = dict.fromkeys(queues, 1)
         while queues and all(queues.values()):
-            left = {k: self.drafts[k].extents[x[0]] // covered[k] for k, x in queues.items()}
+            left = {k: self.groups[k].extents[x[0]] // covered[k] for k, x in queues.items()}
             extent = min(left.values())
             if any(rest % extent for rest in left.values()):
                 return False
@@ -87,16 +89,16 @@ class _Refinement:
             self.extents.append(extent)
         return not any(queues.values())
 
-    def moved(self) -> list[Draft]:
+    def moved(self) -> list[FusionGroup]:
         return [
-            draft.over(tuple(self.extents), tuple(Affine(0, tuple(x)) for x in terms))
-            for draft, terms in zip(self.drafts, self.terms, strict=True)
+            group.over(tuple(self.extents), tuple(Affine(0, tuple(x)) for x in terms))
+            for group, terms in zip(self.groups, self.terms, strict=True)
         ]
 
 
 def in_one_domain(
-    first: Draft, at: Place, second: Draft, other: Place
-) -> tuple[Draft, Draft] | None:
+    first: FusionGroup, at: MemRef, second: FusionGroup, other: MemRef
+) -> tuple[FusionGroup, FusionGroup] | None:
     """Both drafts over the same axes, such that the two places are one.
 
     A draft that is constant along the other's rows does its work once for each row.
@@ -104,19 +106,19 @@ def in_one_domain(
     if at.address.offset != other.address.offset or first.count(at) != second.count(other):
         return None
     pairs = (first, at), (second, other)
-    walked = [[axis for axis, _ in _inward_out(place)] for _, place in pairs]
+    walked = [[axis for axis, _ in _inward_out(ref)] for _, ref in pairs]
     rest = [
-        [axis for axis in reversed(range(len(draft.extents))) if axis not in axes]
-        for (draft, _), axes in zip(pairs, walked, strict=True)
+        [axis for axis in reversed(range(len(group.extents))) if axis not in axes]
+        for (group, _), axes in zip(pairs, walked, strict=True)
     ]
     sides = (first, second, rest[0], rest[1]), (second, first, rest[1], rest[0])
     for short, long, axes, others in sides:
-        if not axes and others and (short.folds or set(others) != long.reduced):
+        if not axes and others and (short.reductions or set(others) != long.reduced):
             return None
     domain = _Refinement(first, second)
     if not domain.pair(*walked) or not domain.pair(*rest):
         return None
     left, right = domain.moved()
-    if left.folds and right.folds and left.reduced != right.reduced:
+    if left.reductions and right.reductions and left.reduced != right.reduced:
         return None
     return left, right

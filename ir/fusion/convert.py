@@ -5,8 +5,15 @@ from dataclasses import replace
 
 from flowjit.ir import combiners, kernel, scalar
 from flowjit.ir.affine import Affine
-from flowjit.ir.fusion.draft import EVERYWHERE, Draft, Fold, Opaque, Piece, Place
-from flowjit.ir.kernel import Access, Axis, Body, Kernel, RoutineKernel, Stage, Store
+from flowjit.ir.fusion.group import (
+    EVERYWHERE,
+    FusionGroup,
+    MemRef,
+    Piece,
+    ReductionResult,
+    Unfusible,
+)
+from flowjit.ir.kernel import Access, Axis, Body, Kernel, Reduction, RoutineKernel, Store
 from flowjit.ir.passes.merge_axes import merge_kernel_axes
 from flowjit.ir.scalar import Expr
 
@@ -15,116 +22,116 @@ def to_piece(given: Kernel | RoutineKernel, op: int) -> Piece:
     if isinstance(given, Kernel):
         body, is_empty = given.body, any(axis.extent == 0 for axis in given.axes)
         if not (body.ordered or body.scans or is_empty):
-            return _to_draft(given, op)
+            return _to_group(given, op)
     read, written = kernel.buffers_touched(given)
     # It may leave part of what it writes as it was.
     reads, writes = (dict.fromkeys(side, EVERYWHERE) for side in (read | written, written))
-    return Opaque(given, reads, writes)
+    return Unfusible(given, reads, writes)
 
 
-def _to_draft(given: Kernel, op: int) -> Draft:
-    body, places = given.body, []
+def _to_group(given: Kernel, op: int) -> FusionGroup:
+    body, refs = given.body, []
     for k, access in enumerate(given.accesses):
         terms = tuple((a, axis.strides[k]) for a, axis in enumerate(given.axes) if axis.strides[k])
-        places.append(Place(access.buffer, Affine(access.offset, terms), access.step))
+        refs.append(MemRef(access.buffer, Affine(access.offset, terms), access.step))
     inputs: list[tuple[Expr, ...]] = []
 
     def unnumbered(x: Expr) -> Expr:
         if x.op == "read":
-            return scalar.node("read", x.dtype, x.args, places[x.attr])
+            return scalar.node("read", x.dtype, x.args, refs[x.attr])
         if x.op == "scalar":
             return scalar.node("scalar", x.dtype, attr=given.scalars[x.attr])
         if x.op == "state":
-            stage = body.stages[x.attr[0]]
-            fold = Fold(stage.combiner, stage.contraction, x.attr[1])
-            return scalar.node("fold", x.dtype, inputs[x.attr[0]], fold)
+            reduction = body.reductions[x.attr[0]]
+            result = ReductionResult(reduction.combiner, reduction.contraction, x.attr[1])
+            return scalar.node("reduction", x.dtype, inputs[x.attr[0]], result)
         return x
 
-    for stage in body.stages:
-        inputs.append(scalar.rewrite(stage.inputs, unnumbered))
+    for reduction in body.reductions:
+        inputs.append(scalar.rewrite(reduction.inputs, unnumbered))
     stores = {}
     for store in body.stores:
         value = store.value
         if store.mask is not None:
             value = scalar.select(store.mask, value, kernel.read(store.operand, value.dtype))
-        (stores[places[store.operand]],) = scalar.rewrite([value], unnumbered)
+        (stores[refs[store.operand]],) = scalar.rewrite([value], unnumbered)
     reduced = frozenset(a for a, axis in enumerate(given.axes) if axis.reduced)
     ops = frozenset((op, name) for name in given.ops)
-    return Draft(tuple(axis.extent for axis in given.axes), reduced, stores, ops)
+    return FusionGroup(tuple(axis.extent for axis in given.axes), reduced, stores, ops)
 
 
-def passes_of(draft: Draft) -> list[list[Stage]]:
+def passes_of(group: FusionGroup) -> list[list[Reduction]]:
     """The reductions of each pass over the row. Each is in the earliest that it can be."""
     depths: dict[Expr, int] = {}
-    passes: list[dict[Stage, None]] = []
-    for x in draft.nodes:
+    passes: list[dict[Reduction, None]] = []
+    for x in group.nodes:
         depths[x] = depth = max((depths[operand] for operand in x.args), default=0)
-        if x.op == "fold":
+        if x.op == "reduction":
             passes += [{}] * (depth == len(passes))
-            passes[depth][_stage(x)] = None
+            passes[depth][_reduction(x)] = None
             depths[x] += 1
-    return [list(stages) for stages in passes]
+    return [list(reductions) for reductions in passes]
 
 
-def _stage(fold: Expr) -> Stage:
-    return Stage(fold.attr.combiner, fold.args, fold.attr.contraction)
+def _reduction(result: Expr) -> Reduction:
+    return Reduction(result.attr.combiner, result.args, result.attr.contraction)
 
 
-def _together(stages: list[Stage]) -> Stage:
-    if len(stages) == 1:
-        return stages[0]
-    combiner = combiners.side_by_side(tuple(stage.combiner for stage in stages))
-    return Stage(combiner, tuple(x for stage in stages for x in stage.inputs))
+def _together(reductions: list[Reduction]) -> Reduction:
+    if len(reductions) == 1:
+        return reductions[0]
+    combiner = combiners.side_by_side(tuple(reduction.combiner for reduction in reductions))
+    return Reduction(combiner, tuple(x for reduction in reductions for x in reduction.inputs))
 
 
-def to_kernel(draft: Draft, jumps: Mapping[Place, int] | None = None) -> Kernel:
-    passes = passes_of(draft)
+def to_kernel(group: FusionGroup, jumps: Mapping[MemRef, int] | None = None) -> Kernel:
+    passes = passes_of(group)
     starts = {}
-    for number, stages in enumerate(passes):
+    for number, reductions in enumerate(passes):
         component = 0
-        for stage in stages:
-            starts[stage] = number, component
-            component += len(stage.combiner.identity)
+        for reduction in reductions:
+            starts[reduction] = number, component
+            component += len(reduction.combiner.identity)
     # A gather's table is an operand apart from any plain read at the same place.
-    operands = {(x.attr, bool(x.args)): x.dtype for x in draft.nodes if x.op == "read"}
-    scalars = [x for x in draft.nodes if x.op == "scalar"]
+    operands = {(x.attr, bool(x.args)): x.dtype for x in group.nodes if x.op == "read"}
+    scalars = [x for x in group.nodes if x.op == "scalar"]
     numbers = {key: k for listed in (operands, scalars) for k, key in enumerate(listed)}
     done: dict[Expr, Expr] = {}
-    for x in draft.nodes:
+    for x in group.nodes:
         args = tuple(done[operand] for operand in x.args)
         if x.op == "read":
             done[x] = kernel.read(numbers[x.attr, bool(args)], x.dtype, *args)
         elif x.op == "scalar":
             done[x] = kernel.argument(numbers[x], x.dtype)
-        elif x.op == "fold":
-            number, first = starts[_stage(x)]
+        elif x.op == "reduction":
+            number, first = starts[_reduction(x)]
             done[x] = kernel.state(number, first + x.attr.component, x.dtype)
         else:
             done[x] = scalar.rebuild(x, args)
-    row_wise = any(map(draft.along_row, draft.stores))
+    row_wise = any(map(group.along_row, group.stores))
     body = Body(
         operands=(
-            *(None if place.buffer is None else dtype for (place, _), dtype in operands.items()),
-            *(x.dtype for x in draft.stores.values()),
+            *(None if ref.buffer is None else dtype for (ref, _), dtype in operands.items()),
+            *(x.dtype for x in group.stores.values()),
         ),
         scalars=tuple(x.dtype for x in scalars),
-        stages=tuple(
-            replace(stage, inputs=tuple(done[x] for x in stage.inputs))
-            for stage in map(_together, passes)
+        reductions=tuple(
+            replace(reduction, inputs=tuple(done[x] for x in reduction.inputs))
+            for reduction in map(_together, passes)
         ),
         stores=tuple(
-            Store(k, done[x], once=row_wise and not draft.along_row(place))
-            for k, (place, x) in enumerate(draft.stores.items(), len(operands))
+            Store(k, done[x], once=row_wise and not group.along_row(ref))
+            for k, (ref, x) in enumerate(group.stores.items(), len(operands))
         ),
         row_wise=row_wise,
     )
-    places = [*(place for place, _ in operands), *draft.stores]
+    refs = [*(ref for ref, _ in operands), *group.stores]
     axes = tuple(
-        Axis(extent, axis in draft.reduced, tuple(place.stride(axis) for place in places))
-        for axis, extent in enumerate(draft.extents)
+        Axis(extent, axis in group.reduced, tuple(ref.stride(axis) for ref in refs))
+        for axis, extent in enumerate(group.extents)
     )
     accesses = tuple(
-        Access(x.buffer, x.address.offset, x.step, (jumps or {}).get(x, 0)) for x in places
+        Access(x.buffer, x.address.offset, x.step, (jumps or {}).get(x, 0)) for x in refs
     )
-    ops = tuple(name for _, name in sorted(draft.ops))
+    ops = tuple(name for _, name in sorted(group.ops))
     return merge_kernel_axes(Kernel(axes, accesses, tuple(x.attr for x in scalars), body, ops=ops))

@@ -5,14 +5,14 @@ After this a chain of in-place ops looks like any other chain, and only its last
 
 from dataclasses import replace
 
-from flowjit.ir.fusion.draft import Draft, Piece, Place, contains
+from flowjit.ir.fusion.group import FusionGroup, MemRef, Piece, contains
 from flowjit.ir.kernel import Memory
 
 
-def _moved(place: Place, old: int, new: int, start: int) -> Place:
-    if place.buffer != old:
-        return place
-    return Place(new, place.address._replace(offset=place.address.offset - start))
+def _moved(ref: MemRef, old: int, new: int, start: int) -> MemRef:
+    if ref.buffer != old:
+        return ref
+    return MemRef(new, ref.address._replace(offset=ref.address.offset - start))
 
 
 def rename_overwritten(pieces: list[Piece], buffers: list[Memory]) -> list[Piece]:
@@ -25,7 +25,7 @@ def rename_overwritten(pieces: list[Piece], buffers: list[Memory]) -> list[Piece
             if history := histories.get(buffer):
                 inside = contains(pieces[history[0]].writes[buffer], span)
                 histories[buffer] = [*history, number] if inside else []
-        fills = isinstance(piece, Draft) and all(map(piece.fills, piece.stores))
+        fills = isinstance(piece, FusionGroup) and all(map(piece.fills, piece.stores))
         for buffer, span in piece.writes.items():
             history = histories.get(buffer)
             if fills and history and contains(span, pieces[history[0]].writes[buffer]):
@@ -40,9 +40,9 @@ def _rename(
     span, new = pieces[writer].writes[old], len(buffers)
     buffers.append(Memory("temporary", new, buffers[old].dtype, range(len(span))))
     for number in (writer, *readers):
-        draft = pieces[number]
-        assert isinstance(draft, Draft)
-        moved = draft.relocated(lambda place: _moved(place, old, new, span.start))
-        places, values = (moved, draft) if number == writer else (draft, moved)
-        stores = dict(zip(places.stores, values.stores.values(), strict=True))
-        pieces[number] = replace(draft, stores=stores)
+        group = pieces[number]
+        assert isinstance(group, FusionGroup)
+        moved = group.relocated(lambda ref: _moved(ref, old, new, span.start))
+        refs, values = (moved, group) if number == writer else (group, moved)
+        stores = dict(zip(refs.stores, values.stores.values(), strict=True))
+        pieces[number] = replace(group, stores=stores)

@@ -30,9 +30,9 @@ def _numpy_index(index: Index, shape: g.Shape) -> tuple[Array, ...]:
     return tuple(affine_values(part, shape) for part in index)
 
 
-def _along(dim: int, table: Array, positions: Array) -> tuple[Array, ...]:
-    grids = np.indices(positions.shape, sparse=True)
-    return (*grids[:dim], positions, *grids[dim + 1 + positions.ndim - table.ndim :])
+def _along(dim: int, table: Array, indices: Array) -> tuple[Array, ...]:
+    grids = np.indices(indices.shape, sparse=True)
+    return (*grids[:dim], indices, *grids[dim + 1 + indices.ndim - table.ndim :])
 
 
 def _run_call(value: g.Result, sources: list[Array]) -> list[Array]:

@@ -9,7 +9,7 @@ from flowjit.ir.affine import Affine
 from flowjit.ir.interpreter.graph import affine_values
 from flowjit.ir.interpreter.loops import Window, run_routine
 from flowjit.ir.interpreter.scalar import Array, cast, evaluate, fold, scan
-from flowjit.ir.kernel import Kernel, Passed, Program, RoutineKernel, Sweep
+from flowjit.ir.kernel import Kernel, Passed, Program, RoutineKernel, TileLoop
 from flowjit.ir.scalar import Expr
 
 
@@ -19,30 +19,32 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[A
     shape = tuple(axis.extent for axis in kernel.axes)
     states: list[list[Array]] = []
 
-    def offsets(operand: int, position: Array = 0) -> Array:
+    def offsets(operand: int, index: Array = 0) -> Array:
         access = kernel.accesses[operand]
         terms = tuple((k, axis.strides[operand]) for k, axis in enumerate(kernel.axes))
-        return affine_values(Affine(access.offset, terms), shape) + position * access.step
+        return affine_values(Affine(access.offset, terms), shape) + index * access.step
 
-    def leaf(expr: Expr, *position: Array) -> Array:
+    def leaf(expr: Expr, *index: Array) -> Array:
         if expr.op == "state":
             return states[expr.attr[0]][expr.attr[1]]
         if expr.op == "scalar":
             source = kernel.scalars[expr.attr]
             number = arguments[source.position] if isinstance(source, Passed) else source
             return cast(number, expr.dtype)
-        buffer, at = kernel.accesses[expr.attr].buffer, offsets(expr.attr, *position)
+        buffer, at = kernel.accesses[expr.attr].buffer, offsets(expr.attr, *index)
         return at if buffer is None else buffers[buffer].get(at)
 
     def everywhere(*roots: Expr) -> list[Array]:
         return [np.broadcast_to(value, shape) for value in evaluate(roots, leaf)]
 
-    for stage in body.stages:
-        inputs = everywhere(*stage.inputs)
-        if stage.running:
-            states.append(scan(stage.combiner, inputs, dims[0]) if dims else inputs)
+    for reduction in body.reductions:
+        inputs = everywhere(*reduction.inputs)
+        if reduction.scan:
+            states.append(scan(reduction.combiner, inputs, dims[0]) if dims else inputs)
             continue
-        parts = fold(stage.combiner, [inputs[0] * inputs[1]] if stage.contraction else inputs, dims)
+        parts = fold(
+            reduction.combiner, [inputs[0] * inputs[1]] if reduction.contraction else inputs, dims
+        )
         states.append([np.expand_dims(part, dims) for part in parts])
     whole, of_rows = shape, tuple(1 if k in dims else extent for k, extent in enumerate(shape))
     shape = whole if body.row_wise else of_rows
@@ -53,8 +55,8 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[A
         shape = whole if body.row_wise and not store.once else of_rows
         mask = np.full(shape, True) if store.mask is None else everywhere(store.mask)[0]
         values = everywhere(store.value)[0][mask]
-        position = [] if store.position is None else everywhere(store.position)
-        at = np.asarray(offsets(store.operand, *position))[mask]
+        index = [] if store.index is None else everywhere(store.index)
+        at = np.asarray(offsets(store.operand, *index))[mask]
         if store.room is not None:
             room = everywhere(store.room)[0].max()
             at, values = at[:room], values[:room]
@@ -72,8 +74,10 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[A
 
 def _in_order(program: Program) -> Iterator[Kernel | RoutineKernel]:
     for step in program.steps:
-        if isinstance(step, Sweep):
-            yield from (kernel for turn in range(step.turns) for kernel in step.at(turn))
+        if isinstance(step, TileLoop):
+            yield from (
+                kernel for iteration in range(step.iterations) for kernel in step.at(iteration)
+            )
         else:
             yield step
 

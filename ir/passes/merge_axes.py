@@ -34,7 +34,7 @@ def leading_operand(kernel: Kernel) -> int:
             count *= axis.extent if axis.strides[operand] else 1
         return count
 
-    return max(kernel.body.stage_operands, key=size, default=len(kernel.body.operands) - 1)
+    return max(kernel.body.reduction_operands, key=size, default=len(kernel.body.operands) - 1)
 
 
 def merge_kernel_axes(kernel: Kernel) -> Kernel:
@@ -42,8 +42,8 @@ def merge_kernel_axes(kernel: Kernel) -> Kernel:
     if kernel.accesses and not kernel.body.ordered:
         lead = leading_operand(kernel)
         # A product's output has all of its parallel axes; neither input does.
-        product = any(stage.contraction for stage in kernel.body.stages) or (
-            len(kernel.body.stage_operands) > 1 and not all(x.strides[lead] for x in axes)
+        product = any(reduction.contraction for reduction in kernel.body.reductions) or (
+            len(kernel.body.reduction_operands) > 1 and not all(x.strides[lead] for x in axes)
         )
         parallel_lead = -1 if product else lead
 

@@ -12,7 +12,7 @@ from flowjit.ir import affine, kernel
 from flowjit.ir import graph as g
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.kernel import Access, Axis, Kernel, Memory, Program, RoutineKernel, Strides
-from flowjit.ir.passes.fuse import POSITION, Group, Step
+from flowjit.ir.passes.form_kernels import INDIRECT_AXIS, Group, Step
 
 
 class Place(NamedTuple):
@@ -151,7 +151,7 @@ class _Planner:
                 buffer = place.buffer
                 address = affine.weighted_sum(list(zip(index, place.strides, strict=True)))
             weights.append(dict(address.terms))
-            accesses.append(Access(buffer, address.offset, weights[-1].get(POSITION, 0)))
+            accesses.append(Access(buffer, address.offset, weights[-1].get(INDIRECT_AXIS, 0)))
         axes = tuple(
             Axis(extent, axis in group.reduction_axes, tuple(w.get(axis, 0) for w in weights))
             for axis, extent in enumerate(group.extents)

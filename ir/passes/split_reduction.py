@@ -10,13 +10,13 @@ from math import prod
 
 from flowjit.ir import affine, scalar
 from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Access, Axis, Body, Kernel, Stage, Store, read, state
+from flowjit.ir.kernel import Access, Axis, Body, Kernel, Reduction, Store, read, state
 from flowjit.ir.passes.merge_axes import merge_kernel_axes
 from flowjit.ir.scalar import Expr
 
 
 def can_split(body: Body) -> bool:
-    return len(body.stages) == 1 and not body.row_wise
+    return len(body.reductions) == 1 and not body.row_wise
 
 
 def _used(op: str, roots: list[Expr]) -> list[int]:
@@ -25,7 +25,7 @@ def _used(op: str, roots: list[Expr]) -> list[int]:
 
 def renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
     """`body` without its unused operands and scalars, and the old numbers of those that stay."""
-    roots = [*body.stages[0].inputs, *body.final_expressions()]
+    roots = [*body.reductions[0].inputs, *body.final_expressions()]
     operands = _used("read", roots) + [store.operand for store in body.stores]
     scalars = _used("scalar", roots)
 
@@ -35,23 +35,25 @@ def renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
             return expr
         return scalar.node(expr.op, expr.dtype, expr.args, numbers.index(expr.attr))
 
-    stage = replace(body.stages[0], inputs=scalar.rewrite(body.stages[0].inputs, renumber))
+    reduction = replace(
+        body.reductions[0], inputs=scalar.rewrite(body.reductions[0].inputs, renumber)
+    )
     stores = tuple(
         Store(operands.index(store.operand), scalar.rewrite([store.value], renumber)[0])
         for store in body.stores
     )
     types = tuple(body.operands[k] for k in operands), tuple(body.scalars[k] for k in scalars)
-    return Body(*types, (stage,), stores, body.row_wise), operands, scalars
+    return Body(*types, (reduction,), stores, body.row_wise), operands, scalars
 
 
 def _halves(body: Body) -> tuple[Body, Body]:
     """The two bodies, over the operands of `body` followed by one for each part of the state."""
-    (stage,) = body.stages
-    parts = [(len(body.operands) + k, x.dtype) for k, x in enumerate(stage.combiner.identity)]
+    (reduction,) = body.reductions
+    parts = [(len(body.operands) + k, x.dtype) for k, x in enumerate(reduction.combiner.identity)]
     wide = replace(body, operands=body.operands + tuple(dtype for _, dtype in parts))
     stores = tuple(Store(at, state(0, k, dtype)) for k, (at, dtype) in enumerate(parts))
-    merge = Stage(stage.combiner, tuple(read(at, dtype) for at, dtype in parts))
-    return replace(wide, stores=stores), replace(wide, stages=(merge,))
+    merge = Reduction(reduction.combiner, tuple(read(at, dtype) for at, dtype in parts))
+    return replace(wide, stores=stores), replace(wide, reductions=(merge,))
 
 
 def split_bodies(body: Body) -> tuple[Body, Body]:
@@ -77,7 +79,7 @@ def split_reduction(
     `temporary(dtype, length)` adds a buffer to the program and returns its number.
     """
     partial, final = _halves(kernel.body)
-    identity = kernel.body.stages[0].combiner.identity
+    identity = kernel.body.reductions[0].combiner.identity
     axis = kernel.axes[cut]
     whole, rest = divmod(axis.extent, chunk)
     # Partial results lie with the parallel axes innermost, so the last kernel streams over them.

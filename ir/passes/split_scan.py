@@ -10,7 +10,7 @@ from math import prod
 
 from flowjit.ir import affine, scalar
 from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Access, Axis, Body, Kernel, Stage, Store, read, state
+from flowjit.ir.kernel import Access, Axis, Body, Kernel, Reduction, Store, read, state
 from flowjit.ir.passes.split_reduction import derived_kernel, renumbered
 
 
@@ -19,15 +19,15 @@ def _parts(body: Body) -> tuple[Body, Body, Body]:
 
     Their operands are those of `body`, then the totals, then the running totals.
     """
-    (stage,) = body.stages
-    dtypes = tuple(part.dtype for part in stage.combiner.identity)
+    (reduction,) = body.reductions
+    dtypes = tuple(part.dtype for part in reduction.combiner.identity)
     wide = replace(body, operands=body.operands + dtypes * 2)
     first, second = len(body.operands), len(body.operands) + len(dtypes)
     so_far = tuple(state(0, k, dtype) for k, dtype in enumerate(dtypes))
     totals, running = (
         tuple(map(read, range(at, at + len(dtypes)), dtypes)) for at in (first, second)
     )
-    carried = dict(zip(so_far, stage.combiner.combine(running, so_far), strict=True))
+    carried = dict(zip(so_far, reduction.combiner.combine(running, so_far), strict=True))
 
     def kept_at(at: int) -> tuple[Store, ...]:
         return tuple(Store(at + k, part) for k, part in enumerate(so_far))
@@ -38,10 +38,15 @@ def _parts(body: Body) -> tuple[Body, Body, Body]:
     )
     return (
         replace(
-            wide, stages=(replace(stage, running=False),), stores=kept_at(first), row_wise=False
+            wide,
+            reductions=(replace(reduction, scan=False),),
+            stores=kept_at(first),
+            row_wise=False,
         ),
         replace(
-            wide, stages=(Stage(stage.combiner, totals, running=True),), stores=kept_at(second)
+            wide,
+            reductions=(Reduction(reduction.combiner, totals, scan=True),),
+            stores=kept_at(second),
         ),
         replace(wide, stores=stores),
     )
@@ -58,7 +63,7 @@ def split_scan(
     """The kernels that find the running totals, and those that then scan one chunk a row."""
     totalling, scanning_totals, carrying = _parts(kernel.body)
     *outer, axis = kernel.axes
-    dtypes = [part.dtype for part in kernel.body.stages[0].combiner.identity]
+    dtypes = [part.dtype for part in kernel.body.reductions[0].combiner.identity]
     before_last = (axis.extent - 1) // chunk
     extents = [*(x.extent for x in outer), before_last]
     strides = affine.dense_strides(extents, [len(outer), *range(len(outer))])

@@ -36,7 +36,7 @@ def launches(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterat
     elif kernel.body.appends:
         for step in stream_compaction.schedule(kernel, context.temporary):
             yield context.launch(*step)
-    elif not kernel.body.stages:
+    elif not kernel.body.reductions:
         yield from _map_launches(kernel, context)
     elif kernel.body.scans:
         long = scan_length(kernel) > scan.CHUNK
@@ -67,7 +67,7 @@ def routine_variants(kernel: RoutineKernel, target: Target) -> list[KernelVarian
 def variants(body: Body, target: Target) -> list[KernelVariant]:
     if body.appends:
         return [KernelVariant(*choice, target) for choice in stream_compaction.variants(body)]
-    if not body.stages:
+    if not body.reductions:
         copies = [KernelVariant(*choice, target) for choice in transpose.variants(body)]
         return [KernelVariant(body, choice, target) for choice in pointwise.variants(body)] + copies
     if body.scans:

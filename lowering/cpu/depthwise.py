@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import Expr, minimum
-from flowjit.lowering.body_builder import Point, Steps, advance, stage_results
+from flowjit.lowering.body_builder import Point, Steps, advance, reduction_results
 from flowjit.lowering.contraction import factors, is_tiled_contraction
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.gemm import microkernel
@@ -32,12 +32,12 @@ class DepthwiseConv:
     def lower(self, body: Body, target: Target) -> Function:
         b = TiledBuilder(body, target, ["sheet", "row", "column", "tap_row", "tap"])
         b.fix_strides(_COLUMN, self.steps)
-        (stage,), (weight, plane) = body.stages, factors(body)
+        (reduction,), (weight, plane) = body.reductions, factors(body)
         lanes, down = target.vector_bytes // plane.dtype.itemsize, b.strides[_ROW]
         spill = b.allocate("tile", plane.dtype, _HEIGHT * lanes, "stack")
 
         def sum_up(point: Point, rows: Expr) -> None:
-            sums = [b.start(stage.combiner, lanes) for _ in range(_HEIGHT)]
+            sums = [b.start(reduction.combiner, lanes) for _ in range(_HEIGHT)]
             with b.loop("tap_row", 0, b.extents[_TAP_ROW]) as tap_row:
                 line = b.move(point.offsets, b.strides[_TAP_ROW], tap_row)
                 with b.loop("tap", 0, b.extents[_TAP]) as tap:
@@ -46,11 +46,13 @@ class DepthwiseConv:
                     for r, so_far in enumerate(sums):
                         # Past the last row, that row is computed again and not stored.
                         at = point._replace(offsets=advance(here, down, minimum(rows - 1, r)))
-                        b.accumulate(stage, so_far, b.evaluate(stage.inputs, at, known), None)
+                        b.accumulate(
+                            reduction, so_far, b.evaluate(reduction.inputs, at, known), None
+                        )
             microkernel.spill_tile(b, spill, [total for (total,) in sums], lanes)
             with b.loop("r", 0, rows) as row:
                 at = point._replace(offsets=advance(point.offsets, down, row))
-                b.epilogue(at, stage_results(0, (b.load(spill, row * lanes, lanes),)))
+                b.epilogue(at, reduction_results(0, (b.load(spill, row * lanes, lanes),)))
 
         with b.tasks() as task, b.loop("sheet", 0, task.counts[_SHEET]) as sheet:
             with b.loop("top", 0, task.counts[_ROW], _HEIGHT) as top:

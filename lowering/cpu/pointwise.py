@@ -68,7 +68,7 @@ class Pointwise:
 
     def _widths(self, b: TiledBuilder) -> tuple[int, int]:
         wide, narrow = tiling.vector_widths(b.body, b.target)
-        if any(self.steps[k] != 0 for k in b.body.position_operands):
+        if any(self.steps[k] != 0 for k in b.body.index_operands):
             # Lanes of a scatter could collide, and a vector gather is slower than its loads.
             return (1, 1) if b.body.ordered or _is_copy(b.body) else (narrow, narrow)
         if any(step in _SHUFFLED_STEPS for step in self.steps):
@@ -86,7 +86,7 @@ def variants(body: Body) -> list[Pointwise]:
     dense: Steps = tuple(None if dtype is None else 1 for dtype in body.operands)
     patterns = [dense]
     if body.indirect:
-        positions = body.position_operands
+        positions = body.index_operands
         whole_rows = tuple(0 if k in positions else step for k, step in enumerate(dense))
         elements = tuple(0 if k in body.indirect else step for k, step in enumerate(dense))
         patterns = [whole_rows] if body.ordered else [whole_rows, elements]
@@ -118,7 +118,7 @@ def _indirect_tile(kernel: Kernel, task_elements: int) -> Tiling | None:
     along, across = indexed[0], min(free, key=lambda axis: abs(axis.strides[table]))
     dense_along, dense_across = (sum(abs(x) == 1 for x in y.strides) for y in (along, across))
     step = abs(across.strides[table])
-    whole_rows = step == 1 and not any(across.strides[k] for k in body.position_operands)
+    whole_rows = step == 1 and not any(across.strides[k] for k in body.index_operands)
     if abs(kernel.accesses[table].step) < step and dense_along >= dense_across:
         block = tiling.even_block(across.extent, task_elements // max(along.extent, 1))
         if body.ordered or along is not kernel.axes[-1]:

@@ -14,13 +14,13 @@ from flowjit.ir import combiners, scalar
 from flowjit.ir.combiners import State
 from flowjit.ir.cost import cost
 from flowjit.ir.dtypes import BOOL, F32, I64
-from flowjit.ir.kernel import Axis, Body, Kernel, Stage, operands_read
+from flowjit.ir.kernel import Axis, Body, Kernel, Reduction, operands_read
 from flowjit.ir.loop_builder import ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.passes.merge_axes import leading_operand
 from flowjit.ir.passes.split_reduction import can_split
 from flowjit.ir.scalar import Expr, IRError
-from flowjit.lowering.body_builder import Point, Steps, advance, stage_results, widest_itemsize
+from flowjit.lowering.body_builder import Point, Steps, advance, reduction_results, widest_itemsize
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext, scratch_bytes
@@ -43,25 +43,27 @@ _UNCACHED, _WIDE_ROW = 2**22, 256  # Elements.
 def _worth_keeping(body: Body) -> Expr | None:
     """A costly value that both the last stage and the row-wise stores need."""
     final = set(scalar.walk(body.final_expressions(once=False))) if body.row_wise else set()
-    shared = [x for x in scalar.walk(body.stages[-1].inputs) if x in final and operands_read(x)]
+    shared = [x for x in scalar.walk(body.reductions[-1].inputs) if x in final and operands_read(x)]
     costs = {expr: cost(scalar.walk([expr])) for expr in shared}
     return max((x for x in shared if costs[x] > 16), key=costs.__getitem__, default=None)
 
 
 @contextmanager
-def _chunks(b: TiledBuilder, stage: Stage, total: State) -> Iterator[tuple[Expr, Expr, State]]:
+def _chunks(
+    b: TiledBuilder, reduction: Reduction, total: State
+) -> Iterator[tuple[Expr, Expr, State]]:
     """The start, the length and the state of each piece of a part.
 
     A body that cannot be split has rows of any length, so its sums are cut into chunks here.
     """
     columns = b.extents[2]
-    if can_split(b.body) or stage.combiner.name in ("min", "max"):
+    if can_split(b.body) or reduction.combiner.name in ("min", "max"):
         yield scalar.index(0), columns, total
         return
     with b.loop("first", 0, columns, _ROW_CHUNK) as first:
-        so_far = b.start(stage.combiner, total[0].lanes)
+        so_far = b.start(reduction.combiner, total[0].lanes)
         yield first, b.let(scalar.minimum(columns - first, _ROW_CHUNK), "length"), so_far
-        b.assign_all(total, b.combine(stage.combiner, total, so_far))
+        b.assign_all(total, b.combine(reduction.combiner, total, so_far))
 
 
 @dataclass(frozen=True)
@@ -81,24 +83,26 @@ class InnerReduce:
         with b.tasks() as task, b.loop("row", 0, task.counts[0]) as row:
             start = b.move(task.offsets, b.strides[0], row)
             known: dict[Expr, Expr] = {}
-            for number, stage in enumerate(body.stages):
-                main, tail = b.start(stage.combiner, wide), b.start(stage.combiner, narrow)
-                with b.loop("part", 0, parts) as part, _chunks(b, stage, main) as chunk:
+            for number, reduction in enumerate(body.reductions):
+                main, tail = b.start(reduction.combiner, wide), b.start(reduction.combiner, narrow)
+                with b.loop("part", 0, parts) as part, _chunks(b, reduction, main) as chunk:
                     first, length, so_far = chunk
                     offsets = b.move(advance(start, b.strides[2], first), b.strides[1], part)
                     for i, point in b.vectors(offsets, b.strides[2], length, widths, ahead):
                         given = known
-                        if memo and kept is not None and stage is body.stages[-1]:
+                        if memo and kept is not None and reduction is body.reductions[-1]:
                             given = known | {kept: b.evaluate([kept], point, known)[0]}
                             at = part * pitch + first + i
                             b.store(memo, at, scalar.splat(given[kept], point.lanes))
-                        inputs = b.evaluate(stage.inputs, point, given)
+                        inputs = b.evaluate(reduction.inputs, point, given)
                         b.accumulate(
-                            stage, so_far if point.count is None else tail, inputs, point.count
+                            reduction, so_far if point.count is None else tail, inputs, point.count
                         )
                 if wide > 1:
-                    main = b.combine(stage.combiner, b.fold(stage.combiner, main, narrow), tail)
-                known |= stage_results(number, b.fold(stage.combiner, main, 1))
+                    main = b.combine(
+                        reduction.combiner, b.fold(reduction.combiner, main, narrow), tail
+                    )
+                known |= reduction_results(number, b.fold(reduction.combiner, main, 1))
             if body.row_wise:
                 with b.loop("part", 0, parts) as part:
                     offsets = b.move(start, b.strides[1], part)
@@ -113,10 +117,14 @@ class InnerReduce:
         return b.function()
 
 
-def _counted(stage: Stage) -> Expr | None:
+def _counted(reduction: Reduction) -> Expr | None:
     """The mask whose true elements the stage counts, if that is all that it does."""
-    value = stage.inputs[0]
-    counts = stage.combiner == combiners.total(I64) and not stage.contraction and value.op == "cast"
+    value = reduction.inputs[0]
+    counts = (
+        reduction.combiner == combiners.total(I64)
+        and not reduction.contraction
+        and value.op == "cast"
+    )
     return value.args[0] if counts and value.args[0].dtype is BOOL else None
 
 
@@ -132,8 +140,8 @@ class InnerReduceUnrolled:
     def lower(self, body: Body, target: Target) -> Function:
         b = TiledBuilder(body, target, ["row", "part", "column"])
         b.fix_strides(2, self.steps)
-        (stage,), (_, parts, columns) = body.stages, b.extents
-        mask = _counted(stage)
+        (reduction,), (_, parts, columns) = body.reductions, b.extents
+        mask = _counted(reduction)
         nodes = body.nodes if mask is None else scalar.walk([mask])
         lanes, ahead = target.vector_bytes // widest_itemsize(nodes), b.prefetch_distance(columns)
         with b.tasks() as task:
@@ -145,7 +153,7 @@ class InnerReduceUnrolled:
                 starts = [
                     b.move(task.offsets, b.strides[0], scalar.minimum(n, rows - 1)) for n in numbers
                 ]
-                states = [b.start(stage.combiner, lanes if mask is None else 1) for _ in starts]
+                states = [b.start(reduction.combiner, lanes if mask is None else 1) for _ in starts]
                 with b.loop("part", 0, parts) as part:
                     zero = (scalar.index(0),) * len(body.operands)
                     within = b.move(zero, b.strides[1], part)
@@ -154,7 +162,10 @@ class InnerReduceUnrolled:
                             here = point._replace(offsets=advance(start, point.offsets, 1))
                             if mask is None:
                                 b.accumulate(
-                                    stage, so_far, b.evaluate(stage.inputs, here, {}), here.count
+                                    reduction,
+                                    so_far,
+                                    b.evaluate(reduction.inputs, here, {}),
+                                    here.count,
                                 )
                             else:
                                 chosen = b.active(b.evaluate([mask], here, {})[0], here)
@@ -162,7 +173,8 @@ class InnerReduceUnrolled:
                 for number, start, so_far in zip(numbers, starts, states, strict=True):
                     with b.when(number < rows):
                         b.epilogue(
-                            Point(start), stage_results(0, b.fold(stage.combiner, so_far, 1))
+                            Point(start),
+                            reduction_results(0, b.fold(reduction.combiner, so_far, 1)),
                         )
         return b.function()
 
@@ -201,47 +213,49 @@ class OuterReduce:
         tops, hop, span, gap = b.extra
         length = round_down(b.blocks[2] + 63, 64)
         results = [
-            [b.allocate("partial", part.dtype, length) for part in stage.combiner.identity]
-            for stage in body.stages
+            [b.allocate("partial", part.dtype, length) for part in reduction.combiner.identity]
+            for reduction in body.reductions
         ]
 
         def load(buffers: list[Buffer], i: Expr, lanes: int) -> tuple[Expr, ...]:
             return tuple(b.load(buffer, i, lanes) for buffer in buffers)
 
-        def earlier(stages: int, i: Expr, lanes: int) -> dict[Expr, Expr]:
-            states = [stage_results(k, load(results[k], i, lanes)) for k in range(stages)]
+        def earlier(reductions: int, i: Expr, lanes: int) -> dict[Expr, Expr]:
+            states = [reduction_results(k, load(results[k], i, lanes)) for k in range(reductions)]
             return {leaf: value for state in states for leaf, value in state.items()}
 
         with b.tasks() as task, b.loop("sheet", 0, task.counts[0]) as sheet:
             start, columns = b.move(task.offsets, b.strides[0], sheet), task.counts[2]
-            for number, stage in enumerate(body.stages):
+            for number, reduction in enumerate(body.reductions):
                 with b.loop("top", 0, tops, hop) as top:
                     bottom = b.let(scalar.minimum(top + span, rows), "bottom")
                     for i, point in b.vectors(start, b.strides[2], columns, widths):
                         known = earlier(number, i, point.lanes)
-                        so_far = b.start(stage.combiner, point.lanes)
+                        so_far = b.start(reduction.combiner, point.lanes)
                         with b.loop("row", top, bottom, gap) as row:
                             here = point._replace(offsets=advance(point.offsets, b.strides[1], row))
-                            b.accumulate(stage, so_far, b.evaluate(stage.inputs, here, known), None)
+                            b.accumulate(
+                                reduction, so_far, b.evaluate(reduction.inputs, here, known), None
+                            )
                         with b.when(top > 0):
                             above = load(results[number], i, point.lanes)
-                            b.assign_all(so_far, b.combine(stage.combiner, above, so_far))
+                            b.assign_all(so_far, b.combine(reduction.combiner, above, so_far))
                         for buffer, value in zip(results[number], so_far, strict=True):
                             b.store(buffer, i, value)
             with b.loop("row", 0, rows if body.row_wise else 1) as row:
                 offsets = b.move(start, b.strides[1], row) if body.row_wise else start
                 for i, point in b.vectors(offsets, b.strides[2], columns, widths):
-                    b.epilogue(point, earlier(len(body.stages), i, point.lanes))
+                    b.epilogue(point, earlier(len(body.reductions), i, point.lanes))
             if any(store.once for store in body.stores):
                 for i, point in b.vectors(start, b.strides[2], columns, widths):
-                    b.row_epilogue(point, earlier(len(body.stages), i, point.lanes))
+                    b.row_epilogue(point, earlier(len(body.reductions), i, point.lanes))
         return b.function()
 
 
 def _inner_variants(body: Body) -> list[InnerReduce | InnerReduceUnrolled]:
-    along = range(len(body.operands)) if body.row_wise else body.stage_operands
+    along = range(len(body.operands)) if body.row_wise else body.reduction_operands
     dense = tuple(1 if dtype and k in along else None for k, dtype in enumerate(body.operands))
-    simple = can_split(body) and len(body.stages[0].combiner.identity) == 1
+    simple = can_split(body) and len(body.reductions[0].combiner.identity) == 1
     fast = (
         InnerReduceUnrolled
         if simple and cost([*body.nodes, *body.merge_nodes]) <= 27
@@ -253,11 +267,13 @@ def _inner_variants(body: Body) -> list[InnerReduce | InnerReduceUnrolled]:
 def _outer_variants(body: Body) -> list[OuterReduce]:
     dense = tuple(1 if dtype else None for dtype in body.operands)
     patterns: list[Steps] = [dense]
-    if body.stages[0].contraction:
-        patterns = [(*dense[:k], 0, *dense[k + 1 :]) for k in body.stage_operands]
-    elif body.stages[0].combiner.name.endswith("max") and body.operands[0] is F32:
+    if body.reductions[0].contraction:
+        patterns = [(*dense[:k], 0, *dense[k + 1 :]) for k in body.reduction_operands]
+    elif body.reductions[0].combiner.name.endswith("max") and body.operands[0] is F32:
         # Pooling halves its rows.
-        patterns.append(tuple(x and 1 + (k in body.stage_operands) for k, x in enumerate(dense)))
+        patterns.append(
+            tuple(x and 1 + (k in body.reduction_operands) for k, x in enumerate(dense))
+        )
     return [OuterReduce(steps) for steps in [*patterns, (None,) * len(dense)]]
 
 
@@ -278,7 +294,7 @@ def _wants_columns(kernel: Kernel) -> bool:
     across, along = parallel[-1], reduced[-1]
     if along.extent < _SHORT_ROW and across.extent > 2 * along.extent:
         return True
-    operands, lead = kernel.body.stage_operands, leading_operand(kernel)
+    operands, lead = kernel.body.reduction_operands, leading_operand(kernel)
 
     def sparseness(axis: Axis) -> tuple[int, float]:
         strided = sum(abs(axis.strides[k]) > 1 for k in operands)
@@ -360,7 +376,9 @@ def schedule(
     width = tiling.even_block(columns.extent, strip, 64)
     height = tiling.even_block(sheets.extent, task_elements // (max(width, 16) * max(length, 1)))
     tile = Tiling((sheets, rows, columns), (height, rows.extent, width))
-    states = [part.dtype.itemsize for stage in body.stages for part in stage.combiner.identity]
+    states = [
+        part.dtype.itemsize for reduction in body.reductions for part in reduction.combiner.identity
+    ]
     room = scratch_bytes(*(-(-width // 64) * 64 * itemsize for itemsize in states))
     across = next(option for option in _outer_variants(body) if tiling.fits(option.steps, columns))
     if steps := context.own_steps(kernel, columns):

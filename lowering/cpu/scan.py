@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loops import Function
-from flowjit.lowering.body_builder import Steps, advance, stage_results
+from flowjit.lowering.body_builder import Steps, advance, reduction_results
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
 from flowjit.lowering.schedule import LaunchParams
@@ -23,15 +23,15 @@ class Scan:
     def lower(self, body: Body, target: Target) -> Function:
         b = TiledBuilder(body, target, ["row", "column"])
         b.fix_strides(1, self.steps)
-        (stage,) = body.stages
+        (reduction,) = body.reductions
         widths = tiling.vector_widths(body, target) if 1 in self.steps else (1, 1)
         with b.tasks() as task:
             for _, point in b.vectors(task.offsets, b.strides[1], task.counts[1], widths):
-                so_far = b.start(stage.combiner, point.lanes)
+                so_far = b.start(reduction.combiner, point.lanes)
                 with b.loop("row", 0, b.extents[0]) as row:
                     here = point._replace(offsets=advance(point.offsets, b.strides[0], row))
-                    b.accumulate(stage, so_far, b.evaluate(stage.inputs, here, {}), None)
-                    b.epilogue(here, stage_results(0, so_far))
+                    b.accumulate(reduction, so_far, b.evaluate(reduction.inputs, here, {}), None)
+                    b.epilogue(here, reduction_results(0, so_far))
         return b.function()
 
 

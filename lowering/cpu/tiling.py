@@ -112,7 +112,7 @@ def vector_widths(body: Body, target: Target) -> tuple[int, int]:
         return 1, 1
     native = target.vector_bytes // widest_itemsize(body.nodes)
     work = cost(body.nodes)
-    pairs = any(len(stage.combiner.identity) > 1 for stage in body.stages)
+    pairs = any(len(reduction.combiner.identity) > 1 for reduction in body.reductions)
     # Two vectors hide each other's latency, unless their values are too many for the registers.
     registers = 1 if work > 4 * target.vector_registers else 2 if work > 16 or pairs else 4
     return min(native * registers, 64), native
@@ -138,7 +138,7 @@ class TiledBuilder(BodyBuilder):
         self._starts = []
         for k in operands:
             self._starts.append(next(self._slots))
-            self.position_steps[k] = self._size(f"position_step{k}")
+            self.index_steps[k] = self._size(f"position_step{k}")
         self.extents: list[Expr] = []
         self.blocks: list[Expr] = []
         self.strides: list[Offsets] = []

@@ -12,7 +12,7 @@ from flowjit.lowering.target import Target
 
 def _in_grids(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch]:
     """Launches for a kernel that needs no further splitting."""
-    family = scan if kernel.body.scans else reduce if kernel.body.stages else pointwise
+    family = scan if kernel.body.scans else reduce if kernel.body.reductions else pointwise
     for part in grid.peeled(kernel):
         yield context.launch(part, *family.schedule(part, context))
 
@@ -59,7 +59,7 @@ def variants(body: Body, target: Target) -> list[KernelVariant]:
             for part in with_parts(stream_compaction.SUMMING)
             for variant in variants(part, target)
         ]
-    if not body.stages:
+    if not body.reductions:
         return [KernelVariant(body, choice, target) for choice in pointwise.variants(body)]
     if body.scans:
         return [KernelVariant(body, scan.BlockScan(), target)]

@@ -17,7 +17,7 @@ from flowjit.ir.loop_builder import THREAD, ceil_div
 from flowjit.ir.loops import Function
 from flowjit.ir.passes.split_reduction import can_split
 from flowjit.ir.scalar import Expr, eq, index, minimum, ne, select
-from flowjit.lowering.body_builder import Point, advance, stage_results
+from flowjit.lowering.body_builder import Point, advance, reduction_results
 from flowjit.lowering.contraction import factors, is_tiled_contraction
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import THREADS, FlatAxes, GridBuilder
@@ -85,14 +85,14 @@ class Gemm:
     width: int
 
     def lower(self, body: Body, target: Target) -> Function:
-        b, (stage,) = GridBuilder(body, target), body.stages
+        b, (reduction,) = GridBuilder(body, target), body.reductions
         sheets, columns, depth = (FlatAxes(b, x, _LEVELS) for x in ("sheet", "column", "term"))
         rows, down = b.size("rows"), b.per_operand("row_stride")
         tiles, rows_first = b.size("tiles"), ne(b.size("rows_first"), 0)
         fewer, more = b.divisor("fewer"), b.divisor("more")
         left, right = packers = [
             _Packer(b, read.attr, lines)
-            for read, lines in zip(stage.inputs, (self.height, self.width), strict=True)
+            for read, lines in zip(reduction.inputs, (self.height, self.width), strict=True)
         ]
         own_row, own_column = b.let(THREAD >> 4, "row"), b.let(THREAD & (_SIDE - 1), "column")
 
@@ -118,7 +118,7 @@ class Gemm:
                 x.stash(x.fetch(index(0), depth.total), index(0))
             b.emit(loops.Barrier())
             across = range(0, self.width, _SIDE)
-            sums = [[b.start(stage.combiner, _LANES)[0] for _ in left.groups] for _ in across]
+            sums = [[b.start(reduction.combiner, _LANES)[0] for _ in left.groups] for _ in across]
             with b.loop("front", 0, depth.total, _SIDE) as front:
                 with b.when(eq(front & (THREADS - 1), 0) & (front + THREADS < depth.total)):
                     set_depth(front + THREADS)
@@ -143,7 +143,7 @@ class Gemm:
                         present = b.let(count - i // _SIDE, "present")
                         with b.when(present > 0):
                             point = Point(advance(offsets, down, i), apart, _LANES, present)
-                            b.epilogue(point, stage_results(0, (total,)))
+                            b.epilogue(point, reduction_results(0, (total,)))
         return b.function()
 
 

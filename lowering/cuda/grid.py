@@ -28,7 +28,7 @@ LEVELS = 5
 
 def vector_lanes(body: Body) -> int:
     """As many as make the widest operand's vectors 16 bytes. Positions are read one by one."""
-    dtypes = [x for k, x in enumerate(body.operands) if x and k not in body.position_operands]
+    dtypes = [x for k, x in enumerate(body.operands) if x and k not in body.index_operands]
     return 16 // max([2, *(dtype.itemsize for dtype in dtypes)])
 
 
@@ -45,7 +45,7 @@ class GridBuilder(BodyBuilder):
         self.sizes: list[Expr] = []
         self.status = self.buffer("status", I32) if body.check is not None else None
         self.starts = self.per_operand("start")
-        self.position_steps = {k: self.size(f"position_step{k}") for k in body.indirect}
+        self.index_steps = {k: self.size(f"position_step{k}") for k in body.indirect}
 
     def size(self, name: str) -> Expr:
         self.sizes.append(self.declare(name, I64))

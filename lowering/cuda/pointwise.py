@@ -59,7 +59,7 @@ def variants(body: Body) -> list[GridStride]:
         return [general]
     dense = tuple(None if dtype is None else 1 for dtype in body.operands)
     if body.indirect:
-        rows = tuple(0 if k in body.position_operands else step for k, step in enumerate(dense))
+        rows = tuple(0 if k in body.index_operands else step for k, step in enumerate(dense))
         return [GridStride(rows, lanes, LEVELS, 2), general]
     written = {store.operand for store in body.stores}
     nested = tuple(1 if k in written else None for k in range(len(dense)))

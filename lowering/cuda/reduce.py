@@ -15,7 +15,7 @@ from flowjit.ir.loops import Function
 from flowjit.ir.passes.merge_axes import leading_operand
 from flowjit.ir.passes.split_reduction import can_split
 from flowjit.ir.scalar import Expr, IRError, eq, minimum
-from flowjit.lowering.body_builder import Point, Steps, stage_results
+from flowjit.lowering.body_builder import Point, Steps, reduction_results
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, WARP, FlatAxes, GridBuilder
 from flowjit.lowering.cuda.thread_group import ThreadGroup, group_size
@@ -47,7 +47,7 @@ class BlockReduce:
         )
         member = b.let((THREAD >> member_shift) & (members - 1), "member")
         bits, kept = b.let((members - 1) << member_shift, "bits"), 1 if self.along else lanes
-        team = ThreadGroup(b, bits, [stage.combiner for stage in body.stages], kept)
+        team = ThreadGroup(b, bits, [reduction.combiner for reduction in body.reductions], kept)
         strides = (terms if self.along else results).strides[0]
         unroll = _UNROLL if cost(body.nodes) <= 32 else 1
 
@@ -67,14 +67,16 @@ class BlockReduce:
             result = b.let(first + ((THREAD >> team_shift) & (teams - 1)), "result")
             start = results.locate(b.let(minimum(result, results.total - 1)), b.starts)
             known: dict[Expr, Expr] = {}
-            for number, stage in enumerate(body.stages):
-                so_far = b.start(stage.combiner, lanes)
+            for number, reduction in enumerate(body.reductions):
+                so_far = b.start(reduction.combiner, lanes)
                 for points in own_terms(start, unroll):
-                    for inputs in [b.evaluate(stage.inputs, point, known) for point in points]:
-                        b.accumulate(stage, so_far, inputs, None)
-                total = tuple(b.variable(x, "total") for x in b.fold(stage.combiner, so_far, kept))
-                team.combine(stage.combiner, total)
-                known |= stage_results(number, total)
+                    for inputs in [b.evaluate(reduction.inputs, point, known) for point in points]:
+                        b.accumulate(reduction, so_far, inputs, None)
+                total = tuple(
+                    b.variable(x, "total") for x in b.fold(reduction.combiner, so_far, kept)
+                )
+                team.combine(reduction.combiner, total)
+                known |= reduction_results(number, total)
             exists = result < results.total
             with b.when(exists if body.row_wise else exists & eq(member, 0)):
                 if body.row_wise:
@@ -84,15 +86,15 @@ class BlockReduce:
                         b.row_epilogue(Point(start, strides, kept), known)
                 else:
                     b.epilogue(Point(start, strides, kept), known)
-        return b.function(residents=4 if unroll > 1 and len(body.stages[0].inputs) == 1 else 2)
+        return b.function(residents=4 if unroll > 1 and len(body.reductions[0].inputs) == 1 else 2)
 
 
 def variants(body: Body) -> list[BlockReduce]:
     lanes, count = grid.vector_lanes(body), len(body.operands)
-    read = range(count) if body.row_wise else body.stage_operands
+    read = range(count) if body.row_wise else body.reduction_operands
     along = tuple(1 if dtype and k in read else None for k, dtype in enumerate(body.operands))
     # One operand of a product with a vector is the same for all results.
-    free = body.stage_operands if body.stages[0].contraction else ()
+    free = body.reduction_operands if body.reductions[0].contraction else ()
     across = tuple(1 if dtype and k not in free else None for k, dtype in enumerate(body.operands))
     return [
         BlockReduce(along, lanes, True),

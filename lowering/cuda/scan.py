@@ -7,7 +7,7 @@ from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loop_builder import THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import minimum
-from flowjit.lowering.body_builder import Point, stage_results
+from flowjit.lowering.body_builder import Point, reduction_results
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
 from flowjit.lowering.cuda.reduce import runs_across
@@ -24,27 +24,27 @@ class BlockScan:
     """
 
     def lower(self, body: Body, target: Target) -> Function:
-        b, (stage,) = GridBuilder(body, target), body.stages
+        b, (reduction,) = GridBuilder(body, target), body.reductions
         rows, terms = FlatAxes(b, "row", LEVELS), FlatAxes(b, "term", 1)
         members, teams, team_shift = map(b.size, ["members", "teams", "team_shift"])
-        team = ThreadGroup(b, b.let(members - 1, "bits"), [stage.combiner])
+        team = ThreadGroup(b, b.let(members - 1, "bits"), [reduction.combiner])
         with b.grid_stride("first", rows.total, teams) as first:
             row = b.let(first + (THREAD >> team_shift), "row")
             start = rows.locate(b.let(minimum(row, rows.total - 1)), b.starts)
-            carried = b.start(stage.combiner, 1)
+            carried = b.start(reduction.combiner, 1)
             with b.loop("front", 0, terms.total, members) as front:
                 i = b.let(front + (THREAD & (members - 1)), "i")
                 present = b.let((i < terms.total) & (row < rows.total), "present")
-                point, total = Point(terms.locate(i, start)), b.start(stage.combiner, 1)
+                point, total = Point(terms.locate(i, start)), b.start(reduction.combiner, 1)
                 with b.when(present):
-                    b.assign_all(total, b.evaluate(stage.inputs, point, {}))
+                    b.assign_all(total, b.evaluate(reduction.inputs, point, {}))
                 prefix = tuple(
-                    b.variable(x, "prefix") for x in b.combine(stage.combiner, carried, total)
+                    b.variable(x, "prefix") for x in b.combine(reduction.combiner, carried, total)
                 )
-                team.combine(stage.combiner, total, prefix)
-                b.assign_all(carried, b.combine(stage.combiner, carried, total))
+                team.combine(reduction.combiner, total, prefix)
+                b.assign_all(carried, b.combine(reduction.combiner, carried, total))
                 with b.when(present):
-                    b.epilogue(point, stage_results(0, prefix))
+                    b.epilogue(point, reduction_results(0, prefix))
         return b.function()
 
 

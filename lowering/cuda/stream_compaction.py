@@ -9,7 +9,7 @@ from math import prod
 
 from flowjit.ir import combiners
 from flowjit.ir.dtypes import I32, I64
-from flowjit.ir.kernel import Access, Axis, Body, Kernel, Stage, Store, read, state
+from flowjit.ir.kernel import Access, Axis, Body, Kernel, Reduction, Store, read, state
 from flowjit.ir.loop_builder import THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.passes.merge_axes import merge_kernel_axes
@@ -27,7 +27,7 @@ _CHUNK = THREADS * _PER_THREAD
 SUMMING = Body(
     operands=(I64, I64),
     scalars=(),
-    stages=(Stage(combiners.total(I64), (read(0, I64),), running=True),),
+    reductions=(Reduction(combiners.total(I64), (read(0, I64),), scan=True),),
     stores=(Store(1, state(0, 0, I64)),),
     row_wise=True,
 )

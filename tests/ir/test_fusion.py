@@ -10,16 +10,26 @@ from flowjit.ir import combiners
 from flowjit.ir.dtypes import I64
 from flowjit.ir.fusion import fuse_program
 from flowjit.ir.fusion.convert import to_piece
-from flowjit.ir.fusion.draft import Opaque
-from flowjit.ir.fusion.inline import inline
-from flowjit.ir.fusion.join import Joiner
+from flowjit.ir.fusion.dce import eliminate_dead_code
+from flowjit.ir.fusion.group import Unfusible
 from flowjit.ir.fusion.limits import Limits
-from flowjit.ir.fusion.merge import merge
-from flowjit.ir.fusion.prune import prune
+from flowjit.ir.fusion.linker import Linker
+from flowjit.ir.fusion.producer import fuse_producers
 from flowjit.ir.fusion.rename import rename_overwritten
+from flowjit.ir.fusion.sibling import fuse_siblings
 from flowjit.ir.interpreter.kernel import run_program
 from flowjit.ir.interpreter.loops import Window
-from flowjit.ir.kernel import Access, Axis, Body, Kernel, Memory, Program, Stage, Store, Sweep
+from flowjit.ir.kernel import (
+    Access,
+    Axis,
+    Body,
+    Kernel,
+    Memory,
+    Program,
+    Reduction,
+    Store,
+    TileLoop,
+)
 from flowjit.ir.kernel import read as read_operand
 from flowjit.ir.kernel import state as state_of
 from flowjit.ir.scalar import IRError
@@ -47,10 +57,10 @@ class Builder:
     def add(self, name, extents, target, function, *sources, summed=()):
         """`target = function(*sources)`, summed over the axes in `summed`."""
         operands = [*sources, target]
-        value, stages = function(*(read_operand(k, I64) for k in range(len(sources)))), ()
+        value, reductions = function(*(read_operand(k, I64) for k in range(len(sources)))), ()
         if summed:
-            value, stages = state_of(0, 0, I64), (Stage(combiners.total(I64), (value,)),)
-        body = Body((I64,) * len(operands), (), stages, (Store(len(sources), value),))
+            value, reductions = state_of(0, 0, I64), (Reduction(combiners.total(I64), (value,)),)
+        body = Body((I64,) * len(operands), (), reductions, (Store(len(sources), value),))
         axes = [
             Axis(n, k in summed, tuple(x[2 + k] for x in operands)) for k, n in enumerate(extents)
         ]
@@ -109,12 +119,12 @@ def test_joining_moves_accesses_and_widens_an_input_to_all_that_is_touched():
     b, x, _, out = three_buffers(4, 0, 4)
     b.add("", [4], (out, 0, 1), triple, (x, 0, 1))
     part = Program((b.buffers[x], b.buffers[1], b.buffers[out]._replace(number=0)), (*b.kernels,))
-    joiner = Joiner()
-    shared = joiner.buffer(Memory("input", 0, I64, range(0)))
+    linker = Linker()
+    shared = linker.buffer(Memory("input", 0, I64, range(0)))
     for name, start in (("late", 9), ("early", 2)):
-        result = joiner.buffer(Memory("output", 0, I64, range(4)))
-        joiner.add(name, part, {0: Access(shared, start)}, [], [result])
-    program = joiner.program()
+        result = linker.buffer(Memory("output", 0, I64, range(4)))
+        linker.add(name, part, {0: Access(shared, start)}, [], [result])
+    program = linker.program()
     assert program.buffers[shared].span == range(2, 13)
     assert [x.accesses[0] for x in program.kernels] == [Access(shared, 9), Access(shared, 2)]
     assert names(program) == ["late", "early"]
@@ -127,7 +137,7 @@ def test_pruning_drops_what_only_dead_kernels_read():
     b.add("live", [8], (out, 0, 1), triple, (x, 0, 1))
     b.add("writes an input", [8], (x, 0, 1), triple, (x, 0, 1))
     pieces = b.pieces()
-    assert prune(pieces, b.buffers) == pieces[2:]
+    assert eliminate_dead_code(pieces, b.buffers) == pieces[2:]
 
 
 @pytest.mark.parametrize(
@@ -162,7 +172,7 @@ def test_a_producer_is_not_computed_again_for_each_row(function, rows, count):
     b.add("make", [8], (made, 0, 1), function, (x, 0, 1))
     extents, view, dense = ([rows, 8], (0, 1), (8, 1)) if rows > 1 else ([8], (1,), (1,))
     b.add("use", extents, (out, 0, *dense), triple, (made, 0, *view))
-    assert len(inline(b.pieces(), b.buffers, LIMITS)) == count
+    assert len(fuse_producers(b.pieces(), b.buffers, LIMITS)) == count
 
 
 def test_a_producer_is_not_inlined_past_a_write_to_its_source():
@@ -170,7 +180,7 @@ def test_a_producer_is_not_inlined_past_a_write_to_its_source():
     b.add("make", [8], (made, 0, 1), triple, (x, 0, 1))
     b.add("overwrite", [8], (x, 0, 1), triple, (x, 0, 1))
     b.add("use", [8], (out, 0, 1), minus, (made, 7, -1), (x, 7, -1))
-    assert len(inline(b.pieces(), b.buffers, LIMITS)) == 3
+    assert len(fuse_producers(b.pieces(), b.buffers, LIMITS)) == 3
     b.fused()
 
 
@@ -235,13 +245,13 @@ def _sums_of_pairs(rows):
 @pytest.mark.parametrize("rows", [96, 97, 211])
 def test_a_large_temporary_is_made_a_block_at_a_time(rows):
     program, table = _sums_of_pairs(rows)
-    assert isinstance(program.steps[0], Sweep) and program.steps[0].turns > 1
+    assert isinstance(program.steps[0], TileLoop) and program.steps[0].iterations > 1
     assert len(program.buffers[table].span) < 40 * rows / 4
 
 
 def test_a_sweep_with_one_turn_too_many_is_refused():
     program, _ = _sums_of_pairs(97)
-    longer = replace(program.steps[0], turns=program.steps[0].turns + 1)
+    longer = replace(program.steps[0], iterations=program.steps[0].iterations + 1)
     with pytest.raises(IRError, match="leaves its buffer"):
         verify_program(replace(program, steps=(longer,)), after="stretching")
 
@@ -277,15 +287,15 @@ def test_any_reads_and_writes_of_overlapping_views_keep_their_meaning(rng):
 def test_a_sum_over_a_loop_keeps_few_large_terms_alive(length, most):
     b = Builder()
     x, total = b.buffer("input", 2 * length), b.buffer("input", length)
-    for turn in range(12):
+    for iteration in range(12):
         term, later = b.buffer("temporary", length), b.buffer("temporary", length)
-        b.add("scan", [length], (term, 0, 1), triple, (x, turn, 1))
+        b.add("scan", [length], (term, 0, 1), triple, (x, iteration, 1))
         b.add("minus", [length], (later, 0, 1), minus, (total, 0, 1), (term, 0, 1))
         total = later
     b.buffers[total] = b.buffers[total]._replace(role="output")
     pieces = b.pieces()
     scans = zip(b.kernels[::2], pieces[::2], strict=True)
-    pieces[::2] = [Opaque(kernel, x.reads, x.writes) for kernel, x in scans]
+    pieces[::2] = [Unfusible(kernel, x.reads, x.writes) for kernel, x in scans]
     terms = {k for piece in pieces[::2] for k in piece.writes}
-    fused = merge(inline(pieces, b.buffers, LIMITS), b.buffers, LIMITS)
+    fused = fuse_siblings(fuse_producers(pieces, b.buffers, LIMITS), b.buffers, LIMITS)
     assert max(len(terms & piece.reads.keys()) for piece in fused) == most

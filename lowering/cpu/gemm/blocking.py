@@ -9,7 +9,7 @@ from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loop_builder import Size, ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.scalar import Expr, eq, minimum
-from flowjit.lowering.body_builder import Offsets, Point, Steps, advance, stage_results
+from flowjit.lowering.body_builder import Offsets, Point, Steps, advance, reduction_results
 from flowjit.lowering.contraction import factors, find_product, is_tileable
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.gemm.microkernel import (
@@ -55,7 +55,10 @@ class _TileBuilder(TiledBuilder):
     def __init__(self, schedule: Gemm, body: Body, target: Target) -> None:
         super().__init__(body, target, ["sheet", "row", "column", "depth"], extra=["reach"])
         self.schedule = schedule
-        (self.stage,), self.factors = body.stages, factors(body)[:: -1 if schedule.swapped else 1]
+        (self.reduction,), self.factors = (
+            body.reductions,
+            factors(body)[:: -1 if schedule.swapped else 1],
+        )
         self.left, self.right = (factor.attr for factor in self.factors)
         self.dtype = self.factors[0].dtype
         self.native = target.vector_bytes // self.dtype.itemsize
@@ -169,8 +172,8 @@ class _TileBuilder(TiledBuilder):
                         for total, start in zip(sums, starts, strict=True):
                             pair = self.load(left, start + k * along), row
                             known = dict(zip(self.factors, pair, strict=True))
-                            inputs = self.evaluate(self.stage.inputs, Point(()), known)
-                            self.accumulate(self.stage, (total,), inputs, None)
+                            inputs = self.evaluate(self.reduction.inputs, Point(()), known)
+                            self.accumulate(self.reduction, (total,), inputs, None)
 
                 spill = None if panels is None else self.spill
                 sums = tile_sums(self, height, self.lanes, count, spill, sweep)
@@ -193,7 +196,7 @@ class _TileBuilder(TiledBuilder):
         with self.when(front > 0):
             for r, total in enumerate(sums):
                 earlier = self.load(partials, at + r * self.lanes, self.lanes)
-                self.assign_all((total,), self.stage.combiner.combine((total,), (earlier,)))
+                self.assign_all((total,), self.reduction.combiner.combine((total,), (earlier,)))
         with self.when(front + self.reach < self.extents[_DEPTH]):
             for r, total in enumerate(sums):
                 self.store(partials, at + r * self.lanes, total)
@@ -203,7 +206,7 @@ class _TileBuilder(TiledBuilder):
     def _write(self, sums: list[Expr], point: Point, rows: Expr) -> None:
         def epilogue(r: Expr | int, total: Expr) -> None:
             offsets = advance(point.offsets, self.strides[_ROW], r)
-            self.epilogue(point._replace(offsets=offsets), stage_results(0, (total,)))
+            self.epilogue(point._replace(offsets=offsets), reduction_results(0, (total,)))
 
         if self.spill is not None and has_epilogue(self.body):
             spill_tile(self, self.spill, sums, self.lanes)
@@ -221,7 +224,7 @@ def variants(body: Body, target: Target) -> list[Gemm]:
     stagings = [(False, False), (False, True), (True, True)]
     shapes = product(tile_shapes(target).items(), stagings)
     forms = [(4, 1, False, False), *((h, v, *staging) for (v, h), staging in shapes)]
-    orders = [False] if body.stages[0].contraction else [False, True]
+    orders = [False] if body.reductions[0].contraction else [False, True]
     return [Gemm(*form, plain_steps(body), swapped) for form in forms for swapped in orders]
 
 

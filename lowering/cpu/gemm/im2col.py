@@ -14,7 +14,7 @@ from flowjit.ir.kernel import Axis, Body, Kernel, operands_read
 from flowjit.ir.loop_builder import Size, ceil_div, round_down
 from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.scalar import Expr, eq, index, maximum, minimum
-from flowjit.lowering.body_builder import Offsets, Point, Steps, advance, stage_results
+from flowjit.lowering.body_builder import Offsets, Point, Steps, advance, reduction_results
 from flowjit.lowering.contraction import factors, is_tiled_contraction
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.gemm import microkernel
@@ -77,7 +77,7 @@ class _WindowBuilder(TiledBuilder):
             _Fold(*rest[k * size : (k + 1) * size]) for k in range(len(_FOLDS))
         )
         self.jumps = tuple(rest[len(folds) :])
-        self.schedule, (self.stage,), self.factors = schedule, body.stages, factors(body)
+        self.schedule, (self.reduction,), self.factors = schedule, body.reductions, factors(body)
         self.left, self.right = (factor.attr for factor in self.factors)
         self.dtype = self.factors[0].dtype
         self.native = target.vector_bytes // self.dtype.itemsize
@@ -226,7 +226,7 @@ class _WindowBuilder(TiledBuilder):
                 along = self.let(offset + k, "along")
                 for total, start in zip(sums, starts, strict=True):
                     factor = self.load(self.buffers[self.left], start + along)
-                    self.accumulate(self.stage, (total,), (factor, row), None)
+                    self.accumulate(self.reduction, (total,), (factor, row), None)
 
     def _deliver(
         self, sums: list[Expr], here: Offsets, rows: Expr, first: Expr, stop: Expr
@@ -247,7 +247,7 @@ class _WindowBuilder(TiledBuilder):
 
         def epilogue(r: Expr | int, total: Expr) -> None:
             point = Point(advance(corner, self.strides[_ROW], r), steps, self.lanes)
-            self.epilogue(point, stage_results(0, (total,)))
+            self.epilogue(point, reduction_results(0, (total,)))
 
         if microkernel.has_epilogue(self.body):
             microkernel.spill_tile(self, self.spill, sums, self.lanes)
@@ -274,7 +274,7 @@ class _WindowBuilder(TiledBuilder):
                 total = self.load(self.spill, r * self.lanes + low - first + i, self.native)
                 offsets = advance(advance(start, self.strides[_ROW], r), steps, i)
                 point = Point(offsets, steps, self.native, self.let(kept - i, "left"))
-                self.epilogue(point, stage_results(0, (total,)))
+                self.epilogue(point, reduction_results(0, (total,)))
 
 
 def _late_operands(body: Body) -> list[int]:

@@ -65,7 +65,7 @@ def tile_sums(
 
     With a `spill`, a tile that has `columns` for at most half of its width goes a vector at a time.
     """
-    combiner = b.body.stages[0].combiner
+    combiner = b.body.reductions[0].combiner
     native = b.target.vector_bytes // combiner.identity[0].dtype.itemsize
     sums = [b.start(combiner, lanes)[0] for _ in range(height)]
     if spill is None or lanes == native:

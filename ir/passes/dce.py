@@ -14,7 +14,7 @@ def variables_read(statement: loops.Statement) -> list[Expr]:
     return [expr for expr in scalar.walk(loops.expressions(statement)) if expr.op == "var"]
 
 
-def prune_loops(function: loops.Function) -> loops.Function:
+def eliminate_dead_code(function: loops.Function) -> loops.Function:
     sources: dict[Expr, list[Expr]] = defaultdict(list)
     pending: list[Expr] = []
     for statement in loops.statements(function.body):

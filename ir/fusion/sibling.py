@@ -8,7 +8,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from flowjit.ir.fusion.align import in_one_domain
-from flowjit.ir.fusion.draft import Draft, Piece, Place, conflict, overlap, overwrites, partition
+from flowjit.ir.fusion.group import (
+    FusionGroup,
+    MemRef,
+    Piece,
+    conflict,
+    overlap,
+    overwrites,
+    partition,
+)
 from flowjit.ir.fusion.limits import (
     Limits,
     is_feasible,
@@ -24,15 +32,13 @@ _REACH = 48
 _ANCHORS = 3
 
 
-def _anchors(first: Draft, second: Draft) -> list[tuple[Place, Place]]:
+def _anchors(first: FusionGroup, second: FusionGroup) -> list[tuple[MemRef, MemRef]]:
     """Places of the two that may be one, the largest first."""
     by_start = defaultdict(list)
-    for other in second.direct_places:
+    for other in second.direct_refs:
         by_start[other.buffer, other.address.offset].append(other)
     pairs = [
-        (at, other)
-        for at in first.direct_places
-        for other in by_start[at.buffer, at.address.offset]
+        (at, other) for at in first.direct_refs for other in by_start[at.buffer, at.address.offset]
     ]
     # Unless it is a dependency, sharing a small operand gains nothing.
     pairs = [
@@ -46,7 +52,7 @@ def _anchors(first: Draft, second: Draft) -> list[tuple[Place, Place]]:
     return sorted(pairs, key=lambda pair: -first.count(pair[0]))[:_ANCHORS]
 
 
-def _in_sequence(first: Draft, second: Draft) -> Draft | None:
+def _in_sequence(first: FusionGroup, second: FusionGroup) -> FusionGroup | None:
     """One draft that does what `first` and then `second` do, over the same axes."""
     for writer, other in ((first, second), (second, first)):
         touched = [(x.attr, bool(x.args)) for x in other.loads] + [(x, False) for x in other.stores]
@@ -55,14 +61,14 @@ def _in_sequence(first: Draft, second: Draft) -> Draft | None:
         ]
         for stored in writer.stores:
             written = first.span(stored)
-            for place, gathered, span in spans:
-                meets = place.buffer == stored.buffer and overlap(span, written)
-                if meets and (gathered or place != stored):
+            for ref, gathered, span in spans:
+                meets = ref.buffer == stored.buffer and overlap(span, written)
+                if meets and (gathered or ref != stored):
                     return None
     later = second.rewritten(
         lambda x: first.stores.get(x.attr, x) if x.op == "read" and not x.args else x
     )
-    return Draft(
+    return FusionGroup(
         first.extents,
         first.reduced | second.reduced,
         first.stores | later.stores,
@@ -70,11 +76,13 @@ def _in_sequence(first: Draft, second: Draft) -> Draft | None:
     )
 
 
-def _keeps_tiles(product: Draft, merged: Draft) -> bool:
+def _keeps_tiles(product: FusionGroup, merged: FusionGroup) -> bool:
     """Tiles need the product's own axes, and store whole vectors along its columns."""
-    if len(merged.extents) != len(product.extents) or len(merged.folds) != len(product.folds):
+    if len(merged.extents) != len(product.extents) or len(merged.reductions) != len(
+        product.reductions
+    ):
         return False
-    layouts = {place.address.terms for place in merged.stores}
+    layouts = {ref.address.terms for ref in merged.stores}
     return len(layouts) == 1 and not any(map(merged.along_row, merged.stores))
 
 
@@ -84,17 +92,17 @@ class _Merger:
         self.stored = stored_temporaries(pieces, buffers)
         self.done: list[Piece] = []
         # Each has been too large for a smaller partner. Its siblings need not all find that out.
-        self.full: set[Draft] = set()
+        self.full: set[FusionGroup] = set()
         self.readers = Counter(buffer for piece in pieces for buffer in piece.reads)
 
     def _merged(
-        self, first: Draft, second: Draft, anchors: list[tuple[Place, Place]]
-    ) -> Draft | None:
-        def is_needed(place: Place) -> bool:
-            assert place.buffer is not None
-            own = (place.buffer in first.reads) + (place.buffer in second.reads)
-            kept = self.buffers[place.buffer].role != "temporary"
-            return kept or self.readers[place.buffer] > own
+        self, first: FusionGroup, second: FusionGroup, anchors: list[tuple[MemRef, MemRef]]
+    ) -> FusionGroup | None:
+        def is_needed(ref: MemRef) -> bool:
+            assert ref.buffer is not None
+            own = (ref.buffer in first.reads) + (ref.buffer in second.reads)
+            kept = self.buffers[ref.buffer].role != "temporary"
+            return kept or self.readers[ref.buffer] > own
 
         for at, other in anchors:
             aligned = in_one_domain(first, at, second, other)
@@ -130,7 +138,7 @@ class _Merger:
         second = self.done[position]
         for k in self._partners(position):
             first = self.done[k]
-            if not isinstance(first, Draft) or not isinstance(second, Draft):
+            if not isinstance(first, FusionGroup) or not isinstance(second, FusionGroup):
                 continue
             if not (anchors := _anchors(first, second)):
                 continue
@@ -151,7 +159,7 @@ class _Merger:
             position = self._merge_back(position)
 
 
-def merge(pieces: list[Piece], buffers: list[Memory], limits: Limits) -> list[Piece]:
+def fuse_siblings(pieces: list[Piece], buffers: list[Memory], limits: Limits) -> list[Piece]:
     merger = _Merger(pieces, buffers, limits)
     for piece in pieces:
         merger.add(piece)

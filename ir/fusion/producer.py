@@ -9,7 +9,7 @@ from dataclasses import replace
 from flowjit.ir import scalar
 from flowjit.ir.cost import cost
 from flowjit.ir.fusion.align import source_of
-from flowjit.ir.fusion.draft import Draft, Piece, overwrites
+from flowjit.ir.fusion.group import FusionGroup, Piece, overwrites
 from flowjit.ir.fusion.limits import Limits, is_feasible, keeps_too_much_alive, stored_temporaries
 from flowjit.ir.kernel import Memory
 
@@ -18,20 +18,20 @@ from flowjit.ir.kernel import Memory
 _ROUND_TRIP, _MOST_REPEATED = 32, 256
 
 
-def _inlined(writer: Draft, reader: Draft) -> Draft | None:
+def _inlined(writer: FusionGroup, reader: FusionGroup) -> FusionGroup | None:
     ((stored, _),) = writer.stores.items()
     while load := next(([x] for x in reader.loads if x.attr.buffer == stored.buffer), None):
         source = None if load[0].args else source_of(writer, stored, reader, load[0].attr)
         if source is None:
             return None
         (value,) = writer.over(source.extents, source.writer).stores.values()
-        place = load[0].attr._replace(address=load[0].attr.address.at(source.reader))
-        known = {scalar.node("read", value.dtype, (), place): value}
+        ref = load[0].attr._replace(address=load[0].attr.address.at(source.reader))
+        known = {scalar.node("read", value.dtype, (), ref): value}
         reader = reader.over(source.extents, source.reader).rewritten(lambda x: known.get(x, x))  # noqa: B023
     return replace(reader, ops=reader.ops | writer.ops)
 
 
-def _pays(writer: Draft, readers: list[Draft], may_repeat: bool) -> bool:
+def _pays(writer: FusionGroup, readers: list[FusionGroup], may_repeat: bool) -> bool:
     ((stored, value),) = writer.stores.items()
     visits = [x.points for x in readers for load in x.loads if load.attr.buffer == stored.buffer]
     repeats = sum(visits) / writer.points - 1
@@ -71,16 +71,18 @@ class _Inliner:
 
     def attempt(self, number: int, may_repeat: bool) -> None:
         writer = self.pieces[number]
-        if not isinstance(writer, Draft) or writer.folds:
+        if not isinstance(writer, FusionGroup) or writer.reductions:
             return
         ((buffer, _),) = writer.writes.items()
         numbers = sorted(self.readers[buffer] & self.pieces.keys())
         private = self.buffers[buffer].role == "temporary" and self.writers[buffer] == [number]
         if not private or not numbers or numbers[0] <= number:
             return
-        readers = [x for x in map(self.pieces.get, numbers) if isinstance(x, Draft)]
+        readers = [x for x in map(self.pieces.get, numbers) if isinstance(x, FusionGroup)]
         # Tiles read each element of their operands many times.
-        if len(readers) < len(numbers) or any(f.attr.contraction for x in readers for f in x.folds):
+        if len(readers) < len(numbers) or any(
+            f.attr.contraction for x in readers for f in x.reductions
+        ):
             return
         if not _pays(writer, readers, may_repeat) or not self._sources_last(number, numbers[-1]):
             return
@@ -95,7 +97,7 @@ class _Inliner:
                 self.readers[source].update(numbers)
 
 
-def inline(pieces: list[Piece], buffers: list[Memory], limits: Limits) -> list[Piece]:
+def fuse_producers(pieces: list[Piece], buffers: list[Memory], limits: Limits) -> list[Piece]:
     inliner = _Inliner(pieces, buffers, limits)
     # Going backward, readers that meet again further on have become one by their source's turn.
     for number in reversed(list(inliner.pieces)):

@@ -16,7 +16,7 @@ from flowjit.ir import affine, scalar
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.caching import cached_property
 from flowjit.ir.combiners import Combiner
-from flowjit.ir.kernel import Kernel, RoutineKernel, Sweep
+from flowjit.ir.kernel import Kernel, RoutineKernel, TileLoop
 from flowjit.ir.scalar import Expr
 
 EVERYWHERE = range(-(2**62), 2**62)
@@ -24,7 +24,7 @@ EVERYWHERE = range(-(2**62), 2**62)
 Footprint = dict[int, range]
 
 
-class Place(NamedTuple):
+class MemRef(NamedTuple):
     """Elements of a buffer, or an iota if there is none. `step` is as in an `Access`."""
 
     buffer: int | None
@@ -35,7 +35,7 @@ class Place(NamedTuple):
         return dict(self.address.terms).get(axis, 0)
 
 
-class Fold(NamedTuple):
+class ReductionResult(NamedTuple):
     """What a `fold` node is: one component of the combination of its operands along the row."""
 
     combiner: Combiner
@@ -52,14 +52,14 @@ def contains(outer: range, inner: range) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class FusionGroup:
     """At each point all reads come before all stores. A store that is constant along the reduced
     axes happens once for the row, after the others.
     """
 
     extents: tuple[int, ...]  # None of them is below 2.
     reduced: frozenset[int]
-    stores: dict[Place, Expr]
+    stores: dict[MemRef, Expr]
     ops: frozenset[tuple[int, str]]  # The kernels that it does the work of, by number and name.
 
     @cached_property
@@ -71,13 +71,13 @@ class Draft:
         return [x for x in self.nodes if x.op == "read" and x.attr.buffer is not None]
 
     @cached_property
-    def direct_places(self) -> list[Place]:
+    def direct_refs(self) -> list[MemRef]:
         """Those that it stores to, and those that it reads without a gather."""
         return list(dict.fromkeys([*self.stores, *(x.attr for x in self.loads if not x.args)]))
 
     @cached_property
-    def folds(self) -> list[Expr]:
-        return [x for x in self.nodes if x.op == "fold"]
+    def reductions(self) -> list[Expr]:
+        return [x for x in self.nodes if x.op == "reduction"]
 
     @cached_property
     def reads(self) -> Footprint:
@@ -99,31 +99,31 @@ class Draft:
     def gathers(self) -> bool:
         return any(x.args for x in self.loads)
 
-    def _footprint(self, places: Iterable[Place]) -> Footprint:
+    def _footprint(self, refs: Iterable[MemRef]) -> Footprint:
         found: Footprint = {}
-        for place in places:
-            assert place.buffer is not None
-            span = self.span(place)
-            known = found.get(place.buffer, span)
-            found[place.buffer] = range(min(span.start, known.start), max(span.stop, known.stop))
+        for ref in refs:
+            assert ref.buffer is not None
+            span = self.span(ref)
+            known = found.get(ref.buffer, span)
+            found[ref.buffer] = range(min(span.start, known.start), max(span.stop, known.stop))
         return found
 
-    def span(self, place: Place) -> range:
-        if place.step:
+    def span(self, ref: MemRef) -> range:
+        if ref.step:
             return EVERYWHERE
-        low, high = place.address.bounds(self.extents)
+        low, high = ref.address.bounds(self.extents)
         return range(low, high + 1)
 
-    def count(self, place: Place) -> int:
+    def count(self, ref: MemRef) -> int:
         """The number of elements at `place`, at most."""
-        return prod(self.extents[axis] for axis, _ in place.address.terms)
+        return prod(self.extents[axis] for axis, _ in ref.address.terms)
 
-    def fills(self, stored: Place) -> bool:
+    def fills(self, stored: MemRef) -> bool:
         """Whether a store leaves no gap. No store writes an element twice."""
         return self.count(stored) == len(self.span(stored))
 
-    def along_row(self, place: Place) -> bool:
-        return any(axis in self.reduced for axis, _ in place.address.terms)
+    def along_row(self, ref: MemRef) -> bool:
+        return any(axis in self.reduced for axis, _ in ref.address.terms)
 
     def is_in_step(self) -> bool:
         """Whether no point reads what another point writes."""
@@ -136,30 +136,30 @@ class Draft:
             for load in self.loads
         )
 
-    def rewritten(self, rule: Callable[[Expr], Expr]) -> Draft:
+    def rewritten(self, rule: Callable[[Expr], Expr]) -> FusionGroup:
         values = scalar.rewrite(self.stores.values(), rule)
         return replace(self, stores=dict(zip(self.stores, values, strict=True)))
 
-    def relocated(self, change: Callable[[Place], Place]) -> Draft:
+    def relocated(self, change: Callable[[MemRef], MemRef]) -> FusionGroup:
         def rule(x: Expr) -> Expr:
             return scalar.node("read", x.dtype, x.args, change(x.attr)) if x.op == "read" else x
 
         stores = self.rewritten(rule).stores
-        return replace(self, stores={change(place): x for place, x in stores.items()})
+        return replace(self, stores={change(ref): x for ref, x in stores.items()})
 
-    def over(self, extents: tuple[int, ...], index: Index) -> Draft:
+    def over(self, extents: tuple[int, ...], index: Index) -> FusionGroup:
         """The same work in another domain, of which `index` gives each of the present axes."""
         if extents == self.extents and index == affine.identity(len(extents)):
             return self
-        moved = self.relocated(lambda place: place._replace(address=place.address.at(index)))
+        moved = self.relocated(lambda ref: ref._replace(address=ref.address.at(index)))
         reduced = frozenset(axis for old in self.reduced for axis, _ in index[old].terms)
         return replace(moved, extents=extents, reduced=reduced)
 
-    def keeping(self, needed: Callable[[Place], bool]) -> Draft:
+    def keeping(self, needed: Callable[[MemRef], bool]) -> FusionGroup:
         """Without its other stores, and without its reduction if no store needs that."""
-        stores = {place: x for place, x in self.stores.items() if needed(place)}
+        stores = {ref: x for ref, x in self.stores.items() if needed(ref)}
         kept = self if len(stores) == len(self.stores) else replace(self, stores=stores)
-        if kept.folds or not kept.reduced:
+        if kept.reductions or not kept.reduced:
             return kept
         if any(map(kept.along_row, stores)):
             return replace(kept, reduced=frozenset()) if all(map(kept.along_row, stores)) else self
@@ -169,15 +169,15 @@ class Draft:
 
 
 @dataclass(frozen=True, eq=False)
-class Opaque:
+class Unfusible:
     """A kernel that stays as it is, and is taken to touch the whole of its buffers."""
 
-    step: Kernel | RoutineKernel | Sweep
+    step: Kernel | RoutineKernel | TileLoop
     reads: Footprint
     writes: Footprint
 
 
-Piece = Draft | Opaque
+Piece = FusionGroup | Unfusible
 
 
 def _meet(left: Footprint, right: Footprint) -> bool:

@@ -15,7 +15,7 @@ from flowjit.ir.kernel import (
 )
 
 
-class Joiner:
+class Linker:
     def __init__(self) -> None:
         self.buffers: list[Memory] = []
         self.kernels: list[Kernel | RoutineKernel] = []

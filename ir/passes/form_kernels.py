@@ -12,11 +12,11 @@ from flowjit.ir import graph as g
 from flowjit.ir.affine import ZERO, Index
 from flowjit.ir.build import kept_dims
 from flowjit.ir.graph import Graph, Value
-from flowjit.ir.kernel import Body, Passed, Stage, Store
+from flowjit.ir.kernel import Body, Passed, Reduction, Store
 from flowjit.ir.scalar import Expr, Number
 
 # The axis that stands for a computed position in the index of a gather or a scatter.
-POSITION = -1
+INDIRECT_AXIS = -1
 
 
 class Use(NamedTuple):
@@ -53,10 +53,10 @@ Step = Group | g.Result
 _INLINED = (g.Map, g.Reindex, g.Iota, g.Scalar, g.Size, g.Gather, g.Reduce, g.Contract)
 
 
-def fuse(graph: Graph) -> list[Step]:
+def form_kernels(graph: Graph) -> list[Step]:
     values = graph.values()
     stored = {*graph.outputs, *(new for _, new in graph.writes)}
-    checks = [_Fuser(check, stored).check(k + 1) for k, check in enumerate(graph.checks)]
+    checks = [_GroupBuilder(check, stored).check(k + 1) for k, check in enumerate(graph.checks)]
     groups: dict[Value, Step] = {}
     calls: dict[g.Call, Value] = {}
     # Readers come first here, so each value knows by its turn whether it must be in memory.
@@ -79,14 +79,14 @@ def group_for(root: Value, stored: set[Value]) -> Group:
     if isinstance(root, g.Update | g.Scatter):
         stored.add(root.sources[0])
     if isinstance(root, g.Scatter):
-        return _Fuser(root.sources[1], stored).scatter(root)
+        return _GroupBuilder(root.sources[1], stored).scatter(root)
     if isinstance(root, g.Scan):
-        return _Fuser(root, stored).scan(root)
+        return _GroupBuilder(root, stored).scan(root)
     if isinstance(root, g.Compact):
-        return _Fuser(root.sources[0], stored).compact(root)
+        return _GroupBuilder(root.sources[0], stored).compact(root)
     index = affine.identity(len(root.shape))
     if isinstance(root, g.Update) and len(root.sources) == 3:
-        return _Fuser(root.sources[1], stored).masked_update(root)
+        return _GroupBuilder(root.sources[1], stored).masked_update(root)
     value = root
     if isinstance(root, g.Update):
         value, index = root.sources[1], root.index
@@ -94,7 +94,7 @@ def group_for(root: Value, stored: set[Value]) -> Group:
         value = root.sources[0]
     if (inverse := _inverse_of_reshuffle(value)) is not None:
         value, index = value.sources[0], affine.compose(index, inverse)
-    return _Fuser(value, stored, reductions=True).assign(root, index)
+    return _GroupBuilder(value, stored, may_reduce=True).assign(root, index)
 
 
 def _inverse_of_reshuffle(value: Value) -> Index | None:
@@ -114,15 +114,15 @@ def _inverse_of_reshuffle(value: Value) -> Index | None:
 
 
 @dataclass
-class _Fuser:
+class _GroupBuilder:
     """Builds one group, over the domain of `value`."""
 
     value: Value
     stored: set[Value]
-    reductions: bool = False
+    may_reduce: bool = False
     uses: dict[Use, int] = field(default_factory=dict)
     scalars: dict[object, tuple[Expr, Passed | Number]] = field(default_factory=dict)
-    stages: list[Stage] = field(default_factory=list)
+    reductions: list[Reduction] = field(default_factory=list)
     done: dict[Use, Expr] = field(default_factory=dict)
     reduction_axes: tuple[int, ...] = ()
     row_wise: bool = False
@@ -145,15 +145,15 @@ class _Fuser:
         return self._group(root, (Store(self._output(root, root.index), new, mask),))
 
     def scatter(self, root: g.Scatter) -> Group:
-        position, new = (self.at(source, self.here) for source in root.sources[1:])
-        operand = self._output(root, _with_position(self.here, root.dim, root))
-        store = Store(operand, new, None, position, "add" if root.accumulate else "set")
+        indirect, new = (self.at(source, self.here) for source in root.sources[1:])
+        operand = self._output(root, _with_indirect_axis(self.here, root.dim, root))
+        store = Store(operand, new, None, indirect, "add" if root.accumulate else "set")
         return self._group(root, (store,))
 
     def scan(self, root: g.Scan) -> Group:
         self.reduction_axes, self.row_wise = (root.dim,), True
         inputs = tuple(self.at(source, self.here) for source in root.sources)
-        self.stages.append(Stage(root.combiner, inputs, running=True))
+        self.reductions.append(Reduction(root.combiner, inputs, scan=True))
         state = tuple(kernel.state(0, k, part.dtype) for k, part in enumerate(inputs))
         (result,) = scalar.substitute([root.finish], state)
         return self._group(root, (Store(self._output(root, self.here), result),))
@@ -174,7 +174,7 @@ class _Fuser:
         body = Body(
             operands=(*operands, *[root.dtype] * len(stores)),
             scalars=tuple(leaf.dtype for leaf, _ in self.scalars.values()),
-            stages=tuple(self.stages),
+            reductions=tuple(self.reductions),
             stores=stores,
             row_wise=self.row_wise,
             check=check,
@@ -192,11 +192,11 @@ class _Fuser:
             self.done[use] = self._inline(value, index) if inline else self._read(value, index)
         return self.done[use]
 
-    def _read(self, value: Value, index: Index, position: Expr | None = None) -> Expr:
+    def _read(self, value: Value, index: Index, indirect: Expr | None = None) -> Expr:
         if not isinstance(value, g.Iota):
             self.stored.add(value)
         operand = self.uses.setdefault(Use(value, index), len(self.uses))
-        return kernel.read(operand, value.dtype, position)
+        return kernel.read(operand, value.dtype, indirect)
 
     def _scalar(self, key: object, value: Value, source: Passed | Number) -> Expr:
         leaf = kernel.argument(len(self.scalars), value.dtype)
@@ -214,20 +214,20 @@ class _Fuser:
             case g.Size():
                 return self._scalar(value, value, value.number)
             case g.Gather():
-                table, positions = value.sources
-                where = _with_position(index, value.dim, table)
+                table, indices = value.sources
+                where = _with_indirect_axis(index, value.dim, table)
                 if isinstance(table, g.Reindex):
                     where, table = affine.compose(table.index, where), table.sources[0]
-                return self._read(table, where, self.at(positions, index))
+                return self._read(table, where, self.at(indices, index))
             case g.Reduce() | g.Contract() if self._claim_axes(value, index):
-                return self._stage(value, index)
+                return self._reduction(value, index)
         return self._read(value, index)
 
     def _claim_axes(self, value: g.Reduce | g.Contract, index: Index) -> bool:
         """Whether this kernel has, or can get, the axes to compute `value` as a stage."""
         axes = [part.plain_axis() for part in index]
         kept = {axis for axis in axes if axis is not None}
-        if not self.reductions or len(kept) != len(axes):
+        if not self.may_reduce or len(kept) != len(axes):
             return False
         if tuple(self.extents[axis] for axis in axes if axis is not None) != value.shape:
             return False
@@ -245,28 +245,28 @@ class _Fuser:
             return False
         self.parallel_axes, self.reduction_axes = kept, tuple(rest)
         # A contraction's schedules have room for that one stage only.
-        self.reductions = isinstance(value, g.Reduce)
+        self.may_reduce = isinstance(value, g.Reduce)
         return True
 
-    def _stage(self, value: g.Reduce | g.Contract, index: Index) -> Expr:
+    def _reduction(self, value: g.Reduce | g.Contract, index: Index) -> Expr:
         rank = len(value.sources[0].shape)
         parts = dict(zip(kept_dims(rank, value.dims), index, strict=True))
         parts.update(zip(value.dims, map(affine.axis, self.reduction_axes), strict=True))
         inner = tuple(parts[dim] for dim in range(rank))
         inputs = tuple(self.at(source, inner) for source in value.sources)
         if isinstance(value, g.Contract):
-            stage = Stage(combiners.total(value.dtype), inputs, contraction=True)
+            reduction = Reduction(combiners.total(value.dtype), inputs, contraction=True)
             finish = scalar.arg(0, value.dtype)
         else:
-            stage, finish = Stage(value.combiner, inputs), value.finish
-        if stage not in self.stages:
-            self.stages.append(stage)
-        number = self.stages.index(stage)
-        identity = stage.combiner.identity
+            reduction, finish = Reduction(value.combiner, inputs), value.finish
+        if reduction not in self.reductions:
+            self.reductions.append(reduction)
+        number = self.reductions.index(reduction)
+        identity = reduction.combiner.identity
         state = tuple(kernel.state(number, k, part.dtype) for k, part in enumerate(identity))
         return scalar.substitute([finish], state)[0]
 
 
-def _with_position(index: Index, dim: int, table: Value) -> Index:
+def _with_indirect_axis(index: Index, dim: int, table: Value) -> Index:
     after = dim + 1 + len(index) - len(table.shape)
-    return (*index[:dim], affine.axis(POSITION), *index[after:])
+    return (*index[:dim], affine.axis(INDIRECT_AXIS), *index[after:])

@@ -1,0 +1,222 @@
+"""Makes and uses a temporary that dwarfs its sources a block of rows at a time.
+
+That covers a reduction of a reduction, such as the least of all distances, which no one kernel can
+be. The kernels from the temporary's writer to its last reader become a sweep.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from flowjit.ir import affine
+from flowjit.ir.affine import Affine, is_row_major
+from flowjit.ir.fusion.convert import to_kernel
+from flowjit.ir.fusion.group import (
+    EVERYWHERE,
+    FusionGroup,
+    MemRef,
+    Piece,
+    Unfusible,
+    conflict,
+    partition,
+)
+from flowjit.ir.fusion.limits import Limits
+from flowjit.ir.kernel import Kernel, Memory, TileLoop
+
+# A product stages its right operand again in each turn, which this many rows pay for.
+_ENOUGH_ROWS, _MOST_ITERATIONS = 96, 2048
+
+
+def _refs(group: FusionGroup) -> list[MemRef]:
+    return [*group.stores, *(x.attr for x in group.nodes if x.op == "read")]
+
+
+def _row_axis(group: FusionGroup, pitches: dict[int, int], rows: int) -> int | None:
+    """The parallel axis along which it walks the rows of the buffers that the sweep writes."""
+    inside = [ref for ref in _refs(group) if ref.buffer in pitches]
+    for axis in group.parallel:
+        numbered = any(x.buffer is None and x.stride(axis) for x in _refs(group))
+        if group.extents[axis] == rows and not numbered:
+            row = replace(group, extents=_cut(group.extents, axis, 1))
+            if all(
+                x.stride(axis) == (pitch := pitches[x.buffer or 0])
+                and 0 <= row.span(x).start < row.span(x).stop <= pitch
+                for x in inside
+            ):
+                return axis
+    return None
+
+
+def _cut(extents: tuple[int, ...], axis: int, extent: int) -> tuple[int, ...]:
+    return (*extents[:axis], extent, *extents[axis + 1 :])
+
+
+def _axes(
+    groups: list[FusionGroup], buffer: int, private: set[int]
+) -> tuple[list[int], dict[int, int]] | None:
+    """Each draft's axis, and the pitch of the rows in each buffer that is written."""
+    ref = next(x for x in groups[0].stores if x.buffer == buffer)
+    if not ref.address.terms:
+        return None
+    first, _ = max(ref.address.terms, key=lambda term: term[1])
+    rows, axes, pitches = groups[0].extents[first], [], {buffer: ref.stride(first)}
+    # A result that is only stored, once, may lie in any order.
+    uses = Counter(x.buffer for group in groups for x in _refs(group))
+    for group in groups:
+        if (axis := _row_axis(group, pitches, rows)) is None:
+            return None
+        axes.append(axis)
+        bound = [x for x in group.stores if uses[x.buffer] > 1 or x.buffer in private]
+        pitches = {x.buffer or 0: x.stride(axis) for x in bound} | pitches
+    # Only now is it known of every buffer whether a later draft writes it.
+    agreed = [_row_axis(group, pitches, rows) for group in groups] == axes
+    return (axes, pitches) if agreed else None
+
+
+def _split(group: FusionGroup, buffer: int, stride: int, rows: int) -> FusionGroup:
+    """With an axis of their own for the rows, if one runs on through a batch of them."""
+    terms = (term for x in _refs(group) if x.buffer == buffer for term in x.address.terms)
+    for axis, step in terms:
+        batches, rest = divmod(group.extents[axis], rows)
+        if step == stride and batches > 1 and not rest:
+            index = [affine.axis(k + (k > axis)) for k in range(len(group.extents))]
+            index[axis] = Affine(0, ((axis, rows), (axis + 1, 1)))
+            extents = (*group.extents[:axis], batches, rows, *group.extents[axis + 1 :])
+            return group.over(extents, tuple(index))
+    return group
+
+
+def _with_rows_along(
+    group: FusionGroup, buffer: int, stride: int, rows: int, size: int
+) -> FusionGroup | None:
+    """The draft for `buffer` laid out anew, with the axis that has `stride` in it outermost."""
+
+    def moved(ref: MemRef) -> MemRef:
+        if ref.buffer != buffer:
+            return ref
+        terms = tuple(
+            (axis, step if step < stride else size // rows if step == stride else step // rows)
+            for axis, step in ref.address.terms
+        )
+        return ref._replace(address=ref.address._replace(terms=terms))
+
+    group = _split(group, buffer, stride, rows)
+    for ref in (x for x in _refs(group) if x.buffer == buffer):
+        steps = sorted((step, group.extents[axis]) for axis, step in ref.address.terms)
+        whole = is_row_major([n for _, n in steps[::-1]], [step for step, _ in steps[::-1]])
+        if ref.step or not whole or group.count(ref) != size or (stride, rows) not in steps:
+            return None
+    return group.relocated(moved)
+
+
+def _layouts(groups: list[FusionGroup], buffer: int, size: int) -> Iterator[list[FusionGroup]]:
+    """The drafts with each axis of `buffer` as its rows, those that have enough of them first."""
+    ref = next(x for x in groups[0].stores if x.buffer == buffer)
+    axes = [(step, groups[0].extents[axis]) for axis, step in ref.address.terms]
+    for stride, rows in sorted(axes, key=lambda x: (-min(x[1], _ENOUGH_ROWS), -x[0])):
+        if (stride, rows) == max(axes):
+            yield groups
+            continue
+        moved = [_with_rows_along(group, buffer, stride, rows, size) for group in groups]
+        if None not in moved:
+            yield [group for group in moved if group is not None]
+
+
+def _bytes_outside(groups: list[FusionGroup], private: set[int], buffers: list[Memory]) -> int:
+    counts: dict[int, int] = {}
+    for group in groups:
+        for ref in _refs(group):
+            if ref.buffer is not None and ref.buffer not in private:
+                counts[ref.buffer] = max(counts.get(ref.buffer, 0), group.count(ref))
+    return sum(count * buffers[k].dtype.itemsize for k, count in counts.items())
+
+
+def _tiled(
+    groups: list[FusionGroup], buffer: int, private: set[int], buffers: list[Memory], limits: Limits
+) -> list[Piece] | None:
+    if (found := _axes(groups, buffer, private)) is None:
+        return None
+    (axes, pitches), outside = found, _bytes_outside(groups, private, buffers)
+    rows = groups[0].extents[axes[0]]
+    row_bytes = sum(pitches[k] * buffers[k].dtype.itemsize for k in private)
+    if rows * row_bytes <= max(outside, limits.block_bytes):
+        return None
+    allowed = max(outside // 2, limits.block_bytes // 4) // row_bytes
+    height = min(allowed, max(limits.block_bytes // row_bytes, _ENOUGH_ROWS))
+    height = max(height - height % 24 if height > 24 else height, -(-rows // _MOST_ITERATIONS))
+    iterations, rest = divmod(rows, height)
+    for k in private:
+        buffers[k] = buffers[k]._replace(span=range(height * pitches[k]))
+
+    def block(group: FusionGroup, axis: int, first: int, count: int) -> FusionGroup:
+        def moved(ref: MemRef) -> MemRef:
+            shift = 0 if ref.buffer in private else first * ref.stride(axis)
+            return ref._replace(address=ref.address._replace(offset=ref.address.offset + shift))
+
+        return replace(group.relocated(moved), extents=_cut(group.extents, axis, count))
+
+    whole, last = [], []
+    for group, axis in zip(groups, axes, strict=True):
+        one = block(group, axis, 0, height)
+        jumps = {x: height * x.stride(axis) for x in _refs(one) if x.buffer not in private}
+        whole.append(to_kernel(one, jumps))
+        last += [to_kernel(block(group, axis, rows - rest, rest))] if rest else []
+    writes = dict.fromkeys((k for group in groups for k in group.writes), EVERYWHERE)
+    reads = dict.fromkeys((k for group in groups for k in group.reads), EVERYWHERE)
+    steps: list[Kernel | TileLoop] = [TileLoop(iterations, tuple(whole)), *last]
+    return [Unfusible(step, reads | writes, writes) for step in steps]
+
+
+def _users(pieces: list[Piece], buffers: set[int]) -> list[Piece]:
+    return [x for x in pieces if not buffers.isdisjoint([*x.reads, *x.writes])]
+
+
+def _around(
+    buffer: int, pieces: list[Piece], buffers: list[Memory], limits: Limits
+) -> list[Piece] | None:
+    """The pieces, with those that make and use `buffer` in a sweep."""
+    first = next(iter(_users(pieces, {buffer})), None)
+    size = len(buffers[buffer].span)
+    if not isinstance(first, FusionGroup) or buffer not in first.writes or size < 2:
+        return None
+    start, large, users = pieces.index(first), {buffer}, []
+    for piece in pieces[start:]:
+        if _users([piece], large):
+            users.append(piece)
+            made = (k for k in piece.writes if buffers[k].role == "temporary")
+            large |= {k for k in made if len(buffers[k].span) >= size}
+    stop = pieces.index(users[-1]) + 1
+    free, waiting = partition(first, pieces[start + 1 : stop])
+    members: list[Piece] = []
+    for piece in reversed(waiting):
+        if piece in users or any(conflict(piece, later) for later in members):
+            members.insert(0, piece)
+    groups = [x for x in (first, *members) if isinstance(x, FusionGroup)]
+    written = {k for group in groups for k in group.writes if buffers[k].role == "temporary"}
+    private = {k for k in written if all(x in groups for x in _users(pieces, {k}))}
+    if len(groups) <= len(members) or buffer not in private:
+        return None
+    tried = (_tiled(x, buffer, private, buffers, limits) for x in _layouts(groups, buffer, size))
+    if (steps := next(filter(None, tried), None)) is None:
+        return None
+    later = [piece for piece in waiting if piece not in members]
+    return [*pieces[:start], *free, *steps, *later, *pieces[stop:]]
+
+
+def form_tile_loops(pieces: list[Piece], buffers: list[Memory], limits: Limits) -> list[Piece]:
+    writers: dict[int, Piece] = {}
+    for piece in pieces:
+        for buffer in piece.writes:
+            writers.setdefault(buffer, piece)
+    for buffer, first in writers.items():
+        memory = buffers[buffer]
+        size = len(memory.span) * memory.dtype.itemsize
+        large = memory.role == "temporary" and size > limits.block_bytes
+        # Few get past this, which matters: each of them takes a search of the whole program.
+        if (
+            large
+            and isinstance(first, FusionGroup)
+            and size > _bytes_outside([first], {*first.writes}, buffers)
+        ):
+            pieces = _around(buffer, pieces, buffers, limits) or pieces
+    return pieces
