@@ -32,21 +32,19 @@ def reindex(source: Value, shape: Shape, index: Index) -> Value:
     return g.Reindex(source.dtype, shape, (source,), index)
 
 
-def place(source: Value, shape: Shape, dims: Sequence[int]) -> Value:
-    """`source` with its dimensions at `dims` of `shape`, repeated along the others."""
+def broadcast(source: Value, shape: Shape, dims: Sequence[int] | None = None) -> Value:
+    """Repeats `source` to fill `shape`. Its dimensions go to `dims`, by default the last ones."""
+    if dims is None:
+        if source.shape == shape:
+            return source
+        if isinstance(source, g.Scalar | g.Size):
+            return replace(source, shape=shape)
+        dims = range(len(shape) - len(source.shape), len(shape))
     index = tuple(
         affine.axis(dim) if extent == shape[dim] else ZERO
         for extent, dim in zip(source.shape, dims, strict=True)
     )
     return reindex(source, shape, index)
-
-
-def broadcast(source: Value, shape: Shape) -> Value:
-    if source.shape == shape:
-        return source
-    if isinstance(source, g.Scalar | g.Size):
-        return replace(source, shape=shape)
-    return place(source, shape, range(len(shape) - len(source.shape), len(shape)))
 
 
 def size(number: Number, dtype: DType = I64) -> Value:
@@ -108,8 +106,8 @@ def scatter(old: Value, dim: int, indices: Value, values: Value, accumulate: boo
     return g.Scatter(old.dtype, old.shape, sources, dim, accumulate)
 
 
-def compact(values: Value, mask: Value, room: Value) -> Value:
-    sources = (values, mask, broadcast(room, values.shape))
+def compact(values: Value, mask: Value, capacity: Value) -> Value:
+    sources = (values, mask, broadcast(capacity, values.shape))
     return g.Compact(values.dtype, (prod(values.shape),), sources)
 
 

@@ -33,7 +33,7 @@ def define(name: str, identity: State, merge: Callable[[State, State], State]) -
 
 
 @cache
-def total(dtype: DType) -> Combiner:
+def sum_(dtype: DType) -> Combiner:
     return define("sum", (scalar.const(dtype, 0),), lambda a, b: (a[0] + b[0],))
 
 
@@ -47,13 +47,13 @@ def _worst(dtype: DType, op: str) -> Expr:
 
 
 @cache
-def extreme(dtype: DType, op: str) -> Combiner:
+def min_max(dtype: DType, op: str) -> Combiner:
     """The least (`op` is "min") or greatest ("max") element, or NaN if there is one."""
     return define(op, (_worst(dtype, op),), lambda a, b: (scalar.apply(op, a[0], b[0]),))
 
 
 @cache
-def first_extreme(dtype: DType, op: str) -> Combiner:
+def arg_min_max(dtype: DType, op: str) -> Combiner:
     """Over (value, position) pairs: the first NaN if any, else the first extreme value."""
 
     def merge(left: State, right: State) -> State:
@@ -69,7 +69,7 @@ def first_extreme(dtype: DType, op: str) -> Combiner:
 
 
 @cache
-def side_by_side(parts: tuple[Combiner, ...]) -> Combiner:
+def tupled(parts: tuple[Combiner, ...]) -> Combiner:
     """Several reductions in one pass. Its state is all of theirs, in order."""
 
     def merge(left: State, right: State) -> State:

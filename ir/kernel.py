@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from flowjit.ir import scalar
-from flowjit.ir.caching import cached_property
+from flowjit.ir.cached_property import cached_property
 from flowjit.ir.combiners import Combiner, State
 from flowjit.ir.dtypes import DType
 from flowjit.ir.loops import Routine
@@ -71,11 +71,13 @@ class Store:
     mask: Expr | None = None
     index: Expr | None = None
     mode: Literal["set", "add", "append"] = "set"
-    room: Expr | None = None
-    once: bool = False
+    capacity: Expr | None = None
+    per_row: bool = False
 
     def expressions(self) -> list[Expr]:
-        return [expr for expr in (self.value, self.mask, self.index, self.room) if expr is not None]
+        return [
+            expr for expr in (self.value, self.mask, self.index, self.capacity) if expr is not None
+        ]
 
 
 @dataclass(frozen=True)
@@ -93,10 +95,10 @@ class Body:
     row_wise: bool = False
     check: Expr | None = None
 
-    def final_expressions(self, once: bool = True) -> list[Expr]:
+    def final_expressions(self, per_row: bool = True) -> list[Expr]:
         """Those of the check and the stores; without `once`, less the stores that are made once."""
         checked = [] if self.check is None else [self.check]
-        stores = [store for store in self.stores if once or not store.once]
+        stores = [store for store in self.stores if per_row or not store.per_row]
         return checked + [expr for store in stores for expr in store.expressions()]
 
     @cached_property
@@ -161,11 +163,11 @@ class Access(NamedTuple):
 
     buffer: int | None  # None for an iota.
     offset: int = 0
-    step: int = 0
-    jump: int = 0
+    index_stride: int = 0
+    tile_stride: int = 0
 
 
-class Passed(NamedTuple):
+class ScalarInput(NamedTuple):
     """The Python number that the caller passes at `position`."""
 
     position: int
@@ -175,7 +177,7 @@ class Passed(NamedTuple):
 class Kernel:
     axes: tuple[Axis, ...]
     accesses: tuple[Access, ...]
-    scalars: tuple[Passed | Number, ...]
+    scalars: tuple[ScalarInput | Number, ...]
     body: Body
     status: int = 0  # What the program ends with if the body's check fails.
     ops: tuple[str, ...] = ()  # The names of those fused into it, or of a user's own.

@@ -121,13 +121,13 @@ class LoopBuilder:
         stride: Size = 1,
         count: Expr | None = None,
         name: str = "",
-        ahead: Expr | None = None,
+        prefetch: Expr | None = None,
     ) -> Expr:
         variable = self.declare(name, buffer.dtype, lanes)
-        ahead = ahead if _is_whole(lanes, stride, count) else None
+        prefetch = prefetch if _is_whole(lanes, stride, count) else None
         if lanes == 1:
             stride, count = 1, None
-        self.emit(loops.Load(variable, buffer, index(at), index(stride), count, ahead))
+        self.emit(loops.Load(variable, buffer, index(at), index(stride), count, prefetch))
         return variable
 
     def store(
@@ -139,12 +139,14 @@ class LoopBuilder:
         stride: Size = 1,
         count: Expr | None = None,
         mask: Expr | None = None,
-        ahead: Expr | None = None,
+        prefetch: Expr | None = None,
         nontemporal: Expr | None = None,
     ) -> None:
         value = value if isinstance(value, Expr) else scalar.const(buffer.dtype, value)
         hints = (
-            (ahead, nontemporal) if _is_whole(value.lanes, stride, count) and mask is None else ()
+            (prefetch, nontemporal)
+            if _is_whole(value.lanes, stride, count) and mask is None
+            else ()
         )
         if value.lanes == 1:
             stride, count = 1, None

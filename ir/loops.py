@@ -52,7 +52,7 @@ class Load:
     index: Expr
     stride: Expr
     count: Expr | None = None
-    ahead: Expr | None = None
+    prefetch: Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Store:
     stride: Expr
     count: Expr | None = None
     mask: Expr | None = None
-    ahead: Expr | None = None
+    prefetch: Expr | None = None
     nontemporal: Expr | None = None
 
 
@@ -168,7 +168,7 @@ class Function:
     body: Block
     sizes: tuple[Expr, ...] = ()
     threads: int = 0
-    residents: int = 0  # The blocks that a multiprocessor must have registers for.
+    min_blocks: int = 0  # The blocks that a multiprocessor must have registers for.
 
 
 class Array(NamedTuple):

@@ -8,7 +8,16 @@ from flowjit.ir import loops, scalar
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.dtypes import I64, DType
-from flowjit.ir.kernel import Body, Kernel, Memory, Passed, Program, RoutineKernel, Store, TileLoop
+from flowjit.ir.kernel import (
+    Body,
+    Kernel,
+    Memory,
+    Program,
+    RoutineKernel,
+    ScalarInput,
+    Store,
+    TileLoop,
+)
 from flowjit.ir.scalar import Expr
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*"}
@@ -153,9 +162,9 @@ def _body_lines(body: Body) -> list[str]:
     final = []
     if body.check is not None:
         final += [*numbering.lines([body.check]), f"check {numbering.names[body.check]}"]
-    final += _store_lines([store for store in body.stores if not store.once], numbering)
+    final += _store_lines([store for store in body.stores if not store.per_row], numbering)
     numbering.names.clear()
-    after = _store_lines([store for store in body.stores if store.once], numbering)
+    after = _store_lines([store for store in body.stores if store.per_row], numbering)
     return lines + (["along the row {", *_indent(final), "}"] if body.row_wise else final) + after
 
 
@@ -164,7 +173,7 @@ def _store_lines(stores: Sequence[Store], numbering: _Numbering) -> list[str]:
     for store in stores:
         at = "" if store.index is None else f" at {numbering.names[store.index]}"
         where = "" if store.mask is None else f" where {numbering.names[store.mask]}"
-        where += "" if store.room is None else f" up to {numbering.names[store.room]}"
+        where += "" if store.capacity is None else f" up to {numbering.names[store.capacity]}"
         verb = "store" if store.mode == "set" else store.mode
         final.append(f"{verb} {numbering.names[store.value]} to %x{store.operand}{at}{where}")
     return final
@@ -190,16 +199,16 @@ def _kernel(kernel: Kernel, buffers: Sequence[Memory]) -> list[str]:
         terms = tuple((a, axis.strides[k]) for a, axis in enumerate(kernel.axes) if axis.strides[k])
         address = _affine(Affine(access.offset, terms))
         if k in kernel.body.indirect:
-            address += f" + {access.step}*position"
-        if access.jump:
-            address += f" + {access.jump}*turn"
+            address += f" + {access.index_stride}*position"
+        if access.tile_stride:
+            address += f" + {access.tile_stride}*turn"
         if access.buffer is None:
             lines.append(f"%x{k} = iota {address} : i64")
         else:
             memory = buffers[access.buffer]
             lines.append(f"%x{k} = {_memory(memory)}[{address}] : {memory.dtype.short}")
     for k, (source, dtype) in enumerate(zip(kernel.scalars, kernel.body.scalars, strict=True)):
-        text = f"input{source.position}" if isinstance(source, Passed) else repr(source)
+        text = f"input{source.position}" if isinstance(source, ScalarInput) else repr(source)
         lines.append(f"%scalar{k} = {text} : {dtype.short}")
     return lines + _body_lines(kernel.body)
 
@@ -247,8 +256,8 @@ def _lanes(statement: loops.Load | loops.Store) -> str:
     text = f"{statement.buffer.name}[{_inline(statement.index)}]"
     if not scalar.is_const(statement.stride, 1):
         text += f" stride {_inline(statement.stride)}"
-    if statement.ahead is not None:
-        text += f" prefetching {_inline(statement.ahead)}"
+    if statement.prefetch is not None:
+        text += f" prefetching {_inline(statement.prefetch)}"
     if isinstance(statement, loops.Store) and statement.nontemporal is not None:
         text += f" nontemporal {_inline(statement.nontemporal)}"
     return text if statement.count is None else f"{text} first {_inline(statement.count)}"

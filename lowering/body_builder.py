@@ -98,7 +98,7 @@ class BodyBuilder(LoopBuilder):
             at = self.let(at + scalar.ramp(lanes) * stride)
             return self.load(self.buffers[operand], at, at.lanes, count=point.count)
         source, ahead = self.buffers[operand], point.ahead if indirect is None else None
-        return self.load(source, at, lanes, stride=stride, count=point.count, ahead=ahead)
+        return self.load(source, at, lanes, stride=stride, count=point.count, prefetch=ahead)
 
     def start(self, combiner: Combiner, lanes: int) -> State:
         return tuple(self.variable(splat(part, lanes), "so_far") for part in combiner.identity)
@@ -131,14 +131,14 @@ class BodyBuilder(LoopBuilder):
 
     def row_epilogue(self, point: Point, known: Known) -> None:
         """The stores that are made once for a row."""
-        stores = [store for store in self.body.stores if store.once]
+        stores = [store for store in self.body.stores if store.per_row]
         roots = [store.value for store in stores]
         values = dict(zip(roots, self.evaluate(roots, point, known), strict=True))
         for store in stores:
             self._store(store, point, values)
 
     def final_values(self, point: Point, known: Known) -> Known:
-        roots = self.body.final_expressions(once=False)
+        roots = self.body.final_expressions(per_row=False)
         return dict(zip(roots, self.evaluate(roots, point, known), strict=True))
 
     def commit(self, point: Point, values: Known) -> None:
@@ -147,7 +147,7 @@ class BodyBuilder(LoopBuilder):
             with self.when(scalar.count_true(broken) > 0):
                 self.fail()
         for store in self.body.stores:
-            if not store.once:
+            if not store.per_row:
                 self._store(store, point, values)
 
     def fail(self) -> None:
@@ -175,7 +175,7 @@ class BodyBuilder(LoopBuilder):
             self.add_to(buffer, at, value, stride, count)
             return
         if store.mask is None:
-            hints = {"ahead": point.ahead, "nontemporal": point.nontemporal}
+            hints = {"prefetch": point.ahead, "nontemporal": point.nontemporal}
             self.store(buffer, at, value, stride=stride, count=count, **hints)
             return
         mask = self.let(self.active(values[store.mask], point), "mask")

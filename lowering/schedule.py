@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from flowjit.ir import printer
 from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Axis, Body, Kernel, Memory, Passed, RoutineKernel
+from flowjit.ir.kernel import Axis, Body, Kernel, Memory, RoutineKernel, ScalarInput
 from flowjit.ir.loops import Function, Routine
 from flowjit.ir.passes.dce import eliminate_dead_code
 from flowjit.ir.passes.split_reduction import can_split, split_bodies
@@ -61,7 +61,7 @@ class Launch(NamedTuple):
     iteration: int = 0  # Of its sweep.
 
     @property
-    def scalars(self) -> list[tuple[Passed | Number, DType]]:
+    def scalars(self) -> list[tuple[ScalarInput | Number, DType]]:
         if isinstance(self.kernel, RoutineKernel):
             return []
         return list(zip(self.kernel.scalars, self.kernel.body.scalars, strict=True))
@@ -78,7 +78,7 @@ class Launch(NamedTuple):
         if not self.iteration or isinstance(self.kernel, RoutineKernel):
             return [0] * len(self.buffers)
         return [
-            self.iteration * access.jump * memories[access.buffer].dtype.itemsize
+            self.iteration * access.tile_stride * memories[access.buffer].dtype.itemsize
             for access in self.kernel.accesses
             if access.buffer is not None
         ]

@@ -5,7 +5,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from flowjit.ir.caching import cached_property
+from flowjit.ir.cached_property import cached_property
 
 _V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from flowjit.ir import scalar
 from flowjit.ir.cost import is_serial
 from flowjit.ir.dtypes import F32, F64, HALVES, same_size_integer
-from flowjit.ir.formulas import circular
-from flowjit.ir.formulas.basic import has_sign_bit, polynomial, split
+from flowjit.ir.formulas import trigonometric
+from flowjit.ir.formulas.basic import frexp, has_sign_bit, polynomial
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, fma, ne, select
 from flowjit.lowering.half_casts import converted
 from flowjit.lowering.target import Target
@@ -82,7 +82,7 @@ def _exp(x: Expr) -> Expr:
 
 def _log(x: Expr) -> Expr:
     form = _FORMATS[x.dtype]
-    fraction, n = split(x)
+    fraction, n = frexp(x)
     f = fraction - 1.0
     s = f / (f + 2.0)
     # 2s is f - s f. Keeping the exact f apart from the small terms saves a rounding.
@@ -104,14 +104,14 @@ def _tanh(x: Expr) -> Expr:
 
 def _circular(op: str, x: Expr, target: Target, seldom: Seldom) -> Expr:
     size = abs(x)
-    reduced: tuple[Expr, ...] = circular.reduce_exactly(size)
+    reduced: tuple[Expr, ...] = trigonometric.reduce_payne_hanek(size)
     if target.fuses_multiply_add:
-        large = size > circular.QUICK_LIMIT[x.dtype]
-        reduced = seldom(large, reduced, circular.reduce_quickly(size))
+        large = size > trigonometric.CODY_WAITE_LIMIT[x.dtype]
+        reduced = seldom(large, reduced, trigonometric.reduce_cody_waite(size))
     turns, rest = reduced
     if op == "cos":
-        return circular.sine_of(turns + 1, rest)
-    result = (circular.sine_of if op == "sin" else circular.tangent_of)(turns, rest)
+        return trigonometric.sine_of(turns + 1, rest)
+    result = (trigonometric.sine_of if op == "sin" else trigonometric.tangent_of)(turns, rest)
     return select(has_sign_bit(x), -result, result)
 
 

@@ -10,7 +10,7 @@ import struct
 from functools import lru_cache
 
 from flowjit.core.modes import active_modes, timers
-from flowjit.ir.kernel import Passed
+from flowjit.ir.kernel import ScalarInput
 from flowjit.runtime import settings
 from flowjit.runtime.cache import lookup
 from flowjit.runtime.plan import loaded
@@ -77,7 +77,7 @@ class Guard:
                 bases[k] + n for k, n in zip(launch.buffers, launch.shifts(buffers), strict=True)
             ]
             words += [
-                _word(operands[x.position] if isinstance(x, Passed) else x, dtype)
+                _word(operands[x.position] if isinstance(x, ScalarInput) else x, dtype)
                 for x, dtype in launch.scalars
             ]
             params, scratch = launch.params, Fenced(launch.params.scratch_bytes, at_end)

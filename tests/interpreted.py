@@ -14,8 +14,8 @@ from flowjit.core.modes import active_modes, intercepting, timers
 from flowjit.core.tensor import allocated
 from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.kernel import run_program
-from flowjit.ir.interpreter.loops import Window
-from flowjit.ir.kernel import Passed, RoutineKernel
+from flowjit.ir.interpreter.loops import Pointer
+from flowjit.ir.kernel import RoutineKernel, ScalarInput
 from flowjit.runtime.native import abi
 
 # Past this, a kernel takes longer to interpret than to compile.
@@ -32,7 +32,7 @@ def _window(memory, tensor):
         room = storage.address + storage.nbytes - start
         assert not memory.span or (start >= storage.address and len(memory.span) * size <= room)
         raw = np.asarray((ctypes.c_uint8 * (len(memory.span) * size)).from_address(start))
-    return Window(raw.view(to_numpy(memory.dtype)), -memory.span.start)
+    return Pointer(raw.view(to_numpy(memory.dtype)), -memory.span.start)
 
 
 def _interpret(program, operands, results):
@@ -81,7 +81,7 @@ def _prepared(work):
 
 def _is_refused(program, signature, operands):
     """Whether the launcher would call a handler and run no kernel."""
-    passed = [x for kernel in program.kernels for x in kernel.scalars if isinstance(x, Passed)]
+    passed = [x for kernel in program.kernels for x in kernel.scalars if isinstance(x, ScalarInput)]
     if any(type(n := operands[x.position]) is int and not -(2**63) <= n < 2**63 for x in passed):
         return True
     inputs = {k: operands[x.number] for k, x in enumerate(program.buffers) if x.role == "input"}

@@ -9,8 +9,8 @@ from flowjit.ir import affine
 from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.graph import affine_values
 from flowjit.ir.interpreter.kernel import run_program
-from flowjit.ir.interpreter.loops import Window, run_function
-from flowjit.ir.kernel import Kernel, Passed
+from flowjit.ir.interpreter.loops import Pointer, run_function
+from flowjit.ir.kernel import Kernel, ScalarInput
 from flowjit.ir.loop_builder import BEGIN, END
 from flowjit.ir.loops import Assign
 from flowjit.ir.passes import to_kernels
@@ -38,7 +38,7 @@ def _run(graph, buffers, arguments, execute):
     """Returns what `run_graph` does. Each buffer is exactly as large as the program says."""
     windows, outputs, inputs = [], {}, {}
     for memory in buffers:
-        window = Window(np.zeros(len(memory.span), to_numpy(memory.dtype)), -memory.span.start)
+        window = Pointer(np.zeros(len(memory.span), to_numpy(memory.dtype)), -memory.span.start)
         windows.append(window)
         if memory.role == "input":
             array = arguments[memory.number]
@@ -103,7 +103,7 @@ def run_as_loops(graph, arguments, target):
         for launch in launches:
             kernel = launch.kernel
             sources = kernel.scalars if isinstance(kernel, Kernel) else ()
-            scalars = [arguments[x.position] if isinstance(x, Passed) else x for x in sources]
+            scalars = [arguments[x.position] if isinstance(x, ScalarInput) else x for x in sources]
             if not _run_launch(launch, windows, scalars):
                 return kernel.status
         return 0

@@ -23,7 +23,7 @@ from flowjit.core.specialization import Key, Specialization, as_graph, check_wri
 from flowjit.core.tensor import Operand, Tensor, has_values, rebind, view_of
 from flowjit.core.vjp import NO_GRADIENT, OVERWRITES, Vjp
 from flowjit.ir import affine, build
-from flowjit.ir.caching import cached_property
+from flowjit.ir.cached_property import cached_property
 from flowjit.ir.dtypes import DType
 from flowjit.ir.graph import Graph, Input, Shape, Value
 from flowjit.runtime.array import Layout, Strides

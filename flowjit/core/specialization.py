@@ -17,7 +17,7 @@ from flowjit.core.transfer import moved
 from flowjit.core.vjp import SavePlan
 from flowjit.core.windows import ViewGeometry
 from flowjit.ir import graph as g
-from flowjit.ir.caching import cached_property
+from flowjit.ir.cached_property import cached_property
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.kernel import Kernel, Program
 from flowjit.ir.passes import to_kernels

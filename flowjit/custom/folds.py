@@ -88,12 +88,10 @@ def plain(kind: Literal["sum", "min", "max", "mean"], function: Any, over: Any) 
     operand = operand_of(returned)
     dtype = common_dtype([operand], floating=kind == "mean")
     if kind == "min" or kind == "max":
-        term, combiner = converted(operand, dtype), combiners.extreme(dtype, kind)
+        term, combiner = converted(operand, dtype), combiners.min_max(dtype, kind)
         return _results(Fold(kind, axes, (term,), combiner, True, users_line()))[0]
     term = converted(operand, dtype if dtype.is_floating_point else I64)
-    (total,) = _results(
-        Fold("sum", axes, (term,), combiners.total(term.dtype), False, users_line())
-    )
+    (total,) = _results(Fold("sum", axes, (term,), combiners.sum_(term.dtype), False, users_line()))
     if kind == "sum":
         return total
     return total / Element(

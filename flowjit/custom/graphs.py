@@ -67,7 +67,7 @@ class _Builder:
                 source = self._folded(leaf.fold)[leaf.part]
                 if tuple(sorted(leaf.axes)) == axes:
                     return source
-                return build.place(source, shape, [*range(self.rank), *own])
+                return build.broadcast(source, shape, [*range(self.rank), *own])
         assert isinstance(leaf, Read)
         source = self.operands[leaf.position]
         if isinstance(source, g.Scalar):

@@ -81,10 +81,10 @@ def _between(bits: Words, dtype: DType, low: Expr, high: Expr) -> Expr:
 
 _uniform = _filler("rand", _between)
 _normal = _filler("randn", lambda bits, dtype, mean, std: mean + std * philox.normal(bits, dtype))
-_whole = _filler("randint", lambda bits, dtype, low, span: low + philox.below(bits, span))
+_whole = _filler("randint", lambda bits, dtype, low, span: low + philox.bounded(bits, span))
 _waiting = _filler(
     "exponential_",
-    lambda bits, dtype, least, mean: least - mean * log(philox.positive(*bits[:2], dtype)),
+    lambda bits, dtype, least, mean: least - mean * log(philox.uniform_nonzero(*bits[:2], dtype)),
 )
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Kernel, Memory, Passed, Program
+from flowjit.ir.kernel import Kernel, Memory, Program, ScalarInput
 from flowjit.ir.scalar import Number
 from flowjit.lowering import scheduler
 from flowjit.lowering.schedule import KernelVariant, Launch, LaunchParams
@@ -89,7 +89,7 @@ class _Encoder:
         wanted += [(output, abi.INTEGER) for output in signature.outputs if isinstance(output, int)]
         for launch in launches:
             wanted += [
-                self._fetch(x, dtype) for x, dtype in launch.scalars if isinstance(x, Passed)
+                self._fetch(x, dtype) for x, dtype in launch.scalars if isinstance(x, ScalarInput)
             ]
         self.fetches = {fetch: k for k, fetch in enumerate(dict.fromkeys(wanted))}
         self.allocated = [k for k, x in enumerate(signature.outputs) if isinstance(x, Layout)]
@@ -97,7 +97,7 @@ class _Encoder:
         self.offsets, self.temporary_bytes = place_temporaries(buffers, launches)
 
     @staticmethod
-    def _fetch(scalar: Passed, dtype: DType) -> tuple[int, int]:
+    def _fetch(scalar: ScalarInput, dtype: DType) -> tuple[int, int]:
         return scalar.position, abi.REAL if dtype.is_floating_point else abi.INTEGER
 
     def _buffer(self, number: int) -> tuple[int, int]:
@@ -112,8 +112,8 @@ class _Encoder:
             return self.fetches[output, abi.INTEGER], 0
         return len(self.fetches) + self.allocated.index(memory.number), 0
 
-    def _scalar(self, scalar: Passed | Number, dtype: DType) -> tuple[int, int]:
-        if isinstance(scalar, Passed):
+    def _scalar(self, scalar: ScalarInput | Number, dtype: DType) -> tuple[int, int]:
+        if isinstance(scalar, ScalarInput):
             return self.fetches[self._fetch(scalar, dtype)], 0
         return self.workspace + 1, _as_word(scalar, dtype)
 

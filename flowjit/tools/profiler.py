@@ -38,11 +38,13 @@ def _bytes_moved(kernel: Kernel | RoutineKernel) -> int:
     stored = {store.operand for store in kernel.body.stores}
     moved: dict[object, int] = {}
     for k, (access, dtype) in enumerate(zip(kernel.accesses, kernel.body.operands, strict=True)):
-        used = [x for x in kernel.axes if x.strides[k] or (access.step and x.extent)]
+        used = [x for x in kernel.axes if x.strides[k] or (access.index_stride and x.extent)]
         span = 1 + sum((x.extent - 1) * abs(x.strides[k]) for x in used)
         count = prod(x.extent for x in used)
         key, size = (access.buffer, k in stored), dtype.itemsize if dtype else 0
-        moved[key] = max(moved.get(key, 0), size * (count if access.step else min(count, span)))
+        moved[key] = max(
+            moved.get(key, 0), size * (count if access.index_stride else min(count, span))
+        )
     return sum(moved.values())
 
 

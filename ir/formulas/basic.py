@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
-from math import inf, sqrt
+from math import inf
 
 from flowjit.ir.dtypes import F32, F64, I32, DType, same_size_integer
 from flowjit.ir.scalar import Expr, Operand, apply, bitcast, cast, const, eq, fma, ne, select
@@ -32,7 +32,7 @@ def rounded_to(dtype: DType, value: float) -> float:
     return float(struct.unpack("f", struct.pack("f", value))[0]) if dtype is F32 else value
 
 
-def in_two_parts(dtype: DType, value: float, rest: float) -> tuple[float, float]:
+def high_and_low(dtype: DType, value: float, rest: float) -> tuple[float, float]:
     """A constant and what rounding takes from it. `rest` is what float64 has taken already."""
     return rounded_to(dtype, value), value - rounded_to(dtype, value) + rest
 
@@ -45,7 +45,7 @@ def log(x: Expr) -> Expr:
     return apply("log", x)
 
 
-def root(x: Expr) -> Expr:
+def sqrt(x: Expr) -> Expr:
     return apply("sqrt", x)
 
 
@@ -73,18 +73,18 @@ def is_infinite(x: Expr) -> Expr:
     return eq(abs(x), inf)
 
 
-def at_most(x: Expr, limit: float) -> Expr:
+def clamp_max(x: Expr, limit: float) -> Expr:
     """NaN stays."""
     return select(x > limit, limit, x)
 
 
-def nearest(x: Expr) -> Expr:
+def round_even(x: Expr) -> Expr:
     """Halves go to the even neighbour. The sum has no room for a fraction."""
     size, shifter = abs(x), 2.0 ** FRACTION_BITS[x.dtype]
     return copysign(select(size < shifter, size + shifter - shifter, size), x)
 
 
-def split(x: Expr, least: float = sqrt(0.5)) -> tuple[Expr, Expr]:
+def frexp(x: Expr, least: float = 0.5**0.5) -> tuple[Expr, Expr]:
     """m and e with m 2^e = x and `least` <= m < 2 `least`, for a finite x above zero."""
     width = FRACTION_BITS[x.dtype]
     subnormal = x < 2.0 ** (1 - BIAS[x.dtype])
@@ -102,12 +102,12 @@ def _power_of_two(n: Expr) -> Expr:
     return bitcast(bits_of(n + (2.0**width + BIAS[n.dtype])) << width, n.dtype)
 
 
-def scaled(x: Expr, n: Expr) -> Expr:
+def ldexp(x: Expr, n: Expr) -> Expr:
     """x 2^n for a whole n, in three steps since 2^n may be out of range where the result is not."""
     most = BIAS[x.dtype] - 1.0
     factors = []
     for _ in range(3):
-        step = select(n < -most, -most, at_most(n, most))
+        step = select(n < -most, -most, clamp_max(n, most))
         factors.append(_power_of_two(step))
         n = n - step
     # The mildest comes first, so that only the last product can be rounded.
@@ -122,4 +122,4 @@ def hypot(x: Expr, y: Expr) -> Expr:
         for k in (factor, 1 / factor)
     )
     a, b = x * scale, y * scale
-    return select(is_infinite(x) | is_infinite(y), inf, root(a * a + b * b) * back)
+    return select(is_infinite(x) | is_infinite(y), inf, sqrt(a * a + b * b) * back)

@@ -5,7 +5,7 @@ from math import inf, nan
 
 from flowjit.ir.dtypes import F32
 from flowjit.ir.formulas import basic, coefficients
-from flowjit.ir.formulas.basic import copysign, exp, log, root
+from flowjit.ir.formulas.basic import copysign, exp, log, sqrt
 from flowjit.ir.scalar import Expr, const, eq, fma, select
 
 LOG_2 = math.log(2)
@@ -17,9 +17,9 @@ def expm1(x: Expr) -> Expr:
 
 
 def exp2(x: Expr) -> Expr:
-    x = select(x < -2000.0, -2000.0, basic.at_most(x, 2000.0))
-    whole = basic.nearest(x)
-    return basic.scaled(exp((x - whole) * LOG_2), whole)
+    x = select(x < -2000.0, -2000.0, basic.clamp_max(x, 2000.0))
+    whole = basic.round_even(x)
+    return basic.ldexp(exp((x - whole) * LOG_2), whole)
 
 
 def log1p(x: Expr) -> Expr:
@@ -31,7 +31,7 @@ def log1p(x: Expr) -> Expr:
 
 def _logarithm(x: Expr, of_e: float, of_two: tuple[float, float]) -> Expr:
     """The exponent's share is exact, so that powers of the base give whole numbers."""
-    fraction, exponent = basic.split(x)
+    fraction, exponent = basic.frexp(x)
     result = fma(exponent, of_two[0], fma(log(fraction), of_e, exponent * of_two[1]))
     return select((x > 0.0) & (x < inf), result, select(eq(x, 0.0), -inf, select(x < 0.0, nan, x)))
 
@@ -70,12 +70,12 @@ def _log_of_double(x: Expr, excess: Expr) -> Expr:
 
 def asinh(x: Expr) -> Expr:
     size, square = abs(x), x * x
-    return copysign(_log_of_double(size - 1.0, size + square / (1.0 + root(1.0 + square))), x)
+    return copysign(_log_of_double(size - 1.0, size + square / (1.0 + sqrt(1.0 + square))), x)
 
 
 def acosh(x: Expr) -> Expr:
     t = x - 1.0
-    return select(x < 1.0, nan, _log_of_double(t, t + root(fma(t, t, t + t))))
+    return select(x < 1.0, nan, _log_of_double(t, t + sqrt(fma(t, t, t + t))))
 
 
 def atanh(x: Expr) -> Expr:

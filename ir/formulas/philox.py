@@ -4,8 +4,8 @@ A word is 32 bits, held in an int64 so that a product keeps its upper half.
 """
 
 from flowjit.ir.dtypes import BF16, F16, F32, F64, I32, I64, DType, compute_type
-from flowjit.ir.formulas import circular
-from flowjit.ir.formulas.basic import log, root
+from flowjit.ir.formulas import trigonometric
+from flowjit.ir.formulas.basic import log, sqrt
 from flowjit.ir.scalar import Expr, cast, const
 
 Words = tuple[Expr, Expr, Expr, Expr]
@@ -18,8 +18,8 @@ def _halves(number: Expr) -> tuple[Expr, Expr]:
     return number & _MASK, (number >> 32) & _MASK
 
 
-def words(seed: Expr, position: Expr) -> Words:
-    (a, b), c, d, keys = _halves(position), const(I64, 0), const(I64, 0), _halves(seed)
+def words(seed: Expr, counter: Expr) -> Words:
+    (a, b), c, d, keys = _halves(counter), const(I64, 0), const(I64, 0), _halves(seed)
     for done in range(10):
         first, second = (keys[0] + done * 0x9E3779B9) & _MASK, (keys[1] + done * 0xBB67AE85) & _MASK
         (low_a, high_a), (low_c, high_c) = _halves(a * 0xD2511F53), _halves(c * 0xCD9E8D57)
@@ -39,7 +39,7 @@ def uniform(first: Expr, second: Expr, dtype: DType) -> Expr:
     return _leading(first, _DIGITS[dtype], F32)
 
 
-def positive(first: Expr, second: Expr, dtype: DType) -> Expr:
+def uniform_nonzero(first: Expr, second: Expr, dtype: DType) -> Expr:
     """Above 0 and up to 1, and as fine near 0 as two words allow, for the sake of tails."""
     wide = compute_type(dtype)
     return _leading(first, 31, wide) + (_leading(second, 31, wide) + 2.0**-32) * 2.0**-31
@@ -47,12 +47,12 @@ def positive(first: Expr, second: Expr, dtype: DType) -> Expr:
 
 def normal(bits: Words, dtype: DType) -> Expr:
     """By the transform of Box and Muller."""
-    radius = root(-2.0 * log(positive(*bits[:2], dtype)))
+    radius = sqrt(-2.0 * log(uniform_nonzero(*bits[:2], dtype)))
     angle = 2.0 * uniform(*bits[2:], compute_type(dtype))
-    return radius * circular.sine_of(*circular.in_half_turns(angle))
+    return radius * trigonometric.sine_of(*trigonometric.reduce_pi_times(angle))
 
 
-def below(bits: Words, span: Expr) -> Expr:
+def bounded(bits: Words, span: Expr) -> Expr:
     """The whole part of an unsigned `span` times a fraction of 96 bits."""
     (low, high), carried = _halves(span), const(I64, 0)
     for word in bits[:3]:

@@ -4,8 +4,8 @@ import math
 from math import factorial, inf, nan, pi
 
 from flowjit.ir.dtypes import F32
-from flowjit.ir.formulas import basic, circular, coefficients
-from flowjit.ir.formulas.basic import at_most, copysign, exp, fitted, log, polynomial, root
+from flowjit.ir.formulas import basic, coefficients, trigonometric
+from flowjit.ir.formulas.basic import clamp_max, copysign, exp, fitted, log, polynomial, sqrt
 from flowjit.ir.formulas.exponential import log1p
 from flowjit.ir.scalar import Expr, bitcast, const, eq, fma, select
 
@@ -16,7 +16,7 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 
 
 def erf(x: Expr) -> Expr:
-    size = at_most(abs(x), 4.0 if x.dtype is F32 else 6.0)
+    size = clamp_max(abs(x), 4.0 if x.dtype is F32 else 6.0)
     near = fma(size, fitted(size * size, coefficients.ERF_NEAR), size)
     return copysign(
         select(size < 1.0, near, 1.0 - exp(fitted(size - 1.0, coefficients.ERF_FAR))), x
@@ -25,7 +25,7 @@ def erf(x: Expr) -> Expr:
 
 def _exp_of_square(x: Expr, factor: float) -> Expr:
     """e^(factor x²), for a power of two. The upper half of x gives the rounding of x²."""
-    size = at_most(abs(x), 40.0)
+    size = clamp_max(abs(x), 40.0)
     upper = bitcast(basic.bits_of(size) & -(2 ** (basic.FRACTION_BITS[x.dtype] // 2 + 1)), x.dtype)
     square = size * size
     rounding = (upper * upper - square) + (size - upper) * (size + upper)
@@ -34,7 +34,7 @@ def _exp_of_square(x: Expr, factor: float) -> Expr:
 
 def _scaled_tail(size: Expr) -> Expr:
     """erfc(x) e^x², for x of at least 0."""
-    capped = at_most(size, 2.0**60)
+    capped = clamp_max(size, 2.0**60)
     return 0.5 * fitted((capped - 3.0) / (capped + 3.0), coefficients.ERFCX) / (0.5 + size)
 
 
@@ -69,7 +69,7 @@ def _inverse_error(x: Expr, complement: Expr) -> Expr:
     w = -log(complement)
     middle = fitted(log(w) - 2.25, coefficients.ERFINV_MIDDLE)
     far = select(w < 18.0, middle, fitted(log(w) - 4.5, coefficients.ERFINV_FAR))
-    far = select(eq(w, inf), inf, root(w) * far)
+    far = select(eq(w, inf), inf, sqrt(w) * far)
     return select(w < 5.0, x * fitted(w - 2.5, coefficients.ERFINV_NEAR), copysign(far, x))
 
 
@@ -82,7 +82,9 @@ def ndtri(p: Expr) -> Expr:
 
 
 def sinc(x: Expr) -> Expr:
-    return select(abs(x) < 1e-9, 1.0, circular.sine_of(*circular.in_half_turns(x)) / pi / x)
+    return select(
+        abs(x) < 1e-9, 1.0, trigonometric.sine_of(*trigonometric.reduce_pi_times(x)) / pi / x
+    )
 
 
 def _series_terms(x: Expr) -> tuple[float, tuple[float, ...]]:
@@ -93,7 +95,7 @@ def _series_terms(x: Expr) -> tuple[float, tuple[float, ...]]:
 def _positive_lgamma(x: Expr) -> Expr:
     start, numbers = _series_terms(x)
     # Γ(x + 1) = x Γ(x) brings a small x to within 1/2 of 2.
-    whole = basic.nearest(x)
+    whole = basic.round_even(x)
     t, product = x - whole, select(whole < 1.0, x * (x + 1.0), select(whole < 2.0, x, 1.0))
     for k in range(2, int(start)):
         product = product * select(whole > float(k), t + float(k), 1.0)
@@ -106,7 +108,10 @@ def _positive_lgamma(x: Expr) -> Expr:
 
 
 def lgamma(x: Expr) -> Expr:
-    direct, sine = _positive_lgamma(abs(x)), circular.sine_of(*circular.in_half_turns(x))
+    direct, sine = (
+        _positive_lgamma(abs(x)),
+        trigonometric.sine_of(*trigonometric.reduce_pi_times(x)),
+    )
     reflected = select(eq(sine, 0.0), inf, -log(abs(x * sine) * (1 / pi)) - direct)
     return select(basic.is_infinite(x), inf, select(x < -1e-17, reflected, direct))
 
@@ -120,9 +125,9 @@ def _power(x: Expr, n: int) -> Expr:
 
 def _positive_digamma(x: Expr, steps: int, numbers: tuple[float, ...]) -> Expr:
     """Each term less its value at 2, so that from there on none cancels another."""
-    gap, total = at_most(x, 2.0**60) - 2.0, const(x.dtype, 0)
+    gap, total = clamp_max(x, 2.0**60) - 2.0, const(x.dtype, 0)
     for k in reversed(range(steps)):
-        total = total + gap / ((at_most(x, 2.0**60) + float(k)) * (k + 2.0))
+        total = total + gap / ((clamp_max(x, 2.0**60) + float(k)) * (k + 2.0))
     r, terms = 1.0 / (x + float(steps)), [b / (2 * k) for k, b in enumerate(numbers, 1)]
     rest = r * fma(r, polynomial(r * r, terms), 0.5)
     at_two = 0.5 / (steps + 2) + sum(b / (steps + 2) ** (2 * k) for k, b in enumerate(terms, 1))
@@ -159,8 +164,8 @@ def polygamma(n: int, x: Expr) -> Expr:
     """The nth derivative of digamma."""
     negative = x < 0.0
     size = _positive_polygamma(n, select(negative, 1.0 - x, x))
-    turns, rest = circular.in_half_turns(x)
-    cotangent = -circular.tangent_of(turns + 1, rest)
+    quadrant, rest = trigonometric.reduce_pi_times(x)
+    cotangent = -trigonometric.tangent_of(quadrant + 1, rest)
     reflected = -size - pi ** (n + 1) * polynomial(cotangent, _cotangent_derivative(n))
     pole = nan if n == 0 else inf if n % 2 else -inf
     reflected = select(eq(x, basic.floor(x)), pole, reflected)
@@ -173,7 +178,7 @@ def bessel_i(order: int, x: Expr, scaled: bool) -> Expr:
     size = abs(x)
     near = fitted(x * x, (coefficients.I0_NEAR, coefficients.I1_NEAR)[order])
     near = near * size if order else select(eq(x, 0.0), 1.0, near)
-    far = fitted(16.0 / size - 1.0, (coefficients.I0_FAR, coefficients.I1_FAR)[order]) / root(size)
+    far = fitted(16.0 / size - 1.0, (coefficients.I0_FAR, coefficients.I1_FAR)[order]) / sqrt(size)
     if scaled:
         result = select(size < 8.0, near * exp(-size), far)
     else:

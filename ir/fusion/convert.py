@@ -33,7 +33,7 @@ def _to_group(given: Kernel, op: int) -> FusionGroup:
     body, refs = given.body, []
     for k, access in enumerate(given.accesses):
         terms = tuple((a, axis.strides[k]) for a, axis in enumerate(given.axes) if axis.strides[k])
-        refs.append(MemRef(access.buffer, Affine(access.offset, terms), access.step))
+        refs.append(MemRef(access.buffer, Affine(access.offset, terms), access.index_stride))
     inputs: list[tuple[Expr, ...]] = []
 
     def unnumbered(x: Expr) -> Expr:
@@ -80,11 +80,11 @@ def _reduction(result: Expr) -> Reduction:
 def _together(reductions: list[Reduction]) -> Reduction:
     if len(reductions) == 1:
         return reductions[0]
-    combiner = combiners.side_by_side(tuple(reduction.combiner for reduction in reductions))
+    combiner = combiners.tupled(tuple(reduction.combiner for reduction in reductions))
     return Reduction(combiner, tuple(x for reduction in reductions for x in reduction.inputs))
 
 
-def to_kernel(group: FusionGroup, jumps: Mapping[MemRef, int] | None = None) -> Kernel:
+def to_kernel(group: FusionGroup, tile_strides: Mapping[MemRef, int] | None = None) -> Kernel:
     passes = passes_of(group)
     starts = {}
     for number, reductions in enumerate(passes):
@@ -120,7 +120,7 @@ def to_kernel(group: FusionGroup, jumps: Mapping[MemRef, int] | None = None) -> 
             for reduction in map(_together, passes)
         ),
         stores=tuple(
-            Store(k, done[x], once=row_wise and not group.along_row(ref))
+            Store(k, done[x], per_row=row_wise and not group.along_row(ref))
             for k, (ref, x) in enumerate(group.stores.items(), len(operands))
         ),
         row_wise=row_wise,
@@ -131,7 +131,8 @@ def to_kernel(group: FusionGroup, jumps: Mapping[MemRef, int] | None = None) -> 
         for axis, extent in enumerate(group.extents)
     )
     accesses = tuple(
-        Access(x.buffer, x.address.offset, x.step, (jumps or {}).get(x, 0)) for x in refs
+        Access(x.buffer, x.address.offset, x.index_stride, (tile_strides or {}).get(x, 0))
+        for x in refs
     )
     ops = tuple(name for _, name in sorted(group.ops))
     return merge_kernel_axes(Kernel(axes, accesses, tuple(x.attr for x in scalars), body, ops=ops))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from flowjit.ir import affine, scalar
 from flowjit.ir.affine import Affine, Index
-from flowjit.ir.caching import cached_property
+from flowjit.ir.cached_property import cached_property
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.kernel import Kernel, RoutineKernel, TileLoop
 from flowjit.ir.scalar import Expr
@@ -29,7 +29,7 @@ class MemRef(NamedTuple):
 
     buffer: int | None
     address: Affine
-    step: int = 0
+    index_stride: int = 0
 
     def stride(self, axis: int) -> int:
         return dict(self.address.terms).get(axis, 0)
@@ -109,7 +109,7 @@ class FusionGroup:
         return found
 
     def span(self, ref: MemRef) -> range:
-        if ref.step:
+        if ref.index_stride:
             return EVERYWHERE
         low, high = ref.address.bounds(self.extents)
         return range(low, high + 1)

@@ -83,7 +83,7 @@ def is_feasible(group: FusionGroup, limits: Limits) -> bool:
         in_memory = sum(x.op == "read" for x in group.nodes) == len(group.loads)
         return len(group.reductions) == 1 and not along and in_memory
     # On a GPU, one thread of a row's team could store what another has yet to read.
-    once = {ref for ref in group.stores if not group.along_row(ref)}
-    if any(x.op == "read" and x.attr in once for x in scalar.walk(along)):
+    per_row = {ref for ref in group.stores if not group.along_row(ref)}
+    if any(x.op == "read" and x.attr in per_row for x in scalar.walk(along)):
         return False
     return (not along and len(passes_of(group)) == 1) or _rows_suit(group, limits)

@@ -8,9 +8,9 @@ from flowjit.ir.kernel import (
     Axis,
     Kernel,
     Memory,
-    Passed,
     Program,
     RoutineKernel,
+    ScalarInput,
     copy_body,
 )
 
@@ -49,11 +49,14 @@ class Linker:
             accesses = tuple(
                 x
                 if x.buffer is None
-                else Access(homes[x.buffer].buffer, homes[x.buffer].offset + x.offset, x.step)
+                else Access(
+                    homes[x.buffer].buffer, homes[x.buffer].offset + x.offset, x.index_stride
+                )
                 for x in kernel.accesses
             )
             scalars = tuple(
-                Passed(numbers[x.position]) if isinstance(x, Passed) else x for x in kernel.scalars
+                ScalarInput(numbers[x.position]) if isinstance(x, ScalarInput) else x
+                for x in kernel.scalars
             )
             self.kernels.append(replace(kernel, accesses=accesses, scalars=scalars, ops=(name,)))
 

@@ -104,7 +104,7 @@ def _with_rows_along(
     for ref in (x for x in _refs(group) if x.buffer == buffer):
         steps = sorted((step, group.extents[axis]) for axis, step in ref.address.terms)
         whole = is_row_major([n for _, n in steps[::-1]], [step for step, _ in steps[::-1]])
-        if ref.step or not whole or group.count(ref) != size or (stride, rows) not in steps:
+        if ref.index_stride or not whole or group.count(ref) != size or (stride, rows) not in steps:
             return None
     return group.relocated(moved)
 
@@ -158,8 +158,8 @@ def _tiled(
     whole, last = [], []
     for group, axis in zip(groups, axes, strict=True):
         one = block(group, axis, 0, height)
-        jumps = {x: height * x.stride(axis) for x in _refs(one) if x.buffer not in private}
-        whole.append(to_kernel(one, jumps))
+        tile_strides = {x: height * x.stride(axis) for x in _refs(one) if x.buffer not in private}
+        whole.append(to_kernel(one, tile_strides))
         last += [to_kernel(block(group, axis, rows - rest, rest))] if rest else []
     writes = dict.fromkeys((k for group in groups for k in group.writes), EVERYWHERE)
     reads = dict.fromkeys((k for group in groups for k in group.reads), EVERYWHERE)

@@ -67,7 +67,7 @@ def _compute(value: g.Value, sources: list[Array], arguments: Sequence[Any]) -> 
         case g.Scan():
             return call([value.finish], scan(value.combiner, sources, value.dim))[0]
         case g.Contract():
-            return fold(combiners.total(value.dtype), [sources[0] * sources[1]], value.dims)[0]
+            return fold(combiners.sum_(value.dtype), [sources[0] * sources[1]], value.dims)[0]
         case g.Gather():
             return sources[0][_along(value.dim, *sources[:2])]
         case g.Scatter():

@@ -7,13 +7,13 @@ import numpy as np
 
 from flowjit.ir.affine import Affine
 from flowjit.ir.interpreter.graph import affine_values
-from flowjit.ir.interpreter.loops import Window, run_routine
+from flowjit.ir.interpreter.loops import Pointer, run_routine
 from flowjit.ir.interpreter.scalar import Array, cast, evaluate, fold, scan
-from flowjit.ir.kernel import Kernel, Passed, Program, RoutineKernel, TileLoop
+from flowjit.ir.kernel import Kernel, Program, RoutineKernel, ScalarInput, TileLoop
 from flowjit.ir.scalar import Expr
 
 
-def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[Any]) -> bool:
+def _run_kernel(kernel: Kernel, buffers: Sequence[Pointer], arguments: Sequence[Any]) -> bool:
     body = kernel.body
     dims = tuple(k for k, axis in enumerate(kernel.axes) if axis.reduced)
     shape = tuple(axis.extent for axis in kernel.axes)
@@ -22,14 +22,14 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[A
     def offsets(operand: int, index: Array = 0) -> Array:
         access = kernel.accesses[operand]
         terms = tuple((k, axis.strides[operand]) for k, axis in enumerate(kernel.axes))
-        return affine_values(Affine(access.offset, terms), shape) + index * access.step
+        return affine_values(Affine(access.offset, terms), shape) + index * access.index_stride
 
     def leaf(expr: Expr, *index: Array) -> Array:
         if expr.op == "state":
             return states[expr.attr[0]][expr.attr[1]]
         if expr.op == "scalar":
             source = kernel.scalars[expr.attr]
-            number = arguments[source.position] if isinstance(source, Passed) else source
+            number = arguments[source.position] if isinstance(source, ScalarInput) else source
             return cast(number, expr.dtype)
         buffer, at = kernel.accesses[expr.attr].buffer, offsets(expr.attr, *index)
         return at if buffer is None else buffers[buffer].get(at)
@@ -52,14 +52,14 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Window], arguments: Sequence[A
         return False
     writes = []
     for store in body.stores:
-        shape = whole if body.row_wise and not store.once else of_rows
+        shape = whole if body.row_wise and not store.per_row else of_rows
         mask = np.full(shape, True) if store.mask is None else everywhere(store.mask)[0]
         values = everywhere(store.value)[0][mask]
         index = [] if store.index is None else everywhere(store.index)
         at = np.asarray(offsets(store.operand, *index))[mask]
-        if store.room is not None:
-            room = everywhere(store.room)[0].max()
-            at, values = at[:room], values[:room]
+        if store.capacity is not None:
+            capacity = everywhere(store.capacity)[0].max()
+            at, values = at[:capacity], values[:capacity]
         writes.append((store, at, values))
     for store, at, values in writes:
         buffer = kernel.accesses[store.operand].buffer
@@ -82,7 +82,7 @@ def _in_order(program: Program) -> Iterator[Kernel | RoutineKernel]:
             yield step
 
 
-def run_program(program: Program, buffers: Sequence[Window], arguments: Sequence[Any]) -> int:
+def run_program(program: Program, buffers: Sequence[Pointer], arguments: Sequence[Any]) -> int:
     """Returns the status. `arguments` supplies the numbers that are passed, by position."""
     with np.errstate(all="ignore"):
         for kernel in _in_order(program):

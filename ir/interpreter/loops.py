@@ -12,7 +12,7 @@ from flowjit.ir.loop_builder import BEGIN, END, SIZES
 from flowjit.ir.scalar import Expr
 
 
-class Window(NamedTuple):
+class Pointer(NamedTuple):
     """A pointer to element `origin` of a flat array."""
 
     array: Array
@@ -36,7 +36,7 @@ class _Failed(Exception):
 
 
 class _Machine:
-    def __init__(self, buffers: dict[loops.Buffer, Window], variables: dict[Expr, Array]) -> None:
+    def __init__(self, buffers: dict[loops.Buffer, Pointer], variables: dict[Expr, Array]) -> None:
         self.buffers = buffers
         self.variables = variables
         self.scratch_bytes = 0
@@ -81,7 +81,7 @@ class _Machine:
                 case loops.Allocate():
                     # Odd contents, so that a schedule that relies on fresh memory is found out.
                     array = np.full(int(self.value(s.length)), 77, to_numpy(s.buffer.dtype))
-                    self.buffers[s.buffer] = Window(array)
+                    self.buffers[s.buffer] = Pointer(array)
                     if s.buffer.space == "scratch":
                         self.scratch_bytes += -(-array.nbytes // 64) * 64
                 case loops.For():
@@ -99,7 +99,7 @@ class _Machine:
 
 def run_function(
     function: loops.Function,
-    buffers: Sequence[Window],
+    buffers: Sequence[Pointer],
     scalars: Sequence[Any],
     sizes: Sequence[int],
     tasks: int,
@@ -107,7 +107,7 @@ def run_function(
 ) -> bool:
     """Run every task, and return whether all checks held."""
     memory = dict(zip(function.buffers, buffers, strict=True))
-    memory[SIZES] = Window(np.array(sizes, np.int64))
+    memory[SIZES] = Pointer(np.array(sizes, np.int64))
     variables = {
         x: cast(value, x.dtype) for x, value in zip(function.scalars, scalars, strict=True)
     }
@@ -130,7 +130,7 @@ def run_routine(
 ) -> None:
     for element in range(batch):
         buffers = {
-            x.buffer: Window(array if x.shared else array[element * length :][:length])
+            x.buffer: Pointer(array if x.shared else array[element * length :][:length])
             for x, array, length in zip(routine.arrays, arrays, lengths, strict=True)
         }
         _Machine(buffers, dict(zip(routine.sizes, sizes, strict=True))).run(routine.body)

@@ -12,7 +12,7 @@ from flowjit.ir import graph as g
 from flowjit.ir.affine import ZERO, Index
 from flowjit.ir.build import kept_dims
 from flowjit.ir.graph import Graph, Value
-from flowjit.ir.kernel import Body, Passed, Reduction, Store
+from flowjit.ir.kernel import Body, Reduction, ScalarInput, Store
 from flowjit.ir.scalar import Expr, Number
 
 # The axis that stands for a computed position in the index of a gather or a scatter.
@@ -34,7 +34,7 @@ class Group:
     extents: tuple[int, ...]
     reduction_axes: tuple[int, ...]
     uses: tuple[Use, ...]
-    scalars: tuple[Passed | Number, ...]
+    scalars: tuple[ScalarInput | Number, ...]
     body: Body
     status: int = 0
 
@@ -121,7 +121,7 @@ class _GroupBuilder:
     stored: set[Value]
     may_reduce: bool = False
     uses: dict[Use, int] = field(default_factory=dict)
-    scalars: dict[object, tuple[Expr, Passed | Number]] = field(default_factory=dict)
+    scalars: dict[object, tuple[Expr, ScalarInput | Number]] = field(default_factory=dict)
     reductions: list[Reduction] = field(default_factory=list)
     done: dict[Use, Expr] = field(default_factory=dict)
     reduction_axes: tuple[int, ...] = ()
@@ -159,8 +159,8 @@ class _GroupBuilder:
         return self._group(root, (Store(self._output(root, self.here), result),))
 
     def compact(self, root: g.Compact) -> Group:
-        new, mask, room = (self.at(source, self.here) for source in root.sources)
-        store = Store(self._output(root, (ZERO,)), new, mask, mode="append", room=room)
+        new, mask, capacity = (self.at(source, self.here) for source in root.sources)
+        store = Store(self._output(root, (ZERO,)), new, mask, mode="append", capacity=capacity)
         return self._group(root, (store,))
 
     def _output(self, root: Value, index: Index) -> int:
@@ -198,7 +198,7 @@ class _GroupBuilder:
         operand = self.uses.setdefault(Use(value, index), len(self.uses))
         return kernel.read(operand, value.dtype, indirect)
 
-    def _scalar(self, key: object, value: Value, source: Passed | Number) -> Expr:
+    def _scalar(self, key: object, value: Value, source: ScalarInput | Number) -> Expr:
         leaf = kernel.argument(len(self.scalars), value.dtype)
         return self.scalars.setdefault(key, (leaf, source))[0]
 
@@ -210,7 +210,9 @@ class _GroupBuilder:
             case g.Reindex():
                 return self.at(value.sources[0], affine.compose(value.index, index))
             case g.Scalar():
-                return self._scalar((value.position, value.dtype), value, Passed(value.position))
+                return self._scalar(
+                    (value.position, value.dtype), value, ScalarInput(value.position)
+                )
             case g.Size():
                 return self._scalar(value, value, value.number)
             case g.Gather():
@@ -255,7 +257,7 @@ class _GroupBuilder:
         inner = tuple(parts[dim] for dim in range(rank))
         inputs = tuple(self.at(source, inner) for source in value.sources)
         if isinstance(value, g.Contract):
-            reduction = Reduction(combiners.total(value.dtype), inputs, contraction=True)
+            reduction = Reduction(combiners.sum_(value.dtype), inputs, contraction=True)
             finish = scalar.arg(0, value.dtype)
         else:
             reduction, finish = Reduction(value.combiner, inputs), value.finish

@@ -119,7 +119,7 @@ def _indirect_tile(kernel: Kernel, task_elements: int) -> Tiling | None:
     dense_along, dense_across = (sum(abs(x) == 1 for x in y.strides) for y in (along, across))
     step = abs(across.strides[table])
     whole_rows = step == 1 and not any(across.strides[k] for k in body.index_operands)
-    if abs(kernel.accesses[table].step) < step and dense_along >= dense_across:
+    if abs(kernel.accesses[table].index_stride) < step and dense_along >= dense_across:
         block = tiling.even_block(across.extent, task_elements // max(along.extent, 1))
         if body.ordered or along is not kernel.axes[-1]:
             return Tiling((across, along), (block, along.extent))

@@ -42,7 +42,7 @@ _UNCACHED, _WIDE_ROW = 2**22, 256  # Elements.
 
 def _worth_keeping(body: Body) -> Expr | None:
     """A costly value that both the last stage and the row-wise stores need."""
-    final = set(scalar.walk(body.final_expressions(once=False))) if body.row_wise else set()
+    final = set(scalar.walk(body.final_expressions(per_row=False))) if body.row_wise else set()
     shared = [x for x in scalar.walk(body.reductions[-1].inputs) if x in final and operands_read(x)]
     costs = {expr: cost(scalar.walk([expr])) for expr in shared}
     return max((x for x in shared if costs[x] > 16), key=costs.__getitem__, default=None)
@@ -121,7 +121,7 @@ def _counted(reduction: Reduction) -> Expr | None:
     """The mask whose true elements the stage counts, if that is all that it does."""
     value = reduction.inputs[0]
     counts = (
-        reduction.combiner == combiners.total(I64)
+        reduction.combiner == combiners.sum_(I64)
         and not reduction.contraction
         and value.op == "cast"
     )
@@ -246,7 +246,7 @@ class OuterReduce:
                 offsets = b.move(start, b.strides[1], row) if body.row_wise else start
                 for i, point in b.vectors(offsets, b.strides[2], columns, widths):
                     b.epilogue(point, earlier(len(body.reductions), i, point.lanes))
-            if any(store.once for store in body.stores):
+            if any(store.per_row for store in body.stores):
                 for i, point in b.vectors(start, b.strides[2], columns, widths):
                     b.row_epilogue(point, earlier(len(body.reductions), i, point.lanes))
         return b.function()

@@ -52,7 +52,7 @@ class CompactionWrite:
         b = TiledBuilder(body, target, ["row", "column"])
         b.fix_strides(1, self.steps)
         (store,) = body.stores
-        assert store.mask is not None and store.room is not None
+        assert store.mask is not None and store.capacity is not None
         lanes = target.vector_bytes // max(
             widest_itemsize(scalar.walk([store.value, store.mask])), 4
         )
@@ -63,7 +63,7 @@ class CompactionWrite:
             with b.loop("earlier", summed, task.number) as earlier:
                 b.assign(filled, filled + b.load(counts, earlier))
             b.assign(summed, task.number + 1)
-            (room,) = b.evaluate([store.room], Point(task.offsets), {})
+            (room,) = b.evaluate([store.capacity], Point(task.offsets), {})
             limit = b.let(scalar.minimum(filled + b.load(counts, task.number), room), "limit")
             with b.loop("row", 0, task.counts[0]) as row:
                 offsets = b.move(task.offsets, b.strides[0], row)

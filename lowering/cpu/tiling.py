@@ -67,7 +67,7 @@ def launch_sizes(kernel: Kernel, tile: Tiling, *extra: int) -> tuple[tuple[int, 
         rows.sort(key=lambda row: abs(row[len(kernel.accesses)]))
     sizes = [*extra, len(rows)]
     for access in kernel.accesses:
-        sizes += [access.offset, access.step]
+        sizes += [access.offset, access.index_stride]
     for axis, block in zip(tile.axes, tile.blocks, strict=True):
         sizes += [axis.extent, block, *axis.strides]
     return (*sizes, *(size for row in rows for size in row)), prod(row[0] for row in rows)
@@ -102,7 +102,7 @@ def wants_nontemporal(kernel: Kernel, threads: int) -> int:
     buffers = [x.buffer for k, x in enumerate(kernel.accesses) if k not in stored]
     if kernel.body.ordered or any(kernel.accesses[k].buffer in buffers for k in stored):
         return 0
-    each = sum(store.value.dtype.itemsize for store in kernel.body.stores if not store.once)
+    each = sum(store.value.dtype.itemsize for store in kernel.body.stores if not store.per_row)
     return int(each * prod(axis.extent for axis in kernel.axes) >= threads * _CACHED_BYTES)
 
 

@@ -54,11 +54,11 @@ class GridBuilder(BodyBuilder):
     def per_operand(self, name: str) -> Offsets:
         return tuple(self.size(f"{name}{k}") for k in range(len(self.body.operands)))
 
-    def function(self, residents: int = 2) -> loops.Function:
+    def function(self, min_blocks: int = 2) -> loops.Function:
         """With room for two blocks at least, one can compute while the other waits."""
         buffers = (*self.buffers.values(), *filter(None, [self.status]))
         return loops.Function(
-            buffers, self.scalars, self.finish(), tuple(self.sizes), THREADS, residents
+            buffers, self.scalars, self.finish(), tuple(self.sizes), THREADS, min_blocks
         )
 
     def final_values(self, point: Point, known: Known) -> Known:
@@ -110,7 +110,7 @@ class GridBuilder(BodyBuilder):
 
 def common_sizes(kernel: Kernel) -> list[int]:
     """The sizes that every `GridBuilder` starts with."""
-    steps = [kernel.accesses[k].step for k in kernel.body.indirect]
+    steps = [kernel.accesses[k].index_stride for k in kernel.body.indirect]
     return [*(access.offset for access in kernel.accesses), *steps]
 
 
@@ -174,7 +174,12 @@ def can_vectorize(
         access = kernel.accesses[k]
         if step not in (None, stride):
             return False
-        jumps = [access.offset, access.step, access.jump, *(axis.strides[k] for axis in others)]
+        jumps = [
+            access.offset,
+            access.index_stride,
+            access.tile_stride,
+            *(axis.strides[k] for axis in others),
+        ]
         if stride == 1 and access.buffer is not None and any(jump % lanes for jump in jumps):
             return False
     return context.aligned and lanes > 1

@@ -86,7 +86,7 @@ class BlockReduce:
                         b.row_epilogue(Point(start, strides, kept), known)
                 else:
                     b.epilogue(Point(start, strides, kept), known)
-        return b.function(residents=4 if unroll > 1 and len(body.reductions[0].inputs) == 1 else 2)
+        return b.function(min_blocks=4 if unroll > 1 and len(body.reductions[0].inputs) == 1 else 2)
 
 
 def variants(body: Body) -> list[BlockReduce]:

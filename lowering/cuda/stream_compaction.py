@@ -27,7 +27,7 @@ _CHUNK = THREADS * _PER_THREAD
 SUMMING = Body(
     operands=(I64, I64),
     scalars=(),
-    reductions=(Reduction(combiners.total(I64), (read(0, I64),), scan=True),),
+    reductions=(Reduction(combiners.sum_(I64), (read(0, I64),), scan=True),),
     stores=(Store(1, state(0, 0, I64)),),
     row_wise=True,
 )
@@ -41,9 +41,9 @@ class StreamCompaction:
 
     def lower(self, body: Body, target: Target) -> Function:
         b, (store,) = GridBuilder(body, target), body.stores
-        assert store.mask is not None and store.room is not None
+        assert store.mask is not None and store.capacity is not None
         axes, chunks = FlatAxes(b, "item", LEVELS), b.size("chunks")
-        adding, counts = combiners.total(I32), len(body.operands) - 1
+        adding, counts = combiners.sum_(I32), len(body.operands) - 1
         team = ThreadGroup(b, index(THREADS - 1), [adding])
         with b.grid_stride("chunk", chunks) as chunk:
             first = b.let(chunk * _CHUNK + THREAD * _PER_THREAD, "first")
@@ -63,7 +63,7 @@ class StreamCompaction:
                 place = b.variable(
                     b.load(b.buffers[counts], slot) + cast(before - total, I64), "place"
                 )
-                (room,) = b.evaluate([store.room], point, {})
+                (room,) = b.evaluate([store.capacity], point, {})
                 for mask, value in chosen:
                     with b.when(mask & (place < room)):
                         b.store(b.buffers[store.operand], place, value)

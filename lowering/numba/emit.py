@@ -95,8 +95,8 @@ class _Emitter:
         return ", ".join(texts)
 
     def _access(self, verb: str, place: str, s: loops.Load | loops.Store) -> str:
-        if s.ahead is not None:
-            return f"{verb}_ahead({place}, {self.expr(s.ahead)})"
+        if s.prefetch is not None:
+            return f"{verb}_ahead({place}, {self.expr(s.prefetch)})"
         mask, nontemporal = (s.mask, s.nontemporal) if isinstance(s, loops.Store) else (None, None)
         if nontemporal is not None:
             return f"store_nontemporal({place}, {self.expr(nontemporal)})"
@@ -201,7 +201,7 @@ def emit(function: loops.Function) -> str:
         ]
     emitter.block(function.body, 1)
     bounds = (
-        f" -> launch_bounds({function.threads}, {function.residents})" if function.threads else ""
+        f" -> launch_bounds({function.threads}, {function.min_blocks})" if function.threads else ""
     )
     rows = [parameters, *(frame[k : k + 4] for k in range(0, len(frame), 4))]
     head = [

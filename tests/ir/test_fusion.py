@@ -18,7 +18,7 @@ from flowjit.ir.fusion.producer import fuse_producers
 from flowjit.ir.fusion.rename import rename_overwritten
 from flowjit.ir.fusion.sibling import fuse_siblings
 from flowjit.ir.interpreter.kernel import run_program
-from flowjit.ir.interpreter.loops import Window
+from flowjit.ir.interpreter.loops import Pointer
 from flowjit.ir.kernel import (
     Access,
     Axis,
@@ -59,7 +59,7 @@ class Builder:
         operands = [*sources, target]
         value, reductions = function(*(read_operand(k, I64) for k in range(len(sources)))), ()
         if summed:
-            value, reductions = state_of(0, 0, I64), (Reduction(combiners.total(I64), (value,)),)
+            value, reductions = state_of(0, 0, I64), (Reduction(combiners.sum_(I64), (value,)),)
         body = Body((I64,) * len(operands), (), reductions, (Store(len(sources), value),))
         axes = [
             Axis(n, k in summed, tuple(x[2 + k] for x in operands)) for k, n in enumerate(extents)
@@ -84,7 +84,7 @@ class Builder:
 
 def _outcome(program):
     arrays = [seeded(k).integers(-9, 10, len(x.span)) for k, x in enumerate(program.buffers)]
-    assert run_program(program, list(map(Window, arrays)), ()) == 0
+    assert run_program(program, list(map(Pointer, arrays)), ()) == 0
     return [a for a, x in zip(arrays, program.buffers, strict=True) if x.role != "temporary"]
 
 

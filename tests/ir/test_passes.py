@@ -44,7 +44,7 @@ def test_a_chain_fuses_and_contiguous_axes_merge():
 
 def test_a_reduction_and_its_readers_along_the_row_are_one_kernel():
     x = tensor(0, 2, 3, dtype=I64)
-    least = build.place(build.reduce(combiners.extreme(I64, "min"), [1], x), x.shape, [0])
+    least = build.broadcast(build.reduce(combiners.min_max(I64, "min"), [1], x), x.shape, [0])
     graph, data = (
         g.Graph((build.map_(lambda a, b: a - b, x, least),)),
         [np.array([[3, 1, 2], [5, 9, 7]])],
@@ -81,13 +81,13 @@ def random_graph(rng):
         a, b = (values[k] for k in rng.integers(len(values), size=2))
         dim, mask = int(rng.integers(2)), build.map_(lambda x: scalar.eq(x & 1, 0), b)
         positions = build.map_(lambda x, size: scalar.minimum(x & 15, size - 1), b, build.size(n))
-        combiner = [combiners.total(I64), combiners.extreme(I64, "max")][rng.integers(2)]
-        operands = build.place(a, (n, n, n), [0, 2]), build.place(b, (n, n, n), [2, 1])
+        combiner = [combiners.sum_(I64), combiners.min_max(I64, "max")][rng.integers(2)]
+        operands = build.broadcast(a, (n, n, n), [0, 2]), build.broadcast(b, (n, n, n), [2, 1])
         choices = [
             build.map_(lambda x, y: x - y * 3, a, b),
             build.reindex(a, shape, (j, i)),
             build.reindex(a, shape, (affine.Affine(n - 1, ((0, -1),)), j)),
-            build.place(build.reduce(combiner, [dim], a), shape, [int(rng.integers(2))]),
+            build.broadcast(build.reduce(combiner, [dim], a), shape, [int(rng.integers(2))]),
             build.broadcast(build.reduce(combiner, [0, 1], a), shape),
             build.contract(*operands, [2]),
             build.gather(a, dim, positions),

@@ -38,7 +38,7 @@ def _spread(
     """The positions at each element of the selection, and their check if they need one."""
     wrapped, check = _wrapped(positions, table.shape[dim])
     shape = (*table.shape[:dim], *positions.shape, *table.shape[dim + 1 :])
-    spread = build.place(wrapped, shape, range(dim, dim + len(positions.shape)))
+    spread = build.broadcast(wrapped, shape, range(dim, dim + len(positions.shape)))
     return spread, () if source_dim is None else (check,)
 
 

@@ -25,7 +25,7 @@ def placed(table: Value, index: Value, dim: int, trusted: bool) -> tuple[Value, 
     index, extent = promotion.convert(index, I64), build.size(table.shape[dim])
     checks = () if trusted else (build.map_(lambda i, n: (i >= 0) & (i < n), index, extent),)
     if len(index.shape) != len(table.shape):
-        index = build.place(
+        index = build.broadcast(
             index, (*table.shape[:dim], *index.shape, *table.shape[dim + 1 :]), [dim]
         )
     return index, checks

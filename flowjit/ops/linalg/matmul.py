@@ -35,7 +35,7 @@ def _define_matmul(left: Value, right: Value) -> Value:
     def placed(operand: Value, matrix_dims: list[int]) -> Value:
         leading = range(len(batch) - len(operand.shape[:-2]), len(batch))
         wide = promotion.convert(operand, compute_type(operand.dtype))
-        return build.place(wide, domain, [*leading, *matrix_dims])
+        return build.broadcast(wide, domain, [*leading, *matrix_dims])
 
     product = build.contract(
         placed(left, [len(batch)] * len(rows) + [depth]),

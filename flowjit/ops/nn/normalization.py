@@ -51,7 +51,7 @@ class _Form(NamedTuple):
         """A number in place of a tensor stands for none. It is stored, so that one body serves."""
         if not parameter.shape:
             return _stored(absent, x, ())
-        return build.place(parameter, x.shape, self.along)
+        return build.broadcast(parameter, x.shape, self.along)
 
 
 def _stored(number: float, like: Value, shape: Shape) -> Value:

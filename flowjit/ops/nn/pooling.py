@@ -81,7 +81,7 @@ def _unfolded(padded: Tensor, plan: list[_Windows]) -> Tensor:
 def _define_winners(values: Value, positions: Value) -> Value:
     dims = range(len(values.shape) - len(positions.shape) // 2, len(values.shape))
     wide, labels = widened(values), build.broadcast(positions, values.shape)
-    return build.reduce(combiners.first_extreme(wide.dtype, "max"), dims, wide, labels, pick=1)
+    return build.reduce(combiners.arg_min_max(wide.dtype, "max"), dims, wide, labels, pick=1)
 
 
 _winners = Op("max_pool2d", _define_winners, derivative=NO_GRADIENT)

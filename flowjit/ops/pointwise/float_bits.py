@@ -49,9 +49,9 @@ def nextafter(x: Expr, y: Expr) -> Expr:
 
 
 def _times_power_of_two(x: Expr, n: Expr) -> Expr:
-    whole = basic.nearest(n)
+    whole = basic.round_even(n)
     part = select(eq(n, whole), 1.0, basic.exp((n - whole) * exponential.LOG_2))
-    return select(basic.is_infinite(n), x * basic.exp(n), basic.scaled(x * part, whole))
+    return select(basic.is_infinite(n), x * basic.exp(n), basic.ldexp(x * part, whole))
 
 
 _ldexp = pointwise(
@@ -79,7 +79,7 @@ def _define_frexp(input: Value) -> Graph:
     promotion.require_dtype("frexp", input.dtype, FLOATS)
 
     def parts(x: Expr) -> tuple[Expr, Expr]:
-        (mantissa, exponent), plain = basic.split(abs(x), 0.5), ne(x, 0.0) & (abs(x) < float("inf"))
+        (mantissa, exponent), plain = basic.frexp(abs(x), 0.5), ne(x, 0.0) & (abs(x) < float("inf"))
         return (
             cast(select(plain, basic.copysign(mantissa, x), x), input.dtype),
             cast(select(plain, exponent, 0.0), I32),

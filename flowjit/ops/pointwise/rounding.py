@@ -43,11 +43,13 @@ def frac(x: Expr) -> Expr:
 
 
 _to_whole = pointwise(
-    "round", lambda x: basic.nearest(x) if x.dtype.is_floating_point else x, _ROUNDING, x=zero
+    "round", lambda x: basic.round_even(x) if x.dtype.is_floating_point else x, _ROUNDING, x=zero
 )
 _SCALED = Rules(FLOATS, precise_scalars=True)
-_to_places = pointwise("round", lambda x, scale: basic.nearest(x * scale) / scale, _SCALED, x=zero)
-_to_tens = pointwise("round", lambda x, scale: basic.nearest(x / scale) * scale, _SCALED, x=zero)
+_to_places = pointwise(
+    "round", lambda x, scale: basic.round_even(x * scale) / scale, _SCALED, x=zero
+)
+_to_tens = pointwise("round", lambda x, scale: basic.round_even(x / scale) * scale, _SCALED, x=zero)
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:

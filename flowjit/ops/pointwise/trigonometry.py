@@ -9,7 +9,7 @@ from flowjit.core.pointwise import Rules, binary, unary
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import zero
 from flowjit.ir.dtypes import FLOATS
-from flowjit.ir.formulas import basic, circular, exponential
+from flowjit.ir.formulas import basic, exponential, trigonometric
 from flowjit.ir.scalar import Expr, apply, cast, select
 
 __all__ = [
@@ -41,19 +41,19 @@ def tan(x: Expr) -> Expr:
 @unary(_FLOATING, x=lambda grad, x: grad * (1 - x * x).rsqrt())
 def asin(x: Expr) -> Expr:
     """The inverse sine."""
-    return circular.asin(x)
+    return trigonometric.asin(x)
 
 
 @unary(_FLOATING, x=lambda grad, x: grad * -(1 - x * x).rsqrt())
 def acos(x: Expr) -> Expr:
     """The inverse cosine."""
-    return circular.acos(x)
+    return trigonometric.acos(x)
 
 
 @unary(_FLOATING, x=lambda grad, x: grad / (1 + x * x))
 def atan(x: Expr) -> Expr:
     """The inverse tangent."""
-    return circular.atan(x)
+    return trigonometric.atan(x)
 
 
 def _over_squares(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ def _over_squares(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
 )
 def atan2(y: Expr, x: Expr) -> Expr:
     """The angle of the point whose height is `input` and whose first coordinate is `other`."""
-    return circular.atan2(y, x)
+    return trigonometric.atan2(y, x)
 
 
 @binary(

@@ -108,11 +108,11 @@ def _running(which: str) -> Op:
         own = build.iota(input.shape, [int(d == dim) for d in range(len(input.shape))])
         if keys.dtype is I64 or input.shape[dim] > 2**32:
             pairs = build.cast(keys, I64), build.map_(Expr.__neg__, own)
-            found = build.scan(combiners.first_extreme(I64, "max"), dim, *pairs, pick=1)
+            found = build.scan(combiners.arg_min_max(I64, "max"), dim, *pairs, pick=1)
             return replace(found, finish=-found.finish)  # type: ignore[attr-defined,call-arg]
         # In one number, each step waits for a single instruction of the step before.
         packed = build.map_(lambda key, i: (cast(key, I64) << 32) | i, keys, own)
-        found = build.scan(combiners.extreme(I64, "max"), dim, packed)
+        found = build.scan(combiners.min_max(I64, "max"), dim, packed)
         return replace(found, finish=found.finish & (2**32 - 1))  # type: ignore[attr-defined,call-arg]
 
     return Op(f"cum{which}", define, derivative=NO_GRADIENT)

@@ -23,7 +23,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp, jointly
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import F32, F64, FLOATS, DType
-from flowjit.ir.formulas.basic import root
+from flowjit.ir.formulas.basic import sqrt
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, apply, cast, eq, ne, select
 from flowjit.ops.reduce.sum import reduce_with, reduction, total, widened, with_dims
@@ -36,10 +36,10 @@ _ORDERS = (0, 1, 2, 3, inf, -inf)  # Between them, they need every kernel.
 def _norm_of(x: Value, dims: tuple[int, ...], p: float) -> Value:
     # A lone element is its own norm, and its power could overflow.
     if abs(p) == inf or (p and dims and all(x.shape[dim] == 1 for dim in dims)):
-        which = combiners.extreme(x.dtype, "max" if p > 0 else "min")
+        which = combiners.min_max(x.dtype, "max" if p > 0 else "min")
         return build.reduce(which, dims, build.map_(abs, x))
     if p == 2:
-        return build.map_(root, total(build.map_(lambda a: a * a, x), dims))
+        return build.map_(sqrt, total(build.map_(lambda a: a * a, x), dims))
     if p in (0, 1):
         return total(build.map_(lambda a: abs(a) if p else cast(ne(a, 0.0), a.dtype), x), dims)
     power, back = build.size(p, x.dtype), build.size(1 / p, x.dtype)
@@ -117,8 +117,8 @@ def _differences(points: Value, columns: Value) -> Value:
     """Along the last three dimensions: the point, the coordinate and the other point."""
     *batch, n, depth = points.shape
     domain, outer, k = (*batch, n, depth, columns.shape[-1]), range(len(batch)), len(batch)
-    left = build.place(points, domain, [*outer, k, k + 1])
-    return build.map_(Expr.__sub__, left, build.place(columns, domain, [*outer, k + 1, k + 2]))
+    left = build.broadcast(points, domain, [*outer, k, k + 1])
+    return build.map_(Expr.__sub__, left, build.broadcast(columns, domain, [*outer, k + 1, k + 2]))
 
 
 def _define_pull(points: Value, columns: Value, grad: Value, result: Value, p: float) -> Value:
@@ -134,7 +134,7 @@ def _define_pull(points: Value, columns: Value, grad: Value, result: Value, p: f
             weight = weight * apply("pow", abs(gap) / distance, power)
         return select(eq(gap, 0.0), 0.0, select(gap < 0.0, -weight, weight))
 
-    pairs = (build.place(x, gaps.shape, [*range(k), k, k + 2]) for x in (grad, result))
+    pairs = (build.broadcast(x, gaps.shape, [*range(k), k, k + 2]) for x in (grad, result))
     return total(build.map_(term, gaps, *pairs, build.size(p - 1, gaps.dtype)), [k + 2])
 
 

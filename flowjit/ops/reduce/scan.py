@@ -92,7 +92,7 @@ def _log_total(dtype: DType) -> Combiner:
     return combiners.define("logsum", (const(dtype, -inf),), lambda a, b: (logaddexp(a[0], b[0]),))
 
 
-_cumsum = _scan("cumsum", combiners.total, _cumsum_gradient)
+_cumsum = _scan("cumsum", combiners.sum_, _cumsum_gradient)
 _cumprod = _scan("cumprod", combiners.product, _cumprod_gradient)
 _logcumsumexp = _scan("logcumsumexp", _log_total, _logcumsumexp_gradient)
 

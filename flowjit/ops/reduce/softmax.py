@@ -41,7 +41,7 @@ def _normaliser(name: str, logarithmic: bool, takes_limit: bool = False) -> Op:
     def define(input: Value, dim: int, dtype: DType) -> Value:
         promotion.require_dtype(name, dtype, FLOATS)
         x, dims = widened(promotion.convert(input, dtype)), [dim]
-        greatest = build.reduce(combiners.extreme(x.dtype, "max"), dims, x)
+        greatest = build.reduce(combiners.min_max(x.dtype, "max"), dims, x)
         greatest = restore(greatest, x.shape, dims)
         shifted = build.map_(_shift_to_limit if takes_limit else Expr.__sub__, x, greatest)
         weights = build.map_(lambda a: apply("exp", a), shifted)
@@ -105,7 +105,7 @@ def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 
 def _define_logsumexp(input: Value, dims: tuple[int, ...]) -> Value:
     x = widened(input)
-    greatest = build.reduce(combiners.extreme(x.dtype, "max"), dims, x)
+    greatest = build.reduce(combiners.min_max(x.dtype, "max"), dims, x)
     # A kernel of its own lets threads share each of the two reductions, however long.
     shift = build.materialize(build.map_(lambda m: select(is_infinite(m), 0.0, m), greatest))
     summed = total(build.map_(lambda a, m: exp(a - m), x, restore(shift, x.shape, dims)), dims)

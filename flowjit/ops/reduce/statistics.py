@@ -14,7 +14,7 @@ from flowjit.core.registry import Samples, register
 from flowjit.core.tensor import Tensor
 from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, INTEGERS, DType
-from flowjit.ir.formulas.basic import is_nan, root
+from flowjit.ir.formulas.basic import is_nan, sqrt
 from flowjit.ir.graph import Shape, Value
 from flowjit.ir.scalar import Expr, select
 from flowjit.ops.index.gather import with_a_dimension
@@ -129,7 +129,7 @@ def _define_spread(input: Value, dims: tuple[int, ...], correction: float, roote
     mean = restore(build.materialize(mean), x.shape, dims)
     squares = total(build.map_(lambda a, m: (a - m) * (a - m), offsets, mean), dims)
     freedom = build.size(float(max(count - correction, 0)), x.dtype)
-    result = build.map_(lambda s, n: root(s / n) if rooted else s / n, squares, freedom)
+    result = build.map_(lambda s, n: sqrt(s / n) if rooted else s / n, squares, freedom)
     return build.cast(result, input.dtype)
 
 

@@ -35,7 +35,7 @@ Reducer: TypeAlias = Callable[..., Value]
 
 def restore(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
     """The result of a reduction over `dims`, repeated along them to `shape`."""
-    return build.place(value, shape, build.kept_dims(len(shape), dims))
+    return build.broadcast(value, shape, build.kept_dims(len(shape), dims))
 
 
 def reduction(
@@ -118,7 +118,7 @@ def _extreme(which: str) -> Reducer:
     def reducer(input: Value, dims: tuple[int, ...]) -> Value:
         wide = widened(input)
         return build.cast(
-            build.reduce(combiners.extreme(wide.dtype, which), dims, wide), input.dtype
+            build.reduce(combiners.min_max(wide.dtype, which), dims, wide), input.dtype
         )
 
     return reducer
@@ -131,9 +131,7 @@ def _position_of(which: str) -> Reducer:
         wide = widened(input)
         strides = dict(zip(dims, affine.row_major([input.shape[d] for d in dims]), strict=True))
         positions = build.iota(input.shape, [strides.get(d, 0) for d in range(len(input.shape))])
-        return build.reduce(
-            combiners.first_extreme(wide.dtype, which), dims, wide, positions, pick=1
-        )
+        return build.reduce(combiners.arg_min_max(wide.dtype, which), dims, wide, positions, pick=1)
 
     return reducer
 
@@ -141,7 +139,7 @@ def _position_of(which: str) -> Reducer:
 def total(value: Value, dims: Sequence[int]) -> Value:
     """The sum, in float32 for halves and in int64 for bools and integers."""
     wide = widened(value) if value.dtype.is_floating_point else build.cast(value, I64)
-    return build.reduce(combiners.total(wide.dtype), dims, wide)
+    return build.reduce(combiners.sum_(wide.dtype), dims, wide)
 
 
 def _define_sum(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Value:
@@ -168,7 +166,7 @@ def _define_mean(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Va
 
 def _truth(which: str) -> Reducer:
     def reducer(input: Value, dims: tuple[int, ...]) -> Value:
-        result = build.reduce(combiners.extreme(BOOL, which), dims, build.cast(input, BOOL))
+        result = build.reduce(combiners.min_max(BOOL, which), dims, build.cast(input, BOOL))
         return build.cast(result, U8 if input.dtype is U8 else BOOL)
 
     return reducer

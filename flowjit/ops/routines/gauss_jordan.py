@@ -102,7 +102,7 @@ class _Panel(RoutineBuilder):
             )
             with self.loop("i", 0, self.n, kind="vector") as i:
                 size = self.let(magnitude(self.load(panel, k * pitch + i)) | self.load(taken, i))
-                self.reduce_into(combiners.first_extreme(self.integer, "max"), (best, row), size, i)
+                self.reduce_into(combiners.arg_min_max(self.integer, "max"), (best, row), size, i)
             self.store(order, first + k, row)
             self.store(taken, row, -1)
             with self.loop("j", 0, width, kind="vector") as j:
@@ -201,7 +201,7 @@ def _blocked(matrix: Value, pitch: int) -> tuple[Value, Value]:
         matrix, order, taken, info, panel, rows = results
         domain = (*batch, n, n, width)
         left = build.reindex(panel, domain, tuple(map(affine.axis, [*outer, k, i])))
-        product = build.contract(left, build.place(rows, domain, [*outer, k, j]), [k])
+        product = build.contract(left, build.broadcast(rows, domain, [*outer, k, j]), [k])
         matrix = build.update(matrix, build.map_(lambda x, y: x + y, matrix, product))
     (inverse,) = build.call(_put_in_order(dtype), batch, (n, pitch), matrix, order, (n, n))
     return inverse, info

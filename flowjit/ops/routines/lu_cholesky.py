@@ -65,8 +65,8 @@ def _less_product(target: Value, left: Value, right: Value, row: int, column: in
         return target
     domain, corner = (*shape, left.shape[-1]), _corner(target, row, column)
     product = build.contract(
-        build.place(left, domain, [*range(k), k, k + 2]),
-        build.place(right, domain, [*range(k), k + 2, k + 1]),
+        build.broadcast(left, domain, [*range(k), k, k + 2]),
+        build.broadcast(right, domain, [*range(k), k + 2, k + 1]),
         [k + 2],
     )
     rest = build.map_(Expr.__sub__, build.reindex(target, shape, corner), product)
@@ -107,7 +107,7 @@ def _lu_panel(dtype: DType) -> Routine:
         best, row = b.variable(const(integer, -1), "best"), b.variable(k, "row")
         with b.loop("i", k, height, kind="vector") as i:
             size = b.let(magnitude(b.load(panel, k * pitch + i)))
-            b.reduce_into(combiners.first_extreme(integer, "max"), (best, row), size, i)
+            b.reduce_into(combiners.arg_min_max(integer, "max"), (best, row), size, i)
         b.store(pivots, first + k, cast(first + row + 1, I32))
         with b.when(ne(row, k)):
             with b.loop("j", 0, width) as j:
@@ -199,7 +199,7 @@ def _substitution(dtype: DType, single: bool) -> Routine:
             known = b.variable(const(dtype, 0), "known")
             with b.loop("k", 0, i, kind="vector") as k:
                 term = b.let(b.load(lower, i * n + k) * b.load(x, k))
-                b.reduce_into(combiners.total(dtype), (known,), term)
+                b.reduce_into(combiners.sum_(dtype), (known,), term)
             b.store(x, i, (b.load(x, i) - known) / pivot)
         else:
             with b.loop("j", 0, count, kind="vector") as j:

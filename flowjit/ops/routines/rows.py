@@ -16,7 +16,7 @@ def permuted(value: Value, order: Sequence[int]) -> Value:
     if order == sorted(order):
         return value
     shape = tuple(value.shape[dim] for dim in order)
-    return build.place(value, shape, [order.index(dim) for dim in range(len(order))])
+    return build.broadcast(value, shape, [order.index(dim) for dim in range(len(order))])
 
 
 def to_last(value: Value, dim: int) -> Value:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from flowjit.ir.dtypes import BOOL, F32, F64, DType
-from flowjit.ir.kernel import Kernel, Memory, Passed, Program
+from flowjit.ir.kernel import Kernel, Memory, Program, ScalarInput
 from flowjit.lowering.schedule import Launch
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache import lookup
@@ -50,7 +50,7 @@ class _Step:
         self.parameters = ctypes.addressof(self.pointers)
         self.passed = []
         for number, (source, dtype) in enumerate(launch.scalars, first):
-            if isinstance(source, Passed):
+            if isinstance(source, ScalarInput):
                 self.passed.append((_slot(self.words, number, dtype), source.position))
             else:
                 _slot(self.words, number, dtype).value = source

@@ -18,7 +18,7 @@ LEAST_SPREAD = 6.0
 
 
 def summed(dims: Sequence[int], source: Value) -> Value:
-    return build.reduce(combiners.total(source.dtype), dims, source)
+    return build.reduce(combiners.sum_(source.dtype), dims, source)
 
 
 def within(value: Expr, limits: tuple[float, float]) -> Expr:

@@ -48,7 +48,7 @@ _CHANNELS = 32
 
 def _in_one_pass(dims: Sequence[int], *parts: tuple[combiners.Combiner, Value]) -> list[Value]:
     kinds, sources = zip(*parts, strict=True)
-    together = combiners.side_by_side(kinds)
+    together = combiners.tupled(kinds)
     return [build.reduce(together, dims, *sources, pick=k) for k in range(len(parts))]
 
 
@@ -68,8 +68,8 @@ def _needs(filters: Value, scales: Value) -> tuple[Value, Value]:
     An uneven filter needs an infinite spread. Each tap is measured against its channel's scale, and
     channels that no filter uses are left out.
     """
-    shape, total = filters.shape, combiners.total(F32)
-    greatest, least = combiners.extreme(F32, "max"), combiners.extreme(F32, "min")
+    shape, total = filters.shape, combiners.sum_(F32)
+    greatest, least = combiners.min_max(F32, "max"), combiners.min_max(F32, "min")
     inverse = build.map_(lambda x: select(x > 2.0**-120, 1.0 / x, 0.0), scales)
     inverse = build.materialize(build.broadcast(inverse, shape[1:]))
     count = build.materialize(summed([0, 1, 2], build.map_(lambda x: cast(x > 0.0, F32), inverse)))
@@ -85,7 +85,7 @@ def _needs(filters: Value, scales: Value) -> tuple[Value, Value]:
         def counted(x: Expr, inverse: Expr, mean: Expr) -> Expr:
             return cast((x < mean * share) & (inverse > 0.0), F32)
 
-        return total, build.map_(counted, relative, inverse, build.place(mean, shape, [0]))
+        return total, build.map_(counted, relative, inverse, build.broadcast(mean, shape, [0]))
 
     def spread(
         size: Expr, mean: Expr, largest: Expr, lightest: Expr, zeros: Expr, small: Expr, count: Expr

@@ -179,7 +179,10 @@ def _define_forward(input: Value, weight: Value, padding: Padding, turned: bool)
     spread = _transformed("filters", filters, (first, step, TAPS * step), *target, TAPS, 1)
 
     domain = (batch, outputs, PLANES, tiles, width, TAPS, channels)
-    pair = build.place(spread, domain, (1, 2, 5, 6)), _shifted(planes, domain, (0, 6, 2, 3, 4), 5)
+    pair = (
+        build.broadcast(spread, domain, (1, 2, 5, 6)),
+        _shifted(planes, domain, (0, 6, 2, 3, 4), 5),
+    )
     sums = build.contract(*pair, [5, 6])
 
     target = (height, width), _in_image(width)
@@ -194,7 +197,7 @@ def _define_weights(input: Value, grad: Value, padding: Padding) -> Value:
     pulled = _transformed("grad", grad, _in_image(width), *target, tiles, 2)
 
     domain = (outputs, PLANES, TAPS, channels, batch, tiles, width)
-    left = build.place(pulled, domain, (4, 0, 1, 5, 6))
+    left = build.broadcast(pulled, domain, (4, 0, 1, 5, 6))
     spread = build.contract(left, _shifted(planes, domain, (4, 3, 1, 5, 6), 2), [4, 5, 6])
 
     rows = _in_planes(TAPS, channels)

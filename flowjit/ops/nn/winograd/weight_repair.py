@@ -186,9 +186,9 @@ def repaired_weight_gradient(result: Value, input: Value, source: Value, grad: V
 
     def trusts(spreads: Value, others: int, taps: list[int]) -> Value:
         """What each channel's ratios are multiplied by: from 1 down to 0, where all must fail."""
-        ratios = build.map_(capped_ratio, result, build.place(of_grad, shape, [0]), of_input)
+        ratios = build.map_(capped_ratio, result, build.broadcast(of_grad, shape, [0]), of_input)
         totals = build.materialize(summed([others], ratios))
-        least = build.reduce(combiners.extreme(F32, "min"), taps, totals)
+        least = build.reduce(combiners.min_max(F32, "min"), taps, totals)
         return build.materialize(build.map_(trust, spreads, least, build.size(shape[others], F32)))
 
     by_input = of_input, trusts(input_spreads, 0, [0, 1])

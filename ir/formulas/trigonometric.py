@@ -18,19 +18,19 @@ _HALF_PI_PARTS = {
     F32: (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15),
     F64: (pi / 2, _HALF_PI_REST, -1.4973849048591698e-33),
 }
-QUICK_LIMIT = {F32: 2.0**16, F64: 2.0**30}
+CODY_WAITE_LIMIT = {F32: 2.0**16, F64: 2.0**30}
 # Products of two limbs, and a few of those added up, fit in an int64.
 _LIMB = 27
 _MASK = 2**_LIMB - 1
 
 
-def reduce_quickly(x: Expr) -> Reduced:
+def reduce_cody_waite(x: Expr) -> Reduced:
     """For angles up to `QUICK_LIMIT`. It needs a multiply-add that is really fused."""
     shifter = 1.5 * 2.0 ** FRACTION_BITS[x.dtype]
     shifted = fma(x, 2 / pi, shifter)
-    turns, rest = shifted - shifter, x
+    quadrant, rest = shifted - shifter, x
     for part in _HALF_PI_PARTS[x.dtype]:
-        rest = fma(turns, -part, rest)
+        rest = fma(quadrant, -part, rest)
     return bits_of(shifted), rest
 
 
@@ -47,19 +47,19 @@ def _two_over_pi(bits: int) -> int:
 
 def _window(start: Expr, last_start: int, lead: int, count: int) -> list[Expr]:
     """`count` limbs of 2/π, from bit `start` on, where the point comes after `lead` bits."""
-    reductions = (last_start // _LIMB).bit_length()
-    length = 2**reductions + count
+    levels = (last_start // _LIMB).bit_length()
+    length = 2**levels + count
     digits = _two_over_pi(length * _LIMB - lead)
     limbs = [const(I64, digits >> (_LIMB * k) & _MASK) for k in reversed(range(length))]
     skipped = (start * (2**20 // _LIMB + 1)) >> 20
-    for reduction in reversed(range(reductions)):
-        step, taken = 2**reduction, ne(skipped & 2**reduction, 0)
+    for level in reversed(range(levels)):
+        step, taken = 2**level, ne(skipped & 2**level, 0)
         limbs = [select(taken, limbs[k + step], limbs[k]) for k in range(count + step)]
     shift = _LIMB - (start - skipped * _LIMB)
     return [(((limbs[k] << _LIMB) | limbs[k + 1]) >> shift) & _MASK for k in range(count)]
 
 
-def reduce_exactly(x: Expr) -> Reduced:
+def reduce_payne_hanek(x: Expr) -> Reduced:
     """For any angle of at least 0, by Payne and Hanek's method.
 
     Only a window of the digits of 2/π matters: those before it add whole turns.
@@ -84,35 +84,35 @@ def reduce_exactly(x: Expr) -> Reduced:
     for k in reversed(range(0, count - 1, 2)):
         pair = cast((limbs[k] << _LIMB) | limbs[k + 1], dtype)
         fraction = fraction + pair * 2.0 ** (2 - _LIMB * (k + 2))
-    high, low = basic.in_two_parts(dtype, pi / 2, _HALF_PI_REST)
+    high, low = basic.high_and_low(dtype, pi / 2, _HALF_PI_REST)
     rest = fma(fraction, high, fraction * low)
     rest = select(x < inf, select(small, x, select(eq(back, 1), -rest, rest)), nan)
-    turns = select(small, 0, (top >> (_LIMB - 2)) + back)
-    return cast(turns, same_size_integer(dtype)), rest
+    quadrant = select(small, 0, (top >> (_LIMB - 2)) + back)
+    return cast(quadrant, same_size_integer(dtype)), rest
 
 
-def sine_of(turns: Expr, rest: Expr) -> Expr:
+def sine_of(quadrant: Expr, rest: Expr) -> Expr:
     square = rest * rest
     cosine = fma(square, fma(square, basic.fitted(square, coefficients.COS), -0.5), 1.0)
-    size = select(eq(turns & 1, 0), odd_series(rest, coefficients.SIN), cosine)
-    return select(eq(turns & 2, 0), size, -size)
+    size = select(eq(quadrant & 1, 0), odd_series(rest, coefficients.SIN), cosine)
+    return select(eq(quadrant & 2, 0), size, -size)
 
 
-def tangent_of(turns: Expr, rest: Expr) -> Expr:
+def tangent_of(quadrant: Expr, rest: Expr) -> Expr:
     near = odd_series(rest, coefficients.TAN)
-    return select(eq(turns & 1, 0), near, -1.0 / near)
+    return select(eq(quadrant & 1, 0), near, -1.0 / near)
 
 
-def in_half_turns(x: Expr) -> Reduced:
+def reduce_pi_times(x: Expr) -> Reduced:
     """The angle πx. Its reduction is exact, so its sine is zero at each whole x."""
-    x = x - 2.0 * basic.nearest(x * 0.5)
-    turns = basic.nearest(x + x)
-    return cast(cast(turns, I32), same_size_integer(x.dtype)), (x - turns * 0.5) * pi
+    x = x - 2.0 * basic.round_even(x * 0.5)
+    quadrant = basic.round_even(x + x)
+    return cast(cast(quadrant, I32), same_size_integer(x.dtype)), (x - quadrant * 0.5) * pi
 
 
-def _from_quarter_turns(count: int, angle: Expr) -> Expr:
+def _quadrants_minus(count: int, angle: Expr) -> Expr:
     """`count` π/2 - `angle`"""
-    high, low = basic.in_two_parts(angle.dtype, count * pi / 2, count * _HALF_PI_REST)
+    high, low = basic.high_and_low(angle.dtype, count * pi / 2, count * _HALF_PI_REST)
     return high - (angle - low)
 
 
@@ -121,26 +121,26 @@ def _small_arcsine(x: Expr) -> tuple[Expr, Expr]:
     size = abs(x)
     large = size > 0.5
     square = select(large, 0.5 - 0.5 * size, size * size)
-    sine = select(large, basic.root(square), size)
+    sine = select(large, basic.sqrt(square), size)
     angle = fma(sine * square, basic.fitted(square, coefficients.ASIN), sine)
     return large, select(large, angle + angle, angle)
 
 
 def asin(x: Expr) -> Expr:
     large, angle = _small_arcsine(x)
-    return copysign(select(large, _from_quarter_turns(1, angle), angle), x)
+    return copysign(select(large, _quadrants_minus(1, angle), angle), x)
 
 
 def acos(x: Expr) -> Expr:
     large, angle = _small_arcsine(x)
-    outer = select(x < 0.0, _from_quarter_turns(2, angle), angle)
-    return select(large, outer, _from_quarter_turns(1, copysign(angle, x)))
+    outer = select(x < 0.0, _quadrants_minus(2, angle), angle)
+    return select(large, outer, _quadrants_minus(1, copysign(angle, x)))
 
 
 def atan(x: Expr) -> Expr:
     size = abs(x)
     angle = odd_series(select(size > 1.0, 1.0 / size, size), coefficients.ATAN)
-    return copysign(select(size > 1.0, _from_quarter_turns(1, angle), angle), x)
+    return copysign(select(size > 1.0, _quadrants_minus(1, angle), angle), x)
 
 
 def atan2(y: Expr, x: Expr) -> Expr:
@@ -149,5 +149,5 @@ def atan2(y: Expr, x: Expr) -> Expr:
     # Two zeros and two infinities have no quotient.
     ratio = select(eq(low, high), cast(ne(low, 0.0), x.dtype), low / high)
     angle = odd_series(ratio, coefficients.ATAN)
-    angle = select(steep, _from_quarter_turns(1, angle), angle)
-    return copysign(select(basic.has_sign_bit(x), _from_quarter_turns(2, angle), angle), y)
+    angle = select(steep, _quadrants_minus(1, angle), angle)
+    return copysign(select(basic.has_sign_bit(x), _quadrants_minus(2, angle), angle), y)
