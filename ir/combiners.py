@@ -1,4 +1,4 @@
-"""Combiners: what a reduction does with its elements."""
+"""Combiners, the monoids that reductions and scans use: sum, product, min, max and argmax."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,15 +21,18 @@ class Combiner:
     name: str
     identity: State
     merge: State
+    pools: bool = False  # Whether pooling uses it, and so often reads every other element.
 
     def combine(self, left: State, right: State) -> State:
         return scalar.substitute(self.merge, left + right)
 
 
-def define(name: str, identity: State, merge: Callable[[State, State], State]) -> Combiner:
+def define(
+    name: str, identity: State, merge: Callable[[State, State], State], pools: bool = False
+) -> Combiner:
     size = len(identity)
     args = tuple(scalar.arg(k, identity[k % size].dtype) for k in range(2 * size))
-    return Combiner(name, identity, merge(args[:size], args[size:]))
+    return Combiner(name, identity, merge(args[:size], args[size:]), pools)
 
 
 @cache
@@ -42,19 +45,20 @@ def product(dtype: DType) -> Combiner:
     return define("product", (scalar.const(dtype, 1),), lambda a, b: (a[0] * b[0],))
 
 
-def _worst(dtype: DType, op: str) -> Expr:
+def _identity(dtype: DType, op: str) -> Expr:
     return scalar.const(dtype, value_range(dtype)[op == "min"])
 
 
 @cache
 def min_max(dtype: DType, op: str) -> Combiner:
     """The least (`op` is "min") or greatest ("max") element, or NaN if there is one."""
-    return define(op, (_worst(dtype, op),), lambda a, b: (scalar.apply(op, a[0], b[0]),))
+    identity = (_identity(dtype, op),)
+    return define(op, identity, lambda a, b: (scalar.apply(op, a[0], b[0]),), pools=op == "max")
 
 
 @cache
 def arg_min_max(dtype: DType, op: str) -> Combiner:
-    """Over (value, position) pairs: the first NaN if any, else the first extreme value."""
+    """Combines (value, index) pairs, keeping the first NaN or else the first extreme value."""
 
     def merge(left: State, right: State) -> State:
         (a, a_index), (b, b_index) = left, right
@@ -65,12 +69,12 @@ def arg_min_max(dtype: DType, op: str) -> Combiner:
         take = better | (tied & (b_index < a_index))
         return select(take, b, a), select(take, b_index, a_index)
 
-    return define(f"arg{op}", (_worst(dtype, op), _worst(I64, "min")), merge)
+    return define(f"arg{op}", (_identity(dtype, op), _identity(I64, "min")), merge, op == "max")
 
 
 @cache
 def tupled(parts: tuple[Combiner, ...]) -> Combiner:
-    """Several reductions in one pass. Its state is all of theirs, in order."""
+    """Does several reductions in one pass. Its state is the concatenation of theirs."""
 
     def merge(left: State, right: State) -> State:
         merged: State = ()
@@ -79,5 +83,5 @@ def tupled(parts: tuple[Combiner, ...]) -> Combiner:
             merged += part.combine(left[own], right[own])
         return merged
 
-    identity = tuple(x for part in parts for x in part.identity)
-    return define("_and_".join(part.name for part in parts), identity, merge)
+    name, identity = "_and_".join(x.name for x in parts), sum((x.identity for x in parts), ())
+    return define(name, identity, merge, any(x.pools for x in parts))
