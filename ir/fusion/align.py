@@ -11,26 +11,26 @@ from flowjit.ir.affine import Affine, Index
 from flowjit.ir.fusion.group import FusionGroup, MemRef
 
 
-class Source(NamedTuple):
+class ProducerIndex(NamedTuple):
     """A reader's domain with some axes split, and the old axes of each side in terms of it."""
 
     extents: tuple[int, ...]
-    reader: Index
-    writer: Index
+    consumer: Index
+    producer: Index
 
 
-def _inward_out(ref: MemRef) -> list[tuple[int, int]]:
+def _innermost_first(ref: MemRef) -> list[tuple[int, int]]:
     return sorted(ref.address.terms, key=lambda term: abs(term[1]))
 
 
-def source_of(
-    writer: FusionGroup, stored: MemRef, reader: FusionGroup, loaded: MemRef
-) -> Source | None:
+def producer_index(
+    producer: FusionGroup, stored: MemRef, consumer: FusionGroup, loaded: MemRef
+) -> ProducerIndex | None:
     """Which point of `writer` made the element that each point of `reader` loads."""
-    digits = _inward_out(stored)
-    if not writer.fills(stored) or any(weight < 0 for _, weight in digits):
+    digits = _innermost_first(stored)
+    if not producer.is_dense(stored) or any(weight < 0 for _, weight in digits):
         return None
-    extents, split = list(reader.extents), list(affine.identity(len(reader.extents)))
+    extents, split = list(consumer.extents), list(affine.identity(len(consumer.extents)))
     strides = dict(loaded.address.terms)
     for _, weight in digits[1:]:
         for axis, stride in list(strides.items()):
@@ -42,7 +42,7 @@ def source_of(
                 split = [part.at(change) for part in split]
                 extents += [extents[axis] // inner]
                 extents[axis] = inner
-    index = [affine.ZERO] * len(writer.extents)
+    index = [affine.ZERO] * len(producer.extents)
     offset = loaded.address.offset - stored.address.offset
     for axis, weight in reversed(digits):
         start, offset = divmod(offset, weight)
@@ -54,12 +54,12 @@ def source_of(
         strides = {a: s - steps[a] * weight for a, s in strides.items()}
         index[axis] = Affine(start, tuple(sorted(term for term in steps.items() if term[1])))
         low, high = index[axis].bounds(extents)
-        if low < 0 or high >= writer.extents[axis]:
+        if low < 0 or high >= producer.extents[axis]:
             return None
     return (
         None
         if offset or any(strides.values())
-        else Source(tuple(extents), tuple(split), tuple(index))
+        else ProducerIndex(tuple(extents), tuple(split), tuple(index))
     )
 
 
@@ -91,12 +91,12 @@ class _Refinement:
 
     def moved(self) -> list[FusionGroup]:
         return [
-            group.over(tuple(self.extents), tuple(Affine(0, tuple(x)) for x in terms))
+            group.reindexed(tuple(self.extents), tuple(Affine(0, tuple(x)) for x in terms))
             for group, terms in zip(self.groups, self.terms, strict=True)
         ]
 
 
-def in_one_domain(
+def align_domains(
     first: FusionGroup, at: MemRef, second: FusionGroup, other: MemRef
 ) -> tuple[FusionGroup, FusionGroup] | None:
     """Both drafts over the same axes, such that the two places are one.
@@ -106,7 +106,7 @@ def in_one_domain(
     if at.address.offset != other.address.offset or first.count(at) != second.count(other):
         return None
     pairs = (first, at), (second, other)
-    walked = [[axis for axis, _ in _inward_out(ref)] for _, ref in pairs]
+    walked = [[axis for axis, _ in _innermost_first(ref)] for _, ref in pairs]
     rest = [
         [axis for axis in reversed(range(len(group.extents))) if axis not in axes]
         for (group, _), axes in zip(pairs, walked, strict=True)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from flowjit.ir import combiners, kernel, scalar
 from flowjit.ir.affine import Affine
 from flowjit.ir.fusion.group import (
-    EVERYWHERE,
+    WHOLE_BUFFER,
     FusionGroup,
     MemRef,
-    Piece,
     ReductionResult,
+    Step,
     Unfusible,
 )
 from flowjit.ir.kernel import Access, Axis, Body, Kernel, Reduction, RoutineKernel, Store
@@ -18,14 +18,14 @@ from flowjit.ir.passes.merge_axes import merge_kernel_axes
 from flowjit.ir.scalar import Expr
 
 
-def to_piece(given: Kernel | RoutineKernel, op: int) -> Piece:
+def to_step(given: Kernel | RoutineKernel, op: int) -> Step:
     if isinstance(given, Kernel):
         body, is_empty = given.body, any(axis.extent == 0 for axis in given.axes)
         if not (body.ordered or body.scans or is_empty):
             return _to_group(given, op)
     read, written = kernel.buffers_touched(given)
     # It may leave part of what it writes as it was.
-    reads, writes = (dict.fromkeys(side, EVERYWHERE) for side in (read | written, written))
+    reads, writes = (dict.fromkeys(side, WHOLE_BUFFER) for side in (read | written, written))
     return Unfusible(given, reads, writes)
 
 
@@ -60,7 +60,7 @@ def _to_group(given: Kernel, op: int) -> FusionGroup:
     return FusionGroup(tuple(axis.extent for axis in given.axes), reduced, stores, ops)
 
 
-def passes_of(group: FusionGroup) -> list[list[Reduction]]:
+def reductions_by_pass(group: FusionGroup) -> list[list[Reduction]]:
     """The reductions of each pass over the row. Each is in the earliest that it can be."""
     depths: dict[Expr, int] = {}
     passes: list[dict[Reduction, None]] = []
@@ -77,7 +77,7 @@ def _reduction(result: Expr) -> Reduction:
     return Reduction(result.attr.combiner, result.args, result.attr.contraction)
 
 
-def _together(reductions: list[Reduction]) -> Reduction:
+def _tupled(reductions: list[Reduction]) -> Reduction:
     if len(reductions) == 1:
         return reductions[0]
     combiner = combiners.tupled(tuple(reduction.combiner for reduction in reductions))
@@ -85,7 +85,7 @@ def _together(reductions: list[Reduction]) -> Reduction:
 
 
 def to_kernel(group: FusionGroup, tile_strides: Mapping[MemRef, int] | None = None) -> Kernel:
-    passes = passes_of(group)
+    passes = reductions_by_pass(group)
     starts = {}
     for number, reductions in enumerate(passes):
         component = 0
@@ -117,7 +117,7 @@ def to_kernel(group: FusionGroup, tile_strides: Mapping[MemRef, int] | None = No
         scalars=tuple(x.dtype for x in scalars),
         reductions=tuple(
             replace(reduction, inputs=tuple(done[x] for x in reduction.inputs))
-            for reduction in map(_together, passes)
+            for reduction in map(_tupled, passes)
         ),
         stores=tuple(
             Store(k, done[x], per_row=row_wise and not group.along_row(ref))

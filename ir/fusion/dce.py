@@ -1,17 +1,17 @@
 """Drops the stores to temporaries that nothing reads afterwards, and the kernels left empty."""
 
-from flowjit.ir.fusion.group import FusionGroup, Piece
+from flowjit.ir.fusion.group import FusionGroup, Step
 from flowjit.ir.kernel import Memory
 
 
-def eliminate_dead_code(pieces: list[Piece], buffers: list[Memory]) -> list[Piece]:
+def eliminate_dead_code(steps: list[Step], buffers: list[Memory]) -> list[Step]:
     needed = {k for k, memory in enumerate(buffers) if memory.role != "temporary"}
     kept = []
-    for piece in reversed(pieces):
-        if needed.isdisjoint(piece.writes):
+    for step in reversed(steps):
+        if needed.isdisjoint(step.writes):
             continue
-        if isinstance(piece, FusionGroup):
-            piece = piece.keeping(lambda ref: ref.buffer in needed)
-        needed.update(piece.reads)
-        kept.append(piece)
+        if isinstance(step, FusionGroup):
+            step = step.filter_stores(lambda ref: ref.buffer in needed)
+        needed.update(step.reads)
+        kept.append(step)
     return kept[::-1]

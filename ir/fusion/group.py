@@ -19,7 +19,7 @@ from flowjit.ir.combiners import Combiner
 from flowjit.ir.kernel import Kernel, RoutineKernel, TileLoop
 from flowjit.ir.scalar import Expr
 
-EVERYWHERE = range(-(2**62), 2**62)
+WHOLE_BUFFER = range(-(2**62), 2**62)
 # For each buffer, a range that holds every offset at which it is touched.
 Footprint = dict[int, range]
 
@@ -110,7 +110,7 @@ class FusionGroup:
 
     def span(self, ref: MemRef) -> range:
         if ref.index_stride:
-            return EVERYWHERE
+            return WHOLE_BUFFER
         low, high = ref.address.bounds(self.extents)
         return range(low, high + 1)
 
@@ -118,14 +118,14 @@ class FusionGroup:
         """The number of elements at `place`, at most."""
         return prod(self.extents[axis] for axis, _ in ref.address.terms)
 
-    def fills(self, stored: MemRef) -> bool:
+    def is_dense(self, stored: MemRef) -> bool:
         """Whether a store leaves no gap. No store writes an element twice."""
         return self.count(stored) == len(self.span(stored))
 
     def along_row(self, ref: MemRef) -> bool:
         return any(axis in self.reduced for axis, _ in ref.address.terms)
 
-    def is_in_step(self) -> bool:
+    def is_parallel(self) -> bool:
         """Whether no point reads what another point writes."""
         return not any(
             load.attr.buffer == stored.buffer
@@ -140,22 +140,22 @@ class FusionGroup:
         values = scalar.rewrite(self.stores.values(), rule)
         return replace(self, stores=dict(zip(self.stores, values, strict=True)))
 
-    def relocated(self, change: Callable[[MemRef], MemRef]) -> FusionGroup:
+    def map_refs(self, change: Callable[[MemRef], MemRef]) -> FusionGroup:
         def rule(x: Expr) -> Expr:
             return scalar.node("read", x.dtype, x.args, change(x.attr)) if x.op == "read" else x
 
         stores = self.rewritten(rule).stores
         return replace(self, stores={change(ref): x for ref, x in stores.items()})
 
-    def over(self, extents: tuple[int, ...], index: Index) -> FusionGroup:
+    def reindexed(self, extents: tuple[int, ...], index: Index) -> FusionGroup:
         """The same work in another domain, of which `index` gives each of the present axes."""
         if extents == self.extents and index == affine.identity(len(extents)):
             return self
-        moved = self.relocated(lambda ref: ref._replace(address=ref.address.at(index)))
+        moved = self.map_refs(lambda ref: ref._replace(address=ref.address.at(index)))
         reduced = frozenset(axis for old in self.reduced for axis, _ in index[old].terms)
         return replace(moved, extents=extents, reduced=reduced)
 
-    def keeping(self, needed: Callable[[MemRef], bool]) -> FusionGroup:
+    def filter_stores(self, needed: Callable[[MemRef], bool]) -> FusionGroup:
         """Without its other stores, and without its reduction if no store needs that."""
         stores = {ref: x for ref, x in self.stores.items() if needed(ref)}
         kept = self if len(stores) == len(self.stores) else replace(self, stores=stores)
@@ -165,51 +165,55 @@ class FusionGroup:
             return replace(kept, reduced=frozenset()) if all(map(kept.along_row, stores)) else self
         rank = {axis: affine.axis(k) for k, axis in enumerate(kept.parallel)}
         index = tuple(rank.get(axis, affine.ZERO) for axis in range(len(self.extents)))
-        return kept.over(tuple(self.extents[axis] for axis in rank), index)
+        return kept.reindexed(tuple(self.extents[axis] for axis in rank), index)
 
 
 @dataclass(frozen=True, eq=False)
 class Unfusible:
     """A kernel that stays as it is, and is taken to touch the whole of its buffers."""
 
-    step: Kernel | RoutineKernel | TileLoop
+    original: Kernel | RoutineKernel | TileLoop
     reads: Footprint
     writes: Footprint
 
 
-Piece = FusionGroup | Unfusible
+Step = FusionGroup | Unfusible
 
 
-def _meet(left: Footprint, right: Footprint) -> bool:
+def _intersect(left: Footprint, right: Footprint) -> bool:
     return any(overlap(left[buffer], right[buffer]) for buffer in left.keys() & right.keys())
 
 
-def overwrites(writer: Piece, reader: Piece) -> bool:
-    return _meet(writer.writes, reader.reads)
+def writes_input_of(writer: Step, reader: Step) -> bool:
+    return _intersect(writer.writes, reader.reads)
 
 
-def conflict(left: Piece, right: Piece) -> bool:
+def conflict(left: Step, right: Step) -> bool:
     """Whether their order matters."""
-    return overwrites(left, right) or overwrites(right, left) or _meet(left.writes, right.writes)
+    return (
+        writes_input_of(left, right)
+        or writes_input_of(right, left)
+        or _intersect(left.writes, right.writes)
+    )
 
 
 def _hits(own: Footprint, known: dict[int, list[range]]) -> bool:
     return any(overlap(own[k], span) for k in own.keys() & known.keys() for span in known[k])
 
 
-def partition(first: Piece, later: Iterable[Piece]) -> tuple[list[Piece], list[Piece]]:
+def split_by_dependence(first: Step, later: Iterable[Step]) -> tuple[list[Step], list[Step]]:
     """Those of the `later` pieces that could run before `first`, and those that have to wait."""
-    free: list[Piece] = []
-    waiting: list[Piece] = []
+    independent: list[Step] = []
+    dependent: list[Step] = []
     # By buffer, what `first` and those that wait for it do.
     reads = {buffer: [span] for buffer, span in first.reads.items()}
     writes = {buffer: [span] for buffer, span in first.writes.items()}
-    for piece in later:
-        if _hits(piece.reads, writes) or _hits(piece.writes, writes) or _hits(piece.writes, reads):
-            waiting.append(piece)
-            for own, known in ((piece.reads, reads), (piece.writes, writes)):
+    for step in later:
+        if _hits(step.reads, writes) or _hits(step.writes, writes) or _hits(step.writes, reads):
+            dependent.append(step)
+            for own, known in ((step.reads, reads), (step.writes, writes)):
                 for buffer, span in own.items():
                     known.setdefault(buffer, []).append(span)
         else:
-            free.append(piece)
-    return free, waiting
+            independent.append(step)
+    return independent, dependent

@@ -4,8 +4,8 @@ from math import prod
 from typing import NamedTuple
 
 from flowjit.ir import scalar
-from flowjit.ir.fusion.convert import passes_of, to_kernel
-from flowjit.ir.fusion.group import FusionGroup, Piece
+from flowjit.ir.fusion.convert import reductions_by_pass, to_kernel
+from flowjit.ir.fusion.group import FusionGroup, Step
 from flowjit.ir.kernel import Memory
 
 # Compile time grows faster than a kernel does, and its pointers and scalars want registers.
@@ -36,7 +36,7 @@ def is_product(group: FusionGroup) -> bool:
     )
 
 
-def _rows_suit(group: FusionGroup, limits: Limits) -> bool:
+def _suits_multiple_passes(group: FusionGroup, limits: Limits) -> bool:
     length = prod(group.extents[axis] for axis in group.reduced)
     for load in group.loads:
         if group.count(load.attr) == group.points and length > _LONGEST_COLUMN:
@@ -54,25 +54,25 @@ def is_too_large(group: FusionGroup) -> bool:
     return len(group.nodes) > _MOST_NODES or operands > _MOST_OPERANDS
 
 
-def stored_temporaries(pieces: list[Piece], buffers: list[Memory]) -> dict[int, int]:
+def stored_temporaries(steps: list[Step], buffers: list[Memory]) -> dict[int, int]:
     """The bytes of each temporary that cannot be computed where it is read."""
     return {
         k: len(buffers[k].span) * buffers[k].dtype.itemsize
-        for piece in pieces
-        if not isinstance(piece, FusionGroup) or piece.reductions
-        for k in piece.writes
+        for step in steps
+        if not isinstance(step, FusionGroup) or step.reductions
+        for k in step.writes
         if buffers[k].role == "temporary"
     }
 
 
-def keeps_too_much_alive(group: FusionGroup, stored: dict[int, int]) -> bool:
+def needs_too_much_memory(group: FusionGroup, stored: dict[int, int]) -> bool:
     """As would a sum over all the turns of a loop, each of which stores its term."""
     sizes = [stored[k] for k in group.reads if k in stored]
     return sum(sizes) > max(_MOST_TEMPORARY_BYTES, _FEW_TEMPORARIES * max(sizes, default=0))
 
 
 def is_feasible(group: FusionGroup, limits: Limits) -> bool:
-    if is_too_large(group) or not group.is_in_step():
+    if is_too_large(group) or not group.is_parallel():
         return False
     if not group.reductions:
         return not group.reduced
@@ -86,4 +86,6 @@ def is_feasible(group: FusionGroup, limits: Limits) -> bool:
     per_row = {ref for ref in group.stores if not group.along_row(ref)}
     if any(x.op == "read" and x.attr in per_row for x in scalar.walk(along)):
         return False
-    return (not along and len(passes_of(group)) == 1) or _rows_suit(group, limits)
+    return (not along and len(reductions_by_pass(group)) == 1) or _suits_multiple_passes(
+        group, limits
+    )

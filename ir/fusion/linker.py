@@ -35,22 +35,22 @@ class Linker:
         outputs: Sequence[int],
     ) -> None:
         """By operand: where each input starts, and at which position each number is passed."""
-        homes = [
-            self._reaching(inputs[x.number], x.span)
+        starts = [
+            self._widen_span(inputs[x.number], x.span)
             if x.role == "input"
             else Access(outputs[x.number] if x.role == "output" else self.buffer(x))
             for x in program.buffers
         ]
         for kernel in program.kernels:
             if isinstance(kernel, RoutineKernel):
-                arrays = [self._at_start(homes[k], program.buffers[k]) for k in kernel.buffers]
+                arrays = [self._whole_buffer(starts[k], program.buffers[k]) for k in kernel.buffers]
                 self.kernels.append(replace(kernel, buffers=tuple(arrays), ops=(name,)))
                 continue
             accesses = tuple(
                 x
                 if x.buffer is None
                 else Access(
-                    homes[x.buffer].buffer, homes[x.buffer].offset + x.offset, x.index_stride
+                    starts[x.buffer].buffer, starts[x.buffer].offset + x.offset, x.index_stride
                 )
                 for x in kernel.accesses
             )
@@ -60,26 +60,26 @@ class Linker:
             )
             self.kernels.append(replace(kernel, accesses=accesses, scalars=scalars, ops=(name,)))
 
-    def _reaching(self, home: Access, span: range) -> Access:
+    def _widen_span(self, start: Access, span: range) -> Access:
         """An input's span is all that the ops touch."""
-        assert home.buffer is not None
-        memory = self.buffers[home.buffer]
+        assert start.buffer is not None
+        memory = self.buffers[start.buffer]
         if memory.role == "input" and span:
-            low, high = home.offset + span.start, home.offset + span.stop
+            low, high = start.offset + span.start, start.offset + span.stop
             known = memory.span or range(low, high)
             wider = range(min(low, known.start), max(high, known.stop))
-            self.buffers[home.buffer] = memory._replace(span=wider)
-        return home
+            self.buffers[start.buffer] = memory._replace(span=wider)
+        return start
 
-    def _at_start(self, home: Access, memory: Memory) -> int:
+    def _whole_buffer(self, start: Access, memory: Memory) -> int:
         """A routine takes whole buffers, so what it reads from inside one is copied out."""
-        assert home.buffer is not None
-        if not home.offset:
-            return home.buffer
+        assert start.buffer is not None
+        if not start.offset:
+            return start.buffer
         copy, dtype = self.buffer(memory._replace(role="temporary")), memory.dtype
         body = copy_body(dtype)
         axes = (Axis(len(memory.span), False, (1, 1)),) if len(memory.span) > 1 else ()
-        self.kernels.append(Kernel(axes, (home, Access(copy)), (), body, ops=("copy",)))
+        self.kernels.append(Kernel(axes, (start, Access(copy)), (), body, ops=("copy",)))
         return copy
 
     def program(self) -> Program:

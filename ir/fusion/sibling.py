@@ -7,29 +7,29 @@ Pieces whose order matters keep it.
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from flowjit.ir.fusion.align import in_one_domain
+from flowjit.ir.fusion.align import align_domains
 from flowjit.ir.fusion.group import (
     FusionGroup,
     MemRef,
-    Piece,
+    Step,
     conflict,
     overlap,
-    overwrites,
-    partition,
+    split_by_dependence,
+    writes_input_of,
 )
 from flowjit.ir.fusion.limits import (
     Limits,
     is_feasible,
     is_product,
     is_too_large,
-    keeps_too_much_alive,
+    needs_too_much_memory,
     stored_temporaries,
 )
 from flowjit.ir.kernel import Memory
 
 # How many kernels back a partner is looked for, which keeps the pass linear.
-_REACH = 48
-_ANCHORS = 3
+_SEARCH_WINDOW = 48
+_MOST_ANCHORS = 3
 
 
 def _anchors(first: FusionGroup, second: FusionGroup) -> list[tuple[MemRef, MemRef]]:
@@ -49,10 +49,10 @@ def _anchors(first: FusionGroup, second: FusionGroup) -> list[tuple[MemRef, MemR
         or x[1] in second.stores
         or is_product(first)
     ]
-    return sorted(pairs, key=lambda pair: -first.count(pair[0]))[:_ANCHORS]
+    return sorted(pairs, key=lambda pair: -first.count(pair[0]))[:_MOST_ANCHORS]
 
 
-def _in_sequence(first: FusionGroup, second: FusionGroup) -> FusionGroup | None:
+def _concatenated(first: FusionGroup, second: FusionGroup) -> FusionGroup | None:
     """One draft that does what `first` and then `second` do, over the same axes."""
     for writer, other in ((first, second), (second, first)):
         touched = [(x.attr, bool(x.args)) for x in other.loads] + [(x, False) for x in other.stores]
@@ -76,7 +76,7 @@ def _in_sequence(first: FusionGroup, second: FusionGroup) -> FusionGroup | None:
     )
 
 
-def _keeps_tiles(product: FusionGroup, merged: FusionGroup) -> bool:
+def _stays_a_gemm(product: FusionGroup, merged: FusionGroup) -> bool:
     """Tiles need the product's own axes, and store whole vectors along its columns."""
     if len(merged.extents) != len(product.extents) or len(merged.reductions) != len(
         product.reductions
@@ -87,13 +87,13 @@ def _keeps_tiles(product: FusionGroup, merged: FusionGroup) -> bool:
 
 
 class _Merger:
-    def __init__(self, pieces: list[Piece], buffers: list[Memory], limits: Limits) -> None:
+    def __init__(self, steps: list[Step], buffers: list[Memory], limits: Limits) -> None:
         self.buffers, self.limits = buffers, limits
-        self.stored = stored_temporaries(pieces, buffers)
-        self.done: list[Piece] = []
+        self.stored = stored_temporaries(steps, buffers)
+        self.done: list[Step] = []
         # Each has been too large for a smaller partner. Its siblings need not all find that out.
         self.full: set[FusionGroup] = set()
-        self.readers = Counter(buffer for piece in pieces for buffer in piece.reads)
+        self.readers = Counter(buffer for step in steps for buffer in step.reads)
 
     def _merged(
         self, first: FusionGroup, second: FusionGroup, anchors: list[tuple[MemRef, MemRef]]
@@ -105,14 +105,14 @@ class _Merger:
             return kept or self.readers[ref.buffer] > own
 
         for at, other in anchors:
-            aligned = in_one_domain(first, at, second, other)
-            merged = aligned and _in_sequence(*aligned)
+            aligned = align_domains(first, at, second, other)
+            merged = aligned and _concatenated(*aligned)
             if merged is None:
                 continue
-            if not all(_keeps_tiles(x, merged) for x in (first, second) if is_product(x)):
+            if not all(_stays_a_gemm(x, merged) for x in (first, second) if is_product(x)):
                 continue
-            merged = merged.keeping(is_needed)
-            if keeps_too_much_alive(merged, self.stored):
+            merged = merged.filter_stores(is_needed)
+            if needs_too_much_memory(merged, self.stored):
                 continue
             if merged.stores and is_feasible(merged, self.limits):
                 return merged
@@ -122,12 +122,12 @@ class _Merger:
 
     def _partners(self, position: int) -> Iterator[int]:
         """Earlier drafts that touch a buffer of this one: its producers, and then its siblings."""
-        piece, siblings = self.done[position], []
-        touched = piece.reads.keys() | piece.writes.keys()
-        for k in reversed(range(max(position - _REACH, 0), position)):
+        step, siblings = self.done[position], []
+        touched = step.reads.keys() | step.writes.keys()
+        for k in reversed(range(max(position - _SEARCH_WINDOW, 0), position)):
             if touched.isdisjoint([*(other := self.done[k]).reads, *other.writes]):
                 continue
-            if overwrites(other, piece):
+            if writes_input_of(other, step):
                 yield k
             elif other not in self.full:
                 siblings.append(k)
@@ -142,25 +142,25 @@ class _Merger:
                 continue
             if not (anchors := _anchors(first, second)):
                 continue
-            free, waiting = partition(first, self.done[k + 1 : position])
-            if any(conflict(piece, second) for piece in waiting):
+            independent, dependent = split_by_dependence(first, self.done[k + 1 : position])
+            if any(conflict(step, second) for step in dependent):
                 continue
             if (merged := self._merged(first, second, anchors)) is not None:
                 self.readers.subtract([*first.reads, *second.reads])
                 self.readers.update(list(merged.reads))
-                self.done[k : position + 1] = [*free, merged, *waiting]
-                return k + len(free)
+                self.done[k : position + 1] = [*independent, merged, *dependent]
+                return k + len(independent)
         return None
 
-    def add(self, piece: Piece) -> None:
-        self.done.append(piece)
+    def add(self, step: Step) -> None:
+        self.done.append(step)
         position: int | None = len(self.done) - 1
         while position is not None:
             position = self._merge_back(position)
 
 
-def fuse_siblings(pieces: list[Piece], buffers: list[Memory], limits: Limits) -> list[Piece]:
-    merger = _Merger(pieces, buffers, limits)
-    for piece in pieces:
-        merger.add(piece)
+def fuse_siblings(steps: list[Step], buffers: list[Memory], limits: Limits) -> list[Step]:
+    merger = _Merger(steps, buffers, limits)
+    for step in steps:
+        merger.add(step)
     return merger.done

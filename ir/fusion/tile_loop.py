@@ -12,13 +12,13 @@ from flowjit.ir import affine
 from flowjit.ir.affine import Affine, is_row_major
 from flowjit.ir.fusion.convert import to_kernel
 from flowjit.ir.fusion.group import (
-    EVERYWHERE,
+    WHOLE_BUFFER,
     FusionGroup,
     MemRef,
-    Piece,
+    Step,
     Unfusible,
     conflict,
-    partition,
+    split_by_dependence,
 )
 from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.kernel import Kernel, Memory, TileLoop
@@ -37,7 +37,7 @@ def _row_axis(group: FusionGroup, pitches: dict[int, int], rows: int) -> int | N
     for axis in group.parallel:
         numbered = any(x.buffer is None and x.stride(axis) for x in _refs(group))
         if group.extents[axis] == rows and not numbered:
-            row = replace(group, extents=_cut(group.extents, axis, 1))
+            row = replace(group, extents=_with_extent(group.extents, axis, 1))
             if all(
                 x.stride(axis) == (pitch := pitches[x.buffer or 0])
                 and 0 <= row.span(x).start < row.span(x).stop <= pitch
@@ -47,7 +47,7 @@ def _row_axis(group: FusionGroup, pitches: dict[int, int], rows: int) -> int | N
     return None
 
 
-def _cut(extents: tuple[int, ...], axis: int, extent: int) -> tuple[int, ...]:
+def _with_extent(extents: tuple[int, ...], axis: int, extent: int) -> tuple[int, ...]:
     return (*extents[:axis], extent, *extents[axis + 1 :])
 
 
@@ -76,13 +76,13 @@ def _axes(
 def _split(group: FusionGroup, buffer: int, stride: int, rows: int) -> FusionGroup:
     """With an axis of their own for the rows, if one runs on through a batch of them."""
     terms = (term for x in _refs(group) if x.buffer == buffer for term in x.address.terms)
-    for axis, step in terms:
+    for axis, weight in terms:
         batches, rest = divmod(group.extents[axis], rows)
-        if step == stride and batches > 1 and not rest:
+        if weight == stride and batches > 1 and not rest:
             index = [affine.axis(k + (k > axis)) for k in range(len(group.extents))]
             index[axis] = Affine(0, ((axis, rows), (axis + 1, 1)))
             extents = (*group.extents[:axis], batches, rows, *group.extents[axis + 1 :])
-            return group.over(extents, tuple(index))
+            return group.reindexed(extents, tuple(index))
     return group
 
 
@@ -95,24 +95,27 @@ def _with_rows_along(
         if ref.buffer != buffer:
             return ref
         terms = tuple(
-            (axis, step if step < stride else size // rows if step == stride else step // rows)
-            for axis, step in ref.address.terms
+            (
+                axis,
+                weight if weight < stride else size // rows if weight == stride else weight // rows,
+            )
+            for axis, weight in ref.address.terms
         )
         return ref._replace(address=ref.address._replace(terms=terms))
 
     group = _split(group, buffer, stride, rows)
     for ref in (x for x in _refs(group) if x.buffer == buffer):
-        steps = sorted((step, group.extents[axis]) for axis, step in ref.address.terms)
-        whole = is_row_major([n for _, n in steps[::-1]], [step for step, _ in steps[::-1]])
-        if ref.index_stride or not whole or group.count(ref) != size or (stride, rows) not in steps:
+        dims = sorted((weight, group.extents[axis]) for axis, weight in ref.address.terms)
+        whole = is_row_major([n for _, n in dims[::-1]], [weight for weight, _ in dims[::-1]])
+        if ref.index_stride or not whole or group.count(ref) != size or (stride, rows) not in dims:
             return None
-    return group.relocated(moved)
+    return group.map_refs(moved)
 
 
 def _layouts(groups: list[FusionGroup], buffer: int, size: int) -> Iterator[list[FusionGroup]]:
     """The drafts with each axis of `buffer` as its rows, those that have enough of them first."""
     ref = next(x for x in groups[0].stores if x.buffer == buffer)
-    axes = [(step, groups[0].extents[axis]) for axis, step in ref.address.terms]
+    axes = [(weight, groups[0].extents[axis]) for axis, weight in ref.address.terms]
     for stride, rows in sorted(axes, key=lambda x: (-min(x[1], _ENOUGH_ROWS), -x[0])):
         if (stride, rows) == max(axes):
             yield groups
@@ -122,7 +125,7 @@ def _layouts(groups: list[FusionGroup], buffer: int, size: int) -> Iterator[list
             yield [group for group in moved if group is not None]
 
 
-def _bytes_outside(groups: list[FusionGroup], private: set[int], buffers: list[Memory]) -> int:
+def _external_bytes(groups: list[FusionGroup], private: set[int], buffers: list[Memory]) -> int:
     counts: dict[int, int] = {}
     for group in groups:
         for ref in _refs(group):
@@ -133,15 +136,15 @@ def _bytes_outside(groups: list[FusionGroup], private: set[int], buffers: list[M
 
 def _tiled(
     groups: list[FusionGroup], buffer: int, private: set[int], buffers: list[Memory], limits: Limits
-) -> list[Piece] | None:
+) -> list[Step] | None:
     if (found := _axes(groups, buffer, private)) is None:
         return None
-    (axes, pitches), outside = found, _bytes_outside(groups, private, buffers)
+    (axes, pitches), external = found, _external_bytes(groups, private, buffers)
     rows = groups[0].extents[axes[0]]
     row_bytes = sum(pitches[k] * buffers[k].dtype.itemsize for k in private)
-    if rows * row_bytes <= max(outside, limits.block_bytes):
+    if rows * row_bytes <= max(external, limits.block_bytes):
         return None
-    allowed = max(outside // 2, limits.block_bytes // 4) // row_bytes
+    allowed = max(external // 2, limits.block_bytes // 4) // row_bytes
     height = min(allowed, max(limits.block_bytes // row_bytes, _ENOUGH_ROWS))
     height = max(height - height % 24 if height > 24 else height, -(-rows // _MOST_ITERATIONS))
     iterations, rest = divmod(rows, height)
@@ -153,7 +156,7 @@ def _tiled(
             shift = 0 if ref.buffer in private else first * ref.stride(axis)
             return ref._replace(address=ref.address._replace(offset=ref.address.offset + shift))
 
-        return replace(group.relocated(moved), extents=_cut(group.extents, axis, count))
+        return replace(group.map_refs(moved), extents=_with_extent(group.extents, axis, count))
 
     whole, last = [], []
     for group, axis in zip(groups, axes, strict=True):
@@ -161,53 +164,53 @@ def _tiled(
         tile_strides = {x: height * x.stride(axis) for x in _refs(one) if x.buffer not in private}
         whole.append(to_kernel(one, tile_strides))
         last += [to_kernel(block(group, axis, rows - rest, rest))] if rest else []
-    writes = dict.fromkeys((k for group in groups for k in group.writes), EVERYWHERE)
-    reads = dict.fromkeys((k for group in groups for k in group.reads), EVERYWHERE)
-    steps: list[Kernel | TileLoop] = [TileLoop(iterations, tuple(whole)), *last]
-    return [Unfusible(step, reads | writes, writes) for step in steps]
+    writes = dict.fromkeys((k for group in groups for k in group.writes), WHOLE_BUFFER)
+    reads = dict.fromkeys((k for group in groups for k in group.reads), WHOLE_BUFFER)
+    made: list[Kernel | TileLoop] = [TileLoop(iterations, tuple(whole)), *last]
+    return [Unfusible(x, reads | writes, writes) for x in made]
 
 
-def _users(pieces: list[Piece], buffers: set[int]) -> list[Piece]:
-    return [x for x in pieces if not buffers.isdisjoint([*x.reads, *x.writes])]
+def _users(steps: list[Step], buffers: set[int]) -> list[Step]:
+    return [x for x in steps if not buffers.isdisjoint([*x.reads, *x.writes])]
 
 
-def _around(
-    buffer: int, pieces: list[Piece], buffers: list[Memory], limits: Limits
-) -> list[Piece] | None:
+def _tile_users(
+    buffer: int, steps: list[Step], buffers: list[Memory], limits: Limits
+) -> list[Step] | None:
     """The pieces, with those that make and use `buffer` in a sweep."""
-    first = next(iter(_users(pieces, {buffer})), None)
+    first = next(iter(_users(steps, {buffer})), None)
     size = len(buffers[buffer].span)
     if not isinstance(first, FusionGroup) or buffer not in first.writes or size < 2:
         return None
-    start, large, users = pieces.index(first), {buffer}, []
-    for piece in pieces[start:]:
-        if _users([piece], large):
-            users.append(piece)
-            made = (k for k in piece.writes if buffers[k].role == "temporary")
+    start, large, users = steps.index(first), {buffer}, []
+    for step in steps[start:]:
+        if _users([step], large):
+            users.append(step)
+            made = (k for k in step.writes if buffers[k].role == "temporary")
             large |= {k for k in made if len(buffers[k].span) >= size}
-    stop = pieces.index(users[-1]) + 1
-    free, waiting = partition(first, pieces[start + 1 : stop])
-    members: list[Piece] = []
-    for piece in reversed(waiting):
-        if piece in users or any(conflict(piece, later) for later in members):
-            members.insert(0, piece)
+    stop = steps.index(users[-1]) + 1
+    independent, dependent = split_by_dependence(first, steps[start + 1 : stop])
+    members: list[Step] = []
+    for step in reversed(dependent):
+        if step in users or any(conflict(step, later) for later in members):
+            members.insert(0, step)
     groups = [x for x in (first, *members) if isinstance(x, FusionGroup)]
     written = {k for group in groups for k in group.writes if buffers[k].role == "temporary"}
-    private = {k for k in written if all(x in groups for x in _users(pieces, {k}))}
+    private = {k for k in written if all(x in groups for x in _users(steps, {k}))}
     if len(groups) <= len(members) or buffer not in private:
         return None
     tried = (_tiled(x, buffer, private, buffers, limits) for x in _layouts(groups, buffer, size))
-    if (steps := next(filter(None, tried), None)) is None:
+    if (tiled := next(filter(None, tried), None)) is None:
         return None
-    later = [piece for piece in waiting if piece not in members]
-    return [*pieces[:start], *free, *steps, *later, *pieces[stop:]]
+    later = [step for step in dependent if step not in members]
+    return [*steps[:start], *independent, *tiled, *later, *steps[stop:]]
 
 
-def form_tile_loops(pieces: list[Piece], buffers: list[Memory], limits: Limits) -> list[Piece]:
-    writers: dict[int, Piece] = {}
-    for piece in pieces:
-        for buffer in piece.writes:
-            writers.setdefault(buffer, piece)
+def form_tile_loops(steps: list[Step], buffers: list[Memory], limits: Limits) -> list[Step]:
+    writers: dict[int, Step] = {}
+    for step in steps:
+        for buffer in step.writes:
+            writers.setdefault(buffer, step)
     for buffer, first in writers.items():
         memory = buffers[buffer]
         size = len(memory.span) * memory.dtype.itemsize
@@ -216,7 +219,7 @@ def form_tile_loops(pieces: list[Piece], buffers: list[Memory], limits: Limits) 
         if (
             large
             and isinstance(first, FusionGroup)
-            and size > _bytes_outside([first], {*first.writes}, buffers)
+            and size > _external_bytes([first], {*first.writes}, buffers)
         ):
-            pieces = _around(buffer, pieces, buffers, limits) or pieces
-    return pieces
+            steps = _tile_users(buffer, steps, buffers, limits) or steps
+    return steps

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from flowjit.ir import combiners
 from flowjit.ir.dtypes import I64
 from flowjit.ir.fusion import fuse_program
-from flowjit.ir.fusion.convert import to_piece
+from flowjit.ir.fusion.convert import to_step
 from flowjit.ir.fusion.dce import eliminate_dead_code
 from flowjit.ir.fusion.group import Unfusible
 from flowjit.ir.fusion.limits import Limits
@@ -68,8 +68,8 @@ class Builder:
         accesses = tuple(Access(*x[:2]) for x in operands)
         self.kernels.append(Kernel(tuple(axes), accesses, (), body, ops=(name,)))
 
-    def pieces(self):
-        return [to_piece(kernel, number) for number, kernel in enumerate(self.kernels)]
+    def steps(self):
+        return [to_step(kernel, number) for number, kernel in enumerate(self.kernels)]
 
     def fused(self, limits=LIMITS):
         """The fused program, which must leave what the original does in inputs and outputs."""
@@ -136,8 +136,8 @@ def test_pruning_drops_what_only_dead_kernels_read():
     b.add("dead", [8], (b.buffer("temporary", 8), 0, 1), triple, (first, 0, 1))
     b.add("live", [8], (out, 0, 1), triple, (x, 0, 1))
     b.add("writes an input", [8], (x, 0, 1), triple, (x, 0, 1))
-    pieces = b.pieces()
-    assert eliminate_dead_code(pieces, b.buffers) == pieces[2:]
+    steps = b.steps()
+    assert eliminate_dead_code(steps, b.buffers) == steps[2:]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,7 @@ def test_a_value_is_renamed_only_if_all_of_it_is_overwritten(length, stride, ren
     b, x, _, out = three_buffers(8, 0, 8)
     b.add("first", [8], (out, 0, 1), triple, (x, 0, 1))
     b.add("second", [length], (out, 0, stride), triple, (out, 0, stride))
-    first, second = rename_overwritten(b.pieces(), list(b.buffers))
+    first, second = rename_overwritten(b.steps(), list(b.buffers))
     assert (out not in first.writes) == renamed and second.reads.keys() == first.writes.keys()
     b.fused()
 
@@ -172,7 +172,7 @@ def test_a_producer_is_not_computed_again_for_each_row(function, rows, count):
     b.add("make", [8], (made, 0, 1), function, (x, 0, 1))
     extents, view, dense = ([rows, 8], (0, 1), (8, 1)) if rows > 1 else ([8], (1,), (1,))
     b.add("use", extents, (out, 0, *dense), triple, (made, 0, *view))
-    assert len(fuse_producers(b.pieces(), b.buffers, LIMITS)) == count
+    assert len(fuse_producers(b.steps(), b.buffers, LIMITS)) == count
 
 
 def test_a_producer_is_not_inlined_past_a_write_to_its_source():
@@ -180,7 +180,7 @@ def test_a_producer_is_not_inlined_past_a_write_to_its_source():
     b.add("make", [8], (made, 0, 1), triple, (x, 0, 1))
     b.add("overwrite", [8], (x, 0, 1), triple, (x, 0, 1))
     b.add("use", [8], (out, 0, 1), minus, (made, 7, -1), (x, 7, -1))
-    assert len(fuse_producers(b.pieces(), b.buffers, LIMITS)) == 3
+    assert len(fuse_producers(b.steps(), b.buffers, LIMITS)) == 3
     b.fused()
 
 
@@ -293,9 +293,9 @@ def test_a_sum_over_a_loop_keeps_few_large_terms_alive(length, most):
         b.add("minus", [length], (later, 0, 1), minus, (total, 0, 1), (term, 0, 1))
         total = later
     b.buffers[total] = b.buffers[total]._replace(role="output")
-    pieces = b.pieces()
-    scans = zip(b.kernels[::2], pieces[::2], strict=True)
-    pieces[::2] = [Unfusible(kernel, x.reads, x.writes) for kernel, x in scans]
-    terms = {k for piece in pieces[::2] for k in piece.writes}
-    fused = fuse_siblings(fuse_producers(pieces, b.buffers, LIMITS), b.buffers, LIMITS)
-    assert max(len(terms & piece.reads.keys()) for piece in fused) == most
+    steps = b.steps()
+    scans = zip(b.kernels[::2], steps[::2], strict=True)
+    steps[::2] = [Unfusible(kernel, x.reads, x.writes) for kernel, x in scans]
+    terms = {k for step in steps[::2] for k in step.writes}
+    fused = fuse_siblings(fuse_producers(steps, b.buffers, LIMITS), b.buffers, LIMITS)
+    assert max(len(terms & step.reads.keys()) for step in fused) == most
