@@ -91,7 +91,7 @@ gpu-test:
 	$(PYTHON) -c 'import flowjit as f; print(f.cuda.get_device_name())'
 	$(ON_GPU) $(PYTHON) $(GPU_PYTEST) -n auto --maxprocesses 16 --dist worksteal \
 	  tests/cuda/test_ops.py tests/cuda/test_fusion.py tests/cuda/test_runtime.py \
-	  tests/cuda/test_records.py tests/cuda/test_peers.py -k "not cubins" $(ARGS)
+	  tests/cuda/test_traces.py tests/cuda/test_peers.py -k "not cubins" $(ARGS)
 
 gpu-bench:
 	$(ON_GPU) $(PYTHON) -m benchmarks cuda-streaming cuda-inverse cuda-matmul cuda-layers \

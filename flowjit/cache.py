@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from flowjit.runtime import machine, settings
+from flowjit.runtime import native_library, settings
 from flowjit.runtime.cache import lookup
 from flowjit.runtime.native import abi
 
@@ -20,7 +20,7 @@ class Stats(NamedTuple):
 
 def stats() -> Stats:
     """How many kernels this process has compiled, loaded from the cache, and reused."""
-    launches = machine.started.state[abi.LAUNCHES] if machine.started else 0
+    launches = native_library.loaded.state[abi.LAUNCHES] if native_library.loaded else 0
     reused = max(0, launches + lookup.counts["launches"] - lookup.counts["variants"])
     return Stats(lookup.counts["compiled"], lookup.counts["loaded"], reused)
 

@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.progress import track
 
 import flowjit
-from flowjit.compiler.fake_mode import FakeMode, stand_in
-from flowjit.core.modes import intercepting
+from flowjit.compiler.fake_mode import FakeMode, fake_leaf
+from flowjit.core.modes import dispatch_mode
 from flowjit.core.registry import LIBRARY_CALLS, OPS
 from flowjit.core.tensor import Tensor
 from flowjit.ir import dtypes
@@ -78,7 +78,7 @@ def _op_name(given: str) -> str:
 
 
 def _value(text: str) -> Any:
-    """A stand-in for `dtype:AxB`, a dtype, or a Python literal."""
+    """A fake tensor for `dtype:AxB`, a dtype, or a Python literal."""
     if text.startswith("[") and text.endswith("]") and ":" in text:
         return tuple(_value(part.strip()) for part in text[1:-1].split(","))
     if re.fullmatch(r"(-?[0-9]{1,19})?(:(-?[0-9]{1,19})?){1,2}", text):
@@ -91,7 +91,7 @@ def _value(text: str) -> Any:
                 f"The dtypes are {', '.join(_DTYPE_NAMES)}."
             )
         shape = tuple(map(int, sizes.split("x"))) if sizes else ()
-        return stand_in(layout(dtypes.by_name(name), shape))
+        return fake_leaf(layout(dtypes.by_name(name), shape))
     if text in _DTYPE_NAMES:
         return dtypes.by_name(text)
     if text in ("nan", "inf", "-inf"):
@@ -154,10 +154,10 @@ def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None)
         is_method = list(signature(function).parameters)[:1] == ["self"]
         if is_method and not (positional and isinstance(positional[0], Tensor)):
             raise click.UsageError(f"The first argument of {op} must be a tensor.")
-        mime = FakeMode()
-        with intercepting(mime):
+        mode = FakeMode()
+        with dispatch_mode(mode):
             function(*positional, **named)
-        text = dump.render(mime.instances, stage, _target(target))
+        text = dump.render(mode.log, stage, _target(target))
     click.echo(highlighted(text, stage) if Console().color_system else text, nl=False, color=True)
 
 

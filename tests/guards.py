@@ -43,8 +43,8 @@ def _words(values):
 @lru_cache(maxsize=64)
 def _scheduled(work, target, threads):
     with lookup.lock:
-        need = work.need()
-        return loaded(work.program(), target, lambda x: lookup.address_of(x, need), threads=threads)
+        hint = work.precompile_hint()
+        return loaded(work.program(), target, lambda x: lookup.address_of(x, hint), threads=threads)
 
 
 class Guard:
@@ -81,7 +81,7 @@ class Guard:
                 for x, dtype in launch.scalars
             ]
             params, scratch = launch.params, Fenced(launch.params.scratch_bytes, at_end)
-            kernel = _Kernel(lookup.address_of(launch.variant, work.need()))
+            kernel = _Kernel(lookup.address_of(launch.variant, work.precompile_hint()))
             self.launches += 1
             if kernel(_words(words), _words(params.sizes), 0, params.tasks, scratch.address):
                 return

@@ -10,7 +10,7 @@ import numpy as np
 import flowjit as flow
 from flowjit.compiler.fake_mode import LoggingMode
 from flowjit.compiler.trace_cache import CompiledTrace
-from flowjit.core.modes import active_modes, intercepting, timers
+from flowjit.core.modes import active_modes, dispatch_mode, timers
 from flowjit.core.tensor import allocated
 from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.kernel import run_program
@@ -58,7 +58,7 @@ def interpreted(function):
     """Like `flow.compile`, but each fused program runs in the interpreter, whatever its size."""
 
     def call(*args):
-        with intercepting(_Interpreting()):
+        with dispatch_mode(_Interpreting()):
             return flow.compile(function)(*args)
 
     return call
@@ -102,7 +102,7 @@ class _Interpreter:
         if prepared is None or _is_refused(*prepared, operands):
             return (work.plan or work.first_plan())(*operands)
         program, signature = prepared
-        with intercepting(None):
+        with dispatch_mode(None):
             results = tuple(allocated(x, work.name) for x in signature.outputs)
         if status := _interpret(program, operands, results):
             return signature.handlers[abi.FAILED_CHECK - abi.OVERLAP + status - 1](*operands)

@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 import flowjit as flow
-from flowjit.core.modes import records
-from flowjit.runtime import machine
+from flowjit.core.modes import tracers
+from flowjit.runtime import native_library
 from flowjit.runtime.native import abi
 from tests.support import FULL
 
@@ -104,8 +104,8 @@ def rebinding():
     assert greatest == {1}
 
 
-def no_memory_while_recording():
-    """Python's allocator fails at each point in turn of an op that is being recorded."""
+def no_memory_while_tracing():
+    """Python's allocator fails at each point in turn of an op that is being traced."""
     import _testcapi
 
     x, failures = flow.ones(3, 2), []
@@ -147,14 +147,14 @@ def forks():
 
 
 def fork_while_locks_are_held():
-    """They are those of a closed record and of a profile."""
+    """They are those of a closed tracer and of a profile."""
 
     def hold():
-        with record.lock, profile._lock:
+        with tracer.lock, profile._lock:
             held.set(), forked.wait()
 
     check_step(0, 5, compiled=True)
-    record = flow.compile(lambda: records[threading.get_ident()])()
+    tracer = flow.compile(lambda: tracers[threading.get_ident()])()
     held, forked, profile = threading.Event(), threading.Event(), flow.profile().__enter__()
     threading.Thread(target=hold).start()
     held.wait()
@@ -203,10 +203,10 @@ def exit_with_work_in_flight():
 
 def idle_pool():
     flow.set_num_threads(8)
-    assert flow.ones(1 << 22).sum() == 1 << 22 and machine.started.state[abi.WORKERS] == 7
+    assert flow.ones(1 << 22).sum() == 1 << 22 and native_library.loaded.state[abi.WORKERS] == 7
     sleeping = (abi.BEDS + abi.LINE * k for k in range(1, 8))
     beds, deadline = list(sleeping), time.monotonic() + 60
-    while not all(machine.started.state[k] for k in beds):
+    while not all(native_library.loaded.state[k] for k in beds):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     before = time.process_time()

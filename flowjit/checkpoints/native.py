@@ -27,7 +27,7 @@ from flowjit.core import arguments, copies
 from flowjit.core.device import device
 from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Tensor
-from flowjit.core.transfer import settled
+from flowjit.core.transfer import readable
 from flowjit.ir import dtypes
 
 VERSION = "2"
@@ -107,7 +107,7 @@ class _Encoder:
             )
         self.numbers[id(x)] = len(self.numbers), x
         details: dict[str, Any] = {}
-        view, node = settled(x).detach(), [None, x._layout.device, x.requires_grad, details]
+        view, node = readable(x).detach(), [None, x._layout.device, x.requires_grad, details]
         key = (view._address, view.dtype, view.shape, view.stride(), view._layout.device)
         stored = self.views.setdefault(key if x.numel() else id(x), _Stored(view, path, []))
         stored.nodes.append(node)

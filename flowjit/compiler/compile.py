@@ -1,4 +1,4 @@
-"""`flow.compile`: opens a record around each call of a function."""
+"""`flow.compile`: opens a trace around each call of a function."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from threading import get_ident
 from typing import Any, TypeVar, cast, overload
 
 from flowjit.compiler import foreign
-from flowjit.compiler.tracer import Tracer, all_records
+from flowjit.compiler.tracer import Tracer, all_tracers
 from flowjit.core import arguments
-from flowjit.core.modes import active_modes, records
-from flowjit.core.stepping import around_each_step
-from flowjit.runtime.native.abi import FLUSHERS, TAPE
+from flowjit.core.modes import active_modes, tracers
+from flowjit.core.wrap_generator import wrap_generator
+from flowjit.runtime.native.abi import FLUSHERS, TRACE
 from flowjit.runtime.plan import Plan
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,14 +30,14 @@ _own = _Own()
 
 
 def _call_in_general(function: Callable[..., Any], args: Any, kwargs: Any, *rest: Any) -> Any:
-    if get_ident() in records:
+    if get_ident() in tracers:
         return function(*args, **kwargs)
     call = _own.call = _own.call or Tracer(if_busy=None).call
     return call(function, args, kwargs, *rest)
 
 
 def _first_call(*given: Any) -> Any:
-    """From now on native code takes each call, and has a spare record for when none is open."""
+    """From now on native code takes each call, and has a spare trace for when none is open."""
     global _call
     _call = Tracer(if_busy=_call_in_general).call
     return _call(*given)
@@ -46,7 +46,7 @@ def _first_call(*given: Any) -> Any:
 _call: Plan = _first_call
 
 
-def fusing(function: F, runs_user_code: bool = False) -> F:
+def traced(function: F, runs_user_code: bool = False) -> F:
     """Without `runs_user_code`, nothing can change shared memory meanwhile, so none is copied."""
 
     def compiled(*args: Any, **kwargs: Any) -> Any:
@@ -55,31 +55,31 @@ def fusing(function: F, runs_user_code: bool = False) -> F:
     return cast(F, compiled)
 
 
-fusing_user_code = partial(fusing, runs_user_code=True)
+traced_user_code = partial(traced, runs_user_code=True)
 
 
 @contextmanager
-def unrecorded() -> Iterator[None]:
+def untraced() -> Iterator[None]:
     """Inside, this thread's ops run as they would outside any compiled function."""
-    record = records.get(get_ident())
-    if record is None:
+    tracer = tracers.get(get_ident())
+    if tracer is None:
         yield
         return
-    record.flush()
-    own, _own.call, record.state[TAPE] = _own.call, None, 0
-    del records[get_ident()]
+    tracer.flush()
+    own, _own.call, tracer.state[TRACE] = _own.call, None, 0
+    del tracers[get_ident()]
     try:
         yield
     finally:
-        records[get_ident()], _own.call = record, own
+        tracers[get_ident()], _own.call = tracer, own
 
 
 @singledispatch
 def compiled_form(model: Any) -> Any:
     """A kind of callable that must stay of its kind registers its own."""
     if isgeneratorfunction(model):
-        return wraps(model, updated=())(around_each_step(model, fusing_user_code))
-    return wraps(model, updated=())(fusing_user_code(model))
+        return wraps(model, updated=())(wrap_generator(model, traced_user_code))
+    return wraps(model, updated=())(traced_user_code(model))
 
 
 @overload
@@ -89,7 +89,7 @@ def compile() -> Callable[[F], F]: ...
 def compile(model: Any = None) -> Any:
     """A function that does what `model` does, with its ops fused into few kernels.
 
-    `model` still runs on every call. Its ops are recorded, and run when it returns or when it
+    `model` still runs on every call. Its ops are traced, and run when it returns or when it
     reads a value. The backward of its results is fused too.
 
     >>> nearest = flow.compile(lambda a, b: (a[:, None] - b).abs().amin(1))
@@ -105,25 +105,25 @@ def compile(model: Any = None) -> Any:
 
 
 def flush_all() -> None:
-    for record in list(records.values()):
-        record.flush()
+    for tracer in list(tracers.values()):
+        tracer.flush()
 
 
 def _forget_other_threads() -> None:
     """They may have gone on since the flush before the fork, and have stopped at any point."""
-    own = records.get(get_ident())
-    # A thread may have held the lock of a record that is closed, or that is this thread's.
-    for record in list(all_records):
-        if record.lock.acquire(blocking=False):
-            record.lock.release()
+    own = tracers.get(get_ident())
+    # A thread may have held the lock of a trace that is closed, or that is this thread's.
+    for tracer in list(all_tracers):
+        if tracer.lock.acquire(blocking=False):
+            tracer.lock.release()
         else:
-            record.lock._at_fork_reinit()  # type: ignore[attr-defined]
-            record.words[FLUSHERS] = 0
-        if record is not own:
-            active_modes.discard(record)
-            record.state[TAPE] = 0
-    for thread in records.keys() - {get_ident()}:
-        records.pop(thread).flush()
+            tracer.lock._at_fork_reinit()  # type: ignore[attr-defined]
+            tracer.words[FLUSHERS] = 0
+        if tracer is not own:
+            active_modes.discard(tracer)
+            tracer.state[TRACE] = 0
+    for thread in tracers.keys() - {get_ident()}:
+        tracers.pop(thread).flush()
 
 
 os.register_at_fork(before=flush_all, after_in_child=_forget_other_threads)

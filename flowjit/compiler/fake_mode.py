@@ -1,4 +1,4 @@
-"""Finds out which ops a function calls, on stand-ins: tensors with a layout but no memory."""
+"""Finds out which ops a function calls, on fake tensors: tensors with a layout but no memory."""
 
 from typing import Any
 
@@ -10,15 +10,15 @@ from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core import host, transfer
 from flowjit.core import tensor as tensors
 from flowjit.core.executable import Executable
-from flowjit.core.modes import intercepting
+from flowjit.core.modes import dispatch_mode
 from flowjit.core.tensor import Operand, Tensor, allocated, no_memory
 from flowjit.ir import dtypes
 from flowjit.runtime.array import READ_ONLY, TRACKED, Layout
 from flowjit.runtime.storage import ForeignStorage, LazyStorage, Storage
 
 
-def stand_in(like: Layout) -> Tensor:
-    return tensors.stand_in(like).requires_grad_(bool(like.flags & TRACKED))
+def fake_leaf(like: Layout) -> Tensor:
+    return tensors.fake_tensor(like).requires_grad_(bool(like.flags & TRACKED))
 
 
 def _memory(tensor: Tensor) -> Storage:
@@ -29,10 +29,10 @@ def _memory(tensor: Tensor) -> Storage:
     return storage
 
 
-def _mimed(instance: Executable, operands: tuple[Operand, ...]) -> Any:
-    results = tuple(map(stand_in, instance.outputs))
+def _fake_results(work: Executable, operands: tuple[Operand, ...]) -> Any:
+    results = tuple(map(fake_leaf, work.outputs))
     if not results:
-        return operands[instance.written[0] if instance.written else 0]
+        return operands[work.written[0] if work.written else 0]
     return results if len(results) > 1 else results[0]
 
 
@@ -40,33 +40,33 @@ class LoggingMode:
     """Notes each op, and runs it."""
 
     def __init__(self) -> None:
-        self.instances: list[Executable] = []
+        self.log: list[Executable] = []
 
-    def run(self, instance: Executable, operands: tuple[Operand, ...]) -> Any:
-        self.instances.append(instance)
-        return instance.execute(operands)
+    def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
+        self.log.append(work)
+        return work.execute(operands)
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
-        with intercepting(None):
+        with dispatch_mode(None):
             return allocated(layout, op)
 
-    def stand_in(self, layout: Layout) -> Tensor:
-        return stand_in(layout)
+    def fake_tensor(self, layout: Layout) -> Tensor:
+        return fake_leaf(layout)
 
     def readable(self, tensor: Tensor) -> Tensor:
-        with intercepting(None):
-            return transfer.settled(tensor)
+        with dispatch_mode(None):
+            return transfer.readable(tensor)
 
 
 class FakeMode(LoggingMode):
     """Notes each op and runs none. Python finds ones in any tensor that it reads."""
 
-    def run(self, instance: Executable, operands: tuple[Operand, ...]) -> Any:
-        self.instances.append(instance)
-        return _mimed(instance, operands)
+    def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
+        self.log.append(work)
+        return _fake_results(work, operands)
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
-        return stand_in(layout)
+        return fake_leaf(layout)
 
     def readable(self, tensor: Tensor) -> Tensor:
         one = np.ones((), dtypes.to_numpy(tensor.dtype))
@@ -97,21 +97,21 @@ class Undoable(LoggingMode):
         for storage, snapshot in reversed(self.saved):
             snapshot.restore(storage)
 
-    def _note(self, result: Any) -> Any:
+    def _track(self, result: Any) -> Any:
         for tensor in result if isinstance(result, tuple) else [result]:
             if isinstance(tensor, Tensor):
                 self.journal.leave_alone(tensor._storage)
         return result
 
-    def run(self, instance: Executable, operands: tuple[Any, ...]) -> Any:
-        for tensor in instance.written_tensors(operands):
+    def run(self, work: Executable, operands: tuple[Any, ...]) -> Any:
+        for tensor in work.written_tensors(operands):
             self.save(tensor)
             self.journal.remember_version(tensor._storage)
-        result = super().run(instance, operands)
-        return self._note(result) if instance.outputs else result
+        result = super().run(work, operands)
+        return self._track(result) if work.outputs else result
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
-        made: Tensor = self._note(super().allocate(layout, op))
+        made: Tensor = self._track(super().allocate(layout, op))
         return made
 
     def readable(self, tensor: Tensor) -> Tensor:
@@ -126,7 +126,7 @@ class ValuesNeeded(BaseException):
 
 
 class ConstantFoldingMode(Undoable):
-    """Runs only the ops that depend on no stand-in and change no tensor from before.
+    """Runs only the ops that depend on no fake tensor and change no tensor from before.
 
     So a constant that the function builds and keeps has its values.
     """
@@ -139,14 +139,14 @@ class ConstantFoldingMode(Undoable):
     def _is_real(self, tensor: Tensor) -> bool:
         return tensor._storage.address != 0 and id(_memory(tensor)) not in self.stale
 
-    def _note(self, result: Any) -> Any:
+    def _track(self, result: Any) -> Any:
         for tensor in result if isinstance(result, tuple) else [result]:
             if isinstance(tensor, Tensor):
                 real = tensor._storage
                 self.journal.leave_alone(real)
                 # Through this one, its values can be taken away again.
                 tensor._storage = self.made[id(real)] = LazyStorage(real, real.address, real.nbytes)
-        return super()._note(result)
+        return super()._track(result)
 
     def finish(self) -> None:
         """A new tensor that a skipped op would have written to must not pass for a result."""
@@ -154,22 +154,22 @@ class ConstantFoldingMode(Undoable):
         for key in self.stale.keys() & self.made.keys():
             self.made[key].address = 0
 
-    def run(self, instance: Executable, operands: tuple[Any, ...]) -> Any:
-        if isinstance(instance, CompiledTrace):
+    def run(self, work: Executable, operands: tuple[Any, ...]) -> Any:
+        if isinstance(work, CompiledTrace):
             # Op by op, since only some may be real.
-            noted = [*self.instances, instance]
-            results = instance.replay(operands, self)
-            self.instances = noted
+            noted = [*self.log, work]
+            results = work.replay(operands, self)
+            self.log = noted
             return results
-        written = {id(_memory(operands[k])): _memory(operands[k]) for k in instance.written}
+        written = {id(_memory(operands[k])): _memory(operands[k]) for k in work.written}
         if (
-            all(self._is_real(operands[k]) for k in instance.inputs)
+            all(self._is_real(operands[k]) for k in work.inputs)
             and written.keys() <= self.made.keys()
         ):
-            return super().run(instance, operands)
+            return super().run(work, operands)
         self.stale |= written
-        self.instances.append(instance)
-        return _mimed(instance, operands)
+        self.log.append(work)
+        return _fake_results(work, operands)
 
     def readable(self, tensor: Tensor) -> Tensor:
         if not self._is_real(tensor):

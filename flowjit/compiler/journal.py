@@ -141,7 +141,7 @@ class Journal:
 
     def remember(self, owner: Any) -> None:
         if isinstance(owner, Tensor):
-            # One without memory is new. To keep a recorded result would also force it to be stored.
+            # One without memory is new. To keep a traced result would also force it to be stored.
             storage = getattr(owner, "_storage", None)
             if storage is None or not storage.address or id(storage) in self.new:
                 return

@@ -1,4 +1,4 @@
-"""What becomes of a record whose fused plan cannot run: its ops run one by one, as in eager mode.
+"""What becomes of a trace whose fused plan cannot run: its ops run one by one, as in eager mode.
 
 Python has gone on past the op that fails, and may have put results that will never exist in the
 place of the program's state. So the first op that is known to be at risk opens a journal.
@@ -17,7 +17,7 @@ from flowjit.runtime.cuda import driver, memory
 
 
 class Risk(NamedTuple):
-    """The op at `position` on a tape would raise an error of this kind in eager mode."""
+    """The op at `position` on a trace would raise an error of this kind in eager mode."""
 
     kind: type[Exception]
     position: int
@@ -32,9 +32,9 @@ def room_on_gpu(place: str, needed: int) -> int:
     return idle if needed <= idle else idle + int(gpu.call("cuMemGetInfo")[0])
 
 
-def has_kernels(instance: Specialization) -> bool:
+def has_kernels(op: Specialization) -> bool:
     try:
-        return bool(instance.plan or instance.first_plan())
+        return bool(op.plan or op.first_plan())
     except NotCompiledError:
         return False
 
@@ -73,7 +73,7 @@ def _run_one_by_one(work: CompiledTrace, values: tuple[Any, ...], end: int) -> B
 
 
 def _as_in_eager_mode(work: CompiledTrace, position: int) -> MemoryError | None:
-    """The error that names the op at `position`, and not all the results of the record."""
+    """The error that names the op at `position`, and not all the results of the trace."""
     step = work.objects.get(position)
     if isinstance(step, Specialization):
         return no_memory(step.name, step.outputs, work.device)
@@ -83,14 +83,14 @@ def _as_in_eager_mode(work: CompiledTrace, position: int) -> MemoryError | None:
 def recover(
     work: CompiledTrace, values: tuple[Any, ...], error: BaseException, risks: list[Risk]
 ) -> None:
-    """Nothing of the record has run. This raises, unless only fusing it took too much memory."""
+    """Nothing of the trace has run. This raises, unless only fusing it took too much memory."""
     risk = next((x for x in risks if isinstance(error, x.kind)), None)
     own_error = _run_one_by_one(work, values, risk.position if risk else len(values))
     if risk:
         risk.journal.undo()
     if isinstance(error, NotCompiledError):
-        for instance in work.instances():  # Its risk is then found again in the next call.
-            instance.op.forget()
+        for op in work.specializations():  # Its risk is then found again in the next call.
+            op.op.forget()
     if not isinstance(error, MemoryError):
         raise error
     if risk and own_error is None:

@@ -1,4 +1,4 @@
-"""Copies of memory as it was at one moment, and when a recorded read needs one."""
+"""Copies of memory as it was at one moment, and when a traced read needs one."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from weakref import getweakrefcount
 import numpy as np
 
 from flowjit.core.tensor import Tensor, wrap
-from flowjit.runtime import machine, trace
+from flowjit.runtime import native_library, trace
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.storage import ForeignStorage, SharedStorage, Storage, original
 
@@ -35,13 +35,13 @@ class Snapshot(ForeignStorage):
 
     @staticmethod
     def of(tensor: Tensor) -> Snapshot | None:
-        """None if there is no memory for it. It takes no kernel, and so is never recorded."""
+        """None if there is no memory for it. It takes no kernel, and so is never traced."""
         part, size, place = extent(tensor), tensor._storage.nbytes, tensor._layout.device
         if 2 * len(part) >= size:  # It then serves the storage's other views too.
             part = range(size)
         allocate: Callable[[int], Storage | None]
         if place == "cpu":
-            allocate = machine.get(trace.NEED).allocate
+            allocate = native_library.get(trace.HINT).allocate
         else:
             allocate = memory.pool(driver.device(place)).allocate
         if (block := allocate(len(part))) is None:

@@ -1,4 +1,4 @@
-"""A record of ops as one program, and the cache of those."""
+"""A trace of ops as one program, and the cache of those."""
 
 from __future__ import annotations
 
@@ -34,14 +34,14 @@ _chooser = random.Random(0)
 
 
 class CompiledTrace(Executable):
-    """Its operands are the values of a tape. It returns the results that were still in use."""
+    """Its operands are the values of a trace. It returns the results that were still in use."""
 
     name = "compile"
 
     def __init__(self, values: tuple[Any, ...]) -> None:
         self.size = len(values)
         self.key = key = values[-1]
-        # A step is an instance, or the layout of a tensor whose elements are not set.
+        # A step is a specialization, or the layout of a tensor whose elements are not set.
         self.objects = {
             k: x for k, x in enumerate(values) if isinstance(x, Specialization | Layout)
         }
@@ -60,7 +60,7 @@ class CompiledTrace(Executable):
         self.outputs = [self.results[position] for position in self.live]
         self.device = values[0].device
 
-    def instances(self) -> list[Specialization]:
+    def specializations(self) -> list[Specialization]:
         return list(
             dict.fromkeys(x for x in self.objects.values() if isinstance(x, Specialization))
         )
@@ -75,14 +75,14 @@ class CompiledTrace(Executable):
             kept = memory._replace(role="output", number=ranks[k]) if k in ranks else memory
             buffers[k] = linker.buffer(kept)
         for position, operands in self.steps:
-            if isinstance(instance := self.objects[position], Specialization):
+            if isinstance(op := self.objects[position], Specialization):
                 inputs = {
                     k: Access(buffers[operands[k][0]], operands[k][1] // x.dtype.itemsize)
-                    for k, x in instance.inputs.items()
+                    for k, x in op.inputs.items()
                 }
-                outputs = [buffers[position + 1 + k] for k in range(len(instance.outputs))]
+                outputs = [buffers[position + 1 + k] for k in range(len(op.outputs))]
                 numbers = [at for at, _ in operands]
-                linker.add(instance.name, instance.unchecked_program, inputs, numbers, outputs)
+                linker.add(op.name, op.unchecked_program, inputs, numbers, outputs)
         return linker.program()
 
     def program(self, target: Target | None = None) -> Program:
@@ -90,7 +90,7 @@ class CompiledTrace(Executable):
         return fuse_program(self.joined(), _ON_A_GPU if on_gpu else _ON_A_CPU)
 
     def signature(self, program: Program) -> Signature:
-        """Recording has seen to it that inputs do not overlap, and that numbers fit."""
+        """Tracing has seen to it that inputs do not overlap, and that numbers fit."""
         return Signature(self.outputs, 0, Tensor, [*[self._no_values] * 3, self._out_of_memory], ())
 
     def first_plan(self) -> Plan:
@@ -99,11 +99,11 @@ class CompiledTrace(Executable):
             native_plans[self.key] = words
         return plan
 
-    def need(self) -> PrecompileHint:
+    def precompile_hint(self) -> PrecompileHint:
         return PrecompileHint(self.name, FROM_A_SCRIPT)
 
     def tensors_read(self, values: tuple[Any, ...]) -> dict[int, Tensor]:
-        """By position. Their versions were counted up as the ops were recorded."""
+        """By position. Their versions were counted up as the ops were traced."""
         return {
             k: wrap(Alias(values[k]._storage), x, values[k]._offset) for k, x in self.inputs.items()
         }
@@ -111,11 +111,11 @@ class CompiledTrace(Executable):
     def operands(
         self, step: trace.Step, values: tuple[Any, ...], tensors: dict[int, Tensor]
     ) -> tuple[Any, ...]:
-        instance = self.objects[step.position]
-        assert isinstance(instance, Specialization)
+        op = self.objects[step.position]
+        assert isinstance(op, Specialization)
         return tuple(
-            wrap(tensors[at]._storage, instance.inputs[k], tensors[at]._offset + offset)
-            if k in instance.inputs
+            wrap(tensors[at]._storage, op.inputs[k], tensors[at]._offset + offset)
+            if k in op.inputs
             else values[at]
             for k, (at, offset) in enumerate(step.operands)
         )
@@ -124,34 +124,34 @@ class CompiledTrace(Executable):
         """The parts of its inputs that it writes to."""
         tensors = self.tensors_read(values)
         for position, operands in self.steps:
-            if isinstance(instance := self.objects[position], Specialization):
-                for k in instance.written:
+            if isinstance(op := self.objects[position], Specialization):
+                for k in op.written:
                     at, offset = operands[k]
                     if (x := tensors.get(at)) is not None:
-                        yield wrap(x._storage, instance.inputs[k], x._offset + offset)
+                        yield wrap(x._storage, op.inputs[k], x._offset + offset)
 
     def run_step(
         self,
         step: trace.Step,
         values: tuple[Any, ...],
         tensors: dict[int, Tensor],
-        interceptor: DispatchMode | None = None,
+        mode: DispatchMode | None = None,
     ) -> None:
         """Runs one op by itself, and adds its results to `tensors`."""
         found, first = self.objects[step.position], step.position + 1
         if isinstance(found, Layout):
-            tensors[first] = (interceptor.allocate if interceptor else allocated)(found, "empty")
+            tensors[first] = (mode.allocate if mode else allocated)(found, "empty")
             return
         given = self.operands(step, values, tensors)
-        made = interceptor.run(found, given) if interceptor else found.launch(given)
+        made = mode.run(found, given) if mode else found.launch(given)
         if found.outputs:
             tensors.update(enumerate(made if len(found.outputs) > 1 else [made], first))
 
-    def replay(self, values: tuple[Any, ...], interceptor: DispatchMode) -> Any:
+    def replay(self, values: tuple[Any, ...], mode: DispatchMode) -> Any:
         """Hands the ops over one by one, and returns what a plan would."""
         tensors = self.tensors_read(values)
         for step in self.steps:
-            self.run_step(step, values, tensors, interceptor)
+            self.run_step(step, values, tensors, mode)
         kept = tuple(tensors[position] for position in self.live)
         return kept[0] if len(kept) == 1 else kept
 

@@ -1,6 +1,6 @@
-"""Holds a thread's ops back on a tape, and runs them as one fused program.
+"""Holds a thread's ops back on a trace, and runs them as one fused program.
 
-This file decides when a record must run, so that nobody can tell that its ops had waited.
+This file decides when a trace must run, so that nobody can tell that its ops had waited.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ from flowjit.compiler.journal import Journal
 from flowjit.compiler.recovery import Risk
 from flowjit.compiler.snapshot import Snapshot, extent, is_shared
 from flowjit.core import rollback
-from flowjit.core.modes import active_modes, current, interceptors, records, timers
+from flowjit.core.modes import active_modes, current_mode, thread_modes, timers, tracers
 from flowjit.core.specialization import Specialization, overlap
 from flowjit.core.tensor import Tensor, has_values
-from flowjit.core.transfer import settled
+from flowjit.core.transfer import readable
 from flowjit.ir.graph import Input
-from flowjit.runtime import machine, settings, trace
+from flowjit.runtime import native_library, settings, trace
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache.lookup import NotCompiledError
 from flowjit.runtime.interrupts import interrupts_deferred
@@ -33,41 +33,41 @@ from flowjit.runtime.storage import Storage, original
 _SMALL_COPY = 2**16
 _MOST_SNAPSHOTS = 1024
 
-all_records: WeakSet[Tracer] = WeakSet()
+all_tracers: WeakSet[Tracer] = WeakSet()
 
 
 @lru_cache(maxsize=4096)
-def _blank_note(layout: Layout) -> Plan:
-    return trace.make_note(layout, layout.device, (), [layout], None, {}, Tensor, None)
+def _empty_stub(layout: Layout) -> Plan:
+    return trace.make_stub(layout, layout.device, (), [layout], None, {}, Tensor, None)
 
 
 class Tracer:
-    """A thread's tape. Any thread may flush it.
+    """A thread's trace. Any thread may flush it.
 
     `call` opens it around a function, or passes that to `if_busy` while ops are diverted already.
     """
 
     def __init__(self, if_busy: Plan | None) -> None:
-        runtime, self.tape = machine.get(trace.NEED), bytearray(8 * abi.TAPE_WORDS)
+        runtime, self.trace = native_library.get(trace.HINT), bytearray(8 * abi.TRACE_WORDS)
         self.words, self.state = (
-            memoryview(self.tape).cast("q"),
+            memoryview(self.trace).cast("q"),
             memoryview(runtime.state).cast("B").cast("q"),
         )
-        self.take, self.standing = runtime.taker(self.tape), runtime.inquirer(self.tape)
-        self.largest_result = runtime.measurer(self.tape)
-        # Held until a flush is over, since the tape is empty from its start.
+        self.take, self.standing = runtime.taker(self.trace), runtime.inquirer(self.trace)
+        self.largest_result = runtime.measurer(self.trace)
+        # Held until a flush is over, since the trace is empty from its start.
         self.lock = threading.RLock()
         self.risks: list[Risk] = []
-        # The last of each shared storage, by its `id`. Only the tape keeps one alive.
+        # The last of each shared storage, by its `id`. Only the trace keeps one alive.
         self.snapshots: dict[object, ref[Snapshot]] = {}
-        scene = trace.make_scene(
-            ctypes.addressof(ctypes.c_char.from_buffer(self.tape)),
-            *(self, records, active_modes, rollback.journals, trace_cache.native_plans),
+        context = trace.make_context(
+            ctypes.addressof(ctypes.c_char.from_buffer(self.trace)),
+            *(self, tracers, active_modes, rollback.journals, trace_cache.native_plans),
             *(partial(self.lock.acquire, False), self.lock.release, self._flush_in_python),
             *(foreign.refuse_idle_call, if_busy),
         )
-        self.call, self._run_known_plans = runtime.caller(scene), runtime.runner(scene)
-        all_records.add(self)
+        self.call, self._run_known_plans = runtime.caller(context), runtime.runner(context)
+        all_tracers.add(self)
 
     def flush(self) -> None:
         if not self._run_known_plans():
@@ -96,13 +96,15 @@ class Tracer:
         work = trace_cache.by_key.get(values[-1]) or trace_cache.add(values)
         is_planned = False
         try:
-            plan = None if interceptors or timers else work.plan or work.first_plan()
+            plan = None if thread_modes or timers else work.plan or work.first_plan()
             is_planned = True
             made = plan(*values) if plan else work.launch(values)
         except BaseException as error:
             if is_planned and not isinstance(error, MemoryError | NotCompiledError):
                 raise  # The device has failed, and some of the kernels may have run.
-            freed = isinstance(error, MemoryError) and machine.get(trace.NEED).release_reserve()
+            freed = (
+                isinstance(error, MemoryError) and native_library.get(trace.HINT).release_reserve()
+            )
             if freed and not risks:  # Its ops by themselves may need kernels of their own.
                 self._run(values, risks)
             else:
@@ -118,16 +120,16 @@ class Tracer:
             self.flush()
 
     def _prepare_for(self, kind: type[Exception]) -> None:
-        """The next op would fail in eager mode. If the record does, all goes back to here."""
+        """The next op would fail in eager mode. If the trace does, all goes back to here."""
         with interrupts_deferred(), self.lock:
             journal = Journal((ctypes.py_object * 3).from_address(self.words[abi.CALL]), False)
             journal.open()
             self.risks.append(Risk(kind, self.words[abi.VALUES], journal))
-            self.words[abi.AT_RISK], self.state[abi.TAPE] = 1, 0
+            self.words[abi.AT_RISK], self.state[abi.TRACE] = 1, 0
 
     def _is_prepared_for(self, kind: type[Exception]) -> bool:
-        """An interceptor, which may run nothing, needs no preparation."""
-        return current() is not None or any(risk.kind is kind for risk in self.risks)
+        """A dispatch mode, which may run nothing, needs no preparation."""
+        return current_mode() is not None or any(risk.kind is kind for risk in self.risks)
 
     def _check_memory(self, place: str) -> None:
         """A lack of it is no error yet, since the results may never need to be stored."""
@@ -139,19 +141,19 @@ class Tracer:
             self._prepare_for(MemoryError)
         self.words[abi.AVAILABLE] = 2**62
 
-    def _check_kernels(self, instance: Specialization) -> None:
+    def _check_kernels(self, op: Specialization) -> None:
         """A lack of them is no error yet, since the cache may have the fused ones."""
-        instance.was_recorded = True
+        op.was_traced = True
         is_safe = settings.may_compile() or self._is_prepared_for(NotCompiledError)
-        if not is_safe and not recovery.has_kernels(instance):
+        if not is_safe and not recovery.has_kernels(op):
             self._prepare_for(NotCompiledError)
 
     def blank(self, layout: Layout) -> Tensor:
-        made: Tensor = self._noted(_blank_note(layout), (), layout.device)
+        made: Tensor = self._call_stub(_empty_stub(layout), (), layout.device)
         return made
 
-    def _noted(self, note: Plan, operands: tuple[Any, ...], place: str) -> Any:
-        while type(outcome := note(*operands, self.tape)) is int:
+    def _call_stub(self, stub: Plan, operands: tuple[Any, ...], place: str) -> Any:
+        while type(outcome := stub(*operands, self.trace)) is int:
             if outcome == abi.NO_ROOM and self.words[abi.VALUES] + self.words[abi.FAILED]:
                 self.flush()
             elif outcome == abi.MAY_NOT_FIT:
@@ -162,7 +164,7 @@ class Tracer:
 
     def _snapshot(self, tensor: Tensor) -> Tensor | None:
         """Reads that find the same values share one, and so fuse as reads of one tensor do."""
-        settled(tensor)
+        readable(tensor)
         key = id(tensor._storage), tensor._layout.dtype
         found = self.snapshots[key]() if key in self.snapshots else None
         if found is None or not found.is_current(tensor):
@@ -173,19 +175,19 @@ class Tracer:
             self.snapshots[key] = ref(found)
         return found.in_place_of(tensor)
 
-    def _copying_is_dear(self, instance: Specialization, operands: Any, shared: list[int]) -> bool:
+    def _copying_is_dear(self, op: Specialization, operands: Any, shared: list[int]) -> bool:
         """For a lookup in a large table, say, or a product with a large weight."""
         copied = sum(len(extent(operands[k])) for k in shared)
-        rest = [*instance.outputs, *(x for k, x in instance.inputs.items() if k not in shared)]
+        rest = [*op.outputs, *(x for k, x in op.inputs.items() if k not in shared)]
         if copied <= max(_SMALL_COPY, 4 * sum(x.numel * x.dtype.itemsize for x in rest)):
             return False
         # To run it now may take a flush, which stores each result that is in use.
-        others = [operands[k]._storage for k in instance.inputs if k not in shared]
+        others = [operands[k]._storage for k in op.inputs if k not in shared]
         return not any(map(self.standing, others)) or self.largest_result() <= copied
 
-    def _with_snapshots(self, instance: Specialization, operands: Any, shared: list[int]) -> Any:
+    def _with_snapshots(self, op: Specialization, operands: Any, shared: list[int]) -> Any:
         """None if the op had better run at once."""
-        if self._copying_is_dear(instance, operands, shared):
+        if self._copying_is_dear(op, operands, shared):
             return None
         found = {k: self._snapshot(operands[k]) for k in shared}
         if any(x is None for x in found.values()):
@@ -194,43 +196,45 @@ class Tracer:
 
     def _lacks_values(self, tensor: Tensor) -> bool:
         storage = tensor._storage
-        return not (storage.address or current() or self.standing(storage) or has_values(tensor))
+        return not (
+            storage.address or current_mode() or self.standing(storage) or has_values(tensor)
+        )
 
-    def add(self, instance: Specialization, operands: tuple[Any, ...]) -> Any:
-        """Records an op in the cases that native code leaves."""
-        storages = {k: original(operands[k]._storage) for k in instance.inputs}
-        for other in list(records.values()):
+    def add(self, op: Specialization, operands: tuple[Any, ...]) -> Any:
+        """Traces an op in the cases that native code leaves."""
+        storages = {k: original(operands[k]._storage) for k in op.inputs}
+        for other in list(tracers.values()):
             for k, storage in storages.items() if other is not self else ():
-                other.flush_for(storage, k in instance.written)
+                other.flush_for(storage, k in op.written)
         if any(self._lacks_values(operands[k]) for k in storages):
-            return instance.run_now(operands)
-        checked = [x.position for x in instance.checked if isinstance(x, Input)]
+            return op.run_now(operands)
+        checked = [x.position for x in op.checked if isinstance(x, Input)]
         shared = [k for k, x in storages.items() if x.lent and is_shared(x)]
-        writes_shared = any(k in shared for k in instance.written)
+        writes_shared = any(k in shared for k in op.written)
         if writes_shared:
-            (target,) = instance.written
+            (target,) = op.written
             others = [operands[k] for k, x in storages.items() if x is not storages[target]]
             if any(overlap(operands[target], x) for x in others):
-                return instance.run_now(operands)
+                return op.run_now(operands)
             if self.standing(storages[target]) == abi.ENTANGLED:
                 self.flush()
         # Were its user to change an index that has been checked, the kernel would stray.
         elif shared := [k for k in shared if self.words[abi.RUNS_USER_CODE] or k in checked]:
-            if (copied := self._with_snapshots(instance, operands, shared)) is None:
-                return instance.run_now(operands)
+            if (copied := self._with_snapshots(op, operands, shared)) is None:
+                return op.run_now(operands)
             operands = copied
-        if instance.graph.checks:
+        if op.graph.checks:
             for k in checked:
                 self.flush_for(storages[k], to_write=False)
-            instance.op.checker.instance(instance.key).launch(operands)
-        if not instance.was_recorded:
-            self._check_kernels(instance)
-        for journal in rollback.open_journals() if instance.written else ():
-            journal.remember_version(operands[instance.written[0]]._storage)
-        outcome = self._noted(instance.note, operands, instance.device)
+            op.op.checker.specialize(op.key).launch(operands)
+        if not op.was_traced:
+            self._check_kernels(op)
+        for journal in rollback.open_journals() if op.written else ():
+            journal.remember_version(operands[op.written[0]]._storage)
+        outcome = self._call_stub(op.stub, operands, op.device)
         if type(outcome) is int:
             overlaps = outcome == abi.OVERLAP
-            return instance.overlapped(*operands) if overlaps else instance.run_now(operands)
+            return op.overlapped(*operands) if overlaps else op.run_now(operands)
         if writes_shared:
             self.flush()
         return outcome

@@ -15,8 +15,8 @@ from weakref import ref
 
 from flowjit.core import rollback, windows
 from flowjit.core.grad_mode import mode
-from flowjit.core.modes import records
-from flowjit.core.tensor import Tensor, stand_in, wrap
+from flowjit.core.modes import tracers
+from flowjit.core.tensor import Tensor, fake_tensor, wrap
 from flowjit.core.windows import ViewGeometry
 from flowjit.ir.dtypes import FLOATS
 from flowjit.runtime.array import TRACKED, Layout, LayoutError, layout
@@ -42,9 +42,9 @@ class Node:
         "keepers",
         "label",
         "outputs",
-        "recorded",
         "saved",
         "sequence",
+        "traced",
     )
 
     def __init__(
@@ -57,7 +57,7 @@ class Node:
         self.label, self.backward, self.edges, self.outputs = label, backward, edges, outputs
         self.sequence = next(_sequence)
         self.fresh = False  # Whether each gradient that it returns has new memory of its own.
-        self.recorded = get_ident() in records  # If so, its backward is fused too.
+        self.traced = get_ident() in tracers  # If so, its backward is fused too.
         self.saved: dict[Any, Any] | None = {}  # None once backward has let go of them.
         self.hooks: dict[object, tuple[int, Callable[[Tensor], Tensor | None]]] = {}
         self.keepers: dict[int, ref[Tensor]] = {}  # By output: the tensor whose `grad` it adds to.
@@ -176,7 +176,7 @@ def track_view(
         places = windows.in_memory(parent, parent), windows.in_memory(view, parent)
     else:
         seen = parent._layout
-        model = stand_in(layout(seen.dtype, seen.shape, None, seen.device))
+        model = fake_tensor(layout(seen.dtype, seen.shape, None, seen.device))
         places = windows.in_memory(model, model), windows.in_memory(repeat(model), model)
     attach(view, _through(label, edge_of(parent), *places, view._layout))
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from operator import itemgetter
 
-from flowjit.compiler.compile import fusing_user_code
+from flowjit.compiler.compile import traced_user_code
 from flowjit.core import arguments, promotion, rollback
 from flowjit.core.autograd_graph import Edge, Node, SavedTensor, detached
 from flowjit.core.grad_mode import mode
@@ -189,13 +189,13 @@ class _Backward:
                 if not waiting[edge.node]:
                     self.make_ready(edge.node)
 
-    def visit_while(self, recorded: bool) -> None:
+    def visit_while(self, traced: bool) -> None:
         """Leaves go with the nodes before them."""
         ready = self.ready
-        while ready and (not ready[0][0] or ready[0][2].recorded == recorded):
+        while ready and (not ready[0][0] or ready[0][2].traced == traced):
             self._visit(heapq.heappop(ready)[2])
 
-    visit_while_fusing = fusing_user_code(visit_while)  # Hooks and `Function`s.
+    visit_while_tracing = traced_user_code(visit_while)  # Hooks and `Function`s.
 
 
 def run_backward(
@@ -219,9 +219,9 @@ def run_backward(
             if not run.waiting[node]:
                 run.make_ready(node)
         while run.ready:
-            run.visit_while(recorded=False)
+            run.visit_while(traced=False)
             if run.ready:
-                run.visit_while_fusing(recorded=True)
+                run.visit_while_tracing(traced=True)
     finally:
         mode.enabled = was_enabled
     return run.found

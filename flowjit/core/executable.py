@@ -1,4 +1,4 @@
-"""What can be made into a plan: one op at its layouts, or a record of many."""
+"""What can be made into a plan: one op at its layouts, or a trace of many."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from flowjit.core.errors import no_values
-from flowjit.core.modes import active_modes, current, timers
+from flowjit.core.modes import active_modes, current_mode, timers
 from flowjit.core.tensor import Tensor, no_memory
 from flowjit.ir.kernel import Program
 from flowjit.lowering.target import Target
@@ -30,7 +30,7 @@ class Executable(ABC):
     outputs: list[Layout]
     written: Sequence[int] = ()  # The inputs whose version a run counts up.
     plan: Plan | None = None
-    was_recorded = False
+    was_traced = False
 
     @abstractmethod
     def program(self, target: Target | None = None) -> Program: ...
@@ -39,7 +39,7 @@ class Executable(ABC):
     def signature(self, program: Program) -> Signature: ...
 
     @abstractmethod
-    def need(self) -> PrecompileHint: ...
+    def precompile_hint(self) -> PrecompileHint: ...
 
     @property
     def target(self) -> Target:
@@ -51,16 +51,16 @@ class Executable(ABC):
         program = self.program()
         signature = self.signature(program)
         if self.device == "cpu":
-            return make_plan(program, signature, self.need(), stopwatch)
+            return make_plan(program, signature, self.precompile_hint(), stopwatch)
         assert stopwatch is None or isinstance(stopwatch, CudaStopwatch)
-        return CudaPlan(program, signature, self.need(), self.device, stopwatch)
+        return CudaPlan(program, signature, self.precompile_hint(), self.device, stopwatch)
 
     def written_tensors(self, operands: tuple[Any, ...]) -> Iterator[Tensor]:
         return (operands[position] for position in self.written)
 
     def launch(self, operands: tuple[Any, ...]) -> Any:
-        if active_modes and (interceptor := current()):
-            return interceptor.run(self, operands)
+        if active_modes and (mode := current_mode()):
+            return mode.run(self, operands)
         return self.execute(operands)
 
     def execute(self, operands: tuple[Any, ...]) -> Any:

@@ -6,7 +6,7 @@ from functools import wraps
 from inspect import isgeneratorfunction
 from typing import Any, TypeVar, cast
 
-from flowjit.core.stepping import around_each_step
+from flowjit.core.wrap_generator import wrap_generator
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,7 +53,7 @@ class _Switch:
 
     def __call__(self, function: F) -> F:
         if isgeneratorfunction(function):
-            return cast(F, wraps(function)(around_each_step(function, self._around)))
+            return cast(F, wraps(function)(wrap_generator(function, self._around)))
         return cast(F, wraps(function)(self._around(function)))
 
 

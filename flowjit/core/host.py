@@ -12,7 +12,7 @@ from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
 from flowjit.core.modes import flush_for
 from flowjit.core.tensor import Number, Tensor, allocated, has_values, wrap
-from flowjit.core.transfer import moved, settled
+from flowjit.core.transfer import moved, readable
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, F64, DType
 from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, Layout, Shape, Strides, layout
@@ -107,14 +107,14 @@ def raw_array(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
 
 def expose(tensor: Tensor) -> Tensor:
     """Settles a tensor whose address is given out, with no way to know for how long."""
-    tensor = settled(tensor)
+    tensor = readable(tensor)
     flush_for(tensor._storage, to_write=True)
     original(tensor._storage).lent += 1
     return tensor
 
 
 def _on_cpu(tensor: Tensor) -> Tensor:
-    tensor = settled(tensor)
+    tensor = readable(tensor)
     return tensor if tensor._layout.device == "cpu" else moved("cpu", tensor, "cpu")
 
 

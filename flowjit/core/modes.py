@@ -1,7 +1,7 @@
 """The ways in which an op can be kept from going straight to its plan.
 
-A thread's record holds its ops back, to fuse them. What is then launched goes to the thread's
-interceptor, if it has one, and is timed by any profile.
+A thread's trace holds its ops back, to fuse them. What is then launched goes to the thread's
+mode, if it has one, and is timed by any profile.
 """
 
 from __future__ import annotations
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
 
 class DispatchMode(Protocol):
-    def run(self, instance: Executable, operands: tuple[Operand, ...]) -> Any:
+    def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
         """Takes the place of a launch."""
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
         """Takes the place of `allocated`."""
 
-    def stand_in(self, layout: Layout) -> Tensor:
-        """The copy of a stand-in on another device."""
+    def fake_tensor(self, layout: Layout) -> Tensor:
+        """The copy of a fake tensor on another device."""
 
     def readable(self, tensor: Tensor) -> Tensor:
         """Python wants the values of `tensor`. Returns a tensor whose memory holds them."""
@@ -39,35 +39,35 @@ class Timer(Protocol):
 
 
 # By thread.
-records: dict[int, Tracer] = {}
-interceptors: dict[int, DispatchMode] = {}
+tracers: dict[int, Tracer] = {}
+thread_modes: dict[int, DispatchMode] = {}
 timers: list[Timer] = []
 # Has a member for each of the above. Hot paths test only whether it is empty.
 active_modes: set[object] = set()
 
 
 def flush_for(storage: Storage, to_write: bool = False) -> None:
-    """Runs every record that writes to `storage`; or with `to_write`, that touches it."""
-    if records:
-        for record in list(records.values()):
-            record.flush_for(storage, to_write)
+    """Runs every trace that writes to `storage`; or with `to_write`, that touches it."""
+    if tracers:
+        for tracer in list(tracers.values()):
+            tracer.flush_for(storage, to_write)
 
 
-def current() -> DispatchMode | None:
-    return interceptors.get(get_ident())
+def current_mode() -> DispatchMode | None:
+    return thread_modes.get(get_ident())
 
 
 @contextmanager
-def intercepting(interceptor: DispatchMode | None) -> Iterator[None]:
+def dispatch_mode(mode: DispatchMode | None) -> Iterator[None]:
     def install(chosen: DispatchMode | None) -> None:
         if chosen is None:
-            interceptors.pop(get_ident(), None)
+            thread_modes.pop(get_ident(), None)
         else:
-            interceptors[get_ident()] = chosen
+            thread_modes[get_ident()] = chosen
 
-    previous, token = current(), object()
+    previous, token = current_mode(), object()
     active_modes.add(token)
-    install(interceptor)
+    install(mode)
     try:
         yield
     finally:

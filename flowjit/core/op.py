@@ -73,8 +73,8 @@ class Op:
     derivative: Vjp | None = None
     plans: dict[Key, Plan] = field(default_factory=dict)
     # What serves in place of the plans while ops are diverted.
-    notes: dict[Key, Plan] = field(default_factory=dict)
-    _instances: dict[Key, Specialization] = field(default_factory=dict)
+    stubs: dict[Key, Plan] = field(default_factory=dict)
+    _specializations: dict[Key, Specialization] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _all_ops.add(self)
@@ -84,27 +84,27 @@ class Op:
         key: Key = (attributes,)
         for x in operands:
             key += (x._layout if isinstance(x, Tensor) else type(x),)
-        plan = (self.notes if active_modes else self.plans).get(key)
+        plan = (self.stubs if active_modes else self.plans).get(key)
         if plan is None:
-            plan = self.instance(key).call
+            plan = self.specialize(key).call
         return plan(*operands)
 
-    def instance(self, key: Key) -> Specialization:
-        found = self._instances.get(key)
+    def specialize(self, key: Key) -> Specialization:
+        found = self._specializations.get(key)
         if found is None:
-            if len(self._instances) >= _MAX_PLANS:
+            if len(self._specializations) >= _MAX_PLANS:
                 # At random, so that a program which cycles through too many still finds most.
-                for old in _chooser.sample(list(self._instances), _MAX_PLANS // 16):
-                    self._instances.pop(old, None)
+                for old in _chooser.sample(list(self._specializations), _MAX_PLANS // 16):
+                    self._specializations.pop(old, None)
                     self.plans.pop(old, None)
-                    self.notes.pop(old, None)
-            found = self._instances[key] = Specialization(self, key)
+                    self.stubs.pop(old, None)
+            found = self._specializations[key] = Specialization(self, key)
         return found
 
     def forget(self) -> None:
         self.plans.clear()
-        self.notes.clear()
-        self._instances.clear()
+        self.stubs.clear()
+        self._specializations.clear()
 
     @cached_property
     def writer(self) -> Op:
@@ -150,7 +150,7 @@ class Op:
             if self.derivative is not NO_GRADIENT:
                 refuse_gradient(self.name, out, *operands)
             kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in operands]
-            (wanted,) = self.instance((attributes, *kinds)).outputs
+            (wanted,) = self.specialize((attributes, *kinds)).outputs
             if wanted.shape == target.shape:
                 self.writer.run(attributes, out, *operands)
                 return out

@@ -101,7 +101,7 @@ def operators(
     function: Callable[[Any, Any], Tensor], op: Op | None = None
 ) -> tuple[Operator, Operator]:
     """`__op__` and `__rop__`. A plan of `op` must do what `function` would."""
-    plans, notes = ({}, {}) if op is None else (op.plans, op.notes)
+    plans, stubs = ({}, {}) if op is None else (op.plans, op.stubs)
 
     def accepted(other: object) -> Any:
         if isinstance(other, complex):
@@ -113,7 +113,7 @@ def operators(
         return operand(function.__name__, "other", other) if refused else as_operand(other)
 
     def forward(self: Tensor, other: Any) -> Any:
-        plan = (notes if active_modes else plans).get(
+        plan = (stubs if active_modes else plans).get(
             ((), self._layout, other._layout if isinstance(other, Tensor) else type(other))
         )
         if plan is not None:
@@ -122,7 +122,7 @@ def operators(
         return NotImplemented if other is None else function(self, other)
 
     def reflected(self: Tensor, other: Any) -> Any:
-        plan = (notes if active_modes else plans).get(((), type(other), self._layout))
+        plan = (stubs if active_modes else plans).get(((), type(other), self._layout))
         if plan is not None:
             return plan(other, self)
         other = accepted(other)
@@ -152,11 +152,11 @@ def unary(rules: Rules, takes_out: bool = True, **gradients: Rule) -> Callable[[
     def decorate(body: Body) -> Unary:
         name = body.__name__
         op = pointwise(name, body, rules, **gradients)
-        plans, notes = op.plans, op.notes
+        plans, stubs = op.plans, op.stubs
 
         def without_out(input: Tensor) -> Any:
             if isinstance(input, Tensor):
-                plan = (notes if active_modes else plans).get(((), input._layout))
+                plan = (stubs if active_modes else plans).get(((), input._layout))
                 if plan is not None:
                     return plan(input)
             return op.run((), arguments.tensor(name, "input", input))

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from flowjit.core import host
 from flowjit.core.tensor import Tensor, allocated, wrap
-from flowjit.core.transfer import settled
+from flowjit.core.transfer import readable
 from flowjit.ir.dtypes import BOOL, U8, DType
 from flowjit.runtime.array import Layout, layout
 from flowjit.runtime.storage import Storage
@@ -96,7 +96,7 @@ class _Block:
 
     def can_move(self) -> bool:
         """Not once a `__setstate__` has taken a view or an array of it, which would stay behind."""
-        storage = settled(self.members[0].values)._storage
+        storage = readable(self.members[0].values)._storage
         ours = {id(x) for m in self.members for x in (m.tensor, m.values) if x._storage is storage}
         # The variable above and the argument below are references too.
         return sys.getrefcount(storage) <= len(ours) + (self.storage is not None) + 2

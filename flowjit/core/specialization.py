@@ -1,4 +1,4 @@
-"""An op at one combination of layouts, and the way of a call from there to a plan or a record."""
+"""An op at one combination of layouts, and the way of a call from there to a plan or a trace."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
 from flowjit.core.executable import Executable
 from flowjit.core.grad_mode import mode
-from flowjit.core.modes import active_modes, flush_for, records
+from flowjit.core.modes import active_modes, flush_for, tracers
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.transfer import moved
 from flowjit.core.vjp import SavePlan
@@ -75,7 +75,7 @@ class Specialization(Executable):
         self.on_one_device = all(x.device == self.device for x in operands)
         self.tracked = any(x.flags & TRACKED for x in operands)
         self.outputs = [self._laid_out(x, operands) for x in self.graph.outputs]
-        self._diverted: Plan | None = None
+        self._shortcut_stub: Plan | None = None
 
     def _laid_out(self, result: Value, operands: list[Layout]) -> Layout:
         strides = self.op.strides(result.shape, operands, *self.attributes)
@@ -130,7 +130,7 @@ class Specialization(Executable):
             ]
             return self.op.run(self.attributes, *here)
         if active_modes:
-            return (self._diverted or self._divert)(*operands)
+            return (self._shortcut_stub or self._dispatch_to_modes)(*operands)
         return self.execute(operands)
 
     def first_plan(self) -> Plan:
@@ -141,13 +141,13 @@ class Specialization(Executable):
         table[self.key] = self.call if self.tracked or self.written else plan
         return plan
 
-    def _divert(self, *operands: Any) -> Any:
-        record = records.get(get_ident())
-        if record is None or not self.can_wait:
+    def _dispatch_to_modes(self, *operands: Any) -> Any:
+        tracer = tracers.get(get_ident())
+        if tracer is None or not self.can_wait:
             return self.run_now(operands)
-        if self._diverted is None and not self.graph.checks:
-            self._diverted = self._shortcut(self.op.notes, self.note)
-        return record.add(self, operands)
+        if self._shortcut_stub is None and not self.graph.checks:
+            self._shortcut_stub = self._shortcut(self.op.stubs, self.stub)
+        return tracer.add(self, operands)
 
     def run_now(self, operands: tuple[Any, ...]) -> Any:
         for position in self.inputs:
@@ -161,7 +161,7 @@ class Specialization(Executable):
 
     @cached_property
     def can_wait(self) -> bool:
-        """Whether it may be recorded. Not if it has to be computed in order to be checked."""
+        """Whether it may be traced. Not if it has to be computed in order to be checked."""
         targets = [
             ViewGeometry(x.shape, x.strides, 0) for x in map(self.inputs.get, self.written) if x
         ]
@@ -179,13 +179,20 @@ class Specialization(Executable):
         return Program(program.buffers, tuple(kernels))
 
     @cached_property
-    def note(self) -> Plan:
+    def stub(self) -> Plan:
         target, hazards = None, {}
         if self.written:
             (target,), program = self.written, self.unchecked_program
             hazards = {program.buffers[x.read].number: x for x in find_hazards(program)}
-        return trace.make_note(
-            self, self.device, self.kinds, self.outputs, target, hazards, Tensor, self._divert
+        return trace.make_stub(
+            self,
+            self.device,
+            self.kinds,
+            self.outputs,
+            target,
+            hazards,
+            Tensor,
+            self._dispatch_to_modes,
         )
 
     def signature(self, program: Program) -> Signature:
@@ -195,7 +202,7 @@ class Specialization(Executable):
         returned = self.written[0] if self.written else 0
         return Signature(outputs, returned, Tensor, handlers, find_hazards(program))
 
-    def need(self) -> PrecompileHint:
+    def precompile_hint(self) -> PrecompileHint:
         dtypes = sorted({x.dtype.name for x in [*self.inputs.values(), *self.outputs]})
         options = "".join(f" --dtype {name}" for name in dtypes)
         return PrecompileHint(

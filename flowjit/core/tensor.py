@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, TypeVar, cast, 
 from flowjit.core import device as devices
 from flowjit.core import rollback
 from flowjit.core.errors import DimensionError, OutOfMemoryError
-from flowjit.core.modes import active_modes, current, flush_for, records
+from flowjit.core.modes import active_modes, current_mode, flush_for, tracers
 from flowjit.ir.dtypes import DType
-from flowjit.runtime import machine
+from flowjit.runtime import native_library
 from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver, memory
@@ -189,14 +189,14 @@ def wrap(storage: Storage, layout: Layout, offset: int = 0) -> Tensor:
     return tensor
 
 
-def stand_in(like: Layout) -> Tensor:
+def fake_tensor(like: Layout) -> Tensor:
     """A tensor without memory or history."""
     span, size = like.span(), like.dtype.itemsize
     return wrap(ForeignStorage(None, 0, len(span) * size), like.tracked(False), -span.start * size)
 
 
 def has_values(tensor: Tensor) -> bool:
-    """False for a stand-in, and for a result whose record could not be run."""
+    """False for a fake tensor, and for a result whose trace could not be run."""
     flush_for(tensor._storage)
     return tensor._storage.address != 0
 
@@ -234,17 +234,19 @@ def no_memory(op: str, layouts: Iterable[Layout], place: str) -> OutOfMemoryErro
 
 def new_tensor(layout: Layout, op: str) -> Tensor:
     """A tensor whose elements are not set. `layout` has no gaps."""
-    if active_modes and (record := records.get(get_ident())):
-        return record.blank(layout)
+    if active_modes and (tracer := tracers.get(get_ident())):
+        return tracer.blank(layout)
     return allocated(layout, op)
 
 
 def allocated(layout: Layout, op: str) -> Tensor:
-    """Like `new_tensor`, but with memory at once, even while ops are recorded."""
-    if active_modes and (interceptor := current()):
-        return interceptor.allocate(layout, op)
+    """Like `new_tensor`, but with memory at once, even while ops are traced."""
+    if active_modes and (mode := current_mode()):
+        return mode.allocate(layout, op)
     if layout.device == "cpu":
-        allocate = (machine.started or machine.get(PrecompileHint(op, "copy"))).allocate
+        allocate = (
+            native_library.loaded or native_library.get(PrecompileHint(op, "copy"))
+        ).allocate
     else:
         allocate = memory.pool(driver.device(layout.device)).allocate
     storage = allocate(layout.numel * layout.dtype.itemsize)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from flowjit.core.errors import no_values
-from flowjit.core.modes import active_modes, current, flush_for
+from flowjit.core.modes import active_modes, current_mode, flush_for
 from flowjit.core.tensor import Tensor, allocated, has_values, wrap
 from flowjit.core.vjp import Vjp, same
 from flowjit.runtime.array import TRACKED, Layout, layout
@@ -13,12 +13,12 @@ from flowjit.runtime.storage import ForeignStorage
 _COPY = Vjp("tensor", tensor=same)
 
 
-def settled(tensor: Tensor) -> Tensor:
+def readable(tensor: Tensor) -> Tensor:
     """A tensor whose memory holds the values of `tensor`, once queued kernels have run."""
     if active_modes:
         flush_for(tensor._storage)
-        if interceptor := current():
-            return interceptor.readable(tensor)
+        if mode := current_mode():
+            return mode.readable(tensor)
     if not tensor._storage.address:
         raise no_values("reading")
     return tensor
@@ -41,9 +41,9 @@ def moved(op: str, tensor: Tensor, place: str) -> Tensor:
     if seen.span() != range(seen.numel) or seen.repeats_memory():
         tensor = tensor.clone()
     wanted = layout(seen.dtype, seen.shape, tensor._layout.strides, place)
-    if not has_values(tensor) and (interceptor := current()):
-        return interceptor.stand_in(wanted)
-    source, size = settled(tensor), tensor.nbytes
+    if not has_values(tensor) and (mode := current_mode()):
+        return mode.fake_tensor(wanted)
+    source, size = readable(tensor), tensor.nbytes
     result = _on_host(wanted) if place == "cpu" else allocated(wanted, op)
     if not size or not has_values(result):
         return result

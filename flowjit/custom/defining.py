@@ -8,7 +8,7 @@ from inspect import Parameter, isfunction, signature
 from math import prod
 from typing import Any, NamedTuple, overload
 
-from flowjit.compiler.compile import fusing
+from flowjit.compiler.compile import traced
 from flowjit.compiler.trace_cache import FROM_A_SCRIPT
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import DefinitionError
@@ -40,7 +40,7 @@ def _define(trace: Trace, output: Output, stored: DType, *operands: Value) -> Va
     return graph_of(output, stored, Domain(trace, [x.shape for x in operands]), operands)
 
 
-@fusing
+@traced
 def _run_all(ops: Sequence[Op], operands: Sequence[Operand]) -> tuple[Tensor, ...]:
     return tuple([op.run((), *operands) for op in ops])
 

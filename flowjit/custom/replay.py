@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from flowjit.compiler.compile import fusing
+from flowjit.compiler.compile import traced
 from flowjit.core import windows
 from flowjit.core.autograd_graph import detached, edge_of, is_tracked
 from flowjit.core.engine import run_backward
@@ -206,7 +206,7 @@ class Derived(Vjp):
         super().__init__(names, **dict.fromkeys(names, same))
         self.needs, self.trace, self.output = dict.fromkeys(names, names), trace, output
 
-    @fusing
+    @traced
     def gradients(self, names: list[str], grad: Tensor, kept: dict[str, Any]) -> list[Tensor]:
         before = mode.enabled, mode.inference
         mode.enabled, mode.inference = True, False

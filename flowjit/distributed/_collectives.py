@@ -15,7 +15,7 @@ from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Tensor
-from flowjit.core.transfer import settled
+from flowjit.core.transfer import readable
 from flowjit.distributed._exchanges import Group, Work
 from flowjit.distributed._job import joined, mpi
 from flowjit.ir.dtypes import BOOL, DType, compute_type
@@ -46,7 +46,7 @@ def _staged(tensor: Tensor, dtype: DType | None = None) -> Tensor:
 
 
 def memory_of(staged: Tensor) -> NDArray[Any]:
-    return host.raw_array(settled(staged)).reshape(-1)
+    return host.raw_array(readable(staged)).reshape(-1)
 
 
 def _bytes_of(staged: Tensor) -> NDArray[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowjit.compiler.compile import compiled_form, fusing_user_code
+from flowjit.compiler.compile import compiled_form, traced_user_code
 from flowjit.compiler.journal import whole_kinds
 from flowjit.nn.module import Module
 
@@ -17,7 +17,7 @@ class CompiledModule(Module):
         self._modules["_orig_mod"] = module
         del vars(self)["training"]
 
-    @fusing_user_code
+    @traced_user_code
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._orig_mod(*args, **kwargs)
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from flowjit.compiler.compile import fusing
+from flowjit.compiler.compile import traced
 from flowjit.core import host
 from flowjit.core.grad_mode import enable_grad, no_grad
 from flowjit.core.tensor import Tensor
@@ -53,9 +53,9 @@ class _Elementwise(Optimizer):
     def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
         raise NotImplementedError
 
-    @fusing
+    @traced
     def _fused_update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        # Each parameter has a record of its own, so those of one shape share a plan.
+        # Each parameter has a trace of its own, so those of one shape share a plan.
         grad = -grad if group["maximize"] else grad
         if decay := group["weight_decay"]:
             if group.get("decoupled_weight_decay"):

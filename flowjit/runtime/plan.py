@@ -12,7 +12,7 @@ from flowjit.ir.scalar import Number
 from flowjit.lowering import scheduler
 from flowjit.lowering.schedule import KernelVariant, Launch, LaunchParams
 from flowjit.lowering.target import Target
-from flowjit.runtime import machine, settings
+from flowjit.runtime import native_library, settings
 from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cache import lookup
 from flowjit.runtime.cache.lookup import NotCompiledError, PrecompileHint
@@ -123,7 +123,7 @@ class _Encoder:
             for written, read, *differences in self.signature.hazards
         ]
 
-    def _step(self, launch: Launch, threads: int, need: PrecompileHint) -> list[int]:
+    def _step(self, launch: Launch, threads: int, hint: PrecompileHint) -> list[int]:
         params, kernel = launch.params, launch.kernel
         starts = zip(map(self._buffer, launch.buffers), launch.shifts(self.buffers), strict=True)
         arguments = [
@@ -132,7 +132,7 @@ class _Encoder:
         ]
         step = [0] * abi.STEP_HEADER + [word for pair in arguments for word in pair]
         step += params.sizes
-        step[abi.FUNCTION] = lookup.address_of(launch.variant, need)
+        step[abi.FUNCTION] = lookup.address_of(launch.variant, hint)
         step[abi.TASKS], step[abi.THREADS] = params.tasks, threads
         # Long runs of tasks stream better, and short ones balance better.
         step[abi.GRAIN] = max(1, params.tasks // (16 * threads))
@@ -143,10 +143,10 @@ class _Encoder:
         step[abi.ARGUMENTS], step[abi.STEP_WORDS] = len(arguments), len(step)
         return step
 
-    def encode(self, threads: int, need: PrecompileHint, clock: int) -> Encoded:
+    def encode(self, threads: int, hint: PrecompileHint, clock: int) -> Encoded:
         signature, launch_params = self.signature, [launch.params for launch in self.launches]
         shares = [_threads_for(params, threads) for params in launch_params]
-        steps = [self._step(x, share, need) for x, share in zip(self.launches, shares, strict=True)]
+        steps = [self._step(x, share, hint) for x, share in zip(self.launches, shares, strict=True)]
         scratch = max(
             (x.scratch_bytes * n for x, n in zip(launch_params, shares, strict=True)), default=0
         )
@@ -174,20 +174,20 @@ class _Encoder:
 
 
 def make_plan(
-    program: Program, signature: Signature, need: PrecompileHint, stopwatch: Stopwatch | None = None
+    program: Program, signature: Signature, hint: PrecompileHint, stopwatch: Stopwatch | None = None
 ) -> Plan:
     threads = settings.threads()
 
-    def attempt(target: Target, need: PrecompileHint, specialise: bool) -> Scheduled:
-        load = partial(lookup.address_of, need=need)
+    def attempt(target: Target, hint: PrecompileHint, specialise: bool) -> Scheduled:
+        load = partial(lookup.address_of, hint=hint)
         return loaded(program, target, load, threads=threads, specialise=specialise)
 
     # A signal handler's own ops must not enter the loader a second time.
     with interrupts_deferred(), lookup.lock:
-        runtime = machine.get(need)
+        runtime = native_library.get(hint)
         buffers, launches = special_or_general(
-            lambda specialise: lookup.best_of(need, partial(attempt, specialise=specialise))
+            lambda specialise: lookup.best_of(hint, partial(attempt, specialise=specialise))
         )
         encoder = _Encoder(buffers, launches, signature)
         clock = stopwatch.words_for(launches) if stopwatch else 0
-        return runtime.launcher(encoder.encode(threads, need, clock))
+        return runtime.launcher(encoder.encode(threads, hint, clock))

@@ -51,7 +51,7 @@ class Alias(ForeignStorage):
 
 
 class LazyStorage(ForeignStorage):
-    """That of a recorded result. It has no memory until the record runs."""
+    """That of a traced result. It has no memory until the trace runs."""
 
     __slots__ = ()
 

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from flowjit.runtime import machine
+from flowjit.runtime import native_library
 from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.hazards import Hazard
@@ -12,11 +12,11 @@ from flowjit.runtime.native import abi
 from flowjit.runtime.plan import Encoded, Plan
 from flowjit.runtime.storage import LazyStorage
 
-NEED = PrecompileHint("compile", "copy")
+HINT = PrecompileHint("compile", "copy")
 _NEVER = (1, 0, 0)
 
 
-def make_note(
+def make_stub(
     step: object,
     device: str,
     operands: Sequence[Layout | type],
@@ -26,12 +26,12 @@ def make_note(
     result_type: type[Array],
     otherwise: Plan | None,
 ) -> Plan:
-    """A native function that puts `step` on a tape. `hazards` are by the operand that is read."""
-    words = [0] * abi.NOTE_HEADER
+    """A native function that puts `step` on a trace. `hazards` are by the operand that is read."""
+    words = [0] * abi.STUB_HEADER
     words[abi.STEP], words[abi.PLACE] = id(step), hash(device)
     words[abi.OPERANDS], words[abi.RESULTS] = len(operands), len(results)
     words[abi.TARGET], words[abi.OTHERWISE] = -1 if target is None else target, id(otherwise)
-    words[abi.ARRAY_TYPE], words[abi.PENDING_TYPE] = id(result_type), id(LazyStorage)
+    words[abi.ARRAY_TYPE], words[abi.LAZY_STORAGE_TYPE] = id(result_type), id(LazyStorage)
     words[abi.ON_CPU] = device == "cpu"
     for k, kind in enumerate(operands):
         number = abi.AN_INT if kind is int else abi.ANY_NUMBER
@@ -42,12 +42,12 @@ def make_note(
         words[abi.RESULT_BYTES] += min(result.numel * result.dtype.itemsize, abi.MOST_WEIGHED)
     encoded = Encoded(array("q", words))
     encoded.kept = step, results, otherwise
-    return machine.get(NEED).noter(encoded)
+    return native_library.get(HINT).bind_stub(encoded)
 
 
-def make_scene(tape_address: int, *objects: object) -> Encoded:
-    """`objects` are as in `abi`, from the record on."""
-    words = [tape_address, tuple.__basicsize__, *map(id, (True, None, Exception, *objects))]
+def make_context(trace_address: int, *objects: object) -> Encoded:
+    """`objects` are as in `abi`, from the trace on."""
+    words = [trace_address, tuple.__basicsize__, *map(id, (True, None, Exception, *objects))]
     encoded = Encoded(array("q", words))
     encoded.kept = objects
     return encoded

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from flowjit.compiler.compile import unrecorded
-from flowjit.compiler.fake_mode import ConstantFoldingMode, Undoable, ValuesNeeded, stand_in
+from flowjit.compiler.compile import untraced
+from flowjit.compiler.fake_mode import ConstantFoldingMode, Undoable, ValuesNeeded, fake_leaf
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core import arguments
 from flowjit.core.executable import Executable
-from flowjit.core.modes import intercepting
+from flowjit.core.modes import dispatch_mode
 from flowjit.core.specialization import Specialization
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.ir import graph, printer
@@ -33,10 +33,10 @@ STAGES = ("graph", "kernel", "loops", "numba", "llvm", "asm", "ptx")
 _COMMENTS = {"loops": "//", "numba": "#", "llvm": ";", "asm": "#", "ptx": "//"}
 
 
-def _graph_text(instance: Specialization) -> str:
-    calls = [value.call for value in instance.graph.values() if isinstance(value, graph.Result)]
+def _graph_text(work: Specialization) -> str:
+    calls = [value.call for value in work.graph.values() if isinstance(value, graph.Result)]
     routines = map(printer.print_routine, dict.fromkeys(call.routine for call in calls))
-    return "\n\n".join([printer.print_graph(instance.graph, instance.op.name), *routines])
+    return "\n\n".join([printer.print_graph(work.graph, work.op.name), *routines])
 
 
 def _variant_text(variant: KernelVariant, name: str, stage: str) -> str:
@@ -60,18 +60,18 @@ def _variant_text(variant: KernelVariant, name: str, stage: str) -> str:
         return str(module) if stage == "llvm" else compiler.assembly(module, variant.target)
 
 
-def _sections(instances: Sequence[Executable], stage: str, target: Target) -> Iterator[str]:
+def _sections(works: Sequence[Executable], stage: str, target: Target) -> Iterator[str]:
     shown: set[KernelVariant] = set()
-    for instance in dict.fromkeys(instances):
-        name = instance.name
+    for work in dict.fromkeys(works):
+        name = work.name
         if stage == "graph":
-            parts = instance.instances() if isinstance(instance, CompiledTrace) else [instance]
+            parts = work.specializations() if isinstance(work, CompiledTrace) else [work]
             yield from (_graph_text(part) for part in parts if isinstance(part, Specialization))
         elif stage == "kernel":
-            yield printer.print_program(instance.program(target), name)
+            yield printer.print_program(work.program(target), name)
         else:
             for launch in scheduler.schedule_program(
-                instance.program(target), target, settings.threads()
+                work.program(target), target, settings.threads()
             )[1]:
                 if launch.variant not in shown:
                     shown.add(launch.variant)
@@ -90,9 +90,9 @@ def check_stage(stage: str, target: Target) -> None:
         )
 
 
-def render(instances: Sequence[Executable], stage: str, target: Target) -> str:
+def render(works: Sequence[Executable], stage: str, target: Target) -> str:
     check_stage(stage, target)
-    text = "\n\n".join(filter(None, _sections(instances, stage, target)))
+    text = "\n\n".join(filter(None, _sections(works, stage, target)))
     return f"{text or _COMMENTS.get(stage, '//') + ' No kernel is launched.'}\n"
 
 
@@ -117,9 +117,9 @@ def _copy_with_strides(tensor: Tensor) -> Tensor:
     return same.requires_grad_(tensor.requires_grad)
 
 
-def _keep_what_numpy_may_write(watcher: Undoable) -> None:
+def _keep_what_numpy_may_write(mode: Undoable) -> None:
     """The function may reach a tensor's memory through an array, and never touch the tensor."""
-    reached = watcher.journal.reached
+    reached = mode.journal.reached
     arrays = [x for x in reached if issubclass(type(x), np.ndarray) and x.flags.writeable]
     bounds = list(map(np.lib.array_utils.byte_bounds, arrays))
     # An array does not lead to the tensors over its memory, so only the collector knows them.
@@ -129,7 +129,7 @@ def _keep_what_numpy_may_write(watcher: Undoable) -> None:
         start, size = tensor._storage.address, tensor._storage.nbytes
         overlaps = (low < start + size and start < high for low, high in bounds)
         if original(tensor._storage).lent and any(overlaps):
-            watcher.save(tensor)
+            mode.save(tensor)
 
 
 def _keep_other_generators(reached: Sequence[Any], undo: ExitStack) -> None:
@@ -149,19 +149,19 @@ def _watched(
 ) -> list[Executable]:
     """Calls `fn`, and takes back what it did."""
     args, kwargs = _with_tensors(change, given)
-    watcher, undo = kind(journal := Journal([fn, given], is_of_dump=True)), ExitStack()
+    mode, undo = kind(journal := Journal([fn, given], is_of_dump=True)), ExitStack()
     try:
-        for step in (journal.undo, watcher.finish, journal.close):
+        for step in (journal.undo, mode.finish, journal.close):
             undo.callback(step)
         _keep_other_generators(journal.reached, undo)
-        _keep_what_numpy_may_write(watcher)
+        _keep_what_numpy_may_write(mode)
         journal.open()
-        with intercepting(watcher):
+        with dispatch_mode(mode):
             fn(*args, **kwargs)
     finally:
         with interrupts_deferred():
             undo.close()
-    return watcher.instances
+    return mode.log
 
 
 def dump(
@@ -177,8 +177,8 @@ def dump(
     `stage` is "graph", "kernel", "loops", "numba", "llvm", then "asm" or "ptx". `target` is "cpu",
     a level such as "cpu:x86-64-v3", or a GPU such as "cuda:sm_90"; by default, that of the tensors.
 
-    Every tensor, gradient, module, optimiser and generator is left as it was. `fn` gets stand-ins
-    that have no values. If it reads one, it is run once more, for real, and that run is undone.
+    Every tensor, gradient, module, optimiser and generator is left as it was. `fn` gets fake
+    tensors, which have no values. If it reads one, it runs again for real, and that run is undone.
 
     >>> "reduce" in flow.dump(flow.amin, flow.empty(4, 8), 1, stage="graph")
     True
@@ -187,13 +187,13 @@ def dump(
         raise arguments.wrong_type("dump", "fn", "a function", fn)
     chosen = None if target is None else find_target(target)
 
-    with unrecorded():
-        instances = None
+    with untraced():
+        works = None
         with suppress(ValuesNeeded):
-            instances = _watched(
-                ConstantFoldingMode, fn, (args, kwargs), lambda x: stand_in(x._layout)
+            works = _watched(
+                ConstantFoldingMode, fn, (args, kwargs), lambda x: fake_leaf(x._layout)
             )
-        if instances is None:
-            instances = _watched(Undoable, fn, (args, kwargs), _copy_with_strides)
-    gpus = [driver.device(x.device).target for x in instances if x.device != "cpu"]
-    return render(instances, stage, chosen or (*gpus, settings.cpu_target())[0])
+        if works is None:
+            works = _watched(Undoable, fn, (args, kwargs), _copy_with_strides)
+    gpus = [driver.device(x.device).target for x in works if x.device != "cpu"]
+    return render(works, stage, chosen or (*gpus, settings.cpu_target())[0])

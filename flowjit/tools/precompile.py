@@ -15,9 +15,9 @@ from threading import Thread
 from typing import NamedTuple
 
 import flowjit.nn.functional  # noqa: F401  (Its ops are listed once it is imported.)
-from flowjit.compiler.fake_mode import FakeMode, stand_in
+from flowjit.compiler.fake_mode import FakeMode, fake_leaf
 from flowjit.core.executable import Executable, planned
-from flowjit.core.modes import intercepting
+from flowjit.core.modes import dispatch_mode
 from flowjit.core.promotion import promote_types
 from flowjit.core.registry import OPS
 from flowjit.core.tensor import Tensor
@@ -26,7 +26,7 @@ from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target
-from flowjit.runtime import machine, objects
+from flowjit.runtime import native_library, objects
 from flowjit.runtime.array import layout
 from flowjit.runtime.cache import keys, store
 from flowjit.runtime.cache.store import Entry
@@ -35,14 +35,14 @@ COMMON_DTYPES = (BOOL, I32, I64, F32, F64)
 
 
 @dataclass(frozen=True)
-class StandIns:
+class FakeSamples:
     """The registry's `Samples`, without values."""
 
     dtype: DType
     device: str = "cpu"
 
     def __call__(self, *shape: int, dtype: DType | None = None) -> Tensor:
-        return stand_in(layout(dtype or self.dtype, shape))
+        return fake_leaf(layout(dtype or self.dtype, shape))
 
     def positions(self, *shape: int, below: int) -> Tensor:
         return self(*shape, dtype=I64)
@@ -51,7 +51,7 @@ class StandIns:
         return self(batch, order, order)
 
 
-class _TrackedStandIns(StandIns):
+class _FakeSamplesRequiringGrad(FakeSamples):
     def __call__(self, *shape: int, dtype: DType | None = None) -> Tensor:
         made = super().__call__(*shape, dtype=dtype)
         return made.requires_grad_(made.is_floating_point()).clone()
@@ -59,9 +59,11 @@ class _TrackedStandIns(StandIns):
 
 def has_gradient(name: str) -> bool:
     entry = OPS[name]
-    with intercepting(FakeMode()):
+    with dispatch_mode(FakeMode()):
         results = (
-            entry.examples(entry.function, _TrackedStandIns(F32)) if F32 in entry.dtypes else []
+            entry.examples(entry.function, _FakeSamplesRequiringGrad(F32))
+            if F32 in entry.dtypes
+            else []
         )
     return any((x[0] if isinstance(x, tuple) else x).requires_grad for x in results)
 
@@ -73,16 +75,16 @@ def variants_for(
     # Mixed operands are promoted, and results are often masks, positions or the default float.
     reached = dict.fromkeys([*dtypes, *(promote_types(*pair) for pair in product(dtypes, dtypes))])
     movable = dict.fromkeys([*reached, *map(compute_type, reached), BOOL, I32, I64, F32])
-    mime = FakeMode()
-    with intercepting(mime):
+    mode = FakeMode()
+    with dispatch_mode(mode):
         for entry, dtype in product(map(OPS.__getitem__, names), reached):
             if dtype in entry.dtypes:
-                entry.examples(entry.function, StandIns(dtype))
+                entry.examples(entry.function, FakeSamples(dtype))
         for source in movable:
-            OPS["copy"].examples(OPS["copy"].function, StandIns(source))
+            OPS["copy"].examples(OPS["copy"].function, FakeSamples(source))
             for dtype in movable:
-                StandIns(source)(2).to(dtype)
-    return _all_variants(mime.instances, target)
+                FakeSamples(source)(2).to(dtype)
+    return _all_variants(mode.log, target)
 
 
 def _all_variants(works: Sequence[Executable], target: Target) -> dict[KernelVariant, str]:
@@ -134,7 +136,7 @@ def missing(variants: dict[KernelVariant, str], target: Target) -> tuple[list[Jo
     jobs: dict[str, Job] = {}
     if not target.is_gpu:
         key = keys.runtime_key(target)
-        jobs[key] = Job(key, "runtime", partial(machine.build_runtime, target))
+        jobs[key] = Job(key, "runtime", partial(native_library.build_runtime, target))
     wanted = set(jobs)
     for variant, label in variants.items():
         alias = keys.alias(variant.describe(), target)

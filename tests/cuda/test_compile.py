@@ -7,14 +7,14 @@ import pytest
 
 import flowjit as flow
 from flowjit.compiler.fake_mode import FakeMode
-from flowjit.core.modes import intercepting
+from flowjit.core.modes import dispatch_mode
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
 from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.target import find_target
 from flowjit.runtime import objects
-from flowjit.tools.precompile import StandIns
+from flowjit.tools.precompile import FakeSamples
 from tests.cuda.simulator import TWINS
 from tests.support import python, registered, some
 
@@ -25,9 +25,9 @@ FLOAT64_ARITHMETIC = r"\b(add|sub|mul|div|fma|sqrt|rcp|cvt|setp)(\.\w+)*\.f64\b"
 
 
 def programs(name, dtype):
-    with intercepting(mime := FakeMode()):
-        OPS[name].examples(OPS[name].function, StandIns(dtypes.by_name(dtype)))
-    return [instance.program() for instance in dict.fromkeys(mime.instances)]
+    with dispatch_mode(mode := FakeMode()):
+        OPS[name].examples(OPS[name].function, FakeSamples(dtypes.by_name(dtype)))
+    return [work.program() for work in dict.fromkeys(mode.log)]
 
 
 @cache

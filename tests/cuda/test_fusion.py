@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import flowjit as flow
-from flowjit.compiler.fake_mode import FakeMode, stand_in
-from flowjit.core.modes import intercepting
+from flowjit.compiler.fake_mode import FakeMode, fake_leaf
+from flowjit.core.modes import dispatch_mode
 from flowjit.lowering import scheduler
 from flowjit.runtime import objects
 from flowjit.runtime.array import layout
@@ -31,9 +31,9 @@ def test_results(name, gpu):
 @pytest.mark.parametrize("name", some(CASES, 4))
 def test_cubins(name):
     function, _, shapes = CASES[name]
-    with intercepting(mime := FakeMode()):
-        function(*(stand_in(layout(flow.float32, shape)) for shape in shapes))
-    programs = [work.program(TARGETS[0]) for work in mime.instances]
+    with dispatch_mode(mode := FakeMode()):
+        function(*(fake_leaf(layout(flow.float32, shape)) for shape in shapes))
+    programs = [work.program(TARGETS[0]) for work in mode.log]
     variants = {x.variant for p in programs for x in scheduler.schedule_program(p, TARGETS[0])[1]}
     assert variants
     for variant in variants:

@@ -145,7 +145,7 @@ def _calls(function):
 @pytest.mark.slow
 @pytest.mark.parametrize("program", some([chain, fan, total, rows, pieces, layers], 1))
 def test_ten_times_the_ops_is_ten_times_the_work(program):
-    """The smaller has 150 to 400 ops, and the larger about fills a record."""
+    """The smaller has 150 to 400 ops, and the larger about fills a trace."""
     x, planning, launches = flow.ones(8, 16), [], []
     for n in (80, 800):
 

@@ -9,7 +9,7 @@ import pytest
 
 import flowjit as flow
 from flowjit.compiler.fake_mode import FakeMode, LoggingMode
-from flowjit.core.modes import intercepting
+from flowjit.core.modes import dispatch_mode
 from flowjit.core.op import forget_plans
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
@@ -38,10 +38,10 @@ class Witness(LoggingMode):
         super().__init__()
         self.target, self.launches = target, []
 
-    def run(self, instance, operands):
-        graph = instance.graph
+    def run(self, work, operands):
+        graph = work.graph
         data = [x.numpy().copy("K") if isinstance(x, flow.Tensor) else x for x in operands]
-        result = super().run(instance, operands)
+        result = super().run(work, operands)
         program = lower(graph, data)
         if any(isinstance(x, RoutineKernel) and max(x.lengths) > 1000 for x in program.kernels):
             # The interpreter takes a routine one element at a time. The tests of linalg and of
@@ -52,12 +52,10 @@ class Witness(LoggingMode):
         assert_same_outcome(run_as_kernels(graph, data), expected)
         assert_same_outcome(run_as_loops(graph, data, self.target), expected)
         # Several index arrays address a table whose rows overlap, which its copy does not show.
-        overlaps = any(
-            operands[k].numel() > len(operands[k]._layout.span()) for k in instance.written
-        )
-        if not instance.op.placed_by_caller and not overlaps:
+        overlaps = any(operands[k].numel() > len(operands[k]._layout.span()) for k in work.written)
+        if not work.op.placed_by_caller and not overlaps:
             outputs = (result if isinstance(result, tuple) else [result])[: len(graph.outputs)]
-            written = {k: operands[k].numpy() for k in instance.written}
+            written = {k: operands[k].numpy() for k in work.written}
             assert_same_outcome((0, [x.numpy() for x in outputs], written), expected)
         return result
 
@@ -66,7 +64,7 @@ class Witness(LoggingMode):
 def test_all_levels_agree(name, dtype):
     entry, targets = OPS[name], [target for target, _ in MACHINES.values()]
     witness = Witness(targets[(SEED + len(name) + ALL.index(dtype)) % len(targets)])
-    with intercepting(witness):
+    with dispatch_mode(witness):
         entry.examples(entry.function, Samples(dtypes.by_name(dtype)))
     assert witness.launches
 
@@ -115,7 +113,7 @@ def test_all_levels_agree_where_tiles_and_threads_begin(name, machine, on_machin
     rng = seeded()
     # Sums of small whole numbers are exact in any order.
     given = [flow.tensor(rng.integers(-4, 5, shape).astype(np.float32)) for shape in shapes]
-    with intercepting(witness := Witness(MACHINES[machine][0])):
+    with dispatch_mode(witness := Witness(MACHINES[machine][0])):
         call(*given)
     shared = [x for x in witness.launches if x.params.tasks > 1 and not x.params.in_order]
     assert schedule in [type(x.variant.schedule).__name__ for x in shared]
@@ -139,17 +137,17 @@ def test_a_scan_carries_its_total_into_each_chunk(chunks, more):
 
 def test_a_scatter_whose_tasks_would_collide_runs_in_order():
     positions = _positions(40_003, 5)
-    with intercepting(run := LoggingMode()):
+    with dispatch_mode(run := LoggingMode()):
         found = flow.zeros(5).index_add_(0, positions, flow.ones(40_003))
     assert found.tolist() == np.bincount(positions).tolist()
-    _, launches = scheduler.schedule_program(run.instances[-1].program(), HOST, threads=2)
+    _, launches = scheduler.schedule_program(run.log[-1].program(), HOST, threads=2)
     assert launches[-1].params.tasks > 1 and launches[-1].params.in_order
 
 
 def test_a_gpu_cuts_a_long_sum_of_short_runs_between_the_runs():
-    with intercepting(mime := FakeMode()):
+    with dispatch_mode(mode := FakeMode()):
         flow.empty(50_000, 2, 8).sum((0, 2))
-    (work,) = mime.instances
+    (work,) = mode.log
     _, launches = scheduler.schedule_program(work.program(), find_target("cuda:sm_90"))
     summed = [axis for axis in launches[0].kernel.axes if axis.reduced]
     assert len(launches) > 1 and summed[-1].extent == 8 and 1 < summed[0].extent < 50_000
@@ -160,7 +158,7 @@ def test_tasks_that_would_collide_are_found_out(monkeypatch):
     monkeypatch.setattr(cpu.pointwise, "_indirect_tile", lambda kernel, elements: None)
     monkeypatch.setattr(cpu.pointwise, "_tasks_collide", lambda kernel, tile: False)
     try:
-        with intercepting(Witness(HOST)), pytest.raises(AssertionError, match="tasks collide"):
+        with dispatch_mode(Witness(HOST)), pytest.raises(AssertionError, match="tasks collide"):
             x.index_add_(0, rows, flow.ones(300, 64))
     finally:
         forget_plans()
@@ -242,7 +240,7 @@ def test_a_sliding_window_stays_in_bounds(stride, machine):
     x, weight = flow.arange(2 * 10 * 37.0).view(1, 2, 10, 37) % 7, flow.ones(2, 1, 2, 3)
     convolve = partial(flow.nn.functional.conv2d, x, weight, flow.ones(2), stride, groups=2)
     assert "DepthwiseConv(" in flow.dump(convolve, stage="loops")
-    with intercepting(Witness(MACHINES[machine][0])):
+    with dispatch_mode(Witness(MACHINES[machine][0])):
         found = convolve()
     windows = np.lib.stride_tricks.sliding_window_view(x.numpy(), (2, 3), (2, 3))
     np.testing.assert_array_equal(found, windows[:, :, ::stride, ::stride].sum((4, 5)) + 1)

@@ -9,7 +9,7 @@ import numpy as np
 from flowjit.core import arguments, host
 from flowjit.core.device import DeviceLike, place
 from flowjit.core.tensor import Tensor
-from flowjit.core.transfer import settled
+from flowjit.core.transfer import readable
 from flowjit.ir.dtypes import BF16, F16
 from flowjit.runtime import dlpack
 from flowjit.runtime.array import READ_ONLY, layout
@@ -25,7 +25,7 @@ _ON_HOST, _ON_GPU = (CPU, dlpack.CUDA_HOST), (CUDA, dlpack.CUDA_MANAGED)
 
 
 def _lent(tensor: Tensor) -> Tensor:
-    tensor = settled(tensor)
+    tensor = readable(tensor)
     if tensor.requires_grad:
         raise BufferError("a tensor that requires grad cannot be shared; use detach()")
     storage = tensor._storage

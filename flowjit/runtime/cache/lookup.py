@@ -65,14 +65,14 @@ class NotCompiledError(RuntimeError):
     """The cache lacks a kernel that may not be compiled."""
 
 
-def best_of(need: PrecompileHint, make: Callable[[Target, PrecompileHint], T]) -> T:
+def best_of(hint: PrecompileHint, make: Callable[[Target, PrecompileHint], T]) -> T:
     """Tries this processor's code in the cache, then each shipped level's, and then compiles."""
     own = settings.cpu_target()
     levels = [] if settings.is_target_forced() else _runnable_levels()
     for target in [own, *levels] if levels else []:
         with suppress(NotCompiledError):
-            return make(target, need._replace(effort="index" if target is own else "search"))
-    return make(own, need)
+            return make(target, hint._replace(effort="index" if target is own else "search"))
+    return make(own, hint)
 
 
 @cache
@@ -80,13 +80,13 @@ def _runnable_levels() -> list[Target]:
     return [target for target in map(find_target, store.shipped_levels()) if not lacking(target)]
 
 
-def _refusal(key: str, target: Target, need: PrecompileHint) -> NotCompiledError:
+def _refusal(key: str, target: Target, hint: PrecompileHint) -> NotCompiledError:
     if not (target.is_gpu or settings.is_target_forced()) and _runnable_levels():
         target = _runnable_levels()[0]
     folder, forced = settings.cache_directory(), f" --target {target.name}" * (target.name != "cpu")
     reason = (
         "lacks a kernel that this call needs; `flowjit cache info` shows what it has. "
-        f"Run: flowjit precompile {need.precompile}{forced}"
+        f"Run: flowjit precompile {hint.precompile}{forced}"
     )
     try:
         store.check_trust()
@@ -95,7 +95,7 @@ def _refusal(key: str, target: Target, need: PrecompileHint) -> NotCompiledError
         reason = f"cannot be used: {error.strerror}"
     except (OSError, store.DamagedEntryError):
         pass
-    return NotCompiledError(f"{need.op}: FLOWJIT_NO_COMPILE is set, and {folder} {reason}")
+    return NotCompiledError(f"{hint.op}: FLOWJIT_NO_COMPILE is set, and {folder} {reason}")
 
 
 def _keep(entry: Entry, limit: int) -> None:
@@ -112,41 +112,41 @@ def _keep(entry: Entry, limit: int) -> None:
             warnings.warn(f"flowjit cannot keep kernels in {place}: {error.strerror}", stacklevel=2)
 
 
-def fetch(key: str, target: Target, need: PrecompileHint, build: Callable[[], bytes]) -> Entry:
+def fetch(key: str, target: Target, hint: PrecompileHint, build: Callable[[], bytes]) -> Entry:
     """The entry for `key`, which `build` makes if the cache has no sound one."""
     if (entry := store.read(key)) is not None:
         counts["loaded"] += 1
         return entry
-    if need.effort != "compile":
+    if hint.effort != "compile":
         raise NotCompiledError
     if not settings.may_compile():
-        raise _refusal(key, target, need)
+        raise _refusal(key, target, hint)
     limit = settings.cache_limit()
     with interrupts_deferred():  # Numba does not recover from half an import.
-        entry = Entry(key, need.op, target.name, keys.toolchain(target.is_gpu), build())
+        entry = Entry(key, hint.op, target.name, keys.toolchain(target.is_gpu), build())
         counts["compiled"] += 1
         _keep(entry, limit)
     return entry
 
 
-def entry_for(variant: KernelVariant, need: PrecompileHint) -> Entry:
+def entry_for(variant: KernelVariant, hint: PrecompileHint) -> Entry:
     alias = keys.alias(variant.describe(), variant.target)
     if (entry := store.read_alias(alias)) is not None:
         counts["loaded"] += 1
         return entry
-    if need.effort == "index":
+    if hint.effort == "index":
         raise NotCompiledError
     source = emit(variant.loops())
     key = keys.key(source, variant.target)
     build = partial(objects.compile_kernel, source, keys.symbol(key), variant.target)
-    entry = fetch(key, variant.target, need, build)
+    entry = fetch(key, variant.target, hint, build)
     store.write_alias(alias, key)
     return entry
 
 
-def address_of(variant: KernelVariant, need: PrecompileHint) -> int:
+def address_of(variant: KernelVariant, hint: PrecompileHint) -> int:
     if variant not in _by_variant:
-        entry = entry_for(variant, need)
+        entry = entry_for(variant, hint)
         if entry.key not in _by_key:
             objects.load(entry.code)
             _by_key[entry.key] = objects.address_of(keys.symbol(entry.key))

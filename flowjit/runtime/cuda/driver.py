@@ -121,10 +121,10 @@ class Device:
         steps: list[Any] = [partial(self._push, self.context), work, self._pop]
         return Finalizer(list, map(operator.call, steps))
 
-    def function(self, variant: KernelVariant, need: PrecompileHint) -> Any:
+    def function(self, variant: KernelVariant, hint: PrecompileHint) -> Any:
         with lookup.lock:
             if variant not in self._functions:
-                entry = lookup.entry_for(variant, need)
+                entry = lookup.entry_for(variant, hint)
                 module = self.call("cuModuleLoadData", entry.code)
                 self._functions[variant] = self.call(
                     "cuModuleGetFunction", module, keys.symbol(entry.key).encode()

@@ -31,10 +31,10 @@ class _Step:
     """One launch. Its parameters are the buffers, a status word if it checks, scalars and sizes."""
 
     def __init__(
-        self, launch: Launch, buffers: Sequence[Memory], device: Device, need: PrecompileHint
+        self, launch: Launch, buffers: Sequence[Memory], device: Device, hint: PrecompileHint
     ) -> None:
         kernel, params = launch.kernel, launch.params
-        self.function = device.function(launch.variant, need)
+        self.function = device.function(launch.variant, hint)
         self.shape = (params.tasks, 1, 1, params.threads, 1, 1, params.scratch_bytes)
         self.status = kernel.status if isinstance(kernel, Kernel) else 0
         # The status word's address comes after those of the program's buffers.
@@ -58,13 +58,13 @@ class _Step:
 
 class _Schedule:
     def __init__(
-        self, program: Program, device: Device, aligned: bool, need: PrecompileHint
+        self, program: Program, device: Device, aligned: bool, hint: PrecompileHint
     ) -> None:
-        load = partial(device.function, need=need)
+        load = partial(device.function, hint=hint)
         buffers, self.launches = special_or_general(
             partial(loaded, program, device.target, load, aligned=aligned)
         )
-        self.steps = [_Step(launch, buffers, device, need) for launch in self.launches]
+        self.steps = [_Step(launch, buffers, device, hint) for launch in self.launches]
         self.offsets, self.status_offset = place_temporaries(buffers, self.launches)
         self.checks = any(step.status for step in self.steps)
         self.workspace_bytes = self.status_offset + _STATUS_BYTES * self.checks
@@ -77,12 +77,12 @@ class CudaPlan:
         self,
         program: Program,
         signature: Signature,
-        need: PrecompileHint,
+        hint: PrecompileHint,
         place: str,
         stopwatch: CudaStopwatch | None = None,
     ) -> None:
         self.stopwatch = stopwatch
-        self.program, self.signature, self.need = program, signature, need
+        self.program, self.signature, self.hint = program, signature, hint
         self.device = driver.device(place)
         self.pool, self.launch = memory.pool(self.device), driver.api().cuLaunchKernel
         self.inputs = [(k, x.number) for k, x in enumerate(program.buffers) if x.role == "input"]
@@ -98,7 +98,7 @@ class CudaPlan:
         """Kernels take device memory too, which the pool may have to give up."""
         for _ in range(2):
             try:
-                self.schedules[aligned] = _Schedule(self.program, self.device, aligned, self.need)
+                self.schedules[aligned] = _Schedule(self.program, self.device, aligned, self.hint)
                 return self.schedules[aligned]
             except driver.CudaError as error:
                 if error.code != driver.OUT_OF_MEMORY:

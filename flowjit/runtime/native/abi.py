@@ -5,7 +5,7 @@ LINE = 16  # Two cache lines, since processors fetch them in pairs.
 
 # The state, which is one block for the process. Python sets the first six words.
 STORAGE_TYPE, OFFSET_SLOT, LAYOUT_SLOT, STORAGE_SLOT, OWNER_SLOT, POOL_LIMIT = range(6)
-POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES, TAPE = range(6, 12)
+POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES, TRACE = range(6, 12)
 RESERVE = 12  # The address of the reserve, or 0 while there is none.
 # The memory pool's own words, and then its tables, which have a word for each class of size.
 ALLOWANCE, LAST_TIME, PERIOD_START, PERIOD_ALLOCATIONS = range(LINE, LINE + 4)
@@ -23,9 +23,9 @@ BEDS = CURSORS + LINE * MAX_THREADS  # A line for each thread: whether it sleeps
 STATE_WORDS = BEDS + LINE * MAX_THREADS
 
 # A storage object, after Python's own two words.
-STORAGE_FIELDS = ("address", "nbytes", "version", "lent", "alias_of", "tape")
+STORAGE_FIELDS = ("address", "nbytes", "version", "lent", "alias_of", "trace")
 STORAGE_ADDRESS, STORAGE_BYTES, STORAGE_VERSION, STORAGE_LENT, STORAGE_ALIAS_OF = range(2, 7)
-STORAGE_TAPE = 7  # The one that made it, if it is a recorded result.
+STORAGE_TRACE = 7  # The one that made it, if it is a traced result.
 
 # A plan. A run has a table of values: the fetched arguments, the outputs, the workspace and zero.
 #     plan    := header, handler for each status, fetch*, overlap*, output*, step*
@@ -56,9 +56,9 @@ FUNCTION, TASKS, THREADS, GRAIN, SCRATCH_BYTES, STATUS, ARGUMENTS, STEP_WORDS, S
 # Why a run ended early. A graph's check k is `FAILED_CHECK + k`.
 OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
 
-# A tape. Each value has a word in each of five columns; the steps refer to values by position.
+# A trace. Each value has a word in each of five columns; the steps refer to values by position.
 #     step := its object's address and position, then a position and an offset for each operand
-# A step's results are the values right after its object. The state's `TAPE` is the only open one.
+# A step's results are the values right after its object. The state's `TRACE` is the only open one.
 (
     THREAD,
     DEVICE,
@@ -69,49 +69,49 @@ OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
     RUNS_USER_CODE,  # If so, shared memory may change between an op and the flush.
     USED,  # Whether this call has done anything with a tensor.
     FAILED,  # The tuple of values that a known plan could not run, until Python takes it.
-    AT_RISK,  # Python has prepared for a failure, and so must run the tape itself.
+    AT_RISK,  # Python has prepared for a failure, and so must run the trace itself.
     UNWEIGHED,  # The bytes that have been added since `weigh` last looked.
     NEEDED,  # The bytes that eager mode would hold in results, as `weigh` last found.
     AVAILABLE,  # How many of those there is known to be memory for.
-    TAPE_HEADER,
+    TRACE_HEADER,
 ) = range(14)
 MOST_VALUES, MOST_WORDS = 8192, 32768
-# In bytes: how often a tape is weighed, how much dropped input it may keep alive, and how much
+# In bytes: how often a trace is weighed, how much dropped input it may keep alive, and how much
 # memory is taken for granted. Kernels spend far longer on this much than a flush or a probe takes.
 WEIGH_EVERY, MOST_HELD, ALWAYS_AVAILABLE = 2**23, 2**25, 2**23
 ALWAYS_ON_A_GPU = 2**28
-# Memory that is mapped but never touched. It is given up for a record that took too much for
+# Memory that is mapped but never touched. It is given up for a trace that took too much for
 # granted. Until there is room for it again, each op is weighed and nothing is taken for granted.
 RESERVE_BYTES = 2 * (WEIGH_EVERY + ALWAYS_AVAILABLE)
 OBJECTS, IDENTITIES, ORIGINS, DTYPES, STANDINGS, STEP_LIST = range(
-    TAPE_HEADER, TAPE_HEADER + 6 * MOST_VALUES, MOST_VALUES
+    TRACE_HEADER, TRACE_HEADER + 6 * MOST_VALUES, MOST_VALUES
 )
-TAPE_WORDS = STEP_LIST + MOST_WORDS + MOST_VALUES + 1
-# What a tape does to a storage. It is entangled with one whose memory it reaches by another.
+TRACE_WORDS = STEP_LIST + MOST_WORDS + MOST_VALUES + 1
+# What a trace does to a storage. It is entangled with one whose memory it reaches by another.
 UNTOUCHED, READ, ENTANGLED, WRITTEN, MADE = range(5)
 
-# A note: how to put one op on a tape.
-#     note    := header, operand*, result*
+# A stub: how to put one op on a trace.
+#     stub    := header, operand*, result*
 #     operand := dtype, then as in `overlap`, against the operand that is written
 #     result  := bytes, layout, dtype
-STEP, PLACE, OPERANDS, RESULTS, TARGET, OTHERWISE, ARRAY_TYPE, PENDING_TYPE = range(8)
-RESULT_BYTES, ON_CPU, NOTE_HEADER = range(8, 11)
+STEP, PLACE, OPERANDS, RESULTS, TARGET, OTHERWISE, ARRAY_TYPE, LAZY_STORAGE_TYPE = range(8)
+RESULT_BYTES, ON_CPU, STUB_HEADER = range(8, 11)
 MOST_WEIGHED = 2**47  # A larger size counts as this, so that sums of sizes do not overflow.
 ANY_NUMBER, AN_INT = range(2)  # In place of a dtype.
-# Why an op was not noted, besides `OVERLAP`: it would suit an empty tape, it suits none, or there
-# may be no memory for the tape's `NEEDED` bytes. For a GPU, it is Python that finds that out.
+# Why an op was not noted, besides `OVERLAP`: it would suit an empty trace, it suits none, or there
+# may be no memory for the trace's `NEEDED` bytes. For a GPU, it is Python that finds that out.
 NO_ROOM, UNSUITED, MAY_NOT_FIT = range(OVERLAP + 1, OVERLAP + 4)
 
-# A scene: the addresses of what a compiled call works with.
+# A context: the addresses of what a compiled call works with.
 (
-    OWN_TAPE,
+    OWN_TRACE,
     TUPLE_ITEMS,  # Where a tuple's items start, in bytes.
     TRUE,
     NONE,
     EXCEPTION,
-    RECORD,
-    RECORDS,
-    DIVERTED,
+    TRACER,
+    TRACERS,
+    ACTIVE_MODES,
     JOURNALS,
     KNOWN_PLANS,
     TRY_LOCK,

@@ -1,7 +1,7 @@
-"""Opens a record around a call, and runs the records whose plans are known.
+"""Opens a trace around a call, and runs the tracers whose plans are known.
 
-No Python code runs between taking a tape's ops and giving their results memory, or between finding
-a tape empty and closing its record. So a signal handler never meets either job half done.
+No Python code runs between taking a trace's ops and giving their results memory, or between finding
+a trace empty and closing its trace. So a signal handler never meets either job half done.
 """
 
 from flowjit.runtime.native import abi
@@ -57,59 +57,59 @@ def hand_over(values: int, key: int, made: int) -> int:
 
 
 @native
-def call_for_truth(scene: int, position: int) -> int:
-    outcome = call_object(peek(scene, position), 0, 0, 0)
+def call_for_truth(context: int, position: int) -> int:
+    outcome = call_object(peek(context, position), 0, 0, 0)
     decref(outcome)
-    return 1 if outcome == peek(scene, abi.TRUE) else 0
+    return 1 if outcome == peek(context, abi.TRUE) else 0
 
 
 @native
-def run_taken(scene: int, plan: int, taken: int, key: int) -> int:
-    values = taken + peek(scene, abi.TUPLE_ITEMS)
+def run_taken(context: int, plan: int, taken: int, key: int) -> int:
+    values = taken + peek(context, abi.TUPLE_ITEMS)
     made = attempt(bytes_of(plan), values, stack_words(1), 0)
     if made == 0:
-        return poke(peek(scene, abi.OWN_TAPE), abi.FAILED, taken)
+        return poke(peek(context, abi.OWN_TRACE), abi.FAILED, taken)
     hand_over(values, key, made)
     decref(made)
     return taken
 
 
 @native
-def run_tape(scene: int, tape: int) -> int:
-    """What the tape held, for the caller to release; or 0 if Python has to run it."""
-    # Each record is one member of that set. Any other is an interceptor or a profile.
-    if set_size(peek(scene, abi.DIVERTED)) > dict_size(peek(scene, abi.RECORDS)):
+def run_trace(context: int, trace: int) -> int:
+    """What the trace held, for the caller to release; or 0 if Python has to run it."""
+    # Each tracer is one member of that set. Any other is a dispatch mode or a profile.
+    if set_size(peek(context, abi.ACTIVE_MODES)) > dict_size(peek(context, abi.TRACERS)):
         return 0
     was_collecting = pause_collector() & 1
-    key = key_of(tape)
-    plan = look_up(peek(scene, abi.KNOWN_PLANS), key) if key != 0 else 0
+    key = key_of(trace)
+    plan = look_up(peek(context, abi.KNOWN_PLANS), key) if key != 0 else 0
     # A plan that keeps the GIL needs no lock.
     needs_lock = peek(bytes_of(plan), abi.RELEASES_GIL) if plan != 0 else 0
-    locked = call_for_truth(scene, abi.TRY_LOCK) if needs_lock != 0 else 0
-    taken = emptied(tape, key) if plan != 0 and locked == needs_lock else decref(key)
+    locked = call_for_truth(context, abi.TRY_LOCK) if needs_lock != 0 else 0
+    taken = emptied(trace, key) if plan != 0 and locked == needs_lock else decref(key)
     if was_collecting != 0:
         resume_collector()
     if taken == 0:
         clear_error()
     else:
         incref(plan)  # Another thread may evict it while it runs.
-        increase(tape, abi.FLUSHERS, 1)
-        taken = run_taken(scene, plan, taken, key)
-        increase(tape, abi.FLUSHERS, -1)
+        increase(trace, abi.FLUSHERS, 1)
+        taken = run_taken(context, plan, taken, key)
+        increase(trace, abi.FLUSHERS, -1)
         decref(plan)
     if locked != 0:
-        call_for_truth(scene, abi.UNLOCK)
+        call_for_truth(context, abi.UNLOCK)
     return taken
 
 
 @native
-def run_until_empty(scene: int) -> int:
-    """1 if every op of the record has run, or 0 if the rest is for Python."""
-    tape = peek(scene, abi.OWN_TAPE)
-    while peek(tape, abi.FLUSHERS) | peek(tape, abi.FAILED) | peek(tape, abi.AT_RISK) == 0:
-        if peek(tape, abi.VALUES) == 0:
+def run_until_empty(context: int) -> int:
+    """1 if every op of the trace has run, or 0 if the rest is for Python."""
+    trace = peek(context, abi.OWN_TRACE)
+    while peek(trace, abi.FLUSHERS) | peek(trace, abi.FAILED) | peek(trace, abi.AT_RISK) == 0:
+        if peek(trace, abi.VALUES) == 0:
             return 1
-        taken = run_tape(scene, tape)
+        taken = run_trace(context, trace)
         if taken == 0:
             return 0
         decref(taken)  # This can run finalisers, and so signal handlers, which may add ops.
@@ -118,17 +118,17 @@ def run_until_empty(scene: int) -> int:
 
 @native
 def run_known(encoded: int, args: int, count: int) -> int:
-    """`run_until_empty` as a `METH_FASTCALL` function, whose `self` is the scene."""
+    """`run_until_empty` as a `METH_FASTCALL` function, whose `self` is the context."""
     return new_integer(run_until_empty(bytes_of(encoded)))
 
 
 @native
-def keep_graver_error(scene: int, error: int) -> int:
+def keep_graver_error(context: int, error: int) -> int:
     """An op's error came before the function's own, but must not hide a request to exit."""
     newer = stack_words(3)
     hold_error(newer, newer + 8, newer + 16)
     kind = peek(error, 0)
-    is_exit = kind != 0 and error_matches(kind, peek(scene, abi.EXCEPTION)) & 1 == 0
+    is_exit = kind != 0 and error_matches(kind, peek(context, abi.EXCEPTION)) & 1 == 0
     for k in range(3):
         decref(peek(newer if is_exit else error, k))
         poke(error, k, peek(error if is_exit else newer, k))
@@ -136,15 +136,15 @@ def keep_graver_error(scene: int, error: int) -> int:
 
 
 @native
-def finish(scene: int, result: int) -> int:
+def finish(context: int, result: int) -> int:
     """Runs all ops, even if the function has raised. An error takes the place of the result."""
     error, errors = stack_words(3), 0
     hold_error(error, error + 8, error + 16)
-    while errors < MOST_ERRORS and run_until_empty(scene) == 0:
-        flushed = call_object(peek(scene, abi.FLUSH), 0, 0, 0)
+    while errors < MOST_ERRORS and run_until_empty(context) == 0:
+        flushed = call_object(peek(context, abi.FLUSH), 0, 0, 0)
         decref(flushed)
         if flushed == 0:
-            keep_graver_error(scene, error)
+            keep_graver_error(context, error)
             result, errors = decref(result), errors + 1
     if result == 0:
         restore_error(peek(error, 0), peek(error, 1), peek(error, 2))
@@ -152,46 +152,46 @@ def finish(scene: int, result: int) -> int:
 
 
 @native
-def after_idle_call(scene: int, args: int, result: int) -> int:
+def after_idle_call(context: int, args: int, result: int) -> int:
     given = stack_words(3)
     poke(given, 0, peek(args, 1))
     poke(given, 1, peek(args, 2))
     poke(given, 2, result)
-    outcome = call_object(peek(scene, abi.IF_UNUSED), given, 3, 0)
+    outcome = call_object(peek(context, abi.IF_UNUSED), given, 3, 0)
     decref(outcome)
     return result if outcome != 0 else decref(result)
 
 
 @native
-def call_recorded(encoded: int, args: int, count: int) -> int:
-    """A `METH_FASTCALL` function, whose `self` is the scene.
+def call_traced(encoded: int, args: int, count: int) -> int:
+    """A `METH_FASTCALL` function, whose `self` is the context.
 
     It takes a function, its arguments, its keywords, and whether it may run users' code.
     """
-    scene = bytes_of(encoded)
-    tape, record = peek(scene, abi.OWN_TAPE), peek(scene, abi.RECORD)
-    records, active_modes = peek(scene, abi.RECORDS), peek(scene, abi.DIVERTED)
-    if set_size(active_modes) != 0 and peek(scene, abi.IF_BUSY) != peek(scene, abi.NONE):
-        return call_object(peek(scene, abi.IF_BUSY), args, count, 0)
+    context = bytes_of(encoded)
+    trace, tracer = peek(context, abi.OWN_TRACE), peek(context, abi.TRACER)
+    tracers, active_modes = peek(context, abi.TRACERS), peek(context, abi.ACTIVE_MODES)
+    if set_size(active_modes) != 0 and peek(context, abi.IF_BUSY) != peek(context, abi.NONE):
+        return call_object(peek(context, abi.IF_BUSY), args, count, 0)
     thread = new_unsigned(this_thread())
     if thread == 0:
         return 0
-    runs_user_code = peek(args, 3) == peek(scene, abi.TRUE)
-    put(records, thread, record)
-    set_add(active_modes, record)
-    poke(tape, abi.THREAD, this_thread())
-    poke(tape, abi.RUNS_USER_CODE, 1 if runs_user_code else 0)
-    poke(tape, abi.USED, 0)
-    poke(tape, abi.CALL, args)
-    # Python must see each op if there are other records to check it against, or a journal.
-    is_plain = dict_size(records) == 1 and dict_size(peek(scene, abi.JOURNALS)) == 0
-    poke(state(), abi.TAPE, tape if is_plain else 0)
-    result = finish(scene, call_with(peek(args, 0), peek(args, 1), peek(args, 2)))
-    poke(state(), abi.TAPE, 0)
-    if look_up(records, thread) != 0:
-        remove(records, thread)
-    set_discard(active_modes, record)
+    runs_user_code = peek(args, 3) == peek(context, abi.TRUE)
+    put(tracers, thread, tracer)
+    set_add(active_modes, tracer)
+    poke(trace, abi.THREAD, this_thread())
+    poke(trace, abi.RUNS_USER_CODE, 1 if runs_user_code else 0)
+    poke(trace, abi.USED, 0)
+    poke(trace, abi.CALL, args)
+    # Python must see each op if there are other tracers to check it against, or a journal.
+    is_plain = dict_size(tracers) == 1 and dict_size(peek(context, abi.JOURNALS)) == 0
+    poke(state(), abi.TRACE, trace if is_plain else 0)
+    result = finish(context, call_with(peek(args, 0), peek(args, 1), peek(args, 2)))
+    poke(state(), abi.TRACE, 0)
+    if look_up(tracers, thread) != 0:
+        remove(tracers, thread)
+    set_discard(active_modes, tracer)
     decref(thread)
-    if result != 0 and runs_user_code and peek(tape, abi.USED) == 0:
-        return after_idle_call(scene, args, result)
+    if result != 0 and runs_user_code and peek(trace, abi.USED) == 0:
+        return after_idle_call(context, args, result)
     return result

@@ -1,6 +1,6 @@
 """Writes ops down for `flow.compile`, at no more than the cost of launching them.
 
-A tape is a `bytearray` that `abi` describes. It holds a reference to each of its values: a step's
+A trace is a `bytearray` that `abi` describes. It holds a reference to each of its values: a step's
 object, a number, a copy of an input array as it was first seen, or the storage of a result. The
 collector is off while one changes, since a finaliser could call an op.
 """
@@ -53,31 +53,31 @@ def offset_of(array: int) -> int:
 
 
 @native
-def position_of(tape: int, identity: int) -> int:
+def position_of(trace: int, identity: int) -> int:
     """-1 if it is not there."""
-    position = peek(tape, abi.VALUES) - 1
-    while position >= 0 and peek(tape, abi.IDENTITIES + position) != identity:
+    position = peek(trace, abi.VALUES) - 1
+    while position >= 0 and peek(trace, abi.IDENTITIES + position) != identity:
         position -= 1
     return position
 
 
 @native
-def append(tape: int, value: int, identity: int, dtype: int, standing: int) -> int:
+def append(trace: int, value: int, identity: int, dtype: int, standing: int) -> int:
     """It takes over the reference to `value`, and returns its position."""
-    position = increase(tape, abi.VALUES, 1) - 1
-    poke(tape, abi.OBJECTS + position, value)
-    poke(tape, abi.IDENTITIES + position, identity)
-    poke(tape, abi.ORIGINS + position, 0)
-    poke(tape, abi.DTYPES + position, dtype)
-    poke(tape, abi.STANDINGS + position, standing)
+    position = increase(trace, abi.VALUES, 1) - 1
+    poke(trace, abi.OBJECTS + position, value)
+    poke(trace, abi.IDENTITIES + position, identity)
+    poke(trace, abi.ORIGINS + position, 0)
+    poke(trace, abi.DTYPES + position, dtype)
+    poke(trace, abi.STANDINGS + position, standing)
     return position
 
 
 @native
-def write_pair(tape: int, first: int, second: int) -> int:
-    end = abi.STEP_LIST + increase(tape, abi.WORDS, 2)
-    poke(tape, end - 2, first)
-    poke(tape, end - 1, second)
+def write_pair(trace: int, first: int, second: int) -> int:
+    end = abi.STEP_LIST + increase(trace, abi.WORDS, 2)
+    poke(trace, end - 2, first)
+    poke(trace, end - 1, second)
     return 0
 
 
@@ -93,18 +93,18 @@ def weight_of(storage: int) -> int:
 
 
 @native
-def bytes_in_use(tape: int, position: int) -> int:
+def bytes_in_use(trace: int, position: int) -> int:
     """0 unless that value is a result which the program still refers to."""
-    storage = peek(tape, abi.OBJECTS + position)
-    is_result = peek(tape, abi.STANDINGS + position) == abi.MADE
+    storage = peek(trace, abi.OBJECTS + position)
+    is_result = peek(trace, abi.STANDINGS + position) == abi.MADE
     return weight_of(storage) if is_result and references_to(storage) > 1 else 0
 
 
 @native
-def largest_in_use(tape: int) -> int:
+def largest_in_use(trace: int) -> int:
     largest = 0
-    for position in range(peek(tape, abi.VALUES)):
-        size = bytes_in_use(tape, position)
+    for position in range(peek(trace, abi.VALUES)):
+        size = bytes_in_use(trace, position)
         largest = size if size > largest else largest
     return largest
 
@@ -128,75 +128,77 @@ def has_room(needed: int) -> int:
 
 
 @native
-def weigh(tape: int, note: int) -> int:
-    """Refuses the op if the tape alone keeps too much input alive, or if memory may be short.
+def weigh(trace: int, stub: int) -> int:
+    """Refuses the op if the trace alone keeps too much input alive, or if memory may be short.
 
     Its own earlier results, such as those saved for a backward, do not count. They all existed when
     it was last empty, so they cannot pile up.
     """
-    held, needed = 0, class_bytes(size_class(peek(note, abi.RESULT_BYTES)))
-    for position in range(peek(tape, abi.VALUES)):
-        value, storage = peek(tape, abi.OBJECTS + position), peek(tape, abi.IDENTITIES + position)
-        if peek(tape, abi.STANDINGS + position) == abi.MADE:
-            needed += bytes_in_use(tape, position)
+    held, needed = 0, class_bytes(size_class(peek(stub, abi.RESULT_BYTES)))
+    for position in range(peek(trace, abi.VALUES)):
+        value, storage = peek(trace, abi.OBJECTS + position), peek(trace, abi.IDENTITIES + position)
+        if peek(trace, abi.STANDINGS + position) == abi.MADE:
+            needed += bytes_in_use(trace, position)
         elif (
-            storage != 0 and references_to(storage) == 1 and peek(storage, abi.STORAGE_TAPE) != tape
+            storage != 0
+            and references_to(storage) == 1
+            and peek(storage, abi.STORAGE_TRACE) != trace
         ):
             alias = peek(value, peek(state(), abi.STORAGE_SLOT))
             held += weight_of(storage) if references_to(alias) == 1 else 0
     # A flush stores each result in use, and a large one may be a broadcast that need never exist.
-    if held > abi.MOST_HELD and held > 2 * largest_in_use(tape):
+    if held > abi.MOST_HELD and held > 2 * largest_in_use(trace):
         return abi.NO_ROOM
     if peek(state(), abi.RESERVE) == 0:
         poke(state(), abi.RESERVE, map_pages(abi.RESERVE_BYTES))
     on_cpu = abi.ALWAYS_AVAILABLE if peek(state(), abi.RESERVE) != 0 else 0
-    granted = on_cpu if peek(note, abi.ON_CPU) != 0 else abi.ALWAYS_ON_A_GPU
-    if needed > granted and needed > peek(tape, abi.AVAILABLE):
+    granted = on_cpu if peek(stub, abi.ON_CPU) != 0 else abi.ALWAYS_ON_A_GPU
+    if needed > granted and needed > peek(trace, abi.AVAILABLE):
         # To ask for more than is needed spares the next few ops the question.
-        if peek(note, abi.ON_CPU) != 0 and has_room(4 * needed) != 0:
-            poke(tape, abi.AVAILABLE, 4 * needed)
-        elif peek(note, abi.ON_CPU) == 0 or has_room(needed) == 0:
-            poke(tape, abi.NEEDED, needed)
+        if peek(stub, abi.ON_CPU) != 0 and has_room(4 * needed) != 0:
+            poke(trace, abi.AVAILABLE, 4 * needed)
+        elif peek(stub, abi.ON_CPU) == 0 or has_room(needed) == 0:
+            poke(trace, abi.NEEDED, needed)
             return abi.MAY_NOT_FIT
-    poke(tape, abi.UNWEIGHED, 0)
+    poke(trace, abi.UNWEIGHED, 0)
     return 0
 
 
 @native
-def needs_python(tape: int, identity: int, known: int, is_written: int) -> int:
+def needs_python(trace: int, identity: int, known: int, is_written: int) -> int:
     """Whether an operand has no values, or has memory that others may use before the flush."""
     if known < 0 and peek(identity, abi.STORAGE_ADDRESS) == 0:
         return 1
-    matters = is_written != 0 or peek(tape, abi.RUNS_USER_CODE) != 0
+    matters = is_written != 0 or peek(trace, abi.RUNS_USER_CODE) != 0
     return peek(identity, abi.STORAGE_LENT) if matters else 0
 
 
 @native
-def refusal(tape: int, note: int, args: int, from_python: int) -> int:
-    operands, target = peek(note, abi.OPERANDS), peek(note, abi.TARGET)
-    values = peek(tape, abi.VALUES)
-    if values + operands + peek(note, abi.RESULTS) >= abi.MOST_VALUES:
+def refusal(trace: int, stub: int, args: int, from_python: int) -> int:
+    operands, target = peek(stub, abi.OPERANDS), peek(stub, abi.TARGET)
+    values = peek(trace, abi.VALUES)
+    if values + operands + peek(stub, abi.RESULTS) >= abi.MOST_VALUES:
         return abi.NO_ROOM
-    if peek(tape, abi.WORDS) + 2 * operands >= abi.MOST_WORDS - 2:
+    if peek(trace, abi.WORDS) + 2 * operands >= abi.MOST_WORDS - 2:
         return abi.NO_ROOM
-    if values != 0 and peek(tape, abi.DEVICE) != peek(note, abi.PLACE):
+    if values != 0 and peek(trace, abi.DEVICE) != peek(stub, abi.PLACE):
         return abi.NO_ROOM
     for k in range(operands):
-        row = note + 8 * (abi.NOTE_HEADER + 4 * k)
+        row = stub + 8 * (abi.STUB_HEADER + 4 * k)
         dtype = peek(row, 0)
         if dtype == abi.AN_INT and as_integer(peek(args, k)) == -1 and pending_error() != 0:
             clear_error()
             return abi.UNSUITED
         if dtype > abi.AN_INT:
             identity = identity_under(peek(args, k))
-            known = position_of(tape, identity)
-            if known >= 0 and peek(tape, abi.DTYPES + known) != dtype:
+            known = position_of(trace, identity)
+            if known >= 0 and peek(trace, abi.DTYPES + known) != dtype:
                 return abi.NO_ROOM
             is_written = 1 if k == target else 0
-            if from_python == 0 and needs_python(tape, identity, known, is_written) != 0:
+            if from_python == 0 and needs_python(trace, identity, known, is_written) != 0:
                 return abi.UNSUITED
             for j in range(k):
-                other = peek(note, abi.NOTE_HEADER + 4 * j)
+                other = peek(stub, abi.STUB_HEADER + 4 * j)
                 if (
                     other > abi.AN_INT
                     and other != dtype
@@ -207,20 +209,20 @@ def refusal(tape: int, note: int, args: int, from_python: int) -> int:
                 apart = offset_of(peek(args, target)) - offset_of(peek(args, k))
                 if peek(row, 1) <= apart <= peek(row, 2) and apart != peek(row, 3):
                     return abi.OVERLAP
-    unweighed = peek(tape, abi.UNWEIGHED) + peek(note, abi.RESULT_BYTES)
+    unweighed = peek(trace, abi.UNWEIGHED) + peek(stub, abi.RESULT_BYTES)
     if unweighed > abi.WEIGH_EVERY or peek(state(), abi.RESERVE) == 0:
-        return weigh(tape, note)
+        return weigh(trace, stub)
     return 0
 
 
 @native
-def write_operand(tape: int, operand: int, dtype: int, is_written: int) -> int:
+def write_operand(trace: int, operand: int, dtype: int, is_written: int) -> int:
     """Nonzero if there is no memory."""
     if dtype <= abi.AN_INT:
         incref(operand)
-        return write_pair(tape, append(tape, operand, 0, 0, abi.UNTOUCHED), 0)
+        return write_pair(trace, append(trace, operand, 0, 0, abi.UNTOUCHED), 0)
     storage = peek(operand, peek(state(), abi.STORAGE_SLOT))
-    position = position_of(tape, identity_of(storage))
+    position = position_of(trace, identity_of(storage))
     if position < 0:
         offset = peek(operand, peek(state(), abi.OFFSET_SLOT))
         incref(storage)
@@ -229,91 +231,91 @@ def write_operand(tape: int, operand: int, dtype: int, is_written: int) -> int:
         copy = array_over(peek(operand, 1), storage, layout, offset)
         if copy == 0:
             return 1
-        position = append(tape, copy, identity_of(storage), dtype, abi.READ)
-        poke(tape, abi.ORIGINS + position, as_integer(offset))
-        increase(tape, abi.UNWEIGHED, weight_of(storage))
+        position = append(trace, copy, identity_of(storage), dtype, abi.READ)
+        poke(trace, abi.ORIGINS + position, as_integer(offset))
+        increase(trace, abi.UNWEIGHED, weight_of(storage))
     if is_written != 0:
         increase(storage, abi.STORAGE_VERSION, 1)
-        if peek(tape, abi.STANDINGS + position) == abi.READ:
-            poke(tape, abi.STANDINGS + position, abi.WRITTEN)
-    return write_pair(tape, position, offset_of(operand) - peek(tape, abi.ORIGINS + position))
+        if peek(trace, abi.STANDINGS + position) == abi.READ:
+            poke(trace, abi.STANDINGS + position, abi.WRITTEN)
+    return write_pair(trace, position, offset_of(operand) - peek(trace, abi.ORIGINS + position))
 
 
 @native
-def write_result(tape: int, note: int, row: int) -> int:
+def write_result(trace: int, stub: int, row: int) -> int:
     """A new array, or 0 if there is no memory."""
-    storage = allocate_object(peek(note, abi.PENDING_TYPE), 0)
+    storage = allocate_object(peek(stub, abi.LAZY_STORAGE_TYPE), 0)
     if storage == 0:
         return 0
     poke(storage, abi.STORAGE_BYTES, peek(row, 0))
-    poke(storage, abi.STORAGE_TAPE, tape)
+    poke(storage, abi.STORAGE_TRACE, trace)
     incref(storage)
-    append(tape, storage, storage, peek(row, 2), abi.MADE)
-    return array_over(peek(note, abi.ARRAY_TYPE), storage, peek(row, 1), new_integer(0))
+    append(trace, storage, storage, peek(row, 2), abi.MADE)
+    return array_over(peek(stub, abi.ARRAY_TYPE), storage, peek(row, 1), new_integer(0))
 
 
 @native
-def write_step(tape: int, note: int, args: int) -> int:
+def write_step(trace: int, stub: int, args: int) -> int:
     """Returns what the op does, or 0 if there is no memory."""
-    operands, count = peek(note, abi.OPERANDS), peek(note, abi.RESULTS)
-    step, target = peek(note, abi.STEP), peek(note, abi.TARGET)
+    operands, count = peek(stub, abi.OPERANDS), peek(stub, abi.RESULTS)
+    step, target = peek(stub, abi.STEP), peek(stub, abi.TARGET)
     incref(step)
-    poke(tape, abi.DEVICE, peek(note, abi.PLACE))
-    poke(tape, abi.USED, 1)
-    increase(tape, abi.UNWEIGHED, peek(note, abi.RESULT_BYTES))
-    write_pair(tape, step, append(tape, step, 0, 0, abi.UNTOUCHED))
-    rows = note + 8 * (abi.NOTE_HEADER + 4 * operands)
+    poke(trace, abi.DEVICE, peek(stub, abi.PLACE))
+    poke(trace, abi.USED, 1)
+    increase(trace, abi.UNWEIGHED, peek(stub, abi.RESULT_BYTES))
+    write_pair(trace, step, append(trace, step, 0, 0, abi.UNTOUCHED))
+    rows = stub + 8 * (abi.STUB_HEADER + 4 * operands)
     if count == 0:
         returned = peek(args, target)
         incref(returned)
     else:
-        returned = new_tuple(count) if count > 1 else write_result(tape, note, rows)
+        returned = new_tuple(count) if count > 1 else write_result(trace, stub, rows)
     if returned == 0:
         return 0
     for k in range(count if count > 1 else 0):
-        array = write_result(tape, note, rows + 24 * k)
+        array = write_result(trace, stub, rows + 24 * k)
         if array == 0:
             return decref(returned)
         set_item(returned, k, array)
     for k in range(operands):
-        dtype = peek(note, abi.NOTE_HEADER + 4 * k)
-        if write_operand(tape, peek(args, k), dtype, 1 if k == target else 0) != 0:
+        dtype = peek(stub, abi.STUB_HEADER + 4 * k)
+        if write_operand(trace, peek(args, k), dtype, 1 if k == target else 0) != 0:
             return decref(returned)
     return returned
 
 
 @native
-def write_whole_step(tape: int, note: int, args: int) -> int:
+def write_whole_step(trace: int, stub: int, args: int) -> int:
     """If `write_step` fails, this takes back its part of a step."""
-    values, words = peek(tape, abi.VALUES), peek(tape, abi.WORDS)
-    returned = write_step(tape, note, args)
+    values, words = peek(trace, abi.VALUES), peek(trace, abi.WORDS)
+    returned = write_step(trace, stub, args)
     if returned == 0:
-        for position in range(values, peek(tape, abi.VALUES)):
-            decref(peek(tape, abi.OBJECTS + position))
-        poke(tape, abi.VALUES, values)
-        poke(tape, abi.WORDS, words)
+        for position in range(values, peek(trace, abi.VALUES)):
+            decref(peek(trace, abi.OBJECTS + position))
+        poke(trace, abi.VALUES, values)
+        poke(trace, abi.WORDS, words)
     return returned
 
 
 @native
-def note(encoded: int, args: int, count: int) -> int:
-    """A `METH_FASTCALL` function of an op's operands, whose `self` is the note.
+def stub(encoded: int, args: int, count: int) -> int:
+    """A `METH_FASTCALL` function of an op's operands, whose `self` is the stub.
 
-    Given a tape after them, it returns an int if it refuses. Otherwise it uses the open tape, and
+    Given a trace after them, it returns an int if it refuses. Otherwise it uses the open trace, and
     leaves to its Python twin whatever needs more thought.
     """
-    note = bytes_of(encoded)
-    operands = peek(note, abi.OPERANDS)
-    tape = words_of(peek(args, operands)) if count > operands else peek(state(), abi.TAPE)
+    stub = bytes_of(encoded)
+    operands = peek(stub, abi.OPERANDS)
+    trace = words_of(peek(args, operands)) if count > operands else peek(state(), abi.TRACE)
     status = abi.UNSUITED
-    if count > operands or (tape != 0 and peek(tape, abi.THREAD) == this_thread()):
-        status = refusal(tape, note, args, count - operands)
+    if count > operands or (trace != 0 and peek(trace, abi.THREAD) == this_thread()):
+        status = refusal(trace, stub, args, count - operands)
     if count > operands and status != 0:
         return new_integer(status)
     if status != 0:
-        return call_object(peek(note, abi.OTHERWISE), args, count, 0)
+        return call_object(peek(stub, abi.OTHERWISE), args, count, 0)
     was_collecting = pause_collector() & 1
-    returned = write_whole_step(tape, note, args)
+    returned = write_whole_step(trace, stub, args)
     if was_collecting != 0:
         resume_collector()
     return returned
@@ -321,53 +323,53 @@ def note(encoded: int, args: int, count: int) -> int:
 
 @native
 def largest_result(holder: int, args: int, count: int) -> int:
-    """The bytes of the largest result in use on the tape that is its `self`."""
+    """The bytes of the largest result in use on the trace that is its `self`."""
     return new_integer(largest_in_use(words_of(holder)))
 
 
 @native
-def key_of(tape: int) -> int:
+def key_of(trace: int) -> int:
     """New bytes: the steps, the position of each result still in use, and the steps' length."""
-    end = length = peek(tape, abi.WORDS)
-    for position in range(peek(tape, abi.VALUES)):
-        references = references_to(peek(tape, abi.OBJECTS + position))
-        if peek(tape, abi.STANDINGS + position) == abi.MADE and references > 1:
-            poke(tape, abi.STEP_LIST + end, position)
+    end = length = peek(trace, abi.WORDS)
+    for position in range(peek(trace, abi.VALUES)):
+        references = references_to(peek(trace, abi.OBJECTS + position))
+        if peek(trace, abi.STANDINGS + position) == abi.MADE and references > 1:
+            poke(trace, abi.STEP_LIST + end, position)
             end += 1
-    poke(tape, abi.STEP_LIST + end, length)
-    return new_bytes(tape + 8 * abi.STEP_LIST, 8 * (end + 1))
+    poke(trace, abi.STEP_LIST + end, length)
+    return new_bytes(trace + 8 * abi.STEP_LIST, 8 * (end + 1))
 
 
 @native
-def emptied(tape: int, key: int) -> int:
+def emptied(trace: int, key: int) -> int:
     """A new tuple of the values and then `key`, whose reference it takes over."""
-    values = peek(tape, abi.VALUES)
+    values = peek(trace, abi.VALUES)
     taken = new_tuple(values + 1) if key != 0 else 0
     if taken == 0:
         return decref(key)
     for position in range(values):
-        set_item(taken, position, peek(tape, abi.OBJECTS + position))
+        set_item(taken, position, peek(trace, abi.OBJECTS + position))
     set_item(taken, values, key)
-    poke(tape, abi.VALUES, 0)
-    poke(tape, abi.WORDS, 0)
-    poke(tape, abi.UNWEIGHED, 0)
-    poke(tape, abi.AVAILABLE, 0)
+    poke(trace, abi.VALUES, 0)
+    poke(trace, abi.WORDS, 0)
+    poke(trace, abi.UNWEIGHED, 0)
+    poke(trace, abi.AVAILABLE, 0)
     return taken
 
 
 @native
 def take(holder: int, args: int, count: int) -> int:
-    """Empties the tape that is its `self`, and returns the values and then their key.
+    """Empties the trace that is its `self`, and returns the values and then their key.
 
     Those that a known plan has failed to run are older, so they are returned first.
     """
-    tape = words_of(holder)
-    failed = peek(tape, abi.FAILED)
+    trace = words_of(holder)
+    failed = peek(trace, abi.FAILED)
     if failed != 0:
-        poke(tape, abi.FAILED, 0)
+        poke(trace, abi.FAILED, 0)
         return failed
     was_collecting = pause_collector() & 1
-    taken = emptied(tape, key_of(tape))
+    taken = emptied(trace, key_of(trace))
     if was_collecting != 0:
         resume_collector()
     return taken
@@ -375,18 +377,18 @@ def take(holder: int, args: int, count: int) -> int:
 
 @native
 def standing(holder: int, storage: int) -> int:
-    """A `METH_O` function: what the tape that is its `self` does to `storage`."""
-    tape, identity = words_of(holder), identity_of(storage)
-    if peek(tape, abi.THREAD) == this_thread():
-        poke(tape, abi.USED, 1)
-    if peek(tape, abi.FAILED) != 0:
+    """A `METH_O` function: what the trace that is its `self` does to `storage`."""
+    trace, identity = words_of(holder), identity_of(storage)
+    if peek(trace, abi.THREAD) == this_thread():
+        poke(trace, abi.USED, 1)
+    if peek(trace, abi.FAILED) != 0:
         return new_integer(abi.WRITTEN)
-    known = position_of(tape, identity)
-    found = abi.UNTOUCHED if known < 0 else peek(tape, abi.STANDINGS + known)
+    known = position_of(trace, identity)
+    found = abi.UNTOUCHED if known < 0 else peek(trace, abi.STANDINGS + known)
     if found <= abi.READ and peek(identity, abi.STORAGE_LENT) != 0:
         start = peek(identity, abi.STORAGE_ADDRESS)
-        for position in range(peek(tape, abi.VALUES)):
-            other = peek(tape, abi.IDENTITIES + position)
+        for position in range(peek(trace, abi.VALUES)):
+            other = peek(trace, abi.IDENTITIES + position)
             if other != 0 and other != identity:
                 apart = peek(other, abi.STORAGE_ADDRESS) - start
                 if -peek(other, abi.STORAGE_BYTES) < apart < peek(identity, abi.STORAGE_BYTES):

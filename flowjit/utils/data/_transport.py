@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from flowjit.core import arguments, copies, host
 from flowjit.core.tensor import Tensor, wrap
-from flowjit.core.transfer import settled
+from flowjit.core.transfer import readable
 from flowjit.ir import dtypes
 from flowjit.ops.shape.cat_split import stack
 from flowjit.runtime.array import layout
@@ -69,7 +69,7 @@ def _rebuilt_in_place(memory: Any, description: list[Any]) -> Tensor:
 
 
 def _bytes_of(dense: Tensor) -> memoryview:
-    dense = settled(dense)
+    dense = readable(dense)
     return host.raw_array(
         wrap(dense._storage, layout(dtypes.U8, (dense.nbytes,)), dense._offset)
     ).data

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowjit.compiler.compile import unrecorded
+from flowjit.compiler.compile import untraced
 from flowjit.core.generator import manual_seed
 from flowjit.core.threads import set_num_threads
 from flowjit.utils.data._fetch import Exhausted, Fetcher
@@ -96,7 +96,7 @@ def _seed(info: WorkerInfo) -> None:
     np.random.seed([*divmod(info.seed, 2**32), 1])
 
 
-@unrecorded()  # It may have been forked inside a compiled function.
+@untraced()  # It may have been forked inside a compiled function.
 def serve(
     connection: Connection,
     fetch: Fetcher,

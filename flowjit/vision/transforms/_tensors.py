@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from flowjit.compiler.compile import fusing
+from flowjit.compiler.compile import traced
 from flowjit.core import arguments, host, promotion
 from flowjit.core.generator import chooser
 from flowjit.core.tensor import Tensor
@@ -60,7 +60,7 @@ class Normalize(_OnTensors):
         return _standardised(tensor, mean, std, self.inplace)
 
 
-@fusing
+@traced
 def _standardised(x: Tensor, mean: Tensor, std: Tensor, in_place: bool) -> Tensor:
     return x.sub_(mean).div_(std) if in_place else (x - mean) / std
 
@@ -78,7 +78,7 @@ def _pixels(picture: object) -> NDArray[Any]:
     return array if array.ndim == 3 else array[:, :, None]
 
 
-@fusing
+@traced
 def _planar(pixels: Tensor, dtype: DType, then: Normalize | None) -> Tensor:
     x = pixels.permute(2, 0, 1)
     x = x.contiguous().to(dtype) / 255 if x.dtype is U8 else x.contiguous().clone()

@@ -12,7 +12,7 @@ import pytest
 import flowjit as flow
 from flowjit.autograd import Function, grad, gradcheck, gradgradcheck
 from flowjit.core.registry import OPS
-from flowjit.runtime import machine
+from flowjit.runtime import native_library
 from flowjit.runtime.native import abi
 from tests.samples import Samples
 from tests.support import some
@@ -401,7 +401,7 @@ def test_saved_tensors_are_freed_as_backward_proceeds():
     live = []
     for _ in range(10):
         y = y.tanh()
-        y.register_hook(lambda g: live.append(machine.started.state[abi.LIVE_BYTES]))
+        y.register_hook(lambda g: live.append(native_library.loaded.state[abi.LIVE_BYTES]))
     y.sum().backward()
     assert live[1] - live[-1] >= 7 * x.nbytes
 
@@ -413,14 +413,14 @@ def test_a_deep_graph_neither_recurses_nor_leaks():
     gc.disable()
     try:
         y = x = flow.ones((), dtype=flow.float64, requires_grad=True)
-        before = machine.started.state[abi.LIVE_BYTES]
+        before = native_library.loaded.state[abi.LIVE_BYTES]
         for _ in range(50_000):
             y = (y * x)[None].sum()
         y.backward(retain_graph=True)
         assert x.grad.item() == 50_001
         x.grad, last = None, weakref.ref(y)
         del y
-        assert last() is None and machine.started.state[abi.LIVE_BYTES] == before
+        assert last() is None and native_library.loaded.state[abi.LIVE_BYTES] == before
     finally:
         gc.enable()
 

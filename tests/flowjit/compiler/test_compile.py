@@ -236,7 +236,7 @@ def test_another_thread_sees_what_is_pending():
     assert function(flow.ones(2)).tolist() == [3, 3] and seen == [[4, 4]]
 
 
-def test_threads_record_apart():
+def test_threads_trace_apart():
     function, found = flow.compile(lambda x, k: (x * k + 1).sum()), {}
 
     def work(k):
@@ -264,7 +264,7 @@ def test_a_fork_inside_the_function():
 
 
 @pytest.mark.slow
-def test_the_record_and_the_plans_are_bounded(monkeypatch):
+def test_the_trace_and_the_plans_are_bounded(monkeypatch):
     @flow.compile
     def count(x, steps):
         before = launches()

@@ -310,7 +310,7 @@ def test_a_tensor_without_values_is_refused_at_the_call():
     assert x.tolist() == [4, 4]
 
 
-def test_a_record_of_another_thread_survives_an_exception():
+def test_a_trace_of_another_thread_survives_an_exception():
     state = {"mean": flow.ones(2)}
 
     @flow.compile
@@ -405,7 +405,8 @@ x = flow.ones(2)
 x + x
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 _, most = resource.getrlimit(resource.RLIMIT_AS)
-code = flow.runtime.kernels.best_of(flow.runtime.tape.NEED, flow.runtime.machine.runtime_entry).code
+runtime = flow.runtime
+code = runtime.cache.lookup.best_of(runtime.trace.HINT, runtime.native_library.runtime_entry).code
 resource.setrlimit(resource.RLIMIT_AS, (used, most))
 try:
     flow.runtime.objects.load(code)

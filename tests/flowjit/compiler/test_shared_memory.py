@@ -1,4 +1,4 @@
-"""`flow.compile` on memory that NumPy or DLPack shares, and the memory that a record holds."""
+"""`flow.compile` on memory that NumPy or DLPack shares, and the memory that a trace holds."""
 
 import ctypes
 import weakref
@@ -9,8 +9,8 @@ import pytest
 import flowjit as flow
 from flowjit.compiler.fake_mode import FakeMode
 from flowjit.compiler.snapshot import Snapshot
-from flowjit.core.modes import intercepting
-from flowjit.runtime import machine
+from flowjit.core.modes import dispatch_mode
+from flowjit.runtime import native_library
 from flowjit.runtime.native import abi
 from tests.support import launches
 
@@ -181,7 +181,7 @@ def test_a_large_table_is_not_copied_for_a_lookup(copies):
 
 
 def _live_bytes():
-    return machine.started.state[abi.LIVE_BYTES]
+    return native_library.loaded.state[abi.LIVE_BYTES]
 
 
 @pytest.mark.parametrize("make", [flow.tensor, flow.from_numpy])
@@ -200,15 +200,15 @@ def test_a_loop_over_batches_does_not_hold_them_all(make):
     assert (total(flow.zeros(array.shape)) == 780).all() and max(held) <= 8 * array.nbytes
 
 
-def test_what_a_backward_lets_go_of_does_not_split_its_record():
+def test_what_a_backward_lets_go_of_does_not_split_its_trace():
     @flow.compile
     def step(x):
         y = x
         for _ in range(12):
             y = y.exp()
-        y.data  # noqa: B018  (This runs the record, and the saved results become inputs.)
+        y.data  # noqa: B018  (This runs the trace, and the saved results become inputs.)
         y.sum().backward()
 
-    with intercepting(mime := FakeMode()):
+    with dispatch_mode(mode := FakeMode()):
         step(flow.empty(2048, 1024, requires_grad=True))
-    assert len(mime.instances) == 2
+    assert len(mode.log) == 2

@@ -24,7 +24,7 @@ def test_scattered_sums_of_halves_keep_growing(dtype):
     assert table.grad.tolist() == [4096, 0]
 
 
-def test_a_recorded_write_to_overlapping_windows():
+def test_a_traced_write_to_overlapping_windows():
     x = flow.ones(2, 5, requires_grad=True)
     with pytest.raises(RuntimeError, match=r"mul.*one memory location"):
         x.clone()[:, :3].unfold(1, 2, 1).mul_(2)

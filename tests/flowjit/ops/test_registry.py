@@ -5,7 +5,7 @@ import random
 import pytest
 
 from flowjit.compiler.fake_mode import FakeMode
-from flowjit.core.modes import intercepting
+from flowjit.core.modes import dispatch_mode
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
 from flowjit.lowering import scheduler
@@ -33,10 +33,10 @@ def test_precompile_lists_all_that_a_sweep_needs(name):
     rounds = by_tier(2, 3, 10) * (6 if name.startswith("linalg.") else 1)
     for dtype in OPS[name].dtypes:
         other, (target, _) = rng.choice(ALL), rng.choice(list(MACHINES.values()))
-        with intercepting(mime := FakeMode()):
+        with dispatch_mode(mode := FakeMode()):
             sweep(name, dtype.name, other, rounds)
         listed = variants_for([name], [dtype, dtypes.by_name(other)], target)
-        unlisted = [x.describe() for x in units_needed(mime.instances, target) - listed.keys()]
+        unlisted = [x.describe() for x in units_needed(mode.log, target) - listed.keys()]
         assert not unlisted, f"{dtype.name} with {other}: {unlisted[0]}"
 
 

@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 
 PRELUDE = """
 import flowjit as flow
-from flowjit.runtime import machine
+from flowjit.runtime import native_library
 from flowjit.runtime.native import abi
 import resource
 
@@ -27,7 +27,7 @@ def turn():
 
 def wait(seconds):
     for word in (abi.LAST_TIME, abi.PERIOD_START):
-        machine.started.state[word] -= 1000 * seconds
+        native_library.loaded.state[word] -= 1000 * seconds
 
 flow.cat([ones(1), ones(1024)]), flow.cat([ones(1024), ones(1024)])
 start = megabytes()

@@ -142,7 +142,7 @@ def test_sizes_and_places_that_overflow_are_refused(call):
             wrapped()
 
 
-def test_a_recorded_op_keeps_its_source_array_alive():
+def test_a_traced_op_keeps_its_source_array_alive():
     @flow.compile
     def doubled():
         result = flow.from_numpy(np.full(1 << 20, 3.0)[::-1]) * 2

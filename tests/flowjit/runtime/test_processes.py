@@ -9,7 +9,7 @@ from tests.support import FULL, python, some
 
 QUICK = "threads shared_parameter rebinding forks interrupts idle_pool one_core many_small_ops"
 QUICK += " fork_while_locks_are_held"
-SLOW = "many_shapes huge no_memory_while_recording beside_pytorch"
+SLOW = "many_shapes huge no_memory_while_tracing beside_pytorch"
 
 
 def stress(name, **options):

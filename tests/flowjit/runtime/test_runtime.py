@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import flowjit as flow
-from flowjit.runtime import machine
+from flowjit.runtime import native_library
 from flowjit.runtime.native import abi
 from tests.support import python
 
 
 def peak_bytes(call):
     call()
-    state = machine.started.state
+    state = native_library.loaded.state
     before = state[abi.PEAK_BYTES] = state[abi.LIVE_BYTES]
     call()
     assert state[abi.LIVE_BYTES] <= before
@@ -38,13 +38,13 @@ def test_a_freed_block_is_reused():
 def test_a_workspace_borrows_a_larger_idle_block():
     program = """
 import flowjit as flow
-from flowjit.runtime import machine
+from flowjit.runtime import native_library
 from flowjit.runtime.native import abi
 x = flow.ones(1, 8, 200, 200)
 flow.empty(1 << 20)
-before = machine.started.state[abi.POOLED_BYTES]
+before = native_library.loaded.state[abi.POOLED_BYTES]
 result = flow.nn.functional.conv2d(x, x[:, :, :3, :3], padding=1)
-print(machine.started.state[abi.POOLED_BYTES] - before)
+print(native_library.loaded.state[abi.POOLED_BYTES] - before)
 """
     assert int(python("-c", program).stdout) < 100_000  # The padded input has 1.3 MB.
 

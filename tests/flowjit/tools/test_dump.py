@@ -116,7 +116,7 @@ def test_slices_and_tuples_on_the_command_line():
     assert "accumulate" in cli("dump", "index_put_", *arguments).output
 
 
-def test_a_stand_in_that_escapes_has_no_values():
+def test_a_fake_tensor_that_escapes_has_no_values():
     kept = []
     flow.dump(kept.append, flow.ones(3))
     for use in (flow.exp, flow.Tensor.tolist, lambda a: a[0].item(), flow.ones(3).copy_):

@@ -14,7 +14,7 @@ from flowjit.compiler.journal import Journal
 GLOBAL_MEAN = None
 
 
-@pytest.fixture(params=["stand-ins", "for real", "compiled", "compiled, for real", "raising"])
+@pytest.fixture(params=["fake tensors", "for real", "compiled", "compiled, for real", "raising"])
 def dump(request):
     """Dumps a function of one tensor in each of the ways in which it can be run."""
     way = request.param

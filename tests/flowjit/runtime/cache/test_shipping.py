@@ -15,10 +15,10 @@ import pytest
 from click.testing import CliRunner
 
 from flowjit.cli import main
-from flowjit.core.modes import intercepting
+from flowjit.core.modes import dispatch_mode
 from flowjit.ir import dtypes
 from flowjit.lowering.target import LEVEL_NAMES, find_target, lacking
-from flowjit.runtime import machine, objects
+from flowjit.runtime import native_library, objects
 from flowjit.runtime.cache import eviction, keys, lookup, store
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cache.store import Entry
@@ -110,11 +110,11 @@ print(flow.tensor([1.0, 2.0]).neg().tolist(), *{x.target.name for x in lookup._b
 def test_a_process_takes_the_best_level_that_it_can_run(tmp_path, monkeypatch):
     monkeypatch.setenv("FLOWJIT_CACHE_DIR", str(tmp_path))
     levels = ["cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4", "cpu:aarch64"]
-    with intercepting(mime := precompile.FakeMode()):
-        precompile.StandIns(dtypes.F32)(2).neg()
+    with dispatch_mode(mode := precompile.FakeMode()):
+        precompile.FakeSamples(dtypes.F32)(2).neg()
     for target in map(find_target, levels):
-        machine.runtime_entry(target, PrecompileHint("runtime", ""))
-        for variant in precompile.variants_of(mime.instances, target):
+        native_library.runtime_entry(target, PrecompileHint("runtime", ""))
+        for variant in precompile.variants_of(mode.log, target):
             lookup.entry_for(variant, PrecompileHint("neg", ""))
     store.note_shipped(levels)
     for without in ([], ["avx512vl"], ["avx512vl", "fma"]):

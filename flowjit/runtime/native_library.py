@@ -31,7 +31,7 @@ def _slot_position(name: str, kind: Any = Array) -> int:
     return list((c_int64 * (kind.__basicsize__ // 8)).from_address(id(probe))).index(id(marker))
 
 
-class Machine:
+class NativeLibrary:
     def __init__(self, code: bytes) -> None:
         objects.load(code)
         address = ctypes.PYFUNCTYPE(c_int64)(_native("state_address"))()
@@ -50,10 +50,10 @@ class Machine:
         self.launcher = cpython.binder("launch", _native("launch"), cpython.METH_FASTCALL)
         self.allocate: Callable[[int], Storage | None]
         self.allocate = cpython.binder("allocate", _native("allocate"), cpython.METH_O)(None)
-        self.noter = cpython.binder("note", _native("note"), cpython.METH_FASTCALL)
-        self.caller = cpython.binder("call", _native("call_recorded"), cpython.METH_FASTCALL)
+        self.bind_stub = cpython.binder("stub", _native("stub"), cpython.METH_FASTCALL)
+        self.caller = cpython.binder("call", _native("call_traced"), cpython.METH_FASTCALL)
         self.runner = cpython.binder("run_known", _native("run_known"), cpython.METH_FASTCALL)
-        # These take a tape.
+        # These take a trace.
         self.measurer = cpython.binder("largest", _native("largest_result"), cpython.METH_FASTCALL)
         self.taker = cpython.binder("take", _native("take"), cpython.METH_FASTCALL)
         self.inquirer = cpython.binder("standing", _native("standing"), cpython.METH_O)
@@ -76,16 +76,16 @@ def build_runtime(target: Target) -> bytes:
     return objects.checked(build(target), abi.C_FUNCTIONS)
 
 
-def runtime_entry(target: Target, need: PrecompileHint) -> Entry:
-    return lookup.fetch(keys.runtime_key(target), target, need, partial(build_runtime, target))
+def runtime_entry(target: Target, hint: PrecompileHint) -> Entry:
+    return lookup.fetch(keys.runtime_key(target), target, hint, partial(build_runtime, target))
 
 
-started: Machine | None = None
+loaded: NativeLibrary | None = None
 
 
-def get(need: PrecompileHint) -> Machine:
-    global started
-    if started is None:
+def get(hint: PrecompileHint) -> NativeLibrary:
+    global loaded
+    if loaded is None:
         with interrupts_deferred(), lookup.lock:
-            started = started or Machine(lookup.best_of(need, runtime_entry).code)
-    return started
+            loaded = loaded or NativeLibrary(lookup.best_of(hint, runtime_entry).code)
+    return loaded

@@ -6,7 +6,7 @@ from typing import Any
 Function = Callable[..., Any]
 
 
-def around_each_step(function: Function, decorate: Callable[[Function], Function]) -> Function:
+def wrap_generator(function: Function, decorate: Callable[[Function], Function]) -> Function:
     def stepping(*args: Any, **kwargs: Any) -> Any:
         generator = function(*args, **kwargs)
         send, throw = decorate(generator.send), decorate(generator.throw)
