@@ -5,6 +5,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit import ops as _ops
+from flowjit.autograd.api import *
 from flowjit.compiler.compile import compile
 from flowjit.core.copies import _rebuild_tensor as _rebuild_tensor
 from flowjit.core.device import (
@@ -37,12 +38,11 @@ from flowjit.core.grad_mode import (
 from flowjit.core.promotion import can_cast, promote_types
 from flowjit.core.tensor import Size, Tensor
 from flowjit.core.threads import get_num_threads, set_num_threads
-from flowjit.custom.defining import op
+from flowjit.custom.user_op import op
 from flowjit.ir import dtypes as _dtypes
 from flowjit.ops.aliases import *
 from flowjit.ops.creation import *
 from flowjit.ops.dtypes import *
-from flowjit.ops.gradients import *
 from flowjit.ops.index.gather import *
 from flowjit.ops.index.getitem import *
 from flowjit.ops.index.scatter import *

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from flowjit.core.errors import DefinitionError
-from flowjit.custom import folds as _folds
+from flowjit.custom import reductions as _reductions
 from flowjit.custom.arithmetic import select as _select
 from flowjit.custom.elements import Element, ElementLike
 from flowjit.custom.elements import call as _call
 from flowjit.custom.elements import operand_of as _operand_of
 from flowjit.ops.pointwise import arithmetic as _arithmetic
 from flowjit.ops.pointwise import comparison as _comparison
-from flowjit.ops.pointwise import exp_log as _elementary
+from flowjit.ops.pointwise import exp_log as _exp_log
 from flowjit.ops.pointwise import rounding as _rounding
 from flowjit.ops.pointwise import special as _special
 from flowjit.ops.pointwise import trigonometry as _trigonometry
@@ -71,17 +71,17 @@ def _of_one(op: Any) -> Callable[[ElementLike], Element]:
 
 
 abs, sign = _of_one(_arithmetic.abs), _of_one(_arithmetic.sign)
-exp, log = _of_one(_elementary.exp), _of_one(_elementary.log)
-sqrt, rsqrt = _of_one(_elementary.sqrt), _of_one(_elementary.rsqrt)
-tanh, sigmoid = _of_one(_elementary.tanh), _of_one(_elementary.sigmoid)
+exp, log = _of_one(_exp_log.exp), _of_one(_exp_log.log)
+sqrt, rsqrt = _of_one(_exp_log.sqrt), _of_one(_exp_log.rsqrt)
+tanh, sigmoid = _of_one(_exp_log.tanh), _of_one(_exp_log.sigmoid)
 isnan, isinf = _of_one(_comparison.isnan), _of_one(_comparison.isinf)
 isfinite = _of_one(_comparison.isfinite)
 sin, cos = _of_one(_trigonometry.sin), _of_one(_trigonometry.cos)
 tan, asin = _of_one(_trigonometry.tan), _of_one(_trigonometry.asin)
 acos, atan = _of_one(_trigonometry.acos), _of_one(_trigonometry.atan)
 sinh, cosh = _of_one(_trigonometry.sinh), _of_one(_trigonometry.cosh)
-expm1, log1p = _of_one(_elementary.expm1), _of_one(_elementary.log1p)
-exp2, log2 = _of_one(_elementary.exp2), _of_one(_elementary.log2)
+expm1, log1p = _of_one(_exp_log.expm1), _of_one(_exp_log.log1p)
+exp2, log2 = _of_one(_exp_log.exp2), _of_one(_exp_log.log2)
 floor, ceil = _of_one(_rounding.floor), _of_one(_rounding.ceil)
 trunc = _of_one(_rounding.trunc)
 erf, erfc = _of_one(_special.erf), _of_one(_special.erfc)
@@ -108,22 +108,22 @@ def sum(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
 
     Without `over`, a subscript takes every value from 0 on that keeps its reads in bounds.
     """
-    return _folds.plain("sum", term, over)
+    return _reductions.plain("sum", term, over)
 
 
 def mean(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
     """The mean of `term` over its subscripts."""
-    return _folds.plain("mean", term, over)
+    return _reductions.plain("mean", term, over)
 
 
 def min(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
     """The least value of `term` over its subscripts, or NaN if there is one."""
-    return _folds.plain("min", term, over)
+    return _reductions.plain("min", term, over)
 
 
 def max(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
     """The greatest value of `term` over its subscripts, or NaN if there is one."""
-    return _folds.plain("max", term, over)
+    return _reductions.plain("max", term, over)
 
 
 def reduce(
@@ -138,4 +138,4 @@ def reduce(
     States are merged in any order and grouping. `identity` is the state that changes no other. It
     makes the kernel a little faster, and is the result if there are no elements.
     """
-    return _folds.custom(term, merge, identity, over)
+    return _reductions.custom(term, merge, identity, over)

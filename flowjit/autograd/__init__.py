@@ -1,9 +1,9 @@
 """Automatic differentiation, as in `torch.autograd`."""
 
-from flowjit.autograd.checking import GradcheckError, gradcheck, gradgradcheck
+from flowjit.autograd.api import backward, grad
 from flowjit.autograd.function import Function
+from flowjit.autograd.gradcheck import GradcheckError, gradcheck, gradgradcheck
 from flowjit.core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
-from flowjit.ops.gradients import backward, grad
 
 __all__ = [
     "Function",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from flowjit.autograd.api import RemovableHandle
 from flowjit.core.autograd_graph import is_tracked
 from flowjit.core.grad_mode import mode
 from flowjit.core.vjp import jointly
-from flowjit.ops.gradients import RemovableHandle
 
 Hook = Callable[..., Any]
 

@@ -2,8 +2,9 @@
 
 import sys
 
+from flowjit.autograd import api as gradients
 from flowjit.core.tensor import Tensor
-from flowjit.ops import aliases, creation, dtypes, gradients, random, sort, unique, unsupported
+from flowjit.ops import aliases, creation, dtypes, random, sort, unique, unsupported
 from flowjit.ops.index import gather, getitem, scatter
 from flowjit.ops.interop import dlpack, numpy, printing
 from flowjit.ops.linalg import (

@@ -9,7 +9,9 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from flowjit.core import engine, host, promotion
+from flowjit.autograd import engine
+from flowjit.autograd.api import watch_grad
+from flowjit.core import host, promotion
 from flowjit.core.autograd_graph import is_tracked
 from flowjit.core.grad_mode import no_grad
 from flowjit.core.modes import flush_for
@@ -17,7 +19,6 @@ from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.distributed._collectives import start_sum
 from flowjit.distributed._exchanges import Group, Work
 from flowjit.ir.dtypes import DType, compute_type
-from flowjit.ops.gradients import watch_grad
 from flowjit.ops.pointwise.arithmetic import mul
 from flowjit.runtime.array import layout
 from flowjit.runtime.storage import ForeignStorage

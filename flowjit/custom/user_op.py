@@ -16,12 +16,13 @@ from flowjit.core.op import Op, contiguous, deliver, like_operands
 from flowjit.core.pointwise import operand
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Rule
-from flowjit.custom import terms, tracing
+from flowjit.custom import terms
 from flowjit.custom.domain import Domain
-from flowjit.custom.folds import line_of
-from flowjit.custom.graphs import graph_of
-from flowjit.custom.supplied import Supplied, check_rules
+from flowjit.custom.reductions import line_of
 from flowjit.custom.terms import Output, Trace
+from flowjit.custom.to_graph import graph_of
+from flowjit.custom.trace import float_type, trace_definition
+from flowjit.custom.user_vjp import Supplied, check_rules
 from flowjit.ir.dtypes import DType
 from flowjit.ir.graph import Value
 
@@ -109,13 +110,13 @@ class UserOp:
         kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in operands]
         values = list(map(promotion.as_value, kinds, range(len(kinds))))
         named = dict(zip(self._operands, values, strict=True))
-        trace = tracing.traced(self._name, self._function, named, constants)
+        trace = trace_definition(self._name, self._function, named, constants)
         if self._gradients and len(trace.outputs) > 1:
             raise trace.mistake("gradients= is for an op with one result", line_of(self._function))
 
         def op_for(output: Output) -> Op:
             dtype = output.term.dtype
-            stored = tracing.float_type(values) if dtype.is_floating_point else dtype
+            stored = float_type(values) if dtype.is_floating_point else dtype
             return Op(
                 self._name,
                 partial(_define, trace, output, stored),

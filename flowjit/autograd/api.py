@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
-from flowjit.core import arguments, autograd_graph, engine, rollback, windows
+from flowjit.autograd import engine
+from flowjit.core import arguments, autograd_graph, rollback, windows
 from flowjit.core.autograd_graph import Edge, Node, edge_of, is_tracked
 from flowjit.core.grad_mode import set_grad_enabled
 from flowjit.core.modes import flush_for

@@ -9,7 +9,7 @@ from flowjit.core.errors import DefinitionError
 from flowjit.custom.arithmetic import common_dtype, converted
 from flowjit.custom.domain import solving_order
 from flowjit.custom.elements import ELEMENT, Argument, Element, operand_of
-from flowjit.custom.folds import line_of, open_subscripts
+from flowjit.custom.reductions import line_of, open_subscripts
 from flowjit.custom.terms import Length, Line, Output, Parameter, Trace, first_users_line, running
 from flowjit.ir.dtypes import BOOL, I64, DType, compute_type
 from flowjit.ir.graph import Scalar, Value
@@ -76,7 +76,7 @@ def _advice(complaint: str) -> str:
     return ""
 
 
-def traced(
+def trace_definition(
     name: str,
     function: Callable[..., Any],
     operands: dict[str, Value],

@@ -6,7 +6,7 @@ from math import isinf
 from typing import Any, Literal
 
 from flowjit.core import arguments
-from flowjit.custom import laws
+from flowjit.custom import combiner_checks
 from flowjit.custom.arithmetic import Operand, common_dtype, constant, converted, fits
 from flowjit.custom.elements import Element, Position, operand_of
 from flowjit.custom.terms import (
@@ -175,7 +175,9 @@ def custom(function: Any, merge: Any, identity: Any, over: Any) -> Any:
         _identity([0] * len(types) if identity is None else identity, types),
         over_leaves(traced.merged, traced.states),
     )
-    if complaint := laws.broken(combiner, terms, axes, trace, has_identity=identity is not None):
+    if complaint := combiner_checks.broken(
+        combiner, terms, axes, trace, has_identity=identity is not None
+    ):
         raise trace.mistake(complaint, line_of(merge))
     combiner = _with_flag(combiner) if identity is None else combiner
     results = _results(

@@ -8,8 +8,8 @@ from flowjit.core import arguments
 from flowjit.core.errors import DefinitionError
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Rule
-from flowjit.custom.folds import line_of
-from flowjit.custom.replay import Derived
+from flowjit.custom.autodiff import Derived
+from flowjit.custom.reductions import line_of
 from flowjit.custom.terms import Output, Trace
 
 

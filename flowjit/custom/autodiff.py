@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+from flowjit.autograd.engine import run_backward
 from flowjit.compiler.compile import traced
 from flowjit.core import windows
 from flowjit.core.autograd_graph import detached, edge_of, is_tracked
-from flowjit.core.engine import run_backward
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp, same

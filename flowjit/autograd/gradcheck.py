@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flowjit.autograd.api import grad
 from flowjit.core.autograd_graph import is_tracked
 from flowjit.core.grad_mode import enable_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F64
 from flowjit.ops.creation import tensor
-from flowjit.ops.gradients import grad
 
 
 class GradcheckError(RuntimeError):
