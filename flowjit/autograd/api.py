@@ -8,7 +8,7 @@ from weakref import ref
 
 from flowjit.autograd import engine
 from flowjit.core import arguments, autograd_graph, rollback, windows
-from flowjit.core.autograd_graph import Edge, Node, edge_of, is_tracked
+from flowjit.core.autograd_graph import Edge, Node, edge_of, requires_grad
 from flowjit.core.grad_mode import set_grad_enabled
 from flowjit.core.modes import flush_for
 from flowjit.core.tensor import Tensor, rebind, wrap
@@ -25,7 +25,7 @@ def _tracked_tensors(op: str, name: str, given: Any) -> list[Tensor]:
     if not tensors:
         raise RuntimeError(f"{op}: {name} is empty")
     for number, tensor in enumerate(tensors):
-        if not is_tracked(arguments.tensor(op, f"each of {name}", tensor)):
+        if not requires_grad(arguments.tensor(op, f"each of {name}", tensor)):
             raise RuntimeError(f"{op}: element {number} of {name} does not require grad")
     return tensors
 
@@ -76,7 +76,7 @@ def _run(
     )
 
 
-@engine.filling_grads()
+@engine.accumulating_grads()
 def backward(
     tensors: Tensors,
     grad_tensors: Seeds = None,
@@ -153,19 +153,19 @@ def detach(input: Tensor) -> Tensor:
 
 
 def detach_(self: Tensor) -> Tensor:
-    autograd_graph.become_leaf(self, tracked=False)
+    autograd_graph.make_leaf(self, tracked=False)
     return self
 
 
 def _grad_fn(self: Tensor) -> Node | None:
     """The step of backward for the op that made this tensor, unless it is a leaf."""
-    node = edge_of(self).node if is_tracked(self) else None
+    node = edge_of(self).node if requires_grad(self) else None
     return node if node is not None and node.backward is not None else None
 
 
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     """Sets whether backward finds a gradient for this leaf."""
-    if arguments.flag("requires_grad_", "requires_grad", requires_grad) == is_tracked(self):
+    if arguments.flag("requires_grad_", "requires_grad", requires_grad) == self.requires_grad:
         return self
     if not self.is_floating_point():
         raise RuntimeError(
@@ -175,12 +175,12 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         raise RuntimeError(
             "requires_grad_: only a leaf can stop requiring a gradient; use detach()"
         )
-    autograd_graph.become_leaf(self, tracked=bool(requires_grad))
+    autograd_graph.make_leaf(self, tracked=bool(requires_grad))
     return self
 
 
 def _needs_history(op: str, tensor: Tensor) -> Edge:
-    if not is_tracked(tensor):
+    if not requires_grad(tensor):
         raise RuntimeError(f"{op}: the tensor does not require grad")
     return edge_of(tensor)
 
@@ -188,7 +188,7 @@ def _needs_history(op: str, tensor: Tensor) -> Edge:
 def retain_grad(self: Tensor) -> None:
     """Makes backward fill this tensor's `.grad`, although it is no leaf."""
     node, output = _needs_history("retain_grad", self)
-    node.keepers[output] = ref(self)
+    node.retains[output] = ref(self)
 
 
 class RemovableHandle:
@@ -215,12 +215,14 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     return handle
 
 
-def watch_grad(tensor: Tensor, watcher: Callable[[Tensor], object], last: bool) -> RemovableHandle:
+def add_post_accumulate_hook(
+    tensor: Tensor, watcher: Callable[[Tensor], object], last: bool
+) -> RemovableHandle:
     """With `last`, it comes after users' hooks, which may change the gradient."""
-    if tensor._grad_watchers is None:
-        tensor._grad_watchers = {}
-    handle = RemovableHandle(tensor._grad_watchers)
-    tensor._grad_watchers[handle._key] = last, watcher
+    if tensor._post_accumulate_hooks is None:
+        tensor._post_accumulate_hooks = {}
+    handle = RemovableHandle(tensor._post_accumulate_hooks)
+    tensor._post_accumulate_hooks[handle._key] = last, watcher
     return handle
 
 
@@ -233,7 +235,7 @@ def register_post_accumulate_grad_hook(
         raise RuntimeError(f"{op}: the tensor is not a leaf")
     if not callable(hook):
         raise arguments.wrong_type(op, "hook", "a function", hook)
-    return watch_grad(self, hook, last=False)
+    return add_post_accumulate_hook(self, hook, last=False)
 
 
 class Methods:
@@ -243,7 +245,7 @@ class Methods:
 
     @property
     def requires_grad(self: Any) -> bool:
-        return is_tracked(self)
+        return requires_grad(self)
 
     @requires_grad.setter
     def requires_grad(self: Any, wanted: bool) -> None:
@@ -285,11 +287,11 @@ class Methods:
         """Like `detach()`, but backward does not notice writes to it."""
         if not self._storage.address:
             flush_for(self._storage)
-        return wrap(Alias(self._storage), self._layout.tracked(False), self._offset)
+        return wrap(Alias(self._storage), self._layout.with_requires_grad(False), self._offset)
 
     @data.setter
     def data(self: Any, source: Tensor) -> None:
-        tracked = is_tracked(self)
+        tracked = requires_grad(self)
         if tracked and not arguments.tensor("data", "it", source).is_floating_point():
             raise RuntimeError(
                 f"data: a tensor that requires grad cannot become {source.dtype.name}"

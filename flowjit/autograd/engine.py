@@ -66,8 +66,8 @@ def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
             tensor._grad = tensor._grad + grad
         else:
             tensor._grad.add_(grad)
-    if tensor._grad_watchers:
-        for _, watcher in sorted(tensor._grad_watchers.values(), key=itemgetter(0)):
+    if tensor._post_accumulate_hooks:
+        for _, watcher in sorted(tensor._post_accumulate_hooks.values(), key=itemgetter(0)):
             watcher(tensor)
 
 
@@ -80,7 +80,7 @@ filling = _Filling()
 
 
 @contextmanager
-def filling_grads() -> Iterator[None]:
+def accumulating_grads() -> Iterator[None]:
     """A backward that a hook starts is part of the outer one."""
     if filling.last_steps is not None:
         yield
@@ -164,7 +164,7 @@ class _Backward:
             if self.goals is not None:
                 if (node, output) in self.goals:
                     self.found[Edge(node, output)] = grad if mode.enabled else detached(grad)
-            elif output in node.keepers and (keeper := node.keepers[output]()) is not None:
+            elif output in node.retains and (keeper := node.retains[output]()) is not None:
                 accumulate(keeper, grad, node in self.owners)
 
     def _visit(self, node: Node) -> None:
@@ -175,7 +175,7 @@ class _Backward:
             if node.hooks:
                 self.owners.discard(node)
                 _after_hooks(node, grads)
-            if node.keepers or self.goals:
+            if node.retains or self.goals:
                 self._deliver(node, grads)
             if node.backward is not None and True in wanted:
                 results = node.backward(node, grads, wanted)

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from flowjit.core import arguments, autograd_graph
-from flowjit.core.autograd_graph import AliasGuard, Edge, Gradients, Node, SavedTensor, is_tracked
+from flowjit.core.autograd_graph import (
+    AliasGuard,
+    Edge,
+    Gradients,
+    Node,
+    SavedTensor,
+    requires_grad,
+)
 from flowjit.core.grad_mode import mode, no_grad
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.runtime.array import layout
@@ -89,7 +96,7 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
-        ctx = FunctionCtx(tuple(mode.enabled and is_tracked(x) for x in args))
+        ctx = FunctionCtx(tuple(mode.enabled and requires_grad(x) for x in args))
         edges = [
             autograd_graph.edge_of(x) if wanted else None
             for x, wanted in zip(args, ctx.needs_input_grad, strict=True)
@@ -138,10 +145,12 @@ class Function:
         for number, place in enumerate(places):
             output = outputs[place]
             if not output.is_floating_point() or _among(output, ctx._constant):
-                outputs[place] = autograd_graph.detached(output) if is_tracked(output) else output
+                outputs[place] = (
+                    autograd_graph.detached(output) if requires_grad(output) else output
+                )
             elif _among(output, ctx._dirty):
                 autograd_graph.check_write(cls.__name__, output)
-                autograd_graph.note_write(output, Edge(node, number))
+                autograd_graph.rebase_history(output, Edge(node, number))
                 numbers[id(output)] = number
             else:
                 # It may be an input, a view, or a tensor from elsewhere, whose history must stay.
@@ -150,7 +159,7 @@ class Function:
                 )
                 others = [*args, *outputs[:place], *outputs[place + 1 :]]
                 if _shares_memory(output, others):
-                    outputs[place]._seal = AliasGuard(cls.__name__, output._storage.version)
+                    outputs[place]._alias_guard = AliasGuard(cls.__name__, output._storage.version)
                 if not _among(output, args):
                     numbers.setdefault(id(output), number)
         node.saved = {

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowjit.autograd.api import grad
-from flowjit.core.autograd_graph import is_tracked
+from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.grad_mode import enable_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F64
@@ -53,7 +53,7 @@ def _by_backward(outputs: list[Tensor], inputs: list[Tensor]) -> list[NDArray[np
     columns = []
     for output in outputs:
         for index in np.ndindex(*output.shape):
-            if is_tracked(output):
+            if requires_grad(output):
                 columns.append(
                     _flat(grad(output[index], inputs, retain_graph=True, materialize_grads=True))
                 )
@@ -74,7 +74,7 @@ def gradcheck(
 ) -> bool:
     """Whether backward gives the Jacobian of `func` at `inputs`, which should be float64."""
     given = _as_tuple(inputs)
-    tracked = [x for x in given if is_tracked(x)]
+    tracked = [x for x in given if requires_grad(x)]
     if not tracked:
         raise ValueError("gradcheck: no input requires a gradient")
     if any(x.dtype is not F64 for x in tracked):
@@ -105,13 +105,13 @@ def gradgradcheck(
         grad_outputs = [
             tensor(rng.uniform(-1, 1, x.shape), dtype=x.dtype, device=x.device, requires_grad=True)
             for x in _floats(func(*given))
-            if is_tracked(x)
+            if requires_grad(x)
         ]
 
     def gradients(*values: Any) -> tuple[Tensor, ...]:
         arguments, seeds = values[: len(given)], values[len(given) :]
-        outputs = [x for x in _floats(func(*arguments)) if is_tracked(x)]
-        tracked = [x for x in arguments if is_tracked(x)]
+        outputs = [x for x in _floats(func(*arguments)) if requires_grad(x)]
+        tracked = [x for x in arguments if requires_grad(x)]
         return grad(outputs, tracked, seeds, create_graph=True, materialize_grads=True)
 
     return gradcheck(gradients, (*given, *_as_tuple(grad_outputs)), **options)

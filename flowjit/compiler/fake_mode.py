@@ -13,12 +13,12 @@ from flowjit.core.executable import Executable
 from flowjit.core.modes import dispatch_mode
 from flowjit.core.tensor import Operand, Tensor, allocated, no_memory
 from flowjit.ir import dtypes
-from flowjit.runtime.array import READ_ONLY, TRACKED, Layout
+from flowjit.runtime.array import READ_ONLY, REQUIRES_GRAD, Layout
 from flowjit.runtime.storage import ForeignStorage, LazyStorage, Storage
 
 
 def fake_leaf(like: Layout) -> Tensor:
-    return tensors.fake_tensor(like).requires_grad_(bool(like.flags & TRACKED))
+    return tensors.fake_tensor(like).requires_grad_(bool(like.flags & REQUIRES_GRAD))
 
 
 def _memory(tensor: Tensor) -> Storage:

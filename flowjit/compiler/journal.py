@@ -173,9 +173,9 @@ class Journal:
     def _remember_node(self, node: Node) -> None:
         """Its saved tensors stay as they are, for the same reason as in `remember`."""
         if id(node) not in self.whole:
-            slots = [vars(Node)[name] for name in ("keepers", "outputs")]
+            slots = [vars(Node)[name] for name in ("retains", "outputs")]
             self.whole[id(node)] = node, {slot: slot.__get__(node) for slot in slots}
-            self._remember_containers((node.hooks, node.keepers))
+            self._remember_containers((node.hooks, node.retains))
 
     def remember_version(self, storage: Storage) -> None:
         """Call this before a write, which would make backward refuse a graph from earlier."""

@@ -1,7 +1,7 @@
 """The graph that backward walks, and how tensors, their views and writes are tied into it.
 
-A tensor that requires a gradient has the flag `TRACKED` in its layout, so ops on all others find
-plans that know nothing of gradients.
+A tensor that requires a gradient has the flag `REQUIRES_GRAD` in its layout, so ops on all others
+find plans that know nothing of gradients.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from flowjit.core.modes import tracers
 from flowjit.core.tensor import Tensor, fake_tensor, wrap
 from flowjit.core.windows import ViewGeometry
 from flowjit.ir.dtypes import FLOATS
-from flowjit.runtime.array import TRACKED, Layout, LayoutError, layout
+from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError, layout
 
 F = TypeVar("F", bound=Callable[..., Any])
 Gradients = Sequence["Tensor | None"]
@@ -39,9 +39,9 @@ class Node:
         "edges",
         "fresh",
         "hooks",
-        "keepers",
         "label",
         "outputs",
+        "retains",
         "saved",
         "sequence",
         "traced",
@@ -60,7 +60,7 @@ class Node:
         self.traced = get_ident() in tracers  # If so, its backward is fused too.
         self.saved: dict[Any, Any] | None = {}  # None once backward has let go of them.
         self.hooks: dict[object, tuple[int, Callable[[Tensor], Tensor | None]]] = {}
-        self.keepers: dict[int, ref[Tensor]] = {}  # By output: the tensor whose `grad` it adds to.
+        self.retains: dict[int, ref[Tensor]] = {}  # By output: the tensor whose `grad` it adds to.
 
     def name(self) -> str:
         words = self.label.replace(".", "_").split("_")
@@ -88,12 +88,12 @@ class AliasGuard(NamedTuple):
         )
 
 
-def is_tracked(value: object) -> bool:
-    return isinstance(value, Tensor) and bool(value._layout.flags & TRACKED)
+def requires_grad(value: object) -> bool:
+    return isinstance(value, Tensor) and bool(value._layout.flags & REQUIRES_GRAD)
 
 
 def detached(tensor: Tensor) -> Tensor:
-    return wrap(tensor._storage, tensor._layout.tracked(False), tensor._offset)
+    return wrap(tensor._storage, tensor._layout.with_requires_grad(False), tensor._offset)
 
 
 def attach(tensor: Tensor, edge: Edge) -> Tensor:
@@ -101,11 +101,11 @@ def attach(tensor: Tensor, edge: Edge) -> Tensor:
     if rollback.journals:
         rollback.remember(tensor)
     old = tensor._edge
-    if old is not None and old.node.backward and old.output in old.node.keepers:
-        edge.node.keepers[edge.output] = old.node.keepers.pop(old.output)
-    tensor._edge, tensor._layout = edge, tensor._layout.tracked(True)
+    if old is not None and old.node.backward and old.output in old.node.retains:
+        edge.node.retains[edge.output] = old.node.retains.pop(old.output)
+    tensor._edge, tensor._layout = edge, tensor._layout.with_requires_grad(True)
     if tensor._base is not None:
-        tensor._basis = tensor._base._edge
+        tensor._base_edge = tensor._base._edge
     return tensor
 
 
@@ -114,20 +114,20 @@ def _live_views(base: Tensor) -> list[Tensor]:
     return [view for view in views if view._base is base]
 
 
-def become_leaf(tensor: Tensor, tracked: bool) -> None:
+def make_leaf(tensor: Tensor, tracked: bool) -> None:
     """A leaf keeps one node for life, since hooks and earlier graphs refer to it."""
     if rollback.journals:
         rollback.remember(tensor)
-    tensor._base = tensor._edge = tensor._seal = None
-    tensor._layout = tensor._layout.tracked(False)
+    tensor._base = tensor._edge = tensor._alias_guard = None
+    tensor._layout = tensor._layout.with_requires_grad(False)
     if tracked:
         edge = tensor._as_leaf = tensor._as_leaf or Edge(Node("accumulate", None, (), ()), 0)
-        edge.node.outputs, edge.node.keepers = [tensor._layout], {0: ref(tensor)}
+        edge.node.outputs, edge.node.retains = [tensor._layout], {0: ref(tensor)}
         attach(tensor, edge)
     elif tensor._as_leaf is not None:
-        tensor._as_leaf.node.keepers = {}
+        tensor._as_leaf.node.retains = {}
     for view in _live_views(tensor):
-        view._layout = view._layout.tracked(tracked)
+        view._layout = view._layout.with_requires_grad(tracked)
         view._edge = view._edge if tracked else None
 
 
@@ -135,7 +135,7 @@ def _through(
     label: str, parent: Edge, outer: ViewGeometry, inner: ViewGeometry, seen: Layout
 ) -> Edge:
     def backward(node: Node, grads: Any, wanted: Any) -> Gradients:
-        return [windows.spread(grads[0], outer, inner)]
+        return [windows.as_strided_backward(grads[0], outer, inner)]
 
     return Edge(Node(label, backward, [parent], [seen]), 0)
 
@@ -143,17 +143,17 @@ def _through(
 def edge_of(tensor: Tensor) -> Edge:
     """The history of a tracked tensor. A view's is made again if its base has been written to."""
     base = tensor._base
-    seal = tensor._seal if base is None else base._seal
+    seal = tensor._alias_guard if base is None else base._alias_guard
     if seal is not None and seal.version != tensor._storage.version:
         raise seal.broken("that has been changed")
-    if base is not None and (tensor._edge is None or tensor._basis is not base._edge):
+    if base is not None and (tensor._edge is None or tensor._base_edge is not base._edge):
         places = windows.in_memory(base, base), windows.in_memory(tensor, base)
         attach(tensor, _through("as_strided", edge_of(base), *places, tensor._layout))
     assert tensor._edge is not None
     return tensor._edge
 
 
-def note_view(view: Tensor, parent: Tensor) -> None:
+def register_view(view: Tensor, parent: Tensor) -> None:
     """Views of floats are listed, since a write to one can make all of them need a gradient."""
     base = view._base = parent if parent._base is None else parent._base
     views = base._views
@@ -166,7 +166,7 @@ def note_view(view: Tensor, parent: Tensor) -> None:
         base._views_limit = 2 * len(views) + Tensor._views_limit
 
 
-def track_view(
+def record_view(
     label: str, view: Tensor, parent: Tensor, repeat: Callable[[Tensor], Tensor] | None
 ) -> None:
     """`repeat` takes the same view of another tensor. Without it, the view is one of memory."""
@@ -181,7 +181,7 @@ def track_view(
     attach(view, _through(label, edge_of(parent), *places, view._layout))
 
 
-def viewing(function: F, of_memory: bool = False) -> F:
+def view_op(function: F, of_memory: bool = False) -> F:
     """For a function that may return a view of its first argument, made by `view_of`."""
 
     # For calls whose other arguments are plain ints: the view's layout, and how far on it starts.
@@ -210,37 +210,37 @@ def viewing(function: F, of_memory: bool = False) -> F:
         parent = args[0] if args else kwargs["input"]
         seen = parent._layout
         if seen.dtype in FLOATS and view._layout.dtype is seen.dtype and view._base is None:
-            note_view(view, parent)
-            if seen.flags & TRACKED:
+            register_view(view, parent)
+            if seen.flags & REQUIRES_GRAD:
                 named = {name: x for name, x in kwargs.items() if name != "input"}
                 repeat = None if of_memory else lambda x: function(x, *args[1:], **named)
-                track_view(function.__name__.strip("_"), view, parent, repeat)
+                record_view(function.__name__.strip("_"), view, parent, repeat)
         return view
 
     return cast(F, noting)
 
 
-viewing_memory = partial(viewing, of_memory=True)
+memory_view_op = partial(view_op, of_memory=True)
 
 
 def check_write(op: str, target: Tensor) -> None:
     """Raises if a recorded write to `target` could not be differentiated."""
     base = target if target._base is None else target._base
-    if not is_tracked(base):
+    if not requires_grad(base):
         return
-    if base._seal is not None:
-        raise base._seal.broken(f"{op} would change it")
+    if base._alias_guard is not None:
+        raise base._alias_guard.broken(f"{op} would change it")
     if edge_of(base).node.backward is None:
         which = "a leaf" if base is target else "a view of a leaf"
         raise RuntimeError(
             f"{op}: {which} tensor that requires grad cannot be changed in place; "
             "do it under flowjit.no_grad(), or on a clone()"
         )
-    if not is_tracked(target):
+    if not requires_grad(target):
         raise RuntimeError(f"{op}: a view that was made under no_grad can be changed only under it")
 
 
-def note_write(target: Tensor, new: Edge) -> None:
+def rebase_history(target: Tensor, new: Edge) -> None:
     """`target` now holds the value that `new` stands for."""
     base = target._base
     if base is None:
@@ -249,14 +249,14 @@ def note_write(target: Tensor, new: Edge) -> None:
         outer, inner = windows.in_memory(base, base), windows.in_memory(target, base)
 
         def backward(node: Node, grads: Any, wanted: Any) -> Gradients:
-            return windows.cut_out(grads[0], outer, inner)
+            return windows.copy_slices_backward(grads[0], outer, inner)
 
-        before = edge_of(base) if is_tracked(base) else None
+        before = edge_of(base) if requires_grad(base) else None
         whole = Edge(Node("copy_slices", backward, [before, new], [base._layout]), 0)
-    if not is_tracked(base):
+    if not requires_grad(base):
         rollback.remember(base)
         for view in _live_views(base):
-            view._layout = view._layout.tracked(True)
+            view._layout = view._layout.with_requires_grad(True)
     attach(base, whole)
     if base is not target:
         edge_of(target)  # Its gradient is part of its base's, whose hooks must see it.
@@ -269,7 +269,9 @@ class SavedTensor:
 
     def __init__(self, tensor: Tensor, output: int | None = None) -> None:
         self.tensor, self.version, self.output = detached(tensor), tensor._storage.version, output
-        self.edge = edge_of(tensor) if output is None and tensor._layout.flags & TRACKED else None
+        self.edge = (
+            edge_of(tensor) if output is None and tensor._layout.flags & REQUIRES_GRAD else None
+        )
 
     def unpack(self, node: Node, with_history: bool) -> Tensor:
         tensor = self.tensor

@@ -15,7 +15,7 @@ from types import NoneType
 from typing import Any, TypeAlias, TypeVar, cast
 
 from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import check_write, is_tracked
+from flowjit.core.autograd_graph import check_write, requires_grad
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.op import check_cast, check_out, check_same_shape, deliver, refuse_gradient
@@ -224,7 +224,7 @@ def in_place(function: F) -> F:
             raise TypeError(f"{op}: the keyword 'out' is not supported")
         given = [self, *args, *kwargs.values()]
         check_writable(op, self._layout)
-        if mode.enabled and any(map(is_tracked, given)):
+        if mode.enabled and any(map(requires_grad, given)):
             check_write(op, self)
             # Backward may need the old values.
             given = [

@@ -15,7 +15,7 @@ from weakref import WeakSet
 
 from flowjit.compiler import trace_cache
 from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import is_tracked
+from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.modes import active_modes
@@ -70,7 +70,7 @@ class Op:
     # The name in the registry whose examples need all of this op's kernels, if not `name`.
     listed_as: str = ""
     precompile: str = ""  # The arguments with which it is precompiled, if it is not listed.
-    derivative: Vjp | None = None
+    vjp: Vjp | None = None
     plans: dict[Key, Plan] = field(default_factory=dict)
     # What serves in place of the plans while ops are diverted.
     stubs: dict[Key, Plan] = field(default_factory=dict)
@@ -121,12 +121,10 @@ class Op:
 
         explain = self.explain
         for_writer = explain and (lambda target, *rest: explain(*rest))
-        derivative = self.derivative and self.derivative.with_target()
-        if self.derivative is NO_GRADIENT:
-            derivative = OVERWRITES
-        return Op(
-            self.name, define, explain=for_writer, listed_as=self.listed_as, derivative=derivative
-        )
+        vjp = self.vjp and self.vjp.with_target()
+        if self.vjp is NO_GRADIENT:
+            vjp = OVERWRITES
+        return Op(self.name, define, explain=for_writer, listed_as=self.listed_as, vjp=vjp)
 
     @cached_property
     def checker(self) -> Op:
@@ -136,9 +134,7 @@ class Op:
             return Graph(checks=as_graph(self.define(*operands)).checks)
 
         listed_as = self.listed_as
-        return Op(
-            self.name, define, explain=self.explain, listed_as=listed_as, derivative=NO_GRADIENT
-        )
+        return Op(self.name, define, explain=self.explain, listed_as=listed_as, vjp=NO_GRADIENT)
 
     def check_dtype(self, result: Value | Layout, target: Value | Layout) -> None:
         check_cast(self.name, result.dtype, target.dtype, self.exact_out)
@@ -147,7 +143,7 @@ class Op:
         """The `out=` form."""
         if out is not None:
             target = arguments.tensor(self.name, "out", out)._layout
-            if self.derivative is not NO_GRADIENT:
+            if self.vjp is not NO_GRADIENT:
                 refuse_gradient(self.name, out, *operands)
             kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in operands]
             (wanted,) = self.specialize((attributes, *kinds)).outputs
@@ -160,7 +156,7 @@ class Op:
 
 
 def refuse_gradient(op: str, *operands: object) -> None:
-    if mode.enabled and any(map(is_tracked, operands)):
+    if mode.enabled and any(map(requires_grad, operands)):
         raise RuntimeError(f"{op}: out= does not support gradients, but an argument requires grad")
 
 

@@ -52,7 +52,7 @@ def _convert(operand: Value, dtype: DType, rules: Rules) -> Value:
 
 def pointwise(name: str, body: Body, rules: Rules, **gradients: Rule) -> Op:
     """`gradients` are the rules of a `Vjp`, by the names of the body's parameters."""
-    derivative = Vjp(list(signature(body).parameters), **gradients) if gradients else NO_GRADIENT
+    vjp = Vjp(list(signature(body).parameters), **gradients) if gradients else NO_GRADIENT
 
     def define(*operands: Value) -> Graph:
         if rules.validate is not None:
@@ -75,7 +75,7 @@ def pointwise(name: str, body: Body, rules: Rules, **gradients: Rule) -> Op:
     def explain(*operands: Operand) -> Exception:
         return DivisionByZeroError(f"{name}: ZeroDivisionError: an integer divisor is zero")
 
-    return Op(name, define, like_operands, explain, rules.exact_out, derivative=derivative)
+    return Op(name, define, like_operands, explain, rules.exact_out, vjp=vjp)
 
 
 def as_operand(value: object) -> Operand | None:

@@ -114,7 +114,7 @@ def _bits(tensor: Tensor) -> NDArray[Any]:
 def _point(tensor: Tensor, at: Tensor) -> None:
     tracked = hasattr(tensor, "_layout") and tensor.requires_grad
     tensor._storage, tensor._offset = at._storage, at._offset
-    tensor._layout = at._layout.tracked(tracked)
+    tensor._layout = at._layout.with_requires_grad(tracked)
 
 
 class StorageCopy:

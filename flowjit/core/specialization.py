@@ -23,7 +23,7 @@ from flowjit.ir.kernel import Kernel, Program
 from flowjit.ir.passes import to_kernels
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
-from flowjit.runtime.array import READ_ONLY, TRACKED, Layout, LayoutError, layout
+from flowjit.runtime.array import READ_ONLY, REQUIRES_GRAD, Layout, LayoutError, layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.hazards import find_hazards
 from flowjit.runtime.plan import Plan, Signature
@@ -73,7 +73,7 @@ class Specialization(Executable):
         operands = list(self.inputs.values())
         self.device = self._common_device()
         self.on_one_device = all(x.device == self.device for x in operands)
-        self.tracked = any(x.flags & TRACKED for x in operands)
+        self.tracked = any(x.flags & REQUIRES_GRAD for x in operands)
         self.outputs = [self._laid_out(x, operands) for x in self.graph.outputs]
         self._shortcut_stub: Plan | None = None
 
@@ -111,16 +111,18 @@ class Specialization(Executable):
     def call(self, *operands: Any) -> Any:
         """Runs the op in full: with a history if it needs one, and diverted if ops are."""
         base = operands[0]._base if self.written else None
-        if mode.enabled and (self.tracked or (base is not None and base._layout.flags & TRACKED)):
+        if mode.enabled and (
+            self.tracked or (base is not None and base._layout.flags & REQUIRES_GRAD)
+        ):
             run, values = partial(self._dispatch, operands), operands + self.attributes
             return self._recipe.record(self.name, run, values, bool(self.written))
         return self._dispatch(operands)
 
     @cached_property
     def _recipe(self) -> SavePlan:
-        if self.op.derivative is None:
+        if self.op.vjp is None:
             raise NotImplementedError(f"{self.name}: its gradient is not implemented")
-        return self.op.derivative.recipe([*self.kinds, *self.attributes])
+        return self.op.vjp.recipe([*self.kinds, *self.attributes])
 
     def _dispatch(self, operands: tuple[Any, ...]) -> Any:
         if not self.on_one_device:

@@ -74,11 +74,11 @@ class Tensor(Array, Methods):
     # See `flowjit.core.autograd_graph`. Most tensors never set these.
     _edge: Edge | None = None
     _as_leaf: Edge | None = None
-    _seal: AliasGuard | None = None
+    _alias_guard: AliasGuard | None = None
     _grad: Tensor | None = None
-    _grad_watchers: dict[object, tuple[bool, Callable[[Tensor], object]]] | None = None
+    _post_accumulate_hooks: dict[object, tuple[bool, Callable[[Tensor], object]]] | None = None
     _base: Tensor | None = None  # Of a view of floats.
-    _basis: Edge | None = None  # The base's edge when this view got its own.
+    _base_edge: Edge | None = None  # The base's edge when this view got its own.
     _views: list[ref[Tensor]] | None = None
     _views_limit = 32  # The length at which dead views are dropped from the list.
 
@@ -192,7 +192,11 @@ def wrap(storage: Storage, layout: Layout, offset: int = 0) -> Tensor:
 def fake_tensor(like: Layout) -> Tensor:
     """A tensor without memory or history."""
     span, size = like.span(), like.dtype.itemsize
-    return wrap(ForeignStorage(None, 0, len(span) * size), like.tracked(False), -span.start * size)
+    return wrap(
+        ForeignStorage(None, 0, len(span) * size),
+        like.with_requires_grad(False),
+        -span.start * size,
+    )
 
 
 def has_values(tensor: Tensor) -> bool:
@@ -215,12 +219,12 @@ def rebind(tensor: Tensor, source: Tensor) -> None:
     """Make `tensor` another name for the memory of `source`, with no history."""
     if rollback.journals:
         rollback.remember(tensor)
-    tensor._storage, tensor._layout = source._storage, source._layout.tracked(False)
+    tensor._storage, tensor._layout = source._storage, source._layout.with_requires_grad(False)
     tensor._offset = source._offset
     for weak in tensor._views or ():
         if (view := weak()) is not None and view._base is tensor:
-            view._base, view._layout = None, view._layout.tracked(view._edge is not None)
-    tensor._edge = tensor._base = tensor._views = tensor._seal = None
+            view._base, view._layout = None, view._layout.with_requires_grad(view._edge is not None)
+    tensor._edge = tensor._base = tensor._views = tensor._alias_guard = None
 
 
 def no_memory(op: str, layouts: Iterable[Layout], place: str) -> OutOfMemoryError:

@@ -6,7 +6,7 @@ from flowjit.core.errors import no_values
 from flowjit.core.modes import active_modes, current_mode, flush_for
 from flowjit.core.tensor import Tensor, allocated, has_values, wrap
 from flowjit.core.vjp import Vjp, same
-from flowjit.runtime.array import TRACKED, Layout, layout
+from flowjit.runtime.array import REQUIRES_GRAD, Layout, layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.storage import ForeignStorage
 
@@ -35,7 +35,7 @@ def moved(op: str, tensor: Tensor, place: str) -> Tensor:
     seen = tensor._layout
     if seen.device == place:
         return tensor
-    if seen.flags & TRACKED:
+    if seen.flags & REQUIRES_GRAD:
         copy: Tensor = _COPY.record("to", lambda: moved(op, tensor.detach(), place), [tensor])
         return copy
     if seen.span() != range(seen.numel) or seen.repeats_memory():

@@ -8,10 +8,10 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from flowjit.core import autograd_graph, windows
-from flowjit.core.autograd_graph import Edge, Gradients, Node, SavedTensor, is_tracked
+from flowjit.core.autograd_graph import Edge, Gradients, Node, SavedTensor, requires_grad
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor
-from flowjit.runtime.array import TRACKED, Layout
+from flowjit.runtime.array import REQUIRES_GRAD, Layout
 
 Rule = Callable[..., Tensor]
 
@@ -61,7 +61,7 @@ class Vjp:
     def recipe(self, kinds: Sequence[object]) -> SavePlan:
         """For operands of these layouts, followed by anything else."""
         positions = {name: k for k, name in enumerate(self.parameters)}
-        tracked = [isinstance(x, Layout) and x.flags & TRACKED for x in kinds]
+        tracked = [isinstance(x, Layout) and x.flags & REQUIRES_GRAD for x in kinds]
         active = [name for name in self.rules if tracked[positions[name]]]
         needed = {need for name in active for need in self.needs[name]}
         measures = {name: name.rpartition("_") for name in needed - positions.keys() - {"result"}}
@@ -92,7 +92,7 @@ class FreshVjp(Vjp):
 class SavePlan(NamedTuple):
     """What a derivative does, once it is known which operands require a gradient."""
 
-    derivative: Vjp
+    vjp: Vjp
     active: list[str]
     positions: list[int]  # Of the active operands.
     kept: list[tuple[str, int]]
@@ -117,23 +117,23 @@ class SavePlan(NamedTuple):
             mode.enabled = True
         result = target if writes else returned[0] if isinstance(returned, tuple) else returned
         assert result is not None
-        if result._layout.dtype.kind != "float" or not (edges or is_tracked(target)):
+        if result._layout.dtype.kind != "float" or not (edges or requires_grad(target)):
             return returned
         if self.keeps_result:
             saved["result"] = SavedTensor(result, 0)
         node = Node(op, self.backward, edges, [result._layout])
-        node.saved, node.fresh = saved, self.derivative.fresh
+        node.saved, node.fresh = saved, self.vjp.fresh
         if target is None:
             autograd_graph.attach(result, Edge(node, 0))
         else:
-            autograd_graph.note_write(target, Edge(node, 0))
+            autograd_graph.rebase_history(target, Edge(node, 0))
         return returned
 
     def backward(self, node: Node, grads: Any, wanted: Sequence[bool]) -> Gradients:
         kept = autograd_graph.unpacked(node, with_history=mode.enabled) if node.saved != {} else {}
         if all(wanted):
-            return self.derivative.gradients(self.active, grads[0], kept)
-        found = iter(self.derivative.gradients(list(compress(self.active, wanted)), grads[0], kept))
+            return self.vjp.gradients(self.active, grads[0], kept)
+        found = iter(self.vjp.gradients(list(compress(self.active, wanted)), grads[0], kept))
         return [next(found) if is_wanted else None for is_wanted in wanted]
 
 
@@ -154,9 +154,9 @@ def jointly(
     `rule` takes the list of the results' gradients, with None for the unused. With `keeps`, the
     inputs and the results follow. It returns a gradient for each input.
     """
-    if not mode.enabled or not any(map(is_tracked, inputs)):
+    if not mode.enabled or not any(map(requires_grad, inputs)):
         return run()
-    edges = [autograd_graph.edge_of(x) if is_tracked(x) else None for x in inputs]
+    edges = [autograd_graph.edge_of(x) if requires_grad(x) else None for x in inputs]
     mode.enabled = False
     try:
         results = run()

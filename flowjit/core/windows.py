@@ -64,7 +64,7 @@ def _added_up(values: Tensor, window: ViewGeometry, span: range) -> Tensor:
     return flat.index_put_((window.of(ones.cumsum(0) - 1, span.start),), values, accumulate=True)
 
 
-def spread(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> Tensor:
+def as_strided_backward(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> Tensor:
     """The gradient of the tensor at `outer`, given that of its view at `inner`."""
     if not prod(inner.shape) or not prod(outer.shape):
         return zeros(grad, outer.shape)
@@ -86,7 +86,9 @@ def spread(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> Tensor:
     return result / outer.of(_added_up(ones, outer, span), span.start)
 
 
-def cut_out(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> tuple[Tensor, Tensor]:
+def copy_slices_backward(
+    grad: Tensor, outer: ViewGeometry, inner: ViewGeometry
+) -> tuple[Tensor, Tensor]:
     """The gradient of the tensor at `outer` with zeros at `inner`, and what was there."""
     if not prod(inner.shape):
         return grad, zeros(grad, inner.shape)
@@ -96,5 +98,7 @@ def cut_out(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> tuple[Ten
     inside = inner.of(flat, span.start).clone()
     inner.of(flat, span.start).zero_()
     if outer.may_overlap():
-        return spread(flat, outer, ViewGeometry((len(span),), (1,), span.start)), inside
+        return as_strided_backward(
+            flat, outer, ViewGeometry((len(span),), (1,), span.start)
+        ), inside
     return outer.of(flat, span.start), inside

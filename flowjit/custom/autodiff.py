@@ -14,7 +14,7 @@ from typing import Any
 from flowjit.autograd.engine import run_backward
 from flowjit.compiler.compile import traced
 from flowjit.core import windows
-from flowjit.core.autograd_graph import detached, edge_of, is_tracked
+from flowjit.core.autograd_graph import detached, edge_of, requires_grad
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp, same
@@ -77,7 +77,7 @@ def _where_used(
 
 def _stopped(value: Tensor, used: Tensor | None) -> Tensor:
     """The same values, which take a gradient only where they are used."""
-    return value if used is None or not is_tracked(value) else value.where(used, detached(value))
+    return value if used is None or not requires_grad(value) else value.where(used, detached(value))
 
 
 class _Replay:
@@ -150,7 +150,7 @@ class _Replay:
         if masks := _where_used(order, roots, values, outer):
             # A branch that is not taken may overflow, and would send back 0 * inf.
             for term, mask in masks.items():
-                if isinstance(term, Folded) and is_tracked(values[term]):
+                if isinstance(term, Folded) and requires_grad(values[term]):
                     values[term] = self._folded(term.fold, mask)[term.part]
             users = Counter([*roots, *(operand for term in steps for operand in term.operands)])
             for term in steps:
@@ -220,7 +220,7 @@ class Derived(Vjp):
         finally:
             mode.enabled, mode.inference = before
         goals = [edge_of(operands[name]) for name in names]
-        roots = [edge_of(result)] if is_tracked(result) else []
+        roots = [edge_of(result)] if requires_grad(result) else []
         found = run_backward(roots, [grad] * len(roots), goals, mode.enabled, mode.enabled)
         return [
             found[goal] if goal in found else windows.zeros(grad, operands[name].shape)

@@ -122,7 +122,7 @@ class UserOp:
                 partial(_define, trace, output, stored),
                 contiguous if trace.axes or any(trace.depths.values()) else like_operands,
                 precompile=FROM_A_SCRIPT,
-                derivative=Supplied(trace, output, self._gradients, constants),
+                vjp=Supplied(trace, output, self._gradients, constants),
             )
 
         return _Variant(trace, [op_for(output) for output in trace.outputs])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from flowjit.autograd.api import RemovableHandle
-from flowjit.core.autograd_graph import is_tracked
+from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.grad_mode import mode
 from flowjit.core.vjp import jointly
 
@@ -26,7 +26,7 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
 
 def _watched(values: tuple[Any, ...], watch: Callable[[tuple[Any, ...]], Any]) -> tuple[Any, ...]:
     """Copies of the values. In backward, `watch` sees all their gradients, and returns them."""
-    places = [k for k, x in enumerate(values) if is_tracked(x)]
+    places = [k for k, x in enumerate(values) if requires_grad(x)]
     tracked = [values[k] for k in places]
 
     def among(others: Any, found: Any) -> tuple[Any, ...]:
@@ -46,7 +46,7 @@ class _BackwardHooks:
 
     def __init__(self, module: Hooked, entries: list[_Entry], args: tuple[Any, ...]) -> None:
         self.module, self.entries, self.grad_outputs = module, entries, ()
-        self.has_inputs, self.no_gradients = any(map(is_tracked, args)), (None,) * len(args)
+        self.has_inputs, self.no_gradients = any(map(requires_grad, args)), (None,) * len(args)
 
     def _passed(self, when: str, grads: tuple[Any, ...], *more: Any) -> Any:
         for entry in self.entries:

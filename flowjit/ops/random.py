@@ -63,7 +63,7 @@ def _filler(
         )
         return writing(target, build.update(target, body))
 
-    op = Op(name, define, derivative=OVERWRITES)
+    op = Op(name, define, vjp=OVERWRITES)
 
     def fill(target: Tensor, generator: Source, a: float, b: float) -> Tensor:
         if name != "randint":

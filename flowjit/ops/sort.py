@@ -54,8 +54,8 @@ def _define_rank(input: Value, ranks: Value, dim: int) -> Value:
     return rows.from_last(sort_select.at_rank(keys, rows.to_last(ranks, dim)), dim)
 
 
-_order = Op("sort", _define_order, derivative=NO_GRADIENT)
-_at_rank = Op("kthvalue", _define_rank, listed_as="sort", derivative=NO_GRADIENT)
+_order = Op("sort", _define_order, vjp=NO_GRADIENT)
+_at_rank = Op("kthvalue", _define_rank, listed_as="sort", vjp=NO_GRADIENT)
 
 
 def _order_of(x: Tensor, dim: int, descending: bool = False, count: int | None = None) -> Tensor:
@@ -241,7 +241,7 @@ def _define_search(table: Value, values: Value, right: bool) -> Value:
     return binary_search.search_rows(table, values, right)
 
 
-_search = Op("searchsorted", _define_search, derivative=NO_GRADIENT)
+_search = Op("searchsorted", _define_search, vjp=NO_GRADIENT)
 
 
 def _search_examples(f: Any, t: Samples) -> list[Tensor]:

@@ -14,7 +14,7 @@ _MAX_BYTES = 2**62
 _MAX_LAYOUTS = 1 << 14
 
 # A layout's flags. A tracked tensor requires a gradient: see `flowjit.core.autograd_graph`.
-READ_ONLY, TRACKED = 1, 2
+READ_ONLY, REQUIRES_GRAD = 1, 2
 
 
 class LayoutError(RuntimeError):
@@ -55,19 +55,19 @@ class Layout:
             )
         self.contiguous = affine.is_row_major(shape, strides)
         self.row: Layout | None = None  # That of `x[i]`, once it has been asked for.
-        self.twin: Layout | None = None  # The same but for `TRACKED`, likewise.
+        self.twin: Layout | None = None  # The same but for `REQUIRES_GRAD`, likewise.
         self._repeats: bool | None = None
 
     def viewed(self, shape: Shape, strides: Strides) -> "Layout":
-        key = (self.dtype, shape, strides, self.device, self.flags & ~TRACKED)
+        key = (self.dtype, shape, strides, self.device, self.flags & ~REQUIRES_GRAD)
         return _layouts.get(key) or layout(*key)
 
-    def tracked(self, wanted: bool) -> "Layout":
-        if bool(self.flags & TRACKED) == wanted:
+    def with_requires_grad(self, wanted: bool) -> "Layout":
+        if bool(self.flags & REQUIRES_GRAD) == wanted:
             return self
         if self.twin is None:
             self.twin = layout(
-                self.dtype, self.shape, self.strides, self.device, self.flags ^ TRACKED
+                self.dtype, self.shape, self.strides, self.device, self.flags ^ REQUIRES_GRAD
             )
         return self.twin
 

@@ -10,9 +10,9 @@ from itertools import accumulate
 from typing import Any
 
 from flowjit.autograd import engine
-from flowjit.autograd.api import watch_grad
+from flowjit.autograd.api import add_post_accumulate_hook
 from flowjit.core import host, promotion
-from flowjit.core.autograd_graph import is_tracked
+from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.grad_mode import no_grad
 from flowjit.core.modes import flush_for
 from flowjit.core.tensor import Tensor, allocated, wrap
@@ -70,7 +70,7 @@ class _Sent:
         for parameter, slot, users in zip(self.parameters, self.slots, self.users, strict=True):
             if not users:
                 continue
-            if parameter._grad is None or id(parameter) in fresh or is_tracked(parameter._grad):
+            if parameter._grad is None or id(parameter) in fresh or requires_grad(parameter._grad):
                 parameter._grad = slot.to(parameter._layout.device, parameter.dtype)
             else:
                 parameter._grad.detach().copy_(slot)
@@ -80,7 +80,7 @@ def _bucketed(parameters: Sequence[Tensor], most_bytes: float) -> list[_Bucket]:
     """Backward reaches parameters in about the reverse of their order."""
     groups: list[list[Tensor]] = []
     latest: dict[DType, tuple[list[Tensor], int]] = {}
-    for x in filter(is_tracked, reversed(parameters)):
+    for x in filter(requires_grad, reversed(parameters)):
         members, size = latest.get(dtype := compute_type(x.dtype), ([], 0))
         if not members or size + x.nbytes > most_bytes:
             groups.append(members := [])
@@ -108,7 +108,9 @@ class Averager:
         self.fresh: set[int] = set()  # Those that had no gradient before it.
         self.sent: list[_Sent] = []
         for parameter in parameters:
-            handle = watch_grad(parameter, partial(_tell, weakref.ref(self)), last=True)
+            handle = add_post_accumulate_hook(
+                parameter, partial(_tell, weakref.ref(self)), last=True
+            )
             weakref.finalize(self, handle.remove)
 
     def _join(self, averagers: list[Any]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core import device as devices
-from flowjit.core.autograd_graph import is_tracked
+from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor
 from flowjit.distributed._job import joined
@@ -78,7 +78,7 @@ class DistributedDataParallel(Module):
             raise ValueError(f"{_OP}: bucket_cap_mb must not be negative, but is {megabytes}")
         check_alike(group, module)
         places = sorted({x._layout.device for x in module.parameters()})
-        if not any(map(is_tracked, module.parameters())):
+        if not any(map(requires_grad, module.parameters())):
             raise RuntimeError(f"{_OP}: module has no parameter that requires a gradient")
         for name, given in (("device_ids", device_ids or []), ("output_device", [output_device])):
             if any([devices.place(_OP, x)] != places for x in given if x is not None):

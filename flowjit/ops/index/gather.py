@@ -76,7 +76,7 @@ _read = Op(
     "gather",
     _define_read,
     explain=lambda table, index, dim, _: out_of_bounds(table, index, dim),
-    derivative=Vjp(
+    vjp=Vjp(
         "table index dim",
         table=lambda grad, table_shape, index, dim: write_at(
             zeros(grad, table_shape), index, grad, dim, accumulate=True
@@ -87,7 +87,7 @@ _write = Op(
     "scatter",
     _define_write,
     explain=lambda table, index, _, dim, *__: out_of_bounds(table, index, dim),
-    derivative=Vjp(
+    vjp=Vjp(
         "table index values dim accumulate",
         table=lambda grad, index, dim, accumulate: (
             grad if accumulate else write_at(grad.clone(), index, 0, dim)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowjit.core import arguments
-from flowjit.core.autograd_graph import note_view
+from flowjit.core.autograd_graph import register_view
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import from_data
 from flowjit.core.registry import Samples, register
@@ -23,7 +23,7 @@ from flowjit.ops.index.advanced import elements_under, selection, take
 from flowjit.ops.index.parse import ArrayIndex
 from flowjit.ops.pointwise.where import fill_under_mask, fill_value
 from flowjit.ops.shape.copy import assign, fill_with
-from flowjit.runtime.array import TRACKED
+from flowjit.runtime.array import REQUIRES_GRAD
 
 __all__ = ["index_put", "index_put_", "slice", "slice_update"]
 
@@ -57,7 +57,7 @@ def _example_indices(t: Samples) -> list[Any]:
 def getitem(self: Tensor, index: Any) -> Tensor:
     """Ints, slices, None and ... give a view. Arrays of integers and masks give a copy."""
     seen = self._layout
-    plain = seen.shape and not seen.flags & TRACKED
+    plain = seen.shape and not seen.flags & REQUIRES_GRAD
     if type(index) is int and plain and -(extent := seen.shape[0]) <= index < extent:
         # Data loaders do this for every sample.
         if seen.row is None:
@@ -66,7 +66,7 @@ def getitem(self: Tensor, index: Any) -> Tensor:
         row._storage, row._layout = self._storage, seen.row
         row._offset = self._offset + index % extent * seen.strides[0] * seen.dtype.itemsize
         if seen.dtype in FLOATS:
-            note_view(row, self)
+            register_view(row, self)
         return row
     given = index._layout if isinstance(index, Tensor) else None
     if given is not None and given.shape and plain and given.device == seen.device:
@@ -78,7 +78,7 @@ def getitem(self: Tensor, index: Any) -> Tensor:
     view, arrays = parse.split(self, index)
     if not arrays:
         return view
-    if view._layout.flags & TRACKED:
+    if view._layout.flags & REQUIRES_GRAD:
         values = view, parse.as_index(arrays)
         taken: Tensor = _TAKING.record("getitem", lambda: _selected(view.detach(), arrays), values)
         return taken

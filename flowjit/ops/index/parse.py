@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowjit.core import arguments
-from flowjit.core.autograd_graph import note_view, track_view
+from flowjit.core.autograd_graph import record_view, register_view
 from flowjit.core.host import from_data, parse, share_array
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.core.transfer import moved
 from flowjit.ir.dtypes import BOOL, FLOATS, U8
-from flowjit.runtime.array import MAX_DIMENSIONS, TRACKED, LayoutError
+from flowjit.runtime.array import MAX_DIMENSIONS, REQUIRES_GRAD, LayoutError
 
 _BASIC = frozenset([int, slice, type(None), type(...)])
 _VALID = "integers, slices, None, ..., and arrays of integers or bools"
@@ -139,9 +139,9 @@ def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
     except LayoutError as error:
         raise error.of("indexing") from None
     if view._layout.dtype in FLOATS:
-        note_view(view, tensor)
-        if tensor._layout.flags & TRACKED:
-            track_view("getitem", view, tensor, lambda x: _apply(x, items)[0])
+        register_view(view, tensor)
+        if tensor._layout.flags & REQUIRES_GRAD:
+            record_view("getitem", view, tensor, lambda x: _apply(x, items)[0])
     return view, arrays
 
 

@@ -159,7 +159,7 @@ _combine = Op(
     "scatter_reduce",
     _define_combine,
     explain=lambda table, index, _, dim, __: out_of_bounds(table, index, dim),
-    derivative=Vjp("table index values dim op", table=_table_gradient, values=_values_gradient),
+    vjp=Vjp("table index values dim op", table=_table_gradient, values=_values_gradient),
 )
 
 

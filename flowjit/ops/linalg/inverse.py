@@ -49,11 +49,9 @@ def _explain(matrix: Tensor) -> Exception:
     return _singular("linalg.inv", inv_ex(matrix).info) or LinAlgError("linalg.inv: A is singular")
 
 
-_DERIVATIVE = Vjp("A", A=lambda grad, result: -(result.mT @ grad @ result.mT))
-_inv = Op("linalg.inv", _define_inv, explain=_explain, exact_out=True, derivative=_DERIVATIVE)
-_inv_ex = Op(
-    "linalg.inv_ex", lambda matrix: Graph(_invert("linalg.inv_ex", matrix)), derivative=_DERIVATIVE
-)
+_VJP = Vjp("A", A=lambda grad, result: -(result.mT @ grad @ result.mT))
+_inv = Op("linalg.inv", _define_inv, explain=_explain, exact_out=True, vjp=_VJP)
+_inv_ex = Op("linalg.inv_ex", lambda matrix: Graph(_invert("linalg.inv_ex", matrix)), vjp=_VJP)
 
 
 def _examples(f: Any, t: Samples) -> list[Any]:

@@ -59,7 +59,7 @@ _row_order = Op(
     explain=lambda pivots, m: InvalidError(
         f"pivots must be from 1 to {m}, not {pivots.amin().item()} to {pivots.amax().item()}"
     ),
-    derivative=NO_GRADIENT,
+    vjp=NO_GRADIENT,
 )
 
 
@@ -97,7 +97,7 @@ _lu: Op = Op(
     "linalg.lu_factor",
     _define_lu,
     explain=lambda A, _: checks.failure(_lu.run((False,), A)[2], checks.singular),
-    derivative=Vjp("A", A=_lu_gradient),
+    vjp=Vjp("A", A=_lu_gradient),
 )
 
 
@@ -197,7 +197,7 @@ _small: Op = Op(
     "linalg.solve",
     _define_small,
     explain=lambda A, B, _: checks.failure(_small.run((False,), A, B)[1], checks.singular),
-    derivative=Vjp("A B", A=_small_gradient, B=lambda grad, A: _small.run((False,), A.mT, grad)[0]),
+    vjp=Vjp("A B", A=_small_gradient, B=lambda grad, A: _small.run((False,), A.mT, grad)[0]),
 )
 
 

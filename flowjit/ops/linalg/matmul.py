@@ -79,7 +79,7 @@ _matmul = Op(
     "matmul",
     _define_matmul,
     exact_out=True,
-    derivative=FreshVjp("left right", left=_left_gradient, right=_right_gradient),
+    vjp=FreshVjp("left right", left=_left_gradient, right=_right_gradient),
 )
 
 
@@ -91,7 +91,7 @@ _biased = Op(
     "addmm",
     _define_biased,
     listed_as="matmul",
-    derivative=Vjp("left right bias", left=_left_gradient, right=_right_gradient, bias=same),
+    vjp=Vjp("left right bias", left=_left_gradient, right=_right_gradient, bias=same),
 )
 
 

@@ -43,7 +43,7 @@ def _triangle_gradient(grad: Tensor, A: Tensor, result: Tensor, upper: bool, uni
 _substitute = Op(
     "linalg.solve_triangular",
     lu_cholesky.substitute,
-    derivative=Vjp(
+    vjp=Vjp(
         "A B upper unit",
         A=_triangle_gradient,
         B=lambda grad, A, upper, unit: substitute(A.mT, grad, not upper, unit),
@@ -113,9 +113,9 @@ def _explain(A: Tensor) -> Exception:
     return checks.failure(cholesky_ex(A).info, _indefinite)
 
 
-_DERIVATIVE = Vjp("A", A=_cholesky_gradient)
-_cholesky = Op("linalg.cholesky", _define_cholesky, explain=_explain, derivative=_DERIVATIVE)
-_cholesky_ex = Op("linalg.cholesky", lambda A: Graph(_lower_factor(A)), derivative=_DERIVATIVE)
+_VJP = Vjp("A", A=_cholesky_gradient)
+_cholesky = Op("linalg.cholesky", _define_cholesky, explain=_explain, vjp=_VJP)
+_cholesky_ex = Op("linalg.cholesky", lambda A: Graph(_lower_factor(A)), vjp=_VJP)
 
 
 def _cholesky_examples(f: Any, t: Samples) -> list[Any]:

@@ -14,7 +14,7 @@ from flowjit.core.autograd_graph import (
     SavedTensor,
     attach,
     edge_of,
-    is_tracked,
+    requires_grad,
     unpacked,
 )
 from flowjit.core.composite import Ints, checked, require_float, require_rank
@@ -130,7 +130,7 @@ def _standardised(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the mean and the variance."""
     given, operands = (x, weight, bias), (x, _or_number(weight), _or_number(bias))
-    if not mode.enabled or not any(map(is_tracked, given)):
+    if not mode.enabled or not any(map(requires_grad, given)):
         result, mean, variance, _ = _forward.run((how, eps), *operands)
         return result, mean, variance
     with no_grad():
@@ -145,7 +145,7 @@ def _standardised(
         found = iter(made if type(made) is tuple else [made])
         return [next(found) if is_wanted else None for is_wanted in wanted]
 
-    edges = [edge_of(y) if y is not None and is_tracked(y) else None for y in given]
+    edges = [edge_of(y) if y is not None and requires_grad(y) else None for y in given]
     node = Node("norm", backward, edges, [result._layout])
     node.fresh = True
     node.saved = {
@@ -289,10 +289,10 @@ def batch_norm(
         raise ValueError(f"eps must be positive, not {eps}")
     if (mean is None) != (variance is None) or (mean is None and not training):
         raise InvalidError("running_mean and running_var go together, and only training needs none")
-    if mode.enabled and (is_tracked(mean) or is_tracked(variance)):
+    if mode.enabled and (requires_grad(mean) or requires_grad(variance)):
         raise RuntimeError("running_mean and running_var have no gradient, but one requires grad")
     if not training:
-        if mode.enabled and any(map(is_tracked, (x, weight))):
+        if mode.enabled and any(map(requires_grad, (x, weight))):
             # A call in training may move them before backward.
             mean, variance = mean.clone(), variance.clone()
         operands = x, mean, variance, _or_number(weight), _or_number(bias)

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import is_tracked
+from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.composite import Ints, checked, named, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
@@ -84,7 +84,7 @@ def _define_winners(values: Value, positions: Value) -> Value:
     return build.reduce(combiners.arg_min_max(wide.dtype, "max"), dims, wide, labels, pick=1)
 
 
-_winners = Op("max_pool2d", _define_winners, derivative=NO_GRADIENT)
+_winners = Op("max_pool2d", _define_winners, vjp=NO_GRADIENT)
 
 
 def _picked(input: Tensor, rank: int, indices: Tensor) -> Tensor:
@@ -106,7 +106,7 @@ def _max_pool(rank: int) -> Any:
         promotion.require_dtype("max_pool", input.dtype, NUMBERS)
         plan = _plan(input, rank, (kernel_size, stride, padding, dilation), ceil_mode)
         windows = _unfolded(_padded(input.detach(), plan, value_range(input.dtype)[0]), plan)
-        if not return_indices and not is_tracked(input):
+        if not return_indices and not requires_grad(input):
             return ordered_like(input, windows.amax(tuple(range(-rank, 0))))
         plane = input.shape[-rank:]
         # The padding comes last among equals, so it never wins.

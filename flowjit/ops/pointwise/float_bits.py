@@ -93,7 +93,7 @@ _frexp = Op(
     "frexp",
     _define_frexp,
     like_operands,
-    derivative=Vjp("x", x=lambda grad, x: grad.ldexp(-x.frexp().exponent)),
+    vjp=Vjp("x", x=lambda grad, x: grad.ldexp(-x.frexp().exponent)),
 )
 
 

@@ -27,7 +27,7 @@ def _define_gcd(*pair: Value) -> Value:
     )
 
 
-_gcd = Op("gcd", _define_gcd, derivative=NO_GRADIENT)
+_gcd = Op("gcd", _define_gcd, vjp=NO_GRADIENT)
 
 
 @register(INTEGERS, lambda f, t: [f(t(37), t(37))])

@@ -37,7 +37,7 @@ def _define_isclose(input: Value, other: Value, rtol: Value, atol: Value, nans: 
     )
 
 
-_isclose = Op("isclose", _define_isclose, like_operands, derivative=NO_GRADIENT)
+_isclose = Op("isclose", _define_isclose, like_operands, vjp=NO_GRADIENT)
 
 
 @register(ALL, lambda f, t: [f(t(37), t(37), 0.5)])

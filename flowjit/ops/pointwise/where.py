@@ -36,7 +36,7 @@ _where = Op(
     _define_where,
     like_operands,
     exact_out=True,
-    derivative=Vjp(
+    vjp=Vjp(
         "mask input other",
         input=lambda grad, mask: grad.where(mask, 0),
         other=lambda grad, mask: grad.masked_fill(mask, 0),
@@ -102,8 +102,8 @@ _FILLING = Vjp(
     input=lambda grad, mask: grad.masked_fill(mask, 0),
     value=lambda grad, mask: grad.where(mask, 0),
 )
-_fill = Op("masked_fill", _define_fill, derivative=_FILLING)
-fill_under_mask = Op("masked_fill_", _define_fill_in_place, derivative=_FILLING)
+_fill = Op("masked_fill", _define_fill, vjp=_FILLING)
+fill_under_mask = Op("masked_fill_", _define_fill_in_place, vjp=_FILLING)
 
 
 def fill_value(op: str, value: object, dtype: DType) -> Operand:

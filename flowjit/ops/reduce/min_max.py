@@ -115,7 +115,7 @@ def _running(which: str) -> Op:
         found = build.scan(combiners.min_max(I64, "max"), dim, packed)
         return replace(found, finish=found.finish & (2**32 - 1))  # type: ignore[attr-defined,call-arg]
 
-    return Op(f"cum{which}", define, derivative=NO_GRADIENT)
+    return Op(f"cum{which}", define, vjp=NO_GRADIENT)
 
 
 _cummax, _cummin = _running("max"), _running("min")

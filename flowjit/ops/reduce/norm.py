@@ -154,7 +154,7 @@ def _pulled(points: Tensor, columns: Tensor, grad: Tensor, result: Tensor, p: fl
 _distances = Op(
     "cdist",
     lambda points, columns, p: _norm_of(_differences(points, columns), (len(points.shape) - 1,), p),
-    derivative=Vjp(
+    vjp=Vjp(
         "points columns p",
         points=lambda grad, points, columns, result, p: _pulled(points, columns, grad, result, p),
         columns=lambda grad, points, columns, result, p: (

@@ -34,7 +34,7 @@ def _scan(name: str, combiner: Callable[[DType], Combiner], gradient: Rule) -> O
         wide = widened(promotion.convert(input, dtype))
         return build.cast(build.scan(combiner(wide.dtype), dim, wide), dtype)
 
-    return Op(name, define, exact_out=True, derivative=Vjp("input dim", input=gradient))
+    return Op(name, define, exact_out=True, vjp=Vjp("input dim", input=gradient))
 
 
 def backwards(tensor: Tensor, dim: int) -> Tensor:
@@ -61,7 +61,7 @@ def _recur_forwards(grad: Tensor, factors: Tensor, dim: int) -> Tensor:
 _recurrence = Op(
     "cumprod",
     rows.recur_backwards,
-    derivative=Vjp(
+    vjp=Vjp(
         "factors terms dim",
         factors=lambda grad, factors, dim, result: (
             shifted(_recur_forwards(grad, factors, dim), dim, 0) * result

@@ -57,7 +57,7 @@ def _normaliser(name: str, logarithmic: bool, takes_limit: bool = False) -> Op:
             return grad - result.exp() * grad.sum(dim, keepdim=True)
         return result * (grad - (grad * result).sum(dim, keepdim=True))
 
-    return Op(name, define, derivative=Vjp("input dim", input=gradient))
+    return Op(name, define, vjp=Vjp("input dim", input=gradient))
 
 
 _softmax, _log_softmax = _normaliser("softmax", False), _normaliser("log_softmax", True)

@@ -58,8 +58,8 @@ def reduction(
         return restore(result, kept, dims) if keepdim else result
 
     parameters = f"input dims keepdim {more}"
-    derivative = Vjp(parameters, input=gradient) if gradient else NO_GRADIENT
-    return Op(name, define, exact_out=True, derivative=derivative)
+    vjp = Vjp(parameters, input=gradient) if gradient else NO_GRADIENT
+    return Op(name, define, exact_out=True, vjp=vjp)
 
 
 def with_dims(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import Gradients, note_view
+from flowjit.core.autograd_graph import Gradients, register_view
 from flowjit.core.composite import Tensors, axis, checked, composite, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor, new_tensor, view_of
@@ -156,7 +156,7 @@ def _cut(op: str, input: Tensor, dim: int, lengths: Sequence[int | None]) -> tup
         pieces = [piece(input, dim, *span) for span in zip(starts, lengths, strict=False)]
         if input._layout.dtype.is_floating_point:
             for view in pieces:
-                note_view(view, input)
+                register_view(view, input)
         return pieces
 
     def rule(grads: Gradients) -> Gradients:

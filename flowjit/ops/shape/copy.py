@@ -53,18 +53,16 @@ _copy = Op(
     "copy",
     lambda source, dtype, format: build.map_(lambda x: scalar.cast(x, dtype), source),
     lambda shape, operands, dtype, format: strides_in("clone", format, shape, operands),
-    derivative=Vjp("source", source=same),
+    vjp=Vjp("source", source=same),
 )
 _write = Op(
     "copy_",
     _define_write,
     listed_as="copy",
-    derivative=Vjp("target source", target=zero, source=same),
+    vjp=Vjp("target source", target=zero, source=same),
 )
 # Elements that are one location all get the same value, so here they do no harm.
-fill_with = Op(
-    "fill_", _define_fill, target_may_repeat=True, listed_as="copy", derivative=OVERWRITES
-)
+fill_with = Op("fill_", _define_fill, target_may_repeat=True, listed_as="copy", vjp=OVERWRITES)
 
 
 def _copy_examples(f: Any, t: Samples) -> list[Tensor]:

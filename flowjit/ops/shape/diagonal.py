@@ -33,7 +33,7 @@ def _define_triangle(input: Value, least: Value, side: int) -> Value:
 _triangle: Op = Op(
     "triu",
     _define_triangle,
-    derivative=Vjp(
+    vjp=Vjp(
         "input least side", input=lambda grad, least, side: _triangle.run((side,), grad, least)
     ),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.autograd_graph import viewing
+from flowjit.core.autograd_graph import view_op
 from flowjit.core.composite import Ints, axis, checked, composite, require_choice, require_rank
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
@@ -83,7 +83,7 @@ def repeat_interleave(
     return copies.clone(memory_format=contiguous_format).flatten(dim, dim + 1)
 
 
-@viewing
+@view_op
 def _reversed(input: Tensor, *dims: int) -> Tensor:
     shape, strides, start = input._layout.shape, list(input._layout.strides), 0
     for dim in dims if input._layout.numel and shape else ():

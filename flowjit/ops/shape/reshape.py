@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import attach, check_write, edge_of, is_tracked, viewing
+from flowjit.core.autograd_graph import attach, check_write, edge_of, requires_grad, view_op
 from flowjit.core.composite import (
     F,
     Ints,
@@ -81,7 +81,7 @@ def unflatten(input: Tensor, dim: int, sizes: Ints) -> Tensor:
     return input.view((*shape[:dim], *sizes, *shape[dim + 1 :]))
 
 
-@viewing
+@view_op
 def _unfold(input: Tensor, dim: int, size: int, step: int) -> Tensor:
     shape, strides = list(input._layout.shape), list(input._layout.strides)
     if not shape:
@@ -187,13 +187,13 @@ def _reshaping(function: F) -> F:
     name = function.__name__
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if is_tracked(self):
+        if requires_grad(self):
             if not mode.enabled:
                 raise RuntimeError(f"under no_grad, use {name}() for a tensor that requires grad")
             check_write(f"{name}_", self)
         view = function(self, *args, **kwargs)
         self._layout = view._layout
-        return attach(self, edge_of(view)) if is_tracked(view) else self
+        return attach(self, edge_of(view)) if requires_grad(view) else self
 
     return in_place_form(checked(named(f"{name}_")(method)), function)
 

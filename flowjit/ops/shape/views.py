@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.autograd_graph import viewing, viewing_memory
+from flowjit.core.autograd_graph import memory_view_op, view_op
 from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.tensor import Tensor, attribute, view_of, wrap
 from flowjit.ir import affine
@@ -77,12 +77,12 @@ def _reinterpreted(self: Tensor, dtype: DType) -> Tensor:
         strides = (*(stride * old // new for stride in strides[:-1]), 1)
     return wrap(
         self._storage,
-        layout(dtype, shape, strides, seen.device, seen.tracked(False).flags),
+        layout(dtype, shape, strides, seen.device, seen.with_requires_grad(False).flags),
         self._offset,
     )
 
 
-@viewing
+@view_op
 def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
     """The same elements in another shape, or with a dtype the same bytes as other elements."""
     shape += tuple(x for x in (size, dtype) if x is not None)
@@ -142,7 +142,7 @@ def _picked(input: Tensor, dims: Any) -> Tensor:
 
 
 @arguments.numpy_names
-@viewing
+@view_op
 def squeeze(input: Tensor, dim: Any = None) -> Tensor:
     """Drops the dimensions of length 1, or those of them that `dim` names."""
     shape = _layout("squeeze", input).shape
@@ -155,7 +155,7 @@ def squeeze(input: Tensor, dim: Any = None) -> Tensor:
 
 
 @arguments.numpy_names
-@viewing
+@view_op
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Adds a dimension of length 1."""
     seen = _layout("unsqueeze", input)
@@ -165,7 +165,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return view_of(input, (*shape[:at], 1, *shape[at:]), (*strides[:at], stride, *strides[at:]))
 
 
-@viewing
+@view_op
 def permute(input: Tensor, dims: Any) -> Tensor:
     """Puts the dimensions in the order `dims`."""
     rank, given = len(_layout("permute", input).shape), arguments.integers("permute", "dims", dims)
@@ -180,7 +180,7 @@ def _permute_method(self: Tensor, *order: Any, dims: Any = None) -> Tensor:
     return permute(self, dims if dims is not None else order[0] if len(order) == 1 else order)
 
 
-@viewing
+@view_op
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swaps two dimensions."""
     order = list(range(len(_layout("transpose", input).shape)))
@@ -191,7 +191,7 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return _picked(input, order)
 
 
-@viewing
+@view_op
 def _reversed(self: Tensor) -> Tensor:
     """The dimensions in reverse order."""
     return view_of(self, self._layout.shape[::-1], self._layout.strides[::-1])
@@ -211,7 +211,7 @@ def _matrices_transposed(self: Tensor) -> Tensor:
     return transpose(self, -2, -1)
 
 
-@viewing
+@view_op
 def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """Repeats dimensions of length 1, and adds leading ones, by stride 0. -1 keeps a size."""
     sizes += () if size is None else (size,)
@@ -244,7 +244,7 @@ def _along(op: str, input: Tensor, dim: int) -> int:
     return arguments.dimension(op, dim, input.ndim)
 
 
-@viewing
+@view_op
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start` on."""
     at = _along("narrow", input, dim)
@@ -269,7 +269,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return input[(*before, arguments.integer("select", "index", index))]
 
 
-@viewing
+@view_op
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The diagonal of two dimensions, `offset` above the main one, as the last dimension."""
     seen, above = _layout("diagonal", input), arguments.integer("diagonal", "offset", offset)
@@ -284,7 +284,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return view_of(input, shape, strides, start if length else 0)
 
 
-@viewing_memory
+@memory_view_op
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
     """Any view of the memory of `input` that stays within it."""
     itemsize, shape = (

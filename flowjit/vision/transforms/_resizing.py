@@ -21,7 +21,7 @@ _GENERATED = (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
 # Pillow hands pixels over in three copies. Strips of this many stay in the cache meanwhile.
 _STRIP_PIXELS = 1 << 15
 
-_resize = Op("resize", resized, precompile=FROM_A_SCRIPT, derivative=NO_GRADIENT)
+_resize = Op("resize", resized, precompile=FROM_A_SCRIPT, vjp=NO_GRADIENT)
 
 
 def _room_for(extent: int) -> int:
