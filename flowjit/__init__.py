@@ -4,7 +4,9 @@ from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from flowjit import errors, return_types
 from flowjit import ops as _ops
+from flowjit._pickling import publish as _publish
 from flowjit.autograd.api import *
 from flowjit.compiler.compile import compile
 from flowjit.core.copies import _rebuild_tensor as _rebuild_tensor
@@ -150,6 +152,7 @@ __all__ = [
     "dump",
     "e",
     "enable_grad",
+    "errors",
     "float",
     "float16",
     "float32",
@@ -184,6 +187,7 @@ __all__ = [
     "preserve_format",
     "profile",
     "promote_types",
+    "return_types",
     "save",
     "seed",
     "set_grad_enabled",
@@ -204,9 +208,14 @@ if not _TYPE_CHECKING:
         if name in _SUBMODULES:
             return _import_module(f"flowjit.{name}")
         if name in _LATER:
-            return getattr(_import_module(f"flowjit.{_LATER[name]}"), name)
+            globals()[name] = getattr(_import_module(f"flowjit.{_LATER[name]}"), name)
+            _publish(__name__)
+            return globals()[name]
         raise _ops.unsupported.missing("flowjit", name)
 
     def __dir__() -> list[str]:
         # Without the submodules: a tool that reads every name should not import them all.
         return sorted({*globals(), *_LATER})
+
+
+_publish(__name__, "_rebuild_tensor")

@@ -5,7 +5,7 @@ import difflib
 import os
 import re
 import time
-from inspect import isfunction, signature
+from inspect import isfunction, signature, unwrap
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,8 @@ def _public_function(path: str) -> Any:
     for name in path.split("."):
         found = getattr(found, name, None)
     found = getattr(Tensor, path, None) if found is None else found
-    return found if isfunction(found) and found.__module__.startswith("flowjit.ops") else None
+    source = unwrap(found).__globals__["__name__"] if isfunction(found) else ""
+    return found if source.startswith(("flowjit.ops", "flowjit.core.pointwise")) else None
 
 
 def _op_name(given: str) -> str:

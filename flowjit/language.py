@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from flowjit._pickling import publish as _publish
 from flowjit.core.errors import DefinitionError
 from flowjit.custom import reductions as _reductions
 from flowjit.custom.arithmetic import select as _select
@@ -139,3 +140,6 @@ def reduce(
     makes the kernel a little faster, and is the result if there are no elements.
     """
     return _reductions.custom(term, merge, identity, over)
+
+
+_publish(__name__)

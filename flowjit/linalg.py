@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from flowjit._pickling import publish as _publish
 from flowjit.core.errors import LinAlgError
 from flowjit.ops.linalg.blas import multi_dot, vecdot
 from flowjit.ops.linalg.determinants import det, slogdet
@@ -40,3 +41,6 @@ if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         raise _missing(__name__, name)
+
+
+_publish(__name__)

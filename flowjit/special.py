@@ -1,5 +1,6 @@
 """Special functions, as in `torch.special`."""
 
+from flowjit._pickling import publish as _publish
 from flowjit.ops.pointwise.exp_log import exp2, expm1, log1p
 from flowjit.ops.pointwise.exp_log import sigmoid as expit
 from flowjit.ops.pointwise.rounding import round
@@ -33,3 +34,5 @@ __all__ = [
     "i0e", "i1", "i1e", "log1p", "log_ndtr", "log_softmax", "logit", "logsumexp", "multigammaln",
     "ndtr", "ndtri", "polygamma", "psi", "round", "sinc", "softmax", "xlog1py", "xlogy",
 ]  # fmt: skip
+
+_publish(__name__)

@@ -38,8 +38,8 @@ class DType:
     def __repr__(self) -> str:
         return f"flowjit.{self.name}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return by_name, (self.name,)
+    def __reduce__(self) -> str:
+        return self.name  # A pickle names the public constant, such as `flowjit.float32`.
 
 
 BOOL = DType("bool", "bool", "bool", 1)

@@ -1,5 +1,6 @@
 """Automatic differentiation, as in `torch.autograd`."""
 
+from flowjit._pickling import publish as _publish
 from flowjit.autograd.api import backward, grad
 from flowjit.autograd.function import Function
 from flowjit.autograd.gradcheck import GradcheckError, gradcheck, gradgradcheck
@@ -17,3 +18,5 @@ __all__ = [
     "no_grad",
     "set_grad_enabled",
 ]
+
+_publish(__name__)

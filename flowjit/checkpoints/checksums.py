@@ -19,10 +19,10 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, TensorSpec, safe_open, serialize_file
 
 from flowjit.checkpoints import placeholder
-from flowjit.checkpoints.nesting import CheckpointError
 from flowjit.checkpoints.source import CHUNK_BYTES, Source, adopted
 from flowjit.core import host
 from flowjit.core.tensor import Tensor
+from flowjit.errors import CheckpointError
 from flowjit.ir import dtypes
 from flowjit.runtime.array import layout
 

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from flowjit.checkpoints import checksums, native, pytorch, shards
-from flowjit.checkpoints.nesting import CheckpointError, interpreting
+from flowjit.checkpoints.nesting import interpreting
 from flowjit.checkpoints.source import Options, Source, copied
 from flowjit.core import arguments
 from flowjit.core import device as devices
 from flowjit.core.tensor import Tensor
+from flowjit.errors import CheckpointError
 from flowjit.runtime.files import copying_to, replacing
 
 File = str | os.PathLike[str] | IO[bytes]

@@ -16,7 +16,6 @@ from flowjit.checkpoints.nesting import (
     MAPPINGS,
     SEQUENCES,
     Budget,
-    CheckpointError,
     as_leaf,
     is_data_attribute,
     set_attributes,
@@ -28,6 +27,7 @@ from flowjit.core.device import device
 from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Tensor
 from flowjit.core.transfer import readable
+from flowjit.errors import CheckpointError
 from flowjit.ir import dtypes
 
 VERSION = "2"

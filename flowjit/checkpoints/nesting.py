@@ -13,16 +13,13 @@ from flowjit.checkpoints.placeholder import PlaceholderError
 from flowjit.core import copies
 from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Size, Tensor
+from flowjit.errors import CheckpointError
 from flowjit.runtime.array import LayoutError
 
 MAX_DEPTH, MAX_ITEMS = 100, 2_000_000
 # A subclass comes before its base.
 SEQUENCES: dict[str, Any] = {"size": Size, "tuple": tuple, "list": list, "set": set}
 MAPPINGS: dict[str, Any] = {"counter": Counter, "ordered": OrderedDict, "dict": dict}
-
-
-class CheckpointError(RuntimeError, UnpicklingError):
-    """A file is damaged or foreign."""
 
 
 @contextmanager

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, ClassVar
 
-from flowjit.checkpoints.nesting import MAX_ITEMS, CheckpointError
+from flowjit.checkpoints.nesting import MAX_ITEMS
 from flowjit.checkpoints.source import Options
+from flowjit.errors import CheckpointError
 
 _MOST_OPCODES = 4 * MAX_ITEMS
 _SYNONYMS = {

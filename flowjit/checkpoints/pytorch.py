@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from flowjit.checkpoints import pickles
-from flowjit.checkpoints.nesting import CheckpointError
 from flowjit.checkpoints.numpy_pickles import text
 from flowjit.checkpoints.source import CHUNK_BYTES, Source
 from flowjit.checkpoints.torch_objects import Builder, Storage
 from flowjit.core.tensor import Tensor
+from flowjit.errors import CheckpointError
 from flowjit.runtime.array import MAX_DIMENSIONS, Layout
 
 _MAGIC = 0x1950A86A20F9469CFC6C

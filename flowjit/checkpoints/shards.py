@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePath
 from typing import Any
 
-from flowjit.checkpoints.nesting import CheckpointError
+from flowjit.errors import CheckpointError
 
 _LARGEST_INDEX = 100_000_000
 # A repository may have the same weights in several forms. These are in order of preference.

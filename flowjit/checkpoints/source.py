@@ -15,9 +15,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flowjit.checkpoints.nesting import CheckpointError
 from flowjit.core import host
 from flowjit.core.tensor import Tensor, allocated, has_values, wrap
+from flowjit.errors import CheckpointError
 from flowjit.ir.dtypes import BOOL
 from flowjit.runtime.array import Layout
 from flowjit.runtime.storage import ForeignStorage

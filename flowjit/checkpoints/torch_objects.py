@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowjit.checkpoints import numpy_pickles, placeholder
-from flowjit.checkpoints.nesting import Budget, CheckpointError, as_leaf, set_attributes
+from flowjit.checkpoints.nesting import Budget, as_leaf, set_attributes
 from flowjit.checkpoints.numpy_pickles import text
 from flowjit.checkpoints.pickles import Call, class_of
 from flowjit.checkpoints.placeholder import Placeholder
 from flowjit.checkpoints.source import Options, view_in
 from flowjit.core.device import device
 from flowjit.core.tensor import Size, Tensor
+from flowjit.errors import CheckpointError
 from flowjit.ir import dtypes
 from flowjit.runtime.array import Layout, layout
 

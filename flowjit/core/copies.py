@@ -153,6 +153,3 @@ def _rebuild_tensor(
         return host.from_data("unpickle", content, place=place)._storage
 
     return rebuilt(copied, kind, device, requires_grad, geometry, token)
-
-
-_rebuild_tensor.__module__ = "flowjit"

@@ -20,13 +20,6 @@ class Parameter(Tensor):
         return f"Parameter containing:\n{super().__repr__()}"
 
 
-def _restore(kind: type[Parameter], data: Tensor, requires_grad: bool) -> Parameter:
-    """The pickles of flowjit 0.1.0 name this function."""
-    parameter = kind.__new__(kind)
-    Parameter.__init__(parameter, data, requires_grad)
-    return parameter
-
-
 def clear_gradient(tensor: Tensor, set_to_none: bool) -> None:
     if tensor._grad is not None:
         if rollback.journals:

@@ -1,5 +1,6 @@
 """Many processes that work as one, as in `torch.distributed`. Start them with `mpiexec`."""
 
+from flowjit._pickling import publish as _publish
 from flowjit.distributed._collectives import (
     ReduceOp,
     all_gather,
@@ -26,3 +27,5 @@ __all__ = [
     "broadcast", "broadcast_object_list", "destroy_process_group", "get_backend", "get_rank",
     "get_world_size", "group", "init_process_group", "is_available", "is_initialized",
 ]  # fmt: skip
+
+_publish(__name__)

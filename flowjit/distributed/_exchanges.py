@@ -25,13 +25,9 @@ _SPIN_SECONDS, _NAP_SECONDS = 0.05, 0.0005
 class DistError(RuntimeError):
     """The ranks are out of step, or one has not answered in time."""
 
-    __module__ = "flowjit.distributed"
-
 
 class Work:
     """A collective that has been started."""
-
-    __module__ = "flowjit.distributed"
 
     def __init__(
         self, group: Group, intent: str, start: Callable[[Any], Any], finish: Callable[[], object]

@@ -3,10 +3,12 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from flowjit._pickling import publish as _publish
 from flowjit.core.parameter import Parameter
-from flowjit.nn import compiled as _compiled  # noqa: F401  (It registers itself.)
 from flowjit.nn import functional, init, parameter, utils
+from flowjit.nn.compiled import CompiledModule as CompiledModule
 from flowjit.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from flowjit.nn.hooks import _HookEntry as _HookEntry
 from flowjit.nn.layers import attention as _attention
 from flowjit.nn.layers import norms as _norms
 from flowjit.nn.layers import stateless as _stateless
@@ -16,6 +18,7 @@ from flowjit.nn.layers.norms import *
 from flowjit.nn.layers.stateless import *
 from flowjit.nn.layers.weighted import *
 from flowjit.nn.module import Module
+from flowjit.nn.state import IncompatibleKeys as IncompatibleKeys
 
 __all__ = [
     "Module", "ModuleDict", "ModuleList", "Parameter", "ParameterDict", "ParameterList",
@@ -32,3 +35,6 @@ else:
         if name == "parallel":
             return _import_module("flowjit.nn.parallel")
         raise AttributeError(f"module 'flowjit.nn' has no attribute {name!r}")
+
+
+_publish(__name__, "CompiledModule", "IncompatibleKeys", "_HookEntry")

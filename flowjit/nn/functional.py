@@ -1,5 +1,6 @@
 """As in `torch.nn.functional`."""
 
+from flowjit._pickling import publish as _publish
 from flowjit.ops.nn.activations import (
     celu,
     elu,
@@ -71,3 +72,5 @@ __all__ = [
     "scaled_dot_product_attention", "selu", "sigmoid", "silu", "smooth_l1_loss", "softmax",
     "softplus", "softsign", "tanh",
 ]  # fmt: skip
+
+_publish(__name__)

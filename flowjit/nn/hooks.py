@@ -13,7 +13,7 @@ from flowjit.core.vjp import jointly
 Hook = Callable[..., Any]
 
 
-class _Entry(NamedTuple):
+class _HookEntry(NamedTuple):
     when: str
     hook: Hook
     with_kwargs: bool = False
@@ -44,7 +44,7 @@ def _watched(values: tuple[Any, ...], watch: Callable[[tuple[Any, ...]], Any]) -
 class _BackwardHooks:
     """Those of one call."""
 
-    def __init__(self, module: Hooked, entries: list[_Entry], args: tuple[Any, ...]) -> None:
+    def __init__(self, module: Hooked, entries: list[_HookEntry], args: tuple[Any, ...]) -> None:
         self.module, self.entries, self.grad_outputs = module, entries, ()
         self.has_inputs, self.no_gradients = any(map(requires_grad, args)), (None,) * len(args)
 
@@ -68,12 +68,12 @@ class _BackwardHooks:
 
 
 class Hooked:
-    __hooks: dict[object, _Entry]
+    __hooks: dict[object, _HookEntry]
 
     def __init__(self) -> None:
         vars(self)["_Hooked__hooks"] = {}
 
-    def __add_hook(self, entry: _Entry, prepend: bool) -> RemovableHandle:
+    def __add_hook(self, entry: _HookEntry, prepend: bool) -> RemovableHandle:
         handle = RemovableHandle(self.__hooks)
         others = self.__hooks.copy() if prepend else {}
         self.__hooks[handle._key] = entry
@@ -85,7 +85,7 @@ class Hooked:
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """`hook(module, args)` may return other arguments."""
-        return self.__add_hook(_Entry("before forward", hook, with_kwargs), prepend)
+        return self.__add_hook(_HookEntry("before forward", hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self,
@@ -96,15 +96,15 @@ class Hooked:
         always_call: bool = False,
     ) -> RemovableHandle:
         """`hook(module, args, output)` may return another output."""
-        return self.__add_hook(_Entry("forward", hook, with_kwargs, always_call), prepend)
+        return self.__add_hook(_HookEntry("forward", hook, with_kwargs, always_call), prepend)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(module, grad_output)` may return another `grad_output`."""
-        return self.__add_hook(_Entry("before backward", hook), prepend)
+        return self.__add_hook(_HookEntry("before backward", hook), prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(module, grad_input, grad_output)` may return another `grad_input`."""
-        return self.__add_hook(_Entry("backward", hook), prepend)
+        return self.__add_hook(_HookEntry("backward", hook), prepend)
 
     def __missing_forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define forward")

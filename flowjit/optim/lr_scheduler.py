@@ -1,5 +1,6 @@
 """Schedules for the learning rate, as in `torch.optim.lr_scheduler`."""
 
+from flowjit._pickling import publish as _publish
 from flowjit.optim.schedulers.base import ChainedScheduler, LRScheduler, SequentialLR
 from flowjit.optim.schedulers.cycles import (
     CosineAnnealingLR,
@@ -25,3 +26,5 @@ __all__ = [
 ]  # fmt: skip
 
 _LRScheduler = LRScheduler  # Most programs that define their own still use this name.
+
+_publish(__name__)

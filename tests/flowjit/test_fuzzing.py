@@ -9,9 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 import flowjit as flow
-from flowjit.checkpoints.nesting import CheckpointError
 from flowjit.cli import main
 from flowjit.core.registry import OPS
+from flowjit.errors import CheckpointError
 from tests.interpreted import interpreted
 from tests.support import FULL, SEED
 

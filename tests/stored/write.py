@@ -6,7 +6,9 @@ import shutil
 import sys
 import tempfile
 from collections import Counter, OrderedDict
+from contextlib import suppress
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
@@ -91,6 +93,23 @@ def write_objects(flow, folder):
         (folder / f"protocol{protocol}.pickle").write_bytes(pickle.dumps(everything, protocol))
 
 
+def write_public_objects(folder):
+    from tests.stored import objects
+
+    paths = {}
+    for path, found in objects.public_objects():
+        # What the release could not pickle and load is in no file.
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
+            if pickle.loads(pickled := pickle.dumps(found)) is found and callable(found):
+                for name in objects.names_in(pickled):
+                    paths.setdefault(name, path)
+    lines = sorted(f"{module}:{name} {path}\n" for (module, name), path in paths.items())
+    (folder / "names.txt").write_text("".join(lines))
+    with ZipFile(folder / "instances.zip", "w", ZIP_DEFLATED) as archive:
+        for protocol in objects.PROTOCOLS:
+            archive.writestr(f"{protocol}.pickle", pickle.dumps(objects.instances(), protocol))
+
+
 def write_kernels(flow, folder):
     from flowjit.runtime.cache import store
     from flowjit.tools import bundle
@@ -107,3 +126,4 @@ if __name__ == "__main__":
 
         write_kernels(flowjit, Path(sys.argv[1]))
         write_objects(flowjit, Path(sys.argv[1]))
+        write_public_objects(Path(sys.argv[1]))

@@ -52,8 +52,6 @@ class DistributedDataParallel(Module):
     `gradient_as_bucket_view` and `static_graph`. Tensor arguments are moved to `device_ids`.
     """
 
-    __module__ = "flowjit.nn.parallel"
-
     def __init__(
         self,
         module: Module,

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowjit.core import arguments, copies, host
-from flowjit.core import device as devices
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Number, Tensor
@@ -136,12 +135,6 @@ def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) 
     return getattr(ufunc, method)(
         *_as_arrays(inputs), **{name: _as_arrays(x) for name, x in options.items()}
     )
-
-
-def _restore(array: NDArray[Any], place: str, requires_grad: bool = False) -> Tensor:
-    """The pickles of flowjit 0.1.0 name this function."""
-    tensor = host.from_data("unpickle", array, place=devices.place("unpickle", place))
-    return tensor.requires_grad_(requires_grad)
 
 
 class Methods:

@@ -1,5 +1,6 @@
 """As `torchvision.transforms`. Before `ToTensor` they take Pillow's images, and then tensors."""
 
+from flowjit._pickling import publish as _publish
 from flowjit.vision.transforms._augmenting import ColorJitter, RandAugment
 from flowjit.vision.transforms._base import InterpolationMode
 from flowjit.vision.transforms._composing import Compose, Lambda
@@ -16,3 +17,5 @@ __all__ = [
     "RandAugment", "RandomErasing", "RandomHorizontalFlip", "RandomResizedCrop", "Resize",
     "ToTensor",
 ]  # fmt: skip
+
+_publish(__name__)

@@ -17,7 +17,7 @@ def test_every_annotation_has_a_check():
     gc.collect()
     found = [x for x in gc.get_objects() if type(x) is FunctionType and x.__code__ is code]
     gc.freeze()
-    ours = [x for x in found if x.__module__.startswith("flowjit.")]
+    ours = [x for x in found if x.__module__.startswith("flowjit")]
     names = {_Checker(x.__name__, x.__wrapped__).op for x in ours}
     assert "flowjit.distributed" in {x.__name__ for x in MODULES}
     assert {"trace", "init_process_group", "all_reduce"} <= names

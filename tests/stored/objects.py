@@ -1,0 +1,184 @@
+"""Every public object that a pickle can hold. It runs on the release and on today's code alike."""
+
+import io
+import pickle
+from importlib import import_module
+from inspect import isclass, ismodule
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import flowjit as flow
+from flowjit import nn, optim, vision
+from flowjit.optim import lr_scheduler
+from flowjit.utils import data
+from flowjit.vision import transforms
+
+PROTOCOLS = 2, 3, 4, 5
+
+
+def public_objects(module=None):
+    """The pairs of a path such as `flowjit.nn:Linear.forward` and its object."""
+    if module is None:
+        for root in ("flowjit", "flowjit.vision"):
+            yield from public_objects(import_module(root))
+        return
+    for name in module.__all__:
+        if ismodule(found := getattr(module, name)):
+            yield from public_objects(found)
+            continue
+        yield f"{module.__name__}:{name}", found
+        for method in dir(found) if isclass(found) else ():
+            is_public = not method.startswith("_") or (found is flow.Tensor and method[-1] == "_")
+            if is_public and callable(member := getattr(found, method, None)):
+                yield f"{module.__name__}:{name}.{method}", member
+
+
+def names_in(pickled):
+    """The pairs of a module and a name in flowjit that loading it looks up."""
+    names = set()
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            if module.partition(".")[0] == "flowjit":
+                names.add((module, name))
+            return super().find_class(module, name)
+
+    Unpickler(io.BytesIO(pickled)).load()
+    return names
+
+
+@flow.op
+def double(x):
+    return x + x
+
+
+def double_output(module, args, output):
+    return output * 2
+
+
+class UserLayer(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.activation, self.op, self.norm = nn.functional.gelu, double, nn.LayerNorm
+        self.handle = self.register_forward_hook(double_output)
+
+    def forward(self, x):
+        return self.op(self.activation(super().forward(x)))
+
+
+class UserParameter(nn.Parameter):
+    pass
+
+
+def _modules():
+    sized = {"Linear": (2, 2), "Embedding": (2, 2), "GroupNorm": (1, 2), "Unflatten": (0, (1, 2))}
+    sized |= {"MultiheadAttention": (2, 1), "Softmax": (0,), "LogSoftmax": (0,)}
+    for name in nn.__all__:
+        if isclass(kind := getattr(nn, name)) and issubclass(kind, nn.Module):
+            usual = (
+                (1, 1, 1) if "Conv" in name else (2,) if "Pool" in name or "Norm" in name else ()
+            )
+            yield name, kind(*sized.get(name, usual))
+    yield "filled ParameterList", nn.ParameterList([nn.Parameter(flow.ones(1))])
+    yield "filled ParameterDict", nn.ParameterDict({"a": nn.Parameter(flow.ones(1))})
+    yield "user's layer", (layer := UserLayer())
+    yield "bound method", layer.state_dict
+    yield "handle", layer.handle
+    yield "compiled", flow.compile(nn.Sequential(nn.Linear(2, 2), nn.ReLU()))
+    yield "incompatible keys", nn.Linear(1, 1).load_state_dict({}, strict=False)
+    yield "BasicBlock", vision.models.BasicBlock(1, 2)
+    yield "Bottleneck", vision.models.Bottleneck(1, 1)
+    for kind in (vision.models.ResNet, nn.parallel.DistributedDataParallel):
+        # One has megabytes of weights and the other needs MPI, so these are empty.
+        nn.Module.__init__(empty := kind.__new__(kind))
+        yield kind.__name__, empty
+
+
+def _training():
+    def optimizer(kind=optim.SGD):
+        return kind([nn.Parameter(flow.ones(1))], lr=0.5)
+
+    for name in ("SGD", "Adam", "AdamW", "RMSprop", "LBFGS"):
+        yield name, optimizer(getattr(optim, name))
+    yield "Optimizer", optim.Optimizer([nn.Parameter(flow.ones(1))], {"lr": 0.5})
+    settings = {
+        "ConstantLR": (), "CosineAnnealingLR": (4,), "CosineAnnealingWarmRestarts": (4,),
+        "ExponentialLR": (0.5,), "LambdaLR": (float,), "LinearLR": (), "MultiStepLR": ([1],),
+        "MultiplicativeLR": (float,), "OneCycleLR": (1.0, 10), "PolynomialLR": (),
+        "ReduceLROnPlateau": (), "StepLR": (1,),
+    }  # fmt: skip
+    for name, given in settings.items():
+        yield name, getattr(lr_scheduler, name)(optimizer(), *given)
+    one, other = optimizer(), optimizer()
+    yield "ChainedScheduler", lr_scheduler.ChainedScheduler([lr_scheduler.StepLR(one, 1)])
+    parts = [lr_scheduler.ConstantLR(other), lr_scheduler.StepLR(other, 1)]
+    yield "SequentialLR", lr_scheduler.SequentialLR(other, parts, [1])
+
+
+def _data():
+    rows = data.TensorDataset(flow.tensor([1, 2, 3]))
+    settings = {
+        "Dataset": (), "Sampler": (), "ChainDataset": ([],), "ConcatDataset": ([rows, rows],),
+        "Subset": (rows, [2]), "SequentialSampler": (rows,), "RandomSampler": (rows,),
+        "SubsetRandomSampler": ([0, 1],), "WeightedRandomSampler": ([1.0, 2.0], 2),
+        "BatchSampler": (range(3), 2, False), "DistributedSampler": (rows, 2, 1),
+    }  # fmt: skip
+    for name, given in settings.items():
+        yield name, getattr(data, name)(*given)
+    yield "TensorDataset", rows
+    yield "DataLoader", data.DataLoader(rows, 2, True, generator=flow.Generator().manual_seed(1))
+    yield "unbatched DataLoader", data.DataLoader(rows, None)
+    settings = {
+        "CenterCrop": (2,), "ColorJitter": (0.5,), "Compose": ([transforms.ToTensor()],),
+        "InterpolationMode": ("bicubic",), "Lambda": (flow.neg,), "Normalize": (0.5, 2.0),
+        "RandomResizedCrop": (2,), "Resize": (2,),
+    }  # fmt: skip
+    for name in transforms.__all__:
+        yield name, getattr(transforms, name)(*settings.get(name, ()))
+    with TemporaryDirectory() as root:
+        Path(root, "cat").mkdir()
+        folder = vision.ImageFolder(root, transforms.ToTensor(), allow_empty=True)
+    folder.root = "photos"
+    yield "ImageFolder", folder
+
+
+def _results():
+    x, linalg = flow.tensor([[2.0, 0.0], [0.0, 4.0]]), flow.linalg
+    yield "max", x.max(1)
+    yield "triangular_solve", flow.triangular_solve(x, x)
+    for name in ("aminmax", "frexp", "svd"):
+        yield name, getattr(flow, name)(x)
+    for name in "slogdet lu lu_factor lu_factor_ex inv_ex cholesky_ex eigh svd qr".split():
+        yield f"linalg.{name}", getattr(linalg, name)(x)
+    yield "linalg.solve_ex", linalg.solve_ex(x, x)
+    yield "linalg.lstsq", linalg.lstsq(x, x)
+
+
+def _errors():
+    x = flow.tensor([1, 2])
+    mistakes = {
+        "shapes": lambda: x.view(3), "dim": lambda: x.sum(5), "empty": lambda: x[:0].amax(0),
+        "index": lambda: x.index_select(0, x), "division": lambda: x // 0,
+        "datasets": lambda: data.ConcatDataset([]), "checkpoint": lambda: flow.load(__file__),
+    }  # fmt: skip
+    for name, mistake in mistakes.items():
+        try:
+            mistake()
+        except Exception as error:
+            yield f"error of {name}", type(error)("The wording is free to change.")
+
+
+def instances():
+    """Instances of the public classes, and of the classes that public functions return."""
+    flow.manual_seed(0)
+    others = {
+        "Tensor": flow.ones(2), "Parameter": nn.Parameter(flow.ones(2)), "Size": flow.Size([2]),
+        "user's parameter": UserParameter(flow.ones(2)), "tensor's method": flow.ones(2).sum,
+        "dtype": flow.float16, "device": flow.device("cuda:1"), "layout": flow.strided,
+        "memory_format": flow.channels_last, "Generator": flow.Generator().manual_seed(3),
+        "finfo": flow.finfo(flow.float16), "iinfo": flow.iinfo(flow.int8),
+        "no_grad": flow.no_grad(), "enable_grad": flow.enable_grad(),
+        "inference_mode": flow.inference_mode(), "set_grad_enabled": flow.set_grad_enabled(True),
+        "ReduceOp": flow.distributed.ReduceOp.SUM, "Stats": flow.cache.Stats(1, 2, 3), "op": double,
+    }  # fmt: skip
+    return others | dict([*_modules(), *_training(), *_data(), *_results(), *_errors()])
