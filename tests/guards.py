@@ -9,7 +9,7 @@ import mmap
 import struct
 from functools import lru_cache
 
-from flowjit.core.modes import active_modes, timers
+from flowjit.core.modes import DispatchMode, dispatch_mode
 from flowjit.ir.kernel import ScalarInput
 from flowjit.runtime import settings
 from flowjit.runtime.cache import lookup
@@ -47,7 +47,7 @@ def _scheduled(work, target, threads):
         return loaded(work.program(), target, lambda x: lookup.address_of(x, hint), threads=threads)
 
 
-class Guard:
+class Guard(DispatchMode):
     """`shortfall` takes bytes from the end of each buffer, to show that a stray access is seen."""
 
     def __init__(self, shortfall=0):
@@ -88,6 +88,7 @@ class Guard:
 
 
 def install(shortfall=0):
-    timers.append(guard := Guard(shortfall))
-    active_modes.add(guard)
+    guard = Guard(shortfall)
+    guard.scope = dispatch_mode(guard, all_threads=True)
+    guard.scope.__enter__()
     return guard

@@ -1,16 +1,14 @@
 """Runs programs in the IR interpreter, which compiles nothing and checks every access's bounds."""
 
 import ctypes
-from contextlib import contextmanager
 from functools import lru_cache
 from math import prod
 
 import numpy as np
 
 import flowjit as flow
-from flowjit.compiler.fake_mode import LoggingMode
 from flowjit.compiler.trace_cache import CompiledTrace
-from flowjit.core.modes import active_modes, dispatch_mode, timers
+from flowjit.core.modes import DispatchMode, dispatch_mode
 from flowjit.core.tensor import allocated
 from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.kernel import run_program
@@ -45,11 +43,11 @@ def _interpret(program, operands, results):
     return run_program(program, windows, operands)
 
 
-class _Interpreting(LoggingMode):
+class _Interpreting(DispatchMode):
     def run(self, work, operands):
         if not isinstance(work, CompiledTrace):
             return work.execute(operands)
-        results = [self.allocate(x, "test") for x in work.outputs]
+        results = [allocated(x, "test") for x in work.outputs]
         assert _interpret(work.program(), operands, results) == 0
         return results[0] if len(results) == 1 else results
 
@@ -94,7 +92,7 @@ def _is_refused(program, signature, operands):
     return False
 
 
-class _Interpreter:
+class _Interpreter(DispatchMode):
     """Takes the place of plans. It leaves to them what it is slow at, and what they refuse."""
 
     def run(self, work, operands):
@@ -111,13 +109,6 @@ class _Interpreter:
         return results[0] if len(results) == 1 else results
 
 
-@contextmanager
 def interpreting():
     """Inside, ops are interpreted. Routines, such as sorts, and large kernels are compiled."""
-    timers.append(interpreter := _Interpreter())
-    active_modes.add(interpreter)
-    try:
-        yield
-    finally:
-        timers.remove(interpreter)
-        active_modes.discard(interpreter)
+    return dispatch_mode(_Interpreter(), all_threads=True)

@@ -12,9 +12,9 @@ from threading import get_ident
 from typing import Any, TypeVar, cast, overload
 
 from flowjit.compiler import foreign
-from flowjit.compiler.tracer import Tracer, all_tracers
+from flowjit.compiler.tracer import Tracer, all_tracers, tracers
 from flowjit.core import arguments
-from flowjit.core.modes import active_modes, tracers
+from flowjit.core.modes import active_modes
 from flowjit.core.wrap_generator import wrap_generator
 from flowjit.runtime.native.abi import FLUSHERS, TRACE
 from flowjit.runtime.plan import Plan

@@ -7,18 +7,21 @@ import numpy as np
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.snapshot import Snapshot
 from flowjit.compiler.trace_cache import CompiledTrace
-from flowjit.core import host, transfer
-from flowjit.core import tensor as tensors
+from flowjit.core import host
+from flowjit.core.autograd_graph import make_leaf
 from flowjit.core.executable import Executable
-from flowjit.core.modes import dispatch_mode
-from flowjit.core.tensor import Operand, Tensor, allocated, no_memory
+from flowjit.core.modes import DispatchMode, dispatch_mode
+from flowjit.core.tensor import Operand, Tensor, allocated, fake_tensor, no_memory
 from flowjit.ir import dtypes
 from flowjit.runtime.array import READ_ONLY, REQUIRES_GRAD, Layout
 from flowjit.runtime.storage import ForeignStorage, LazyStorage, Storage
 
 
 def fake_leaf(like: Layout) -> Tensor:
-    return tensors.fake_tensor(like).requires_grad_(bool(like.flags & REQUIRES_GRAD))
+    made = fake_tensor(like)
+    if like.flags & REQUIRES_GRAD:
+        make_leaf(made, True)
+    return made
 
 
 def _memory(tensor: Tensor) -> Storage:
@@ -36,7 +39,7 @@ def _fake_results(work: Executable, operands: tuple[Operand, ...]) -> Any:
     return results if len(results) > 1 else results[0]
 
 
-class LoggingMode:
+class LoggingMode(DispatchMode):
     """Notes each op, and runs it."""
 
     def __init__(self) -> None:
@@ -45,17 +48,6 @@ class LoggingMode:
     def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
         self.log.append(work)
         return work.execute(operands)
-
-    def allocate(self, layout: Layout, op: str) -> Tensor:
-        with dispatch_mode(None):
-            return allocated(layout, op)
-
-    def fake_tensor(self, layout: Layout) -> Tensor:
-        return fake_leaf(layout)
-
-    def readable(self, tensor: Tensor) -> Tensor:
-        with dispatch_mode(None):
-            return transfer.readable(tensor)
 
 
 class FakeMode(LoggingMode):
@@ -111,14 +103,15 @@ class Undoable(LoggingMode):
         return self._track(result) if work.outputs else result
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
-        made: Tensor = self._track(super().allocate(layout, op))
+        with dispatch_mode(None):
+            made: Tensor = self._track(allocated(layout, op))
         return made
 
     def readable(self, tensor: Tensor) -> Tensor:
         """Its reader may be NumPy, which can write too."""
         if not tensor._layout.flags & READ_ONLY:
             self.save(tensor)
-        return super().readable(tensor)
+        return tensor
 
 
 class ValuesNeeded(BaseException):
@@ -158,7 +151,7 @@ class ConstantFoldingMode(Undoable):
         if isinstance(work, CompiledTrace):
             # Op by op, since only some may be real.
             noted = [*self.log, work]
-            results = work.replay(operands, self)
+            results = work.replay(operands)
             self.log = noted
             return results
         written = {id(_memory(operands[k])): _memory(operands[k]) for k in work.written}

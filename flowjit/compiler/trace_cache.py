@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from flowjit.core.executable import Executable
-from flowjit.core.modes import DispatchMode
+from flowjit.core.op import on_forget_plans
 from flowjit.core.specialization import Specialization
 from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.ir.fusion import fuse_program
@@ -131,27 +131,22 @@ class CompiledTrace(Executable):
                         yield wrap(x._storage, op.inputs[k], x._offset + offset)
 
     def run_step(
-        self,
-        step: trace.Step,
-        values: tuple[Any, ...],
-        tensors: dict[int, Tensor],
-        mode: DispatchMode | None = None,
+        self, step: trace.Step, values: tuple[Any, ...], tensors: dict[int, Tensor]
     ) -> None:
         """Runs one op by itself, and adds its results to `tensors`."""
         found, first = self.objects[step.position], step.position + 1
         if isinstance(found, Layout):
-            tensors[first] = (mode.allocate if mode else allocated)(found, "empty")
+            tensors[first] = allocated(found, "empty")
             return
-        given = self.operands(step, values, tensors)
-        made = mode.run(found, given) if mode else found.launch(given)
+        made = found.launch(self.operands(step, values, tensors))
         if found.outputs:
             tensors.update(enumerate(made if len(found.outputs) > 1 else [made], first))
 
-    def replay(self, values: tuple[Any, ...], mode: DispatchMode) -> Any:
+    def replay(self, values: tuple[Any, ...]) -> Any:
         """Hands the ops over one by one, and returns what a plan would."""
         tensors = self.tensors_read(values)
         for step in self.steps:
-            self.run_step(step, values, tensors, mode)
+            self.run_step(step, values, tensors)
         kept = tuple(tensors[position] for position in self.live)
         return kept[0] if len(kept) == 1 else kept
 
@@ -173,6 +168,4 @@ def add(values: tuple[Any, ...]) -> CompiledTrace:
     return made
 
 
-def forget() -> None:
-    by_key.clear()
-    native_plans.clear()
+on_forget_plans.extend([by_key.clear, native_plans.clear])

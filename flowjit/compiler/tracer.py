@@ -8,15 +8,15 @@ from __future__ import annotations
 import ctypes
 import threading
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 from weakref import WeakSet, ref
 
 from flowjit.compiler import foreign, recovery, trace_cache
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.recovery import Risk
 from flowjit.compiler.snapshot import Snapshot, extent, is_shared
-from flowjit.core import rollback
-from flowjit.core.modes import active_modes, current_mode, thread_modes, timers, tracers
+from flowjit.core import modes, rollback
+from flowjit.core.modes import active_modes, current_mode, dispatch_modes
 from flowjit.core.specialization import Specialization, overlap
 from flowjit.core.tensor import Tensor, has_values
 from flowjit.core.transfer import readable
@@ -34,6 +34,7 @@ _SMALL_COPY = 2**16
 _MOST_SNAPSHOTS = 1024
 
 all_tracers: WeakSet[Tracer] = WeakSet()
+tracers = cast("dict[int, Tracer]", modes.tracers)  # The open ones, by thread.
 
 
 @lru_cache(maxsize=4096)
@@ -96,7 +97,7 @@ class Tracer:
         work = trace_cache.by_key.get(values[-1]) or trace_cache.add(values)
         is_planned = False
         try:
-            plan = None if thread_modes or timers else work.plan or work.first_plan()
+            plan = None if dispatch_modes else work.plan or work.first_plan()
             is_planned = True
             made = plan(*values) if plan else work.launch(values)
         except BaseException as error:
@@ -148,7 +149,7 @@ class Tracer:
         if not is_safe and not recovery.has_kernels(op):
             self._prepare_for(NotCompiledError)
 
-    def blank(self, layout: Layout) -> Tensor:
+    def empty(self, layout: Layout) -> Tensor:
         made: Tensor = self._call_stub(_empty_stub(layout), (), layout.device)
         return made
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from flowjit.core.errors import no_values
-from flowjit.core.modes import active_modes, current_mode, timers
+from flowjit.core.modes import ALL_THREADS, active_modes, current_mode, dispatch_modes
 from flowjit.core.tensor import Tensor, no_memory
 from flowjit.ir.kernel import Program
 from flowjit.lowering.target import Target
@@ -68,8 +68,8 @@ class Executable(ABC):
         for position in self.written:
             operands[position]._storage.version += 1
         try:
-            if timers:
-                return timers[-1].run(self, operands)
+            if dispatch_modes and (mode := dispatch_modes.get(ALL_THREADS)):
+                return mode.run(self, operands)
             return (self.plan or self.first_plan())(*operands)
         except Exception:
             for position in self.written:  # An op that fails has written nothing.

@@ -1,71 +1,74 @@
-"""The ways in which an op can be kept from going straight to its plan.
+"""Tracers and dispatch modes: the two things that can come between an op and its plan.
 
-A thread's trace holds its ops back, to fuse them. What is then launched goes to the thread's
-mode, if it has one, and is timed by any profile.
+An op first goes to its thread's tracer, which defers it so that it can be fused. A launch, of one
+op or of a whole trace, then goes to the thread's dispatch mode, and last to the mode that is set
+for all threads. Tensors and executables are typed as `Any`, since their modules import this one.
 """
 
-from __future__ import annotations
-
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from flowjit.compiler.tracer import Tracer
-    from flowjit.core.executable import Executable
-    from flowjit.core.tensor import Operand, Tensor
-    from flowjit.runtime.array import Layout
-    from flowjit.runtime.storage import Storage
+from flowjit.runtime.array import Layout
+from flowjit.runtime.storage import Storage
 
 
-class DispatchMode(Protocol):
-    def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
-        """Takes the place of a launch."""
+class Tracer(Protocol):
+    """What `core` needs of `flowjit.compiler.tracer.Tracer`."""
 
-    def allocate(self, layout: Layout, op: str) -> Tensor:
-        """Takes the place of `allocated`."""
-
-    def fake_tensor(self, layout: Layout) -> Tensor:
-        """The copy of a fake tensor on another device."""
-
-    def readable(self, tensor: Tensor) -> Tensor:
-        """Python wants the values of `tensor`. Returns a tensor whose memory holds them."""
+    def add(self, op: Any, operands: tuple[Any, ...]) -> Any: ...
+    def empty(self, layout: Layout) -> Any: ...
+    def flush_for(self, storage: Storage, to_write: bool) -> None: ...
 
 
-class Timer(Protocol):
-    def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
-        """Takes the place of the plan."""
+class DispatchMode(ABC):
+    """Takes over each launch, as PyTorch's `TorchDispatchMode` does."""
+
+    @abstractmethod
+    def run(self, work: Any, operands: tuple[Any, ...]) -> Any:
+        """A thread's mode may pass it on with `work.execute`, and the last mode with its plan."""
+
+    def allocate(self, layout: Layout, op: str) -> Any:
+        """The tensor to use as a new uninitialised one, or None to allocate it as usual."""
+        return None
+
+    def readable(self, tensor: Any) -> Any:
+        """Python is about to read the values of `tensor`. Returns the tensor to read them from."""
+        return tensor
 
 
-# By thread.
-tracers: dict[int, Tracer] = {}
-thread_modes: dict[int, DispatchMode] = {}
-timers: list[Timer] = []
-# Has a member for each of the above. Hot paths test only whether it is empty.
+ALL_THREADS = 0  # No thread has this identifier. Only `run` is called on its mode.
+tracers: dict[int, Tracer] = {}  # By thread.
+dispatch_modes: dict[int, DispatchMode] = {}  # By thread.
+# Has one member for each tracer and each mode, so that hot paths need only test if it is empty.
 active_modes: set[object] = set()
 
 
 def flush_for(storage: Storage, to_write: bool = False) -> None:
-    """Runs every trace that writes to `storage`; or with `to_write`, that touches it."""
+    """Runs every trace that writes to `storage`, and with `to_write` also those that read it."""
     if tracers:
         for tracer in list(tracers.values()):
             tracer.flush_for(storage, to_write)
 
 
 def current_mode() -> DispatchMode | None:
-    return thread_modes.get(get_ident())
+    return dispatch_modes.get(get_ident())
 
 
 @contextmanager
-def dispatch_mode(mode: DispatchMode | None) -> Iterator[None]:
+def dispatch_mode(mode: DispatchMode | None, all_threads: bool = False) -> Iterator[None]:
+    """Inside the block, `mode` replaces the current one. None turns that one off."""
+    thread = ALL_THREADS if all_threads else get_ident()
+
     def install(chosen: DispatchMode | None) -> None:
         if chosen is None:
-            thread_modes.pop(get_ident(), None)
+            dispatch_modes.pop(thread, None)
         else:
-            thread_modes[get_ident()] = chosen
+            dispatch_modes[thread] = chosen
 
-    previous, token = current_mode(), object()
+    previous, token = dispatch_modes.get(thread), object()
     active_modes.add(token)
     install(mode)
     try:

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
-from flowjit.compiler import trace_cache
 from flowjit.core import arguments, promotion
 from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.errors import InvalidError
@@ -36,6 +35,7 @@ Definition = Callable[..., Value | Graph]
 _MAX_PLANS = 4096
 _chooser = random.Random(0)
 _all_ops: WeakSet[Op] = WeakSet()
+on_forget_plans: list[Callable[[], None]] = []  # These clear the caches of plans in higher layers.
 
 
 def contiguous(shape: Shape, operands: Sequence[Layout], *attributes: Any) -> Strides:
@@ -205,4 +205,5 @@ def forget_plans() -> None:
     """Call this when a setting that plans depend on changes."""
     for op in list(_all_ops):
         op.forget()
-    trace_cache.forget()
+    for clear in on_forget_plans:
+        clear()

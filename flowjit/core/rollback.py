@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from functools import wraps
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from flowjit.compiler.journal import Journal
+from flowjit.runtime.storage import Storage
+
+
+class Journal(Protocol):
+    is_of_dump: bool
+
+    def remember(self, owner: Any) -> None: ...
+    def remember_version(self, storage: Storage) -> None: ...
+    def leave_alone(self, owner: object) -> None: ...
+
 
 # Each open journal, with its thread. Hot paths test only whether it is empty.
 journals: dict[Journal, int] = {}

@@ -239,14 +239,17 @@ def no_memory(op: str, layouts: Iterable[Layout], place: str) -> OutOfMemoryErro
 def new_tensor(layout: Layout, op: str) -> Tensor:
     """A tensor whose elements are not set. `layout` has no gaps."""
     if active_modes and (tracer := tracers.get(get_ident())):
-        return tracer.blank(layout)
+        traced: Tensor = tracer.empty(layout)
+        return traced
     return allocated(layout, op)
 
 
 def allocated(layout: Layout, op: str) -> Tensor:
     """Like `new_tensor`, but with memory at once, even while ops are traced."""
     if active_modes and (mode := current_mode()):
-        return mode.allocate(layout, op)
+        made: Tensor | None = mode.allocate(layout, op)
+        if made is not None:
+            return made
     if layout.device == "cpu":
         allocate = (
             native_library.loaded or native_library.get(PrecompileHint(op, "copy"))

@@ -4,7 +4,7 @@ import numpy as np
 
 from flowjit.core.errors import no_values
 from flowjit.core.modes import active_modes, current_mode, flush_for
-from flowjit.core.tensor import Tensor, allocated, has_values, wrap
+from flowjit.core.tensor import Tensor, allocated, fake_tensor, has_values, wrap
 from flowjit.core.vjp import Vjp, same
 from flowjit.runtime.array import REQUIRES_GRAD, Layout, layout
 from flowjit.runtime.cuda import driver
@@ -18,7 +18,7 @@ def readable(tensor: Tensor) -> Tensor:
     if active_modes:
         flush_for(tensor._storage)
         if mode := current_mode():
-            return mode.readable(tensor)
+            tensor = mode.readable(tensor)
     if not tensor._storage.address:
         raise no_values("reading")
     return tensor
@@ -41,8 +41,8 @@ def moved(op: str, tensor: Tensor, place: str) -> Tensor:
     if seen.span() != range(seen.numel) or seen.repeats_memory():
         tensor = tensor.clone()
     wanted = layout(seen.dtype, seen.shape, tensor._layout.strides, place)
-    if not has_values(tensor) and (mode := current_mode()):
-        return mode.fake_tensor(wanted)
+    if not has_values(tensor) and current_mode():
+        return fake_tensor(wanted)
     source, size = readable(tensor), tensor.nbytes
     result = _on_host(wanted) if place == "cpu" else allocated(wanted, op)
     if not size or not has_values(result):

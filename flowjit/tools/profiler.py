@@ -6,6 +6,7 @@ import json
 import os
 import threading
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from flowjit.compiler.compile import flush_all
 from flowjit.core.executable import Executable
-from flowjit.core.modes import active_modes, timers
+from flowjit.core.modes import ALL_THREADS, DispatchMode, dispatch_mode, dispatch_modes
 from flowjit.core.tensor import Operand
 from flowjit.ir import scalar
 from flowjit.ir.kernel import Kernel, RoutineKernel
@@ -88,7 +89,7 @@ class _Timed(NamedTuple):
     costs: dict[int, tuple[Launch, KernelRow, int, int]]  # By the `id` of a launch.
 
 
-class Profile:
+class Profile(DispatchMode):
     """Inside its `with` block, the kernels of all threads are timed. Print it for a table."""
 
     def __init__(self) -> None:
@@ -96,25 +97,19 @@ class Profile:
         self._events: list[tuple[KernelRow, int, int, int]] = []
         self._timed: WeakKeyDictionary[Executable, _Timed] = WeakKeyDictionary()
         self._lock = threading.RLock()  # A signal handler may run ops while it is held.
+        self._scope = ExitStack()
 
     def __enter__(self) -> Profile:
-        if any(isinstance(timer, Profile) for timer in timers):
+        if isinstance(dispatch_modes.get(ALL_THREADS), Profile):
             raise RuntimeError("profile: another profile is already running")
         flush_all()
-        timers.append(self)
-        active_modes.add(self)
+        self._scope.callback(self._timed.clear)
+        self._scope.enter_context(dispatch_mode(self, all_threads=True))
         return self
 
     def __exit__(self, *error: object) -> None:
-        try:
+        with self._scope:
             flush_all()
-        finally:
-            self._stop()
-
-    def _stop(self) -> None:
-        timers[:] = [timer for timer in timers if timer is not self]
-        active_modes.discard(self)
-        self._timed.clear()
 
     def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
         if (timed := self._timed.get(work)) is None:
@@ -205,9 +200,8 @@ def profile() -> Profile:
 
 def _stop_in_a_child() -> None:
     """Nobody would read what a child adds, and another thread may have held the locks."""
-    for timer in list(timers):
-        if isinstance(timer, Profile):
-            timer._stop()
+    if isinstance(mode := dispatch_modes.get(ALL_THREADS), Profile):
+        mode._scope.close()
 
 
 os.register_at_fork(after_in_child=_stop_in_a_child)

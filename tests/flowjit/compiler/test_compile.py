@@ -13,6 +13,7 @@ import pytest
 
 import flowjit as flow
 from flowjit.compiler import trace_cache
+from flowjit.core.op import forget_plans
 from tests import fusible
 from tests.fusible import EXAMPLES, results
 from tests.interpreted import interpreted
@@ -165,7 +166,7 @@ def test_an_interrupt_during_planning_loses_no_work(monkeypatch):
         monkeypatch.undo()
         raise KeyboardInterrupt
 
-    trace_cache.forget()
+    forget_plans()
     monkeypatch.setattr(trace_cache.CompiledTrace, "first_plan", interrupted)
     x, kept = flow.ones(3), []
     with pytest.raises(KeyboardInterrupt):

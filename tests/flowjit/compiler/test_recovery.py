@@ -84,7 +84,7 @@ def test_a_signal_at_any_line_of_a_compiled_step(planned, exits, tmp_path):
             return state
 
         if not planned:
-            trace_cache.forget()
+            forget_plans()
         return step, lambda: state
 
     x = flow.full((3, 2), 4.0)
@@ -245,7 +245,7 @@ def _refuse(error):
 
 
 def test_ops_run_one_by_one_if_only_fusing_them_takes_too_much_memory(monkeypatch):
-    trace_cache.forget()
+    forget_plans()
     monkeypatch.setattr(trace_cache.CompiledTrace, "first_plan", _refuse(OutOfMemoryError()))
     x = flow.ones(2)
     assert flow.compile(lambda: (x.add_(1) * 2).add_(x))().tolist() == [6, 6]
