@@ -77,14 +77,14 @@ def kept_dims(rank: int, dims: Sequence[int]) -> list[int]:
     return [dim for dim in range(rank) if dim not in dims]
 
 
-def _reduced(shape: Shape, dims: Sequence[int]) -> Shape:
+def reduced_shape(shape: Shape, dims: Sequence[int]) -> Shape:
     return tuple(shape[dim] for dim in kept_dims(len(shape), dims))
 
 
 def reduce(combiner: Combiner, dims: Sequence[int], *sources: Value, pick: int = 0) -> Value:
     """Combine along `dims`, and keep component `pick` of the state."""
     finish = scalar.arg(pick, combiner.identity[pick].dtype)
-    shape = _reduced(sources[0].shape, dims)
+    shape = reduced_shape(sources[0].shape, dims)
     return g.Reduce(finish.dtype, shape, sources, tuple(sorted(dims)), combiner, finish)
 
 
@@ -94,7 +94,9 @@ def scan(combiner: Combiner, dim: int, *sources: Value, pick: int = 0) -> Value:
 
 
 def contract(left: Value, right: Value, dims: Sequence[int]) -> Value:
-    return g.Contract(left.dtype, _reduced(left.shape, dims), (left, right), tuple(sorted(dims)))
+    return g.Contract(
+        left.dtype, reduced_shape(left.shape, dims), (left, right), tuple(sorted(dims))
+    )
 
 
 def gather(table: Value, dim: int, indices: Value) -> Value:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from flowjit.ir import scalar
+from flowjit.ir.affine import Affine
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.combiners import Combiner, State
 from flowjit.ir.dtypes import DType
@@ -181,6 +182,11 @@ class Kernel:
     body: Body
     status: int = 0  # What the program ends with if the body's check fails.
     ops: tuple[str, ...] = ()  # The names of those fused into it, or of a user's own.
+
+    def address(self, operand: int) -> Affine:
+        """The operand's offset in its buffer, as a function of the axes."""
+        terms = [(k, x.strides[operand]) for k, x in enumerate(self.axes) if x.strides[operand]]
+        return Affine(self.accesses[operand].offset, tuple(terms))
 
 
 @dataclass(frozen=True)

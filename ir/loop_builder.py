@@ -53,7 +53,7 @@ class LoopBuilder:
         self._names.update(array.buffer.name for array in routine.arrays)
         self._names.update(size.attr for size in routine.sizes)
         for statement in loops.statements(routine.body):
-            if isinstance(statement, loops.Assign | loops.Load | loops.For):
+            if isinstance(statement, loops.Definition):
                 self._names.add(statement.variable.attr)
             elif isinstance(statement, loops.Allocate):
                 self._names.add(statement.buffer.name)

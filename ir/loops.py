@@ -149,8 +149,10 @@ class AtomicAdd:
     value: Expr
 
 
-Simple: TypeAlias = Assign | Load | Store | Transpose | Allocate | Fail
-Statement: TypeAlias = Simple | For | If | Combine | Barrier | Shuffle | AtomicAdd
+Definition: TypeAlias = Assign | Load | Shuffle | For  # The statements that set a `variable`.
+Statement: TypeAlias = (
+    Definition | Store | Transpose | Allocate | If | Fail | Combine | Barrier | AtomicAdd
+)
 Block: TypeAlias = tuple[Statement, ...]
 
 

@@ -1,4 +1,4 @@
-"""Prints each level as text: one typed statement a line, values numbered in order of use."""
+"""Prints each IR level as text. `docs/reference/ir.md` has the grammar."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
@@ -31,8 +31,8 @@ def _tensor_type(dtype: DType, shape: Sequence[int]) -> str:
     return f"{dtype.short}[{', '.join(map(str, shape))}]"
 
 
-def _indent(lines: Iterable[str]) -> list[str]:
-    return [f"  {line}" for line in lines]
+def _braced(head: str, lines: Iterable[str]) -> list[str]:
+    return [f"{head} {{", *(f"  {line}" for line in lines), "}"]
 
 
 def _affine(function: Affine) -> str:
@@ -47,7 +47,7 @@ def _index(index: Index) -> str:
 
 
 class _Numbering:
-    """Writes expressions as statements, each computed once."""
+    """Prints expressions in SSA form, numbering each node at its first use."""
 
     def __init__(self, leaf: Callable[[Expr], str], prefix: str = "%") -> None:
         self.leaf = leaf
@@ -79,12 +79,12 @@ class _Numbering:
 
 def _region(roots: Sequence[Expr]) -> list[str]:
     numbering = _Numbering(lambda expr: f"%arg{expr.attr}", prefix="%s")
-    return _indent([*numbering.lines(roots), f"yield {numbering.join(roots)}"])
+    return [*numbering.lines(roots), f"yield {numbering.join(roots)}"]
 
 
-def _combiner(combiner: Combiner) -> list[str]:
+def _combiner(head: str, combiner: Combiner) -> list[str]:
     identity = ", ".join(f"{part.attr!r} : {type_name(part)}" for part in combiner.identity)
-    return [f"{combiner.name} from ({identity}) by {{", *_region(combiner.merge), "}"]
+    return _braced(f"{head} with {combiner.name} identity=({identity})", _region(combiner.merge))
 
 
 def _value(value: g.Value, sources: list[str]) -> tuple[str, list[str]]:
@@ -102,8 +102,8 @@ def _value(value: g.Value, sources: list[str]) -> tuple[str, list[str]]:
         case g.Reindex():
             return f"reindex {listed}{_index(value.index)}", []
         case g.Reduce() | g.Scan():
-            finish = ["finish {", *_region([value.finish]), "}"]
-            region = _indent(_combiner(value.combiner) + finish)
+            finish = _braced("finish", _region([value.finish]))
+            region = _combiner("combine", value.combiner) + finish
             if isinstance(value, g.Scan):
                 return f"scan {listed} dim={value.dim}", region
             return f"reduce {listed} dims={list(value.dims)}", region
@@ -130,16 +130,16 @@ def print_graph(graph: g.Graph, name: str = "main") -> str:
         names[value] = f"%{len(names)}"
         text, region = _value(value, [names[source] for source in value.sources])
         head = f"{names[value]} = {text} : {_tensor_type(value.dtype, value.shape)}"
-        lines += [f"{head} {{", *region, "}"] if region else [head]
+        lines += _braced(head, region) if region else [head]
     lines += [f"check {names[check]}" for check in graph.checks]
     lines += [f"write {names[new]} to {names[target]}" for target, new in graph.writes]
     lines.append(f"return {', '.join(names[output] for output in graph.outputs)}".rstrip())
-    return "\n".join([f"graph @{name} {{", *_indent(lines), "}"])
+    return "\n".join(_braced(f"graph @{name}", lines))
 
 
 def _kernel_leaf(expr: Expr) -> str:
     if expr.op == "state":
-        return "%stage{}.{}".format(*expr.attr)
+        return "%reduction{}.{}".format(*expr.attr)
     return f"%x{expr.attr}" if expr.op == "read" else f"%scalar{expr.attr}"
 
 
@@ -148,16 +148,12 @@ def _body_lines(body: Body) -> list[str]:
     lines = []
     for number, reduction in enumerate(body.reductions):
         inner = numbering.lines(reduction.inputs)
+        inputs = numbering.join(reduction.inputs)
         if reduction.contraction:
-            inner.append(f"sum the product of {numbering.join(reduction.inputs)}")
+            inner.append(f"contract {inputs}")
         else:
-            first, *rest = _combiner(reduction.combiner)
-            inner += [f"combine {numbering.join(reduction.inputs)} as {first}", *rest]
-        lines += [
-            f"%stage{number} = {'scan' if reduction.scan else 'reduce'} {{",
-            *_indent(inner),
-            "}",
-        ]
+            inner += _combiner(f"combine {inputs}", reduction.combiner)
+        lines += _braced(f"%reduction{number} = {'scan' if reduction.scan else 'reduce'}", inner)
         numbering.names.clear()
     final = []
     if body.check is not None:
@@ -165,7 +161,7 @@ def _body_lines(body: Body) -> list[str]:
     final += _store_lines([store for store in body.stores if not store.per_row], numbering)
     numbering.names.clear()
     after = _store_lines([store for store in body.stores if store.per_row], numbering)
-    return lines + (["along the row {", *_indent(final), "}"] if body.row_wise else final) + after
+    return lines + (_braced("row_wise", final) if body.row_wise else final) + after
 
 
 def _store_lines(stores: Sequence[Store], numbering: _Numbering) -> list[str]:
@@ -173,17 +169,17 @@ def _store_lines(stores: Sequence[Store], numbering: _Numbering) -> list[str]:
     for store in stores:
         at = "" if store.index is None else f" at {numbering.names[store.index]}"
         where = "" if store.mask is None else f" where {numbering.names[store.mask]}"
-        where += "" if store.capacity is None else f" up to {numbering.names[store.capacity]}"
+        where += "" if store.capacity is None else f" capacity {numbering.names[store.capacity]}"
         verb = "store" if store.mode == "set" else store.mode
         final.append(f"{verb} {numbering.names[store.value]} to %x{store.operand}{at}{where}")
     return final
 
 
 def print_body(body: Body) -> str:
-    """All that a body is, so the text can stand for it in a cache key."""
+    """The text shows everything in the body, so it can stand for the body in a cache key."""
     operands = ", ".join(dtype.short if dtype else "iota" for dtype in body.operands)
     scalars = ", ".join(dtype.short for dtype in body.scalars)
-    return "\n".join([f"body ({operands}) ({scalars}) {{", *_indent(_body_lines(body)), "}"])
+    return "\n".join(_braced(f"body ({operands}) ({scalars})", _body_lines(body)))
 
 
 def _memory(memory: Memory) -> str:
@@ -196,12 +192,11 @@ def _kernel(kernel: Kernel, buffers: Sequence[Memory]) -> list[str]:
         for k, axis in enumerate(kernel.axes)
     ]
     for k, access in enumerate(kernel.accesses):
-        terms = tuple((a, axis.strides[k]) for a, axis in enumerate(kernel.axes) if axis.strides[k])
-        address = _affine(Affine(access.offset, terms))
+        address = _affine(kernel.address(k))
         if k in kernel.body.indirect:
-            address += f" + {access.index_stride}*position"
+            address += f" + {access.index_stride}*index"
         if access.tile_stride:
-            address += f" + {access.tile_stride}*turn"
+            address += f" + {access.tile_stride}*iteration"
         if access.buffer is None:
             lines.append(f"%x{k} = iota {address} : i64")
         else:
@@ -219,7 +214,7 @@ def print_program(program: Program, name: str = "main") -> str:
     def lines(step: Kernel | RoutineKernel | TileLoop) -> list[str]:
         if isinstance(step, TileLoop):
             inner = [line for kernel in step.kernels for line in lines(kernel)]
-            return [f"for turn in 0..{step.iterations} {{", *_indent(inner), "}"]
+            return _braced(f"for iteration in 0..{step.iterations}", inner)
         if isinstance(step, RoutineKernel):
             arrays = ", ".join(_memory(program.buffers[buffer]) for buffer in step.buffers)
             call = f"routine @{step.routine.name}({arrays}) sizes={list(step.sizes)}"
@@ -227,7 +222,7 @@ def print_program(program: Program, name: str = "main") -> str:
         else:
             inner = _kernel(step, program.buffers)
         ops = f" of {', '.join(step.ops)}" if step.ops else ""
-        return [f"kernel @{name}.{next(numbers)}{ops} {{", *_indent(inner), "}"]
+        return _braced(f"kernel @{name}.{next(numbers)}{ops}", inner)
 
     return "\n".join(line for step in program.steps for line in lines(step))
 
@@ -257,7 +252,7 @@ def _lanes(statement: loops.Load | loops.Store) -> str:
     if not scalar.is_const(statement.stride, 1):
         text += f" stride {_inline(statement.stride)}"
     if statement.prefetch is not None:
-        text += f" prefetching {_inline(statement.prefetch)}"
+        text += f" prefetch {_inline(statement.prefetch)}"
     if isinstance(statement, loops.Store) and statement.nontemporal is not None:
         text += f" nontemporal {_inline(statement.nontemporal)}"
     return text if statement.count is None else f"{text} first {_inline(statement.count)}"
@@ -279,12 +274,11 @@ def _statement(s: loops.Statement) -> list[str]:
             tile = f"{s.source.dtype.short}x{s.size}x{s.size}"
             return [f"transpose {source} to {target} {limits} : {tile}"]
         case loops.Allocate():
-            return [
-                f"{s.buffer.name} = {s.buffer.space} {_inline(s.length)} : {s.buffer.dtype.short}"
-            ]
+            name, dtype, space = s.buffer
+            return [f"{name} = {space} {_inline(s.length)} : {dtype.short}"]
         case loops.Combine():
             variables, values = (", ".join(map(_inline, x)) for x in (s.variables, s.values))
-            return [f"combine {values} into {variables} by {s.combiner.name}"]
+            return [f"combine {values} into {variables} with {s.combiner.name}"]
         case loops.Shuffle():
             source = f"{_inline(s.value)} xor {_inline(s.distance)}"
             return [f"%{s.variable.attr} = shuffle {source} : {type_name(s.variable)}"]
@@ -295,15 +289,15 @@ def _statement(s: loops.Statement) -> list[str]:
             step = "" if scalar.is_const(s.step, 1) else f" step {_inline(s.step)}"
             kind = "" if s.kind == "serial" else f"{s.kind} "
             bounds = f"{_inline(s.start)} to {_inline(s.stop)}{step}"
-            return [f"{kind}for %{s.variable.attr} = {bounds} {{", *_block(s.body), "}"]
+            return _braced(f"{kind}for %{s.variable.attr} = {bounds}", _block(s.body))
         case loops.If():
-            otherwise = ["} else {", *_block(s.otherwise)] if s.otherwise else []
-            return [f"if {_inline(s.condition)} {{", *_block(s.then), *otherwise, "}"]
+            then = _braced(f"if {_inline(s.condition)}", _block(s.then))
+            return then[:-1] + _braced("} else", _block(s.otherwise)) if s.otherwise else then
     return [type(s).__name__.lower()]
 
 
 def _block(block: loops.Block) -> list[str]:
-    return _indent(line for statement in block for line in _statement(statement))
+    return [line for statement in block for line in _statement(statement)]
 
 
 def print_statement(statement: loops.Statement) -> str:
@@ -316,12 +310,12 @@ def _signature(buffers: Iterable[loops.Buffer], scalars: Iterable[Expr]) -> str:
 
 
 def print_function(function: loops.Function, name: str = "main") -> str:
-    head = f"loops @{name}({_signature(function.buffers, function.scalars + function.sizes)}) {{"
-    return "\n".join([head, *_block(function.body), "}"])
+    head = f"loops @{name}({_signature(function.buffers, function.scalars + function.sizes)})"
+    return "\n".join(_braced(head, _block(function.body)))
 
 
 def print_routine(routine: loops.Routine) -> str:
     signature = _signature((array.buffer for array in routine.arrays), routine.sizes)
     modes = ", ".join("r" * x.read + "w" * x.written + " shared" * x.shared for x in routine.arrays)
-    head = f"{'uniform ' * routine.uniform}routine @{routine.name}({signature}) modes=[{modes}] {{"
-    return "\n".join([head, *_block(routine.body), "}"])
+    head = f"{'uniform ' * routine.uniform}routine @{routine.name}({signature}) modes=[{modes}]"
+    return "\n".join(_braced(head, _block(routine.body)))

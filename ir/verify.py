@@ -1,12 +1,12 @@
-"""Verifiers for the three levels. They run on every plan, and name the pass that went wrong."""
+"""Verifiers for the three levels. They run on every plan, and their errors name the pass."""
 
 from collections.abc import Iterable, Sequence
 from math import prod
 
 from flowjit.ir import graph as g
 from flowjit.ir import loops, printer, scalar
-from flowjit.ir.affine import Affine, Index
-from flowjit.ir.build import kept_dims
+from flowjit.ir.affine import Index
+from flowjit.ir.build import reduced_shape
 from flowjit.ir.dtypes import BOOL, I64, DType
 from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, TileLoop
 from flowjit.ir.loop_builder import BEGIN, BLOCK, BLOCKS, END, SIZES, THREAD
@@ -21,19 +21,19 @@ def _args_match(roots: Iterable[Expr], dtypes: Sequence[DType]) -> bool:
     )
 
 
-def _inside(index: Index, domain: g.Shape, shape: g.Shape) -> bool:
+def _in_bounds(index: Index, domain: g.Shape, shape: g.Shape) -> bool:
     if len(index) != len(shape) or any(a >= len(domain) for p in index for a, _ in p.terms):
         return False
     bounds = zip((part.bounds(domain) for part in index), shape, strict=True)
     return 0 in domain or all(low >= 0 and high < extent for (low, high), extent in bounds)
 
 
-def _same_but_along(dim: int, table: g.Shape, indices: g.Shape) -> bool:
+def _match_except_along(dim: int, table: g.Shape, indices: g.Shape) -> bool:
     after = dim + 1 + len(indices) - len(table)
     return after >= dim and table[:dim] + table[dim + 1 :] == indices[:dim] + indices[after:]
 
 
-def _value_is_sound(value: g.Value) -> bool:
+def _is_well_formed(value: g.Value) -> bool:
     dtypes = [source.dtype for source in value.sources]
     shapes = [source.shape for source in value.sources]
     match value:
@@ -41,11 +41,10 @@ def _value_is_sound(value: g.Value) -> bool:
             typed = value.body.dtype is value.dtype and _args_match([value.body], dtypes)
             return typed and set(shapes) <= {value.shape}
         case g.Reindex():
-            return dtypes == [value.dtype] and _inside(value.index, value.shape, shapes[0])
+            return dtypes == [value.dtype] and _in_bounds(value.index, value.shape, shapes[0])
         case g.Reduce() | g.Contract() | g.Scan():
             dropped = () if isinstance(value, g.Scan) else value.dims
-            kept = tuple(shapes[0][dim] for dim in kept_dims(len(shapes[0]), dropped))
-            if len(set(shapes)) != 1 or kept != value.shape:
+            if len(set(shapes)) != 1 or reduced_shape(shapes[0], dropped) != value.shape:
                 return False
             if isinstance(value, g.Contract):
                 return dtypes == [value.dtype] * 2
@@ -53,16 +52,18 @@ def _value_is_sound(value: g.Value) -> bool:
             states = [[part.dtype for part in s] for s in (combiner.identity, combiner.merge)]
             return states == [dtypes] * 2 and _args_match([value.finish], dtypes)
         case g.Gather():
-            return dtypes == [value.dtype, I64] and _same_but_along(value.dim, *shapes)
+            return dtypes == [value.dtype, I64] and _match_except_along(value.dim, *shapes)
         case g.Scatter():
-            aligned = shapes[1] == shapes[2] and _same_but_along(value.dim, *shapes[:2])
+            aligned = shapes[1] == shapes[2] and _match_except_along(value.dim, *shapes[:2])
             return dtypes == [value.dtype, I64, value.dtype] and aligned
         case g.Compact():
             whole = shapes[0] == shapes[1] and value.shape == (prod(shapes[0]),)
             return dtypes == [value.dtype, BOOL, I64] and whole
         case g.Update():
             typed = dtypes == [value.dtype, value.dtype, BOOL][: len(dtypes)]
-            return typed and shapes[1] == shapes[-1] and _inside(value.index, shapes[1], shapes[0])
+            return (
+                typed and shapes[1] == shapes[-1] and _in_bounds(value.index, shapes[1], shapes[0])
+            )
         case g.Result():
             routine = value.call.routine
             wanted = [array.buffer.dtype for array in routine.arrays if array.read]
@@ -72,9 +73,9 @@ def _value_is_sound(value: g.Value) -> bool:
 
 def verify_graph(graph: g.Graph, after: str) -> None:
     problems = [
-        f"{type(value).__name__.lower()} does not fit its sources"
+        f"{type(value).__name__.lower()} does not match the types and shapes of its sources"
         for value in graph.values()
-        if not _value_is_sound(value)
+        if not _is_well_formed(value)
     ]
     if any(check.dtype is not BOOL for check in graph.checks):
         problems.append("a check is not bool")
@@ -91,9 +92,9 @@ def _kernel_problem(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory]) -
         return "a routine's array leaves its buffer" if short else None
     body = kernel.body
     if any(axis.reduced for axis in kernel.axes) and not body.reductions:
-        return "a reduction axis has no stage"
+        return "there is a reduction axis but no reduction"
     if len(kernel.accesses) != len(body.operands) or len(kernel.scalars) != len(body.scalars):
-        return "the arguments do not fit the body"
+        return "the number of accesses or scalars differs from the body's"
     extents = [axis.extent for axis in kernel.axes]
     for k, access in enumerate(kernel.accesses):
         if access.buffer is None:
@@ -101,8 +102,7 @@ def _kernel_problem(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory]) -
         memory = buffers[access.buffer]
         if memory.dtype is not body.operands[k]:
             return f"operand {k} is not of its buffer's type"
-        terms = tuple((number, axis.strides[k]) for number, axis in enumerate(kernel.axes))
-        low, high = Affine(access.offset, terms).bounds(extents)
+        low, high = kernel.address(k).bounds(extents)
         touched = 0 not in extents and k not in body.indirect
         if touched and (low not in memory.span or high not in memory.span):
             return f"operand {k} leaves its buffer"
@@ -111,9 +111,9 @@ def _kernel_problem(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory]) -
 
 def verify_program(program: Program, after: str) -> None:
     """Among other things, proves that no access at an affine index leaves its buffer."""
-    last_iterations = [
-        x for s in program.steps if isinstance(s, TileLoop) for x in s.at(s.iterations - 1)
-    ]
+    # Addresses are linear in a tile loop's iteration, so checking the first and last is enough.
+    tile_loops = [step for step in program.steps if isinstance(step, TileLoop)]
+    last_iterations = [x for loop in tile_loops for x in loop.at(loop.iterations - 1)]
     for kernel in (*program.kernels, *last_iterations):
         if (problem := _kernel_problem(kernel, program.buffers)) is not None:
             text = printer.print_program(Program(program.buffers, (kernel,)))
@@ -131,19 +131,22 @@ def _statement_problem(s: loops.Statement, visible: set[Expr | loops.Buffer]) ->
         return "a buffer is not defined here"
     match s:
         case loops.Assign() | loops.Shuffle():
-            sound = (s.variable.dtype, s.variable.lanes) == (s.value.dtype, s.value.lanes)
+            well_typed = (s.variable.dtype, s.variable.lanes) == (s.value.dtype, s.value.lanes)
         case loops.Load():
-            sound = s.variable.dtype is s.buffer.dtype and s.index.lanes in (1, s.variable.lanes)
+            well_typed = s.variable.dtype is s.buffer.dtype and s.index.lanes in (
+                1,
+                s.variable.lanes,
+            )
         case loops.Store():
             masked = s.mask is None or (s.mask.dtype, s.mask.lanes) == (BOOL, s.value.lanes)
-            sound = s.value.dtype is s.buffer.dtype and s.index.lanes == 1 and masked
+            well_typed = s.value.dtype is s.buffer.dtype and s.index.lanes == 1 and masked
         case loops.If():
-            sound = (s.condition.dtype, s.condition.lanes) == (BOOL, 1)
+            well_typed = (s.condition.dtype, s.condition.lanes) == (BOOL, 1)
         case loops.For() | loops.Allocate():
-            sound = all((x.dtype, x.lanes) == (I64, 1) for x in loops.expressions(s))
+            well_typed = all((x.dtype, x.lanes) == (I64, 1) for x in loops.expressions(s))
         case _:
-            sound = True
-    return None if sound else "the types do not agree"
+            well_typed = True
+    return None if well_typed else "the types do not agree"
 
 
 def _verify_block(block: loops.Block, outer: set[Expr | loops.Buffer], after: str) -> None:
@@ -166,9 +169,8 @@ def verify_function(function: loops.Function, after: str) -> None:
     given: set[Expr | loops.Buffer] = {*function.buffers, *function.scalars, *function.sizes}
     given |= {THREAD, BLOCK, BLOCKS} if function.threads else {SIZES, BEGIN, END}
     _verify_block(function.body, given, after)
-    # Variables are known by name, so one that took a parameter's name would silently replace it.
+    # The emitter identifies variables by name, so one named like a parameter would overwrite it.
     parameters = {x.attr if isinstance(x, Expr) else x.name for x in given}
-    setters = (loops.Assign, loops.Load, loops.Shuffle, loops.For)
     for s in loops.statements(function.body):
-        if isinstance(s, setters) and s.variable.attr in parameters:
+        if isinstance(s, loops.Definition) and s.variable.attr in parameters:
             raise IRError(f"after {after}: the parameter %{s.variable.attr} is overwritten")

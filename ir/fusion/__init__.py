@@ -1,25 +1,52 @@
-"""Fuses the kernels of many ops. `fuse_program` gives the order of the passes."""
+"""Kernel fusion for `flow.compile`. `PASSES` gives the order of the passes.
 
-from flowjit.ir.fusion.convert import to_kernel, to_step
+Each pass takes the steps, the buffers and the target's limits, and returns new steps that leave
+the same values in the inputs and outputs. It may add temporaries to the buffers, or shrink them.
+"""
+
+from collections.abc import Iterator
+
+from flowjit.ir.fusion.convert import to_program, to_steps
 from flowjit.ir.fusion.dce import eliminate_dead_code
-from flowjit.ir.fusion.group import FusionGroup
 from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.fusion.producer import fuse_producers
 from flowjit.ir.fusion.rename import rename_overwritten
 from flowjit.ir.fusion.sibling import fuse_siblings
 from flowjit.ir.fusion.tile_loop import form_tile_loops
 from flowjit.ir.kernel import Program
+from flowjit.ir.scalar import IRError
 from flowjit.ir.verify import verify_program
+
+PASSES = (
+    rename_overwritten,
+    eliminate_dead_code,
+    fuse_producers,
+    fuse_siblings,
+    eliminate_dead_code,
+    form_tile_loops,
+)
 
 
 def fuse_program(linked: Program, limits: Limits) -> Program:
-    """Needs kernels without checks, over buffers that share no memory."""
-    buffers = list(linked.buffers)
-    steps = [to_step(kernel, number) for number, kernel in enumerate(linked.kernels)]
-    steps = eliminate_dead_code(rename_overwritten(steps, buffers), buffers)
-    steps = fuse_siblings(fuse_producers(steps, buffers, limits), buffers, limits)
-    steps = form_tile_loops(eliminate_dead_code(steps, buffers), buffers, limits)
-    steps = tuple(to_kernel(x) if isinstance(x, FusionGroup) else x.original for x in steps)
-    program = Program(tuple(buffers), steps)
-    verify_program(program, after="fusion")
+    """Needs kernels with merged axes and no checks, over buffers that share no memory."""
+    steps, buffers = to_steps(linked), list(linked.buffers)
+    for run in PASSES:
+        steps = run(steps, buffers, limits)
+    program = to_program(steps, buffers)
+    try:
+        verify_program(program, after="fusion")
+    except IRError:
+        list(after_each_pass(linked, limits))  # Raises again, naming the pass that is at fault.
+        raise
     return program
+
+
+def after_each_pass(linked: Program, limits: Limits) -> Iterator[tuple[str, Program]]:
+    """Fuses as `fuse_program` does, but yields each pass's name and its verified result."""
+    verify_program(linked, after="linking")
+    steps, buffers = to_steps(linked), list(linked.buffers)
+    for run in PASSES:
+        steps = run(steps, buffers, limits)
+        program = to_program(steps, buffers)
+        verify_program(program, after=run.__name__)
+        yield run.__name__, program

@@ -1,6 +1,6 @@
-"""Relates the axes of two drafts, from the addresses at which both touch one buffer.
+"""Matches the axes of two fusion groups, from the addresses at which both access one buffer.
 
-Views never show here but as strides, so a reshape is no harder than a transpose.
+A view shows here only as strides, so a reshape is no harder to fuse through than a transpose.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from flowjit.ir.fusion.group import FusionGroup, MemRef
 
 
 class ProducerIndex(NamedTuple):
-    """A reader's domain with some axes split, and the old axes of each side in terms of it."""
+    """The consumer's domain with some axes split, and each group's old axes in terms of it."""
 
     extents: tuple[int, ...]
     consumer: Index
@@ -26,7 +26,7 @@ def _innermost_first(ref: MemRef) -> list[tuple[int, int]]:
 def producer_index(
     producer: FusionGroup, stored: MemRef, consumer: FusionGroup, loaded: MemRef
 ) -> ProducerIndex | None:
-    """Which point of `writer` made the element that each point of `reader` loads."""
+    """Finds the point of `producer` that stored what each point of `consumer` loads."""
     digits = _innermost_first(stored)
     if not producer.is_dense(stored) or any(weight < 0 for _, weight in digits):
         return None
@@ -46,7 +46,7 @@ def producer_index(
     offset = loaded.address.offset - stored.address.offset
     for axis, weight in reversed(digits):
         start, offset = divmod(offset, weight)
-        # To the nearest, so that the stride of an antidiagonal comes out as one down, one back.
+        # Round to nearest, so that an antidiagonal's stride becomes one row down, one column back.
         steps = {
             a: round(s / weight) if 2 * abs(s) > weight > 2 else int(s / weight)
             for a, s in strides.items()
@@ -56,15 +56,13 @@ def producer_index(
         low, high = index[axis].bounds(extents)
         if low < 0 or high >= producer.extents[axis]:
             return None
-    return (
-        None
-        if offset or any(strides.values())
-        else ProducerIndex(tuple(extents), tuple(split), tuple(index))
-    )
+    if offset or any(strides.values()):
+        return None
+    return ProducerIndex(tuple(extents), tuple(split), tuple(index))
 
 
 class _Refinement:
-    """Builds a domain whose axes are parts of the axes of both drafts."""
+    """Builds a common domain for two groups, by splitting the axes of each as needed."""
 
     def __init__(self, *groups: FusionGroup) -> None:
         self.groups = groups
@@ -72,7 +70,7 @@ class _Refinement:
         self.terms: list[list[list[tuple[int, int]]]] = [[[] for _ in x.extents] for x in groups]
 
     def pair(self, *sides: Sequence[int]) -> bool:
-        """Walks two lists of axes as one, innermost first. An empty list goes with any."""
+        """Matches up two lists of axes, innermost first. An empty list matches any other."""
         queues = {k: list(axes) for k, axes in enumerate(sides) if axes}
         covered = dict.fromkeys(queues, 1)
         while queues and all(queues.values()):
@@ -99,9 +97,9 @@ class _Refinement:
 def align_domains(
     first: FusionGroup, at: MemRef, second: FusionGroup, other: MemRef
 ) -> tuple[FusionGroup, FusionGroup] | None:
-    """Both drafts over the same axes, such that the two places are one.
+    """Reindexes both groups to one domain, in which `at` and `other` are the same access.
 
-    A draft that is constant along the other's rows does its work once for each row.
+    A group that does not vary along the other's reduced axes does its work once for each row.
     """
     if at.address.offset != other.address.offset or first.count(at) != second.count(other):
         return None

@@ -1,10 +1,9 @@
-"""Turns kernels into drafts, and drafts back into kernels."""
+"""Converts kernels to fusion groups and back, so that the kernel printer and verifier apply."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 from flowjit.ir import combiners, kernel, scalar
-from flowjit.ir.affine import Affine
 from flowjit.ir.fusion.group import (
     WHOLE_BUFFER,
     FusionGroup,
@@ -13,27 +12,38 @@ from flowjit.ir.fusion.group import (
     Step,
     Unfusible,
 )
-from flowjit.ir.kernel import Access, Axis, Body, Kernel, Reduction, RoutineKernel, Store
+from flowjit.ir.kernel import Access, Axis, Body, Kernel, Memory, Program, Reduction, Store
 from flowjit.ir.passes.merge_axes import merge_kernel_axes
 from flowjit.ir.scalar import Expr
 
 
-def to_step(given: Kernel | RoutineKernel, op: int) -> Step:
-    if isinstance(given, Kernel):
-        body, is_empty = given.body, any(axis.extent == 0 for axis in given.axes)
-        if not (body.ordered or body.scans or is_empty):
-            return _to_group(given, op)
-    read, written = kernel.buffers_touched(given)
-    # It may leave part of what it writes as it was.
-    reads, writes = (dict.fromkeys(side, WHOLE_BUFFER) for side in (read | written, written))
-    return Unfusible(given, reads, writes)
+def to_steps(program: Program) -> list[Step]:
+    steps: list[Step] = []
+    for number, given in enumerate(program.kernels):
+        if isinstance(given, Kernel) and _is_fusible(given):
+            steps.append(_to_group(given, number))
+        else:
+            read, written = kernel.buffers_touched(given)
+            # It may write only part of a buffer, so it also depends on the buffer's old contents.
+            reads, writes = (dict.fromkeys(x, WHOLE_BUFFER) for x in (read | written, written))
+            steps.append(Unfusible(given, reads, writes))
+    return steps
 
 
-def _to_group(given: Kernel, op: int) -> FusionGroup:
-    body, refs = given.body, []
-    for k, access in enumerate(given.accesses):
-        terms = tuple((a, axis.strides[k]) for a, axis in enumerate(given.axes) if axis.strides[k])
-        refs.append(MemRef(access.buffer, Affine(access.offset, terms), access.index_stride))
+def to_program(steps: list[Step], buffers: list[Memory]) -> Program:
+    kernels = (to_kernel(x) if isinstance(x, FusionGroup) else x.original for x in steps)
+    return Program(tuple(buffers), tuple(kernels))
+
+
+def _is_fusible(given: Kernel) -> bool:
+    return not (given.body.ordered or given.body.scans) and all(x.extent for x in given.axes)
+
+
+def _to_group(given: Kernel, number: int) -> FusionGroup:
+    body = given.body
+    refs = [
+        MemRef(x.buffer, given.address(k), x.index_stride) for k, x in enumerate(given.accesses)
+    ]
     inputs: list[tuple[Expr, ...]] = []
 
     def unnumbered(x: Expr) -> Expr:
@@ -56,12 +66,12 @@ def _to_group(given: Kernel, op: int) -> FusionGroup:
             value = scalar.select(store.mask, value, kernel.read(store.operand, value.dtype))
         (stores[refs[store.operand]],) = scalar.rewrite([value], unnumbered)
     reduced = frozenset(a for a, axis in enumerate(given.axes) if axis.reduced)
-    ops = frozenset((op, name) for name in given.ops)
+    ops = frozenset((number, name) for name in given.ops)
     return FusionGroup(tuple(axis.extent for axis in given.axes), reduced, stores, ops)
 
 
 def reductions_by_pass(group: FusionGroup) -> list[list[Reduction]]:
-    """The reductions of each pass over the row. Each is in the earliest that it can be."""
+    """Puts each reduction in the earliest pass over the row at which its inputs are known."""
     depths: dict[Expr, int] = {}
     passes: list[dict[Reduction, None]] = []
     for x in group.nodes:
@@ -80,7 +90,7 @@ def _reduction(result: Expr) -> Reduction:
 def _tupled(reductions: list[Reduction]) -> Reduction:
     if len(reductions) == 1:
         return reductions[0]
-    combiner = combiners.tupled(tuple(reduction.combiner for reduction in reductions))
+    combiner = combiners.tupled(tuple(x.combiner for x in reductions))
     return Reduction(combiner, tuple(x for reduction in reductions for x in reduction.inputs))
 
 
@@ -92,7 +102,7 @@ def to_kernel(group: FusionGroup, tile_strides: Mapping[MemRef, int] | None = No
         for reduction in reductions:
             starts[reduction] = number, component
             component += len(reduction.combiner.identity)
-    # A gather's table is an operand apart from any plain read at the same place.
+    # A gather's table gets its own operand, even if a plain read has the same MemRef.
     operands = {(x.attr, bool(x.args)): x.dtype for x in group.nodes if x.op == "read"}
     scalars = [x for x in group.nodes if x.op == "scalar"]
     numbers = {key: k for listed in (operands, scalars) for k, key in enumerate(listed)}

@@ -1,17 +1,22 @@
-"""Drops the stores to temporaries that nothing reads afterwards, and the kernels left empty."""
+"""Dead-code elimination (DCE) on fusion groups.
+
+Needs nothing. Guarantees that each remaining step writes an input, an output, or a temporary that
+a later step reads. Within a group, it also drops the dead stores where it can.
+"""
 
 from flowjit.ir.fusion.group import FusionGroup, Step
+from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.kernel import Memory
 
 
-def eliminate_dead_code(steps: list[Step], buffers: list[Memory]) -> list[Step]:
-    needed = {k for k, memory in enumerate(buffers) if memory.role != "temporary"}
+def eliminate_dead_code(steps: list[Step], buffers: list[Memory], limits: Limits) -> list[Step]:
+    live = {k for k, memory in enumerate(buffers) if memory.role != "temporary"}
     kept = []
     for step in reversed(steps):
-        if needed.isdisjoint(step.writes):
+        if live.isdisjoint(step.writes):
             continue
         if isinstance(step, FusionGroup):
-            step = step.filter_stores(lambda ref: ref.buffer in needed)
-        needed.update(step.reads)
+            step = step.filter_stores(lambda ref: ref.buffer in live)
+        live.update(step.reads)
         kept.append(step)
     return kept[::-1]

@@ -1,8 +1,8 @@
-"""Kernels in the form that fusion works on: one graph of expressions, with nothing numbered.
+"""`FusionGroup`, the form of a kernel that fusion works on, and dependence tests between steps.
 
-A `read` names its place, a `scalar` its source, and a stage is a `fold` node over its inputs.
-Expressions are interned, so work that two merged kernels share is done once, and work that no
-store needs is gone.
+A group is one expression DAG with no numbered operands: a `read` holds its `MemRef`, a `scalar`
+holds its source, and a `reduction` node takes its inputs as operands. Expressions are interned, so
+merging two groups eliminates common subexpressions, and dropping a store drops its dead code.
 """
 
 from __future__ import annotations
@@ -20,12 +20,12 @@ from flowjit.ir.kernel import Kernel, RoutineKernel, TileLoop
 from flowjit.ir.scalar import Expr
 
 WHOLE_BUFFER = range(-(2**62), 2**62)
-# For each buffer, a range that holds every offset at which it is touched.
+# For each buffer that a step reads (or writes), a range that covers all the offsets that it uses.
 Footprint = dict[int, range]
 
 
 class MemRef(NamedTuple):
-    """Elements of a buffer, or an iota if there is none. `step` is as in an `Access`."""
+    """An affine access to a buffer, or an iota if `buffer` is None. Compare `kernel.Access`."""
 
     buffer: int | None
     address: Affine
@@ -34,9 +34,12 @@ class MemRef(NamedTuple):
     def stride(self, axis: int) -> int:
         return dict(self.address.terms).get(axis, 0)
 
+    def shifted(self, distance: int) -> MemRef:
+        return self._replace(address=Affine(self.address.offset + distance, self.address.terms))
+
 
 class ReductionResult(NamedTuple):
-    """What a `fold` node is: one component of the combination of its operands along the row."""
+    """The attribute of a `reduction` node, whose value is one component of the final state."""
 
     combiner: Combiner
     contraction: bool
@@ -53,14 +56,14 @@ def contains(outer: range, inner: range) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class FusionGroup:
-    """At each point all reads come before all stores. A store that is constant along the reduced
-    axes happens once for the row, after the others.
+    """At each point of the domain, all reads come before all stores. A store whose address does
+    not vary along the row (the reduced axes) happens once for each row, after the other stores.
     """
 
-    extents: tuple[int, ...]  # None of them is below 2.
+    extents: tuple[int, ...]  # Each is at least 2.
     reduced: frozenset[int]
     stores: dict[MemRef, Expr]
-    ops: frozenset[tuple[int, str]]  # The kernels that it does the work of, by number and name.
+    ops: frozenset[tuple[int, str]]  # The number and op name of each kernel fused into it.
 
     @cached_property
     def nodes(self) -> list[Expr]:
@@ -71,8 +74,12 @@ class FusionGroup:
         return [x for x in self.nodes if x.op == "read" and x.attr.buffer is not None]
 
     @cached_property
+    def refs(self) -> list[MemRef]:
+        return [*self.stores, *(x.attr for x in self.nodes if x.op == "read")]
+
+    @cached_property
     def direct_refs(self) -> list[MemRef]:
-        """Those that it stores to, and those that it reads without a gather."""
+        """The group's stores and loads, without gathers or duplicates."""
         return list(dict.fromkeys([*self.stores, *(x.attr for x in self.loads if not x.args)]))
 
     @cached_property
@@ -115,26 +122,28 @@ class FusionGroup:
         return range(low, high + 1)
 
     def count(self, ref: MemRef) -> int:
-        """The number of elements at `place`, at most."""
+        """An upper bound on the number of elements that `ref` touches."""
         return prod(self.extents[axis] for axis, _ in ref.address.terms)
 
     def is_dense(self, stored: MemRef) -> bool:
-        """Whether a store leaves no gap. No store writes an element twice."""
+        """Whether a store leaves no gaps. Counting is enough, since none writes anything twice."""
         return self.count(stored) == len(self.span(stored))
 
     def along_row(self, ref: MemRef) -> bool:
         return any(axis in self.reduced for axis, _ in ref.address.terms)
 
-    def is_parallel(self) -> bool:
-        """Whether no point reads what another point writes."""
-        return not any(
-            load.attr.buffer == stored.buffer
-            and (load.args or load.attr != stored)
-            and overlap(self.span(load.attr), self.span(stored))
+    def carries_dependence(self, ref: MemRef, gathered: bool = False) -> bool:
+        """Whether `ref`, at one point, may touch an element that the group stores at another."""
+        return ref.buffer in self.writes and any(
+            stored.buffer == ref.buffer
+            and (gathered or stored != ref)
+            and overlap(self.span(ref), self.span(stored))
             for stored in self.stores
-            if stored.buffer in self.reads
-            for load in self.loads
         )
+
+    def races_with(self, reader: FusionGroup) -> bool:
+        """Whether `reader`, in the same domain, may load what another point of this one stores."""
+        return any(self.carries_dependence(x.attr, bool(x.args)) for x in reader.loads)
 
     def rewritten(self, rule: Callable[[Expr], Expr]) -> FusionGroup:
         values = scalar.rewrite(self.stores.values(), rule)
@@ -148,7 +157,7 @@ class FusionGroup:
         return replace(self, stores={change(ref): x for ref, x in stores.items()})
 
     def reindexed(self, extents: tuple[int, ...], index: Index) -> FusionGroup:
-        """The same work in another domain, of which `index` gives each of the present axes."""
+        """The group over a new domain. `index` gives each old axis in terms of the new ones."""
         if extents == self.extents and index == affine.identity(len(extents)):
             return self
         moved = self.map_refs(lambda ref: ref._replace(address=ref.address.at(index)))
@@ -156,7 +165,7 @@ class FusionGroup:
         return replace(moved, extents=extents, reduced=reduced)
 
     def filter_stores(self, needed: Callable[[MemRef], bool]) -> FusionGroup:
-        """Without its other stores, and without its reduction if no store needs that."""
+        """Keeps the stores that are `needed`, and the reduced axes only if they are still used."""
         stores = {ref: x for ref, x in self.stores.items() if needed(ref)}
         kept = self if len(stores) == len(self.stores) else replace(self, stores=stores)
         if kept.reductions or not kept.reduced:
@@ -170,7 +179,7 @@ class FusionGroup:
 
 @dataclass(frozen=True, eq=False)
 class Unfusible:
-    """A kernel that stays as it is, and is taken to touch the whole of its buffers."""
+    """A step that fusion leaves unchanged. It is assumed to touch the whole of its buffers."""
 
     original: Kernel | RoutineKernel | TileLoop
     reads: Footprint
@@ -184,17 +193,13 @@ def _intersect(left: Footprint, right: Footprint) -> bool:
     return any(overlap(left[buffer], right[buffer]) for buffer in left.keys() & right.keys())
 
 
-def writes_input_of(writer: Step, reader: Step) -> bool:
+def feeds(writer: Step, reader: Step) -> bool:
     return _intersect(writer.writes, reader.reads)
 
 
 def conflict(left: Step, right: Step) -> bool:
-    """Whether their order matters."""
-    return (
-        writes_input_of(left, right)
-        or writes_input_of(right, left)
-        or _intersect(left.writes, right.writes)
-    )
+    """Whether there is a dependence between two steps, so that their order matters."""
+    return feeds(left, right) or feeds(right, left) or _intersect(left.writes, right.writes)
 
 
 def _hits(own: Footprint, known: dict[int, list[range]]) -> bool:
@@ -202,10 +207,10 @@ def _hits(own: Footprint, known: dict[int, list[range]]) -> bool:
 
 
 def split_by_dependence(first: Step, later: Iterable[Step]) -> tuple[list[Step], list[Step]]:
-    """Those of the `later` pieces that could run before `first`, and those that have to wait."""
+    """Splits `later` into the steps that could run before `first`, and those that cannot."""
     independent: list[Step] = []
     dependent: list[Step] = []
-    # By buffer, what `first` and those that wait for it do.
+    # For each buffer, the spans that `first` and its dependents read and write.
     reads = {buffer: [span] for buffer, span in first.reads.items()}
     writes = {buffer: [span] for buffer, span in first.writes.items()}
     for step in later:

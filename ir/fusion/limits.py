@@ -1,4 +1,4 @@
-"""What one kernel may be, if the schedules are to run it well."""
+"""The limits of fusion: which groups the schedules can run, and run well."""
 
 from math import prod
 from typing import NamedTuple
@@ -8,20 +8,20 @@ from flowjit.ir.fusion.convert import reductions_by_pass, to_kernel
 from flowjit.ir.fusion.group import FusionGroup, Step
 from flowjit.ir.kernel import Memory
 
-# Compile time grows faster than a kernel does, and its pointers and scalars want registers.
+# Compile time grows faster than a kernel's size, and each pointer and scalar takes a register.
 _MOST_NODES, _MOST_OPERANDS, _MOST_REDUCTIONS = 240, 24, 8
-# A row is passed over several times by one thread or block, so it should stay in the cache.
-# Rows that run across memory are taken a strip at a time, and must be shorter.
+# One thread or block makes all the passes over a row, so the row should stay in the cache.
+# Strided rows are processed a strip at a time, so they must be shorter.
 _SHORT_ROW, _LONGEST_ROW, _LONGEST_COLUMN = 4096, 65536, 512
 # The temporaries that one kernel reads are all in memory at once. Beyond a few, they must be small.
 _FEW_TEMPORARIES, _MOST_TEMPORARY_BYTES = 4, 2**25
 
 
 class Limits(NamedTuple):
-    """What a target needs in order to be busy."""
+    """The limits that differ between targets."""
 
-    rows: int  # If they are long.
-    block_bytes: int  # Of a temporary that is made and used a block at a time.
+    rows: int  # How many long rows it takes to keep the target busy.
+    block_bytes: int  # The size to aim for when a tile loop computes a temporary in blocks.
 
 
 def is_product(group: FusionGroup) -> bool:
@@ -36,7 +36,8 @@ def is_product(group: FusionGroup) -> bool:
     )
 
 
-def _suits_multiple_passes(group: FusionGroup, limits: Limits) -> bool:
+def _rows_fit(group: FusionGroup, limits: Limits) -> bool:
+    """Whether the rows suit a kernel that passes over each of them more than once."""
     length = prod(group.extents[axis] for axis in group.reduced)
     for load in group.loads:
         if group.count(load.attr) == group.points and length > _LONGEST_COLUMN:
@@ -50,12 +51,11 @@ def _suits_multiple_passes(group: FusionGroup, limits: Limits) -> bool:
 
 
 def is_too_large(group: FusionGroup) -> bool:
-    operands = len(group.stores) + sum(x.op == "read" for x in group.nodes)
-    return len(group.nodes) > _MOST_NODES or operands > _MOST_OPERANDS
+    return len(group.nodes) > _MOST_NODES or len(group.refs) > _MOST_OPERANDS
 
 
 def stored_temporaries(steps: list[Step], buffers: list[Memory]) -> dict[int, int]:
-    """The bytes of each temporary that cannot be computed where it is read."""
+    """The size in bytes of each temporary that producer fusion cannot remove."""
     return {
         k: len(buffers[k].span) * buffers[k].dtype.itemsize
         for step in steps
@@ -66,13 +66,13 @@ def stored_temporaries(steps: list[Step], buffers: list[Memory]) -> dict[int, in
 
 
 def needs_too_much_memory(group: FusionGroup, stored: dict[int, int]) -> bool:
-    """As would a sum over all the turns of a loop, each of which stores its term."""
+    """Whether the group keeps too many temporaries alive, as a sum of a loop's results would."""
     sizes = [stored[k] for k in group.reads if k in stored]
     return sum(sizes) > max(_MOST_TEMPORARY_BYTES, _FEW_TEMPORARIES * max(sizes, default=0))
 
 
 def is_feasible(group: FusionGroup, limits: Limits) -> bool:
-    if is_too_large(group) or not group.is_parallel():
+    if is_too_large(group) or group.races_with(group):
         return False
     if not group.reductions:
         return not group.reduced
@@ -80,12 +80,10 @@ def is_feasible(group: FusionGroup, limits: Limits) -> bool:
         return False
     along = [value for ref, value in group.stores.items() if group.along_row(ref)]
     if any(result.attr.contraction for result in group.reductions):
-        in_memory = sum(x.op == "read" for x in group.nodes) == len(group.loads)
-        return len(group.reductions) == 1 and not along and in_memory
-    # On a GPU, one thread of a row's team could store what another has yet to read.
+        reads_iota = any(ref.buffer is None for ref in group.refs)
+        return len(group.reductions) == 1 and not along and not reads_iota
+    # On a GPU several threads share a row, and one could overwrite what another has yet to read.
     per_row = {ref for ref in group.stores if not group.along_row(ref)}
     if any(x.op == "read" and x.attr in per_row for x in scalar.walk(along)):
         return False
-    return (not along and len(reductions_by_pass(group)) == 1) or _suits_multiple_passes(
-        group, limits
-    )
+    return (not along and len(reductions_by_pass(group)) == 1) or _rows_fit(group, limits)

@@ -1,4 +1,4 @@
-"""Joins the programs of several ops into one, over common buffers."""
+"""Links the programs of several ops into one program over common buffers, for fusion to run on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -34,26 +34,26 @@ class Linker:
         numbers: Sequence[int],
         outputs: Sequence[int],
     ) -> None:
-        """By operand: where each input starts, and at which position each number is passed."""
+        """Appends an op. By operand, `inputs` says where each tensor starts, and `numbers` gives
+        each Python number's position among the linked program's arguments.
+        """
         starts = [
             self._widen_span(inputs[x.number], x.span)
             if x.role == "input"
             else Access(outputs[x.number] if x.role == "output" else self.buffer(x))
             for x in program.buffers
         ]
+
+        def relocated(access: Access) -> Access:
+            start = Access(None) if access.buffer is None else starts[access.buffer]
+            return Access(start.buffer, start.offset + access.offset, access.index_stride)
+
         for kernel in program.kernels:
             if isinstance(kernel, RoutineKernel):
                 arrays = [self._whole_buffer(starts[k], program.buffers[k]) for k in kernel.buffers]
                 self.kernels.append(replace(kernel, buffers=tuple(arrays), ops=(name,)))
                 continue
-            accesses = tuple(
-                x
-                if x.buffer is None
-                else Access(
-                    starts[x.buffer].buffer, starts[x.buffer].offset + x.offset, x.index_stride
-                )
-                for x in kernel.accesses
-            )
+            accesses = tuple(map(relocated, kernel.accesses))
             scalars = tuple(
                 ScalarInput(numbers[x.position]) if isinstance(x, ScalarInput) else x
                 for x in kernel.scalars
@@ -61,7 +61,7 @@ class Linker:
             self.kernels.append(replace(kernel, accesses=accesses, scalars=scalars, ops=(name,)))
 
     def _widen_span(self, start: Access, span: range) -> Access:
-        """An input's span is all that the ops touch."""
+        """Grows an input's span to cover `span`, counted from `start`, and returns `start`."""
         assert start.buffer is not None
         memory = self.buffers[start.buffer]
         if memory.role == "input" and span:
@@ -72,12 +72,11 @@ class Linker:
         return start
 
     def _whole_buffer(self, start: Access, memory: Memory) -> int:
-        """A routine takes whole buffers, so what it reads from inside one is copied out."""
+        """A routine takes no offsets, so an array that starts inside a buffer is copied out."""
         assert start.buffer is not None
         if not start.offset:
             return start.buffer
-        copy, dtype = self.buffer(memory._replace(role="temporary")), memory.dtype
-        body = copy_body(dtype)
+        copy, body = self.buffer(memory._replace(role="temporary")), copy_body(memory.dtype)
         axes = (Axis(len(memory.span), False, (1, 1)),) if len(memory.span) > 1 else ()
         self.kernels.append(Kernel(axes, (start, Access(copy)), (), body, ops=("copy",)))
         return copy

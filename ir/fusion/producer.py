@@ -1,6 +1,7 @@
-"""Computes temporaries where they are read, instead of storing them.
+"""Producer fusion: inlines the computation of a temporary into the groups that read it.
 
-Needs drafts with one store each. A temporary is inlined into all of its readers or into none.
+Needs groups with one store each. Guarantees that they still have one each and stay within
+`limits`, and that a temporary is inlined into all of its consumers or into none.
 """
 
 from collections import defaultdict
@@ -9,47 +10,48 @@ from dataclasses import replace
 from flowjit.ir import scalar
 from flowjit.ir.cost import cost
 from flowjit.ir.fusion.align import producer_index
-from flowjit.ir.fusion.group import FusionGroup, Step, writes_input_of
+from flowjit.ir.fusion.group import FusionGroup, Step, feeds
 from flowjit.ir.fusion.limits import Limits, is_feasible, needs_too_much_memory, stored_temporaries
 from flowjit.ir.kernel import Memory
 
-# In units of `cost`: the work that storing an element and loading it again is worth, and
-# the most that is repeated to avoid a temporary that dwarfs what it is made from.
-_ROUND_TRIP, _MOST_REPEATED = 32, 256
+# In units of `cost`: the price of storing an element and loading it again, and the most work that
+# is recomputed to avoid a temporary much larger than its inputs.
+_ROUND_TRIP, _MOST_RECOMPUTED = 32, 256
 
 
 def _inlined(producer: FusionGroup, consumer: FusionGroup) -> FusionGroup | None:
-    ((stored, _),) = producer.stores.items()
-    while load := next(([x] for x in consumer.loads if x.attr.buffer == stored.buffer), None):
-        source = None if load[0].args else producer_index(producer, stored, consumer, load[0].attr)
+    (stored,) = producer.stores
+    while loads := [x for x in consumer.loads if x.attr.buffer == stored.buffer]:
+        gathered, ref = loads[0].args, loads[0].attr
+        source = None if gathered else producer_index(producer, stored, consumer, ref)
         if source is None:
             return None
         (value,) = producer.reindexed(source.extents, source.producer).stores.values()
-        ref = load[0].attr._replace(address=load[0].attr.address.at(source.consumer))
+        ref = ref._replace(address=ref.address.at(source.consumer))
         known = {scalar.node("read", value.dtype, (), ref): value}
-        consumer = consumer.reindexed(source.extents, source.consumer).rewritten(
-            lambda x: known.get(x, x)
-        )
+        consumer = consumer.reindexed(source.extents, source.consumer)
+        consumer = consumer.rewritten(lambda x: known.get(x, x))  # noqa: B023
     return replace(consumer, ops=consumer.ops | producer.ops)
 
 
-def _is_profitable(producer: FusionGroup, readers: list[FusionGroup], may_repeat: bool) -> bool:
+def _is_profitable(producer: FusionGroup, readers: list[FusionGroup], may_recompute: bool) -> bool:
     ((stored, value),) = producer.stores.items()
     visits = [x.points for x in readers for load in x.loads if load.attr.buffer == stored.buffer]
     repeats = sum(visits) / producer.points - 1
     work = cost(producer.nodes)
     if repeats <= 0 or (not producer.loads and work <= 4):
         return True
-    if not may_repeat or producer.gathers or max(visits) > producer.points:
+    if not may_recompute or producer.gathers or max(visits) > producer.points:
         return False
     loaded = sum(producer.count(x.attr) * x.dtype.itemsize for x in producer.loads)
     share = loaded / (producer.points * value.dtype.itemsize)
-    # Stored, it is written, which moves it twice, and read by each. Inlined, its sources are.
+    # Storing moves the value twice (the write allocates), and once more for each consumer.
+    # Inlining moves the producer's inputs once for each consumer.
     saves_traffic = repeats * share <= repeats + 3
-    return saves_traffic and repeats * work <= (_MOST_REPEATED if share < 0.25 else _ROUND_TRIP)
+    return saves_traffic and repeats * work <= (_MOST_RECOMPUTED if share < 0.25 else _ROUND_TRIP)
 
 
-class _Inliner:
+class _ProducerFusion:
     def __init__(self, steps: list[Step], buffers: list[Memory], limits: Limits) -> None:
         self.steps, self.buffers, self.limits = dict(enumerate(steps)), buffers, limits
         self.stored = stored_temporaries(steps, buffers)
@@ -64,31 +66,27 @@ class _Inliner:
     def _inputs_are_unchanged(self, number: int, until: int) -> bool:
         producer = self.steps[number]
         return not any(
-            number < other < until
-            and other in self.steps
-            and writes_input_of(self.steps[other], producer)
+            number < other < until and other in self.steps and feeds(self.steps[other], producer)
             for buffer in producer.reads
             for other in self.writers[buffer]
         )
 
-    def attempt(self, number: int, may_repeat: bool) -> None:
+    def attempt(self, number: int, may_recompute: bool) -> None:
         producer = self.steps[number]
         if not isinstance(producer, FusionGroup) or producer.reductions:
             return
-        ((buffer, _),) = producer.writes.items()
+        (buffer,) = producer.writes
         numbers = sorted(self.readers[buffer] & self.steps.keys())
         private = self.buffers[buffer].role == "temporary" and self.writers[buffer] == [number]
         if not private or not numbers or numbers[0] <= number:
             return
         readers = [x for x in map(self.steps.get, numbers) if isinstance(x, FusionGroup)]
-        # Tiles read each element of their operands many times.
-        if len(readers) < len(numbers) or any(
-            f.attr.contraction for x in readers for f in x.reductions
-        ):
+        # A GEMM reads each element of its operands many times.
+        feeds_gemm = any(x.attr.contraction for reader in readers for x in reader.reductions)
+        if len(readers) < len(numbers) or feeds_gemm:
             return
-        if not _is_profitable(producer, readers, may_repeat) or not self._inputs_are_unchanged(
-            number, numbers[-1]
-        ):
+        profitable = _is_profitable(producer, readers, may_recompute)
+        if not profitable or not self._inputs_are_unchanged(number, until=numbers[-1]):
             return
         changed = [_inlined(producer, consumer) for consumer in readers]
         feasible = [x for x in changed if x is not None and is_feasible(x, self.limits)]
@@ -102,11 +100,11 @@ class _Inliner:
 
 
 def fuse_producers(steps: list[Step], buffers: list[Memory], limits: Limits) -> list[Step]:
-    inliner = _Inliner(steps, buffers, limits)
-    # Going backward, readers that meet again further on have become one by their source's turn.
-    for number in reversed(list(inliner.steps)):
-        inliner.attempt(number, may_repeat=False)
-    # Going forward, the whole cost of a value is known before it is repeated.
-    for number in list(inliner.steps):
-        inliner.attempt(number, may_repeat=True)
-    return list(inliner.steps.values())
+    fusion = _ProducerFusion(steps, buffers, limits)
+    # Backward first: consumers that join later are one group by the time their producer is tried.
+    for number in reversed(list(fusion.steps)):
+        fusion.attempt(number, may_recompute=False)
+    # Then forward, so that a value's whole cost is known before deciding to recompute it.
+    for number in list(fusion.steps):
+        fusion.attempt(number, may_recompute=True)
+    return list(fusion.steps.values())

@@ -1,24 +1,19 @@
-"""Gives a temporary of its own to each value that is overwritten before the program ends.
+"""Buffer renaming: moves each value that is later overwritten into a temporary of its own.
 
-After this a chain of in-place ops looks like any other chain, and only its last write is one.
+Needs groups with one store each. Guarantees that in a chain of in-place ops that each overwrite
+the whole value, only the last writes in place, so the chain fuses like any other.
 """
 
 from dataclasses import replace
 
 from flowjit.ir.fusion.group import FusionGroup, MemRef, Step, contains
+from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.kernel import Memory
 
 
-def _moved(ref: MemRef, old: int, new: int, start: int) -> MemRef:
-    if ref.buffer != old:
-        return ref
-    return MemRef(new, ref.address._replace(offset=ref.address.offset - start))
-
-
-def rename_overwritten(steps: list[Step], buffers: list[Memory]) -> list[Step]:
-    """Needs drafts with one store each."""
+def rename_overwritten(steps: list[Step], buffers: list[Memory], limits: Limits) -> list[Step]:
     steps = list(steps)
-    # By buffer: the last writer, if it filled a range, and then all that have read there since.
+    # For each buffer: the last step to write it, if that left no gaps, and the readers since.
     histories: dict[int, list[int]] = {}
     for number, step in enumerate(steps):
         for buffer, span in step.reads.items():
@@ -37,10 +32,15 @@ def rename_overwritten(steps: list[Step], buffers: list[Memory]) -> list[Step]:
 def _rename(steps: list[Step], buffers: list[Memory], old: int, writer: int, *readers: int) -> None:
     span, new = steps[writer].writes[old], len(buffers)
     buffers.append(Memory("temporary", new, buffers[old].dtype, range(len(span))))
+
+    def renamed(ref: MemRef) -> MemRef:
+        return ref._replace(buffer=new).shifted(-span.start) if ref.buffer == old else ref
+
     for number in (writer, *readers):
         group = steps[number]
         assert isinstance(group, FusionGroup)
-        moved = group.map_refs(lambda ref: _moved(ref, old, new, span.start))
+        moved = group.map_refs(renamed)
+        # The writer changes only where it stores, and a reader only where it loads.
         refs, values = (moved, group) if number == writer else (group, moved)
         stores = dict(zip(refs.stores, values.stores.values(), strict=True))
         steps[number] = replace(group, stores=stores)

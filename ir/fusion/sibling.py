@@ -1,22 +1,15 @@
-"""Merges kernels that walk the same memory in step.
+"""Sibling fusion: merges groups that traverse the same memory in the same order into one.
 
-That covers the consumers of a reduction or of a product, further passes over a row, and siblings.
-Pieces whose order matters keep it.
+That covers groups with a common input, the epilogue of a reduction or a GEMM, and further passes
+over a row. Needs nothing, but leaves groups with several stores, so it runs after producer fusion.
+Guarantees that merged groups are within `limits`, and that dependent steps keep their order.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from flowjit.ir.fusion.align import align_domains
-from flowjit.ir.fusion.group import (
-    FusionGroup,
-    MemRef,
-    Step,
-    conflict,
-    overlap,
-    split_by_dependence,
-    writes_input_of,
-)
+from flowjit.ir.fusion.group import FusionGroup, MemRef, Step, conflict, feeds, split_by_dependence
 from flowjit.ir.fusion.limits import (
     Limits,
     is_feasible,
@@ -27,13 +20,13 @@ from flowjit.ir.fusion.limits import (
 )
 from flowjit.ir.kernel import Memory
 
-# How many kernels back a partner is looked for, which keeps the pass linear.
+# How many steps back to look for a group to merge with. The bound keeps the pass linear.
 _SEARCH_WINDOW = 48
 _MOST_ANCHORS = 3
 
 
 def _anchors(first: FusionGroup, second: FusionGroup) -> list[tuple[MemRef, MemRef]]:
-    """Places of the two that may be one, the largest first."""
+    """Pairs of accesses, one from each group, that may be the same elements. Largest first."""
     by_start = defaultdict(list)
     for other in second.direct_refs:
         by_start[other.buffer, other.address.offset].append(other)
@@ -53,18 +46,11 @@ def _anchors(first: FusionGroup, second: FusionGroup) -> list[tuple[MemRef, MemR
 
 
 def _concatenated(first: FusionGroup, second: FusionGroup) -> FusionGroup | None:
-    """One draft that does what `first` and then `second` do, over the same axes."""
-    for writer, other in ((first, second), (second, first)):
-        touched = [(x.attr, bool(x.args)) for x in other.loads] + [(x, False) for x in other.stores]
-        spans = [
-            (x, gathered, first.span(x)) for x, gathered in touched if x.buffer in writer.writes
-        ]
-        for stored in writer.stores:
-            written = first.span(stored)
-            for ref, gathered, span in spans:
-                meets = ref.buffer == stored.buffer and overlap(span, written)
-                if meets and (gathered or ref != stored):
-                    return None
+    """One group that does `first` and then `second`, which must have the same domain."""
+    if first.races_with(second) or second.races_with(first):
+        return None
+    if any(map(first.carries_dependence, second.stores)):
+        return None
     later = second.rewritten(
         lambda x: first.stores.get(x.attr, x) if x.op == "read" and not x.args else x
     )
@@ -77,21 +63,20 @@ def _concatenated(first: FusionGroup, second: FusionGroup) -> FusionGroup | None
 
 
 def _stays_a_gemm(product: FusionGroup, merged: FusionGroup) -> bool:
-    """Tiles need the product's own axes, and store whole vectors along its columns."""
-    if len(merged.extents) != len(product.extents) or len(merged.reductions) != len(
-        product.reductions
-    ):
+    """The GEMM schedule needs the product's axes unsplit, and stores whole vectors along N."""
+    same_axes = len(merged.extents) == len(product.extents)
+    if not same_axes or len(merged.reductions) != len(product.reductions):
         return False
     layouts = {ref.address.terms for ref in merged.stores}
     return len(layouts) == 1 and not any(map(merged.along_row, merged.stores))
 
 
-class _Merger:
+class _SiblingFusion:
     def __init__(self, steps: list[Step], buffers: list[Memory], limits: Limits) -> None:
         self.buffers, self.limits = buffers, limits
         self.stored = stored_temporaries(steps, buffers)
         self.done: list[Step] = []
-        # Each has been too large for a smaller partner. Its siblings need not all find that out.
+        # Groups that were too large to take in a smaller one. Later siblings do not try again.
         self.full: set[FusionGroup] = set()
         self.readers = Counter(buffer for step in steps for buffer in step.reads)
 
@@ -121,20 +106,20 @@ class _Merger:
         return None
 
     def _partners(self, position: int) -> Iterator[int]:
-        """Earlier drafts that touch a buffer of this one: its producers, and then its siblings."""
+        """The earlier steps that share a buffer with this one: producers first, then siblings."""
         step, siblings = self.done[position], []
         touched = step.reads.keys() | step.writes.keys()
         for k in reversed(range(max(position - _SEARCH_WINDOW, 0), position)):
             if touched.isdisjoint([*(other := self.done[k]).reads, *other.writes]):
                 continue
-            if writes_input_of(other, step):
+            if feeds(other, step):
                 yield k
             elif other not in self.full:
                 siblings.append(k)
         yield from siblings
 
     def _merge_back(self, position: int) -> int | None:
-        """Merges the piece at `position` with an earlier one, and returns where they are now."""
+        """Tries to merge the step at `position` into an earlier one. Returns the new position."""
         second = self.done[position]
         for k in self._partners(position):
             first = self.done[k]
@@ -160,7 +145,7 @@ class _Merger:
 
 
 def fuse_siblings(steps: list[Step], buffers: list[Memory], limits: Limits) -> list[Step]:
-    merger = _Merger(steps, buffers, limits)
+    fusion = _SiblingFusion(steps, buffers, limits)
     for step in steps:
-        merger.add(step)
-    return merger.done
+        fusion.add(step)
+    return fusion.done

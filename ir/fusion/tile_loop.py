@@ -1,7 +1,9 @@
-"""Makes and uses a temporary that dwarfs its sources a block of rows at a time.
+"""Tiling: computes and consumes a temporary much larger than its inputs a block of rows at a time.
 
-That covers a reduction of a reduction, such as the least of all distances, which no one kernel can
-be. The kernels from the temporary's writer to its last reader become a sweep.
+That covers a reduction of a reduction, such as the least of all pairwise distances, which cannot
+be one kernel. The groups from the temporary's writer to its last reader become a `TileLoop`.
+Needs dead code gone, and runs last because a loop is unfusible. Guarantees that each temporary
+used only inside a loop is shrunk to one block.
 """
 
 from collections import Counter
@@ -23,20 +25,16 @@ from flowjit.ir.fusion.group import (
 from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.kernel import Kernel, Memory, TileLoop
 
-# A product stages its right operand again in each turn, which this many rows pay for.
+# A GEMM packs its right operand again in each iteration. This many rows amortise that.
 _ENOUGH_ROWS, _MOST_ITERATIONS = 96, 2048
 
 
-def _refs(group: FusionGroup) -> list[MemRef]:
-    return [*group.stores, *(x.attr for x in group.nodes if x.op == "read")]
-
-
 def _row_axis(group: FusionGroup, pitches: dict[int, int], rows: int) -> int | None:
-    """The parallel axis along which it walks the rows of the buffers that the sweep writes."""
-    inside = [ref for ref in _refs(group) if ref.buffer in pitches]
+    """The group's parallel axis that steps through the rows of the buffers in `pitches`."""
+    inside = [ref for ref in group.refs if ref.buffer in pitches]
     for axis in group.parallel:
-        numbered = any(x.buffer is None and x.stride(axis) for x in _refs(group))
-        if group.extents[axis] == rows and not numbered:
+        has_iota = any(x.buffer is None and x.stride(axis) for x in group.refs)
+        if group.extents[axis] == rows and not has_iota:
             row = replace(group, extents=_with_extent(group.extents, axis, 1))
             if all(
                 x.stride(axis) == (pitch := pitches[x.buffer or 0])
@@ -54,28 +52,28 @@ def _with_extent(extents: tuple[int, ...], axis: int, extent: int) -> tuple[int,
 def _axes(
     groups: list[FusionGroup], buffer: int, private: set[int]
 ) -> tuple[list[int], dict[int, int]] | None:
-    """Each draft's axis, and the pitch of the rows in each buffer that is written."""
+    """The axis to tile in each group, and the row pitch of each buffer that the loop writes."""
     ref = next(x for x in groups[0].stores if x.buffer == buffer)
     if not ref.address.terms:
         return None
     first, _ = max(ref.address.terms, key=lambda term: term[1])
     rows, axes, pitches = groups[0].extents[first], [], {buffer: ref.stride(first)}
-    # A result that is only stored, once, may lie in any order.
-    uses = Counter(x.buffer for group in groups for x in _refs(group))
+    # A result that the loop stores once and never reads may have any layout.
+    uses = Counter(x.buffer for group in groups for x in group.refs)
     for group in groups:
         if (axis := _row_axis(group, pitches, rows)) is None:
             return None
         axes.append(axis)
         bound = [x for x in group.stores if uses[x.buffer] > 1 or x.buffer in private]
         pitches = {x.buffer or 0: x.stride(axis) for x in bound} | pitches
-    # Only now is it known of every buffer whether a later draft writes it.
+    # Check again, since a group may read a buffer that only a later group writes.
     agreed = [_row_axis(group, pitches, rows) for group in groups] == axes
     return (axes, pitches) if agreed else None
 
 
 def _split(group: FusionGroup, buffer: int, stride: int, rows: int) -> FusionGroup:
-    """With an axis of their own for the rows, if one runs on through a batch of them."""
-    terms = (term for x in _refs(group) if x.buffer == buffer for term in x.address.terms)
+    """If one axis covers both a batch and the rows within it, splits that axis in two."""
+    terms = (term for x in group.refs if x.buffer == buffer for term in x.address.terms)
     for axis, weight in terms:
         batches, rest = divmod(group.extents[axis], rows)
         if weight == stride and batches > 1 and not rest:
@@ -89,7 +87,7 @@ def _split(group: FusionGroup, buffer: int, stride: int, rows: int) -> FusionGro
 def _with_rows_along(
     group: FusionGroup, buffer: int, stride: int, rows: int, size: int
 ) -> FusionGroup | None:
-    """The draft for `buffer` laid out anew, with the axis that has `stride` in it outermost."""
+    """The group with `buffer` transposed, so that its dimension of `stride` is outermost."""
 
     def moved(ref: MemRef) -> MemRef:
         if ref.buffer != buffer:
@@ -104,7 +102,7 @@ def _with_rows_along(
         return ref._replace(address=ref.address._replace(terms=terms))
 
     group = _split(group, buffer, stride, rows)
-    for ref in (x for x in _refs(group) if x.buffer == buffer):
+    for ref in (x for x in group.refs if x.buffer == buffer):
         dims = sorted((weight, group.extents[axis]) for axis, weight in ref.address.terms)
         whole = is_row_major([n for _, n in dims[::-1]], [weight for weight, _ in dims[::-1]])
         if ref.index_stride or not whole or group.count(ref) != size or (stride, rows) not in dims:
@@ -113,7 +111,7 @@ def _with_rows_along(
 
 
 def _layouts(groups: list[FusionGroup], buffer: int, size: int) -> Iterator[list[FusionGroup]]:
-    """The drafts with each axis of `buffer` as its rows, those that have enough of them first."""
+    """The groups with each dimension of `buffer` as the rows, trying long dimensions first."""
     ref = next(x for x in groups[0].stores if x.buffer == buffer)
     axes = [(weight, groups[0].extents[axis]) for axis, weight in ref.address.terms]
     for stride, rows in sorted(axes, key=lambda x: (-min(x[1], _ENOUGH_ROWS), -x[0])):
@@ -128,7 +126,7 @@ def _layouts(groups: list[FusionGroup], buffer: int, size: int) -> Iterator[list
 def _external_bytes(groups: list[FusionGroup], private: set[int], buffers: list[Memory]) -> int:
     counts: dict[int, int] = {}
     for group in groups:
-        for ref in _refs(group):
+        for ref in group.refs:
             if ref.buffer is not None and ref.buffer not in private:
                 counts[ref.buffer] = max(counts.get(ref.buffer, 0), group.count(ref))
     return sum(count * buffers[k].dtype.itemsize for k, count in counts.items())
@@ -137,6 +135,7 @@ def _external_bytes(groups: list[FusionGroup], private: set[int], buffers: list[
 def _tiled(
     groups: list[FusionGroup], buffer: int, private: set[int], buffers: list[Memory], limits: Limits
 ) -> list[Step] | None:
+    """The loop, and kernels for the leftover rows. `private` buffers are used only inside it."""
     if (found := _axes(groups, buffer, private)) is None:
         return None
     (axes, pitches), external = found, _external_bytes(groups, private, buffers)
@@ -152,16 +151,15 @@ def _tiled(
         buffers[k] = buffers[k]._replace(span=range(height * pitches[k]))
 
     def block(group: FusionGroup, axis: int, first: int, count: int) -> FusionGroup:
-        def moved(ref: MemRef) -> MemRef:
-            shift = 0 if ref.buffer in private else first * ref.stride(axis)
-            return ref._replace(address=ref.address._replace(offset=ref.address.offset + shift))
-
-        return replace(group.map_refs(moved), extents=_with_extent(group.extents, axis, count))
+        moved = group.map_refs(
+            lambda ref: ref if ref.buffer in private else ref.shifted(first * ref.stride(axis))
+        )
+        return replace(moved, extents=_with_extent(group.extents, axis, count))
 
     whole, last = [], []
     for group, axis in zip(groups, axes, strict=True):
         one = block(group, axis, 0, height)
-        tile_strides = {x: height * x.stride(axis) for x in _refs(one) if x.buffer not in private}
+        tile_strides = {x: height * x.stride(axis) for x in one.refs if x.buffer not in private}
         whole.append(to_kernel(one, tile_strides))
         last += [to_kernel(block(group, axis, rows - rest, rest))] if rest else []
     writes = dict.fromkeys((k for group in groups for k in group.writes), WHOLE_BUFFER)
@@ -177,7 +175,7 @@ def _users(steps: list[Step], buffers: set[int]) -> list[Step]:
 def _tile_users(
     buffer: int, steps: list[Step], buffers: list[Memory], limits: Limits
 ) -> list[Step] | None:
-    """The pieces, with those that make and use `buffer` in a sweep."""
+    """Puts the steps that write and read `buffer` in a tile loop, if that is possible."""
     first = next(iter(_users(steps, {buffer})), None)
     size = len(buffers[buffer].span)
     if not isinstance(first, FusionGroup) or buffer not in first.writes or size < 2:
@@ -215,7 +213,7 @@ def form_tile_loops(steps: list[Step], buffers: list[Memory], limits: Limits) ->
         memory = buffers[buffer]
         size = len(memory.span) * memory.dtype.itemsize
         large = memory.role == "temporary" and size > limits.block_bytes
-        # Few get past this, which matters: each of them takes a search of the whole program.
+        # This quick test matters: each buffer that passes it costs a search of the whole program.
         if (
             large
             and isinstance(first, FusionGroup)

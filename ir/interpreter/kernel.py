@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from flowjit.ir.affine import Affine
 from flowjit.ir.interpreter.graph import affine_values
 from flowjit.ir.interpreter.loops import Pointer, run_routine
 from flowjit.ir.interpreter.scalar import Array, cast, evaluate, fold, scan
@@ -20,9 +19,8 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Pointer], arguments: Sequence[
     states: list[list[Array]] = []
 
     def offsets(operand: int, index: Array = 0) -> Array:
-        access = kernel.accesses[operand]
-        terms = tuple((k, axis.strides[operand]) for k, axis in enumerate(kernel.axes))
-        return affine_values(Affine(access.offset, terms), shape) + index * access.index_stride
+        affine_part = affine_values(kernel.address(operand), shape)
+        return affine_part + index * kernel.accesses[operand].index_stride
 
     def leaf(expr: Expr, *index: Array) -> Array:
         if expr.op == "state":

@@ -311,7 +311,7 @@ def test_backward_is_fused_inside_and_outside():
 def test_a_sweep_in_the_interpreter():
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((1013, 9)), rng.standard_normal((517, 9))
-    assert "for turn in" in flow.dump(
+    assert "for iteration in" in flow.dump(
         flow.compile(fusible.nearest), *map(flow.tensor, (a, b)), stage="kernel"
     )
     (found,) = results(interpreted(fusible.nearest), (a, b))
@@ -326,7 +326,7 @@ def test_distances_are_swept_along_any_dimension(batch, dim):
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((*batch, 1013, 9)), rng.standard_normal((*batch, 517, 9))
     tensors = flow.tensor(a), flow.tensor(b)
-    assert "for turn in" in flow.dump(flow.compile(nearest), *tensors, stage="kernel")
+    assert "for iteration in" in flow.dump(flow.compile(nearest), *tensors, stage="kernel")
     wanted = np.square(a[..., None, :] - b[..., None, :, :]).sum(-1).argmin(dim)
     assert_same(flow.compile(nearest)(*tensors), wanted)
 
