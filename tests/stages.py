@@ -55,8 +55,8 @@ def _run(graph, buffers, arguments, execute):
     return status, [] if status else list(outputs.values()), {k: after[k] for k in written}
 
 
-def run_as_kernels(graph, arguments):
-    program = lower(graph, arguments)
+def run_as_kernels(graph, arguments, program=None):
+    program = program or lower(graph, arguments)
     return _run(
         graph, program.buffers, arguments, lambda windows: run_program(program, windows, arguments)
     )

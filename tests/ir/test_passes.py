@@ -1,3 +1,5 @@
+"""The passes from a graph to kernels, and random graphs run at each level of the IR."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,8 @@ from hypothesis import given
 from flowjit.ir import affine, build, combiners, printer, scalar
 from flowjit.ir import graph as g
 from flowjit.ir.dtypes import F32, I64
+from flowjit.ir.fusion import after_each_pass
+from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.interpreter.graph import run_graph
 from flowjit.ir.passes import to_kernels
 from tests import support
@@ -72,7 +76,7 @@ def test_a_failed_check_comes_before_every_write():
 
 
 def random_graph(rng):
-    """Integer values, all of one square shape so that any can meet any other."""
+    """Integer values, all of one square shape so that any two can be operands of one op."""
     n = int(rng.choice([1, 2, 5, 11]))
     shape, (i, j) = (n, n), affine.identity(2)
     inputs = [tensor(k, n, n, dtype=I64) for k in range(2)]
@@ -80,7 +84,7 @@ def random_graph(rng):
     for _ in range(rng.integers(1, 8)):
         a, b = (values[k] for k in rng.integers(len(values), size=2))
         dim, mask = int(rng.integers(2)), build.map_(lambda x: scalar.eq(x & 1, 0), b)
-        positions = build.map_(lambda x, size: scalar.minimum(x & 15, size - 1), b, build.size(n))
+        indices = build.map_(lambda x, size: scalar.minimum(x & 15, size - 1), b, build.size(n))
         combiner = [combiners.sum_(I64), combiners.min_max(I64, "max")][rng.integers(2)]
         operands = build.broadcast(a, (n, n, n), [0, 2]), build.broadcast(b, (n, n, n), [2, 1])
         choices = [
@@ -90,8 +94,8 @@ def random_graph(rng):
             build.broadcast(build.reduce(combiner, [dim], a), shape, [int(rng.integers(2))]),
             build.broadcast(build.reduce(combiner, [0, 1], a), shape),
             build.contract(*operands, [2]),
-            build.gather(a, dim, positions),
-            build.scatter(a, dim, positions, b, accumulate=bool(rng.integers(2))),
+            build.gather(a, dim, indices),
+            build.scatter(a, dim, indices, b, accumulate=bool(rng.integers(2))),
             build.update(a, b, mask),
             build.materialize(a),
         ]
@@ -109,6 +113,15 @@ def test_passes_keep_the_meaning_of_any_graph(rng):
     for _ in range(15):
         graph, data = random_graph(rng)
         assert_same_outcome(run_as_kernels(graph, data), run_graph(graph, data))
+
+
+@given(generators)
+def test_each_fusion_pass_verifies_and_keeps_the_meaning_of_any_graph(rng):
+    for _ in range(3):
+        graph, data = random_graph(rng)
+        expected, limits = run_graph(graph, data), Limits(rows=2, block_bytes=64)
+        for _, program in after_each_pass(lower(graph, data), limits):
+            assert_same_outcome(run_as_kernels(graph, data, program), expected)
 
 
 @given(generators)

@@ -1,3 +1,5 @@
+"""The verifiers reject malformed IR, and name the pass that made it."""
+
 from dataclasses import replace
 
 import pytest
@@ -40,7 +42,7 @@ def test_a_kernel_may_not_leave_its_buffer():
         verify.verify_program(replace(program, steps=(longer,)), after="stretching")
 
 
-def test_a_variable_ends_with_its_block():
+def test_a_variable_is_not_visible_after_its_block():
     b = LoopBuilder()
     buffer = b.buffer("x", I64)
     with b.loop("i", 0, 4) as i:

@@ -1,15 +1,13 @@
-"""Each pass of fusion, on programs that are written out here and run in the interpreter."""
+"""What each fusion pass does and refuses to do, on small programs run in the interpreter."""
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from flowjit.ir import combiners
+from flowjit.ir import fusion
 from flowjit.ir.dtypes import I64
 from flowjit.ir.fusion import fuse_program
-from flowjit.ir.fusion.convert import to_step
 from flowjit.ir.fusion.dce import eliminate_dead_code
 from flowjit.ir.fusion.group import Unfusible
 from flowjit.ir.fusion.limits import Limits
@@ -17,105 +15,28 @@ from flowjit.ir.fusion.linker import Linker
 from flowjit.ir.fusion.producer import fuse_producers
 from flowjit.ir.fusion.rename import rename_overwritten
 from flowjit.ir.fusion.sibling import fuse_siblings
-from flowjit.ir.interpreter.kernel import run_program
-from flowjit.ir.interpreter.loops import Pointer
 from flowjit.ir.kernel import (
     Access,
-    Axis,
-    Body,
-    Kernel,
     Memory,
     Program,
-    Reduction,
-    Store,
     TileLoop,
 )
-from flowjit.ir.kernel import read as read_operand
-from flowjit.ir.kernel import state as state_of
 from flowjit.ir.scalar import IRError
 from flowjit.ir.verify import verify_program
-from flowjit.lowering import scheduler
-from flowjit.lowering.target import find_target
-from tests.support import by_tier, generators, seeded
-
-LIMITS = Limits(rows=2, block_bytes=2**20)
-
-
-class Builder:
-    """Builds a program of int64, in which every order of a sum gives the same result.
-
-    An operand is a tuple: a buffer, an offset, and then a stride for each axis.
-    """
-
-    def __init__(self):
-        self.buffers, self.kernels = [], []
-
-    def buffer(self, role, length):
-        self.buffers.append(Memory(role, len(self.buffers), I64, range(length)))
-        return len(self.buffers) - 1
-
-    def add(self, name, extents, target, function, *sources, summed=()):
-        """`target = function(*sources)`, summed over the axes in `summed`."""
-        operands = [*sources, target]
-        value, reductions = function(*(read_operand(k, I64) for k in range(len(sources)))), ()
-        if summed:
-            value, reductions = state_of(0, 0, I64), (Reduction(combiners.sum_(I64), (value,)),)
-        body = Body((I64,) * len(operands), (), reductions, (Store(len(sources), value),))
-        axes = [
-            Axis(n, k in summed, tuple(x[2 + k] for x in operands)) for k, n in enumerate(extents)
-        ]
-        axes.sort(key=lambda axis: axis.reduced)
-        accesses = tuple(Access(*x[:2]) for x in operands)
-        self.kernels.append(Kernel(tuple(axes), accesses, (), body, ops=(name,)))
-
-    def steps(self):
-        return [to_step(kernel, number) for number, kernel in enumerate(self.kernels)]
-
-    def fused(self, limits=LIMITS):
-        """The fused program, which must leave what the original does in inputs and outputs."""
-        original = Program(tuple(self.buffers), tuple(self.kernels))
-        verify_program(original, after="building")
-        fused = fuse_program(original, limits)
-        np.testing.assert_equal(_outcome(fused), _outcome(original))
-        # Whatever fusion makes, each back end must be able to take.
-        scheduler.schedule_program(fused, find_target("cpu"))
-        return fused
+from tests.ir.fusion.builder import (
+    LIMITS,
+    Builder,
+    costly,
+    minus,
+    names,
+    same,
+    three_buffers,
+    triple,
+)
+from tests.support import by_tier, generators
 
 
-def _outcome(program):
-    arrays = [seeded(k).integers(-9, 10, len(x.span)) for k, x in enumerate(program.buffers)]
-    assert run_program(program, list(map(Pointer, arrays)), ()) == 0
-    return [a for a, x in zip(arrays, program.buffers, strict=True) if x.role != "temporary"]
-
-
-def names(program):
-    return [" ".join(kernel.ops) for kernel in program.kernels]
-
-
-def same(x):
-    return x
-
-
-def triple(x):
-    return x * 3
-
-
-def minus(x, y):
-    return x - y
-
-
-def costly(x):
-    for _ in range(20):
-        x = x * x + 1
-    return x
-
-
-def three_buffers(*lengths):
-    b = Builder()
-    return b, *map(b.buffer, ("input", "temporary", "output"), lengths)
-
-
-def test_joining_moves_accesses_and_widens_an_input_to_all_that_is_touched():
+def test_linking_relocates_accesses_and_widens_the_span_of_an_input():
     b, x, _, out = three_buffers(4, 0, 4)
     b.add("", [4], (out, 0, 1), triple, (x, 0, 1))
     part = Program((b.buffers[x], b.buffers[1], b.buffers[out]._replace(number=0)), (*b.kernels,))
@@ -130,14 +51,14 @@ def test_joining_moves_accesses_and_widens_an_input_to_all_that_is_touched():
     assert names(program) == ["late", "early"]
 
 
-def test_pruning_drops_what_only_dead_kernels_read():
+def test_dce_drops_what_only_dead_kernels_read():
     b, x, first, out = three_buffers(8, 8, 8)
     b.add("feeds the dead", [8], (first, 0, 1), triple, (x, 0, 1))
     b.add("dead", [8], (b.buffer("temporary", 8), 0, 1), triple, (first, 0, 1))
     b.add("live", [8], (out, 0, 1), triple, (x, 0, 1))
     b.add("writes an input", [8], (x, 0, 1), triple, (x, 0, 1))
     steps = b.steps()
-    assert eliminate_dead_code(steps, b.buffers) == steps[2:]
+    assert eliminate_dead_code(steps, b.buffers, LIMITS) == steps[2:]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +68,7 @@ def test_a_value_is_renamed_only_if_all_of_it_is_overwritten(length, stride, ren
     b, x, _, out = three_buffers(8, 0, 8)
     b.add("first", [8], (out, 0, 1), triple, (x, 0, 1))
     b.add("second", [length], (out, 0, stride), triple, (out, 0, stride))
-    first, second = rename_overwritten(b.steps(), list(b.buffers))
+    first, second = rename_overwritten(b.steps(), list(b.buffers), LIMITS)
     assert (out not in first.writes) == renamed and second.reads.keys() == first.writes.keys()
     b.fused()
 
@@ -234,7 +155,7 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
 
 
 def _sums_of_pairs(rows):
-    """The table of pairs is far larger than what it is made from."""
+    """The table of pairs is much larger than the inputs that it is computed from."""
     b, x, table, out = three_buffers(3 * rows, 40 * rows, rows)
     pairs = (x, 0, 3, 0, 1), (b.buffer("input", 120), 0, 0, 3, 1)
     b.add("pairs", [rows, 40, 3], (table, 0, 40, 1, 0), minus, *pairs, summed=[2])
@@ -243,20 +164,33 @@ def _sums_of_pairs(rows):
 
 
 @pytest.mark.parametrize("rows", [96, 97, 211])
-def test_a_large_temporary_is_made_a_block_at_a_time(rows):
+def test_a_large_temporary_is_computed_a_block_at_a_time(rows):
     program, table = _sums_of_pairs(rows)
     assert isinstance(program.steps[0], TileLoop) and program.steps[0].iterations > 1
     assert len(program.buffers[table].span) < 40 * rows / 4
 
 
-def test_a_sweep_with_one_turn_too_many_is_refused():
+def test_the_verifier_refuses_a_tile_loop_with_an_extra_iteration():
     program, _ = _sums_of_pairs(97)
     longer = replace(program.steps[0], iterations=program.steps[0].iterations + 1)
     with pytest.raises(IRError, match="leaves its buffer"):
         verify_program(replace(program, steps=(longer,)), after="stretching")
 
 
-# Of a 4 by 4 matrix inside 25 elements: the offset and the strides.
+@pytest.mark.parametrize("position", range(len(fusion.PASSES)))
+def test_a_verifier_error_names_the_faulty_pass(position, monkeypatch):
+    def overrun(steps, buffers, limits):
+        return [replace(step, extents=(9,)) for step in steps]
+
+    b, x, _, out = three_buffers(8, 0, 8)
+    b.add("copy", [8], (out, 0, 1), same, (x, 0, 1))
+    passes = (*fusion.PASSES[:position], overrun, *fusion.PASSES[position:])
+    monkeypatch.setattr(fusion, "PASSES", passes)
+    with pytest.raises(IRError, match=r"(?s)^after overrun: operand 0 leaves .* i0 in 0..9"):
+        fuse_program(b.program(), LIMITS)
+
+
+# The offset and strides of some 4 by 4 views of 25 elements.
 _VIEWS = [(0, 4, 1), (0, 4, 1), (0, 1, 4), (15, -4, -1), (1, 4, 1), (0, 5, 1), (6, 5, 1)]
 
 
@@ -276,7 +210,7 @@ def test_any_reads_and_writes_of_overlapping_views_keep_their_meaning(rng):
         target, summed = (pick(known), *pick(_VIEWS)), pick([(), (), (), [0], [1]])
         if summed:
             target = target[0], 0, summed[0], 1 - summed[0]
-        # One kernel may read what it writes only at the very element that it writes.
+        # One kernel may read what it writes only at the same element that it writes.
         if all(x[0] != target[0] or (x == target and not summed) for x in sources):
             b.add("step", [4, 4], target, minus, *sources, summed=summed)
     b.add("last", [25], (b.buffer("output", 25), 0, 1), same, (known[-1], 0, 1))
