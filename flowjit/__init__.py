@@ -107,7 +107,7 @@ if _TYPE_CHECKING:
         utils,
     )
     from flowjit import vision as vision
-    from flowjit.checkpoints.files import load, save
+    from flowjit.checkpoints.serialization import load, save
 
 __version__ = "0.1.0"
 
@@ -128,7 +128,7 @@ _SUBMODULES = (
     "autograd cache cuda distributed language linalg nn optim special testing utils vision".split()
 )
 # These are imported at their first use too, since start-up time counts.
-_LATER = {"load": "checkpoints.files", "save": "checkpoints.files"}
+_LATER = {"load": "checkpoints.serialization", "save": "checkpoints.serialization"}
 
 __all__ = [
     "Generator",

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowjit.checkpoints import numpy_pickles, placeholder
-from flowjit.checkpoints.nesting import Budget, as_leaf, set_attributes
-from flowjit.checkpoints.numpy_pickles import text
-from flowjit.checkpoints.pickles import Call, class_of
+from flowjit.checkpoints import numpy_objects, placeholder
+from flowjit.checkpoints.common import Budget, as_leaf, set_attributes
+from flowjit.checkpoints.numpy_objects import text
 from flowjit.checkpoints.placeholder import Placeholder
 from flowjit.checkpoints.source import Options, view_in
+from flowjit.checkpoints.unpickler import Call, class_of
 from flowjit.core.device import device
 from flowjit.core.tensor import Size, Tensor
 from flowjit.errors import CheckpointError
@@ -200,7 +200,7 @@ class Builder:
         if x.name == "numpy.dtype":
             if isinstance(kind := x.args[0], type):  # Another library's, or that of a recarray.
                 return placeholder.for_object(class_of(kind))
-            return numpy_pickles.dtype(text(kind), self.value(x.state, depth + 1))
+            return numpy_objects.dtype(text(kind), self.value(x.state, depth + 1))
         if x.name == "numpy.core.multiarray._reconstruct":
             if (kind := x.args[0].name) != "numpy.ndarray":
                 return placeholder.for_object(kind)
@@ -216,7 +216,7 @@ class Builder:
             return dtype
         if not isinstance(dtype, np.dtype):
             raise TypeError(f"an array cannot have the dtype {dtype!r}")
-        array = numpy_pickles.array(self.raw(data), dtype, *rest)
+        array = numpy_objects.array(self.raw(data), dtype, *rest)
         return array[()] if x.name.endswith("scalar") else array
 
     def view(self, geometry: Any, dtype: str | None = None, marks: Any = None) -> Any:

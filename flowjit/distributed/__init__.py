@@ -10,7 +10,6 @@ from flowjit.distributed._collectives import (
     broadcast,
     broadcast_object_list,
 )
-from flowjit.distributed._exchanges import DistError, Work
 from flowjit.distributed._job import (
     destroy_process_group,
     get_backend,
@@ -21,6 +20,7 @@ from flowjit.distributed._job import (
     is_available,
     is_initialized,
 )
+from flowjit.distributed._process_group import DistError, Work
 
 __all__ = [
     "DistError", "ReduceOp", "Work", "all_gather", "all_gather_object", "all_reduce", "barrier",

@@ -16,8 +16,8 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Tensor
 from flowjit.core.transfer import readable
-from flowjit.distributed._exchanges import Group, Work
 from flowjit.distributed._job import joined, mpi
+from flowjit.distributed._process_group import Group, Work
 from flowjit.ir.dtypes import BOOL, DType, compute_type
 from flowjit.ops.creation import empty
 

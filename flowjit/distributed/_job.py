@@ -17,7 +17,7 @@ from typing import Any
 from flowjit.core import arguments
 from flowjit.core.composite import checked, require_choice
 from flowjit.core.op import forget_plans
-from flowjit.distributed._exchanges import LEAVING, DistError, Group, Work
+from flowjit.distributed._process_group import LEAVING, DistError, Group, Work
 from flowjit.runtime import settings, system
 
 # Launchers say by these how many processes they have started.

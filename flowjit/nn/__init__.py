@@ -6,29 +6,35 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from flowjit._pickling import publish as _publish
 from flowjit.core.parameter import Parameter
 from flowjit.nn import functional, init, parameter, utils
-from flowjit.nn.compiled import CompiledModule as CompiledModule
-from flowjit.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from flowjit.nn.hooks import _HookEntry as _HookEntry
-from flowjit.nn.layers import attention as _attention
-from flowjit.nn.layers import norms as _norms
-from flowjit.nn.layers import stateless as _stateless
-from flowjit.nn.layers import weighted as _weighted
-from flowjit.nn.layers.attention import *
-from flowjit.nn.layers.norms import *
-from flowjit.nn.layers.stateless import *
-from flowjit.nn.layers.weighted import *
-from flowjit.nn.module import Module
-from flowjit.nn.state import IncompatibleKeys as IncompatibleKeys
+from flowjit.nn.modules.activation import *
+from flowjit.nn.modules.attention import *
+from flowjit.nn.modules.batchnorm import *
+from flowjit.nn.modules.compiled import CompiledModule as CompiledModule
+from flowjit.nn.modules.container import *
+from flowjit.nn.modules.conv import *
+from flowjit.nn.modules.distance import *
+from flowjit.nn.modules.dropout import *
+from flowjit.nn.modules.flatten import *
+from flowjit.nn.modules.hooks import _HookEntry as _HookEntry
+from flowjit.nn.modules.linear import *
+from flowjit.nn.modules.loss import *
+from flowjit.nn.modules.module import Module as Module
+from flowjit.nn.modules.normalization import *
+from flowjit.nn.modules.pooling import *
+from flowjit.nn.modules.sparse import *
+from flowjit.nn.modules.state_dict import IncompatibleKeys as IncompatibleKeys
+from flowjit.nn.modules.upsampling import *
 
-__all__ = [
-    "Module", "ModuleDict", "ModuleList", "Parameter", "ParameterDict", "ParameterList",
-    "Sequential", "functional", "init", "parallel", "parameter", "utils",
-]  # fmt: skip
+__all__ = ["Parameter", "functional", "init", "parallel", "parameter", "utils"]
 
 if _TYPE_CHECKING:
     from flowjit.nn import parallel
 else:
-    __all__ += [*_attention.__all__, *_norms.__all__, *_stateless.__all__, *_weighted.__all__]
+    __all__ += sorted(
+        name
+        for name, x in globals().items()
+        if isinstance(x, type) and issubclass(x, Module) and x is not CompiledModule
+    )
 
     def __getattr__(name: str) -> object:
         """`parallel` brings `distributed` with it, which only a job of several ranks should get."""

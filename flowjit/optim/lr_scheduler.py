@@ -2,12 +2,12 @@
 
 from flowjit._pickling import publish as _publish
 from flowjit.optim.schedulers.base import ChainedScheduler, LRScheduler, SequentialLR
-from flowjit.optim.schedulers.cycles import (
+from flowjit.optim.schedulers.cosine import (
     CosineAnnealingLR,
     CosineAnnealingWarmRestarts,
     OneCycleLR,
 )
-from flowjit.optim.schedulers.factors import (
+from flowjit.optim.schedulers.multiplicative import (
     ConstantLR,
     ExponentialLR,
     LambdaLR,

@@ -78,7 +78,9 @@ def _modules():
             usual = (
                 (1, 1, 1) if "Conv" in name else (2,) if "Pool" in name or "Norm" in name else ()
             )
+            flow.manual_seed(0)  # So that the order of the names does not matter.
             yield name, kind(*sized.get(name, usual))
+    flow.manual_seed(0)
     yield "filled ParameterList", nn.ParameterList([nn.Parameter(flow.ones(1))])
     yield "filled ParameterDict", nn.ParameterDict({"a": nn.Parameter(flow.ones(1))})
     yield "user's layer", (layer := UserLayer())
@@ -170,7 +172,6 @@ def _errors():
 
 def instances():
     """Instances of the public classes, and of the classes that public functions return."""
-    flow.manual_seed(0)
     others = {
         "Tensor": flow.ones(2), "Parameter": nn.Parameter(flow.ones(2)), "Size": flow.Size([2]),
         "user's parameter": UserParameter(flow.ones(2)), "tensor's method": flow.ones(2).sum,

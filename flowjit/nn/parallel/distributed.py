@@ -15,9 +15,9 @@ from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor
 from flowjit.distributed._job import joined
-from flowjit.nn.module import Module
-from flowjit.nn.parallel._buckets import Averager
-from flowjit.nn.parallel._replicas import check_alike, copy_from_first_rank
+from flowjit.nn.modules.module import Module
+from flowjit.nn.parallel._reducer import Averager
+from flowjit.nn.parallel._sync import check_alike, copy_from_first_rank
 
 __all__ = ["DistributedDataParallel"]
 

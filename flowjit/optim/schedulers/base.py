@@ -10,7 +10,7 @@ from typing import Any
 from flowjit.core import arguments
 from flowjit.core.rollback import Stepped
 from flowjit.optim.optimizer import Optimizer
-from flowjit.optim.schedulers.resuming import rates_of, resume, set_rate, starting
+from flowjit.optim.schedulers.resume import rates_of, resume, set_rate, starting
 
 
 class LRScheduler(Stepped):

@@ -1,9 +1,9 @@
 """As `torchvision.transforms`. Before `ToTensor` they take Pillow's images, and then tensors."""
 
 from flowjit._pickling import publish as _publish
-from flowjit.vision.transforms._augmenting import ColorJitter, RandAugment
+from flowjit.vision.transforms._augment import ColorJitter, RandAugment
 from flowjit.vision.transforms._base import InterpolationMode
-from flowjit.vision.transforms._composing import Compose, Lambda
+from flowjit.vision.transforms._container import Compose, Lambda
 from flowjit.vision.transforms._geometry import (
     CenterCrop,
     RandomHorizontalFlip,

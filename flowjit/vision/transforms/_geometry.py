@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from flowjit.core import arguments
 from flowjit.core.generator import chooser
 from flowjit.vision.transforms._base import MOST_PIXELS, InterpolationMode, Transform
-from flowjit.vision.transforms._resizing import resize
+from flowjit.vision.transforms._resize import resize
 
 Size = int | Sequence[int]
 _TRIES = 10

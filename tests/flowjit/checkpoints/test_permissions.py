@@ -10,7 +10,7 @@ import pytest
 import safetensors
 
 import flowjit as flow
-from flowjit.checkpoints import checksums
+from flowjit.checkpoints import safetensors_io
 
 ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 # The owner, user 1234, the group, the mask and the others.
@@ -70,7 +70,7 @@ def test_a_private_file_is_never_public(path, monkeypatch):
         real_replace(source, target)
 
     real_replace, folders, renamed = Path.replace, [], []
-    monkeypatch.setattr(checksums, "serialize_file", watching)
+    monkeypatch.setattr(safetensors_io, "serialize_file", watching)
     monkeypatch.setattr(Path, "replace", replacing)
     path.chmod(0o600)
     flow.save("new", path)

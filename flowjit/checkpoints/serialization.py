@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from flowjit.checkpoints import checksums, native, pytorch, shards
-from flowjit.checkpoints.nesting import interpreting
+from flowjit.checkpoints import flowjit_format, safetensors_io, shards, torch_formats
+from flowjit.checkpoints.common import interpreting
 from flowjit.checkpoints.source import Options, Source, copied
 from flowjit.core import arguments
 from flowjit.core import device as devices
@@ -39,13 +39,13 @@ def save(obj: Any, f: File) -> None:
     if not is_path:
         _require_file("save", f, "write")
     with _errors_from("save", TypeError, ValueError):
-        tensors, metadata = native.encoded(obj)
+        tensors, metadata = flowjit_format.encoded(obj)
     try:
         with (
             replacing(Path(f)) if isinstance(f, str | os.PathLike) else copying_to(f) as path,
             _errors_from("save", ValueError),
         ):
-            checksums.write(path, tensors, metadata)
+            safetensors_io.write(path, tensors, metadata)
     except OSError as error:
         if not is_path:  # It may be the stream's own, of any class.
             raise
@@ -76,14 +76,14 @@ def _placer(where: Location) -> Callable[[Tensor, str], Tensor]:
 def _reader(start: bytes) -> Callable[[Source], Any] | None:
     """Tells the kind of a file from its first bytes. An index of shards gives None."""
     # This comes first, since the length of its header can spell the start of the others.
-    if native.has_signature(start):
-        return native.read
+    if flowjit_format.has_signature(start):
+        return flowjit_format.read
     if start.startswith(b"PK\x03\x04"):
-        return pytorch.read_zip
-    if pytorch.is_legacy(start):
-        return pytorch.read_legacy
+        return torch_formats.read_zip
+    if torch_formats.is_legacy(start):
+        return torch_formats.read_legacy
     if start[257:262] == b"ustar":
-        return pytorch.read_tar
+        return torch_formats.read_tar
     if shards.is_index(start):
         return None
     if len(start) < 9:

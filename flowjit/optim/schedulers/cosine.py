@@ -9,7 +9,7 @@ from typing import Any
 
 from flowjit.optim.optimizer import Optimizer
 from flowjit.optim.schedulers.base import LRScheduler
-from flowjit.optim.schedulers.resuming import starting
+from flowjit.optim.schedulers.resume import starting
 
 PerGroup = float | Sequence[float]
 _PHASE_KEYS = "end_step", "start_lr", "start_momentum", "end_lr", "end_momentum"

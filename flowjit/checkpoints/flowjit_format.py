@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowjit.checkpoints import checksums, overlap
-from flowjit.checkpoints.nesting import (
+from flowjit.checkpoints import overlap, safetensors_io
+from flowjit.checkpoints.common import (
     MAPPINGS,
     SEQUENCES,
     Budget,
@@ -59,12 +59,12 @@ class _Stored(NamedTuple):
 
 class _Encoder:
     def __init__(self) -> None:
-        self.tensors: dict[str, checksums.Values] = {}
+        self.tensors: dict[str, safetensors_io.Values] = {}
         self.views: dict[object, _Stored] = {}
         self.numbers: dict[int, tuple[int, Tensor]] = {}  # A tensor is held so that its id lasts.
         self.budget = Budget(ValueError)
 
-    def store(self, values: checksums.Values, path: Keys, ending: str = "") -> str:
+    def store(self, values: safetensors_io.Values, path: Keys, ending: str = "") -> str:
         name = (".".join(map(str, path)).encode(errors="replace").decode() or "tensor") + ending
         while name in self.tensors or name == "__metadata__":
             name = f"{name}#{len(self.tensors)}"
@@ -122,7 +122,7 @@ class _Encoder:
         if isinstance(x, Tensor):
             return self.tensor(x, path)
         is_array = type(x) is np.ndarray
-        if (is_array or isinstance(x, np.generic)) and x.dtype.name in checksums.CODES:
+        if (is_array or isinstance(x, np.generic)) and x.dtype.name in safetensors_io.CODES:
             return {"array" if is_array else "scalar": self.store(np.asarray(x), path)}
         if isinstance(x, int | float | str):
             return x  # JSON writes a subclass as its base.
@@ -153,7 +153,7 @@ class _Encoder:
         )
 
 
-def encoded(obj: Any) -> tuple[dict[str, checksums.Values], dict[str, str]]:
+def encoded(obj: Any) -> tuple[dict[str, safetensors_io.Values], dict[str, str]]:
     """The tensors and the metadata of its file."""
     encoder = _Encoder()
     tree = encoder.node(obj, ())
@@ -167,7 +167,7 @@ def encoded(obj: Any) -> tuple[dict[str, checksums.Values], dict[str, str]]:
 class _Decoder:
     """Version 2 only adds to the nodes of version 1."""
 
-    def __init__(self, file: checksums.Reader) -> None:
+    def __init__(self, file: safetensors_io.Reader) -> None:
         self.file, self.budget = file, Budget(CheckpointError)
         self.memory = cache(file.tensor)
         self.tensors: list[Tensor] = []
@@ -216,7 +216,7 @@ def has_signature(start: bytes) -> bool:
 
 def read(source: Source) -> Any:
     """A file of flowjit's gives what was saved, and any other a dict of its tensors."""
-    with checksums.reading(source) as file:
+    with safetensors_io.reading(source) as file:
         version = file.metadata.get(_VERSION_KEY)
         if version is None and _TREE_KEY not in file.metadata:
             return {name: file.tensor(name, "cpu") for name in file.codes}

@@ -17,7 +17,7 @@ from flowjit.core.grad_mode import no_grad
 from flowjit.core.modes import flush_for
 from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.distributed._collectives import start_sum
-from flowjit.distributed._exchanges import Group, Work
+from flowjit.distributed._process_group import Group, Work
 from flowjit.ir.dtypes import DType, compute_type
 from flowjit.ops.pointwise.arithmetic import mul
 from flowjit.runtime.array import layout

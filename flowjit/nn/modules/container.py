@@ -8,7 +8,9 @@ from typing import Any, Self
 
 from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Tensor
-from flowjit.nn.module import Module
+from flowjit.nn.modules.module import Module
+
+__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 
 class _Holder(Module):

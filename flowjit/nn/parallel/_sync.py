@@ -10,8 +10,8 @@ import numpy as np
 from flowjit.core import arguments, host
 from flowjit.core.tensor import Tensor
 from flowjit.distributed._collectives import gathered
-from flowjit.distributed._exchanges import Group
-from flowjit.nn.module import Module
+from flowjit.distributed._process_group import Group
+from flowjit.nn.modules.module import Module
 
 
 def check_alike(group: Group, module: Module) -> None:

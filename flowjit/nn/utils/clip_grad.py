@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from flowjit.core.composite import checked
-from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import no_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ops.creation import zeros
 from flowjit.ops.reduce.norm import vector_norm
-from flowjit.ops.shape.cat_split import cat, stack
+from flowjit.ops.shape.cat_split import stack
 
 Parameters = Tensor | Iterable[Tensor]
 
@@ -48,18 +46,3 @@ def clip_grad_value_(
     """Clamps each element of the gradients to within `clip_value` of zero."""
     for grad in _gradients(parameters):
         grad.clamp_(-float(clip_value), float(clip_value))
-
-
-def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
-    return cat([x.reshape(-1) for x in parameters])
-
-
-@checked
-def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    """Makes each parameter a view of its part of `vec`."""
-    listed = list(parameters)
-    sizes = [x.numel() for x in listed]
-    if vec.shape != (sum(sizes),):
-        raise InvalidError(f"vec must have shape [{sum(sizes)}], not {list(vec.shape)}")
-    for parameter, part in zip(listed, vec.detach().split(sizes), strict=True):
-        parameter.data = part.view(parameter.shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 from flowjit.compiler.compile import compiled_form, traced_user_code
 from flowjit.compiler.journal import whole_kinds
-from flowjit.nn.module import Module
+from flowjit.nn.modules.module import Module
 
 
 class CompiledModule(Module):

@@ -8,8 +8,9 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BOOL, DType
 from flowjit.nn import functional as F
 from flowjit.nn import init
-from flowjit.nn.layers.weighted import Linear, blank
-from flowjit.nn.module import Module
+from flowjit.nn.modules.linear import Linear
+from flowjit.nn.modules.module import Module
+from flowjit.nn.modules.utils import blank
 from flowjit.ops.nn.layers import attention_weights
 from flowjit.ops.shape.cat_split import cat
 

@@ -12,8 +12,8 @@ from flowjit.core.grad_mode import no_grad
 from flowjit.core.parameter import Parameter, clear_gradient
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BF16, F16, F32, F64, DType
-from flowjit.nn.hooks import Hooked
-from flowjit.nn.state import Stateful
+from flowjit.nn.modules.hooks import Hooked
+from flowjit.nn.modules.state_dict import Stateful
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 

@@ -11,8 +11,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from flowjit.checkpoints import pickles
-from flowjit.checkpoints.numpy_pickles import text
+from flowjit.checkpoints import unpickler
+from flowjit.checkpoints.numpy_objects import text
 from flowjit.checkpoints.source import CHUNK_BYTES, Source
 from flowjit.checkpoints.torch_objects import Builder, Storage
 from flowjit.core.tensor import Tensor
@@ -78,7 +78,7 @@ class _Zip:
     def contents(self) -> Any:
         sizes, options = range(max(_LARGEST_INFLATED_PICKLE, self.source.size)), self.source.options
         stream = io.BytesIO(b"".join(self.chunks("data.pkl", sizes)))
-        described = pickles.read(stream, options, lambda given: Storage.of(*given[1:]))
+        described = unpickler.read(stream, options, lambda given: Storage.of(*given[1:]))
         return Builder(options, self.tensor).value(described, 0)
 
 
@@ -134,18 +134,18 @@ def read_legacy(source: Source) -> Any:
         return storage if part is None else storage._replace(start=part[1])
 
     file.seek(0)
-    _, version, system = (pickles.read(file, options) for _ in range(3))
+    _, version, system = (unpickler.read(file, options) for _ in range(3))
     if version != 1001:
         raise CheckpointError(f"the file is inconsistent: its protocol is {version!r:.20}")
     _require_little_endian({text(key): x for key, x in system.items()}["little_endian"])
-    described = pickles.read(file, options, persistent)
-    for key in pickles.read(file, options):
+    described = unpickler.read(file, options, persistent)
+    for key in unpickler.read(file, options):
         storages.skip(named[text(key)])
     return Builder(options, storages.tensor).value(described, 0)
 
 
-def _tar_tensor(source: Source, storages: dict[Any, Storage]) -> tuple[Any, pickles.Call]:
-    key, storage, kind = pickles.read(source.file, source.options)
+def _tar_tensor(source: Source, storages: dict[Any, Storage]) -> tuple[Any, unpickler.Call]:
+    key, storage, kind = unpickler.read(source.file, source.options)
     (rank,) = struct.unpack("<i4x", source.file.read(8))
     if not 0 <= rank <= MAX_DIMENSIONS:
         raise CheckpointError(f"the file is inconsistent: a tensor has {rank} dimensions")
@@ -169,13 +169,13 @@ def read_tar(source: Source) -> Any:
         raise CheckpointError(f"the tar file is no checkpoint of PyTorch's: it has {[*starts][:3]}")
     named: dict[Any, Any] = {}
     file.seek(starts["storages"])
-    for _ in range(pickles.read(file, options)):
-        key, place, kind = pickles.read(file, options)
+    for _ in range(unpickler.read(file, options)):
+        key, place, kind = unpickler.read(file, options)
         named[key] = storages.skip(Storage.of(kind, key, place, 0))
-    for key, whole, start, _ in pickles.read(file, options):
+    for key, whole, start, _ in unpickler.read(file, options):
         named[key] = named[whole]._replace(start=start)
     file.seek(starts["tensors"])
-    named.update([_tar_tensor(source, named) for _ in range(pickles.read(file, options))])
+    named.update([_tar_tensor(source, named) for _ in range(unpickler.read(file, options))])
     file.seek(starts["pickle"])
-    described = pickles.read(file, options, lambda x: x[0] if type(x) is tuple else named[int(x)])
+    described = unpickler.read(file, options, lambda x: x[0] if type(x) is tuple else named[int(x)])
     return Builder(options, storages.tensor).value(described, 0)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, ClassVar
 
-from flowjit.checkpoints.nesting import MAX_ITEMS
+from flowjit.checkpoints.common import MAX_ITEMS
 from flowjit.checkpoints.source import Options
 from flowjit.errors import CheckpointError
 

@@ -19,7 +19,7 @@ import pytest
 import safetensors.numpy
 
 import flowjit as flow
-from flowjit.checkpoints import checksums
+from flowjit.checkpoints import safetensors_io
 from tests import support
 from tests.support import ALL, assert_same
 
@@ -280,7 +280,7 @@ def test_a_tensor_that_changes_during_a_save_still_loads(tmp_path, monkeypatch, 
         array[0] -= change_is_undone
 
     array = np.array([0, 7])
-    monkeypatch.setattr(checksums, "serialize_file", meddling)
+    monkeypatch.setattr(safetensors_io, "serialize_file", meddling)
     flow.save({"w": flow.from_numpy(array), "reversed": np.arange(3)[::-1]}, tmp_path / "x")
     found = flow.load(tmp_path / "x")
     assert found["w"].tolist() in ([0, 7], [1, 7]) and found["reversed"].tolist() == [2, 1, 0]

@@ -1,21 +1,20 @@
-"""The modules of batch, layer, group and RMS norm."""
+"""Layer, RMS and group normalization layers."""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.device import DeviceLike
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
-from flowjit.ir.dtypes import I64, DType
+from flowjit.ir.dtypes import DType
 from flowjit.nn import functional as F
 from flowjit.nn import init
-from flowjit.nn.layers.weighted import blank, require_counts
-from flowjit.nn.module import Module
-from flowjit.ops.creation import ones, zeros
+from flowjit.nn.modules.module import Module
+from flowjit.nn.modules.utils import blank, require_counts
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "LayerNorm", "RMSNorm"]
+__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
 
 
 class _Norm(Module):
@@ -32,82 +31,6 @@ class _Norm(Module):
 
     def extra_repr(self) -> str:
         return f"{self._shape}, eps={self.eps}"
-
-
-class _BatchNorm(_Norm):
-    """With a `momentum` of None, the running figures are the means over all batches."""
-
-    _ranks: ClassVar[tuple[int, ...]]
-    _optional_state_keys = ("num_batches_tracked",)
-
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
-        device: DeviceLike = None,
-        dtype: DType | None = None,
-        *,
-        bias: bool = True,
-    ) -> None:
-        super().__init__()
-        require_counts(self, num_features=num_features)
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
-        self.affine, self.track_running_stats = affine, track_running_stats
-        buffers = {
-            "running_mean": zeros(num_features, device=device, dtype=dtype),
-            "running_var": ones(num_features, device=device, dtype=dtype),
-            "num_batches_tracked": zeros((), device=device, dtype=I64),
-        }
-        for name, tensor in buffers.items():
-            self.register_buffer(name, tensor if track_running_stats else None)
-        self._create(num_features, affine, bias, device, dtype)
-
-    def reset_running_stats(self) -> None:
-        for name, tensor in self.named_buffers(recurse=False):
-            tensor.fill_(name == "running_var")
-
-    def reset_parameters(self) -> None:
-        self.reset_running_stats()
-        super().reset_parameters()
-
-    def forward(self, input: Tensor) -> Tensor:
-        op = type(self).__name__
-        if arguments.tensor(op, "input", input).ndim not in self._ranks:
-            ranks = " or ".join(map(str, self._ranks))
-            raise InvalidError(f"{op}: input must have {ranks} dimensions, not {list(input.shape)}")
-        mean, variance, count = self.running_mean, self.running_var, self.num_batches_tracked
-        tracks = self.training and self.track_running_stats and count is not None
-        momentum = self.momentum
-        if momentum is None:
-            momentum = 1 / (int(count) + 1) if tracks else 0.0
-        if self.training and not self.track_running_stats:
-            mean = variance = None
-        settings = self.training or mean is None, momentum, self.eps
-        result = F.batch_norm(input, mean, variance, self.weight, self.bias, *settings)
-        if tracks:
-            count.add_(1)
-        return result
-
-
-class BatchNorm1d(_BatchNorm):
-    """Standardises each channel of (batch, channels) or (batch, channels, length)."""
-
-    _ranks = 2, 3
-
-
-class BatchNorm2d(_BatchNorm):
-    """Standardises each channel of a batch of images."""
-
-    _ranks = (4,)
-
-
-class BatchNorm3d(_BatchNorm):
-    """Standardises each channel of a batch of volumes."""
-
-    _ranks = (5,)
 
 
 class LayerNorm(_Norm):

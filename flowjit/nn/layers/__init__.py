@@ -1,1 +1,0 @@
-"""The modules of `flowjit.nn`, a family to a file."""

@@ -1,0 +1,140 @@
+"""Convolution layers, plain and transposed."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from flowjit.core.composite import require_choice
+from flowjit.core.device import DeviceLike
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import DType
+from flowjit.nn import functional as F
+from flowjit.nn.modules.linear import _Affine
+from flowjit.nn.modules.utils import require_counts
+from flowjit.ops.nn.convolution import least_spread, padding_for
+from flowjit.ops.nn.spatial import per_dimension
+
+__all__ = ["Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d"]
+
+
+class _Convolution(_Affine):
+    _rank: ClassVar[int]
+    transposed = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        op = type(self).__name__
+        require_counts(self, in_channels=in_channels, out_channels=out_channels, groups=groups)
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise InvalidError(
+                f"{op}: groups={groups} must divide in_channels={in_channels} "
+                f"and out_channels={out_channels}"
+            )
+        modes = () if self.transposed else ("reflect", "replicate", "circular")
+        require_choice("padding_mode", padding_mode, "zeros", *modes)
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
+        self.kernel_size, self.stride, self.dilation = (
+            per_dimension(op, *x, self._rank, 1) for x in given.items()
+        )
+        margins = padding_for(op, padding, self.kernel_size, self.stride, self.dilation)
+        self.padding = padding if isinstance(padding, str) else tuple(x for x, _ in margins)
+        self.padding_mode = padding_mode
+        first, second = (out_channels, in_channels)[:: -1 if self.transposed else 1]
+        shape = first, second // groups, *self.kernel_size
+        self._create(shape, out_channels, bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Any:
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        padding: Any = self.padding
+        if self.padding_mode != "zeros":
+            margins = padding_for("conv", padding, self.kernel_size, self.stride, self.dilation)
+            amounts = [x for pair in reversed(margins) for x in pair]
+            input, padding = F.pad(input, amounts, self.padding_mode), 0
+        convolve = F.conv1d if self._rank == 1 else F.conv2d
+        settings = self.stride, padding, self.dilation, self.groups
+        return convolve(input, weight, bias, *settings)
+
+    def extra_repr(self) -> str:
+        names = "kernel_size", "stride", "padding", "dilation", "groups"
+        settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        return f"{self.in_channels}, {self.out_channels}, {settings}, bias={self.bias is not None}"
+
+
+class _Transposed(_Convolution):
+    transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Any = 1,
+        padding_mode: str = "zeros",
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        sizes = in_channels, out_channels, kernel_size, stride, padding, dilation, groups
+        super().__init__(*sizes, bias, padding_mode, device, dtype)
+        op = type(self).__name__
+        self.output_padding = per_dimension(op, "output_padding", output_padding, self._rank, 0)
+
+    def forward(self, input: Tensor, output_size: Any = None) -> Any:
+        added: Any = self.output_padding
+        if output_size is not None:
+            margins, sizes = [(x, x) for x in self.padding], input.shape[-self._rank :]
+            least = least_spread(sizes, self.kernel_size, self.stride, margins, self.dilation)
+            added = [n - m for n, m in zip(output_size[-self._rank :], least, strict=True)]
+        convolve = F.conv_transpose1d if self._rank == 1 else F.conv_transpose2d
+        rest = self.stride, self.padding, added, self.groups, self.dilation
+        return convolve(input, self.weight, self.bias, *rest)
+
+
+class Conv1d(_Convolution):
+    """A convolution over sequences, of shape (batch, channels, length)."""
+
+    _rank = 1
+
+
+class Conv2d(_Convolution):
+    """A convolution over images, of shape (batch, channels, height, width).
+
+    >>> layer = flow.nn.Conv2d(3, 8, kernel_size=3, stride=2, padding=1)
+    >>> tuple(layer(flow.ones(1, 3, 32, 32)).shape)
+    (1, 8, 16, 16)
+    """
+
+    _rank = 2
+
+
+class ConvTranspose1d(_Transposed):
+    """The gradient of `Conv1d` for its input, as a layer."""
+
+    _rank = 1
+
+
+class ConvTranspose2d(_Transposed):
+    """The gradient of `Conv2d` for its input, as a layer."""
+
+    _rank = 2

@@ -1,0 +1,65 @@
+"""The base of modules that only hold the settings of a function in `nn.functional`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
+from typing import Any, ClassVar
+
+from flowjit.core.tensor import Tensor
+from flowjit.nn.modules.module import Module
+
+
+class _Function(Module):
+    """Its constructor takes what the function does, after the `inputs` that `forward` takes.
+
+    `order` lists those settings, if the module has them in another order or lacks some.
+    """
+
+    _function: ClassVar[Callable[..., Any]]
+    _settings: ClassVar[Signature]
+    _has_mode: ClassVar[bool]
+
+    def __init_subclass__(cls, of: Any = None, inputs: int = 1, order: str = "") -> None:
+        if of is None:
+            return  # A user's own subclass.
+        found = dict(list(signature(of).parameters.items())[inputs:])
+        cls._has_mode = found.pop("training", None) is not None
+        settings = [
+            found[name].replace(kind=found[name].POSITIONAL_OR_KEYWORD) for name in order.split()
+        ]
+        cls._function, cls.__doc__ = staticmethod(of), (of.__doc__ or "").partition("\n\n")[0]
+        cls._settings = Signature(settings or list(found.values()))
+
+        def initialise(self: _Function, *args: Any, **kwargs: Any) -> None:
+            super(cls, self).__init__(*args, **kwargs)
+
+        # For `help` and the manual. On the class, its instances and subclasses would get it too.
+        own = Parameter("self", Parameter.POSITIONAL_ONLY)
+        vars(initialise)["__signature__"] = Signature([own, *cls._settings.parameters.values()])
+        cls.__init__ = initialise  # type: ignore[method-assign]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        try:
+            given = self._settings.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}: {error}") from None
+        given.apply_defaults()
+        for name, value in given.arguments.items():
+            if name.endswith("weight"):
+                self.register_buffer(name, value)
+            else:
+                setattr(self, name, value)
+        if getattr(self, "stride", 1) is None:
+            self.stride = self.kernel_size
+
+    def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
+        settings = {name: getattr(self, name) for name in self._settings.parameters}
+        if self._has_mode:
+            settings["training"] = self.training
+        return type(self)._function(*inputs, **named, **settings)
+
+    def extra_repr(self) -> str:
+        listed = [name for name in self._settings.parameters if name not in self._buffers]
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in listed)

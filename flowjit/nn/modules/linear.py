@@ -1,0 +1,73 @@
+"""`Linear` and `Identity`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from flowjit.core.device import DeviceLike
+from flowjit.core.parameter import Parameter
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import DType
+from flowjit.nn import functional as F
+from flowjit.nn import init
+from flowjit.nn.modules.module import Module
+from flowjit.nn.modules.utils import blank, require_counts
+
+__all__ = ["Identity", "Linear"]
+
+
+class _Affine(Module):
+    weight: Parameter
+    bias: Parameter | None
+
+    def _create(self, shape: Any, outputs: int, bias: bool, *where: Any) -> None:
+        self.weight = blank(shape, *where)
+        self.register_parameter("bias", blank(outputs, where[0], where[1], bias))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Uniform, within one over the root of the number of inputs."""
+        inputs = math.prod(self.weight.shape[1:])
+        bound = inputs**-0.5 if inputs else 0
+        for tensor in (self.weight, self.bias):
+            if tensor is not None:
+                init.uniform_(tensor, -bound, bound)
+
+
+class Linear(_Affine):
+    """`input @ weight.T + bias`.
+
+    >>> tuple(flow.nn.Linear(3, 5)(flow.ones(8, 3)).shape)
+    (8, 5)
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        require_counts(self, in_features=in_features, out_features=out_features)
+        self.in_features, self.out_features = in_features, out_features
+        self._create((out_features, in_features), out_features, bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
+        return f"{sizes}, bias={self.bias is not None}"
+
+
+class Identity(Module):
+    """Returns its input. It takes any arguments, so that it can stand in for another module."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input

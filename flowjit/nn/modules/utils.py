@@ -1,0 +1,25 @@
+"""What the layers' constructors share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.core.device import DeviceLike
+from flowjit.core.errors import InvalidError
+from flowjit.core.parameter import Parameter
+from flowjit.ir.dtypes import DType
+from flowjit.nn.modules.module import Module
+from flowjit.ops.creation import empty
+
+
+def blank(shape: Any, device: DeviceLike, dtype: DType | None, wanted: bool = True) -> Any:
+    """A parameter for `reset_parameters` to fill; or None, if it is not wanted."""
+    return Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None
+
+
+def require_counts(module: Module, **given: Any) -> None:
+    op = type(module).__name__
+    for name, value in given.items():
+        if arguments.integer(op, name, value) < 0:
+            raise InvalidError(f"{op}: {name} must not be negative, but is {value}")

@@ -1,0 +1,23 @@
+"""Converts between a model's parameters and one flat vector."""
+
+from collections.abc import Iterable
+
+from flowjit.core.composite import checked
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Tensor
+from flowjit.ops.shape.cat_split import cat
+
+
+def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    return cat([x.reshape(-1) for x in parameters])
+
+
+@checked
+def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
+    """Makes each parameter a view of its part of `vec`."""
+    listed = list(parameters)
+    sizes = [x.numel() for x in listed]
+    if vec.shape != (sum(sizes),):
+        raise InvalidError(f"vec must have shape [{sum(sizes)}], not {list(vec.shape)}")
+    for parameter, part in zip(listed, vec.detach().split(sizes), strict=True):
+        parameter.data = part.view(parameter.shape)

@@ -1,0 +1,76 @@
+"""Adam and AdamW."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from flowjit.core.tensor import Tensor
+from flowjit.optim.elementwise import State, _Elementwise
+from flowjit.optim.optimizer import Group
+
+
+class Adam(_Elementwise):
+    """Steps by the running mean of the gradient, over the root of that of its square."""
+
+    _own_setting = "betas"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        decoupled_weight_decay: bool = False,
+        **hints: Any,
+    ) -> None:
+        super().__init__(
+            params, hints, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad,
+            maximize=maximize, decoupled_weight_decay=decoupled_weight_decay, capturable=False,
+            fused=None,
+        )  # fmt: skip
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
+            raise ValueError(
+                f"{type(self).__name__}: betas must be two from 0 up to 1, not {group['betas']}"
+            )
+
+    def _buffers(self, group: Group) -> Iterable[str]:
+        return ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(group["amsgrad"])]
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        step, (first, second) = float(state["step"]), map(float, group["betas"])
+        mean, square = state["exp_avg"].lerp_(grad, 1 - first), state["exp_avg_sq"]
+        square.mul_(second).addcmul_(grad, grad, value=1 - second)
+        if group["amsgrad"]:
+            greatest = state["max_exp_avg_sq"]
+            square = greatest.copy_(greatest.maximum(square))
+        size = square.sqrt() / math.sqrt(1 - second**step) + group["eps"]
+        parameter.addcdiv_(mean, size, value=-float(group["lr"]) / (1 - first**step))
+
+
+class AdamW(Adam):
+    """Adam, with a weight decay that does not pass through the running means."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        **options: Any,
+    ) -> None:
+        given = params, lr, betas, eps, weight_decay, amsgrad
+        super().__init__(*given, decoupled_weight_decay=True, **options)
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # The state may be Adam's.
+            group["decoupled_weight_decay"] = True
