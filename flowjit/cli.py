@@ -206,7 +206,7 @@ def precompile_command(
     with plain_errors():
         chosen, console = _target(target), Console(stderr=True)
         store.make_folders()
-        store.note_shipped([chosen.name])  # First, so that what an interrupted run leaves is found.
+        store.mark_shipped([chosen.name])  # First, so that what an interrupted run leaves is found.
         limit = settings.cache_limit()
     if not lacking(chosen):  # Then the script's own children compile for it too.
         os.environ["FLOWJIT_CPU_TARGET"] = chosen.name

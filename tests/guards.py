@@ -13,7 +13,7 @@ from flowjit.core.modes import DispatchMode, dispatch_mode
 from flowjit.ir.kernel import ScalarInput
 from flowjit.runtime import settings
 from flowjit.runtime.cache import lookup
-from flowjit.runtime.plan import loaded
+from flowjit.runtime.plan import schedule_and_load
 
 _MOST_BYTES = 1 << 26
 _protect = ctypes.CDLL(None).mprotect
@@ -44,7 +44,9 @@ def _words(values):
 def _scheduled(work, target, threads):
     with lookup.lock:
         hint = work.precompile_hint()
-        return loaded(work.program(), target, lambda x: lookup.address_of(x, hint), threads=threads)
+        return schedule_and_load(
+            work.program(), target, lambda x: lookup.address_of(x, hint), threads=threads
+        )
 
 
 class Guard(DispatchMode):

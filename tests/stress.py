@@ -204,7 +204,7 @@ def exit_with_work_in_flight():
 def idle_pool():
     flow.set_num_threads(8)
     assert flow.ones(1 << 22).sum() == 1 << 22 and native_library.loaded.state[abi.WORKERS] == 7
-    sleeping = (abi.BEDS + abi.LINE * k for k in range(1, 8))
+    sleeping = (abi.SLEEPERS + abi.LINE * k for k in range(1, 8))
     beds, deadline = list(sleeping), time.monotonic() + 60
     while not all(native_library.loaded.state[k] for k in beds):
         assert time.monotonic() < deadline

@@ -17,7 +17,7 @@ from flowjit.core import arguments
 from flowjit.core import device as devices
 from flowjit.core.tensor import Tensor
 from flowjit.errors import CheckpointError
-from flowjit.runtime.files import copying_to, replacing
+from flowjit.runtime.atomic_write import copying_to, replacing
 
 File = str | os.PathLike[str] | IO[bytes]
 Location = devices.DeviceLike | Mapping[str, str] | Callable[[Tensor, str], Tensor | None]

@@ -11,7 +11,7 @@ from inspect import isgeneratorfunction
 from threading import get_ident
 from typing import Any, TypeVar, cast, overload
 
-from flowjit.compiler import foreign
+from flowjit.compiler import reject_torch
 from flowjit.compiler.tracer import Tracer, all_tracers, tracers
 from flowjit.core import arguments
 from flowjit.core.modes import active_modes
@@ -22,24 +22,24 @@ from flowjit.runtime.plan import Plan
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Own(threading.local):
+class _PerThread(threading.local):
     call: Plan | None = None
 
 
-_own = _Own()
+_per_thread = _PerThread()
 
 
-def _call_in_general(function: Callable[..., Any], args: Any, kwargs: Any, *rest: Any) -> Any:
+def _call_while_busy(function: Callable[..., Any], args: Any, kwargs: Any, *rest: Any) -> Any:
     if get_ident() in tracers:
         return function(*args, **kwargs)
-    call = _own.call = _own.call or Tracer(if_busy=None).call
+    call = _per_thread.call = _per_thread.call or Tracer(if_busy=None).call
     return call(function, args, kwargs, *rest)
 
 
 def _first_call(*given: Any) -> Any:
     """From now on native code takes each call, and has a spare trace for when none is open."""
     global _call
-    _call = Tracer(if_busy=_call_in_general).call
+    _call = Tracer(if_busy=_call_while_busy).call
     return _call(*given)
 
 
@@ -66,16 +66,16 @@ def untraced() -> Iterator[None]:
         yield
         return
     tracer.flush()
-    own, _own.call, tracer.state[TRACE] = _own.call, None, 0
+    own, _per_thread.call, tracer.state[TRACE] = _per_thread.call, None, 0
     del tracers[get_ident()]
     try:
         yield
     finally:
-        tracers[get_ident()], _own.call = tracer, own
+        tracers[get_ident()], _per_thread.call = tracer, own
 
 
 @singledispatch
-def compiled_form(model: Any) -> Any:
+def wrap_compiled(model: Any) -> Any:
     """A kind of callable that must stay of its kind registers its own."""
     if isgeneratorfunction(model):
         return wraps(model, updated=())(wrap_generator(model, traced_user_code))
@@ -100,8 +100,8 @@ def compile(model: Any = None) -> Any:
         return compile
     if not callable(model):
         raise arguments.wrong_type("compile", "model", "a function", model)
-    foreign.refuse_function(model)
-    return compiled_form(model)
+    reject_torch.check_function(model)
+    return wrap_compiled(model)
 
 
 def flush_all() -> None:

@@ -65,7 +65,7 @@ class FakeMode(LoggingMode):
         return host.share_array("dump", np.broadcast_to(one, tensor.shape))
 
 
-class Undoable(LoggingMode):
+class UndoMode(LoggingMode):
     """Runs each op, and keeps what the memory from before held, until `finish` puts it back."""
 
     def __init__(self, journal: Journal) -> None:
@@ -92,7 +92,7 @@ class Undoable(LoggingMode):
     def _track(self, result: Any) -> Any:
         for tensor in result if isinstance(result, tuple) else [result]:
             if isinstance(tensor, Tensor):
-                self.journal.leave_alone(tensor._storage)
+                self.journal.mark_new(tensor._storage)
         return result
 
     def run(self, work: Executable, operands: tuple[Any, ...]) -> Any:
@@ -118,7 +118,7 @@ class ValuesNeeded(BaseException):
     """The function reads a tensor's values. No `except Exception` of its own may stop this."""
 
 
-class ConstantFoldingMode(Undoable):
+class ConstantFoldingMode(UndoMode):
     """Runs only the ops that depend on no fake tensor and change no tensor from before.
 
     So a constant that the function builds and keeps has its values.
@@ -136,7 +136,7 @@ class ConstantFoldingMode(Undoable):
         for tensor in result if isinstance(result, tuple) else [result]:
             if isinstance(tensor, Tensor):
                 real = tensor._storage
-                self.journal.leave_alone(real)
+                self.journal.mark_new(real)
                 # Through this one, its values can be taken away again.
                 tensor._storage = self.made[id(real)] = LazyStorage(real, real.address, real.nbytes)
         return super()._track(result)

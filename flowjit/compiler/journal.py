@@ -19,15 +19,15 @@ from typing import Any
 
 from flowjit.compiler.reachable import Variable, attributes_of, is_opaque, reachable
 from flowjit.core.autograd_graph import Node
-from flowjit.core.rollback import Stepped, journals
+from flowjit.core.rollback import Journaled, journals
 from flowjit.core.tensor import Tensor
 from flowjit.runtime.storage import Storage
 
 # These are restored whole, with the containers in their attributes. `nn` adds its modules.
-whole_kinds: list[type] = [Tensor, Stepped]
+stateful_types: list[type] = [Tensor, Journaled]
 
 # Objects to look at, for some microseconds each. A compiled function may do so in each call.
-_MOST, _MOST_IN_DUMP = 10_000, 100_000
+_MAX_OBJECTS, _MAX_OBJECTS_IN_DUMP = 10_000, 100_000
 _SEQUENCES = (list, deque, set)
 _UNSET = object()
 Contents = dict[Any, Any] | list[Any]
@@ -66,7 +66,7 @@ def _contents(holder: Any) -> Contents:
     return found
 
 
-def _put(holder: Any, key: Any, value: Any) -> None:
+def _set(holder: Any, key: Any, value: Any) -> None:
     """It goes round the methods of subclasses, which may refuse or do more."""
     if type(holder) is Variable:
         holder = holder.namespace
@@ -79,7 +79,7 @@ def _put(holder: Any, key: Any, value: Any) -> None:
         delattr(holder, key) if value is _UNSET else setattr(holder, key, value)
 
 
-def _put_back(holder: Any, before: Contents, now: Contents) -> None:
+def _restore(holder: Any, before: Contents, now: Contents) -> None:
     if isinstance(before, list):
         base: Any = next(x for x in _SEQUENCES if issubclass(type(holder), x))
         base.clear(holder)
@@ -89,11 +89,11 @@ def _put_back(holder: Any, before: Contents, now: Contents) -> None:
     # A key that has been removed must get its old place back, and so must those after it.
     is_in_order = all(map(is_, before, now)) or not issubclass(type(holder), dict)
     for key in [key for key in now if key not in before or not is_in_order]:
-        _put(holder, key, _UNSET)
+        _set(holder, key, _UNSET)
         del now[key]
     for key, value in before.items():
         if now.get(key, _UNSET) is not value:
-            _put(holder, key, value)
+            _set(holder, key, value)
 
 
 def _items(contents: Contents) -> list[Any]:
@@ -101,19 +101,21 @@ def _items(contents: Contents) -> list[Any]:
 
 
 def _has_tensor(values: Iterable[object]) -> bool:
-    return any(issubclass(type(x), Tensor) for x in islice(reachable(values), _MOST))
+    return any(issubclass(type(x), Tensor) for x in islice(reachable(values), _MAX_OBJECTS))
 
 
 class Journal:
-    def __init__(self, roots: Iterable[object], is_of_dump: bool) -> None:
-        self.is_of_dump = is_of_dump
-        self.reached = list(islice(reachable(roots), _MOST_IN_DUMP if is_of_dump else _MOST))
+    def __init__(self, roots: Iterable[object], for_dump: bool) -> None:
+        self.for_dump = for_dump
+        self.reached = list(
+            islice(reachable(roots), _MAX_OBJECTS_IN_DUMP if for_dump else _MAX_OBJECTS)
+        )
         self.new: set[int] = set()  # The `id` of objects that were made after it.
         self.versions: dict[int, tuple[Storage, int]] = {}
         # By `id`: each holder, with what it held.
         self.whole: dict[int, tuple[Any, Contents]] = {}
         self.plain: list[tuple[Any, Contents]] = []
-        kinds = tuple(whole_kinds)
+        kinds = tuple(stateful_types)
         for found in self.reached:
             if issubclass(type(found), kinds):
                 self._remember(found)
@@ -136,7 +138,7 @@ class Journal:
     def close(self) -> None:
         journals.pop(self, None)
 
-    def leave_alone(self, owner: object) -> None:
+    def mark_new(self, owner: object) -> None:
         self.new.add(id(owner))
 
     def remember(self, owner: Any) -> None:
@@ -186,10 +188,10 @@ class Journal:
         """If so, the counters and flags beside them go back too. Other effects in Python stay."""
         old, new = ({id(x): x for x in _items(contents)} for contents in (before, now))
         gone, come = ([a[k] for k in a.keys() - b.keys()] for a, b in ((old, new), (new, old)))
-        if self.is_of_dump and isinstance(before, list) and len(now) >= len(before):
+        if self.for_dump and isinstance(before, list) and len(now) >= len(before):
             # To append to a list is how a program looks at what the function saw.
             return not all(map(is_, before, now)) and _has_tensor(before)
-        if self.is_of_dump:
+        if self.for_dump:
             return _has_tensor(gone + come if gone or come else old.values())
         is_counter = type(holder) in (Variable, CellType) and {*map(type, gone + come)} == {int}
         return is_counter or _has_tensor([*old.values(), *come])
@@ -206,6 +208,6 @@ class Journal:
             if has_changed and (always or self._concerns_tensors(holder, before, now)):
                 changes.append((holder, before, now))
         for holder, before, now in changes:
-            _put_back(holder, before, now)
+            _restore(holder, before, now)
         for storage, version in self.versions.values():
             storage.version = version

@@ -1,7 +1,7 @@
 """What becomes of a trace whose fused plan cannot run: its ops run one by one, as in eager mode.
 
 Python has gone on past the op that fails, and may have put results that will never exist in the
-place of the program's state. So the first op that is known to be at risk opens a journal.
+place of the program's state. So the first op that is known to be at savepoint opens a journal.
 """
 
 from __future__ import annotations
@@ -9,14 +9,14 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from flowjit.compiler.journal import Journal
-from flowjit.compiler.trace_cache import CompiledTrace, hand_over
+from flowjit.compiler.trace_cache import CompiledTrace, attach_memory
 from flowjit.core.specialization import Specialization
 from flowjit.core.tensor import no_memory
 from flowjit.runtime.cache.lookup import NotCompiledError
 from flowjit.runtime.cuda import driver, memory
 
 
-class Risk(NamedTuple):
+class Savepoint(NamedTuple):
     """The op at `position` on a trace would raise an error of this kind in eager mode."""
 
     kind: type[Exception]
@@ -24,9 +24,9 @@ class Risk(NamedTuple):
     journal: Journal
 
 
-def room_on_gpu(place: str, needed: int) -> int:
+def free_gpu_bytes(device: str, needed: int) -> int:
     """Bytes that could be allocated. The driver is asked only if the pool's are too few."""
-    gpu = driver.device(place)
+    gpu = driver.device(device)
     pool = memory.pool(gpu)
     idle = pool.reserved_bytes() - pool.allocated_bytes()
     return idle if needed <= idle else idle + int(gpu.call("cuMemGetInfo")[0])
@@ -45,34 +45,34 @@ def _run_one_by_one(work: CompiledTrace, values: tuple[Any, ...], end: int) -> B
     After one, no tensor from before it is written to. Results are still computed if they can be,
     since the program may hold nothing else.
     """
-    tensors, live = work.tensors_read(values), set(work.live)
+    tensors, live = work.input_tensors(values), set(work.live)
     last_uses = {at: step.position for step in work.steps for at, _ in step.operands}
     error, failed_at = None, end
-    spoilt: set[int] = set()  # What an op that has not run would have written to.
+    unwritten: set[int] = set()  # What an op that has not run would have written to.
     for step in [x for x in work.steps if x.position < end]:
         found = work.objects[step.position]
         inputs, written = (
             (found.inputs, found.written) if isinstance(found, Specialization) else ((), ())
         )
         used, targets = ([step.operands[k][0] for k in ks] for ks in (inputs, written))
-        has_run = all(at in tensors and at not in spoilt for at in used)
+        has_run = all(at in tensors and at not in unwritten for at in used)
         has_run = has_run and (error is None or all(at > failed_at for at in targets))
         try:
             if has_run:
                 work.run_step(step, values, tensors)
         except BaseException as raised:
             error, failed_at, has_run = error or raised, min(failed_at, step.position), False
-        spoilt.update(() if has_run else targets)
+        unwritten.update(() if has_run else targets)
         for at in [at for at in tensors if at in work.results]:
             is_dead = at not in live and last_uses.get(at, 0) <= step.position
-            if is_dead or (at in spoilt and at > failed_at):
+            if is_dead or (at in unwritten and at > failed_at):
                 del tensors[at]
     for position in live & tensors.keys():
-        hand_over(values[position], tensors[position])
+        attach_memory(values[position], tensors[position])
     return error
 
 
-def _as_in_eager_mode(work: CompiledTrace, position: int) -> MemoryError | None:
+def _eager_memory_error(work: CompiledTrace, position: int) -> MemoryError | None:
     """The error that names the op at `position`, and not all the results of the trace."""
     step = work.objects.get(position)
     if isinstance(step, Specialization):
@@ -81,19 +81,19 @@ def _as_in_eager_mode(work: CompiledTrace, position: int) -> MemoryError | None:
 
 
 def recover(
-    work: CompiledTrace, values: tuple[Any, ...], error: BaseException, risks: list[Risk]
+    work: CompiledTrace, values: tuple[Any, ...], error: BaseException, savepoints: list[Savepoint]
 ) -> None:
     """Nothing of the trace has run. This raises, unless only fusing it took too much memory."""
-    risk = next((x for x in risks if isinstance(error, x.kind)), None)
-    own_error = _run_one_by_one(work, values, risk.position if risk else len(values))
-    if risk:
-        risk.journal.undo()
+    savepoint = next((x for x in savepoints if isinstance(error, x.kind)), None)
+    own_error = _run_one_by_one(work, values, savepoint.position if savepoint else len(values))
+    if savepoint:
+        savepoint.journal.undo()
     if isinstance(error, NotCompiledError):
-        for op in work.specializations():  # Its risk is then found again in the next call.
+        for op in work.specializations():  # Its savepoint is then found again in the next call.
             op.op.forget()
     if not isinstance(error, MemoryError):
         raise error
-    if risk and own_error is None:
-        own_error = _as_in_eager_mode(work, risk.position) or error
+    if savepoint and own_error is None:
+        own_error = _eager_memory_error(work, savepoint.position) or error
     if own_error is not None:
         raise own_error from None

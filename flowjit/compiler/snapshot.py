@@ -29,33 +29,33 @@ def extent(tensor: Tensor) -> range:
 class Snapshot(ForeignStorage):
     """Holds the bytes `part` of the storage of a tensor."""
 
-    __slots__ = ("__weakref__", "part", "place")
+    __slots__ = ("__weakref__", "device", "part")
     part: range
-    place: str
+    device: str
 
     @staticmethod
     def of(tensor: Tensor) -> Snapshot | None:
         """None if there is no memory for it. It takes no kernel, and so is never traced."""
-        part, size, place = extent(tensor), tensor._storage.nbytes, tensor._layout.device
+        part, size, device = extent(tensor), tensor._storage.nbytes, tensor._layout.device
         if 2 * len(part) >= size:  # It then serves the storage's other views too.
             part = range(size)
         allocate: Callable[[int], Storage | None]
-        if place == "cpu":
+        if device == "cpu":
             allocate = native_library.get(trace.HINT).allocate
         else:
-            allocate = memory.pool(driver.device(place)).allocate
+            allocate = memory.pool(driver.device(device)).allocate
         if (block := allocate(len(part))) is None:
             return None
         made = Snapshot(block, block.address, len(part))
-        made.part, made.place = part, place
+        made.part, made.device = part, device
         made._copy(made.address, tensor._storage.address + part.start)
         return made
 
     def _copy(self, target: int, source: int) -> None:
-        if self.place == "cpu":
+        if self.device == "cpu":
             ctypes.memmove(target, source, self.nbytes)
         elif self.nbytes:
-            gpu = driver.device(self.place)
+            gpu = driver.device(self.device)
             gpu.call("cuMemcpyPeer", target, gpu.context, source, gpu.context, self.nbytes)
 
     def covers(self, tensor: Tensor) -> bool:
@@ -65,7 +65,7 @@ class Snapshot(ForeignStorage):
     def _equals(self, storage: Storage, part: range) -> bool:
         """On a GPU, to copy again is cheaper than to find out."""
         own = self.address + part.start - self.part.start
-        return self.place == "cpu" and not _memcmp(own, storage.address + part.start, len(part))
+        return self.device == "cpu" and not _memcmp(own, storage.address + part.start, len(part))
 
     def is_current(self, tensor: Tensor) -> bool:
         return self.covers(tensor) and self._equals(tensor._storage, extent(tensor))
@@ -87,7 +87,7 @@ def _references(holder: object, name: str) -> int:
 _ONE_REFERENCE = _references(ForeignStorage(object(), 0, 0), "owner")
 
 
-def _is_only_way_to_memory(storage: SharedStorage) -> bool:
+def _is_sole_owner(storage: SharedStorage) -> bool:
     """Whether nothing else refers to the array under it, nor to any base of that array."""
     holder: Any = storage
     name = "owner"
@@ -106,7 +106,7 @@ def _is_only_way_to_memory(storage: SharedStorage) -> bool:
 def is_shared(storage: Storage) -> bool:
     """Whether its memory can be reached other than by tensors over this storage."""
     storage = original(storage)
-    if type(storage) is SharedStorage and _is_only_way_to_memory(storage):
+    if type(storage) is SharedStorage and _is_sole_owner(storage):
         # Nobody can get hold of the array again, so native code need not ask any more.
         storage.lent -= storage.has_other_users
         storage.has_other_users = False

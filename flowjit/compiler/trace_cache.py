@@ -21,11 +21,11 @@ from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.plan import Encoded, Plan, Signature
 from flowjit.runtime.storage import Alias, LazyStorage
 
-FROM_A_SCRIPT = "--script YOUR_PROGRAM.py"
+PRECOMPILE_BY_SCRIPT = "--script YOUR_PROGRAM.py"
 # Neither depends on the number of threads, so neither do results.
 _ON_A_CPU, _ON_A_GPU = Limits(rows=16, block_bytes=2**20), Limits(rows=256, block_bytes=2**26)
 # A plan takes some hundreds of bytes for each of its values, and may have thousands.
-_MOST_PLANS, _MOST_VALUES = 1024, 2**18
+_MAX_PLANS, _MAX_VALUES = 1024, 2**18
 
 by_key: dict[bytes, CompiledTrace] = {}
 # The plans that native code can run by itself.
@@ -65,7 +65,7 @@ class CompiledTrace(Executable):
             dict.fromkeys(x for x in self.objects.values() if isinstance(x, Specialization))
         )
 
-    def joined(self) -> Program:
+    def linked(self) -> Program:
         linker, ranks = Linker(), {position: k for k, position in enumerate(self.live)}
         buffers = {
             k: linker.buffer(Memory("input", k, x.dtype, range(0))) for k, x in self.inputs.items()
@@ -87,7 +87,7 @@ class CompiledTrace(Executable):
 
     def program(self, target: Target | None = None) -> Program:
         on_gpu = self.device != "cpu" if target is None else target.is_gpu
-        return fuse_program(self.joined(), _ON_A_GPU if on_gpu else _ON_A_CPU)
+        return fuse_program(self.linked(), _ON_A_GPU if on_gpu else _ON_A_CPU)
 
     def signature(self, program: Program) -> Signature:
         """Tracing has seen to it that inputs do not overlap, and that numbers fit."""
@@ -100,9 +100,9 @@ class CompiledTrace(Executable):
         return plan
 
     def precompile_hint(self) -> PrecompileHint:
-        return PrecompileHint(self.name, FROM_A_SCRIPT)
+        return PrecompileHint(self.name, PRECOMPILE_BY_SCRIPT)
 
-    def tensors_read(self, values: tuple[Any, ...]) -> dict[int, Tensor]:
+    def input_tensors(self, values: tuple[Any, ...]) -> dict[int, Tensor]:
         """By position. Their versions were counted up as the ops were traced."""
         return {
             k: wrap(Alias(values[k]._storage), x, values[k]._offset) for k, x in self.inputs.items()
@@ -122,7 +122,7 @@ class CompiledTrace(Executable):
 
     def written_tensors(self, values: tuple[Any, ...]) -> Iterator[Tensor]:
         """The parts of its inputs that it writes to."""
-        tensors = self.tensors_read(values)
+        tensors = self.input_tensors(values)
         for position, operands in self.steps:
             if isinstance(op := self.objects[position], Specialization):
                 for k in op.written:
@@ -144,14 +144,14 @@ class CompiledTrace(Executable):
 
     def replay(self, values: tuple[Any, ...]) -> Any:
         """Hands the ops over one by one, and returns what a plan would."""
-        tensors = self.tensors_read(values)
+        tensors = self.input_tensors(values)
         for step in self.steps:
             self.run_step(step, values, tensors)
         kept = tuple(tensors[position] for position in self.live)
         return kept[0] if len(kept) == 1 else kept
 
 
-def hand_over(pending: LazyStorage, result: Tensor) -> None:
+def attach_memory(pending: LazyStorage, result: Tensor) -> None:
     pending.owner, pending.address = result._storage, result._storage.address
 
 
@@ -160,7 +160,7 @@ def add(values: tuple[Any, ...]) -> CompiledTrace:
     keys = list(by_key)
     held = sum(x.size for x in list(by_key.values()))
     # At random, so that a program which cycles through too many still finds most.
-    while keys and (len(keys) >= _MOST_PLANS or held + made.size > _MOST_VALUES):
+    while keys and (len(keys) >= _MAX_PLANS or held + made.size > _MAX_VALUES):
         if old := by_key.pop(keys.pop(_chooser.randrange(len(keys))), None):
             held -= old.size
             native_plans.pop(old.key, None)

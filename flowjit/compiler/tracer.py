@@ -11,9 +11,9 @@ from functools import lru_cache, partial
 from typing import Any, cast
 from weakref import WeakSet, ref
 
-from flowjit.compiler import foreign, recovery, trace_cache
+from flowjit.compiler import recovery, reject_torch, trace_cache
 from flowjit.compiler.journal import Journal
-from flowjit.compiler.recovery import Risk
+from flowjit.compiler.recovery import Savepoint
 from flowjit.compiler.snapshot import Snapshot, extent, is_shared
 from flowjit.core import modes, rollback
 from flowjit.core.modes import active_modes, current_mode, dispatch_modes
@@ -31,7 +31,7 @@ from flowjit.runtime.storage import Storage, original
 
 # In bytes. To copy less takes no longer than to launch an op by itself.
 _SMALL_COPY = 2**16
-_MOST_SNAPSHOTS = 1024
+_MAX_SNAPSHOTS = 1024
 
 all_tracers: WeakSet[Tracer] = WeakSet()
 tracers = cast("dict[int, Tracer]", modes.tracers)  # The open ones, by thread.
@@ -54,20 +54,20 @@ class Tracer:
             memoryview(self.trace).cast("q"),
             memoryview(runtime.state).cast("B").cast("q"),
         )
-        self.take, self.standing = runtime.taker(self.trace), runtime.inquirer(self.trace)
-        self.largest_result = runtime.measurer(self.trace)
+        self.take, self.usage = runtime.bind_take(self.trace), runtime.bind_usage(self.trace)
+        self.largest_result = runtime.bind_largest_result(self.trace)
         # Held until a flush is over, since the trace is empty from its start.
         self.lock = threading.RLock()
-        self.risks: list[Risk] = []
+        self.savepoints: list[Savepoint] = []
         # The last of each shared storage, by its `id`. Only the trace keeps one alive.
         self.snapshots: dict[object, ref[Snapshot]] = {}
         context = trace.make_context(
             ctypes.addressof(ctypes.c_char.from_buffer(self.trace)),
             *(self, tracers, active_modes, rollback.journals, trace_cache.native_plans),
             *(partial(self.lock.acquire, False), self.lock.release, self._flush_in_python),
-            *(foreign.refuse_idle_call, if_busy),
+            *(reject_torch.check_call_without_ops, if_busy),
         )
-        self.call, self._run_known_plans = runtime.caller(context), runtime.runner(context)
+        self.call, self._run_known_plans = runtime.bind_call(context), runtime.bind_flush(context)
         all_tracers.add(self)
 
     def flush(self) -> None:
@@ -86,14 +86,14 @@ class Tracer:
     def _run_all(self) -> None:
         if self.words[abi.FAILED]:
             self._run(self.take(), [])
-        while self.words[abi.VALUES] or self.risks:
-            risks, self.risks, self.words[abi.AT_RISK] = self.risks, [], 0
-            for risk in risks:
-                risk.journal.close()
+        while self.words[abi.VALUES] or self.savepoints:
+            savepoints, self.savepoints, self.words[abi.HAS_SAVEPOINT] = self.savepoints, [], 0
+            for savepoint in savepoints:
+                savepoint.journal.close()
             if self.words[abi.VALUES]:
-                self._run(self.take(), risks)
+                self._run(self.take(), savepoints)
 
-    def _run(self, values: tuple[Any, ...], risks: list[Risk]) -> None:
+    def _run(self, values: tuple[Any, ...], savepoints: list[Savepoint]) -> None:
         work = trace_cache.by_key.get(values[-1]) or trace_cache.add(values)
         is_planned = False
         try:
@@ -106,59 +106,61 @@ class Tracer:
             freed = (
                 isinstance(error, MemoryError) and native_library.get(trace.HINT).release_reserve()
             )
-            if freed and not risks:  # Its ops by themselves may need kernels of their own.
-                self._run(values, risks)
+            if freed and not savepoints:  # Its ops by themselves may need kernels of their own.
+                self._run(values, savepoints)
             else:
-                recovery.recover(work, values, error, risks)
+                recovery.recover(work, values, error, savepoints)
             return
         for k, position in enumerate(work.live):
-            trace_cache.hand_over(values[position], made[k] if len(work.live) > 1 else made)
+            trace_cache.attach_memory(values[position], made[k] if len(work.live) > 1 else made)
 
     def flush_for(self, storage: Storage, to_write: bool) -> None:
         with self.lock:
-            is_due = self.standing(storage) >= (abi.READ if to_write else abi.WRITTEN)
+            is_due = self.usage(storage) >= (abi.READ if to_write else abi.WRITTEN)
         if is_due:
             self.flush()
 
-    def _prepare_for(self, kind: type[Exception]) -> None:
+    def _add_savepoint(self, kind: type[Exception]) -> None:
         """The next op would fail in eager mode. If the trace does, all goes back to here."""
         with interrupts_deferred(), self.lock:
             journal = Journal((ctypes.py_object * 3).from_address(self.words[abi.CALL]), False)
             journal.open()
-            self.risks.append(Risk(kind, self.words[abi.VALUES], journal))
-            self.words[abi.AT_RISK], self.state[abi.TRACE] = 1, 0
+            self.savepoints.append(Savepoint(kind, self.words[abi.VALUES], journal))
+            self.words[abi.HAS_SAVEPOINT], self.state[abi.TRACE] = 1, 0
 
-    def _is_prepared_for(self, kind: type[Exception]) -> bool:
+    def _has_savepoint(self, kind: type[Exception]) -> bool:
         """A dispatch mode, which may run nothing, needs no preparation."""
-        return current_mode() is not None or any(risk.kind is kind for risk in self.risks)
+        return current_mode() is not None or any(
+            savepoint.kind is kind for savepoint in self.savepoints
+        )
 
-    def _check_memory(self, place: str) -> None:
+    def _check_memory(self, device: str) -> None:
         """A lack of it is no error yet, since the results may never need to be stored."""
         needed = self.words[abi.NEEDED]
-        if not self._is_prepared_for(MemoryError):
-            if place != "cpu" and (room := recovery.room_on_gpu(place, needed)) >= needed:
+        if not self._has_savepoint(MemoryError):
+            if device != "cpu" and (room := recovery.free_gpu_bytes(device, needed)) >= needed:
                 self.words[abi.AVAILABLE] = room
                 return
-            self._prepare_for(MemoryError)
+            self._add_savepoint(MemoryError)
         self.words[abi.AVAILABLE] = 2**62
 
     def _check_kernels(self, op: Specialization) -> None:
         """A lack of them is no error yet, since the cache may have the fused ones."""
         op.was_traced = True
-        is_safe = settings.may_compile() or self._is_prepared_for(NotCompiledError)
+        is_safe = settings.may_compile() or self._has_savepoint(NotCompiledError)
         if not is_safe and not recovery.has_kernels(op):
-            self._prepare_for(NotCompiledError)
+            self._add_savepoint(NotCompiledError)
 
     def empty(self, layout: Layout) -> Tensor:
         made: Tensor = self._call_stub(_empty_stub(layout), (), layout.device)
         return made
 
-    def _call_stub(self, stub: Plan, operands: tuple[Any, ...], place: str) -> Any:
+    def _call_stub(self, stub: Plan, operands: tuple[Any, ...], device: str) -> Any:
         while type(outcome := stub(*operands, self.trace)) is int:
-            if outcome == abi.NO_ROOM and self.words[abi.VALUES] + self.words[abi.FAILED]:
+            if outcome == abi.MUST_FLUSH and self.words[abi.VALUES] + self.words[abi.FAILED]:
                 self.flush()
             elif outcome == abi.MAY_NOT_FIT:
-                self._check_memory(place)
+                self._check_memory(device)
             else:
                 break
         return outcome
@@ -171,12 +173,12 @@ class Tracer:
         if found is None or not found.is_current(tensor):
             if (found := Snapshot.of(tensor)) is None:
                 return None
-            if len(self.snapshots) >= _MOST_SNAPSHOTS:
+            if len(self.snapshots) >= _MAX_SNAPSHOTS:
                 self.snapshots.clear()
             self.snapshots[key] = ref(found)
         return found.in_place_of(tensor)
 
-    def _copying_is_dear(self, op: Specialization, operands: Any, shared: list[int]) -> bool:
+    def _copy_costs_too_much(self, op: Specialization, operands: Any, shared: list[int]) -> bool:
         """For a lookup in a large table, say, or a product with a large weight."""
         copied = sum(len(extent(operands[k])) for k in shared)
         rest = [*op.outputs, *(x for k, x in op.inputs.items() if k not in shared)]
@@ -184,11 +186,11 @@ class Tracer:
             return False
         # To run it now may take a flush, which stores each result that is in use.
         others = [operands[k]._storage for k in op.inputs if k not in shared]
-        return not any(map(self.standing, others)) or self.largest_result() <= copied
+        return not any(map(self.usage, others)) or self.largest_result() <= copied
 
     def _with_snapshots(self, op: Specialization, operands: Any, shared: list[int]) -> Any:
         """None if the op had better run at once."""
-        if self._copying_is_dear(op, operands, shared):
+        if self._copy_costs_too_much(op, operands, shared):
             return None
         found = {k: self._snapshot(operands[k]) for k in shared}
         if any(x is None for x in found.values()):
@@ -197,9 +199,7 @@ class Tracer:
 
     def _lacks_values(self, tensor: Tensor) -> bool:
         storage = tensor._storage
-        return not (
-            storage.address or current_mode() or self.standing(storage) or has_values(tensor)
-        )
+        return not (storage.address or current_mode() or self.usage(storage) or has_values(tensor))
 
     def add(self, op: Specialization, operands: tuple[Any, ...]) -> Any:
         """Traces an op in the cases that native code leaves."""
@@ -217,7 +217,7 @@ class Tracer:
             others = [operands[k] for k, x in storages.items() if x is not storages[target]]
             if any(overlap(operands[target], x) for x in others):
                 return op.run_now(operands)
-            if self.standing(storages[target]) == abi.ENTANGLED:
+            if self.usage(storages[target]) == abi.ALIASED:
                 self.flush()
         # Were its user to change an index that has been checked, the kernel would stray.
         elif shared := [k for k in shared if self.words[abi.RUNS_USER_CODE] or k in checked]:

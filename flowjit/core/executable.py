@@ -16,8 +16,8 @@ from flowjit.runtime.array import Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.plan import CudaPlan
+from flowjit.runtime.kernel_timer import CudaKernelTimer, KernelTimer
 from flowjit.runtime.plan import Plan, Signature, make_plan
-from flowjit.runtime.stopwatch import CudaStopwatch, Stopwatch
 
 # Each of these lists receives whatever a plan is made for.
 planned: list[list[Executable]] = []
@@ -45,15 +45,15 @@ class Executable(ABC):
     def target(self) -> Target:
         return settings.cpu_target() if self.device == "cpu" else driver.device(self.device).target
 
-    def make_plan(self, stopwatch: Stopwatch | None = None) -> Plan:
+    def make_plan(self, timer: KernelTimer | None = None) -> Plan:
         for found in planned:
             found.append(self)
         program = self.program()
         signature = self.signature(program)
         if self.device == "cpu":
-            return make_plan(program, signature, self.precompile_hint(), stopwatch)
-        assert stopwatch is None or isinstance(stopwatch, CudaStopwatch)
-        return CudaPlan(program, signature, self.precompile_hint(), self.device, stopwatch)
+            return make_plan(program, signature, self.precompile_hint(), timer)
+        assert timer is None or isinstance(timer, CudaKernelTimer)
+        return CudaPlan(program, signature, self.precompile_hint(), self.device, timer)
 
     def written_tensors(self, operands: tuple[Any, ...]) -> Iterator[Tensor]:
         return (operands[position] for position in self.written)

@@ -37,7 +37,7 @@ class Generator:
     def __init__(self, device: devices.DeviceLike = "cpu") -> None:
         self.device = devices.device("cpu" if device is None else device)
         self._seed = self._drawn = 0
-        rollback.leave_alone(self)
+        rollback.mark_new(self)
 
     def manual_seed(self, seed: Any) -> Generator:
         """Starts the stream that `seed` names."""

@@ -10,11 +10,11 @@ from flowjit.runtime.storage import Storage
 
 
 class Journal(Protocol):
-    is_of_dump: bool
+    for_dump: bool
 
     def remember(self, owner: Any) -> None: ...
     def remember_version(self, storage: Storage) -> None: ...
-    def leave_alone(self, owner: object) -> None: ...
+    def mark_new(self, owner: object) -> None: ...
 
 
 # Each open journal, with its thread. Hot paths test only whether it is empty.
@@ -32,18 +32,18 @@ def remember(owner: object) -> None:
             journal.remember(owner)
 
 
-def leave_alone(owner: object) -> None:
+def mark_new(owner: object) -> None:
     """An object that has just been made has no earlier state to go back to."""
     if journals:
         for journal in open_journals():
-            journal.leave_alone(owner)
+            journal.mark_new(owner)
 
 
 def is_dumping() -> bool:
-    return bool(journals) and any(journal.is_of_dump for journal in open_journals())
+    return bool(journals) and any(journal.for_dump for journal in open_journals())
 
 
-class Stepped:
+class Journaled:
     """Its attributes, and the dicts and lists in them, are remembered before each `step`."""
 
     def __init_subclass__(cls: Any, **options: Any) -> None:
@@ -52,7 +52,7 @@ class Stepped:
             return
 
         @wraps(step)
-        def remembering(self: Stepped, *args: Any, **kwargs: Any) -> Any:
+        def remembering(self: Journaled, *args: Any, **kwargs: Any) -> Any:
             if journals:
                 remember(self)
             return step(self, *args, **kwargs)

@@ -9,7 +9,7 @@ from math import prod
 from typing import Any, NamedTuple, overload
 
 from flowjit.compiler.compile import traced
-from flowjit.compiler.trace_cache import FROM_A_SCRIPT
+from flowjit.compiler.trace_cache import PRECOMPILE_BY_SCRIPT
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import DefinitionError
 from flowjit.core.op import Op, contiguous, deliver, like_operands
@@ -121,7 +121,7 @@ class UserOp:
                 self._name,
                 partial(_define, trace, output, stored),
                 contiguous if trace.axes or any(trace.depths.values()) else like_operands,
-                precompile=FROM_A_SCRIPT,
+                precompile=PRECOMPILE_BY_SCRIPT,
                 vjp=Supplied(trace, output, self._gradients, constants),
             )
 

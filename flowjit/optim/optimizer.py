@@ -9,7 +9,7 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.parameter import clear_gradient
-from flowjit.core.rollback import Stepped
+from flowjit.core.rollback import Journaled
 from flowjit.core.tensor import Tensor
 from flowjit.ops.interop.numpy import from_pytorch
 
@@ -45,7 +45,7 @@ def _restored(value: Any, parameter: Tensor) -> Any:
     return value
 
 
-class Optimizer(Stepped):
+class Optimizer(Journaled):
     """`params` lists tensors, pairs of a name and a tensor, or dicts with settings of their own."""
 
     def __init__(self, params: Iterable[Any], defaults: Group) -> None:

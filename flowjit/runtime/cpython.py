@@ -31,7 +31,7 @@ _new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
 _new_type = ctypes.PYFUNCTYPE(py_object, c_void_p)(("PyType_FromSpec", ctypes.pythonapi))
 
 
-def _forever(thing: Any) -> Any:
+def _immortal(thing: Any) -> Any:
     """Keep `thing` past the end of the interpreter, since C structures point into it."""
     ctypes.pythonapi.Py_IncRef(py_object(thing))
     return thing
@@ -40,13 +40,13 @@ def _forever(thing: Any) -> Any:
 def _type(name: str, size: int, flags: int, *slots: tuple[int, int]) -> Any:
     table = (_TypeSlot * (len(slots) + 1))(*slots)
     spec = _TypeSpec(name.encode(), size, 0, flags, ctypes.addressof(table))
-    return _forever(_new_type(ctypes.addressof(_forever(spec))))
+    return _immortal(_new_type(ctypes.addressof(_immortal(spec))))
 
 
 def type_with_words(name: str, fields: Sequence[str]) -> Any:
     """A base class whose `fields` are raw 64-bit integers, right after Python's own two words."""
     listed = [(x.encode(), _T_LONGLONG, 8 * k, 0, None) for k, x in enumerate(fields, 2)]
-    members = _forever((_MemberDef * (len(fields) + 1))(*listed))
+    members = _immortal((_MemberDef * (len(fields) + 1))(*listed))
     return _type(name, 8 * (2 + len(fields)), _BASETYPE, (_TP_MEMBERS, ctypes.addressof(members)))
 
 
@@ -58,5 +58,5 @@ def type_with_destructor(name: str, base: type, destructor: int) -> Any:
 
 def binder(name: str, address: int, convention: int) -> Callable[[Any], Callable[..., Any]]:
     """A function that binds the C function at `address` to a `self`."""
-    method = ctypes.addressof(_forever(_MethodDef(name.encode(), address, convention, None)))
+    method = ctypes.addressof(_immortal(_MethodDef(name.encode(), address, convention, None)))
     return lambda self: _new_function(method, self, None)

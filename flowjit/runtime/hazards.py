@@ -15,7 +15,7 @@ class Hazard(NamedTuple):
     harmless: int
 
 
-def _in_step(
+def _is_elementwise(
     kernel: Kernel | RoutineKernel, buffers: Sequence[Memory], pair: tuple[int, int]
 ) -> bool:
     """Whether the kernel takes each element of one buffer just as it writes that of the other."""
@@ -40,7 +40,7 @@ def find_hazards(program: Program) -> list[Hazard]:
         for target in already | written:
             for source in read - {target}:
                 pair = (target, source)
-                harmless = target not in already and _in_step(kernel, buffers, pair)
+                harmless = target not in already and _is_elementwise(kernel, buffers, pair)
                 hazards[pair] = harmless and hazards.get(pair, True)
         already |= written
     return [_hazard(buffers, *pair, harmless) for pair, harmless in sorted(hazards.items())]

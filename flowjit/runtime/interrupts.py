@@ -26,7 +26,7 @@ _arrived: dict[int, tuple[Handler, FrameType | None]] = {}
 _deferring_thread: int | None = None
 
 
-class _Holder:
+class _DeferredHandler:
     """Takes a handler's place. It passes signals on if an exception has left it installed."""
 
     def __init__(self, handler: Handler) -> None:
@@ -75,26 +75,29 @@ class interrupts_deferred(ContextDecorator):
         try:
             _deferring_thread = thread
             for number in self.numbers:
-                if callable(handler := _signal.getsignal(number)) and type(handler) is not _Holder:
-                    _replace(number, _Holder(handler))
+                if (
+                    callable(handler := _signal.getsignal(number))
+                    and type(handler) is not _DeferredHandler
+                ):
+                    _replace(number, _DeferredHandler(handler))
         except BaseException:  # From a handler that had not been replaced yet.
             self.__exit__()
             raise
 
-    def _put_back(self) -> None:
+    def _restore_handlers(self) -> None:
         global _deferring_thread
         for number in self.numbers or ():
-            if type(holder := _signal.getsignal(number)) is _Holder:
-                _replace(number, holder.handler)
+            if type(wrapper := _signal.getsignal(number)) is _DeferredHandler:
+                _replace(number, wrapper.handler)
         _deferring_thread = None
 
     def __exit__(self, *error: object) -> None:
         if self.numbers is None:
             return
         try:
-            self._put_back()
+            self._restore_handlers()
         except BaseException:  # From a handler that had been put back already.
-            self._put_back()
+            self._restore_handlers()
             raise
         finally:
             _deliver()

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from flowjit.lowering.target import Target
-from flowjit.runtime import cpython, objects, system
+from flowjit.runtime import cpython, object_code, system
 from flowjit.runtime.array import Array
 from flowjit.runtime.cache import keys, lookup
 from flowjit.runtime.cache.lookup import PrecompileHint
@@ -21,7 +21,7 @@ _munmap = ctypes.PYFUNCTYPE(ctypes.c_int, c_int64, c_int64)(("munmap", ctypes.CD
 
 
 def _native(name: str) -> int:
-    return objects.address_of(f"flowjit_runtime_{name}")
+    return object_code.address_of(f"flowjit_runtime_{name}")
 
 
 def _slot_position(name: str, kind: Any = Array) -> int:
@@ -33,7 +33,7 @@ def _slot_position(name: str, kind: Any = Array) -> int:
 
 class NativeLibrary:
     def __init__(self, code: bytes) -> None:
-        objects.load(code)
+        object_code.load(code)
         address = ctypes.PYFUNCTYPE(c_int64)(_native("state_address"))()
         self.state = (c_int64 * abi.STATE_WORDS).from_address(address)
         self.state[abi.STORAGE_TYPE] = id(
@@ -47,16 +47,18 @@ class NativeLibrary:
         self.state[abi.OWNER_SLOT] = _slot_position("owner", LazyStorage)
         self.state[abi.POOL_LIMIT] = system.usable_memory() // 4
         # Takes an encoded plan, and returns a function of the op's arguments.
-        self.launcher = cpython.binder("launch", _native("launch"), cpython.METH_FASTCALL)
+        self.bind_plan = cpython.binder("launch", _native("launch"), cpython.METH_FASTCALL)
         self.allocate: Callable[[int], Storage | None]
         self.allocate = cpython.binder("allocate", _native("allocate"), cpython.METH_O)(None)
         self.bind_stub = cpython.binder("stub", _native("stub"), cpython.METH_FASTCALL)
-        self.caller = cpython.binder("call", _native("call_traced"), cpython.METH_FASTCALL)
-        self.runner = cpython.binder("run_known", _native("run_known"), cpython.METH_FASTCALL)
+        self.bind_call = cpython.binder("call", _native("call_traced"), cpython.METH_FASTCALL)
+        self.bind_flush = cpython.binder("run_known", _native("run_known"), cpython.METH_FASTCALL)
         # These take a trace.
-        self.measurer = cpython.binder("largest", _native("largest_result"), cpython.METH_FASTCALL)
-        self.taker = cpython.binder("take", _native("take"), cpython.METH_FASTCALL)
-        self.inquirer = cpython.binder("standing", _native("standing"), cpython.METH_O)
+        self.bind_largest_result = cpython.binder(
+            "largest", _native("largest_result"), cpython.METH_FASTCALL
+        )
+        self.bind_take = cpython.binder("take", _native("take"), cpython.METH_FASTCALL)
+        self.bind_usage = cpython.binder("usage", _native("usage"), cpython.METH_O)
         os.register_at_fork(after_in_child=self._forget_workers)
 
     def release_reserve(self) -> bool:
@@ -73,7 +75,7 @@ class NativeLibrary:
 def build_runtime(target: Target) -> bytes:
     from flowjit.runtime.native.build import build  # A warm process never imports Numba.
 
-    return objects.checked(build(target), abi.C_FUNCTIONS)
+    return object_code.check_symbols(build(target), abi.C_FUNCTIONS)
 
 
 def runtime_entry(target: Target, hint: PrecompileHint) -> Entry:
@@ -87,5 +89,5 @@ def get(hint: PrecompileHint) -> NativeLibrary:
     global loaded
     if loaded is None:
         with interrupts_deferred(), lookup.lock:
-            loaded = loaded or NativeLibrary(lookup.best_of(hint, runtime_entry).code)
+            loaded = loaded or NativeLibrary(lookup.for_best_target(hint, runtime_entry).code)
     return loaded

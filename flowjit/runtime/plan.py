@@ -18,8 +18,8 @@ from flowjit.runtime.cache import lookup
 from flowjit.runtime.cache.lookup import NotCompiledError, PrecompileHint
 from flowjit.runtime.hazards import Hazard
 from flowjit.runtime.interrupts import interrupts_deferred
+from flowjit.runtime.kernel_timer import KernelTimer
 from flowjit.runtime.native import abi
-from flowjit.runtime.stopwatch import Stopwatch
 from flowjit.runtime.workspace import place_temporaries
 
 Plan = Callable[..., Any]
@@ -44,7 +44,7 @@ class Signature(NamedTuple):
 Scheduled = tuple[tuple[Memory, ...], list[Launch]]
 
 
-def loaded(
+def schedule_and_load(
     program: Program, target: Target, load: Callable[[KernelVariant], object], **options: Any
 ) -> Scheduled:
     found = scheduler.schedule_program(program, target, **options)
@@ -54,7 +54,7 @@ def loaded(
     return found
 
 
-def special_or_general(attempt: Callable[..., Scheduled]) -> Scheduled:
+def specialised_or_general(attempt: Callable[..., Scheduled]) -> Scheduled:
     """If specialised code may not be compiled, general code serves."""
     try:
         return attempt(specialise=True)
@@ -158,7 +158,7 @@ class _Encoder:
         words[abi.STEPS] = len(steps)
         words[abi.WORKSPACE_BYTES] = min(self.temporary_bytes + scratch, 2**62)
         words[abi.SCRATCH_OFFSET] = min(self.temporary_bytes, 2**62)
-        words[abi.MOST_ARGUMENTS] = max((step[abi.ARGUMENTS] for step in steps), default=0)
+        words[abi.MAX_ARGUMENTS] = max((step[abi.ARGUMENTS] for step in steps), default=0)
         words[abi.RELEASES_GIL] = sum(params.work for params in launch_params) >= _WORTH_THE_GIL
         words[abi.CLOCK] = clock
         words[abi.RESULT_TYPE] = id(signature.result_type)
@@ -174,20 +174,20 @@ class _Encoder:
 
 
 def make_plan(
-    program: Program, signature: Signature, hint: PrecompileHint, stopwatch: Stopwatch | None = None
+    program: Program, signature: Signature, hint: PrecompileHint, timer: KernelTimer | None = None
 ) -> Plan:
     threads = settings.threads()
 
     def attempt(target: Target, hint: PrecompileHint, specialise: bool) -> Scheduled:
         load = partial(lookup.address_of, hint=hint)
-        return loaded(program, target, load, threads=threads, specialise=specialise)
+        return schedule_and_load(program, target, load, threads=threads, specialise=specialise)
 
     # A signal handler's own ops must not enter the loader a second time.
     with interrupts_deferred(), lookup.lock:
         runtime = native_library.get(hint)
-        buffers, launches = special_or_general(
-            lambda specialise: lookup.best_of(hint, partial(attempt, specialise=specialise))
+        buffers, launches = specialised_or_general(
+            lambda specialise: lookup.for_best_target(hint, partial(attempt, specialise=specialise))
         )
         encoder = _Encoder(buffers, launches, signature)
-        clock = stopwatch.words_for(launches) if stopwatch else 0
-        return runtime.launcher(encoder.encode(threads, hint, clock))
+        clock = timer.words_for(launches) if timer else 0
+        return runtime.bind_plan(encoder.encode(threads, hint, clock))

@@ -9,18 +9,18 @@ from flowjit.runtime.native.abi import MAX_THREADS
 from flowjit.runtime.system import usable_cores
 
 _threads: int | None = None  # As the program has set it.
-_sharers = 1
+_processes_on_cores = 1
 
 
 @cache
-def _as_first_meant(folder: str) -> Path:
+def _absolute_path(folder: str) -> Path:
     """A relative one must not move with the working directory."""
     return Path(folder).expanduser().absolute()
 
 
 def cache_directory() -> Path:
     if chosen := os.environ.get("FLOWJIT_CACHE_DIR"):
-        return _as_first_meant(chosen)
+        return _absolute_path(chosen)
     import platformdirs  # Imported late, since start-up time counts.
 
     return platformdirs.user_cache_path("flowjit")
@@ -66,17 +66,19 @@ def _threads_from_environment() -> int | None:
 
 
 def threads() -> int:
-    wanted = _threads or _threads_from_environment() or max(_cores_at_first() // _sharers, 1)
+    wanted = (
+        _threads or _threads_from_environment() or max(_cores_at_start() // _processes_on_cores, 1)
+    )
     return min(wanted, MAX_THREADS)
 
 
-_cores_at_first = cache(usable_cores)
+_cores_at_start = cache(usable_cores)
 
 
 def share_cores(processes: int) -> None:
     """So many processes work on these cores. It matters only if no number of threads is set."""
-    global _sharers
-    _sharers = processes
+    global _processes_on_cores
+    _processes_on_cores = processes
 
 
 def set_threads(count: int) -> None:

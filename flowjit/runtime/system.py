@@ -51,7 +51,7 @@ def usable_memory() -> int:
     return min([physical, *(limit for (limit,) in _group_limits(_MEMORY_FILES))])
 
 
-def nameless_file(label: str) -> int:
+def anonymous_file(label: str) -> int:
     """A descriptor for memory to share. The system frees it however its processes end."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create(label)

@@ -24,13 +24,13 @@ def make_stub(
     target: int | None,
     hazards: Mapping[int, Hazard],
     result_type: type[Array],
-    otherwise: Plan | None,
+    fallback: Plan | None,
 ) -> Plan:
     """A native function that puts `step` on a trace. `hazards` are by the operand that is read."""
     words = [0] * abi.STUB_HEADER
-    words[abi.STEP], words[abi.PLACE] = id(step), hash(device)
+    words[abi.STEP], words[abi.STUB_DEVICE] = id(step), hash(device)
     words[abi.OPERANDS], words[abi.RESULTS] = len(operands), len(results)
-    words[abi.TARGET], words[abi.OTHERWISE] = -1 if target is None else target, id(otherwise)
+    words[abi.TARGET], words[abi.FALLBACK] = -1 if target is None else target, id(fallback)
     words[abi.ARRAY_TYPE], words[abi.LAZY_STORAGE_TYPE] = id(result_type), id(LazyStorage)
     words[abi.ON_CPU] = device == "cpu"
     for k, kind in enumerate(operands):
@@ -39,9 +39,9 @@ def make_stub(
         words += hazards[k][2:] if k in hazards else _NEVER
     for result in results:
         words += result.numel * result.dtype.itemsize, id(result), id(result.dtype)
-        words[abi.RESULT_BYTES] += min(result.numel * result.dtype.itemsize, abi.MOST_WEIGHED)
+        words[abi.RESULT_BYTES] += min(result.numel * result.dtype.itemsize, abi.MAX_COUNTED_BYTES)
     encoded = Encoded(array("q", words))
-    encoded.kept = step, results, otherwise
+    encoded.kept = step, results, fallback
     return native_library.get(HINT).bind_stub(encoded)
 
 

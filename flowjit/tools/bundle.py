@@ -11,9 +11,9 @@ from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from flowjit.runtime import settings
+from flowjit.runtime.atomic_write import replacing
 from flowjit.runtime.cache import eviction, store
 from flowjit.runtime.cache.store import Entry
-from flowjit.runtime.files import replacing
 
 FORMAT_VERSION = 1
 _FORMAT, _MANIFEST = "flowjit cache bundle", "manifest.json"
@@ -31,7 +31,7 @@ def _member(key: str) -> str:
 def export(path: Path, targets: Sequence[str]) -> list[Entry]:
     """Takes the sound entries of this toolchain, for `targets` or else for all."""
     store.check_trust()
-    sound, faults = eviction.survey()
+    sound, faults = eviction.scan()
     if faults:
         raise BundleError(
             f"{len(faults)} of the cache's kernels cannot be read; see `flowjit cache verify`, and "
@@ -60,8 +60,8 @@ def export(path: Path, targets: Sequence[str]) -> list[Entry]:
 def _read(archive: ZipFile, name: str) -> bytes:
     """Never more than the size that the directory states, whatever the stream would give."""
     about = archive.getinfo(name)
-    if about.file_size > store.MOST_FILE_BYTES:
-        raise BundleError(f"{name} has {about.file_size:,} bytes, over {store.MOST_FILE_BYTES:,}")
+    if about.file_size > store.MAX_FILE_BYTES:
+        raise BundleError(f"{name} has {about.file_size:,} bytes, over {store.MAX_FILE_BYTES:,}")
     if about.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
         raise BundleError(f"{name} is compressed in another way than by deflate")
     with archive.open(about) as member:
@@ -85,8 +85,8 @@ def _manifest(archive: ZipFile) -> tuple[list[str], dict[str, str]]:
     if not all(map(store.is_key, [*keys, *aliases, *aliases.values()])):
         raise BundleError("its manifest has a name that is no key")
     listed = {_MANIFEST, *map(_member, keys)}
-    if strangers := set(names) - listed:
-        raise BundleError(f"it has {min(strangers)[:100]!r}, which its manifest does not list")
+    if unlisted := set(names) - listed:
+        raise BundleError(f"it has {min(unlisted)[:100]!r}, which its manifest does not list")
     if lost := listed - set(names):
         raise BundleError(f"it lacks {min(lost)}")
     if len(names) != len(keys) + 1 or len(set(keys)) != len(keys):
@@ -95,7 +95,7 @@ def _manifest(archive: ZipFile) -> tuple[list[str], dict[str, str]]:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _as_bundle_error(path: Path) -> Iterator[None]:
     """These are what `zipfile` and `json` raise for damage."""
     try:
         yield
@@ -113,7 +113,7 @@ def import_(path: Path) -> list[Entry]:
     """Checks the whole bundle, and only then writes to the cache."""
     settings.cache_limit()  # A mistake in it is not the bundle's.
     present = store.own_files()
-    with _blaming(path), ZipFile(path) as archive:
+    with _as_bundle_error(path), ZipFile(path) as archive:
         keys, aliases = _manifest(archive)
         links = [store.alias_file(*pair) for pair in aliases.items()]
         sizes = {store.entry_path(x): archive.getinfo(_member(x)).file_size for x in keys}
@@ -122,5 +122,5 @@ def import_(path: Path) -> list[Entry]:
         eviction.check_room(sum(sizes.values()) - replaced)
         entries = [store.decode(_read(archive, _member(key)), key) for key in keys]
     store.replace_all(chain(((store.entry_path(x.key), store.encode(x)) for x in entries), links))
-    store.note_shipped(x.target for x in entries if eviction.is_current(x))
+    store.mark_shipped(x.target for x in entries if eviction.is_current(x))
     return entries

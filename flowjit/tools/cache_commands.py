@@ -48,7 +48,7 @@ def cache_command() -> None:
 @plain_errors()
 def info() -> None:
     """Show where the cache is and what it holds."""
-    (entries, faults), size = eviction.survey(), eviction.size()
+    (entries, faults), size = eviction.scan(), eviction.size()
     click.echo(f"folder: {settings.cache_directory()}\nsize: {size / 1e6:.1f} MB")
     click.echo(f"limit: {settings.cache_limit() // 10**6} MB\nkernels: {len(entries)}")
     _list_targets(entries.values())
@@ -62,7 +62,7 @@ def info() -> None:
 def verify() -> None:
     """Check every entry. Exits with 1 if one is damaged."""
     store.check_trust()
-    entries, faults = eviction.survey()
+    entries, faults = eviction.scan()
     for path, error in faults.items():
         click.echo(f"{path}: {error}")
     click.echo(f"{len(entries)} sound, {len(faults)} damaged, in {settings.cache_directory()}")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from flowjit.compiler.compile import untraced
-from flowjit.compiler.fake_mode import ConstantFoldingMode, Undoable, ValuesNeeded, fake_leaf
+from flowjit.compiler.fake_mode import ConstantFoldingMode, UndoMode, ValuesNeeded, fake_leaf
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core import arguments
@@ -23,7 +23,7 @@ from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, find_target
-from flowjit.runtime import objects, settings
+from flowjit.runtime import object_code, settings
 from flowjit.runtime.cache import lookup
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.interrupts import interrupts_deferred
@@ -47,7 +47,7 @@ def _variant_text(variant: KernelVariant, name: str, stage: str) -> str:
         return source
     if variant.target.is_gpu:
         with lookup.lock, interrupts_deferred():
-            gpu = objects.gpu_compiler()
+            gpu = object_code.gpu_compiler()
             return str(
                 gpu.llvm_text(source)
                 if stage == "llvm"
@@ -96,18 +96,18 @@ def render(works: Sequence[Executable], stage: str, target: Target) -> str:
     return f"{text or _COMMENTS.get(stage, '//') + ' No kernel is launched.'}\n"
 
 
-def _with_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:
+def _map_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:
     if isinstance(given, Tensor):
         return change(given)
     if isinstance(given, np.ndarray):
         return given.copy("K")
     if isinstance(given, dict):
         changed = copy.copy(given)
-        changed.update({name: _with_tensors(change, value) for name, value in given.items()})
+        changed.update({name: _map_tensors(change, value) for name, value in given.items()})
         return changed
     if not isinstance(given, list | tuple):
         return given
-    return getattr(given, "_make", type(given))([_with_tensors(change, x) for x in given])
+    return getattr(given, "_make", type(given))([_map_tensors(change, x) for x in given])
 
 
 def _copy_with_strides(tensor: Tensor) -> Tensor:
@@ -117,7 +117,7 @@ def _copy_with_strides(tensor: Tensor) -> Tensor:
     return same.requires_grad_(tensor.requires_grad)
 
 
-def _keep_what_numpy_may_write(mode: Undoable) -> None:
+def _save_numpy_memory(mode: UndoMode) -> None:
     """The function may reach a tensor's memory through an array, and never touch the tensor."""
     reached = mode.journal.reached
     arrays = [x for x in reached if issubclass(type(x), np.ndarray) and x.flags.writeable]
@@ -132,7 +132,7 @@ def _keep_what_numpy_may_write(mode: Undoable) -> None:
             mode.save(tensor)
 
 
-def _keep_other_generators(reached: Sequence[Any], undo: ExitStack) -> None:
+def _save_rng_states(reached: Sequence[Any], undo: ExitStack) -> None:
     """Python's and NumPy's. The journal sees to ours."""
     for found in [random, *reached]:
         if found is random or type(found) is random.Random:
@@ -144,17 +144,17 @@ def _keep_other_generators(reached: Sequence[Any], undo: ExitStack) -> None:
         undo.callback(found.set_state, found.get_state(legacy=False))
 
 
-def _watched(
-    kind: type[Undoable], fn: Callable[..., Any], given: Any, change: Callable[[Tensor], Tensor]
+def _call_and_undo(
+    kind: type[UndoMode], fn: Callable[..., Any], given: Any, change: Callable[[Tensor], Tensor]
 ) -> list[Executable]:
     """Calls `fn`, and takes back what it did."""
-    args, kwargs = _with_tensors(change, given)
-    mode, undo = kind(journal := Journal([fn, given], is_of_dump=True)), ExitStack()
+    args, kwargs = _map_tensors(change, given)
+    mode, undo = kind(journal := Journal([fn, given], for_dump=True)), ExitStack()
     try:
         for step in (journal.undo, mode.finish, journal.close):
             undo.callback(step)
-        _keep_other_generators(journal.reached, undo)
-        _keep_what_numpy_may_write(mode)
+        _save_rng_states(journal.reached, undo)
+        _save_numpy_memory(mode)
         journal.open()
         with dispatch_mode(mode):
             fn(*args, **kwargs)
@@ -190,10 +190,10 @@ def dump(
     with untraced():
         works = None
         with suppress(ValuesNeeded):
-            works = _watched(
+            works = _call_and_undo(
                 ConstantFoldingMode, fn, (args, kwargs), lambda x: fake_leaf(x._layout)
             )
         if works is None:
-            works = _watched(Undoable, fn, (args, kwargs), _copy_with_strides)
+            works = _call_and_undo(UndoMode, fn, (args, kwargs), _copy_with_strides)
     gpus = [driver.device(x.device).target for x in works if x.device != "cpu"]
     return render(works, stage, chosen or (*gpus, settings.cpu_target())[0])

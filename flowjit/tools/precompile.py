@@ -26,7 +26,7 @@ from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target
-from flowjit.runtime import native_library, objects
+from flowjit.runtime import native_library, object_code
 from flowjit.runtime.array import layout
 from flowjit.runtime.cache import keys, store
 from flowjit.runtime.cache.store import Entry
@@ -147,7 +147,7 @@ def missing(variants: dict[KernelVariant, str], target: Target) -> tuple[list[Jo
         key = keys.key(source, target)
         wanted.add(key)
         jobs[key] = Job(
-            key, label, partial(objects.compile_kernel, source, keys.symbol(key), target)
+            key, label, partial(object_code.compile_kernel, source, keys.symbol(key), target)
         )
         store.write_alias(alias, key)
     return [job for job in jobs.values() if store.read(job.key) is None], len(wanted)

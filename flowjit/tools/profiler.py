@@ -20,11 +20,11 @@ from flowjit.ir import scalar
 from flowjit.ir.kernel import Kernel, RoutineKernel
 from flowjit.lowering.schedule import Launch
 from flowjit.runtime.cuda import driver
+from flowjit.runtime.kernel_timer import CudaKernelTimer, KernelTimer
 from flowjit.runtime.plan import Plan
-from flowjit.runtime.stopwatch import CudaStopwatch, Stopwatch
 
 # Of a trace. Later launches still count in the table.
-_MOST_EVENTS = 1_000_000
+_MAX_EVENTS = 1_000_000
 _NAME_WIDTH = 56
 _NOT_ARITHMETIC = {"const", "arg", "read", "scalar", "state", "cast", "bitcast", "select"}
 
@@ -84,7 +84,7 @@ class KernelRow:
 
 class _Timed(NamedTuple):
     plan: Plan
-    stopwatch: Stopwatch
+    timer: KernelTimer
     lock: threading.RLock
     costs: dict[int, tuple[Launch, KernelRow, int, int]]  # By the `id` of a launch.
 
@@ -113,15 +113,17 @@ class Profile(DispatchMode):
 
     def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
         if (timed := self._timed.get(work)) is None:
-            watch = (
-                Stopwatch() if work.device == "cpu" else CudaStopwatch(driver.device(work.device))
+            timer = (
+                KernelTimer()
+                if work.device == "cpu"
+                else CudaKernelTimer(driver.device(work.device))
             )
-            timed = self._timed[work] = _Timed(work.make_plan(watch), watch, threading.RLock(), {})
+            timed = self._timed[work] = _Timed(work.make_plan(timer), timer, threading.RLock(), {})
         with timed.lock:
             try:
                 return timed.plan(*operands)
             finally:
-                self._note(work, timed, timed.stopwatch.take())
+                self._add_timings(work, timed, timed.timer.take())
 
     def _cost(self, work: Executable, launch: Launch) -> tuple[Launch, KernelRow, int, int]:
         counts = Counter(launch.kernel.ops or [work.name])
@@ -130,17 +132,15 @@ class Profile(DispatchMode):
         row = self._rows.setdefault((name, launch.variant, work.device), blank)
         return launch, row, _bytes_moved(launch.kernel), _operations(launch.kernel)
 
-    def _note(self, work: Executable, timed: _Timed, marks: list[int]) -> None:
+    def _add_timings(self, work: Executable, timed: _Timed, marks: list[int]) -> None:
         with self._lock:
-            for launch, start, stop in zip(
-                timed.stopwatch.launches, marks, marks[1:], strict=False
-            ):
+            for launch, start, stop in zip(timed.timer.launches, marks, marks[1:], strict=False):
                 if id(launch) not in timed.costs:
                     timed.costs[id(launch)] = self._cost(work, launch)
                 _, row, moved, operations = timed.costs[id(launch)]
                 row.calls, row.seconds = row.calls + 1, row.seconds + (stop - start) / 1e9
                 row.bytes, row.flops = row.bytes + moved, row.flops + operations
-                if len(self._events) < _MOST_EVENTS:
+                if len(self._events) < _MAX_EVENTS:
                     self._events.append((row, start, stop, threading.get_native_id()))
 
     def kernels(self) -> list[KernelRow]:

@@ -5,7 +5,7 @@ import pytest
 
 from flowjit.core.op import forget_plans
 from flowjit.lowering.target import find_target
-from flowjit.runtime import objects
+from flowjit.runtime import object_code
 from flowjit.runtime.cuda import driver, memory
 from tests.cuda.fake_driver import FakeDriver
 from tests.support import ON_GPU
@@ -34,7 +34,7 @@ def _no_padding(monkeypatch):
 @pytest.fixture
 def simulated(monkeypatch):
     """The fake driver. All above it is real, except that a "cubin" is the kernel's source."""
-    fake, real_bindings, compile_kernel = FakeDriver(), driver._bindings, objects.compile_kernel
+    fake, real_bindings, compile_kernel = FakeDriver(), driver._bindings, object_code.compile_kernel
 
     def source_or_code(source, symbol, target):
         return (
@@ -43,7 +43,7 @@ def simulated(monkeypatch):
             else compile_kernel(source, symbol, target)
         )
 
-    monkeypatch.setattr(objects, "compile_kernel", source_or_code)
+    monkeypatch.setattr(object_code, "compile_kernel", source_or_code)
     monkeypatch.setattr(driver, "gpu_target", lambda major, minor: _SIMULATED)
     _use(lambda: fake, monkeypatch)
     yield fake

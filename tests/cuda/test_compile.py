@@ -13,7 +13,7 @@ from flowjit.ir import dtypes
 from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.target import find_target
-from flowjit.runtime import objects
+from flowjit.runtime import object_code
 from flowjit.tools.precompile import FakeSamples
 from tests.cuda.simulator import TWINS
 from tests.support import python, registered, some
@@ -34,10 +34,12 @@ def programs(name, dtype):
 def check_variant(variant, in_float32):
     source = emit(variant.loops())
     for target in TARGETS:
-        cubin = objects.compile_kernel(source, "entry_point", target)
+        cubin = object_code.compile_kernel(source, "entry_point", target)
         assert cubin.startswith(b"\x7fELF") and b".text.entry_point\0" in cubin
     if in_float32:
-        assert not re.search(FLOAT64_ARITHMETIC, objects.gpu_compiler().ptx(source, "k", target))
+        assert not re.search(
+            FLOAT64_ARITHMETIC, object_code.gpu_compiler().ptx(source, "k", target)
+        )
 
 
 @pytest.mark.parametrize(("name", "dtype"), registered(take=12))
@@ -97,14 +99,14 @@ def test_magnitudes_do_not_use_the_instruction_that_may_keep_a_nans_sign(dtype):
     source = flow.dump(
         flow.linalg.inv_ex, flow.empty(9, 9, dtype=dtype), stage="numba", target="cuda:sm_90"
     )
-    assert "absolute(" in source and "abs.f" not in objects.gpu_compiler().ptx(
+    assert "absolute(" in source and "abs.f" not in object_code.gpu_compiler().ptx(
         source, "k", TARGETS[1]
     )
-    assert objects.compile_kernel(source, "k", TARGETS[1]).startswith(b"\x7fELF")
+    assert object_code.compile_kernel(source, "k", TARGETS[1]).startswith(b"\x7fELF")
 
 
 def test_each_intrinsic_has_a_twin():
-    assert TWINS.keys() == objects.gpu_compiler().INTRINSICS.keys()
+    assert TWINS.keys() == object_code.gpu_compiler().INTRINSICS.keys()
 
 
 def test_a_machine_with_no_gpu_can_fill_the_cache(empty_cache):

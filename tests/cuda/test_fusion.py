@@ -7,7 +7,7 @@ import flowjit as flow
 from flowjit.compiler.fake_mode import FakeMode, fake_leaf
 from flowjit.core.modes import dispatch_mode
 from flowjit.lowering import scheduler
-from flowjit.runtime import objects
+from flowjit.runtime import object_code
 from flowjit.runtime.array import layout
 from tests import definitions, fusible
 from tests.cuda.test_compile import TARGETS, check_variant
@@ -66,7 +66,7 @@ def _column_counts(x):
 def test_many_fused_reductions_fit_in_shared_memory(function):
     x = flow.empty(64, 1024, dtype=flow.float16)
     source = flow.dump(flow.compile(function), x, stage="numba", target="cuda:sm_90")
-    assert objects.compile_kernel(source, "k", TARGETS[1]).startswith(b"\x7fELF")
+    assert object_code.compile_kernel(source, "k", TARGETS[1]).startswith(b"\x7fELF")
 
 
 def test_a_profile(gpu):

@@ -125,7 +125,7 @@ def test_a_bundle_is_used_only_by_its_own_toolchain(empty_cache, monkeypatch, on
     monkeypatch.setenv("FLOWJIT_CACHE_DIR", str(empty_cache))
     monkeypatch.setattr(lookup, "_by_variant", {})
     entries = bundle.import_(FOLDER / "bundle.zip")
-    sound, faults = eviction.survey()
+    sound, faults = eviction.scan()
     assert sorted(sound.values()) == sorted(entries) and len(entries) == 2 and not faults
     compiled = flow.cache.stats().compiled
     assert given.isnan().tolist() == [False, True]

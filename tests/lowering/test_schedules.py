@@ -19,7 +19,7 @@ from flowjit.lowering import cpu, scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.target import find_target
 from flowjit.nn import functional as F
-from flowjit.runtime import objects
+from flowjit.runtime import object_code
 from flowjit.tools.precompile import variants_for
 from tests.samples import Samples
 from tests.stages import assert_same_outcome, lower, run_as_kernels, run_as_loops
@@ -178,7 +178,7 @@ def test_each_kind_of_schedule_compiles_for_each_level(level):
         cpu.routine.BatchVectorized,
     } < kinds.keys()
     for variant in kinds.values():
-        assert objects.compile_kernel(emit(variant.loops()), "kernel", target).startswith(
+        assert object_code.compile_kernel(emit(variant.loops()), "kernel", target).startswith(
             b"\x7fELF"
         )
 
@@ -211,9 +211,9 @@ def test_a_transposed_operand_of_middling_size_is_copied_by_a_kernel_on_the_menu
 
 def test_code_that_calls_an_unknown_helper_is_refused():
     fmod = flow.dump(flow.fmod, flow.empty(3).double(), 2.0, stage="numba")
-    code = objects.compile_kernel(fmod, "kernel", find_target("cpu"))
+    code = object_code.compile_kernel(fmod, "kernel", find_target("cpu"))
     with pytest.raises(RuntimeError, match="would call xmod"):
-        objects.checked(code.replace(b"fmod\0", b"xmod\0"))
+        object_code.check_symbols(code.replace(b"fmod\0", b"xmod\0"))
 
 
 @pytest.mark.parametrize("dtype", some(["bool", "float16", "float32", "int64"], 2))

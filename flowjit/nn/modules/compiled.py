@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowjit.compiler.compile import compiled_form, traced_user_code
-from flowjit.compiler.journal import whole_kinds
+from flowjit.compiler.compile import traced_user_code, wrap_compiled
+from flowjit.compiler.journal import stateful_types
 from flowjit.nn.modules.module import Module
 
 
@@ -39,5 +39,5 @@ class CompiledModule(Module):
         return bool(self._orig_mod)
 
 
-compiled_form.register(Module, CompiledModule)
-whole_kinds.append(Module)
+wrap_compiled.register(Module, CompiledModule)
+stateful_types.append(Module)

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.rollback import Stepped
+from flowjit.core.rollback import Journaled
 from flowjit.optim.optimizer import Optimizer
 from flowjit.optim.schedulers.resume import rates_of, resume, set_rate, starting
 
 
-class LRScheduler(Stepped):
+class LRScheduler(Journaled):
     """Define `get_lr`, which gives a rate for each group at `last_epoch`."""
 
     _get_lr_called_within_step = True  # Schedulers written for PyTorch warn unless this holds.

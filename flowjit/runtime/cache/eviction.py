@@ -19,7 +19,7 @@ def is_current(entry: Entry) -> bool:
     return entry.toolchain == keys.toolchain(entry.target.startswith("cuda"))
 
 
-def _inspected(path: Path) -> Entry:
+def _read_without_touching(path: Path) -> Entry:
     """To look at an entry is not to use it."""
     before = path.stat()
     entry = store.read_file(path)
@@ -28,13 +28,13 @@ def _inspected(path: Path) -> Entry:
     return entry
 
 
-def survey() -> tuple[dict[Path, Entry], dict[Path, Exception]]:
+def scan() -> tuple[dict[Path, Entry], dict[Path, Exception]]:
     """The sound entries, and what is wrong with each of the others."""
     entries: dict[Path, Entry] = {}
     faults: dict[Path, Exception] = {}
     for path in store.own_files(".kernel"):
         try:
-            entries[path] = _inspected(path)
+            entries[path] = _read_without_touching(path)
         except FileNotFoundError:
             continue
         except (OSError, store.DamagedEntryError) as error:
@@ -80,7 +80,7 @@ def check_room(added: int = 0) -> None:
 def prune(limit: int) -> None:
     """Also deletes what is damaged or from another toolchain, and aliases to nothing."""
     store.check_trust()
-    entries, faults = survey()
+    entries, faults = scan()
     stale = [path for path, entry in entries.items() if not is_current(entry)]
     damaged = [path for path, error in faults.items() if isinstance(error, store.DamagedEntryError)]
     for path in [*stale, *damaged]:

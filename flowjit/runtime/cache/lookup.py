@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, TypeVar
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, find_target, lacking
-from flowjit.runtime import objects, settings
+from flowjit.runtime import object_code, settings
 from flowjit.runtime.cache import eviction, keys, store
 from flowjit.runtime.cache.store import Entry
 from flowjit.runtime.interrupts import interrupts_deferred
@@ -46,7 +46,7 @@ def _after_fork() -> None:
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
-# Entries "compiled", "loaded" and "unkept", "variants" in use, and "launches" on GPUs.
+# Entries "compiled", "loaded" and "unstored", "variants" in use, and "launches" on GPUs.
 counts: Counter[str] = Counter()
 _by_variant: dict[KernelVariant, int] = {}
 _by_key: dict[str, int] = {}
@@ -65,7 +65,7 @@ class NotCompiledError(RuntimeError):
     """The cache lacks a kernel that may not be compiled."""
 
 
-def best_of(hint: PrecompileHint, make: Callable[[Target, PrecompileHint], T]) -> T:
+def for_best_target(hint: PrecompileHint, make: Callable[[Target, PrecompileHint], T]) -> T:
     """Tries this processor's code in the cache, then each shipped level's, and then compiles."""
     own = settings.cpu_target()
     levels = [] if settings.is_target_forced() else _runnable_levels()
@@ -80,7 +80,7 @@ def _runnable_levels() -> list[Target]:
     return [target for target in map(find_target, store.shipped_levels()) if not lacking(target)]
 
 
-def _refusal(key: str, target: Target, hint: PrecompileHint) -> NotCompiledError:
+def _not_compiled_error(key: str, target: Target, hint: PrecompileHint) -> NotCompiledError:
     if not (target.is_gpu or settings.is_target_forced()) and _runnable_levels():
         target = _runnable_levels()[0]
     folder, forced = settings.cache_directory(), f" --target {target.name}" * (target.name != "cpu")
@@ -98,7 +98,7 @@ def _refusal(key: str, target: Target, hint: PrecompileHint) -> NotCompiledError
     return NotCompiledError(f"{hint.op}: FLOWJIT_NO_COMPILE is set, and {folder} {reason}")
 
 
-def _keep(entry: Entry, limit: int) -> None:
+def _store(entry: Entry, limit: int) -> None:
     """A program can go on without the cache, only more slowly the next time."""
     try:
         if counts["compiled"] % _WRITES_BETWEEN_TRIMS == 1:
@@ -106,8 +106,8 @@ def _keep(entry: Entry, limit: int) -> None:
                 eviction.trim(limit)
         store.write(entry)
     except OSError as error:
-        counts["unkept"] += 1
-        if counts["unkept"] == 1:
+        counts["unstored"] += 1
+        if counts["unstored"] == 1:
             place = settings.cache_directory()
             warnings.warn(f"flowjit cannot keep kernels in {place}: {error.strerror}", stacklevel=2)
 
@@ -120,12 +120,12 @@ def fetch(key: str, target: Target, hint: PrecompileHint, build: Callable[[], by
     if hint.effort != "compile":
         raise NotCompiledError
     if not settings.may_compile():
-        raise _refusal(key, target, hint)
+        raise _not_compiled_error(key, target, hint)
     limit = settings.cache_limit()
     with interrupts_deferred():  # Numba does not recover from half an import.
         entry = Entry(key, hint.op, target.name, keys.toolchain(target.is_gpu), build())
         counts["compiled"] += 1
-        _keep(entry, limit)
+        _store(entry, limit)
     return entry
 
 
@@ -138,7 +138,7 @@ def entry_for(variant: KernelVariant, hint: PrecompileHint) -> Entry:
         raise NotCompiledError
     source = emit(variant.loops())
     key = keys.key(source, variant.target)
-    build = partial(objects.compile_kernel, source, keys.symbol(key), variant.target)
+    build = partial(object_code.compile_kernel, source, keys.symbol(key), variant.target)
     entry = fetch(key, variant.target, hint, build)
     store.write_alias(alias, key)
     return entry
@@ -148,8 +148,8 @@ def address_of(variant: KernelVariant, hint: PrecompileHint) -> int:
     if variant not in _by_variant:
         entry = entry_for(variant, hint)
         if entry.key not in _by_key:
-            objects.load(entry.code)
-            _by_key[entry.key] = objects.address_of(keys.symbol(entry.key))
+            object_code.load(entry.code)
+            _by_key[entry.key] = object_code.address_of(keys.symbol(entry.key))
         _by_variant[variant] = _by_key[entry.key]
         counts["variants"] += 1
     return _by_variant[variant]

@@ -24,7 +24,7 @@ _MAGIC = b"FLOWJIT\0"
 _HEAD = struct.Struct("<8sI32sI")
 _CHECKED_FROM = _HEAD.size - 4
 # The largest kernels have some hundreds of kilobytes.
-MOST_FILE_BYTES = 1 << 26
+MAX_FILE_BYTES = 1 << 26
 _KEY = "[0-9a-f]{64}"
 _OWN_NAME = re.compile(rf"{_KEY}\.(kernel|alias|[0-9]+-[0-9]+\.partial)")
 _ALIAS_TEXT = re.compile(f"({_KEY}) ({_KEY})\n".encode())
@@ -88,7 +88,7 @@ def check_trust() -> None:
 def _contents(path: Path) -> bytes:
     found = path.stat()
     _check_private(path, found.st_mode)
-    if not stat.S_ISREG(found.st_mode) or found.st_size > MOST_FILE_BYTES:
+    if not stat.S_ISREG(found.st_mode) or found.st_size > MAX_FILE_BYTES:
         raise DamagedEntryError("it is no plain file, or far too large")
     return path.read_bytes()
 
@@ -178,7 +178,7 @@ def write_alias(alias: str, key: str) -> None:
         replace_all([alias_file(alias, key)])
 
 
-def note_shipped(names: Iterable[str]) -> None:
+def mark_shipped(names: Iterable[str]) -> None:
     for name in set(names).intersection(LEVEL_NAMES).difference(shipped_levels()):
         _level_path(name).touch(0o644)
 

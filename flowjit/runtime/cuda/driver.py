@@ -16,13 +16,13 @@ from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, gpu_target
 from flowjit.runtime.cache import keys, lookup
 from flowjit.runtime.cache.lookup import PrecompileHint
-from flowjit.runtime.objects import NEEDS_EXTRA
+from flowjit.runtime.object_code import NEEDS_EXTRA
 from flowjit.runtime.storage import Finalizer
 
 LEGACY_STREAM = 1  # The driver, DLPack and the CUDA array interface all use this number.
 OUT_OF_MEMORY, NOT_READY = 2, 600
 _DISABLE_TIMING = 2
-_LEAST_VERSION = 13000
+_MIN_VERSION = 13000
 
 _started_in: int | None = None
 
@@ -56,7 +56,7 @@ def api() -> Any:
             f"CUDA cannot start ({status.name}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
         )
     version = driver.cuDriverGetVersion()[1]
-    if version < _LEAST_VERSION:
+    if version < _MIN_VERSION:
         raise CudaError(
             f"the NVIDIA driver supports CUDA {version // 1000}; update it to one for CUDA 13"
         )

@@ -13,9 +13,9 @@ from flowjit.runtime.cache import lookup
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.cuda.driver import LEGACY_STREAM, Device
+from flowjit.runtime.kernel_timer import CudaKernelTimer
 from flowjit.runtime.native import abi
-from flowjit.runtime.plan import Signature, loaded, special_or_general
-from flowjit.runtime.stopwatch import CudaStopwatch
+from flowjit.runtime.plan import Signature, schedule_and_load, specialised_or_general
 from flowjit.runtime.workspace import place_temporaries
 
 _STATUS_BYTES = 64
@@ -61,8 +61,8 @@ class _Schedule:
         self, program: Program, device: Device, aligned: bool, hint: PrecompileHint
     ) -> None:
         load = partial(device.function, hint=hint)
-        buffers, self.launches = special_or_general(
-            partial(loaded, program, device.target, load, aligned=aligned)
+        buffers, self.launches = specialised_or_general(
+            partial(schedule_and_load, program, device.target, load, aligned=aligned)
         )
         self.steps = [_Step(launch, buffers, device, hint) for launch in self.launches]
         self.offsets, self.status_offset = place_temporaries(buffers, self.launches)
@@ -79,9 +79,9 @@ class CudaPlan:
         signature: Signature,
         hint: PrecompileHint,
         place: str,
-        stopwatch: CudaStopwatch | None = None,
+        timer: CudaKernelTimer | None = None,
     ) -> None:
-        self.stopwatch = stopwatch
+        self.timer = timer
         self.program, self.signature, self.hint = program, signature, hint
         self.device = driver.device(place)
         self.pool, self.launch = memory.pool(self.device), driver.api().cuLaunchKernel
@@ -119,7 +119,7 @@ class CudaPlan:
         if schedule is None:
             return self.signature.handlers[abi.OUT_OF_MEMORY - 1](*args)
         results: list[Any] = []
-        status = _refusal(schedule, self.signature, addresses, args) or self._run(
+        status = _check_arguments(schedule, self.signature, addresses, args) or self._run(
             schedule, addresses, args, results
         )
         if status:
@@ -153,9 +153,9 @@ class CudaPlan:
             lookup.counts["launches"] += len(schedule.steps)
             if schedule.checks:
                 driver.call("cuMemsetD32Async", addresses[-1], 0, 1, LEGACY_STREAM)
-            if self.stopwatch:
-                self.stopwatch.launches = schedule.launches
-                self.stopwatch.mark()
+            if self.timer:
+                self.timer.launches = schedule.launches
+                self.timer.mark()
             for step in schedule.steps:
                 with self.device.launching:
                     for number, (buffer, shift) in step.buffers:
@@ -167,14 +167,14 @@ class CudaPlan:
                     )
                 if status:
                     raise driver.failure("cuLaunchKernel", status)
-                if self.stopwatch:
-                    self.stopwatch.mark()
+                if self.timer:
+                    self.timer.mark()
                 if step.status and _is_set(addresses[-1]):
                     return abi.FAILED_CHECK - 1 + step.status
         return 0
 
 
-def _refusal(
+def _check_arguments(
     schedule: _Schedule, signature: Signature, addresses: dict[int, int], args: Any
 ) -> int:
     for position in schedule.integers:

@@ -19,8 +19,10 @@ WORKERS = BUSY + 1
 GATE = BUSY + LINE
 JOB_STEP, JOB_ARGUMENTS, JOB_SCRATCH, JOB_THREADS, JOB_FAILED = range(GATE + 1, GATE + 6)
 CURSORS = GATE + LINE  # A line for each thread: its next task, and the end of its share.
-BEDS = CURSORS + LINE * MAX_THREADS  # A line for each thread: whether it sleeps, and on what lock.
-STATE_WORDS = BEDS + LINE * MAX_THREADS
+SLEEPERS = (
+    CURSORS + LINE * MAX_THREADS
+)  # A line per thread: whether it sleeps, and its lock.
+STATE_WORDS = SLEEPERS + LINE * MAX_THREADS
 
 # A storage object, after Python's own two words.
 STORAGE_FIELDS = ("address", "nbytes", "version", "lent", "alias_of", "trace")
@@ -41,7 +43,7 @@ STORAGE_TRACE = 7  # The one that made it, if it is a traced result.
     STEPS,
     WORKSPACE_BYTES,
     SCRATCH_OFFSET,
-    MOST_ARGUMENTS,
+    MAX_ARGUMENTS,
     RELEASES_GIL,
     RESULT_TYPE,
     RETURNED_POSITION,
@@ -69,38 +71,38 @@ OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
     RUNS_USER_CODE,  # If so, shared memory may change between an op and the flush.
     USED,  # Whether this call has done anything with a tensor.
     FAILED,  # The tuple of values that a known plan could not run, until Python takes it.
-    AT_RISK,  # Python has prepared for a failure, and so must run the trace itself.
-    UNWEIGHED,  # The bytes that have been added since `weigh` last looked.
-    NEEDED,  # The bytes that eager mode would hold in results, as `weigh` last found.
+    HAS_SAVEPOINT,  # Python has prepared for a failure, and so must run the trace itself.
+    UNCHECKED_BYTES,  # The bytes that have been added since `check_memory` last looked.
+    NEEDED,  # The bytes that eager mode would hold in results, as `check_memory` last found.
     AVAILABLE,  # How many of those there is known to be memory for.
     TRACE_HEADER,
 ) = range(14)
-MOST_VALUES, MOST_WORDS = 8192, 32768
+MAX_VALUES, MAX_WORDS = 8192, 32768
 # In bytes: how often a trace is weighed, how much dropped input it may keep alive, and how much
 # memory is taken for granted. Kernels spend far longer on this much than a flush or a probe takes.
-WEIGH_EVERY, MOST_HELD, ALWAYS_AVAILABLE = 2**23, 2**25, 2**23
-ALWAYS_ON_A_GPU = 2**28
+CHECK_INTERVAL, MAX_HELD, ASSUMED_FREE = 2**23, 2**25, 2**23
+ASSUMED_FREE_ON_GPU = 2**28
 # Memory that is mapped but never touched. It is given up for a trace that took too much for
 # granted. Until there is room for it again, each op is weighed and nothing is taken for granted.
-RESERVE_BYTES = 2 * (WEIGH_EVERY + ALWAYS_AVAILABLE)
-OBJECTS, IDENTITIES, ORIGINS, DTYPES, STANDINGS, STEP_LIST = range(
-    TRACE_HEADER, TRACE_HEADER + 6 * MOST_VALUES, MOST_VALUES
+RESERVE_BYTES = 2 * (CHECK_INTERVAL + ASSUMED_FREE)
+OBJECTS, IDENTITIES, ORIGINS, DTYPES, USAGES, STEP_LIST = range(
+    TRACE_HEADER, TRACE_HEADER + 6 * MAX_VALUES, MAX_VALUES
 )
-TRACE_WORDS = STEP_LIST + MOST_WORDS + MOST_VALUES + 1
+TRACE_WORDS = STEP_LIST + MAX_WORDS + MAX_VALUES + 1
 # What a trace does to a storage. It is entangled with one whose memory it reaches by another.
-UNTOUCHED, READ, ENTANGLED, WRITTEN, MADE = range(5)
+UNTOUCHED, READ, ALIASED, WRITTEN, PRODUCED = range(5)
 
 # A stub: how to put one op on a trace.
 #     stub    := header, operand*, result*
 #     operand := dtype, then as in `overlap`, against the operand that is written
 #     result  := bytes, layout, dtype
-STEP, PLACE, OPERANDS, RESULTS, TARGET, OTHERWISE, ARRAY_TYPE, LAZY_STORAGE_TYPE = range(8)
+STEP, STUB_DEVICE, OPERANDS, RESULTS, TARGET, FALLBACK, ARRAY_TYPE, LAZY_STORAGE_TYPE = range(8)
 RESULT_BYTES, ON_CPU, STUB_HEADER = range(8, 11)
-MOST_WEIGHED = 2**47  # A larger size counts as this, so that sums of sizes do not overflow.
+MAX_COUNTED_BYTES = 2**47  # A larger size counts as this, so that sums of sizes do not overflow.
 ANY_NUMBER, AN_INT = range(2)  # In place of a dtype.
 # Why an op was not noted, besides `OVERLAP`: it would suit an empty trace, it suits none, or there
 # may be no memory for the trace's `NEEDED` bytes. For a GPU, it is Python that finds that out.
-NO_ROOM, UNSUITED, MAY_NOT_FIT = range(OVERLAP + 1, OVERLAP + 4)
+MUST_FLUSH, DECLINED, MAY_NOT_FIT = range(OVERLAP + 1, OVERLAP + 4)
 
 # A context: the addresses of what a compiled call works with.
 (

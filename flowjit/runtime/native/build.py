@@ -4,7 +4,7 @@ from numba.core import types
 
 from flowjit.lowering.numba import compiler
 from flowjit.lowering.target import Target
-from flowjit.runtime.native import compiled_call, system
+from flowjit.runtime.native import compiled_call, intrinsics
 
 # Importing `compiled_call` has defined every native function.
 __all__ = ["build", "compiled_call"]
@@ -12,10 +12,10 @@ __all__ = ["build", "compiled_call"]
 
 def build(target: Target) -> bytes:
     modules = []
-    for name, function in system.FUNCTIONS.items():
+    for name, function in intrinsics.FUNCTIONS.items():
         words = function.__code__.co_argcount
         parameters = [types.int64] * words
         modules.append(
-            compiler.lower_function(function, parameters, target, system.symbol(name), words)
+            compiler.lower_function(function, parameters, target, intrinsics.symbol(name), words)
         )
     return compiler.object_code(compiler.optimize(modules, target), target)

@@ -5,17 +5,7 @@ a trace empty and closing its trace. So a signal handler never meets either job 
 """
 
 from flowjit.runtime.native import abi
-from flowjit.runtime.native.launch import (
-    attempt,
-    bytes_of,
-    call_object,
-    clear_error,
-    new_integer,
-    pause_collector,
-    resume_collector,
-)
-from flowjit.runtime.native.memory import decref, incref
-from flowjit.runtime.native.system import (
+from flowjit.runtime.native.intrinsics import (
     c_function,
     increase,
     native,
@@ -24,9 +14,19 @@ from flowjit.runtime.native.system import (
     stack_words,
     state,
 )
+from flowjit.runtime.native.launch import (
+    bytes_of,
+    call_object,
+    clear_error,
+    new_integer,
+    pause_collector,
+    resume_collector,
+    try_launch,
+)
+from flowjit.runtime.native.memory_pool import decref, incref
 from flowjit.runtime.native.trace import (
-    emptied,
     key_of,
+    take_values,
     this_thread,
 )
 
@@ -38,11 +38,11 @@ new_unsigned, size_of = map(c_function, ["PyLong_FromUnsignedLong", "PyBytes_Siz
 dict_size, error_matches = map(c_function, ["PyDict_Size", "PyErr_GivenExceptionMatches"])
 
 # A flush that raises has made progress, unless Python itself is out of stack or memory.
-MOST_ERRORS = 16
+MAX_ERRORS = 16
 
 
 @native
-def hand_over(values: int, key: int, made: int) -> int:
+def attach_memory(values: int, key: int, made: int) -> int:
     """Gives each result that is still in use its memory."""
     words, last = bytes_of(key), size_of(key) // 8 - 1
     first = peek(words, last)
@@ -57,7 +57,7 @@ def hand_over(values: int, key: int, made: int) -> int:
 
 
 @native
-def call_for_truth(context: int, position: int) -> int:
+def call_predicate(context: int, position: int) -> int:
     outcome = call_object(peek(context, position), 0, 0, 0)
     decref(outcome)
     return 1 if outcome == peek(context, abi.TRUE) else 0
@@ -66,10 +66,10 @@ def call_for_truth(context: int, position: int) -> int:
 @native
 def run_taken(context: int, plan: int, taken: int, key: int) -> int:
     values = taken + peek(context, abi.TUPLE_ITEMS)
-    made = attempt(bytes_of(plan), values, stack_words(1), 0)
+    made = try_launch(bytes_of(plan), values, stack_words(1), 0)
     if made == 0:
         return poke(peek(context, abi.OWN_TRACE), abi.FAILED, taken)
-    hand_over(values, key, made)
+    attach_memory(values, key, made)
     decref(made)
     return taken
 
@@ -85,8 +85,8 @@ def run_trace(context: int, trace: int) -> int:
     plan = look_up(peek(context, abi.KNOWN_PLANS), key) if key != 0 else 0
     # A plan that keeps the GIL needs no lock.
     needs_lock = peek(bytes_of(plan), abi.RELEASES_GIL) if plan != 0 else 0
-    locked = call_for_truth(context, abi.TRY_LOCK) if needs_lock != 0 else 0
-    taken = emptied(trace, key) if plan != 0 and locked == needs_lock else decref(key)
+    locked = call_predicate(context, abi.TRY_LOCK) if needs_lock != 0 else 0
+    taken = take_values(trace, key) if plan != 0 and locked == needs_lock else decref(key)
     if was_collecting != 0:
         resume_collector()
     if taken == 0:
@@ -98,7 +98,7 @@ def run_trace(context: int, trace: int) -> int:
         increase(trace, abi.FLUSHERS, -1)
         decref(plan)
     if locked != 0:
-        call_for_truth(context, abi.UNLOCK)
+        call_predicate(context, abi.UNLOCK)
     return taken
 
 
@@ -106,7 +106,7 @@ def run_trace(context: int, trace: int) -> int:
 def run_until_empty(context: int) -> int:
     """1 if every op of the trace has run, or 0 if the rest is for Python."""
     trace = peek(context, abi.OWN_TRACE)
-    while peek(trace, abi.FLUSHERS) | peek(trace, abi.FAILED) | peek(trace, abi.AT_RISK) == 0:
+    while peek(trace, abi.FLUSHERS) | peek(trace, abi.FAILED) | peek(trace, abi.HAS_SAVEPOINT) == 0:
         if peek(trace, abi.VALUES) == 0:
             return 1
         taken = run_trace(context, trace)
@@ -123,7 +123,7 @@ def run_known(encoded: int, args: int, count: int) -> int:
 
 
 @native
-def keep_graver_error(context: int, error: int) -> int:
+def merge_errors(context: int, error: int) -> int:
     """An op's error came before the function's own, but must not hide a request to exit."""
     newer = stack_words(3)
     hold_error(newer, newer + 8, newer + 16)
@@ -140,11 +140,11 @@ def finish(context: int, result: int) -> int:
     """Runs all ops, even if the function has raised. An error takes the place of the result."""
     error, errors = stack_words(3), 0
     hold_error(error, error + 8, error + 16)
-    while errors < MOST_ERRORS and run_until_empty(context) == 0:
+    while errors < MAX_ERRORS and run_until_empty(context) == 0:
         flushed = call_object(peek(context, abi.FLUSH), 0, 0, 0)
         decref(flushed)
         if flushed == 0:
-            keep_graver_error(context, error)
+            merge_errors(context, error)
             result, errors = decref(result), errors + 1
     if result == 0:
         restore_error(peek(error, 0), peek(error, 1), peek(error, 2))
@@ -152,7 +152,7 @@ def finish(context: int, result: int) -> int:
 
 
 @native
-def after_idle_call(context: int, args: int, result: int) -> int:
+def after_call_without_ops(context: int, args: int, result: int) -> int:
     given = stack_words(3)
     poke(given, 0, peek(args, 1))
     poke(given, 1, peek(args, 2))
@@ -193,5 +193,5 @@ def call_traced(encoded: int, args: int, count: int) -> int:
     set_discard(active_modes, tracer)
     decref(thread)
     if result != 0 and runs_user_code and peek(trace, abi.USED) == 0:
-        return after_idle_call(context, args, result)
+        return after_call_without_ops(context, args, result)
     return result

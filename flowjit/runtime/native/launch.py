@@ -7,18 +7,7 @@ what the plan's Python handler for that status returns, given the same arguments
 from time import CLOCK_MONOTONIC
 
 from flowjit.runtime.native import abi
-from flowjit.runtime.native.memory import (
-    allocate_object,
-    as_integer,
-    class_to_borrow,
-    decref,
-    give_back,
-    incref,
-    new_storage,
-    read_clock,
-    take_block,
-)
-from flowjit.runtime.native.system import (
+from flowjit.runtime.native.intrinsics import (
     c_function,
     increase,
     native,
@@ -27,7 +16,18 @@ from flowjit.runtime.native.system import (
     stack_words,
     state,
 )
-from flowjit.runtime.native.threads import run_step
+from flowjit.runtime.native.memory_pool import (
+    allocate_object,
+    as_integer,
+    class_to_borrow,
+    decref,
+    incref,
+    new_storage,
+    read_clock,
+    return_block,
+    take_block,
+)
+from flowjit.runtime.native.thread_pool import run_step
 
 bytes_of, call_object = map(c_function, ["PyBytes_AsString", "PyObject_Vectorcall"])
 as_real, new_integer = map(c_function, ["PyFloat_AsDouble", "PyLong_FromLongLong"])
@@ -100,7 +100,7 @@ def new_results(plan: int, table: int, values: int) -> int:
 
 @native
 def run_steps(plan: int, step: int, values: int, scratch: int) -> int:
-    arguments = stack_words(peek(plan, abi.MOST_ARGUMENTS))
+    arguments = stack_words(peek(plan, abi.MAX_ARGUMENTS))
     clock = peek(plan, abi.CLOCK)
     if clock != 0:
         read_clock(CLOCK_MONOTONIC, clock)
@@ -131,7 +131,7 @@ def run_in_workspace(plan: int, steps: int, values: int, workspace_at: int) -> i
     if thread_state != 0:
         take_gil(thread_state)
     if size != 0:
-        give_back(workspace, size, number)
+        return_block(workspace, size, number)
     return status
 
 
@@ -152,7 +152,7 @@ def run_holding_inputs(plan: int, table: int, args: int, steps: int, values: int
 
 
 @native
-def attempt(plan: int, args: int, status_to: int, may_collect: int) -> int:
+def try_launch(plan: int, args: int, status_to: int, may_collect: int) -> int:
     """Returns the result; or else 0, and stores the status. The collector would run Python code."""
     fetches, outputs = peek(plan, abi.FETCHES), peek(plan, abi.OUTPUTS)
     values = stack_words(fetches + outputs + 2)
@@ -182,7 +182,7 @@ def attempt(plan: int, args: int, status_to: int, may_collect: int) -> int:
 @native
 def launch(encoded: int, args: int, count: int) -> int:
     plan, status = bytes_of(encoded), stack_words(1)
-    result = attempt(plan, args, status, 1)
+    result = try_launch(plan, args, status, 1)
     if result != 0:
         return result
     return call_object(peek(plan, abi.PLAN_HEADER + peek(status, 0) - 1), args, count, 0)

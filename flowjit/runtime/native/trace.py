@@ -8,6 +8,7 @@ collector is off while one changes, since a finaliser could call an op.
 from mmap import MAP_ANONYMOUS, MAP_PRIVATE, PROT_READ, PROT_WRITE
 
 from flowjit.runtime.native import abi
+from flowjit.runtime.native.intrinsics import c_function, increase, native, peek, poke, state
 from flowjit.runtime.native.launch import (
     array_over,
     bytes_of,
@@ -20,7 +21,7 @@ from flowjit.runtime.native.launch import (
     resume_collector,
     set_item,
 )
-from flowjit.runtime.native.memory import (
+from flowjit.runtime.native.memory_pool import (
     HUGE_PAGE,
     allocate_object,
     as_integer,
@@ -29,7 +30,6 @@ from flowjit.runtime.native.memory import (
     incref,
     size_class,
 )
-from flowjit.runtime.native.system import c_function, increase, native, peek, poke, state
 
 this_thread, new_bytes = map(c_function, ["PyThread_get_thread_ident", "PyBytes_FromStringAndSize"])
 words_of = c_function("PyByteArray_AsString")
@@ -62,14 +62,14 @@ def position_of(trace: int, identity: int) -> int:
 
 
 @native
-def append(trace: int, value: int, identity: int, dtype: int, standing: int) -> int:
+def append(trace: int, value: int, identity: int, dtype: int, usage: int) -> int:
     """It takes over the reference to `value`, and returns its position."""
     position = increase(trace, abi.VALUES, 1) - 1
     poke(trace, abi.OBJECTS + position, value)
     poke(trace, abi.IDENTITIES + position, identity)
     poke(trace, abi.ORIGINS + position, 0)
     poke(trace, abi.DTYPES + position, dtype)
-    poke(trace, abi.STANDINGS + position, standing)
+    poke(trace, abi.USAGES + position, usage)
     return position
 
 
@@ -87,17 +87,17 @@ def references_to(value: int) -> int:
 
 
 @native
-def weight_of(storage: int) -> int:
+def pooled_size(storage: int) -> int:
     size = peek(storage, abi.STORAGE_BYTES)
-    return class_bytes(size_class(size if size < abi.MOST_WEIGHED else abi.MOST_WEIGHED))
+    return class_bytes(size_class(size if size < abi.MAX_COUNTED_BYTES else abi.MAX_COUNTED_BYTES))
 
 
 @native
 def bytes_in_use(trace: int, position: int) -> int:
     """0 unless that value is a result which the program still refers to."""
     storage = peek(trace, abi.OBJECTS + position)
-    is_result = peek(trace, abi.STANDINGS + position) == abi.MADE
-    return weight_of(storage) if is_result and references_to(storage) > 1 else 0
+    is_result = peek(trace, abi.USAGES + position) == abi.PRODUCED
+    return pooled_size(storage) if is_result and references_to(storage) > 1 else 0
 
 
 @native
@@ -128,7 +128,7 @@ def has_room(needed: int) -> int:
 
 
 @native
-def weigh(trace: int, stub: int) -> int:
+def check_memory(trace: int, stub: int) -> int:
     """Refuses the op if the trace alone keeps too much input alive, or if memory may be short.
 
     Its own earlier results, such as those saved for a backward, do not count. They all existed when
@@ -137,7 +137,7 @@ def weigh(trace: int, stub: int) -> int:
     held, needed = 0, class_bytes(size_class(peek(stub, abi.RESULT_BYTES)))
     for position in range(peek(trace, abi.VALUES)):
         value, storage = peek(trace, abi.OBJECTS + position), peek(trace, abi.IDENTITIES + position)
-        if peek(trace, abi.STANDINGS + position) == abi.MADE:
+        if peek(trace, abi.USAGES + position) == abi.PRODUCED:
             needed += bytes_in_use(trace, position)
         elif (
             storage != 0
@@ -145,14 +145,14 @@ def weigh(trace: int, stub: int) -> int:
             and peek(storage, abi.STORAGE_TRACE) != trace
         ):
             alias = peek(value, peek(state(), abi.STORAGE_SLOT))
-            held += weight_of(storage) if references_to(alias) == 1 else 0
+            held += pooled_size(storage) if references_to(alias) == 1 else 0
     # A flush stores each result in use, and a large one may be a broadcast that need never exist.
-    if held > abi.MOST_HELD and held > 2 * largest_in_use(trace):
-        return abi.NO_ROOM
+    if held > abi.MAX_HELD and held > 2 * largest_in_use(trace):
+        return abi.MUST_FLUSH
     if peek(state(), abi.RESERVE) == 0:
         poke(state(), abi.RESERVE, map_pages(abi.RESERVE_BYTES))
-    on_cpu = abi.ALWAYS_AVAILABLE if peek(state(), abi.RESERVE) != 0 else 0
-    granted = on_cpu if peek(stub, abi.ON_CPU) != 0 else abi.ALWAYS_ON_A_GPU
+    on_cpu = abi.ASSUMED_FREE if peek(state(), abi.RESERVE) != 0 else 0
+    granted = on_cpu if peek(stub, abi.ON_CPU) != 0 else abi.ASSUMED_FREE_ON_GPU
     if needed > granted and needed > peek(trace, abi.AVAILABLE):
         # To ask for more than is needed spares the next few ops the question.
         if peek(stub, abi.ON_CPU) != 0 and has_room(4 * needed) != 0:
@@ -160,7 +160,7 @@ def weigh(trace: int, stub: int) -> int:
         elif peek(stub, abi.ON_CPU) == 0 or has_room(needed) == 0:
             poke(trace, abi.NEEDED, needed)
             return abi.MAY_NOT_FIT
-    poke(trace, abi.UNWEIGHED, 0)
+    poke(trace, abi.UNCHECKED_BYTES, 0)
     return 0
 
 
@@ -174,29 +174,29 @@ def needs_python(trace: int, identity: int, known: int, is_written: int) -> int:
 
 
 @native
-def refusal(trace: int, stub: int, args: int, from_python: int) -> int:
+def check_step(trace: int, stub: int, args: int, from_python: int) -> int:
     operands, target = peek(stub, abi.OPERANDS), peek(stub, abi.TARGET)
     values = peek(trace, abi.VALUES)
-    if values + operands + peek(stub, abi.RESULTS) >= abi.MOST_VALUES:
-        return abi.NO_ROOM
-    if peek(trace, abi.WORDS) + 2 * operands >= abi.MOST_WORDS - 2:
-        return abi.NO_ROOM
-    if values != 0 and peek(trace, abi.DEVICE) != peek(stub, abi.PLACE):
-        return abi.NO_ROOM
+    if values + operands + peek(stub, abi.RESULTS) >= abi.MAX_VALUES:
+        return abi.MUST_FLUSH
+    if peek(trace, abi.WORDS) + 2 * operands >= abi.MAX_WORDS - 2:
+        return abi.MUST_FLUSH
+    if values != 0 and peek(trace, abi.DEVICE) != peek(stub, abi.STUB_DEVICE):
+        return abi.MUST_FLUSH
     for k in range(operands):
         row = stub + 8 * (abi.STUB_HEADER + 4 * k)
         dtype = peek(row, 0)
         if dtype == abi.AN_INT and as_integer(peek(args, k)) == -1 and pending_error() != 0:
             clear_error()
-            return abi.UNSUITED
+            return abi.DECLINED
         if dtype > abi.AN_INT:
             identity = identity_under(peek(args, k))
             known = position_of(trace, identity)
             if known >= 0 and peek(trace, abi.DTYPES + known) != dtype:
-                return abi.NO_ROOM
+                return abi.MUST_FLUSH
             is_written = 1 if k == target else 0
             if from_python == 0 and needs_python(trace, identity, known, is_written) != 0:
-                return abi.UNSUITED
+                return abi.DECLINED
             for j in range(k):
                 other = peek(stub, abi.STUB_HEADER + 4 * j)
                 if (
@@ -204,14 +204,14 @@ def refusal(trace: int, stub: int, args: int, from_python: int) -> int:
                     and other != dtype
                     and identity_under(peek(args, j)) == identity
                 ):
-                    return abi.UNSUITED
+                    return abi.DECLINED
             if target >= 0 and identity_under(peek(args, target)) == identity:
                 apart = offset_of(peek(args, target)) - offset_of(peek(args, k))
                 if peek(row, 1) <= apart <= peek(row, 2) and apart != peek(row, 3):
                     return abi.OVERLAP
-    unweighed = peek(trace, abi.UNWEIGHED) + peek(stub, abi.RESULT_BYTES)
-    if unweighed > abi.WEIGH_EVERY or peek(state(), abi.RESERVE) == 0:
-        return weigh(trace, stub)
+    unchecked = peek(trace, abi.UNCHECKED_BYTES) + peek(stub, abi.RESULT_BYTES)
+    if unchecked > abi.CHECK_INTERVAL or peek(state(), abi.RESERVE) == 0:
+        return check_memory(trace, stub)
     return 0
 
 
@@ -233,11 +233,11 @@ def write_operand(trace: int, operand: int, dtype: int, is_written: int) -> int:
             return 1
         position = append(trace, copy, identity_of(storage), dtype, abi.READ)
         poke(trace, abi.ORIGINS + position, as_integer(offset))
-        increase(trace, abi.UNWEIGHED, weight_of(storage))
+        increase(trace, abi.UNCHECKED_BYTES, pooled_size(storage))
     if is_written != 0:
         increase(storage, abi.STORAGE_VERSION, 1)
-        if peek(trace, abi.STANDINGS + position) == abi.READ:
-            poke(trace, abi.STANDINGS + position, abi.WRITTEN)
+        if peek(trace, abi.USAGES + position) == abi.READ:
+            poke(trace, abi.USAGES + position, abi.WRITTEN)
     return write_pair(trace, position, offset_of(operand) - peek(trace, abi.ORIGINS + position))
 
 
@@ -250,7 +250,7 @@ def write_result(trace: int, stub: int, row: int) -> int:
     poke(storage, abi.STORAGE_BYTES, peek(row, 0))
     poke(storage, abi.STORAGE_TRACE, trace)
     incref(storage)
-    append(trace, storage, storage, peek(row, 2), abi.MADE)
+    append(trace, storage, storage, peek(row, 2), abi.PRODUCED)
     return array_over(peek(stub, abi.ARRAY_TYPE), storage, peek(row, 1), new_integer(0))
 
 
@@ -260,9 +260,9 @@ def write_step(trace: int, stub: int, args: int) -> int:
     operands, count = peek(stub, abi.OPERANDS), peek(stub, abi.RESULTS)
     step, target = peek(stub, abi.STEP), peek(stub, abi.TARGET)
     incref(step)
-    poke(trace, abi.DEVICE, peek(stub, abi.PLACE))
+    poke(trace, abi.DEVICE, peek(stub, abi.STUB_DEVICE))
     poke(trace, abi.USED, 1)
-    increase(trace, abi.UNWEIGHED, peek(stub, abi.RESULT_BYTES))
+    increase(trace, abi.UNCHECKED_BYTES, peek(stub, abi.RESULT_BYTES))
     write_pair(trace, step, append(trace, step, 0, 0, abi.UNTOUCHED))
     rows = stub + 8 * (abi.STUB_HEADER + 4 * operands)
     if count == 0:
@@ -307,13 +307,13 @@ def stub(encoded: int, args: int, count: int) -> int:
     stub = bytes_of(encoded)
     operands = peek(stub, abi.OPERANDS)
     trace = words_of(peek(args, operands)) if count > operands else peek(state(), abi.TRACE)
-    status = abi.UNSUITED
+    status = abi.DECLINED
     if count > operands or (trace != 0 and peek(trace, abi.THREAD) == this_thread()):
-        status = refusal(trace, stub, args, count - operands)
+        status = check_step(trace, stub, args, count - operands)
     if count > operands and status != 0:
         return new_integer(status)
     if status != 0:
-        return call_object(peek(stub, abi.OTHERWISE), args, count, 0)
+        return call_object(peek(stub, abi.FALLBACK), args, count, 0)
     was_collecting = pause_collector() & 1
     returned = write_whole_step(trace, stub, args)
     if was_collecting != 0:
@@ -333,7 +333,7 @@ def key_of(trace: int) -> int:
     end = length = peek(trace, abi.WORDS)
     for position in range(peek(trace, abi.VALUES)):
         references = references_to(peek(trace, abi.OBJECTS + position))
-        if peek(trace, abi.STANDINGS + position) == abi.MADE and references > 1:
+        if peek(trace, abi.USAGES + position) == abi.PRODUCED and references > 1:
             poke(trace, abi.STEP_LIST + end, position)
             end += 1
     poke(trace, abi.STEP_LIST + end, length)
@@ -341,7 +341,7 @@ def key_of(trace: int) -> int:
 
 
 @native
-def emptied(trace: int, key: int) -> int:
+def take_values(trace: int, key: int) -> int:
     """A new tuple of the values and then `key`, whose reference it takes over."""
     values = peek(trace, abi.VALUES)
     taken = new_tuple(values + 1) if key != 0 else 0
@@ -352,7 +352,7 @@ def emptied(trace: int, key: int) -> int:
     set_item(taken, values, key)
     poke(trace, abi.VALUES, 0)
     poke(trace, abi.WORDS, 0)
-    poke(trace, abi.UNWEIGHED, 0)
+    poke(trace, abi.UNCHECKED_BYTES, 0)
     poke(trace, abi.AVAILABLE, 0)
     return taken
 
@@ -369,14 +369,14 @@ def take(holder: int, args: int, count: int) -> int:
         poke(trace, abi.FAILED, 0)
         return failed
     was_collecting = pause_collector() & 1
-    taken = emptied(trace, key_of(trace))
+    taken = take_values(trace, key_of(trace))
     if was_collecting != 0:
         resume_collector()
     return taken
 
 
 @native
-def standing(holder: int, storage: int) -> int:
+def usage(holder: int, storage: int) -> int:
     """A `METH_O` function: what the trace that is its `self` does to `storage`."""
     trace, identity = words_of(holder), identity_of(storage)
     if peek(trace, abi.THREAD) == this_thread():
@@ -384,7 +384,7 @@ def standing(holder: int, storage: int) -> int:
     if peek(trace, abi.FAILED) != 0:
         return new_integer(abi.WRITTEN)
     known = position_of(trace, identity)
-    found = abi.UNTOUCHED if known < 0 else peek(trace, abi.STANDINGS + known)
+    found = abi.UNTOUCHED if known < 0 else peek(trace, abi.USAGES + known)
     if found <= abi.READ and peek(identity, abi.STORAGE_LENT) != 0:
         start = peek(identity, abi.STORAGE_ADDRESS)
         for position in range(peek(trace, abi.VALUES)):
@@ -392,5 +392,5 @@ def standing(holder: int, storage: int) -> int:
             if other != 0 and other != identity:
                 apart = peek(other, abi.STORAGE_ADDRESS) - start
                 if -peek(other, abi.STORAGE_BYTES) < apart < peek(identity, abi.STORAGE_BYTES):
-                    found = abi.ENTANGLED
+                    found = abi.ALIASED
     return new_integer(found)

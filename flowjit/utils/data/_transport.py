@@ -27,7 +27,7 @@ from flowjit.ir import dtypes
 from flowjit.ops.shape.cat_split import stack
 from flowjit.runtime.array import layout
 from flowjit.runtime.storage import Finalizer, ForeignStorage
-from flowjit.runtime.system import nameless_file
+from flowjit.runtime.system import anonymous_file
 
 # Less than this is quicker to copy. It also keeps a batch's labels from holding on to its images.
 _WORTH_SHARING = 1 << 15
@@ -157,7 +157,7 @@ class Sender:
         number = self.idle.pop() if self.idle else next(self.numbers)
         descriptor = None
         if len(self.segments.get(number, b"")) < size:
-            descriptor, size = nameless_file("flowjit-batch"), size + size // 4
+            descriptor, size = anonymous_file("flowjit-batch"), size + size // 4
             os.ftruncate(descriptor, size)  # The room for growth costs nothing until it is used.
             self.segments[number] = mmap.mmap(descriptor, size)
         for span, part in zip(spans, parts, strict=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
-from flowjit.compiler.trace_cache import FROM_A_SCRIPT
+from flowjit.compiler.trace_cache import PRECOMPILE_BY_SCRIPT
 from flowjit.core import host
 from flowjit.core.op import Op
 from flowjit.core.tensor import allocated
@@ -21,7 +21,7 @@ _GENERATED = (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
 # Pillow hands pixels over in three copies. Strips of this many stay in the cache meanwhile.
 _STRIP_PIXELS = 1 << 15
 
-_resize = Op("resize", resized, precompile=FROM_A_SCRIPT, vjp=NO_GRADIENT)
+_resize = Op("resize", resized, precompile=PRECOMPILE_BY_SCRIPT, vjp=NO_GRADIENT)
 
 
 def _room_for(extent: int) -> int:

@@ -405,11 +405,11 @@ x = flow.ones(2)
 x + x
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 _, most = resource.getrlimit(resource.RLIMIT_AS)
-runtime = flow.runtime
-code = runtime.cache.lookup.best_of(runtime.trace.HINT, runtime.native_library.runtime_entry).code
+from flowjit.runtime import cache, native_library, trace
+code = cache.lookup.for_best_target(trace.HINT, native_library.runtime_entry).code
 resource.setrlimit(resource.RLIMIT_AS, (used, most))
 try:
-    flow.runtime.objects.load(code)
+    flow.runtime.object_code.load(code)
 except MemoryError as error:
     print(error)
 """

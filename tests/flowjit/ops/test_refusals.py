@@ -5,7 +5,7 @@ import pytest
 import flowjit as flow
 from flowjit import nn
 from flowjit.nn import functional as F
-from flowjit.runtime import objects
+from flowjit.runtime import object_code
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_the_error_names_the_value(call, error, message):
 
 
 def test_compiling_for_a_gpu_names_the_extra_that_it_needs(monkeypatch):
-    monkeypatch.setattr(objects, "find_spec", lambda name: None)
+    monkeypatch.setattr(object_code, "find_spec", lambda name: None)
     with pytest.raises(RuntimeError, match=r"pip install 'flowjit\[cuda\]'"):
         flow.dump(flow.neg, flow.ones(3), stage="ptx", target="cuda:sm_90")
 

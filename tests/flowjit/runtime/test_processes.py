@@ -84,5 +84,5 @@ def test_the_ways_for_other_systems(monkeypatch, tmp_path):
     monkeypatch.delattr(os, "sched_getaffinity"), monkeypatch.delattr(os, "memfd_create")
     monkeypatch.setattr(system, "_OWN_GROUPS", tmp_path / "absent")
     assert system.usable_cores() == os.cpu_count()
-    with open(system.nameless_file("test"), "r+b") as file:
+    with open(system.anonymous_file("test"), "r+b") as file:
         assert os.fstat(file.fileno()).st_nlink == 0 and file.write(b"x") == 1

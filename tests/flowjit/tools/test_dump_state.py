@@ -175,7 +175,7 @@ def test_lbfgs_which_always_reads_values():
 @pytest.mark.slow
 def test_a_large_data_set_neither_hides_a_module_nor_is_looked_at_whole():
     data, model = [{"row": [k]} for k in range(200_000)], nn.Sequential(nn.Sequential(nn.Tanh()))
-    assert len(Journal([data], is_of_dump=True).reached) == 100_000
+    assert len(Journal([data], for_dump=True).reached) == 100_000
     flow.dump(lambda: (data, model.eval()))
     assert model[0][0].training
 

@@ -18,7 +18,7 @@ from flowjit.cli import main
 from flowjit.core.modes import dispatch_mode
 from flowjit.ir import dtypes
 from flowjit.lowering.target import LEVEL_NAMES, find_target, lacking
-from flowjit.runtime import native_library, objects
+from flowjit.runtime import native_library, object_code
 from flowjit.runtime.cache import eviction, keys, lookup, store
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cache.store import Entry
@@ -116,7 +116,7 @@ def test_a_process_takes_the_best_level_that_it_can_run(tmp_path, monkeypatch):
         native_library.runtime_entry(target, PrecompileHint("runtime", ""))
         for variant in precompile.variants_of(mode.log, target):
             lookup.entry_for(variant, PrecompileHint("neg", ""))
-    store.note_shipped(levels)
+    store.mark_shipped(levels)
     for without in ([], ["avx512vl"], ["avx512vl", "fma"]):
         fit = [x for x in RUNNABLE if not find_target(x).enabled & {*without}]
         assert python("-c", CHOICE, *without).stdout == f"[-1.0, -2.0] {fit[-1]}\n"
@@ -132,7 +132,7 @@ def test_kernels_compile_for_aarch64(name, dtype):
     variants = [x for x, op in own.items() if op != "copy"] or list(own)
     for variant in random.Random(0).choices(variants, k=2):
         code = lookup.entry_for(variant, PrecompileHint(name, "")).code
-        assert code[:4] == b"\x7fELF" and code[18] == 183 and objects.checked(code)
+        assert code[:4] == b"\x7fELF" and code[18] == 183 and object_code.check_symbols(code)
 
 
 def entry(number, size=100, toolchain=None):
@@ -187,7 +187,7 @@ _LAST = f"kernels/{2:064x}.kernel"
         (lambda files: {k: x for k, x in files.items() if k != _LAST}, "it lacks kernels/"),
         (lambda files: files | {_LAST: files[_LAST][:-1]}, "checksum does not match"),
         (lambda files: files | {_LAST: store.encode(entry(1))}, "another kernel than its name"),
-        (lambda files: files | {_LAST: bytes(store.MOST_FILE_BYTES + 1)}, "over 67,108,864"),
+        (lambda files: files | {_LAST: bytes(store.MAX_FILE_BYTES + 1)}, "over 67,108,864"),
         (lambda files: files | {"manifest.json": "[" * 10**5}, "recursion"),
         (lambda files: {"other.txt": b""}, "not from `flowjit cache export`"),
         (_in_manifest(version=2), "format version 2, where this release reads 1"),
@@ -290,7 +290,7 @@ def test_a_bundle_may_have_been_zipped_again(bundle, tmp_path):
 
 
 def test_a_miss_names_the_level_that_was_shipped(source):
-    store.note_shipped(RUNNABLE[:1])
+    store.mark_shipped(RUNNABLE[:1])
     failed = python("-c", "import flowjit; flowjit.ones(1)", check=False, FLOWJIT_NO_COMPILE="1")
     assert failed.stderr.endswith(f" --target {RUNNABLE[0]}\n")
 

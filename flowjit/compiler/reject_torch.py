@@ -10,25 +10,25 @@ _ADVICE = (
     "load_state_dict(torch_model.state_dict()), and convert tensors with flowjit.from_dlpack"
 )
 # A call that ran no op is looked at, and that must stay cheap whatever it was given.
-_MOST_LOOKED_AT = 256
+_MAX_ITEMS = 256
 
 
-def _is_torchs(module: object) -> bool:
+def _is_torch_module(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] == "torch"
 
 
-def _torch_class(found: object, *names: str) -> bool:
-    return any(x.__name__ in names and _is_torchs(x.__module__) for x in type(found).__mro__)
+def _has_torch_class(found: object, *names: str) -> bool:
+    return any(x.__name__ in names and _is_torch_module(x.__module__) for x in type(found).__mro__)
 
 
-def refuse_function(model: Any) -> None:
+def check_function(model: Any) -> None:
     found = model
     while isinstance(found, partial):
         found = found.func
     owner = getattr(found, "__self__", found)
-    if _torch_class(owner, "Module", "ScriptFunction", "ScriptMethod", "Tensor", "Optimizer"):
+    if _has_torch_class(owner, "Module", "ScriptFunction", "ScriptMethod", "Tensor", "Optimizer"):
         name = type(owner).__name__
-    elif not hasattr(found, "__wrapped__") and _is_torchs(getattr(found, "__module__", None)):
+    elif not hasattr(found, "__wrapped__") and _is_torch_module(getattr(found, "__module__", None)):
         name = getattr(found, "__name__", type(found).__name__)
     else:
         return
@@ -38,17 +38,17 @@ def refuse_function(model: Any) -> None:
 def _leaves(*given: object) -> list[object]:
     found = list(given)
     for item in found:
-        if len(found) < _MOST_LOOKED_AT and isinstance(item, dict | list | tuple):
+        if len(found) < _MAX_ITEMS and isinstance(item, dict | list | tuple):
             items = item.values() if isinstance(item, dict) else item
-            found += [x for x, _ in zip(items, range(_MOST_LOOKED_AT), strict=False)]
+            found += [x for x, _ in zip(items, range(_MAX_ITEMS), strict=False)]
     return found
 
 
-def refuse_idle_call(args: object, kwargs: object, result: object) -> None:
+def check_call_without_ops(args: object, kwargs: object, result: object) -> None:
     """For a compiled call that ran none of our ops."""
     if any(isinstance(x, Tensor) for x in _leaves(result)):
         return
-    if any(_torch_class(x, "Tensor") for x in _leaves(args, kwargs, result)):
+    if any(_has_torch_class(x, "Tensor") for x in _leaves(args, kwargs, result)):
         raise TypeError(
             "compile: the function worked only on PyTorch's tensors, so PyTorch ran it and nothing "
             f"was compiled. {_ADVICE}"

@@ -5,8 +5,8 @@ of the next one in its class.
 
 The pool keeps only what the program has shown that it comes back for. Beyond a few megabytes, it
 may hold its allowance, which starts at zero. The allowance grows when a block is wanted that the
-pool had released, as in a loop's second turn. It shrinks when a block is wanted for the first time,
-as by a tensor that keeps growing, and when blocks lie unused for a whole period.
+pool had released, as in a loop's second iteration. It shrinks when a block is wanted for the first
+time, as by a tensor that keeps growing, and when blocks lie unused for a whole period.
 
 For each class, the state counts the blocks that are `IDLE` in the pool, those of them that have
 been `UNUSED` in this period, and those that were `RELEASED` and have not been wanted since.
@@ -16,7 +16,7 @@ from mmap import MADV_DONTNEED
 from time import CLOCK_MONOTONIC
 
 from flowjit.runtime.native import abi
-from flowjit.runtime.native.system import (
+from flowjit.runtime.native.intrinsics import (
     bit_length,
     c_function,
     increase,
@@ -34,10 +34,10 @@ as_integer, incref, decref = map(c_function, ["PyLong_AsLongLong", "Py_IncRef", 
 page_size, read_clock = map(c_function, ["getpagesize", "clock_gettime"])
 
 HUGE_PAGE = 1 << 21
-LEAST_LIMIT = 1 << 24
+MIN_LIMIT = 1 << 24
 # A period should outlast a loop's turn, and turns that use more memory take longer. In
 # milliseconds, it is this and one more for so many bytes of the allowance: 4 seconds for each GiB.
-LEAST_PERIOD, BYTES_PER_MILLISECOND = 5000, 1 << 18
+MIN_PERIOD, BYTES_PER_MILLISECOND = 5000, 1 << 18
 BORROWED_CLASSES = 16
 
 
@@ -94,12 +94,12 @@ def pool_limit() -> int:
     """With the blocks in use, the allowance never comes to over twice the most that were in use."""
     room = 2 * peek(state(), abi.PEAK_BYTES) - peek(state(), abi.LIVE_BYTES)
     allowance, most = peek(state(), abi.ALLOWANCE), peek(state(), abi.POOL_LIMIT)
-    wanted = LEAST_LIMIT + (allowance if allowance < room else room)
+    wanted = MIN_LIMIT + (allowance if allowance < room else room)
     return wanted if wanted < most else most
 
 
 @native
-def allow(change: int) -> int:
+def change_allowance(change: int) -> int:
     wanted, most = peek(state(), abi.ALLOWANCE) + change, 2 * peek(state(), abi.PEAK_BYTES)
     return poke(state(), abi.ALLOWANCE, 0 if wanted < 0 else wanted if wanted < most else most)
 
@@ -110,7 +110,7 @@ def end_period(all_unused: int) -> int:
     for number in range(abi.SIZE_CLASSES):
         for _ in range(peek(state(), (abi.IDLE if all_unused != 0 else abi.UNUSED) + number)):
             release_block(pop_block(number), number)
-            allow(-class_bytes(number))
+            change_allowance(-class_bytes(number))
         poke(state(), abi.UNUSED + number, peek(state(), abi.IDLE + number))
         if peek(state(), abi.LAST_USE + number) <= peek(state(), abi.PERIOD_ALLOCATIONS):
             poke(state(), abi.RELEASED + number, 0)
@@ -118,11 +118,11 @@ def end_period(all_unused: int) -> int:
 
 
 @native
-def keep_time() -> int:
+def update_period() -> int:
     clock = stack_words(2)
     read_clock(CLOCK_MONOTONIC, clock)
     now = 1000 * peek(clock, 0) + peek(clock, 1) // 1_000_000
-    period = LEAST_PERIOD + peek(state(), abi.ALLOWANCE) // BYTES_PER_MILLISECOND
+    period = MIN_PERIOD + peek(state(), abi.ALLOWANCE) // BYTES_PER_MILLISECOND
     if now - peek(state(), abi.PERIOD_START) >= period:
         end_period(1 if now - peek(state(), abi.LAST_TIME) >= period else 0)
         poke(state(), abi.PERIOD_START, now)
@@ -153,14 +153,14 @@ def class_to_borrow(size: int) -> int:
 
 
 @native
-def missing_block(size: int, number: int) -> int:
+def block_after_miss(size: int, number: int) -> int:
     """A block of a class that the pool has none of, or 0 if there is no memory."""
     rounded = class_bytes(number)
     if peek(state(), abi.RELEASED + number) != 0:
         increase(state(), abi.RELEASED + number, -1)
-        allow(rounded)
+        change_allowance(rounded)
     else:
-        allow(-rounded)
+        change_allowance(-rounded)
     block = fresh_block(rounded, size)
     if block == 0:
         shrink_pool(0)
@@ -172,10 +172,10 @@ def missing_block(size: int, number: int) -> int:
 def take_block(size: int, number: int) -> int:
     """The address of a block of that class, or 0 if there is no memory."""
     # Small programs are spared the clock, since they have nothing to return.
-    if peek(state(), abi.POOLED_BYTES) > LEAST_LIMIT or peek(state(), abi.IDLE + number) == 0:
-        keep_time()
+    if peek(state(), abi.POOLED_BYTES) > MIN_LIMIT or peek(state(), abi.IDLE + number) == 0:
+        update_period()
     pooled = peek(state(), abi.IDLE + number) != 0
-    block = pop_block(number) if pooled else missing_block(size, number)
+    block = pop_block(number) if pooled else block_after_miss(size, number)
     if block == 0:
         return 0
     poke(state(), abi.LAST_USE + number, increase(state(), abi.ALLOCATIONS, 1))
@@ -188,11 +188,11 @@ def take_block(size: int, number: int) -> int:
 
 
 @native
-def give_back(block: int, size: int, number: int) -> int:
+def return_block(block: int, size: int, number: int) -> int:
     increase(state(), abi.LIVE_BYTES, -class_bytes(size_class(size)))
     rounded = class_bytes(number)
-    if peek(state(), abi.POOLED_BYTES) + rounded > LEAST_LIMIT:
-        keep_time()
+    if peek(state(), abi.POOLED_BYTES) + rounded > MIN_LIMIT:
+        update_period()
         if rounded > pool_limit():
             return release_block(block, number)
         shrink_pool(pool_limit() - rounded)
@@ -210,7 +210,7 @@ def new_storage(size: int) -> int:
         return 0
     storage = allocate_object(peek(state(), abi.STORAGE_TYPE), 0)
     if storage == 0:
-        give_back(block, size, size_class(size))
+        return_block(block, size, size_class(size))
         return 0
     poke(storage, abi.STORAGE_ADDRESS, block)
     poke(storage, abi.STORAGE_BYTES, size)
@@ -221,19 +221,19 @@ def new_storage(size: int) -> int:
 def free_storage(storage: int) -> int:
     """The storage type's `tp_dealloc`."""
     size = peek(storage, abi.STORAGE_BYTES)
-    give_back(peek(storage, abi.STORAGE_ADDRESS), size, size_class(size))
+    return_block(peek(storage, abi.STORAGE_ADDRESS), size, size_class(size))
     free_object(storage)
     return decref(peek(state(), abi.STORAGE_TYPE))
 
 
 @native
-def allocate(otherwise: int, size: int) -> int:
+def allocate(fallback: int, size: int) -> int:
     """A `METH_O` function of a size in bytes. It returns its `self` if there is no memory."""
     storage = new_storage(as_integer(size))
     if storage != 0:
         return storage
-    incref(otherwise)
-    return otherwise
+    incref(fallback)
+    return fallback
 
 
 @native

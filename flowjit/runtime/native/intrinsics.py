@@ -103,7 +103,9 @@ def fetch_add(code: Code, address: LLVMValue, position: LLVMValue, amount: LLVMV
 
 
 @_intrinsic
-def swapped(code: Code, address: LLVMValue, position: LLVMValue, *values: LLVMValue) -> LLVMValue:
+def compare_and_swap(
+    code: Code, address: LLVMValue, position: LLVMValue, *values: LLVMValue
+) -> LLVMValue:
     """1 if the word held the first value and now holds the second, else 0."""
     outcome = code.b.cmpxchg(_word(code, address, position), *values, "seq_cst", "seq_cst")
     return code.b.zext(code.b.extract_value(outcome, 1), WORD)

@@ -52,7 +52,7 @@ def _permissions_if_writable(path: Path) -> _Permissions | None:
     return found
 
 
-def _grant(new: int, old: os.stat_result, attributes: dict[str, bytes]) -> None:
+def _apply_permissions(new: int, old: os.stat_result, attributes: dict[str, bytes]) -> None:
     """Gives nobody an access to `new` that the old file did not give them."""
     # Only root can give a file away, and others can choose only among their own groups.
     for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
@@ -111,7 +111,7 @@ def replacing(path: Path) -> Iterator[Path]:
                 permissions = _permissions(sample)
             yield unfinished
             with unfinished.open("rb") as file:
-                _grant(file.fileno(), *permissions)
+                _apply_permissions(file.fileno(), *permissions)
                 os.fsync(file.fileno())
             unfinished.replace(real)
     except OSError as error:

@@ -6,11 +6,12 @@ that is asleep or descheduled: it does that worker's share itself.
 """
 
 from flowjit.runtime.native import abi
-from flowjit.runtime.native.system import (
+from flowjit.runtime.native.intrinsics import (
     address_of,
     atomic_peek,
     atomic_poke,
     c_function,
+    compare_and_swap,
     fetch_add,
     invoke,
     native,
@@ -18,7 +19,6 @@ from flowjit.runtime.native.system import (
     peek,
     poke,
     state,
-    swapped,
 )
 
 start_thread, new_lock = map(c_function, ["PyThread_start_new_thread", "PyThread_allocate_lock"])
@@ -33,9 +33,9 @@ SPINS = 32768
 
 
 @native
-def wait_a_little(turn: int) -> int:
+def spin_once(spins: int) -> int:
     """Now and then this gives the core away, in case there are more threads than cores."""
-    return sched_yield() if turn & 255 == 255 else pause()
+    return sched_yield() if spins & 255 == 255 else pause()
 
 
 @native
@@ -45,13 +45,13 @@ def run_tasks(step: int, arguments: int, begin: int, end: int, scratch: int) -> 
 
 
 @native
-def take_part(thread: int) -> int:
+def run_share(thread: int) -> int:
     """Do this thread's share, which is likely still in its cache, then help with the others."""
     step, threads = peek(state(), abi.JOB_STEP), peek(state(), abi.JOB_THREADS)
     arguments, grain = peek(state(), abi.JOB_ARGUMENTS), peek(step, abi.GRAIN)
     scratch = peek(state(), abi.JOB_SCRATCH) + thread * peek(step, abi.SCRATCH_BYTES)
-    for turn in range(thread, thread + threads):
-        cursor = abi.CURSORS + abi.LINE * (turn if turn < threads else turn - threads)
+    for k in range(thread, thread + threads):
+        cursor = abi.CURSORS + abi.LINE * (k if k < threads else k - threads)
         stop = peek(state(), cursor + 1)
         begin = fetch_add(state(), cursor, grain)
         while begin < stop:
@@ -64,12 +64,12 @@ def take_part(thread: int) -> int:
 
 @native
 def sleep(thread: int, last_job: int) -> int:
-    bed = abi.BEDS + abi.LINE * thread
-    atomic_poke(state(), bed, 1)
+    sleeper = abi.SLEEPERS + abi.LINE * thread
+    atomic_poke(state(), sleeper, 1)
     # Whoever clears the flag decides: if the caller did, it has released the lock or will.
     missed_one = atomic_peek(state(), abi.GATE) >> NUMBER_SHIFT != last_job
-    if not missed_one or swapped(state(), bed, 1, 0) == 0:
-        acquire(peek(state(), bed + 1), 1)
+    if not missed_one or compare_and_swap(state(), sleeper, 1, 0) == 0:
+        acquire(peek(state(), sleeper + 1), 1)
     return 0
 
 
@@ -80,16 +80,16 @@ def work(thread: int) -> int:
         gate = atomic_peek(state(), abi.GATE)
         if gate >> NUMBER_SHIFT == last_job:
             idle += 1
-            wait_a_little(idle)
+            spin_once(idle)
             if idle >= SPINS:
                 sleep(thread, last_job)
                 idle = 0
         elif gate & OPEN == 0:
             last_job = gate >> NUMBER_SHIFT
-        elif swapped(state(), abi.GATE, gate, gate + 1) != 0:
+        elif compare_and_swap(state(), abi.GATE, gate, gate + 1) != 0:
             last_job = gate >> NUMBER_SHIFT
             if thread < peek(state(), abi.JOB_THREADS):
-                take_part(thread)
+                run_share(thread)
                 idle = 0
             fetch_add(state(), abi.GATE, -1)
     return 0
@@ -106,7 +106,7 @@ def start_workers(wanted: int) -> int:
         if lock == 0:
             break
         acquire(lock, 1)
-        poke(state(), abi.BEDS + abi.LINE * thread + 1, lock)
+        poke(state(), abi.SLEEPERS + abi.LINE * thread + 1, lock)
         start_thread(worker_address(), thread)
         poke(state(), abi.WORKERS, thread)
     return 0
@@ -116,7 +116,7 @@ def start_workers(wanted: int) -> int:
 def run_step(step: int, arguments: int, scratch: int) -> int:
     """Run all tasks of one kernel, inline if another thread has the pool. Nonzero on failure."""
     tasks, threads = peek(step, abi.TASKS), peek(step, abi.THREADS)
-    if threads == 1 or swapped(state(), abi.BUSY, 0, 1) == 0:
+    if threads == 1 or compare_and_swap(state(), abi.BUSY, 0, 1) == 0:
         return run_tasks(step, arguments, 0, tasks, scratch)
     start_workers(threads - 1)
     begin = 0
@@ -131,14 +131,14 @@ def run_step(step: int, arguments: int, scratch: int) -> int:
     poke(state(), abi.JOB_FAILED, 0)
     fetch_add(state(), abi.GATE, (1 << NUMBER_SHIFT) + OPEN)
     for thread in range(1, threads):
-        bed = abi.BEDS + abi.LINE * thread
-        if atomic_peek(state(), bed) != 0 and swapped(state(), bed, 1, 0) != 0:
-            release(peek(state(), bed + 1))
-    take_part(0)
-    gate, turn = fetch_add(state(), abi.GATE, -OPEN), 0
+        sleeper = abi.SLEEPERS + abi.LINE * thread
+        if atomic_peek(state(), sleeper) != 0 and compare_and_swap(state(), sleeper, 1, 0) != 0:
+            release(peek(state(), sleeper + 1))
+    run_share(0)
+    gate, spins = fetch_add(state(), abi.GATE, -OPEN), 0
     while gate & INSIDE != 0:
-        turn += 1
-        wait_a_little(turn)
+        spins += 1
+        spin_once(spins)
         gate = atomic_peek(state(), abi.GATE)
     failed = peek(state(), abi.JOB_FAILED)
     atomic_poke(state(), abi.BUSY, 0)

@@ -8,7 +8,7 @@ from flowjit.lowering.schedule import Launch
 from flowjit.runtime.cuda import driver
 
 
-class Stopwatch:
+class KernelTimer:
     """A plan that is made with one marks the time before each launch, and after the last."""
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class Stopwatch:
         return marks
 
 
-class CudaStopwatch(Stopwatch):
+class CudaKernelTimer(KernelTimer):
     def __init__(self, device: driver.Device) -> None:
         super().__init__()
         self._device = device

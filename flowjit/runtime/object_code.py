@@ -24,9 +24,9 @@ _ROOM_TO_LOAD = 2**21  # In bytes. The C library's heap may grow by a megabyte a
 NEEDS_EXTRA = "CUDA needs flowjit's cuda extra: pip install 'flowjit[cuda]'"
 
 
-def checked(code: bytes, allowed: Collection[str] = ()) -> bytes:
-    if strangers := undefined_symbols(code) - LIBRARY_SYMBOLS - set(allowed):
-        raise RuntimeError(f"generated code would call {', '.join(sorted(strangers))}")
+def check_symbols(code: bytes, allowed: Collection[str] = ()) -> bytes:
+    if unknown := undefined_symbols(code) - LIBRARY_SYMBOLS - set(allowed):
+        raise RuntimeError(f"generated code would call {', '.join(sorted(unknown))}")
     return code
 
 
@@ -42,7 +42,9 @@ def compile_kernel(source: str, symbol: str, target: Target) -> bytes:
         return bytes(gpu_compiler().cubin(source, symbol, target))
     from flowjit.lowering.numba import compiler  # A warm process never imports Numba.
 
-    return checked(compiler.object_code(compiler.kernel_module(source, symbol, target), target))
+    return check_symbols(
+        compiler.object_code(compiler.kernel_module(source, symbol, target), target)
+    )
 
 
 @cache
