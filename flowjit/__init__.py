@@ -9,7 +9,6 @@ from flowjit import ops as _ops
 from flowjit._pickling import publish as _publish
 from flowjit.autograd.api import *
 from flowjit.compiler.compile import compile
-from flowjit.core.copies import _rebuild_tensor as _rebuild_tensor
 from flowjit.core.device import (
     channels_last,
     contiguous_format,
@@ -48,6 +47,7 @@ from flowjit.ops.dtypes import *
 from flowjit.ops.index.gather import *
 from flowjit.ops.index.getitem import *
 from flowjit.ops.index.scatter import *
+from flowjit.ops.interop.copy_pickle import _rebuild_tensor as _rebuild_tensor
 from flowjit.ops.interop.dlpack import *
 from flowjit.ops.interop.numpy import *
 from flowjit.ops.interop.printing import *

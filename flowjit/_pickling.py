@@ -24,8 +24,8 @@ from typing import Any
 
 from flowjit.core import device as devices
 from flowjit.core import host
-from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Tensor
+from flowjit.ops.parameter import Parameter
 
 _public_modules: set[str] = set()
 

@@ -10,10 +10,10 @@ from pickle import UnpicklingError
 from typing import Any
 
 from flowjit.checkpoints.placeholder import PlaceholderError
-from flowjit.core import copies
-from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Size, Tensor
 from flowjit.errors import CheckpointError
+from flowjit.ops.interop import copy_pickle
+from flowjit.ops.parameter import Parameter
 from flowjit.runtime.array import LayoutError
 
 MAX_DEPTH, MAX_ITEMS = 100, 2_000_000
@@ -64,7 +64,7 @@ def is_data_attribute(owner: object, name: object, value: object) -> bool:
         return False
     if name.startswith("__") and name.endswith("__"):  # Mere text, as in `__file__`, does not.
         return value is None or isinstance(value, str)
-    return not (isinstance(owner, Tensor) and copies.is_internal(name))
+    return not (isinstance(owner, Tensor) and copy_pickle.is_internal(name))
 
 
 def set_attributes(owner: object, attributes: Mapping[str, Any]) -> None:

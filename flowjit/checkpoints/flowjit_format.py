@@ -22,13 +22,14 @@ from flowjit.checkpoints.common import (
 )
 from flowjit.checkpoints.placeholder import Placeholder
 from flowjit.checkpoints.source import Source, view_in
-from flowjit.core import arguments, copies
+from flowjit.core import arguments
 from flowjit.core.device import device
-from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Tensor
 from flowjit.core.transfer import readable
 from flowjit.errors import CheckpointError
 from flowjit.ir import dtypes
+from flowjit.ops.interop import copy_pickle
+from flowjit.ops.parameter import Parameter
 
 VERSION = "2"
 _VERSION_KEY, _TREE_KEY = "flowjit.version", "flowjit.tree"
@@ -111,7 +112,7 @@ class _Encoder:
         key = (view._address, view.dtype, view.shape, view.stride(), view._layout.device)
         stored = self.views.setdefault(key if x.numel() else id(x), _Stored(view, path, []))
         stored.nodes.append(node)
-        if given := copies.attributes(x):
+        if given := copy_pickle.attributes(x):
             details["attributes"] = self.attributes(x, given, path)
         return {"parameter" if type(x) is Parameter else "tensor": node}
 

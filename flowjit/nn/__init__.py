@@ -4,7 +4,6 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit._pickling import publish as _publish
-from flowjit.core.parameter import Parameter
 from flowjit.nn import functional, init, parameter, utils
 from flowjit.nn.modules.activation import *
 from flowjit.nn.modules.attention import *
@@ -24,6 +23,7 @@ from flowjit.nn.modules.pooling import *
 from flowjit.nn.modules.sparse import *
 from flowjit.nn.modules.state_dict import IncompatibleKeys as IncompatibleKeys
 from flowjit.nn.modules.upsampling import *
+from flowjit.ops.parameter import Parameter
 
 __all__ = ["Parameter", "functional", "init", "parallel", "parameter", "utils"]
 

@@ -1,5 +1,5 @@
 """As in `torch.nn.parameter`."""
 
-from flowjit.core.parameter import Parameter
+from flowjit.ops.parameter import Parameter
 
 __all__ = ["Parameter"]

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.parameter import clear_gradient
 from flowjit.core.rollback import Journaled
 from flowjit.core.tensor import Tensor
 from flowjit.ops.interop.numpy import from_pytorch
+from flowjit.ops.parameter import clear_gradient
 
 __all__ = ["Optimizer"]
 

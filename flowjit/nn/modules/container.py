@@ -6,9 +6,9 @@ from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
-from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Tensor
 from flowjit.nn.modules.module import Module
+from flowjit.ops.parameter import Parameter
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 

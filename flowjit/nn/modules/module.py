@@ -9,11 +9,11 @@ from typing import Any, Self
 from flowjit.core import arguments
 from flowjit.core import device as devices
 from flowjit.core.grad_mode import no_grad
-from flowjit.core.parameter import Parameter, clear_gradient
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BF16, F16, F32, F64, DType
 from flowjit.nn.modules.hooks import Hooked
 from flowjit.nn.modules.state_dict import Stateful
+from flowjit.ops.parameter import Parameter, clear_gradient
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 

@@ -7,13 +7,13 @@ from typing import Any, Self
 from flowjit.core.composite import require_rank
 from flowjit.core.device import DeviceLike
 from flowjit.core.errors import InvalidError
-from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import DType
 from flowjit.nn import functional as F
 from flowjit.nn import init
 from flowjit.nn.modules.module import Module
 from flowjit.nn.modules.utils import blank, require_counts
+from flowjit.ops.parameter import Parameter
 
 __all__ = ["Embedding"]
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from flowjit.core import arguments
 from flowjit.core.grad_mode import no_grad
-from flowjit.core.parameter import Parameter
 from flowjit.core.tensor import Tensor
 from flowjit.ops.interop.numpy import from_pytorch, is_pytorch_tensor
+from flowjit.ops.parameter import Parameter
 
 State = dict[str, Any]
 _EXTRA = "_extra_state"

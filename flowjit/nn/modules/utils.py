@@ -7,10 +7,10 @@ from typing import Any
 from flowjit.core import arguments
 from flowjit.core.device import DeviceLike
 from flowjit.core.errors import InvalidError
-from flowjit.core.parameter import Parameter
 from flowjit.ir.dtypes import DType
 from flowjit.nn.modules.module import Module
 from flowjit.ops.creation import empty
+from flowjit.ops.parameter import Parameter
 
 
 def blank(shape: Any, device: DeviceLike, dtype: DType | None, wanted: bool = True) -> Any:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowjit.core import arguments, copies, host
+from flowjit.core import arguments, host
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Number, Tensor
+from flowjit.ops.interop import copy_pickle
 from flowjit.ops.interop.dlpack import from_dlpack
 
 __all__ = ["from_numpy", "is_tensor"]
@@ -140,5 +141,5 @@ def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) 
 class Methods:
     numpy, item, tolist, __array__ = numpy, item, tolist, _as_array
     __bool__, __int__, __float__, __index__ = _truth, _as_int, _as_float, _as_index
-    __array_ufunc__, __reduce__, __copy__ = _ufunc, copies.reduced, copies.shallow_copy
-    __deepcopy__, data_ptr = copies.deep_copy, data_ptr
+    __array_ufunc__, __reduce__, __copy__ = _ufunc, copy_pickle.reduced, copy_pickle.shallow_copy
+    __deepcopy__, data_ptr = copy_pickle.deep_copy, data_ptr

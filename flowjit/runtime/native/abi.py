@@ -19,9 +19,7 @@ WORKERS = BUSY + 1
 GATE = BUSY + LINE
 JOB_STEP, JOB_ARGUMENTS, JOB_SCRATCH, JOB_THREADS, JOB_FAILED = range(GATE + 1, GATE + 6)
 CURSORS = GATE + LINE  # A line for each thread: its next task, and the end of its share.
-SLEEPERS = (
-    CURSORS + LINE * MAX_THREADS
-)  # A line per thread: whether it sleeps, and its lock.
+SLEEPERS = CURSORS + LINE * MAX_THREADS  # A line per thread: whether it sleeps, and its lock.
 STATE_WORDS = SLEEPERS + LINE * MAX_THREADS
 
 # A storage object, after Python's own two words.

@@ -20,10 +20,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flowjit.core import arguments, copies, host
+from flowjit.core import arguments, host
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.core.transfer import readable
 from flowjit.ir import dtypes
+from flowjit.ops.interop import copy_pickle
 from flowjit.ops.shape.cat_split import stack
 from flowjit.runtime.array import layout
 from flowjit.runtime.storage import Finalizer, ForeignStorage
@@ -65,7 +66,7 @@ def _tensor_over(memory: Any, dtype: str, shape: Any, strides: Any) -> Tensor:
 
 def _rebuilt_in_place(memory: Any, description: list[Any]) -> Tensor:
     """Unpickles a tensor, but leaves its values in the segment."""
-    return copies.rebuilt(lambda place: _storage_over(memory), *description)
+    return copy_pickle.rebuilt(lambda place: _storage_over(memory), *description)
 
 
 def _bytes_of(dense: Tensor) -> memoryview:

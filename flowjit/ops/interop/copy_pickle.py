@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from flowjit.core import device as devices
 from flowjit.core import host
-from flowjit.core.parameter import Parameter
-from flowjit.core.shared_memory import StorageCopy, View
 from flowjit.core.tensor import Tensor, rebind, wrap
 from flowjit.ir import dtypes
+from flowjit.ops.interop.shared_storage import StorageCopy, View
+from flowjit.ops.parameter import Parameter
 from flowjit.runtime.array import layout
 from flowjit.runtime.storage import Storage, original
 
