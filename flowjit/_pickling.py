@@ -24,8 +24,7 @@ from typing import Any
 
 from flowjit.core import device as devices
 from flowjit.core import host
-from flowjit.core.tensor import Tensor
-from flowjit.ops.parameter import Parameter
+from flowjit.core.tensor import Tensor, rebind
 
 _public_modules: set[str] = set()
 
@@ -134,8 +133,8 @@ def _restore_tensor(array: Any, place: str, requires_grad: bool = False) -> Tens
     return tensor.requires_grad_(requires_grad)
 
 
-def _restore_parameter(kind: type[Parameter], data: Tensor, requires_grad: bool) -> Parameter:
+def _restore_parameter(kind: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
     """Builds a parameter from what 0.1.0 pickled for it."""
     parameter = kind.__new__(kind)
-    Parameter.__init__(parameter, data, requires_grad)
-    return parameter
+    rebind(parameter, data)
+    return parameter.requires_grad_(requires_grad)
