@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowjit.compiler.snapshot import extent
 from flowjit.core import host
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.ir.dtypes import BOOL, U8
@@ -26,8 +25,8 @@ class Group(NamedTuple):
 
 
 def _extent(tensor: Tensor) -> tuple[int, int]:
-    part, base = extent(tensor), tensor._storage.address
-    return base + part.start, base + part.stop
+    addresses = tensor._layout.byte_range(tensor._address)
+    return addresses.start, addresses.stop
 
 
 def _runs(tensors: list[Tensor]) -> Iterator[list[Tensor]]:

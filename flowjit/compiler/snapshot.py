@@ -20,12 +20,6 @@ _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctype
 )
 
 
-def extent(tensor: Tensor) -> range:
-    """The bytes of its storage from its lowest element to its highest."""
-    span, size = tensor._layout.span(), tensor._layout.dtype.itemsize
-    return range(tensor._offset + span.start * size, tensor._offset + span.stop * size)
-
-
 class Snapshot(ForeignStorage):
     """Holds the bytes `part` of the storage of a tensor."""
 
@@ -36,7 +30,8 @@ class Snapshot(ForeignStorage):
     @staticmethod
     def of(tensor: Tensor) -> Snapshot | None:
         """None if there is no memory for it. It takes no kernel, and so is never traced."""
-        part, size, device = extent(tensor), tensor._storage.nbytes, tensor._layout.device
+        part = tensor._layout.byte_range(tensor._offset)
+        size, device = tensor._storage.nbytes, tensor._layout.device
         if 2 * len(part) >= size:  # It then serves the storage's other views too.
             part = range(size)
         allocate: Callable[[int], Storage | None]
@@ -59,7 +54,7 @@ class Snapshot(ForeignStorage):
             gpu.call("cuMemcpyPeer", target, gpu.context, source, gpu.context, self.nbytes)
 
     def covers(self, tensor: Tensor) -> bool:
-        wanted = extent(tensor)
+        wanted = tensor._layout.byte_range(tensor._offset)
         return self.part.start <= wanted.start and wanted.stop <= self.part.stop
 
     def _equals(self, storage: Storage, part: range) -> bool:
@@ -68,7 +63,8 @@ class Snapshot(ForeignStorage):
         return self.device == "cpu" and not _memcmp(own, storage.address + part.start, len(part))
 
     def is_current(self, tensor: Tensor) -> bool:
-        return self.covers(tensor) and self._equals(tensor._storage, extent(tensor))
+        part = tensor._layout.byte_range(tensor._offset)
+        return self.covers(tensor) and self._equals(tensor._storage, part)
 
     def in_place_of(self, tensor: Tensor) -> Tensor:
         return wrap(self, tensor._layout, tensor._offset - self.part.start)

@@ -14,7 +14,7 @@ from weakref import WeakSet, ref
 from flowjit.compiler import recovery, reject_torch, trace_cache
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.recovery import Savepoint
-from flowjit.compiler.snapshot import Snapshot, extent, is_shared
+from flowjit.compiler.snapshot import Snapshot, is_shared
 from flowjit.core import modes, rollback
 from flowjit.core.modes import active_modes, current_mode, dispatch_modes
 from flowjit.core.specialization import Specialization, overlap
@@ -180,7 +180,7 @@ class Tracer:
 
     def _copy_costs_too_much(self, op: Specialization, operands: Any, shared: list[int]) -> bool:
         """For a lookup in a large table, say, or a product with a large weight."""
-        copied = sum(len(extent(operands[k])) for k in shared)
+        copied = sum(len(operands[k]._layout.byte_range(0)) for k in shared)
         rest = [*op.outputs, *(x for k, x in op.inputs.items() if k not in shared)]
         if copied <= max(_SMALL_COPY, 4 * sum(x.numel * x.dtype.itemsize for x in rest)):
             return False

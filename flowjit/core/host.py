@@ -105,6 +105,11 @@ def raw_array(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
     return np.asarray(SimpleNamespace(__array_interface__=array_interface(tensor), storage=storage))
 
 
+def raw_bytes(contiguous: Tensor) -> NDArray[np.uint8]:
+    """A flat array over the bytes of a contiguous tensor on the CPU, once they are computed."""
+    return raw_array(readable(contiguous)).reshape(-1).view(np.uint8)
+
+
 def expose(tensor: Tensor) -> Tensor:
     """Settles a tensor whose address is given out, with no way to know for how long."""
     tensor = readable(tensor)

@@ -50,14 +50,10 @@ def check_writable(op: str, target: Layout, may_repeat: bool = False) -> None:
 
 
 def overlap(left: Tensor, right: Tensor) -> bool:
-    def extent(x: Tensor) -> tuple[int, int]:
-        span = x._layout.span()
-        return x._address + span.start * x.itemsize, x._address + span.stop * x.itemsize
-
     if not left._storage.address and not right._storage.address:
         return left._storage is right._storage
-    (low, high), (other_low, other_high) = extent(left), extent(right)
-    return low < other_high and other_low < high
+    one, other = left._layout.byte_range(left._address), right._layout.byte_range(right._address)
+    return one.start < other.stop and other.start < one.stop
 
 
 class Specialization(Executable):

@@ -15,7 +15,6 @@ from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Tensor
-from flowjit.core.transfer import readable
 from flowjit.distributed._job import joined, mpi
 from flowjit.distributed._process_group import Group, Work
 from flowjit.ir.dtypes import BOOL, DType, compute_type
@@ -45,14 +44,6 @@ def _staged(tensor: Tensor, dtype: DType | None = None) -> Tensor:
     return tensor.detach().to("cpu", dtype, copy=True, memory_format=contiguous_format)
 
 
-def memory_of(staged: Tensor) -> NDArray[Any]:
-    return host.raw_array(readable(staged)).reshape(-1)
-
-
-def _bytes_of(staged: Tensor) -> NDArray[Any]:
-    return memory_of(staged).view(np.uint8)
-
-
 def _finished(work: Work, async_op: bool) -> Work | None:
     if async_op:
         return work
@@ -69,7 +60,7 @@ def _source(group: Group, src: int) -> int:
 def _gather(group: Group, intent: str, tensor: Tensor, finish: Callable[[Tensor], object]) -> Work:
     """`finish` gets a row for each rank."""
     rows = empty(group.size, *tensor.shape, dtype=tensor.dtype)
-    sent, received = _bytes_of(_staged(tensor)), _bytes_of(rows)
+    sent, received = host.raw_bytes(_staged(tensor)), host.raw_bytes(rows)
     return group.begin(intent, lambda x: x.Iallgather(sent, received), lambda: finish(rows))
 
 
@@ -91,7 +82,7 @@ def broadcast(
 ) -> Work | None:
     """Overwrites `tensor` with that of rank `src`."""
     ranks, staged = joined("broadcast", group), _staged(tensor)
-    receives, memory = _source(ranks, src) != ranks.rank, _bytes_of(staged)
+    receives, memory = _source(ranks, src) != ranks.rank, host.raw_bytes(staged)
     if receives:
         check_writable("broadcast", tensor._layout)
     work = ranks.begin(
@@ -122,7 +113,7 @@ def all_reduce(
         def finish() -> None:
             target.copy_(total / ranks.size if op is ReduceOp.AVG else total)
 
-        work = start_sum(ranks, intent, memory_of(total), finish)
+        work = start_sum(ranks, intent, host.array_of(total).reshape(-1), finish)
     return _finished(work, async_op)
 
 

@@ -75,6 +75,11 @@ class Layout:
         """The offsets, in elements, from the lowest element to the highest."""
         return affine.span(self.shape, self.strides)
 
+    def byte_range(self, first: int) -> range:
+        """The bytes from the lowest element to the highest, if the first element is at `first`."""
+        span, size = affine.span(self.shape, self.strides), self.dtype.itemsize
+        return range(first + span.start * size, first + span.stop * size)
+
     def repeats_memory(self) -> bool:
         """Whether two of its elements are one memory location."""
         if self._repeats is None:

@@ -1,9 +1,12 @@
-"""Keeps unpickled tensors sharing memory where their originals do.
+"""Restores the memory sharing between tensors as they are unpickled.
 
-`pickle` hands over one tensor at a time, and never says which will follow. To store the whole
-storage for each would make a row of a large data set cost as much as the data set. So only the
-memory that a view needs is stored. If a later view overlaps earlier ones, all of them move to one
-larger block.
+`pickle` hands over one tensor at a time, and never says which will follow. Storing the whole
+storage for each would make one row of a large data set cost as much as the data set. So a pickle
+holds only each view's own values, and where they lay in the original storage.
+
+On loading, the copy of a storage is a sorted list of disjoint blocks. A view that overlaps no block
+starts one, with the memory that its values came in. A view that sticks out of the blocks that it
+overlaps merges them into one larger block, and the earlier tensors move there.
 """
 
 from __future__ import annotations
@@ -28,7 +31,7 @@ _WIDEST_ELEMENT = 8
 
 
 class View(NamedTuple):
-    """Where a tensor's elements lie in some memory."""
+    """Where a tensor's elements lie in its storage."""
 
     layout: Layout
     offset: int  # Of the first element, in bytes.
@@ -38,73 +41,80 @@ class View(NamedTuple):
         seen = tensor._layout
         return View(layout(seen.dtype, seen.shape, seen.strides, seen.device), tensor._offset)
 
-    def extent(self) -> tuple[int, int]:
-        """The lowest byte, and the one after the highest."""
-        span, size = self.layout.span(), self.layout.dtype.itemsize
-        return self.offset + span.start * size, self.offset + span.stop * size
+    @property
+    def bytes(self) -> range:
+        return self.layout.byte_range(self.offset)
 
     def footprint(self) -> View:
         """A view that reaches all the memory of this one, and no byte of it twice.
 
-        If there are gaps between the elements, it leaves them out. Otherwise it is flat. Pickles
-        hold their values in this form, so it must not change.
+        It leaves out any gaps between the elements, and is flat if there are none. Pickles hold
+        their values in this form, so it must not change.
         """
         seen = self.layout
         dims = list(zip(seen.shape, seen.strides, strict=True))
         reach, has_gaps = 1, False
         for step, count in sorted((abs(step), count) for count, step in dims if count > 1 and step):
-            if step < reach:  # The dimensions interleave, so two elements may be one.
+            if step < reach:  # The dimensions interleave, so two elements may share an address.
                 has_gaps = False
                 break
             reach, has_gaps = reach + (count - 1) * step, has_gaps or step > reach
         if has_gaps and seen.numel:
             shape = tuple(count if step else 1 for count, step in dims)
             return View(seen.viewed(shape, seen.strides), self.offset)
-        return View(seen.viewed((len(seen.span()),), (1,)), self.extent()[0])
+        return View(seen.viewed((len(seen.span()),), (1,)), self.bytes.start)
 
-    def over(self, storage: Storage, start: int = 0) -> Tensor:
-        """The tensor, given a storage that holds the memory from byte `start` on."""
-        return wrap(storage, self.layout, self.offset - start)
+    def over(self, storage: Storage, origin: int = 0) -> Tensor:
+        """This view as a tensor, in a storage that starts at byte `origin` of the original."""
+        return wrap(storage, self.layout, self.offset - origin)
 
 
 class _Member(NamedTuple):
+    """An unpickled tensor that lives in a block."""
+
     tensor: Tensor
     view: View
-    values: Tensor  # Its footprint, where that lies now.
+    values: Tensor  # The view's footprint, in the block's memory.
 
 
 @dataclass
 class _Block:
-    """The copy of the original's bytes from `start` to `stop`."""
+    """The copy of the original storage's bytes from `start` to `stop`."""
 
     start: int
     stop: int
-    origin: int  # The byte of the original at which the storage starts.
-    storage: Storage | None  # None while a single view with gaps is kept without them.
-    is_full: bool = False  # Whether every byte has its value.
+    origin: int  # The byte of the original at which `storage` starts.
+    storage: Storage | None  # None while the block is one view with gaps, stored without them.
     members: list[_Member] = field(default_factory=list)
-    filled: NDArray[Any] | None = None  # All ones in the bytes that have their values.
+    # In a merged block, 0xff for each byte that a view has written. Other blocks have no holes.
+    written: NDArray[Any] | None = None
 
     def holds(self, view: View) -> bool:
-        start, stop = view.extent()
-        aligned = (start - self.origin) % view.layout.dtype.itemsize == 0
-        return self.storage is not None and aligned and self.start <= start and stop <= self.stop
+        inside = self.start <= view.bytes.start and view.bytes.stop <= self.stop
+        aligned = (view.bytes.start - self.origin) % view.layout.dtype.itemsize == 0
+        return self.storage is not None and inside and aligned
 
     def tensor(self, view: View) -> Tensor:
         assert self.storage is not None
         return view.over(self.storage, self.origin)
 
     def can_move(self) -> bool:
-        """Not once a `__setstate__` has taken a view or an array of it, which would stay behind."""
+        """False once a `__setstate__` has taken a view or an array, which would be left behind."""
         storage = readable(self.members[0].values)._storage
         ours = {id(x) for m in self.members for x in (m.tensor, m.values) if x._storage is storage}
         # The variable above and the argument below are references too.
         return sys.getrefcount(storage) <= len(ours) + (self.storage is not None) + 2
 
     def mask(self, view: View) -> NDArray[Any]:
+        """The part of `written` under `view`."""
         seen, size = view.layout, view.layout.dtype.itemsize
         strides = [stride * size for stride in seen.strides]
-        return np.ndarray(seen.shape, f"u{size}", self.filled, view.offset - self.start, strides)
+        return np.ndarray(seen.shape, f"u{size}", self.written, view.offset - self.start, strides)
+
+    def contradicts(self, footprint: View, values: Tensor) -> bool:
+        """Whether an earlier view has given any of these bytes another value."""
+        changed = _bits(self.tensor(footprint)) ^ _bits(values)
+        return bool((changed if self.written is None else changed & self.mask(footprint)).any())
 
 
 def _bits(tensor: Tensor) -> NDArray[Any]:
@@ -112,89 +122,85 @@ def _bits(tensor: Tensor) -> NDArray[Any]:
 
 
 def _point(tensor: Tensor, at: Tensor) -> None:
-    tracked = hasattr(tensor, "_layout") and tensor.requires_grad
+    """Gives `tensor`, which may be uninitialized, the memory and the layout of `at`."""
+    requires_grad = hasattr(tensor, "_layout") and tensor.requires_grad
     tensor._storage, tensor._offset = at._storage, at._offset
-    tensor._layout = at._layout.with_requires_grad(tracked)
+    tensor._layout = at._layout.with_requires_grad(requires_grad)
 
 
-class StorageCopy:
-    """The copy of one storage of `nbytes` bytes, as far as its views have been met."""
-
-    def __init__(self, nbytes: int) -> None:
-        self.nbytes = nbytes
-        self.blocks: list[_Block] = []  # In order, and apart.
-        self.dtypes: set[DType] = set()
-
-    def add(self, tensor: Tensor, view: View, values: Tensor) -> None:
-        """Makes `tensor` the copy of `view`, whose footprint has these values.
-
-        The values have memory of their own, which may become that of the copy.
-        """
-        self.dtypes.add(view.layout.dtype)
-        met = self._overlapping(*view.extent())
-        if not view.layout.numel:
-            _point(tensor, wrap(values._storage, view.layout))
-            return
-        if met.start == met.stop:
-            self.blocks[met] = [self._first(tensor, view, values)]
-            return
-        if not self.blocks[met.start].holds(view):
-            self._grow(met, view)
-        block = self.blocks[self._overlapping(*view.extent()).start]
-        if self._contradicts(block, view.footprint(), values):
-            # One Pickler was used for several dumps, and the memory changed between them.
-            self.blocks.clear()
-            self.add(tensor, view, values)
-        else:
-            self._enter(block, tensor, view, values)
-
-    def _overlapping(self, start: int, stop: int) -> slice:
-        first = bisect_right(self.blocks, start, key=attrgetter("stop"))
-        return slice(first, bisect_left(self.blocks, stop, first, key=attrgetter("start")))
-
-    def _first(self, tensor: Tensor, view: View, values: Tensor) -> _Block:
-        (start, stop), seen = view.extent(), view.layout
-        members = [_Member(tensor, view, values)]
-        if values.nbytes == stop - start:
-            _point(tensor, view.over(values._storage, start))
-            return _Block(start, stop, start, values._storage, True, members)
+def _first_block(tensor: Tensor, view: View, values: Tensor) -> _Block:
+    """The block for a view that overlaps no other. It takes over the memory of `values`."""
+    part, seen = view.bytes, view.layout
+    block = _Block(part.start, part.stop, part.start, None, [_Member(tensor, view, values)])
+    if values.nbytes == len(part):
+        block.storage = values._storage
+        _point(tensor, block.tensor(view))
+    else:
         pairs = zip(seen.strides, values._layout.strides, strict=True)
         strides = tuple(new if old else 0 for old, new in pairs)
         _point(tensor, wrap(values._storage, seen.viewed(seen.shape, strides)))
-        return _Block(start, stop, start, None, False, members)
+    return block
 
-    def _grow(self, met: slice, view: View) -> None:
-        """Replaces the blocks that `view` overlaps by one that holds it too."""
-        (start, stop), old = view.extent(), self.blocks[met]
-        start, stop = min(start, old[0].start), max(stop, old[-1].stop)
-        # To double the size keeps the time for a chain of sliding windows linear.
+
+class StorageCopy:
+    """The copy of one storage of `nbytes` bytes, as far as its views have been unpickled."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self.blocks: list[_Block] = []
+        self.dtypes: set[DType] = set()
+
+    def add(self, tensor: Tensor, view: View, values: Tensor) -> None:
+        """Makes `tensor` the copy of `view`. `values` is its footprint, in memory of its own."""
+        self.dtypes.add(view.layout.dtype)
+        if not view.layout.numel:
+            _point(tensor, wrap(values._storage, view.layout))
+            return
+        overlapped = self._overlapping(view.bytes)
+        if not self.blocks[overlapped]:
+            self.blocks[overlapped] = [_first_block(tensor, view, values)]
+            return
+        block = self.blocks[overlapped.start]
+        if not block.holds(view):
+            block = self._merge(self.blocks[overlapped], view)
+        if block.contradicts(view.footprint(), values):
+            # One Pickler was used for several dumps, and the memory changed between them.
+            self.blocks = [_first_block(tensor, view, values)]
+        else:
+            self._insert(block, tensor, view, values)
+
+    def _overlapping(self, part: range) -> slice:
+        first = bisect_right(self.blocks, part.start, key=attrgetter("stop"))
+        return slice(first, bisect_left(self.blocks, part.stop, first, key=attrgetter("start")))
+
+    def _merge(self, old: list[_Block], view: View) -> _Block:
+        """Replaces the blocks that `view` overlaps by one that holds them and it."""
+        start, stop = min(view.bytes.start, old[0].start), max(view.bytes.stop, old[-1].stop)
+        # Doubling the size keeps the time for a chain of sliding windows linear.
         spare = max(0, 2 * max(x.stop - x.start for x in old) - (stop - start))
         start, stop = max(0, start - spare), min(self.nbytes, stop + spare)
-        met = self._overlapping(start, stop)
-        start, stop = min(start, self.blocks[met.start].start), max(stop, self.blocks[met][-1].stop)
+        old = self.blocks[overlapped := self._overlapping(range(start, stop))]
+        start, stop = min(start, old[0].start), max(stop, old[-1].stop)
         origin = start - start % _WIDEST_ELEMENT  # Views of any dtype stay aligned.
         count = -(-(stop - origin) // view.layout.dtype.itemsize)
         memory = allocated(view.layout.viewed((count,), (1,)), "unpickle").zero_()
-        block = _Block(start, stop, origin, memory._storage, filled=np.zeros(stop - start, "u1"))
-        for member in [x for each in self.blocks[met] if each.can_move() for x in each.members]:
+        block = _Block(start, stop, origin, memory._storage, written=np.zeros(stop - start, "u1"))
+        for member in [x for each in old if each.can_move() for x in each.members]:
             if member.tensor._storage is member.values._storage:  # It has not been rebound since.
-                self._enter(block, *member)
-        self.blocks[met] = [block]
+                self._insert(block, *member)
+        self.blocks[overlapped] = [block]
+        return block
 
-    def _contradicts(self, block: _Block, footprint: View, values: Tensor) -> bool:
-        difference = _bits(block.tensor(footprint)) ^ _bits(values)
-        return bool((difference if block.is_full else difference & block.mask(footprint)).any())
-
-    def _enter(self, block: _Block, tensor: Tensor, view: View, values: Tensor) -> None:
+    def _insert(self, block: _Block, tensor: Tensor, view: View, values: Tensor) -> None:
         footprint = view.footprint()
         target = block.tensor(footprint)
         if BOOL in self.dtypes and len(self.dtypes) > 1:
             # A copy of bools makes each byte 0 or 1, which a view of another dtype would notice.
             as_bytes = view.layout.dtype is BOOL
             (target.view(U8) if as_bytes else target).copy_(values.view(U8) if as_bytes else values)
-        elif not block.is_full:
+        elif block.written is not None:
             target.copy_(values)
-        if not block.is_full:
+        if block.written is not None:
             mask = block.mask(footprint)
             mask[...] = np.iinfo(mask.dtype).max
         _point(tensor, block.tensor(view))

@@ -22,7 +22,6 @@ from numpy.typing import NDArray
 
 from flowjit.core import arguments, host
 from flowjit.core.tensor import Tensor, wrap
-from flowjit.core.transfer import readable
 from flowjit.ir import dtypes
 from flowjit.ops.interop import copy_pickle
 from flowjit.ops.shape.cat_split import stack
@@ -69,19 +68,12 @@ def _rebuilt_in_place(memory: Any, description: list[Any]) -> Tensor:
     return copy_pickle.rebuilt(lambda place: _storage_over(memory), *description)
 
 
-def _bytes_of(dense: Tensor) -> memoryview:
-    dense = readable(dense)
-    return host.raw_array(
-        wrap(dense._storage, layout(dtypes.U8, (dense.nbytes,)), dense._offset)
-    ).data
-
-
 class _Rows:
     """Tensors that become one by being copied to a segment, each after the last."""
 
     def __init__(self, rows: list[Tensor]) -> None:
         self.whole = layout(rows[0].dtype, (len(rows), *rows[0].shape))
-        self.pieces = list(map(_bytes_of, rows))
+        self.pieces = [host.raw_bytes(row).data for row in rows]
 
 
 def stacked_on_the_way(rows: list[Any]) -> Tensor | _Rows:
