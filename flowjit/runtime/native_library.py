@@ -75,7 +75,7 @@ class NativeLibrary:
 def build_runtime(target: Target) -> bytes:
     from flowjit.runtime.native.build import build  # A warm process never imports Numba.
 
-    return object_code.check_symbols(build(target), abi.C_FUNCTIONS)
+    return build(target)
 
 
 def runtime_entry(target: Target, hint: PrecompileHint) -> Entry:

@@ -4,7 +4,8 @@ from numba.core import types
 
 from flowjit.lowering.numba import compiler
 from flowjit.lowering.target import Target
-from flowjit.runtime.native import compiled_call, intrinsics
+from flowjit.runtime.native import c_api, compiled_call, intrinsics
+from flowjit.runtime.object_code import check_symbols
 
 # Importing `compiled_call` has defined every native function.
 __all__ = ["build", "compiled_call"]
@@ -18,4 +19,5 @@ def build(target: Target) -> bytes:
         modules.append(
             compiler.lower_function(function, parameters, target, intrinsics.symbol(name), words)
         )
-    return compiler.object_code(compiler.optimize(modules, target), target)
+    code = compiler.object_code(compiler.optimize(modules, target), target)
+    return check_symbols(code, c_api.FUNCTIONS)

@@ -5,8 +5,8 @@ a trace empty and closing its trace. So a signal handler never meets either job 
 """
 
 from flowjit.runtime.native import abi
+from flowjit.runtime.native import c_api as c
 from flowjit.runtime.native.intrinsics import (
-    c_function,
     increase,
     native,
     peek,
@@ -15,27 +15,10 @@ from flowjit.runtime.native.intrinsics import (
     state,
 )
 from flowjit.runtime.native.launch import (
-    bytes_of,
-    call_object,
-    clear_error,
-    new_integer,
-    pause_collector,
-    resume_collector,
+    storage_of,
     try_launch,
 )
-from flowjit.runtime.native.memory_pool import decref, incref
-from flowjit.runtime.native.trace import (
-    key_of,
-    take_values,
-    this_thread,
-)
-
-set_size, set_add, set_discard = map(c_function, ["PySet_Size", "PySet_Add", "PySet_Discard"])
-look_up, put, remove = map(c_function, ["PyDict_GetItem", "PyDict_SetItem", "PyDict_DelItem"])
-call_with, item_of = map(c_function, ["PyObject_Call", "PyTuple_GetItem"])
-hold_error, restore_error = map(c_function, ["PyErr_Fetch", "PyErr_Restore"])
-new_unsigned, size_of = map(c_function, ["PyLong_FromUnsignedLong", "PyBytes_Size"])
-dict_size, error_matches = map(c_function, ["PyDict_Size", "PyErr_GivenExceptionMatches"])
+from flowjit.runtime.native.trace import key_of, take_values
 
 # A flush that raises has made progress, unless Python itself is out of stack or memory.
 MAX_ERRORS = 16
@@ -44,13 +27,13 @@ MAX_ERRORS = 16
 @native
 def attach_memory(values: int, key: int, made: int) -> int:
     """Gives each result that is still in use its memory."""
-    words, last = bytes_of(key), size_of(key) // 8 - 1
+    words, last = c.PyBytes_AsString(key), c.PyBytes_Size(key) // 8 - 1
     first = peek(words, last)
     for k in range(last - first):
         pending = peek(values, peek(words, first + k))
-        result = item_of(made, k) if last - first > 1 else made
-        storage = peek(result, peek(state(), abi.STORAGE_SLOT))
-        incref(storage)
+        result = c.PyTuple_GetItem(made, k) if last - first > 1 else made
+        storage = storage_of(result)
+        c.Py_IncRef(storage)
         poke(pending, peek(state(), abi.OWNER_SLOT), storage)
         poke(pending, abi.STORAGE_ADDRESS, peek(storage, abi.STORAGE_ADDRESS))
     return 0
@@ -58,19 +41,19 @@ def attach_memory(values: int, key: int, made: int) -> int:
 
 @native
 def call_predicate(context: int, position: int) -> int:
-    outcome = call_object(peek(context, position), 0, 0, 0)
-    decref(outcome)
+    outcome = c.PyObject_Vectorcall(peek(context, position), 0, 0, 0)
+    c.Py_DecRef(outcome)
     return 1 if outcome == peek(context, abi.TRUE) else 0
 
 
 @native
 def run_taken(context: int, plan: int, taken: int, key: int) -> int:
     values = taken + peek(context, abi.TUPLE_ITEMS)
-    made = try_launch(bytes_of(plan), values, stack_words(1), 0)
+    made = try_launch(c.PyBytes_AsString(plan), values, stack_words(1), 0)
     if made == 0:
         return poke(peek(context, abi.OWN_TRACE), abi.FAILED, taken)
     attach_memory(values, key, made)
-    decref(made)
+    c.Py_DecRef(made)
     return taken
 
 
@@ -78,25 +61,25 @@ def run_taken(context: int, plan: int, taken: int, key: int) -> int:
 def run_trace(context: int, trace: int) -> int:
     """What the trace held, for the caller to release; or 0 if Python has to run it."""
     # Each tracer is one member of that set. Any other is a dispatch mode or a profile.
-    if set_size(peek(context, abi.ACTIVE_MODES)) > dict_size(peek(context, abi.TRACERS)):
+    if c.PySet_Size(peek(context, abi.ACTIVE_MODES)) > c.PyDict_Size(peek(context, abi.TRACERS)):
         return 0
-    was_collecting = pause_collector() & 1
+    was_collecting = c.PyGC_Disable() & 1
     key = key_of(trace)
-    plan = look_up(peek(context, abi.KNOWN_PLANS), key) if key != 0 else 0
+    plan = c.PyDict_GetItem(peek(context, abi.KNOWN_PLANS), key) if key != 0 else 0
     # A plan that keeps the GIL needs no lock.
-    needs_lock = peek(bytes_of(plan), abi.RELEASES_GIL) if plan != 0 else 0
+    needs_lock = peek(c.PyBytes_AsString(plan), abi.RELEASES_GIL) if plan != 0 else 0
     locked = call_predicate(context, abi.TRY_LOCK) if needs_lock != 0 else 0
-    taken = take_values(trace, key) if plan != 0 and locked == needs_lock else decref(key)
+    taken = take_values(trace, key) if plan != 0 and locked == needs_lock else c.Py_DecRef(key)
     if was_collecting != 0:
-        resume_collector()
+        c.PyGC_Enable()
     if taken == 0:
-        clear_error()
+        c.PyErr_Clear()
     else:
-        incref(plan)  # Another thread may evict it while it runs.
+        c.Py_IncRef(plan)  # Another thread may evict it while it runs.
         increase(trace, abi.FLUSHERS, 1)
         taken = run_taken(context, plan, taken, key)
         increase(trace, abi.FLUSHERS, -1)
-        decref(plan)
+        c.Py_DecRef(plan)
     if locked != 0:
         call_predicate(context, abi.UNLOCK)
     return taken
@@ -112,25 +95,27 @@ def run_until_empty(context: int) -> int:
         taken = run_trace(context, trace)
         if taken == 0:
             return 0
-        decref(taken)  # This can run finalisers, and so signal handlers, which may add ops.
+        c.Py_DecRef(taken)  # This can run finalisers, and so signal handlers, which may add ops.
     return 0
 
 
 @native
 def run_known(encoded: int, args: int, count: int) -> int:
     """`run_until_empty` as a `METH_FASTCALL` function, whose `self` is the context."""
-    return new_integer(run_until_empty(bytes_of(encoded)))
+    return c.PyLong_FromLongLong(run_until_empty(c.PyBytes_AsString(encoded)))
 
 
 @native
 def merge_errors(context: int, error: int) -> int:
     """An op's error came before the function's own, but must not hide a request to exit."""
     newer = stack_words(3)
-    hold_error(newer, newer + 8, newer + 16)
+    c.PyErr_Fetch(newer, newer + 8, newer + 16)
     kind = peek(error, 0)
-    is_exit = kind != 0 and error_matches(kind, peek(context, abi.EXCEPTION)) & 1 == 0
+    is_exit = (
+        kind != 0 and c.PyErr_GivenExceptionMatches(kind, peek(context, abi.EXCEPTION)) & 1 == 0
+    )
     for k in range(3):
-        decref(peek(newer if is_exit else error, k))
+        c.Py_DecRef(peek(newer if is_exit else error, k))
         poke(error, k, peek(error if is_exit else newer, k))
     return 0
 
@@ -139,15 +124,15 @@ def merge_errors(context: int, error: int) -> int:
 def finish(context: int, result: int) -> int:
     """Runs all ops, even if the function has raised. An error takes the place of the result."""
     error, errors = stack_words(3), 0
-    hold_error(error, error + 8, error + 16)
+    c.PyErr_Fetch(error, error + 8, error + 16)
     while errors < MAX_ERRORS and run_until_empty(context) == 0:
-        flushed = call_object(peek(context, abi.FLUSH), 0, 0, 0)
-        decref(flushed)
+        flushed = c.PyObject_Vectorcall(peek(context, abi.FLUSH), 0, 0, 0)
+        c.Py_DecRef(flushed)
         if flushed == 0:
             merge_errors(context, error)
-            result, errors = decref(result), errors + 1
+            result, errors = c.Py_DecRef(result), errors + 1
     if result == 0:
-        restore_error(peek(error, 0), peek(error, 1), peek(error, 2))
+        c.PyErr_Restore(peek(error, 0), peek(error, 1), peek(error, 2))
     return result
 
 
@@ -157,9 +142,9 @@ def after_call_without_ops(context: int, args: int, result: int) -> int:
     poke(given, 0, peek(args, 1))
     poke(given, 1, peek(args, 2))
     poke(given, 2, result)
-    outcome = call_object(peek(context, abi.IF_UNUSED), given, 3, 0)
-    decref(outcome)
-    return result if outcome != 0 else decref(result)
+    outcome = c.PyObject_Vectorcall(peek(context, abi.IF_UNUSED), given, 3, 0)
+    c.Py_DecRef(outcome)
+    return result if outcome != 0 else c.Py_DecRef(result)
 
 
 @native
@@ -168,30 +153,30 @@ def call_traced(encoded: int, args: int, count: int) -> int:
 
     It takes a function, its arguments, its keywords, and whether it may run users' code.
     """
-    context = bytes_of(encoded)
+    context = c.PyBytes_AsString(encoded)
     trace, tracer = peek(context, abi.OWN_TRACE), peek(context, abi.TRACER)
     tracers, active_modes = peek(context, abi.TRACERS), peek(context, abi.ACTIVE_MODES)
-    if set_size(active_modes) != 0 and peek(context, abi.IF_BUSY) != peek(context, abi.NONE):
-        return call_object(peek(context, abi.IF_BUSY), args, count, 0)
-    thread = new_unsigned(this_thread())
+    if c.PySet_Size(active_modes) != 0 and peek(context, abi.IF_BUSY) != peek(context, abi.NONE):
+        return c.PyObject_Vectorcall(peek(context, abi.IF_BUSY), args, count, 0)
+    thread = c.PyLong_FromUnsignedLong(c.PyThread_get_thread_ident())
     if thread == 0:
         return 0
     runs_user_code = peek(args, 3) == peek(context, abi.TRUE)
-    put(tracers, thread, tracer)
-    set_add(active_modes, tracer)
-    poke(trace, abi.THREAD, this_thread())
+    c.PyDict_SetItem(tracers, thread, tracer)
+    c.PySet_Add(active_modes, tracer)
+    poke(trace, abi.THREAD, c.PyThread_get_thread_ident())
     poke(trace, abi.RUNS_USER_CODE, 1 if runs_user_code else 0)
     poke(trace, abi.USED, 0)
     poke(trace, abi.CALL, args)
     # Python must see each op if there are other tracers to check it against, or a journal.
-    is_plain = dict_size(tracers) == 1 and dict_size(peek(context, abi.JOURNALS)) == 0
+    is_plain = c.PyDict_Size(tracers) == 1 and c.PyDict_Size(peek(context, abi.JOURNALS)) == 0
     poke(state(), abi.TRACE, trace if is_plain else 0)
-    result = finish(context, call_with(peek(args, 0), peek(args, 1), peek(args, 2)))
+    result = finish(context, c.PyObject_Call(peek(args, 0), peek(args, 1), peek(args, 2)))
     poke(state(), abi.TRACE, 0)
-    if look_up(tracers, thread) != 0:
-        remove(tracers, thread)
-    set_discard(active_modes, tracer)
-    decref(thread)
+    if c.PyDict_GetItem(tracers, thread) != 0:
+        c.PyDict_DelItem(tracers, thread)
+    c.PySet_Discard(active_modes, tracer)
+    c.Py_DecRef(thread)
     if result != 0 and runs_user_code and peek(trace, abi.USED) == 0:
         return after_call_without_ops(context, args, result)
     return result

@@ -15,7 +15,7 @@ STATE_SYMBOL = "flowjit_runtime_state"
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
-def _intrinsic(build: Callable[..., LLVMValue]) -> Words:
+def intrinsic(build: Callable[..., LLVMValue]) -> Words:
     """`build(code, *words)` returns a word, or None if it has no result."""
 
     def on_words(code: Code, *args: Typed) -> LLVMValue:
@@ -32,7 +32,7 @@ def symbol(name: str) -> str:
 def native(function: Words) -> Words:
     """Compile `function` into the runtime. Other native functions may call what this returns."""
     FUNCTIONS[function.__name__] = function
-    return _intrinsic(lambda code, *words: code.call(symbol(function.__name__), WORD, *words))
+    return intrinsic(lambda code, *words: code.call(symbol(function.__name__), WORD, *words))
 
 
 def address_of(name: str) -> Words:
@@ -42,26 +42,14 @@ def address_of(name: str) -> Words:
         kind = ir.FunctionType(WORD, [WORD] * FUNCTIONS[name].__code__.co_argcount)
         return code.b.ptrtoint(ir.Function(code.b.module, kind, symbol(name)), WORD)
 
-    return _intrinsic(address)
-
-
-def c_function(name: str) -> Words:
-    """A C function of integers and pointers. A double comes back as its bits."""
-
-    def call(code: Code, *words: LLVMValue) -> LLVMValue:
-        if name in abi.RETURNS_DOUBLE:
-            return code.b.bitcast(code.call(name, ir.DoubleType(), *words), WORD)
-        result = code.call(name, WORD if name in abi.RETURNS_WORD else ir.VoidType(), *words)
-        return result if name in abi.RETURNS_WORD else None
-
-    return _intrinsic(call)
+    return intrinsic(address)
 
 
 def _word(code: Code, address: LLVMValue, position: LLVMValue) -> LLVMValue:
     return code.b.gep(code.b.inttoptr(address, WORD.as_pointer()), [position])
 
 
-@_intrinsic
+@intrinsic
 def state(code: Code) -> LLVMValue:
     block = code.b.module.globals.get(STATE_SYMBOL)
     if block is None:
@@ -70,39 +58,39 @@ def state(code: Code) -> LLVMValue:
     return code.b.ptrtoint(block, WORD)
 
 
-@_intrinsic
+@intrinsic
 def peek(code: Code, address: LLVMValue, position: LLVMValue) -> LLVMValue:
     return code.b.load(_word(code, address, position))
 
 
-@_intrinsic
+@intrinsic
 def poke(code: Code, address: LLVMValue, position: LLVMValue, value: LLVMValue) -> None:
     code.b.store(value, _word(code, address, position))
 
 
-@_intrinsic
+@intrinsic
 def increase(code: Code, address: LLVMValue, position: LLVMValue, amount: LLVMValue) -> LLVMValue:
     total = code.b.add(code.b.load(_word(code, address, position)), amount)
     code.b.store(total, _word(code, address, position))
     return total
 
 
-@_intrinsic
+@intrinsic
 def atomic_peek(code: Code, address: LLVMValue, position: LLVMValue) -> LLVMValue:
     return code.b.load_atomic(_word(code, address, position), "seq_cst", 8)
 
 
-@_intrinsic
+@intrinsic
 def atomic_poke(code: Code, address: LLVMValue, position: LLVMValue, value: LLVMValue) -> None:
     code.b.store_atomic(value, _word(code, address, position), "seq_cst", 8)
 
 
-@_intrinsic
+@intrinsic
 def fetch_add(code: Code, address: LLVMValue, position: LLVMValue, amount: LLVMValue) -> LLVMValue:
     return code.b.atomic_rmw("add", _word(code, address, position), amount, "seq_cst")
 
 
-@_intrinsic
+@intrinsic
 def compare_and_swap(
     code: Code, address: LLVMValue, position: LLVMValue, *values: LLVMValue
 ) -> LLVMValue:
@@ -111,7 +99,7 @@ def compare_and_swap(
     return code.b.zext(code.b.extract_value(outcome, 1), WORD)
 
 
-@_intrinsic
+@intrinsic
 def pause(code: Code) -> None:
     if code.target.is_x86:
         code.call("llvm.x86.sse2.pause", ir.VoidType())
@@ -119,17 +107,17 @@ def pause(code: Code) -> None:
         code.call("llvm.aarch64.hint", ir.VoidType(), ir.IntType(32)(1))
 
 
-@_intrinsic
+@intrinsic
 def bit_length(code: Code, word: LLVMValue) -> LLVMValue:
     return code.b.sub(WORD(64), code.b.ctlz(word, ir.IntType(1)(0)))
 
 
-@_intrinsic
+@intrinsic
 def stack_words(code: Code, count: LLVMValue) -> LLVMValue:
     return code.b.ptrtoint(code.b.alloca(WORD, count), WORD)
 
 
-@_intrinsic
+@intrinsic
 def invoke(code: Code, function: LLVMValue, *words: LLVMValue) -> LLVMValue:
     kind = ir.FunctionType(WORD, [WORD] * len(words))
     return code.b.call(code.b.inttoptr(function, kind.as_pointer()), words)

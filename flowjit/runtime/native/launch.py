@@ -7,8 +7,8 @@ what the plan's Python handler for that status returns, given the same arguments
 from time import CLOCK_MONOTONIC
 
 from flowjit.runtime.native import abi
+from flowjit.runtime.native import c_api as c
 from flowjit.runtime.native.intrinsics import (
-    c_function,
     increase,
     native,
     peek,
@@ -17,24 +17,17 @@ from flowjit.runtime.native.intrinsics import (
     state,
 )
 from flowjit.runtime.native.memory_pool import (
-    allocate_object,
-    as_integer,
     class_to_borrow,
-    decref,
-    incref,
     new_storage,
-    read_clock,
     return_block,
     take_block,
 )
 from flowjit.runtime.native.thread_pool import run_step
 
-bytes_of, call_object = map(c_function, ["PyBytes_AsString", "PyObject_Vectorcall"])
-as_real, new_integer = map(c_function, ["PyFloat_AsDouble", "PyLong_FromLongLong"])
-pending_error, clear_error = map(c_function, ["PyErr_Occurred", "PyErr_Clear"])
-new_tuple, set_item = map(c_function, ["PyTuple_New", "PyTuple_SetItem"])
-pause_collector, resume_collector = map(c_function, ["PyGC_Disable", "PyGC_Enable"])
-release_gil, take_gil = map(c_function, ["PyEval_SaveThread", "PyEval_RestoreThread"])
+
+@native
+def storage_of(array: int) -> int:
+    return peek(array, peek(state(), abi.STORAGE_SLOT))
 
 
 @native
@@ -43,13 +36,21 @@ def fetch_arguments(plan: int, table: int, args: int, values: int) -> int:
     for k in range(fetches):
         argument, kind = peek(args, peek(table, 2 * k)), peek(table, 2 * k + 1)
         if kind == abi.ARRAY:
-            start = peek(peek(argument, peek(state(), abi.STORAGE_SLOT)), abi.STORAGE_ADDRESS)
+            start = peek(storage_of(argument), abi.STORAGE_ADDRESS)
             if start == 0:
                 return abi.NO_VALUES
-            poke(values, k, start + as_integer(peek(argument, peek(state(), abi.OFFSET_SLOT))))
+            poke(
+                values,
+                k,
+                start + c.PyLong_AsLongLong(peek(argument, peek(state(), abi.OFFSET_SLOT))),
+            )
         else:
-            poke(values, k, as_real(argument) if kind == abi.REAL else as_integer(argument))
-            if pending_error() != 0:
+            poke(
+                values,
+                k,
+                c.PyFloat_AsDouble(argument) if kind == abi.REAL else c.PyLong_AsLongLong(argument),
+            )
+            if c.PyErr_Occurred() != 0:
                 return abi.NUMBER_TOO_LARGE
     for k in range(2 * fetches, 2 * fetches + 5 * peek(plan, abi.OVERLAPS), 5):
         apart = peek(values, peek(table, k)) - peek(values, peek(table, k + 1))
@@ -61,11 +62,11 @@ def fetch_arguments(plan: int, table: int, args: int, values: int) -> int:
 @native
 def array_over(kind: int, storage: int, layout: int, offset: int) -> int:
     """It takes over the references to `storage` and `offset`."""
-    array = allocate_object(kind, 0)
+    array = c.PyType_GenericAlloc(kind, 0)
     if array == 0:
-        decref(offset)
-        return decref(storage)
-    incref(layout)
+        c.Py_DecRef(offset)
+        return c.Py_DecRef(storage)
+    c.Py_IncRef(layout)
     poke(array, peek(state(), abi.STORAGE_SLOT), storage)
     poke(array, peek(state(), abi.LAYOUT_SLOT), layout)
     poke(array, peek(state(), abi.OFFSET_SLOT), offset)
@@ -78,7 +79,7 @@ def new_array(kind: int, size: int, layout: int, address_to: int) -> int:
     if storage == 0:
         return 0
     poke(address_to, 0, peek(storage, abi.STORAGE_ADDRESS))
-    return array_over(kind, storage, layout, new_integer(0))
+    return array_over(kind, storage, layout, c.PyLong_FromLongLong(0))
 
 
 @native
@@ -87,14 +88,14 @@ def new_results(plan: int, table: int, values: int) -> int:
     count, kind = peek(plan, abi.OUTPUTS), peek(plan, abi.RESULT_TYPE)
     if count == 1:
         return new_array(kind, peek(table, 0), peek(table, 1), values)
-    results = new_tuple(count)
+    results = c.PyTuple_New(count)
     if results == 0:
         return 0
     for k in range(count):
         array = new_array(kind, peek(table, 2 * k), peek(table, 2 * k + 1), values + 8 * k)
         if array == 0:
-            return decref(results)
-        set_item(results, k, array)
+            return c.Py_DecRef(results)
+        c.PyTuple_SetItem(results, k, array)
     return results
 
 
@@ -103,7 +104,7 @@ def run_steps(plan: int, step: int, values: int, scratch: int) -> int:
     arguments = stack_words(peek(plan, abi.MAX_ARGUMENTS))
     clock = peek(plan, abi.CLOCK)
     if clock != 0:
-        read_clock(CLOCK_MONOTONIC, clock)
+        c.clock_gettime(CLOCK_MONOTONIC, clock)
     for number in range(peek(plan, abi.STEPS)):
         for k in range(peek(step, abi.ARGUMENTS)):
             at = abi.STEP_HEADER + 2 * k
@@ -111,7 +112,7 @@ def run_steps(plan: int, step: int, values: int, scratch: int) -> int:
         if run_step(step, arguments, scratch) != 0:
             return peek(step, abi.STATUS)
         if clock != 0:
-            read_clock(CLOCK_MONOTONIC, clock + 16 * (number + 1))
+            c.clock_gettime(CLOCK_MONOTONIC, clock + 16 * (number + 1))
         step += 8 * peek(step, abi.STEP_WORDS)
     return 0
 
@@ -126,10 +127,10 @@ def run_in_workspace(plan: int, steps: int, values: int, workspace_at: int) -> i
     poke(values, workspace_at, workspace)
     poke(values, workspace_at + 1, 0)
     increase(state(), abi.LAUNCHES, peek(plan, abi.STEPS))
-    thread_state = release_gil() if peek(plan, abi.RELEASES_GIL) != 0 else 0
+    thread_state = c.PyEval_SaveThread() if peek(plan, abi.RELEASES_GIL) != 0 else 0
     status = run_steps(plan, steps, values, workspace + peek(plan, abi.SCRATCH_OFFSET))
     if thread_state != 0:
-        take_gil(thread_state)
+        c.PyEval_RestoreThread(thread_state)
     if size != 0:
         return_block(workspace, size, number)
     return status
@@ -143,11 +144,11 @@ def run_holding_inputs(plan: int, table: int, args: int, steps: int, values: int
     held = stack_words(count)
     for k in range(count):
         argument, is_array = peek(args, peek(table, 2 * k)), peek(table, 2 * k + 1) == abi.ARRAY
-        poke(held, k, peek(argument, peek(state(), abi.STORAGE_SLOT)) if is_array else 0)
-        incref(peek(held, k))
+        poke(held, k, storage_of(argument) if is_array else 0)
+        c.Py_IncRef(peek(held, k))
     status = run_in_workspace(plan, steps, values, fetches + peek(plan, abi.OUTPUTS))
     for k in range(count):
-        decref(peek(held, k))
+        c.Py_DecRef(peek(held, k))
     return status
 
 
@@ -162,27 +163,27 @@ def try_launch(plan: int, args: int, status_to: int, may_collect: int) -> int:
         wanted = table + 8 * (2 * fetches + 5 * peek(plan, abi.OVERLAPS))
         if outputs == 0:
             result = peek(args, peek(plan, abi.RETURNED_POSITION))
-            incref(result)
+            c.Py_IncRef(result)
         else:
-            was_collecting = 0 if may_collect != 0 else pause_collector() & 1
+            was_collecting = 0 if may_collect != 0 else c.PyGC_Disable() & 1
             result = new_results(plan, wanted, values + 8 * fetches)
             if was_collecting != 0:
-                resume_collector()
+                c.PyGC_Enable()
         status = abi.OUT_OF_MEMORY
         if result != 0:
             status = run_holding_inputs(plan, table, args, wanted + 16 * outputs, values)
             if status == 0:
                 return result
-            decref(result)
-    clear_error()
+            c.Py_DecRef(result)
+    c.PyErr_Clear()
     poke(status_to, 0, status)
     return 0
 
 
 @native
 def launch(encoded: int, args: int, count: int) -> int:
-    plan, status = bytes_of(encoded), stack_words(1)
+    plan, status = c.PyBytes_AsString(encoded), stack_words(1)
     result = try_launch(plan, args, status, 1)
     if result != 0:
         return result
-    return call_object(peek(plan, abi.PLAN_HEADER + peek(status, 0) - 1), args, count, 0)
+    return c.PyObject_Vectorcall(peek(plan, abi.PLAN_HEADER + peek(status, 0) - 1), args, count, 0)

@@ -16,9 +16,9 @@ from mmap import MADV_DONTNEED
 from time import CLOCK_MONOTONIC
 
 from flowjit.runtime.native import abi
+from flowjit.runtime.native import c_api as c
 from flowjit.runtime.native.intrinsics import (
     bit_length,
-    c_function,
     increase,
     native,
     peek,
@@ -27,11 +27,6 @@ from flowjit.runtime.native.intrinsics import (
     state,
 )
 from flowjit.runtime.system import HUGE_PAGE_ADVICE
-
-posix_memalign, madvise, free = map(c_function, ["posix_memalign", "madvise", "free"])
-allocate_object, free_object = map(c_function, ["PyType_GenericAlloc", "PyObject_Free"])
-as_integer, incref, decref = map(c_function, ["PyLong_AsLongLong", "Py_IncRef", "Py_DecRef"])
-page_size, read_clock = map(c_function, ["getpagesize", "clock_gettime"])
 
 HUGE_PAGE = 1 << 21
 MIN_LIMIT = 1 << 24
@@ -68,11 +63,11 @@ def pop_block(number: int) -> int:
 @native
 def release_block(block: int, number: int) -> int:
     """`free` alone would keep the pages of a block that lies amid the C library's heap."""
-    page = page_size() & 0xFFFFFFFF  # It returns a C int.
+    page = c.getpagesize() & 0xFFFFFFFF  # It returns a C int.
     first, last = (block + page - 1) & -page, (block + class_bytes(number)) & -page
     if first < last:
-        madvise(first, last - first, MADV_DONTNEED)
-    free(block)
+        c.madvise(first, last - first, MADV_DONTNEED)
+    c.free(block)
     return increase(state(), abi.RELEASED + number, 1)
 
 
@@ -120,7 +115,7 @@ def end_period(all_unused: int) -> int:
 @native
 def update_period() -> int:
     clock = stack_words(2)
-    read_clock(CLOCK_MONOTONIC, clock)
+    c.clock_gettime(CLOCK_MONOTONIC, clock)
     now = 1000 * peek(clock, 0) + peek(clock, 1) // 1_000_000
     period = MIN_PERIOD + peek(state(), abi.ALLOWANCE) // BYTES_PER_MILLISECOND
     if now - peek(state(), abi.PERIOD_START) >= period:
@@ -134,11 +129,11 @@ def fresh_block(size: int, used: int) -> int:
     result = stack_words(1)
     poke(result, 0, 0)
     huge = size >= 2 * HUGE_PAGE
-    posix_memalign(result, HUGE_PAGE if huge else 64, size)
+    c.posix_memalign(result, HUGE_PAGE if huge else 64, size)
     block = peek(result, 0)
     if huge and block != 0:
         # A huge page that is only begun would be resident whole.
-        madvise(block, used & -HUGE_PAGE, HUGE_PAGE_ADVICE)
+        c.madvise(block, used & -HUGE_PAGE, HUGE_PAGE_ADVICE)
     return block
 
 
@@ -208,7 +203,7 @@ def new_storage(size: int) -> int:
     block = take_block(size, size_class(size))
     if block == 0:
         return 0
-    storage = allocate_object(peek(state(), abi.STORAGE_TYPE), 0)
+    storage = c.PyType_GenericAlloc(peek(state(), abi.STORAGE_TYPE), 0)
     if storage == 0:
         return_block(block, size, size_class(size))
         return 0
@@ -222,17 +217,17 @@ def free_storage(storage: int) -> int:
     """The storage type's `tp_dealloc`."""
     size = peek(storage, abi.STORAGE_BYTES)
     return_block(peek(storage, abi.STORAGE_ADDRESS), size, size_class(size))
-    free_object(storage)
-    return decref(peek(state(), abi.STORAGE_TYPE))
+    c.PyObject_Free(storage)
+    return c.Py_DecRef(peek(state(), abi.STORAGE_TYPE))
 
 
 @native
 def allocate(fallback: int, size: int) -> int:
     """A `METH_O` function of a size in bytes. It returns its `self` if there is no memory."""
-    storage = new_storage(as_integer(size))
+    storage = new_storage(c.PyLong_AsLongLong(size))
     if storage != 0:
         return storage
-    incref(fallback)
+    c.Py_IncRef(fallback)
     return fallback
 
 

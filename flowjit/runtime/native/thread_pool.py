@@ -6,11 +6,11 @@ that is asleep or descheduled: it does that worker's share itself.
 """
 
 from flowjit.runtime.native import abi
+from flowjit.runtime.native import c_api as c
 from flowjit.runtime.native.intrinsics import (
     address_of,
     atomic_peek,
     atomic_poke,
-    c_function,
     compare_and_swap,
     fetch_add,
     invoke,
@@ -20,10 +20,6 @@ from flowjit.runtime.native.intrinsics import (
     poke,
     state,
 )
-
-start_thread, new_lock = map(c_function, ["PyThread_start_new_thread", "PyThread_allocate_lock"])
-acquire, release = map(c_function, ["PyThread_acquire_lock", "PyThread_release_lock"])
-sched_yield = c_function("sched_yield")
 
 OPEN = 1 << 16
 INSIDE = OPEN - 1
@@ -35,7 +31,7 @@ SPINS = 32768
 @native
 def spin_once(spins: int) -> int:
     """Now and then this gives the core away, in case there are more threads than cores."""
-    return sched_yield() if spins & 255 == 255 else pause()
+    return c.sched_yield() if spins & 255 == 255 else pause()
 
 
 @native
@@ -69,7 +65,7 @@ def sleep(thread: int, last_job: int) -> int:
     # Whoever clears the flag decides: if the caller did, it has released the lock or will.
     missed_one = atomic_peek(state(), abi.GATE) >> NUMBER_SHIFT != last_job
     if not missed_one or compare_and_swap(state(), sleeper, 1, 0) == 0:
-        acquire(peek(state(), sleeper + 1), 1)
+        c.PyThread_acquire_lock(peek(state(), sleeper + 1), 1)
     return 0
 
 
@@ -102,12 +98,12 @@ worker_address = address_of("work")
 def start_workers(wanted: int) -> int:
     """A worker that cannot be started is like one that never wakes."""
     for thread in range(peek(state(), abi.WORKERS) + 1, wanted + 1):
-        lock = new_lock()
+        lock = c.PyThread_allocate_lock()
         if lock == 0:
             break
-        acquire(lock, 1)
+        c.PyThread_acquire_lock(lock, 1)
         poke(state(), abi.SLEEPERS + abi.LINE * thread + 1, lock)
-        start_thread(worker_address(), thread)
+        c.PyThread_start_new_thread(worker_address(), thread)
         poke(state(), abi.WORKERS, thread)
     return 0
 
@@ -133,7 +129,7 @@ def run_step(step: int, arguments: int, scratch: int) -> int:
     for thread in range(1, threads):
         sleeper = abi.SLEEPERS + abi.LINE * thread
         if atomic_peek(state(), sleeper) != 0 and compare_and_swap(state(), sleeper, 1, 0) != 0:
-            release(peek(state(), sleeper + 1))
+            c.PyThread_release_lock(peek(state(), sleeper + 1))
     run_share(0)
     gate, spins = fetch_add(state(), abi.GATE, -OPEN), 0
     while gate & INSIDE != 0:

@@ -8,32 +8,17 @@ collector is off while one changes, since a finaliser could call an op.
 from mmap import MAP_ANONYMOUS, MAP_PRIVATE, PROT_READ, PROT_WRITE
 
 from flowjit.runtime.native import abi
-from flowjit.runtime.native.intrinsics import c_function, increase, native, peek, poke, state
+from flowjit.runtime.native import c_api as c
+from flowjit.runtime.native.intrinsics import increase, native, peek, poke, state
 from flowjit.runtime.native.launch import (
     array_over,
-    bytes_of,
-    call_object,
-    clear_error,
-    new_integer,
-    new_tuple,
-    pause_collector,
-    pending_error,
-    resume_collector,
-    set_item,
+    storage_of,
 )
 from flowjit.runtime.native.memory_pool import (
     HUGE_PAGE,
-    allocate_object,
-    as_integer,
     class_bytes,
-    decref,
-    incref,
     size_class,
 )
-
-this_thread, new_bytes = map(c_function, ["PyThread_get_thread_ident", "PyBytes_FromStringAndSize"])
-words_of = c_function("PyByteArray_AsString")
-map_memory, unmap_memory = map(c_function, ["mmap", "munmap"])
 
 
 @native
@@ -44,12 +29,12 @@ def identity_of(storage: int) -> int:
 
 @native
 def identity_under(array: int) -> int:
-    return identity_of(peek(array, peek(state(), abi.STORAGE_SLOT)))
+    return identity_of(storage_of(array))
 
 
 @native
 def offset_of(array: int) -> int:
-    return as_integer(peek(array, peek(state(), abi.OFFSET_SLOT)))
+    return c.PyLong_AsLongLong(peek(array, peek(state(), abi.OFFSET_SLOT)))
 
 
 @native
@@ -112,7 +97,7 @@ def largest_in_use(trace: int) -> int:
 @native
 def map_pages(size: int) -> int:
     """Their address, or 0 if there is no memory."""
-    address = map_memory(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+    address = c.mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
     return 0 if address == -1 else address
 
 
@@ -124,7 +109,7 @@ def has_room(needed: int) -> int:
         return 1
     size += 2 * HUGE_PAGE
     address = map_pages(size)
-    return 0 if address == 0 else unmap_memory(address, size) + 1
+    return 0 if address == 0 else c.munmap(address, size) + 1
 
 
 @native
@@ -144,7 +129,7 @@ def check_memory(trace: int, stub: int) -> int:
             and references_to(storage) == 1
             and peek(storage, abi.STORAGE_TRACE) != trace
         ):
-            alias = peek(value, peek(state(), abi.STORAGE_SLOT))
+            alias = storage_of(value)
             held += pooled_size(storage) if references_to(alias) == 1 else 0
     # A flush stores each result in use, and a large one may be a broadcast that need never exist.
     if held > abi.MAX_HELD and held > 2 * largest_in_use(trace):
@@ -186,8 +171,12 @@ def check_step(trace: int, stub: int, args: int, from_python: int) -> int:
     for k in range(operands):
         row = stub + 8 * (abi.STUB_HEADER + 4 * k)
         dtype = peek(row, 0)
-        if dtype == abi.AN_INT and as_integer(peek(args, k)) == -1 and pending_error() != 0:
-            clear_error()
+        if (
+            dtype == abi.AN_INT
+            and c.PyLong_AsLongLong(peek(args, k)) == -1
+            and c.PyErr_Occurred() != 0
+        ):
+            c.PyErr_Clear()
             return abi.DECLINED
         if dtype > abi.AN_INT:
             identity = identity_under(peek(args, k))
@@ -219,20 +208,20 @@ def check_step(trace: int, stub: int, args: int, from_python: int) -> int:
 def write_operand(trace: int, operand: int, dtype: int, is_written: int) -> int:
     """Nonzero if there is no memory."""
     if dtype <= abi.AN_INT:
-        incref(operand)
+        c.Py_IncRef(operand)
         return write_pair(trace, append(trace, operand, 0, 0, abi.UNTOUCHED), 0)
-    storage = peek(operand, peek(state(), abi.STORAGE_SLOT))
+    storage = storage_of(operand)
     position = position_of(trace, identity_of(storage))
     if position < 0:
         offset = peek(operand, peek(state(), abi.OFFSET_SLOT))
-        incref(storage)
-        incref(offset)
+        c.Py_IncRef(storage)
+        c.Py_IncRef(offset)
         layout = peek(operand, peek(state(), abi.LAYOUT_SLOT))
         copy = array_over(peek(operand, 1), storage, layout, offset)
         if copy == 0:
             return 1
         position = append(trace, copy, identity_of(storage), dtype, abi.READ)
-        poke(trace, abi.ORIGINS + position, as_integer(offset))
+        poke(trace, abi.ORIGINS + position, c.PyLong_AsLongLong(offset))
         increase(trace, abi.UNCHECKED_BYTES, pooled_size(storage))
     if is_written != 0:
         increase(storage, abi.STORAGE_VERSION, 1)
@@ -244,14 +233,14 @@ def write_operand(trace: int, operand: int, dtype: int, is_written: int) -> int:
 @native
 def write_result(trace: int, stub: int, row: int) -> int:
     """A new array, or 0 if there is no memory."""
-    storage = allocate_object(peek(stub, abi.LAZY_STORAGE_TYPE), 0)
+    storage = c.PyType_GenericAlloc(peek(stub, abi.LAZY_STORAGE_TYPE), 0)
     if storage == 0:
         return 0
     poke(storage, abi.STORAGE_BYTES, peek(row, 0))
     poke(storage, abi.STORAGE_TRACE, trace)
-    incref(storage)
+    c.Py_IncRef(storage)
     append(trace, storage, storage, peek(row, 2), abi.PRODUCED)
-    return array_over(peek(stub, abi.ARRAY_TYPE), storage, peek(row, 1), new_integer(0))
+    return array_over(peek(stub, abi.ARRAY_TYPE), storage, peek(row, 1), c.PyLong_FromLongLong(0))
 
 
 @native
@@ -259,7 +248,7 @@ def write_step(trace: int, stub: int, args: int) -> int:
     """Returns what the op does, or 0 if there is no memory."""
     operands, count = peek(stub, abi.OPERANDS), peek(stub, abi.RESULTS)
     step, target = peek(stub, abi.STEP), peek(stub, abi.TARGET)
-    incref(step)
+    c.Py_IncRef(step)
     poke(trace, abi.DEVICE, peek(stub, abi.STUB_DEVICE))
     poke(trace, abi.USED, 1)
     increase(trace, abi.UNCHECKED_BYTES, peek(stub, abi.RESULT_BYTES))
@@ -267,20 +256,20 @@ def write_step(trace: int, stub: int, args: int) -> int:
     rows = stub + 8 * (abi.STUB_HEADER + 4 * operands)
     if count == 0:
         returned = peek(args, target)
-        incref(returned)
+        c.Py_IncRef(returned)
     else:
-        returned = new_tuple(count) if count > 1 else write_result(trace, stub, rows)
+        returned = c.PyTuple_New(count) if count > 1 else write_result(trace, stub, rows)
     if returned == 0:
         return 0
     for k in range(count if count > 1 else 0):
         array = write_result(trace, stub, rows + 24 * k)
         if array == 0:
-            return decref(returned)
-        set_item(returned, k, array)
+            return c.Py_DecRef(returned)
+        c.PyTuple_SetItem(returned, k, array)
     for k in range(operands):
         dtype = peek(stub, abi.STUB_HEADER + 4 * k)
         if write_operand(trace, peek(args, k), dtype, 1 if k == target else 0) != 0:
-            return decref(returned)
+            return c.Py_DecRef(returned)
     return returned
 
 
@@ -291,7 +280,7 @@ def write_whole_step(trace: int, stub: int, args: int) -> int:
     returned = write_step(trace, stub, args)
     if returned == 0:
         for position in range(values, peek(trace, abi.VALUES)):
-            decref(peek(trace, abi.OBJECTS + position))
+            c.Py_DecRef(peek(trace, abi.OBJECTS + position))
         poke(trace, abi.VALUES, values)
         poke(trace, abi.WORDS, words)
     return returned
@@ -304,27 +293,33 @@ def stub(encoded: int, args: int, count: int) -> int:
     Given a trace after them, it returns an int if it refuses. Otherwise it uses the open trace, and
     leaves to its Python twin whatever needs more thought.
     """
-    stub = bytes_of(encoded)
+    stub = c.PyBytes_AsString(encoded)
     operands = peek(stub, abi.OPERANDS)
-    trace = words_of(peek(args, operands)) if count > operands else peek(state(), abi.TRACE)
+    trace = (
+        c.PyByteArray_AsString(peek(args, operands))
+        if count > operands
+        else peek(state(), abi.TRACE)
+    )
     status = abi.DECLINED
-    if count > operands or (trace != 0 and peek(trace, abi.THREAD) == this_thread()):
+    if count > operands or (
+        trace != 0 and peek(trace, abi.THREAD) == c.PyThread_get_thread_ident()
+    ):
         status = check_step(trace, stub, args, count - operands)
     if count > operands and status != 0:
-        return new_integer(status)
+        return c.PyLong_FromLongLong(status)
     if status != 0:
-        return call_object(peek(stub, abi.FALLBACK), args, count, 0)
-    was_collecting = pause_collector() & 1
+        return c.PyObject_Vectorcall(peek(stub, abi.FALLBACK), args, count, 0)
+    was_collecting = c.PyGC_Disable() & 1
     returned = write_whole_step(trace, stub, args)
     if was_collecting != 0:
-        resume_collector()
+        c.PyGC_Enable()
     return returned
 
 
 @native
 def largest_result(holder: int, args: int, count: int) -> int:
     """The bytes of the largest result in use on the trace that is its `self`."""
-    return new_integer(largest_in_use(words_of(holder)))
+    return c.PyLong_FromLongLong(largest_in_use(c.PyByteArray_AsString(holder)))
 
 
 @native
@@ -337,19 +332,19 @@ def key_of(trace: int) -> int:
             poke(trace, abi.STEP_LIST + end, position)
             end += 1
     poke(trace, abi.STEP_LIST + end, length)
-    return new_bytes(trace + 8 * abi.STEP_LIST, 8 * (end + 1))
+    return c.PyBytes_FromStringAndSize(trace + 8 * abi.STEP_LIST, 8 * (end + 1))
 
 
 @native
 def take_values(trace: int, key: int) -> int:
     """A new tuple of the values and then `key`, whose reference it takes over."""
     values = peek(trace, abi.VALUES)
-    taken = new_tuple(values + 1) if key != 0 else 0
+    taken = c.PyTuple_New(values + 1) if key != 0 else 0
     if taken == 0:
-        return decref(key)
+        return c.Py_DecRef(key)
     for position in range(values):
-        set_item(taken, position, peek(trace, abi.OBJECTS + position))
-    set_item(taken, values, key)
+        c.PyTuple_SetItem(taken, position, peek(trace, abi.OBJECTS + position))
+    c.PyTuple_SetItem(taken, values, key)
     poke(trace, abi.VALUES, 0)
     poke(trace, abi.WORDS, 0)
     poke(trace, abi.UNCHECKED_BYTES, 0)
@@ -363,26 +358,26 @@ def take(holder: int, args: int, count: int) -> int:
 
     Those that a known plan has failed to run are older, so they are returned first.
     """
-    trace = words_of(holder)
+    trace = c.PyByteArray_AsString(holder)
     failed = peek(trace, abi.FAILED)
     if failed != 0:
         poke(trace, abi.FAILED, 0)
         return failed
-    was_collecting = pause_collector() & 1
+    was_collecting = c.PyGC_Disable() & 1
     taken = take_values(trace, key_of(trace))
     if was_collecting != 0:
-        resume_collector()
+        c.PyGC_Enable()
     return taken
 
 
 @native
 def usage(holder: int, storage: int) -> int:
     """A `METH_O` function: what the trace that is its `self` does to `storage`."""
-    trace, identity = words_of(holder), identity_of(storage)
-    if peek(trace, abi.THREAD) == this_thread():
+    trace, identity = c.PyByteArray_AsString(holder), identity_of(storage)
+    if peek(trace, abi.THREAD) == c.PyThread_get_thread_ident():
         poke(trace, abi.USED, 1)
     if peek(trace, abi.FAILED) != 0:
-        return new_integer(abi.WRITTEN)
+        return c.PyLong_FromLongLong(abi.WRITTEN)
     known = position_of(trace, identity)
     found = abi.UNTOUCHED if known < 0 else peek(trace, abi.USAGES + known)
     if found <= abi.READ and peek(identity, abi.STORAGE_LENT) != 0:
@@ -393,4 +388,4 @@ def usage(holder: int, storage: int) -> int:
                 apart = peek(other, abi.STORAGE_ADDRESS) - start
                 if -peek(other, abi.STORAGE_BYTES) < apart < peek(identity, abi.STORAGE_BYTES):
                     found = abi.ALIASED
-    return new_integer(found)
+    return c.PyLong_FromLongLong(found)

@@ -1,0 +1,81 @@
+"""The functions of CPython and libc that native code calls, as in `c.Py_IncRef(x)`.
+
+Arguments are integers or pointers. A double is returned as its bits, and an ignored result as 0.
+Only the low 32 bits of a result are defined if its C type is `int`.
+"""
+
+from typing import TYPE_CHECKING
+
+from llvmlite import ir
+
+from flowjit.lowering.numba.values import WORD, Code, LLVMValue
+from flowjit.runtime.native.intrinsics import Words, intrinsic
+
+RETURNS_WORD = (
+    "PyByteArray_AsString",
+    "PyBytes_AsString",
+    "PyBytes_FromStringAndSize",
+    "PyBytes_Size",
+    "PyDict_GetItem",
+    "PyDict_Size",
+    "PyErr_GivenExceptionMatches",
+    "PyErr_Occurred",
+    "PyGC_Disable",
+    "PyThread_get_thread_ident",
+    "PyEval_SaveThread",
+    "PyLong_AsLongLong",
+    "PyLong_FromLongLong",
+    "PyLong_FromUnsignedLong",
+    "PyObject_Call",
+    "PyObject_Vectorcall",
+    "PySet_Size",
+    "PyThread_allocate_lock",
+    "PyThread_start_new_thread",
+    "PyTuple_GetItem",
+    "PyTuple_New",
+    "PyType_GenericAlloc",
+    "getpagesize",
+    "mmap",
+)
+RETURNS_DOUBLE = ("PyFloat_AsDouble",)
+RESULT_IGNORED = (
+    "PyDict_DelItem",
+    "PyDict_SetItem",
+    "PyErr_Clear",
+    "PyErr_Fetch",
+    "PyErr_Restore",
+    "PyEval_RestoreThread",
+    "PyGC_Enable",
+    "PyObject_Free",
+    "PySet_Add",
+    "PySet_Discard",
+    "PyThread_acquire_lock",
+    "PyThread_release_lock",
+    "PyTuple_SetItem",
+    "Py_DecRef",
+    "Py_IncRef",
+    "clock_gettime",
+    "free",
+    "madvise",
+    "munmap",
+    "posix_memalign",
+    "sched_yield",
+)
+FUNCTIONS = RETURNS_WORD + RETURNS_DOUBLE + RESULT_IGNORED
+
+
+def _declare(name: str) -> Words:
+    def call(code: Code, *words: LLVMValue) -> LLVMValue:
+        if name in RETURNS_DOUBLE:
+            return code.b.bitcast(code.call(name, ir.DoubleType(), *words), WORD)
+        result = code.call(name, WORD if name in RETURNS_WORD else ir.VoidType(), *words)
+        return result if name in RETURNS_WORD else None
+
+    return intrinsic(call)
+
+
+globals().update({name: _declare(name) for name in FUNCTIONS})
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Words: ...
