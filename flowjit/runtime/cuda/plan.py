@@ -107,10 +107,11 @@ class CudaPlan:
         return None
 
     def __call__(self, *args: Any) -> Any:
-        addresses, bits = {}, 0
+        # Another thread or a finalizer may replace an argument's memory, so each is held here.
+        addresses, held, bits = {}, {}, 0
         for buffer, position in self.inputs:
-            start = args[position]._storage.address
-            if not start:
+            held[buffer] = storage = args[position]._storage
+            if not (start := storage.address):
                 return self.signature.handlers[abi.NO_VALUES - 1](*args)
             addresses[buffer] = address = start + args[position]._offset
             bits |= address

@@ -6,18 +6,8 @@ a trace empty and closing its trace. So a signal handler never meets either job 
 
 from flowjit.runtime.native import abi
 from flowjit.runtime.native import c_api as c
-from flowjit.runtime.native.intrinsics import (
-    increase,
-    native,
-    peek,
-    poke,
-    stack_words,
-    state,
-)
-from flowjit.runtime.native.launch import (
-    storage_of,
-    try_launch,
-)
+from flowjit.runtime.native.intrinsics import increase, native, peek, poke, stack_words, state
+from flowjit.runtime.native.launch import storage_of, try_launch
 from flowjit.runtime.native.trace import key_of, take_values
 
 # A flush that raises has made progress, unless Python itself is out of stack or memory.
@@ -49,7 +39,7 @@ def call_predicate(context: int, position: int) -> int:
 @native
 def run_taken(context: int, plan: int, taken: int, key: int) -> int:
     values = taken + peek(context, abi.TUPLE_ITEMS)
-    made = try_launch(c.PyBytes_AsString(plan), values, stack_words(1), 0)
+    made = try_launch(c.PyBytes_AsString(plan), values, stack_words(1))
     if made == 0:
         return poke(peek(context, abi.OWN_TRACE), abi.FAILED, taken)
     attach_memory(values, key, made)
@@ -110,10 +100,8 @@ def merge_errors(context: int, error: int) -> int:
     """An op's error came before the function's own, but must not hide a request to exit."""
     newer = stack_words(3)
     c.PyErr_Fetch(newer, newer + 8, newer + 16)
-    kind = peek(error, 0)
-    is_exit = (
-        kind != 0 and c.PyErr_GivenExceptionMatches(kind, peek(context, abi.EXCEPTION)) & 1 == 0
-    )
+    kind, exception = peek(error, 0), peek(context, abi.EXCEPTION)
+    is_exit = kind != 0 and c.PyErr_GivenExceptionMatches(kind, exception) & 1 == 0
     for k in range(3):
         c.Py_DecRef(peek(newer if is_exit else error, k))
         poke(error, k, peek(error if is_exit else newer, k))
@@ -171,7 +159,9 @@ def call_traced(encoded: int, args: int, count: int) -> int:
     # Python must see each op if there are other tracers to check it against, or a journal.
     is_plain = c.PyDict_Size(tracers) == 1 and c.PyDict_Size(peek(context, abi.JOURNALS)) == 0
     poke(state(), abi.TRACE, trace if is_plain else 0)
-    result = finish(context, c.PyObject_Call(peek(args, 0), peek(args, 1), peek(args, 2)))
+    result = 0
+    if c.PyErr_Occurred() == 0:  # The dict or the set may have had no memory to grow.
+        result = finish(context, c.PyObject_Call(peek(args, 0), peek(args, 1), peek(args, 2)))
     poke(state(), abi.TRACE, 0)
     if c.PyDict_GetItem(tracers, thread) != 0:
         c.PyDict_DelItem(tracers, thread)

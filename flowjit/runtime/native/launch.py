@@ -8,14 +8,7 @@ from time import CLOCK_MONOTONIC
 
 from flowjit.runtime.native import abi
 from flowjit.runtime.native import c_api as c
-from flowjit.runtime.native.intrinsics import (
-    increase,
-    native,
-    peek,
-    poke,
-    stack_words,
-    state,
-)
+from flowjit.runtime.native.intrinsics import increase, native, peek, poke, stack_words, state
 from flowjit.runtime.native.memory_pool import (
     class_to_borrow,
     new_storage,
@@ -31,6 +24,11 @@ def storage_of(array: int) -> int:
 
 
 @native
+def offset_of(array: int) -> int:
+    return c.PyLong_AsLongLong(peek(array, peek(state(), abi.OFFSET_SLOT)))
+
+
+@native
 def fetch_arguments(plan: int, table: int, args: int, values: int) -> int:
     fetches = peek(plan, abi.FETCHES)
     for k in range(fetches):
@@ -39,17 +37,11 @@ def fetch_arguments(plan: int, table: int, args: int, values: int) -> int:
             start = peek(storage_of(argument), abi.STORAGE_ADDRESS)
             if start == 0:
                 return abi.NO_VALUES
-            poke(
-                values,
-                k,
-                start + c.PyLong_AsLongLong(peek(argument, peek(state(), abi.OFFSET_SLOT))),
-            )
+            poke(values, k, start + offset_of(argument))
         else:
-            poke(
-                values,
-                k,
-                c.PyFloat_AsDouble(argument) if kind == abi.REAL else c.PyLong_AsLongLong(argument),
-            )
+            is_real = kind == abi.REAL
+            word = c.PyFloat_AsDouble(argument) if is_real else c.PyLong_AsLongLong(argument)
+            poke(values, k, word)
             if c.PyErr_Occurred() != 0:
                 return abi.NUMBER_TOO_LARGE
     for k in range(2 * fetches, 2 * fetches + 5 * peek(plan, abi.OVERLAPS), 5):
@@ -153,7 +145,7 @@ def run_holding_inputs(plan: int, table: int, args: int, steps: int, values: int
 
 
 @native
-def try_launch(plan: int, args: int, status_to: int, may_collect: int) -> int:
+def try_launch(plan: int, args: int, status_to: int) -> int:
     """Returns the result; or else 0, and stores the status. The collector would run Python code."""
     fetches, outputs = peek(plan, abi.FETCHES), peek(plan, abi.OUTPUTS)
     values = stack_words(fetches + outputs + 2)
@@ -165,7 +157,8 @@ def try_launch(plan: int, args: int, status_to: int, may_collect: int) -> int:
             result = peek(args, peek(plan, abi.RETURNED_POSITION))
             c.Py_IncRef(result)
         else:
-            was_collecting = 0 if may_collect != 0 else c.PyGC_Disable() & 1
+            # A finalizer could free the memory of an argument whose address has been fetched.
+            was_collecting = c.PyGC_Disable() & 1
             result = new_results(plan, wanted, values + 8 * fetches)
             if was_collecting != 0:
                 c.PyGC_Enable()
@@ -183,7 +176,7 @@ def try_launch(plan: int, args: int, status_to: int, may_collect: int) -> int:
 @native
 def launch(encoded: int, args: int, count: int) -> int:
     plan, status = c.PyBytes_AsString(encoded), stack_words(1)
-    result = try_launch(plan, args, status, 1)
+    result = try_launch(plan, args, status)
     if result != 0:
         return result
     return c.PyObject_Vectorcall(peek(plan, abi.PLAN_HEADER + peek(status, 0) - 1), args, count, 0)

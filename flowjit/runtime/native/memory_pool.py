@@ -227,6 +227,7 @@ def allocate(fallback: int, size: int) -> int:
     storage = new_storage(c.PyLong_AsLongLong(size))
     if storage != 0:
         return storage
+    c.PyErr_Clear()
     c.Py_IncRef(fallback)
     return fallback
 

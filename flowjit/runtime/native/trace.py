@@ -10,15 +10,8 @@ from mmap import MAP_ANONYMOUS, MAP_PRIVATE, PROT_READ, PROT_WRITE
 from flowjit.runtime.native import abi
 from flowjit.runtime.native import c_api as c
 from flowjit.runtime.native.intrinsics import increase, native, peek, poke, state
-from flowjit.runtime.native.launch import (
-    array_over,
-    storage_of,
-)
-from flowjit.runtime.native.memory_pool import (
-    HUGE_PAGE,
-    class_bytes,
-    size_class,
-)
+from flowjit.runtime.native.launch import array_over, offset_of, storage_of
+from flowjit.runtime.native.memory_pool import HUGE_PAGE, class_bytes, size_class
 
 
 @native
@@ -30,11 +23,6 @@ def identity_of(storage: int) -> int:
 @native
 def identity_under(array: int) -> int:
     return identity_of(storage_of(array))
-
-
-@native
-def offset_of(array: int) -> int:
-    return c.PyLong_AsLongLong(peek(array, peek(state(), abi.OFFSET_SLOT)))
 
 
 @native
@@ -205,8 +193,9 @@ def check_step(trace: int, stub: int, args: int, from_python: int) -> int:
 
 
 @native
-def write_operand(trace: int, operand: int, dtype: int, is_written: int) -> int:
+def write_operand(trace: int, stub: int, k: int, operand: int) -> int:
     """Nonzero if there is no memory."""
+    dtype = peek(stub, abi.STUB_HEADER + 4 * k)
     if dtype <= abi.AN_INT:
         c.Py_IncRef(operand)
         return write_pair(trace, append(trace, operand, 0, 0, abi.UNTOUCHED), 0)
@@ -217,13 +206,13 @@ def write_operand(trace: int, operand: int, dtype: int, is_written: int) -> int:
         c.Py_IncRef(storage)
         c.Py_IncRef(offset)
         layout = peek(operand, peek(state(), abi.LAYOUT_SLOT))
-        copy = array_over(peek(operand, 1), storage, layout, offset)
+        copy = array_over(peek(stub, abi.ARRAY_TYPE), storage, layout, offset)
         if copy == 0:
             return 1
         position = append(trace, copy, identity_of(storage), dtype, abi.READ)
         poke(trace, abi.ORIGINS + position, c.PyLong_AsLongLong(offset))
         increase(trace, abi.UNCHECKED_BYTES, pooled_size(storage))
-    if is_written != 0:
+    if k == peek(stub, abi.TARGET):
         increase(storage, abi.STORAGE_VERSION, 1)
         if peek(trace, abi.USAGES + position) == abi.READ:
             poke(trace, abi.USAGES + position, abi.WRITTEN)
@@ -267,8 +256,7 @@ def write_step(trace: int, stub: int, args: int) -> int:
             return c.Py_DecRef(returned)
         c.PyTuple_SetItem(returned, k, array)
     for k in range(operands):
-        dtype = peek(stub, abi.STUB_HEADER + 4 * k)
-        if write_operand(trace, peek(args, k), dtype, 1 if k == target else 0) != 0:
+        if write_operand(trace, stub, k, peek(args, k)) != 0:
             return c.Py_DecRef(returned)
     return returned
 
@@ -295,20 +283,16 @@ def stub(encoded: int, args: int, count: int) -> int:
     """
     stub = c.PyBytes_AsString(encoded)
     operands = peek(stub, abi.OPERANDS)
-    trace = (
-        c.PyByteArray_AsString(peek(args, operands))
-        if count > operands
-        else peek(state(), abi.TRACE)
-    )
-    status = abi.DECLINED
-    if count > operands or (
-        trace != 0 and peek(trace, abi.THREAD) == c.PyThread_get_thread_ident()
-    ):
-        status = check_step(trace, stub, args, count - operands)
-    if count > operands and status != 0:
-        return c.PyLong_FromLongLong(status)
-    if status != 0:
-        return c.PyObject_Vectorcall(peek(stub, abi.FALLBACK), args, count, 0)
+    if count > operands:
+        trace = c.PyByteArray_AsString(peek(args, operands))
+        status = check_step(trace, stub, args, 1)
+        if status != 0:
+            return c.PyLong_FromLongLong(status)
+    else:
+        trace = peek(state(), abi.TRACE)
+        is_ours = trace != 0 and peek(trace, abi.THREAD) == c.PyThread_get_thread_ident()
+        if not is_ours or check_step(trace, stub, args, 0) != 0:
+            return c.PyObject_Vectorcall(peek(stub, abi.FALLBACK), args, count, 0)
     was_collecting = c.PyGC_Disable() & 1
     returned = write_whole_step(trace, stub, args)
     if was_collecting != 0:

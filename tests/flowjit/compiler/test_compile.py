@@ -371,3 +371,14 @@ def test_a_reduction_whose_result_is_overwritten():
         return sums.fill_(3) - 1, centred.fill_(2) @ centred.T
 
     assert [x.tolist() for x in function(flow.ones(2, 5))] == [[2, 2], [[20, 20], [20, 20]]]
+
+
+def test_tracing_makes_no_instance_of_a_users_subclass():
+    deleted = []
+
+    class Tagged(flow.nn.Parameter):
+        def __del__(self):
+            deleted.append(True)
+
+    x = Tagged(flow.ones(2), requires_grad=False)
+    assert flow.compile(lambda: x + 1)().tolist() == [2, 2] and not deleted

@@ -1,6 +1,7 @@
 """No kernel strays from its buffers, whatever memory and values it is given."""
 
 import ctypes
+import gc
 import signal
 
 import numpy as np
@@ -12,20 +13,18 @@ from flowjit.ir import dtypes
 from tests.samples import Samples
 from tests.support import FULL, INTEGERS, ROOT, python, registered, some
 
-_OP_TESTS = [
-    f"flowjit/test_{name}.py"
-    for name in [
-        *"functions indexing inverse linalg masking ordering".split(),
-        *"pointwise products random reductions".split(),
-    ]
-]
+_OP_TESTS = """
+    pointwise/test_where.py pointwise/test_accuracy.py pointwise/test_pointwise.py
+    index/test_getitem.py linalg/test_inverse.py linalg/test_matmul.py linalg/test_solvers.py
+    reduce/test_reductions.py test_random.py test_sort.py
+""".split()
 
 
-@pytest.mark.parametrize("file", _OP_TESTS if FULL else ["flowjit/test_masking.py"])
+@pytest.mark.parametrize("file", _OP_TESTS if FULL else _OP_TESTS[:1])
 def test_the_op_tests_between_guard_pages(file):
     """Even a full run takes their samples here."""
     done = python(
-        "-m", "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests" / file,
+        "-m", "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests/flowjit/ops" / file,
         FLOWJIT_TEST_GUARDS="1", FLOWJIT_TEST_TIER="standard",
     )  # fmt: skip
     assert " passed" in done.stdout
@@ -170,3 +169,47 @@ def test_a_capsule_says_whether_it_is_a_copy():
     for x, copy, flags in [(_X, None, 0), (_X, True, 2), (_X[::-1], None, 2)]:
         capsule = x.__dlpack__(max_version=(1, 0), copy=copy)
         assert _words_in(capsule)[3] == flags
+
+
+def test_a_garbage_collection_during_a_launch_cannot_free_an_input():
+    """Allocating the result may start one, and its callbacks and finalizers can do anything."""
+    x, kept, dropped, before = flow.ones(4), [], [], gc.get_threshold()
+
+    def replace_memory(phase, info):
+        dropped.append(x.numpy())
+        x.data = flow.from_numpy(np.ones(4, np.float32))
+        dropped[-1][:] = 7  # As the next user of freed memory would.
+
+    x.neg()
+    gc.callbacks.append(replace_memory)
+    try:
+        for threshold in range(1, 6):
+            gc.set_threshold(threshold)
+            kept += [x.neg() for _ in range(20)]
+    finally:
+        gc.callbacks.remove(replace_memory)
+        gc.set_threshold(*before)
+    assert [y.tolist() for y in kept] == [[-1] * 4] * 100
+
+
+_FAILING_ALLOCATOR = """
+import _testcapi, flowjit as flow
+x = flow.ones(3)
+compiled = flow.compile(lambda: x + x)
+for step in (lambda: flow.empty(3), compiled):
+    step(), step()
+    errors = set()
+    for k in list(range(20)) * 8:
+        _testcapi.set_nomemory(k, k + 1)
+        try:
+            step()
+        except Exception as error:
+            errors.add(isinstance(error, MemoryError))
+        finally:
+            _testcapi.remove_mem_hooks()
+    print(errors)
+"""
+
+
+def test_native_code_reports_a_failure_of_pythons_allocator_as_a_memory_error():
+    assert python("-c", _FAILING_ALLOCATOR).stdout == "{True}\n{True}\n"
