@@ -8,7 +8,7 @@ export FLOWJIT_TEST_SEED ?= 0
 # The tests start hundreds of processes, and each starts four times as fast from cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test-quick test test-peers test-cuda test-full soak lint docs bench bench-quick
+.PHONY: demo test-quick test test-peers test-cuda test-full soak lint stubs docs bench bench-quick
 .PHONY: gpu gpu-test gpu-bench gpu-sanitize
 
 # A marker for each set of extras, so that a target installs only what it needs, and only once.
@@ -41,7 +41,7 @@ test-cuda: $(FOR_TESTS) .venv/has-cuda
 SHARDS = $(shell $(PYTHON) tests/shards.py)
 PASSED := .cache/passed/seed-$(FLOWJIT_TEST_SEED)
 SOURCES := Makefile README.md \
-  $(shell find benchmarks docs examples flowjit ir lowering tests -type f -not -name '*.pyc')
+  $(shell find benchmarks docs examples flowjit ir lowering scripts tests -type f -not -name '*.pyc')
 
 # `make test-full SHARDS=cpu-2` runs one shard.
 test-full: $(addprefix $(PASSED)/,$(SHARDS))
@@ -59,6 +59,10 @@ lint: .venv/has-lint .venv/has-vision .venv/has-distributed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The type stubs of the ops. Run this after adding an op or changing a signature or a docstring.
+stubs: .venv/has-lint
+	$(BIN)/python scripts/generate_stubs.py
 
 docs: .venv/has-docs .venv/has-vision .venv/has-distributed
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs

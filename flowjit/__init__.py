@@ -5,9 +5,8 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit import errors, return_types
-from flowjit import ops as _ops
 from flowjit._pickling import publish as _publish
-from flowjit.autograd.api import *
+from flowjit.autograd import api as _api  # noqa: F401  (It lists `backward` and its kin.)
 from flowjit.compiler.compile import compile
 from flowjit.core.device import (
     channels_last,
@@ -37,58 +36,14 @@ from flowjit.core.grad_mode import (
     set_grad_enabled,
 )
 from flowjit.core.promotion import can_cast, promote_types
+from flowjit.core.registry import export as _export
 from flowjit.core.tensor import Size, Tensor
 from flowjit.core.threads import get_num_threads, set_num_threads
 from flowjit.custom.user_op import op
 from flowjit.ir import dtypes as _dtypes
-from flowjit.ops.aliases import *
-from flowjit.ops.creation import *
-from flowjit.ops.dtypes import *
-from flowjit.ops.index.gather import *
-from flowjit.ops.index.getitem import *
-from flowjit.ops.index.scatter import *
+from flowjit.ops.dtypes import finfo, iinfo
 from flowjit.ops.interop.copy_pickle import _rebuild_tensor as _rebuild_tensor
-from flowjit.ops.interop.dlpack import *
-from flowjit.ops.interop.numpy import *
-from flowjit.ops.interop.printing import *
-from flowjit.ops.linalg.blas import *
-from flowjit.ops.linalg.determinants import *
-from flowjit.ops.linalg.einsum import *
-from flowjit.ops.linalg.inverse import *
-from flowjit.ops.linalg.lapack import *
-from flowjit.ops.linalg.lu import *
-from flowjit.ops.linalg.matmul import *
-from flowjit.ops.linalg.matrix_functions import *
-from flowjit.ops.linalg.triangular import *
-from flowjit.ops.pointwise.arithmetic import *
-from flowjit.ops.pointwise.clamp import *
-from flowjit.ops.pointwise.comparison import *
-from flowjit.ops.pointwise.exp_log import *
-from flowjit.ops.pointwise.float_bits import *
-from flowjit.ops.pointwise.gcd import *
-from flowjit.ops.pointwise.isclose import *
-from flowjit.ops.pointwise.lerp_addcmul import *
-from flowjit.ops.pointwise.logic import *
-from flowjit.ops.pointwise.rounding import *
-from flowjit.ops.pointwise.special import *
-from flowjit.ops.pointwise.trigonometry import *
-from flowjit.ops.pointwise.where import *
-from flowjit.ops.random import *
-from flowjit.ops.reduce.calculus import *
-from flowjit.ops.reduce.min_max import *
-from flowjit.ops.reduce.norm import *
-from flowjit.ops.reduce.scan import *
-from flowjit.ops.reduce.softmax import *
-from flowjit.ops.reduce.statistics import *
-from flowjit.ops.reduce.sum import *
-from flowjit.ops.shape.cat_split import *
-from flowjit.ops.shape.copy import *
-from flowjit.ops.shape.diagonal import *
-from flowjit.ops.shape.repeat_pad import *
-from flowjit.ops.shape.reshape import *
-from flowjit.ops.shape.views import *
-from flowjit.ops.sort import *
-from flowjit.ops.unique import *
+from flowjit.ops.unsupported import missing as _missing
 from flowjit.tools.dump import dump
 from flowjit.tools.profiler import profile
 
@@ -107,6 +62,7 @@ if _TYPE_CHECKING:
         utils,
     )
     from flowjit import vision as vision
+    from flowjit._functions import *
     from flowjit.checkpoints.serialization import load, save
 
 __version__ = "0.1.0"
@@ -153,6 +109,7 @@ __all__ = [
     "e",
     "enable_grad",
     "errors",
+    "finfo",
     "float",
     "float16",
     "float32",
@@ -160,6 +117,7 @@ __all__ = [
     "get_num_threads",
     "get_rng_state",
     "half",
+    "iinfo",
     "inf",
     "inference_mode",
     "initial_seed",
@@ -202,7 +160,7 @@ __all__ = [
 ]
 
 if not _TYPE_CHECKING:
-    __all__ += _ops.FUNCTIONS
+    __all__ += _export("function", globals())
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
@@ -211,7 +169,7 @@ if not _TYPE_CHECKING:
             globals()[name] = getattr(_import_module(f"flowjit.{_LATER[name]}"), name)
             _publish(__name__)
             return globals()[name]
-        raise _ops.unsupported.missing("flowjit", name)
+        raise _missing("flowjit", name)
 
     def __dir__() -> list[str]:
         # Without the submodules: a tool that reads every name should not import them all.

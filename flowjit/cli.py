@@ -5,7 +5,7 @@ import difflib
 import os
 import re
 import time
-from inspect import isfunction, signature, unwrap
+from inspect import isfunction, signature
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from rich.progress import track
 import flowjit
 from flowjit.compiler.fake_mode import FakeMode, fake_leaf
 from flowjit.core.modes import dispatch_mode
-from flowjit.core.registry import LIBRARY_CALLS, OPS
+from flowjit.core.registry import LIBRARY_CALLS, NAMESPACES, OPS
 from flowjit.core.tensor import Tensor
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import DType
@@ -30,6 +30,13 @@ from flowjit.tools.highlight import highlighted
 
 _DTYPE_NAMES = [dtype.name for dtype in dtypes.ALL]
 _MAX_ARGUMENT_LENGTH = 1000
+_FORMS_IN = {
+    "": ("function", "method"),
+    "Tensor": ("method",),
+    "linalg": ("linalg",),
+    "special": ("special",),
+    "nn.functional": ("functional",),
+}
 
 _target_option = click.option(
     "--target",
@@ -43,12 +50,10 @@ def _target(name: str | None) -> Target:
 
 
 def _public_function(path: str) -> Any:
-    found: Any = flowjit
-    for name in path.split("."):
-        found = getattr(found, name, None)
-    found = getattr(Tensor, path, None) if found is None else found
-    source = unwrap(found).__globals__["__name__"] if isfunction(found) else ""
-    return found if source.startswith(("flowjit.ops", "flowjit.core.pointwise")) else None
+    """The op that a path such as `amin` or `nn.functional.gelu` names, if there is one."""
+    module, _, name = path.rpartition(".")
+    found = [NAMESPACES[form].get(name) for form in _FORMS_IN.get(module, ())]
+    return next(filter(isfunction, found), None)
 
 
 def _op_name(given: str) -> str:

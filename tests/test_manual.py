@@ -41,7 +41,7 @@ def test_a_page_runs_and_shows_what_it_prints(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "py")])
 def test_a_quotation_is_in_the_source(page):
     """A block that is marked `py` is one, and a block that is marked `python` runs."""
-    source = "".join(path.read_text() for path in ROOT.glob("flowjit/ops/*.py"))
+    source = "".join(path.read_text() for path in ROOT.glob("flowjit/ops/**/*.py"))
     assert [block for block in blocks(page, "py") if block not in source] == []
 
 

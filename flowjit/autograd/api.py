@@ -10,11 +10,11 @@ from flowjit.autograd import engine
 from flowjit.core import arguments, autograd_graph, rollback, windows
 from flowjit.core.autograd_graph import Edge, Node, edge_of, requires_grad
 from flowjit.core.grad_mode import set_grad_enabled
+from flowjit.core.hooks import RemovableHandle
 from flowjit.core.modes import flush_for
+from flowjit.core.registry import add_methods, public
 from flowjit.core.tensor import Tensor, rebind, wrap
 from flowjit.runtime.storage import Alias
-
-__all__ = ["detach"]
 
 Tensors = Tensor | Sequence[Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
@@ -130,6 +130,7 @@ def grad(
     return tuple(map(found.get, goals))
 
 
+@public("method", name="backward")
 def _backward_method(
     self: Tensor,
     gradient: Tensor | None = None,
@@ -147,11 +148,13 @@ def _backward_method(
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
 
+@public("function method")
 def detach(input: Tensor) -> Tensor:
     """A tensor over the same memory, with no history."""
     return autograd_graph.detached(arguments.tensor("detach", "input", input))
 
 
+@public("method")
 def detach_(self: Tensor) -> Tensor:
     autograd_graph.make_leaf(self, tracked=False)
     return self
@@ -163,6 +166,7 @@ def _grad_fn(self: Tensor) -> Node | None:
     return node if node is not None and node.backward is not None else None
 
 
+@public("method")
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     """Sets whether backward finds a gradient for this leaf."""
     if arguments.flag("requires_grad_", "requires_grad", requires_grad) == self.requires_grad:
@@ -185,26 +189,14 @@ def _needs_history(op: str, tensor: Tensor) -> Edge:
     return edge_of(tensor)
 
 
+@public("method")
 def retain_grad(self: Tensor) -> None:
     """Makes backward fill this tensor's `.grad`, although it is no leaf."""
     node, output = _needs_history("retain_grad", self)
     node.retains[output] = ref(self)
 
 
-class RemovableHandle:
-    def __init__(self, hooks: dict[object, Any]) -> None:
-        self._hooks, self._key = hooks, object()
-
-    def remove(self) -> None:
-        self._hooks.pop(self._key, None)
-
-    def __enter__(self) -> RemovableHandle:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.remove()
-
-
+@public("method")
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Backward calls `hook` with this tensor's gradient, and goes on with any that it returns."""
     node, output = _needs_history("register_hook", self)
@@ -226,6 +218,7 @@ def add_post_accumulate_hook(
     return handle
 
 
+@public("method")
 def register_post_accumulate_grad_hook(
     self: Tensor, hook: Callable[[Tensor], object]
 ) -> RemovableHandle:
@@ -238,67 +231,67 @@ def register_post_accumulate_grad_hook(
     return add_post_accumulate_hook(self, hook, last=False)
 
 
-class Methods:
-    register_post_accumulate_grad_hook = register_post_accumulate_grad_hook
-    backward, detach, detach_ = _backward_method, detach, detach_
-    requires_grad_, retain_grad, register_hook = requires_grad_, retain_grad, register_hook
+def _get_requires_grad(self: Tensor) -> bool:
+    return requires_grad(self)
 
-    @property
-    def requires_grad(self: Any) -> bool:
-        return requires_grad(self)
 
-    @requires_grad.setter
-    def requires_grad(self: Any, wanted: bool) -> None:
-        requires_grad_(self, wanted)
+def _set_requires_grad(self: Tensor, wanted: bool) -> None:
+    requires_grad_(self, wanted)
 
-    @property
-    def grad_fn(self: Any) -> Node | None:
-        return _grad_fn(self)
 
-    @property
-    def is_leaf(self: Any) -> bool:
-        return _grad_fn(self) is None
+@public("property")
+def grad_fn(self: Tensor) -> Node | None:
+    return _grad_fn(self)
 
-    @property
-    def grad(self: Any) -> Tensor | None:
-        found: Tensor | None = self._grad
-        return found
 
-    @grad.setter
-    def grad(self: Any, given: Tensor | None) -> None:
-        if given is not None:
-            kinds = [
-                (x.shape, x.dtype, x.device) for x in (self, arguments.tensor("grad", "it", given))
-            ]
-            if kinds[0] != kinds[1] or given is self:
-                raise RuntimeError(
-                    f"grad: {arguments.describe(given)} on {given.device} cannot be the gradient "
-                    f"of {arguments.describe(self)} on {self.device}"
-                )
-        rollback.remember(self)
-        self._grad = given
+@public("property")
+def is_leaf(self: Tensor) -> bool:
+    return _grad_fn(self) is None
 
-    @grad.deleter
-    def grad(self: Any) -> None:
-        self.grad = None
 
-    @property
-    def data(self: Any) -> Tensor:
-        """Like `detach()`, but backward does not notice writes to it."""
-        if not self._storage.address:
-            flush_for(self._storage)
-        return wrap(Alias(self._storage), self._layout.with_requires_grad(False), self._offset)
+def _get_grad(self: Tensor) -> Tensor | None:
+    return self._grad
 
-    @data.setter
-    def data(self: Any, source: Tensor) -> None:
-        tracked = requires_grad(self)
-        if tracked and not arguments.tensor("data", "it", source).is_floating_point():
+
+def _set_grad(self: Tensor, given: Tensor | None) -> None:
+    if given is not None:
+        kinds = [
+            (x.shape, x.dtype, x.device) for x in (self, arguments.tensor("grad", "it", given))
+        ]
+        if kinds[0] != kinds[1] or given is self:
             raise RuntimeError(
-                f"data: a tensor that requires grad cannot become {source.dtype.name}"
+                f"grad: {arguments.describe(given)} on {given.device} cannot be the gradient "
+                f"of {arguments.describe(self)} on {self.device}"
             )
-        edge = edge_of(self) if tracked else None
-        rebind(self, arguments.tensor("data", "it", source))
-        if edge is not None:
-            autograd_graph.attach(self, edge)
-            if edge.node.backward is None:
-                edge.node.outputs = [self._layout]
+    rollback.remember(self)
+    self._grad = given
+
+
+def _delete_grad(self: Tensor) -> None:
+    self.grad = None
+
+
+def _get_data(self: Tensor) -> Tensor:
+    """Like `detach()`, but backward does not notice writes to it."""
+    if not self._storage.address:
+        flush_for(self._storage)
+    return wrap(Alias(self._storage), self._layout.with_requires_grad(False), self._offset)
+
+
+def _set_data(self: Tensor, source: Tensor) -> None:
+    tracked = requires_grad(self)
+    if tracked and not arguments.tensor("data", "it", source).is_floating_point():
+        raise RuntimeError(f"data: a tensor that requires grad cannot become {source.dtype.name}")
+    edge = edge_of(self) if tracked else None
+    rebind(self, arguments.tensor("data", "it", source))
+    if edge is not None:
+        autograd_graph.attach(self, edge)
+        if edge.node.backward is None:
+            edge.node.outputs = [self._layout]
+
+
+add_methods(
+    requires_grad=property(_get_requires_grad, _set_requires_grad),
+    grad=property(_get_grad, _set_grad, _delete_grad),
+    data=property(_get_data, _set_data),
+)

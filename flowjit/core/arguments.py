@@ -1,22 +1,22 @@
 """Checks users' arguments, and brings them to one form. Errors name the op and the argument."""
 
+from __future__ import annotations
+
 import operator
 import re
 import reprlib
-from collections.abc import Callable, Sequence
-from functools import wraps
+from collections.abc import Sequence
 from math import inf, isfinite
-from typing import Any, TypeVar, cast
+from typing import Any, TypedDict
 
 import numpy as np
 
+from flowjit.core import device as devices
 from flowjit.core.errors import DimensionError, InvalidError, WrongTensorError
-from flowjit.core.tensor import Number, Tensor
+from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, DType
 from flowjit.runtime.array import MAX_DIMENSIONS
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 NUMPY_NAMES = {"x": "input", "axis": "dim", "keepdims": "keepdim"}
 LARGEST_FINITE = {
@@ -25,6 +25,18 @@ LARGEST_FINITE = {
     F32: (2 - 2.0**-23) * 2.0**127,
     F64: (2 - 2.0**-52) * 2.0**1023,
 }
+
+
+class Options(TypedDict, total=False):
+    """The keywords that all functions which make a tensor take."""
+
+    dtype: DType | type | None
+    device: devices.DeviceLike
+    requires_grad: bool
+    memory_format: devices.memory_format
+    layout: devices.layout | None
+    pin_memory: bool | None
+    out: Tensor | None
 
 
 _brief = reprlib.Repr()
@@ -205,6 +217,17 @@ def number(op: str, name: str, value: object) -> Number:
     return found
 
 
+def as_operand(value: object) -> Operand | None:
+    return value if isinstance(value, Tensor) else as_number(value)
+
+
+def operand(op: str, name: str, value: object, number_allowed: bool = True) -> Operand:
+    found = as_operand(value) if number_allowed else tensor(op, name, value)
+    if found is None:
+        raise wrong_type(op, name, "a Tensor or a real number", value)
+    return found
+
+
 def check_64_bits(op: str, value: int) -> None:
     if not -(2**63) <= value < 2**64:
         raise OverflowError(f"{op}: {describe(value)} does not fit in 64 bits")
@@ -228,18 +251,3 @@ def element(op: str, value: object, of: DType, name: str = "value") -> Number:
         if (-high if low == 0 and type(given) is int else low) <= given <= high:
             return int(given)
     raise InvalidError(f"{op}: {name} {given} cannot be converted to {of.name} without overflow")
-
-
-def numpy_names(function: F) -> F:
-    """Lets `function` take NumPy's names for its arguments too, as PyTorch's functions do."""
-
-    @wraps(function)
-    def renaming(*args: Any, **kwargs: Any) -> Any:
-        if not kwargs:
-            return function(*args)
-        renamed = {NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
-        if len(renamed) != len(kwargs):
-            raise TypeError(f"{function.__name__}: two of {list(kwargs)} name the same argument")
-        return function(*args, **renamed)
-
-    return cast(F, renaming)

@@ -15,12 +15,9 @@ from types import NoneType
 from typing import Any, TypeAlias, TypeVar, cast
 
 from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import check_write, requires_grad
 from flowjit.core.errors import InvalidError
-from flowjit.core.grad_mode import mode
-from flowjit.core.op import check_cast, check_out, check_same_shape, deliver, refuse_gradient
-from flowjit.core.pointwise import operand
-from flowjit.core.specialization import check_writable
+from flowjit.core.op import check_cast, check_out, deliver, refuse_gradient
+from flowjit.core.registry import public, without_out
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BOOL, I64, DType
 
@@ -52,7 +49,7 @@ def _text(op: str, name: str, value: object) -> str:
 _CHECKS: dict[str, Check] = {
     "Tensor": arguments.tensor,
     "Tensors": _tensors,
-    "Operand": operand,
+    "Operand": arguments.operand,
     "Number": arguments.number,
     "float": lambda op, name, value: float(arguments.number(op, name, value)),
     "int": arguments.integer,
@@ -155,7 +152,13 @@ def _is_wider(out: Any, args: tuple[Any, ...]) -> bool:
     return promotion.promote_types(args[0].dtype, out.dtype) is out.dtype is not args[0].dtype
 
 
-def _public(function: F, copies: bool) -> F:
+def checked(function: F, name: str = "", copies: bool = False) -> F:
+    """Checks the arguments of `function` by their annotations, and puts its name on any error.
+
+    With `copies`, it takes `out=`, and never returns the memory of an argument.
+    """
+    if name:
+        function.__name__ = function.__qualname__ = name
     op, checker = function.__name__, None
     takes_out = copies and "options" not in function.__annotations__
 
@@ -184,60 +187,19 @@ def _public(function: F, copies: bool) -> F:
                     return result.clone()
         return result
 
+    vars(call)["extra_keywords"] = ("axis", "keepdims", *["out"] * takes_out)  # For the type stubs.
     return cast(F, call)
 
 
-def composite(function: F) -> F:
-    """For an op whose results are new tensors. It also takes `out=`."""
-    return _public(function, copies=True)
+def composite(forms: str, *kernels: Any, name: str = "", **listing: Any) -> Callable[[F], F]:
+    """`@public`, for a function that is `checked` first.
 
-
-def checked(function: F) -> F:
-    """For an op that returns views, its own argument or no tensor."""
-    return _public(function, copies=False)
-
-
-def named(name: str) -> Callable[[F], F]:
-    """For an op that is public under a name which its module needs for another."""
-
-    def rename(function: F) -> F:
-        function.__name__ = function.__qualname__ = name
-        return function
-
-    return rename
-
-
-def in_place_form(method: Callable[..., Tensor], function: F) -> F:
-    """Gives `method` the signature of `function`, and a name and a docstring to match."""
-    name, formed = function.__name__, cast(Any, method)
-    formed.__name__ = formed.__qualname__ = f"{name}_"
-    formed.__doc__, formed.__wrapped__ = f"`{name}`, in place.", function
-    return cast(F, formed)
-
-
-def in_place(function: F) -> F:
-    """The method that overwrites its tensor with the result of `function`."""
-    op = f"{function.__name__}_"
-
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if "out" in kwargs:
-            raise TypeError(f"{op}: the keyword 'out' is not supported")
-        given = [self, *args, *kwargs.values()]
-        check_writable(op, self._layout)
-        if mode.enabled and any(map(requires_grad, given)):
-            check_write(op, self)
-            # Backward may need the old values.
-            given = [
-                x.clone() if isinstance(x, Tensor) and x._storage is self._storage else x
-                for x in given
-            ]
-        count = 1 + len(args)
-        result = function(*given[:count], **dict(zip(kwargs, given[count:], strict=True)))
-        check_cast(op, result.dtype, self.dtype)
-        check_same_shape(op, result.shape, self.shape)
-        return self.copy_(result)
-
-    return in_place_form(method, function)
+    One more form is allowed: "out", for an op whose results are new tensors. Leave it out if the
+    op returns views, its own argument or no tensor.
+    """
+    others, takes_out = without_out(forms)
+    listed = public(others, *kernels, **listing)
+    return lambda function: listed(checked(function, name, takes_out))
 
 
 def axis(input: Tensor, dim: int, name: str = "dim") -> int:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from inspect import signature
 from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
 from flowjit.core import arguments, promotion
+from flowjit.core.arguments import operand
 from flowjit.core.errors import DivisionByZeroError
 from flowjit.core.host import from_data
 from flowjit.core.modes import active_modes
 from flowjit.core.op import Op, like_operands
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Examples, Samples, public, qualified_name, without_out
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import NO_GRADIENT, Rule, Vjp
 from flowjit.ir import build, scalar
@@ -23,7 +25,6 @@ from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr
 
 Body: TypeAlias = Callable[..., Expr]
-Operator: TypeAlias = Callable[[Tensor, Any], Tensor]
 
 
 @dataclass(frozen=True)
@@ -78,57 +79,12 @@ def pointwise(name: str, body: Body, rules: Rules, **gradients: Rule) -> Op:
     return Op(name, define, like_operands, explain, rules.exact_out, vjp=vjp)
 
 
-def as_operand(value: object) -> Operand | None:
-    return value if isinstance(value, Tensor) else arguments.as_number(value)
-
-
-def operand(op: str, name: str, value: object, number_allowed: bool = True) -> Operand:
-    found = as_operand(value) if number_allowed else arguments.tensor(op, name, value)
-    if found is None:
-        raise arguments.wrong_type(op, name, "a Tensor or a real number", value)
-    return found
-
-
 def operands(op: str, input: object, other: object, numbers: int = 2) -> tuple[Operand, Operand]:
     """Two operands, of which at least one is a tensor."""
     left, right = operand(op, "input", input, numbers > 1), operand(op, "other", other, numbers > 0)
     if not isinstance(left, Tensor) and not isinstance(right, Tensor):
         return from_data(op, left), right
     return left, right
-
-
-def operators(
-    function: Callable[[Any, Any], Tensor], op: Op | None = None
-) -> tuple[Operator, Operator]:
-    """`__op__` and `__rop__`. A plan of `op` must do what `function` would."""
-    plans, stubs = ({}, {}) if op is None else (op.plans, op.stubs)
-
-    def accepted(other: object) -> Any:
-        if isinstance(other, complex):
-            raise arguments.wrong_type(function.__name__, "other", "real", other)
-        if isinstance(other, np.ndarray):
-            return from_data(function.__name__, other)
-        # Another library's tensor would refuse in its turn, and `==` would then be False.
-        refused = hasattr(other, "__dlpack__")
-        return operand(function.__name__, "other", other) if refused else as_operand(other)
-
-    def forward(self: Tensor, other: Any) -> Any:
-        plan = (stubs if active_modes else plans).get(
-            ((), self._layout, other._layout if isinstance(other, Tensor) else type(other))
-        )
-        if plan is not None:
-            return plan(self, other)
-        other = accepted(other)
-        return NotImplemented if other is None else function(self, other)
-
-    def reflected(self: Tensor, other: Any) -> Any:
-        plan = (stubs if active_modes else plans).get(((), type(other), self._layout))
-        if plan is not None:
-            return plan(other, self)
-        other = accepted(other)
-        return NotImplemented if other is None else function(other, self)
-
-    return forward, reflected
 
 
 def _named(function: Any, name: str, documented: Body) -> Any:
@@ -140,21 +96,27 @@ def _named(function: Any, name: str, documented: Body) -> Any:
 
 class Unary(Protocol):
     op: Op
-    in_place: Callable[[Tensor], Tensor]
 
     def __call__(self, input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def __get__(self, tensor: Any, owner: Any) -> Callable[[], Tensor]: ...
 
 
-def unary(rules: Rules, takes_out: bool = True, **gradients: Rule) -> Callable[[Body], Unary]:
-    """Turns a scalar body into the op of that name, with an `in_place` form."""
+def unary(
+    rules: Rules,
+    forms: str = "function method in_place out",
+    examples: Examples = lambda f, t: [f(t(37))],
+    *,
+    aliases: str = "",
+    **gradients: Rule,
+) -> Callable[[Body], Unary]:
+    """Makes an op of a scalar body, and lists it. `forms` and `aliases` are as for `@composite`."""
+    forms, takes_out = without_out(forms)
 
     def decorate(body: Body) -> Unary:
-        name = body.__name__
+        name = qualified_name(forms, body.__name__)
         op = pointwise(name, body, rules, **gradients)
         plans, stubs = op.plans, op.stubs
 
-        def without_out(input: Tensor) -> Any:
+        def plain(input: Tensor) -> Any:
             if isinstance(input, Tensor):
                 plan = (stubs if active_modes else plans).get(((), input._layout))
                 if plan is not None:
@@ -163,28 +125,26 @@ def unary(rules: Rules, takes_out: bool = True, **gradients: Rule) -> Callable[[
 
         def with_out(input: Tensor, *, out: Tensor | None = None) -> Any:
             if out is None:
-                return without_out(input)
+                return plain(input)
             return op.into(out, (), arguments.tensor(name, "input", input))
 
         def in_place(self: Tensor) -> Any:
             return op.writer.run((), self, self)
 
-        function = _named(with_out if takes_out else without_out, name, body)
-        function.op, function.in_place = op, _named(in_place, f"{name}_", body)
-        function.body, function.rules = body, rules
-        return cast(Unary, register(rules.dtypes, lambda f, t: [f(t(37))])(function))
+        function = _named(with_out if takes_out else plain, name, body)
+        function.op, function.body, function.rules = op, body, rules
+        writer = _named(in_place, f"{name}_", body)
+        listed = public(forms, rules.dtypes, examples, aliases=aliases, op=op, in_place=writer)
+        return cast(Unary, listed(function))
 
     return decorate
 
 
 class Binary(Protocol):
     op: Op
-    in_place: Operator
-    operator: Operator
-    reflected: Operator
+    in_place: Callable[[Tensor, Operand], Tensor]
 
     def __call__(self, input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor: ...
-    def __get__(self, tensor: Any, owner: Any) -> Callable[[Operand], Tensor]: ...
 
 
 def binary_examples(f: Callable[..., Tensor], t: Samples, rules: Rules) -> list[Tensor]:
@@ -197,12 +157,20 @@ def binary_examples(f: Callable[..., Tensor], t: Samples, rules: Rules) -> list[
 
 
 def binary(
-    rules: Rules, listed: bool = True, name: str = "", **gradients: Rule
+    rules: Rules,
+    forms: str = "function method in_place",
+    examples: Examples | None = None,
+    *,
+    name: str = "",
+    aliases: str = "",
+    operators: str = "",
+    **gradients: Rule,
 ) -> Callable[[Body], Binary]:
-    """Turns a scalar body into the op of that name, with `in_place` and operator forms."""
+    """Like `unary`, but it always takes `out=`. Without `forms`, it is part of another op."""
+    kernels = (rules.dtypes, examples or partial(binary_examples, rules=rules)) if forms else ()
 
     def decorate(body: Body) -> Binary:
-        op = pointwise(name or body.__name__, body, rules, **gradients)
+        op = pointwise(name or qualified_name(forms, body.__name__), body, rules, **gradients)
 
         def plain(input: Operand, other: Operand, *, out: Tensor | None = None) -> Any:
             if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
@@ -219,9 +187,9 @@ def binary(
         function = _named(plain, op.name, body)
         function.op, function.in_place = op, _named(in_place, f"{op.name}_", body)
         function.body, function.rules = body, rules
-        function.operator, function.reflected = operators(function, op)
-        if listed:
-            register(rules.dtypes, lambda f, t: binary_examples(f, t, rules))(function)
-        return cast(Binary, function)
+        listed = public(
+            forms, *kernels, aliases=aliases, operators=operators, op=op, in_place=function.in_place
+        )
+        return cast(Binary, listed(function))
 
     return decorate

@@ -1,8 +1,14 @@
-"""The list of ops that the command line, `precompile` and the tests work from."""
+"""The registry of ops, and `@public`, which lists an op where it is defined.
 
-from collections.abc import Callable, Sequence
+`flow.*`, `Tensor.*`, the submodules' names, the type stubs, `flowjit ops` and `precompile` are all
+derived from it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from flowjit.core import wrappers
+from flowjit.core.op import Op
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import DType
 
@@ -26,34 +32,140 @@ class Samples(Protocol):
     def invertible(self, batch: int, order: int) -> Tensor: ...
 
 
-# Calls the function, which it is given, in ways that between them need each of its kernel bodies,
-# and returns the results. Sizes and strides do not matter: `precompile` takes every schedule.
+# Calls the given function in enough ways to need each of its kernel bodies, and returns the
+# results. Sizes and strides do not matter, because `precompile` takes every schedule.
 Examples = Callable[[Any, Samples], Sequence[Any]]
 
 
 class Entry(NamedTuple):
+    """An op as `flowjit ops` and `precompile` know it."""
+
     name: str
     function: Callable[..., Any]
     dtypes: tuple[DType, ...]
     examples: Examples
+    op: Op | None = None
 
 
+# The ops that have kernels of their own.
 OPS: dict[str, Entry] = {}
-
-
-# The ops that call a library on the CPU, and have no kernels of their own.
+# The ops that call LAPACK on the CPU instead.
 LIBRARY_CALLS: list[str] = []
+# The public names, by form: those of `flowjit`, `Tensor`, `linalg`, `special` and `nn.functional`.
+NAMESPACES: dict[str, dict[str, Any]] = {
+    form: {} for form in ("function", "method", "linalg", "special", "functional")
+}
+_exported: set[str] = set()
 
 
-def library_call(name: str) -> Callable[[F], F]:
-    LIBRARY_CALLS.append(name)
-    return lambda function: function
+def public(
+    forms: str,
+    dtypes: Sequence[DType] = (),
+    examples: Examples | None = None,
+    *,
+    name: str = "",
+    aliases: str = "",
+    operators: str = "",
+    op: Op | None = None,
+    in_place: Callable[..., Tensor] | None = None,
+    listed_as: str = "",
+    library_call: bool = False,
+) -> Callable[[F], F]:
+    """Lists a function as an op. `@composite`, `@unary` and `@binary` end by calling this.
 
+    `forms` holds any of these words:
+      function, linalg, special, functional: it is in `flowjit`, or in that submodule.
+      method, property: it is one of `Tensor`.
+      in_place: `Tensor.name_` writes the result to its tensor. The keyword `in_place` can supply
+        that method. By default, it calls the function and copies.
+      numpy_names: it also takes `axis=` and `keepdims=`. A composite always does.
 
-def register(dtypes: Sequence[DType], examples: Examples, name: str = "") -> Callable[[F], F]:
-    def add(function: F) -> F:
-        listed = name or function.__name__
-        OPS[listed] = Entry(listed, function, tuple(dtypes), examples)
+    An op with kernels of its own gives its `dtypes` and `examples`. The command line then knows it
+    as `listed_as`, which is by default its `qualified_name`.
+
+    `name` replaces the function's own. An alias has the op's function and method forms, except
+    that `special.expit` has only the form that it names, `absolute_` names the in-place method,
+    and `__neg__` is only a method. `operators` names the forward, reflected and in-place operator,
+    in that order. They go straight to the cached plans of `op`, which must do what the function
+    does.
+    """
+    words = forms.split()
+    if unknown := set(words) - {*NAMESPACES, "property", "in_place", "numpy_names"}:
+        raise ValueError(f"{min(unknown)!r} is not one of the forms that @public knows")
+    if bool(dtypes) != (examples is not None):
+        raise ValueError("an op needs both dtypes and examples, or neither")
+
+    def decorate(function: F) -> F:
+        if name:
+            function.__name__ = function.__qualname__ = name
+        if "numpy_names" in words:
+            function = wrappers.with_numpy_names(function)
+        own = function.__name__.rpartition(".")[2]
+        writer = in_place or (wrappers.in_place(function) if "in_place" in words else None)
+        for form in words:
+            if form == "property":
+                _add("method", own, property(function))
+            elif form == "in_place":
+                _add("method", f"{own}_", writer)
+            elif form in NAMESPACES:
+                _add(form, own, function)
+        for alias in aliases.split():
+            names_writer = "in_place" in words and alias[-1] == "_" != alias[0]
+            for form in ["method"] if names_writer else _alias_forms(alias, words):
+                _add(form, alias.rpartition(".")[2], writer if names_writer else function)
+        if operators:
+            methods = *wrappers.operators(function, op), writer
+            add_methods(**dict(zip(operators.split(), methods, strict=False)))
+        if examples is not None:
+            listed = listed_as or qualified_name(forms, own)
+            OPS[listed] = Entry(listed, function, tuple(dtypes), examples, op)
+        if library_call:
+            LIBRARY_CALLS.append(qualified_name(forms, own))
         return function
 
-    return add
+    return decorate
+
+
+def qualified_name(forms: str, name: str) -> str:
+    """`name`, after `linalg.` or `special.` if that is the op's first form."""
+    first = forms.partition(" ")[0]
+    return f"{first}.{name}" if first in ("linalg", "special") else name
+
+
+def without_out(forms: str) -> tuple[str, bool]:
+    """For a decorator that makes the form "out" itself: the other forms, and whether it is one."""
+    words = forms.split()
+    return " ".join(word for word in words if word != "out"), "out" in words
+
+
+def _alias_forms(alias: str, words: list[str]) -> Iterator[str]:
+    if "." in alias:
+        yield alias.partition(".")[0]
+        return
+    if "function" in words and not alias.startswith("__"):
+        yield "function"
+    if "method" in words or "property" in words:
+        yield "method"
+
+
+def add_methods(**members: object) -> None:
+    """Adds members to `Tensor` that have no `def` to decorate, such as a property with a setter."""
+    for name, member in members.items():
+        _add("method", name, member)
+
+
+def _add(form: str, name: str, member: object) -> None:
+    if name in NAMESPACES[form]:
+        raise ValueError(f"{name} is listed twice with the form {form!r}")
+    if form in _exported:
+        raise ValueError(f"{name} is imported too late to have the form {form!r}")
+    NAMESPACES[form][name] = member
+    if form == "method":
+        setattr(Tensor, name, member)
+
+
+def export(form: str, namespace: dict[str, Any]) -> list[str]:
+    """Puts the ops of that form in a module's globals, and returns their names for `__all__`."""
+    _exported.add(form)
+    namespace.update(NAMESPACES[form])
+    return list(NAMESPACES[form])

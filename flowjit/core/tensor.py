@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from math import prod
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, overload
 
 from flowjit.core import device as devices
 from flowjit.core import rollback
@@ -22,14 +22,11 @@ if TYPE_CHECKING:
     from weakref import ref
 
     from flowjit.core.autograd_graph import AliasGuard, Edge
-    from flowjit.ops import Methods
+    from flowjit.core.tensor_methods import TensorMethods
 else:
-
-    class Methods:
-        __slots__ = ()
+    TensorMethods = object  # `@public` sets the methods on Tensor itself.
 
 
-T = TypeVar("T")
 Number: TypeAlias = bool | int | float
 Operand: TypeAlias = "Tensor | Number"
 
@@ -57,7 +54,7 @@ class Size(tuple[int, ...]):
         return f"flowjit.Size({list(self)})"
 
 
-class Tensor(Array, Methods):
+class Tensor(Array, TensorMethods):
     """An array of one dtype: a view, with signed strides, of a block of memory.
 
     >>> x = flow.arange(6).view(2, 3)
@@ -111,6 +108,16 @@ class Tensor(Array, Methods):
     @property
     def is_cuda(self) -> bool:
         return self._layout.device.startswith("cuda")
+
+    @property
+    def layout(self) -> devices.layout:
+        return devices.strided
+
+    @property
+    def is_sparse(self) -> bool:
+        return False
+
+    is_quantized = is_sparse
 
     @property
     def itemsize(self) -> int:
@@ -173,11 +180,6 @@ def _entry(op: str, per_dimension: tuple[int, ...], dim: int) -> int:
     except IndexError:
         rank = len(per_dimension)
         raise DimensionError(f"{op}: dim {dim} is out of range for {rank} dimensions") from None
-
-
-def attribute(getter: Callable[[Tensor], T]) -> T:
-    """A property, typed as its value: checkers understand `property` only as a decorator."""
-    return cast(T, property(getter))
 
 
 _new = object.__new__

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, overload
 from flowjit.compiler.compile import traced
 from flowjit.compiler.trace_cache import PRECOMPILE_BY_SCRIPT
 from flowjit.core import arguments, promotion
+from flowjit.core.arguments import operand
 from flowjit.core.errors import DefinitionError
 from flowjit.core.op import Op, contiguous, deliver, like_operands
-from flowjit.core.pointwise import operand
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Rule
 from flowjit.custom import terms

@@ -5,59 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from math import ceil, isfinite
-from typing import Any, Concatenate, ParamSpec, TypedDict, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from flowjit.core import arguments, promotion
 from flowjit.core import device as devices
+from flowjit.core.arguments import Options
 from flowjit.core.autograd_graph import attach, edge_of
 from flowjit.core.device import DeviceLike, contiguous_format, preserve_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import from_data, share_array
 from flowjit.core.op import Op, deliver, writing
-from flowjit.core.registry import register
+from flowjit.core.registry import public
 from flowjit.core.tensor import Number, Size, Tensor, new_tensor, rebind
 from flowjit.ir import build
 from flowjit.ir.dtypes import BOOL, F64, I64, NUMBERS, DType
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
 from flowjit.ops.interop.dlpack import from_cuda_array
-from flowjit.ops.shape.copy import Format, fill_with, layout_like, strides_in
+from flowjit.ops.shape.copy import fill_with, layout_like, strides_in
 from flowjit.runtime.array import layout
-
-__all__ = [
-    "arange",
-    "as_tensor",
-    "empty",
-    "empty_like",
-    "eye",
-    "full",
-    "full_like",
-    "linspace",
-    "logspace",
-    "ones",
-    "ones_like",
-    "scalar_tensor",
-    "tensor",
-    "zeros",
-    "zeros_like",
-]
-
-
-_P = ParamSpec("_P")
-
-
-class Options(TypedDict, total=False):
-    """The keywords that all functions which make a tensor take."""
-
-    dtype: DType | type | None
-    device: DeviceLike
-    requires_grad: bool
-    memory_format: Format
-    layout: devices.layout | None
-    pin_memory: bool | None
-    out: Tensor | None
 
 
 def _check_options(op: str, options: Options) -> None:
@@ -114,11 +82,13 @@ def sized(op: str, sizes: tuple[Any, ...], size: Any, options: Options) -> Tenso
     return blank(op, arguments.shape(op, sizes or (size,)), promotion.default_float(), options)
 
 
+@public("function")
 def empty(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor whose elements are not set."""
     return finish("empty", sized("empty", sizes, size, options), options)
 
 
+@public("function")
 def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of zeros.
 
@@ -128,6 +98,7 @@ def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     return _filled("zeros", sized("zeros", sizes, size, options), 0, options)
 
 
+@public("function")
 def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones."""
     return _filled("ones", sized("ones", sizes, size, options), 1, options)
@@ -138,6 +109,7 @@ def _dtype_for(*numbers: Number) -> DType:
     return promotion.default_float() if float in kinds else I64 if int in kinds else BOOL
 
 
+@public("function")
 def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
     """A tensor of one value, whose type gives the default dtype."""
     value = arguments.number("full", "fill_value", fill_value)
@@ -145,26 +117,31 @@ def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> 
     return _filled("full", result, value, options)
 
 
+@public("function")
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`empty`, with the shape, dtype, device and order of `input`."""
     return finish("empty_like", blank_like("empty_like", input, options), options)
 
 
+@public("function")
 def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`zeros`, with the shape, dtype, device and order of `input`."""
     return _filled("zeros_like", blank_like("zeros_like", input, options), 0, options)
 
 
+@public("function")
 def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`ones`, with the shape, dtype, device and order of `input`."""
     return _filled("ones_like", blank_like("ones_like", input, options), 1, options)
 
 
+@public("function")
 def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
     """`full`, with the shape, dtype, device and order of `input`."""
     return _filled("full_like", blank_like("full_like", input, options), fill_value, options)
 
 
+@public("function")
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """Ones on the diagonal of an `n` by `m` matrix of zeros."""
     shape = arguments.shape("eye", [n, n if m is None else m])
@@ -188,7 +165,7 @@ def _define_arange(target: Value, start: Value, step: Value) -> Graph:
 _arange = Op("arange", _define_arange)
 
 
-@register(NUMBERS, lambda f, t: [f(2, 39, dtype=t.dtype, device=t.device)])
+@public("function", NUMBERS, lambda f, t: [f(2, 39, dtype=t.dtype, device=t.device)])
 def arange(
     start: Number | None = None,
     end: Number | None = None,
@@ -249,7 +226,7 @@ def _whole_ends(op: str, start: Number, end: Number) -> tuple[Number, Number]:
     return arguments.element(op, start, I64, "start"), arguments.element(op, end, I64, "end")
 
 
-@register(NUMBERS, lambda f, t: [f(2, 38, 37, dtype=t.dtype, device=t.device)])
+@public("function", NUMBERS, lambda f, t: [f(2, 38, 37, dtype=t.dtype, device=t.device)])
 def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`."""
     ends = arguments.number("linspace", "start", start), arguments.number("linspace", "end", end)
@@ -260,6 +237,7 @@ def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options])
     return finish("linspace", _linspace.run((), result, *ends), options)
 
 
+@public("function")
 def logspace(
     start: Number, end: Number, steps: int, base: Number = 10.0, **options: Unpack[Options]
 ) -> Tensor:
@@ -272,6 +250,7 @@ def logspace(
     return finish("logspace", powers.to(model.dtype), options)
 
 
+@public("function")
 def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
     """A 0-d tensor, by default of the default float."""
     return _filled(
@@ -279,6 +258,7 @@ def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
     )
 
 
+@public("function")
 def tensor(
     data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
@@ -298,6 +278,7 @@ def tensor(
     )
 
 
+@public("function")
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Like `tensor`, but shares the memory of a tensor, a NumPy array or a CUDA array if it can."""
     if type(data) is np.ndarray and device is None:
@@ -320,33 +301,34 @@ def constructed(given: tuple[Any, ...], device: DeviceLike, dtype: DType) -> Ten
     return empty(*(given or (0,)), dtype=dtype, device=device)
 
 
-def _new(make: Callable[_P, Tensor]) -> Callable[Concatenate[Tensor, _P], Tensor]:
-    untyped: Callable[..., Tensor] = make
-
+def _list_new_method(make: Callable[..., Tensor]) -> None:
+    @public("method", name=f"new_{make.__name__}")
     def method(
         self: Tensor, /, *args: Any, dtype: Any = None, device: DeviceLike = None, **more: Any
     ) -> Tensor:
         seen = self._layout
         if device is None and seen.device != "cpu":
             device = seen.device
-        return untyped(*args, dtype=dtype or seen.dtype, device=device, **more)
+        return make(*args, dtype=dtype or seen.dtype, device=device, **more)
 
-    method.__name__ = method.__qualname__ = f"new_{make.__name__}"
     method.__doc__ = f"`{make.__name__}`, by default with this tensor's dtype and device."
-    return method  # type: ignore[return-value]
+    vars(method)["forwards_to"] = make  # For the type stubs.
 
 
-class Methods:
-    new_empty, new_zeros, new_ones = _new(empty), _new(zeros), _new(ones)
-    new_full, new_tensor = _new(full), _new(tensor)
+for _make in (empty, zeros, ones, full, tensor):
+    _list_new_method(_make)
 
-    def new(self: Any, *given: Any) -> Tensor:
-        """Like calling `Tensor`, with this tensor's dtype and device."""
-        return constructed(given, self.device, self.dtype)
 
-    def __init__(self: Any, *given: Any, device: DeviceLike = None) -> None:
-        """`Tensor(2, 3)` is `empty(2, 3)`. `Tensor(data)` is `tensor(data)`, as floats."""
-        source = constructed(given, device, promotion.default_float())
-        rebind(self, source)
-        if source.requires_grad:
-            attach(self, edge_of(source))
+@public("method")
+def new(self: Tensor, *given: Any) -> Tensor:
+    """Like calling `Tensor`, with this tensor's dtype and device."""
+    return constructed(given, self.device, self.dtype)
+
+
+@public("method", name="__init__")
+def _initialise(self: Tensor, *given: Any, device: DeviceLike = None) -> None:
+    """`Tensor(2, 3)` is `empty(2, 3)`. `Tensor(data)` is `tensor(data)`, as floats."""
+    source = constructed(given, device, promotion.default_float())
+    rebind(self, source)
+    if source.requires_grad:
+        attach(self, edge_of(source))

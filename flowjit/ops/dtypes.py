@@ -6,18 +6,13 @@ from math import floor, log10
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import checked
+from flowjit.core.composite import composite
 from flowjit.core.op import forget_plans
+from flowjit.core.registry import public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
 from flowjit.ops.creation import constructed
-
-__all__ = [
-    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor",
-    "HalfTensor", "IntTensor", "LongTensor", "ShortTensor", "finfo", "get_default_dtype", "iinfo",
-    "is_floating_point", "result_type", "set_default_dtype",
-]  # fmt: skip
 
 # The bits after the point, and the least exponent of a normal number.
 _FORMATS = {F16: (10, -14), BF16: (7, -126), F32: (23, -126), F64: (52, -1022)}
@@ -53,11 +48,13 @@ class iinfo:
     __repr__ = finfo.__repr__
 
 
+@public("function")
 def get_default_dtype() -> DType:
     """The dtype that Python's floats become."""
     return promotion.default_float()
 
 
+@public("function")
 def set_default_dtype(d: DType) -> None:
     """Sets the dtype that Python's floats become, in all threads."""
     if not isinstance(d, DType) or d not in FLOATS:
@@ -67,13 +64,13 @@ def set_default_dtype(d: DType) -> None:
         forget_plans()
 
 
-@checked
+@composite("function")
 def result_type(tensor1: Operand, tensor2: Operand) -> DType:
     """The dtype of arithmetic between two tensors or numbers."""
     return promotion.result_type(tensor1, tensor2)
 
 
-@checked
+@composite("function")
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is a floating-point one."""
     return input.is_floating_point()
@@ -96,15 +93,14 @@ class _Typed(type):
 
 _NAMES = "Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double"
 _TYPED = {
-    dtype: _Typed(f"{name}Tensor", (), {"dtype": dtype, "__module__": "flowjit"})
+    dtype: public("function")(
+        _Typed(f"{name}Tensor", (), {"dtype": dtype, "__module__": "flowjit"})
+    )
     for name, dtype in zip(_NAMES, dtypes.ALL, strict=True)
 }
-BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = map(
-    _TYPED.__getitem__, dtypes.ALL[:6]
-)
-HalfTensor, BFloat16Tensor, FloatTensor, DoubleTensor = map(_TYPED.__getitem__, FLOATS)
 
 
+@public("method", name="type")
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of this tensor's type; or the tensor as a dtype, a typed constructor or a name."""
     if dtype is None:
@@ -114,7 +110,3 @@ def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
         if named := [of for of, typed in _TYPED.items() if typed.__name__ == name]:
             return (self.cuda() if "cuda" in path else self.cpu()).to(named[0])
     return self.to("cpu", dtype.dtype) if isinstance(dtype, _Typed) else self.to(dtype=dtype)
-
-
-class Methods:
-    type = _type

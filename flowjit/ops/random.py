@@ -7,11 +7,11 @@ from math import inf, log1p, pi
 from typing import Any, Unpack
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import checked, composite, require_float, require_rank
+from flowjit.core.arguments import Options
+from flowjit.core.composite import composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.generator import Generator, draw, signed
 from flowjit.core.op import Op, writing
-from flowjit.core.registry import register
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import OVERWRITES
 from flowjit.ir import affine, build
@@ -32,13 +32,8 @@ from flowjit.ir.formulas.basic import log
 from flowjit.ir.formulas.philox import Words
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
-from flowjit.ops.creation import Options, blank, blank_like, finish, sized
+from flowjit.ops.creation import blank, blank_like, finish, sized
 from flowjit.ops.sort import searchsorted
-
-__all__ = [
-    "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn",
-    "randn_like", "randperm",
-]  # fmt: skip
 
 Source = Generator | None
 _WHOLE_UP_TO = {BF16: 2**8, F16: 2**11, F32: 2**24, F64: 2**53}
@@ -92,8 +87,7 @@ def _examples(*given: Any) -> Any:
     return lambda f, t: [f(*given, dtype=t.dtype, device=t.device, generator=Generator())]
 
 
-@register(FLOATS, _examples(3, 37))
-@checked
+@composite("function", FLOATS, _examples(3, 37))
 def rand(
     *sizes: Any, size: Any = None, generator: Source = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -103,8 +97,7 @@ def rand(
     )
 
 
-@register(FLOATS, _examples(3, 37))
-@checked
+@composite("function", FLOATS, _examples(3, 37))
 def randn(
     *sizes: Any, size: Any = None, generator: Source = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -114,7 +107,7 @@ def randn(
     )
 
 
-@checked
+@composite("function")
 def rand_like(input: Tensor, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
     """`rand`, with the shape, dtype, device and order of `input`."""
     return finish(
@@ -122,7 +115,7 @@ def rand_like(input: Tensor, *, generator: Source = None, **options: Unpack[Opti
     )
 
 
-@checked
+@composite("function")
 def randn_like(input: Tensor, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
     """`randn`, with the shape, dtype, device and order of `input`."""
     return finish(
@@ -157,8 +150,7 @@ def _in_order(given: tuple[Any, ...], low: Any, *named: Any) -> list[Any]:
     return [*arguments.integers("randint", "low and high", found[:2]), *found[2:]]
 
 
-@register(ALL, _examples(2, (3, 37)))
-@checked
+@composite("function", ALL, _examples(2, (3, 37)))
 def randint(
     *given: Any,
     low: Any = None,
@@ -175,7 +167,7 @@ def randint(
     return finish("randint", _integers(result, generator, low, high), options)
 
 
-@checked
+@composite("function")
 def randint_like(
     input: Tensor,
     *given: Any,
@@ -191,7 +183,7 @@ def randint_like(
     )
 
 
-@checked
+@composite("function")
 def randperm(n: int, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
     """The numbers from 0 up to `n`, in a random order."""
     model = blank("randperm", (), I64, options)
@@ -201,7 +193,7 @@ def randperm(n: int, *, generator: Source = None, **options: Unpack[Options]) ->
     return finish("randperm", keys.argsort().to(model.dtype), options)
 
 
-@checked
+@composite("method")
 def uniform_(
     self: Tensor, a: float = 0, b: float = 1, *, generator: Source = None, **named: float
 ) -> Tensor:
@@ -222,14 +214,14 @@ def _require_positive(name: str, value: float, or_zero: bool = False) -> None:
         raise InvalidError(f"{name} must be {'0 or ' * or_zero}positive, not {value}")
 
 
-@checked
+@composite("method")
 def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source = None) -> Tensor:
     """Fills with normal numbers."""
     _require_positive("std", std, or_zero=True)
     return _normal(self, generator, float(mean), float(std))
 
 
-@checked
+@composite("method")
 def log_normal_(
     self: Tensor, mean: float = 1, std: float = 2, *, generator: Source = None
 ) -> Tensor:
@@ -238,8 +230,7 @@ def log_normal_(
     return normal_(self, mean, std, generator=generator).exp_()
 
 
-@register(FLOATS, lambda f, t: [f(t(3, 37), generator=Generator())])
-@checked
+@composite("method", FLOATS, lambda f, t: [f(t(3, 37), generator=Generator())])
 def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) -> Tensor:
     """Fills with the waiting times for events of rate `lambd`."""
     _require_positive("lambd", lambd)
@@ -252,7 +243,7 @@ def _scratch(like: Tensor) -> Tensor:
     return like.new_empty(like.shape, dtype=F64 if like.dtype is F64 else F32)
 
 
-@checked
+@composite("method")
 def cauchy_(
     self: Tensor, median: float = 0, sigma: float = 1, *, generator: Source = None
 ) -> Tensor:
@@ -262,7 +253,7 @@ def cauchy_(
     return self.copy_(_uniform(_scratch(self), generator, -pi / 2, pi / 2).tan() * sigma + median)
 
 
-@checked
+@composite("method")
 def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
     """Fills with the numbers of trials up to a first success of probability `p`."""
     if not 0 < p < 1:
@@ -270,7 +261,7 @@ def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
     return self.copy_(_waiting(_scratch(self), generator, 1.0, -1 / log1p(-p)).floor())
 
 
-@checked
+@composite("method")
 def random_(self: Tensor, *ends: int | None, generator: Source = None, **named: Any) -> Tensor:
     """`random_(to)` or `random_(from, to)`: uniform integers, by default as high as fit."""
     given = [*ends, *(named.pop(name) for name in ("from", "to") if name in named)]
@@ -298,19 +289,19 @@ def _successes(like: Tensor, p: Operand, generator: Source) -> Tensor:
     return _uniform(_scratch(p if isinstance(p, Tensor) else like), generator, 0.0, 1.0) < p
 
 
-@composite
+@composite("function method out")
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Source = None) -> Tensor:
     """1 with the probability in `input`, or with `p`; and otherwise 0."""
     return _successes(input, input if p is None else p, generator).to(input.dtype)
 
 
-@checked
+@composite("method")
 def bernoulli_(self: Tensor, p: Operand = 0.5, *, generator: Source = None) -> Tensor:
     """Fills with 1 with probability `p`, and otherwise 0."""
     return self.copy_(_successes(self, p, generator))
 
 
-@checked
+@composite("function")
 def normal(
     mean: Operand = 0.0,
     std: Operand = 1.0,
@@ -335,7 +326,7 @@ def normal(
     return finish("normal", _normal(noise, generator, 0.0, 1.0) * std + mean, options)
 
 
-@composite
+@composite("function method out")
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None
 ) -> Tensor:
@@ -360,9 +351,3 @@ def multinomial(
     ends = weights.cumsum(-1).where(weights > 0, 0).cummax(-1).values
     picks = _uniform(weights.new_empty(*weights.shape[:-1], num_samples), generator, 0.0, 1.0)
     return searchsorted(ends / ends[..., -1:], picks, right=True)
-
-
-class Methods:
-    uniform_, normal_, log_normal_, exponential_ = uniform_, normal_, log_normal_, exponential_
-    cauchy_, geometric_, random_ = cauchy_, geometric_, random_
-    bernoulli, bernoulli_, multinomial = bernoulli, bernoulli_, multinomial

@@ -13,10 +13,11 @@ from flowjit.core.composite import (
     require_float,
     require_rank,
     require_same_dtype,
-)  # fmt: skip
+)
 from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.core.op import Op
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
+from flowjit.core.return_types import ValuesAndIndices
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import NO_GRADIENT, jointly
 from flowjit.core.windows import filled
@@ -24,13 +25,8 @@ from flowjit.ir import affine, build
 from flowjit.ir.dtypes import ALL, I64, compute_type
 from flowjit.ir.graph import Value
 from flowjit.ops.index.gather import gather, read_at, with_a_dimension
-from flowjit.ops.reduce.min_max import ValuesAndIndices, picked
+from flowjit.ops.reduce.min_max import picked
 from flowjit.ops.routines import binary_search, rows, sort_select
-
-__all__ = [
-    "argsort", "bucketize", "kthvalue", "median", "msort", "nanmedian", "nanquantile", "quantile",
-    "searchsorted", "sort", "topk",
-]  # fmt: skip
 
 
 def _define_order(input: Value, dim: int, count: int, descending: bool, merging: bool) -> Value:
@@ -83,8 +79,7 @@ def _sort_examples(f: Any, t: Samples) -> list[Any]:
     return [f(*line) for line in lines] + merged + few + [kthvalue(x, 3, dim) for x, dim in lines]
 
 
-@register(ALL, _sort_examples)
-@composite
+@composite("function method out", ALL, _sort_examples)
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> ValuesAndIndices:
@@ -96,7 +91,7 @@ def sort(
     return picked(input, dim, lambda x, at: _order_of(x, at, descending))
 
 
-@composite
+@composite("function method out")
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False
 ) -> Tensor:
@@ -104,7 +99,7 @@ def argsort(
     return _order_of(with_a_dimension(input), axis(input, dim), descending).view(input.shape)
 
 
-@composite
+@composite("function method out")
 def msort(input: Tensor) -> Tensor:
     """The values of `sort` along the first dimension."""
     return sort(input, 0).values
@@ -117,7 +112,7 @@ def _check_count(input: Tensor, k: int, dim: int, least: int) -> None:
         raise error(f"k must be from {least} to the {extent} elements of dim {dim}, not {k}")
 
 
-@composite
+@composite("function method out")
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
@@ -130,7 +125,7 @@ def topk(
     return picked(input, dim, lambda x, at: _order_of(x, at, largest, k if input.ndim else 1))
 
 
-@composite
+@composite("function method out")
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The `k`th least element along `dim`, counted from 1, and its position."""
     _check_count(input, k, dim, 1)
@@ -163,13 +158,13 @@ def _median(input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> A
     return jointly("median", lambda: [found.clone()], [input], shared, keeps=False)[0]
 
 
-@composite
+@composite("function method out")
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower middle element; or those along `dim`, and their positions. Any NaN gives NaN."""
     return _median(input, dim, keepdim, skips_nan=False)
 
 
-@composite
+@composite("function method out")
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """`median` of the elements that are not NaN."""
     return _median(input, dim, keepdim, skips_nan=True)
@@ -207,7 +202,7 @@ def _quantile(
     return low.movedim(-1, 0).reshape([*shares.shape, *shape])
 
 
-@composite
+@composite("function method out")
 def quantile(
     input: Tensor,
     q: Operand,
@@ -220,7 +215,7 @@ def quantile(
     return _quantile(input, q, dim, keepdim, interpolation, skips_nan=False)
 
 
-@composite
+@composite("function method out")
 def nanquantile(
     input: Tensor,
     q: Operand,
@@ -248,8 +243,7 @@ def _search_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(n), values) for n in (0, 37) for values in (t(5, 9), t())]
 
 
-@register(ALL, _search_examples)
-@composite
+@composite("function out", ALL, _search_examples)
 def searchsorted(
     sorted_sequence: Tensor,
     input: Operand,
@@ -280,15 +274,10 @@ def searchsorted(
     return found.int() if out_int32 else found
 
 
-@composite
+@composite("function out")
 def bucketize(
     input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
     """`searchsorted` in one vector of `boundaries`."""
     require_rank("boundaries", boundaries, 1, 1)
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
-
-
-class Methods:
-    sort, argsort, msort, topk, kthvalue = sort, argsort, msort, topk, kthvalue
-    median, nanmedian, quantile, nanquantile = median, nanmedian, quantile, nanquantile

@@ -9,8 +9,9 @@ from math import isfinite
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import Ints, checked, composite, require_float, require_rank
+from flowjit.core.composite import Ints, composite, require_float, require_rank
 from flowjit.core.errors import EmptyDimensionError, InvalidError
+from flowjit.core.return_types import ValuesAndIndices
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.windows import filled
 from flowjit.ir import affine
@@ -18,14 +19,9 @@ from flowjit.ir.dtypes import F32, HALVES, I64, INTEGERS
 from flowjit.ops.creation import arange
 from flowjit.ops.index.advanced import offsets_under
 from flowjit.ops.index.gather import read_at, with_a_dimension, write_at
-from flowjit.ops.reduce.min_max import ValuesAndIndices, picked
+from flowjit.ops.reduce.min_max import picked
 from flowjit.ops.shape.cat_split import cat, stack
 from flowjit.ops.sort import searchsorted
-
-__all__ = [
-    "argwhere", "bincount", "histc", "isin", "mode", "nonzero", "unique", "unique_consecutive",
-    "unravel_index",
-]  # fmt: skip
 
 
 def _coordinates(input: Tensor) -> tuple[Tensor, ...]:
@@ -34,7 +30,7 @@ def _coordinates(input: Tensor) -> tuple[Tensor, ...]:
     return tuple(offsets_under(mask, tuple(int(d == dim) for d in dims)) for dim in dims)
 
 
-@composite
+@composite("function method out")
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The index of each nonzero element: a row each, or a vector for each dimension."""
     found = _coordinates(input)
@@ -43,14 +39,14 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     return stack(found, 1) if input.ndim > 1 else found[0].unsqueeze(1)[:, : input.ndim]
 
 
-@composite
+@composite("function method out")
 def argwhere(input: Tensor) -> Tensor:
     """`nonzero`."""
     found: Tensor = nonzero(input)
     return found
 
 
-@checked
+@composite("function")
 def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
     """The index in `shape` of each position in its flattened form."""
     if indices.dtype not in INTEGERS or min(shape, default=1) < 1:
@@ -96,7 +92,7 @@ def _distinct(input: Tensor, inverse: bool, counts: bool, dim: int | None, sorts
     return tuple(results) if len(results) > 1 else results[0]
 
 
-@checked
+@composite("function method")
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -108,7 +104,7 @@ def unique(
     return _distinct(input, return_inverse, return_counts, dim, sorts=True)
 
 
-@checked
+@composite("function method")
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
@@ -126,13 +122,13 @@ def _commonest(x: Tensor, dim: int) -> Tensor:
     return order.gather(-1, before.argmax(-1, True)).movedim(-1, dim)
 
 
-@composite
+@composite("function method out")
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The least of the commonest values along `dim`, and its last position."""
     return picked(input, dim, _commonest, keepdim)
 
 
-@composite
+@composite("function out")
 def isin(
     elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:
@@ -149,7 +145,7 @@ def isin(
     return ~found if invert else found
 
 
-@checked
+@composite("function method")
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2 and so on occurs; or the sum of its `weights`."""
     require_rank("input", input, 1, 1)
@@ -170,7 +166,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     return write_at(counts, input, added, 0, accumulate=True, trusted=True)
 
 
-@composite
+@composite("function method out")
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """The count in each of `bins` equal parts of a range, by default that of `input`."""
     require_float("input", input)
@@ -187,8 +183,3 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     places = scaled.long().clamp(max=bins - 1)
     places = places.where((flat >= low) & (flat <= high), bins)
     return write_at(filled(places, (bins + 1,), 0), places, 1, 0, True)[:bins].to(input.dtype)
-
-
-class Methods:
-    nonzero, argwhere, bincount, histc, mode = nonzero, argwhere, bincount, histc, mode
-    unique, unique_consecutive = unique, unique_consecutive

@@ -1,11 +1,9 @@
 """Says why PyTorch's names for complex, sparse and quantised tensors are absent."""
 
-from collections.abc import Callable
 from typing import Any, NoReturn
 
+from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor
-
-__all__: list[str] = []
 
 _KINDS = {
     name: kind
@@ -26,13 +24,13 @@ def missing(module: str, name: str) -> AttributeError:
     return AttributeError(f"module {module!r} has no attribute {name!r}{reason}")
 
 
-def _refused(name: str, kind: str) -> Callable[..., NoReturn]:
+def _refuse(name: str, kind: str) -> None:
+    @public("method", name=name)
     def method(self: Tensor, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(f"{name}: {kind} tensors are out of scope")
 
-    return method
 
-
-class Methods:
-    to_sparse, to_sparse_csr = _refused("to_sparse", "sparse"), _refused("to_sparse_csr", "sparse")
-    cfloat, cdouble = _refused("cfloat", "complex"), _refused("cdouble", "complex")
+_refuse("to_sparse", "sparse")
+_refuse("to_sparse_csr", "sparse")
+_refuse("cfloat", "complex")
+_refuse("cdouble", "complex")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from flowjit.autograd.api import RemovableHandle
 from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.grad_mode import mode
+from flowjit.core.hooks import RemovableHandle
 from flowjit.core.vjp import jointly
 
 Hook = Callable[..., Any]

@@ -1,5 +1,7 @@
 """Converts between a model's parameters and one flat vector."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 
 from flowjit.core.composite import checked

@@ -9,15 +9,13 @@ from flowjit.core.composite import axis, composite, require_rank
 from flowjit.core.errors import PositionError
 from flowjit.core.host import array_of
 from flowjit.core.op import Op, writing
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.core.windows import zeros
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, HALVES, I32, I64
 from flowjit.ir.graph import Graph, Value
-
-__all__ = ["gather", "index_select", "masked_select", "take", "take_along_dim"]
 
 
 def placed(table: Value, index: Value, dim: int, trusted: bool) -> tuple[Value, tuple[Value, ...]]:
@@ -125,8 +123,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(2, 37), 1, index), read_at(t(2, 37), index, 1, trusted=True)]
 
 
-@register(ALL, _examples)
-@composite
+@composite("function method out", ALL, _examples)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """The elements of `input` whose position along `dim` is in `index`, and otherwise their own.
 
@@ -151,7 +148,7 @@ def as_list(index: Tensor) -> Tensor:
     return with_a_dimension(index)
 
 
-@composite
+@composite("function method out")
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that `index` lists."""
     result = read_at(with_a_dimension(input), as_list(index), axis(input, dim))
@@ -173,7 +170,7 @@ def coordinates(input: Tensor, index: Tensor) -> tuple[Tensor, ...]:
     return rest, *reversed(found)
 
 
-@composite
+@composite("function method out")
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at these positions of the flattened `input`."""
     check_positions(index)
@@ -182,7 +179,7 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     return input.reshape(-1)[index.long().reshape(-1)].view(index.shape)
 
 
-@composite
+@composite("function method out")
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather`, with the other dimensions broadcast. Without `dim`, both are flattened."""
     check_positions(indices, "indices")
@@ -199,15 +196,10 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     return read_at(input.expand(shape), indices.expand(shape), dim)
 
 
-@composite
+@composite("function method out")
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where `mask` holds, as a vector. The two broadcast together."""
     if mask.dtype is not BOOL:
         raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
     shape = promotion.common_shape("masked_select", input.shape, mask.shape) or (1,)
     return input.expand(shape)[mask.expand(shape)]
-
-
-class Methods:
-    gather, index_select, masked_select = gather, index_select, masked_select
-    take, take_along_dim = take, take_along_dim

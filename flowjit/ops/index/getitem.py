@@ -12,7 +12,7 @@ from flowjit.core import arguments
 from flowjit.core.autograd_graph import register_view
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import from_data
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples, public
 from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Operand, Tensor, view_of
 from flowjit.core.vjp import Vjp
@@ -24,8 +24,6 @@ from flowjit.ops.index.parse import ArrayIndex
 from flowjit.ops.pointwise.where import fill_under_mask, fill_value
 from flowjit.ops.shape.copy import assign, fill_with
 from flowjit.runtime.array import REQUIRES_GRAD
-
-__all__ = ["index_put", "index_put_", "slice", "slice_update"]
 
 _new = object.__new__
 
@@ -53,7 +51,11 @@ def _example_indices(t: Samples) -> list[Any]:
     return [rows, rows.to(I32), (..., columns), (rows, columns), *masks]
 
 
-@register(ALL, lambda f, t: [f(t(5, 37), index) for index in _example_indices(t)])
+def _read_examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(5, 37), index) for index in _example_indices(t)]
+
+
+@public("method", ALL, _read_examples, name="__getitem__", listed_as="getitem")
 def getitem(self: Tensor, index: Any) -> Tensor:
     """Ints, slices, None and ... give a view. Arrays of integers and masks give a copy."""
     seen = self._layout
@@ -142,7 +144,7 @@ def _assignment_examples(f: Any, t: Samples) -> list[Tensor]:
     return targets
 
 
-@register(ALL, _assignment_examples)
+@public("method", ALL, _assignment_examples, name="__setitem__", listed_as="setitem")
 def setitem(self: Tensor, index: Any, value: Any) -> None:
     """Writes `value`, broadcast and cast, as if it were copied first; or on an error, nothing."""
     _assign(self, index, value, accumulate=False)
@@ -153,7 +155,7 @@ def _accumulation_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(5, 37), x, t(), accumulate=True) for x in indices if x[0] is not ...]
 
 
-@register(ALL, _accumulation_examples)
+@public("function method", ALL, _accumulation_examples)
 def index_put_(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
@@ -167,6 +169,7 @@ def index_put_(
     return input
 
 
+@public("function method")
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
@@ -185,11 +188,13 @@ def _slices(op: str, input: Tensor, triples: Sequence[Sequence[int | None]]) -> 
     return tuple(builtins.slice(*triple) for triple in triples)
 
 
+@public("function")
 def slice(input: Tensor, slice_tup_list: Sequence[Sequence[int | None]]) -> Tensor:
     """A view by one `(start, stop, step)` for each leading dimension."""
     return getitem(input, _slices("slice", input, slice_tup_list))
 
 
+@public("function")
 def slice_update(
     input: Tensor, update: Tensor, slice_tup_list: Sequence[Sequence[int | None]]
 ) -> Tensor:
@@ -198,6 +203,7 @@ def slice_update(
     return input
 
 
+@public("method", name="__iter__")
 def _iterate(self: Tensor) -> Iterator[Tensor]:
     if not self._layout.shape:
         raise TypeError("iteration over a 0-d tensor")
@@ -206,15 +212,11 @@ def _iterate(self: Tensor) -> Iterator[Tensor]:
     return (getitem(self, k) for k in range(len(self)))
 
 
+@public("method", name="__delitem__")
 def _delete(self: Tensor, index: Any) -> None:
     raise TypeError("a tensor's elements cannot be deleted")
 
 
+@public("method", name="__contains__")
 def _contains(self: Tensor, element: Operand) -> bool:
     return bool(self.eq(element).any())
-
-
-class Methods:
-    __getitem__, __setitem__, __delitem__ = getitem, setitem, _delete
-    __iter__, __contains__ = _iterate, _contains
-    index_put, index_put_ = index_put, index_put_

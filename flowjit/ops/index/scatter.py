@@ -6,19 +6,11 @@ from functools import wraps
 from typing import Any, cast
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import (
-    F,
-    axis,
-    checked,
-    composite,
-    in_place,
-    require_choice,
-    require_same_dtype,
-)  # fmt: skip
+from flowjit.core.composite import F, axis, composite, require_choice, require_same_dtype
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.op import Op
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
 from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.core.vjp import Vjp
@@ -40,13 +32,8 @@ from flowjit.ops.index.gather import (
 from flowjit.ops.pointwise.where import fill_value
 from flowjit.ops.routines import rows
 
-__all__ = [
-    "index_add", "index_copy", "index_fill", "index_reduce", "masked_scatter", "put", "scatter",
-    "scatter_add", "scatter_reduce",
-]  # fmt: skip
 
-
-def _on_a_copy(method: F) -> F:
+def _on_a_copy(method: F, *kernels: Any) -> F:
     """The function that does to a copy what `method`, which is `checked`, does in place."""
     body = method.__wrapped__  # type: ignore[attr-defined]
 
@@ -54,8 +41,8 @@ def _on_a_copy(method: F) -> F:
     def function(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         return body(input.clone(memory_format=contiguous_format), *args, **kwargs)
 
-    function.__name__ = function.__qualname__ = body.__name__.removesuffix("_")
-    return cast(F, composite(function))
+    name = body.__name__.removesuffix("_")
+    return cast(F, composite("function method out", *kernels, name=name)(function))
 
 
 def _aligned(
@@ -81,7 +68,7 @@ def _aligned(
     return corner("input", input, index, dim), with_a_dimension(index), src, dim
 
 
-@checked
+@composite("method")
 def scatter_(
     input: Tensor,
     dim: int,
@@ -105,7 +92,7 @@ def scatter_(
     return input
 
 
-@checked
+@composite("method")
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """Adds each element of `src` at the place that `gather` would read."""
     write_at(*_aligned(input, dim, index, src), accumulate=True)
@@ -191,8 +178,7 @@ def _reduce_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(2, 37), 1, t.positions(2, 9, below=37), t(2, 9), way) for way in ways]
 
 
-@register(ALL, _reduce_examples)
-@composite
+@composite("function method in_place out", ALL, _reduce_examples)
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -217,7 +203,7 @@ def _slices(
     return table, index, values, dim
 
 
-@checked
+@composite("method")
 def index_add_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
@@ -227,14 +213,14 @@ def index_add_(
     return input
 
 
-@checked
+@composite("method")
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Writes the slices of `source` to the slices along `dim` that `index` lists."""
     write_at(*_slices(input, dim, index, source))
     return input
 
 
-@checked
+@composite("method")
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """Sets the slices along `dim` that `index` lists to `value`."""
     table, dim, index = with_a_dimension(input), axis(input, dim), as_list(index).long()
@@ -246,7 +232,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tenso
     return input
 
 
-@composite
+@composite("function method in_place out")
 def index_reduce(
     input: Tensor,
     dim: int,
@@ -260,7 +246,7 @@ def index_reduce(
     return _reduced(*_slices(input, dim, index, source), reduce, include_self).view(input.shape)
 
 
-@checked
+@composite("method")
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Writes the elements of `source`, in order, to where `mask` holds."""
     require_same_dtype(input=input, source=source)
@@ -273,14 +259,14 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return input
 
 
-@composite
+@composite("function method out")
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`masked_scatter_` on a copy. `input` and `mask` broadcast together."""
     shape = promotion.common_shape("masked_scatter", input.shape, mask.shape)
     return masked_scatter_(input.expand(shape).clone().contiguous(), mask, source)
 
 
-@checked
+@composite("method")
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """Writes, or adds, `source` to the places that `take` would read."""
     check_positions(index)
@@ -297,15 +283,6 @@ def _scatter_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(2, 37), 1, index, x, reduce=way) for x in (t(2, 9), 1) for way in (None, "add")]
 
 
-scatter = register(ALL, _scatter_examples)(_on_a_copy(scatter_))
+scatter = _on_a_copy(scatter_, ALL, _scatter_examples)
 scatter_add, index_add = _on_a_copy(scatter_add_), _on_a_copy(index_add_)
 index_copy, index_fill, put = _on_a_copy(index_copy_), _on_a_copy(index_fill_), _on_a_copy(put_)
-
-
-class Methods:
-    scatter, scatter_, scatter_add, scatter_add_ = scatter, scatter_, scatter_add, scatter_add_
-    scatter_reduce, scatter_reduce_ = scatter_reduce, in_place(scatter_reduce)
-    index_add, index_add_, index_copy, index_copy_ = index_add, index_add_, index_copy, index_copy_
-    index_fill, index_fill_, put, put_ = index_fill, index_fill_, put, put_
-    index_reduce, index_reduce_ = index_reduce, in_place(index_reduce)
-    masked_scatter, masked_scatter_ = masked_scatter, masked_scatter_

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from flowjit.core import device as devices
 from flowjit.core import host
+from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, rebind, wrap
 from flowjit.ir import dtypes
 from flowjit.ops.interop.shared_storage import StorageCopy, View
@@ -60,6 +61,7 @@ def _set_state(tensor: Tensor, state: Any) -> None:
         setattr(tensor, name, value)
 
 
+@public("method", name="__copy__")
 def shallow_copy(self: Tensor) -> Tensor:
     result = object.__new__(type(self))
     rebind(result, self)
@@ -74,6 +76,7 @@ def _whole(tensor: Tensor) -> Tensor:
     return wrap(tensor._storage, layout(dtype, (nbytes // dtype.itemsize,), None, seen.device))
 
 
+@public("method", name="__deepcopy__")
 def deep_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("deepcopy: only a leaf can be copied; use clone() or detach()")
@@ -106,6 +109,7 @@ class _StorageToken:
 _tokens: WeakValueDictionary[tuple[int, int], _StorageToken] = WeakValueDictionary()
 
 
+@public("method", name="__reduce__")
 def reduced(self: Tensor) -> tuple[Any, ...]:
     """A pickle holds the values of this view alone, and neither its history nor its gradient."""
     storage, view = original(self._storage), View.of(self)

@@ -8,6 +8,7 @@ import numpy as np
 
 from flowjit.core import arguments, host
 from flowjit.core.device import DeviceLike, place
+from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor
 from flowjit.core.transfer import readable
 from flowjit.ir.dtypes import BF16, F16
@@ -18,8 +19,6 @@ from flowjit.runtime.cuda.driver import LEGACY_STREAM
 from flowjit.runtime.cuda.memory import DeviceStorage
 from flowjit.runtime.dlpack import CPU, CUDA
 from flowjit.runtime.storage import ForeignStorage
-
-__all__ = ["from_dlpack"]
 
 _ON_HOST, _ON_GPU = (CPU, dlpack.CUDA_HOST), (CUDA, dlpack.CUDA_MANAGED)
 
@@ -36,6 +35,7 @@ def _lent(tensor: Tensor) -> Tensor:
     return tensor
 
 
+@public("method", name="__dlpack_device__")
 def _dlpack_device(self: Tensor) -> tuple[int, int]:
     return (CUDA, self.device.index or 0) if self.is_cuda else (CPU, 0)
 
@@ -44,6 +44,7 @@ def _copy_flag(op: str, copy: Any) -> bool | None:
     return None if copy is None else arguments.flag(op, "copy", copy)
 
 
+@public("method", name="__dlpack__")
 def _dlpack(
     self: Tensor,
     *,
@@ -119,6 +120,7 @@ def _from_capsule(capsule: Any) -> Tensor:
     return host.share_memory("from_dlpack", dlpack.consume(capsule, managed), address, seen)
 
 
+@public("function")
 def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
     """A tensor that shares the memory of another library's array, or of a DLPack capsule.
 
@@ -141,6 +143,7 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None
     return shared.to(wanted, copy=bool(copy))
 
 
+@public("property", name="__cuda_array_interface__")
 def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
     """Version 3. A consumer has to wait for the stream that it names."""
     if not self.is_cuda:
@@ -174,8 +177,3 @@ def from_cuda_array(op: str, source: Any) -> Tensor:
     seen = layout(dtype, shape, strides, device.name, READ_ONLY if read_only else 0)
     device.order(given.get("stream") or LEGACY_STREAM, LEGACY_STREAM)
     return host.share_memory(op, source, address, seen)
-
-
-class Methods:
-    __dlpack__, __dlpack_device__ = _dlpack, _dlpack_device
-    __cuda_array_interface__ = property(_cuda_array_interface)

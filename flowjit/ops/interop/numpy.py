@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 from flowjit.core import arguments, host
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
+from flowjit.core.registry import public
 from flowjit.core.tensor import Number, Tensor
-from flowjit.ops.interop import copy_pickle
 from flowjit.ops.interop.dlpack import from_dlpack
 
-__all__ = ["from_numpy", "is_tensor"]
 
-
+@public("function")
 def is_tensor(obj: object) -> bool:
     """Whether `obj` is a flowjit Tensor."""
     return isinstance(obj, Tensor)
 
 
+@public("function")
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     """A tensor that shares the array's memory. That of a read-only array cannot be written to.
 
@@ -60,6 +60,7 @@ def from_pytorch(value: Any, share: bool) -> Any:
     return from_dlpack(source)
 
 
+@public("method")
 def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
     """An array that shares this tensor's memory. bfloat16 becomes that of `ml_dtypes`."""
     if self.requires_grad and mode.enabled and not force:
@@ -69,15 +70,18 @@ def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
     return host.array_of(self, lent=True)
 
 
+@public("method")
 def data_ptr(self: Tensor) -> int:
     """The address of the first element."""
     return host.expose(self)._address
 
 
+@public("method", name="__array__")
 def _as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
     return np.array(numpy(self), dtype, copy=copy)
 
 
+@public("method")
 def item(self: Tensor) -> Number:
     """The only element, as a Python number."""
     if self._layout.numel != 1:
@@ -85,11 +89,13 @@ def item(self: Tensor) -> Number:
     return host.only_element(self)
 
 
+@public("method")
 def tolist(self: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
     return host.array_of(self).tolist()
 
 
+@public("method", name="__bool__")
 def _truth(self: Tensor) -> bool:
     if self._layout.numel != 1:
         raise InvalidError(
@@ -98,14 +104,17 @@ def _truth(self: Tensor) -> bool:
     return bool(host.only_element(self))
 
 
+@public("method", name="__int__")
 def _as_int(self: Tensor) -> int:
     return int(item(self))
 
 
+@public("method", name="__float__")
 def _as_float(self: Tensor) -> float:
     return float(item(self))
 
 
+@public("method", name="__index__")
 def _as_index(self: Tensor) -> int:
     if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
         raise TypeError(f"{arguments.describe(self)} is not a single integer")
@@ -129,6 +138,7 @@ def _as_arrays(given: Any) -> Any:
     return numpy(given) if isinstance(given, Tensor) else given
 
 
+@public("method", name="__array_ufunc__")
 def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
     """Other calls, such as `np.sin(tensor)` and `array += tensor`, are NumPy's to compute."""
     if method == "__call__" and not options and ufunc.__name__ in _OPERATORS and inputs[1] is self:
@@ -136,10 +146,3 @@ def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) 
     return getattr(ufunc, method)(
         *_as_arrays(inputs), **{name: _as_arrays(x) for name, x in options.items()}
     )
-
-
-class Methods:
-    numpy, item, tolist, __array__ = numpy, item, tolist, _as_array
-    __bool__, __int__, __float__, __index__ = _truth, _as_int, _as_float, _as_index
-    __array_ufunc__, __reduce__, __copy__ = _ufunc, copy_pickle.reduced, copy_pickle.shallow_copy
-    __deepcopy__, data_ptr = copy_pickle.deep_copy, data_ptr

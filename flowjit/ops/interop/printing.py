@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowjit.core import arguments, host, promotion
+from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, has_values
 from flowjit.ir.dtypes import BOOL, I64
-
-__all__ = ["set_printoptions"]
 
 _PREFIX = "tensor("
 
@@ -35,6 +34,7 @@ _PROFILES: dict[str, dict[str, Any]] = {
 }
 
 
+@public("function")
 def set_printoptions(
     precision: int | None = None,
     threshold: float | None = None,
@@ -106,6 +106,7 @@ def _body(array: NDArray[Any], floating: bool) -> str:
     return nested(shown.tolist(), 0)
 
 
+@public("method", name="__repr__")
 def _repr(self: Tensor) -> str:
     shows_values = self.numel() > 0 and has_values(self)
     notes = [] if self.is_cpu else [f"device='{self.device}'"]
@@ -129,11 +130,8 @@ def _repr(self: Tensor) -> str:
     return text + ")"
 
 
+@public("method", name="__format__")
 def _format(self: Tensor, format_spec: str) -> str:
     if self.ndim == 0 and has_values(self):
         return format(self.item(), format_spec)
     return object.__format__(self, format_spec)
-
-
-class Methods:
-    __repr__, __format__ = _repr, _format

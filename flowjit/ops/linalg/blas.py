@@ -6,24 +6,12 @@ from math import inf, prod
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import (
-    Tensors,
-    axis,
-    composite,
-    in_place,
-    require_rank,
-    require_same_dtype,
-)  # fmt: skip
+from flowjit.core.composite import Tensors, axis, composite, require_rank, require_same_dtype
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Number, Tensor
 from flowjit.ir.dtypes import BOOL, HALVES
 from flowjit.ops.linalg.matmul import biased_product
 from flowjit.ops.shape.cat_split import cat, stack
-
-__all__ = [
-    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "cross", "dot", "inner", "kron", "mm",
-    "mv", "outer", "tensordot", "vander",
-]  # fmt: skip
 
 
 def _product(left: Tensor, right: Tensor, ranks: tuple[int, int]) -> Tensor:
@@ -35,31 +23,37 @@ def _product(left: Tensor, right: Tensor, ranks: tuple[int, int]) -> Tensor:
     return left @ right
 
 
-@composite
+@composite("function method out")
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     return _product(input, mat2, (2, 2))
 
 
-@composite
+@composite("function method out")
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equally long batches of matrices."""
     return _product(input, mat2, (3, 3))
 
 
-@composite
+@composite("function method out")
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
     return _product(input, vec, (2, 1))
 
 
-@composite
+@composite("function method out")
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
     return _product(input, tensor, (1, 1))
 
 
-@composite
+@composite("function method out")
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """`dot`."""
+    return dot(input, other)
+
+
+@composite("function method out", aliases="ger")
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The matrix of each element of one vector times each of another."""
     require_rank("input", input, 1, 1)
@@ -88,7 +82,7 @@ def _added(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tenso
     return scaled.add(product, alpha=alpha).to(input.dtype)
 
 
-@composite
+@composite("function method in_place out")
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -99,7 +93,7 @@ def addmm(
     return _added(input, _product(*_wide(input, mat1, mat2), (2, 2)), beta, alpha)
 
 
-@composite
+@composite("function method in_place out")
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -107,7 +101,7 @@ def addmv(
     return _added(input, _product(*_wide(input, mat, vec), (2, 1)), beta, alpha)
 
 
-@composite
+@composite("function method in_place out")
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -115,7 +109,7 @@ def baddbmm(
     return _added(input, _product(*_wide(input, batch1, batch2), (3, 3)), beta, alpha)
 
 
-@composite
+@composite("function method in_place out")
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -125,7 +119,7 @@ def addbmm(
     return _added(input, _contracted(*_wide(input, batch1, batch2), (0, 2), (0, 1)), beta, alpha)
 
 
-@composite
+@composite("function method in_place out")
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -150,7 +144,7 @@ def _contracted(a: Tensor, b: Tensor, of_a: tuple[int, ...], of_b: tuple[int, ..
     return (left @ right).view([*down, *across])
 
 
-@composite
+@composite("function out")
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sums over the last `dims` dimensions of `a` and the first of `b`; or over two lists."""
     dims = dims.tolist() if isinstance(dims, Tensor) else dims
@@ -171,7 +165,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     return _contracted(a, b, of_a, of_b)
 
 
-@composite
+@composite("function method out")
 def inner(input: Tensor, other: Tensor) -> Tensor:
     """Sums the products over the last dimension of each."""
     if not input.ndim or not other.ndim:
@@ -179,14 +173,14 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     return _contracted(input, other, (input.ndim - 1,), (other.ndim - 1,))
 
 
-@composite
+@composite("linalg out")
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The inner products of the vectors along `dim`. The two broadcast together."""
     require_same_dtype(x=x, y=y)
     return (x * y).sum(dim)
 
 
-@composite
+@composite("function method out")
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a block of `other` for each element of `input`."""
     rank = max(input.ndim, other.ndim)
@@ -196,7 +190,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return (left * right).reshape([m * n for m, n in zip(blocks, inside, strict=True)])
 
 
-@composite
+@composite("function method out")
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross products of the vectors along `dim`: by default the first of size 3."""
     require_same_dtype(input=input, other=other)
@@ -214,7 +208,7 @@ def powers(x: Tensor, count: int) -> Tensor:
     return cat([x.new_ones(*x.shape, min(count, 1)), factors], -1).cumprod(-1)
 
 
-@composite
+@composite("function out")
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     """The Vandermonde matrix: a row of `N` powers for each element."""
     require_rank("x", x, 1, 1)
@@ -224,7 +218,7 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     return rising if increasing else rising.flip(1)
 
 
-@composite
+@composite("linalg out")
 def multi_dot(tensors: Tensors) -> Tensor:
     """The product of matrices, in the cheapest order. The first and last may be vectors."""
     if len(tensors) < 2:
@@ -250,10 +244,3 @@ def multi_dot(tensors: Tensors) -> Tensor:
         return tensors[i] if i == j else product(i, best[i, j][1]) @ product(best[i, j][1] + 1, j)
 
     return product(0, last)
-
-
-class Methods:
-    mm, bmm, mv, dot, outer, inner, kron, cross = mm, bmm, mv, dot, outer, inner, kron, cross
-    addmm, addmm_, addmv, addmv_ = addmm, in_place(addmm), addmv, in_place(addmv)
-    baddbmm, baddbmm_, addbmm, addbmm_ = baddbmm, in_place(baddbmm), addbmm, in_place(addbmm)
-    addr, addr_ = addr, in_place(addr)

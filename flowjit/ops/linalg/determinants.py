@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from math import nan
-from typing import Any, NamedTuple
+from typing import Any
 
 from flowjit.core.composite import composite
 from flowjit.core.op import Op
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
+from flowjit.core.return_types import SignAndLogarithm
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import jointly
 from flowjit.ir import build
@@ -20,13 +21,6 @@ from flowjit.ops.linalg.lu import lu_factor_ex, solve_factored
 from flowjit.ops.routines import small_matrices
 from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
 from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
-
-__all__ = ["det", "logdet", "slogdet"]
-
-
-class SignAndLogarithm(NamedTuple):
-    sign: Tensor
-    logabsdet: Tensor
 
 
 def _define_small(A: Value, factors: bool) -> Graph:
@@ -73,8 +67,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(x) for x in (*small, t.invertible(2, order) / (2 * order))]
 
 
-@register(DTYPES, _examples, name="linalg.det")
-@composite
+@composite("linalg function method out", DTYPES, _examples)
 def det(A: Tensor) -> Tensor:
     """The determinant of each matrix in the last two dimensions."""
     require_matrices("A", A)
@@ -86,7 +79,7 @@ def det(A: Tensor) -> Tensor:
     return jointly("linalg.det", run, [A], _det_gradient)[0]
 
 
-@composite
+@composite("function method linalg out")
 def slogdet(A: Tensor) -> SignAndLogarithm:
     """The sign of `det`, and the logarithm of its size."""
     require_matrices("A", A)
@@ -100,12 +93,8 @@ def slogdet(A: Tensor) -> SignAndLogarithm:
     return SignAndLogarithm(factors.sign().prod(-1) + 0.0, logarithm)
 
 
-@composite
+@composite("function method out")
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of `det`: NaN if that is negative."""
     sign, logarithm = slogdet(input)
     return logarithm.masked_fill(sign < 0, nan)
-
-
-class Methods:
-    det, slogdet, logdet = det, slogdet, logdet

@@ -10,11 +10,9 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
 from flowjit.core import arguments
-from flowjit.core.composite import checked
+from flowjit.core.composite import composite
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
-
-__all__ = ["einsum"]
 
 _LETTERS = ascii_uppercase + ascii_lowercase
 _MOST_OPERANDS = 64
@@ -114,7 +112,7 @@ def _multiplied(a: _Term, b: _Term, needed: set[int], sizes: dict[int, int]) -> 
     return _Term(product.view([sizes[x] for x in labels]), labels)
 
 
-@checked
+@composite("function")
 def einsum(*given: Any) -> Tensor:
     """Sums products over the subscripts that the output lacks, as in `einsum("ij,jk->ik", a, b)`.
 
@@ -152,7 +150,3 @@ def einsum(*given: Any) -> Tensor:
         del terms[j]
     last = _summed(terms[0], set(output))
     return last.arranged([x for x in output if x in last.labels]).view([sizes[x] for x in output])
-
-
-class Methods:
-    pass

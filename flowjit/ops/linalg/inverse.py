@@ -1,11 +1,12 @@
 """The matrix inverse."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.errors import InvalidError, LinAlgError
 from flowjit.core.op import Op, check_out, deliver
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples, public
+from flowjit.core.return_types import InverseAndInfo
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
@@ -13,13 +14,6 @@ from flowjit.ir.dtypes import F32, F64, I32
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import eq
 from flowjit.ops.routines import gauss_jordan, small_matrices
-
-__all__ = ["inverse"]
-
-
-class InverseAndInfo(NamedTuple):
-    inverse: Tensor
-    info: Tensor
 
 
 def _invert(op: str, matrix: Value) -> tuple[Value, Value]:
@@ -59,7 +53,7 @@ def _examples(f: Any, t: Samples) -> list[Any]:
     return [f(t.invertible(2, order)) for order in orders]
 
 
-@register((F32, F64), _examples, name="linalg.inv")
+@public("linalg", (F32, F64), _examples)
 def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix in the last two dimensions.
 
@@ -72,7 +66,7 @@ def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     return _inv.into(out, (), arguments.tensor("linalg.inv", "A", A))
 
 
-@register((F32, F64), _examples, name="linalg.inv_ex")
+@public("linalg", (F32, F64), _examples)
 def inv_ex(
     A: Tensor, *, check_errors: bool = False, out: tuple[Tensor, Tensor] | None = None
 ) -> InverseAndInfo:
@@ -92,10 +86,7 @@ def inv_ex(
     return InverseAndInfo(*(deliver(op, *pair) for pair in zip(results, out, strict=True)))
 
 
+@public("function method")
 def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`linalg.inv`."""
     return inv(input, out=out)
-
-
-class Methods:
-    inverse = inverse

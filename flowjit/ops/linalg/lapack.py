@@ -4,51 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from flowjit.core.composite import composite, named, require_choice
+from flowjit.core.composite import composite, require_choice
 from flowjit.core.errors import InvalidError, LinAlgError
 from flowjit.core.host import array_of, share_array
-from flowjit.core.registry import library_call
+from flowjit.core.return_types import Eigen, LeastSquares, QAndR, Singular, SingularColumns
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import jointly
 from flowjit.ops.dtypes import finfo
 from flowjit.ops.linalg.checks import identities, require_matrices, system
 from flowjit.ops.linalg.triangular import substitute
 from flowjit.ops.shape.cat_split import cat
-
-__all__ = ["pinverse", "qr", "svd"]
-
-
-class Eigen(NamedTuple):
-    eigenvalues: Tensor
-    eigenvectors: Tensor
-
-
-class Singular(NamedTuple):
-    U: Tensor
-    S: Tensor
-    Vh: Tensor
-
-
-class SingularColumns(NamedTuple):
-    U: Tensor
-    S: Tensor
-    V: Tensor
-
-
-class QAndR(NamedTuple):
-    Q: Tensor
-    R: Tensor
-
-
-class LeastSquares(NamedTuple):
-    solution: Tensor
-    residuals: Tensor
-    rank: Tensor
-    singular_values: Tensor
 
 
 def _computed(function: Callable[[Any], Any], A: Tensor) -> list[Tensor]:
@@ -94,8 +63,7 @@ def _half(A: Tensor, UPLO: str) -> Tensor:
     return (A if UPLO.upper() == "L" else A.mT).detach().tril()
 
 
-@library_call("linalg.eigh")
-@composite
+@composite("linalg out", library_call=True)
 def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
     """The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
     lower = _half(A, UPLO)
@@ -104,8 +72,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
     )
 
 
-@library_call("linalg.eigvalsh")
-@composite
+@composite("linalg out", library_call=True)
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh`."""
     return eigh(A, UPLO)[0] if A.requires_grad else _computed(np.linalg.eigvalsh, _half(A, UPLO))[0]
@@ -127,9 +94,7 @@ def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> li
     return [result]
 
 
-@library_call("linalg.svd")
-@composite
-@named("linalg.svd")
+@composite("linalg out", library_call=True, name="linalg.svd")
 def singular_value_decomposition(
     A: Tensor, full_matrices: bool = True, *, driver: str | None = None
 ) -> Singular:
@@ -143,8 +108,7 @@ def singular_value_decomposition(
     return Singular(*jointly("linalg.svd", run, [A], _svd_gradient))
 
 
-@library_call("linalg.svdvals")
-@composite
+@composite("linalg out", library_call=True)
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values of `svd`."""
     require_matrices("A", A, square=False)
@@ -169,9 +133,7 @@ def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> list[Tensor]:
     return [cat([result, beyond], -1) if m < n else result]
 
 
-@library_call("linalg.qr")
-@composite
-@named("linalg.qr")
+@composite("linalg out", library_call=True, name="linalg.qr")
 def orthogonal_factors(A: Tensor, mode: str = "reduced") -> QAndR:
     """The orthonormal columns and upper triangle with `Q @ R = A`. Mode "r" leaves out `Q`."""
     require_matrices("A", A, square=False)
@@ -205,8 +167,7 @@ def _pseudoinverse_gradient(grads: Any, A: Tensor, P: Tensor) -> list[Tensor]:
     return [outer - A @ (P @ outer) + P.mT @ (inner.mT @ free - inner)]
 
 
-@library_call("linalg.pinv")
-@composite
+@composite("linalg out", library_call=True)
 def pinv(
     A: Tensor,
     rcond: Operand | None = None,
@@ -230,14 +191,13 @@ def pinv(
     return jointly("linalg.pinv", run, [A], _pseudoinverse_gradient)[0]
 
 
-@composite
+@composite("function method out")
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """`linalg.pinv`."""
     return pinv(input, rcond)
 
 
-@library_call("linalg.matrix_rank")
-@composite
+@composite("linalg out", library_call=True)
 def matrix_rank(
     A: Tensor,
     tol: Operand | None = None,
@@ -251,8 +211,7 @@ def matrix_rank(
     return _significant(A, sizes, *((atol, rtol) if tol is None else (tol, 0))).sum(-1)
 
 
-@library_call("linalg.lstsq")
-@composite
+@composite("linalg out", library_call=True)
 def lstsq(
     A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> LeastSquares:
@@ -285,7 +244,7 @@ def lstsq(
     )
 
 
-@composite
+@composite("function method out")
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SingularColumns:
     """`linalg.svd`, with the transpose of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
     if compute_uv:
@@ -296,11 +255,7 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SingularCo
     return SingularColumns(U, S, V)
 
 
-@composite
+@composite("function method out")
 def qr(input: Tensor, some: bool = True) -> QAndR:
     """`linalg.qr`."""
     return orthogonal_factors(input, "reduced" if some else "complete")
-
-
-class Methods:
-    pinverse, svd, qr = pinverse, svd, qr

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from flowjit.core.composite import composite, named, require_rank
+from flowjit.core.composite import composite, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
+from flowjit.core.return_types import Factors, FactorsAndInfo, ResultAndInfo, Unpacked
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NO_GRADIENT, Vjp
 from flowjit.ir import build
@@ -22,30 +23,6 @@ from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
 from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
 from flowjit.ops.shape.cat_split import cat
 from flowjit.ops.shape.repeat_pad import constant_pad_nd
-
-__all__ = ["lu_solve", "lu_unpack"]
-
-
-class Factors(NamedTuple):
-    LU: Tensor
-    pivots: Tensor
-
-
-class FactorsAndInfo(NamedTuple):
-    LU: Tensor
-    pivots: Tensor
-    info: Tensor
-
-
-class Unpacked(NamedTuple):
-    P: Tensor
-    L: Tensor
-    U: Tensor
-
-
-class ResultAndInfo(NamedTuple):
-    result: Tensor
-    info: Tensor
 
 
 def _define_order(pivots: Value, m: int) -> Graph:
@@ -101,7 +78,7 @@ _lu: Op = Op(
 )
 
 
-@composite
+@composite("linalg out")
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> FactorsAndInfo:
     """`lu_factor`, and for each matrix an int32: 0, or the number of its first zero pivot."""
     require_matrices("A", A, square=False)
@@ -115,8 +92,7 @@ def _lu_examples(f: Any, t: Samples) -> list[Any]:
     return [*found, _swapped(*found[1])]
 
 
-@register(DTYPES, _lu_examples, name="linalg.lu_factor")
-@composite
+@composite("linalg out", DTYPES, _lu_examples)
 def lu_factor(A: Tensor, *, pivot: bool = True) -> Factors:
     """L without its ones and U in one matrix; and the row, from 1, that each was swapped with."""
     return Factors(*lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
@@ -129,7 +105,7 @@ def _check_pivots(LU: Tensor, pivots: Tensor) -> None:
         raise InvalidError(f"pivots must be int32 and of shape {wanted}, not {found}")
 
 
-@composite
+@composite("function out")
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> Unpacked:
@@ -146,14 +122,13 @@ def lu_unpack(
     return Unpacked(P, L, U)
 
 
-@composite
+@composite("linalg out")
 def lu(A: Tensor, *, pivot: bool = True) -> Unpacked:
     """The permutation, lower and upper triangle with `P @ L @ U = A`."""
     return lu_unpack(*lu_factor_ex(A, pivot=pivot)[:2])
 
 
-@composite
-@named("linalg.lu_solve")
+@composite("linalg out", name="linalg.lu_solve")
 def solve_factored(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
@@ -169,7 +144,7 @@ def solve_factored(
     return X if left else X.mT
 
 
-@composite
+@composite("function method out")
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     """`linalg.lu_solve`, with the right-hand side first."""
     return solve_factored(LU_data, LU_pivots, input)
@@ -234,8 +209,7 @@ def _solve_examples(f: Any, t: Samples) -> list[Any]:
     return [f(t.invertible(2, n), t(2, n, count)) for n, count in sizes]
 
 
-@register(DTYPES, _solve_examples, name="linalg.solve")
-@composite
+@composite("linalg out", DTYPES, _solve_examples)
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The X with `A @ X = B`, or unless `left` with `X @ A = B`. `B` may be vectors.
 
@@ -247,7 +221,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return _solved(A, B, left, checked=True)[0]
 
 
-@composite
+@composite("linalg out")
 def solve_ex(
     A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> ResultAndInfo:
@@ -256,7 +230,3 @@ def solve_ex(
     if check_errors and found.info.any():
         raise checks.failure(found.info, checks.singular)
     return found
-
-
-class Methods:
-    lu_solve = lu_solve

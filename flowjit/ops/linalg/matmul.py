@@ -5,16 +5,13 @@ from typing import Any
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, deliver
-from flowjit.core.pointwise import operators
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import FreshVjp, Vjp, same
 from flowjit.ir import build
 from flowjit.ir.dtypes import F32, F64, NUMBERS, compute_type
 from flowjit.ir.graph import Shape, Value
 from flowjit.ir.scalar import Expr
-
-__all__ = ["matmul"]
 
 
 def _define_matmul(left: Value, right: Value) -> Value:
@@ -108,7 +105,9 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(2, 19, 21), t(21, 37)), f(t(19, 21), t(21)), f(t(21), t(21, 37))]
 
 
-@register(NUMBERS, _examples)
+@public(
+    "function method linalg", NUMBERS, _examples, operators="__matmul__ __rmatmul__", op=_matmul
+)
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix product over the last two dimensions. Vectors count, and batches broadcast.
 
@@ -121,8 +120,3 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
         # Tiles are written by whole rows.
         return deliver("matmul", _matmul.run((), input, other), out)
     return _matmul.into(out, (), input, other)
-
-
-class Methods:
-    __matmul__, __rmatmul__ = operators(matmul, _matmul)
-    matmul = matmul

@@ -6,8 +6,9 @@ from math import factorial, inf, prod
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.composite import Ints, composite, named, require_choice, require_rank
+from flowjit.core.composite import Ints, composite, require_choice, require_rank
 from flowjit.core.errors import InvalidError
+from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, DType
 from flowjit.ops.linalg import blas
@@ -17,10 +18,8 @@ from flowjit.ops.linalg.lapack import svdvals
 from flowjit.ops.linalg.lu import solve
 from flowjit.ops.reduce.norm import as_dtype, vector_norm
 
-__all__ = ["matrix_exp", "matrix_power", "norm"]
 
-
-@composite
+@composite("function method linalg out")
 def matrix_power(input: Tensor, n: int) -> Tensor:
     """The product of `n` copies of a matrix, or for a negative `n` of its inverse."""
     require_rank("input", input, 2)
@@ -34,7 +33,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     return result
 
 
-@composite
+@composite("function method linalg out")
 def matrix_exp(input: Tensor) -> Tensor:
     """The exponential: a Taylor series of the matrix over a power of two, squared as often."""
     require_matrices("input", input)
@@ -53,7 +52,7 @@ def matrix_exp(input: Tensor) -> Tensor:
     return result
 
 
-@composite
+@composite("linalg out")
 def matrix_norm(
     A: Tensor,
     ord: Any = "fro",
@@ -84,8 +83,7 @@ def matrix_norm(
     )
 
 
-@composite
-@named("linalg.norm")
+@composite("linalg out", name="linalg.norm")
 def vector_or_matrix_norm(
     A: Tensor,
     ord: Any = None,
@@ -107,7 +105,7 @@ def vector_or_matrix_norm(
     return vector_norm(A, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
 
 
-@composite
+@composite("function method out")
 def norm(
     input: Tensor,
     p: Any = "fro",
@@ -121,7 +119,7 @@ def norm(
     return vector_norm(input, 2 if p in (None, "fro") else p, dim, keepdim, dtype=dtype)
 
 
-@composite
+@composite("linalg out")
 def cond(A: Tensor, p: Any = None) -> Tensor:
     """The condition number in the `matrix_norm` of order `p`: by default 2."""
     require_matrices("A", A, square=p not in (None, 2, -2))
@@ -143,7 +141,7 @@ def _as_square(A: Tensor, rank: int) -> Tensor:
     return A.reshape(rows, columns)
 
 
-@composite
+@composite("linalg out")
 def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     """The inverse under `tensordot` over `ind` dimensions."""
     if ind < 1:
@@ -151,20 +149,20 @@ def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     return inv(_as_square(A, ind)).view((*A.shape[ind:], *A.shape[:ind]))
 
 
-@composite
+@composite("linalg out")
 def tensorsolve(A: Tensor, B: Tensor, dims: Ints | None = None) -> Tensor:
     """The X with `tensordot(A, X, X.ndim) = B`, once `dims` of `A` are moved to the end."""
     A = A.movedim(dims, tuple(range(-len(dims), 0))) if dims else A
     return solve(_as_square(A, B.ndim), B.reshape(-1)).view(A.shape[B.ndim :])
 
 
-@composite
+@composite("linalg out")
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross products of the vectors along `dim`."""
     return blas.cross(input, other, dim)
 
 
-@composite
+@composite("linalg out")
 def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     """A row of `N` rising powers for each element."""
     x = x if x.ndim else x.view(1)
@@ -173,11 +171,7 @@ def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     return blas.powers(x, count)
 
 
-@arguments.numpy_names
+@public("linalg numpy_names")
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """`diagonal`, by default of the last two dimensions."""
     return arguments.tensor("linalg.diagonal", "A", A).diagonal(offset, dim1, dim2)
-
-
-class Methods:
-    matrix_power, matrix_exp, norm = matrix_power, matrix_exp, norm

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from flowjit.core.composite import composite, require_rank
 from flowjit.core.errors import LinAlgError
 from flowjit.core.op import Op
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
+from flowjit.core.return_types import FactorAndInfo, SolutionAndCoefficients
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
@@ -17,18 +18,6 @@ from flowjit.ops.linalg.checks import DTYPES, require_matrices, system
 from flowjit.ops.routines import lu_cholesky, small_matrices
 from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
 from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
-
-__all__ = ["cholesky", "cholesky_inverse", "cholesky_solve", "triangular_solve"]
-
-
-class FactorAndInfo(NamedTuple):
-    L: Tensor
-    info: Tensor
-
-
-class SolutionAndCoefficients(NamedTuple):
-    solution: Tensor
-    cloned_coefficient: Tensor
 
 
 def substitute(A: Tensor, B: Tensor, upper: bool, unit: bool = False) -> Tensor:
@@ -57,8 +46,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(root @ root.mT, B, upper=x) for root, B in pairs for x in (False, True)]
 
 
-@register(DTYPES, _examples, name="linalg.solve_triangular")
-@composite
+@composite("linalg out", DTYPES, _examples)
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
@@ -70,7 +58,7 @@ def solve_triangular(
     return substitute(A.mT, B.mT, not upper, unitriangular).mT
 
 
-@composite
+@composite("function method out")
 def triangular_solve(
     input: Tensor,
     A: Tensor,
@@ -123,15 +111,14 @@ def _cholesky_examples(f: Any, t: Samples) -> list[Any]:
     return [g(x @ x.mT / x.shape[-1] ** 2) for x in roots for g in (f, cholesky_ex)]
 
 
-@register(DTYPES, _cholesky_examples, name="linalg.cholesky")
-@composite
+@composite("linalg function method out", DTYPES, _cholesky_examples)
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """The triangular L with `L @ L.mT = input`, or its transpose. It reads only that triangle."""
     require_matrices("input", input)
     return _cholesky.into(None, (), input.mT).mT if upper else _cholesky.into(None, (), input)
 
 
-@composite
+@composite("linalg out")
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> FactorAndInfo:
     """`cholesky`, and for each matrix an int32: 0, or the order of the minor at which it failed."""
     require_matrices("input", input)
@@ -141,7 +128,7 @@ def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = Fals
     return FactorAndInfo(lower.mT if upper else lower, info)
 
 
-@composite
+@composite("function method out")
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solves `A @ X = input`, given the Cholesky factor `input2` of `A`."""
     require_matrices("input2", input2)
@@ -149,15 +136,10 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     return substitute(lower.mT, substitute(lower, input, upper=False), upper=True)
 
 
-@composite
+@composite("function method out")
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `input`."""
     require_matrices("input", input)
     if (input.diagonal(0, -2, -1) == 0).any():
         raise LinAlgError("a diagonal element is zero, so the matrix is singular")
     return cholesky_solve(checks.identities(input, input.shape[-1]), input, upper)
-
-
-class Methods:
-    cholesky, cholesky_solve, cholesky_inverse = cholesky, cholesky_solve, cholesky_inverse
-    triangular_solve = triangular_solve

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.composite import axis, checked, require_choice, require_same_dtype
+from flowjit.core.composite import axis, composite, require_choice, require_same_dtype
 from flowjit.core.errors import InvalidError
 from flowjit.core.pointwise import Rules, pointwise
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Examples, Samples
 from flowjit.core.tensor import Number, Tensor
 from flowjit.ir.dtypes import FLOATS, NUMBERS
 from flowjit.ir.formulas.basic import exp
@@ -51,8 +51,8 @@ def _activation(
     return run
 
 
-def _listed(*kernels: Any) -> Callable[[Any], Any]:
-    return register(FLOATS, lambda _, t: [x for run in kernels for x in run.examples(t)])
+def _examples(*kernels: Any) -> Examples:
+    return lambda _, t: [x for run in kernels for x in run.examples(t)]
 
 
 def _logistic(x: Expr) -> Expr:
@@ -144,21 +144,19 @@ _mish = _activation(
 )
 
 
-@_listed(_leaky)
-@checked
+@composite("functional", FLOATS, _examples(_leaky))
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input`, times `negative_slope` where it is negative."""
     return _leaky(input, inplace, float(negative_slope))
 
 
-@_listed(_elu)
-@checked
+@composite("functional", FLOATS, _examples(_elu))
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input`, or `alpha * expm1(input)` where it is negative."""
     return _elu(input, inplace, float(alpha), 1.0)
 
 
-@checked
+@composite("functional")
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input`, or `alpha * expm1(input / alpha)` where it is negative."""
     if not alpha:
@@ -166,48 +164,43 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return _elu(input, inplace, float(alpha), float(alpha))
 
 
-@checked
+@composite("functional")
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """The multiple of `elu` that keeps a mean of 0 and a variance of 1."""
     return _elu(input, inplace, 1.6732632423543772, 1.0).mul_(1.0507009873554805)
 
 
-@_listed(_softplus)
-@checked
+@composite("functional", FLOATS, _examples(_softplus))
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` where the exponent is over `threshold`."""
     return _softplus(input, False, float(beta), float(threshold))
 
 
-@checked
+@composite("functional")
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(input))`, without the underflow."""
     return _softplus(input, False, -1.0, math.inf)
 
 
-@_listed(_silu)
-@checked
+@composite("functional", FLOATS, _examples(_silu))
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
     return _silu(input, inplace)
 
 
-@_listed(_mish)
-@checked
+@composite("functional", FLOATS, _examples(_mish))
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
     return _mish(input, inplace)
 
 
-@_listed(_hardswish)
-@checked
+@composite("functional", FLOATS, _examples(_hardswish))
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`."""
     return _hardswish(input, inplace)
 
 
-@_listed(_gelu, _tanh_gelu)
-@checked
+@composite("functional", FLOATS, _examples(_gelu, _tanh_gelu))
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """`input` times the normal distribution function, or the "tanh" approximation of that."""
     require_choice("approximate", approximate, "none", "tanh")
@@ -222,8 +215,7 @@ _hardtanh = pointwise(
 )
 
 
-@register(NUMBERS, lambda f, t: [f(t(37), 0.5, 4.5)])
-@checked
+@composite("functional", NUMBERS, lambda f, t: [f(t(37), 0.5, 4.5)])
 def hardtanh(
     input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0, inplace: bool = False
 ) -> Any:
@@ -240,26 +232,26 @@ def hardtanh(
     )
 
 
-@checked
+@composite("functional")
 def relu6(input: Tensor, inplace: bool = False) -> Any:
     """`hardtanh` from 0 to 6."""
     return hardtanh(input, 0, 6, inplace)
 
 
-@checked
+@composite("functional")
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`relu6(input + 3) / 6`."""
     result: Tensor = relu6(input + 3) / 6
     return input.copy_(result) if inplace else result
 
 
-@checked
+@composite("functional")
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input`, or 0 where it is negative."""
     return input.relu_() if inplace else input.relu()
 
 
-@checked
+@composite("functional")
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu`, with one slope or one for each channel."""
     require_same_dtype(input=input, weight=weight)
@@ -271,13 +263,13 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return input.where(input > 0, input * slopes)
 
 
-@checked
+@composite("functional")
 def softsign(input: Tensor) -> Tensor:
     """`input / (1 + abs(input))`."""
     return input / (input.abs() + 1)
 
 
-@checked
+@composite("functional")
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
     if not input.ndim or input.shape[axis(input, dim)] % 2:

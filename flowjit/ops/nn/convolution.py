@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import Ints, composite, named, require_rank, require_same_dtype
+from flowjit.core.composite import Ints, composite, require_rank, require_same_dtype
 from flowjit.core.device import channels_last, contiguous_format
 from flowjit.core.errors import InvalidError
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, FLOATS, HALVES, I64, compute_type
 from flowjit.ir.graph import Shape
@@ -99,7 +99,7 @@ def _spread(shape: Shape, filters: Shape, how: Geometry, extra: Any) -> Shape:
     return tuple(n + x for n, x in zip(least, added, strict=True))
 
 
-def _plain(rank: int) -> Any:
+def _plain(rank: int, *kernels: Any) -> Any:
     def function(
         input: Tensor,
         weight: Tensor,
@@ -112,7 +112,7 @@ def _plain(rank: int) -> Any:
         """The sum over each window of `input`, times each filter of `weight`."""
         return _convolve(rank, input, weight, bias, (stride, padding, dilation, groups), None)
 
-    return composite(named(f"conv{rank}d")(function))
+    return composite("functional out", *kernels, name=f"conv{rank}d")(function)
 
 
 def _opposite(rank: int) -> Any:
@@ -130,7 +130,7 @@ def _opposite(rank: int) -> Any:
         settings = stride, padding, dilation, groups
         return _convolve(rank, input, weight, bias, settings, output_padding)
 
-    return composite(named(f"conv_transpose{rank}d")(function))
+    return composite("functional out", name=f"conv_transpose{rank}d")(function)
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
@@ -143,5 +143,5 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return results
 
 
-conv1d, conv2d = _plain(1), register(_DTYPES, _examples)(_plain(2))
+conv1d, conv2d = _plain(1), _plain(2, _DTYPES, _examples)
 conv_transpose1d, conv_transpose2d = _opposite(1), _opposite(2)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.composite import checked, require_choice, require_float, require_rank
+from flowjit.core.composite import composite, require_choice, require_float, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, F64
@@ -50,7 +50,7 @@ def _listed(name: str, given: Any, rank: int) -> list[Any]:
     return values
 
 
-@checked
+@composite("functional")
 def interpolate(
     input: Tensor,
     size: Any = None,

@@ -6,7 +6,6 @@ import math
 
 from flowjit.core.composite import (
     Ints,
-    checked,
     composite,
     require_float,
     require_rank,
@@ -22,7 +21,7 @@ from flowjit.ops.linalg.matmul import biased_product
 from flowjit.ops.reduce.norm import vector_norm
 
 
-@composite
+@composite("functional out")
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     require_rank("weight", weight, 1, 2)
@@ -37,7 +36,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return input @ turned + bias if result is None else result
 
 
-@checked
+@composite("functional")
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -77,7 +76,7 @@ def embedding(
     return rows.view(*input.shape, weight.shape[1])
 
 
-@checked
+@composite("functional")
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension, which is 1 at each element's class and otherwise 0."""
     if tensor.dtype is not I64:
@@ -88,7 +87,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return write_at(result, tensor[..., None], 1, tensor.ndim)
 
 
-@composite
+@composite("functional out")
 def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = 1, eps: float = 1e-12) -> Tensor:
     """`input` over its `p`-norm along `dim`, or over `eps` if that is greater."""
     return input / vector_norm(input, p, dim, True).clamp(min=eps)
@@ -105,13 +104,13 @@ def _dropped(input: Tensor, shape: Ints, p: float, training: bool, inplace: bool
     return input.mul_(factors) if inplace else input * factors
 
 
-@checked
+@composite("functional")
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zeroes each element with probability `p`, and scales the others to keep the mean."""
     return _dropped(input, input.shape, p, training, inplace)
 
 
-@checked
+@composite("functional")
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
@@ -120,7 +119,7 @@ def dropout1d(
     return _dropped(input, (*input.shape[:-1], 1), p, training, inplace)
 
 
-@checked
+@composite("functional")
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
@@ -142,7 +141,7 @@ def attention_weights(query: Tensor, key: Tensor, masks: list[Tensor], scale: fl
     return (weights.masked_fill if weights.requires_grad else weights.masked_fill_)(blind, 0)
 
 
-@checked
+@composite("functional")
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

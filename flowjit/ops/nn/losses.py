@@ -7,7 +7,7 @@ from math import inf
 
 from flowjit.core import promotion
 from flowjit.core.composite import (
-    checked,
+    composite,
     require_choice,
     require_float,
     require_rank,
@@ -40,7 +40,7 @@ def _errors(input: Tensor, target: Tensor) -> Tensor:
     return input - target
 
 
-@checked
+@composite("functional")
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The squares of the differences."""
     errors = _errors(input, target)
@@ -48,7 +48,7 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tenso
     return _reduced(_wide(errors).square(), reduction).to(errors.dtype)
 
 
-@checked
+@composite("functional")
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The sizes of the differences."""
     return _reduced(_errors(input, target).abs(), reduction)
@@ -61,7 +61,7 @@ def _smoothed(errors: Tensor, width: float) -> Tensor:
     return (near * (0.5 / (width or 1)) * near).where(inside, errors.abs() - width / 2)
 
 
-@checked
+@composite("functional")
 def smooth_l1_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
@@ -71,7 +71,7 @@ def smooth_l1_loss(
     return _reduced(_smoothed(_errors(input, target), beta), reduction)
 
 
-@checked
+@composite("functional")
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
 ) -> Tensor:
@@ -116,7 +116,7 @@ def _of_classes(
     return losses.sum() / shares.sum()
 
 
-@checked
+@composite("functional")
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -130,7 +130,7 @@ def nll_loss(
     return _of_classes(_wide(input), target, weight, ignore_index, reduction, 0).to(input.dtype)
 
 
-@checked
+@composite("functional")
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -182,7 +182,7 @@ _OF_BINARY = Vjp(
 )
 
 
-@checked
+@composite("functional")
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -204,7 +204,7 @@ def binary_cross_entropy(
     return _weighted(losses, weight, reduction).to(input.dtype)
 
 
-@checked
+@composite("functional")
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -221,7 +221,7 @@ def binary_cross_entropy_with_logits(
     return _weighted(losses, weight, reduction).to(input.dtype)
 
 
-@checked
+@composite("functional")
 def kl_div(
     input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:
@@ -239,7 +239,7 @@ def kl_div(
     return _reduced(losses, reduction)
 
 
-@checked
+@composite("functional")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. Lengths count as at least `eps`."""
     shape = promotion.common_shape("cosine_similarity", x1.shape, x2.shape)
@@ -249,7 +249,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (left * right).sum(dim).to(dtype)
 
 
-@checked
+@composite("functional")
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:

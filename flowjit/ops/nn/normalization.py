@@ -17,11 +17,11 @@ from flowjit.core.autograd_graph import (
     requires_grad,
     unpacked,
 )
-from flowjit.core.composite import Ints, checked, require_float, require_rank
+from flowjit.core.composite import Ints, composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode, no_grad
 from flowjit.core.op import Op, contiguous, like_operands
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build, scalar
@@ -221,8 +221,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(5, 37), 37, t(37), t(37))]
 
 
-@register(FLOATS, _examples)
-@checked
+@composite("functional", FLOATS, _examples)
 def layer_norm(
     input: Tensor,
     normalized_shape: Ints,
@@ -234,7 +233,7 @@ def layer_norm(
     return _over_last(input, normalized_shape, weight, bias, eps, centred=True)
 
 
-@checked
+@composite("functional")
 def rms_norm(
     input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -243,7 +242,7 @@ def rms_norm(
     return _over_last(input, normalized_shape, weight, None, eps, centred=False)
 
 
-@checked
+@composite("functional")
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -264,7 +263,7 @@ def group_norm(
     return ordered_like(input, result.reshape(input.shape).to(input.dtype))
 
 
-@checked
+@composite("functional")
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,

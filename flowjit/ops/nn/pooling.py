@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from flowjit.core import arguments, promotion
 from flowjit.core.autograd_graph import requires_grad
-from flowjit.core.composite import Ints, checked, named, require_rank
+from flowjit.core.composite import Ints, composite, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NO_GRADIENT, Vjp
 from flowjit.ir import build, combiners
@@ -92,7 +92,7 @@ def _picked(input: Tensor, rank: int, indices: Tensor) -> Tensor:
     return read_at(planes, flat, planes.ndim - 1).view(indices.shape)
 
 
-def _max_pool(rank: int) -> Any:
+def _max_pool(rank: int, *kernels: Any) -> Any:
     def function(
         input: Tensor,
         kernel_size: Ints,
@@ -115,7 +115,7 @@ def _max_pool(rank: int) -> Any:
         values = ordered_like(input, _picked(input, rank, indices))
         return (values, indices) if return_indices else values
 
-    return checked(named(f"max_pool{rank}d")(function))
+    return composite("functional", *kernels, name=f"max_pool{rank}d")(function)
 
 
 def _run_sums(padded: Tensor, plan: list[_Windows]) -> Tensor:
@@ -176,7 +176,7 @@ def _avg_pool(rank: int) -> Any:
         means = sums.div(divisor, rounding_mode="trunc" if input.dtype is I64 else None)
         return ordered_like(input, means.to(input.dtype))
 
-    return checked(named(f"avg_pool{rank}d")(function))
+    return composite("functional", name=f"avg_pool{rank}d")(function)
 
 
 def _output_sizes(input: Tensor, rank: int, given: Any) -> list[int]:
@@ -219,7 +219,7 @@ def _adaptive_avg_pool(rank: int) -> Any:
         """The means of as many windows as `output_size` asks for."""
         return averaged_to(input, _output_sizes(input, rank, output_size))
 
-    return checked(named(f"adaptive_avg_pool{rank}d")(function))
+    return composite("functional", name=f"adaptive_avg_pool{rank}d")(function)
 
 
 def _adaptive_max_pool(rank: int) -> Any:
@@ -237,14 +237,14 @@ def _adaptive_max_pool(rank: int) -> Any:
         values = ordered_like(input, _picked(input, rank, indices))
         return (values, indices) if return_indices else values
 
-    return checked(named(f"adaptive_max_pool{rank}d")(function))
+    return composite("functional", name=f"adaptive_max_pool{rank}d")(function)
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(2, 5, 37), 3, 2, 1, return_indices=True)]
 
 
-max_pool1d, max_pool2d = _max_pool(1), register(NUMBERS, _examples)(_max_pool(2))
+max_pool1d, max_pool2d = _max_pool(1), _max_pool(2, NUMBERS, _examples)
 avg_pool1d, avg_pool2d = _avg_pool(1), _avg_pool(2)
 adaptive_avg_pool1d, adaptive_avg_pool2d = _adaptive_avg_pool(1), _adaptive_avg_pool(2)
 adaptive_max_pool1d, adaptive_max_pool2d = _adaptive_max_pool(1), _adaptive_max_pool(2)

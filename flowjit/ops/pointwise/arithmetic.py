@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from flowjit.core import arguments, promotion
+from flowjit.core.arguments import operand
+from flowjit.core.composite import composite
 from flowjit.core.host import from_data
 from flowjit.core.op import Op
 from flowjit.core.pointwise import (
@@ -14,36 +16,17 @@ from flowjit.core.pointwise import (
     Rules,
     binary,
     binary_examples,
-    operand,
     operands,
-    operators,
     pointwise,
     unary,
 )
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.core.vjp import same, zero
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, NUMBERS
 from flowjit.ir.graph import Scalar, Value
 from flowjit.ir.scalar import Expr, apply, cast, const, eq, ne, select
-
-__all__ = [
-    "abs",
-    "add",
-    "div",
-    "floor_divide",
-    "fmod",
-    "mul",
-    "neg",
-    "pow",
-    "reciprocal",
-    "remainder",
-    "sign",
-    "square",
-    "sub",
-    "true_divide",
-]
 
 
 def _refuse_bool(op: str, *given: Value) -> None:
@@ -67,10 +50,17 @@ def _check_alpha(op: str, x: Value, y: Value, alpha: Value) -> None:
 
 
 _SUBTRACTION = Rules(NUMBERS, validate=_refuse_bool)
-plain_add = binary(Rules(), listed=False, name="add", old=same, new=same)(scalar.accumulate)
-plain_sub = binary(_SUBTRACTION, listed=False, name="sub", x=same, y=lambda grad: -grad)(
-    lambda x, y: x - y
-)
+plain_add = binary(
+    Rules(), "", name="add", operators="__add__ __radd__ __iadd__", old=same, new=same
+)(scalar.accumulate)
+plain_sub = binary(
+    _SUBTRACTION,
+    "",
+    name="sub",
+    operators="__sub__ __rsub__ __isub__",
+    x=same,
+    y=lambda grad: -grad,
+)(lambda x, y: x - y)
 _SCALED = Rules(validate=_check_alpha)
 _add_scaled = pointwise(
     "add",
@@ -102,7 +92,7 @@ def _sum_examples(f: Any, t: Samples) -> list[Tensor]:
     return scaled + binary_examples(f, t, Rules())
 
 
-@register(ALL, _sum_examples)
+@public("function method", ALL, _sum_examples)
 def add(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input + alpha * other`."""
     if type(alpha) is int and alpha == 1:
@@ -110,12 +100,18 @@ def add(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None
     return _add_scaled.into(out, (), *_scaled_operands(_add_scaled, input, other, alpha))
 
 
-@register(NUMBERS, _sum_examples)
+@public("function method", NUMBERS, _sum_examples, aliases="subtract")
 def sub(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input - alpha * other`."""
     if type(alpha) is int and alpha == 1:
         return plain_sub(input, other, out=out)
     return _sub_scaled.into(out, (), *_scaled_operands(_sub_scaled, input, other, alpha))
+
+
+@composite("function out")
+def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return sub(other, input, alpha=alpha)
 
 
 def _scaled_in_place(
@@ -127,15 +123,23 @@ def _scaled_in_place(
     return target
 
 
+@public("method")
 def add_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     return _scaled_in_place(plain_add, _add_scaled, self, other, alpha)
 
 
+@public("method", aliases="subtract_")
 def sub_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     return _scaled_in_place(plain_sub, _sub_scaled, self, other, alpha)
 
 
-@binary(Rules(precise_scalars=True), x=lambda grad, y: grad * y, y=lambda grad, x: grad * x)
+@binary(
+    Rules(precise_scalars=True),
+    aliases="multiply multiply_",
+    operators="__mul__ __rmul__ __imul__",
+    x=lambda grad, y: grad * y,
+    y=lambda grad, x: grad * x,
+)
 def mul(x: Expr, y: Expr) -> Expr:
     """`input * other`."""
     return _times(x, y)
@@ -143,6 +147,7 @@ def mul(x: Expr, y: Expr) -> Expr:
 
 @binary(
     Rules(floating=True, precise_scalars=True),
+    operators="__truediv__ __rtruediv__ __itruediv__",
     x=lambda grad, y: grad / y,
     y=lambda grad, x, y: -grad * (x / y / y),
 )
@@ -171,7 +176,12 @@ def _rounded_up(rest: Expr, y: Expr) -> Expr:
 _DIVISION = Rules(NUMBERS, divides=True)
 
 
-@binary(replace(_DIVISION, precise_scalars=True), x=zero, y=zero)
+@binary(
+    replace(_DIVISION, precise_scalars=True),
+    operators="__floordiv__ __rfloordiv__ __ifloordiv__",
+    x=zero,
+    y=zero,
+)
 def floor_divide(x: Expr, y: Expr) -> Expr:
     """`input // other`, rounded down."""
     rest = _truncated_remainder(x, y)
@@ -186,7 +196,7 @@ def floor_divide(x: Expr, y: Expr) -> Expr:
     return select(eq(y, 0.0), x / y, signed)
 
 
-@binary(replace(_DIVISION, precise_scalars=True), listed=False, name="div", x=zero, y=zero)
+@binary(replace(_DIVISION, precise_scalars=True), "", name="div", x=zero, y=zero)
 def _truncate_divide(x: Expr, y: Expr) -> Expr:
     return apply("trunc", x / y) if x.dtype.is_floating_point else _integer_division("quot", x, y)
 
@@ -205,7 +215,7 @@ def _division_examples(f: Any, t: Samples) -> list[Tensor]:
     return [x for mode in modes for x in binary_examples(_division(mode), t, rules)]
 
 
-@register(ALL, _division_examples)
+@public("function method", ALL, _division_examples, aliases="divide")
 def div(
     input: Operand, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None
 ) -> Tensor:
@@ -213,11 +223,14 @@ def div(
     return _division(rounding_mode)(input, other, out=out)
 
 
+@public("method", aliases="divide_")
 def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     return _division(rounding_mode).in_place(self, other)
 
 
-@binary(_DIVISION, x=same, y=lambda grad, x, y: -grad * (x // y))
+@binary(
+    _DIVISION, operators="__mod__ __rmod__ __imod__", x=same, y=lambda grad, x, y: -grad * (x // y)
+)
 def remainder(x: Expr, y: Expr) -> Expr:
     """`input % other`, with the sign of `other`."""
     rest = _truncated_remainder(x, y)
@@ -230,19 +243,27 @@ def fmod(x: Expr, y: Expr) -> Expr:
     return _truncated_remainder(x, y)
 
 
-@unary(Rules(NUMBERS, exact_out=True, validate=_refuse_bool), x=lambda grad: -grad)
+@unary(
+    Rules(NUMBERS, exact_out=True, validate=_refuse_bool),
+    aliases="negative negative_ __neg__",
+    x=lambda grad: -grad,
+)
 def neg(x: Expr) -> Expr:
     """`-input`."""
     return -x
 
 
-@unary(Rules(NUMBERS, exact_out=True), x=lambda grad, x: grad * x.sign())
+@unary(
+    Rules(NUMBERS, exact_out=True),
+    aliases="absolute absolute_ __abs__",
+    x=lambda grad, x: grad * x.sign(),
+)
 def abs(x: Expr) -> Expr:
     """The absolute value."""
     return builtins.abs(x)
 
 
-@unary(Rules(exact_out=True), x=zero)
+@unary(Rules(exact_out=True), aliases="sgn sgn_", x=zero)
 def sign(x: Expr) -> Expr:
     """-1, 0 or 1; and 0 for NaN."""
     return x if x.dtype is BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
@@ -273,11 +294,7 @@ def _exponent_gradient(grad: Tensor, x: Operand, y: Tensor, result: Tensor) -> T
 
 
 @binary(
-    Rules(validate=_refuse_bool_exponents),
-    listed=False,
-    name="pow",
-    x=_base_gradient,
-    y=_exponent_gradient,
+    Rules(validate=_refuse_bool_exponents), "", name="pow", x=_base_gradient, y=_exponent_gradient
 )
 def general_pow(x: Expr, y: Expr) -> Expr:
     if x.dtype is BOOL:
@@ -291,7 +308,7 @@ def general_pow(x: Expr, y: Expr) -> Expr:
 
 def _fixed_power(body: Any) -> Binary:
     """The exponent is still an operand, since it has a say in the result's dtype."""
-    return binary(Rules(), listed=False, name="pow", x=_base_gradient)(lambda x, y: body(x))
+    return binary(Rules(), "", name="pow", x=_base_gradient)(lambda x, y: body(x))
 
 
 _FIXED_POWERS: dict[Number, Binary] = {
@@ -321,55 +338,38 @@ def _power_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(37), exponent) for exponent in fixed] + binary_examples(f, t, Rules())
 
 
-@register(ALL, _power_examples)
+@public("function method", ALL, _power_examples, operators="__pow__ __rpow__")
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ** exponent`."""
     input, exponent = operands("pow", input, exponent)
     return _power(input, exponent)(input, exponent, out=out)
 
 
+@public("method", aliases="__ipow__")
 def pow_(self: Tensor, exponent: Operand) -> Tensor:
     exponent = operand("pow_", "exponent", exponent)
     return _power(self, exponent).in_place(self, exponent)
 
 
-@register(ALL, lambda f, t: [f(t(37))])
+@public("function method", ALL, lambda f, t: [f(t(37))])
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input ** 2`."""
     return pow(arguments.tensor("square", "input", input), 2, out=out)
 
 
+@public("method")
 def square_(self: Tensor) -> Tensor:
     return pow_(self, 2)
 
 
+@public("method", name="__pos__")
 def _positive(self: Tensor) -> Tensor:
     if self.dtype is BOOL:
         raise RuntimeError("positive: `+` is not defined for bool")
     return self
 
 
-class Methods:
-    add, add_ = add, add_
-    __add__, __radd__, __iadd__ = plain_add.operator, plain_add.reflected, plain_add.in_place
-    sub, sub_ = sub, sub_
-    __sub__, __rsub__, __isub__ = plain_sub.operator, plain_sub.reflected, plain_sub.in_place
-    __mul__, __rmul__, __imul__ = mul.operator, mul.reflected, mul.in_place
-    mul, mul_ = mul, mul.in_place
-    div, div_ = div, div_
-    __truediv__, __rtruediv__ = true_divide.operator, true_divide.reflected
-    true_divide, true_divide_ = true_divide, true_divide.in_place
-    __itruediv__ = true_divide_
-    __floordiv__, __rfloordiv__ = floor_divide.operator, floor_divide.reflected
-    floor_divide, floor_divide_ = floor_divide, floor_divide.in_place
-    __ifloordiv__ = floor_divide_
-    __mod__, __rmod__, __imod__ = remainder.operator, remainder.reflected, remainder.in_place
-    remainder, remainder_ = remainder, remainder.in_place
-    fmod, fmod_ = fmod, fmod.in_place
-    __pow__, __rpow__ = operators(pow)
-    pow, pow_, __ipow__ = pow, pow_, pow_
-    square, square_ = square, square_
-    neg, neg_, __neg__, __pos__ = neg, neg.in_place, neg, _positive
-    abs, abs_, __abs__ = abs, abs.in_place, abs
-    sign, sign_ = sign, sign.in_place
-    reciprocal, reciprocal_ = reciprocal, reciprocal.in_place
+@composite("function method")
+def positive(input: Tensor) -> Tensor:
+    """`+input`."""
+    return +input

@@ -6,17 +6,15 @@ from itertools import product
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import checked, composite, in_place
+from flowjit.core.composite import composite
 from flowjit.core.op import Op
 from flowjit.core.pointwise import Rules, binary, pointwise, unary
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import zero
 from flowjit.ir.dtypes import ALL, BOOL, FLOATS, NUMBERS
 from flowjit.ir.formulas.basic import is_nan
 from flowjit.ir.scalar import Expr, eq, maximum, minimum, select
-
-__all__ = ["clamp", "clamp_max", "clamp_min", "fmax", "fmin", "nan_to_num", "relu"]
 
 _above = pointwise(
     "clamp",
@@ -58,45 +56,45 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(37), low, high) for low, high in list(product(limits, limits))[1:]]
 
 
-@register(ALL, _examples)
-@composite
+@composite("function method out", ALL, _examples, aliases="clip")
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`input`, raised to `min` and then lowered to `max`. Any NaN stays."""
     op, limits = _clamping(input, min, max)
     return op.into(None, (), input, *limits)
 
 
-@checked
+@composite("method", aliases="clip_")
 def clamp_(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     op, limits = _clamping(self, min, max)
     op.writer.run((), self, self, *limits)
     return self
 
 
-@composite
+@composite("function method out")
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     """`clamp` with a lower limit."""
     return clamp(input, min)
 
 
-@composite
+@composite("function method out")
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     """`clamp` with an upper limit."""
     return clamp(input, None, max)
 
 
-@checked
+@composite("method")
 def clamp_min_(self: Tensor, min: Operand) -> Tensor:
     return clamp_(self, min)
 
 
-@checked
+@composite("method")
 def clamp_max_(self: Tensor, max: Operand) -> Tensor:
     return clamp_(self, None, max)
 
 
 @binary(
     Rules(numbers=0),
+    "function method",
     x=lambda grad, x, y: grad.where((x >= y) | y.isnan(), 0),
     y=lambda grad, x, y: grad.masked_fill((x >= y) | y.isnan(), 0),
 )
@@ -107,6 +105,7 @@ def fmax(x: Expr, y: Expr) -> Expr:
 
 @binary(
     Rules(numbers=0),
+    "function method",
     x=lambda grad, x, y: grad.where((x <= y) | y.isnan(), 0),
     y=lambda grad, x, y: grad.masked_fill((x <= y) | y.isnan(), 0),
 )
@@ -123,8 +122,7 @@ def _replaced(x: Expr, nan: Expr, high: Expr, low: Expr) -> Expr:
 _nan_to_num = pointwise("nan_to_num", _replaced, Rules(), x=lambda grad, x: grad * x.isfinite())
 
 
-@register(FLOATS, lambda f, t: [f(t(37))])
-@composite
+@composite("function method in_place out", FLOATS, lambda f, t: [f(t(37))])
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
@@ -145,23 +143,18 @@ _where_positive: Op = pointwise(
 )
 
 
-@unary(Rules(NUMBERS), False, x=lambda grad, result: _where_positive.run((), grad, result))
-def relu(x: Expr) -> Expr:
-    """`input`, or 0 where it is negative."""
-    return maximum(x, 0)
-
-
 def _relu_examples(f: Any, t: Samples) -> list[Tensor]:
     if t.dtype in FLOATS:
         _where_positive.run((), t(37).detach(), t(37).detach())
     return [f(t(37))]
 
 
-register(NUMBERS, _relu_examples)(relu)
-
-
-class Methods:
-    relu, relu_ = relu, relu.in_place
-    clamp, clamp_, fmax, fmin = clamp, clamp_, fmax, fmin
-    clamp_min, clamp_min_, clamp_max, clamp_max_ = clamp_min, clamp_min_, clamp_max, clamp_max_
-    nan_to_num, nan_to_num_ = nan_to_num, in_place(nan_to_num)
+@unary(
+    Rules(NUMBERS),
+    "function method in_place",
+    _relu_examples,
+    x=lambda grad, result: _where_positive.run((), grad, result),
+)
+def relu(x: Expr) -> Expr:
+    """`input`, or 0 where it is negative."""
+    return maximum(x, 0)

@@ -8,56 +8,40 @@ from flowjit.ir import scalar
 from flowjit.ir.dtypes import BOOL
 from flowjit.ir.scalar import Expr, const
 
-__all__ = [
-    "eq",
-    "ge",
-    "gt",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "isneginf",
-    "isposinf",
-    "le",
-    "lt",
-    "maximum",
-    "minimum",
-    "ne",
-]
-
 _COMPARISON = Rules(numbers=1)
 
 
-@binary(_COMPARISON)
+@binary(_COMPARISON, operators="__eq__")
 def eq(x: Expr, y: Expr) -> Expr:
     """`input == other`."""
     return scalar.eq(x, y)
 
 
-@binary(_COMPARISON)
+@binary(_COMPARISON, aliases="not_equal", operators="__ne__")
 def ne(x: Expr, y: Expr) -> Expr:
     """`input != other`."""
     return scalar.ne(x, y)
 
 
-@binary(_COMPARISON)
+@binary(_COMPARISON, aliases="less", operators="__lt__")
 def lt(x: Expr, y: Expr) -> Expr:
     """`input < other`."""
     return x < y
 
 
-@binary(_COMPARISON)
+@binary(_COMPARISON, aliases="less_equal", operators="__le__")
 def le(x: Expr, y: Expr) -> Expr:
     """`input <= other`."""
     return x <= y
 
 
-@binary(_COMPARISON)
+@binary(_COMPARISON, aliases="greater", operators="__gt__")
 def gt(x: Expr, y: Expr) -> Expr:
     """`input > other`."""
     return x > y
 
 
-@binary(_COMPARISON)
+@binary(_COMPARISON, aliases="greater_equal", operators="__ge__")
 def ge(x: Expr, y: Expr) -> Expr:
     """`input >= other`."""
     return x >= y
@@ -69,6 +53,7 @@ def _share(grad: Tensor, tied: Tensor, beaten: Tensor) -> Tensor:
 
 @binary(
     Rules(numbers=0),
+    "function method",
     x=lambda grad, x, y: _share(grad, x == y, x > y),
     y=lambda grad, x, y: _share(grad, x == y, y > x),
 )
@@ -79,6 +64,7 @@ def minimum(x: Expr, y: Expr) -> Expr:
 
 @binary(
     Rules(numbers=0),
+    "function method",
     x=lambda grad, x, y: _share(grad, x == y, x < y),
     y=lambda grad, x, y: _share(grad, x == y, y < x),
 )
@@ -87,7 +73,7 @@ def maximum(x: Expr, y: Expr) -> Expr:
     return scalar.maximum(x, y)
 
 
-@unary(Rules(), takes_out=False)
+@unary(Rules(), "function method")
 def isnan(x: Expr) -> Expr:
     """Whether each element is NaN.
 
@@ -97,36 +83,25 @@ def isnan(x: Expr) -> Expr:
     return scalar.ne(x, x) if x.dtype.is_floating_point else const(BOOL, False)
 
 
-@unary(Rules(), takes_out=False)
+@unary(Rules(), "function method")
 def isinf(x: Expr) -> Expr:
     """Whether each element is infinite, of either sign."""
     return scalar.eq(abs(x), inf) if x.dtype.is_floating_point else const(BOOL, False)
 
 
-@unary(Rules(), takes_out=False)
+@unary(Rules(), "function method")
 def isfinite(x: Expr) -> Expr:
     """Whether each element is neither infinite nor NaN."""
     return abs(x) < inf if x.dtype.is_floating_point else const(BOOL, True)
 
 
-@unary(Rules(exact_out=True))
+@unary(Rules(exact_out=True), "function method out")
 def isposinf(x: Expr) -> Expr:
     """Whether each element is positive infinity."""
     return scalar.eq(x, inf) if x.dtype.is_floating_point else const(BOOL, False)
 
 
-@unary(Rules(exact_out=True))
+@unary(Rules(exact_out=True), "function method out")
 def isneginf(x: Expr) -> Expr:
     """Whether each element is negative infinity."""
     return scalar.eq(x, -inf) if x.dtype.is_floating_point else const(BOOL, False)
-
-
-class Methods:
-    __eq__, eq, eq_ = eq.operator, eq, eq.in_place  # type: ignore[assignment]
-    __ne__, ne, ne_ = ne.operator, ne, ne.in_place  # type: ignore[assignment]
-    __lt__, lt, lt_ = lt.operator, lt, lt.in_place
-    __le__, le, le_ = le.operator, le, le.in_place
-    __gt__, gt, gt_ = gt.operator, gt, gt.in_place
-    __ge__, ge, ge_ = ge.operator, ge, ge.in_place
-    minimum, maximum = minimum, maximum
-    isnan, isinf, isfinite, isposinf, isneginf = isnan, isinf, isfinite, isposinf, isneginf

@@ -8,11 +8,6 @@ from flowjit.ir.formulas import exponential
 from flowjit.ir.formulas.exponential import LOG_2
 from flowjit.ir.scalar import Expr, apply, select
 
-__all__ = [
-    "exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "logaddexp2", "rsqrt",
-    "sigmoid", "sqrt", "tanh",
-]  # fmt: skip
-
 _FLOATING = Rules(floating=True)
 
 
@@ -28,19 +23,19 @@ def log(x: Expr) -> Expr:
     return apply("log", x)
 
 
-@unary(_FLOATING, x=lambda grad, result: grad * result * LOG_2)
+@unary(_FLOATING, aliases="special.exp2", x=lambda grad, result: grad * result * LOG_2)
 def exp2(x: Expr) -> Expr:
     """2 to the power of each element."""
     return exponential.exp2(x)
 
 
-@unary(_FLOATING, x=lambda grad, result: grad * (result + 1))
+@unary(_FLOATING, aliases="special.expm1", x=lambda grad, result: grad * (result + 1))
 def expm1(x: Expr) -> Expr:
     """`exp(input) - 1`, without the cancellation."""
     return exponential.expm1(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad / (x + 1))
+@unary(_FLOATING, aliases="special.log1p", x=lambda grad, x: grad / (x + 1))
 def log1p(x: Expr) -> Expr:
     """`log(1 + input)`, without the rounding of the sum."""
     return exponential.log1p(x)
@@ -60,6 +55,7 @@ def log10(x: Expr) -> Expr:
 
 @binary(
     Rules(FLOATS, numbers=0),
+    "function method",
     x=lambda grad, x, y: grad * (x - y).sigmoid(),
     y=lambda grad, x, y: grad * (y - x).sigmoid(),
 )
@@ -70,6 +66,7 @@ def logaddexp(x: Expr, y: Expr) -> Expr:
 
 @binary(
     Rules(FLOATS, numbers=0),
+    "function method",
     x=lambda grad, x, y: grad * ((x - y) * LOG_2).sigmoid(),
     y=lambda grad, x, y: grad * ((y - x) * LOG_2).sigmoid(),
 )
@@ -78,13 +75,17 @@ def logaddexp2(x: Expr, y: Expr) -> Expr:
     return exponential.logaddexp(x, y, LOG_2)
 
 
-@unary(_FLOATING, x=lambda grad, result: grad * (1 - result * result))
+@unary(_FLOATING, aliases="functional.tanh", x=lambda grad, result: grad * (1 - result * result))
 def tanh(x: Expr) -> Expr:
     """The hyperbolic tangent."""
     return apply("tanh", x)
 
 
-@unary(_FLOATING, x=lambda grad, result: grad * (1 - result) * result)
+@unary(
+    _FLOATING,
+    aliases="special.expit functional.sigmoid",
+    x=lambda grad, result: grad * (1 - result) * result,
+)
 def sigmoid(x: Expr) -> Expr:
     """`1 / (1 + exp(-input))`."""
     # In this form nothing overflows, so results far below 1 keep their precision.
@@ -102,15 +103,3 @@ def sqrt(x: Expr) -> Expr:
 def rsqrt(x: Expr) -> Expr:
     """`1 / sqrt(input)`."""
     return 1.0 / apply("sqrt", x)
-
-
-class Methods:
-    exp, exp_ = exp, exp.in_place
-    log, log_ = log, log.in_place
-    exp2, exp2_, expm1, expm1_ = exp2, exp2.in_place, expm1, expm1.in_place
-    log2, log2_, log10, log10_ = log2, log2.in_place, log10, log10.in_place
-    log1p, log1p_, logaddexp, logaddexp2 = log1p, log1p.in_place, logaddexp, logaddexp2
-    tanh, tanh_ = tanh, tanh.in_place
-    sigmoid, sigmoid_ = sigmoid, sigmoid.in_place
-    sqrt, sqrt_ = sqrt, sqrt.in_place
-    rsqrt, rsqrt_ = rsqrt, rsqrt.in_place

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from flowjit.core import promotion
-from flowjit.core.composite import composite, in_place, require_same_dtype
+from flowjit.core.composite import composite, require_same_dtype
 from flowjit.core.op import Op, like_operands
 from flowjit.core.pointwise import Rules, binary, pointwise, unary
-from flowjit.core.registry import register
+from flowjit.core.return_types import MantissaAndExponent
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp, same, zero
 from flowjit.ir import build
@@ -18,10 +16,8 @@ from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, ne, select
 from flowjit.ops.reduce.sum import widened
 
-__all__ = ["copysign", "float_power", "frexp", "heaviside", "ldexp", "nextafter", "signbit"]
 
-
-@unary(Rules(exact_out=True))
+@unary(Rules(exact_out=True), "function method out")
 def signbit(x: Expr) -> Expr:
     """Whether the sign is minus, as it is for -0.0."""
     if x.dtype.is_floating_point:
@@ -63,16 +59,10 @@ _ldexp = pointwise(
 )
 
 
-@register(ALL, lambda f, t: [f(t(37), t(37))])
-@composite
+@composite("function method in_place out", ALL, lambda f, t: [f(t(37), t(37))])
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """`input * 2 ** other`."""
     return _ldexp.into(None, (), input, other)
-
-
-class MantissaAndExponent(NamedTuple):
-    mantissa: Tensor
-    exponent: Tensor
 
 
 def _define_frexp(input: Value) -> Graph:
@@ -97,14 +87,13 @@ _frexp = Op(
 )
 
 
-@register(FLOATS, lambda f, t: [f(t(37))])
-@composite
+@composite("function method out", FLOATS, lambda f, t: [f(t(37))])
 def frexp(input: Tensor) -> MantissaAndExponent:
     """The arguments of `ldexp` that give `input`, with a mantissa of size from 1/2 up to 1."""
     return MantissaAndExponent(*_frexp.run((), input))
 
 
-@composite
+@composite("function method out")
 def float_power(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`, in float64."""
     if not isinstance(input, Tensor) and not isinstance(exponent, Tensor):
@@ -114,14 +103,8 @@ def float_power(input: Operand, exponent: Operand) -> Tensor:
     return result
 
 
-@composite
+@composite("function method in_place out")
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
     """0 where `input` is negative, `values` where it is zero, and 1 where it is positive."""
     require_same_dtype(input=input, values=values)
     return values.where(input == 0, (input > 0).to(input.dtype))
-
-
-class Methods:
-    signbit, copysign, copysign_, frexp = signbit, copysign, copysign.in_place, frexp
-    nextafter, nextafter_, ldexp, ldexp_ = nextafter, nextafter.in_place, ldexp, in_place(ldexp)
-    float_power, heaviside, heaviside_ = float_power, heaviside, in_place(heaviside)

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from flowjit.core import promotion
-from flowjit.core.composite import composite, in_place
+from flowjit.core.composite import composite
 from flowjit.core.op import Op
-from flowjit.core.registry import register
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NO_GRADIENT
 from flowjit.ir import build
 from flowjit.ir.dtypes import INTEGERS
 from flowjit.ir.graph import Value
 from flowjit.ops.routines.rows import greatest_common_divisor
-
-__all__ = ["gcd", "lcm"]
 
 
 def _define_gcd(*pair: Value) -> Value:
@@ -30,19 +27,14 @@ def _define_gcd(*pair: Value) -> Value:
 _gcd = Op("gcd", _define_gcd, vjp=NO_GRADIENT)
 
 
-@register(INTEGERS, lambda f, t: [f(t(37), t(37))])
-@composite
+@composite("function method in_place out", INTEGERS, lambda f, t: [f(t(37), t(37))])
 def gcd(input: Tensor, other: Tensor) -> Tensor:
     """The greatest common divisor, and 0 for two zeros."""
     return _gcd.into(None, (), input, other)
 
 
-@composite
+@composite("function method in_place out")
 def lcm(input: Tensor, other: Tensor) -> Tensor:
     """The least common multiple, and 0 if either is."""
     divisor = gcd(input, other)
     return (input // divisor.masked_fill(divisor == 0, 1) * other).abs()
-
-
-class Methods:
-    gcd, gcd_, lcm, lcm_ = gcd, in_place(gcd), lcm, in_place(lcm)

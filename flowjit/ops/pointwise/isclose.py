@@ -5,10 +5,9 @@ from __future__ import annotations
 from math import inf
 
 from flowjit.core import promotion
-from flowjit.core.composite import checked, require_same_dtype
+from flowjit.core.composite import composite, require_same_dtype
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, like_operands
-from flowjit.core.registry import register
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NO_GRADIENT
 from flowjit.ir import build
@@ -16,8 +15,6 @@ from flowjit.ir.dtypes import ALL, compute_type
 from flowjit.ir.formulas.basic import is_nan
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, cast, eq
-
-__all__ = ["allclose", "equal", "isclose"]
 
 
 def _define_isclose(input: Value, other: Value, rtol: Value, atol: Value, nans: Value) -> Value:
@@ -40,8 +37,7 @@ def _define_isclose(input: Value, other: Value, rtol: Value, atol: Value, nans: 
 _isclose = Op("isclose", _define_isclose, like_operands, vjp=NO_GRADIENT)
 
 
-@register(ALL, lambda f, t: [f(t(37), t(37), 0.5)])
-@checked
+@composite("function method", ALL, lambda f, t: [f(t(37), t(37), 0.5)])
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
@@ -52,7 +48,7 @@ def isclose(
     return _isclose.into(None, (), input, other, rtol, atol, equal_nan)
 
 
-@checked
+@composite("function method")
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
@@ -60,11 +56,7 @@ def allclose(
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
-@checked
+@composite("function method")
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the shapes and all elements are equal."""
     return input.shape == other.shape and bool((input == other).all())
-
-
-class Methods:
-    isclose, allclose, equal = isclose, allclose, equal

@@ -5,15 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import checked, composite, require_same_dtype
+from flowjit.core.composite import composite, require_same_dtype
 from flowjit.core.pointwise import Rules, pointwise
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.core.vjp import same
 from flowjit.ir.dtypes import FLOATS, NUMBERS
 from flowjit.ir.scalar import Expr, select
-
-__all__ = ["addcdiv", "addcmul", "lerp"]
 
 
 def _between(start: Expr, end: Expr, weight: Expr) -> Expr:
@@ -38,15 +36,18 @@ def _check_lerp(input: Tensor, end: Tensor, weight: Operand) -> None:
         require_same_dtype(input=input, weight=weight)
 
 
-@register(FLOATS, lambda f, t: [f(t(37), t(37), weight) for weight in (0.25, t(37))])
-@composite
+@composite(
+    "function method out",
+    FLOATS,
+    lambda f, t: [f(t(37), t(37), weight) for weight in (0.25, t(37))],
+)
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`."""
     _check_lerp(input, end, weight)
     return _lerp.into(None, (), input, end, weight)
 
 
-@checked
+@composite("method")
 def lerp_(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
     _check_lerp(self, end, weight)
     _lerp.writer.run((), self, self, end, weight)
@@ -83,36 +84,29 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(37), t(37), t(37), value=2)]
 
 
-@register(NUMBERS, _examples)
-@composite
+@composite("function method out", NUMBERS, _examples)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     given = input, tensor1, tensor2
     return _addcmul.into(None, (), *given, _factor("addcmul", value, *given))
 
 
-@register(FLOATS, _examples)
-@composite
+@composite("function method out", FLOATS, _examples)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     given = input, tensor1, tensor2
     return _addcdiv.into(None, (), *given, _factor("addcdiv", value, *given))
 
 
-@checked
+@composite("method")
 def addcmul_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     given = self, tensor1, tensor2
     _addcmul.writer.run((), self, *given, _factor("addcmul", value, *given))
     return self
 
 
-@checked
+@composite("method")
 def addcdiv_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     given = self, tensor1, tensor2
     _addcdiv.writer.run((), self, *given, _factor("addcdiv", value, *given))
     return self
-
-
-class Methods:
-    lerp, lerp_ = lerp, lerp_
-    addcmul, addcmul_, addcdiv, addcdiv_ = addcmul, addcmul_, addcdiv, addcdiv_

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowjit.core.composite import composite, in_place, require_float
+from flowjit.core.composite import composite, require_float
 from flowjit.core.pointwise import Rules, pointwise, unary
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import same, zero
 from flowjit.ir.dtypes import FLOATS, NUMBERS
 from flowjit.ir.formulas import basic
 from flowjit.ir.scalar import Expr, apply
-
-__all__ = ["ceil", "floor", "frac", "round", "trunc"]
 
 _ROUNDING = Rules(NUMBERS, exact_out=True)
 
@@ -30,7 +28,7 @@ def ceil(x: Expr) -> Expr:
     return -basic.floor(-x) if x.dtype.is_floating_point else x
 
 
-@unary(_ROUNDING, x=zero)
+@unary(_ROUNDING, aliases="fix fix_", x=zero)
 def trunc(x: Expr) -> Expr:
     """The next whole number towards zero."""
     return apply("trunc", x) if x.dtype.is_floating_point else x
@@ -56,8 +54,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(37), decimals=places) for places in ((0, 1, -1) if t.dtype in FLOATS else (0,))]
 
 
-@register(NUMBERS, _examples)
-@composite
+@composite("function method in_place special out", NUMBERS, _examples)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """The nearest number with so many decimal places. Halves go to the even neighbour."""
     if not decimals:
@@ -65,9 +62,3 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     require_float("input, with decimals,", input)
     op = _to_places if decimals > 0 else _to_tens
     return op.into(None, (), input, float(f"1e{min(abs(decimals), 999)}"))
-
-
-class Methods:
-    floor, floor_, ceil, ceil_ = floor, floor.in_place, ceil, ceil.in_place
-    trunc, trunc_, frac, frac_ = trunc, trunc.in_place, frac, frac.in_place
-    round, round_ = round, in_place(round)

@@ -8,22 +8,17 @@ from functools import cache
 from math import inf, nan, pi
 from typing import Any
 
-from flowjit.core.composite import as_float, composite, in_place
+from flowjit.core.composite import as_float, composite
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.pointwise import Rules, binary, binary_examples, pointwise, unary
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.windows import filled
 from flowjit.ir.dtypes import ALL
 from flowjit.ir.formulas import exponential, special
 from flowjit.ir.formulas.basic import is_nan, log
 from flowjit.ir.scalar import Expr, eq, select
-
-__all__ = [
-    "digamma", "erf", "erfc", "erfinv", "i0", "lgamma", "logit", "mvlgamma", "polygamma", "sinc",
-    "xlogy",
-]  # fmt: skip
 
 _FLOATING = Rules(floating=True)
 _PEAK = 2 / math.sqrt(pi)
@@ -37,65 +32,65 @@ def _later(name: str) -> Callable[..., Tensor]:
     return found
 
 
-def _submodule(body: Any) -> Any:
-    """Lists an op that is only in `flowjit.special` under that name."""
-    body.__name__ = f"special.{body.__name__}"
-    return body
-
-
-@unary(_FLOATING, x=lambda grad, x: grad * _PEAK * (-x * x).exp())
+@unary(_FLOATING, aliases="special.erf", x=lambda grad, x: grad * _PEAK * (-x * x).exp())
 def erf(x: Expr) -> Expr:
     """The error function."""
     return special.erf(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * -_PEAK * (-x * x).exp())
+@unary(_FLOATING, aliases="special.erfc", x=lambda grad, x: grad * -_PEAK * (-x * x).exp())
 def erfc(x: Expr) -> Expr:
     """`1 - erf(input)`, without the cancellation."""
     return special.erfc(x)
 
 
-@unary(_FLOATING, x=lambda grad, x, result: grad * (2 * x * result - _PEAK))
-@_submodule
+@unary(_FLOATING, "special out", x=lambda grad, x, result: grad * (2 * x * result - _PEAK))
 def erfcx(x: Expr) -> Expr:
     """`erfc(input) * exp(input ** 2)`, without the underflow."""
     return special.erfcx(x)
 
 
-@unary(_FLOATING, x=lambda grad, result: grad / _PEAK * (result * result).exp())
+@unary(
+    _FLOATING,
+    aliases="special.erfinv",
+    x=lambda grad, result: grad / _PEAK * (result * result).exp(),
+)
 def erfinv(x: Expr) -> Expr:
     """The inverse of `erf`."""
     return special.erfinv(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad / _ROOT_TAU * (-0.5 * x * x).exp())
-@_submodule
+@unary(_FLOATING, "special out", x=lambda grad, x: grad / _ROOT_TAU * (-0.5 * x * x).exp())
 def ndtr(x: Expr) -> Expr:
     """The distribution function of the standard normal distribution."""
     return special.ndtr(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * (2 / _ROOT_TAU) / erfcx(x * -math.sqrt(0.5)))
-@_submodule
+@unary(
+    _FLOATING, "special out", x=lambda grad, x: grad * (2 / _ROOT_TAU) / erfcx(x * -math.sqrt(0.5))
+)
 def log_ndtr(x: Expr) -> Expr:
     """`log(ndtr(input))`, without the underflow."""
     return special.log_ndtr(x)
 
 
-@unary(_FLOATING, x=lambda grad, result: grad * _ROOT_TAU * (0.5 * result * result).exp())
-@_submodule
+@unary(
+    _FLOATING,
+    "special out",
+    x=lambda grad, result: grad * _ROOT_TAU * (0.5 * result * result).exp(),
+)
 def ndtri(x: Expr) -> Expr:
     """The inverse of `ndtr`."""
     return special.ndtri(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * x.digamma())
+@unary(_FLOATING, aliases="special.gammaln", x=lambda grad, x: grad * x.digamma())
 def lgamma(x: Expr) -> Expr:
     """The logarithm of the size of the gamma function."""
     return special.lgamma(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * x.polygamma(1))
+@unary(_FLOATING, aliases="special.psi special.digamma", x=lambda grad, x: grad * x.polygamma(1))
 def digamma(x: Expr) -> Expr:
     """The derivative of `lgamma`."""
     return special.polygamma(0, x)
@@ -111,8 +106,9 @@ def _polygamma(n: int) -> Op:
     )
 
 
-@register(ALL, lambda f, t: [f(n, t(37)) for n in range(_HIGHEST_POLYGAMMA + 1)])
-@composite
+@composite(
+    "function special out", ALL, lambda f, t: [f(n, t(37)) for n in range(_HIGHEST_POLYGAMMA + 1)]
+)
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The `n`th derivative of `digamma`."""
     if not 0 <= n <= _HIGHEST_POLYGAMMA:
@@ -120,11 +116,12 @@ def polygamma(n: int, input: Tensor) -> Tensor:
     return _polygamma(n).into(None, (), input)
 
 
+@public("method", name="polygamma")
 def _polygamma_method(self: Tensor, n: int) -> Tensor:
     return polygamma(n, self)
 
 
-@composite
+@composite("function method out", aliases="special.multigammaln")
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the gamma function of dimension `p`."""
     if p < 1:
@@ -138,36 +135,43 @@ def _over(value: Tensor, x: Tensor, at_zero: float) -> Tensor:
     return (value / x.masked_fill(x == 0, 1)).masked_fill(x == 0, at_zero)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * _later("i1")(x))
+@unary(_FLOATING, aliases="special.i0", x=lambda grad, x: grad * _later("i1")(x))
 def i0(x: Expr) -> Expr:
     """The modified Bessel function of the first kind and order 0."""
     return special.bessel_i(0, x, scaled=False)
 
 
-@unary(_FLOATING, x=lambda grad, x, result: grad * (_later("i1e")(x) - x.sign() * result))
-@_submodule
+@unary(
+    _FLOATING,
+    "special out",
+    x=lambda grad, x, result: grad * (_later("i1e")(x) - x.sign() * result),
+)
 def i0e(x: Expr) -> Expr:
     """`i0(input) * exp(-abs(input))`, without the overflow."""
     return special.bessel_i(0, x, scaled=True)
 
 
-@unary(_FLOATING, x=lambda grad, x, result: grad * (i0(x) - _over(result, x, 0.5)))
-@_submodule
+@unary(_FLOATING, "special out", x=lambda grad, x, result: grad * (i0(x) - _over(result, x, 0.5)))
 def i1(x: Expr) -> Expr:
     """The modified Bessel function of the first kind and order 1."""
     return special.bessel_i(1, x, scaled=False)
 
 
 @unary(
-    _FLOATING, x=lambda grad, x, result: grad * (i0e(x) - result * x.sign() - _over(result, x, 0.5))
+    _FLOATING,
+    "special out",
+    x=lambda grad, x, result: grad * (i0e(x) - result * x.sign() - _over(result, x, 0.5)),
 )
-@_submodule
 def i1e(x: Expr) -> Expr:
     """`i1(input) * exp(-abs(input))`, without the overflow."""
     return special.bessel_i(1, x, scaled=True)
 
 
-@unary(_FLOATING, x=lambda grad, x, result: grad * _over((x * pi).cos() - result, x, 0))
+@unary(
+    _FLOATING,
+    aliases="special.sinc",
+    x=lambda grad, x, result: grad * _over((x * pi).cos() - result, x, 0),
+)
 def sinc(x: Expr) -> Expr:
     """`sin(π input) / (π input)`, and 1 at 0."""
     return special.sinc(x)
@@ -186,8 +190,7 @@ def _log_odds(x: Expr) -> Expr:
 _logit = pointwise("logit", _log_odds, _FLOATING, x=_odds_gradient)
 
 
-@register(ALL, lambda f, t: [f(t(37) / 5)])
-@composite
+@composite("function method in_place special out", ALL, lambda f, t: [f(t(37) / 5)])
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`. With `eps`, `input` is first kept that far from 0 and 1."""
     if eps is not None and eps >= 0:
@@ -204,7 +207,17 @@ def _factor_gradient(name: str, lowest: float) -> Any:
     return rule
 
 
-@binary(_FLOATING, False, x=_factor_gradient("xlogy", 0), y=lambda grad, x, y: grad * x / y)
+def _xlogy_examples(f: Any, t: Samples) -> list[Tensor]:
+    return [*binary_examples(f, t, _FLOATING), absorbing_product(t(3, 37), t(37))]
+
+
+@binary(
+    _FLOATING,
+    examples=_xlogy_examples,
+    aliases="special.xlogy",
+    x=_factor_gradient("xlogy", 0),
+    y=lambda grad, x, y: grad * x / y,
+)
 def xlogy(x: Expr, y: Expr) -> Expr:
     """`input * log(other)`, but 0 where `input` is 0 and `other` is not NaN."""
     return select(eq(x, 0.0) & ~is_nan(y), 0.0, x * log(y))
@@ -212,8 +225,8 @@ def xlogy(x: Expr, y: Expr) -> Expr:
 
 @binary(
     _FLOATING,
-    False,
-    "xlogy",
+    "",
+    name="xlogy",
     x=lambda grad, y: _later("absorbing_product")(grad, y),
     y=lambda grad, x: _later("absorbing_product")(grad, x),
 )
@@ -222,34 +235,15 @@ def absorbing_product(x: Expr, y: Expr) -> Expr:
     return select(is_nan(x * y) & ~is_nan(x) & ~is_nan(y), 0.0, x * y)
 
 
-def _xlogy_examples(f: Any, t: Samples) -> list[Tensor]:
-    return [*binary_examples(f, t, _FLOATING), absorbing_product(t(3, 37), t(37))]
-
-
-register(_FLOATING.dtypes, _xlogy_examples)(xlogy)
-
-
 @binary(
-    _FLOATING,
-    x=_factor_gradient("xlog1py", -1),
-    y=lambda grad, x, y: grad * x / (y + 1),
+    _FLOATING, "special", x=_factor_gradient("xlog1py", -1), y=lambda grad, x, y: grad * x / (y + 1)
 )
-@_submodule
 def xlog1py(x: Expr, y: Expr) -> Expr:
     """`input * log1p(other)`, but 0 where `input` is 0 and `other` is not NaN."""
     return select(eq(x, 0.0) & ~is_nan(y), 0.0, x * exponential.log1p(y))
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * -(1 + x.log()))
-@_submodule
+@unary(_FLOATING, "special out", x=lambda grad, x: grad * -(1 + x.log()))
 def entr(x: Expr) -> Expr:
     """`-input * log(input)`; 0 at 0, and minus infinity below."""
     return select(x < 0.0, -inf, select(eq(x, 0.0), 0.0, -x * log(x)))
-
-
-class Methods:
-    erf, erf_, erfc, erfc_ = erf, erf.in_place, erfc, erfc.in_place
-    erfinv, erfinv_, i0, i0_ = erfinv, erfinv.in_place, i0, i0.in_place
-    lgamma, lgamma_, digamma, digamma_ = lgamma, lgamma.in_place, digamma, digamma.in_place
-    polygamma, mvlgamma, logit, logit_ = _polygamma_method, mvlgamma, logit, in_place(logit)
-    sinc, sinc_, xlogy, xlogy_ = sinc, sinc.in_place, xlogy, xlogy.in_place

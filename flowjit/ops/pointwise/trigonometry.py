@@ -4,18 +4,13 @@ from __future__ import annotations
 
 from math import pi
 
-from flowjit.core.composite import composite, in_place
+from flowjit.core.composite import composite
 from flowjit.core.pointwise import Rules, binary, unary
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import zero
 from flowjit.ir.dtypes import FLOATS
 from flowjit.ir.formulas import basic, exponential, trigonometric
 from flowjit.ir.scalar import Expr, apply, cast, select
-
-__all__ = [
-    "acos", "acosh", "angle", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "deg2rad",
-    "hypot", "rad2deg", "sin", "sinh", "tan",
-]  # fmt: skip
 
 _FLOATING = Rules(floating=True)
 
@@ -38,19 +33,19 @@ def tan(x: Expr) -> Expr:
     return apply("tan", x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * (1 - x * x).rsqrt())
+@unary(_FLOATING, aliases="arcsin", x=lambda grad, x: grad * (1 - x * x).rsqrt())
 def asin(x: Expr) -> Expr:
     """The inverse sine."""
     return trigonometric.asin(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * -(1 - x * x).rsqrt())
+@unary(_FLOATING, aliases="arccos", x=lambda grad, x: grad * -(1 - x * x).rsqrt())
 def acos(x: Expr) -> Expr:
     """The inverse cosine."""
     return trigonometric.acos(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad / (1 + x * x))
+@unary(_FLOATING, aliases="arctan", x=lambda grad, x: grad / (1 + x * x))
 def atan(x: Expr) -> Expr:
     """The inverse tangent."""
     return trigonometric.atan(x)
@@ -63,6 +58,7 @@ def _over_squares(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @binary(
     Rules(floating=True, numbers=0),
+    aliases="arctan2",
     y=lambda grad, x, y: _over_squares(grad * x, x, y),
     x=lambda grad, x, y: _over_squares(-grad * y, x, y),
 )
@@ -93,47 +89,37 @@ def cosh(x: Expr) -> Expr:
     return exponential.cosh(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * (x * x + 1).rsqrt())
+@unary(_FLOATING, aliases="arcsinh", x=lambda grad, x: grad * (x * x + 1).rsqrt())
 def asinh(x: Expr) -> Expr:
     """The inverse hyperbolic sine."""
     return exponential.asinh(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * (x * x - 1).rsqrt())
+@unary(_FLOATING, aliases="arccosh", x=lambda grad, x: grad * (x * x - 1).rsqrt())
 def acosh(x: Expr) -> Expr:
     """The inverse hyperbolic cosine."""
     return exponential.acosh(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad / (1 - x * x))
+@unary(_FLOATING, aliases="arctanh", x=lambda grad, x: grad / (1 - x * x))
 def atanh(x: Expr) -> Expr:
     """The inverse hyperbolic tangent."""
     return exponential.atanh(x)
 
 
-@unary(_FLOATING, x=zero)
+@unary(_FLOATING, "function method out", x=zero)
 def angle(x: Expr) -> Expr:
     """π for negative numbers, and 0 for others."""
     return select(basic.is_nan(x), x, cast(x < 0.0, x.dtype) * pi)
 
 
-@composite
+@composite("function method in_place out")
 def deg2rad(input: Tensor) -> Tensor:
     """Degrees as radians."""
     return input * (pi / 180)
 
 
-@composite
+@composite("function method in_place out")
 def rad2deg(input: Tensor) -> Tensor:
     """Radians as degrees."""
     return input * (180 / pi)
-
-
-class Methods:
-    sin, sin_, cos, cos_, tan, tan_ = sin, sin.in_place, cos, cos.in_place, tan, tan.in_place
-    asin, asin_, acos, acos_ = asin, asin.in_place, acos, acos.in_place
-    atan, atan_, atan2, atan2_ = atan, atan.in_place, atan2, atan2.in_place
-    sinh, sinh_, cosh, cosh_ = sinh, sinh.in_place, cosh, cosh.in_place
-    asinh, asinh_, acosh, acosh_ = asinh, asinh.in_place, acosh, acosh.in_place
-    atanh, atanh_, hypot, hypot_, angle = atanh, atanh.in_place, hypot, hypot.in_place, angle
-    deg2rad, deg2rad_, rad2deg, rad2deg_ = deg2rad, in_place(deg2rad), rad2deg, in_place(rad2deg)

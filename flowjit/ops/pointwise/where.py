@@ -5,18 +5,16 @@ from __future__ import annotations
 from typing import Any, overload
 
 from flowjit.core import arguments, promotion
+from flowjit.core.arguments import operand
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, like_operands, writing
-from flowjit.core.pointwise import operand
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, DType
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import select
-
-__all__ = ["masked_fill", "masked_fill_", "where"]
 
 
 def _check_mask(op: str, name: str, mask: Value) -> None:
@@ -55,7 +53,7 @@ def where(condition: Tensor) -> tuple[Tensor, ...]: ...
 def where(
     condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None
 ) -> Tensor: ...
-@register(ALL, _where_examples)
+@public("function", ALL, _where_examples)
 def where(
     condition: Tensor,
     input: Operand | None = None,
@@ -79,6 +77,7 @@ def where(
     return _where.into(out, (), condition, input, other)
 
 
+@public("method", name="where")
 def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
     result: Tensor = where(condition, self, other)
     return result
@@ -123,7 +122,7 @@ def _fill_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(3, 37), t(37, dtype=BOOL), value) for value in (1, t())]
 
 
-@register(ALL, _fill_examples)
+@public("function method", ALL, _fill_examples)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy of `input` with `value` where `mask` holds. The two broadcast together."""
     dtype = arguments.tensor("masked_fill", "input", input).dtype
@@ -132,7 +131,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return result
 
 
-@register(ALL, _fill_examples)
+@public("function method", ALL, _fill_examples)
 def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """Writes `value` to `input` where `mask`, which broadcasts to its shape, holds.
 
@@ -145,7 +144,3 @@ def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
         arguments.tensor("masked_fill_", "mask", mask)
     fill_under_mask.run((), input, mask, fill_value("masked_fill_", value, input._layout.dtype))
     return input
-
-
-class Methods:
-    where, masked_fill, masked_fill_ = _where_method, masked_fill, masked_fill_

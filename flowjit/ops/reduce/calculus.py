@@ -9,17 +9,14 @@ from flowjit.core.composite import (
     Ints,
     as_float,
     axis,
-    checked,
     composite,
     require_choice,
     require_rank,
-)  # fmt: skip
+)
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import BOOL
 from flowjit.ops.shape.cat_split import cat
-
-__all__ = ["cumulative_trapezoid", "gradient", "trapezoid"]
 
 
 def _areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Tensor, int]:
@@ -40,7 +37,7 @@ def _areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Ten
     return (y[(..., slice(1, None), *after)] + y[(..., slice(-1), *after)]) * (widths / 2), dim
 
 
-@composite
+@composite("function out", aliases="trapz")
 def trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
 ) -> Tensor:
@@ -49,7 +46,7 @@ def trapezoid(
     return areas.sum(dim)
 
 
-@composite
+@composite("function out")
 def cumulative_trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
 ) -> Tensor:
@@ -78,7 +75,7 @@ def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
     return cat([first, chords[..., :-1] + bends * gaps[:-1], last], -1)
 
 
-@checked
+@composite("function")
 def gradient(
     input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edge_order: int = 1
 ) -> tuple[Tensor, ...]:
@@ -95,7 +92,3 @@ def gradient(
         _slopes(as_float(input).movedim(d, -1), each, edge_order).movedim(-1, d)
         for d, each in zip(dims, spacings, strict=True)
     )
-
-
-class Methods:
-    pass

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 from flowjit.core import arguments
 from flowjit.core.composite import axis, composite
 from flowjit.core.op import Op
-from flowjit.core.registry import register
+from flowjit.core.return_types import MinAndMax, ValuesAndIndices
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NO_GRADIENT
 from flowjit.ir import build, combiners
@@ -18,18 +18,6 @@ from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, cast
 from flowjit.ops.index.gather import read_at, with_a_dimension
 from flowjit.ops.routines.sort_select import key_of
-
-__all__ = ["aminmax", "cummax", "cummin", "max", "min"]
-
-
-class ValuesAndIndices(NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-
-class MinAndMax(NamedTuple):
-    min: Tensor
-    max: Tensor
 
 
 def picked(
@@ -61,10 +49,10 @@ def _extreme(which: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor |
 
 
 @overload
-def max(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
+def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @overload
-def max(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor: ...
-@composite  # type: ignore[misc]  # It adds `out`.
+def max(input: Tensor, other: Tensor = ...) -> Tensor: ...
+@composite("function method out")  # type: ignore[misc]  # `other` may be passed as `dim`.
 def max(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
 ) -> Any:
@@ -78,10 +66,10 @@ def max(
 
 
 @overload
-def min(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> ValuesAndIndices: ...
+def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @overload
-def min(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor: ...
-@composite  # type: ignore[misc]  # It adds `out`.
+def min(input: Tensor, other: Tensor = ...) -> Tensor: ...
+@composite("function method out")  # type: ignore[misc]  # `other` may be passed as `dim`.
 def min(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
 ) -> Any:
@@ -89,7 +77,7 @@ def min(
     return _extreme("min", input, dim, keepdim, other)
 
 
-@composite
+@composite("function method out")
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
     """`amin` and `amax`."""
     return MinAndMax(input.amin(dim, keepdim), input.amax(dim, keepdim))
@@ -121,19 +109,13 @@ def _running(which: str) -> Op:
 _cummax, _cummin = _running("max"), _running("min")
 
 
-@register(ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
-@composite
+@composite("function method out", ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
     """The greatest element so far along `dim`, and its last position."""
     return picked(input, dim, lambda x, at: _cummax.run((at,), x))
 
 
-@register(ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
-@composite
+@composite("function method out", ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
     """The least element so far along `dim`, and its last position."""
     return picked(input, dim, lambda x, at: _cummin.run((at,), x))
-
-
-class Methods:
-    max, min, aminmax, cummax, cummin = max, min, aminmax, cummax, cummin

@@ -10,15 +10,14 @@ from flowjit.core.composite import (
     Ints,
     axis,
     composite,
-    in_place,
     require_choice,
     require_float,
     require_rank,
     require_same_dtype,
-)  # fmt: skip
+)
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp, jointly
 from flowjit.ir import build, combiners
@@ -27,8 +26,6 @@ from flowjit.ir.formulas.basic import sqrt
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, apply, cast, eq, ne, select
 from flowjit.ops.reduce.sum import reduce_with, reduction, total, widened, with_dims
-
-__all__ = ["cdist", "dist", "renorm"]
 
 _ORDERS = (0, 1, 2, 3, inf, -inf)  # Between them, they need every kernel.
 
@@ -80,8 +77,7 @@ def _norm_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(5, 37), p, dim) for p in _ORDERS for dim in (0, 1, None)]
 
 
-@register(FLOATS, _norm_examples, name="linalg.vector_norm")
-@composite
+@composite("linalg out", FLOATS, _norm_examples)
 def vector_norm(
     x: Tensor,
     ord: float = 2,
@@ -97,13 +93,13 @@ def vector_norm(
     return reduce_with(_norm, as_dtype("x", x, dtype), dim, keepdim, None, float(ord))
 
 
-@composite
+@composite("function method out")
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The `p`-norm of `input - other`."""
     return vector_norm(input - other, p)
 
 
-@composite
+@composite("function method in_place out")
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Scales down each slice along `dim` whose `p`-norm is over `maxnorm`."""
     require_rank("input", input, 2)
@@ -172,8 +168,7 @@ def _distance_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(5, 3), t(37, 3) / 3, p) for p in _ORDERS[:-1]]
 
 
-@register((F32, F64), _distance_examples)
-@composite
+@composite("function out", (F32, F64), _distance_examples)
 def cdist(
     x1: Tensor,
     x2: Tensor,
@@ -194,7 +189,3 @@ def cdist(
     batch = promotion.common_shape("cdist", x1.shape[:-2], x2.shape[:-2])
     points, columns = (x.expand(*batch, -1, -1) for x in (x1, x2.mT.contiguous()))
     return _distances.into(None, (p if x1.shape[-1] else 1.0,), points, columns)
-
-
-class Methods:
-    dist, renorm, renorm_ = dist, renorm, in_place(renorm)

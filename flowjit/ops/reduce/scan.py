@@ -8,10 +8,10 @@ from math import inf
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import axis, composite, in_place, require_rank
+from flowjit.core.composite import axis, composite, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, deliver
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Rule, Vjp
 from flowjit.core.windows import filled
@@ -24,8 +24,6 @@ from flowjit.ir.scalar import const
 from flowjit.ops.reduce.sum import wanted_dtype, widened
 from flowjit.ops.routines import rows
 from flowjit.ops.shape.cat_split import cat
-
-__all__ = ["cumprod", "cumsum", "diff", "logcumsumexp"]
 
 
 def _scan(name: str, combiner: Callable[[DType], Combiner], gradient: Rule) -> Op:
@@ -113,8 +111,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(5, 37), 1), f(t(5, 37), 0)]
 
 
-@register(ALL, _examples)
-@arguments.numpy_names
+@public("function method in_place numpy_names", ALL, _examples)
 def cumsum(
     input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
 ) -> Tensor:
@@ -131,8 +128,7 @@ def _product_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(5, 6), 1), f(t(5, 37), 0), *for_gradients]
 
 
-@register(ALL, _product_examples)
-@arguments.numpy_names
+@public("function method in_place numpy_names", ALL, _product_examples)
 def cumprod(
     input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
 ) -> Tensor:
@@ -140,15 +136,14 @@ def cumprod(
     return _run(_cumprod, input, dim, dtype, out)
 
 
-@register(FLOATS, _examples)
-@composite
+@composite("function method out", FLOATS, _examples)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input), dim))`, without the overflow."""
     promotion.require_dtype("logcumsumexp", input.dtype, FLOATS)
     return _run(_logcumsumexp, input, dim, None, None)
 
 
-@composite
+@composite("function method out")
 def diff(
     input: Tensor,
     n: int = 1,
@@ -166,8 +161,3 @@ def diff(
         later, earlier = (result.narrow(dim, start, result.shape[dim] - 1) for start in (1, 0))
         result = later != earlier if result.dtype is BOOL else later - earlier
     return result
-
-
-class Methods:
-    cumsum, cumsum_, cumprod, cumprod_ = cumsum, in_place(cumsum), cumprod, in_place(cumprod)
-    logcumsumexp, diff = logcumsumexp, diff

@@ -8,7 +8,7 @@ from typing import Any
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import Ints, as_float, composite
 from flowjit.core.op import Op
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build, combiners
@@ -24,8 +24,6 @@ from flowjit.ops.reduce.sum import (
     widened,
     with_dims,
 )
-
-__all__ = ["log_softmax", "logsumexp", "softmax"]
 
 
 def _shift_to_limit(x: Expr, greatest: Expr) -> Expr:
@@ -76,8 +74,11 @@ def _normalise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
     return result
 
 
-@register(FLOATS, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
-@arguments.numpy_names
+@public(
+    "function method special functional numpy_names",
+    FLOATS,
+    lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)],
+)
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`exp(input)`, scaled so that it sums to 1 along `dim`.
 
@@ -96,8 +97,7 @@ def _log_examples(f: Any, t: Samples) -> list[Tensor]:
     return [run(t(5, 37), dim) for run in (f, log_probabilities) for dim in (1, 0)]
 
 
-@register(FLOATS, _log_examples)
-@arguments.numpy_names
+@public("function method special functional numpy_names", FLOATS, _log_examples)
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`log(softmax(input, dim))`, without the underflow."""
     return _normalise(_log_softmax, input, dim, dtype)
@@ -119,12 +119,9 @@ def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Ints)
 _logsumexp = reduction("logsumexp", _define_logsumexp, gradient=_logsumexp_gradient)
 
 
-@register(FLOATS, lambda f, t: [f(t(5, 37), dim) for dim in (0, 1, (0, 1))])
-@composite
+@composite(
+    "function method special out", FLOATS, lambda f, t: [f(t(5, 37), dim) for dim in (0, 1, (0, 1))]
+)
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """`log(exp(input).sum(dim))`, without the overflow."""
     return reduce_with(_logsumexp, as_float(input), dim, keepdim, None)
-
-
-class Methods:
-    softmax, log_softmax, logsumexp = softmax, log_softmax, logsumexp

@@ -10,7 +10,7 @@ from flowjit.core import arguments, promotion
 from flowjit.core.composite import Ints, as_float, composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, INTEGERS, DType
@@ -29,11 +29,6 @@ from flowjit.ops.reduce.sum import (
     widened,
     with_dims,
 )  # fmt: skip
-
-__all__ = [
-    "corrcoef", "count_nonzero", "cov", "nanmean", "nansum", "prod", "std", "std_mean", "var",
-    "var_mean",
-]  # fmt: skip
 
 
 def _count(shape: Shape, dims: tuple[int, ...]) -> int:
@@ -58,8 +53,7 @@ def _prod_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...]) -> Tensor
 _prod = reduction("prod", _define_prod, gradient=_prod_gradient)
 
 
-@register(ALL, lambda f, t: [f(t(5, 6), 1), f(t(5, 37), 0), f(t(2, 3))])
-@composite
+@composite("function method out", ALL, lambda f, t: [f(t(5, 6), 1), f(t(5, 37), 0), f(t(2, 3))])
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -70,8 +64,7 @@ def prod(
 _count_nonzero = reduction("count_nonzero", lambda x, dims: total(build.cast(x, BOOL), dims))
 
 
-@register(ALL, examples)
-@composite
+@composite("function method out", ALL, examples)
 def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
     """The number of nonzero elements over `dim`, or over all dimensions."""
     return reduce_with(_count_nonzero, input, dim, False, None)
@@ -98,8 +91,7 @@ _nansum, _nanmean = (
 )
 
 
-@register(FLOATS, examples)
-@composite
+@composite("function method out", FLOATS, examples)
 def nansum(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -109,8 +101,7 @@ def nansum(
     return reduce_with(_nansum, input.to(dtype=dtype), dim, keepdim, None, False)
 
 
-@register(FLOATS, examples)
-@composite
+@composite("function method out", FLOATS, examples)
 def nanmean(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -167,8 +158,7 @@ def _spread_examples(f: Any, t: Samples) -> list[Tensor]:
     return [*examples(f, t), f(t(), correction=-1)]
 
 
-@register(FLOATS, _spread_examples)
-@composite
+@composite("function method out", FLOATS, _spread_examples)
 def var(
     input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
@@ -177,8 +167,7 @@ def var(
     return _spread(_var, input, dim, unbiased, keepdim, correction)
 
 
-@register(FLOATS, _spread_examples)
-@composite
+@composite("function method out", FLOATS, _spread_examples)
 def std(
     input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
@@ -187,7 +176,7 @@ def std(
     return _spread(_std, input, dim, unbiased, keepdim, correction)
 
 
-@composite
+@composite("function out")
 def var_mean(
     input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
@@ -197,7 +186,7 @@ def var_mean(
     return spread, input.mean(None if type(dim) is bool else dim, keepdim)
 
 
-@composite
+@composite("function out")
 def std_mean(
     input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
@@ -215,7 +204,7 @@ def _weights(name: str, weights: Tensor, count: int, kinds: tuple[DType, ...]) -
     return weights
 
 
-@composite
+@composite("function method out")
 def cov(
     input: Tensor,
     *,
@@ -242,7 +231,7 @@ def cov(
     return (products / (whole - lost).clamp(min=0)).squeeze()
 
 
-@composite
+@composite("function method out")
 def corrcoef(input: Tensor) -> Tensor:
     """The correlation of the rows."""
     matrix = cov(input)
@@ -250,8 +239,3 @@ def corrcoef(input: Tensor) -> Tensor:
         return matrix / matrix
     deviations = matrix.diagonal().sqrt()
     return (matrix / deviations.unsqueeze(1) / deviations).clamp(-1, 1)
-
-
-class Methods:
-    prod, count_nonzero, nansum, nanmean = prod, count_nonzero, nansum, nanmean
-    var, std, cov, corrcoef = var, std, cov, corrcoef

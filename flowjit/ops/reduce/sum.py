@@ -10,23 +10,12 @@ from typing import Any, TypeAlias
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.core.op import Op
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NO_GRADIENT, Rule, Vjp
 from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, NUMBERS, U8, DType, compute_type
 from flowjit.ir.graph import Shape, Value
-
-__all__ = [
-    "all",
-    "amax",
-    "amin",
-    "any",
-    "argmax",
-    "argmin",
-    "mean",
-    "sum",
-]
 
 Dims: TypeAlias = int | Sequence[int] | None
 # Takes the input, the dimensions to drop and any further attributes.
@@ -185,8 +174,7 @@ def examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(5, 37), 1), f(t(5, 37), 0), f(t(5, 37))]
 
 
-@register(ALL, examples)
-@arguments.numpy_names
+@public("function method numpy_names", ALL, examples)
 def amin(
     input: Tensor,
     dim: Dims = None,
@@ -202,8 +190,7 @@ def amin(
     return reduce_with(_amin, input, dim, keepdim, out)
 
 
-@register(ALL, examples)
-@arguments.numpy_names
+@public("function method numpy_names", ALL, examples)
 def amax(
     input: Tensor,
     dim: Dims = None,
@@ -220,8 +207,7 @@ def _one_dim(op: Op, dim: Any) -> None:
         raise arguments.wrong_type(op.name, "dim", "an int", dim)
 
 
-@register(NUMBERS, examples)
-@arguments.numpy_names
+@public("function method numpy_names", NUMBERS, examples)
 def argmin(
     input: Tensor,
     dim: int | None = None,
@@ -234,8 +220,7 @@ def argmin(
     return reduce_with(_argmin, input, dim, keepdim, out)
 
 
-@register(NUMBERS, examples)
-@arguments.numpy_names
+@public("function method numpy_names", NUMBERS, examples)
 def argmax(
     input: Tensor,
     dim: int | None = None,
@@ -254,8 +239,7 @@ def wanted_dtype(op: str, dtype: Any, out: Any) -> DType | None:
     return arguments.dtype(op, dtype, BOOL)
 
 
-@register(ALL, examples)
-@arguments.numpy_names
+@public("function method numpy_names", ALL, examples)
 def sum(
     input: Tensor,
     dim: Dims = None,
@@ -272,8 +256,7 @@ def sum(
     return reduce_with(_sum, input, dim, keepdim, out, wanted_dtype("sum", dtype, out))
 
 
-@register(FLOATS, examples)
-@arguments.numpy_names
+@public("function method numpy_names", FLOATS, examples)
 def mean(
     input: Tensor,
     dim: Dims = None,
@@ -294,8 +277,7 @@ def _reduce_truth(op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None
     return reduce_with(op, input, dim, keepdim, out)
 
 
-@register(ALL, examples)
-@arguments.numpy_names
+@public("function method numpy_names", ALL, examples)
 def all(
     input: Tensor,
     dim: Dims = None,
@@ -307,8 +289,7 @@ def all(
     return _reduce_truth(_all, input, dim, keepdim, out)
 
 
-@register(ALL, examples)
-@arguments.numpy_names
+@public("function method numpy_names", ALL, examples)
 def any(
     input: Tensor,
     dim: Dims = None,
@@ -318,8 +299,3 @@ def any(
 ) -> Tensor:
     """Whether some element over `dim`, or over all dimensions, is nonzero."""
     return _reduce_truth(_any, input, dim, keepdim, out)
-
-
-class Methods:
-    amin, amax, argmin, argmax = amin, amax, argmin, argmax
-    sum, mean, all, any = sum, mean, all, any

@@ -9,19 +9,15 @@ from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core.autograd_graph import Gradients, register_view
-from flowjit.core.composite import Tensors, axis, checked, composite, require_rank
+from flowjit.core.composite import Tensors, axis, composite, require_rank
 from flowjit.core.errors import InvalidError
+from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, new_tensor, view_of
 from flowjit.core.vjp import jointly
 from flowjit.core.windows import zeros
 from flowjit.ops.shape.copy import assign, assign_each
 from flowjit.ops.shape.reshape import atleast_1d, atleast_2d, atleast_3d
 from flowjit.runtime.array import layout
-
-__all__ = [
-    "block_diag", "cat", "chunk", "column_stack", "dsplit", "dstack", "hsplit", "hstack", "split",
-    "split_with_sizes", "stack", "tensor_split", "unbind", "vsplit", "vstack",
-]  # fmt: skip
 
 # Each piece is a Python object.
 _MOST_PIECES = 10_000_000
@@ -84,7 +80,7 @@ def _require_some(tensors: Sequence[Tensor]) -> None:
         raise InvalidError("tensors must not be empty")
 
 
-@composite
+@composite("function out", aliases="concat concatenate")
 def cat(tensors: Tensors, dim: int = 0) -> Tensor:
     """The tensors, one after another along `dim`.
 
@@ -100,39 +96,39 @@ def cat(tensors: Tensors, dim: int = 0) -> Tensor:
     return _join("cat", tensors, dim, stacks=False)
 
 
-@composite
+@composite("function out")
 def stack(tensors: Tensors, dim: int = 0) -> Tensor:
     """Tensors of one shape, along a new dimension."""
     _require_some(tensors)
     return _join("stack", tensors, dim, stacks=True)
 
 
-@composite
+@composite("function out")
 def hstack(tensors: Tensors) -> Tensor:
     """`cat` along the second dimension, or the only one."""
     _require_some(tensors)
     return cat(list(map(atleast_1d, tensors)), int(tensors[0].ndim > 1))
 
 
-@composite
+@composite("function out", aliases="row_stack")
 def vstack(tensors: Tensors) -> Tensor:
     """`cat` along the first dimension. A vector is a row."""
     return cat(list(map(atleast_2d, tensors)))
 
 
-@composite
+@composite("function out")
 def dstack(tensors: Tensors) -> Tensor:
     """`cat` along the third dimension."""
     return cat(list(map(atleast_3d, tensors)), 2)
 
 
-@composite
+@composite("function out")
 def column_stack(tensors: Tensors) -> Tensor:
     """`cat` along the second dimension. A vector is a column."""
     return cat([x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in tensors], 1)
 
 
-@checked
+@composite("function")
 def block_diag(*tensors: Tensor) -> Tensor:
     """A matrix of zeros with these matrices along its diagonal."""
     blocks = list(map(atleast_2d, tensors))
@@ -188,7 +184,7 @@ def _numbers(op: str, name: str, given: Any) -> list[int]:
     return [arguments.integer(op, name, x) for x in given]
 
 
-@checked
+@composite("function method")
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Each slice along `dim`, as a view."""
     if not input.ndim:
@@ -196,7 +192,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return _cut("unbind", input, axis(input, dim), [None] * _counted(_extent(input, dim)))
 
 
-@checked
+@composite("function method")
 def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of these lengths along `dim`."""
     lengths, extent = _numbers("split", "the sizes", split_sizes), _extent(input, dim)
@@ -205,7 +201,7 @@ def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> tuple[Ten
     return _cut("split", input, axis(input, dim), lengths)
 
 
-@checked
+@composite("function")
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views along `dim`: of one length but for the last, or of each length in a list."""
     if isinstance(split_size_or_sections, tuple | list):
@@ -219,11 +215,12 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     return _cut("split", tensor, axis(tensor, dim), lengths)
 
 
+@public("method", name="split")
 def _split_method(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
     return split(self, split_size, dim)
 
 
-@checked
+@composite("function method")
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """`split` into at most `chunks` views."""
     if chunks < 1:
@@ -231,7 +228,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-_extent(input, dim) // chunks) or [0] * _counted(chunks), dim)
 
 
-@checked
+@composite("function method")
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """So many views of nearly one length along `dim`; or those between the listed positions."""
     extent, given = _extent(input, dim), indices_or_sections
@@ -256,24 +253,19 @@ def _evenly(input: Tensor, sections: Any, dim: int, least: int) -> tuple[Tensor,
     return tensor_split(input, sections, dim)
 
 
-@checked
+@composite("function method")
 def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the second dimension, or the only one. Sections must be equal."""
     return _evenly(input, indices_or_sections, int(input.ndim > 1), 1)
 
 
-@checked
+@composite("function method")
 def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the first dimension. Sections must be equal."""
     return _evenly(input, indices_or_sections, 0, 2)
 
 
-@checked
+@composite("function method")
 def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the third dimension. Sections must be equal."""
     return _evenly(input, indices_or_sections, 2, 3)
-
-
-class Methods:
-    unbind, split, split_with_sizes, chunk = unbind, _split_method, split_with_sizes, chunk
-    tensor_split, hsplit, vsplit, dsplit = tensor_split, hsplit, vsplit, dsplit

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core import device as devices
+from flowjit.core.arguments import operand
 from flowjit.core.device import DeviceLike, channels_last, contiguous_format, preserve_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, writing
-from flowjit.core.pointwise import operand
-from flowjit.core.registry import Samples, register
+from flowjit.core.registry import Samples, public
 from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Operand, Tensor, wrap
 from flowjit.core.transfer import moved
@@ -22,8 +22,6 @@ from flowjit.ir.dtypes import ALL, DType
 from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ops.pointwise.where import fill_value
 from flowjit.runtime.array import Layout, Strides, layout
-
-__all__ = ["clone", "zero_"]
 
 Format = devices.memory_format
 _CHANNELS_LAST = (0, 2, 3, 1)
@@ -70,7 +68,7 @@ def _copy_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(3, 37)), t(37).fill_(1)]
 
 
-@register(ALL, _copy_examples, name="copy")
+@public("function method", ALL, _copy_examples, listed_as="copy")
 def clone(input: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
     """A copy in new memory."""
     dtype = arguments.tensor("clone", "input", input)._layout.dtype
@@ -78,6 +76,7 @@ def clone(input: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
     return result
 
 
+@public("method")
 def is_contiguous(self: Tensor, memory_format: Format = contiguous_format) -> bool:
     seen = self._layout
     if memory_format is not channels_last:
@@ -88,6 +87,7 @@ def is_contiguous(self: Tensor, memory_format: Format = contiguous_format) -> bo
     return affine.is_row_major(shape, strides)
 
 
+@public("method")
 def contiguous(self: Tensor, memory_format: Format = contiguous_format) -> Tensor:
     """This tensor if its elements lie in that order without gaps, and a copy if not."""
     if is_contiguous(self, memory_format):
@@ -98,6 +98,7 @@ def contiguous(self: Tensor, memory_format: Format = contiguous_format) -> Tenso
     return result
 
 
+@public("method")
 def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrites this tensor with `src`, broadcast and cast."""
     if not isinstance(src, Tensor):
@@ -121,6 +122,7 @@ def assign_each(op: str, first: Tensor, step: int, sources: Sequence[Tensor]) ->
         _write.run(attributes, wrap(storage, seen, offset), source)
 
 
+@public("method")
 def fill_(self: Tensor, value: Operand) -> Tensor:
     """Sets every element to `value`."""
     seen, target = self._layout, self
@@ -136,11 +138,13 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
     return self
 
 
+@public("function method")
 def zero_(input: Tensor) -> Tensor:
     """Sets every element to 0."""
     return fill_(arguments.tensor("zero_", "input", input), 0)
 
 
+@public("method")
 def to(
     self: Tensor,
     *args: Any,
@@ -172,7 +176,8 @@ def to(
     return result
 
 
-def _conversion(dtype: DType) -> Callable[..., Tensor]:
+def _list_conversion(name: str, dtype: DType) -> None:
+    @public("method", name=name)
     def convert(self: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
         # As in PyTorch, gaps between the elements are no reason for a copy.
         if memory_format is not preserve_format and (
@@ -184,18 +189,25 @@ def _conversion(dtype: DType) -> Callable[..., Tensor]:
         return self if self._layout.dtype is dtype else _copy.run((dtype, preserve_format), self)
 
     convert.__doc__ = f"This tensor as {dtype.name}."
-    return convert
 
 
+_CONVERSIONS = "bool byte char short int long half bfloat16 float double".split()
+for _name, _dtype in zip(_CONVERSIONS, dtypes.ALL, strict=True):
+    _list_conversion(_name, _dtype)
+
+
+@public("method")
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     return to(self, arguments.tensor("type_as", "other", other))
 
 
+@public("method")
 def cpu(self: Tensor) -> Tensor:
     """This tensor on the CPU."""
     return moved("cpu", self, "cpu")
 
 
+@public("method")
 def cuda(self: Tensor, device: DeviceLike = None, non_blocking: bool = False) -> Tensor:
     """This tensor on a GPU: by default the one that it is on, or else the first."""
     default = self._layout.device if self.is_cuda else "cuda"
@@ -210,13 +222,3 @@ def layout_like(op: str, model: Tensor, dtype: Any, device: DeviceLike, format: 
     strides = strides_in(op, format, seen.shape, [seen])
     place = devices.place(op, device, seen.device)
     return layout(arguments.dtype(op, dtype, seen.dtype), seen.shape, strides, place)
-
-
-class Methods:
-    clone, contiguous, is_contiguous = clone, contiguous, is_contiguous
-    copy_, fill_, zero_ = copy_, fill_, zero_
-    to, type_as, cpu, cuda = to, type_as, cpu, cuda
-    bool, byte, char = _conversion(dtypes.BOOL), _conversion(dtypes.U8), _conversion(dtypes.I8)
-    short, int, long = _conversion(dtypes.I16), _conversion(dtypes.I32), _conversion(dtypes.I64)
-    half, bfloat16 = _conversion(dtypes.F16), _conversion(dtypes.BF16)
-    float, double = _conversion(dtypes.F32), _conversion(dtypes.F64)

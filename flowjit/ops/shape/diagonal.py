@@ -5,23 +5,19 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 from flowjit.core import arguments
-from flowjit.core.composite import axis, composite, in_place, require_rank
+from flowjit.core.arguments import Options
+from flowjit.core.composite import axis, composite, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
-from flowjit.core.registry import register
+from flowjit.core.registry import public
 from flowjit.core.tensor import Number, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, I32, I64
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import const, select
-from flowjit.ops.creation import Options, blank, finish
+from flowjit.ops.creation import blank, finish
 from flowjit.ops.shape.cat_split import stack
-
-__all__ = [
-    "diag", "diag_embed", "diagflat", "diagonal_scatter", "select_scatter", "slice_scatter",
-    "trace", "tril", "tril_indices", "triu", "triu_indices",
-]  # fmt: skip
 
 
 def _define_triangle(input: Value, least: Value, side: int) -> Value:
@@ -45,14 +41,17 @@ def _keep(input: Tensor, diagonal: int, side: int) -> Tensor:
     return _triangle.into(None, (side,), input, side * max(-reach, min(diagonal, reach)))
 
 
-@register(ALL, lambda f, t: [f(t(5, 37), 1), f(t(1, 37)), f(t(5, 1)), f(t(1, 1))])
-@composite
+@composite(
+    "function method in_place out",
+    ALL,
+    lambda f, t: [f(t(5, 37), 1), f(t(1, 37)), f(t(5, 1)), f(t(1, 1))],
+)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below that diagonal, which is counted up from the main one."""
     return _keep(input, diagonal, 1)
 
 
-@composite
+@composite("function method in_place out")
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above that diagonal, which is counted up from the main one."""
     return _keep(input, diagonal, -1)
@@ -66,19 +65,19 @@ def _indices(op: str, shape: Any, offset: int, side: int, options: Options) -> T
     return finish(op, stack(inside.nonzero(as_tuple=True)).to(model.dtype), options)
 
 
-@composite
+@composite("function out")
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows, and under them the columns, of the elements that `triu` keeps."""
     return _indices("triu_indices", (row, col), offset, 1, options)
 
 
-@composite
+@composite("function out")
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows, and under them the columns, of the elements that `tril` keeps."""
     return _indices("tril_indices", (row, col), offset, -1, options)
 
 
-@composite
+@composite("function method out")
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Zeros, whose `diagonal` with these arguments is `input`."""
     require_rank("input", input, 1)
@@ -90,26 +89,27 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return result
 
 
-@composite
+@composite("function method out")
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """The matrix with a vector on that diagonal, or that diagonal of a matrix."""
     require_rank("input", input, 1, 2)
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal)
 
 
-@composite
+@composite("function method out")
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     """The matrix with the flattened `input` on that diagonal."""
     return diag_embed(input.reshape(-1), offset)
 
 
-@composite
+@composite("function method out")
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     require_rank("input", input, 2, 2)
     return input.diagonal().sum()
 
 
+@public("method")
 def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
     """Sets the main diagonal. With `wrap`, that of a tall matrix starts again after a gap."""
     if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
@@ -129,7 +129,7 @@ def _replace(whole: Tensor, part: Tensor, src: Tensor) -> Tensor:
     return whole
 
 
-@composite
+@composite("function method out")
 def diagonal_scatter(
     input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> Tensor:
@@ -137,13 +137,13 @@ def diagonal_scatter(
     return _replace(result := input.clone(), result.diagonal(offset, dim1, dim2), src)
 
 
-@composite
+@composite("function method out")
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     """A copy of `input` whose `select` is `src`."""
     return _replace(result := input.clone(), result.select(dim, index), src)
 
 
-@composite
+@composite("function method out")
 def slice_scatter(
     input: Tensor,
     src: Tensor,
@@ -155,10 +155,3 @@ def slice_scatter(
     """A copy of `input` whose slice along `dim` is `src`."""
     index = (*[slice(None)] * axis(input, dim), slice(start, end, step))
     return _replace(result := input.clone(), result[index], src)
-
-
-class Methods:
-    triu, triu_, tril, tril_ = triu, in_place(triu), tril, in_place(tril)
-    diag, diag_embed, diagflat, trace = diag, diag_embed, diagflat, trace
-    diagonal_scatter, select_scatter = diagonal_scatter, select_scatter
-    slice_scatter, fill_diagonal_ = slice_scatter, fill_diagonal_

@@ -6,7 +6,7 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.autograd_graph import view_op
-from flowjit.core.composite import Ints, axis, checked, composite, require_choice, require_rank
+from flowjit.core.composite import Ints, axis, composite, require_choice, require_rank
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Number, Tensor, view_of
@@ -14,10 +14,6 @@ from flowjit.core.vjp import jointly
 from flowjit.ops.index.gather import check_positions, read_at, with_a_dimension, write_at
 from flowjit.ops.shape.cat_split import cat, piece
 from flowjit.ops.shape.copy import assign, fill_with
-
-__all__ = [
-    "constant_pad_nd", "flip", "fliplr", "flipud", "repeat_interleave", "roll", "rot90", "tile",
-]  # fmt: skip
 
 
 def _tiled(input: Tensor, counts: tuple[int, ...]) -> Tensor:
@@ -30,7 +26,7 @@ def _tiled(input: Tensor, counts: tuple[int, ...]) -> Tensor:
     return copies.clone(memory_format=contiguous_format).view([k * n for k, n in pairs])
 
 
-@checked
+@composite("method")
 def repeat(self: Tensor, *sizes: Any, repeats: Any = None) -> Tensor:
     """So many copies along each dimension, and along new leading ones."""
     counts = arguments.spread_integers("repeat", "repeats", sizes if repeats is None else [repeats])
@@ -41,7 +37,7 @@ def repeat(self: Tensor, *sizes: Any, repeats: Any = None) -> Tensor:
     return _tiled(self, counts)
 
 
-@checked
+@composite("function method")
 def tile(input: Tensor, *sizes: Any, dims: Any = None) -> Tensor:
     """`repeat`, with a count of 1 for leading dimensions that have none."""
     counts = arguments.spread_integers("tile", "dims", sizes if dims is None else [dims])
@@ -60,7 +56,7 @@ def _each_position(counts: Tensor, length: int | None) -> Tensor:
     return write_at(ends.new_zeros(total + 1), ends, 1, 0, accumulate=True)[:total].cumsum(0)
 
 
-@composite
+@composite("function method out")
 def repeat_interleave(
     input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
@@ -92,28 +88,28 @@ def _reversed(input: Tensor, *dims: int) -> Tensor:
     return view_of(input, shape, tuple(strides), start)
 
 
-@composite
+@composite("function method out")
 def flip(input: Tensor, *listed: Any, dims: Any = None) -> Tensor:
     """A copy with these dimensions in reverse."""
     named = arguments.spread_integers("flip", "dims", listed if dims is None else [dims])
     return _reversed(input, *arguments.dimensions("flip", named, input.ndim))
 
 
-@composite
+@composite("function method out")
 def fliplr(input: Tensor) -> Tensor:
     """`flip` of the second dimension."""
     require_rank("input", input, 2)
     return _reversed(input, 1)
 
 
-@composite
+@composite("function method out")
 def flipud(input: Tensor) -> Tensor:
     """`flip` of the first dimension."""
     require_rank("input", input, 1)
     return _reversed(input, 0)
 
 
-@composite
+@composite("function method out")
 def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1)) -> Tensor:
     """`k` quarter turns, from the first of `dims` towards the second."""
     require_rank("input", input, 2)
@@ -124,7 +120,7 @@ def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1)) -> Tensor:
     return turned.transpose(first, second) if k % 2 else turned
 
 
-@composite
+@composite("function method out")
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     """Moves elements forward along `dims`, or as if flattened. The last come round to the front."""
     if not shifts or len(shifts) != (len(dims) if dims else 1):
@@ -155,7 +151,7 @@ def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
     return input.narrow(dim, max(-before, 0), length) if min(before, after) < 0 else input
 
 
-@composite
+@composite("function out")
 def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0) -> Tensor:
     """`nn.functional.pad` with a constant."""
     margins, shape = _margins(input, pad), list(input._layout.shape)
@@ -200,7 +196,7 @@ def _beyond(input: Tensor, dim: int, length: int, mode: str) -> Tensor:
     )
 
 
-@composite
+@composite("functional out")
 def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None = None) -> Tensor:
     """Adds elements before and after dimensions, from the last one back. Negative counts cut."""
     require_choice("mode", mode, "constant", "reflect", "replicate", "circular")
@@ -219,8 +215,3 @@ def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None =
         joined = cat([start, input, _beyond(input, dim, max(after, 0), mode)], dim)
         input = _cropped(joined, dim, before, after).contiguous()
     return input
-
-
-class Methods:
-    repeat, tile, repeat_interleave = repeat, tile, repeat_interleave
-    flip, fliplr, flipud, rot90, roll = flip, fliplr, flipud, rot90, roll

@@ -13,24 +13,20 @@ from flowjit.core.composite import (
     Ints,
     axis,
     checked,
-    in_place_form,
-    named,
+    composite,
     require_choice,
     require_rank,
     require_same_dtype,
-)  # fmt: skip
+)
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
-from flowjit.core.tensor import Size, Tensor, attribute, view_of
+from flowjit.core.registry import add_methods, public
+from flowjit.core.tensor import Size, Tensor, view_of
+from flowjit.core.wrappers import in_place_form
 from flowjit.ops.shape import views
 
-__all__ = [
-    "adjoint", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_shapes", "broadcast_tensors",
-    "cartesian_prod", "meshgrid", "movedim", "numel", "ravel", "swapaxes", "unflatten",
-]  # fmt: skip
 
-
-@checked
+@composite("function method", aliases="moveaxis")
 def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     """Moves dimensions to other places. The rest keep their order."""
     if len(source) != len(destination):
@@ -44,18 +40,19 @@ def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     return input.permute(order[: input.ndim])
 
 
-@checked
+@composite("function method")
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """`transpose`."""
     return input.transpose(axis0, axis1)
 
 
-@checked
+@composite("function method")
 def adjoint(input: Tensor) -> Tensor:
     """The last two dimensions swapped."""
     return input.transpose(-2, -1) if input.ndim else input
 
 
+@public("property", name="H")
 def _hermitian(self: Tensor) -> Tensor:
     """The transpose of a matrix."""
     if self.ndim not in (0, 2):
@@ -63,13 +60,13 @@ def _hermitian(self: Tensor) -> Tensor:
     return self.t()
 
 
-@checked
+@composite("function method")
 def ravel(input: Tensor) -> Tensor:
     """The elements as a contiguous vector."""
     return input.contiguous().view(-1)
 
 
-@checked
+@composite("function method")
 def unflatten(input: Tensor, dim: int, sizes: Ints) -> Tensor:
     """Divides `dim` into several. One of `sizes` may be -1."""
     require_rank("input", input, 1)
@@ -91,7 +88,7 @@ def _unfold(input: Tensor, dim: int, size: int, step: int) -> Tensor:
     return view_of(input, (*shape, size), (*strides, along))
 
 
-@checked
+@composite("method")
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """The windows of `size` elements that start `step` apart, each along a new last dimension."""
     dim = axis(self, dimension, "dimension")
@@ -112,11 +109,11 @@ def _at_least(rank: int) -> Callable[..., Any]:
             x = x.unsqueeze(dim)
         return x
 
+    @public("function", name=f"atleast_{rank}d")
     def function(*tensors: Any) -> Any:
         results = tuple(map(raised, _listed(function.__name__, tensors)))
         return results[0] if len(tensors) == 1 and isinstance(tensors[0], Tensor) else results
 
-    function.__name__ = function.__qualname__ = f"atleast_{rank}d"
     function.__doc__ = f"Each tensor, with dimensions of length 1 added until it has {rank}."
     return function
 
@@ -124,20 +121,21 @@ def _at_least(rank: int) -> Callable[..., Any]:
 atleast_1d, atleast_2d, atleast_3d = _at_least(1), _at_least(2), _at_least(3)
 
 
+@public("function")
 def broadcast_shapes(*shapes: Any) -> Size:
     """The shape that these broadcast to."""
     given = [arguments.shape("broadcast_shapes", [x]) for x in shapes]
     return Size(promotion.common_shape("broadcast_shapes", *given))
 
 
-@checked
+@composite("function")
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Each tensor, expanded to the shape that they broadcast to."""
     shape = promotion.common_shape("broadcast_tensors", *(x.shape for x in tensors))
     return tuple(x.expand(shape) for x in tensors)
 
 
-@checked
+@composite("function")
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     """Each vector, expanded along the dimensions of the others. "xy" swaps the first two."""
     require_choice("indexing", indexing, None, "ij", "xy")
@@ -152,7 +150,7 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     return tuple(x.transpose(0, 1) if indexing == "xy" and x.ndim > 1 else x for x in grids)
 
 
-@checked
+@composite("function")
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to take one element of every vector."""
     for line in tensors:
@@ -166,12 +164,13 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     return rows.flatten(0, -2)
 
 
-@checked
+@composite("function")
 def numel(input: Tensor) -> int:
     """The number of elements."""
     return input.numel()
 
 
+@public("method")
 def sum_to_size(self: Tensor, *size: Any) -> Tensor:
     """Undoes a broadcast from `size`, by adding up."""
     wanted = arguments.shape("sum_to_size", size)
@@ -195,12 +194,13 @@ def _reshaping(function: F) -> F:
         self._layout = view._layout
         return attach(self, edge_of(view)) if requires_grad(view) else self
 
-    return in_place_form(checked(named(f"{name}_")(method)), function)
+    return in_place_form(checked(method, f"{name}_"), function)
 
 
-class Methods:
-    squeeze_, unsqueeze_ = _reshaping(views.squeeze), _reshaping(views.unsqueeze)
-    t_, transpose_ = _reshaping(views.t), _reshaping(views.transpose)
-    movedim, swapaxes, adjoint, ravel = movedim, swapaxes, adjoint, ravel
-    unflatten, unfold, sum_to_size = unflatten, unfold, sum_to_size
-    H, mH = attribute(_hermitian), attribute(adjoint)
+add_methods(
+    squeeze_=_reshaping(views.squeeze),
+    unsqueeze_=_reshaping(views.unsqueeze),
+    t_=_reshaping(views.t),
+    transpose_=_reshaping(views.transpose),
+    mH=property(adjoint),
+)

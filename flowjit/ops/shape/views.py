@@ -8,25 +8,11 @@ from typing import Any
 from flowjit.core import arguments
 from flowjit.core.autograd_graph import memory_view_op, view_op
 from flowjit.core.errors import InvalidError, PositionError
-from flowjit.core.tensor import Tensor, attribute, view_of, wrap
+from flowjit.core.registry import public
+from flowjit.core.tensor import Tensor, view_of, wrap
 from flowjit.ir import affine
 from flowjit.ir.dtypes import DType
 from flowjit.runtime.array import Layout, Shape, Strides, layout
-
-__all__ = [
-    "as_strided",
-    "broadcast_to",
-    "diagonal",
-    "flatten",
-    "narrow",
-    "permute",
-    "reshape",
-    "select",
-    "squeeze",
-    "t",
-    "transpose",
-    "unsqueeze",
-]
 
 
 def _layout(op: str, input: Tensor) -> Layout:
@@ -82,6 +68,7 @@ def _reinterpreted(self: Tensor, dtype: DType) -> Tensor:
     )
 
 
+@public("method")
 @view_op
 def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
     """The same elements in another shape, or with a dtype the same bytes as other elements."""
@@ -99,6 +86,7 @@ def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None
     return view_of(self, wanted, strides)
 
 
+@public("function")
 def reshape(input: Tensor, shape: Any) -> Tensor:
     """The same elements in another shape: a view if there is one, and otherwise a copy.
 
@@ -112,20 +100,24 @@ def reshape(input: Tensor, shape: Any) -> Tensor:
     return view(input if fits else input.contiguous(), wanted)
 
 
+@public("method", name="reshape")
 def _reshape_method(self: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     if shape is not None and sizes:
         raise TypeError("reshape: the shape is given twice")
     return reshape(self, shape if shape is not None else sizes[0] if len(sizes) == 1 else sizes)
 
 
+@public("method")
 def view_as(self: Tensor, other: Tensor) -> Tensor:
     return view(self, arguments.tensor("view_as", "other", other).shape)
 
 
+@public("method")
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
     return reshape(self, arguments.tensor("reshape_as", "other", other).shape)
 
 
+@public("function method")
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merges the dimensions from `start_dim` to `end_dim`."""
     shape = _layout("flatten", input).shape
@@ -141,7 +133,7 @@ def _picked(input: Tensor, dims: Any) -> Tensor:
     return view_of(input, tuple([shape[d] for d in dims]), tuple([strides[d] for d in dims]))
 
 
-@arguments.numpy_names
+@public("function method numpy_names")
 @view_op
 def squeeze(input: Tensor, dim: Any = None) -> Tensor:
     """Drops the dimensions of length 1, or those of them that `dim` names."""
@@ -154,7 +146,7 @@ def squeeze(input: Tensor, dim: Any = None) -> Tensor:
     return _picked(input, [d for d, extent in enumerate(shape) if extent != 1 or d not in named])
 
 
-@arguments.numpy_names
+@public("function method numpy_names")
 @view_op
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Adds a dimension of length 1."""
@@ -165,6 +157,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return view_of(input, (*shape[:at], 1, *shape[at:]), (*strides[:at], stride, *strides[at:]))
 
 
+@public("function")
 @view_op
 def permute(input: Tensor, dims: Any) -> Tensor:
     """Puts the dimensions in the order `dims`."""
@@ -174,12 +167,14 @@ def permute(input: Tensor, dims: Any) -> Tensor:
     return _picked(input, arguments.dimensions("permute", given, rank))
 
 
+@public("method", name="permute")
 def _permute_method(self: Tensor, *order: Any, dims: Any = None) -> Tensor:
     if dims is not None and order:
         raise TypeError("permute: dims is given twice")
     return permute(self, dims if dims is not None else order[0] if len(order) == 1 else order)
 
 
+@public("function method", aliases="swapdims")
 @view_op
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swaps two dimensions."""
@@ -191,12 +186,14 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return _picked(input, order)
 
 
+@public("property", name="T")
 @view_op
 def _reversed(self: Tensor) -> Tensor:
     """The dimensions in reverse order."""
     return view_of(self, self._layout.shape[::-1], self._layout.strides[::-1])
 
 
+@public("function method")
 def t(input: Tensor) -> Tensor:
     """The transpose of a tensor of at most two dimensions."""
     if len(_layout("t", input).shape) > 2:
@@ -204,6 +201,7 @@ def t(input: Tensor) -> Tensor:
     return _reversed(input)
 
 
+@public("property", name="mT")
 def _matrices_transposed(self: Tensor) -> Tensor:
     """The last two dimensions swapped."""
     if self.ndim < 2:
@@ -211,6 +209,7 @@ def _matrices_transposed(self: Tensor) -> Tensor:
     return transpose(self, -2, -1)
 
 
+@public("method")
 @view_op
 def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """Repeats dimensions of length 1, and adds leading ones, by stride 0. -1 keeps a size."""
@@ -229,10 +228,12 @@ def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     return view_of(self, tuple(shape), tuple(strides))
 
 
+@public("method")
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
     return expand(self, arguments.tensor("expand_as", "other", other).shape)
 
 
+@public("function method")
 def broadcast_to(input: Tensor, size: Any) -> Tensor:
     """`input.expand(size)`."""
     return expand(arguments.tensor("broadcast_to", "input", input), size)
@@ -244,6 +245,7 @@ def _along(op: str, input: Tensor, dim: int) -> int:
     return arguments.dimension(op, dim, input.ndim)
 
 
+@public("function method")
 @view_op
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start` on."""
@@ -263,12 +265,14 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return view_of(input, (*shape[:at], count, *shape[at + 1 :]), strides, first * strides[at])
 
 
+@public("function method")
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`."""
     before = (slice(None),) * _along("select", input, dim)
     return input[(*before, arguments.integer("select", "index", index))]
 
 
+@public("function method")
 @view_op
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The diagonal of two dimensions, `offset` above the main one, as the last dimension."""
@@ -284,6 +288,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return view_of(input, shape, strides, start if length else 0)
 
 
+@public("function method")
 @memory_view_op
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
     """Any view of the memory of `input` that stays within it."""
@@ -309,12 +314,3 @@ def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None
             f"leave a storage of {room} elements"
         )
     return view_of(input, shape, strides, start - own)
-
-
-class Methods:
-    view, view_as, reshape, reshape_as = view, view_as, _reshape_method, reshape_as
-    flatten, squeeze, unsqueeze = flatten, squeeze, unsqueeze
-    permute, transpose, t = _permute_method, transpose, t
-    T, mT = attribute(_reversed), attribute(_matrices_transposed)
-    expand, expand_as, broadcast_to = expand, expand_as, broadcast_to
-    narrow, select, diagonal, as_strided = narrow, select, diagonal, as_strided

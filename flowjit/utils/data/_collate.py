@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from flowjit.core import arguments, host
-from flowjit.core.composite import checked, named
+from flowjit.core.composite import checked
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F64
@@ -67,8 +68,7 @@ def _collated(batch: Sequence[Any], join: Callable[[list[Any]], Any], depth: int
     )
 
 
-@checked
-@named("default_collate")
+@partial(checked, name="default_collate")
 def collate_by(batch: Any, join: Any) -> Any:
     if not len(batch):
         raise IndexError("batch is empty")

@@ -1,0 +1,791 @@
+# Generated from the ops' definitions by `make stubs`. Do not edit.
+# mypy: disable-error-code="misc, override, overload-overlap"
+from collections.abc import Sequence
+from flowjit.core import device as devices
+from flowjit.core.arguments import Options
+from flowjit.core.composite import Ints, Tensors
+from flowjit.core.device import DeviceLike
+from flowjit.core.generator import Generator
+from flowjit.core.return_types import MantissaAndExponent, MinAndMax, QAndR, SignAndLogarithm, SingularColumns, SolutionAndCoefficients, Unpacked, ValuesAndIndices
+from flowjit.core.tensor import Number, Operand, Size, Tensor
+from flowjit.ir.dtypes import DType
+from numpy.typing import NDArray
+from typing import Any, Unpack, overload
+
+BFloat16Tensor = Tensor
+BoolTensor = Tensor
+ByteTensor = Tensor
+CharTensor = Tensor
+DoubleTensor = Tensor
+FloatTensor = Tensor
+HalfTensor = Tensor
+IntTensor = Tensor
+LongTensor = Tensor
+ShortTensor = Tensor
+def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The absolute value."""
+def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse cosine."""
+def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic cosine."""
+def add(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`input + alpha * other`."""
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`beta * input + alpha * mm(mat1, mat2)`."""
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`beta * input + alpha * mv(mat, vec)`."""
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
+def adjoint(input: Tensor) -> Tensor:
+    """The last two dimensions swapped."""
+def all(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+    """Whether every element over `dim`, or over all dimensions, is nonzero."""
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
+    """Whether `isclose` holds everywhere."""
+def amax(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+    """The greatest element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
+def amin(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+    """The least element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None, axis: int | None = None, keepdims: bool = False) -> MinAndMax:
+    """`amin` and `amax`."""
+def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """π for negative numbers, and 0 for others."""
+def any(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+    """Whether some element over `dim`, or over all dimensions, is nonzero."""
+def arange(start: Number | None = None, end: Number | None = None, step: Number = 1, **options: Unpack[Options]) -> Tensor:
+    """`arange(end)` or `arange(start, end, step)`: from `start` up to, but without, `end`."""
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first NaN or greatest element, along `dim` or flattened."""
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first NaN or least element, along `dim` or flattened."""
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False, *, out: Tensor | None = None, axis: int = -1) -> Tensor:
+    """The indices of `sort`."""
+def argwhere(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`nonzero`."""
+def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
+    """Any view of the memory of `input` that stays within it."""
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+    """Like `tensor`, but shares the memory of a tensor, a NumPy array or a CUDA array if it can."""
+def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse sine."""
+def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic sine."""
+def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse tangent."""
+def atan2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The angle of the point whose height is `input` and whose first coordinate is `other`."""
+def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic tangent."""
+def atleast_1d(*tensors: Any) -> Any:
+    """Each tensor, with dimensions of length 1 added until it has 1."""
+def atleast_2d(*tensors: Any) -> Any:
+    """Each tensor, with dimensions of length 1 added until it has 2."""
+def atleast_3d(*tensors: Any) -> Any:
+    """Each tensor, with dimensions of length 1 added until it has 3."""
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2)`."""
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
+    """1 with the probability in `input`, or with `p`; and otherwise 0."""
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2 and so on occurs; or the sum of its `weights`."""
+def bitwise_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input & other`."""
+def bitwise_left_shift(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input << other`, and 0 if the count is out of range."""
+def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`~input`."""
+def bitwise_or(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input | other`."""
+def bitwise_right_shift(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input >> other`. If the count is out of range, only the sign is left."""
+def bitwise_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input ^ other`."""
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix of zeros with these matrices along its diagonal."""
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The products of two equally long batches of matrices."""
+def broadcast_shapes(*shapes: Any) -> Size:
+    """The shape that these broadcast to."""
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Each tensor, expanded to the shape that they broadcast to."""
+def broadcast_to(input: Tensor, size: Any) -> Tensor:
+    """`input.expand(size)`."""
+def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False, out: Tensor | None = None) -> Tensor:
+    """`searchsorted` in one vector of `boundaries`."""
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """A row for each way to take one element of every vector."""
+def cat(tensors: Tensors, dim: int = 0, *, out: Tensor | None = None, axis: int = 0) -> Tensor:
+    """The tensors, one after another along `dim`."""
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = 'use_mm_for_euclid_dist_if_necessary', *, out: Tensor | None = None) -> Tensor:
+    """The `p`-norm of each row of `x1` less each of `x2`. It subtracts in any `compute_mode`."""
+def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The least whole number that is not less."""
+def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The triangular L with `L @ L.mT = input`, or its transpose. It reads only that triangle."""
+def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor is `input`."""
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """Solves `A @ X = input`, given the Cholesky factor `input2` of `A`."""
+def chunk(input: Tensor, chunks: int, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """`split` into at most `chunks` views."""
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
+    """`input`, raised to `min` and then lowered to `max`. Any NaN stays."""
+def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`clamp` with an upper limit."""
+def clamp_min(input: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`clamp` with a lower limit."""
+def clone(input: Tensor, *, memory_format: devices.memory_format = ...) -> Tensor:
+    """A copy in new memory."""
+def column_stack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
+    """`cat` along the second dimension. A vector is a column."""
+def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0, *, out: Tensor | None = None) -> Tensor:
+    """`nn.functional.pad` with a constant."""
+def copysign(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The size of `input` with the sign of `other`."""
+def corrcoef(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The correlation of the rows."""
+def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The cosine of an angle in radians."""
+def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic cosine."""
+def count_nonzero(input: Tensor, dim: Ints | None = None, *, out: Tensor | None = None, axis: Ints | None = None) -> Tensor:
+    """The number of nonzero elements over `dim`, or over all dimensions."""
+def cov(input: Tensor, *, correction: float = 1, fweights: Tensor | None = None, aweights: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    """The covariance of the rows. Columns may have frequencies, and weights of reliability."""
+def cross(input: Tensor, other: Tensor, dim: int | None = None, *, out: Tensor | None = None, axis: int | None = None) -> Tensor:
+    """The cross products of the vectors along `dim`: by default the first of size 3."""
+@overload
+def cummax(input: Tensor, dim: int, *, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
+    """The greatest element so far along `dim`, and its last position."""
+@overload
+def cummax(input: Tensor, *, axis: int, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
+    """The greatest element so far along `dim`, and its last position."""
+@overload
+def cummin(input: Tensor, dim: int, *, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
+    """The least element so far along `dim`, and its last position."""
+@overload
+def cummin(input: Tensor, *, axis: int, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
+    """The least element so far along `dim`, and its last position."""
+@overload
+def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None) -> Tensor:
+    """The running product along `dim`. Bools and integers give int64."""
+@overload
+def cumprod(input: Tensor, *, axis: int, dtype: DType | None = None, out: Tensor | None = None) -> Tensor:
+    """The running product along `dim`. Bools and integers give int64."""
+@overload
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None) -> Tensor:
+    """The running sum along `dim`. Bools and integers give int64."""
+@overload
+def cumsum(input: Tensor, *, axis: int, dtype: DType | None = None, out: Tensor | None = None) -> Tensor:
+    """The running sum along `dim`. Bools and integers give int64."""
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None, axis: int = -1) -> Tensor:
+    """`trapezoid` up to each sample but the first."""
+def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Degrees as radians."""
+def det(A: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The determinant of each matrix in the last two dimensions."""
+def detach(input: Tensor) -> Tensor:
+    """A tensor over the same memory, with no history."""
+def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """The matrix with a vector on that diagonal, or that diagonal of a matrix."""
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1, *, out: Tensor | None = None) -> Tensor:
+    """Zeros, whose `diagonal` with these arguments is `input`."""
+def diagflat(input: Tensor, offset: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """The matrix with the flattened `input` on that diagonal."""
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """The diagonal of two dimensions, `offset` above the main one, as the last dimension."""
+def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Tensor | None = None) -> Tensor:
+    """A copy of `input` whose `diagonal` is `src`."""
+def diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None, axis: int = -1) -> Tensor:
+    """Each element less the one before it along `dim`, `n` times over. Bools give `!=`."""
+def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The derivative of `lgamma`."""
+def dist(input: Tensor, other: Tensor, p: float = 2, *, out: Tensor | None = None) -> Tensor:
+    """The `p`-norm of `input - other`."""
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+    """`input / other`, exact or rounded by "floor" or "trunc"."""
+def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inner product of two vectors."""
+def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """`tensor_split` along the third dimension. Sections must be equal."""
+def dstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
+    """`cat` along the third dimension."""
+def einsum(*given: Any) -> Tensor:
+    """Sums products over the subscripts that the output lacks, as in `einsum("ij,jk->ik", a, b)`.
+
+    Of several operands, the two with the smallest product go first."""
+def empty(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor whose elements are not set."""
+def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """`empty`, with the shape, dtype, device and order of `input`."""
+def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input == other`."""
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes and all elements are equal."""
+def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The error function."""
+def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`1 - erf(input)`, without the cancellation."""
+def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of `erf`."""
+def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """e to the power of each element."""
+def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """2 to the power of each element."""
+def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`exp(input) - 1`, without the cancellation."""
+def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+    """Ones on the diagonal of an `n` by `m` matrix of zeros."""
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merges the dimensions from `start_dim` to `end_dim`."""
+def flip(input: Tensor, *listed: Any, dims: Any = None, out: Tensor | None = None) -> Tensor:
+    """A copy with these dimensions in reverse."""
+def fliplr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`flip` of the second dimension."""
+def flipud(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`flip` of the first dimension."""
+def float_power(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input ** exponent`, in float64."""
+def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The greatest whole number that is not greater."""
+def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input // other`, rounded down."""
+def fmax(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The larger of each pair, or the other if one is NaN."""
+def fmin(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The smaller of each pair, or the other if one is NaN."""
+def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The remainder with the sign of `input`."""
+def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`input - trunc(input)`."""
+def frexp(input: Tensor, *, out: Sequence[Tensor] | None = None) -> MantissaAndExponent:
+    """The arguments of `ldexp` that give `input`, with a mantissa of size from 1/2 up to 1."""
+def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
+    """A tensor that shares the memory of another library's array, or of a DLPack capsule.
+
+    It is a copy if `copy` is true, or if `device` is another one; `copy=False` then raises. Memory
+    that its library holds to be immutable, as JAX does, gives a tensor that refuses writes."""
+def from_numpy(ndarray: NDArray[Any]) -> Tensor:
+    """A tensor that shares the array's memory. That of a read-only array cannot be written to."""
+def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
+    """A tensor of one value, whose type gives the default dtype."""
+def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
+    """`full`, with the shape, dtype, device and order of `input`."""
+@overload
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor:
+    """The elements of `input` whose position along `dim` is in `index`, and otherwise their own."""
+@overload
+def gather(input: Tensor, *, axis: int, index: Tensor, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor:
+    """The elements of `input` whose position along `dim` is in `index`, and otherwise their own."""
+def gcd(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The greatest common divisor, and 0 for two zeros."""
+def ge(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input >= other`."""
+def get_default_dtype() -> DType:
+    """The dtype that Python's floats become."""
+def gradient(input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edge_order: int = 1, axis: Ints | None = None) -> tuple[Tensor, ...]:
+    """The derivative along each of `dim`, for samples at some points or a distance apart."""
+def gt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input > other`."""
+def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """0 where `input` is negative, `values` where it is zero, and 1 where it is positive."""
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None) -> Tensor:
+    """The count in each of `bins` equal parts of a range, by default that of `input`."""
+def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """`tensor_split` along the second dimension, or the only one. Sections must be equal."""
+def hstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
+    """`cat` along the second dimension, or the only one."""
+def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`sqrt(input ** 2 + other ** 2)`, without the overflow."""
+def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
+@overload
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """Adds `alpha` times the slices of `source` to the slices along `dim` that `index` lists."""
+@overload
+def index_add(input: Tensor, *, axis: int, index: Tensor, source: Tensor, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """Adds `alpha` times the slices of `source` to the slices along `dim` that `index` lists."""
+@overload
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Writes the slices of `source` to the slices along `dim` that `index` lists."""
+@overload
+def index_copy(input: Tensor, *, axis: int, index: Tensor, source: Tensor, out: Tensor | None = None) -> Tensor:
+    """Writes the slices of `source` to the slices along `dim` that `index` lists."""
+@overload
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand, *, out: Tensor | None = None) -> Tensor:
+    """Sets the slices along `dim` that `index` lists to `value`."""
+@overload
+def index_fill(input: Tensor, *, axis: int, index: Tensor, value: Operand, out: Tensor | None = None) -> Tensor:
+    """Sets the slices along `dim` that `index` lists to `value`."""
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`index_put_` on a copy."""
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`input[indices] = values`. With `accumulate` it adds, as often as an index occurs."""
+@overload
+def index_reduce(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
+    """`scatter_reduce`, for the slices along `dim` that `index` lists."""
+@overload
+def index_reduce(input: Tensor, *, axis: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True, out: Tensor | None = None) -> Tensor:
+    """`scatter_reduce`, for the slices along `dim` that `index` lists."""
+@overload
+def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The slices along `dim` that `index` lists."""
+@overload
+def index_select(input: Tensor, *, axis: int, index: Tensor, out: Tensor | None = None) -> Tensor:
+    """The slices along `dim` that `index` lists."""
+def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Sums the products over the last dimension of each."""
+def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.inv`."""
+def is_complex(input: Tensor) -> bool:
+    """False, for any tensor."""
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a floating-point one."""
+def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a flowjit Tensor."""
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
+    """Whether `abs(input - other) <= atol + rtol * abs(other)`, or the two are equal."""
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False, out: Tensor | None = None) -> Tensor:
+    """Whether each of `elements` is one of `test_elements`."""
+def isinf(input: Tensor) -> Tensor:
+    """Whether each element is infinite, of either sign."""
+def isnan(input: Tensor) -> Tensor:
+    """Whether each element is NaN."""
+def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Whether each element is negative infinity."""
+def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Whether each element is positive infinity."""
+def isreal(input: Tensor) -> Tensor:
+    """True for each element, since no tensor is complex."""
+def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The Kronecker product: a block of `other` for each element of `input`."""
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, axis: int = -1, keepdims: bool = False) -> ValuesAndIndices:
+    """The `k`th least element along `dim`, counted from 1, and its position."""
+def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The least common multiple, and 0 if either is."""
+def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`input * 2 ** other`."""
+def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input <= other`."""
+def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input + weight * (end - input)`."""
+def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of the size of the gamma function."""
+def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`."""
+def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The natural logarithm."""
+def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm to base 10."""
+def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`log(1 + input)`, without the rounding of the sum."""
+def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm to base 2."""
+@overload
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`log(softmax(input, dim))`, without the underflow."""
+@overload
+def log_softmax(input: Tensor, *, axis: int, dtype: DType | None = None) -> Tensor:
+    """`log(softmax(input, dim))`, without the underflow."""
+def logaddexp(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`log(exp(input) + exp(other))`, without the overflow."""
+def logaddexp2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`log2(2 ** input + 2 ** other)`, without the overflow."""
+@overload
+def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
+    """`log(cumsum(exp(input), dim))`, without the overflow."""
+@overload
+def logcumsumexp(input: Tensor, *, axis: int, out: Tensor | None = None) -> Tensor:
+    """`log(cumsum(exp(input), dim))`, without the overflow."""
+def logdet(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of `det`: NaN if that is negative."""
+def logical_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """Whether both elements are nonzero."""
+def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Whether each element is zero."""
+def logical_or(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """Whether either element is nonzero."""
+def logical_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """Whether exactly one element is nonzero."""
+def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, `input` is first kept that far from 0 and 1."""
+def logspace(start: Number, end: Number, steps: int, base: Number = 10.0, **options: Unpack[Options]) -> Tensor:
+    """`base` to the power of each value of `linspace`."""
+@overload
+def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
+    """`log(exp(input).sum(dim))`, without the overflow."""
+@overload
+def logsumexp(input: Tensor, *, axis: Ints, keepdim: bool = False, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
+    """`log(exp(input).sum(dim))`, without the overflow."""
+def lt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input < other`."""
+def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.lu_solve`, with the right-hand side first."""
+def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True, *, out: Sequence[Tensor] | None = None) -> Unpacked:
+    """The results of `linalg.lu`, from those of `linalg.lu_factor`."""
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """A copy of `input` with `value` where `mask` holds. The two broadcast together."""
+def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """Writes `value` to `input` where `mask`, which broadcasts to its shape, holds."""
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`masked_scatter_` on a copy. `input` and `mask` broadcast together."""
+def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The elements where `mask` holds, as a vector. The two broadcast together."""
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The matrix product over the last two dimensions. Vectors count, and batches broadcast."""
+def matrix_exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The exponential: a Taylor series of the matrix over a power of two, squared as often."""
+def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
+    """The product of `n` copies of a matrix, or for a negative `n` of its inverse."""
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
+    """The greatest element; or those along `dim` and their first positions; or `maximum`."""
+@overload
+def max(input: Tensor, *, axis: int, keepdim: bool = False, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
+    """The greatest element; or those along `dim` and their first positions; or `maximum`."""
+@overload
+def max(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor:
+    """The greatest element; or those along `dim` and their first positions; or `maximum`."""
+def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The larger of each pair, or NaN if either is."""
+def mean(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+    """The mean over `dim`, or over all dimensions."""
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | Sequence[Tensor] | None = None, axis: int | None = None, keepdims: bool = False) -> Any:
+    """The lower middle element; or those along `dim`, and their positions. Any NaN gives NaN."""
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Each vector, expanded along the dimensions of the others. "xy" swaps the first two."""
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
+    """The least element; or those along `dim` and their first positions; or `minimum`."""
+@overload
+def min(input: Tensor, *, axis: int, keepdim: bool = False, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
+    """The least element; or those along `dim` and their first positions; or `minimum`."""
+@overload
+def min(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor:
+    """The least element; or those along `dim` and their first positions; or `minimum`."""
+def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The smaller of each pair, or NaN if either is."""
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of two matrices."""
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, axis: int = -1, keepdims: bool = False) -> ValuesAndIndices:
+    """The least of the commonest values along `dim`, and its last position."""
+def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
+    """Moves dimensions to other places. The rest keep their order."""
+def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The values of `sort` along the first dimension."""
+def mul(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input * other`."""
+def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
+    """Positions drawn from each row of weights. Without replacement, weights of 0 come last."""
+def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of a matrix and a vector."""
+def mvlgamma(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of the gamma function of dimension `p`."""
+def nan_to_num(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Tensor | None = None) -> Tensor:
+    """Replaces NaN and the infinities: by default with 0 and the most extreme finite numbers."""
+def nanmean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """`mean` of the elements that are not NaN."""
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | Sequence[Tensor] | None = None, axis: int | None = None, keepdims: bool = False) -> Any:
+    """`median` of the elements that are not NaN."""
+def nanquantile(input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = 'linear', out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """`quantile` of the elements that are not NaN."""
+def nansum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """`sum` of the elements that are not NaN."""
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """`length` elements along `dim`, from `start` on."""
+def ne(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input != other`."""
+def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`-input`."""
+def nextafter(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The neighbour of `input` in the direction of `other`."""
+def nonzero(input: Tensor, *, as_tuple: bool = False, out: Tensor | Sequence[Tensor] | None = None) -> Any:
+    """The index of each nonzero element: a row each, or a vector for each dimension."""
+def norm(input: Tensor, p: Any = 'fro', dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None, *, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """`linalg.vector_norm`; or if `p` is "nuc", `linalg.matrix_norm`."""
+def normal(mean: Operand = 0.0, std: Operand = 1.0, size: Any = None, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """Normal numbers: one for each `mean` and `std`, or of that `size`. They have no gradient."""
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of ones."""
+def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """`ones`, with the shape, dtype, device and order of `input`."""
+def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The matrix of each element of one vector times each of another."""
+def permute(input: Tensor, dims: Any) -> Tensor:
+    """Puts the dimensions in the order `dims`."""
+def pinverse(input: Tensor, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.pinv`."""
+def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The `n`th derivative of `digamma`."""
+def positive(input: Tensor) -> Tensor:
+    """`+input`."""
+def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input ** exponent`."""
+def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The product along `dim`, or of all elements. Bools and integers give int64."""
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """Writes, or adds, `source` to the places that `take` would read."""
+def qr(input: Tensor, some: bool = True, *, out: Sequence[Tensor] | None = None) -> QAndR:
+    """`linalg.qr`."""
+def quantile(input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = 'linear', out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The value below which the share `q` of the elements lies. Several `q` add a first dim."""
+def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Radians as degrees."""
+def rand(*sizes: Any, size: Any = None, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """Uniform numbers from 0 up to, but without, 1."""
+def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """`rand`, with the shape, dtype, device and order of `input`."""
+def randint(*given: Any, low: Any = None, high: Any = None, size: Any = None, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """`randint(high, size)` or `randint(low, high, size)`: uniform, and without `high`."""
+def randint_like(input: Tensor, *given: Any, low: Any = None, high: Any = None, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """`randint`, with the shape, dtype, device and order of `input`."""
+def randn(*sizes: Any, size: Any = None, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """Standard normal numbers."""
+def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """`randn`, with the shape, dtype, device and order of `input`."""
+def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """The numbers from 0 up to `n`, in a random order."""
+def ravel(input: Tensor) -> Tensor:
+    """The elements as a contiguous vector."""
+def real(input: Tensor) -> Tensor:
+    """`input` itself, since no tensor is complex."""
+def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`1 / input`."""
+def relu(input: Tensor) -> Tensor:
+    """`input`, or 0 where it is negative."""
+def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input % other`, with the sign of `other`."""
+@overload
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float, *, out: Tensor | None = None) -> Tensor:
+    """Scales down each slice along `dim` whose `p`-norm is over `maxnorm`."""
+@overload
+def renorm(input: Tensor, p: float, *, axis: int, maxnorm: float, out: Tensor | None = None) -> Tensor:
+    """Scales down each slice along `dim` whose `p`-norm is over `maxnorm`."""
+def repeat_interleave(input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None, out: Tensor | None = None, axis: int | None = None) -> Tensor:
+    """Each slice along `dim`, or each element, so many times in a row."""
+def reshape(input: Tensor, shape: Any) -> Tensor:
+    """The same elements in another shape: a view if there is one, and otherwise a copy."""
+def result_type(tensor1: Operand, tensor2: Operand) -> DType:
+    """The dtype of arithmetic between two tensors or numbers."""
+def roll(input: Tensor, shifts: Ints, dims: Ints | None = None, *, out: Tensor | None = None) -> Tensor:
+    """Moves elements forward along `dims`, or as if flattened. The last come round to the front."""
+def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1), *, out: Tensor | None = None) -> Tensor:
+    """`k` quarter turns, from the first of `dims` towards the second."""
+def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
+    """The nearest number with so many decimal places. Halves go to the even neighbour."""
+def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`1 / sqrt(input)`."""
+def rsub(input: Tensor, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`other - alpha * input`."""
+def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
+    """A 0-d tensor, by default of the default float."""
+@overload
+def scatter(input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
+    """Writes each element of `src` to the place that `gather` would read."""
+@overload
+def scatter(input: Tensor, *, axis: int, index: Tensor, src: Operand | None = None, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
+    """Writes each element of `src` to the place that `gather` would read."""
+@overload
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Adds each element of `src` at the place that `gather` would read."""
+@overload
+def scatter_add(input: Tensor, *, axis: int, index: Tensor, src: Tensor, out: Tensor | None = None) -> Tensor:
+    """Adds each element of `src` at the place that `gather` would read."""
+@overload
+def scatter_reduce(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
+    """`scatter`, but what meets at one place gives its "sum", "prod", "mean", "amax" or "amin"."""
+@overload
+def scatter_reduce(input: Tensor, *, axis: int, index: Tensor, src: Tensor, reduce: str, include_self: bool = True, out: Tensor | None = None) -> Tensor:
+    """`scatter`, but what meets at one place gives its "sum", "prod", "mean", "amax" or "amin"."""
+def searchsorted(sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    """Where each value belongs in its row of `sorted_sequence`: before equal ones, or `right`."""
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """The slice at `index` along `dim`."""
+@overload
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int, *, out: Tensor | None = None) -> Tensor:
+    """A copy of `input` whose `select` is `src`."""
+@overload
+def select_scatter(input: Tensor, src: Tensor, *, axis: int, index: int, out: Tensor | None = None) -> Tensor:
+    """A copy of `input` whose `select` is `src`."""
+def set_default_dtype(d: DType) -> None:
+    """Sets the dtype that Python's floats become, in all threads."""
+def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None) -> None:
+    """Sets the digits shown, the size from which tensors are abridged, and the width of a line."""
+def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`1 / (1 + exp(-input))`."""
+def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """-1, 0 or 1; and 0 for NaN."""
+def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Whether the sign is minus, as it is for -0.0."""
+def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The sine of an angle in radians."""
+def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`sin(π input) / (π input)`, and 1 at 0."""
+def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic sine."""
+def slice(input: Tensor, slice_tup_list: Sequence[Sequence[int | None]]) -> Tensor:
+    """A view by one `(start, stop, step)` for each leading dimension."""
+def slice_scatter(input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1, *, out: Tensor | None = None, axis: int = 0) -> Tensor:
+    """A copy of `input` whose slice along `dim` is `src`."""
+def slice_update(input: Tensor, update: Tensor, slice_tup_list: Sequence[Sequence[int | None]]) -> Tensor:
+    """Writes `update` to `slice(input, slice_tup_list)`, and returns `input`."""
+def slogdet(A: Tensor, *, out: Sequence[Tensor] | None = None) -> SignAndLogarithm:
+    """The sign of `det`, and the logarithm of its size."""
+@overload
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`exp(input)`, scaled so that it sums to 1 along `dim`."""
+@overload
+def softmax(input: Tensor, *, axis: int, dtype: DType | None = None) -> Tensor:
+    """`exp(input)`, scaled so that it sums to 1 along `dim`."""
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False, out: Sequence[Tensor] | None = None, axis: int = -1) -> ValuesAndIndices:
+    """The elements in order along `dim`, and where they were. It is always stable."""
+def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """Views along `dim`: of one length but for the last, or of each length in a list."""
+def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """Views of these lengths along `dim`."""
+def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The square root."""
+def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`input ** 2`."""
+def squeeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Tensor:
+    """Drops the dimensions of length 1, or those of them that `dim` names."""
+def stack(tensors: Tensors, dim: int = 0, *, out: Tensor | None = None, axis: int = 0) -> Tensor:
+    """Tensors of one shape, along a new dimension."""
+def std(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The standard deviation over `dim`. It divides by the count less `correction`, or 1."""
+def std_mean(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Sequence[Tensor] | None = None, axis: Any = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """`std` and `mean`."""
+def sub(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`input - alpha * other`."""
+def sum(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+    """The sum over `dim`, or over all dimensions. Bools and integers give int64."""
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Sequence[Tensor] | None = None) -> SingularColumns:
+    """`linalg.svd`, with the transpose of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """`transpose`."""
+def t(input: Tensor) -> Tensor:
+    """The transpose of a tensor of at most two dimensions."""
+def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The elements at these positions of the flattened `input`."""
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None, *, out: Tensor | None = None, axis: int | None = None) -> Tensor:
+    """`gather`, with the other dimensions broadcast. Without `dim`, both are flattened."""
+def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The tangent of an angle in radians."""
+def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic tangent."""
+def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """A copy of a number, nested sequences, an array or a tensor."""
+def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """So many views of nearly one length along `dim`; or those between the listed positions."""
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Tensor | None = None) -> Tensor:
+    """Sums over the last `dims` dimensions of `a` and the first of `b`; or over two lists."""
+def tile(input: Tensor, *sizes: Any, dims: Any = None) -> Tensor:
+    """`repeat`, with a count of 1 for leading dimensions that have none."""
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, out: Sequence[Tensor] | None = None, axis: int = -1) -> ValuesAndIndices:
+    """The `k` greatest or least elements along `dim`, always in order, and their positions."""
+def trace(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The sum of a matrix's diagonal."""
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Swaps two dimensions."""
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None, axis: int = -1) -> Tensor:
+    """The integral of the straight lines between samples, at the points `x` or `dx` apart."""
+def triangular_solve(input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False, *, out: Sequence[Tensor] | None = None) -> SolutionAndCoefficients:
+    """`linalg.solve_triangular`, and a copy of `A`."""
+def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Each matrix with zeros above that diagonal, which is counted up from the main one."""
+def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The rows, and under them the columns, of the elements that `tril` keeps."""
+def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Each matrix with zeros below that diagonal, which is counted up from the main one."""
+def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The rows, and under them the columns, of the elements that `triu` keeps."""
+def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input / other`. Integers give the default float."""
+def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The next whole number towards zero."""
+def unbind(input: Tensor, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """Each slice along `dim`, as a view."""
+@overload
+def unflatten(input: Tensor, dim: int, sizes: Ints) -> Tensor:
+    """Divides `dim` into several. One of `sizes` may be -1."""
+@overload
+def unflatten(input: Tensor, *, axis: int, sizes: Ints) -> Tensor:
+    """Divides `dim` into several. One of `sizes` may be -1."""
+def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, axis: int | None = None) -> Any:
+    """The distinct elements, or slices along `dim`, always in order. No NaN equals another."""
+def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, axis: int | None = None) -> Any:
+    """The first of each run of equal elements, or of equal slices along `dim`."""
+def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
+    """The index in `shape` of each position in its flattened form."""
+@overload
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Adds a dimension of length 1."""
+@overload
+def unsqueeze(input: Tensor, *, axis: int) -> Tensor:
+    """Adds a dimension of length 1."""
+def vander(x: Tensor, N: int | None = None, increasing: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The Vandermonde matrix: a row of `N` powers for each element."""
+def var(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The variance over `dim`. It divides by the count less `correction`, or 1."""
+def var_mean(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Sequence[Tensor] | None = None, axis: Any = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """`var` and `mean`."""
+def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`dot`."""
+def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """`tensor_split` along the first dimension. Sections must be equal."""
+def vstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
+    """`cat` along the first dimension. A vector is a row."""
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]:
+    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where."""
+@overload
+def where(condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where."""
+def xlogy(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input * log(other)`, but 0 where `input` is 0 and `other` is not NaN."""
+def zero_(input: Tensor) -> Tensor:
+    """Sets every element to 0."""
+def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of zeros."""
+def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """`zeros`, with the shape, dtype, device and order of `input`."""
+absolute = abs
+arccos = acos
+arccosh = acosh
+arcsin = asin
+arcsinh = asinh
+arctan = atan
+arctan2 = atan2
+arctanh = atanh
+clip = clamp
+concat = cat
+concatenate = cat
+conj = real
+divide = div
+fix = trunc
+ger = outer
+greater = gt
+greater_equal = ge
+less = lt
+less_equal = le
+moveaxis = movedim
+multiply = mul
+negative = neg
+not_equal = ne
+resolve_conj = real
+resolve_neg = real
+row_stack = vstack
+sgn = sign
+subtract = sub
+swapdims = transpose
+trapz = trapezoid

@@ -1,0 +1,76 @@
+# Generated from the ops' definitions by `make stubs`. Do not edit.
+# mypy: disable-error-code="misc, override, overload-overlap"
+from flowjit.core.composite import Ints
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.ir.dtypes import DType
+from typing import overload
+
+def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The derivative of `lgamma`."""
+def entr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`-input * log(input)`; 0 at 0, and minus infinity below."""
+def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The error function."""
+def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`1 - erf(input)`, without the cancellation."""
+def erfcx(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`erfc(input) * exp(input ** 2)`, without the underflow."""
+def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of `erf`."""
+def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """2 to the power of each element."""
+def expit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`1 / (1 + exp(-input))`."""
+def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`exp(input) - 1`, without the cancellation."""
+def gammaln(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of the size of the gamma function."""
+def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
+def i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`i0(input) * exp(-abs(input))`, without the overflow."""
+def i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The modified Bessel function of the first kind and order 1."""
+def i1e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`i1(input) * exp(-abs(input))`, without the overflow."""
+def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`log(1 + input)`, without the rounding of the sum."""
+def log_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`log(ndtr(input))`, without the underflow."""
+@overload
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`log(softmax(input, dim))`, without the underflow."""
+@overload
+def log_softmax(input: Tensor, *, axis: int, dtype: DType | None = None) -> Tensor:
+    """`log(softmax(input, dim))`, without the underflow."""
+def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, `input` is first kept that far from 0 and 1."""
+@overload
+def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
+    """`log(exp(input).sum(dim))`, without the overflow."""
+@overload
+def logsumexp(input: Tensor, *, axis: Ints, keepdim: bool = False, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
+    """`log(exp(input).sum(dim))`, without the overflow."""
+def multigammaln(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of the gamma function of dimension `p`."""
+def ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The distribution function of the standard normal distribution."""
+def ndtri(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of `ndtr`."""
+def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The `n`th derivative of `digamma`."""
+def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
+    """The nearest number with so many decimal places. Halves go to the even neighbour."""
+def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`sin(π input) / (π input)`, and 1 at 0."""
+@overload
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`exp(input)`, scaled so that it sums to 1 along `dim`."""
+@overload
+def softmax(input: Tensor, *, axis: int, dtype: DType | None = None) -> Tensor:
+    """`exp(input)`, scaled so that it sums to 1 along `dim`."""
+def xlog1py(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input * log1p(other)`, but 0 where `input` is 0 and `other` is not NaN."""
+def xlogy(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input * log(other)`, but 0 where `input` is 0 and `other` is not NaN."""
+psi = digamma
