@@ -29,9 +29,9 @@ class Affine(NamedTuple):
 
     def bounds(self, extents: Sequence[int]) -> tuple[int, int]:
         """The least and greatest value over a domain that is not empty."""
-        reaches = [weight * (extents[axis] - 1) for axis, weight in self.terms]
-        low = self.offset + sum(reach for reach in reaches if reach < 0)
-        return low, self.offset + sum(reach for reach in reaches if reach > 0)
+        distances = [weight * (extents[axis] - 1) for axis, weight in self.terms]
+        low = self.offset + sum(distance for distance in distances if distance < 0)
+        return low, self.offset + sum(distance for distance in distances if distance > 0)
 
 
 Index = tuple[Affine, ...]
@@ -91,18 +91,18 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> range:
     return range(low, high + 1)
 
 
-def _steps(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
+def _sorted_dims(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
     """The size of the stride and the extent of each dimension that moves, innermost first."""
     return sorted((abs(stride), n) for n, stride in zip(shape, strides, strict=True) if n > 1)
 
 
 def may_overlap(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """A quick test, which is false if each dimension steps over all that lie inside it."""
-    reach = 0
-    for stride, extent in _steps(shape, strides):
-        if stride <= reach:
+    distance = 0
+    for stride, extent in _sorted_dims(shape, strides):
+        if stride <= distance:
             return True
-        reach += (extent - 1) * stride
+        distance += (extent - 1) * stride
     return False
 
 
@@ -110,12 +110,12 @@ def overlaps(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether two elements of an array have the same offset."""
     if 0 in shape or not may_overlap(shape, strides):
         return False
-    steps = _steps(shape, strides)
+    dims = _sorted_dims(shape, strides)
     # An outermost dimension that steps over the others only repeats their pattern.
-    while steps[-1][0] > sum((extent - 1) * stride for stride, extent in steps[:-1]):
-        steps.pop()
-    sizes, extents = zip(*steps, strict=True)
+    while dims[-1][0] > sum((extent - 1) * stride for stride, extent in dims[:-1]):
+        dims.pop()
+    sizes, extents = zip(*dims, strict=True)
     if sizes[0] == 0 or prod(extents) > len(span(extents, sizes)):
         return True
-    offsets = np.sort(sum(np.ix_(*(np.arange(n) * stride for stride, n in steps))), axis=None)
+    offsets = np.sort(sum(np.ix_(*(np.arange(n) * stride for stride, n in dims))), axis=None)
     return bool((offsets[1:] == offsets[:-1]).any())

@@ -27,7 +27,7 @@ def round_down(size: Expr, power_of_two: int) -> Expr:
     return size & -power_of_two
 
 
-def _is_whole(lanes: int, stride: Size, count: Expr | None) -> bool:
+def _is_full_vector(lanes: int, stride: Size, count: Expr | None) -> bool:
     return lanes > 1 and count is None and scalar.is_const(index(stride), 1)
 
 
@@ -124,7 +124,7 @@ class LoopBuilder:
         prefetch: Expr | None = None,
     ) -> Expr:
         variable = self.declare(name, buffer.dtype, lanes)
-        prefetch = prefetch if _is_whole(lanes, stride, count) else None
+        prefetch = prefetch if _is_full_vector(lanes, stride, count) else None
         if lanes == 1:
             stride, count = 1, None
         self.emit(loops.Load(variable, buffer, index(at), index(stride), count, prefetch))
@@ -145,7 +145,7 @@ class LoopBuilder:
         value = value if isinstance(value, Expr) else scalar.const(buffer.dtype, value)
         hints = (
             (prefetch, nontemporal)
-            if _is_whole(value.lanes, stride, count) and mask is None
+            if _is_full_vector(value.lanes, stride, count) and mask is None
             else ()
         )
         if value.lanes == 1:

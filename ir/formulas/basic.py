@@ -115,10 +115,10 @@ def ldexp(x: Expr, n: Expr) -> Expr:
 
 
 def hypot(x: Expr, y: Expr) -> Expr:
-    reach = BIAS[x.dtype] * 3 // 8
-    size, factor = apply("max", abs(x), abs(y)), 2.0 ** (2 * reach)
+    limit = BIAS[x.dtype] * 3 // 8
+    size, factor = apply("max", abs(x), abs(y)), 2.0 ** (2 * limit)
     scale, back = (
-        select(size > 2.0**reach, 1 / k, select(size < 2.0**-reach, const(x.dtype, k), 1.0))
+        select(size > 2.0**limit, 1 / k, select(size < 2.0**-limit, const(x.dtype, k), 1.0))
         for k in (factor, 1 / factor)
     )
     a, b = x * scale, y * scale

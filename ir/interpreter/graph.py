@@ -11,7 +11,7 @@ from flowjit.ir import graph as g
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.loops import run_routine
-from flowjit.ir.interpreter.scalar import Array, call, cast, fold, scan
+from flowjit.ir.interpreter.scalar import Array, call, cast, reduce, scan
 
 
 class Outcome(NamedTuple):
@@ -63,11 +63,11 @@ def _compute(value: g.Value, sources: list[Array], arguments: Sequence[Any]) -> 
         case g.Reindex():
             return sources[0][_numpy_index(value.index, value.shape)]
         case g.Reduce():
-            return call([value.finish], fold(value.combiner, sources, value.dims))[0]
+            return call([value.finish], reduce(value.combiner, sources, value.dims))[0]
         case g.Scan():
             return call([value.finish], scan(value.combiner, sources, value.dim))[0]
         case g.Contract():
-            return fold(combiners.sum_(value.dtype), [sources[0] * sources[1]], value.dims)[0]
+            return reduce(combiners.sum_(value.dtype), [sources[0] * sources[1]], value.dims)[0]
         case g.Gather():
             return sources[0][_along(value.dim, *sources[:2])]
         case g.Scatter():

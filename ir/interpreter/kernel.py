@@ -7,7 +7,7 @@ import numpy as np
 
 from flowjit.ir.interpreter.graph import affine_values
 from flowjit.ir.interpreter.loops import Pointer, run_routine
-from flowjit.ir.interpreter.scalar import Array, cast, evaluate, fold, scan
+from flowjit.ir.interpreter.scalar import Array, cast, evaluate, reduce, scan
 from flowjit.ir.kernel import Kernel, Program, RoutineKernel, ScalarInput, TileLoop
 from flowjit.ir.scalar import Expr
 
@@ -40,7 +40,7 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Pointer], arguments: Sequence[
         if reduction.scan:
             states.append(scan(reduction.combiner, inputs, dims[0]) if dims else inputs)
             continue
-        parts = fold(
+        parts = reduce(
             reduction.combiner, [inputs[0] * inputs[1]] if reduction.contraction else inputs, dims
         )
         states.append([np.expand_dims(part, dims) for part in parts])

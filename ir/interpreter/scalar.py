@@ -114,7 +114,7 @@ def call(roots: Iterable[Expr], args: list[Array]) -> list[Array]:
     return evaluate(roots, lambda expr: args[expr.attr])
 
 
-def fold(combiner: Combiner, parts: list[Array], dims: Iterable[int]) -> list[Array]:
+def reduce(combiner: Combiner, parts: list[Array], dims: Iterable[int]) -> list[Array]:
     """Combine tuples of elements along `dims`, pairwise."""
     dims = list(dims)
     kept = [extent for dim, extent in enumerate(parts[0].shape) if dim not in dims]
@@ -131,9 +131,13 @@ def fold(combiner: Combiner, parts: list[Array], dims: Iterable[int]) -> list[Ar
 
 def scan(combiner: Combiner, parts: list[Array], dim: int) -> list[Array]:
     """Combine each tuple of elements with all before it along `dim`, by doubling."""
-    rows, reach = [np.moveaxis(part, dim, 0) for part in parts], 1
-    while reach < len(rows[0]):
-        later = call(combiner.merge, [row[:-reach] for row in rows] + [row[reach:] for row in rows])
-        rows = [np.concatenate([row[:reach], rest]) for row, rest in zip(rows, later, strict=True)]
-        reach *= 2
+    rows, distance = [np.moveaxis(part, dim, 0) for part in parts], 1
+    while distance < len(rows[0]):
+        later = call(
+            combiner.merge, [row[:-distance] for row in rows] + [row[distance:] for row in rows]
+        )
+        rows = [
+            np.concatenate([row[:distance], rest]) for row, rest in zip(rows, later, strict=True)
+        ]
+        distance *= 2
     return [np.moveaxis(row, 0, dim) for row in rows]

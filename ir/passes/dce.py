@@ -28,16 +28,18 @@ def eliminate_dead_code(function: loops.Function) -> loops.Function:
         if variable not in live:
             live.add(variable)
             pending += sources[variable]
-    return replace(function, body=_pruned(function.body, live))
+    return replace(function, body=_without_dead(function.body, live))
 
 
-def _pruned(block: loops.Block, live: set[Expr]) -> loops.Block:
+def _without_dead(block: loops.Block, live: set[Expr]) -> loops.Block:
     kept: list[loops.Statement] = []
     for s in block:
         if isinstance(s, loops.For):
-            kept.append(replace(s, body=_pruned(s.body, live)))
+            kept.append(replace(s, body=_without_dead(s.body, live)))
         elif isinstance(s, loops.If):
-            kept.append(loops.If(s.condition, _pruned(s.then, live), _pruned(s.otherwise, live)))
+            kept.append(
+                loops.If(s.condition, _without_dead(s.then, live), _without_dead(s.otherwise, live))
+            )
         elif not isinstance(s, loops.Assign | loops.Load) or s.variable in live:
             kept.append(s)
     return tuple(kept)

@@ -27,7 +27,7 @@ class Use(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Group:
+class TensorKernel:
     """A kernel whose operands are still values. It computes `root`, or checks it."""
 
     root: Value
@@ -48,7 +48,7 @@ class Group:
 
 
 # A routine call is a step of its own, named by any one of its results.
-Step = Group | g.Result
+Step = TensorKernel | g.Result
 
 _INLINED = (g.Map, g.Reindex, g.Iota, g.Scalar, g.Size, g.Gather, g.Reduce, g.Contract)
 
@@ -56,8 +56,8 @@ _INLINED = (g.Map, g.Reindex, g.Iota, g.Scalar, g.Size, g.Gather, g.Reduce, g.Co
 def form_kernels(graph: Graph) -> list[Step]:
     values = graph.values()
     stored = {*graph.outputs, *(new for _, new in graph.writes)}
-    checks = [_GroupBuilder(check, stored).check(k + 1) for k, check in enumerate(graph.checks)]
-    groups: dict[Value, Step] = {}
+    checks = [_KernelBuilder(check, stored).check(k + 1) for k, check in enumerate(graph.checks)]
+    steps: dict[Value, Step] = {}
     calls: dict[g.Call, Value] = {}
     # Readers come first here, so each value knows by its turn whether it must be in memory.
     for value in reversed(values):
@@ -67,37 +67,37 @@ def form_kernels(graph: Graph) -> list[Step]:
             stored.update(value.sources)
             calls[value.call] = value
         else:
-            groups[value] = group_for(value, stored)
-    groups.update({value: value for value in calls.values() if isinstance(value, g.Result)})
+            steps[value] = _form_kernel(value, stored)
+    steps.update({value: value for value in calls.values() if isinstance(value, g.Result)})
     before_checks = g.topological(use.value for check in checks for use in check.reads())
-    early = [groups.pop(value) for value in before_checks if value in groups]
-    return [*early, *checks, *(groups[value] for value in values if value in groups)]
+    early = [steps.pop(value) for value in before_checks if value in steps]
+    return [*early, *checks, *(steps[value] for value in values if value in steps)]
 
 
-def group_for(root: Value, stored: set[Value]) -> Group:
+def _form_kernel(root: Value, stored: set[Value]) -> TensorKernel:
     """The kernel that writes `root`. Adds the values that it needs in memory to `stored`."""
     if isinstance(root, g.Update | g.Scatter):
         stored.add(root.sources[0])
     if isinstance(root, g.Scatter):
-        return _GroupBuilder(root.sources[1], stored).scatter(root)
+        return _KernelBuilder(root.sources[1], stored).scatter(root)
     if isinstance(root, g.Scan):
-        return _GroupBuilder(root, stored).scan(root)
+        return _KernelBuilder(root, stored).scan(root)
     if isinstance(root, g.Compact):
-        return _GroupBuilder(root.sources[0], stored).compact(root)
+        return _KernelBuilder(root.sources[0], stored).compact(root)
     index = affine.identity(len(root.shape))
     if isinstance(root, g.Update) and len(root.sources) == 3:
-        return _GroupBuilder(root.sources[1], stored).masked_update(root)
+        return _KernelBuilder(root.sources[1], stored).masked_update(root)
     value = root
     if isinstance(root, g.Update):
         value, index = root.sources[1], root.index
     elif isinstance(root, g.Materialize):
         value = root.sources[0]
-    if (inverse := _inverse_of_reshuffle(value)) is not None:
+    if (inverse := _inverse_permutation(value)) is not None:
         value, index = value.sources[0], affine.compose(index, inverse)
-    return _GroupBuilder(value, stored, may_reduce=True).assign(root, index)
+    return _KernelBuilder(value, stored, may_reduce=True).assign(root, index)
 
 
-def _inverse_of_reshuffle(value: Value) -> Index | None:
+def _inverse_permutation(value: Value) -> Index | None:
     """If `value` only permutes its source and adds unit dimensions, the way back."""
     if not isinstance(value, g.Reindex):
         return None
@@ -114,7 +114,7 @@ def _inverse_of_reshuffle(value: Value) -> Index | None:
 
 
 @dataclass
-class _GroupBuilder:
+class _KernelBuilder:
     """Builds one group, over the domain of `value`."""
 
     value: Value
@@ -123,7 +123,7 @@ class _GroupBuilder:
     uses: dict[Use, int] = field(default_factory=dict)
     scalars: dict[object, tuple[Expr, ScalarInput | Number]] = field(default_factory=dict)
     reductions: list[Reduction] = field(default_factory=list)
-    done: dict[Use, Expr] = field(default_factory=dict)
+    cache: dict[Use, Expr] = field(default_factory=dict)
     reduction_axes: tuple[int, ...] = ()
     row_wise: bool = False
 
@@ -132,44 +132,44 @@ class _GroupBuilder:
         self.here = affine.identity(len(self.extents))
         self.parallel_axes: set[int] | None = None
 
-    def check(self, status: int) -> Group:
-        return self._group(self.value, (), self.at(self.value, self.here), status)
+    def check(self, status: int) -> TensorKernel:
+        return self._finish(self.value, (), self.at(self.value, self.here), status)
 
-    def assign(self, root: Value, index: Index) -> Group:
+    def assign(self, root: Value, index: Index) -> TensorKernel:
         own = root is self.value and isinstance(root, _INLINED)
         result = self._inline(root, self.here) if own else self.at(self.value, self.here)
-        return self._group(root, (Store(self._output(root, index), result),))
+        return self._finish(root, (Store(self._output(root, index), result),))
 
-    def masked_update(self, root: g.Update) -> Group:
+    def masked_update(self, root: g.Update) -> TensorKernel:
         new, mask = (self.at(source, self.here) for source in root.sources[1:])
-        return self._group(root, (Store(self._output(root, root.index), new, mask),))
+        return self._finish(root, (Store(self._output(root, root.index), new, mask),))
 
-    def scatter(self, root: g.Scatter) -> Group:
+    def scatter(self, root: g.Scatter) -> TensorKernel:
         indirect, new = (self.at(source, self.here) for source in root.sources[1:])
         operand = self._output(root, _with_indirect_axis(self.here, root.dim, root))
         store = Store(operand, new, None, indirect, "add" if root.accumulate else "set")
-        return self._group(root, (store,))
+        return self._finish(root, (store,))
 
-    def scan(self, root: g.Scan) -> Group:
+    def scan(self, root: g.Scan) -> TensorKernel:
         self.reduction_axes, self.row_wise = (root.dim,), True
         inputs = tuple(self.at(source, self.here) for source in root.sources)
         self.reductions.append(Reduction(root.combiner, inputs, scan=True))
         state = tuple(kernel.state(0, k, part.dtype) for k, part in enumerate(inputs))
         (result,) = scalar.substitute([root.finish], state)
-        return self._group(root, (Store(self._output(root, self.here), result),))
+        return self._finish(root, (Store(self._output(root, self.here), result),))
 
-    def compact(self, root: g.Compact) -> Group:
+    def compact(self, root: g.Compact) -> TensorKernel:
         new, mask, capacity = (self.at(source, self.here) for source in root.sources)
         store = Store(self._output(root, (ZERO,)), new, mask, mode="append", capacity=capacity)
-        return self._group(root, (store,))
+        return self._finish(root, (store,))
 
     def _output(self, root: Value, index: Index) -> int:
         self.written = Use(root, index)
         return len(self.uses)
 
-    def _group(
+    def _finish(
         self, root: Value, stores: tuple[Store, ...], check: Expr | None = None, status: int = 0
-    ) -> Group:
+    ) -> TensorKernel:
         operands = [None if isinstance(use.value, g.Iota) else use.value.dtype for use in self.uses]
         body = Body(
             operands=(*operands, *[root.dtype] * len(stores)),
@@ -181,16 +181,18 @@ class _GroupBuilder:
         )
         uses = (*self.uses, self.written) if stores else tuple(self.uses)
         scalars = tuple(source for _, source in self.scalars.values())
-        return Group(root, tuple(self.extents), self.reduction_axes, uses, scalars, body, status)
+        return TensorKernel(
+            root, tuple(self.extents), self.reduction_axes, uses, scalars, body, status
+        )
 
     def at(self, value: Value, index: Index) -> Expr:
         """The expression for `value[index]`."""
         use = Use(value, index)
-        if use not in self.done:
+        if use not in self.cache:
             uniform = isinstance(value, g.Scalar | g.Size | g.Iota)
             inline = uniform or (isinstance(value, _INLINED) and value not in self.stored)
-            self.done[use] = self._inline(value, index) if inline else self._read(value, index)
-        return self.done[use]
+            self.cache[use] = self._inline(value, index) if inline else self._read(value, index)
+        return self.cache[use]
 
     def _read(self, value: Value, index: Index, indirect: Expr | None = None) -> Expr:
         if not isinstance(value, g.Iota):

@@ -12,10 +12,10 @@ from flowjit.ir import affine, kernel
 from flowjit.ir import graph as g
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.kernel import Access, Axis, Kernel, Memory, Program, RoutineKernel, Strides
-from flowjit.ir.passes.form_kernels import INDIRECT_AXIS, Group, Step
+from flowjit.ir.passes.form_kernels import INDIRECT_AXIS, Step, TensorKernel
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     buffer: int
     strides: Strides
 
@@ -25,11 +25,11 @@ def plan_buffers(
 ) -> Program:
     planner = _Planner(graph, steps, inputs, outputs)
     for step in steps:
-        if isinstance(step, Group):
-            planner.add_group(step)
+        if isinstance(step, TensorKernel):
+            planner.add_kernel(step)
         else:
             planner.add_call(step)
-    planner.deliver()
+    planner.copy_results()
     return Program(tuple(planner.buffers), tuple(planner.kernels))
 
 
@@ -38,7 +38,7 @@ def _read_arrays(result: g.Result) -> dict[int, Value]:
     return dict(zip(numbers, result.sources, strict=True))
 
 
-def _changed(value: Value) -> Value | None:
+def _updated_value(value: Value) -> Value | None:
     """The value that `value` is a modification of."""
     if isinstance(value, g.Result):
         return _read_arrays(value).get(value.array)
@@ -55,40 +55,40 @@ class _Planner:
     ) -> None:
         self.buffers: list[Memory] = []
         self.kernels: list[Kernel | RoutineKernel] = []
-        self.places: dict[Value, Place] = {}
+        self.locations: dict[Value, Location] = {}
         self.temporaries = 0
         values = graph.values()
         for value in [*values, *(target for target, _ in graph.writes)]:
-            if isinstance(value, g.Input) and value not in self.places:
+            if isinstance(value, g.Input) and value not in self.locations:
                 strides = inputs[value.position]
                 memory = Memory(
                     "input", value.position, value.dtype, affine.span(value.shape, strides)
                 )
-                self.places[value] = self._add_buffer(memory, strides)
+                self.locations[value] = self._add_buffer(memory, strides)
         self.results = {(v.call, v.array): v for v in values if isinstance(v, g.Result)}
-        self.destinations = [(new, self.places[target]) for target, new in graph.writes]
-        self.homes: dict[Value, Place] = {}
+        self.destinations = [(new, self.locations[target]) for target, new in graph.writes]
+        self.output_locations: dict[Value, Location] = {}
         for number, (value, strides) in enumerate(zip(graph.outputs, outputs, strict=True)):
             memory = Memory("output", number, value.dtype, affine.span(value.shape, strides))
             self.destinations.append((value, self._add_buffer(memory, strides)))
-            self.homes.setdefault(*self.destinations[-1])
-        self.heirs = self._find_heirs(graph, steps)
+            self.output_locations.setdefault(*self.destinations[-1])
+        self.reused_by = self._find_reuse(graph, steps)
 
-    def _add_buffer(self, memory: Memory, strides: Strides) -> Place:
+    def _add_buffer(self, memory: Memory, strides: Strides) -> Location:
         self.buffers.append(memory)
-        return Place(len(self.buffers) - 1, strides)
+        return Location(len(self.buffers) - 1, strides)
 
-    def _temporary(self, value: Value, strides: Strides | None = None) -> Place:
+    def _temporary(self, value: Value, strides: Strides | None = None) -> Location:
         memory = Memory("temporary", self.temporaries, value.dtype, range(prod(value.shape)))
         self.temporaries += 1
         return self._add_buffer(memory, strides or affine.row_major(value.shape))
 
-    def _find_heirs(self, graph: Graph, steps: list[Step]) -> dict[Value, Value]:
+    def _find_reuse(self, graph: Graph, steps: list[Step]) -> dict[Value, Value]:
         """For each value whose buffer is reused, the value that takes it over."""
         needed = {value for value, _ in self.destinations}
-        heirs: dict[Value, Value] = {}
+        reused_by: dict[Value, Value] = {}
         for step in reversed(steps):
-            if isinstance(step, Group):
+            if isinstance(step, TensorKernel):
                 made = [step.root] if step.body.stores else []
                 reads = [use.value for use in step.reads()]
                 clashes = {use.value for use in step.reads() if use.index != step.uses[-1].index}
@@ -99,64 +99,66 @@ class _Planner:
                 reads = list(step.sources)
                 clashes = {value for value in reads if reads.count(value) > 1}
             for value in made:
-                if (old := _changed(value)) is not None:
+                if (old := _updated_value(value)) is not None:
                     if old not in needed and old not in clashes:
-                        heirs[old] = value
+                        reused_by[old] = value
                     needed.add(old)
             needed.update(reads)
         finals = dict(graph.writes)
-        for value in [value for value in heirs if isinstance(value, g.Input)]:
-            if _last_heir(heirs, value) is not finals.get(value):
-                del heirs[value]
-        return heirs
+        for value in [value for value in reused_by if isinstance(value, g.Input)]:
+            if _last_reuser(reused_by, value) is not finals.get(value):
+                del reused_by[value]
+        return reused_by
 
-    def _place(self, value: Value, strides: Strides | None = None) -> Place:
+    def _location_for(self, value: Value, strides: Strides | None = None) -> Location:
         """Where to compute `value`: in its output buffer, or that of its last heir, if any."""
-        old = _changed(value)
-        if old is not None and self.heirs.get(old) is value:
-            return self.places[old]
-        place = self.homes.get(_last_heir(self.heirs, value)) or self._temporary(value, strides)
+        old = _updated_value(value)
+        if old is not None and self.reused_by.get(old) is value:
+            return self.locations[old]
+        location = self.output_locations.get(
+            _last_reuser(self.reused_by, value)
+        ) or self._temporary(value, strides)
         if old is not None:
-            self._copy(old, self.places[old], place)
-        return place
+            self._copy(old, self.locations[old], location)
+        return location
 
-    def _copy(self, value: Value, source: Place, target: Place) -> None:
+    def _copy(self, value: Value, source: Location, target: Location) -> None:
         dtype = value.dtype
         body = kernel.copy_body(dtype)
         dims = zip(value.shape, source.strides, target.strides, strict=True)
         axes = tuple(Axis(extent, False, (a, b)) for extent, a, b in dims)
         self.kernels.append(Kernel(axes, (Access(source.buffer), Access(target.buffer)), (), body))
 
-    def _strides_like_reads(self, group: Group) -> Strides | None:
+    def _strides_like_reads(self, step: TensorKernel) -> Strides | None:
         """A layout for a temporary that follows what it is made from, so both are streamed."""
-        shape = group.root.shape
-        for value, index in group.reads():
-            if value.shape == shape and index == group.uses[-1].index:
-                strides = self.places[value].strides
+        shape = step.root.shape
+        for value, index in step.reads():
+            if value.shape == shape and index == step.uses[-1].index:
+                strides = self.locations[value].strides
                 order = sorted(range(len(shape)), key=lambda dim: -abs(strides[dim]))
                 return affine.dense_strides(shape, order)
         return None
 
-    def add_group(self, group: Group) -> None:
-        places = [self.places.get(use.value) for use in group.uses]
-        if group.body.stores:
-            places[-1] = written = self._place(group.root, self._strides_like_reads(group))
-            self.places.setdefault(group.root, written)
+    def add_kernel(self, step: TensorKernel) -> None:
+        locations = [self.locations.get(use.value) for use in step.uses]
+        if step.body.stores:
+            locations[-1] = written = self._location_for(step.root, self._strides_like_reads(step))
+            self.locations.setdefault(step.root, written)
         accesses, weights = [], []
-        for k, ((value, index), place) in enumerate(zip(group.uses, places, strict=True)):
-            if group.body.operands[k] is None and isinstance(value, g.Iota):
+        for k, ((value, index), location) in enumerate(zip(step.uses, locations, strict=True)):
+            if step.body.operands[k] is None and isinstance(value, g.Iota):
                 buffer, address = None, value.function.at(index)
             else:
-                assert place is not None
-                buffer = place.buffer
-                address = affine.weighted_sum(list(zip(index, place.strides, strict=True)))
+                assert location is not None
+                buffer = location.buffer
+                address = affine.weighted_sum(list(zip(index, location.strides, strict=True)))
             weights.append(dict(address.terms))
             accesses.append(Access(buffer, address.offset, weights[-1].get(INDIRECT_AXIS, 0)))
         axes = tuple(
-            Axis(extent, axis in group.reduction_axes, tuple(w.get(axis, 0) for w in weights))
-            for axis, extent in enumerate(group.extents)
+            Axis(extent, axis in step.reduction_axes, tuple(w.get(axis, 0) for w in weights))
+            for axis, extent in enumerate(step.extents)
         )
-        self.kernels.append(Kernel(axes, tuple(accesses), group.scalars, group.body, group.status))
+        self.kernels.append(Kernel(axes, tuple(accesses), step.scalars, step.body, step.status))
 
     def add_call(self, step: g.Result) -> None:
         call, read = step.call, _read_arrays(step)
@@ -165,26 +167,26 @@ class _Planner:
             value = self.results.get((call, k)) if array.written else read[k]
             if value is None:
                 value = g.Result(array.buffer.dtype, call.whole_shape(k), step.sources, call, k)
-            place = self._place(value) if array.written else self.places[value]
-            if not affine.is_row_major(value.shape, place.strides):
-                strided, place = place, self._temporary(value)
+            location = self._location_for(value) if array.written else self.locations[value]
+            if not affine.is_row_major(value.shape, location.strides):
+                strided, location = location, self._temporary(value)
                 if array.read:
-                    self._copy(value, strided, place)
+                    self._copy(value, strided, location)
             if array.written:
-                self.places[value] = place
-            buffers.append(place.buffer)
+                self.locations[value] = location
+            buffers.append(location.buffer)
         batch, lengths = prod(call.batch), call.lengths
         self.kernels.append(RoutineKernel(call.routine, batch, call.sizes, tuple(buffers), lengths))
 
-    def deliver(self) -> None:
+    def copy_results(self) -> None:
         """Copy each result that was not computed where it belongs."""
-        for value, place in self.destinations:
-            home = self.homes.get(value) if isinstance(value, g.Input) else None
-            if place not in (self.places[value], home):
-                self._copy(value, self.places[value], place)
+        for value, location in self.destinations:
+            output = self.output_locations.get(value) if isinstance(value, g.Input) else None
+            if location not in (self.locations[value], output):
+                self._copy(value, self.locations[value], location)
 
 
-def _last_heir(heirs: dict[Value, Value], value: Value) -> Value:
-    while value in heirs:
-        value = heirs[value]
+def _last_reuser(reused_by: dict[Value, Value], value: Value) -> Value:
+    while value in reused_by:
+        value = reused_by[value]
     return value
