@@ -16,12 +16,12 @@ class Affine(NamedTuple):
     terms: tuple[tuple[int, int], ...] = ()
 
     def plain_axis(self) -> int | None:
-        """The axis that this is, if it is nothing more."""
+        """The axis number, if the function is just one axis, with no coefficient or offset."""
         plain = self.offset == 0 and len(self.terms) == 1 and self.terms[0][1] == 1
         return self.terms[0][0] if plain else None
 
     def at(self, index: Sequence[Affine]) -> Affine:
-        """This with `index[axis]` in place of each axis."""
+        """Substitutes `index[axis]` for each axis."""
         plain = self.plain_axis()
         if plain is not None:
             return index[plain]
@@ -92,12 +92,12 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> range:
 
 
 def _sorted_dims(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
-    """The size of the stride and the extent of each dimension that moves, innermost first."""
+    """The absolute stride and the extent of each dimension longer than 1, innermost first."""
     return sorted((abs(stride), n) for n, stride in zip(shape, strides, strict=True) if n > 1)
 
 
 def may_overlap(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    """A quick test, which is false if each dimension steps over all that lie inside it."""
+    """A conservative `overlaps`: false if each stride exceeds the span of the inner dimensions."""
     distance = 0
     for stride, extent in _sorted_dims(shape, strides):
         if stride <= distance:
@@ -111,7 +111,7 @@ def overlaps(shape: Sequence[int], strides: Sequence[int]) -> bool:
     if 0 in shape or not may_overlap(shape, strides):
         return False
     dims = _sorted_dims(shape, strides)
-    # An outermost dimension that steps over the others only repeats their pattern.
+    # An outermost dimension whose stride exceeds the others' span cannot add an overlap.
     while dims[-1][0] > sum((extent - 1) * stride for stride, extent in dims[:-1]):
         dims.pop()
     sizes, extents = zip(*dims, strict=True)

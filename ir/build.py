@@ -1,4 +1,4 @@
-"""Builds graph values. This is the vocabulary in which ops are defined."""
+"""The builder functions for graph values. Ops are defined by calling these."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -82,7 +82,7 @@ def reduced_shape(shape: Shape, dims: Sequence[int]) -> Shape:
 
 
 def reduce(combiner: Combiner, dims: Sequence[int], *sources: Value, pick: int = 0) -> Value:
-    """Combine along `dims`, and keep component `pick` of the state."""
+    """Combines along `dims`, and keeps component `pick` of the state."""
     finish = scalar.arg(pick, combiner.identity[pick].dtype)
     shape = reduced_shape(sources[0].shape, dims)
     return g.Reduce(finish.dtype, shape, sources, tuple(sorted(dims)), combiner, finish)
@@ -123,9 +123,9 @@ def update(old: Value, new: Value, mask: Value | None = None) -> Value:
 def call(
     routine: Routine, batch: Shape, sizes: Sequence[int], *arrays: Value | Shape
 ) -> tuple[Value, ...]:
-    """Run `routine`, and return the arrays that it writes.
+    """Runs `routine`, and returns the arrays that it writes.
 
-    Pass a value for each array that it reads, and a shape (less the batch) for the others.
+    Pass a value for each array that it reads, and a shape (without the batch) for the others.
     """
     sources = tuple(array for array in arrays if isinstance(array, Value))
     shapes = tuple(

@@ -1,4 +1,4 @@
-"""A property that is computed once."""
+"""A `cached_property` that takes no lock."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class cached_property(Generic[T]):
-    """Python 3.11's own has a lock, which a fork can leave held by a thread that is gone."""
+    """Python 3.11's version takes a lock, which stays held in a child if another thread forks."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self.compute, self.__doc__ = compute, compute.__doc__

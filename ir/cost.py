@@ -1,4 +1,4 @@
-"""What scalar expressions cost, for the choices of fusion and of schedules."""
+"""The cost model for scalar expressions, which fusion and the schedules use."""
 
 from collections.abc import Iterable
 
@@ -26,5 +26,5 @@ def cost(nodes: Iterable[Expr]) -> int:
 
 
 def is_serial(expr: Expr) -> bool:
-    """Whether processors do this one element at a time."""
+    """Whether this op has no vector form, and runs one element at a time."""
     return expr.op in ("quot", "rem") or (expr.op == "pow" and expr.dtype is not F32)

@@ -1,4 +1,4 @@
-"""Element types. The same objects are the public `flowjit.float32` and its kin."""
+"""Element types. These objects are also the public `flowjit.float32`, `flowjit.int64` and so on."""
 
 from functools import cache
 from typing import Any, Literal

@@ -1,11 +1,7 @@
-"""Level 1: pure tensor SSA.
-
-    value := input | scalar | size | iota | map | reindex | reduce | scan | contract
-           | gather | scatter | compact | update | routine | materialize
-    graph := checks, outputs, writes
+"""Level 1: the graph, in which an op is pure functions of whole tensors, in SSA form.
 
 Shapes are concrete, but no size reaches a scalar body, so one kernel serves every shape.
-The functions in `flowjit.ir.build` make these nodes.
+`flowjit.ir.build` makes these nodes, and `docs/reference/ir.md` has the grammar.
 """
 
 from __future__ import annotations
@@ -13,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import prod
+from operator import attrgetter
 
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.dtypes import DType
 from flowjit.ir.loops import Routine
-from flowjit.ir.scalar import Expr, Number
+from flowjit.ir.scalar import Expr, Number, postorder
 
 Shape = tuple[int, ...]
 
@@ -48,7 +45,7 @@ class Scalar(Value):
 
 @dataclass(frozen=True, eq=False)
 class Size(Value):
-    """A number that follows from the shapes, at every index. Kernels get it at run time."""
+    """A number computed from the shapes, at every index. Kernels take it as an argument."""
 
     number: Number
 
@@ -85,7 +82,7 @@ class Reduce(Value):
 
 @dataclass(frozen=True, eq=False)
 class Scan(Value):
-    """Like `Reduce`, but each element combines those up to its own position along `dim`."""
+    """Like `Reduce`, but keeps `dim`: each result combines the elements up to its own index."""
 
     dim: int
     combiner: Combiner
@@ -101,9 +98,9 @@ class Contract(Value):
 
 @dataclass(frozen=True, eq=False)
 class Gather(Value):
-    """Sources (table, positions): the table read with `positions` as its index along `dim`.
+    """Sources (table, indices): reads the table with `indices` as its index along `dim`.
 
-    `positions` has the table's shape, with any dimensions in place of `dim`.
+    `indices` has the table's shape, with any number of dimensions in place of `dim`.
     """
 
     dim: int
@@ -111,10 +108,10 @@ class Gather(Value):
 
 @dataclass(frozen=True, eq=False)
 class Scatter(Value):
-    """Sources (old, positions, values): `old` with `values` put at `positions` along `dim`.
+    """Sources (old, indices, values): `old` with `values` put at `indices` along `dim`.
 
     Shapes are as in `Gather`. Values that land on one element are added if `accumulate`;
-    otherwise the last one stays.
+    otherwise the last one wins.
     """
 
     dim: int
@@ -123,9 +120,9 @@ class Scatter(Value):
 
 @dataclass(frozen=True, eq=False)
 class Compact(Value):
-    """Sources (values, mask, room): a list that starts with the values under the mask, in order.
+    """Sources (values, mask, capacity): the values where `mask` holds, packed in order.
 
-    Its length is an upper bound. Only `room` elements, a scalar, have memory or are ever written.
+    The shape is an upper bound. Only the first `capacity` elements have memory or are written.
     """
 
 
@@ -155,14 +152,14 @@ class Call:
 
     @property
     def lengths(self) -> tuple[int, ...]:
-        """For each array, the distance from one batch element's part to the next one's."""
+        """For each array, the stride from one batch element to the next."""
         pairs = zip(self.routine.arrays, self.shapes, strict=True)
         return tuple(0 if array.shared else prod(shape) for array, shape in pairs)
 
 
 @dataclass(frozen=True, eq=False)
 class Result(Value):
-    """What `call` leaves in its array number `array`. The sources are the arrays that it reads."""
+    """The contents of array number `array` after `call`. Sources: the arrays that it reads."""
 
     call: Call
     array: int
@@ -185,14 +182,5 @@ class Graph:
 
 
 def topological(roots: Iterable[Value]) -> list[Value]:
-    """Each value under `roots` once, sources first, with no recursion."""
-    order: dict[Value, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        value, expanded = stack.pop()
-        if expanded:
-            order[value] = None
-        elif value not in order:
-            stack.append((value, True))
-            stack.extend((source, False) for source in reversed(value.sources))
-    return list(order)
+    """Each value that `roots` depend on, once, after its sources."""
+    return postorder(list(roots), attrgetter("sources"))

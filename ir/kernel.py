@@ -1,12 +1,8 @@
 """Level 2: kernels over an iteration domain, and the program that runs them in order.
 
-    program := buffers, (kernel | routine kernel | sweep)*
-    sweep   := turns, kernel*
-    kernel  := axes, accesses, scalars, body
-    body    := stage*, store*, check?
-
-A `Body` holds no rank, size or stride. With a schedule it is all that machine code depends on;
-the rest of the kernel becomes run-time arguments.
+A `Body` holds no rank, size or stride. Machine code depends only on the body and a schedule; the
+rest of the kernel becomes run-time arguments. A *row* is the points of the reduction axes at one
+point of the parallel axes. `docs/reference/ir.md` has the grammar.
 """
 
 from __future__ import annotations
@@ -23,10 +19,11 @@ from flowjit.ir.loops import Routine
 from flowjit.ir.scalar import Expr, Number
 
 Strides = tuple[int, ...]
+Role = Literal["input", "output", "temporary"]
 
 
 def read(operand: int, dtype: DType, index: Expr | None = None) -> Expr:
-    """The operand's element at the current index, `position` steps further on if given."""
+    """The operand's element at the current point. A gather adds `index` times `index_stride`."""
     return scalar.node("read", dtype, () if index is None else (index,), operand)
 
 
@@ -35,7 +32,7 @@ def argument(number: int, dtype: DType) -> Expr:
 
 
 def state(reduction: int, component: int, dtype: DType) -> Expr:
-    """A component of an earlier stage's result."""
+    """A component of an earlier reduction's result."""
     return scalar.node("state", dtype, attr=(reduction, component))
 
 
@@ -43,8 +40,8 @@ def state(reduction: int, component: int, dtype: DType) -> Expr:
 class Reduction:
     """One pass over the reduction axes. A contraction sums the product of its two inputs.
 
-    A `running` stage is a scan: the only stage of a row-wise body, whose stores see its state so
-    far along the only reduction axis.
+    A `scan` is the only reduction of a row-wise body with one reduction axis. The stores see its
+    running state at each point.
     """
 
     combiner: Combiner
@@ -62,9 +59,9 @@ class Reduction:
 class Store:
     """Writes `value` to an operand, where `mask` holds.
 
-    `position` is as in `read`. "add" adds to what is there; "append" fills the operand from its
-    start, in the order of the domain, with at most `room` elements. In a row-wise body, a store
-    that is made `once` comes after the pass over the row.
+    With an `index` it is a scatter. "add" adds to the old value; "append" fills the operand from
+    its start, in the order of the domain, with at most `capacity` elements. In a row-wise body, a
+    `per_row` store happens once, after the pass over the row.
     """
 
     operand: int
@@ -76,14 +73,12 @@ class Store:
     per_row: bool = False
 
     def expressions(self) -> list[Expr]:
-        return [
-            expr for expr in (self.value, self.mask, self.index, self.capacity) if expr is not None
-        ]
+        return [x for x in (self.value, self.mask, self.index, self.capacity) if x is not None]
 
 
 @dataclass(frozen=True)
 class Body:
-    """For each point of the parallel axes: run the stages in turn, then the stores.
+    """For each point of the parallel axes: run the reductions in order, then the stores.
 
     With `row_wise`, the stores pass over the reduction axes once more, as in softmax.
     An operand of type None is an iota: reading it gives the offset itself.
@@ -97,7 +92,7 @@ class Body:
     check: Expr | None = None
 
     def final_expressions(self, per_row: bool = True) -> list[Expr]:
-        """Those of the check and the stores; without `once`, less the stores that are made once."""
+        """The expressions of the check and the stores, with or without the `per_row` stores."""
         checked = [] if self.check is None else [self.check]
         stores = [store for store in self.stores if per_row or not store.per_row]
         return checked + [expr for store in stores for expr in store.expressions()]
@@ -109,25 +104,23 @@ class Body:
 
     @cached_property
     def merge_nodes(self) -> list[Expr]:
-        return scalar.walk(
-            expr for reduction in self.reductions for expr in reduction.combiner.merge
-        )
+        return scalar.walk(expr for x in self.reductions for expr in x.combiner.merge)
 
     @cached_property
     def indirect(self) -> tuple[int, ...]:
-        """The operands that are accessed at a computed position."""
+        """The operands that are gathered from or scattered to."""
         reads = {expr.attr for expr in self.nodes if expr.op == "read" and expr.args}
         return tuple(sorted(reads | {s.operand for s in self.stores if s.index is not None}))
 
     @property
     def index_operands(self) -> set[int]:
-        """The operands from which positions are computed."""
+        """The operands from which the indices of gathers and scatters are computed."""
         reads = [expr.args[0] for expr in self.nodes if expr.op == "read" and expr.args]
         return operands_read(*reads, *(s.index for s in self.stores if s.index is not None))
 
     @property
     def reduction_operands(self) -> list[int]:
-        """The operands in memory that stages read."""
+        """The operands that the reductions read, apart from iotas."""
         reads = operands_read(*(expr for reduction in self.reductions for expr in reduction.inputs))
         return sorted(k for k in reads if self.operands[k] is not None)
 
@@ -160,12 +153,12 @@ class Axis(NamedTuple):
 
 
 class Access(NamedTuple):
-    """Where an operand starts. `step` is the stride of a computed position, `jump` of a turn."""
+    """An operand's buffer and first element. Its strides along the axes are in each `Axis`."""
 
     buffer: int | None  # None for an iota.
     offset: int = 0
-    index_stride: int = 0
-    tile_stride: int = 0
+    index_stride: int = 0  # For the index of a gather or a scatter.
+    tile_stride: int = 0  # For the iteration of a `TileLoop`.
 
 
 class ScalarInput(NamedTuple):
@@ -180,8 +173,8 @@ class Kernel:
     accesses: tuple[Access, ...]
     scalars: tuple[ScalarInput | Number, ...]
     body: Body
-    status: int = 0  # What the program ends with if the body's check fails.
-    ops: tuple[str, ...] = ()  # The names of those fused into it, or of a user's own.
+    status: int = 0  # The program's exit status if the body's check fails.
+    ops: tuple[str, ...] = ()  # The names of the ops fused into it, or of the user's op it is for.
 
     def address(self, operand: int) -> Affine:
         """The operand's offset in its buffer, as a function of the axes."""
@@ -197,24 +190,22 @@ class RoutineKernel:
     batch: int
     sizes: tuple[int, ...]
     buffers: tuple[int, ...]
-    lengths: tuple[int, ...]  # Of one array of each buffer, in elements; 0 if it is shared.
+    lengths: tuple[int, ...]  # For each buffer, the elements in one array, or 0 if it is shared.
     ops: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class TileLoop:
-    """Runs its kernels `turns` times. Each turn, their accesses are a jump further on."""
+    """Runs its kernels `iterations` times, advancing each access by its `tile_stride`."""
 
     iterations: int
     kernels: tuple[Kernel, ...]
 
     def at(self, iteration: int) -> list[Kernel]:
-        return [
-            replace(
-                x, accesses=tuple(Access(b, at + iteration * j, s) for b, at, s, j in x.accesses)
-            )
-            for x in self.kernels
-        ]
+        def advanced(x: Access) -> Access:
+            return Access(x.buffer, x.offset + iteration * x.tile_stride, x.index_stride)
+
+        return [replace(x, accesses=tuple(map(advanced, x.accesses))) for x in self.kernels]
 
 
 def buffers_touched(kernel: Kernel | RoutineKernel) -> tuple[set[int], set[int]]:
@@ -230,7 +221,7 @@ def buffers_touched(kernel: Kernel | RoutineKernel) -> tuple[set[int], set[int]]
 class Memory(NamedTuple):
     """A buffer of the program. `span` is the range of element offsets that may be touched."""
 
-    role: Literal["input", "output", "temporary"]
+    role: Role
     number: int  # The input's position, or the count of earlier buffers in this role.
     dtype: DType
     span: range
@@ -243,5 +234,5 @@ class Program:
 
     @property
     def kernels(self) -> list[Kernel | RoutineKernel]:
-        """Those of a sweep are listed once."""
+        """All kernels in order. Those in a tile loop are listed once."""
         return [x for s in self.steps for x in (s.kernels if isinstance(s, TileLoop) else [s])]

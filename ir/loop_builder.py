@@ -1,4 +1,4 @@
-"""Builds level 3 with `with` blocks, for schedules and routines alike."""
+"""The builder for level 3, which schedules and routines use. Loops are `with` blocks."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from flowjit.ir.loops import Block, Buffer, LoopKind, Space, Statement
 from flowjit.ir.scalar import Expr, IRError, Operand, index
 
 Size = Expr | int
-Tile = tuple[Buffer, Size, Size]  # The buffer, the index of a corner and the pitch.
+Tile = tuple[Buffer, Size, Size]  # The buffer, the offset of the first element, and the row pitch.
 
 SIZES = Buffer("sizes", I64)
 BEGIN = scalar.node("var", I64, attr="begin")
@@ -32,7 +32,7 @@ def _is_full_vector(lanes: int, stride: Size, count: Expr | None) -> bool:
 
 
 class LoopBuilder:
-    """Collects statements. Names are hints: a number is added where one is taken."""
+    """Collects statements. Names are hints: one that is already taken gets a numeric suffix."""
 
     def __init__(self) -> None:
         self._blocks: list[list[Statement]] = [[]]
@@ -49,7 +49,7 @@ class LoopBuilder:
         return name
 
     def reserve_names(self, routine: loops.Routine) -> None:
-        """Keep clear of the names that the routine's builder gave."""
+        """Avoids the names that `routine` uses, so that its body can be inlined."""
         self._names.update(array.buffer.name for array in routine.arrays)
         self._names.update(size.attr for size in routine.sizes)
         for statement in loops.statements(routine.body):
@@ -86,7 +86,7 @@ class LoopBuilder:
         return variable
 
     def let(self, value: Expr, name: str = "") -> Expr:
-        """`value`, computed here once, unless there is nothing to compute."""
+        """Computes `value` once into a variable, unless it is already a constant or a variable."""
         plain = value.args[0] if value.op == "splat" else value
         return value if plain.op in ("const", "var") else self.variable(value, name)
 
@@ -98,7 +98,7 @@ class LoopBuilder:
         return combiner.combine(left, right)
 
     def assign_all(self, variables: tuple[Expr, ...], values: tuple[Expr, ...]) -> None:
-        """Assign at once: each value sees the old variables."""
+        """A parallel assignment: each value sees the old variables."""
         if len(variables) > 1:
             values = scalar.rewrite(values, self.let)
         for variable, value in zip(variables, values, strict=True):
@@ -143,17 +143,14 @@ class LoopBuilder:
         nontemporal: Expr | None = None,
     ) -> None:
         value = value if isinstance(value, Expr) else scalar.const(buffer.dtype, value)
-        hints = (
-            (prefetch, nontemporal)
-            if _is_full_vector(value.lanes, stride, count) and mask is None
-            else ()
-        )
+        is_plain = _is_full_vector(value.lanes, stride, count) and mask is None
+        hints = (prefetch, nontemporal) if is_plain else ()
         if value.lanes == 1:
             stride, count = 1, None
         self.emit(loops.Store(buffer, index(at), value, index(stride), count, mask, *hints))
 
     def transpose(self, target: Tile, source: Tile, size: int, rows: Size, columns: Size) -> None:
-        """Mirror a square tile. `rows` and `columns` limit the side that is in global memory."""
+        """Transposes a square tile. `rows` and `columns` limit the side in global memory."""
         to, of = ((buffer, index(at), index(pitch)) for buffer, at, pitch in (target, source))
         self.emit(loops.Transpose(*to, *of, size, index(rows), index(columns)))
 

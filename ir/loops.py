@@ -1,11 +1,8 @@
 """Level 3: explicit loops, vectors and memory.
 
-    statement := assign | load | store | transpose | allocate | for | if | fail
-               | combine | barrier | shuffle | atomic add
-    function  := buffers, scalars, sizes, statements
-
-Expressions are pure and memory is touched only by statements. A variable keeps one type, and is
-visible from its first assignment to the end of that block. `flowjit.ir.loop_builder` makes these.
+Expressions are pure, and only statements touch memory. A variable keeps one type, and is visible
+from its first assignment to the end of that block. `flowjit.ir.loop_builder` makes these nodes,
+and `docs/reference/ir.md` has the grammar.
 """
 
 from __future__ import annotations
@@ -19,8 +16,8 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.scalar import Expr
 
 # "parallel" is a function's loop over tasks. "vector" says that the iterations are independent:
-# a target turns them into lanes or threads. A GPU's blocks share out a "block" loop, and the
-# threads of one block a "thread" loop.
+# a target turns them into lanes or threads. On a GPU, a "block" loop is divided among the blocks,
+# and a "thread" loop among the threads of one block.
 LoopKind: TypeAlias = Literal["serial", "parallel", "vector", "block", "thread"]
 # "scratch" and "stack" are private to a task; only "scratch" may have a run-time size. On a GPU,
 # "scratch" and "shared" belong to a block.
@@ -43,8 +40,8 @@ class Assign:
 class Load:
     """Lane k is `buffer[index + k * stride]`, or `buffer[index[k]]` if `index` is a vector.
 
-    Lanes from `count` on touch no memory and hold zero. `ahead` is a hint to prefetch as much
-    again, so many bytes further on.
+    Lanes from `count` on touch no memory and hold zero. `prefetch` is a hint to prefetch the
+    vector that lies that many bytes further on.
     """
 
     variable: Expr
@@ -74,7 +71,7 @@ class Store:
 
 @dataclass(frozen=True)
 class Transpose:
-    """Copies a square tile of side `size`, mirrored, to or from a task's own memory.
+    """Transposes a square tile of side `size`, to or from a task's private memory.
 
     The pitches are the distances between rows. In global memory only the first `rows` and
     `columns` (at least one of each) are touched; what lies past them is read as zero.
@@ -121,7 +118,7 @@ class Fail:
 
 @dataclass(frozen=True)
 class Combine:
-    """Takes `values` into `variables`, which are from outside the "vector" loop that holds this."""
+    """A reduction in a "vector" loop: merges `values` into `variables`, defined outside it."""
 
     combiner: Combiner
     variables: State
@@ -135,7 +132,7 @@ class Barrier:
 
 @dataclass(frozen=True)
 class Shuffle:
-    """`value` in the thread whose number is this one's xor `distance`. All of a warp must ask."""
+    """Reads `value` from thread `thread ^ distance`. Every thread of the warp must run it."""
 
     variable: Expr
     value: Expr
@@ -158,11 +155,11 @@ Block: TypeAlias = tuple[Statement, ...]
 
 @dataclass(frozen=True)
 class Function:
-    """What a schedule makes of a kernel.
+    """The code for one kernel, which a schedule produces.
 
     On a CPU it runs tasks `begin` to `end`, and finds its sizes and strides in the buffer `SIZES`.
-    On a GPU it is `thread` of `block`, which is one of `blocks` with up to `threads` threads each,
-    and takes `sizes` by value.
+    On a GPU it runs as thread `thread` of block `block`, in a grid of `blocks` blocks of up to
+    `threads` threads each, and takes `sizes` by value.
     """
 
     buffers: tuple[Buffer, ...]
@@ -170,14 +167,14 @@ class Function:
     body: Block
     sizes: tuple[Expr, ...] = ()
     threads: int = 0
-    min_blocks: int = 0  # The blocks that a multiprocessor must have registers for.
+    min_blocks: int = 0  # As in CUDA's launch bounds: the blocks that must fit on a multiprocessor.
 
 
 class Array(NamedTuple):
-    """A routine's parameter: one batch element, contiguous.
+    """A routine's array parameter. The routine sees one contiguous batch element of it.
 
     A `shared` array has no batch dimensions: every batch element sees all of it. No batch element
-    may touch a place in it that another one writes.
+    may touch an element of it that another one writes.
     """
 
     buffer: Buffer
@@ -188,7 +185,7 @@ class Array(NamedTuple):
 
 @dataclass(frozen=True)
 class Routine:
-    """A sequential algorithm for one batch element, in scalars.
+    """A sequential algorithm for one batch element, written in scalar code.
 
     In a `uniform` routine no branch or address depends on the data, so that a target may run
     several batch elements in the lanes of one vector.
@@ -205,7 +202,7 @@ class Routine:
 
 
 def statements(block: Block) -> Iterator[Statement]:
-    """Every statement under `block`, in the order of the text."""
+    """Every statement under `block`, in source order."""
     for statement in block:
         yield statement
         if isinstance(statement, For):

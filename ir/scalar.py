@@ -1,22 +1,21 @@
 """The scalar language shared by all three levels: typed, pure expressions.
 
-    expr := const | leaf | op(expr, ...)
-
-A leaf is a value that the surrounding level supplies: `arg` in a map or a combiner; `read`,
-`scalar` and `state` in a kernel; `var` in loops. At the loops level an expression may be a
-vector (`lanes` > 1). Expressions are interned, so `is` and `==` both mean "the same expression";
-`eq` and `ne` compare values.
+The leaves depend on the level: `arg` in a map or a combiner; `read`, `scalar` and `state` in a
+kernel; `var` in loops, where an expression may also be a vector (`lanes` > 1). Expressions are
+interned, so `is` and `==` both mean "the same expression"; `eq` and `ne` compare values.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NoReturn, TypeAlias
+from operator import attrgetter
+from typing import Any, NoReturn, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from flowjit.ir.dtypes import BOOL, HALVES, I64, DType, compute_type
 
+T = TypeVar("T")
 Number: TypeAlias = bool | int | float
 Operand: TypeAlias = "Expr | Number"
 
@@ -31,13 +30,13 @@ OPS: dict[str, tuple[str, ...]] = {
     "add": _NUMBER,  # Integers wrap around.
     "sub": _NUMBER,
     "mul": _NUMBER,
-    "mul_high": ("int",),  # Of int64 only: the upper half of the product, read as unsigned.
+    "mul_high": ("int",),  # Only for int64: the upper half of the unsigned product.
     "neg": _NUMBER,
     "abs": _NUMBER,  # Clears the sign bit of a NaN too.
     "div": _FLOAT,
     "quot": _INTEGER,  # Rounds toward zero. Undefined for 0, and for the minimum over -1.
     "rem": _NUMBER,  # Has the dividend's sign. Undefined where `quot` is.
-    "min": _ANY,  # NaN if either operand is. Either zero for -0.0 against 0.0.
+    "min": _ANY,  # NaN if either operand is. For -0.0 and 0.0, either one.
     "max": _ANY,
     "fma": _FLOAT,  # a * b + c, rounded once where the target can.
     "sqrt": _FLOAT,
@@ -152,7 +151,7 @@ _interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 def node(
     op: str, dtype: DType, args: tuple[Expr, ...] = (), attr: Hashable = None, lanes: int = 1
 ) -> Expr:
-    """The one expression with these fields. It checks nothing."""
+    """The interned expression with these fields. Types are not checked."""
     # 0.0 equals -0.0 and NaN does not equal itself, so floats are keyed by their text.
     key = (op, dtype, lanes, args, repr(attr) if type(attr) is float else attr)
     found = _interned.get(key)
@@ -222,7 +221,7 @@ def _fold_index(op: str, left: Expr, right: Expr) -> Expr | None:
 
 
 def apply(op: str, *operands: Operand) -> Expr:
-    """One of `OPS`. A Python number takes the type of the other operands."""
+    """Applies one of `OPS`. A Python number takes the type of the other operands."""
     args = _unify(op, operands)
     dtype = args[0].dtype
     if dtype.kind not in OPS[op] or dtype in HALVES:
@@ -255,12 +254,12 @@ def fma(left: Operand, right: Operand, addend: Operand) -> Expr:
 
 
 def multiply_add(left: Expr, right: Expr, addend: Expr) -> Expr:
-    """A step of a sum of products, in any number type."""
+    """`left * right + addend` in any numeric type, as an FMA for floats."""
     return fma(left, right, addend) if addend.dtype.kind == "float" else left * right + addend
 
 
 def accumulate(old: Expr, new: Expr) -> Expr:
-    """`old + new` in any type: "or" for bool, and by way of float32 for halves."""
+    """`old + new` in any type: "or" for bool, and through float32 for float16 and bfloat16."""
     if old.dtype is BOOL:
         return old | new
     wide = compute_type(old.dtype)
@@ -276,10 +275,10 @@ def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
 
 
 def cast(value: Expr, dtype: DType) -> Expr:
-    """Convert as PyTorch does on x86.
+    """Converts as PyTorch does on x86.
 
     Floats truncate to int64 or int32, giving the minimum when out of range, and wrap from there
-    to a narrower type. Halves go through float32 in both directions.
+    to a narrower type. float16 and bfloat16 go through float32 in both directions.
     """
     return value if value.dtype is dtype else node("cast", dtype, (value,), lanes=value.lanes)
 
@@ -322,23 +321,28 @@ def compress(vector: Expr, mask: Expr) -> Expr:
     return node("compress", vector.dtype, (vector, mask), lanes=vector.lanes)
 
 
-def walk(roots: Iterable[Expr]) -> list[Expr]:
-    """Each node under `roots` once, operands first."""
-    return list(_walked(tuple(roots)))
-
-
-@lru_cache(maxsize=1024)  # An op at a new shape has the same bodies: this is a tenth of planning.
-def _walked(roots: tuple[Expr, ...]) -> tuple[Expr, ...]:
-    order: dict[Expr, None] = {}
+def postorder(roots: Sequence[T], operands: Callable[[T], Sequence[T]]) -> list[T]:
+    """Each node of a DAG once, after its operands. It does not recurse, as a DAG may be deep."""
+    order: dict[T, None] = {}
     stack = [(root, False) for root in reversed(roots)]
     while stack:
-        expr, expanded = stack.pop()
+        top, expanded = stack.pop()
         if expanded:
-            order[expr] = None
-        elif expr not in order:
-            stack.append((expr, True))
-            stack.extend((operand, False) for operand in reversed(expr.args))
-    return tuple(order)
+            order[top] = None
+        elif top not in order:
+            stack.append((top, True))
+            stack.extend((operand, False) for operand in reversed(operands(top)))
+    return list(order)
+
+
+def walk(roots: Iterable[Expr]) -> list[Expr]:
+    """Each node under `roots` once, operands first."""
+    return _cached_walk(tuple(roots)).copy()
+
+
+@lru_cache(maxsize=1024)  # An op has the same bodies at every shape. This saves 10% of planning.
+def _cached_walk(roots: tuple[Expr, ...]) -> list[Expr]:
+    return postorder(roots, attrgetter("args"))
 
 
 def rebuild(expr: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -354,7 +358,7 @@ def rebuild(expr: Expr, args: tuple[Expr, ...]) -> Expr:
 
 
 def rewrite(roots: Iterable[Expr], rule: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
-    """Apply `rule` to each node, after rebuilding the node over its rewritten operands."""
+    """Applies `rule` to each node, after rebuilding the node over its rewritten operands."""
     roots = tuple(roots)
     done: dict[Expr, Expr] = {}
     for expr in walk(roots):
@@ -363,5 +367,5 @@ def rewrite(roots: Iterable[Expr], rule: Callable[[Expr], Expr]) -> tuple[Expr, 
 
 
 def substitute(roots: Iterable[Expr], args: tuple[Expr, ...]) -> tuple[Expr, ...]:
-    """Replace each `arg` leaf by the expression at its position."""
+    """Replaces each `arg` leaf by the expression at its position."""
     return rewrite(roots, lambda expr: args[expr.attr] if expr.op == "arg" else expr)

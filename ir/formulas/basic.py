@@ -1,4 +1,4 @@
-"""Polynomials, rounding, and the parts of a floating-point number."""
+"""Polynomials, rounding, frexp and ldexp, and other helpers for floating-point formulas."""
 
 import struct
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,7 @@ def rounded_to(dtype: DType, value: float) -> float:
 
 
 def high_and_low(dtype: DType, value: float, rest: float) -> tuple[float, float]:
-    """A constant and what rounding takes from it. `rest` is what float64 has taken already."""
+    """A constant rounded to `dtype`, and its rounding error. `rest` is the error in `value`."""
     return rounded_to(dtype, value), value - rounded_to(dtype, value) + rest
 
 
@@ -74,12 +74,12 @@ def is_infinite(x: Expr) -> Expr:
 
 
 def clamp_max(x: Expr, limit: float) -> Expr:
-    """NaN stays."""
+    """Keeps NaN."""
     return select(x > limit, limit, x)
 
 
 def round_even(x: Expr) -> Expr:
-    """Halves go to the even neighbour. The sum has no room for a fraction."""
+    """Rounds half to even, by adding a number so large that the sum has no fraction bits."""
     size, shifter = abs(x), 2.0 ** FRACTION_BITS[x.dtype]
     return copysign(select(size < shifter, size + shifter - shifter, size), x)
 
@@ -89,28 +89,27 @@ def frexp(x: Expr, least: float = 0.5**0.5) -> tuple[Expr, Expr]:
     width = FRACTION_BITS[x.dtype]
     subnormal = x < 2.0 ** (1 - BIAS[x.dtype])
     bits = bits_of(select(subnormal, x * 2.0**width, x))
-    exponent = (
-        bits - int.from_bytes(struct.pack(">f" if x.dtype is F32 else ">d", least))
-    ) >> width
+    least_bits = int.from_bytes(struct.pack(">f" if x.dtype is F32 else ">d", least))
+    exponent = (bits - least_bits) >> width
     whole = cast(cast(exponent, I32), x.dtype)
     return bitcast(bits - (exponent << width), x.dtype), select(subnormal, whole - width, whole)
 
 
 def _power_of_two(n: Expr) -> Expr:
-    """For a whole n in the range of normal exponents."""
+    """2^n, for an integer n in the range of normal exponents."""
     width = FRACTION_BITS[n.dtype]
     return bitcast(bits_of(n + (2.0**width + BIAS[n.dtype])) << width, n.dtype)
 
 
 def ldexp(x: Expr, n: Expr) -> Expr:
-    """x 2^n for a whole n, in three steps since 2^n may be out of range where the result is not."""
+    """x 2^n for an integer n, in three steps since 2^n may overflow when the result does not."""
     most = BIAS[x.dtype] - 1.0
     factors = []
     for _ in range(3):
         step = select(n < -most, -most, clamp_max(n, most))
         factors.append(_power_of_two(step))
         n = n - step
-    # The mildest comes first, so that only the last product can be rounded.
+    # The factor nearest to 1 comes first, so that only the last product can be rounded.
     return x * factors[2] * factors[1] * factors[0]
 
 

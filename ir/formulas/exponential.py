@@ -23,14 +23,14 @@ def exp2(x: Expr) -> Expr:
 
 
 def log1p(x: Expr) -> Expr:
-    """The second term puts back what rounding took from 1 + x."""
+    """The second term corrects for the rounding error in 1 + x."""
     u = 1.0 + x
     corrected = log(u) + select((u > 0.0) & (u < inf), (x - (u - 1.0)) / u, 0.0)
     return select(eq(x, 0.0), x, corrected)
 
 
 def _logarithm(x: Expr, of_e: float, of_two: tuple[float, float]) -> Expr:
-    """The exponent's share is exact, so that powers of the base give whole numbers."""
+    """The exponent's term is exact, so that powers of the base give integers."""
     fraction, exponent = basic.frexp(x)
     result = fma(exponent, of_two[0], fma(log(fraction), of_e, exponent * of_two[1]))
     return select((x > 0.0) & (x < inf), result, select(eq(x, 0.0), -inf, select(x < 0.0, nan, x)))
@@ -45,7 +45,7 @@ def log10(x: Expr) -> Expr:
 
 
 def _half_exponentials(size: Expr, sign: float) -> Expr:
-    """(e^x ± e^-x) / 2, which is finite a little further than e^x is."""
+    """(e^x ± e^-x) / 2, which stays finite a little after e^x overflows."""
     large = size > (88.0 if size.dtype is F32 else 709.0)
     power = exp(select(large, size * 0.5, size))
     half = power * 0.5
@@ -84,5 +84,5 @@ def atanh(x: Expr) -> Expr:
 
 
 def logaddexp(x: Expr, y: Expr, log_of_base: float = 1.0) -> Expr:
-    gap = select(eq(x, y), 0.0, -abs(x - y))  # Equal infinities have no difference.
+    gap = select(eq(x, y), 0.0, -abs(x - y))  # inf - inf would give NaN.
     return select(x < y, y, x) + log1p(exp(gap * log_of_base)) * (1 / log_of_base)

@@ -1,4 +1,4 @@
-"""Random numbers as a function of a seed and a position: Philox4x32-10, of Salmon et al. (2011).
+"""Random numbers as a function of a seed and a counter: Philox4x32-10, of Salmon et al. (2011).
 
 A word is 32 bits, held in an int64 so that a product keeps its upper half.
 """
@@ -28,32 +28,32 @@ def words(seed: Expr, counter: Expr) -> Words:
 
 
 def _leading(word: Expr, bits: int, dtype: DType) -> Expr:
-    """Through an int32, which any processor converts a vector at a time."""
+    """The top `bits` as a fraction. Every processor has a vector conversion from int32."""
     return cast(cast(word >> (32 - bits), I32), dtype) * 2.0**-bits
 
 
 def uniform(first: Expr, second: Expr, dtype: DType) -> Expr:
-    """From 0 up to 1, in steps that `dtype` holds exactly, but as its compute type."""
+    """Uniform in [0, 1), in steps that `dtype` holds exactly. It has the compute type."""
     if dtype is F64:
         return _leading(first, 26, F64) + _leading(second, 27, F64) * 2.0**-26
     return _leading(first, _DIGITS[dtype], F32)
 
 
 def uniform_nonzero(first: Expr, second: Expr, dtype: DType) -> Expr:
-    """Above 0 and up to 1, and as fine near 0 as two words allow, for the sake of tails."""
+    """Uniform in (0, 1], with two words of resolution near 0 so that tails are accurate."""
     wide = compute_type(dtype)
     return _leading(first, 31, wide) + (_leading(second, 31, wide) + 2.0**-32) * 2.0**-31
 
 
 def normal(bits: Words, dtype: DType) -> Expr:
-    """By the transform of Box and Muller."""
+    """A standard normal number, by the Box-Muller transform."""
     radius = sqrt(-2.0 * log(uniform_nonzero(*bits[:2], dtype)))
     angle = 2.0 * uniform(*bits[2:], compute_type(dtype))
     return radius * trigonometric.sine_of(*trigonometric.reduce_pi_times(angle))
 
 
 def bounded(bits: Words, span: Expr) -> Expr:
-    """The whole part of an unsigned `span` times a fraction of 96 bits."""
+    """A uniform integer in [0, span): the unsigned `span` times a 96-bit fraction, floored."""
     (low, high), carried = _halves(span), const(I64, 0)
     for word in bits[:3]:
         rest, over = _halves(carried)

@@ -1,4 +1,4 @@
-"""The error function, the gamma function, Bessel functions and their kin."""
+"""Special functions: erf and its relatives, sinc, lgamma, polygamma and Bessel functions."""
 
 import math
 from math import factorial, inf, nan, pi
@@ -11,20 +11,19 @@ from flowjit.ir.scalar import Expr, bitcast, const, eq, fma, select
 
 _ROOT_HALF = math.sqrt(0.5)
 _EULER = 0.5772156649015329
-# Those of even index, from the second on.
+# The Bernoulli numbers B2, B4, B6 and so on.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
 
 
 def erf(x: Expr) -> Expr:
     size = clamp_max(abs(x), 4.0 if x.dtype is F32 else 6.0)
     near = fma(size, fitted(size * size, coefficients.ERF_NEAR), size)
-    return copysign(
-        select(size < 1.0, near, 1.0 - exp(fitted(size - 1.0, coefficients.ERF_FAR))), x
-    )
+    far = 1.0 - exp(fitted(size - 1.0, coefficients.ERF_FAR))
+    return copysign(select(size < 1.0, near, far), x)
 
 
 def _exp_of_square(x: Expr, factor: float) -> Expr:
-    """e^(factor x²), for a power of two. The upper half of x gives the rounding of x²."""
+    """e^(factor x²), for a factor that is a power of two, corrected for the rounding of x²."""
     size = clamp_max(abs(x), 40.0)
     upper = bitcast(basic.bits_of(size) & -(2 ** (basic.FRACTION_BITS[x.dtype] // 2 + 1)), x.dtype)
     square = size * size
@@ -49,7 +48,7 @@ def erfcx(x: Expr) -> Expr:
 
 
 def _normal_tail(x: Expr) -> tuple[Expr, Expr]:
-    """The chance of a standard normal number beyond |x|, with and without its e^(-x²/2)."""
+    """The standard normal tail probability beyond |x|, with and without its factor e^(-x²/2)."""
     scaled = 0.5 * select(eq(x, 0.0), 1.0, _scaled_tail(abs(x) * _ROOT_HALF))
     return scaled * _exp_of_square(x, -0.5), scaled
 
@@ -65,7 +64,7 @@ def log_ndtr(x: Expr) -> Expr:
 
 
 def _inverse_error(x: Expr, complement: Expr) -> Expr:
-    """`complement` is 1 - x², which the caller may know better than x does."""
+    """`complement` is 1 - x², which the caller can often compute more accurately."""
     w = -log(complement)
     middle = fitted(log(w) - 2.25, coefficients.ERFINV_MIDDLE)
     far = select(w < 18.0, middle, fitted(log(w) - 4.5, coefficients.ERFINV_FAR))
@@ -88,7 +87,7 @@ def sinc(x: Expr) -> Expr:
 
 
 def _series_terms(x: Expr) -> tuple[float, tuple[float, ...]]:
-    """From where on the asymptotic series serve, and the Bernoulli numbers that they need."""
+    """The least x at which the asymptotic series are accurate, and their Bernoulli numbers."""
     return (6.0, _BERNOULLI[:4]) if x.dtype is F32 else (10.0, _BERNOULLI)
 
 
@@ -124,7 +123,7 @@ def _power(x: Expr, n: int) -> Expr:
 
 
 def _positive_digamma(x: Expr, steps: int, numbers: tuple[float, ...]) -> Expr:
-    """Each term less its value at 2, so that from there on none cancels another."""
+    """Subtracts from each term its value at 2, which avoids cancellation for x >= 2."""
     gap, total = clamp_max(x, 2.0**60) - 2.0, const(x.dtype, 0)
     for k in reversed(range(steps)):
         total = total + gap / ((clamp_max(x, 2.0**60) + float(k)) * (k + 2.0))
@@ -135,7 +134,7 @@ def _positive_digamma(x: Expr, steps: int, numbers: tuple[float, ...]) -> Expr:
 
 
 def _positive_polygamma(n: int, x: Expr) -> Expr:
-    """Times (-1)^(n + 1). Its recurrence is followed up to where its series serves."""
+    """Polygamma times (-1)^(n + 1). The recurrence raises x until the series is accurate."""
     start, numbers = _series_terms(x)
     total = const(x.dtype, 0)
     steps = int(start) + 2 * n

@@ -1,6 +1,6 @@
 """The trigonometric functions and their inverses.
 
-An angle is first reduced to a count of quarter turns and a rest of at most π/4.
+Range reduction first turns an angle into a quadrant and a remainder of at most π/4.
 """
 
 from functools import cache
@@ -11,7 +11,7 @@ from flowjit.ir.formulas import basic, coefficients
 from flowjit.ir.formulas.basic import BIAS, FRACTION_BITS, bits_of, copysign, odd_series
 from flowjit.ir.scalar import Expr, cast, const, eq, fma, ne, select
 
-Reduced = tuple[Expr, Expr]  # The quarter turns, of which two bits count, and the rest.
+Reduced = tuple[Expr, Expr]  # The quadrant, in the two lowest bits, and the remainder.
 
 _HALF_PI_REST = 6.123233995736766e-17
 _HALF_PI_PARTS = {
@@ -25,7 +25,7 @@ _MASK = 2**_LIMB - 1
 
 
 def reduce_cody_waite(x: Expr) -> Reduced:
-    """For angles up to `QUICK_LIMIT`. It needs a multiply-add that is really fused."""
+    """Range reduction for angles up to `CODY_WAITE_LIMIT`. It needs a hardware FMA."""
     shifter = 1.5 * 2.0 ** FRACTION_BITS[x.dtype]
     shifted = fma(x, 2 / pi, shifter)
     quadrant, rest = shifted - shifter, x
@@ -60,9 +60,9 @@ def _window(start: Expr, last_start: int, lead: int, count: int) -> list[Expr]:
 
 
 def reduce_payne_hanek(x: Expr) -> Reduced:
-    """For any angle of at least 0, by Payne and Hanek's method.
+    """Range reduction for any angle of at least 0.
 
-    Only a window of the digits of 2/π matters: those before it add whole turns.
+    Only a window of the digits of 2/π matters: earlier ones add multiples of 2π.
     """
     dtype, width = x.dtype, FRACTION_BITS[x.dtype]
     small, count = x < pi / 4, 4 if dtype is F32 else 7
@@ -77,7 +77,7 @@ def reduce_payne_hanek(x: Expr) -> Reduced:
         product.append(carry & _MASK)
         carry = carry >> _LIMB
     top = product.pop()
-    # Past half a quarter turn, the rest is measured back from the next one.
+    # Past the middle of a quadrant, the remainder is measured back from the next one.
     back = (top >> (_LIMB - 3)) & 1
     limbs = [(top ^ -back) & (_MASK >> 2), *((limb ^ -back) & _MASK for limb in product[::-1])]
     fraction = const(dtype, 0)
@@ -104,7 +104,7 @@ def tangent_of(quadrant: Expr, rest: Expr) -> Expr:
 
 
 def reduce_pi_times(x: Expr) -> Reduced:
-    """The angle πx. Its reduction is exact, so its sine is zero at each whole x."""
+    """Range reduction for the angle πx. It is exact, so the sine is zero at each integer x."""
     x = x - 2.0 * basic.round_even(x * 0.5)
     quadrant = basic.round_even(x + x)
     return cast(cast(quadrant, I32), same_size_integer(x.dtype)), (x - quadrant * 0.5) * pi
@@ -117,7 +117,7 @@ def _quadrants_minus(count: int, angle: Expr) -> Expr:
 
 
 def _small_arcsine(x: Expr) -> tuple[Expr, Expr]:
-    """Whether |x| is over 1/2; and then acos(|x|), or else asin(|x|)."""
+    """Returns whether |x| > 1/2, and acos(|x|) if it is or asin(|x|) if it is not."""
     size = abs(x)
     large = size > 0.5
     square = select(large, 0.5 - 0.5 * size, size * size)
@@ -146,7 +146,7 @@ def atan(x: Expr) -> Expr:
 def atan2(y: Expr, x: Expr) -> Expr:
     steep = abs(y) > abs(x)
     low, high = select(steep, abs(x), abs(y)), select(steep, abs(y), abs(x))
-    # Two zeros and two infinities have no quotient.
+    # 0 / 0 and inf / inf would give NaN.
     ratio = select(eq(low, high), cast(ne(low, 0.0), x.dtype), low / high)
     angle = odd_series(ratio, coefficients.ATAN)
     angle = select(steep, _quadrants_minus(1, angle), angle)

@@ -32,31 +32,33 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Pointer], arguments: Sequence[
         buffer, at = kernel.accesses[expr.attr].buffer, offsets(expr.attr, *index)
         return at if buffer is None else buffers[buffer].get(at)
 
-    def everywhere(*roots: Expr) -> list[Array]:
+    def evaluated(*roots: Expr) -> list[Array]:
         return [np.broadcast_to(value, shape) for value in evaluate(roots, leaf)]
 
     for reduction in body.reductions:
-        inputs = everywhere(*reduction.inputs)
+        inputs = evaluated(*reduction.inputs)
         if reduction.scan:
             states.append(scan(reduction.combiner, inputs, dims[0]) if dims else inputs)
             continue
-        parts = reduce(
-            reduction.combiner, [inputs[0] * inputs[1]] if reduction.contraction else inputs, dims
-        )
+        terms = [inputs[0] * inputs[1]] if reduction.contraction else inputs
+        parts = reduce(reduction.combiner, terms, dims)
         states.append([np.expand_dims(part, dims) for part in parts])
-    whole, of_rows = shape, tuple(1 if k in dims else extent for k, extent in enumerate(shape))
-    shape = whole if body.row_wise else of_rows
-    if body.check is not None and not everywhere(body.check)[0].all():
+    full_shape, row_shape = (
+        shape,
+        tuple(1 if k in dims else extent for k, extent in enumerate(shape)),
+    )
+    shape = full_shape if body.row_wise else row_shape
+    if body.check is not None and not evaluated(body.check)[0].all():
         return False
     writes = []
     for store in body.stores:
-        shape = whole if body.row_wise and not store.per_row else of_rows
-        mask = np.full(shape, True) if store.mask is None else everywhere(store.mask)[0]
-        values = everywhere(store.value)[0][mask]
-        index = [] if store.index is None else everywhere(store.index)
+        shape = full_shape if body.row_wise and not store.per_row else row_shape
+        mask = np.full(shape, True) if store.mask is None else evaluated(store.mask)[0]
+        values = evaluated(store.value)[0][mask]
+        index = [] if store.index is None else evaluated(store.index)
         at = np.asarray(offsets(store.operand, *index))[mask]
         if store.capacity is not None:
-            capacity = everywhere(store.capacity)[0].max()
+            capacity = evaluated(store.capacity)[0].max()
             at, values = at[:capacity], values[:capacity]
         writes.append((store, at, values))
     for store, at, values in writes:
@@ -73,9 +75,8 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Pointer], arguments: Sequence[
 def _in_order(program: Program) -> Iterator[Kernel | RoutineKernel]:
     for step in program.steps:
         if isinstance(step, TileLoop):
-            yield from (
-                kernel for iteration in range(step.iterations) for kernel in step.at(iteration)
-            )
+            for iteration in range(step.iterations):
+                yield from step.at(iteration)
         else:
             yield step
 

@@ -47,9 +47,8 @@ class _Machine:
     def _lanes(self, s: loops.Load | loops.Store, lanes: int) -> tuple[Array, Array]:
         """The offset of each lane, and whether the lane is active."""
         numbers = np.arange(lanes)
-        offsets = self.value(s.index) + (
-            numbers * self.value(s.stride) if s.index.lanes == 1 else 0
-        )
+        stride = self.value(s.stride) if s.index.lanes == 1 else 0
+        offsets = self.value(s.index) + numbers * stride
         return offsets, numbers < (lanes if s.count is None else self.value(s.count))
 
     def _transpose(self, s: loops.Transpose) -> None:
@@ -79,7 +78,7 @@ class _Machine:
                 case loops.Transpose():
                     self._transpose(s)
                 case loops.Allocate():
-                    # Odd contents, so that a schedule that relies on fresh memory is found out.
+                    # Garbage contents, to catch a schedule that relies on zeroed memory.
                     array = np.full(int(self.value(s.length)), 77, to_numpy(s.buffer.dtype))
                     self.buffers[s.buffer] = Pointer(array)
                     if s.buffer.space == "scratch":
@@ -105,7 +104,7 @@ def run_function(
     tasks: int,
     scratch_bytes: int,
 ) -> bool:
-    """Run every task, and return whether all checks held."""
+    """Runs every task, and returns whether all checks held."""
     memory = dict(zip(function.buffers, buffers, strict=True))
     memory[SIZES] = Pointer(np.array(sizes, np.int64))
     variables = {

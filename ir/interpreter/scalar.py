@@ -38,7 +38,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "div": np.divide,
     "quot": _quot,
     "rem": np.fmod,
-    # Of 0.0 and -0.0, machine code keeps the left one.
+    # Given 0.0 and -0.0, the machine code returns the left operand.
     "min": lambda left, right: np.where(left == right, left, np.minimum(left, right)),
     "max": lambda left, right: np.where(left == right, left, np.maximum(left, right)),
     "fma": _fma,
@@ -81,7 +81,7 @@ def cast(value: Array, dtype: DType) -> Array:
 
 
 def evaluate(roots: Iterable[Expr], leaf: Callable[..., Array]) -> list[Array]:
-    """`leaf(expr, *operands)` supplies the values that belong to the surrounding level."""
+    """`leaf(expr, *operands)` supplies the value of each leaf that is not a constant."""
     roots = list(roots)
     values: dict[Expr, Array] = {}
     with np.errstate(all="ignore"):
@@ -115,7 +115,7 @@ def call(roots: Iterable[Expr], args: list[Array]) -> list[Array]:
 
 
 def reduce(combiner: Combiner, parts: list[Array], dims: Iterable[int]) -> list[Array]:
-    """Combine tuples of elements along `dims`, pairwise."""
+    """Combines tuples of elements along `dims`, pairwise."""
     dims = list(dims)
     kept = [extent for dim, extent in enumerate(parts[0].shape) if dim not in dims]
     length = int(np.prod([parts[0].shape[dim] for dim in dims]))
@@ -130,7 +130,7 @@ def reduce(combiner: Combiner, parts: list[Array], dims: Iterable[int]) -> list[
 
 
 def scan(combiner: Combiner, parts: list[Array], dim: int) -> list[Array]:
-    """Combine each tuple of elements with all before it along `dim`, by doubling."""
+    """An inclusive scan of tuples of elements along `dim`, by recursive doubling."""
     rows, distance = [np.moveaxis(part, dim, 0) for part in parts], 1
     while distance < len(rows[0]):
         later = call(

@@ -1,4 +1,4 @@
-"""Passes from a graph to kernels. `to_kernels` gives their order."""
+"""Passes over one op's IR. `to_kernels` gives the order of those from a graph to kernels."""
 
 from flowjit.ir.graph import Graph
 from flowjit.ir.kernel import Program, Strides
@@ -9,7 +9,7 @@ from flowjit.ir.verify import verify_graph, verify_program
 
 
 def to_kernels(graph: Graph, inputs: dict[int, Strides], outputs: tuple[Strides, ...]) -> Program:
-    """Lower `graph` for the given strides of its inputs (by position) and of its outputs."""
+    """Lowers `graph` for the given strides of its inputs (by position) and of its outputs."""
     verify_graph(graph, after="building")
     program = merge_axes(plan_buffers(graph, form_kernels(graph), inputs, outputs))
     verify_program(program, after="merge_axes")

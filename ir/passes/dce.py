@@ -1,6 +1,7 @@
-"""Drops the statements of a function whose results nothing uses.
+"""Dead-code elimination (DCE) on loops: drops the assignments and loads that nothing uses.
 
-Schedules fetch every size and stride that a body might need, and rely on this to tidy up.
+Needs any function. Guarantees that every other statement stays. Schedules load every size and
+stride that a body might need, and rely on this pass to remove the unused ones.
 """
 
 from collections import defaultdict
@@ -18,10 +19,10 @@ def eliminate_dead_code(function: loops.Function) -> loops.Function:
     sources: dict[Expr, list[Expr]] = defaultdict(list)
     pending: list[Expr] = []
     for statement in loops.statements(function.body):
-        pure = isinstance(statement, loops.Assign | loops.Load)
-        (sources[vars(statement)["variable"]] if pure else pending).extend(
-            variables_read(statement)
-        )
+        if isinstance(statement, loops.Assign | loops.Load):
+            sources[statement.variable] += variables_read(statement)
+        else:
+            pending += variables_read(statement)
     live: set[Expr] = set()
     while pending:
         variable = pending.pop()

@@ -1,7 +1,8 @@
-"""Groups a graph's values into kernels, by inlining each producer at its reader's index.
+"""Partitions one op's graph into kernels, by inlining each producer at its consumer's index.
 
-Needs a verified graph. Guarantees that groups come after the groups that they read, that checks
-come before every write, and that a group's body does not depend on any size.
+It looks only at the graph's structure, never at costs, so an op needs a fixed set of kernels.
+Needs a verified graph. Guarantees that each kernel comes after those whose results it reads, that
+checks come before every write, and that no kernel's body depends on a size.
 """
 
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from flowjit.ir.graph import Graph, Value
 from flowjit.ir.kernel import Body, Reduction, ScalarInput, Store
 from flowjit.ir.scalar import Expr, Number
 
-# The axis that stands for a computed position in the index of a gather or a scatter.
+# A pseudo-axis that stands for the computed index of a gather or a scatter in an affine map.
 INDIRECT_AXIS = -1
 
 
@@ -28,7 +29,7 @@ class Use(NamedTuple):
 
 @dataclass(frozen=True)
 class TensorKernel:
-    """A kernel whose operands are still values. It computes `root`, or checks it."""
+    """A kernel before bufferization: its operands are graph values. It stores or checks `root`."""
 
     root: Value
     extents: tuple[int, ...]
@@ -39,15 +40,12 @@ class TensorKernel:
     status: int = 0
 
     def reads(self) -> list[Use]:
-        written = {store.operand for store in self.body.stores}
-        return [
-            use
-            for k, use in enumerate(self.uses)
-            if k not in written and not isinstance(use.value, g.Iota)
-        ]
+        """A kernel has at most one store, and its destination is the last use."""
+        read = self.uses[:-1] if self.body.stores else self.uses
+        return [use for use in read if not isinstance(use.value, g.Iota)]
 
 
-# A routine call is a step of its own, named by any one of its results.
+# A routine call is a step of its own, represented by any one of its results.
 Step = TensorKernel | g.Result
 
 _INLINED = (g.Map, g.Reindex, g.Iota, g.Scalar, g.Size, g.Gather, g.Reduce, g.Contract)
@@ -59,7 +57,7 @@ def form_kernels(graph: Graph) -> list[Step]:
     checks = [_KernelBuilder(check, stored).check(k + 1) for k, check in enumerate(graph.checks)]
     steps: dict[Value, Step] = {}
     calls: dict[g.Call, Value] = {}
-    # Readers come first here, so each value knows by its turn whether it must be in memory.
+    # Consumers are visited first, so `stored` already says whether a value must be in memory.
     for value in reversed(values):
         if value not in stored or (isinstance(value, g.Input) and value not in graph.outputs):
             continue
@@ -98,14 +96,12 @@ def _form_kernel(root: Value, stored: set[Value]) -> TensorKernel:
 
 
 def _inverse_permutation(value: Value) -> Index | None:
-    """If `value` only permutes its source and adds unit dimensions, the way back."""
+    """The inverse index map, if `value` only permutes its source and adds unit dimensions."""
     if not isinstance(value, g.Reindex):
         return None
     inverse = [ZERO] * len(value.shape)
-    for source_dim, (part, extent) in enumerate(
-        zip(value.index, value.sources[0].shape, strict=True)
-    ):
-        dim = part.plain_axis()
+    for source_dim, extent in enumerate(value.sources[0].shape):
+        dim = value.index[source_dim].plain_axis()
         if dim is None or inverse[dim] != ZERO or value.shape[dim] != extent:
             return None
         inverse[dim] = affine.axis(source_dim)
@@ -115,7 +111,7 @@ def _inverse_permutation(value: Value) -> Index | None:
 
 @dataclass
 class _KernelBuilder:
-    """Builds one group, over the domain of `value`."""
+    """Builds one kernel, over the domain of `value`."""
 
     value: Value
     stored: set[Value]
@@ -153,9 +149,7 @@ class _KernelBuilder:
     def scan(self, root: g.Scan) -> TensorKernel:
         self.reduction_axes, self.row_wise = (root.dim,), True
         inputs = tuple(self.at(source, self.here) for source in root.sources)
-        self.reductions.append(Reduction(root.combiner, inputs, scan=True))
-        state = tuple(kernel.state(0, k, part.dtype) for k, part in enumerate(inputs))
-        (result,) = scalar.substitute([root.finish], state)
+        result = self._add_reduction(Reduction(root.combiner, inputs, scan=True), root.finish)
         return self._finish(root, (Store(self._output(root, self.here), result),))
 
     def compact(self, root: g.Compact) -> TensorKernel:
@@ -181,9 +175,8 @@ class _KernelBuilder:
         )
         uses = (*self.uses, self.written) if stores else tuple(self.uses)
         scalars = tuple(source for _, source in self.scalars.values())
-        return TensorKernel(
-            root, tuple(self.extents), self.reduction_axes, uses, scalars, body, status
-        )
+        extents = tuple(self.extents)
+        return TensorKernel(root, extents, self.reduction_axes, uses, scalars, body, status)
 
     def at(self, value: Value, index: Index) -> Expr:
         """The expression for `value[index]`."""
@@ -212,9 +205,8 @@ class _KernelBuilder:
             case g.Reindex():
                 return self.at(value.sources[0], affine.compose(value.index, index))
             case g.Scalar():
-                return self._scalar(
-                    (value.position, value.dtype), value, ScalarInput(value.position)
-                )
+                source = ScalarInput(value.position)
+                return self._scalar((source, value.dtype), value, source)
             case g.Size():
                 return self._scalar(value, value, value.number)
             case g.Gather():
@@ -228,7 +220,7 @@ class _KernelBuilder:
         return self._read(value, index)
 
     def _claim_axes(self, value: g.Reduce | g.Contract, index: Index) -> bool:
-        """Whether this kernel has, or can get, the axes to compute `value` as a stage."""
+        """Whether the kernel can compute the reduction `value`. Adds reduction axes if needed."""
         axes = [part.plain_axis() for part in index]
         kept = {axis for axis in axes if axis is not None}
         if not self.may_reduce or len(kept) != len(axes):
@@ -248,7 +240,7 @@ class _KernelBuilder:
         else:
             return False
         self.parallel_axes, self.reduction_axes = kept, tuple(rest)
-        # A contraction's schedules have room for that one stage only.
+        # The GEMM schedules handle only one reduction in a kernel.
         self.may_reduce = isinstance(value, g.Reduce)
         return True
 
@@ -260,9 +252,10 @@ class _KernelBuilder:
         inputs = tuple(self.at(source, inner) for source in value.sources)
         if isinstance(value, g.Contract):
             reduction = Reduction(combiners.sum_(value.dtype), inputs, contraction=True)
-            finish = scalar.arg(0, value.dtype)
-        else:
-            reduction, finish = Reduction(value.combiner, inputs), value.finish
+            return self._add_reduction(reduction, scalar.arg(0, value.dtype))
+        return self._add_reduction(Reduction(value.combiner, inputs), value.finish)
+
+    def _add_reduction(self, reduction: Reduction, finish: Expr) -> Expr:
         if reduction not in self.reductions:
             self.reductions.append(reduction)
         number = self.reductions.index(reduction)

@@ -1,10 +1,11 @@
-"""Puts each kernel's axes in memory order, and merges those that act as one.
+"""Sorts each kernel's axes into memory order, and merges those that are contiguous (coalescing).
 
-Guarantees: no axis has extent 1; parallel axes come before reduction axes, each kind outermost
-first; a kernel with no parallel point is dropped. An ordered body keeps the order of its axes.
+Needs any program. Guarantees that no axis has extent 1, that parallel axes come before reduction
+axes, each kind outermost first, and that empty kernels are gone. An ordered body is not sorted.
 """
 
 from dataclasses import replace
+from math import prod
 
 from flowjit.ir.kernel import Axis, Kernel, Program, RoutineKernel
 
@@ -29,10 +30,7 @@ def leading_operand(kernel: Kernel) -> int:
     """The operand whose layout matters most: a reduction's largest input, else the last one."""
 
     def size(operand: int) -> int:
-        count = 1
-        for axis in kernel.axes:
-            count *= axis.extent if axis.strides[operand] else 1
-        return count
+        return prod(axis.extent for axis in kernel.axes if axis.strides[operand])
 
     return max(kernel.body.reduction_operands, key=size, default=len(kernel.body.operands) - 1)
 

@@ -1,8 +1,8 @@
-"""Gives each stored value a buffer and strides, and so turns groups into kernels.
+"""Bufferization: gives each stored value a buffer and strides, and decides what runs in place.
 
-Needs the steps of `fuse`. An update, a scatter or a routine works in the buffer of the value that
-it changes if that value has no later reader, and if the step reads it only at the index that it
-writes. Otherwise the value is copied first. Inputs change only as `graph.writes` says.
+Needs the steps of `form_kernels`. An update, a scatter or a routine reuses the buffer of the value
+that it changes if that value has no later reader, and the step reads it only at the index that it
+writes. Otherwise the value is copied first. Guarantees that only `graph.writes` change inputs.
 """
 
 from math import prod
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from flowjit.ir import affine, kernel
 from flowjit.ir import graph as g
 from flowjit.ir.graph import Graph, Value
-from flowjit.ir.kernel import Access, Axis, Kernel, Memory, Program, RoutineKernel, Strides
+from flowjit.ir.kernel import Access, Axis, Kernel, Memory, Program, Role, RoutineKernel, Strides
 from flowjit.ir.passes.form_kernels import INDIRECT_AXIS, Step, TensorKernel
 
 
@@ -39,7 +39,7 @@ def _read_arrays(result: g.Result) -> dict[int, Value]:
 
 
 def _updated_value(value: Value) -> Value | None:
-    """The value that `value` is a modification of."""
+    """The old value, if `value` is an update of one."""
     if isinstance(value, g.Result):
         return _read_arrays(value).get(value.array)
     return value.sources[0] if isinstance(value, g.Update | g.Scatter) else None
@@ -56,32 +56,27 @@ class _Planner:
         self.buffers: list[Memory] = []
         self.kernels: list[Kernel | RoutineKernel] = []
         self.locations: dict[Value, Location] = {}
-        self.temporaries = 0
         values = graph.values()
         for value in [*values, *(target for target, _ in graph.writes)]:
             if isinstance(value, g.Input) and value not in self.locations:
-                strides = inputs[value.position]
-                memory = Memory(
-                    "input", value.position, value.dtype, affine.span(value.shape, strides)
-                )
-                self.locations[value] = self._add_buffer(memory, strides)
+                k = value.position
+                self.locations[value] = self._add_buffer("input", k, value, inputs[k])
         self.results = {(v.call, v.array): v for v in values if isinstance(v, g.Result)}
         self.destinations = [(new, self.locations[target]) for target, new in graph.writes]
         self.output_locations: dict[Value, Location] = {}
         for number, (value, strides) in enumerate(zip(graph.outputs, outputs, strict=True)):
-            memory = Memory("output", number, value.dtype, affine.span(value.shape, strides))
-            self.destinations.append((value, self._add_buffer(memory, strides)))
+            self.destinations.append((value, self._add_buffer("output", number, value, strides)))
             self.output_locations.setdefault(*self.destinations[-1])
         self.reused_by = self._find_reuse(graph, steps)
 
-    def _add_buffer(self, memory: Memory, strides: Strides) -> Location:
-        self.buffers.append(memory)
+    def _add_buffer(self, role: Role, number: int, value: Value, strides: Strides) -> Location:
+        self.buffers.append(Memory(role, number, value.dtype, affine.span(value.shape, strides)))
         return Location(len(self.buffers) - 1, strides)
 
     def _temporary(self, value: Value, strides: Strides | None = None) -> Location:
-        memory = Memory("temporary", self.temporaries, value.dtype, range(prod(value.shape)))
-        self.temporaries += 1
-        return self._add_buffer(memory, strides or affine.row_major(value.shape))
+        number = sum(memory.role == "temporary" for memory in self.buffers)
+        strides = strides or affine.row_major(value.shape)
+        return self._add_buffer("temporary", number, value, strides)
 
     def _find_reuse(self, graph: Graph, steps: list[Step]) -> dict[Value, Value]:
         """For each value whose buffer is reused, the value that takes it over."""
@@ -111,26 +106,24 @@ class _Planner:
         return reused_by
 
     def _location_for(self, value: Value, strides: Strides | None = None) -> Location:
-        """Where to compute `value`: in its output buffer, or that of its last heir, if any."""
+        """Where to compute `value`: in place, in the output that it ends up in, or a temporary."""
         old = _updated_value(value)
         if old is not None and self.reused_by.get(old) is value:
             return self.locations[old]
-        location = self.output_locations.get(
-            _last_reuser(self.reused_by, value)
-        ) or self._temporary(value, strides)
+        output = self.output_locations.get(_last_reuser(self.reused_by, value))
+        location = output or self._temporary(value, strides)
         if old is not None:
             self._copy(old, self.locations[old], location)
         return location
 
     def _copy(self, value: Value, source: Location, target: Location) -> None:
-        dtype = value.dtype
-        body = kernel.copy_body(dtype)
+        body = kernel.copy_body(value.dtype)
         dims = zip(value.shape, source.strides, target.strides, strict=True)
         axes = tuple(Axis(extent, False, (a, b)) for extent, a, b in dims)
         self.kernels.append(Kernel(axes, (Access(source.buffer), Access(target.buffer)), (), body))
 
     def _strides_like_reads(self, step: TensorKernel) -> Strides | None:
-        """A layout for a temporary that follows what it is made from, so both are streamed."""
+        """Strides for a temporary in the same order as an input, so both are traversed linearly."""
         shape = step.root.shape
         for value, index in step.reads():
             if value.shape == shape and index == step.uses[-1].index:
@@ -179,7 +172,7 @@ class _Planner:
         self.kernels.append(RoutineKernel(call.routine, batch, call.sizes, tuple(buffers), lengths))
 
     def copy_results(self) -> None:
-        """Copy each result that was not computed where it belongs."""
+        """Copies each result that was not computed directly in its destination."""
         for value, location in self.destinations:
             output = self.output_locations.get(value) if isinstance(value, g.Input) else None
             if location not in (self.locations[value], output):

@@ -1,29 +1,25 @@
-"""Splits off a kernel that copies one operand to a temporary, laid out in the order of the axes.
+"""Splits off a kernel that transposes one operand into a temporary, in the order of the axes.
 
-Needs an operand that is only read, and not at a computed position. A target applies it where a
-copy can change the order more quickly than the kernel itself could read across it.
+Needs an operand that is only read, and not gathered. Guarantees that the kernel then reads it
+densely. A target applies it where a transposing copy is faster than the kernel's strided reads.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
 from flowjit.ir import affine
-from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Access, Axis, Kernel, copy_body
 from flowjit.ir.passes.merge_axes import merge_kernel_axes
+from flowjit.ir.passes.split_reduction import NewTemporary
 
 
-def split_copy(
-    kernel: Kernel, operand: int, temporary: Callable[[DType, int], int]
-) -> tuple[Kernel, Kernel]:
-    """The copy, and `kernel` reading that. What is broadcast stays so."""
+def split_copy(kernel: Kernel, operand: int, temporary: NewTemporary) -> tuple[Kernel, Kernel]:
+    """Returns the copy, and `kernel` changed to read it. Broadcast axes are not expanded."""
     dtype = kernel.body.operands[operand]
     assert dtype is not None
     extents = [axis.extent if axis.strides[operand] else 1 for axis in kernel.axes]
-    dense = affine.dense_strides(extents, range(len(extents)))
     copied, axes = [], []
-    for axis, stride in zip(kernel.axes, dense, strict=True):
+    for axis, stride in zip(kernel.axes, affine.row_major(extents), strict=True):
         strides = list(axis.strides)
         if strides[operand]:
             copied.append(Axis(axis.extent, False, (strides[operand], stride)))

@@ -1,11 +1,13 @@
-"""Splits one reduction into kernels that reduce chunks and one that combines their results.
+"""Splits one reduction into kernels that reduce chunks, and one that combines their results.
 
-Needs a kernel with a single stage that is not row-wise. A target applies it for parallelism, to
-keep long sums accurate, and to leave no more reduction axes than its schedules have loops for.
+Needs a kernel that `can_split`. Guarantees that the last kernel alone writes the original's
+outputs. A target applies it for parallelism, to keep long sums accurate, and to leave no more
+reduction axes than its schedules have loops for.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain, repeat
 from math import prod
 
 from flowjit.ir import affine, scalar
@@ -13,6 +15,9 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Access, Axis, Body, Kernel, Reduction, Store, read, state
 from flowjit.ir.passes.merge_axes import merge_kernel_axes
 from flowjit.ir.scalar import Expr
+
+# Adds a temporary of a dtype and a length to the program, and returns its buffer number.
+NewTemporary = Callable[[DType, int], int]
 
 
 def can_split(body: Body) -> bool:
@@ -25,7 +30,8 @@ def _used(op: str, roots: list[Expr]) -> list[int]:
 
 def renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
     """`body` without its unused operands and scalars, and the old numbers of those that stay."""
-    roots = [*body.reductions[0].inputs, *body.final_expressions()]
+    (reduction,) = body.reductions
+    roots = [*reduction.inputs, *body.final_expressions()]
     operands = _used("read", roots) + [store.operand for store in body.stores]
     scalars = _used("scalar", roots)
 
@@ -35,9 +41,7 @@ def renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
             return expr
         return scalar.node(expr.op, expr.dtype, expr.args, numbers.index(expr.attr))
 
-    reduction = replace(
-        body.reductions[0], inputs=scalar.rewrite(body.reductions[0].inputs, renumber)
-    )
+    reduction = replace(reduction, inputs=scalar.rewrite(reduction.inputs, renumber))
     stores = tuple(
         Store(operands.index(store.operand), scalar.rewrite([store.value], renumber)[0])
         for store in body.stores
@@ -46,8 +50,8 @@ def renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
     return Body(*types, (reduction,), stores, body.row_wise), operands, scalars
 
 
-def _halves(body: Body) -> tuple[Body, Body]:
-    """The two bodies, over the operands of `body` followed by one for each part of the state."""
+def _bodies(body: Body) -> tuple[Body, Body]:
+    """The partial and final bodies. Their operands are those of `body`, and then the state."""
     (reduction,) = body.reductions
     parts = [(len(body.operands) + k, x.dtype) for k, x in enumerate(reduction.combiner.identity)]
     wide = replace(body, operands=body.operands + tuple(dtype for _, dtype in parts))
@@ -56,56 +60,64 @@ def _halves(body: Body) -> tuple[Body, Body]:
     return replace(wide, stores=stores), replace(wide, reductions=(merge,))
 
 
-def split_bodies(body: Body) -> tuple[Body, Body]:
+def split_bodies(body: Body) -> list[Body]:
     """The bodies of the kernels that `split_reduction` makes."""
-    partial, final = _halves(body)
-    return renumbered(partial)[0], renumbered(final)[0]
+    return [renumbered(part)[0] for part in _bodies(body)]
 
 
-def derived_kernel(
-    original: Kernel, body: Body, axes: list[Axis], accesses: list[Access]
-) -> Kernel:
-    body, operands, scalars = renumbered(body)
-    kept = [axis._replace(strides=tuple(axis.strides[k] for k in operands)) for axis in axes]
-    arguments = tuple(accesses[k] for k in operands), tuple(original.scalars[k] for k in scalars)
-    return merge_kernel_axes(Kernel(tuple(kept), *arguments, body, ops=original.ops))
+class Chunks:
+    """A kernel with its axis `cut` divided into chunks, and temporaries for `count` chunks' states.
 
-
-def split_reduction(
-    kernel: Kernel, cut: int, chunk: int, temporary: Callable[[DType, int], int]
-) -> list[Kernel]:
-    """Reduce `chunk` steps of axis `cut`, and all later axes, into each partial result.
-
-    `temporary(dtype, length)` adds a buffer to the program and returns its number.
+    The bodies that its methods take have the kernel's operands, and then the temporaries.
     """
-    partial, final = _halves(kernel.body)
-    identity = kernel.body.reductions[0].combiner.identity
-    axis = kernel.axes[cut]
-    whole, rest = divmod(axis.extent, chunk)
-    # Partial results lie with the parallel axes innermost, so the last kernel streams over them.
-    extents = [*(outer.extent for outer in kernel.axes[:cut]), whole + bool(rest)]
-    parallel = [k for k in range(cut) if not kernel.axes[k].reduced]
-    strides = affine.dense_strides(extents, [*range(len(parallel), cut + 1), *parallel])
-    buffers = [temporary(part.dtype, prod(extents)) for part in identity]
 
-    def with_partials(axis: Axis, stride: int) -> Axis:
-        return axis._replace(strides=axis.strides + (stride,) * len(buffers))
+    def __init__(
+        self,
+        kernel: Kernel,
+        cut: int,
+        chunk: int,
+        count: int,
+        dtypes: list[DType],
+        temporary: NewTemporary,
+    ) -> None:
+        extents = [*(axis.extent for axis in kernel.axes[:cut]), count]
+        # The parallel axes are innermost in the temporaries, so `across` reads them contiguously.
+        parallel = [k for k in range(cut) if not kernel.axes[k].reduced]
+        strides = affine.dense_strides(extents, [*range(len(parallel), cut + 1), *parallel])
+        buffers = [temporary(dtype, prod(extents)) for dtype in dtypes]
+        chunks = Axis(count, False, tuple(s * chunk for s in kernel.axes[cut].strides))
+        axes = [*kernel.axes[:cut], chunks, *kernel.axes[cut:]]
+        pairs = zip(axes, chain(strides, repeat(0)), strict=False)
+        axes = [x._replace(strides=x.strides + (stride,) * len(buffers)) for x, stride in pairs]
+        self.outer, self.chunks, self.inner = axes[:cut], axes[cut], axes[cut + 1 :]
+        self.kernel, self.accesses = kernel, [*kernel.accesses, *map(Access, buffers)]
 
-    outer = [
-        with_partials(x, stride) for x, stride in zip(kernel.axes[:cut], strides, strict=False)
-    ]
-    inner = [with_partials(x, 0) for x in kernel.axes[cut:]]
-    jump = with_partials(Axis(0, False, tuple(s * chunk for s in axis.strides)), strides[cut])
-    accesses = [*kernel.accesses, *map(Access, buffers)]
+    def within(self, body: Body, first: int, count: int, length: int, lag: int = 0) -> Kernel:
+        """Runs `body` on `count` chunks from `first`, each with the state of `lag` chunks ago."""
+        axes = [axis._replace(reduced=False) for axis in self.outer]
+        axes += [self.chunks._replace(extent=count), self.inner[0]._replace(extent=length)]
+        accesses = []
+        for k, (access, stride) in enumerate(zip(self.accesses, self.chunks.strides, strict=True)):
+            start = first if k < len(self.kernel.accesses) else first - lag
+            accesses.append(access._replace(offset=access.offset + start * stride))
+        return self._kernel(body, axes + self.inner[1:], accesses)
 
-    def chunks(first: int, count: int, length: int) -> Kernel:
-        axes = [*(x._replace(reduced=False) for x in outer), jump._replace(extent=count)]
-        axes += [inner[0]._replace(extent=length), *inner[1:]]
-        starts = zip(accesses, jump.strides, strict=True)
-        moved = [access._replace(offset=access.offset + first * s) for access, s in starts]
-        return derived_kernel(kernel, partial, axes, moved)
+    def across(self, body: Body) -> Kernel:
+        """Runs `body` over the chunks' states. It may use other operands on parallel axes only."""
+        return self._kernel(body, [*self.outer, self.chunks._replace(reduced=True)], self.accesses)
 
-    kernels = [chunks(0, whole, chunk), *([chunks(whole, 1, rest)] if rest else [])]
-    # The final expressions vary along parallel axes only, so the old strides do no harm here.
-    axes = [*outer, jump._replace(extent=extents[-1], reduced=True)]
-    return [*kernels, derived_kernel(kernel, final, axes, accesses)]
+    def _kernel(self, body: Body, axes: list[Axis], accesses: list[Access]) -> Kernel:
+        body, operands, scalars = renumbered(body)
+        kept = [axis._replace(strides=tuple(axis.strides[k] for k in operands)) for axis in axes]
+        used = tuple(accesses[k] for k in operands), tuple(self.kernel.scalars[k] for k in scalars)
+        return merge_kernel_axes(Kernel(tuple(kept), *used, body, ops=self.kernel.ops))
+
+
+def split_reduction(kernel: Kernel, cut: int, chunk: int, temporary: NewTemporary) -> list[Kernel]:
+    """Reduces `chunk` steps of axis `cut`, and all later axes, into each partial result."""
+    partial, final = _bodies(kernel.body)
+    dtypes = [part.dtype for part in kernel.body.reductions[0].combiner.identity]
+    whole, rest = divmod(kernel.axes[cut].extent, chunk)
+    chunks = Chunks(kernel, cut, chunk, whole + bool(rest), dtypes, temporary)
+    tail = [chunks.within(partial, whole, 1, rest)] if rest else []
+    return [chunks.within(partial, 0, whole, chunk), *tail, chunks.across(final)]

@@ -1,21 +1,18 @@
-"""Splits one long scan into chunks that run side by side, each starting from the ones before it.
+"""Splits one long scan into chunks that run in parallel (the reduce-then-scan algorithm).
 
-Needs a scanning kernel with merged axes. A target applies it for parallelism, and to keep long
-sums accurate.
+Needs a scan kernel with merged axes. Guarantees that no scan of the original's operands is longer
+than a chunk. A target applies it for parallelism, and to keep long sums accurate.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from math import prod
 
-from flowjit.ir import affine, scalar
-from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Access, Axis, Body, Kernel, Reduction, Store, read, state
-from flowjit.ir.passes.split_reduction import derived_kernel, renumbered
+from flowjit.ir import scalar
+from flowjit.ir.kernel import Body, Kernel, Store, read, state
+from flowjit.ir.passes.split_reduction import Chunks, NewTemporary, renumbered
 
 
-def _parts(body: Body) -> tuple[Body, Body, Body]:
-    """The bodies that total each chunk, scan the totals, and scan a chunk from its total.
+def _bodies(body: Body) -> tuple[Body, Body, Body]:
+    """The bodies that total each chunk, scan the totals, and scan a chunk from a running total.
 
     Their operands are those of `body`, then the totals, then the running totals.
     """
@@ -29,68 +26,38 @@ def _parts(body: Body) -> tuple[Body, Body, Body]:
     )
     carried = dict(zip(so_far, reduction.combiner.combine(running, so_far), strict=True))
 
-    def kept_at(at: int) -> tuple[Store, ...]:
+    def stored_at(at: int) -> tuple[Store, ...]:
         return tuple(Store(at + k, part) for k, part in enumerate(so_far))
 
     stores = tuple(
         replace(store, value=scalar.rewrite([store.value], lambda x: carried.get(x, x))[0])
         for store in body.stores
     )
+    total_chunk, scan_totals = replace(reduction, scan=False), replace(reduction, inputs=totals)
     return (
-        replace(
-            wide,
-            reductions=(replace(reduction, scan=False),),
-            stores=kept_at(first),
-            row_wise=False,
-        ),
-        replace(
-            wide,
-            reductions=(Reduction(reduction.combiner, totals, scan=True),),
-            stores=kept_at(second),
-        ),
+        replace(wide, reductions=(total_chunk,), stores=stored_at(first), row_wise=False),
+        replace(wide, reductions=(scan_totals,), stores=stored_at(second)),
         replace(wide, stores=stores),
     )
 
 
 def scan_bodies(body: Body) -> list[Body]:
     """The bodies of the kernels that `split_scan` adds."""
-    return [renumbered(part)[0] for part in _parts(body)]
+    return [renumbered(part)[0] for part in _bodies(body)]
 
 
 def split_scan(
-    kernel: Kernel, chunk: int, temporary: Callable[[DType, int], int]
+    kernel: Kernel, chunk: int, temporary: NewTemporary
 ) -> tuple[list[Kernel], list[Kernel]]:
-    """The kernels that find the running totals, and those that then scan one chunk a row."""
-    totalling, scanning_totals, carrying = _parts(kernel.body)
+    """Returns the kernels that compute the running totals, and those that then scan the chunks."""
+    total_chunk, scan_totals, scan_chunk = _bodies(kernel.body)
     *outer, axis = kernel.axes
     dtypes = [part.dtype for part in kernel.body.reductions[0].combiner.identity]
-    before_last = (axis.extent - 1) // chunk
-    extents = [*(x.extent for x in outer), before_last]
-    strides = affine.dense_strides(extents, [len(outer), *range(len(outer))])
-    buffers = [temporary(dtype, prod(extents)) for dtype in dtypes * 2]
-    accesses = [*kernel.accesses, *map(Access, buffers)]
-
-    def with_totals(axis: Axis, stride: int) -> Axis:
-        return axis._replace(strides=axis.strides + (stride,) * len(buffers))
-
-    rows = list(map(with_totals, outer, strides))
-    jump = with_totals(
-        Axis(before_last, False, tuple(s * chunk for s in axis.strides)), strides[-1]
-    )
-
-    def chunks(body: Body, first: int, count: int, length: int) -> Kernel:
-        """A chunk starts from the running total of the one before."""
-        steps = [first] * len(kernel.accesses) + [max(first - 1, 0)] * len(buffers)
-        starts = zip(accesses, steps, jump.strides, strict=True)
-        moved = [access._replace(offset=access.offset + n * s) for access, n, s in starts]
-        axes = [*rows, jump._replace(extent=count), with_totals(axis._replace(extent=length), 0)]
-        return derived_kernel(kernel, body, axes, moved)
-
     whole, rest = divmod(axis.extent, chunk)
-    over_totals = derived_kernel(
-        kernel, scanning_totals, [*rows, jump._replace(reduced=True)], accesses
-    )
+    before_last = (axis.extent - 1) // chunk
+    chunks = Chunks(kernel, len(outer), chunk, before_last, dtypes * 2, temporary)
+    # Each chunk but the first starts from the running total of the one before.
     scans = [replace(kernel, axes=(*outer, axis._replace(extent=chunk)))]
-    scans += [chunks(carrying, 1, whole - 1, chunk)] if whole > 1 else []
-    scans += [chunks(carrying, whole, 1, rest)] if rest else []
-    return [chunks(totalling, 0, before_last, chunk), over_totals], scans
+    scans += [chunks.within(scan_chunk, 1, whole - 1, chunk, lag=1)] if whole > 1 else []
+    scans += [chunks.within(scan_chunk, whole, 1, rest, lag=1)] if rest else []
+    return [chunks.within(total_chunk, 0, before_last, chunk), chunks.across(scan_totals)], scans
