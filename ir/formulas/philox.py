@@ -49,7 +49,7 @@ def normal(bits: Words, dtype: DType) -> Expr:
     """A standard normal number, by the Box-Muller transform."""
     radius = sqrt(-2.0 * log(uniform_nonzero(*bits[:2], dtype)))
     angle = 2.0 * uniform(*bits[2:], compute_type(dtype))
-    return radius * trigonometric.sine_of(*trigonometric.reduce_pi_times(angle))
+    return radius * trigonometric.sin_pi(angle)
 
 
 def bounded(bits: Words, span: Expr) -> Expr:

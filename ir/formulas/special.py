@@ -81,9 +81,7 @@ def ndtri(p: Expr) -> Expr:
 
 
 def sinc(x: Expr) -> Expr:
-    return select(
-        abs(x) < 1e-9, 1.0, trigonometric.sine_of(*trigonometric.reduce_pi_times(x)) / pi / x
-    )
+    return select(abs(x) < 1e-9, 1.0, trigonometric.sin_pi(x) / pi / x)
 
 
 def _series_terms(x: Expr) -> tuple[float, tuple[float, ...]]:
@@ -107,10 +105,7 @@ def _positive_lgamma(x: Expr) -> Expr:
 
 
 def lgamma(x: Expr) -> Expr:
-    direct, sine = (
-        _positive_lgamma(abs(x)),
-        trigonometric.sine_of(*trigonometric.reduce_pi_times(x)),
-    )
+    direct, sine = _positive_lgamma(abs(x)), trigonometric.sin_pi(x)
     reflected = select(eq(sine, 0.0), inf, -log(abs(x * sine) * (1 / pi)) - direct)
     return select(basic.is_infinite(x), inf, select(x < -1e-17, reflected, direct))
 

@@ -110,6 +110,10 @@ def reduce_pi_times(x: Expr) -> Reduced:
     return cast(cast(quadrant, I32), same_size_integer(x.dtype)), (x - quadrant * 0.5) * pi
 
 
+def sin_pi(x: Expr) -> Expr:
+    return sine_of(*reduce_pi_times(x))
+
+
 def _quadrants_minus(count: int, angle: Expr) -> Expr:
     """`count` π/2 - `angle`"""
     high, low = basic.high_and_low(angle.dtype, count * pi / 2, count * _HALF_PI_REST)

@@ -131,13 +131,9 @@ def reduce(combiner: Combiner, parts: list[Array], dims: Iterable[int]) -> list[
 
 def scan(combiner: Combiner, parts: list[Array], dim: int) -> list[Array]:
     """An inclusive scan of tuples of elements along `dim`, by recursive doubling."""
-    rows, distance = [np.moveaxis(part, dim, 0) for part in parts], 1
-    while distance < len(rows[0]):
-        later = call(
-            combiner.merge, [row[:-distance] for row in rows] + [row[distance:] for row in rows]
-        )
-        rows = [
-            np.concatenate([row[:distance], rest]) for row, rest in zip(rows, later, strict=True)
-        ]
-        distance *= 2
+    rows, shift = [np.moveaxis(part, dim, 0) for part in parts], 1
+    while shift < len(rows[0]):
+        later = call(combiner.merge, [row[:-shift] for row in rows] + [row[shift:] for row in rows])
+        rows = [np.concatenate([row[:shift], rest]) for row, rest in zip(rows, later, strict=True)]
+        shift *= 2
     return [np.moveaxis(row, 0, dim) for row in rows]
