@@ -10,6 +10,7 @@ from flowjit.custom.arithmetic import select as _select
 from flowjit.custom.elements import Element, ElementLike
 from flowjit.custom.elements import call as _call
 from flowjit.custom.elements import operand_of as _operand_of
+from flowjit.ops.pointwise import activations as _activations
 from flowjit.ops.pointwise import arithmetic as _arithmetic
 from flowjit.ops.pointwise import comparison as _comparison
 from flowjit.ops.pointwise import exp_log as _exp_log
@@ -74,7 +75,7 @@ def _of_one(op: Any) -> Callable[[ElementLike], Element]:
 abs, sign = _of_one(_arithmetic.abs), _of_one(_arithmetic.sign)
 exp, log = _of_one(_exp_log.exp), _of_one(_exp_log.log)
 sqrt, rsqrt = _of_one(_exp_log.sqrt), _of_one(_exp_log.rsqrt)
-tanh, sigmoid = _of_one(_exp_log.tanh), _of_one(_exp_log.sigmoid)
+tanh, sigmoid = _of_one(_trigonometry.tanh), _of_one(_activations.sigmoid)
 isnan, isinf = _of_one(_comparison.isnan), _of_one(_comparison.isinf)
 isfinite = _of_one(_comparison.isfinite)
 sin, cos = _of_one(_trigonometry.sin), _of_one(_trigonometry.cos)

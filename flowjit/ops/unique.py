@@ -9,50 +9,18 @@ from math import isfinite
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import Ints, composite, require_float, require_rank
+from flowjit.core.composite import composite, require_float, require_rank
 from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.core.return_types import ValuesAndIndices
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.windows import filled
-from flowjit.ir import affine
 from flowjit.ir.dtypes import F32, HALVES, I64, INTEGERS
 from flowjit.ops.creation import arange
-from flowjit.ops.index.advanced import offsets_under
-from flowjit.ops.index.gather import read_at, with_a_dimension, write_at
+from flowjit.ops.index.gather import read_at, write_at
+from flowjit.ops.index.nonzero import nonzero_indices
 from flowjit.ops.reduce.min_max import picked
-from flowjit.ops.shape.cat_split import cat, stack
+from flowjit.ops.shape.cat_split import cat
 from flowjit.ops.sort import searchsorted
-
-
-def _coordinates(input: Tensor) -> tuple[Tensor, ...]:
-    mask = with_a_dimension(input.bool())
-    dims = range(mask.ndim)
-    return tuple(offsets_under(mask, tuple(int(d == dim) for d in dims)) for dim in dims)
-
-
-@composite("function method out")
-def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """The index of each nonzero element: a row each, or a vector for each dimension."""
-    found = _coordinates(input)
-    if as_tuple:
-        return found
-    return stack(found, 1) if input.ndim > 1 else found[0].unsqueeze(1)[:, : input.ndim]
-
-
-@composite("function method out")
-def argwhere(input: Tensor) -> Tensor:
-    """`nonzero`."""
-    found: Tensor = nonzero(input)
-    return found
-
-
-@composite("function")
-def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
-    """The index in `shape` of each position in its flattened form."""
-    if indices.dtype not in INTEGERS or min(shape, default=1) < 1:
-        raise InvalidError(f"{indices.dtype.name} indices do not suit the shape {list(shape)}")
-    steps = affine.row_major(shape)
-    return tuple(indices.long() // step % n for step, n in zip(steps, shape, strict=True))
 
 
 def _starts(lines: Tensor) -> Tensor:
@@ -80,7 +48,7 @@ def _distinct(input: Tensor, inverse: bool, counts: bool, dim: int | None, sorts
         order = _lexical_order(lines)
         lines = read_at(lines, order, 0, trusted=True)
     starts = _starts(lines)
-    (firsts,) = _coordinates(starts)
+    (firsts,) = nonzero_indices(starts)
     values = read_at(lines, firsts, 0, trusted=True)
     results = [values if dim is None else values.movedim(0, dim).contiguous()]
     if inverse:

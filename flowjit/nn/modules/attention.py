@@ -11,7 +11,7 @@ from flowjit.nn import init
 from flowjit.nn.modules.linear import Linear
 from flowjit.nn.modules.module import Module
 from flowjit.nn.modules.utils import blank
-from flowjit.ops.nn.layers import attention_weights
+from flowjit.ops.nn.attention import attention_weights
 from flowjit.ops.shape.cat_split import cat
 
 __all__ = ["MultiheadAttention"]

@@ -15,7 +15,7 @@ from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import select
 from flowjit.ops.index.parse import ArrayIndex, out_of_bounds
-from flowjit.ops.reduce.sum import total
+from flowjit.ops.reduce.common import total
 from flowjit.runtime.array import layout
 
 

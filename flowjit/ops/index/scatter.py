@@ -286,3 +286,38 @@ def _scatter_examples(f: Any, t: Samples) -> list[Tensor]:
 scatter = _on_a_copy(scatter_, ALL, _scatter_examples)
 scatter_add, index_add = _on_a_copy(scatter_add_), _on_a_copy(index_add_)
 index_copy, index_fill, put = _on_a_copy(index_copy_), _on_a_copy(index_fill_), _on_a_copy(put_)
+
+
+def _replace(whole: Tensor, part: Tensor, src: Tensor) -> Tensor:
+    if part.shape != src.shape:
+        raise InvalidError(f"src must have shape {list(part.shape)}, not {list(src.shape)}")
+    part.copy_(src)
+    return whole
+
+
+@composite("function method out")
+def diagonal_scatter(
+    input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    """A copy of `input` whose `diagonal` is `src`."""
+    return _replace(result := input.clone(), result.diagonal(offset, dim1, dim2), src)
+
+
+@composite("function method out")
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """A copy of `input` whose `select` is `src`."""
+    return _replace(result := input.clone(), result.select(dim, index), src)
+
+
+@composite("function method out")
+def slice_scatter(
+    input: Tensor,
+    src: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Tensor:
+    """A copy of `input` whose slice along `dim` is `src`."""
+    index = (*[slice(None)] * axis(input, dim), slice(start, end, step))
+    return _replace(result := input.clone(), result[index], src)

@@ -202,6 +202,12 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     return stack([a[k - 2] * b[k - 1] - a[k - 1] * b[k - 2] for k in range(3)], dim)
 
 
+@composite("linalg out", name="cross")
+def _linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross products of the vectors along `dim`."""
+    return cross(input, other, dim)
+
+
 def powers(x: Tensor, count: int) -> Tensor:
     """The first `count` powers of each element, from 0, along a new last dimension."""
     factors = x.unsqueeze(-1).expand(*x.shape, max(count - 1, 0))
@@ -216,6 +222,15 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
         raise InvalidError(f"N must not be negative, but is {N}")
     rising = powers(x, len(x) if N is None else N)
     return rising if increasing else rising.flip(1)
+
+
+@composite("linalg out", name="vander")
+def _linalg_vander(x: Tensor, *, N: int | None = None) -> Tensor:
+    """A row of `N` rising powers for each element."""
+    x = x if x.ndim else x.view(1)
+    if (count := x.shape[-1] if N is None else N) < 2:
+        raise InvalidError(f"N must be at least 2, not {count}")
+    return powers(x, count)
 
 
 @composite("linalg out")

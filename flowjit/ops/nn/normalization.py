@@ -30,7 +30,8 @@ from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import Expr
 from flowjit.ops.dtypes import finfo
 from flowjit.ops.nn.spatial import ordered_like
-from flowjit.ops.reduce.sum import restore, total
+from flowjit.ops.reduce.common import restore, total
+from flowjit.ops.reduce.norm import vector_norm
 from flowjit.runtime.array import Layout, Strides
 
 Dims = tuple[int, ...]
@@ -323,3 +324,9 @@ _OF_FIXED = Vjp(
     weight=_for_weight,
     bias=lambda grad, how: _to_parameter(grad, how),
 )
+
+
+@composite("functional out")
+def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = 1, eps: float = 1e-12) -> Tensor:
+    """`input` over its `p`-norm along `dim`, or over `eps` if that is greater."""
+    return input / vector_norm(input, p, dim, True).clamp(min=eps)

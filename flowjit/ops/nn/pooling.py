@@ -19,7 +19,7 @@ from flowjit.ir.graph import Shape, Value
 from flowjit.ops.creation import arange
 from flowjit.ops.index.gather import read_at
 from flowjit.ops.nn.spatial import ordered_like, per_dimension
-from flowjit.ops.reduce.sum import widened
+from flowjit.ops.reduce.common import widened
 from flowjit.ops.shape.repeat_pad import constant_pad_nd
 
 

@@ -8,11 +8,10 @@ from typing import Any
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import composite
 from flowjit.core.op import Op
-from flowjit.core.pointwise import Rules, binary, pointwise, unary
+from flowjit.core.pointwise import Rules, pointwise
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import zero
-from flowjit.ir.dtypes import ALL, BOOL, FLOATS, NUMBERS
+from flowjit.ir.dtypes import ALL, BOOL, FLOATS
 from flowjit.ir.formulas.basic import is_nan
 from flowjit.ir.scalar import Expr, eq, maximum, minimum, select
 
@@ -92,28 +91,6 @@ def clamp_max_(self: Tensor, max: Operand) -> Tensor:
     return clamp_(self, None, max)
 
 
-@binary(
-    Rules(numbers=0),
-    "function method",
-    x=lambda grad, x, y: grad.where((x >= y) | y.isnan(), 0),
-    y=lambda grad, x, y: grad.masked_fill((x >= y) | y.isnan(), 0),
-)
-def fmax(x: Expr, y: Expr) -> Expr:
-    """The larger of each pair, or the other if one is NaN."""
-    return select((x >= y) | is_nan(y), x, y)
-
-
-@binary(
-    Rules(numbers=0),
-    "function method",
-    x=lambda grad, x, y: grad.where((x <= y) | y.isnan(), 0),
-    y=lambda grad, x, y: grad.masked_fill((x <= y) | y.isnan(), 0),
-)
-def fmin(x: Expr, y: Expr) -> Expr:
-    """The smaller of each pair, or the other if one is NaN."""
-    return select((x <= y) | is_nan(y), x, y)
-
-
 def _replaced(x: Expr, nan: Expr, high: Expr, low: Expr) -> Expr:
     infinity = float("inf")
     return select(is_nan(x), nan, select(eq(x, infinity), high, select(eq(x, -infinity), low, x)))
@@ -132,29 +109,3 @@ def nan_to_num(
     largest = arguments.LARGEST_FINITE[input.dtype]
     pairs = (nan, 0.0), (posinf, largest), (neginf, -largest)
     return _nan_to_num.into(None, (), input, *(default if x is None else x for x, default in pairs))
-
-
-_where_positive: Op = pointwise(
-    "relu",
-    lambda given, x: select(x <= 0.0, 0.0, given),
-    Rules(FLOATS),
-    given=lambda grad, x: _where_positive.run((), grad, x),
-    x=zero,
-)
-
-
-def _relu_examples(f: Any, t: Samples) -> list[Tensor]:
-    if t.dtype in FLOATS:
-        _where_positive.run((), t(37).detach(), t(37).detach())
-    return [f(t(37))]
-
-
-@unary(
-    Rules(NUMBERS),
-    "function method in_place",
-    _relu_examples,
-    x=lambda grad, result: _where_positive.run((), grad, result),
-)
-def relu(x: Expr) -> Expr:
-    """`input`, or 0 where it is negative."""
-    return maximum(x, 0)

@@ -6,7 +6,8 @@ from flowjit.core.pointwise import Rules, binary, unary
 from flowjit.core.tensor import Tensor
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import BOOL
-from flowjit.ir.scalar import Expr, const
+from flowjit.ir.formulas.basic import is_nan
+from flowjit.ir.scalar import Expr, const, select
 
 _COMPARISON = Rules(numbers=1)
 
@@ -71,6 +72,28 @@ def minimum(x: Expr, y: Expr) -> Expr:
 def maximum(x: Expr, y: Expr) -> Expr:
     """The larger of each pair, or NaN if either is."""
     return scalar.maximum(x, y)
+
+
+@binary(
+    Rules(numbers=0),
+    "function method",
+    x=lambda grad, x, y: grad.where((x >= y) | y.isnan(), 0),
+    y=lambda grad, x, y: grad.masked_fill((x >= y) | y.isnan(), 0),
+)
+def fmax(x: Expr, y: Expr) -> Expr:
+    """The larger of each pair, or the other if one is NaN."""
+    return select((x >= y) | is_nan(y), x, y)
+
+
+@binary(
+    Rules(numbers=0),
+    "function method",
+    x=lambda grad, x, y: grad.where((x <= y) | y.isnan(), 0),
+    y=lambda grad, x, y: grad.masked_fill((x <= y) | y.isnan(), 0),
+)
+def fmin(x: Expr, y: Expr) -> Expr:
+    """The smaller of each pair, or the other if one is NaN."""
+    return select((x <= y) | is_nan(y), x, y)
 
 
 @unary(Rules(), "function method")

@@ -6,7 +6,7 @@ from flowjit.core.pointwise import Rules, binary, unary
 from flowjit.ir.dtypes import FLOATS
 from flowjit.ir.formulas import exponential
 from flowjit.ir.formulas.exponential import LOG_2
-from flowjit.ir.scalar import Expr, apply, select
+from flowjit.ir.scalar import Expr, apply
 
 _FLOATING = Rules(floating=True)
 
@@ -73,24 +73,6 @@ def logaddexp(x: Expr, y: Expr) -> Expr:
 def logaddexp2(x: Expr, y: Expr) -> Expr:
     """`log2(2 ** input + 2 ** other)`, without the overflow."""
     return exponential.logaddexp(x, y, LOG_2)
-
-
-@unary(_FLOATING, aliases="functional.tanh", x=lambda grad, result: grad * (1 - result * result))
-def tanh(x: Expr) -> Expr:
-    """The hyperbolic tangent."""
-    return apply("tanh", x)
-
-
-@unary(
-    _FLOATING,
-    aliases="special.expit functional.sigmoid",
-    x=lambda grad, result: grad * (1 - result) * result,
-)
-def sigmoid(x: Expr) -> Expr:
-    """`1 / (1 + exp(-input))`."""
-    # In this form nothing overflows, so results far below 1 keep their precision.
-    small = apply("exp", -abs(x))
-    return select(x < 0.0, small, 1.0) / (1.0 + small)
 
 
 @unary(_FLOATING, x=lambda grad, result: grad / (2 * result))

@@ -14,7 +14,7 @@ from flowjit.ir.dtypes import ALL, BOOL, F32, F64, FLOATS, I32
 from flowjit.ir.formulas import basic, exponential
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, ne, select
-from flowjit.ops.reduce.sum import widened
+from flowjit.ops.reduce.common import widened
 
 
 @unary(Rules(exact_out=True), "function method out")

@@ -9,15 +9,122 @@ from typing import Any, overload
 from flowjit.core import arguments
 from flowjit.core.composite import axis, composite
 from flowjit.core.op import Op
+from flowjit.core.registry import public
 from flowjit.core.return_types import MinAndMax, ValuesAndIndices
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NO_GRADIENT
-from flowjit.ir import build, combiners
-from flowjit.ir.dtypes import ALL, BOOL, I64, U8, compute_type
+from flowjit.ir import affine, build, combiners
+from flowjit.ir.dtypes import ALL, BOOL, I64, NUMBERS, U8, compute_type
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, cast
 from flowjit.ops.index.gather import read_at, with_a_dimension
+from flowjit.ops.reduce.common import (
+    Dims,
+    Reducer,
+    examples,
+    reduce_with,
+    reduction,
+    widened,
+    with_dims,
+)
 from flowjit.ops.routines.sort_select import key_of
+
+
+def _extreme_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """Ties share it. Nothing equals a NaN result, so there it is 0 / 0."""
+    reached = input == with_dims(result, input.shape, dims)
+    return with_dims(grad, input.shape, dims) / reached.sum(dims, keepdim=True) * reached
+
+
+def _least_or_greatest(which: str) -> Reducer:
+    def reducer(input: Value, dims: tuple[int, ...]) -> Value:
+        wide = widened(input)
+        return build.cast(
+            build.reduce(combiners.min_max(wide.dtype, which), dims, wide), input.dtype
+        )
+
+    return reducer
+
+
+def _position_of(which: str) -> Reducer:
+    def reducer(input: Value, dims: tuple[int, ...]) -> Value:
+        if input.dtype is BOOL:
+            raise RuntimeError(f"arg{which}: not defined for bool; convert the input with .byte()")
+        wide = widened(input)
+        strides = dict(zip(dims, affine.row_major([input.shape[d] for d in dims]), strict=True))
+        positions = build.iota(input.shape, [strides.get(d, 0) for d in range(len(input.shape))])
+        return build.reduce(combiners.arg_min_max(wide.dtype, which), dims, wide, positions, pick=1)
+
+    return reducer
+
+
+_amin = reduction(
+    "amin", _least_or_greatest("min"), needs_elements=True, gradient=_extreme_gradient
+)
+_amax = reduction(
+    "amax", _least_or_greatest("max"), needs_elements=True, gradient=_extreme_gradient
+)
+_argmin = reduction("argmin", _position_of("min"), needs_elements=True)
+_argmax = reduction("argmax", _position_of("max"), needs_elements=True)
+
+
+@public("function method numpy_names", ALL, examples)
+def amin(
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The least element over `dim`, or over all dimensions. Any NaN makes the result NaN.
+
+    >>> flow.tensor([[4, 1], [2, 3]]).amin(dim=1)
+    tensor([1, 2])
+    """
+    return reduce_with(_amin, input, dim, keepdim, out)
+
+
+@public("function method numpy_names", ALL, examples)
+def amax(
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The greatest element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
+    return reduce_with(_amax, input, dim, keepdim, out)
+
+
+def _one_dim(op: Op, dim: Any) -> None:
+    if isinstance(dim, tuple | list):
+        raise arguments.wrong_type(op.name, "dim", "an int", dim)
+
+
+@public("function method numpy_names", NUMBERS, examples)
+def argmin(
+    input: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The position of the first NaN or least element, along `dim` or flattened."""
+    _one_dim(_argmin, dim)
+    return reduce_with(_argmin, input, dim, keepdim, out)
+
+
+@public("function method numpy_names", NUMBERS, examples)
+def argmax(
+    input: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The position of the first NaN or greatest element, along `dim` or flattened."""
+    _one_dim(_argmax, dim)
+    return reduce_with(_argmax, input, dim, keepdim, out)
 
 
 def picked(

@@ -25,7 +25,7 @@ from flowjit.ir.dtypes import F32, F64, FLOATS, DType
 from flowjit.ir.formulas.basic import sqrt
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, apply, cast, eq, ne, select
-from flowjit.ops.reduce.sum import reduce_with, reduction, total, widened, with_dims
+from flowjit.ops.reduce.common import reduce_with, reduction, total, widened, with_dims
 
 _ORDERS = (0, 1, 2, 3, inf, -inf)  # Between them, they need every kernel.
 

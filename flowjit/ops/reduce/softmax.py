@@ -16,14 +16,7 @@ from flowjit.ir.dtypes import FLOATS, DType
 from flowjit.ir.formulas.basic import exp, is_infinite, log
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, apply, eq, select
-from flowjit.ops.reduce.sum import (
-    reduce_with,
-    reduction,
-    restore,
-    total,
-    widened,
-    with_dims,
-)
+from flowjit.ops.reduce.common import reduce_with, reduction, restore, total, widened, with_dims
 
 
 def _shift_to_limit(x: Expr, greatest: Expr) -> Expr:

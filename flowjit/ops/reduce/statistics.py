@@ -7,108 +7,30 @@ import warnings
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import Ints, as_float, composite, require_float, require_rank
+from flowjit.core.composite import as_float, composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
-from flowjit.ir import affine, build, combiners
-from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, INTEGERS, DType
-from flowjit.ir.formulas.basic import is_nan, sqrt
+from flowjit.ir import affine, build
+from flowjit.ir.dtypes import FLOATS, INTEGERS, DType
+from flowjit.ir.formulas.basic import sqrt
 from flowjit.ir.graph import Shape, Value
-from flowjit.ir.scalar import Expr, select
+from flowjit.ir.scalar import Expr
 from flowjit.ops.index.gather import with_a_dimension
-from flowjit.ops.reduce.scan import backwards, shifted
-from flowjit.ops.reduce.sum import (
+from flowjit.ops.reduce.common import (
     examples,
     reduce_with,
     reduction,
     restore,
-    sum_gradient,
     total,
     widened,
     with_dims,
-)  # fmt: skip
+)
 
 
 def _count(shape: Shape, dims: tuple[int, ...]) -> int:
     return math.prod([shape[dim] for dim in dims] if dims and shape else shape)
-
-
-def _define_prod(input: Value, dims: tuple[int, ...]) -> Value:
-    wide = widened(input) if input.dtype.is_floating_point else build.cast(input, I64)
-    result = build.reduce(combiners.product(wide.dtype), dims, wide)
-    return build.cast(result, input.dtype) if input.dtype.is_floating_point else result
-
-
-def _prod_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...]) -> Tensor:
-    """The factors before each, times those after it. Dividing would fail at a zero."""
-    dim = dims[0] % input.ndim if dims and input.ndim > 1 else 0
-    lines = input if dims and input.ndim else input.reshape(-1)
-    before, after = (shifted(x.cumprod(dim), dim, 1) for x in (lines, backwards(lines, dim)))
-    others = (before * backwards(after, dim)).reshape(input.shape)
-    return with_dims(grad, input.shape, dims) * others
-
-
-_prod = reduction("prod", _define_prod, gradient=_prod_gradient)
-
-
-@composite("function method out", ALL, lambda f, t: [f(t(5, 6), 1), f(t(5, 37), 0), f(t(2, 3))])
-def prod(
-    input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
-) -> Tensor:
-    """The product along `dim`, or of all elements. Bools and integers give int64."""
-    return reduce_with(_prod, input.to(dtype=dtype), dim, keepdim, None).to(dtype=dtype)
-
-
-_count_nonzero = reduction("count_nonzero", lambda x, dims: total(build.cast(x, BOOL), dims))
-
-
-@composite("function method out", ALL, examples)
-def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
-    """The number of nonzero elements over `dim`, or over all dimensions."""
-    return reduce_with(_count_nonzero, input, dim, False, None)
-
-
-def _define_nansum(input: Value, dims: tuple[int, ...], averaged: bool) -> Value:
-    x = widened(input)
-    result = total(build.map_(lambda a: select(is_nan(a), 0.0, a), x), dims)
-    if averaged:
-        counts = build.materialize(total(build.map_(lambda a: ~is_nan(a), x), dims))
-        result = build.map_(Expr.__truediv__, result, build.cast(counts, x.dtype))
-    return build.cast(result, input.dtype)
-
-
-def _nansum_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...], averaged: bool) -> Tensor:
-    present = ~input.isnan()
-    spread = sum_gradient(grad, input.shape, dims)
-    return (spread / present.sum(dims, keepdim=True) if averaged else spread) * present
-
-
-_nansum, _nanmean = (
-    reduction(name, _define_nansum, gradient=_nansum_gradient, more="averaged")
-    for name in ("nansum", "nanmean")
-)
-
-
-@composite("function method out", FLOATS, examples)
-def nansum(
-    input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
-) -> Tensor:
-    """`sum` of the elements that are not NaN."""
-    if not (input.is_floating_point() and (dtype or input.dtype).is_floating_point):
-        return input.nan_to_num(0.0, math.inf, -math.inf).sum(dim, keepdim, dtype=dtype)
-    return reduce_with(_nansum, input.to(dtype=dtype), dim, keepdim, None, False)
-
-
-@composite("function method out", FLOATS, examples)
-def nanmean(
-    input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
-) -> Tensor:
-    """`mean` of the elements that are not NaN."""
-    require_float("input", input)
-    require_float("dtype", input := input.to(dtype=dtype))
-    return reduce_with(_nanmean, input, dim, keepdim, None, True)
 
 
 def _define_spread(input: Value, dims: tuple[int, ...], correction: float, rooted: bool) -> Value:

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from flowjit.core import arguments
 from flowjit.core.arguments import Options
-from flowjit.core.composite import axis, composite, require_rank
+from flowjit.core.composite import composite, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import public
@@ -102,6 +102,12 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     return diag_embed(input.reshape(-1), offset)
 
 
+@public("linalg numpy_names", name="diagonal")
+def _linalg_diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """`diagonal`, by default of the last two dimensions."""
+    return arguments.tensor("linalg.diagonal", "A", A).diagonal(offset, dim1, dim2)
+
+
 @composite("function method out")
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
@@ -120,38 +126,3 @@ def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tens
             line = line.diagonal()
         line.fill_(fill_value)
     return self
-
-
-def _replace(whole: Tensor, part: Tensor, src: Tensor) -> Tensor:
-    if part.shape != src.shape:
-        raise InvalidError(f"src must have shape {list(part.shape)}, not {list(src.shape)}")
-    part.copy_(src)
-    return whole
-
-
-@composite("function method out")
-def diagonal_scatter(
-    input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
-) -> Tensor:
-    """A copy of `input` whose `diagonal` is `src`."""
-    return _replace(result := input.clone(), result.diagonal(offset, dim1, dim2), src)
-
-
-@composite("function method out")
-def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
-    """A copy of `input` whose `select` is `src`."""
-    return _replace(result := input.clone(), result.select(dim, index), src)
-
-
-@composite("function method out")
-def slice_scatter(
-    input: Tensor,
-    src: Tensor,
-    dim: int = 0,
-    start: int | None = None,
-    end: int | None = None,
-    step: int = 1,
-) -> Tensor:
-    """A copy of `input` whose slice along `dim` is `src`."""
-    index = (*[slice(None)] * axis(input, dim), slice(start, end, step))
-    return _replace(result := input.clone(), result[index], src)

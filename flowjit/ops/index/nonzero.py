@@ -1,0 +1,45 @@
+"""The indices of nonzero elements. These ops synchronise, since values decide their sizes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowjit.core.composite import Ints, composite
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Tensor
+from flowjit.ir import affine
+from flowjit.ir.dtypes import INTEGERS
+from flowjit.ops.index.advanced import offsets_under
+from flowjit.ops.index.gather import with_a_dimension
+from flowjit.ops.shape.cat_split import stack
+
+
+def nonzero_indices(input: Tensor) -> tuple[Tensor, ...]:
+    mask = with_a_dimension(input.bool())
+    dims = range(mask.ndim)
+    return tuple(offsets_under(mask, tuple(int(d == dim) for d in dims)) for dim in dims)
+
+
+@composite("function method out")
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The index of each nonzero element: a row each, or a vector for each dimension."""
+    found = nonzero_indices(input)
+    if as_tuple:
+        return found
+    return stack(found, 1) if input.ndim > 1 else found[0].unsqueeze(1)[:, : input.ndim]
+
+
+@composite("function method out")
+def argwhere(input: Tensor) -> Tensor:
+    """`nonzero`."""
+    found: Tensor = nonzero(input)
+    return found
+
+
+@composite("function")
+def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
+    """The index in `shape` of each position in its flattened form."""
+    if indices.dtype not in INTEGERS or min(shape, default=1) < 1:
+        raise InvalidError(f"{indices.dtype.name} indices do not suit the shape {list(shape)}")
+    steps = affine.row_major(shape)
+    return tuple(indices.long() // step % n for step, n in zip(steps, shape, strict=True))

@@ -1,0 +1,94 @@
+"""The Cholesky factorisation, and solving and inverting with it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowjit.core.composite import composite
+from flowjit.core.errors import LinAlgError
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples
+from flowjit.core.return_types import FactorAndInfo
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Vjp
+from flowjit.ir import build
+from flowjit.ir.graph import Graph, Value
+from flowjit.ops.linalg import checks
+from flowjit.ops.linalg.checks import DTYPES, require_matrices
+from flowjit.ops.linalg.triangular import substitute
+from flowjit.ops.routines import lu_cholesky, small_matrices
+from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
+from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
+
+
+def _lower_factor(matrix: Value) -> tuple[Value, ...]:
+    batch, n = matrix.shape[:-2], matrix.shape[-1]
+    if 0 < n <= LARGEST_IN_LANES:
+        return build.call(small_matrices.cholesky(matrix.dtype, n), batch, (), matrix, (n, n), ())
+    upper, info = lu_cholesky.upper_cholesky(lu_cholesky.transposed(matrix))
+    return lu_cholesky.transposed(upper), info
+
+
+def _define_cholesky(matrix: Value) -> Graph:
+    lower, info = _lower_factor(matrix)
+    return Graph((lower,), checks=checks.succeeded(info))
+
+
+def _indefinite(step: int) -> str:
+    return (
+        f"The leading minor of order {step} is not positive, so the matrix is not positive-definite"
+    )
+
+
+def _cholesky_gradient(grad: Tensor, result: Tensor) -> Tensor:
+    lower = (result.mT @ grad).tril()
+    half = substitute(result.mT, 0.5 * (lower + lower.tril(-1).mT), upper=True)
+    return substitute(result.mT, half.mT, upper=True)
+
+
+def _explain(A: Tensor) -> Exception:
+    return checks.failure(cholesky_ex(A).info, _indefinite)
+
+
+_VJP = Vjp("A", A=_cholesky_gradient)
+_cholesky = Op("linalg.cholesky", _define_cholesky, explain=_explain, vjp=_VJP)
+_cholesky_ex = Op("linalg.cholesky", lambda A: Graph(_lower_factor(A)), vjp=_VJP)
+
+
+def _cholesky_examples(f: Any, t: Samples) -> list[Any]:
+    roots = [t.invertible(2, n) for n in (*range(LARGEST_IN_LANES + 2), LARGEST_UNBLOCKED + 3)]
+    return [g(x @ x.mT / x.shape[-1] ** 2) for x in roots for g in (f, cholesky_ex)]
+
+
+@composite("linalg function method out", DTYPES, _cholesky_examples)
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """The triangular L with `L @ L.mT = input`, or its transpose. It reads only that triangle."""
+    require_matrices("input", input)
+    return _cholesky.into(None, (), input.mT).mT if upper else _cholesky.into(None, (), input)
+
+
+@composite("linalg out")
+def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> FactorAndInfo:
+    """`cholesky`, and for each matrix an int32: 0, or the order of the minor at which it failed."""
+    require_matrices("input", input)
+    lower, info = _cholesky_ex.run((), input.mT if upper else input)
+    if check_errors and info.any():
+        raise checks.failure(info, _indefinite)
+    return FactorAndInfo(lower.mT if upper else lower, info)
+
+
+@composite("function method out")
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """Solves `A @ X = input`, given the Cholesky factor `input2` of `A`."""
+    require_matrices("input2", input2)
+    lower = input2.mT if upper else input2
+    return substitute(lower.mT, substitute(lower, input, upper=False), upper=True)
+
+
+@composite("function method out")
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor is `input`."""
+    require_matrices("input", input)
+    if (input.diagonal(0, -2, -1) == 0).any():
+        raise LinAlgError("a diagonal element is zero, so the matrix is singular")
+    return cholesky_solve(checks.identities(input, input.shape[-1]), input, upper)

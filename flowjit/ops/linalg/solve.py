@@ -1,0 +1,130 @@
+"""Solves linear systems: small ones in one kernel, and others by an LU factorisation."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from flowjit.core.composite import Ints, composite, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples
+from flowjit.core.return_types import ResultAndInfo
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Vjp
+from flowjit.ir import build
+from flowjit.ir.graph import Graph, Value
+from flowjit.ops.linalg import checks
+from flowjit.ops.linalg.checks import DTYPES, require_matrices, system
+from flowjit.ops.linalg.inverse import inv
+from flowjit.ops.linalg.lu import lu_factor_ex, solve_factored
+from flowjit.ops.routines import small_matrices
+from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
+from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
+from flowjit.ops.shape.repeat_pad import constant_pad_nd
+
+
+def _define_small(A: Value, B: Value, checked: bool) -> Graph:
+    batch, n = A.shape[:-2], A.shape[-1]
+    sides = B.shape[len(batch) :]
+    X, info = build.call(
+        small_matrices.solver(A.dtype, n, (*sides, 1)[1]), batch, (), A, B, sides, ()
+    )
+    return Graph((X,), checks=checks.succeeded(info)) if checked else Graph((X, info))
+
+
+def _small_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
+    for_sides: Tensor = -_small.run((False,), A.mT, grad)[0]
+    return (
+        for_sides @ result.mT
+        if grad.ndim == A.ndim
+        else for_sides.unsqueeze(-1) * result.unsqueeze(-2)
+    )
+
+
+_small: Op = Op(
+    "linalg.solve",
+    _define_small,
+    explain=lambda A, B, _: checks.failure(_small.run((False,), A, B)[1], checks.singular),
+    vjp=Vjp("A B", A=_small_gradient, B=lambda grad, A: _small.run((False,), A.mT, grad)[0]),
+)
+
+
+def _solved(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, Any]:
+    """The solution; and unless it is `checked`, `info`."""
+    require_matrices("A", A)
+    shape = A._layout.shape
+    vector, n = B.ndim == 1 or B._layout.shape == shape[:-1], shape[-1]
+    if vector and not left:
+        raise InvalidError(f"with left=False, B must be matrices, not of shape {list(B.shape)}")
+    if not left:
+        require_rank("B", B, 2)
+        X, info = _solved(A.mT, B.mT, True, checked)
+        return X.mT, info
+    small = 0 < n <= LARGEST_IN_LANES
+    if small and B.dtype is A.dtype and B._layout.shape in (shape[:-1], shape, (*shape[:-1], 1)):
+        found = _small.run((checked,), A, B)
+        return (found, None) if checked else found
+    B = system(A, B.unsqueeze(-1) if vector else B)[1]
+    count = B.shape[-1]
+    if small and checked and 0 < count <= n and B.shape[:-2] == shape[:-2]:
+        # Columns of zeros make up the number that a kernel exists for.
+        padded = B if count == 1 else constant_pad_nd(B, (0, n - count))
+        X, info = _small.run((True,), A, padded)[..., :count].contiguous(), None
+    else:
+        LU, pivots, info = lu_factor_ex(A, check_errors=checked)
+        X = solve_factored(LU, pivots, B)
+    return X.squeeze(-1) if vector else X, info
+
+
+def _solve_examples(f: Any, t: Samples) -> list[Any]:
+    orders = range(LARGEST_IN_LANES + 2)
+    sizes = [(n, count) for n in orders for count in {1, n}] + [(LARGEST_UNBLOCKED + 3, 2)]
+    return [f(t.invertible(2, n), t(2, n, count)) for n, count in sizes]
+
+
+@composite("linalg out", DTYPES, _solve_examples)
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """The X with `A @ X = B`, or unless `left` with `X @ A = B`. `B` may be vectors.
+
+    Raises `LinAlgError` if elimination with row pivoting meets a pivot that is exactly zero.
+
+    >>> flow.linalg.solve(flow.tensor([[2.0, 0.0], [0.0, 4.0]]), flow.tensor([6.0, 8.0]))
+    tensor([3., 2.])
+    """
+    return _solved(A, B, left, checked=True)[0]
+
+
+@composite("linalg out")
+def solve_ex(
+    A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
+) -> ResultAndInfo:
+    """`solve`, and for each matrix an int32: 0, or the number of its first zero pivot."""
+    found = ResultAndInfo(*_solved(A, B, left, checked=False))
+    if check_errors and found.info.any():
+        raise checks.failure(found.info, checks.singular)
+    return found
+
+
+def _as_square(A: Tensor, rank: int) -> Tensor:
+    rows, columns = prod(A.shape[:rank]), prod(A.shape[rank:])
+    if rows != columns:
+        raise InvalidError(
+            f"A of shape {list(A.shape)} is not square if {rank} dimensions are its rows"
+        )
+    return A.reshape(rows, columns)
+
+
+@composite("linalg out")
+def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
+    """The inverse under `tensordot` over `ind` dimensions."""
+    if ind < 1:
+        raise InvalidError(f"ind must be at least 1, not {ind}")
+    return inv(_as_square(A, ind)).view((*A.shape[ind:], *A.shape[:ind]))
+
+
+@composite("linalg out")
+def tensorsolve(A: Tensor, B: Tensor, dims: Ints | None = None) -> Tensor:
+    """The X with `tensordot(A, X, X.ndim) = B`, once `dims` of `A` are moved to the end."""
+    A = A.movedim(dims, tuple(range(-len(dims), 0))) if dims else A
+    return solve(_as_square(A, B.ndim), B.reshape(-1)).view(A.shape[B.ndim :])

@@ -1,0 +1,63 @@
+"""Embedding lookups and one-hot encoding."""
+
+from __future__ import annotations
+
+from flowjit.core.composite import composite, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.grad_mode import no_grad
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import jointly
+from flowjit.ir.dtypes import I64
+from flowjit.ops.index.gather import check_positions, read_at, write_at
+from flowjit.ops.reduce.norm import vector_norm
+
+
+@composite("functional")
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The rows of `weight` that `input` names. That at `padding_idx` gets no gradient."""
+    if sparse:
+        raise NotImplementedError("sparse=True: sparse tensors are out of scope")
+    check_positions(input, "input")
+    require_rank("weight", weight, 2, 2)
+    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
+        raise InvalidError(f"padding_idx {padding_idx} is not one of {len(weight)} rows")
+    index = input.reshape(-1)
+    if max_norm is not None:
+        with no_grad():
+            rows = read_at(weight, index, 0)
+            norms = vector_norm(rows, norm_type, 1, True)
+            write_at(
+                weight, index, rows * (max_norm / (norms + 1e-7)).where(norms > max_norm, 1), 0
+            )
+    rows = read_at(weight, index, 0)
+    if rows.requires_grad and (scale_grad_by_freq or padding_idx is not None):
+        counts = index.bincount()[index, None] if scale_grad_by_freq else 1
+        padding = (index == (-1 if padding_idx is None else padding_idx % len(weight)))[:, None]
+        found = rows
+        (rows,) = jointly(
+            "embedding",
+            lambda: [found.detach()],
+            [found],
+            lambda grads: [(grads[0] / counts).masked_fill(padding, 0)],
+            keeps=False,
+        )
+    return rows.view(*input.shape, weight.shape[1])
+
+
+@composite("functional")
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """A new last dimension, which is 1 at each element's class and otherwise 0."""
+    if tensor.dtype is not I64:
+        raise RuntimeError(f"tensor must be int64, not {tensor.dtype.name}")
+    if num_classes == -1:
+        num_classes = int(tensor.amax()) + 1
+    result = tensor.new_zeros((*tensor.shape, num_classes))
+    return write_at(result, tensor[..., None], 1, tensor.ndim)

@@ -1,0 +1,107 @@
+"""What reductions share: how one is defined over any set of dimensions, and how it is called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from flowjit.core import arguments
+from flowjit.core.errors import EmptyDimensionError, InvalidError
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import NO_GRADIENT, Rule, Vjp
+from flowjit.ir import build, combiners
+from flowjit.ir.dtypes import BOOL, I64, DType, compute_type
+from flowjit.ir.graph import Shape, Value
+
+Dims: TypeAlias = int | Sequence[int] | None
+# Takes the input, the dimensions to drop and any further attributes.
+Reducer: TypeAlias = Callable[..., Value]
+
+
+def restore(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
+    """The result of a reduction over `dims`, repeated along them to `shape`."""
+    return build.broadcast(value, shape, build.kept_dims(len(shape), dims))
+
+
+def reduction(
+    name: str,
+    reducer: Reducer,
+    needs_elements: bool = False,
+    gradient: Rule | None = None,
+    more: str = "",
+) -> Op:
+    """An op whose attributes are the dimensions (all if there are none), `keepdim` and `more`."""
+
+    def define(input: Value, named: tuple[int, ...], keepdim: bool, *attributes: Any) -> Value:
+        rank = len(input.shape)
+        dims = sorted(arguments.dimensions(name, named, rank))[:rank] if named else range(rank)
+        if needs_elements and any(input.shape[dim] == 0 for dim in dims):
+            error = InvalidError if not named and name in ("amin", "amax") else EmptyDimensionError
+            raise error(f"{name}: dim {list(dims)} of shape {list(input.shape)} holds no element")
+        result = reducer(input, tuple(dims), *attributes)
+        kept = tuple(1 if dim in dims else extent for dim, extent in enumerate(input.shape))
+        return restore(result, kept, dims) if keepdim else result
+
+    parameters = f"input dims keepdim {more}"
+    vjp = Vjp(parameters, input=gradient) if gradient else NO_GRADIENT
+    return Op(name, define, exact_out=True, vjp=vjp)
+
+
+def with_dims(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:
+    """A reduction's result, or its gradient, as it is with `keepdim`."""
+    if len(reduced._layout.shape) == len(shape):
+        return reduced
+    named = [dim % (len(shape) or 1) for dim in dims]
+    return reduced.reshape([n if dims and dim not in named else 1 for dim, n in enumerate(shape)])
+
+
+def sum_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Tensor:
+    return with_dims(grad, input_shape, dims).expand(input_shape)
+
+
+def reduce_with(
+    op: Op,
+    input: Any,
+    dim: Any,
+    keepdim: Any,
+    out: Tensor | None,
+    *more: Any,
+) -> Tensor:
+    """Runs a `reduction`."""
+    if not isinstance(input, Tensor):
+        raise arguments.wrong_type(op.name, "input", "a Tensor", input)
+    dims = (
+        (dim,)
+        if type(dim) is int
+        else ()
+        if dim is None
+        else arguments.integers(op.name, "dim", dim)
+    )
+    if keepdim is not False:
+        keepdim = arguments.flag(op.name, "keepdim", keepdim)
+    if out is not None:
+        return op.into(out, (dims, keepdim, *more), input)
+    result: Tensor = op.run((dims, keepdim, *more), input)
+    return result
+
+
+def widened(value: Value) -> Value:
+    return build.cast(value, compute_type(value.dtype))
+
+
+def total(value: Value, dims: Sequence[int]) -> Value:
+    """The sum, in float32 for halves and in int64 for bools and integers."""
+    wide = widened(value) if value.dtype.is_floating_point else build.cast(value, I64)
+    return build.reduce(combiners.sum_(wide.dtype), dims, wide)
+
+
+def examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(5, 37), 1), f(t(5, 37), 0), f(t(5, 37))]
+
+
+def wanted_dtype(op: str, dtype: Any, out: Any) -> DType | None:
+    if dtype is None:
+        return out.dtype if isinstance(out, Tensor) else None
+    return arguments.dtype(op, dtype, BOOL)
