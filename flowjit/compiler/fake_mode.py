@@ -11,6 +11,7 @@ from flowjit.core import host
 from flowjit.core.autograd_graph import make_leaf
 from flowjit.core.executable import Executable
 from flowjit.core.modes import DispatchMode, dispatch_mode
+from flowjit.core.specialization import Specialization
 from flowjit.core.tensor import Operand, Tensor, allocated, fake_tensor, no_memory
 from flowjit.ir import dtypes
 from flowjit.runtime.array import READ_ONLY, REQUIRES_GRAD, Layout
@@ -89,22 +90,23 @@ class UndoMode(LoggingMode):
         for storage, snapshot in reversed(self.saved):
             snapshot.restore(storage)
 
-    def _track(self, result: Any) -> Any:
-        for tensor in result if isinstance(result, tuple) else [result]:
-            if isinstance(tensor, Tensor):
-                self.journal.mark_new(tensor._storage)
-        return result
+    def _mark_new(self, tensor: Tensor) -> None:
+        self.journal.mark_new(tensor._storage)
 
     def run(self, work: Executable, operands: tuple[Any, ...]) -> Any:
         for tensor in work.written_tensors(operands):
             self.save(tensor)
             self.journal.remember_version(tensor._storage)
         result = super().run(work, operands)
-        return self._track(result) if work.outputs else result
+        for tensor in result if isinstance(result, tuple) else [result]:
+            # A plan that allocates nothing returns one of its operands.
+            if not any(tensor is x for x in operands):
+                self._mark_new(tensor)
+        return result
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
         with dispatch_mode(None):
-            made: Tensor = self._track(allocated(layout, op))
+            self._mark_new(made := allocated(layout, op))
         return made
 
     def readable(self, tensor: Tensor) -> Tensor:
@@ -132,14 +134,13 @@ class ConstantFoldingMode(UndoMode):
     def _is_real(self, tensor: Tensor) -> bool:
         return tensor._storage.address != 0 and id(_memory(tensor)) not in self.stale
 
-    def _track(self, result: Any) -> Any:
-        for tensor in result if isinstance(result, tuple) else [result]:
-            if isinstance(tensor, Tensor):
-                real = tensor._storage
-                self.journal.mark_new(real)
-                # Through this one, its values can be taken away again.
-                tensor._storage = self.made[id(real)] = LazyStorage(real, real.address, real.nbytes)
-        return super()._track(result)
+    def _mark_new(self, tensor: Tensor) -> None:
+        real = _memory(tensor)
+        self.journal.mark_new(real)
+        # The wrapper lets `finish` take the values away again.
+        wrapper = LazyStorage(real, real.address, real.nbytes)
+        tensor._storage = self.made.setdefault(id(real), wrapper)
+        super()._mark_new(tensor)
 
     def finish(self) -> None:
         """A new tensor that a skipped op would have written to must not pass for a result."""
@@ -155,11 +156,11 @@ class ConstantFoldingMode(UndoMode):
             self.log = noted
             return results
         written = {id(_memory(operands[k])): _memory(operands[k]) for k in work.written}
-        if (
-            all(self._is_real(operands[k]) for k in work.inputs)
-            and written.keys() <= self.made.keys()
-        ):
+        is_constant = all(self._is_real(operands[k]) for k in work.inputs)
+        if is_constant and written.keys() <= self.made.keys():
             return super().run(work, operands)
+        if isinstance(work, Specialization) and work.op.placed_by_caller:
+            raise ValuesNeeded  # Its result has memory already, and would pass for a constant.
         self.stale |= written
         self.log.append(work)
         return _fake_results(work, operands)

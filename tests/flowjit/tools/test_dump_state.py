@@ -185,3 +185,15 @@ def test_a_write_to_an_array_whose_tensor_the_function_cannot_reach(dump):
     shared = flow.from_numpy(array)
     dump(lambda x: array.fill(5))
     assert shared.tolist() == [1, 1]
+
+
+def test_a_mask_that_selects_and_is_then_written_to(dump):
+    mask, weight = flow.tensor([True, False, True]), flow.ones(3)
+    dump(lambda x: (weight[mask], mask.nonzero(), mask.logical_not_()))
+    assert mask.tolist() == [True, False, True]
+
+
+def test_what_a_constant_mask_selects_from_an_argument_is_never_garbage():
+    mask, seen = flow.tensor([True, False, True]), []
+    flow.dump(lambda x: seen.append(x[mask].tolist()), flow.tensor([5.0, 6.0, 7.0]))
+    assert seen == [[5, 7]]
