@@ -115,7 +115,7 @@ def grads(model):
 
 
 def pair(rank, make=network, **options):
-    """A model for the ranks, each from its own seed, and a lone one that starts as rank 0's."""
+    """A DDP model, seeded differently on each rank, and a plain copy of rank 0's."""
     flow.manual_seed(rank)
     shared = Parallel(make(), **options)
     flow.manual_seed(0)
@@ -186,13 +186,13 @@ def accumulation(rank, size):
 
 def gradients_go_during_backward(rank, size):
     shared, _ = pair(rank, bucket_cap_mb=0)
-    begun, begin = [], dist.group.WORLD.begin
-    dist.group.WORLD.begin = lambda *given: begun.append(given) or begin(*given)
+    begun, enqueue = [], dist.group.WORLD.enqueue
+    dist.group.WORLD.enqueue = lambda *given: begun.append(given) or enqueue(*given)
     seen = []
     shared.module[0].weight.register_hook(lambda grad: seen.append(len(begun)))
     shared(samples(2)[0]).sum().backward()
     assert seen[0] >= 4 and len(begun) == 6
-    del dist.group.WORLD.begin
+    del dist.group.WORLD.enqueue
 
 
 class Branches(nn.Module):

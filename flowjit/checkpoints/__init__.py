@@ -1,1 +1,1 @@
-"""Saves and loads nested tensors. `docs/checkpoints.md` describes the files."""
+"""`flow.save`, `flow.load` and their file formats. `docs/checkpoints.md` describes the files."""

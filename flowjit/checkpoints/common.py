@@ -1,4 +1,4 @@
-"""What the readers and the writer share: their error, their limits, and the containers."""
+"""Limits, container types and checks that the checkpoint readers and the writer share."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ MAPPINGS: dict[str, Any] = {"counter": Counter, "ordered": OrderedDict, "dict": 
 
 
 @contextmanager
-def interpreting() -> Iterator[None]:
-    """For code that takes apart what a file describes, which may have any form."""
+def as_checkpoint_errors() -> Iterator[None]:
+    """Reports an error as a `CheckpointError`. Parsing a damaged file can raise nearly anything."""
     try:
         yield
     except CheckpointError:
@@ -36,8 +36,8 @@ def interpreting() -> Iterator[None]:
         raise CheckpointError(f"the file is inconsistent: {error!r:.300}") from error
 
 
-class Budget:
-    """Ends a walk over containers that hold themselves, or each other many times over."""
+class WalkLimits:
+    """Stops a walk over containers that are cyclic, or that expand exponentially."""
 
     def __init__(self, error: type[Exception]) -> None:
         self.error, self.left = error, MAX_ITEMS
@@ -59,10 +59,10 @@ def as_leaf(tensor: Tensor, requires_grad: bool, is_parameter: bool) -> Tensor:
 
 
 def is_data_attribute(owner: object, name: object, value: object) -> bool:
-    """Others steer flowjit or Python. `__array_interface__`, for one, holds an address."""
+    """False for those that control flowjit or Python, as `__array_interface__` does."""
     if not isinstance(name, str):
         return False
-    if name.startswith("__") and name.endswith("__"):  # Mere text, as in `__file__`, does not.
+    if name.startswith("__") and name.endswith("__"):  # Text, as in `__file__`, is harmless.
         return value is None or isinstance(value, str)
     return not (isinstance(owner, Tensor) and copy_pickle.is_internal(name))
 

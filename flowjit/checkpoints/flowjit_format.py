@@ -1,4 +1,4 @@
-"""flowjit's own files: safetensors, with the containers as JSON in the metadata."""
+"""flowjit's checkpoint format: safetensors, with the containers as a JSON tree in the metadata."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from flowjit.checkpoints import overlap, safetensors_io
 from flowjit.checkpoints.common import (
     MAPPINGS,
     SEQUENCES,
-    Budget,
+    WalkLimits,
     as_leaf,
     is_data_attribute,
     set_attributes,
@@ -43,7 +43,7 @@ Keys = tuple[Any, ...]
 
 
 class _Attribute(str):
-    """A step from an object to its attribute, and not from a container to its item."""
+    """A key in a path that names an attribute, where a plain key names an item."""
 
 
 def _where(path: Keys) -> str:
@@ -62,8 +62,8 @@ class _Encoder:
     def __init__(self) -> None:
         self.tensors: dict[str, safetensors_io.Values] = {}
         self.views: dict[object, _Stored] = {}
-        self.numbers: dict[int, tuple[int, Tensor]] = {}  # A tensor is held so that its id lasts.
-        self.budget = Budget(ValueError)
+        self.numbers: dict[int, tuple[int, Tensor]] = {}  # Holding a tensor keeps its id unique.
+        self.budget = WalkLimits(ValueError)
 
     def store(self, values: safetensors_io.Values, path: Keys, ending: str = "") -> str:
         name = (".".join(map(str, path)).encode(errors="replace").decode() or "tensor") + ending
@@ -73,7 +73,7 @@ class _Encoder:
         return name
 
     def store_views(self) -> None:
-        """Fills in the tensors' nodes, which has to wait until all of them have been met."""
+        """Completes the tensors' nodes. This runs last, since any two tensors may overlap."""
         groups = overlap.groups([x.view for x in self.views.values()])
         memory_of = {id(x): group.memory for group in groups for x in group.members}
         paths = {id(x.view): x.path for x in self.views.values()}
@@ -155,7 +155,7 @@ class _Encoder:
 
 
 def encoded(obj: Any) -> tuple[dict[str, safetensors_io.Values], dict[str, str]]:
-    """The tensors and the metadata of its file."""
+    """The named tensors and the metadata of the file for `obj`."""
     encoder = _Encoder()
     tree = encoder.node(obj, ())
     encoder.store_views()
@@ -166,10 +166,10 @@ def encoded(obj: Any) -> tuple[dict[str, safetensors_io.Values], dict[str, str]]
 
 
 class _Decoder:
-    """Version 2 only adds to the nodes of version 1."""
+    """Rebuilds an object from its tree. Version 1 has a subset of the nodes of version 2."""
 
     def __init__(self, file: safetensors_io.Reader) -> None:
-        self.file, self.budget = file, Budget(CheckpointError)
+        self.file, self.budget = file, WalkLimits(CheckpointError)
         self.memory = cache(file.tensor)
         self.tensors: list[Tensor] = []
 
@@ -216,7 +216,7 @@ def has_signature(start: bytes) -> bool:
 
 
 def read(source: Source) -> Any:
-    """A file of flowjit's gives what was saved, and any other a dict of its tensors."""
+    """Returns what `save` wrote, or a dict of tensors for any other safetensors file."""
     with safetensors_io.reading(source) as file:
         version = file.metadata.get(_VERSION_KEY)
         if version is None and _TREE_KEY not in file.metadata:

@@ -1,7 +1,7 @@
-"""Makes NumPy's dtypes, arrays and scalars from what their pickles say.
+"""Rebuilds NumPy's dtypes, arrays and scalars from their pickled state.
 
 NumPy's own `__setstate__` trusts its argument, and can be made to take bytes for pointers. These
-use only constructors that check theirs.
+functions use only constructors that check their arguments.
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ from flowjit.core.tensor import Tensor, wrap
 from flowjit.ir.dtypes import BOOL, U8
 from flowjit.runtime.array import layout
 
-# Past these, tensors whose addresses interleave are taken to overlap, which is always safe.
+# Past these limits, tensors whose addresses interleave are assumed to overlap, which is safe.
 _MOST_COMPARED, _MOST_WORK = 128, 10_000
 
 
@@ -30,7 +30,7 @@ def _extent(tensor: Tensor) -> tuple[int, int]:
 
 
 def _runs(tensors: list[Tensor]) -> Iterator[list[Tensor]]:
-    """Tensors whose ranges of addresses meet. Two storages can overlap, so those do not tell."""
+    """Groups tensors whose address ranges overlap. Even those of two storages may."""
     run: list[Tensor] = []
     end = "", 0
     for tensor in sorted(tensors, key=lambda x: (x._layout.device, _extent(x))):
@@ -45,7 +45,7 @@ def _runs(tensors: list[Tensor]) -> Iterator[list[Tensor]]:
 
 
 def _any_overlap(run: list[Tensor]) -> bool:
-    """False for the columns of a matrix, for example. NumPy looks only at the addresses."""
+    """Whether two share a byte, which the columns of a matrix do not. No memory is read."""
     if len(run) > _MOST_COMPARED:
         return True
     pairs = combinations(map(host.raw_array, run), 2)
@@ -70,7 +70,7 @@ def _memory(run: list[Tensor]) -> Tensor:
 
 
 def groups(tensors: list[Tensor]) -> Iterator[Group]:
-    """The tensors have their values, and no two are the same view."""
+    """The groups that share memory. The tensors must be computed, and be distinct views."""
     # A view's offset is stored in elements, and NumPy's memory may lie at any byte.
     for run in _runs([x for x in tensors if x.numel() and x._address % x.itemsize == 0]):
         if len(run) > 1 and _any_overlap(run):

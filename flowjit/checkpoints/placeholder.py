@@ -1,4 +1,4 @@
-"""Stands in a loaded checkpoint for what cannot be read, so that the rest can be."""
+"""Placeholders for the objects that `load` cannot build, so that the rest of a file still loads."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ _USES = [
 
 
 class PlaceholderError(RuntimeError):
-    """It is no AttributeError, which would let `getattr` give its default in silence."""
+    """Not an AttributeError, which would make `getattr` silently return its default."""
 
 
 class Placeholder:
-    """Any use of it raises, but for printing and copying."""
+    """It can be printed and copied. Any other use raises `PlaceholderError`."""
 
     __slots__ = ()
     _what: str

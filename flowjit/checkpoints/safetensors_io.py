@@ -13,13 +13,13 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (It teaches NumPy the name bfloat16, which safetensors asks for.)
+import ml_dtypes  # noqa: F401  (It registers bfloat16 with NumPy, where safetensors looks.)
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, TensorSpec, safe_open, serialize_file
 
 from flowjit.checkpoints import placeholder
-from flowjit.checkpoints.source import CHUNK_BYTES, Source, adopted
+from flowjit.checkpoints.source import CHUNK_BYTES, Source, tensor_over
 from flowjit.core import host
 from flowjit.core.tensor import Tensor
 from flowjit.errors import CheckpointError
@@ -38,7 +38,7 @@ _DTYPES = {CODES[dtype.name]: dtype for dtype in dtypes.ALL}
 
 
 def _bytes(array: NDArray[Any]) -> Bytes:
-    """In row-major order and this machine's byte order. It is a view if they are so already."""
+    """The bytes in row-major order and native byte order. They are copied only if need be."""
     return np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(-1).view(np.uint8)
 
 
@@ -76,7 +76,7 @@ def _chunks(values: Values) -> Iterator[Bytes]:
 
 
 def _staged(tensors: dict[str, Values], folder: Path) -> dict[str, Bytes]:
-    """Copies in a mapped file, whose pages the system can drop when it is short of memory."""
+    """Copies tensors to a mapped file, whose pages the system can drop when memory is short."""
     with TemporaryFile(dir=folder) as file:
         spans = {}
         for name, values in tensors.items():
@@ -115,7 +115,7 @@ def _serialize(
 
 
 def _written_checksums(path: Path, tensors: dict[str, Values]) -> dict[str, str]:
-    """The tensors end the file. The library would read each one whole, which takes memory."""
+    """Reads the tensors at the end of the file in chunks. safetensors would read each whole."""
     with safe_open(path, "numpy", backend="pread") as opened:
         sizes = {name: tensors[name].nbytes for name in opened.offset_keys()}
     with path.open("rb") as file:
@@ -127,20 +127,20 @@ def _written_checksums(path: Path, tensors: dict[str, Values]) -> dict[str, str]
 
 
 def write(path: Path, tensors: dict[str, Values], metadata: dict[str, str]) -> None:
-    """The folder of `path` takes temporary files too."""
+    """Writes the file. Any temporary files go in the same folder."""
     memory = {name: _bytes(_array(x)) for name, x in tensors.items() if _is_writable_in_place(x)}
     live = {name: tensors[name] for name in memory}
     memory |= _staged({name: x for name, x in tensors.items() if name not in live}, path.parent)
     sums = _serialize(path, tensors, memory, metadata)
     if live and sums != _written_checksums(path, tensors):
-        # Another thread is changing the tensors, and it cannot reach copies of them.
+        # Another thread changed a tensor during the write, so write again from private copies.
         path.unlink()
         _serialize(path, tensors, memory | _staged(live, path.parent), metadata)
 
 
 class Reader:
     def __init__(self, file: Any, source: Source) -> None:
-        self.file, self.placed = file, source.options.placed
+        self.file, self.relocate = file, source.options.relocate
         self.metadata: dict[str, str] = file.metadata() or {}
         parts = ((name, file.get_slice(name)) for name in file.offset_keys())
         entries = [(name, x.get_dtype(), x.get_shape()) for name, x in parts]
@@ -165,7 +165,9 @@ class Reader:
             known = "".join(f" ({kind})" for kind, x in CODES.items() if x == code)
             return placeholder.for_tensor(code + known)
         array = self.array(name)
-        return self.placed(adopted(_bytes(array), layout(_DTYPES[code], array.shape)), saved_on)
+        return self.relocate(
+            tensor_over(_bytes(array), layout(_DTYPES[code], array.shape)), saved_on
+        )
 
     def dtype_name(self, name: str) -> str:
         return _DTYPES[self.codes[name]].name
@@ -173,7 +175,7 @@ class Reader:
 
 @contextmanager
 def reading(source: Source) -> Iterator[Reader]:
-    # The other backend copies too, and holds the pages of the file beside the copies.
+    # The mmap backend also copies each tensor, and keeps the file's pages resident as well.
     try:
         with source.on_disk() as path, safe_open(path, "numpy", backend="pread") as file:
             yield Reader(file, source)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from flowjit.checkpoints import flowjit_format, safetensors_io, shards, torch_formats
-from flowjit.checkpoints.common import interpreting
+from flowjit.checkpoints.common import as_checkpoint_errors
 from flowjit.checkpoints.source import Options, Source, copied
 from flowjit.core import arguments
 from flowjit.core import device as devices
@@ -47,16 +47,16 @@ def save(obj: Any, f: File) -> None:
         ):
             safetensors_io.write(path, tensors, metadata)
     except OSError as error:
-        if not is_path:  # It may be the stream's own, of any class.
+        if not is_path:  # The stream may have raised it, with a class of its own.
             raise
         raise OSError(error.errno, f"save: {error.strerror}", error.filename) from None
 
 
-def _placer(where: Location) -> Callable[[Tensor, str], Tensor]:
+def _map_location(where: Location) -> Callable[[Tensor, str], Tensor]:
     if not (where is None or callable(where) or isinstance(where, Mapping)):
         where = devices.place("load", where)
 
-    def placed(tensor: Tensor, saved_on: str) -> Tensor:
+    def relocate(tensor: Tensor, saved_on: str) -> Tensor:
         if callable(where) and (moved := where(tensor, saved_on)) is not None:
             return arguments.tensor("load", "the result of map_location", moved)
         wanted = where.get(saved_on, saved_on) if isinstance(where, Mapping) else where
@@ -70,12 +70,12 @@ def _placer(where: Location) -> Callable[[Tensor, str], Tensor]:
             ) from None
         return tensor.to(place)
 
-    return placed
+    return relocate
 
 
 def _reader(start: bytes) -> Callable[[Source], Any] | None:
-    """Tells the kind of a file from its first bytes. An index of shards gives None."""
-    # This comes first, since the length of its header can spell the start of the others.
+    """Picks the reader from a file's first bytes. Returns None for an index of shards."""
+    # This comes first, since its header's length can look like another format's magic number.
     if flowjit_format.has_signature(start):
         return flowjit_format.read
     if start.startswith(b"PK\x03\x04"):
@@ -97,7 +97,7 @@ def _reader(start: bytes) -> Callable[[Source], Any] | None:
 
 def _read_file(file: IO[bytes], options: Options, path: str | None, index: Path | None) -> Any:
     """`index` is the path of the file, if that may be an index of shards."""
-    # Other files may be slow to go back, as a compressed one is, or may not start at 0.
+    # Other files may seek slowly, as a compressed one does, or may not start at offset 0.
     if not (isinstance(file, io.BytesIO | io.BufferedReader) and file.seekable()) or file.tell():
         with copied(file, options) as copy:
             return _read(copy, index)
@@ -110,7 +110,7 @@ def _read(source: Source, index: Path | None) -> Any:
             return _read_file(file, source.options, str(path), None)
 
     if reader := _reader(source.read(0, min(source.size, 512))):
-        with interpreting():
+        with as_checkpoint_errors():
             return reader(source)
     if index is None:
         raise CheckpointError("the file is JSON; give an index of shards by its path")
@@ -148,7 +148,7 @@ def load(
         codecs.lookup("latin1" if encoding == "bytes" else encoding), codecs.lookup_error(errors)
     except (LookupError, TypeError) as error:
         raise type(error)(f"load: encoding={encoding!r}, errors={errors!r}: {error}") from None
-    options = Options(_placer(map_location), False, encoding, errors)
+    options = Options(_map_location(map_location), False, encoding, errors)
     if not isinstance(f, str | os.PathLike):
         _require_file("load", f, "read")
         with _errors_from("load", CheckpointError):

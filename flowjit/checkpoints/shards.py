@@ -1,4 +1,4 @@
-"""Models as Hugging Face lays them out: a folder, with an index of the file for each tensor."""
+"""Sharded models, as on Hugging Face: a folder with an index that maps tensors to files."""
 
 from __future__ import annotations
 

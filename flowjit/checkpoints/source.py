@@ -1,4 +1,4 @@
-"""An open file with the options of `load`, and the making of tensors from its bytes."""
+"""The file that `load` is reading, with its options. Tensors are read or mapped from it."""
 
 from __future__ import annotations
 
@@ -27,15 +27,15 @@ CHUNK_BYTES = 1 << 19
 
 
 class Options(NamedTuple):
-    # Takes a tensor on the CPU and the device that it was saved from, and puts it where it belongs.
-    placed: Callable[[Tensor, str], Tensor]
+    # Applies `map_location` to a tensor on the CPU, given the device that it was saved from.
+    relocate: Callable[[Tensor, str], Tensor]
     mmap: bool
     encoding: str
     errors: str
 
 
 class Source:
-    """`file` can seek. It has a descriptor if it is to be mapped, and `path` if that is known."""
+    """`file` must be seekable, and for `mmap` have a descriptor. `path` is None if unknown."""
 
     def __init__(self, file: IO[bytes], options: Options, path: str | None = None) -> None:
         self.file, self.options, self.path = file, options, path
@@ -53,7 +53,7 @@ class Source:
 
     @cached_property
     def _mapped(self) -> NDArray[np.uint8]:
-        """Writes to it are private, so they never reach the file."""
+        """The file, mapped copy-on-write, so that writes never reach it."""
         return np.frombuffer(mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
 
     def require(self, stop: int) -> None:
@@ -84,7 +84,7 @@ class Source:
             aligned = offset % wanted.dtype.itemsize == 0
             if self.options.mmap and size and aligned and wanted.dtype is not BOOL:
                 deque(verified or (), maxlen=0)
-                return adopted(self._mapped[offset : offset + size], wanted)
+                return tensor_over(self._mapped[offset : offset + size], wanted)
             verified = self.chunks(offset, size) if verified is None else verified
         result = allocated(wanted, "load")
         if has_values(result) and verified is not None:
@@ -117,8 +117,8 @@ def _make_valid(memory: NDArray[np.uint8], wanted: Layout) -> None:
         np.minimum(memory, 1, out=memory)
 
 
-def adopted(memory: NDArray[np.uint8], wanted: Layout) -> Tensor:
-    """A tensor over bytes that nobody else has."""
+def tensor_over(memory: NDArray[np.uint8], wanted: Layout) -> Tensor:
+    """A tensor that takes over `memory`, which nothing else may use."""
     if not memory.size:
         return allocated(wanted, "load")
     _make_valid(memory, wanted)

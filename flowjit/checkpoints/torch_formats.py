@@ -1,4 +1,4 @@
-"""Finds the pickle and the storages in the three kinds of file that `torch.save` has written."""
+"""The three formats of `torch.save` (zip, legacy and tar): finds their pickle and storages."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class _Zip:
         record = self.record(name, sizes)
         try:
             stream = self.archive.open(record)
-        except RuntimeError as error:  # It is encrypted, or one bit says so.
+        except RuntimeError as error:  # It is encrypted, or damage has set that flag.
             raise CheckpointError(f"the zip file cannot be read: {error}") from None
         with stream:
             while chunk := stream.read(CHUNK_BYTES):
@@ -92,14 +92,14 @@ def read_zip(source: Source) -> Any:
 
 
 class _Storages:
-    """Those of the older formats, where each follows a count of its elements."""
+    """The storages of the legacy and tar formats. Each follows a count of its elements."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self.spans: dict[Any, range] = {}
 
     def skip(self, storage: Storage) -> Storage:
-        """Notes where the next one lies, and returns it with the length that the file gives."""
+        """Records where the next storage lies, and returns it with the length in the file."""
         file = self.source.file
         storage = storage._replace(
             length=int.from_bytes(self.source.read(file.tell(), 8), "little")

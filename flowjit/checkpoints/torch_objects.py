@@ -1,4 +1,4 @@
-"""Builds plain data and tensors from the description of a pickle that `torch.save` wrote."""
+"""Builds plain data and tensors from the tree of calls in a pickle of `torch.save`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowjit.checkpoints import numpy_objects, placeholder
-from flowjit.checkpoints.common import Budget, as_leaf, set_attributes
+from flowjit.checkpoints.common import WalkLimits, as_leaf, set_attributes
 from flowjit.checkpoints.numpy_objects import text
 from flowjit.checkpoints.placeholder import Placeholder
 from flowjit.checkpoints.source import Options, view_in
@@ -59,7 +59,7 @@ def _path(*parts: Any) -> Path:
 
 
 def _listed(items: Any) -> Any:
-    """A range, for one, could have any length."""
+    """Refuses other iterables, such as a range, which could have any length."""
     if type(items) not in (list, tuple):
         raise TypeError(f"the items of a container are a {type(items).__name__}")
     return items
@@ -94,7 +94,7 @@ _MAPPINGS: dict[str, Any] = {
     "collections.Counter": Counter,
     "collections.defaultdict": defaultdict,
 }
-# What a defaultdict may make its missing values with.
+# The factories that a defaultdict may have.
 _FACTORIES: dict[str, Any] = {f"builtins.{x.__name__}": x for x in (dict, float, int, list, set)}
 _FACTORIES["builtins.long"] = int  # Protocol 2 calls it that.
 
@@ -120,19 +120,19 @@ class Storage(NamedTuple):
 
 
 class Builder:
-    """`read` gives the tensor for a storage's key, on the CPU."""
+    """Turns a tree of calls into objects. `read` returns a storage's elements, on the CPU."""
 
     def __init__(self, options: Options, read: Callable[[Any, Layout], Tensor]) -> None:
-        self.options, self.read, self.budget = options, read, Budget(CheckpointError)
+        self.options, self.read, self.budget = options, read, WalkLimits(CheckpointError)
         self.elements = cache(self._elements)
-        self.built: dict[int, tuple[Any, Any]] = {}  # The description is held so that its id lasts.
+        self.built: dict[int, tuple[Any, Any]] = {}  # Holding a node keeps its id unique.
 
     def _elements(self, key: Any, nbytes: int, name: str, place: str) -> Tensor:
         wanted = layout(_DTYPES[name], (nbytes // _DTYPES[name].itemsize,))
-        return self.options.placed(self.read(key, wanted), place)
+        return self.options.relocate(self.read(key, wanted), place)
 
     def remember(self, described: Any, result: Any) -> Any:
-        """What is met twice is built once. This comes before its parts, which may refer to it."""
+        """Memoizes an object. Call this before building its parts, which may refer back to it."""
         self.built[id(described)] = described, result
         return result
 
@@ -231,7 +231,7 @@ class Builder:
         return view_in(elements, shape, strides, storage.start + offset)
 
     def tensor(self, x: Call, depth: int) -> Any:
-        """Any form that a release of PyTorch has given a tensor, or else a placeholder."""
+        """Builds a tensor as any release of PyTorch has pickled it, or else a placeholder."""
         name, args, attributes = x.name, x.args, None
         if name in ("torch._tensor._rebuild_from_type_v2", "torch._tensor._rebuild_from_type"):
             make, kind, args, attributes = args

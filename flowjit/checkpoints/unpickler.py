@@ -1,4 +1,4 @@
-"""Reads a pickle as a description: whatever it would import or call is only written down."""
+"""A safe unpickler. It imports and calls nothing, and returns a tree of the calls in a pickle."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SYNONYMS = {
 
 
 class Call:
-    """What a pickle would have built. Each class or function that it names is a subclass."""
+    """A call that a pickle asks for. Each class or function that it names becomes a subclass."""
 
     name: ClassVar[str]
     args: tuple[Any, ...]
@@ -77,7 +77,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _checked(file: Any) -> bytes:
-    """The next pickle's bytes. `Unpickler` would allocate for any index in a damaged one."""
+    """The next pickle's bytes, checked. `Unpickler` would grow its memo to fit any bad index."""
     start = file.tell()
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(file)):

@@ -1,4 +1,4 @@
-"""Many processes that work as one, as in `torch.distributed`. Start them with `mpiexec`."""
+"""Collective communication over MPI, as in `torch.distributed`. Start the ranks with `mpiexec`."""
 
 from flowjit._pickling import publish as _publish
 from flowjit.distributed._collectives import (

@@ -1,4 +1,7 @@
-"""What all ranks do together. MPI works on copies in host memory, so any tensor will do."""
+"""The collectives: all-reduce, all-gather, broadcast and barrier.
+
+MPI works on contiguous copies in host memory, so a tensor may have any strides and device.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +18,8 @@ from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Tensor
-from flowjit.distributed._job import joined, mpi
-from flowjit.distributed._process_group import Group, Work
+from flowjit.distributed._job import get_group, mpi
+from flowjit.distributed._process_group import ProcessGroup, Work
 from flowjit.ir.dtypes import BOOL, DType, compute_type
 from flowjit.ops.creation import empty
 
@@ -40,7 +43,7 @@ _OVER_RANKS: dict[ReduceOp, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _staged(tensor: Tensor, dtype: DType | None = None) -> Tensor:
+def _host_copy(tensor: Tensor, dtype: DType | None = None) -> Tensor:
     return tensor.detach().to("cpu", dtype, copy=True, memory_format=contiguous_format)
 
 
@@ -51,29 +54,34 @@ def _finished(work: Work, async_op: bool) -> Work | None:
     return None
 
 
-def _source(group: Group, src: int) -> int:
+def _source(group: ProcessGroup, src: int) -> int:
     if not 0 <= src < group.size:
         raise InvalidError(f"src must be a rank from 0 to {group.size - 1}, not {src}")
     return src
 
 
-def _gather(group: Group, intent: str, tensor: Tensor, finish: Callable[[Tensor], object]) -> Work:
-    """`finish` gets a row for each rank."""
+def _gather(
+    group: ProcessGroup, description: str, tensor: Tensor, finish: Callable[[Tensor], object]
+) -> Work:
+    """Starts an all-gather. `finish` gets a tensor with a row for each rank."""
     rows = empty(group.size, *tensor.shape, dtype=tensor.dtype)
-    sent, received = host.raw_bytes(_staged(tensor)), host.raw_bytes(rows)
-    return group.begin(intent, lambda x: x.Iallgather(sent, received), lambda: finish(rows))
+    sent, received = host.raw_bytes(_host_copy(tensor)), host.raw_bytes(rows)
+    return group.enqueue(description, lambda x: x.Iallgather(sent, received), lambda: finish(rows))
 
 
 def start_sum(
-    group: Group, intent: str, memory: NDArray[Any], finish: Callable[[], object] = lambda: None
+    group: ProcessGroup,
+    description: str,
+    memory: NDArray[Any],
+    finish: Callable[[], object] = lambda: None,
 ) -> Work:
-    return group.begin(intent, lambda x: x.Iallreduce(mpi().IN_PLACE, memory), finish)
+    return group.enqueue(description, lambda x: x.Iallreduce(mpi().IN_PLACE, memory), finish)
 
 
 @checked
 def barrier(group: object = None, async_op: bool = False) -> Work | None:
     """Waits until all ranks have called it."""
-    return _finished(joined("barrier", group).begin("calls barrier"), async_op)
+    return _finished(get_group("barrier", group).enqueue("calls barrier"), async_op)
 
 
 @checked
@@ -81,11 +89,11 @@ def broadcast(
     tensor: Tensor, src: int, group: object = None, async_op: bool = False
 ) -> Work | None:
     """Overwrites `tensor` with that of rank `src`."""
-    ranks, staged = joined("broadcast", group), _staged(tensor)
+    ranks, staged = get_group("broadcast", group), _host_copy(tensor)
     receives, memory = _source(ranks, src) != ranks.rank, host.raw_bytes(staged)
     if receives:
         check_writable("broadcast", tensor._layout)
-    work = ranks.begin(
+    work = ranks.enqueue(
         f"calls broadcast from rank {src} of {arguments.describe(tensor)}",
         lambda x: x.Ibcast(memory, src),
         lambda: tensor.detach().copy_(staged) if receives else None,
@@ -98,22 +106,22 @@ def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: object = None, async_op: bool = False
 ) -> Work | None:
     """Overwrites `tensor` with the combination of all ranks' tensors."""
-    ranks, target = joined("all_reduce", group), tensor.detach()
+    ranks, target = get_group("all_reduce", group), tensor.detach()
     if not isinstance(op, ReduceOp):
         raise arguments.wrong_type("all_reduce", "op", "a ReduceOp", op)
     if op is ReduceOp.AVG and not tensor.is_floating_point():
         raise RuntimeError(f"ReduceOp.AVG needs floats, not {tensor.dtype.name}")
     check_writable("all_reduce", tensor._layout)
-    intent = f"calls all_reduce with {op.name} of {arguments.describe(tensor)}"
+    description = f"calls all_reduce with {op.name} of {arguments.describe(tensor)}"
     if op not in (ReduceOp.SUM, ReduceOp.AVG) or tensor.dtype is BOOL:
-        work = _gather(ranks, intent, tensor, lambda rows: target.copy_(_OVER_RANKS[op](rows)))
+        work = _gather(ranks, description, tensor, lambda rows: target.copy_(_OVER_RANKS[op](rows)))
     else:
-        total = _staged(tensor, compute_type(tensor.dtype))
+        total = _host_copy(tensor, compute_type(tensor.dtype))
 
         def finish() -> None:
             target.copy_(total / ranks.size if op is ReduceOp.AVG else total)
 
-        work = start_sum(ranks, intent, host.array_of(total).reshape(-1), finish)
+        work = start_sum(ranks, description, host.array_of(total).reshape(-1), finish)
     return _finished(work, async_op)
 
 
@@ -122,7 +130,7 @@ def all_gather(
     tensor_list: Tensors, tensor: Tensor, group: object = None, async_op: bool = False
 ) -> Work | None:
     """Overwrites each of `tensor_list` with the `tensor` of that rank. All have one shape."""
-    ranks = joined("all_gather", group)
+    ranks = get_group("all_gather", group)
     if len(tensor_list) != ranks.size:
         raise InvalidError(f"tensor_list must have {ranks.size} tensors, not {len(tensor_list)}")
     for k, x in enumerate(tensor_list):
@@ -140,35 +148,35 @@ def all_gather(
         for x, row in zip(tensor_list, rows, strict=True):
             x.detach().copy_(row.view(x.shape))
 
-    intent = f"calls all_gather of {arguments.describe(tensor)}"
-    return _finished(_gather(ranks, intent, tensor, finish), async_op)
+    description = f"calls all_gather of {arguments.describe(tensor)}"
+    return _finished(_gather(ranks, description, tensor, finish), async_op)
 
 
-def gathered(group: Group, intent: str, value: object) -> list[Any]:
-    """Each rank's `value`, by pickle."""
+def gather_objects(group: ProcessGroup, description: str, value: object) -> list[Any]:
+    """Gathers each rank's `value`, which is pickled."""
     pickle = mpi().pickle
     sent, sizes = pickle.dumps(value), np.empty(group.size, np.int64)
     size = np.array([len(sent)], np.int64)
-    group.begin(intent, lambda x: x.Iallgather(size, sizes)).wait()
+    group.enqueue(description, lambda x: x.Iallgather(size, sizes)).wait()
     received = np.empty(sizes.sum(), np.uint8)
-    group.begin(intent, lambda x: x.Iallgatherv(sent, (received, sizes))).wait()
+    group.enqueue(description, lambda x: x.Iallgatherv(sent, (received, sizes))).wait()
     return [pickle.loads(part) for part in np.split(received, sizes.cumsum()[:-1])]
 
 
 @checked
 def all_gather_object(object_list: list[Any], obj: object, group: object = None) -> None:
     """Fills `object_list` with a copy of each rank's `obj`, which is pickled."""
-    ranks = joined("all_gather_object", group)
+    ranks = get_group("all_gather_object", group)
     if len(object_list) != ranks.size:
         raise InvalidError(f"object_list must have {ranks.size} entries, not {len(object_list)}")
-    object_list[:] = gathered(ranks, "calls all_gather_object", obj)
+    object_list[:] = gather_objects(ranks, "calls all_gather_object", obj)
 
 
 @checked
 def broadcast_object_list(object_list: list[Any], src: int = 0, group: object = None) -> None:
     """Fills `object_list` with copies of the entries of rank `src`, which are pickled."""
-    ranks = joined("broadcast_object_list", group)
-    intent = f"calls broadcast_object_list from rank {_source(ranks, src)} of {len(object_list)}"
-    found = gathered(ranks, intent, object_list if ranks.rank == src else None)
+    ranks = get_group("broadcast_object_list", group)
+    call = f"calls broadcast_object_list from rank {_source(ranks, src)} of {len(object_list)}"
+    found = gather_objects(ranks, call, object_list if ranks.rank == src else None)
     if ranks.rank != src:
         object_list[:] = found[src]

@@ -1,4 +1,4 @@
-"""Joining the job and leaving it. One rank's failure must end them all."""
+"""`init_process_group` and `destroy_process_group`, and ending the job when one rank fails."""
 
 from __future__ import annotations
 
@@ -17,23 +17,23 @@ from typing import Any
 from flowjit.core import arguments
 from flowjit.core.composite import checked, require_choice
 from flowjit.core.op import forget_plans
-from flowjit.distributed._process_group import LEAVING, DistError, Group, Work
+from flowjit.distributed._process_group import LEAVING, DistError, ProcessGroup, Work
 from flowjit.runtime import settings, system
 
-# Launchers say by these how many processes they have started.
+# Launchers put the number of processes that they have started in one of these.
 _SIZE_VARIABLES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-# The launcher drops what it has not yet passed on of a rank's last words.
-_LAST_WORDS_SECONDS = 0.3
+# When a rank aborts, the launcher drops any of its output that it has not yet forwarded.
+_FLUSH_SECONDS = 0.3
 
 
 class group:
     """`WORLD` is the only group."""
 
-    WORLD: Group | None = None
+    WORLD: ProcessGroup | None = None
 
 
-# Those of earlier groups, which may not have been heard by all yet.
-_farewells: list[Work] = []
+# This rank's notices that it left earlier groups. Some ranks may not have received them yet.
+_leave_calls: list[Work] = []
 _failures: list[str] = []  # Of earlier groups. MPI may still hold their requests.
 
 
@@ -41,7 +41,7 @@ def _end_job() -> None:
     try:
         sys.stdout.flush()
         sys.stderr.flush()
-        time.sleep(_LAST_WORDS_SECONDS)
+        time.sleep(_FLUSH_SECONDS)
     finally:
         if (module := sys.modules.get("mpi4py.MPI")) and module.Is_initialized():
             module.COMM_WORLD.Abort(1)
@@ -67,7 +67,7 @@ if os.environ.get("PMI_SIZE", "1") != "1" and "LOCAL_WORLD_SIZE" not in os.envir
 
 
 def _leave_at_exit(process: int) -> None:
-    """Ranks that still expect something of this one must find out, or they would wait for ever."""
+    """Tells the other ranks that this one has gone, or they would wait for it for ever."""
     if os.getpid() != process or mpi().Is_finalized():
         return
     if hasattr(sys, "last_value"):  # An exception, which a hook of the program's own has reported.
@@ -75,8 +75,8 @@ def _leave_at_exit(process: int) -> None:
     try:
         if group.WORLD is not None:
             destroy_process_group()
-        for farewell in _farewells:
-            farewell.wait()
+        for call in _leave_calls:
+            call.wait()
     except BaseException as error:
         _failures.append(str(error))
     if _failures:
@@ -93,7 +93,7 @@ def _finalize(process: int) -> None:
 
 @cache
 def mpi() -> Any:
-    """Imported late, since that joins the job, which a loader's workers must not."""
+    """Imports MPI on first use. The import joins the job, which a loader's workers must not do."""
     try:
         import mpi4py
     except ModuleNotFoundError as error:
@@ -111,7 +111,7 @@ def mpi() -> Any:
 
 
 def _check_launcher(world: Any, rank: int, world_size: int) -> None:
-    """Otherwise each process would train alone, and none would notice."""
+    """Refuses a launcher that MPI does not know, under which each process would train alone."""
     claims = {
         name: os.environ[name] for name in _SIZE_VARIABLES if world.size == 1 and name in os.environ
     }
@@ -125,8 +125,8 @@ def _check_launcher(world: Any, rank: int, world_size: int) -> None:
         )
 
 
-def _settle_in(world: Any) -> None:
-    """Takes a share of the machine's cores, and sets what scripts for `torchrun` read."""
+def _configure_rank(world: Any) -> None:
+    """Takes a share of the machine's cores, and sets the variables that `torchrun` would."""
     machine, cores = world.Split_type(mpi().COMM_TYPE_SHARED), system.allowed_cores()
     settings.share_cores(sum(bool(cores & other) for other in machine.allgather(cores)))
     forget_plans()
@@ -165,17 +165,17 @@ def init_process_group(
     try:
         world = mpi().COMM_WORLD
         _check_launcher(world, rank, world_size)
-        while _farewells:
-            _farewells[0].wait()
-            old = _farewells.pop(0)._group
+        while _leave_calls:
+            _leave_calls[0].wait()
+            old = _leave_calls.pop(0)._group
             old.control.Free(), old.data.Free()
-        _settle_in(world)
-        group.WORLD = Group(world, timeout.total_seconds())
+        _configure_rank(world)
+        group.WORLD = ProcessGroup(world, timeout.total_seconds())
     finally:
         faulthandler.cancel_dump_traceback_later()
 
 
-def joined(op: str, given: object = None) -> Group:
+def get_group(op: str, given: object = None) -> ProcessGroup:
     if group.WORLD is None:
         raise ValueError(f"{op}: there is no process group; call init_process_group() first")
     if given is not None and given is not group.WORLD:
@@ -190,12 +190,12 @@ def _forget_group() -> None:
 
 
 def destroy_process_group(group: object = None) -> None:
-    """Leaves the group. It does not wait for the others, since an exception may be on its way."""
-    left = joined("destroy_process_group", group)
+    """Leaves the group. It does not wait for the others, since an exception may be pending."""
+    left = get_group("destroy_process_group", group)
     _forget_group()
     with suppress(DistError):
-        _farewells.append(left.begin(LEAVING))
-        left.advance()
+        _leave_calls.append(left.enqueue(LEAVING))
+        left.poll()
     if left.failure:
         _failures.append(left.failure)
 
@@ -211,14 +211,14 @@ def is_initialized() -> bool:
 
 def get_rank(group: object = None) -> int:
     """This process's number, from 0."""
-    return joined("get_rank", group).rank
+    return get_group("get_rank", group).rank
 
 
 def get_world_size(group: object = None) -> int:
     """The number of ranks."""
-    return joined("get_world_size", group).size
+    return get_group("get_world_size", group).size
 
 
 def get_backend(group: object = None) -> str:
-    joined("get_backend", group)
+    get_group("get_backend", group)
     return "mpi"

@@ -1,8 +1,8 @@
-"""The queue of a group's collectives.
+"""The process group, with its queue of collectives in progress.
 
-MPI hangs, or mixes up data, if ranks make different calls. So each rank first tells the others what
-it is about to do, and data moves only once all have said the same. Neither step blocks, and both
-go in the order of the calls. MPI makes no progress unless it is polled.
+MPI hangs, or mixes up data, if ranks make different calls. So the ranks first exchange descriptions
+of their calls, and data moves only if those all match. Neither step blocks, and both go in the
+order of the calls. MPI makes no progress unless it is polled.
 """
 
 from __future__ import annotations
@@ -17,9 +17,9 @@ from typing import Any
 
 LEAVING = "leaves the group"
 _TEXT_BYTES, _CHECKSUM_BYTES = 120, 4
-_INTENT_BYTES = _TEXT_BYTES + _CHECKSUM_BYTES
+_DESCRIPTION_BYTES = _TEXT_BYTES + _CHECKSUM_BYTES
 # A rank that waits longer than this for the others sleeps between polls, and frees its core.
-_SPIN_SECONDS, _NAP_SECONDS = 0.05, 0.0005
+_SPIN_SECONDS, _SLEEP_SECONDS = 0.05, 0.0005
 
 
 class DistError(RuntimeError):
@@ -30,17 +30,26 @@ class Work:
     """A collective that has been started."""
 
     def __init__(
-        self, group: Group, intent: str, start: Callable[[Any], Any], finish: Callable[[], object]
+        self,
+        group: ProcessGroup,
+        description: str,
+        start: Callable[[Any], Any],
+        finish: Callable[[], object],
     ) -> None:
-        self._group, self._intent, self._start, self._finish = group, intent, start, finish
-        text = intent.encode()
-        self._said = text[:_TEXT_BYTES].ljust(_TEXT_BYTES) + zlib.crc32(text).to_bytes(4)
-        self._heard = bytearray(_INTENT_BYTES * group.size)
-        self._request = group.control.Iallgather(self._said, self._heard)
+        self._group, self._description, self._start, self._finish = (
+            group,
+            description,
+            start,
+            finish,
+        )
+        text = description.encode()
+        self._sent = text[:_TEXT_BYTES].ljust(_TEXT_BYTES) + zlib.crc32(text).to_bytes(4)
+        self._received = bytearray(_DESCRIPTION_BYTES * group.size)
+        self._request = group.control.Iallgather(self._sent, self._received)
         self._done = False
 
     def is_completed(self) -> bool:
-        self._group.advance()
+        self._group.poll()
         return self._done
 
     def wait(self) -> bool:
@@ -48,32 +57,32 @@ class Work:
         group, start = self._group, time.monotonic()
         while not self._done and not self.is_completed():
             waited = time.monotonic() - start
-            if waited > group.timeout and self._intent != LEAVING:
+            if waited > group.timeout and self._description != LEAVING:
                 group.fail(
-                    f"rank {group.rank} {self._intent}, and has waited over {group.timeout:g} "
+                    f"rank {group.rank} {self._description}, and has waited over {group.timeout:g} "
                     "seconds for the others"
                 )
-            if waited > _SPIN_SECONDS and not group.moving:
-                time.sleep(_NAP_SECONDS)
+            if waited > _SPIN_SECONDS and not group.in_flight:
+                time.sleep(_SLEEP_SECONDS)
             else:
                 os.sched_yield()
         return True
 
-    def _disagreement(self) -> str | None:
-        heard = [
-            bytes(self._heard[k : k + _INTENT_BYTES])
-            for k in range(0, len(self._heard), _INTENT_BYTES)
+    def _mismatch(self) -> str | None:
+        received = [
+            bytes(self._received[k : k + _DESCRIPTION_BYTES])
+            for k in range(0, len(self._received), _DESCRIPTION_BYTES)
         ]
-        if len(kinds := dict.fromkeys(heard)) == 1:
+        if len(kinds := dict.fromkeys(received)) == 1:
             return None
-        told = [
-            f"rank {heard.index(x)} {x[:_TEXT_BYTES].decode(errors='ignore').rstrip()}"
+        calls = [
+            f"rank {received.index(x)} {x[:_TEXT_BYTES].decode(errors='ignore').rstrip()}"
             for x in list(kinds)[:4]
         ]
-        return f"the ranks are out of step: {', but '.join(told)}"
+        return f"the ranks are out of step: {', but '.join(calls)}"
 
 
-class Group:
+class ProcessGroup:
     """All ranks of the job. After a failure it refuses every call."""
 
     def __init__(self, world: Any, timeout: float) -> None:
@@ -82,8 +91,8 @@ class Group:
         self.control, self.data = world.Dup(), world.Dup()
         self.timeout, self.process = timeout, os.getpid()
         self.failure: str | None = None
-        self.agreeing: deque[Work] = deque()
-        self.moving: deque[Work] = deque()
+        self.unconfirmed: deque[Work] = deque()
+        self.in_flight: deque[Work] = deque()
         self.lock = threading.RLock()
 
     def fail(self, reason: str) -> None:
@@ -96,29 +105,31 @@ class Group:
         if self.failure:
             raise DistError(f"distributed: {self.failure}")
 
-    def begin(
+    def enqueue(
         self,
-        intent: str,
+        description: str,
         start: Callable[[Any], Any] = lambda communicator: None,
         finish: Callable[[], object] = lambda: None,
     ) -> Work:
-        """`intent` follows "rank N". `start` returns MPI's request, if there is data to move."""
+        """In errors, `description` follows "rank N". `start` returns MPI's request, if any."""
         with self.lock:
             self._check()
-            work = Work(self, intent, start, finish)
-            self.agreeing.append(work)
+            work = Work(self, description, start, finish)
+            self.unconfirmed.append(work)
         return work
 
-    def advance(self) -> None:
+    def poll(self) -> None:
         with self.lock:
             self._check()
-            while self.agreeing and self.agreeing[0]._request.Test():
-                if reason := self.agreeing[0]._disagreement():
+            while self.unconfirmed and self.unconfirmed[0]._request.Test():
+                if reason := self.unconfirmed[0]._mismatch():
                     self.fail(reason)
-                work = self.agreeing.popleft()
+                work = self.unconfirmed.popleft()
                 work._request = work._start(self.data)
-                self.moving.append(work)
-            while self.moving and (not (request := self.moving[0]._request) or request.Test()):
-                work = self.moving.popleft()
+                self.in_flight.append(work)
+            while self.in_flight and (
+                not (request := self.in_flight[0]._request) or request.Test()
+            ):
+                work = self.in_flight.popleft()
                 work._done = True
                 work._finish()

@@ -37,7 +37,7 @@ else:
     )
 
     def __getattr__(name: str) -> object:
-        """`parallel` brings `distributed` with it, which only a job of several ranks should get."""
+        """`parallel` is imported late: `distributed` installs hooks meant for MPI jobs."""
         if name == "parallel":
             return _import_module("flowjit.nn.parallel")
         raise AttributeError(f"module 'flowjit.nn' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Ways to fill a new parameter, as in `torch.nn.init`. None of them is recorded for backward."""
+"""Weight initialization, as in `torch.nn.init`. Autograd records none of these functions."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ _LINEAR = ["linear", "sigmoid", *(f"conv{x}{n}d" for x in ("", "_transpose") for
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 
 
-def _filling(function: F) -> F:
+def _initializer(function: F) -> F:
     return no_grad()(checked(function))
 
 
 @checked
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor on the weights' deviation that makes up for this activation."""
+    """The factor on the weights' standard deviation that makes up for this activation."""
     require_choice("nonlinearity", nonlinearity, *_GAINS, "leaky_relu")
     return _GAINS.get(nonlinearity) or math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
 
@@ -49,19 +49,19 @@ def _fans(tensor: Tensor) -> list[int]:
     return [fan or 1 for fan in _calculate_fan_in_and_fan_out(tensor)]
 
 
-@_filling
+@_initializer
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Source = None) -> Tensor:
     return tensor.uniform_(a, b, generator=generator)
 
 
-@_filling
+@_initializer
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Source = None
 ) -> Tensor:
     return tensor.normal_(mean, std, generator=generator)
 
 
-@_filling
+@_initializer
 def trunc_normal_(
     tensor: Tensor,
     mean: float = 0.0,
@@ -70,7 +70,7 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Source = None,
 ) -> Tensor:
-    """Normal numbers, on the condition that they lie from `a` to `b`."""
+    """Fills `tensor` from a normal distribution that is truncated to the range `a` to `b`."""
     if not (std > 0 and a <= b):
         raise InvalidError(f"std must be positive and a at most b, not {std}, {a} and {b}")
     # Small probabilities are exact and those near 1 are not, so an upper tail is mirrored.
@@ -80,35 +80,35 @@ def trunc_normal_(
     return tensor.copy_((ndtri(shares) * scale + mean).clamp(a, b))
 
 
-@_filling
+@_initializer
 def constant_(tensor: Tensor, val: Operand) -> Tensor:
     return tensor.fill_(val)
 
 
-@_filling
+@_initializer
 def ones_(tensor: Tensor) -> Tensor:
     return tensor.fill_(1)
 
 
-@_filling
+@_initializer
 def zeros_(tensor: Tensor) -> Tensor:
     return tensor.zero_()
 
 
-@_filling
+@_initializer
 def eye_(tensor: Tensor) -> Tensor:
     require_rank("tensor", tensor, 2, 2)
     tensor.zero_().diagonal().fill_(1)
     return tensor
 
 
-@_filling
+@_initializer
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Source = None) -> Tensor:
     bound = gain * math.sqrt(6 / sum(_fans(tensor)))
     return uniform_(tensor, -bound, bound, generator)
 
 
-@_filling
+@_initializer
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Source = None) -> Tensor:
     return normal_(tensor, 0.0, gain * math.sqrt(2 / sum(_fans(tensor))), generator)
 
@@ -118,7 +118,7 @@ def _kaiming_deviation(tensor: Tensor, a: float, mode: str, nonlinearity: str) -
     return calculate_gain(nonlinearity, a) / math.sqrt(_fans(tensor)[mode.lower() == "fan_out"])
 
 
-@_filling
+@_initializer
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,
@@ -130,7 +130,7 @@ def kaiming_uniform_(
     return uniform_(tensor, -bound, bound, generator)
 
 
-@_filling
+@_initializer
 def kaiming_normal_(
     tensor: Tensor,
     a: float = 0,
@@ -141,7 +141,7 @@ def kaiming_normal_(
     return normal_(tensor, 0.0, _kaiming_deviation(tensor, a, mode, nonlinearity), generator)
 
 
-@_filling
+@_initializer
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Source = None) -> Tensor:
     """Orthonormal rows or columns, with the dimensions after the first flattened. CPU only."""
     require_rank("tensor", tensor, 2)

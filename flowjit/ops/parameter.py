@@ -1,4 +1,4 @@
-"""The tensors that a module registers when they are assigned to it."""
+"""`nn.Parameter`. It is defined below `nn` because optimisers, checkpoints and copies need it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from flowjit.core.tensor import Tensor, rebind
 
 
 class Parameter(Tensor):
-    """A leaf over the memory of `data`. The results of its ops are plain tensors."""
+    """A leaf that shares memory with `data`, and that a module registers when it is assigned."""
 
     __slots__ = ()
     __module__ = "flowjit.nn"

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from flowjit.core.tensor import Tensor
-from flowjit.optim.elementwise import State, _Elementwise
+from flowjit.optim.elementwise import ElementwiseOptimizer, State
 from flowjit.optim.optimizer import Group
 
 
-class Adam(_Elementwise):
-    """Steps by the running mean of the gradient, over the root of that of its square."""
+class Adam(ElementwiseOptimizer):
+    """Divides the running mean of the gradient by the root of the running mean of its square."""
 
-    _own_setting = "betas"
+    _identifying_setting = "betas"
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Adam(_Elementwise):
 
 
 class AdamW(Adam):
-    """Adam, with a weight decay that does not pass through the running means."""
+    """Adam with decoupled weight decay, which does not enter the running means."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""SGD, Adam and RMSprop. The ops of an update are fused, so each parameter takes one kernel."""
+"""The base of SGD, Adam and RMSprop. It fuses the update of each parameter into one kernel."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from flowjit.optim.optimizer import Closure, Group, Optimizer
 from flowjit.runtime.interrupts import interrupts_deferred
 
 State = dict[str, Any]
-# PyTorch's choices of an implementation. They do not change results, and here there is only one.
+# In PyTorch these options choose an implementation. They change no result, so they are ignored.
 _HINTS = {"foreach": None, "differentiable": False}
 
 
-class _Elementwise(Optimizer):
-    _own_setting: ClassVar[str]  # It tells this kind's saved state from that of the others.
+class ElementwiseOptimizer(Optimizer):
+    _identifying_setting: ClassVar[str]  # Only this optimiser's state dicts have that key.
     _counts_steps: ClassVar[bool] = True
 
     def __init__(self, params: Iterable[Any], hints: Group, **settings: Any) -> None:
@@ -38,15 +38,15 @@ class _Elementwise(Optimizer):
                 raise NotImplementedError(f"{op}: {name}=True is not supported")
 
     def load_state_dict(self, state_dict: State) -> None:
-        if any(self._own_setting not in group for group in state_dict["param_groups"]):
+        if any(self._identifying_setting not in group for group in state_dict["param_groups"]):
             raise ValueError(
                 f"load_state_dict: state_dict is not from {type(self).__name__}: its groups have "
-                f"no {self._own_setting!r}"
+                f"no {self._identifying_setting!r}"
             )
         super().load_state_dict(state_dict)
 
     def _buffers(self, group: Group) -> Iterable[str]:
-        """The names of the tensors that it keeps for each parameter."""
+        """The names of the state tensors of each parameter."""
         raise NotImplementedError
 
     def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
@@ -66,14 +66,14 @@ class _Elementwise(Optimizer):
             self.state.setdefault(parameter, {}).update(state)
 
     def _next_state(self, parameter: Tensor, group: Group, latest: dict[int, State]) -> State:
-        """It takes all the memory that the update needs, before anything has changed.
+        """Allocates all the state for the update, so that running out of memory changes nothing.
 
         `latest` has the states that this step has made, since a group may list a parameter twice.
         """
         before = latest.get(id(parameter)) or self.state.get(parameter, {})
         state = latest[id(parameter)] = {**before}
         if self._counts_steps:
-            # A new tensor each time, since reading one that an op had changed would end the fusion.
+            # A new tensor each time: reading one that an op has written would flush the trace.
             step = float(state.get("step", 0)) + 1
             state["step"] = host.from_float("step", step, F32 if step <= 2**24 else F64)
         for name in self._buffers(group):
@@ -82,9 +82,9 @@ class _Elementwise(Optimizer):
         return state
 
     def step(self, closure: Closure | None = None) -> Any:
-        """Updates each parameter that has a gradient. Returns what `closure` does."""
+        """Updates each parameter that has a gradient. Returns the loss from `closure`."""
         loss = None if closure is None else enable_grad()(closure)()
-        # A handler that saves, or exits, finds every parameter at the same step.
+        # A signal handler that saves or exits must find every parameter at the same step.
         with interrupts_deferred(), no_grad():
             latest: dict[int, State] = {}
             updates = [

@@ -13,7 +13,7 @@ from flowjit.ops.shape.cat_split import cat
 from flowjit.optim.optimizer import Closure, Group, Optimizer
 from flowjit.runtime.interrupts import interrupts_deferred
 
-# Wolfe's conditions: the share of the promised decrease to reach, and of the slope that may remain.
+# The constants c1 and c2 of the Wolfe conditions: sufficient decrease, and curvature.
 _DECREASE, _FLATNESS = 1e-4, 0.9
 _MOST_TRIALS = 25
 _LEAST_CURVATURE = 1e-10
@@ -27,7 +27,7 @@ class _Trial(NamedTuple):
 
 
 def _cubic_minimum(a: _Trial, b: _Trial, low: float, high: float) -> float:
-    """Of the cubic with the values and slopes of both trials; or the middle, if it has none."""
+    """The minimum of the cubic that interpolates both trials, or the midpoint if it has none."""
     gap = b.length - a.length
     bend = a.slope + b.slope - 3 * (b.loss - a.loss) / gap
     square = bend * bend - a.slope * b.slope
@@ -40,7 +40,7 @@ def _line_search(
     attempt: Callable[[float], _Trial], start: _Trial, length: float, shortest: float
 ) -> _Trial:
     """A trial that meets the strong Wolfe conditions, or else the best that was found."""
-    best, beyond = start, None  # Once there are both, a minimum lies between them.
+    best, beyond = start, None  # Once both are set, they bracket a minimum.
     for _ in range(_MOST_TRIALS):
         trial, before = attempt(length), best
         promised = start.loss + _DECREASE * length * start.slope
@@ -62,7 +62,7 @@ def _line_search(
 
 
 def _direction(grad: Tensor, state: dict[str, Any], history_size: int) -> Tensor:
-    """Remembers the last step, and multiplies `-grad` by the estimate of the inverse Hessian."""
+    """Adds the last step to the history, and finds the direction by the two-loop recursion."""
     if "d" not in state:
         state.update(old_dirs=[], old_stps=[], ro=[], H_diag=1.0)
         return -grad
@@ -83,7 +83,7 @@ def _direction(grad: Tensor, state: dict[str, Any], history_size: int) -> Tensor
 
 
 def _next_state(state: dict[str, Any], grad: Tensor, loss: float, group: Group) -> dict[str, Any]:
-    """It is made apart, so that an error leaves the optimiser's own whole."""
+    """Works on a copy, so that an error leaves the optimiser's state intact."""
     state = {name: list(x) if isinstance(x, list) else x for name, x in state.items()}
     state["n_iter"] = state.get("n_iter", 0) + 1
     direction, length = _direction(grad, state, group["history_size"]), float(group["lr"])

@@ -1,4 +1,4 @@
-"""Schedules for the learning rate, as in `torch.optim.lr_scheduler`."""
+"""Learning rate schedulers, as in `torch.optim.lr_scheduler`."""
 
 from flowjit._pickling import publish as _publish
 from flowjit.optim.schedulers.base import ChainedScheduler, LRScheduler, SequentialLR

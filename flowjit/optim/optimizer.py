@@ -1,4 +1,4 @@
-"""Groups of parameters with their settings, and the state that is kept for each parameter."""
+"""`Optimizer`, the base class: parameter groups, per-parameter state, and state dicts."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _restored(value: Any, parameter: Tensor) -> Any:
     if isinstance(value, Tensor):
         dtype = parameter.dtype if value.is_floating_point() else value.dtype
         if value.shape == parameter.shape and dtype is parameter.dtype:
-            return parameter.detach().clone().copy_(value.detach())  # It takes the strides too.
+            return parameter.detach().clone().copy_(value.detach())  # With the parameter's strides.
         return value.detach().to(parameter.device, dtype, copy=True)
     if isinstance(value, dict):
         return {
@@ -99,7 +99,7 @@ class Optimizer(Journaled):
         return {"state": state, "param_groups": groups}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes a copy of the state, which may be that of PyTorch's optimiser."""
+        """Loads a copy of the state, which may come from the same optimiser in PyTorch."""
         state_dict = _converted(dict(state_dict))
         saved = copy.deepcopy(state_dict["param_groups"])
         sizes = [[len(group["params"]) for group in x] for x in (saved, self.param_groups)]

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from flowjit.core.tensor import Tensor
-from flowjit.optim.elementwise import State, _Elementwise
+from flowjit.optim.elementwise import ElementwiseOptimizer, State
 from flowjit.optim.optimizer import Group
 
 
-class RMSprop(_Elementwise):
-    """Steps by the gradient, over the root of the running mean of its square."""
+class RMSprop(ElementwiseOptimizer):
+    """Divides the gradient by the root of the running mean of its square."""
 
-    _own_setting = "alpha"
+    _identifying_setting = "alpha"
 
     def __init__(
         self,

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from flowjit.core.tensor import Tensor
-from flowjit.optim.elementwise import State, _Elementwise
+from flowjit.optim.elementwise import ElementwiseOptimizer, State
 from flowjit.optim.optimizer import Group
 
 
-class SGD(_Elementwise):
-    """Gradient descent, with momentum if asked for.
+class SGD(ElementwiseOptimizer):
+    """Stochastic gradient descent, with optional momentum.
 
     >>> weight = flow.tensor([4.0], requires_grad=True)
     >>> optimizer = flow.optim.SGD([weight], lr=0.25)
@@ -19,7 +19,7 @@ class SGD(_Elementwise):
     [2.0]
     """
 
-    _own_setting, _counts_steps = "dampening", False
+    _identifying_setting, _counts_steps = "dampening", False
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A dataset of image files, with a folder for each class."""
+"""`ImageFolder`, a dataset of image files with a folder for each class, and its image loader."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ IMG_EXTENSIONS = (
     ".tiff", ".webp",
 )  # fmt: skip
 # What archivers, file servers and notebooks leave behind, besides names that start with a dot.
-_CLUTTER = frozenset(["__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"])
-_TURNS = {
+_IGNORED = frozenset(["__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"])
+_EXIF_TRANSPOSES = {
     2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270",
     7: "TRANSVERSE", 8: "ROTATE_90",
 }  # fmt: skip
 
 
-def _in_colour(image: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
         # Pillow's conversion would clip these, and leave nearly all of the picture white.
         image = image.convert("I").point(lambda value: value / 257 + 0.5)
@@ -35,25 +35,25 @@ def _in_colour(image: Image.Image) -> Image.Image:
             f"its 32-bit pixels (mode {image.mode}) have no known range; pass a loader"
         )
     elif image.mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")  # The direct way warns.
+        image = image.convert("RGBA")  # Converting straight to RGB warns.
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _turn_for(image: Image.Image) -> Image.Transpose | None:
+def _exif_transpose(image: Image.Image) -> Image.Transpose | None:
     """Pillow's `exif_transpose` also rewrites the other tags, and fails on a camera's odd ones."""
-    with suppress(Exception):  # Notes that cannot be read do not spoil the picture.
-        return Image.Transpose[_TURNS[image.getexif()[ExifTags.Base.Orientation]]]
+    with suppress(Exception):  # An image with unreadable EXIF data is still usable.
+        return Image.Transpose[_EXIF_TRANSPOSES[image.getexif()[ExifTags.Base.Orientation]]]
     return None
 
 
 def default_loader(path: str | os.PathLike[str]) -> Image.Image:
-    """The picture in RGB, turned upright as its camera noted. Transparency is dropped."""
+    """The picture in RGB, turned upright by its EXIF orientation. Transparency is dropped."""
     try:
         with open(path, "rb") as file:
             image = Image.open(file)
             image.load()
-            turn = _turn_for(image)
-            return _in_colour(image) if turn is None else _in_colour(image).transpose(turn)
+            turn = _exif_transpose(image)
+            return _to_rgb(image) if turn is None else _to_rgb(image).transpose(turn)
     except Exception as error:  # A damaged file can raise nearly anything in a decoder.
         unknown = isinstance(error, UnidentifiedImageError)
         reason = "it is not in a format that Pillow knows" if unknown else error
@@ -64,12 +64,12 @@ def default_loader(path: str | os.PathLike[str]) -> Image.Image:
 def _sorted_visible(folder: str) -> list[os.DirEntry[str]]:
     """macOS stores accents as separate characters, which must not change a class's number."""
     with os.scandir(folder) as entries:
-        visible = [x for x in entries if not x.name.startswith(".") and x.name not in _CLUTTER]
+        visible = [x for x in entries if not x.name.startswith(".") and x.name not in _IGNORED]
     return sorted(visible, key=lambda x: (unicodedata.normalize("NFC", x.name), x.name))
 
 
 def _files_under(folder: str, above: frozenset[str]) -> Iterator[str]:
-    """Links are followed, but for those that lead back up."""
+    """Follows symbolic links, except those that lead to a folder in `above`."""
     if (real := os.path.realpath(folder)) in above:
         return
     entries = _sorted_visible(folder)

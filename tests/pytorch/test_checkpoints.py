@@ -307,7 +307,7 @@ def test_a_file_that_was_zipped_again(tmp_path):
     assert flow.load(tmp_path / "x", mmap=True).tolist() == [0, 1, 2]
 
 
-# Today's PyTorch cannot write the files below, but it reads them, so it still judges them.
+# Today's PyTorch cannot write the files below, but it reads them, so it is still the oracle.
 def string(data):
     """As Python 2 pickled one."""
     return b"U" + bytes([len(data)]) + data

@@ -166,7 +166,7 @@ def two_groups(lib):
 
 
 def unbroken_rates(make, epochs):
-    """Those of PyTorch, at each epoch from 0 on."""
+    """PyTorch's learning rates at each epoch from 0 on."""
     optimizer = two_groups(torch)
     schedulers, rates = make(torch.optim.lr_scheduler, optimizer), []
     for _ in range(epochs):
@@ -229,7 +229,7 @@ def test_separate_schedulers_of_one_optimiser_resume(built_first, order):
     np.testing.assert_allclose(rates, unbroken_rates(make, 8), 1e-12, 1e-15)
 
 
-def test_a_rate_that_the_program_set_outlasts_loading_a_scheduler():
+def test_a_rate_that_the_program_set_survives_loading_a_scheduler():
     optimizer = two_groups(flow)
     scheduler = flow.optim.lr_scheduler.LinearLR(optimizer)
     state = scheduler.state_dict()

@@ -1,4 +1,4 @@
-"""`load_state_dict` of the very objects that PyTorch's `state_dict` gives."""
+"""`load_state_dict` with the unconverted result of PyTorch's `state_dict`."""
 
 import numpy as np
 import pytest

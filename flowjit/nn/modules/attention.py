@@ -1,4 +1,4 @@
-"""Attention with several heads, and with its projections."""
+"""`MultiheadAttention`: attention with several heads, and its input and output projections."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from flowjit.nn import functional as F
 from flowjit.nn import init
 from flowjit.nn.modules.linear import Linear
 from flowjit.nn.modules.module import Module
-from flowjit.nn.modules.utils import blank
+from flowjit.nn.modules.utils import empty_parameter
 from flowjit.ops.nn.attention import attention_weights
 from flowjit.ops.shape.cat_split import cat
 
@@ -20,7 +20,7 @@ _SEPARATE = "q_proj_weight", "k_proj_weight", "v_proj_weight"
 
 
 def _mask(name: str, mask: Tensor, shapes: list[tuple[int, ...]], added: int) -> Tensor:
-    """Here a bool mask holds where a query may not look. Any may look at the `added` keys."""
+    """Checks a mask, pads it for the `added` keys, and inverts bools to mean "may attend"."""
     if mask.shape not in shapes or not (mask.dtype is BOOL or mask.is_floating_point()):
         raise InvalidError(
             f"MultiheadAttention: {name} must be bools or floats of shape "
@@ -66,7 +66,7 @@ class MultiheadAttention(Module):
             **dict.fromkeys(("bias_k", "bias_v"), ((1, 1, embed_dim), add_bias_kv)),
         }
         for name, (shape, wanted) in parameters.items():
-            self.register_parameter(name, blank(shape, device, dtype, wanted))
+            self.register_parameter(name, empty_parameter(shape, device, dtype, wanted))
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
         self._reset_parameters()
 
@@ -102,7 +102,7 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        """The result and the weights. `is_causal` only describes `attn_mask`."""
+        """Returns the output and the weights. `is_causal` is only a hint about `attn_mask`."""
         given, batched = (query, key, value), query.ndim == 3
         if is_causal and attn_mask is None:
             raise RuntimeError("MultiheadAttention: is_causal=True needs the causal attn_mask")

@@ -10,15 +10,15 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import I64, DType
 from flowjit.nn import functional as F
-from flowjit.nn.modules.normalization import _Norm
+from flowjit.nn.modules.normalization import _NormBase
 from flowjit.nn.modules.utils import require_counts
 from flowjit.ops.creation import ones, zeros
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
 
 
-class _BatchNorm(_Norm):
-    """With a `momentum` of None, the running figures are the means over all batches."""
+class _BatchNorm(_NormBase):
+    """With a `momentum` of None, the running statistics are the means over all batches."""
 
     _ranks: ClassVar[tuple[int, ...]]
     _optional_state_keys = ("num_batches_tracked",)
@@ -76,18 +76,18 @@ class _BatchNorm(_Norm):
 
 
 class BatchNorm1d(_BatchNorm):
-    """Standardises each channel of (batch, channels) or (batch, channels, length)."""
+    """Normalizes each channel of (batch, channels) or (batch, channels, length)."""
 
     _ranks = 2, 3
 
 
 class BatchNorm2d(_BatchNorm):
-    """Standardises each channel of a batch of images."""
+    """Normalizes each channel of a batch of images."""
 
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
-    """Standardises each channel of a batch of volumes."""
+    """Normalizes each channel of a batch of volumes."""
 
     _ranks = (5,)

@@ -1,4 +1,4 @@
-"""What `flow.compile` makes of a module."""
+"""The wrapper that `flow.compile` returns for a module."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from flowjit.nn.modules.module import Module
 
 
 class CompiledModule(Module):
-    """It stands for its original. As in PyTorch, its keys start with `_orig_mod`."""
+    """Forwards attributes to the original. As in PyTorch, its state keys start with `_orig_mod`."""
 
     def __init__(self, module: Module) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Modules that hold other modules, or parameters, by position or by name."""
+"""`Sequential`, and the lists and dicts of modules and of parameters."""
 
 from __future__ import annotations
 
@@ -13,46 +13,46 @@ from flowjit.ops.parameter import Parameter
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 
-class _Holder(Module):
+class _Container(Module):
     @property
-    def _held(self) -> dict[str, Any]:
+    def _entries(self) -> dict[str, Any]:
         return self._modules
 
-    def _hold(self, name: str, item: Any) -> None:
+    def _put(self, name: str, item: Any) -> None:
         self.add_module(name, item)
 
     def __len__(self) -> int:
-        return len(self._held)
+        return len(self._entries)
 
 
-class _ParameterHolder(_Holder):
+class _ParameterContainer(_Container):
     @property
-    def _held(self) -> dict[str, Any]:
+    def _entries(self) -> dict[str, Any]:
         return self._parameters
 
-    def _hold(self, name: str, item: Any) -> None:
+    def _put(self, name: str, item: Any) -> None:
         plain = isinstance(item, Tensor) and not isinstance(item, Parameter)
         self.register_parameter(name, Parameter(item) if plain else item)
 
     def extra_repr(self) -> str:
         return "\n".join(
-            f"({name}): {x if x is None else x.shape}" for name, x in self._held.items()
+            f"({name}): {x if x is None else x.shape}" for name, x in self._entries.items()
         )
 
 
-class _List(_Holder):
+class _List(_Container):
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._held.values())
+        return iter(self._entries.values())
 
     def _name_at(self, index: int) -> str:
         if not -len(self) <= index < len(self):
             raise IndexError(
                 f"{type(self).__name__}: index {index} is out of range for {len(self)}"
             )
-        return list(self._held)[index]
+        return list(self._entries)[index]
 
     def _renumber(self, items: list[Any]) -> None:
-        self._held.clear()
+        self._entries.clear()
         self.extend(items)
 
     def _part(self, items: list[tuple[str, Any]]) -> Self:
@@ -60,11 +60,11 @@ class _List(_Holder):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._part(list(self._held.items())[index])
-        return self._held[self._name_at(index)]
+            return self._part(list(self._entries.items())[index])
+        return self._entries[self._name_at(index)]
 
     def __setitem__(self, index: int, item: Any) -> None:
-        self._hold(self._name_at(index), item)
+        self._put(self._name_at(index), item)
 
     def __delitem__(self, index: int | slice) -> None:
         items = list(self)
@@ -73,9 +73,9 @@ class _List(_Holder):
 
     def append(self, item: Any, /) -> Self:
         number = len(self)
-        while str(number) in self._held:  # A slice of a Sequential keeps its names.
+        while str(number) in self._entries:  # A slice of a Sequential keeps its names.
             number += 1
-        self._hold(str(number), item)
+        self._put(str(number), item)
         return self
 
     def extend(self, items: Iterable[Any], /) -> Self:
@@ -100,36 +100,36 @@ class _List(_Holder):
         return item
 
 
-class _Dict(_Holder):
+class _Dict(_Container):
     def __iter__(self) -> Iterator[str]:
-        return iter(self._held)
+        return iter(self._entries)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._held
+        return key in self._entries
 
     def __getitem__(self, key: str) -> Any:
-        return self._held[key]
+        return self._entries[key]
 
     def __setitem__(self, key: str, item: Any) -> None:
-        self._hold(key, item)
+        self._put(key, item)
 
     def __delitem__(self, key: str) -> None:
-        del self._held[key]
+        del self._entries[key]
 
     def keys(self) -> KeysView[str]:
-        return self._held.keys()
+        return self._entries.keys()
 
     def values(self) -> ValuesView[Any]:
-        return self._held.values()
+        return self._entries.values()
 
     def items(self) -> ItemsView[str, Any]:
-        return self._held.items()
+        return self._entries.items()
 
     def pop(self, key: str) -> Any:
-        return self._held.pop(key)
+        return self._entries.pop(key)
 
     def clear(self) -> None:
-        self._held.clear()
+        self._entries.clear()
 
     def update(self, items: Any, /) -> None:
         for key, item in dict(items).items():
@@ -175,7 +175,7 @@ class ModuleDict(_Dict):
         self.update(() if modules is None else modules)
 
 
-class ParameterList(_ParameterHolder, _List):
+class ParameterList(_ParameterContainer, _List):
     """A list whose parameters are registered."""
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
@@ -183,7 +183,7 @@ class ParameterList(_ParameterHolder, _List):
         self.extend(() if values is None else values)
 
 
-class ParameterDict(_ParameterHolder, _Dict):
+class ParameterDict(_ParameterContainer, _Dict):
     """A dict whose parameters are registered."""
 
     def __init__(self, parameters: Any = None) -> None:
@@ -196,4 +196,4 @@ class ParameterDict(_ParameterHolder, _Dict):
         super().update({key: items[key] for key in sorted(items)} if unordered else items)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self._held.get(key, default)
+        return self._entries.get(key, default)

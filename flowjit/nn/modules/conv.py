@@ -18,7 +18,7 @@ from flowjit.ops.nn.spatial import per_dimension
 __all__ = ["Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d"]
 
 
-class _Convolution(_Affine):
+class _ConvNd(_Affine):
     _rank: ClassVar[int]
     transposed = False
 
@@ -77,7 +77,7 @@ class _Convolution(_Affine):
         return f"{self.in_channels}, {self.out_channels}, {settings}, bias={self.bias is not None}"
 
 
-class _Transposed(_Convolution):
+class _ConvTransposeNd(_ConvNd):
     transposed = True
 
     def __init__(
@@ -111,13 +111,13 @@ class _Transposed(_Convolution):
         return convolve(input, self.weight, self.bias, *rest)
 
 
-class Conv1d(_Convolution):
+class Conv1d(_ConvNd):
     """A convolution over sequences, of shape (batch, channels, length)."""
 
     _rank = 1
 
 
-class Conv2d(_Convolution):
+class Conv2d(_ConvNd):
     """A convolution over images, of shape (batch, channels, height, width).
 
     >>> layer = flow.nn.Conv2d(3, 8, kernel_size=3, stride=2, padding=1)
@@ -128,13 +128,13 @@ class Conv2d(_Convolution):
     _rank = 2
 
 
-class ConvTranspose1d(_Transposed):
+class ConvTranspose1d(_ConvTransposeNd):
     """The gradient of `Conv1d` for its input, as a layer."""
 
     _rank = 1
 
 
-class ConvTranspose2d(_Transposed):
+class ConvTranspose2d(_ConvTransposeNd):
     """The gradient of `Conv2d` for its input, as a layer."""
 
     _rank = 2

@@ -1,12 +1,12 @@
 """Distances between vectors, as modules."""
 
 from flowjit.nn import functional as F
-from flowjit.nn.modules.function_module import _Function
+from flowjit.nn.modules.function_module import FunctionModule
 
 __all__ = ["CosineSimilarity", "PairwiseDistance"]
 
 
 # fmt: off
-class CosineSimilarity(_Function, of=F.cosine_similarity, inputs=2): ...
-class PairwiseDistance(_Function, of=F.pairwise_distance, inputs=2): ...
+class CosineSimilarity(FunctionModule, of=F.cosine_similarity, inputs=2): ...
+class PairwiseDistance(FunctionModule, of=F.pairwise_distance, inputs=2): ...
 # fmt: on

@@ -3,13 +3,13 @@
 from typing import Any
 
 from flowjit.core.tensor import Tensor
-from flowjit.nn.modules.function_module import _Function
+from flowjit.nn.modules.function_module import FunctionModule
 
 __all__ = ["Flatten", "Unflatten"]
 
 
 def _flatten(input: Tensor, start_dim: int = 1, end_dim: int = -1) -> Tensor:
-    """Joins dimensions: by default, all but the batch."""
+    """Flattens a range of dimensions: by default, all but the batch."""
     return input.flatten(start_dim, end_dim)
 
 
@@ -19,6 +19,6 @@ def _unflatten(input: Tensor, dim: int, unflattened_size: Any) -> Tensor:
 
 
 # fmt: off
-class Flatten(_Function, of=_flatten): ...
-class Unflatten(_Function, of=_unflatten): ...
+class Flatten(FunctionModule, of=_flatten): ...
+class Unflatten(FunctionModule, of=_unflatten): ...
 # fmt: on

@@ -10,10 +10,10 @@ from flowjit.core.tensor import Tensor
 from flowjit.nn.modules.module import Module
 
 
-class _Function(Module):
-    """Its constructor takes what the function does, after the `inputs` that `forward` takes.
+class FunctionModule(Module):
+    """A subclass names its function with `of`. `forward` takes the first `inputs` arguments of it.
 
-    `order` lists those settings, if the module has them in another order or lacks some.
+    The constructor takes the rest, or only those that `order` lists, in that order.
     """
 
     _function: ClassVar[Callable[..., Any]]
@@ -31,10 +31,10 @@ class _Function(Module):
         cls._function, cls.__doc__ = staticmethod(of), (of.__doc__ or "").partition("\n\n")[0]
         cls._settings = Signature(settings or list(found.values()))
 
-        def initialise(self: _Function, *args: Any, **kwargs: Any) -> None:
+        def initialise(self: FunctionModule, *args: Any, **kwargs: Any) -> None:
             super(cls, self).__init__(*args, **kwargs)
 
-        # For `help` and the manual. On the class, its instances and subclasses would get it too.
+        # `help` and the manual show this. Set on the class, subclasses would inherit it.
         own = Parameter("self", Parameter.POSITIONAL_ONLY)
         vars(initialise)["__signature__"] = Signature([own, *cls._settings.parameters.values()])
         cls.__init__ = initialise  # type: ignore[method-assign]

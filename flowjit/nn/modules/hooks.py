@@ -1,4 +1,4 @@
-"""Calling a module: its `forward`, and the hooks around that and around its backward."""
+"""`Module.__call__`, with its forward hooks and backward hooks."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ Hook = Callable[..., Any]
 
 
 class _HookEntry(NamedTuple):
+    """A registered hook. Pickles hold these, so the values of `when` must not change."""
+
     when: str
     hook: Hook
     with_kwargs: bool = False
@@ -42,13 +44,13 @@ def _watched(values: tuple[Any, ...], watch: Callable[[tuple[Any, ...]], Any]) -
 
 
 class _BackwardHooks:
-    """Those of one call."""
+    """Runs a module's backward hooks for one call of it."""
 
     def __init__(self, module: Hooked, entries: list[_HookEntry], args: tuple[Any, ...]) -> None:
         self.module, self.entries, self.grad_outputs = module, entries, ()
         self.has_inputs, self.no_gradients = any(map(requires_grad, args)), (None,) * len(args)
 
-    def _passed(self, when: str, grads: tuple[Any, ...], *more: Any) -> Any:
+    def _run_hooks(self, when: str, grads: tuple[Any, ...], *more: Any) -> Any:
         for entry in self.entries:
             if entry.when == when and (new := entry.hook(self.module, grads, *more)) is not None:
                 if len(new) != len(grads):
@@ -56,18 +58,20 @@ class _BackwardHooks:
                 grads = tuple(new)
         return grads
 
-    def at_outputs(self, grads: tuple[Any, ...]) -> Any:
-        self.grad_outputs = grads = self._passed("before backward", grads)
+    def on_grad_outputs(self, grads: tuple[Any, ...]) -> Any:
+        self.grad_outputs = grads = self._run_hooks("before backward", grads)
         if not self.has_inputs:
-            self.at_inputs(self.no_gradients)
+            self.on_grad_inputs(self.no_gradients)
         return grads
 
-    def at_inputs(self, grads: tuple[Any, ...]) -> Any:
+    def on_grad_inputs(self, grads: tuple[Any, ...]) -> Any:
         outputs, self.grad_outputs = self.grad_outputs, ()
-        return self._passed("backward", grads, outputs) if outputs else grads
+        return self._run_hooks("backward", grads, outputs) if outputs else grads
 
 
 class Hooked:
+    """The hooks of `Module`. Pickles hold `_Hooked__hooks`, so the class must keep its name."""
+
     __hooks: dict[object, _HookEntry]
 
     def __init__(self) -> None:
@@ -123,7 +127,7 @@ class Hooked:
         backward = None
         if mode.enabled and any(x.when.endswith("backward") for x in entries):
             backward = _BackwardHooks(self, entries, args)
-            args = _watched(args, backward.at_inputs)
+            args = _watched(args, backward.on_grad_inputs)
 
         def after(output: Any, failed: bool) -> Any:
             for entry in (x for x in entries if x.when == "forward" and x.always >= failed):
@@ -139,5 +143,5 @@ class Hooked:
         output = after(output, failed=False)
         if backward is None:
             return output
-        watched = _watched(_as_tuple(output), backward.at_outputs)
+        watched = _watched(_as_tuple(output), backward.on_grad_outputs)
         return getattr(output, "_make", tuple)(watched) if isinstance(output, tuple) else watched[0]

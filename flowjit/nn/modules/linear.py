@@ -11,7 +11,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.nn import functional as F
 from flowjit.nn import init
 from flowjit.nn.modules.module import Module
-from flowjit.nn.modules.utils import blank, require_counts
+from flowjit.nn.modules.utils import empty_parameter, require_counts
 from flowjit.ops.parameter import Parameter
 
 __all__ = ["Identity", "Linear"]
@@ -22,12 +22,12 @@ class _Affine(Module):
     bias: Parameter | None
 
     def _create(self, shape: Any, outputs: int, bias: bool, *where: Any) -> None:
-        self.weight = blank(shape, *where)
-        self.register_parameter("bias", blank(outputs, where[0], where[1], bias))
+        self.weight = empty_parameter(shape, *where)
+        self.register_parameter("bias", empty_parameter(outputs, where[0], where[1], bias))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Uniform, within one over the root of the number of inputs."""
+        """Draws the weight and the bias uniformly from ±1 / sqrt(fan_in)."""
         inputs = math.prod(self.weight.shape[1:])
         bound = inputs**-0.5 if inputs else 0
         for tensor in (self.weight, self.bias):
@@ -64,7 +64,7 @@ class Linear(_Affine):
 
 
 class Identity(Module):
-    """Returns its input. It takes any arguments, so that it can stand in for another module."""
+    """Returns its input. It takes any arguments, so that it can replace another module."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The base of layers and models: a tree of parameters, buffers and other modules."""
+"""`Module`, the base of layers and models: a tree of parameters, buffers and other modules."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _joined(prefix: str, name: str) -> str:
 
 
 class Module(Hooked, Stateful):
-    """Define `forward`. The parameters and modules that are assigned to it are registered.
+    """A subclass defines `forward`. Parameters and modules that it assigns are registered.
 
     >>> class Scale(flow.nn.Module):
     ...     def __init__(self):
@@ -36,7 +36,7 @@ class Module(Hooked, Stateful):
     (8.0, ['factor'])
     """
 
-    # Helpers have two underscores, since users' subclasses own the names with one.
+    # Private methods have two underscores, so that they cannot clash with those of a subclass.
     training: bool
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Module(Hooked, Stateful):
         self.__register("_parameters", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """A tensor that moves with the module. If `persistent`, it is part of `state_dict`."""
+        """Adds a tensor that `to` moves with the module. If `persistent`, `state_dict` has it."""
         self.__register("_buffers", name, tensor, Tensor)
         unsaved = self._non_persistent_buffers_set
         (unsaved.discard if persistent else unsaved.add)(name)
@@ -104,7 +104,7 @@ class Module(Hooked, Stateful):
     def named_modules(
         self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
-        """This module and all below it."""
+        """This module and all its descendants, each with its path."""
         memo = set() if memo is None else memo
         if self in memo:
             return
@@ -155,7 +155,7 @@ class Module(Hooked, Stateful):
     def children(self) -> Iterator[Module]:
         return (x for _, x in self.named_children())
 
-    def __at(self, target: str, table: str) -> Any:
+    def __lookup(self, target: str, table: str) -> Any:
         path, _, name = target.rpartition(".")
         found = vars(self.get_submodule(path))[table].get(name)
         if found is None:
@@ -163,13 +163,13 @@ class Module(Hooked, Stateful):
         return found
 
     def get_submodule(self, target: str) -> Any:
-        return self.__at(target, "_modules") if target else self
+        return self.__lookup(target, "_modules") if target else self
 
     def get_parameter(self, target: str) -> Any:
-        return self.__at(target, "_parameters")
+        return self.__lookup(target, "_parameters")
 
     def get_buffer(self, target: str) -> Any:
-        return self.__at(target, "_buffers")
+        return self.__lookup(target, "_buffers")
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Calls `fn` on each module, children first."""
@@ -199,7 +199,7 @@ class Module(Hooked, Stateful):
             clear_gradient(parameter, set_to_none)
 
     def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
-        """Parameters stay the same objects, since optimisers hold them."""
+        """Converts all tensors. Parameters stay the same objects, since optimisers hold them."""
         for child in self.children():
             child._apply(fn)
         for parameter in self.parameters(recurse=False):
@@ -213,7 +213,7 @@ class Module(Hooked, Stateful):
         return self
 
     def to(self, *args: Any, memory_format: Any = devices.preserve_format, **options: Any) -> Self:
-        """As `Tensor.to`, in place. A dtype is for floats, and a format for tensors of rank 4."""
+        """Like `Tensor.to`, in place. A dtype applies to floats, and a format to 4-d tensors."""
         kinds = [x.dtype if isinstance(x, Tensor) else x for x in (*args, *options.values())]
         if wrong := [x for x in kinds if isinstance(x, DType) and not x.is_floating_point]:
             raise TypeError(f"Module.to: dtype must be a float, not {wrong[0].name}")

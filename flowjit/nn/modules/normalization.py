@@ -12,15 +12,15 @@ from flowjit.ir.dtypes import DType
 from flowjit.nn import functional as F
 from flowjit.nn import init
 from flowjit.nn.modules.module import Module
-from flowjit.nn.modules.utils import blank, require_counts
+from flowjit.nn.modules.utils import empty_parameter, require_counts
 
 __all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
 
 
-class _Norm(Module):
+class _NormBase(Module):
     def _create(self, shape: Any, weight: bool, bias: bool, *where: Any) -> None:
-        self.register_parameter("weight", blank(shape, where[0], where[1], weight))
-        self.register_parameter("bias", blank(shape, where[0], where[1], weight and bias))
+        self.register_parameter("weight", empty_parameter(shape, where[0], where[1], weight))
+        self.register_parameter("bias", empty_parameter(shape, where[0], where[1], weight and bias))
         self._shape = shape
         self.reset_parameters()
 
@@ -33,8 +33,8 @@ class _Norm(Module):
         return f"{self._shape}, eps={self.eps}"
 
 
-class LayerNorm(_Norm):
-    """Standardises over the last dimensions, which have `normalized_shape`."""
+class LayerNorm(_NormBase):
+    """Normalizes over the last dimensions, which have `normalized_shape`."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class LayerNorm(_Norm):
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
-class RMSNorm(_Norm):
+class RMSNorm(_NormBase):
     """Divides by the root mean square over the last dimensions."""
 
     def __init__(
@@ -74,8 +74,8 @@ class RMSNorm(_Norm):
         return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
 
-class GroupNorm(_Norm):
-    """Standardises each sample's groups of channels."""
+class GroupNorm(_NormBase):
+    """Normalizes each group of channels in each sample."""
 
     def __init__(
         self,

@@ -12,14 +12,14 @@ from flowjit.ir.dtypes import DType
 from flowjit.nn import functional as F
 from flowjit.nn import init
 from flowjit.nn.modules.module import Module
-from flowjit.nn.modules.utils import blank, require_counts
+from flowjit.nn.modules.utils import empty_parameter, require_counts
 from flowjit.ops.parameter import Parameter
 
 __all__ = ["Embedding"]
 
 
 class Embedding(Module):
-    """A table with a row for each index."""
+    """A lookup table that maps each index to a row of `weight`."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Embedding(Module):
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
-        self.weight = blank((num_embeddings, embedding_dim), device, dtype)
+        self.weight = empty_parameter((num_embeddings, embedding_dim), device, dtype)
         self.reset_parameters()
 
     @classmethod

@@ -1,4 +1,4 @@
-"""A module's state as a flat dict. Subclasses may override the same methods as in PyTorch."""
+"""`state_dict` and `load_state_dict`. Subclasses may override the same methods as in PyTorch."""
 
 from __future__ import annotations
 
@@ -36,27 +36,29 @@ def _overrides(module: Stateful, method: str) -> bool:
     return getattr(type(module), method) is not getattr(Stateful, method)
 
 
-def _shares(module: Stateful, state: State, prefix: str) -> Iterator[tuple[Stateful, State, str]]:
-    """Each module with its part of `state`. It may change that before its children get theirs."""
+def _walk(module: Stateful, state: State, prefix: str) -> Iterator[tuple[Stateful, State, str]]:
+    """Yields each module with its part of `state`, which it may edit for its children."""
     yield module, state, prefix
     for name, child in module._modules.items():
         if child is not None:
             path = f"{prefix}{name}."
-            yield from _shares(child, {k: x for k, x in state.items() if k.startswith(path)}, path)
+            yield from _walk(child, {k: x for k, x in state.items() if k.startswith(path)}, path)
 
 
-def _load(root: Stateful, given: Mapping[str, Any], strict: bool, how: State) -> IncompatibleKeys:
-    keys, faults = IncompatibleKeys([], []), list[str]()
-    for module, state, prefix in _shares(root, dict(given), ""):
-        module._load_from_state_dict(state, prefix, dict(how), True, *keys, faults)
+def _load(
+    root: Stateful, given: Mapping[str, Any], strict: bool, metadata: State
+) -> IncompatibleKeys:
+    keys, errors = IncompatibleKeys([], []), list[str]()
+    for module, state, prefix in _walk(root, dict(given), ""):
+        module._load_from_state_dict(state, prefix, dict(metadata), True, *keys, errors)
     named = zip(("Missing", "Unexpected"), keys, strict=True)
-    faults[:0] = [f"{kind} key(s) in state_dict: {x}" for kind, x in named if strict and x]
-    if faults:
-        raise RuntimeError("\n\t".join([f"load_state_dict: {type(root).__name__}:", *faults]))
+    errors[:0] = [f"{kind} key(s) in state_dict: {x}" for kind, x in named if strict and x]
+    if errors:
+        raise RuntimeError("\n\t".join([f"load_state_dict: {type(root).__name__}:", *errors]))
     return keys
 
 
-def _take(module: Stateful, name: str, old: Tensor, source: Tensor, assign: bool) -> None:
+def _load_tensor(module: Stateful, name: str, old: Tensor, source: Tensor, assign: bool) -> None:
     if not assign:
         with no_grad():
             old.copy_(source)
@@ -68,10 +70,10 @@ def _take(module: Stateful, name: str, old: Tensor, source: Tensor, assign: bool
         setattr(module, name, Parameter(source, old.requires_grad))
 
 
-def _ties(root: Stateful) -> list[tuple[Tensor, list[tuple[State, str]]]]:
+def _tied_tensors(root: Stateful) -> list[tuple[Tensor, list[tuple[State, str]]]]:
     """Each tensor that is registered more than once, with the tables and names that hold it."""
     places: dict[Tensor, list[tuple[State, str]]] = {}
-    for module, *_ in _shares(root, {}, ""):
+    for module, *_ in _walk(root, {}, ""):
         for table in (module._parameters, module._buffers):
             for name, tensor in table.items():
                 if tensor is not None:
@@ -80,7 +82,7 @@ def _ties(root: Stateful) -> list[tuple[Tensor, list[tuple[State, str]]]]:
 
 
 def _retie(old: Tensor, places: list[tuple[State, str]]) -> None:
-    """The last one that was assigned wins, as it does when they are copied."""
+    """Ties the entries again. The last tensor that was assigned wins, as it does when copying."""
     held = [(table, name) for table, name in places if table.get(name) is not None]
     if assigned := [table[name] for table, name in held if table[name] is not old]:
         for table, name in held:
@@ -88,14 +90,14 @@ def _retie(old: Tensor, places: list[tuple[State, str]]) -> None:
 
 
 def _converted(value: Any, assign: bool) -> Any:
-    """A tensor of PyTorch's that cannot be converted stays, and is refused only if it is wanted."""
+    """Converts a PyTorch tensor. If that fails, it is an error only for a key that is loaded."""
     try:
         return from_pytorch(value, share=assign)
     except (BufferError, RuntimeError, TypeError):
         return value
 
 
-def _fault(key: str, old: Tensor, source: Any, assign: bool) -> str | None:
+def _load_error(key: str, old: Tensor, source: Any, assign: bool) -> str | None:
     if is_pytorch_tensor(source):
         found = f"{source.dtype} with the layout {source.layout} on {source.device}"
         return f"{key} is a tensor of PyTorch's that flowjit cannot take: it is {found}"
@@ -116,7 +118,7 @@ class Stateful:
     _buffers: dict[str, Tensor | None]
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
-    # Those that older published weights do not have.
+    # Keys that may be missing, because older published weights do not have them.
     _optional_state_keys: ClassVar[tuple[str, ...]] = ()
 
     def get_extra_state(self) -> Any:
@@ -167,20 +169,20 @@ class Stateful:
         for name in filter(given.__contains__, own):
             source = given[name]
             if isinstance(source, Tensor) and not own[name].shape and source.shape == (1,):
-                source = source[0]  # Old files have numbers in this form.
-            if fault := _fault(prefix + name, own[name], source, assign):
-                error_msgs.append(fault)
+                source = source[0]  # Old files store a scalar with the shape [1].
+            if error := _load_error(prefix + name, own[name], source, assign):
+                error_msgs.append(error)
             elif writes:
-                _take(self, name, own[name], source, assign)
+                _load_tensor(self, name, own[name], source, assign)
         if writes and _EXTRA in wanted and _EXTRA in given:
             self.set_extra_state(given[_EXTRA])
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Copies in the tensors, or with `assign` takes them. It checks them all first.
+        """Checks all the tensors, then copies them in, or with `assign` uses them as they are.
 
-        They may be PyTorch's. Weights that are tied in the module stay tied.
+        They may be PyTorch tensors. Weights that are tied in the module stay tied.
         """
         if not isinstance(state_dict, Mapping):
             raise arguments.wrong_type("load_state_dict", "state_dict", "a dict", state_dict)
@@ -188,13 +190,13 @@ class Stateful:
             if not isinstance(key, str):
                 raise arguments.wrong_type("load_state_dict", "each key", "a str", key)
         state = {key: _converted(value, assign) for key, value in state_dict.items()}
-        how = {"assign_to_params_buffers": assign}
-        # A subclass's own loading must run once, and may depend on the writes.
-        if not any(_overrides(x, "_load_from_state_dict") for x, *_ in _shares(self, {}, "")):
-            _load(self, state, strict, how | {"only_check": True})
-        ties = _ties(self) if assign else []
+        metadata = {"assign_to_params_buffers": assign}
+        # No dry run for a subclass's own loading code: it must run once, and may read the writes.
+        if not any(_overrides(x, "_load_from_state_dict") for x, *_ in _walk(self, {}, "")):
+            _load(self, state, strict, metadata | {"only_check": True})
+        ties = _tied_tensors(self) if assign else []
         try:
-            return _load(self, state, strict, how)
+            return _load(self, state, strict, metadata)
         finally:
             for old, places in ties:
                 _retie(old, places)

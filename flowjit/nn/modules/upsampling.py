@@ -1,9 +1,9 @@
 """`Upsample`."""
 
 from flowjit.nn import functional as F
-from flowjit.nn.modules.function_module import _Function
+from flowjit.nn.modules.function_module import FunctionModule
 
 __all__ = ["Upsample"]
 
 
-class Upsample(_Function, of=F.interpolate): ...
+class Upsample(FunctionModule, of=F.interpolate): ...

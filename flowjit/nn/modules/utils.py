@@ -1,4 +1,4 @@
-"""What the layers' constructors share."""
+"""Helpers for the constructors of layers."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from flowjit.ops.creation import empty
 from flowjit.ops.parameter import Parameter
 
 
-def blank(shape: Any, device: DeviceLike, dtype: DType | None, wanted: bool = True) -> Any:
+def empty_parameter(size: Any, device: DeviceLike, dtype: DType | None, wanted: bool = True) -> Any:
     """A parameter for `reset_parameters` to fill; or None, if it is not wanted."""
-    return Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None
+    return Parameter(empty(size, device=device, dtype=dtype)) if wanted else None
 
 
 def require_counts(module: Module, **given: Any) -> None:

@@ -1,4 +1,4 @@
-"""Averages gradients over the ranks during backward, a bucket of parameters at a time."""
+"""DDP's reducer: all-reduces the gradients during backward, a bucket of parameters at a time."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from flowjit.core.grad_mode import no_grad
 from flowjit.core.modes import flush_for
 from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.distributed._collectives import start_sum
-from flowjit.distributed._process_group import Group, Work
+from flowjit.distributed._process_group import ProcessGroup, Work
 from flowjit.ir.dtypes import DType, compute_type
 from flowjit.ops.pointwise.arithmetic import mul
 from flowjit.runtime.array import layout
@@ -27,7 +27,7 @@ _ALIGNMENT = 16  # In elements.
 
 
 class _Bucket:
-    """A slot for each parameter's gradient, then for each the number of ranks that used it."""
+    """The layout of a flat buffer: each gradient, then how many ranks used each parameter."""
 
     def __init__(self, dtype: DType, parameters: list[Tensor]) -> None:
         self.dtype, self.parameters = dtype, parameters
@@ -39,14 +39,14 @@ class _Bucket:
         self.checksum = zlib.crc32(repr([(x.shape, x.strides) for x in self.layouts]).encode())
 
 
-class _Sent:
-    """A bucket on its way. Its memory is new in each step, since its slots become the gradients."""
+class _BucketAllReduce:
+    """One bucket in flight. Its buffer is new in each step, since its slots become gradients."""
 
-    def __init__(self, group: Group, name: str, bucket: _Bucket, used: set[int]) -> None:
+    def __init__(self, group: ProcessGroup, name: str, bucket: _Bucket, used: set[int]) -> None:
         self.parameters, size = bucket.parameters, bucket.dtype.itemsize
         flat = allocated(layout(bucket.dtype, (bucket.end + len(self.parameters),)), name)
         memory = host.raw_array(flat)
-        # A storage each, so that nothing takes one gradient for a view of another.
+        # Each slot has its own storage, so that no gradient counts as a view of another.
         self.slots = [
             wrap(ForeignStorage(flat._storage, flat._address + start * size, x.numel * size), x)
             for start, x in zip(bucket.starts, bucket.layouts, strict=True)
@@ -61,11 +61,11 @@ class _Sent:
         self.users[:] = [id(x) in used and x._grad is not None for x in self.parameters]
         for slot in self.slots:
             flush_for(slot._storage)
-        intent = f"averages {name} ({bucket.end} elements, layout {bucket.checksum:08x})"
-        self.work: Work = start_sum(group, intent, memory)
+        description = f"averages {name} ({bucket.end} elements, layout {bucket.checksum:08x})"
+        self.work: Work = start_sum(group, description, memory)
 
     def deliver(self, fresh: set[int]) -> None:
-        """A gradient from before this backward may be known to the program, and stays in place."""
+        """Sets the gradients. An older one is updated in place, since the program may hold it."""
         self.work.wait()
         for parameter, slot, users in zip(self.parameters, self.slots, self.users, strict=True):
             if not users:
@@ -77,7 +77,7 @@ class _Sent:
 
 
 def _bucketed(parameters: Sequence[Tensor], most_bytes: float) -> list[_Bucket]:
-    """Backward reaches parameters in about the reverse of their order."""
+    """Fills buckets from the last parameter back, roughly the order of backward."""
     groups: list[list[Tensor]] = []
     latest: dict[DType, tuple[list[Tensor], int]] = {}
     for x in filter(requires_grad, reversed(parameters)):
@@ -90,11 +90,11 @@ def _bucketed(parameters: Sequence[Tensor], most_bytes: float) -> list[_Bucket]:
     return [_Bucket(compute_type(members[0].dtype), members) for members in groups]
 
 
-class Averager:
-    """Buckets leave in a fixed order, so ranks agree whichever parameters each has used."""
+class Reducer:
+    """Sends buckets in a fixed order, so that ranks agree whichever parameters each has used."""
 
     def __init__(
-        self, group: Group, number: int, parameters: list[Tensor], bucket_bytes: float
+        self, group: ProcessGroup, number: int, parameters: list[Tensor], bucket_bytes: float
     ) -> None:
         self.group, self.number = group, number
         self.parameters, self.bucket_bytes = parameters, bucket_bytes
@@ -105,33 +105,33 @@ class Averager:
         # These hold the `id` of parameters.
         self.used: set[int] = set()  # Since the last average.
         self.arrived: set[int] = set()  # In this backward.
-        self.fresh: set[int] = set()  # Those that had no gradient before it.
-        self.sent: list[_Sent] = []
+        self.fresh: set[int] = set()  # Without a gradient before this backward.
+        self.sent: list[_BucketAllReduce] = []
         for parameter in parameters:
             handle = add_post_accumulate_hook(
-                parameter, partial(_tell, weakref.ref(self)), last=True
+                parameter, partial(_on_gradient, weakref.ref(self)), last=True
             )
             weakref.finalize(self, handle.remove)
 
-    def _join(self, averagers: list[Any]) -> None:
-        if self not in averagers:
-            averagers.append(self)
+    def _join(self, reducers: list[Any]) -> None:
+        if self not in reducers:
+            reducers.append(self)
             self.arrived, self.sent = set(), []
             self.fresh = {id(x) for x in self.parameters if x._grad is None}
             if (layouts := [x._layout for x in self.parameters]) != self.layouts:
                 self.layouts, self.buckets = layouts, _bucketed(self.parameters, self.bucket_bytes)
 
     def output_reached(self, grad: Tensor) -> None:
-        """This covers a second backward, and a rank that has used no parameter at all."""
-        if (averagers := engine.filling.last_steps) is not None:
-            self._join(averagers)
+        """A hook on the output, for a second backward or a rank that has used no parameter."""
+        if (reducers := engine.filling.last_steps) is not None:
+            self._join(reducers)
             self.average_is_due = True
 
     def gradient_added(self, parameter: Tensor) -> None:
-        averagers: Any = engine.filling.last_steps
-        if averagers is None:
+        reducers: Any = engine.filling.last_steps
+        if reducers is None:
             return
-        self._join(averagers)
+        self._join(reducers)
         if id(parameter) in self.arrived and any(
             x is parameter for sent in self.sent for x in sent.parameters
         ):
@@ -141,26 +141,26 @@ class Averager:
             )
         self.arrived.add(id(parameter))
         self.used.add(id(parameter))
-        # Models go in the order in which backward met them, each after all of the one before.
-        for averager in averagers:
-            if averager.average_is_due and not averager.send_buckets(only_full=True):
+        # With several models, each sends all its buckets before the next that backward reached.
+        for reducer in reducers:
+            if reducer.average_is_due and not reducer.send_buckets(only_full=True):
                 break
         if self.average_is_due:
-            self.group.advance()
+            self.group.poll()
 
     def send_buckets(self, only_full: bool) -> bool:
-        """Returns whether all have left."""
+        """Returns whether all buckets have been sent."""
         for bucket in self.buckets[len(self.sent) :]:
             if only_full and not all(id(x) in self.arrived for x in reversed(bucket.parameters)):
                 return False
             name = f"bucket {len(self.sent)} of DistributedDataParallel {self.number}"
             with no_grad():
-                self.sent.append(_Sent(self.group, name, bucket, self.used))
+                self.sent.append(_BucketAllReduce(self.group, name, bucket, self.used))
         return True
 
     @no_grad()
     def __call__(self) -> None:
-        """At the end of backward."""
+        """The engine calls this at the end of backward."""
         if self.average_is_due:
             self.send_buckets(only_full=False)
             sent, self.sent, self.used, self.average_is_due = self.sent, [], set(), False
@@ -168,6 +168,6 @@ class Averager:
                 bucket.deliver(self.fresh)
 
 
-def _tell(averager: weakref.ref[Averager], parameter: Tensor) -> None:
-    if (alive := averager()) is not None:
+def _on_gradient(reducer: weakref.ref[Reducer], parameter: Tensor) -> None:
+    if (alive := reducer()) is not None:
         alive.gradient_added(parameter)

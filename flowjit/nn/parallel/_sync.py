@@ -1,4 +1,4 @@
-"""Makes the ranks' models the same."""
+"""Checks that all ranks have the same model, and broadcasts the values of rank 0."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import numpy as np
 
 from flowjit.core import arguments, host
 from flowjit.core.tensor import Tensor
-from flowjit.distributed._collectives import gathered
-from flowjit.distributed._process_group import Group
+from flowjit.distributed._collectives import gather_objects
+from flowjit.distributed._process_group import ProcessGroup
 from flowjit.nn.modules.module import Module
 
 
-def check_alike(group: Group, module: Module) -> None:
+def verify_same_model(group: ProcessGroup, module: Module) -> None:
     own = [
         f"{name}, {'frozen, ' * (kind == 'parameter' and not x.requires_grad)}"
         f"{arguments.describe(x)} with strides {list(x.stride())}"
@@ -24,7 +24,7 @@ def check_alike(group: Group, module: Module) -> None:
         )
         for name, x in named
     ]
-    first, *others = gathered(group, "makes a DistributedDataParallel", own)
+    first, *others = gather_objects(group, "makes a DistributedDataParallel", own)
     for rank, other in enumerate(others, 1):
         for ours, theirs in zip_longest(first, other, fillvalue="nothing more"):
             if ours != theirs:
@@ -34,15 +34,15 @@ def check_alike(group: Group, module: Module) -> None:
                 )
 
 
-def copy_from_first_rank(group: Group, what: str, tensors: Sequence[Tensor]) -> None:
-    """In one message. A tensor that is right already is not written to: backward may need it."""
+def broadcast_from_rank_0(group: ProcessGroup, what: str, tensors: Sequence[Tensor]) -> None:
+    """Sends one message. An unchanged tensor is not written, since backward may have saved it."""
     if not tensors or group.size == 1:
         return
     arrays = [host.array_of(x.detach()) for x in tensors]
     own = [array.tobytes() for array in arrays]
     message = bytearray().join(own)
-    intent = f"shares {len(message)} bytes of DistributedDataParallel's {what}"
-    group.begin(intent, lambda x: x.Ibcast(message, 0)).wait()
+    description = f"shares {len(message)} bytes of DistributedDataParallel's {what}"
+    group.enqueue(description, lambda x: x.Ibcast(message, 0)).wait()
     start = 0
     for tensor, array, old in zip(tensors, arrays, own, strict=True):
         if not message.startswith(old, start):

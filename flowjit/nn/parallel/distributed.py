@@ -1,4 +1,4 @@
-"""A module whose copies, one on each rank, learn as one."""
+"""`DistributedDataParallel` (DDP): a replica of a model on each rank, with averaged gradients."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from flowjit.core import device as devices
 from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor
-from flowjit.distributed._job import joined
+from flowjit.distributed._job import get_group
 from flowjit.nn.modules.module import Module
-from flowjit.nn.parallel._reducer import Averager
-from flowjit.nn.parallel._sync import check_alike, copy_from_first_rank
+from flowjit.nn.parallel._reducer import Reducer
+from flowjit.nn.parallel._sync import broadcast_from_rank_0, verify_same_model
 
 __all__ = ["DistributedDataParallel"]
 
@@ -27,7 +27,7 @@ _numbers = count()
 
 
 def _tensors_in(output: Any) -> Iterator[Tensor]:
-    """Those in containers, and in objects such as a distribution."""
+    """The tensors in a module's output, also inside containers and objects."""
     level, seen = [output], set()
     for _ in range(_DEEPEST):
         values, level = level, []
@@ -52,6 +52,8 @@ class DistributedDataParallel(Module):
     `gradient_as_bucket_view` and `static_graph`. Tensor arguments are moved to `device_ids`.
     """
 
+    __reducer: Reducer | None = None  # The first forward makes it.
+
     def __init__(
         self,
         module: Module,
@@ -69,12 +71,12 @@ class DistributedDataParallel(Module):
         if not isinstance(module, Module):
             raise arguments.wrong_type(_OP, "module", "a Module", module)
         group, megabytes = (
-            joined(_OP, process_group),
+            get_group(_OP, process_group),
             25 if bucket_cap_mb is None else bucket_cap_mb,
         )
         if not arguments.number(_OP, "bucket_cap_mb", megabytes) >= 0:
             raise ValueError(f"{_OP}: bucket_cap_mb must not be negative, but is {megabytes}")
-        check_alike(group, module)
+        verify_same_model(group, module)
         places = sorted({x._layout.device for x in module.parameters()})
         if not any(map(requires_grad, module.parameters())):
             raise RuntimeError(f"{_OP}: module has no parameter that requires a gradient")
@@ -85,37 +87,34 @@ class DistributedDataParallel(Module):
         self.require_backward_grad_sync = self.require_forward_param_sync = True
         self.bucket_bytes_cap = megabytes * 2**20
         self.__number = next(_numbers)
-        self.__averager: Averager | None = None
         for parameter in module.parameters():
-            copy_from_first_rank(group, "parameters", [parameter])
-        copy_from_first_rank(group, "buffers", list(module.buffers()))
+            broadcast_from_rank_0(group, "parameters", [parameter])
+        broadcast_from_rank_0(group, "buffers", list(module.buffers()))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: None if isinstance(x, Averager) else x for k, x in vars(self).items()}
+        return {k: None if isinstance(x, Reducer) else x for k, x in vars(self).items()}
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
-        """The gradients of a forward in here add up on each rank, until a later one averages."""
+        """Gradients of a forward in this block accumulate locally until a later step averages."""
         before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
         try:
             yield
         finally:
             self.require_backward_grad_sync = before
 
-    def __current_averager(self) -> Averager:
-        group, parameters = joined(_OP), list[Tensor](self.module.parameters())
-        averager = self.__averager or Averager(
-            group, self.__number, parameters, self.bucket_bytes_cap
-        )
-        if list(map(id, parameters)) != list(map(id, averager.parameters)):
+    def __current_reducer(self) -> Reducer:
+        group, parameters = get_group(_OP), list[Tensor](self.module.parameters())
+        reducer = self.__reducer or Reducer(group, self.__number, parameters, self.bucket_bytes_cap)
+        if list(map(id, parameters)) != list(map(id, reducer.parameters)):
             raise RuntimeError(f"{_OP}: module has other parameters than it had; wrap it again")
-        self.__averager, averager.group = averager, group
-        return averager
+        self.__reducer, reducer.group = reducer, group
+        return reducer
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self.broadcast_buffers and self.require_forward_param_sync:
             what = "buffers in a forward (a call of its .module would not)"
-            copy_from_first_rank(joined(_OP), what, list(self.module.buffers()))
+            broadcast_from_rank_0(get_group(_OP), what, list(self.module.buffers()))
         if self.device_ids:
             (place,) = self.device_ids
             args = tuple(x.to(place) if isinstance(x, Tensor) else x for x in args)
@@ -123,11 +122,11 @@ class DistributedDataParallel(Module):
         self.require_forward_param_sync = mode.enabled and self.require_backward_grad_sync
         if not mode.enabled:
             return self.module(*args, **kwargs)
-        averager = self.__current_averager()
+        reducer = self.__current_reducer()
         output = self.module(*args, **kwargs)
         if self.require_backward_grad_sync:
-            averager.average_is_due = True
+            reducer.average_is_due = True
             for tensor in _tensors_in(output):
                 if not tensor.is_leaf:
-                    tensor.register_hook(averager.output_reached)
+                    tensor.register_hook(reducer.output_reached)
         return output

@@ -1,4 +1,4 @@
-"""Treats many parameters, or their gradients, as one vector."""
+"""Gradient clipping, by norm and by value."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Between sequences of different lengths and one padded tensor."""
+"""Converts between sequences of different lengths and one padded tensor."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def pad_sequence(
     padding_value: Number = 0.0,
     padding_side: str = "right",
 ) -> Tensor:
-    """Stacks tensors that differ in their first dimension, filled up to the longest."""
+    """Stacks tensors that differ in their first dimension, padded to the longest."""
     return _stacked(list(sequences), batch_first, padding_value, padding_side)
 
 

@@ -1,4 +1,4 @@
-"""`copy`, `deepcopy` and `pickle` of tensors: their values, class, attributes and sharing."""
+"""`copy`, `deepcopy` and `pickle` of tensors. All keep the class, attributes and shared memory."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def attributes(tensor: Tensor) -> dict[str, Any]:
 
 
 def _state(tensor: Tensor) -> Any:
-    """What `__getstate__` gives, which a subclass may define, less flowjit's own attributes."""
+    """The result of `__getstate__`, which a subclass may define, without internal attributes."""
     if type(tensor) in (Tensor, Parameter):
         return attributes(tensor) or None
 
@@ -49,7 +49,7 @@ def _state(tensor: Tensor) -> Any:
 
 
 def _set_state(tensor: Tensor, state: Any) -> None:
-    """This is what `pickle` does with the state."""
+    """Applies the state as `pickle` would."""
     if state is None:
         return
     if hasattr(type(tensor), "__setstate__"):
@@ -70,7 +70,7 @@ def shallow_copy(self: Tensor) -> Tensor:
 
 
 def _whole(tensor: Tensor) -> Tensor:
-    """The tensor's storage, in its own dtype if a copy in that keeps every byte."""
+    """The whole storage as a flat tensor. It is of bytes if a copy in its dtype would lose any."""
     seen, nbytes = tensor._layout, tensor._storage.nbytes
     dtype = dtypes.U8 if seen.dtype is dtypes.BOOL or nbytes % tensor.itemsize else seen.dtype
     return wrap(tensor._storage, layout(dtype, (nbytes // dtype.itemsize,), None, seen.device))
@@ -80,10 +80,10 @@ def _whole(tensor: Tensor) -> Tensor:
 def deep_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("deepcopy: only a leaf can be copied; use clone() or detach()")
-    # Views that are yet to come may need any of the storage, so all of it is copied, as in PyTorch.
+    # A later view may need any part of the storage, so all of it is copied, as in PyTorch.
     storage = self._storage
     key = "flowjit", id(original(storage))
-    if key not in memo:  # The storage is kept there too, so that no other gets its id.
+    if key not in memo:  # The memo keeps the storage alive, so that its id is not reused.
         memo[key] = _whole(self).clone()._storage, storage
     result = memo[id(self)] = object.__new__(type(self))
     rebind(result, View.of(self).over(memo[key][0]))
@@ -96,7 +96,7 @@ def deep_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
 
 
 class _StorageToken:
-    """Stands for a storage in a pickle, as a list with its size that its tensors have in common."""
+    """Identifies a storage in a pickle. It loads as one list, `[nbytes]`, that its views share."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
@@ -111,7 +111,7 @@ _tokens: WeakValueDictionary[tuple[int, int], _StorageToken] = WeakValueDictiona
 
 @public("method", name="__reduce__")
 def reduced(self: Tensor) -> tuple[Any, ...]:
-    """A pickle holds the values of this view alone, and neither its history nor its gradient."""
+    """`__reduce__`. A pickle holds this view's values, but neither `grad_fn` nor `grad`."""
     storage, view = original(self._storage), View.of(self)
     values = host.array_of(view.footprint().over(self._storage))
     content = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
@@ -130,7 +130,7 @@ def rebuilt(
     geometry: tuple[str, tuple[int, ...], tuple[int, ...], int],
     token: list[Any],
 ) -> Tensor:
-    """`content` gives a storage on a device, with the bytes of the footprint in row-major order."""
+    """Unpickles a tensor. `content(device)` is a storage with its footprint, in row-major order."""
     (name, shape, strides, offset), place = geometry, devices.place("unpickle", device)
     view = View(layout(dtypes.by_name(name), shape, strides, place), offset)
     dense = layout(view.layout.dtype, view.footprint().layout.shape, None, place)

@@ -1,4 +1,4 @@
-"""What schedulers share, and the two that are made of others."""
+"""`LRScheduler`, the base class, and the two schedulers that combine others."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from flowjit.optim.schedulers.resume import rates_of, resume, set_rate, starting
 
 
 class LRScheduler(Journaled):
-    """Define `get_lr`, which gives a rate for each group at `last_epoch`."""
+    """A subclass defines `get_lr`, which returns each group's learning rate at `last_epoch`."""
 
     _get_lr_called_within_step = True  # Schedulers written for PyTorch warn unless this holds.
 
@@ -81,7 +81,7 @@ class LRScheduler(Journaled):
         vars(self).update(copy.deepcopy(kept))
         resume(self.optimizer, self._last_lr)
 
-    # The attributes that a program supplies again when it resumes.
+    # A state dict leaves these attributes out, since a program that resumes builds them again.
     _LINKS = ("optimizer", "_schedulers", "lr_lambdas")
 
 

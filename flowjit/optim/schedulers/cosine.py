@@ -1,4 +1,4 @@
-"""Schedulers that follow a cosine."""
+"""Cosine annealing, with and without warm restarts, and the one-cycle schedule."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ PerGroup = float | Sequence[float]
 _PHASE_KEYS = "end_step", "start_lr", "start_momentum", "end_lr", "end_momentum"
 
 
-def _remaining(progress: float) -> float:
+def _cosine_decay(progress: float) -> float:
     """Half a cosine, from 1 to 0."""
     return (1 + math.cos(math.pi * progress)) / 2
 
 
 class CosineAnnealingLR(LRScheduler):
-    """Falls to `eta_min` in `T_max` epochs. It starts from the present rates, so it chains."""
+    """Falls to `eta_min` in `T_max` epochs. It starts from the current rates, so can be chained."""
 
     def __init__(
         self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
@@ -34,7 +34,7 @@ class CosineAnnealingLR(LRScheduler):
         if self._step_count == 1:
             return self._rates()
         least = self.eta_min
-        before, now = (_remaining((self.last_epoch - k) / self.T_max) for k in (1, 0))
+        before, now = (_cosine_decay((self.last_epoch - k) / self.T_max) for k in (1, 0))
         if (self.last_epoch - 1 - self.T_max) % (2 * self.T_max) == 0:  # It rises from `eta_min`.
             pairs = zip(self._rates(), self.base_lrs, strict=True)
             return [rate + (base - least) * now for rate, base in pairs]
@@ -42,7 +42,7 @@ class CosineAnnealingLR(LRScheduler):
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
-    """Falls towards `eta_min` in `T_0` epochs, and starts again for `T_mult` times as many."""
+    """Falls towards `eta_min` in `T_0` epochs. Each restart lasts `T_mult` times as long."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        share = _remaining(self.T_cur / self.T_i)
+        share = _cosine_decay(self.T_cur / self.T_i)
         return [self.eta_min + (base - self.eta_min) * share for base in self.base_lrs]
 
     def step(self, epoch: float | None = None) -> None:
@@ -103,7 +103,7 @@ class OneCycleLR(LRScheduler):
         self._require(possible, "an optimiser with momentum", cycle_momentum=cycle_momentum)
         self.total_steps, self.cycle_momentum = total, cycle_momentum
         self._anneal_func_type, self.use_beta1 = anneal_strategy, "betas" in optimizer.defaults
-        # Each is a step, and the groups' keys for the rate and the momentum that are reached there.
+        # Each turning point is a step, with the group's keys for the rate and the momentum there.
         turns = [
             (0.0, "initial_lr", "max_momentum"),
             (pct_start * total - 1, "max_lr", "base_momentum"),
@@ -132,7 +132,7 @@ class OneCycleLR(LRScheduler):
                 break
             start = end
         progress = (step - start) / (end - start) if end != start else 1
-        share = _remaining(progress) if self._anneal_func_type == "cos" else 1 - progress
+        share = _cosine_decay(progress) if self._anneal_func_type == "cos" else 1 - progress
 
         def between(group: dict[str, float], name: str) -> float:
             first, last = (group[phase[f"{side}_{name}"]] for side in ("start", "end"))

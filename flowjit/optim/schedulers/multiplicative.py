@@ -1,33 +1,33 @@
-"""Schedulers that multiply the rates. All but `LambdaLR` start from the present ones, and chain."""
+"""Schedulers that multiply the learning rate by a factor: step, exponential, linear and others.
+
+All but `LambdaLR` start from the optimiser's current rates, so they can be chained.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from inspect import isroutine
-from math import isclose, prod
 from typing import Any
 
 from flowjit.optim.optimizer import Optimizer
 from flowjit.optim.schedulers.base import LRScheduler
+from flowjit.optim.schedulers.resume import rates_at_last_epoch
 
 Functions = Callable[[int], float] | Sequence[Callable[[int], float]]
 
 
 class _Scaling(LRScheduler):
     def _factor(self, epoch: int) -> float:
-        """The rate at `epoch`, over that of the one before."""
+        """The rate at `epoch`, divided by the rate of the epoch before."""
         raise NotImplementedError
 
     def get_lr(self) -> list[float]:
         factor, rates = self._factor(self.last_epoch), self._rates()
         if self._step_count > 1 or not self.last_epoch:
             return [rate * factor for rate in rates]
-        # It is resuming by `last_epoch`. The loaded rates have this epoch's factor already, unless
-        # they were saved before the scheduler's step, and so are those of the epoch before.
-        earlier = prod(map(self._factor, range(self.last_epoch)))
-        pairs = zip(rates, self.base_lrs, strict=True)
-        return [rate * factor if isclose(rate, base * earlier) else rate for rate, base in pairs]
+        factors = [self._factor(epoch) for epoch in range(self.last_epoch + 1)]
+        return rates_at_last_epoch(rates, self.base_lrs, factors)
 
 
 class StepLR(_Scaling):
@@ -82,7 +82,7 @@ class ExponentialLR(_Scaling):
 
 
 class ConstantLR(_Scaling):
-    """Holds the rates at `factor` of themselves for `total_iters` epochs."""
+    """Scales the rates by `factor` for the first `total_iters` epochs."""
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class ConstantLR(_Scaling):
 
 
 class LinearLR(_Scaling):
-    """Goes from `start_factor` of the rates to `end_factor`, in `total_iters` epochs."""
+    """Scales the rates by a factor that goes linearly from `start_factor` to `end_factor`."""
 
     def __init__(
         self,
@@ -123,7 +123,7 @@ class LinearLR(_Scaling):
 
 
 class PolynomialLR(_Scaling):
-    """Falls to zero in `total_iters` epochs, as a power of the share of them that is left."""
+    """Scales the rates by `(1 - epoch / total_iters) ** power`, down to zero."""
 
     def __init__(
         self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
@@ -146,7 +146,7 @@ class _ByFunction(LRScheduler):
         return [rate * f(self.last_epoch) for rate, f in zip(rates, self.lr_lambdas, strict=True)]
 
     def state_dict(self) -> dict[str, Any]:
-        """It has the attributes of callable objects, and nothing of plain functions."""
+        """Saves the attributes of a callable object, but nothing for a plain function."""
         states = [None if isroutine(f) else dict(vars(f)) for f in self.lr_lambdas]
         return super().state_dict() | {"lr_lambdas": states}
 

@@ -1,4 +1,4 @@
-"""The scheduler that watches a metric."""
+"""`ReduceLROnPlateau`, which lowers the learning rate when a metric stops improving."""
 
 from __future__ import annotations
 

@@ -1,8 +1,9 @@
-"""Lets schedulers be built after their optimiser's state is loaded, as well as before.
+"""Resumes a run whose schedulers are built after the optimiser's state is loaded.
 
-Building a scheduler starts its schedule, which changes the optimiser's settings. Only when the
-scheduler's own state is loaded does it turn out that the run was being resumed. So the settings
-from before are kept until then.
+A scheduler's constructor takes an initial step, which would spoil the loaded rates. With
+`last_epoch`, the constructor knows that the run is resumed, and `rates_at_last_epoch` decides at
+once. Without it, that shows only when the scheduler's state is loaded. So `starting` keeps the
+optimiser's settings from before the initial step, and `resume` puts them back.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import isclose, prod
 from weakref import WeakKeyDictionary
 
 from flowjit.core.tensor import Tensor
@@ -27,12 +29,20 @@ def set_rate(group: Group, rate: float) -> None:
         group["lr"] = rate
 
 
+def rates_at_last_epoch(
+    loaded: list[float], base: list[float], factors: list[float]
+) -> list[float]:
+    """Loaded rates include the last factor, unless they were saved before the scheduler's step."""
+    earlier, pairs = prod(factors[:-1]), zip(loaded, base, strict=True)
+    return [x * factors[-1] if isclose(x, first * earlier) else x for x, first in pairs]
+
+
 def _settings(optimizer: Optimizer) -> list[Group]:
     return [group | {"lr": float(group["lr"])} for group in optimizer.param_groups]
 
 
 @dataclass
-class _Start:
+class _InitialStep:
     """What building one or more schedulers in a row did to an optimiser's groups."""
 
     groups: list[Group]
@@ -41,12 +51,12 @@ class _Start:
     rates: list[float]  # As this module last saw them. Any others were set by the program.
 
 
-_starts: WeakKeyDictionary[Optimizer, _Start] = WeakKeyDictionary()
+_initial_steps: WeakKeyDictionary[Optimizer, _InitialStep] = WeakKeyDictionary()
 
 
-def _standing_start(optimizer: Optimizer) -> _Start | None:
-    """None if the optimiser has been loaded, or its rates changed, since the start."""
-    start, groups = _starts.get(optimizer), optimizer.param_groups
+def _undoable_step(optimizer: Optimizer) -> _InitialStep | None:
+    """The last initial step, or None if the optimiser was loaded or its rates changed since."""
+    start, groups = _initial_steps.get(optimizer), optimizer.param_groups
     if start is None or list(map(id, start.groups)) != list(map(id, groups)):
         return None
     return start if start.rates == rates_of(groups) else None
@@ -54,17 +64,19 @@ def _standing_start(optimizer: Optimizer) -> _Start | None:
 
 @contextmanager
 def starting(optimizer: Optimizer) -> Iterator[None]:
-    """Goes around whatever a scheduler's constructor does to the optimiser."""
-    earlier = _standing_start(optimizer)
+    """Records what a scheduler's constructor does to the optimiser inside this block."""
+    earlier = _undoable_step(optimizer)
     before = _settings(optimizer) if earlier is None else earlier.before
     yield
     after = _settings(optimizer)
-    _starts[optimizer] = _Start(list(optimizer.param_groups), before, after, rates_of(after))
+    _initial_steps[optimizer] = _InitialStep(
+        list(optimizer.param_groups), before, after, rates_of(after)
+    )
 
 
 def resume(optimizer: Optimizer, saved_rates: Sequence[float]) -> None:
-    """Takes back the start of a schedule, now that a state with these rates has been loaded."""
-    start = _standing_start(optimizer)
+    """Undoes the initial step, now that a scheduler has loaded a state with these rates."""
+    start = _undoable_step(optimizer)
     if start is None or len(saved_rates) != len(start.groups):
         return
     if list(saved_rates) == rates_of(start.after):
@@ -77,7 +89,7 @@ def resume(optimizer: Optimizer, saved_rates: Sequence[float]) -> None:
     each = zip(start.groups, wanted, start.before, start.after, strict=True)
     for group, settings, before, after in each:
         set_rate(group, settings["lr"])
-        # The program may have changed any setting that the start left alone.
+        # The program may have changed any setting that the initial step left alone.
         changed = [x for x in settings if x != "lr" and before.get(x) is not after[x]]
         group.update({name: settings[name] for name in changed})
     start.rates = rates_of(start.groups)

@@ -1,4 +1,4 @@
-"""Makes one batch of a list of samples."""
+"""Collation: turns a list of samples into one batch."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from flowjit.ops.shape.cat_split import stack
 _DEEPEST = 100
 
 
-def _inside(depth: int) -> int:
+def _deeper(depth: int) -> int:
     if depth >= _DEEPEST:
         raise ValueError(f"a sample's containers are nested more than {_DEEPEST} deep")
     return depth + 1
 
 
 def _like(model: Any, items: Any) -> Any:
-    """A container of the model's kind if that can be made, and otherwise `items` as they are."""
+    """`items` in a container of the type of `model`, or unchanged if none can be made."""
     if isinstance(model, tuple):
         return type(model)(*items) if hasattr(model, "_fields") else items
     if isinstance(model, MutableMapping):
@@ -40,28 +40,29 @@ def _like(model: Any, items: Any) -> Any:
         return items
 
 
-def _collated(batch: Sequence[Any], join: Callable[[list[Any]], Any], depth: int = 0) -> Any:
-    """`join` stacks tensors, or stands in for that where no code of the user's can see it."""
+def _collated(batch: Sequence[Any], stack_fn: Callable[[list[Any]], Any], depth: int = 0) -> Any:
+    """`stack_fn` may be lazy, so it is used only inside containers that run no user code."""
     first = batch[0]
     if isinstance(first, Tensor):
-        return join(list(batch))
+        return stack_fn(list(batch))
     if isinstance(first, str | bytes):
         return batch
     if isinstance(first, np.ndarray):
-        return join([as_tensor(x) for x in batch])
+        return stack_fn([as_tensor(x) for x in batch])
     if isinstance(first, np.generic | int | float):
         return host.from_data(
             "default_collate", list(batch), F64 if isinstance(first, float) else None
         )
-    join, depth = join if type(first) in (tuple, list, dict) else stack, _inside(depth)
+    stack_fn = stack_fn if type(first) in (tuple, list, dict) else stack
+    collate = partial(_collated, stack_fn=stack_fn, depth=_deeper(depth))
     if isinstance(first, Mapping):
         if others := [list(x) for x in batch if x.keys() != first.keys()]:
             raise InvalidError(f"one sample has the keys {list(first)}, and another {others[0]}")
-        return _like(first, {key: _collated([x[key] for x in batch], join, depth) for key in first})
+        return _like(first, {key: collate([x[key] for x in batch]) for key in first})
     if isinstance(first, Sequence):
         if len(lengths := set(map(len, batch))) > 1:
             raise InvalidError(f"the samples must be of equal size, not of {sorted(lengths)}")
-        return _like(first, [_collated(column, join, depth) for column in zip(*batch, strict=True)])
+        return _like(first, [collate(column) for column in zip(*batch, strict=True)])
     raise TypeError(
         "a sample must be made of tensors, arrays, numbers, strings, dicts and lists, not "
         f"{arguments.describe(first)}; convert it in the dataset, or pass a collate_fn"
@@ -69,10 +70,10 @@ def _collated(batch: Sequence[Any], join: Callable[[list[Any]], Any], depth: int
 
 
 @partial(checked, name="default_collate")
-def collate_by(batch: Any, join: Any) -> Any:
+def collate_by(batch: Any, stack_fn: Any) -> Any:
     if not len(batch):
         raise IndexError("batch is empty")
-    return _collated(batch, join)
+    return _collated(batch, stack_fn)
 
 
 def default_collate(batch: Any) -> Any:
@@ -84,9 +85,9 @@ def _converted(data: Any, depth: int) -> Any:
     if isinstance(data, np.ndarray | np.generic):
         return data if data.dtype.kind in "OSU" else as_tensor(data)
     if isinstance(data, Mapping):
-        return _like(data, {key: _converted(x, _inside(depth)) for key, x in data.items()})
+        return _like(data, {key: _converted(x, _deeper(depth)) for key, x in data.items()})
     if isinstance(data, Sequence) and not isinstance(data, str | bytes):
-        return _like(data, [_converted(x, _inside(depth)) for x in data])
+        return _like(data, [_converted(x, _deeper(depth)) for x in data])
     return data
 
 

@@ -1,4 +1,4 @@
-"""Gets one batch from a dataset, in whichever process."""
+"""Fetches one batch from a dataset, in the main process or in a worker."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from flowjit.utils.data._collate import collate_by, default_collate
 from flowjit.utils.data.dataset import IterableDataset, Subset, TensorDataset, samples_at
 
 
-class Exhausted(Exception):
+class EndOfData(Exception):
     """An iterable dataset has no more batches."""
 
 
-def _rows_at_once(dataset: Any, indices: Any) -> list[Any] | None:
+def _index_tensor_dataset(dataset: Any, indices: Any) -> list[Any] | None:
     """A `TensorDataset`'s batch takes one kernel for each tensor, and no Python for each sample."""
     while type(dataset) is Subset:
         dataset, indices = dataset.dataset, [dataset.indices[k] for k in indices]
@@ -32,7 +32,7 @@ class Fetcher:
     collate: Callable[[Any], Any]
     batched: bool
     drop_last: bool
-    join: Callable[[list[Any]], Any] | None = None  # In place of the `stack` in `default_collate`.
+    stack_fn: Callable[[list[Any]], Any] | None = None  # Replaces `stack` in `default_collate`.
     _stream: Iterator[Any] | None = None
 
     def restart(self) -> None:
@@ -45,9 +45,9 @@ class Fetcher:
                 return self._next(task)
             if not self.batched:
                 return self.collate(self.dataset[task])
-            rows = self.collate is default_collate and _rows_at_once(self.dataset, task)
+            rows = self.collate is default_collate and _index_tensor_dataset(self.dataset, task)
             return rows or self._batch_of(samples_at(self.dataset, task))
-        except StopIteration as error:  # It would end the epoch early, in silence.
+        except StopIteration as error:  # It would silently end the epoch early.
             raise RuntimeError(
                 "DataLoader: the dataset or collate_fn raised StopIteration"
             ) from error
@@ -59,10 +59,10 @@ class Fetcher:
         if len(samples) < count:
             self._stream = iter(())  # Some iterators start again after their end.
             if self.drop_last or not samples:
-                raise Exhausted
+                raise EndOfData
         return self._batch_of(samples) if self.batched else self.collate(samples[0])
 
     def _batch_of(self, samples: Any) -> Any:
-        if self.join is not None and self.collate is default_collate:
-            return collate_by(samples, self.join)
+        if self.stack_fn is not None and self.collate is default_collate:
+            return collate_by(samples, self.stack_fn)
         return self.collate(samples)

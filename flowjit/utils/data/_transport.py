@@ -1,7 +1,7 @@
 """Carries batches from a worker to its loader: small ones by socket, large ones in shared memory.
 
 A segment of shared memory has no name. Its descriptor goes over the socket, so the system frees it
-however the processes end. Segments are used again, because fresh pages fault.
+however the processes end. Segments are reused, since a new page costs a page fault.
 """
 
 from __future__ import annotations
@@ -29,9 +29,9 @@ from flowjit.runtime.array import layout
 from flowjit.runtime.storage import Finalizer, ForeignStorage
 from flowjit.runtime.system import anonymous_file
 
-# Less than this is quicker to copy. It also keeps a batch's labels from holding on to its images.
+# Smaller buffers are quicker to copy. Copied labels also do not keep the images' segment alive.
 _WORTH_SHARING = 1 << 15
-# A loop holds one batch while it gets the next. Batches beyond these are copied out.
+# A loop holds one batch while it gets the next. If it holds more, later ones are copied out.
 _MOST_LENT = 2
 _ALIGNMENT = 64
 
@@ -46,7 +46,7 @@ def _count_fork() -> None:
 os.register_at_fork(before=_count_fork)
 
 
-class _Parcel(NamedTuple):
+class _SharedMessage(NamedTuple):
     """A pickle and its buffers, which lie in a segment."""
 
     segment: int
@@ -68,38 +68,39 @@ def _rebuilt_in_place(memory: Any, description: list[Any]) -> Tensor:
     return copy_pickle.rebuilt(lambda place: _storage_over(memory), *description)
 
 
-class _Rows:
-    """Tensors that become one by being copied to a segment, each after the last."""
+class _LazyStack:
+    """Tensors that are stacked only as they are copied to a segment, one after another."""
 
     def __init__(self, rows: list[Tensor]) -> None:
         self.whole = layout(rows[0].dtype, (len(rows), *rows[0].shape))
         self.pieces = [host.raw_bytes(row).data for row in rows]
 
 
-def stacked_on_the_way(rows: list[Any]) -> Tensor | _Rows:
-    """A `stack` that spares a large batch one of its two copies."""
+def lazy_stack(rows: list[Any]) -> Tensor | _LazyStack:
+    """A `stack` that saves one of the two copies of a large batch."""
     plain = layout(rows[0].dtype, rows[0]._layout.shape)
     alike = all(isinstance(x, Tensor) and x._layout is plain for x in rows)
-    return _Rows(rows) if alike and len(rows) * rows[0].nbytes >= _WORTH_SHARING else stack(rows)
+    is_large = len(rows) * rows[0].nbytes >= _WORTH_SHARING
+    return _LazyStack(rows) if alike and is_large else stack(rows)
 
 
 class _Pickler(pickle.Pickler):
     def __init__(self) -> None:
         self.stream = io.BytesIO()
-        self.left_out: list[list[memoryview]] = []
-        self.rows: list[_Rows] = []  # Those whose empty buffer is the next to be pickled.
-        left_out, rows = self.left_out, self.rows
+        self.out_of_band: list[list[memoryview]] = []
+        self.rows: list[_LazyStack] = []  # The stack whose empty buffer is pickled next, if any.
+        out_of_band, rows = self.out_of_band, self.rows
 
-        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        def is_in_band(buffer: pickle.PickleBuffer) -> bool:
             if not rows and buffer.raw().nbytes < _WORTH_SHARING:
                 return True
-            left_out.append(rows.pop().pieces if rows else [buffer.raw()])
+            out_of_band.append(rows.pop().pieces if rows else [buffer.raw()])
             return False
 
-        super().__init__(self.stream, 5, buffer_callback=stays_inside)
+        super().__init__(self.stream, 5, buffer_callback=is_in_band)
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, _Rows):
+        if isinstance(value, _LazyStack):
             self.rows.append(value)
             seen, buffer = value.whole, pickle.PickleBuffer(bytearray())
             return _tensor_over, (buffer, seen.dtype.name, seen.shape, seen.strides)
@@ -107,7 +108,7 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         if not value.is_leaf:
             raise RuntimeError(
-                f"DataLoader: {arguments.describe(value)} has a history, which cannot leave a "
+                f"DataLoader: {arguments.describe(value)} has a grad_fn, which cannot leave a "
                 "worker; detach() it, or use num_workers=0"
             )
         if type(value) is not Tensor or value.is_cuda:
@@ -118,21 +119,21 @@ class _Pickler(pickle.Pickler):
         return _rebuilt_in_place, (pickle.PickleBuffer(content), description), state
 
 
-def packed(message: Any) -> list[list[memoryview]]:
-    """A pickle, and the large buffers that it leaves out. Each is in pieces."""
+def serialize(message: Any) -> list[list[memoryview]]:
+    """A pickle and its out-of-band buffers, each as a list of pieces to concatenate."""
     (pickler := _Pickler()).dump(message)
-    return [[pickler.stream.getbuffer()], *pickler.left_out]
+    return [[pickler.stream.getbuffer()], *pickler.out_of_band]
 
 
 class Sender:
-    """A worker's end."""
+    """The worker's end of the connection. It creates the segments."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection, self.numbers = connection, count()
         self.segments: dict[int, mmap.mmap] = {}
         self.idle: list[int] = []
 
-    def take_back(self, returned: list[tuple[int, bool]]) -> None:
+    def reclaim(self, returned: list[tuple[int, bool]]) -> None:
         for number, reusable in returned:
             if reusable:
                 self.idle.append(number)
@@ -157,14 +158,14 @@ class Sender:
             self.segments[number].seek(span.start)
             for piece in part:
                 self.segments[number].write(piece)
-        self.connection.send(_Parcel(number, spans, descriptor is not None))
+        self.connection.send(_SharedMessage(number, spans, descriptor is not None))
         if descriptor is not None:
             send_handle(self.connection, descriptor, None)
             os.close(descriptor)
 
 
 class Receiver:
-    """A loader's end, for one worker."""
+    """The loader's end of the connection to one worker."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -174,7 +175,7 @@ class Receiver:
         self.dropped: deque[tuple[int, int]] = deque()
 
     def returned(self) -> list[tuple[int, bool]]:
-        """For `Sender.take_back`. A process that was forked meanwhile may still read a batch."""
+        """The freed segments, and if each is reusable. A child forked since may still read it."""
         found = []
         while self.dropped:
             number, forks = self.dropped.popleft()
@@ -185,12 +186,12 @@ class Receiver:
         return found
 
     def receive(self) -> list[Any]:
-        """The arguments for `unpacked`."""
-        parcel = self.connection.recv()
-        if not isinstance(parcel, _Parcel):
-            return [parcel]
-        number = parcel.segment
-        if parcel.is_new:
+        """The arguments for `deserialize`."""
+        message = self.connection.recv()
+        if not isinstance(message, _SharedMessage):
+            return [message]
+        number = message.segment
+        if message.is_new:
             descriptor = recv_handle(self.connection)
             self.segments[number] = mmap.mmap(descriptor, 0)
             os.close(descriptor)
@@ -199,12 +200,12 @@ class Receiver:
         whole: NDArray[Any] = np.asarray(
             SimpleNamespace(__array_interface__=memory.__array_interface__, kept=kept)
         )
-        parts = [whole[span] for span in parcel.spans]
+        parts = [whole[span] for span in message.spans]
         if len(self.lent.difference(x for x, _ in list(self.dropped))) >= _MOST_LENT:
             return [part.copy() for part in parts]
         self.lent.add(number)
         return parts
 
 
-def unpacked(stream: Any, *buffers: Any) -> Any:
+def deserialize(stream: Any, *buffers: Any) -> Any:
     return pickle.loads(stream, buffers=buffers)

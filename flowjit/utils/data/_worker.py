@@ -1,4 +1,4 @@
-"""What runs in a loader's worker process."""
+"""The loop that runs in each worker process of a `DataLoader`."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ import numpy as np
 from flowjit.compiler.compile import untraced
 from flowjit.core.generator import manual_seed
 from flowjit.core.threads import set_num_threads
-from flowjit.utils.data._fetch import Exhausted, Fetcher
-from flowjit.utils.data._transport import Sender, packed, stacked_on_the_way
+from flowjit.utils.data._fetch import EndOfData, Fetcher
+from flowjit.utils.data._transport import Sender, lazy_stack, serialize
 
 # How long a worker may take to finish its batch once its loader has gone.
 GRACE_SECONDS = 2.0
@@ -34,21 +34,21 @@ class WorkerInfo(NamedTuple):
     dataset: Any
 
 
-class Order(NamedTuple):
+class Request(NamedTuple):
     task: Any
-    seed: int | None  # Comes with the first order of an epoch.
+    seed: int | None  # Comes with the first request of an epoch.
     returned: list[tuple[int, bool]]
 
 
-class Failure(NamedTuple):
+class ExceptionWrapper(NamedTuple):
     """An exception on its way to the loader. It travels as text, since many do not pickle."""
 
     kind: bytes
     text: str
 
     def exception(self, worker: int) -> Exception:
-        """Of the same type, if that can be made from a message."""
-        message = _Verbatim(f"DataLoader: worker {worker} failed.\n\n{self.text.rstrip()}")
+        """An exception of the original type, if that can be made from a message."""
+        message = _KeyErrorMessage(f"DataLoader: worker {worker} failed.\n\n{self.text.rstrip()}")
         with suppress(Exception):
             error: Exception = pickle.loads(self.kind)(message)
             if message in str(error):
@@ -56,16 +56,16 @@ class Failure(NamedTuple):
         return RuntimeError(message)
 
 
-class _Verbatim(str):
+class _KeyErrorMessage(str):
     def __repr__(self) -> str:
         return str(self)  # A KeyError prints the `repr` of its message.
 
 
-def _failure(error: Exception) -> Failure:
+def _wrap_exception(error: Exception) -> ExceptionWrapper:
     kind = b""
     with suppress(Exception):
         kind = pickle.dumps(type(error))
-    return Failure(kind, "".join(traceback.format_exception(error)))
+    return ExceptionWrapper(kind, "".join(traceback.format_exception(error)))
 
 
 _info: WorkerInfo | None = None
@@ -76,13 +76,13 @@ def get_worker_info() -> WorkerInfo | None:
     return _info
 
 
-def _listen(connection: Connection, orders: SimpleQueue[bytes], ended: Event) -> None:
-    """A thread of its own, so that the loader never blocks, and its end is noticed at any time."""
+def _listen(connection: Connection, requests: SimpleQueue[bytes], ended: Event) -> None:
+    """Runs on its own thread, so that the loader never blocks and its exit is always noticed."""
     with suppress(EOFError, OSError):
         while True:
-            orders.put(connection.recv_bytes())
+            requests.put(connection.recv_bytes())
     ended.set()
-    orders.put(b"")
+    requests.put(b"")
     time.sleep(GRACE_SECONDS)
     os._exit(0)
 
@@ -97,39 +97,39 @@ def _seed(info: WorkerInfo) -> None:
 
 
 @untraced()  # It may have been forked inside a compiled function.
-def serve(
+def worker_loop(
     connection: Connection,
     fetch: Fetcher,
     number: int,
     workers: int,
-    prepare: Callable[[int], object] | None,
+    init_fn: Callable[[int], object] | None,
 ) -> None:
-    """Answers each order with a batch, a `Failure`, or the class `Exhausted`."""
+    """Answers each request with a batch, an `ExceptionWrapper`, or the class `EndOfData`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The loader's process reports Ctrl-C, once.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A training script's own handler is not for us.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Drops any handler of the training script's.
     set_num_threads(1)
-    fetch.join = stacked_on_the_way
-    orders: SimpleQueue[bytes] = SimpleQueue()
-    sender, ended, prepared = Sender(connection), Event(), False
-    Thread(target=_listen, args=(connection, orders, ended), daemon=True).start()
-    while (order := orders.get()) and not ended.is_set():
+    fetch.stack_fn = lazy_stack
+    requests: SimpleQueue[bytes] = SimpleQueue()
+    sender, ended, initialized = Sender(connection), Event(), False
+    Thread(target=_listen, args=(connection, requests, ended), daemon=True).start()
+    while (request := requests.get()) and not ended.is_set():
         try:
-            task, seed, returned = pickle.loads(order)
-            sender.take_back(returned)
+            task, seed, returned = pickle.loads(request)
+            sender.reclaim(returned)
             if seed is not None:
                 fetch.restart()
-            # The streams that `prepare` has seeded go on from one epoch to the next.
-            if seed is not None and not prepared:
+            # The streams that `init_fn` has seeded go on from one epoch to the next.
+            if seed is not None and not initialized:
                 _seed(WorkerInfo(number, workers, seed + number, fetch.dataset))
-            if prepare is not None and not prepared:
-                prepare(number)
-                prepared = True
-            answer = packed(fetch(task))
-        except Exhausted:
-            answer = packed(Exhausted)
+            if init_fn is not None and not initialized:
+                init_fn(number)
+                initialized = True
+            answer = serialize(fetch(task))
+        except EndOfData:
+            answer = serialize(EndOfData)
         except Exception as error:
-            answer = packed(_failure(error))
+            answer = serialize(_wrap_exception(error))
         with suppress(ConnectionError):
             sender.send(answer)
         del answer

@@ -1,4 +1,4 @@
-"""The loader: its options, and which of this process and its workers fetches the batches."""
+"""`DataLoader`: checks its options, and fetches batches in this process or through workers."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import Any, Generic, TypeVar
 from flowjit.core import arguments
 from flowjit.core.generator import Generator, chooser
 from flowjit.utils.data._collate import default_collate, default_convert
-from flowjit.utils.data._fetch import Exhausted, Fetcher
-from flowjit.utils.data._pool import Epoch, Pool
+from flowjit.utils.data._fetch import EndOfData, Fetcher
+from flowjit.utils.data._pool import EpochIterator, Pool
 from flowjit.utils.data._worker import get_worker_info
 from flowjit.utils.data.dataset import IterableDataset
 from flowjit.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
@@ -22,7 +22,7 @@ __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"
 T_co = TypeVar("T_co", covariant=True)
 
 _MOST_WORKERS = _MOST_PREFETCHED = 1024
-# The others are derived from these, or persistent workers hold a copy of them.
+# These cannot change: other attributes derive from them, or persistent workers hold a copy.
 _FIXED = ("batch_size", "batch_sampler", "sampler", "drop_last", "dataset", "persistent_workers")
 
 
@@ -137,24 +137,24 @@ class DataLoader(Generic[T_co]):
         if isinstance(self.dataset, IterableDataset):
             tasks = repeat(self.batch_size or 1)
         if not self.num_workers:
-            return _Batches(self, lambda: fetch(next(tasks)))
+            return _DataLoaderIter(self, lambda: fetch(next(tasks)))
         pool = self._pool
         if pool is None or len(pool.workers) != self.num_workers:
             context = self.multiprocessing_context or multiprocessing.get_context()
             pool = Pool(context, self.num_workers, fetch, self.worker_init_fn)
             self._pool = pool if self.persistent_workers else None
         options = self.prefetch_factor or 2, self.timeout, self.in_order, self.persistent_workers
-        return _Batches(self, Epoch(pool, tasks, seed, *options))
+        return _DataLoaderIter(self, EpochIterator(pool, tasks, seed, *options))
 
 
-class _Batches(Iterator[Any]):
-    def __init__(self, loader: DataLoader[Any], following: Callable[[], Any]) -> None:
-        self._loader, self._following = loader, following
+class _DataLoaderIter(Iterator[Any]):
+    def __init__(self, loader: DataLoader[Any], next_batch: Callable[[], Any]) -> None:
+        self._loader, self._next_batch = loader, next_batch
 
     def __next__(self) -> Any:
         try:
-            return self._following()
-        except Exhausted:
+            return self._next_batch()
+        except EndOfData:
             raise StopIteration from None
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Collections of samples, and ways to join and divide them."""
+"""Datasets, and ways to concatenate and split them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Dataset(Generic[T_co]):
-    """Define `__getitem__` and `__len__`; and `__getitems__` if a list is quicker to fetch."""
+    """A subclass defines `__getitem__`, `__len__`, and optionally `__getitems__` for batches."""
 
     def __getitem__(self, index: Any) -> T_co:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
@@ -33,7 +33,7 @@ class Dataset(Generic[T_co]):
 
 
 class IterableDataset(Dataset[T_co], Iterable[T_co]):
-    """Define `__iter__`. Each worker runs its own, so use `get_worker_info` to share the work."""
+    """A subclass defines `__iter__`. Each worker runs it, so divide work by `get_worker_info`."""
 
     def __add__(self, other: Any) -> Dataset[T_co]:
         return ChainDataset([self, other])
@@ -63,7 +63,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
 
 class _MismatchError(ValueError, AssertionError):
-    """The second is what PyTorch raises."""
+    """Datasets or tensors do not fit together. PyTorch raises AssertionError for this."""
 
 
 class Subset(Dataset[T_co]):
@@ -123,7 +123,7 @@ class ChainDataset(IterableDataset[T_co]):
 
 
 def _counts(total: int, fractions: Sequence[float]) -> list[int]:
-    """What rounding down leaves over goes to the first parts."""
+    """Rounds the fractions down to counts, and gives the remainder to the first parts."""
     counts = [math.floor(total * fraction) for fraction in fractions]
     for k in range(total - sum(counts)):
         counts[k % len(counts)] += 1

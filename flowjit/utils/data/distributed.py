@@ -1,4 +1,4 @@
-"""Shares a dataset out among ranks."""
+"""`DistributedSampler`, which divides a dataset among the ranks."""
 
 from __future__ import annotations
 

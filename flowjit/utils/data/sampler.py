@@ -1,4 +1,4 @@
-"""The orders in which a loader visits a dataset."""
+"""Samplers, which give the order in which a loader reads a dataset."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ __all__ = [
 ]  # fmt: skip
 
 T_co = TypeVar("T_co", covariant=True)
-# So that a sampler of practically endless draws starts at once.
+# Indices are drawn in chunks, so that a sampler with a huge `num_samples` starts at once.
 _DRAWN_AT_ONCE = 1 << 16
 
 
 class Sampler(Generic[T_co]):
-    """Define `__iter__`, which gives indices or lists of them, and perhaps `__len__`."""
+    """A subclass defines `__iter__`, which yields indices or lists of them, and maybe `__len__`."""
 
     def __iter__(self) -> Iterator[T_co]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__")
@@ -64,7 +64,7 @@ class RandomSampler(Sampler[int]):
         size, left = len(self.data_source), self.num_samples
         if not size:
             raise ValueError("RandomSampler: data_source is empty")
-        # A stream of its own, so that the order does not depend on how far ahead a loader reads.
+        # A generator of its own, so that the order does not depend on how far a loader prefetches.
         own = Generator().manual_seed(randint(2**62, (), generator=self.generator).item())
         while left > 0:
             if self.replacement:

@@ -1,4 +1,4 @@
-"""Random changes of colour and shape. Pillow computes each one."""
+"""Random augmentations: `ColorJitter` and `RandAugment`. Pillow computes each one."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from flowjit.core import arguments
 from flowjit.core.generator import chooser
 from flowjit.vision.transforms._base import InterpolationMode, Transform, filter_of
 
-Spread = float | Sequence[float]
+Jitter = float | Sequence[float]
 
 _ENHANCERS: dict[str, Any] = {
     "brightness": ImageEnhance.Brightness,
@@ -19,18 +19,18 @@ _ENHANCERS: dict[str, Any] = {
     "saturation": ImageEnhance.Color,
     "sharpness": ImageEnhance.Sharpness,
 }
-# What the greatest magnitude does. A shift is a share of the image's side.
+# RandAugment's effects at its greatest magnitude. A shift is a fraction of the image's side.
 _MOST_SHEAR, _MOST_SHIFT, _MOST_DEGREES, _MOST_ENHANCEMENT, _MOST_BITS = 0.3, 150 / 331, 30, 0.9, 4
 
 
-def _hue_turned(image: Image.Image, turns: float) -> Image.Image:
+def _shift_hue(image: Image.Image, turns: float) -> Image.Image:
     if image.mode == "L":
         return image
     turned = [(hue + int(turns * 255)) % 256 for hue in range(256)]
     return image.convert("HSV").point([*turned, *range(256), *range(256)]).convert("RGB")
 
 
-class _OnBytes(Transform):
+class _ColorTransform(Transform):
     def _image(self, given: object) -> Image.Image:
         image = super()._image(given)
         if image.mode not in ("RGB", "L"):
@@ -38,14 +38,14 @@ class _OnBytes(Transform):
         return image
 
 
-class ColorJitter(_OnBytes):
-    """Changes each property by a random factor, in random order. `hue` is a share of a turn.
+class ColorJitter(_ColorTransform):
+    """Changes each property by a random factor, in random order. `hue` is a fraction of a turn.
 
     A number is the greatest change either way, and a pair is a range.
     """
 
     def __init__(
-        self, brightness: Spread = 0, contrast: Spread = 0, saturation: Spread = 0, hue: Spread = 0
+        self, brightness: Jitter = 0, contrast: Jitter = 0, saturation: Jitter = 0, hue: Jitter = 0
     ) -> None:
         self.brightness = self._factors("brightness", brightness)
         self.contrast = self._factors("contrast", contrast)
@@ -55,7 +55,7 @@ class ColorJitter(_OnBytes):
         turns = self._range("hue", hue, -0.5, 0.5)
         self.hue = None if turns == (0, 0) else turns
 
-    def _factors(self, name: str, given: Spread) -> tuple[float, float] | None:
+    def _factors(self, name: str, given: Jitter) -> tuple[float, float] | None:
         if not isinstance(given, Sequence):
             given = (max(1 - self._number(name, given), 0), 1 + given)
         factors = self._range(name, given)
@@ -67,15 +67,15 @@ class ColorJitter(_OnBytes):
             if (limits := getattr(self, name)) is not None:
                 amount = choose.uniform(*limits)
                 img = (
-                    _hue_turned(img, amount)
+                    _shift_hue(img, amount)
                     if name == "hue"
                     else _ENHANCERS[name](img).enhance(amount)
                 )
         return img
 
 
-class RandAugment(_OnBytes):
-    """`num_ops` of 14 changes, each at `magnitude` out of `num_magnitude_bins - 1`, either way."""
+class RandAugment(_ColorTransform):
+    """Applies `num_ops` of 14 random changes, at ±`magnitude` out of `num_magnitude_bins - 1`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What the transforms share: their printing, and the checks of their arguments."""
+"""The base class of transforms, with their `repr` and the checks of their arguments."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Transform:
         return given
 
     def _interpolation(self, given: Any) -> InterpolationMode:
-        """Pillow's constants and the names count too."""
+        """Also accepts a mode's name, or Pillow's constant for it."""
         try:
             name = Image.Resampling(given).name.lower() if isinstance(given, int) else given
             return InterpolationMode(name)
@@ -52,7 +52,7 @@ class Transform:
             raise arguments.wrong_type(self._name, "interpolation", wanted, given) from None
 
     def _sizes(self, given: Any) -> tuple[int, ...]:
-        """One, or a height and a width."""
+        """Checks a size: one int, or a height and a width."""
         sizes = arguments.integers(self._name, "size", given)
         if len(sizes) not in (1, 2) or min(sizes) < 1 or sizes[0] * sizes[-1] > MOST_PIXELS:
             raise ValueError(

@@ -1,4 +1,4 @@
-"""Makes one transform of many."""
+"""`Compose` and `Lambda`."""
 
 from __future__ import annotations
 

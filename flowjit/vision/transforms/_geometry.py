@@ -1,4 +1,4 @@
-"""Transforms that choose a part of an image, or change its size."""
+"""Transforms that crop, resize or flip an image."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ Size = int | Sequence[int]
 _TRIES = 10
 
 
-class _Resizing(Transform):
+class _ResizeBase(Transform):
     def __init__(self, interpolation: Any, antialias: bool | None) -> None:
         self.interpolation = self._interpolation(interpolation)
         if antialias is False:
             raise NotImplementedError(f"{self._name}: antialias=False is not supported")
 
 
-class Resize(_Resizing):
-    """To a height and a width. With one size, the shorter side gets it and the shape is kept."""
+class Resize(_ResizeBase):
+    """Resizes to a height and a width. One size sets the shorter side, and keeps the ratio."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Resize(_Resizing):
 
 
 class CenterCrop(Transform):
-    """The middle of an image. One that is too small gets a black border."""
+    """Crops the middle of an image. One that is too small gets a black border."""
 
     def __init__(self, size: Size) -> None:
         sizes = self._sizes(size)
@@ -68,8 +68,8 @@ class CenterCrop(Transform):
         return img.crop((left, top, left + self.size[1], top + self.size[0]))
 
 
-class RandomResizedCrop(_Resizing):
-    """A random part, with a share `scale` of the area and a `ratio` of width to height, resized."""
+class RandomResizedCrop(_ResizeBase):
+    """Resizes a random crop, with a fraction `scale` of the area and `ratio` width / height."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class RandomResizedCrop(_Resizing):
     def get_params(
         img: Image.Image, scale: Sequence[float], ratio: Sequence[float]
     ) -> tuple[int, int, int, int]:
-        """The top, left, height and width. If ten tries do not fit, it is the largest middle."""
+        """The top, left, height and width. After ten misses, the largest central crop."""
         choose, (full_width, full_height) = chooser(), img.size
         for _ in range(_TRIES):
             area = full_width * full_height * choose.uniform(*scale)
@@ -110,7 +110,7 @@ class RandomResizedCrop(_Resizing):
 
 
 class RandomHorizontalFlip(Transform):
-    """The mirror image, with a chance of `p`."""
+    """Flips an image left to right, with probability `p`."""
 
     def __init__(self, p: float = 0.5) -> None:
         self.p = self._number("p", p, 0, 1)

@@ -24,8 +24,8 @@ _STRIP_PIXELS = 1 << 15
 _resize = Op("resize", resized, precompile=PRECOMPILE_BY_SCRIPT, vjp=NO_GRADIENT)
 
 
-def _room_for(extent: int) -> int:
-    """One of few sizes. With a power of two, all rows would meet in one set of the cache."""
+def _padded_size(extent: int) -> int:
+    """Rounds up to few sizes, and so few plans. A power of two would cause cache conflicts."""
     return max(1 << (extent - 1).bit_length(), 256) + 16
 
 
@@ -37,7 +37,7 @@ def resize(
     height, width = bottom - top, right - left
     if image.mode != "RGB" or mode not in _GENERATED or shape == (height, width):
         return image.crop(box).resize(shape[::-1], filter_of(mode))
-    canvas = allocated(layout(I32, (_room_for(height), _room_for(width))), "resize")
+    canvas = allocated(layout(I32, (_padded_size(height), _padded_size(width))), "resize")
     pixels, rows = host.raw_array(canvas)[:height, :width], -(-_STRIP_PIXELS // width)
     for start in range(0, height, rows):
         strip = image.crop((left, top + start, right, min(top + start + rows, bottom)))

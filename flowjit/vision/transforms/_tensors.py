@@ -1,4 +1,4 @@
-"""From pixels to a normalised tensor, and the transforms of tensors."""
+"""`ToTensor`, and the transforms that take tensors: `Normalize` and `RandomErasing`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from flowjit.vision.transforms._base import Transform
 _TRIES, _WINDOW_STEP = 10, 56
 
 
-class _OnTensors(Transform):
+class _TensorTransform(Transform):
     def _tensor(self, given: object) -> Tensor:
         if not isinstance(given, Tensor):
             wanted = "a Tensor (so it goes after ToTensor)"
@@ -44,7 +44,7 @@ class _OnTensors(Transform):
         return column
 
 
-class Normalize(_OnTensors):
+class Normalize(_TensorTransform):
     """`(x - mean) / std`, with an entry of each for each channel."""
 
     def __init__(self, mean: Any, std: Any, inplace: bool = False) -> None:
@@ -57,11 +57,11 @@ class Normalize(_OnTensors):
         if not self._tensor(tensor).is_floating_point():
             raise arguments.wrong_type("Normalize", "its input", "of floats", tensor)
         mean, std = (self._for_channels(x, getattr(self, x), tensor) for x in ("mean", "std"))
-        return _standardised(tensor, mean, std, self.inplace)
+        return _normalize(tensor, mean, std, self.inplace)
 
 
 @traced
-def _standardised(x: Tensor, mean: Tensor, std: Tensor, in_place: bool) -> Tensor:
+def _normalize(x: Tensor, mean: Tensor, std: Tensor, in_place: bool) -> Tensor:
     return x.sub_(mean).div_(std) if in_place else (x - mean) / std
 
 
@@ -86,7 +86,7 @@ def _planar(pixels: Tensor, dtype: DType, then: Normalize | None) -> Tensor:
 
 
 def converted(picture: object, then: Normalize | None) -> Tensor:
-    """The conversion, the change of layout and any normalisation are one kernel."""
+    """Converts pixels to a channels-first tensor and applies `then`, all in one kernel."""
     return _planar(host.share_array("ToTensor", _pixels(picture)), promotion.default_float(), then)
 
 
@@ -108,10 +108,10 @@ def _around(start: int, length: int, extent: int, like: Tensor) -> tuple[slice, 
     return slice(first, first + size), (places >= 0) & (places < length)
 
 
-class RandomErasing(_OnTensors):
-    """With a chance of `p`, fills a random rectangle with `value`, or if "random" with noise.
+class RandomErasing(_TensorTransform):
+    """With probability `p`, fills a random rectangle with `value`, or if "random" with noise.
 
-    The rectangle has a share `scale` of the area, and a `ratio` of height to width.
+    The rectangle has a fraction `scale` of the area, and a `ratio` of height to width.
     """
 
     def __init__(

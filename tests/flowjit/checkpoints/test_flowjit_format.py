@@ -66,7 +66,7 @@ def test_containers_keep_their_types():
     assert reloaded(np.arange(6, dtype=">u4").reshape(2, 3).T).tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
-def test_tied_tensors_stay_tied_and_like_names_stay_apart():
+def test_tied_tensors_stay_tied_and_clashing_names_stay_apart():
     weight = flow.nn.Parameter(flow.ones(2))
     found = reloaded({"a.b": weight, "a": {"b": flow.zeros(2)}, "__metadata__": weight.detach()})
     assert type(found["a.b"]) is flow.nn.Parameter and found["a.b"].requires_grad
@@ -147,7 +147,7 @@ def test_what_cannot_be_saved_leaves_the_old_file(tmp_path, monkeypatch):
     assert (flow.load(path), os.listdir(tmp_path)) == ("old", ["x"])
 
 
-def test_training_reaches_its_mark_and_resumes_bit_for_bit(tmp_path):
+def test_training_reaches_its_accuracy_and_resumes_bit_for_bit(tmp_path):
     script = support.ROOT / "examples" / "train_digits.py"
     said = support.python(script, "--checkpoint", tmp_path / "whole").stdout.split()
     assert int(said[-5]) > 0.97 * int(said[-3])
@@ -162,7 +162,7 @@ def test_an_array_that_could_not_be_loaded_is_not_saved():
         flow.save(np.zeros(2, ml_dtypes.float8_e5m2), io.BytesIO())
 
 
-def test_a_header_whose_length_spells_the_start_of_a_zip(tmp_path):
+def test_a_header_whose_length_looks_like_zip_magic(tmp_path):
     start = b"PK\x03\x04" + bytes(4)
     header = b'{"x":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}'
     (tmp_path / "x").write_bytes(start + header.ljust(int.from_bytes(start, "little")) + b"\7")
@@ -287,7 +287,7 @@ def test_a_tensor_that_changes_during_a_save_still_loads(tmp_path, monkeypatch, 
 
 
 @pytest.mark.parametrize("step", [1, 2])
-def test_a_lack_of_room_is_an_os_error_and_leaves_the_old_file(tmp_path, step):
+def test_a_full_disk_is_an_os_error_and_leaves_the_old_file(tmp_path, step):
     flow.save("old", path := tmp_path / "x")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))

@@ -25,7 +25,7 @@ def save(image, path, **options):
     image.save(path, **options)
 
 
-def test_folders_as_people_have_them(tmp_path):
+def test_folders_with_hidden_files_and_links(tmp_path):
     root, decomposed = tmp_path / "my [photos]", unicodedata.normalize("NFD", "école")
     wanted = ["Zoo/b.Png", "a b/IMG 1.JPG", "a b/ñ.jpeg", "a b/2020/c.webp", "fish/d.tif"]
     wanted += [f"{decomposed}/e.gif", decomposed + "/" + os.fsdecode(b"\xe9.bmp")]
@@ -83,7 +83,7 @@ def test_a_photo_is_turned_upright(tmp_path, suffix):
         assert np.array_equal(ImageFolder(tmp_path)[0][0], expected)
 
 
-def test_odd_notes_from_a_camera_do_not_spoil_a_photo(tmp_path):
+def test_a_photo_with_odd_exif_data_loads(tmp_path):
     # A quarter turn, and a resolution that is text.
     tags = struct.pack("<IH" + "HHI4s" * 2 + "I", 8, 2, 274, 3, 1, b"\6", 282, 2, 3, b"72", 0)
     save(noise(3, 5), tmp_path / "class" / "a.jpg", exif=b"Exif\0\0II*\0" + tags)
@@ -112,7 +112,7 @@ def test_folders_without_images_are_explained(tmp_path):
 
 
 def across_then_down(image, height, width, mode):
-    """Pillow's releases differ in which pass comes first, so each is asked for alone."""
+    """Pillow's releases differ in which pass comes first, so each pass is run separately."""
     resample = Image.Resampling[mode.name]
     return image.resize((width, image.height), resample).resize((width, height), resample)
 

@@ -124,7 +124,7 @@ def test_a_chain_of_windows_takes_few_launches(duplicate):
     assert (found[3].tolist(), found[-1].tolist()) == ([-1, 4, 5, 6], [499, 500, 501, 502])
 
 
-def test_one_pickler_gives_each_dump_the_values_of_its_time():
+def test_one_pickler_gives_each_dump_its_current_values():
     array, file = np.zeros(6, np.int64), io.BytesIO()
     tensor, pickler = flow.from_numpy(array), pickle.Pickler(file)
     parts = [slice(0, 2), slice(1, 4), slice(3, 5), slice(3, 5), slice(None)]

@@ -80,7 +80,7 @@ def test_each_worker_and_epoch_has_fresh_streams_that_a_seed_repeats():
     assert drawn(persistent_workers=True) == numbers
 
 
-def test_worker_info_and_its_preparation():
+def test_worker_info_and_worker_init_fn():
     def prepare(number):
         data.get_worker_info().dataset.prepared += [number]
 
@@ -97,7 +97,7 @@ def test_worker_info_and_its_preparation():
     assert data.get_worker_info() is None
 
 
-def test_streams_that_the_preparation_seeded_go_on_in_persistent_workers():
+def test_generators_that_worker_init_fn_seeded_go_on_in_persistent_workers():
     loader = DataLoader(
         Calling(lambda k: np.random.random(), 2), None, num_workers=1,
         worker_init_fn=np.random.seed, persistent_workers=True,
@@ -149,7 +149,7 @@ def test_a_batch_that_another_loader_was_forked_with_is_not_overwritten():
     assert flow.stack(list(reader)).tolist() == [0.5 * 128**2] * 12
 
 
-def test_large_batches_of_every_kind_cross_whole():
+def test_large_batches_of_every_kind_arrive_intact():
     def sample(index):
         base = flow.arange(300 * 200 * (index + 1)).view(-1, 200)
         marked = base.float()
@@ -213,7 +213,7 @@ def test_a_loop_inside_a_compiled_function():
         ("awkward", RuntimeError, "Awkward: one and two"),
         ("stop", RuntimeError, "raised StopIteration"),
         ("lock", TypeError, "cannot pickle"),
-        ("history", RuntimeError, "has a history"),
+        ("history", RuntimeError, "has a grad_fn"),
     ],
 )
 def test_an_exception_arrives_in_its_turn_with_its_traceback(fault, kind, words):
@@ -230,7 +230,7 @@ def test_stop_iteration_from_a_dataset_does_not_end_an_epoch_in_silence():
         list(DataLoader(Calling(partial(datasets.failing_at_5, "stop"))))
 
 
-def test_a_failed_preparation_is_reported():
+def test_a_failed_worker_init_fn_is_reported():
     with pytest.raises(ZeroDivisionError, match="worker 0 failed"):
         list(DataLoader(range(4), num_workers=1, worker_init_fn=lambda k: 1 / k))
 
@@ -251,7 +251,7 @@ def test_a_worker_that_dies_or_hangs_raises(fault, words):
     assert next(iter(DataLoader(range(3), None, num_workers=1))) == 0
 
 
-def test_a_death_is_noticed_while_another_worker_has_the_turn():
+def test_a_dead_worker_is_noticed_while_waiting_for_another():
     dataset = Calling(lambda k: datasets.FAULTS["kill" if k else "hang"]())
     with pytest.raises(RuntimeError, match="worker 1 .* killed"):
         next(iter(DataLoader(dataset, num_workers=2, timeout=60)))
