@@ -1,7 +1,5 @@
 """`DistributedDataParallel` (DDP): a replica of a model on each rank, with averaged gradients."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
