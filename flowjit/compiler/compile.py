@@ -66,7 +66,7 @@ def untraced() -> Iterator[None]:
         yield
         return
     tracer.flush()
-    own, _per_thread.call, tracer.state[TRACE] = _per_thread.call, None, 0
+    own, _per_thread.call, tracer.runtime.state[TRACE] = _per_thread.call, None, 0
     del tracers[get_ident()]
     try:
         yield
@@ -121,7 +121,7 @@ def _forget_other_threads() -> None:
             tracer.words[FLUSHERS] = 0
         if tracer is not own:
             active_modes.discard(tracer)
-            tracer.state[TRACE] = 0
+            tracer.runtime.state[TRACE] = 0
     for thread in tracers.keys() - {get_ident()}:
         tracers.pop(thread).flush()
 

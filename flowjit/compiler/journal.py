@@ -35,8 +35,20 @@ Contents = dict[Any, Any] | list[Any]
 
 @lru_cache(maxsize=1024)
 def _slots(kind: Any) -> list[MemberDescriptorType]:
+    if issubclass(kind, Node):  # To keep its saved tensors would force a trace to store them.
+        return [vars(Node)[name] for name in ("retains", "outputs")]
     classes = [vars(x) for x in kind.__mro__ if "__slots__" in vars(x)]
     return [x for names in classes for x in names.values() if type(x) is MemberDescriptorType]
+
+
+def _is_holder(found: Any) -> bool:
+    """Whether it holds references that a journal can put back."""
+    kind: Any = type(found)
+    if issubclass(kind, (dict, *_SEQUENCES, Variable, CellType)):
+        return True
+    if issubclass(kind, type):
+        return not is_opaque(found) and found.__module__ != "builtins"
+    return bool(_slots(kind)) and not is_opaque(kind)
 
 
 def _contents(holder: Any) -> Contents:
@@ -62,7 +74,7 @@ def _contents(holder: Any) -> Contents:
         try:
             found[slot] = slot.__get__(holder)
         except AttributeError:
-            continue  # It has not been set.
+            continue  # The slot has not been set.
     return found
 
 
@@ -107,30 +119,19 @@ def _has_tensor(values: Iterable[object]) -> bool:
 class Journal:
     def __init__(self, roots: Iterable[object], for_dump: bool) -> None:
         self.for_dump = for_dump
-        self.reached = list(
-            islice(reachable(roots), _MAX_OBJECTS_IN_DUMP if for_dump else _MAX_OBJECTS)
-        )
+        limit = _MAX_OBJECTS_IN_DUMP if for_dump else _MAX_OBJECTS
+        self.reached = list(islice(reachable(roots), limit))
         self.new: set[int] = set()  # The `id` of objects that were made after it.
         self.versions: dict[int, tuple[Storage, int]] = {}
         # By `id`: each holder, with what it held.
         self.whole: dict[int, tuple[Any, Contents]] = {}
-        self.plain: list[tuple[Any, Contents]] = []
         kinds = tuple(stateful_types)
         for found in self.reached:
             if issubclass(type(found), kinds):
                 self._remember(found)
-        for found in self.reached:
-            if id(found) not in self.whole and self._is_holder(found):
-                self.plain.append((found, _contents(found)))
-
-    @staticmethod
-    def _is_holder(found: Any) -> bool:
-        kind: Any = type(found)
-        if issubclass(kind, (dict, *_SEQUENCES, Variable, CellType)):
-            return True
-        if issubclass(kind, type):
-            return not is_opaque(found) and found.__module__ != "builtins"
-        return bool(_slots(kind)) and not is_opaque(kind)
+        # The other holders are restored only if their change involves tensors.
+        others = (x for x in self.reached if id(x) not in self.whole and _is_holder(x))
+        self.others = [(x, _contents(x)) for x in others]
 
     def open(self) -> None:
         journals[self] = get_ident()
@@ -157,8 +158,9 @@ class Journal:
             self._remember_containers(attributes)
         if isinstance(owner, Tensor):
             self.remember_version(owner._storage)
-            for edge in filter(None, [owner._edge, owner._as_leaf]):
-                self._remember_node(edge.node)
+            for node, _ in filter(None, [owner._edge, owner._as_leaf]):
+                self._remember(node)
+                self._remember_containers((node.hooks, node.retains))
             for view in [weak() for weak in owner._views or ()]:
                 if view is not None:
                     self.remember(view)
@@ -171,13 +173,6 @@ class Journal:
             elif issubclass(type(found), (dict, *_SEQUENCES)) and id(found) not in self.whole:
                 self.whole[id(found)] = found, (contents := _contents(found))
                 pending += _items(contents)
-
-    def _remember_node(self, node: Node) -> None:
-        """Its saved tensors stay as they are, for the same reason as in `remember`."""
-        if id(node) not in self.whole:
-            slots = [vars(Node)[name] for name in ("retains", "outputs")]
-            self.whole[id(node)] = node, {slot: slot.__get__(node) for slot in slots}
-            self._remember_containers((node.hooks, node.retains))
 
     def remember_version(self, storage: Storage) -> None:
         """Call this before a write, which would make backward refuse a graph from earlier."""
@@ -199,10 +194,8 @@ class Journal:
     def undo(self) -> None:
         changes = []
         saved = [(*pair, True) for pair in self.whole.values()]
-        for holder, before, always in saved + [(*pair, False) for pair in self.plain]:
+        for holder, before, always in saved + [(*pair, False) for pair in self.others]:
             now = _contents(holder)
-            if type(holder) is Node:
-                now = {slot: now[slot] for slot in before}
             old, new = _items(before), _items(now)
             has_changed = len(old) != len(new) or not all(map(is_, old, new))
             if has_changed and (always or self._concerns_tensors(holder, before, now)):

@@ -50,10 +50,8 @@ def _run_one_by_one(work: CompiledTrace, values: tuple[Any, ...], end: int) -> B
     error, failed_at = None, end
     unwritten: set[int] = set()  # What an op that has not run would have written to.
     for step in [x for x in work.steps if x.position < end]:
-        found = work.objects[step.position]
-        inputs, written = (
-            (found.inputs, found.written) if isinstance(found, Specialization) else ((), ())
-        )
+        op = work.ops.get(step.position)
+        inputs, written = (op.inputs, op.written) if op else ((), ())
         used, targets = ([step.operands[k][0] for k in ks] for ks in (inputs, written))
         has_run = all(at in tensors and at not in unwritten for at in used)
         has_run = has_run and (error is None or all(at > failed_at for at in targets))
@@ -74,10 +72,10 @@ def _run_one_by_one(work: CompiledTrace, values: tuple[Any, ...], end: int) -> B
 
 def _eager_memory_error(work: CompiledTrace, position: int) -> MemoryError | None:
     """The error that names the op at `position`, and not all the results of the trace."""
-    step = work.objects.get(position)
-    if isinstance(step, Specialization):
-        return no_memory(step.name, step.outputs, work.device)
-    return None if step is None else no_memory("empty", [step], work.device)
+    if op := work.ops.get(position):
+        return no_memory(op.name, op.outputs, work.device)
+    empty = work.results.get(position + 1)
+    return None if empty is None else no_memory("empty", [empty], work.device)
 
 
 def recover(
@@ -89,11 +87,11 @@ def recover(
     if savepoint:
         savepoint.journal.undo()
     if isinstance(error, NotCompiledError):
-        for op in work.specializations():  # Its savepoint is then found again in the next call.
+        for op in work.ops.values():  # Its savepoint is then found again in the next call.
             op.op.forget()
     if not isinstance(error, MemoryError):
         raise error
-    if savepoint and own_error is None:
-        own_error = _eager_memory_error(work, savepoint.position) or error
     if own_error is not None:
         raise own_error from None
+    if savepoint:
+        raise _eager_memory_error(work, savepoint.position) or error from None

@@ -41,29 +41,22 @@ class CompiledTrace(Executable):
     def __init__(self, values: tuple[Any, ...]) -> None:
         self.size = len(values)
         self.key = key = values[-1]
-        # A step is a specialization, or the layout of a tensor whose elements are not set.
-        self.objects = {
-            k: x for k, x in enumerate(values) if isinstance(x, Specialization | Layout)
-        }
-        counts = {
-            k: len(x.kinds) if isinstance(x, Specialization) else 0 for k, x in self.objects.items()
-        }
+        # These are by position in `values`. A step that has no op is a call of `empty`.
+        self.ops: dict[int, Specialization] = {}
+        self.results: dict[int, Layout] = {}
+        self.inputs = {}
+        for k, value in enumerate(values):
+            if isinstance(value, Tensor):
+                self.inputs[k] = value._layout
+            elif isinstance(value, Layout):
+                self.results[k + 1] = value
+            elif isinstance(value, Specialization):
+                self.ops[k] = value
+                self.results.update(enumerate(value.outputs, k + 1))
+        counts = {k: len(op.kinds) for k, op in self.ops.items()}
         self.steps, self.live = list(trace.steps_in(key, counts)), trace.live_results(key)
-        self.inputs = {k: x._layout for k, x in enumerate(values) if isinstance(x, Tensor)}
-        self.results = {
-            position: result
-            for k, x in self.objects.items()
-            for position, result in enumerate(
-                x.outputs if isinstance(x, Specialization) else [x], k + 1
-            )
-        }
         self.outputs = [self.results[position] for position in self.live]
         self.device = values[0].device
-
-    def specializations(self) -> list[Specialization]:
-        return list(
-            dict.fromkeys(x for x in self.objects.values() if isinstance(x, Specialization))
-        )
 
     def linked(self) -> Program:
         linker, ranks = Linker(), {position: k for k, position in enumerate(self.live)}
@@ -75,7 +68,7 @@ class CompiledTrace(Executable):
             kept = memory._replace(role="output", number=ranks[k]) if k in ranks else memory
             buffers[k] = linker.buffer(kept)
         for position, operands in self.steps:
-            if isinstance(op := self.objects[position], Specialization):
+            if op := self.ops.get(position):
                 inputs = {
                     k: Access(buffers[operands[k][0]], operands[k][1] // x.dtype.itemsize)
                     for k, x in op.inputs.items()
@@ -108,23 +101,11 @@ class CompiledTrace(Executable):
             k: wrap(Alias(values[k]._storage), x, values[k]._offset) for k, x in self.inputs.items()
         }
 
-    def operands(
-        self, step: trace.Step, values: tuple[Any, ...], tensors: dict[int, Tensor]
-    ) -> tuple[Any, ...]:
-        op = self.objects[step.position]
-        assert isinstance(op, Specialization)
-        return tuple(
-            wrap(tensors[at]._storage, op.inputs[k], tensors[at]._offset + offset)
-            if k in op.inputs
-            else values[at]
-            for k, (at, offset) in enumerate(step.operands)
-        )
-
     def written_tensors(self, values: tuple[Any, ...]) -> Iterator[Tensor]:
         """The parts of its inputs that it writes to."""
         tensors = self.input_tensors(values)
         for position, operands in self.steps:
-            if isinstance(op := self.objects[position], Specialization):
+            if op := self.ops.get(position):
                 for k in op.written:
                     at, offset = operands[k]
                     if (x := tensors.get(at)) is not None:
@@ -134,13 +115,19 @@ class CompiledTrace(Executable):
         self, step: trace.Step, values: tuple[Any, ...], tensors: dict[int, Tensor]
     ) -> None:
         """Runs one op by itself, and adds its results to `tensors`."""
-        found, first = self.objects[step.position], step.position + 1
-        if isinstance(found, Layout):
-            tensors[first] = allocated(found, "empty")
+        op, first = self.ops.get(step.position), step.position + 1
+        if op is None:
+            tensors[first] = allocated(self.results[first], "empty")
             return
-        made = found.launch(self.operands(step, values, tensors))
-        if found.outputs:
-            tensors.update(enumerate(made if len(found.outputs) > 1 else [made], first))
+        operands = tuple(
+            wrap(tensors[at]._storage, op.inputs[k], tensors[at]._offset + offset)
+            if k in op.inputs
+            else values[at]
+            for k, (at, offset) in enumerate(step.operands)
+        )
+        made = op.launch(operands)
+        if op.outputs:
+            tensors.update(enumerate(made if len(op.outputs) > 1 else [made], first))
 
     def replay(self, values: tuple[Any, ...]) -> Any:
         """Hands the ops over one by one, and returns what a plan would."""
@@ -151,8 +138,8 @@ class CompiledTrace(Executable):
         return kept[0] if len(kept) == 1 else kept
 
 
-def attach_memory(pending: LazyStorage, result: Tensor) -> None:
-    pending.owner, pending.address = result._storage, result._storage.address
+def attach_memory(lazy: LazyStorage, result: Tensor) -> None:
+    lazy.owner, lazy.address = result._storage, result._storage.address
 
 
 def add(values: tuple[Any, ...]) -> CompiledTrace:

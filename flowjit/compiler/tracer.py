@@ -50,10 +50,7 @@ class Tracer:
 
     def __init__(self, if_busy: Plan | None) -> None:
         runtime, self.trace = native_library.get(trace.HINT), bytearray(8 * abi.TRACE_WORDS)
-        self.words, self.state = (
-            memoryview(self.trace).cast("q"),
-            memoryview(runtime.state).cast("B").cast("q"),
-        )
+        self.words, self.runtime = memoryview(self.trace).cast("q"), runtime
         self.take, self.usage = runtime.bind_take(self.trace), runtime.bind_usage(self.trace)
         self.largest_result = runtime.bind_largest_result(self.trace)
         # Held until a flush is over, since the trace is empty from its start.
@@ -103,9 +100,7 @@ class Tracer:
         except BaseException as error:
             if is_planned and not isinstance(error, MemoryError | NotCompiledError):
                 raise  # The device has failed, and some of the kernels may have run.
-            freed = (
-                isinstance(error, MemoryError) and native_library.get(trace.HINT).release_reserve()
-            )
+            freed = isinstance(error, MemoryError) and self.runtime.release_reserve()
             if freed and not savepoints:  # Its ops by themselves may need kernels of their own.
                 self._run(values, savepoints)
             else:
@@ -126,13 +121,11 @@ class Tracer:
             journal = Journal((ctypes.py_object * 3).from_address(self.words[abi.CALL]), False)
             journal.open()
             self.savepoints.append(Savepoint(kind, self.words[abi.VALUES], journal))
-            self.words[abi.HAS_SAVEPOINT], self.state[abi.TRACE] = 1, 0
+            self.words[abi.HAS_SAVEPOINT], self.runtime.state[abi.TRACE] = 1, 0
 
     def _has_savepoint(self, kind: type[Exception]) -> bool:
         """A dispatch mode, which may run nothing, needs no preparation."""
-        return current_mode() is not None or any(
-            savepoint.kind is kind for savepoint in self.savepoints
-        )
+        return current_mode() is not None or any(x.kind is kind for x in self.savepoints)
 
     def _check_memory(self, device: str) -> None:
         """A lack of it is no error yet, since the results may never need to be stored."""

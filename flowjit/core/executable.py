@@ -11,10 +11,8 @@ from flowjit.core.modes import ALL_THREADS, active_modes, current_mode, dispatch
 from flowjit.core.tensor import Tensor, no_memory
 from flowjit.ir.kernel import Program
 from flowjit.lowering.target import Target
-from flowjit.runtime import settings
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
-from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.plan import CudaPlan
 from flowjit.runtime.kernel_timer import CudaKernelTimer, KernelTimer
 from flowjit.runtime.plan import Plan, Signature, make_plan
@@ -40,10 +38,6 @@ class Executable(ABC):
 
     @abstractmethod
     def precompile_hint(self) -> PrecompileHint: ...
-
-    @property
-    def target(self) -> Target:
-        return settings.cpu_target() if self.device == "cpu" else driver.device(self.device).target
 
     def make_plan(self, timer: KernelTimer | None = None) -> Plan:
         for found in planned:

@@ -10,6 +10,8 @@ from typing import Any
 if sys.implementation.name != "cpython" or object.__basicsize__ != 16:
     raise ImportError(f"flowjit needs a 64-bit CPython with the GIL, not {sys.version}")
 
+Binder = Callable[[Any], Callable[..., Any]]
+
 METH_O, METH_FASTCALL = 0x8, 0x80
 _TP_BASE, _TP_DEALLOC, _TP_MEMBERS = 48, 52, 72
 _T_LONGLONG = 17
@@ -56,7 +58,7 @@ def type_with_destructor(name: str, base: type, destructor: int) -> Any:
     return _type(name, base.__basicsize__, _DISALLOW_INSTANTIATION, *slots)
 
 
-def binder(name: str, address: int, convention: int) -> Callable[[Any], Callable[..., Any]]:
+def binder(name: str, address: int, convention: int) -> Binder:
     """A function that binds the C function at `address` to a `self`."""
     method = ctypes.addressof(_immortal(_MethodDef(name.encode(), address, convention, None)))
     return lambda self: _new_function(method, self, None)

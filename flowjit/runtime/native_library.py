@@ -24,6 +24,10 @@ def _native(name: str) -> int:
     return object_code.address_of(f"flowjit_runtime_{name}")
 
 
+def _binder(name: str, convention: int = cpython.METH_FASTCALL) -> cpython.Binder:
+    return cpython.binder(name, _native(name), convention)
+
+
 def _slot_position(name: str, kind: Any = Array) -> int:
     """Which word of an object holds this slot."""
     probe, marker = kind.__new__(kind), object()
@@ -36,29 +40,20 @@ class NativeLibrary:
         object_code.load(code)
         address = ctypes.PYFUNCTYPE(c_int64)(_native("state_address"))()
         self.state = (c_int64 * abi.STATE_WORDS).from_address(address)
-        self.state[abi.STORAGE_TYPE] = id(
-            cpython.type_with_destructor(
-                "flowjit.runtime.PooledStorage", Storage, _native("free_storage")
-            )
-        )
+        name, destructor = "flowjit.runtime.PooledStorage", _native("free_storage")
+        self.state[abi.STORAGE_TYPE] = id(cpython.type_with_destructor(name, Storage, destructor))
         self.state[abi.OFFSET_SLOT] = _slot_position("_offset")
         self.state[abi.LAYOUT_SLOT] = _slot_position("_layout")
         self.state[abi.STORAGE_SLOT] = _slot_position("_storage")
         self.state[abi.OWNER_SLOT] = _slot_position("owner", LazyStorage)
         self.state[abi.POOL_LIMIT] = system.usable_memory() // 4
-        # Takes an encoded plan, and returns a function of the op's arguments.
-        self.bind_plan = cpython.binder("launch", _native("launch"), cpython.METH_FASTCALL)
-        self.allocate: Callable[[int], Storage | None]
-        self.allocate = cpython.binder("allocate", _native("allocate"), cpython.METH_O)(None)
-        self.bind_stub = cpython.binder("stub", _native("stub"), cpython.METH_FASTCALL)
-        self.bind_call = cpython.binder("call", _native("call_traced"), cpython.METH_FASTCALL)
-        self.bind_flush = cpython.binder("run_known", _native("run_known"), cpython.METH_FASTCALL)
+        self.allocate: Callable[[int], Storage | None] = _binder("allocate", cpython.METH_O)(None)
+        # These take the encoded words of a plan, a stub or a context, and return a function.
+        self.bind_plan, self.bind_stub = _binder("launch"), _binder("stub")
+        self.bind_call, self.bind_flush = _binder("call_traced"), _binder("run_known")
         # These take a trace.
-        self.bind_largest_result = cpython.binder(
-            "largest", _native("largest_result"), cpython.METH_FASTCALL
-        )
-        self.bind_take = cpython.binder("take", _native("take"), cpython.METH_FASTCALL)
-        self.bind_usage = cpython.binder("usage", _native("usage"), cpython.METH_O)
+        self.bind_take, self.bind_usage = _binder("take"), _binder("usage", cpython.METH_O)
+        self.bind_largest_result = _binder("largest_result")
         os.register_at_fork(after_in_child=self._forget_workers)
 
     def release_reserve(self) -> bool:

@@ -68,4 +68,4 @@ def steps_in(key: bytes, operand_counts: Mapping[int, int]) -> Iterator[Step]:
     words = array("q", key)
     pairs = zip(words[: words[-1] : 2], words[1 : words[-1] : 2], strict=True)
     for _, position in pairs:
-        yield Step(position, [next(pairs) for _ in range(operand_counts[position])])
+        yield Step(position, [next(pairs) for _ in range(operand_counts.get(position, 0))])

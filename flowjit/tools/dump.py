@@ -65,14 +65,13 @@ def _sections(works: Sequence[Executable], stage: str, target: Target) -> Iterat
     for work in dict.fromkeys(works):
         name = work.name
         if stage == "graph":
-            parts = work.specializations() if isinstance(work, CompiledTrace) else [work]
-            yield from (_graph_text(part) for part in parts if isinstance(part, Specialization))
+            parts = dict.fromkeys(work.ops.values() if isinstance(work, CompiledTrace) else [work])
+            yield from (_graph_text(x) for x in parts if isinstance(x, Specialization))
         elif stage == "kernel":
             yield printer.print_program(work.program(target), name)
         else:
-            for launch in scheduler.schedule_program(
-                work.program(target), target, settings.threads()
-            )[1]:
+            program = work.program(target)
+            for launch in scheduler.schedule_program(program, target, settings.threads())[1]:
                 if launch.variant not in shown:
                     shown.add(launch.variant)
                     ops = ", ".join(launch.kernel.ops) or name
