@@ -33,13 +33,13 @@ def _define_order(input: Value, dim: int, count: int, descending: bool, merging:
     """The first `count` positions. Merging is for a GPU, which counts digits on one thread."""
     keys, n = sort_select.keys_of(rows.to_last(input, dim), descending), input.shape[dim]
     if merging and n > sort_select.LONGEST_COMPARED:
-        order = binary_search.merge_order(keys)
+        order = binary_search.merge_argsort(keys)
     elif 0 < count <= min(sort_select.MOST_INSERTED, n // 8):
-        order = sort_select.first_few(keys, count)
+        order = sort_select.topk_by_insertion(keys, count)
     elif 0 < count <= n // 8:
-        order = sort_select.first_many(keys, count)
+        order = sort_select.topk_by_selection(keys, count)
     else:
-        order = sort_select.order_of(keys)
+        order = sort_select.argsort(keys)
     if order.shape[-1] != count:
         order = build.reindex(order, (*keys.shape[:-1], count), affine.identity(len(keys.shape)))
     return rows.from_last(order, dim)
@@ -47,7 +47,7 @@ def _define_order(input: Value, dim: int, count: int, descending: bool, merging:
 
 def _define_rank(input: Value, ranks: Value, dim: int) -> Value:
     keys = sort_select.keys_of(rows.to_last(input, dim), descending=False)
-    return rows.from_last(sort_select.at_rank(keys, rows.to_last(ranks, dim)), dim)
+    return rows.from_last(sort_select.kth_index(keys, rows.to_last(ranks, dim)), dim)
 
 
 _order = Op("sort", _define_order, vjp=NO_GRADIENT)

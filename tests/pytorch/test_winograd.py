@@ -6,7 +6,7 @@ import torch
 
 import flowjit as flow
 from flowjit.core.op import forget_plans
-from flowjit.ops.nn.winograd import passes
+from flowjit.ops.nn.winograd import transforms
 from tests.support import MACHINES, matrix
 
 pytestmark = pytest.mark.slow
@@ -111,7 +111,7 @@ def test_ordinary_values_keep_winograds_results(change, monkeypatch):
     repaired = three_passes(flow, arrays)
     with monkeypatch.context() as patch:
         for name in ("repaired_outputs", "repaired_weight_gradient"):
-            patch.setattr(passes, name, lambda result, *_: result)
+            patch.setattr(transforms, name, lambda result, *_: result)
         forget_plans()
         try:
             plain = three_passes(flow, arrays)

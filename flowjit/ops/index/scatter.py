@@ -103,7 +103,8 @@ def _define_combine(table: Value, index: Value, values: Value, dim: int, op: str
     positions, checks = placed(table, index, dim, trusted=False)
     wide, more = (promotion.convert(x, compute_type(table.dtype)) for x in (table, values))
     return Graph(
-        (build.cast(rows.combine_at(wide, dim, positions, more, op), table.dtype),), checks=checks
+        (build.cast(rows.scatter_reduce(wide, dim, positions, more, op), table.dtype),),
+        checks=checks,
     )
 
 

@@ -153,7 +153,7 @@ def _suits_winograd(like: Layout, shape: Shape, filters: Shape, how: Geometry) -
     plain = {*how.strides, *how.dilation, how.groups} == {1} and max(map(max, how.padding)) < 3
     sizes = output_sizes(shape, filters, how)
     on_cpu = like.dtype is F32 and like.device == "cpu"
-    return plain and on_cpu and winograd.pays(shape[0], filters, sizes)
+    return plain and on_cpu and winograd.is_faster(shape[0], filters, sizes)
 
 
 def convolved(input: Tensor, weight: Tensor, bias: Tensor | None, how: Geometry) -> Any:
@@ -161,7 +161,7 @@ def convolved(input: Tensor, weight: Tensor, bias: Tensor | None, how: Geometry)
         operands = input.contiguous(), weight.contiguous(), *([] if bias is None else [bias])
         if not _suits_winograd(input._layout, input._layout.shape, weight._layout.shape, how):
             return _ungrouped(_forward.run((how,), *operands), 1)
-        result = winograd.convolved(operands[0], operands[1], how.padding)
+        result = winograd.forward(operands[0], operands[1], how.padding)
         return result if bias is None else result.add_(bias.view(-1, 1, 1))
 
     return _OF_FORWARD.record("conv", run, (input, weight, bias, how))
@@ -186,7 +186,7 @@ def _weight_gradient(input: Tensor, output: Tensor, how: Geometry, shape: Shape)
     def run() -> Tensor:
         operands = input.contiguous(), output.contiguous()
         suits = _suits_winograd(input._layout, input._layout.shape, shape, how)
-        if suits and winograd.pays_for_weights(output._layout.shape[2:]):
+        if suits and winograd.is_faster_for_weights(output._layout.shape[2:]):
             return winograd.weight_gradient(*operands, how.padding)
         return _ungrouped(_weights.run((how, shape), *operands), 0)
 

@@ -138,7 +138,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     if t.dtype in (F32, *HALVES) and t.device == "cpu":
         x, weight = (t(2, 2, *sizes, dtype=F32).detach() for sizes in ((7, 5), (3, 3)))
         padding = (1, 1), (1, 1)
-        result = winograd.convolved(x, weight, padding).add_(x[0, :, :1, :1])
+        result = winograd.forward(x, weight, padding).add_(x[0, :, :1, :1])
         winograd.weight_gradient(x, result, padding)
     return results
 

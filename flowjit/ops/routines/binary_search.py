@@ -8,8 +8,8 @@ from flowjit.ir.scalar import Expr, eq, maximum, minimum, ne, select
 _STEPS_IN_A_KERNEL = 4
 
 
-def _advance(found: Expr, probe: Expr, stop: Expr, met: Expr, value: Expr, right: Expr) -> Expr:
-    before = (met < value) | (right & eq(met, value))
+def _advance(found: Expr, probe: Expr, stop: Expr, element: Expr, value: Expr, right: Expr) -> Expr:
+    before = (element < value) | (right & eq(element, value))
     if value.dtype.is_floating_point:
         before = before | ne(value, value)
     return select(before & (probe <= stop), probe, found)
@@ -27,8 +27,8 @@ def search(
     for done in range(kernels * _STEPS_IN_A_KERNEL):
         probe = build.map_(Expr.__add__, found, build.size(1 << most.bit_length() >> (done + 1)))
         at = build.map_(lambda p, s: maximum(minimum(p, s) - 1, 0), probe, stop)
-        met = build.gather(table, len(table.shape) - 1, at)
-        found = build.map_(_advance, found, probe, stop, met, values, right)
+        element = build.gather(table, len(table.shape) - 1, at)
+        found = build.map_(_advance, found, probe, stop, element, values, right)
         if (done + 1) % _STEPS_IN_A_KERNEL == 0:
             found = build.materialize(found)
     return found
@@ -39,7 +39,7 @@ def search_rows(table: Value, values: Value, right: bool) -> Value:
     return search(table, values, build.size(0), build.size(n), build.size(right, BOOL), n)
 
 
-def merge_order(keys: Value) -> Value:
+def merge_argsort(keys: Value) -> Value:
     """The stable order of each row. An element finds its place by a search of the other run."""
     last, n = len(keys.shape) - 1, keys.shape[-1]
     own = build.iota(keys.shape, [0] * last + [1])

@@ -15,9 +15,9 @@ from flowjit.ir.loops import Buffer, Routine
 from flowjit.ir.scalar import Expr, cast, const, eq, fma, index, select
 from flowjit.ops.routines.small_matrices import (
     LARGEST_IN_LANES,
+    find_pivot,
     magnitude,
-    note_failure,
-    pivot_below,
+    record_failure,
 )
 
 # Up to this order a matrix fits one panel.
@@ -27,7 +27,7 @@ _PADDING = 16
 
 
 @cache
-def _in_lanes(dtype: DType, n: int) -> Routine:
+def _batch_vectorized(dtype: DType, n: int) -> Routine:
     """Swaps rows and columns by selection, so that no address depends on the data."""
     b, integer = RoutineBuilder(f"invert_{n}x{n}"), same_size_integer(dtype)
     matrix = b.array("matrix", dtype, read=True, written=False)
@@ -51,9 +51,9 @@ def _in_lanes(dtype: DType, n: int) -> Routine:
         return line
 
     with b.loop("k", 0, n) as k:
-        pivot, row = pivot_below(b, a, k, n, n)
+        pivot, row = find_pivot(b, a, k, n, n)
         b.store(swaps, k, row)
-        b.assign(info, note_failure(info, eq(pivot, 0.0), k))
+        b.assign(info, record_failure(info, eq(pivot, 0.0), k))
         line = exchange(k, row, n, 1)
         with b.loop("other", 0, n - 1) as other:
             i = b.let(other + cast(other >= k, I64), "i")
@@ -108,7 +108,7 @@ class _Panel(RoutineBuilder):
             with self.loop("j", 0, width, kind="vector") as j:
                 self.store(line, j, self.load(panel, j * pitch + row))
             pivot = self.load(line, k, name="pivot")
-            self.assign(info, note_failure(info, eq(pivot, 0.0), first + k))
+            self.assign(info, record_failure(info, eq(pivot, 0.0), first + k))
             with self.loop("i", 0, pitch, kind="vector") as i:
                 own = self.let(eq(cast(i, self.integer), cast(row, self.integer)), "own")
                 factor = self.let(
@@ -119,7 +119,7 @@ class _Panel(RoutineBuilder):
                     self.store(panel, j * pitch + i, fma(factor, self.load(line, j), old))
                 self.store(panel, k * pitch + i, factor)
 
-    def unscramble(
+    def unpermute(
         self, inverse: Buffer, source: Buffer, order: Buffer, down: Size, across: Size
     ) -> None:
         """Row k of the inverse is pivot row k, and column `order[j]` of it is column j."""
@@ -145,7 +145,7 @@ def _unblocked(dtype: DType) -> Routine:
     info = b.variable(const(I32, 0), "failed")
     b.fetch(panel, matrix, 0, b.n)
     b.eliminate(panel, order, taken, info, 0, b.n)
-    b.unscramble(inverse, panel, order, 1, b.pitch)
+    b.unpermute(inverse, panel, order, 1, b.pitch)
     b.store(status, 0, info)
     return b.routine(uniform=False)
 
@@ -177,11 +177,11 @@ def _block_step(dtype: DType) -> Routine:
 
 
 @cache
-def _put_in_order(dtype: DType) -> Routine:
-    b = _Panel("put_in_order", dtype)
+def _unpermute(dtype: DType) -> Routine:
+    b = _Panel("unpermute", dtype)
     matrix = b.array("matrix", dtype, read=True, written=False)
     order = b.array("order", I64, read=True, written=False)
-    b.unscramble(b.array("inverse", dtype, read=False, written=True), matrix, order, b.n, 1)
+    b.unpermute(b.array("inverse", dtype, read=False, written=True), matrix, order, b.n, 1)
     return b.routine(uniform=False)
 
 
@@ -203,7 +203,7 @@ def _blocked(matrix: Value, pitch: int) -> tuple[Value, Value]:
         left = build.reindex(panel, domain, tuple(map(affine.axis, [*outer, k, i])))
         product = build.contract(left, build.broadcast(rows, domain, [*outer, k, j]), [k])
         matrix = build.update(matrix, build.map_(lambda x, y: x + y, matrix, product))
-    (inverse,) = build.call(_put_in_order(dtype), batch, (n, pitch), matrix, order, (n, n))
+    (inverse,) = build.call(_unpermute(dtype), batch, (n, pitch), matrix, order, (n, n))
     return inverse, info
 
 
@@ -218,7 +218,9 @@ def invert(matrix: Value) -> tuple[Value, Value]:
         return _blocked(matrix, pitch + _PADDING * (pitch % 128 == 0))
     small = n <= LARGEST_IN_LANES
     routine, sizes = (
-        (_in_lanes(matrix.dtype, n), ()) if small else (_unblocked(matrix.dtype), (n, pitch))
+        (_batch_vectorized(matrix.dtype, n), ())
+        if small
+        else (_unblocked(matrix.dtype), (n, pitch))
     )
     inverse, info = build.call(routine, batch, sizes, matrix, (n, n), ())
     return inverse, info

@@ -15,7 +15,7 @@ from flowjit.ir.loop_builder import RoutineBuilder
 from flowjit.ir.loops import Buffer, Routine
 from flowjit.ir.scalar import Expr, apply, cast, const, eq, fma, maximum, minimum, ne, select
 from flowjit.ops.routines.rows import permuted
-from flowjit.ops.routines.small_matrices import magnitude, note_failure
+from flowjit.ops.routines.small_matrices import magnitude, record_failure
 
 LARGEST_UNBLOCKED = 64
 # Cholesky's products take so many rows at once, and so skip most of the lower triangle.
@@ -32,7 +32,7 @@ def transposed(matrix: Value) -> Value:
     return permuted(matrix, [*range(rank - 2), rank - 1, rank - 2])
 
 
-def _halves(n: int) -> Iterator[tuple[range, range, range]]:
+def _recursive_panels(n: int) -> Iterator[tuple[range, range, range]]:
     """Each panel, the finished rows whose share is due after it, and the rows that take it.
 
     This is the order of a recursion by halves, in which most of the products are deep.
@@ -58,7 +58,7 @@ def _copied(matrix: Value, rows: range, columns: range) -> Value:
     return build.materialize(_block(matrix, rows, columns))
 
 
-def _less_product(target: Value, left: Value, right: Value, row: int, column: int) -> Value:
+def _minus_product(target: Value, left: Value, right: Value, row: int, column: int) -> Value:
     """`target`, less `left @ right` in the block that starts at this row and column."""
     k, shape = len(target.shape) - 2, (*left.shape[:-1], right.shape[-1])
     if 0 in shape:
@@ -73,7 +73,7 @@ def _less_product(target: Value, left: Value, right: Value, row: int, column: in
     return graph.Update(target.dtype, target.shape, (target, rest), corner)
 
 
-def _less_rows(
+def _minus_rows(
     b: RoutineBuilder,
     rows: Buffer,
     at: Expr,
@@ -119,7 +119,7 @@ def _lu_panel(dtype: DType) -> Routine:
                 b.store(a, (first + k) * n + j, other)
                 b.store(a, (first + row) * n + j, one)
         pivot = b.load(panel, k * pitch + k, name="pivot")
-        b.assign(info, note_failure(info, eq(pivot, 0.0), first + k))
+        b.assign(info, record_failure(info, eq(pivot, 0.0), first + k))
         divisor = b.let(select(eq(pivot, 0.0), 1.0, pivot), "divisor")
         with b.loop("i", k + 1, height, kind="vector") as i:
             factor = b.let(b.load(panel, k * pitch + i) / divisor, "factor")
@@ -130,7 +130,7 @@ def _lu_panel(dtype: DType) -> Routine:
     with b.loop("i", 0, height) as i, b.loop("j", 0, width, kind="vector") as j:
         b.store(a, (first + i) * n + first + j, b.load(panel, j * pitch + i))
     with b.loop("i", first + 1, last) as i, b.loop("j", last, n, kind="vector") as j:
-        b.store(a, i * n + j, _less_rows(b, a, j, n, a, i * n, 1, first, i))
+        b.store(a, i * n + j, _minus_rows(b, a, j, n, a, i * n, 1, first, i))
     b.store(status, 0, info)
     return b.routine(uniform=False)
 
@@ -147,7 +147,7 @@ def lu(matrix: Value) -> tuple[Value, Value, Value]:
             _lu_panel(matrix.dtype), batch, sizes, matrix, pivots, info
         )
         strips = _copied(matrix, range(last, m), panel), _copied(matrix, panel, range(last, n))
-        matrix = _less_product(matrix, *strips, last, last)
+        matrix = _minus_product(matrix, *strips, last, last)
     return matrix, pivots, info
 
 
@@ -159,11 +159,11 @@ def _cholesky_panel(dtype: DType) -> Routine:
     status = b.array("info", I32, read=True, written=True)
     info = b.load(status, 0, name="failed")
     with b.loop("i", first, last) as i:
-        square = _less_rows(b, a, i, n, a, i, n, first, i)
-        b.assign(info, note_failure(info, ~(square > 0.0), i))
+        square = _minus_rows(b, a, i, n, a, i, n, first, i)
+        b.assign(info, record_failure(info, ~(square > 0.0), i))
         pivot = b.let(apply("sqrt", square), "pivot")
         with b.loop("j", i + 1, n, kind="vector") as j:
-            b.store(a, i * n + j, _less_rows(b, a, j, n, a, i, n, first, i) / pivot)
+            b.store(a, i * n + j, _minus_rows(b, a, j, n, a, i, n, first, i) / pivot)
         with b.loop("j", 0, i, kind="vector") as j:
             b.store(a, i * n + j, 0.0)
         b.store(a, i * n + i, pivot)
@@ -175,14 +175,14 @@ def upper_cholesky(matrix: Value) -> tuple[Value, Value]:
     """The upper factor, from the upper triangle; and `info`."""
     batch, n = matrix.shape[:-2], matrix.shape[-1]
     info = build.broadcast(build.size(0, I32), batch)
-    for panel, done, due in _halves(n):
+    for panel, done, pending in _recursive_panels(n):
         sizes = n, panel.start, panel.stop
         matrix, info = build.call(_cholesky_panel(matrix.dtype), batch, sizes, matrix, info)
-        strip, depth = _copied(matrix, done, range(due.start, n)), range(len(done))
-        for top in range(0, len(due), band := max(_BAND, n // 16)):
-            left = transposed(_block(strip, depth, range(top, min(top + band, len(due)))))
-            right = _block(strip, depth, range(top, n - due.start))
-            matrix = _less_product(matrix, left, right, due[top], due[top])
+        strip, depth = _copied(matrix, done, range(pending.start, n)), range(len(done))
+        for top in range(0, len(pending), band := max(_BAND, n // 16)):
+            left = transposed(_block(strip, depth, range(top, min(top + band, len(pending)))))
+            right = _block(strip, depth, range(top, n - pending.start))
+            matrix = _minus_product(matrix, left, right, pending[top], pending[top])
     return matrix, info
 
 
@@ -204,7 +204,7 @@ def _substitution(dtype: DType, single: bool) -> Routine:
         else:
             with b.loop("j", 0, count, kind="vector") as j:
                 b.store(
-                    x, i * count + j, _less_rows(b, x, j, count, lower, i * n, 1, first, i) / pivot
+                    x, i * count + j, _minus_rows(b, x, j, count, lower, i * n, 1, first, i) / pivot
                 )
     return b.routine(uniform=False)
 
@@ -226,18 +226,18 @@ def substitute(triangle: Value, sides: Value, upper: bool, unit: bool) -> Value:
         )
     batch, (n, count) = sides.shape[:-2], sides.shape[-2:]
     routine = _substitution(sides.dtype, count == 1)
-    panels = [(range(n), range(n), range(0))] if count == 1 else list(_halves(n))
+    panels = [(range(n), range(n), range(0))] if count == 1 else list(_recursive_panels(n))
     triangle = build.materialize(triangle) if len(panels) > 1 else triangle
-    for panel, done, due in panels:
+    for panel, done, pending in panels:
         sizes = n, count, panel.start, panel.stop, int(unit)
         (sides,) = build.call(routine, batch, sizes, triangle, sides)
-        pair = _block(triangle, due, done), _copied(sides, done, range(count))
-        sides = _less_product(sides, *pair, due.start, 0)
+        pair = _block(triangle, pending, done), _copied(sides, done, range(count))
+        sides = _minus_product(sides, *pair, pending.start, 0)
     return sides
 
 
 @cache
-def _swapping() -> Routine:
+def _permutation() -> Routine:
     b = RoutineBuilder("swap_rows")
     m, count = b.size("m"), b.size("count")
     pivots = b.array("pivots", I32, read=True, written=False)
@@ -254,4 +254,4 @@ def _swapping() -> Routine:
 
 def row_order(pivots: Value, m: int) -> Value:
     """Which of the `m` rows ends up in each place."""
-    return build.call(_swapping(), pivots.shape[:-1], (m, pivots.shape[-1]), pivots, (m,))[0]
+    return build.call(_permutation(), pivots.shape[:-1], (m, pivots.shape[-1]), pivots, (m,))[0]

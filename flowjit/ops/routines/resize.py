@@ -15,7 +15,7 @@ from flowjit.ir.loop_builder import RoutineBuilder
 from flowjit.ir.loops import Buffer, Routine
 from flowjit.ir.scalar import Expr, cast, const, index, maximum, minimum, select
 
-_POINT = 22  # The weights' fractional bits. Sums of bytes times weights then fit in 32.
+_FRACTION_BITS = 22  # The weights' fractional bits. Sums of bytes times weights then fit in 32.
 _BAND = 16  # Rows that are resized side by side, in the lanes of a vector.
 _SHIFTS = (0, 8, 16)
 
@@ -42,28 +42,31 @@ def _taps(b: RoutineBuilder, old: Expr, most: Expr, new: Expr, cubic: bool) -> _
         b.allocate("weights", I32, most * 4 + new * 6),
     )
     step = b.let(cast(old, F64) / cast(new, F64), "step")
-    blur = b.let(maximum(step, 1.0), "blur")
-    reach, narrowing = b.let(blur * (1.0 + cubic), "reach"), b.let(1.0 / blur, "narrowing")
+    filter_scale = b.let(maximum(step, 1.0), "blur")
+    support, inverse_scale = (
+        b.let(filter_scale * (1.0 + cubic), "reach"),
+        b.let(1.0 / filter_scale, "narrowing"),
+    )
     offset = b.variable(index(0), "offset")
     b.store(taps.offsets, 0, offset)
-    with b.loop("place", 0, new) as place:
-        centre = b.let((cast(place, F64) + 0.5) * step, "centre")
-        first = b.let(maximum(cast(centre - reach + 0.5, I64), 0), "first")
-        stop = b.let(minimum(cast(centre + reach + 0.5, I64), old), "stop")
+    with b.loop("place", 0, new) as x:
+        centre = b.let((cast(x, F64) + 0.5) * step, "centre")
+        first = b.let(maximum(cast(centre - support + 0.5, I64), 0), "first")
+        stop = b.let(minimum(cast(centre + support + 0.5, I64), old), "stop")
         total = b.variable(const(F64, 0), "total")
         with b.loop("k", first, stop) as k:
-            b.assign(total, total + _weight((cast(k, F64) - centre + 0.5) * narrowing, cubic))
+            b.assign(total, total + _weight((cast(k, F64) - centre + 0.5) * inverse_scale, cubic))
         with b.loop("k", first, stop) as k:
-            share = b.let(_weight((cast(k, F64) - centre + 0.5) * narrowing, cubic) / total)
+            share = b.let(_weight((cast(k, F64) - centre + 0.5) * inverse_scale, cubic) / total)
             half = select(share < 0.0, const(F64, -0.5), 0.5)
-            b.store(taps.weights, offset + k - first, cast(share * 2.0**_POINT + half, I32))
+            b.store(taps.weights, offset + k - first, cast(share * 2.0**_FRACTION_BITS + half, I32))
         b.assign(offset, offset + stop - first)
-        b.store(taps.firsts, place, first)
-        b.store(taps.offsets, place + 1, offset)
+        b.store(taps.firsts, x, first)
+        b.store(taps.offsets, x + 1, offset)
     return taps
 
 
-def _blend_lines(
+def _resample_lines(
     b: RoutineBuilder, taps: _Taps, source: Buffer, target: Buffer, count: Expr, length: Expr
 ) -> None:
     """Each of `count` lines of `target` is a weighted sum of lines of `source`."""
@@ -71,14 +74,14 @@ def _blend_lines(
         start, stop = (b.load(taps.offsets, line + k) for k in (0, 1))
         shift = b.let(b.load(taps.firsts, line) - start, "shift")
         with b.loop("i", 0, length, kind="vector") as i:
-            sums = [b.variable(const(I32, 1 << (_POINT - 1)), "sum") for _ in _SHIFTS]
+            sums = [b.variable(const(I32, 1 << (_FRACTION_BITS - 1)), "sum") for _ in _SHIFTS]
             with b.loop("k", start, stop) as k:
                 pixel = b.load(source, (k + shift) * length + i, name="pixel")
                 weight = b.load(taps.weights, k, name="weight")
                 for total, bits in zip(sums, _SHIFTS, strict=True):
                     b.assign(total, total + ((pixel >> bits) & 255) * weight)
             red, green, blue = (
-                minimum(maximum(total >> _POINT, 0), 255) << bits
+                minimum(maximum(total >> _FRACTION_BITS, 0), 255) << bits
                 for total, bits in zip(sums, _SHIFTS, strict=True)
             )
             b.store(target, line * length + i, red | green | blue)
@@ -105,7 +108,7 @@ def _resizer(cubic: bool) -> Routine:
         b.allocate("wide", I32, pitch * _BAND),
         b.allocate("narrow", I32, new_columns * _BAND),
     )
-    halfway = b.allocate("halfway", I32, (most_rows + _BAND) * new_columns)
+    intermediate = b.allocate("halfway", I32, (most_rows + _BAND) * new_columns)
 
     def for_band(width: Expr, move: Callable[[Expr, int], None]) -> None:
         with b.loop("x", 0, width) as x:
@@ -115,14 +118,14 @@ def _resizer(cubic: bool) -> Routine:
     with b.loop("top", 0, rows, _BAND) as top:
         starts = [b.let(minimum(top + k, rows - 1) * pitch, "start") for k in range(_BAND)]
         for_band(columns, lambda x, k: b.store(wide, x * _BAND + k, b.load(canvas, starts[k] + x)))
-        _blend_lines(b, across, wide, narrow, new_columns, index(_BAND))
+        _resample_lines(b, across, wide, narrow, new_columns, index(_BAND))
         for_band(
             new_columns,
             lambda x, k: b.store(
-                halfway, (top + k) * new_columns + x, b.load(narrow, x * _BAND + k)
+                intermediate, (top + k) * new_columns + x, b.load(narrow, x * _BAND + k)
             ),
         )
-    _blend_lines(b, down, halfway, result, new_rows, new_columns)
+    _resample_lines(b, down, intermediate, result, new_rows, new_columns)
     return b.routine(uniform=False)
 
 

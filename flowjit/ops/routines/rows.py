@@ -52,24 +52,26 @@ def recur_backwards(factors: Value, terms: Value, dim: int) -> Value:
 
 
 @cache
-def _combining(dtype: DType, op: str) -> Routine:
-    b = RoutineBuilder(f"{op}_at")
+def _scatter_reduce(dtype: DType, op: str) -> Routine:
+    b = RoutineBuilder(f"scatter_{op}")
     n = b.size("n")
     table = b.array("table", dtype, read=True, written=True)
-    positions = b.array("positions", I64, read=True, written=False)
+    indices = b.array("positions", I64, read=True, written=False)
     values = b.array("values", dtype, read=True, written=False)
     with b.loop("i", 0, n) as i:
-        at = b.load(positions, i, name="at")
+        at = b.load(indices, i, name="at")
         step = "and" if (op, dtype) == ("mul", BOOL) else op
         b.store(table, at, scalar.apply(step, b.load(table, at), b.load(values, i)))
     return b.routine(uniform=False)
 
 
-def combine_at(table: Value, dim: int, positions: Value, values: Value, op: str) -> Value:
+def scatter_reduce(table: Value, dim: int, indices: Value, values: Value, op: str) -> Value:
     """Like `build.scatter`, with a scalar op in place of the sum."""
-    rows = [to_last(x, dim) for x in (table, positions, values)]
+    rows = [to_last(x, dim) for x in (table, indices, values)]
     *batch, n = rows[1].shape
-    return from_last(build.call(_combining(table.dtype, op), tuple(batch), (n,), *rows)[0], dim)
+    return from_last(
+        build.call(_scatter_reduce(table.dtype, op), tuple(batch), (n,), *rows)[0], dim
+    )
 
 
 @cache

@@ -15,12 +15,12 @@ def magnitude(x: Expr) -> Expr:
     return bitcast(abs(x), same_size_integer(x.dtype))
 
 
-def note_failure(info: Expr, failed: Expr, step: Expr) -> Expr:
+def record_failure(info: Expr, failed: Expr, step: Expr) -> Expr:
     """`info` is 0, or the number of the first step that failed."""
     return select(eq(info, 0) & failed, cast(step + 1, I32), info)
 
 
-def pivot_below(b: RoutineBuilder, a: Buffer, k: Expr, n: int, pitch: int) -> tuple[Expr, Expr]:
+def find_pivot(b: RoutineBuilder, a: Buffer, k: Expr, n: int, pitch: int) -> tuple[Expr, Expr]:
     """The greatest element of column `k` from the diagonal down, and its row."""
     integer = same_size_integer(a.dtype)
     pivot, row = b.load(a, k * (pitch + 1), name="pivot"), b.variable(cast(k, integer), "row")
@@ -36,8 +36,8 @@ def _eliminate(b: RoutineBuilder, a: Buffer, n: int, width: int) -> tuple[Expr, 
     """Makes `n` rows of `width` upper triangular. Returns `info`, and the sign of the row swaps."""
     info, sign = b.variable(const(I32, 0), "failed"), b.variable(const(a.dtype, 1), "sign")
     with b.loop("k", 0, n) as k:
-        pivot, row = pivot_below(b, a, k, n, width)
-        b.assign(info, note_failure(info, eq(pivot, 0.0), k))
+        pivot, row = find_pivot(b, a, k, n, width)
+        b.assign(info, record_failure(info, eq(pivot, 0.0), k))
         b.assign(sign, select(ne(row, cast(k, row.dtype)), -sign, sign))
         own = [b.load(a, k * width + j, name="own") for j in range(width)]
         line, first = [b.variable(x, "line") for x in own], b.load(a, k * (width + 1), name="first")
@@ -119,7 +119,7 @@ def cholesky(dtype: DType, n: int) -> Routine:
 
     with b.loop("j", 0, n) as j:
         square = rest_of(j, j)
-        b.assign(info, note_failure(info, ~(square > 0.0), j))
+        b.assign(info, record_failure(info, ~(square > 0.0), j))
         pivot = b.let(apply("sqrt", square), "pivot")
         b.store(lower, j * (n + 1), pivot)
         with b.loop("i", j + 1, n) as i:

@@ -34,8 +34,8 @@ def keys_of(values: Value, descending: bool) -> Value:
 
 
 @cache
-def _by_comparing(dtype: DType) -> Routine:
-    b = RoutineBuilder("order_by_comparing")
+def _rank_sort(dtype: DType) -> Routine:
+    b = RoutineBuilder("rank_sort")
     n = b.size("n")
     keys = b.array("keys", dtype, read=True, written=False)
     order = b.array("order", I64, read=False, written=True)
@@ -72,18 +72,18 @@ def _count(b: RoutineBuilder, counts: Buffer, slot: Expr) -> Expr:
 
 
 @cache
-def _by_digits(dtype: DType) -> Routine:
+def _radix_sort(dtype: DType) -> Routine:
     """A radix sort from the lowest byte up. It passes over bytes in which all keys agree."""
-    b = RoutineBuilder("order_by_digits")
+    b = RoutineBuilder("radix_sort")
     n = b.size("n")
     given = b.array("given", dtype, read=True, written=False)
     order = b.array("order", I64, read=False, written=True)
-    keys, places = b.allocate("keys", dtype, n * 2), b.allocate("places", I64, n * 2)
+    keys, indices = b.allocate("keys", dtype, n * 2), b.allocate("places", I64, n * 2)
     counts = b.allocate("counts", I64, _DIGITS * dtype.itemsize)
     _clear(b, counts, _DIGITS * dtype.itemsize)
     with b.loop("i", 0, n, kind="vector") as i:
         b.store(keys, i, b.load(given, i))
-        b.store(places, i, i)
+        b.store(indices, i, i)
     with b.loop("i", 0, n) as i:
         key = b.load(given, i, name="key")
         for k in range(dtype.itemsize):
@@ -98,26 +98,26 @@ def _by_digits(dtype: DType) -> Routine:
                 b.store(counts, d, start)
                 b.assign(start, start + count)
             with b.loop("i", source, source + n) as i:
-                key, place = b.load(keys, i, name="key"), b.load(places, i, name="place")
+                key, place = b.load(keys, i, name="key"), b.load(indices, i, name="place")
                 at = _count(b, counts, first + _digit(key, byte))
                 b.store(keys, at, key)
-                b.store(places, at, place)
+                b.store(indices, at, place)
             b.assign(source, n - source)
     with b.loop("i", 0, n, kind="vector") as i:
-        b.store(order, i, b.load(places, source + i))
+        b.store(order, i, b.load(indices, source + i))
     return b.routine(uniform=False)
 
 
-def order_of(keys: Value) -> Value:
+def argsort(keys: Value) -> Value:
     """The positions of each row's keys, in ascending order."""
     *batch, n = keys.shape
-    routine = (_by_comparing if n <= LONGEST_COMPARED else _by_digits)(keys.dtype)
+    routine = (_rank_sort if n <= LONGEST_COMPARED else _radix_sort)(keys.dtype)
     return build.call(routine, tuple(batch), (n,), keys, (n,))[0]
 
 
 @cache
-def _by_inserting(dtype: DType) -> Routine:
-    b = RoutineBuilder("first_by_inserting")
+def _insertion_topk(dtype: DType) -> Routine:
+    b = RoutineBuilder("insertion_topk")
     n, k = b.size("n"), b.size("k")
     keys = b.array("keys", dtype, read=True, written=False)
     order = b.array("order", I64, read=False, written=True)
@@ -141,23 +141,23 @@ def _by_inserting(dtype: DType) -> Routine:
     return b.routine(uniform=False)
 
 
-def first_few(keys: Value, k: int) -> Value:
+def topk_by_insertion(keys: Value, k: int) -> Value:
     """The first `k` of `order_of(keys)`, for a `k` of at least 1."""
     *batch, n = keys.shape
-    return build.call(_by_inserting(keys.dtype), tuple(batch), (n, k), keys, (k,))[0]
+    return build.call(_insertion_topk(keys.dtype), tuple(batch), (n, k), keys, (k,))[0]
 
 
 @cache
-def _by_narrowing(dtype: DType) -> Routine:
+def _radix_select(dtype: DType) -> Routine:
     """From the highest byte down, keeps only the keys that agree with the wanted one."""
-    b = RoutineBuilder("select_by_digits")
+    b = RoutineBuilder("radix_select")
     n = b.size("n")
     keys = b.array("keys", dtype, read=True, written=True)
     ranks = b.array("ranks", I64, read=True, written=False)
     found = b.array("found", I64, read=False, written=True)
-    places, counts = b.allocate("places", I64, n), b.allocate("counts", I64, _DIGITS)
+    indices, counts = b.allocate("places", I64, n), b.allocate("counts", I64, _DIGITS)
     with b.loop("i", 0, n, kind="vector") as i:
-        b.store(places, i, i)
+        b.store(indices, i, i)
     rank, left = b.variable(b.load(ranks, 0), "rank"), b.variable(n, "left")
     with b.loop("done", 0, dtype.itemsize) as done, b.when(left > 1):
         byte = b.let(dtype.itemsize - 1 - done, "byte")
@@ -171,43 +171,43 @@ def _by_narrowing(dtype: DType) -> Routine:
             b.assign(chosen, chosen + cast(seen <= rank, I64))
         kept = b.variable(index(0), "kept")
         with b.loop("i", 0, left) as i:
-            key, place = b.load(keys, i, name="key"), b.load(places, i, name="place")
+            key, place = b.load(keys, i, name="key"), b.load(indices, i, name="place")
             b.store(keys, kept, key)
-            b.store(places, kept, place)
+            b.store(indices, kept, place)
             b.assign(kept, kept + cast(eq(_digit(key, byte), chosen), I64))
         b.assign(rank, rank - passed)
         b.assign(left, kept)
-    b.store(found, 0, b.load(places, rank))
+    b.store(found, 0, b.load(indices, rank))
     return b.routine(uniform=False)
 
 
-def at_rank(keys: Value, ranks: Value) -> Value:
+def kth_index(keys: Value, ranks: Value) -> Value:
     """One of `order_of(keys)` for each row. `ranks` has a last dimension of 1."""
     *batch, n = keys.shape
-    return build.call(_by_narrowing(keys.dtype), tuple(batch), (n,), keys, ranks, (1,))[1]
+    return build.call(_radix_select(keys.dtype), tuple(batch), (n,), keys, ranks, (1,))[1]
 
 
 @cache
-def _up_to(dtype: DType) -> Routine:
-    b = RoutineBuilder("keep_up_to")
+def _filter_up_to(dtype: DType) -> Routine:
+    b = RoutineBuilder("filter_up_to")
     n = b.size("n")
     keys = b.array("keys", dtype, read=True, written=False)
     limits = b.array("limits", I64, read=True, written=False)
-    places = b.array("places", I64, read=False, written=True)
+    indices = b.array("places", I64, read=False, written=True)
     last = b.load(limits, 0, name="last")
     limit, kept = b.load(keys, last, name="limit"), b.variable(index(0), "kept")
     with b.loop("i", 0, n) as i:
         key = b.load(keys, i, name="key")
         with b.when((key < limit) | (eq(key, limit) & (i <= last))):
-            b.store(places, kept, i)
+            b.store(indices, kept, i)
             b.assign(kept, kept + 1)
     return b.routine(uniform=False)
 
 
-def first_many(keys: Value, k: int) -> Value:
+def topk_by_selection(keys: Value, k: int) -> Value:
     """Like `first_few`. It finds the last of them, and then sorts only those up to it."""
     *batch, n = keys.shape
-    last = at_rank(keys, build.broadcast(build.size(k - 1), (*batch, 1)))
-    (places,) = build.call(_up_to(keys.dtype), tuple(batch), (n,), keys, last, (k,))
-    chosen = build.gather(build.materialize(keys), len(batch), places)
-    return build.gather(places, len(batch), order_of(chosen))
+    last = kth_index(keys, build.broadcast(build.size(k - 1), (*batch, 1)))
+    (indices,) = build.call(_filter_up_to(keys.dtype), tuple(batch), (n,), keys, last, (k,))
+    chosen = build.gather(build.materialize(keys), len(batch), indices)
+    return build.gather(indices, len(batch), argsort(chosen))

@@ -10,12 +10,12 @@ statistics that take a pass or two over each operand, and anything that is not f
 Their limits were chosen on ResNet-50 in training, from random and from published weights.
 """
 
-from flowjit.ops.nn.winograd.passes import (
-    convolved,
+from flowjit.ops.nn.winograd.transforms import (
+    forward,
     input_gradient,
-    pays,
-    pays_for_weights,
+    is_faster,
+    is_faster_for_weights,
     weight_gradient,
 )
 
-__all__ = ["convolved", "input_gradient", "pays", "pays_for_weights", "weight_gradient"]
+__all__ = ["forward", "input_gradient", "is_faster", "is_faster_for_weights", "weight_gradient"]

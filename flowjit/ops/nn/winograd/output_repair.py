@@ -62,7 +62,7 @@ def _rough_root(size: Expr) -> Expr:
     return bitcast(bitcast(size, I32) >> 1, F32)
 
 
-def _needs(filters: Value, scales: Value) -> tuple[Value, Value]:
+def _required_spreads(filters: Value, scales: Value) -> tuple[Value, Value]:
     """For each filter, the least spread and breadth of a window whose output may stand.
 
     An uneven filter needs an infinite spread. Each tap is measured against its channel's scale, and
@@ -75,9 +75,9 @@ def _needs(filters: Value, scales: Value) -> tuple[Value, Value]:
     count = build.materialize(summed([0, 1, 2], build.map_(lambda x: cast(x > 0.0, F32), inverse)))
     sizes = build.map_(abs, filters)
     relative = build.map_(Expr.__mul__, sizes, inverse)
-    at_places = _in_one_pass([3], (total, sizes), (total, relative), (greatest, relative))
-    size, relative_size, largest, lightest = _in_one_pass(
-        [1, 2], *zip((total, total, greatest), at_places, strict=True), (least, at_places[1])
+    by_position = _in_one_pass([3], (total, sizes), (total, relative), (greatest, relative))
+    size, relative_size, largest, weakest = _in_one_pass(
+        [1, 2], *zip((total, total, greatest), by_position, strict=True), (least, by_position[1])
     )
     mean = build.map_(Expr.__truediv__, relative_size, count)
 
@@ -88,17 +88,17 @@ def _needs(filters: Value, scales: Value) -> tuple[Value, Value]:
         return total, build.map_(counted, relative, inverse, build.broadcast(mean, shape, [0]))
 
     def spread(
-        size: Expr, mean: Expr, largest: Expr, lightest: Expr, zeros: Expr, small: Expr, count: Expr
+        size: Expr, mean: Expr, largest: Expr, weakest: Expr, zeros: Expr, small: Expr, count: Expr
     ) -> Expr:
         even = (largest <= mean * _HUGE_TAP) & (small <= count * _MOST_SMALL_TAPS)
-        even &= (lightest >= mean * count * _LEAST_SHARE) & within(size, _FILTER_RANGE)
+        even &= (weakest >= mean * count * _LEAST_SHARE) & within(size, _FILTER_RANGE)
         needed = maximum(LEAST_SPREAD + 2.0 * zeros, largest / (2.0 * mean))
         return select(eq(size, 0.0), 0.0, select(even, needed, inf))
 
     zeros, small = _in_one_pass([1, 2, 3], below(_ZERO_TAP), below(_SMALL_TAP))
-    spreads = build.map_(spread, size, mean, largest, lightest, zeros, small, count)
-    breadths = build.map_(lambda x: x + LEAST_SPREAD, small)
-    return build.materialize(spreads), build.materialize(breadths)
+    spreads = build.map_(spread, size, mean, largest, weakest, zeros, small, count)
+    root_spreads = build.map_(lambda x: x + LEAST_SPREAD, small)
+    return build.materialize(spreads), build.materialize(root_spreads)
 
 
 class _OutputRepair(RoutineBuilder):
@@ -180,8 +180,8 @@ class _OutputRepair(RoutineBuilder):
             rows, peak = list(map(across, sums)), across(peaks, _larger)
             own, tile = self._least_window(rows), self.let(reduce(Expr.__add__, rows))
             even = (tile <= own * _MOST_GROWTH) & within(tile, _TILE_RANGE)
-            breadth = self._least_window(list(map(across, root_sums))) / _rough_root(peak)
-            for measure, value in zip(measures, (own / peak, breadth), strict=True):
+            root_spread = self._least_window(list(map(across, root_sums))) / _rough_root(peak)
+            for measure, value in zip(measures, (own / peak, root_spread), strict=True):
                 self.store(measure, j, select(eq(tile, 0.0), inf, select(even, value, -1.0)))
         return measures
 
@@ -227,5 +227,5 @@ def repaired_outputs(result: Value, source: Value, filters: Value, first: int, s
     scales = build.materialize(summed([0, 1, 2], build.map_(abs, filters)))
     tiles = (batch * -(-height // ROWS),)
     sizes = outputs, source.shape[1], height, width, first, step
-    arrays = result, source, filters, scales, *_needs(filters, scales)
+    arrays = result, source, filters, scales, *_required_spreads(filters, scales)
     return build.call(_output_repair(), tiles, sizes, *arrays, build.iota(tiles, [1]))[0]

@@ -41,7 +41,7 @@ _LEAST_WIDTH_FOR_WEIGHTS = 12
 _Rows = tuple[int, int, int]
 
 
-def pays(batch: int, filters: Shape, sizes: Shape) -> bool:
+def is_faster(batch: int, filters: Shape, sizes: Shape) -> bool:
     """For a result of these `sizes`, at a stride and a dilation of 1."""
     if filters[2:] != (TAPS, TAPS) or min(filters[:2]) < _LEAST_CHANNELS:
         return False
@@ -49,7 +49,7 @@ def pays(batch: int, filters: Shape, sizes: Shape) -> bool:
     return batch * saved_rows * sizes[1] >= _LEAST_SAVED
 
 
-def pays_for_weights(sizes: Shape) -> bool:
+def is_faster_for_weights(sizes: Shape) -> bool:
     """Given that it `pays`."""
     return sizes[1] >= _LEAST_WIDTH_FOR_WEIGHTS
 
@@ -61,14 +61,14 @@ def _tiles(height: int) -> int:
 def _matrix(name: str) -> list[list[float]]:
     """The transform of the named operand into planes, or of planes into the named result."""
     others = [np.delete(_POINTS, k) for k in range(len(_POINTS))]
-    inward = np.array([*([*np.poly(x)[::-1], 0] for x in others), np.poly(_POINTS)[::-1]])
-    outward, taps = (
+    b_transposed = np.array([*([*np.poly(x)[::-1], 0] for x in others), np.poly(_POINTS)[::-1]])
+    a, g = (
         np.vstack([np.vander(_POINTS, n, increasing=True), np.eye(n)[-1]]) for n in (ROWS, TAPS)
     )
     norms = [*(np.prod(point - x) for point, x in zip(_POINTS, others, strict=True)), 1]
-    filters = taps * _DENOMINATOR / np.c_[norms]
-    operands = {"input": inward, "grad": outward, "filters": filters}
-    results = dict(zip(_RESULTS, (outward.T, filters.T), strict=True))
+    filters = g * _DENOMINATOR / np.c_[norms]
+    operands = {"input": b_transposed, "grad": a, "filters": filters}
+    results = dict(zip(_RESULTS, (a.T, filters.T), strict=True))
     rows: list[list[float]] = (operands | results)[name].astype(np.float32).tolist()
     return rows
 
@@ -166,21 +166,21 @@ def _shifted(planes: Value, domain: Shape, axes: Shape, tap: int) -> Value:
     return build.reindex(planes, domain, (*outer, along))
 
 
-def _define_forward(input: Value, weight: Value, padding: Padding, turned: bool) -> Value:
+def _define_forward(input: Value, weight: Value, padding: Padding, flipped: bool) -> Value:
     """If `turned`, the filters are turned half round and their two kinds of channel swapped."""
     source, planes = _padded_and_planes(input, padding)
     height = input.shape[2] + sum(padding[0]) - TAPS + 1
     batch, tiles, width = input.shape[0], planes.shape[3], planes.shape[4] - TAPS + 1
     # With the summed channels innermost, all that reads the filters does so in long runs.
-    filters = build.materialize(permuted(weight, (1, 2, 3, 0) if turned else (0, 2, 3, 1)))
+    filters = build.materialize(permuted(weight, (1, 2, 3, 0) if flipped else (0, 2, 3, 1)))
     outputs, channels = filters.shape[0], filters.shape[3]
-    first, step = ((TAPS * TAPS - 1) * channels, -channels) if turned else (0, channels)
+    first, step = ((TAPS * TAPS - 1) * channels, -channels) if flipped else (0, channels)
     target: tuple[Shape, _Rows] = (PLANES, TAPS, channels), _in_planes(TAPS, channels)
-    spread = _transformed("filters", filters, (first, step, TAPS * step), *target, TAPS, 1)
+    weight_planes = _transformed("filters", filters, (first, step, TAPS * step), *target, TAPS, 1)
 
     domain = (batch, outputs, PLANES, tiles, width, TAPS, channels)
     pair = (
-        build.broadcast(spread, domain, (1, 2, 5, 6)),
+        build.broadcast(weight_planes, domain, (1, 2, 5, 6)),
         _shifted(planes, domain, (0, 6, 2, 3, 4), 5),
     )
     sums = build.contract(*pair, [5, 6])
@@ -194,14 +194,14 @@ def _define_weights(input: Value, grad: Value, padding: Padding) -> Value:
     source, planes = _padded_and_planes(input, padding)
     (batch, outputs, _, width), channels, tiles = grad.shape, input.shape[1], planes.shape[3]
     target = (PLANES, tiles, width), _in_planes(tiles, width)
-    pulled = _transformed("grad", grad, _in_image(width), *target, tiles, 2)
+    grad_planes = _transformed("grad", grad, _in_image(width), *target, tiles, 2)
 
     domain = (outputs, PLANES, TAPS, channels, batch, tiles, width)
-    left = build.broadcast(pulled, domain, (4, 0, 1, 5, 6))
-    spread = build.contract(left, _shifted(planes, domain, (4, 3, 1, 5, 6), 2), [4, 5, 6])
+    left = build.broadcast(grad_planes, domain, (4, 0, 1, 5, 6))
+    weight_planes = build.contract(left, _shifted(planes, domain, (4, 3, 1, 5, 6), 2), [4, 5, 6])
 
     rows = _in_planes(TAPS, channels)
-    result = _transformed("weight_grad", spread, rows, (TAPS, TAPS, channels), rows, TAPS, 1)
+    result = _transformed("weight_grad", weight_planes, rows, (TAPS, TAPS, channels), rows, TAPS, 1)
     return permuted(repaired_weight_gradient(result, input, source, grad), (0, 3, 1, 2))
 
 
@@ -209,7 +209,7 @@ _forward = Op("winograd", _define_forward, listed_as="conv2d")
 _weights = Op("winograd_weights", _define_weights, listed_as="conv2d")
 
 
-def convolved(input: Tensor, weight: Tensor, padding: Padding) -> Tensor:
+def forward(input: Tensor, weight: Tensor, padding: Padding) -> Tensor:
     result: Tensor = _forward.run((padding, False), input, weight)
     return result
 
