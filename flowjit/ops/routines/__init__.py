@@ -1,1 +1,1 @@
-"""Algorithms that are not a single loop nest, as graph values. The ops are one level up."""
+"""Sorts, factorisations and other algorithms that need explicit loops, for the ops to call."""

@@ -1,4 +1,4 @@
-"""Binary search, and the merge sort that is built on it. Every element takes the same steps."""
+"""Branch-free binary search, and a merge sort built on it. Both are graphs of gathers."""
 
 from flowjit.ir import build
 from flowjit.ir.dtypes import BOOL
@@ -18,9 +18,9 @@ def _advance(found: Expr, probe: Expr, stop: Expr, element: Expr, value: Expr, r
 def search(
     table: Value, values: Value, start: Value, stop: Value, right: Value, most: int
 ) -> Value:
-    """Where each value belongs between `start` and `stop`, at most `most` apart, in sorted rows.
+    """The insertion point of each value in its sorted, non-empty row, from `start` to `stop`.
 
-    It goes after equal elements where `right` holds. The rows are not empty.
+    Those are at most `most` apart. Where `right` holds, a value goes after equal elements.
     """
     found = build.broadcast(start, values.shape)
     kernels = -(-most.bit_length() // _STEPS_IN_A_KERNEL)
@@ -40,7 +40,7 @@ def search_rows(table: Value, values: Value, right: bool) -> Value:
 
 
 def merge_argsort(keys: Value) -> Value:
-    """The stable order of each row. An element finds its place by a search of the other run."""
+    """A stable argsort of each row. To merge two runs, each element searches the other run."""
     last, n = len(keys.shape) - 1, keys.shape[-1]
     own = build.iota(keys.shape, [0] * last + [1])
     keys, order, length = build.materialize(keys), build.materialize(own), build.size(n)

@@ -1,7 +1,7 @@
 """Matrix inversion by Gauss-Jordan elimination with row pivoting, as routines.
 
 The pivots are those of an LU factorisation. They are compared by the bits of their magnitude, so
-that a NaN wins and spreads. Multipliers come from a true division, so that equal rows cancel
+a NaN is chosen and propagates. Multipliers come from a true division, so that equal rows cancel
 exactly. `info` is 0, or the number of the first pivot that was zero.
 """
 
@@ -20,7 +20,7 @@ from flowjit.ops.routines.small_matrices import (
     record_failure,
 )
 
-# Up to this order a matrix fits one panel.
+# Up to this order a matrix fits in one panel.
 LARGEST_UNBLOCKED = 64
 # Columns are padded to whole vectors of any target.
 _PADDING = 16
@@ -28,7 +28,7 @@ _PADDING = 16
 
 @cache
 def _batch_vectorized(dtype: DType, n: int) -> Routine:
-    """Swaps rows and columns by selection, so that no address depends on the data."""
+    """Swaps rows and columns with selects, so that no address depends on the data."""
     b, integer = RoutineBuilder(f"invert_{n}x{n}"), same_size_integer(dtype)
     matrix = b.array("matrix", dtype, read=True, written=False)
     a = b.array("inverse", dtype, read=False, written=True)
@@ -39,7 +39,7 @@ def _batch_vectorized(dtype: DType, n: int) -> Routine:
     info = b.variable(const(I32, 0), "failed")
 
     def exchange(k: Expr, partner: Expr, between: int, along: int) -> list[Expr]:
-        """Swap line `k` with line `partner`, which is not before it. Returns the new line `k`."""
+        """Swaps row or column `k` with `partner` >= k. Returns the new contents of `k`."""
         own = [b.load(a, k * between + j * along, name="own") for j in range(n)]
         line = [b.variable(x, "line") for x in own]
         with b.loop("i", k + 1, n) as i:
@@ -74,7 +74,7 @@ def _batch_vectorized(dtype: DType, n: int) -> Routine:
 
 
 class _Panel(RoutineBuilder):
-    """Eliminates some columns, which it keeps transposed. Rows never move.
+    """Eliminates a panel of columns, which is stored transposed. Rows are never swapped.
 
     `order` lists the pivot rows, and `taken` is -1 for them and 0 for the others.
     """
@@ -96,10 +96,8 @@ class _Panel(RoutineBuilder):
     ) -> None:
         line, pitch = self.allocate("line", self.dtype, width), self.pitch
         with self.loop("k", 0, width) as k:
-            best, row = (
-                self.variable(const(self.integer, -1), "best"),
-                self.variable(index(0), "row"),
-            )
+            best = self.variable(const(self.integer, -1), "best")
+            row = self.variable(index(0), "row")
             with self.loop("i", 0, self.n, kind="vector") as i:
                 size = self.let(magnitude(self.load(panel, k * pitch + i)) | self.load(taken, i))
                 self.reduce_into(combiners.arg_min_max(self.integer, "max"), (best, row), size, i)
@@ -187,7 +185,7 @@ def _unpermute(dtype: DType) -> Routine:
 
 def _blocked(matrix: Value, pitch: int) -> tuple[Value, Value]:
     dtype, batch, n = matrix.dtype, matrix.shape[:-2], matrix.shape[-1]
-    # Panels run on one thread, so they are kept narrow until the products would suffer for it.
+    # A panel runs on one thread, so it is as narrow as it can be without slowing the products.
     step = 16 if n <= 256 else 32 if n <= 1024 else max(64, n // 256)
     order, taken, info = (
         build.broadcast(build.size(0, kind), batch + shape)
@@ -209,18 +207,15 @@ def _blocked(matrix: Value, pitch: int) -> tuple[Value, Value]:
 
 def invert(matrix: Value) -> tuple[Value, Value]:
     """The inverse of each matrix, and its `info`."""
-    batch, n = matrix.shape[:-2], matrix.shape[-1]
+    dtype, batch, n = matrix.dtype, matrix.shape[:-2], matrix.shape[-1]
     if n == 0:
         return build.materialize(matrix), build.broadcast(build.size(0, I32), batch)
     pitch = -(-n // _PADDING) * _PADDING
     if n > LARGEST_UNBLOCKED:
-        # Columns that are a multiple of 4 KiB apart would fight over one set of the cache.
+        # Columns that are a multiple of 4 KiB apart would all map to one cache set.
         return _blocked(matrix, pitch + _PADDING * (pitch % 128 == 0))
-    small = n <= LARGEST_IN_LANES
-    routine, sizes = (
-        (_batch_vectorized(matrix.dtype, n), ())
-        if small
-        else (_unblocked(matrix.dtype), (n, pitch))
-    )
-    inverse, info = build.call(routine, batch, sizes, matrix, (n, n), ())
+    if n <= LARGEST_IN_LANES:
+        inverse, info = build.call(_batch_vectorized(dtype, n), batch, (), matrix, (n, n), ())
+    else:
+        inverse, info = build.call(_unblocked(dtype), batch, (n, pitch), matrix, (n, n), ())
     return inverse, info

@@ -1,7 +1,7 @@
-"""LU and Cholesky factorisation, and triangular solves, for matrices of any order.
+"""Blocked LU and Cholesky factorisation, and triangular solves, for matrices of any order.
 
-Each works down the diagonal a panel at a time. A routine finishes the panel, and a matrix product
-takes its share from the rest.
+Each works down the diagonal a panel at a time. A routine factors the panel, and a matrix product
+then updates the trailing matrix.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from functools import cache
 
 from flowjit.ir import affine, build, combiners, graph
 from flowjit.ir.affine import Affine, Index
-from flowjit.ir.dtypes import I32, I64, DType
+from flowjit.ir.dtypes import I32, I64, DType, same_size_integer
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder
 from flowjit.ir.loops import Buffer, Routine
@@ -18,7 +18,7 @@ from flowjit.ops.routines.rows import permuted
 from flowjit.ops.routines.small_matrices import magnitude, record_failure
 
 LARGEST_UNBLOCKED = 64
-# Cholesky's products take so many rows at once, and so skip most of the lower triangle.
+# Cholesky's trailing update goes this many rows at a time, to skip most of the lower triangle.
 _BAND = 192
 
 
@@ -33,9 +33,9 @@ def transposed(matrix: Value) -> Value:
 
 
 def _recursive_panels(n: int) -> Iterator[tuple[range, range, range]]:
-    """Each panel, the finished rows whose share is due after it, and the rows that take it.
+    """Yields each panel, the finished rows to apply after it, and the rows that they update.
 
-    This is the order of a recursion by halves, in which most of the products are deep.
+    This is the order of a recursive factorisation by halves, in which most products have a large K.
     """
     for number, panel in enumerate(panels := list(_panels(n)), 1):
         span = (number & -number) * len(panels[0])
@@ -54,12 +54,12 @@ def _block(matrix: Value, rows: range, columns: range) -> Value:
 
 
 def _copied(matrix: Value, rows: range, columns: range) -> Value:
-    """A product that read the matrix itself could not update it in place."""
+    """A copy of a block, since a product that read the matrix could not update it in place."""
     return build.materialize(_block(matrix, rows, columns))
 
 
 def _minus_product(target: Value, left: Value, right: Value, row: int, column: int) -> Value:
-    """`target`, less `left @ right` in the block that starts at this row and column."""
+    """Subtracts `left @ right` from the block of `target` that starts at `row` and `column`."""
     k, shape = len(target.shape) - 2, (*left.shape[:-1], right.shape[-1])
     if 0 in shape:
         return target
@@ -84,11 +84,17 @@ def _minus_rows(
     first: Expr,
     row: Expr,
 ) -> Expr:
-    """Column `at` of `row`, less the multiples of the rows from `first` up to it."""
+    """Element `at` of `row`, minus the multiples of the rows from `first` up to `row`."""
     rest = b.variable(b.load(rows, row * pitch + at), "rest")
     with b.loop("k", first, row) as k:
         b.assign(rest, fma(-b.load(factors, start + k * step), b.load(rows, k * pitch + at), rest))
     return rest
+
+
+def _swap(b: RoutineBuilder, buffer: Buffer, i: Expr, j: Expr) -> None:
+    one, other = b.load(buffer, i), b.load(buffer, j)
+    b.store(buffer, i, other)
+    b.store(buffer, j, one)
 
 
 @cache
@@ -103,7 +109,7 @@ def _lu_panel(dtype: DType) -> Routine:
     with b.loop("i", 0, height, kind="vector") as i, b.loop("j", 0, width) as j:
         b.store(panel, j * pitch + i, b.load(a, (first + i) * n + first + j))
     with b.loop("k", 0, width) as k:
-        integer = magnitude(const(dtype, 0)).dtype
+        integer = same_size_integer(dtype)
         best, row = b.variable(const(integer, -1), "best"), b.variable(k, "row")
         with b.loop("i", k, height, kind="vector") as i:
             size = b.let(magnitude(b.load(panel, k * pitch + i)))
@@ -111,13 +117,9 @@ def _lu_panel(dtype: DType) -> Routine:
         b.store(pivots, first + k, cast(first + row + 1, I32))
         with b.when(ne(row, k)):
             with b.loop("j", 0, width) as j:
-                one, other = b.load(panel, j * pitch + k), b.load(panel, j * pitch + row)
-                b.store(panel, j * pitch + k, other)
-                b.store(panel, j * pitch + row, one)
+                _swap(b, panel, j * pitch + k, j * pitch + row)
             with b.loop("j", 0, n, kind="vector") as j:
-                one, other = b.load(a, (first + k) * n + j), b.load(a, (first + row) * n + j)
-                b.store(a, (first + k) * n + j, other)
-                b.store(a, (first + row) * n + j, one)
+                _swap(b, a, (first + k) * n + j, (first + row) * n + j)
         pivot = b.load(panel, k * pitch + k, name="pivot")
         b.assign(info, record_failure(info, eq(pivot, 0.0), first + k))
         divisor = b.let(select(eq(pivot, 0.0), 1.0, pivot), "divisor")
@@ -136,12 +138,12 @@ def _lu_panel(dtype: DType) -> Routine:
 
 
 def lu(matrix: Value) -> tuple[Value, Value, Value]:
-    """Both factors in one matrix; the row, from 1, that each was swapped with; and `info`."""
+    """Returns both factors in one matrix, the pivots and `info`, as LAPACK's `getrf` does."""
     batch, (m, n) = matrix.shape[:-2], matrix.shape[-2:]
     pivots, info = (build.broadcast(build.size(0, I32), batch + x) for x in ((min(m, n),), ()))
     for panel in _panels(min(m, n)):
         first, last = panel.start, panel.stop
-        # An odd number of cache lines, or the columns would fight over a few sets of the cache.
+        # An odd number of cache lines, or the columns would all map to a few cache sets.
         sizes = m, n, first, last - first, (-(-(m - first) // 16) | 1) * 16
         matrix, pivots, info = build.call(
             _lu_panel(matrix.dtype), batch, sizes, matrix, pivots, info
@@ -172,7 +174,7 @@ def _cholesky_panel(dtype: DType) -> Routine:
 
 
 def upper_cholesky(matrix: Value) -> tuple[Value, Value]:
-    """The upper factor, from the upper triangle; and `info`."""
+    """Returns the upper factor, computed from the upper triangle, and `info`."""
     batch, n = matrix.shape[:-2], matrix.shape[-1]
     info = build.broadcast(build.size(0, I32), batch)
     for panel, done, pending in _recursive_panels(n):
@@ -188,7 +190,7 @@ def upper_cholesky(matrix: Value) -> tuple[Value, Value]:
 
 @cache
 def _substitution(dtype: DType, single: bool) -> Routine:
-    """A `single` column has no row to fill a vector with, so its sums are spread over one."""
+    """Forward substitution. With a `single` column, it vectorizes the dot product instead."""
     b = RoutineBuilder("substitute")
     n, count, first, last, unit = map(b.size, ("n", "count", "first", "last", "unit"))
     lower = b.array("lower", dtype, read=True, written=False)
@@ -203,9 +205,8 @@ def _substitution(dtype: DType, single: bool) -> Routine:
             b.store(x, i, (b.load(x, i) - known) / pivot)
         else:
             with b.loop("j", 0, count, kind="vector") as j:
-                b.store(
-                    x, i * count + j, _minus_rows(b, x, j, count, lower, i * n, 1, first, i) / pivot
-                )
+                rest = _minus_rows(b, x, j, count, lower, i * n, 1, first, i)
+                b.store(x, i * count + j, rest / pivot)
     return b.routine(uniform=False)
 
 
@@ -221,9 +222,8 @@ def substitute(triangle: Value, sides: Value, upper: bool, unit: bool) -> Value:
     if 0 in sides.shape:
         return sides
     if upper:
-        return _reversed(
-            substitute(_reversed(triangle, -2, -1), _reversed(sides, -2), False, unit), -2
-        )
+        lower = _reversed(triangle, -2, -1)
+        return _reversed(substitute(lower, _reversed(sides, -2), False, unit), -2)
     batch, (n, count) = sides.shape[:-2], sides.shape[-2:]
     routine = _substitution(sides.dtype, count == 1)
     panels = [(range(n), range(n), range(0))] if count == 1 else list(_recursive_panels(n))
@@ -246,12 +246,10 @@ def _permutation() -> Routine:
         b.store(order, i, i)
     with b.loop("k", 0, count) as k:
         row = b.let(minimum(maximum(cast(b.load(pivots, k), I64), 1), m) - 1, "row")
-        one, other = b.load(order, k), b.load(order, row)
-        b.store(order, k, other)
-        b.store(order, row, one)
+        _swap(b, order, k, row)
     return b.routine(uniform=False)
 
 
 def row_order(pivots: Value, m: int) -> Value:
-    """Which of the `m` rows ends up in each place."""
+    """Converts LAPACK's pivots to a permutation: the source of each of the `m` rows."""
     return build.call(_permutation(), pivots.shape[:-1], (m, pivots.shape[-1]), pivots, (m,))[0]

@@ -1,10 +1,9 @@
-"""Resizes an image of 8-bit pixels, across and then down, with Pillow's weights and roundings.
+"""Resizes an 8-bit image, horizontally and then vertically, with Pillow's weights and rounding.
 
 A pixel is an int32 whose three low bytes are its colours. The image lies in the corner of a larger
-canvas, and its size is data, so that crops of ever new sizes share a few plans.
+canvas and its size is passed as data, so that random crops of any size share a few plans.
 """
 
-from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from flowjit.ir.loop_builder import RoutineBuilder
 from flowjit.ir.loops import Buffer, Routine
 from flowjit.ir.scalar import Expr, cast, const, index, maximum, minimum, select
 
-_FRACTION_BITS = 22  # The weights' fractional bits. Sums of bytes times weights then fit in 32.
+_FRACTION_BITS = 22  # With this many in a weight, sums of bytes times weights fit in 32 bits.
 _BAND = 16  # Rows that are resized side by side, in the lanes of a vector.
 _SHIFTS = (0, 8, 16)
 
@@ -29,13 +28,13 @@ def _weight(distance: Expr, cubic: bool) -> Expr:
 
 
 class _Taps(NamedTuple):
-    firsts: Buffer  # For each new position, the first old one that it reads.
-    offsets: Buffer  # Where its weights start, and those of the next.
+    firsts: Buffer  # For each output position, the first input position that it reads.
+    offsets: Buffer  # Where each position's weights start, with one more entry for the end.
     weights: Buffer
 
 
 def _taps(b: RoutineBuilder, old: Expr, most: Expr, new: Expr, cubic: bool) -> _Taps:
-    """A position has at most 4 max(old / new, 1) + 2 weights."""
+    """Computes the filter taps. A position has at most 4 max(old / new, 1) + 2 weights."""
     taps = _Taps(
         b.allocate("firsts", I64, new),
         b.allocate("offsets", I64, new + 1),
@@ -100,31 +99,20 @@ def _resizer(cubic: bool) -> Routine:
         b.let(minimum(maximum(b.load(extents, k), 1), most), name)
         for k, (name, most) in enumerate([("rows", most_rows), ("columns", pitch)])
     )
-    across, down = (
-        _taps(b, columns, pitch, new_columns, cubic),
-        _taps(b, rows, most_rows, new_rows, cubic),
-    )
-    wide, narrow = (
-        b.allocate("wide", I32, pitch * _BAND),
-        b.allocate("narrow", I32, new_columns * _BAND),
-    )
+    across = _taps(b, columns, pitch, new_columns, cubic)
+    down = _taps(b, rows, most_rows, new_rows, cubic)
+    wide = b.allocate("wide", I32, pitch * _BAND)
+    narrow = b.allocate("narrow", I32, new_columns * _BAND)
     intermediate = b.allocate("halfway", I32, (most_rows + _BAND) * new_columns)
-
-    def for_band(width: Expr, move: Callable[[Expr, int], None]) -> None:
-        with b.loop("x", 0, width) as x:
-            for k in range(_BAND):
-                move(x, k)
-
     with b.loop("top", 0, rows, _BAND) as top:
         starts = [b.let(minimum(top + k, rows - 1) * pitch, "start") for k in range(_BAND)]
-        for_band(columns, lambda x, k: b.store(wide, x * _BAND + k, b.load(canvas, starts[k] + x)))
+        with b.loop("x", 0, columns) as x:
+            for k in range(_BAND):
+                b.store(wide, x * _BAND + k, b.load(canvas, starts[k] + x))
         _resample_lines(b, across, wide, narrow, new_columns, index(_BAND))
-        for_band(
-            new_columns,
-            lambda x, k: b.store(
-                intermediate, (top + k) * new_columns + x, b.load(narrow, x * _BAND + k)
-            ),
-        )
+        with b.loop("x", 0, new_columns) as x:
+            for k in range(_BAND):
+                b.store(intermediate, (top + k) * new_columns + x, b.load(narrow, x * _BAND + k))
     _resample_lines(b, down, intermediate, result, new_rows, new_columns)
     return b.routine(uniform=False)
 

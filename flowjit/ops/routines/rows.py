@@ -1,4 +1,4 @@
-"""Routines that walk along one dimension in order."""
+"""Routines along one dimension (a linear recurrence, scatter-reduce), and Euclid's GCD."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -44,7 +44,7 @@ def _recurrence(dtype: DType) -> Routine:
 
 
 def recur_backwards(factors: Value, terms: Value, dim: int) -> Value:
-    """s[i] = terms[i] + factors[i + 1] s[i + 1], along `dim`."""
+    """Solves s[i] = terms[i] + factors[i + 1] s[i + 1], along `dim`."""
     factors, terms = to_last(factors, dim), to_last(terms, dim)
     *batch, n = terms.shape
     (sums,) = build.call(_recurrence(terms.dtype), tuple(batch), (n,), factors, terms, (n,))
@@ -56,7 +56,7 @@ def _scatter_reduce(dtype: DType, op: str) -> Routine:
     b = RoutineBuilder(f"scatter_{op}")
     n = b.size("n")
     table = b.array("table", dtype, read=True, written=True)
-    indices = b.array("positions", I64, read=True, written=False)
+    indices = b.array("indices", I64, read=True, written=False)
     values = b.array("values", dtype, read=True, written=False)
     with b.loop("i", 0, n) as i:
         at = b.load(indices, i, name="at")

@@ -1,4 +1,7 @@
-"""Solvers for matrices so small that each takes a vector lane. No address depends on the data."""
+"""Determinants, solves and Cholesky factors of matrices so small that each takes a vector lane.
+
+These routines are uniform: no address depends on the data, so rows are swapped with selects.
+"""
 
 from functools import cache
 
@@ -11,17 +14,17 @@ LARGEST_IN_LANES = 8
 
 
 def magnitude(x: Expr) -> Expr:
-    """Pivots are compared by this, so that a NaN wins and spreads."""
+    """The bits of |x|. Pivots are compared by these, so that a NaN is chosen and propagates."""
     return bitcast(abs(x), same_size_integer(x.dtype))
 
 
 def record_failure(info: Expr, failed: Expr, step: Expr) -> Expr:
-    """`info` is 0, or the number of the first step that failed."""
+    """As in LAPACK, `info` is 0, or the first step that failed, counting from 1."""
     return select(eq(info, 0) & failed, cast(step + 1, I32), info)
 
 
 def find_pivot(b: RoutineBuilder, a: Buffer, k: Expr, n: int, pitch: int) -> tuple[Expr, Expr]:
-    """The greatest element of column `k` from the diagonal down, and its row."""
+    """The element of largest magnitude in column `k` from the diagonal down, and its row."""
     integer = same_size_integer(a.dtype)
     pivot, row = b.load(a, k * (pitch + 1), name="pivot"), b.variable(cast(k, integer), "row")
     with b.loop("i", k + 1, n) as i:
@@ -33,7 +36,7 @@ def find_pivot(b: RoutineBuilder, a: Buffer, k: Expr, n: int, pitch: int) -> tup
 
 
 def _eliminate(b: RoutineBuilder, a: Buffer, n: int, width: int) -> tuple[Expr, Expr]:
-    """Makes `n` rows of `width` upper triangular. Returns `info`, and the sign of the row swaps."""
+    """Gaussian elimination of an `n` by `width` matrix. Returns `info` and the swaps' sign."""
     info, sign = b.variable(const(I32, 0), "failed"), b.variable(const(a.dtype, 1), "sign")
     with b.loop("k", 0, n) as k:
         pivot, row = find_pivot(b, a, k, n, width)
@@ -60,7 +63,7 @@ def _eliminate(b: RoutineBuilder, a: Buffer, n: int, width: int) -> tuple[Expr, 
 
 @cache
 def determinant(dtype: DType, n: int) -> Routine:
-    """It also gives the factors of the determinant, whose product may be out of range."""
+    """Also returns the factors of the determinant, since their product may overflow."""
     b = RoutineBuilder(f"determinant_{n}x{n}")
     matrix = b.array("matrix", dtype, read=True, written=False)
     result, factors = (b.array(x, dtype, read=False, written=True) for x in ("result", "factors"))
@@ -78,7 +81,7 @@ def determinant(dtype: DType, n: int) -> Routine:
 
 @cache
 def solver(dtype: DType, n: int, count: int) -> Routine:
-    """For `count` right-hand sides."""
+    """Solves a system of order `n` with `count` right-hand sides."""
     b, width = RoutineBuilder(f"solve_{n}x{n}"), n + count
     matrix, sides = (b.array(x, dtype, read=True, written=False) for x in ("matrix", "sides"))
     solution = b.array("solution", dtype, read=False, written=True)

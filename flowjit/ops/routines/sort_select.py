@@ -1,4 +1,4 @@
-"""Stable sorting and selection in each row, over integer keys."""
+"""Stable argsort, top-k and k-th element of each row, over integer keys."""
 
 from functools import cache
 
@@ -10,9 +10,9 @@ from flowjit.ir.loop_builder import RoutineBuilder, Size
 from flowjit.ir.loops import Buffer, Routine
 from flowjit.ir.scalar import Expr, cast, const, eq, index, minimum, ne, select
 
-# Up to this length, comparing all pairs is quicker than counting digits.
+# Up to this length, comparing all pairs is faster than a radix sort.
 LONGEST_COMPARED = 128
-# The most elements that are picked by insertion.
+# The largest k for which top-k uses insertion.
 MOST_INSERTED = 32
 _DIGITS = 256
 
@@ -27,7 +27,7 @@ def key_of(x: Expr) -> Expr:
 
 
 def keys_of(values: Value, descending: bool) -> Value:
-    """Integers that ascend as the values are to be sorted. NaN is the greatest value."""
+    """Integer keys whose ascending order is the order wanted. NaN is the greatest value."""
     return build.map_(
         lambda x, back: select(back, ~key_of(x), key_of(x)), values, build.size(descending, BOOL)
     )
@@ -64,7 +64,7 @@ def _clear(b: RoutineBuilder, counts: Buffer, length: int) -> None:
 
 
 def _count(b: RoutineBuilder, counts: Buffer, slot: Expr) -> Expr:
-    """Returns the count so far."""
+    """Increments a counter, and returns its old value."""
     slot = b.let(slot, "slot")
     before = b.load(counts, slot, name="before")
     b.store(counts, slot, before + 1)
@@ -73,7 +73,7 @@ def _count(b: RoutineBuilder, counts: Buffer, slot: Expr) -> Expr:
 
 @cache
 def _radix_sort(dtype: DType) -> Routine:
-    """A radix sort from the lowest byte up. It passes over bytes in which all keys agree."""
+    """An LSD radix sort. It skips each byte in which all keys agree."""
     b = RoutineBuilder("radix_sort")
     n = b.size("n")
     given = b.array("given", dtype, read=True, written=False)
@@ -109,7 +109,7 @@ def _radix_sort(dtype: DType) -> Routine:
 
 
 def argsort(keys: Value) -> Value:
-    """The positions of each row's keys, in ascending order."""
+    """The indices of each row's keys, in ascending order."""
     *batch, n = keys.shape
     routine = (_rank_sort if n <= LONGEST_COMPARED else _radix_sort)(keys.dtype)
     return build.call(routine, tuple(batch), (n,), keys, (n,))[0]
@@ -142,14 +142,14 @@ def _insertion_topk(dtype: DType) -> Routine:
 
 
 def topk_by_insertion(keys: Value, k: int) -> Value:
-    """The first `k` of `order_of(keys)`, for a `k` of at least 1."""
+    """The first `k` of `argsort(keys)`, for a `k` of at least 1."""
     *batch, n = keys.shape
     return build.call(_insertion_topk(keys.dtype), tuple(batch), (n, k), keys, (k,))[0]
 
 
 @cache
 def _radix_select(dtype: DType) -> Routine:
-    """From the highest byte down, keeps only the keys that agree with the wanted one."""
+    """From the highest byte down, keeps only the keys in the bucket that holds the wanted rank."""
     b = RoutineBuilder("radix_select")
     n = b.size("n")
     keys = b.array("keys", dtype, read=True, written=True)
@@ -182,7 +182,7 @@ def _radix_select(dtype: DType) -> Routine:
 
 
 def kth_index(keys: Value, ranks: Value) -> Value:
-    """One of `order_of(keys)` for each row. `ranks` has a last dimension of 1."""
+    """Element `ranks` of `argsort(keys)` in each row. `ranks` has a last dimension of 1."""
     *batch, n = keys.shape
     return build.call(_radix_select(keys.dtype), tuple(batch), (n,), keys, ranks, (1,))[1]
 
@@ -205,7 +205,7 @@ def _filter_up_to(dtype: DType) -> Routine:
 
 
 def topk_by_selection(keys: Value, k: int) -> Value:
-    """Like `first_few`. It finds the last of them, and then sorts only those up to it."""
+    """The first `k` of `argsort(keys)`. It selects the k-th key, and sorts only those up to it."""
     *batch, n = keys.shape
     last = kth_index(keys, build.broadcast(build.size(k - 1), (*batch, 1)))
     (indices,) = build.call(_filter_up_to(keys.dtype), tuple(batch), (n,), keys, last, (k,))

@@ -1,4 +1,4 @@
-"""What the transforms and the two repairs share."""
+"""Constants and helpers for Winograd's transforms and the two repair kernels."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,8 +12,8 @@ from flowjit.ir.scalar import Expr, const
 # A tile has four rows of results, and reads six rows of the input, which become six planes.
 ROWS, TAPS, PLANES = 4, 3, 6
 
-# The spread of some values is the sum of their sizes over the largest size: roughly, how many of
-# them matter. With less, a single small factor can make all of a result's own products small.
+# The spread of some values is their L1 norm over their largest magnitude: roughly, how many of them
+# matter. Below this, a single small factor can make all of a result's own products small.
 LEAST_SPREAD = 6.0
 
 

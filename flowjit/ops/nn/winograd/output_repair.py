@@ -1,8 +1,8 @@
-"""Finds the outputs that Winograd's method may have spoiled, and computes them again directly.
+"""Finds the outputs for which Winograd's method may be inaccurate, and recomputes them directly.
 
-An output stands if its window holds a fair share of its tile, and if the window's large values are
-too many to lie all under its filter's small taps. There are two measures of how many they are: the
-spread, and the breadth, which is the spread of their square roots and so counts lesser ones too.
+An output is kept if its window holds a fair share of its tile's magnitude, and has too many large
+values for all of them to fall under the filter's small taps. Two measures count the large values:
+the spread, and the root spread, which is that of their square roots and so counts lesser ones too.
 """
 
 from __future__ import annotations
@@ -29,20 +29,20 @@ from flowjit.ops.nn.winograd.common import (
     zero_sums,
 )
 
-# The most that the sizes in a tile's six rows may sum to, over those in one window's three.
+# The largest allowed ratio of the L1 norm of a tile's six rows to that of a window's three.
 _MOST_GROWTH = 8.0
-# Relative to the mean size in their filter, taps count as zero, as small or as huge from these on.
+# The thresholds for a zero, a small and a huge tap, relative to the filter's mean magnitude.
 _ZERO_TAP, _SMALL_TAP, _HUGE_TAP = 2.0**-12, 2.0**-5, 32.0
 _MOST_SMALL_TAPS = 1 / 16
-# The least share of a filter at any of its nine places. At a border, the others may meet padding.
+# Each of a filter's nine positions needs this share of it: at a border, others may meet padding.
 _LEAST_SHARE = 1 / 24
 # Between these, the transforms neither overflow nor lose bits to underflow.
 _FILTER_RANGE, _TILE_RANGE = (2.0**-80, 2.0**30), (2.0**-70, 2.0**80)
-# An input overflows when it is multiplied by this, if it can do so in the transform.
+# Any input that could overflow in the transform also overflows when it is multiplied by this.
 _HEADROOM = 256.0
-# Outputs are computed again for this many columns of a tile, and this many filters, at a time.
+# Outputs are recomputed for this many columns of a tile, and this many filters, at a time.
 _COLUMNS, _FILTERS = 16, 2
-# Direct sums are taken over so many channels at a time, which rounds less than one long sum.
+# Direct sums are taken over this many channels at a time, which rounds less than one long sum.
 _CHANNELS = 32
 
 
@@ -53,17 +53,17 @@ def _in_one_pass(dims: Sequence[int], *parts: tuple[combiners.Combiner, Value]) 
 
 
 def _larger(left: Expr, right: Expr) -> Expr:
-    """Quicker than `maximum`. It may lose a NaN, which the sums beside it keep."""
+    """Faster than `maximum`. It may drop a NaN, but the sums that are computed with it keep it."""
     return select(left < right, right, left)
 
 
 def _rough_root(size: Expr) -> Expr:
-    """In proportion to the square root, within 7%. Halving the bits halves the exponent."""
+    """Proportional to the square root, within 7%. Halving the bits halves the exponent."""
     return bitcast(bitcast(size, I32) >> 1, F32)
 
 
 def _required_spreads(filters: Value, scales: Value) -> tuple[Value, Value]:
-    """For each filter, the least spread and breadth of a window whose output may stand.
+    """For each filter, the spread and root spread that a window needs for its output to be kept.
 
     An uneven filter needs an infinite spread. Each tap is measured against its channel's scale, and
     channels that no filter uses are left out.
@@ -121,15 +121,14 @@ class _OutputRepair(RoutineBuilder):
         self.top = self.let((number - self.image * tiles) * ROWS, "top")
         self.pitch = self.let(self.width + (TAPS - 1), "pitch")
         self.plane = self.let((tiles * ROWS + (TAPS - 1)) * self.pitch, "plane")
-        self.corner = self.let(
-            self.image * self.channels * self.plane + self.top * self.pitch, "corner"
-        )
+        corner = self.image * self.channels * self.plane + self.top * self.pitch
+        self.corner = self.let(corner, "corner")
 
     def build(self) -> Routine:
         measures = self._measures()
         with self.loop("left", 0, self.width, _COLUMNS) as left:
             right = self.let(minimum(left + _COLUMNS, self.width), "right")
-            # It starts finite, so that a filter which needs infinity fails even on zeros.
+            # The minimum starts finite, so that a filter that needs infinity fails even on zeros.
             least = [self.variable(const(F32, 2.0**100), "least") for _ in measures]
             with self.loop("j", left, right) as j:
                 for so_far, measure in zip(least, measures, strict=True):
@@ -147,7 +146,7 @@ class _OutputRepair(RoutineBuilder):
         return [self.load(self.source, start + k * self.pitch + j) for k in range(PLANES)]
 
     def _over_channels(self) -> tuple[list[Buffer], list[Buffer], Buffer]:
-        """For each column: each row's sums of sizes and of their roots, and the largest size."""
+        """For each column: each row's sums of magnitudes and of their roots, and the maximum."""
         buffers = [self.allocate("sums", F32, self.width + 2) for _ in range(2 * PLANES + 1)]
         with self.loop("j", 0, self.pitch, kind="vector") as j:
             *totals, peak = zero_sums(self, len(buffers))
@@ -169,7 +168,7 @@ class _OutputRepair(RoutineBuilder):
         return self.let(reduce(minimum, windows))
 
     def _measures(self) -> list[Buffer]:
-        """For each column, the least spread and breadth of its windows; -1 if it must fail."""
+        """For each column, the least spread and root spread of its windows, or -1 to fail it."""
         sums, root_sums, peaks = self._over_channels()
         measures = [self.allocate(name, F32, self.width) for name in ("spreads", "breadths")]
         with self.loop("j", 0, self.width, kind="vector") as j:
@@ -217,13 +216,13 @@ def _output_repair() -> Routine:
 
 
 def repaired_outputs(result: Value, source: Value, filters: Value, first: int, step: int) -> Value:
-    """`source` is padded to whole tiles, and `filters` is over (output, row, column, channel).
+    """`source` is padded to whole tiles, and `filters` is (output, row, column, channel).
 
-    A filter's taps start at element `first` and lie `step` apart. Whether a result is computed
-    again depends on the filters and on its own image alone.
+    A filter's taps start at element `first` and lie `step` apart. Whether a result is recomputed
+    depends only on the filters and on its own image.
     """
     batch, outputs, height, width = result.shape
-    # An input counts for as much as the filters make of its channel.
+    # Each input channel is weighted by the total magnitude of the filters' taps for it.
     scales = build.materialize(summed([0, 1, 2], build.map_(abs, filters)))
     tiles = (batch * -(-height // ROWS),)
     sizes = outputs, source.shape[1], height, width, first, step

@@ -1,7 +1,8 @@
-"""The three passes.
+"""Winograd's transforms, and the convolution and its two gradients, which are built on them.
 
-Six rows of the input become six planes, each is convolved along its rows alone, and those give a
-tile of four rows of the result. Rows stay whole, so every step works on long vectors.
+The input transform turns six rows into six planes. Each plane is convolved along its rows alone,
+and the output transform turns the six results into a tile of four rows. Rows stay whole, so every
+step works on long vectors.
 """
 
 from __future__ import annotations
@@ -25,9 +26,9 @@ from flowjit.ops.nn.winograd.output_repair import repaired_outputs
 from flowjit.ops.nn.winograd.weight_repair import repaired_weight_gradient
 from flowjit.ops.routines.rows import permuted
 
-# These and infinity. They round less than the usual 0, ±1 and ±2.
+# The interpolation points, besides infinity. They give less error than the usual 0, ±1 and ±2.
 _POINTS = np.array([0, 1, -1, 2, -0.5])
-# Dividing by it last makes all coefficients exact, and so the sums of small whole numbers too.
+# Dividing by this last keeps all coefficients exact, so results on small integers are exact too.
 _DENOMINATOR = 15.0
 _RESULTS = ("output", "weight_grad")
 # With fewer channels, or rows saved, the transforms cost more than they save.
@@ -42,7 +43,7 @@ _Rows = tuple[int, int, int]
 
 
 def is_faster(batch: int, filters: Shape, sizes: Shape) -> bool:
-    """For a result of these `sizes`, at a stride and a dilation of 1."""
+    """Whether Winograd beats a direct sum, for a result of `sizes` at stride and dilation 1."""
     if filters[2:] != (TAPS, TAPS) or min(filters[:2]) < _LEAST_CHANNELS:
         return False
     saved_rows = sizes[0] - _tiles(sizes[0]) * PLANES // TAPS
@@ -50,7 +51,7 @@ def is_faster(batch: int, filters: Shape, sizes: Shape) -> bool:
 
 
 def is_faster_for_weights(sizes: Shape) -> bool:
-    """Given that it `pays`."""
+    """Whether it also does for the weight gradient, given that `is_faster` holds."""
     return sizes[1] >= _LEAST_WIDTH_FOR_WEIGHTS
 
 
@@ -59,7 +60,7 @@ def _tiles(height: int) -> int:
 
 
 def _matrix(name: str) -> list[list[float]]:
-    """The transform of the named operand into planes, or of planes into the named result."""
+    """The matrix that transforms the named operand into planes, or planes into the named result."""
     others = [np.delete(_POINTS, k) for k in range(len(_POINTS))]
     b_transposed = np.array([*([*np.poly(x)[::-1], 0] for x in others), np.poly(_POINTS)[::-1]])
     a, g = (
@@ -118,7 +119,7 @@ def _transform(name: str) -> Routine:
 
 @cache
 def _input_transform() -> Routine:
-    """It pads each image first, so that the padded copy is still in the cache when it is read."""
+    """Pads each image first, so that the padded copy is still in the cache when it is read."""
     b = RoutineBuilder("winograd_input")
     rows, columns, corner, pitch, length = map(
         b.size, ("rows", "columns", "corner", "pitch", "length")
@@ -150,7 +151,7 @@ def _in_planes(tiles: int, width: int) -> _Rows:
 
 
 def _padded_and_planes(input: Value, padding: Padding) -> tuple[Value, ...]:
-    """The input padded to whole tiles, and planes over (batch, channel, plane, tile, column)."""
+    """The input padded to whole tiles, and its planes: (batch, channel, plane, tile, column)."""
     (above, below), (left, right) = padding
     rows, columns = input.shape[2:]
     tiles, pitch = _tiles(above + rows + below - TAPS + 1), left + columns + right
@@ -167,11 +168,11 @@ def _shifted(planes: Value, domain: Shape, axes: Shape, tap: int) -> Value:
 
 
 def _define_forward(input: Value, weight: Value, padding: Padding, flipped: bool) -> Value:
-    """If `turned`, the filters are turned half round and their two kinds of channel swapped."""
+    """If `flipped`, the filters are rotated by 180° and their input and output channels swapped."""
     source, planes = _padded_and_planes(input, padding)
     height = input.shape[2] + sum(padding[0]) - TAPS + 1
     batch, tiles, width = input.shape[0], planes.shape[3], planes.shape[4] - TAPS + 1
-    # With the summed channels innermost, all that reads the filters does so in long runs.
+    # With the summed channels innermost, every kernel reads the filters contiguously.
     filters = build.materialize(permuted(weight, (1, 2, 3, 0) if flipped else (0, 2, 3, 1)))
     outputs, channels = filters.shape[0], filters.shape[3]
     first, step = ((TAPS * TAPS - 1) * channels, -channels) if flipped else (0, channels)

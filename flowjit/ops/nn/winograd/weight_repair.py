@@ -1,4 +1,4 @@
-"""Finds the weight gradients that Winograd's method may have spoiled, and computes them again."""
+"""Finds the weight gradients for which Winograd's method may be inaccurate, and recomputes them."""
 
 from __future__ import annotations
 
@@ -23,17 +23,17 @@ from flowjit.ops.nn.winograd.common import (
 
 # Between these norms, the transforms neither overflow nor lose bits to underflow.
 _CHANNEL_RANGE = 2.0**-60, 2.0**45
-# A weight gradient's ratio is its size over the bound on the norm of Winograd's products. This is
-# the usual ratio on random data, and the least mean for one tap over a channel's results.
+# A weight gradient's ratio is its magnitude over a bound on the norm of Winograd's products. These
+# are the usual ratio on random data, and the least allowed mean for one tap of a channel.
 _USUAL_RATIO, _LEAST_MEAN_RATIO = 2.0**-2, 2.0**-5
-# A result below this ratio is in doubt. The limit rises for channels of less than a wide spread.
+# A result below this ratio is suspect. The threshold rises for channels with a smaller spread.
 _LEAST_RATIO, _WIDE_SPREAD = 2.0**-9, 48.0
-# The doubt ends once the sizes of its own products sum to this ratio, taken so many rows at a time.
+# It is kept if its own products' magnitudes sum to this ratio, checked every so many rows.
 _ENOUGH_RATIO, _ROWS_IN_A_STEP = 2.0**-3, 8
 
 
 def _channel_statistics(images: Value) -> tuple[Value, Value]:
-    """One over each channel's 4-norm, and the channel's spread with that norm as its largest size.
+    """The reciprocal of each channel's 4-norm, and its spread with that norm for the maximum.
 
     By the Cauchy-Schwarz inequality, the product of two channels' 4-norms bounds the 2-norm of
     their elements' products however the rows are paired, and so it bounds Winograd's error.
@@ -56,7 +56,7 @@ def _channel_statistics(images: Value) -> tuple[Value, Value]:
 
 
 class _WeightRepair(RoutineBuilder):
-    """A batch element is one filter. Its nine taps for one channel are computed again together."""
+    """A batch element is one filter. Its nine taps for one channel are recomputed together."""
 
     def __init__(self) -> None:
         super().__init__("winograd_weight_repair")
@@ -116,7 +116,7 @@ class _WeightRepair(RoutineBuilder):
         return self.load(self.source, start + i * self.pitch + j)
 
     def _own_ratio(self, channel: Expr, tap: Expr) -> Expr:
-        """The ratio of the sum of the sizes of a result's products. It stops once it has enough."""
+        """The ratio for the summed magnitudes of a result's products. Stops at `_ENOUGH_RATIO`."""
         down, across = (self.let(apply(op, tap, TAPS)) for op in ("quot", "rem"))
         ratio = self.variable(const(F32, 0), "ratio")
         with (
@@ -165,12 +165,12 @@ def _weight_repair() -> Routine:
 
 
 def repaired_weight_gradient(result: Value, input: Value, source: Value, grad: Value) -> Value:
-    """`result` is over (output, row, column, channel); `source` is `input` padded to whole tiles.
+    """`result` is (output, row, column, channel); `source` is `input` padded to whole tiles.
 
-    A result is no larger than the sum of its own products' sizes, so one of a large ratio is
+    A result is no larger than the sum of its own products' magnitudes, so one with a large ratio is
     accurate. Most small ones are small by chance, which a few of their products are enough to show.
-    A whole channel is computed again if a few values dominate it, or if one of its taps has small
-    results on average: then the large values of the two operands miss each other.
+    A whole channel is recomputed if a few values dominate it, or if one of its taps has small
+    results on average, which means that the two operands' large values do not coincide.
     """
     shape = result.shape
     (of_grad, grad_spreads), (of_input, input_spreads) = map(_channel_statistics, (grad, input))
@@ -185,7 +185,7 @@ def repaired_weight_gradient(result: Value, input: Value, source: Value, grad: V
         return select(passes, share * share, 0.0)
 
     def trusts(spreads: Value, others: int, taps: list[int]) -> Value:
-        """What each channel's ratios are multiplied by: from 1 down to 0, where all must fail."""
+        """A factor from 0 to 1 for each channel's ratios. At 0 the whole channel is recomputed."""
         ratios = build.map_(capped_ratio, result, build.broadcast(of_grad, shape, [0]), of_input)
         totals = build.materialize(summed([others], ratios))
         least = build.reduce(combiners.min_max(F32, "min"), taps, totals)
