@@ -1,4 +1,4 @@
-"""Removes spikes from sensor readings, bridges gaps and smooths them. It runs in PyTorch too."""
+"""Removes spikes from sensor readings, fills gaps and smooths them. It runs in PyTorch too."""
 
 import numpy as np
 
@@ -23,8 +23,8 @@ def windows(series):
     return padded.unfold(1, WINDOW, 1)
 
 
-def bridged(series):
-    """Each gap becomes a line between the readings on either side of it."""
+def interpolate_gaps(series):
+    """Interpolates linearly between the readings on either side of each gap."""
     length, valid = series.shape[1], ~series.isnan()
     time = torch.arange(length).expand_as(series)
     before = torch.where(valid, time, -1).cummax(dim=1).values
@@ -33,15 +33,15 @@ def bridged(series):
         torch.where(before < 0, after, before),
         torch.where(after == length, before, after),
     )
-    share = (time - before) / (after - before).clamp(min=1)
-    return torch.lerp(series.gather(1, before), series.gather(1, after), share)
+    weight = (time - before) / (after - before).clamp(min=1)
+    return torch.lerp(series.gather(1, before), series.gather(1, after), weight)
 
 
 def run(readings):
-    """The clean series, in standard units; and how many spikes each had."""
+    """Returns the clean series as z-scores, and the number of spikes that each had."""
     residuals = (readings - windows(readings).nanmedian(dim=-1).values).abs()
     spikes = residuals > 10 * residuals.nanmedian(dim=1, keepdim=True).values
-    smooth = windows(bridged(readings.masked_fill(spikes, torch.nan))).mean(-1)
+    smooth = windows(interpolate_gaps(readings.masked_fill(spikes, torch.nan))).mean(-1)
     deviation, mean = torch.std_mean(smooth, dim=1, keepdim=True)
     return (smooth - mean) / deviation, spikes.count_nonzero(dim=1)
 

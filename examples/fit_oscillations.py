@@ -1,6 +1,6 @@
 """Fits a damped oscillation to each of many recordings, by least squares. It runs in PyTorch too.
 
-Autograd gives the Jacobians for the steps of Levenberg and Marquardt.
+Autograd gives the Jacobians for the Levenberg-Marquardt steps.
 """
 
 import numpy as np
@@ -24,7 +24,7 @@ def model(parameters, time):
 
 
 def run(time, recordings, steps=12):
-    """The four parameters of each recording, and the root mean square of what is left."""
+    """The four parameters of each recording, and the root mean square of its residuals."""
     parameters = torch.tensor([2.0, 0.5, 3.0, 0.0]).repeat(len(recordings), 1)
     for step in range(steps):
         # With a copy of the parameters for each time, one backward pass gives every derivative.
@@ -34,13 +34,13 @@ def run(time, recordings, steps=12):
         with torch.no_grad():
             normal = jacobian @ jacobian.mT
             damping = torch.diag_embed(normal.diagonal(dim1=1, dim2=2)) * 0.3**step
-            slope = torch.einsum("npt,nt->np", jacobian, residuals)
-            parameters = parameters - torch.linalg.solve(normal + damping, slope)
-    left = model(parameters.unsqueeze(-1), time) - recordings
-    return parameters, torch.linalg.vector_norm(left, dim=1) / len(time) ** 0.5
+            gradient = torch.einsum("npt,nt->np", jacobian, residuals)
+            parameters = parameters - torch.linalg.solve(normal + damping, gradient)
+    residuals = model(parameters.unsqueeze(-1), time) - recordings
+    return parameters, torch.linalg.vector_norm(residuals, dim=1) / len(time) ** 0.5
 
 
 if __name__ == "__main__":
-    parameters, left = run(*map(torch.from_numpy, make_data(np.random.default_rng(0))))
+    parameters, residuals = run(*map(torch.from_numpy, make_data(np.random.default_rng(0))))
     print("Mean parameters:", *(f"{x:.3f}" for x in parameters.mean(0).tolist()))
-    print(f"Largest residual: {left.max().item():.4f}")
+    print(f"Largest residual: {residuals.max().item():.4f}")

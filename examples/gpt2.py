@@ -1,4 +1,4 @@
-"""GPT-2, with a cache of keys and values. The model runs in either library.
+"""GPT-2, with a key-value (KV) cache. The model also runs in PyTorch.
 
 python examples/gpt2.py "A compiler is"
 """
@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 import flowjit as torch
 
 nn = torch.nn
-NAME, WIDTH, HEADS, LAYERS, POSITIONS, WORDS = "openai-community/gpt2", 768, 12, 12, 1024, 50257
+NAME, WIDTH, HEADS, LAYERS, POSITIONS, VOCAB = "openai-community/gpt2", 768, 12, 12, 1024, 50257
 
 
 class Projection(nn.Module):
@@ -57,7 +57,7 @@ class Block(nn.Module):
 class GPT2(nn.Module):
     def __init__(self):
         super().__init__()
-        self.wte, self.wpe = nn.Embedding(WORDS, WIDTH), nn.Embedding(POSITIONS, WIDTH)
+        self.wte, self.wpe = nn.Embedding(VOCAB, WIDTH), nn.Embedding(POSITIONS, WIDTH)
         self.h = nn.ModuleList(Block() for _ in range(LAYERS))
         self.ln_f = nn.LayerNorm(WIDTH)
 

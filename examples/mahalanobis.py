@@ -49,7 +49,7 @@ def classify(train, labels, classes, test):
 
 
 def distances_in_numpy(train, labels, classes, test):
-    """The same sums, one sample at a time and by really leaving the missing readings out."""
+    """The same distances, one sample at a time, with the missing readings actually removed."""
     train = np.ma.masked_invalid(train)
     low, spread = train.min(0).filled(np.nan), train.ptp(0).filled(np.nan)
     spread[spread == 0] = 1

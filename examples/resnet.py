@@ -1,4 +1,4 @@
-"""ResNet-50, with the names that published weights use. The model runs in either library.
+"""ResNet-50, with the parameter names of the published weights. The model also runs in PyTorch.
 
 python examples/resnet.py photo.jpg
 """
@@ -79,8 +79,8 @@ def pretrained():
     return model.eval()
 
 
-def prepared(path):
-    """The middle of a photo, scaled as the photos were in training."""
+def preprocess(path):
+    """A centre crop of the photo, resized and normalised as in training."""
     with Image.open(path) as opened:
         photo = ImageOps.exif_transpose(opened).convert("RGB")
     pixels = np.array(ImageOps.fit(photo, (236, 236), Image.Resampling.BICUBIC))[6:-6, 6:-6]
@@ -92,7 +92,7 @@ def prepared(path):
 @click.argument("photo", type=click.Path(exists=True, dir_okay=False))
 def main(photo):
     try:
-        images = prepared(photo)
+        images = preprocess(photo)
     except OSError as error:
         raise click.ClickException(str(error)) from None
     # The weights come without the names of the classes, which this other model lists.
@@ -100,8 +100,8 @@ def main(photo):
     names = json.loads(config.read_bytes())["id2label"]
     with torch.no_grad():
         best = pretrained()(images)[0].softmax(0).topk(5)
-    for share, number in zip(best.values.tolist(), best.indices.tolist(), strict=True):
-        print(f"{share:6.1%}  {names[str(number)]}")
+    for probability, number in zip(best.values.tolist(), best.indices.tolist(), strict=True):
+        print(f"{probability:6.1%}  {names[str(number)]}")
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ def shortest_paths(lengths: flow.Tensor) -> flow.Tensor:
 def road_network(towns: int, reach: float) -> flow.Tensor:
     """Straight roads between random towns that are near each other."""
     places = flow.tensor(np.random.default_rng(0).random((towns, 2)), dtype=flow.float32)
-    apart = (places[:, None] - places).square().sum(2).sqrt()
-    return apart.masked_fill(apart > reach, float("inf"))
+    distances = (places[:, None] - places).square().sum(2).sqrt()
+    return distances.masked_fill(distances > reach, float("inf"))
 
 
 if __name__ == "__main__":

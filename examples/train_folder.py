@@ -48,7 +48,7 @@ def resume(checkpoint, settings, parts):
 @click.command(help=__doc__.splitlines()[0], context_settings={"show_default": True})
 @click.argument("folder", type=click.Path(exists=True, file_okay=False))
 @click.option("--checkpoint", type=Path, help="Written after each epoch, and resumed from.")
-@click.option("--epochs", default=10, type=POSITIVE, help="In all, with those of the checkpoint.")
+@click.option("--epochs", default=10, type=POSITIVE, help="The total, with those already done.")
 @click.option("--model", "kind", default="resnet18", type=click.Choice(MODELS))
 @click.option("--size", default=224, type=click.IntRange(33), help="The side of the crops.")
 @click.option("--batch", default=32, type=POSITIVE, help="On each rank.")
@@ -76,7 +76,7 @@ def main(folder, checkpoint, epochs, kind, size, batch, workers, rate):
         print(f"{checkpoint} has {done} of {epochs} epochs")
 
     for epoch in range(done + 1, epochs + 1):
-        # With a seed for each epoch, a resumed run goes on as an unbroken one would.
+        # With a seed for each epoch, a resumed run matches an uninterrupted one.
         flow.manual_seed(epoch * dist.get_world_size() + rank)
         sampler.set_epoch(epoch)
         totals = flow.zeros(2)

@@ -24,7 +24,7 @@ def _scaled_bessel(order):
     return lambda x: mp.besseli(order, x) * mp.exp(-abs(x))
 
 
-# The exact function, the range of its arguments, and the bound in units of the last place.
+# The exact function, the range of its arguments, and the error bound in ULPs.
 ELEMENTARY = {
     "sin": (mp.sin, -INF, INF, 4),
     "cos": (mp.cos, -INF, INF, 4),
@@ -79,7 +79,7 @@ def function(name):
 
 
 def _arguments(rng, low, high, dtype, count):
-    """Of every size, of everyday size, near the ends of the range, and near quarter turns."""
+    """Values of every magnitude, ordinary ones, and ones near the limits or multiples of π/2."""
     info, signs = np.finfo(dtype), rng.choice([-1, 1], count)
     sizes = 2.0 ** rng.uniform(info.minexp - info.nmant, info.maxexp - 0.01, count)
     within = [rng.uniform(max(low, -reach), min(high, reach), count) for reach in (3, 30, 1100)]
@@ -102,7 +102,7 @@ def _cases(name, dtype, count):
 
 
 def worst_error(name, dtype, count):
-    """In units of the last place, and the arguments at which it is reached."""
+    """The largest error in ULPs, and the arguments at which it occurs."""
     (given, exact), info = _cases(name, dtype, count), np.finfo(dtype)
     ours, errors = function(name)(*map(flow.tensor, given)).tolist(), []
     with mp.workprec(120):

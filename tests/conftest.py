@@ -54,8 +54,8 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
-def _has_its_turn(item, period):
-    """True at one seed in `period`. Any `period` seeds in a row give every test its turn."""
+def _is_selected(item, period):
+    """True at one seed in `period`. Any `period` consecutive seeds select every test once."""
     return (crc32(item.nodeid.encode()) + SEED) % period == 0
 
 
@@ -64,7 +64,7 @@ def _is_in_tier(item):
     if TIER == "quick":
         return not (slow or _STARTS_A_PROCESS.search(getsource(item.function)))
     takes_all = TIER == "full" or ON_GPU
-    return takes_all or not slow or _has_its_turn(item, slow.kwargs.get("period", 1))
+    return takes_all or not slow or _is_selected(item, slow.kwargs.get("period", 1))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -96,12 +96,12 @@ def _period(period=16, full_period=1):
 
 @pytest.fixture(autouse=True)
 def _interpret_unless_sampled(request):
-    """Runs a test that is marked `mostly_interpreted` in the interpreter, unless it is its turn."""
+    """Runs a test that is marked `mostly_interpreted` in the interpreter, unless it is sampled."""
     marker = request.node.get_closest_marker("mostly_interpreted")
     with ExitStack() as stack:
         if marker and not (GUARDED or request.config.getoption("machine_code")):
             period = _period(**marker.kwargs)
-            if period is None or not _has_its_turn(request.node, period):
+            if period is None or not _is_selected(request.node, period):
                 print("This test runs in the interpreter. Pass --machine-code to compile it.")
                 stack.enter_context(interpreting())
         yield

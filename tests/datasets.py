@@ -24,7 +24,7 @@ class Calling(Dataset):
 
 
 class Shares(IterableDataset):
-    """Worker k gives `counts[k]` numbers, from 100 k on."""
+    """Worker k yields `counts[k]` numbers, starting at 100 * k."""
 
     def __init__(self, *counts):
         self.counts = counts

@@ -1,4 +1,4 @@
-"""Users' ops of each kind, with what NumPy makes of the same formula."""
+"""A `@flow.op` of each kind, with the same formula in NumPy."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import flowjit.language as fl
 
 class Example(NamedTuple):
     op: Any
-    shapes: Any  # Of the arguments, from three sizes that are all at least 3.
+    shapes: Any  # Gives the arguments' shapes from three sizes, each at least 3.
     expected: Any
 
 

@@ -8,7 +8,7 @@ import flowjit as flow
 
 class Example(NamedTuple):
     function: Any
-    shapes: Any  # Of the arguments, from two sizes.
+    shapes: Any  # Gives the arguments' shapes from two sizes.
     kernels: int
 
 
@@ -23,7 +23,7 @@ def example(kernels, shapes=lambda m, n: [(m, n)]):
     return add
 
 
-# The gate is small, and is not computed again for each column.
+# The gate is small, and is not recomputed for each column.
 @example(2, lambda m, n: [(m, n), (m, 1), (n,)])
 def gated(x, gate, bias):
     return (x + bias).tanh() * gate.sigmoid() * 0.5

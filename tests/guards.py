@@ -1,7 +1,7 @@
-"""Runs each CPU kernel twice more, on buffers that start and that end at an inaccessible page.
+"""Runs each CPU kernel twice more, with a guard page before and then after each buffer.
 
-Every input, output, temporary and scratch area has just the size that the program states. So a
-vector tail or a packed edge that strays by one element ends the process.
+Every input, output, temporary and scratch area has exactly the size that the program states. So a
+vector tail or a packed edge that is out of bounds by one element crashes the process.
 """
 
 import ctypes
@@ -50,7 +50,7 @@ def _scheduled(work, target, threads):
 
 
 class Guard(DispatchMode):
-    """`shortfall` takes bytes from the end of each buffer, to show that a stray access is seen."""
+    """`shortfall` takes bytes from the end of each buffer, to test that an overrun is caught."""
 
     def __init__(self, shortfall=0):
         self.shortfall, self.launches = shortfall, 0

@@ -20,10 +20,10 @@ from flowjit.runtime.native import abi
 _MOST_POINTS = 2**21
 
 
-def _window(memory, tensor):
+def _pointer(memory, tensor):
     size = memory.dtype.itemsize
     if tensor is None:
-        # What is read before it is written is then conspicuous.
+        # Garbage contents make a read of uninitialised memory easy to see.
         raw = np.full(len(memory.span) * size, 1 if memory.dtype is flow.bool else 0x7B, np.uint8)
     else:
         start, storage = tensor._address + memory.span.start * size, tensor._storage
@@ -37,7 +37,7 @@ def _interpret(program, operands, results):
     """Returns the program's status."""
     tensors = {"input": operands, "output": results}
     windows = [
-        _window(x, tensors[x.role][x.number] if x.role in tensors else None)
+        _pointer(x, tensors[x.role][x.number] if x.role in tensors else None)
         for x in program.buffers
     ]
     return run_program(program, windows, operands)
@@ -93,7 +93,7 @@ def _is_refused(program, signature, operands):
 
 
 class _Interpreter(DispatchMode):
-    """Takes the place of plans. It leaves to them what it is slow at, and what they refuse."""
+    """Runs ops in place of their plans, except slow ops and calls that a plan would refuse."""
 
     def run(self, work, operands):
         prepared = _prepared(work)
@@ -110,5 +110,5 @@ class _Interpreter(DispatchMode):
 
 
 def interpreting():
-    """Inside, ops are interpreted. Routines, such as sorts, and large kernels are compiled."""
+    """Interprets the ops in its block. Routines, such as sorts, and large kernels are compiled."""
     return dispatch_mode(_Interpreter(), all_threads=True)

@@ -281,7 +281,7 @@ def _wait_too_long(rank):
 
 
 def fault(rank, name):
-    """Rank 1 goes wrong, while rank 0 is busy for ten minutes or waits for it."""
+    """Rank 1 fails, while rank 0 is busy for ten minutes or waits for it."""
     shared, _ = pair(rank, bucket_cap_mb=0)
 
     def step():

@@ -22,7 +22,7 @@ class Samples:
         return self._tensor(self.rng.permutation(below)[: np.prod(shape)].reshape(shape))
 
     def invertible(self, batch, order):
-        """In sixteenths, so that its product with its transpose is exact in any order."""
+        """Multiples of 1/16, so that its product with its transpose is exact in any order."""
         noise = (np.floor(8 * self.rng.standard_normal((batch, order, order))) + 0.5) / 8
         strong = noise + 2 * order * np.eye(order)
         return self._tensor(strong[:, ::-1].astype(dtypes.to_numpy(self.dtype)))

@@ -36,19 +36,19 @@ def lower(graph, arguments):
 
 def _run(graph, buffers, arguments, execute):
     """Returns what `run_graph` does. Each buffer is exactly as large as the program says."""
-    windows, outputs, inputs = [], {}, {}
+    pointers, outputs, inputs = [], {}, {}
     for memory in buffers:
-        window = Pointer(np.zeros(len(memory.span), to_numpy(memory.dtype)), -memory.span.start)
-        windows.append(window)
+        pointer = Pointer(np.zeros(len(memory.span), to_numpy(memory.dtype)), -memory.span.start)
+        pointers.append(pointer)
         if memory.role == "input":
             array = arguments[memory.number]
-            inputs[memory.number] = window, _offsets(array.shape, _strides(array))
-            window.put(inputs[memory.number][1], array)
+            inputs[memory.number] = pointer, _offsets(array.shape, _strides(array))
+            pointer.put(inputs[memory.number][1], array)
         elif memory.role == "output":
-            outputs[memory.number] = window.array.reshape(graph.outputs[memory.number].shape)
+            outputs[memory.number] = pointer.array.reshape(graph.outputs[memory.number].shape)
     with np.errstate(all="ignore"):
-        status = execute(windows)
-    after = {k: window.get(offsets) for k, (window, offsets) in inputs.items()}
+        status = execute(pointers)
+    after = {k: pointer.get(offsets) for k, (pointer, offsets) in inputs.items()}
     written = {target.position for target, _ in graph.writes} if status == 0 else set()
     for k in after.keys() - written:
         np.testing.assert_array_equal(after[k], arguments[k], "an input was changed")
@@ -58,20 +58,23 @@ def _run(graph, buffers, arguments, execute):
 def run_as_kernels(graph, arguments, program=None):
     program = program or lower(graph, arguments)
     return _run(
-        graph, program.buffers, arguments, lambda windows: run_program(program, windows, arguments)
+        graph,
+        program.buffers,
+        arguments,
+        lambda pointers: run_program(program, pointers, arguments),
     )
 
 
-class _Watched:
+class _RaceDetector:
     """A buffer in which no two tasks of a launch may write to one element."""
 
-    def __init__(self, window):
-        self.window, self.get = window, window.get
-        self.writers, self.task = np.full(len(window.array), -1), None
+    def __init__(self, pointer):
+        self.pointer, self.get = pointer, pointer.get
+        self.writers, self.task = np.full(len(pointer.array), -1), None
 
     def put(self, offsets, values):
-        self.window.put(offsets, values)
-        at = offsets + self.window.origin
+        self.pointer.put(offsets, values)
+        at = offsets + self.pointer.origin
         assert ((self.writers[at] < 0) | (self.writers[at] == self.task)).all(), "tasks collide"
         self.writers[at] = self.task
 
@@ -81,13 +84,13 @@ def _one_task(function, task):
     return replace(function, body=(*bounds, *function.body))
 
 
-def _run_launch(launch, windows, scalars):
+def _run_launch(launch, pointers, scalars):
     """Threads may take tasks in any order. These run last to first, and share no variable."""
     function, (sizes, tasks, _, scratch, in_order, _) = _loops(launch.variant), launch.params
-    memory = [windows[k] for k in launch.buffers]
+    memory = [pointers[k] for k in launch.buffers]
     if in_order or tasks < 2:
         return run_function(function, memory, scalars, sizes, tasks, scratch)
-    memory = list(map(_Watched, memory))
+    memory = list(map(_RaceDetector, memory))
     for task in reversed(range(tasks)):
         for buffer in memory:
             buffer.task = task
@@ -99,12 +102,12 @@ def _run_launch(launch, windows, scalars):
 def run_as_loops(graph, arguments, target):
     buffers, launches = scheduler.schedule_program(lower(graph, arguments), target, threads=2)
 
-    def execute(windows):
+    def execute(pointers):
         for launch in launches:
             kernel = launch.kernel
             sources = kernel.scalars if isinstance(kernel, Kernel) else ()
             scalars = [arguments[x.position] if isinstance(x, ScalarInput) else x for x in sources]
-            if not _run_launch(launch, windows, scalars):
+            if not _run_launch(launch, pointers, scalars):
                 return kernel.status
         return 0
 

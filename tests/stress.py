@@ -27,7 +27,7 @@ def loss_of(x, weight):
 
 
 def check_step(seed, rows, compiled):
-    """Small whole numbers, so that every order of a sum is exact."""
+    """Uses small integers, so that a sum is exact in any order."""
     rng = np.random.default_rng(seed)
     x, weight = (rng.integers(-2, 3, shape).astype("f8") for shape in ((rows, 24), (24, 24)))
     ours = flow.tensor(weight, requires_grad=True)
@@ -41,7 +41,7 @@ def check_step(seed, rows, compiled):
 
 
 def keep_busy(number, stop):
-    """Ever new sizes keep the planner busy too, and large ones the pool."""
+    """Sizes keep changing to exercise the planner, and large ones use the thread pool."""
     for k in count():
         if stop.is_set():
             return k
@@ -94,7 +94,7 @@ def rebinding():
     def replace():
         while not stop.is_set():
             x.data = flow.ones(1 << 21)
-            flow.empty(1 << 21)[-1] = 5  # This takes the block that was just given up.
+            flow.empty(1 << 21)[-1] = 5  # This reuses the block that was just freed.
 
     with ThreadPoolExecutor(1) as pool:
         replacing = pool.submit(replace)
@@ -133,7 +133,7 @@ def forks():
             if (child := os.fork()) == 0:
                 status = 1
                 try:
-                    # Against a lock that no thread is left to release.
+                    # Ends a hang on a lock whose owner does not exist in the child.
                     faulthandler.register(signal.SIGALRM, chain=True)
                     signal.alarm(120)
                     for rows, compiled in ((9000, k % 2), (301 + k, True), (601 + k, False)):
@@ -147,7 +147,7 @@ def forks():
 
 
 def fork_while_locks_are_held():
-    """They are those of a closed tracer and of a profile."""
+    """The locks are those of a closed tracer and of a profile."""
 
     def hold():
         with tracer.lock, profile._lock:
@@ -280,7 +280,7 @@ def interrupt_while_compiling():
 
 
 def beside_pytorch():
-    """Each has a pool of threads, and they take turns on one piece of memory."""
+    """Both libraries have a thread pool, and they alternate on the same memory."""
     import torch
 
     theirs = torch.zeros(1 << 20)

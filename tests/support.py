@@ -64,7 +64,7 @@ def _sample_size(take):
 
 
 def _covering(cases, size):
-    """A few of the cases, in which every `size` values that meet in any of them meet."""
+    """A covering array: few cases that include every combination of `size` values in `cases`."""
     chosen, covered = [], set()
     parts = [{*combinations(enumerate(case), size)} for case in cases]
     for least_new in range(len(parts[0]), 0, -1):
@@ -76,10 +76,10 @@ def _covering(cases, size):
 
 
 def matrix(*axes, take, valid=lambda *case: True):
-    """`take` of the `valid` combinations of the axes' values, by seed, and as unlike as can be.
+    """A seeded sample of `take` `valid` combinations of the axes' values, as varied as possible.
 
-    The quick tier has an eighth as many. The full tier has four times as many, or more if it takes
-    more to have every value of every axis. A `take` of 0 asks for just that in any tier.
+    The quick tier has an eighth as many. The full tier has four times as many, or enough to cover
+    every value of every axis if that is more. A `take` of 0 asks for just that cover in any tier.
     """
     everything = [case for case in product(*axes) if valid(*case)]
     shuffled = random.Random(SEED).sample(everything, len(everything))
@@ -92,18 +92,18 @@ def matrix(*axes, take, valid=lambda *case: True):
 
 
 def interpreted_and_sampled(*axes, take, valid=lambda *case: True):
-    """Cases that end in a machine: a `matrix` on `MACHINES`, and all of them in the interpreter."""
+    """Cases with a machine last: all of them on the interpreter, and a `matrix` on `MACHINES`."""
     everything = [(*case, INTERPRETER) for case in product(*axes) if valid(*case)]
     return some(everything, len(everything)) + matrix(*axes, MACHINES, take=take, valid=valid)
 
 
 def examples_on(machine):
-    """Many shapes are for the sake of schedules, which the interpreter lacks."""
+    """Fewer examples for the interpreter, since many shapes are only needed to test schedules."""
     return settings(max_examples=4 if machine == INTERPRETER else settings.default.max_examples)
 
 
 def some(cases, take):
-    """`take` of them by seed. The quick tier has an eighth as many; the full one and a GPU, all."""
+    """A seeded sample of `take` cases: an eighth of that if quick, all if full or on a GPU."""
     cases = list(cases)
     count = len(cases) if FULL or ON_GPU else min(_sample_size(take), len(cases))
     return [cases[k] for k in sorted(random.Random(SEED).sample(range(len(cases)), count))]

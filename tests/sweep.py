@@ -37,7 +37,7 @@ class Draw:
         return flow.from_numpy(support.scattered(self.rng, array))
 
     def tensor(self, shape, dtype=None):
-        """It holds ones, by which any op may divide."""
+        """A tensor of ones, so that any op may divide by it."""
         return self.shared(np.ones(shape, bool), dtype)
 
     def broadcast(self, dtype=None):
@@ -49,12 +49,12 @@ class Draw:
         )
 
     def partners(self):
-        """What may stand beside `x` in a pointwise op."""
+        """Possible second operands for a pointwise op on `x`."""
         scalar = self.tensor((), self.other)
         return [self.number, scalar, self.broadcast(), self.broadcast(self.other)]
 
     def positions(self):
-        """They have the shape of `x`, and point along `dim`."""
+        """Indices along `dim`, with the shape of `x`."""
         extent = self.shape[self.dim] if self.shape else 1
         return self.shared(self.rng.integers(max(extent, 1), size=self.shape), "int64")
 

@@ -23,7 +23,7 @@ def test_resnet_classifies_a_photo(monkeypatch):
 
     def logits(lib):
         names = example("resnet", lib.__name__)
-        return names["pretrained"]()(names["prepared"](photo))
+        return names["pretrained"]()(names["preprocess"](photo))
 
     share = torch.tensor(assert_agree(logits, monkeypatch)).softmax(1).max().item()
     said = support.python(support.ROOT / "examples" / "resnet.py", photo).stdout
@@ -36,7 +36,7 @@ def test_the_vision_resnet_takes_published_weights(monkeypatch):
         if lib is flow:
             names["ResNet50"] = flow.vision.models.resnet50
         return names["pretrained"]()(
-            names["prepared"](files("sklearn.datasets.images") / "china.jpg")
+            names["preprocess"](files("sklearn.datasets.images") / "china.jpg")
         )
 
     assert_agree(logits, monkeypatch)
