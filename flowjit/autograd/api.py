@@ -7,11 +7,13 @@ from typing import Any
 from weakref import ref
 
 from flowjit.autograd import engine
-from flowjit.core import arguments, autograd_graph, rollback, windows
-from flowjit.core.autograd_graph import Edge, Node, edge_of, requires_grad
+from flowjit.core import arguments, autograd_graph, rollback
+from flowjit.core.autograd_graph import edge_of, requires_grad
+from flowjit.core.basic_ops import filled, zeros
 from flowjit.core.grad_mode import set_grad_enabled
 from flowjit.core.hooks import RemovableHandle
 from flowjit.core.modes import flush_for
+from flowjit.core.node import LEAF, Edge, Node
 from flowjit.core.registry import add_methods, public
 from flowjit.core.tensor import Tensor, rebind, wrap
 from flowjit.runtime.storage import Alias
@@ -48,7 +50,7 @@ def _seeds(op: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
                 f"{arguments.describe(output)}"
             )
         if seed is None:
-            return windows.filled(output, output._layout.shape, 1.0)
+            return filled(output, output._layout.shape, 1.0)
         if arguments.tensor(op, "a gradient", seed).shape != output.shape:
             raise RuntimeError(
                 f"{op}: {arguments.describe(seed)} cannot be the gradient of "
@@ -117,7 +119,7 @@ def grad(
     found = _run("autograd.grad", outputs, grad_outputs, goals, retain_graph, create_graph)
     for number, (goal, tensor) in enumerate(zip(goals, wanted, strict=True)):
         if goal not in found and materialize_grads:
-            found[goal] = windows.zeros(tensor, tensor._layout.shape).requires_grad_(create_graph)
+            found[goal] = zeros(tensor, tensor._layout.shape).requires_grad_(create_graph)
         elif goal not in found and not allow_unused:
             raise RuntimeError(
                 f"autograd.grad: element {number} of inputs has not been used in the graph; "
@@ -156,14 +158,14 @@ def detach(input: Tensor) -> Tensor:
 
 @public("method")
 def detach_(self: Tensor) -> Tensor:
-    autograd_graph.make_leaf(self, tracked=False)
+    autograd_graph.make_leaf(self, requires_grad=False)
     return self
 
 
 def _grad_fn(self: Tensor) -> Node | None:
     """The step of backward for the op that made this tensor, unless it is a leaf."""
     node = edge_of(self).node if requires_grad(self) else None
-    return node if node is not None and node.backward is not None else None
+    return node if node is not None and node.plan is not LEAF else None
 
 
 @public("method")
@@ -179,7 +181,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         raise RuntimeError(
             "requires_grad_: only a leaf can stop requiring a gradient; use detach()"
         )
-    autograd_graph.make_leaf(self, tracked=bool(requires_grad))
+    autograd_graph.make_leaf(self, requires_grad=bool(requires_grad))
     return self
 
 
@@ -224,7 +226,7 @@ def register_post_accumulate_grad_hook(
 ) -> RemovableHandle:
     """Backward calls `hook` with this leaf, once it has added to its `.grad`."""
     op = "register_post_accumulate_grad_hook"
-    if _needs_history(op, self).node.backward is not None:
+    if _needs_history(op, self).node.plan is not LEAF:
         raise RuntimeError(f"{op}: the tensor is not a leaf")
     if not callable(hook):
         raise arguments.wrong_type(op, "hook", "a function", hook)
@@ -286,7 +288,7 @@ def _set_data(self: Tensor, source: Tensor) -> None:
     rebind(self, arguments.tensor("data", "it", source))
     if edge is not None:
         autograd_graph.attach(self, edge)
-        if edge.node.backward is None:
+        if edge.node.plan is LEAF:
             edge.node.outputs = [self._layout]
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import heapq
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from operator import itemgetter
+from typing import Any
 
+from flowjit.autograd import views
 from flowjit.compiler.compile import traced_user_code
 from flowjit.core import arguments, promotion, rollback
-from flowjit.core.autograd_graph import Edge, Node, SavedTensor, detached
+from flowjit.core.autograd_graph import Gradients, detached, unpack_saved
 from flowjit.core.grad_mode import mode
+from flowjit.core.node import LEAF, Edge, Node
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.ir.build import broadcast_shapes
 from flowjit.runtime.array import Layout, Shape, layout
@@ -121,6 +124,23 @@ def _after_hooks(node: Node, grads: list[Tensor | None]) -> None:
         grads[output] = changed
 
 
+def _apply_vjp(node: Node, grads: Gradients, wanted: list[bool]) -> Gradients:
+    """Calls the node's rules. Returns a gradient for each of its edges, or at least the wanted."""
+    plan, values = node.plan, node.attributes
+    if node.saved != {} and "node" not in plan.extras:
+        values = values | unpack_saved(node, with_graph=mode.enabled)
+    grad, joint = grads[0] if plan.vjp.outputs == 1 else grads, plan.vjp.joint
+    if joint is None:
+        return [
+            rule(grad, *map(values.__getitem__, needs)) if is_wanted else None
+            for (rule, needs), is_wanted in zip(plan.rules, wanted, strict=True)
+        ]
+    for name in plan.extras:
+        values = values | {name: node if name == "node" else wanted}
+    found: Any = (getattr(views, joint) if isinstance(joint, str) else joint)(grad, **values)
+    return [found] if isinstance(found, Tensor) else found
+
+
 class _Backward:
     """One run. A node is ready once all the useful nodes that lead to it have been visited."""
 
@@ -149,13 +169,13 @@ class _Backward:
         if slots is None:
             slots = self.arrived[node] = [None] * len(node.outputs)
         earlier = slots[output]
-        if node.backward is None and (source.fresh or earlier is not None):
+        if node.plan is LEAF and (source.plan.vjp.fresh or earlier is not None):
             self.owners.add(node)
         slots[output] = grad if earlier is None else earlier + grad
 
     def make_ready(self, node: Node) -> None:
         """Leaves go first, which frees their gradients early."""
-        heapq.heappush(self.ready, (node.backward is not None, -node.sequence, node))
+        heapq.heappush(self.ready, (node.plan is not LEAF, -node.sequence, node))
 
     def _deliver(self, node: Node, grads: list[Tensor | None]) -> None:
         for output, grad in enumerate(grads):
@@ -177,10 +197,10 @@ class _Backward:
                 _after_hooks(node, grads)
             if node.retains or self.goals:
                 self._deliver(node, grads)
-            if node.backward is not None and True in wanted:
-                results = node.backward(node, grads, wanted)
-                if node.saved and not self.retain and _holds_tensors(node.saved.values()):
-                    node.saved = None
+            if node.plan is not LEAF and True in wanted:
+                results = _apply_vjp(node, grads, wanted)
+                if node.saved and not self.retain:
+                    node.saved = None  # A node that saved no tensor may run again.
         for edge, grad, is_wanted in zip(node.edges, results, wanted, strict=True):
             if edge is not None and is_wanted:
                 if grad is not None:
@@ -225,8 +245,3 @@ def run_backward(
     finally:
         mode.enabled = was_enabled
     return run.found
-
-
-def _holds_tensors(saved: Iterable[object]) -> bool:
-    """A node that keeps only shapes and numbers may be run again."""
-    return any(type(x) is SavedTensor or (type(x) is tuple and _holds_tensors(x)) for x in saved)

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress, count
 from typing import Any
 
 from flowjit.core import arguments, autograd_graph
-from flowjit.core.autograd_graph import (
-    AliasGuard,
-    Edge,
-    Gradients,
-    Node,
-    SavedTensor,
-    requires_grad,
-)
+from flowjit.core.autograd_graph import Gradients, SavedTensor, detached, requires_grad
 from flowjit.core.grad_mode import mode, no_grad
+from flowjit.core.node import AliasGuard, Edge, Node
 from flowjit.core.tensor import Tensor, new_tensor
+from flowjit.core.vjp import Vjp
 from flowjit.runtime.array import layout
 from flowjit.runtime.storage import original
 
@@ -32,6 +28,8 @@ class FunctionCtx:
         self._constant: tuple[Tensor, ...] = ()
         self._materialize = True
         self._running: Node | None = None
+        self._saved_count = 0
+        self._output_is_tensor: list[bool] = []
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         for tensor in tensors:
@@ -54,7 +52,8 @@ class FunctionCtx:
     def saved_tensors(self) -> tuple[Any, ...]:
         if self._running is None:
             raise RuntimeError("saved_tensors can be read only in backward")
-        return tuple(autograd_graph.unpacked(self._running).values())
+        saved = autograd_graph.unpack_saved(self._running, with_graph=True)
+        return tuple(map(saved.get, range(self._saved_count)))
 
 
 def _among(tensor: object, others: Sequence[object]) -> bool:
@@ -97,10 +96,10 @@ class Function:
     @classmethod
     def apply(cls, *args: Any) -> Any:
         ctx = FunctionCtx(tuple(mode.enabled and requires_grad(x) for x in args))
-        edges = [
-            autograd_graph.edge_of(x) if wanted else None
-            for x, wanted in zip(args, ctx.needs_input_grad, strict=True)
-        ]
+        node = None
+        if any(ctx.needs_input_grad):
+            plan = _VJP.save_plan((False, False, *ctx.needs_input_grad))
+            node = autograd_graph.make_node(cls.__name__, plan, (cls, ctx, *args))
         with no_grad():
             if cls.setup_context is Function.setup_context:
                 returned = cls.forward(ctx, *args)
@@ -109,71 +108,65 @@ class Function:
                 cls.setup_context(ctx, args, returned)
         for tensor in ctx._dirty:
             tensor._storage.version += 1  # `forward` may have written through NumPy or `.data`.
-        if not any(ctx.needs_input_grad):
+        if node is None:
             return returned
         outputs = list(returned) if isinstance(returned, tuple) else [returned]
-        cls._record(ctx, args, edges, outputs)
+        _attach_outputs(node, ctx, args, outputs)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
 
-    @classmethod
-    def _record(
-        cls, ctx: FunctionCtx, args: Sequence[Any], edges: list[Edge | None], outputs: list[Any]
-    ) -> None:
-        """Gives `outputs` their history, and replaces those that must not take on a new one."""
-        if not all(_among(x, outputs) and _among(x, args) for x in ctx._dirty):
-            raise RuntimeError(f"{cls.__name__}: a dirty tensor must be an input, and be returned")
-        places = [k for k, x in enumerate(outputs) if isinstance(x, Tensor)]
-        count = len(outputs)
 
-        def backward(node: Node, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
-            given: list[Tensor | None] = [None] * count
-            for place, grad, seen in zip(places, grads, node.outputs, strict=True):
-                if grad is None and ctx._materialize:
-                    grad = new_tensor(
-                        layout(seen.dtype, seen.shape, None, seen.device), "backward"
-                    ).zero_()
-                given[place] = grad
-            ctx._running = node
-            try:
-                results = cls.backward(ctx, *given)
-            finally:
-                ctx._running = None
-            return _checked(cls.__name__, results, len(node.edges))
-
-        node = Node(cls.__name__, backward, edges, [outputs[k]._layout for k in places])
-        numbers: dict[int, int] = {}
-        for number, place in enumerate(places):
-            output = outputs[place]
-            if not output.is_floating_point() or _among(output, ctx._constant):
-                outputs[place] = (
-                    autograd_graph.detached(output) if requires_grad(output) else output
-                )
-            elif _among(output, ctx._dirty):
-                autograd_graph.check_write(cls.__name__, output)
-                autograd_graph.rebase_history(output, Edge(node, number))
-                numbers[id(output)] = number
-            else:
-                # It may be an input, a view, or a tensor from elsewhere, whose history must stay.
-                outputs[place] = autograd_graph.attach(
-                    autograd_graph.detached(output), Edge(node, number)
-                )
-                others = [*args, *outputs[:place], *outputs[place + 1 :]]
-                if _shares_memory(output, others):
-                    outputs[place]._alias_guard = AliasGuard(cls.__name__, output._storage.version)
-                if not _among(output, args):
-                    numbers.setdefault(id(output), number)
-        node.saved = {
-            k: x if x is None else SavedTensor(x, numbers.get(id(x)))
-            for k, x in enumerate(ctx._to_save)
-        }
-        ctx._to_save = ctx._dirty = ctx._constant = ()
+def _attach_outputs(node: Node, ctx: FunctionCtx, args: Sequence[Any], outputs: list[Any]) -> None:
+    """Points `outputs` at the node. One that must keep its own edge is replaced by an alias."""
+    if not all(_among(x, outputs) and _among(x, args) for x in ctx._dirty):
+        raise RuntimeError(f"{node.label}: a dirty tensor must be an input, and be returned")
+    ctx._output_is_tensor = [isinstance(x, Tensor) for x in outputs]
+    places = list(compress(count(), ctx._output_is_tensor))
+    node.outputs = [outputs[k]._layout for k in places]
+    numbers: dict[int, int] = {}
+    for number, place in enumerate(places):
+        output = outputs[place]
+        if not output.is_floating_point() or _among(output, ctx._constant):
+            outputs[place] = detached(output) if requires_grad(output) else output
+        elif _among(output, ctx._dirty):
+            autograd_graph.check_write(node.label, output)
+            autograd_graph.rebase_history(output, Edge(node, number))
+            numbers[id(output)] = number
+        else:
+            # It may be an input, a view or a tensor from elsewhere, whose own edge must stay.
+            outputs[place] = autograd_graph.attach(detached(output), Edge(node, number))
+            if _shares_memory(output, [*args, *outputs[:place], *outputs[place + 1 :]]):
+                outputs[place]._alias_guard = AliasGuard(node.label, output._storage.version)
+            if not _among(output, args):
+                numbers.setdefault(id(output), number)
+    node.saved = {
+        k: SavedTensor(x, numbers.get(id(x))) for k, x in enumerate(ctx._to_save) if x is not None
+    }
+    ctx._saved_count = len(ctx._to_save)
+    ctx._to_save = ctx._dirty = ctx._constant = ()
 
 
-def _checked(name: str, returned: Any, count: int) -> Gradients:
+def _call_backward(
+    grads: Gradients, function: type[Function], ctx: FunctionCtx, node: Node
+) -> Gradients:
+    given: list[Tensor | None] = [None] * len(ctx._output_is_tensor)
+    places = compress(count(), ctx._output_is_tensor)
+    for place, grad, seen in zip(places, grads, node.outputs, strict=True):
+        if grad is None and ctx._materialize:
+            grad = new_tensor(layout(seen.dtype, seen.shape, None, seen.device), "backward").zero_()
+        given[place] = grad
+    ctx._running = node
+    try:
+        returned = function.backward(ctx, *given)
+    finally:
+        ctx._running = None
     results = list(returned) if isinstance(returned, tuple) else [returned]
-    if len(results) < count or any(x is not None for x in results[count:]):
-        raise RuntimeError(f"{name}.backward returned {len(results)} gradients for {count} inputs")
+    name, inputs = f"{node.label}.backward", len(node.edges)
+    if len(results) < inputs or any(x is not None for x in results[inputs:]):
+        raise RuntimeError(f"{name} returned {len(results)} gradients for {inputs} inputs")
     for result in results:
         if result is not None:
-            arguments.tensor(f"{name}.backward", "each result", result)
-    return results[:count]
+            arguments.tensor(name, "each result", result)
+    return results[:inputs]
+
+
+_VJP = Vjp("function ctx *args", _call_backward, results="*outputs")

@@ -11,7 +11,7 @@ from flowjit.core import host
 from flowjit.core.autograd_graph import make_leaf
 from flowjit.core.executable import Executable
 from flowjit.core.modes import DispatchMode, dispatch_mode
-from flowjit.core.specialization import Specialization
+from flowjit.core.op import Specialization
 from flowjit.core.tensor import Operand, Tensor, allocated, fake_tensor, no_memory
 from flowjit.ir import dtypes
 from flowjit.runtime.array import READ_ONLY, REQUIRES_GRAD, Layout

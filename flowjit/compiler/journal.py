@@ -18,7 +18,7 @@ from types import CellType, MemberDescriptorType
 from typing import Any
 
 from flowjit.compiler.reachable import Variable, attributes_of, is_opaque, reachable
-from flowjit.core.autograd_graph import Node
+from flowjit.core.node import Node
 from flowjit.core.rollback import Journaled, journals
 from flowjit.core.tensor import Tensor
 from flowjit.runtime.storage import Storage

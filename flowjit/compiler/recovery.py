@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.trace_cache import CompiledTrace, attach_memory
-from flowjit.core.specialization import Specialization
+from flowjit.core.op import Specialization
 from flowjit.core.tensor import no_memory
 from flowjit.runtime.cache.lookup import NotCompiledError
 from flowjit.runtime.cuda import driver, memory

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from flowjit.core.executable import Executable
-from flowjit.core.op import on_forget_plans
-from flowjit.core.specialization import Specialization
+from flowjit.core.op import Specialization, on_forget_plans
 from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.ir.fusion import fuse_program
 from flowjit.ir.fusion.limits import Limits

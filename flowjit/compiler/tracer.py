@@ -17,9 +17,10 @@ from flowjit.compiler.recovery import Savepoint
 from flowjit.compiler.snapshot import Snapshot, is_shared
 from flowjit.core import modes, rollback
 from flowjit.core.modes import active_modes, current_mode, dispatch_modes
-from flowjit.core.specialization import Specialization, overlap
+from flowjit.core.op import Specialization
 from flowjit.core.tensor import Tensor, has_values
 from flowjit.core.transfer import readable
+from flowjit.core.write_checks import overlap
 from flowjit.ir.graph import Input
 from flowjit.runtime import native_library, settings, trace
 from flowjit.runtime.array import Layout

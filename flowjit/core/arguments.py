@@ -14,6 +14,7 @@ import numpy as np
 from flowjit.core import device as devices
 from flowjit.core.errors import DimensionError, InvalidError, WrongTensorError
 from flowjit.core.tensor import Number, Operand, Tensor
+from flowjit.core.transfer import only_element
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, DType
 from flowjit.runtime.array import MAX_DIMENSIONS
@@ -210,7 +211,7 @@ def as_number(value: object) -> Number | None:
 def number(op: str, name: str, value: object) -> Number:
     """A real number, or the one in a 0-d tensor."""
     if isinstance(value, Tensor) and value.ndim == 0:
-        return value.item()
+        return only_element(value)
     found = as_number(value)
     if found is None:
         raise wrong_type(op, name, "a real number or a 0-d Tensor", value)

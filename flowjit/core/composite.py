@@ -16,9 +16,10 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
-from flowjit.core.op import check_cast, check_out, deliver, refuse_gradient
+from flowjit.core.op import as_dtype, clone, deliver
 from flowjit.core.registry import public, without_out
 from flowjit.core.tensor import Tensor
+from flowjit.core.write_checks import check_cast, check_out, refuse_gradient
 from flowjit.ir.dtypes import BOOL, I64, DType
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -184,7 +185,7 @@ def checked(function: F, name: str = "", copies: bool = False) -> F:
         if copies and type(result) is Tensor:
             for x in (*args, *kwargs.values()) if kwargs else args:
                 if isinstance(x, Tensor) and x._storage is result._storage:
-                    return result.clone()
+                    return clone(result)
         return result
 
     vars(call)["extra_keywords"] = ("axis", "keepdims", *["out"] * takes_out)  # For the type stubs.
@@ -236,4 +237,4 @@ def require_choice(name: str, value: object, *choices: object) -> None:
 
 
 def as_float(tensor: Tensor) -> Tensor:
-    return tensor if tensor.is_floating_point() else tensor.to(promotion.default_float())
+    return tensor if tensor.is_floating_point() else as_dtype(tensor, promotion.default_float())

@@ -1,6 +1,5 @@
 """Moves values between tensors and Python's or NumPy's objects."""
 
-import ctypes
 from functools import reduce
 from types import SimpleNamespace
 from typing import Any
@@ -9,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowjit.core import arguments, promotion
+from flowjit.core.basic_ops import moved
 from flowjit.core.errors import InvalidError
 from flowjit.core.modes import flush_for
-from flowjit.core.tensor import Number, Tensor, allocated, has_values, wrap
-from flowjit.core.transfer import moved, readable
+from flowjit.core.op import as_dtype
+from flowjit.core.tensor import Tensor, allocated, has_values, wrap
+from flowjit.core.transfer import C_TYPES, readable
 from flowjit.ir import dtypes
-from flowjit.ir.dtypes import BF16, F64, DType
+from flowjit.ir.dtypes import BF16, DType
 from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, Layout, Shape, Strides, layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.memory import BorrowedStorage
@@ -22,12 +23,6 @@ from flowjit.runtime.storage import ForeignStorage, SharedStorage, loan, origina
 
 _BY_NUMPY = {dtypes.to_numpy(dtype): dtype for dtype in dtypes.ALL if dtype is not BF16}
 _TYPE_STRINGS = {dtype: kind.str for kind, dtype in _BY_NUMPY.items()} | {BF16: "<u2"}
-_C_TYPES: dict[DType, Any] = {
-    dtypes.I32: ctypes.c_int32,
-    dtypes.I64: ctypes.c_int64,
-    dtypes.F32: ctypes.c_float,
-    F64: ctypes.c_double,
-}
 
 
 def dtype_of(op: str, kind: np.dtype[Any]) -> DType:
@@ -118,32 +113,17 @@ def expose(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _on_cpu(tensor: Tensor) -> Tensor:
-    tensor = readable(tensor)
-    return tensor if tensor._layout.device == "cpu" else moved("cpu", tensor, "cpu")
-
-
 def array_of(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
     """The tensor's own memory if that is on the CPU, and otherwise a copy."""
-    array = raw_array(_on_cpu(tensor), lent)
+    array = raw_array(moved("cpu", readable(tensor), "cpu"), lent)
     return array.view(dtypes.to_numpy(BF16)) if tensor._layout.dtype is BF16 else array
-
-
-def only_element(tensor: Tensor) -> Number:
-    kind = _C_TYPES.get(tensor._layout.dtype)
-    if kind is None:
-        found: Number = array_of(tensor).item()
-    else:
-        holder = _on_cpu(tensor)
-        found = kind.from_address(holder._address).value
-    return found
 
 
 def from_float(op: str, value: float, dtype: DType) -> Tensor:
     """`from_data` for one float32 or float64 on the CPU, in a tenth of the time."""
     result = allocated(layout(dtype, ()), op)
     if address := result._storage.address:
-        _C_TYPES[dtype].from_address(address).value = value
+        C_TYPES[dtype].from_address(address).value = value
     return result
 
 
@@ -241,4 +221,4 @@ def from_data(op: str, data: Any, dtype: DType | None = None, place: str = "cpu"
         result = allocated(layout(dtype_of(op, native), array.shape), op)
         if has_values(result):
             raw_array(result).view(native)[...] = array
-    return result if dtype is None else result.to(dtype)
+    return result if dtype is None else as_dtype(result, dtype)

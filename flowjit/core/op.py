@@ -1,7 +1,7 @@
-"""An op: a definition in the IR, and the memoised plans that run it.
+"""The op record, and the dispatch from a call to a cached plan.
 
-A definition takes a graph value for each operand, then the op's attributes. It runs once for each
-combination of layouts, so it is also where shapes and dtypes are checked.
+`OpDef` holds all of an op's rules, and is the only way to give an op a gradient. Its body is either
+a graph in the IR (`Op`) or a Python function of tensors (`flowjit.core.custom_vjp`).
 """
 
 from __future__ import annotations
@@ -9,29 +9,56 @@ from __future__ import annotations
 import random
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
+from threading import get_ident
+from typing import Any, NoReturn
 from weakref import WeakSet
 
 from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import requires_grad
-from flowjit.core.errors import InvalidError
+from flowjit.core.autograd_graph import (
+    SavedTensor,
+    attach,
+    check_write,
+    make_node,
+    rebase_history,
+    requires_grad,
+)
+from flowjit.core.device import preserve_format
+from flowjit.core.executable import Executable
 from flowjit.core.grad_mode import mode
-from flowjit.core.modes import active_modes
-from flowjit.core.specialization import Key, Specialization, as_graph, check_writable
-from flowjit.core.tensor import Operand, Tensor, has_values, rebind, view_of
-from flowjit.core.vjp import NO_GRADIENT, OVERWRITES, Vjp
-from flowjit.ir import affine, build
+from flowjit.core.modes import active_modes, flush_for, tracers
+from flowjit.core.node import Edge
+from flowjit.core.tensor import Operand, Tensor, has_values, new_tensor, rebind, view_of
+from flowjit.core.transfer import copy_to_device
+from flowjit.core.vjp import NO_GRADIENT, NOT_IMPLEMENTED, SavePlan, Vjp, same
+from flowjit.core.write_checks import (
+    check_cast,
+    check_out,
+    check_same_shape,
+    check_writable,
+    overlap,
+    refuse_gradient,
+)
+from flowjit.ir import affine, build, scalar
+from flowjit.ir import graph as g
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.dtypes import DType
 from flowjit.ir.graph import Graph, Input, Shape, Value
-from flowjit.runtime.array import Layout, Strides
-from flowjit.runtime.plan import Plan
+from flowjit.ir.kernel import Kernel, Program
+from flowjit.ir.passes import to_kernels
+from flowjit.lowering.target import Target
+from flowjit.runtime import trace
+from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError, Strides, layout
+from flowjit.runtime.cache.lookup import PrecompileHint
+from flowjit.runtime.hazards import find_hazards
+from flowjit.runtime.plan import Plan, Signature
 
 Attributes = tuple[Hashable, ...]
-Definition = Callable[..., Value | Graph]
+# The attributes, then each tensor's layout or each number's type.
+Key = tuple[Any, ...]
 
-# For each op. Planning one again costs a fraction of a millisecond.
+# The limit is for each op. To plan a call again costs a fraction of a millisecond.
 _MAX_PLANS = 4096
 _chooser = random.Random(0)
 _all_ops: WeakSet[Op] = WeakSet()
@@ -47,32 +74,44 @@ def like_operands(shape: Shape, operands: Sequence[Layout], *attributes: Any) ->
 
 
 def writing(target: Value, new: Value, *checks: Value) -> Graph:
-    """What a definition returns if the op changes one of its operands."""
+    """The graph of an op that overwrites its operand `target` with `new`."""
     assert isinstance(target, Input)
     return Graph(writes=((target, new),), checks=checks)
 
 
+def as_graph(defined: Value | Graph) -> Graph:
+    return defined if isinstance(defined, Graph) else Graph((defined,))
+
+
 @dataclass(eq=False)
-class Op:
-    """`run` it with a tuple of attributes, then tensors and plain Python numbers."""
+class OpDef:
+    """An op's body and its derivative. A rule for another transform belongs beside `vjp`."""
 
     name: str
-    define: Definition
-    strides: Callable[..., Strides] = contiguous
+    define: Callable[..., Any]
+    vjp: Vjp = field(kw_only=True)  # Or `NO_GRADIENT` or `NOT_IMPLEMENTED`. There is no default.
+
+
+@dataclass(eq=False)
+class Op(OpDef):
+    """An op whose body is a graph. `run` it with a tuple of attributes, then tensors and numbers.
+
+    `define` takes a graph value for each operand, then the attributes, and returns a value or a
+    graph. It runs once for each combination of layouts. It is also the op's shape rule and its type
+    promotion, and raises for operands that do not suit the op.
+    """
+
+    strides: Callable[..., Strides] = contiguous  # Chooses the strides of each result.
     # Makes the error for a failed check, from the operands and the attributes.
     explain: Callable[..., Exception] | None = None
-    # Whether `out=` must have the result's very dtype.
-    exact_out: bool = False
-    # Whether the last operand is the address that the output goes to.
-    placed_by_caller: bool = False
-    # Whether the operand that it writes may overlap itself.
-    target_may_repeat: bool = False
+    exact_out: bool = False  # Whether `out=` must have exactly the result's dtype.
+    placed_by_caller: bool = False  # Whether the last operand is the address of the output.
+    target_may_repeat: bool = False  # Whether the operand that it writes may overlap itself.
     # The name in the registry whose examples need all of this op's kernels, if not `name`.
     listed_as: str = ""
-    precompile: str = ""  # The arguments with which it is precompiled, if it is not listed.
-    vjp: Vjp | None = None
+    precompile: str = ""  # The arguments of `flowjit precompile` for it, if it is not listed.
     plans: dict[Key, Plan] = field(default_factory=dict)
-    # What serves in place of the plans while ops are diverted.
+    # These are called instead of the plans while a trace or a dispatch mode is active.
     stubs: dict[Key, Plan] = field(default_factory=dict)
     _specializations: dict[Key, Specialization] = field(default_factory=dict)
 
@@ -108,7 +147,7 @@ class Op:
 
     @cached_property
     def writer(self) -> Op:
-        """This op with one more operand at the front, which receives the result."""
+        """The in-place form. It takes an extra first operand, which receives the result."""
 
         def define(target: Value, *rest: Any) -> Graph:
             graph = as_graph(self.define(*rest))
@@ -121,14 +160,15 @@ class Op:
 
         explain = self.explain
         for_writer = explain and (lambda target, *rest: explain(*rest))
-        vjp = self.vjp and self.vjp.with_target()
-        if self.vjp is NO_GRADIENT:
-            vjp = OVERWRITES
+        # A result that has no gradient wipes out that of the target's old value.
+        vjp = OVERWRITES if self.vjp is NO_GRADIENT else self.vjp
+        if self.vjp not in (NO_GRADIENT, NOT_IMPLEMENTED):
+            vjp = vjp.with_target()
         return Op(self.name, define, explain=for_writer, listed_as=self.listed_as, vjp=vjp)
 
     @cached_property
     def checker(self) -> Op:
-        """This op's checks alone."""
+        """An op that runs only the checks of this one."""
 
         def define(*operands: Any) -> Graph:
             return Graph(checks=as_graph(self.define(*operands)).checks)
@@ -155,49 +195,237 @@ class Op:
         return result if out is None else deliver(self.name, result, out)
 
 
-def refuse_gradient(op: str, *operands: object) -> None:
-    if mode.enabled and any(map(requires_grad, operands)):
-        raise RuntimeError(f"{op}: out= does not support gradients, but an argument requires grad")
+class Specialization(Executable):
+    """An op at one combination of attributes and layouts. It launches a plan, or is traced."""
 
+    def __init__(self, op: Op, key: Key) -> None:
+        self.op, self.key, self.name = op, key, op.name
+        self.attributes, *self.kinds = key
+        self.inputs = {k: kind for k, kind in enumerate(self.kinds) if isinstance(kind, Layout)}
+        values = map(promotion.as_value, self.kinds, range(len(self.kinds)))
+        self.graph = as_graph(op.define(*values, *self.attributes))
+        self.written = [target.position for target, _ in self.graph.writes]
+        for position in self.written:
+            check_writable(op.name, self.inputs[position], op.target_may_repeat)
+        operands = list(self.inputs.values())
+        self.device = self._common_device()
+        self.on_one_device = all(x.device == self.device for x in operands)
+        self.needs_grad = any(x.flags & REQUIRES_GRAD for x in operands)
+        self.outputs = [self._laid_out(x, operands) for x in self.graph.outputs]
+        self._shortcut_stub: Plan | None = None
 
-def check_cast(op: str, result: DType, target: DType, exact: bool = False) -> None:
-    if result is not target and (exact or not promotion.can_cast(result, target)):
-        raise RuntimeError(
-            f"{op}: a {result.name} result cannot be written to a {target.name} tensor"
+    def _laid_out(self, result: Value, operands: list[Layout]) -> Layout:
+        strides = self.op.strides(result.shape, operands, *self.attributes)
+        try:
+            return layout(result.dtype, result.shape, strides, self.device)
+        except LayoutError as error:
+            raise error.of(self.name) from None
+
+    def program(self, target: Target | None = None) -> Program:
+        inputs = {k: x.strides for k, x in self.inputs.items()}
+        program = to_kernels(self.graph, inputs, tuple(x.strides for x in self.outputs))
+        if not self.op.precompile:
+            return program
+        # No precompiled variant covers it, so it may as well get code for its exact strides.
+        return Program(
+            program.buffers, tuple(replace(x, ops=(self.name,)) for x in program.kernels)
         )
 
+    def _common_device(self) -> str:
+        """A 0-d CPU tensor goes with any device, as a number does, unless it is written to."""
+        places = {
+            x.device
+            for k, x in self.inputs.items()
+            if x.shape or x.device != "cpu" or k in self.written
+        }
+        if len(places) > 1:
+            raise RuntimeError(
+                f"{self.name}: expects all tensors on one device, but they are on "
+                f"{' and '.join(sorted(places))}; move them with .to()"
+            )
+        return places.pop() if places else "cpu"
 
-def check_same_shape(op: str, result: tuple[int, ...], target: tuple[int, ...]) -> None:
-    if result != target:
-        raise InvalidError(
-            f"{op}: a result of shape {list(result)} cannot be written in place to a tensor of "
-            f"shape {list(target)}"
+    def call(self, *operands: Any) -> Any:
+        """The slow path. It records the call for autograd and tells any trace or dispatch mode."""
+        base = operands[0]._base if self.written else None
+        if mode.enabled and (
+            self.needs_grad or (base is not None and base._layout.flags & REQUIRES_GRAD)
+        ):
+            run, values = partial(self._dispatch, operands), operands + self.attributes
+            return record(self.name, self._save_plan, run, values, bool(self.written))
+        return self._dispatch(operands)
+
+    @cached_property
+    def _save_plan(self) -> SavePlan:
+        if self.op.vjp is NOT_IMPLEMENTED:
+            raise NotImplementedError(f"{self.name}: its gradient is not implemented")
+        flags = [isinstance(x, Layout) and x.flags & REQUIRES_GRAD for x in self.kinds]
+        return self.op.vjp.save_plan(tuple(flags))
+
+    def _dispatch(self, operands: tuple[Any, ...]) -> Any:
+        if not self.on_one_device:
+            here = [
+                copy_to_device(self.name, x, self.device) if k in self.inputs else x
+                for k, x in enumerate(operands)
+            ]
+            return self.op.run(self.attributes, *here)
+        if active_modes:
+            return (self._shortcut_stub or self._dispatch_to_modes)(*operands)
+        return self.execute(operands)
+
+    def first_plan(self) -> Plan:
+        return self._shortcut(self.op.plans, super().first_plan())
+
+    def _shortcut(self, table: dict[Key, Plan], plan: Plan) -> Plan:
+        """Sends later calls straight to `plan`, unless they need autograd or count a version."""
+        table[self.key] = self.call if self.needs_grad or self.written else plan
+        return plan
+
+    def _dispatch_to_modes(self, *operands: Any) -> Any:
+        tracer = tracers.get(get_ident())
+        if tracer is None or not self.can_wait:
+            return self.run_now(operands)
+        if self._shortcut_stub is None and not self.graph.checks:
+            self._shortcut_stub = self._shortcut(self.op.stubs, self.stub)
+        return tracer.add(self, operands)
+
+    def run_now(self, operands: tuple[Any, ...]) -> Any:
+        for position in self.inputs:
+            flush_for(operands[position]._storage, position in self.written)
+        return self.launch(operands)
+
+    @cached_property
+    def checked(self) -> list[Value]:
+        """The values from which the op's checks are computed."""
+        return g.topological(self.graph.checks)
+
+    @cached_property
+    def can_wait(self) -> bool:
+        """Whether it may be traced, and run later. It may not if its checks need its result."""
+        targets = [self.inputs[position] for position in self.written]
+        return (
+            bool(self.outputs or self.written)
+            and not self.op.placed_by_caller
+            and not any(isinstance(value, g.Result) for value in self.checked)
+            and not any(affine.may_overlap(x.shape, x.strides) for x in targets)
         )
 
+    @cached_property
+    def unchecked_program(self) -> Program:
+        program = self.program()
+        kernels = [x for x in program.kernels if not (isinstance(x, Kernel) and x.status)]
+        return Program(program.buffers, tuple(kernels))
 
-def check_out(op: str, out: Tensor, result: Layout) -> None:
-    """Raises if `deliver` would."""
-    check_writable(op, out._layout, may_repeat=out._layout.shape != result.shape)
-    if out._layout.device != result.device:
-        raise RuntimeError(f"{op}: out is on {out.device}, but the result is on {result.device}")
+    @cached_property
+    def stub(self) -> Plan:
+        target, hazards = None, {}
+        if self.written:
+            (target,), program = self.written, self.unchecked_program
+            hazards = {program.buffers[x.read].number: x for x in find_hazards(program)}
+        return trace.make_stub(
+            self,
+            self.device,
+            self.kinds,
+            self.outputs,
+            target,
+            hazards,
+            Tensor,
+            self._dispatch_to_modes,
+        )
+
+    def signature(self, program: Program) -> Signature:
+        refusals = [self.overlapped, self._number_too_large, self._no_values, self._out_of_memory]
+        handlers = [*refusals, *[self._check_failed] * len(self.graph.checks)]
+        outputs = [len(self.key) - 2] if self.op.placed_by_caller else self.outputs
+        returned = self.written[0] if self.written else 0
+        return Signature(outputs, returned, Tensor, handlers, find_hazards(program))
+
+    def precompile_hint(self) -> PrecompileHint:
+        dtypes = sorted({x.dtype.name for x in [*self.inputs.values(), *self.outputs]})
+        options = "".join(f" --dtype {name}" for name in dtypes)
+        return PrecompileHint(
+            self.name, self.op.precompile or (self.op.listed_as or self.name) + options
+        )
+
+    def overlapped(self, *operands: Any) -> Any:
+        """Handles a write whose inputs overlap its target, by copying those inputs first."""
+        shared = partial(overlap, operands[self.written[0]])
+        apart = [
+            clone(x) if k in self.inputs and k not in self.written and shared(x) else x
+            for k, x in enumerate(operands)
+        ]
+        return self.op.run(self.attributes, *apart)
+
+    def _number_too_large(self, *operands: Operand) -> Any:
+        def wrapped(number: int) -> int:
+            arguments.check_64_bits(self.name, number)
+            return number - 2**64 if number >= 2**63 else number
+
+        return self.op.run(
+            self.attributes, *(wrapped(x) if type(x) is int else x for x in operands)
+        )
+
+    def _check_failed(self, *operands: Operand) -> NoReturn:
+        assert self.op.explain is not None
+        raise self.op.explain(*operands, *self.attributes)
+
+
+def record(
+    name: str, plan: SavePlan, run: Callable[[], Any], values: Sequence[Any], writes: bool
+) -> Any:
+    """Runs an op and adds it to the autograd graph. With `writes`, its result is `values[0]`."""
+    node = None
+    if writes:
+        check_write(name, values[0])
+        old = {k: _copied_if_aliased(values[k], values[0]) for _, k in plan.saved}
+        if plan.operands or requires_grad(values[0]):
+            node = make_node(name, plan, values, old)
+    elif plan.operands:
+        node = make_node(name, plan, values)
+    mode.enabled = False
+    try:
+        returned = run()
+    finally:
+        mode.enabled = True
+    results = values[:1] if writes else [returned] if isinstance(returned, Tensor) else returned
+    if node is None or not results or results[0]._layout.dtype.kind != "float":
+        return returned
+    outputs = results[: plan.vjp.outputs]
+    for need, k in plan.results:
+        assert node.saved is not None
+        node.saved[need] = SavedTensor(results[k], k if k < len(outputs) else None)
+    for k, result in enumerate(outputs):
+        node.outputs.append(result._layout)
+        (rebase_history if writes else attach)(result, Edge(node, k))
+    return returned
+
+
+def _copied_if_aliased(value: Any, target: Tensor) -> Any:
+    """A saved tensor must keep its values when the op overwrites `target`."""
+    if type(value) is tuple:
+        return tuple(_copied_if_aliased(x, target) for x in value)
+    return (
+        clone(value) if isinstance(value, Tensor) and value._storage is target._storage else value
+    )
 
 
 def deliver(op: str, result: Tensor, out: Tensor) -> Tensor:
-    """Put a finished result in `out`. One of another shape keeps its memory if there is enough."""
+    """Puts a finished result in `out`. If that must be resized, it reuses its memory if it can."""
     wanted, given = result._layout, out._layout
     check_out(op, out, wanted)
     refuse_gradient(op, result, out)
     if given.shape == wanted.shape:
-        return out.copy_(result)
+        WRITE.run(("copy_",), out, result)
+        return out
     if not has_values(result):
-        return result.to(given.dtype)
+        return as_dtype(result, given.dtype)
     if given.numel:
         text = f"{op}: out had shape {list(given.shape)}, and was resized to {list(wanted.shape)}"
         warnings.warn(text, stacklevel=4)
     if out.storage_offset() + wanted.numel <= out._storage.nbytes // given.dtype.itemsize:
-        rebind(out, view_of(out, wanted.shape, wanted.strides).copy_(result))
+        rebind(out, WRITE.run(("copy_",), view_of(out, wanted.shape, wanted.strides), result))
     else:
-        rebind(out, result.to(given.dtype))
+        rebind(out, as_dtype(result, given.dtype))
     return out
 
 
@@ -207,3 +435,46 @@ def forget_plans() -> None:
         op.forget()
     for clear in on_forget_plans:
         clear()
+
+
+# The ops that running an op can itself need. `flowjit.ops.shape.copy` has their public forms.
+
+
+def clone(tensor: Tensor) -> Tensor:
+    result: Tensor = COPY.run((tensor._layout.dtype, preserve_format), tensor)
+    return result
+
+
+def as_dtype(tensor: Tensor, dtype: DType) -> Tensor:
+    """`tensor` itself if it has that dtype, and otherwise a copy."""
+    return tensor if tensor._layout.dtype is dtype else COPY.run((dtype, preserve_format), tensor)
+
+
+def zero(grad: Tensor) -> Tensor:
+    """The rule for an operand on which the result does not depend, except by jumps."""
+    seen = grad._layout
+    element = new_tensor(layout(seen.dtype, (), None, seen.device), "backward")
+    return view_of(FILL.run((), element, 0.0), seen.shape, (0,) * len(seen.shape))
+
+
+def _define_write(target: Value, source: Value, op: str) -> Graph:
+    source = promotion.broadcast_into(op, "the source", source, target.shape)
+    return writing(target, build.update(target, build.cast(source, target.dtype)))
+
+
+def _define_fill(target: Value, value: Value) -> Graph:
+    return writing(target, build.update(target, promotion.convert(value, target.dtype)))
+
+
+OVERWRITES = Vjp("target", target=zero)
+COPY = Op(
+    "copy",
+    lambda source, dtype, format: build.map_(lambda x: scalar.cast(x, dtype), source),
+    lambda shape, operands, dtype, format: promotion.strides_in("clone", format, shape, operands),
+    vjp=Vjp("source", source=same),
+)
+WRITE = Op(
+    "copy_", _define_write, listed_as="copy", vjp=Vjp("target source", target=zero, source=same)
+)
+# Elements that are one memory location all get the same value, so here they do no harm.
+FILL = Op("fill_", _define_fill, target_may_repeat=True, listed_as="copy", vjp=OVERWRITES)

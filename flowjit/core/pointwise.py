@@ -51,7 +51,7 @@ def _convert(operand: Value, dtype: DType, rules: Rules) -> Value:
     return promotion.convert(operand, F32 if precise and not operand.shape else dtype)
 
 
-def pointwise(name: str, body: Body, rules: Rules, **gradients: Rule) -> Op:
+def pointwise(name: str, body: Body, rules: Rules, **gradients: Any) -> Op:
     """`gradients` are the rules of a `Vjp`, by the names of the body's parameters."""
     vjp = Vjp(list(signature(body).parameters), **gradients) if gradients else NO_GRADIENT
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
+from flowjit.core import arguments
+from flowjit.core.device import channels_last, memory_format, preserve_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir import affine, build
@@ -11,6 +13,7 @@ from flowjit.ir.dtypes import BOOL, F32, F64, HALVES, I16, I64, DType, compute_t
 from flowjit.ir.graph import Input, Scalar, Shape, Value
 from flowjit.runtime.array import Layout, Strides
 
+CHANNELS_LAST = (0, 2, 3, 1)  # The dimensions of that memory format, outermost first.
 _CATEGORIES = {"bool": 0, "uint": 1, "int": 1, "float": 2}
 
 
@@ -121,3 +124,14 @@ def strides_like(shape: Shape, operands: Sequence[Layout]) -> Strides:
             elif verdict is not None:
                 break
     return affine.dense_strides(shape, order[::-1])
+
+
+def strides_in(op: str, format: memory_format, shape: Shape, model: Sequence[Layout]) -> Strides:
+    """The strides of a new tensor. `model` has the layout to preserve, if there is one."""
+    if not isinstance(format, memory_format):
+        raise arguments.wrong_type(op, "memory_format", "a flowjit.memory_format", format)
+    if format is not channels_last:
+        return strides_like(shape, model if format is preserve_format else [])
+    if len(shape) != 4:
+        raise InvalidError(f"{op}: channels_last needs 4 dimensions, not shape {list(shape)}")
+    return affine.dense_strides(shape, CHANNELS_LAST)

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable
 from math import prod
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, overload
+from weakref import ref
 
 from flowjit.core import device as devices
 from flowjit.core import rollback
 from flowjit.core.errors import DimensionError, OutOfMemoryError
 from flowjit.core.modes import active_modes, current_mode, flush_for, tracers
+from flowjit.core.node import AliasGuard, Edge
 from flowjit.ir.dtypes import DType
 from flowjit.runtime import native_library
 from flowjit.runtime.array import Array, Layout
@@ -19,9 +21,6 @@ from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.storage import ForeignStorage, Storage
 
 if TYPE_CHECKING:
-    from weakref import ref
-
-    from flowjit.core.autograd_graph import AliasGuard, Edge
     from flowjit.core.tensor_methods import TensorMethods
 else:
     TensorMethods = object  # `@public` sets the methods on Tensor itself.

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from flowjit.core import device as devices
 from flowjit.core.arguments import Options
-from flowjit.core.autograd_graph import Node
 from flowjit.core.composite import Ints
 from flowjit.core.device import DeviceLike
 from flowjit.core.generator import Generator
 from flowjit.core.hooks import RemovableHandle
+from flowjit.core.node import Node
 from flowjit.core.return_types import MantissaAndExponent, MinAndMax, QAndR, SignAndLogarithm, SingularColumns, SolutionAndCoefficients, ValuesAndIndices
 from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.ir.dtypes import DType

@@ -1,16 +1,25 @@
-"""Copies tensors from one device to another."""
+"""Reads a tensor's memory, and copies it from one device to another. Nothing here runs an op."""
+
+import ctypes
+from typing import Any, cast
 
 import numpy as np
 
 from flowjit.core.errors import no_values
 from flowjit.core.modes import active_modes, current_mode, flush_for
-from flowjit.core.tensor import Tensor, allocated, fake_tensor, has_values, wrap
-from flowjit.core.vjp import Vjp, same
-from flowjit.runtime.array import REQUIRES_GRAD, Layout, layout
+from flowjit.core.tensor import Number, Tensor, allocated, fake_tensor, has_values, wrap
+from flowjit.ir import dtypes
+from flowjit.ir.dtypes import DType
+from flowjit.runtime.array import Layout, layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.storage import ForeignStorage
 
-_COPY = Vjp("tensor", tensor=same)
+C_TYPES: dict[DType, Any] = {
+    dtypes.I32: ctypes.c_int32,
+    dtypes.I64: ctypes.c_int64,
+    dtypes.F32: ctypes.c_float,
+    dtypes.F64: ctypes.c_double,
+}
 
 
 def readable(tensor: Tensor) -> Tensor:
@@ -25,22 +34,17 @@ def readable(tensor: Tensor) -> Tensor:
 
 
 def _on_host(wanted: Layout) -> Tensor:
-    """In NumPy's memory, so that a program for a GPU needs no code for this machine's CPU."""
+    """NumPy allocates it, so that a program for a GPU needs no native code for the host."""
     memory = np.empty(wanted.numel * wanted.dtype.itemsize, np.uint8)
     return wrap(ForeignStorage(memory, memory.ctypes.data, memory.nbytes), wanted)
 
 
-def moved(op: str, tensor: Tensor, place: str) -> Tensor:
-    """`tensor` if it is on that device, and otherwise a copy with its order of dimensions."""
+def copy_to_device(op: str, tensor: Tensor, place: str) -> Tensor:
+    """`tensor` if it is on that device, and otherwise a copy of its bytes. It must be dense."""
     seen = tensor._layout
     if seen.device == place:
         return tensor
-    if seen.flags & REQUIRES_GRAD:
-        copy: Tensor = _COPY.record("to", lambda: moved(op, tensor.detach(), place), [tensor])
-        return copy
-    if seen.span() != range(seen.numel) or seen.repeats_memory():
-        tensor = tensor.clone()
-    wanted = layout(seen.dtype, seen.shape, tensor._layout.strides, place)
+    wanted = layout(seen.dtype, seen.shape, seen.strides, place)
     if not has_values(tensor) and current_mode():
         return fake_tensor(wanted)
     source, size = readable(tensor), tensor.nbytes
@@ -55,3 +59,15 @@ def moved(op: str, tensor: Tensor, place: str) -> Tensor:
         to, of = driver.device(place), driver.device(seen.device)
         to.call("cuMemcpyPeer", result._address, to.context, source._address, of.context, size)
     return result
+
+
+def only_element(tensor: Tensor) -> Number:
+    """The value of a tensor that has one element."""
+    holder, dtype = readable(tensor), tensor._layout.dtype
+    if holder._layout.device != "cpu":
+        holder = copy_to_device("cpu", holder, "cpu")
+    if dtype in C_TYPES:
+        element: Number = C_TYPES[dtype].from_address(holder._address).value
+        return element
+    content = ctypes.string_at(holder._address, dtype.itemsize)
+    return cast(Number, np.frombuffer(content, dtypes.to_numpy(dtype)).item())

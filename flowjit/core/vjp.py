@@ -1,175 +1,132 @@
-"""An op's derivative, and the recording of a call that needs it."""
+"""`Vjp`: an op's derivative, as the rules of its vector-Jacobian product.
+
+A `Vjp` is data: the rules, and the names of the values that each needs. `make_node` in
+`flowjit.core.autograd_graph` saves those values, and `flowjit.autograd.engine` calls the rules.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from inspect import signature
-from itertools import compress
 from typing import Any, NamedTuple
 
-from flowjit.core import autograd_graph, windows
-from flowjit.core.autograd_graph import Edge, Gradients, Node, SavedTensor, requires_grad
-from flowjit.core.grad_mode import mode
-from flowjit.core.tensor import Tensor
-from flowjit.runtime.array import REQUIRES_GRAD, Layout
+Rule = Callable[..., Any]
 
-Rule = Callable[..., Tensor]
-
-
-def zero(grad: Tensor) -> Tensor:
-    """The rule for an operand on which the result does not depend, but for jumps."""
-    return windows.zeros(grad, ()).expand(grad.shape)
-
-
-def same(grad: Tensor) -> Tensor:
-    return grad
-
-
-def _save(value: Any, target: Tensor | None) -> Any:
-    """What the op is about to overwrite is copied."""
-    if type(value) is tuple:
-        return tuple(_save(x, target) for x in value)
-    if not isinstance(value, Tensor):
-        return value
-    return SavedTensor(
-        value.clone() if target is not None and value._storage is target._storage else value
-    )
+_MAX_SAVE_PLANS = 256  # A variadic op has one for each number of operands.
 
 
 class Vjp:
-    """A rule for each operand that has a gradient, written in ordinary ops.
+    """A rule for each operand that has a gradient, or one `joint` rule for all of them.
 
-    `parameters` names the op's operands and then its attributes. A rule's own parameters say what
-    it needs, and only that is kept: `grad`, `result`, any of those names, or an operand's name with
-    `_shape` or `_strides`. Its result is summed to the operand's shape, and cast.
+    `parameters` names the op's operands and attributes, `results` its differentiable results, and
+    `aux` any results after those. `*name` stands for any number of values, and comes last.
+
+    A rule is written in ordinary ops, so it can be differentiated again. Its first parameter takes
+    the result's gradient; with several results it takes a list, in which an unused one has None.
+    Its other parameters say what to save: any of the names above, or an operand's name followed by
+    `_shape` or `_strides`, or a variadic one's by `_shapes`. `needs` gives these names by operand,
+    where a signature cannot. The engine sums each gradient to its operand's shape, and casts it.
+
+    A joint rule returns a gradient for each operand, or for each of the variadic ones. It may also
+    take `wanted`, which says which of them will be used. One that takes `node` unpacks the saved
+    tensors itself.
+
+    `fresh` promises that each gradient has new memory, which a leaf can then keep without a copy.
     """
 
-    fresh = False
-
-    def __init__(self, parameters: str | Sequence[str], **rules: Rule) -> None:
+    def __init__(
+        self,
+        parameters: str | Sequence[str],
+        joint: Rule | str | None = None,
+        *,
+        results: str = "result",
+        aux: str = "",
+        needs: Mapping[str, Sequence[str]] | None = None,
+        fresh: bool = False,
+        **rules: Rule,
+    ) -> None:
         self.parameters = parameters.split() if isinstance(parameters, str) else list(parameters)
-        self.rules = rules
-        self.needs = {name: list(signature(rule).parameters)[1:] for name, rule in rules.items()}
+        self.joint, self.rules, self.needs, self.fresh = joint, rules, needs, fresh
+        self.results = [*results.split(), *aux.split()]
+        # How many results are differentiable, or None if all are.
+        self.outputs = None if results[0] == "*" else len(results.split())
+        # The position of the first operand for which a joint rule returns a gradient.
+        self.first = len(self.parameters) - 1 if "*" in parameters else 0
+        self._save_plans: dict[tuple[int, ...], SavePlan] = {}
 
     def with_target(self) -> Vjp:
-        """That of the in-place form, which has the target at the front."""
-        return Vjp(["_", *self.parameters], **self.rules)
+        """The VJP of the op's in-place form, which takes the target as an extra first operand."""
+        shifted = copy(self)
+        shifted.parameters, shifted.first = ["_", *self.parameters], self.first + 1
+        shifted._save_plans = {}
+        return shifted
 
-    def gradients(self, names: list[str], grad: Tensor, kept: dict[str, Any]) -> list[Tensor]:
-        return [self.rules[x](grad, *map(kept.__getitem__, self.needs[x])) for x in names]
+    def save_plan(self, requires_grad: tuple[int, ...]) -> SavePlan:
+        """`requires_grad` has a flag for each operand."""
+        plan = self._save_plans.get(requires_grad)
+        if plan is None:
+            if len(self._save_plans) >= _MAX_SAVE_PLANS:
+                self._save_plans.clear()
+            plan = self._save_plans[requires_grad] = self._new_save_plan(requires_grad)
+        return plan
 
-    def recipe(self, kinds: Sequence[object]) -> SavePlan:
-        """For operands of these layouts, followed by anything else."""
-        positions = {name: k for k, name in enumerate(self.parameters)}
-        tracked = [isinstance(x, Layout) and x.flags & REQUIRES_GRAD for x in kinds]
-        active = [name for name in self.rules if tracked[positions[name]]]
-        needed = {need for name in active for need in self.needs[name]}
-        measures = {name: name.rpartition("_") for name in needed - positions.keys() - {"result"}}
-        return SavePlan(
-            self,
-            active,
-            [positions[name] for name in active],
-            [(name, positions[name]) for name in needed & positions.keys()],
-            [(name, positions[operand], part) for name, (operand, _, part) in measures.items()],
-            "result" in needed,
-        )
+    def _needs_of(self, operand: str) -> Sequence[str]:
+        if self.needs is not None:
+            return self.needs[operand]
+        rule = self.joint or self.rules[operand]
+        assert callable(rule)
+        return list(signature(rule).parameters)[1:]
 
-    def record(
-        self, op: str, run: Callable[[], Any], values: Sequence[Any], writes: bool = False
-    ) -> Any:
-        if not mode.enabled:
-            return run()
-        kinds = [x._layout if isinstance(x, Tensor) else None for x in values]
-        return self.recipe(kinds).record(op, run, values, writes)
-
-
-class FreshVjp(Vjp):
-    """Each of its rules returns new memory, which a leaf may keep without a copy."""
-
-    fresh = True
+    def _new_save_plan(self, requires_grad: tuple[int, ...]) -> SavePlan:
+        position = {name.lstrip("*"): k for k, name in enumerate(self.parameters)}
+        covered = self.rules if self.joint is None else self.parameters[self.first :]
+        operands: list[int | None]
+        if self.joint is None:
+            active = [name for name in covered if requires_grad[position[name]]]
+            operands = [position[name] for name in active]
+        else:
+            flags = requires_grad[self.first :]
+            operands = [k if x else None for k, x in enumerate(flags, self.first)] * any(flags)
+            active = [name for name, x in zip(covered, flags, strict=False) if x or name[0] == "*"]
+        needs = {name: self._needs_of(name) for name in active}
+        plan = SavePlan(self, operands, [], [], [], [], [])
+        if self.joint is None:
+            plan.rules.extend((self.rules[name], needs[name]) for name in active)
+        for need in dict.fromkeys(need for each in needs.values() for need in each):
+            if need in position:
+                plan.saved.append((need, position[need]))
+            elif need in self.results:
+                plan.results.append((need, self.results.index(need)))
+            elif need in ("wanted", "node"):
+                plan.extras.append(need)
+            else:
+                operand, _, part = need.rpartition("_")
+                plan.sizes.append((need, position[operand], part))
+        return plan
 
 
 class SavePlan(NamedTuple):
-    """What a derivative does, once it is known which operands require a gradient."""
+    """What a call has to save, once it is known which operands require a gradient."""
 
     vjp: Vjp
-    active: list[str]
-    positions: list[int]  # Of the active operands.
-    kept: list[tuple[str, int]]
-    measured: list[tuple[str, int, str]]  # The operands of which only a part of the layout is kept.
-    keeps_result: bool
-
-    def record(self, op: str, run: Callable[[], Any], values: Sequence[Any], writes: bool) -> Any:
-        """Calls `run`, which returns the results; or with `writes`, changes the first value."""
-        target = values[0] if writes else None
-        if target is not None:
-            autograd_graph.check_write(op, target)
-        edges = [autograd_graph.edge_of(values[k]) for k in self.positions]
-        saved = {}
-        for name, k in self.kept:
-            saved[name] = _save(values[k], target)
-        for name, k, part in self.measured:
-            saved[name] = values[k].shape if part == "shape" else values[k].stride()
-        mode.enabled = False
-        try:
-            returned = run()
-        finally:
-            mode.enabled = True
-        result = target if writes else returned[0] if isinstance(returned, tuple) else returned
-        assert result is not None
-        if result._layout.dtype.kind != "float" or not (edges or requires_grad(target)):
-            return returned
-        if self.keeps_result:
-            saved["result"] = SavedTensor(result, 0)
-        node = Node(op, self.backward, edges, [result._layout])
-        node.saved, node.fresh = saved, self.vjp.fresh
-        if target is None:
-            autograd_graph.attach(result, Edge(node, 0))
-        else:
-            autograd_graph.rebase_history(target, Edge(node, 0))
-        return returned
-
-    def backward(self, node: Node, grads: Any, wanted: Sequence[bool]) -> Gradients:
-        kept = autograd_graph.unpacked(node, with_history=mode.enabled) if node.saved != {} else {}
-        if all(wanted):
-            return self.vjp.gradients(self.active, grads[0], kept)
-        found = iter(self.vjp.gradients(list(compress(self.active, wanted)), grads[0], kept))
-        return [next(found) if is_wanted else None for is_wanted in wanted]
+    # For each edge of the node, the position of its operand. A joint rule has an edge for every
+    # operand, with None here for those that require no gradient.
+    operands: list[int | None]
+    rules: list[tuple[Rule, Sequence[str]]]  # For each edge, its rule and what that needs.
+    saved: list[tuple[str, int]]  # Operands and attributes, by position.
+    sizes: list[tuple[str, int, str]]  # Operands of which only the shape or strides are saved.
+    results: list[tuple[str, int]]
+    extras: list[str]  # Which of `wanted` and `node` a joint rule takes.
 
 
-# For ops whose result is not a float. In place, they wipe out their target's gradient.
+def same(grad: Any) -> Any:
+    """The rule for an operand that passes into the result unchanged."""
+    return grad
+
+
+# For an op whose result is not differentiable, such as a comparison. It never requires a gradient.
 NO_GRADIENT = Vjp("")
-OVERWRITES = Vjp("target", target=zero)
-
-
-def jointly(
-    op: str,
-    run: Callable[[], Sequence[Tensor]],
-    inputs: Sequence[Tensor],
-    rule: Callable[..., Gradients],
-    keeps: bool = True,
-) -> Sequence[Tensor]:
-    """Calls `run`, for an op with any number of inputs and of results that have gradients.
-
-    `rule` takes the list of the results' gradients, with None for the unused. With `keeps`, the
-    inputs and the results follow. It returns a gradient for each input.
-    """
-    if not mode.enabled or not any(map(requires_grad, inputs)):
-        return run()
-    edges = [autograd_graph.edge_of(x) if requires_grad(x) else None for x in inputs]
-    mode.enabled = False
-    try:
-        results = run()
-    finally:
-        mode.enabled = True
-
-    def backward(node: Node, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
-        return rule(grads, *(autograd_graph.unpacked(node, mode.enabled).values() if keeps else ()))
-
-    node = Node(op, backward, edges, [x._layout for x in results])
-    if keeps:
-        kept = [*map(SavedTensor, inputs), *(SavedTensor(x, k) for k, x in enumerate(results))]
-        node.saved = dict(enumerate(kept))
-    for k, result in enumerate(results):
-        autograd_graph.attach(result, Edge(node, k))
-    return results
+# For an op that has no rule, such as a kernel that only the bodies and rules of other ops call.
+# It raises if it is called where a gradient would be needed.
+NOT_IMPLEMENTED = Vjp("")

@@ -10,12 +10,13 @@ import numpy as np
 
 from flowjit.core import arguments
 from flowjit.core.autograd_graph import check_write, requires_grad
+from flowjit.core.basic_ops import assign
 from flowjit.core.grad_mode import mode
 from flowjit.core.host import from_data
 from flowjit.core.modes import active_modes
-from flowjit.core.op import Op, check_cast, check_same_shape
-from flowjit.core.specialization import check_writable
+from flowjit.core.op import Op, clone
 from flowjit.core.tensor import Tensor
+from flowjit.core.write_checks import check_cast, check_same_shape, check_writable
 
 F = TypeVar("F", bound=Callable[..., Any])
 Operator: TypeAlias = Callable[[Tensor, Any], Tensor]
@@ -42,14 +43,14 @@ def in_place(function: F) -> F:
             check_write(op, self)
             # Backward may need the old values.
             given = [
-                x.clone() if isinstance(x, Tensor) and x._storage is self._storage else x
+                clone(x) if isinstance(x, Tensor) and x._storage is self._storage else x
                 for x in given
             ]
         count = 1 + len(args)
         result = function(*given[:count], **dict(zip(kwargs, given[count:], strict=True)))
         check_cast(op, result.dtype, self.dtype)
         check_same_shape(op, result.shape, self.shape)
-        return self.copy_(result)
+        return assign("copy_", self, result)
 
     return in_place_form(method, function)
 

@@ -13,11 +13,10 @@ from typing import Any
 
 from flowjit.autograd.engine import run_backward
 from flowjit.compiler.compile import traced
-from flowjit.core import windows
 from flowjit.core.autograd_graph import detached, edge_of, requires_grad
+from flowjit.core.basic_ops import zeros
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import Vjp, same
 from flowjit.custom.domain import Domain
 from flowjit.custom.terms import (
     Applied,
@@ -198,40 +197,33 @@ class _Replay:
         return whole.reshape(self.domain.batch + self.domain.extents(output.axes))
 
 
-class Derived(Vjp):
-    """Keeps only the operands, and computes the rest again."""
-
-    def __init__(self, trace: Trace, output: Output) -> None:
-        names = [str(position) for position in range(len(trace.parameters))]
-        super().__init__(names, **dict.fromkeys(names, same))
-        self.needs, self.trace, self.output = dict.fromkeys(names, names), trace, output
-
-    @traced
-    def gradients(self, names: list[str], grad: Tensor, kept: dict[str, Any]) -> list[Tensor]:
-        before = mode.enabled, mode.inference
-        mode.enabled, mode.inference = True, False
-        try:
-            operands = {
-                name: _own(kept[name], name in names, before[0]) for name in self.parameters
-            }
-            shapes = [x.shape if isinstance(x, Tensor) else () for x in operands.values()]
-            replay = _Replay(Domain(self.trace, shapes), list(operands.values()), grad.device)
-            result = replay.result(self.output)
-        finally:
-            mode.enabled, mode.inference = before
-        goals = [edge_of(operands[name]) for name in names]
-        roots = [edge_of(result)] if requires_grad(result) else []
-        found = run_backward(roots, [grad] * len(roots), goals, mode.enabled, mode.enabled)
-        return [
-            found[goal] if goal in found else windows.zeros(grad, operands[name].shape)
-            for name, goal in zip(names, goals, strict=True)
-        ]
+@traced
+def derived_gradients(
+    trace: Trace, output: Output, grad: Tensor, operands: Sequence[Any], wanted: Sequence[int]
+) -> list[Tensor]:
+    """The gradients of the operands at the positions `wanted`. Only the operands are saved, so this
+    computes the result again."""
+    before = mode.enabled, mode.inference
+    mode.enabled, mode.inference = True, False
+    try:
+        operands = [_own(x, k in wanted, before[0]) for k, x in enumerate(operands)]
+        shapes = [x.shape if isinstance(x, Tensor) else () for x in operands]
+        result = _Replay(Domain(trace, shapes), operands, grad.device).result(output)
+    finally:
+        mode.enabled, mode.inference = before
+    goals = [edge_of(operands[k]) for k in wanted]
+    roots = [edge_of(result)] if requires_grad(result) else []
+    found = run_backward(roots, [grad] * len(roots), goals, mode.enabled, mode.enabled)
+    return [
+        found[goal] if goal in found else zeros(grad, operands[k].shape)
+        for k, goal in zip(wanted, goals, strict=True)
+    ]
 
 
-def _own(operand: Any, wanted: bool, keeps_history: bool) -> Any:
+def _own(operand: Any, wanted: bool, create_graph: bool) -> Any:
     """A tensor with a node of its own, since one tensor may have been passed twice."""
     if not isinstance(operand, Tensor):
         return operand
-    if keeps_history:
+    if create_graph:
         return operand.view(operand.shape)
     return detached(operand).requires_grad_(wanted)

@@ -22,7 +22,7 @@ from flowjit.custom.reductions import line_of
 from flowjit.custom.terms import Output, Trace
 from flowjit.custom.to_graph import graph_of
 from flowjit.custom.trace import float_type, trace_definition
-from flowjit.custom.user_vjp import Supplied, check_rules
+from flowjit.custom.user_vjp import check_rules, user_vjp
 from flowjit.ir.dtypes import DType
 from flowjit.ir.graph import Value
 
@@ -122,7 +122,7 @@ class UserOp:
                 partial(_define, trace, output, stored),
                 contiguous if trace.axes or any(trace.depths.values()) else like_operands,
                 precompile=PRECOMPILE_BY_SCRIPT,
-                vjp=Supplied(trace, output, self._gradients, constants),
+                vjp=user_vjp(trace, output, self._gradients, constants),
             )
 
         return _Variant(trace, [op_for(output) for output in trace.outputs])

@@ -1,14 +1,14 @@
-"""The gradients that a user supplies with an op."""
+"""The `Vjp` of a user's op: the rules given as `gradients=`, and derived ones for the rest."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from inspect import signature
 from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.errors import DefinitionError
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Rule
-from flowjit.custom.autodiff import Derived
+from flowjit.core.vjp import Rule, Vjp
+from flowjit.custom.autodiff import derived_gradients
 from flowjit.custom.reductions import line_of
 from flowjit.custom.terms import Output, Trace
 
@@ -37,41 +37,44 @@ def check_rules(
             )
 
 
-class Supplied(Derived):
-    """The gradients of operands that have no rule are derived."""
+def user_vjp(
+    trace: Trace, output: Output, rules: Mapping[str, Rule], constants: dict[str, Any]
+) -> Vjp:
+    # Operands are named by position, since the user's names could clash with those of `Vjp`.
+    names = [x.name for x in trace.parameters]
+    keys = {"result": "result"} | {name: str(k) for k, name in enumerate(names)}
+    operands = [keys[name] for name in names]
+    takes = {name: list(signature(rule).parameters)[1:] for name, rule in rules.items()}
 
-    def __init__(
-        self, trace: Trace, output: Output, rules: Mapping[str, Rule], constants: dict[str, Any]
-    ) -> None:
-        super().__init__(trace, output)
-        self.constants = constants
-        self.keys = {"result": "result"} | {x.name: str(k) for k, x in enumerate(trace.parameters)}
-        self.given: dict[str, tuple[str, Callable[..., Any], list[str]]] = {}
-        for name, rule in rules.items():
-            wanted = list(signature(rule).parameters)[1:]
-            self.given[self.keys[name]] = name, rule, wanted
-            self.needs[self.keys[name]] = [self.keys[x] for x in wanted if x not in constants]
-
-    def _by_rule(self, key: str, grad: Tensor, kept: dict[str, Any]) -> Tensor:
-        name, rule, wanted = self.given[key]
-        found = rule(
-            grad,
-            *(self.constants[x] if x in self.constants else kept[self.keys[x]] for x in wanted),
-        )
+    def by_rule(name: str, grad: Tensor, saved: dict[str, Any]) -> Tensor:
+        given = (constants[x] if x in constants else saved[keys[x]] for x in takes[name])
+        found = rules[name](grad, *given)
         if not isinstance(found, Tensor):
             raise DefinitionError(
-                f"{self.trace.name}: the gradient of `{name}` must be "
-                f"{arguments.mismatch('a Tensor', found)}{line_of(rule)}"
+                f"{trace.name}: the gradient of `{name}` must be "
+                f"{arguments.mismatch('a Tensor', found)}{line_of(rules[name])}"
             )
         return found
 
-    def gradients(self, names: list[str], grad: Tensor, kept: dict[str, Any]) -> list[Tensor]:
-        rest = [name for name in names if name not in self.given]
-        for inner, line in self.trace.lost_rules.items() if rest else ():
-            raise self.trace.mistake(
-                f"a derived gradient would ignore the one that was supplied for {inner}; supply "
-                f"one for this op too, or call {inner} outside it, under flowjit.compile",
-                line,
-            )
-        derived = iter(super().gradients(rest, grad, kept) if rest else ())
-        return [self._by_rule(x, grad, kept) if x in self.given else next(derived) for x in names]
+    def gradients(grad: Tensor, wanted: list[bool], **saved: Any) -> list[Tensor | None]:
+        found: dict[int, Tensor] = {}
+        if rest := [k for k, name in enumerate(names) if wanted[k] and name not in rules]:
+            for inner, line in trace.lost_rules.items():
+                raise trace.mistake(
+                    f"a derived gradient would ignore the one that was supplied for {inner}; "
+                    f"supply one for this op too, or call {inner} outside it, under "
+                    "flowjit.compile",
+                    line,
+                )
+            derived = derived_gradients(trace, output, grad, [saved[x] for x in operands], rest)
+            found.update(zip(rest, derived, strict=True))
+        return [
+            by_rule(name, grad, saved) if wanted[k] and name in rules else found.get(k)
+            for k, name in enumerate(names)
+        ]
+
+    needs = {
+        keys[name]: ["wanted", *(keys[x] for x in takes.get(name, names) if x not in constants)]
+        for name in names
+    }
+    return Vjp(operands, gradients, needs=needs)

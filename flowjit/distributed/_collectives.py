@@ -16,8 +16,8 @@ from flowjit.core import arguments, host
 from flowjit.core.composite import Tensors, checked
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
-from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Tensor
+from flowjit.core.write_checks import check_writable
 from flowjit.distributed._job import get_group, mpi
 from flowjit.distributed._process_group import ProcessGroup, Work
 from flowjit.ir.dtypes import BOOL, DType, compute_type

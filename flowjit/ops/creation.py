@@ -16,15 +16,17 @@ from flowjit.core.autograd_graph import attach, edge_of
 from flowjit.core.device import DeviceLike, contiguous_format, preserve_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import from_data, share_array
-from flowjit.core.op import Op, deliver, writing
+from flowjit.core.op import FILL, Op, deliver, writing
+from flowjit.core.promotion import strides_in
 from flowjit.core.registry import public
 from flowjit.core.tensor import Number, Size, Tensor, new_tensor, rebind
+from flowjit.core.vjp import NOT_IMPLEMENTED
 from flowjit.ir import build
 from flowjit.ir.dtypes import BOOL, F64, I64, NUMBERS, DType
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
 from flowjit.ops.interop.dlpack import from_cuda_array
-from flowjit.ops.shape.copy import fill_with, layout_like, strides_in
+from flowjit.ops.shape.copy import layout_like
 from flowjit.runtime.array import layout
 
 
@@ -72,7 +74,7 @@ def finish(op: str, result: Tensor, options: Options) -> Tensor:
 
 
 def _filled(op: str, result: Tensor, value: object, options: Options) -> Tensor:
-    fill_with.run((), result, arguments.element(op, value, result._layout.dtype, "fill_value"))
+    FILL.run((), result, arguments.element(op, value, result._layout.dtype, "fill_value"))
     return finish(op, result, options)
 
 
@@ -162,7 +164,7 @@ def _define_arange(target: Value, start: Value, step: Value) -> Graph:
     return writing(target, build.update(target, body))
 
 
-_arange = Op("arange", _define_arange)
+_arange = Op("arange", _define_arange, vjp=NOT_IMPLEMENTED)
 
 
 @public("function", NUMBERS, lambda f, t: [f(2, 39, dtype=t.dtype, device=t.device)])
@@ -218,7 +220,7 @@ def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
     )
 
 
-_linspace = Op("linspace", _define_linspace)
+_linspace = Op("linspace", _define_linspace, vjp=NOT_IMPLEMENTED)
 
 
 def _whole_ends(op: str, start: Number, end: Number) -> tuple[Number, Number]:

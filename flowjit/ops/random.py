@@ -11,9 +11,8 @@ from flowjit.core.arguments import Options
 from flowjit.core.composite import composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.generator import Generator, draw, signed
-from flowjit.core.op import Op, writing
+from flowjit.core.op import OVERWRITES, Op, writing
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import OVERWRITES
 from flowjit.ir import affine, build
 from flowjit.ir.dtypes import (
     ALL,

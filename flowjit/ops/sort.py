@@ -6,6 +6,7 @@ from math import nan
 from typing import Any
 
 from flowjit.core import promotion
+from flowjit.core.basic_ops import filled
 from flowjit.core.composite import (
     axis,
     composite,
@@ -14,13 +15,13 @@ from flowjit.core.composite import (
     require_rank,
     require_same_dtype,
 )
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.return_types import ValuesAndIndices
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import NO_GRADIENT, jointly
-from flowjit.core.windows import filled
+from flowjit.core.vjp import NO_GRADIENT, Vjp
 from flowjit.ir import affine, build
 from flowjit.ir.dtypes import ALL, I64, compute_type
 from flowjit.ir.graph import Value
@@ -132,6 +133,14 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Val
     return picked(input, dim, lambda x, at: _position_of(x, at, k - 1), keepdim)
 
 
+@custom_vjp(
+    "median", Vjp("input found tied", input=lambda grad, tied: (grad / tied.sum()).where(tied, 0))
+)
+def _shared_by_ties(input: Tensor, found: Tensor, tied: Tensor) -> Tensor:
+    """`found`, whose gradient is shared by the elements of `input` that equal it."""
+    return found.clone()
+
+
 def _median(input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
     def find(x: Tensor, at: int) -> Tensor:
         if not x.is_floating_point():
@@ -150,12 +159,7 @@ def _median(input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> A
     found = picked(input.detach().reshape(-1), 0, find, keepdim=False).values
     if not input.requires_grad:
         return found
-    tied = (input == found) | (input.isnan() & found.isnan())
-
-    def shared(grads: Any) -> list[Tensor]:
-        return [(grads[0] / tied.sum()).where(tied, 0)]
-
-    return jointly("median", lambda: [found.clone()], [input], shared, keeps=False)[0]
+    return _shared_by_ties(input, found, (input == found) | (input.isnan() & found.isnan()))
 
 
 @composite("function method out")

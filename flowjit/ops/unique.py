@@ -9,11 +9,11 @@ from math import isfinite
 from typing import Any
 
 from flowjit.core import arguments, promotion
+from flowjit.core.basic_ops import filled
 from flowjit.core.composite import composite, require_float, require_rank
 from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.core.return_types import ValuesAndIndices
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.windows import filled
 from flowjit.ir.dtypes import F32, HALVES, I64, INTEGERS
 from flowjit.ops.creation import arange
 from flowjit.ops.index.gather import read_at, write_at

@@ -16,7 +16,7 @@ from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core import arguments
 from flowjit.core.executable import Executable
 from flowjit.core.modes import dispatch_mode
-from flowjit.core.specialization import Specialization
+from flowjit.core.op import Specialization
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.ir import graph, printer
 from flowjit.lowering import scheduler

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from flowjit.core.autograd_graph import requires_grad
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.grad_mode import mode
 from flowjit.core.hooks import RemovableHandle
-from flowjit.core.vjp import jointly
+from flowjit.core.vjp import Vjp
 
 Hook = Callable[..., Any]
 
@@ -26,10 +27,15 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
+@custom_vjp("hook", Vjp("rule *tensors", lambda grads, rule: rule(grads), results="*copies"))
+def _copies(rule: Callable[[Any], Any], *tensors: Any) -> list[Any]:
+    """Copies of the tensors, whose gradients pass through `rule`."""
+    return [x.clone() for x in tensors]
+
+
 def _watched(values: tuple[Any, ...], watch: Callable[[tuple[Any, ...]], Any]) -> tuple[Any, ...]:
     """Copies of the values. In backward, `watch` sees all their gradients, and returns them."""
     places = [k for k, x in enumerate(values) if requires_grad(x)]
-    tracked = [values[k] for k in places]
 
     def among(others: Any, found: Any) -> tuple[Any, ...]:
         new = dict(zip(places, found, strict=True))
@@ -39,7 +45,7 @@ def _watched(values: tuple[Any, ...], watch: Callable[[tuple[Any, ...]], Any]) -
         changed = watch(among([None] * len(values), grads))
         return [changed[k] for k in places]
 
-    copies = jointly("hook", lambda: [x.clone() for x in tracked], tracked, rule, keeps=False)
+    copies = _copies(rule, *(values[k] for k in places))
     return among(values, copies) if places else values
 
 

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from flowjit.core import promotion
 from flowjit.core.errors import InvalidError
-from flowjit.core.host import array_of, only_element
+from flowjit.core.host import array_of
 from flowjit.core.op import Op, writing
 from flowjit.core.tensor import Operand, Tensor, allocated, view_of
+from flowjit.core.transfer import only_element
+from flowjit.core.vjp import NOT_IMPLEMENTED
 from flowjit.ir import affine, build
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.graph import Graph, Shape, Value
@@ -78,6 +80,7 @@ _take = Op(
     explain=lambda table, positions, dim, source_dim: _bad_position(
         positions, table.shape[dim], source_dim
     ),
+    vjp=NOT_IMPLEMENTED,
 )
 _put = Op(
     "setitem",
@@ -87,6 +90,7 @@ _put = Op(
     ),
     # The table spans the memory between the elements too. The caller has checked the real target.
     target_may_repeat=True,
+    vjp=NOT_IMPLEMENTED,
 )
 _offsets = Op(
     "getitem",
@@ -94,12 +98,14 @@ _offsets = Op(
     explain=lambda positions, extent, _, __, source_dim: _bad_position(
         positions, extent, source_dim
     ),
+    vjp=NOT_IMPLEMENTED,
 )
-_count = Op("getitem", lambda mask: total(mask, range(len(mask.shape))))
+_count = Op("getitem", lambda mask: total(mask, range(len(mask.shape))), vjp=NOT_IMPLEMENTED)
 _elements_under = Op(
     "getitem",
     lambda mask, values, room, address: build.compact(values, mask, room),
     placed_by_caller=True,
+    vjp=NOT_IMPLEMENTED,
 )
 _offsets_under = Op(
     "getitem",
@@ -107,6 +113,7 @@ _offsets_under = Op(
         build.iota(mask.shape, strides, -least), mask, room
     ),
     placed_by_caller=True,
+    vjp=NOT_IMPLEMENTED,
 )
 
 

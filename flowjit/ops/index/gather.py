@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flowjit.core import arguments, promotion
+from flowjit.core.basic_ops import zeros
 from flowjit.core.composite import axis, composite, require_rank
 from flowjit.core.errors import PositionError
 from flowjit.core.host import array_of
@@ -12,7 +13,6 @@ from flowjit.core.op import Op, writing
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp
-from flowjit.core.windows import zeros
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, HALVES, I32, I64
 from flowjit.ir.graph import Graph, Value

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 
 from flowjit.core import arguments
-from flowjit.core.autograd_graph import register_view
+from flowjit.core.basic_ops import assign, zeros
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import from_data
+from flowjit.core.op import FILL
 from flowjit.core.registry import Samples, public
-from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Operand, Tensor, view_of
+from flowjit.core.views import register_view
 from flowjit.core.vjp import Vjp
-from flowjit.core.windows import zeros
+from flowjit.core.write_checks import check_writable
 from flowjit.ir.dtypes import ALL, BOOL, F32, FLOATS, HALVES, I32, I64, DType
 from flowjit.ops.index import parse
-from flowjit.ops.index.advanced import elements_under, selection, take
+from flowjit.ops.index.advanced import Selection, elements_under, selection, take
 from flowjit.ops.index.parse import ArrayIndex
 from flowjit.ops.pointwise.where import fill_under_mask, fill_value
-from flowjit.ops.shape.copy import assign, fill_with
 from flowjit.runtime.array import REQUIRES_GRAD
 
 _new = object.__new__
@@ -33,15 +34,33 @@ def _put_in(target: Tensor, index: Any, value: Operand, accumulate: bool = False
     return target
 
 
-_TAKING = Vjp(
-    "table index",
-    table=lambda grad, table_shape, index: _put_in(zeros(grad, table_shape), index, grad, True),
+# These two take the index twice: parsed, and as a tuple with which their rules can index.
+@custom_vjp(
+    "getitem",
+    Vjp(
+        "table index arrays",
+        table=lambda grad, table_shape, index: _put_in(zeros(grad, table_shape), index, grad, True),
+    ),
 )
-_PUTTING = Vjp(
-    "table index values accumulate",
-    table=lambda grad, index, accumulate: grad if accumulate else _put_in(grad.clone(), index, 0),
-    values=lambda grad, index: grad[index],
+def _take_at(table: Tensor, index: tuple[Any, ...], arrays: list[ArrayIndex]) -> Tensor:
+    return _selected(table.detach(), arrays)
+
+
+@custom_vjp(
+    "setitem",
+    Vjp(
+        "table index values accumulate chosen",
+        table=lambda grad, index, accumulate: (
+            grad if accumulate else _put_in(grad.clone(), index, 0)
+        ),
+        values=lambda grad, index: grad[index],
+    ),
+    writes=True,
 )
+def _put_at(
+    table: Tensor, index: Any, values: Operand, accumulate: bool, chosen: Selection
+) -> None:
+    chosen.put(values, accumulate)
 
 
 def _example_indices(t: Samples) -> list[Any]:
@@ -81,9 +100,7 @@ def getitem(self: Tensor, index: Any) -> Tensor:
     if not arrays:
         return view
     if view._layout.flags & REQUIRES_GRAD:
-        values = view, parse.as_index(arrays)
-        taken: Tensor = _TAKING.record("getitem", lambda: _selected(view.detach(), arrays), values)
-        return taken
+        return _take_at(view, parse.as_index(arrays), arrays)
     return _selected(view, arrays)
 
 
@@ -121,7 +138,7 @@ def _assign(self: Tensor, index: Any, value: Any, accumulate: bool) -> None:
         if isinstance(value, Tensor):
             assign("setitem", view, _without_leading_ones(value, len(seen.shape)))
         else:
-            fill_with.run((), view, value)
+            FILL.run((), view, value)
     elif len(arrays) == 1 and arrays[0].is_mask and single and not accumulate:
         mask, after = arrays[0].tensor, len(seen.shape) - arrays[0].dims.stop
         mask = view_of(mask, mask._layout.shape + (1,) * after, mask._layout.strides + (0,) * after)
@@ -131,8 +148,7 @@ def _assign(self: Tensor, index: Any, value: Any, accumulate: bool) -> None:
     else:
         chosen = selection(view, arrays)
         value = _without_leading_ones(value, len(chosen.shape))
-        values = view, parse.as_index(arrays), value, accumulate
-        _PUTTING.record("setitem", lambda: chosen.put(value, accumulate), values, writes=True)
+        _put_at(view, parse.as_index(arrays), value, accumulate, chosen)
 
 
 def _assignment_examples(f: Any, t: Samples) -> list[Tensor]:

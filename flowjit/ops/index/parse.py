@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowjit.core import arguments
-from flowjit.core.autograd_graph import record_view, register_view
+from flowjit.core.basic_ops import moved
 from flowjit.core.host import from_data, parse, share_array
 from flowjit.core.tensor import Tensor, view_of
-from flowjit.core.transfer import moved
+from flowjit.core.views import record_view, register_view
 from flowjit.ir.dtypes import BOOL, FLOATS, U8
 from flowjit.runtime.array import MAX_DIMENSIONS, REQUIRES_GRAD, LayoutError
 

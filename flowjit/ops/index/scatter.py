@@ -6,15 +6,15 @@ from functools import wraps
 from typing import Any, cast
 
 from flowjit.core import arguments, promotion
+from flowjit.core.basic_ops import filled
 from flowjit.core.composite import F, axis, composite, require_choice, require_same_dtype
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
-from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.core.vjp import Vjp
-from flowjit.core.windows import filled
+from flowjit.core.write_checks import check_writable
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, HALVES, compute_type, value_range
 from flowjit.ir.graph import Graph, Value

@@ -12,6 +12,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.registry import public
 from flowjit.core.tensor import Number, Tensor
+from flowjit.core.transfer import only_element
 from flowjit.ops.interop.dlpack import from_dlpack
 
 
@@ -86,7 +87,7 @@ def item(self: Tensor) -> Number:
     """The only element, as a Python number."""
     if self._layout.numel != 1:
         raise InvalidError(f"item: {arguments.describe(self)} is not a single number")
-    return host.only_element(self)
+    return only_element(self)
 
 
 @public("method")
@@ -101,7 +102,7 @@ def _truth(self: Tensor) -> bool:
         raise InvalidError(
             f"the truth of {arguments.describe(self)} is ambiguous; use any() or all()"
         )
-    return bool(host.only_element(self))
+    return bool(only_element(self))
 
 
 @public("method", name="__int__")
@@ -118,7 +119,7 @@ def _as_float(self: Tensor) -> float:
 def _as_index(self: Tensor) -> int:
     if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
         raise TypeError(f"{arguments.describe(self)} is not a single integer")
-    return int(host.only_element(self))
+    return int(only_element(self))
 
 
 # NumPy's operators come here too, and `array * tensor` should give a tensor.

@@ -6,11 +6,12 @@ from math import nan
 from typing import Any
 
 from flowjit.core.composite import composite
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.return_types import SignAndLogarithm
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import jointly
+from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import build
 from flowjit.ir.graph import Graph, Value
 from flowjit.ops.creation import arange
@@ -29,7 +30,7 @@ def _define_small(A: Value, factors: bool) -> Graph:
     return Graph((build.call(routine, A.shape[:-2], (), A, (), (n,))[factors],))
 
 
-_small = Op("linalg.det", _define_small)
+_small = Op("linalg.det", _define_small, vjp=NOT_IMPLEMENTED)
 
 
 def _signed_diagonal(LU: Tensor, pivots: Tensor) -> Tensor:
@@ -43,21 +44,33 @@ def _factors(A: Tensor) -> Tensor:
     return _signed_diagonal(*lu_factor_ex(A)[:2])
 
 
-def _det_gradient(grads: Any, A: Tensor, result: Tensor) -> list[Tensor]:
+def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     """The cofactors. The determinant and the inverse come from one factorisation, so that a pivot
     which is all rounding error cancels; and one that is zero is made such an error."""
     if not A.numel():
-        return [A * 0]
+        return A * 0
     LU, pivots, _ = lu_factor_ex(A)
     sizes = LU.detach().abs()
     diagonal, scale = sizes.diagonal(0, -2, -1), sizes.amax((-2, -1)).unsqueeze(-1)
     smallest = diagonal.where(diagonal != 0, scale.masked_fill(scale == 0, 1)).amin(-1, True)
     LU = LU + ((diagonal == 0) * (smallest.clamp(max=1) * finfo(A.dtype).eps)).diag_embed()
-    weights = grads[0] * _signed_diagonal(LU, pivots).prod(-1)
-    return [
-        solve_factored(LU, pivots, identities(A, A.shape[-1]), adjoint=True)
-        * weights[..., None, None]
-    ]
+    weights = grad * _signed_diagonal(LU, pivots).prod(-1)
+    inverse = solve_factored(LU, pivots, identities(A, A.shape[-1]), adjoint=True)
+    return inverse * weights[..., None, None]
+
+
+@custom_vjp("linalg.det", Vjp("A", A=_det_gradient))
+def _det(A: Tensor) -> Tensor:
+    small = 0 < A._layout.shape[-1] <= LARGEST_IN_LANES
+    return _small.run((False,), A) if small else _factors(A).prod(-1) + 0.0
+
+
+@custom_vjp(
+    "linalg.slogdet",
+    Vjp("A factors", A=lambda grad, A, result: grad[..., None, None] * inv_ex(A).inverse.mT),
+)
+def _log_abs_det(A: Tensor, factors: Tensor) -> Tensor:
+    return factors.abs().log().sum(-1)
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
@@ -71,12 +84,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 def det(A: Tensor) -> Tensor:
     """The determinant of each matrix in the last two dimensions."""
     require_matrices("A", A)
-
-    def run() -> list[Tensor]:
-        small = 0 < A._layout.shape[-1] <= LARGEST_IN_LANES
-        return [_small.run((False,), A) if small else _factors(A).prod(-1) + 0.0]
-
-    return jointly("linalg.det", run, [A], _det_gradient)[0]
+    return _det(A)
 
 
 @composite("function method linalg out")
@@ -84,13 +92,7 @@ def slogdet(A: Tensor) -> SignAndLogarithm:
     """The sign of `det`, and the logarithm of its size."""
     require_matrices("A", A)
     factors = _factors(A.detach())
-    (logarithm,) = jointly(
-        "linalg.slogdet",
-        lambda: [factors.abs().log().sum(-1)],
-        [A],
-        lambda grads, A, _: [grads[0][..., None, None] * inv_ex(A).inverse.mT],
-    )
-    return SignAndLogarithm(factors.sign().prod(-1) + 0.0, logarithm)
+    return SignAndLogarithm(factors.sign().prod(-1) + 0.0, _log_abs_det(A, factors))
 
 
 @composite("function method out")

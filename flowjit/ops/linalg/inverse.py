@@ -4,11 +4,12 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.errors import InvalidError, LinAlgError
-from flowjit.core.op import Op, check_out, deliver
+from flowjit.core.op import Op, deliver
 from flowjit.core.registry import Samples, public
 from flowjit.core.return_types import InverseAndInfo
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
+from flowjit.core.write_checks import check_out
 from flowjit.ir import build
 from flowjit.ir.dtypes import F32, F64, I32
 from flowjit.ir.graph import Graph, Value

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from flowjit.core.composite import composite, require_choice
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError, LinAlgError
 from flowjit.core.host import array_of, share_array
 from flowjit.core.return_types import Eigen, LeastSquares, QAndR, Singular, SingularColumns
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import jointly
+from flowjit.core.vjp import Vjp
 from flowjit.ops.dtypes import finfo
 from flowjit.ops.linalg.checks import identities, require_matrices, system
 from flowjit.ops.linalg.triangular import substitute
@@ -49,12 +50,12 @@ def _gaps(values: Tensor) -> Tensor:
     return (values.unsqueeze(-2) - values.unsqueeze(-1)).masked_fill(diagonal, inf)
 
 
-def _eigh_gradient(grads: Any, A: Tensor, values: Tensor, vectors: Tensor) -> list[Tensor]:
+def _eigh_gradient(grads: Any, A: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
     middle = _or_zeros(grads, values, vectors)[0].diag_embed()
     if grads[1] is not None:
         turned = vectors.mT @ grads[1]
         middle = middle + 0.5 * (turned - turned.mT) / _gaps(values)
-    return [vectors @ middle @ vectors.mT]
+    return vectors @ middle @ vectors.mT
 
 
 def _half(A: Tensor, UPLO: str) -> Tensor:
@@ -63,13 +64,15 @@ def _half(A: Tensor, UPLO: str) -> Tensor:
     return (A if UPLO.upper() == "L" else A.mT).detach().tril()
 
 
+@custom_vjp("linalg.eigh", Vjp("A UPLO", A=_eigh_gradient, results="values vectors"))
+def _eigh(A: Tensor, UPLO: str) -> list[Tensor]:
+    return _computed(np.linalg.eigh, _half(A, UPLO))
+
+
 @composite("linalg out", library_call=True)
 def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
     """The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
-    lower = _half(A, UPLO)
-    return Eigen(
-        *jointly("linalg.eigh", lambda: _computed(np.linalg.eigh, lower), [A], _eigh_gradient)
-    )
+    return Eigen(*_eigh(A, UPLO))
 
 
 @composite("linalg out", library_call=True)
@@ -78,12 +81,12 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     return eigh(A, UPLO)[0] if A.requires_grad else _computed(np.linalg.eigvalsh, _half(A, UPLO))[0]
 
 
-def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> list[Tensor]:
+def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
     k = S.shape[-1]
     for_u, for_s, for_vh = _or_zeros(grads, U, S, Vh)
     U, for_u, Vh, for_vh = U[..., :k], for_u[..., :k], Vh[..., :k, :], for_vh[..., :k, :]
     if grads[0] is None and grads[2] is None:
-        return [U * for_s.unsqueeze(-2) @ Vh]
+        return U * for_s.unsqueeze(-2) @ Vh
     left, right, across, down = U.mT @ for_u, Vh @ for_vh.mT, S.unsqueeze(-2), S.unsqueeze(-1)
     middle = ((left - left.mT) * across + down * (right - right.mT)) / _gaps(S * S)
     result = U @ (middle + for_s.diag_embed()) @ Vh
@@ -91,7 +94,12 @@ def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> li
         result = result + (for_u - U @ left) / across @ Vh
     if A.shape[-1] > k and grads[2] is not None:
         result = result + U @ ((for_vh - right.mT @ Vh) / down)
-    return [result]
+    return result
+
+
+@custom_vjp("linalg.svd", Vjp("A full_matrices", A=_svd_gradient, results="U S Vh"))
+def _svd(A: Tensor, full_matrices: bool) -> list[Tensor]:
+    return _computed(lambda x: np.linalg.svd(x, full_matrices), A)
 
 
 @composite("linalg out", library_call=True, name="linalg.svd")
@@ -101,11 +109,7 @@ def singular_value_decomposition(
     """The factors with `U * S @ Vh = A`. The singular values `S` fall."""
     require_matrices("A", A, square=False)
     require_choice("driver", driver, None)
-
-    def run() -> list[Tensor]:
-        return _computed(lambda x: np.linalg.svd(x, full_matrices), A)
-
-    return Singular(*jointly("linalg.svd", run, [A], _svd_gradient))
+    return Singular(*_svd(A, full_matrices))
 
 
 @composite("linalg out", library_call=True)
@@ -120,7 +124,7 @@ def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     )
 
 
-def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> list[Tensor]:
+def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> Tensor:
     m, n = A.shape[-2:]
     if Q.shape[-2:] != (m, min(m, n)):
         raise RuntimeError("linalg.qr: there is no gradient for this mode and shape; use 'reduced'")
@@ -130,7 +134,13 @@ def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> list[Tensor]:
         for_q, for_r, R = for_q + A[..., m:] @ for_r[..., m:].mT, for_r[..., :m], R[..., :m]
     upper = (for_r @ R.mT - Q.mT @ for_q).triu()
     result = substitute(R, (for_q + Q @ (upper + upper.triu(1).mT)).mT, upper=True).mT
-    return [cat([result, beyond], -1) if m < n else result]
+    return cat([result, beyond], -1) if m < n else result
+
+
+@custom_vjp("linalg.qr", Vjp("A mode", A=_qr_gradient, results="Q R"))
+def _qr(A: Tensor, mode: Any) -> list[Tensor]:
+    found = _computed(lambda x: np.linalg.qr(x, mode), A)
+    return [A.new_empty(0), *found] if mode == "r" else found
 
 
 @composite("linalg out", library_call=True, name="linalg.qr")
@@ -138,12 +148,7 @@ def orthogonal_factors(A: Tensor, mode: str = "reduced") -> QAndR:
     """The orthonormal columns and upper triangle with `Q @ R = A`. Mode "r" leaves out `Q`."""
     require_matrices("A", A, square=False)
     require_choice("mode", mode, "reduced", "complete", "r")
-
-    def run() -> list[Tensor]:
-        found = _computed(lambda x: np.linalg.qr(x, mode), A)  # type: ignore[call-overload]
-        return [A.new_empty(0), *found] if mode == "r" else found
-
-    return QAndR(*jointly("linalg.qr", run, [A], _qr_gradient))
+    return QAndR(*_qr(A, mode))
 
 
 def _significant(A: Tensor, sizes: Tensor, atol: Operand | None, rtol: Operand | None) -> Tensor:
@@ -158,13 +163,22 @@ def _significant(A: Tensor, sizes: Tensor, atol: Operand | None, rtol: Operand |
     return sizes > absolute.maximum(relative * sizes.amax(-1, True))
 
 
-def _pseudoinverse_gradient(grads: Any, A: Tensor, P: Tensor) -> list[Tensor]:
+def _pseudoinverse_gradient(grad: Tensor, A: Tensor, P: Tensor) -> Tensor:
     """It holds for changes that keep the rank. No product is larger than `A`."""
     if A.shape[-2] < A.shape[-1]:
-        return [_pseudoinverse_gradient([grads[0].mT], A.mT, P.mT)[0].mT]
-    inner, outer = grads[0] @ P.mT, grads[0].mT @ (P @ P.mT)
+        return _pseudoinverse_gradient(grad.mT, A.mT, P.mT).mT
+    inner, outer = grad @ P.mT, grad.mT @ (P @ P.mT)
     free = identities(inner, A.shape[-1]) - P @ A
-    return [outer - A @ (P @ outer) + P.mT @ (inner.mT @ free - inner)]
+    return outer - A @ (P @ outer) + P.mT @ (inner.mT @ free - inner)
+
+
+@custom_vjp("linalg.pinv", Vjp("A hermitian atol rtol", A=_pseudoinverse_gradient, results="P"))
+def _pinv(A: Tensor, hermitian: bool, atol: Operand | None, rtol: Operand | None) -> Tensor:
+    if hermitian:
+        S, U = _eigh(A, "L")
+    U, S, Vh = (U, S, U.mT) if hermitian else _svd(A, False)
+    kept = _significant(A, S.abs(), atol, rtol)
+    return Vh.mT * S.reciprocal().where(kept, 0).unsqueeze(-2) @ U.mT
 
 
 @composite("linalg out", library_call=True)
@@ -180,15 +194,7 @@ def pinv(
     require_matrices("A", A, square=hermitian)
     if rcond is not None and (atol is not None or rtol is not None):
         raise TypeError("give either rcond, or atol and rtol")
-
-    def run() -> list[Tensor]:
-        if hermitian:
-            S, U = eigh(A)
-        U, S, Vh = (U, S, U.mT) if hermitian else singular_value_decomposition(A, False)
-        kept = _significant(A, S.abs(), atol, rtol if rcond is None else rcond)
-        return [Vh.mT * S.reciprocal().where(kept, 0).unsqueeze(-2) @ U.mT]
-
-    return jointly("linalg.pinv", run, [A], _pseudoinverse_gradient)[0]
+    return _pinv(A, hermitian, atol, rtol if rcond is None else rcond)
 
 
 @composite("function method out")
@@ -211,6 +217,11 @@ def matrix_rank(
     return _significant(A, sizes, *((atol, rtol) if tol is None else (tol, 0))).sum(-1)
 
 
+@custom_vjp("linalg.lstsq", Vjp("A U weights Vh", A=_pseudoinverse_gradient, results="P"))
+def _pinv_from_factors(A: Tensor, U: Tensor, weights: Tensor, Vh: Tensor) -> Tensor:
+    return Vh.mT @ (weights * U.mT)
+
+
 @composite("linalg out", library_call=True)
 def lstsq(
     A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
@@ -230,10 +241,7 @@ def lstsq(
     U, S, Vh = singular_value_decomposition(A.detach(), False)
     kept = _significant(A, S, None, 0 if driver == "gels" else rcond)
     weights = S.reciprocal().where(kept, 0).unsqueeze(-1)
-    (inverse,) = jointly(
-        "linalg.lstsq", lambda: [Vh.mT @ (weights * U.mT)], [A], _pseudoinverse_gradient
-    )
-    X, (m, n) = inverse @ sides, A.shape[-2:]
+    X, (m, n) = _pinv_from_factors(A, U, weights, Vh) @ sides, A.shape[-2:]
     batch = X.shape[:-2]
     fitted = driver not in (None, "gelsy") and m > n and bool(kept.all())
     return LeastSquares(

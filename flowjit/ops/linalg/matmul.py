@@ -7,7 +7,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, deliver
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import FreshVjp, Vjp, same
+from flowjit.core.vjp import Vjp, same
 from flowjit.ir import build
 from flowjit.ir.dtypes import F32, F64, NUMBERS, compute_type
 from flowjit.ir.graph import Shape, Value
@@ -76,7 +76,7 @@ _matmul = Op(
     "matmul",
     _define_matmul,
     exact_out=True,
-    vjp=FreshVjp("left right", left=_left_gradient, right=_right_gradient),
+    vjp=Vjp("left right", left=_left_gradient, right=_right_gradient, fresh=True),
 )
 
 

@@ -11,9 +11,10 @@ from itertools import product
 from math import gcd, prod
 from typing import Any, NamedTuple
 
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.op import Op
 from flowjit.core.tensor import Tensor, view_of
-from flowjit.core.vjp import FreshVjp, Vjp
+from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import affine, build
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.dtypes import F32
@@ -136,9 +137,9 @@ def _define_transposed(grad: Value, weight: Value, how: Geometry, shape: Shape) 
     return result
 
 
-_forward = Op("conv", _define_forward, listed_as="conv2d")
-_transposed = Op("conv_transpose", _define_transposed, listed_as="conv2d")
-_weights = Op("conv_weights", _define_weights, listed_as="conv2d")
+_forward = Op("conv", _define_forward, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
+_transposed = Op("conv_transpose", _define_transposed, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
+_weights = Op("conv_weights", _define_weights, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
 
 
 def _ungrouped(result: Tensor, dim: int) -> Tensor:
@@ -156,58 +157,55 @@ def _suits_winograd(like: Layout, shape: Shape, filters: Shape, how: Geometry) -
     return plain and on_cpu and winograd.is_faster(shape[0], filters, sizes)
 
 
-def convolved(input: Tensor, weight: Tensor, bias: Tensor | None, how: Geometry) -> Any:
-    def run() -> Tensor:
-        operands = input.contiguous(), weight.contiguous(), *([] if bias is None else [bias])
-        if not _suits_winograd(input._layout, input._layout.shape, weight._layout.shape, how):
-            return _ungrouped(_forward.run((how,), *operands), 1)
-        result = winograd.forward(operands[0], operands[1], how.padding)
-        return result if bias is None else result.add_(bias.view(-1, 1, 1))
+@custom_vjp(
+    "conv",
+    Vjp(
+        "x weight bias how",
+        x=lambda grad, weight, how, x_shape: transposed(grad, weight, how, x_shape),
+        weight=lambda grad, x, how, weight_shape: _weight_gradient(x, grad, how, weight_shape),
+        bias=lambda grad: grad.sum((0, *range(2, grad.ndim))),
+        fresh=True,
+    ),
+)
+def convolved(x: Tensor, weight: Tensor, bias: Tensor | None, how: Geometry) -> Tensor:
+    operands = x.contiguous(), weight.contiguous(), *([] if bias is None else [bias])
+    if not _suits_winograd(x._layout, x._layout.shape, weight._layout.shape, how):
+        return _ungrouped(_forward.run((how,), *operands), 1)
+    result = winograd.forward(operands[0], operands[1], how.padding)
+    return result if bias is None else result.add_(bias.view(-1, 1, 1))
 
-    return _OF_FORWARD.record("conv", run, (input, weight, bias, how))
 
-
-def _convolved_to(input: Tensor, weight: Tensor, how: Geometry, shape: Shape) -> Any:
+def _convolved_to(input: Tensor, weight: Tensor, how: Geometry, shape: Shape) -> Tensor:
     """Output padding of a stride or more gives places that the other direction does not have."""
     return convolved(input, weight, None, how)[tuple(map(slice, shape))]
 
 
-def transposed(source: Tensor, weight: Tensor, how: Geometry, shape: Shape) -> Any:
-    def run() -> Tensor:
-        grad, filters, seen = source.contiguous(), weight.contiguous(), source._layout
-        if _suits_winograd(seen, shape, weight._layout.shape, how):
-            return winograd.input_gradient(grad, filters, how.padding)
-        return _ungrouped(_transposed.run((how, shape), grad, filters), 1)
-
-    return _OF_TRANSPOSED.record("conv_transpose", run, (source, weight, how, shape))
-
-
-def _weight_gradient(input: Tensor, output: Tensor, how: Geometry, shape: Shape) -> Any:
-    def run() -> Tensor:
-        operands = input.contiguous(), output.contiguous()
-        suits = _suits_winograd(input._layout, input._layout.shape, shape, how)
-        if suits and winograd.is_faster_for_weights(output._layout.shape[2:]):
-            return winograd.weight_gradient(*operands, how.padding)
-        return _ungrouped(_weights.run((how, shape), *operands), 0)
-
-    return _OF_WEIGHTS.record("conv", run, (input, output, how, shape))
-
-
-_OF_FORWARD = FreshVjp(
-    "input weight bias how",
-    input=lambda grad, weight, how, input_shape: transposed(grad, weight, how, input_shape),
-    weight=lambda grad, input, how, weight_shape: _weight_gradient(input, grad, how, weight_shape),
-    bias=lambda grad: grad.sum((0, *range(2, grad.ndim))),
-)
-_OF_TRANSPOSED = Vjp(
-    "source weight how shape",
-    source=lambda grad, weight, how, source_shape: _convolved_to(grad, weight, how, source_shape),
-    weight=lambda grad, source, how, weight_shape: _weight_gradient(
-        grad, source, how, weight_shape
+@custom_vjp(
+    "conv_transpose",
+    Vjp(
+        "x weight how shape",
+        x=lambda grad, weight, how, x_shape: _convolved_to(grad, weight, how, x_shape),
+        weight=lambda grad, x, how, weight_shape: _weight_gradient(grad, x, how, weight_shape),
     ),
 )
-_OF_WEIGHTS = Vjp(
-    "input output how shape",
-    input=lambda grad, output, how, input_shape: transposed(output, grad, how, input_shape),
-    output=lambda grad, input, how, output_shape: _convolved_to(input, grad, how, output_shape),
+def transposed(x: Tensor, weight: Tensor, how: Geometry, shape: Shape) -> Tensor:
+    grad, filters = x.contiguous(), weight.contiguous()
+    if _suits_winograd(x._layout, shape, weight._layout.shape, how):
+        return winograd.input_gradient(grad, filters, how.padding)
+    return _ungrouped(_transposed.run((how, shape), grad, filters), 1)
+
+
+@custom_vjp(
+    "conv",
+    Vjp(
+        "input output how shape",
+        input=lambda grad, output, how, input_shape: transposed(output, grad, how, input_shape),
+        output=lambda grad, input, how, output_shape: _convolved_to(input, grad, how, output_shape),
+    ),
 )
+def _weight_gradient(input: Tensor, output: Tensor, how: Geometry, shape: Shape) -> Tensor:
+    operands = input.contiguous(), output.contiguous()
+    suits = _suits_winograd(input._layout, input._layout.shape, shape, how)
+    if suits and winograd.is_faster_for_weights(output._layout.shape[2:]):
+        return winograd.weight_gradient(*operands, how.padding)
+    return _ungrouped(_weights.run((how, shape), *operands), 0)

@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from flowjit.core.composite import composite, require_rank
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import no_grad
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import jointly
+from flowjit.core.vjp import Vjp
 from flowjit.ir.dtypes import I64
 from flowjit.ops.index.gather import check_positions, read_at, write_at
 from flowjit.ops.reduce.norm import vector_norm
+
+
+@custom_vjp(
+    "embedding",
+    Vjp(
+        "rows counts padding",
+        rows=lambda grad, counts, padding: (grad / counts).masked_fill(padding, 0),
+    ),
+)
+def _with_scaled_gradient(rows: Tensor, counts: Tensor | int, padding: Tensor) -> Tensor:
+    """The same rows. Their gradient is divided by `counts`, and is zero at `padding`."""
+    return rows.detach()
 
 
 @composite("functional")
@@ -41,14 +54,7 @@ def embedding(
     if rows.requires_grad and (scale_grad_by_freq or padding_idx is not None):
         counts = index.bincount()[index, None] if scale_grad_by_freq else 1
         padding = (index == (-1 if padding_idx is None else padding_idx % len(weight)))[:, None]
-        found = rows
-        (rows,) = jointly(
-            "embedding",
-            lambda: [found.detach()],
-            [found],
-            lambda grads: [(grads[0] / counts).masked_fill(padding, 0)],
-            keeps=False,
-        )
+        rows = _with_scaled_gradient(rows, counts, padding)
     return rows.view(*input.shape, weight.shape[1])
 
 

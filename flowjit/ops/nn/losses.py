@@ -13,6 +13,7 @@ from flowjit.core.composite import (
     require_rank,
     require_same_dtype,
 )
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
@@ -175,11 +176,19 @@ def _check_pair(input: Tensor, target: Tensor) -> None:
 
 # PyTorch's limits, which keep a certain but wrong prediction finite.
 _LEAST_LOGARITHM, _LEAST_VARIANCE = -100, 1e-12
-_OF_BINARY = Vjp(
-    "p target",
-    p=lambda grad, p, target: grad * (p - target) / (p * (1 - p)).clamp(min=_LEAST_VARIANCE),
-    target=lambda grad, p: absorbing_product(-grad, p.logit()),
+
+
+@custom_vjp(
+    "binary_cross_entropy",
+    Vjp(
+        "p target",
+        p=lambda grad, p, target: grad * (p - target) / (p * (1 - p)).clamp(min=_LEAST_VARIANCE),
+        target=lambda grad, p: absorbing_product(-grad, p.logit()),
+    ),
 )
+def _binary_losses(p: Tensor, target: Tensor) -> Tensor:
+    yes, no = (x.clamp(min=_LEAST_LOGARITHM) for x in (p.log(), (-p).log1p()))
+    return (target - 1) * no - target * yes
 
 
 @composite("functional")
@@ -194,13 +203,7 @@ def binary_cross_entropy(
             raise InvalidError(
                 f"{name} must be from 0 to 1, not from {low.item()} to {high.item()}"
             )
-    p, wanted = _wide(input), _wide(target)
-
-    def run() -> Tensor:
-        yes, no = (x.clamp(min=_LEAST_LOGARITHM) for x in (p.log(), (-p).log1p()))
-        return (wanted - 1) * no - wanted * yes
-
-    losses = _OF_BINARY.record("binary_cross_entropy", run, (p, wanted))
+    losses = _binary_losses(_wide(input), _wide(target))
     return _weighted(losses, weight, reduction).to(input.dtype)
 
 

@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
 
 from flowjit.core.autograd_graph import (
-    Edge,
-    Node,
-    SavedTensor,
-    attach,
-    edge_of,
+    Gradients,
     requires_grad,
-    unpacked,
 )
 from flowjit.core.composite import Ints, composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
-from flowjit.core.grad_mode import mode, no_grad
+from flowjit.core.grad_mode import mode
 from flowjit.core.op import Op, contiguous, like_operands
 from flowjit.core.registry import Samples
-from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Vjp
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import build, scalar
 from flowjit.ir.dtypes import F32, F64, FLOATS, compute_type
 from flowjit.ir.graph import Graph, Shape, Value
@@ -117,47 +111,18 @@ def _like_first(shape: Shape, operands: Sequence[Layout], *attributes: Any) -> S
     return (like_operands if shape == operands[0].shape else contiguous)(shape, operands[:1])
 
 
-_forward = Op("norm", _define_forward, _like_first, listed_as="layer_norm")
-_fixed = Op("batch_norm", _define_fixed, _like_first, listed_as="layer_norm")
-_backward = Op("norm_backward", _define_backward, _like_first, listed_as="layer_norm")
+_backward = Op(
+    "norm_backward", _define_backward, _like_first, listed_as="layer_norm", vjp=NOT_IMPLEMENTED
+)
 
 
 def _or_number(parameter: Tensor | None) -> Tensor | float:
     return 0.0 if parameter is None else parameter
 
 
-def _standardised(
-    x: Tensor, weight: Tensor | None, bias: Tensor | None, how: _Form, eps: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, the mean and the variance."""
-    given, operands = (x, weight, bias), (x, _or_number(weight), _or_number(bias))
-    if not mode.enabled or not any(map(requires_grad, given)):
-        result, mean, variance, _ = _forward.run((how, eps), *operands)
-        return result, mean, variance
-    with no_grad():
-        result, mean, variance, inverse = _forward.run((how, eps), *operands)
-
-    def backward(node: Node, grads: Any, wanted: Sequence[bool]) -> list[Tensor | None]:
-        saved, (grad,) = unpacked(node, mode.enabled), grads
-        x, weight = saved[0], saved.get(1)
-        if mode.enabled:
-            return _differentiable(grad, x, weight, how, eps)
-        made = _backward.run((how, tuple(wanted)), grad, x, _or_number(weight), saved[2], saved[3])
-        found = iter(made if type(made) is tuple else [made])
-        return [next(found) if is_wanted else None for is_wanted in wanted]
-
-    edges = [edge_of(y) if y is not None and requires_grad(y) else None for y in given]
-    node = Node("norm", backward, edges, [result._layout])
-    node.fresh = True
-    node.saved = {
-        k: SavedTensor(y) for k, y in enumerate((x, weight, mean, inverse)) if y is not None
-    }
-    return attach(result, Edge(node, 0)), mean, variance
-
-
-def _spanning(parameter: Tensor | None, x: Tensor, how: _Form) -> Tensor | float:
+def _spanning(parameter: Operand, x: Tensor, how: _Form) -> Tensor | float:
     placed = [n if d in how.along else 1 for d, n in enumerate(x.shape)]
-    return 1.0 if parameter is None else parameter.view(placed)
+    return parameter.view(placed) if isinstance(parameter, Tensor) else 1.0
 
 
 def _to_parameter(grad: Tensor, how: _Form) -> Tensor:
@@ -165,9 +130,7 @@ def _to_parameter(grad: Tensor, how: _Form) -> Tensor:
     return grad.sum(others) if others else grad
 
 
-def _differentiable(
-    grad: Tensor, x: Tensor, weight: Tensor | None, how: _Form, eps: float
-) -> list[Tensor | None]:
+def _differentiable(grad: Tensor, x: Tensor, weight: Operand, how: _Form, eps: float) -> Gradients:
     """The same gradients in ordinary ops, for when they are to be differentiated again."""
     dims, _, centred = how
     x = x - x.mean(dims, keepdim=True) if centred else x
@@ -176,6 +139,63 @@ def _differentiable(
     level, tilt = (y.mean(dims, keepdim=True) for y in (inner * centred, inner * standard))
     own = (_to_parameter(y, how) for y in (grad * standard, grad))
     return [(inner - level - standard * tilt) * inverse, *own]
+
+
+def _gradients(
+    grad: Tensor,
+    x: Tensor,
+    weight: Operand,
+    mean: Tensor,
+    inverse: Tensor,
+    how: _Form,
+    eps: float,
+    wanted: list[bool],
+) -> Gradients:
+    if mode.enabled:
+        return _differentiable(grad, x, weight, how, eps)
+    made = _backward.run((how, tuple(wanted)), grad, x, weight, mean, inverse)
+    found = iter(made if type(made) is tuple else [made])
+    return [next(found) if is_wanted else None for is_wanted in wanted]
+
+
+_forward = Op(
+    "norm",
+    _define_forward,
+    _like_first,
+    listed_as="layer_norm",
+    vjp=Vjp("x weight bias how eps", _gradients, aux="mean variance inverse", fresh=True),
+)
+
+
+def _through_fixed(grad: Tensor, variance: Tensor, weight: Any, how: _Form, eps: float) -> Tensor:
+    return grad * (_spanning((variance + eps).rsqrt(), grad, how) * _spanning(weight, grad, how))
+
+
+def _for_weight(
+    grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, how: _Form, eps: float
+) -> Tensor:
+    return _to_parameter(grad * (x - _spanning(mean, x, how)), how) * (variance + eps).rsqrt()
+
+
+_fixed = Op(
+    "batch_norm",
+    _define_fixed,
+    _like_first,
+    listed_as="layer_norm",
+    vjp=Vjp(
+        "x mean variance weight bias how eps",
+        x=_through_fixed,
+        weight=_for_weight,
+        bias=lambda grad, how: _to_parameter(grad, how),
+    ),
+)
+
+
+def _standardised(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, how: _Form, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    result, mean, variance, _ = _forward.run((how, eps), x, _or_number(weight), _or_number(bias))
+    return result, mean, variance
 
 
 def _fitted(name: str, tensor: Tensor | None, input: Tensor, shape: Shape) -> Any:
@@ -296,8 +316,7 @@ def batch_norm(
             # A call in training may move them before backward.
             mean, variance = mean.clone(), variance.clone()
         operands = x, mean, variance, _or_number(weight), _or_number(bias)
-        values, run = (*operands[:3], weight, bias, how, eps), partial(_fixed.run, (how, eps))
-        result: Tensor = _OF_FIXED.record("batch_norm", partial(run, *operands), values)
+        result: Tensor = _fixed.run((how, eps), *operands)
         return result if x is input else result.to(input.dtype)
     if (count := input.numel() // (shape[0] or 1)) == 1:
         raise ValueError(f"training needs more than 1 value per channel, not {list(input.shape)}")
@@ -306,24 +325,6 @@ def batch_norm(
         running_mean.mul_(1 - momentum).add_(mean, alpha=momentum)
         running_var.mul_(1 - momentum).add_(variance, alpha=momentum * count / (count - 1))
     return result if x is input else result.to(input.dtype)
-
-
-def _through_fixed(grad: Tensor, variance: Tensor, weight: Any, how: _Form, eps: float) -> Tensor:
-    return grad * (_spanning((variance + eps).rsqrt(), grad, how) * _spanning(weight, grad, how))
-
-
-def _for_weight(
-    grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, how: _Form, eps: float
-) -> Tensor:
-    return _to_parameter(grad * (x - _spanning(mean, x, how)), how) * (variance + eps).rsqrt()
-
-
-_OF_FIXED = Vjp(
-    "x mean variance weight bias how eps",
-    x=_through_fixed,
-    weight=_for_weight,
-    bias=lambda grad, how: _to_parameter(grad, how),
-)
 
 
 @composite("functional out")

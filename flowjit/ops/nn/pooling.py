@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from flowjit.core import arguments, promotion
 from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.composite import Ints, composite, require_rank
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
@@ -118,11 +119,13 @@ def _max_pool(rank: int, *kernels: Any) -> Any:
     return composite("functional", *kernels, name=f"max_pool{rank}d")(function)
 
 
-def _run_sums(padded: Tensor, plan: list[_Windows]) -> Tensor:
-    return _unfolded(padded, plan).sum(tuple(range(-len(plan), 0)))
+@custom_vjp("avg_pool", Vjp("x plan", x=lambda grad, plan, x_shape: _spread(grad, plan, x_shape)))
+def _sums(x: Tensor, plan: list[_Windows]) -> Tensor:
+    return _unfolded(x, plan).sum(tuple(range(-len(plan), 0)))
 
 
-def _run_spread(grad: Tensor, plan: list[_Windows], shape: Shape) -> Tensor:
+@custom_vjp("avg_pool", Vjp("x plan shape", x=lambda grad, plan: _sums(grad, plan)))
+def _spread(grad: Tensor, plan: list[_Windows], shape: Shape) -> Tensor:
     """A dimension at a time: by places of the window, or by windows if those are fewer."""
     for dim, along in enumerate(plan, len(shape) - len(plan)):
         wider = grad.new_zeros((*shape[: dim + 1], *grad.shape[dim + 1 :]))
@@ -135,18 +138,6 @@ def _run_spread(grad: Tensor, plan: list[_Windows], shape: Shape) -> Tensor:
                 window.add_(part[..., None])
         grad = wider
     return grad
-
-
-def _sums(*given: Any) -> Any:
-    return _OF_SUMS.record("avg_pool", lambda: _run_sums(*given), given)
-
-
-def _spread(*given: Any) -> Any:
-    return _OF_SPREAD.record("avg_pool", lambda: _run_spread(*given), given)
-
-
-_OF_SUMS = Vjp("x plan", x=lambda grad, plan, x_shape: _spread(grad, plan, x_shape))
-_OF_SPREAD = Vjp("x plan shape", x=lambda grad, plan: _sums(grad, plan))
 
 
 def _avg_pool(rank: int) -> Any:

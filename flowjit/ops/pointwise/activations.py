@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowjit.core.op import Op
+from flowjit.core.op import Op, zero
 from flowjit.core.pointwise import Rules, pointwise, unary
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import zero
 from flowjit.ir.dtypes import FLOATS, NUMBERS
 from flowjit.ir.scalar import Expr, apply, maximum, select
 

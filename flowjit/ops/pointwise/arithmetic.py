@@ -10,7 +10,7 @@ from flowjit.core import arguments, promotion
 from flowjit.core.arguments import operand
 from flowjit.core.composite import composite
 from flowjit.core.host import from_data
-from flowjit.core.op import Op
+from flowjit.core.op import Op, zero
 from flowjit.core.pointwise import (
     Binary,
     Rules,
@@ -22,7 +22,7 @@ from flowjit.core.pointwise import (
 )
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Number, Operand, Tensor
-from flowjit.core.vjp import same, zero
+from flowjit.core.vjp import same
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, NUMBERS
 from flowjit.ir.graph import Scalar, Value

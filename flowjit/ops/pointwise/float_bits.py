@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from flowjit.core import promotion
 from flowjit.core.composite import composite, require_same_dtype
-from flowjit.core.op import Op, like_operands
+from flowjit.core.op import Op, like_operands, zero
 from flowjit.core.pointwise import Rules, binary, pointwise, unary
 from flowjit.core.return_types import MantissaAndExponent
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import Vjp, same, zero
+from flowjit.core.vjp import Vjp, same
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, F32, F64, FLOATS, I32
 from flowjit.ir.formulas import basic, exponential

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from flowjit.core.composite import composite, require_float
+from flowjit.core.op import zero
 from flowjit.core.pointwise import Rules, pointwise, unary
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import same, zero
+from flowjit.core.vjp import same
 from flowjit.ir.dtypes import FLOATS, NUMBERS
 from flowjit.ir.formulas import basic
 from flowjit.ir.scalar import Expr, apply

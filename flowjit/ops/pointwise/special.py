@@ -8,13 +8,13 @@ from functools import cache
 from math import inf, nan, pi
 from typing import Any
 
+from flowjit.core.basic_ops import filled
 from flowjit.core.composite import as_float, composite
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.pointwise import Rules, binary, binary_examples, pointwise, unary
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.windows import filled
 from flowjit.ir.dtypes import ALL
 from flowjit.ir.formulas import exponential, special
 from flowjit.ir.formulas.basic import is_nan, log

@@ -5,9 +5,9 @@ from __future__ import annotations
 from math import pi
 
 from flowjit.core.composite import composite
+from flowjit.core.op import zero
 from flowjit.core.pointwise import Rules, binary, unary
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import zero
 from flowjit.ir.dtypes import FLOATS
 from flowjit.ir.formulas import basic, exponential, trigonometric
 from flowjit.ir.scalar import Expr, apply, cast, select

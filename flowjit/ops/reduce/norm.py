@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import inf
-from typing import Any
+from typing import Any, NoReturn
 
 from flowjit.core import promotion
 from flowjit.core.composite import (
@@ -19,7 +19,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Vjp, jointly
+from flowjit.core.vjp import Vjp
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import F32, F64, FLOATS, DType
 from flowjit.ir.formulas.basic import sqrt
@@ -134,17 +134,15 @@ def _define_pull(points: Value, columns: Value, grad: Value, result: Value, p: f
     return total(build.map_(term, gaps, *pairs, build.size(p - 1, gaps.dtype)), [k + 2])
 
 
-_pull = Op("cdist", _define_pull)
+def _no_second_derivative(grad: Tensor) -> NoReturn:
+    raise NotImplementedError("cdist: its second derivative is not implemented")
 
 
-def _pulled(points: Tensor, columns: Tensor, grad: Tensor, result: Tensor, p: float) -> Tensor:
-    def refuse(grads: Any) -> Any:
-        raise NotImplementedError("cdist: its second derivative is not implemented")
+_pull = Op("cdist", _define_pull, vjp=Vjp("points columns grad distances p", _no_second_derivative))
 
-    given = points, columns, grad, result
-    if not p:
-        return points.new_zeros(points.shape)
-    return jointly("cdist", lambda: [_pull.run((p,), *given)], given, refuse, keeps=False)[0]
+
+def _pulled(points: Tensor, columns: Tensor, grad: Tensor, result: Tensor, p: float) -> Any:
+    return _pull.run((p,), points, columns, grad, result) if p else points.new_zeros(points.shape)
 
 
 _distances = Op(

@@ -8,13 +8,13 @@ from math import inf
 from typing import Any
 
 from flowjit.core import arguments, promotion
+from flowjit.core.basic_ops import filled
 from flowjit.core.composite import Ints, as_float, axis, composite, require_choice, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, deliver
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Rule, Vjp
-from flowjit.core.windows import filled
 from flowjit.ir import build, combiners
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, NUMBERS, DType, compute_type

@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate, pairwise
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import Gradients, register_view
+from flowjit.core.autograd_graph import Gradients
+from flowjit.core.basic_ops import assign, zeros
 from flowjit.core.composite import Tensors, axis, composite, require_rank
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, new_tensor, view_of
-from flowjit.core.vjp import jointly
-from flowjit.core.windows import zeros
-from flowjit.ops.shape.copy import assign, assign_each
+from flowjit.core.views import register_view
+from flowjit.core.vjp import Vjp
+from flowjit.ops.shape.copy import assign_each
 from flowjit.ops.shape.reshape import atleast_1d, atleast_2d, atleast_3d
-from flowjit.runtime.array import layout
+from flowjit.runtime.array import Shape, layout
 
 # Each piece is a Python object.
 _MOST_PIECES = 10_000_000
 
 
 def piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
-    """A view with no history and no checks. Without a length, the dimension is dropped."""
+    """An unchecked view that autograd does not see. Without a length, `dim` is dropped."""
     shape, strides = whole._layout.shape, whole._layout.strides
     offset = start * strides[dim]
     if length is not None:
@@ -34,8 +36,8 @@ def piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
     )
 
 
-def _join(op: str, tensors: Sequence[Tensor], dim: int, stacks: bool) -> Tensor:
-    first = tensors[0]._layout
+def _join(op: str, dim: int, *tensors: Tensor) -> Tensor:
+    first, stacks = tensors[0]._layout, op == "stack"
     # An empty vector may stand beside any shape, so that a loop can start with one.
     parts = tensors if stacks else [x for x in tensors if x._layout.shape != (0,)] or tensors
     model = parts[0]._layout.shape
@@ -54,25 +56,26 @@ def _join(op: str, tensors: Sequence[Tensor], dim: int, stacks: bool) -> Tensor:
             raise RuntimeError(f"the tensors are on both {first.device} and {seen.device}")
     lengths = [1] * len(parts) if stacks else [x._layout.shape[dim] for x in parts]
     dtype = reduce(promotion.promote_types, {x._layout.dtype for x in tensors})
+    result = new_tensor(layout(dtype, (*before, sum(lengths), *after), None, first.device), op)
+    if stacks or len(kinds) == 1:
+        step = lengths[0] * result._layout.strides[dim]
+        assign_each(op, piece(result, dim, 0, None if stacks else lengths[0]), step, parts)
+    else:
+        for x, start, length in zip(parts, accumulate([0, *lengths]), lengths, strict=False):
+            assign(op, piece(result, dim, start, length), x)
+    return result
 
-    def run() -> list[Tensor]:
-        result = new_tensor(layout(dtype, (*before, sum(lengths), *after), None, first.device), op)
-        if stacks or len(kinds) == 1:
-            step = lengths[0] * result._layout.strides[dim]
-            assign_each(op, piece(result, dim, 0, None if stacks else lengths[0]), step, parts)
-        else:
-            for x, start, length in zip(parts, accumulate([0, *lengths]), lengths, strict=False):
-                assign(op, piece(result, dim, start, length), x)
-        return [result]
 
-    def rule(grads: Any) -> Gradients:
-        pieces = iter(unbind(grads[0], dim) if stacks else split(grads[0], lengths, dim))
-        return [next(pieces) if used else zeros(grads[0], (0,)) for used in joined]
+def _cat_gradients(grad: Tensor, dim: int, tensors_shapes: list[Shape]) -> Gradients:
+    lengths = [0 if shape == (0,) else shape[dim] for shape in tensors_shapes]
+    pieces = zip(split(grad, lengths, dim), tensors_shapes, strict=True)
+    return [zeros(grad, shape) if shape == (0,) else x for x, shape in pieces]
 
-    joined = (
-        [True] * len(parts) if len(parts) == len(tensors) else [x.shape != (0,) for x in tensors]
-    )
-    return jointly(op, run, tensors, rule, keeps=False)[0]
+
+_cat = custom_vjp("cat", Vjp("dim *tensors", _cat_gradients))(partial(_join, "cat"))
+_stack = custom_vjp("stack", Vjp("dim *tensors", lambda grad, dim: unbind(grad, dim)))(
+    partial(_join, "stack")
+)
 
 
 def _require_some(tensors: Sequence[Tensor]) -> None:
@@ -93,14 +96,14 @@ def cat(tensors: Tensors, dim: int = 0) -> Tensor:
             raise InvalidError(f"tensors[{k}] is 0-d, so it has no dimension to join along")
     if all(x._layout.shape == (0,) for x in tensors):
         dim = 0
-    return _join("cat", tensors, dim, stacks=False)
+    return _cat(dim, *tensors)
 
 
 @composite("function out")
 def stack(tensors: Tensors, dim: int = 0) -> Tensor:
     """Tensors of one shape, along a new dimension."""
     _require_some(tensors)
-    return _join("stack", tensors, dim, stacks=True)
+    return _stack(dim, *tensors)
 
 
 @composite("function out")
@@ -144,27 +147,30 @@ def block_diag(*tensors: Tensor) -> Tensor:
     return result
 
 
-def _cut(op: str, input: Tensor, dim: int, lengths: Sequence[int | None]) -> tuple[Tensor, ...]:
-    """The pieces share one step of backward, or each would make a gradient of the whole."""
-
-    def run() -> list[Tensor]:
-        starts = accumulate([0, *(1 if n is None else n for n in lengths)])
-        pieces = [piece(input, dim, *span) for span in zip(starts, lengths, strict=False)]
-        if input._layout.dtype.is_floating_point:
-            for view in pieces:
-                register_view(view, input)
-        return pieces
-
-    def rule(grads: Gradients) -> Gradients:
-        blank = zeros(next(x for x in grads if x is not None), ())
-        whole = [
-            blank.expand(shape) if x is None else x for x, shape in zip(grads, shapes, strict=True)
-        ]
-        return [_join(op, whole, dim, stacks=lengths[0] is None)]
-
-    pieces = tuple(jointly(op, run, [input], rule, keeps=False))
-    shapes = [x._layout.shape for x in pieces]
+def _cut(input: Tensor, dim: int, lengths: Sequence[int | None]) -> tuple[Tensor, ...]:
+    starts = accumulate([0, *(1 if n is None else n for n in lengths)])
+    pieces = tuple([piece(input, dim, *span) for span in zip(starts, lengths, strict=False)])
+    if input._layout.dtype.is_floating_point:
+        for view in pieces:
+            register_view(view, input)
     return pieces
+
+
+def _cut_gradient(
+    grads: Gradients, input_shape: Shape, dim: int, lengths: Sequence[int | None]
+) -> Tensor:
+    blank = zeros(next(x for x in grads if x is not None), ())
+    before, after = input_shape[:dim], input_shape[dim + 1 :]
+    whole = [
+        blank.expand((*before, *([] if n is None else [n]), *after)) if x is None else x
+        for x, n in zip(grads, lengths, strict=True)
+    ]
+    return (_stack if lengths[0] is None else _cat)(dim, *whole)
+
+
+# The pieces share one node. With a node each, each would make a gradient of the whole input.
+_CUT_VJP = Vjp("input dim lengths", input=_cut_gradient, results="*pieces")
+_split, _unbind = custom_vjp("split", _CUT_VJP)(_cut), custom_vjp("unbind", _CUT_VJP)(_cut)
 
 
 def _extent(input: Tensor, dim: int) -> int:
@@ -189,7 +195,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Each slice along `dim`, as a view."""
     if not input.ndim:
         raise IndexError("input is a 0-d tensor")
-    return _cut("unbind", input, axis(input, dim), [None] * _counted(_extent(input, dim)))
+    return _unbind(input, axis(input, dim), [None] * _counted(_extent(input, dim)))
 
 
 @composite("function method")
@@ -198,7 +204,7 @@ def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> tuple[Ten
     lengths, extent = _numbers("split", "the sizes", split_sizes), _extent(input, dim)
     if sum(lengths) != extent or min(lengths, default=0) < 0:
         raise InvalidError(f"the sizes {lengths} do not divide up dim {dim}, of size {extent}")
-    return _cut("split", input, axis(input, dim), lengths)
+    return _split(input, axis(input, dim), lengths)
 
 
 @composite("function")
@@ -212,7 +218,7 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
         raise InvalidError(f"dim {dim}, of size {extent}, cannot be cut into pieces of {size}")
     whole, rest = divmod(extent, size or 1)
     lengths = [size] * _counted(whole) + [rest] * (rest > 0 or not whole)
-    return _cut("split", tensor, axis(tensor, dim), lengths)
+    return _split(tensor, axis(tensor, dim), lengths)
 
 
 @public("method", name="split")

@@ -9,58 +9,19 @@ from typing import Any
 from flowjit.core import arguments, promotion
 from flowjit.core import device as devices
 from flowjit.core.arguments import operand
+from flowjit.core.basic_ops import assign, moved
 from flowjit.core.device import DeviceLike, channels_last, contiguous_format, preserve_format
 from flowjit.core.errors import InvalidError
-from flowjit.core.op import Op, writing
+from flowjit.core.op import COPY, FILL, WRITE
 from flowjit.core.registry import Samples, public
-from flowjit.core.specialization import check_writable
 from flowjit.core.tensor import Operand, Tensor, wrap
-from flowjit.core.transfer import moved
-from flowjit.core.vjp import OVERWRITES, Vjp, same, zero
-from flowjit.ir import affine, build, dtypes, scalar
+from flowjit.core.write_checks import check_writable
+from flowjit.ir import affine, dtypes
 from flowjit.ir.dtypes import ALL, DType
-from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ops.pointwise.where import fill_value
-from flowjit.runtime.array import Layout, Strides, layout
+from flowjit.runtime.array import Layout, layout
 
 Format = devices.memory_format
-_CHANNELS_LAST = (0, 2, 3, 1)
-
-
-def strides_in(op: str, format: Format, shape: Shape, model: Sequence[Layout]) -> Strides:
-    """The strides of a new tensor. `model` has the layout to preserve, if there is one."""
-    if not isinstance(format, Format):
-        raise arguments.wrong_type(op, "memory_format", "a flowjit.memory_format", format)
-    if format is not channels_last:
-        return promotion.strides_like(shape, model if format is preserve_format else [])
-    if len(shape) != 4:
-        raise InvalidError(f"{op}: channels_last needs 4 dimensions, not shape {list(shape)}")
-    return affine.dense_strides(shape, _CHANNELS_LAST)
-
-
-def _define_write(target: Value, source: Value, op: str) -> Graph:
-    source = promotion.broadcast_into(op, "the source", source, target.shape)
-    return writing(target, build.update(target, build.cast(source, target.dtype)))
-
-
-def _define_fill(target: Value, value: Value) -> Graph:
-    return writing(target, build.update(target, promotion.convert(value, target.dtype)))
-
-
-_copy = Op(
-    "copy",
-    lambda source, dtype, format: build.map_(lambda x: scalar.cast(x, dtype), source),
-    lambda shape, operands, dtype, format: strides_in("clone", format, shape, operands),
-    vjp=Vjp("source", source=same),
-)
-_write = Op(
-    "copy_",
-    _define_write,
-    listed_as="copy",
-    vjp=Vjp("target source", target=zero, source=same),
-)
-# Elements that are one location all get the same value, so here they do no harm.
-fill_with = Op("fill_", _define_fill, target_may_repeat=True, listed_as="copy", vjp=OVERWRITES)
 
 
 def _copy_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -72,7 +33,7 @@ def _copy_examples(f: Any, t: Samples) -> list[Tensor]:
 def clone(input: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
     """A copy in new memory."""
     dtype = arguments.tensor("clone", "input", input)._layout.dtype
-    result: Tensor = _copy.run((dtype, memory_format), input)
+    result: Tensor = COPY.run((dtype, memory_format), input)
     return result
 
 
@@ -83,7 +44,9 @@ def is_contiguous(self: Tensor, memory_format: Format = contiguous_format) -> bo
         return seen.contiguous
     if len(seen.shape) != 4:
         return False
-    shape, strides = ([sizes[d] for d in _CHANNELS_LAST] for sizes in (seen.shape, seen.strides))
+    shape, strides = (
+        [sizes[d] for d in promotion.CHANNELS_LAST] for sizes in (seen.shape, seen.strides)
+    )
     return affine.is_row_major(shape, strides)
 
 
@@ -94,7 +57,7 @@ def contiguous(self: Tensor, memory_format: Format = contiguous_format) -> Tenso
         return self
     if memory_format is preserve_format:
         raise InvalidError("contiguous: memory_format cannot be preserve_format")
-    result: Tensor = _copy.run((self._layout.dtype, memory_format), self)
+    result: Tensor = COPY.run((self._layout.dtype, memory_format), self)
     return result
 
 
@@ -107,19 +70,11 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     return assign("copy_", self, src)
 
 
-def assign(op: str, target: Tensor, source: Tensor) -> Tensor:
-    aliased = source._storage is target._storage and source._offset == target._offset
-    # `x[i] += y` ends by assigning a view to itself. With a history, even that is recorded.
-    if not aliased or source._layout is not target._layout or source.requires_grad:
-        _write.run((op,), target, moved(op, source, target._layout.device))
-    return target
-
-
 def assign_each(op: str, first: Tensor, step: int, sources: Sequence[Tensor]) -> None:
     """To views of a new tensor on their device: `first`, and one at every `step` after it."""
     storage, seen, attributes = first._storage, first._layout, (op,)
     for source, offset in zip(sources, count(first._offset, step * seen.dtype.itemsize)):
-        _write.run(attributes, wrap(storage, seen, offset), source)
+        WRITE.run(attributes, wrap(storage, seen, offset), source)
 
 
 @public("method")
@@ -134,7 +89,7 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
     if isinstance(value, Tensor):
         assign("fill_", target, value)
     else:
-        fill_with.run((), target, value)
+        FILL.run((), target, value)
     return self
 
 
@@ -172,7 +127,7 @@ def to(
     in_format = memory_format is preserve_format or is_contiguous(self, memory_format)
     if dtype is self._layout.dtype and in_format and not copy and flags[1:] != [True]:
         return self
-    result: Tensor = _copy.run((dtype, memory_format), self)
+    result: Tensor = COPY.run((dtype, memory_format), self)
     return result
 
 
@@ -186,7 +141,7 @@ def _list_conversion(name: str, dtype: DType) -> None:
             or is_contiguous(self, channels_last)
         ):
             return to(self, dtype, memory_format=memory_format)
-        return self if self._layout.dtype is dtype else _copy.run((dtype, preserve_format), self)
+        return self if self._layout.dtype is dtype else COPY.run((dtype, preserve_format), self)
 
     convert.__doc__ = f"This tensor as {dtype.name}."
 
@@ -219,6 +174,6 @@ def cuda(self: Tensor, device: DeviceLike = None, non_blocking: bool = False) ->
 
 def layout_like(op: str, model: Tensor, dtype: Any, device: DeviceLike, format: Format) -> Layout:
     seen = arguments.tensor(op, "input", model)._layout
-    strides = strides_in(op, format, seen.shape, [seen])
+    strides = promotion.strides_in(op, format, seen.shape, [seen])
     place = devices.place(op, device, seen.device)
     return layout(arguments.dtype(op, dtype, seen.dtype), seen.shape, strides, place)

@@ -5,15 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.autograd_graph import view_op
+from flowjit.core.basic_ops import assign
 from flowjit.core.composite import Ints, axis, composite, require_choice, require_rank
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
+from flowjit.core.op import FILL
 from flowjit.core.tensor import Number, Tensor, view_of
-from flowjit.core.vjp import jointly
+from flowjit.core.views import view_op
+from flowjit.core.vjp import Vjp
 from flowjit.ops.index.gather import check_positions, read_at, with_a_dimension, write_at
 from flowjit.ops.shape.cat_split import cat, piece
-from flowjit.ops.shape.copy import assign, fill_with
 
 
 def _tiled(input: Tensor, counts: tuple[int, ...]) -> Tensor:
@@ -151,32 +153,32 @@ def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
     return input.narrow(dim, max(-before, 0), length) if min(before, after) < 0 else input
 
 
+@custom_vjp(
+    "pad", Vjp("input pad value", input=lambda grad, pad: _padded(grad, [-x for x in pad], 0))
+)
+def _padded(input: Tensor, pad: Ints, value: Number) -> Tensor:
+    margins, shape, kept = _margins(input, pad), list(input._layout.shape), input
+    value = arguments.element("pad", value, input._layout.dtype)
+    for dim, before, after in margins:
+        shape[dim] += before + after
+        kept = _cropped(kept, dim, before, after) if before < 0 or after < 0 else kept
+    result: Tensor = input.new_empty(shape)
+    inside = result
+    for dim, before, after in margins:
+        start, length = max(before, 0), kept._layout.shape[dim]
+        if before > 0:
+            FILL.run((), piece(inside, dim, 0, before), value)
+        if after > 0:
+            FILL.run((), piece(inside, dim, start + length, after), value)
+        inside = piece(inside, dim, start, length)
+    assign("pad", inside, kept)
+    return result
+
+
 @composite("function out")
 def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0) -> Tensor:
     """`nn.functional.pad` with a constant."""
-    margins, shape = _margins(input, pad), list(input._layout.shape)
-    value = arguments.element("pad", value, input._layout.dtype)
-
-    def run() -> list[Tensor]:
-        kept = input
-        for dim, before, after in margins:
-            shape[dim] += before + after
-            kept = _cropped(kept, dim, before, after) if before < 0 or after < 0 else kept
-        result = inside = input.new_empty(shape)
-        for dim, before, after in margins:
-            start, length = max(before, 0), kept._layout.shape[dim]
-            if before > 0:
-                fill_with.run((), piece(inside, dim, 0, before), value)
-            if after > 0:
-                fill_with.run((), piece(inside, dim, start + length, after), value)
-            inside = piece(inside, dim, start, length)
-        assign("pad", inside, kept)
-        return [result]
-
-    def rule(grads: Any) -> list[Tensor]:
-        return [constant_pad_nd(grads[0], [-x for x in pad])]
-
-    return jointly("pad", run, [input], rule, keeps=False)[0]
+    return _padded(input, pad, value)
 
 
 def _beyond(input: Tensor, dim: int, length: int, mode: str) -> Tensor:

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import attach, check_write, edge_of, requires_grad, view_op
+from flowjit.core.autograd_graph import attach, check_write, edge_of, requires_grad
 from flowjit.core.composite import (
     F,
     Ints,
@@ -22,6 +22,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.registry import add_methods, public
 from flowjit.core.tensor import Size, Tensor, view_of
+from flowjit.core.views import view_op
 from flowjit.core.wrappers import in_place_form
 from flowjit.ops.shape import views
 

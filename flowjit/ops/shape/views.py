@@ -6,10 +6,10 @@ from math import prod
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.autograd_graph import memory_view_op, view_op
 from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, view_of, wrap
+from flowjit.core.views import memory_view_op, view_op
 from flowjit.ir import affine
 from flowjit.ir.dtypes import DType
 from flowjit.runtime.array import Layout, Shape, Strides, layout

@@ -15,8 +15,7 @@ import pytest
 import flowjit as flow
 from flowjit.compiler import trace_cache
 from flowjit.core.errors import OutOfMemoryError
-from flowjit.core.op import forget_plans
-from flowjit.core.specialization import Specialization
+from flowjit.core.op import Specialization, forget_plans
 from flowjit.runtime.cache.lookup import NotCompiledError
 from flowjit.runtime.interrupts import interrupts_deferred
 from tests.support import python

@@ -7,6 +7,7 @@ from scipy import stats
 
 import flowjit as flow
 from flowjit.core.op import Op
+from flowjit.core.vjp import NOT_IMPLEMENTED
 from flowjit.ir import build
 from flowjit.ir.formulas import philox
 from tests.support import FLOATS, MACHINES
@@ -22,7 +23,12 @@ def seeded(seed=0):
 
 def test_philox_gives_its_authors_known_answer():
     ops = [
-        Op("word", lambda x, k=k: build.map_(lambda x: philox.words(x, x)[k], x)) for k in range(4)
+        Op(
+            "word",
+            lambda x, k=k: build.map_(lambda x: philox.words(x, x)[k], x),
+            vjp=NOT_IMPLEMENTED,
+        )
+        for k in range(4)
     ]
     found = [op.run((), flow.tensor([0])).item() for op in ops]
     assert found == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]

@@ -14,6 +14,7 @@ import numpy as np
 
 from flowjit.core.op import Op
 from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import NOT_IMPLEMENTED
 from flowjit.ir import affine, build
 from flowjit.ir.dtypes import F32
 from flowjit.ir.graph import Shape, Value
@@ -206,8 +207,8 @@ def _define_weights(input: Value, grad: Value, padding: Padding) -> Value:
     return permuted(repaired_weight_gradient(result, input, source, grad), (0, 3, 1, 2))
 
 
-_forward = Op("winograd", _define_forward, listed_as="conv2d")
-_weights = Op("winograd_weights", _define_weights, listed_as="conv2d")
+_forward = Op("winograd", _define_forward, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
+_weights = Op("winograd_weights", _define_weights, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
 
 
 def forward(input: Tensor, weight: Tensor, padding: Padding) -> Tensor:

@@ -1,0 +1,50 @@
+"""The fills, assignments and moves between devices that core needs. The public ops use them too.
+
+`clone` and `as_dtype` are in `flowjit.core.op`, since running an op can need them.
+"""
+
+from flowjit.core import arguments
+from flowjit.core.autograd_graph import detached
+from flowjit.core.custom_vjp import custom_vjp
+from flowjit.core.op import FILL, WRITE, clone
+from flowjit.core.tensor import Tensor, new_tensor
+from flowjit.core.transfer import copy_to_device
+from flowjit.core.vjp import Vjp, same
+from flowjit.runtime.array import REQUIRES_GRAD, Shape, layout
+
+
+def filled(like: Tensor, shape: Shape, value: float) -> Tensor:
+    """A new tensor of this shape and value, with the dtype and device of `like`."""
+    seen = like._layout
+    result = new_tensor(layout(seen.dtype, shape, None, seen.device), "backward")
+    FILL.run((), result, arguments.element("fill_", value, seen.dtype))
+    return result
+
+
+def zeros(like: Tensor, shape: Shape) -> Tensor:
+    return filled(like, shape, 0.0)
+
+
+def moved(op: str, tensor: Tensor, place: str) -> Tensor:
+    """`tensor` if it is on that device, and otherwise a copy with its order of dimensions."""
+    seen = tensor._layout
+    if seen.device == place:
+        return tensor
+    if seen.flags & REQUIRES_GRAD:
+        return _moved_with_gradient(tensor, op, place)
+    is_dense = seen.span() == range(seen.numel) and not seen.repeats_memory()
+    return copy_to_device(op, tensor if is_dense else clone(tensor), place)
+
+
+@custom_vjp("to", Vjp("tensor op place", tensor=same))
+def _moved_with_gradient(tensor: Tensor, op: str, place: str) -> Tensor:
+    return moved(op, detached(tensor), place)
+
+
+def assign(op: str, target: Tensor, source: Tensor) -> Tensor:
+    """Overwrites `target` with `source`, which is broadcast, cast and moved as needed."""
+    aliased = source._storage is target._storage and source._offset == target._offset
+    # `x[i] += y` ends by assigning a view to itself. Only autograd needs to hear of that.
+    if not aliased or source._layout is not target._layout or source._layout.flags & REQUIRES_GRAD:
+        WRITE.run((op,), target, moved(op, source, target._layout.device))
+    return target

@@ -1,0 +1,41 @@
+"""`@custom_vjp`: the record of an op whose body is a Python function of tensors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from flowjit.core.grad_mode import mode
+from flowjit.core.op import OpDef, record
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Vjp
+from flowjit.runtime.array import REQUIRES_GRAD
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(eq=False)
+class CustomVjpOp(OpDef):
+    """Its gradient comes from `vjp`, and not from the ops that its body calls.
+
+    Call it as you would the body, with positional arguments.
+    """
+
+    writes: bool = False  # Whether it changes its first argument in place.
+
+    def __call__(self, *values: Any) -> Any:
+        if mode.enabled:
+            flags = [isinstance(x, Tensor) and x._layout.flags & REQUIRES_GRAD for x in values]
+            if self.writes or any(flags):
+                plan, run = self.vjp.save_plan(tuple(flags)), partial(self.define, *values)
+                return record(self.name, plan, run, values, self.writes)
+        return self.define(*values)
+
+
+def custom_vjp(name: str, vjp: Vjp, writes: bool = False) -> Callable[[F], F]:
+    """Makes a `CustomVjpOp` of the decorated function."""
+
+    def decorate(body: F) -> F:
+        return cast(F, CustomVjpOp(name, body, writes, vjp=vjp))
+
+    return decorate

@@ -1,0 +1,71 @@
+"""The autograd graph's data: nodes, and the edges by which tensors point to them.
+
+`Tensor` refers to these, so they cannot name it, and tensors are typed as `Any` here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from weakref import ref
+
+from flowjit.core.vjp import SavePlan, Vjp
+from flowjit.runtime.array import Layout
+
+# The plan of a leaf's node, which runs no rule. The engine adds its gradient to the leaf's `grad`.
+LEAF = Vjp("").save_plan(())
+
+
+class Node:
+    """One step of the backward pass: a tensor's `grad_fn`. Only `make_node` builds one."""
+
+    __slots__ = (
+        "attributes",
+        "edges",
+        "hooks",
+        "label",
+        "outputs",
+        "plan",
+        "retains",
+        "saved",
+        "sequence",
+        "traced",
+    )
+    label: str  # The op's name.
+    plan: SavePlan
+    edges: list[Edge | None]  # Where the gradient of each operand goes.
+    outputs: list[Layout]  # Of the op's differentiable results.
+    saved: dict[Any, Any] | None  # The saved tensors by name, or None once they have been freed.
+    attributes: dict[str, Any]  # The other saved values, such as numbers and shapes.
+    sequence: int  # It is higher than that of every node to which an edge leads.
+    traced: bool  # Whether the op ran under `flowjit.compile`. If so, its backward is fused too.
+    hooks: dict[object, tuple[int, Callable[[Any], Any]]]  # Each with the output that it is for.
+    retains: dict[int, ref[Any]]  # By output, the tensor whose `grad` receives its gradient.
+
+    def name(self) -> str:
+        words = self.label.replace(".", "_").split("_")
+        return "".join(word[:1].upper() + word[1:] for word in words) + "Backward"
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+class Edge(NamedTuple):
+    """One output of a node."""
+
+    node: Node
+    output: int
+
+
+class AliasGuard(NamedTuple):
+    """Marks a result of a `Function` that aliases another tensor in a way that the graph does not
+    describe. A write to that memory would give a wrong gradient, so it raises."""
+
+    function: str
+    version: int
+
+    def error(self, how: str) -> RuntimeError:
+        return RuntimeError(
+            f"a result of {self.function} shares memory with an input or another result, and {how} "
+            "in place, which would give a wrong gradient; return a clone() from forward"
+        )
