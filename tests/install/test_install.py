@@ -40,6 +40,8 @@ def test_install(way, tmp_path):
         wanted = f"git+{source.as_uri()}"
     run(sys.executable, "-m", "venv", "venv", folder=tmp_path)
     run("venv/bin/pip", "install", wanted, folder=tmp_path)
+    stubs = {path.name for path in source.glob("flowjit/**/*.pyi")}
+    assert stubs and {path.name for path in tmp_path.glob("venv/**/flowjit/**/*.pyi")} == stubs
     shutil.rmtree(source)
     assert run("venv/bin/python", "-c", PROGRAM, folder=tmp_path) == "0.5\n"
     assert "graph @isnan" in run("venv/bin/flowjit", "dump", "isnan", "float32:4", folder=tmp_path)

@@ -1,17 +1,21 @@
-"""A composite's annotations are read at its first call, so no import shows a wrong one."""
+"""What `@composite` gives every op: argument checks and `out=`."""
 
 from __future__ import annotations
 
+import copy
 import gc
+import pickle
 from types import FunctionType
 
 import pytest
 
+import flowjit as flow
 from flowjit.core.composite import _Checker, checked
 from tests.manual import MODULES
 
 
 def test_every_annotation_has_a_check():
+    """Annotations are read at an op's first call, so no import shows a wrong one."""
     code = checked(lambda: None).__code__
     gc.unfreeze()  # `get_objects` leaves out what conftest.py has frozen.
     gc.collect()
@@ -30,3 +34,19 @@ def test_an_unknown_annotation_is_refused():
 
     with pytest.raises(TypeError, match=r"no check is known for .*factor"):
         scaled(1)
+
+
+@pytest.mark.mostly_interpreted
+def test_result_tuples_survive_copies():
+    found = flow.tensor([[3.0, 1.0]]).min(dim=1)
+    for twin in (copy.deepcopy(found), pickle.loads(pickle.dumps(found))):
+        assert (twin.values.tolist(), twin.indices.tolist()) == ([1], [1])
+
+
+@pytest.mark.mostly_interpreted
+def test_out_may_be_an_input_and_is_untouched_by_an_error():
+    x = flow.tensor([3.0, 1.0, 2.0])
+    assert flow.roll(x, 1, out=x) is x and x.tolist() == [2, 3, 1]
+    with pytest.raises(RuntimeError, match="cannot be written"):
+        flow.sort(x, out=(x, flow.empty(3, dtype=flow.bool)))
+    assert x.tolist() == [2, 3, 1]

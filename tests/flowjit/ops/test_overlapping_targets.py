@@ -113,3 +113,16 @@ def test_a_list_that_could_be_a_tuple_is_refused(make):
 def test_lists_with_one_reading_are_arrays(index):
     array = np.arange(9, dtype=np.float32).reshape(3, 3)
     assert flow.tensor(array)[index].tolist() == array[index].tolist()
+
+
+@pytest.mark.mostly_interpreted
+def test_a_traced_write_to_overlapping_windows():
+    x = flow.ones(2, 5, requires_grad=True)
+    with pytest.raises(RuntimeError, match=r"mul.*one memory location"):
+        x.clone()[:, :3].unfold(1, 2, 1).mul_(2)
+    apart = x.clone()
+    apart.unfold(1, 2, 2).mul_(2)
+    assert flow.autograd.grad(apart.sum(), x)[0].tolist() == [[2, 2, 2, 2, 1]] * 2
+    filled = x.clone()
+    filled[:, :3].unfold(1, 2, 1).fill_(3)
+    assert flow.autograd.grad(filled.sum(), x)[0].tolist() == [[0, 0, 0, 1, 1]] * 2

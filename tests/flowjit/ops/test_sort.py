@@ -1,4 +1,6 @@
-"""Sorts, selections, sets, scans, gathers and scatters, at sizes that reach every schedule."""
+"""Sorts, selections, searches and scans, at sizes that reach every schedule."""
+
+from math import inf
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import given, settings
 
 import flowjit as flow
 from tests import support
-from tests.support import assert_same, by_tier, generators, matrix
+from tests.support import assert_same, by_tier, generators
 
 DTYPES = by_tier(["float32"], ["float32", "int64"], support.ALL)
 quick = settings(max_examples=by_tier(5, 15, 25))
@@ -76,42 +78,6 @@ def test_sets_and_searches(dtype, rng):
         assert_same(found, np.searchsorted(table, plain, side))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "machine"), matrix(["float32", "int64", "int16"], support.MACHINES, take=3)
-)
-@pytest.mark.parametrize("seed", range(6))
-def test_gathers_scatters_and_transposes_on_threads(dtype, machine, seed, on_machine):
-    on_machine(machine)
-    rng = np.random.default_rng([support.SEED, seed])
-    shape = [(300, 700), (3, 90, 600), (20_000, 9)][seed % 3]
-    table, values = (support.scattered(rng, rng.integers(-9, 9, shape).astype(dtype)) for _ in "ab")
-    x, source = flow.from_numpy(table), flow.from_numpy(values)
-    assert_same(x.contiguous().mT.contiguous(), table.mT)
-    for dim, extent in enumerate(shape):
-        index = support.scattered(rng, rng.integers(0, min(extent, 40), shape))
-        listed, places = rng.integers(0, extent, extent), list(np.indices(shape))
-        assert_same(x.gather(dim, flow.from_numpy(index)), np.take_along_axis(table, index, dim))
-        assert_same(x.index_select(dim, flow.from_numpy(listed)), table.take(listed, dim))
-        places[dim], added, written, sliced = index, table.copy(), table.copy(), table.copy()
-        np.add.at(added, tuple(places), values)
-        np.add.at(sliced, (*[slice(None)] * dim, listed), values)
-        written[tuple(places)] = values.copy()
-        assert_same(x.scatter_add(dim, flow.from_numpy(index), source), added)
-        assert_same(x.index_add(dim, flow.from_numpy(listed), source), sliced)
-        assert_same(x.scatter(dim, flow.from_numpy(index), source), written)
-
-
-@pytest.mark.parametrize("wrong", [-1, 5, 2**40])
-def test_a_position_out_of_range_writes_nothing(wrong):
-    x, index = flow.zeros(5), flow.tensor([0, wrong])
-    for call in (x.scatter_, x.scatter_add_, x.index_add_, x.index_copy_):
-        with pytest.raises(IndexError, match=f"index {wrong} is out of bounds"):
-            call(0, index, flow.ones(2))
-    with pytest.raises(RuntimeError, match=f"gather: index {wrong} is out of bounds"):
-        x.gather(0, index)
-    assert not x.any()
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [(3_000_000, 1), (1_000_000, 3), (3, 1_000_000)])
 def test_long_sums_stay_accurate(shape):
@@ -130,3 +96,15 @@ def test_long_sums_stay_accurate(shape):
 def test_the_median_of_copies_is_what_was_copied():
     x = flow.tensor([[3.0, 1.0, 2.0, 0.0, 5.0]] * 2)
     assert x[..., None].expand(2, 5, 2).median(2).values.tolist() == x.tolist()
+
+
+@pytest.mark.mostly_interpreted
+def test_infinite_medians_share_their_gradient():
+    x = flow.tensor([inf, 1, inf], requires_grad=True)
+    x.median().backward()
+    assert x.grad.tolist() == [0.5, 0, 0.5]
+
+
+@pytest.mark.mostly_interpreted
+def test_a_histogram_of_the_widest_range():
+    assert flow.histc(flow.tensor([-3e38, 1e38, 3e38]), 2).tolist() == [1, 2]

@@ -16,7 +16,8 @@ from tests.support import FULL, INTEGERS, ROOT, python, registered, some
 _OP_TESTS = """
     pointwise/test_where.py pointwise/test_accuracy.py pointwise/test_pointwise.py
     index/test_getitem.py linalg/test_inverse.py linalg/test_matmul.py linalg/test_solvers.py
-    reduce/test_reductions.py test_random.py test_sort.py
+    reduce/test_reductions.py test_random.py test_sort.py index/test_scatter.py
+    linalg/test_einsum.py reduce/test_norm.py
 """.split()
 
 

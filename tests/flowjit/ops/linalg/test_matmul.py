@@ -1,3 +1,5 @@
+from math import nan
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -88,3 +90,11 @@ def test_out_may_be_an_operand():
 def test_bad_input(left, right, message):
     with pytest.raises(RuntimeError, match=message):
         left @ right
+
+
+@pytest.mark.mostly_interpreted
+def test_a_product_is_scaled_before_it_is_rounded():
+    big, bias = flow.full((1, 4), 256.0, dtype=flow.float16), flow.ones(1, dtype=flow.float16)
+    assert flow.addmm(bias, big, big.T, alpha=2**-10).item() == 257
+    assert flow.baddbmm(bias, big[None], big.T[None], alpha=2**-10).item() == 257
+    assert flow.addmm(bias, big * nan, big.T, alpha=0).item() == 1

@@ -111,36 +111,10 @@ def test_lapack_is_not_given_nan(function):
         function(flow.full((3, 3), flow.nan))
 
 
-@pytest.mark.parametrize(
-    "equation",
-    [
-        "ij,jk,kl->il",
-        "bii,bj->jb",
-        "...ij,...jk",
-        "ab,cd->dacb",
-        "iij,jjk,k->i",
-        "ij,ij,ij->",
-        "a...,...a->...",
-    ],
-)
-def test_einsum_agrees_with_numpy(equation):
-    rng, sizes = (
-        np.random.default_rng(0),
-        dict(zip("abcdijkl.", [2, 3, 1, 4, 5, 3, 2, 4, 2], strict=True)),
-    )
-    terms = equation.partition("->")[0].split(",")
-    arrays = [rng.integers(-5, 5, [sizes[x] for x in term]) for term in terms]
-    assert_same(flow.einsum(equation, *map(flow.tensor, arrays)), np.einsum(equation, *arrays))
-
-
-def test_products_and_distances_make_no_large_temporary():
-    tall = flow.ones(100_000, 2)
-    assert flow.einsum("ia,ja,jb->ib", tall, tall, tall)[0].tolist() == [200_000] * 2
-    assert linalg.multi_dot([tall, tall.T, tall])[0].tolist() == [200_000] * 2
-    text = flow.dump(lambda x: flow.cdist(x, x, 3), flow.empty(50, 70), stage="kernel")
-    assert "175000" not in text and text.count("kernel @") == 2
-
-
-def test_close_points_far_from_the_origin_keep_their_distance():
-    points = flow.arange(40.0).unsqueeze(1) + 1e6
-    assert flow.cdist(points, points)[0].tolist() == list(range(40))
+@pytest.mark.mostly_interpreted
+@pytest.mark.parametrize("diagonal", [[1e4, 1, 0], [1e8, 1e-2, 0], [1e-6, 1e-6, 0]])
+def test_cofactors_of_a_badly_scaled_singular_matrix(diagonal):
+    A = flow.diag(flow.tensor(diagonal)).requires_grad_()
+    A.det().backward()
+    size = diagonal[0] * diagonal[1]
+    np.testing.assert_allclose(A.grad.numpy(), np.diag([0, 0, size]), atol=1e-6 * size)

@@ -315,3 +315,9 @@ def test_a_resized_out_keeps_its_memory_if_there_is_enough():
     base = flow.zeros(7)
     flow.add(flow.ones(2, 3), 1, out=base[1:1])
     assert base.tolist() == [0, 2, 2, 2, 2, 2, 2]
+
+
+@pytest.mark.mostly_interpreted
+def test_integers_without_a_tolerance_are_compared_exactly():
+    left, right = flow.tensor([2**24, 5]), flow.tensor([2**24 + 1, 5])
+    assert flow.isclose(left, right, rtol=0, atol=0).tolist() == [False, True]

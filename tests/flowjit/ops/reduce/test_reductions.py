@@ -1,3 +1,5 @@
+from math import nan
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -235,3 +237,10 @@ def test_out_may_overlap_the_input():
     x = flow.arange(200.0 * 200).view(200, 200)
     flow.amax(x, 0, out=x[:, 0])
     assert x[:, 0].tolist() == list(range(199 * 200, 200 * 200))
+
+
+@pytest.mark.mostly_interpreted
+def test_a_wider_out_is_the_dtype_of_the_sum():
+    out = flow.zeros((), dtype=flow.float64)
+    assert flow.prod(flow.full((2,), 2.0**100), 0, out=out).item() == 2.0**200
+    assert flow.nansum(flow.tensor([2.0**24, nan, 1]), 0, out=out).item() == 2**24 + 1
