@@ -44,6 +44,14 @@ class Rules:
     validate: Callable[..., None] | None = None
 
 
+@dataclass(eq=False, kw_only=True)
+class PointwiseOp(Op):
+    """It keeps what its `define` was made from, so that a user's op can inline it."""
+
+    scalar_body: Body
+    promotion: Rules
+
+
 def _convert(operand: Value, dtype: DType, rules: Rules) -> Value:
     if rules.logical:
         return promotion.convert(operand, BOOL)
@@ -76,7 +84,16 @@ def pointwise(name: str, body: Body, rules: Rules, **gradients: Any) -> Op:
     def explain(*operands: Operand) -> Exception:
         return DivisionByZeroError(f"{name}: ZeroDivisionError: an integer divisor is zero")
 
-    return Op(name, define, like_operands, explain, rules.exact_out, vjp=vjp)
+    return PointwiseOp(
+        name,
+        define,
+        like_operands,
+        explain,
+        rules.exact_out,
+        vjp=vjp,
+        scalar_body=body,
+        promotion=rules,
+    )
 
 
 def operands(op: str, input: object, other: object, numbers: int = 2) -> tuple[Operand, Operand]:
@@ -132,7 +149,7 @@ def unary(
             return op.writer.run((), self, self)
 
         function = _named(with_out if takes_out else plain, name, body)
-        function.op, function.body, function.rules = op, body, rules
+        function.op = op
         writer = _named(in_place, f"{name}_", body)
         listed = public(forms, rules.dtypes, examples, aliases=aliases, op=op, in_place=writer)
         return cast(Unary, listed(function))
@@ -186,7 +203,6 @@ def binary(
 
         function = _named(plain, op.name, body)
         function.op, function.in_place = op, _named(in_place, f"{op.name}_", body)
-        function.body, function.rules = body, rules
         listed = public(
             forms, *kernels, aliases=aliases, operators=operators, op=op, in_place=function.in_place
         )

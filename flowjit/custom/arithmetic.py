@@ -74,7 +74,8 @@ def _narrowed(result: Term, operands: Sequence[Operand]) -> Term:
 
 def apply(function: Any, *operands: Operand, counts: bool = False) -> Term:
     """`function` is a built-in pointwise op. With `counts`, bools are taken as 0 and 1."""
-    rules, dtype = function.rules, common_dtype(operands, function.rules.floating)
+    body, rules = function.op.scalar_body, function.op.promotion
+    dtype = common_dtype(operands, rules.floating)
     dtype = I64 if counts and dtype is BOOL else dtype
     if dtype not in rules.dtypes:
         raise current().mistake(f"{function.__name__} is not defined for {dtype.name}")
@@ -83,7 +84,7 @@ def apply(function: Any, *operands: Operand, counts: bool = False) -> Term:
     known_not_zero = isinstance(divisor, Constant) and divisor.value != 0
     if rules.divides and not dtype.is_floating_point and not known_not_zero:
         raise current().mistake("`//` and `%` on integers need a constant divisor that is not 0")
-    return _narrowed(_applied(function.body(*(x.expr for x in terms)), function, terms), operands)
+    return _narrowed(_applied(body(*(x.expr for x in terms)), function, terms), operands)
 
 
 def select(condition: Operand, if_true: Operand, if_false: Operand) -> Term:

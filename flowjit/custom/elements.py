@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 from flowjit.core import arguments
+from flowjit.core.pointwise import PointwiseOp
 from flowjit.core.registry import OPS
 from flowjit.core.tensor import Tensor
 from flowjit.custom.arithmetic import Operand, apply, converted
@@ -125,7 +126,9 @@ class Element:
 
     def __getattr__(self, name: str) -> Callable[..., Element]:
         function = OPS[name].function if name in OPS else None
-        if hasattr(function, "body") and not name.startswith("logical"):
+        if isinstance(getattr(function, "op", None), PointwiseOp) and not name.startswith(
+            "logical"
+        ):
             return partial(call, function, self)
         if name.startswith("_"):
             raise AttributeError(name)
