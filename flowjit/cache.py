@@ -1,4 +1,4 @@
-"""The kernel cache, as a program sees it."""
+"""`flow.cache`: the kernel cache's folder and statistics."""
 
 from pathlib import Path
 from typing import NamedTuple

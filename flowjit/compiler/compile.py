@@ -1,4 +1,4 @@
-"""`flow.compile`: opens a trace around each call of a function."""
+"""`flow.compile`: traces each call of a function, and runs the trace as fused kernels."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ _per_thread = _PerThread()
 
 
 def _call_while_busy(function: Callable[..., Any], args: Any, kwargs: Any, *rest: Any) -> Any:
+    """Used while a tracer or a mode is active. A nested call joins its thread's open trace."""
     if get_ident() in tracers:
         return function(*args, **kwargs)
     call = _per_thread.call = _per_thread.call or Tracer(if_busy=None).call
@@ -37,7 +38,7 @@ def _call_while_busy(function: Callable[..., Any], args: Any, kwargs: Any, *rest
 
 
 def _first_call(*given: Any) -> Any:
-    """From now on native code takes each call, and has a spare trace for when none is open."""
+    """Creates the shared tracer, which native code uses whenever nothing else is active."""
     global _call
     _call = Tracer(if_busy=_call_while_busy).call
     return _call(*given)
@@ -47,7 +48,7 @@ _call: Plan = _first_call
 
 
 def traced(function: F, runs_user_code: bool = False) -> F:
-    """Without `runs_user_code`, nothing can change shared memory meanwhile, so none is copied."""
+    """Traces each call. Shared memory is snapshotted only if user code could change it."""
 
     def compiled(*args: Any, **kwargs: Any) -> Any:
         return _call(function, args, kwargs, runs_user_code)
@@ -60,7 +61,7 @@ traced_user_code = partial(traced, runs_user_code=True)
 
 @contextmanager
 def untraced() -> Iterator[None]:
-    """Inside, this thread's ops run as they would outside any compiled function."""
+    """Inside the block, this thread's ops run eagerly, even within a compiled function."""
     tracer = tracers.get(get_ident())
     if tracer is None:
         yield
@@ -76,7 +77,7 @@ def untraced() -> Iterator[None]:
 
 @singledispatch
 def wrap_compiled(model: Any) -> Any:
-    """A kind of callable that must stay of its kind registers its own."""
+    """A type that must stay the same type when compiled, such as Module, registers a wrapper."""
     if isgeneratorfunction(model):
         return wraps(model, updated=())(wrap_generator(model, traced_user_code))
     return wraps(model, updated=())(traced_user_code(model))
@@ -87,10 +88,10 @@ def compile(model: F) -> F: ...
 @overload
 def compile() -> Callable[[F], F]: ...
 def compile(model: Any = None) -> Any:
-    """A function that does what `model` does, with its ops fused into few kernels.
+    """Returns a function that does what `model` does, with its ops fused into a few kernels.
 
-    `model` still runs on every call. Its ops are traced, and run when it returns or when it
-    reads a value. The backward of its results is fused too.
+    `model` still runs on every call. Its ops are traced, and the trace runs when `model` returns or
+    reads a value. The backward pass of its results is fused too.
 
     >>> nearest = flow.compile(lambda a, b: (a[:, None] - b).abs().amin(1))
     >>> nearest(flow.tensor([1.0, 8.0]), flow.tensor([0.0, 5.0]))
@@ -110,9 +111,9 @@ def flush_all() -> None:
 
 
 def _forget_other_threads() -> None:
-    """They may have gone on since the flush before the fork, and have stopped at any point."""
+    """In a forked child. Other threads may have traced more ops since the flush before the fork."""
     own = tracers.get(get_ident())
-    # A thread may have held the lock of a trace that is closed, or that is this thread's.
+    # Another thread may have held the lock of any tracer, even a closed one or this thread's.
     for tracer in list(all_tracers):
         if tracer.lock.acquire(blocking=False):
             tracer.lock.release()

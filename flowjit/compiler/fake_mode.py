@@ -1,4 +1,8 @@
-"""Finds out which ops a function calls, on fake tensors: tensors with a layout but no memory."""
+"""Dispatch modes that log the ops which a function launches, and fake tensors to run them on.
+
+A fake tensor has a layout but no memory. `FakeMode` serves precompilation and the command line.
+`flow.dump` first tries `ConstantFoldingMode`, and then `UndoMode` if the function reads values.
+"""
 
 from typing import Any
 
@@ -19,6 +23,7 @@ from flowjit.runtime.storage import ForeignStorage, LazyStorage, Storage
 
 
 def fake_leaf(like: Layout) -> Tensor:
+    """A fake tensor that requires a gradient if the layout says so."""
     made = fake_tensor(like)
     if like.flags & REQUIRES_GRAD:
         make_leaf(made, True)
@@ -26,7 +31,7 @@ def fake_leaf(like: Layout) -> Tensor:
 
 
 def _memory(tensor: Tensor) -> Storage:
-    """The storage that the tensor's own has its memory from."""
+    """The storage that owns the tensor's memory, under any aliases and wrappers."""
     storage = tensor._storage
     while isinstance(storage, ForeignStorage) and isinstance(storage.owner, Storage):
         storage = storage.owner
@@ -41,7 +46,7 @@ def _fake_results(work: Executable, operands: tuple[Operand, ...]) -> Any:
 
 
 class LoggingMode(DispatchMode):
-    """Notes each op, and runs it."""
+    """Logs each op, and runs it."""
 
     def __init__(self) -> None:
         self.log: list[Executable] = []
@@ -52,7 +57,7 @@ class LoggingMode(DispatchMode):
 
 
 class FakeMode(LoggingMode):
-    """Notes each op and runs none. Python finds ones in any tensor that it reads."""
+    """Logs each op and runs none. Any tensor that Python reads appears to hold ones."""
 
     def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
         self.log.append(work)
@@ -67,7 +72,7 @@ class FakeMode(LoggingMode):
 
 
 class UndoMode(LoggingMode):
-    """Runs each op, and keeps what the memory from before held, until `finish` puts it back."""
+    """Runs each op, but first saves any older memory that it overwrites. `finish` restores it."""
 
     def __init__(self, journal: Journal) -> None:
         super().__init__()
@@ -110,20 +115,20 @@ class UndoMode(LoggingMode):
         return made
 
     def readable(self, tensor: Tensor) -> Tensor:
-        """Its reader may be NumPy, which can write too."""
+        """The reader may be NumPy, which can also write."""
         if not tensor._layout.flags & READ_ONLY:
             self.save(tensor)
         return tensor
 
 
 class ValuesNeeded(BaseException):
-    """The function reads a tensor's values. No `except Exception` of its own may stop this."""
+    """The function read a fake tensor. Its own `except Exception` must not catch this."""
 
 
 class ConstantFoldingMode(UndoMode):
-    """Runs only the ops that depend on no fake tensor and change no tensor from before.
+    """Runs only the ops that depend on no fake tensor and write to no older tensor.
 
-    So a constant that the function builds and keeps has its values.
+    A constant that the function builds and caches must have its values afterwards.
     """
 
     def __init__(self, journal: Journal) -> None:
@@ -143,17 +148,17 @@ class ConstantFoldingMode(UndoMode):
         super()._mark_new(tensor)
 
     def finish(self) -> None:
-        """A new tensor that a skipped op would have written to must not pass for a result."""
+        """A new tensor that a skipped op would have written to becomes fake, as it is wrong."""
         super().finish()
         for key in self.stale.keys() & self.made.keys():
             self.made[key].address = 0
 
     def run(self, work: Executable, operands: tuple[Any, ...]) -> Any:
         if isinstance(work, CompiledTrace):
-            # Op by op, since only some may be real.
-            noted = [*self.log, work]
+            # Replay it op by op, since only some may be constant, but log it as a whole.
+            log = [*self.log, work]
             results = work.replay(operands)
-            self.log = noted
+            self.log = log
             return results
         written = {id(_memory(operands[k])): _memory(operands[k]) for k in work.written}
         is_constant = all(self._is_real(operands[k]) for k in work.inputs)

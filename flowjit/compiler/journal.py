@@ -1,8 +1,8 @@
-"""Puts the program's objects back as they were, after Python has gone through work that is void.
+"""A rollback journal: restores the program's Python objects after work that must not count.
 
-That is all of a dump, and the part of a compiled call that came after an op which could not run.
-A journal saves what the call can reach when it opens, and `flowjit.core.rollback` tells it of the
-rest. The elements of tensors are not its concern.
+That work is the whole of a dump, or the part of a compiled call after an op that could not run. A
+journal saves the objects that the call can reach when it is created, and `flowjit.core.rollback`
+reports later changes to it. It does not save the elements of tensors.
 """
 
 from __future__ import annotations
@@ -23,10 +23,10 @@ from flowjit.core.rollback import Journaled, journals
 from flowjit.core.tensor import Tensor
 from flowjit.runtime.storage import Storage
 
-# These are restored whole, with the containers in their attributes. `nn` adds its modules.
+# Any change to these, or to the containers in their attributes, is undone. `nn` adds Module.
 stateful_types: list[type] = [Tensor, Journaled]
 
-# Objects to look at, for some microseconds each. A compiled function may do so in each call.
+# How many objects to visit, at a few microseconds each. A compiled function may pay it every call.
 _MAX_OBJECTS, _MAX_OBJECTS_IN_DUMP = 10_000, 100_000
 _SEQUENCES = (list, deque, set)
 _UNSET = object()
@@ -35,14 +35,14 @@ Contents = dict[Any, Any] | list[Any]
 
 @lru_cache(maxsize=1024)
 def _slots(kind: Any) -> list[MemberDescriptorType]:
-    if issubclass(kind, Node):  # To keep its saved tensors would force a trace to store them.
+    if issubclass(kind, Node):  # Keeping its saved tensors would force a trace to store them.
         return [vars(Node)[name] for name in ("retains", "outputs")]
     classes = [vars(x) for x in kind.__mro__ if "__slots__" in vars(x)]
     return [x for names in classes for x in names.values() if type(x) is MemberDescriptorType]
 
 
 def _is_holder(found: Any) -> bool:
-    """Whether it holds references that a journal can put back."""
+    """Whether it holds references that a journal can restore, as a container or a variable does."""
     kind: Any = type(found)
     if issubclass(kind, (dict, *_SEQUENCES, Variable, CellType)):
         return True
@@ -52,7 +52,7 @@ def _is_holder(found: Any) -> bool:
 
 
 def _contents(holder: Any) -> Contents:
-    """What it holds directly. An object's `__dict__` is a holder of its own."""
+    """A copy of the references that it holds directly. Its `__dict__` is a separate holder."""
     kind: Any = type(holder)
     if kind is dict or kind is list:
         copied: Contents = holder.copy()
@@ -79,7 +79,7 @@ def _contents(holder: Any) -> Contents:
 
 
 def _set(holder: Any, key: Any, value: Any) -> None:
-    """It goes round the methods of subclasses, which may refuse or do more."""
+    """Bypasses the methods of subclasses, which may refuse the change or have side effects."""
     if type(holder) is Variable:
         holder = holder.namespace
     if issubclass(kind := type(holder), dict):
@@ -98,7 +98,7 @@ def _restore(holder: Any, before: Contents, now: Contents) -> None:
         (base.update if base is set else base.extend)(holder, before)
         return
     assert isinstance(now, dict)
-    # A key that has been removed must get its old place back, and so must those after it.
+    # To give a removed key its old place in the order, the keys after it are inserted again too.
     is_in_order = all(map(is_, before, now)) or not issubclass(type(holder), dict)
     for key in [key for key in now if key not in before or not is_in_order]:
         _set(holder, key, _UNSET)
@@ -121,9 +121,9 @@ class Journal:
         self.for_dump = for_dump
         limit = _MAX_OBJECTS_IN_DUMP if for_dump else _MAX_OBJECTS
         self.reached = list(islice(reachable(roots), limit))
-        self.new: set[int] = set()  # The `id` of objects that were made after it.
+        self.new: set[int] = set()  # The `id` of each object that is newer than the journal.
         self.versions: dict[int, tuple[Storage, int]] = {}
-        # By `id`: each holder, with what it held.
+        # By `id`: each holder that is always restored, with its contents.
         self.whole: dict[int, tuple[Any, Contents]] = {}
         kinds = tuple(stateful_types)
         for found in self.reached:
@@ -144,7 +144,7 @@ class Journal:
 
     def remember(self, owner: Any) -> None:
         if isinstance(owner, Tensor):
-            # One without memory is new. To keep a traced result would also force it to be stored.
+            # A tensor without memory is new, and keeping it would force the trace to store it.
             storage = getattr(owner, "_storage", None)
             if storage is None or not storage.address or id(storage) in self.new:
                 return
@@ -175,16 +175,16 @@ class Journal:
                 pending += _items(contents)
 
     def remember_version(self, storage: Storage) -> None:
-        """Call this before a write, which would make backward refuse a graph from earlier."""
+        """Call this before a write, or backward would refuse a graph from before the journal."""
         if storage.address:
             self.versions.setdefault(id(storage), (storage, storage.version))
 
     def _concerns_tensors(self, holder: Any, before: Contents, now: Contents) -> bool:
-        """If so, the counters and flags beside them go back too. Other effects in Python stay."""
+        """Whether the change involves tensors. If so, the counters beside them are restored too."""
         old, new = ({id(x): x for x in _items(contents)} for contents in (before, now))
         gone, come = ([a[k] for k in a.keys() - b.keys()] for a, b in ((old, new), (new, old)))
         if self.for_dump and isinstance(before, list) and len(now) >= len(before):
-            # To append to a list is how a program looks at what the function saw.
+            # Appends stay, since that is how a program inspects what the dumped function saw.
             return not all(map(is_, before, now)) and _has_tensor(before)
         if self.for_dump:
             return _has_tensor(gone + come if gone or come else old.values())

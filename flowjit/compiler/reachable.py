@@ -1,7 +1,7 @@
-"""Finds the objects of a program that a call can reach, and so may change.
+"""Finds the Python objects that a call can reach, and so may change.
 
-It follows containers, attributes, closures and the globals that a function names. It does not look
-into libraries' own objects: a queue, a logger or a loader is shared with threads that go on.
+The search follows containers, attributes, closures and the globals that a function names. It does
+not enter libraries' own objects, since a queue, a logger or a loader is shared with other threads.
 """
 
 import dis
@@ -18,7 +18,7 @@ from flowjit.core.tensor import Tensor
 
 _ATOMS = frozenset([int, float, bool, complex, str, bytes, range, type(None), CodeType])
 _LIBRARIES = frozenset([*sys.stdlib_module_names, "flowjit", "numpy", "torch"]) - {"__main__"}
-# These hold the program's objects.
+# Classes from these libraries hold the program's own objects, so they are searched.
 _HOLDERS = (
     *("builtins", "types", "collections", "functools", "argparse"),
     *("flowjit.nn", "flowjit.optim"),
@@ -47,7 +47,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def _globals_of(function: FunctionType) -> Iterator[Variable]:
-    """Those of the modules that it names too, for `settings.state = ...`."""
+    """The globals that it names, also in the modules that it names, for `settings.state = ...`."""
     names = {name for code in _codes(function.__code__) for name in code.co_names}
     assigns = any(_STORE_GLOBAL in code.co_code[::2] for code in _codes(function.__code__))
     pending, seen = [function.__globals__], set()
@@ -64,7 +64,7 @@ def _globals_of(function: FunctionType) -> Iterator[Variable]:
 
 
 def attributes_of(found: object) -> dict[str, Any] | None:
-    """Without calling a `__getattr__`, which might do anything."""
+    """Its `__dict__`, found without calling `__getattr__`, which might do anything."""
     try:
         attributes = object.__getattribute__(found, "__dict__")
     except AttributeError:
@@ -88,25 +88,26 @@ def _referents(found: Any) -> list[Any]:
     if issubclass(kind, ModuleType | FrameType) or is_opaque(kind):
         return []
     attributes = attributes_of(found)
-    if kind.__module__ == "functools" and kind is not partial:  # A cache's table is its own affair.
+    if kind.__module__ == "functools" and kind is not partial:  # Skip the table of an `lru_cache`.
         return [attributes]
     return [*gc.get_referents(found), attributes]
 
 
 @lru_cache(maxsize=1024)
 def is_opaque(kind: Any) -> bool:
+    """Whether it is a library's own class, whose instances are not searched."""
     if issubclass(kind, dict | list | tuple | set | deque):
         return False
     return _in_library(kind.__module__) and not kind.__module__.startswith(_HOLDERS)
 
 
 def reachable(roots: Iterable[object]) -> Iterator[Any]:
-    """Each object once, but no numbers or strings.
+    """Yields each object once, except numbers and strings.
 
-    The nearest come first, and the items of long containers last, so that a caller may stop early.
+    The nearest come first and the items of long containers last, so that a caller may stop early.
     """
     near, far = deque([list(roots)]), deque[list[Any]]()
-    seen: dict[object, Any] = {}  # It keeps them alive, so that no `id` is used again.
+    seen: dict[object, Any] = {}  # Keeps them alive, so that no `id` is reused.
     while near or far:
         for found in (near or far).popleft():
             key = (id(found.namespace), found.name) if type(found) is Variable else id(found)

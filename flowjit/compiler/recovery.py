@@ -1,7 +1,8 @@
-"""What becomes of a trace whose fused plan cannot run: its ops run one by one, as in eager mode.
+"""Recovery when a fused plan cannot run: the trace's ops run one by one, as in eager mode.
 
-Python has gone on past the op that fails, and may have put results that will never exist in the
-place of the program's state. So the first op that is known to be at savepoint opens a journal.
+By then Python has run past the op that fails, and may have replaced the program's state with
+results that will never exist. So the tracer sets a savepoint at the first op that is expected to
+fail, and recovery rolls the program's objects back to it.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from flowjit.runtime.cuda import driver, memory
 
 
 class Savepoint(NamedTuple):
-    """The op at `position` on a trace would raise an error of this kind in eager mode."""
+    """The op at `position` in the trace would raise an error of this kind in eager mode."""
 
     kind: type[Exception]
     position: int
@@ -25,7 +26,7 @@ class Savepoint(NamedTuple):
 
 
 def free_gpu_bytes(device: str, needed: int) -> int:
-    """Bytes that could be allocated. The driver is asked only if the pool's are too few."""
+    """How much could be allocated. The driver is asked only if the pool has too little."""
     gpu = driver.device(device)
     pool = memory.pool(gpu)
     idle = pool.reserved_bytes() - pool.allocated_bytes()
@@ -42,8 +43,8 @@ def has_kernels(op: Specialization) -> bool:
 def _run_one_by_one(work: CompiledTrace, values: tuple[Any, ...], end: int) -> BaseException | None:
     """Runs the ops before position `end`, and returns the first error.
 
-    After one, no tensor from before it is written to. Results are still computed if they can be,
-    since the program may hold nothing else.
+    After an error, no tensor that is older than the failed op is written to. Later results are
+    still computed where possible, since the program may hold nothing else.
     """
     tensors, live = work.input_tensors(values), set(work.live)
     last_uses = {at: step.position for step in work.steps for at, _ in step.operands}
@@ -53,14 +54,14 @@ def _run_one_by_one(work: CompiledTrace, values: tuple[Any, ...], end: int) -> B
         op = work.ops.get(step.position)
         inputs, written = (op.inputs, op.written) if op else ((), ())
         used, targets = ([step.operands[k][0] for k in ks] for ks in (inputs, written))
-        has_run = all(at in tensors and at not in unwritten for at in used)
-        has_run = has_run and (error is None or all(at > failed_at for at in targets))
+        runs = all(at in tensors and at not in unwritten for at in used)
+        runs = runs and (error is None or all(at > failed_at for at in targets))
         try:
-            if has_run:
+            if runs:
                 work.run_step(step, values, tensors)
         except BaseException as raised:
-            error, failed_at, has_run = error or raised, min(failed_at, step.position), False
-        unwritten.update(() if has_run else targets)
+            error, failed_at, runs = error or raised, min(failed_at, step.position), False
+        unwritten.update(() if runs else targets)
         for at in [at for at in tensors if at in work.results]:
             is_dead = at not in live and last_uses.get(at, 0) <= step.position
             if is_dead or (at in unwritten and at > failed_at):
@@ -71,7 +72,7 @@ def _run_one_by_one(work: CompiledTrace, values: tuple[Any, ...], end: int) -> B
 
 
 def _eager_memory_error(work: CompiledTrace, position: int) -> MemoryError | None:
-    """The error that names the op at `position`, and not all the results of the trace."""
+    """The error that eager mode would raise, which names only the op at `position`."""
     if op := work.ops.get(position):
         return no_memory(op.name, op.outputs, work.device)
     empty = work.results.get(position + 1)
@@ -81,13 +82,13 @@ def _eager_memory_error(work: CompiledTrace, position: int) -> MemoryError | Non
 def recover(
     work: CompiledTrace, values: tuple[Any, ...], error: BaseException, savepoints: list[Savepoint]
 ) -> None:
-    """Nothing of the trace has run. This raises, unless only fusing it took too much memory."""
+    """Call this if none of the trace has run. It raises, unless the ops fit in memory unfused."""
     savepoint = next((x for x in savepoints if isinstance(error, x.kind)), None)
     own_error = _run_one_by_one(work, values, savepoint.position if savepoint else len(values))
     if savepoint:
         savepoint.journal.undo()
     if isinstance(error, NotCompiledError):
-        for op in work.ops.values():  # Its savepoint is then found again in the next call.
+        for op in work.ops.values():  # So that the next call checks their kernels again.
             op.op.forget()
     if not isinstance(error, MemoryError):
         raise error

@@ -1,4 +1,4 @@
-"""Tells when `flow.compile` has been given PyTorch's work, which it would run and not compile."""
+"""Raises if `flow.compile` is given PyTorch's code, which it would run but never compile."""
 
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ _ADVICE = (
     "Build the model from flowjit.nn, give it the weights with "
     "load_state_dict(torch_model.state_dict()), and convert tensors with flowjit.from_dlpack"
 )
-# A call that ran no op is looked at, and that must stay cheap whatever it was given.
+# How many arguments and results to inspect, so that the check stays cheap for large containers.
 _MAX_ITEMS = 256
 
 
@@ -45,7 +45,7 @@ def _leaves(*given: object) -> list[object]:
 
 
 def check_call_without_ops(args: object, kwargs: object, result: object) -> None:
-    """For a compiled call that ran none of our ops."""
+    """Called after a compiled call that ran none of flowjit's ops."""
     if any(isinstance(x, Tensor) for x in _leaves(result)):
         return
     if any(_has_torch_class(x, "Tensor") for x in _leaves(args, kwargs, result)):

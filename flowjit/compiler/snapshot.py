@@ -1,4 +1,8 @@
-"""Copies of memory as it was at one moment, and when a traced read needs one."""
+"""Snapshots: copies of a tensor's memory at one moment.
+
+A traced op reads a snapshot if NumPy or DLPack could change its input before the trace runs.
+`flow.dump` uses snapshots to undo writes.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctype
 
 
 class Snapshot(ForeignStorage):
-    """Holds the bytes `part` of the storage of a tensor."""
+    """A copy of the bytes `part` of a tensor's storage."""
 
     __slots__ = ("__weakref__", "device", "part")
     part: range
@@ -29,10 +33,10 @@ class Snapshot(ForeignStorage):
 
     @staticmethod
     def of(tensor: Tensor) -> Snapshot | None:
-        """None if there is no memory for it. It takes no kernel, and so is never traced."""
+        """None if there is no memory. The copy uses no kernel, so it is never traced."""
         part = tensor._layout.byte_range(tensor._offset)
         size, device = tensor._storage.nbytes, tensor._layout.device
-        if 2 * len(part) >= size:  # It then serves the storage's other views too.
+        if 2 * len(part) >= size:  # A full copy also serves the storage's other views.
             part = range(size)
         allocate: Callable[[int], Storage | None]
         if device == "cpu":
@@ -58,7 +62,7 @@ class Snapshot(ForeignStorage):
         return self.part.start <= wanted.start and wanted.stop <= self.part.stop
 
     def _equals(self, storage: Storage, part: range) -> bool:
-        """On a GPU, to copy again is cheaper than to find out."""
+        """Always False on a GPU, where copying again is cheaper than comparing."""
         own = self.address + part.start - self.part.start
         return self.device == "cpu" and not _memcmp(own, storage.address + part.start, len(part))
 
@@ -70,7 +74,7 @@ class Snapshot(ForeignStorage):
         return wrap(self, tensor._layout, tensor._offset - self.part.start)
 
     def restore(self, storage: Storage) -> None:
-        """Memory that has not changed is not written to, since it may be read-only."""
+        """Unchanged memory is not written to, since it may be read-only."""
         if not self._equals(storage, self.part):
             self._copy(storage.address + self.part.start, self.address)
 
@@ -79,12 +83,12 @@ def _references(holder: object, name: str) -> int:
     return getrefcount(getattr(holder, name))
 
 
-# What that gives for an object that only one attribute refers to.
+# The count for an object that nothing but one attribute refers to.
 _ONE_REFERENCE = _references(ForeignStorage(object(), 0, 0), "owner")
 
 
 def _is_sole_owner(storage: SharedStorage) -> bool:
-    """Whether nothing else refers to the array under it, nor to any base of that array."""
+    """Whether nothing else refers to the storage's NumPy array, or to any base of that array."""
     holder: Any = storage
     name = "owner"
     while type(getattr(holder, name)) is not bytes:
@@ -93,17 +97,17 @@ def _is_sole_owner(storage: SharedStorage) -> bool:
         holder, name = getattr(holder, name), "base"
         if not isinstance(holder, np.ndarray) or getweakrefcount(holder):
             return False
-        if holder.flags.owndata:  # It may merely keep the real owner alive.
+        if holder.flags.owndata:  # It may only be keeping the real owner alive.
             low, high = np.lib.array_utils.byte_bounds(holder)
             return bool(low <= storage.address < high)
     return True
 
 
 def is_shared(storage: Storage) -> bool:
-    """Whether its memory can be reached other than by tensors over this storage."""
+    """Whether its memory can be reached in any way but through tensors over this storage."""
     storage = original(storage)
     if type(storage) is SharedStorage and _is_sole_owner(storage):
-        # Nobody can get hold of the array again, so native code need not ask any more.
+        # Nothing can reach the array again, so the native stub may stop treating it as shared.
         storage.lent -= storage.has_other_users
         storage.has_other_users = False
     return storage.lent != 0

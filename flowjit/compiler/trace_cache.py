@@ -1,4 +1,4 @@
-"""A trace of ops as one program, and the cache of those."""
+"""`CompiledTrace`, which links and fuses a trace's ops into one program, and the cache of them."""
 
 from __future__ import annotations
 
@@ -21,19 +21,19 @@ from flowjit.runtime.plan import Encoded, Plan, Signature
 from flowjit.runtime.storage import Alias, LazyStorage
 
 PRECOMPILE_BY_SCRIPT = "--script YOUR_PROGRAM.py"
-# Neither depends on the number of threads, so neither do results.
+# These limits do not depend on the number of threads, so results do not either.
 _ON_A_CPU, _ON_A_GPU = Limits(rows=16, block_bytes=2**20), Limits(rows=256, block_bytes=2**26)
-# A plan takes some hundreds of bytes for each of its values, and may have thousands.
+# A plan takes a few hundred bytes for each value of its trace, and may have thousands of values.
 _MAX_PLANS, _MAX_VALUES = 1024, 2**18
 
 by_key: dict[bytes, CompiledTrace] = {}
-# The plans that native code can run by itself.
+# The CPU plans, by the same keys. Native code finds and runs these without calling Python.
 native_plans: dict[bytes, Encoded] = {}
 _chooser = random.Random(0)
 
 
 class CompiledTrace(Executable):
-    """Its operands are the values of a trace. It returns the results that were still in use."""
+    """Its operands are a trace's values, and it returns the results that were still in use."""
 
     name = "compile"
 
@@ -58,6 +58,7 @@ class CompiledTrace(Executable):
         self.device = values[0].device
 
     def linked(self) -> Program:
+        """The kernels of all the ops as one program, before fusion."""
         linker, ranks = Linker(), {position: k for k, position in enumerate(self.live)}
         buffers = {
             k: linker.buffer(Memory("input", k, x.dtype, range(0))) for k, x in self.inputs.items()
@@ -82,7 +83,7 @@ class CompiledTrace(Executable):
         return fuse_program(self.linked(), _ON_A_GPU if on_gpu else _ON_A_CPU)
 
     def signature(self, program: Program) -> Signature:
-        """Tracing has seen to it that inputs do not overlap, and that numbers fit."""
+        """The tracer has already made sure that inputs do not overlap and that numbers fit."""
         return Signature(self.outputs, 0, Tensor, [*[self._no_values] * 3, self._out_of_memory], ())
 
     def first_plan(self) -> Plan:
@@ -95,13 +96,13 @@ class CompiledTrace(Executable):
         return PrecompileHint(self.name, PRECOMPILE_BY_SCRIPT)
 
     def input_tensors(self, values: tuple[Any, ...]) -> dict[int, Tensor]:
-        """By position. Their versions were counted up as the ops were traced."""
+        """By position. They are aliases, since tracing has already incremented their versions."""
         return {
             k: wrap(Alias(values[k]._storage), x, values[k]._offset) for k, x in self.inputs.items()
         }
 
     def written_tensors(self, values: tuple[Any, ...]) -> Iterator[Tensor]:
-        """The parts of its inputs that it writes to."""
+        """The parts of its inputs that the trace writes to."""
         tensors = self.input_tensors(values)
         for position, operands in self.steps:
             if op := self.ops.get(position):
@@ -129,7 +130,7 @@ class CompiledTrace(Executable):
             tensors.update(enumerate(made if len(op.outputs) > 1 else [made], first))
 
     def replay(self, values: tuple[Any, ...]) -> Any:
-        """Hands the ops over one by one, and returns what a plan would."""
+        """Launches the ops one by one, and returns what the fused plan would."""
         tensors = self.input_tensors(values)
         for step in self.steps:
             self.run_step(step, values, tensors)
@@ -138,6 +139,7 @@ class CompiledTrace(Executable):
 
 
 def attach_memory(lazy: LazyStorage, result: Tensor) -> None:
+    """Gives a traced result the memory in which its values were computed."""
     lazy.owner, lazy.address = result._storage, result._storage.address
 
 
@@ -145,7 +147,7 @@ def add(values: tuple[Any, ...]) -> CompiledTrace:
     made = CompiledTrace(values)
     keys = list(by_key)
     held = sum(x.size for x in list(by_key.values()))
-    # At random, so that a program which cycles through too many still finds most.
+    # Random eviction, so that a program which cycles through too many traces still finds most.
     while keys and (len(keys) >= _MAX_PLANS or held + made.size > _MAX_VALUES):
         if old := by_key.pop(keys.pop(_chooser.randrange(len(keys))), None):
             held -= old.size

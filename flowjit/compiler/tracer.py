@@ -1,6 +1,7 @@
-"""Holds a thread's ops back on a trace, and runs them as one fused program.
+"""The tracer: appends a thread's ops to a trace, and flushes it as one fused program.
 
-This file decides when a trace must run, so that nobody can tell that its ops had waited.
+Native stubs (`flowjit.runtime.native.trace`) trace the common cases. This file handles the rest,
+and decides when a trace must be flushed so that the program cannot tell that its ops were deferred.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ from flowjit.runtime.native import abi
 from flowjit.runtime.plan import Plan
 from flowjit.runtime.storage import Storage, original
 
-# In bytes. To copy less takes no longer than to launch an op by itself.
+# In bytes. A copy this small costs no more than launching the op by itself.
 _SMALL_COPY = 2**16
 _MAX_SNAPSHOTS = 1024
 
@@ -44,9 +45,10 @@ def _empty_stub(layout: Layout) -> Plan:
 
 
 class Tracer:
-    """A thread's trace. Any thread may flush it.
+    """Owns one thread's trace. Any thread may flush it.
 
-    `call` opens it around a function, or passes that to `if_busy` while ops are diverted already.
+    `call` runs a function with this tracer open. If a tracer or a dispatch mode is active already,
+    it hands the call to `if_busy`, unless that is None.
     """
 
     def __init__(self, if_busy: Plan | None) -> None:
@@ -54,10 +56,10 @@ class Tracer:
         self.words, self.runtime = memoryview(self.trace).cast("q"), runtime
         self.take, self.usage = runtime.bind_take(self.trace), runtime.bind_usage(self.trace)
         self.largest_result = runtime.bind_largest_result(self.trace)
-        # Held until a flush is over, since the trace is empty from its start.
+        # Held for a whole flush, since the trace already looks empty while its kernels run.
         self.lock = threading.RLock()
         self.savepoints: list[Savepoint] = []
-        # The last of each shared storage, by its `id`. Only the trace keeps one alive.
+        # The latest snapshot of each shared storage. Only the trace keeps it alive.
         self.snapshots: dict[object, ref[Snapshot]] = {}
         context = trace.make_context(
             ctypes.addressof(ctypes.c_char.from_buffer(self.trace)),
@@ -73,7 +75,7 @@ class Tracer:
             self._flush_in_python()
 
     def _flush_in_python(self) -> None:
-        """The program believes that these ops have run, so no signal handler may find out."""
+        """Signal handlers wait, since they would find results that have no values yet."""
         with interrupts_deferred(), self.lock:
             self.words[abi.FLUSHERS] += 1
             try:
@@ -102,7 +104,8 @@ class Tracer:
             if is_planned and not isinstance(error, MemoryError | NotCompiledError):
                 raise  # The device has failed, and some of the kernels may have run.
             freed = isinstance(error, MemoryError) and self.runtime.release_reserve()
-            if freed and not savepoints:  # Its ops by themselves may need kernels of their own.
+            # Try the fused plan again: the single ops may need kernels compiled.
+            if freed and not savepoints:
                 self._run(values, savepoints)
             else:
                 recovery.recover(work, values, error, savepoints)
@@ -111,13 +114,14 @@ class Tracer:
             trace_cache.attach_memory(values[position], made[k] if len(work.live) > 1 else made)
 
     def flush_for(self, storage: Storage, to_write: bool) -> None:
+        """Flushes if the trace writes to `storage`, and with `to_write` also if it reads it."""
         with self.lock:
             is_due = self.usage(storage) >= (abi.READ if to_write else abi.WRITTEN)
         if is_due:
             self.flush()
 
     def _add_savepoint(self, kind: type[Exception]) -> None:
-        """The next op would fail in eager mode. If the trace does, all goes back to here."""
+        """The next op would fail in eager mode. If the trace fails too, it rolls back to here."""
         with interrupts_deferred(), self.lock:
             journal = Journal((ctypes.py_object * 3).from_address(self.words[abi.CALL]), False)
             journal.open()
@@ -125,11 +129,11 @@ class Tracer:
             self.words[abi.HAS_SAVEPOINT], self.runtime.state[abi.TRACE] = 1, 0
 
     def _has_savepoint(self, kind: type[Exception]) -> bool:
-        """A dispatch mode, which may run nothing, needs no preparation."""
+        """Under a dispatch mode none is needed, since the mode may run nothing."""
         return current_mode() is not None or any(x.kind is kind for x in self.savepoints)
 
     def _check_memory(self, device: str) -> None:
-        """A lack of it is no error yet, since the results may never need to be stored."""
+        """Too little memory is no error yet, since fusion may never store the results."""
         needed = self.words[abi.NEEDED]
         if not self._has_savepoint(MemoryError):
             if device != "cpu" and (room := recovery.free_gpu_bytes(device, needed)) >= needed:
@@ -139,7 +143,7 @@ class Tracer:
         self.words[abi.AVAILABLE] = 2**62
 
     def _check_kernels(self, op: Specialization) -> None:
-        """A lack of them is no error yet, since the cache may have the fused ones."""
+        """A missing eager kernel is no error yet, since the cache may have the fused ones."""
         op.was_traced = True
         is_safe = settings.may_compile() or self._has_savepoint(NotCompiledError)
         if not is_safe and not recovery.has_kernels(op):
@@ -150,6 +154,7 @@ class Tracer:
         return made
 
     def _call_stub(self, stub: Plan, operands: tuple[Any, ...], device: str) -> Any:
+        """Returns the op's result, or the status with which the stub declined it."""
         while type(outcome := stub(*operands, self.trace)) is int:
             if outcome == abi.MUST_FLUSH and self.words[abi.VALUES] + self.words[abi.FAILED]:
                 self.flush()
@@ -160,7 +165,7 @@ class Tracer:
         return outcome
 
     def _snapshot(self, tensor: Tensor) -> Tensor | None:
-        """Reads that find the same values share one, and so fuse as reads of one tensor do."""
+        """Reads of unchanged memory share a snapshot, so that they fuse as reads of one tensor."""
         readable(tensor)
         key = id(tensor._storage), tensor._layout.dtype
         found = self.snapshots[key]() if key in self.snapshots else None
@@ -173,17 +178,17 @@ class Tracer:
         return found.in_place_of(tensor)
 
     def _copy_costs_too_much(self, op: Specialization, operands: Any, shared: list[int]) -> bool:
-        """For a lookup in a large table, say, or a product with a large weight."""
+        """True for a lookup in a large table, for example, or a product with a large weight."""
         copied = sum(len(operands[k]._layout.byte_range(0)) for k in shared)
         rest = [*op.outputs, *(x for k, x in op.inputs.items() if k not in shared)]
         if copied <= max(_SMALL_COPY, 4 * sum(x.numel * x.dtype.itemsize for x in rest)):
             return False
-        # To run it now may take a flush, which stores each result that is in use.
+        # Running the op now may need a flush, which stores every result that is in use.
         others = [operands[k]._storage for k in op.inputs if k not in shared]
         return not any(map(self.usage, others)) or self.largest_result() <= copied
 
     def _with_snapshots(self, op: Specialization, operands: Any, shared: list[int]) -> Any:
-        """None if the op had better run at once."""
+        """The operands with snapshots for the shared ones, or None if the op should run now."""
         if self._copy_costs_too_much(op, operands, shared):
             return None
         found = {k: self._snapshot(operands[k]) for k in shared}
@@ -196,7 +201,7 @@ class Tracer:
         return not (storage.address or current_mode() or self.usage(storage) or has_values(tensor))
 
     def add(self, op: Specialization, operands: tuple[Any, ...]) -> Any:
-        """Traces an op in the cases that native code leaves."""
+        """Traces an op that its native stub could not trace alone, or else runs it now."""
         storages = {k: original(operands[k]._storage) for k in op.inputs}
         for other in list(tracers.values()):
             for k, storage in storages.items() if other is not self else ():
@@ -213,7 +218,7 @@ class Tracer:
                 return op.run_now(operands)
             if self.usage(storages[target]) == abi.ALIASED:
                 self.flush()
-        # Were its user to change an index that has been checked, the kernel would stray.
+        # If an index were changed after its check, the kernel would go out of bounds.
         elif shared := [k for k in shared if self.words[abi.RUNS_USER_CODE] or k in checked]:
             if (copied := self._with_snapshots(op, operands, shared)) is None:
                 return op.run_now(operands)

@@ -1,4 +1,4 @@
-"""What can be made into a plan: one op at its layouts, or a trace of many."""
+"""`Executable`: the base of what can be planned and launched, which is one op or a whole trace."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from flowjit.runtime.cuda.plan import CudaPlan
 from flowjit.runtime.kernel_timer import CudaKernelTimer, KernelTimer
 from flowjit.runtime.plan import Plan, Signature, make_plan
 
-# Each of these lists receives whatever a plan is made for.
+# Every executable that gets a plan is appended to these lists. `precompile --script` adds one.
 planned: list[list[Executable]] = []
 
 
@@ -26,7 +26,7 @@ class Executable(ABC):
     device: str
     inputs: dict[int, Layout]  # By position.
     outputs: list[Layout]
-    written: Sequence[int] = ()  # The inputs whose version a run counts up.
+    written: Sequence[int] = ()  # The positions of the inputs that it writes to.
     plan: Plan | None = None
     was_traced = False
 
@@ -53,12 +53,14 @@ class Executable(ABC):
         return (operands[position] for position in self.written)
 
     def launch(self, operands: tuple[Any, ...]) -> Any:
+        """Runs it through the thread's dispatch mode, if there is one."""
         if active_modes and (mode := current_mode()):
             return mode.run(self, operands)
         return self.execute(operands)
 
     def execute(self, operands: tuple[Any, ...]) -> Any:
-        # Counted first, since Ctrl-C can come between the end of a kernel and any later line.
+        """Runs its plan, or the dispatch mode of all threads, and increments versions."""
+        # Versions go up first, since Ctrl-C can come between a kernel's end and any later line.
         for position in self.written:
             operands[position]._storage.version += 1
         try:

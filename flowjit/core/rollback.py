@@ -1,4 +1,4 @@
-"""Tells a thread's open journals what is about to change. See `flowjit.compiler.journal`."""
+"""Hooks that tell a thread's rollback journals (`flowjit.compiler.journal`) what will change."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def remember(owner: object) -> None:
 
 
 def mark_new(owner: object) -> None:
-    """An object that has just been made has no earlier state to go back to."""
+    """Call this on a new object, which has no earlier state to restore."""
     if journals:
         for journal in open_journals():
             journal.mark_new(owner)
@@ -44,7 +44,7 @@ def is_dumping() -> bool:
 
 
 class Journaled:
-    """Its attributes, and the dicts and lists in them, are remembered before each `step`."""
+    """Open journals save its attributes, and the dicts and lists in them, before each `step`."""
 
     def __init_subclass__(cls: Any, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -1,4 +1,4 @@
-"""Decorating a generator, whose body runs a step at a time and not when it is called."""
+"""Decorates a generator function, by decorating each resumption of its body."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ Function = Callable[..., Any]
 
 
 def wrap_generator(function: Function, decorate: Callable[[Function], Function]) -> Function:
-    def stepping(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         generator = function(*args, **kwargs)
         send, throw = decorate(generator.send), decorate(generator.throw)
         resume, sent = send, None
@@ -21,4 +21,4 @@ def wrap_generator(function: Function, decorate: Callable[[Function], Function])
             except BaseException as error:
                 resume, sent = throw, error
 
-    return stepping
+    return wrapper

@@ -1,3 +1,3 @@
-"""Runs programs: the kernel cache, memory, threads and the launch path."""
+"""The runtime: plans, the kernel cache, the launch path, and the memory and thread pools."""
 
 __all__: list[str] = []

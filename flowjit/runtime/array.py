@@ -1,4 +1,4 @@
-"""What the runtime knows of a tensor: its storage, its layout and where its first element is."""
+"""`Layout` and `Array`: the runtime's part of a tensor, with its storage and its offset."""
 
 from math import prod
 
@@ -13,19 +13,19 @@ MAX_DIMENSIONS = 64
 _MAX_BYTES = 2**62
 _MAX_LAYOUTS = 1 << 14
 
-# A layout's flags. A tracked tensor requires a gradient: see `flowjit.core.autograd_graph`.
+# A layout's flags.
 READ_ONLY, REQUIRES_GRAD = 1, 2
 
 
 class LayoutError(RuntimeError):
-    """A shape is past a limit. It is found where the op is not known."""
+    """A shape exceeds a limit. The caller, who knows the op, adds its name with `of`."""
 
     def of(self, op: str) -> RuntimeError:
         return RuntimeError(f"{op}: {self}")
 
 
 class Layout:
-    """All that a plan depends on. Equal layouts are mostly one object, and hash by identity."""
+    """All that a plan depends on. Layouts are interned, up to a limit, and hash by identity."""
 
     __slots__ = (
         "_repeats",
@@ -54,8 +54,8 @@ class Layout:
                 "is 2**62 - 1 bytes"
             )
         self.contiguous = affine.is_row_major(shape, strides)
-        self.row: Layout | None = None  # That of `x[i]`, once it has been asked for.
-        self.twin: Layout | None = None  # The same but for `REQUIRES_GRAD`, likewise.
+        self.row: Layout | None = None  # The layout of `x[i]`, cached at first use.
+        self.twin: Layout | None = None  # The same layout with REQUIRES_GRAD flipped, cached too.
         self._repeats: bool | None = None
 
     def viewed(self, shape: Shape, strides: Strides) -> "Layout":
@@ -107,7 +107,7 @@ def layout(
 
 
 class Array:
-    """Native code reads and fills these three slots."""
+    """The base class of Tensor. Native code reads and fills these three slots."""
 
     __slots__ = ("_layout", "_offset", "_storage")
     _layout: Layout

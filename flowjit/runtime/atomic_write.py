@@ -1,4 +1,8 @@
-"""Writes a file that users keep."""
+"""Atomic writes of users' files, such as checkpoints, which keep the old file's permissions.
+
+The kernel cache has a plainer writer, `cache.store.replace_all`. Its files have fixed permissions,
+and need no `fsync` because each has a checksum.
+"""
 
 import errno
 import os
@@ -34,16 +38,16 @@ def _permissions(path: Path) -> _Permissions:
         if name == _ACL:
             attributes[name] = os.getxattr(path, name)
         elif name.startswith(_LABELS):
-            with suppress(PermissionError):  # A user's attributes need the right to read the file.
+            with suppress(PermissionError):  # Reading `user.` attributes needs read access.
                 attributes[name] = os.getxattr(path, name)
     return _Permissions(path.stat(), attributes)
 
 
 def _permissions_if_writable(path: Path) -> _Permissions | None:
-    """A rename asks only for the folder's permission, so this asks for the file's."""
+    """Raises if the file is not writable, which a rename would not check. None if it is missing."""
     try:
         found = _permissions(path)
-        # The system would let root write to it, but whoever made it read-only meant root too.
+        # The system would let root write to it, but a read-only file should be safe from root too.
         if not found.status.st_mode & 0o222:
             raise PermissionError(errno.EACCES, "the file is read-only")
         os.close(os.open(path, os.O_WRONLY))
@@ -53,13 +57,13 @@ def _permissions_if_writable(path: Path) -> _Permissions | None:
 
 
 def _apply_permissions(new: int, old: os.stat_result, attributes: dict[str, bytes]) -> None:
-    """Gives nobody an access to `new` that the old file did not give them."""
+    """Copies the old file's permissions, and never gives anyone access that they did not have."""
     # Only root can give a file away, and others can choose only among their own groups.
     for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
         with suppress(OSError):
             os.fchown(new, owner, group)
     mode, has_group = stat.S_IMODE(old.st_mode) & 0o777, os.fstat(new).st_gid == old.st_gid
-    if _ACL in _attribute_names(new):  # It is the folder's default.
+    if _ACL in _attribute_names(new):  # Inherited from the folder.
         os.removexattr(new, _ACL)
     for name, value in attributes.items():
         if name != _ACL:
@@ -67,7 +71,7 @@ def _apply_permissions(new: int, old: os.stat_result, attributes: dict[str, byte
                 os.setxattr(new, name, value)
         elif has_group:
             os.setxattr(new, name, value)
-    if not has_group:  # People move between the group and the others, so they get what both had.
+    if not has_group:  # The group has changed, so group and others get only what both had before.
         common = mode & (mode >> 3) & 0o7
         mode = mode & 0o700 | common << 3 | common
     if stat.S_IMODE(os.fstat(new).st_mode) != mode:
@@ -76,16 +80,17 @@ def _apply_permissions(new: int, old: os.stat_result, attributes: dict[str, byte
 
 @contextmanager
 def _private_path(parent: Path | None) -> Iterator[Path]:
-    """Nobody else can enter its folder, so a file there is private whatever its mode is."""
+    """A path in a temporary folder that nobody else can enter, whatever the file's own mode."""
     with TemporaryDirectory(".partial", ".", parent) as folder:
-        if (mode := stat.S_IMODE(os.stat(folder).st_mode)) & 0o700 != 0o700:  # By the umask.
+        # The umask took some away.
+        if (mode := stat.S_IMODE(os.stat(folder).st_mode)) & 0o700 != 0o700:
             os.chmod(folder, mode | 0o700)
         yield Path(folder, "new")
 
 
 @contextmanager
 def copying_to(file: IO[bytes]) -> Iterator[Path]:
-    """Gives a path to write, and then copies what is there to `file`."""
+    """Yields a path to write to, and afterwards copies its contents to `file`."""
     with _private_path(None) as path:
         yield path
         with path.open("rb") as written:
@@ -97,7 +102,7 @@ def copying_to(file: IO[bytes]) -> Iterator[Path]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a path to write. Whenever this stops, `path` holds what it did or all of that."""
+    """Yields a path to write to. However this ends, `path` is either unchanged or complete."""
     if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
         with path.open("wb") as stream, copying_to(stream) as unfinished:
             yield unfinished
@@ -106,7 +111,7 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         permissions = _permissions_if_writable(real)
         with _private_path(real.parent) as unfinished:
-            if permissions is None:  # This shows what the umask and the folder give a new file.
+            if permissions is None:  # A sample file shows what the umask and the folder's ACL give.
                 (sample := unfinished.with_name("sample")).touch()
                 permissions = _permissions(sample)
             yield unfinished

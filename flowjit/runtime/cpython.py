@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from ctypes import c_char_p, c_int, c_ssize_t, c_uint, c_void_p, py_object
 from typing import Any
 
-# The native code counts on the GIL, and reads an object as a count, a type and then its slots.
+# Native code relies on the GIL, and reads an object as a reference count, a type and its slots.
 if sys.implementation.name != "cpython" or object.__basicsize__ != 16:
     raise ImportError(f"flowjit needs a 64-bit CPython with the GIL, not {sys.version}")
 
@@ -34,7 +34,7 @@ _new_type = ctypes.PYFUNCTYPE(py_object, c_void_p)(("PyType_FromSpec", ctypes.py
 
 
 def _immortal(thing: Any) -> Any:
-    """Keep `thing` past the end of the interpreter, since C structures point into it."""
+    """Keeps `thing` alive even at shutdown, since C structures point into it."""
     ctypes.pythonapi.Py_IncRef(py_object(thing))
     return thing
 
@@ -59,6 +59,6 @@ def type_with_destructor(name: str, base: type, destructor: int) -> Any:
 
 
 def binder(name: str, address: int, convention: int) -> Binder:
-    """A function that binds the C function at `address` to a `self`."""
+    """Returns a function that binds the C function at `address` to a `self`, as a built-in."""
     method = ctypes.addressof(_immortal(_MethodDef(name.encode(), address, convention, None)))
     return lambda self: _new_function(method, self, None)

@@ -77,15 +77,16 @@ def contents(op: str, capsule: Any) -> Managed:
     if name != b"dltensor_versioned":
         raise RuntimeError(f"{op}: the capsule is not DLPack's, or has been consumed already")
     found = Versioned.from_address(_pointer(capsule, name))
-    if found.major != VERSION[0]:  # Its fields may then lie elsewhere.
+    if found.major != VERSION[0]:  # Its fields may be laid out differently.
         raise BufferError(f"{op}: the capsule is of DLPack {found.major}, and not of {VERSION[0]}")
     return found
 
 
 def _is_writable(op: str, managed: Managed) -> bool:
-    """An unversioned capsule cannot say, and JAX puts its immutable arrays in those.
+    """An unversioned capsule has no read-only flag, and JAX exports immutable arrays in those.
 
-    NumPy (and so flowjit) and PyTorch put only writable memory in one. Their deleters tell them.
+    NumPy (and so flowjit) and PyTorch export only writable memory that way. Their capsules are
+    recognised by their deleters.
     """
     if isinstance(managed, Versioned):
         return not managed.flags & IS_READ_ONLY
@@ -115,10 +116,11 @@ def layout_of(op: str, managed: Managed, place: str) -> Layout:
 
 
 def consume(capsule: Any, managed: Managed) -> object:
-    """Takes the memory over from the capsule. It goes back to the producer with the result."""
+    """Takes over the capsule's memory, which goes back to its producer when the result is freed."""
     _rename(capsule, _USED[type(managed)])
     address = ctypes.addressof(managed)
     release = Finalizer(_Deleter(managed.deleter), address) if managed.deleter else None
-    # The collector runs all finalizers of a cycle first, while others may still use its tensors.
-    # It does not look into arrays, so this one waits for the last reference.
+    # The garbage collector runs all finalizers in a cycle first, while others may still use the
+    # tensor. It does not look into NumPy arrays, so a finalizer in one waits for the last
+    # reference.
     return np.array(release, object)

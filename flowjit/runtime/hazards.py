@@ -1,4 +1,4 @@
-"""Finds the pairs of arguments that must not share memory for a program to be right."""
+"""Finds read-after-write hazards: pairs of a program's arguments that must not overlap."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, buffers_to
 class Hazard(NamedTuple):
     written: int  # Buffers of the program.
     read: int
-    # They overlap if the first address less the second is in this range, unless it is `harmless`.
+    # They overlap if the written address minus the read one is in this range, and not `harmless`.
     least: int
     greatest: int
     harmless: int
@@ -18,7 +18,7 @@ class Hazard(NamedTuple):
 def _is_elementwise(
     kernel: Kernel | RoutineKernel, buffers: Sequence[Memory], pair: tuple[int, int]
 ) -> bool:
-    """Whether the kernel takes each element of one buffer just as it writes that of the other."""
+    """Whether the kernel reads one buffer at the same index at which it writes the other."""
     if isinstance(kernel, RoutineKernel) or kernel.body.reductions or kernel.body.indirect:
         return False
     walks = {
@@ -30,7 +30,7 @@ def _is_elementwise(
 
 
 def find_hazards(program: Program) -> list[Hazard]:
-    """Each input that is read once another has been written to, or while it is."""
+    """A hazard for each input that is read while or after another input is written."""
     buffers = program.buffers
     inputs = {k for k, memory in enumerate(buffers) if memory.role == "input" and memory.span}
     hazards: dict[tuple[int, int], bool] = {}

@@ -1,4 +1,4 @@
-"""Makes Python's signal handlers, Ctrl-C's among them, wait until a piece of work is whole.
+"""Defers Python's signal handlers, including Ctrl-C's, until a critical section ends.
 
 A handler runs in the main thread between any two bytecodes, where it may raise or read tensors.
 Blocking the signal would not stop that, since another thread would then receive it.
@@ -27,7 +27,7 @@ _deferring_thread: int | None = None
 
 
 class _DeferredHandler:
-    """Takes a handler's place. It passes signals on if an exception has left it installed."""
+    """Replaces a handler. If an exception leaves it installed, it passes signals straight on."""
 
     def __init__(self, handler: Handler) -> None:
         self.handler = handler

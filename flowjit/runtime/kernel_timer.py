@@ -1,4 +1,4 @@
-"""Times the launches of one plan."""
+"""Times each kernel of a plan, for the profiler."""
 
 import ctypes
 from collections.abc import Sequence
@@ -9,13 +9,13 @@ from flowjit.runtime.cuda import driver
 
 
 class KernelTimer:
-    """A plan that is made with one marks the time before each launch, and after the last."""
+    """A plan that is made with a timer marks the time before each launch, and after the last."""
 
     def __init__(self) -> None:
         self.launches: Sequence[Launch] = ()
 
     def words_for(self, launches: Sequence[Launch]) -> int:
-        """Where native code writes the seconds and nanoseconds of each mark."""
+        """The address at which native code writes the seconds and nanoseconds of each mark."""
         self.launches, self._words = launches, (ctypes.c_int64 * (2 * len(launches) + 2))()
         return ctypes.addressof(self._words)
 
@@ -38,7 +38,7 @@ class CudaKernelTimer(KernelTimer):
         self._device.call("cuEventRecord", self._events[-1], driver.LEGACY_STREAM)
 
     def take(self) -> list[int]:
-        """It waits for the GPU."""
+        """Waits for the GPU to reach the last mark."""
         events, self._events, call = self._events, [], self._device.call
         if events:
             call("cuEventSynchronize", events[-1])

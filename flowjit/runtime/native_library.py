@@ -1,4 +1,4 @@
-"""Loads the runtime's native code, and presents it as Python functions and types."""
+"""Loads the runtime's native code from the cache, and exposes it as Python functions and types."""
 
 import ctypes
 import os
@@ -29,7 +29,7 @@ def _binder(name: str, convention: int = cpython.METH_FASTCALL) -> cpython.Binde
 
 
 def _slot_position(name: str, kind: Any = Array) -> int:
-    """Which word of an object holds this slot."""
+    """The index of the word that holds this slot in an instance of `kind`."""
     probe, marker = kind.__new__(kind), object()
     setattr(probe, name, marker)
     return list((c_int64 * (kind.__basicsize__ // 8)).from_address(id(probe))).index(id(marker))
@@ -57,7 +57,7 @@ class NativeLibrary:
         os.register_at_fork(after_in_child=self._forget_workers)
 
     def release_reserve(self) -> bool:
-        """False if there was none."""
+        """Unmaps the emergency reserve (`abi.RESERVE_BYTES`). Returns False if there was none."""
         address, self.state[abi.RESERVE] = self.state[abi.RESERVE], 0
         if address:
             _munmap(address, abi.RESERVE_BYTES)

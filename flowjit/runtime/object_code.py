@@ -1,4 +1,4 @@
-"""Makes object code, and loads it into the process."""
+"""Compiles kernels to object code, checks its symbols, and loads it with LLVM's JIT linker."""
 
 import ctypes
 import mmap
@@ -14,7 +14,7 @@ from flowjit.lowering.target import Target
 from flowjit.runtime.system import undefined_symbols
 
 # All that a kernel may call. LLVM turns some operations into calls of helpers, such as
-# `__truncsfbf2`, that a process need not have, and a missing one would be a crash.
+# `__truncsfbf2`, which the process may lack, and a missing one would crash it.
 LIBRARY_SYMBOLS = frozenset(
     ["memcpy", "memmove", "memset", "pow", "fmod", "fmodf", "floor", "floorf", "trunc", "truncf"]
 )
@@ -59,7 +59,7 @@ def _engine() -> llvm.ExecutionEngine:
 
 
 def load(code: bytes) -> None:
-    try:  # LLVM would abort the process.
+    try:  # Test for memory first, since LLVM aborts the process when it has none.
         mmap.mmap(-1, _ROOM_TO_LOAD + 4 * len(code), mmap.MAP_PRIVATE).close()
     except OSError as error:
         raise MemoryError(f"not enough memory to load a kernel: {error.strerror}") from None

@@ -1,4 +1,7 @@
-"""Turns a scheduled program into a plan: a native function of the op's arguments."""
+"""Encodes a scheduled program as a plan: a native function of the op's arguments, for the CPU.
+
+`flowjit.runtime.native.abi` describes the encoding, and `native.launch` runs it.
+"""
 
 import struct
 from array import array
@@ -24,14 +27,14 @@ from flowjit.runtime.workspace import place_temporaries
 
 Plan = Callable[..., Any]
 
-# In units of `LaunchParams.work`. Sharing a kernel costs about 1 µs, and dropping the GIL 0.1 µs
-# unless another thread takes it, which can then keep it for milliseconds.
+# In units of `LaunchParams.work`. Splitting a kernel over threads costs about 1 µs. Releasing the
+# GIL costs 0.1 µs, unless another thread takes it, which can then keep it for milliseconds.
 _WORTH_THREADS = 48 * 1024
 _WORTH_THE_GIL = 48 * 1024
 
 
 class Signature(NamedTuple):
-    """What a plan returns, and what it calls with its own arguments when it cannot."""
+    """What a plan returns, and the handlers that it calls with its arguments when it fails."""
 
     # A layout to allocate, or the position of an argument that is the address to write to.
     outputs: Sequence[Layout | int]
@@ -55,7 +58,7 @@ def schedule_and_load(
 
 
 def specialised_or_general(attempt: Callable[..., Scheduled]) -> Scheduled:
-    """If specialised code may not be compiled, general code serves."""
+    """Falls back on the general kernels if specialised ones may not be compiled."""
     try:
         return attempt(specialise=True)
     except NotCompiledError:
@@ -63,7 +66,7 @@ def specialised_or_general(attempt: Callable[..., Scheduled]) -> Scheduled:
 
 
 class Encoded(bytes):
-    """Keeps alive the objects whose addresses it holds."""
+    """Words for native code. `kept` keeps alive the objects whose addresses they contain."""
 
     kept: object
 
@@ -101,7 +104,7 @@ class _Encoder:
         return scalar.position, abi.REAL if dtype.is_floating_point else abi.INTEGER
 
     def _buffer(self, number: int) -> tuple[int, int]:
-        """The value and the offset that add up to a buffer's address."""
+        """A buffer's address, as an index in the launch's table of values and an offset to add."""
         memory = self.buffers[number]
         if memory.role == "temporary":
             return self.workspace, self.offsets[number]
@@ -167,7 +170,7 @@ class _Encoder:
         outputs = [(x.numel * x.dtype.itemsize, id(x)) for x in layouts]
         for row in (*self.fetches, *overlaps, *outputs, *steps):
             words += row
-        # Only sizes that no allocation can meet are out of range.
+        # Only a size that could never be allocated overflows a word.
         encoded = Encoded(array("q", [min(word, 2**63 - 1) for word in words]))
         encoded.kept = signature
         return encoded
@@ -182,7 +185,7 @@ def make_plan(
         load = partial(lookup.address_of, hint=hint)
         return schedule_and_load(program, target, load, threads=threads, specialise=specialise)
 
-    # A signal handler's own ops must not enter the loader a second time.
+    # An op in a signal handler must not re-enter the loader.
     with interrupts_deferred(), lookup.lock:
         runtime = native_library.get(hint)
         buffers, launches = specialised_or_general(

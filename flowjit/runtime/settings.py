@@ -1,4 +1,4 @@
-"""What the environment says. None of it changes what an op computes."""
+"""Settings from environment variables. None of them changes what an op computes."""
 
 import os
 from functools import cache
@@ -8,13 +8,13 @@ from flowjit.lowering.target import CPU_NAMES, Target, find_target, lacking
 from flowjit.runtime.native.abi import MAX_THREADS
 from flowjit.runtime.system import usable_cores
 
-_threads: int | None = None  # As the program has set it.
+_threads: int | None = None  # From `set_num_threads`.
 _processes_on_cores = 1
 
 
 @cache
 def _absolute_path(folder: str) -> Path:
-    """A relative one must not move with the working directory."""
+    """Cached, so that a relative path does not move when the working directory changes."""
     return Path(folder).expanduser().absolute()
 
 
@@ -60,7 +60,7 @@ def _threads_from_environment() -> int | None:
         if not text.isdecimal() or int(text) < 1:
             raise ValueError(f"FLOWJIT_NUM_THREADS must be a positive integer, not {text!r}")
         return int(text)
-    # OpenMP's variable may list a count for each level of nesting, and is not ours to refuse.
+    # OpenMP's variable may have a count for each nesting level. It is not ours, so never an error.
     first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return int(first) if first.isdecimal() and int(first) > 0 else None
 
@@ -76,7 +76,7 @@ _cores_at_start = cache(usable_cores)
 
 
 def share_cores(processes: int) -> None:
-    """So many processes work on these cores. It matters only if no number of threads is set."""
+    """Splits the cores among this many processes, unless the number of threads has been set."""
     global _processes_on_cores
     _processes_on_cores = processes
 

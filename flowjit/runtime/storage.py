@@ -1,4 +1,4 @@
-"""The blocks of memory that tensors are views of."""
+"""Storages: the blocks of memory that tensors are views of."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         address: int  # 0 while there is no memory: tensors over it then have no values.
         nbytes: int
         version: int  # Counts writes, so that backward notices a saved tensor that has changed.
-        lent: int  # How many ways there are to reach the memory other than by this storage.
+        lent: int  # Loans: the ways to reach the memory from outside, such as NumPy arrays.
         alias_of: int  # The `id` of the storage whose memory this one is, if it is an `Alias`.
 
 else:
@@ -31,7 +31,7 @@ class ForeignStorage(Storage):
 
 
 class SharedStorage(ForeignStorage):
-    """Another library's memory. Its owner counts as one loan while others may have it too."""
+    """Another library's memory. Its owner counts as a loan in `lent` while others can reach it."""
 
     __slots__ = ("has_other_users",)
 
@@ -41,7 +41,7 @@ class SharedStorage(ForeignStorage):
 
 
 class Alias(ForeignStorage):
-    """The memory of another storage, under a version of its own."""
+    """The memory of another storage, with a separate version counter."""
 
     __slots__ = ()
 
@@ -51,7 +51,7 @@ class Alias(ForeignStorage):
 
 
 class LazyStorage(ForeignStorage):
-    """That of a traced result. It has no memory until the trace runs."""
+    """The storage of a traced op's result. It gets its memory when the trace runs."""
 
     __slots__ = ()
 
@@ -75,14 +75,15 @@ class Finalizer:
 
 
 def loan(storage: Storage) -> Finalizer:
-    """Keeps a storage alive, and counts as lent for as long as it lives itself."""
+    """Keeps a storage alive, and counts as one loan in its `lent` until the result is freed."""
     storage = original(storage)
     storage.lent += 1
-    # This is `storage.lent -= 1`, put off and made of built-in functions alone.
+    # A deferred `storage.lent -= 1`, built from C functions so that it runs no Python code.
     fewer = map(sub, map(attrgetter("lent"), [storage]), [1])
     return Finalizer(next, map(setattr, [storage], ["lent"], fewer))
 
 
 def original(storage: Storage) -> Storage:
+    """The storage that an `Alias` refers to, or else `storage` itself."""
     found: Storage = storage.owner if type(storage) is Alias else storage
     return found

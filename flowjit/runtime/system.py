@@ -1,4 +1,4 @@
-"""What flowjit asks of Linux, each with a way that other systems have."""
+"""Cores, memory limits, shared files and ELF symbols on Linux, with fallbacks for other systems."""
 
 import math
 import mmap
@@ -14,7 +14,7 @@ HUGE_PAGE_ADVICE: int = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
 
 _ELF_SYMBOL = struct.Struct("<IBBHQQ")
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# For version 2 of cgroups, and for version 1: the folder, and the files with the quota and period.
+# For cgroups v2 and then v1: the controller's folder, and the files that hold the limit.
 _QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
 _MEMORY_FILES = {"": ("memory.max",), "memory": ("memory.limit_in_bytes",)}
 
@@ -34,7 +34,8 @@ def _group_limits(files: Mapping[str, tuple[str, ...]]) -> list[list[int]]:
             for controller in files.keys() & controllers.split(","):
                 for group in (Path(own), *Path(own).parents):
                     folder = _GROUPS / controller / group.relative_to("/")
-                    with suppress(OSError, ValueError):  # No limit is "max", or negative.
+                    # "max" or a negative number means no limit.
+                    with suppress(OSError, ValueError):
                         words = " ".join((folder / x).read_text() for x in files[controller])
                         found.append(list(map(int, words.split())))
     return [numbers for numbers in found if min(numbers, default=0) > 0]
@@ -52,7 +53,7 @@ def usable_memory() -> int:
 
 
 def anonymous_file(label: str) -> int:
-    """A descriptor for memory to share. The system frees it however its processes end."""
+    """A descriptor for shared memory, which the system frees however its processes end."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create(label)
     import tempfile  # Imported late, since start-up time counts.
@@ -62,7 +63,7 @@ def anonymous_file(label: str) -> int:
 
 
 def undefined_symbols(code: bytes) -> set[str]:
-    """What object code needs from the process. Formats other than ELF go unchecked."""
+    """The symbols that an object imports. Formats other than ELF are not checked."""
     if not code.startswith(b"\x7fELF"):
         return set()
     parsed = llvm.ObjectFileRef.from_data(code)

@@ -1,4 +1,4 @@
-"""Python's side of `flowjit.runtime.native.trace`: making notes, and reading a key."""
+"""The Python side of `flowjit.runtime.native.trace`: encodes stubs, and decodes a trace's key."""
 
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from flowjit.runtime.plan import Encoded, Plan
 from flowjit.runtime.storage import LazyStorage
 
 HINT = PrecompileHint("compile", "copy")
-_NEVER = (1, 0, 0)
+_NO_HAZARD = (1, 0, 0)
 
 
 def make_stub(
@@ -26,7 +26,7 @@ def make_stub(
     result_type: type[Array],
     fallback: Plan | None,
 ) -> Plan:
-    """A native function that puts `step` on a trace. `hazards` are by the operand that is read."""
+    """A native function that appends `step` to a trace. `hazards` are keyed by the operand read."""
     words = [0] * abi.STUB_HEADER
     words[abi.STEP], words[abi.STUB_DEVICE] = id(step), hash(device)
     words[abi.OPERANDS], words[abi.RESULTS] = len(operands), len(results)
@@ -36,7 +36,7 @@ def make_stub(
     for k, kind in enumerate(operands):
         number = abi.AN_INT if kind is int else abi.ANY_NUMBER
         words.append(id(kind.dtype) if isinstance(kind, Layout) else number)
-        words += hazards[k][2:] if k in hazards else _NEVER
+        words += hazards[k][2:] if k in hazards else _NO_HAZARD
     for result in results:
         words += result.numel * result.dtype.itemsize, id(result), id(result.dtype)
         words[abi.RESULT_BYTES] += min(result.numel * result.dtype.itemsize, abi.MAX_COUNTED_BYTES)
@@ -46,7 +46,7 @@ def make_stub(
 
 
 def make_context(trace_address: int, *objects: object) -> Encoded:
-    """`objects` are as in `abi`, from the trace on."""
+    """`objects` are the fields of a context in `abi`, from `TRACER` on."""
     words = [trace_address, tuple.__basicsize__, *map(id, (True, None, Exception, *objects))]
     encoded = Encoded(array("q", words))
     encoded.kept = objects
@@ -54,17 +54,18 @@ def make_context(trace_address: int, *objects: object) -> Encoded:
 
 
 class Step(NamedTuple):
-    position: int  # Of its object. Its results follow.
+    position: int  # Of the op among the trace's values. Its results follow it.
     operands: list[tuple[int, int]]  # Each one's position, and its offset in bytes from that value.
 
 
 def live_results(key: bytes) -> list[int]:
+    """The positions of the results that were still in use when the trace was flushed."""
     words = array("q", key)
     return words[words[-1] : -1].tolist()
 
 
 def steps_in(key: bytes, operand_counts: Mapping[int, int]) -> Iterator[Step]:
-    """`operand_counts` are by the position of a step's object."""
+    """`operand_counts` is keyed by a step's position. A step that it lacks has no operands."""
     words = array("q", key)
     pairs = zip(words[: words[-1] : 2], words[1 : words[-1] : 2], strict=True)
     for _, position in pairs:

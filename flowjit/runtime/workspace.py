@@ -1,4 +1,4 @@
-"""Lays a program's temporaries out in one block."""
+"""Memory planning: places a program's temporaries in one block, the workspace."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from flowjit.lowering.schedule import Launch
 def place_temporaries(
     buffers: Sequence[Memory], launches: Sequence[Launch]
 ) -> tuple[dict[int, int], int]:
-    """Offsets in one block, in which buffers that are never live together overlap, and its size."""
+    """Each temporary's offset, and the total size. Buffers never live together may share memory."""
     last_use = {k: time for time, launch in enumerate(launches) for k in launch.buffers}
     offsets: dict[int, int] = {}
     live: list[tuple[int, int, int]] = []

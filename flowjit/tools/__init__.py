@@ -1,1 +1,1 @@
-"""Tools that work on ops without running them: dumps and precompilation."""
+"""Tools around the compiler: dumps, the profiler, precompilation and the cache's commands."""

@@ -1,4 +1,4 @@
-"""A cache as one file, to take to another machine. `docs/cache.md` describes its format."""
+"""Bundles: a cache as one zip file, to take to another machine. `docs/cache.md` has the format."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def _member(key: str) -> str:
 
 
 def export(path: Path, targets: Sequence[str]) -> list[Entry]:
-    """Takes the sound entries of this toolchain, for `targets` or else for all."""
+    """Exports the entries of the current toolchain, for `targets` or else for all targets."""
     store.check_trust()
     sound, faults = eviction.scan()
     if faults:
@@ -58,7 +58,7 @@ def export(path: Path, targets: Sequence[str]) -> list[Entry]:
 
 
 def _read(archive: ZipFile, name: str) -> bytes:
-    """Never more than the size that the directory states, whatever the stream would give."""
+    """Reads no more than the size in the zip directory, whatever the stream would inflate to."""
     about = archive.getinfo(name)
     if about.file_size > store.MAX_FILE_BYTES:
         raise BundleError(f"{name} has {about.file_size:,} bytes, over {store.MAX_FILE_BYTES:,}")
@@ -96,7 +96,7 @@ def _manifest(archive: ZipFile) -> tuple[list[str], dict[str, str]]:
 
 @contextmanager
 def _as_bundle_error(path: Path) -> Iterator[None]:
-    """These are what `zipfile` and `json` raise for damage."""
+    """Converts the errors that `zipfile` and `json` raise for a damaged file."""
     try:
         yield
     except (
@@ -111,7 +111,7 @@ def _as_bundle_error(path: Path) -> Iterator[None]:
 
 def import_(path: Path) -> list[Entry]:
     """Checks the whole bundle, and only then writes to the cache."""
-    settings.cache_limit()  # A mistake in it is not the bundle's.
+    settings.cache_limit()  # Raises now for a bad setting, which is not the bundle's fault.
     present = store.own_files()
     with _as_bundle_error(path), ZipFile(path) as archive:
         keys, aliases = _manifest(archive)

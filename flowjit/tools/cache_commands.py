@@ -1,4 +1,4 @@
-"""`flowjit cache`."""
+"""The `flowjit cache` commands."""
 
 import sys
 from collections import Counter
@@ -17,7 +17,7 @@ from flowjit.tools import bundle
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """What the library raises for bad input becomes a message and a non-zero exit."""
+    """Turns the library's errors for bad input into a message and a non-zero exit status."""
     try:
         yield
     except BrokenPipeError:
@@ -87,7 +87,7 @@ def clear() -> None:
 @click.option("--limit-mb", type=click.IntRange(0, 10**9), help="By default, the cache's limit.")
 @plain_errors()
 def prune(limit_mb: int | None) -> None:
-    """Delete what is damaged or from another toolchain, and the longest unused past the limit."""
+    """Delete damaged entries, other toolchains', and the least recently used past the limit."""
     before = len(store.own_files(".kernel"))
     eviction.prune(settings.cache_limit() if limit_mb is None else limit_mb * 10**6)
     left = len(store.own_files(".kernel"))

@@ -1,4 +1,4 @@
-"""Shows the code for an op, or for any function of tensors, at each stage of the compiler."""
+"""`flow.dump`: shows the code for any function of tensors, at each stage of the compiler."""
 
 import copy
 import gc
@@ -96,6 +96,7 @@ def render(works: Sequence[Executable], stage: str, target: Target) -> str:
 
 
 def _map_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:
+    """Copies nested arguments, with `change` applied to each tensor."""
     if isinstance(given, Tensor):
         return change(given)
     if isinstance(given, np.ndarray):
@@ -117,11 +118,11 @@ def _copy_with_strides(tensor: Tensor) -> Tensor:
 
 
 def _save_numpy_memory(mode: UndoMode) -> None:
-    """The function may reach a tensor's memory through an array, and never touch the tensor."""
+    """The function may write to a tensor's memory through a NumPy array, without using any op."""
     reached = mode.journal.reached
     arrays = [x for x in reached if issubclass(type(x), np.ndarray) and x.flags.writeable]
     bounds = list(map(np.lib.array_utils.byte_bounds, arrays))
-    # An array does not lead to the tensors over its memory, so only the collector knows them.
+    # An array has no reference to the tensors over its memory, so ask the garbage collector.
     everything = [*reached, *gc.get_objects()] if arrays else []
     tensors = (x for x in everything if issubclass(type(x), Tensor) and hasattr(x, "_storage"))
     for tensor in (x for x in tensors if x.is_cpu):
@@ -132,7 +133,7 @@ def _save_numpy_memory(mode: UndoMode) -> None:
 
 
 def _save_rng_states(reached: Sequence[Any], undo: ExitStack) -> None:
-    """Python's and NumPy's. The journal sees to ours."""
+    """Saves Python's and NumPy's random generators. The journal saves flowjit's."""
     for found in [random, *reached]:
         if found is random or type(found) is random.Random:
             undo.callback(found.setstate, found.getstate())
@@ -146,7 +147,7 @@ def _save_rng_states(reached: Sequence[Any], undo: ExitStack) -> None:
 def _call_and_undo(
     kind: type[UndoMode], fn: Callable[..., Any], given: Any, change: Callable[[Tensor], Tensor]
 ) -> list[Executable]:
-    """Calls `fn`, and takes back what it did."""
+    """Calls `fn` under a mode of this kind, undoes its effects, and returns what it launched."""
     args, kwargs = _map_tensors(change, given)
     mode, undo = kind(journal := Journal([fn, given], for_dump=True)), ExitStack()
     try:

@@ -1,4 +1,4 @@
-"""Colours dumps for a terminal."""
+"""Syntax highlighting for dumps on a terminal."""
 
 from typing import Any, ClassVar
 

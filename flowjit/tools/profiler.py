@@ -1,4 +1,4 @@
-"""`flow.profile`: the time, traffic and arithmetic of each kernel that runs."""
+"""`flow.profile`: the time, memory traffic and FLOPs of each kernel that runs."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ from flowjit.runtime.cuda import driver
 from flowjit.runtime.kernel_timer import CudaKernelTimer, KernelTimer
 from flowjit.runtime.plan import Plan
 
-# Of a trace. Later launches still count in the table.
+# The limit for a Chrome trace. Later launches still count in the table.
 _MAX_EVENTS = 1_000_000
 _NAME_WIDTH = 56
 _NOT_ARITHMETIC = {"const", "arg", "read", "scalar", "state", "cast", "bitcast", "select"}
 
 
 def _bytes_moved(kernel: Kernel | RoutineKernel) -> int:
-    """If each element were moved once, however many times it is used."""
+    """Counts each element once, however many times the kernel uses it."""
     if isinstance(kernel, RoutineKernel):
         arrays = zip(kernel.routine.arrays, kernel.lengths, strict=True)
         return kernel.batch * sum(
@@ -50,7 +50,7 @@ def _bytes_moved(kernel: Kernel | RoutineKernel) -> int:
 
 
 def _operations(kernel: Kernel | RoutineKernel) -> int:
-    """On floats, with each function as one. Those of routines are not counted."""
+    """Counts floating-point operations, with `exp` and the like as one. Routines count as 0."""
     if isinstance(kernel, RoutineKernel):
         return 0
 
@@ -70,7 +70,7 @@ def _operations(kernel: Kernel | RoutineKernel) -> int:
 class KernelRow:
     """The totals of one kernel."""
 
-    name: str  # The ops that it does the work of.
+    name: str  # The ops that were fused into it.
     schedule: str
     device: str
     calls: int = 0
@@ -199,7 +199,7 @@ def profile() -> Profile:
 
 
 def _stop_in_a_child() -> None:
-    """Nobody would read what a child adds, and another thread may have held the locks."""
+    """Nobody would read a forked child's timings, and another thread may have held the locks."""
     if isinstance(mode := dispatch_modes.get(ALL_THREADS), Profile):
         mode._scope.close()
 

@@ -1,4 +1,4 @@
-"""Keeps the cache under its size limit, and rids it of what nothing can use."""
+"""Cache eviction: keeps the cache under its size limit, and deletes entries that are unusable."""
 
 import os
 import time
@@ -9,18 +9,19 @@ from flowjit.runtime import settings
 from flowjit.runtime.cache import keys, store
 from flowjit.runtime.cache.store import Entry
 
-# A file that is still partial after so long has lost its writer.
+# A partial file this old was left by a writer that died.
 _ABANDONED_SECONDS = 3600
-# Trimming goes this far below the limit, so that it is not needed again at once.
+# Trimming goes down to this share of the limit, so that it is not needed again at once.
 _LOW_WATER = 0.9
 
 
 def is_current(entry: Entry) -> bool:
+    """Whether this process's toolchain made it."""
     return entry.toolchain == keys.toolchain(entry.target.startswith("cuda"))
 
 
 def _read_without_touching(path: Path) -> Entry:
-    """To look at an entry is not to use it."""
+    """Restores the access time, since listing an entry must not count as using it."""
     before = path.stat()
     entry = store.read_file(path)
     with suppress(OSError):
@@ -29,7 +30,7 @@ def _read_without_touching(path: Path) -> Entry:
 
 
 def scan() -> tuple[dict[Path, Entry], dict[Path, Exception]]:
-    """The sound entries, and what is wrong with each of the others."""
+    """The valid entries, and the error for each of the others."""
     entries: dict[Path, Entry] = {}
     faults: dict[Path, Exception] = {}
     for path in store.own_files(".kernel"):
@@ -43,7 +44,7 @@ def scan() -> tuple[dict[Path, Entry], dict[Path, Exception]]:
 
 
 def _by_last_use() -> list[tuple[float, int, Path]]:
-    """With each file's size. Another process may be deleting them meanwhile."""
+    """Each file's last use, size and path. Another process may be deleting files meanwhile."""
     found = []
     for path in store.own_files():
         with suppress(FileNotFoundError):
@@ -57,7 +58,7 @@ def size() -> int:
 
 
 def trim(limit: int) -> None:
-    """Deletes the files that were used longest ago, if the cache has more bytes than `limit`."""
+    """Deletes the least recently used files, if the cache has more than `limit` bytes."""
     files = [found for found in _by_last_use() if found[2].suffix != ".level"]
     total, now = sum(length for _, length, _ in files), time.time()
     excess = total - _LOW_WATER * limit if total > limit else 0
@@ -69,7 +70,7 @@ def trim(limit: int) -> None:
 
 
 def check_room(added: int = 0) -> None:
-    """Kernels that were put there on purpose must fit, or the next compile would trim them."""
+    """Precompiled and imported kernels must fit the limit, or the next compile would evict them."""
     if (total := size() + added) > (limit := settings.cache_limit()):
         raise RuntimeError(
             f"the cache needs {total / 1e6:.1f} MB for this, and its limit is {limit // 10**6} MB; "
@@ -78,7 +79,7 @@ def check_room(added: int = 0) -> None:
 
 
 def prune(limit: int) -> None:
-    """Also deletes what is damaged or from another toolchain, and aliases to nothing."""
+    """Trims, and also deletes damaged entries, those of other toolchains, and dangling aliases."""
     store.check_trust()
     entries, faults = scan()
     stale = [path for path, entry in entries.items() if not is_current(entry)]

@@ -1,8 +1,8 @@
-"""Names for cache entries.
+"""Cache keys and aliases.
 
-A key covers all that the object code depends on, so an edit to the compiler changes only the keys
-of the kernels that it changes. Finding one takes the kernel's source. An alias is quicker to find,
-and leads to the key for as long as no file of the compiler changes.
+A key hashes everything that the object code depends on, so an edit to the compiler changes only the
+keys of the kernels that it changes. Computing a key needs the kernel's generated source. An alias
+does not, so it is quicker, and it points to the key until any file of the compiler changes.
 """
 
 import hashlib
@@ -33,7 +33,7 @@ def _source_digest(*folders: str) -> str:
 
 @cache
 def toolchain(for_gpu: bool) -> str:
-    """Stands for the versions of the compilers, and for our intrinsics and flags."""
+    """A digest of the compilers' versions, and of our intrinsics and flags."""
     if for_gpu:
         from importlib import metadata  # Slow to import.
 

@@ -1,6 +1,6 @@
-"""Finds the machine code of a variant: in this process, else in the cache, else by compiling it."""
+"""Finds a kernel variant's machine code: in this process, else on disk, else by compiling it."""
 
-import logging  # noqa: F401  (Numba needs its lock, so our hook for forks must run before its own.)
+import logging  # noqa: F401  (Numba takes logging's lock, so our fork hook must run first.)
 import os
 import sys
 import threading
@@ -24,14 +24,14 @@ T = TypeVar("T")
 # Measuring the cache takes about as long as compiling a kernel, at 3,000 entries.
 _WRITES_BETWEEN_TRIMS = 128
 
-# Held while a plan is made, since neither Numba nor the loader may be entered twice.
+# Held while a plan is made, since neither Numba nor the loader is re-entrant.
 lock = threading.RLock()
 _held_over_a_fork: list[Callable[[], object]] = []
 
 
 @interrupts_deferred()
 def _before_fork() -> None:
-    """A child could never take a lock that another thread held, such as the user's own Numba's."""
+    """Takes our lock and Numba's, since a child could never get one that another thread held."""
     lock.acquire()
     if numba := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
         numba.acquire()
@@ -46,23 +46,23 @@ def _after_fork() -> None:
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
-# Entries "compiled", "loaded" and "unstored", "variants" in use, and "launches" on GPUs.
+# Counts "compiled", "loaded" and "unstored" entries, "variants" in use, and "launches" on GPUs.
 counts: Counter[str] = Counter()
 _by_variant: dict[KernelVariant, int] = {}
 _by_key: dict[str, int] = {}
 
 
 class PrecompileHint(NamedTuple):
-    """Who wants a kernel: the op, and the arguments with which `precompile` would make it."""
+    """For a miss's error message: the op, and the `precompile` arguments that build its kernels."""
 
     op: str
     precompile: str
-    # How far to go for it. Searching takes the kernel's source, and so some milliseconds.
+    # How hard to look. A search generates the kernel's source, which takes a few milliseconds.
     effort: Literal["index", "search", "compile"] = "compile"
 
 
 class NotCompiledError(RuntimeError):
-    """The cache lacks a kernel that may not be compiled."""
+    """The cache lacks a kernel, and compiling it is not allowed."""
 
 
 def for_best_target(hint: PrecompileHint, make: Callable[[Target, PrecompileHint], T]) -> T:
@@ -99,10 +99,10 @@ def _not_compiled_error(key: str, target: Target, hint: PrecompileHint) -> NotCo
 
 
 def _store(entry: Entry, limit: int) -> None:
-    """A program can go on without the cache, only more slowly the next time."""
+    """A failed write only warns, since a program can run without the cache."""
     try:
         if counts["compiled"] % _WRITES_BETWEEN_TRIMS == 1:
-            with suppress(OSError):  # Files of others may be in the way, but not of this entry.
+            with suppress(OSError):  # Another user's files may be undeletable.
                 eviction.trim(limit)
         store.write(entry)
     except OSError as error:
@@ -113,7 +113,7 @@ def _store(entry: Entry, limit: int) -> None:
 
 
 def fetch(key: str, target: Target, hint: PrecompileHint, build: Callable[[], bytes]) -> Entry:
-    """The entry for `key`, which `build` makes if the cache has no sound one."""
+    """The entry for `key`. `build` makes its code if the cache has no valid entry."""
     if (entry := store.read(key)) is not None:
         counts["loaded"] += 1
         return entry
@@ -122,7 +122,7 @@ def fetch(key: str, target: Target, hint: PrecompileHint, build: Callable[[], by
     if not settings.may_compile():
         raise _not_compiled_error(key, target, hint)
     limit = settings.cache_limit()
-    with interrupts_deferred():  # Numba does not recover from half an import.
+    with interrupts_deferred():  # Numba does not recover from an interrupted import.
         entry = Entry(key, hint.op, target.name, keys.toolchain(target.is_gpu), build())
         counts["compiled"] += 1
         _store(entry, limit)

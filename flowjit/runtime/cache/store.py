@@ -1,6 +1,6 @@
-"""The cache on disk. `docs/cache.md` describes its format.
+"""Reads and writes the cache's files. `docs/cache.md` describes their format.
 
-Files are renamed into place, so that a reader sees a whole one or none.
+Files are renamed into place, so a reader sees a whole file or none.
 """
 
 import errno
@@ -23,7 +23,7 @@ _MAGIC = b"FLOWJIT\0"
 # The magic, the version, the SHA-256 of all that follows it, and the length of the description.
 _HEAD = struct.Struct("<8sI32sI")
 _CHECKED_FROM = _HEAD.size - 4
-# The largest kernels have some hundreds of kilobytes.
+# The largest kernels have a few hundred kilobytes.
 MAX_FILE_BYTES = 1 << 26
 _KEY = "[0-9a-f]{64}"
 _OWN_NAME = re.compile(rf"{_KEY}\.(kernel|alias|[0-9]+-[0-9]+\.partial)")
@@ -110,7 +110,7 @@ def _level_path(name: str) -> Path:
 
 
 def read(key: str) -> Entry | None:
-    """The entry, unless it is missing or damaged. Either way it is then compiled again."""
+    """The entry, or None if it is missing, damaged or untrusted. It is then compiled again."""
     try:
         check_trust()
         return read_file(entry_path(key))
@@ -130,7 +130,7 @@ def read_alias(alias: str) -> Entry | None:
 
 
 def shipped_levels() -> list[str]:
-    """The portable levels that have been precompiled or imported, the best first."""
+    """The portable targets, such as x86-64-v3, that were precompiled or imported, best first."""
     return [name for name in reversed(LEVEL_NAMES) if os.path.exists(_level_path(name))]
 
 
@@ -139,7 +139,7 @@ def make_folders() -> None:
     check_trust()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in _FOLDERS:  # A group can share them, if its owner has opened the folder.
+        for name in _FOLDERS:  # A group can share these, if the cache's own folder allows it.
             (folder / name).mkdir(mode=0o775, exist_ok=True)
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
@@ -147,12 +147,12 @@ def make_folders() -> None:
 
 
 def replace_all(files: Iterable[tuple[Path, bytes]]) -> None:
-    """All are written before any is renamed into place, so a full disk changes nothing."""
+    """Writes every file before it renames any into place, so that a full disk changes nothing."""
     make_folders()
     moves: dict[Path, Path] = {}
     try:
         for path, data in files:
-            # Containers that share a volume may have the same process numbers.
+            # The random part is for containers that share a volume and have equal process IDs.
             partial = path.with_suffix(f".{os.getpid()}-{int.from_bytes(os.urandom(8))}.partial")
             moves[partial] = path
             with open(partial, "xb", opener=lambda name, how: os.open(name, how, 0o644)) as file:
@@ -193,6 +193,6 @@ def own_files(suffix: str = "") -> list[Path]:
     if folder.is_file():
         raise NotADirectoryError(f"the cache {folder} is not a folder")
     for name in _FOLDERS:
-        with suppress(FileNotFoundError):  # Unlike `glob`, this reports a folder that is closed.
+        with suppress(FileNotFoundError):  # Unlike `glob`, this raises for an unreadable folder.
             found += [x for x in (folder / name).iterdir() if _OWN_NAME.fullmatch(x.name)]
     return sorted(x for x in found if x.name.endswith(suffix))

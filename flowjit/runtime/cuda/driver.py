@@ -65,7 +65,7 @@ def api() -> Any:
 
 
 def call(name: str, *args: Any) -> Any:
-    """What the function gives besides its status: nothing, one value, or a list."""
+    """Calls the driver and raises if it fails. Returns its one result, or else a list of them."""
     status, *results = getattr(api(), name)(*args)
     if status:
         raise failure(name, status)
@@ -81,7 +81,7 @@ def failure(name: str, status: Any) -> CudaError:
 
 
 class Device:
-    """One GPU. Enter it around driver calls."""
+    """One GPU. Inside its `with` block, its context is the current one."""
 
     def __init__(self, index: int) -> None:
         self.index, self.name = index, f"cuda:{index}"
@@ -116,7 +116,7 @@ class Device:
             return call(name, *args)
 
     def finalizer(self, name: str, *args: Any) -> Finalizer:
-        """Makes the call when it is freed. That fails, harmlessly, in a forked child or at exit."""
+        """Calls the driver when it is freed. That fails harmlessly after a fork or at exit."""
         work = partial(getattr(api(), name), *args)
         steps: list[Any] = [partial(self._push, self.context), work, self._pop]
         return Finalizer(list, map(operator.call, steps))
@@ -133,7 +133,7 @@ class Device:
             return self._functions[variant]
 
     def order(self, first: int, then: int) -> None:
-        """Make stream `then` wait for the work that stream `first` has so far."""
+        """Makes stream `then` wait for the work that is queued on stream `first` so far."""
         if first != then:
             with self:
                 event = call("cuEventCreate", _DISABLE_TIMING)

@@ -1,4 +1,4 @@
-"""Pooled device memory. The driver's own allocation is slow, and its freeing waits for the GPU.
+"""The caching allocator for GPU memory. `cuMemAlloc` is slow, and `cuMemFree` waits for the GPU.
 
 A freed block may be reused at once, because later kernels are queued behind the earlier ones.
 """
@@ -14,7 +14,7 @@ from flowjit.runtime.storage import Finalizer, ForeignStorage, Storage
 
 
 def _rounded(size: int) -> int:
-    """Up to one of eight sizes between powers of two."""
+    """Rounds up to a size class. There are eight between successive powers of two."""
     unit = max(1 << max(size.bit_length() - 4, 0), 512)
     return -(-max(size, 1) // unit) * unit
 
@@ -27,7 +27,7 @@ class DeviceStorage(Storage):
         self.release = Finalizer(pool.free[pool.blocks[address]].append, address)
 
     def export(self) -> None:
-        """Another library gets it, and may have work queued on its own streams when it lets go."""
+        """Another library gets the block, and may still have work queued on it when it is freed."""
         self.release.call_instead(self.pool.exported.append, self.address)
 
 
@@ -36,7 +36,8 @@ class Pool:
         self.device = device
         self.free: defaultdict[int, list[int]] = defaultdict(list)
         self.blocks: dict[int, int] = {}  # The size of each, in use or free, by address.
-        self.exported: list[int] = []  # Free, once the device has finished its work.
+        # Freed blocks that are reusable after the next synchronisation.
+        self.exported: list[int] = []
 
     def _fresh(self, size: int) -> int | None:
         try:
@@ -99,9 +100,9 @@ def pool(device: Device) -> Pool:
 
 
 class BorrowedStorage(ForeignStorage):
-    """Another library's device memory, which it may reuse as soon as we let go."""
+    """Another library's device memory, which that library may reuse as soon as we release it."""
 
-    # A subclass's slots are cleared first, so the wait comes before the owner is let go.
+    # A subclass's slots are cleared first, so this synchronises before the owner is released.
     __slots__ = ("wait",)
 
     def __init__(self, owner: Any, address: int, nbytes: int, device: Device) -> None:

@@ -1,4 +1,4 @@
-"""Plans for a GPU. A call queues its kernels and returns; only a check waits for its answer."""
+"""Plans for a GPU. A call queues its kernels and returns, and waits only for a check's result."""
 
 import ctypes
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _STATUS_BYTES = 64
 
 
 def _slot(words: Any, number: int, dtype: DType) -> Any:
-    """A parameter's word, seen as its type. The driver reads only the low bytes of an integer."""
+    """One word of the parameters, as `dtype`. The driver reads only the low bytes of an integer."""
     kinds: dict[DType, Any] = {F32: ctypes.c_float, F64: ctypes.c_double, BOOL: ctypes.c_bool}
     return kinds.get(dtype, ctypes.c_int64).from_buffer(words, 8 * number)
 
@@ -91,11 +91,11 @@ class CudaPlan:
             for k, x in enumerate(program.buffers)
             if x.role == "output"
         ]
-        # Wide accesses need aligned addresses, which a layout does not tell.
+        # Vector accesses need aligned addresses, which are known only at the call.
         self.schedules: dict[bool, _Schedule] = {}
 
     def _load(self, aligned: bool) -> _Schedule | None:
-        """Kernels take device memory too, which the pool may have to give up."""
+        """Loading kernels takes device memory too, so this empties the pool if there is none."""
         for _ in range(2):
             try:
                 self.schedules[aligned] = _Schedule(self.program, self.device, aligned, self.hint)

@@ -1,5 +1,5 @@
-"""The runtime's own machine code: the launch path, the memory pool and the thread pool.
+"""The runtime's native code: the launch path, trace stubs, the memory pool and the thread pool.
 
-It is written in Python over 64-bit words, and compiled and cached like a kernel. Only `abi` is
-imported by a process that finds it in the cache.
+It is written in a subset of Python in which every value is a 64-bit word, and is compiled and
+cached like a kernel. A process that finds it in the cache imports only `abi`.
 """

@@ -1,19 +1,19 @@
-"""The layouts that Python and the native code agree on. Positions count 64-bit words."""
+"""The memory layouts that Python and native code share. Positions count 64-bit words."""
 
 MAX_THREADS = 256
 LINE = 16  # Two cache lines, since processors fetch them in pairs.
 
-# The state, which is one block for the process. Python sets the first six words.
+# The global state: one block for the process. Python sets the first six words.
 STORAGE_TYPE, OFFSET_SLOT, LAYOUT_SLOT, STORAGE_SLOT, OWNER_SLOT, POOL_LIMIT = range(6)
 POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES, TRACE = range(6, 12)
-RESERVE = 12  # The address of the reserve, or 0 while there is none.
-# The memory pool's own words, and then its tables, which have a word for each class of size.
+RESERVE = 12  # The address of the emergency reserve, or 0 while there is none.
+# The memory pool's counters, and then its tables, which have a word for each size class.
 ALLOWANCE, LAST_TIME, PERIOD_START, PERIOD_ALLOCATIONS = range(LINE, LINE + 4)
 SIZE_CLASSES = 256
 FREE_LISTS, IDLE, UNUSED, RELEASED, LAST_USE, POOL_END = range(
     2 * LINE, 2 * LINE + 6 * SIZE_CLASSES, SIZE_CLASSES
 )
-# From here on it belongs to the thread pool, and is cleared in a forked child.
+# The rest belongs to the thread pool, and is cleared in a forked child.
 BUSY = POOL_END
 WORKERS = BUSY + 1
 GATE = BUSY + LINE
@@ -25,9 +25,9 @@ STATE_WORDS = SLEEPERS + LINE * MAX_THREADS
 # A storage object, after Python's own two words.
 STORAGE_FIELDS = ("address", "nbytes", "version", "lent", "alias_of", "trace")
 STORAGE_ADDRESS, STORAGE_BYTES, STORAGE_VERSION, STORAGE_LENT, STORAGE_ALIAS_OF = range(2, 7)
-STORAGE_TRACE = 7  # The one that made it, if it is a traced result.
+STORAGE_TRACE = 7  # The trace that made it, if it is a traced result.
 
-# A plan. A run has a table of values: the fetched arguments, the outputs, the workspace and zero.
+# A plan. A launch fills a table of values: the fetched arguments, outputs, workspace and zero.
 #     plan    := header, handler for each status, fetch*, overlap*, output*, step*
 #     fetch   := position, kind
 #     overlap := value, value, least and greatest difference at which they overlap, harmless one
@@ -53,44 +53,44 @@ FUNCTION, TASKS, THREADS, GRAIN, SCRATCH_BYTES, STATUS, ARGUMENTS, STEP_WORDS, S
     9
 )
 
-# Why a run ended early. A graph's check k is `FAILED_CHECK + k`.
+# Why a launch failed. A graph's check k has the status `FAILED_CHECK + k`.
 OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
 
 # A trace. Each value has a word in each of five columns; the steps refer to values by position.
-#     step := its object's address and position, then a position and an offset for each operand
-# A step's results are the values right after its object. The state's `TRACE` is the only open one.
+#     step := its op's address and position, then a position and an offset for each operand
+# A step's results are the values right after its op. Stubs append to the state's `TRACE`.
 (
     THREAD,
     DEVICE,
     VALUES,
     WORDS,
-    FLUSHERS,  # How many flushes are under way. Any that lets other threads run holds the lock.
+    FLUSHERS,  # The number of flushes under way. One that releases the GIL holds the lock.
     CALL,  # The address of the function, the arguments and the keywords of the open call.
-    RUNS_USER_CODE,  # If so, shared memory may change between an op and the flush.
+    RUNS_USER_CODE,  # Whether shared memory may change between an op and the flush.
     USED,  # Whether this call has done anything with a tensor.
-    FAILED,  # The tuple of values that a known plan could not run, until Python takes it.
-    HAS_SAVEPOINT,  # Python has prepared for a failure, and so must run the trace itself.
-    UNCHECKED_BYTES,  # The bytes that have been added since `check_memory` last looked.
+    FAILED,  # The values of a trace whose cached plan failed, until Python takes them.
+    HAS_SAVEPOINT,  # Python expects a failure, so it must run the trace itself.
+    UNCHECKED_BYTES,  # The bytes added since `check_memory` last ran.
     NEEDED,  # The bytes that eager mode would hold in results, as `check_memory` last found.
-    AVAILABLE,  # How many of those there is known to be memory for.
+    AVAILABLE,  # How many bytes are known to be free.
     TRACE_HEADER,
 ) = range(14)
 MAX_VALUES, MAX_WORDS = 8192, 32768
-# In bytes: how often a trace is weighed, how much dropped input it may keep alive, and how much
-# memory is taken for granted. Kernels spend far longer on this much than a flush or a probe takes.
+# In bytes: how often a trace's memory is checked, how much dropped input it may keep alive, and how
+# much is assumed to be free. Kernels take far longer on this much than a flush or a probe does.
 CHECK_INTERVAL, MAX_HELD, ASSUMED_FREE = 2**23, 2**25, 2**23
 ASSUMED_FREE_ON_GPU = 2**28
-# Memory that is mapped but never touched. It is given up for a trace that took too much for
-# granted. Until there is room for it again, each op is weighed and nothing is taken for granted.
+# The emergency reserve is mapped but never touched, and is released if the assumed memory is not
+# there. Until it can be mapped again, every op is checked and nothing is assumed to be free.
 RESERVE_BYTES = 2 * (CHECK_INTERVAL + ASSUMED_FREE)
 OBJECTS, IDENTITIES, ORIGINS, DTYPES, USAGES, STEP_LIST = range(
     TRACE_HEADER, TRACE_HEADER + 6 * MAX_VALUES, MAX_VALUES
 )
 TRACE_WORDS = STEP_LIST + MAX_WORDS + MAX_VALUES + 1
-# What a trace does to a storage. It is entangled with one whose memory it reaches by another.
+# How a trace uses a storage. ALIASED means that it reaches the memory through another storage.
 UNTOUCHED, READ, ALIASED, WRITTEN, PRODUCED = range(5)
 
-# A stub: how to put one op on a trace.
+# A stub: what is needed to append one op to a trace.
 #     stub    := header, operand*, result*
 #     operand := dtype, then as in `overlap`, against the operand that is written
 #     result  := bytes, layout, dtype
@@ -98,11 +98,11 @@ STEP, STUB_DEVICE, OPERANDS, RESULTS, TARGET, FALLBACK, ARRAY_TYPE, LAZY_STORAGE
 RESULT_BYTES, ON_CPU, STUB_HEADER = range(8, 11)
 MAX_COUNTED_BYTES = 2**47  # A larger size counts as this, so that sums of sizes do not overflow.
 ANY_NUMBER, AN_INT = range(2)  # In place of a dtype.
-# Why an op was not noted, besides `OVERLAP`: it would suit an empty trace, it suits none, or there
-# may be no memory for the trace's `NEEDED` bytes. For a GPU, it is Python that finds that out.
+# Why a stub did not trace an op, besides `OVERLAP`: it needs an empty trace, it is a case for
+# Python, or the trace's `NEEDED` bytes may not be free. For a GPU, Python must find that out.
 MUST_FLUSH, DECLINED, MAY_NOT_FIT = range(OVERLAP + 1, OVERLAP + 4)
 
-# A context: the addresses of what a compiled call works with.
+# A context: the addresses of the objects that a compiled call uses.
 (
     OWN_TRACE,
     TUPLE_ITEMS,  # Where a tuple's items start, in bytes.
@@ -117,6 +117,6 @@ MUST_FLUSH, DECLINED, MAY_NOT_FIT = range(OVERLAP + 1, OVERLAP + 4)
     TRY_LOCK,
     UNLOCK,
     FLUSH,
-    IF_UNUSED,  # Takes the arguments and the result of a call that did nothing with a tensor.
-    IF_BUSY,  # Unless it is None, it takes the call whenever ops are diverted already.
+    IF_UNUSED,  # Called with the arguments and the result of a call that used no tensor.
+    IF_BUSY,  # Unless it is None, it takes the call when a tracer or a mode is active.
 ) = range(15)

@@ -1,4 +1,4 @@
-"""Compiles the native functions into one object."""
+"""Compiles the native functions into one object file."""
 
 from numba.core import types
 

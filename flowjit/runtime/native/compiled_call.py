@@ -1,7 +1,7 @@
-"""Opens a trace around a call, and runs the tracers whose plans are known.
+"""A compiled call in native code: opens the tracer, calls the function, and runs cached plans.
 
 No Python code runs between taking a trace's ops and giving their results memory, or between finding
-a trace empty and closing its trace. So a signal handler never meets either job half done.
+a trace empty and closing its tracer. So a signal handler never sees either job half done.
 """
 
 from flowjit.runtime.native import abi
@@ -10,7 +10,8 @@ from flowjit.runtime.native.intrinsics import increase, native, peek, poke, stac
 from flowjit.runtime.native.launch import storage_of, try_launch
 from flowjit.runtime.native.trace import key_of, take_values
 
-# A flush that raises has made progress, unless Python itself is out of stack or memory.
+# A flush that raises has made progress, unless Python itself is out of stack or memory. So retry,
+# but not for ever.
 MAX_ERRORS = 16
 
 
@@ -20,12 +21,12 @@ def attach_memory(values: int, key: int, made: int) -> int:
     words, last = c.PyBytes_AsString(key), c.PyBytes_Size(key) // 8 - 1
     first = peek(words, last)
     for k in range(last - first):
-        pending = peek(values, peek(words, first + k))
+        lazy = peek(values, peek(words, first + k))
         result = c.PyTuple_GetItem(made, k) if last - first > 1 else made
         storage = storage_of(result)
         c.Py_IncRef(storage)
-        poke(pending, peek(state(), abi.OWNER_SLOT), storage)
-        poke(pending, abi.STORAGE_ADDRESS, peek(storage, abi.STORAGE_ADDRESS))
+        poke(lazy, peek(state(), abi.OWNER_SLOT), storage)
+        poke(lazy, abi.STORAGE_ADDRESS, peek(storage, abi.STORAGE_ADDRESS))
     return 0
 
 
@@ -49,8 +50,8 @@ def run_taken(context: int, plan: int, taken: int, key: int) -> int:
 
 @native
 def run_trace(context: int, trace: int) -> int:
-    """What the trace held, for the caller to release; or 0 if Python has to run it."""
-    # Each tracer is one member of that set. Any other is a dispatch mode or a profile.
+    """Runs the cached plan and returns the values, to release. 0 leaves the trace to Python."""
+    # Each tracer is one member of `active_modes`, so any further member is a dispatch mode.
     if c.PySet_Size(peek(context, abi.ACTIVE_MODES)) > c.PyDict_Size(peek(context, abi.TRACERS)):
         return 0
     was_collecting = c.PyGC_Disable() & 1
@@ -77,7 +78,7 @@ def run_trace(context: int, trace: int) -> int:
 
 @native
 def run_until_empty(context: int) -> int:
-    """1 if every op of the trace has run, or 0 if the rest is for Python."""
+    """1 if every op of the trace has run, or 0 if Python must run the rest."""
     trace = peek(context, abi.OWN_TRACE)
     while peek(trace, abi.FLUSHERS) | peek(trace, abi.FAILED) | peek(trace, abi.HAS_SAVEPOINT) == 0:
         if peek(trace, abi.VALUES) == 0:
@@ -97,7 +98,7 @@ def run_known(encoded: int, args: int, count: int) -> int:
 
 @native
 def merge_errors(context: int, error: int) -> int:
-    """An op's error came before the function's own, but must not hide a request to exit."""
+    """An op's error replaces the function's own, which came later, unless that one is an exit."""
     newer = stack_words(3)
     c.PyErr_Fetch(newer, newer + 8, newer + 16)
     kind, exception = peek(error, 0), peek(context, abi.EXCEPTION)
@@ -110,7 +111,7 @@ def merge_errors(context: int, error: int) -> int:
 
 @native
 def finish(context: int, result: int) -> int:
-    """Runs all ops, even if the function has raised. An error takes the place of the result."""
+    """Flushes, even if the function has raised. Returns `result`, or 0 with an error set."""
     error, errors = stack_words(3), 0
     c.PyErr_Fetch(error, error + 8, error + 16)
     while errors < MAX_ERRORS and run_until_empty(context) == 0:
@@ -139,7 +140,7 @@ def after_call_without_ops(context: int, args: int, result: int) -> int:
 def call_traced(encoded: int, args: int, count: int) -> int:
     """A `METH_FASTCALL` function, whose `self` is the context.
 
-    It takes a function, its arguments, its keywords, and whether it may run users' code.
+    It takes a function, its arguments, its keywords, and whether it may run user code.
     """
     context = c.PyBytes_AsString(encoded)
     trace, tracer = peek(context, abi.OWN_TRACE), peek(context, abi.TRACER)
@@ -156,9 +157,9 @@ def call_traced(encoded: int, args: int, count: int) -> int:
     poke(trace, abi.RUNS_USER_CODE, 1 if runs_user_code else 0)
     poke(trace, abi.USED, 0)
     poke(trace, abi.CALL, args)
-    # Python must see each op if there are other tracers to check it against, or a journal.
-    is_plain = c.PyDict_Size(tracers) == 1 and c.PyDict_Size(peek(context, abi.JOURNALS)) == 0
-    poke(state(), abi.TRACE, trace if is_plain else 0)
+    # Stubs may not bypass Python if there is a journal, or another tracer to check ops against.
+    use_stubs = c.PyDict_Size(tracers) == 1 and c.PyDict_Size(peek(context, abi.JOURNALS)) == 0
+    poke(state(), abi.TRACE, trace if use_stubs else 0)
     result = 0
     if c.PyErr_Occurred() == 0:  # The dict or the set may have had no memory to grow.
         result = finish(context, c.PyObject_Call(peek(args, 0), peek(args, 1), peek(args, 2)))

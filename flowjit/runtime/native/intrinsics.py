@@ -1,4 +1,4 @@
-"""The vocabulary of the native code: words in memory, atomics, and calls."""
+"""Intrinsics for native code: loads, stores, atomics and calls, and the `@native` decorator."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 def intrinsic(build: Callable[..., LLVMValue]) -> Words:
-    """`build(code, *words)` returns a word, or None if it has no result."""
+    """`build(code, *words)` emits LLVM IR, and returns a word or None, which becomes 0."""
 
     def on_words(code: Code, *args: Typed) -> LLVMValue:
         result = build(code, *(arg.value for arg in args))
@@ -30,7 +30,7 @@ def symbol(name: str) -> str:
 
 
 def native(function: Words) -> Words:
-    """Compile `function` into the runtime. Other native functions may call what this returns."""
+    """Compiles `function` into the runtime. Other native functions may call the result."""
     FUNCTIONS[function.__name__] = function
     return intrinsic(lambda code, *words: code.call(symbol(function.__name__), WORD, *words))
 
@@ -70,6 +70,7 @@ def poke(code: Code, address: LLVMValue, position: LLVMValue, value: LLVMValue) 
 
 @intrinsic
 def increase(code: Code, address: LLVMValue, position: LLVMValue, amount: LLVMValue) -> LLVMValue:
+    """Adds to the word, and returns the new value."""
     total = code.b.add(code.b.load(_word(code, address, position)), amount)
     code.b.store(total, _word(code, address, position))
     return total
@@ -87,6 +88,7 @@ def atomic_poke(code: Code, address: LLVMValue, position: LLVMValue, value: LLVM
 
 @intrinsic
 def fetch_add(code: Code, address: LLVMValue, position: LLVMValue, amount: LLVMValue) -> LLVMValue:
+    """Adds to the word atomically, and returns the old value."""
     return code.b.atomic_rmw("add", _word(code, address, position), amount, "seq_cst")
 
 
@@ -114,6 +116,7 @@ def bit_length(code: Code, word: LLVMValue) -> LLVMValue:
 
 @intrinsic
 def stack_words(code: Code, count: LLVMValue) -> LLVMValue:
+    """The address of `count` words on the stack, as from `alloca`."""
     return code.b.ptrtoint(code.b.alloca(WORD, count), WORD)
 
 

@@ -1,7 +1,7 @@
-"""Runs a plan as a `METH_FASTCALL` function, whose `self` is the bytes that `abi` describes.
+"""The launch path: runs a plan as a `METH_FASTCALL` function, whose `self` is the plan's words.
 
-It reads the arguments, allocates the results and runs the steps. If it cannot finish, it returns
-what the plan's Python handler for that status returns, given the same arguments.
+It reads the arguments, allocates the results and runs the kernels. If it fails, it calls the plan's
+Python handler for that status with the same arguments, and returns what the handler does.
 """
 
 from time import CLOCK_MONOTONIC
@@ -30,6 +30,7 @@ def offset_of(array: int) -> int:
 
 @native
 def fetch_arguments(plan: int, table: int, args: int, values: int) -> int:
+    """Stores each argument's address or value in `values`, and tests overlap. Returns a status."""
     fetches = peek(plan, abi.FETCHES)
     for k in range(fetches):
         argument, kind = peek(args, peek(table, 2 * k)), peek(table, 2 * k + 1)
@@ -53,7 +54,7 @@ def fetch_arguments(plan: int, table: int, args: int, values: int) -> int:
 
 @native
 def array_over(kind: int, storage: int, layout: int, offset: int) -> int:
-    """It takes over the references to `storage` and `offset`."""
+    """A new array, or 0 if there is no memory. Steals the references to `storage` and `offset`."""
     array = c.PyType_GenericAlloc(kind, 0)
     if array == 0:
         c.Py_DecRef(offset)
@@ -130,7 +131,7 @@ def run_in_workspace(plan: int, steps: int, values: int, workspace_at: int) -> i
 
 @native
 def run_holding_inputs(plan: int, table: int, args: int, steps: int, values: int) -> int:
-    """Once the GIL is gone, another thread may give an argument other memory, as `.data =` does."""
+    """While the GIL is released, another thread may replace an argument's storage, by `.data =`."""
     fetches = peek(plan, abi.FETCHES)
     count = fetches if peek(plan, abi.RELEASES_GIL) != 0 else 0
     held = stack_words(count)
@@ -146,7 +147,7 @@ def run_holding_inputs(plan: int, table: int, args: int, steps: int, values: int
 
 @native
 def try_launch(plan: int, args: int, status_to: int) -> int:
-    """Returns the result; or else 0, and stores the status. The collector would run Python code."""
+    """Returns the result, or else 0 with a status in `status_to`. No garbage collection runs."""
     fetches, outputs = peek(plan, abi.FETCHES), peek(plan, abi.OUTPUTS)
     values = stack_words(fetches + outputs + 2)
     table = plan + 8 * (abi.PLAN_HEADER + peek(plan, abi.HANDLERS))

@@ -1,15 +1,15 @@
-"""A pool of 64-byte-aligned blocks, because fresh pages fault. The GIL guards it.
+"""The CPU's memory pool, which reuses freed blocks because fresh pages fault. The GIL guards it.
 
-Sizes are rounded up to one of four classes between powers of two. A free block holds the address
-of the next one in its class.
+Blocks are aligned to 64 bytes. Sizes are rounded up to a size class, of which there are four
+between powers of two. Each class has a free list, linked through the first word of its blocks.
 
-The pool keeps only what the program has shown that it comes back for. Beyond a few megabytes, it
-may hold its allowance, which starts at zero. The allowance grows when a block is wanted that the
-pool had released, as in a loop's second iteration. It shrinks when a block is wanted for the first
-time, as by a tensor that keeps growing, and when blocks lie unused for a whole period.
+Beyond `MIN_LIMIT`, the pool may hold only its allowance, which starts at zero. The allowance grows
+when the program needs a block that the pool had released, as in a loop's second iteration. It
+shrinks when a size is needed for the first time, as by a tensor that keeps growing, and when blocks
+stay unused for a whole period.
 
 For each class, the state counts the blocks that are `IDLE` in the pool, those of them that have
-been `UNUSED` in this period, and those that were `RELEASED` and have not been wanted since.
+been `UNUSED` in this period, and those that were `RELEASED` and have not been needed since.
 """
 
 from mmap import MADV_DONTNEED
@@ -30,8 +30,8 @@ from flowjit.runtime.system import HUGE_PAGE_ADVICE
 
 HUGE_PAGE = 1 << 21
 MIN_LIMIT = 1 << 24
-# A period should outlast a loop's turn, and turns that use more memory take longer. In
-# milliseconds, it is this and one more for so many bytes of the allowance: 4 seconds for each GiB.
+# A period should outlast a loop's iteration, and iterations that use more memory take longer. So it
+# is 5 seconds, plus 4 for each GiB of the allowance.
 MIN_PERIOD, BYTES_PER_MILLISECOND = 5000, 1 << 18
 BORROWED_CLASSES = 16
 
@@ -62,7 +62,7 @@ def pop_block(number: int) -> int:
 
 @native
 def release_block(block: int, number: int) -> int:
-    """`free` alone would keep the pages of a block that lies amid the C library's heap."""
+    """Returns a block to the system. `free` alone would keep pages in the middle of the heap."""
     page = c.getpagesize() & 0xFFFFFFFF  # It returns a C int.
     first, last = (block + page - 1) & -page, (block + class_bytes(number)) & -page
     if first < last:
@@ -73,7 +73,7 @@ def release_block(block: int, number: int) -> int:
 
 @native
 def shrink_pool(limit: int) -> int:
-    """Releases blocks, from the class that was wanted longest ago, until `limit` bytes hold all."""
+    """Releases blocks, from the least recently used class, until at most `limit` bytes are idle."""
     while peek(state(), abi.POOLED_BYTES) > limit:
         oldest, earliest = 0, peek(state(), abi.ALLOCATIONS) + 1
         for number in range(abi.SIZE_CLASSES):
@@ -86,7 +86,7 @@ def shrink_pool(limit: int) -> int:
 
 @native
 def pool_limit() -> int:
-    """With the blocks in use, the allowance never comes to over twice the most that were in use."""
+    """How many bytes may be idle. Allowance and bytes in use never exceed twice the peak."""
     room = 2 * peek(state(), abi.PEAK_BYTES) - peek(state(), abi.LIVE_BYTES)
     allowance, most = peek(state(), abi.ALLOWANCE), peek(state(), abi.POOL_LIMIT)
     wanted = MIN_LIMIT + (allowance if allowance < room else room)
@@ -101,7 +101,7 @@ def change_allowance(change: int) -> int:
 
 @native
 def end_period(all_unused: int) -> int:
-    """Releases the blocks that the period did not use, and forgets the classes that it did not."""
+    """Releases the blocks that the period did not use, and resets `RELEASED` for unused classes."""
     for number in range(abi.SIZE_CLASSES):
         for _ in range(peek(state(), (abi.IDLE if all_unused != 0 else abi.UNUSED) + number)):
             release_block(pop_block(number), number)
@@ -132,14 +132,14 @@ def fresh_block(size: int, used: int) -> int:
     c.posix_memalign(result, HUGE_PAGE if huge else 64, size)
     block = peek(result, 0)
     if huge and block != 0:
-        # A huge page that is only begun would be resident whole.
+        # Only for whole huge pages, since a partly used one would be resident in full.
         c.madvise(block, used & -HUGE_PAGE, HUGE_PAGE_ADVICE)
     return block
 
 
 @native
 def class_to_borrow(size: int) -> int:
-    """For a block that is soon given back, any idle one that is large enough spares a new one."""
+    """A workspace is returned soon, so any idle block that is large enough will do."""
     own = size_class(size)
     for number in range(own, own + BORROWED_CLASSES):
         if number < abi.SIZE_CLASSES and peek(state(), abi.FREE_LISTS + number) != 0:
@@ -149,7 +149,7 @@ def class_to_borrow(size: int) -> int:
 
 @native
 def block_after_miss(size: int, number: int) -> int:
-    """A block of a class that the pool has none of, or 0 if there is no memory."""
+    """A new block for a class whose free list is empty, or 0 if there is no memory."""
     rounded = class_bytes(number)
     if peek(state(), abi.RELEASED + number) != 0:
         increase(state(), abi.RELEASED + number, -1)
@@ -166,7 +166,7 @@ def block_after_miss(size: int, number: int) -> int:
 @native
 def take_block(size: int, number: int) -> int:
     """The address of a block of that class, or 0 if there is no memory."""
-    # Small programs are spared the clock, since they have nothing to return.
+    # Skip reading the clock while the pool is small, since there is nothing to release.
     if peek(state(), abi.POOLED_BYTES) > MIN_LIMIT or peek(state(), abi.IDLE + number) == 0:
         update_period()
     pooled = peek(state(), abi.IDLE + number) != 0

@@ -1,8 +1,8 @@
 """The thread pool. Workers start when first needed, spin for a while after a job, then sleep.
 
-One word, the gate, holds the job's number, whether it is open, and how many workers are inside.
-The caller opens it, works, closes it and waits for those inside. So it never waits for a worker
-that is asleep or descheduled: it does that worker's share itself.
+One word, the gate, holds the job's number, whether it is open, and how many workers are inside. The
+caller opens the gate, works, closes it and waits for those inside. Threads steal each other's
+tasks, so the caller never waits for a worker that is asleep or has not been scheduled yet.
 """
 
 from flowjit.runtime.native import abi
@@ -24,13 +24,13 @@ from flowjit.runtime.native.intrinsics import (
 OPEN = 1 << 16
 INSIDE = OPEN - 1
 NUMBER_SHIFT = 17
-# About a millisecond, which spans a Python program's gaps and a plan's serial steps.
+# About a millisecond, which covers the Python between two ops, and a plan's serial steps.
 SPINS = 32768
 
 
 @native
 def spin_once(spins: int) -> int:
-    """Now and then this gives the core away, in case there are more threads than cores."""
+    """Yields the core now and then, in case there are more threads than cores."""
     return c.sched_yield() if spins & 255 == 255 else pause()
 
 
@@ -42,7 +42,7 @@ def run_tasks(step: int, arguments: int, begin: int, end: int, scratch: int) -> 
 
 @native
 def run_share(thread: int) -> int:
-    """Do this thread's share, which is likely still in its cache, then help with the others."""
+    """Runs this thread's tasks, whose data is likely in its cache, and then steals the others'."""
     step, threads = peek(state(), abi.JOB_STEP), peek(state(), abi.JOB_THREADS)
     arguments, grain = peek(state(), abi.JOB_ARGUMENTS), peek(step, abi.GRAIN)
     scratch = peek(state(), abi.JOB_SCRATCH) + thread * peek(step, abi.SCRATCH_BYTES)
@@ -62,7 +62,7 @@ def run_share(thread: int) -> int:
 def sleep(thread: int, last_job: int) -> int:
     sleeper = abi.SLEEPERS + abi.LINE * thread
     atomic_poke(state(), sleeper, 1)
-    # Whoever clears the flag decides: if the caller did, it has released the lock or will.
+    # A job may have begun meanwhile. If the caller cleared the flag, it also releases the lock.
     missed_one = atomic_peek(state(), abi.GATE) >> NUMBER_SHIFT != last_job
     if not missed_one or compare_and_swap(state(), sleeper, 1, 0) == 0:
         c.PyThread_acquire_lock(peek(state(), sleeper + 1), 1)
@@ -96,7 +96,7 @@ worker_address = address_of("work")
 
 @native
 def start_workers(wanted: int) -> int:
-    """A worker that cannot be started is like one that never wakes."""
+    """If a worker cannot be started, the others do its tasks, as for one that never wakes."""
     for thread in range(peek(state(), abi.WORKERS) + 1, wanted + 1):
         lock = c.PyThread_allocate_lock()
         if lock == 0:
@@ -110,7 +110,7 @@ def start_workers(wanted: int) -> int:
 
 @native
 def run_step(step: int, arguments: int, scratch: int) -> int:
-    """Run all tasks of one kernel, inline if another thread has the pool. Nonzero on failure."""
+    """Runs one kernel's tasks, inline if another thread has the pool. Nonzero if a check fails."""
     tasks, threads = peek(step, abi.TASKS), peek(step, abi.THREADS)
     if threads == 1 or compare_and_swap(state(), abi.BUSY, 0, 1) == 0:
         return run_tasks(step, arguments, 0, tasks, scratch)

@@ -1,8 +1,8 @@
-"""Writes ops down for `flow.compile`, at no more than the cost of launching them.
+"""Trace stubs: native functions that append an op to a trace, at no more than a launch's cost.
 
-A trace is a `bytearray` that `abi` describes. It holds a reference to each of its values: a step's
-object, a number, a copy of an input array as it was first seen, or the storage of a result. The
-collector is off while one changes, since a finaliser could call an op.
+A trace is a `bytearray` that `abi` describes. It holds a reference to each of its values: an op, a
+number, a private copy of an input array as it was first seen, or the storage of a result. The
+garbage collector is paused while a trace changes, since a finalizer could call an op.
 """
 
 from mmap import MAP_ANONYMOUS, MAP_PRIVATE, PROT_READ, PROT_WRITE
@@ -16,6 +16,7 @@ from flowjit.runtime.native.memory_pool import HUGE_PAGE, class_bytes, size_clas
 
 @native
 def identity_of(storage: int) -> int:
+    """The storage that an alias refers to, or else `storage` itself."""
     original = peek(storage, abi.STORAGE_ALIAS_OF)
     return storage if original == 0 else original
 
@@ -27,7 +28,7 @@ def identity_under(array: int) -> int:
 
 @native
 def position_of(trace: int, identity: int) -> int:
-    """-1 if it is not there."""
+    """The position of the value with this storage, or -1."""
     position = peek(trace, abi.VALUES) - 1
     while position >= 0 and peek(trace, abi.IDENTITIES + position) != identity:
         position -= 1
@@ -36,7 +37,7 @@ def position_of(trace: int, identity: int) -> int:
 
 @native
 def append(trace: int, value: int, identity: int, dtype: int, usage: int) -> int:
-    """It takes over the reference to `value`, and returns its position."""
+    """Adds a value, and returns its position. Steals the reference to `value`."""
     position = increase(trace, abi.VALUES, 1) - 1
     poke(trace, abi.OBJECTS + position, value)
     poke(trace, abi.IDENTITIES + position, identity)
@@ -67,7 +68,7 @@ def pooled_size(storage: int) -> int:
 
 @native
 def bytes_in_use(trace: int, position: int) -> int:
-    """0 unless that value is a result which the program still refers to."""
+    """The size of that value, if it is a result that the program still refers to, or else 0."""
     storage = peek(trace, abi.OBJECTS + position)
     is_result = peek(trace, abi.USAGES + position) == abi.PRODUCED
     return pooled_size(storage) if is_result and references_to(storage) > 1 else 0
@@ -84,14 +85,14 @@ def largest_in_use(trace: int) -> int:
 
 @native
 def map_pages(size: int) -> int:
-    """Their address, or 0 if there is no memory."""
+    """The address of `size` new bytes, or 0 if there is no memory."""
     address = c.mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
     return 0 if address == -1 else address
 
 
 @native
 def has_room(needed: int) -> int:
-    """Whether the CPU's memory has so many bytes, with some to align them. No page is touched."""
+    """Whether `needed` bytes could be allocated and aligned on the CPU. No page is touched."""
     size = needed - peek(state(), abi.POOLED_BYTES)
     if size <= 0:
         return 1
@@ -102,10 +103,10 @@ def has_room(needed: int) -> int:
 
 @native
 def check_memory(trace: int, stub: int) -> int:
-    """Refuses the op if the trace alone keeps too much input alive, or if memory may be short.
+    """Returns a status if the trace alone keeps too much input alive, or if memory may be short.
 
-    Its own earlier results, such as those saved for a backward, do not count. They all existed when
-    it was last empty, so they cannot pile up.
+    Inputs that this trace produced earlier, such as those saved for backward, do not count. They
+    all existed at its last flush, so they cannot pile up.
     """
     held, needed = 0, class_bytes(size_class(peek(stub, abi.RESULT_BYTES)))
     for position in range(peek(trace, abi.VALUES)):
@@ -119,7 +120,8 @@ def check_memory(trace: int, stub: int) -> int:
         ):
             alias = storage_of(value)
             held += pooled_size(storage) if references_to(alias) == 1 else 0
-    # A flush stores each result in use, and a large one may be a broadcast that need never exist.
+    # A flush stores every result in use, and a large one may be a broadcast that fusion would
+    # avoid.
     if held > abi.MAX_HELD and held > 2 * largest_in_use(trace):
         return abi.MUST_FLUSH
     if peek(state(), abi.RESERVE) == 0:
@@ -127,7 +129,7 @@ def check_memory(trace: int, stub: int) -> int:
     on_cpu = abi.ASSUMED_FREE if peek(state(), abi.RESERVE) != 0 else 0
     granted = on_cpu if peek(stub, abi.ON_CPU) != 0 else abi.ASSUMED_FREE_ON_GPU
     if needed > granted and needed > peek(trace, abi.AVAILABLE):
-        # To ask for more than is needed spares the next few ops the question.
+        # Probing for more than is needed lets the next few ops skip the probe.
         if peek(stub, abi.ON_CPU) != 0 and has_room(4 * needed) != 0:
             poke(trace, abi.AVAILABLE, 4 * needed)
         elif peek(stub, abi.ON_CPU) == 0 or has_room(needed) == 0:
@@ -148,6 +150,7 @@ def needs_python(trace: int, identity: int, known: int, is_written: int) -> int:
 
 @native
 def check_step(trace: int, stub: int, args: int, from_python: int) -> int:
+    """0 if the op can be appended to the trace as it is, or else a status."""
     operands, target = peek(stub, abi.OPERANDS), peek(stub, abi.TARGET)
     values = peek(trace, abi.VALUES)
     if values + operands + peek(stub, abi.RESULTS) >= abi.MAX_VALUES:
@@ -194,7 +197,7 @@ def check_step(trace: int, stub: int, args: int, from_python: int) -> int:
 
 @native
 def write_operand(trace: int, stub: int, k: int, operand: int) -> int:
-    """Nonzero if there is no memory."""
+    """Appends operand `k` to the step. Returns nonzero if there is no memory."""
     dtype = peek(stub, abi.STUB_HEADER + 4 * k)
     if dtype <= abi.AN_INT:
         c.Py_IncRef(operand)
@@ -234,7 +237,7 @@ def write_result(trace: int, stub: int, row: int) -> int:
 
 @native
 def write_step(trace: int, stub: int, args: int) -> int:
-    """Returns what the op does, or 0 if there is no memory."""
+    """Appends the op. Returns what the op returns, or 0 if there is no memory."""
     operands, count = peek(stub, abi.OPERANDS), peek(stub, abi.RESULTS)
     step, target = peek(stub, abi.STEP), peek(stub, abi.TARGET)
     c.Py_IncRef(step)
@@ -263,7 +266,7 @@ def write_step(trace: int, stub: int, args: int) -> int:
 
 @native
 def write_whole_step(trace: int, stub: int, args: int) -> int:
-    """If `write_step` fails, this takes back its part of a step."""
+    """If `write_step` fails, this removes the part of the step that it wrote."""
     values, words = peek(trace, abi.VALUES), peek(trace, abi.WORDS)
     returned = write_step(trace, stub, args)
     if returned == 0:
@@ -276,10 +279,11 @@ def write_whole_step(trace: int, stub: int, args: int) -> int:
 
 @native
 def stub(encoded: int, args: int, count: int) -> int:
-    """A `METH_FASTCALL` function of an op's operands, whose `self` is the stub.
+    """A `METH_FASTCALL` function of an op's operands, whose `self` is the stub's words.
 
-    Given a trace after them, it returns an int if it refuses. Otherwise it uses the open trace, and
-    leaves to its Python twin whatever needs more thought.
+    The tracer passes its trace after the operands, and gets a status as an int if the op is not
+    traced. An op's own call uses the open trace, and falls back on Python in any case but the
+    plainest.
     """
     stub = c.PyBytes_AsString(encoded)
     operands = peek(stub, abi.OPERANDS)
@@ -308,7 +312,7 @@ def largest_result(holder: int, args: int, count: int) -> int:
 
 @native
 def key_of(trace: int) -> int:
-    """New bytes: the steps, the position of each result still in use, and the steps' length."""
+    """The trace's cache key: its steps, each live result's position, and the steps' length."""
     end = length = peek(trace, abi.WORDS)
     for position in range(peek(trace, abi.VALUES)):
         references = references_to(peek(trace, abi.OBJECTS + position))
@@ -321,7 +325,7 @@ def key_of(trace: int) -> int:
 
 @native
 def take_values(trace: int, key: int) -> int:
-    """A new tuple of the values and then `key`, whose reference it takes over."""
+    """Empties the trace into a new tuple of its values and `key`. Steals the reference to `key`."""
     values = peek(trace, abi.VALUES)
     taken = c.PyTuple_New(values + 1) if key != 0 else 0
     if taken == 0:
@@ -340,7 +344,8 @@ def take_values(trace: int, key: int) -> int:
 def take(holder: int, args: int, count: int) -> int:
     """Empties the trace that is its `self`, and returns the values and then their key.
 
-    Those that a known plan has failed to run are older, so they are returned first.
+    If a cached plan has failed, its values are older than the trace's, so they are returned
+    instead.
     """
     trace = c.PyByteArray_AsString(holder)
     failed = peek(trace, abi.FAILED)
@@ -356,7 +361,7 @@ def take(holder: int, args: int, count: int) -> int:
 
 @native
 def usage(holder: int, storage: int) -> int:
-    """A `METH_O` function: what the trace that is its `self` does to `storage`."""
+    """A `METH_O` function: how the trace that is its `self` uses `storage`."""
     trace, identity = c.PyByteArray_AsString(holder), identity_of(storage)
     if peek(trace, abi.THREAD) == c.PyThread_get_thread_ident():
         poke(trace, abi.USED, 1)

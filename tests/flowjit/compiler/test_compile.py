@@ -174,7 +174,7 @@ def test_an_interrupt_during_planning_loses_no_work(monkeypatch):
     assert (x.tolist(), kept[0].tolist()) == ([2] * 3, [4] * 3)
 
 
-def test_nor_does_one_while_a_kernel_runs():
+def test_an_interrupt_while_a_kernel_runs_loses_no_work():
     x, kept = flow.ones(2000, 2000), []
 
     @flow.compile
@@ -222,7 +222,7 @@ def test_memory_shared_with_numpy():
     assert [x.tolist() for x in function(flow.from_numpy(outside))] == [[1] * 3, [2] * 3, [7] * 3]
 
 
-def test_another_thread_sees_what_is_pending():
+def test_another_thread_sees_a_traced_result():
     seen = []
 
     @flow.compile
@@ -237,7 +237,7 @@ def test_another_thread_sees_what_is_pending():
     assert function(flow.ones(2)).tolist() == [3, 3] and seen == [[4, 4]]
 
 
-def test_threads_trace_apart():
+def test_each_thread_has_its_own_trace():
     function, found = flow.compile(lambda x, k: (x * k + 1).sum()), {}
 
     def work(k):
@@ -308,7 +308,7 @@ def test_backward_is_fused_inside_and_outside():
         assert_same(x.grad, wanted, ulps=16, scale=1)
 
 
-def test_a_sweep_in_the_interpreter():
+def test_a_tile_loop_in_the_interpreter():
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((1013, 9)), rng.standard_normal((517, 9))
     assert "for iteration in" in flow.dump(
@@ -319,7 +319,7 @@ def test_a_sweep_in_the_interpreter():
 
 
 @pytest.mark.parametrize(("batch", "dim"), [((), -2), ((3,), -2), ((3,), -1)])
-def test_distances_are_swept_along_any_dimension(batch, dim):
+def test_distances_are_tiled_along_any_dimension(batch, dim):
     def nearest(a, b):
         return (a[..., None, :] - b[..., None, :, :]).square().sum(-1).argmin(dim)
 

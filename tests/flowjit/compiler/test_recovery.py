@@ -213,7 +213,7 @@ def test_a_lack_of_memory_leaves_what_eager_mode_does(fail, reads):
         assert failing_program(flow.compile, fail, reads) == wanted
 
 
-def test_a_result_that_could_not_be_stored_is_no_error_if_it_need_not_be():
+def test_a_result_too_large_for_memory_is_no_error_if_it_is_fused_away():
     state = {"mean": flow.zeros(2)}
 
     @flow.compile
@@ -382,7 +382,7 @@ def test_state_is_kept_when_memory_runs_out_little_by_little():
 @pytest.mark.parametrize(
     "share", [flow.Tensor.numpy, np.from_dlpack, lambda x: flow.from_dlpack(x.numpy())]
 )
-def test_an_exit_is_not_lost_while_shared_memory_is_let_go(share):
+def test_an_exit_is_not_lost_while_shared_memory_is_released(share):
     x, exits = flow.ones(2), []
 
     def step():
@@ -414,5 +414,5 @@ except MemoryError as error:
 """
 
 
-def test_code_that_there_is_no_memory_to_load_does_not_abort_the_process():
+def test_loading_code_without_memory_does_not_abort_the_process():
     assert python("-c", _LOADING).stdout.startswith("not enough memory to load a kernel")

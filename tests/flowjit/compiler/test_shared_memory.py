@@ -200,7 +200,7 @@ def test_a_loop_over_batches_does_not_hold_them_all(make):
     assert (total(flow.zeros(array.shape)) == 780).all() and max(held) <= 8 * array.nbytes
 
 
-def test_what_a_backward_lets_go_of_does_not_split_its_trace():
+def test_tensors_that_backward_frees_do_not_flush_its_trace():
     @flow.compile
     def step(x):
         y = x

@@ -1,4 +1,4 @@
-"""The pool returns what a program is done with, and keeps what it comes back for."""
+"""The memory pool releases blocks that a program is done with, and keeps those that it reuses."""
 
 import pytest
 

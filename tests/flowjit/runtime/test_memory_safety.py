@@ -1,4 +1,4 @@
-"""No kernel strays from its buffers, whatever memory and values it is given."""
+"""No kernel goes out of bounds, whatever memory and values it is given."""
 
 import ctypes
 import gc
@@ -23,7 +23,7 @@ _OP_TESTS = """
 
 @pytest.mark.parametrize("file", _OP_TESTS if FULL else _OP_TESTS[:1])
 def test_the_op_tests_between_guard_pages(file):
-    """Even a full run takes their samples here."""
+    """These run at the standard tier, even in a full run."""
     done = python(
         "-m", "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests/flowjit/ops" / file,
         FLOWJIT_TEST_GUARDS="1", FLOWJIT_TEST_TIER="standard",

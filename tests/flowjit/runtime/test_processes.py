@@ -80,7 +80,7 @@ def test_a_containers_limits_count(own, files, cores, memory, tmp_path, monkeypa
     assert (system.usable_cores(), system.usable_memory()) == (cores, memory or physical)
 
 
-def test_the_ways_for_other_systems(monkeypatch, tmp_path):
+def test_the_fallbacks_for_other_systems(monkeypatch, tmp_path):
     monkeypatch.delattr(os, "sched_getaffinity"), monkeypatch.delattr(os, "memfd_create")
     monkeypatch.setattr(system, "_OWN_GROUPS", tmp_path / "absent")
     assert system.usable_cores() == os.cpu_count()

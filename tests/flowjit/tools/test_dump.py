@@ -55,7 +55,7 @@ def test_a_function_that_reads_values_is_run_on_copies():
     assert x.tolist() == [1, -5, 2]
 
 
-def test_a_dump_spoils_nothing_that_the_function_keeps():
+def test_a_dump_corrupts_nothing_that_the_function_keeps():
     identity, out = cache(flow.eye), flow.zeros(0)
     flow.dump(lambda x: flow.add(x, identity(2, device=x.device), out=out), flow.ones(2))
     assert identity(2, device=out.device).tolist() == [[1, 0], [0, 1]] and out.tolist() == []

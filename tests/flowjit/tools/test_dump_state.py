@@ -56,7 +56,7 @@ def test_writes_and_rebinding(dump):
     assert weight.grad.tolist() == [1, 1]
 
 
-def test_writes_by_way_of_numpy(dump):
+def test_writes_through_numpy(dump):
     array, own = np.ones(2, np.float32), flow.ones(2)
     shared = flow.from_numpy(array)
 

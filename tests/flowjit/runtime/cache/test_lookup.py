@@ -220,7 +220,7 @@ def test_a_users_op_that_is_edited_is_compiled_again(cache):
 
 
 @given(st.data())
-def test_any_file_is_an_entry_or_is_called_damaged(data):
+def test_any_file_decodes_or_is_reported_as_damaged(data):
     fields = {
         name: st.just("k") | st.none() | st.lists(st.integers()) for name in store.Entry._fields
     }
@@ -267,5 +267,5 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize("program", [FORK_IN_A_COMPILE, INTERRUPTED_IMPORT], ids=["fork", "Ctrl-C"])
-def test_the_first_compile_may_be_disturbed(cache, program):
+def test_the_first_compile_survives_a_fork_or_an_interrupt(cache, program):
     assert float(python("-c", program, cache=cache).stdout) == 0

@@ -263,7 +263,7 @@ def test_prune_deletes_junk_before_any_sound_entry(source):
     assert "Deleted 2 kernels, and kept 2" in run("cache", "prune", "--limit-mb", 1, cache=source)
 
 
-def test_to_list_an_entry_is_not_to_use_it(source):
+def test_listing_an_entry_does_not_count_as_a_use(source):
     os.utime(path := store.entry_path(entry(1).key), (1e9, 1e9))
     run("cache", "info", cache=source)
     assert path.stat().st_atime == 1e9
