@@ -68,6 +68,18 @@ class IRError(TypeError):
     """The IR is malformed."""
 
 
+def unary(op: str) -> Callable[[Expr], Expr]:
+    return lambda x: apply(op, x)
+
+
+def _binary(op: str) -> Callable[[Operand, Operand], Expr]:
+    return lambda left, right: apply(op, left, right)
+
+
+def _reflected(op: str) -> Callable[[Operand, Operand], Expr]:
+    return lambda right, left: apply(op, left, right)
+
+
 class Expr:
     """One node of an expression. Build them with the operators and this module's functions."""
 
@@ -84,65 +96,20 @@ class Expr:
     def __bool__(self) -> NoReturn:
         raise IRError("an IR expression has no truth value; use select()")
 
-    def __add__(self, other: Operand) -> Expr:
-        return apply("add", self, other)
-
-    def __radd__(self, other: Number) -> Expr:
-        return apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> Expr:
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: Number) -> Expr:
-        return apply("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Expr:
-        return apply("mul", self, other)
-
-    def __rmul__(self, other: Number) -> Expr:
-        return apply("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Expr:
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: Number) -> Expr:
-        return apply("div", other, self)
-
-    def __neg__(self) -> Expr:
-        return apply("neg", self)
-
-    def __abs__(self) -> Expr:
-        return apply("abs", self)
-
-    def __and__(self, other: Operand) -> Expr:
-        return apply("and", self, other)
-
-    def __or__(self, other: Operand) -> Expr:
-        return apply("or", self, other)
-
-    def __xor__(self, other: Operand) -> Expr:
-        return apply("xor", self, other)
-
-    def __invert__(self) -> Expr:
-        return apply("not", self)
-
-    def __lshift__(self, other: Operand) -> Expr:
-        return apply("shl", self, other)
-
-    def __rshift__(self, other: Operand) -> Expr:
-        return apply("shr", self, other)
-
-    def __lt__(self, other: Operand) -> Expr:
-        return apply("lt", self, other)
-
-    def __le__(self, other: Operand) -> Expr:
-        return apply("le", self, other)
-
-    def __gt__(self, other: Operand) -> Expr:
-        return apply("lt", other, self)
-
-    def __ge__(self, other: Operand) -> Expr:
-        return apply("le", other, self)
+    __add__, __radd__ = _binary("add"), _reflected("add")
+    __sub__, __rsub__ = _binary("sub"), _reflected("sub")
+    __mul__, __rmul__ = _binary("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _binary("div"), _reflected("div")
+    __lt__, __gt__ = _binary("lt"), _reflected("lt")
+    __le__, __ge__ = _binary("le"), _reflected("le")
+    __and__ = _binary("and")
+    __or__ = _binary("or")
+    __xor__ = _binary("xor")
+    __lshift__ = _binary("shl")
+    __rshift__ = _binary("shr")
+    __neg__ = unary("neg")
+    __abs__ = unary("abs")
+    __invert__ = unary("not")
 
 
 _interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
@@ -233,20 +200,10 @@ def apply(op: str, *operands: Operand) -> Expr:
     return node(op, BOOL if op in COMPARISONS else dtype, args, lanes=args[0].lanes)
 
 
-def eq(left: Operand, right: Operand) -> Expr:
-    return apply("eq", left, right)
-
-
-def ne(left: Operand, right: Operand) -> Expr:
-    return apply("ne", left, right)
-
-
-def minimum(left: Operand, right: Operand) -> Expr:
-    return apply("min", left, right)
-
-
-def maximum(left: Operand, right: Operand) -> Expr:
-    return apply("max", left, right)
+eq = _binary("eq")
+ne = _binary("ne")
+minimum = _binary("min")
+maximum = _binary("max")
 
 
 def fma(left: Operand, right: Operand, addend: Operand) -> Expr:

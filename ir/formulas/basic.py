@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from math import inf
 
 from flowjit.ir.dtypes import F32, F64, I32, DType, same_size_integer
-from flowjit.ir.scalar import Expr, Operand, apply, bitcast, cast, const, eq, fma, ne, select
+from flowjit.ir.scalar import Expr, Operand, apply, bitcast, cast, const, eq, fma, ne, select, unary
 
 FRACTION_BITS = {F32: 23, F64: 52}
 BIAS = {F32: 127, F64: 1023}
+
+exp, log, sqrt, floor = map(unary, ("exp", "log", "sqrt", "floor"))
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -35,22 +37,6 @@ def rounded_to(dtype: DType, value: float) -> float:
 def high_and_low(dtype: DType, value: float, rest: float) -> tuple[float, float]:
     """A constant rounded to `dtype`, and its rounding error. `rest` is the error in `value`."""
     return rounded_to(dtype, value), value - rounded_to(dtype, value) + rest
-
-
-def exp(x: Expr) -> Expr:
-    return apply("exp", x)
-
-
-def log(x: Expr) -> Expr:
-    return apply("log", x)
-
-
-def sqrt(x: Expr) -> Expr:
-    return apply("sqrt", x)
-
-
-def floor(x: Expr) -> Expr:
-    return apply("floor", x)
 
 
 def copysign(size: Operand, sign: Expr) -> Expr:

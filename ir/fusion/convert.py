@@ -4,30 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from flowjit.ir import combiners, kernel, scalar
-from flowjit.ir.fusion.group import (
-    WHOLE_BUFFER,
-    FusionGroup,
-    MemRef,
-    ReductionResult,
-    Step,
-    Unfusible,
-)
+from flowjit.ir.fusion.group import FusionGroup, MemRef, ReductionResult, Step, Unfusible
 from flowjit.ir.kernel import Access, Axis, Body, Kernel, Memory, Program, Reduction, Store
 from flowjit.ir.passes.merge_axes import merge_kernel_axes
 from flowjit.ir.scalar import Expr
 
 
 def to_steps(program: Program) -> list[Step]:
-    steps: list[Step] = []
-    for number, given in enumerate(program.kernels):
-        if isinstance(given, Kernel) and _is_fusible(given):
-            steps.append(_to_group(given, number))
-        else:
-            read, written = kernel.buffers_touched(given)
-            # It may write only part of a buffer, so it also depends on the buffer's old contents.
-            reads, writes = (dict.fromkeys(x, WHOLE_BUFFER) for x in (read | written, written))
-            steps.append(Unfusible(given, reads, writes))
-    return steps
+    return [_to_step(given, number) for number, given in enumerate(program.kernels)]
 
 
 def to_program(steps: list[Step], buffers: list[Memory]) -> Program:
@@ -35,8 +19,12 @@ def to_program(steps: list[Step], buffers: list[Memory]) -> Program:
     return Program(tuple(buffers), tuple(kernels))
 
 
-def _is_fusible(given: Kernel) -> bool:
-    return not (given.body.ordered or given.body.scans) and all(x.extent for x in given.axes)
+def _to_step(given: Kernel | kernel.RoutineKernel, number: int) -> Step:
+    if isinstance(given, Kernel):
+        is_empty = any(axis.extent == 0 for axis in given.axes)
+        if not (given.body.ordered or given.body.scans or is_empty):
+            return _to_group(given, number)
+    return Unfusible(given, *kernel.buffers_touched(given))
 
 
 def _to_group(given: Kernel, number: int) -> FusionGroup:

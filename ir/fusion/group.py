@@ -19,7 +19,7 @@ from flowjit.ir.combiners import Combiner
 from flowjit.ir.kernel import Kernel, RoutineKernel, TileLoop
 from flowjit.ir.scalar import Expr
 
-WHOLE_BUFFER = range(-(2**62), 2**62)
+_WHOLE_BUFFER = range(-(2**62), 2**62)
 # For each buffer that a step reads (or writes), a range that covers all the offsets that it uses.
 Footprint = dict[int, range]
 
@@ -117,7 +117,7 @@ class FusionGroup:
 
     def span(self, ref: MemRef) -> range:
         if ref.index_stride:
-            return WHOLE_BUFFER
+            return _WHOLE_BUFFER
         low, high = ref.address.bounds(self.extents)
         return range(low, high + 1)
 
@@ -177,13 +177,16 @@ class FusionGroup:
         return kept.reindexed(tuple(self.extents[axis] for axis in rank), index)
 
 
-@dataclass(frozen=True, eq=False)
 class Unfusible:
     """A step that fusion leaves unchanged. It is assumed to touch the whole of its buffers."""
 
-    original: Kernel | RoutineKernel | TileLoop
-    reads: Footprint
-    writes: Footprint
+    def __init__(
+        self, original: Kernel | RoutineKernel | TileLoop, read: set[int], written: set[int]
+    ) -> None:
+        self.original = original
+        # It may write only part of a buffer, so it also depends on the buffer's old contents.
+        self.reads = dict.fromkeys(read | written, _WHOLE_BUFFER)
+        self.writes = dict.fromkeys(written, _WHOLE_BUFFER)
 
 
 Step = FusionGroup | Unfusible

@@ -14,7 +14,6 @@ from flowjit.ir import affine
 from flowjit.ir.affine import Affine, is_row_major
 from flowjit.ir.fusion.convert import to_kernel
 from flowjit.ir.fusion.group import (
-    WHOLE_BUFFER,
     FusionGroup,
     MemRef,
     Step,
@@ -93,11 +92,8 @@ def _with_rows_along(
         if ref.buffer != buffer:
             return ref
         terms = tuple(
-            (
-                axis,
-                weight if weight < stride else size // rows if weight == stride else weight // rows,
-            )
-            for axis, weight in ref.address.terms
+            (axis, old if old < stride else size // rows if old == stride else old // rows)
+            for axis, old in ref.address.terms
         )
         return ref._replace(address=ref.address._replace(terms=terms))
 
@@ -162,10 +158,10 @@ def _tiled(
         tile_strides = {x: height * x.stride(axis) for x in one.refs if x.buffer not in private}
         whole.append(to_kernel(one, tile_strides))
         last += [to_kernel(block(group, axis, rows - rest, rest))] if rest else []
-    writes = dict.fromkeys((k for group in groups for k in group.writes), WHOLE_BUFFER)
-    reads = dict.fromkeys((k for group in groups for k in group.reads), WHOLE_BUFFER)
+    read = {k for group in groups for k in group.reads}
+    written = {k for group in groups for k in group.writes}
     made: list[Kernel | TileLoop] = [TileLoop(iterations, tuple(whole)), *last]
-    return [Unfusible(x, reads | writes, writes) for x in made]
+    return [Unfusible(x, read, written) for x in made]
 
 
 def _users(steps: list[Step], buffers: set[int]) -> list[Step]:
@@ -213,11 +209,9 @@ def form_tile_loops(steps: list[Step], buffers: list[Memory], limits: Limits) ->
         memory = buffers[buffer]
         size = len(memory.span) * memory.dtype.itemsize
         large = memory.role == "temporary" and size > limits.block_bytes
+        if not large or not isinstance(first, FusionGroup):
+            continue
         # This quick test matters: each buffer that passes it costs a search of the whole program.
-        if (
-            large
-            and isinstance(first, FusionGroup)
-            and size > _external_bytes([first], {*first.writes}, buffers)
-        ):
+        if size > _external_bytes([first], {*first.writes}, buffers):
             steps = _tile_users(buffer, steps, buffers, limits) or steps
     return steps

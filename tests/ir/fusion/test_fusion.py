@@ -229,7 +229,7 @@ def test_a_sum_over_a_loop_keeps_few_large_terms_alive(length, most):
     b.buffers[total] = b.buffers[total]._replace(role="output")
     steps = b.steps()
     scans = zip(b.kernels[::2], steps[::2], strict=True)
-    steps[::2] = [Unfusible(kernel, x.reads, x.writes) for kernel, x in scans]
+    steps[::2] = [Unfusible(kernel, {*x.reads}, {*x.writes}) for kernel, x in scans]
     terms = {k for step in steps[::2] for k in step.writes}
     fused = fuse_siblings(fuse_producers(steps, b.buffers, LIMITS), b.buffers, LIMITS)
     assert max(len(terms & step.reads.keys()) for step in fused) == most
