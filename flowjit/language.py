@@ -63,7 +63,7 @@ __all__ = [
 _Over: TypeAlias = int | range | tuple[int | range | None, ...] | None
 
 
-def _of_one(op: Any) -> Callable[[ElementLike], Element]:
+def _unary(op: Any) -> Callable[[ElementLike], Element]:
     def function(x: ElementLike) -> Element:
         return _call(op, x)
 
@@ -72,22 +72,22 @@ def _of_one(op: Any) -> Callable[[ElementLike], Element]:
     return function
 
 
-abs, sign = _of_one(_arithmetic.abs), _of_one(_arithmetic.sign)
-exp, log = _of_one(_exp_log.exp), _of_one(_exp_log.log)
-sqrt, rsqrt = _of_one(_exp_log.sqrt), _of_one(_exp_log.rsqrt)
-tanh, sigmoid = _of_one(_trigonometry.tanh), _of_one(_activations.sigmoid)
-isnan, isinf = _of_one(_comparison.isnan), _of_one(_comparison.isinf)
-isfinite = _of_one(_comparison.isfinite)
-sin, cos = _of_one(_trigonometry.sin), _of_one(_trigonometry.cos)
-tan, asin = _of_one(_trigonometry.tan), _of_one(_trigonometry.asin)
-acos, atan = _of_one(_trigonometry.acos), _of_one(_trigonometry.atan)
-sinh, cosh = _of_one(_trigonometry.sinh), _of_one(_trigonometry.cosh)
-expm1, log1p = _of_one(_exp_log.expm1), _of_one(_exp_log.log1p)
-exp2, log2 = _of_one(_exp_log.exp2), _of_one(_exp_log.log2)
-floor, ceil = _of_one(_rounding.floor), _of_one(_rounding.ceil)
-trunc = _of_one(_rounding.trunc)
-erf, erfc = _of_one(_special.erf), _of_one(_special.erfc)
-lgamma = _of_one(_special.lgamma)
+abs, sign = _unary(_arithmetic.abs), _unary(_arithmetic.sign)
+exp, log = _unary(_exp_log.exp), _unary(_exp_log.log)
+sqrt, rsqrt = _unary(_exp_log.sqrt), _unary(_exp_log.rsqrt)
+tanh, sigmoid = _unary(_trigonometry.tanh), _unary(_activations.sigmoid)
+isnan, isinf = _unary(_comparison.isnan), _unary(_comparison.isinf)
+isfinite = _unary(_comparison.isfinite)
+sin, cos = _unary(_trigonometry.sin), _unary(_trigonometry.cos)
+tan, asin = _unary(_trigonometry.tan), _unary(_trigonometry.asin)
+acos, atan = _unary(_trigonometry.acos), _unary(_trigonometry.atan)
+sinh, cosh = _unary(_trigonometry.sinh), _unary(_trigonometry.cosh)
+expm1, log1p = _unary(_exp_log.expm1), _unary(_exp_log.log1p)
+exp2, log2 = _unary(_exp_log.exp2), _unary(_exp_log.log2)
+floor, ceil = _unary(_rounding.floor), _unary(_rounding.ceil)
+trunc = _unary(_rounding.trunc)
+erf, erfc = _unary(_special.erf), _unary(_special.erfc)
+lgamma = _unary(_special.lgamma)
 
 
 def minimum(x: ElementLike, y: ElementLike) -> Element:
@@ -110,22 +110,22 @@ def sum(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
 
     Without `over`, a subscript takes every value from 0 on that keeps its reads in bounds.
     """
-    return _reductions.plain("sum", term, over)
+    return _reductions.builtin_reduction("sum", term, over)
 
 
 def mean(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
     """The mean of `term` over its subscripts."""
-    return _reductions.plain("mean", term, over)
+    return _reductions.builtin_reduction("mean", term, over)
 
 
 def min(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
     """The least value of `term` over its subscripts, or NaN if there is one."""
-    return _reductions.plain("min", term, over)
+    return _reductions.builtin_reduction("min", term, over)
 
 
 def max(term: Callable[..., ElementLike], *, over: _Over = None) -> Element:
     """The greatest value of `term` over its subscripts, or NaN if there is one."""
-    return _reductions.plain("max", term, over)
+    return _reductions.builtin_reduction("max", term, over)
 
 
 def reduce(
@@ -140,7 +140,7 @@ def reduce(
     States are merged in any order and grouping. `identity` is the state that changes no other. It
     makes the kernel a little faster, and is the result if there are no elements.
     """
-    return _reductions.custom(term, merge, identity, over)
+    return _reductions.custom_reduction(term, merge, identity, over)
 
 
 _publish(__name__)

@@ -19,10 +19,10 @@ from flowjit.core.tensor import Tensor, rebind, wrap
 from flowjit.runtime.storage import Alias
 
 Tensors = Tensor | Sequence[Tensor]
-Seeds = Tensor | Sequence[Tensor | None] | None
+GradOutputs = Tensor | Sequence[Tensor | None] | None
 
 
-def _tracked_tensors(op: str, name: str, given: Any) -> list[Tensor]:
+def _differentiable_tensors(op: str, name: str, given: Any) -> list[Tensor]:
     tensors = [given] if arguments.is_array(given) else list(given)
     if not tensors:
         raise RuntimeError(f"{op}: {name} is empty")
@@ -32,16 +32,18 @@ def _tracked_tensors(op: str, name: str, given: Any) -> list[Tensor]:
     return tensors
 
 
-def _seeds(op: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
-    seeds = (
+def _initial_gradients(op: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
+    grad_outputs = (
         [None] * len(outputs)
         if given is None
         else [given]
         if arguments.is_array(given)
         else list(given)
     )
-    if len(seeds) != len(outputs):
-        raise RuntimeError(f"{op}: there are {len(seeds)} gradients for {len(outputs)} outputs")
+    if len(grad_outputs) != len(outputs):
+        raise RuntimeError(
+            f"{op}: there are {len(grad_outputs)} gradients for {len(outputs)} outputs"
+        )
 
     def checked(output: Tensor, seed: Tensor | None) -> Tensor:
         if seed is None and output.numel() != 1:
@@ -58,30 +60,34 @@ def _seeds(op: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
             )
         return seed
 
-    return list(map(checked, outputs, seeds))
+    return list(map(checked, outputs, grad_outputs))
 
 
 def _run(
     op: str,
     outputs: Tensors,
-    seeds: Seeds,
-    goals: list[Edge] | None,
+    grad_outputs: GradOutputs,
+    targets: list[Edge] | None,
     retain_graph: bool | None,
     create_graph: bool,
 ) -> dict[Edge, Tensor]:
-    roots = _tracked_tensors(op, "the outputs", outputs)
+    roots = _differentiable_tensors(op, "the outputs", outputs)
     create = arguments.flag(op, "create_graph", create_graph)
     retain = create if retain_graph is None else arguments.flag(op, "retain_graph", retain_graph)
-    wanted = None if goals is None else set(goals)
+    wanted = None if targets is None else set(targets)
     return engine.run_backward(
-        list(map(edge_of, roots)), _seeds(op, roots, seeds), wanted, retain, create
+        list(map(edge_of, roots)),
+        _initial_gradients(op, roots, grad_outputs),
+        wanted,
+        retain,
+        create,
     )
 
 
 @engine.accumulating_grads()
 def backward(
     tensors: Tensors,
-    grad_tensors: Seeds = None,
+    grad_tensors: GradOutputs = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
     *,
@@ -91,7 +97,7 @@ def backward(
     if inputs is None:
         _run("backward", tensors, grad_tensors, None, retain_graph, create_graph)
         return
-    chosen = {edge_of(x): x for x in _tracked_tensors("backward", "inputs", inputs)}
+    chosen = {edge_of(x): x for x in _differentiable_tensors("backward", "inputs", inputs)}
     found = _run("backward", tensors, grad_tensors, list(chosen), retain_graph, create_graph)
     with set_grad_enabled(create_graph):
         for edge, gradient in found.items():
@@ -101,7 +107,7 @@ def backward(
 def grad(
     outputs: Tensors,
     inputs: Tensors,
-    grad_outputs: Seeds = None,
+    grad_outputs: GradOutputs = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
     *,
@@ -114,22 +120,22 @@ def grad(
     >>> flow.autograd.grad(x**3, x)
     (tensor(12.),)
     """
-    wanted = _tracked_tensors("autograd.grad", "inputs", inputs)
-    goals = list(map(edge_of, wanted))
-    found = _run("autograd.grad", outputs, grad_outputs, goals, retain_graph, create_graph)
-    for number, (goal, tensor) in enumerate(zip(goals, wanted, strict=True)):
-        if goal not in found and materialize_grads:
-            found[goal] = zeros(tensor, tensor._layout.shape).requires_grad_(create_graph)
-        elif goal not in found and not allow_unused:
+    wanted = _differentiable_tensors("autograd.grad", "inputs", inputs)
+    targets = list(map(edge_of, wanted))
+    found = _run("autograd.grad", outputs, grad_outputs, targets, retain_graph, create_graph)
+    for number, (target, tensor) in enumerate(zip(targets, wanted, strict=True)):
+        if target not in found and materialize_grads:
+            found[target] = zeros(tensor, tensor._layout.shape).requires_grad_(create_graph)
+        elif target not in found and not allow_unused:
             raise RuntimeError(
                 f"autograd.grad: element {number} of inputs has not been used in the graph; "
                 "pass allow_unused=True to get None for it"
             )
-        elif goal in found and tensor.is_contiguous() and 0 not in found[goal].stride():
+        elif target in found and tensor.is_contiguous() and 0 not in found[target].stride():
             # Programs count on `view(-1)` wherever PyTorch's rules happen to keep this order.
             with set_grad_enabled(create_graph):
-                found[goal] = found[goal].contiguous()
-    return tuple(map(found.get, goals))
+                found[target] = found[target].contiguous()
+    return tuple(map(found.get, targets))
 
 
 @public("method", name="backward")
@@ -185,7 +191,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     return self
 
 
-def _needs_history(op: str, tensor: Tensor) -> Edge:
+def _checked_edge(op: str, tensor: Tensor) -> Edge:
     if not requires_grad(tensor):
         raise RuntimeError(f"{op}: the tensor does not require grad")
     return edge_of(tensor)
@@ -194,14 +200,14 @@ def _needs_history(op: str, tensor: Tensor) -> Edge:
 @public("method")
 def retain_grad(self: Tensor) -> None:
     """Makes backward fill this tensor's `.grad`, although it is no leaf."""
-    node, output = _needs_history("retain_grad", self)
+    node, output = _checked_edge("retain_grad", self)
     node.retains[output] = ref(self)
 
 
 @public("method")
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Backward calls `hook` with this tensor's gradient, and goes on with any that it returns."""
-    node, output = _needs_history("register_hook", self)
+    node, output = _checked_edge("register_hook", self)
     if not callable(hook):
         raise arguments.wrong_type("register_hook", "hook", "a function", hook)
     handle = RemovableHandle(node.hooks)
@@ -210,13 +216,13 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
 
 
 def add_post_accumulate_hook(
-    tensor: Tensor, watcher: Callable[[Tensor], object], last: bool
+    tensor: Tensor, hook: Callable[[Tensor], object], last: bool
 ) -> RemovableHandle:
     """With `last`, it comes after users' hooks, which may change the gradient."""
     if tensor._post_accumulate_hooks is None:
         tensor._post_accumulate_hooks = {}
     handle = RemovableHandle(tensor._post_accumulate_hooks)
-    tensor._post_accumulate_hooks[handle._key] = last, watcher
+    tensor._post_accumulate_hooks[handle._key] = last, hook
     return handle
 
 
@@ -226,7 +232,7 @@ def register_post_accumulate_grad_hook(
 ) -> RemovableHandle:
     """Backward calls `hook` with this leaf, once it has added to its `.grad`."""
     op = "register_post_accumulate_grad_hook"
-    if _needs_history(op, self).node.plan is not LEAF:
+    if _checked_edge(op, self).node.plan is not LEAF:
         raise RuntimeError(f"{op}: the tensor is not a leaf")
     if not callable(hook):
         raise arguments.wrong_type(op, "hook", "a function", hook)
@@ -281,10 +287,10 @@ def _get_data(self: Tensor) -> Tensor:
 
 
 def _set_data(self: Tensor, source: Tensor) -> None:
-    tracked = requires_grad(self)
-    if tracked and not arguments.tensor("data", "it", source).is_floating_point():
+    differentiable = requires_grad(self)
+    if differentiable and not arguments.tensor("data", "it", source).is_floating_point():
         raise RuntimeError(f"data: a tensor that requires grad cannot become {source.dtype.name}")
-    edge = edge_of(self) if tracked else None
+    edge = edge_of(self) if differentiable else None
     rebind(self, arguments.tensor("data", "it", source))
     if edge is not None:
         autograd_graph.attach(self, edge)

@@ -50,13 +50,13 @@ def _unbroadcast(grad: Tensor, wanted: Layout, source: Node) -> Tensor:
 
 
 # Threads may share a parameter. A child of a fork starts with a free lock.
-_adding = threading.RLock()
-os.register_at_fork(after_in_child=_adding._at_fork_reinit)  # type: ignore[attr-defined]
+_accumulation_lock = threading.RLock()
+os.register_at_fork(after_in_child=_accumulation_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
     """Add to `tensor.grad`, which never shares memory with a gradient that backward passes on."""
-    with _adding:
+    with _accumulation_lock:
         if rollback.journals:
             rollback.remember(tensor)
         if tensor._grad is None:
@@ -70,29 +70,29 @@ def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
         else:
             tensor._grad.add_(grad)
     if tensor._post_accumulate_hooks:
-        for _, watcher in sorted(tensor._post_accumulate_hooks.values(), key=itemgetter(0)):
-            watcher(tensor)
+        for _, hook in sorted(tensor._post_accumulate_hooks.values(), key=itemgetter(0)):
+            hook(tensor)
 
 
-class _Filling(threading.local):
+class _BackwardState(threading.local):
     # What to call once the running backward is over. None unless that adds to `.grad`.
-    last_steps: list[Callable[[], None]] | None = None
+    final_callbacks: list[Callable[[], None]] | None = None
 
 
-filling = _Filling()
+state = _BackwardState()
 
 
 @contextmanager
 def accumulating_grads() -> Iterator[None]:
     """A backward that a hook starts is part of the outer one."""
-    if filling.last_steps is not None:
+    if state.final_callbacks is not None:
         yield
         return
-    steps = filling.last_steps = []
+    steps = state.final_callbacks = []
     try:
         yield
     finally:
-        filling.last_steps = None
+        state.final_callbacks = None
     for step in steps:
         step()
 
@@ -109,7 +109,7 @@ def _reachable(roots: Sequence[Edge]) -> list[Node]:
     return sorted(found, key=lambda node: node.sequence)
 
 
-def _after_hooks(node: Node, grads: list[Tensor | None]) -> None:
+def _run_hooks(node: Node, grads: list[Tensor | None]) -> None:
     for output, hook in list(node.hooks.values()):
         grad = grads[output]
         if grad is None or (changed := hook(grad)) is None:
@@ -141,21 +141,23 @@ def _apply_vjp(node: Node, grads: Gradients, wanted: list[bool]) -> Gradients:
     return [found] if isinstance(found, Tensor) else found
 
 
-class _Backward:
+class _GraphTask:
     """One run. A node is ready once all the useful nodes that lead to it have been visited."""
 
-    def __init__(self, roots: Sequence[Edge], goals: Collection[Edge] | None, retain: bool) -> None:
-        self.goals, self.retain = goals, retain
-        # For each node that leads to a goal, the number of edges that have yet to arrive.
-        self.waiting = waiting = {edge.node: 0 for edge in goals or ()}
+    def __init__(
+        self, roots: Sequence[Edge], targets: Collection[Edge] | None, retain: bool
+    ) -> None:
+        self.targets, self.retain = targets, retain
+        # For each node that leads to a target, the number of edges that have yet to arrive.
+        self.dependencies = dependencies = {edge.node: 0 for edge in targets or ()}
         for node in _reachable(roots):
-            if goals is None:
-                waiting[node] = 0
+            if targets is None:
+                dependencies[node] = 0
             for edge in node.edges:
-                if edge is not None and edge.node in waiting:
-                    waiting[edge.node] += 1
-                    waiting.setdefault(node, 0)
-        self.arrived: dict[Node, list[Tensor | None]] = {}
+                if edge is not None and edge.node in dependencies:
+                    dependencies[edge.node] += 1
+                    dependencies.setdefault(node, 0)
+        self.input_buffers: dict[Node, list[Tensor | None]] = {}
         self.owners: set[Node] = set()  # Leaves whose gradient nothing else refers to.
         self.found: dict[Edge, Tensor] = {}
         self.ready: list[tuple[bool, int, Node]] = []
@@ -165,9 +167,9 @@ class _Backward:
         wanted = node.outputs[output]
         if grad._layout is not wanted and grad._layout is not wanted.twin:
             grad = _unbroadcast(grad, wanted, source)
-        slots = self.arrived.get(node)
+        slots = self.input_buffers.get(node)
         if slots is None:
-            slots = self.arrived[node] = [None] * len(node.outputs)
+            slots = self.input_buffers[node] = [None] * len(node.outputs)
         earlier = slots[output]
         if node.plan is LEAF and (source.plan.vjp.fresh or earlier is not None):
             self.owners.add(node)
@@ -181,21 +183,21 @@ class _Backward:
         for output, grad in enumerate(grads):
             if grad is None:
                 continue
-            if self.goals is not None:
-                if (node, output) in self.goals:
+            if self.targets is not None:
+                if (node, output) in self.targets:
                     self.found[Edge(node, output)] = grad if mode.enabled else detached(grad)
-            elif output in node.retains and (keeper := node.retains[output]()) is not None:
-                accumulate(keeper, grad, node in self.owners)
+            elif output in node.retains and (tensor := node.retains[output]()) is not None:
+                accumulate(tensor, grad, node in self.owners)
 
     def _visit(self, node: Node) -> None:
-        waiting, grads = self.waiting, self.arrived.pop(node, None)
-        wanted = [edge is not None and edge.node in waiting for edge in node.edges]
+        dependencies, grads = self.dependencies, self.input_buffers.pop(node, None)
+        wanted = [edge is not None and edge.node in dependencies for edge in node.edges]
         results: Sequence[Tensor | None] = [None] * len(wanted)
         if grads is not None:
             if node.hooks:
                 self.owners.discard(node)
-                _after_hooks(node, grads)
-            if node.retains or self.goals:
+                _run_hooks(node, grads)
+            if node.retains or self.targets:
                 self._deliver(node, grads)
             if node.plan is not LEAF and True in wanted:
                 results = _apply_vjp(node, grads, wanted)
@@ -205,8 +207,8 @@ class _Backward:
             if edge is not None and is_wanted:
                 if grad is not None:
                     self.send(edge, grad, node)
-                waiting[edge.node] -= 1
-                if not waiting[edge.node]:
+                dependencies[edge.node] -= 1
+                if not dependencies[edge.node]:
                     self.make_ready(edge.node)
 
     def visit_while(self, traced: bool) -> None:
@@ -220,23 +222,23 @@ class _Backward:
 
 def run_backward(
     roots: Sequence[Edge],
-    seeds: Sequence[Tensor],
-    goals: Collection[Edge] | None,
+    grad_outputs: Sequence[Tensor],
+    targets: Collection[Edge] | None,
     retain_graph: bool,
     create_graph: bool,
 ) -> dict[Edge, Tensor]:
-    """The gradient at each goal that is reached. Without goals, it fills `.grad` instead."""
+    """The gradient at each target that is reached. Without targets, it fills `.grad` instead."""
     # A dump may pass through a graph from before it, which the program has yet to use.
-    run = _Backward(roots, goals, retain_graph or rollback.is_dumping())
+    run = _GraphTask(roots, targets, retain_graph or rollback.is_dumping())
     # A signal handler could raise between a `with` block's switch and its body.
     was_enabled = mode.enabled
     try:
         mode.enabled = create_graph and not mode.inference
-        for edge, seed in zip(roots, seeds, strict=True):
-            if edge.node in run.waiting:
+        for edge, seed in zip(roots, grad_outputs, strict=True):
+            if edge.node in run.dependencies:
                 run.send(edge, seed, edge.node)
-        for node in run.arrived:
-            if not run.waiting[node]:
+        for node in run.input_buffers:
+            if not run.dependencies[node]:
                 run.make_ready(node)
         while run.ready:
             run.visit_while(traced=False)

@@ -31,7 +31,7 @@ def _flat(tensors: Sequence[Tensor]) -> NDArray[np.float64]:
     return np.concatenate([[], *(x.numpy(force=True).astype(np.float64).ravel() for x in tensors)])
 
 
-def _by_differences(
+def _numerical_jacobian(
     evaluate: Callable[[], list[Tensor]], input: Tensor, eps: float
 ) -> list[NDArray[np.float64]]:
     """How the outputs change with each element, which is moved in place and put back."""
@@ -48,7 +48,7 @@ def _by_differences(
     return rows
 
 
-def _by_backward(outputs: list[Tensor], inputs: list[Tensor]) -> list[NDArray[np.float64]]:
+def _analytical_jacobian(outputs: list[Tensor], inputs: list[Tensor]) -> list[NDArray[np.float64]]:
     """The gradient of each element of the outputs."""
     columns = []
     for output in outputs:
@@ -74,13 +74,17 @@ def gradcheck(
 ) -> bool:
     """Whether backward gives the Jacobian of `func` at `inputs`, which should be float64."""
     given = _as_tuple(inputs)
-    tracked = [x for x in given if requires_grad(x)]
-    if not tracked:
+    differentiable = [x for x in given if requires_grad(x)]
+    if not differentiable:
         raise ValueError("gradcheck: no input requires a gradient")
-    if any(x.dtype is not F64 for x in tracked):
+    if any(x.dtype is not F64 for x in differentiable):
         warnings.warn("gradcheck: inputs that are not float64 are likely to fail", stacklevel=3)
-    columns = _by_backward(_floats(func(*given)), tracked)
-    rows = [row for x in tracked for row in _by_differences(lambda: _floats(func(*given)), x, eps)]
+    columns = _analytical_jacobian(_floats(func(*given)), differentiable)
+    rows = [
+        row
+        for x in differentiable
+        for row in _numerical_jacobian(lambda: _floats(func(*given)), x, eps)
+    ]
     shape = len(rows), len(columns)
     analytic, numeric = np.reshape(columns, shape[::-1]).T, np.reshape(rows, shape)
     wrong = np.argwhere(~np.isclose(analytic, numeric, rtol, atol))
@@ -109,9 +113,11 @@ def gradgradcheck(
         ]
 
     def gradients(*values: Any) -> tuple[Tensor, ...]:
-        arguments, seeds = values[: len(given)], values[len(given) :]
+        arguments, grad_outputs = values[: len(given)], values[len(given) :]
         outputs = [x for x in _floats(func(*arguments)) if requires_grad(x)]
-        tracked = [x for x in arguments if requires_grad(x)]
-        return grad(outputs, tracked, seeds, create_graph=True, materialize_grads=True)
+        differentiable = [x for x in arguments if requires_grad(x)]
+        return grad(
+            outputs, differentiable, grad_outputs, create_graph=True, materialize_grads=True
+        )
 
     return gradcheck(gradients, (*given, *_as_tuple(grad_outputs)), **options)

@@ -22,12 +22,12 @@ from flowjit.custom.terms import (
     Applied,
     Constant,
     Count,
-    Fold,
-    Folded,
     Length,
     Merge,
     Output,
     Read,
+    Reduced,
+    Reduction,
     Subscript,
     Term,
     Trace,
@@ -38,7 +38,7 @@ from flowjit.ops import creation
 from flowjit.ops.pointwise import where
 
 
-def _in_order(roots: Sequence[Term]) -> list[Term]:
+def _topological(roots: Sequence[Term]) -> list[Term]:
     """Each term down to the leaves once, operands first."""
     order: dict[Term, None] = {}
     stack = [(root, False) for root in roots]
@@ -51,14 +51,14 @@ def _in_order(roots: Sequence[Term]) -> list[Term]:
     return list(order)
 
 
-def _where_used(
+def _branch_masks(
     order: list[Term], roots: Sequence[Term], values: dict[Term, Tensor], outer: Tensor | None
 ) -> dict[Term, Tensor]:
     """For each term that only some branches of `where` use, the places where it counts."""
     uses: dict[Term, list[Tensor | None]] = {root: [outer] for root in roots}
     masks: dict[Term, Tensor] = {}
     for term in reversed(order):
-        if not isinstance(term, Applied | Folded):
+        if not isinstance(term, Applied | Reduced):
             continue
         some = list({id(mask): mask for mask in uses[term]}.values())
         if all(mask is not None for mask in some):
@@ -74,12 +74,12 @@ def _where_used(
     return masks
 
 
-def _stopped(value: Tensor, used: Tensor | None) -> Tensor:
+def _mask_gradient(value: Tensor, used: Tensor | None) -> Tensor:
     """The same values, which take a gradient only where they are used."""
     return value if used is None or not requires_grad(value) else value.where(used, detached(value))
 
 
-class _Replay:
+class _Evaluator:
     def __init__(self, domain: Domain, operands: Sequence[Operand], device: Any) -> None:
         self.domain, self.device, self.batch = domain, device, len(domain.batch)
         self.rank = self.batch + len(domain.trace.axes)
@@ -88,7 +88,7 @@ class _Replay:
             for x in operands
         ]
         self.leaves: dict[Term, Tensor] = {}
-        self.folds: dict[Fold, list[Tensor]] = {}
+        self.reductions: dict[Reduction, list[Tensor]] = {}
 
     def _filled(self, number: Any, dtype: DType) -> Tensor:
         # By way of the widest type, since an operand is rounded or wrapped, and not refused.
@@ -120,7 +120,7 @@ class _Replay:
             case Constant():
                 return self._filled(term.value, term.dtype)
             case Length() | Count():
-                return self._filled(self.domain.measure(term), term.dtype)
+                return self._filled(self.domain.size_of(term), term.dtype)
             case Subscript():
                 total = self._filled(term.function.offset, term.dtype)
                 for axis, weight in term.function.terms:
@@ -128,17 +128,17 @@ class _Replay:
                     steps = creation.arange(len(span), device=self.device) + span.start
                     total = total + weight * steps.view(self._sizes([axis]))
                 return total
-            case Folded():
-                if term.fold not in self.folds:
-                    self.folds[term.fold] = self._folded(term.fold)
-                return self.folds[term.fold][term.part]
+            case Reduced():
+                if term.reduction not in self.reductions:
+                    self.reductions[term.reduction] = self._reduced(term.reduction)
+                return self.reductions[term.reduction][term.part]
         assert isinstance(term, Read)
         return self._read(term)
 
     def values(
         self, roots: Sequence[Term], states: dict[Term, Tensor], outer: Tensor | None = None
     ) -> list[Tensor]:
-        order = _in_order(roots)
+        order = _topological(roots)
         steps = [term for term in order if isinstance(term, Applied)]
         for term in order:
             if not isinstance(term, Applied) and term not in states and term not in self.leaves:
@@ -146,40 +146,40 @@ class _Replay:
         values = self.leaves | states
         for term in steps:
             values[term] = term.function(*map(values.__getitem__, term.operands))
-        if masks := _where_used(order, roots, values, outer):
+        if masks := _branch_masks(order, roots, values, outer):
             # A branch that is not taken may overflow, and would send back 0 * inf.
             for term, mask in masks.items():
-                if isinstance(term, Folded) and requires_grad(values[term]):
-                    values[term] = self._folded(term.fold, mask)[term.part]
+                if isinstance(term, Reduced) and requires_grad(values[term]):
+                    values[term] = self._reduced(term.reduction, mask)[term.part]
             users = Counter([*roots, *(operand for term in steps for operand in term.operands)])
             for term in steps:
                 operands = [
-                    _stopped(values[x], masks.get(term))
+                    _mask_gradient(values[x], masks.get(term))
                     if users[x] > 1 or not isinstance(x, Applied) or x not in masks
                     else values[x]
                     for x in term.operands
                 ]
                 values[term] = term.function(*operands)
-        return [_stopped(values[root], outer) for root in roots]
+        return [_mask_gradient(values[root], outer) for root in roots]
 
-    def _folded(self, fold: Fold, used: Tensor | None = None) -> list[Tensor]:
+    def _reduced(self, reduction: Reduction, used: Tensor | None = None) -> list[Tensor]:
         """`used` is where its result counts, if that is not everywhere."""
-        dims = [self.batch + axis for axis in fold.axes]
-        sizes = [*self.domain.batch, *self._sizes([*fold.outer_axes, *fold.axes])]
+        dims = [self.batch + axis for axis in reduction.axes]
+        sizes = [*self.domain.batch, *self._sizes([*reduction.outer_axes, *reduction.axes])]
         if used is not None:
             foreign = [d for d in range(self.rank) if sizes[d] == 1 or d in dims]
             used = used.sum(foreign, keepdim=True) > 0
-        parts = [part.expand(sizes) for part in self.values(fold.terms, {}, used)]
-        if fold.merge is None:
-            how = {"sum": Tensor.sum, "min": Tensor.amin, "max": Tensor.amax}[fold.kind]
+        parts = [part.expand(sizes) for part in self.values(reduction.terms, {}, used)]
+        if reduction.merge is None:
+            how = {"sum": Tensor.sum, "min": Tensor.amin, "max": Tensor.amax}[reduction.kind]
             return [how(parts[0], dims, keepdim=True)]
-        if 0 in self.domain.extents(fold.axes):
-            return [self._filled(x.attr, x.dtype) for x in fold.combiner.identity]
+        if 0 in self.domain.extents(reduction.axes):
+            return [self._filled(x.attr, x.dtype) for x in reduction.combiner.identity]
         for dim in dims:
-            parts = self._merged_in_pairs(fold.merge, parts, dim)
+            parts = self._tree_reduce(reduction.merge, parts, dim)
         return parts
 
-    def _merged_in_pairs(self, merge: Merge, parts: list[Tensor], dim: int) -> list[Tensor]:
+    def _tree_reduce(self, merge: Merge, parts: list[Tensor], dim: int) -> list[Tensor]:
         def merged(left: list[Tensor], right: list[Tensor]) -> list[Tensor]:
             states = dict(zip(merge.states, left + right, strict=True))
             return [x.expand(left[0].shape) for x in self.values(merge.merged, states)]
@@ -206,21 +206,21 @@ def derived_gradients(
     before = mode.enabled, mode.inference
     mode.enabled, mode.inference = True, False
     try:
-        operands = [_own(x, k in wanted, before[0]) for k, x in enumerate(operands)]
+        operands = [_with_own_node(x, k in wanted, before[0]) for k, x in enumerate(operands)]
         shapes = [x.shape if isinstance(x, Tensor) else () for x in operands]
-        result = _Replay(Domain(trace, shapes), operands, grad.device).result(output)
+        result = _Evaluator(Domain(trace, shapes), operands, grad.device).result(output)
     finally:
         mode.enabled, mode.inference = before
-    goals = [edge_of(operands[k]) for k in wanted]
+    targets = [edge_of(operands[k]) for k in wanted]
     roots = [edge_of(result)] if requires_grad(result) else []
-    found = run_backward(roots, [grad] * len(roots), goals, mode.enabled, mode.enabled)
+    found = run_backward(roots, [grad] * len(roots), targets, mode.enabled, mode.enabled)
     return [
-        found[goal] if goal in found else zeros(grad, operands[k].shape)
-        for k, goal in zip(wanted, goals, strict=True)
+        found[target] if target in found else zeros(grad, operands[k].shape)
+        for k, target in zip(wanted, targets, strict=True)
     ]
 
 
-def _own(operand: Any, wanted: bool, create_graph: bool) -> Any:
+def _with_own_node(operand: Any, wanted: bool, create_graph: bool) -> Any:
     """A tensor with a node of its own, since one tensor may have been passed twice."""
     if not isinstance(operand, Tensor):
         return operand

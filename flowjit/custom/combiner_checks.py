@@ -54,19 +54,19 @@ def _differ(left: State, right: State) -> bool:
     return not np.allclose(pair[0], pair[1], rtol=1e-3, atol=1e-5)
 
 
-def broken(
+def find_violation(
     combiner: Combiner, terms: Sequence[Term], axes: Sequence[int], trace: Trace, has_identity: bool
 ) -> str:
     """What is wrong, if the samples show anything."""
     for picks in (_POSITIVE, _MIXED, _TIED):
         # An identity may be meant for positive data alone, as 0 is for a maximum.
         tries_identity = has_identity and picks is _POSITIVE
-        if complaint := _broken_by(combiner, _states(terms, axes, trace, picks), tries_identity):
+        if complaint := _violation_on(combiner, _states(terms, axes, trace, picks), tries_identity):
             return complaint
     return ""
 
 
-def _broken_by(combiner: Combiner, states: list[State], has_identity: bool) -> str:
+def _violation_on(combiner: Combiner, states: list[State], has_identity: bool) -> str:
     def merge(left: State, right: State) -> State:
         return call(combiner.merge, left + right)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from flowjit.core import promotion
 from flowjit.core.errors import EmptyDimensionError, InvalidError
-from flowjit.custom.terms import Count, Folded, Length, Read, Trace, counts_from_end
+from flowjit.custom.terms import Count, Length, Read, Reduced, Trace, counts_from_end
 from flowjit.ir.affine import Affine
 from flowjit.ir.graph import Shape
 
@@ -36,7 +36,7 @@ def solving_order(trace: Trace) -> list[int]:
         ready = [axis for axis in unknown if any(x & unknown == {axis} for x in subscripts)]
         if not ready:
             name, line, _ = trace.axes[max(unknown)]
-            raise trace.mistake(
+            raise trace.error(
                 f"no subscript tells how far `{name}` runs; use it as one, or give a reduction "
                 "its length with over=",
                 line,
@@ -61,21 +61,21 @@ class Domain:
         self.ranges: dict[int, range] = {}
         for axis in solving_order(trace):
             given = trace.axes[axis].given
-            self.ranges[axis] = self._widest(axis, uses) if given is None else given
+            self.ranges[axis] = self._infer_range(axis, uses) if given is None else given
         for use in uses:
             self._check_bounds(use)
-        for fold in (leaf.fold for leaf in trace.leaves if isinstance(leaf, Folded)):
-            if fold.needs_elements and 0 in self.extents(fold.axes):
+        for reduction in (leaf.reduction for leaf in trace.leaves if isinstance(leaf, Reduced)):
+            if reduction.needs_elements and 0 in self.extents(reduction.axes):
                 raise EmptyDimensionError(
-                    f"{trace.name}: {fold.kind}() has no element to reduce for shapes "
-                    f"{[list(shape) for shape in shapes]}{fold.line}"
+                    f"{trace.name}: {reduction.kind}() has no element to reduce for shapes "
+                    f"{[list(shape) for shape in shapes]}{reduction.line}"
                 )
 
     def _describe(self, position: int) -> str:
         return f"`{self.trace.parameters[position].name}` of shape {list(self.shapes[position])}"
 
     def _leading(self, position: int) -> Shape:
-        shape, depth = self.shapes[position], self.trace.depths.get(position, 0)
+        shape, depth = self.shapes[position], self.trace.subscript_counts.get(position, 0)
         if len(shape) < depth:
             raise InvalidError(
                 f"{self.trace.name}: {self._describe(position)} has too few dimensions for its "
@@ -89,7 +89,7 @@ class Domain:
     def extents(self, axes: Sequence[int]) -> Shape:
         return tuple(len(self.ranges[axis]) for axis in axes)
 
-    def measure(self, term: Length | Count) -> int:
+    def size_of(self, term: Length | Count) -> int:
         if isinstance(term, Count):
             return prod(self.extents(term.counted))
         return self.trailing(term.position)[term.dim]
@@ -108,7 +108,7 @@ class Domain:
         axes = range(len(self.trace.axes))
         return function.bounds([len(self.ranges.get(axis, ())) or 1 for axis in axes])
 
-    def _widest(self, axis: int, uses: Sequence[_Use]) -> range:
+    def _infer_range(self, axis: int, uses: Sequence[_Use]) -> range:
         plain = [use for use in uses if use.subscript.plain_axis() == axis]
         for use in plain:
             if use.length != plain[0].length:

@@ -18,8 +18,8 @@ from flowjit.custom.terms import (
     Term,
     Trace,
     counts_from_end,
-    current,
-    users_line,
+    current_trace,
+    user_line,
 )
 from flowjit.ir import affine
 from flowjit.ir.affine import Affine
@@ -30,19 +30,19 @@ ElementLike: TypeAlias = "Element | bool | int | float"
 Operator: TypeAlias = "Callable[[Element, ElementLike], Element]"
 
 ELEMENT = "<element of a definition>"
-_LARGEST_IN_A_SUBSCRIPT = 2**31
+_MAX_SUBSCRIPT_COEFFICIENT = 2**31
 
 
 def operand_of(value: object) -> Operand:
-    trace = current()
+    trace = current_trace()
     if isinstance(value, Element):
         if value._trace is not trace:
-            raise trace.mistake("an element was kept from another run of a definition")
+            raise trace.error("an element was kept from another run of a definition")
         return value._term()
     if (number := arguments.as_number(value)) is not None:
         return number
     advice = "; pass tensors as arguments of the op" if isinstance(value, Tensor) else ""
-    raise trace.mistake(f"expected an element or a number, not {arguments.describe(value)}{advice}")
+    raise trace.error(f"expected an element or a number, not {arguments.describe(value)}{advice}")
 
 
 def call(function: Any, *given: object, counts: bool = False) -> Element:
@@ -56,9 +56,9 @@ def _operators(function: Any, counts: bool = False) -> tuple[Operator, Operator]
     )
 
 
-def _refusal(text: str) -> Callable[..., NoReturn]:
+def _unsupported(text: str) -> Callable[..., NoReturn]:
     def refuse(*_: object, **__: object) -> NoReturn:
-        raise current().mistake(text)
+        raise current_trace().error(text)
 
     return refuse
 
@@ -66,14 +66,14 @@ def _refusal(text: str) -> Callable[..., NoReturn]:
 class Element:
     """One number, whose value is not known while the definition runs."""
 
-    __slots__ = ("_held", "_trace")
+    __slots__ = ("_trace", "_value")
     __array_priority__ = 100  # So that NumPy's scalars leave their operators to these.
 
     def __init__(self, term: Term) -> None:
-        self._trace, self._held = current(), term
+        self._trace, self._value = current_trace(), term
 
     def _term(self) -> Term:
-        return self._held
+        return self._value
 
     @property
     def dtype(self) -> DType:
@@ -109,7 +109,7 @@ class Element:
         if known == 0.5:
             return call(exp_log.sqrt, self)
         if type(known) is int and known < 0 and not self.dtype.is_floating_point:
-            raise current().mistake(f"integers cannot be raised to the negative power {known}")
+            raise current_trace().error(f"integers cannot be raised to the negative power {known}")
         return call(arithmetic.general_pow, self, exponent, counts=True)
 
     def __neg__(self) -> Element:
@@ -133,7 +133,7 @@ class Element:
         if name.startswith("_"):
             raise AttributeError(name)
         advice = "x.size(dim)" if name == "shape" else "operators and flowjit.language"
-        raise current().mistake(
+        raise current_trace().error(
             f"an element has no `{name}`: it is a single number, not a tensor; use {advice}"
         )
 
@@ -142,25 +142,29 @@ class Element:
         return Element(converted(operand_of(self), I64))
 
     def __getitem__(self, key: Any) -> Element:
-        raise current().mistake("only the op's tensor arguments take subscripts, all in one [ ]")
+        raise current_trace().error(
+            "only the op's tensor arguments take subscripts, all in one [ ]"
+        )
 
-    __bool__ = _refusal(
+    __bool__ = _unsupported(
         "`if`, `and`, `or`, `not`, min() and max() cannot see an element's value; use where(), "
         "`&`, `|`, `~`, minimum() and maximum() from flowjit.language"
     )
-    __float__ = __int__ = __index__ = __round__ = __trunc__ = _refusal(
+    __float__ = __int__ = __index__ = __round__ = __trunc__ = _unsupported(
         "an element is not a Python number, so `math`, range() and lists cannot use it; take "
         "functions from flowjit.language, or make a constant a keyword-only parameter"
     )
-    __iter__ = __len__ = __matmul__ = _refusal(
+    __iter__ = __len__ = __matmul__ = _unsupported(
         "a definition handles single numbers; reduce with flowjit.language.sum(lambda k: x[k])"
     )
-    __setitem__ = _refusal("a definition cannot assign to elements; return the result")
-    __array__ = _refusal("NumPy cannot work on an element; take functions from flowjit.language")
+    __setitem__ = _unsupported("a definition cannot assign to elements; return the result")
+    __array__ = _unsupported(
+        "NumPy cannot work on an element; take functions from flowjit.language"
+    )
 
 
 def _as_affine(value: object) -> Affine | None:
-    if isinstance(value, Position) and value._trace is current():
+    if isinstance(value, Position) and value._trace is current_trace():
         return value._function
     number = arguments.as_number(value)
     return Affine(number) if type(number) is int else None
@@ -172,35 +176,35 @@ class Position(Element):
     __slots__ = ("_function",)
 
     def __init__(self, function: Affine) -> None:
-        self._trace, self._function = current(), function
+        self._trace, self._function = current_trace(), function
 
     def _term(self) -> Term:
         function = self._function
         axes = frozenset(axis for axis, _ in function.terms)
         return self._trace.leaf(function, I64, lambda expr: Subscript(expr, axes, function))
 
-    def _mixed(self, weight: int, other: object, other_weight: int) -> Position | None:
-        if (second := _as_affine(other)) is None or self._trace is not current():
+    def _weighted_sum(self, weight: int, other: object, other_weight: int) -> Position | None:
+        if (second := _as_affine(other)) is None or self._trace is not current_trace():
             return None
         mixed = affine.weighted_sum([(self._function, weight), (second, other_weight)])
         numbers = (mixed.offset, *(factor for _, factor in mixed.terms))
-        return Position(mixed) if max(map(abs, numbers)) <= _LARGEST_IN_A_SUBSCRIPT else None
+        return Position(mixed) if max(map(abs, numbers)) <= _MAX_SUBSCRIPT_COEFFICIENT else None
 
     def __add__(self, other: ElementLike) -> Element:
-        mixed = self._mixed(1, other, 1)
+        mixed = self._weighted_sum(1, other, 1)
         return Element.__add__(self, other) if mixed is None else mixed
 
     def __sub__(self, other: ElementLike) -> Element:
-        mixed = self._mixed(1, other, -1)
+        mixed = self._weighted_sum(1, other, -1)
         return Element.__sub__(self, other) if mixed is None else mixed
 
     def __rsub__(self, other: ElementLike) -> Element:
-        mixed = self._mixed(-1, other, 1)
+        mixed = self._weighted_sum(-1, other, 1)
         return Element.__rsub__(self, other) if mixed is None else mixed
 
     def __mul__(self, other: ElementLike) -> Element:
         factor = arguments.as_number(other)
-        mixed = self._mixed(factor, 0, 0) if type(factor) is int else None
+        mixed = self._weighted_sum(factor, 0, 0) if type(factor) is int else None
         return Element.__mul__(self, other) if mixed is None else mixed
 
     def __neg__(self) -> Element:
@@ -228,15 +232,17 @@ class Argument(Element):
     def _read(self, subscripts: tuple[Affine, ...]) -> Term:
         trace, position = self._trace, self._position
         name, dtype, _ = trace.parameters[position]
-        if (depth := trace.depths.setdefault(position, len(subscripts))) != len(subscripts):
-            raise trace.mistake(
+        if (depth := trace.subscript_counts.setdefault(position, len(subscripts))) != len(
+            subscripts
+        ):
+            raise trace.error(
                 f"`{name}` has {len(subscripts)} subscripts here, but {depth} elsewhere"
             )
         axes = frozenset(axis for part in subscripts for axis, _ in part.terms)
         read = trace.leaf(
             ("read", position, subscripts),
             dtype,
-            lambda expr: Read(expr, axes, position, subscripts, users_line()),
+            lambda expr: Read(expr, axes, position, subscripts, user_line()),
         )
         term = converted(read, self._computed)
         if self._is_weak:
@@ -244,35 +250,35 @@ class Argument(Element):
         return term
 
     def _name_of_tensor(self) -> str:
-        trace = current()
+        trace = current_trace()
         if self._trace is not trace:
-            raise trace.mistake("an argument was kept from another run of a definition")
+            raise trace.error("an argument was kept from another run of a definition")
         name, _, is_tensor = trace.parameters[self._position]
         if not is_tensor:
-            raise trace.mistake(f"`{name}` is used as a tensor, but a number was passed for it")
+            raise trace.error(f"`{name}` is used as a tensor, but a number was passed for it")
         return name
 
     def __getitem__(self, key: Any) -> Element:
         name = self._name_of_tensor()
         subscripts = [_as_affine(part) for part in (key if type(key) is tuple else [key])]
         if None in subscripts:
-            raise self._trace.mistake(
+            raise self._trace.error(
                 f"a subscript of `{name}` must be made of the lambdas' parameters and ints, as "
                 f"`2 * i - k + 1` is; index by slices or by values before the op is called"
             )
         if any(x and x.terms and x.offset == 0 and counts_from_end(x) for x in subscripts):
-            raise self._trace.mistake(f"to read `{name}` backwards, write `{name}[-1 - i]`")
+            raise self._trace.error(f"to read `{name}` backwards, write `{name}[-1 - i]`")
         return Element(self._read(tuple(x for x in subscripts if x is not None)))
 
     def size(self, dim: int) -> Element:
         """The length of one of the dimensions that this argument has subscripts for."""
         name, position = self._name_of_tensor(), self._position
         if type(dim) is not int:
-            raise self._trace.mistake(f"{name}.size() takes an int, not {arguments.describe(dim)}")
+            raise self._trace.error(f"{name}.size() takes an int, not {arguments.describe(dim)}")
         return Element(
             self._trace.leaf(
                 ("size", position, dim),
                 I64,
-                lambda expr: Length(expr, frozenset(), position, dim, users_line()),
+                lambda expr: Length(expr, frozenset(), position, dim, user_line()),
             )
         )

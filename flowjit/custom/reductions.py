@@ -10,18 +10,18 @@ from flowjit.custom import combiner_checks
 from flowjit.custom.arithmetic import Operand, common_dtype, constant, converted, fits
 from flowjit.custom.elements import Element, Position, operand_of
 from flowjit.custom.terms import (
-    MOST_AXES,
+    MAX_AXES,
     Axis,
     Count,
-    Fold,
-    Folded,
     Line,
     Merge,
+    Reduced,
+    Reduction,
     State,
     Term,
-    current,
+    current_trace,
     over_leaves,
-    users_line,
+    user_line,
 )
 from flowjit.ir import affine, combiners, dtypes, scalar
 from flowjit.ir.combiners import Combiner
@@ -29,12 +29,12 @@ from flowjit.ir.dtypes import BOOL, I64, DType
 from flowjit.ir.scalar import Expr
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-_LONGEST_RANGE = 2**40
+_MAX_RANGE = 2**40
 
 
 def line_of(function: Callable[..., Any]) -> Line:
     code = getattr(function, "__code__", None)
-    return Line(code.co_filename, code.co_firstlineno) if code else users_line()
+    return Line(code.co_filename, code.co_firstlineno) if code else user_line()
 
 
 def _ranges(over: Any, count: int) -> Sequence[range | None]:
@@ -42,31 +42,31 @@ def _ranges(over: Any, count: int) -> Sequence[range | None]:
     ranges = [range(x) if type(x) is int and x >= 0 else x for x in given]
     if len(ranges) != count or not all(
         x is None
-        or (type(x) is range and x.step == 1 and max(abs(x.start), abs(x.stop)) <= _LONGEST_RANGE)
+        or (type(x) is range and x.step == 1 and max(abs(x.start), abs(x.stop)) <= _MAX_RANGE)
         for x in ranges
     ):
-        raise current().mistake(
+        raise current_trace().error(
             f"over= must be a length or a range() of step 1, or a tuple with one for each of the "
             f"{count} subscripts, not {arguments.describe(over)}"
         )
     return ranges
 
 
-def open_subscripts(function: Any, over: Any = None) -> tuple[tuple[int, ...], Any]:
+def call_with_subscripts(function: Any, over: Any = None) -> tuple[tuple[int, ...], Any]:
     """Calls `function` with a new subscript for each of its parameters that has no default."""
-    trace = current()
+    trace = current_trace()
     if not callable(function):
-        raise trace.mistake(
+        raise trace.error(
             "a reduction takes a function of its subscripts, such as `lambda k: x[k]`; for the "
             "lesser or greater of two elements, use minimum() or maximum()"
         )
     parameters = signature(function).parameters.values()
     names = [x.name for x in parameters if x.kind in _POSITIONAL and x.default is x.empty]
     line, first = line_of(function), len(trace.axes)
-    if not names or first + len(names) > MOST_AXES:
-        raise trace.mistake(
+    if not names or first + len(names) > MAX_AXES:
+        raise trace.error(
             f"a lambda needs a named parameter for each subscript, and a definition may have "
-            f"{MOST_AXES} of them",
+            f"{MAX_AXES} of them",
             line,
         )
     trace.axes += map(Axis, names, [line] * len(names), _ranges(over, len(names)))
@@ -74,28 +74,34 @@ def open_subscripts(function: Any, over: Any = None) -> tuple[tuple[int, ...], A
     return axes, function(*(Position(affine.axis(axis)) for axis in axes))
 
 
-def _results(fold: Fold) -> list[Element]:
+def _results(reduction: Reduction) -> list[Element]:
     def part(number: int, dtype: DType) -> Term:
-        return current().leaf(
-            (fold, number), dtype, lambda expr: Folded(expr, fold.outer_axes, fold, number)
+        return current_trace().leaf(
+            (reduction, number),
+            dtype,
+            lambda expr: Reduced(expr, reduction.outer_axes, reduction, number),
         )
 
-    return [Element(part(number, term.dtype)) for number, term in enumerate(fold.terms)]
+    return [Element(part(number, term.dtype)) for number, term in enumerate(reduction.terms)]
 
 
-def plain(kind: Literal["sum", "min", "max", "mean"], function: Any, over: Any) -> Element:
-    axes, returned = open_subscripts(function, over)
+def builtin_reduction(
+    kind: Literal["sum", "min", "max", "mean"], function: Any, over: Any
+) -> Element:
+    axes, returned = call_with_subscripts(function, over)
     operand = operand_of(returned)
     dtype = common_dtype([operand], floating=kind == "mean")
     if kind == "min" or kind == "max":
         term, combiner = converted(operand, dtype), combiners.min_max(dtype, kind)
-        return _results(Fold(kind, axes, (term,), combiner, True, users_line()))[0]
+        return _results(Reduction(kind, axes, (term,), combiner, True, user_line()))[0]
     term = converted(operand, dtype if dtype.is_floating_point else I64)
-    (total,) = _results(Fold("sum", axes, (term,), combiners.sum_(term.dtype), False, users_line()))
+    (total,) = _results(
+        Reduction("sum", axes, (term,), combiners.sum_(term.dtype), False, user_line())
+    )
     if kind == "sum":
         return total
     return total / Element(
-        current().leaf(("count", axes), I64, lambda x: Count(x, frozenset(), axes))
+        current_trace().leaf(("count", axes), I64, lambda x: Count(x, frozenset(), axes))
     )
 
 
@@ -105,7 +111,7 @@ def _parts(state: Any) -> list[Operand]:
 
 def _traced_merge(merge: Any, types: list[DType], is_tuple: bool) -> Merge:
     """Parts of the state are widened until the merge gives back what it takes."""
-    trace, line, size = current(), line_of(merge), len(types)
+    trace, line, size = current_trace(), line_of(merge), len(types)
     states = tuple(
         trace.leaf(object(), dtype, lambda expr: State(expr, frozenset())) for dtype in types * 2
     )
@@ -113,18 +119,18 @@ def _traced_merge(merge: Any, types: list[DType], is_tuple: bool) -> Merge:
     try:
         signature(merge).bind(left, right)
     except (TypeError, ValueError):
-        raise trace.mistake(
+        raise trace.error(
             "merge must be a function of two states, such as flowjit.language.maximum", line
         ) from None
     merged = _parts(merge(left, right) if is_tuple else merge(left[0], right[0]))
     if len(merged) != size:
-        raise trace.mistake(f"merge returns {len(merged)} values, but a state has {size}", line)
+        raise trace.error(f"merge returns {len(merged)} values, but a state has {size}", line)
     wider = [common_dtype(pair) for pair in zip(states, merged, strict=False)]
     if wider != types:
         return _traced_merge(merge, wider, is_tuple)
     terms = tuple(map(converted, merged, types))
     if not set(trace.leaves_of(*terms)) <= set(states):
-        raise trace.mistake(
+        raise trace.error(
             "merge may use only its two states and constants; put any other value in the state",
             line,
         )
@@ -142,7 +148,7 @@ def _identity(given: Any, types: Sequence[DType]) -> tuple[Expr, ...]:
             part = int(part) if fits(part, dtype) and part == int(part) else None
         found += [] if part is None else [constant(part, dtype).expr]
     if not len(found) == len(parts) == len(types):
-        raise current().mistake(
+        raise current_trace().error(
             f"identity must have a number for each part of the state "
             f"({', '.join(x.name for x in types)}), not {arguments.describe(given)}"
         )
@@ -161,12 +167,12 @@ def _with_flag(combiner: Combiner) -> Combiner:
     return combiners.define("custom", (*combiner.identity, scalar.const(BOOL, False)), merge)
 
 
-def custom(function: Any, merge: Any, identity: Any, over: Any) -> Any:
-    trace = current()
-    axes, returned = open_subscripts(function, over)
+def custom_reduction(function: Any, merge: Any, identity: Any, over: Any) -> Any:
+    trace = current_trace()
+    axes, returned = call_with_subscripts(function, over)
     parts, is_tuple = _parts(returned), isinstance(returned, tuple | list)
     if not parts or not callable(merge):
-        raise trace.mistake("reduce() needs a state of at least one part, and a function to merge")
+        raise trace.error("reduce() needs a state of at least one part, and a function to merge")
     traced = _traced_merge(merge, [common_dtype([part]) for part in parts], is_tuple)
     types = [term.dtype for term in traced.merged]
     terms = tuple(map(converted, parts, types))
@@ -175,12 +181,12 @@ def custom(function: Any, merge: Any, identity: Any, over: Any) -> Any:
         _identity([0] * len(types) if identity is None else identity, types),
         over_leaves(traced.merged, traced.states),
     )
-    if complaint := combiner_checks.broken(
+    if complaint := combiner_checks.find_violation(
         combiner, terms, axes, trace, has_identity=identity is not None
     ):
-        raise trace.mistake(complaint, line_of(merge))
+        raise trace.error(complaint, line_of(merge))
     combiner = _with_flag(combiner) if identity is None else combiner
     results = _results(
-        Fold("reduce", axes, terms, combiner, identity is None, users_line(), traced)
+        Reduction("reduce", axes, terms, combiner, identity is None, user_line(), traced)
     )
     return tuple(results) if is_tuple else results[0]

@@ -22,7 +22,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.scalar import Expr, Number
 
 # Compile time grows faster than a kernel does.
-MOST_TERMS, MOST_LEAVES, MOST_AXES = 4000, 256, 32
+MAX_TERMS, MAX_LEAVES, MAX_AXES = 4000, 256, 32
 
 
 class Line(NamedTuple):
@@ -34,15 +34,15 @@ class Line(NamedTuple):
         return f'\n  File "{self.file}", line {self.number}' + (source and f"\n    {source}")
 
 
-def first_users_line(frames: Iterable[tuple[FrameType, int]]) -> Line:
+def first_user_line(frames: Iterable[tuple[FrameType, int]]) -> Line:
     for frame, number in frames:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("flowjit", "numpy"):
             return Line(frame.f_code.co_filename, number)
     return Line("<unknown>", 0)
 
 
-def users_line() -> Line:
-    return first_users_line(walk_stack(sys._getframe()))
+def user_line() -> Line:
+    return first_user_line(walk_stack(sys._getframe()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +111,7 @@ class Merge(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Fold:
+class Reduction:
     kind: Literal["sum", "min", "max", "reduce"]
     axes: tuple[int, ...]
     terms: tuple[Term, ...]
@@ -126,8 +126,8 @@ class Fold:
 
 
 @dataclass(frozen=True, eq=False)
-class Folded(Term):
-    fold: Fold
+class Reduced(Term):
+    reduction: Reduction
     part: int
 
 
@@ -170,53 +170,53 @@ class Trace:
 
     name: str
     parameters: list[Parameter]
-    real: DType  # What floats are computed in.
+    float_dtype: DType  # What floats are computed in.
     axes: list[Axis] = field(default_factory=list)
     leaves: list[Term] = field(default_factory=list)
     # For each argument that is read, the number of its subscripts.
-    depths: dict[int, int] = field(default_factory=dict)
+    subscript_counts: dict[int, int] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
     # Integers that do not widen a result, as a number does not that is added to a tensor.
     weak: set[Term] = field(default_factory=set)
     # The inlined ops that came with gradients of their own.
-    lost_rules: dict[str, Line] = field(default_factory=dict)
+    inlined_with_rules: dict[str, Line] = field(default_factory=dict)
     _known: dict[object, Term] = field(default_factory=dict)
 
-    def mistake(self, text: str, line: Line | None = None) -> DefinitionError:
-        return DefinitionError(f"{self.name}: {text}{line or users_line()}")
+    def error(self, text: str, line: Line | None = None) -> DefinitionError:
+        return DefinitionError(f"{self.name}: {text}{line or user_line()}")
 
-    def once(self, key: object, make: Callable[[], Term]) -> Term:
+    def intern(self, key: object, make: Callable[[], Term]) -> Term:
         if key not in self._known:
-            if len(self._known) >= MOST_TERMS:
-                raise self.mistake(f"the definition has more than {MOST_TERMS} operations")
+            if len(self._known) >= MAX_TERMS:
+                raise self.error(f"the definition has more than {MAX_TERMS} operations")
             self._known[key] = make()
         return self._known[key]
 
     def leaf(self, key: object, dtype: DType, make: Callable[[Expr], Term]) -> Term:
         def add() -> Term:
-            if len(self.leaves) >= MOST_LEAVES:
-                raise self.mistake(
-                    f"the definition reads more than {MOST_LEAVES} different values; "
+            if len(self.leaves) >= MAX_LEAVES:
+                raise self.error(
+                    f"the definition reads more than {MAX_LEAVES} different values; "
                     "a reduction such as sum(lambda k: ...) counts as a few"
                 )
             self.leaves.append(make(scalar.arg(len(self.leaves), dtype)))
             return self.leaves[-1]
 
-        return self.once(key, add)
+        return self.intern(key, add)
 
     def leaves_of(self, *terms: Term) -> list[Term]:
         nodes = scalar.walk(term.expr for term in terms)
         return [self.leaves[node.attr] for node in nodes if node.op == "arg"]
 
 
-running: ContextVar[Trace | None] = ContextVar("trace", default=None)
+active_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
-def current() -> Trace:
-    trace = running.get()
+def current_trace() -> Trace:
+    trace = active_trace.get()
     if trace is None:
         raise DefinitionError(
             "flowjit.language and its elements work only inside a function under @flowjit.op"
-            f"{users_line()}"
+            f"{user_line()}"
         )
     return trace

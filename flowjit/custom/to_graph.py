@@ -7,11 +7,11 @@ from flowjit.custom.domain import Domain
 from flowjit.custom.terms import (
     Applied,
     Count,
-    Fold,
-    Folded,
     Length,
     Output,
     Read,
+    Reduced,
+    Reduction,
     Subscript,
     Term,
     over_leaves,
@@ -26,10 +26,14 @@ from flowjit.ops.pointwise import arithmetic
 Axes = tuple[int, ...]
 
 
-def _factors(fold: Fold) -> tuple[Term, ...]:
-    """The two elements whose product is summed, if that is all that `fold` does."""
-    term = fold.terms[0]
-    if fold.kind != "sum" or not isinstance(term, Applied) or term.function is not arithmetic.mul:
+def _factors(reduction: Reduction) -> tuple[Term, ...]:
+    """The two elements whose product is summed, if that is all that `reduction` does."""
+    term = reduction.terms[0]
+    if (
+        reduction.kind != "sum"
+        or not isinstance(term, Applied)
+        or term.function is not arithmetic.mul
+    ):
         return ()
     return term.operands if all(isinstance(x, Read) and x.axes for x in term.operands) else ()
 
@@ -39,7 +43,7 @@ class _Builder:
 
     def __init__(self, domain: Domain, operands: Sequence[Value]) -> None:
         self.domain, self.operands, self.rank = domain, operands, len(domain.batch)
-        self.folds: dict[Fold, list[Value]] = {}
+        self.reductions: dict[Reduction, list[Value]] = {}
 
     def _shape(self, axes: Axes) -> Shape:
         return self.domain.batch + self.domain.extents(axes)
@@ -61,10 +65,10 @@ class _Builder:
             case Subscript():
                 return g.Iota(I64, shape, (), self._over(axes, domain.from_zero(leaf.function)))
             case Length() | Count():
-                return build.broadcast(build.size(domain.measure(leaf)), shape)
-            case Folded():
+                return build.broadcast(build.size(domain.size_of(leaf)), shape)
+            case Reduced():
                 own = [self.rank + axes.index(axis) for axis in sorted(leaf.axes)]
-                source = self._folded(leaf.fold)[leaf.part]
+                source = self._reduced(leaf.reduction)[leaf.part]
                 if tuple(sorted(leaf.axes)) == axes:
                     return source
                 return build.broadcast(source, shape, [*range(self.rank), *own])
@@ -80,26 +84,26 @@ class _Builder:
         parts = map(domain.located, leaf.subscripts, domain.trailing(leaf.position))
         return build.reindex(source, shape, (*index, *(self._over(axes, x) for x in parts)))
 
-    def _folded(self, fold: Fold) -> list[Value]:
-        if fold not in self.folds:
-            axes = (*sorted(fold.outer_axes), *fold.axes)
-            dims = range(self.rank + len(fold.outer_axes), self.rank + len(axes))
-            if factors := _factors(fold):
+    def _reduced(self, reduction: Reduction) -> list[Value]:
+        if reduction not in self.reductions:
+            axes = (*sorted(reduction.outer_axes), *reduction.axes)
+            dims = range(self.rank + len(reduction.outer_axes), self.rank + len(axes))
+            if factors := _factors(reduction):
                 left, right = (self._leaf(factor, axes) for factor in factors)
                 parts = [build.contract(left, right, dims)]
             else:
-                sources = [self.value(term, axes) for term in fold.terms]
-                if len(fold.combiner.identity) > len(sources):
+                sources = [self.value(term, axes) for term in reduction.terms]
+                if len(reduction.combiner.identity) > len(sources):
                     holds = scalar.const(BOOL, True)
                     sources.append(g.Map(BOOL, self._shape(axes), (), holds))
-                picks = range(len(fold.terms))
-                parts = [build.reduce(fold.combiner, dims, *sources, pick=k) for k in picks]
+                picks = range(len(reduction.terms))
+                parts = [build.reduce(reduction.combiner, dims, *sources, pick=k) for k in picks]
             # Only a kernel with one stage can be split until schedules have loops for its axes.
-            alone = sum(isinstance(x, Folded) for x in self.domain.trace.leaves) == 1
-            self.folds[fold] = (
+            alone = sum(isinstance(x, Reduced) for x in self.domain.trace.leaves) == 1
+            self.reductions[reduction] = (
                 parts if len(dims) == 1 or alone else [*map(build.materialize, parts)]
             )
-        return self.folds[fold]
+        return self.reductions[reduction]
 
 
 def graph_of(output: Output, stored: DType, domain: Domain, operands: Sequence[Value]) -> Value:

@@ -9,8 +9,16 @@ from flowjit.core.errors import DefinitionError
 from flowjit.custom.arithmetic import common_dtype, converted
 from flowjit.custom.domain import solving_order
 from flowjit.custom.elements import ELEMENT, Argument, Element, operand_of
-from flowjit.custom.reductions import line_of, open_subscripts
-from flowjit.custom.terms import Length, Line, Output, Parameter, Trace, first_users_line, running
+from flowjit.custom.reductions import call_with_subscripts, line_of
+from flowjit.custom.terms import (
+    Length,
+    Line,
+    Output,
+    Parameter,
+    Trace,
+    active_trace,
+    first_user_line,
+)
 from flowjit.ir.dtypes import BOOL, I64, DType, compute_type
 from flowjit.ir.graph import Scalar, Value
 
@@ -46,19 +54,19 @@ def _computed_type(operand: Value, operands: Sequence[Value]) -> DType:
 
 def _outputs(trace: Trace, returned: Any, axes: tuple[int, ...], line: Line) -> Iterator[Output]:
     if callable(returned):
-        more, inner = open_subscripts(returned)
+        more, inner = call_with_subscripts(returned)
         yield from _outputs(trace, inner, axes + more, line_of(returned))
     elif isinstance(returned, Element) or arguments.as_number(returned) is not None:
         operand = operand_of(returned)
         term = converted(operand, common_dtype([operand]))
         for axis in term.axes.difference(axes):
-            raise trace.mistake(f"`{trace.axes[axis].name}` is used outside its lambda", line)
+            raise trace.error(f"`{trace.axes[axis].name}` is used outside its lambda", line)
         yield Output(term, axes)
     elif type(returned) is tuple and returned and not any(type(x) is tuple for x in returned):
         for part in returned:
             yield from _outputs(trace, part, axes, line)
     else:
-        raise trace.mistake(
+        raise trace.error(
             "a definition must return an element, a lambda of the result's subscripts, or a tuple "
             f"of those, not {arguments.describe(returned)}",
             line,
@@ -89,7 +97,7 @@ def trace_definition(
         for (key, x), dtype in zip(operands.items(), types, strict=True)
     ]
     trace = Trace(name, parameters, compute_type(float_type(values)))
-    token = running.set(trace)
+    token = active_trace.set(trace)
     try:
         given = (Argument(trace, k, types[k], _is_weak(x, values)) for k, x in enumerate(values))
         returned = function(*given, **constants)
@@ -97,14 +105,14 @@ def trace_definition(
     except DefinitionError:
         raise
     except (TypeError, IndexError) as error:
-        line = first_users_line(reversed(list(walk_tb(error.__traceback__))))
-        raise trace.mistake(f"{error}{_advice(str(error))}", line) from error
+        line = first_user_line(reversed(list(walk_tb(error.__traceback__))))
+        raise trace.error(f"{error}{_advice(str(error))}", line) from error
     finally:
-        running.reset(token)
+        active_trace.reset(token)
     solving_order(trace)
     for leaf in (x for x in trace.leaves if isinstance(x, Length)):
-        if not -(depth := trace.depths.get(leaf.position, 0)) <= leaf.dim < depth:
-            raise trace.mistake(
+        if not -(depth := trace.subscript_counts.get(leaf.position, 0)) <= leaf.dim < depth:
+            raise trace.error(
                 f"size({leaf.dim}) counts among the {depth} dimensions that "
                 f"`{parameters[leaf.position].name}` has subscripts for",
                 leaf.line,

@@ -27,7 +27,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.graph import Value
 
 _OPTIONS = ("dim", "keepdim", "out")
-_MOST_VARIANTS = 256
+_MAX_VARIANTS = 256
 
 
 class _Variant(NamedTuple):
@@ -101,7 +101,7 @@ class UserOp:
             key += ((x._layout.dtype, not x._layout.shape) if isinstance(x, Tensor) else type(x),)
         found = self._variants.get(key)
         if found is None:
-            if len(self._variants) >= _MOST_VARIANTS:
+            if len(self._variants) >= _MAX_VARIANTS:
                 self._variants.clear()
             found = self._variants[key] = self._traced(operands, constants)
         return found
@@ -112,7 +112,7 @@ class UserOp:
         named = dict(zip(self._operands, values, strict=True))
         trace = trace_definition(self._name, self._function, named, constants)
         if self._gradients and len(trace.outputs) > 1:
-            raise trace.mistake("gradients= is for an op with one result", line_of(self._function))
+            raise trace.error("gradients= is for an op with one result", line_of(self._function))
 
         def op_for(output: Output) -> Op:
             dtype = output.term.dtype
@@ -120,7 +120,7 @@ class UserOp:
             return Op(
                 self._name,
                 partial(_define, trace, output, stored),
-                contiguous if trace.axes or any(trace.depths.values()) else like_operands,
+                contiguous if trace.axes or any(trace.subscript_counts.values()) else like_operands,
                 precompile=PRECOMPILE_BY_SCRIPT,
                 vjp=user_vjp(trace, output, self._gradients, constants),
             )
@@ -137,11 +137,11 @@ class UserOp:
     ) -> Any:
         given, constants = self._bound(args, kwargs)
         plain = dim is None and keepdim is False
-        if (outer := terms.running.get()) is not None:
+        if (outer := terms.active_trace.get()) is not None:
             if not plain or out is not None:
-                raise outer.mistake(f"{self._name} takes no dim=, keepdim= or out= in a definition")
+                raise outer.error(f"{self._name} takes no dim=, keepdim= or out= in a definition")
             if self._gradients:
-                outer.lost_rules[self._name] = terms.users_line()
+                outer.inlined_with_rules[self._name] = terms.user_line()
             return self._function(*given, **constants)
         operands = [
             x if isinstance(x, Tensor) else operand(self._name, name, x)
@@ -169,7 +169,7 @@ class UserOp:
         name, keepdim = self._name, arguments.flag(self._name, "keepdim", keepdim)
         rows = {k: x for k, x in enumerate(operands) if isinstance(x, Tensor) and x.ndim}
         kept_axes = max(len(output.axes) for output in trace.outputs)
-        if not rows or any(trace.depths.get(k) != 1 for k in rows) or kept_axes > 1:
+        if not rows or any(trace.subscript_counts.get(k) != 1 for k in rows) or kept_axes > 1:
             raise TypeError(
                 f"{name}: dim= and keepdim= need an op whose tensors all have one subscript"
             )

@@ -59,8 +59,8 @@ def user_vjp(
     def gradients(grad: Tensor, wanted: list[bool], **saved: Any) -> list[Tensor | None]:
         found: dict[int, Tensor] = {}
         if rest := [k for k, name in enumerate(names) if wanted[k] and name not in rules]:
-            for inner, line in trace.lost_rules.items():
-                raise trace.mistake(
+            for inner, line in trace.inlined_with_rules.items():
+                raise trace.error(
                     f"a derived gradient would ignore the one that was supplied for {inner}; "
                     f"supply one for this op too, or call {inner} outside it, under "
                     "flowjit.compile",

@@ -123,12 +123,12 @@ class Reducer:
 
     def output_reached(self, grad: Tensor) -> None:
         """A hook on the output, for a second backward or a rank that has used no parameter."""
-        if (reducers := engine.filling.last_steps) is not None:
+        if (reducers := engine.state.final_callbacks) is not None:
             self._join(reducers)
             self.average_is_due = True
 
     def gradient_added(self, parameter: Tensor) -> None:
-        reducers: Any = engine.filling.last_steps
+        reducers: Any = engine.state.final_callbacks
         if reducers is None:
             return
         self._join(reducers)
