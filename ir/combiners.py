@@ -84,4 +84,4 @@ def tupled(parts: tuple[Combiner, ...]) -> Combiner:
         return merged
 
     name, identity = "_and_".join(x.name for x in parts), sum((x.identity for x in parts), ())
-    return define(name, identity, merge, any(x.pools for x in parts))
+    return define(name, identity, merge, parts[-1].pools)

@@ -1,4 +1,4 @@
-"""Turns a kernel's body into statements, at whatever point a schedule's loops have reached."""
+"""Emits the statements of a kernel's body at one point of a schedule's loop nest."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -9,12 +9,11 @@ from flowjit.ir.kernel import Body, Reduction
 from flowjit.ir.loop_builder import LoopBuilder, Size
 from flowjit.ir.scalar import Expr, index, splat
 from flowjit.lowering import vector_math
+from flowjit.lowering.axes import StaticStrides
 from flowjit.lowering.target import Target
 
-Offsets = tuple[Expr, ...]
-# For each operand, its stride along the vectorised axis, or None if that is left to run time.
-Steps = tuple[int | None, ...]
-# Values that a schedule already has, by the expression in the body that they stand for.
+Offsets = tuple[Expr, ...]  # One for each operand.
+# Values that a schedule has already computed, keyed by the body's expression for them.
 Known = Mapping[Expr, Expr]
 
 
@@ -25,12 +24,22 @@ class Point(NamedTuple):
     strides: Offsets = ()
     lanes: int = 1
     count: Expr | None = None  # type: ignore[assignment]
-    ahead: Expr | None = None  # How far on to prefetch, in bytes.
-    nontemporal: Expr | None = None  # Whether stores go past the cache.
+    prefetch: Expr | None = None  # The distance in bytes.
+    nontemporal: Expr | None = None  # Whether stores bypass the cache.
+
+    def moved(self, strides: Offsets, steps: Size) -> "Point":
+        return self._replace(offsets=advance(self.offsets, strides, steps))
 
 
 def advance(offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:
     return tuple(offset + steps * stride for offset, stride in zip(offsets, strides, strict=True))
+
+
+def with_static(strides: Offsets, static: StaticStrides) -> Offsets:
+    """Run-time strides, with constants in place of those that are known."""
+    return tuple(
+        x if known is None else index(known) for x, known in zip(strides, static, strict=True)
+    )
 
 
 def reduction_results(number: int, values: State) -> dict[Expr, Expr]:
@@ -38,6 +47,8 @@ def reduction_results(number: int, values: State) -> dict[Expr, Expr]:
 
 
 class BodyBuilder(LoopBuilder):
+    """A subclass for each kind of target defines how run-time sizes are passed."""
+
     def __init__(self, body: Body, target: Target) -> None:
         super().__init__()
         self.body = body
@@ -46,22 +57,29 @@ class BodyBuilder(LoopBuilder):
             k: self.buffer(f"x{k}", dtype) for k, dtype in enumerate(body.operands) if dtype
         }
         self.scalars = tuple(self.declare(f"scalar{k}", x) for k, x in enumerate(body.scalars))
-        # The stride of a computed position, for the operands that have one.
-        self.index_steps: dict[int, Expr] = {}
+        # The stride of the computed index, for each operand that is gathered or scattered.
+        self.index_strides: dict[int, Expr] = {}
+
+    def size(self, name: str) -> Expr:
+        """Declares the next run-time size. The launch must pass them in the same order."""
+        raise NotImplementedError
+
+    def per_operand(self, name: str) -> Offsets:
+        return tuple(self.size(f"{name}{k}") for k in range(len(self.body.operands)))
 
     def function(self) -> loops.Function:
         return loops.Function(tuple(self.buffers.values()), self.scalars, self.finish())
 
     def move(self, offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:
-        """Like `advance`, but computed here once."""
+        """Like `advance`, but keeps the offsets in variables, so that they are computed once."""
         moved = advance(offsets, strides, steps)
         return tuple(self.let(offset, f"at{k}") for k, offset in enumerate(moved))
 
     def compute(self, roots: Iterable[Expr]) -> State:
-        """Expressions over variables, as one statement for each operation."""
-        return scalar.rewrite(vector_math.expand(roots, self.target, self._seldom), self.let)
+        """Emits expressions over variables, one statement for each operation."""
+        return scalar.rewrite(vector_math.expand(roots, self.target, self._rare_branch), self.let)
 
-    def _seldom(self, condition: Expr, rare: State, usual: State) -> State:
+    def _rare_branch(self, condition: Expr, rare: State, usual: State) -> State:
         """Computes `rare` only if some lane needs it."""
         condition, *values = scalar.rewrite((condition, *usual), self.let)
         results = tuple(map(self.variable, values))
@@ -71,7 +89,7 @@ class BodyBuilder(LoopBuilder):
         return results
 
     def evaluate(self, roots: Iterable[Expr], point: Point, known: Known) -> State:
-        """Expressions of the body. A result that is the same in all lanes stays a scalar."""
+        """Emits expressions of the body. A result that is the same in all lanes stays a scalar."""
         roots = tuple(roots)
         values = dict(known)
         for expr in scalar.walk(roots):
@@ -91,24 +109,28 @@ class BodyBuilder(LoopBuilder):
         stride = point.strides[operand] if point.lanes > 1 else index(0)
         lanes = 1 if scalar.is_const(stride, 0) else point.lanes
         if indirect is not None:
-            at = at + indirect * self.index_steps[operand]
+            at = at + indirect * self.index_strides[operand]
         if operand not in self.buffers:
             return self.let(at + scalar.ramp(lanes) * stride)
         if at.lanes > 1:
             at = self.let(at + scalar.ramp(lanes) * stride)
             return self.load(self.buffers[operand], at, at.lanes, count=point.count)
-        source, ahead = self.buffers[operand], point.ahead if indirect is None else None
+        source, ahead = self.buffers[operand], point.prefetch if indirect is None else None
         return self.load(source, at, lanes, stride=stride, count=point.count, prefetch=ahead)
 
     def start(self, combiner: Combiner, lanes: int) -> State:
         return tuple(self.variable(splat(part, lanes), "so_far") for part in combiner.identity)
 
     def accumulate(
-        self, reduction: Reduction, so_far: State, inputs: State, count: Expr | None
+        self, reduction: Reduction, so_far: State, point: Point, known: Known, masked: bool = False
     ) -> None:
-        """Take `inputs` into the variables `so_far`, in the lanes before `count`."""
+        """Combines the reduction's inputs at `point` into the variables `so_far`.
+
+        Lanes that will be combined with each other must be `masked` past the point's count.
+        """
+        inputs, count = self.evaluate(reduction.inputs, point, known), point.count
         merged = self.compute(reduction.accumulate(so_far, inputs))
-        if count is not None and so_far[0].lanes > 1:
+        if masked and count is not None and so_far[0].lanes > 1:
             active = scalar.first_lanes(count, so_far[0].lanes)
             merged = tuple(
                 scalar.select(active, *pair) for pair in zip(merged, so_far, strict=True)
@@ -118,19 +140,19 @@ class BodyBuilder(LoopBuilder):
     def combine(self, combiner: Combiner, left: State, right: State) -> State:
         return self.compute(combiner.combine(left, right))
 
-    def fold(self, combiner: Combiner, state: State, lanes: int) -> State:
-        """Combine the lanes of `state` with each other, until `lanes` are left."""
+    def reduce_lanes(self, combiner: Combiner, state: State, lanes: int) -> State:
+        """Combines the lanes of `state` with each other, until `lanes` are left."""
         while state[0].lanes > lanes:
             lower, upper = (tuple(scalar.half(part, k) for part in state) for k in (0, 1))
             state = self.combine(combiner, lower, upper)
         return state
 
     def epilogue(self, point: Point, known: Known) -> None:
-        """The body's check and stores."""
+        """Emits the body's check and stores."""
         self.commit(point, self.final_values(point, known))
 
     def row_epilogue(self, point: Point, known: Known) -> None:
-        """The stores that are made once for a row."""
+        """Emits the stores that are made once for each row."""
         stores = [store for store in self.body.stores if store.per_row]
         roots = [store.value for store in stores]
         values = dict(zip(roots, self.evaluate(roots, point, known), strict=True))
@@ -161,7 +183,7 @@ class BodyBuilder(LoopBuilder):
         self.store(buffer, at, value, stride=stride, count=count)
 
     def active(self, mask: Expr, point: Point) -> Expr:
-        """`mask`, false in the lanes that are past the end."""
+        """`mask`, but false in the lanes that are past the end."""
         mask = splat(mask, point.lanes)
         return mask if point.count is None else mask & scalar.first_lanes(point.count, point.lanes)
 
@@ -170,12 +192,12 @@ class BodyBuilder(LoopBuilder):
         stride = point.strides[store.operand] if point.lanes > 1 else index(1)
         value, count = splat(values[store.value], point.lanes), point.count
         if store.index is not None:
-            at = self.let(at + values[store.index] * self.index_steps[store.operand])
+            at = self.let(at + values[store.index] * self.index_strides[store.operand])
         if store.mode == "add":
             self.add_to(buffer, at, value, stride, count)
             return
         if store.mask is None:
-            hints = {"prefetch": point.ahead, "nontemporal": point.nontemporal}
+            hints = {"prefetch": point.prefetch, "nontemporal": point.nontemporal}
             self.store(buffer, at, value, stride=stride, count=count, **hints)
             return
         mask = self.let(self.active(values[store.mask], point), "mask")

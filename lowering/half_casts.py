@@ -1,4 +1,4 @@
-"""Casts to and from `float16` and `bfloat16`, in integer arithmetic where need be."""
+"""Casts to and from `float16` and `bfloat16`, in integer arithmetic where the CPU lacks them."""
 
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import BF16, F16, F32, I16, I32, DType
@@ -34,7 +34,7 @@ def _to_float16(x: Expr) -> Expr:
 
 
 def converted(x: Expr, dtype: DType, converts_float16: bool) -> Expr:
-    """LLVM's own half casts call helpers that the process may not have."""
+    """Casts `x`, avoiding LLVM's own half casts: they call helpers that the process may lack."""
     if x.dtype is BF16:
         x = _from_bfloat16(x)
     elif x.dtype is F16:

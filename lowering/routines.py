@@ -1,4 +1,4 @@
-"""What the schedules for routines share."""
+"""Helpers that the CPU's and the GPU's schedules for routines share."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +12,7 @@ from flowjit.ir.scalar import Expr
 
 
 def relocated(block: Block, place: Callable[[Buffer, Expr], tuple[Buffer, Expr]]) -> Block:
-    """`block` with each access at the buffer and index that `place` gives for its own."""
+    """`block`, with the buffer and the index of each access mapped through `place`."""
 
     def moved(s: loops.Statement) -> loops.Statement:
         if isinstance(s, loops.Load | loops.Store):

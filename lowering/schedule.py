@@ -1,18 +1,19 @@
-"""What all schedules have in common."""
+"""The schedule interface, and what scheduling produces: kernel variants and their launches."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from flowjit.ir import printer
-from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Axis, Body, Kernel, Memory, RoutineKernel, ScalarInput
+from flowjit.ir.dtypes import I64, DType
+from flowjit.ir.kernel import Access, Axis, Body, Kernel, Memory, RoutineKernel, ScalarInput
 from flowjit.ir.loops import Function, Routine
 from flowjit.ir.passes.dce import eliminate_dead_code
 from flowjit.ir.passes.split_reduction import can_split, split_bodies
 from flowjit.ir.passes.split_scan import scan_bodies
 from flowjit.ir.scalar import Number
 from flowjit.ir.verify import verify_function
+from flowjit.lowering.axes import StaticStrides, round_up
 from flowjit.lowering.target import Target
 
 
@@ -24,7 +25,7 @@ class Schedule(Protocol):
 
 @dataclass(frozen=True)
 class KernelVariant:
-    """All that one piece of machine code depends on."""
+    """Everything that one compiled kernel depends on."""
 
     body: Body | Routine
     schedule: Schedule
@@ -36,10 +37,10 @@ class KernelVariant:
         return function
 
     def describe(self) -> str:
-        """Text that differs between any two variants for one target."""
-        if isinstance(self.body, Routine):
-            return f"{self.schedule!r}\n{printer.print_routine(self.body)}"
-        return f"{self.schedule!r}\n{printer.print_body(self.body)}"
+        """Text that differs between any two variants, from which the cache makes an alias."""
+        body = self.body
+        text = printer.print_body(body) if isinstance(body, Body) else printer.print_routine(body)
+        return f"{self.target!r}\n{self.schedule!r}\n{text}"
 
 
 class LaunchParams(NamedTuple):
@@ -58,7 +59,7 @@ class Launch(NamedTuple):
     variant: KernelVariant
     params: LaunchParams
     extra_buffers: tuple[int, ...] = ()  # Temporaries that the schedule takes after the kernel's.
-    iteration: int = 0  # Of its sweep.
+    iteration: int = 0  # Of the tile loop that it belongs to.
 
     @property
     def scalars(self) -> list[tuple[ScalarInput | Number, DType]]:
@@ -86,22 +87,20 @@ class Launch(NamedTuple):
 
 @dataclass
 class ScheduleContext:
-    """What a program is being scheduled for, and its buffers so far."""
+    """The target and the options that a program is scheduled for, and its buffers so far."""
 
     buffers: list[Memory]
     target: Target
     threads: int  # Of a CPU.
     aligned: bool  # Whether all arguments start on 16 bytes, as a GPU's vectors must.
-    specialise: (
-        bool  # Whether a kernel that names its ops may have a schedule that is not on its variants.
-    )
+    specialise: bool  # Whether a fused or user's kernel may get a variant for its exact strides.
 
-    def own_steps(self, kernel: Kernel, axis: Axis) -> tuple[int | None, ...] | None:
-        """The strides along `axis` that have quick loads, if code may be made for them."""
+    def static_strides(self, kernel: Kernel, axis: Axis) -> StaticStrides | None:
+        """The strides along `axis` that have fast loads, if the kernel may be specialised."""
         if not self.specialise or not kernel.ops or axis.extent == 1:
             return None
-        quick = (0, 1) if self.target.is_gpu else (0, 1, 2)
-        return tuple(stride if stride in quick else None for stride in axis.strides)
+        fast = (0, 1) if self.target.is_gpu else (0, 1, 2)
+        return tuple(stride if stride in fast else None for stride in axis.strides)
 
     def temporary(self, dtype: DType, length: int) -> int:
         number = sum(memory.role == "temporary" for memory in self.buffers)
@@ -115,12 +114,18 @@ class ScheduleContext:
         return Launch(kernel, KernelVariant(body, schedule, self.target), params)
 
 
-def scan_length(kernel: Kernel) -> int:
-    return max([axis.extent for axis in kernel.axes if axis.reduced], default=1)
+def with_counts(kernel: Kernel, counts: Access) -> Kernel:
+    """For stream compaction: the kernel with one more operand, which holds a count per chunk."""
+    axes = tuple(axis._replace(strides=(*axis.strides, 0)) for axis in kernel.axes)
+    return Kernel(axes, (*kernel.accesses, counts), kernel.scalars, counting_body(kernel.body))
+
+
+def counting_body(body: Body) -> Body:
+    return replace(body, operands=(*body.operands, I64))
 
 
 def with_parts(body: Body) -> list[Body]:
-    """`body`, and those that splitting it can lead to."""
+    """`body`, and the bodies that splitting its reduction or its scan can produce."""
     bodies = [body]
     if body.scans:
         totalling, over_totals, carrying = scan_bodies(body)
@@ -131,6 +136,6 @@ def with_parts(body: Body) -> list[Body]:
     return bodies
 
 
-def scratch_bytes(*lengths_in_bytes: int) -> int:
-    """The room that allocations of these sizes take, each starting on a cache line."""
-    return sum(-(-length // 64) * 64 for length in lengths_in_bytes)
+def scratch_bytes(buffers: Iterable[tuple[DType, int]]) -> int:
+    """The size of scratch buffers of these types and lengths, each starting on a cache line."""
+    return sum(round_up(dtype.itemsize * length, 64) for dtype, length in buffers)

@@ -1,4 +1,4 @@
-"""Schedules a whole program for a target, and lists all that a kernel can need there."""
+"""Schedules a whole program for a target, and lists the variants that a kernel can need there."""
 
 from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, TileLoop
 from flowjit.ir.verify import verify_program
@@ -21,11 +21,7 @@ def schedule_program(
     for step in program.steps:
         if isinstance(step, TileLoop):
             first = [launch for kernel in step.kernels for launch in launches(kernel, context)]
-            scheduled += [
-                x._replace(iteration=iteration)
-                for iteration in range(step.iterations)
-                for x in first
-            ]
+            scheduled += [x._replace(iteration=i) for i in range(step.iterations) for x in first]
         else:
             scheduled += launches(step, context)
     kernels = tuple(launch.kernel for launch in scheduled if not launch.iteration)
@@ -37,8 +33,7 @@ def variants(kernel: Kernel | RoutineKernel, target: Target) -> list[KernelVaria
     """Every variant that this kernel's body can need, at any size or stride."""
     back_end = cuda if target.is_gpu else cpu
     if isinstance(kernel, RoutineKernel):
-        found: list[KernelVariant] = back_end.routine_variants(kernel, target)
-        return found
-    return [
-        variant for body in with_parts(kernel.body) for variant in back_end.variants(body, target)
-    ]
+        choices = [(kernel.routine, x) for x in back_end.routine.variants(kernel)]
+    else:
+        choices = [x for body in with_parts(kernel.body) for x in back_end.variants(body, target)]
+    return [KernelVariant(*choice, target) for choice in choices]

@@ -1,11 +1,13 @@
-"""Describes the processors that code is generated for."""
+"""Describes the processors that code is generated for: their features and their tuning."""
 
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import llvmlite.binding as llvm
 
 from flowjit.ir.cached_property import cached_property
+from flowjit.ir.dtypes import DType
 
 _V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
@@ -18,6 +20,15 @@ _LEVELS = {
     "cpu:aarch64": ("aarch64", "generic", ("neon",)),
 }
 
+# Tuning that differs from the defaults in `Target`, by the start of LLVM's name for the processor.
+_TUNING: dict[str, dict[str, Any]] = {
+    # Software prefetch costs a Zen up to 40%. Non-temporal stores save it a third of the time once
+    # a thread writes more than half of an L3.
+    "znver": {"prefetch_bytes": 0, "nontemporal_bytes": 2**24},
+    # A Zen 5 reads neighbouring rows 5 to 30% faster than rows that lie far apart.
+    "znver5": {"interleaves_rows": False},
+}
+
 _CAPABILITIES = (80, 86, 87, 89, 90, 100, 120)
 
 LEVEL_NAMES = tuple(_LEVELS)
@@ -27,16 +38,24 @@ NAMES = (*CPU_NAMES, *(f"cuda:sm_{number}" for number in _CAPABILITIES))
 
 @dataclass(frozen=True)
 class Target:
-    """`triple`, `processor` and `features` are as LLVM spells them."""
+    """`triple`, `processor` and `features` are for LLVM. Schedules read the other members."""
 
     name: str
     triple: str
     processor: str
     features: str
+    # How far ahead to prefetch along long rows, or 0. The hardware's prefetchers stop at each page,
+    # and on Intel's servers they fall short of the bandwidth.
+    prefetch_bytes: int = 1024
+    # The output per thread from which stores are non-temporal, or None for never. One core of
+    # Intel's servers gains nothing from them.
+    nontemporal_bytes: int | None = None
+    # Whether a reduction across rows in memory should read several distant rows side by side.
+    interleaves_rows: bool = True
     # For a GPU: enough threads to fill the largest, and the most blocks to launch. Neither affects
     # the code, and fixing them keeps sums the same from one model to the next.
     resident_threads: int = field(default=132 * 2048, compare=False)
-    most_blocks: int = field(default=2**20, compare=False)
+    max_blocks: int = field(default=2**20, compare=False)
 
     @cached_property
     def enabled(self) -> frozenset[str]:
@@ -66,9 +85,21 @@ class Target:
     def fuses_multiply_add(self) -> bool:
         return "fma" in self.enabled or not self.is_x86
 
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.itemsize
+
     def has_masks(self, itemsize: int) -> bool:
         """Whether one instruction can load or store some lanes of a vector of such elements."""
         return self.vector_bytes == 64 or (self.vector_bytes == 32 and itemsize >= 4)
+
+
+def cpu_target(name: str, triple: str, processor: str, features: str) -> Target:
+    """A CPU target with the tuning for its processor."""
+    tuning: dict[str, Any] = {}
+    for prefix, fields in _TUNING.items():
+        if processor.startswith(prefix):
+            tuning |= fields
+    return Target(name, triple, processor, features, **tuning)
 
 
 @cache
@@ -80,16 +111,16 @@ def find_target(name: str) -> Target:
         return Target(name, "nvptx64-nvidia-cuda", name.removeprefix("cuda:"), "")
     triple = llvm.get_process_triple()
     if name == "cpu":
-        return Target(
+        return cpu_target(
             name, triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
         )
     architecture, processor, features = _LEVELS[name]
     triple = f"{architecture}-{triple.partition('-')[2]}"
-    return Target(name, triple, processor, ",".join(f"+{feature}" for feature in features))
+    return cpu_target(name, triple, processor, ",".join(f"+{feature}" for feature in features))
 
 
 def lacking(target: Target) -> list[str]:
-    """What this machine's processor would need in order to run the target's code."""
+    """The features that this machine lacks for running the target's code."""
     host = find_target("cpu")
     if target.triple != host.triple:
         return [f"the {target.triple.partition('-')[0]} architecture"]

@@ -1,4 +1,4 @@
-"""Expands elementary functions and half-precision casts into arithmetic that vectorises.
+"""Vector math: expands exp, log, tanh, sin, cos, tan, pow and half casts into plain arithmetic.
 
 The polynomials are Chebyshev fits on the reduced ranges, with coefficients in ascending order.
 """
@@ -16,8 +16,8 @@ from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, fma, ne, select
 from flowjit.lowering.half_casts import converted
 from flowjit.lowering.target import Target
 
-# Takes a condition, the values where it holds and those elsewhere. It may skip the first.
-Seldom = Callable[[Expr, tuple[Expr, ...], tuple[Expr, ...]], tuple[Expr, ...]]
+# Selects between rare values, where a condition holds, and usual ones. It may skip the rare ones.
+RareBranch = Callable[[Expr, tuple[Expr, ...], tuple[Expr, ...]], tuple[Expr, ...]]
 
 
 class _Format(NamedTuple):
@@ -63,10 +63,10 @@ _FORMATS = {
 def _exp(x: Expr) -> Expr:
     form = _FORMATS[x.dtype]
     low, high = form.exp_range
-    # Working through an underflow is slow on Intel, and masked softmax asks for many of them.
+    # Underflow is slow on Intel, and a masked softmax would cause many.
     vanishes = x < low
     x = select(vanishes, 0.0, select(x > high, high, x))
-    # Adding this rounds to an integer, which then stands in the low bits.
+    # Adding this rounds to an integer, which is then in the low bits.
     shifter = 1.5 * 2.0**form.fraction_bits
     shifted = fma(x, 1 / log(2), shifter)
     n = shifted - shifter
@@ -102,12 +102,12 @@ def _tanh(x: Expr) -> Expr:
     return scalar.apply("copysign", select(size < 0.625, near_zero, far), x)
 
 
-def _circular(op: str, x: Expr, target: Target, seldom: Seldom) -> Expr:
+def _circular(op: str, x: Expr, target: Target, rare_branch: RareBranch) -> Expr:
     size = abs(x)
     reduced: tuple[Expr, ...] = trigonometric.reduce_payne_hanek(size)
     if target.fuses_multiply_add:
         large = size > trigonometric.CODY_WAITE_LIMIT[x.dtype]
-        reduced = seldom(large, reduced, trigonometric.reduce_cody_waite(size))
+        reduced = rare_branch(large, reduced, trigonometric.reduce_cody_waite(size))
     turns, rest = reduced
     if op == "cos":
         return trigonometric.sine_of(turns + 1, rest)
@@ -128,14 +128,14 @@ def _float32_power(x: Expr, y: Expr) -> Expr:
 _FUNCTIONS = {"exp": _exp, "log": _log, "tanh": _tanh}
 
 
-def expand(roots: Iterable[Expr], target: Target, seldom: Seldom) -> tuple[Expr, ...]:
+def expand(roots: Iterable[Expr], target: Target, rare_branch: RareBranch) -> tuple[Expr, ...]:
     converts_float16 = target.converts_float16
 
     def rule(expr: Expr) -> Expr:
         if expr.op in _FUNCTIONS:
             return _FUNCTIONS[expr.op](*expr.args)
         if expr.op in ("sin", "cos", "tan"):
-            return _circular(expr.op, expr.args[0], target, seldom)
+            return _circular(expr.op, expr.args[0], target, rare_branch)
         # Most GPUs are very slow at float64, and their library has a float32 power.
         if expr.op == "pow" and not is_serial(expr) and not target.is_gpu:
             return _float32_power(*expr.args)

@@ -4,6 +4,7 @@ from math import prod
 from typing import NamedTuple
 
 from flowjit.ir import scalar
+from flowjit.ir.contraction import is_contraction
 from flowjit.ir.fusion.convert import reductions_by_pass, to_kernel
 from flowjit.ir.fusion.group import FusionGroup, Step
 from flowjit.ir.kernel import Memory
@@ -25,15 +26,12 @@ class Limits(NamedTuple):
 
 
 def is_product(group: FusionGroup) -> bool:
-    """Whether it is a matrix product, or another reduction that tiles serve as well."""
-    if any(result.attr.contraction for result in group.reductions):
-        return True
-    if len(group.reductions) != 1:
-        return False
+    """Whether it is a matrix product, or another contraction that the GEMM schedule can tile."""
+    sums_products = any(result.attr.contraction for result in group.reductions)
     refs = [x.attr for x in scalar.walk(group.reductions) if x.op == "read"]
-    return len(refs) == 2 and all(
-        any(not ref.stride(axis) for axis in group.parallel) for ref in refs
-    )
+    if len(group.reductions) != 1 or len(refs) != 2:
+        return sums_products
+    return is_contraction(sums_products, [[x.stride(k) for k in group.parallel] for x in refs])
 
 
 def _rows_fit(group: FusionGroup, limits: Limits) -> bool:

@@ -7,6 +7,7 @@ axes, each kind outermost first, and that empty kernels are gone. An ordered bod
 from dataclasses import replace
 from math import prod
 
+from flowjit.ir.contraction import is_contraction
 from flowjit.ir.kernel import Axis, Kernel, Program, RoutineKernel
 
 
@@ -39,11 +40,10 @@ def merge_kernel_axes(kernel: Kernel) -> Kernel:
     axes = [axis for axis in kernel.axes if axis.extent != 1]
     if kernel.accesses and not kernel.body.ordered:
         lead = leading_operand(kernel)
-        # A product's output has all of its parallel axes; neither input does.
-        product = any(reduction.contraction for reduction in kernel.body.reductions) or (
-            len(kernel.body.reduction_operands) > 1 and not all(x.strides[lead] for x in axes)
-        )
-        parallel_lead = -1 if product else lead
+        # Only a contraction's output has all of its parallel axes, so it gives their order.
+        sums_products = any(reduction.contraction for reduction in kernel.body.reductions)
+        strides = [[axis.strides[k] for axis in axes] for k in kernel.body.reduction_operands]
+        parallel_lead = -1 if is_contraction(sums_products, strides) else lead
 
         def rank(axis: Axis) -> tuple[bool, float]:
             stride = abs(axis.strides[lead if axis.reduced else parallel_lead])

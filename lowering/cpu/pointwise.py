@@ -1,20 +1,19 @@
 """Schedules for kernels without a reduction: maps, masked writes, gathers, scatters and checks."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loops import Function
-from flowjit.lowering.body_builder import Steps
+from flowjit.lowering.axes import StaticStrides, dense_strides, unit_axis
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.tiling import Task, TiledBuilder, Tiling
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
 
 # Source strides for which a copy shuffles whole vectors: reversal, and interleaved channels.
-_SHUFFLED_STEPS = (2, 3, 4, -1)
-
-
+_SHUFFLED_STRIDES = (2, 3, 4, -1)
 # Below this length, the masked vector of a row costs more than its elements do one by one.
 _SHORT_ROW = 7
 _FAR_ROWS = 128
@@ -28,22 +27,22 @@ def _is_copy(body: Body) -> bool:
     return len(body.stores) == 1 and all(expr.op == "read" for expr in body.nodes)
 
 
-def _is_one_float_step(body: Body) -> bool:
-    steps = [expr for expr in body.nodes if expr.op != "read"]
-    return len(steps) == 1 and steps[0].dtype.is_floating_point
+def _is_one_float_op(body: Body) -> bool:
+    ops = [expr for expr in body.nodes if expr.op != "read"]
+    return len(ops) == 1 and ops[0].dtype.is_floating_point
 
 
 @dataclass(frozen=True)
 class Pointwise:
-    """Rows of vectors. The general one takes short rows an element at a time."""
+    """Covers each row with vectors. The general variant takes short rows an element at a time."""
 
-    steps: Steps
+    strides: StaticStrides
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "column"], extra=["uncached"])
-        b.fix_strides(1, self.steps)
+        b = TiledBuilder(body, target, ["row", "column"])
+        b.fix_strides(1, self.strides)
         widths, ahead = self._widths(b), b.prefetch_distance(b.extents[1])
-        nontemporal = b.nontemporal(*b.extra)
+        nontemporal = b.nontemporal()
 
         def rows(task: Task, widths: tuple[int, int]) -> None:
             with b.loop("row", 0, task.counts[0]) as row:
@@ -57,7 +56,7 @@ class Pointwise:
                     b.epilogue(point, {})
 
         with b.tasks() as task:
-            if set(self.steps) == {None} and widths[0] > 1 and _is_cheap(body):
+            if set(self.strides) == {None} and widths[0] > 1 and _is_cheap(body):
                 with b.when(task.counts[1] < _SHORT_ROW):
                     rows(task, (1, 1))
                 with b.otherwise():
@@ -68,13 +67,13 @@ class Pointwise:
 
     def _widths(self, b: TiledBuilder) -> tuple[int, int]:
         wide, narrow = tiling.vector_widths(b.body, b.target)
-        if any(self.steps[k] != 0 for k in b.body.index_operands):
+        if any(self.strides[k] != 0 for k in b.body.index_operands):
             # Lanes of a scatter could collide, and a vector gather is slower than its loads.
             return (1, 1) if b.body.ordered or _is_copy(b.body) else (narrow, narrow)
-        if any(step in _SHUFFLED_STEPS for step in self.steps):
+        if any(stride in _SHUFFLED_STRIDES for stride in self.strides):
             return narrow, narrow
         if b.body.indirect:
-            # Positions are scalars here, so their type says nothing about the width.
+            # The indices are scalars here, so their type says nothing about the width.
             stored = b.body.stores[0].value.dtype if b.body.stores else None
             narrow = b.target.vector_bytes // stored.itemsize if stored and wide > 1 else narrow
             return min(64, 4 * narrow) if wide > 1 else 1, narrow
@@ -83,19 +82,19 @@ class Pointwise:
 
 def variants(body: Body) -> list[Pointwise]:
     """The fast layouts, then the general one."""
-    dense: Steps = tuple(None if dtype is None else 1 for dtype in body.operands)
+    dense = dense_strides(body)
     patterns = [dense]
     if body.indirect:
-        positions = body.index_operands
-        whole_rows = tuple(0 if k in positions else step for k, step in enumerate(dense))
-        elements = tuple(0 if k in body.indirect else step for k, step in enumerate(dense))
+        indices = body.index_operands
+        whole_rows = tuple(0 if k in indices else x for k, x in enumerate(dense))
+        elements = tuple(0 if k in body.indirect else x for k, x in enumerate(dense))
         patterns = [whole_rows] if body.ordered else [whole_rows, elements]
     elif dense == (1, 1) and [expr.op for expr in body.nodes] == ["read"] and body.stores:
-        patterns += [(step, 1) for step in _SHUFFLED_STEPS]
-    elif dense == (1, 1, 1) and _is_one_float_step(body):
-        # With so little work, asking each operand's stride at each vector would show.
+        patterns += [(stride, 1) for stride in _SHUFFLED_STRIDES]
+    elif dense == (1, 1, 1) and _is_one_float_op(body):
+        # With so little work, testing each operand's stride for each vector would be noticeable.
         patterns += [(0, 1, 1), (1, 0, 1)]
-    return [Pointwise(steps) for steps in dict.fromkeys([*patterns, (None,) * len(dense)])]
+    return [Pointwise(strides) for strides in dict.fromkeys([*patterns, (None,) * len(dense)])]
 
 
 def _crossing_axis(kernel: Kernel) -> Axis | None:
@@ -108,8 +107,8 @@ def _crossing_axis(kernel: Kernel) -> Axis | None:
     return None
 
 
-def _indirect_tile(kernel: Kernel, task_elements: int) -> Tiling | None:
-    """For a gather or scatter: a strip of the table that stays in the cache, for each task."""
+def _indirect_tiling(kernel: Kernel, task_elements: int) -> Tiling | None:
+    """Gives each task of a gather or scatter a strip of the table that stays in the cache."""
     body, table = kernel.body, min(kernel.body.indirect)
     indexed = [axis for axis in kernel.axes if not axis.strides[table]]
     free = [axis for axis in kernel.axes if axis.strides[table]]
@@ -135,18 +134,15 @@ def _indirect_tile(kernel: Kernel, task_elements: int) -> Tiling | None:
 def _tasks_collide(kernel: Kernel, tile: Tiling) -> bool:
     """Whether two tasks of a scatter may write to one element."""
     blocks = zip(tile.axes, tile.blocks, strict=True)
-    whole = [axis for axis, block in blocks if block >= axis.extent]
-    shared = list(kernel.axes)
-    for axis in whole:
-        if axis in shared:
-            shared.remove(axis)
+    whole = Counter(axis for axis, block in blocks if block >= axis.extent)
+    shared = Counter(kernel.axes) - whole
     return any(not axis.strides[store.operand] for axis in shared for store in kernel.body.stores)
 
 
 def choose_tiling(kernel: Kernel, task_elements: int) -> Tiling:
-    if kernel.body.indirect and (strip := _indirect_tile(kernel, task_elements)):
+    if kernel.body.indirect and (strip := _indirect_tiling(kernel, task_elements)):
         return strip
-    unit = tiling.unit_axis(kernel)
+    unit = unit_axis(kernel)
     *outer, rows, columns = (unit, unit, *kernel.axes)
     limit = task_elements
     if not kernel.body.ordered and len(kernel.axes) > 1:
@@ -166,14 +162,11 @@ def choose_tiling(kernel: Kernel, task_elements: int) -> Tiling:
 
 
 def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[Pointwise, LaunchParams]:
-    tile = choose_tiling(kernel, max(tiling.TASK_WORK // tiling.element_work(kernel.body), 128))
+    tile = choose_tiling(kernel, max(tiling.task_elements(kernel.body), 128))
     short = tile.axes[1].extent < _SHORT_ROW < tile.axes[0].extent and _is_cheap(kernel.body)
     options = variants(kernel.body)[-1 if short else 0 :]
-    chosen = next(option for option in options if tiling.fits(option.steps, tile.axes[1]))
-    if not short and (steps := context.own_steps(kernel, tile.axes[1])):
-        chosen = Pointwise(steps)
-    sizes, tasks = tiling.launch_sizes(
-        kernel, tile, tiling.wants_nontemporal(kernel, context.threads)
-    )
-    in_order = kernel.body.ordered and _tasks_collide(kernel, tile)
-    return chosen, LaunchParams(sizes, tasks, tiling.total_work(kernel), in_order=in_order)
+    chosen = next(option for option in options if tiling.fits(option.strides, tile.axes[1]))
+    if not short and (strides := context.static_strides(kernel, tile.axes[1])):
+        chosen = Pointwise(strides)
+    params = tiling.launch_params(kernel, tile, [tiling.wants_nontemporal(kernel, context)])
+    return chosen, params._replace(in_order=kernel.body.ordered and _tasks_collide(kernel, tile))

@@ -1,4 +1,4 @@
-"""Schedules for routines.
+"""Schedules for routines, such as LU and sort: one matrix at a time, or one in each lane.
 
 sizes := batch, batch elements in a task, each array's length, the routine's own sizes
 """
@@ -12,17 +12,18 @@ from flowjit.ir.kernel import RoutineKernel
 from flowjit.ir.loop_builder import BEGIN, END, SIZES, LoopBuilder
 from flowjit.ir.loops import Block, Buffer, Function, Routine
 from flowjit.ir.scalar import Expr, index
+from flowjit.lowering.axes import cdiv, round_up
 from flowjit.lowering.cpu import tiling, vectorize
 from flowjit.lowering.routines import relocated, scratch_needed
-from flowjit.lowering.schedule import LaunchParams, scratch_bytes
+from flowjit.lowering.schedule import LaunchParams, Schedule, scratch_bytes
 from flowjit.lowering.target import Target
 
 
 def _lanes(routine: Routine, target: Target) -> int:
-    return target.vector_bytes // routine.arrays[0].buffer.dtype.itemsize
+    return target.lanes(routine.arrays[0].buffer.dtype)
 
 
-class _RoutineFrame(LoopBuilder):
+class _RoutineBuilder(LoopBuilder):
     def __init__(self, routine: Routine) -> None:
         super().__init__()
         self.routine = routine
@@ -33,7 +34,7 @@ class _RoutineFrame(LoopBuilder):
             self.emit(loops.Load(size, SIZES, index(k), index(1)))
 
     def hoist_allocations(self, block: Block) -> Block:
-        """Emit the allocations of `block` here, outside all loops, and return the rest."""
+        """Emits the allocations of `block` here, outside all loops, and returns the rest."""
         for statement in block:
             if isinstance(statement, loops.Allocate):
                 self.emit(statement)
@@ -54,16 +55,14 @@ class PerMatrix:
     """Takes batch elements in turn, and vectorises the routine's own "vector" loops."""
 
     def lower(self, routine: Routine, target: Target) -> Function:
-        b = _RoutineFrame(routine)
+        b = _RoutineBuilder(routine)
         lengths = [b.load(SIZES, 2 + k, name="length") for k in range(len(routine.arrays))]
         body = b.hoist_allocations(vectorize.along_loops(routine.body, _lanes(routine, target)))
         with b.elements(1) as element:
             arrays = zip(routine.arrays, lengths, strict=True)
             starts = {array.buffer: b.let(element * length, "start") for array, length in arrays}
-            for statement in relocated(
-                body, lambda buffer, at: (buffer, starts.get(buffer, 0) + at)
-            ):
-                b.emit(statement)
+            for s in relocated(body, lambda buffer, at: (buffer, starts.get(buffer, 0) + at)):
+                b.emit(s)
         return b.function()
 
 
@@ -74,27 +73,27 @@ class BatchVectorized:
     lengths: tuple[int, ...]
 
     def lower(self, routine: Routine, target: Target) -> Function:
-        b, lanes = _RoutineFrame(routine), _lanes(routine, target)
+        b, lanes = _RoutineBuilder(routine), _lanes(routine, target)
         arrays = list(zip(routine.arrays, self.lengths, strict=True))
-        staged = {
+        packed = {
             x.buffer: b.allocate(
-                f"{x.buffer.name}_lanes", x.buffer.dtype, -(-n // lanes) * lanes**2, "stack"
+                f"{x.buffer.name}_lanes", x.buffer.dtype, round_up(n, lanes) * lanes, "stack"
             )
             for x, n in arrays
         }
-        body = b.hoist_allocations(vectorize.across_batch(routine.body, lanes, staged))
+        body = b.hoist_allocations(vectorize.across_batch(routine.body, lanes, packed))
         with b.elements(lanes) as element:
             present = b.let(b.batch - element, "present")
 
             def move(buffer: Buffer, length: int, inward: bool) -> None:
                 if length == 1 and inward:
-                    b.store(staged[buffer], 0, b.load(buffer, element, lanes, count=present))
+                    b.store(packed[buffer], 0, b.load(buffer, element, lanes, count=present))
                 elif length == 1:
-                    b.store(buffer, element, b.load(staged[buffer], 0, lanes), count=present)
+                    b.store(buffer, element, b.load(packed[buffer], 0, lanes), count=present)
                 else:
                     with b.loop("j", 0, length, lanes) as j:
                         tiles = (
-                            (staged[buffer], j * lanes, lanes),
+                            (packed[buffer], j * lanes, lanes),
                             (buffer, element * length + j, length),
                         )
                         b.transpose(tiles[not inward], tiles[inward], lanes, present, length - j)
@@ -110,22 +109,20 @@ class BatchVectorized:
         return b.function()
 
 
-def schedule(
-    kernel: RoutineKernel, target: Target
-) -> tuple[PerMatrix | BatchVectorized, LaunchParams]:
+def variants(kernel: RoutineKernel) -> list[Schedule]:
+    return [BatchVectorized(kernel.lengths) if kernel.routine.uniform else PerMatrix()]
+
+
+def schedule(kernel: RoutineKernel, target: Target) -> tuple[Schedule, LaunchParams]:
     routine = kernel.routine
-    # Routines do more than stream over their arrays: this is right for the factorisations.
+    # Routines do more than stream over their arrays. This estimate suits the factorisations.
     work = int(max(kernel.lengths) ** 1.5) + 16
     if any(array.shared for array in routine.arrays):
         # The lengths then say nothing of the work, so each batch element becomes a task.
         work = max(work, tiling.TASK_WORK)
-    if routine.uniform:
-        lanes = _lanes(routine, target)
-        chosen: PerMatrix | BatchVectorized = BatchVectorized(kernel.lengths)
-        group = max(tiling.TASK_WORK // (4 * work * lanes), 1) * lanes
-        room = 0
-    else:
-        chosen, group = PerMatrix(), max(tiling.TASK_WORK // (4 * work), 1)
-        room = scratch_bytes(*(dtype.itemsize * n for dtype, n in scratch_needed(kernel)))
+    lanes = _lanes(routine, target) if routine.uniform else 1
+    group = max(tiling.TASK_WORK // (4 * work * lanes), 1) * lanes
+    scratch = 0 if routine.uniform else scratch_bytes(scratch_needed(kernel))
     sizes = (kernel.batch, group, *kernel.lengths, *kernel.sizes)
-    return chosen, LaunchParams(sizes, -(-kernel.batch // group), 4 * work * kernel.batch, room)
+    params = LaunchParams(sizes, cdiv(kernel.batch, group), 4 * work * kernel.batch, scratch)
+    return variants(kernel)[0], params

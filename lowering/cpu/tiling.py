@@ -1,13 +1,14 @@
-"""The loop nest that every CPU kernel starts with, and its run-time arguments.
+"""Tiling: the loop over tasks that every CPU kernel starts with, and its run-time arguments.
 
-A schedule has loops for a few axes, its tile. Each task is one block of those at one index of all
-other axes, found from the task's number through a table. So rank, too, is a run-time argument.
+A schedule has loops for a few axes, the tiled axes. A task is one block of those, at one index of
+all other axes. A table turns the task's number into offsets, so rank is a run-time argument too.
 
-    sizes := extra*, rank, (start, step) for each operand, (extent, block, strides) for each tile
-             axis, then `rank` rows of (count, a step for each operand and each tile axis)
+    sizes := rank, (start, index stride) for each operand, (extent, block, strides) for each tiled
+             axis, the schedule's own, then `rank` rows of (count, a step for each operand and for
+             each tiled axis)
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from math import prod
@@ -15,44 +16,45 @@ from typing import NamedTuple
 
 from flowjit.ir import scalar
 from flowjit.ir.cost import cost, is_serial
+from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import BEGIN, END, SIZES, round_down
 from flowjit.ir.scalar import Expr, index
+from flowjit.lowering.axes import StaticStrides, cdiv, stored_operands, total_extent
 from flowjit.lowering.body_builder import (
     BodyBuilder,
     Offsets,
     Point,
-    Steps,
     advance,
     widest_itemsize,
+    with_static,
 )
+from flowjit.lowering.schedule import LaunchParams, ScheduleContext, scratch_bytes
 from flowjit.lowering.target import Target
 
-# The work of one task: about 2 µs, against 0.1 µs to claim it and find its place.
+# The work of one task: about 2 µs, against 0.1 µs to claim it and find its offsets.
 TASK_WORK = 16384
-# The hardware's prefetchers stop at each page, and on Intel's servers fall short of the bandwidth.
-_AHEAD_BYTES = 1024
 _LONG_ROW = 1024
-# For each thread: half of a Zen's L3. Past it, bypassing the cache saves a third of the time.
-_CACHED_BYTES = 2**24
-_UNROLLED = 4
+_UNROLL = 4
 
 
 class Tiling(NamedTuple):
-    """A schedule's choice of axes. Each is one of the kernel's, or `unit_axis`."""
+    """The tiled axes and a task's block along each. Each is one of the kernel's, or `unit_axis`."""
 
     axes: tuple[Axis, ...]
     blocks: tuple[int, ...]
-    # Whether tasks follow the last operand's memory, and not the tile's own axes first.
+    # Whether tasks are numbered in the last operand's memory order, rather than tiled axes first.
     in_memory_order: bool = False
 
 
-def unit_axis(kernel: Kernel) -> Axis:
-    return Axis(1, False, (0,) * len(kernel.accesses))
-
-
-def launch_sizes(kernel: Kernel, tile: Tiling, *extra: int) -> tuple[tuple[int, ...], int]:
-    """The sizes and the number of tasks."""
+def launch_params(
+    kernel: Kernel,
+    tile: Tiling,
+    extra: Iterable[int] = (),
+    work: int | None = None,
+    scratch: Iterable[tuple[DType, int]] = (),
+) -> LaunchParams:
+    """`extra` are the schedule's own sizes. By default, `work` is the kernel's `total_work`."""
     outer = list(kernel.axes)
     for axis in tile.axes:
         if axis.extent != 1:
@@ -61,53 +63,60 @@ def launch_sizes(kernel: Kernel, tile: Tiling, *extra: int) -> tuple[tuple[int, 
     for k, (axis, block) in reversed(list(enumerate(zip(tile.axes, tile.blocks, strict=True)))):
         if block < axis.extent:
             starts = [block * (k == other) for other in range(len(tile.axes))]
-            rows.append([-(-axis.extent // block), *(s * block for s in axis.strides), *starts])
+            rows.append([cdiv(axis.extent, block), *(s * block for s in axis.strides), *starts])
     rows += [[axis.extent, *axis.strides, *[0] * len(tile.axes)] for axis in reversed(outer)]
     if tile.in_memory_order:
         rows.sort(key=lambda row: abs(row[len(kernel.accesses)]))
-    sizes = [*extra, len(rows)]
+    sizes = [len(rows)]
     for access in kernel.accesses:
         sizes += [access.offset, access.index_stride]
     for axis, block in zip(tile.axes, tile.blocks, strict=True):
         sizes += [axis.extent, block, *axis.strides]
-    return (*sizes, *(size for row in rows for size in row)), prod(row[0] for row in rows)
+    sizes += [*extra, *(size for row in rows for size in row)]
+    work = total_work(kernel) if work is None else work
+    return LaunchParams(tuple(sizes), prod(row[0] for row in rows), work, scratch_bytes(scratch))
 
 
 def even_block(extent: int, limit: int, multiple: int = 1) -> int:
     """A block size of about `limit` at most that cuts `extent` into nearly equal parts."""
-    parts = -(-extent // max(limit, 1))
-    return max(extent, 1) if parts <= 1 else -(-extent // (parts * multiple)) * multiple
+    parts = cdiv(extent, max(limit, 1))
+    return max(extent, 1) if parts <= 1 else cdiv(extent, parts * multiple) * multiple
 
 
-def element_work(body: Body) -> int:
+def _element_work(body: Body) -> int:
     return max(1, cost(body.nodes) * widest_itemsize(body.nodes) // 24)
 
 
 def total_work(kernel: Kernel) -> int:
-    return prod(axis.extent for axis in kernel.axes) * element_work(kernel.body)
+    return total_extent(kernel.axes) * _element_work(kernel.body)
 
 
-def fits(steps: Steps, axis: Axis) -> bool:
-    pairs = zip(steps, axis.strides, strict=True)
-    return axis.extent == 1 or all(step in (None, stride) for step, stride in pairs)
+def task_elements(body: Body) -> int:
+    """How many elements make up the work of one task."""
+    return TASK_WORK // _element_work(body)
 
 
-def _is_zen(target: Target) -> bool:
-    return target.processor.startswith("znver")
+def fits(static: StaticStrides, axis: Axis) -> bool:
+    pairs = zip(static, axis.strides, strict=True)
+    return axis.extent == 1 or all(known in (None, stride) for known, stride in pairs)
 
 
-def wants_nontemporal(kernel: Kernel, threads: int) -> int:
-    """1 if the results would have left the cache before their next use, and are not read here."""
-    stored = {store.operand for store in kernel.body.stores}
-    buffers = [x.buffer for k, x in enumerate(kernel.accesses) if k not in stored]
-    if kernel.body.ordered or any(kernel.accesses[k].buffer in buffers for k in stored):
+def wants_nontemporal(kernel: Kernel, context: ScheduleContext) -> int:
+    """1 if the results would leave the cache before their next use, and are not read here."""
+    stored, limit = stored_operands(kernel.body), context.target.nontemporal_bytes
+    read = [x.buffer for k, x in enumerate(kernel.accesses) if k not in stored]
+    if (
+        limit is None
+        or kernel.body.ordered
+        or any(kernel.accesses[k].buffer in read for k in stored)
+    ):
         return 0
     each = sum(store.value.dtype.itemsize for store in kernel.body.stores if not store.per_row)
-    return int(each * prod(axis.extent for axis in kernel.axes) >= threads * _CACHED_BYTES)
+    return int(each * total_extent(kernel.axes) >= context.threads * limit)
 
 
 def vector_widths(body: Body, target: Target) -> tuple[int, int]:
-    """The lanes of a main loop and of its tail. Vectors of several registers do the unrolling."""
+    """The lanes of a main loop and of its tail. A vector of several registers unrolls it."""
     if any(map(is_serial, [*body.nodes, *body.merge_nodes])):
         return 1, 1
     native = target.vector_bytes // widest_itemsize(body.nodes)
@@ -121,38 +130,33 @@ def vector_widths(body: Body, target: Target) -> tuple[int, int]:
 class Task(NamedTuple):
     number: Expr
     offsets: Offsets
-    counts: Offsets  # The extent of this block along each tile axis.
-    firsts: Offsets  # And where it starts.
+    counts: Offsets  # The block's extent along each tiled axis.
+    firsts: Offsets  # The block's first index along each.
 
 
 class TiledBuilder(BodyBuilder):
-    def __init__(
-        self, body: Body, target: Target, axes: Sequence[str], extra: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, body: Body, target: Target, axes: Sequence[str]) -> None:
         super().__init__(body, target)
         self._axes = axes
         self._slots = count()
-        operands = range(len(body.operands))
-        self.extra = [self._size(name) for name in extra]
-        self._rank = self._size("rank")
+        self._rank = self.size("rank")
         self._starts = []
-        for k in operands:
+        for k in range(len(body.operands)):
             self._starts.append(next(self._slots))
-            self.index_steps[k] = self._size(f"position_step{k}")
+            self.index_strides[k] = self.size(f"index_stride{k}")
         self.extents: list[Expr] = []
         self.blocks: list[Expr] = []
         self.strides: list[Offsets] = []
         for name in axes:
-            self.extents.append(self._size(f"{name}_extent"))
-            self.blocks.append(self._size(f"{name}_block"))
-            self.strides.append(tuple(self._size(f"{name}_stride{k}") for k in operands))
+            self.extents.append(self.size(f"{name}_extent"))
+            self.blocks.append(self.size(f"{name}_block"))
+            self.strides.append(self.per_operand(f"{name}_stride"))
 
-    def _size(self, name: str) -> Expr:
+    def size(self, name: str) -> Expr:
         return self.load(SIZES, next(self._slots), name=name)
 
-    def fix_strides(self, axis: int, steps: Steps) -> None:
-        pairs = zip(steps, self.strides[axis], strict=True)
-        self.strides[axis] = tuple(free if step is None else index(step) for step, free in pairs)
+    def fix_strides(self, axis: int, static: StaticStrides) -> None:
+        self.strides[axis] = with_static(self.strides[axis], static)
 
     @contextmanager
     def tasks(self) -> Iterator[Task]:
@@ -169,20 +173,26 @@ class TiledBuilder(BodyBuilder):
                 for k, variable in enumerate(offsets + firsts, 1):
                     self.assign(variable, variable + digit * self.load(SIZES, entry + k))
             counts = tuple(
-                self.let(scalar.minimum(self.blocks[k], self.extents[k] - firsts[k]), f"{name}s")
+                self.let(
+                    scalar.minimum(self.blocks[k], self.extents[k] - firsts[k]), f"{name}_count"
+                )
                 for k, name in enumerate(self._axes)
             )
             yield Task(task, tuple(offsets), counts, tuple(firsts))
 
     def prefetch_distance(self, row_length: Expr) -> Expr | None:
-        """Zero for short rows, past whose end there may lie nothing that is wanted."""
-        if _is_zen(self.target):
+        """It is 0 for short rows, since the memory after them may not be needed."""
+        if not self.target.prefetch_bytes:
             return None
-        return self.let(scalar.select(row_length >= _LONG_ROW, index(_AHEAD_BYTES), 0), "ahead")
+        distance = scalar.select(row_length >= _LONG_ROW, index(self.target.prefetch_bytes), 0)
+        return self.let(distance, "ahead")
 
-    def nontemporal(self, wanted: Expr) -> Expr | None:
-        """`wanted` is from `wants_nontemporal`. One core of an Intel server gains nothing."""
-        return self.let(wanted > 0, "nontemporal") if _is_zen(self.target) else None
+    def nontemporal(self) -> Expr | None:
+        """Declares the run-time size that `wants_nontemporal` gives, and returns it as a flag."""
+        wanted = self.size("uncached")
+        return (
+            None if self.target.nontemporal_bytes is None else self.let(wanted > 0, "nontemporal")
+        )
 
     def vectors(
         self,
@@ -190,22 +200,22 @@ class TiledBuilder(BodyBuilder):
         strides: Offsets,
         extent: Expr,
         widths: tuple[int, int],
-        ahead: Expr | None = None,
+        prefetch: Expr | None = None,
     ) -> Iterator[tuple[Expr, Point]]:
-        """Cover `extent` by a loop of whole vectors and one of masked ones, yielding in each."""
+        """Emits a loop of whole vectors and a masked tail loop, and yields once inside each."""
         wide, narrow = widths
         whole = self.let(round_down(extent, wide), "whole") if wide > 1 else extent
         with self.loop("i", 0, whole, wide) as i:
-            yield i, Point(advance(offsets, strides, i), strides, wide, ahead=ahead)
+            yield i, Point(advance(offsets, strides, i), strides, wide, prefetch=prefetch)
         if wide > 1:
             with self.loop("i", whole, extent, narrow) as i:
                 left = self.let(extent - i, "left")
                 yield i, Point(advance(offsets, strides, i), strides, narrow, left)
 
     def unrolled(self, offsets: Offsets, strides: Offsets, extent: Expr) -> Iterator[Point]:
-        """Cover `extent` an element at a time, for bodies so short that the loop itself counts."""
-        whole = self.let(round_down(extent, _UNROLLED), "whole")
-        for start, stop, step in ((index(0), whole, _UNROLLED), (whole, extent, 1)):
+        """Emits an unrolled scalar loop, for bodies so short that the loop's overhead matters."""
+        whole = self.let(round_down(extent, _UNROLL), "whole")
+        for start, stop, step in ((index(0), whole, _UNROLL), (whole, extent, 1)):
             with self.loop("i", start, stop, step) as i:
                 for k in range(step):
                     yield Point(advance(offsets, strides, i + k), strides)

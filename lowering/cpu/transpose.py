@@ -1,31 +1,31 @@
-"""The schedule for copies between orders, which also serves other maps of a transposed operand."""
+"""The tiled transposing copy. Other maps pass a transposed operand through it first."""
 
 from dataclasses import dataclass
-from math import prod
 
 from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Axis, Body, Kernel, copy_body
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import minimum
+from flowjit.lowering.axes import stored_operands, total_extent, unit_axis
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
 from flowjit.lowering.schedule import LaunchParams
 from flowjit.lowering.target import Target
 
-_LEAST_SIDE = 8
-# A map reads across a smaller operand as quickly as a second kernel starts. Across a larger one it
-# waits for memory either way, and the copy would add to the peak.
+_MIN_SIDE = 8
+# A map reads a smaller transposed operand faster than a second kernel starts. For a larger one it
+# waits for memory either way, and the copy would raise the peak use of memory.
 _WORTH_A_COPY = range(2**10, 2**26 + 1)  # Bytes.
 
 
 @dataclass(frozen=True)
 class Transpose:
-    """A copy whose source is dense along the rows. Square tiles are mirrored in registers."""
+    """A copy whose source is dense along the rows. Square tiles are transposed in registers."""
 
     def lower(self, body: Body, target: Target) -> Function:
         b = TiledBuilder(body, target, ["row", "column"])
         source, result = b.buffers.values()
-        lanes, down, across = target.vector_bytes // source.dtype.itemsize, *b.strides
+        lanes, down, across = target.lanes(source.dtype), *b.strides
         tile = b.allocate("tile", source.dtype, lanes * lanes, "stack")
         with (
             b.tasks() as task,
@@ -42,10 +42,9 @@ class Transpose:
 
 
 def _operands(body: Body) -> dict[int, DType]:
-    """A vector of narrower elements has so many lanes that a tile would not fit in registers."""
-    stored = {store.operand for store in body.stores}
+    """The inputs that can be transposed. A tile of narrow elements would not fit in registers."""
     wide = {k: x for k, x in enumerate(body.operands) if x is not None and x.itemsize >= 4}
-    return {k: x for k, x in wide.items() if k not in stored and not body.indirect}
+    return {k: x for k, x in wide.items() if k not in stored_operands(body) and not body.indirect}
 
 
 def variants(body: Body) -> list[tuple[Body, Transpose]]:
@@ -53,17 +52,17 @@ def variants(body: Body) -> list[tuple[Body, Transpose]]:
 
 
 def _dense_rows(kernel: Kernel, operand: int) -> Axis | None:
-    """The axis along which the operand is dense, if it is far from that along the innermost."""
-    *outer, columns = kernel.axes or [tiling.unit_axis(kernel)]
-    if min(columns.extent, abs(columns.strides[operand])) < _LEAST_SIDE:
+    """The axis along which the operand is dense, if it has a large stride along the innermost."""
+    *outer, columns = kernel.axes or [unit_axis(kernel)]
+    if min(columns.extent, abs(columns.strides[operand])) < _MIN_SIDE:
         return None
-    return next((x for x in outer if x.strides[operand] == 1 and x.extent >= _LEAST_SIDE), None)
+    return next((x for x in outer if x.strides[operand] == 1 and x.extent >= _MIN_SIDE), None)
 
 
 def operand_to_copy(kernel: Kernel) -> int | None:
     for k, dtype in _operands(kernel.body).items():
         if _dense_rows(kernel, k):
-            length = prod(axis.extent for axis in kernel.axes if axis.strides[k])
+            length = total_extent(axis for axis in kernel.axes if axis.strides[k])
             if length * dtype.itemsize in _WORTH_A_COPY:
                 return k
     return None
@@ -74,5 +73,4 @@ def schedule(kernel: Kernel) -> tuple[Transpose, LaunchParams] | None:
     rows = _dense_rows(kernel, 0) if dtype and kernel.body == copy_body(dtype) else None
     if rows is None or kernel.axes[-1].strides[1] != 1:
         return None
-    sizes, tasks = tiling.launch_sizes(kernel, Tiling((rows, kernel.axes[-1]), (64, 256)))
-    return Transpose(), LaunchParams(sizes, tasks, tiling.total_work(kernel))
+    return Transpose(), tiling.launch_params(kernel, Tiling((rows, kernel.axes[-1]), (64, 256)))

@@ -1,4 +1,4 @@
-"""Turns a routine's scalar statements into vector ones, in either of two directions."""
+"""Vectorises a routine's scalar statements, either across the batch or along its own loops."""
 
 from dataclasses import replace
 
@@ -66,12 +66,12 @@ class _Vectorizer:
 
 
 class _AcrossBatch(_Vectorizer):
-    def __init__(self, block: Block, lanes: int, staged: dict[loops.Buffer, loops.Buffer]) -> None:
+    def __init__(self, block: Block, lanes: int, packed: dict[loops.Buffer, loops.Buffer]) -> None:
         super().__init__(_varying(block, set(), loads_vary=True), lanes)
-        self.staged = staged
+        self.packed = packed
 
     def access(self, s: loops.Load | loops.Store) -> Statement:
-        buffer = self.staged.get(s.buffer, s.buffer)
+        buffer = self.packed.get(s.buffer, s.buffer)
         return replace(s, buffer=buffer, index=self.uniform(s.index) * self.lanes)
 
     def statement(self, s: Statement) -> Statement:
@@ -80,9 +80,9 @@ class _AcrossBatch(_Vectorizer):
         return super().statement(s)
 
 
-def across_batch(block: Block, lanes: int, staged: dict[loops.Buffer, loops.Buffer]) -> Block:
-    """Give each lane a batch element. Each array's `staged` copy has the lanes innermost."""
-    return _AcrossBatch(block, lanes, staged).block(block)
+def across_batch(block: Block, lanes: int, packed: dict[loops.Buffer, loops.Buffer]) -> Block:
+    """Gives each lane a batch element. Each array's `packed` copy has the lanes innermost."""
+    return _AcrossBatch(block, lanes, packed).block(block)
 
 
 class _AlongLoop(_Vectorizer):
@@ -99,7 +99,7 @@ class _AlongLoop(_Vectorizer):
         )
 
     def suits(self, block: Block) -> bool:
-        """Other loops are better left scalar: they gather, scatter, or combine a few elements."""
+        """A loop is better left scalar if it gathers, scatters, or combines a few elements."""
         for s in loops.statements(block):
             varies = isinstance(s, loops.Load) and s.variable in self.vectors
             if (varies or isinstance(s, loops.Store)) and not self._is_dense(vars(s)["index"]):
@@ -121,17 +121,14 @@ def _one_at_a_time(s: Statement) -> Block:
 
 
 def along_loops(block: Block, lanes: int) -> Block:
-    """Replace each "vector" loop by one over whole vectors and one over the rest."""
+    """Replaces each "vector" loop by one over whole vectors and a masked tail loop."""
     result: list[Statement] = []
     for s in block:
-        if (
-            isinstance(s, loops.For)
-            and s.kind == "vector"
-            and not _AlongLoop(s, lanes, None).suits(s.body)
-        ):
-            serial = tuple(part for x in s.body for part in _one_at_a_time(x))
-            result.append(replace(s, kind="serial", body=serial))
-        elif isinstance(s, loops.For) and s.kind == "vector":
+        if isinstance(s, loops.For) and s.kind == "vector":
+            if not _AlongLoop(s, lanes, None).suits(s.body):
+                serial = tuple(part for x in s.body for part in _one_at_a_time(x))
+                result.append(replace(s, kind="serial", body=serial))
+                continue
             whole = s.start + round_down(s.stop - s.start, lanes)
             parts = [(s.start, whole, None), (whole, s.stop, s.stop - s.variable)]
             for start, stop, count in parts:

@@ -1,4 +1,4 @@
-"""Chooses a GPU schedule for each kernel, by its structure, and lists the possible choices."""
+"""Chooses a GPU schedule for each kernel by its structure, and lists the possible choices."""
 
 from collections.abc import Iterator
 
@@ -6,14 +6,14 @@ from flowjit.ir.kernel import Body, Kernel, RoutineKernel
 from flowjit.ir.passes.split_reduction import split_reduction
 from flowjit.ir.passes.split_scan import split_scan
 from flowjit.lowering.cuda import gemm, grid, pointwise, reduce, routine, scan, stream_compaction
-from flowjit.lowering.schedule import KernelVariant, Launch, Schedule, ScheduleContext, with_parts
+from flowjit.lowering.schedule import Launch, Schedule, ScheduleContext, with_parts
 from flowjit.lowering.target import Target
 
 
-def _in_grids(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch]:
+def _unsplit(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch]:
     """Launches for a kernel that needs no further splitting."""
     family = scan if kernel.body.scans else reduce if kernel.body.reductions else pointwise
-    for part in grid.peeled(kernel):
+    for part in grid.peel(kernel):
         yield context.launch(part, *family.schedule(part, context))
 
 
@@ -30,38 +30,32 @@ def launches(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterat
         for part in totals:
             yield from launches(part, context)
         for part in scans:
-            yield from _in_grids(part, context)
-    elif gemm.suits(kernel):
-        if cut := gemm.where_to_cut(kernel, context.target):
-            for part in split_reduction(*cut, context.temporary):
+            yield from _unsplit(part, context)
+    elif found := gemm.find(kernel):
+        if split := gemm.where_to_split(kernel, found, context.target):
+            for part in split_reduction(*split, context.temporary):
                 yield from launches(part, context)
         else:
-            yield context.launch(kernel, *gemm.schedule(kernel, context))
-    elif gemm.variants(kernel.body) and len(parts := list(grid.peeled(kernel))) > 1:
-        for part in parts:  # With fewer axes, each may suit the tiles.
+            yield context.launch(kernel, *gemm.schedule(kernel, found, context))
+    elif gemm.variants(kernel.body) and len(parts := list(grid.peel(kernel))) > 1:
+        for part in parts:  # With fewer axes, each part may suit the GEMM.
             yield from launches(part, context)
-    elif cut := reduce.where_to_cut(kernel, context.target):
-        for part in split_reduction(*cut, context.temporary):
+    elif split := reduce.where_to_split(kernel, context.target):
+        for part in split_reduction(*split, context.temporary):
             yield from launches(part, context)
     else:
-        yield from _in_grids(kernel, context)
+        yield from _unsplit(kernel, context)
 
 
-def routine_variants(kernel: RoutineKernel, target: Target) -> list[KernelVariant]:
-    return [KernelVariant(kernel.routine, choice, target) for choice in routine.variants(kernel)]
-
-
-def variants(body: Body, target: Target) -> list[KernelVariant]:
+def variants(body: Body, target: Target) -> list[tuple[Body, Schedule]]:
     if body.appends:
-        found = [KernelVariant(*choice, target) for choice in stream_compaction.variants(body)]
-        return found + [
-            variant
-            for part in with_parts(stream_compaction.SUMMING)
-            for variant in variants(part, target)
+        summing = [
+            x for part in with_parts(stream_compaction.SUMMING) for x in variants(part, target)
         ]
+        return [*stream_compaction.variants(body), *summing]
     if not body.reductions:
-        return [KernelVariant(body, choice, target) for choice in pointwise.variants(body)]
+        return [(body, x) for x in pointwise.variants(body)]
     if body.scans:
-        return [KernelVariant(body, scan.BlockScan(), target)]
+        return [(body, scan.BlockScan())]
     choices: list[Schedule] = [*gemm.variants(body), *reduce.variants(body)]
-    return [KernelVariant(body, choice, target) for choice in choices]
+    return [(body, x) for x in choices]

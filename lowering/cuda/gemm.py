@@ -1,49 +1,48 @@
 """GEMM in shared memory and registers, for matrix products and, implicitly, convolutions.
 
-The columns and the depth may each be several axes. A block keeps their offsets in tables, and packs
-its slabs through those, so a convolution's im2col matrix is never built. A product with few tiles
-and a long depth is split along the depth (split-K).
+N and K may each be several axes. A block keeps their offsets in tables, and packs slices of A and B
+through those, so a convolution's im2col matrix is never built. A product with few tiles and a long
+K is split along K (split-K).
 """
 
 from dataclasses import dataclass
 from itertools import chain, product
-from math import prod
-from typing import NamedTuple
 
 from flowjit.ir import loops, scalar
+from flowjit.ir.contraction import Contraction, find_contraction, gemm_factors
 from flowjit.ir.dtypes import F32, I64
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import THREAD, ceil_div
 from flowjit.ir.loops import Function
 from flowjit.ir.passes.split_reduction import can_split
 from flowjit.ir.scalar import Expr, eq, index, minimum, ne, select
+from flowjit.lowering.axes import cdiv, total_extent, unit_axis
 from flowjit.lowering.body_builder import Point, advance, reduction_results
-from flowjit.lowering.contraction import factors, is_tiled_contraction
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import THREADS, FlatAxes, GridBuilder
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
 
-# The threads form a square of this side, which is also the depth of a slab.
+# The threads form a square of this side, which is also the depth of a slice of K.
 _SIDE = 16
 # A thread's rows, and its columns, are `_SIDE` apart, so that neighbouring threads touch
-# neighbouring global memory. In a slab, four of them lie together and are moved as one vector.
+# neighbouring global memory. In a slice, four of them lie together and are moved as one vector.
 _LANES = 4
 _GROUP = _SIDE * _LANES
-# The axes that the sheets, the columns and the depth can each fold into one index.
+# The axes that the batch, N and K can each fold into one index.
 _LEVELS = 3
 _SECTOR_BYTES = 32  # The least that a read of global memory fetches.
 
 
 class _Packer:
-    """Brings slabs of one operand, `lines` wide and `_SIDE` deep, to two buffers by turns."""
+    """Double-buffers slices of one operand in shared memory, `lines` wide and `_SIDE` deep."""
 
     def __init__(self, b: GridBuilder, operand: int, lines: int) -> None:
         self.b, self.operand, self.lines = b, operand, lines
         self.source, self.groups = b.buffers[operand], range(0, lines, _GROUP)
-        # The padding sends the threads that lie along the depth to different banks.
+        # The padding sends the threads that lie along K to different banks.
         self.pitch = lines + _LANES
-        self.slabs = b.allocate("slabs", self.source.dtype, 2 * _SIDE * self.pitch, "shared")
+        self.slices = b.allocate("slices", self.source.dtype, 2 * _SIDE * self.pitch, "shared")
         self.line_offsets = b.allocate("line_offsets", I64, lines, "shared")
         self.depth_offsets = b.allocate("depth_offsets", I64, 2 * THREADS, "shared")
         # Neighbouring threads lie along whichever direction is denser in memory.
@@ -58,7 +57,7 @@ class _Packer:
             self.b.store(self.line_offsets, place, offset)
 
     def fetch(self, front: Expr, depth: Expr) -> list[Expr]:
-        """This thread's part of the slab that starts at `front`, with zeros past the depth."""
+        """This thread's part of the slice that starts at `front`, with zeros past the end of K."""
         b, zeros = self.b, scalar.splat(scalar.const(self.source.dtype, 0), _LANES)
         values, k = [b.variable(zeros, "fetched") for _ in self.groups], b.let(front + self.k)
         with b.when(k < depth):
@@ -68,25 +67,25 @@ class _Packer:
                 b.assign(value, b.load(self.source, at, _LANES))
         return values
 
-    def stash(self, values: list[Expr], turn: Expr) -> None:
+    def store(self, values: list[Expr], half: Expr) -> None:
         for value, group in zip(values, self.groups, strict=True):
-            self.b.store(self.slabs, (turn + self.k) * self.pitch + self.place + group, value)
+            self.b.store(self.slices, (half + self.k) * self.pitch + self.place + group, value)
 
     def vectors(self, k: Expr, own: Expr) -> list[Expr]:
         at = k * self.pitch + own * _LANES
-        return [self.b.load(self.slabs, at + group, _LANES) for group in self.groups]
+        return [self.b.load(self.slices, at + group, _LANES) for group in self.groups]
 
 
 @dataclass(frozen=True)
 class Gemm:
-    """A block computes `height` by `width` results, and fetches each slab a turn ahead."""
+    """A block computes `height` by `width` results, and fetches each slice one step ahead."""
 
     height: int
     width: int
 
     def lower(self, body: Body, target: Target) -> Function:
         b, (reduction,) = GridBuilder(body, target), body.reductions
-        sheets, columns, depth = (FlatAxes(b, x, _LEVELS) for x in ("sheet", "column", "term"))
+        batches, columns, depth = (FlatAxes(b, x, _LEVELS) for x in ("batch", "column", "term"))
         rows, down = b.size("rows"), b.per_operand("row_stride")
         tiles, rows_first = b.size("tiles"), ne(b.size("rows_first"), 0)
         fewer, more = b.divisor("fewer"), b.divisor("more")
@@ -104,10 +103,10 @@ class Gemm:
 
         with b.grid_stride("tile", tiles) as tile:
             rest, quick = b.divide(tile, fewer)
-            sheet, slow = b.divide(rest, more)
+            batch, slow = b.divide(rest, more)
             top = b.let(select(rows_first, quick, slow) * self.height, "top")
             first = b.let(select(rows_first, slow, quick) * self.width, "first")
-            corner = sheets.locate(sheet, b.starts)
+            corner = batches.locate(batch, b.starts)
             # Past an edge the last line is read again, and its results are not stored.
             left.set_line(advance(corner, down, minimum(top + THREAD, rows - 1))[left.operand])
             line = b.let(minimum(first + THREAD, columns.total - 1))
@@ -115,7 +114,7 @@ class Gemm:
             set_depth(index(0))
             b.emit(loops.Barrier())
             for x in packers:
-                x.stash(x.fetch(index(0), depth.total), index(0))
+                x.store(x.fetch(index(0), depth.total), index(0))
             b.emit(loops.Barrier())
             across = range(0, self.width, _SIDE)
             sums = [[b.start(reduction.combiner, _LANES)[0] for _ in left.groups] for _ in across]
@@ -123,15 +122,15 @@ class Gemm:
                 with b.when(eq(front & (THREADS - 1), 0) & (front + THREADS < depth.total)):
                     set_depth(front + THREADS)
                 fetched = [x.fetch(front + _SIDE, depth.total) for x in packers]
-                turn = b.let(front & _SIDE, "turn")
+                half = b.let(front & _SIDE, "half")
                 for k in range(_SIDE):
-                    vectors = left.vectors(turn + k, own_row)
-                    lanes = map(scalar.lanes_of, right.vectors(turn + k, own_column))
+                    vectors = left.vectors(half + k, own_row)
+                    lanes = map(scalar.lanes_of, right.vectors(half + k, own_column))
                     pairs = product([b.let(x) for group in lanes for x in group], vectors)
                     for total, (factor, vector) in zip(chain(*sums), pairs, strict=True):
                         b.assign(total, scalar.fma(vector, factor, total))
                 for x, values in zip(packers, fetched, strict=True):
-                    x.stash(values, _SIDE - turn)
+                    x.store(values, _SIDE - half)
                 b.emit(loops.Barrier())
             corner, apart = b.move(corner, down, top + own_row), tuple(x * _SIDE for x in down)
             count = b.let(ceil_div(minimum(rows - top, self.height) - own_row, _SIDE), "count")
@@ -149,78 +148,57 @@ class Gemm:
 
 # The time of a multiply-add in each tile, relative to the largest. This model is an estimate.
 _SLOWDOWN = {Gemm(64, 64): 1.5, Gemm(64, 128): 1.2, Gemm(128, 128): 1.0}
-# A tile's start and its epilogue take as long as this much more depth.
+# A tile's start and its epilogue take as long as this much more K.
 _FIXED_DEPTH = 48
 # What one multiprocessor could do during a launch, and while a partial sum is written and read.
 _LAUNCH_COST, _PARTIAL_COST = 600_000, 0.5
 
 
 def variants(body: Body) -> list[Gemm]:
-    if not is_tiled_contraction(body):
+    factors = gemm_factors(body)
+    if not factors or not body.reductions[0].contraction:
         return []
     # More sums of float64 would not leave room for two blocks on a multiprocessor.
-    return list(_SLOWDOWN)[: None if factors(body)[0].dtype is F32 else 1]
+    return list(_SLOWDOWN)[: None if factors[0].dtype is F32 else 1]
 
 
-class _Axes(NamedTuple):
-    sheets: list[Axis]
-    rows: Axis
-    columns: list[Axis]
-    depth: list[Axis]
-
-    def tiles(self, option: Gemm) -> tuple[int, int, int]:
-        """How many there are down, across, and in all."""
-        down, across = (
-            -(-self.rows.extent // option.height),
-            -(-_size(self.columns) // option.width),
-        )
-        return down, across, down * across * _size(self.sheets)
-
-
-def _size(axes: list[Axis]) -> int:
-    return prod(axis.extent for axis in axes)
-
-
-def _axes(kernel: Kernel) -> _Axes:
-    """The left operand is constant along the columns, and the right one along the rows."""
-    left, right = (read.attr for read in factors(kernel.body))
-    unit = Axis(1, False, (0,) * len(kernel.accesses))
-    parallel = [axis for axis in kernel.axes if not axis.reduced]
-    columns = [axis for axis in parallel if not axis.strides[left]][-_LEVELS:]
-    candidates = [axis for axis in parallel if axis.strides[left] and not axis.strides[right]]
-    rows = max(reversed(candidates), key=lambda axis: axis.extent, default=unit)
-    sheets = [x for x in parallel if not any(x is taken for taken in (rows, *columns))]
-    return _Axes(sheets, rows, columns, [x for x in kernel.axes if x.reduced] or [unit])
-
-
-def suits(kernel: Kernel) -> bool:
+def find(kernel: Kernel) -> Contraction | None:
     """A product that would leave most of a tile empty is better off as a plain reduction."""
-    if not variants(kernel.body):
-        return False
-    sheets, rows, columns, depth = _axes(kernel)
-    fits = len(sheets) <= _LEVELS and len(depth) <= _LEVELS and _size(depth) > 0
-    return fits and min(rows.extent, 64) * min(_size(columns), 64) > 256
+    found = find_contraction(kernel) if variants(kernel.body) else None
+    if found is None:
+        return None
+    found = found._replace(n=found.n[-_LEVELS:], k=found.k or [unit_axis(kernel)])
+    fits = len(found.batch) <= _LEVELS and len(found.k) <= _LEVELS and total_extent(found.k) > 0
+    fills = min(total_extent(found.m), 64) * min(total_extent(found.n), 64) > 256
+    return found if fits and fills else None
+
+
+def _tiles(found: Contraction, option: Gemm) -> tuple[int, int, int]:
+    """The number of tiles along M, along N, and in all."""
+    down = cdiv(total_extent(found.m), option.height)
+    across = cdiv(total_extent(found.n), option.width)
+    return down, across, down * across * total_extent(found.batch)
 
 
 def _processors(target: Target) -> int:
     return target.resident_threads // 2048
 
 
-def _cost(option: Gemm, axes: _Axes, parts: int, target: Target) -> float:
-    """The time of the busiest multiprocessor, in multiply-adds. A block alone leaves it idle."""
-    turns = max(-(-axes.tiles(option)[2] * parts // _processors(target)), 1.3)
-    work = option.height * option.width * (_size(axes.depth) / parts + _FIXED_DEPTH)
-    partials = parts * axes.rows.extent * _size(axes.columns) * _size(axes.sheets)
+def _cost(option: Gemm, found: Contraction, parts: int, target: Target) -> float:
+    """The busiest multiprocessor's time, in multiply-adds. A lone block leaves it partly idle."""
+    waves = max(cdiv(_tiles(found, option)[2] * parts, _processors(target)), 1.3)
+    work = option.height * option.width * (total_extent(found.k) / parts + _FIXED_DEPTH)
+    partials = parts * total_extent(found.parallel)
     summing = _LAUNCH_COST + _PARTIAL_COST * partials if parts > 1 else 0
-    return turns * work * _SLOWDOWN[option] + summing
+    return waves * work * _SLOWDOWN[option] + summing
 
 
-def _cuts(kernel: Kernel, spare_levels: int, most_parts: int) -> dict[int, tuple[int, int]]:
-    """Ways to split the depth, as an axis and a chunk, by the number of parts that each gives."""
+def _splits(kernel: Kernel, spare_levels: int, max_parts: int) -> dict[int, tuple[int, int]]:
+    """Ways to split K, as an axis and a chunk size, keyed by the number of parts."""
     found, outer = {}, 1
     for cut in [k for k, axis in enumerate(kernel.axes) if axis.reduced][:spare_levels]:
         extent = kernel.axes[cut].extent
-        counts = range(2, min(extent, most_parts // outer) + 1)
+        counts = range(2, min(extent, max_parts // outer) + 1)
         # A shorter last chunk takes a launch of its own, so it is the last resort.
         even = [n for n in counts if extent % n == 0]
         for n in even if len(even) > 3 else [*even, *(n for n in counts if n.bit_count() == 1)]:
@@ -229,33 +207,36 @@ def _cuts(kernel: Kernel, spare_levels: int, most_parts: int) -> dict[int, tuple
     return found
 
 
-def where_to_cut(kernel: Kernel, target: Target) -> tuple[Kernel, int, int] | None:
+def where_to_split(
+    kernel: Kernel, found: Contraction, target: Target
+) -> tuple[Kernel, int, int] | None:
     """The arguments of `split_reduction`, if the tiles are too few to fill the device."""
-    axes, options = _axes(kernel), variants(kernel.body)
-    most_parts = min(_size(axes.depth) // 64, 4 * _processors(target))
-    if not can_split(kernel.body) or axes.tiles(options[-1])[2] >= 4 * _processors(target):
+    options = variants(kernel.body)
+    max_parts = min(total_extent(found.k) // 64, 4 * _processors(target))
+    if not can_split(kernel.body) or _tiles(found, options[-1])[2] >= 4 * _processors(target):
         return None
-    cuts = _cuts(kernel, _LEVELS - len(axes.sheets), most_parts)
-    best = min([1, *cuts], key=lambda n: min(_cost(x, axes, n, target) for x in options))
-    return (kernel, *cuts[best]) if best > 1 else None
+    splits = _splits(kernel, _LEVELS - len(found.batch), max_parts)
+    best = min([1, *splits], key=lambda n: min(_cost(x, found, n, target) for x in options))
+    return (kernel, *splits[best]) if best > 1 else None
 
 
 def _per_sector(axes: list[Axis], read: Expr) -> int:
-    """The elements along the innermost axis that one read of memory brings."""
+    """The elements along the innermost axis that one read of memory fetches."""
     stride = abs(axes[-1].strides[read.attr]) * read.dtype.itemsize
     return min(axes[-1].extent, _SECTOR_BYTES // stride if stride else _SIDE)
 
 
-def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[Gemm, LaunchParams]:
-    sheets, rows, columns, depth = axes = _axes(kernel)
-    chosen = min(variants(kernel.body), key=lambda x: _cost(x, axes, 1, context.target))
-    down, across, tiles = axes.tiles(chosen)
+def schedule(
+    kernel: Kernel, found: Contraction, context: ScheduleContext
+) -> tuple[Gemm, LaunchParams]:
+    chosen = min(variants(kernel.body), key=lambda x: _cost(x, found, 1, context.target))
+    (down, across, tiles), (rows,) = _tiles(found, chosen), found.m
     sizes = grid.common_sizes(kernel)
-    for folded in (sheets, columns, depth):
+    for folded in (found.batch, found.n, found.k):
         sizes += grid.flat_sizes(kernel, folded, _LEVELS)
     # Blocks that run together then share the larger operand's lines in the cache.
     sizes += [rows.extent, *rows.strides, tiles, int(down < across)]
     sizes += [*grid.divisor(min(down, across)), *grid.divisor(max(down, across))]
-    for read, lines in zip(factors(kernel.body), ([rows], columns), strict=True):
-        sizes.append(int(_per_sector(depth, read) > _per_sector(lines, read)))
-    return chosen, grid.bind(sizes, tiles, context.target)
+    for read, lines in ((found.lhs, found.m), (found.rhs, found.n)):
+        sizes.append(int(_per_sector(found.k, read) > _per_sector(lines, read)))
+    return chosen, grid.launch_params(sizes, tiles, context.target)

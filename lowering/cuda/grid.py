@@ -1,7 +1,6 @@
 """What all GPU kernels share: sizes passed by value, flattened axes, and the grid of blocks.
 
-A schedule declares its sizes in one order and binds them in the same. They land in constant memory,
-where reading them is free.
+Sizes are kernel parameters, which are in constant memory, where reading them is free.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,8 +14,9 @@ from flowjit.ir import loops, scalar
 from flowjit.ir.dtypes import BOOL, I32, I64
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import BLOCK, BLOCKS, Size
-from flowjit.ir.scalar import Expr, Operand, index
-from flowjit.lowering.body_builder import BodyBuilder, Known, Offsets, Point, Steps, advance
+from flowjit.ir.scalar import Expr, Operand
+from flowjit.lowering.axes import StaticStrides, cdiv, unit_axis
+from flowjit.lowering.body_builder import BodyBuilder, Known, Offsets, Point, advance, with_static
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
 
@@ -27,7 +27,7 @@ LEVELS = 5
 
 
 def vector_lanes(body: Body) -> int:
-    """As many as make the widest operand's vectors 16 bytes. Positions are read one by one."""
+    """The lanes that make the widest operand's vectors 16 bytes. Indices are read one by one."""
     dtypes = [x for k, x in enumerate(body.operands) if x and k not in body.index_operands]
     return 16 // max([2, *(dtype.itemsize for dtype in dtypes)])
 
@@ -35,7 +35,7 @@ def vector_lanes(body: Body) -> int:
 def divisor(extent: int) -> tuple[int, int, int]:
     """`extent`, then the factor and the shift that divide any number below 2^63 by it."""
     shift = (max(extent, 1) - 1).bit_length()
-    factor = -(-(1 << 63 + shift) // max(extent, 1))
+    factor = cdiv(1 << 63 + shift, max(extent, 1))
     return extent, factor - (1 << 64), shift
 
 
@@ -45,24 +45,20 @@ class GridBuilder(BodyBuilder):
         self.sizes: list[Expr] = []
         self.status = self.buffer("status", I32) if body.check is not None else None
         self.starts = self.per_operand("start")
-        self.index_steps = {k: self.size(f"position_step{k}") for k in body.indirect}
+        self.index_strides = {k: self.size(f"index_stride{k}") for k in body.indirect}
 
     def size(self, name: str) -> Expr:
         self.sizes.append(self.declare(name, I64))
         return self.sizes[-1]
 
-    def per_operand(self, name: str) -> Offsets:
-        return tuple(self.size(f"{name}{k}") for k in range(len(self.body.operands)))
-
     def function(self, min_blocks: int = 2) -> loops.Function:
-        """With room for two blocks at least, one can compute while the other waits."""
+        """With two blocks on a multiprocessor, one can compute while the other waits."""
         buffers = (*self.buffers.values(), *filter(None, [self.status]))
-        return loops.Function(
-            buffers, self.scalars, self.finish(), tuple(self.sizes), THREADS, min_blocks
-        )
+        sizes = tuple(self.sizes)
+        return loops.Function(buffers, self.scalars, self.finish(), sizes, THREADS, min_blocks)
 
     def final_values(self, point: Point, known: Known) -> Known:
-        """A masked vector is blended with the old one, whose load need not wait for the mask's."""
+        """Turns a masked vector store into a blend, so the old value loads alongside the mask."""
         old = {
             store: self._read(store.operand, point)
             for store in self.body.stores
@@ -71,14 +67,13 @@ class GridBuilder(BodyBuilder):
         values = dict(super().final_values(point, known))
         for store, kept in old.items():
             assert store.mask is not None
-            values[store.value] = self.let(
-                scalar.select(values[store.mask], values[store.value], kept)
-            )
+            blended = scalar.select(values[store.mask], values[store.value], kept)
+            values[store.value] = self.let(blended)
         return values
 
     def store(self, buffer: loops.Buffer, at: Size, value: Operand, **lanes: Any) -> None:
         if isinstance(value, Expr) and value.lanes > 1 and lanes.get("count") is None:
-            lanes.pop("mask", None)  # `final_values` has seen to it.
+            lanes.pop("mask", None)  # `final_values` has already applied it.
         super().store(buffer, at, value, **lanes)
 
     def fail(self) -> None:
@@ -99,7 +94,7 @@ class GridBuilder(BodyBuilder):
             yield first
 
     def divide(self, number: Expr, by: Offsets) -> tuple[Expr, Expr]:
-        """The quotient and the remainder. A GPU has no instruction for them."""
+        """The quotient and the remainder, by multiplication, since a GPU cannot divide integers."""
         extent, factor, shift = by
         quotient = self.let(scalar.apply("mul_high", number + number, factor) >> shift, "quotient")
         return quotient, self.let(number - quotient * extent, "digit")
@@ -110,26 +105,25 @@ class GridBuilder(BodyBuilder):
 
 def common_sizes(kernel: Kernel) -> list[int]:
     """The sizes that every `GridBuilder` starts with."""
-    steps = [kernel.accesses[k].index_stride for k in kernel.body.indirect]
-    return [*(access.offset for access in kernel.accesses), *steps]
+    strides = [kernel.accesses[k].index_stride for k in kernel.body.indirect]
+    return [*(access.offset for access in kernel.accesses), *strides]
 
 
 class FlatAxes:
-    """Up to `levels` axes under one index, whose innermost advances `lanes` elements a step."""
+    """Up to `levels` axes, flattened into one index. Each step of it is `lanes` elements."""
 
     def __init__(
-        self, b: GridBuilder, name: str, levels: int, lanes: int = 1, steps: Steps = ()
+        self, b: GridBuilder, name: str, levels: int, lanes: int = 1, static: StaticStrides = ()
     ) -> None:
         self.b, self.lanes = b, lanes
         self.total, self.rank = b.size(f"{name}s"), b.size(f"{name}_rank")
         self.strides = [b.per_operand(f"{name}{level}_stride") for level in range(levels)]
         self.divisors = [b.divisor(f"{name}{level}") for level in range(levels - 1)]
-        if steps:
-            pairs = zip(steps, self.strides[0], strict=True)
-            self.strides[0] = tuple(free if step is None else index(step) for step, free in pairs)
+        if static:
+            self.strides[0] = with_static(self.strides[0], static)
 
     def locate(self, flat: Expr, start: Offsets) -> Offsets:
-        """Levels past the rank are skipped by a branch that all threads take alike."""
+        """The offsets at a flat index. A uniform branch skips the levels past the rank."""
         b = self.b
         if not self.divisors:
             return b.move(start, self.strides[0], flat * self.lanes)
@@ -157,48 +151,43 @@ class FlatAxes:
 
 def flat_sizes(kernel: Kernel, axes: Sequence[Axis], levels: int, lanes: int = 1) -> list[int]:
     """The sizes of a `FlatAxes`. The first is the number of steps."""
-    unit = Axis(1, False, (0,) * len(kernel.accesses))
-    inward = [*reversed(axes), *[unit] * (levels - len(axes))]
+    inward = [*reversed(axes), *[unit_axis(kernel)] * (levels - len(axes))]
     extents = [inward[0].extent // lanes, *(axis.extent for axis in inward[1:])]
     strides = [stride for axis in inward for stride in axis.strides]
     return [prod(extents), len(axes), *strides, *(x for n in extents[:-1] for x in divisor(n))]
 
 
 def can_vectorize(
-    kernel: Kernel, along: Axis, lanes: int, steps: Steps, context: ScheduleContext
+    kernel: Kernel, along: Axis, lanes: int, static: StaticStrides, context: ScheduleContext
 ) -> bool:
     """Whether each operand that is dense along the axis has its vectors at aligned addresses."""
     others = list(kernel.axes)
     others.remove(along)
-    for k, (step, stride) in enumerate(zip(steps, along.strides, strict=True)):
+    for k, (known, stride) in enumerate(zip(static, along.strides, strict=True)):
         access = kernel.accesses[k]
-        if step not in (None, stride):
+        if known not in (None, stride):
             return False
-        jumps = [
-            access.offset,
-            access.index_stride,
-            access.tile_stride,
-            *(axis.strides[k] for axis in others),
-        ]
+        jumps = [access.offset, access.index_stride, access.tile_stride]
+        jumps += [axis.strides[k] for axis in others]
         if stride == 1 and access.buffer is not None and any(jump % lanes for jump in jumps):
             return False
     return context.aligned and lanes > 1
 
 
-def bind(sizes: Sequence[int], tasks: int, target: Target, threads: int = THREADS) -> LaunchParams:
-    return LaunchParams(tuple(sizes), min(max(tasks, 1), target.most_blocks), 0, threads=threads)
+def launch_params(
+    sizes: Sequence[int], tasks: int, target: Target, threads: int = THREADS
+) -> LaunchParams:
+    return LaunchParams(tuple(sizes), min(max(tasks, 1), target.max_blocks), 0, threads=threads)
 
 
-def peeled(kernel: Kernel) -> Iterator[Kernel]:
-    """The kernel in parts that have at most `LEVELS` parallel axes, in the order of its domain."""
+def peel(kernel: Kernel) -> Iterator[Kernel]:
+    """Peels off outer axes, giving in order kernels that have at most `LEVELS` parallel axes."""
     count = max(sum(not axis.reduced for axis in kernel.axes) - LEVELS, 0)
     outer = kernel.axes[:count]
     for position in product(*(range(axis.extent) for axis in outer)):
+        steps = [[i * stride for stride in x.strides] for i, x in zip(position, outer, strict=True)]
         accesses = tuple(
-            access._replace(
-                offset=access.offset
-                + sum(i * x.strides[k] for i, x in zip(position, outer, strict=True))
-            )
+            access._replace(offset=access.offset + sum(step[k] for step in steps))
             for k, access in enumerate(kernel.accesses)
         )
         yield replace(kernel, axes=kernel.axes[count:], accesses=accesses)

@@ -8,7 +8,8 @@ from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loop_builder import BLOCK, THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import eq, minimum
-from flowjit.lowering.body_builder import Point, Steps
+from flowjit.lowering.axes import StaticStrides, cdiv, dense_strides, output_strides
+from flowjit.lowering.body_builder import Point
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext
@@ -17,19 +18,19 @@ from flowjit.lowering.target import Target
 
 @dataclass(frozen=True)
 class GridStride:
-    """Neighbouring threads take neighbouring vectors, and each loads `unroll` before it stores.
+    """A grid-stride loop with coalesced accesses. A thread loads `unroll` vectors before it stores.
 
     With one level the axis may have any length: the first block takes what is left over.
     """
 
-    steps: Steps
+    strides: StaticStrides
     lanes: int
     levels: int
     unroll: int
 
     def lower(self, body: Body, target: Target) -> Function:
         b = GridBuilder(body, target)
-        axes = FlatAxes(b, "item", self.levels, self.lanes, self.steps)
+        axes = FlatAxes(b, "item", self.levels, self.lanes, self.strides)
         left_over, chunk = b.size("left_over"), THREADS * self.unroll
         strides = axes.strides[0]
         with b.grid_stride("first", axes.total, chunk) as first:
@@ -50,19 +51,18 @@ class GridStride:
 
 
 def variants(body: Body) -> list[GridStride]:
-    """Dense; vectors along a strided nest; and single elements."""
+    """For dense operands, for dense rows of strided ones, and for any layout."""
     lanes, free = grid.vector_lanes(body), (None,) * len(body.operands)
-    # Two vectors or four scalars for each thread are the loads that saturate the memory.
+    # It takes two vectors or four scalars in flight per thread to saturate the memory.
     cheap = cost(body.nodes) <= 64
     general = GridStride(free, 1, LEVELS, 4 if cheap else 1)
     if any(store.mode == "add" for store in body.stores) or not body.operands:
         return [general]
-    dense = tuple(None if dtype is None else 1 for dtype in body.operands)
+    dense = dense_strides(body)
     if body.indirect:
-        rows = tuple(0 if k in body.index_operands else step for k, step in enumerate(dense))
+        rows = tuple(0 if k in body.index_operands else x for k, x in enumerate(dense))
         return [GridStride(rows, lanes, LEVELS, 2), general]
-    written = {store.operand for store in body.stores}
-    nested = tuple(1 if k in written else None for k in range(len(dense)))
+    nested = output_strides(body)
     unroll = 2 if cheap else 1
     return [GridStride(dense, lanes, 1, unroll), GridStride(nested, lanes, LEVELS, 1), general]
 
@@ -72,15 +72,15 @@ def _fits(option: GridStride, kernel: Kernel, context: ScheduleContext) -> bool:
         return True
     if not 0 < len(kernel.axes) <= option.levels:
         return False
-    whole = option.levels == 1 or kernel.axes[-1].extent % option.lanes == 0
-    return whole and grid.can_vectorize(
-        kernel, kernel.axes[-1], option.lanes, option.steps, context
-    )
+    inner = kernel.axes[-1]
+    whole = option.levels == 1 or inner.extent % option.lanes == 0
+    return whole and grid.can_vectorize(kernel, inner, option.lanes, option.strides, context)
 
 
 def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[GridStride, LaunchParams]:
     chosen = next(option for option in variants(kernel.body) if _fits(option, kernel, context))
     flat = grid.flat_sizes(kernel, kernel.axes, chosen.levels, chosen.lanes)
     left_over = kernel.axes[-1].extent % chosen.lanes if kernel.axes else 0
-    tasks = -(-flat[0] // (THREADS * chosen.unroll))
-    return chosen, grid.bind([*grid.common_sizes(kernel), *flat, left_over], tasks, context.target)
+    tasks = cdiv(flat[0], THREADS * chosen.unroll)
+    sizes = [*grid.common_sizes(kernel), *flat, left_over]
+    return chosen, grid.launch_params(sizes, tasks, context.target)

@@ -1,4 +1,4 @@
-"""Schedules for routines: a thread or a block for each batch element.
+"""Schedules for routines, such as LU and sort: a thread or a block for each batch element.
 
 sizes := batch, each array's length, the threads of a block, the routine's own sizes
 """
@@ -12,18 +12,19 @@ from flowjit.ir.kernel import RoutineKernel
 from flowjit.ir.loop_builder import BLOCK, BLOCKS, THREAD, LoopBuilder
 from flowjit.ir.loops import Block, Buffer, Function, Routine
 from flowjit.ir.scalar import Expr, eq, minimum
+from flowjit.lowering.axes import cdiv
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import THREADS, WARP
 from flowjit.lowering.cuda.thread_group import ThreadGroup, group_size
 from flowjit.lowering.routines import relocated, scratch_needed
-from flowjit.lowering.schedule import Launch, ScheduleContext, scratch_bytes
+from flowjit.lowering.schedule import Launch, LaunchParams, ScheduleContext, scratch_bytes
 from flowjit.lowering.target import Target
 
-# What a block may have without asking for more.
+# The shared memory that a block gets without opting in to more.
 _SHARED_BYTES = 48 * 1024
 
 
-class _Frame(LoopBuilder):
+class _RoutineBuilder(LoopBuilder):
     def __init__(self, routine: Routine) -> None:
         super().__init__()
         self.routine = routine
@@ -48,28 +49,26 @@ class _Frame(LoopBuilder):
 class ThreadPerMatrix:
     """Runs a uniform routine in each of `threads` threads, on copies in shared memory.
 
-    The block moves those together, so that global accesses coalesce. An element of all copies lies
-    in a row, padded so that neither that move nor the routine meets a bank conflict.
+    The block loads and stores the copies together, so that global accesses coalesce. The copies
+    are interleaved, with padding that avoids bank conflicts both there and in the routine.
     """
 
     lengths: tuple[int, ...]
     threads: int
 
     def lower(self, routine: Routine, target: Target) -> Function:
-        b, threads, pitch = _Frame(routine), self.threads, self.threads + 1
+        b, threads, pitch = _RoutineBuilder(routine), self.threads, self.threads + 1
         arrays = list(zip(routine.arrays, self.lengths, strict=True))
-        owned = [(x.buffer, n) for x, n in arrays] + [
-            (s.buffer, s.length.attr) for s in b.allocations
-        ]
+        owned = [(x.buffer, n) for x, n in arrays]
+        owned += [(s.buffer, s.length.attr) for s in b.allocations]
         copies = {x: b.allocate(f"{x.name}_copies", x.dtype, n * pitch, "shared") for x, n in owned}
         with b.loop("first", BLOCK * threads, b.batch, BLOCKS * threads, "block") as first:
             present = b.let(minimum(b.batch - first, threads), "present")
 
             def move(buffer: Buffer, length: int, inward: bool) -> None:
                 with b.loop("e", THREAD, present * length, max(threads, WARP), "thread") as e:
-                    owner = b.let(
-                        scalar.cast(scalar.apply("quot", scalar.cast(e, I32), length), I64), "owner"
-                    )
+                    narrow = scalar.apply("quot", scalar.cast(e, I32), length)
+                    owner = b.let(scalar.cast(narrow, I64), "owner")
                     places = (
                         (copies[buffer], (e - owner * length) * pitch + owner),
                         (buffer, first * length + e),
@@ -81,9 +80,7 @@ class ThreadPerMatrix:
                     move(array.buffer, length, inward=True)
             b.barrier()
             with b.when(THREAD < present):
-                for s in relocated(
-                    b.work, lambda buffer, at: (copies[buffer], at * pitch + THREAD)
-                ):
+                for s in relocated(b.work, lambda x, at: (copies[x], at * pitch + THREAD)):
                     b.emit(s)
             b.barrier()
             for array, length in arrays:
@@ -93,22 +90,22 @@ class ThreadPerMatrix:
         return b.function()
 
 
-class _BlockFrame(_Frame):
-    """All threads follow the scalar statements together, and share out the "vector" loops."""
+class _BlockBuilder(_RoutineBuilder):
+    """All threads run the scalar statements together, and divide the "vector" loops among them."""
 
-    def spread(self, block: Block) -> None:
+    def distribute(self, block: Block) -> None:
         for s in block:
             if isinstance(s, loops.For) and s.kind == "vector":
-                self._share_out(s)
+                self._distribute_loop(s)
             elif isinstance(s, loops.For):
                 with self._nested() as body:
-                    self.spread(s.body)
+                    self.distribute(s.body)
                 self.emit(replace(s, body=tuple(body)))
             elif isinstance(s, loops.If):
                 with self.when(s.condition):
-                    self.spread(s.then)
+                    self.distribute(s.then)
                 with self.otherwise():
-                    self.spread(s.otherwise)
+                    self.distribute(s.otherwise)
             elif isinstance(s, loops.Store):
                 self.barrier()
                 self.emit(loops.If(eq(THREAD, 0), (s,)))
@@ -116,7 +113,7 @@ class _BlockFrame(_Frame):
             else:
                 self.emit(s)
 
-    def _share_out(self, loop: loops.For) -> None:
+    def _distribute_loop(self, loop: loops.For) -> None:
         combines = [s for s in loop.body if isinstance(s, loops.Combine)]
         partials = {
             s: tuple(self.variable(x, "partial") for x in s.combiner.identity) for s in combines
@@ -128,11 +125,8 @@ class _BlockFrame(_Frame):
                     self.assign_all(partials[s], s.combiner.combine(partials[s], s.values))
                 else:
                     self.emit(s)
-        self.emit(
-            loops.For(
-                loop.variable, loop.start + THREAD, loop.stop, self.threads, "thread", tuple(body)
-            )
-        )
+        start = loop.start + THREAD
+        self.emit(loops.For(loop.variable, start, loop.stop, self.threads, "thread", tuple(body)))
         self.barrier()
         for s, partial in partials.items():
             ThreadGroup(self, self.threads - 1, [s.combiner]).combine(s.combiner, partial)
@@ -146,7 +140,7 @@ class BlockPerMatrix:
     shared_scratch: bool
 
     def lower(self, routine: Routine, target: Target) -> Function:
-        b = _BlockFrame(routine)
+        b = _BlockBuilder(routine)
         lengths = {x.buffer: n for x, n in zip(routine.arrays, b.lengths, strict=True)}
         starts: dict[Buffer, Expr] = {}
         for s in b.allocations:
@@ -156,7 +150,7 @@ class BlockPerMatrix:
                 starts[s.buffer] = b.let(BLOCK * s.length, "start")
         with b.loop("element", BLOCK, b.batch, BLOCKS, "block") as element:
             starts |= {buffer: b.let(element * n, "start") for buffer, n in lengths.items()}
-            b.spread(relocated(b.work, lambda buffer, at: (buffer, starts.get(buffer, 0) + at)))
+            b.distribute(relocated(b.work, lambda buffer, at: (buffer, starts.get(buffer, 0) + at)))
             b.barrier()
         function = b.function()
         in_global = () if self.shared_scratch else tuple(s.buffer for s in b.allocations)
@@ -168,39 +162,29 @@ def variants(kernel: RoutineKernel) -> list[ThreadPerMatrix | BlockPerMatrix]:
     if not routine.uniform:
         return [BlockPerMatrix(shared_scratch=True), BlockPerMatrix(shared_scratch=False)]
     pairs = zip(routine.arrays, kernel.lengths, strict=True)
-    each = sum(x.buffer.dtype.itemsize * n for x, n in pairs) + sum(
-        x.itemsize * n for x, n in scratch_needed(kernel)
-    )
-    # The largest systems in float64 leave room for half a warp. The rest only helps to copy.
+    arrays = [(x.buffer.dtype, n) for x, n in pairs]
+    each = sum(dtype.itemsize * n for dtype, n in [*arrays, *scratch_needed(kernel)])
+    # The largest float64 systems leave room for half a warp. The other half only helps to copy.
     threads = next(n for n in (128, 64, WARP, WARP // 2) if (n + 1) * each <= _SHARED_BYTES - 256)
     return [ThreadPerMatrix(kernel.lengths, threads)]
 
 
 def schedule(kernel: RoutineKernel, context: ScheduleContext) -> Launch:
+    def launch_params(threads: int, blocks: int) -> LaunchParams:
+        sizes = (kernel.batch, *kernel.lengths, threads, *kernel.sizes)
+        return grid.launch_params(sizes, blocks, context.target, threads)
+
     chosen = variants(kernel)[0]
     if isinstance(chosen, ThreadPerMatrix):
-        threads = max(chosen.threads, WARP)
-        sizes = (kernel.batch, *kernel.lengths, threads, *kernel.sizes)
-        return context.launch(
-            kernel,
-            chosen,
-            grid.bind(sizes, -(-kernel.batch // chosen.threads), context.target, threads),
-        )
+        params = launch_params(max(chosen.threads, WARP), cdiv(kernel.batch, chosen.threads))
+        return context.launch(kernel, chosen, params)
     # A thread for each row of a square array.
     threads = max(group_size(isqrt(max(kernel.lengths))), WARP)
-    params = grid.bind(
-        (kernel.batch, *kernel.lengths, threads, *kernel.sizes),
-        kernel.batch,
-        context.target,
-        threads,
-    )
-    scratch = scratch_needed(kernel)
-    room = scratch_bytes(*(dtype.itemsize * length for dtype, length in scratch))
-    # The rest of the shared memory is for teams.
-    if room <= _SHARED_BYTES - 8192:
-        return context.launch(kernel, chosen, params._replace(scratch_bytes=room))
+    params, scratch = launch_params(threads, kernel.batch), scratch_needed(kernel)
+    # The rest of the shared memory is for thread groups.
+    if scratch_bytes(scratch) <= _SHARED_BYTES - 8192:
+        return context.launch(kernel, chosen, params._replace(scratch_bytes=scratch_bytes(scratch)))
     params = params._replace(tasks=min(params.tasks, context.target.resident_threads // threads))
     extra = tuple(context.temporary(dtype, length * params.tasks) for dtype, length in scratch)
-    return context.launch(kernel, BlockPerMatrix(shared_scratch=False), params)._replace(
-        extra_buffers=extra
-    )
+    launch = context.launch(kernel, BlockPerMatrix(shared_scratch=False), params)
+    return launch._replace(extra_buffers=extra)

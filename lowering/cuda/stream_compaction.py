@@ -1,11 +1,10 @@
-"""Schedules for bodies that append the elements under a mask to a list.
+"""Stream compaction: appends the elements under a mask to a list, as in `x[mask]` and `nonzero`.
 
-One kernel counts each chunk's share, a scan sums the counts, and a last kernel places each element
-by a scan within its chunk.
+One kernel counts each chunk's elements, a scan sums the counts, and a last kernel places each
+element by a scan within its chunk.
 """
 
-from dataclasses import dataclass, replace
-from math import prod
+from dataclasses import dataclass
 
 from flowjit.ir import combiners
 from flowjit.ir.dtypes import I32, I64
@@ -14,11 +13,12 @@ from flowjit.ir.loop_builder import THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.passes.merge_axes import merge_kernel_axes
 from flowjit.ir.scalar import cast, const, eq, index, minimum
+from flowjit.lowering.axes import cdiv, total_extent
 from flowjit.lowering.body_builder import Point
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
 from flowjit.lowering.cuda.thread_group import ThreadGroup
-from flowjit.lowering.schedule import Launch, ScheduleContext
+from flowjit.lowering.schedule import Launch, ScheduleContext, counting_body, with_counts
 from flowjit.lowering.target import Target
 
 _PER_THREAD = 4
@@ -44,7 +44,7 @@ class StreamCompaction:
         assert store.mask is not None and store.capacity is not None
         axes, chunks = FlatAxes(b, "item", LEVELS), b.size("chunks")
         adding, counts = combiners.sum_(I32), len(body.operands) - 1
-        team = ThreadGroup(b, index(THREADS - 1), [adding])
+        group = ThreadGroup(b, index(THREADS - 1), [adding])
         with b.grid_stride("chunk", chunks) as chunk:
             first = b.let(chunk * _CHUNK + THREAD * _PER_THREAD, "first")
             total, chosen = b.variable(const(I32, 0), "total"), []
@@ -54,45 +54,39 @@ class StreamCompaction:
                 chosen.append((b.let(mask & (first + k < axes.total), "chosen"), value))
                 b.assign(total, total + cast(chosen[-1][0], I32))
             before = b.variable(const(I32, 0), "before")
-            team.combine(adding, (total,), () if self.counting else (before,))
+            group.combine(adding, (total,), () if self.counting else (before,))
             slot = b.starts[counts] + chunk
             if self.counting:
                 with b.when(eq(THREAD, 0)):
                     b.store(b.buffers[counts], slot, cast(total, I64))
             else:
-                place = b.variable(
-                    b.load(b.buffers[counts], slot) + cast(before - total, I64), "place"
-                )
-                (room,) = b.evaluate([store.capacity], point, {})
+                earlier = b.load(b.buffers[counts], slot) + cast(before - total, I64)
+                place = b.variable(earlier, "place")
+                (capacity,) = b.evaluate([store.capacity], point, {})
                 for mask, value in chosen:
-                    with b.when(mask & (place < room)):
+                    with b.when(mask & (place < capacity)):
                         b.store(b.buffers[store.operand], place, value)
                         b.assign(place, place + 1)
         return b.function()
 
 
 def variants(body: Body) -> list[tuple[Body, StreamCompaction]]:
-    counted = replace(body, operands=(*body.operands, I64))
-    return [(counted, StreamCompaction(counting=True)), (counted, StreamCompaction(counting=False))]
+    return [(counting_body(body), StreamCompaction(counting)) for counting in (True, False)]
 
 
 def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[list[Launch], Kernel, list[Launch]]:
     """The launches that count, the kernel that sums the counts, and the launches that append."""
-    parts = list(grid.peeled(kernel))
-    chunks = -(-prod(axis.extent for axis in parts[0].axes) // _CHUNK)
+    parts = list(grid.peel(kernel))
+    chunks = cdiv(total_extent(parts[0].axes), _CHUNK)
     counts, sums = (context.temporary(I64, chunks * len(parts)) for _ in range(2))
-    rounds: list[list[Launch]] = [[], []]
-    for found, buffer, (body, chosen) in zip(
-        rounds, (counts, sums), variants(kernel.body), strict=True
-    ):
-        for number, part in enumerate(parts):
-            axes = tuple(axis._replace(strides=(*axis.strides, 0)) for axis in part.axes)
-            counted = Kernel(
-                axes, (*part.accesses, Access(buffer, number * chunks)), part.scalars, body
-            )
-            sizes = [*grid.common_sizes(counted), *grid.flat_sizes(counted, axes, LEVELS), chunks]
-            found.append(context.launch(counted, chosen, grid.bind(sizes, chunks, context.target)))
-    summing = Kernel(
-        (Axis(chunks * len(parts), True, (1, 1)),), (Access(counts), Access(sums)), (), SUMMING
-    )
-    return rounds[0], merge_kernel_axes(summing), rounds[1]
+
+    def launch(number: int, counting: bool) -> Launch:
+        part = with_counts(parts[number], Access(counts if counting else sums, number * chunks))
+        sizes = [*grid.common_sizes(part), *grid.flat_sizes(part, part.axes, LEVELS), chunks]
+        params = grid.launch_params(sizes, chunks, context.target)
+        return context.launch(part, StreamCompaction(counting), params)
+
+    first, last = ([launch(k, counting) for k in range(len(parts))] for counting in (True, False))
+    axis = Axis(chunks * len(parts), True, (1, 1))
+    summing = Kernel((axis,), (Access(counts), Access(sums)), (), SUMMING)
+    return first, merge_kernel_axes(summing), last

@@ -1,6 +1,6 @@
-"""Teams: the threads of a block that combine their states, by shuffles and shared memory.
+"""Groups of threads in a block that combine their values, by warp shuffles and shared memory.
 
-The members of a team are the threads whose numbers differ only in some adjacent bits.
+The members of a group are the threads whose numbers differ only in some adjacent bits.
 """
 
 from collections.abc import Callable, Iterable
@@ -17,9 +17,9 @@ _SLOT_TYPES = {F32: I32, F64: I64}
 
 
 class ThreadGroup:
-    """Every thread of the block must reach each call, since it holds shuffles and barriers.
+    """Every thread of the block must reach each call, since it emits shuffles and barriers.
 
-    The parts of a state pass through shared memory one at a time. So a team needs one array of
+    The parts of a state pass through shared memory one at a time. So a group needs one array of
     slots for each dtype, at most 42 KiB in all, however many combiners and parts it serves.
     """
 
@@ -47,7 +47,7 @@ class ThreadGroup:
         return b.let(bitcast(other, value.dtype), "other")
 
     def combine(self, combiner: Combiner, total: State, prefix: State = ()) -> None:
-        """Make `total` that of the team. `prefix` takes in the totals of the members before."""
+        """Makes `total` the whole group's, and adds the earlier members' totals to `prefix`."""
         b = self.b
 
         def butterflies(least: int, limit: int, exchange: Callable[[Expr, Expr], Expr]) -> None:

@@ -12,7 +12,7 @@ from tests.support import ON_GPU
 
 # So small a device that small tensors are split into stages, and blocks take several turns.
 _SIMULATED = replace(
-    find_target("cuda:sm_90"), features="+simulated", resident_threads=2048, most_blocks=2
+    find_target("cuda:sm_90"), features="+simulated", resident_threads=2048, max_blocks=2
 )
 
 

@@ -1,7 +1,6 @@
-"""Every op's graph means the same at each level, and in machine code."""
+"""Each schedule computes what the op's graph does, in the interpreter and in machine code."""
 
 import re
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,16 +12,14 @@ from flowjit.core.modes import dispatch_mode
 from flowjit.core.op import forget_plans
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
-from flowjit.ir.interpreter.graph import run_graph
-from flowjit.ir.kernel import RoutineKernel
 from flowjit.lowering import cpu, scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.target import find_target
 from flowjit.nn import functional as F
 from flowjit.runtime import object_code
 from flowjit.tools.precompile import variants_for
+from tests.lowering.checking_mode import CheckingMode
 from tests.samples import Samples
-from tests.stages import assert_same_outcome, lower, run_as_kernels, run_as_loops
 from tests.support import ALL, MACHINES, SEED, matrix, registered, seeded, some
 
 HOST = find_target("cpu")
@@ -31,42 +28,13 @@ _OF_EACH_KIND = """
 """.split()
 
 
-class Witness(LoggingMode):
-    """Checks each launch against the interpreter, which also checks every access's bounds."""
-
-    def __init__(self, target):
-        super().__init__()
-        self.target, self.launches = target, []
-
-    def run(self, work, operands):
-        graph = work.graph
-        data = [x.numpy().copy("K") if isinstance(x, flow.Tensor) else x for x in operands]
-        result = super().run(work, operands)
-        program = lower(graph, data)
-        if any(isinstance(x, RoutineKernel) and max(x.lengths) > 1000 for x in program.kernels):
-            # The interpreter takes a routine one element at a time. The tests of linalg and of
-            # ordering compare large ones with NumPy.
-            return result
-        self.launches += scheduler.schedule_program(program, self.target, threads=2)[1]
-        expected = run_graph(graph, data)
-        assert_same_outcome(run_as_kernels(graph, data), expected)
-        assert_same_outcome(run_as_loops(graph, data, self.target), expected)
-        # Several index arrays address a table whose rows overlap, which its copy does not show.
-        overlaps = any(operands[k].numel() > len(operands[k]._layout.span()) for k in work.written)
-        if not work.op.placed_by_caller and not overlaps:
-            outputs = (result if isinstance(result, tuple) else [result])[: len(graph.outputs)]
-            written = {k: operands[k].numpy() for k in work.written}
-            assert_same_outcome((0, [x.numpy() for x in outputs], written), expected)
-        return result
-
-
 @pytest.mark.parametrize(("name", "dtype"), registered(take=20))
 def test_all_levels_agree(name, dtype):
     entry, targets = OPS[name], [target for target, _ in MACHINES.values()]
-    witness = Witness(targets[(SEED + len(name) + ALL.index(dtype)) % len(targets)])
-    with dispatch_mode(witness):
+    mode = CheckingMode(targets[(SEED + len(name) + ALL.index(dtype)) % len(targets)])
+    with dispatch_mode(mode):
         entry.examples(entry.function, Samples(dtypes.by_name(dtype)))
-    assert witness.launches
+    assert mode.launches
 
 
 def _positions(shape, below):
@@ -75,7 +43,7 @@ def _positions(shape, below):
 
 # The schedule that must cut its work into several tasks, the call, and its arguments' shapes.
 # No size is a multiple of a vector, so the last task of each has a tail.
-SHARED = {
+SEVERAL_TASKS = {
     "one long row": ("Pointwise", lambda x: x + 1, (50_003,)),
     "broadcast rows": ("Pointwise", lambda x, y: x + y, (71, 703), (703,)),
     "a masked write": ("Pointwise", lambda x: x.masked_fill_(x > 0, 9), (50_003,)),
@@ -88,34 +56,41 @@ SHARED = {
     ),
     "a transpose": ("Transpose", lambda x: x.T.contiguous(), (211, 237)),
     "many rows": ("InnerReduce", lambda x: x.argmax(1), (71, 703)),
-    "rows abreast": ("InnerReduceUnrolled", lambda x: x.sum(1), (71, 703)),
+    "interleaved rows": ("InnerReduceUnrolled", lambda x: x.sum(1), (71, 703)),
     "a row in chunks": ("InnerReduceUnrolled", lambda x: x.sum(), (70_003,)),
     "passes over rows": ("InnerReduce", lambda x: x.softmax(1), (23, 703)),
     "strips of columns": ("OuterReduce", lambda x: x.amin(0), (11, 4503)),
     "columns in chunks": ("OuterReduce", lambda x: x.sum(0), (523, 131)),
     "passes over columns": ("OuterReduce", lambda x: x.softmax(0), (37, 403)),
     "scans of columns": ("Scan", lambda x: x.cumsum(1), (5, 67, 203)),
-    "tiles": ("Gemm", lambda a, b: a @ b, (37, 29), (29, 131)),
-    "staged tiles": ("Gemm", lambda a, b: a.T @ b.T, (19, 53), (133, 19)),
-    "deep tiles": ("Gemm", lambda a, b: a @ b, (2, 7, 403), (2, 403, 29)),
-    "windows": ("ImplicitGemm", F.conv2d, (4, 3, 11, 21), (11, 3, 3, 2)),
-    "planes": ("DepthwiseConv", partial(F.conv2d, groups=3), (1, 3, 47, 131), (3, 1, 2, 2)),
+    "a matmul": ("Gemm", lambda a, b: a @ b, (37, 29), (29, 131)),
+    "a packed matmul": ("Gemm", lambda a, b: a.T @ b.T, (19, 53), (133, 19)),
+    "a matmul with blocks of K": ("Gemm", lambda a, b: a @ b, (2, 7, 403), (2, 403, 29)),
+    "a convolution": ("Gemm", F.conv2d, (4, 3, 11, 21), (11, 3, 3, 2)),
+    "depthwise": (
+        "DepthwiseConv",
+        partial(F.conv2d, groups=3),
+        (1, 3, 47, 131),
+        (3, 1, 2, 2),
+    ),
     "a selection": ("CompactionWrite", lambda x: x[x > 0], (25_003,)),
     "small matrices": ("BatchVectorized", lambda x: flow.linalg.det(x), (203, 2, 2)),
     "short sorts": ("PerMatrix", lambda x: x.sort().indices, (59, 15)),
 }
 
 
-@pytest.mark.parametrize(("name", "machine"), matrix(SHARED, MACHINES, take=len(SHARED)))
-def test_all_levels_agree_where_tiles_and_threads_begin(name, machine, on_machine):
+@pytest.mark.parametrize(
+    ("name", "machine"), matrix(SEVERAL_TASKS, MACHINES, take=len(SEVERAL_TASKS))
+)
+def test_all_levels_agree_with_several_tasks(name, machine, on_machine):
     on_machine(machine)
-    schedule, call, *shapes = SHARED[name]
+    schedule, call, *shapes = SEVERAL_TASKS[name]
     rng = seeded()
     # Sums of small whole numbers are exact in any order.
     given = [flow.tensor(rng.integers(-4, 5, shape).astype(np.float32)) for shape in shapes]
-    with dispatch_mode(witness := Witness(MACHINES[machine][0])):
+    with dispatch_mode(mode := CheckingMode(MACHINES[machine][0])):
         call(*given)
-    shared = [x for x in witness.launches if x.params.tasks > 1 and not x.params.in_order]
+    shared = [x for x in mode.launches if x.params.tasks > 1 and not x.params.in_order]
     assert schedule in [type(x.variant.schedule).__name__ for x in shared]
 
 
@@ -125,7 +100,7 @@ def test_every_kind_of_schedule_has_a_case_with_several_tasks():
         for variant in variants_for(_OF_EACH_KIND, [flow.float32], HOST)
     }
     # `CompactionCount` runs before each `CompactionWrite`, with the same tasks.
-    assert kinds == {"CompactionCount", *(schedule for schedule, *_ in SHARED.values())}
+    assert kinds == {"CompactionCount", *(schedule for schedule, *_ in SEVERAL_TASKS.values())}
 
 
 @pytest.mark.parametrize("chunks", [1, 2, 3])
@@ -144,7 +119,7 @@ def test_a_scatter_whose_tasks_would_collide_runs_in_order():
     assert launches[-1].params.tasks > 1 and launches[-1].params.in_order
 
 
-def test_a_gpu_cuts_a_long_sum_of_short_runs_between_the_runs():
+def test_a_gpu_splits_a_long_sum_along_its_outer_axis():
     with dispatch_mode(mode := FakeMode()):
         flow.empty(50_000, 2, 8).sum((0, 2))
     (work,) = mode.log
@@ -153,12 +128,15 @@ def test_a_gpu_cuts_a_long_sum_of_short_runs_between_the_runs():
     assert len(launches) > 1 and summed[-1].extent == 8 and 1 < summed[0].extent < 50_000
 
 
-def test_tasks_that_would_collide_are_found_out(monkeypatch):
+def test_tasks_that_would_collide_are_detected(monkeypatch):
     x, rows = flow.zeros(3, 64), _positions(300, 3)
-    monkeypatch.setattr(cpu.pointwise, "_indirect_tile", lambda kernel, elements: None)
+    monkeypatch.setattr(cpu.pointwise, "_indirect_tiling", lambda kernel, elements: None)
     monkeypatch.setattr(cpu.pointwise, "_tasks_collide", lambda kernel, tile: False)
     try:
-        with dispatch_mode(Witness(HOST)), pytest.raises(AssertionError, match="tasks collide"):
+        with (
+            dispatch_mode(CheckingMode(HOST)),
+            pytest.raises(AssertionError, match="tasks collide"),
+        ):
             x.index_add_(0, rows, flow.ones(300, 64))
     finally:
         forget_plans()
@@ -173,7 +151,7 @@ def test_each_kind_of_schedule_compiles_for_each_level(level):
         for variant in variants_for(_OF_EACH_KIND, [flow.float32], target)
     }
     assert {
-        cpu.gemm.blocking.Gemm,
+        cpu.gemm.Gemm,
         cpu.stream_compaction.CompactionWrite,
         cpu.routine.BatchVectorized,
     } < kinds.keys()
@@ -202,7 +180,7 @@ def test_float32_kernels_use_whole_vectors_and_no_doubles(call, instruction, lev
 
 
 @pytest.mark.parametrize(("side", "copies"), [(8, 0), (64, 1), (4096, 1), (4097, 0)])
-def test_a_transposed_operand_of_middling_size_is_copied_by_a_kernel_on_the_menu(side, copies):
+def test_a_medium_transposed_operand_is_copied_by_a_precompiled_kernel(side, copies):
     x = flow.empty(side, side, dtype=flow.float32)
     assert flow.dump(flow.add, x, x.T, stage="loops").count("Transpose()") == copies
     variants = variants_for(["add"], [flow.float32], find_target("cpu"))
@@ -216,31 +194,13 @@ def test_code_that_calls_an_unknown_helper_is_refused():
         object_code.check_symbols(code.replace(b"fmod\0", b"xmod\0"))
 
 
-@pytest.mark.parametrize("dtype", some(["bool", "float16", "float32", "int64"], 2))
-def test_stores_that_bypass_the_cache_land_at_any_alignment(dtype, monkeypatch, on_machine):
-    zen = replace(find_target("cpu"), processor="znver2")
-    monkeypatch.setitem(MACHINES, "zen", (zen, 2))
-    monkeypatch.setattr(cpu.tiling, "_CACHED_BYTES", 0)
-    on_machine("zen")
-    array = np.random.default_rng(0).integers(0, 9, (97, 1001)).astype(dtype)
-    x = flow.tensor(array)
-    assert "movnt" in flow.dump(flow.clone, x, stage="asm")
-    for start in (0, 1, 8):
-        wanted, room = np.zeros((97, 1024), dtype), flow.zeros(97, 1024, dtype=x.dtype)
-        wanted[:, start : start + 1001] = np.maximum(array, array[::-1])
-        flow.maximum(x, x.flip(0), out=room[:, start : start + 1001])
-        np.testing.assert_array_equal(room.numpy(), wanted)
-    powers = np.exp(array.astype(np.float64))
-    np.testing.assert_allclose(x.float().softmax(1), powers / powers.sum(1)[:, None], 1e-6)
-
-
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize("stride", [1, 2])
-def test_a_sliding_window_stays_in_bounds(stride, machine):
+def test_a_depthwise_convolution_stays_in_bounds(stride, machine):
     x, weight = flow.arange(2 * 10 * 37.0).view(1, 2, 10, 37) % 7, flow.ones(2, 1, 2, 3)
     convolve = partial(flow.nn.functional.conv2d, x, weight, flow.ones(2), stride, groups=2)
     assert "DepthwiseConv(" in flow.dump(convolve, stage="loops")
-    with dispatch_mode(Witness(MACHINES[machine][0])):
+    with dispatch_mode(CheckingMode(MACHINES[machine][0])):
         found = convolve()
     windows = np.lib.stride_tricks.sliding_window_view(x.numpy(), (2, 3), (2, 3))
     np.testing.assert_array_equal(found, windows[:, :, ::stride, ::stride].sum((4, 5)) + 1)

@@ -1,1 +1,209 @@
-"""The GEMM schedule of the CPU."""
+"""The CPU's GEMM schedule, for matmul, einsum, min-plus products and convolution.
+
+It has the structure and the words of BLIS. A task computes an mc × nc block of C. For each kc of
+the K axis it packs a block of B, and then runs the microkernel on each mr × nr tile of the block.
+Only the packer differs between a matmul and a convolution.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import cast
+
+from flowjit.ir.contraction import Contraction, gemm_factors
+from flowjit.ir.dtypes import DType
+from flowjit.ir.kernel import Body, Kernel
+from flowjit.ir.loops import Function
+from flowjit.ir.scalar import Expr, minimum
+from flowjit.lowering.axes import (
+    StaticStrides,
+    output_strides,
+    round_up,
+    stored_operands,
+    total_extent,
+    unit_axis,
+)
+from flowjit.lowering.body_builder import Offsets, Point, advance
+from flowjit.lowering.cpu import tiling
+from flowjit.lowering.cpu.gemm import blocking, im2col
+from flowjit.lowering.cpu.gemm.blocking import Blocks
+from flowjit.lowering.cpu.gemm.im2col import FoldedOutput, Im2col, Im2colTransposed
+from flowjit.lowering.cpu.gemm.microkernel import (
+    choose_nr,
+    has_long_epilogue,
+    microkernel,
+    register_tiles,
+    store_tile,
+    tile_epilogue,
+)
+from flowjit.lowering.cpu.gemm.pack import A_ROWS, BATCH, K, M, N, PackAB, PackB, Packer, Scratch
+from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
+from flowjit.lowering.schedule import LaunchParams, ScheduleContext
+from flowjit.lowering.target import Target
+
+_SMALL_MR = 4  # For products with this few rows, whose B is one vector wide.
+_PACKERS: dict[str, type[Packer]] = {
+    "none": Packer,
+    "b": PackB,
+    "ab": PackAB,
+    "im2col": Im2col,
+    "im2col_transposed": Im2colTransposed,
+}
+
+
+@dataclass(frozen=True)
+class Gemm:
+    mr: int
+    nr: int
+    packer: str  # A key of `_PACKERS`.
+    strides: StaticStrides  # Along N.
+    swapped: bool = False  # Whether A is the body's second factor.
+
+    def scratch(self, body: Body, dtype: DType, lanes: int, blocks: Blocks) -> Scratch:
+        buffers = _PACKERS[self.packer].scratch(dtype, lanes, blocks)
+        if buffers:
+            buffers["partials"] = dtype, blocks.carried_rows * blocks.nc
+        if buffers or has_long_epilogue(body):
+            # A vector that is loaded from the middle of the last row runs over into a spare one.
+            buffers["tile"] = dtype, (self.mr + 1) * self.nr
+        return buffers
+
+    def lower(self, body: Body, target: Target) -> Function:
+        return _GemmBuilder(self, body, target).build()
+
+
+class _GemmBuilder(TiledBuilder):
+    """Builds the loops around the microkernel."""
+
+    def __init__(self, gemm: Gemm, body: Body, target: Target) -> None:
+        super().__init__(body, target, ["batch", "m", "n", "k"])
+        self.mr, self.nr, (self.reduction,) = gemm.mr, gemm.nr, body.reductions
+        lhs, rhs = factors = gemm_factors(body)[:: -1 if gemm.swapped else 1]
+        self.cache_blocks = Blocks(*map(self.size, Blocks._fields))
+        lanes = target.lanes(lhs.dtype)
+        lengths = gemm.scratch(body, lhs.dtype, lanes, self.cache_blocks)
+        self.scratch = {name: self.allocate(name, *x) for name, x in lengths.items()}
+        tile = gemm.mr, gemm.nr
+        self.packer = _PACKERS[gemm.packer](self, factors, tile, self.cache_blocks, self.scratch)
+        self.packs = gemm.packer != "none"
+        self.spill, self.folded = self.scratch.get("tile"), None
+        if isinstance(self.packer, Im2col):
+            self.folded = FoldedOutput(self, gemm.strides, self.scratch["tile"])
+        else:
+            known = {lhs.attr: None, rhs.attr: None if self.packs else 1}
+            self.fix_strides(N, tuple(known.get(k, x) for k, x in enumerate(gemm.strides)))
+
+    def build(self) -> Function:
+        depth, kc = self.extents[K], self.cache_blocks.kc
+        with (
+            self.tasks() as task,
+            nullcontext(0) if self.folded else self.loop("batch", 0, task.counts[BATCH]) as batch,
+        ):
+            corner = self.move(task.offsets, self.strides[BATCH], batch)
+            self.packer.start_task(task)
+            if self.packs:
+                with self.loop("pc", 0, depth, kc) as pc:
+                    offsets = self.move(corner, self.strides[K], pc)
+                    self.packer.pack(offsets, pc, self.let(minimum(kc, depth - pc), "kc"))
+                    self._macrokernel(task, offsets, pc)
+            else:
+                self._macrokernel(task, corner, None)
+        return self.function()
+
+    def _macrokernel(self, task: tiling.Task, offsets: Offsets, pc: Expr | None) -> None:
+        """Computes the tiles of the task's block, over the block of K from `pc` or over all K."""
+        spill, down, across = self.spill if self.packs else None, self.strides[M], self.strides[N]
+        with self.loop("ir", 0, task.counts[M], self.mr) as ir:
+            here = self.move(offsets, down, ir)
+            rows = self.let(task.counts[M] - ir, "rows")
+            a = self.packer.a_panel(here, ir, rows)
+            with self.loop("jr", 0, task.counts[N], self.nr) as jr:
+                columns = self.let(task.counts[N] - jr, "columns")
+                panels = a, self.packer.b_panel(here, jr, columns)
+                sums = microkernel(self, self.reduction, panels, self.nr, columns, spill)
+                at = ir * self.cache_blocks.nc + jr * self.mr
+                with nullcontext() if pc is None else self._carry(sums, at, pc):
+                    if self.folded is None:
+                        corner = Point(advance(here, across, jr), across, self.nr, columns)
+                        tile_epilogue(self, sums, corner, down, rows, self.spill)
+                    else:
+                        self.folded.write(sums, here, task.firsts[N] + jr, rows, columns)
+
+    @contextmanager
+    def _carry(self, sums: list[Expr], at: Expr, pc: Expr) -> Iterator[None]:
+        """Carries a tile's sums from each block of K to the next. The body runs after the last."""
+        partials, at = self.scratch["partials"], self.let(at, "partial")
+        with self.when(pc > 0):
+            for r, total in enumerate(sums):
+                earlier = self.load(partials, at + r * self.nr, self.nr)
+                self.assign_all((total,), self.reduction.combiner.combine((total,), (earlier,)))
+        with self.when(pc + self.cache_blocks.kc < self.extents[K]):
+            store_tile(self, partials, sums, self.nr, at)
+        with self.otherwise():
+            yield
+
+
+def variants(body: Body, target: Target) -> list[Gemm]:
+    factors = gemm_factors(body)
+    if not factors:
+        return []
+    lanes, strides = target.lanes(factors[0].dtype), output_strides(body)
+    sums_products = body.reductions[0].contraction
+    packers = [x for x, kind in _PACKERS.items() if sums_products or not issubclass(kind, Im2col)]
+    forms = [(mr, nr, x) for nr, mr in register_tiles(lanes, target).items() for x in packers]
+    return [
+        Gemm(*form, strides, swapped)
+        for form in [(_SMALL_MR, lanes, "none"), *forms]
+        for swapped in ([False] if sums_products else [False, True])
+    ]
+
+
+def _strided_packer(kernel: Kernel, found: Contraction, lanes: int) -> str | None:
+    """The packer for a contraction whose N and K are one axis each, if GEMM suits it at all."""
+    (m,), (n,), (k, *others) = found.m, found.n, found.k or [unit_axis(kernel)]
+    if others or {n.strides[x] for x in stored_operands(kernel.body)} != {1}:
+        return None
+    if 4 * n.extent <= lanes < k.extent and set(k.strides) <= {0, 1}:
+        return None  # Most lanes of a tile would idle, while dot products fill them all.
+    in_l1 = k.extent * n.extent * found.rhs.dtype.itemsize <= 16384
+    if in_l1 and n.strides[found.rhs.attr] == 1:
+        return "none"
+    return "ab" if abs(k.strides[found.lhs.attr]) > 16 and m.extent >= A_ROWS else "b"
+
+
+def schedule(
+    kernel: Kernel, found: Contraction, context: ScheduleContext
+) -> tuple[Gemm, LaunchParams] | None:
+    """Contractions that lack M or N, such as matrix-vector products, are left to `reduce`."""
+    if not found.m or found.n[-1:] != found.parallel[-1:] or not total_extent(found.k):
+        return None
+    body, dtype, unit = kernel.body, found.lhs.dtype, unit_axis(kernel)
+    lanes = context.target.lanes(dtype)
+    packer: str | None
+    if folded := im2col.fold(kernel, found, lanes):
+        kernel, found, packer, sizes, along_n = folded
+    else:
+        found, sizes, along_n = found._replace(n=found.n[-1:]), [], found.n[-1]
+        if not (packer := _strided_packer(kernel, found, lanes)):
+            return None
+    batch, m, n, k = axes = tuple([unit, *x][-1] for x in (found.batch, found.m, found.n, found.k))
+    nr = choose_nr(n.extent, lanes, context.target, narrows=packer != "none")
+    mr = register_tiles(lanes, context.target)[nr]
+    if packer == "none" and m.extent <= _SMALL_MR and nr == lanes:
+        mr = _SMALL_MR
+    strides = context.static_strides(kernel, along_n) or output_strides(body)
+    gemm = Gemm(mr, nr, packer, strides, found.lhs is not gemm_factors(body)[0])
+    batches = total_extent(found.batch)
+    work = batches * m.extent * round_up(n.extent, lanes) * k.extent // 4
+    threads = context.threads if work >= 2 * tiling.TASK_WORK else 1
+    kc = blocking.choose_kc(k.extent, dtype, lanes)
+    mc, nc = blocking.choose_mc_nc(m.extent, n.extent, batches, kc, (mr, nr), dtype, threads)
+    # Small matrices are grouped into one task. The im2col variants have no loop for that.
+    per_task = 1 if folded else tiling.TASK_WORK // max(work // batches, 64)
+    group = tiling.even_block(batch.extent, per_task)
+    # The im2col packers store whole vectors, so a micro-panel needs room for one to run over.
+    pitch = round_up(kc, lanes) + lanes * bool(folded)
+    blocks = Blocks(kc, pitch, round_up(nc, nr), (mc + mr) * (kc < k.extent))
+    buffers = cast(Iterable[tuple[DType, int]], gemm.scratch(body, dtype, lanes, blocks).values())
+    tiles, sizes = Tiling(axes, (group, mc, nc, k.extent)), [*cast(Iterable[int], blocks), *sizes]
+    return gemm, tiling.launch_params(kernel, tiles, sizes, work, buffers)

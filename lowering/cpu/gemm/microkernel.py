@@ -1,103 +1,132 @@
-"""What the register-tiled schedules share: a tile's shape and sums, and the blocks of the tasks."""
+"""The GEMM micro-kernel, which accumulates an mr × nr tile of C in registers, and its epilogue."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
 
 from flowjit.ir import scalar
 from flowjit.ir.cost import cost
-from flowjit.ir.kernel import Body
+from flowjit.ir.kernel import Body, Reduction
 from flowjit.ir.loop_builder import Size
 from flowjit.ir.loops import Buffer
-from flowjit.ir.scalar import Expr
-from flowjit.lowering.body_builder import Steps
-from flowjit.lowering.cpu import tiling
-from flowjit.lowering.cpu.tiling import TiledBuilder
+from flowjit.ir.scalar import Expr, minimum
+from flowjit.lowering.axes import cdiv
+from flowjit.lowering.body_builder import BodyBuilder, Offsets, Point, reduction_results
 from flowjit.lowering.target import Target
 
-# A staged block of the right operand takes up to half of a 1 MiB L2.
-STAGED_BYTES = 512 * 1024
-MAX_DEPTH = 384
-_MAX_ROWS = 1056
-# Fetching a block's operands costs about as much as so many more rows, and columns, of arithmetic.
-_FETCHING = 16
+
+class APanel(NamedTuple):
+    """A micro-panel of A: mr rows by kc. Within each run of K, its elements are `step` apart."""
+
+    read: Expr  # In the reduction's inputs, which the panel's elements stand for.
+    buffer: Buffer
+    rows: list[Expr]  # Where each row starts.
+    step: Size
+    # Yields each run's first k, its offset from a row's start and its length, maybe inside a loop.
+    runs: Callable[[], Iterable[Sequence[Size]]]
 
 
-def has_epilogue(body: Body) -> bool:
-    """If so, a tile leaves its registers first, so that the code for that is there only once."""
-    return cost(scalar.walk(body.final_expressions())) > 6
+class BPanel(NamedTuple):
+    """A micro-panel of B: kc dense rows that are `step` apart."""
+
+    read: Expr
+    buffer: Buffer
+    start: Expr
+    step: Size
+    columns: Expr | None = None  # How many may be read, if not all nr.
 
 
-def plain_steps(body: Body) -> Steps:
-    stored = {store.operand for store in body.stores}
-    return tuple(1 if k in stored else None for k in range(len(body.operands)))
+def register_tiles(lanes: int, target: Target) -> dict[int, int]:
+    """For each nr, the mr with which the whole tile stays in registers."""
+    if target.vector_registers == 32:
+        return {lanes: 8, 2 * lanes: 8, 4 * lanes: 6}
+    return {lanes: 8, 2 * lanes: 6}
 
 
-def tile_shapes(target: Target) -> dict[int, int]:
-    """The height of a tile by its width in vectors, so that all of it stays in registers."""
-    return {1: 8, 2: 8, 4: 6} if target.vector_registers == 32 else {1: 8, 2: 6}
+def choose_nr(n: int, lanes: int, target: Target, narrows: bool) -> int:
+    """The widest tile that wastes at most an eighth of its work on padding.
 
-
-def tile_vectors(columns: int, native: int, target: Target, narrows: bool = True) -> int:
-    """The widest tile that wastes no more than an eighth of its work on padding."""
-    needed = -(-columns // native)
+    `narrows` says whether the microkernel will take a half-empty tile one vector at a time.
+    """
+    needed = cdiv(n, lanes)
 
     def work(vectors: int) -> float:
         rest = needed % vectors
-        # A narrow tile has too few sums to hide their latency.
+        # A single vector has too few sums to hide their latency.
         return needed + (rest / 3 if narrows and 2 * rest <= vectors else -needed % vectors)
 
-    return max(vectors for vectors in tile_shapes(target) if 8 * work(vectors) <= 9 * needed)
+    return max(nr for nr in register_tiles(lanes, target) if 8 * work(nr // lanes) <= 9 * needed)
 
 
-def spill_tile(b: TiledBuilder, spill: Buffer, sums: list[Expr], pitch: int, at: Size = 0) -> None:
-    for r, total in enumerate(sums):
-        b.store(spill, at + r * pitch, total)
-
-
-def tile_sums(
-    b: TiledBuilder,
-    height: int,
-    lanes: int,
+def microkernel(
+    b: BodyBuilder,
+    reduction: Reduction,
+    panels: tuple[APanel, BPanel],
+    nr: int,
     columns: Expr,
     spill: Buffer | None,
-    sweep: Callable[[list[Expr], Size], None],
 ) -> list[Expr]:
-    """`sweep` takes the whole depth into some sums, from a column of the tile on.
+    """Returns a vector of nr sums for each row.
 
-    With a `spill`, a tile that has `columns` for at most half of its width goes a vector at a time.
+    Given a `spill` buffer, it computes a tile whose `columns` fill at most half of it one vector
+    at a time.
     """
-    combiner = b.body.reductions[0].combiner
-    native = b.target.vector_bytes // combiner.identity[0].dtype.itemsize
-    sums = [b.start(combiner, lanes)[0] for _ in range(height)]
-    if spill is None or lanes == native:
-        sweep(sums, 0)
+    (lhs, rhs), lanes = panels, b.target.lanes(reduction.combiner.identity[0].dtype)
+
+    def start(width: int) -> list[Expr]:
+        return [b.start(reduction.combiner, width)[0] for _ in lhs.rows]
+
+    def accumulate(sums: list[Expr], column: Size) -> None:
+        for first, offset, length in lhs.runs():
+            panel = b.let(rhs.start + first * rhs.step + column, "panel")
+            with b.loop("k", 0, length) as k:
+                row = b.load(rhs.buffer, panel + k * rhs.step, sums[0].lanes, count=rhs.columns)
+                along = b.let(offset + k * lhs.step, "along")
+                for total, at in zip(sums, lhs.rows, strict=True):
+                    known = {lhs.read: b.load(lhs.buffer, at + along), rhs.read: row}
+                    b.accumulate(reduction, (total,), Point(()), known)
+
+    sums = start(nr)
+    if spill is None or nr == lanes:
+        accumulate(sums, 0)
         return sums
-    with b.when(columns > lanes // 2):
-        sweep(sums, 0)
+    with b.when(columns > nr // 2):
+        accumulate(sums, 0)
     with b.otherwise():
-        spill_tile(b, spill, sums, lanes)
-        with b.loop("part", 0, columns, native) as part:
-            sweep(narrow := [b.start(combiner, native)[0] for _ in sums], part)
-            spill_tile(b, spill, narrow, lanes, part)
+        store_tile(b, spill, sums, nr)
+        with b.loop("column", 0, columns, lanes) as column:
+            accumulate(narrow := start(lanes), column)
+            store_tile(b, spill, narrow, nr, column)
         for r, total in enumerate(sums):
-            b.assign(total, b.load(spill, r * lanes, lanes))
+            b.assign(total, b.load(spill, r * nr, nr))
     return sums
 
 
-def shared_blocks(
-    rows: int, columns: int, sheets: int, tile: tuple[int, int], widest: int, threads: int
-) -> tuple[int, int]:
-    """The blocks that fit the cache, and with which the last thread is done soonest."""
-    down, across = -(-rows // _MAX_ROWS), -(-columns // widest)
+def store_tile(b: BodyBuilder, buffer: Buffer, sums: list[Expr], pitch: int, at: Size = 0) -> None:
+    for r, total in enumerate(sums):
+        b.store(buffer, at + r * pitch, total)
 
-    def block(down: int, across: int) -> tuple[int, int]:
-        height = tiling.even_block(rows, -(-rows // down), tile[0])
-        return height, tiling.even_block(columns, -(-columns // across), tile[1])
 
-    def time(block: tuple[int, int]) -> int:
-        tasks = sheets * -(-rows // block[0]) * -(-columns // block[1])
-        return -(-tasks // threads) * (block[0] + _FETCHING) * (block[1] + _FETCHING)
+def has_long_epilogue(body: Body) -> bool:
+    """Whether the epilogue is too much code to repeat for each row of a tile."""
+    return cost(scalar.walk(body.final_expressions())) > 6
 
-    if threads == 1 or not 0 < sheets * down * across < 4 * threads:
-        return block(down, across)
-    cuts = [(d, max(across, threads // (sheets * d))) for d in range(down, down + threads)]
-    return min((block(d, a + more) for d, a in cuts for more in (0, 1)), key=time)
+
+def tile_epilogue(
+    b: BodyBuilder,
+    sums: list[Expr],
+    corner: Point,
+    down: Offsets,
+    rows: Expr | None,
+    spill: Buffer | None,
+) -> None:
+    """Runs the epilogue on a tile's first `rows`, or on all. A long one loops over `spill`."""
+    if spill is None or not has_long_epilogue(b.body):
+        for r, total in enumerate(sums):
+            with nullcontext() if rows is None else b.when(rows > r):
+                b.epilogue(corner.moved(down, r), reduction_results(0, (total,)))
+        return
+    store_tile(b, spill, sums, corner.lanes)
+    with b.loop("r", 0, len(sums) if rows is None else minimum(rows, len(sums))) as row:
+        total = b.load(spill, row * corner.lanes, corner.lanes)
+        b.epilogue(corner.moved(down, row), reduction_results(0, (total,)))

@@ -1,0 +1,74 @@
+"""Recognises contractions, and sorts their axes into the batch, M, N and K of a GEMM.
+
+    C[batch, m, n] = the reduction over k of f(A[batch, m, k], B[batch, k, n])
+
+Only the strides decide, so matmul, einsum, convolution and min-plus products are all found alike.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from flowjit.ir import scalar
+from flowjit.ir.cost import cost
+from flowjit.ir.dtypes import F32, F64
+from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.scalar import Expr
+
+
+class Contraction(NamedTuple):
+    """A kernel's axes by role, each list outermost first. `lhs` is the read of A, `rhs` of B."""
+
+    lhs: Expr
+    rhs: Expr
+    parallel: list[Axis]
+    m: list[Axis]  # The longest axis along which B is constant, if there is one.
+    n: list[Axis]  # The other parallel axes along which A is constant.
+    k: list[Axis]  # The reduction axes.
+
+    @property
+    def batch(self) -> list[Axis]:
+        """The other parallel axes, including any that a schedule has dropped from `n`."""
+        return [axis for axis in self.parallel if axis not in self.m + self.n]
+
+
+def is_contraction(sums_products: bool, strides: Sequence[Sequence[int]]) -> bool:
+    """Whether a reduction is a sum of products, or has several inputs and reuses each of them.
+
+    `strides` has a row for each input. An input is reused along an axis where its stride is 0.
+    """
+    return sums_products or (len(strides) > 1 and all(0 in row for row in strides))
+
+
+def gemm_factors(body: Body) -> list[Expr]:
+    """The two reads, if the body reduces a cheap function of two float operands, and else none."""
+    if len(body.reductions) != 1 or body.row_wise or None in body.operands or body.indirect:
+        return []
+    (reduction,) = body.reductions
+    combiner = reduction.combiner
+    reads = [expr for expr in scalar.walk(reduction.inputs) if expr.op == "read"]
+    dtypes = {x.dtype for x in (*reads, *combiner.identity)}
+    if len(reads) != 2 or len(combiner.identity) != 1 or dtypes not in ({F32}, {F64}):
+        return []
+    if reduction.contraction:
+        return reads if tuple(reads) == reduction.inputs else []
+    return reads if cost(scalar.walk([*reduction.inputs, *combiner.merge])) <= 16 else []
+
+
+def find_contraction(kernel: Kernel) -> Contraction | None:
+    """The roles of the axes, if the kernel is a contraction whose body has `gemm_factors`."""
+    factors = gemm_factors(kernel.body)
+    parallel = [axis for axis in kernel.axes if not axis.reduced]
+    if not factors or not parallel:
+        return None
+    (lhs, rhs), sums_products = factors, kernel.body.reductions[0].contraction
+    if not is_contraction(sums_products, [[x.strides[y.attr] for x in parallel] for y in factors]):
+        return None
+    # The op that builds a sum of products orders its factors. Otherwise, N is the innermost axis.
+    if not sums_products and parallel[-1].strides[lhs.attr]:
+        lhs, rhs = rhs, lhs
+    # An axis along which both are constant belongs to N, unless M would then have none.
+    candidates = [x for x in parallel if x.strides[lhs.attr] and not x.strides[rhs.attr]]
+    candidates = candidates or [x for x in parallel[:-1] if not x.strides[rhs.attr]]
+    m = sorted(candidates, key=lambda axis: axis.extent)[-1:]
+    n = [axis for axis in parallel if not axis.strides[lhs.attr] and axis not in m]
+    return Contraction(lhs, rhs, parallel, m, n, [axis for axis in kernel.axes if axis.reduced])
