@@ -191,7 +191,7 @@ def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def det(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The determinant of each matrix in the last two dimensions."""
 def detach(input: Tensor) -> Tensor:
-    """A tensor over the same memory, with no history."""
+    """A tensor that shares this one's memory, and is not part of the autograd graph."""
 def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """The matrix with a vector on that diagonal, or that diagonal of a matrix."""
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1, *, out: Tensor | None = None) -> Tensor:

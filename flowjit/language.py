@@ -1,4 +1,4 @@
-"""The functions for definitions under `@flowjit.op`. They take elements and Python numbers."""
+"""The functions that a `@flowjit.op` definition may call. They take elements and Python numbers."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -137,7 +137,7 @@ def reduce(
 ) -> Any:
     """Combines the states that `term` gives, each an element or a tuple of them, with `merge`.
 
-    States are merged in any order and grouping. `identity` is the state that changes no other. It
+    States are merged in any order and grouping. Merging with `identity` must change nothing. It
     makes the kernel a little faster, and is the result if there are no elements.
     """
     return _reductions.custom_reduction(term, merge, identity, over)

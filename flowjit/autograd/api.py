@@ -1,4 +1,4 @@
-"""Asking for gradients."""
+"""Autograd's public functions and Tensor methods: `backward`, `grad`, `detach` and hooks."""
 
 from __future__ import annotations
 
@@ -132,7 +132,7 @@ def grad(
                 "pass allow_unused=True to get None for it"
             )
         elif target in found and tensor.is_contiguous() and 0 not in found[target].stride():
-            # Programs count on `view(-1)` wherever PyTorch's rules happen to keep this order.
+            # PyTorch's rules often happen to keep this order, and programs then call `view(-1)`.
             with set_grad_enabled(create_graph):
                 found[target] = found[target].contiguous()
     return tuple(map(found.get, targets))
@@ -158,7 +158,7 @@ def _backward_method(
 
 @public("function method")
 def detach(input: Tensor) -> Tensor:
-    """A tensor over the same memory, with no history."""
+    """A tensor that shares this one's memory, and is not part of the autograd graph."""
     return autograd_graph.detached(arguments.tensor("detach", "input", input))
 
 
@@ -168,22 +168,23 @@ def detach_(self: Tensor) -> Tensor:
     return self
 
 
-def _grad_fn(self: Tensor) -> Node | None:
-    """The step of backward for the op that made this tensor, unless it is a leaf."""
+@public("property")
+def grad_fn(self: Tensor) -> Node | None:
+    """The autograd node of the op that made this tensor, or None for a leaf."""
     node = edge_of(self).node if requires_grad(self) else None
     return node if node is not None and node.plan is not LEAF else None
 
 
 @public("method")
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
-    """Sets whether backward finds a gradient for this leaf."""
+    """Sets whether backward computes a gradient for this leaf."""
     if arguments.flag("requires_grad_", "requires_grad", requires_grad) == self.requires_grad:
         return self
     if not self.is_floating_point():
         raise RuntimeError(
             f"requires_grad_: only floats can require a gradient, not {self.dtype.name}"
         )
-    if _grad_fn(self) is not None:
+    if grad_fn(self) is not None:
         raise RuntimeError(
             "requires_grad_: only a leaf can stop requiring a gradient; use detach()"
         )
@@ -199,14 +200,14 @@ def _checked_edge(op: str, tensor: Tensor) -> Edge:
 
 @public("method")
 def retain_grad(self: Tensor) -> None:
-    """Makes backward fill this tensor's `.grad`, although it is no leaf."""
+    """Makes backward fill this tensor's `.grad`, although it is not a leaf."""
     node, output = _checked_edge("retain_grad", self)
     node.retains[output] = ref(self)
 
 
 @public("method")
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
-    """Backward calls `hook` with this tensor's gradient, and goes on with any that it returns."""
+    """Backward calls `hook` with this tensor's gradient. A tensor that it returns replaces that."""
     node, output = _checked_edge("register_hook", self)
     if not callable(hook):
         raise arguments.wrong_type("register_hook", "hook", "a function", hook)
@@ -218,7 +219,7 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
 def add_post_accumulate_hook(
     tensor: Tensor, hook: Callable[[Tensor], object], last: bool
 ) -> RemovableHandle:
-    """With `last`, it comes after users' hooks, which may change the gradient."""
+    """With `last`, the hook runs after users' hooks, which may change the gradient."""
     if tensor._post_accumulate_hooks is None:
         tensor._post_accumulate_hooks = {}
     handle = RemovableHandle(tensor._post_accumulate_hooks)
@@ -248,13 +249,8 @@ def _set_requires_grad(self: Tensor, wanted: bool) -> None:
 
 
 @public("property")
-def grad_fn(self: Tensor) -> Node | None:
-    return _grad_fn(self)
-
-
-@public("property")
 def is_leaf(self: Tensor) -> bool:
-    return _grad_fn(self) is None
+    return grad_fn(self) is None
 
 
 def _get_grad(self: Tensor) -> Tensor | None:

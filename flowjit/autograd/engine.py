@@ -1,4 +1,6 @@
-"""Runs backward: from the latest node to the earliest, with no recursion."""
+"""The backward engine. It walks the autograd graph from the latest node to the earliest, calls
+each node's VJP, and accumulates gradients. It uses no recursion, so a graph may be of any depth.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +35,7 @@ def _summed_dims(shape: Shape, wanted: Shape) -> tuple[tuple[int, ...], tuple[in
 
 
 def _unbroadcast(grad: Tensor, wanted: Layout, source: Node) -> Tensor:
-    """`grad` summed over the dimensions that were broadcast, and in the right dtype and place."""
+    """Sums `grad` over the dimensions that were broadcast, and gives it the dtype and device."""
     shape = grad._layout.shape
     if shape != wanted.shape:
         if (dims := _summed_dims(shape, wanted.shape)) is None:
@@ -49,13 +51,16 @@ def _unbroadcast(grad: Tensor, wanted: Layout, source: Node) -> Tensor:
     return grad
 
 
-# Threads may share a parameter. A child of a fork starts with a free lock.
+# Threads may share a parameter. The lock is reset in a forked child.
 _accumulation_lock = threading.RLock()
 os.register_at_fork(after_in_child=_accumulation_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
-    """Add to `tensor.grad`, which never shares memory with a gradient that backward passes on."""
+    """Adds `grad` to `tensor.grad`. The first gradient is copied, unless the engine `owned` it.
+
+    So `tensor.grad` never shares memory with a gradient that is passed to another node.
+    """
     with _accumulation_lock:
         if rollback.journals:
             rollback.remember(tensor)
@@ -75,7 +80,7 @@ def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
 
 
 class _BackwardState(threading.local):
-    # What to call once the running backward is over. None unless that adds to `.grad`.
+    # Called when the running backward ends. None unless a backward that fills `.grad` is running.
     final_callbacks: list[Callable[[], None]] | None = None
 
 
@@ -84,21 +89,21 @@ state = _BackwardState()
 
 @contextmanager
 def accumulating_grads() -> Iterator[None]:
-    """A backward that a hook starts is part of the outer one."""
+    """Runs the final callbacks on exit. A backward that a hook starts is part of the outer one."""
     if state.final_callbacks is not None:
         yield
         return
-    steps = state.final_callbacks = []
+    callbacks = state.final_callbacks = []
     try:
         yield
     finally:
         state.final_callbacks = None
-    for step in steps:
-        step()
+    for callback in callbacks:
+        callback()
 
 
 def _reachable(roots: Sequence[Edge]) -> list[Node]:
-    """Earliest first, so each comes after all that it leads to."""
+    """The nodes that `roots` lead to, earliest first, so each comes after its edges' nodes."""
     found = {edge.node for edge in roots}
     pending = list(found)
     while pending:
@@ -125,7 +130,7 @@ def _run_hooks(node: Node, grads: list[Tensor | None]) -> None:
 
 
 def _apply_vjp(node: Node, grads: Gradients, wanted: list[bool]) -> Gradients:
-    """Calls the node's rules. Returns a gradient for each of its edges, or at least the wanted."""
+    """Calls the node's rules. Returns an entry for each edge, which may be None if not wanted."""
     plan, values = node.plan, node.attributes
     if node.saved != {} and "node" not in plan.extras:
         values = values | unpack_saved(node, with_graph=mode.enabled)
@@ -142,13 +147,13 @@ def _apply_vjp(node: Node, grads: Gradients, wanted: list[bool]) -> Gradients:
 
 
 class _GraphTask:
-    """One run. A node is ready once all the useful nodes that lead to it have been visited."""
+    """One backward pass. A node is ready once all needed nodes that lead to it have run."""
 
     def __init__(
         self, roots: Sequence[Edge], targets: Collection[Edge] | None, retain: bool
     ) -> None:
         self.targets, self.retain = targets, retain
-        # For each node that leads to a target, the number of edges that have yet to arrive.
+        # For each node that leads to a target, the number of gradients that it still waits for.
         self.dependencies = dependencies = {edge.node: 0 for edge in targets or ()}
         for node in _reachable(roots):
             if targets is None:
@@ -179,7 +184,7 @@ class _GraphTask:
         """Leaves go first, which frees their gradients early."""
         heapq.heappush(self.ready, (node.plan is not LEAF, -node.sequence, node))
 
-    def _deliver(self, node: Node, grads: list[Tensor | None]) -> None:
+    def _store(self, node: Node, grads: list[Tensor | None]) -> None:
         for output, grad in enumerate(grads):
             if grad is None:
                 continue
@@ -198,7 +203,7 @@ class _GraphTask:
                 self.owners.discard(node)
                 _run_hooks(node, grads)
             if node.retains or self.targets:
-                self._deliver(node, grads)
+                self._store(node, grads)
             if node.plan is not LEAF and True in wanted:
                 results = _apply_vjp(node, grads, wanted)
                 if node.saved and not self.retain:
@@ -212,12 +217,13 @@ class _GraphTask:
                     self.make_ready(edge.node)
 
     def visit_while(self, traced: bool) -> None:
-        """Leaves go with the nodes before them."""
+        """Runs ready nodes while the next is a leaf, or its `traced` flag has this value."""
         ready = self.ready
         while ready and (not ready[0][0] or ready[0][2].traced == traced):
             self._visit(heapq.heappop(ready)[2])
 
-    visit_while_tracing = traced_user_code(visit_while)  # Hooks and `Function`s.
+    # The trace can include user code: hooks, and the backward of a `Function`.
+    visit_while_tracing = traced_user_code(visit_while)
 
 
 def run_backward(
@@ -227,16 +233,16 @@ def run_backward(
     retain_graph: bool,
     create_graph: bool,
 ) -> dict[Edge, Tensor]:
-    """The gradient at each target that is reached. Without targets, it fills `.grad` instead."""
-    # A dump may pass through a graph from before it, which the program has yet to use.
+    """Returns the gradient at each target that is reached. Without targets, it fills `.grad`."""
+    # `flowjit.dump` must not free an earlier graph, which the program may still need.
     run = _GraphTask(roots, targets, retain_graph or rollback.is_dumping())
-    # A signal handler could raise between a `with` block's switch and its body.
+    # Not a `with` block: a signal handler could raise after its switch and before its body.
     was_enabled = mode.enabled
     try:
         mode.enabled = create_graph and not mode.inference
-        for edge, seed in zip(roots, grad_outputs, strict=True):
+        for edge, grad in zip(roots, grad_outputs, strict=True):
             if edge.node in run.dependencies:
-                run.send(edge, seed, edge.node)
+                run.send(edge, grad, edge.node)
         for node in run.input_buffers:
             if not run.dependencies[node]:
                 run.make_ready(node)

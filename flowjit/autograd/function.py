@@ -1,4 +1,4 @@
-"""Functions with a backward of the user's own."""
+"""`autograd.Function`: a function whose backward the user writes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ __all__ = ["Function", "FunctionCtx"]
 
 
 class FunctionCtx:
-    """What `forward` leaves for `backward`. It takes any attribute."""
+    """Carries values from `forward` to `backward`. You may set any attribute on it."""
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
@@ -28,7 +28,7 @@ class FunctionCtx:
         self._constant: tuple[Tensor, ...] = ()
         self._materialize = True
         self._running: Node | None = None
-        self._saved_count = 0
+        self._saved_count = 0  # With the Nones, which the node leaves out.
         self._output_is_tensor: list[bool] = []
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
@@ -38,14 +38,14 @@ class FunctionCtx:
         self._to_save = tensors
 
     def mark_dirty(self, *tensors: Tensor) -> None:
-        """These inputs were changed in place. `forward` must return them."""
+        """Declares that these inputs were changed in place. `forward` must return them."""
         self._dirty = tuple(arguments.tensor("mark_dirty", "each argument", x) for x in tensors)
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
         self._constant = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
-        """Whether an output that was not used gets a gradient of zeros, or None."""
+        """Sets whether an unused output gets a gradient of zeros. Otherwise it gets None."""
         self._materialize = value
 
     @property

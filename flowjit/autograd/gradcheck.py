@@ -1,4 +1,4 @@
-"""Checks gradients against finite differences."""
+"""`gradcheck` and `gradgradcheck`, which compare gradients with finite differences."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ def _flat(tensors: Sequence[Tensor]) -> NDArray[np.float64]:
 def _numerical_jacobian(
     evaluate: Callable[[], list[Tensor]], input: Tensor, eps: float
 ) -> list[NDArray[np.float64]]:
-    """How the outputs change with each element, which is moved in place and put back."""
+    """A row for each element of `input`, which is perturbed in place and then restored."""
     rows, memory = [], input.data
     for index in np.ndindex(*input.shape):
         start, sides = memory[index].item(), []
@@ -49,7 +49,7 @@ def _numerical_jacobian(
 
 
 def _analytical_jacobian(outputs: list[Tensor], inputs: list[Tensor]) -> list[NDArray[np.float64]]:
-    """The gradient of each element of the outputs."""
+    """A column for each element of the outputs: its gradient, from backward."""
     columns = []
     for output in outputs:
         for index in np.ndindex(*output.shape):

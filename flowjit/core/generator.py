@@ -1,4 +1,4 @@
-"""Generators of random numbers. The state of one is its seed, and how many it has drawn."""
+"""`Generator` and seeding. A generator's state is its seed and a count of the numbers drawn."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from flowjit.core.host import array_of, from_data
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import U8
 
-# A tag that ends in the version, then the seed and the count.
+# The saved state: a tag that ends in the format's version, then the seed and the count.
 _STATE, _TAG = struct.Struct("<8sQQ"), b"philox\0\1"
-_lock = RLock()  # A signal handler may want it while its own thread holds it.
+_lock = RLock()  # Reentrant, since a signal handler may take it while its thread holds it.
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
@@ -30,7 +30,7 @@ def signed(number: int) -> int:
 
 
 class Generator:
-    """A stream of random numbers. It gives the same ones on any device."""
+    """A stream of random numbers. It gives the same numbers on every device."""
 
     __module__ = "flowjit"
 
@@ -40,7 +40,7 @@ class Generator:
         rollback.mark_new(self)
 
     def manual_seed(self, seed: Any) -> Generator:
-        """Starts the stream that `seed` names."""
+        """Restarts the generator from `seed`."""
         number = arguments.integer("manual_seed", "seed", seed)
         if not -(2**63) <= number < 2**64:
             raise InvalidError(f"manual_seed: seed {arguments.describe(number)} is over 64 bits")
@@ -50,14 +50,14 @@ class Generator:
         return self
 
     def seed(self) -> int:
-        """Starts a stream that the operating system picks, and returns its seed."""
+        """Restarts the generator from a seed that the operating system picks, and returns that."""
         return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
 
     def initial_seed(self) -> int:
         return self._seed
 
     def get_state(self) -> Tensor:
-        """Bytes from which `set_state` carries on."""
+        """The state as a tensor of bytes, which `set_state` restores."""
         with _lock:
             state = _STATE.pack(_TAG, self._seed, self._drawn)
         return from_data("get_state", np.frombuffer(state, np.uint8))
@@ -96,12 +96,12 @@ def draw(generator: object, count: int) -> tuple[int, int]:
 
 
 def chooser(generator: object = None) -> random.Random:
-    """For choices that Python makes, such as a seed or a crop. It draws one number."""
+    """A `random.Random` for choices made in Python, such as a crop. It uses up one number."""
     return random.Random(struct.pack("<qq", *draw(generator, 1)))
 
 
 def manual_seed(seed: Any) -> Generator:
-    """Starts the default generator on the stream that `seed` names, and returns it.
+    """Restarts the default generator from `seed`, and returns that generator.
 
     >>> first, second = (flow.rand(3, generator=flow.manual_seed(7)) for _ in range(2))
     >>> flow.equal(first, second)

@@ -1,4 +1,4 @@
-"""Whether this thread's ops are recorded for differentiation."""
+"""Grad mode: `no_grad` and the other switches of whether autograd records a thread's ops."""
 
 import threading
 from collections.abc import Callable
@@ -57,14 +57,14 @@ class _Switch:
         return cast(F, wraps(function)(self._around(function)))
 
 
-class _Bare(_Switch):
-    """May also decorate without parentheses."""
+class _BareDecorator(_Switch):
+    """A switch that also works as a decorator without parentheses."""
 
     def __new__(cls, mode: Any = None) -> Any:
         return cls()(mode) if callable(mode) else super().__new__(cls)
 
 
-class no_grad(_Bare):
+class no_grad(_BareDecorator):
     """Nothing is recorded inside, and tensors that require a gradient may be changed in place.
 
     >>> with flow.no_grad():
@@ -76,22 +76,22 @@ class no_grad(_Bare):
         super().__init__(False)
 
 
-class enable_grad(_Bare):
+class enable_grad(_BareDecorator):
     """Undoes `no_grad`."""
 
     def __init__(self) -> None:
         super().__init__(True)
 
 
-class inference_mode(_Bare):
-    """`no_grad`, which `enable_grad` does not undo."""
+class inference_mode(_BareDecorator):
+    """Like `no_grad`, but `enable_grad` does not undo it."""
 
     def __init__(self, mode: bool = True) -> None:
         super().__init__(not mode, mode)
 
 
 class set_grad_enabled(_Switch):
-    """Takes effect at once. As a context manager or a decorator, it does so only inside."""
+    """Sets the mode at once. As a context manager or a decorator, it sets it only inside."""
 
     def __init__(self, mode: bool) -> None:
         if not isinstance(mode, bool):

@@ -1,4 +1,4 @@
-"""Moves values between tensors and Python's or NumPy's objects."""
+"""Converts between tensors and host data: Python numbers, nested lists and NumPy arrays."""
 
 from functools import reduce
 from types import SimpleNamespace
@@ -44,7 +44,7 @@ def dtype_of(op: str, kind: np.dtype[Any]) -> DType:
 
 
 def element_strides(op: str, shape: Shape, strides: Strides, dtype: DType) -> Strides:
-    """Strides in bytes, as strides in elements."""
+    """Converts strides in bytes to strides in elements."""
     size = dtype.itemsize
     if any(s % size for s, extent in zip(strides, shape, strict=True) if extent > 1):
         raise ValueError(
@@ -55,7 +55,7 @@ def element_strides(op: str, shape: Shape, strides: Strides, dtype: DType) -> St
 
 
 def share_array(op: str, array: NDArray[Any]) -> Tensor:
-    """A tensor over the memory of `array`."""
+    """A tensor that shares the memory of `array`."""
     dtype, flags = dtype_of(op, array.dtype), array.flags
     strides = None if flags.c_contiguous else element_strides(op, array.shape, array.strides, dtype)
     seen = layout(dtype, array.shape, strides, "cpu", 0 if flags.writeable else READ_ONLY)
@@ -65,7 +65,7 @@ def share_array(op: str, array: NDArray[Any]) -> Tensor:
 def share_memory(op: str, owner: object, address: int, seen: Layout) -> Tensor:
     """A tensor whose first element is at `address`, in memory that `owner` keeps alive."""
     span, size = seen.span(), seen.dtype.itemsize
-    # An empty array may have no address, but here that stands for having no values.
+    # An empty array may have the address 0, which here would mean a tensor without values.
     extent = address + span.start * size or 256, len(span) * size
     if seen.device == "cpu":
         storage: ForeignStorage = SharedStorage(owner, *extent)
@@ -92,7 +92,7 @@ def array_interface(tensor: Tensor) -> dict[str, Any]:
 def raw_array(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
     """An array over the tensor's memory, which it keeps alive, with bfloat16 as uint16.
 
-    It has to be `lent` if the user gets it.
+    Pass `lent` if the user gets the array, since it can then be read or written at any time.
     """
     if lent:
         flush_for(tensor._storage, to_write=True)
@@ -106,7 +106,7 @@ def raw_bytes(contiguous: Tensor) -> NDArray[np.uint8]:
 
 
 def expose(tensor: Tensor) -> Tensor:
-    """Settles a tensor whose address is given out, with no way to know for how long."""
+    """Prepares to give out a tensor's address. Its memory then counts as shared for good."""
     tensor = readable(tensor)
     flush_for(tensor._storage, to_write=True)
     original(tensor._storage).lent += 1
@@ -128,7 +128,7 @@ def from_float(op: str, value: float, dtype: DType) -> Tensor:
 
 
 def _check_nesting(op: str, data: Any) -> None:
-    """NumPy would take very long over a list that holds itself twice."""
+    """NumPy would take very long to reject a list that contains itself twice."""
     for _ in range(MAX_DIMENSIONS + 1):
         if not isinstance(data, list | tuple) or not data:
             return
@@ -137,7 +137,7 @@ def _check_nesting(op: str, data: Any) -> None:
 
 
 def _without_tensors(data: Any, kinds: set[Any], depth: int = 0) -> Any:
-    """`data` with numbers or arrays for its tensors. Notes each leaf's dtype, or else its type."""
+    """Replaces the tensors in `data` by arrays. Adds each leaf's dtype or type to `kinds`."""
     if isinstance(data, Tensor):
         array = array_of(data)
         kinds.add(array.dtype)
@@ -175,7 +175,7 @@ def parse(op: str, data: Any) -> NDArray[Any]:
     return _parse(op, data)[0]
 
 
-def _inferred(op: str, array: NDArray[Any], kinds: set[Any]) -> DType:
+def _infer_dtype(op: str, array: NDArray[Any], kinds: set[Any]) -> DType:
     """Python's floats count as the default float, and its ints as int64."""
     plain = {
         float: promotion.default_float(),
@@ -191,8 +191,8 @@ def _inferred(op: str, array: NDArray[Any], kinds: set[Any]) -> DType:
     return reduce(promotion.promote_types, found) if found else promotion.default_float()
 
 
-def _typed_by_hand(op: str, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    """Such numbers are checked as `fill_` checks them, except that floats may overflow."""
+def _cast_literals(op: str, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """Python numbers are checked as `fill_` checks them, except that floats may overflow."""
     if dtype in dtypes.INTEGERS and array.size:
         for extreme in (array.min(), array.max()):
             arguments.element(op, extreme, dtype, "element")
@@ -209,7 +209,7 @@ def from_data(op: str, data: Any, dtype: DType | None = None, place: str = "cpu"
     array, kinds = _parse(op, data)
     if isinstance(data, bool | int | float | list | tuple | range):
         with np.errstate(over="ignore"):
-            array = _typed_by_hand(op, array, dtype or _inferred(op, array, kinds))
+            array = _cast_literals(op, array, dtype or _infer_dtype(op, array, kinds))
     elif dtype is not None and array.dtype.kind == "u" and array.dtype.itemsize > 1:
         if array.size and array.max() >= 2**63 and not dtype.is_floating_point:
             raise InvalidError(f"{op}: element {array.max()} does not fit in {dtype.name}")

@@ -1,4 +1,7 @@
-"""The Tensor. Its ops are defined in `flowjit.ops`, which attaches them as methods."""
+"""`Tensor`, and the functions that make one.
+
+Its ops are defined in `flowjit.ops`, which attaches them as methods. Core never calls those.
+"""
 
 from __future__ import annotations
 
@@ -67,13 +70,13 @@ class Tensor(Array, TensorMethods):
     __slots__ = ("__dict__", "__weakref__")
     __module__ = "flowjit"
 
-    # See `flowjit.core.autograd_graph`. Most tensors never set these.
-    _edge: Edge | None = None
-    _as_leaf: Edge | None = None
+    # Autograd's state: see `flowjit.core.autograd_graph`. Most tensors never set these.
+    _edge: Edge | None = None  # Where its gradient goes.
+    _as_leaf: Edge | None = None  # Its edge whenever it is a leaf that requires a gradient.
     _alias_guard: AliasGuard | None = None
     _grad: Tensor | None = None
     _post_accumulate_hooks: dict[object, tuple[bool, Callable[[Tensor], object]]] | None = None
-    _base: Tensor | None = None  # Of a view of floats.
+    _base: Tensor | None = None  # Set only for a view of floats.
     _base_edge: Edge | None = None  # The base's edge when this view got its own.
     _views: list[ref[Tensor]] | None = None
     _views_limit = 32  # The length at which dead views are dropped from the list.
@@ -146,7 +149,7 @@ class Tensor(Array, TensorMethods):
     @overload
     def stride(self, dim: int) -> int: ...
     def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
-        """In elements. A slice with a negative step has a negative one."""
+        """Strides count elements. A slice with a negative step has a negative stride."""
         strides = self._layout.strides
         return strides if dim is None else _entry("stride", strides, dim)
 
@@ -191,7 +194,7 @@ def wrap(storage: Storage, layout: Layout, offset: int = 0) -> Tensor:
 
 
 def fake_tensor(like: Layout) -> Tensor:
-    """A tensor without memory or history."""
+    """A tensor that has a layout but no memory, and does not require a gradient."""
     span, size = like.span(), like.dtype.itemsize
     return wrap(
         ForeignStorage(None, 0, len(span) * size),
@@ -217,7 +220,7 @@ def view_of(
 
 
 def rebind(tensor: Tensor, source: Tensor) -> None:
-    """Make `tensor` another name for the memory of `source`, with no history."""
+    """Points `tensor` at the memory of `source`, and takes it out of the autograd graph."""
     if rollback.journals:
         rollback.remember(tensor)
     tensor._storage, tensor._layout = source._storage, source._layout.with_requires_grad(False)
@@ -238,7 +241,7 @@ def no_memory(op: str, layouts: Iterable[Layout], place: str) -> OutOfMemoryErro
 
 
 def new_tensor(layout: Layout, op: str) -> Tensor:
-    """A tensor whose elements are not set. `layout` has no gaps."""
+    """An uninitialised tensor. `layout` must be dense."""
     if active_modes and (tracer := tracers.get(get_ident())):
         traced: Tensor = tracer.empty(layout)
         return traced
@@ -246,7 +249,7 @@ def new_tensor(layout: Layout, op: str) -> Tensor:
 
 
 def allocated(layout: Layout, op: str) -> Tensor:
-    """Like `new_tensor`, but with memory at once, even while ops are traced."""
+    """Like `new_tensor`, but it gets its memory at once, even while ops are traced."""
     if active_modes and (mode := current_mode()):
         made: Tensor | None = mode.allocate(layout, op)
         if made is not None:

@@ -358,7 +358,7 @@ class TensorMethods(_Conversions):
     def det(self, *, out: Tensor | None = None) -> Tensor:
         """The determinant of each matrix in the last two dimensions."""
     def detach(self) -> Tensor:
-        """A tensor over the same memory, with no history."""
+        """A tensor that shares this one's memory, and is not part of the autograd graph."""
     def detach_(self) -> Tensor: ...
     def diag(self, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
         """The matrix with a vector on that diagonal, or that diagonal of a matrix."""
@@ -481,7 +481,8 @@ class TensorMethods(_Conversions):
     @grad.deleter
     def grad(self) -> None: ...
     @property
-    def grad_fn(self) -> Node | None: ...
+    def grad_fn(self) -> Node | None:
+        """The autograd node of the op that made this tensor, or None for a leaf."""
     def gt(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input > other`."""
     def gt_(self, other: Operand) -> Tensor:
@@ -827,7 +828,7 @@ class TensorMethods(_Conversions):
     def reciprocal_(self) -> Tensor:
         """`reciprocal`, in place."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
-        """Backward calls `hook` with this tensor's gradient, and goes on with any that it returns."""
+        """Backward calls `hook` with this tensor's gradient. A tensor that it returns replaces that."""
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], object]) -> RemovableHandle:
         """Backward calls `hook` with this leaf, once it has added to its `.grad`."""
     def relu(self) -> Tensor:
@@ -859,7 +860,7 @@ class TensorMethods(_Conversions):
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None: ...
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
-        """Sets whether backward finds a gradient for this leaf."""
+        """Sets whether backward computes a gradient for this leaf."""
     def reshape(self, *sizes: Any, shape: Any = None) -> Tensor: ...
     def reshape_as(self, other: Tensor) -> Tensor: ...
     def resolve_conj(self) -> Tensor:
@@ -867,7 +868,7 @@ class TensorMethods(_Conversions):
     def resolve_neg(self) -> Tensor:
         """`input` itself, since no tensor is complex."""
     def retain_grad(self) -> None:
-        """Makes backward fill this tensor's `.grad`, although it is no leaf."""
+        """Makes backward fill this tensor's `.grad`, although it is not a leaf."""
     def roll(self, shifts: Ints, dims: Ints | None = None, *, out: Tensor | None = None) -> Tensor:
         """Moves elements forward along `dims`, or as if flattened. The last come round to the front."""
     def rot90(self, k: int = 1, dims: Ints = (0, 1), *, out: Tensor | None = None) -> Tensor:

@@ -1,5 +1,6 @@
-"""Users' own ops.
+"""Custom ops: `@flow.op`.
 
-A definition is run on `elements`, which note what it does as `terms`. For given shapes, `domain`
-finds the range of each subscript, and `graphs` builds the IR. `replay` derives the gradient.
+`trace` runs the user's definition on symbolic `elements`, which record it as `terms`. For given
+shapes, `domain` infers the range of each subscript, and `to_graph` builds the IR. `autodiff`
+derives the gradient. `user_op` puts these together as an `Op`, the record that built-in ops have.
 """

@@ -1,4 +1,4 @@
-"""Applies the scalar bodies of built-in ops to terms, and promotes their operands."""
+"""Arithmetic on terms: type promotion, and the inlined scalar bodies of built-in ops."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -46,7 +46,7 @@ def converted(operand: Operand, dtype: DType) -> Term:
 
 
 def common_dtype(operands: Sequence[Operand], floating: bool = False) -> DType:
-    """A number takes the type of the terms beside it, if it fits."""
+    """A Python number takes the dtype of the other operands, if it fits in that."""
     found = [x.dtype for x in operands if isinstance(x, Term)]
     if floating or any(type(x) is float for x in operands):
         return current_trace().float_dtype
@@ -58,7 +58,7 @@ def common_dtype(operands: Sequence[Operand], floating: bool = False) -> DType:
 
 
 def _narrowed(result: Term, operands: Sequence[Operand]) -> Term:
-    """Weak operands keep their whole value, and the result has the type of the others."""
+    """Weakly typed operands are computed in int64. The result gets the dtype of the others."""
     weak = current_trace().weak
     others = [x for x in operands if x not in weak]
     if result.dtype is not I64 or len(others) == len(operands):

@@ -1,7 +1,7 @@
-"""Derives a definition's gradient, by doing what it does with built-in ops on whole tensors.
+"""Derives the gradient of a user's op: evaluates its terms with built-in ops, and runs backward.
 
-Every tensor here has the dimensions of the batch, and then one for each axis. All of it is
-recorded, so large intermediate results are fused away like those of any compiled function.
+Every tensor here has the dimensions of the batch, and then one for each axis. The work is
+traced, so large intermediate results are fused away like those of any compiled function.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ from flowjit.ops.pointwise import where
 
 
 def _topological(roots: Sequence[Term]) -> list[Term]:
-    """Each term down to the leaves once, operands first."""
+    """All terms under `roots`, each once, with operands before their users."""
     order: dict[Term, None] = {}
     stack = [(root, False) for root in roots]
     while stack:
@@ -54,7 +54,7 @@ def _topological(roots: Sequence[Term]) -> list[Term]:
 def _branch_masks(
     order: list[Term], roots: Sequence[Term], values: dict[Term, Tensor], outer: Tensor | None
 ) -> dict[Term, Tensor]:
-    """For each term that only some branches of `where` use, the places where it counts."""
+    """For each term that is used only in branches of `where`, a mask of where it is selected."""
     uses: dict[Term, list[Tensor | None]] = {root: [outer] for root in roots}
     masks: dict[Term, Tensor] = {}
     for term in reversed(order):
@@ -75,7 +75,7 @@ def _branch_masks(
 
 
 def _mask_gradient(value: Tensor, used: Tensor | None) -> Tensor:
-    """The same values, which take a gradient only where they are used."""
+    """The same values, which pass a gradient back only where `used` holds."""
     return value if used is None or not requires_grad(value) else value.where(used, detached(value))
 
 
@@ -91,7 +91,7 @@ class _Evaluator:
         self.reductions: dict[Reduction, list[Tensor]] = {}
 
     def _filled(self, number: Any, dtype: DType) -> Tensor:
-        # By way of the widest type, since an operand is rounded or wrapped, and not refused.
+        # `full` refuses a number that does not fit, while an operand is rounded or wrapped.
         wide = F64 if type(number) is float else I64
         return creation.full((1,) * self.rank, number, dtype=wide, device=self.device).to(dtype)
 
@@ -163,7 +163,7 @@ class _Evaluator:
         return [_mask_gradient(values[root], outer) for root in roots]
 
     def _reduced(self, reduction: Reduction, used: Tensor | None = None) -> list[Tensor]:
-        """`used` is where its result counts, if that is not everywhere."""
+        """`used` masks where the result is selected. None means everywhere."""
         dims = [self.batch + axis for axis in reduction.axes]
         sizes = [*self.domain.batch, *self._sizes([*reduction.outer_axes, *reduction.axes])]
         if used is not None:
@@ -221,7 +221,7 @@ def derived_gradients(
 
 
 def _with_own_node(operand: Any, wanted: bool, create_graph: bool) -> Any:
-    """A tensor with a node of its own, since one tensor may have been passed twice."""
+    """Gives the operand a node of its own, since the same tensor may have been passed twice."""
     if not isinstance(operand, Tensor):
         return operand
     if create_graph:

@@ -1,4 +1,6 @@
-"""Tries a user's combiner on a few states, since one that breaks a law gives wrong results."""
+"""Tests on sample states that a user's combiner is commutative and associative, and that its
+identity is one. A combiner that fails would give wrong results in vectors and threads.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +12,7 @@ from flowjit.ir import dtypes
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.interpreter.scalar import call
 
-# Positive and below 1, which most functions accept. Each is exact in any float.
+# The floats lie between 0 and 1, which most functions accept, and are exact in every dtype.
 _SAMPLES = {
     "float": (0.75, 0.25, 0.625, 0.375, 0.875),
     "int": (3, 1, 6, 2, 5),
@@ -57,7 +59,7 @@ def _differ(left: State, right: State) -> bool:
 def find_violation(
     combiner: Combiner, terms: Sequence[Term], axes: Sequence[int], trace: Trace, has_identity: bool
 ) -> str:
-    """What is wrong, if the samples show anything."""
+    """The error message if the samples show a violation, and otherwise an empty string."""
     for picks in (_POSITIVE, _MIXED, _TIED):
         # An identity may be meant for positive data alone, as 0 is for a maximum.
         tries_identity = has_identity and picks is _POSITIVE

@@ -1,4 +1,4 @@
-"""Finds the range of each subscript from the arguments' shapes, such that no read strays."""
+"""Bounds inference: finds the range of each subscript that keeps every read in bounds."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _from_start(subscript: Affine, length: int) -> Affine:
 
 
 def solving_order(trace: Trace) -> list[int]:
-    """The axes, each after those from which its range follows."""
+    """Orders the axes so that each comes after those on which its range depends."""
     subscripts = [
         {axis for axis, _ in part.terms}
         for leaf in trace.leaves
@@ -41,12 +41,15 @@ def solving_order(trace: Trace) -> list[int]:
                 "its length with over=",
                 line,
             )
-        order.append(max(ready))  # Inner ones first: a filter's length limits the result's.
+        order.append(max(ready))  # Inner axes first: a filter's length limits the result's.
     return order
 
 
 class Domain:
-    """`batch` is the shape to which the dimensions without subscripts broadcast."""
+    """The iteration domain of a traced definition, for arguments of given shapes.
+
+    `batch` is the shape to which the dimensions without subscripts broadcast.
+    """
 
     def __init__(self, trace: Trace, shapes: Sequence[Shape]) -> None:
         self.trace, self.shapes = trace, shapes
@@ -95,16 +98,16 @@ class Domain:
         return self.trailing(term.position)[term.dim]
 
     def from_zero(self, function: Affine) -> Affine:
-        """`function` over axes that count from 0."""
+        """Rewrites `function` for axes that start at 0, and not at the start of their ranges."""
         shift = sum(weight * self.ranges[axis].start for axis, weight in function.terms)
         return function._replace(offset=function.offset + shift)
 
     def located(self, subscript: Affine, length: int) -> Affine:
-        """Like `from_zero`, for a subscript in a dimension of this length."""
+        """Like `from_zero`, and resolves a subscript that counts from the end of `length`."""
         return self.from_zero(_from_start(subscript, length))
 
     def _bounds(self, function: Affine) -> tuple[int, int]:
-        """An axis that has no values is taken to have one."""
+        """The least and greatest value of `function`. An empty axis counts as having one value."""
         axes = range(len(self.trace.axes))
         return function.bounds([len(self.ranges.get(axis, ())) or 1 for axis in axes])
 

@@ -1,4 +1,4 @@
-"""The values that a user's definition handles. They note what is done to them."""
+"""The symbolic scalars that a user's definition is traced with. Their operators build terms."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class Element:
     """One number, whose value is not known while the definition runs."""
 
     __slots__ = ("_trace", "_value")
-    __array_priority__ = 100  # So that NumPy's scalars leave their operators to these.
+    __array_priority__ = 100  # Makes NumPy's scalars defer to this class's operators.
 
     def __init__(self, term: Term) -> None:
         self._trace, self._value = current_trace(), term
@@ -77,7 +77,7 @@ class Element:
 
     @property
     def dtype(self) -> DType:
-        """The type in which it is computed."""
+        """The dtype in which it is computed."""
         return self._term().dtype
 
     def __repr__(self) -> str:
@@ -171,7 +171,7 @@ def _as_affine(value: object) -> Affine | None:
 
 
 class Position(Element):
-    """A subscript: whole multiples of the lambdas' parameters, plus a constant."""
+    """A subscript: an affine function of the lambdas' parameters."""
 
     __slots__ = ("_function",)
 
@@ -214,7 +214,7 @@ class Position(Element):
 
 
 class Argument(Element):
-    """An argument of the op. Without subscripts, it is its element at the result's position."""
+    """An argument of the op. Without subscripts, it means its element at the result's index."""
 
     __slots__ = ("_computed", "_is_weak", "_position")
 

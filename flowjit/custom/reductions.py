@@ -1,4 +1,4 @@
-"""The reductions in a user's definition, and the lambdas that bring in subscripts."""
+"""The reductions in a user's definition, and the lambdas that introduce subscripts."""
 
 from collections.abc import Callable, Sequence
 from inspect import Parameter, signature
@@ -110,7 +110,7 @@ def _parts(state: Any) -> list[Operand]:
 
 
 def _traced_merge(merge: Any, types: list[DType], is_tuple: bool) -> Merge:
-    """Parts of the state are widened until the merge gives back what it takes."""
+    """Traces `merge`. The state's dtypes are widened until it returns the same that it takes."""
     trace, line, size = current_trace(), line_of(merge), len(types)
     states = tuple(
         trace.leaf(object(), dtype, lambda expr: State(expr, frozenset())) for dtype in types * 2
@@ -156,7 +156,7 @@ def _identity(given: Any, types: Sequence[DType]) -> tuple[Expr, ...]:
 
 
 def _with_flag(combiner: Combiner) -> Combiner:
-    """Adds a part that says whether a state holds any element, so that no identity is needed."""
+    """Adds a flag that says whether a state holds any element, so that no identity is needed."""
 
     def merge(left: combiners.State, right: combiners.State) -> combiners.State:
         (*a, a_holds), (*b, b_holds) = left, right

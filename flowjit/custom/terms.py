@@ -1,6 +1,6 @@
-"""What a user's definition computes: scalar terms over elements of its arguments.
+"""The trace of a user's definition: a tree of scalar terms over the elements of its arguments.
 
-Each term has its expression in the scalar language, in which every leaf is an `arg`.
+Each term holds its expression in the IR's scalar language, in which every leaf is an `arg`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from flowjit.ir.combiners import Combiner
 from flowjit.ir.dtypes import DType
 from flowjit.ir.scalar import Expr, Number
 
-# Compile time grows faster than a kernel does.
+# Compile time grows faster than a kernel's size, so these limit the size.
 MAX_TERMS, MAX_LEAVES, MAX_AXES = 4000, 256, 32
 
 
@@ -62,7 +62,7 @@ class Constant(Term):
 
 @dataclass(frozen=True, eq=False)
 class Applied(Term):
-    """`function` does the same to whole tensors."""
+    """A pointwise op on terms. `function` is the same op on whole tensors."""
 
     function: Callable[..., Any]
     operands: tuple[Term, ...]
@@ -84,7 +84,7 @@ class Subscript(Term):
 
 @dataclass(frozen=True, eq=False)
 class Length(Term):
-    """That of an argument's dimension, counted among those that it has subscripts for."""
+    """The size of an argument's dimension. `dim` counts among those that have subscripts."""
 
     position: int
     dim: int
@@ -93,18 +93,18 @@ class Length(Term):
 
 @dataclass(frozen=True, eq=False)
 class Count(Term):
-    """How many values some subscripts take together."""
+    """The number of combinations of values that some subscripts take."""
 
     counted: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class State(Term):
-    """A part of one of the two states that a merge is given."""
+    """One component of one of the two states that a merge is given."""
 
 
 class Merge(NamedTuple):
-    """A user's combiner. `states` has the parts of the left one, and then those of the right."""
+    """A user's combiner. `states` lists the left state's components, then the right's."""
 
     states: tuple[Term, ...]
     merged: tuple[Term, ...]
@@ -149,7 +149,7 @@ class Output(NamedTuple):
 
 
 def counts_from_end(subscript: Affine) -> bool:
-    """Whether it is never positive, as -1 and `-1 - i` are not, and so is read as Python would."""
+    """Whether it is never positive, like -1 or `-1 - i`. It then indexes as in Python."""
     weights = [weight for _, weight in subscript.terms]
     return all(x < 0 for x in weights) and subscript.offset < (1 if weights else 0)
 
@@ -159,14 +159,14 @@ def axes_of(terms: Iterable[Term]) -> frozenset[int]:
 
 
 def over_leaves(terms: Iterable[Term], leaves: Iterable[Term]) -> tuple[Expr, ...]:
-    """The expressions of `terms`, with args that are numbered by their place among `leaves`."""
+    """The expressions of `terms`, with each arg renumbered by its index in `leaves`."""
     args = {leaf.expr: scalar.arg(k, leaf.dtype) for k, leaf in enumerate(leaves)}
     return scalar.rewrite([term.expr for term in terms], lambda expr: args.get(expr, expr))
 
 
 @dataclass(eq=False)
 class Trace:
-    """One run of a definition."""
+    """What one run of a definition has recorded."""
 
     name: str
     parameters: list[Parameter]
@@ -176,9 +176,9 @@ class Trace:
     # For each argument that is read, the number of its subscripts.
     subscript_counts: dict[int, int] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
-    # Integers that do not widen a result, as a number does not that is added to a tensor.
+    # Weakly typed integers. Like a Python number beside a tensor, they do not widen a result.
     weak: set[Term] = field(default_factory=set)
-    # The inlined ops that came with gradients of their own.
+    # The inlined ops that have user-supplied gradients, which a derived one would ignore.
     inlined_with_rules: dict[str, Line] = field(default_factory=dict)
     _known: dict[object, Term] = field(default_factory=dict)
 

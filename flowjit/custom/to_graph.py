@@ -1,4 +1,4 @@
-"""Builds the graph of a traced definition, as a built-in op's definition would."""
+"""Builds the IR graph of a traced definition. This is the `define` of a user's op."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,7 +39,7 @@ def _factors(reduction: Reduction) -> tuple[Term, ...]:
 
 
 class _Builder:
-    """A value has the dimensions of the batch, and then one for each of some axes."""
+    """Each value has the batch's dimensions, and then one for each of the given `axes`."""
 
     def __init__(self, domain: Domain, operands: Sequence[Value]) -> None:
         self.domain, self.operands, self.rank = domain, operands, len(domain.batch)
@@ -98,7 +98,7 @@ class _Builder:
                     sources.append(g.Map(BOOL, self._shape(axes), (), holds))
                 picks = range(len(reduction.terms))
                 parts = [build.reduce(reduction.combiner, dims, *sources, pick=k) for k in picks]
-            # Only a kernel with one stage can be split until schedules have loops for its axes.
+            # Schedules can split a reduction over several axes only if it is alone in its kernel.
             alone = sum(isinstance(x, Reduced) for x in self.domain.trace.leaves) == 1
             self.reductions[reduction] = (
                 parts if len(dims) == 1 or alone else [*map(build.materialize, parts)]

@@ -1,4 +1,4 @@
-"""Runs a user's definition for one combination of dtypes."""
+"""Traces a user's definition for one combination of dtypes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from traceback import walk_tb
@@ -24,13 +24,13 @@ from flowjit.ir.graph import Scalar, Value
 
 
 def float_type(operands: Sequence[Value]) -> DType:
-    """That of the results that are floats."""
+    """The dtype of the op's floating-point results."""
     dtype = promotion.common_dtype(*operands)
     return dtype if dtype.is_floating_point else promotion.default_float()
 
 
 def _is_weak(operand: Value, operands: Sequence[Value]) -> bool:
-    """Whether it is an integer that has no say in promotion: a number, or 0-d beside others."""
+    """Whether it is an integer that promotion ignores: a number, or 0-d beside larger tensors."""
 
     def rank(x: Value) -> int:
         return 0 if isinstance(x, Scalar) else 2 if x.shape else 1
@@ -74,7 +74,7 @@ def _outputs(trace: Trace, returned: Any, axes: tuple[int, ...], line: Line) -> 
 
 
 def _advice(complaint: str) -> str:
-    """For an error that Python, or a function of tensors, raised inside a definition."""
+    """A hint to append to an error that Python or a tensor op raised inside a definition."""
     if ELEMENT in complaint or "Position" in complaint:
         return "; pass tensors as arguments of the op, and take functions from flowjit.language"
     if "'function'" in complaint:

@@ -1,4 +1,4 @@
-"""`@flow.op`: makes a function of tensors from a definition over their elements."""
+"""`@flow.op`: makes an op on tensors from a function of their elements."""
 
 from __future__ import annotations
 
@@ -165,7 +165,7 @@ class UserOp:
     def _along(
         self, trace: Trace, ops: list[Op], operands: list[Operand], dim: Any, keepdim: Any
     ) -> tuple[Tensor, ...]:
-        """Runs with the dimensions `dim` moved to the end, and merged."""
+        """Runs the op with the dimensions `dim` moved to the end and flattened into one."""
         name, keepdim = self._name, arguments.flag(self._name, "keepdim", keepdim)
         rows = {k: x for k, x in enumerate(operands) if isinstance(x, Tensor) and x.ndim}
         kept_axes = max(len(output.axes) for output in trace.outputs)
