@@ -155,13 +155,13 @@ def integers(op: str, name: str, values: Any) -> tuple[int, ...]:
     return tuple([x if type(x) is int else integer(op, name, x) for x in values])
 
 
-def spread_integers(op: str, name: str, given: Sequence[Any]) -> tuple[int, ...]:
+def variadic_integers(op: str, name: str, given: Sequence[Any]) -> tuple[int, ...]:
     """The arguments of `f(2, 3)` or `f((2, 3))`."""
     return integers(op, name, given[0] if len(given) == 1 else given)
 
 
 def shape(op: str, given: Sequence[Any]) -> tuple[int, ...]:
-    sizes = spread_integers(op, "size", given)
+    sizes = variadic_integers(op, "size", given)
     if sizes and min(sizes) < 0:
         raise InvalidError(f"{op}: size {list(sizes)} has a negative dimension")
     return sizes

@@ -41,7 +41,7 @@ def _tensors(op: str, name: str, value: object) -> tuple[Tensor, ...]:
     return tuple(value)
 
 
-def _text(op: str, name: str, value: object) -> str:
+def _string(op: str, name: str, value: object) -> str:
     if not isinstance(value, str):
         raise arguments.wrong_type(op, name, "a str", value)
     return value
@@ -56,10 +56,10 @@ _CHECKS: dict[str, Check] = {
     "int": arguments.integer,
     "Ints": arguments.integers,
     "bool": arguments.flag,
-    "str": _text,
+    "str": _string,
     "DType": lambda op, name, value: arguments.dtype(op, value, BOOL),
 }
-_LEFT_TO_THE_BODY = (
+_UNCHECKED = (
     *("Any", "object", "list[Any]", "Iterable[Tensor]", "Source", "Unpack[Options]"),
     *("ReduceOp", "timedelta"),
 )
@@ -86,7 +86,7 @@ def _plain_for(parameter: Parameter) -> set[type]:
 
 def _check_for(parameter: Parameter) -> Check:
     kind = str(parameter.annotation).removesuffix(" | None")
-    if kind in _LEFT_TO_THE_BODY:
+    if kind in _UNCHECKED:
         return lambda op, name, value: value
     if (check := _CHECKS.get(kind)) is None:
         raise TypeError(

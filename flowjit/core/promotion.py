@@ -98,14 +98,14 @@ def strides_like(shape: Shape, operands: Sequence[Layout]) -> Strides:
     """Strides without gaps, in the order of the first operand that has an opinion."""
     if all(x.contiguous for x in operands):
         return affine.row_major(shape)
-    opinions = []
+    known_strides = []
     for x in operands:
         missing = len(shape) - len(x.shape)
         dims = enumerate(zip(x.shape, x.strides, strict=True), missing)
-        opinions.append({d: abs(s) for d, (extent, s) in dims if extent == shape[d] and s})
+        known_strides.append({d: abs(s) for d, (extent, s) in dims if extent == shape[d] and s})
 
     def lies_outside(dim: int, other: int) -> bool | None:
-        for strides in opinions:
+        for strides in known_strides:
             if dim in strides and other in strides:
                 if strides[dim] != strides[other]:
                     return strides[dim] > strides[other]

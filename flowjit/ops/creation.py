@@ -40,7 +40,7 @@ def _check_options(op: str, options: Options) -> None:
         raise TypeError(f"{op}: pin_memory=True is not supported")
 
 
-def blank(op: str, shape: tuple[int, ...], default: DType, options: Options) -> Tensor:
+def allocate(op: str, shape: tuple[int, ...], default: DType, options: Options) -> Tensor:
     """A new tensor as `options` describe it, to be filled and passed to `finish`."""
     strides, place = None, "cpu"
     if options:
@@ -59,7 +59,7 @@ def blank(op: str, shape: tuple[int, ...], default: DType, options: Options) -> 
     return new_tensor(wanted, op)
 
 
-def blank_like(op: str, model: Tensor, options: Options) -> Tensor:
+def allocate_like(op: str, model: Tensor, options: Options) -> Tensor:
     _check_options(op, options)
     format = options.get("memory_format", preserve_format)
     return new_tensor(
@@ -73,21 +73,21 @@ def finish(op: str, result: Tensor, options: Options) -> Tensor:
     return result.requires_grad_() if options.get("requires_grad") else result
 
 
-def _filled(op: str, result: Tensor, value: object, options: Options) -> Tensor:
+def _fill(op: str, result: Tensor, value: object, options: Options) -> Tensor:
     FILL.run((), result, arguments.element(op, value, result._layout.dtype, "fill_value"))
     return finish(op, result, options)
 
 
-def sized(op: str, sizes: tuple[Any, ...], size: Any, options: Options) -> Tensor:
+def allocate_sized(op: str, sizes: tuple[Any, ...], size: Any, options: Options) -> Tensor:
     if bool(sizes) == (size is not None):
         raise TypeError(f"{op}: give the size once, as in {op}(2, 3) or {op}((2, 3))")
-    return blank(op, arguments.shape(op, sizes or (size,)), promotion.default_float(), options)
+    return allocate(op, arguments.shape(op, sizes or (size,)), promotion.default_float(), options)
 
 
 @public("function")
 def empty(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor whose elements are not set."""
-    return finish("empty", sized("empty", sizes, size, options), options)
+    return finish("empty", allocate_sized("empty", sizes, size, options), options)
 
 
 @public("function")
@@ -97,13 +97,13 @@ def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     >>> flow.zeros(3, dtype=flow.int64)
     tensor([0, 0, 0])
     """
-    return _filled("zeros", sized("zeros", sizes, size, options), 0, options)
+    return _fill("zeros", allocate_sized("zeros", sizes, size, options), 0, options)
 
 
 @public("function")
 def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones."""
-    return _filled("ones", sized("ones", sizes, size, options), 1, options)
+    return _fill("ones", allocate_sized("ones", sizes, size, options), 1, options)
 
 
 def _dtype_for(*numbers: Number) -> DType:
@@ -115,39 +115,39 @@ def _dtype_for(*numbers: Number) -> DType:
 def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
     """A tensor of one value, whose type gives the default dtype."""
     value = arguments.number("full", "fill_value", fill_value)
-    result = blank("full", arguments.shape("full", [size]), _dtype_for(value), options)
-    return _filled("full", result, value, options)
+    result = allocate("full", arguments.shape("full", [size]), _dtype_for(value), options)
+    return _fill("full", result, value, options)
 
 
 @public("function")
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`empty`, with the shape, dtype, device and order of `input`."""
-    return finish("empty_like", blank_like("empty_like", input, options), options)
+    return finish("empty_like", allocate_like("empty_like", input, options), options)
 
 
 @public("function")
 def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`zeros`, with the shape, dtype, device and order of `input`."""
-    return _filled("zeros_like", blank_like("zeros_like", input, options), 0, options)
+    return _fill("zeros_like", allocate_like("zeros_like", input, options), 0, options)
 
 
 @public("function")
 def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`ones`, with the shape, dtype, device and order of `input`."""
-    return _filled("ones_like", blank_like("ones_like", input, options), 1, options)
+    return _fill("ones_like", allocate_like("ones_like", input, options), 1, options)
 
 
 @public("function")
 def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
     """`full`, with the shape, dtype, device and order of `input`."""
-    return _filled("full_like", blank_like("full_like", input, options), fill_value, options)
+    return _fill("full_like", allocate_like("full_like", input, options), fill_value, options)
 
 
 @public("function")
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """Ones on the diagonal of an `n` by `m` matrix of zeros."""
     shape = arguments.shape("eye", [n, n if m is None else m])
-    result = blank("eye", shape, promotion.default_float(), options).zero_()
+    result = allocate("eye", shape, promotion.default_float(), options).zero_()
     result.diagonal().fill_(1)
     return finish("eye", result, options)
 
@@ -196,7 +196,7 @@ def arange(
         count = -int((first - last) // stride)
     else:
         count = ceil(min((last - first) / stride, 2.0**63))
-    result = blank("arange", (count,), default, options)
+    result = allocate("arange", (count,), default, options)
     if not result.dtype.is_floating_point:
         if stride != int(stride):
             raise InvalidError(f"arange: step {stride} is not whole, as {result.dtype.name} needs")
@@ -223,7 +223,7 @@ def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
 _linspace = Op("linspace", _define_linspace, vjp=NOT_IMPLEMENTED)
 
 
-def _whole_ends(op: str, start: Number, end: Number) -> tuple[Number, Number]:
+def _truncate_ends(op: str, start: Number, end: Number) -> tuple[Number, Number]:
     """For a result of integers, PyTorch cuts off the fractions first."""
     return arguments.element(op, start, I64, "start"), arguments.element(op, end, I64, "end")
 
@@ -233,9 +233,9 @@ def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options])
     """`steps` evenly spaced values from `start` to `end`."""
     ends = arguments.number("linspace", "start", start), arguments.number("linspace", "end", end)
     shape = arguments.shape("linspace", [arguments.integer("linspace", "steps", steps)])
-    result = blank("linspace", shape, promotion.default_float(), options)
+    result = allocate("linspace", shape, promotion.default_float(), options)
     if not result.is_floating_point():
-        ends = _whole_ends("linspace", *ends)
+        ends = _truncate_ends("linspace", *ends)
     return finish("linspace", _linspace.run((), result, *ends), options)
 
 
@@ -244,9 +244,9 @@ def logspace(
     start: Number, end: Number, steps: int, base: Number = 10.0, **options: Unpack[Options]
 ) -> Tensor:
     """`base` to the power of each value of `linspace`."""
-    model = blank("logspace", (), promotion.default_float(), options)
+    model = allocate("logspace", (), promotion.default_float(), options)
     if not model.is_floating_point():
-        start, end = _whole_ends("logspace", start, end)
+        start, end = _truncate_ends("logspace", start, end)
     exponents = linspace(start, end, steps, dtype=F64, device=model.device)
     powers = float(arguments.number("logspace", "base", base)) ** exponents
     return finish("logspace", powers.to(model.dtype), options)
@@ -255,8 +255,11 @@ def logspace(
 @public("function")
 def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
     """A 0-d tensor, by default of the default float."""
-    return _filled(
-        "scalar_tensor", blank("scalar_tensor", (), promotion.default_float(), options), s, options
+    return _fill(
+        "scalar_tensor",
+        allocate("scalar_tensor", (), promotion.default_float(), options),
+        s,
+        options,
     )
 
 
@@ -295,7 +298,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
     return tensor(data, dtype=dtype, device=device)
 
 
-def constructed(given: tuple[Any, ...], device: DeviceLike, dtype: DType) -> Tensor:
+def legacy_constructor(given: tuple[Any, ...], device: DeviceLike, dtype: DType) -> Tensor:
     if len(given) == 1 and isinstance(given[0], Tensor):
         return given[0]
     if len(given) == 1 and not isinstance(given[0], int | np.integer | float | Size):
@@ -308,10 +311,10 @@ def _list_new_method(make: Callable[..., Tensor]) -> None:
     def method(
         self: Tensor, /, *args: Any, dtype: Any = None, device: DeviceLike = None, **more: Any
     ) -> Tensor:
-        seen = self._layout
-        if device is None and seen.device != "cpu":
-            device = seen.device
-        return make(*args, dtype=dtype or seen.dtype, device=device, **more)
+        own_layout = self._layout
+        if device is None and own_layout.device != "cpu":
+            device = own_layout.device
+        return make(*args, dtype=dtype or own_layout.dtype, device=device, **more)
 
     method.__doc__ = f"`{make.__name__}`, by default with this tensor's dtype and device."
     vars(method)["forwards_to"] = make  # For the type stubs.
@@ -324,13 +327,13 @@ for _make in (empty, zeros, ones, full, tensor):
 @public("method")
 def new(self: Tensor, *given: Any) -> Tensor:
     """Like calling `Tensor`, with this tensor's dtype and device."""
-    return constructed(given, self.device, self.dtype)
+    return legacy_constructor(given, self.device, self.dtype)
 
 
 @public("method", name="__init__")
 def _initialise(self: Tensor, *given: Any, device: DeviceLike = None) -> None:
     """`Tensor(2, 3)` is `empty(2, 3)`. `Tensor(data)` is `tensor(data)`, as floats."""
-    source = constructed(given, device, promotion.default_float())
+    source = legacy_constructor(given, device, promotion.default_float())
     rebind(self, source)
     if source.requires_grad:
         attach(self, edge_of(source))

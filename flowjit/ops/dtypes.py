@@ -12,7 +12,7 @@ from flowjit.core.registry import public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
-from flowjit.ops.creation import constructed
+from flowjit.ops.creation import legacy_constructor
 
 # The bits after the point, and the least exponent of a normal number.
 _FORMATS = {F16: (10, -14), BF16: (7, -126), F32: (23, -126), F64: (52, -1022)}
@@ -82,7 +82,7 @@ class _Typed(type):
     dtype: DType
 
     def __call__(cls, *given: Any, device: Any = None) -> Tensor:
-        result = constructed(given, device, cls.dtype)
+        result = legacy_constructor(given, device, cls.dtype)
         if result.dtype is not cls.dtype:
             raise arguments.wrong_type(cls.__name__, "a tensor", cls.dtype.name, result)
         return result

@@ -31,14 +31,14 @@ from flowjit.ir.formulas.basic import log
 from flowjit.ir.formulas.philox import Words
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
-from flowjit.ops.creation import blank, blank_like, finish, sized
+from flowjit.ops.creation import allocate, allocate_like, allocate_sized, finish
 from flowjit.ops.sort import searchsorted
 
 Source = Generator | None
-_WHOLE_UP_TO = {BF16: 2**8, F16: 2**11, F32: 2**24, F64: 2**53}
+_EXACT_INTEGERS_UP_TO = {BF16: 2**8, F16: 2**11, F32: 2**24, F64: 2**53}
 
 
-def _filler(
+def _distribution(
     name: str, element: Callable[[Words, DType, Expr, Expr], Expr]
 ) -> Callable[..., Tensor]:
     """`element` takes random bits, the dtype and the distribution's two parameters."""
@@ -68,15 +68,17 @@ def _filler(
     return fill
 
 
-def _between(bits: Words, dtype: DType, low: Expr, high: Expr) -> Expr:
+def _uniform_element(bits: Words, dtype: DType, low: Expr, high: Expr) -> Expr:
     value = cast(cast(low + philox.uniform(*bits[:2], dtype) * (high - low), dtype), low.dtype)
     return select(value < high, value, low)  # Rounding may have reached the open end.
 
 
-_uniform = _filler("rand", _between)
-_normal = _filler("randn", lambda bits, dtype, mean, std: mean + std * philox.normal(bits, dtype))
-_whole = _filler("randint", lambda bits, dtype, low, span: low + philox.bounded(bits, span))
-_waiting = _filler(
+_uniform = _distribution("rand", _uniform_element)
+_normal = _distribution(
+    "randn", lambda bits, dtype, mean, std: mean + std * philox.normal(bits, dtype)
+)
+_randint = _distribution("randint", lambda bits, dtype, low, span: low + philox.bounded(bits, span))
+_exponential = _distribution(
     "exponential_",
     lambda bits, dtype, least, mean: least - mean * log(philox.uniform_nonzero(*bits[:2], dtype)),
 )
@@ -92,7 +94,7 @@ def rand(
 ) -> Tensor:
     """Uniform numbers from 0 up to, but without, 1."""
     return finish(
-        "rand", _uniform(sized("rand", sizes, size, options), generator, 0.0, 1.0), options
+        "rand", _uniform(allocate_sized("rand", sizes, size, options), generator, 0.0, 1.0), options
     )
 
 
@@ -102,7 +104,9 @@ def randn(
 ) -> Tensor:
     """Standard normal numbers."""
     return finish(
-        "randn", _normal(sized("randn", sizes, size, options), generator, 0.0, 1.0), options
+        "randn",
+        _normal(allocate_sized("randn", sizes, size, options), generator, 0.0, 1.0),
+        options,
     )
 
 
@@ -110,7 +114,9 @@ def randn(
 def rand_like(input: Tensor, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
     """`rand`, with the shape, dtype, device and order of `input`."""
     return finish(
-        "rand_like", _uniform(blank_like("rand_like", input, options), generator, 0.0, 1.0), options
+        "rand_like",
+        _uniform(allocate_like("rand_like", input, options), generator, 0.0, 1.0),
+        options,
     )
 
 
@@ -119,28 +125,30 @@ def randn_like(input: Tensor, *, generator: Source = None, **options: Unpack[Opt
     """`randn`, with the shape, dtype, device and order of `input`."""
     return finish(
         "randn_like",
-        _normal(blank_like("randn_like", input, options), generator, 0.0, 1.0),
+        _normal(allocate_like("randn_like", input, options), generator, 0.0, 1.0),
         options,
     )
 
 
-def _whole_range(dtype: DType) -> tuple[int, int]:
+def _integer_range(dtype: DType) -> tuple[int, int]:
     low, high = (
-        (-_WHOLE_UP_TO[dtype], _WHOLE_UP_TO[dtype]) if dtype in FLOATS else value_range(dtype)
+        (-_EXACT_INTEGERS_UP_TO[dtype], _EXACT_INTEGERS_UP_TO[dtype])
+        if dtype in FLOATS
+        else value_range(dtype)
     )
     return int(low), int(high)
 
 
 def _integers(target: Tensor, generator: Source, low: int, high: int) -> Tensor:
-    least, greatest = _whole_range(target.dtype)
+    least, greatest = _integer_range(target.dtype)
     if not least <= low < high <= greatest + 1 or high - low == 2**64:
         raise InvalidError(
             f"there are no {target.dtype.name} numbers for the range from {low} up to {high}"
         )
-    return _whole(target, generator, low, signed(high - low))
+    return _randint(target, generator, low, signed(high - low))
 
 
-def _in_order(given: tuple[Any, ...], low: Any, *named: Any) -> list[Any]:
+def _parse_range(given: tuple[Any, ...], low: Any, *named: Any) -> list[Any]:
     """The arguments of a function whose first, `low`, may be left out."""
     found = [*given, *(x for x in (low, *named) if x is not None)]
     if len(found) not in (len(named), len(named) + 1):
@@ -159,10 +167,10 @@ def randint(
     **options: Unpack[Options],
 ) -> Tensor:
     """`randint(high, size)` or `randint(low, high, size)`: uniform, and without `high`."""
-    low, high, size = _in_order(given, low, high, size)
+    low, high, size = _parse_range(given, low, high, size)
     if not isinstance(size, tuple | list):
         raise arguments.wrong_type("randint", "size", "a tuple of ints", size)
-    result = blank("randint", arguments.shape("randint", [size]), I64, options)
+    result = allocate("randint", arguments.shape("randint", [size]), I64, options)
     return finish("randint", _integers(result, generator, low, high), options)
 
 
@@ -176,19 +184,19 @@ def randint_like(
     **options: Unpack[Options],
 ) -> Tensor:
     """`randint`, with the shape, dtype, device and order of `input`."""
-    result = blank_like("randint_like", input, options)
+    result = allocate_like("randint_like", input, options)
     return finish(
-        "randint_like", _integers(result, generator, *_in_order(given, low, high)), options
+        "randint_like", _integers(result, generator, *_parse_range(given, low, high)), options
     )
 
 
 @composite("function")
 def randperm(n: int, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
     """The numbers from 0 up to `n`, in a random order."""
-    model = blank("randperm", (), I64, options)
-    if not 0 <= n <= _whole_range(model.dtype)[1] + 1:
+    model = allocate("randperm", (), I64, options)
+    if not 0 <= n <= _integer_range(model.dtype)[1] + 1:
         raise InvalidError(f"n must not be negative or beyond {model.dtype.name}, but is {n}")
-    keys = _whole(model.new_empty(n, dtype=I64), generator, 0, -1)
+    keys = _randint(model.new_empty(n, dtype=I64), generator, 0, -1)
     return finish("randperm", keys.argsort().to(model.dtype), options)
 
 
@@ -235,7 +243,7 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) ->
     _require_positive("lambd", lambd)
     # A little above zero, since users divide by these and take their logarithms.
     least = 0.0 if lambd == inf else 2.0 ** (-24 if self.dtype is F16 else -100) / max(lambd, 1)
-    return _waiting(self, generator, least, 1 / lambd)
+    return _exponential(self, generator, least, 1 / lambd)
 
 
 def _scratch(like: Tensor) -> Tensor:
@@ -257,7 +265,7 @@ def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
     """Fills with the numbers of trials up to a first success of probability `p`."""
     if not 0 < p < 1:
         raise InvalidError(f"p must be between 0 and 1, not {p}")
-    return self.copy_(_waiting(_scratch(self), generator, 1.0, -1 / log1p(-p)).floor())
+    return self.copy_(_exponential(_scratch(self), generator, 1.0, -1 / log1p(-p)).floor())
 
 
 @composite("method")
@@ -271,11 +279,11 @@ def random_(self: Tensor, *ends: int | None, generator: Source = None, **named: 
         raise TypeError(f"takes at most 2 ends, not {given}")
     low, high = [0, None, *given][-2:] if len(given) != 1 else (0, given[0])
     return _integers(
-        self, generator, low or 0, _whole_range(self.dtype)[1] + 1 if high is None else high
+        self, generator, low or 0, _integer_range(self.dtype)[1] + 1 if high is None else high
     )
 
 
-def _successes(like: Tensor, p: Operand, generator: Source) -> Tensor:
+def _bernoulli_mask(like: Tensor, p: Operand, generator: Source) -> Tensor:
     if isinstance(p, Tensor):
         require_float("p", p)
         p = p.detach().expand(like.shape)
@@ -291,13 +299,13 @@ def _successes(like: Tensor, p: Operand, generator: Source) -> Tensor:
 @composite("function method out")
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Source = None) -> Tensor:
     """1 with the probability in `input`, or with `p`; and otherwise 0."""
-    return _successes(input, input if p is None else p, generator).to(input.dtype)
+    return _bernoulli_mask(input, input if p is None else p, generator).to(input.dtype)
 
 
 @composite("method")
 def bernoulli_(self: Tensor, p: Operand = 0.5, *, generator: Source = None) -> Tensor:
     """Fills with 1 with probability `p`, and otherwise 0."""
-    return self.copy_(_successes(self, p, generator))
+    return self.copy_(_bernoulli_mask(self, p, generator))
 
 
 @composite("function")
@@ -313,7 +321,7 @@ def normal(
     mean, std = (x.detach() if isinstance(x, Tensor) else float(x) for x in (mean, std))
     tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
     if not tensors:
-        result = sized("normal", (), size, options)
+        result = allocate_sized("normal", (), size, options)
         return finish(
             "normal", normal_(result, float(mean), float(std), generator=generator), options
         )

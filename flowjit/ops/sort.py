@@ -25,12 +25,12 @@ from flowjit.core.vjp import NO_GRADIENT, Vjp
 from flowjit.ir import affine, build
 from flowjit.ir.dtypes import ALL, I64, compute_type
 from flowjit.ir.graph import Value
-from flowjit.ops.index.gather import gather, read_at, with_a_dimension
-from flowjit.ops.reduce.min_max import picked
+from flowjit.ops.index.gather import ensure_1d, gather, gather_along
+from flowjit.ops.reduce.min_max import select_along
 from flowjit.ops.routines import binary_search, rows, sort_select
 
 
-def _define_order(input: Value, dim: int, count: int, descending: bool, merging: bool) -> Value:
+def _define_argsort(input: Value, dim: int, count: int, descending: bool, merging: bool) -> Value:
     """The first `count` positions. Merging is for a GPU, which counts digits on one thread."""
     keys, n = sort_select.keys_of(rows.to_last(input, dim), descending), input.shape[dim]
     if merging and n > sort_select.LONGEST_COMPARED:
@@ -46,34 +46,34 @@ def _define_order(input: Value, dim: int, count: int, descending: bool, merging:
     return rows.from_last(order, dim)
 
 
-def _define_rank(input: Value, ranks: Value, dim: int) -> Value:
+def _define_kth_index(input: Value, ranks: Value, dim: int) -> Value:
     keys = sort_select.keys_of(rows.to_last(input, dim), descending=False)
     return rows.from_last(sort_select.kth_index(keys, rows.to_last(ranks, dim)), dim)
 
 
-_order = Op("sort", _define_order, vjp=NO_GRADIENT)
-_at_rank = Op("kthvalue", _define_rank, listed_as="sort", vjp=NO_GRADIENT)
+_argsort_op = Op("sort", _define_argsort, vjp=NO_GRADIENT)
+_kth_index_op = Op("kthvalue", _define_kth_index, listed_as="sort", vjp=NO_GRADIENT)
 
 
-def _order_of(x: Tensor, dim: int, descending: bool = False, count: int | None = None) -> Tensor:
+def _argsort(x: Tensor, dim: int, descending: bool = False, count: int | None = None) -> Tensor:
     count = x.shape[dim] if count is None else count
-    return _order.into(None, (dim, count, descending, x.is_cuda), x)
+    return _argsort_op.into(None, (dim, count, descending, x.is_cuda), x)
 
 
-def _position_of(x: Tensor, dim: int, ranks: Tensor | int) -> Tensor:
+def _kth_index(x: Tensor, dim: int, ranks: Tensor | int) -> Tensor:
     if not x.shape[dim]:
         raise EmptyDimensionError(f"dim {dim} of shape {list(x.shape)} holds no element")
     if not isinstance(ranks, Tensor):
         ranks = x.new_full((*x.shape[:dim], 1, *x.shape[dim + 1 :]), ranks, dtype=int)
     if x.is_cuda or x.shape[dim] <= sort_select.LONGEST_COMPARED:
-        return read_at(_order_of(x, dim), ranks, dim, trusted=True)
-    return _at_rank.into(None, (dim,), x, ranks)
+        return gather_along(_argsort(x, dim), ranks, dim, trusted=True)
+    return _kth_index_op.into(None, (dim,), x, ranks)
 
 
 def _sort_examples(f: Any, t: Samples) -> list[Any]:
     long = sort_select.LONGEST_COMPARED + 3
     lines = [(t(2, 37), 1), (t(37, 2), 0), (t(long), 0), (t(long, 2), 0)]
-    merged = [_order.run((0, long, False, True), t(long))]
+    merged = [_argsort_op.run((0, long, False, True), t(long))]
     few = [topk(x, 2, dim) for x, dim in lines]
     many = sort_select.MOST_INSERTED + 1
     few += [topk(x, many, 0) for x in (t(8 * many), t(8 * many, 2))]
@@ -89,7 +89,7 @@ def sort(
     >>> flow.tensor([30, 10, 20]).sort().indices
     tensor([1, 2, 0])
     """
-    return picked(input, dim, lambda x, at: _order_of(x, at, descending))
+    return select_along(input, dim, lambda x, at: _argsort(x, at, descending))
 
 
 @composite("function method out")
@@ -97,7 +97,7 @@ def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False
 ) -> Tensor:
     """The indices of `sort`."""
-    return _order_of(with_a_dimension(input), axis(input, dim), descending).view(input.shape)
+    return _argsort(ensure_1d(input), axis(input, dim), descending).view(input.shape)
 
 
 @composite("function method out")
@@ -107,7 +107,7 @@ def msort(input: Tensor) -> Tensor:
 
 
 def _check_count(input: Tensor, k: int, dim: int, least: int) -> None:
-    extent = with_a_dimension(input).shape[axis(input, dim)]
+    extent = ensure_1d(input).shape[axis(input, dim)]
     if not least <= k <= extent:
         error = InvalidError if extent or not least else EmptyDimensionError
         raise error(f"k must be from {least} to the {extent} elements of dim {dim}, not {k}")
@@ -123,14 +123,14 @@ def topk(
     tensor([30, 20])
     """
     _check_count(input, k, dim, 0)
-    return picked(input, dim, lambda x, at: _order_of(x, at, largest, k if input.ndim else 1))
+    return select_along(input, dim, lambda x, at: _argsort(x, at, largest, k if input.ndim else 1))
 
 
 @composite("function method out")
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The `k`th least element along `dim`, counted from 1, and its position."""
     _check_count(input, k, dim, 1)
-    return picked(input, dim, lambda x, at: _position_of(x, at, k - 1), keepdim)
+    return select_along(input, dim, lambda x, at: _kth_index(x, at, k - 1), keepdim)
 
 
 @custom_vjp(
@@ -144,19 +144,19 @@ def _shared_by_ties(input: Tensor, found: Tensor, tied: Tensor) -> Tensor:
 def _median(input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
     def find(x: Tensor, at: int) -> Tensor:
         if not x.is_floating_point():
-            return _position_of(x, at, (x.shape[at] - 1) // 2)
+            return _kth_index(x, at, (x.shape[at] - 1) // 2)
         numbers = x.shape[at] - x.isnan().sum(at, keepdim=True)
         middle = (numbers - 1).clamp(min=0) >> 1
-        return _position_of(
+        return _kth_index(
             x, at, middle if skips_nan else middle.where(numbers == x.shape[at], numbers)
         )
 
     if dim is not None:
-        return picked(input, dim, find, keepdim)
+        return select_along(input, dim, find, keepdim)
     if not input.numel():
         require_float("an input without elements", input)
         return input.sum() + nan
-    found = picked(input.detach().reshape(-1), 0, find, keepdim=False).values
+    found = select_along(input.detach().reshape(-1), 0, find, keepdim=False).values
     if not input.requires_grad:
         return found
     return _shared_by_ties(input, found, (input == found) | (input.isnan() & found.isnan()))
@@ -187,7 +187,7 @@ def _quantile(
     if not (((q >= 0) & (q <= 1)).all() if isinstance(q, Tensor) else 0 <= q <= 1):
         raise InvalidError(f"q must be from 0 to 1, but is {shares.tolist()}")
     dims = range(input.ndim) if dim is None else [axis(input, dim)]
-    lines = input.reshape(-1) if dim is None else with_a_dimension(input).movedim(dim, -1)
+    lines = input.reshape(-1) if dim is None else ensure_1d(input).movedim(dim, -1)
     ordered, last = sort(lines).values, lines.shape[-1] - 1
     missing = lines.isnan().sum(-1, keepdim=True)
     # Beyond 2^24, float32 cannot tell neighbouring ranks apart.

@@ -16,14 +16,14 @@ from flowjit.core.return_types import ValuesAndIndices
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import F32, HALVES, I64, INTEGERS
 from flowjit.ops.creation import arange
-from flowjit.ops.index.gather import read_at, write_at
+from flowjit.ops.index.gather import gather_along, scatter_along
 from flowjit.ops.index.nonzero import nonzero_indices
-from flowjit.ops.reduce.min_max import picked
+from flowjit.ops.reduce.min_max import select_along
 from flowjit.ops.shape.cat_split import cat
 from flowjit.ops.sort import searchsorted
 
 
-def _starts(lines: Tensor) -> Tensor:
+def _run_starts(lines: Tensor) -> Tensor:
     """Whether each element or row differs from the one before it."""
     starts = lines.new_ones(len(lines), dtype=bool)
     differs = lines[1:] != lines[:-1]
@@ -40,20 +40,20 @@ def _lexical_order(lines: Tensor) -> Tensor:
     return order
 
 
-def _distinct(input: Tensor, inverse: bool, counts: bool, dim: int | None, sorts: bool) -> Any:
+def _unique(input: Tensor, inverse: bool, counts: bool, dim: int | None, sorts: bool) -> Any:
     if dim is not None:
         require_rank("input, with a dim,", input, 1)
     lines = input.detach().reshape(-1) if dim is None else input.detach().movedim(dim, 0)
     if sorts:
         order = _lexical_order(lines)
-        lines = read_at(lines, order, 0, trusted=True)
-    starts = _starts(lines)
+        lines = gather_along(lines, order, 0, trusted=True)
+    starts = _run_starts(lines)
     (firsts,) = nonzero_indices(starts)
-    values = read_at(lines, firsts, 0, trusted=True)
+    values = gather_along(lines, firsts, 0, trusted=True)
     results = [values if dim is None else values.movedim(0, dim).contiguous()]
     if inverse:
         groups = starts.cumsum(0) - 1
-        groups = write_at(groups.clone(), order, groups, 0) if sorts else groups
+        groups = scatter_along(groups.clone(), order, groups, 0) if sorts else groups
         results.append(groups.view(input.shape) if dim is None else groups)
     if counts:
         results.append(cat([firsts, filled(firsts, (1,), len(lines))]).diff())
@@ -69,7 +69,7 @@ def unique(
     dim: int | None = None,
 ) -> Any:
     """The distinct elements, or slices along `dim`, always in order. No NaN equals another."""
-    return _distinct(input, return_inverse, return_counts, dim, sorts=True)
+    return _unique(input, return_inverse, return_counts, dim, sorts=True)
 
 
 @composite("function method")
@@ -77,10 +77,10 @@ def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
     """The first of each run of equal elements, or of equal slices along `dim`."""
-    return _distinct(input, return_inverse, return_counts, dim, sorts=False)
+    return _unique(input, return_inverse, return_counts, dim, sorts=False)
 
 
-def _commonest(x: Tensor, dim: int) -> Tensor:
+def _mode_index(x: Tensor, dim: int) -> Tensor:
     if not x.shape[dim]:
         raise EmptyDimensionError(f"dim {dim} of shape {list(x.shape)} holds no element")
     ordered, order = x.detach().movedim(dim, -1).sort()
@@ -93,7 +93,7 @@ def _commonest(x: Tensor, dim: int) -> Tensor:
 @composite("function method out")
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The least of the commonest values along `dim`, and its last position."""
-    return picked(input, dim, _commonest, keepdim)
+    return select_along(input, dim, _mode_index, keepdim)
 
 
 @composite("function out")
@@ -131,7 +131,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     added = 1 if weights is None else weights if weights.dtype is F32 else weights.double()
     length = max(int(input.amax()) + 1, minlength)
     counts = input.new_zeros(length, dtype=added.dtype if isinstance(added, Tensor) else I64)
-    return write_at(counts, input, added, 0, accumulate=True, trusted=True)
+    return scatter_along(counts, input, added, 0, accumulate=True, trusted=True)
 
 
 @composite("function method out")
@@ -150,4 +150,4 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
         scaled = (flat - low) * bins / (high - low)  # PyTorch's roundings decide at the edges.
     places = scaled.long().clamp(max=bins - 1)
     places = places.where((flat >= low) & (flat <= high), bins)
-    return write_at(filled(places, (bins + 1,), 0), places, 1, 0, True)[:bins].to(input.dtype)
+    return scatter_along(filled(places, (bins + 1,), 0), places, 1, 0, True)[:bins].to(input.dtype)

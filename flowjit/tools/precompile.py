@@ -73,35 +73,35 @@ def variants_for(
 ) -> dict[KernelVariant, str]:
     """The variants that these ops can need for these dtypes and their mixtures, with their ops."""
     # Mixed operands are promoted, and results are often masks, positions or the default float.
-    reached = dict.fromkeys([*dtypes, *(promote_types(*pair) for pair in product(dtypes, dtypes))])
-    movable = dict.fromkeys([*reached, *map(compute_type, reached), BOOL, I32, I64, F32])
+    promoted = dict.fromkeys([*dtypes, *(promote_types(*pair) for pair in product(dtypes, dtypes))])
+    copied = dict.fromkeys([*promoted, *map(compute_type, promoted), BOOL, I32, I64, F32])
     mode = FakeMode()
     with dispatch_mode(mode):
-        for entry, dtype in product(map(OPS.__getitem__, names), reached):
+        for entry, dtype in product(map(OPS.__getitem__, names), promoted):
             if dtype in entry.dtypes:
                 entry.examples(entry.function, FakeSamples(dtype))
-        for source in movable:
+        for source in copied:
             OPS["copy"].examples(OPS["copy"].function, FakeSamples(source))
-            for dtype in movable:
+            for dtype in copied:
                 FakeSamples(source)(2).to(dtype)
     return _all_variants(mode.log, target)
 
 
-def _all_variants(works: Sequence[Executable], target: Target) -> dict[KernelVariant, str]:
+def _all_variants(executables: Sequence[Executable], target: Target) -> dict[KernelVariant, str]:
     return {
-        variant: work.name
-        for work in reversed(dict.fromkeys(works))
-        for kernel in work.program(target).kernels
+        variant: executable.name
+        for executable in reversed(dict.fromkeys(executables))
+        for kernel in executable.program(target).kernels
         for variant in scheduler.variants(kernel, target)
     }
 
 
 def run_script(path: Path, arguments: Sequence[str]) -> list[Executable]:
     """Runs a program as `python` would, and returns what it launched."""
-    works: list[Executable] = []
+    executables: list[Executable] = []
     before = sys.argv, sys.path
     sys.argv, sys.path = [str(path), *arguments], [str(path.resolve().parent), *sys.path]
-    planned.append(works)
+    planned.append(executables)
     try:
         runpy.run_path(str(path), run_name="__main__")
     except SystemExit as stop:
@@ -110,17 +110,17 @@ def run_script(path: Path, arguments: Sequence[str]) -> list[Executable]:
     finally:
         planned.pop()
         sys.argv, sys.path = before
-    return works
+    return executables
 
 
-def variants_of(works: Sequence[Executable], target: Target) -> dict[KernelVariant, str]:
+def variants_of(executables: Sequence[Executable], target: Target) -> dict[KernelVariant, str]:
     """The variants for their very strides, and those that serve at any others."""
     exact = {
-        launch.variant: work.name
-        for work in works
-        for launch in scheduler.schedule_program(work.program(target), target)[1]
+        launch.variant: executable.name
+        for executable in executables
+        for launch in scheduler.schedule_program(executable.program(target), target)[1]
     }
-    return _all_variants(works, target) | exact
+    return _all_variants(executables, target) | exact
 
 
 class Job(NamedTuple):

@@ -12,7 +12,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.nn import functional as F
 from flowjit.nn.modules.linear import _Affine
 from flowjit.nn.modules.utils import require_counts
-from flowjit.ops.nn.convolution import least_spread, padding_for
+from flowjit.ops.nn.convolution import padding_for, transposed_output_sizes
 from flowjit.ops.nn.spatial import per_dimension
 
 __all__ = ["Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d"]
@@ -104,7 +104,9 @@ class _ConvTransposeNd(_ConvNd):
         added: Any = self.output_padding
         if output_size is not None:
             margins, sizes = [(x, x) for x in self.padding], input.shape[-self._rank :]
-            least = least_spread(sizes, self.kernel_size, self.stride, margins, self.dilation)
+            least = transposed_output_sizes(
+                sizes, self.kernel_size, self.stride, margins, self.dilation
+            )
             added = [n - m for n, m in zip(output_size[-self._rank :], least, strict=True)]
         convolve = F.conv_transpose1d if self._rank == 1 else F.conv_transpose2d
         rest = self.stride, self.padding, added, self.groups, self.dilation

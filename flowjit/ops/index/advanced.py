@@ -17,36 +17,36 @@ from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import select
 from flowjit.ops.index.parse import ArrayIndex, out_of_bounds
-from flowjit.ops.reduce.common import total
+from flowjit.ops.reduce.common import sum_over
 from flowjit.runtime.array import layout
 
 
-def _wrapped(positions: Value, extent: int) -> tuple[Value, Value]:
+def _wrap_negative(positions: Value, extent: int) -> tuple[Value, Value]:
     """The positions counted from the front, and the check that all are in range."""
     positions, size = promotion.convert(positions, I64), build.size(extent)
     check = build.map_(lambda i, n: (i >= -n) & (i < n), positions, size)
     return build.map_(lambda i, n: select(i < 0, i + n, i), positions, size), check
 
 
-def _bad_position(positions: Tensor, extent: int, source_dim: int) -> IndexError:
+def _index_error(positions: Tensor, extent: int, source_dim: int) -> IndexError:
     values = array_of(positions)
     least, greatest = int(values.min()), int(values.max())
     return out_of_bounds(greatest if greatest >= extent else least, source_dim, extent)
 
 
-def _spread(
+def _broadcast_index(
     table: Value, positions: Value, dim: int, source_dim: int | None
 ) -> tuple[Value, tuple[Value, ...]]:
     """The positions at each element of the selection, and their check if they need one."""
-    wrapped, check = _wrapped(positions, table.shape[dim])
+    wrapped, check = _wrap_negative(positions, table.shape[dim])
     shape = (*table.shape[:dim], *positions.shape, *table.shape[dim + 1 :])
-    spread = build.broadcast(wrapped, shape, range(dim, dim + len(positions.shape)))
-    return spread, () if source_dim is None else (check,)
+    index = build.broadcast(wrapped, shape, range(dim, dim + len(positions.shape)))
+    return index, () if source_dim is None else (check,)
 
 
 def _define_take(table: Value, positions: Value, dim: int, source_dim: int | None) -> Graph:
-    spread, checks = _spread(table, positions, dim, source_dim)
-    return Graph((build.gather(table, dim, spread),), checks=checks)
+    index, checks = _broadcast_index(table, positions, dim, source_dim)
+    return Graph((build.gather(table, dim, index),), checks=checks)
 
 
 def _define_put(
@@ -57,17 +57,17 @@ def _define_put(
     source_dim: int | None,
     accumulate: bool,
 ) -> Graph:
-    spread, checks = _spread(table, positions, dim, source_dim)
+    index, checks = _broadcast_index(table, positions, dim, source_dim)
     values = promotion.broadcast_into(
-        "setitem", "value", promotion.convert(values, table.dtype), spread.shape
+        "setitem", "value", promotion.convert(values, table.dtype), index.shape
     )
-    return writing(table, build.scatter(table, dim, spread, values, accumulate), *checks)
+    return writing(table, build.scatter(table, dim, index, values, accumulate), *checks)
 
 
 def _define_offsets(
     positions: Value, extent: int, stride: int, least: int, source_dim: int
 ) -> Graph:
-    wrapped, check = _wrapped(positions, extent)
+    wrapped, check = _wrap_negative(positions, extent)
     offsets = build.map_(
         lambda i, s, low: i * s - low, wrapped, build.size(stride), build.size(least)
     )
@@ -77,7 +77,7 @@ def _define_offsets(
 _take = Op(
     "getitem",
     _define_take,
-    explain=lambda table, positions, dim, source_dim: _bad_position(
+    explain=lambda table, positions, dim, source_dim: _index_error(
         positions, table.shape[dim], source_dim
     ),
     vjp=NOT_IMPLEMENTED,
@@ -85,7 +85,7 @@ _take = Op(
 _put = Op(
     "setitem",
     _define_put,
-    explain=lambda table, positions, _, dim, source_dim, __: _bad_position(
+    explain=lambda table, positions, _, dim, source_dim, __: _index_error(
         positions, table.shape[dim], source_dim
     ),
     # The table spans the memory between the elements too. The caller has checked the real target.
@@ -95,29 +95,29 @@ _put = Op(
 _offsets = Op(
     "getitem",
     _define_offsets,
-    explain=lambda positions, extent, _, __, source_dim: _bad_position(
+    explain=lambda positions, extent, _, __, source_dim: _index_error(
         positions, extent, source_dim
     ),
     vjp=NOT_IMPLEMENTED,
 )
-_count = Op("getitem", lambda mask: total(mask, range(len(mask.shape))), vjp=NOT_IMPLEMENTED)
-_elements_under = Op(
+_count = Op("getitem", lambda mask: sum_over(mask, range(len(mask.shape))), vjp=NOT_IMPLEMENTED)
+_select_by_mask = Op(
     "getitem",
-    lambda mask, values, room, address: build.compact(values, mask, room),
+    lambda mask, values, capacity, address: build.compact(values, mask, capacity),
     placed_by_caller=True,
     vjp=NOT_IMPLEMENTED,
 )
-_offsets_under = Op(
+_mask_offsets = Op(
     "getitem",
-    lambda mask, room, address, strides, least: build.compact(
-        build.iota(mask.shape, strides, -least), mask, room
+    lambda mask, capacity, address, strides, least: build.compact(
+        build.iota(mask.shape, strides, -least), mask, capacity
     ),
     placed_by_caller=True,
     vjp=NOT_IMPLEMENTED,
 )
 
 
-def _list_under(
+def _compact(
     op: Op, attributes: tuple[Any, ...], dtype: DType, mask: Tensor, *values: Tensor
 ) -> Tensor:
     """The kernel is given an address, so that one plan serves every count."""
@@ -127,14 +127,14 @@ def _list_under(
     return result
 
 
-def elements_under(tensor: Tensor, mask: Tensor) -> Tensor:
+def select_by_mask(tensor: Tensor, mask: Tensor) -> Tensor:
     """`tensor[mask]`, for a mask of the same shape."""
-    return _list_under(_elements_under, (), tensor._layout.dtype, mask, tensor)
+    return _compact(_select_by_mask, (), tensor._layout.dtype, mask, tensor)
 
 
-def offsets_under(mask: Tensor, strides: tuple[int, ...], least: int = 0) -> Tensor:
+def mask_offsets(mask: Tensor, strides: tuple[int, ...], least: int = 0) -> Tensor:
     """Where a tensor with these strides has the elements under `mask`, counted from `least`."""
-    return _list_under(_offsets_under, (strides, least), I64, mask)
+    return _compact(_mask_offsets, (strides, least), I64, mask)
 
 
 def take(table: Tensor, positions: Tensor, dim: int, source_dim: int | None) -> Tensor:
@@ -171,7 +171,7 @@ def selection(view: Tensor, arrays: Sequence[ArrayIndex]) -> Selection:
         span = affine.span(extents, steps)
         start, length = start + span.start, length + max(len(span) - 1, 0)
         if array.is_mask:
-            parts.append(offsets_under(array.tensor, steps, span.start))
+            parts.append(mask_offsets(array.tensor, steps, span.start))
         else:
             parts.append(
                 _offsets.run((*extents, *steps, span.start, array.source_dim), array.tensor)

@@ -18,7 +18,9 @@ from flowjit.ir.dtypes import ALL, BOOL, HALVES, I32, I64
 from flowjit.ir.graph import Graph, Value
 
 
-def placed(table: Value, index: Value, dim: int, trusted: bool) -> tuple[Value, tuple[Value, ...]]:
+def broadcast_index(
+    table: Value, index: Value, dim: int, trusted: bool
+) -> tuple[Value, tuple[Value, ...]]:
     """Positions with the table's shape but along `dim`, from those or a list; and their check."""
     index, extent = promotion.convert(index, I64), build.size(table.shape[dim])
     checks = () if trusted else (build.map_(lambda i, n: (i >= 0) & (i < n), index, extent),)
@@ -31,30 +33,32 @@ def placed(table: Value, index: Value, dim: int, trusted: bool) -> tuple[Value, 
 
 def out_of_bounds(table: Tensor, index: Tensor, dim: int) -> PositionError:
     values, extent = array_of(index), table.shape[dim]
-    culprit = values.max() if values.max() >= extent else values.min()
-    return PositionError(f"index {culprit} is out of bounds for dimension {dim} with size {extent}")
+    bad_index = values.max() if values.max() >= extent else values.min()
+    return PositionError(
+        f"index {bad_index} is out of bounds for dimension {dim} with size {extent}"
+    )
 
 
-def _define_read(table: Value, index: Value, dim: int, trusted: bool) -> Graph:
-    positions, checks = placed(table, index, dim, trusted)
+def _define_gather(table: Value, index: Value, dim: int, trusted: bool) -> Graph:
+    positions, checks = broadcast_index(table, index, dim, trusted)
     return Graph((build.gather(table, dim, positions),), checks=checks)
 
 
-def _define_write(
+def _define_scatter(
     table: Value, index: Value, values: Value, dim: int, accumulate: bool, trusted: bool
 ) -> Graph:
-    positions, checks = placed(table, index, dim, trusted)
+    positions, checks = broadcast_index(table, index, dim, trusted)
     values = promotion.convert(values, table.dtype)
     return writing(table, build.scatter(table, dim, positions, values, accumulate), *checks)
 
 
-def read_at(table: Tensor, index: Tensor, dim: int, trusted: bool = False) -> Tensor:
+def gather_along(table: Tensor, index: Tensor, dim: int, trusted: bool = False) -> Tensor:
     """`index` has the shape of `table` but along `dim`, or is a list of positions for all rows."""
-    result: Tensor = _read.run((dim, trusted), table, index)
+    result: Tensor = _gather.run((dim, trusted), table, index)
     return result
 
 
-def write_at(
+def scatter_along(
     table: Tensor,
     index: Tensor,
     values: Operand,
@@ -62,53 +66,55 @@ def write_at(
     accumulate: bool = False,
     trusted: bool = False,
 ) -> Tensor:
-    """The counterpart of `read_at`. It returns `table`."""
+    """The counterpart of `gather_along`. It returns `table`."""
     if accumulate and table._layout.dtype in HALVES:  # Sums in 16 bits soon stop growing.
         more = values.float() if isinstance(values, Tensor) else values
-        return table.copy_(write_at(table.float(), index, more, dim, True, trusted))
-    _write.run((dim, accumulate, trusted), table, index, values)
+        return table.copy_(scatter_along(table.float(), index, more, dim, True, trusted))
+    _scatter.run((dim, accumulate, trusted), table, index, values)
     return table
 
 
-_read = Op(
+_gather = Op(
     "gather",
-    _define_read,
+    _define_gather,
     explain=lambda table, index, dim, _: out_of_bounds(table, index, dim),
     vjp=Vjp(
         "table index dim",
-        table=lambda grad, table_shape, index, dim: write_at(
+        table=lambda grad, table_shape, index, dim: scatter_along(
             zeros(grad, table_shape), index, grad, dim, accumulate=True
         ),
     ),
 )
-_write = Op(
+_scatter = Op(
     "scatter",
-    _define_write,
+    _define_scatter,
     explain=lambda table, index, _, dim, *__: out_of_bounds(table, index, dim),
     vjp=Vjp(
         "table index values dim accumulate",
         table=lambda grad, index, dim, accumulate: (
-            grad if accumulate else write_at(grad.clone(), index, 0, dim)
+            grad if accumulate else scatter_along(grad.clone(), index, 0, dim)
         ),
-        values=lambda grad, index, dim: read_at(grad, index, dim),
+        values=lambda grad, index, dim: gather_along(grad, index, dim),
     ),
 )
 
 
-def with_a_dimension(tensor: Tensor) -> Tensor:
+def ensure_1d(tensor: Tensor) -> Tensor:
     return tensor if tensor._layout.shape else tensor.view(1)
 
 
-def check_positions(index: Tensor, name: str = "index") -> None:
+def check_index_dtype(index: Tensor, name: str = "index") -> None:
     if index._layout.dtype not in (I64, I32) and index._layout.numel:
         raise PositionError(f"{name} must be int64 or int32, not {index.dtype.name}")
 
 
-def corner(name: str, tensor: Tensor, index: Tensor, but: int | None) -> Tensor:
-    """The part of `tensor` that has the shape of `index`, except along `but`."""
-    tensor, wanted = with_a_dimension(tensor), with_a_dimension(index)._layout.shape
+def narrow_to_index(name: str, tensor: Tensor, index: Tensor, skipped_dim: int | None) -> Tensor:
+    """The part of `tensor` that has the shape of `index`, except along `skipped_dim`."""
+    tensor, wanted = ensure_1d(tensor), ensure_1d(index)._layout.shape
     shape = tensor._layout.shape
-    pairs = [(d, n, m) for d, (n, m) in enumerate(zip(shape, wanted, strict=False)) if d != but]
+    pairs = [
+        (d, n, m) for d, (n, m) in enumerate(zip(shape, wanted, strict=False)) if d != skipped_dim
+    ]
     if len(shape) != len(wanted) or any(m > n for _, n, m in pairs):
         raise PositionError(
             f"index of shape {list(index.shape)} does not fit in {name} of shape {list(shape)}"
@@ -120,7 +126,7 @@ def corner(name: str, tensor: Tensor, index: Tensor, but: int | None) -> Tensor:
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
     index = t.positions(2, 9, below=37)
-    return [f(t(2, 37), 1, index), read_at(t(2, 37), index, 1, trusted=True)]
+    return [f(t(2, 37), 1, index), gather_along(t(2, 37), index, 1, trusted=True)]
 
 
 @composite("function method out", ALL, _examples)
@@ -133,36 +139,36 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     """
     if sparse_grad:
         raise NotImplementedError("sparse_grad=True: sparse tensors are out of scope")
-    check_positions(index)
+    check_index_dtype(index)
     dim = axis(input, dim)
     if not index._layout.numel:
         return input.reshape(-1)[:0].reshape(index.shape)
-    result = read_at(corner("input", input, index, dim), with_a_dimension(index), dim)
+    result = gather_along(narrow_to_index("input", input, index, dim), ensure_1d(index), dim)
     return result if index.ndim else result.view(())
 
 
-def as_list(index: Tensor) -> Tensor:
-    check_positions(index)
+def index_vector(index: Tensor) -> Tensor:
+    check_index_dtype(index)
     if index.ndim > 1:
         raise PositionError(f"index must be a vector, not {arguments.describe(index)}")
-    return with_a_dimension(index)
+    return ensure_1d(index)
 
 
 @composite("function method out")
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that `index` lists."""
-    result = read_at(with_a_dimension(input), as_list(index), axis(input, dim))
+    result = gather_along(ensure_1d(input), index_vector(index), axis(input, dim))
     return result if input.ndim else result.view(())
 
 
-def coordinates(input: Tensor, index: Tensor) -> tuple[Tensor, ...]:
+def unravel(input: Tensor, index: Tensor) -> tuple[Tensor, ...]:
     """A list of positions for each dimension, from positions in the flattened `input`."""
     rest, found = index.long().reshape(-1), []
     if len(rest) and input.ndim > 1:
-        for culprit in map(int, rest.aminmax()):
-            if not -input.numel() <= culprit < input.numel():
+        for bad_index in map(int, rest.aminmax()):
+            if not -input.numel() <= bad_index < input.numel():
                 raise PositionError(
-                    f"index {culprit} is out of bounds for {input.numel()} elements"
+                    f"index {bad_index} is out of bounds for {input.numel()} elements"
                 )
     for extent in input.shape[:0:-1]:
         found.append(rest % (extent or 1))
@@ -173,16 +179,16 @@ def coordinates(input: Tensor, index: Tensor) -> tuple[Tensor, ...]:
 @composite("function method out")
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at these positions of the flattened `input`."""
-    check_positions(index)
+    check_index_dtype(index)
     if index.numel() < input.numel() and not input.is_contiguous():  # Flattening would copy it all.
-        return input[coordinates(input, index)].view(index.shape)
+        return input[unravel(input, index)].view(index.shape)
     return input.reshape(-1)[index.long().reshape(-1)].view(index.shape)
 
 
 @composite("function method out")
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather`, with the other dimensions broadcast. Without `dim`, both are flattened."""
-    check_positions(indices, "indices")
+    check_index_dtype(indices, "indices")
     if dim is None:
         return take(input, indices.reshape(-1))
     require_rank("indices", indices, input.ndim, input.ndim)
@@ -193,7 +199,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     shape = list(promotion.common_shape("take_along_dim", *shapes))
     shape[dim] = -1
     indices = indices.where(indices >= 0, indices + input.shape[dim])
-    return read_at(input.expand(shape), indices.expand(shape), dim)
+    return gather_along(input.expand(shape), indices.expand(shape), dim)
 
 
 @composite("function method out")

@@ -21,15 +21,15 @@ from flowjit.core.vjp import Vjp
 from flowjit.core.write_checks import check_writable
 from flowjit.ir.dtypes import ALL, BOOL, F32, FLOATS, HALVES, I32, I64, DType
 from flowjit.ops.index import parse
-from flowjit.ops.index.advanced import Selection, elements_under, selection, take
+from flowjit.ops.index.advanced import Selection, select_by_mask, selection, take
 from flowjit.ops.index.parse import ArrayIndex
-from flowjit.ops.pointwise.where import fill_under_mask, fill_value
+from flowjit.ops.pointwise.where import fill_value, masked_fill_in_place
 from flowjit.runtime.array import REQUIRES_GRAD
 
 _new = object.__new__
 
 
-def _put_in(target: Tensor, index: Any, value: Operand, accumulate: bool = False) -> Tensor:
+def _index_put(target: Tensor, index: Any, value: Operand, accumulate: bool = False) -> Tensor:
     _assign(target, index, value, accumulate)
     return target
 
@@ -39,7 +39,9 @@ def _put_in(target: Tensor, index: Any, value: Operand, accumulate: bool = False
     "getitem",
     Vjp(
         "table index arrays",
-        table=lambda grad, table_shape, index: _put_in(zeros(grad, table_shape), index, grad, True),
+        table=lambda grad, table_shape, index: _index_put(
+            zeros(grad, table_shape), index, grad, True
+        ),
     ),
 )
 def _take_at(table: Tensor, index: tuple[Any, ...], arrays: list[ArrayIndex]) -> Tensor:
@@ -51,7 +53,7 @@ def _take_at(table: Tensor, index: tuple[Any, ...], arrays: list[ArrayIndex]) ->
     Vjp(
         "table index values accumulate chosen",
         table=lambda grad, index, accumulate: (
-            grad if accumulate else _put_in(grad.clone(), index, 0)
+            grad if accumulate else _index_put(grad.clone(), index, 0)
         ),
         values=lambda grad, index: grad[index],
     ),
@@ -77,25 +79,25 @@ def _read_examples(f: Any, t: Samples) -> list[Tensor]:
 @public("method", ALL, _read_examples, name="__getitem__", listed_as="getitem")
 def getitem(self: Tensor, index: Any) -> Tensor:
     """Ints, slices, None and ... give a view. Arrays of integers and masks give a copy."""
-    seen = self._layout
-    plain = seen.shape and not seen.flags & REQUIRES_GRAD
-    if type(index) is int and plain and -(extent := seen.shape[0]) <= index < extent:
+    layout = self._layout
+    plain = layout.shape and not layout.flags & REQUIRES_GRAD
+    if type(index) is int and plain and -(extent := layout.shape[0]) <= index < extent:
         # Data loaders do this for every sample.
-        if seen.row is None:
-            seen.row = seen.viewed(seen.shape[1:], seen.strides[1:])
+        if layout.row is None:
+            layout.row = layout.viewed(layout.shape[1:], layout.strides[1:])
         row = _new(Tensor)
-        row._storage, row._layout = self._storage, seen.row
-        row._offset = self._offset + index % extent * seen.strides[0] * seen.dtype.itemsize
-        if seen.dtype in FLOATS:
+        row._storage, row._layout = self._storage, layout.row
+        row._offset = self._offset + index % extent * layout.strides[0] * layout.dtype.itemsize
+        if layout.dtype in FLOATS:
             register_view(row, self)
         return row
     given = index._layout if isinstance(index, Tensor) else None
-    if given is not None and given.shape and plain and given.device == seen.device:
+    if given is not None and given.shape and plain and given.device == layout.device:
         # The commonest array indices need no parsing.
         if given.dtype is I64:
             return take(self, index, 0, 0)
-        if given.dtype is BOOL and given.shape == seen.shape:
-            return elements_under(self, index)
+        if given.dtype is BOOL and given.shape == layout.shape:
+            return select_by_mask(self, index)
     view, arrays = parse.split(self, index)
     if not arrays:
         return view
@@ -106,11 +108,11 @@ def getitem(self: Tensor, index: Any) -> Tensor:
 
 def _selected(view: Tensor, arrays: list[ArrayIndex]) -> Tensor:
     if arrays[0].is_mask and len(arrays[0].tensor._layout.shape) == len(view._layout.shape):
-        return elements_under(view, arrays[0].tensor)
+        return select_by_mask(view, arrays[0].tensor)
     return take(*selection(view, arrays))
 
 
-def _assigned(value: Any, dtype: DType, place: str) -> Operand:
+def _as_value(value: Any, dtype: DType, place: str) -> Operand:
     if isinstance(value, list | tuple | range | np.ndarray):
         return from_data("setitem", value, dtype, place)
     if isinstance(value, Tensor):
@@ -130,21 +132,21 @@ def _without_leading_ones(value: Any, rank: int) -> Any:
 
 def _assign(self: Tensor, index: Any, value: Any, accumulate: bool) -> None:
     view, arrays = parse.split(self, index)
-    seen = view._layout
-    value = _assigned(value, seen.dtype, seen.device)
-    check_writable("setitem", seen)
+    layout = view._layout
+    value = _as_value(value, layout.dtype, layout.device)
+    check_writable("setitem", layout)
     single = not isinstance(value, Tensor) or value._layout.numel == 1
     if not arrays and not accumulate:
         if isinstance(value, Tensor):
-            assign("setitem", view, _without_leading_ones(value, len(seen.shape)))
+            assign("setitem", view, _without_leading_ones(value, len(layout.shape)))
         else:
             FILL.run((), view, value)
     elif len(arrays) == 1 and arrays[0].is_mask and single and not accumulate:
-        mask, after = arrays[0].tensor, len(seen.shape) - arrays[0].dims.stop
+        mask, after = arrays[0].tensor, len(layout.shape) - arrays[0].dims.stop
         mask = view_of(mask, mask._layout.shape + (1,) * after, mask._layout.strides + (0,) * after)
-        fill_under_mask.run((), view, mask, _without_leading_ones(value, 0))
+        masked_fill_in_place.run((), view, mask, _without_leading_ones(value, 0))
     elif not arrays:
-        view.add_(_without_leading_ones(value, len(seen.shape)))
+        view.add_(_without_leading_ones(value, len(layout.shape)))
     else:
         chosen = selection(view, arrays)
         value = _without_leading_ones(value, len(chosen.shape))

@@ -9,15 +9,15 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir import affine
 from flowjit.ir.dtypes import INTEGERS
-from flowjit.ops.index.advanced import offsets_under
-from flowjit.ops.index.gather import with_a_dimension
+from flowjit.ops.index.advanced import mask_offsets
+from flowjit.ops.index.gather import ensure_1d
 from flowjit.ops.shape.cat_split import stack
 
 
 def nonzero_indices(input: Tensor) -> tuple[Tensor, ...]:
-    mask = with_a_dimension(input.bool())
+    mask = ensure_1d(input.bool())
     dims = range(mask.ndim)
-    return tuple(offsets_under(mask, tuple(int(d == dim) for d in dims)) for dim in dims)
+    return tuple(mask_offsets(mask, tuple(int(d == dim) for d in dims)) for dim in dims)
 
 
 @composite("function method out")

@@ -36,17 +36,17 @@ class ArrayIndex(NamedTuple):
         return range(self.dim, self.dim + (len(self.tensor._layout.shape) if self.is_mask else 1))
 
 
-def _refusal(text: str) -> IndexError:
+def _index_error(text: str) -> IndexError:
     return IndexError(f"indexing: {text}")
 
 
 def out_of_bounds(position: int, dim: int, extent: int) -> IndexError:
     shown = position if abs(position) < 2**256 else arguments.describe(position)
-    return _refusal(f"index {shown} is out of bounds for dimension {dim} with size {extent}")
+    return _index_error(f"index {shown} is out of bounds for dimension {dim} with size {extent}")
 
 
 def _not_an_index(item: object) -> IndexError:
-    return _refusal(f"{arguments.describe(item)} is not an index; use {_VALID}")
+    return _index_error(f"{arguments.describe(item)} is not an index; use {_VALID}")
 
 
 def _from_array(item: Any, place: str) -> Tensor:
@@ -77,7 +77,7 @@ def _normalized(item: Any, place: str) -> Any:
         return item.__index__()
     dtype = item._layout.dtype
     if dtype is U8:
-        raise _refusal("a uint8 index could be a mask or positions; use .bool() or .long()")
+        raise _index_error("a uint8 index could be a mask or positions; use .bool() or .long()")
     if dtype.is_floating_point:
         raise _not_an_index(item)
     if not item._layout.shape and dtype is not BOOL:
@@ -102,7 +102,7 @@ def _bounds(item: slice, extent: int) -> tuple[int, int, int]:
 
 def _too_many(items: tuple[Any, ...], rank: int) -> IndexError:
     used = sum(map(_dimensions_used, items))
-    return _refusal(f"too many indices for a {rank}-d tensor: {used} were given")
+    return _index_error(f"too many indices for a {rank}-d tensor: {used} were given")
 
 
 def _refuse_ambiguous(index: list[Any]) -> None:
@@ -113,7 +113,7 @@ def _refuse_ambiguous(index: list[Any]) -> None:
         if isinstance(item, list | tuple | range) or (
             hasattr(item, "__array__") and not isinstance(item, np.generic)
         ):
-            raise _refusal(
+            raise _index_error(
                 f"a list that holds {arguments.describe(item)} is ambiguous. For an index into "
                 "each dimension write a tuple, as in x[[0, 1], [1, 0]] or x[tuple(index)]; for one "
                 "array of positions write a tensor, as in x[tensor([[0, 1], [1, 0]])]"
@@ -126,7 +126,7 @@ def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
         _refuse_ambiguous(index)
     items = index if isinstance(index, tuple) else (index,)
     if len(items) > 2 * MAX_DIMENSIONS:
-        raise _refusal(f"too many indices: {len(items)} were given")
+        raise _index_error(f"too many indices: {len(items)} were given")
     if not _BASIC.issuperset(map(type, items)):
         items = tuple(
             [
@@ -171,7 +171,7 @@ def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIn
             continue
         if item is ...:
             if sum(other is ... for other in items) > 1:
-                raise _refusal("an index can have only one ellipsis (...)")
+                raise _index_error("an index can have only one ellipsis (...)")
             covered = rank - sum(map(_dimensions_used, items))
         else:
             covered = _dimensions_used(item)
@@ -191,7 +191,7 @@ def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIn
             array.is_mask
             and (under := whole[array.dim : array.dims.stop]) != array.tensor._layout.shape
         ):
-            raise _refusal(
+            raise _index_error(
                 f"a mask of shape {list(array.tensor.shape)} does not match the sizes "
                 f"{list(under)} from dimension {array.source_dim} on"
             )

@@ -19,21 +19,21 @@ from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, HALVES, compute_type, value_range
 from flowjit.ir.graph import Graph, Value
 from flowjit.ops.index.gather import (
-    as_list,
-    check_positions,
-    coordinates,
-    corner,
+    broadcast_index,
+    check_index_dtype,
+    ensure_1d,
+    gather_along,
+    index_vector,
+    narrow_to_index,
     out_of_bounds,
-    placed,
-    read_at,
-    with_a_dimension,
-    write_at,
+    scatter_along,
+    unravel,
 )  # fmt: skip
 from flowjit.ops.pointwise.where import fill_value
 from flowjit.ops.routines import rows
 
 
-def _on_a_copy(method: F, *kernels: Any) -> F:
+def _out_of_place(method: F, *kernels: Any) -> F:
     """The function that does to a copy what `method`, which is `checked`, does in place."""
     body = method.__wrapped__  # type: ignore[attr-defined]
 
@@ -45,12 +45,12 @@ def _on_a_copy(method: F, *kernels: Any) -> F:
     return cast(F, composite("function method out", *kernels, name=name)(function))
 
 
-def _aligned(
+def _scatter_arguments(
     input: Tensor, dim: int, index: Tensor, src: Operand
 ) -> tuple[Tensor, Tensor, Operand, int]:
-    """The arguments of `write_at` for those of `scatter`."""
-    check_writable("scatter", input._layout)  # All of it, since `write_at` sees only a corner.
-    check_positions(index)
+    """The arguments of `scatter_along` for those of `scatter`."""
+    check_writable("scatter", input._layout)  # All of it, since `scatter_along` sees only a corner.
+    check_index_dtype(index)
     dim = axis(input, dim)
     if isinstance(src, Tensor):
         require_same_dtype(input=input, src=src)
@@ -59,13 +59,13 @@ def _aligned(
     if not index.numel():
         src = src.reshape(-1)[:0] if isinstance(src, Tensor) else src
         return (
-            with_a_dimension(input)[(slice(0),) * (input.ndim or 1)].view(0),
+            ensure_1d(input)[(slice(0),) * (input.ndim or 1)].view(0),
             index.view(0),
             src,
             0,
         )
-    src = corner("src", src, index, None) if isinstance(src, Tensor) else src
-    return corner("input", input, index, dim), with_a_dimension(index), src, dim
+    src = narrow_to_index("src", src, index, None) if isinstance(src, Tensor) else src
+    return narrow_to_index("input", input, index, dim), ensure_1d(index), src, dim
 
 
 @composite("method")
@@ -83,24 +83,24 @@ def scatter_(
     given = value if src is None else src
     if given is None or (src is not None and value is not None):
         raise TypeError("give either src or value")
-    table, index, given, dim = _aligned(input, dim, index, given)
+    table, index, given, dim = _scatter_arguments(input, dim, index, given)
     if reduce == "multiply":
         factors = given if isinstance(given, Tensor) else filled(table, index.shape, given)
-        table.copy_(_reduced(table.clone(), index, factors, dim, "prod", True))
+        table.copy_(_scatter_reduce(table.clone(), index, factors, dim, "prod", True))
     else:
-        write_at(table, index, given, dim, accumulate=reduce == "add")
+        scatter_along(table, index, given, dim, accumulate=reduce == "add")
     return input
 
 
 @composite("method")
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """Adds each element of `src` at the place that `gather` would read."""
-    write_at(*_aligned(input, dim, index, src), accumulate=True)
+    scatter_along(*_scatter_arguments(input, dim, index, src), accumulate=True)
     return input
 
 
-def _define_combine(table: Value, index: Value, values: Value, dim: int, op: str) -> Graph:
-    positions, checks = placed(table, index, dim, trusted=False)
+def _define_reduce(table: Value, index: Value, values: Value, dim: int, op: str) -> Graph:
+    positions, checks = broadcast_index(table, index, dim, trusted=False)
     wide, more = (promotion.convert(x, compute_type(table.dtype)) for x in (table, values))
     return Graph(
         (build.cast(rows.scatter_reduce(wide, dim, positions, more, op), table.dtype),),
@@ -108,12 +108,12 @@ def _define_combine(table: Value, index: Value, values: Value, dim: int, op: str
     )
 
 
-def _shared(
+def _gradient_per_tie(
     grad: Tensor, table: Tensor, index: Tensor, values: Tensor, dim: int, result: Tensor
 ) -> Tensor:
     """The gradient of an extreme, over the number of elements that reach it."""
-    reached = values == read_at(result, index, dim)
-    return grad / write_at(
+    reached = values == gather_along(result, index, dim)
+    return grad / scatter_along(
         (table == result).to(grad.dtype), index, reached.to(grad.dtype), dim, True
     )
 
@@ -122,55 +122,56 @@ def _table_gradient(
     grad: Tensor, table: Tensor, index: Tensor, values: Tensor, dim: int, op: str, result: Tensor
 ) -> Tensor:
     if op == "mul":
-        return _combine.into(None, (dim, op), grad, index, values)
-    return _shared(grad, table, index, values, dim, result) * (table == result)
+        return _reduce_op.into(None, (dim, op), grad, index, values)
+    return _gradient_per_tie(grad, table, index, values, dim, result) * (table == result)
 
 
 def _values_gradient(
     grad: Tensor, table: Tensor, index: Tensor, values: Tensor, dim: int, op: str, result: Tensor
 ) -> Tensor:
     if op != "mul":
-        each = read_at(_shared(grad, table, index, values, dim, result), index, dim)
-        return each * (values == read_at(result, index, dim))
+        each = gather_along(_gradient_per_tie(grad, table, index, values, dim, result), index, dim)
+        return each * (values == gather_along(result, index, dim))
     # Zeros cannot be divided by. One among the other factors is kept, for the second derivative.
     is_zero = (values == 0).to(grad.dtype)
     count, lone = (
-        read_at(write_at(filled(grad, grad.shape, 0), index, x, dim, True), index, dim) - x
+        gather_along(scatter_along(filled(grad, grad.shape, 0), index, x, dim, True), index, dim)
+        - x
         for x in (is_zero, values.where(values == 0, 0))
     )
     factors = values.masked_fill(values == 0, 1)
-    product = read_at(_combine.run((dim, op), grad * table, index, factors), index, dim)
+    product = gather_along(_reduce_op.run((dim, op), grad * table, index, factors), index, dim)
     return product / factors * lone.where(count == 1, count == 0)
 
 
-_combine = Op(
+_reduce_op = Op(
     "scatter_reduce",
-    _define_combine,
+    _define_reduce,
     explain=lambda table, index, _, dim, __: out_of_bounds(table, index, dim),
     vjp=Vjp("table index values dim op", table=_table_gradient, values=_values_gradient),
 )
 
 
-def _reduced(
+def _scatter_reduce(
     table: Tensor, index: Tensor, values: Tensor, dim: int, reduce: str, include_self: bool
 ) -> Tensor:
     require_choice("reduce", reduce, "sum", "prod", "mean", "amax", "amin")
     if reduce == "mean" and table.dtype in HALVES:
-        wide = _reduced(table.float(), index, values.float(), dim, reduce, include_self)
+        wide = _scatter_reduce(table.float(), index, values.float(), dim, reduce, include_self)
         return wide.to(table.dtype)
     if not include_self:
         least, greatest = value_range(table.dtype)
         identity = {"prod": 1, "amax": least, "amin": greatest}.get(reduce, 0)
-        table = write_at(table.clone(), index, identity, dim)
+        table = scatter_along(table.clone(), index, identity, dim)
     if op := {"prod": "mul", "amax": "max", "amin": "min"}.get(reduce):
-        return _combine.into(None, (dim, op), table, index, values)
-    sums = write_at(table.clone(), index, values, dim, accumulate=True)
+        return _reduce_op.into(None, (dim, op), table, index, values)
+    sums = scatter_along(table.clone(), index, values, dim, accumulate=True)
     if reduce == "sum":
         return sums
     if table.dtype is BOOL:
         raise RuntimeError("reduce='mean' is not defined for bool")
     counts = filled(index.long(), table.shape, int(include_self))
-    counts = write_at(counts, index, 1, dim, accumulate=True).clamp(min=1)
+    counts = scatter_along(counts, index, 1, dim, accumulate=True).clamp(min=1)
     return sums / counts if table.is_floating_point() else (sums // counts).to(table.dtype)
 
 
@@ -185,19 +186,19 @@ def scatter_reduce(
 ) -> Tensor:
     """`scatter`, but what meets at one place gives its "sum", "prod", "mean", "amax" or "amin"."""
     result = input.clone(memory_format=contiguous_format)
-    table, index, values, dim = _aligned(result, dim, index, src)
+    table, index, values, dim = _scatter_arguments(result, dim, index, src)
     assert isinstance(values, Tensor)
-    table.copy_(_reduced(table.clone(), index, values, dim, reduce, include_self))
+    table.copy_(_scatter_reduce(table.clone(), index, values, dim, reduce, include_self))
     return result
 
 
-def _slices(
+def _index_arguments(
     input: Tensor, dim: int, index: Tensor, source: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, int]:
-    """The arguments of `write_at` for those of `index_copy`."""
+    """The arguments of `scatter_along` for those of `index_copy`."""
     require_same_dtype(input=input, source=source)
-    dim, index = axis(input, dim), as_list(index)
-    table, values = with_a_dimension(input), with_a_dimension(source)
+    dim, index = axis(input, dim), index_vector(index)
+    table, values = ensure_1d(input), ensure_1d(source)
     wanted = [*table.shape[:dim], len(index), *table.shape[dim + 1 :]]
     if list(values.shape) != wanted:
         raise PositionError(f"source must have shape {wanted}, not {list(source.shape)}")
@@ -210,21 +211,23 @@ def index_add_(
 ) -> Tensor:
     """Adds `alpha` times the slices of `source` to the slices along `dim` that `index` lists."""
     factor = arguments.element("index_add", alpha, source.dtype, "alpha")
-    write_at(*_slices(input, dim, index, source if factor == 1 else source * factor), True)
+    scatter_along(
+        *_index_arguments(input, dim, index, source if factor == 1 else source * factor), True
+    )
     return input
 
 
 @composite("method")
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Writes the slices of `source` to the slices along `dim` that `index` lists."""
-    write_at(*_slices(input, dim, index, source))
+    scatter_along(*_index_arguments(input, dim, index, source))
     return input
 
 
 @composite("method")
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """Sets the slices along `dim` that `index` lists to `value`."""
-    table, dim, index = with_a_dimension(input), axis(input, dim), as_list(index).long()
+    table, dim, index = ensure_1d(input), axis(input, dim), index_vector(index).long()
     mask = filled(index.bool(), (table.shape[dim],), False)
     mask[index] = True
     table.masked_fill_(
@@ -244,7 +247,9 @@ def index_reduce(
     include_self: bool = True,
 ) -> Tensor:
     """`scatter_reduce`, for the slices along `dim` that `index` lists."""
-    return _reduced(*_slices(input, dim, index, source), reduce, include_self).view(input.shape)
+    return _scatter_reduce(*_index_arguments(input, dim, index, source), reduce, include_self).view(
+        input.shape
+    )
 
 
 @composite("method")
@@ -253,10 +258,10 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require_same_dtype(input=input, source=source)
     if mask.dtype is not BOOL:
         raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
-    mask = with_a_dimension(mask.expand(input.shape))
+    mask = ensure_1d(mask.expand(input.shape))
     if (count := int(mask.sum())) > source.numel():
         raise InvalidError(f"mask names {count} elements, but source has {source.numel()}")
-    with_a_dimension(input)[mask] = source.reshape(-1)[:count]
+    ensure_1d(input)[mask] = source.reshape(-1)[:count]
     return input
 
 
@@ -270,12 +275,12 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 @composite("method")
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """Writes, or adds, `source` to the places that `take` would read."""
-    check_positions(index)
+    check_index_dtype(index)
     require_same_dtype(input=input, source=source)
     if index.numel() != source.numel():
         raise PositionError(f"index has {index.numel()} elements, but source {source.numel()}")
     table = input.view(-1) if input.is_contiguous() else input
-    table.index_put_(coordinates(table, index), source.reshape(-1), accumulate)
+    table.index_put_(unravel(table, index), source.reshape(-1), accumulate)
     return input
 
 
@@ -284,9 +289,13 @@ def _scatter_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(2, 37), 1, index, x, reduce=way) for x in (t(2, 9), 1) for way in (None, "add")]
 
 
-scatter = _on_a_copy(scatter_, ALL, _scatter_examples)
-scatter_add, index_add = _on_a_copy(scatter_add_), _on_a_copy(index_add_)
-index_copy, index_fill, put = _on_a_copy(index_copy_), _on_a_copy(index_fill_), _on_a_copy(put_)
+scatter = _out_of_place(scatter_, ALL, _scatter_examples)
+scatter_add, index_add = _out_of_place(scatter_add_), _out_of_place(index_add_)
+index_copy, index_fill, put = (
+    _out_of_place(index_copy_),
+    _out_of_place(index_fill_),
+    _out_of_place(put_),
+)
 
 
 def _replace(whole: Tensor, part: Tensor, src: Tensor) -> Tensor:

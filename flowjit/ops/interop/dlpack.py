@@ -23,7 +23,7 @@ from flowjit.runtime.storage import ForeignStorage
 _ON_HOST, _ON_GPU = (CPU, dlpack.CUDA_HOST), (CUDA, dlpack.CUDA_MANAGED)
 
 
-def _lent(tensor: Tensor) -> Tensor:
+def _prepare_export(tensor: Tensor) -> Tensor:
     tensor = readable(tensor)
     if tensor.requires_grad:
         raise BufferError("a tensor that requires grad cannot be shared; use detach()")
@@ -58,12 +58,12 @@ def _dlpack(
     It holds a copy if a stride is negative, which PyTorch cannot take, or if the memory is
     read-only and the consumer's version cannot say so.
     """
-    copy, seen = _copy_flag("__dlpack__", copy), self._layout
+    copy, own_layout = _copy_flag("__dlpack__", copy), self._layout
     wanted = _dlpack_device(self) if dl_device is None else tuple(dl_device)
     must_copy = (
         wanted != _dlpack_device(self)
-        or min(seen.strides, default=0) < 0
-        or (seen.flags & READ_ONLY and (max_version is None or max_version[0] < 1))
+        or min(own_layout.strides, default=0) < 0
+        or (own_layout.flags & READ_ONLY and (max_version is None or max_version[0] < 1))
     )
     if (wanted != (CPU, 0) and wanted[0] != CUDA) or (must_copy and copy is False):
         raise BufferError(
@@ -75,7 +75,7 @@ def _dlpack(
         raise ValueError(f"__dlpack__: stream cannot be {stream!r} for device {wanted}")
     if must_copy or copy:
         self = self.to(f"cuda:{wanted[1]}" if wanted[0] == CUDA else "cpu", copy=True)
-    self = _lent(self)
+    self = _prepare_export(self)
     # NumPy makes the capsule, because a deleter must be C code that any thread may call. It never
     # reads the memory. It knows neither GPUs nor bfloat16, so those are filled in afterwards.
     capsule = host.raw_array(self.view(F16) if self.dtype is BF16 else self, lent=True).__dlpack__(
@@ -115,9 +115,9 @@ def _from_capsule(capsule: Any) -> Tensor:
             "device='cpu' asks the producer for a copy"
         )
     where = "cpu" if given.device_type in _ON_HOST else f"cuda:{given.device_id}"
-    seen = dlpack.layout_of("from_dlpack", managed, place("from_dlpack", where))
+    own_layout = dlpack.layout_of("from_dlpack", managed, place("from_dlpack", where))
     address = given.data + given.byte_offset
-    return host.share_memory("from_dlpack", dlpack.consume(capsule, managed), address, seen)
+    return host.share_memory("from_dlpack", dlpack.consume(capsule, managed), address, own_layout)
 
 
 @public("function")
@@ -148,7 +148,7 @@ def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
     """Version 3. A consumer has to wait for the stream that it names."""
     if not self.is_cuda:
         raise AttributeError("a tensor on the CPU has no __cuda_array_interface__; use .cuda()")
-    described = host.array_interface(host.expose(_lent(self)))
+    described = host.array_interface(host.expose(_prepare_export(self)))
     return described | {
         "typestr": "<V2" if self.dtype is BF16 else described["typestr"],
         "data": (self._address if self.numel() else 0, described["data"][1]),
@@ -174,6 +174,6 @@ def from_cuda_array(op: str, source: Any) -> Tensor:
         raise ValueError(f"{op}: the CUDA array has shape {list(shape)} at address {address}")
     strides = given.get("strides")
     strides = host.element_strides(op, shape, strides, dtype) if strides else None
-    seen = layout(dtype, shape, strides, device.name, READ_ONLY if read_only else 0)
+    own_layout = layout(dtype, shape, strides, device.name, READ_ONLY if read_only else 0)
     device.order(given.get("stream") or LEGACY_STREAM, LEGACY_STREAM)
-    return host.share_memory(op, source, address, seen)
+    return host.share_memory(op, source, address, own_layout)

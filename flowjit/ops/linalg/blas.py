@@ -67,18 +67,18 @@ def _wide(input: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     return (left.float(), right.float()) if input.dtype in HALVES else (left, right)
 
 
-def _times(x: Tensor, factor: Number) -> Tensor:
+def _scale(x: Tensor, factor: Number) -> Tensor:
     """With a factor of 0, not even a NaN counts."""
     if not factor:
         return x.masked_fill(x.new_ones((), dtype=BOOL), 0)
     return x if factor == 1 else x * factor
 
 
-def _added(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+def _scale_and_add(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
     beta, alpha = (arguments.element("beta and alpha", x, product.dtype) for x in (beta, alpha))
-    scaled = _times(input.to(product.dtype).expand(product.shape), beta)
+    scaled = _scale(input.to(product.dtype).expand(product.shape), beta)
     if alpha in (0, 1):
-        return (scaled + _times(product, alpha)).to(input.dtype)
+        return (scaled + _scale(product, alpha)).to(input.dtype)
     return scaled.add(product, alpha=alpha).to(input.dtype)
 
 
@@ -90,7 +90,7 @@ def addmm(
     plain = beta == alpha == 1 and mat1.ndim == 2
     if plain and (result := biased_product(mat1, mat2, input)) is not None:
         return result
-    return _added(input, _product(*_wide(input, mat1, mat2), (2, 2)), beta, alpha)
+    return _scale_and_add(input, _product(*_wide(input, mat1, mat2), (2, 2)), beta, alpha)
 
 
 @composite("function method in_place out")
@@ -98,7 +98,7 @@ def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`."""
-    return _added(input, _product(*_wide(input, mat, vec), (2, 1)), beta, alpha)
+    return _scale_and_add(input, _product(*_wide(input, mat, vec), (2, 1)), beta, alpha)
 
 
 @composite("function method in_place out")
@@ -106,7 +106,7 @@ def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
-    return _added(input, _product(*_wide(input, batch1, batch2), (3, 3)), beta, alpha)
+    return _scale_and_add(input, _product(*_wide(input, batch1, batch2), (3, 3)), beta, alpha)
 
 
 @composite("function method in_place out")
@@ -116,7 +116,9 @@ def addbmm(
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     require_rank("batch1", batch1, 3, 3)
     require_rank("batch2", batch2, 3, 3)
-    return _added(input, _contracted(*_wide(input, batch1, batch2), (0, 2), (0, 1)), beta, alpha)
+    return _scale_and_add(
+        input, _contract(*_wide(input, batch1, batch2), (0, 2), (0, 1)), beta, alpha
+    )
 
 
 @composite("function method in_place out")
@@ -128,10 +130,10 @@ def addr(
     dtype = promotion.promote_types(input.dtype, product.dtype)
     if not alpha and dtype.is_floating_point:  # Here, unlike in the others, a NaN does count.
         product, alpha = product * 0, 1
-    return _added(input.to(dtype), product.to(dtype), beta, alpha)
+    return _scale_and_add(input.to(dtype), product.to(dtype), beta, alpha)
 
 
-def _contracted(a: Tensor, b: Tensor, of_a: tuple[int, ...], of_b: tuple[int, ...]) -> Tensor:
+def _contract(a: Tensor, b: Tensor, of_a: tuple[int, ...], of_b: tuple[int, ...]) -> Tensor:
     sizes = [[x.shape[d] for d in dims] for x, dims in ((a, of_a), (b, of_b))]
     if sizes[0] != sizes[1]:
         raise InvalidError(f"the summed dimensions have the sizes {sizes[0]} and {sizes[1]}")
@@ -162,7 +164,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     for i, j in zip(of_a, of_b, strict=True):
         if a.shape[i] != b.shape[j] and 1 in (a.shape[i], b.shape[j]):
             a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
-    return _contracted(a, b, of_a, of_b)
+    return _contract(a, b, of_a, of_b)
 
 
 @composite("function method out")
@@ -170,7 +172,7 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     """Sums the products over the last dimension of each."""
     if not input.ndim or not other.ndim:
         return input * other
-    return _contracted(input, other, (input.ndim - 1,), (other.ndim - 1,))
+    return _contract(input, other, (input.ndim - 1,), (other.ndim - 1,))
 
 
 @composite("linalg out")

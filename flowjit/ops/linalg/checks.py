@@ -15,15 +15,15 @@ DTYPES = (F32, F64)
 
 
 def require_matrices(name: str, tensor: Tensor, square: bool = True) -> None:
-    seen = tensor._layout
+    layout = tensor._layout
     require_rank(name, tensor, 2)
-    if square and seen.shape[-1] != seen.shape[-2]:
-        raise InvalidError(f"{name} must be square matrices, not of shape {list(seen.shape)}")
-    if seen.dtype not in DTYPES:
-        raise RuntimeError(f"{name} must be float32 or float64, not {seen.dtype.name}")
+    if square and layout.shape[-1] != layout.shape[-2]:
+        raise InvalidError(f"{name} must be square matrices, not of shape {list(layout.shape)}")
+    if layout.dtype not in DTYPES:
+        raise RuntimeError(f"{name} must be float32 or float64, not {layout.dtype.name}")
 
 
-def system(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
+def broadcast_system(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
     """The two sides of `A @ X = B`, with their batches broadcast."""
     require_rank("B", B, 2)
     require_same_dtype(A=A, B=B)
@@ -36,21 +36,21 @@ def system(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
     return A.expand(*batch, -1, -1), B.expand(*batch, -1, -1)
 
 
-def succeeded(info: Value) -> tuple[Value]:
+def info_is_zero(info: Value) -> tuple[Value]:
     return (build.map_(lambda x: eq(x, 0), info),)
 
 
-def failure(info: Tensor, reason: Callable[[int], str]) -> LinAlgError:
+def info_error(info: Tensor, reason: Callable[[int], str]) -> LinAlgError:
     for element, step in enumerate(info.reshape(-1).tolist()):
         if step:
             return LinAlgError(f"(Batch element {element}): " * bool(info.ndim) + reason(step))
     return LinAlgError("A cannot be factorised")
 
 
-def singular(step: int) -> str:
+def singular_message(step: int) -> str:
     return f"The diagonal element {step} is zero, so the matrix is singular"
 
 
-def identities(like: Tensor, n: int) -> Tensor:
+def eye_like(like: Tensor, n: int) -> Tensor:
     """One for each matrix of `like`."""
     return like.new_ones(n).diag_embed().expand(*like.shape[:-2], n, n)

@@ -31,7 +31,7 @@ def _lower_factor(matrix: Value) -> tuple[Value, ...]:
 
 def _define_cholesky(matrix: Value) -> Graph:
     lower, info = _lower_factor(matrix)
-    return Graph((lower,), checks=checks.succeeded(info))
+    return Graph((lower,), checks=checks.info_is_zero(info))
 
 
 def _indefinite(step: int) -> str:
@@ -47,7 +47,7 @@ def _cholesky_gradient(grad: Tensor, result: Tensor) -> Tensor:
 
 
 def _explain(A: Tensor) -> Exception:
-    return checks.failure(cholesky_ex(A).info, _indefinite)
+    return checks.info_error(cholesky_ex(A).info, _indefinite)
 
 
 _VJP = Vjp("A", A=_cholesky_gradient)
@@ -73,7 +73,7 @@ def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = Fals
     require_matrices("input", input)
     lower, info = _cholesky_ex.run((), input.mT if upper else input)
     if check_errors and info.any():
-        raise checks.failure(info, _indefinite)
+        raise checks.info_error(info, _indefinite)
     return FactorAndInfo(lower.mT if upper else lower, info)
 
 
@@ -91,4 +91,4 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     require_matrices("input", input)
     if (input.diagonal(0, -2, -1) == 0).any():
         raise LinAlgError("a diagonal element is zero, so the matrix is singular")
-    return cholesky_solve(checks.identities(input, input.shape[-1]), input, upper)
+    return cholesky_solve(checks.eye_like(input, input.shape[-1]), input, upper)

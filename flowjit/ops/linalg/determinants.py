@@ -16,9 +16,9 @@ from flowjit.ir import build
 from flowjit.ir.graph import Graph, Value
 from flowjit.ops.creation import arange
 from flowjit.ops.dtypes import finfo
-from flowjit.ops.linalg.checks import DTYPES, identities, require_matrices
+from flowjit.ops.linalg.checks import DTYPES, eye_like, require_matrices
 from flowjit.ops.linalg.inverse import inv_ex
-from flowjit.ops.linalg.lu import lu_factor_ex, solve_factored
+from flowjit.ops.linalg.lu import linalg_lu_solve, lu_factor_ex
 from flowjit.ops.routines import small_matrices
 from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
 from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
@@ -55,7 +55,7 @@ def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     smallest = diagonal.where(diagonal != 0, scale.masked_fill(scale == 0, 1)).amin(-1, True)
     LU = LU + ((diagonal == 0) * (smallest.clamp(max=1) * finfo(A.dtype).eps)).diag_embed()
     weights = grad * _signed_diagonal(LU, pivots).prod(-1)
-    inverse = solve_factored(LU, pivots, identities(A, A.shape[-1]), adjoint=True)
+    inverse = linalg_lu_solve(LU, pivots, eye_like(A, A.shape[-1]), adjoint=True)
     return inverse * weights[..., None, None]
 
 

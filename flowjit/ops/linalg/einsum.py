@@ -72,7 +72,7 @@ def _from_lists(given: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
     return ",".join(map(text, given[1::2])) + output, given[:-1:2]
 
 
-def _simplified(tensor: Tensor, labels: Labels, sizes: dict[int, int]) -> _Term:
+def _simplify(tensor: Tensor, labels: Labels, sizes: dict[int, int]) -> _Term:
     """Without repeated labels, or dimensions that broadcast. It adds to `sizes`."""
     for label, extent in zip(labels, tensor.shape, strict=True):
         known = sizes.get(label, 1)
@@ -92,15 +92,15 @@ def _simplified(tensor: Tensor, labels: Labels, sizes: dict[int, int]) -> _Term:
     return _Term(tensor, tuple(kept))
 
 
-def _summed(term: _Term, needed: set[int]) -> _Term:
+def _sum_out(term: _Term, needed: set[int]) -> _Term:
     dims = [k for k, x in enumerate(term.labels) if x not in needed]
     return (
         _Term(term.tensor.sum(dims), tuple(x for x in term.labels if x in needed)) if dims else term
     )
 
 
-def _multiplied(a: _Term, b: _Term, needed: set[int], sizes: dict[int, int]) -> _Term:
-    a, b = _summed(a, needed | set(b.labels)), _summed(b, needed | set(a.labels))
+def _contract_pair(a: _Term, b: _Term, needed: set[int], sizes: dict[int, int]) -> _Term:
+    a, b = _sum_out(a, needed | set(b.labels)), _sum_out(b, needed | set(a.labels))
     shared = [x for x in a.labels if x in b.labels]
     batch, summed = [x for x in shared if x in needed], [x for x in shared if x not in needed]
     rows, columns = ([x for x in term.labels if x not in shared] for term in (a, b))
@@ -135,7 +135,7 @@ def einsum(*given: Any) -> Tensor:
         raise InvalidError(f"there are {len(operands)} operands; the limit is {_MOST_OPERANDS}")
     ranks = tuple(arguments.tensor("einsum", "each operand", x).ndim for x in operands)
     (inputs, output), sizes = _parse(equation, ranks), dict[int, int]()
-    terms = [_simplified(x, labels, sizes) for x, labels in zip(operands, inputs, strict=True)]
+    terms = [_simplify(x, labels, sizes) for x, labels in zip(operands, inputs, strict=True)]
 
     def needed_after(pair: tuple[int, int]) -> set[int]:
         return set(output).union(*(term.labels for k, term in enumerate(terms) if k not in pair))
@@ -146,7 +146,7 @@ def einsum(*given: Any) -> Tensor:
 
     while len(terms) > 1:
         i, j = min(combinations(range(len(terms)), 2), key=cost) if len(terms) > 2 else (0, 1)
-        terms[i] = _multiplied(terms[i], terms[j], needed_after((i, j)), sizes)
+        terms[i] = _contract_pair(terms[i], terms[j], needed_after((i, j)), sizes)
         del terms[j]
-    last = _summed(terms[0], set(output))
+    last = _sum_out(terms[0], set(output))
     return last.arranged([x for x in output if x in last.labels]).view([sizes[x] for x in output])

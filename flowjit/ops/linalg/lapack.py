@@ -16,12 +16,12 @@ from flowjit.core.return_types import Eigen, LeastSquares, QAndR, Singular, Sing
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ops.dtypes import finfo
-from flowjit.ops.linalg.checks import identities, require_matrices, system
+from flowjit.ops.linalg.checks import broadcast_system, eye_like, require_matrices
 from flowjit.ops.linalg.triangular import substitute
 from flowjit.ops.shape.cat_split import cat
 
 
-def _computed(function: Callable[[Any], Any], A: Tensor) -> list[Tensor]:
+def _call_lapack(function: Callable[[Any], Any], A: Tensor) -> list[Tensor]:
     if not A.is_cpu:
         raise NotImplementedError(
             f"runs only on the CPU, but A is on {A.device}; call .cpu() first"
@@ -58,7 +58,7 @@ def _eigh_gradient(grads: Any, A: Tensor, values: Tensor, vectors: Tensor) -> Te
     return vectors @ middle @ vectors.mT
 
 
-def _half(A: Tensor, UPLO: str) -> Tensor:
+def _lower_triangle(A: Tensor, UPLO: str) -> Tensor:
     require_matrices("A", A)
     require_choice("UPLO", UPLO.upper(), "L", "U")
     return (A if UPLO.upper() == "L" else A.mT).detach().tril()
@@ -66,7 +66,7 @@ def _half(A: Tensor, UPLO: str) -> Tensor:
 
 @custom_vjp("linalg.eigh", Vjp("A UPLO", A=_eigh_gradient, results="values vectors"))
 def _eigh(A: Tensor, UPLO: str) -> list[Tensor]:
-    return _computed(np.linalg.eigh, _half(A, UPLO))
+    return _call_lapack(np.linalg.eigh, _lower_triangle(A, UPLO))
 
 
 @composite("linalg out", library_call=True)
@@ -78,7 +78,11 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
 @composite("linalg out", library_call=True)
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh`."""
-    return eigh(A, UPLO)[0] if A.requires_grad else _computed(np.linalg.eigvalsh, _half(A, UPLO))[0]
+    return (
+        eigh(A, UPLO)[0]
+        if A.requires_grad
+        else _call_lapack(np.linalg.eigvalsh, _lower_triangle(A, UPLO))[0]
+    )
 
 
 def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
@@ -99,13 +103,11 @@ def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Te
 
 @custom_vjp("linalg.svd", Vjp("A full_matrices", A=_svd_gradient, results="U S Vh"))
 def _svd(A: Tensor, full_matrices: bool) -> list[Tensor]:
-    return _computed(lambda x: np.linalg.svd(x, full_matrices), A)
+    return _call_lapack(lambda x: np.linalg.svd(x, full_matrices), A)
 
 
 @composite("linalg out", library_call=True, name="linalg.svd")
-def singular_value_decomposition(
-    A: Tensor, full_matrices: bool = True, *, driver: str | None = None
-) -> Singular:
+def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Singular:
     """The factors with `U * S @ Vh = A`. The singular values `S` fall."""
     require_matrices("A", A, square=False)
     require_choice("driver", driver, None)
@@ -117,11 +119,7 @@ def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values of `svd`."""
     require_matrices("A", A, square=False)
     require_choice("driver", driver, None)
-    return (
-        singular_value_decomposition(A, False).S
-        if A.requires_grad
-        else _computed(np.linalg.svdvals, A)[0]
-    )
+    return linalg_svd(A, False).S if A.requires_grad else _call_lapack(np.linalg.svdvals, A)[0]
 
 
 def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> Tensor:
@@ -139,12 +137,12 @@ def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> Tensor:
 
 @custom_vjp("linalg.qr", Vjp("A mode", A=_qr_gradient, results="Q R"))
 def _qr(A: Tensor, mode: Any) -> list[Tensor]:
-    found = _computed(lambda x: np.linalg.qr(x, mode), A)
+    found = _call_lapack(lambda x: np.linalg.qr(x, mode), A)
     return [A.new_empty(0), *found] if mode == "r" else found
 
 
 @composite("linalg out", library_call=True, name="linalg.qr")
-def orthogonal_factors(A: Tensor, mode: str = "reduced") -> QAndR:
+def linalg_qr(A: Tensor, mode: str = "reduced") -> QAndR:
     """The orthonormal columns and upper triangle with `Q @ R = A`. Mode "r" leaves out `Q`."""
     require_matrices("A", A, square=False)
     require_choice("mode", mode, "reduced", "complete", "r")
@@ -168,7 +166,7 @@ def _pseudoinverse_gradient(grad: Tensor, A: Tensor, P: Tensor) -> Tensor:
     if A.shape[-2] < A.shape[-1]:
         return _pseudoinverse_gradient(grad.mT, A.mT, P.mT).mT
     inner, outer = grad @ P.mT, grad.mT @ (P @ P.mT)
-    free = identities(inner, A.shape[-1]) - P @ A
+    free = eye_like(inner, A.shape[-1]) - P @ A
     return outer - A @ (P @ outer) + P.mT @ (inner.mT @ free - inner)
 
 
@@ -237,8 +235,8 @@ def lstsq(
             f"A of shape {list(A.shape)} and B of shape {list(B.shape)} make no system"
         )
     vector = B.ndim == 1 or B.shape == A.shape[:-1]
-    sides = system(A, B.unsqueeze(-1) if vector else B)[1]
-    U, S, Vh = singular_value_decomposition(A.detach(), False)
+    sides = broadcast_system(A, B.unsqueeze(-1) if vector else B)[1]
+    U, S, Vh = linalg_svd(A.detach(), False)
     kept = _significant(A, S, None, 0 if driver == "gels" else rcond)
     weights = S.reciprocal().where(kept, 0).unsqueeze(-1)
     X, (m, n) = _pinv_from_factors(A, U, weights, Vh) @ sides, A.shape[-2:]
@@ -256,7 +254,7 @@ def lstsq(
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SingularColumns:
     """`linalg.svd`, with the transpose of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
     if compute_uv:
-        U, S, Vh = singular_value_decomposition(input, not some)
+        U, S, Vh = linalg_svd(input, not some)
         return SingularColumns(U, S, Vh.mT)
     S = svdvals(input)
     U, V = (input.new_zeros(*input.shape[:-2], n, n) for n in input.shape[-2:])
@@ -266,4 +264,4 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SingularCo
 @composite("function method out")
 def qr(input: Tensor, some: bool = True) -> QAndR:
     """`linalg.qr`."""
-    return orthogonal_factors(input, "reduced" if some else "complete")
+    return linalg_qr(input, "reduced" if some else "complete")

@@ -14,9 +14,9 @@ from flowjit.core.vjp import NO_GRADIENT, Vjp
 from flowjit.ir import build
 from flowjit.ir.dtypes import I32
 from flowjit.ir.graph import Graph, Value
-from flowjit.ops.index.gather import read_at, write_at
+from flowjit.ops.index.gather import gather_along, scatter_along
 from flowjit.ops.linalg import checks
-from flowjit.ops.linalg.checks import DTYPES, require_matrices, system
+from flowjit.ops.linalg.checks import DTYPES, broadcast_system, require_matrices
 from flowjit.ops.linalg.triangular import substitute
 from flowjit.ops.routines import lu_cholesky
 from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
@@ -38,11 +38,11 @@ _row_order = Op(
 )
 
 
-def _swapped(rows: Tensor, pivots: Tensor, back: bool = False) -> Tensor:
+def _permute_rows(rows: Tensor, pivots: Tensor, back: bool = False) -> Tensor:
     order = _row_order.run((rows.shape[-2],), pivots).unsqueeze(-1).expand(rows.shape)
     if back:
-        return write_at(rows.new_zeros(rows.shape), order, rows, rows.ndim - 2)
-    return read_at(rows, order, rows.ndim - 2, trusted=True)
+        return scatter_along(rows.new_zeros(rows.shape), order, rows, rows.ndim - 2)
+    return gather_along(rows, order, rows.ndim - 2, trusted=True)
 
 
 def _lu_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
@@ -56,22 +56,22 @@ def _lu_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     elif m > n:
         beyond = substitute(square, grad[..., k:, :].mT, upper=True).mT
         for_upper = for_upper - result[..., k:, :].mT @ beyond
-    lower = square.tril(-1) + checks.identities(square, k)
+    lower = square.tril(-1) + checks.eye_like(square, k)
     middle = (lower.mT @ for_lower).tril(-1) + (for_upper @ square.triu().mT).triu()
     whole = substitute(square, substitute(square.mT, middle, True, True).mT, upper=True).mT
     whole = whole if m == n else cat([whole, beyond], -1 if m < n else -2)
-    return _swapped(whole, _lu.run((False,), A.detach())[1], back=True)
+    return _permute_rows(whole, _lu.run((False,), A.detach())[1], back=True)
 
 
 def _define_lu(A: Value, checked: bool) -> Graph:
     found = lu_cholesky.lu(A)
-    return Graph(found, checks=checks.succeeded(found[2]) if checked else ())
+    return Graph(found, checks=checks.info_is_zero(found[2]) if checked else ())
 
 
 _lu: Op = Op(
     "linalg.lu_factor",
     _define_lu,
-    explain=lambda A, _: checks.failure(_lu.run((False,), A)[2], checks.singular),
+    explain=lambda A, _: checks.info_error(_lu.run((False,), A)[2], checks.singular_message),
     vjp=Vjp("A", A=_lu_gradient),
 )
 
@@ -87,7 +87,7 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
 
 def _lu_examples(f: Any, t: Samples) -> list[Any]:
     found = [f(t.invertible(2, n)) for n in (0, 5, LARGEST_UNBLOCKED + 3)]
-    return [*found, _swapped(*found[1])]
+    return [*found, _permute_rows(*found[1])]
 
 
 @composite("linalg out", DTYPES, _lu_examples)
@@ -113,7 +113,7 @@ def lu_unpack(
     P, L, U = (LU_data.new_empty(0) for _ in range(3))
     if unpack_pivots:
         _check_pivots(LU_data, LU_pivots)
-        P = _swapped(checks.identities(LU_data, m), LU_pivots).mT
+        P = _permute_rows(checks.eye_like(LU_data, m), LU_pivots).mT
     if unpack_data:
         L, U = LU_data[..., :k].tril(-1), LU_data[..., :k, :].triu()
         L.diagonal(0, -2, -1).fill_(1)
@@ -127,22 +127,24 @@ def lu(A: Tensor, *, pivot: bool = True) -> Unpacked:
 
 
 @composite("linalg out", name="linalg.lu_solve")
-def solve_factored(
+def linalg_lu_solve(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
     """`solve`, given the results of `lu_factor`. With `adjoint`, for the transpose."""
     require_matrices("LU", LU)
     require_rank("B", B, 2)
     _check_pivots(LU, pivots)
-    LU, B = system(LU, B if left else B.mT)
+    LU, B = broadcast_system(LU, B if left else B.mT)
     if adjoint == left:
-        X = _swapped(substitute(LU.mT, substitute(LU.mT, B, False), True, True), pivots, back=True)
+        X = _permute_rows(
+            substitute(LU.mT, substitute(LU.mT, B, False), True, True), pivots, back=True
+        )
     else:
-        X = substitute(LU, substitute(LU, _swapped(B, pivots), False, True), upper=True)
+        X = substitute(LU, substitute(LU, _permute_rows(B, pivots), False, True), upper=True)
     return X if left else X.mT
 
 
 @composite("function method out")
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     """`linalg.lu_solve`, with the right-hand side first."""
-    return solve_factored(LU_data, LU_pivots, input)
+    return linalg_lu_solve(LU_data, LU_pivots, input)

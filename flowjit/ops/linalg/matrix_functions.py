@@ -8,7 +8,7 @@ from flowjit.core.composite import composite, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32
-from flowjit.ops.linalg.checks import identities, require_matrices
+from flowjit.ops.linalg.checks import eye_like, require_matrices
 from flowjit.ops.linalg.inverse import inv
 from flowjit.ops.linalg.norm import matrix_norm
 
@@ -20,7 +20,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     if input.shape[-1] != input.shape[-2]:
         raise InvalidError(f"input must be square matrices, not of shape {list(input.shape)}")
     if not n:
-        return input.clone().copy_(identities(input, input.shape[-1]))
+        return input.clone().copy_(eye_like(input, input.shape[-1]))
     result = base = input if n > 0 else inv(input)
     for bit in bin(abs(n))[3:]:
         result = result @ result @ base if bit == "1" else result @ result
@@ -36,7 +36,7 @@ def matrix_exp(input: Tensor) -> Tensor:
     size = matrix_norm(input.detach(), 1, keepdim=True)
     halvings = size.log2().ceil().clamp(min=0).nan_to_num(0, 0)
     small, terms = input * (-halvings).exp2(), 12 if input.dtype is F32 else 18
-    unit, square = identities(input, input.shape[-1]), small @ small
+    unit, square = eye_like(input, input.shape[-1]), small @ small
     cube, result = square @ small, unit / factorial(terms)
     for k in range(terms - 3, -1, -3):
         a, b, c = (1 / factorial(k + more) for more in range(3))

@@ -13,7 +13,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.ops.linalg.checks import require_matrices
 from flowjit.ops.linalg.inverse import inv_ex
 from flowjit.ops.linalg.lapack import svdvals
-from flowjit.ops.reduce.norm import as_dtype, vector_norm
+from flowjit.ops.reduce.norm import cast_for_norm, vector_norm
 
 
 @composite("linalg out")
@@ -30,7 +30,7 @@ def matrix_norm(
     require_choice("ord", ord, "fro", "nuc", 1, -1, 2, -2, inf, -inf)
     if len(dim) != 2:
         raise InvalidError(f"dim must name two dimensions, not {list(dim)}")
-    A, dims = as_dtype("A", A, dtype), arguments.dimensions("matrix_norm", dim, A.ndim)
+    A, dims = cast_for_norm("A", A, dtype), arguments.dimensions("matrix_norm", dim, A.ndim)
     if ord == "fro":
         return vector_norm(A, 2, dims, keepdim)
     matrices = A.movedim(dims, (-2, -1))
@@ -48,7 +48,7 @@ def matrix_norm(
 
 
 @composite("linalg out", name="linalg.norm")
-def vector_or_matrix_norm(
+def linalg_norm(
     A: Tensor,
     ord: Any = None,
     dim: Ints | None = None,
@@ -79,7 +79,7 @@ def norm(
 ) -> Tensor:
     """`linalg.vector_norm`; or if `p` is "nuc", `linalg.matrix_norm`."""
     if p == "nuc":
-        return vector_or_matrix_norm(input, p, dim, keepdim, dtype=dtype)
+        return linalg_norm(input, p, dim, keepdim, dtype=dtype)
     return vector_norm(input, 2 if p in (None, "fro") else p, dim, keepdim, dtype=dtype)
 
 

@@ -15,9 +15,9 @@ from flowjit.core.vjp import Vjp
 from flowjit.ir import build
 from flowjit.ir.graph import Graph, Value
 from flowjit.ops.linalg import checks
-from flowjit.ops.linalg.checks import DTYPES, require_matrices, system
+from flowjit.ops.linalg.checks import DTYPES, broadcast_system, require_matrices
 from flowjit.ops.linalg.inverse import inv
-from flowjit.ops.linalg.lu import lu_factor_ex, solve_factored
+from flowjit.ops.linalg.lu import linalg_lu_solve, lu_factor_ex
 from flowjit.ops.routines import small_matrices
 from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
 from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
@@ -30,7 +30,7 @@ def _define_small(A: Value, B: Value, checked: bool) -> Graph:
     X, info = build.call(
         small_matrices.solver(A.dtype, n, (*sides, 1)[1]), batch, (), A, B, sides, ()
     )
-    return Graph((X,), checks=checks.succeeded(info)) if checked else Graph((X, info))
+    return Graph((X,), checks=checks.info_is_zero(info)) if checked else Graph((X, info))
 
 
 def _small_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
@@ -45,12 +45,14 @@ def _small_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
 _small: Op = Op(
     "linalg.solve",
     _define_small,
-    explain=lambda A, B, _: checks.failure(_small.run((False,), A, B)[1], checks.singular),
+    explain=lambda A, B, _: checks.info_error(
+        _small.run((False,), A, B)[1], checks.singular_message
+    ),
     vjp=Vjp("A B", A=_small_gradient, B=lambda grad, A: _small.run((False,), A.mT, grad)[0]),
 )
 
 
-def _solved(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, Any]:
+def _solve(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, Any]:
     """The solution; and unless it is `checked`, `info`."""
     require_matrices("A", A)
     shape = A._layout.shape
@@ -59,13 +61,13 @@ def _solved(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, An
         raise InvalidError(f"with left=False, B must be matrices, not of shape {list(B.shape)}")
     if not left:
         require_rank("B", B, 2)
-        X, info = _solved(A.mT, B.mT, True, checked)
+        X, info = _solve(A.mT, B.mT, True, checked)
         return X.mT, info
     small = 0 < n <= LARGEST_IN_LANES
     if small and B.dtype is A.dtype and B._layout.shape in (shape[:-1], shape, (*shape[:-1], 1)):
         found = _small.run((checked,), A, B)
         return (found, None) if checked else found
-    B = system(A, B.unsqueeze(-1) if vector else B)[1]
+    B = broadcast_system(A, B.unsqueeze(-1) if vector else B)[1]
     count = B.shape[-1]
     if small and checked and 0 < count <= n and B.shape[:-2] == shape[:-2]:
         # Columns of zeros make up the number that a kernel exists for.
@@ -73,7 +75,7 @@ def _solved(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, An
         X, info = _small.run((True,), A, padded)[..., :count].contiguous(), None
     else:
         LU, pivots, info = lu_factor_ex(A, check_errors=checked)
-        X = solve_factored(LU, pivots, B)
+        X = linalg_lu_solve(LU, pivots, B)
     return X.squeeze(-1) if vector else X, info
 
 
@@ -92,7 +94,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     >>> flow.linalg.solve(flow.tensor([[2.0, 0.0], [0.0, 4.0]]), flow.tensor([6.0, 8.0]))
     tensor([3., 2.])
     """
-    return _solved(A, B, left, checked=True)[0]
+    return _solve(A, B, left, checked=True)[0]
 
 
 @composite("linalg out")
@@ -100,9 +102,9 @@ def solve_ex(
     A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> ResultAndInfo:
     """`solve`, and for each matrix an int32: 0, or the number of its first zero pivot."""
-    found = ResultAndInfo(*_solved(A, B, left, checked=False))
+    found = ResultAndInfo(*_solve(A, B, left, checked=False))
     if check_errors and found.info.any():
-        raise checks.failure(found.info, checks.singular)
+        raise checks.info_error(found.info, checks.singular_message)
     return found
 
 

@@ -10,13 +10,13 @@ from flowjit.core.registry import Samples
 from flowjit.core.return_types import SolutionAndCoefficients
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
-from flowjit.ops.linalg.checks import DTYPES, require_matrices, system
+from flowjit.ops.linalg.checks import DTYPES, broadcast_system, require_matrices
 from flowjit.ops.routines import lu_cholesky
 from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
 
 
 def substitute(A: Tensor, B: Tensor, upper: bool, unit: bool = False) -> Tensor:
-    return _substitute.into(None, (upper, unit), *system(A, B))
+    return _substitute.into(None, (upper, unit), *broadcast_system(A, B))
 
 
 def _triangle_gradient(grad: Tensor, A: Tensor, result: Tensor, upper: bool, unit: bool) -> Tensor:
@@ -64,4 +64,4 @@ def triangular_solve(
     """`linalg.solve_triangular`, and a copy of `A`."""
     require_matrices("A", A)
     solution = substitute(A.mT if transpose else A, input, upper != transpose, unitriangular)
-    return SolutionAndCoefficients(solution, system(A, input)[0].clone())
+    return SolutionAndCoefficients(solution, broadcast_system(A, input)[0].clone())

@@ -23,18 +23,20 @@ _RULES = Rules(FLOATS, precise_scalars=True)
 
 
 def _activation(
-    name: str, value: Formula, slope: Formula, bend: Callable[..., Any] | None = None
+    name: str, value: Formula, slope: Formula, second_derivative: Callable[..., Any] | None = None
 ) -> Callable[..., Tensor]:
     """The function and its first and second derivatives each take `x` and two constants.
 
-    `bend` is written in ops, and may be left out if it is zero.
+    `second_derivative` is written in ops, and may be left out if it is zero.
     """
     backward: Any = pointwise(
         name,
         lambda given, x, a, b: given * slope(x, a, b),
         _RULES,
         given=lambda grad, x, a, b: backward.run((), grad, x, a, b),
-        x=lambda grad, given, x, a, b: grad * given * (bend(x, a, b) if bend else 0),
+        x=lambda grad, given, x, a, b: (
+            grad * given * (second_derivative(x, a, b) if second_derivative else 0)
+        ),
     )
     op = pointwise(name, value, _RULES, x=lambda grad, x, a, b: backward.run((), grad, x, a, b))
 
@@ -94,15 +96,15 @@ _hardswish = _activation(
     lambda x, a, b: select(x <= -3.0, 0.0, select(x < 3.0, x / 3.0 + 0.5, 1.0)),
     lambda x, a, b: (x.abs() < 3).to(x.dtype) / 3,
 )
-_PEAK = 1 / math.sqrt(2 * math.pi)
+_PDF_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 _gelu = _activation(
     "gelu",
     lambda x, a, b: x * ndtr(x),
-    lambda x, a, b: ndtr(x) + x * _PEAK * exp(-0.5 * x * x),
-    lambda x, a, b: _PEAK * (-0.5 * x * x).exp() * (2 - x * x),
+    lambda x, a, b: ndtr(x) + x * _PDF_AT_ZERO * exp(-0.5 * x * x),
+    lambda x, a, b: _PDF_AT_ZERO * (-0.5 * x * x).exp() * (2 - x * x),
 )
 # `(1 + tanh(u)) / 2` is the logistic function of `2u`, which is cheaper and does not cancel.
-_LINEAR, _CUBIC = 4 * _PEAK, 4 * _PEAK * 0.044715
+_LINEAR, _CUBIC = 4 * _PDF_AT_ZERO, 4 * _PDF_AT_ZERO * 0.044715
 
 
 def _inner(x: Any) -> Any:
@@ -119,13 +121,13 @@ def _tanh_gelu_slope(x: Expr, a: Expr, b: Expr) -> Expr:
     return share + share * (1.0 - share) * x * steepness
 
 
-def _tanh_gelu_bend(x: Tensor, a: float, b: float) -> Any:
+def _tanh_gelu_second(x: Tensor, a: float, b: float) -> Any:
     rest = 6 * _CUBIC * x - (_inner(x) / 2).tanh() * _inner_slope(x) ** 2
     return _logistic_slope(_inner(x)) * (2 * _inner_slope(x) + x * rest)
 
 
 _tanh_gelu = _activation(
-    "gelu", lambda x, a, b: x / (1.0 + exp(-_inner(x))), _tanh_gelu_slope, _tanh_gelu_bend
+    "gelu", lambda x, a, b: x / (1.0 + exp(-_inner(x))), _tanh_gelu_slope, _tanh_gelu_second
 )
 
 
@@ -134,13 +136,13 @@ def _mish_slope(x: Expr, a: Expr, b: Expr) -> Expr:
     return gate + x * _logistic(x) * (1.0 - gate * gate)
 
 
-def _mish_bend(x: Tensor, a: float, b: float) -> Any:
+def _mish_second(x: Tensor, a: float, b: float) -> Any:
     gate, share = softplus(x).tanh(), x.sigmoid()
     return (1 - gate * gate) * share * (2 + x * (1 - share - 2 * gate * share))
 
 
 _mish = _activation(
-    "mish", lambda x, a, b: x * apply("tanh", _softplus_of(x)), _mish_slope, _mish_bend
+    "mish", lambda x, a, b: x * apply("tanh", _softplus_of(x)), _mish_slope, _mish_second
 )
 
 

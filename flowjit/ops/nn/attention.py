@@ -18,10 +18,10 @@ def attention_weights(query: Tensor, key: Tensor, masks: list[Tensor], scale: fl
         scores = scores.where(mask, -math.inf) if mask.dtype is BOOL else scores + mask
     if not masks or not scores.numel():
         return scores.softmax(-1)
-    blind = scores.detach().amax(-1, keepdim=True) == -math.inf
+    fully_masked = scores.detach().amax(-1, keepdim=True) == -math.inf
     # In place, a fill passes over the rows that it leaves alone. But backward needs the softmax.
-    weights = scores.masked_fill_(blind, 0).softmax(-1)
-    return (weights.masked_fill if weights.requires_grad else weights.masked_fill_)(blind, 0)
+    weights = scores.masked_fill_(fully_masked, 0).softmax(-1)
+    return (weights.masked_fill if weights.requires_grad else weights.masked_fill_)(fully_masked, 0)
 
 
 @composite("functional")

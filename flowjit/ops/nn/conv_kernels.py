@@ -21,7 +21,7 @@ from flowjit.ir.dtypes import F32
 from flowjit.ir.graph import Shape, Value
 from flowjit.ir.scalar import Expr
 from flowjit.ops.nn import winograd
-from flowjit.ops.nn.padding import Padding, padded, written, zeros
+from flowjit.ops.nn.padding import Padding, padded, update_at, zeros
 from flowjit.runtime.array import Layout
 
 
@@ -32,10 +32,10 @@ class Geometry(NamedTuple):
     groups: int
 
 
-def output_sizes(shape: Shape, taps: Shape, how: Geometry) -> Shape:
+def output_sizes(shape: Shape, taps: Shape, conv: Geometry) -> Shape:
     return tuple(
         (n + sum(pair) - dilation * (k - 1) - 1) // stride + 1
-        for n, k, stride, pair, dilation in zip(shape[2:], taps[2:], *how[:3], strict=True)
+        for n, k, stride, pair, dilation in zip(shape[2:], taps[2:], *conv[:3], strict=True)
     )
 
 
@@ -52,32 +52,32 @@ def _windows(input: Value, domain: Shape, starts: Shape, strides: Shape, gaps: S
     return build.reindex(input, domain, (affine.axis(0), _grouped(1, 3, domain[3]), *places))
 
 
-def _plain_windows(input: Value, shape: Shape, how: Geometry, sizes: Shape) -> Value:
-    domain = (input.shape[0], how.groups, shape[0] // how.groups, shape[1], *sizes, *shape[2:])
-    source = padded(input, how.padding)
-    return _windows(source, domain, (0,) * len(sizes), how.strides, how.dilation)
+def _plain_windows(input: Value, shape: Shape, conv: Geometry, sizes: Shape) -> Value:
+    domain = (input.shape[0], conv.groups, shape[0] // conv.groups, shape[1], *sizes, *shape[2:])
+    source = padded(input, conv.padding)
+    return _windows(source, domain, (0,) * len(sizes), conv.strides, conv.dilation)
 
 
-def _filtered(weight: Value, index: Index, windows: Value) -> Value:
+def _apply_filters(weight: Value, index: Index, windows: Value) -> Value:
     rank = len(windows.shape)
     summed = [3, *range(2 + rank // 2, rank)]
     return build.contract(build.reindex(weight, windows.shape, index), windows, summed)
 
 
 def _define_forward(input: Value, weight: Value, *rest: Any) -> Value:
-    *bias, how = rest
-    sizes = output_sizes(input.shape, weight.shape, how)
-    windows = _plain_windows(input, weight.shape, how, sizes)
+    *bias, conv = rest
+    sizes = output_sizes(input.shape, weight.shape, conv)
+    windows = _plain_windows(input, weight.shape, conv, sizes)
     taps = range(4 + len(sizes), len(windows.shape))
     index = _grouped(1, 2, windows.shape[2]), affine.axis(3), *map(affine.axis, taps)
-    result = _filtered(weight, index, windows)
+    result = _apply_filters(weight, index, windows)
     if not bias:
         return result
     return build.map_(Expr.__add__, result, build.reindex(bias[0], result.shape, index[:1]))
 
 
-def _define_weights(input: Value, grad: Value, how: Geometry, shape: Shape) -> Value:
-    windows, places = _plain_windows(input, shape, how, grad.shape[2:]), range(4, 2 + len(shape))
+def _define_weights(input: Value, grad: Value, conv: Geometry, shape: Shape) -> Value:
+    windows, places = _plain_windows(input, shape, conv, grad.shape[2:]), range(4, 2 + len(shape))
     index = affine.axis(0), _grouped(1, 2, windows.shape[2]), *map(affine.axis, places)
     return build.contract(build.reindex(grad, windows.shape, index), windows, [0, *places])
 
@@ -105,35 +105,35 @@ def _along(steps: Sequence[range], first_axis: int) -> list[Affine]:
     return [Affine(x.start, ((axis, x.step),)) for axis, x in enumerate(steps, first_axis)]
 
 
-def _mirrored(weight: Value, how: Geometry, batch: int) -> Value:
+def _reorder_weight(weight: Value, conv: Geometry, batch: int) -> Value:
     """As (group, channel, tap..., output), in which any choice of taps is read in long runs."""
     outputs, channels, *taps = weight.shape
-    shape, last = (how.groups, channels, *taps, outputs // how.groups), len(weight.shape)
+    shape, last = (conv.groups, channels, *taps, outputs // conv.groups), len(weight.shape)
     index = _grouped(0, last, shape[-1]), *map(affine.axis, range(1, last))
-    mirrored = build.reindex(weight, shape, index)
+    reordered = build.reindex(weight, shape, index)
     # A single matrix product transposes as it goes.
-    return mirrored if batch * prod((*taps, *how.strides)) == 1 else build.materialize(mirrored)
+    return reordered if batch * prod((*taps, *conv.strides)) == 1 else build.materialize(reordered)
 
 
-def _define_transposed(grad: Value, weight: Value, how: Geometry, shape: Shape) -> Value:
+def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape) -> Value:
     """A stride is undone by phases, each a convolution of its own, so nothing is scattered."""
-    each = zip(shape[2:], weight.shape[2:], grad.shape[2:], *how[:3], strict=True)
+    each = zip(shape[2:], weight.shape[2:], grad.shape[2:], *conv[:3], strict=True)
     phases = [_phases(n, k, size, s, pair[0], gap) for n, k, size, s, pair, gap in each]
-    gaps = tuple(gap // gcd(s, gap) for s, gap in zip(how.strides, how.dilation, strict=True))
+    gaps = tuple(gap // gcd(s, gap) for s, gap in zip(conv.strides, conv.dilation, strict=True))
     padding = [
         (max([0, *(x.padding[0] for x in found)]), max([0, *(x.padding[1] for x in found)]))
         for found in phases
     ]
-    source, mirrored = padded(grad, padding), _mirrored(weight, how, shape[0])
-    outer, rank = (shape[0], *mirrored.shape[:2]), len(gaps)
+    source, reordered = padded(grad, padding), _reorder_weight(weight, conv, shape[0])
+    outer, rank = (shape[0], *reordered.shape[:2]), len(gaps)
     result = zeros(grad, (*outer, *shape[2:]))
     for phase in product(*phases):
         places, taps, needed = zip(*phase, strict=True)
-        domain = (*outer, mirrored.shape[-1], *map(len, places), *map(len, taps))
+        domain = (*outer, reordered.shape[-1], *map(len, places), *map(len, taps))
         starts = tuple(given[0] - pair[0] for given, pair in zip(padding, needed, strict=True))
         index = affine.axis(1), affine.axis(2), *_along(taps, 4 + rank), affine.axis(3)
-        part = _filtered(mirrored, index, _windows(source, domain, starts, (1,) * rank, gaps))
-        result = part if part.shape == result.shape else written(result, part, _along(places, 3))
+        part = _apply_filters(reordered, index, _windows(source, domain, starts, (1,) * rank, gaps))
+        result = part if part.shape == result.shape else update_at(result, part, _along(places, 3))
     return result
 
 
@@ -149,10 +149,10 @@ def _ungrouped(result: Tensor, dim: int) -> Tensor:
 
 
 @lru_cache(maxsize=1024)
-def _suits_winograd(like: Layout, shape: Shape, filters: Shape, how: Geometry) -> bool:
+def _suits_winograd(like: Layout, shape: Shape, filters: Shape, conv: Geometry) -> bool:
     """`shape` is that of the plain convolution's input."""
-    plain = {*how.strides, *how.dilation, how.groups} == {1} and max(map(max, how.padding)) < 3
-    sizes = output_sizes(shape, filters, how)
+    plain = {*conv.strides, *conv.dilation, conv.groups} == {1} and max(map(max, conv.padding)) < 3
+    sizes = output_sizes(shape, filters, conv)
     on_cpu = like.dtype is F32 and like.device == "cpu"
     return plain and on_cpu and winograd.is_faster(shape[0], filters, sizes)
 
@@ -160,52 +160,56 @@ def _suits_winograd(like: Layout, shape: Shape, filters: Shape, how: Geometry) -
 @custom_vjp(
     "conv",
     Vjp(
-        "x weight bias how",
-        x=lambda grad, weight, how, x_shape: transposed(grad, weight, how, x_shape),
-        weight=lambda grad, x, how, weight_shape: _weight_gradient(x, grad, how, weight_shape),
+        "x weight bias conv",
+        x=lambda grad, weight, conv, x_shape: conv_transpose(grad, weight, conv, x_shape),
+        weight=lambda grad, x, conv, weight_shape: _weight_gradient(x, grad, conv, weight_shape),
         bias=lambda grad: grad.sum((0, *range(2, grad.ndim))),
         fresh=True,
     ),
 )
-def convolved(x: Tensor, weight: Tensor, bias: Tensor | None, how: Geometry) -> Tensor:
+def conv_forward(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Geometry) -> Tensor:
     operands = x.contiguous(), weight.contiguous(), *([] if bias is None else [bias])
-    if not _suits_winograd(x._layout, x._layout.shape, weight._layout.shape, how):
-        return _ungrouped(_forward.run((how,), *operands), 1)
-    result = winograd.forward(operands[0], operands[1], how.padding)
+    if not _suits_winograd(x._layout, x._layout.shape, weight._layout.shape, conv):
+        return _ungrouped(_forward.run((conv,), *operands), 1)
+    result = winograd.forward(operands[0], operands[1], conv.padding)
     return result if bias is None else result.add_(bias.view(-1, 1, 1))
 
 
-def _convolved_to(input: Tensor, weight: Tensor, how: Geometry, shape: Shape) -> Tensor:
+def _conv_forward_cropped(input: Tensor, weight: Tensor, conv: Geometry, shape: Shape) -> Tensor:
     """Output padding of a stride or more gives places that the other direction does not have."""
-    return convolved(input, weight, None, how)[tuple(map(slice, shape))]
+    return conv_forward(input, weight, None, conv)[tuple(map(slice, shape))]
 
 
 @custom_vjp(
     "conv_transpose",
     Vjp(
-        "x weight how shape",
-        x=lambda grad, weight, how, x_shape: _convolved_to(grad, weight, how, x_shape),
-        weight=lambda grad, x, how, weight_shape: _weight_gradient(grad, x, how, weight_shape),
+        "x weight conv shape",
+        x=lambda grad, weight, conv, x_shape: _conv_forward_cropped(grad, weight, conv, x_shape),
+        weight=lambda grad, x, conv, weight_shape: _weight_gradient(grad, x, conv, weight_shape),
     ),
 )
-def transposed(x: Tensor, weight: Tensor, how: Geometry, shape: Shape) -> Tensor:
+def conv_transpose(x: Tensor, weight: Tensor, conv: Geometry, shape: Shape) -> Tensor:
     grad, filters = x.contiguous(), weight.contiguous()
-    if _suits_winograd(x._layout, shape, weight._layout.shape, how):
-        return winograd.input_gradient(grad, filters, how.padding)
-    return _ungrouped(_transposed.run((how, shape), grad, filters), 1)
+    if _suits_winograd(x._layout, shape, weight._layout.shape, conv):
+        return winograd.input_gradient(grad, filters, conv.padding)
+    return _ungrouped(_transposed.run((conv, shape), grad, filters), 1)
 
 
 @custom_vjp(
     "conv",
     Vjp(
-        "input output how shape",
-        input=lambda grad, output, how, input_shape: transposed(output, grad, how, input_shape),
-        output=lambda grad, input, how, output_shape: _convolved_to(input, grad, how, output_shape),
+        "input output conv shape",
+        input=lambda grad, output, conv, input_shape: conv_transpose(
+            output, grad, conv, input_shape
+        ),
+        output=lambda grad, input, conv, output_shape: _conv_forward_cropped(
+            input, grad, conv, output_shape
+        ),
     ),
 )
-def _weight_gradient(input: Tensor, output: Tensor, how: Geometry, shape: Shape) -> Tensor:
+def _weight_gradient(input: Tensor, output: Tensor, conv: Geometry, shape: Shape) -> Tensor:
     operands = input.contiguous(), output.contiguous()
-    suits = _suits_winograd(input._layout, input._layout.shape, shape, how)
+    suits = _suits_winograd(input._layout, input._layout.shape, shape, conv)
     if suits and winograd.is_faster_for_weights(output._layout.shape[2:]):
-        return winograd.weight_gradient(*operands, how.padding)
-    return _ungrouped(_weights.run((how, shape), *operands), 0)
+        return winograd.weight_gradient(*operands, conv.padding)
+    return _ungrouped(_weights.run((conv, shape), *operands), 0)

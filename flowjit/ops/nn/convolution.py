@@ -14,7 +14,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, FLOATS, HALVES, I64, compute_type
 from flowjit.ir.graph import Shape
 from flowjit.ops.nn import winograd
-from flowjit.ops.nn.conv_kernels import Geometry, convolved, output_sizes, transposed
+from flowjit.ops.nn.conv_kernels import Geometry, conv_forward, conv_transpose, output_sizes
 from flowjit.ops.nn.spatial import is_channels_last, per_dimension
 
 _DTYPES = (*FLOATS, I64)
@@ -31,28 +31,28 @@ def padding_for(op: str, padding: Any, taps: Shape, strides: Shape, gaps: Shape)
 
 
 @lru_cache(maxsize=1024)
-def _planned(rank: int, shape: Shape, filters: Shape, settings: Any) -> tuple[Geometry, Shape]:
+def _geometry(rank: int, shape: Shape, filters: Shape, settings: Any) -> tuple[Geometry, Shape]:
     """The geometry, and the result's shape without the batch."""
     stride, padding, dilation, groups, extra = settings
     strides, gaps = (
         per_dimension("conv", *x, rank, 1) for x in (("stride", stride), ("dilation", dilation))
     )
     (first, second, *taps), batched = filters, (1, *shape[-rank - 1 :])
-    how = Geometry(strides, padding_for("conv", padding, tuple(taps), strides, gaps), gaps, groups)
+    conv = Geometry(strides, padding_for("conv", padding, tuple(taps), strides, gaps), gaps, groups)
     inputs, outputs = (second * groups, first) if extra is None else (first, second * groups)
     if groups < 1 or first % groups or 0 in filters or batched[1] != inputs:
         raise InvalidError(
             f"weight of shape {list(filters)} and groups={groups} do not suit input of shape "
             f"{list(shape)}"
         )
-    given = batched, filters, how
-    sizes = output_sizes(*given) if extra is None else _spread(*given, extra)
+    given = batched, filters, conv
+    sizes = output_sizes(*given) if extra is None else _padded_output_sizes(*given, extra)
     if min(sizes) < 1 or 0 in batched[2:]:
         raise InvalidError(
             f"input of shape {list(shape)} is too small for a kernel of size {taps}, with "
             f"padding {padding} and dilation {dilation}"
         )
-    return how, (outputs, *sizes)
+    return conv, (outputs, *sizes)
 
 
 def _convolve(
@@ -68,16 +68,16 @@ def _convolve(
     if not isinstance(padding, str):
         padding = arguments.integers("conv", "padding", padding)
     settings = stride, padding, dilation, groups, extra
-    how, shape = _planned(rank, input._layout.shape, weight._layout.shape, settings)
+    conv, shape = _geometry(rank, input._layout.shape, weight._layout.shape, settings)
     if bias is not None and bias.shape != shape[:1]:
         raise InvalidError(f"bias must have shape [{shape[0]}], not {list(bias.shape)}")
     x, wide = input if whole else input[None], compute_type(dtype)
     if wide is not dtype:
         x, weight, bias = x.to(wide), weight.to(wide), None if bias is None else bias.to(wide)
     if extra is None:
-        result: Tensor = convolved(x, weight, bias, how)
+        result: Tensor = conv_forward(x, weight, bias, conv)
     else:
-        result = transposed(x, weight, how, (len(x), *shape))
+        result = conv_transpose(x, weight, conv, (len(x), *shape))
         result = result if bias is None else result + bias.view(-1, *[1] * rank)
     last = is_channels_last(input) or (is_channels_last(weight) and input.ndim == 4)
     if last or wide is not dtype:
@@ -85,21 +85,23 @@ def _convolve(
     return result if whole else result[0]
 
 
-def least_spread(sizes: Shape, taps: Shape, strides: Shape, margins: Any, gaps: Shape) -> Shape:
+def transposed_output_sizes(
+    sizes: Shape, taps: Shape, strides: Shape, margins: Any, gaps: Shape
+) -> Shape:
     """The sizes of a transposed convolution's result, before its output padding."""
     each = zip(sizes, taps, strides, margins, gaps, strict=True)
     return tuple((n - 1) * s - sum(pair) + gap * (k - 1) + 1 for n, k, s, pair, gap in each)
 
 
-def _spread(shape: Shape, filters: Shape, how: Geometry, extra: Any) -> Shape:
-    least = least_spread(shape[2:], filters[2:], *how[:3])
+def _padded_output_sizes(shape: Shape, filters: Shape, conv: Geometry, extra: Any) -> Shape:
+    least = transposed_output_sizes(shape[2:], filters[2:], *conv[:3])
     added = per_dimension("conv", "output_padding", extra, len(least), 0)
-    if any(x >= max(s, gap) for x, s, gap in zip(added, how.strides, how.dilation, strict=True)):
+    if any(x >= max(s, gap) for x, s, gap in zip(added, conv.strides, conv.dilation, strict=True)):
         raise InvalidError(f"output_padding {list(added)} must be below the stride or the dilation")
     return tuple(n + x for n, x in zip(least, added, strict=True))
 
 
-def _plain(rank: int, *kernels: Any) -> Any:
+def _conv(rank: int, *kernels: Any) -> Any:
     def function(
         input: Tensor,
         weight: Tensor,
@@ -115,7 +117,7 @@ def _plain(rank: int, *kernels: Any) -> Any:
     return composite("functional out", *kernels, name=f"conv{rank}d")(function)
 
 
-def _opposite(rank: int) -> Any:
+def _conv_transpose(rank: int) -> Any:
     def function(
         input: Tensor,
         weight: Tensor,
@@ -143,5 +145,5 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return results
 
 
-conv1d, conv2d = _plain(1), _plain(2, _DTYPES, _examples)
-conv_transpose1d, conv_transpose2d = _opposite(1), _opposite(2)
+conv1d, conv2d = _conv(1), _conv(2, _DTYPES, _examples)
+conv_transpose1d, conv_transpose2d = _conv_transpose(1), _conv_transpose(2)

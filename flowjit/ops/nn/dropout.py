@@ -8,7 +8,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32
 
 
-def _dropped(input: Tensor, shape: Ints, p: float, training: bool, inplace: bool) -> Tensor:
+def _dropout(input: Tensor, shape: Ints, p: float, training: bool, inplace: bool) -> Tensor:
     if not 0 <= p <= 1:
         raise InvalidError(f"p must be from 0 to 1, not {p}")
     if not (training and p):
@@ -22,7 +22,7 @@ def _dropped(input: Tensor, shape: Ints, p: float, training: bool, inplace: bool
 @composite("functional")
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zeroes each element with probability `p`, and scales the others to keep the mean."""
-    return _dropped(input, input.shape, p, training, inplace)
+    return _dropout(input, input.shape, p, training, inplace)
 
 
 @composite("functional")
@@ -31,7 +31,7 @@ def dropout1d(
 ) -> Tensor:
     """`dropout` of whole channels, of signals with or without a batch."""
     require_rank("input", input, 2, 3)
-    return _dropped(input, (*input.shape[:-1], 1), p, training, inplace)
+    return _dropout(input, (*input.shape[:-1], 1), p, training, inplace)
 
 
 @composite("functional")
@@ -40,4 +40,4 @@ def dropout2d(
 ) -> Tensor:
     """`dropout` of whole channels, which are the second dimension."""
     require_rank("input", input, 2)
-    return _dropped(input, (*input.shape[:2], *[1] * (input.ndim - 2)), p, training, inplace)
+    return _dropout(input, (*input.shape[:2], *[1] * (input.ndim - 2)), p, training, inplace)

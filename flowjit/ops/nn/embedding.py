@@ -9,7 +9,7 @@ from flowjit.core.grad_mode import no_grad
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir.dtypes import I64
-from flowjit.ops.index.gather import check_positions, read_at, write_at
+from flowjit.ops.index.gather import check_index_dtype, gather_along, scatter_along
 from flowjit.ops.reduce.norm import vector_norm
 
 
@@ -38,19 +38,19 @@ def embedding(
     """The rows of `weight` that `input` names. That at `padding_idx` gets no gradient."""
     if sparse:
         raise NotImplementedError("sparse=True: sparse tensors are out of scope")
-    check_positions(input, "input")
+    check_index_dtype(input, "input")
     require_rank("weight", weight, 2, 2)
     if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
         raise InvalidError(f"padding_idx {padding_idx} is not one of {len(weight)} rows")
     index = input.reshape(-1)
     if max_norm is not None:
         with no_grad():
-            rows = read_at(weight, index, 0)
+            rows = gather_along(weight, index, 0)
             norms = vector_norm(rows, norm_type, 1, True)
-            write_at(
+            scatter_along(
                 weight, index, rows * (max_norm / (norms + 1e-7)).where(norms > max_norm, 1), 0
             )
-    rows = read_at(weight, index, 0)
+    rows = gather_along(weight, index, 0)
     if rows.requires_grad and (scale_grad_by_freq or padding_idx is not None):
         counts = index.bincount()[index, None] if scale_grad_by_freq else 1
         padding = (index == (-1 if padding_idx is None else padding_idx % len(weight)))[:, None]
@@ -66,4 +66,4 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes == -1:
         num_classes = int(tensor.amax()) + 1
     result = tensor.new_zeros((*tensor.shape, num_classes))
-    return write_at(result, tensor[..., None], 1, tensor.ndim)
+    return scatter_along(result, tensor[..., None], 1, tensor.ndim)

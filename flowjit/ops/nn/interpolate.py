@@ -11,9 +11,9 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, F64
 from flowjit.ops.creation import arange
-from flowjit.ops.index.gather import read_at
-from flowjit.ops.nn.pooling import averaged_to
-from flowjit.ops.nn.spatial import ordered_like
+from flowjit.ops.index.gather import gather_along
+from flowjit.ops.nn.pooling import adaptive_avg_pool
+from flowjit.ops.nn.spatial import in_format_of
 
 _RANKS = {"linear": 3, "bilinear": 4, "trilinear": 5, "bicubic": 4}
 
@@ -28,7 +28,7 @@ def _weight(distance: Tensor, cubic: bool, antialias: bool) -> Tensor:
     return near.where(distance <= 1, far).where(distance < 2, 0)
 
 
-def _blended(
+def _resample(
     x: Tensor, dim: int, centres: Tensor, step: float, cubic: bool, antialias: bool
 ) -> Tensor:
     extent, blur = x.shape[dim], max(step, 1) if antialias else 1
@@ -39,11 +39,13 @@ def _blended(
     if antialias:
         weights = weights.where((places >= 0) & (places < extent), 0)
         weights = weights / weights.sum(1, keepdim=True)
-    taps = read_at(x, places.long().clamp(0, extent - 1).view(-1), dim).unflatten(dim, places.shape)
+    taps = gather_along(x, places.long().clamp(0, extent - 1).view(-1), dim).unflatten(
+        dim, places.shape
+    )
     return (taps * weights.view(*places.shape, *[1] * (x.ndim - dim - 1))).sum(dim + 1)
 
 
-def _listed(name: str, given: Any, rank: int) -> list[Any]:
+def _per_dimension(name: str, given: Any, rank: int) -> list[Any]:
     values = list(given) if isinstance(given, tuple | list) else [given] * rank
     if len(values) != rank:
         raise ValueError(f"{name} must have an entry for each of {rank} dimensions, not {given}")
@@ -69,14 +71,14 @@ def interpolate(
         raise ValueError(f"mode {mode!r} does not go with align_corners or antialias as given")
     extents, factors = input.shape[2:], None
     if size is None:
-        listed = _listed("scale_factor", scale_factor, len(extents))
+        listed = _per_dimension("scale_factor", scale_factor, len(extents))
         factors = [arguments.number("interpolate", "scale_factor", x) for x in listed]
         size = [math.floor(n * factor) for n, factor in zip(extents, factors, strict=True)]
-    sizes = arguments.integers("interpolate", "size", _listed("size", size, len(extents)))
+    sizes = arguments.integers("interpolate", "size", _per_dimension("size", size, len(extents)))
     if min(*sizes, *extents) < 1:
         raise InvalidError(f"sizes {list(extents)} cannot be resized to {list(sizes)}")
     if mode == "area":
-        return averaged_to(input, sizes)
+        return adaptive_avg_pool(input, sizes)
     real, x = F64 if input.dtype is F64 else F32, input
     if mode in _RANKS:
         require_float("input", input)
@@ -88,7 +90,7 @@ def interpolate(
             step = 1  # As in PyTorch, whatever the factor.
         if mode not in _RANKS:  # PyTorch finds these in float32, which decides at the edges.
             places = (arange(count, dtype=F32, device=x.device) + (mode != "nearest") / 2) * step
-            x = read_at(x, places.long().clamp(max=extent - 1), dim)
+            x = gather_along(x, places.long().clamp(max=extent - 1), dim)
             continue
         numbers = arange(count, dtype=real, device=x.device)
         if align_corners:
@@ -96,5 +98,5 @@ def interpolate(
         centres = (
             numbers * step if align_corners and not antialias else (numbers + 0.5) * step - 0.5
         )
-        x = _blended(x, dim, centres, step, mode == "bicubic", antialias)
-    return ordered_like(input, x.to(input.dtype))
+        x = _resample(x, dim, centres, step, mode == "bicubic", antialias)
+    return in_format_of(input, x.to(input.dtype))

@@ -18,14 +18,14 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir.dtypes import HALVES, I64, U8
-from flowjit.ops.index.gather import read_at
+from flowjit.ops.index.gather import gather_along
 from flowjit.ops.nn.activations import logsigmoid
 from flowjit.ops.pointwise.special import absorbing_product
 from flowjit.ops.reduce.norm import vector_norm
 from flowjit.ops.reduce.softmax import log_probabilities
 
 
-def _reduced(losses: Tensor, reduction: str) -> Tensor:
+def _apply_reduction(losses: Tensor, reduction: str) -> Tensor:
     require_choice("reduction", reduction, "mean", "sum", "none")
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
 
@@ -34,7 +34,7 @@ def _wide(x: Tensor) -> Tensor:
     return x.float() if x.dtype in HALVES else x
 
 
-def _errors(input: Tensor, target: Tensor) -> Tensor:
+def _difference(input: Tensor, target: Tensor) -> Tensor:
     if input.shape != target.shape:
         text = f"input has shape {list(input.shape)} and target {list(target.shape)}"
         warnings.warn(f"a loss broadcasts, which is seldom meant: {text}", stacklevel=4)
@@ -44,18 +44,18 @@ def _errors(input: Tensor, target: Tensor) -> Tensor:
 @composite("functional")
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The squares of the differences."""
-    errors = _errors(input, target)
+    errors = _difference(input, target)
     require_float("input", errors)
-    return _reduced(_wide(errors).square(), reduction).to(errors.dtype)
+    return _apply_reduction(_wide(errors).square(), reduction).to(errors.dtype)
 
 
 @composite("functional")
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The sizes of the differences."""
-    return _reduced(_errors(input, target).abs(), reduction)
+    return _apply_reduction(_difference(input, target).abs(), reduction)
 
 
-def _smoothed(errors: Tensor, width: float) -> Tensor:
+def _smooth_l1(errors: Tensor, width: float) -> Tensor:
     require_float("input", errors)
     inside = errors.abs() < width
     near = errors.where(inside, 0)
@@ -69,7 +69,7 @@ def smooth_l1_loss(
     """`l1_loss`, with a parabola for differences below `beta`."""
     if beta < 0:
         raise InvalidError(f"beta must not be negative, but is {beta}")
-    return _reduced(_smoothed(_errors(input, target), beta), reduction)
+    return _apply_reduction(_smooth_l1(_difference(input, target), beta), reduction)
 
 
 @composite("functional")
@@ -79,7 +79,7 @@ def huber_loss(
     """`delta` times `smooth_l1_loss`."""
     if delta <= 0:
         raise InvalidError(f"delta must be positive, not {delta}")
-    return _reduced(_smoothed(_errors(input, target), delta) * delta, reduction)
+    return _apply_reduction(_smooth_l1(_difference(input, target), delta) * delta, reduction)
 
 
 def _class_weights(input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | None]:
@@ -95,7 +95,7 @@ def _class_weights(input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | 
     return dim, _wide(weight).view(-1, *[1] * (input.ndim - dim - 1))
 
 
-def _of_classes(
+def _nll(
     logs: Tensor, target: Tensor, weight: Tensor | None, ignored: int, reduction: str, smooth: float
 ) -> Tensor:
     dim = int(logs.ndim > 1)
@@ -106,13 +106,13 @@ def _of_classes(
     counted = target.long() != ignored
     classes = target.long().where(counted, 0)
     logs = logs if weight is None else absorbing_product(logs, weight)
-    picked = read_at(logs, classes.unsqueeze(dim), dim).squeeze(dim)
+    picked = gather_along(logs, classes.unsqueeze(dim), dim).squeeze(dim)
     if smooth:
         spread = logs.mean(dim) * smooth
         picked = spread if smooth == 1 else picked * (1 - smooth) + spread
     losses = (-picked).where(counted, 0)
     if reduction != "mean":
-        return _reduced(losses, reduction)
+        return _apply_reduction(losses, reduction)
     shares = counted if weight is None else weight.view(-1)[classes].where(counted, 0)
     return losses.sum() / shares.sum()
 
@@ -128,7 +128,7 @@ def nll_loss(
 ) -> Tensor:
     """Minus the element of `input` for each class in `target`."""
     weight = _class_weights(input, weight)[1]
-    return _of_classes(_wide(input), target, weight, ignore_index, reduction, 0).to(input.dtype)
+    return _nll(_wide(input), target, weight, ignore_index, reduction, 0).to(input.dtype)
 
 
 @composite("functional")
@@ -151,20 +151,22 @@ def cross_entropy(
     dim, weight = _class_weights(input, weight)
     logs = log_probabilities(_wide(input), dim)
     if target.shape != input.shape:
-        losses = _of_classes(logs, target, weight, ignore_index, reduction, label_smoothing)
+        losses = _nll(logs, target, weight, ignore_index, reduction, label_smoothing)
         return losses.to(input.dtype)
     require_float("a target with the shape of input", target)
     if ignore_index >= 0:
         raise InvalidError(f"ignore_index={ignore_index} needs a target of classes")
     shares = _wide(target) * (1 - label_smoothing) + label_smoothing / (input.shape[dim] or 1)
     losses = -absorbing_product(logs, shares if weight is None else shares * weight).sum(dim)
-    return _reduced(losses, reduction).to(promotion.promote_types(input.dtype, target.dtype))
+    return _apply_reduction(losses, reduction).to(
+        promotion.promote_types(input.dtype, target.dtype)
+    )
 
 
 def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
     if weight is not None:
         losses = absorbing_product(losses, weight.expand(losses.shape))
-    return _reduced(losses, reduction)
+    return _apply_reduction(losses, reduction)
 
 
 def _check_pair(input: Tensor, target: Tensor) -> None:
@@ -239,7 +241,7 @@ def kl_div(
         losses = target.xlogy(target) - absorbing_product(target, input)
     if reduction == "batchmean":
         return losses.sum() / (len(input) if input.ndim else 1)
-    return _reduced(losses, reduction)
+    return _apply_reduction(losses, reduction)
 
 
 @composite("functional")

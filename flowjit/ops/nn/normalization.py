@@ -23,15 +23,15 @@ from flowjit.ir.dtypes import F32, F64, FLOATS, compute_type
 from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import Expr
 from flowjit.ops.dtypes import finfo
-from flowjit.ops.nn.spatial import ordered_like
-from flowjit.ops.reduce.common import restore, total
+from flowjit.ops.nn.spatial import in_format_of
+from flowjit.ops.reduce.common import broadcast_back, sum_over
 from flowjit.ops.reduce.norm import vector_norm
 from flowjit.runtime.array import Layout, Strides
 
 Dims = tuple[int, ...]
 
 
-class _Form(NamedTuple):
+class _NormSpec(NamedTuple):
     dims: Dims  # Those that each statistic is taken over.
     along: Dims  # Those that the weight and the bias have.
     centred: bool = True
@@ -40,71 +40,83 @@ class _Form(NamedTuple):
         return build.size(float(prod(x.shape[d] for d in self.dims)), x.dtype)
 
     def restored(self, statistic: Value, x: Value) -> Value:
-        return restore(statistic, x.shape, self.dims)
+        return broadcast_back(statistic, x.shape, self.dims)
 
     def placed(self, parameter: Value, x: Value, absent: float) -> Value:
         """A number in place of a tensor stands for none. It is stored, so that one body serves."""
         if not parameter.shape:
-            return _stored(absent, x, ())
+            return _constant(absent, x, ())
         return build.broadcast(parameter, x.shape, self.along)
 
 
-def _stored(number: float, like: Value, shape: Shape) -> Value:
+def _constant(number: float, like: Value, shape: Shape) -> Value:
     return build.materialize(build.broadcast(build.size(number, like.dtype), shape))
 
 
-def _apart(body: Any, *sources: Value) -> Value:
+def _map_to_buffer(body: Any, *sources: Value) -> Value:
     return build.materialize(build.map_(body, *sources))
 
 
-def _inverse(variance: Value, eps: float) -> Value:
+def _rstd(variance: Value, eps: float) -> Value:
     small = build.size(float(eps), variance.dtype)
-    return _apart(lambda v, e: 1.0 / scalar.apply("sqrt", v + e), variance, small)
+    return _map_to_buffer(lambda v, e: 1.0 / scalar.apply("sqrt", v + e), variance, small)
 
 
-def _scaled(x: Value, mean: Value, inverse: Value, weight: Value, bias: Value, how: _Form) -> Value:
-    operands = how.restored(mean, x), how.restored(inverse, x)
-    parameters = how.placed(weight, x, 1.0), how.placed(bias, x, 0.0)
+def _scale_and_shift(
+    x: Value, mean: Value, rstd: Value, weight: Value, bias: Value, spec: _NormSpec
+) -> Value:
+    operands = spec.restored(mean, x), spec.restored(rstd, x)
+    parameters = spec.placed(weight, x, 1.0), spec.placed(bias, x, 0.0)
     return build.map_(lambda a, m, s, w, b: (a - m) * s * w + b, x, *operands, *parameters)
 
 
-def _define_forward(x: Value, weight: Value, bias: Value, how: _Form, eps: float) -> Graph:
-    sums = total(x, how.dims)
-    mean = _apart(Expr.__truediv__, sums, how.members(x))
-    mean = mean if how.centred else _stored(0.0, x, sums.shape)
-    squares = build.map_(lambda a, m: (a - m) * (a - m), x, how.restored(mean, x))
-    variance = _apart(Expr.__truediv__, total(squares, how.dims), how.members(x))
-    inverse = _inverse(variance, eps)
-    return Graph((_scaled(x, mean, inverse, weight, bias, how), mean, variance, inverse))
+def _define_forward(x: Value, weight: Value, bias: Value, spec: _NormSpec, eps: float) -> Graph:
+    sums = sum_over(x, spec.dims)
+    mean = _map_to_buffer(Expr.__truediv__, sums, spec.members(x))
+    mean = mean if spec.centred else _constant(0.0, x, sums.shape)
+    squares = build.map_(lambda a, m: (a - m) * (a - m), x, spec.restored(mean, x))
+    variance = _map_to_buffer(Expr.__truediv__, sum_over(squares, spec.dims), spec.members(x))
+    rstd = _rstd(variance, eps)
+    return Graph((_scale_and_shift(x, mean, rstd, weight, bias, spec), mean, variance, rstd))
 
 
-def _define_fixed(x: Value, mean: Value, variance: Value, *rest: Any) -> Value:
-    weight, bias, how, eps = rest
-    return _scaled(x, mean, _inverse(variance, eps), weight, bias, how)
+def _define_inference(x: Value, mean: Value, variance: Value, *rest: Any) -> Value:
+    weight, bias, spec, eps = rest
+    return _scale_and_shift(x, mean, _rstd(variance, eps), weight, bias, spec)
 
 
 def _define_backward(grad: Value, x: Value, weight: Value, *rest: Any) -> Graph:
     """Those that are wanted of the gradients of the input, the weight and the bias."""
-    mean, inverse, how, wanted = rest
-    centre, spread = how.restored(mean, x), how.restored(inverse, x)
+    mean, rstd, spec, wanted = rest
+    means, rstds = spec.restored(mean, x), spec.restored(rstd, x)
 
     def sums(of: Value, dims: Sequence[int]) -> list[Value]:
-        products = build.map_(lambda g, a, m, s: g * ((a - m) * s), of, x, centre, spread)
-        return [build.materialize(total(y, dims)) for y in (products, of)]
+        products = build.map_(lambda g, a, m, s: g * ((a - m) * s), of, x, means, rstds)
+        return [build.materialize(sum_over(y, dims)) for y in (products, of)]
 
-    others = tuple(build.kept_dims(len(x.shape), how.along))
+    others = tuple(build.kept_dims(len(x.shape), spec.along))
     own = sums(grad, others)
-    if weight.shape and others == how.dims:  # The weight joins the statistics, which saves a pass.
-        inner, (tilt, level), scale = grad, own, _apart(Expr.__mul__, inverse, weight)
+    if weight.shape and others == spec.dims:  # The weight joins the statistics, which saves a pass.
+        inner, (projection, grad_mean), scale = (
+            grad,
+            own,
+            _map_to_buffer(Expr.__mul__, rstd, weight),
+        )
     else:
-        inner = _apart(Expr.__mul__, grad, how.placed(weight, x, 1.0)) if weight.shape else grad
-        (tilt, level), scale = sums(inner, how.dims), inverse
-    level = _apart(Expr.__truediv__, level, how.members(x))
-    level = level if how.centred else _stored(0.0, x, level.shape)
-    tilt = _apart(lambda t, s, n: t * s / n, tilt, inverse, how.members(x))
-    each = (how.restored(y, x) for y in (scale, level, tilt))
-    pulled = build.map_(lambda g, a, m, s, v, t: (g - v - (a - m) * t) * s, inner, x, centre, *each)
-    return Graph(tuple(compress((pulled, *own), wanted)))
+        inner = (
+            _map_to_buffer(Expr.__mul__, grad, spec.placed(weight, x, 1.0))
+            if weight.shape
+            else grad
+        )
+        (projection, grad_mean), scale = sums(inner, spec.dims), rstd
+    grad_mean = _map_to_buffer(Expr.__truediv__, grad_mean, spec.members(x))
+    grad_mean = grad_mean if spec.centred else _constant(0.0, x, grad_mean.shape)
+    projection = _map_to_buffer(lambda t, s, n: t * s / n, projection, rstd, spec.members(x))
+    each = (spec.restored(y, x) for y in (scale, grad_mean, projection))
+    grad_input = build.map_(
+        lambda g, a, m, s, v, t: (g - v - (a - m) * t) * s, inner, x, means, *each
+    )
+    return Graph(tuple(compress((grad_input, *own), wanted)))
 
 
 def _like_first(shape: Shape, operands: Sequence[Layout], *attributes: Any) -> Strides:
@@ -120,25 +132,29 @@ def _or_number(parameter: Tensor | None) -> Tensor | float:
     return 0.0 if parameter is None else parameter
 
 
-def _spanning(parameter: Operand, x: Tensor, how: _Form) -> Tensor | float:
-    placed = [n if d in how.along else 1 for d, n in enumerate(x.shape)]
+def _broadcast_parameter(parameter: Operand, x: Tensor, spec: _NormSpec) -> Tensor | float:
+    placed = [n if d in spec.along else 1 for d, n in enumerate(x.shape)]
     return parameter.view(placed) if isinstance(parameter, Tensor) else 1.0
 
 
-def _to_parameter(grad: Tensor, how: _Form) -> Tensor:
-    others = build.kept_dims(grad.ndim, how.along)
+def _sum_to_parameter(grad: Tensor, spec: _NormSpec) -> Tensor:
+    others = build.kept_dims(grad.ndim, spec.along)
     return grad.sum(others) if others else grad
 
 
-def _differentiable(grad: Tensor, x: Tensor, weight: Operand, how: _Form, eps: float) -> Gradients:
+def _differentiable(
+    grad: Tensor, x: Tensor, weight: Operand, spec: _NormSpec, eps: float
+) -> Gradients:
     """The same gradients in ordinary ops, for when they are to be differentiated again."""
-    dims, _, centred = how
+    dims, _, centred = spec
     x = x - x.mean(dims, keepdim=True) if centred else x
-    inverse = (x.square().mean(dims, keepdim=True) + eps).rsqrt()
-    standard, inner = x * inverse, grad * _spanning(weight, x, how)
-    level, tilt = (y.mean(dims, keepdim=True) for y in (inner * centred, inner * standard))
-    own = (_to_parameter(y, how) for y in (grad * standard, grad))
-    return [(inner - level - standard * tilt) * inverse, *own]
+    rstd = (x.square().mean(dims, keepdim=True) + eps).rsqrt()
+    standard, inner = x * rstd, grad * _broadcast_parameter(weight, x, spec)
+    grad_mean, projection = (
+        y.mean(dims, keepdim=True) for y in (inner * centred, inner * standard)
+    )
+    own = (_sum_to_parameter(y, spec) for y in (grad * standard, grad))
+    return [(inner - grad_mean - standard * projection) * rstd, *own]
 
 
 def _gradients(
@@ -146,14 +162,14 @@ def _gradients(
     x: Tensor,
     weight: Operand,
     mean: Tensor,
-    inverse: Tensor,
-    how: _Form,
+    rstd: Tensor,
+    spec: _NormSpec,
     eps: float,
     wanted: list[bool],
 ) -> Gradients:
     if mode.enabled:
-        return _differentiable(grad, x, weight, how, eps)
-    made = _backward.run((how, tuple(wanted)), grad, x, weight, mean, inverse)
+        return _differentiable(grad, x, weight, spec, eps)
+    made = _backward.run((spec, tuple(wanted)), grad, x, weight, mean, rstd)
     found = iter(made if type(made) is tuple else [made])
     return [next(found) if is_wanted else None for is_wanted in wanted]
 
@@ -163,54 +179,62 @@ _forward = Op(
     _define_forward,
     _like_first,
     listed_as="layer_norm",
-    vjp=Vjp("x weight bias how eps", _gradients, aux="mean variance inverse", fresh=True),
+    vjp=Vjp("x weight bias spec eps", _gradients, aux="mean variance rstd", fresh=True),
 )
 
 
-def _through_fixed(grad: Tensor, variance: Tensor, weight: Any, how: _Form, eps: float) -> Tensor:
-    return grad * (_spanning((variance + eps).rsqrt(), grad, how) * _spanning(weight, grad, how))
-
-
-def _for_weight(
-    grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, how: _Form, eps: float
+def _inference_input_gradient(
+    grad: Tensor, variance: Tensor, weight: Any, spec: _NormSpec, eps: float
 ) -> Tensor:
-    return _to_parameter(grad * (x - _spanning(mean, x, how)), how) * (variance + eps).rsqrt()
+    return grad * (
+        _broadcast_parameter((variance + eps).rsqrt(), grad, spec)
+        * _broadcast_parameter(weight, grad, spec)
+    )
 
 
-_fixed = Op(
+def _inference_weight_gradient(
+    grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, spec: _NormSpec, eps: float
+) -> Tensor:
+    return (
+        _sum_to_parameter(grad * (x - _broadcast_parameter(mean, x, spec)), spec)
+        * (variance + eps).rsqrt()
+    )
+
+
+_inference = Op(
     "batch_norm",
-    _define_fixed,
+    _define_inference,
     _like_first,
     listed_as="layer_norm",
     vjp=Vjp(
-        "x mean variance weight bias how eps",
-        x=_through_fixed,
-        weight=_for_weight,
-        bias=lambda grad, how: _to_parameter(grad, how),
+        "x mean variance weight bias spec eps",
+        x=_inference_input_gradient,
+        weight=_inference_weight_gradient,
+        bias=lambda grad, spec: _sum_to_parameter(grad, spec),
     ),
 )
 
 
-def _standardised(
-    x: Tensor, weight: Tensor | None, bias: Tensor | None, how: _Form, eps: float
+def _normalize(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, spec: _NormSpec, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    result, mean, variance, _ = _forward.run((how, eps), x, _or_number(weight), _or_number(bias))
+    result, mean, variance, _ = _forward.run((spec, eps), x, _or_number(weight), _or_number(bias))
     return result, mean, variance
 
 
-def _fitted(name: str, tensor: Tensor | None, input: Tensor, shape: Shape) -> Any:
+def _check_parameter(name: str, tensor: Tensor | None, input: Tensor, shape: Shape) -> Any:
     """A weight or a statistic, in the dtype that is computed in."""
     if tensor is None:
         return None
-    seen, wide = tensor._layout, compute_type(input._layout.dtype)
-    if seen.shape != shape:
+    layout, wide = tensor._layout, compute_type(input._layout.dtype)
+    if layout.shape != shape:
         raise InvalidError(
             f"input of shape {list(input.shape)} needs {name} of shape {list(shape)}, not "
             f"{list(tensor.shape)}"
         )
-    if seen.dtype is not wide and seen.dtype is not input.dtype:
+    if layout.dtype is not wide and layout.dtype is not input.dtype:
         raise RuntimeError(f"input is {input.dtype.name}, but {name} is {tensor.dtype.name}")
-    return tensor if seen.dtype is wide else tensor.to(wide)
+    return tensor if layout.dtype is wide else tensor.to(wide)
 
 
 def _wide(input: Tensor) -> Tensor:
@@ -220,7 +244,7 @@ def _wide(input: Tensor) -> Tensor:
     return input.float()
 
 
-def _over_last(
+def _normalize_last_dims(
     input: Tensor, shape: Shape, weight: Any, bias: Any, eps: float, centred: bool
 ) -> Tensor:
     x, first = _wide(input), input.ndim - len(shape)
@@ -229,16 +253,19 @@ def _over_last(
             f"normalized_shape {list(shape)} is not the end of the shape {list(input.shape)}"
         )
     dims = tuple(range(first, input.ndim))
-    weight, bias = _fitted("weight", weight, input, shape), _fitted("bias", bias, input, shape)
-    result = _standardised(x.contiguous(), weight, bias, _Form(dims, dims, centred), eps)[0]
+    weight, bias = (
+        _check_parameter("weight", weight, input, shape),
+        _check_parameter("bias", bias, input, shape),
+    )
+    result = _normalize(x.contiguous(), weight, bias, _NormSpec(dims, dims, centred), eps)[0]
     return result if x is input else result.to(input.dtype)
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
     shapes = (5, 37), (5, 37), (37,), (5,), (5,)
     operands = [t(*shape, dtype=compute_type(t.dtype)).detach() for shape in shapes]
-    _backward.run((_Form((1,), (1,), centred=False), (True,) * 3), *operands)
-    _backward.run((_Form((1,), (1,)), (True,) * 3), *operands)
+    _backward.run((_NormSpec((1,), (1,), centred=False), (True,) * 3), *operands)
+    _backward.run((_NormSpec((1,), (1,)), (True,) * 3), *operands)
     return [f(t(5, 37), 37, t(37), t(37))]
 
 
@@ -251,7 +278,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Brings the last dimensions to a mean of 0 and a variance of 1, and then scales and shifts."""
-    return _over_last(input, normalized_shape, weight, bias, eps, centred=True)
+    return _normalize_last_dims(input, normalized_shape, weight, bias, eps, centred=True)
 
 
 @composite("functional")
@@ -260,7 +287,7 @@ def rms_norm(
 ) -> Tensor:
     """Divides by the root of the mean square over the last dimensions, and then scales."""
     eps = finfo(F64 if input.dtype is F64 else F32).eps if eps is None else eps
-    return _over_last(input, normalized_shape, weight, None, eps, centred=False)
+    return _normalize_last_dims(input, normalized_shape, weight, None, eps, centred=False)
 
 
 @composite("functional")
@@ -277,11 +304,13 @@ def group_norm(
     if num_groups < 1 or channels % num_groups:
         raise InvalidError(f"{channels} channels cannot form {num_groups} groups")
     grouped = num_groups, channels // num_groups
-    fitted = [_fitted(*y, input, (channels,)) for y in (("weight", weight), ("bias", bias))]
+    fitted = [
+        _check_parameter(*y, input, (channels,)) for y in (("weight", weight), ("bias", bias))
+    ]
     weight, bias = (None if y is None else y.view(grouped) for y in fitted)
-    x, how = _wide(input).reshape(count, *grouped, prod(rest)), _Form((2, 3), (1, 2))
-    result = _standardised(x, weight, bias, how, eps)[0]
-    return ordered_like(input, result.reshape(input.shape).to(input.dtype))
+    x, spec = _wide(input).reshape(count, *grouped, prod(rest)), _NormSpec((2, 3), (1, 2))
+    result = _normalize(x, weight, bias, spec, eps)[0]
+    return in_format_of(input, result.reshape(input.shape).to(input.dtype))
 
 
 @composite("functional")
@@ -300,11 +329,18 @@ def batch_norm(
         return input.clone()
     require_rank("input", input, 2)
     if not input.is_contiguous():
-        input = ordered_like(input, input)
-    x, shape, how = _wide(input), input._layout.shape[1:2], _Form((0, *range(2, input.ndim)), (1,))
-    weight, bias = _fitted("weight", weight, input, shape), _fitted("bias", bias, input, shape)
-    mean = _fitted("running_mean", running_mean, input, shape)
-    variance = _fitted("running_var", running_var, input, shape)
+        input = in_format_of(input, input)
+    x, shape, spec = (
+        _wide(input),
+        input._layout.shape[1:2],
+        _NormSpec((0, *range(2, input.ndim)), (1,)),
+    )
+    weight, bias = (
+        _check_parameter("weight", weight, input, shape),
+        _check_parameter("bias", bias, input, shape),
+    )
+    mean = _check_parameter("running_mean", running_mean, input, shape)
+    variance = _check_parameter("running_var", running_var, input, shape)
     if eps < 0 or (training and not eps):
         raise ValueError(f"eps must be positive, not {eps}")
     if (mean is None) != (variance is None) or (mean is None and not training):
@@ -316,11 +352,11 @@ def batch_norm(
             # A call in training may move them before backward.
             mean, variance = mean.clone(), variance.clone()
         operands = x, mean, variance, _or_number(weight), _or_number(bias)
-        result: Tensor = _fixed.run((how, eps), *operands)
+        result: Tensor = _inference.run((spec, eps), *operands)
         return result if x is input else result.to(input.dtype)
     if (count := input.numel() // (shape[0] or 1)) == 1:
         raise ValueError(f"training needs more than 1 value per channel, not {list(input.shape)}")
-    result, mean, variance = _standardised(x, weight, bias, how, eps)
+    result, mean, variance = _normalize(x, weight, bias, spec, eps)
     if running_mean is not None and running_var is not None and count:
         running_mean.mul_(1 - momentum).add_(mean, alpha=momentum)
         running_var.mul_(1 - momentum).add_(variance, alpha=momentum * count / (count - 1))

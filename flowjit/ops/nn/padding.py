@@ -15,7 +15,7 @@ def zeros(like: Value, shape: Shape) -> Value:
     return build.broadcast(build.size(0, like.dtype), shape)
 
 
-def written(old: Value, new: Value, places: Sequence[Affine]) -> Value:
+def update_at(old: Value, new: Value, places: Sequence[Affine]) -> Value:
     """`old`, with `new` at these places of its last dimensions."""
     index = (*affine.identity(len(old.shape) - len(places)), *places)
     return Update(old.dtype, old.shape, (old, new), index)
@@ -27,4 +27,4 @@ def padded(input: Value, padding: Padding) -> Value:
         return input
     sizes = (n + sum(pair) for n, pair in zip(input.shape[2:], padding, strict=True))
     places = [Affine(before, ((d, 1),)) for d, (before, _) in enumerate(padding, 2)]
-    return written(zeros(input, (*input.shape[:2], *sizes)), input, places)
+    return update_at(zeros(input, (*input.shape[:2], *sizes)), input, places)

@@ -18,9 +18,9 @@ from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import FLOATS, HALVES, I64, NUMBERS, value_range
 from flowjit.ir.graph import Shape, Value
 from flowjit.ops.creation import arange
-from flowjit.ops.index.gather import read_at
-from flowjit.ops.nn.spatial import ordered_like, per_dimension
-from flowjit.ops.reduce.common import widened
+from flowjit.ops.index.gather import gather_along
+from flowjit.ops.nn.spatial import in_format_of, per_dimension
+from flowjit.ops.reduce.common import upcast
 from flowjit.ops.shape.repeat_pad import constant_pad_nd
 
 
@@ -79,18 +79,18 @@ def _unfolded(padded: Tensor, plan: list[_Windows]) -> Tensor:
     return padded
 
 
-def _define_winners(values: Value, positions: Value) -> Value:
+def _define_argmax(values: Value, positions: Value) -> Value:
     dims = range(len(values.shape) - len(positions.shape) // 2, len(values.shape))
-    wide, labels = widened(values), build.broadcast(positions, values.shape)
+    wide, labels = upcast(values), build.broadcast(positions, values.shape)
     return build.reduce(combiners.arg_min_max(wide.dtype, "max"), dims, wide, labels, pick=1)
 
 
-_winners = Op("max_pool2d", _define_winners, vjp=NO_GRADIENT)
+_window_argmax = Op("max_pool2d", _define_argmax, vjp=NO_GRADIENT)
 
 
-def _picked(input: Tensor, rank: int, indices: Tensor) -> Tensor:
+def _gather_maxima(input: Tensor, rank: int, indices: Tensor) -> Tensor:
     planes, flat = input.flatten(-rank), indices.flatten(-rank)
-    return read_at(planes, flat, planes.ndim - 1).view(indices.shape)
+    return gather_along(planes, flat, planes.ndim - 1).view(indices.shape)
 
 
 def _max_pool(rank: int, *kernels: Any) -> Any:
@@ -108,24 +108,26 @@ def _max_pool(rank: int, *kernels: Any) -> Any:
         plan = _plan(input, rank, (kernel_size, stride, padding, dilation), ceil_mode)
         windows = _unfolded(_padded(input.detach(), plan, value_range(input.dtype)[0]), plan)
         if not return_indices and not requires_grad(input):
-            return ordered_like(input, windows.amax(tuple(range(-rank, 0))))
+            return in_format_of(input, windows.amax(tuple(range(-rank, 0))))
         plane = input.shape[-rank:]
         # The padding comes last among equals, so it never wins.
         places = _padded(arange(prod(plane), device=input.device).view(plane), plan, 2**62)
-        indices = _winners.run((), windows, _unfolded(places, plan))
-        values = ordered_like(input, _picked(input, rank, indices))
+        indices = _window_argmax.run((), windows, _unfolded(places, plan))
+        values = in_format_of(input, _gather_maxima(input, rank, indices))
         return (values, indices) if return_indices else values
 
     return composite("functional", *kernels, name=f"max_pool{rank}d")(function)
 
 
-@custom_vjp("avg_pool", Vjp("x plan", x=lambda grad, plan, x_shape: _spread(grad, plan, x_shape)))
-def _sums(x: Tensor, plan: list[_Windows]) -> Tensor:
+@custom_vjp(
+    "avg_pool", Vjp("x plan", x=lambda grad, plan, x_shape: _sum_pool_backward(grad, plan, x_shape))
+)
+def _sum_pool(x: Tensor, plan: list[_Windows]) -> Tensor:
     return _unfolded(x, plan).sum(tuple(range(-len(plan), 0)))
 
 
-@custom_vjp("avg_pool", Vjp("x plan shape", x=lambda grad, plan: _sums(grad, plan)))
-def _spread(grad: Tensor, plan: list[_Windows], shape: Shape) -> Tensor:
+@custom_vjp("avg_pool", Vjp("x plan shape", x=lambda grad, plan: _sum_pool(grad, plan)))
+def _sum_pool_backward(grad: Tensor, plan: list[_Windows], shape: Shape) -> Tensor:
     """A dimension at a time: by places of the window, or by windows if those are fewer."""
     for dim, along in enumerate(plan, len(shape) - len(plan)):
         wider = grad.new_zeros((*shape[: dim + 1], *grad.shape[dim + 1 :]))
@@ -155,7 +157,7 @@ def _avg_pool(rank: int) -> Any:
         if divisor_override == 0:
             raise InvalidError("divisor_override must not be 0")
         plan = _plan(input, rank, (kernel_size, stride, padding, 1), ceil_mode)
-        sums = _sums(_padded(input.float() if input.dtype in HALVES else input, plan, 0), plan)
+        sums = _sum_pool(_padded(input.float() if input.dtype in HALVES else input, plan, 0), plan)
         divisor: Any = divisor_override or prod(along.size for along in plan)
         if not divisor_override and (ceil_mode or not count_include_pad):
             divisor = 1
@@ -165,7 +167,7 @@ def _avg_pool(rank: int) -> Any:
                 ends = (starts + along.size).clamp(max=input.shape[dim] + margin)
                 divisor = divisor * (ends - starts.clamp(min=-margin)).view(-1, *[1] * (-dim - 1))
         means = sums.div(divisor, rounding_mode="trunc" if input.dtype is I64 else None)
-        return ordered_like(input, means.to(input.dtype))
+        return in_format_of(input, means.to(input.dtype))
 
     return composite("functional", name=f"avg_pool{rank}d")(function)
 
@@ -179,7 +181,7 @@ def _output_sizes(input: Tensor, rank: int, given: Any) -> list[int]:
     return list(arguments.shape("adaptive_pool", [[n if m is None else m for n, m in pairs]]))
 
 
-def _members(input: Tensor, extent: int, count: int) -> tuple[Tensor, Tensor]:
+def _adaptive_windows(input: Tensor, extent: int, count: int) -> tuple[Tensor, Tensor]:
     """A row of places for each of `count` parts, and where those that are its own end."""
     edges = arange(count + 1, device=input.device)[:, None] * extent
     starts, ends = edges[:-1] // (count or 1), -(-edges[1:] // (count or 1))
@@ -187,7 +189,7 @@ def _members(input: Tensor, extent: int, count: int) -> tuple[Tensor, Tensor]:
     return starts + arange(longest, device=input.device), ends
 
 
-def averaged_to(input: Tensor, sizes: Any) -> Tensor:
+def adaptive_avg_pool(input: Tensor, sizes: Any) -> Tensor:
     """The means of so many parts of each of the last dimensions. Uneven parts overlap."""
     promotion.require_dtype("adaptive_avg_pool", input.dtype, FLOATS)
     if set(sizes) == {1}:
@@ -198,17 +200,17 @@ def averaged_to(input: Tensor, sizes: Any) -> Tensor:
         if count and not extent % count:
             x = x.unflatten(dim, (count, extent // count)).mean(dim + 1)
             continue
-        places, ends = _members(input, extent, count)
-        parts = read_at(x, places.minimum(ends - 1).view(-1), dim).unflatten(dim, places.shape)
+        places, ends = _adaptive_windows(input, extent, count)
+        parts = gather_along(x, places.minimum(ends - 1).view(-1), dim).unflatten(dim, places.shape)
         own = (places < ends).view(*places.shape, *later)
         x = parts.where(own, 0).sum(dim + 1) / own.sum(1)
-    return ordered_like(input, x.to(input.dtype))
+    return in_format_of(input, x.to(input.dtype))
 
 
 def _adaptive_avg_pool(rank: int) -> Any:
     def function(input: Tensor, output_size: Any) -> Tensor:
         """The means of as many windows as `output_size` asks for."""
-        return averaged_to(input, _output_sizes(input, rank, output_size))
+        return adaptive_avg_pool(input, _output_sizes(input, rank, output_size))
 
     return composite("functional", name=f"adaptive_avg_pool{rank}d")(function)
 
@@ -220,12 +222,12 @@ def _adaptive_max_pool(rank: int) -> Any:
         table: Any = 0
         for d, count in enumerate(_output_sizes(input, rank, output_size)):
             extent, shape = input.shape[d - rank], [1] * 2 * rank
-            places, ends = _members(input, extent, count)
+            places, ends = _adaptive_windows(input, extent, count)
             shape[d], shape[rank + d] = places.shape
             table = table * extent + places.minimum(ends - 1).view(shape)
         windows = input.detach().flatten(-rank)[..., table]
-        indices = _winners.run((), windows, table)
-        values = ordered_like(input, _picked(input, rank, indices))
+        indices = _window_argmax.run((), windows, table)
+        values = in_format_of(input, _gather_maxima(input, rank, indices))
         return (values, indices) if return_indices else values
 
     return composite("functional", name=f"adaptive_max_pool{rank}d")(function)

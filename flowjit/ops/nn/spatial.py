@@ -24,7 +24,7 @@ def is_channels_last(tensor: Tensor) -> bool:
     return len(strides) == 4 and 0 < strides[1] < strides[3] <= strides[2] <= strides[0]
 
 
-def ordered_like(input: Tensor, result: Tensor) -> Tensor:
+def in_format_of(input: Tensor, result: Tensor) -> Tensor:
     """`result`, dense in the memory format of `input`."""
     last = is_channels_last(input) and result.ndim == 4
     return result.contiguous(memory_format=channels_last) if last else result.contiguous()

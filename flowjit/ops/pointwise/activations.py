@@ -11,18 +11,18 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import FLOATS, NUMBERS
 from flowjit.ir.scalar import Expr, apply, maximum, select
 
-_where_positive: Op = pointwise(
+_relu_backward: Op = pointwise(
     "relu",
     lambda given, x: select(x <= 0.0, 0.0, given),
     Rules(FLOATS),
-    given=lambda grad, x: _where_positive.run((), grad, x),
+    given=lambda grad, x: _relu_backward.run((), grad, x),
     x=zero,
 )
 
 
 def _relu_examples(f: Any, t: Samples) -> list[Tensor]:
     if t.dtype in FLOATS:
-        _where_positive.run((), t(37).detach(), t(37).detach())
+        _relu_backward.run((), t(37).detach(), t(37).detach())
     return [f(t(37))]
 
 
@@ -30,7 +30,7 @@ def _relu_examples(f: Any, t: Samples) -> list[Tensor]:
     Rules(NUMBERS),
     "function method in_place",
     _relu_examples,
-    x=lambda grad, result: _where_positive.run((), grad, result),
+    x=lambda grad, result: _relu_backward.run((), grad, result),
 )
 def relu(x: Expr) -> Expr:
     """`input`, or 0 where it is negative."""

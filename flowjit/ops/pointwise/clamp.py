@@ -15,21 +15,21 @@ from flowjit.ir.dtypes import ALL, BOOL, FLOATS
 from flowjit.ir.formulas.basic import is_nan
 from flowjit.ir.scalar import Expr, eq, maximum, minimum, select
 
-_above = pointwise(
+_clamp_min = pointwise(
     "clamp",
     lambda x, low: maximum(x, low),
     Rules(),
     x=lambda grad, x, low: grad.where(x >= low, 0),
     low=lambda grad, x, low: grad.where(x < low, 0),
 )
-_below = pointwise(
+_clamp_max = pointwise(
     "clamp",
     lambda x, high: minimum(x, high),
     Rules(),
     x=lambda grad, x, high: grad.where(x <= high, 0),
     high=lambda grad, x, high: grad.where(x > high, 0),
 )
-_between = pointwise(
+_clamp_both = pointwise(
     "clamp",
     lambda x, low, high: minimum(maximum(x, low), high),
     Rules(),
@@ -39,7 +39,9 @@ _between = pointwise(
 )
 
 
-def _clamping(input: Tensor, low: Operand | None, high: Operand | None) -> tuple[Op, list[Operand]]:
+def _choose_op(
+    input: Tensor, low: Operand | None, high: Operand | None
+) -> tuple[Op, list[Operand]]:
     limits = [x for x in (low, high) if x is not None]
     if not limits:
         raise RuntimeError("at least one of min and max must not be None")
@@ -47,7 +49,7 @@ def _clamping(input: Tensor, low: Operand | None, high: Operand | None) -> tuple
         for name, limit in (("min", low), ("max", high)):
             if type(limit) is int:
                 arguments.element("clamp", limit, promotion.result_type(input, limit), name)
-    return _below if low is None else _above if high is None else _between, limits
+    return _clamp_max if low is None else _clamp_min if high is None else _clamp_both, limits
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
@@ -58,13 +60,13 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 @composite("function method out", ALL, _examples, aliases="clip")
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`input`, raised to `min` and then lowered to `max`. Any NaN stays."""
-    op, limits = _clamping(input, min, max)
+    op, limits = _choose_op(input, min, max)
     return op.into(None, (), input, *limits)
 
 
 @composite("method", aliases="clip_")
 def clamp_(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    op, limits = _clamping(self, min, max)
+    op, limits = _choose_op(self, min, max)
     op.writer.run((), self, self, *limits)
     return self
 

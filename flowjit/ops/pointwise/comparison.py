@@ -48,15 +48,15 @@ def ge(x: Expr, y: Expr) -> Expr:
     return x >= y
 
 
-def _share(grad: Tensor, tied: Tensor, beaten: Tensor) -> Tensor:
+def _split_at_ties(grad: Tensor, tied: Tensor, beaten: Tensor) -> Tensor:
     return (grad / 2).where(tied, grad).masked_fill(beaten, 0)
 
 
 @binary(
     Rules(numbers=0),
     "function method",
-    x=lambda grad, x, y: _share(grad, x == y, x > y),
-    y=lambda grad, x, y: _share(grad, x == y, y > x),
+    x=lambda grad, x, y: _split_at_ties(grad, x == y, x > y),
+    y=lambda grad, x, y: _split_at_ties(grad, x == y, y > x),
 )
 def minimum(x: Expr, y: Expr) -> Expr:
     """The smaller of each pair, or NaN if either is."""
@@ -66,8 +66,8 @@ def minimum(x: Expr, y: Expr) -> Expr:
 @binary(
     Rules(numbers=0),
     "function method",
-    x=lambda grad, x, y: _share(grad, x == y, x < y),
-    y=lambda grad, x, y: _share(grad, x == y, y < x),
+    x=lambda grad, x, y: _split_at_ties(grad, x == y, x < y),
+    y=lambda grad, x, y: _split_at_ties(grad, x == y, y < x),
 )
 def maximum(x: Expr, y: Expr) -> Expr:
     """The larger of each pair, or NaN if either is."""

@@ -41,7 +41,7 @@ def frac(x: Expr) -> Expr:
     return x - apply("trunc", x)
 
 
-_to_whole = pointwise(
+_to_integer = pointwise(
     "round", lambda x: basic.round_even(x) if x.dtype.is_floating_point else x, _ROUNDING, x=zero
 )
 _SCALED = Rules(FLOATS, precise_scalars=True)
@@ -59,7 +59,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """The nearest number with so many decimal places. Halves go to the even neighbour."""
     if not decimals:
-        return _to_whole.into(None, (), input)
+        return _to_integer.into(None, (), input)
     require_float("input, with decimals,", input)
     op = _to_places if decimals > 0 else _to_tens
     return op.into(None, (), input, float(f"1e{min(abs(decimals), 999)}"))

@@ -21,30 +21,30 @@ from flowjit.ir.formulas.basic import is_nan, log
 from flowjit.ir.scalar import Expr, eq, select
 
 _FLOATING = Rules(floating=True)
-_PEAK = 2 / math.sqrt(pi)
+_ERF_SLOPE = 2 / math.sqrt(pi)
 _ROOT_TAU = math.sqrt(2 * pi)
 _HIGHEST_POLYGAMMA = 5
 
 
-def _later(name: str) -> Callable[..., Tensor]:
+def _forward_reference(name: str) -> Callable[..., Tensor]:
     """An op of this file, for a gradient that comes before it."""
     found: Callable[..., Tensor] = globals()[name]
     return found
 
 
-@unary(_FLOATING, aliases="special.erf", x=lambda grad, x: grad * _PEAK * (-x * x).exp())
+@unary(_FLOATING, aliases="special.erf", x=lambda grad, x: grad * _ERF_SLOPE * (-x * x).exp())
 def erf(x: Expr) -> Expr:
     """The error function."""
     return special.erf(x)
 
 
-@unary(_FLOATING, aliases="special.erfc", x=lambda grad, x: grad * -_PEAK * (-x * x).exp())
+@unary(_FLOATING, aliases="special.erfc", x=lambda grad, x: grad * -_ERF_SLOPE * (-x * x).exp())
 def erfc(x: Expr) -> Expr:
     """`1 - erf(input)`, without the cancellation."""
     return special.erfc(x)
 
 
-@unary(_FLOATING, "special out", x=lambda grad, x, result: grad * (2 * x * result - _PEAK))
+@unary(_FLOATING, "special out", x=lambda grad, x, result: grad * (2 * x * result - _ERF_SLOPE))
 def erfcx(x: Expr) -> Expr:
     """`erfc(input) * exp(input ** 2)`, without the underflow."""
     return special.erfcx(x)
@@ -53,7 +53,7 @@ def erfcx(x: Expr) -> Expr:
 @unary(
     _FLOATING,
     aliases="special.erfinv",
-    x=lambda grad, result: grad / _PEAK * (result * result).exp(),
+    x=lambda grad, result: grad / _ERF_SLOPE * (result * result).exp(),
 )
 def erfinv(x: Expr) -> Expr:
     """The inverse of `erf`."""
@@ -131,11 +131,11 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     return lgamma(x.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) * math.log(pi) / 4
 
 
-def _over(value: Tensor, x: Tensor, at_zero: float) -> Tensor:
+def _safe_divide(value: Tensor, x: Tensor, at_zero: float) -> Tensor:
     return (value / x.masked_fill(x == 0, 1)).masked_fill(x == 0, at_zero)
 
 
-@unary(_FLOATING, aliases="special.i0", x=lambda grad, x: grad * _later("i1")(x))
+@unary(_FLOATING, aliases="special.i0", x=lambda grad, x: grad * _forward_reference("i1")(x))
 def i0(x: Expr) -> Expr:
     """The modified Bessel function of the first kind and order 0."""
     return special.bessel_i(0, x, scaled=False)
@@ -144,14 +144,18 @@ def i0(x: Expr) -> Expr:
 @unary(
     _FLOATING,
     "special out",
-    x=lambda grad, x, result: grad * (_later("i1e")(x) - x.sign() * result),
+    x=lambda grad, x, result: grad * (_forward_reference("i1e")(x) - x.sign() * result),
 )
 def i0e(x: Expr) -> Expr:
     """`i0(input) * exp(-abs(input))`, without the overflow."""
     return special.bessel_i(0, x, scaled=True)
 
 
-@unary(_FLOATING, "special out", x=lambda grad, x, result: grad * (i0(x) - _over(result, x, 0.5)))
+@unary(
+    _FLOATING,
+    "special out",
+    x=lambda grad, x, result: grad * (i0(x) - _safe_divide(result, x, 0.5)),
+)
 def i1(x: Expr) -> Expr:
     """The modified Bessel function of the first kind and order 1."""
     return special.bessel_i(1, x, scaled=False)
@@ -160,7 +164,7 @@ def i1(x: Expr) -> Expr:
 @unary(
     _FLOATING,
     "special out",
-    x=lambda grad, x, result: grad * (i0e(x) - result * x.sign() - _over(result, x, 0.5)),
+    x=lambda grad, x, result: grad * (i0e(x) - result * x.sign() - _safe_divide(result, x, 0.5)),
 )
 def i1e(x: Expr) -> Expr:
     """`i1(input) * exp(-abs(input))`, without the overflow."""
@@ -170,7 +174,7 @@ def i1e(x: Expr) -> Expr:
 @unary(
     _FLOATING,
     aliases="special.sinc",
-    x=lambda grad, x, result: grad * _over((x * pi).cos() - result, x, 0),
+    x=lambda grad, x, result: grad * _safe_divide((x * pi).cos() - result, x, 0),
 )
 def sinc(x: Expr) -> Expr:
     """`sin(π input) / (π input)`, and 1 at 0."""
@@ -202,7 +206,7 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
 def _factor_gradient(name: str, lowest: float) -> Any:
     def rule(grad: Tensor, x: Tensor, y: Operand) -> Tensor:
         other = y if isinstance(y, Tensor) else filled(grad, (), y)
-        return _later(name)(grad, other).masked_fill((x == 0) & (other <= lowest), 0)
+        return _forward_reference(name)(grad, other).masked_fill((x == 0) & (other <= lowest), 0)
 
     return rule
 
@@ -227,8 +231,8 @@ def xlogy(x: Expr, y: Expr) -> Expr:
     _FLOATING,
     "",
     name="xlogy",
-    x=lambda grad, y: _later("absorbing_product")(grad, y),
-    y=lambda grad, x: _later("absorbing_product")(grad, x),
+    x=lambda grad, y: _forward_reference("absorbing_product")(grad, y),
+    y=lambda grad, x: _forward_reference("absorbing_product")(grad, x),
 )
 def absorbing_product(x: Expr, y: Expr) -> Expr:
     """`input * other`, where 0 times infinity is 0: `xlogy` of a logarithm that is at hand."""

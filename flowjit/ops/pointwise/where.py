@@ -96,13 +96,13 @@ def _define_fill_in_place(target: Value, mask: Value, value: Value) -> Graph:
 
 
 # By selection, so that a NaN which arrives at a filled place goes no further.
-_FILLING = Vjp(
+_FILL_VJP = Vjp(
     "input mask value",
     input=lambda grad, mask: grad.masked_fill(mask, 0),
     value=lambda grad, mask: grad.where(mask, 0),
 )
-_fill = Op("masked_fill", _define_fill, vjp=_FILLING)
-fill_under_mask = Op("masked_fill_", _define_fill_in_place, vjp=_FILLING)
+_fill = Op("masked_fill", _define_fill, vjp=_FILL_VJP)
+masked_fill_in_place = Op("masked_fill_", _define_fill_in_place, vjp=_FILL_VJP)
 
 
 def fill_value(op: str, value: object, dtype: DType) -> Operand:
@@ -142,5 +142,7 @@ def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     if not isinstance(input, Tensor) or not isinstance(mask, Tensor):
         arguments.tensor("masked_fill_", "input", input)
         arguments.tensor("masked_fill_", "mask", mask)
-    fill_under_mask.run((), input, mask, fill_value("masked_fill_", value, input._layout.dtype))
+    masked_fill_in_place.run(
+        (), input, mask, fill_value("masked_fill_", value, input._layout.dtype)
+    )
     return input

@@ -11,10 +11,10 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import ALL, BOOL, U8
 from flowjit.ir.graph import Value
-from flowjit.ops.reduce.common import Dims, Reducer, examples, reduce_with, reduction
+from flowjit.ops.reduce.common import Dims, Reducer, examples, reduction, run_reduction
 
 
-def _truth(which: str) -> Reducer:
+def _reducer(which: str) -> Reducer:
     def reducer(input: Value, dims: tuple[int, ...]) -> Value:
         result = build.reduce(combiners.min_max(BOOL, which), dims, build.cast(input, BOOL))
         return build.cast(result, U8 if input.dtype is U8 else BOOL)
@@ -22,15 +22,15 @@ def _truth(which: str) -> Reducer:
     return reducer
 
 
-_all, _any = reduction("all", _truth("min")), reduction("any", _truth("max"))
+_all, _any = reduction("all", _reducer("min")), reduction("any", _reducer("max"))
 
 
-def _reduce_truth(op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None) -> Tensor:
+def _run(op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None) -> Tensor:
     if isinstance(dim, tuple | list) and not dim:
         # For these two ops alone, PyTorch reads no dimensions as none instead of all.
         source = arguments.tensor(op.name, "input", input).unsqueeze(-1)
-        return reduce_with(op, source, -1, False, out)
-    return reduce_with(op, input, dim, keepdim, out)
+        return run_reduction(op, source, -1, False, out)
+    return run_reduction(op, input, dim, keepdim, out)
 
 
 @public("function method numpy_names", ALL, examples)
@@ -42,7 +42,7 @@ def all(
     out: Tensor | None = None,
 ) -> Tensor:
     """Whether every element over `dim`, or over all dimensions, is nonzero."""
-    return _reduce_truth(_all, input, dim, keepdim, out)
+    return _run(_all, input, dim, keepdim, out)
 
 
 @public("function method numpy_names", ALL, examples)
@@ -54,4 +54,4 @@ def any(
     out: Tensor | None = None,
 ) -> Tensor:
     """Whether some element over `dim`, or over all dimensions, is nonzero."""
-    return _reduce_truth(_any, input, dim, keepdim, out)
+    return _run(_any, input, dim, keepdim, out)

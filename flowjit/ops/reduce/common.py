@@ -20,7 +20,7 @@ Dims: TypeAlias = int | Sequence[int] | None
 Reducer: TypeAlias = Callable[..., Value]
 
 
-def restore(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
+def broadcast_back(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
     """The result of a reduction over `dims`, repeated along them to `shape`."""
     return build.broadcast(value, shape, build.kept_dims(len(shape), dims))
 
@@ -42,14 +42,14 @@ def reduction(
             raise error(f"{name}: dim {list(dims)} of shape {list(input.shape)} holds no element")
         result = reducer(input, tuple(dims), *attributes)
         kept = tuple(1 if dim in dims else extent for dim, extent in enumerate(input.shape))
-        return restore(result, kept, dims) if keepdim else result
+        return broadcast_back(result, kept, dims) if keepdim else result
 
     parameters = f"input dims keepdim {more}"
     vjp = Vjp(parameters, input=gradient) if gradient else NO_GRADIENT
     return Op(name, define, exact_out=True, vjp=vjp)
 
 
-def with_dims(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:
+def with_keepdim(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:
     """A reduction's result, or its gradient, as it is with `keepdim`."""
     if len(reduced._layout.shape) == len(shape):
         return reduced
@@ -58,10 +58,10 @@ def with_dims(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:
 
 
 def sum_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Tensor:
-    return with_dims(grad, input_shape, dims).expand(input_shape)
+    return with_keepdim(grad, input_shape, dims).expand(input_shape)
 
 
-def reduce_with(
+def run_reduction(
     op: Op,
     input: Any,
     dim: Any,
@@ -87,13 +87,13 @@ def reduce_with(
     return result
 
 
-def widened(value: Value) -> Value:
+def upcast(value: Value) -> Value:
     return build.cast(value, compute_type(value.dtype))
 
 
-def total(value: Value, dims: Sequence[int]) -> Value:
+def sum_over(value: Value, dims: Sequence[int]) -> Value:
     """The sum, in float32 for halves and in int64 for bools and integers."""
-    wide = widened(value) if value.dtype.is_floating_point else build.cast(value, I64)
+    wide = upcast(value) if value.dtype.is_floating_point else build.cast(value, I64)
     return build.reduce(combiners.sum_(wide.dtype), dims, wide)
 
 

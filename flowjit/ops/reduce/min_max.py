@@ -17,28 +17,30 @@ from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import ALL, BOOL, I64, NUMBERS, U8, compute_type
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, cast
-from flowjit.ops.index.gather import read_at, with_a_dimension
+from flowjit.ops.index.gather import ensure_1d, gather_along
 from flowjit.ops.reduce.common import (
     Dims,
     Reducer,
     examples,
-    reduce_with,
     reduction,
-    widened,
-    with_dims,
+    run_reduction,
+    upcast,
+    with_keepdim,
 )
 from flowjit.ops.routines.sort_select import key_of
 
 
-def _extreme_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]) -> Tensor:
+def _amin_amax_gradient(
+    grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]
+) -> Tensor:
     """Ties share it. Nothing equals a NaN result, so there it is 0 / 0."""
-    reached = input == with_dims(result, input.shape, dims)
-    return with_dims(grad, input.shape, dims) / reached.sum(dims, keepdim=True) * reached
+    reached = input == with_keepdim(result, input.shape, dims)
+    return with_keepdim(grad, input.shape, dims) / reached.sum(dims, keepdim=True) * reached
 
 
-def _least_or_greatest(which: str) -> Reducer:
+def _value_reducer(which: str) -> Reducer:
     def reducer(input: Value, dims: tuple[int, ...]) -> Value:
-        wide = widened(input)
+        wide = upcast(input)
         return build.cast(
             build.reduce(combiners.min_max(wide.dtype, which), dims, wide), input.dtype
         )
@@ -46,11 +48,11 @@ def _least_or_greatest(which: str) -> Reducer:
     return reducer
 
 
-def _position_of(which: str) -> Reducer:
+def _arg_reducer(which: str) -> Reducer:
     def reducer(input: Value, dims: tuple[int, ...]) -> Value:
         if input.dtype is BOOL:
             raise RuntimeError(f"arg{which}: not defined for bool; convert the input with .byte()")
-        wide = widened(input)
+        wide = upcast(input)
         strides = dict(zip(dims, affine.row_major([input.shape[d] for d in dims]), strict=True))
         positions = build.iota(input.shape, [strides.get(d, 0) for d in range(len(input.shape))])
         return build.reduce(combiners.arg_min_max(wide.dtype, which), dims, wide, positions, pick=1)
@@ -58,14 +60,10 @@ def _position_of(which: str) -> Reducer:
     return reducer
 
 
-_amin = reduction(
-    "amin", _least_or_greatest("min"), needs_elements=True, gradient=_extreme_gradient
-)
-_amax = reduction(
-    "amax", _least_or_greatest("max"), needs_elements=True, gradient=_extreme_gradient
-)
-_argmin = reduction("argmin", _position_of("min"), needs_elements=True)
-_argmax = reduction("argmax", _position_of("max"), needs_elements=True)
+_amin = reduction("amin", _value_reducer("min"), needs_elements=True, gradient=_amin_amax_gradient)
+_amax = reduction("amax", _value_reducer("max"), needs_elements=True, gradient=_amin_amax_gradient)
+_argmin = reduction("argmin", _arg_reducer("min"), needs_elements=True)
+_argmax = reduction("argmax", _arg_reducer("max"), needs_elements=True)
 
 
 @public("function method numpy_names", ALL, examples)
@@ -81,7 +79,7 @@ def amin(
     >>> flow.tensor([[4, 1], [2, 3]]).amin(dim=1)
     tensor([1, 2])
     """
-    return reduce_with(_amin, input, dim, keepdim, out)
+    return run_reduction(_amin, input, dim, keepdim, out)
 
 
 @public("function method numpy_names", ALL, examples)
@@ -93,7 +91,7 @@ def amax(
     out: Tensor | None = None,
 ) -> Tensor:
     """The greatest element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
-    return reduce_with(_amax, input, dim, keepdim, out)
+    return run_reduction(_amax, input, dim, keepdim, out)
 
 
 def _one_dim(op: Op, dim: Any) -> None:
@@ -111,7 +109,7 @@ def argmin(
 ) -> Tensor:
     """The position of the first NaN or least element, along `dim` or flattened."""
     _one_dim(_argmin, dim)
-    return reduce_with(_argmin, input, dim, keepdim, out)
+    return run_reduction(_argmin, input, dim, keepdim, out)
 
 
 @public("function method numpy_names", NUMBERS, examples)
@@ -124,22 +122,22 @@ def argmax(
 ) -> Tensor:
     """The position of the first NaN or greatest element, along `dim` or flattened."""
     _one_dim(_argmax, dim)
-    return reduce_with(_argmax, input, dim, keepdim, out)
+    return run_reduction(_argmax, input, dim, keepdim, out)
 
 
-def picked(
+def select_along(
     input: Tensor, dim: int, find: Callable[[Tensor, int], Tensor], keepdim: bool = True
 ) -> ValuesAndIndices:
     """The elements at the positions along `dim` that `find` gives. Only they get a gradient."""
-    table, dim = with_a_dimension(input), axis(input, dim)
+    table, dim = ensure_1d(input), axis(input, dim)
     indices = find(table, dim)
-    values = read_at(table, indices, dim, trusted=True)
+    values = gather_along(table, indices, dim, trusted=True)
     if keepdim and input.ndim:
         return ValuesAndIndices(values, indices)
     return ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
 
 
-def _extreme(which: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None) -> Any:
+def _min_or_max(which: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None) -> Any:
     if isinstance(dim, Tensor) or other is not None:
         return getattr(input, f"{which}imum")(dim if other is None else other)
     if dim is None:
@@ -147,7 +145,7 @@ def _extreme(which: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor |
             raise TypeError("keepdim needs a dim")
         return getattr(input, f"a{which}")()
     position_of = getattr(Tensor, f"arg{which}")
-    return picked(
+    return select_along(
         input,
         arguments.integer(which, "dim", dim),
         lambda x, at: position_of(x.view(U8) if x.dtype is BOOL else x, at, True),
@@ -169,7 +167,7 @@ def max(
     >>> values, indices
     (tensor([4, 3]), tensor([0, 1]))
     """
-    return _extreme("max", input, dim, keepdim, other)
+    return _min_or_max("max", input, dim, keepdim, other)
 
 
 @overload
@@ -181,7 +179,7 @@ def min(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
 ) -> Any:
     """The least element; or those along `dim` and their first positions; or `minimum`."""
-    return _extreme("min", input, dim, keepdim, other)
+    return _min_or_max("min", input, dim, keepdim, other)
 
 
 @composite("function method out")
@@ -196,7 +194,7 @@ def _key(x: Expr, which: str) -> Expr:
     return key_of(-cast(x, compute_type(x.dtype))) if x.dtype.is_floating_point else ~key_of(x)
 
 
-def _running(which: str) -> Op:
+def _cumulative_op(which: str) -> Op:
     def define(input: Value, dim: int) -> Value:
         # The greatest key wins, and of equal ones the last.
         keys = build.map_(lambda x: _key(x, which), input)
@@ -213,16 +211,16 @@ def _running(which: str) -> Op:
     return Op(f"cum{which}", define, vjp=NO_GRADIENT)
 
 
-_cummax, _cummin = _running("max"), _running("min")
+_cummax, _cummin = _cumulative_op("max"), _cumulative_op("min")
 
 
 @composite("function method out", ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
     """The greatest element so far along `dim`, and its last position."""
-    return picked(input, dim, lambda x, at: _cummax.run((at,), x))
+    return select_along(input, dim, lambda x, at: _cummax.run((at,), x))
 
 
 @composite("function method out", ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
     """The least element so far along `dim`, and its last position."""
-    return picked(input, dim, lambda x, at: _cummin.run((at,), x))
+    return select_along(input, dim, lambda x, at: _cummin.run((at,), x))

@@ -25,7 +25,7 @@ from flowjit.ir.dtypes import F32, F64, FLOATS, DType
 from flowjit.ir.formulas.basic import sqrt
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, apply, cast, eq, ne, select
-from flowjit.ops.reduce.common import reduce_with, reduction, total, widened, with_dims
+from flowjit.ops.reduce.common import reduction, run_reduction, sum_over, upcast, with_keepdim
 
 _ORDERS = (0, 1, 2, 3, inf, -inf)  # Between them, they need every kernel.
 
@@ -36,16 +36,16 @@ def _norm_of(x: Value, dims: tuple[int, ...], p: float) -> Value:
         which = combiners.min_max(x.dtype, "max" if p > 0 else "min")
         return build.reduce(which, dims, build.map_(abs, x))
     if p == 2:
-        return build.map_(sqrt, total(build.map_(lambda a: a * a, x), dims))
+        return build.map_(sqrt, sum_over(build.map_(lambda a: a * a, x), dims))
     if p in (0, 1):
-        return total(build.map_(lambda a: abs(a) if p else cast(ne(a, 0.0), a.dtype), x), dims)
+        return sum_over(build.map_(lambda a: abs(a) if p else cast(ne(a, 0.0), a.dtype), x), dims)
     power, back = build.size(p, x.dtype), build.size(1 / p, x.dtype)
-    summed = total(build.map_(lambda a, n: apply("pow", abs(a), n), x, power), dims)
+    summed = sum_over(build.map_(lambda a, n: apply("pow", abs(a), n), x, power), dims)
     return build.map_(lambda s, n: apply("pow", s, n), summed, back)
 
 
 def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Ints, p: float) -> Tensor:
-    grad, result = (with_dims(x, input.shape, dims) for x in (grad, result))
+    grad, result = (with_keepdim(x, input.shape, dims) for x in (grad, result))
     if p == 2:
         return input * (grad / result.masked_fill(result == 0, inf))
     if p in (0, 1):
@@ -60,13 +60,13 @@ def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Ints, p: f
 
 _norm = reduction(
     "linalg.vector_norm",
-    lambda x, dims, p: build.cast(_norm_of(widened(x), dims, p), x.dtype),
+    lambda x, dims, p: build.cast(_norm_of(upcast(x), dims, p), x.dtype),
     gradient=_norm_gradient,
     more="p",
 )
 
 
-def as_dtype(name: str, tensor: Tensor, dtype: DType | None) -> Tensor:
+def cast_for_norm(name: str, tensor: Tensor, dtype: DType | None) -> Tensor:
     require_float(name, tensor)
     if dtype is not None and promotion.promote_types(tensor.dtype, dtype) is not dtype:
         raise RuntimeError(f"dtype {dtype.name} cannot hold {name}, which is {tensor.dtype.name}")
@@ -90,7 +90,7 @@ def vector_norm(
     needs_element = not x.numel() and (ord < 0 or ord == inf)
     if needs_element and any(not x.shape[axis(x, d)] for d in dim or range(x.ndim)):
         raise InvalidError(f"ord {ord} needs an element, but x has shape {list(x.shape)}")
-    return reduce_with(_norm, as_dtype("x", x, dtype), dim, keepdim, None, float(ord))
+    return run_reduction(_norm, cast_for_norm("x", x, dtype), dim, keepdim, None, float(ord))
 
 
 @composite("function method out")
@@ -117,7 +117,9 @@ def _differences(points: Value, columns: Value) -> Value:
     return build.map_(Expr.__sub__, left, build.broadcast(columns, domain, [*outer, k + 1, k + 2]))
 
 
-def _define_pull(points: Value, columns: Value, grad: Value, result: Value, p: float) -> Value:
+def _define_cdist_backward(
+    points: Value, columns: Value, grad: Value, result: Value, p: float
+) -> Value:
     """The gradient for `points`. One kernel finds it, so the differences take no memory."""
     gaps, k = _differences(points, columns), len(points.shape) - 2
 
@@ -131,28 +133,38 @@ def _define_pull(points: Value, columns: Value, grad: Value, result: Value, p: f
         return select(eq(gap, 0.0), 0.0, select(gap < 0.0, -weight, weight))
 
     pairs = (build.broadcast(x, gaps.shape, [*range(k), k, k + 2]) for x in (grad, result))
-    return total(build.map_(term, gaps, *pairs, build.size(p - 1, gaps.dtype)), [k + 2])
+    return sum_over(build.map_(term, gaps, *pairs, build.size(p - 1, gaps.dtype)), [k + 2])
 
 
 def _no_second_derivative(grad: Tensor) -> NoReturn:
     raise NotImplementedError("cdist: its second derivative is not implemented")
 
 
-_pull = Op("cdist", _define_pull, vjp=Vjp("points columns grad distances p", _no_second_derivative))
+_cdist_backward = Op(
+    "cdist",
+    _define_cdist_backward,
+    vjp=Vjp("points columns grad distances p", _no_second_derivative),
+)
 
 
-def _pulled(points: Tensor, columns: Tensor, grad: Tensor, result: Tensor, p: float) -> Any:
-    return _pull.run((p,), points, columns, grad, result) if p else points.new_zeros(points.shape)
+def _cdist_gradient(points: Tensor, columns: Tensor, grad: Tensor, result: Tensor, p: float) -> Any:
+    return (
+        _cdist_backward.run((p,), points, columns, grad, result)
+        if p
+        else points.new_zeros(points.shape)
+    )
 
 
-_distances = Op(
+_cdist = Op(
     "cdist",
     lambda points, columns, p: _norm_of(_differences(points, columns), (len(points.shape) - 1,), p),
     vjp=Vjp(
         "points columns p",
-        points=lambda grad, points, columns, result, p: _pulled(points, columns, grad, result, p),
+        points=lambda grad, points, columns, result, p: _cdist_gradient(
+            points, columns, grad, result, p
+        ),
         columns=lambda grad, points, columns, result, p: (
-            _pulled(
+            _cdist_gradient(
                 columns.mT, points.mT.contiguous(), grad.mT.contiguous(), result.mT.contiguous(), p
             ).mT
         ),
@@ -162,7 +174,9 @@ _distances = Op(
 
 def _distance_examples(f: Any, t: Samples) -> list[Tensor]:
     for p in _ORDERS[1:-1]:
-        _pull.run((p,), *(t(*shape).detach() for shape in ((5, 3), (3, 37), (5, 37), (5, 37))))
+        _cdist_backward.run(
+            (p,), *(t(*shape).detach() for shape in ((5, 3), (3, 37), (5, 37), (5, 37)))
+        )
     return [f(t(5, 3), t(37, 3) / 3, p) for p in _ORDERS[:-1]]
 
 
@@ -186,4 +200,4 @@ def cdist(
         )
     batch = promotion.common_shape("cdist", x1.shape[:-2], x2.shape[:-2])
     points, columns = (x.expand(*batch, -1, -1) for x in (x1, x2.mT.contiguous()))
-    return _distances.into(None, (p if x1.shape[-1] else 1.0,), points, columns)
+    return _cdist.into(None, (p if x1.shape[-1] else 1.0,), points, columns)

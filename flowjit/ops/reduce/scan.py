@@ -21,7 +21,7 @@ from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, NUMBERS, DType, compute_ty
 from flowjit.ir.formulas.exponential import logaddexp
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import const
-from flowjit.ops.reduce.common import wanted_dtype, widened
+from flowjit.ops.reduce.common import upcast, wanted_dtype
 from flowjit.ops.routines import rows
 from flowjit.ops.shape.cat_split import cat
 
@@ -29,17 +29,17 @@ from flowjit.ops.shape.cat_split import cat
 def _scan(name: str, combiner: Callable[[DType], Combiner], gradient: Rule) -> Op:
     def define(input: Value, dim: int, dtype: DType) -> Value:
         promotion.require_dtype(name, dtype, FLOATS if name == "logcumsumexp" else NUMBERS)
-        wide = widened(promotion.convert(input, dtype))
+        wide = upcast(promotion.convert(input, dtype))
         return build.cast(build.scan(combiner(wide.dtype), dim, wide), dtype)
 
     return Op(name, define, exact_out=True, vjp=Vjp("input dim", input=gradient))
 
 
-def backwards(tensor: Tensor, dim: int) -> Tensor:
+def reversed_view(tensor: Tensor, dim: int) -> Tensor:
     return tensor[(*[slice(None)] * dim, slice(None, None, -1))]
 
 
-def shifted(tensor: Tensor, dim: int, first: float) -> Tensor:
+def shift_right(tensor: Tensor, dim: int, first: float) -> Tensor:
     """One step further along `dim`, after `first`."""
     start = filled(tensor, (*tensor.shape[:dim], 1, *tensor.shape[dim + 1 :]), first)
     return cat([start, tensor], dim).narrow(dim, 0, tensor.shape[dim])
@@ -52,8 +52,8 @@ def _recur_backwards(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
 
 def _recur_forwards(grad: Tensor, factors: Tensor, dim: int) -> Tensor:
     """s[i] = grad[i] + factors[i] s[i - 1], which is the transpose of the other."""
-    moved = shifted(backwards(factors, dim), dim, 0)
-    return backwards(_recur_backwards(moved, backwards(grad, dim), dim), dim)
+    moved = shift_right(reversed_view(factors, dim), dim, 0)
+    return reversed_view(_recur_backwards(moved, reversed_view(grad, dim), dim), dim)
 
 
 _recurrence = Op(
@@ -62,7 +62,7 @@ _recurrence = Op(
     vjp=Vjp(
         "factors terms dim",
         factors=lambda grad, factors, dim, result: (
-            shifted(_recur_forwards(grad, factors, dim), dim, 0) * result
+            shift_right(_recur_forwards(grad, factors, dim), dim, 0) * result
         ),
         terms=_recur_forwards,
     ),
@@ -70,36 +70,36 @@ _recurrence = Op(
 
 
 def _cumsum_gradient(grad: Tensor, dim: int) -> Tensor:
-    return backwards(backwards(grad, dim).cumsum(dim), dim)
+    return reversed_view(reversed_view(grad, dim).cumsum(dim), dim)
 
 
 def _cumprod_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
     """It does not divide, so zeros need no care."""
-    return shifted(result, dim, 1) * _recur_backwards(input, grad, dim)
+    return shift_right(result, dim, 1) * _recur_backwards(input, grad, dim)
 
 
 def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
     level = result.masked_fill(result == -inf, 0)
     return (input - level).exp() * _recur_backwards(
-        (shifted(result, dim, -inf) - level).exp(), grad, dim
+        (shift_right(result, dim, -inf) - level).exp(), grad, dim
     )
 
 
 @cache
-def _log_total(dtype: DType) -> Combiner:
+def _logaddexp_combiner(dtype: DType) -> Combiner:
     return combiners.define("logsum", (const(dtype, -inf),), lambda a, b: (logaddexp(a[0], b[0]),))
 
 
 _cumsum = _scan("cumsum", combiners.sum_, _cumsum_gradient)
 _cumprod = _scan("cumprod", combiners.product, _cumprod_gradient)
-_logcumsumexp = _scan("logcumsumexp", _log_total, _logcumsumexp_gradient)
+_logcumsumexp = _scan("logcumsumexp", _logaddexp_combiner, _logcumsumexp_gradient)
 
 
 def _run(op: Op, input: Tensor, dim: int, dtype: DType | None, out: Tensor | None) -> Tensor:
-    seen = arguments.tensor(op.name, "input", input)._layout
-    dim = arguments.dimension(op.name, dim, len(seen.shape))
-    dtype = wanted_dtype(op.name, dtype, out) or (seen.dtype if seen.dtype in FLOATS else I64)
-    if seen.shape:
+    layout = arguments.tensor(op.name, "input", input)._layout
+    dim = arguments.dimension(op.name, dim, len(layout.shape))
+    dtype = wanted_dtype(op.name, dtype, out) or (layout.dtype if layout.dtype in FLOATS else I64)
+    if layout.shape:
         return op.into(out, (dim, dtype), input)
     result = input.to(dtype, copy=True)
     return (
@@ -211,12 +211,12 @@ def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
         gaps = as_float(spacing).diff()
     else:
         gaps = y.new_ones(y.shape[-1] - 1) * arguments.number("gradient", "spacing", spacing)
-    chords = y.diff() / gaps
-    bends = chords.diff() / (gaps[:-1] + gaps[1:])
-    first, last = chords[..., :1], chords[..., -1:]
+    secants = y.diff() / gaps
+    curvatures = secants.diff() / (gaps[:-1] + gaps[1:])
+    first, last = secants[..., :1], secants[..., -1:]
     if edge_order == 2:
-        first, last = first - bends[..., :1] * gaps[0], last + bends[..., -1:] * gaps[-1]
-    return cat([first, chords[..., :-1] + bends * gaps[:-1], last], -1)
+        first, last = first - curvatures[..., :1] * gaps[0], last + curvatures[..., -1:] * gaps[-1]
+    return cat([first, secants[..., :-1] + curvatures * gaps[:-1], last], -1)
 
 
 @composite("function")

@@ -16,7 +16,14 @@ from flowjit.ir.dtypes import FLOATS, DType
 from flowjit.ir.formulas.basic import exp, is_infinite, log
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, apply, eq, select
-from flowjit.ops.reduce.common import reduce_with, reduction, restore, total, widened, with_dims
+from flowjit.ops.reduce.common import (
+    broadcast_back,
+    reduction,
+    run_reduction,
+    sum_over,
+    upcast,
+    with_keepdim,
+)
 
 
 def _shift_to_limit(x: Expr, greatest: Expr) -> Expr:
@@ -28,15 +35,15 @@ def _sum_at_limit(summed: Expr, greatest: Expr) -> Expr:
     return select(eq(greatest, inf) & (summed > 1.0), nan, summed)
 
 
-def _normaliser(name: str, logarithmic: bool, takes_limit: bool = False) -> Op:
+def _softmax_op(name: str, logarithmic: bool, takes_limit: bool = False) -> Op:
     def define(input: Value, dim: int, dtype: DType) -> Value:
         promotion.require_dtype(name, dtype, FLOATS)
-        x, dims = widened(promotion.convert(input, dtype)), [dim]
+        x, dims = upcast(promotion.convert(input, dtype)), [dim]
         greatest = build.reduce(combiners.min_max(x.dtype, "max"), dims, x)
-        greatest = restore(greatest, x.shape, dims)
+        greatest = broadcast_back(greatest, x.shape, dims)
         shifted = build.map_(_shift_to_limit if takes_limit else Expr.__sub__, x, greatest)
         weights = build.map_(lambda a: apply("exp", a), shifted)
-        summed = restore(total(weights, dims), x.shape, dims)
+        summed = broadcast_back(sum_over(weights, dims), x.shape, dims)
         if takes_limit:
             summed = build.map_(_sum_at_limit, summed, greatest)
         if logarithmic:
@@ -51,18 +58,18 @@ def _normaliser(name: str, logarithmic: bool, takes_limit: bool = False) -> Op:
     return Op(name, define, vjp=Vjp("input dim", input=gradient))
 
 
-_softmax, _log_softmax = _normaliser("softmax", False), _normaliser("log_softmax", True)
-_log_probabilities = _normaliser("log_softmax", True, takes_limit=True)
+_softmax, _log_softmax = _softmax_op("softmax", False), _softmax_op("log_softmax", True)
+_log_probabilities = _softmax_op("log_softmax", True, takes_limit=True)
 
 
-def _normalise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
-    seen = arguments.tensor(op.name, "input", input)._layout
+def _run(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
+    layout = arguments.tensor(op.name, "input", input)._layout
     attributes = (
-        arguments.dimension(op.name, dim, len(seen.shape)),
-        arguments.dtype(op.name, dtype, seen.dtype),
+        arguments.dimension(op.name, dim, len(layout.shape)),
+        arguments.dtype(op.name, dtype, layout.dtype),
     )
     result: Tensor = (
-        op.run(attributes, input) if seen.shape else op.run(attributes, input.view(1)).view(())
+        op.run(attributes, input) if layout.shape else op.run(attributes, input.view(1)).view(())
     )
     return result
 
@@ -78,12 +85,12 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     >>> flow.tensor([1.0, 1.0, -float("inf")]).softmax(dim=0)
     tensor([0.5000, 0.5000, 0.0000])
     """
-    return _normalise(_softmax, input, dim, dtype)
+    return _run(_softmax, input, dim, dtype)
 
 
 def log_probabilities(logits: Tensor, dim: int) -> Tensor:
     """`log_softmax`, except that a class with the only logit of infinity is certain, not NaN."""
-    return _normalise(_log_probabilities, logits, dim, None)
+    return _run(_log_probabilities, logits, dim, None)
 
 
 def _log_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -93,20 +100,25 @@ def _log_examples(f: Any, t: Samples) -> list[Tensor]:
 @public("function method special functional numpy_names", FLOATS, _log_examples)
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`log(softmax(input, dim))`, without the underflow."""
-    return _normalise(_log_softmax, input, dim, dtype)
+    return _run(_log_softmax, input, dim, dtype)
 
 
 def _define_logsumexp(input: Value, dims: tuple[int, ...]) -> Value:
-    x = widened(input)
+    x = upcast(input)
     greatest = build.reduce(combiners.min_max(x.dtype, "max"), dims, x)
     # A kernel of its own lets threads share each of the two reductions, however long.
     shift = build.materialize(build.map_(lambda m: select(is_infinite(m), 0.0, m), greatest))
-    summed = total(build.map_(lambda a, m: exp(a - m), x, restore(shift, x.shape, dims)), dims)
+    summed = sum_over(
+        build.map_(lambda a, m: exp(a - m), x, broadcast_back(shift, x.shape, dims)), dims
+    )
     return build.cast(build.map_(lambda s, m: log(s) + m, summed, shift), input.dtype)
 
 
 def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Ints) -> Tensor:
-    return with_dims(grad, input.shape, dims) * (input - with_dims(result, input.shape, dims)).exp()
+    return (
+        with_keepdim(grad, input.shape, dims)
+        * (input - with_keepdim(result, input.shape, dims)).exp()
+    )
 
 
 _logsumexp = reduction("logsumexp", _define_logsumexp, gradient=_logsumexp_gradient)
@@ -117,4 +129,4 @@ _logsumexp = reduction("logsumexp", _define_logsumexp, gradient=_logsumexp_gradi
 )
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """`log(exp(input).sum(dim))`, without the overflow."""
-    return reduce_with(_logsumexp, as_float(input), dim, keepdim, None)
+    return run_reduction(_logsumexp, as_float(input), dim, keepdim, None)

@@ -17,15 +17,15 @@ from flowjit.ir.dtypes import FLOATS, INTEGERS, DType
 from flowjit.ir.formulas.basic import sqrt
 from flowjit.ir.graph import Shape, Value
 from flowjit.ir.scalar import Expr
-from flowjit.ops.index.gather import with_a_dimension
+from flowjit.ops.index.gather import ensure_1d
 from flowjit.ops.reduce.common import (
+    broadcast_back,
     examples,
-    reduce_with,
     reduction,
-    restore,
-    total,
-    widened,
-    with_dims,
+    run_reduction,
+    sum_over,
+    upcast,
+    with_keepdim,
 )
 
 
@@ -33,21 +33,25 @@ def _count(shape: Shape, dims: tuple[int, ...]) -> int:
     return math.prod([shape[dim] for dim in dims] if dims and shape else shape)
 
 
-def _define_spread(input: Value, dims: tuple[int, ...], correction: float, rooted: bool) -> Value:
+def _define_variance(
+    input: Value, dims: tuple[int, ...], correction: float, take_sqrt: bool
+) -> Value:
     """Two passes. The mean is taken from the first element, so that equal ones give exactly 0."""
-    x, count = widened(input), math.prod(input.shape[dim] for dim in dims)
+    x, count = upcast(input), math.prod(input.shape[dim] for dim in dims)
     first = tuple(affine.ZERO if d in dims else affine.axis(d) for d in range(len(x.shape)))
     offsets = build.map_(Expr.__sub__, x, build.reindex(x, x.shape, first))
-    mean = build.map_(Expr.__truediv__, total(offsets, dims), build.size(float(count), x.dtype))
-    mean = restore(build.materialize(mean), x.shape, dims)
-    squares = total(build.map_(lambda a, m: (a - m) * (a - m), offsets, mean), dims)
+    mean = build.map_(Expr.__truediv__, sum_over(offsets, dims), build.size(float(count), x.dtype))
+    mean = broadcast_back(build.materialize(mean), x.shape, dims)
+    squares = sum_over(build.map_(lambda a, m: (a - m) * (a - m), offsets, mean), dims)
     freedom = build.size(float(max(count - correction, 0)), x.dtype)
-    result = build.map_(lambda s, n: sqrt(s / n) if rooted else s / n, squares, freedom)
+    result = build.map_(lambda s, n: sqrt(s / n) if take_sqrt else s / n, squares, freedom)
     return build.cast(result, input.dtype)
 
 
 def _var_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...], correction: float) -> Tensor:
-    scale = with_dims(grad, input.shape, dims) * 2 / max(_count(input.shape, dims) - correction, 0)
+    scale = (
+        with_keepdim(grad, input.shape, dims) * 2 / max(_count(input.shape, dims) - correction, 0)
+    )
     return scale * (input - input.mean(dims, keepdim=True))
 
 
@@ -57,11 +61,11 @@ def _std_gradient(
     return _var_gradient((grad / (2 * result)).masked_fill(result == 0, 0), input, dims, correction)
 
 
-_var = reduction("var", _define_spread, gradient=_var_gradient, more="correction")
-_std = reduction("std", _define_spread, gradient=_std_gradient, more="correction")
+_var = reduction("var", _define_variance, gradient=_var_gradient, more="correction")
+_std = reduction("std", _define_variance, gradient=_std_gradient, more="correction")
 
 
-def _spread(
+def _var_or_std(
     op: Op, input: Tensor, dim: Any, unbiased: bool | None, keepdim: bool, correction: float | None
 ) -> Tensor:
     require_float("input", input)
@@ -69,33 +73,33 @@ def _spread(
         dim, unbiased = None, dim
     if unbiased is not None and correction is not None:
         raise TypeError("give either unbiased or correction")
-    lost = float(unbiased is not False) if correction is None else correction
-    result = reduce_with(op, input, dim, keepdim, None, lost, op is _std)
-    if result.numel() and input.numel() <= lost * result.numel():
+    ddof = float(unbiased is not False) if correction is None else correction
+    result = run_reduction(op, input, dim, keepdim, None, ddof, op is _std)
+    if result.numel() and input.numel() <= ddof * result.numel():
         warnings.warn(f"{op.name}: there are no degrees of freedom left", stacklevel=4)
     return result
 
 
-def _spread_examples(f: Any, t: Samples) -> list[Tensor]:
+def _variance_examples(f: Any, t: Samples) -> list[Tensor]:
     return [*examples(f, t), f(t(), correction=-1)]
 
 
-@composite("function method out", FLOATS, _spread_examples)
+@composite("function method out", FLOATS, _variance_examples)
 def var(
     input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
 ) -> Tensor:  # fmt: skip
     """The variance over `dim`. It divides by the count less `correction`, or 1."""
-    return _spread(_var, input, dim, unbiased, keepdim, correction)
+    return _var_or_std(_var, input, dim, unbiased, keepdim, correction)
 
 
-@composite("function method out", FLOATS, _spread_examples)
+@composite("function method out", FLOATS, _variance_examples)
 def std(
     input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
 ) -> Tensor:  # fmt: skip
     """The standard deviation over `dim`. It divides by the count less `correction`, or 1."""
-    return _spread(_std, input, dim, unbiased, keepdim, correction)
+    return _var_or_std(_std, input, dim, unbiased, keepdim, correction)
 
 
 @composite("function out")
@@ -104,7 +108,7 @@ def var_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """`var` and `mean`."""
-    spread = _spread(_var, input, dim, unbiased, keepdim, correction)
+    spread = _var_or_std(_var, input, dim, unbiased, keepdim, correction)
     return spread, input.mean(None if type(dim) is bool else dim, keepdim)
 
 
@@ -114,12 +118,12 @@ def std_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """`std` and `mean`."""
-    spread = _spread(_std, input, dim, unbiased, keepdim, correction)
+    spread = _var_or_std(_std, input, dim, unbiased, keepdim, correction)
     return spread, input.mean(None if type(dim) is bool else dim, keepdim)
 
 
 def _weights(name: str, weights: Tensor, count: int, kinds: tuple[DType, ...]) -> Tensor:
-    if weights.dtype not in kinds or with_a_dimension(weights).shape != (count,):
+    if weights.dtype not in kinds or ensure_1d(weights).shape != (count,):
         raise InvalidError(f"{name} cannot be {arguments.describe(weights)}, for {count} columns")
     if count and weights.amin() < 0:
         raise InvalidError(f"{name} must not be negative, but holds {weights.amin().item()}")
@@ -147,10 +151,10 @@ def cov(
     plain, whole = fweights is None and aweights is None, weights.sum()
     if not plain and whole == 0:
         raise InvalidError("the weights add up to zero")
-    lost = correction if aweights is None else correction * (weights * aweights).sum() / whole
+    ddof = correction if aweights is None else correction * (weights * aweights).sum() / whole
     centred = x - (x if plain else x * weights).sum(1, keepdim=True) / whole
     products = centred @ (centred if plain else centred * weights).T
-    return (products / (whole - lost).clamp(min=0)).squeeze()
+    return (products / (whole - ddof).clamp(min=0)).squeeze()
 
 
 @composite("function method out")

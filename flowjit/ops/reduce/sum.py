@@ -16,15 +16,15 @@ from flowjit.ir.scalar import Expr, select
 from flowjit.ops.reduce.common import (
     Dims,
     examples,
-    reduce_with,
     reduction,
+    run_reduction,
     sum_gradient,
-    total,
+    sum_over,
+    upcast,
     wanted_dtype,
-    widened,
-    with_dims,
+    with_keepdim,
 )
-from flowjit.ops.reduce.scan import backwards, shifted
+from flowjit.ops.reduce.scan import reversed_view, shift_right
 
 
 def _mean_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Tensor:
@@ -36,7 +36,7 @@ def _define_sum(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Val
         dtype = input.dtype if input.dtype.is_floating_point else I64
     else:
         input = promotion.convert(input, dtype)
-    result = total(input, dims)
+    result = sum_over(input, dims)
     return build.cast(
         result if dtype is I64 or dtype in FLOATS else build.materialize(result), dtype
     )
@@ -46,7 +46,7 @@ def _define_mean(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Va
     dtype = dtype or input.dtype
     if not dtype.is_floating_point:
         raise RuntimeError(f"mean: needs a floating-point input or dtype=, not {dtype.name}")
-    summed = total(
+    summed = sum_over(
         input if input.dtype is dtype else promotion.convert(input, compute_type(dtype)), dims
     )
     count = build.size(float(math.prod(input.shape[dim] for dim in dims)), summed.dtype)
@@ -71,7 +71,7 @@ def sum(
     >>> flow.ones(2, 3).sum(dim=0)
     tensor([2., 2., 2.])
     """
-    return reduce_with(_sum, input, dim, keepdim, out, wanted_dtype("sum", dtype, out))
+    return run_reduction(_sum, input, dim, keepdim, out, wanted_dtype("sum", dtype, out))
 
 
 @public("function method numpy_names", FLOATS, examples)
@@ -84,11 +84,11 @@ def mean(
     out: Tensor | None = None,
 ) -> Tensor:
     """The mean over `dim`, or over all dimensions."""
-    return reduce_with(_mean, input, dim, keepdim, out, wanted_dtype("mean", dtype, out))
+    return run_reduction(_mean, input, dim, keepdim, out, wanted_dtype("mean", dtype, out))
 
 
 def _define_prod(input: Value, dims: tuple[int, ...]) -> Value:
-    wide = widened(input) if input.dtype.is_floating_point else build.cast(input, I64)
+    wide = upcast(input) if input.dtype.is_floating_point else build.cast(input, I64)
     result = build.reduce(combiners.product(wide.dtype), dims, wide)
     return build.cast(result, input.dtype) if input.dtype.is_floating_point else result
 
@@ -97,9 +97,11 @@ def _prod_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...]) -> Tensor
     """The factors before each, times those after it. Dividing would fail at a zero."""
     dim = dims[0] % input.ndim if dims and input.ndim > 1 else 0
     lines = input if dims and input.ndim else input.reshape(-1)
-    before, after = (shifted(x.cumprod(dim), dim, 1) for x in (lines, backwards(lines, dim)))
-    others = (before * backwards(after, dim)).reshape(input.shape)
-    return with_dims(grad, input.shape, dims) * others
+    before, after = (
+        shift_right(x.cumprod(dim), dim, 1) for x in (lines, reversed_view(lines, dim))
+    )
+    others = (before * reversed_view(after, dim)).reshape(input.shape)
+    return with_keepdim(grad, input.shape, dims) * others
 
 
 _prod = reduction("prod", _define_prod, gradient=_prod_gradient)
@@ -110,23 +112,23 @@ def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The product along `dim`, or of all elements. Bools and integers give int64."""
-    return reduce_with(_prod, input.to(dtype=dtype), dim, keepdim, None).to(dtype=dtype)
+    return run_reduction(_prod, input.to(dtype=dtype), dim, keepdim, None).to(dtype=dtype)
 
 
-_count_nonzero = reduction("count_nonzero", lambda x, dims: total(build.cast(x, BOOL), dims))
+_count_nonzero = reduction("count_nonzero", lambda x, dims: sum_over(build.cast(x, BOOL), dims))
 
 
 @composite("function method out", ALL, examples)
 def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
     """The number of nonzero elements over `dim`, or over all dimensions."""
-    return reduce_with(_count_nonzero, input, dim, False, None)
+    return run_reduction(_count_nonzero, input, dim, False, None)
 
 
 def _define_nansum(input: Value, dims: tuple[int, ...], averaged: bool) -> Value:
-    x = widened(input)
-    result = total(build.map_(lambda a: select(is_nan(a), 0.0, a), x), dims)
+    x = upcast(input)
+    result = sum_over(build.map_(lambda a: select(is_nan(a), 0.0, a), x), dims)
     if averaged:
-        counts = build.materialize(total(build.map_(lambda a: ~is_nan(a), x), dims))
+        counts = build.materialize(sum_over(build.map_(lambda a: ~is_nan(a), x), dims))
         result = build.map_(Expr.__truediv__, result, build.cast(counts, x.dtype))
     return build.cast(result, input.dtype)
 
@@ -150,7 +152,7 @@ def nansum(
     """`sum` of the elements that are not NaN."""
     if not (input.is_floating_point() and (dtype or input.dtype).is_floating_point):
         return input.nan_to_num(0.0, math.inf, -math.inf).sum(dim, keepdim, dtype=dtype)
-    return reduce_with(_nansum, input.to(dtype=dtype), dim, keepdim, None, False)
+    return run_reduction(_nansum, input.to(dtype=dtype), dim, keepdim, None, False)
 
 
 @composite("function method out", FLOATS, examples)
@@ -160,4 +162,4 @@ def nanmean(
     """`mean` of the elements that are not NaN."""
     require_float("input", input)
     require_float("dtype", input := input.to(dtype=dtype))
-    return reduce_with(_nanmean, input, dim, keepdim, None, True)
+    return run_reduction(_nanmean, input, dim, keepdim, None, True)

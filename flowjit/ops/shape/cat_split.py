@@ -36,7 +36,7 @@ def piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
     )
 
 
-def _join(op: str, dim: int, *tensors: Tensor) -> Tensor:
+def _concatenate(op: str, dim: int, *tensors: Tensor) -> Tensor:
     first, stacks = tensors[0]._layout, op == "stack"
     # An empty vector may stand beside any shape, so that a loop can start with one.
     parts = tensors if stacks else [x for x in tensors if x._layout.shape != (0,)] or tensors
@@ -45,15 +45,15 @@ def _join(op: str, dim: int, *tensors: Tensor) -> Tensor:
     dim = arguments.dimension(op, dim, rank)
     before, after = model[:dim], model[dim + (not stacks) :]
     kinds = dict.fromkeys([x._layout for x in parts])
-    for seen in kinds:
-        shape = seen.shape
+    for own_layout in kinds:
+        shape = own_layout.shape
         if len(shape) != len(model) or (shape[:dim], shape[dim + (not stacks) :]) != (
             before,
             after,
         ):
             raise InvalidError(f"shapes {list(model)} and {list(shape)} do not fit along dim {dim}")
-        if seen.device != first.device:
-            raise RuntimeError(f"the tensors are on both {first.device} and {seen.device}")
+        if own_layout.device != first.device:
+            raise RuntimeError(f"the tensors are on both {first.device} and {own_layout.device}")
     lengths = [1] * len(parts) if stacks else [x._layout.shape[dim] for x in parts]
     dtype = reduce(promotion.promote_types, {x._layout.dtype for x in tensors})
     result = new_tensor(layout(dtype, (*before, sum(lengths), *after), None, first.device), op)
@@ -72,9 +72,9 @@ def _cat_gradients(grad: Tensor, dim: int, tensors_shapes: list[Shape]) -> Gradi
     return [zeros(grad, shape) if shape == (0,) else x for x, shape in pieces]
 
 
-_cat = custom_vjp("cat", Vjp("dim *tensors", _cat_gradients))(partial(_join, "cat"))
+_cat = custom_vjp("cat", Vjp("dim *tensors", _cat_gradients))(partial(_concatenate, "cat"))
 _stack = custom_vjp("stack", Vjp("dim *tensors", lambda grad, dim: unbind(grad, dim)))(
-    partial(_join, "stack")
+    partial(_concatenate, "stack")
 )
 
 
@@ -147,7 +147,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
     return result
 
 
-def _cut(input: Tensor, dim: int, lengths: Sequence[int | None]) -> tuple[Tensor, ...]:
+def _split_views(input: Tensor, dim: int, lengths: Sequence[int | None]) -> tuple[Tensor, ...]:
     starts = accumulate([0, *(1 if n is None else n for n in lengths)])
     pieces = tuple([piece(input, dim, *span) for span in zip(starts, lengths, strict=False)])
     if input._layout.dtype.is_floating_point:
@@ -156,7 +156,7 @@ def _cut(input: Tensor, dim: int, lengths: Sequence[int | None]) -> tuple[Tensor
     return pieces
 
 
-def _cut_gradient(
+def _split_gradient(
     grads: Gradients, input_shape: Shape, dim: int, lengths: Sequence[int | None]
 ) -> Tensor:
     blank = zeros(next(x for x in grads if x is not None), ())
@@ -169,8 +169,11 @@ def _cut_gradient(
 
 
 # The pieces share one node. With a node each, each would make a gradient of the whole input.
-_CUT_VJP = Vjp("input dim lengths", input=_cut_gradient, results="*pieces")
-_split, _unbind = custom_vjp("split", _CUT_VJP)(_cut), custom_vjp("unbind", _CUT_VJP)(_cut)
+_SPLIT_VJP = Vjp("input dim lengths", input=_split_gradient, results="*pieces")
+_split, _unbind = (
+    custom_vjp("split", _SPLIT_VJP)(_split_views),
+    custom_vjp("unbind", _SPLIT_VJP)(_split_views),
+)
 
 
 def _extent(input: Tensor, dim: int) -> int:
@@ -178,7 +181,7 @@ def _extent(input: Tensor, dim: int) -> int:
     return input._layout.shape[axis(input, dim)]
 
 
-def _counted(pieces: int) -> int:
+def _check_count(pieces: int) -> int:
     if pieces > _MOST_PIECES:
         raise InvalidError(f"there would be {pieces} pieces; the limit is {_MOST_PIECES}")
     return pieces
@@ -195,7 +198,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Each slice along `dim`, as a view."""
     if not input.ndim:
         raise IndexError("input is a 0-d tensor")
-    return _unbind(input, axis(input, dim), [None] * _counted(_extent(input, dim)))
+    return _unbind(input, axis(input, dim), [None] * _check_count(_extent(input, dim)))
 
 
 @composite("function method")
@@ -217,7 +220,7 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     if size < (extent > 0):
         raise InvalidError(f"dim {dim}, of size {extent}, cannot be cut into pieces of {size}")
     whole, rest = divmod(extent, size or 1)
-    lengths = [size] * _counted(whole) + [rest] * (rest > 0 or not whole)
+    lengths = [size] * _check_count(whole) + [rest] * (rest > 0 or not whole)
     return _split(tensor, axis(tensor, dim), lengths)
 
 
@@ -231,7 +234,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """`split` into at most `chunks` views."""
     if chunks < 1:
         raise InvalidError(f"chunks must be at least 1, not {chunks}")
-    return split(input, -(-_extent(input, dim) // chunks) or [0] * _counted(chunks), dim)
+    return split(input, -(-_extent(input, dim) // chunks) or [0] * _check_count(chunks), dim)
 
 
 @composite("function method")
@@ -248,7 +251,7 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
     if (count := arguments.integer("tensor_split", "sections", given)) < 1:
         raise InvalidError(f"sections must be at least 1, not {count}")
     return split(
-        input, [extent // count + (k < extent % count) for k in range(_counted(count))], dim
+        input, [extent // count + (k < extent % count) for k in range(_check_count(count))], dim
     )
 
 

@@ -39,13 +39,14 @@ def clone(input: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
 
 @public("method")
 def is_contiguous(self: Tensor, memory_format: Format = contiguous_format) -> bool:
-    seen = self._layout
+    own_layout = self._layout
     if memory_format is not channels_last:
-        return seen.contiguous
-    if len(seen.shape) != 4:
+        return own_layout.contiguous
+    if len(own_layout.shape) != 4:
         return False
     shape, strides = (
-        [sizes[d] for d in promotion.CHANNELS_LAST] for sizes in (seen.shape, seen.strides)
+        [sizes[d] for d in promotion.CHANNELS_LAST]
+        for sizes in (own_layout.shape, own_layout.strides)
     )
     return affine.is_row_major(shape, strides)
 
@@ -72,20 +73,20 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
 
 def assign_each(op: str, first: Tensor, step: int, sources: Sequence[Tensor]) -> None:
     """To views of a new tensor on their device: `first`, and one at every `step` after it."""
-    storage, seen, attributes = first._storage, first._layout, (op,)
-    for source, offset in zip(sources, count(first._offset, step * seen.dtype.itemsize)):
-        WRITE.run(attributes, wrap(storage, seen, offset), source)
+    storage, own_layout, attributes = first._storage, first._layout, (op,)
+    for source, offset in zip(sources, count(first._offset, step * own_layout.dtype.itemsize)):
+        WRITE.run(attributes, wrap(storage, own_layout, offset), source)
 
 
 @public("method")
 def fill_(self: Tensor, value: Operand) -> Tensor:
     """Sets every element to `value`."""
-    seen, target = self._layout, self
-    value = fill_value("fill_", value, seen.dtype)
-    if 0 in seen.strides:
-        target = self[tuple(slice(None if stride else 1) for stride in seen.strides)]
+    own_layout, target = self._layout, self
+    value = fill_value("fill_", value, own_layout.dtype)
+    if 0 in own_layout.strides:
+        target = self[tuple(slice(None if stride else 1) for stride in own_layout.strides)]
     if isinstance(value, Tensor) and not value.requires_grad and target._layout.repeats_memory():
-        value = value.to(seen.dtype).item()
+        value = value.to(own_layout.dtype).item()
     if isinstance(value, Tensor):
         assign("fill_", target, value)
     else:
@@ -173,7 +174,7 @@ def cuda(self: Tensor, device: DeviceLike = None, non_blocking: bool = False) ->
 
 
 def layout_like(op: str, model: Tensor, dtype: Any, device: DeviceLike, format: Format) -> Layout:
-    seen = arguments.tensor(op, "input", model)._layout
-    strides = promotion.strides_in(op, format, seen.shape, [seen])
-    place = devices.place(op, device, seen.device)
-    return layout(arguments.dtype(op, dtype, seen.dtype), seen.shape, strides, place)
+    own_layout = arguments.tensor(op, "input", model)._layout
+    strides = promotion.strides_in(op, format, own_layout.shape, [own_layout])
+    place = devices.place(op, device, own_layout.device)
+    return layout(arguments.dtype(op, dtype, own_layout.dtype), own_layout.shape, strides, place)

@@ -16,7 +16,7 @@ from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, I32, I64
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import const, select
-from flowjit.ops.creation import blank, finish
+from flowjit.ops.creation import allocate, finish
 from flowjit.ops.shape.cat_split import stack
 
 
@@ -58,7 +58,7 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
 
 
 def _indices(op: str, shape: Any, offset: int, side: int, options: Options) -> Tensor:
-    shape, model = arguments.shape(op, shape), blank(op, (), I64, options)
+    shape, model = arguments.shape(op, shape), allocate(op, (), I64, options)
     if model.dtype not in (I64, I32):
         raise RuntimeError(f"dtype must be int64 or int32, not {model.dtype.name}")
     inside = _keep(model.new_ones((), dtype=BOOL).expand(shape), offset, side)

@@ -14,7 +14,7 @@ from flowjit.core.op import FILL
 from flowjit.core.tensor import Number, Tensor, view_of
 from flowjit.core.views import view_op
 from flowjit.core.vjp import Vjp
-from flowjit.ops.index.gather import check_positions, read_at, with_a_dimension, write_at
+from flowjit.ops.index.gather import check_index_dtype, ensure_1d, gather_along, scatter_along
 from flowjit.ops.shape.cat_split import cat, piece
 
 
@@ -31,7 +31,9 @@ def _tiled(input: Tensor, counts: tuple[int, ...]) -> Tensor:
 @composite("method")
 def repeat(self: Tensor, *sizes: Any, repeats: Any = None) -> Tensor:
     """So many copies along each dimension, and along new leading ones."""
-    counts = arguments.spread_integers("repeat", "repeats", sizes if repeats is None else [repeats])
+    counts = arguments.variadic_integers(
+        "repeat", "repeats", sizes if repeats is None else [repeats]
+    )
     if len(counts) < self.ndim:
         raise InvalidError(
             f"repeats {list(counts)} has no count for each of {self.ndim} dimensions"
@@ -42,12 +44,12 @@ def repeat(self: Tensor, *sizes: Any, repeats: Any = None) -> Tensor:
 @composite("function method")
 def tile(input: Tensor, *sizes: Any, dims: Any = None) -> Tensor:
     """`repeat`, with a count of 1 for leading dimensions that have none."""
-    counts = arguments.spread_integers("tile", "dims", sizes if dims is None else [dims])
+    counts = arguments.variadic_integers("tile", "dims", sizes if dims is None else [dims])
     return _tiled(input, (1,) * (input.ndim - len(counts)) + counts)
 
 
-def _each_position(counts: Tensor, length: int | None) -> Tensor:
-    check_positions(counts, "repeats")
+def _repeated_indices(counts: Tensor, length: int | None) -> Tensor:
+    check_index_dtype(counts, "repeats")
     require_rank("repeats", counts, 1, 1)
     if len(counts) and (least := int(counts.amin())) < 0:
         raise InvalidError(f"repeats must not be negative, but holds {least}")
@@ -55,7 +57,7 @@ def _each_position(counts: Tensor, length: int | None) -> Tensor:
     total = int(ends[-1]) if len(counts) else 0
     if length not in (None, total):
         raise InvalidError(f"output_size is {length}, but repeats adds up to {total}")
-    return write_at(ends.new_zeros(total + 1), ends, 1, 0, accumulate=True)[:total].cumsum(0)
+    return scatter_along(ends.new_zeros(total + 1), ends, 1, 0, accumulate=True)[:total].cumsum(0)
 
 
 @composite("function method out")
@@ -64,15 +66,13 @@ def repeat_interleave(
 ) -> Tensor:
     """Each slice along `dim`, or each element, so many times in a row."""
     if repeats is None:
-        return _each_position(input, output_size).to(input.dtype)
-    lines, dim = (
-        (input.reshape(-1), 0) if dim is None else (with_a_dimension(input), axis(input, dim))
-    )
+        return _repeated_indices(input, output_size).to(input.dtype)
+    lines, dim = (input.reshape(-1), 0) if dim is None else (ensure_1d(input), axis(input, dim))
     shape = lines.shape
     if isinstance(repeats, Tensor) and repeats.shape not in ((), (1,)):
         if repeats.shape != (shape[dim],):
             raise InvalidError(f"repeats must have shape [{shape[dim]}], not {list(repeats.shape)}")
-        return read_at(lines, _each_position(repeats, output_size), dim)
+        return gather_along(lines, _repeated_indices(repeats, output_size), dim)
     given = repeats.view(()) if isinstance(repeats, Tensor) else repeats
     count = arguments.integer("repeat_interleave", "repeats", given)
     if count < 0 or output_size not in (None, count * shape[dim]):
@@ -93,7 +93,7 @@ def _reversed(input: Tensor, *dims: int) -> Tensor:
 @composite("function method out")
 def flip(input: Tensor, *listed: Any, dims: Any = None) -> Tensor:
     """A copy with these dimensions in reverse."""
-    named = arguments.spread_integers("flip", "dims", listed if dims is None else [dims])
+    named = arguments.variadic_integers("flip", "dims", listed if dims is None else [dims])
     return _reversed(input, *arguments.dimensions("flip", named, input.ndim))
 
 
@@ -137,7 +137,7 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     return result.reshape(input.shape).contiguous()
 
 
-def _margins(input: Tensor, pad: tuple[int, ...]) -> list[tuple[int, int, int]]:
+def _pad_pairs(input: Tensor, pad: tuple[int, ...]) -> list[tuple[int, int, int]]:
     """Each dimension with what comes before and after it."""
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise InvalidError(f"pad {list(pad)} must be pairs, for at most {input.ndim} dimensions")
@@ -157,14 +157,14 @@ def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
     "pad", Vjp("input pad value", input=lambda grad, pad: _padded(grad, [-x for x in pad], 0))
 )
 def _padded(input: Tensor, pad: Ints, value: Number) -> Tensor:
-    margins, shape, kept = _margins(input, pad), list(input._layout.shape), input
+    pairs, shape, kept = _pad_pairs(input, pad), list(input._layout.shape), input
     value = arguments.element("pad", value, input._layout.dtype)
-    for dim, before, after in margins:
+    for dim, before, after in pairs:
         shape[dim] += before + after
         kept = _cropped(kept, dim, before, after) if before < 0 or after < 0 else kept
     result: Tensor = input.new_empty(shape)
     inside = result
-    for dim, before, after in margins:
+    for dim, before, after in pairs:
         start, length = max(before, 0), kept._layout.shape[dim]
         if before > 0:
             FILL.run((), piece(inside, dim, 0, before), value)
@@ -181,7 +181,7 @@ def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0) -> Tensor:
     return _padded(input, pad, value)
 
 
-def _beyond(input: Tensor, dim: int, length: int, mode: str) -> Tensor:
+def _trailing_pad(input: Tensor, dim: int, length: int, mode: str) -> Tensor:
     """What follows the end of `dim`."""
     extent = input.shape[dim]
     if length > {"reflect": extent - 1, "circular": extent}.get(mode, length * extent):
@@ -206,14 +206,14 @@ def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None =
         return constant_pad_nd(input, pad, value or 0)
     if value:
         raise InvalidError(f"mode {mode!r} takes no value, but it is {value}")
-    for dim, before, after in _margins(input, pad):
+    for dim, before, after in _pad_pairs(input, pad):
         if mode == "circular":
             input, before, after = (
                 _cropped(input, dim, before, after),
                 max(before, 0),
                 max(after, 0),
             )
-        start = _reversed(_beyond(_reversed(input, dim), dim, max(before, 0), mode), dim)
-        joined = cat([start, input, _beyond(input, dim, max(after, 0), mode)], dim)
+        start = _reversed(_trailing_pad(_reversed(input, dim), dim, max(before, 0), mode), dim)
+        joined = cat([start, input, _trailing_pad(input, dim, max(after, 0), mode)], dim)
         input = _cropped(joined, dim, before, after).contiguous()
     return input

@@ -182,7 +182,7 @@ def sum_to_size(self: Tensor, *size: Any) -> Tensor:
     return self.sum(dims, keepdim=True).view(wanted) if dims or not wanted else self
 
 
-def _reshaping(function: F) -> F:
+def _in_place_view(function: F) -> F:
     """The method that makes its tensor what `function` would return."""
     name = function.__name__
 
@@ -199,9 +199,9 @@ def _reshaping(function: F) -> F:
 
 
 add_methods(
-    squeeze_=_reshaping(views.squeeze),
-    unsqueeze_=_reshaping(views.unsqueeze),
-    t_=_reshaping(views.t),
-    transpose_=_reshaping(views.transpose),
+    squeeze_=_in_place_view(views.squeeze),
+    unsqueeze_=_in_place_view(views.unsqueeze),
+    t_=_in_place_view(views.t),
+    transpose_=_in_place_view(views.transpose),
     mH=property(adjoint),
 )

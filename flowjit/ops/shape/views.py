@@ -19,21 +19,21 @@ def _layout(op: str, input: Tensor) -> Layout:
     return arguments.tensor(op, "input", input)._layout
 
 
-def _inferred(op: str, sizes: Shape, seen: Layout) -> Shape:
+def _infer_size(op: str, sizes: Shape, own_layout: Layout) -> Shape:
     """`sizes` with its -1 replaced."""
-    if min(sizes, default=0) >= 0 and prod(sizes) == seen.numel:
+    if min(sizes, default=0) >= 0 and prod(sizes) == own_layout.numel:
         return sizes
     known = -prod(sizes)
-    if min(sizes, default=0) != -1 or sizes.count(-1) > 1 or known == 0 or seen.numel % known:
-        raise InvalidError(f"{op}: shape {list(sizes)} is invalid for {seen.numel} elements")
-    return tuple(seen.numel // known if size == -1 else size for size in sizes)
+    if min(sizes, default=0) != -1 or sizes.count(-1) > 1 or known == 0 or own_layout.numel % known:
+        raise InvalidError(f"{op}: shape {list(sizes)} is invalid for {own_layout.numel} elements")
+    return tuple(own_layout.numel // known if size == -1 else size for size in sizes)
 
 
-def _view_strides(seen: Layout, shape: Shape) -> Strides | None:
+def _view_strides(own_layout: Layout, shape: Shape) -> Strides | None:
     """Strides that visit the same elements in the same order, if there are any."""
-    if seen.contiguous:
+    if own_layout.contiguous:
         return affine.row_major(shape)
-    old = [pair for pair in zip(seen.shape, seen.strides, strict=True) if pair[0] != 1]
+    old = [pair for pair in zip(own_layout.shape, own_layout.strides, strict=True) if pair[0] != 1]
     strides, left, step = [], 1, 1
     # From the innermost dimension on, `left` elements lie `step` apart and are still to be used.
     for extent in reversed(shape):
@@ -49,9 +49,14 @@ def _view_strides(seen: Layout, shape: Shape) -> Strides | None:
     return tuple(reversed(strides))
 
 
-def _reinterpreted(self: Tensor, dtype: DType) -> Tensor:
-    seen = self._layout
-    old, new, shape, strides = seen.dtype.itemsize, dtype.itemsize, seen.shape, seen.strides
+def _view_as_dtype(self: Tensor, dtype: DType) -> Tensor:
+    own_layout = self._layout
+    old, new, shape, strides = (
+        own_layout.dtype.itemsize,
+        dtype.itemsize,
+        own_layout.shape,
+        own_layout.strides,
+    )
     if old != new:
         counts = (*shape[-1:], *strides[:-1], self.storage_offset())
         if strides[-1:] != (1,) or any(count * old % new for count in counts):
@@ -63,7 +68,9 @@ def _reinterpreted(self: Tensor, dtype: DType) -> Tensor:
         strides = (*(stride * old // new for stride in strides[:-1]), 1)
     return wrap(
         self._storage,
-        layout(dtype, shape, strides, seen.device, seen.with_requires_grad(False).flags),
+        layout(
+            dtype, shape, strides, own_layout.device, own_layout.with_requires_grad(False).flags
+        ),
         self._offset,
     )
 
@@ -74,14 +81,14 @@ def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None
     """The same elements in another shape, or with a dtype the same bytes as other elements."""
     shape += tuple(x for x in (size, dtype) if x is not None)
     if len(shape) == 1 and isinstance(shape[0], DType):
-        return _reinterpreted(self, shape[0])
-    seen = self._layout
-    wanted = _inferred("view", arguments.spread_integers("view", "shape", shape), seen)
-    strides = _view_strides(seen, wanted)
+        return _view_as_dtype(self, shape[0])
+    own_layout = self._layout
+    wanted = _infer_size("view", arguments.variadic_integers("view", "shape", shape), own_layout)
+    strides = _view_strides(own_layout, wanted)
     if strides is None:
         raise InvalidError(
-            f"view: shape {list(wanted)} is not compatible with shape {list(seen.shape)} and "
-            f"strides {list(seen.strides)}; use reshape(), which copies"
+            f"view: shape {list(wanted)} is not compatible with shape {list(own_layout.shape)} and "
+            f"strides {list(own_layout.strides)}; use reshape(), which copies"
         )
     return view_of(self, wanted, strides)
 
@@ -94,9 +101,9 @@ def reshape(input: Tensor, shape: Any) -> Tensor:
     tensor([[0, 1],
             [2, 3]])
     """
-    seen = _layout("reshape", input)
-    wanted = _inferred("reshape", arguments.integers("reshape", "shape", shape), seen)
-    fits = seen.contiguous or _view_strides(seen, wanted) is not None
+    own_layout = _layout("reshape", input)
+    wanted = _infer_size("reshape", arguments.integers("reshape", "shape", shape), own_layout)
+    fits = own_layout.contiguous or _view_strides(own_layout, wanted) is not None
     return view(input if fits else input.contiguous(), wanted)
 
 
@@ -128,7 +135,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return reshape(input, (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
 
 
-def _picked(input: Tensor, dims: Any) -> Tensor:
+def _pick_dims(input: Tensor, dims: Any) -> Tensor:
     shape, strides = input._layout.shape, input._layout.strides
     return view_of(input, tuple([shape[d] for d in dims]), tuple([strides[d] for d in dims]))
 
@@ -143,15 +150,15 @@ def squeeze(input: Tensor, dim: Any = None) -> Tensor:
         named = arguments.dimensions(
             "squeeze", arguments.integers("squeeze", "dim", dim), len(shape)
         )
-    return _picked(input, [d for d, extent in enumerate(shape) if extent != 1 or d not in named])
+    return _pick_dims(input, [d for d, extent in enumerate(shape) if extent != 1 or d not in named])
 
 
 @public("function method numpy_names")
 @view_op
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Adds a dimension of length 1."""
-    seen = _layout("unsqueeze", input)
-    shape, strides = seen.shape, seen.strides
+    own_layout = _layout("unsqueeze", input)
+    shape, strides = own_layout.shape, own_layout.strides
     at = arguments.dimension("unsqueeze", dim, len(shape) + 1)
     stride = shape[at] * strides[at] if at < len(shape) else 1
     return view_of(input, (*shape[:at], 1, *shape[at:]), (*strides[:at], stride, *strides[at:]))
@@ -164,7 +171,7 @@ def permute(input: Tensor, dims: Any) -> Tensor:
     rank, given = len(_layout("permute", input).shape), arguments.integers("permute", "dims", dims)
     if len(given) != rank:
         raise InvalidError(f"permute: dims {list(given)} must name all {rank} dimensions")
-    return _picked(input, arguments.dimensions("permute", given, rank))
+    return _pick_dims(input, arguments.dimensions("permute", given, rank))
 
 
 @public("method", name="permute")
@@ -183,7 +190,7 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     second = arguments.dimension("transpose", dim1, len(order), "dim1")
     if order:
         order[first], order[second] = second, first
-    return _picked(input, order)
+    return _pick_dims(input, order)
 
 
 @public("property", name="T")
@@ -214,17 +221,21 @@ def _matrices_transposed(self: Tensor) -> Tensor:
 def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """Repeats dimensions of length 1, and adds leading ones, by stride 0. -1 keeps a size."""
     sizes += () if size is None else (size,)
-    seen, wanted = self._layout, arguments.spread_integers("expand", "size", sizes)
-    added = len(wanted) - len(seen.shape)
+    own_layout, wanted = self._layout, arguments.variadic_integers("expand", "size", sizes)
+    added = len(wanted) - len(own_layout.shape)
     shape, strides = list(wanted), [0] * len(wanted)
     fits = added >= 0
-    for dim, (extent, stride) in enumerate(zip(seen.shape, seen.strides, strict=True), added):
+    for dim, (extent, stride) in enumerate(
+        zip(own_layout.shape, own_layout.strides, strict=True), added
+    ):
         if fits and wanted[dim] in (-1, extent):
             shape[dim], strides[dim] = extent, stride
         elif extent != 1:
             fits = False
     if not fits or min(shape, default=0) < 0:
-        raise InvalidError(f"expand: shape {list(seen.shape)} does not expand to {list(wanted)}")
+        raise InvalidError(
+            f"expand: shape {list(own_layout.shape)} does not expand to {list(wanted)}"
+        )
     return view_of(self, tuple(shape), tuple(strides))
 
 
@@ -276,15 +287,18 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 @view_op
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The diagonal of two dimensions, `offset` above the main one, as the last dimension."""
-    seen, above = _layout("diagonal", input), arguments.integer("diagonal", "offset", offset)
+    own_layout, above = _layout("diagonal", input), arguments.integer("diagonal", "offset", offset)
     dims = arguments.integers("diagonal", "dim1 and dim2", (dim1, dim2))
-    down, across = arguments.dimensions("diagonal", dims, len(seen.shape))
+    down, across = arguments.dimensions("diagonal", dims, len(own_layout.shape))
     row, column = max(-above, 0), max(above, 0)
-    length = max(min(seen.shape[down] - row, seen.shape[across] - column), 0)
-    others = [d for d in range(len(seen.shape)) if d not in (down, across)]
-    shape = (*(seen.shape[d] for d in others), length)
-    strides = (*(seen.strides[d] for d in others), seen.strides[down] + seen.strides[across])
-    start = row * seen.strides[down] + column * seen.strides[across]
+    length = max(min(own_layout.shape[down] - row, own_layout.shape[across] - column), 0)
+    others = [d for d in range(len(own_layout.shape)) if d not in (down, across)]
+    shape = (*(own_layout.shape[d] for d in others), length)
+    strides = (
+        *(own_layout.strides[d] for d in others),
+        own_layout.strides[down] + own_layout.strides[across],
+    )
+    start = row * own_layout.strides[down] + column * own_layout.strides[across]
     return view_of(input, shape, strides, start if length else 0)
 
 

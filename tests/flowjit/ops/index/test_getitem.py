@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 
 import flowjit as flow
-from flowjit.ops.index.advanced import _elements_under
+from flowjit.ops.index.advanced import _select_by_mask
 from tests import support
 from tests.indices import as_tensors, random_index
 from tests.support import (
@@ -225,5 +225,5 @@ def test_slice_and_slice_update(cube):
 @pytest.mark.parametrize("room", [0, 5, 70_001])
 def test_a_mask_that_has_grown_since_it_was_counted_overruns_nothing(room):
     values, result = flow.arange(100_000), flow.full((100_000,), -1)
-    _elements_under.run((), values >= 0, values, room, result.data_ptr())
+    _select_by_mask.run((), values >= 0, values, room, result.data_ptr())
     assert result.tolist() == [*range(room), *[-1] * (100_000 - room)]
