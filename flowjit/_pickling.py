@@ -48,13 +48,13 @@ def publish(module: str, *unlisted: str) -> None:
 
 def _set_paths(module: str, prefix: str, members: dict[str, Any], names: Iterable[str]) -> None:
     for name in names:
-        member = members.get(name)
-        member = member.__func__ if type(member) is staticmethod else member
+        found: Any = members.get(name)
+        member = found.__func__ if type(found) is staticmethod else found
         if type(member) is FunctionType or isinstance(member, type):
             home = member.__module__ or ""
             if home.startswith("flowjit.") and home not in _public_modules:
-                # An alias does not rename its original.
-                name = member.__name__ if members.get(member.__name__) is member else name
+                own = member.__name__  # An alias does not rename its original.
+                name = own if id(members.get(own)) == id(member) else name
                 member.__module__, member.__qualname__ = module, prefix + name
                 if type(member) is FunctionType:
                     member.__name__ = name  # A bound method is pickled by this.
