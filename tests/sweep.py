@@ -187,9 +187,8 @@ _BY_NAME = {
 }
 
 
-# These are other spellings of an op, which gives its own name in errors.
-_SPELLS = {"div": "true_divide", "square": "pow"}
-_SPELLS |= dict.fromkeys(["getitem", "setitem", "index_put_"], "indexing")
+# These say "indexing" in their errors, which is what a user wrote.
+_SPELLS = dict.fromkeys(["getitem", "setitem", "index_put_"], "indexing")
 
 
 def calls(name, draw):

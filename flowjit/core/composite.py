@@ -6,7 +6,6 @@ error from inside it, so its body is left with only what is particular to it.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from functools import wraps
 from inspect import Parameter, signature
@@ -15,7 +14,7 @@ from types import NoneType
 from typing import Any, TypeAlias, TypeVar, cast
 
 from flowjit.core import arguments, promotion
-from flowjit.core.errors import InvalidError
+from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
 from flowjit.core.op import as_dtype, clone, deliver
 from flowjit.core.registry import public, without_out
 from flowjit.core.tensor import Tensor
@@ -24,8 +23,6 @@ from flowjit.ir.dtypes import BOOL, I64, DType
 
 F = TypeVar("F", bound=Callable[..., Any])
 Check = Callable[[str, str, Any], Any]
-
-_NAME_IN_FRONT = r"^[\w.]+: "
 
 # A body gets these as tuples.
 Ints: TypeAlias = Any
@@ -175,10 +172,8 @@ def checked(function: F, name: str = "", copies: bool = False) -> F:
                 result = function(*checker.args(args), **checker.keywords(kwargs))
             else:
                 result = function(*checker.args(args))
-        except (RuntimeError, IndexError, ValueError, TypeError, OverflowError) as error:
-            if len(error.args) == 1 and not str(error).startswith((f"{op}:", f"{op}(")):
-                # It takes the place of the name of an op that this one called.
-                error.args = (f"{op}: {re.sub(_NAME_IN_FRONT, '', str(error))}",)
+        except OP_ERRORS as error:
+            set_op_name(error, op)
             raise
         if out is not None:
             return deliver_all(op, result, out)

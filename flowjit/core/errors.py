@@ -1,5 +1,10 @@
 """Errors. Each is of the type that PyTorch raises, and of NumPy's where that differs."""
 
+import re
+
+# The types of the errors that ops raise for bad arguments.
+OP_ERRORS = (RuntimeError, IndexError, ValueError, TypeError, OverflowError)
+
 
 class InvalidError(RuntimeError, ValueError):
     """Shapes or values that do not fit the op."""
@@ -35,6 +40,13 @@ class LinAlgError(RuntimeError, ValueError):
 
 class DefinitionError(TypeError):
     """A mistake in a function under `@flowjit.op`."""
+
+
+def set_op_name(error: Exception, op: str) -> None:
+    """Starts the message with the op that the user called, in place of an op that it called."""
+    if len(error.args) == 1 and not str(error).startswith((f"{op}:", f"{op}(")):
+        message = re.sub(r"^[\w.]+: ", "", str(error))
+        error.args = (f"{op}: {message}",)
 
 
 def no_values(op: str) -> RuntimeError:

@@ -14,7 +14,7 @@ from flowjit.core import device as devices
 from flowjit.core.arguments import Options
 from flowjit.core.autograd_graph import attach, edge_of
 from flowjit.core.device import DeviceLike, contiguous_format, preserve_format
-from flowjit.core.errors import InvalidError
+from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
 from flowjit.core.host import from_data, share_array
 from flowjit.core.op import FILL, Op, deliver, writing
 from flowjit.core.promotion import strides_in
@@ -245,8 +245,10 @@ def logspace(
 ) -> Tensor:
     """`base` to the power of each value of `linspace`."""
     model = allocate("logspace", (), promotion.default_float(), options)
+    start, end = (arguments.number("logspace", *x) for x in (("start", start), ("end", end)))
     if not model.is_floating_point():
         start, end = _truncate_ends("logspace", start, end)
+    steps = arguments.at_least("logspace", "steps", steps, 0)
     exponents = linspace(start, end, steps, dtype=F64, device=model.device)
     powers = float(arguments.number("logspace", "base", base)) ** exponents
     return finish("logspace", powers.to(model.dtype), options)
@@ -295,7 +297,11 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
         data = from_cuda_array("as_tensor", data)
     if isinstance(data, Tensor):
         return data.to(device, dtype)
-    return tensor(data, dtype=dtype, device=device)
+    try:
+        return tensor(data, dtype=dtype, device=device)
+    except OP_ERRORS as error:
+        set_op_name(error, "as_tensor")
+        raise
 
 
 def legacy_constructor(given: tuple[Any, ...], device: DeviceLike, dtype: DType) -> Tensor:
@@ -307,14 +313,20 @@ def legacy_constructor(given: tuple[Any, ...], device: DeviceLike, dtype: DType)
 
 
 def _list_new_method(make: Callable[..., Tensor]) -> None:
-    @public("method", name=f"new_{make.__name__}")
+    name = f"new_{make.__name__}"
+
+    @public("method", name=name)
     def method(
         self: Tensor, /, *args: Any, dtype: Any = None, device: DeviceLike = None, **more: Any
     ) -> Tensor:
         own_layout = self._layout
         if device is None and own_layout.device != "cpu":
             device = own_layout.device
-        return make(*args, dtype=dtype or own_layout.dtype, device=device, **more)
+        try:
+            return make(*args, dtype=dtype or own_layout.dtype, device=device, **more)
+        except OP_ERRORS as error:
+            set_op_name(error, name)
+            raise
 
     method.__doc__ = f"`{make.__name__}`, by default with this tensor's dtype and device."
     vars(method)["forwards_to"] = make  # For the type stubs.

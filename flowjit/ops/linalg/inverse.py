@@ -3,7 +3,7 @@
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.errors import InvalidError, LinAlgError
+from flowjit.core.errors import OP_ERRORS, InvalidError, LinAlgError, set_op_name
 from flowjit.core.op import Op, deliver
 from flowjit.core.registry import Samples, public
 from flowjit.core.return_types import InverseAndInfo
@@ -90,4 +90,8 @@ def inv_ex(
 @public("function method")
 def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`linalg.inv`."""
-    return inv(input, out=out)
+    try:
+        return inv(input, out=out)
+    except OP_ERRORS as error:
+        set_op_name(error, "inverse")
+        raise

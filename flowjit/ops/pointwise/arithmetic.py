@@ -9,6 +9,7 @@ from typing import Any
 from flowjit.core import arguments, promotion
 from flowjit.core.arguments import operand
 from flowjit.core.composite import composite
+from flowjit.core.errors import OP_ERRORS, set_op_name
 from flowjit.core.host import from_data
 from flowjit.core.op import Op, zero
 from flowjit.core.pointwise import (
@@ -220,12 +221,20 @@ def div(
     input: Operand, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None
 ) -> Tensor:
     """`input / other`, exact or rounded by "floor" or "trunc"."""
-    return _division(rounding_mode)(input, other, out=out)
+    try:
+        return _division(rounding_mode)(input, other, out=out)
+    except OP_ERRORS as error:
+        set_op_name(error, "div")
+        raise
 
 
 @public("method", aliases="divide_")
 def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
-    return _division(rounding_mode).in_place(self, other)
+    try:
+        return _division(rounding_mode).in_place(self, other)
+    except OP_ERRORS as error:
+        set_op_name(error, "div_")
+        raise
 
 
 @binary(
@@ -354,12 +363,20 @@ def pow_(self: Tensor, exponent: Operand) -> Tensor:
 @public("function method", ALL, lambda f, t: [f(t(37))])
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input ** 2`."""
-    return pow(arguments.tensor("square", "input", input), 2, out=out)
+    try:
+        return pow(arguments.tensor("square", "input", input), 2, out=out)
+    except OP_ERRORS as error:
+        set_op_name(error, "square")
+        raise
 
 
 @public("method")
 def square_(self: Tensor) -> Tensor:
-    return pow_(self, 2)
+    try:
+        return pow_(self, 2)
+    except OP_ERRORS as error:
+        set_op_name(error, "square_")
+        raise
 
 
 @public("method", name="__pos__")

@@ -11,7 +11,7 @@ from flowjit.core import device as devices
 from flowjit.core.arguments import operand
 from flowjit.core.basic_ops import assign, moved
 from flowjit.core.device import DeviceLike, channels_last, contiguous_format, preserve_format
-from flowjit.core.errors import InvalidError
+from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
 from flowjit.core.op import COPY, FILL, WRITE
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor, wrap
@@ -67,7 +67,11 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrites this tensor with `src`, broadcast and cast."""
     if not isinstance(src, Tensor):
         check_writable("copy_", self._layout)
-        return fill_(self, operand("copy_", "src", src))
+        try:
+            return fill_(self, operand("copy_", "src", src))
+        except OP_ERRORS as error:
+            set_op_name(error, "copy_")
+            raise
     return assign("copy_", self, src)
 
 
@@ -97,7 +101,11 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
 @public("function method")
 def zero_(input: Tensor) -> Tensor:
     """Sets every element to 0."""
-    return fill_(arguments.tensor("zero_", "input", input), 0)
+    try:
+        return fill_(arguments.tensor("zero_", "input", input), 0)
+    except OP_ERRORS as error:
+        set_op_name(error, "zero_")
+        raise
 
 
 @public("method")

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from flowjit.core import arguments
 from flowjit.core.arguments import Options
 from flowjit.core.composite import composite, require_rank
-from flowjit.core.errors import InvalidError
+from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
 from flowjit.core.op import Op
 from flowjit.core.registry import public
 from flowjit.core.tensor import Number, Tensor
@@ -120,9 +120,13 @@ def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tens
     """Sets the main diagonal. With `wrap`, that of a tall matrix starts again after a gap."""
     if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
         raise InvalidError(f"fill_diagonal_: shape {list(self.shape)} is no matrix and no cube")
-    for start in range(0, len(self) if wrap else 1, self.shape[1] + 1):
-        line = self[start:]
-        while line.ndim > 1:
-            line = line.diagonal()
-        line.fill_(fill_value)
-    return self
+    try:
+        for start in range(0, len(self) if wrap else 1, self.shape[1] + 1):
+            line = self[start:]
+            while line.ndim > 1:
+                line = line.diagonal()
+            line.fill_(fill_value)
+        return self
+    except OP_ERRORS as error:
+        set_op_name(error, "fill_diagonal_")
+        raise

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.errors import InvalidError, PositionError
+from flowjit.core.errors import OP_ERRORS, InvalidError, PositionError, set_op_name
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, view_of, wrap
 from flowjit.core.views import memory_view_op, view_op
@@ -116,12 +116,20 @@ def _reshape_method(self: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
 
 @public("method")
 def view_as(self: Tensor, other: Tensor) -> Tensor:
-    return view(self, arguments.tensor("view_as", "other", other).shape)
+    try:
+        return view(self, arguments.tensor("view_as", "other", other).shape)
+    except OP_ERRORS as error:
+        set_op_name(error, "view_as")
+        raise
 
 
 @public("method")
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
-    return reshape(self, arguments.tensor("reshape_as", "other", other).shape)
+    try:
+        return reshape(self, arguments.tensor("reshape_as", "other", other).shape)
+    except OP_ERRORS as error:
+        set_op_name(error, "reshape_as")
+        raise
 
 
 @public("function method")
@@ -241,13 +249,21 @@ def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
 
 @public("method")
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
-    return expand(self, arguments.tensor("expand_as", "other", other).shape)
+    try:
+        return expand(self, arguments.tensor("expand_as", "other", other).shape)
+    except OP_ERRORS as error:
+        set_op_name(error, "expand_as")
+        raise
 
 
 @public("function method")
 def broadcast_to(input: Tensor, size: Any) -> Tensor:
     """`input.expand(size)`."""
-    return expand(arguments.tensor("broadcast_to", "input", input), size)
+    try:
+        return expand(arguments.tensor("broadcast_to", "input", input), size)
+    except OP_ERRORS as error:
+        set_op_name(error, "broadcast_to")
+        raise
 
 
 def _along(op: str, input: Tensor, dim: int) -> int:
@@ -280,7 +296,11 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`."""
     before = (slice(None),) * _along("select", input, dim)
-    return input[(*before, arguments.integer("select", "index", index))]
+    try:
+        return input[(*before, arguments.integer("select", "index", index))]
+    except OP_ERRORS as error:
+        set_op_name(error, "select")
+        raise
 
 
 @public("function method")

@@ -93,3 +93,32 @@ def test_what_is_out_of_scope_says_so(ask, kind):
 def test_errors_name_the_op_and_the_value(call, error, message):
     with pytest.raises(error, match=message):
         call(flow.ones(2, 3))
+
+
+@pytest.mark.mostly_interpreted
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("square", lambda x: flow.square(x, out=x.bool())),
+        ("square_", lambda x: x.bool().square_()),
+        ("div", lambda x: flow.div(x, 2, out=x.bool())),
+        ("div", lambda x: flow.div(x.int(), 0, rounding_mode="floor")),
+        ("div_", lambda x: x.div_(flow.ones(3))),
+        ("inverse", lambda x: flow.inverse(x, out=x.bool())),
+        ("zero_", lambda x: x.requires_grad_().zero_()),
+        ("copy_", lambda x: x.char().copy_(1000)),
+        ("fill_diagonal_", lambda x: x.fill_diagonal_(x)),
+        ("new_zeros", lambda x: x.new_zeros(-1)),
+        ("as_tensor", lambda x: flow.as_tensor("a")),
+        ("logspace", lambda x: flow.logspace(x, 1, 2)),
+        ("logspace", lambda x: flow.logspace(0, 1, -2)),
+        ("view_as", lambda x: x.view_as(x[0])),
+        ("reshape_as", lambda x: x.reshape_as(x[0])),
+        ("expand_as", lambda x: x.expand_as(x[0])),
+        ("broadcast_to", lambda x: x.broadcast_to((3,))),
+        ("select", lambda x: x.select(0, 2)),
+    ],
+)
+def test_an_op_that_calls_another_gives_its_own_name(name, call):
+    with pytest.raises((RuntimeError, TypeError, IndexError), match=f"^{name}: "):
+        call(flow.ones(2, 2))
