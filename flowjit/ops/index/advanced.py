@@ -184,6 +184,8 @@ def selection(view: Tensor, arrays: Sequence[ArrayIndex]) -> Selection:
     indexed = [dim for array in arrays for dim in array.dims]
     at = indexed[0] if indexed[-1] - indexed[0] == len(indexed) - 1 else 0
     others = [(shape[d], strides[d]) for d in range(len(shape)) if d not in indexed]
+    if any(shape[d] == 0 for d in indexed):  # The other indexed dimensions then span no memory.
+        start = length = 0
     others.insert(at, (length, 1))
     table_shape, table_strides = zip(*others, strict=True)
     return Selection(view_of(view, table_shape, table_strides, start), offsets, at, None)

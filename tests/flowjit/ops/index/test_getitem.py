@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 
 import flowjit as flow
-from flowjit.ops.index.advanced import _select_by_mask
+from flowjit.ops.index.advanced import _select_by_mask, selection
+from flowjit.ops.index.parse import split
 from tests import support
 from tests.indices import as_tensors, random_index
 from tests.support import (
@@ -227,3 +228,16 @@ def test_a_mask_that_has_grown_since_it_was_counted_overruns_nothing(room):
     values, result = flow.arange(100_000), flow.full((100_000,), -1)
     _select_by_mask.run((), values >= 0, values, room, result.data_ptr())
     assert result.tolist() == [*range(room), *[-1] * (100_000 - room)]
+
+
+@pytest.mark.mostly_interpreted(period=2)
+@pytest.mark.parametrize("rows", [slice(None), slice(None, None, -1)])
+def test_indexing_an_empty_dimension_stays_inside_the_storage(rows):
+    x = flow.zeros(300_000, 0)[rows]
+    row, nothing = flow.tensor([5]), flow.zeros(0, dtype=flow.bool)
+    assert selection(*split(x, (row, nothing))).table.numel() == 0
+    assert x[row, nothing].shape == x[row, nothing.long()].shape == (0,)
+    x[row, nothing] = 1
+    x.index_put_((row, nothing.long()), flow.ones(()), accumulate=True)
+    with pytest.raises(IndexError, match="index 0 is out of bounds for dimension 1 with size 0"):
+        x[row, flow.tensor([0])]
