@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from flowjit._pickling import publish as _publish
-from flowjit.core.errors import DefinitionError
+from flowjit.core.errors import DefinitionError as DefinitionError
 from flowjit.custom import reductions as _reductions
 from flowjit.custom.arithmetic import select as _select
-from flowjit.custom.elements import Element, ElementLike
+from flowjit.custom.elements import Element as Element
+from flowjit.custom.elements import ElementLike
 from flowjit.custom.elements import call as _call
 from flowjit.custom.elements import operand_of as _operand_of
 from flowjit.ops.pointwise import activations as _activations
@@ -17,48 +18,6 @@ from flowjit.ops.pointwise import exp_log as _exp_log
 from flowjit.ops.pointwise import rounding as _rounding
 from flowjit.ops.pointwise import special as _special
 from flowjit.ops.pointwise import trigonometry as _trigonometry
-
-__all__ = [
-    "DefinitionError",
-    "Element",
-    "abs",
-    "acos",
-    "asin",
-    "atan",
-    "ceil",
-    "cos",
-    "cosh",
-    "erf",
-    "erfc",
-    "exp",
-    "exp2",
-    "expm1",
-    "floor",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "lgamma",
-    "log",
-    "log1p",
-    "log2",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "reduce",
-    "rsqrt",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "sqrt",
-    "sum",
-    "tan",
-    "tanh",
-    "trunc",
-    "where",
-]
 
 _Over: TypeAlias = int | range | tuple[int | range | None, ...] | None
 
@@ -143,4 +102,6 @@ def reduce(
     return _reductions.custom_reduction(term, merge, identity, over)
 
 
+_TYPING = ("Any", "Callable", "ElementLike", "TypeAlias")
+__all__ = [name for name in dir() if name[0] != "_" and name not in _TYPING]
 _publish(__name__)

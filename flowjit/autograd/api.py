@@ -33,34 +33,28 @@ def _differentiable_tensors(op: str, name: str, given: Any) -> list[Tensor]:
 
 
 def _initial_gradients(op: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
-    grad_outputs = (
-        [None] * len(outputs)
-        if given is None
-        else [given]
-        if arguments.is_array(given)
-        else list(given)
-    )
-    if len(grad_outputs) != len(outputs):
-        raise RuntimeError(
-            f"{op}: there are {len(grad_outputs)} gradients for {len(outputs)} outputs"
-        )
+    grads: list[Any] = [None] * len(outputs)
+    if given is not None:
+        grads = [given] if arguments.is_array(given) else list(given)
+    if len(grads) != len(outputs):
+        raise RuntimeError(f"{op}: there are {len(grads)} gradients for {len(outputs)} outputs")
 
-    def checked(output: Tensor, seed: Tensor | None) -> Tensor:
-        if seed is None and output.numel() != 1:
+    def checked(output: Tensor, grad: Tensor | None) -> Tensor:
+        if grad is None and output.numel() != 1:
             raise RuntimeError(
                 f"{op}: grad can be implicitly created only for scalar outputs, not for "
                 f"{arguments.describe(output)}"
             )
-        if seed is None:
+        if grad is None:
             return filled(output, output._layout.shape, 1.0)
-        if arguments.tensor(op, "a gradient", seed).shape != output.shape:
+        if arguments.tensor(op, "a gradient", grad).shape != output.shape:
             raise RuntimeError(
-                f"{op}: {arguments.describe(seed)} cannot be the gradient of "
+                f"{op}: {arguments.describe(grad)} cannot be the gradient of "
                 f"{arguments.describe(output)}"
             )
-        return seed
+        return grad
 
-    return list(map(checked, outputs, grad_outputs))
+    return list(map(checked, outputs, grads))
 
 
 def _run(
@@ -74,14 +68,9 @@ def _run(
     roots = _differentiable_tensors(op, "the outputs", outputs)
     create = arguments.flag(op, "create_graph", create_graph)
     retain = create if retain_graph is None else arguments.flag(op, "retain_graph", retain_graph)
+    edges, grads = list(map(edge_of, roots)), _initial_gradients(op, roots, grad_outputs)
     wanted = None if targets is None else set(targets)
-    return engine.run_backward(
-        list(map(edge_of, roots)),
-        _initial_gradients(op, roots, grad_outputs),
-        wanted,
-        retain,
-        create,
-    )
+    return engine.run_backward(edges, grads, wanted, retain, create)
 
 
 @engine.accumulating_grads()

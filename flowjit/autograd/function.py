@@ -98,7 +98,7 @@ class Function:
         ctx = FunctionCtx(tuple(mode.enabled and requires_grad(x) for x in args))
         node = None
         if any(ctx.needs_input_grad):
-            plan = _VJP.save_plan((False, False, *ctx.needs_input_grad))
+            plan = _VJP.save_plan(cls.__name__, (False, False, *ctx.needs_input_grad))
             node = autograd_graph.make_node(cls.__name__, plan, (cls, ctx, *args))
         with no_grad():
             if cls.setup_context is Function.setup_context:

@@ -6,7 +6,7 @@ They are written in ordinary ops, so they can be differentiated again.
 from math import prod
 
 from flowjit.core.basic_ops import filled, zeros
-from flowjit.core.geometry import ViewGeometry
+from flowjit.core.node import ViewGeometry
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.ir.dtypes import I64
 from flowjit.runtime.array import layout

@@ -13,9 +13,8 @@ from typing import Any
 from weakref import ref
 
 from flowjit.core import rollback
-from flowjit.core.geometry import geometry_of
 from flowjit.core.modes import tracers
-from flowjit.core.node import LEAF, Edge, Node
+from flowjit.core.node import LEAF, Edge, Node, ViewGeometry
 from flowjit.core.tensor import Size, Tensor, wrap
 from flowjit.core.vjp import SavePlan, Vjp
 from flowjit.runtime.array import REQUIRES_GRAD
@@ -29,7 +28,7 @@ _sequence = count()
 _GEOMETRIES = dict.fromkeys(["base", "view"], ("outer", "inner"))
 _AS_STRIDED = Vjp("base outer inner", "as_strided_backward", needs=_GEOMETRIES)
 _COPY_SLICES = Vjp("base view outer inner", "copy_slices_backward", needs=_GEOMETRIES)
-_VIEW_PLAN = _AS_STRIDED.save_plan((True,))
+_VIEW_PLAN = _AS_STRIDED.save_plan("as_strided", (True,))
 
 
 def requires_grad(value: object) -> bool:
@@ -82,7 +81,17 @@ def attach(tensor: Tensor, edge: Edge) -> Tensor:
     return tensor
 
 
-def attach_view(label: str, view: Tensor, parent: Tensor, outer: Any, inner: Any) -> None:
+def geometry_of(tensor: Tensor, origin: Tensor) -> ViewGeometry:
+    """The geometry of `tensor`, with its offset counted from the first element of `origin`."""
+    seen = tensor._layout
+    return ViewGeometry(
+        seen.shape, seen.strides, (tensor._offset - origin._offset) // seen.dtype.itemsize
+    )
+
+
+def attach_view(
+    label: str, view: Tensor, parent: Tensor, outer: ViewGeometry, inner: ViewGeometry
+) -> None:
     """Records that `view` is the part at the geometry `inner` of `parent`, which is at `outer`."""
     node = make_node(label, _VIEW_PLAN, (parent, outer, inner))
     node.outputs.append(view._layout)
@@ -148,7 +157,8 @@ def rebase_history(target: Tensor, edge: Edge) -> None:
     had_graph = requires_grad(base)
     if base is not target:
         values = base, attach(target, edge), geometry_of(base, base), geometry_of(target, base)
-        node = make_node("copy_slices", _COPY_SLICES.save_plan((had_graph, True)), values)
+        plan = _COPY_SLICES.save_plan("copy_slices", (had_graph, True))
+        node = make_node("copy_slices", plan, values)
         node.outputs.append(base._layout)
         edge = Edge(node, 0)
     if not had_graph:

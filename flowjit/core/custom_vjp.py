@@ -27,8 +27,8 @@ class CustomVjpOp(OpDef):
         if mode.enabled:
             flags = [isinstance(x, Tensor) and x._layout.flags & REQUIRES_GRAD for x in values]
             if self.writes or any(flags):
-                plan, run = self.vjp.save_plan(tuple(flags)), partial(self.define, *values)
-                return record(self.name, plan, run, values, self.writes)
+                plan = self.vjp.save_plan(self.name, tuple(flags))
+                return record(self.name, plan, partial(self.define, *values), values, self.writes)
         return self.define(*values)
 
 

@@ -1,4 +1,4 @@
-"""The autograd graph's data: nodes, and the edges by which tensors point to them.
+"""The autograd graph's data: nodes, the edges by which tensors point to them, and view geometries.
 
 `Tensor` refers to these, so they cannot name it, and tensors are typed as `Any` here.
 """
@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from weakref import ref
 
 from flowjit.core.vjp import SavePlan, Vjp
-from flowjit.runtime.array import Layout
+from flowjit.ir import affine
+from flowjit.runtime.array import Layout, Shape, Strides
 
 # The plan of a leaf's node, which runs no rule. The engine adds its gradient to the leaf's `grad`.
-LEAF = Vjp("").save_plan(())
+LEAF = Vjp("").save_plan("accumulate", ())
 
 
 class Node:
@@ -55,6 +56,29 @@ class Edge(NamedTuple):
 
     node: Node
     output: int
+
+
+class ViewGeometry(NamedTuple):
+    """The arguments of `as_strided` that select a view from a flat array."""
+
+    shape: Shape
+    strides: Strides
+    offset: int
+
+    def span(self) -> range:
+        around = affine.span(self.shape, self.strides)
+        return range(around.start + self.offset, around.stop + self.offset)
+
+    def order(self) -> list[int]:
+        """The dimensions, outermost first."""
+        return sorted(range(len(self.shape)), key=lambda dim: -abs(self.strides[dim]))
+
+    def is_dense(self) -> bool:
+        order = self.order()
+        return affine.is_row_major([self.shape[d] for d in order], [self.strides[d] for d in order])
+
+    def may_overlap(self) -> bool:
+        return affine.may_overlap(self.shape, self.strides)
 
 
 class AliasGuard(NamedTuple):

@@ -31,7 +31,7 @@ from flowjit.core.modes import active_modes, flush_for, tracers
 from flowjit.core.node import Edge
 from flowjit.core.tensor import Operand, Tensor, has_values, new_tensor, rebind, view_of
 from flowjit.core.transfer import copy_to_device
-from flowjit.core.vjp import NO_GRADIENT, NOT_IMPLEMENTED, SavePlan, Vjp, same
+from flowjit.core.vjp import NO_GRADIENT, SavePlan, Vjp, same
 from flowjit.core.write_checks import (
     check_cast,
     check_out,
@@ -132,7 +132,7 @@ class Op(OpDef):
         found = self._specializations.get(key)
         if found is None:
             if len(self._specializations) >= _MAX_PLANS:
-                # At random, so that a program which cycles through too many still finds most.
+                # Evict at random, so that a program which cycles through too many keeps most.
                 for old in _chooser.sample(list(self._specializations), _MAX_PLANS // 16):
                     self._specializations.pop(old, None)
                     self.plans.pop(old, None)
@@ -161,9 +161,7 @@ class Op(OpDef):
         explain = self.explain
         for_writer = explain and (lambda target, *rest: explain(*rest))
         # A result that has no gradient wipes out that of the target's old value.
-        vjp = OVERWRITES if self.vjp is NO_GRADIENT else self.vjp
-        if self.vjp not in (NO_GRADIENT, NOT_IMPLEMENTED):
-            vjp = vjp.with_target()
+        vjp = OVERWRITES if self.vjp is NO_GRADIENT else self.vjp.with_target()
         return Op(self.name, define, explain=for_writer, listed_as=self.listed_as, vjp=vjp)
 
     @cached_property
@@ -257,10 +255,8 @@ class Specialization(Executable):
 
     @cached_property
     def _save_plan(self) -> SavePlan:
-        if self.op.vjp is NOT_IMPLEMENTED:
-            raise NotImplementedError(f"{self.name}: its gradient is not implemented")
         flags = [isinstance(x, Layout) and x.flags & REQUIRES_GRAD for x in self.kinds]
-        return self.op.vjp.save_plan(tuple(flags))
+        return self.op.vjp.save_plan(self.name, tuple(flags))
 
     def _dispatch(self, operands: tuple[Any, ...]) -> Any:
         if not self.on_one_device:

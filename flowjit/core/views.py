@@ -10,8 +10,7 @@ from functools import partial, wraps
 from typing import Any, TypeVar, cast
 from weakref import ref
 
-from flowjit.core.autograd_graph import attach_view
-from flowjit.core.geometry import geometry_of
+from flowjit.core.autograd_graph import attach_view, geometry_of
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor, fake_tensor, wrap
 from flowjit.ir.dtypes import FLOATS

@@ -17,7 +17,8 @@ _MAX_SAVE_PLANS = 256  # A variadic op has one for each number of operands.
 
 
 class Vjp:
-    """A rule for each operand that has a gradient, or one `joint` rule for all of them.
+    """A rule for each operand that has a gradient, or one `joint` rule for all of them. The op
+    raises if an operand requires a gradient and has no rule.
 
     `parameters` names the op's operands and attributes, `results` its differentiable results, and
     `aux` any results after those. `*name` stands for any number of values, and comes last.
@@ -62,13 +63,14 @@ class Vjp:
         shifted._save_plans = {}
         return shifted
 
-    def save_plan(self, requires_grad: tuple[int, ...]) -> SavePlan:
-        """`requires_grad` has a flag for each operand."""
+    def save_plan(self, op: str, requires_grad: tuple[int, ...]) -> SavePlan:
+        """`requires_grad` has a flag for each operand. It raises if a flagged one has no rule."""
         plan = self._save_plans.get(requires_grad)
         if plan is None:
             if len(self._save_plans) >= _MAX_SAVE_PLANS:
                 self._save_plans.clear()
-            plan = self._save_plans[requires_grad] = self._new_save_plan(requires_grad)
+            plan = self._new_save_plan(op, requires_grad[self.first :])
+            self._save_plans[requires_grad] = plan
         return plan
 
     def _needs_of(self, operand: str) -> Sequence[str]:
@@ -78,21 +80,19 @@ class Vjp:
         assert callable(rule)
         return list(signature(rule).parameters)[1:]
 
-    def _new_save_plan(self, requires_grad: tuple[int, ...]) -> SavePlan:
+    def _new_save_plan(self, op: str, flags: tuple[int, ...]) -> SavePlan:
         position = {name.lstrip("*"): k for k, name in enumerate(self.parameters)}
-        covered = self.rules if self.joint is None else self.parameters[self.first :]
-        operands: list[int | None]
-        if self.joint is None:
-            active = [name for name in covered if requires_grad[position[name]]]
-            operands = [position[name] for name in active]
-        else:
-            flags = requires_grad[self.first :]
-            operands = [k if x else None for k, x in enumerate(flags, self.first)] * any(flags)
-            active = [name for name, x in zip(covered, flags, strict=False) if x or name[0] == "*"]
+        named = zip(self.parameters[self.first :], flags, strict=False)
+        active = [name for name, flag in named if flag or (name[0] == "*" and any(flags))]
+        if self.joint is None and not self.rules.keys() >= set(active):
+            raise NotImplementedError(f"{op}: its gradient is not implemented")
         needs = {name: self._needs_of(name) for name in active}
-        plan = SavePlan(self, operands, [], [], [], [], [])
+        plan = SavePlan(self, [], [], [], [], [], [])
         if self.joint is None:
+            plan.operands.extend(position[name] for name in active)
             plan.rules.extend((self.rules[name], needs[name]) for name in active)
+        elif active:
+            plan.operands.extend(k if flag else None for k, flag in enumerate(flags, self.first))
         for need in dict.fromkeys(need for each in needs.values() for need in each):
             if need in position:
                 plan.saved.append((need, position[need]))
@@ -129,4 +129,4 @@ def same(grad: Any) -> Any:
 NO_GRADIENT = Vjp("")
 # For an op that has no rule, such as a kernel that only the bodies and rules of other ops call.
 # It raises if it is called where a gradient would be needed.
-NOT_IMPLEMENTED = Vjp("")
+NOT_IMPLEMENTED = Vjp("*operands")

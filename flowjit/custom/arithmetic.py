@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from flowjit.core.promotion import promote_types
-from flowjit.custom.terms import Applied, Constant, Term, axes_of, current_trace
+from flowjit.custom.terms import Applied, Constant, Term, axes_of, current, user_error
 from flowjit.ir import dtypes, scalar
 from flowjit.ir.dtypes import BOOL, I64, DType
 from flowjit.ir.scalar import Expr, Number
@@ -18,7 +18,7 @@ Operand: TypeAlias = Term | Number
 
 def _applied(expr: Expr, function: Callable[..., Any], operands: Sequence[Term]) -> Term:
     made = Applied(expr, axes_of(operands), function, tuple(operands))
-    return current_trace().intern((function, expr, made.operands), lambda: made)
+    return current().intern((function, expr, made.operands), lambda: made)
 
 
 def fits(number: Number, dtype: DType) -> bool:
@@ -28,11 +28,11 @@ def fits(number: Number, dtype: DType) -> bool:
 
 def constant(number: Number, dtype: DType) -> Term:
     if type(number) is int and not fits(number, I64):
-        raise current_trace().error(f"an int of {number.bit_length()} bits does not fit in int64")
+        raise user_error(f"an int of {number.bit_length()} bits does not fit in int64")
     with np.errstate(over="ignore"):
         value = np.array(number).astype(dtypes.to_numpy(dtype)).item()
     expr = scalar.const(dtype, value)
-    return current_trace().intern(expr, lambda: Constant(expr, frozenset(), value))
+    return current().intern(expr, lambda: Constant(expr, frozenset(), value))
 
 
 def converted(operand: Operand, dtype: DType) -> Term:
@@ -42,24 +42,24 @@ def converted(operand: Operand, dtype: DType) -> Term:
         return operand
     expr = scalar.cast(operand.expr, dtype)
     made = Applied(expr, operand.axes, lambda x: x.to(dtype), (operand,))
-    return current_trace().intern((operand, dtype), lambda: made)
+    return current().intern((operand, dtype), lambda: made)
 
 
 def common_dtype(operands: Sequence[Operand], floating: bool = False) -> DType:
     """A Python number takes the dtype of the other operands, if it fits in that."""
     found = [x.dtype for x in operands if isinstance(x, Term)]
     if floating or any(type(x) is float for x in operands):
-        return current_trace().float_dtype
+        return current().float_dtype
     dtype = reduce(promote_types, found, BOOL)
     if dtype.is_floating_point:
-        return current_trace().float_dtype
+        return current().float_dtype
     integers = [x for x in operands if type(x) is int]
     return I64 if any(dtype is BOOL or not fits(x, dtype) for x in integers) else dtype
 
 
 def _narrowed(result: Term, operands: Sequence[Operand]) -> Term:
     """Weakly typed operands are computed in int64. The result gets the dtype of the others."""
-    weak = current_trace().weak
+    weak = current().weak
     others = [x for x in operands if x not in weak]
     if result.dtype is not I64 or len(others) == len(operands):
         return result
@@ -78,21 +78,19 @@ def apply(function: Any, *operands: Operand, counts: bool = False) -> Term:
     dtype = common_dtype(operands, rules.floating)
     dtype = I64 if counts and dtype is BOOL else dtype
     if dtype not in rules.dtypes:
-        raise current_trace().error(f"{function.__name__} is not defined for {dtype.name}")
+        raise user_error(f"{function.__name__} is not defined for {dtype.name}")
     terms = [converted(x, dtype) for x in operands]
     divisor = terms[-1]
     known_not_zero = isinstance(divisor, Constant) and divisor.value != 0
     if rules.divides and not dtype.is_floating_point and not known_not_zero:
-        raise current_trace().error(
-            "`//` and `%` on integers need a constant divisor that is not 0"
-        )
+        raise user_error("`//` and `%` on integers need a constant divisor that is not 0")
     return _narrowed(_applied(body(*(x.expr for x in terms)), function, terms), operands)
 
 
 def select(condition: Operand, if_true: Operand, if_false: Operand) -> Term:
     given = common_dtype([condition])
     if given is not BOOL:
-        raise current_trace().error(
+        raise user_error(
             f"the condition of where() must be a bool, such as `x > 0`, not {given.name}"
         )
     dtype = common_dtype([if_true, if_false])

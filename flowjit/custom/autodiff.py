@@ -34,21 +34,9 @@ from flowjit.custom.terms import (
 )
 from flowjit.ir import affine
 from flowjit.ir.dtypes import F64, I64, DType, compute_type
+from flowjit.ir.scalar import postorder
 from flowjit.ops import creation
 from flowjit.ops.pointwise import where
-
-
-def _topological(roots: Sequence[Term]) -> list[Term]:
-    """All terms under `roots`, each once, with operands before their users."""
-    order: dict[Term, None] = {}
-    stack = [(root, False) for root in roots]
-    while stack:
-        term, expanded = stack.pop()
-        if expanded or not isinstance(term, Applied):
-            order[term] = None
-        elif term not in order:
-            stack += [(term, True), *((operand, False) for operand in term.operands)]
-    return list(order)
 
 
 def _branch_masks(
@@ -138,7 +126,7 @@ class _Evaluator:
     def values(
         self, roots: Sequence[Term], states: dict[Term, Tensor], outer: Tensor | None = None
     ) -> list[Tensor]:
-        order = _topological(roots)
+        order = postorder(roots[::-1], lambda x: x.operands[::-1] if isinstance(x, Applied) else ())
         steps = [term for term in order if isinstance(term, Applied)]
         for term in order:
             if not isinstance(term, Applied) and term not in states and term not in self.leaves:

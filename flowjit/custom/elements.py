@@ -18,7 +18,8 @@ from flowjit.custom.terms import (
     Term,
     Trace,
     counts_from_end,
-    current_trace,
+    current,
+    user_error,
     user_line,
 )
 from flowjit.ir import affine
@@ -34,7 +35,7 @@ _MAX_SUBSCRIPT_COEFFICIENT = 2**31
 
 
 def operand_of(value: object) -> Operand:
-    trace = current_trace()
+    trace = current()
     if isinstance(value, Element):
         if value._trace is not trace:
             raise trace.error("an element was kept from another run of a definition")
@@ -58,7 +59,7 @@ def _operators(function: Any, counts: bool = False) -> tuple[Operator, Operator]
 
 def _unsupported(text: str) -> Callable[..., NoReturn]:
     def refuse(*_: object, **__: object) -> NoReturn:
-        raise current_trace().error(text)
+        raise user_error(text)
 
     return refuse
 
@@ -70,7 +71,7 @@ class Element:
     __array_priority__ = 100  # Makes NumPy's scalars defer to this class's operators.
 
     def __init__(self, term: Term) -> None:
-        self._trace, self._value = current_trace(), term
+        self._trace, self._value = current(), term
 
     def _term(self) -> Term:
         return self._value
@@ -109,7 +110,7 @@ class Element:
         if known == 0.5:
             return call(exp_log.sqrt, self)
         if type(known) is int and known < 0 and not self.dtype.is_floating_point:
-            raise current_trace().error(f"integers cannot be raised to the negative power {known}")
+            raise user_error(f"integers cannot be raised to the negative power {known}")
         return call(arithmetic.general_pow, self, exponent, counts=True)
 
     def __neg__(self) -> Element:
@@ -133,7 +134,7 @@ class Element:
         if name.startswith("_"):
             raise AttributeError(name)
         advice = "x.size(dim)" if name == "shape" else "operators and flowjit.language"
-        raise current_trace().error(
+        raise user_error(
             f"an element has no `{name}`: it is a single number, not a tensor; use {advice}"
         )
 
@@ -142,9 +143,7 @@ class Element:
         return Element(converted(operand_of(self), I64))
 
     def __getitem__(self, key: Any) -> Element:
-        raise current_trace().error(
-            "only the op's tensor arguments take subscripts, all in one [ ]"
-        )
+        raise user_error("only the op's tensor arguments take subscripts, all in one [ ]")
 
     __bool__ = _unsupported(
         "`if`, `and`, `or`, `not`, min() and max() cannot see an element's value; use where(), "
@@ -164,7 +163,7 @@ class Element:
 
 
 def _as_affine(value: object) -> Affine | None:
-    if isinstance(value, Position) and value._trace is current_trace():
+    if isinstance(value, Position) and value._trace is current():
         return value._function
     number = arguments.as_number(value)
     return Affine(number) if type(number) is int else None
@@ -176,7 +175,7 @@ class Position(Element):
     __slots__ = ("_function",)
 
     def __init__(self, function: Affine) -> None:
-        self._trace, self._function = current_trace(), function
+        self._trace, self._function = current(), function
 
     def _term(self) -> Term:
         function = self._function
@@ -184,7 +183,7 @@ class Position(Element):
         return self._trace.leaf(function, I64, lambda expr: Subscript(expr, axes, function))
 
     def _weighted_sum(self, weight: int, other: object, other_weight: int) -> Position | None:
-        if (second := _as_affine(other)) is None or self._trace is not current_trace():
+        if (second := _as_affine(other)) is None or self._trace is not current():
             return None
         mixed = affine.weighted_sum([(self._function, weight), (second, other_weight)])
         numbers = (mixed.offset, *(factor for _, factor in mixed.terms))
@@ -250,7 +249,7 @@ class Argument(Element):
         return term
 
     def _name_of_tensor(self) -> str:
-        trace = current_trace()
+        trace = current()
         if self._trace is not trace:
             raise trace.error("an argument was kept from another run of a definition")
         name, _, is_tensor = trace.parameters[self._position]

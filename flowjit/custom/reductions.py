@@ -19,8 +19,9 @@ from flowjit.custom.terms import (
     Reduction,
     State,
     Term,
-    current_trace,
+    current,
     over_leaves,
+    user_error,
     user_line,
 )
 from flowjit.ir import affine, combiners, dtypes, scalar
@@ -45,7 +46,7 @@ def _ranges(over: Any, count: int) -> Sequence[range | None]:
         or (type(x) is range and x.step == 1 and max(abs(x.start), abs(x.stop)) <= _MAX_RANGE)
         for x in ranges
     ):
-        raise current_trace().error(
+        raise user_error(
             f"over= must be a length or a range() of step 1, or a tuple with one for each of the "
             f"{count} subscripts, not {arguments.describe(over)}"
         )
@@ -54,7 +55,7 @@ def _ranges(over: Any, count: int) -> Sequence[range | None]:
 
 def call_with_subscripts(function: Any, over: Any = None) -> tuple[tuple[int, ...], Any]:
     """Calls `function` with a new subscript for each of its parameters that has no default."""
-    trace = current_trace()
+    trace = current()
     if not callable(function):
         raise trace.error(
             "a reduction takes a function of its subscripts, such as `lambda k: x[k]`; for the "
@@ -76,7 +77,7 @@ def call_with_subscripts(function: Any, over: Any = None) -> tuple[tuple[int, ..
 
 def _results(reduction: Reduction) -> list[Element]:
     def part(number: int, dtype: DType) -> Term:
-        return current_trace().leaf(
+        return current().leaf(
             (reduction, number),
             dtype,
             lambda expr: Reduced(expr, reduction.outer_axes, reduction, number),
@@ -101,7 +102,7 @@ def builtin_reduction(
     if kind == "sum":
         return total
     return total / Element(
-        current_trace().leaf(("count", axes), I64, lambda x: Count(x, frozenset(), axes))
+        current().leaf(("count", axes), I64, lambda x: Count(x, frozenset(), axes))
     )
 
 
@@ -111,7 +112,7 @@ def _parts(state: Any) -> list[Operand]:
 
 def _traced_merge(merge: Any, types: list[DType], is_tuple: bool) -> Merge:
     """Traces `merge`. The state's dtypes are widened until it returns the same that it takes."""
-    trace, line, size = current_trace(), line_of(merge), len(types)
+    trace, line, size = current(), line_of(merge), len(types)
     states = tuple(
         trace.leaf(object(), dtype, lambda expr: State(expr, frozenset())) for dtype in types * 2
     )
@@ -148,7 +149,7 @@ def _identity(given: Any, types: Sequence[DType]) -> tuple[Expr, ...]:
             part = int(part) if fits(part, dtype) and part == int(part) else None
         found += [] if part is None else [constant(part, dtype).expr]
     if not len(found) == len(parts) == len(types):
-        raise current_trace().error(
+        raise user_error(
             f"identity must have a number for each part of the state "
             f"({', '.join(x.name for x in types)}), not {arguments.describe(given)}"
         )
@@ -168,7 +169,7 @@ def _with_flag(combiner: Combiner) -> Combiner:
 
 
 def custom_reduction(function: Any, merge: Any, identity: Any, over: Any) -> Any:
-    trace = current_trace()
+    trace = current()
     axes, returned = call_with_subscripts(function, over)
     parts, is_tuple = _parts(returned), isinstance(returned, tuple | list)
     if not parts or not callable(merge):

@@ -212,7 +212,7 @@ class Trace:
 active_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
-def current_trace() -> Trace:
+def current() -> Trace:
     trace = active_trace.get()
     if trace is None:
         raise DefinitionError(
@@ -220,3 +220,8 @@ def current_trace() -> Trace:
             f"{user_line()}"
         )
     return trace
+
+
+def user_error(text: str) -> DefinitionError:
+    """The error for a mistake in the definition that is being traced, at the user's line."""
+    return current().error(text)

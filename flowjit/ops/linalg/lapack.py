@@ -170,12 +170,12 @@ def _pseudoinverse_gradient(grad: Tensor, A: Tensor, P: Tensor) -> Tensor:
     return outer - A @ (P @ outer) + P.mT @ (inner.mT @ free - inner)
 
 
-@custom_vjp("linalg.pinv", Vjp("A hermitian atol rtol", A=_pseudoinverse_gradient, results="P"))
-def _pinv(A: Tensor, hermitian: bool, atol: Operand | None, rtol: Operand | None) -> Tensor:
+@custom_vjp("linalg.pinv", Vjp("A hermitian tolerances", A=_pseudoinverse_gradient, results="P"))
+def _pinv(A: Tensor, hermitian: bool, tolerances: tuple[Operand | None, Operand | None]) -> Tensor:
     if hermitian:
         S, U = _eigh(A, "L")
     U, S, Vh = (U, S, U.mT) if hermitian else _svd(A, False)
-    kept = _significant(A, S.abs(), atol, rtol)
+    kept = _significant(A, S.abs(), *tolerances)
     return Vh.mT * S.reciprocal().where(kept, 0).unsqueeze(-2) @ U.mT
 
 
@@ -192,7 +192,7 @@ def pinv(
     require_matrices("A", A, square=hermitian)
     if rcond is not None and (atol is not None or rtol is not None):
         raise TypeError("give either rcond, or atol and rtol")
-    return _pinv(A, hermitian, atol, rtol if rcond is None else rcond)
+    return _pinv(A, hermitian, (atol, rtol if rcond is None else rcond))
 
 
 @composite("function method out")

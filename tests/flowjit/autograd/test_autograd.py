@@ -55,7 +55,7 @@ def slope(value, samples):
 
 
 def _with_derivatives():
-    """Those of linear algebra are too slow to interpret, and compile many kernels."""
+    """The examples of linear algebra are too slow to interpret, and compile many kernels."""
     dear = pytest.mark.slow(period=4)
     return [
         pytest.param(name, marks=[dear] * name.startswith("linalg."))
@@ -183,12 +183,12 @@ def gradient(function, data):
     return x.grad.tolist()
 
 
-def test_ties_share_the_gradient_and_a_nan_spoils_its_slice():
+def test_ties_share_the_gradient_and_a_nan_fills_its_slice():
     ties, spoilt = gradient(lambda x: x.amin(1), [[0.0, -0.0, 1.0], [1.0, NAN, 2.0]])
     assert ties == [0.5, 0.5, 0] and np.isnan(spoilt).all()
 
 
-def test_a_nan_gradient_stops_at_a_filled_place():
+def test_a_nan_gradient_stops_at_a_masked_element():
     mask = flow.tensor([True, False])
     assert gradient(lambda x: x.masked_fill(mask, 0) * flow.tensor([NAN, 2]), [1.0, 1.0]) == [0, 2]
 
@@ -231,7 +231,7 @@ def test_a_gradient_has_its_leafs_dtype_and_memory_of_its_own():
         (lambda x: setattr(x, "grad", flow.ones(4)), "cannot be the gradient"),
     ],
 )
-def test_guards(call, message):
+def test_misuse_raises(call, message):
     x = leaf(4)
     with pytest.raises(RuntimeError, match=message):
         call(x)
@@ -246,7 +246,7 @@ def test_a_saved_mask_may_not_change_even_if_nothing_is_filled():
         y.backward()
 
 
-def test_detach_is_watched_and_data_is_not():
+def test_detach_shares_the_version_counter_and_data_does_not():
     x = flow.ones(2, requires_grad=True)
     y = (x * x).sum()
     x.data.mul_(3)
@@ -256,7 +256,7 @@ def test_detach_is_watched_and_data_is_not():
         y.backward()
 
 
-def test_modes():
+def test_grad_modes():
     x, seen = leaf(2), []
     with flow.no_grad():
         x -= 1
@@ -343,6 +343,33 @@ def test_functions():
         gradcheck(Reverse.apply, x)
 
 
+@pytest.mark.parametrize("materialize", [True, False])
+def test_a_function_with_unused_and_non_differentiable_results(materialize):
+    seen = []
+
+    class Three(Function):
+        @staticmethod
+        def forward(ctx, x):
+            results = x * 2, x * 3, x.sign()
+            ctx.mark_non_differentiable(results[2])
+            ctx.set_materialize_grads(materialize)
+            ctx.save_for_backward(None, x, None)
+            return results
+
+        @staticmethod
+        def backward(ctx, double, triple, sign):
+            seen.extend([triple, *ctx.saved_tensors])
+            return double * 2
+
+    x = leaf(2)
+    double, _, sign = Three.apply(x)
+    assert not sign.requires_grad
+    assert grad(double.sum(), x)[0].tolist() == [2, 2]
+    unused, before, saved, after = seen
+    assert unused.tolist() == [0, 0] if materialize else unused is None
+    assert before is after is None and flow.equal(saved, x)
+
+
 def test_a_result_of_a_function_that_is_its_input_cannot_be_changed():
     x = leaf(3)
     for change in (lambda y: y.mul_(2), lambda y: y[1:].zero_()):
@@ -376,7 +403,7 @@ def test_a_base_sees_the_gradient_of_a_view_that_was_written_to():
     assert base.grad.tolist() == [5, 5, 0]
 
 
-def test_a_leaf_that_is_frozen_and_thawed_is_the_same_leaf():
+def test_a_leaf_keeps_its_node_when_requires_grad_is_toggled():
     x = flow.ones(1, requires_grad=True)
     x.register_hook(lambda g: g * 10)
     before = x * 2
@@ -425,7 +452,7 @@ def test_a_deep_graph_neither_recurses_nor_leaks():
         gc.enable()
 
 
-def test_gradients_pass_through_views_of_a_leaf_that_runs_backward_in_memory():
+def test_gradients_pass_through_views_of_a_leaf_with_negative_strides():
     x = flow.arange(6.0)[::-1].detach().requires_grad_()
     x.unfold(0, 2, 1)[1:3].sum().backward()
     assert x.grad.tolist() == [0, 1, 2, 1, 0, 0]
@@ -441,7 +468,7 @@ def test_the_list_of_a_tensors_views_stays_short():
     assert len(x._views) < 100
 
 
-def test_a_leaf_keeps_a_gradient_only_if_nothing_else_has_it():
+def test_a_leaf_copies_a_gradient_unless_it_is_fresh():
     x, seen = flow.ones(2, 2), []
     plain, hooked, left, right = (flow.ones(2, 2, requires_grad=True) for _ in range(4))
     hooked.register_hook(seen.append)

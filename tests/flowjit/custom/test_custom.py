@@ -72,7 +72,7 @@ def test_a_branch_that_is_not_taken_sends_no_nan_back():
 
 
 @pytest.mark.mostly_interpreted
-def test_nor_does_a_reduction_in_it():
+def test_a_reduction_in_a_branch_that_is_not_taken_sends_no_nan_back():
     def logs(x):
         return fl.where(x[0] > 0, fl.sum(lambda k: fl.log(x[k])), 0)
 
@@ -92,7 +92,7 @@ def test_nor_does_a_reduction_in_it():
         assert x.grad.tolist() == [[0, 0], pytest.approx(wanted)]
 
 
-def test_a_supplied_gradient_is_never_dropped_in_silence():
+def test_a_supplied_gradient_is_never_silently_dropped():
     rounded = flow.op(lambda x: x // 1, gradients={"x": lambda grad: grad})
     x = flow.tensor([1.5], requires_grad=True)
     result = flow.op(lambda x: rounded(x) * 2)(x)
@@ -219,7 +219,7 @@ def test_no_elements():
         d.logsumexp(flow.ones(2, 0))
 
 
-def test_a_long_reduction_is_shared_out_and_stays_accurate():
+def test_a_long_reduction_is_split_among_threads_and_stays_accurate():
     array = np.random.default_rng(0).standard_normal(1_000_003).astype(np.float32) + 100
     mean, variance = d.welford(flow.from_numpy(array))
     assert mean.item() == pytest.approx(array.mean(dtype=np.float64), rel=1e-6)
@@ -252,7 +252,7 @@ def test_an_edited_op_never_gets_the_old_kernel(empty_cache):
     assert [compiled for _, compiled in runs[1:]] == ["1", "0"]
 
 
-def test_a_name_stays_text():
+def test_an_ops_name_cannot_inject_code():
     def function(x):
         return x * 3
 
