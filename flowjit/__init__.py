@@ -1,69 +1,71 @@
 """A tensor library that is a compiler all the way down, with PyTorch's interface."""
 
 from importlib import import_module as _import_module
-from math import e, inf, nan, pi
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+from types import ModuleType as _ModuleType
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from flowjit import errors, return_types
+from flowjit import errors as errors
+from flowjit import return_types as return_types
 from flowjit._pickling import publish as _publish
-from flowjit.autograd import api as _api  # noqa: F401  (It lists `backward` and its kin.)
-from flowjit.compiler.compile import compile
-from flowjit.core.device import (
-    channels_last,
-    contiguous_format,
-    device,
-    layout,
-    memory_format,
-    preserve_format,
-    strided,
-)
-from flowjit.core.errors import OutOfMemoryError
-from flowjit.core.generator import (
-    Generator,
-    default_generator,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    seed,
-    set_rng_state,
-)
-from flowjit.core.grad_mode import (
-    enable_grad,
-    inference_mode,
-    is_grad_enabled,
-    is_inference_mode_enabled,
-    no_grad,
-    set_grad_enabled,
-)
-from flowjit.core.promotion import can_cast, promote_types
+from flowjit.autograd import api as _api  # noqa: F401  (It adds the autograd methods.)
+from flowjit.compiler.compile import compile as compile
+from flowjit.core.device import channels_last as channels_last
+from flowjit.core.device import contiguous_format as contiguous_format
+from flowjit.core.device import device as device
+from flowjit.core.device import layout as layout
+from flowjit.core.device import memory_format as memory_format
+from flowjit.core.device import preserve_format as preserve_format
+from flowjit.core.device import strided as strided
+from flowjit.core.errors import OutOfMemoryError as OutOfMemoryError
+from flowjit.core.generator import Generator as Generator
+from flowjit.core.generator import default_generator as default_generator
+from flowjit.core.generator import get_rng_state as get_rng_state
+from flowjit.core.generator import initial_seed as initial_seed
+from flowjit.core.generator import manual_seed as manual_seed
+from flowjit.core.generator import seed as seed
+from flowjit.core.generator import set_rng_state as set_rng_state
+from flowjit.core.grad_mode import enable_grad as enable_grad
+from flowjit.core.grad_mode import inference_mode as inference_mode
+from flowjit.core.grad_mode import is_grad_enabled as is_grad_enabled
+from flowjit.core.grad_mode import is_inference_mode_enabled as is_inference_mode_enabled
+from flowjit.core.grad_mode import no_grad as no_grad
+from flowjit.core.grad_mode import set_grad_enabled as set_grad_enabled
+from flowjit.core.promotion import can_cast as can_cast
+from flowjit.core.promotion import promote_types as promote_types
 from flowjit.core.registry import export as _export
-from flowjit.core.tensor import Size, Tensor
-from flowjit.core.threads import get_num_threads, set_num_threads
-from flowjit.custom.user_op import op
+from flowjit.core.tensor import Size as Size
+from flowjit.core.tensor import Tensor as Tensor
+from flowjit.core.threads import get_num_threads as get_num_threads
+from flowjit.core.threads import set_num_threads as set_num_threads
+from flowjit.custom.user_op import op as op
 from flowjit.ir import dtypes as _dtypes
-from flowjit.ops.dtypes import finfo, iinfo
+from flowjit.ops.dtypes import finfo as finfo
+from flowjit.ops.dtypes import iinfo as iinfo
 from flowjit.ops.interop.copy_pickle import _rebuild_tensor as _rebuild_tensor
 from flowjit.ops.unsupported import missing as _missing
-from flowjit.tools.dump import dump
-from flowjit.tools.profiler import profile
+from flowjit.tools.dump import dump as dump
+from flowjit.tools.profiler import profile as profile
 
 if _TYPE_CHECKING:
-    from flowjit import (
-        autograd,
-        cache,
-        cuda,
-        distributed,
-        language,
-        linalg,
-        nn,
-        optim,
-        special,
-        testing,
-        utils,
-    )
+    from flowjit import autograd as autograd
+    from flowjit import cache as cache
+    from flowjit import cuda as cuda
+    from flowjit import distributed as distributed
+    from flowjit import language as language
+    from flowjit import linalg as linalg
+    from flowjit import nn as nn
+    from flowjit import optim as optim
+    from flowjit import special as special
+    from flowjit import testing as testing
+    from flowjit import utils as utils
     from flowjit import vision as vision
     from flowjit._functions import *
-    from flowjit.checkpoints.serialization import load, save
+    from flowjit.checkpoints.serialization import load as load
+    from flowjit.checkpoints.serialization import save as save
 
 __version__ = "0.1.0"
 
@@ -86,81 +88,11 @@ _SUBMODULES = (
 # These are imported at their first use too, since start-up time counts.
 _LATER = {"load": "checkpoints.serialization", "save": "checkpoints.serialization"}
 
-__all__ = [
-    "Generator",
-    "OutOfMemoryError",
-    "Size",
-    "Tensor",
-    "autograd",
-    "bfloat16",
-    "bool",
-    "cache",
-    "can_cast",
-    "channels_last",
-    "compile",
-    "contiguous_format",
-    "cuda",
-    "default_generator",
-    "device",
-    "distributed",
-    "double",
-    "dtype",
-    "dump",
-    "e",
-    "enable_grad",
-    "errors",
-    "finfo",
-    "float",
-    "float16",
-    "float32",
-    "float64",
-    "get_num_threads",
-    "get_rng_state",
-    "half",
-    "iinfo",
-    "inf",
-    "inference_mode",
-    "initial_seed",
-    "int",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "is_grad_enabled",
-    "is_inference_mode_enabled",
-    "language",
-    "layout",
-    "linalg",
-    "load",
-    "long",
-    "manual_seed",
-    "memory_format",
-    "nan",
-    "newaxis",
-    "nn",
-    "no_grad",
-    "op",
-    "optim",
-    "pi",
-    "preserve_format",
-    "profile",
-    "promote_types",
-    "return_types",
-    "save",
-    "seed",
-    "set_grad_enabled",
-    "set_num_threads",
-    "set_rng_state",
-    "short",
-    "special",
-    "strided",
-    "testing",
-    "uint8",
-    "utils",
-]
-
 if not _TYPE_CHECKING:
-    __all__ += _export("function", globals())
+    _export("function", globals())
+    # Importing an internal package binds its name here too. `vision` is left out: it needs Pillow.
+    __all__ = [x for x in dir() if x[0] != "_" and not isinstance(globals()[x], _ModuleType)]
+    __all__ += ["errors", "return_types", *_LATER, *(x for x in _SUBMODULES if x != "vision")]
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:

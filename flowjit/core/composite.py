@@ -19,7 +19,7 @@ from flowjit.core.op import as_dtype, clone, deliver
 from flowjit.core.registry import public, without_out
 from flowjit.core.tensor import Tensor
 from flowjit.core.write_checks import check_cast, check_out, refuse_gradient
-from flowjit.ir.dtypes import BOOL, I64, DType
+from flowjit.ir.dtypes import BOOL, F32, HALVES, I64, DType
 
 F = TypeVar("F", bound=Callable[..., Any])
 Check = Callable[[str, str, Any], Any]
@@ -233,3 +233,8 @@ def require_choice(name: str, value: object, *choices: object) -> None:
 
 def as_float(tensor: Tensor) -> Tensor:
     return tensor if tensor.is_floating_point() else as_dtype(tensor, promotion.default_float())
+
+
+def upcast_half(tensor: Tensor) -> Tensor:
+    """A float16 or bfloat16 tensor as float32, and any other as it is."""
+    return as_dtype(tensor, F32) if tensor._layout.dtype in HALVES else tensor

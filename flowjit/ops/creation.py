@@ -27,7 +27,7 @@ from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
 from flowjit.ops.interop.dlpack import from_cuda_array
 from flowjit.ops.shape.copy import layout_like
-from flowjit.runtime.array import layout
+from flowjit.runtime.array import layout as make_layout
 
 
 def _check_options(op: str, options: Options) -> None:
@@ -53,7 +53,7 @@ def allocate(op: str, shape: tuple[int, ...], default: DType, options: Options) 
         strides = strides_in(op, options.get("memory_format", contiguous_format), shape, [])
         place = devices.place(op, options.get("device"), place)
     try:
-        wanted = layout(default, shape, strides, place)
+        wanted = make_layout(default, shape, strides, place)
     except RuntimeError as error:
         raise InvalidError(f"{op}: {error}") from None
     return new_tensor(wanted, op)
@@ -319,11 +319,11 @@ def _list_new_method(make: Callable[..., Tensor]) -> None:
     def method(
         self: Tensor, /, *args: Any, dtype: Any = None, device: DeviceLike = None, **more: Any
     ) -> Tensor:
-        own_layout = self._layout
-        if device is None and own_layout.device != "cpu":
-            device = own_layout.device
+        layout = self._layout
+        if device is None and layout.device != "cpu":
+            device = layout.device
         try:
-            return make(*args, dtype=dtype or own_layout.dtype, device=device, **more)
+            return make(*args, dtype=dtype or layout.dtype, device=device, **more)
         except OP_ERRORS as error:
             set_op_name(error, name)
             raise

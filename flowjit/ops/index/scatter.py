@@ -28,7 +28,7 @@ from flowjit.ops.index.gather import (
     out_of_bounds,
     scatter_along,
     unravel,
-)  # fmt: skip
+)
 from flowjit.ops.pointwise.where import fill_value
 from flowjit.ops.routines import rows
 

@@ -13,7 +13,8 @@ from flowjit.core.tensor import Tensor
 from flowjit.core.transfer import readable
 from flowjit.ir.dtypes import BF16, F16
 from flowjit.runtime import dlpack
-from flowjit.runtime.array import READ_ONLY, layout
+from flowjit.runtime.array import READ_ONLY
+from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.driver import LEGACY_STREAM
 from flowjit.runtime.cuda.memory import DeviceStorage
@@ -58,12 +59,12 @@ def _dlpack(
     It holds a copy if a stride is negative, which PyTorch cannot take, or if the memory is
     read-only and the consumer's version cannot say so.
     """
-    copy, own_layout = _copy_flag("__dlpack__", copy), self._layout
+    copy, layout = _copy_flag("__dlpack__", copy), self._layout
     wanted = _dlpack_device(self) if dl_device is None else tuple(dl_device)
     must_copy = (
         wanted != _dlpack_device(self)
-        or min(own_layout.strides, default=0) < 0
-        or (own_layout.flags & READ_ONLY and (max_version is None or max_version[0] < 1))
+        or min(layout.strides, default=0) < 0
+        or (layout.flags & READ_ONLY and (max_version is None or max_version[0] < 1))
     )
     if (wanted != (CPU, 0) and wanted[0] != CUDA) or (must_copy and copy is False):
         raise BufferError(
@@ -115,9 +116,9 @@ def _from_capsule(capsule: Any) -> Tensor:
             "device='cpu' asks the producer for a copy"
         )
     where = "cpu" if given.device_type in _ON_HOST else f"cuda:{given.device_id}"
-    own_layout = dlpack.layout_of("from_dlpack", managed, place("from_dlpack", where))
+    layout = dlpack.layout_of("from_dlpack", managed, place("from_dlpack", where))
     address = given.data + given.byte_offset
-    return host.share_memory("from_dlpack", dlpack.consume(capsule, managed), address, own_layout)
+    return host.share_memory("from_dlpack", dlpack.consume(capsule, managed), address, layout)
 
 
 @public("function")
@@ -174,6 +175,6 @@ def from_cuda_array(op: str, source: Any) -> Tensor:
         raise ValueError(f"{op}: the CUDA array has shape {list(shape)} at address {address}")
     strides = given.get("strides")
     strides = host.element_strides(op, shape, strides, dtype) if strides else None
-    own_layout = layout(dtype, shape, strides, device.name, READ_ONLY if read_only else 0)
+    layout = make_layout(dtype, shape, strides, device.name, READ_ONLY if read_only else 0)
     device.order(given.get("stream") or LEGACY_STREAM, LEGACY_STREAM)
-    return host.share_memory(op, source, address, own_layout)
+    return host.share_memory(op, source, address, layout)

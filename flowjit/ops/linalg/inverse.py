@@ -3,17 +3,17 @@
 from typing import Any
 
 from flowjit.core import arguments
+from flowjit.core.composite import deliver_all
 from flowjit.core.errors import OP_ERRORS, InvalidError, LinAlgError, set_op_name
-from flowjit.core.op import Op, deliver
+from flowjit.core.host import array_of
+from flowjit.core.op import Op
 from flowjit.core.registry import Samples, public
 from flowjit.core.return_types import InverseAndInfo
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
-from flowjit.core.write_checks import check_out
-from flowjit.ir import build
 from flowjit.ir.dtypes import F32, F64, I32
 from flowjit.ir.graph import Graph, Value
-from flowjit.ir.scalar import eq
+from flowjit.ops.linalg import checks
 from flowjit.ops.routines import gauss_jordan, small_matrices
 
 
@@ -27,21 +27,15 @@ def _invert(op: str, matrix: Value) -> tuple[Value, Value]:
 
 def _define_inv(matrix: Value) -> Graph:
     result, info = _invert("linalg.inv", matrix)
-    return Graph((result,), checks=(build.map_(lambda x: eq(x, 0), info),))
+    return Graph((result,), checks=checks.info_is_zero(info))
 
 
-def _singular(op: str, info: Tensor) -> LinAlgError | None:
-    for element, pivot in enumerate(info.reshape(-1).tolist()):
-        if pivot:
-            which = f"(Batch element {element}): " if info.ndim else ""
-            return LinAlgError(
-                f"{op}: {which}The diagonal element {pivot} is zero, so the matrix is singular"
-            )
-    return None
+def _singular(op: str, info: Tensor) -> LinAlgError:
+    return LinAlgError(f"{op}: {checks.info_error(info, checks.singular_message)}")
 
 
 def _explain(matrix: Tensor) -> Exception:
-    return _singular("linalg.inv", inv_ex(matrix).info) or LinAlgError("linalg.inv: A is singular")
+    return _singular("linalg.inv", inv_ex(matrix).info)
 
 
 _VJP = Vjp("A", A=lambda grad, result: -(result.mT @ grad @ result.mT))
@@ -74,17 +68,15 @@ def inv_ex(
     """The inverses, and for each an int32: 0, or the 1-based number of its first zero pivot."""
     op = "linalg.inv_ex"
     results = InverseAndInfo(*_inv_ex.run((), arguments.tensor(op, "A", A)))
-    if arguments.flag(op, "check_errors", check_errors) and (error := _singular(op, results.info)):
-        raise error
+    if arguments.flag(op, "check_errors", check_errors) and array_of(results.info).any():
+        raise _singular(op, results.info)
     if out is None:
         return results
     if not isinstance(out, tuple | list) or len(out) != 2:
         raise arguments.wrong_type(op, "out", "two tensors", out)
     if [arguments.tensor(op, "out", x).dtype for x in out] != [A.dtype, I32]:
         raise RuntimeError(f"{op}: out must be a {A.dtype.name} tensor and an int32 one")
-    for result, target in zip(results, out, strict=True):
-        check_out(op, target, result._layout)
-    return InverseAndInfo(*(deliver(op, *pair) for pair in zip(results, out, strict=True)))
+    return InverseAndInfo(*deliver_all(op, results, out))
 
 
 @public("function method")

@@ -12,12 +12,13 @@ from flowjit.core.composite import (
     require_float,
     require_rank,
     require_same_dtype,
+    upcast_half,
 )
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
-from flowjit.ir.dtypes import HALVES, I64, U8
+from flowjit.ir.dtypes import I64, U8
 from flowjit.ops.index.gather import gather_along
 from flowjit.ops.nn.activations import logsigmoid
 from flowjit.ops.pointwise.special import absorbing_product
@@ -28,10 +29,6 @@ from flowjit.ops.reduce.softmax import log_probabilities
 def _apply_reduction(losses: Tensor, reduction: str) -> Tensor:
     require_choice("reduction", reduction, "mean", "sum", "none")
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x.float() if x.dtype in HALVES else x
 
 
 def _difference(input: Tensor, target: Tensor) -> Tensor:
@@ -46,7 +43,7 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tenso
     """The squares of the differences."""
     errors = _difference(input, target)
     require_float("input", errors)
-    return _apply_reduction(_wide(errors).square(), reduction).to(errors.dtype)
+    return _apply_reduction(upcast_half(errors).square(), reduction).to(errors.dtype)
 
 
 @composite("functional")
@@ -92,7 +89,7 @@ def _class_weights(input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | 
     require_same_dtype(input=input, weight=weight)
     if weight.shape != input.shape[dim : dim + 1]:
         raise InvalidError(f"weight must have shape [{input.shape[dim]}], not {list(weight.shape)}")
-    return dim, _wide(weight).view(-1, *[1] * (input.ndim - dim - 1))
+    return dim, upcast_half(weight).view(-1, *[1] * (input.ndim - dim - 1))
 
 
 def _nll(
@@ -128,7 +125,7 @@ def nll_loss(
 ) -> Tensor:
     """Minus the element of `input` for each class in `target`."""
     weight = _class_weights(input, weight)[1]
-    return _nll(_wide(input), target, weight, ignore_index, reduction, 0).to(input.dtype)
+    return _nll(upcast_half(input), target, weight, ignore_index, reduction, 0).to(input.dtype)
 
 
 @composite("functional")
@@ -149,14 +146,14 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise InvalidError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
     dim, weight = _class_weights(input, weight)
-    logs = log_probabilities(_wide(input), dim)
+    logs = log_probabilities(upcast_half(input), dim)
     if target.shape != input.shape:
         losses = _nll(logs, target, weight, ignore_index, reduction, label_smoothing)
         return losses.to(input.dtype)
     require_float("a target with the shape of input", target)
     if ignore_index >= 0:
         raise InvalidError(f"ignore_index={ignore_index} needs a target of classes")
-    shares = _wide(target) * (1 - label_smoothing) + label_smoothing / (input.shape[dim] or 1)
+    shares = upcast_half(target) * (1 - label_smoothing) + label_smoothing / (input.shape[dim] or 1)
     losses = -absorbing_product(logs, shares if weight is None else shares * weight).sum(dim)
     return _apply_reduction(losses, reduction).to(
         promotion.promote_types(input.dtype, target.dtype)
@@ -205,7 +202,7 @@ def binary_cross_entropy(
             raise InvalidError(
                 f"{name} must be from 0 to 1, not from {low.item()} to {high.item()}"
             )
-    losses = _binary_losses(_wide(input), _wide(target))
+    losses = _binary_losses(upcast_half(input), upcast_half(target))
     return _weighted(losses, weight, reduction).to(input.dtype)
 
 
@@ -220,7 +217,7 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy` of `sigmoid(input)`, without its rounding."""
     _check_pair(input, target)
-    x, wanted = _wide(input), _wide(target)
+    x, wanted = upcast_half(input), upcast_half(target)
     yes = wanted if pos_weight is None else absorbing_product(wanted, pos_weight.expand(x.shape))
     losses = absorbing_product(wanted - 1, logsigmoid(-x)) - absorbing_product(yes, logsigmoid(x))
     return _weighted(losses, weight, reduction).to(input.dtype)
@@ -249,7 +246,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     """The cosine of the angle between vectors along `dim`. Lengths count as at least `eps`."""
     shape = promotion.common_shape("cosine_similarity", x1.shape, x2.shape)
     dtype = promotion.promote_types(x1.dtype, x2.dtype)
-    pair = [_wide(x.to(dtype)).expand(shape) for x in (x1, x2)]
+    pair = [upcast_half(x.to(dtype)).expand(shape) for x in (x1, x2)]
     left, right = (x / vector_norm(x, 2, dim, True).clamp(min=eps) for x in pair)
     return (left * right).sum(dim).to(dtype)
 

@@ -7,10 +7,7 @@ from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
 
-from flowjit.core.autograd_graph import (
-    Gradients,
-    requires_grad,
-)
+from flowjit.core.autograd_graph import Gradients, requires_grad
 from flowjit.core.composite import Ints, composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
@@ -32,21 +29,21 @@ Dims = tuple[int, ...]
 
 
 class _NormSpec(NamedTuple):
-    dims: Dims  # Those that each statistic is taken over.
-    along: Dims  # Those that the weight and the bias have.
-    centred: bool = True
+    dims: Dims  # The dimensions that each statistic reduces.
+    along: Dims  # The dimensions of the weight and the bias.
+    centred: bool = True  # False for RMS norm.
 
-    def members(self, x: Value) -> Value:
+    def count_of(self, x: Value) -> Value:
         return build.size(float(prod(x.shape[d] for d in self.dims)), x.dtype)
 
-    def restored(self, statistic: Value, x: Value) -> Value:
+    def per_element(self, statistic: Value, x: Value) -> Value:
         return broadcast_back(statistic, x.shape, self.dims)
 
-    def placed(self, parameter: Value, x: Value, absent: float) -> Value:
+    def parameter(self, given: Value, x: Value, absent: float) -> Value:
         """A number in place of a tensor stands for none. It is stored, so that one body serves."""
-        if not parameter.shape:
+        if not given.shape:
             return _constant(absent, x, ())
-        return build.broadcast(parameter, x.shape, self.along)
+        return build.broadcast(given, x.shape, self.along)
 
 
 def _constant(number: float, like: Value, shape: Shape) -> Value:
@@ -65,17 +62,17 @@ def _rstd(variance: Value, eps: float) -> Value:
 def _scale_and_shift(
     x: Value, mean: Value, rstd: Value, weight: Value, bias: Value, spec: _NormSpec
 ) -> Value:
-    operands = spec.restored(mean, x), spec.restored(rstd, x)
-    parameters = spec.placed(weight, x, 1.0), spec.placed(bias, x, 0.0)
+    operands = spec.per_element(mean, x), spec.per_element(rstd, x)
+    parameters = spec.parameter(weight, x, 1.0), spec.parameter(bias, x, 0.0)
     return build.map_(lambda a, m, s, w, b: (a - m) * s * w + b, x, *operands, *parameters)
 
 
 def _define_forward(x: Value, weight: Value, bias: Value, spec: _NormSpec, eps: float) -> Graph:
     sums = sum_over(x, spec.dims)
-    mean = _map_to_buffer(Expr.__truediv__, sums, spec.members(x))
+    mean = _map_to_buffer(Expr.__truediv__, sums, spec.count_of(x))
     mean = mean if spec.centred else _constant(0.0, x, sums.shape)
-    squares = build.map_(lambda a, m: (a - m) * (a - m), x, spec.restored(mean, x))
-    variance = _map_to_buffer(Expr.__truediv__, sum_over(squares, spec.dims), spec.members(x))
+    squares = build.map_(lambda a, m: (a - m) * (a - m), x, spec.per_element(mean, x))
+    variance = _map_to_buffer(Expr.__truediv__, sum_over(squares, spec.dims), spec.count_of(x))
     rstd = _rstd(variance, eps)
     return Graph((_scale_and_shift(x, mean, rstd, weight, bias, spec), mean, variance, rstd))
 
@@ -88,7 +85,7 @@ def _define_inference(x: Value, mean: Value, variance: Value, *rest: Any) -> Val
 def _define_backward(grad: Value, x: Value, weight: Value, *rest: Any) -> Graph:
     """Those that are wanted of the gradients of the input, the weight and the bias."""
     mean, rstd, spec, wanted = rest
-    means, rstds = spec.restored(mean, x), spec.restored(rstd, x)
+    means, rstds = spec.per_element(mean, x), spec.per_element(rstd, x)
 
     def sums(of: Value, dims: Sequence[int]) -> list[Value]:
         products = build.map_(lambda g, a, m, s: g * ((a - m) * s), of, x, means, rstds)
@@ -96,23 +93,17 @@ def _define_backward(grad: Value, x: Value, weight: Value, *rest: Any) -> Graph:
 
     others = tuple(build.kept_dims(len(x.shape), spec.along))
     own = sums(grad, others)
-    if weight.shape and others == spec.dims:  # The weight joins the statistics, which saves a pass.
-        inner, (projection, grad_mean), scale = (
-            grad,
-            own,
-            _map_to_buffer(Expr.__mul__, rstd, weight),
-        )
+    inner, scale, (projection, grad_mean) = grad, rstd, own
+    if weight.shape and others == spec.dims:  # Folding the weight into rstd saves a pass.
+        scale = _map_to_buffer(Expr.__mul__, rstd, weight)
     else:
-        inner = (
-            _map_to_buffer(Expr.__mul__, grad, spec.placed(weight, x, 1.0))
-            if weight.shape
-            else grad
-        )
-        (projection, grad_mean), scale = sums(inner, spec.dims), rstd
-    grad_mean = _map_to_buffer(Expr.__truediv__, grad_mean, spec.members(x))
+        if weight.shape:
+            inner = _map_to_buffer(Expr.__mul__, grad, spec.parameter(weight, x, 1.0))
+        projection, grad_mean = sums(inner, spec.dims)
+    grad_mean = _map_to_buffer(Expr.__truediv__, grad_mean, spec.count_of(x))
     grad_mean = grad_mean if spec.centred else _constant(0.0, x, grad_mean.shape)
-    projection = _map_to_buffer(lambda t, s, n: t * s / n, projection, rstd, spec.members(x))
-    each = (spec.restored(y, x) for y in (scale, grad_mean, projection))
+    projection = _map_to_buffer(lambda t, s, n: t * s / n, projection, rstd, spec.count_of(x))
+    each = (spec.per_element(y, x) for y in (scale, grad_mean, projection))
     grad_input = build.map_(
         lambda g, a, m, s, v, t: (g - v - (a - m) * t) * s, inner, x, means, *each
     )
@@ -133,8 +124,8 @@ def _or_number(parameter: Tensor | None) -> Tensor | float:
 
 
 def _broadcast_parameter(parameter: Operand, x: Tensor, spec: _NormSpec) -> Tensor | float:
-    placed = [n if d in spec.along else 1 for d, n in enumerate(x.shape)]
-    return parameter.view(placed) if isinstance(parameter, Tensor) else 1.0
+    shape = [n if d in spec.along else 1 for d, n in enumerate(x.shape)]
+    return parameter.view(shape) if isinstance(parameter, Tensor) else 1.0
 
 
 def _sum_to_parameter(grad: Tensor, spec: _NormSpec) -> Tensor:
@@ -186,19 +177,15 @@ _forward = Op(
 def _inference_input_gradient(
     grad: Tensor, variance: Tensor, weight: Any, spec: _NormSpec, eps: float
 ) -> Tensor:
-    return grad * (
-        _broadcast_parameter((variance + eps).rsqrt(), grad, spec)
-        * _broadcast_parameter(weight, grad, spec)
-    )
+    rstd = _broadcast_parameter((variance + eps).rsqrt(), grad, spec)
+    return grad * (rstd * _broadcast_parameter(weight, grad, spec))
 
 
 def _inference_weight_gradient(
     grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, spec: _NormSpec, eps: float
 ) -> Tensor:
-    return (
-        _sum_to_parameter(grad * (x - _broadcast_parameter(mean, x, spec)), spec)
-        * (variance + eps).rsqrt()
-    )
+    centred = x - _broadcast_parameter(mean, x, spec)
+    return _sum_to_parameter(grad * centred, spec) * (variance + eps).rsqrt()
 
 
 _inference = Op(

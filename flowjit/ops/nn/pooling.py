@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from flowjit.core import arguments, promotion
 from flowjit.core.autograd_graph import requires_grad
-from flowjit.core.composite import Ints, composite, require_rank
+from flowjit.core.composite import Ints, composite, require_rank, upcast_half
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
@@ -15,7 +15,7 @@ from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NO_GRADIENT, Vjp
 from flowjit.ir import build, combiners
-from flowjit.ir.dtypes import FLOATS, HALVES, I64, NUMBERS, value_range
+from flowjit.ir.dtypes import FLOATS, I64, NUMBERS, value_range
 from flowjit.ir.graph import Shape, Value
 from flowjit.ops.creation import arange
 from flowjit.ops.index.gather import gather_along
@@ -157,7 +157,7 @@ def _avg_pool(rank: int) -> Any:
         if divisor_override == 0:
             raise InvalidError("divisor_override must not be 0")
         plan = _plan(input, rank, (kernel_size, stride, padding, 1), ceil_mode)
-        sums = _sum_pool(_padded(input.float() if input.dtype in HALVES else input, plan, 0), plan)
+        sums = _sum_pool(_padded(upcast_half(input), plan, 0), plan)
         divisor: Any = divisor_override or prod(along.size for along in plan)
         if not divisor_override and (ceil_mode or not count_include_pad):
             divisor = 1
@@ -194,7 +194,7 @@ def adaptive_avg_pool(input: Tensor, sizes: Any) -> Tensor:
     promotion.require_dtype("adaptive_avg_pool", input.dtype, FLOATS)
     if set(sizes) == {1}:
         return input.mean(tuple(range(-len(sizes), 0)), keepdim=True)
-    x = input.float() if input.dtype in HALVES else input
+    x = upcast_half(input)
     for dim, count in reversed(list(enumerate(sizes, input.ndim - len(sizes)))):
         extent, later = input.shape[dim], [1] * (input.ndim - dim - 1)
         if count and not extent % count:

@@ -105,3 +105,8 @@ def wanted_dtype(op: str, dtype: Any, out: Any) -> DType | None:
     if dtype is None:
         return out.dtype if isinstance(out, Tensor) else None
     return arguments.dtype(op, dtype, BOOL)
+
+
+def dim_examples(f: Any, t: Samples) -> list[Tensor]:
+    """For an op that needs a `dim`: along the dense dimension, and across it."""
+    return [f(t(5, 37), 1), f(t(5, 37), 0)]

@@ -21,6 +21,7 @@ from flowjit.ops.index.gather import ensure_1d, gather_along
 from flowjit.ops.reduce.common import (
     Dims,
     Reducer,
+    dim_examples,
     examples,
     reduction,
     run_reduction,
@@ -214,13 +215,13 @@ def _cumulative_op(which: str) -> Op:
 _cummax, _cummin = _cumulative_op("max"), _cumulative_op("min")
 
 
-@composite("function method out", ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
+@composite("function method out", ALL, dim_examples)
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
     """The greatest element so far along `dim`, and its last position."""
     return select_along(input, dim, lambda x, at: _cummax.run((at,), x))
 
 
-@composite("function method out", ALL, lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)])
+@composite("function method out", ALL, dim_examples)
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
     """The least element so far along `dim`, and its last position."""
     return select_along(input, dim, lambda x, at: _cummin.run((at,), x))

@@ -21,7 +21,7 @@ from flowjit.ir.dtypes import ALL, BOOL, FLOATS, I64, NUMBERS, DType, compute_ty
 from flowjit.ir.formulas.exponential import logaddexp
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import const
-from flowjit.ops.reduce.common import upcast, wanted_dtype
+from flowjit.ops.reduce.common import dim_examples, upcast, wanted_dtype
 from flowjit.ops.routines import rows
 from flowjit.ops.shape.cat_split import cat
 
@@ -107,11 +107,7 @@ def _run(op: Op, input: Tensor, dim: int, dtype: DType | None, out: Tensor | Non
     )
 
 
-def _examples(f: Any, t: Samples) -> list[Tensor]:
-    return [f(t(5, 37), 1), f(t(5, 37), 0)]
-
-
-@public("function method in_place numpy_names", ALL, _examples)
+@public("function method in_place numpy_names", ALL, dim_examples)
 def cumsum(
     input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
 ) -> Tensor:
@@ -136,7 +132,7 @@ def cumprod(
     return _run(_cumprod, input, dim, dtype, out)
 
 
-@composite("function method out", FLOATS, _examples)
+@composite("function method out", FLOATS, dim_examples)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input), dim))`, without the overflow."""
     promotion.require_dtype("logcumsumexp", input.dtype, FLOATS)

@@ -18,6 +18,7 @@ from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, apply, eq, select
 from flowjit.ops.reduce.common import (
     broadcast_back,
+    dim_examples,
     reduction,
     run_reduction,
     sum_over,
@@ -74,11 +75,7 @@ def _run(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
     return result
 
 
-@public(
-    "function method special functional numpy_names",
-    FLOATS,
-    lambda f, t: [f(t(5, 37), 1), f(t(5, 37), 0)],
-)
+@public("function method special functional numpy_names", FLOATS, dim_examples)
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`exp(input)`, scaled so that it sums to 1 along `dim`.
 

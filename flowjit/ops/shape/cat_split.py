@@ -19,7 +19,8 @@ from flowjit.core.views import register_view
 from flowjit.core.vjp import Vjp
 from flowjit.ops.shape.copy import assign_each
 from flowjit.ops.shape.reshape import atleast_1d, atleast_2d, atleast_3d
-from flowjit.runtime.array import Shape, layout
+from flowjit.runtime.array import Shape
+from flowjit.runtime.array import layout as make_layout
 
 # Each piece is a Python object.
 _MOST_PIECES = 10_000_000
@@ -45,18 +46,18 @@ def _concatenate(op: str, dim: int, *tensors: Tensor) -> Tensor:
     dim = arguments.dimension(op, dim, rank)
     before, after = model[:dim], model[dim + (not stacks) :]
     kinds = dict.fromkeys([x._layout for x in parts])
-    for own_layout in kinds:
-        shape = own_layout.shape
+    for layout in kinds:
+        shape = layout.shape
         if len(shape) != len(model) or (shape[:dim], shape[dim + (not stacks) :]) != (
             before,
             after,
         ):
             raise InvalidError(f"shapes {list(model)} and {list(shape)} do not fit along dim {dim}")
-        if own_layout.device != first.device:
-            raise RuntimeError(f"the tensors are on both {first.device} and {own_layout.device}")
+        if layout.device != first.device:
+            raise RuntimeError(f"the tensors are on both {first.device} and {layout.device}")
     lengths = [1] * len(parts) if stacks else [x._layout.shape[dim] for x in parts]
     dtype = reduce(promotion.promote_types, {x._layout.dtype for x in tensors})
-    result = new_tensor(layout(dtype, (*before, sum(lengths), *after), None, first.device), op)
+    result = new_tensor(make_layout(dtype, (*before, sum(lengths), *after), None, first.device), op)
     if stacks or len(kinds) == 1:
         step = lengths[0] * result._layout.strides[dim]
         assign_each(op, piece(result, dim, 0, None if stacks else lengths[0]), step, parts)

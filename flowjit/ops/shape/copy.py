@@ -19,7 +19,8 @@ from flowjit.core.write_checks import check_writable
 from flowjit.ir import affine, dtypes
 from flowjit.ir.dtypes import ALL, DType
 from flowjit.ops.pointwise.where import fill_value
-from flowjit.runtime.array import Layout, layout
+from flowjit.runtime.array import Layout
+from flowjit.runtime.array import layout as make_layout
 
 Format = devices.memory_format
 
@@ -39,14 +40,13 @@ def clone(input: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
 
 @public("method")
 def is_contiguous(self: Tensor, memory_format: Format = contiguous_format) -> bool:
-    own_layout = self._layout
+    layout = self._layout
     if memory_format is not channels_last:
-        return own_layout.contiguous
-    if len(own_layout.shape) != 4:
+        return layout.contiguous
+    if len(layout.shape) != 4:
         return False
     shape, strides = (
-        [sizes[d] for d in promotion.CHANNELS_LAST]
-        for sizes in (own_layout.shape, own_layout.strides)
+        [sizes[d] for d in promotion.CHANNELS_LAST] for sizes in (layout.shape, layout.strides)
     )
     return affine.is_row_major(shape, strides)
 
@@ -77,20 +77,20 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
 
 def assign_each(op: str, first: Tensor, step: int, sources: Sequence[Tensor]) -> None:
     """To views of a new tensor on their device: `first`, and one at every `step` after it."""
-    storage, own_layout, attributes = first._storage, first._layout, (op,)
-    for source, offset in zip(sources, count(first._offset, step * own_layout.dtype.itemsize)):
-        WRITE.run(attributes, wrap(storage, own_layout, offset), source)
+    storage, layout, attributes = first._storage, first._layout, (op,)
+    for source, offset in zip(sources, count(first._offset, step * layout.dtype.itemsize)):
+        WRITE.run(attributes, wrap(storage, layout, offset), source)
 
 
 @public("method")
 def fill_(self: Tensor, value: Operand) -> Tensor:
     """Sets every element to `value`."""
-    own_layout, target = self._layout, self
-    value = fill_value("fill_", value, own_layout.dtype)
-    if 0 in own_layout.strides:
-        target = self[tuple(slice(None if stride else 1) for stride in own_layout.strides)]
+    layout, target = self._layout, self
+    value = fill_value("fill_", value, layout.dtype)
+    if 0 in layout.strides:
+        target = self[tuple(slice(None if stride else 1) for stride in layout.strides)]
     if isinstance(value, Tensor) and not value.requires_grad and target._layout.repeats_memory():
-        value = value.to(own_layout.dtype).item()
+        value = value.to(layout.dtype).item()
     if isinstance(value, Tensor):
         assign("fill_", target, value)
     else:
@@ -182,7 +182,7 @@ def cuda(self: Tensor, device: DeviceLike = None, non_blocking: bool = False) ->
 
 
 def layout_like(op: str, model: Tensor, dtype: Any, device: DeviceLike, format: Format) -> Layout:
-    own_layout = arguments.tensor(op, "input", model)._layout
-    strides = promotion.strides_in(op, format, own_layout.shape, [own_layout])
-    place = devices.place(op, device, own_layout.device)
-    return layout(arguments.dtype(op, dtype, own_layout.dtype), own_layout.shape, strides, place)
+    layout = arguments.tensor(op, "input", model)._layout
+    strides = promotion.strides_in(op, format, layout.shape, [layout])
+    place = devices.place(op, device, layout.device)
+    return make_layout(arguments.dtype(op, dtype, layout.dtype), layout.shape, strides, place)

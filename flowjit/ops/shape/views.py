@@ -12,28 +12,29 @@ from flowjit.core.tensor import Tensor, view_of, wrap
 from flowjit.core.views import memory_view_op, view_op
 from flowjit.ir import affine
 from flowjit.ir.dtypes import DType
-from flowjit.runtime.array import Layout, Shape, Strides, layout
+from flowjit.runtime.array import Layout, Shape, Strides
+from flowjit.runtime.array import layout as make_layout
 
 
 def _layout(op: str, input: Tensor) -> Layout:
     return arguments.tensor(op, "input", input)._layout
 
 
-def _infer_size(op: str, sizes: Shape, own_layout: Layout) -> Shape:
+def _infer_size(op: str, sizes: Shape, layout: Layout) -> Shape:
     """`sizes` with its -1 replaced."""
-    if min(sizes, default=0) >= 0 and prod(sizes) == own_layout.numel:
+    if min(sizes, default=0) >= 0 and prod(sizes) == layout.numel:
         return sizes
     known = -prod(sizes)
-    if min(sizes, default=0) != -1 or sizes.count(-1) > 1 or known == 0 or own_layout.numel % known:
-        raise InvalidError(f"{op}: shape {list(sizes)} is invalid for {own_layout.numel} elements")
-    return tuple(own_layout.numel // known if size == -1 else size for size in sizes)
+    if min(sizes, default=0) != -1 or sizes.count(-1) > 1 or known == 0 or layout.numel % known:
+        raise InvalidError(f"{op}: shape {list(sizes)} is invalid for {layout.numel} elements")
+    return tuple(layout.numel // known if size == -1 else size for size in sizes)
 
 
-def _view_strides(own_layout: Layout, shape: Shape) -> Strides | None:
+def _view_strides(layout: Layout, shape: Shape) -> Strides | None:
     """Strides that visit the same elements in the same order, if there are any."""
-    if own_layout.contiguous:
+    if layout.contiguous:
         return affine.row_major(shape)
-    old = [pair for pair in zip(own_layout.shape, own_layout.strides, strict=True) if pair[0] != 1]
+    old = [pair for pair in zip(layout.shape, layout.strides, strict=True) if pair[0] != 1]
     strides, left, step = [], 1, 1
     # From the innermost dimension on, `left` elements lie `step` apart and are still to be used.
     for extent in reversed(shape):
@@ -50,12 +51,12 @@ def _view_strides(own_layout: Layout, shape: Shape) -> Strides | None:
 
 
 def _view_as_dtype(self: Tensor, dtype: DType) -> Tensor:
-    own_layout = self._layout
+    layout = self._layout
     old, new, shape, strides = (
-        own_layout.dtype.itemsize,
+        layout.dtype.itemsize,
         dtype.itemsize,
-        own_layout.shape,
-        own_layout.strides,
+        layout.shape,
+        layout.strides,
     )
     if old != new:
         counts = (*shape[-1:], *strides[:-1], self.storage_offset())
@@ -68,9 +69,7 @@ def _view_as_dtype(self: Tensor, dtype: DType) -> Tensor:
         strides = (*(stride * old // new for stride in strides[:-1]), 1)
     return wrap(
         self._storage,
-        layout(
-            dtype, shape, strides, own_layout.device, own_layout.with_requires_grad(False).flags
-        ),
+        make_layout(dtype, shape, strides, layout.device, layout.with_requires_grad(False).flags),
         self._offset,
     )
 
@@ -82,13 +81,13 @@ def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None
     shape += tuple(x for x in (size, dtype) if x is not None)
     if len(shape) == 1 and isinstance(shape[0], DType):
         return _view_as_dtype(self, shape[0])
-    own_layout = self._layout
-    wanted = _infer_size("view", arguments.variadic_integers("view", "shape", shape), own_layout)
-    strides = _view_strides(own_layout, wanted)
+    layout = self._layout
+    wanted = _infer_size("view", arguments.variadic_integers("view", "shape", shape), layout)
+    strides = _view_strides(layout, wanted)
     if strides is None:
         raise InvalidError(
-            f"view: shape {list(wanted)} is not compatible with shape {list(own_layout.shape)} and "
-            f"strides {list(own_layout.strides)}; use reshape(), which copies"
+            f"view: shape {list(wanted)} is not compatible with shape {list(layout.shape)} and "
+            f"strides {list(layout.strides)}; use reshape(), which copies"
         )
     return view_of(self, wanted, strides)
 
@@ -101,9 +100,9 @@ def reshape(input: Tensor, shape: Any) -> Tensor:
     tensor([[0, 1],
             [2, 3]])
     """
-    own_layout = _layout("reshape", input)
-    wanted = _infer_size("reshape", arguments.integers("reshape", "shape", shape), own_layout)
-    fits = own_layout.contiguous or _view_strides(own_layout, wanted) is not None
+    layout = _layout("reshape", input)
+    wanted = _infer_size("reshape", arguments.integers("reshape", "shape", shape), layout)
+    fits = layout.contiguous or _view_strides(layout, wanted) is not None
     return view(input if fits else input.contiguous(), wanted)
 
 
@@ -165,8 +164,8 @@ def squeeze(input: Tensor, dim: Any = None) -> Tensor:
 @view_op
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Adds a dimension of length 1."""
-    own_layout = _layout("unsqueeze", input)
-    shape, strides = own_layout.shape, own_layout.strides
+    layout = _layout("unsqueeze", input)
+    shape, strides = layout.shape, layout.strides
     at = arguments.dimension("unsqueeze", dim, len(shape) + 1)
     stride = shape[at] * strides[at] if at < len(shape) else 1
     return view_of(input, (*shape[:at], 1, *shape[at:]), (*strides[:at], stride, *strides[at:]))
@@ -229,21 +228,17 @@ def _matrices_transposed(self: Tensor) -> Tensor:
 def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """Repeats dimensions of length 1, and adds leading ones, by stride 0. -1 keeps a size."""
     sizes += () if size is None else (size,)
-    own_layout, wanted = self._layout, arguments.variadic_integers("expand", "size", sizes)
-    added = len(wanted) - len(own_layout.shape)
+    layout, wanted = self._layout, arguments.variadic_integers("expand", "size", sizes)
+    added = len(wanted) - len(layout.shape)
     shape, strides = list(wanted), [0] * len(wanted)
     fits = added >= 0
-    for dim, (extent, stride) in enumerate(
-        zip(own_layout.shape, own_layout.strides, strict=True), added
-    ):
+    for dim, (extent, stride) in enumerate(zip(layout.shape, layout.strides, strict=True), added):
         if fits and wanted[dim] in (-1, extent):
             shape[dim], strides[dim] = extent, stride
         elif extent != 1:
             fits = False
     if not fits or min(shape, default=0) < 0:
-        raise InvalidError(
-            f"expand: shape {list(own_layout.shape)} does not expand to {list(wanted)}"
-        )
+        raise InvalidError(f"expand: shape {list(layout.shape)} does not expand to {list(wanted)}")
     return view_of(self, tuple(shape), tuple(strides))
 
 
@@ -307,18 +302,18 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 @view_op
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The diagonal of two dimensions, `offset` above the main one, as the last dimension."""
-    own_layout, above = _layout("diagonal", input), arguments.integer("diagonal", "offset", offset)
+    layout, above = _layout("diagonal", input), arguments.integer("diagonal", "offset", offset)
     dims = arguments.integers("diagonal", "dim1 and dim2", (dim1, dim2))
-    down, across = arguments.dimensions("diagonal", dims, len(own_layout.shape))
+    down, across = arguments.dimensions("diagonal", dims, len(layout.shape))
     row, column = max(-above, 0), max(above, 0)
-    length = max(min(own_layout.shape[down] - row, own_layout.shape[across] - column), 0)
-    others = [d for d in range(len(own_layout.shape)) if d not in (down, across)]
-    shape = (*(own_layout.shape[d] for d in others), length)
+    length = max(min(layout.shape[down] - row, layout.shape[across] - column), 0)
+    others = [d for d in range(len(layout.shape)) if d not in (down, across)]
+    shape = (*(layout.shape[d] for d in others), length)
     strides = (
-        *(own_layout.strides[d] for d in others),
-        own_layout.strides[down] + own_layout.strides[across],
+        *(layout.strides[d] for d in others),
+        layout.strides[down] + layout.strides[across],
     )
-    start = row * own_layout.strides[down] + column * own_layout.strides[across]
+    start = row * layout.strides[down] + column * layout.strides[across]
     return view_of(input, shape, strides, start if length else 0)
 
 
