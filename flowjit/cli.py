@@ -57,10 +57,9 @@ def _public_function(path: str) -> Any:
 
 
 def _op_name(given: str) -> str:
-    """The registry's name for an op, which may be given by another of its names."""
+    """Resolves a name from the command line, such as `inverse`, to its key in `OPS`."""
     aliases = {
         "inverse": "linalg.inv",
-        "clone": "copy",
         "copy_": "copy",
         "fill_": "copy",
         "to": "copy",
@@ -74,7 +73,10 @@ def _op_name(given: str) -> str:
     ):
         if name in OPS:
             return name
-    if _public_function(given) is not None:
+    if (function := _public_function(given)) is not None:
+        for entry in OPS.values():
+            if entry.function is function:  # An alias, such as `absolute`.
+                return entry.name
         raise click.UsageError(
             f"{given} is made of other ops. Give no names, or --script, to cover it."
         )
@@ -84,7 +86,7 @@ def _op_name(given: str) -> str:
 
 
 def _value(text: str) -> Any:
-    """A fake tensor for `dtype:AxB`, a dtype, or a Python literal."""
+    """Parses one argument: `dtype:AxB` as a fake tensor, or else a dtype, a slice or a literal."""
     if text.startswith("[") and text.endswith("]") and ":" in text:
         return tuple(_value(part.strip()) for part in text[1:-1].split(","))
     if re.fullmatch(r"(-?[0-9]{1,19})?(:(-?[0-9]{1,19})?){1,2}", text):
@@ -211,12 +213,12 @@ def precompile_command(
     with plain_errors():
         chosen, console = _target(target), Console(stderr=True)
         store.make_folders()
-        store.mark_shipped([chosen.name])  # First, so that what an interrupted run leaves is found.
+        store.mark_shipped([chosen.name])  # First, so an interrupted run's kernels are used.
         limit = settings.cache_limit()
     if not lacking(chosen):  # Then the script's own children compile for it too.
         os.environ["FLOWJIT_CPU_TARGET"] = chosen.name
         settings.cpu_target.cache_clear()
-    # The script and its children must not trim what has been precompiled.
+    # The script and its children must not evict what has been precompiled.
     os.environ["FLOWJIT_CACHE_LIMIT_MB"] = "999999999"
     # Outside `plain_errors`, since the script's own errors need their tracebacks.
     works = [] if script is None else precompile.run_script(script, script_arguments)

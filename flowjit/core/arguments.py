@@ -1,4 +1,4 @@
-"""Checks users' arguments, and brings them to one form. Errors name the op and the argument."""
+"""Checks and normalises users' arguments. Errors name the op and the argument."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ LARGEST_FINITE = {
 
 
 class Options(TypedDict, total=False):
-    """The keywords that all functions which make a tensor take."""
+    """The keywords that every tensor factory takes."""
 
     dtype: DType | type | None
     device: devices.DeviceLike
@@ -55,7 +55,7 @@ _ARRAY_NAMES = {
 
 
 def _type_name(kind: type) -> str:
-    """With its module, if it could be mistaken for a class of flowjit's."""
+    """The name of a type, with its module if it could be mistaken for one of flowjit's."""
     plain = kind.__module__.partition(".")[0] in ("builtins", "__main__", "flowjit", "numpy")
     return kind.__name__ if plain else f"{kind.__module__}.{kind.__name__}"
 
@@ -66,7 +66,7 @@ def array_library(value: object) -> str | None:
         return None
     kinds = [x for x in type(value).__mro__ if hasattr(x, "__dlpack__") or hasattr(x, "__array__")]
     package = kinds[-1].__module__.partition(".")[0] if kinds else None
-    return None if package == "flowjit" else package  # A placeholder has these only to refuse.
+    return None if package == "flowjit" else package  # A placeholder's `__array__` only raises.
 
 
 def is_array(value: object) -> bool:
@@ -100,7 +100,7 @@ def describe(value: object) -> str:
 
 
 def mismatch(wanted: str, value: object) -> str:
-    """The words after "must be". For another library's array, they say how to convert it."""
+    """The rest of an error after "must be". For a foreign array, it says how to convert it."""
     text = f"{wanted}, not {describe(value)}"
     if isinstance(value, complex | np.complexfloating):
         return f"{text}; complex tensors are out of scope"
@@ -127,7 +127,7 @@ def flag(op: str, name: str, value: object) -> bool:
 
 
 def integer(op: str, name: str, value: Any) -> int:
-    """NumPy's integers and 0-d integer tensors count; bools do not."""
+    """Accepts ints, NumPy's integers and 0-d integer tensors, but not bools."""
     if type(value) is int:
         return value
     if isinstance(value, Tensor):
@@ -156,7 +156,7 @@ def integers(op: str, name: str, values: Any) -> tuple[int, ...]:
 
 
 def variadic_integers(op: str, name: str, given: Sequence[Any]) -> tuple[int, ...]:
-    """The arguments of `f(2, 3)` or `f((2, 3))`."""
+    """The ints in a call that may be written `f(2, 3)` or `f((2, 3))`."""
     return integers(op, name, given[0] if len(given) == 1 else given)
 
 
@@ -172,7 +172,7 @@ def out_of_range(name: str, dim: int, rank: int) -> DimensionError:
 
 
 def dimension(op: str, dim: Any, rank: int, name: str = "dim") -> int:
-    """`dim` counted from the front. A 0-d tensor accepts 0 and -1."""
+    """Wraps a negative `dim`, and checks its range. A 0-d tensor accepts 0 and -1."""
     number, limit = integer(op, name, dim), rank or 1
     if not -limit <= number < limit:
         raise out_of_range(f"{op}: {name}", number, limit)
@@ -235,7 +235,7 @@ def check_64_bits(op: str, value: int) -> None:
 
 
 def element(op: str, value: object, of: DType, name: str = "value") -> Number:
-    """`value` as a number of the kind that `of` holds. It never passes an int through a float."""
+    """Converts `value` to a number that dtype `of` can hold. An int never goes through a float."""
     if type(value) is float and abs(value) <= LARGEST_FINITE.get(of, -inf):
         return value
     given = number(op, name, value)

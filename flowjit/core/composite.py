@@ -1,7 +1,7 @@
-"""Makes public ops of functions that are written in other ops.
+"""`@composite`, for an op that is written in other ops.
 
-A function's annotations say how its arguments are checked, and its name is put in front of any
-error from inside it, so its body is left with only what is particular to it.
+It checks the arguments by their annotations, adds `out=`, and puts the op's name at the start of
+any error. So the op's body needs only the checks that are its own.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from flowjit.ir.dtypes import BOOL, F32, HALVES, I64, DType
 F = TypeVar("F", bound=Callable[..., Any])
 Check = Callable[[str, str, Any], Any]
 
-# A body gets these as tuples.
+# Arguments with these annotations reach the op's body as tuples.
 Ints: TypeAlias = Any
 Tensors: TypeAlias = Sequence[Tensor]
 
@@ -128,7 +128,7 @@ class _Checker:
 
 
 def deliver_all(op: str, results: Any, out: Any) -> Any:
-    """Puts a tensor, or each of a tuple of them, in `out`; or on an error, none."""
+    """Writes a tensor, or each of a tuple, to `out`. If any check fails, it writes none."""
     several = isinstance(results, tuple)
     if several and (not isinstance(out, tuple | list) or len(out) != len(results)):
         raise arguments.wrong_type(op, "out", f"{len(results)} tensors", out)
@@ -144,7 +144,7 @@ def deliver_all(op: str, results: Any, out: Any) -> Any:
 
 
 def _is_wider(out: Any, args: tuple[Any, ...]) -> bool:
-    """If so, an op that takes a `dtype` computes in that of `out`."""
+    """Whether `out` is wider than the input. An op with `dtype=` then computes in that dtype."""
     if not (isinstance(out, Tensor) and args and isinstance(args[0], Tensor)):
         return False
     return promotion.promote_types(args[0].dtype, out.dtype) is out.dtype is not args[0].dtype
@@ -163,7 +163,7 @@ def checked(function: F, name: str = "", copies: bool = False) -> F:
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal checker
-        checker = checker or _Checker(op, function)  # Not before, since start-up time counts.
+        checker = checker or _Checker(op, function)  # Made lazily, to keep start-up short.
         out = kwargs.pop("out", None) if kwargs and takes_out else None
         if out is not None and "dtype" in checker.named and _is_wider(out, args):
             kwargs["dtype"] = kwargs.get("dtype") or out.dtype

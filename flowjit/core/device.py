@@ -1,4 +1,4 @@
-"""Names for the places where tensors live, and for the orders in which their elements lie."""
+"""`device`, `memory_format` and `layout`."""
 
 from enum import Enum
 from typing import Any, TypeAlias
@@ -47,7 +47,7 @@ DeviceLike: TypeAlias = str | int | device | None
 
 
 def place(op: str, wanted: DeviceLike, default: str = "cpu") -> str:
-    """The name under which layouts know the device."""
+    """Checks that the device can be used, and returns the name that a `Layout` stores for it."""
     if wanted is None:
         return default
     named = device(wanted)

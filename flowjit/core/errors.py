@@ -1,4 +1,4 @@
-"""Errors. Each is of the type that PyTorch raises, and of NumPy's where that differs."""
+"""The exception types. Each derives from the one that PyTorch raises, and from NumPy's."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Makes all the forms of a pointwise op from its scalar body."""
+"""`@unary` and `@binary`, which make every form of a pointwise op from its scalar body."""
 
 from __future__ import annotations
 
@@ -29,16 +29,16 @@ Body: TypeAlias = Callable[..., Expr]
 
 @dataclass(frozen=True)
 class Rules:
-    """How an op treats the types of its operands."""
+    """A pointwise op's type promotion, and the operands that it accepts."""
 
     dtypes: Sequence[DType] = ALL
     floating: bool = False  # Integers and bools become the default float.
-    logical: bool = False  # The body takes the truth of each operand.
+    logical: bool = False  # The operands are converted to bool.
     exact_out: bool = False
-    # Numbers and 0-d tensors meet a half-precision tensor in float32, instead of being rounded.
+    # Beside a half-precision tensor, numbers and 0-d tensors stay float32 instead of being rounded.
     precise_scalars: bool = False
     divides: bool = False  # The last operand may not be an integer zero.
-    # Where a Python number may stand: at none, the last or either of two operands.
+    # Which of two operands may be a Python number: neither (0), the last (1) or either (2).
     numbers: int = 2
     # Raises if the operands, as given, do not suit the op.
     validate: Callable[..., None] | None = None
@@ -60,7 +60,7 @@ def _convert(operand: Value, dtype: DType, rules: Rules) -> Value:
 
 
 def pointwise(name: str, body: Body, rules: Rules, **gradients: Any) -> Op:
-    """`gradients` are the rules of a `Vjp`, by the names of the body's parameters."""
+    """Makes the op. `gradients` has a VJP rule for each parameter of `body` that has one."""
     vjp = Vjp(list(signature(body).parameters), **gradients) if gradients else NO_GRADIENT
 
     def define(*operands: Value) -> Graph:
@@ -97,7 +97,7 @@ def pointwise(name: str, body: Body, rules: Rules, **gradients: Any) -> Op:
 
 
 def operands(op: str, input: object, other: object, numbers: int = 2) -> tuple[Operand, Operand]:
-    """Two operands, of which at least one is a tensor."""
+    """Checks two operands. If both are numbers, the first becomes a tensor."""
     left, right = operand(op, "input", input, numbers > 1), operand(op, "other", other, numbers > 0)
     if not isinstance(left, Tensor) and not isinstance(right, Tensor):
         return from_data(op, left), right
@@ -183,7 +183,7 @@ def binary(
     operators: str = "",
     **gradients: Rule,
 ) -> Callable[[Body], Binary]:
-    """Like `unary`, but it always takes `out=`. Without `forms`, it is part of another op."""
+    """Like `unary`, but it always takes `out=`. With no `forms`, it is private to another op."""
     kernels = (rules.dtypes, examples or partial(binary_examples, rules=rules)) if forms else ()
 
     def decorate(body: Body) -> Binary:

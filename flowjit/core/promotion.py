@@ -1,4 +1,4 @@
-"""PyTorch's rules for the dtype, the shape and the strides of a result."""
+"""Type promotion and broadcasting: PyTorch's rules for a result's dtype, shape and strides."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ CHANNELS_LAST = (0, 2, 3, 1)  # The dimensions of that memory format, outermost 
 _CATEGORIES = {"bool": 0, "uint": 1, "int": 1, "float": 2}
 
 
-# The one entry is what `set_default_dtype` changes.
+# A list, so that `set_default_dtype` can change it in place.
 DEFAULT_FLOAT = [F32]
 
 
@@ -42,7 +42,7 @@ def promote_types(type1: DType, type2: DType) -> DType:
 
 
 def common_dtype(*operands: Value) -> DType:
-    """Tensors with dimensions decide; then 0-d ones, then numbers, but only by a higher kind."""
+    """Tensors with dimensions come first. 0-d ones, then numbers, win only with a higher kind."""
     ranks: list[list[DType]] = [[], [], []]
     for x in operands:
         weak = isinstance(x, Scalar)
@@ -66,7 +66,7 @@ def result_type(tensor1: Operand, tensor2: Operand) -> DType:
 
 
 def convert(operand: Value, dtype: DType) -> Value:
-    """`operand` as `dtype`. A tensor is cast by a kernel of its own, which keeps kernels few."""
+    """Casts `operand`. A tensor gets a separate cast kernel, which keeps the kernel count down."""
     if isinstance(operand, Scalar):
         return build.cast(replace(operand, dtype=compute_type(dtype)), dtype)
     return operand if operand.dtype is dtype else build.materialize(build.cast(operand, dtype))
@@ -95,7 +95,7 @@ def broadcast_into(op: str, name: str, value: Value, shape: Shape) -> Value:
 
 
 def strides_like(shape: Shape, operands: Sequence[Layout]) -> Strides:
-    """Strides without gaps, in the order of the first operand that has an opinion."""
+    """Dense strides, with two dimensions in the order of the first operand that orders them."""
     if all(x.contiguous for x in operands):
         return affine.row_major(shape)
     known_strides = []
@@ -113,7 +113,7 @@ def strides_like(shape: Shape, operands: Sequence[Layout]) -> Strides:
                     return True
         return None
 
-    # An insertion sort, innermost first, which passes over the pairs that nothing orders.
+    # An insertion sort, innermost first, which skips the pairs that no operand orders.
     order = list(reversed(range(len(shape))))
     for start in range(1, len(order)):
         moving = start

@@ -67,7 +67,7 @@ def operators(
             raise arguments.wrong_type(name, "other", "real", other)
         if isinstance(other, np.ndarray):
             return from_data(name, other)
-        # Another library's tensor would refuse in its turn, and `==` would then be False.
+        # Raise for a foreign tensor. It would return NotImplemented too, making `==` False.
         refused = hasattr(other, "__dlpack__")
         return arguments.operand(name, "other", other) if refused else arguments.as_operand(other)
 

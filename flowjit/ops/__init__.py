@@ -3,7 +3,7 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
-# `nn.functional` imports the first at its own first use. The second lists no op.
+# `ops.nn` is imported with `nn.functional`, and `ops.routines` lists no op.
 _NOT_AT_START = ("flowjit.ops.nn", "flowjit.ops.routines")
 
 

@@ -1,4 +1,4 @@
-"""Functions that make tensors."""
+"""Tensor factories: `empty`, `zeros`, `full`, `eye`, `arange`, `linspace`, `tensor`, etc."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _check_options(op: str, options: Options) -> None:
 
 
 def allocate(op: str, shape: tuple[int, ...], default: DType, options: Options) -> Tensor:
-    """A new tensor as `options` describe it, to be filled and passed to `finish`."""
+    """An uninitialised tensor with these `options`. Fill it, then pass it to `finish`."""
     strides, place = None, "cpu"
     if options:
         _check_options(op, options)
@@ -224,7 +224,7 @@ _linspace = Op("linspace", _define_linspace, vjp=NOT_IMPLEMENTED)
 
 
 def _truncate_ends(op: str, start: Number, end: Number) -> tuple[Number, Number]:
-    """For a result of integers, PyTorch cuts off the fractions first."""
+    """For an integer result, PyTorch truncates `start` and `end` first."""
     return arguments.element(op, start, I64, "start"), arguments.element(op, end, I64, "end")
 
 
@@ -289,7 +289,7 @@ def tensor(
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Like `tensor`, but shares the memory of a tensor, a NumPy array or a CUDA array if it can."""
     if type(data) is np.ndarray and device is None:
-        with suppress(TypeError, ValueError):  # What cannot be shared may still be converted.
+        with suppress(TypeError, ValueError):  # If it cannot be shared, it is copied.
             data = share_array("as_tensor", data)
     elif type(data) is np.ndarray and devices.place("as_tensor", device) == "cpu":
         return as_tensor(data, dtype)

@@ -1,4 +1,4 @@
-"""The limits of dtypes, the default one, and the constructors that are named after them."""
+"""`finfo`, `iinfo`, the default dtype, `Tensor.type`, and constructors such as `FloatTensor`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
 from flowjit.ops.creation import legacy_constructor
 
-# The bits after the point, and the least exponent of a normal number.
+# The mantissa bits, and the least exponent of a normal number.
 _FORMATS = {F16: (10, -14), BF16: (7, -126), F32: (23, -126), F64: (52, -1022)}
 
 
@@ -77,7 +77,7 @@ def is_floating_point(input: Tensor) -> bool:
 
 
 class _Typed(type):
-    """Calling one is like calling `Tensor`. Its instances are the CPU tensors of its dtype."""
+    """The metaclass of `FloatTensor` etc. `isinstance` accepts CPU tensors of their dtype."""
 
     dtype: DType
 

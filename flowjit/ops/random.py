@@ -1,4 +1,4 @@
-"""Random tensors. An element depends on its position alone: not on strides, threads or fusion."""
+"""Random sampling, by Philox. Strides, threads and fusion do not change the numbers drawn."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _EXACT_INTEGERS_UP_TO = {BF16: 2**8, F16: 2**11, F32: 2**24, F64: 2**53}
 def _distribution(
     name: str, element: Callable[[Words, DType, Expr, Expr], Expr]
 ) -> Callable[..., Tensor]:
-    """`element` takes random bits, the dtype and the distribution's two parameters."""
+    """Makes an in-place sampler. `element` takes random bits, the dtype and two parameters."""
 
     def define(target: Value, seed: Value, first: Value, *parameters: Value) -> Graph:
         dtype, shape = target.dtype, target.shape
@@ -70,7 +70,7 @@ def _distribution(
 
 def _uniform_element(bits: Words, dtype: DType, low: Expr, high: Expr) -> Expr:
     value = cast(cast(low + philox.uniform(*bits[:2], dtype) * (high - low), dtype), low.dtype)
-    return select(value < high, value, low)  # Rounding may have reached the open end.
+    return select(value < high, value, low)  # Rounding can reach `high`, which is excluded.
 
 
 _uniform = _distribution("rand", _uniform_element)
@@ -149,7 +149,7 @@ def _integers(target: Tensor, generator: Source, low: int, high: int) -> Tensor:
 
 
 def _parse_range(given: tuple[Any, ...], low: Any, *named: Any) -> list[Any]:
-    """The arguments of a function whose first, `low`, may be left out."""
+    """Puts `randint`'s arguments in order. The first of them, `low`, is optional."""
     found = [*given, *(x for x in (low, *named) if x is not None)]
     if len(found) not in (len(named), len(named) + 1):
         raise TypeError(f"needs {len(named)} or {len(named) + 1} arguments, not {len(found)}")
@@ -354,7 +354,7 @@ def multinomial(
             .topk(num_samples)
             .indices
         )
-    # A sum that is taken in parts may step up or down by a rounding where the weight is zero.
+    # A chunked cumsum can change by a rounding error at a zero weight, which must not be drawn.
     ends = weights.cumsum(-1).where(weights > 0, 0).cummax(-1).values
     picks = _uniform(weights.new_empty(*weights.shape[:-1], num_samples), generator, 0.0, 1.0)
     return searchsorted(ends / ends[..., -1:], picks, right=True)

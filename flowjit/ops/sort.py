@@ -1,4 +1,4 @@
-"""Sorting, and picking by rank. NaN is the greatest value, and ties keep their order."""
+"""`sort`, `topk`, `median`, `quantile` and `searchsorted`. Sorts are stable; NaN is greatest."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from flowjit.ops.routines import binary_search, rows, sort_select
 
 
 def _define_argsort(input: Value, dim: int, count: int, descending: bool, merging: bool) -> Value:
-    """The first `count` positions. Merging is for a GPU, which counts digits on one thread."""
+    """The first `count` indices. A GPU merges, since a radix sort would use one thread there."""
     keys, n = sort_select.keys_of(rows.to_last(input, dim), descending), input.shape[dim]
     if merging and n > sort_select.LONGEST_COMPARED:
         order = binary_search.merge_argsort(keys)

@@ -1,6 +1,6 @@
-"""Distinct values, their counts, and the positions of nonzero ones.
+"""`unique`, `mode`, `isin`, `bincount` and `histc`.
 
-Most of these have a size that depends on the values, so they wait for them.
+Most of these synchronise, because the size of the result depends on the values.
 """
 
 from __future__ import annotations
@@ -147,7 +147,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     if flat.dtype in HALVES or (high - low) * bins > arguments.LARGEST_FINITE[flat.dtype]:
         scaled = (flat.double() - low) / ((high - low) / bins)
     else:
-        scaled = (flat - low) * bins / (high - low)  # PyTorch's roundings decide at the edges.
+        scaled = (flat - low) * bins / (high - low)  # In PyTorch's order, so bin edges agree.
     places = scaled.long().clamp(max=bins - 1)
     places = places.where((flat >= low) & (flat <= high), bins)
     return scatter_along(filled(places, (bins + 1,), 0), places, 1, 0, True)[:bins].to(input.dtype)

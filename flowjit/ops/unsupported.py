@@ -1,4 +1,4 @@
-"""Says why PyTorch's names for complex, sparse and quantised tensors are absent."""
+"""The errors for PyTorch's complex, sparse and quantised names, which flowjit does not have."""
 
 from typing import Any, NoReturn
 

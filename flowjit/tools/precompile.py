@@ -1,4 +1,4 @@
-"""Fills the cache with every kernel that some ops can need, at any size or stride."""
+"""`flowjit precompile`: caches every kernel that the given ops can need, at any size or stride."""
 
 import multiprocessing
 import os
@@ -36,7 +36,7 @@ COMMON_DTYPES = (BOOL, I32, I64, F32, F64)
 
 @dataclass(frozen=True)
 class FakeSamples:
-    """The registry's `Samples`, without values."""
+    """`Samples` that are fake tensors, so that running the examples computes nothing."""
 
     dtype: DType
     device: str = "cpu"
@@ -71,7 +71,7 @@ def has_gradient(name: str) -> bool:
 def variants_for(
     names: Sequence[str], dtypes: Sequence[DType], target: Target
 ) -> dict[KernelVariant, str]:
-    """The variants that these ops can need for these dtypes and their mixtures, with their ops."""
+    """Maps each kernel variant that these ops can need, at any mix of `dtypes`, to its op."""
     # Mixed operands are promoted, and results are often masks, positions or the default float.
     promoted = dict.fromkeys([*dtypes, *(promote_types(*pair) for pair in product(dtypes, dtypes))])
     copied = dict.fromkeys([*promoted, *map(compute_type, promoted), BOOL, I32, I64, F32])
@@ -114,7 +114,7 @@ def run_script(path: Path, arguments: Sequence[str]) -> list[Executable]:
 
 
 def variants_of(executables: Sequence[Executable], target: Target) -> dict[KernelVariant, str]:
-    """The variants for their very strides, and those that serve at any others."""
+    """The variants specialised for these calls' strides, and the general ones for any strides."""
     exact = {
         launch.variant: executable.name
         for executable in executables
@@ -132,7 +132,7 @@ class Job(NamedTuple):
 
 
 def missing(variants: dict[KernelVariant, str], target: Target) -> tuple[list[Job], int]:
-    """What is still to compile, the runtime's own code first, and how many entries are wanted."""
+    """Returns the jobs still to compile, the runtime first, and the number of entries wanted."""
     jobs: dict[str, Job] = {}
     if not target.is_gpu:
         key = keys.runtime_key(target)
@@ -154,7 +154,7 @@ def missing(variants: dict[KernelVariant, str], target: Target) -> tuple[list[Jo
 
 
 def _follow_parent() -> None:
-    """The parent reports Ctrl-C, once. If it is killed, nothing else would end this worker."""
+    """Makes a worker ignore Ctrl-C, which the parent reports, and exit if the parent is killed."""
 
     def end_with_it() -> None:
         if parent := multiprocessing.parent_process():

@@ -1,4 +1,4 @@
-"""Reads and writes the elements that arrays of positions, or masks, select."""
+"""Advanced indexing: reads and writes the elements that index tensors or masks select."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from flowjit.runtime.array import layout
 
 
 def _wrap_negative(positions: Value, extent: int) -> tuple[Value, Value]:
-    """The positions counted from the front, and the check that all are in range."""
+    """Returns the indices with negative ones wrapped, and the check that all are in range."""
     positions, size = promotion.convert(positions, I64), build.size(extent)
     check = build.map_(lambda i, n: (i >= -n) & (i < n), positions, size)
     return build.map_(lambda i, n: select(i < 0, i + n, i), positions, size), check
@@ -37,7 +37,7 @@ def _index_error(positions: Tensor, extent: int, source_dim: int) -> IndexError:
 def _broadcast_index(
     table: Value, positions: Value, dim: int, source_dim: int | None
 ) -> tuple[Value, tuple[Value, ...]]:
-    """The positions at each element of the selection, and their check if they need one."""
+    """Broadcasts the indices to the result's shape. Also returns their bounds check, if any."""
     wrapped, check = _wrap_negative(positions, table.shape[dim])
     shape = (*table.shape[:dim], *positions.shape, *table.shape[dim + 1 :])
     index = build.broadcast(wrapped, shape, range(dim, dim + len(positions.shape)))
@@ -120,7 +120,7 @@ _mask_offsets = Op(
 def _compact(
     op: Op, attributes: tuple[Any, ...], dtype: DType, mask: Tensor, *values: Tensor
 ) -> Tensor:
-    """The kernel is given an address, so that one plan serves every count."""
+    """Runs a compaction. It takes the output's address, so that one plan serves every count."""
     count = int(only_element(_count.run((), mask)))
     result = allocated(layout(dtype, (count,), (1,), mask._layout.device), "getitem")
     op.run(attributes, mask, *values, count, result._address)
@@ -133,18 +133,18 @@ def select_by_mask(tensor: Tensor, mask: Tensor) -> Tensor:
 
 
 def mask_offsets(mask: Tensor, strides: tuple[int, ...], least: int = 0) -> Tensor:
-    """Where a tensor with these strides has the elements under `mask`, counted from `least`."""
+    """The offsets, minus `least`, of the masked elements in a tensor with these strides."""
     return _compact(_mask_offsets, (strides, least), I64, mask)
 
 
 def take(table: Tensor, positions: Tensor, dim: int, source_dim: int | None) -> Tensor:
-    """The elements of a `Selection`."""
+    """Reads the elements of a `Selection`."""
     result: Tensor = _take.run((dim, source_dim), table, positions)
     return result
 
 
 class Selection(NamedTuple):
-    """`positions` along `dim` of `table`. They need a check unless `source_dim` is None."""
+    """Indices along `dim` of `table`. They are bounds-checked unless `source_dim` is None."""
 
     table: Tensor
     positions: Tensor
@@ -161,7 +161,7 @@ class Selection(NamedTuple):
 
 
 def selection(view: Tensor, arrays: Sequence[ArrayIndex]) -> Selection:
-    """Several dimensions are indexed as one, of stride 1, that spans their memory."""
+    """Merges the indexed dimensions into one flat dimension, of stride 1, over their memory."""
     if len(arrays) == 1 and not arrays[0].is_mask:
         return Selection(view, arrays[0].tensor, arrays[0].dim, arrays[0].source_dim)
     shape, strides = view._layout.shape, view._layout.strides

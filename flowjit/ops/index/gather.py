@@ -1,4 +1,4 @@
-"""Reads the elements that a tensor of positions names along one dimension."""
+"""`gather`, `index_select`, `take` and `masked_select`, and the gather and scatter primitives."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from flowjit.ir.graph import Graph, Value
 def broadcast_index(
     table: Value, index: Value, dim: int, trusted: bool
 ) -> tuple[Value, tuple[Value, ...]]:
-    """Positions with the table's shape but along `dim`, from those or a list; and their check."""
+    """Broadcasts a 1-D index over the table's other dimensions, and makes its bounds check."""
     index, extent = promotion.convert(index, I64), build.size(table.shape[dim])
     checks = () if trusted else (build.map_(lambda i, n: (i >= 0) & (i < n), index, extent),)
     if len(index.shape) != len(table.shape):
@@ -53,7 +53,7 @@ def _define_scatter(
 
 
 def gather_along(table: Tensor, index: Tensor, dim: int, trusted: bool = False) -> Tensor:
-    """`index` has the shape of `table` but along `dim`, or is a list of positions for all rows."""
+    """`index` matches `table` in every dimension but `dim`, or is one vector for all rows."""
     result: Tensor = _gather.run((dim, trusted), table, index)
     return result
 
@@ -66,7 +66,7 @@ def scatter_along(
     accumulate: bool = False,
     trusted: bool = False,
 ) -> Tensor:
-    """The counterpart of `gather_along`. It returns `table`."""
+    """Writes to the elements that `gather_along` would read, and returns `table`."""
     if accumulate and table._layout.dtype in HALVES:  # Sums in 16 bits soon stop growing.
         more = values.float() if isinstance(values, Tensor) else values
         return table.copy_(scatter_along(table.float(), index, more, dim, True, trusted))
@@ -109,7 +109,7 @@ def check_index_dtype(index: Tensor, name: str = "index") -> None:
 
 
 def narrow_to_index(name: str, tensor: Tensor, index: Tensor, skipped_dim: int | None) -> Tensor:
-    """The part of `tensor` that has the shape of `index`, except along `skipped_dim`."""
+    """Narrows `tensor` to the shape of `index`, except along `skipped_dim`."""
     tensor, wanted = ensure_1d(tensor), ensure_1d(index)._layout.shape
     shape = tensor._layout.shape
     pairs = [
@@ -162,7 +162,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 def unravel(input: Tensor, index: Tensor) -> tuple[Tensor, ...]:
-    """A list of positions for each dimension, from positions in the flattened `input`."""
+    """Turns indices into the flattened `input` into one index vector for each dimension."""
     rest, found = index.long().reshape(-1), []
     if len(rest) and input.ndim > 1:
         for bad_index in map(int, rest.aminmax()):

@@ -1,4 +1,4 @@
-"""`x[index]` and `x[index] = value`."""
+"""`x[index]`, `x[index] = value` and `index_put`."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def _put_at(
 
 
 def _example_indices(t: Samples) -> list[Any]:
-    """For a tensor of shape (5, 37)."""
+    """An index of each kind, for a tensor of shape (5, 37)."""
     rows, columns = t.positions(5, below=5), t.positions(5, below=37)
     masks = [t(5, dtype=BOOL), t(5, 37, dtype=BOOL)]
     return [rows, rows.to(I32), (..., columns), (rows, columns), *masks]

@@ -1,4 +1,4 @@
-"""Reads what stands between brackets. The basic part becomes a view; arrays are left over."""
+"""Parses an index expression. Basic indices become a view, and the advanced ones are returned."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ _LEAST_PLAIN_LIST = 32
 
 
 class ArrayIndex(NamedTuple):
-    """Positions along dimension `dim` of the view, or a mask of as many dimensions from there."""
+    """An index tensor for dimension `dim` of the view, or a mask that starts at that dimension."""
 
     dim: int
     tensor: Tensor
-    source_dim: int  # As the user counts it, for messages.
+    source_dim: int  # The dimension of the user's tensor, for error messages.
 
     @property
     def is_mask(self) -> bool:
@@ -67,7 +67,7 @@ def _from_array(item: Any, place: str) -> Tensor:
 
 
 def _normalized(item: Any, place: str) -> Any:
-    """One of the basic types, or a tensor."""
+    """Converts one item of an index to an int or a tensor."""
     foreign = hasattr(item, "__array__") and not isinstance(item, Tensor | np.generic)
     if foreign or isinstance(item, list | tuple | range | bool | np.bool_):
         item = _from_array(item, place)
@@ -199,7 +199,7 @@ def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIn
 
 
 def as_index(arrays: list[ArrayIndex]) -> tuple[Any, ...]:
-    """What selects the same elements of the view."""
+    """An index tuple that selects from the view the same elements as `arrays`."""
     items: list[Any] = []
     reached = 0
     for array in arrays:

@@ -1,4 +1,4 @@
-"""Writes to the elements that a tensor of positions, or a mask, names."""
+"""`scatter`, `index_add`, `index_copy`, `masked_scatter`, `put`, `slice_scatter`, etc."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from flowjit.ops.routines import rows
 
 
 def _out_of_place(method: F, *kernels: Any) -> F:
-    """The function that does to a copy what `method`, which is `checked`, does in place."""
+    """Lists the op that runs the in-place composite `method` on a copy."""
     body = method.__wrapped__  # type: ignore[attr-defined]
 
     @wraps(body)
@@ -48,8 +48,8 @@ def _out_of_place(method: F, *kernels: Any) -> F:
 def _scatter_arguments(
     input: Tensor, dim: int, index: Tensor, src: Operand
 ) -> tuple[Tensor, Tensor, Operand, int]:
-    """The arguments of `scatter_along` for those of `scatter`."""
-    check_writable("scatter", input._layout)  # All of it, since `scatter_along` sees only a corner.
+    """Checks the arguments of `scatter`, and converts them to those of `scatter_along`."""
+    check_writable("scatter", input._layout)  # `scatter_along` sees only a part of it.
     check_index_dtype(index)
     dim = axis(input, dim)
     if isinstance(src, Tensor):
@@ -111,7 +111,7 @@ def _define_reduce(table: Value, index: Value, values: Value, dim: int, op: str)
 def _gradient_per_tie(
     grad: Tensor, table: Tensor, index: Tensor, values: Tensor, dim: int, result: Tensor
 ) -> Tensor:
-    """The gradient of an extreme, over the number of elements that reach it."""
+    """The gradient of an amax or amin, divided by the number of elements that tie for it."""
     reached = values == gather_along(result, index, dim)
     return grad / scatter_along(
         (table == result).to(grad.dtype), index, reached.to(grad.dtype), dim, True
@@ -132,7 +132,7 @@ def _values_gradient(
     if op != "mul":
         each = gather_along(_gradient_per_tie(grad, table, index, values, dim, result), index, dim)
         return each * (values == gather_along(result, index, dim))
-    # Zeros cannot be divided by. One among the other factors is kept, for the second derivative.
+    # Avoid dividing by zero. A lone zero among the other factors stays, for the second derivative.
     is_zero = (values == 0).to(grad.dtype)
     count, lone = (
         gather_along(scatter_along(filled(grad, grad.shape, 0), index, x, dim, True), index, dim)
@@ -195,7 +195,7 @@ def scatter_reduce(
 def _index_arguments(
     input: Tensor, dim: int, index: Tensor, source: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, int]:
-    """The arguments of `scatter_along` for those of `index_copy`."""
+    """Checks the arguments of `index_copy`, and converts them to those of `scatter_along`."""
     require_same_dtype(input=input, source=source)
     dim, index = axis(input, dim), index_vector(index)
     table, values = ensure_1d(input), ensure_1d(source)

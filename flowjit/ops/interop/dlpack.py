@@ -101,7 +101,7 @@ def _capsule_of(producer: Any, wanted: str | None, copy: bool | None) -> Any:
         options["dl_device"] = (CPU, 0)  # Only the producer can read that device.
     try:
         return producer.__dlpack__(**stream, max_version=dlpack.VERSION, **options)
-    except TypeError:  # The specification's way to find a producer from before those keywords.
+    except TypeError:  # The specification's way to detect an older producer.
         return producer.__dlpack__(**stream)
 
 

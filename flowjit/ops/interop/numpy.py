@@ -1,4 +1,4 @@
-"""Hands values and memory to Python and NumPy, and takes them back."""
+"""Conversion to and from NumPy and Python numbers: `from_numpy`, `numpy`, `item` and `tolist`."""
 
 from __future__ import annotations
 
@@ -44,10 +44,10 @@ def is_pytorch_tensor(value: Any) -> bool:
 
 
 def from_pytorch(value: Any, share: bool) -> Any:
-    """One of PyTorch's tensors as flowjit's, and anything else as it is.
+    """Converts a PyTorch tensor to a flowjit one, and returns any other value unchanged.
 
-    Unless it has to `share` the memory, it is only to be copied from. It then comes by way of the
-    CPU, and in a wider dtype if flowjit lacks its own.
+    Without `share`, the caller only copies from the result. It may then go through the CPU, and
+    get a wider dtype if flowjit lacks the original one.
     """
     if not is_pytorch_tensor(value):
         return value

@@ -62,7 +62,7 @@ def set_printoptions(
 
 
 def _number_format(shown: NDArray[Any], floating: bool) -> tuple[Callable[[Any], str], int]:
-    """One notation that suits all of `shown`, and the width that it takes."""
+    """Picks one notation for all of `shown`. Returns the formatter and the column width."""
     if not floating:
         return str, max(len(str(x)) for x in shown.ravel().tolist())
     values = shown.astype(np.float64)

@@ -1,4 +1,4 @@
-"""The products that are `matmul` or `*` of suitable views."""
+"""BLAS-style products: `mm`, `dot`, `addmm`, `outer`, `tensordot`, `kron`, `cross`, etc."""
 
 from __future__ import annotations
 
@@ -62,13 +62,13 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 def _wide(input: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-    """The factors, such that their product is not rounded to 16 bits before it is scaled."""
+    """Upcasts half factors, so that their product is not rounded to 16 bits before it is scaled."""
     require_same_dtype(input=input, left=left, right=right)
     return (left.float(), right.float()) if input.dtype in HALVES else (left, right)
 
 
 def _scale(x: Tensor, factor: Number) -> Tensor:
-    """With a factor of 0, not even a NaN counts."""
+    """`x * factor`. As in BLAS, a factor of 0 gives 0 even for a NaN."""
     if not factor:
         return x.masked_fill(x.new_ones((), dtype=BOOL), 0)
     return x if factor == 1 else x * factor
@@ -128,7 +128,7 @@ def addr(
     """`beta * input + alpha * outer(vec1, vec2)`."""
     product = outer(vec1, vec2)
     dtype = promotion.promote_types(input.dtype, product.dtype)
-    if not alpha and dtype.is_floating_point:  # Here, unlike in the others, a NaN does count.
+    if not alpha and dtype.is_floating_point:  # Unlike `addmm`, it propagates NaN at alpha=0.
         product, alpha = product * 0, 1
     return _scale_and_add(input.to(dtype), product.to(dtype), beta, alpha)
 
@@ -248,7 +248,7 @@ def multi_dot(tensors: Tensors) -> Tensor:
         *(len(x) for x in tensors[1:]),
         prod(tensors[-1].shape[1:]),
     ]
-    # By the first and last tensor of a run: its cost, and the end of its left factor.
+    # Matrix-chain ordering. For tensors i to j: the least cost, and where the left factor ends.
     best = {(k, k): (0.0, k) for k in range(last + 1)}
     for length in range(1, last + 1):
         for i, j in enumerate(range(length, last + 1)):

@@ -1,4 +1,4 @@
-"""What the ops on matrices require, and how they report one that fails."""
+"""Argument checks for the matrix ops, and the errors that they make from LAPACK-style `info`."""
 
 from collections.abc import Callable
 
@@ -52,5 +52,5 @@ def singular_message(step: int) -> str:
 
 
 def eye_like(like: Tensor, n: int) -> Tensor:
-    """One for each matrix of `like`."""
+    """An `n` by `n` identity for each matrix in the batch of `like`."""
     return like.new_ones(n).diag_embed().expand(*like.shape[:-2], n, n)

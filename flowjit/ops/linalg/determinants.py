@@ -1,4 +1,4 @@
-"""Determinants, and their logarithms."""
+"""`det`, `slogdet` and `logdet`."""
 
 from __future__ import annotations
 
@@ -45,8 +45,11 @@ def _factors(A: Tensor) -> Tensor:
 
 
 def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
-    """The cofactors. The determinant and the inverse come from one factorisation, so that a pivot
-    which is all rounding error cancels; and one that is zero is made such an error."""
+    """The cofactor matrix, as the determinant times the transposed inverse.
+
+    Both come from one factorisation, so a pivot that is only rounding error cancels out. A pivot
+    that is exactly zero is replaced by one of that size.
+    """
     if not A.numel():
         return A * 0
     LU, pivots, _ = lu_factor_ex(A)

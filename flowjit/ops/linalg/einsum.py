@@ -16,7 +16,7 @@ from flowjit.core.tensor import Tensor
 
 _LETTERS = ascii_uppercase + ascii_lowercase
 _MOST_OPERANDS = 64
-# A letter's number; or for a dimension under an ellipsis, its place from the end of that.
+# Each label is a letter's index, or a negative index into the dimensions of the ellipsis.
 Labels = tuple[int, ...]
 
 
@@ -29,7 +29,7 @@ class _Term(NamedTuple):
 
 
 def _labels(text: str, rank: int | None, hidden: int = 0) -> Labels:
-    """An operand's ellipsis covers what its `rank` leaves, and the output's covers `hidden`."""
+    """Parses subscripts. An ellipsis covers the rest of `rank`, or in the output `hidden` dims."""
     before, dots, after = text.partition("...")
     if wrong := [x for x in before + after if x not in _LETTERS]:
         raise InvalidError(f"the subscript {wrong[0]!r} in {text!r} is no letter or single '...'")
@@ -59,7 +59,7 @@ def _parse(equation: str, ranks: tuple[int, ...]) -> tuple[list[Labels], Labels]
 
 
 def _from_lists(given: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
-    """The form `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
+    """Converts the form `einsum(a, [0, 1], b, [1, 2], [0, 2])` to an equation and operands."""
 
     def text(numbers: Any) -> str:
         if not isinstance(numbers, tuple | list):
@@ -73,7 +73,7 @@ def _from_lists(given: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
 
 
 def _simplify(tensor: Tensor, labels: Labels, sizes: dict[int, int]) -> _Term:
-    """Without repeated labels, or dimensions that broadcast. It adds to `sizes`."""
+    """Takes diagonals for repeated labels, drops dimensions of size 1, and updates `sizes`."""
     for label, extent in zip(labels, tensor.shape, strict=True):
         known = sizes.get(label, 1)
         repeated = tensor.shape[labels.index(label)]

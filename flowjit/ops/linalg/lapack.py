@@ -1,4 +1,4 @@
-"""The decompositions that NumPy's LAPACK computes, on the CPU only. Their gradients are ops."""
+"""`eigh`, `svd`, `qr`, `pinv` and `lstsq`, by NumPy's LAPACK on the CPU, with gradients in ops."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _call_lapack(function: Callable[[Any], Any], A: Tensor) -> list[Tensor]:
             f"runs only on the CPU, but A is on {A.device}; call .cpu() first"
         )
     array = array_of(A)
-    # LAPACK may loop for ever on these.
+    # LAPACK may never return if given a NaN or an infinity.
     if not np.isfinite(array).all():
         raise LinAlgError("A holds a NaN or an infinity")
     try:
@@ -45,7 +45,7 @@ def _or_zeros(grads: Any, *results: Tensor) -> list[Tensor]:
 
 
 def _gaps(values: Tensor) -> Tensor:
-    """Each value less each other, and infinity on the diagonal."""
+    """The pairwise differences of `values`, with infinity on the diagonal."""
     diagonal = values.new_ones(values.shape[-1], dtype=bool).diag_embed()
     return (values.unsqueeze(-2) - values.unsqueeze(-1)).masked_fill(diagonal, inf)
 
@@ -162,7 +162,7 @@ def _significant(A: Tensor, sizes: Tensor, atol: Operand | None, rtol: Operand |
 
 
 def _pseudoinverse_gradient(grad: Tensor, A: Tensor, P: Tensor) -> Tensor:
-    """It holds for changes that keep the rank. No product is larger than `A`."""
+    """Valid for perturbations that keep the rank. No intermediate is larger than `A`."""
     if A.shape[-2] < A.shape[-1]:
         return _pseudoinverse_gradient(grad.mT, A.mT, P.mT).mT
     inner, outer = grad @ P.mT, grad.mT @ (P @ P.mT)

@@ -1,4 +1,4 @@
-"""The LU factorisation with row pivoting, and the solving of systems with it."""
+"""The LU factorisation with partial pivoting: `lu`, `lu_factor`, `lu_unpack` and `lu_solve`."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _lu_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     (m, n), k = A.shape[-2:], min(A.shape[-2:])
     square, for_lower = result[..., :k, :k], grad[..., :k, :k]
     for_upper = for_lower
-    # What lies beyond the square is the solution of a triangular system in it.
+    # In a rectangular matrix, the part outside the leading square solves a triangular system.
     if m < n:
         beyond = substitute(square.mT, grad[..., k:], upper=True, unit=True)
         for_lower = for_lower - beyond @ result[..., k:].mT

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""`matmul`, which runs as a GEMM, and its gradients."""
 
 from typing import Any
 
@@ -52,7 +52,7 @@ def _as_matrices(grad: Tensor, left_shape: Shape, right_shape: Shape) -> Tensor:
 
 
 def _product_like(strides: Shape, left: Tensor, right: Tensor) -> Tensor:
-    """The gradient of `weight.T` is transposed too, so that that of `weight` is contiguous."""
+    """`left @ right`, column-major if `strides` are. So `weight.T` gives a contiguous gradient."""
     if len(strides) == 2 and strides[0] == 1 < strides[1]:
         return (right.transpose(-2, -1) @ left.transpose(-2, -1)).transpose(-2, -1)
     return left @ right
@@ -93,7 +93,7 @@ _biased = Op(
 
 
 def biased_product(left: Tensor, right: Tensor, bias: Tensor) -> Tensor | None:
-    """`left @ right + bias` as one op, if it has a layer's usual shapes and dtypes."""
+    """`left @ right + bias` as one op. None unless the shapes and dtypes are a usual layer's."""
     a, b, c = left._layout, right._layout, bias._layout
     fits = len(a.shape) > 1 and b.shape == (a.shape[-1], *c.shape) and len(c.shape) == 1
     alike = a.dtype is b.dtype is c.dtype and a.dtype in (F32, F64)
@@ -117,6 +117,6 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     arguments.tensor("matmul", "input", input)
     arguments.tensor("matmul", "other", other)
     if isinstance(out, Tensor) and out.dtype is input.dtype and not out.is_contiguous():
-        # Tiles are written by whole rows.
+        # The GEMM writes its tiles as dense rows, so go through a temporary.
         return deliver("matmul", _matmul.run((), input, other), out)
     return _matmul.into(out, (), input, other)

@@ -1,4 +1,4 @@
-"""Powers, exponentials, norms and condition numbers of matrices."""
+"""`matrix_power` and `matrix_exp`."""
 
 from __future__ import annotations
 

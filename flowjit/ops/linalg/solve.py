@@ -53,7 +53,7 @@ _small: Op = Op(
 
 
 def _solve(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, Any]:
-    """The solution; and unless it is `checked`, `info`."""
+    """Returns the solution and `info`. If `checked`, it raises instead, and `info` may be None."""
     require_matrices("A", A)
     shape = A._layout.shape
     vector, n = B.ndim == 1 or B._layout.shape == shape[:-1], shape[-1]
@@ -70,7 +70,7 @@ def _solve(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, Any
     B = broadcast_system(A, B.unsqueeze(-1) if vector else B)[1]
     count = B.shape[-1]
     if small and checked and 0 < count <= n and B.shape[:-2] == shape[:-2]:
-        # Columns of zeros make up the number that a kernel exists for.
+        # There are kernels for 1 and for n columns, so pad with zeros.
         padded = B if count == 1 else constant_pad_nd(B, (0, n - count))
         X, info = _small.run((True,), A, padded)[..., :count].contiguous(), None
     else:

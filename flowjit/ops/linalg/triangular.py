@@ -1,4 +1,4 @@
-"""Triangular systems, and the Cholesky factorisation."""
+"""Solves triangular systems, by forward and back substitution."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The ops of `nn.functional`. They are loaded when that is, since start-up time counts."""
+"""The ops of `nn.functional`. They are imported at its first use, to keep start-up short."""

@@ -1,4 +1,4 @@
-"""Activations. Each is one kernel, and so is its gradient."""
+"""Activations such as GELU, SiLU and ELU. Each is one kernel, and so is its gradient."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ _RULES = Rules(FLOATS, precise_scalars=True)
 def _activation(
     name: str, value: Formula, slope: Formula, second_derivative: Callable[..., Any] | None = None
 ) -> Callable[..., Tensor]:
-    """The function and its first and second derivatives each take `x` and two constants.
+    """Makes an activation from scalar formulas, each of which takes `x` and two constants.
 
-    `second_derivative` is written in ops, and may be left out if it is zero.
+    `second_derivative` is written in ops instead, and may be left out if it is zero.
     """
     backward: Any = pointwise(
         name,

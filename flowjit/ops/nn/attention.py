@@ -12,14 +12,14 @@ from flowjit.ops.nn.dropout import dropout
 
 
 def attention_weights(query: Tensor, key: Tensor, masks: list[Tensor], scale: float) -> Tensor:
-    """A bool mask holds where a query may look. One that may look nowhere has weights of zero."""
+    """The softmax of the scores. True in a mask means attend. A fully masked row gives zeros."""
     scores = (query * scale) @ key.mT
     for mask in masks:
         scores = scores.where(mask, -math.inf) if mask.dtype is BOOL else scores + mask
     if not masks or not scores.numel():
         return scores.softmax(-1)
     fully_masked = scores.detach().amax(-1, keepdim=True) == -math.inf
-    # In place, a fill passes over the rows that it leaves alone. But backward needs the softmax.
+    # An in-place fill skips unmasked rows, so it is faster. But backward needs the softmax intact.
     weights = scores.masked_fill_(fully_masked, 0).softmax(-1)
     return (weights.masked_fill if weights.requires_grad else weights.masked_fill_)(fully_masked, 0)
 

@@ -1,6 +1,7 @@
-"""A convolution and its two gradients, as contractions. Each is the others' gradient.
+"""A convolution and its input and weight gradients, each as a contraction (an implicit GEMM).
 
-The results of the definitions have a dimension for the groups.
+The gradients of any of the three are the other two. The graphs' results have an extra dimension
+for the groups.
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ def _grouped(group: int, member: int, size: int) -> Affine:
 
 
 def _windows(input: Value, domain: Shape, starts: Shape, strides: Shape, gaps: Shape) -> Value:
-    """Over (batch, group, output, channel, place..., tap...)."""
+    """A sliding-window view, indexed by (batch, group, output, channel, position..., tap...)."""
     places = [
         Affine(start, ((4 + d, stride), (4 + len(starts) + d, gap)))
         for d, (start, stride, gap) in enumerate(zip(starts, strides, gaps, strict=True))
@@ -83,11 +84,11 @@ def _define_weights(input: Value, grad: Value, conv: Geometry, shape: Shape) -> 
 
 
 class _Phase(NamedTuple):
-    """The places of the input, along one dimension, that the same taps reach."""
+    """One phase of a strided dimension: the input positions that the same filter taps reach."""
 
     places: range
-    taps: range  # Last first.
-    padding: tuple[int, int]  # What the gradient needs, for a plain convolution by these taps.
+    taps: range  # In reverse order.
+    padding: tuple[int, int]  # The padding of the gradient that these taps need.
 
 
 def _phases(extent: int, taps: int, size: int, stride: int, before: int, gap: int) -> list[_Phase]:
@@ -106,17 +107,17 @@ def _along(steps: Sequence[range], first_axis: int) -> list[Affine]:
 
 
 def _reorder_weight(weight: Value, conv: Geometry, batch: int) -> Value:
-    """As (group, channel, tap..., output), in which any choice of taps is read in long runs."""
+    """The weight as (group, channel, tap..., output), so that each tap is a long dense run."""
     outputs, channels, *taps = weight.shape
     shape, last = (conv.groups, channels, *taps, outputs // conv.groups), len(weight.shape)
     index = _grouped(0, last, shape[-1]), *map(affine.axis, range(1, last))
     reordered = build.reindex(weight, shape, index)
-    # A single matrix product transposes as it goes.
+    # If there is only one GEMM, its packing does the transpose.
     return reordered if batch * prod((*taps, *conv.strides)) == 1 else build.materialize(reordered)
 
 
 def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape) -> Value:
-    """A stride is undone by phases, each a convolution of its own, so nothing is scattered."""
+    """Splits a stride into phases. Each is a plain convolution, so no scatter is needed."""
     each = zip(shape[2:], weight.shape[2:], grad.shape[2:], *conv[:3], strict=True)
     phases = [_phases(n, k, size, s, pair[0], gap) for n, k, size, s, pair, gap in each]
     gaps = tuple(gap // gcd(s, gap) for s, gap in zip(conv.strides, conv.dilation, strict=True))
@@ -150,7 +151,7 @@ def _ungrouped(result: Tensor, dim: int) -> Tensor:
 
 @lru_cache(maxsize=1024)
 def _suits_winograd(like: Layout, shape: Shape, filters: Shape, conv: Geometry) -> bool:
-    """`shape` is that of the plain convolution's input."""
+    """Whether to use Winograd's algorithm. `shape` is that of the forward convolution's input."""
     plain = {*conv.strides, *conv.dilation, conv.groups} == {1} and max(map(max, conv.padding)) < 3
     sizes = output_sizes(shape, filters, conv)
     on_cpu = like.dtype is F32 and like.device == "cpu"
@@ -176,7 +177,7 @@ def conv_forward(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Geometry)
 
 
 def _conv_forward_cropped(input: Tensor, weight: Tensor, conv: Geometry, shape: Shape) -> Tensor:
-    """Output padding of a stride or more gives places that the other direction does not have."""
+    """Crops to `shape`, since an output padding of a stride or more adds positions."""
     return conv_forward(input, weight, None, conv)[tuple(map(slice, shape))]
 
 

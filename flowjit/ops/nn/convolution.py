@@ -1,4 +1,4 @@
-"""The convolution functions: their arguments, dtypes and memory formats."""
+"""`conv1d`, `conv2d` and their transposes: arguments, dtypes and memory formats."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _DTYPES = (*FLOATS, I64)
 
 
 def padding_for(op: str, padding: Any, taps: Shape, strides: Shape, gaps: Shape) -> Any:
-    """What comes before and after each dimension."""
+    """The padding before and after each dimension, from numbers, "same" or "valid"."""
     if not isinstance(padding, str):
         return tuple((x, x) for x in per_dimension(op, "padding", padding, len(taps), 0))
     if padding not in ("same", "valid") or (padding == "same" and max(strides) > 1):

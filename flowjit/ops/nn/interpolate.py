@@ -1,4 +1,4 @@
-"""Resizes signals, images and volumes, a dimension at a time."""
+"""`interpolate`, which resizes signals, images and volumes one dimension at a time."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _RANKS = {"linear": 3, "bilinear": 4, "trilinear": 5, "bicubic": 4}
 
 
 def _weight(distance: Tensor, cubic: bool, antialias: bool) -> Tensor:
-    """A triangle, or Keys's cubic, whose slope at 1 is OpenCV's or with `antialias` Pillow's."""
+    """The linear or Keys cubic filter. Its slope at 1 is OpenCV's, or with `antialias` Pillow's."""
     if not cubic:
         return (1 - distance).clamp(min=0)
     slope = -0.5 if antialias else -0.75
@@ -87,8 +87,8 @@ def interpolate(
         extent = input.shape[dim]
         step = extent / count if factors is None or recompute_scale_factor else 1 / factors[dim - 2]
         if count == extent and mode.endswith("linear") and not antialias:
-            step = 1  # As in PyTorch, whatever the factor.
-        if mode not in _RANKS:  # PyTorch finds these in float32, which decides at the edges.
+            step = 1  # PyTorch ignores the factor if the size is unchanged.
+        if mode not in _RANKS:  # In float32, so that the indices round as PyTorch's do.
             places = (arange(count, dtype=F32, device=x.device) + (mode != "nearest") / 2) * step
             x = gather_along(x, places.long().clamp(max=extent - 1), dim)
             continue

@@ -1,4 +1,4 @@
-"""Losses, and the similarities that they are often made from."""
+"""Loss functions, `cosine_similarity` and `pairwise_distance`."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def huber_loss(
 
 
 def _class_weights(input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | None]:
-    """The dimension of the classes, and the weights along it."""
+    """Returns the class dimension, and `weight` shaped to broadcast along it."""
     require_float("input", input)
     require_rank("input", input, 1)
     dim = int(input.ndim > 1)

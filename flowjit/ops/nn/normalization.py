@@ -1,4 +1,4 @@
-"""Batch, layer, group and RMS norm: one standardisation, over different dimensions."""
+"""Batch norm, layer norm, group norm and RMS norm. They are one op over different dimensions."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class _NormSpec(NamedTuple):
         return broadcast_back(statistic, x.shape, self.dims)
 
     def parameter(self, given: Value, x: Value, absent: float) -> Value:
-        """A number in place of a tensor stands for none. It is stored, so that one body serves."""
+        """A number marks an absent weight or bias. A stored constant keeps the kernel the same."""
         if not given.shape:
             return _constant(absent, x, ())
         return build.broadcast(given, x.shape, self.along)
@@ -83,7 +83,7 @@ def _define_inference(x: Value, mean: Value, variance: Value, *rest: Any) -> Val
 
 
 def _define_backward(grad: Value, x: Value, weight: Value, *rest: Any) -> Graph:
-    """Those that are wanted of the gradients of the input, the weight and the bias."""
+    """The gradients of the input, the weight and the bias, or those of them that are wanted."""
     mean, rstd, spec, wanted = rest
     means, rstds = spec.per_element(mean, x), spec.per_element(rstd, x)
 
@@ -136,7 +136,7 @@ def _sum_to_parameter(grad: Tensor, spec: _NormSpec) -> Tensor:
 def _differentiable(
     grad: Tensor, x: Tensor, weight: Operand, spec: _NormSpec, eps: float
 ) -> Gradients:
-    """The same gradients in ordinary ops, for when they are to be differentiated again."""
+    """The same gradients in ordinary ops, for `create_graph=True`."""
     dims, _, centred = spec
     x = x - x.mean(dims, keepdim=True) if centred else x
     rstd = (x.square().mean(dims, keepdim=True) + eps).rsqrt()
@@ -210,7 +210,7 @@ def _normalize(
 
 
 def _check_parameter(name: str, tensor: Tensor | None, input: Tensor, shape: Shape) -> Any:
-    """A weight or a statistic, in the dtype that is computed in."""
+    """Checks a weight, a bias or a running statistic, and casts it to the compute dtype."""
     if tensor is None:
         return None
     layout, wide = tensor._layout, compute_type(input._layout.dtype)
@@ -336,7 +336,7 @@ def batch_norm(
         raise RuntimeError("running_mean and running_var have no gradient, but one requires grad")
     if not training:
         if mode.enabled and any(map(requires_grad, (x, weight))):
-            # A call in training may move them before backward.
+            # A training call may update them in place before backward runs.
             mean, variance = mean.clone(), variance.clone()
         operands = x, mean, variance, _or_number(weight), _or_number(bias)
         result: Tensor = _inference.run((spec, eps), *operands)

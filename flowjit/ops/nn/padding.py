@@ -1,4 +1,4 @@
-"""Graph values with zeros around or between their elements."""
+"""Zero padding and strided updates of graph values, for convolutions. `pad` is in `shape/`."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ def zeros(like: Value, shape: Shape) -> Value:
 
 
 def update_at(old: Value, new: Value, places: Sequence[Affine]) -> Value:
-    """`old`, with `new` at these places of its last dimensions."""
+    """`old`, with `new` written at these indices of its last dimensions."""
     index = (*affine.identity(len(old.shape) - len(places)), *places)
     return Update(old.dtype, old.shape, (old, new), index)
 
 
 def padded(input: Value, padding: Padding) -> Value:
-    """Clearing all of it is quicker than clearing the ends of its short rows."""
+    """Zeroes the whole buffer first, which is faster than zeroing the ends of its short rows."""
     if not any(map(any, padding)):
         return input
     sizes = (n + sum(pair) for n, pair in zip(input.shape[2:], padding, strict=True))

@@ -1,4 +1,4 @@
-"""The greatest or the mean of each window, for windows of a given size or a given number."""
+"""Max pooling and average pooling, plain and adaptive."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from flowjit.ops.shape.repeat_pad import constant_pad_nd
 
 
 class _Windows(NamedTuple):
-    """Along one dimension."""
+    """The pooling windows along one dimension."""
 
     size: int
     stride: int
@@ -57,7 +57,7 @@ def _plan(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[_Win
             raise InvalidError(f"padding {pad} is more than half of kernel_size {k}")
         reach = gap * (k - 1) + 1
         count = (n + 2 * pad - reach + (step - 1) * ceil_mode) // step + 1
-        count -= ceil_mode and (count - 1) * step >= n + pad  # It would start past the input.
+        count -= ceil_mode and (count - 1) * step >= n + pad  # Drop a window that starts too late.
         if count < 1:
             raise InvalidError(f"input of shape {list(input.shape)} is smaller than the window")
         found.append(
@@ -72,7 +72,7 @@ def _padded(input: Tensor, plan: list[_Windows], value: Any) -> Tensor:
 
 
 def _unfolded(padded: Tensor, plan: list[_Windows]) -> Tensor:
-    """A view with a dimension for the places in a window after those for the windows."""
+    """A view indexed by (..., window..., position in the window...)."""
     for dim, along in enumerate(plan, padded.ndim - len(plan)):
         padded = padded.unfold(dim, along.gap * (along.size - 1) + 1, along.stride)
         padded = padded.narrow(dim, 0, along.count)[..., :: along.gap]
@@ -110,7 +110,7 @@ def _max_pool(rank: int, *kernels: Any) -> Any:
         if not return_indices and not requires_grad(input):
             return in_format_of(input, windows.amax(tuple(range(-rank, 0))))
         plane = input.shape[-rank:]
-        # The padding comes last among equals, so it never wins.
+        # Padding gets the greatest index, so it loses every tie.
         places = _padded(arange(prod(plane), device=input.device).view(plane), plan, 2**62)
         indices = _window_argmax.run((), windows, _unfolded(places, plan))
         values = in_format_of(input, _gather_maxima(input, rank, indices))
@@ -128,7 +128,7 @@ def _sum_pool(x: Tensor, plan: list[_Windows]) -> Tensor:
 
 @custom_vjp("avg_pool", Vjp("x plan shape", x=lambda grad, plan: _sum_pool(grad, plan)))
 def _sum_pool_backward(grad: Tensor, plan: list[_Windows], shape: Shape) -> Tensor:
-    """A dimension at a time: by places of the window, or by windows if those are fewer."""
+    """Adds `grad` back one dimension at a time, looping over taps or windows if fewer."""
     for dim, along in enumerate(plan, len(shape) - len(plan)):
         wider = grad.new_zeros((*shape[: dim + 1], *grad.shape[dim + 1 :]))
         windows = wider.unfold(dim, along.size, along.stride).narrow(dim, 0, along.count)
@@ -182,7 +182,7 @@ def _output_sizes(input: Tensor, rank: int, given: Any) -> list[int]:
 
 
 def _adaptive_windows(input: Tensor, extent: int, count: int) -> tuple[Tensor, Tensor]:
-    """A row of places for each of `count` parts, and where those that are its own end."""
+    """Returns a row of indices for each of `count` windows, and where each window ends."""
     edges = arange(count + 1, device=input.device)[:, None] * extent
     starts, ends = edges[:-1] // (count or 1), -(-edges[1:] // (count or 1))
     longest = min(extent // (count or extent) + 2, extent)
@@ -190,7 +190,7 @@ def _adaptive_windows(input: Tensor, extent: int, count: int) -> tuple[Tensor, T
 
 
 def adaptive_avg_pool(input: Tensor, sizes: Any) -> Tensor:
-    """The means of so many parts of each of the last dimensions. Uneven parts overlap."""
+    """Averages the last dimensions down to `sizes`. Windows overlap if the sizes do not divide."""
     promotion.require_dtype("adaptive_avg_pool", input.dtype, FLOATS)
     if set(sizes) == {1}:
         return input.mean(tuple(range(-len(sizes), 0)), keepdim=True)

@@ -1,4 +1,4 @@
-"""What ops on signals and images share: settings for each dimension, and the memory format."""
+"""Helpers for convolution and pooling: per-dimension arguments, and the memory format."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from flowjit.ir.graph import Shape
 
 
 def per_dimension(op: str, name: str, given: Any, rank: int, least: int) -> Shape:
-    """A number for each of `rank` dimensions, from those or from one."""
+    """Expands one int, or checks `rank` of them, for an argument such as `stride`."""
     values = arguments.integers(op, name, given)
     if len(values) not in (1, rank) or min(values) < least:
         raise InvalidError(f"{op}: {name} must be 1 or {rank} ints from {least} on, not {given}")
@@ -25,6 +25,6 @@ def is_channels_last(tensor: Tensor) -> bool:
 
 
 def in_format_of(input: Tensor, result: Tensor) -> Tensor:
-    """`result`, dense in the memory format of `input`."""
+    """Makes `result` dense, in channels-last order if `input` is."""
     last = is_channels_last(input) and result.ndim == 4
     return result.contiguous(memory_format=channels_last) if last else result.contiguous()

@@ -1,4 +1,4 @@
-"""Sums, products, quotients and powers."""
+"""`add`, `sub`, `mul`, `div`, `remainder`, `pow`, `neg`, `abs` and their operators."""
 
 from __future__ import annotations
 
@@ -158,7 +158,7 @@ def true_divide(x: Expr, y: Expr) -> Expr:
 
 
 def _integer_division(op: str, x: Expr, y: Expr) -> Expr:
-    """`quot` or `rem`, kept from the divisors on which processors trap."""
+    """`quot` or `rem`. It avoids dividing by 0 and -1, on which processors can trap."""
     if not x.dtype.is_signed:
         return apply(op, x, scalar.maximum(y, 1))
     result = apply(op, x, select(eq(y, 0) | eq(y, -1), 1, y))
@@ -170,7 +170,7 @@ def _truncated_remainder(x: Expr, y: Expr) -> Expr:
 
 
 def _rounded_up(rest: Expr, y: Expr) -> Expr:
-    """Whether truncating went up, as it does when the quotient is negative and inexact."""
+    """Whether truncation rounded the quotient up, which it does if it is negative and inexact."""
     return ne(rest, 0) & ((rest < 0) ^ (y < 0))
 
 
@@ -189,7 +189,7 @@ def floor_divide(x: Expr, y: Expr) -> Expr:
     step = cast(_rounded_up(rest, y), x.dtype)
     if not x.dtype.is_floating_point:
         return _integer_division("quot", x, y) - step
-    # Dividing first could round up to the next integer. This quotient is nearly one already.
+    # `x / y` could round up to the next integer. This quotient is almost an integer already.
     nearly = (x - rest) / y - step
     floor = apply("floor", nearly)
     nearest = select(nearly - floor > 0.5, floor + 1.0, floor)
@@ -316,7 +316,7 @@ def general_pow(x: Expr, y: Expr) -> Expr:
 
 
 def _fixed_power(body: Any) -> Binary:
-    """The exponent is still an operand, since it has a say in the result's dtype."""
+    """`pow` for one exponent. That is still an operand, because it takes part in promotion."""
     return binary(Rules(), "", name="pow", x=_base_gradient)(lambda x, y: body(x))
 
 

@@ -1,4 +1,4 @@
-"""Ops that keep values within limits."""
+"""`clamp` and `nan_to_num`."""
 
 from __future__ import annotations
 

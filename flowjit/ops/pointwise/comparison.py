@@ -1,4 +1,4 @@
-"""Comparisons, and the tests for NaN and infinity."""
+"""Comparisons, `minimum` and `maximum`, and `isnan`, `isinf` and `isfinite`."""
 
 from math import inf
 

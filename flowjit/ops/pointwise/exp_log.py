@@ -1,4 +1,4 @@
-"""Elementary functions. Integers and bools give the default float."""
+"""Exponentials, logarithms and square roots. Integers and bools give the default float."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Ops on the sign, the exponent and the spacing of floating-point numbers."""
+"""Ops on the parts of a float: `signbit`, `copysign`, `nextafter`, `ldexp` and `frexp`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Common divisors and multiples of integers."""
+"""`gcd` and `lcm`."""
 
 from __future__ import annotations
 

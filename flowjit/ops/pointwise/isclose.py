@@ -1,4 +1,4 @@
-"""Whether tensors are equal, or nearly."""
+"""`isclose`, `allclose` and `equal`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _define_isclose(input: Value, other: Value, rtol: Value, atol: Value, nans: 
         a, b = cast(x, real), cast(y, real)
         same = eq(a, b) if x.dtype.is_floating_point else eq(x, y)
         near = (abs(a - b) <= absolute + abs(relative * b)) & (abs(a - b) < inf)
-        if not x.dtype.is_floating_point:  # Unequal integers may be one float.
+        if not x.dtype.is_floating_point:  # Unequal integers may round to the same float.
             near = near & (absolute + relative > 0.0)
         return same | near | (equal_nan & is_nan(a) & is_nan(b))
 

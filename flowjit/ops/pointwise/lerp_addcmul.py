@@ -1,4 +1,4 @@
-"""Pointwise ops of three tensors: interpolation, and the steps of optimisers."""
+"""`lerp`, `addcmul` and `addcdiv`: the ops of three tensors that optimisers use."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from flowjit.ir.scalar import Expr, select
 
 
 def _interpolate(start: Expr, end: Expr, weight: Expr) -> Expr:
-    """It is measured from the nearer end, so that both ends are exact."""
+    """Interpolates from the nearer end, so that both ends are exact."""
     gap = end - start
     return select(abs(weight) < 0.5, start + weight * gap, end - gap * (1.0 - weight))
 

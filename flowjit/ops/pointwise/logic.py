@@ -1,4 +1,4 @@
-"""Logic on truth values and on bits."""
+"""Logical ops, bitwise ops and shifts."""
 
 from flowjit.core.pointwise import Rules, binary, unary
 from flowjit.ir.dtypes import BOOL, INTEGERS

@@ -1,4 +1,4 @@
-"""Rounding to whole numbers and to decimal places."""
+"""`floor`, `ceil`, `trunc`, `frac` and `round`."""
 
 from __future__ import annotations
 

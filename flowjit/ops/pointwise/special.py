@@ -1,4 +1,4 @@
-"""Special functions. Integers and bools give the default float."""
+"""Special functions, such as `erf` and `lgamma`. Integers and bools give the default float."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _HIGHEST_POLYGAMMA = 5
 
 
 def _forward_reference(name: str) -> Callable[..., Tensor]:
-    """An op of this file, for a gradient that comes before it."""
+    """Looks up an op of this file by name, for a gradient that is defined before it."""
     found: Callable[..., Tensor] = globals()[name]
     return found
 
@@ -186,7 +186,7 @@ def _odds_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 
 def _log_odds(x: Expr) -> Expr:
-    """Near 1/2 the odds are near 1, and only their excess over 1 is known well."""
+    """Near x = 1/2 the odds are close to 1, so `log1p` of their excess is more accurate."""
     rest = 1.0 - x
     return select(x < 0.25, log(x / rest), exponential.log1p((x + x - 1.0) / rest))
 

@@ -1,4 +1,4 @@
-"""Ops that choose between values by a mask."""
+"""`where` and `masked_fill`."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ def _define_fill_in_place(target: Value, mask: Value, value: Value) -> Graph:
     return writing(target, build.update(target, promotion.convert(value, target.dtype), mask))
 
 
-# By selection, so that a NaN which arrives at a filled place goes no further.
+# The rules select instead of multiplying, so a NaN gradient at a filled element does not spread.
 _FILL_VJP = Vjp(
     "input mask value",
     input=lambda grad, mask: grad.masked_fill(mask, 0),
@@ -106,7 +106,7 @@ masked_fill_in_place = Op("masked_fill_", _define_fill_in_place, vjp=_FILL_VJP)
 
 
 def fill_value(op: str, value: object, dtype: DType) -> Operand:
-    """A number that `dtype` can hold, or a 0-d tensor that holds one."""
+    """Checks that `value` is a number that `dtype` can hold, or a 0-d tensor of one."""
     if not isinstance(value, Tensor):
         if isinstance(value, complex):
             raise InvalidError(f"{op}: value {value} cannot be converted to {dtype.name}")

@@ -27,7 +27,7 @@ _all, _any = reduction("all", _reducer("min")), reduction("any", _reducer("max")
 
 def _run(op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None) -> Tensor:
     if isinstance(dim, tuple | list) and not dim:
-        # For these two ops alone, PyTorch reads no dimensions as none instead of all.
+        # For these two ops alone, PyTorch takes `dim=()` to mean no dimensions instead of all.
         source = arguments.tensor(op.name, "input", input).unsqueeze(-1)
         return run_reduction(op, source, -1, False, out)
     return run_reduction(op, input, dim, keepdim, out)

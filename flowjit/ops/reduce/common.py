@@ -21,7 +21,7 @@ Reducer: TypeAlias = Callable[..., Value]
 
 
 def broadcast_back(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
-    """The result of a reduction over `dims`, repeated along them to `shape`."""
+    """Broadcasts the result of a reduction over `dims` back to the input's `shape`."""
     return build.broadcast(value, shape, build.kept_dims(len(shape), dims))
 
 
@@ -32,7 +32,7 @@ def reduction(
     gradient: Rule | None = None,
     more: str = "",
 ) -> Op:
-    """An op whose attributes are the dimensions (all if there are none), `keepdim` and `more`."""
+    """Makes a reduction op. Its attributes are the dims (none means all), `keepdim` and `more`."""
 
     def define(input: Value, named: tuple[int, ...], keepdim: bool, *attributes: Any) -> Value:
         rank = len(input.shape)
@@ -50,7 +50,7 @@ def reduction(
 
 
 def with_keepdim(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:
-    """A reduction's result, or its gradient, as it is with `keepdim`."""
+    """Reshapes a reduction's result, or its gradient, as if `keepdim` had been true."""
     if len(reduced._layout.shape) == len(shape):
         return reduced
     named = [dim % (len(shape) or 1) for dim in dims]
@@ -69,7 +69,7 @@ def run_reduction(
     out: Tensor | None,
     *more: Any,
 ) -> Tensor:
-    """Runs a `reduction`."""
+    """Checks the usual arguments, and runs an op that `reduction` made."""
     if not isinstance(input, Tensor):
         raise arguments.wrong_type(op.name, "input", "a Tensor", input)
     dims = (

@@ -1,4 +1,4 @@
-"""The least and greatest elements, with their positions."""
+"""`min`, `max`, `amin`, `amax`, `argmin`, `argmax`, `cummin` and `cummax`."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from flowjit.ops.routines.sort_select import key_of
 def _amin_amax_gradient(
     grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]
 ) -> Tensor:
-    """Ties share it. Nothing equals a NaN result, so there it is 0 / 0."""
+    """Ties share the gradient equally. No element equals a NaN result, so that gives 0 / 0."""
     reached = input == with_keepdim(result, input.shape, dims)
     return with_keepdim(grad, input.shape, dims) / reached.sum(dims, keepdim=True) * reached
 
@@ -129,7 +129,7 @@ def argmax(
 def select_along(
     input: Tensor, dim: int, find: Callable[[Tensor, int], Tensor], keepdim: bool = True
 ) -> ValuesAndIndices:
-    """The elements at the positions along `dim` that `find` gives. Only they get a gradient."""
+    """Gathers along `dim` at the indices that `find` gives. Only those elements get a gradient."""
     table, dim = ensure_1d(input), axis(input, dim)
     indices = find(table, dim)
     values = gather_along(table, indices, dim, trusted=True)
@@ -197,14 +197,14 @@ def _key(x: Expr, which: str) -> Expr:
 
 def _cumulative_op(which: str) -> Op:
     def define(input: Value, dim: int) -> Value:
-        # The greatest key wins, and of equal ones the last.
+        # The greatest key wins. Ties go to the last index.
         keys = build.map_(lambda x: _key(x, which), input)
         own = build.iota(input.shape, [int(d == dim) for d in range(len(input.shape))])
         if keys.dtype is I64 or input.shape[dim] > 2**32:
             pairs = build.cast(keys, I64), build.map_(Expr.__neg__, own)
             found = build.scan(combiners.arg_min_max(I64, "max"), dim, *pairs, pick=1)
             return replace(found, finish=-found.finish)  # type: ignore[attr-defined,call-arg]
-        # In one number, each step waits for a single instruction of the step before.
+        # With the key and the index packed in one int64, each step depends on one instruction.
         packed = build.map_(lambda key, i: (cast(key, I64) << 32) | i, keys, own)
         found = build.scan(combiners.min_max(I64, "max"), dim, packed)
         return replace(found, finish=found.finish & (2**32 - 1))  # type: ignore[attr-defined,call-arg]

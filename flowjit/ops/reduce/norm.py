@@ -1,4 +1,4 @@
-"""Norms of vectors, and distances."""
+"""Vector norms and distances: `vector_norm`, `dist`, `renorm` and `cdist`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, apply, cast, eq, ne, select
 from flowjit.ops.reduce.common import reduction, run_reduction, sum_over, upcast, with_keepdim
 
-_ORDERS = (0, 1, 2, 3, inf, -inf)  # Between them, they need every kernel.
+_ORDERS = (0, 1, 2, 3, inf, -inf)  # Together, these orders need every kernel.
 
 
 def _norm_of(x: Value, dims: tuple[int, ...], p: float) -> Value:
@@ -110,7 +110,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
 
 
 def _differences(points: Value, columns: Value) -> Value:
-    """Along the last three dimensions: the point, the coordinate and the other point."""
+    """All pairwise differences, indexed by (..., point, coordinate, other point)."""
     *batch, n, depth = points.shape
     domain, outer, k = (*batch, n, depth, columns.shape[-1]), range(len(batch)), len(batch)
     left = build.broadcast(points, domain, [*outer, k, k + 1])
@@ -120,7 +120,7 @@ def _differences(points: Value, columns: Value) -> Value:
 def _define_cdist_backward(
     points: Value, columns: Value, grad: Value, result: Value, p: float
 ) -> Value:
-    """The gradient for `points`. One kernel finds it, so the differences take no memory."""
+    """The gradient for `points`. It is one kernel, so the differences are never stored."""
     gaps, k = _differences(points, columns), len(points.shape) - 2
 
     def term(gap: Expr, weight: Expr, distance: Expr, power: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Running sums and products, and differences."""
+"""Scans such as `cumsum` and `cumprod`; and `diff`, `trapezoid` and `gradient`."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def reversed_view(tensor: Tensor, dim: int) -> Tensor:
 
 
 def shift_right(tensor: Tensor, dim: int, first: float) -> Tensor:
-    """One step further along `dim`, after `first`."""
+    """Shifts by one along `dim`, and puts `first` in front."""
     start = filled(tensor, (*tensor.shape[:dim], 1, *tensor.shape[dim + 1 :]), first)
     return cat([start, tensor], dim).narrow(dim, 0, tensor.shape[dim])
 
@@ -51,7 +51,7 @@ def _recur_backwards(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
 
 
 def _recur_forwards(grad: Tensor, factors: Tensor, dim: int) -> Tensor:
-    """s[i] = grad[i] + factors[i] s[i - 1], which is the transpose of the other."""
+    """s[i] = grad[i] + factors[i] s[i - 1], which is the transpose of `_recur_backwards`."""
     moved = shift_right(reversed_view(factors, dim), dim, 0)
     return reversed_view(_recur_backwards(moved, reversed_view(grad, dim), dim), dim)
 
@@ -74,7 +74,7 @@ def _cumsum_gradient(grad: Tensor, dim: int) -> Tensor:
 
 
 def _cumprod_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
-    """It does not divide, so zeros need no care."""
+    """This form does not divide by the input, so zeros need no special case."""
     return shift_right(result, dim, 1) * _recur_backwards(input, grad, dim)
 
 
@@ -160,7 +160,7 @@ def diff(
 
 
 def _areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Tensor, int]:
-    """Of the strips, and the dimension along which they lie."""
+    """Returns the area of each trapezoid, and the dimension along which they lie."""
     require_rank("y", y, 1)
     if BOOL in (y.dtype, x is not None and x.dtype):
         raise RuntimeError("not defined for bool")
@@ -196,7 +196,7 @@ def cumulative_trapezoid(
 
 
 def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
-    """Along the last dimension: those of the parabola through each three samples."""
+    """Differentiates along the last dimension, by fitting a parabola to each three samples."""
     if y.shape[-1] <= edge_order:
         raise InvalidError(f"{y.shape[-1]} samples are too few for edge_order {edge_order}")
     if isinstance(spacing, Tensor) and spacing.ndim:

@@ -1,4 +1,4 @@
-"""Softmax, its logarithm, and the logarithm of its denominator."""
+"""`softmax`, `log_softmax` and `logsumexp`."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _shift_to_limit(x: Expr, greatest: Expr) -> Expr:
 
 
 def _sum_at_limit(summed: Expr, greatest: Expr) -> Expr:
-    """Nothing says how several infinite logits compare."""
+    """With several infinite logits the probabilities are undefined, so the sum is NaN."""
     return select(eq(greatest, inf) & (summed > 1.0), nan, summed)
 
 
@@ -86,7 +86,7 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 
 
 def log_probabilities(logits: Tensor, dim: int) -> Tensor:
-    """`log_softmax`, except that a class with the only logit of infinity is certain, not NaN."""
+    """`log_softmax`, except that a single infinite logit gives probability 1 instead of NaN."""
     return _run(_log_probabilities, logits, dim, None)
 
 
@@ -103,7 +103,7 @@ def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 def _define_logsumexp(input: Value, dims: tuple[int, ...]) -> Value:
     x = upcast(input)
     greatest = build.reduce(combiners.min_max(x.dtype, "max"), dims, x)
-    # A kernel of its own lets threads share each of the two reductions, however long.
+    # As separate kernels, each of the two reductions can be split across threads.
     shift = build.materialize(build.map_(lambda m: select(is_infinite(m), 0.0, m), greatest))
     summed = sum_over(
         build.map_(lambda a, m: exp(a - m), x, broadcast_back(shift, x.shape, dims)), dims

@@ -1,4 +1,4 @@
-"""Products, counts, spreads and correlations, and the reductions that pass over NaN."""
+"""Variance, standard deviation, covariance and correlation."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _count(shape: Shape, dims: tuple[int, ...]) -> int:
 def _define_variance(
     input: Value, dims: tuple[int, ...], correction: float, take_sqrt: bool
 ) -> Value:
-    """Two passes. The mean is taken from the first element, so that equal ones give exactly 0."""
+    """Two passes, over the offsets from the first element, so that equal ones give exactly 0."""
     x, count = upcast(input), math.prod(input.shape[dim] for dim in dims)
     first = tuple(affine.ZERO if d in dims else affine.axis(d) for d in range(len(x.shape)))
     offsets = build.map_(Expr.__sub__, x, build.reindex(x, x.shape, first))

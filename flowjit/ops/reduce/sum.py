@@ -1,4 +1,4 @@
-"""Reductions over any set of dimensions."""
+"""`sum`, `mean`, `prod`, `count_nonzero`, `nansum` and `nanmean`."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def _define_prod(input: Value, dims: tuple[int, ...]) -> Value:
 
 
 def _prod_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...]) -> Tensor:
-    """The factors before each, times those after it. Dividing would fail at a zero."""
+    """Multiplies the prefix and suffix products. Dividing by the input would fail at a zero."""
     dim = dims[0] % input.ndim if dims and input.ndim > 1 else 0
     lines = input if dims and input.ndim else input.reshape(-1)
     before, after = (

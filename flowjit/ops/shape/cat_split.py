@@ -1,4 +1,4 @@
-"""Joins tensors into one, and cuts one into views."""
+"""`cat` and `stack`, which join tensors; and `split`, `chunk` and `unbind`, which give views."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from flowjit.ops.shape.reshape import atleast_1d, atleast_2d, atleast_3d
 from flowjit.runtime.array import Shape
 from flowjit.runtime.array import layout as make_layout
 
-# Each piece is a Python object.
+# A limit, since each piece is a Python object.
 _MOST_PIECES = 10_000_000
 
 
@@ -39,7 +39,7 @@ def piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
 
 def _concatenate(op: str, dim: int, *tensors: Tensor) -> Tensor:
     first, stacks = tensors[0]._layout, op == "stack"
-    # An empty vector may stand beside any shape, so that a loop can start with one.
+    # `cat` ignores an empty vector whatever the other shapes, so that a loop can start with one.
     parts = tensors if stacks else [x for x in tensors if x._layout.shape != (0,)] or tensors
     model = parts[0]._layout.shape
     rank = len(model) + stacks

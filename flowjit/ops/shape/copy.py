@@ -1,4 +1,4 @@
-"""Copies, casts and fills."""
+"""Copies, casts and fills: `clone`, `contiguous`, `to`, `copy_` and `fill_`."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
 
 
 def assign_each(op: str, first: Tensor, step: int, sources: Sequence[Tensor]) -> None:
-    """To views of a new tensor on their device: `first`, and one at every `step` after it."""
+    """Copies `sources` into a new tensor on their device: to `first`, then every `step` on."""
     storage, layout, attributes = first._storage, first._layout, (op,)
     for source, offset in zip(sources, count(first._offset, step * layout.dtype.itemsize)):
         WRITE.run(attributes, wrap(storage, layout, offset), source)
@@ -143,7 +143,7 @@ def to(
 def _list_conversion(name: str, dtype: DType) -> None:
     @public("method", name=name)
     def convert(self: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
-        # As in PyTorch, gaps between the elements are no reason for a copy.
+        # As in PyTorch, `contiguous_format` does not copy a tensor just because it has gaps.
         if memory_format is not preserve_format and (
             self._layout.dtype is not dtype
             or memory_format is not contiguous_format

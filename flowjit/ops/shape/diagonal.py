@@ -1,4 +1,4 @@
-"""Diagonals and triangles of matrices, and copies with one part replaced."""
+"""Diagonals and triangles of matrices: `triu`, `tril`, `diag`, `diag_embed` and `trace`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Copies in which elements are repeated, reversed, rotated or padded."""
+"""`repeat`, `tile`, `flip`, `rot90`, `roll` and `pad`."""
 
 from __future__ import annotations
 
@@ -138,7 +138,7 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
 
 
 def _pad_pairs(input: Tensor, pad: tuple[int, ...]) -> list[tuple[int, int, int]]:
-    """Each dimension with what comes before and after it."""
+    """Returns (dim, before, after) for each padded dimension."""
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise InvalidError(f"pad {list(pad)} must be pairs, for at most {input.ndim} dimensions")
     return [(input.ndim - 1 - k, pad[2 * k], pad[2 * k + 1]) for k in range(len(pad) // 2)]
@@ -182,7 +182,7 @@ def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0) -> Tensor:
 
 
 def _trailing_pad(input: Tensor, dim: int, length: int, mode: str) -> Tensor:
-    """What follows the end of `dim`."""
+    """The padding that follows the end of `dim` in this mode."""
     extent = input.shape[dim]
     if length > {"reflect": extent - 1, "circular": extent}.get(mode, length * extent):
         raise InvalidError(

@@ -1,4 +1,4 @@
-"""Views that are made of the basic ones, and sliding windows."""
+"""Views built on those in `views.py`: `movedim`, `unflatten`, `unfold`, `meshgrid` and others."""
 
 from __future__ import annotations
 
@@ -183,7 +183,7 @@ def sum_to_size(self: Tensor, *size: Any) -> Tensor:
 
 
 def _in_place_view(function: F) -> F:
-    """The method that makes its tensor what `function` would return."""
+    """The in-place form of a view op: it gives its tensor the view's shape and strides."""
     name = function.__name__
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:

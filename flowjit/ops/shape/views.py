@@ -1,4 +1,4 @@
-"""Views: other shapes and strides over the same memory. None launches a kernel."""
+"""The basic views: `view`, `reshape`, `permute`, `expand`, `narrow`, `as_strided` and others."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _view_strides(layout: Layout, shape: Shape) -> Strides | None:
         return affine.row_major(shape)
     old = [pair for pair in zip(layout.shape, layout.strides, strict=True) if pair[0] != 1]
     strides, left, step = [], 1, 1
-    # From the innermost dimension on, `left` elements lie `step` apart and are still to be used.
+    # Going outwards, `left` elements of the old dimensions remain, and they lie `step` apart.
     for extent in reversed(shape):
         if left == 1 and extent != 1:
             left, step = old.pop()
