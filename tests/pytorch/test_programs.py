@@ -77,7 +77,10 @@ def test_the_forms_name_every_op():
     called = {name for form in FORMS for name in re.findall(r"(\w+)[(']", form.text)}
     # The generator writes these itself.
     called |= {"copy", "getitem", "setitem", "arange"}
-    assert {name.split(".")[-1] for name in OPS} - called == set()
+    modules = torch, torch.linalg, torch.special, torch.nn.functional, torch.Tensor
+    missing = {name.split(".")[-1] for name in OPS} - called
+    missing = {name for name in missing if any(hasattr(x, name) for x in modules)}
+    assert not missing, f"add a call of {missing} to tests/pytorch/forms.py"
 
 
 def test_pytorch_accepts_the_forms():

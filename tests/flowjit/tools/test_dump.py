@@ -143,6 +143,7 @@ def test_a_fake_tensor_that_escapes_has_no_values():
         (["dump", "getitem", "1", "2"], "must be a tensor"),
         (["precompile", "nonesuch"], "no op 'nonesuch'"),
         (["precompile", "inv", "--dtype", "int8"], "takes only float32, float64"),
+        (["precompile", "negative", "--dtype", "bool"], "neg takes only"),
         (["precompile", "-j", "0"], "range"),
     ],
 )
