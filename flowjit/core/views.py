@@ -40,15 +40,15 @@ def record_view(
 ) -> None:
     """`replay` takes the same view of another tensor.
 
-    It is given a contiguous one, so that the geometries name elements of `parent` whatever its
-    strides are. Without `replay` they name memory locations, as `as_strided` does.
+    Unless `parent` is contiguous, it is given a tensor that is, so that the geometries name
+    elements of `parent`. Without `replay` they name memory locations, as `as_strided` does.
     """
     if not mode.enabled:
         return
-    outer, inner = parent, view
-    if replay is not None:
-        seen = parent._layout
-        outer = fake_tensor(layout(seen.dtype, seen.shape, None, seen.device))
+    outer, inner, seen = parent, view, parent._layout
+    dense = layout(seen.dtype, seen.shape, None, seen.device) if replay else seen
+    if replay and dense.strides != seen.strides:
+        outer = fake_tensor(dense)
         inner = replay(outer)
     attach_view(label, view, parent, geometry_of(outer, outer), geometry_of(inner, outer))
 

@@ -45,7 +45,7 @@ def user_line() -> Line:
     return first_user_line(walk_stack(sys._getframe()))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Term:
     expr: Expr
     axes: frozenset[int]  # The subscripts that it depends on.
@@ -55,12 +55,12 @@ class Term:
         return self.expr.dtype
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Constant(Term):
     value: Number
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Applied(Term):
     """A pointwise op on terms. `function` is the same op on whole tensors."""
 
@@ -68,7 +68,7 @@ class Applied(Term):
     operands: tuple[Term, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Read(Term):
     """An element of an argument. The subscripts are for its last dimensions."""
 
@@ -77,12 +77,12 @@ class Read(Term):
     line: Line
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Subscript(Term):
     function: Affine
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Length(Term):
     """The size of an argument's dimension. `dim` counts among those that have subscripts."""
 
@@ -91,14 +91,14 @@ class Length(Term):
     line: Line
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Count(Term):
     """The number of combinations of values that some subscripts take."""
 
     counted: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class State(Term):
     """One component of one of the two states that a merge is given."""
 
@@ -110,7 +110,7 @@ class Merge(NamedTuple):
     merged: tuple[Term, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reduction:
     kind: Literal["sum", "min", "max", "reduce"]
     axes: tuple[int, ...]
@@ -125,7 +125,7 @@ class Reduction:
         return axes_of(self.terms).difference(self.axes)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reduced(Term):
     reduction: Reduction
     part: int
