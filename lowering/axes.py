@@ -50,9 +50,8 @@ def stored_operands(body: Body) -> set[int]:
 
 def dense_strides(body: Body, only: Container[int] | None = None) -> StaticStrides:
     """A stride of 1 for all operands that are in memory, or `only` for some of them."""
-    return tuple(
-        1 if x and (only is None or k in only) else None for k, x in enumerate(body.operands)
-    )
+    dense = [k for k, dtype in enumerate(body.operands) if dtype and (only is None or k in only)]
+    return tuple(1 if k in dense else None for k in range(len(body.operands)))
 
 
 def output_strides(body: Body) -> StaticStrides:

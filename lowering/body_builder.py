@@ -37,9 +37,8 @@ def advance(offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:
 
 def with_static(strides: Offsets, static: StaticStrides) -> Offsets:
     """Run-time strides, with constants in place of those that are known."""
-    return tuple(
-        x if known is None else index(known) for x, known in zip(strides, static, strict=True)
-    )
+    pairs = zip(strides, static, strict=True)
+    return tuple(stride if known is None else index(known) for stride, known in pairs)
 
 
 def reduction_results(number: int, values: State) -> dict[Expr, Expr]:
@@ -132,9 +131,8 @@ class BodyBuilder(LoopBuilder):
         merged = self.compute(reduction.accumulate(so_far, inputs))
         if masked and count is not None and so_far[0].lanes > 1:
             active = scalar.first_lanes(count, so_far[0].lanes)
-            merged = tuple(
-                scalar.select(active, *pair) for pair in zip(merged, so_far, strict=True)
-            )
+            pairs = zip(merged, so_far, strict=True)
+            merged = tuple(scalar.select(active, new, old) for new, old in pairs)
         self.assign_all(so_far, merged)
 
     def combine(self, combiner: Combiner, left: State, right: State) -> State:
@@ -164,6 +162,7 @@ class BodyBuilder(LoopBuilder):
         return dict(zip(roots, self.evaluate(roots, point, known), strict=True))
 
     def commit(self, point: Point, values: Known) -> None:
+        """Emits the check and the stores from their `final_values`."""
         if self.body.check is not None:
             broken = self.active(~values[self.body.check], point)
             with self.when(scalar.count_true(broken) > 0):
@@ -195,17 +194,11 @@ class BodyBuilder(LoopBuilder):
             at = self.let(at + values[store.index] * self.index_strides[store.operand])
         if store.mode == "add":
             self.add_to(buffer, at, value, stride, count)
-            return
-        if store.mask is None:
+        elif store.mask is None:
             hints = {"prefetch": point.prefetch, "nontemporal": point.nontemporal}
             self.store(buffer, at, value, stride=stride, count=count, **hints)
-            return
-        mask = self.let(self.active(values[store.mask], point), "mask")
-        # Cache lines with nothing to write are then neither fetched nor written back.
-        with self.when(scalar.count_true(mask) > 0):
-            self.store(buffer, at, value, stride=stride, count=count, mask=mask)
-
-
-def widest_itemsize(nodes: Iterable[Expr]) -> int:
-    dtypes = [expr.dtype for expr in nodes if expr.op not in ("const", "state")]
-    return max([dtype.itemsize for dtype in dtypes], default=1)
+        else:
+            mask = self.let(self.active(values[store.mask], point), "mask")
+            # Cache lines with nothing to write are then neither fetched nor written back.
+            with self.when(scalar.count_true(mask) > 0):
+                self.store(buffer, at, value, stride=stride, count=count, mask=mask)

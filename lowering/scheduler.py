@@ -1,10 +1,18 @@
 """Schedules a whole program for a target, and lists the variants that a kernel can need there."""
 
+from collections.abc import Iterator
+
 from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, TileLoop
 from flowjit.ir.verify import verify_program
 from flowjit.lowering import cpu, cuda
 from flowjit.lowering.schedule import KernelVariant, Launch, ScheduleContext, with_parts
 from flowjit.lowering.target import Target
+
+
+def _launches(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterator[Launch]:
+    """A back end yields launches, and the kernels that it splits off, to be scheduled in turn."""
+    for step in (cuda if context.target.is_gpu else cpu).schedule(kernel, context):
+        yield from [step] if isinstance(step, Launch) else _launches(step, context)
 
 
 def schedule_program(
@@ -16,14 +24,13 @@ def schedule_program(
 ) -> tuple[tuple[Memory, ...], list[Launch]]:
     """The program's buffers, with any that schedules add, and what to launch in order."""
     context = ScheduleContext(list(program.buffers), target, threads, aligned, specialise)
-    launches = cuda.launches if target.is_gpu else cpu.launches
     scheduled: list[Launch] = []
     for step in program.steps:
         if isinstance(step, TileLoop):
-            first = [launch for kernel in step.kernels for launch in launches(kernel, context)]
+            first = [launch for kernel in step.kernels for launch in _launches(kernel, context)]
             scheduled += [x._replace(iteration=i) for i in range(step.iterations) for x in first]
         else:
-            scheduled += launches(step, context)
+            scheduled += _launches(step, context)
     kernels = tuple(launch.kernel for launch in scheduled if not launch.iteration)
     verify_program(Program(tuple(context.buffers), kernels), after="scheduling")
     return tuple(context.buffers), scheduled

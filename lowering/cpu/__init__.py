@@ -22,25 +22,23 @@ from flowjit.lowering.schedule import Launch, Schedule, ScheduleContext
 from flowjit.lowering.target import Target
 
 
-def launches(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterator[Launch]:
+def schedule(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterator[Launch | Kernel]:
     if isinstance(kernel, RoutineKernel):
         yield context.launch(kernel, *routine.schedule(kernel, context.target))
     elif kernel.body.appends:
-        yield from stream_compaction.launches(kernel, context)
+        yield from stream_compaction.schedule(kernel, context)
     elif not kernel.body.reductions:
         if chosen := transpose.schedule(kernel):
             yield context.launch(kernel, *chosen)
         elif (operand := transpose.operand_to_copy(kernel)) is not None:
-            for part in split_copy(kernel, operand, context.temporary):
-                yield from launches(part, context)
+            yield from split_copy(kernel, operand, context.temporary)
         else:
             yield context.launch(kernel, *pointwise.schedule(kernel, context))
     elif kernel.body.scans:
         scans = [kernel]
         if scan_length(kernel) > scan.CHUNK:
             totals, scans = split_scan(kernel, scan.CHUNK, context.temporary)
-            for part in totals:
-                yield from launches(part, context)
+            yield from totals
         for part in scans:
             yield context.launch(part, *scan.schedule(part))
     elif (found := find_contraction(kernel)) and (
@@ -48,8 +46,7 @@ def launches(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterat
     ):
         yield context.launch(kernel, *tiled)
     elif split := reduce.where_to_split(kernel):
-        for part in split_reduction(*split, context.temporary):
-            yield from launches(part, context)
+        yield from split_reduction(*split, context.temporary)
     else:
         yield context.launch(kernel, *reduce.schedule(kernel, context))
 

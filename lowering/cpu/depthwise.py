@@ -31,8 +31,7 @@ class DepthwiseConv:
     strides: StaticStrides  # Along the columns.
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["batch", "row", "column", "tap_row", "tap"])
-        b.fix_strides(_COLUMN, self.strides)
+        b = TiledBuilder(body, target, ["batch", "row", "column", "tap_row", "tap"], self.strides)
         (reduction,), (weight, plane) = body.reductions, gemm_factors(body)
         lanes, down = target.lanes(plane.dtype), b.strides[_ROW]
         spill = b.allocate("tile", plane.dtype, _HEIGHT * lanes, "stack")

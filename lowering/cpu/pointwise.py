@@ -39,8 +39,7 @@ class Pointwise:
     strides: StaticStrides
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "column"])
-        b.fix_strides(1, self.strides)
+        b = TiledBuilder(body, target, ["row", "column"], self.strides)
         widths, ahead = self._widths(b), b.prefetch_distance(b.extents[1])
         nontemporal = b.nontemporal()
 

@@ -30,13 +30,13 @@ from flowjit.lowering.axes import (
     unit_axis,
     with_two_reduction_axes,
 )
-from flowjit.lowering.body_builder import Point, advance, reduction_results, widest_itemsize
+from flowjit.lowering.body_builder import Point, advance, reduction_results
 from flowjit.lowering.cpu import tiling
-from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
+from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling, widest_itemsize
 from flowjit.lowering.schedule import LaunchParams, Schedule, ScheduleContext
 from flowjit.lowering.target import Target
 
-# A lane adds at most some hundreds of terms in a row, which bounds the rounding error.
+# A lane adds at most a few hundred terms one after another, which bounds the rounding error.
 _ROW_CHUNK = 4096
 _COLUMN_CHUNKS = (256, 2048)
 # Below this length, combining the lanes of each row costs more than loading across rows.
@@ -67,7 +67,7 @@ def _chunks(
     A body that cannot be split has rows of any length, so its sums are cut into chunks here.
     """
     columns = b.extents[2]
-    never_rounds = all(expr.op in ("min", "max") for expr in reduction.combiner.merge)
+    never_rounds = all(x.op in ("arg", "min", "max") for x in scalar.walk(reduction.combiner.merge))
     if can_split(b.body) or never_rounds:
         yield scalar.index(0), columns, total
         return
@@ -84,8 +84,7 @@ class InnerReduce:
     strides: StaticStrides
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "part", "column"])
-        b.fix_strides(2, self.strides)
+        b = TiledBuilder(body, target, ["row", "part", "column"], self.strides)
         nontemporal = b.nontemporal()
         wide, narrow = widths = tiling.vector_widths(body, target)
         kept, (_, parts, columns) = _worth_keeping(body), b.extents
@@ -143,8 +142,7 @@ class InnerReduceUnrolled:
     strides: StaticStrides
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "part", "column"])
-        b.fix_strides(2, self.strides)
+        b = TiledBuilder(body, target, ["row", "part", "column"], self.strides)
         (reduction,), (_, parts, columns) = body.reductions, b.extents
         mask = _counted(reduction)
         nodes = body.nodes if mask is None else scalar.walk([mask])
@@ -204,8 +202,7 @@ class OuterReduce:
     strides: StaticStrides
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["batch", "row", "column"])
-        b.fix_strides(2, self.strides)
+        b = TiledBuilder(body, target, ["batch", "row", "column"], self.strides)
         widths, rows = tiling.vector_widths(body, target), b.extents[1]
         tops, hop, span, gap = map(b.size, _RowGroups._fields)
         length = round_down(b.blocks[2] + 63, 64)

@@ -11,7 +11,7 @@ from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
 from flowjit.lowering.schedule import LaunchParams
 from flowjit.lowering.target import Target
 
-# No sum adds more terms in a row than this, which bounds the rounding error.
+# No sum adds more terms one after another than this, which bounds the rounding error.
 CHUNK = 1024
 
 
@@ -22,8 +22,7 @@ class Scan:
     strides: StaticStrides
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "column"])
-        b.fix_strides(1, self.strides)
+        b = TiledBuilder(body, target, ["row", "column"], self.strides)
         (reduction,) = body.reductions
         widths = tiling.vector_widths(body, target) if 1 in self.strides else (1, 1)
         with b.tasks() as task:

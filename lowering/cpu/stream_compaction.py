@@ -13,9 +13,9 @@ from flowjit.ir.kernel import Access, Body, Kernel
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import index
 from flowjit.lowering.axes import StaticStrides, dense_strides, total_extent
-from flowjit.lowering.body_builder import Point, widest_itemsize
+from flowjit.lowering.body_builder import Point
 from flowjit.lowering.cpu import pointwise, tiling
-from flowjit.lowering.cpu.tiling import TiledBuilder
+from flowjit.lowering.cpu.tiling import TiledBuilder, widest_itemsize
 from flowjit.lowering.schedule import Launch, Schedule, ScheduleContext, counting_body, with_counts
 from flowjit.lowering.target import Target
 
@@ -27,8 +27,7 @@ class CompactionCount:
     strides: StaticStrides
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "column"])
-        b.fix_strides(1, self.strides)
+        b = TiledBuilder(body, target, ["row", "column"], self.strides)
         mask, widths = body.stores[0].mask, (target.vector_bytes, target.vector_bytes)
         assert mask is not None
         with b.tasks() as task:
@@ -49,8 +48,7 @@ class CompactionWrite:
     strides: StaticStrides
 
     def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "column"])
-        b.fix_strides(1, self.strides)
+        b = TiledBuilder(body, target, ["row", "column"], self.strides)
         (store,) = body.stores
         assert store.mask is not None and store.capacity is not None
         itemsize = widest_itemsize(scalar.walk([store.value, store.mask]))
@@ -87,7 +85,7 @@ def variants(body: Body) -> list[tuple[Body, Schedule]]:
     return [(counting_body(body), kind(strides)) for kind in kinds for strides in _patterns(body)]
 
 
-def launches(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch]:
+def schedule(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch]:
     elements, counted = total_extent(kernel.axes), with_counts(kernel, Access(None))
     tiles = pointwise.choose_tiling(counted, max(tiling.TASK_WORK // 2, elements // 256))
     params = tiling.launch_params(counted, tiles)

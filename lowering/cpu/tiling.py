@@ -8,7 +8,7 @@ all other axes. A table turns the task's number into offsets, so rank is a run-t
              each tiled axis)
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from math import prod
@@ -19,16 +19,9 @@ from flowjit.ir.cost import cost, is_serial
 from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import BEGIN, END, SIZES, round_down
-from flowjit.ir.scalar import Expr, index
+from flowjit.ir.scalar import Expr, index, minimum
 from flowjit.lowering.axes import StaticStrides, cdiv, stored_operands, total_extent
-from flowjit.lowering.body_builder import (
-    BodyBuilder,
-    Offsets,
-    Point,
-    advance,
-    widest_itemsize,
-    with_static,
-)
+from flowjit.lowering.body_builder import BodyBuilder, Offsets, Point, advance, with_static
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext, scratch_bytes
 from flowjit.lowering.target import Target
 
@@ -83,6 +76,11 @@ def even_block(extent: int, limit: int, multiple: int = 1) -> int:
     return max(extent, 1) if parts <= 1 else cdiv(extent, parts * multiple) * multiple
 
 
+def widest_itemsize(nodes: Iterable[Expr]) -> int:
+    dtypes = [expr.dtype for expr in nodes if expr.op not in ("const", "state")]
+    return max([dtype.itemsize for dtype in dtypes], default=1)
+
+
 def _element_work(body: Body) -> int:
     return max(1, cost(body.nodes) * widest_itemsize(body.nodes) // 24)
 
@@ -105,11 +103,8 @@ def wants_nontemporal(kernel: Kernel, context: ScheduleContext) -> int:
     """1 if the results would leave the cache before their next use, and are not read here."""
     stored, limit = stored_operands(kernel.body), context.target.nontemporal_bytes
     read = [x.buffer for k, x in enumerate(kernel.accesses) if k not in stored]
-    if (
-        limit is None
-        or kernel.body.ordered
-        or any(kernel.accesses[k].buffer in read for k in stored)
-    ):
+    in_place = any(kernel.accesses[k].buffer in read for k in stored)
+    if limit is None or kernel.body.ordered or in_place:
         return 0
     each = sum(store.value.dtype.itemsize for store in kernel.body.stores if not store.per_row)
     return int(each * total_extent(kernel.axes) >= context.threads * limit)
@@ -119,12 +114,12 @@ def vector_widths(body: Body, target: Target) -> tuple[int, int]:
     """The lanes of a main loop and of its tail. A vector of several registers unrolls it."""
     if any(map(is_serial, [*body.nodes, *body.merge_nodes])):
         return 1, 1
-    native = target.vector_bytes // widest_itemsize(body.nodes)
+    lanes = target.vector_bytes // widest_itemsize(body.nodes)
     work = cost(body.nodes)
     pairs = any(len(reduction.combiner.identity) > 1 for reduction in body.reductions)
     # Two vectors hide each other's latency, unless their values are too many for the registers.
     registers = 1 if work > 4 * target.vector_registers else 2 if work > 16 or pairs else 4
-    return min(native * registers, 64), native
+    return min(lanes * registers, 64), lanes
 
 
 class Task(NamedTuple):
@@ -135,7 +130,11 @@ class Task(NamedTuple):
 
 
 class TiledBuilder(BodyBuilder):
-    def __init__(self, body: Body, target: Target, axes: Sequence[str]) -> None:
+    """`axes` names the tiled axes. `static` gives the strides along the one called "column"."""
+
+    def __init__(
+        self, body: Body, target: Target, axes: list[str], static: StaticStrides = ()
+    ) -> None:
         super().__init__(body, target)
         self._axes = axes
         self._slots = count()
@@ -151,6 +150,8 @@ class TiledBuilder(BodyBuilder):
             self.extents.append(self.size(f"{name}_extent"))
             self.blocks.append(self.size(f"{name}_block"))
             self.strides.append(self.per_operand(f"{name}_stride"))
+        if static:
+            self.fix_strides(axes.index("column"), static)
 
     def size(self, name: str) -> Expr:
         return self.load(SIZES, next(self._slots), name=name)
@@ -173,9 +174,7 @@ class TiledBuilder(BodyBuilder):
                 for k, variable in enumerate(offsets + firsts, 1):
                     self.assign(variable, variable + digit * self.load(SIZES, entry + k))
             counts = tuple(
-                self.let(
-                    scalar.minimum(self.blocks[k], self.extents[k] - firsts[k]), f"{name}_count"
-                )
+                self.let(minimum(self.blocks[k], self.extents[k] - firsts[k]), f"{name}_count")
                 for k, name in enumerate(self._axes)
             )
             yield Task(task, tuple(offsets), counts, tuple(firsts))
@@ -189,10 +188,8 @@ class TiledBuilder(BodyBuilder):
 
     def nontemporal(self) -> Expr | None:
         """Declares the run-time size that `wants_nontemporal` gives, and returns it as a flag."""
-        wanted = self.size("uncached")
-        return (
-            None if self.target.nontemporal_bytes is None else self.let(wanted > 0, "nontemporal")
-        )
+        wanted, used = self.size("uncached") > 0, self.target.nontemporal_bytes is not None
+        return self.let(wanted, "nontemporal") if used else None
 
     def vectors(
         self,

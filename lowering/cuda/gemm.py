@@ -35,7 +35,7 @@ _SECTOR_BYTES = 32  # The least that a read of global memory fetches.
 
 
 class _Packer:
-    """Double-buffers slices of one operand in shared memory, `lines` wide and `_SIDE` deep."""
+    """Double-buffers slices of one operand in shared memory, `lines` wide and `_SIDE` along_k."""
 
     def __init__(self, b: GridBuilder, operand: int, lines: int) -> None:
         self.b, self.operand, self.lines = b, operand, lines
@@ -44,24 +44,24 @@ class _Packer:
         self.pitch = lines + _LANES
         self.slices = b.allocate("slices", self.source.dtype, 2 * _SIDE * self.pitch, "shared")
         self.line_offsets = b.allocate("line_offsets", I64, lines, "shared")
-        self.depth_offsets = b.allocate("depth_offsets", I64, 2 * THREADS, "shared")
+        self.k_offsets = b.allocate("k_offsets", I64, 2 * THREADS, "shared")
         # Neighbouring threads lie along whichever direction is denser in memory.
-        deep, low, high = ne(b.size("deep"), 0), THREAD & (_SIDE - 1), THREAD >> 4
-        self.place = b.let(select(deep, high, low) * _LANES, "place")
-        self.k = b.let(select(deep, low, high), "k")
+        along_k, low, high = ne(b.size("along_k"), 0), THREAD & (_SIDE - 1), THREAD >> 4
+        self.place = b.let(select(along_k, high, low) * _LANES, "place")
+        self.k = b.let(select(along_k, low, high), "k")
 
     def set_line(self, offset: Expr) -> None:
-        """Each thread gives the offset of the line that has its number."""
+        """Thread i records the offset of line i: a row of A, or a column of B."""
         place = (THREAD & -_GROUP) + (THREAD & (_SIDE - 1)) * _LANES + ((THREAD >> 4) & 3)
         with self.b.when(THREAD < self.lines):
             self.b.store(self.line_offsets, place, offset)
 
-    def fetch(self, front: Expr, depth: Expr) -> list[Expr]:
-        """This thread's part of the slice that starts at `front`, with zeros past the end of K."""
+    def fetch(self, k0: Expr, depth: Expr) -> list[Expr]:
+        """This thread's part of the slice that starts at `k0`, with zeros past the end of K."""
         b, zeros = self.b, scalar.splat(scalar.const(self.source.dtype, 0), _LANES)
-        values, k = [b.variable(zeros, "fetched") for _ in self.groups], b.let(front + self.k)
+        values, k = [b.variable(zeros, "fetched") for _ in self.groups], b.let(k0 + self.k)
         with b.when(k < depth):
-            along = b.load(self.depth_offsets, k & (2 * THREADS - 1))
+            along = b.load(self.k_offsets, k & (2 * THREADS - 1))
             for value, group in zip(values, self.groups, strict=True):
                 at = b.let(b.load(self.line_offsets, self.place + group, _LANES) + along)
                 b.assign(value, b.load(self.source, at, _LANES))
@@ -78,10 +78,10 @@ class _Packer:
 
 @dataclass(frozen=True)
 class Gemm:
-    """A block computes `height` by `width` results, and fetches each slice one step ahead."""
+    """A block computes `block_m` × `block_n` results, and fetches each slice one step ahead."""
 
-    height: int
-    width: int
+    block_m: int
+    block_n: int
 
     def lower(self, body: Body, target: Target) -> Function:
         b, (reduction,) = GridBuilder(body, target), body.reductions
@@ -89,43 +89,43 @@ class Gemm:
         rows, down = b.size("rows"), b.per_operand("row_stride")
         tiles, rows_first = b.size("tiles"), ne(b.size("rows_first"), 0)
         fewer, more = b.divisor("fewer"), b.divisor("more")
-        left, right = packers = [
+        lhs, rhs = packers = [
             _Packer(b, read.attr, lines)
-            for read, lines in zip(reduction.inputs, (self.height, self.width), strict=True)
+            for read, lines in zip(reduction.inputs, (self.block_m, self.block_n), strict=True)
         ]
         own_row, own_column = b.let(THREAD >> 4, "row"), b.let(THREAD & (_SIDE - 1), "column")
 
-        def set_depth(first: Expr) -> None:
-            """The next `THREADS` offsets go to the half of the table that is not in use."""
+        def tabulate_k(first: Expr) -> None:
+            """Writes the next `THREADS` offsets along K to the idle half of each table."""
             offsets = depth.locate(b.let(first + THREAD), (index(0),) * len(down))
             for x in packers:
-                b.store(x.depth_offsets, (first & THREADS) + THREAD, offsets[x.operand])
+                b.store(x.k_offsets, (first & THREADS) + THREAD, offsets[x.operand])
 
         with b.grid_stride("tile", tiles) as tile:
-            rest, quick = b.divide(tile, fewer)
-            batch, slow = b.divide(rest, more)
-            top = b.let(select(rows_first, quick, slow) * self.height, "top")
-            first = b.let(select(rows_first, slow, quick) * self.width, "first")
+            rest, minor = b.divide(tile, fewer)
+            batch, major = b.divide(rest, more)
+            top = b.let(select(rows_first, minor, major) * self.block_m, "top")
+            first = b.let(select(rows_first, major, minor) * self.block_n, "first")
             corner = batches.locate(batch, b.starts)
             # Past an edge the last line is read again, and its results are not stored.
-            left.set_line(advance(corner, down, minimum(top + THREAD, rows - 1))[left.operand])
+            lhs.set_line(advance(corner, down, minimum(top + THREAD, rows - 1))[lhs.operand])
             line = b.let(minimum(first + THREAD, columns.total - 1))
-            right.set_line(columns.locate(line, corner)[right.operand])
-            set_depth(index(0))
+            rhs.set_line(columns.locate(line, corner)[rhs.operand])
+            tabulate_k(index(0))
             b.emit(loops.Barrier())
             for x in packers:
                 x.store(x.fetch(index(0), depth.total), index(0))
             b.emit(loops.Barrier())
-            across = range(0, self.width, _SIDE)
-            sums = [[b.start(reduction.combiner, _LANES)[0] for _ in left.groups] for _ in across]
-            with b.loop("front", 0, depth.total, _SIDE) as front:
-                with b.when(eq(front & (THREADS - 1), 0) & (front + THREADS < depth.total)):
-                    set_depth(front + THREADS)
-                fetched = [x.fetch(front + _SIDE, depth.total) for x in packers]
-                half = b.let(front & _SIDE, "half")
+            across = range(0, self.block_n, _SIDE)
+            sums = [[b.start(reduction.combiner, _LANES)[0] for _ in lhs.groups] for _ in across]
+            with b.loop("k0", 0, depth.total, _SIDE) as k0:
+                with b.when(eq(k0 & (THREADS - 1), 0) & (k0 + THREADS < depth.total)):
+                    tabulate_k(k0 + THREADS)
+                fetched = [x.fetch(k0 + _SIDE, depth.total) for x in packers]
+                half = b.let(k0 & _SIDE, "half")
                 for k in range(_SIDE):
-                    vectors = left.vectors(half + k, own_row)
-                    lanes = map(scalar.lanes_of, right.vectors(half + k, own_column))
+                    vectors = lhs.vectors(half + k, own_row)
+                    lanes = map(scalar.lanes_of, rhs.vectors(half + k, own_column))
                     pairs = product([b.let(x) for group in lanes for x in group], vectors)
                     for total, (factor, vector) in zip(chain(*sums), pairs, strict=True):
                         b.assign(total, scalar.fma(vector, factor, total))
@@ -133,12 +133,12 @@ class Gemm:
                     x.store(values, _SIDE - half)
                 b.emit(loops.Barrier())
             corner, apart = b.move(corner, down, top + own_row), tuple(x * _SIDE for x in down)
-            count = b.let(ceil_div(minimum(rows - top, self.height) - own_row, _SIDE), "count")
+            count = b.let(ceil_div(minimum(rows - top, self.block_m) - own_row, _SIDE), "count")
             for totals, j in zip(sums, across, strict=True):
                 column = b.let(first + own_column + j)
                 with b.when(column < columns.total):
                     offsets = columns.locate(column, corner)
-                    for total, i in zip(totals, left.groups, strict=True):
+                    for total, i in zip(totals, lhs.groups, strict=True):
                         present = b.let(count - i // _SIDE, "present")
                         with b.when(present > 0):
                             point = Point(advance(offsets, down, i), apart, _LANES, present)
@@ -148,9 +148,9 @@ class Gemm:
 
 # The time of a multiply-add in each tile, relative to the largest. This model is an estimate.
 _SLOWDOWN = {Gemm(64, 64): 1.5, Gemm(64, 128): 1.2, Gemm(128, 128): 1.0}
-# A tile's start and its epilogue take as long as this much more K.
-_FIXED_DEPTH = 48
-# What one multiprocessor could do during a launch, and while a partial sum is written and read.
+# A tile's prologue and epilogue take as long as this many more steps of K.
+_FIXED_K = 48
+# In multiply-adds on one multiprocessor: a launch, and writing and reading one partial sum.
 _LAUNCH_COST, _PARTIAL_COST = 600_000, 0.5
 
 
@@ -163,7 +163,7 @@ def variants(body: Body) -> list[Gemm]:
 
 
 def find(kernel: Kernel) -> Contraction | None:
-    """A product that would leave most of a tile empty is better off as a plain reduction."""
+    """The contraction, unless it would leave most of a tile empty and is better as a reduction."""
     found = find_contraction(kernel) if variants(kernel.body) else None
     if found is None:
         return None
@@ -175,8 +175,8 @@ def find(kernel: Kernel) -> Contraction | None:
 
 def _tiles(found: Contraction, option: Gemm) -> tuple[int, int, int]:
     """The number of tiles along M, along N, and in all."""
-    down = cdiv(total_extent(found.m), option.height)
-    across = cdiv(total_extent(found.n), option.width)
+    down = cdiv(total_extent(found.m), option.block_m)
+    across = cdiv(total_extent(found.n), option.block_n)
     return down, across, down * across * total_extent(found.batch)
 
 
@@ -187,7 +187,7 @@ def _processors(target: Target) -> int:
 def _cost(option: Gemm, found: Contraction, parts: int, target: Target) -> float:
     """The busiest multiprocessor's time, in multiply-adds. A lone block leaves it partly idle."""
     waves = max(cdiv(_tiles(found, option)[2] * parts, _processors(target)), 1.3)
-    work = option.height * option.width * (total_extent(found.k) / parts + _FIXED_DEPTH)
+    work = option.block_m * option.block_n * (total_extent(found.k) / parts + _FIXED_K)
     partials = parts * total_extent(found.parallel)
     summing = _LAUNCH_COST + _PARTIAL_COST * partials if parts > 1 else 0
     return waves * work * _SLOWDOWN[option] + summing

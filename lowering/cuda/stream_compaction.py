@@ -4,6 +4,7 @@ One kernel counts each chunk's elements, a scan sums the counts, and a last kern
 element by a scan within its chunk.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from flowjit.ir import combiners
@@ -74,8 +75,7 @@ def variants(body: Body) -> list[tuple[Body, StreamCompaction]]:
     return [(counting_body(body), StreamCompaction(counting)) for counting in (True, False)]
 
 
-def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[list[Launch], Kernel, list[Launch]]:
-    """The launches that count, the kernel that sums the counts, and the launches that append."""
+def schedule(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch | Kernel]:
     parts = list(grid.peel(kernel))
     chunks = cdiv(total_extent(parts[0].axes), _CHUNK)
     counts, sums = (context.temporary(I64, chunks * len(parts)) for _ in range(2))
@@ -86,7 +86,7 @@ def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[list[Launch], Ke
         params = grid.launch_params(sizes, chunks, context.target)
         return context.launch(part, StreamCompaction(counting), params)
 
-    first, last = ([launch(k, counting) for k in range(len(parts))] for counting in (True, False))
+    yield from (launch(number, counting=True) for number in range(len(parts)))
     axis = Axis(chunks * len(parts), True, (1, 1))
-    summing = Kernel((axis,), (Access(counts), Access(sums)), (), SUMMING)
-    return first, merge_kernel_axes(summing), last
+    yield merge_kernel_axes(Kernel((axis,), (Access(counts), Access(sums)), (), SUMMING))
+    yield from (launch(number, counting=False) for number in range(len(parts)))

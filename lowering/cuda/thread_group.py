@@ -1,6 +1,6 @@
 """Groups of threads in a block that combine their values, by warp shuffles and shared memory.
 
-The members of a group are the threads whose numbers differ only in some adjacent bits.
+The members of a group are the threads whose numbers differ only in the group's `bits`.
 """
 
 from collections.abc import Callable, Iterable

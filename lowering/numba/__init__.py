@@ -1,1 +1,1 @@
-"""Loops become Python source (`emit`), which Numba compiles (`compiler`) over our intrinsics."""
+"""Code generation: `emit` writes loops as Python over intrinsics, and Numba compiles that."""

@@ -1,4 +1,4 @@
-"""Intrinsics that compute, on scalars and vectors alike. None sets a fast-math flag."""
+"""Arithmetic intrinsics, for scalars and vectors alike. None sets a fast-math flag."""
 
 from collections.abc import Callable
 
@@ -20,7 +20,7 @@ Build = Callable[..., LLVMValue]
 
 
 def uniform(build: Build, result: Result = "same") -> Intrinsic:
-    """`build(code, dtype, *values)`, with the operands brought to one type."""
+    """An intrinsic that broadcasts its operands to one type and calls `build(code, dtype, *xs)`."""
 
     def unified(code: Code, *operands: Typed) -> LLVMValue:
         dtype, lanes = common_type(operands)
@@ -30,7 +30,7 @@ def uniform(build: Build, result: Result = "same") -> Intrinsic:
 
 
 def _instruction(floating: str = "", signed: str = "", unsigned: str = "") -> Intrinsic:
-    """The builder method, or the `llvm.` intrinsic, of this name for each kind of type."""
+    """Takes the name of a builder method, or of an `llvm.` intrinsic, for each kind of type."""
 
     def build(code: Code, dtype: DType, *values: LLVMValue) -> LLVMValue:
         name = {"float": floating, "int": signed}.get(dtype.kind, unsigned or signed)
@@ -59,8 +59,8 @@ def _extreme(symbol: str) -> Intrinsic:
         if dtype.kind != "float":
             compare = b.icmp_signed if dtype.is_signed else b.icmp_unsigned
             return b.select(compare(symbol, new, kept), new, kept)
-        # The first select is one instruction, which holds on to a NaN in `kept`. The test of `new`
-        # is then outside an accumulator's chain of dependencies.
+        # The first select is one instruction, and it keeps a NaN in `kept`. Testing `new` for NaN
+        # separately keeps that test out of an accumulator's dependency chain.
         better = b.select(b.fcmp_ordered(symbol, new, kept), new, kept)
         is_nan = b.fcmp_unordered("uno", new, new)
         if not isinstance(new.type, ir.VectorType) or code.target.is_gpu:
@@ -123,7 +123,7 @@ def _count_true(code: Code, mask: Typed) -> LLVMValue:
 
 
 def _compress_by_table(code: Code, value: LLVMValue, mask: Typed) -> LLVMValue:
-    """AVX2 has no such instruction, but can permute eight words by a looked-up pattern."""
+    """AVX2 has no compress instruction, but can permute eight words by a pattern from a table."""
     b, words = code.b, 8 // mask.lanes
     patterns = [
         int.from_bytes(bytes(k for k in range(8) if bits >> (k // words) & 1), "little")
@@ -139,7 +139,7 @@ def _compress_by_table(code: Code, value: LLVMValue, mask: Typed) -> LLVMValue:
 
 def _compress(code: Code, x: Typed, mask: Typed) -> LLVMValue:
     narrow = x.dtype.itemsize < 4
-    # Floats go as integers: where LLVM has no instruction for them, a fill of 0.0 aborts it.
+    # Floats are compressed as integers: LLVM aborts on a fill of 0.0 if it has no instruction.
     kind = llvm_type(I32 if narrow else same_size_integer(x.dtype), x.lanes)
     value = code.b.zext(x.value, kind) if narrow else code.b.bitcast(x.value, kind)
     vector_bytes = code.target.vector_bytes

@@ -40,7 +40,7 @@ class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
 
 
 class _Context(CPUContext):  # type: ignore[misc]
-    """Knows numbers and `range`. Loading Numba's arrays, containers and runtime takes a second."""
+    """Loads only numbers and `range`. Numba's arrays, containers and runtime take a second."""
 
     def load_additional_registries(self) -> None:
         for name in ("builtins", "iterators", "numbers", "rangeobj", "tupleobj"):
@@ -54,7 +54,7 @@ class _Context(CPUContext):  # type: ignore[misc]
 
 
 class _TypingContext(BaseContext):  # type: ignore[misc]
-    """Knows no attributes, whose templates would have Numba load all of its own context."""
+    """Skips the attribute templates, which would make Numba load its whole context."""
 
     def install_registry(self, registry: object) -> None:
         loader = self._registries.setdefault(registry, RegistryLoader(registry))
@@ -151,9 +151,8 @@ def _lower_kernel(source: str, symbol: str, target: Target) -> ir.Module:
             if isinstance(kind, typing.Pointer):
                 values.append(b.inttoptr(word, BYTES))
             elif kind.element.is_floating_point:
-                values.append(
-                    code.convert(Typed(b.bitcast(word, ir.DoubleType()), F64), kind.element)
-                )
+                number = Typed(b.bitcast(word, ir.DoubleType()), F64)
+                values.append(code.convert(number, kind.element))
             else:
                 values.append(code.convert(Typed(word, I64), kind.element))
         return values
@@ -171,9 +170,10 @@ def _machine(target: Target) -> llvm.TargetMachine:
 
 
 def optimize(modules: Sequence[ir.Module], target: Target) -> llvm.ModuleRef:
-    """Link and optimise. Vectors are explicit, so LLVM's vectorisers stay off."""
+    """Links and optimises. Vectors are explicit, so LLVM's vectorisers stay off."""
     machine = _machine(target)
-    # A context of their own could be collected before them, and they would then be freed twice.
+    # The modules use LLVM's global context. A private one could be collected before them, and
+    # they would then be freed twice.
     linked, *others = (llvm.parse_assembly(str(module)) for module in modules)
     for other in others:
         linked.link_in(other)
@@ -188,7 +188,7 @@ def optimize(modules: Sequence[ir.Module], target: Target) -> llvm.ModuleRef:
     try:
         manager.run(linked, passes)
     finally:
-        # llvmlite's `close` finds an empty method before this one, and leaks 90 KB.
+        # llvmlite's `close` resolves to an empty `_dispose` instead of this one, and leaks 90 KB.
         llvm.newpassmanagers.NewPassManager._dispose(manager)
         manager.detach()
     return linked

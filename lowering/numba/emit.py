@@ -1,7 +1,7 @@
-"""Writes a function of loops as Python source for Numba.
+"""The emitter: writes a function of the loop level as Python source for Numba.
 
 The source calls the intrinsics of `arithmetic` and `memory` by name, and names types such as
-`f32x16`. Intrinsics widen scalars and literals to the type of their other operands. Index
+`f32x16`. Intrinsics broadcast scalars and literals to the type of their other operands. Index
 arithmetic uses Python's operators, for which Numba assumes that nothing overflows.
 """
 
@@ -52,7 +52,7 @@ class _Emitter:
         return not self.data.isdisjoint(scalar.walk([expr]))
 
     def expr(self, expr: Expr, bare: bool = True) -> str:
-        """Text whose Numba type is exactly that of `expr`. Unless `bare`, it binds tightly."""
+        """Text whose Numba type is exactly that of `expr`. Unless `bare`, it has parentheses."""
         native = expr.lanes == 1 and expr.dtype in (I64, BOOL)
         match expr.op:
             case "var":
@@ -60,7 +60,7 @@ class _Emitter:
             case "const":
                 return _literal(expr) if native else f"cast({_literal(expr)}, {_type(expr)})"
             case "splat":
-                return f"cast({self._loose(expr)}, {_type(expr)})"
+                return f"cast({self._uncast(expr)}, {_type(expr)})"
             case "cast" | "bitcast":
                 return f"{expr.op}({self.expr(expr.args[0])}, {_type(expr)})"
             case "ramp":
@@ -70,7 +70,7 @@ class _Emitter:
             case "half":
                 return f"{('lower', 'upper')[expr.attr]}_half({self.expr(expr.args[0])})"
             case "count_true" | "compress":
-                return f"{expr.op}({', '.join(map(self.expr, expr.args))})"
+                return f"{expr.op}({self._list(*expr.args)})"
             case "select":
                 return f"select({self.expr(expr.args[0])}, {self._operands(expr.args[1:])})"
         indexing = expr.lanes == 1 and expr.args[0].dtype is I64 and not self._holds_data(expr)
@@ -83,20 +83,23 @@ class _Emitter:
         text = f"{self.expr(left, left_bare)} {_OPERATORS[expr.op]} {self.expr(right, right_bare)}"
         return text if bare else f"({text})"
 
-    def _loose(self, expr: Expr) -> str:
-        """Text that an intrinsic will widen to the type of `expr`."""
+    def _list(self, *exprs: Expr) -> str:
+        return ", ".join(map(self.expr, exprs))
+
+    def _uncast(self, expr: Expr) -> str:
+        """Text without a cast, which an intrinsic will broadcast to the type of `expr`."""
         inner = expr.args[0] if expr.op == "splat" else expr
         return _literal(inner) if inner.op == "const" else self.expr(inner)
 
     def _operands(self, operands: tuple[Expr, ...]) -> str:
-        texts = [self._loose(operand) for operand in operands]
+        texts = [self._uncast(operand) for operand in operands]
         if all(operand.op in ("const", "splat") for operand in operands):
             texts[0] = self.expr(operands[0])
         return ", ".join(texts)
 
     def _access(self, verb: str, place: str, s: loops.Load | loops.Store) -> str:
         if s.prefetch is not None:
-            return f"{verb}_ahead({place}, {self.expr(s.prefetch)})"
+            return f"{verb}_prefetch({place}, {self.expr(s.prefetch)})"
         mask, nontemporal = (s.mask, s.nontemporal) if isinstance(s, loops.Store) else (None, None)
         if nontemporal is not None:
             return f"store_nontemporal({place}, {self.expr(nontemporal)})"
@@ -118,17 +121,13 @@ class _Emitter:
                 place = f"{s.buffer.name}, {self.expr(s.index)}, {_type(s.variable)}"
                 return [f"{self.expr(s.variable)} = {self._access('load', place, s)}"]
             case loops.Store():
-                place = f"{s.buffer.name}, {self.expr(s.index)}, {self.expr(s.value)}"
+                place = f"{s.buffer.name}, {self._list(s.index, s.value)}"
                 return [self._access("store", place, s)]
             case loops.Transpose():
                 verb = "transpose_in" if s.source.space == "global" else "transpose_out"
-                target = (
-                    f"{s.target.name}, {self.expr(s.target_index)}, {self.expr(s.target_pitch)}"
-                )
-                source = (
-                    f"{s.source.name}, {self.expr(s.source_index)}, {self.expr(s.source_pitch)}"
-                )
-                limits = f"{self.expr(s.rows)}, {self.expr(s.columns)}"
+                target = f"{s.target.name}, {self._list(s.target_index, s.target_pitch)}"
+                source = f"{s.source.name}, {self._list(s.source_index, s.source_pitch)}"
+                limits = self._list(s.rows, s.columns)
                 return [f"{verb}({target}, {source}, {limits}, {s.source.dtype.short}x{s.size})"]
             case loops.Allocate():
                 name, length = _name(s.buffer.name), self.expr(s.length)
@@ -142,26 +141,25 @@ class _Emitter:
                 return ["barrier()"]
             case loops.Shuffle():
                 self.data.add(s.variable)
-                operands = f"{self.expr(s.value)}, {self.expr(s.distance)}"
-                return [f"{self.expr(s.variable)} = shuffle({operands})"]
+                return [f"{self.expr(s.variable)} = shuffle({self._list(s.value, s.distance)})"]
             case loops.AtomicAdd():
-                return [f"atomic_add({s.buffer.name}, {self.expr(s.index)}, {self.expr(s.value)})"]
+                return [f"atomic_add({s.buffer.name}, {self._list(s.index, s.value)})"]
             case loops.Combine():
-                raise IRError("a schedule has left a combine statement")
+                raise IRError("a schedule did not lower a combine statement")
         return ["return 1"]
 
     def block(self, block: loops.Block, depth: int) -> None:
         indent = "    " * depth
         for s in block:
             if isinstance(s, loops.For) and s.step.op != "const":
-                # `range` would begin with a division.
+                # `range` would begin by dividing by the step.
                 counter = self.expr(s.variable)
                 self.lines.append(f"{indent}{counter} = {self.expr(s.start)}")
                 self.lines.append(f"{indent}while {self.expr(s.variable < s.stop)}:")
                 self.block((*s.body, loops.Assign(s.variable, s.variable + s.step)), depth + 1)
             elif isinstance(s, loops.For):
                 step = [] if scalar.is_const(s.step, 1) else [s.step]
-                bounds = ", ".join(map(self.expr, [s.start, s.stop, *step]))
+                bounds = self._list(s.start, s.stop, *step)
                 self.lines.append(f"{indent}for {self.expr(s.variable)} in range({bounds}):")
                 self.block(s.body, depth + 1)
             elif isinstance(s, loops.If):
@@ -183,30 +181,19 @@ def emit(function: loops.Function) -> str:
         for buffer in function.buffers
     ]
     parameters += [f"{_name(x.attr)}: {_type(x)}" for x in function.scalars]
-    emitter = _Emitter(function)
+    emitter, bounds = _Emitter(function), ""
     if function.threads:
         frame = [f"{_name(x.attr)}: i64" for x in function.sizes]
         emitter.lines += [f"    {x.attr} = {x.attr}_number()" for x in (THREAD, BLOCK)]
         emitter.lines.append(f"    {BLOCKS.attr} = block_count()")
-        if any(
-            isinstance(s, loops.Allocate) and s.buffer.space == "scratch" for s in function.body
-        ):
+        bounds = f" -> launch_bounds({function.threads}, {function.min_blocks})"
+        allocations = [s for s in function.body if isinstance(s, loops.Allocate)]
+        if any(s.buffer.space == "scratch" for s in allocations):
             emitter.lines.append("    scratch = dynamic_shared()")
     else:
-        frame = [
-            f"{SIZES.name}: pointer(i64)",
-            f"{BEGIN.attr}: i64",
-            f"{END.attr}: i64",
-            "scratch: pointer(u8)",
-        ]
+        tasks = [f"{x.attr}: i64" for x in (BEGIN, END)]
+        frame = [f"{SIZES.name}: pointer(i64)", *tasks, "scratch: pointer(u8)"]
     emitter.block(function.body, 1)
-    bounds = (
-        f" -> launch_bounds({function.threads}, {function.min_blocks})" if function.threads else ""
-    )
     rows = [parameters, *(frame[k : k + 4] for k in range(0, len(frame), 4))]
-    head = [
-        f"def {FUNCTION_NAME}(",
-        *(f"    {', '.join(row)}," for row in rows if row),
-        f"){bounds}:",
-    ]
+    head = [f"def {FUNCTION_NAME}(", *(f"    {', '.join(x)}," for x in rows if x), f"){bounds}:"]
     return "\n".join([*head, *emitter.lines, *["    return 0"] * (not function.threads), ""])

@@ -21,16 +21,9 @@ from numba.cuda.typing.templates import AbstractTemplate, signature
 
 from flowjit.lowering.numba import typing
 from flowjit.lowering.numba.gpu_intrinsics import INTRINSICS, GpuCode
-from flowjit.lowering.numba.values import BYTES, llvm_type
 from flowjit.lowering.target import Target, find_target
 
 _ENTRY = "flowjit_entry"
-
-
-@register_model(typing.Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: typing.Vector) -> None:
-        super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
 
 
 class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
@@ -54,18 +47,13 @@ class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
 
 @cache
 def _namespace() -> dict[str, Any]:
-    register_model(typing.Pointer)(models.OpaqueModel)
-    register_model(typing.Name)(models.OpaqueModel)
-    typeof_impl.register(typing.Name)(lambda name, context: name)
-    cudaimpl.registry.lower_constant(typing.Name)(lambda *_: BYTES(None))
+    typing.register_types(models, register_model, typeof_impl, cudaimpl.registry.lower_constant)
     scope, any_gpu = typing.type_names(), find_target("cuda:sm_80")
     scope["launch_bounds"] = lambda *bounds: bounds
     for name, intrinsic in INTRINSICS.items():
         handle = scope[name] = typing.placeholder(name)
-        cudadecl.registry.register_global(
-            handle,
-            types.Function(typing.template_for(handle, intrinsic, AbstractTemplate, signature)),
-        )
+        template = typing.template_for(handle, intrinsic, AbstractTemplate, signature)
+        cudadecl.registry.register_global(handle, types.Function(template))
         lower = typing.lowering_for(intrinsic, lambda context, builder: GpuCode(builder, any_gpu))
         cudaimpl.registry.lower(handle, types.VarArg(types.Any))(lower)
     return scope
@@ -92,11 +80,10 @@ def llvm_text(source: str) -> str:
 
 
 def ptx(source: str, symbol: str, target: Target) -> str:
-    """Products and sums stay apart unless the source fuses them, so results match the CPU's."""
+    """FMA contraction is off, so that results match the CPU's."""
     architecture = target.processor.replace("sm_", "compute_")
-    text = nvvm.compile_ir(
-        llvm_text(source).replace(_ENTRY, symbol), arch=architecture, opt=3, fma=False
-    )
+    module = llvm_text(source).replace(_ENTRY, symbol)
+    text = nvvm.compile_ir(module, arch=architecture, opt=3, fma=False)
     return str(text.decode().rstrip("\0"))
 
 

@@ -1,7 +1,7 @@
 """The intrinsics of GPU kernels. NVVM reads an old dialect of LLVM, and knows no vector functions.
 
 A vector access with no count, no mask and a stride of 1 is one wide instruction, which needs the
-vector to be aligned: schedules see to that. Any other goes lane by lane.
+vector to be aligned. The schedules ensure that. Any other access goes lane by lane.
 """
 
 from collections.abc import Callable, Sequence
@@ -53,7 +53,7 @@ class GpuCode(Code):
 
         return self.by_lane(one, *args)
 
-    def smaller(self, left: LLVMValue, right: LLVMValue) -> LLVMValue:
+    def minimum(self, left: LLVMValue, right: LLVMValue) -> LLVMValue:
         return self.b.select(self.b.icmp_signed("<", left, right), left, right)
 
     def negate(self, value: LLVMValue) -> LLVMValue:
@@ -76,7 +76,7 @@ class _Access:
         self.alignment = min(lanes * self.dtype.itemsize, 16)
 
     def _whole(self) -> tuple[LLVMValue, ir.Type]:
-        """As words, since NVVM moves at most four lanes at a time."""
+        """The vector's address and type. Narrow lanes become words: NVVM moves four at most."""
         size = self.lanes * self.dtype.itemsize
         kind = llvm_type(self.dtype, self.lanes)
         if self.dtype.itemsize < 4:
@@ -84,7 +84,7 @@ class _Access:
         return self.b.bitcast(self.b.gep(self.base, [self.index.value]), kind.as_pointer()), kind
 
     def _kept_as_words(self, value: LLVMValue) -> LLVMValue:
-        """NVVM would otherwise see through the words, and go back to the lanes."""
+        """Hides the words behind a `mov`, or NVVM would split them into lanes again."""
         if self.dtype.itemsize >= 4 or not isinstance(value.type, ir.VectorType):
             return value
         return self.code.by_lane(lambda x: self.code.ptx("mov.b32 $0, $1;", "=r,r", _INT, x), value)
@@ -95,12 +95,11 @@ class _Access:
 
     def store_whole(self, value: LLVMValue) -> None:
         address, kind = self._whole()
-        self.b.store(
-            self._kept_as_words(self.b.bitcast(value, kind)), address, align=self.alignment
-        )
+        words = self._kept_as_words(self.b.bitcast(value, kind))
+        self.b.store(words, address, align=self.alignment)
 
     def each(self, count: Typed | None, stride: Typed | None) -> list[tuple[LLVMValue, LLVMValue]]:
-        """Each lane's address, and whether it takes part."""
+        """Each lane's address, and whether it is active."""
         b, step = self.b, WORD(1) if stride is None else stride.value
         offsets = self.code.lanes(self.index.value)
         if len(offsets) < self.lanes:
@@ -116,17 +115,14 @@ class _Access:
         count: Typed | None,
         stride: Typed | None,
         whole: Callable[[], LLVMValue],
-        apart: Callable[[], LLVMValue],
+        scalarized: Callable[[], LLVMValue],
     ) -> LLVMValue:
-        if (
-            count is not None
-            or self.index.lanes > 1
-            or (stride is not None and stride.literal is not None)
-        ):
-            return apart()
+        constant = stride is not None and stride.literal is not None
+        if count is not None or self.index.lanes > 1 or constant:
+            return scalarized()
         if stride is None:
             return whole()
-        return self.code.choose(self.b.icmp_signed("==", stride.value, WORD(1)), whole, apart)
+        return self.code.choose(self.b.icmp_signed("==", stride.value, WORD(1)), whole, scalarized)
 
 
 def _load(
@@ -141,16 +137,13 @@ def _load(
     zero = llvm_type(access.dtype)(None)
 
     def lane(address: LLVMValue, active: LLVMValue) -> LLVMValue:
-        return (
-            code.b.load(address)
-            if count is None
-            else code.choose(active, lambda: code.b.load(address), lambda: zero)
-        )
+        load = partial(code.b.load, address)
+        return load() if count is None else code.choose(active, load, lambda: zero)
 
-    def apart() -> LLVMValue:
+    def scalarized() -> LLVMValue:
         return code.vector([lane(*place) for place in access.each(count, stride)])
 
-    value = access.choose(count, stride, access.load_whole, apart)
+    value = access.choose(count, stride, access.load_whole, scalarized)
     return code.convert(Typed(value, access.dtype, kind.lanes), kind.dtype)
 
 
@@ -166,22 +159,21 @@ def _store(
     access = _Access(code, pointer, index, x.lanes)
     value = code.convert(x, access.dtype)
 
-    def apart() -> None:
+    def scalarized() -> None:
         wanted = [ir.IntType(1)(1)] * x.lanes if mask is None else code.lanes(mask.value)
-        for (address, active), lane, chosen in zip(
-            access.each(count, stride), code.lanes(value), wanted, strict=True
-        ):
+        places = access.each(count, stride)
+        for (address, active), lane, chosen in zip(places, code.lanes(value), wanted, strict=True):
             with code.b.if_then(code.b.and_(active, chosen)):
                 code.b.store(lane, address)
 
     if x.lanes == 1 or mask is not None:
-        apart()
+        scalarized()
     else:
-        access.choose(count, stride, lambda: access.store_whole(value), apart)
+        access.choose(count, stride, lambda: access.store_whole(value), scalarized)
 
 
 def _add_within_word(code: GpuCode, address: LLVMValue, x: Typed) -> None:
-    """Narrow types have no atomic addition, so their word is swapped until that succeeds."""
+    """Narrow types have no atomic add, so this is a compare-and-swap loop on their word."""
     b, narrow = code.b, x.value.type
     place = b.ptrtoint(address, WORD)
     word = b.inttoptr(b.and_(place, WORD(-4)), _INT.as_pointer())
@@ -195,9 +187,8 @@ def _add_within_word(code: GpuCode, address: LLVMValue, x: Typed) -> None:
     if x.dtype is F16:
         new = code.ptx("add.rn.f16 $0, $1, $2;", "=h,h,h", _SHORT, old, x.value)
     elif x.dtype is BF16:
-        new = code.ptx(
-            "fma.rn.bf16 $0, $1, $2, $3;", "=h,h,h,h", _SHORT, old, _SHORT(0x3F80), x.value
-        )
+        one = _SHORT(0x3F80)
+        new = code.ptx("fma.rn.bf16 $0, $1, $2, $3;", "=h,h,h,h", _SHORT, old, one, x.value)
     else:
         new = b.add(old, x.value)
     changed = b.xor(assumed, b.shl(b.zext(b.xor(old, new), _INT), shift))
@@ -214,14 +205,8 @@ def _atomic_add(code: GpuCode, pointer: Typed, index: Typed, x: Typed) -> None:
         _add_within_word(code, address, x)
     elif x.dtype.is_floating_point:
         text, register = f"red.add.{x.dtype.short} [$0], $1;", "f" if x.dtype is F32 else "d"
-        code.ptx(
-            text,
-            f"l,{register},~{{memory}}",
-            ir.VoidType(),
-            code.b.ptrtoint(address, WORD),
-            x.value,
-            effect=True,
-        )
+        args = code.b.ptrtoint(address, WORD), x.value
+        code.ptx(text, f"l,{register},~{{memory}}", ir.VoidType(), *args, effect=True)
     else:
         code.b.atomic_rmw("add", address, x.value, "monotonic")
 
@@ -244,7 +229,7 @@ def _shuffle(code: GpuCode, x: Typed, distance: Typed) -> LLVMValue:
 
 
 def _shared_bytes(code: GpuCode, name: str, size: int) -> LLVMValue:
-    """Of size 0, it is the memory that the launch asks for."""
+    """A size of 0 gives the dynamic shared memory, whose size the launch sets."""
     block = ir.GlobalVariable(code.b.module, ir.ArrayType(ir.IntType(8), size), name, _SHARED)
     block.align = 16
     if size:
@@ -258,16 +243,13 @@ def _shared(code: GpuCode, length: Typed, element: Typed, number: Typed) -> LLVM
 
 
 def _register(name: str) -> Intrinsic:
-    return Intrinsic(
-        "index",
-        lambda code: code.b.zext(code.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", _INT), WORD),
-    )
+    read = f"llvm.nvvm.read.ptx.sreg.{name}.x"
+    return Intrinsic("index", lambda code: code.b.zext(code.call(read, _INT), WORD))
 
 
 def _count_true(code: GpuCode, mask: Typed) -> LLVMValue:
-    return code.b.zext(
-        reduce(code.b.add, [code.b.zext(x, _INT) for x in code.lanes(mask.value)]), WORD
-    )
+    ones = [code.b.zext(x, _INT) for x in code.lanes(mask.value)]
+    return code.b.zext(reduce(code.b.add, ones), WORD)
 
 
 def _remainder(code: GpuCode, dtype: DType, *values: LLVMValue) -> LLVMValue:
@@ -278,7 +260,7 @@ def _remainder(code: GpuCode, dtype: DType, *values: LLVMValue) -> LLVMValue:
 
 
 def _absolute(code: GpuCode, dtype: DType, x: LLVMValue) -> LLVMValue:
-    """A GPU's own `abs` may leave the sign of a NaN, and pivots are compared by their bits."""
+    """A GPU's own `abs` may keep the sign of a NaN, and pivots are compared by their bits."""
     if not dtype.is_floating_point:
         return arithmetic.absolute(code, dtype, x)
     text = f"and.b{dtype.bits} $0, $1, {2 ** (dtype.bits - 1) - 1:#x};"

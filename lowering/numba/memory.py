@@ -1,15 +1,16 @@
-"""Intrinsics that touch memory. Lanes that are switched off touch none, so tails cannot fault.
+"""Intrinsics that touch memory. Masked-off lanes touch none, so a loop's tail cannot fault.
 
     load(pointer, index, type[, count[, stride]])
     store(pointer, index, value[, count[, stride[, mask]]])
-    load_ahead(pointer, index, type, bytes), store_ahead(pointer, index, value, bytes)
-    store_nontemporal(pointer, index, value, whether)
+    load_prefetch(pointer, index, type, bytes), store_prefetch(pointer, index, value, bytes)
+    store_nontemporal(pointer, index, value, wanted)
 
-Those with `ahead` also prefetch, so many bytes further on.
+The prefetching ones also prefetch the memory that many bytes further on.
 A bool is a byte, and any byte but zero is true.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from llvmlite import ir
 
@@ -45,10 +46,10 @@ class _Lanes:
             line = self.b.gep(start, [WORD(offset)])
             self.code.llvm("prefetch", [BYTES], ir.VoidType(), line, for_reading, into_l1, as_data)
 
-    def _all_or_some(
+    def _whole_or_masked(
         self, count: LLVMValue, whole: Callable[[], LLVMValue], part: Callable[[], LLVMValue]
     ) -> LLVMValue:
-        """Only AVX-512's masks are free."""
+        """Branches to `whole` if the count allows, except on AVX-512, whose masks are free."""
         if count is None:
             return whole()
         if self.code.target.vector_bytes == 64:
@@ -56,7 +57,7 @@ class _Lanes:
         return self.code.choose(self.b.icmp_signed(">=", count, WORD(self.lanes)), whole, part)
 
     def _each(self, count: LLVMValue) -> LLVMValue:
-        return WORD(self.lanes) if count is None else self.code.smaller(count, WORD(self.lanes))
+        return WORD(self.lanes) if count is None else self.code.minimum(count, WORD(self.lanes))
 
     def _spilled(self, vector: LLVMValue) -> tuple[LLVMValue, LLVMValue]:
         """A copy of `vector` on the stack, and a pointer to its elements."""
@@ -81,10 +82,10 @@ class _Lanes:
                 return self.load_masked(index, self.first(count))
             return self.load_each(lambda lane: self.b.add(index, lane), count)
 
-        return self._all_or_some(count, lambda: self.b.load(self.address(index), align=1), part)
+        return self._whole_or_masked(count, lambda: self.b.load(self.address(index), align=1), part)
 
     def load_every(self, index: LLVMValue, step: int) -> LLVMValue:
-        """Whole vectors from the first element to the last, shuffled."""
+        """Loads at a small constant stride, by shuffling the whole vectors that cover the span."""
         lanes = self.lanes
         wanted = [lane * step for lane in range(lanes)]
         low, high = min(wanted), max(wanted)
@@ -99,27 +100,27 @@ class _Lanes:
         return result
 
     def load_alternate(self, index: LLVMValue, count: LLVMValue) -> LLVMValue:
-        """The first `count` of every other element."""
+        """Loads `count` elements at a stride of 2."""
         b, lanes = self.b, WORD(self.lanes)
         span = b.sub(b.shl(self._each(count), WORD(1)), WORD(1))
-        beyond = b.sub(span, self.code.smaller(span, lanes))
+        beyond = b.sub(span, self.code.minimum(span, lanes))
         parts = self.load_dense(index, span), self.load_dense(b.add(index, lanes), beyond)
         return self.code.shuffle(*parts, list(range(0, 2 * self.lanes, 2)))
 
     def load_strided(self, index: LLVMValue, count: LLVMValue, stride: LLVMValue) -> LLVMValue:
         b, code = self.b, self.code
 
-        def repeated() -> LLVMValue:
+        def broadcast() -> LLVMValue:
             value = code.splat(b.load(b.gep(self.base, [index]), align=1), self.lanes)
             return value if count is None else b.select(self.first(count), value, self.vector(None))
 
-        def apart() -> LLVMValue:
+        def scalarized() -> LLVMValue:
             return self.load_each(lambda lane: b.add(index, b.mul(lane, stride)), count)
 
         return code.choose(
             b.icmp_signed("==", stride, WORD(1)),
             lambda: self.load_dense(index, count),
-            lambda: code.choose(b.icmp_signed("==", stride, WORD(0)), repeated, apart),
+            lambda: code.choose(b.icmp_signed("==", stride, WORD(0)), broadcast, scalarized),
         )
 
     def gather(self, indices: LLVMValue, count: LLVMValue) -> LLVMValue:
@@ -137,12 +138,10 @@ class _Lanes:
         b, (_, elements) = self.b, self._spilled(value)
         bits = None if mask is None else b.zext(b.bitcast(mask, ir.IntType(self.lanes)), WORD)
         with self.code.repeat(self._each(count)) as lane:
-            source, target = (
-                b.gep(elements, [lane]),
-                b.gep(self.base, [b.add(index, b.mul(lane, stride))]),
-            )
+            source = b.gep(elements, [lane])
+            target = b.gep(self.base, [b.add(index, b.mul(lane, stride))])
             if bits is not None:
-                # Sending the other lanes back where they came from avoids a branch on the data.
+                # Masked-off lanes are stored back to the stack, which avoids a branch on the data.
                 target = b.select(b.trunc(b.lshr(bits, lane), ir.IntType(1)), target, source)
             b.store(b.load(source), target, align=1)
 
@@ -172,7 +171,7 @@ class _Lanes:
             else:
                 self.store_each(index, value, count, WORD(1), mask)
 
-        self._all_or_some(count, whole, part)
+        self._whole_or_masked(count, whole, part)
 
 
 def _value(optional: Typed | None) -> LLVMValue:
@@ -225,23 +224,23 @@ def _store(
         )
 
 
-def _load_ahead(code: Code, pointer: Typed, index: Typed, kind: Typed, ahead: Typed) -> LLVMValue:
-    _Lanes(code, pointer, kind.lanes).prefetch(index.value, ahead.value)
-    return _load(code, pointer, index, kind)
+def _load_prefetch(code: Code, pointer: Typed, at: Typed, kind: Typed, ahead: Typed) -> LLVMValue:
+    _Lanes(code, pointer, kind.lanes).prefetch(at.value, ahead.value)
+    return _load(code, pointer, at, kind)
 
 
-def _store_ahead(code: Code, pointer: Typed, index: Typed, x: Typed, ahead: Typed) -> None:
+def _store_prefetch(code: Code, pointer: Typed, index: Typed, x: Typed, ahead: Typed) -> None:
     _Lanes(code, pointer, x.lanes).prefetch(index.value, ahead.value)
     _store(code, pointer, index, x)
 
 
-def _store_nontemporal(code: Code, pointer: Typed, index: Typed, x: Typed, whether: Typed) -> None:
-    """It needs no fence: a thread passes a locked instruction before another uses its results."""
+def _store_nontemporal(code: Code, pointer: Typed, index: Typed, x: Typed, wanted: Typed) -> None:
+    """No fence is needed: a thread runs a locked instruction before others use its results."""
     b, memory = code.b, _Lanes(code, pointer, x.lanes)
     value, address = code.convert(x, memory.dtype), memory.address(index.value)
     offset = b.and_(b.ptrtoint(address, WORD), WORD(_LINE_BYTES - 1))
 
-    def around() -> None:
+    def streaming() -> None:
         # Without a barrier, LLVM would merge this store with the other one, and drop the hint.
         barrier = ir.FunctionType(ir.VoidType(), [])
         b.asm(barrier, "", "~{memory}", [], side_effect=True)
@@ -249,17 +248,15 @@ def _store_nontemporal(code: Code, pointer: Typed, index: Typed, x: Typed, wheth
         stored.set_metadata("nontemporal", b.module.add_metadata([_INT(1)]))
         b.asm(barrier, "", "~{memory}", [], side_effect=True)
 
-    def through() -> None:
-        memory.store_dense(index.value, value)
-
+    cached = partial(memory.store_dense, index.value, value)
     if x.lanes * memory.dtype.itemsize < _LINE_BYTES:
-        through()  # Part of a line would be written on its own, which is slow.
+        cached()  # Part of a line would be written on its own, which is slow.
     else:
-        code.choose(b.and_(whether.value, b.icmp_unsigned("==", offset, WORD(0))), around, through)
+        code.choose(b.and_(wanted.value, b.icmp_unsigned("==", offset, WORD(0))), streaming, cached)
 
 
-def _mirrored(code: Code, rows: list[LLVMValue]) -> list[LLVMValue]:
-    """Swaps the off-diagonal blocks of each size in turn."""
+def _transposed(code: Code, rows: list[LLVMValue]) -> list[LLVMValue]:
+    """Transposes a square in registers, by swapping the off-diagonal blocks of each size."""
     size, block = len(rows), 1
     while block < size:
         upper = [size + k - block if k & block else k for k in range(size)]
@@ -279,7 +276,7 @@ def _transpose(inward: bool) -> Intrinsic:
         last = b.sub(rows.value, WORD(1))
 
         def row(start: Typed, pitch: Typed, r: int, limited: bool) -> LLVMValue:
-            number = code.smaller(WORD(r), last) if limited else WORD(r)
+            number = code.minimum(WORD(r), last) if limited else WORD(r)
             return b.add(start.value, b.mul(number, pitch.value))
 
         def mask(r: int) -> LLVMValue:
@@ -292,13 +289,13 @@ def _transpose(inward: bool) -> Intrinsic:
                 else reader.load_dense(row(of, of_pitch, r, False))
                 for r in range(size)
             ]
-            for r, value in enumerate(_mirrored(code, tile)):
+            for r, value in enumerate(_transposed(code, tile)):
                 if limited and not inward:
                     writer.store_masked(row(to, to_pitch, r, True), value, mask(r))
                 else:
                     writer.store_dense(row(to, to_pitch, r, False), value)
 
-        whole = b.icmp_signed(">=", code.smaller(rows.value, columns.value), WORD(size))
+        whole = b.icmp_signed(">=", code.minimum(rows.value, columns.value), WORD(size))
         code.choose(whole, lambda: copy(limited=False), lambda: copy(limited=True))
 
     return Intrinsic("none", build)
@@ -306,12 +303,12 @@ def _transpose(inward: bool) -> Intrinsic:
 
 def _on_stack(code: Code, length: Typed, element: Typed) -> LLVMValue:
     assert length.literal is not None
-    room = ir.ArrayType(ir.IntType(8), length.literal * element.dtype.itemsize)
-    return code.b.bitcast(code.on_stack(room), BYTES)
+    array = ir.ArrayType(ir.IntType(8), length.literal * element.dtype.itemsize)
+    return code.b.bitcast(code.on_stack(array), BYTES)
 
 
 def _after(code: Code, pointer: Typed, length: Typed) -> LLVMValue:
-    """The first cache line past `length` elements."""
+    """The address of the first cache line after `length` elements."""
     size = code.b.add(code.b.mul(length.value, WORD(pointer.dtype.itemsize)), WORD(63))
     return code.b.gep(pointer.value, [code.b.and_(size, WORD(-64))])
 
@@ -319,8 +316,8 @@ def _after(code: Code, pointer: Typed, length: Typed) -> LLVMValue:
 INTRINSICS = {
     "load": Intrinsic("named", _load),
     "store": Intrinsic("none", _store),
-    "load_ahead": Intrinsic("named", _load_ahead),
-    "store_ahead": Intrinsic("none", _store_ahead),
+    "load_prefetch": Intrinsic("named", _load_prefetch),
+    "store_prefetch": Intrinsic("none", _store_prefetch),
     "store_nontemporal": Intrinsic("none", _store_nontemporal),
     "transpose_in": _transpose(inward=True),
     "transpose_out": _transpose(inward=False),

@@ -1,4 +1,4 @@
-"""Teaches Numba our types and intrinsics."""
+"""Registers our vector and pointer types and our intrinsics with Numba."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -19,34 +19,39 @@ from flowjit.lowering.numba.values import BYTES, Code, Intrinsic, Typed, common_
 NumbaType = Any
 
 
-class _Ours(types.Type):  # type: ignore[misc]
+class _Type(types.Type):  # type: ignore[misc]
     def __init__(self, element: DType, lanes: int = 1) -> None:
         self.element, self.lanes = element, lanes
         super().__init__(f"{type(self).__name__.lower()}_{element.short}x{lanes}")
 
 
-class Vector(_Ours):
+class Vector(_Type):
     """A vector, or a scalar that Numba would otherwise widen."""
 
 
-class Pointer(_Ours):
+class Pointer(_Type):
     pass
 
 
-class Name(_Ours):
-    """The type of a type's name, such as `f32x16`. Each is its own only value."""
+class Name(_Type):
+    """The type of a type's name, such as `f32x16`. Each instance is also its only value."""
 
 
-@register_model(Vector)
-class VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
+def register_types(models: Any, register_model: Any, typeof_impl: Any, lower_constant: Any) -> None:
+    """Numba and numba-cuda each have their own copies of the four arguments."""
+
+    @register_model(Vector)
+    class VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+        def __init__(self, manager: Any, kind: Vector) -> None:
+            super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
+
+    register_model(Pointer)(models.OpaqueModel)
+    register_model(Name)(models.OpaqueModel)
+    typeof_impl.register(Name)(lambda name, context: name)
+    lower_constant(Name)(lambda context, builder, kind, name: BYTES(None))
 
 
-register_model(Pointer)(models.OpaqueModel)
-register_model(Name)(models.OpaqueModel)
-typeof_impl.register(Name)(lambda name, context: name)
-lower_constant(Name)(lambda context, builder, kind, name: BYTES(None))
+register_types(models, register_model, typeof_impl, lower_constant)
 
 
 def value_type(dtype: DType, lanes: int = 1) -> NumbaType:
@@ -56,12 +61,12 @@ def value_type(dtype: DType, lanes: int = 1) -> NumbaType:
 
 
 def typed(kind: NumbaType, value: Any = None) -> Any:
-    if isinstance(kind, _Ours):
+    if isinstance(kind, _Type):
         return Typed(value, kind.element, kind.lanes)
     if isinstance(kind, types.NoneType):
         return None
     dtype = {types.boolean: BOOL, types.int64: I64, types.float64: F64}[types.unliteral(kind)]
-    return Typed(value, dtype, 1, getattr(kind, "literal_value", None), loose=True)
+    return Typed(value, dtype, 1, getattr(kind, "literal_value", None), weak=True)
 
 
 def _result_type(intrinsic: Intrinsic, args: Sequence[NumbaType]) -> NumbaType:
@@ -73,9 +78,8 @@ def _result_type(intrinsic: Intrinsic, args: Sequence[NumbaType]) -> NumbaType:
         case "first":
             return types.unliteral(args[0])
         case "bytes" | "index" | "none":
-            return {"bytes": Pointer(U8), "index": types.int64, "none": types.none}[
-                intrinsic.result
-            ]
+            fixed = {"bytes": Pointer(U8), "index": types.int64, "none": types.none}
+            return fixed[intrinsic.result]
     dtype, lanes = common_type([typed(arg) for arg in args[intrinsic.result == "choice" :]])
     if intrinsic.result == "half":
         lanes //= 2
@@ -85,7 +89,7 @@ def _result_type(intrinsic: Intrinsic, args: Sequence[NumbaType]) -> NumbaType:
 def template_for(
     handle: Callable[..., Any], intrinsic: Intrinsic, base: Any, signature: Any
 ) -> Any:
-    """Types calls of `handle`. numba-cuda has a `base` class and signatures of its own."""
+    """The typing template for `handle`. numba-cuda has its own `base` class and `signature`."""
 
     class Template(base):  # type: ignore[misc]
         key = handle
@@ -106,7 +110,7 @@ def lowering_for(intrinsic: Intrinsic, code_for: Callable[[Any, Any], Code]) -> 
 
 
 def register(handle: Callable[..., Any], intrinsic: Intrinsic) -> Callable[..., Any]:
-    """Make calls of `handle` in code for a CPU mean `intrinsic`.
+    """Makes calls of `handle` in CPU code compile to `intrinsic`.
 
     This is what `numba.extending.intrinsic` does, but for any number of arguments, and without a
     new registration for each signature.
@@ -115,9 +119,8 @@ def register(handle: Callable[..., Any], intrinsic: Intrinsic) -> Callable[..., 
     def code_for(context: Any, builder: Any) -> Code:
         return Code(builder, context.active_code_library.target)
 
-    infer_global(
-        handle, types.Function(template_for(handle, intrinsic, AbstractTemplate, signature))
-    )
+    template = template_for(handle, intrinsic, AbstractTemplate, signature)
+    infer_global(handle, types.Function(template))
     lower_builtin(handle, types.VarArg(types.Any))(lowering_for(intrinsic, code_for))
     return handle
 

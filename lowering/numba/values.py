@@ -1,4 +1,4 @@
-"""What intrinsics work with: LLVM values that know their IR type, and a builder for them."""
+"""LLVM values that know their IR type, and the builder with which intrinsics emit LLVM IR."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,17 +16,17 @@ BYTES = ir.IntType(8).as_pointer()
 
 
 class Typed(NamedTuple):
-    """An intrinsic's argument. A pointer or a type's name has that of its elements."""
+    """An intrinsic's argument. For a pointer or a type's name, `dtype` is that of the elements."""
 
     value: LLVMValue
     dtype: DType
     lanes: int = 1
     literal: int | None = None
-    loose: bool = False  # A Python number, which takes the type of the other operands.
+    weak: bool = False  # A Python number, which takes the type of the other operands.
 
 
-# How the type of a result follows from the arguments: that of all, the first or all but the first,
-# a mask for them, half their lanes, the type that one names, a pointer to that, or a fixed type.
+# An intrinsic's result type. It is the common type of all arguments ("same"), of the first, or of
+# the rest ("choice"); a mask for that, or half of it; a named type, or a pointer to it; or fixed.
 Result = Literal[
     "same", "first", "choice", "mask", "half", "named", "pointer", "bytes", "index", "none"
 ]
@@ -38,7 +38,7 @@ class Intrinsic(NamedTuple):
 
 
 def element_type(dtype: DType) -> ir.Type:
-    """Halves are bits, because Numba has no type for them and LLVM's casts are unsafe."""
+    """Halves are integers, because Numba has no type for them and LLVM's casts are unsafe."""
     if dtype in (F32, F64):
         return ir.FloatType() if dtype is F32 else ir.DoubleType()
     return ir.IntType(1 if dtype is BOOL else dtype.bits)
@@ -59,7 +59,7 @@ def _suffix(kind: ir.Type) -> str:
 
 
 def common_type(operands: Sequence[Typed]) -> tuple[DType, int]:
-    dtype = next((x.dtype for x in operands if not x.loose), operands[-1].dtype)
+    dtype = next((x.dtype for x in operands if not x.weak), operands[-1].dtype)
     return dtype, max(x.lanes for x in operands)
 
 
@@ -80,13 +80,12 @@ class Code:
     def llvm(
         self, name: str, over: Sequence[ir.Type], result: ir.Type, *args: LLVMValue
     ) -> LLVMValue:
-        """One of LLVM's own intrinsics, overloaded `over` these types."""
+        """Calls one of LLVM's own intrinsics, overloaded `over` these types."""
         return self.call(".".join(["llvm", name, *map(_suffix, over)]), result, *args)
 
     def shuffle(self, left: LLVMValue, right: LLVMValue, picks: Sequence[int]) -> LLVMValue:
-        return self.b.shuffle_vector(
-            left, right, vector_of(ir.IntType(32), len(picks))(list(picks))
-        )
+        mask = vector_of(ir.IntType(32), len(picks))(list(picks))
+        return self.b.shuffle_vector(left, right, mask)
 
     def splat(self, value: LLVMValue, lanes: int) -> LLVMValue:
         if lanes == 1 or isinstance(value.type, ir.VectorType):
@@ -111,23 +110,21 @@ class Code:
         return self.b.fneg(value)
 
     def half_to_float(self, bits: LLVMValue, lanes: int) -> LLVMValue:
-        return self.b.fpext(
-            self.b.bitcast(bits, vector_of(ir.HalfType(), lanes)), llvm_type(F32, lanes)
-        )
+        half = self.b.bitcast(bits, vector_of(ir.HalfType(), lanes))
+        return self.b.fpext(half, llvm_type(F32, lanes))
 
     def float_to_half(self, value: LLVMValue, lanes: int) -> LLVMValue:
-        return self.b.bitcast(
-            self.b.fptrunc(value, vector_of(ir.HalfType(), lanes)), llvm_type(F16, lanes)
-        )
+        half = self.b.fptrunc(value, vector_of(ir.HalfType(), lanes))
+        return self.b.bitcast(half, llvm_type(F16, lanes))
 
-    def smaller(self, left: LLVMValue, right: LLVMValue) -> LLVMValue:
+    def minimum(self, left: LLVMValue, right: LLVMValue) -> LLVMValue:
         return self.llvm("smin", [WORD], WORD, left, right)
 
     def first_lanes(self, count: LLVMValue, lanes: int, bits: int = 32) -> LLVMValue:
-        """Without mask registers, a mask is cheapest in elements of the data's own `bits`."""
-        count = self.smaller(count, WORD(lanes))
+        """A mask of `count` lanes. Without mask registers, it is cheapest at the data's `bits`."""
+        count = self.minimum(count, WORD(lanes))
         if self.target.vector_bytes == 64 and lanes >= 8:
-            # In two shifts, since one by all 64 bits is undefined.
+            # It takes two shifts, since a shift by all 64 bits is undefined.
             some = self.b.lshr(count, WORD(1))
             ones = self.b.shl(self.b.shl(WORD(-1), some), self.b.sub(count, some))
             packed = self.b.trunc(self.b.not_(ones), ir.IntType(lanes))
@@ -137,7 +134,7 @@ class Code:
         return self.b.icmp_signed("<", ramp, self.splat(self.b.trunc(count, element), lanes))
 
     def convert(self, x: Typed, dtype: DType) -> LLVMValue:
-        """`scalar.cast`, except that of the halves only float16 against float32 is left."""
+        """Emits `scalar.cast`. Of the half casts, only float16 to and from float32 reach here."""
         b, source, value, wanted = self.b, x.dtype, x.value, llvm_type(dtype, x.lanes)
         if source is dtype:
             return value
@@ -151,9 +148,8 @@ class Code:
         if dtype.kind == "float":
             return b.sitofp(value, wanted) if source.is_signed else b.uitofp(value, wanted)
         if source.kind == "float":
-            return self.convert(
-                self._truncate(x, I64 if dtype.kind == "uint" or dtype is I64 else I32), dtype
-            )
+            wide = I64 if dtype.kind == "uint" or dtype is I64 else I32
+            return self.convert(self._truncate(x, wide), dtype)
         if source is not BOOL and source.bits >= dtype.bits:
             return b.trunc(value, wanted)
         return b.sext(value, wanted) if source.is_signed else b.zext(value, wanted)
@@ -199,7 +195,7 @@ class Code:
         then: Callable[[], LLVMValue],
         otherwise: Callable[[], LLVMValue],
     ) -> LLVMValue:
-        """A branch, and the value of the side that was taken, if they have one."""
+        """Emits a branch, and returns the value of the side that was taken, if there is one."""
         arrivals = []
         with self.b.if_else(condition) as sides:
             for side, build in zip(sides, (then, otherwise), strict=True):

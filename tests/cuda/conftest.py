@@ -10,7 +10,7 @@ from flowjit.runtime.cuda import driver, memory
 from tests.cuda.fake_driver import FakeDriver
 from tests.support import ON_GPU
 
-# So small a device that small tensors are split into stages, and blocks take several turns.
+# A device so small that even small reductions are split, and grid-stride loops repeat.
 _SIMULATED = replace(
     find_target("cuda:sm_90"), features="+simulated", resident_threads=2048, max_blocks=2
 )
@@ -26,14 +26,14 @@ def _use(bindings, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _no_padding(monkeypatch):
-    """So that the simulator and compute-sanitizer see an overrun. Atomics need whole words."""
+    """Allocates exact sizes, so that an overrun is caught. Atomics need whole words."""
     unit = 4 if ON_GPU else 1
     monkeypatch.setattr(memory, "_rounded", lambda size: -(-max(size, 1) // unit) * unit)
 
 
 @pytest.fixture
 def simulated(monkeypatch):
-    """The fake driver. All above it is real, except that a "cubin" is the kernel's source."""
+    """The fake driver. The layers above it are real, but a "cubin" is the kernel's source."""
     fake, real_bindings, compile_kernel = FakeDriver(), driver._bindings, object_code.compile_kernel
 
     def source_or_code(source, symbol, target):

@@ -1,8 +1,8 @@
-"""Runs generated GPU source as Python, with a twin in NumPy for each intrinsic.
+"""Runs generated GPU source as Python, with each intrinsic emulated in NumPy.
 
-Each thread is a generator that stops at barriers and shuffles. The twins also refuse what a GPU
-would: an access outside an allocation, a misaligned vector, and a barrier or a shuffle that some
-threads miss.
+Each thread is a generator that stops at barriers and shuffles. The emulation raises where a GPU
+would fault or hang: at an access outside an allocation, a misaligned vector, or a barrier or a
+shuffle that some threads miss.
 """
 
 import ast
@@ -34,7 +34,7 @@ class Pointer(NamedTuple):
     origin: int
 
     def places(self, index, lanes, count, stride):
-        """The elements of the lanes that take part, which are the first ones."""
+        """The elements of the active lanes, which are the first ones."""
         if lanes == 1:
             assert 0 <= self.origin + index < len(self.elements), "out of bounds"
             return np.array([self.origin + index])
@@ -99,13 +99,13 @@ def _shaped(value, kind):
 
 
 class _Running:
-    """The thread that has its turn, and what it shares with the others of its block."""
+    """The running thread, and what it shares with the others of its block."""
 
     thread = block = blocks = dynamic = arrays = None
 
 
 def _stale(size):
-    """Odd contents, so that a kernel that relies on fresh memory is found out."""
+    """Memory that holds garbage, to expose a kernel that relies on it being zeroed."""
     return np.full(size, 0x7F, np.uint8)
 
 
@@ -128,7 +128,7 @@ def _half(which):
     return lambda x: x[which] if len(x) == 2 else x[which * len(x) // 2 :][: len(x) // 2]
 
 
-TWINS = {RENAMED.get(name, name): _arithmetic(f) for name, f in FUNCTIONS.items()} | {
+EMULATED = {RENAMED.get(name, name): _arithmetic(f) for name, f in FUNCTIONS.items()} | {
     "select": lambda condition, *choices: np.where(condition, *_typed(choices))[()],
     "count_true": np.count_nonzero,
     "fma": _fma,
@@ -152,11 +152,11 @@ TWINS = {RENAMED.get(name, name): _arithmetic(f) for name, f in FUNCTIONS.items(
     "block_count": lambda: _Running.blocks,
 }
 for _expanded in ("exp", "log", "tanh", "sin", "cos", "tan", "compress"):
-    del TWINS[_expanded]
+    del EMULATED[_expanded]
 
 
 class _Yielding(ast.NodeTransformer):
-    """Makes a barrier or a shuffle yield its line, and what its twin gives."""
+    """Makes a barrier or a shuffle yield its line, and the emulated intrinsic's result."""
 
     def visit_Call(self, call):
         self.generic_visit(call)
@@ -166,7 +166,7 @@ class _Yielding(ast.NodeTransformer):
 
 
 def _to_next_barrier(warp, first):
-    """Runs 32 threads through their shuffles. Gives the barrier's line, or None at the end."""
+    """Runs 32 threads through their shuffles. Returns the barrier's line, or None at the end."""
     received = [None] * 32
     while True:
         stops = []
@@ -186,7 +186,7 @@ def _to_next_barrier(warp, first):
 
 class Kernel:
     def __init__(self, source):
-        scope = TWINS | {"nan": nan, "inf": inf, "launch_bounds": lambda *bounds: bounds}
+        scope = EMULATED | {"nan": nan, "inf": inf, "launch_bounds": lambda *bounds: bounds}
         scope["pointer"] = lambda kind: PointerTo(kind.dtype)
         for dtype in dtypes.ALL:
             name = "b1" if dtype is BOOL else dtype.short

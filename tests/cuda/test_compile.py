@@ -15,7 +15,7 @@ from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.target import find_target
 from flowjit.runtime import object_code
 from flowjit.tools.precompile import FakeSamples
-from tests.cuda.simulator import TWINS
+from tests.cuda.simulator import EMULATED
 from tests.support import python, registered, some
 
 TARGETS = [find_target("cuda:sm_80"), find_target("cuda:sm_90")]
@@ -89,13 +89,13 @@ def test_ptx(call, wanted):
     assert ".local" not in ptx and not re.search(FLOAT64_ARITHMETIC, ptx)
 
 
-def test_products_and_sums_are_not_fused_behind_our_back():
+def test_products_and_sums_are_not_contracted_to_fma():
     ptx = flow.dump(flow.add, *[flow.empty(99)] * 2, alpha=3, stage="ptx", target="cuda:sm_80")
     assert "mul.rn.f32" in ptx and "add.rn.f32" in ptx and "fma" not in ptx
 
 
 @pytest.mark.parametrize("dtype", [flow.float32, flow.float64])
-def test_magnitudes_do_not_use_the_instruction_that_may_keep_a_nans_sign(dtype):
+def test_abs_avoids_the_instruction_that_may_keep_the_sign_of_a_nan(dtype):
     source = flow.dump(
         flow.linalg.inv_ex, flow.empty(9, 9, dtype=dtype), stage="numba", target="cuda:sm_90"
     )
@@ -105,8 +105,8 @@ def test_magnitudes_do_not_use_the_instruction_that_may_keep_a_nans_sign(dtype):
     assert object_code.compile_kernel(source, "k", TARGETS[1]).startswith(b"\x7fELF")
 
 
-def test_each_intrinsic_has_a_twin():
-    assert TWINS.keys() == object_code.gpu_compiler().INTRINSICS.keys()
+def test_the_simulator_emulates_each_intrinsic():
+    assert EMULATED.keys() == object_code.gpu_compiler().INTRINSICS.keys()
 
 
 def test_a_machine_with_no_gpu_can_fill_the_cache(empty_cache):

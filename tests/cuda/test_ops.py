@@ -85,9 +85,9 @@ SCHEDULES = {
     "short rows": (lambda x: x.amin(1), 0, (300, 3)),
     "rows of vectors": (lambda x: [x.amax(1), x.argmin(1)], 0, (5, 264)),
     "a row for a block": (lambda x: x.argmax(1), 0, (3, 1301)),
-    "two stages": (lambda x: [x.amin(), x.argmax()], 0, (40_003,)),
+    "a split reduction": (lambda x: [x.amin(), x.argmax()], 0, (40_003,)),
     "columns": (lambda x: [x.amin(0), x[:, 1:].argmax(0)], 0, (70, 40)),
-    "columns in two stages": (lambda x: x.amax(0), 0, (9001, 3)),
+    "split columns": (lambda x: x.amax(0), 0, (9001, 3)),
     "scattered dimensions": (lambda x: [x.amin((0, 2)), x.amin((0, 2, 4))], 0, (3, 2, 5, 2, 7)),
     "bools": (lambda m: [m.any(), m.all(0), m.all(1)], 0, (MASK, (300, 3))),
     "sums": (lambda x: [x.sum(0), x.sum(1)], 8, (37, 52)),
@@ -102,8 +102,9 @@ SCHEDULES = {
         8,
         (300,),
     ),
-    "tiles": (lambda a, b: [a @ b, b.mT @ a.mT], 8, (2, 70, 19), (19, 37)),
-    "large tiles": (lambda a, b: a @ b.T, 8, (130, 9), (250, 9)),
+    "gemm": (lambda a, b: [a @ b, b.mT @ a.mT], 8, (2, 70, 19), (19, 37)),
+    "gemm, large tiles": (lambda a, b: a @ b.T, 8, (130, 9), (250, 9)),
+    "gemm, broadcast rows": (lambda a, b: a.expand(40, 19) @ b, 8, (1, 19), (19, 37)),
     "matrix and vector": (lambda a, v: [a @ v, v @ a], 8, (36, 36), (36,)),
     "tiny products": (lambda a: a @ a, 8, (20, 4, 4)),
 }
@@ -180,7 +181,7 @@ def test_convolutions_and_their_gradients(shape, filters, options):
 
 
 @pytest.mark.parametrize("depth", [197, *[4096, 1_000_003] * ON_GPU])
-def test_a_product_with_one_tile_is_split_along_its_depth(depth, monkeypatch):
+def test_a_product_with_one_tile_is_split_along_k(depth, monkeypatch):
     monkeypatch.setattr(gemm, "_processors", lambda target: 132)
     a = np.random.default_rng(support.SEED).integers(-2, 3, (depth, 17)).astype(np.float32)
     x, before = flow.tensor(a, device="cuda"), support.launches()

@@ -16,7 +16,7 @@ from tests.support import ALL, assert_same, python
 
 
 @pytest.mark.parametrize("dtype", ALL)
-def test_there_and_back(gpu, dtype):
+def test_a_round_trip_to_the_device(gpu, dtype):
     rng = np.random.default_rng(0)
     for shape in [(), (0, 2), (5,), (3, 4, 5)]:
         array = support.array(rng, shape, dtype)
@@ -172,14 +172,14 @@ def test_freeing_runs_no_python_in_which_a_handlers_exit_would_be_lost(simulated
     assert flow.cuda.memory_allocated() == 0
 
 
-def test_the_pool_gives_way_when_memory_is_short(simulated):
+def test_the_pool_is_emptied_when_memory_is_short(simulated):
     flow.empty(CAPACITY // 8, device="cuda")
     assert flow.empty(3 * CAPACITY // 16, device="cuda").nbytes == flow.cuda.memory_reserved()
     flow.cuda.empty_cache()
     assert not simulated.memory
 
 
-def test_the_pool_gives_way_to_a_kernel_too(simulated, monkeypatch):
+def test_the_pool_is_emptied_to_load_a_kernel_too(simulated, monkeypatch):
     load, full = simulated.cuModuleLoadData, (real.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None)
     x = flow.tensor([1.0], device="cuda")
     flow.empty(1000, device="cuda")
@@ -207,7 +207,7 @@ def test_dlpack_copies_between_devices_unless_that_is_forbidden(gpu):
         flow.from_dlpack(x.__dlpack__(), device="cpu", copy=False)
 
 
-def test_no_array_over_device_memory_is_there_for_a_debugger_to_print(gpu):
+def test_a_debugger_finds_no_array_over_device_memory_to_print(gpu):
     x, arrays = flow.zeros(4, device="cuda"), []
     described = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
 
@@ -234,7 +234,7 @@ def test_two_devices(simulated):
         x.cuda(2)
 
 
-def test_calls_suit_the_real_bindings(simulated):
+def test_calls_match_the_real_bindings(simulated):
     test_two_devices(simulated)
     test_events(None)
     test_only_checks_wait_for_the_gpu(simulated)
