@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import flowjit as flow
 from flowjit.cli import main
-from flowjit.core.registry import OPS
+from flowjit.core.registry import NAMESPACES, OPS
 from flowjit.errors import CheckpointError
 from tests.interpreted import interpreted
 from tests.support import FULL, SEED
@@ -30,7 +30,7 @@ _WORDS = """
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_command_line():
     rng, names, worked = random.Random(SEED), sorted(OPS), 0
-    names += [x for x in flow.ops.FUNCTIONS if not x.startswith("set_")]
+    names += [x for x in NAMESPACES["function"] if not x.startswith("set_")]
     for _ in range(ROUNDS):
         words = [
             *rng.choices(_WORDS[:9], k=rng.randint(0, 2)),
