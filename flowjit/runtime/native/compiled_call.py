@@ -40,7 +40,7 @@ def call_predicate(context: int, position: int) -> int:
 @native
 def run_taken(context: int, plan: int, taken: int, key: int) -> int:
     values = taken + peek(context, abi.TUPLE_ITEMS)
-    made = try_launch(c.PyBytes_AsString(plan), values, stack_words(1))
+    made = try_launch(c.PyBytes_AsString(plan), values, stack_words(1), 0)
     if made == 0:
         return poke(peek(context, abi.OWN_TRACE), abi.FAILED, taken)
     attach_memory(values, key, made)

@@ -146,29 +146,34 @@ def run_holding_inputs(plan: int, table: int, args: int, steps: int, values: int
 
 
 @native
-def try_launch(plan: int, args: int, status_to: int) -> int:
-    """Returns the result, or else 0 with a status in `status_to`. No garbage collection runs."""
+def try_launch(plan: int, args: int, status_to: int, may_collect: int) -> int:
+    """Returns the result, or else 0 with a status in `status_to`.
+
+    Allocating the results may start a garbage collection, whose finalizers could free an argument's
+    memory. So the arguments' addresses are fetched only afterwards.
+    """
     fetches, outputs = peek(plan, abi.FETCHES), peek(plan, abi.OUTPUTS)
     values = stack_words(fetches + outputs + 2)
     table = plan + 8 * (abi.PLAN_HEADER + peek(plan, abi.HANDLERS))
+    wanted = table + 8 * (2 * fetches + 5 * peek(plan, abi.OVERLAPS))
+    if outputs == 0:
+        result = peek(args, peek(plan, abi.RETURNED_POSITION))
+        c.Py_IncRef(result)
+    else:
+        was_collecting = 0 if may_collect != 0 else c.PyGC_Disable() & 1
+        result = new_results(plan, wanted, values + 8 * fetches)
+        if was_collecting != 0:
+            c.PyGC_Enable()
+    if result == 0:
+        c.PyErr_Clear()  # A bad argument is reported in preference to the lack of memory.
     status = fetch_arguments(plan, table, args, values)
-    if status == 0:
-        wanted = table + 8 * (2 * fetches + 5 * peek(plan, abi.OVERLAPS))
-        if outputs == 0:
-            result = peek(args, peek(plan, abi.RETURNED_POSITION))
-            c.Py_IncRef(result)
-        else:
-            # A finalizer could free the memory of an argument whose address has been fetched.
-            was_collecting = c.PyGC_Disable() & 1
-            result = new_results(plan, wanted, values + 8 * fetches)
-            if was_collecting != 0:
-                c.PyGC_Enable()
+    if status == 0 and result == 0:
         status = abi.OUT_OF_MEMORY
-        if result != 0:
-            status = run_holding_inputs(plan, table, args, wanted + 16 * outputs, values)
-            if status == 0:
-                return result
-            c.Py_DecRef(result)
+    elif status == 0:
+        status = run_holding_inputs(plan, table, args, wanted + 16 * outputs, values)
+    if status == 0:
+        return result
+    c.Py_DecRef(result)
     c.PyErr_Clear()
     poke(status_to, 0, status)
     return 0
@@ -177,7 +182,7 @@ def try_launch(plan: int, args: int, status_to: int) -> int:
 @native
 def launch(encoded: int, args: int, count: int) -> int:
     plan, status = c.PyBytes_AsString(encoded), stack_words(1)
-    result = try_launch(plan, args, status)
+    result = try_launch(plan, args, status, 1)
     if result != 0:
         return result
     return c.PyObject_Vectorcall(peek(plan, abi.PLAN_HEADER + peek(status, 0) - 1), args, count, 0)
