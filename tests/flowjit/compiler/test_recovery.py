@@ -195,7 +195,8 @@ def failing_program(wrap, fail, reads):
         return x.sum().item() if reads else None
 
     flow.manual_seed(0)
-    with pytest.raises(MemoryError, match=r"^(add|empty): not enough memory for a [^(]*\([^(]*$"):
+    names_one_op = r"^(add|empty|new_empty): not enough memory for a [^(]*\([^(]*$"
+    with pytest.raises(MemoryError, match=names_one_op):
         step(x := flow.ones(3, 2))
     tensors = [x, state["mean"], module.mean, held.pair[0], total, *losses, flow.get_rng_state()]
     tensors += [module.weight, module.weight.grad, *optimizer.state[module.weight].values()]
