@@ -35,11 +35,7 @@ def _run(op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None) -> Tens
 
 @public("function method numpy_names", ALL, examples)
 def all(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    out: Tensor | None = None,
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """Whether every element over `dim`, or over all dimensions, is nonzero."""
     return _run(_all, input, dim, keepdim, out)
@@ -47,11 +43,7 @@ def all(
 
 @public("function method numpy_names", ALL, examples)
 def any(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    out: Tensor | None = None,
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """Whether some element over `dim`, or over all dimensions, is nonzero."""
     return _run(_any, input, dim, keepdim, out)

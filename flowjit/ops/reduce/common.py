@@ -62,12 +62,7 @@ def sum_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Ten
 
 
 def run_reduction(
-    op: Op,
-    input: Any,
-    dim: Any,
-    keepdim: Any,
-    out: Tensor | None,
-    *more: Any,
+    op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None, *more: Any
 ) -> Tensor:
     """Checks the usual arguments, and runs an op that `reduction` made."""
     if not isinstance(input, Tensor):

@@ -69,11 +69,7 @@ _argmax = reduction("argmax", _arg_reducer("max"), needs_elements=True)
 
 @public("function method numpy_names", ALL, examples)
 def amin(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    out: Tensor | None = None,
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The least element over `dim`, or over all dimensions. Any NaN makes the result NaN.
 
@@ -85,11 +81,7 @@ def amin(
 
 @public("function method numpy_names", ALL, examples)
 def amax(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    out: Tensor | None = None,
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The greatest element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
     return run_reduction(_amax, input, dim, keepdim, out)
@@ -102,11 +94,7 @@ def _one_dim(op: Op, dim: Any) -> None:
 
 @public("function method numpy_names", NUMBERS, examples)
 def argmin(
-    input: Tensor,
-    dim: int | None = None,
-    keepdim: bool = False,
-    *,
-    out: Tensor | None = None,
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The position of the first NaN or least element, along `dim` or flattened."""
     _one_dim(_argmin, dim)
@@ -115,11 +103,7 @@ def argmin(
 
 @public("function method numpy_names", NUMBERS, examples)
 def argmax(
-    input: Tensor,
-    dim: int | None = None,
-    keepdim: bool = False,
-    *,
-    out: Tensor | None = None,
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The position of the first NaN or greatest element, along `dim` or flattened."""
     _one_dim(_argmax, dim)
