@@ -10,7 +10,7 @@ from flowjit.core.promotion import promote_types as _promote_types
 from flowjit.core.tensor import Tensor
 from flowjit.ir import dtypes as _dtypes
 from flowjit.ops.creation import tensor as _tensor
-from flowjit.ops.index.nonzero import unravel_index as _unravel_index
+from flowjit.ops.nonzero import unravel_index as _unravel_index
 
 __all__ = ["assert_close"]
 

@@ -26,7 +26,6 @@ from flowjit.ir.dtypes import BOOL, F64, I64, NUMBERS, DType
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
 from flowjit.ops.interop.dlpack import from_cuda_array
-from flowjit.ops.shape.copy import layout_like
 from flowjit.runtime.array import layout as make_layout
 
 
@@ -61,10 +60,11 @@ def allocate(op: str, shape: tuple[int, ...], default: DType, options: Options) 
 
 def allocate_like(op: str, model: Tensor, options: Options) -> Tensor:
     _check_options(op, options)
-    format = options.get("memory_format", preserve_format)
-    return new_tensor(
-        layout_like(op, model, options.get("dtype"), options.get("device"), format), op
-    )
+    like = arguments.tensor(op, "input", model)._layout
+    strides = strides_in(op, options.get("memory_format", preserve_format), like.shape, [like])
+    place = devices.place(op, options.get("device"), like.device)
+    dtype = arguments.dtype(op, options.get("dtype"), like.dtype)
+    return new_tensor(make_layout(dtype, like.shape, strides, place), op)
 
 
 def finish(op: str, result: Tensor, options: Options) -> Tensor:

@@ -17,7 +17,7 @@ from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import F32, HALVES, I64, INTEGERS
 from flowjit.ops.creation import arange
 from flowjit.ops.index.gather import gather_along, scatter_along
-from flowjit.ops.index.nonzero import nonzero_indices
+from flowjit.ops.nonzero import nonzero_indices
 from flowjit.ops.reduce.min_max import select_along
 from flowjit.ops.shape.cat_split import cat
 from flowjit.ops.sort import searchsorted

@@ -12,12 +12,11 @@ from flowjit.core.op import Op, writing
 from flowjit.core.tensor import Operand, Tensor, allocated, view_of
 from flowjit.core.transfer import only_element
 from flowjit.core.vjp import NOT_IMPLEMENTED
-from flowjit.ir import affine, build
+from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import select
 from flowjit.ops.index.parse import ArrayIndex, out_of_bounds
-from flowjit.ops.reduce.common import sum_over
 from flowjit.runtime.array import layout
 
 
@@ -74,6 +73,10 @@ def _define_offsets(
     return Graph((offsets,), checks=(check,))
 
 
+def _define_count(mask: Value) -> Value:
+    return build.reduce(combiners.sum_(I64), range(len(mask.shape)), build.cast(mask, I64))
+
+
 _take = Op(
     "getitem",
     _define_take,
@@ -100,7 +103,7 @@ _offsets = Op(
     ),
     vjp=NOT_IMPLEMENTED,
 )
-_count = Op("getitem", lambda mask: sum_over(mask, range(len(mask.shape))), vjp=NOT_IMPLEMENTED)
+_count = Op("getitem", _define_count, vjp=NOT_IMPLEMENTED)
 _select_by_mask = Op(
     "getitem",
     lambda mask, values, capacity, address: build.compact(values, mask, capacity),

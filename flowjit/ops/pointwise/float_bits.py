@@ -10,11 +10,10 @@ from flowjit.core.return_types import MantissaAndExponent
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir import build
-from flowjit.ir.dtypes import ALL, BOOL, F32, F64, FLOATS, I32
+from flowjit.ir.dtypes import ALL, BOOL, F32, F64, FLOATS, I32, compute_type
 from flowjit.ir.formulas import basic, exponential
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, ne, select
-from flowjit.ops.reduce.common import upcast
 
 
 @unary(Rules(exact_out=True), "function method out")
@@ -75,7 +74,7 @@ def _define_frexp(input: Value) -> Graph:
             cast(select(plain, exponent, 0.0), I32),
         )
 
-    wide = upcast(input)
+    wide = build.cast(input, compute_type(input.dtype))
     return Graph((build.map_(lambda x: parts(x)[0], wide), build.map_(lambda x: parts(x)[1], wide)))
 
 

@@ -19,8 +19,6 @@ from flowjit.core.write_checks import check_writable
 from flowjit.ir import affine, dtypes
 from flowjit.ir.dtypes import ALL, DType
 from flowjit.ops.pointwise.where import fill_value
-from flowjit.runtime.array import Layout
-from flowjit.runtime.array import layout as make_layout
 
 Format = devices.memory_format
 
@@ -179,10 +177,3 @@ def cuda(self: Tensor, device: DeviceLike = None, non_blocking: bool = False) ->
     if place == "cpu":
         raise RuntimeError(f"cuda: device must be a CUDA device, not {device!r}")
     return moved("cuda", self, place)
-
-
-def layout_like(op: str, model: Tensor, dtype: Any, device: DeviceLike, format: Format) -> Layout:
-    layout = arguments.tensor(op, "input", model)._layout
-    strides = promotion.strides_in(op, format, layout.shape, [layout])
-    place = devices.place(op, device, layout.device)
-    return make_layout(arguments.dtype(op, dtype, layout.dtype), layout.shape, strides, place)
