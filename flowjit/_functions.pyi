@@ -323,9 +323,9 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand, *, out: T
 @overload
 def index_fill(input: Tensor, *, axis: int, index: Tensor, value: Operand, out: Tensor | None = None) -> Tensor:
     """Sets the slices along `dim` that `index` lists to `value`."""
-def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+def index_put(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put_` on a copy."""
-def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+def index_put_(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
     """`input[indices] = values`. With `accumulate` it adds, as often as an index occurs."""
 @overload
 def index_reduce(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
@@ -417,7 +417,7 @@ def logical_xor(input: Operand, other: Operand, *, out: Tensor | None = None) ->
     """Whether exactly one element is nonzero."""
 def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `sigmoid`. With `eps`, `input` is first kept that far from 0 and 1."""
-def logspace(start: Number, end: Number, steps: int, base: Number = 10.0, **options: Unpack[Options]) -> Tensor:
+def logspace(start: Number, end: Number, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
     """`base` to the power of each value of `linspace`."""
 @overload
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
@@ -609,7 +609,11 @@ def scatter_reduce(input: Tensor, *, axis: int, index: Tensor, src: Tensor, redu
     """`scatter`, but what meets at one place gives its "sum", "prod", "mean", "amax" or "amin"."""
 def searchsorted(sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     """Where each value belongs in its row of `sorted_sequence`: before equal ones, or `right`."""
+@overload
 def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """The slice at `index` along `dim`."""
+@overload
+def select(input: Tensor, *, axis: int, index: int) -> Tensor:
     """The slice at `index` along `dim`."""
 @overload
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int, *, out: Tensor | None = None) -> Tensor:
@@ -619,7 +623,7 @@ def select_scatter(input: Tensor, src: Tensor, *, axis: int, index: int, out: Te
     """A copy of `input` whose `select` is `src`."""
 def set_default_dtype(d: DType) -> None:
     """Sets the dtype that Python's floats become, in all threads."""
-def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None) -> None:
+def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: Any = None) -> None:
     """Sets the digits shown, the size from which tensors are abridged, and the width of a line."""
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-input))`."""

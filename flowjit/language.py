@@ -5,19 +5,13 @@ from typing import Any, TypeAlias
 
 from flowjit._pickling import publish as _publish
 from flowjit.core.errors import DefinitionError as DefinitionError
+from flowjit.core.tensor import Tensor as _Tensor
 from flowjit.custom import reductions as _reductions
 from flowjit.custom.arithmetic import select as _select
 from flowjit.custom.elements import Element as Element
 from flowjit.custom.elements import ElementLike
 from flowjit.custom.elements import call as _call
 from flowjit.custom.elements import operand_of as _operand_of
-from flowjit.ops.pointwise import activations as _activations
-from flowjit.ops.pointwise import arithmetic as _arithmetic
-from flowjit.ops.pointwise import comparison as _comparison
-from flowjit.ops.pointwise import exp_log as _exp_log
-from flowjit.ops.pointwise import rounding as _rounding
-from flowjit.ops.pointwise import special as _special
-from flowjit.ops.pointwise import trigonometry as _trigonometry
 
 _Over: TypeAlias = int | range | tuple[int | range | None, ...] | None
 
@@ -31,32 +25,32 @@ def _unary(op: Any) -> Callable[[ElementLike], Element]:
     return function
 
 
-abs, sign = _unary(_arithmetic.abs), _unary(_arithmetic.sign)
-exp, log = _unary(_exp_log.exp), _unary(_exp_log.log)
-sqrt, rsqrt = _unary(_exp_log.sqrt), _unary(_exp_log.rsqrt)
-tanh, sigmoid = _unary(_trigonometry.tanh), _unary(_activations.sigmoid)
-isnan, isinf = _unary(_comparison.isnan), _unary(_comparison.isinf)
-isfinite = _unary(_comparison.isfinite)
-sin, cos = _unary(_trigonometry.sin), _unary(_trigonometry.cos)
-tan, asin = _unary(_trigonometry.tan), _unary(_trigonometry.asin)
-acos, atan = _unary(_trigonometry.acos), _unary(_trigonometry.atan)
-sinh, cosh = _unary(_trigonometry.sinh), _unary(_trigonometry.cosh)
-expm1, log1p = _unary(_exp_log.expm1), _unary(_exp_log.log1p)
-exp2, log2 = _unary(_exp_log.exp2), _unary(_exp_log.log2)
-floor, ceil = _unary(_rounding.floor), _unary(_rounding.ceil)
-trunc = _unary(_rounding.trunc)
-erf, erfc = _unary(_special.erf), _unary(_special.erfc)
-lgamma = _unary(_special.lgamma)
+abs, sign = _unary(_Tensor.abs), _unary(_Tensor.sign)
+exp, log = _unary(_Tensor.exp), _unary(_Tensor.log)
+sqrt, rsqrt = _unary(_Tensor.sqrt), _unary(_Tensor.rsqrt)
+tanh, sigmoid = _unary(_Tensor.tanh), _unary(_Tensor.sigmoid)
+isnan, isinf = _unary(_Tensor.isnan), _unary(_Tensor.isinf)
+isfinite = _unary(_Tensor.isfinite)
+sin, cos = _unary(_Tensor.sin), _unary(_Tensor.cos)
+tan, asin = _unary(_Tensor.tan), _unary(_Tensor.asin)
+acos, atan = _unary(_Tensor.acos), _unary(_Tensor.atan)
+sinh, cosh = _unary(_Tensor.sinh), _unary(_Tensor.cosh)
+expm1, log1p = _unary(_Tensor.expm1), _unary(_Tensor.log1p)
+exp2, log2 = _unary(_Tensor.exp2), _unary(_Tensor.log2)
+floor, ceil = _unary(_Tensor.floor), _unary(_Tensor.ceil)
+trunc = _unary(_Tensor.trunc)
+erf, erfc = _unary(_Tensor.erf), _unary(_Tensor.erfc)
+lgamma = _unary(_Tensor.lgamma)
 
 
 def minimum(x: ElementLike, y: ElementLike) -> Element:
     """The smaller of the two, or NaN if either is."""
-    return _call(_comparison.minimum, x, y)
+    return _call(_Tensor.minimum, x, y)
 
 
 def maximum(x: ElementLike, y: ElementLike) -> Element:
     """The larger of the two, or NaN if either is."""
-    return _call(_comparison.maximum, x, y)
+    return _call(_Tensor.maximum, x, y)
 
 
 def where(condition: ElementLike, if_true: ElementLike, if_false: ElementLike) -> Element:

@@ -1,32 +1,9 @@
 """The named tuples and other objects that functions return, as in `torch.return_types`."""
 
 from flowjit._pickling import publish as _publish
-from flowjit.core.hooks import RemovableHandle
-from flowjit.core.return_types import (
-    Eigen,
-    FactorAndInfo,
-    Factors,
-    FactorsAndInfo,
-    InverseAndInfo,
-    LeastSquares,
-    MantissaAndExponent,
-    MinAndMax,
-    QAndR,
-    ResultAndInfo,
-    SignAndLogarithm,
-    Singular,
-    SingularColumns,
-    SolutionAndCoefficients,
-    Unpacked,
-    ValuesAndIndices,
-)
-from flowjit.tools.profiler import KernelRow
+from flowjit.core.hooks import RemovableHandle as RemovableHandle
+from flowjit.core.return_types import *  # noqa: F403
+from flowjit.tools.profiler import KernelRow as KernelRow
 
-__all__ = [
-    "Eigen", "FactorAndInfo", "Factors", "FactorsAndInfo", "InverseAndInfo", "KernelRow",
-    "LeastSquares", "MantissaAndExponent", "MinAndMax", "QAndR", "RemovableHandle", "ResultAndInfo",
-    "SignAndLogarithm", "Singular", "SingularColumns", "SolutionAndCoefficients", "Unpacked",
-    "ValuesAndIndices",
-]  # fmt: skip
-
+__all__ = [name for name in dir() if name[0] != "_" and name not in ("NamedTuple", "Tensor")]
 _publish(__name__)

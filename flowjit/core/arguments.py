@@ -17,7 +17,7 @@ from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.core.transfer import only_element
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, DType
-from flowjit.runtime.array import MAX_DIMENSIONS
+from flowjit.runtime.array import MAX_DIMENSIONS, Shape
 
 NUMPY_NAMES = {"x": "input", "axis": "dim", "keepdims": "keepdim"}
 LARGEST_FINITE = {
@@ -155,9 +155,13 @@ def integers(op: str, name: str, values: Any) -> tuple[int, ...]:
     return tuple([x if type(x) is int else integer(op, name, x) for x in values])
 
 
-def variadic_integers(op: str, name: str, given: Sequence[Any]) -> tuple[int, ...]:
-    """The ints in a call that may be written `f(2, 3)` or `f((2, 3))`."""
-    return integers(op, name, given[0] if len(given) == 1 else given)
+def variadic_integers(op: str, name: str, given: Sequence[Any], named: Any = None) -> Shape:
+    """The ints in a call that may be written `f(2, 3)`, `f((2, 3))` or `f(name=(2, 3))`."""
+    if named is None:
+        return integers(op, name, given[0] if len(given) == 1 else given)
+    if given:
+        raise TypeError(f"{op}: {name} is given twice")
+    return integers(op, name, named)
 
 
 def shape(op: str, given: Sequence[Any]) -> tuple[int, ...]:

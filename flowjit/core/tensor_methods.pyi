@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from flowjit.core import device as devices
 from flowjit.core.arguments import Options
-from flowjit.core.composite import Ints
+from flowjit.core.composite import Ints, Tensors
 from flowjit.core.device import DeviceLike
 from flowjit.core.generator import Generator
 from flowjit.core.hooks import RemovableHandle
@@ -98,7 +98,8 @@ class TensorMethods(_Conversions):
     def __neg__(self, *, out: Tensor | None = None) -> Tensor:
         """`-input`."""
     def __or__(self, other: Any) -> Tensor: ...
-    def __pos__(self) -> Tensor: ...
+    def __pos__(self) -> Tensor:
+        """`+input`."""
     def __pow__(self, other: Any) -> Tensor: ...
     def __radd__(self, other: Any) -> Tensor: ...
     def __rand__(self, other: Any) -> Tensor: ...
@@ -424,7 +425,7 @@ class TensorMethods(_Conversions):
         """Fills with the waiting times for events of rate `lambd`."""
     def fill_(self, value: Operand) -> Tensor:
         """Sets every element to `value`."""
-    def fill_diagonal_(self, fill_value: Number, wrap: bool = False) -> Tensor:
+    def fill_diagonal_(self, fill_value: Operand, wrap: bool = False) -> Tensor:
         """Sets the main diagonal. With `wrap`, that of a tall matrix starts again after a gap."""
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         """Merges the dimensions from `start_dim` to `end_dim`."""
@@ -541,9 +542,9 @@ class TensorMethods(_Conversions):
     @overload
     def index_fill_(self, *, axis: int, index: Tensor, value: Operand) -> Tensor:
         """Sets the slices along `dim` that `index` lists to `value`."""
-    def index_put(self, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    def index_put(self, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
         """`index_put_` on a copy."""
-    def index_put_(self, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    def index_put_(self, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
         """`input[indices] = values`. With `accumulate` it adds, as often as an index occurs."""
     @overload
     def index_reduce(self, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
@@ -917,7 +918,11 @@ class TensorMethods(_Conversions):
     @overload
     def scatter_reduce_(self, *, axis: int, index: Tensor, src: Tensor, reduce: str, include_self: bool = True) -> Tensor:
         """`scatter_reduce`, in place."""
+    @overload
     def select(self, dim: int, index: int) -> Tensor:
+        """The slice at `index` along `dim`."""
+    @overload
+    def select(self, *, axis: int, index: int) -> Tensor:
         """The slice at `index` along `dim`."""
     @overload
     def select_scatter(self, src: Tensor, dim: int, index: int, *, out: Tensor | None = None) -> Tensor:

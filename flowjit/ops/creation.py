@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from math import ceil, isfinite
 from typing import Any, Unpack
 
@@ -13,11 +14,12 @@ from flowjit.core import arguments, promotion
 from flowjit.core import device as devices
 from flowjit.core.arguments import Options
 from flowjit.core.autograd_graph import attach, edge_of
+from flowjit.core.composite import composite
 from flowjit.core.device import DeviceLike, contiguous_format, preserve_format
 from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
 from flowjit.core.host import from_data, share_array
 from flowjit.core.op import FILL, Op, deliver, writing
-from flowjit.core.promotion import strides_in
+from flowjit.core.promotion import default_float, strides_in
 from flowjit.core.registry import public
 from flowjit.core.tensor import Number, Size, Tensor, new_tensor, rebind
 from flowjit.core.vjp import NOT_IMPLEMENTED
@@ -81,7 +83,7 @@ def _fill(op: str, result: Tensor, value: object, options: Options) -> Tensor:
 def allocate_sized(op: str, sizes: tuple[Any, ...], size: Any, options: Options) -> Tensor:
     if bool(sizes) == (size is not None):
         raise TypeError(f"{op}: give the size once, as in {op}(2, 3) or {op}((2, 3))")
-    return allocate(op, arguments.shape(op, sizes or (size,)), promotion.default_float(), options)
+    return allocate(op, arguments.shape(op, sizes or (size,)), default_float(), options)
 
 
 @public("function")
@@ -108,7 +110,7 @@ def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
 
 def _dtype_for(*numbers: Number) -> DType:
     kinds = set(map(type, numbers))
-    return promotion.default_float() if float in kinds else I64 if int in kinds else BOOL
+    return default_float() if float in kinds else I64 if int in kinds else BOOL
 
 
 @public("function")
@@ -147,7 +149,7 @@ def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[Opti
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """Ones on the diagonal of an `n` by `m` matrix of zeros."""
     shape = arguments.shape("eye", [n, n if m is None else m])
-    result = allocate("eye", shape, promotion.default_float(), options).zero_()
+    result = allocate("eye", shape, default_float(), options).zero_()
     result.diagonal().fill_(1)
     return finish("eye", result, options)
 
@@ -223,46 +225,37 @@ def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
 _linspace = Op("linspace", _define_linspace, vjp=NOT_IMPLEMENTED)
 
 
-def _truncate_ends(op: str, start: Number, end: Number) -> tuple[Number, Number]:
+def _ends_for(result: Tensor, start: Number, end: Number) -> tuple[Number, Number]:
     """For an integer result, PyTorch truncates `start` and `end` first."""
-    return arguments.element(op, start, I64, "start"), arguments.element(op, end, I64, "end")
+    if result.is_floating_point():
+        return start, end
+    to_integer = partial(arguments.element, "linspace", of=I64)
+    return to_integer(start, name="start"), to_integer(end, name="end")
 
 
-@public("function", NUMBERS, lambda f, t: [f(2, 38, 37, dtype=t.dtype, device=t.device)])
+@composite("function", NUMBERS, lambda f, t: [f(2, 38, 37, dtype=t.dtype, device=t.device)])
 def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`."""
-    ends = arguments.number("linspace", "start", start), arguments.number("linspace", "end", end)
-    shape = arguments.shape("linspace", [arguments.integer("linspace", "steps", steps)])
-    result = allocate("linspace", shape, promotion.default_float(), options)
-    if not result.is_floating_point():
-        ends = _truncate_ends("linspace", *ends)
-    return finish("linspace", _linspace.run((), result, *ends), options)
+    result = allocate("linspace", arguments.shape("linspace", [steps]), default_float(), options)
+    return finish("linspace", _linspace.run((), result, *_ends_for(result, start, end)), options)
 
 
-@public("function")
+@composite("function")
 def logspace(
-    start: Number, end: Number, steps: int, base: Number = 10.0, **options: Unpack[Options]
+    start: Number, end: Number, steps: int, base: float = 10.0, **options: Unpack[Options]
 ) -> Tensor:
     """`base` to the power of each value of `linspace`."""
-    model = allocate("logspace", (), promotion.default_float(), options)
-    start, end = (arguments.number("logspace", *x) for x in (("start", start), ("end", end)))
-    if not model.is_floating_point():
-        start, end = _truncate_ends("logspace", start, end)
+    model = allocate("logspace", (), default_float(), options)
     steps = arguments.at_least("logspace", "steps", steps, 0)
-    exponents = linspace(start, end, steps, dtype=F64, device=model.device)
-    powers = float(arguments.number("logspace", "base", base)) ** exponents
-    return finish("logspace", powers.to(model.dtype), options)
+    exponents = linspace(*_ends_for(model, start, end), steps, dtype=F64, device=model.device)
+    return finish("logspace", (base**exponents).to(model.dtype), options)
 
 
 @public("function")
 def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
     """A 0-d tensor, by default of the default float."""
-    return _fill(
-        "scalar_tensor",
-        allocate("scalar_tensor", (), promotion.default_float(), options),
-        s,
-        options,
-    )
+    result = allocate("scalar_tensor", (), default_float(), options)
+    return _fill("scalar_tensor", result, s, options)
 
 
 @public("function")
@@ -280,28 +273,22 @@ def tensor(
     if isinstance(data, Tensor):
         return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
     wanted = None if dtype is None else arguments.dtype("tensor", dtype, BOOL)
-    return from_data("tensor", data, wanted, devices.place("tensor", device)).requires_grad_(
-        requires_grad
-    )
+    result = from_data("tensor", data, wanted, devices.place("tensor", device))
+    return result.requires_grad_(requires_grad)
 
 
 @public("function")
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Like `tensor`, but shares the memory of a tensor, a NumPy array or a CUDA array if it can."""
-    if type(data) is np.ndarray and device is None:
+    if type(data) is np.ndarray and (device is None or devices.place("as_tensor", device) == "cpu"):
         with suppress(TypeError, ValueError):  # If it cannot be shared, it is copied.
             data = share_array("as_tensor", data)
-    elif type(data) is np.ndarray and devices.place("as_tensor", device) == "cpu":
-        return as_tensor(data, dtype)
     elif not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
         data = from_cuda_array("as_tensor", data)
     if isinstance(data, Tensor):
         return data.to(device, dtype)
-    try:
-        return tensor(data, dtype=dtype, device=device)
-    except OP_ERRORS as error:
-        set_op_name(error, "as_tensor")
-        raise
+    wanted = None if dtype is None else arguments.dtype("as_tensor", dtype, BOOL)
+    return from_data("as_tensor", data, wanted, devices.place("as_tensor", device))
 
 
 def legacy_constructor(given: tuple[Any, ...], device: DeviceLike, dtype: DType) -> Tensor:
@@ -345,7 +332,7 @@ def new(self: Tensor, *given: Any) -> Tensor:
 @public("method", name="__init__")
 def _initialise(self: Tensor, *given: Any, device: DeviceLike = None) -> None:
     """`Tensor(2, 3)` is `empty(2, 3)`. `Tensor(data)` is `tensor(data)`, as floats."""
-    source = legacy_constructor(given, device, promotion.default_float())
+    source = legacy_constructor(given, device, default_float())
     rebind(self, source)
     if source.requires_grad:
         attach(self, edge_of(source))

@@ -1,4 +1,4 @@
-"""`finfo`, `iinfo`, the default dtype, `Tensor.type`, and constructors such as `FloatTensor`."""
+"""Dtypes: their limits, the default one, tests such as `is_complex`, and `FloatTensor` etc."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from flowjit.core.op import forget_plans
 from flowjit.core.registry import public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir import dtypes
-from flowjit.ir.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
+from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, FLOATS, INTEGERS, DType
 from flowjit.ops.creation import legacy_constructor
 
 # The mantissa bits, and the least exponent of a normal number.
@@ -74,6 +74,24 @@ def result_type(tensor1: Operand, tensor2: Operand) -> DType:
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is a floating-point one."""
     return input.is_floating_point()
+
+
+@composite("function property", aliases="conj resolve_conj resolve_neg")
+def real(input: Tensor) -> Tensor:
+    """`input` itself, since no tensor is complex."""
+    return input
+
+
+@composite("function method")
+def isreal(input: Tensor) -> Tensor:
+    """True for each element, since no tensor is complex."""
+    return input.new_ones(input.shape, dtype=BOOL)
+
+
+@composite("function")
+def is_complex(input: Tensor) -> bool:
+    """False, for any tensor."""
+    return input.is_complex()
 
 
 class _Typed(type):

@@ -14,28 +14,17 @@ from flowjit.core.generator import Generator, draw, signed
 from flowjit.core.op import OVERWRITES, Op, writing
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir import affine, build
-from flowjit.ir.dtypes import (
-    ALL,
-    BF16,
-    F16,
-    F32,
-    F64,
-    FLOATS,
-    I64,
-    DType,
-    compute_type,
-    value_range,
-)
+from flowjit.ir.dtypes import ALL, F16, F32, F64, FLOATS, I64, DType, compute_type, value_range
 from flowjit.ir.formulas import philox
 from flowjit.ir.formulas.basic import log
 from flowjit.ir.formulas.philox import Words
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
 from flowjit.ops.creation import allocate, allocate_like, allocate_sized, finish
+from flowjit.ops.dtypes import finfo
 from flowjit.ops.sort import searchsorted
 
 Source = Generator | None
-_EXACT_INTEGERS_UP_TO = {BF16: 2**8, F16: 2**11, F32: 2**24, F64: 2**53}
 
 
 def _distribution(
@@ -59,7 +48,7 @@ def _distribution(
 
     op = Op(name, define, vjp=OVERWRITES)
 
-    def fill(target: Tensor, generator: Source, a: float, b: float) -> Tensor:
+    def fill(target: Tensor, generator: Source, a: float = 0.0, b: float = 1.0) -> Tensor:
         if name != "randint":
             require_float("the tensor", target)
         op.run((), target, *draw(generator, target._layout.numel), a, b)
@@ -93,9 +82,8 @@ def rand(
     *sizes: Any, size: Any = None, generator: Source = None, **options: Unpack[Options]
 ) -> Tensor:
     """Uniform numbers from 0 up to, but without, 1."""
-    return finish(
-        "rand", _uniform(allocate_sized("rand", sizes, size, options), generator, 0.0, 1.0), options
-    )
+    result = allocate_sized("rand", sizes, size, options)
+    return finish("rand", _uniform(result, generator), options)
 
 
 @composite("function", FLOATS, _examples(3, 37))
@@ -103,39 +91,27 @@ def randn(
     *sizes: Any, size: Any = None, generator: Source = None, **options: Unpack[Options]
 ) -> Tensor:
     """Standard normal numbers."""
-    return finish(
-        "randn",
-        _normal(allocate_sized("randn", sizes, size, options), generator, 0.0, 1.0),
-        options,
-    )
+    result = allocate_sized("randn", sizes, size, options)
+    return finish("randn", _normal(result, generator), options)
 
 
 @composite("function")
 def rand_like(input: Tensor, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
     """`rand`, with the shape, dtype, device and order of `input`."""
-    return finish(
-        "rand_like",
-        _uniform(allocate_like("rand_like", input, options), generator, 0.0, 1.0),
-        options,
-    )
+    result = allocate_like("rand_like", input, options)
+    return finish("rand_like", _uniform(result, generator), options)
 
 
 @composite("function")
 def randn_like(input: Tensor, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
     """`randn`, with the shape, dtype, device and order of `input`."""
-    return finish(
-        "randn_like",
-        _normal(allocate_like("randn_like", input, options), generator, 0.0, 1.0),
-        options,
-    )
+    result = allocate_like("randn_like", input, options)
+    return finish("randn_like", _normal(result, generator), options)
 
 
 def _integer_range(dtype: DType) -> tuple[int, int]:
-    low, high = (
-        (-_EXACT_INTEGERS_UP_TO[dtype], _EXACT_INTEGERS_UP_TO[dtype])
-        if dtype in FLOATS
-        else value_range(dtype)
-    )
+    """The least and the greatest integer of the range in which `dtype` holds every one."""
+    low, high = (-2 / (eps := finfo(dtype).eps), 2 / eps) if dtype in FLOATS else value_range(dtype)
     return int(low), int(high)
 
 
@@ -150,6 +126,8 @@ def _integers(target: Tensor, generator: Source, low: int, high: int) -> Tensor:
 
 def _parse_range(given: tuple[Any, ...], low: Any, *named: Any) -> list[Any]:
     """Puts `randint`'s arguments in order. The first of them, `low`, is optional."""
+    if low is not None and (given or named[0] is None):
+        raise TypeError("with low as a keyword, high must be one too")
     found = [*given, *(x for x in (low, *named) if x is not None)]
     if len(found) not in (len(named), len(named) + 1):
         raise TypeError(f"needs {len(named)} or {len(named) + 1} arguments, not {len(found)}")
@@ -185,9 +163,8 @@ def randint_like(
 ) -> Tensor:
     """`randint`, with the shape, dtype, device and order of `input`."""
     result = allocate_like("randint_like", input, options)
-    return finish(
-        "randint_like", _integers(result, generator, *_parse_range(given, low, high)), options
-    )
+    low, high = _parse_range(given, low, high)
+    return finish("randint_like", _integers(result, generator, low, high), options)
 
 
 @composite("function")
@@ -271,6 +248,8 @@ def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
 @composite("method")
 def random_(self: Tensor, *ends: int | None, generator: Source = None, **named: Any) -> Tensor:
     """`random_(to)` or `random_(from, to)`: uniform integers, by default as high as fit."""
+    if "from" in named and (ends or "to" not in named):
+        raise TypeError("with from as a keyword, to must be one too")
     given = [*ends, *(named.pop(name) for name in ("from", "to") if name in named)]
     if named:
         raise TypeError(f"the keyword {min(named)!r} is not supported")
@@ -293,7 +272,7 @@ def _bernoulli_mask(like: Tensor, p: Operand, generator: Source) -> Tensor:
             )
     elif not 0 <= p <= 1:
         raise InvalidError(f"p must be from 0 to 1, not {p}")
-    return _uniform(_scratch(p if isinstance(p, Tensor) else like), generator, 0.0, 1.0) < p
+    return _uniform(_scratch(p if isinstance(p, Tensor) else like), generator) < p
 
 
 @composite("function method out")
@@ -330,7 +309,7 @@ def normal(
     least = std if not isinstance(std, Tensor) else float(std.amin()) if std.numel() else 0
     _require_positive("std", least, or_zero=True)
     noise = tensors[0].new_empty(promotion.common_shape("normal", *(x.shape for x in tensors)))
-    return finish("normal", _normal(noise, generator, 0.0, 1.0) * std + mean, options)
+    return finish("normal", _normal(noise, generator) * std + mean, options)
 
 
 @composite("function method out")
@@ -356,5 +335,5 @@ def multinomial(
         )
     # A chunked cumsum can change by a rounding error at a zero weight, which must not be drawn.
     ends = weights.cumsum(-1).where(weights > 0, 0).cummax(-1).values
-    picks = _uniform(weights.new_empty(*weights.shape[:-1], num_samples), generator, 0.0, 1.0)
+    picks = _uniform(weights.new_empty(*weights.shape[:-1], num_samples), generator)
     return searchsorted(ends / ends[..., -1:], picks, right=True)

@@ -14,6 +14,7 @@ from flowjit.core.composite import (
     require_float,
     require_rank,
     require_same_dtype,
+    require_shape,
 )
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import EmptyDimensionError, InvalidError
@@ -191,14 +192,11 @@ def _quantile(
     ordered, last = sort(lines).values, lines.shape[-1] - 1
     missing = lines.isnan().sum(-1, keepdim=True)
     # Beyond 2^24, float32 cannot tell neighbouring ranks apart.
-    ranks = (shares.double() if last >= 2**24 else shares).reshape(-1) * (last - missing).clamp(
-        min=0
-    )
+    precise = shares.double() if last >= 2**24 else shares
+    ranks = precise.reshape(-1) * (last - missing).clamp(min=0)
     ranks = ranks if skips_nan else ranks.masked_fill(missing > 0, last)
-    if how in ("lower", "higher", "nearest"):
-        ranks = (
-            ranks.floor() if how == "lower" else ranks.ceil() if how == "higher" else ranks.round()
-        )
+    if rounding := {"lower": Tensor.floor, "higher": Tensor.ceil, "nearest": Tensor.round}.get(how):
+        ranks = rounding(ranks)  # type: ignore[operator]
     low, high = (gather(ordered, -1, x.long().clamp(max=last)) for x in (ranks, ranks.ceil()))
     if how in ("linear", "midpoint"):
         low = low.lerp(high, ranks.frac().to(low.dtype) if how == "linear" else 0.5)
@@ -266,8 +264,7 @@ def searchsorted(
             f"sorted_sequence of shape {list(shape)} has no row for each of input, {list(given)}"
         )
     if sorter is not None:
-        if sorter.shape != shape:
-            raise InvalidError(f"sorter must have shape {list(shape)}, not {list(sorter.shape)}")
+        require_shape("sorter", sorter, shape)
         sorted_sequence = gather(sorted_sequence, -1, sorter)
     if not isinstance(input, Tensor):
         wide = sorted_sequence.new_full((), input, dtype=type(input))

@@ -27,10 +27,15 @@ def _wrap_negative(positions: Value, extent: int) -> tuple[Value, Value]:
     return build.map_(lambda i, n: select(i < 0, i + n, i), positions, size), check
 
 
-def _index_error(positions: Tensor, extent: int, source_dim: int) -> IndexError:
+def _index_error(positions: Tensor, extent: int, source_dim: int, *_: int) -> IndexError:
     values = array_of(positions)
     least, greatest = int(values.min()), int(values.max())
     return out_of_bounds(greatest if greatest >= extent else least, source_dim, extent)
+
+
+def _table_error(table: Tensor, positions: Tensor, *rest: Any) -> IndexError:
+    *_, dim, source_dim = rest
+    return _index_error(positions, table.shape[dim], source_dim)
 
 
 def _broadcast_index(
@@ -49,14 +54,9 @@ def _define_take(table: Value, positions: Value, dim: int, source_dim: int | Non
 
 
 def _define_put(
-    table: Value,
-    positions: Value,
-    values: Value,
-    dim: int,
-    source_dim: int | None,
-    accumulate: bool,
+    table: Value, index: Value, values: Value, accumulate: bool, dim: int, source_dim: int | None
 ) -> Graph:
-    index, checks = _broadcast_index(table, positions, dim, source_dim)
+    index, checks = _broadcast_index(table, index, dim, source_dim)
     values = promotion.broadcast_into(
         "setitem", "value", promotion.convert(values, table.dtype), index.shape
     )
@@ -64,7 +64,7 @@ def _define_put(
 
 
 def _define_offsets(
-    positions: Value, extent: int, stride: int, least: int, source_dim: int
+    positions: Value, extent: int, source_dim: int, stride: int, least: int
 ) -> Graph:
     wrapped, check = _wrap_negative(positions, extent)
     offsets = build.map_(
@@ -77,32 +77,10 @@ def _define_count(mask: Value) -> Value:
     return build.reduce(combiners.sum_(I64), range(len(mask.shape)), build.cast(mask, I64))
 
 
-_take = Op(
-    "getitem",
-    _define_take,
-    explain=lambda table, positions, dim, source_dim: _index_error(
-        positions, table.shape[dim], source_dim
-    ),
-    vjp=NOT_IMPLEMENTED,
-)
-_put = Op(
-    "setitem",
-    _define_put,
-    explain=lambda table, positions, _, dim, source_dim, __: _index_error(
-        positions, table.shape[dim], source_dim
-    ),
-    # The table spans the memory between the elements too. The caller has checked the real target.
-    target_may_repeat=True,
-    vjp=NOT_IMPLEMENTED,
-)
-_offsets = Op(
-    "getitem",
-    _define_offsets,
-    explain=lambda positions, extent, _, __, source_dim: _index_error(
-        positions, extent, source_dim
-    ),
-    vjp=NOT_IMPLEMENTED,
-)
+_take = Op("getitem", _define_take, explain=_table_error, vjp=NOT_IMPLEMENTED)
+# The table spans the memory between the elements too. The caller has checked the real target.
+_put = Op("setitem", _define_put, explain=_table_error, target_may_repeat=True, vjp=NOT_IMPLEMENTED)
+_offsets = Op("getitem", _define_offsets, explain=_index_error, vjp=NOT_IMPLEMENTED)
 _count = Op("getitem", _define_count, vjp=NOT_IMPLEMENTED)
 _select_by_mask = Op(
     "getitem",
@@ -160,7 +138,7 @@ class Selection(NamedTuple):
         return (*shape[: self.dim], *self.positions._layout.shape, *shape[self.dim + 1 :])
 
     def put(self, values: Operand, accumulate: bool) -> None:
-        _put.run((self.dim, self.source_dim, accumulate), self.table, self.positions, values)
+        _put.run((accumulate, self.dim, self.source_dim), self.table, self.positions, values)
 
 
 def selection(view: Tensor, arrays: Sequence[ArrayIndex]) -> Selection:
@@ -176,9 +154,8 @@ def selection(view: Tensor, arrays: Sequence[ArrayIndex]) -> Selection:
         if array.is_mask:
             parts.append(mask_offsets(array.tensor, steps, span.start))
         else:
-            parts.append(
-                _offsets.run((*extents, *steps, span.start, array.source_dim), array.tensor)
-            )
+            attributes = *extents, array.source_dim, *steps, span.start
+            parts.append(_offsets.run(attributes, array.tensor))
     try:
         offsets = sum(parts[1:], parts[0])
     except InvalidError:

@@ -14,8 +14,9 @@ from flowjit.core.registry import Samples
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
-from flowjit.ir.dtypes import ALL, BOOL, HALVES, I32, I64
+from flowjit.ir.dtypes import ALL, HALVES, I32, I64
 from flowjit.ir.graph import Graph, Value
+from flowjit.ops.pointwise.where import check_mask
 
 
 def broadcast_index(
@@ -205,7 +206,6 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 @composite("function method out")
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where `mask` holds, as a vector. The two broadcast together."""
-    if mask.dtype is not BOOL:
-        raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
+    check_mask("masked_select", "mask", mask)
     shape = promotion.common_shape("masked_select", input.shape, mask.shape) or (1,)
     return input.expand(shape)[mask.expand(shape)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from flowjit.core import arguments
 from flowjit.core.basic_ops import assign, zeros
+from flowjit.core.composite import Tensors, composite
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import from_data
@@ -26,12 +27,8 @@ from flowjit.ops.index.parse import ArrayIndex
 from flowjit.ops.pointwise.where import fill_value, masked_fill_in_place
 from flowjit.runtime.array import REQUIRES_GRAD
 
+Triples = Sequence[Sequence[int | None]]
 _new = object.__new__
-
-
-def _index_put(target: Tensor, index: Any, value: Operand, accumulate: bool = False) -> Tensor:
-    _assign(target, index, value, accumulate)
-    return target
 
 
 # These two take the index twice: parsed, and as a tuple with which their rules can index.
@@ -39,9 +36,7 @@ def _index_put(target: Tensor, index: Any, value: Operand, accumulate: bool = Fa
     "getitem",
     Vjp(
         "table index arrays",
-        table=lambda grad, table_shape, index: _index_put(
-            zeros(grad, table_shape), index, grad, True
-        ),
+        table=lambda grad, table_shape, index: _assign(zeros(grad, table_shape), index, grad, True),
     ),
 )
 def _take_at(table: Tensor, index: tuple[Any, ...], arrays: list[ArrayIndex]) -> Tensor:
@@ -53,7 +48,7 @@ def _take_at(table: Tensor, index: tuple[Any, ...], arrays: list[ArrayIndex]) ->
     Vjp(
         "table index values accumulate chosen",
         table=lambda grad, index, accumulate: (
-            grad if accumulate else _index_put(grad.clone(), index, 0)
+            grad if accumulate else _assign(grad.clone(), index, 0)
         ),
         values=lambda grad, index: grad[index],
     ),
@@ -130,7 +125,7 @@ def _without_leading_ones(value: Any, rank: int) -> Any:
     return value.view(shape[surplus:]) if set(shape[:surplus]) == {1} else value
 
 
-def _assign(self: Tensor, index: Any, value: Any, accumulate: bool) -> None:
+def _assign(self: Tensor, index: Any, value: Any, accumulate: bool = False) -> Tensor:
     view, arrays = parse.split(self, index)
     layout = view._layout
     value = _as_value(value, layout.dtype, layout.device)
@@ -151,6 +146,7 @@ def _assign(self: Tensor, index: Any, value: Any, accumulate: bool) -> None:
         chosen = selection(view, arrays)
         value = _without_leading_ones(value, len(chosen.shape))
         _put_at(view, parse.as_index(arrays), value, accumulate, chosen)
+    return self
 
 
 def _assignment_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -165,7 +161,7 @@ def _assignment_examples(f: Any, t: Samples) -> list[Tensor]:
 @public("method", ALL, _assignment_examples, name="__setitem__", listed_as="setitem")
 def setitem(self: Tensor, index: Any, value: Any) -> None:
     """Writes `value`, broadcast and cast, as if it were copied first; or on an error, nothing."""
-    _assign(self, index, value, accumulate=False)
+    _assign(self, index, value)
 
 
 def _accumulation_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -173,31 +169,21 @@ def _accumulation_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(5, 37), x, t(), accumulate=True) for x in indices if x[0] is not ...]
 
 
-@public("function method", ALL, _accumulation_examples)
-def index_put_(
-    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
-) -> Tensor:
+@composite("function method", ALL, _accumulation_examples)
+def index_put_(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
     """`input[indices] = values`. With `accumulate` it adds, as often as an index occurs."""
-    arguments.tensor("index_put_", "input", input)
-    if not isinstance(indices, tuple | list) or not indices:
+    if not indices:
         raise arguments.wrong_type("index_put_", "indices", "a tuple of tensors", indices)
-    index = tuple(arguments.tensor("index_put_", "each index", x) for x in indices)
-    values = arguments.tensor("index_put_", "values", values).to(input.dtype)
-    _assign(input, index, values, arguments.flag("index_put_", "accumulate", accumulate))
-    return input
+    return _assign(input, indices, values.to(input.dtype), accumulate)
 
 
-@public("function method")
-def index_put(
-    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
-) -> Tensor:
+@composite("function method")
+def index_put(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put_` on a copy."""
-    return index_put_(
-        arguments.tensor("index_put", "input", input).clone(), indices, values, accumulate
-    )
+    return index_put_(input.clone(), indices, values, accumulate)
 
 
-def _slices(op: str, input: Tensor, triples: Sequence[Sequence[int | None]]) -> tuple[Any, ...]:
+def _slices(op: str, input: Tensor, triples: Triples) -> tuple[Any, ...]:
     arguments.tensor(op, "input", input)
     if not isinstance(triples, tuple | list):
         raise arguments.wrong_type(op, "slice_tup_list", "a list of (start, stop, step)", triples)
@@ -207,18 +193,15 @@ def _slices(op: str, input: Tensor, triples: Sequence[Sequence[int | None]]) -> 
 
 
 @public("function")
-def slice(input: Tensor, slice_tup_list: Sequence[Sequence[int | None]]) -> Tensor:
+def slice(input: Tensor, slice_tup_list: Triples) -> Tensor:
     """A view by one `(start, stop, step)` for each leading dimension."""
     return getitem(input, _slices("slice", input, slice_tup_list))
 
 
 @public("function")
-def slice_update(
-    input: Tensor, update: Tensor, slice_tup_list: Sequence[Sequence[int | None]]
-) -> Tensor:
+def slice_update(input: Tensor, update: Tensor, slice_tup_list: Triples) -> Tensor:
     """Writes `update` to `slice(input, slice_tup_list)`, and returns `input`."""
-    setitem(input, _slices("slice_update", input, slice_tup_list), update)
-    return input
+    return _assign(input, _slices("slice_update", input, slice_tup_list), update)
 
 
 @public("method", name="__iter__")

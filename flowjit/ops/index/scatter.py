@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from functools import wraps
-from typing import Any, cast
+from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core.basic_ops import filled
-from flowjit.core.composite import F, axis, composite, require_choice, require_same_dtype
+from flowjit.core.composite import (
+    axis,
+    composite,
+    require_choice,
+    require_same_dtype,
+    require_shape,
+)
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.op import Op
@@ -29,20 +35,19 @@ from flowjit.ops.index.gather import (
     scatter_along,
     unravel,
 )
-from flowjit.ops.pointwise.where import fill_value
+from flowjit.ops.pointwise.where import check_mask, fill_value
 from flowjit.ops.routines import rows
 
 
-def _out_of_place(method: F, *kernels: Any) -> F:
+def _list_out_of_place(method: Any, *kernels: Any) -> None:
     """Lists the op that runs the in-place composite `method` on a copy."""
-    body = method.__wrapped__  # type: ignore[attr-defined]
+    body = method.__wrapped__
 
     @wraps(body)
     def function(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         return body(input.clone(memory_format=contiguous_format), *args, **kwargs)
 
-    name = body.__name__.removesuffix("_")
-    return cast(F, composite("function method out", *kernels, name=name)(function))
+    composite("function method out", *kernels, name=body.__name__.removesuffix("_"))(function)
 
 
 def _scatter_arguments(
@@ -256,8 +261,7 @@ def index_reduce(
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Writes the elements of `source`, in order, to where `mask` holds."""
     require_same_dtype(input=input, source=source)
-    if mask.dtype is not BOOL:
-        raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
+    check_mask("masked_scatter_", "mask", mask)
     mask = ensure_1d(mask.expand(input.shape))
     if (count := int(mask.sum())) > source.numel():
         raise InvalidError(f"mask names {count} elements, but source has {source.numel()}")
@@ -289,18 +293,13 @@ def _scatter_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(2, 37), 1, index, x, reduce=way) for x in (t(2, 9), 1) for way in (None, "add")]
 
 
-scatter = _out_of_place(scatter_, ALL, _scatter_examples)
-scatter_add, index_add = _out_of_place(scatter_add_), _out_of_place(index_add_)
-index_copy, index_fill, put = (
-    _out_of_place(index_copy_),
-    _out_of_place(index_fill_),
-    _out_of_place(put_),
-)
+_list_out_of_place(scatter_, ALL, _scatter_examples)
+for _method in (scatter_add_, index_add_, index_copy_, index_fill_, put_):
+    _list_out_of_place(_method)
 
 
 def _replace(whole: Tensor, part: Tensor, src: Tensor) -> Tensor:
-    if part.shape != src.shape:
-        raise InvalidError(f"src must have shape {list(part.shape)}, not {list(src.shape)}")
+    require_shape("src", src, part.shape)
     part.copy_(src)
     return whole
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowjit.core import arguments, host, promotion
+from flowjit.core import host, promotion
+from flowjit.core.composite import composite, require_choice
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, has_values
 from flowjit.ir.dtypes import BOOL, I64
@@ -34,30 +35,22 @@ _PROFILES: dict[str, dict[str, Any]] = {
 }
 
 
-@public("function")
+@composite("function")
 def set_printoptions(
     precision: int | None = None,
     threshold: float | None = None,
     edgeitems: int | None = None,
     linewidth: int | None = None,
     profile: str | None = None,
-    sci_mode: bool | None = None,
+    sci_mode: Any = None,
 ) -> None:
     """Sets the digits shown, the size from which tensors are abridged, and the width of a line."""
-    if profile is not None and profile not in _PROFILES:
-        raise ValueError(
-            f"set_printoptions: profile must be one of {list(_PROFILES)}, not {profile!r}"
-        )
+    require_choice("profile", profile, None, *_PROFILES)
     changes = vars(_Options(**_PROFILES[profile])) if profile else {}
-    for name, value in (
-        ("precision", precision),
-        ("edgeitems", edgeitems),
-        ("linewidth", linewidth),
-    ):
-        if value is not None:
-            changes[name] = max(arguments.integer("set_printoptions", name, value), 0)
+    given = {"precision": precision, "edgeitems": edgeitems, "linewidth": linewidth}
+    changes |= {name: max(x, 0) for name, x in given.items() if x is not None}
     if threshold is not None:
-        changes["threshold"] = arguments.number("set_printoptions", "threshold", threshold)
+        changes["threshold"] = threshold
     vars(_options).update(changes, sci_mode=sci_mode)
 
 

@@ -115,23 +115,20 @@ def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     return sub(other, input, alpha=alpha)
 
 
-def _scaled_in_place(
-    plain: Binary, scaled: Op, target: Tensor, other: Operand, alpha: Number
-) -> Tensor:
-    if type(alpha) is int and alpha == 1:
-        return plain.in_place(target, other)
-    scaled.writer.run((), target, *_scaled_operands(scaled, target, other, alpha))
-    return target
-
-
 @public("method")
 def add_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
-    return _scaled_in_place(plain_add, _add_scaled, self, other, alpha)
+    if type(alpha) is int and alpha == 1:
+        return plain_add.in_place(self, other)
+    _add_scaled.writer.run((), self, *_scaled_operands(_add_scaled, self, other, alpha))
+    return self
 
 
 @public("method", aliases="subtract_")
 def sub_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
-    return _scaled_in_place(plain_sub, _sub_scaled, self, other, alpha)
+    if type(alpha) is int and alpha == 1:
+        return plain_sub.in_place(self, other)
+    _sub_scaled.writer.run((), self, *_scaled_operands(_sub_scaled, self, other, alpha))
+    return self
 
 
 @binary(
@@ -360,33 +357,20 @@ def pow_(self: Tensor, exponent: Operand) -> Tensor:
     return _power(self, exponent).in_place(self, exponent)
 
 
-@public("function method", ALL, lambda f, t: [f(t(37))])
+@composite("function method", ALL, lambda f, t: [f(t(37))])
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input ** 2`."""
-    try:
-        return pow(arguments.tensor("square", "input", input), 2, out=out)
-    except OP_ERRORS as error:
-        set_op_name(error, "square")
-        raise
+    return _FIXED_POWERS[2](input, 2, out=out)
 
 
-@public("method")
+@composite("method")
 def square_(self: Tensor) -> Tensor:
-    try:
-        return pow_(self, 2)
-    except OP_ERRORS as error:
-        set_op_name(error, "square_")
-        raise
+    return _FIXED_POWERS[2].in_place(self, 2)
 
 
-@public("method", name="__pos__")
-def _positive(self: Tensor) -> Tensor:
-    if self.dtype is BOOL:
-        raise RuntimeError("positive: `+` is not defined for bool")
-    return self
-
-
-@composite("function method")
+@composite("function method", aliases="__pos__")
 def positive(input: Tensor) -> Tensor:
     """`+input`."""
-    return +input
+    if input._layout.dtype is BOOL:
+        raise RuntimeError("`+` is not defined for bool")
+    return input

@@ -1,8 +1,9 @@
 """Comparisons, `minimum` and `maximum`, and `isnan`, `isinf` and `isfinite`."""
 
 from math import inf
+from typing import Any
 
-from flowjit.core.pointwise import Rules, binary, unary
+from flowjit.core.pointwise import Binary, Rules, binary, unary
 from flowjit.core.tensor import Tensor
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import BOOL
@@ -48,49 +49,42 @@ def ge(x: Expr, y: Expr) -> Expr:
     return x >= y
 
 
-def _split_at_ties(grad: Tensor, tied: Tensor, beaten: Tensor) -> Tensor:
-    return (grad / 2).where(tied, grad).masked_fill(beaten, 0)
+def _split_at_ties(loses: Binary) -> dict[str, Any]:
+    """The rules for `minimum` or `maximum`. Equal operands get half the gradient each."""
+
+    def rule(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return (grad / 2).where(x == y, grad).masked_fill(loses(x, y), 0)
+
+    return {"x": rule, "y": lambda grad, x, y: rule(grad, y, x)}
 
 
-@binary(
-    Rules(numbers=0),
-    "function method",
-    x=lambda grad, x, y: _split_at_ties(grad, x == y, x > y),
-    y=lambda grad, x, y: _split_at_ties(grad, x == y, y > x),
-)
+@binary(Rules(numbers=0), "function method", **_split_at_ties(gt))
 def minimum(x: Expr, y: Expr) -> Expr:
     """The smaller of each pair, or NaN if either is."""
     return scalar.minimum(x, y)
 
 
-@binary(
-    Rules(numbers=0),
-    "function method",
-    x=lambda grad, x, y: _split_at_ties(grad, x == y, x < y),
-    y=lambda grad, x, y: _split_at_ties(grad, x == y, y < x),
-)
+@binary(Rules(numbers=0), "function method", **_split_at_ties(lt))
 def maximum(x: Expr, y: Expr) -> Expr:
     """The larger of each pair, or NaN if either is."""
     return scalar.maximum(x, y)
 
 
-@binary(
-    Rules(numbers=0),
-    "function method",
-    x=lambda grad, x, y: grad.where((x >= y) | y.isnan(), 0),
-    y=lambda grad, x, y: grad.masked_fill((x >= y) | y.isnan(), 0),
-)
+def _first_at_ties(wins: Binary) -> dict[str, Any]:
+    """The rules for `fmin` or `fmax`. The operand that was chosen gets all of the gradient."""
+    return {
+        "x": lambda grad, x, y: grad.where(wins(x, y) | y.isnan(), 0),
+        "y": lambda grad, x, y: grad.masked_fill(wins(x, y) | y.isnan(), 0),
+    }
+
+
+@binary(Rules(numbers=0), "function method", **_first_at_ties(ge))
 def fmax(x: Expr, y: Expr) -> Expr:
     """The larger of each pair, or the other if one is NaN."""
     return select((x >= y) | is_nan(y), x, y)
 
 
-@binary(
-    Rules(numbers=0),
-    "function method",
-    x=lambda grad, x, y: grad.where((x <= y) | y.isnan(), 0),
-    y=lambda grad, x, y: grad.masked_fill((x <= y) | y.isnan(), 0),
-)
+@binary(Rules(numbers=0), "function method", **_first_at_ties(le))
 def fmin(x: Expr, y: Expr) -> Expr:
     """The smaller of each pair, or the other if one is NaN."""
     return select((x <= y) | is_nan(y), x, y)

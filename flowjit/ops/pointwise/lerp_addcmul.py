@@ -72,12 +72,13 @@ _addcdiv = pointwise(
 )
 
 
-def _factor(op: str, value: Number, *tensors: Tensor) -> Number:
+def _operands(op: str, value: Number, *tensors: Tensor) -> tuple[Operand, ...]:
+    """The tensors, and then `value` as a number of their kind."""
     if any(x.is_floating_point() for x in tensors[op == "addcdiv" :]):
-        return float(value)
+        return *tensors, float(value)
     if op == "addcdiv":
         raise RuntimeError("tensor1 or tensor2 must be a floating-point tensor")
-    return arguments.element(op, value, promotion.result_type(tensors[0], 1))
+    return *tensors, arguments.element(op, value, promotion.result_type(tensors[0], 1))
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
@@ -87,26 +88,22 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 @composite("function method out", NUMBERS, _examples)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    given = input, tensor1, tensor2
-    return _addcmul.into(None, (), *given, _factor("addcmul", value, *given))
+    return _addcmul.into(None, (), *_operands("addcmul", value, input, tensor1, tensor2))
 
 
 @composite("function method out", FLOATS, _examples)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-    given = input, tensor1, tensor2
-    return _addcdiv.into(None, (), *given, _factor("addcdiv", value, *given))
+    return _addcdiv.into(None, (), *_operands("addcdiv", value, input, tensor1, tensor2))
 
 
 @composite("method")
 def addcmul_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-    given = self, tensor1, tensor2
-    _addcmul.writer.run((), self, *given, _factor("addcmul", value, *given))
+    _addcmul.writer.run((), self, *_operands("addcmul", value, self, tensor1, tensor2))
     return self
 
 
 @composite("method")
 def addcdiv_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-    given = self, tensor1, tensor2
-    _addcdiv.writer.run((), self, *given, _factor("addcdiv", value, *given))
+    _addcdiv.writer.run((), self, *_operands("addcdiv", value, self, tensor1, tensor2))
     return self

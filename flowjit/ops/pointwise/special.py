@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import cache
 from math import inf, nan, pi
 from typing import Any
 
+from flowjit.core import arguments
 from flowjit.core.basic_ops import filled
 from flowjit.core.composite import as_float, composite
-from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
-from flowjit.core.pointwise import Rules, binary, binary_examples, pointwise, unary
+from flowjit.core.pointwise import Binary, Rules, binary, binary_examples, pointwise, unary
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import ALL
@@ -24,12 +23,6 @@ _FLOATING = Rules(floating=True)
 _ERF_SLOPE = 2 / math.sqrt(pi)
 _ROOT_TAU = math.sqrt(2 * pi)
 _HIGHEST_POLYGAMMA = 5
-
-
-def _forward_reference(name: str) -> Callable[..., Tensor]:
-    """Looks up an op of this file by name, for a gradient that is defined before it."""
-    found: Callable[..., Tensor] = globals()[name]
-    return found
 
 
 @unary(_FLOATING, aliases="special.erf", x=lambda grad, x: grad * _ERF_SLOPE * (-x * x).exp())
@@ -111,8 +104,7 @@ def _polygamma(n: int) -> Op:
 )
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The `n`th derivative of `digamma`."""
-    if not 0 <= n <= _HIGHEST_POLYGAMMA:
-        raise InvalidError(f"n must be from 0 to {_HIGHEST_POLYGAMMA}, not {n}")
+    arguments.at_least("polygamma", "n", n, 0, _HIGHEST_POLYGAMMA)
     return _polygamma(n).into(None, (), input)
 
 
@@ -124,8 +116,7 @@ def _polygamma_method(self: Tensor, n: int) -> Tensor:
 @composite("function method out", aliases="special.multigammaln")
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the gamma function of dimension `p`."""
-    if p < 1:
-        raise InvalidError(f"p must be at least 1, not {p}")
+    arguments.at_least("mvlgamma", "p", p, 1)
     x = as_float(input)
     halves = (filled(x, (p,), 1.0).cumsum(0) - 1) / 2
     return lgamma(x.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) * math.log(pi) / 4
@@ -135,17 +126,13 @@ def _safe_divide(value: Tensor, x: Tensor, at_zero: float) -> Tensor:
     return (value / x.masked_fill(x == 0, 1)).masked_fill(x == 0, at_zero)
 
 
-@unary(_FLOATING, aliases="special.i0", x=lambda grad, x: grad * _forward_reference("i1")(x))
+@unary(_FLOATING, aliases="special.i0", x=lambda grad, x: grad * i1(x))
 def i0(x: Expr) -> Expr:
     """The modified Bessel function of the first kind and order 0."""
     return special.bessel_i(0, x, scaled=False)
 
 
-@unary(
-    _FLOATING,
-    "special out",
-    x=lambda grad, x, result: grad * (_forward_reference("i1e")(x) - x.sign() * result),
-)
+@unary(_FLOATING, "special out", x=lambda grad, x, result: grad * (i1e(x) - x.sign() * result))
 def i0e(x: Expr) -> Expr:
     """`i0(input) * exp(-abs(input))`, without the overflow."""
     return special.bessel_i(0, x, scaled=True)
@@ -203,12 +190,10 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return _logit.into(None, (), input)
 
 
-def _factor_gradient(name: str, lowest: float) -> Any:
-    def rule(grad: Tensor, x: Tensor, y: Operand) -> Tensor:
-        other = y if isinstance(y, Tensor) else filled(grad, (), y)
-        return _forward_reference(name)(grad, other).masked_fill((x == 0) & (other <= lowest), 0)
-
-    return rule
+def _factor_gradient(f: Binary, lowest: float, grad: Tensor, x: Tensor, y: Operand) -> Tensor:
+    """The gradient of `x` in `f(x, y)`, whose logarithm is minus infinity at `lowest`."""
+    other = y if isinstance(y, Tensor) else filled(grad, (), y)
+    return f(grad, other).masked_fill((x == 0) & (other <= lowest), 0)
 
 
 def _xlogy_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -219,7 +204,7 @@ def _xlogy_examples(f: Any, t: Samples) -> list[Tensor]:
     _FLOATING,
     examples=_xlogy_examples,
     aliases="special.xlogy",
-    x=_factor_gradient("xlogy", 0),
+    x=lambda grad, x, y: _factor_gradient(xlogy, 0, grad, x, y),
     y=lambda grad, x, y: grad * x / y,
 )
 def xlogy(x: Expr, y: Expr) -> Expr:
@@ -231,8 +216,8 @@ def xlogy(x: Expr, y: Expr) -> Expr:
     _FLOATING,
     "",
     name="xlogy",
-    x=lambda grad, y: _forward_reference("absorbing_product")(grad, y),
-    y=lambda grad, x: _forward_reference("absorbing_product")(grad, x),
+    x=lambda grad, y: absorbing_product(grad, y),
+    y=lambda grad, x: absorbing_product(grad, x),
 )
 def absorbing_product(x: Expr, y: Expr) -> Expr:
     """`input * other`, where 0 times infinity is 0: `xlogy` of a logarithm that is at hand."""
@@ -240,7 +225,10 @@ def absorbing_product(x: Expr, y: Expr) -> Expr:
 
 
 @binary(
-    _FLOATING, "special", x=_factor_gradient("xlog1py", -1), y=lambda grad, x, y: grad * x / (y + 1)
+    _FLOATING,
+    "special",
+    x=lambda grad, x, y: _factor_gradient(xlog1py, -1, grad, x, y),
+    y=lambda grad, x, y: grad * x / (y + 1),
 )
 def xlog1py(x: Expr, y: Expr) -> Expr:
     """`input * log1p(other)`, but 0 where `input` is 0 and `other` is not NaN."""

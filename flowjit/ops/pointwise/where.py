@@ -17,13 +17,13 @@ from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import select
 
 
-def _check_mask(op: str, name: str, mask: Value) -> None:
+def check_mask(op: str, name: str, mask: Value | Tensor) -> None:
     if mask.dtype is not BOOL:
         raise RuntimeError(f"{op}: {name} must be a bool tensor, not {mask.dtype.name}")
 
 
 def _define_where(condition: Value, input: Value, other: Value) -> Value:
-    _check_mask("where", "condition", condition)
+    check_mask("where", "condition", condition)
     promotion.common_shape("where", condition.shape, input.shape, other.shape)
     dtype = promotion.common_dtype(input, other)
     return build.map_(select, condition, *(promotion.convert(x, dtype) for x in (input, other)))
@@ -79,18 +79,17 @@ def where(
 
 @public("method", name="where")
 def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
-    result: Tensor = where(condition, self, other)
-    return result
+    return where(condition, self, other)
 
 
 def _define_fill(input: Value, mask: Value, value: Value) -> Value:
-    _check_mask("masked_fill", "mask", mask)
+    check_mask("masked_fill", "mask", mask)
     promotion.common_shape("masked_fill", input.shape, mask.shape)
     return build.map_(select, mask, promotion.convert(value, input.dtype), input)
 
 
 def _define_fill_in_place(target: Value, mask: Value, value: Value) -> Graph:
-    _check_mask("masked_fill_", "mask", mask)
+    check_mask("masked_fill_", "mask", mask)
     mask = promotion.broadcast_into("masked_fill_", "mask", mask, target.shape)
     return writing(target, build.update(target, promotion.convert(value, target.dtype), mask))
 

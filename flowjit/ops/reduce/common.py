@@ -16,8 +16,6 @@ from flowjit.ir.dtypes import BOOL, I64, DType, compute_type
 from flowjit.ir.graph import Shape, Value
 
 Dims: TypeAlias = int | Sequence[int] | None
-# Takes the input, the dimensions to drop and any further attributes.
-Reducer: TypeAlias = Callable[..., Value]
 
 
 def broadcast_back(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
@@ -27,12 +25,16 @@ def broadcast_back(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
 
 def reduction(
     name: str,
-    reducer: Reducer,
+    reducer: Callable[..., Value],
     needs_elements: bool = False,
     gradient: Rule | None = None,
     more: str = "",
-) -> Op:
-    """Makes a reduction op. Its attributes are the dims (none means all), `keepdim` and `more`."""
+) -> Callable[..., Tensor]:
+    """Makes a reduction op, and returns the function that checks its arguments and runs it.
+
+    `reducer` takes the input, the dimensions to drop and any further attributes, which `more` names
+    for `gradient`. To the op and to `gradient`, empty `dims` mean all dimensions.
+    """
 
     def define(input: Value, named: tuple[int, ...], keepdim: bool, *attributes: Any) -> Value:
         rank = len(input.shape)
@@ -44,9 +46,23 @@ def reduction(
         kept = tuple(1 if dim in dims else extent for dim, extent in enumerate(input.shape))
         return broadcast_back(result, kept, dims) if keepdim else result
 
-    parameters = f"input dims keepdim {more}"
-    vjp = Vjp(parameters, input=gradient) if gradient else NO_GRADIENT
-    return Op(name, define, exact_out=True, vjp=vjp)
+    vjp = Vjp(f"input dims keepdim {more}", input=gradient) if gradient else NO_GRADIENT
+    op = Op(name, define, exact_out=True, vjp=vjp)
+
+    def run(input: Any, dim: Any, keepdim: Any, out: Tensor | None, *attributes: Any) -> Any:
+        if not isinstance(input, Tensor):
+            raise arguments.wrong_type(name, "input", "a Tensor", input)
+        if type(dim) is int:
+            dims: tuple[int, ...] = (dim,)
+        else:
+            dims = () if dim is None else arguments.integers(name, "dim", dim)
+        if keepdim is not False:
+            keepdim = arguments.flag(name, "keepdim", keepdim)
+        if out is not None:
+            return op.into(out, (dims, keepdim, *attributes), input)
+        return op.run((dims, keepdim, *attributes), input)
+
+    return run
 
 
 def with_keepdim(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor:
@@ -55,31 +71,6 @@ def with_keepdim(reduced: Tensor, shape: Shape, dims: tuple[int, ...]) -> Tensor
         return reduced
     named = [dim % (len(shape) or 1) for dim in dims]
     return reduced.reshape([n if dims and dim not in named else 1 for dim, n in enumerate(shape)])
-
-
-def sum_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Tensor:
-    return with_keepdim(grad, input_shape, dims).expand(input_shape)
-
-
-def run_reduction(
-    op: Op, input: Any, dim: Any, keepdim: Any, out: Tensor | None, *more: Any
-) -> Tensor:
-    """Checks the usual arguments, and runs an op that `reduction` made."""
-    if not isinstance(input, Tensor):
-        raise arguments.wrong_type(op.name, "input", "a Tensor", input)
-    dims = (
-        (dim,)
-        if type(dim) is int
-        else ()
-        if dim is None
-        else arguments.integers(op.name, "dim", dim)
-    )
-    if keepdim is not False:
-        keepdim = arguments.flag(op.name, "keepdim", keepdim)
-    if out is not None:
-        return op.into(out, (dims, keepdim, *more), input)
-    result: Tensor = op.run((dims, keepdim, *more), input)
-    return result
 
 
 def upcast(value: Value) -> Value:
@@ -92,14 +83,14 @@ def sum_over(value: Value, dims: Sequence[int]) -> Value:
     return build.reduce(combiners.sum_(wide.dtype), dims, wide)
 
 
-def examples(f: Any, t: Samples) -> list[Tensor]:
-    return [f(t(5, 37), 1), f(t(5, 37), 0), f(t(5, 37))]
-
-
 def wanted_dtype(op: str, dtype: Any, out: Any) -> DType | None:
     if dtype is None:
         return out.dtype if isinstance(out, Tensor) else None
     return arguments.dtype(op, dtype, BOOL)
+
+
+def examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(5, 37), 1), f(t(5, 37), 0), f(t(5, 37))]
 
 
 def dim_examples(f: Any, t: Samples) -> list[Tensor]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, overload
 
 from flowjit.core import arguments
@@ -18,53 +19,34 @@ from flowjit.ir.dtypes import ALL, BOOL, I64, NUMBERS, U8, compute_type
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, cast
 from flowjit.ops.index.gather import ensure_1d, gather_along
-from flowjit.ops.reduce.common import (
-    Dims,
-    Reducer,
-    dim_examples,
-    examples,
-    reduction,
-    run_reduction,
-    upcast,
-    with_keepdim,
-)
+from flowjit.ops.reduce.common import Dims, dim_examples, examples, reduction, upcast, with_keepdim
 from flowjit.ops.routines.sort_select import key_of
 
 
-def _amin_amax_gradient(
-    grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]
-) -> Tensor:
+def _gradient(grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]) -> Tensor:
     """Ties share the gradient equally. No element equals a NaN result, so that gives 0 / 0."""
     reached = input == with_keepdim(result, input.shape, dims)
     return with_keepdim(grad, input.shape, dims) / reached.sum(dims, keepdim=True) * reached
 
 
-def _value_reducer(which: str) -> Reducer:
-    def reducer(input: Value, dims: tuple[int, ...]) -> Value:
-        wide = upcast(input)
-        return build.cast(
-            build.reduce(combiners.min_max(wide.dtype, which), dims, wide), input.dtype
-        )
-
-    return reducer
+def _define_extreme(which: str, input: Value, dims: tuple[int, ...]) -> Value:
+    wide = upcast(input)
+    return build.cast(build.reduce(combiners.min_max(wide.dtype, which), dims, wide), input.dtype)
 
 
-def _arg_reducer(which: str) -> Reducer:
-    def reducer(input: Value, dims: tuple[int, ...]) -> Value:
-        if input.dtype is BOOL:
-            raise RuntimeError(f"arg{which}: not defined for bool; convert the input with .byte()")
-        wide = upcast(input)
-        strides = dict(zip(dims, affine.row_major([input.shape[d] for d in dims]), strict=True))
-        positions = build.iota(input.shape, [strides.get(d, 0) for d in range(len(input.shape))])
-        return build.reduce(combiners.arg_min_max(wide.dtype, which), dims, wide, positions, pick=1)
-
-    return reducer
+def _define_position(which: str, input: Value, dims: tuple[int, ...]) -> Value:
+    if input.dtype is BOOL:
+        raise RuntimeError(f"arg{which}: not defined for bool; convert the input with .byte()")
+    wide = upcast(input)
+    strides = dict(zip(dims, affine.row_major([input.shape[d] for d in dims]), strict=True))
+    positions = build.iota(input.shape, [strides.get(d, 0) for d in range(len(input.shape))])
+    return build.reduce(combiners.arg_min_max(wide.dtype, which), dims, wide, positions, pick=1)
 
 
-_amin = reduction("amin", _value_reducer("min"), needs_elements=True, gradient=_amin_amax_gradient)
-_amax = reduction("amax", _value_reducer("max"), needs_elements=True, gradient=_amin_amax_gradient)
-_argmin = reduction("argmin", _arg_reducer("min"), needs_elements=True)
-_argmax = reduction("argmax", _arg_reducer("max"), needs_elements=True)
+_amin = reduction("amin", partial(_define_extreme, "min"), needs_elements=True, gradient=_gradient)
+_amax = reduction("amax", partial(_define_extreme, "max"), needs_elements=True, gradient=_gradient)
+_argmin = reduction("argmin", partial(_define_position, "min"), needs_elements=True)
+_argmax = reduction("argmax", partial(_define_position, "max"), needs_elements=True)
 
 
 @public("function method numpy_names", ALL, examples)
@@ -76,7 +58,7 @@ def amin(
     >>> flow.tensor([[4, 1], [2, 3]]).amin(dim=1)
     tensor([1, 2])
     """
-    return run_reduction(_amin, input, dim, keepdim, out)
+    return _amin(input, dim, keepdim, out)
 
 
 @public("function method numpy_names", ALL, examples)
@@ -84,12 +66,7 @@ def amax(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The greatest element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
-    return run_reduction(_amax, input, dim, keepdim, out)
-
-
-def _one_dim(op: Op, dim: Any) -> None:
-    if isinstance(dim, tuple | list):
-        raise arguments.wrong_type(op.name, "dim", "an int", dim)
+    return _amax(input, dim, keepdim, out)
 
 
 @public("function method numpy_names", NUMBERS, examples)
@@ -97,8 +74,9 @@ def argmin(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The position of the first NaN or least element, along `dim` or flattened."""
-    _one_dim(_argmin, dim)
-    return run_reduction(_argmin, input, dim, keepdim, out)
+    if isinstance(dim, tuple | list):
+        raise arguments.wrong_type("argmin", "dim", "an int", dim)
+    return _argmin(input, dim, keepdim, out)
 
 
 @public("function method numpy_names", NUMBERS, examples)
@@ -106,8 +84,9 @@ def argmax(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The position of the first NaN or greatest element, along `dim` or flattened."""
-    _one_dim(_argmax, dim)
-    return run_reduction(_argmax, input, dim, keepdim, out)
+    if isinstance(dim, tuple | list):
+        raise arguments.wrong_type("argmax", "dim", "an int", dim)
+    return _argmax(input, dim, keepdim, out)
 
 
 def select_along(
@@ -173,30 +152,28 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
     return MinAndMax(input.amin(dim, keepdim), input.amax(dim, keepdim))
 
 
-def _key(x: Expr, which: str) -> Expr:
+def _key(which: str, x: Expr) -> Expr:
     if which == "max":
         return key_of(x)
     return key_of(-cast(x, compute_type(x.dtype))) if x.dtype.is_floating_point else ~key_of(x)
 
 
-def _cumulative_op(which: str) -> Op:
-    def define(input: Value, dim: int) -> Value:
-        # The greatest key wins. Ties go to the last index.
-        keys = build.map_(lambda x: _key(x, which), input)
-        own = build.iota(input.shape, [int(d == dim) for d in range(len(input.shape))])
-        if keys.dtype is I64 or input.shape[dim] > 2**32:
-            pairs = build.cast(keys, I64), build.map_(Expr.__neg__, own)
-            found = build.scan(combiners.arg_min_max(I64, "max"), dim, *pairs, pick=1)
-            return replace(found, finish=-found.finish)  # type: ignore[attr-defined,call-arg]
-        # With the key and the index packed in one int64, each step depends on one instruction.
-        packed = build.map_(lambda key, i: (cast(key, I64) << 32) | i, keys, own)
-        found = build.scan(combiners.min_max(I64, "max"), dim, packed)
-        return replace(found, finish=found.finish & (2**32 - 1))  # type: ignore[attr-defined,call-arg]
-
-    return Op(f"cum{which}", define, vjp=NO_GRADIENT)
+def _define_cumulative(which: str, input: Value, dim: int) -> Value:
+    # The greatest key wins. Ties go to the last index.
+    keys = build.map_(partial(_key, which), input)
+    own = build.iota(input.shape, [int(d == dim) for d in range(len(input.shape))])
+    if keys.dtype is I64 or input.shape[dim] > 2**32:
+        pairs = build.cast(keys, I64), build.map_(Expr.__neg__, own)
+        found = build.scan(combiners.arg_min_max(I64, "max"), dim, *pairs, pick=1)
+        return replace(found, finish=-found.finish)  # type: ignore[attr-defined,call-arg]
+    # With the key and the index packed in one int64, each step depends on one instruction.
+    packed = build.map_(lambda key, i: (cast(key, I64) << 32) | i, keys, own)
+    found = build.scan(combiners.min_max(I64, "max"), dim, packed)
+    return replace(found, finish=found.finish & (2**32 - 1))  # type: ignore[attr-defined,call-arg]
 
 
-_cummax, _cummin = _cumulative_op("max"), _cumulative_op("min")
+_cummax = Op("cummax", partial(_define_cumulative, "max"), vjp=NO_GRADIENT)
+_cummin = Op("cummin", partial(_define_cumulative, "min"), vjp=NO_GRADIENT)
 
 
 @composite("function method out", ALL, dim_examples)

@@ -25,7 +25,7 @@ from flowjit.ir.dtypes import F32, F64, FLOATS, DType
 from flowjit.ir.formulas.basic import sqrt
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, apply, cast, eq, ne, select
-from flowjit.ops.reduce.common import reduction, run_reduction, sum_over, upcast, with_keepdim
+from flowjit.ops.reduce.common import reduction, sum_over, upcast, with_keepdim
 
 _ORDERS = (0, 1, 2, 3, inf, -inf)  # Together, these orders need every kernel.
 
@@ -90,7 +90,7 @@ def vector_norm(
     needs_element = not x.numel() and (ord < 0 or ord == inf)
     if needs_element and any(not x.shape[axis(x, d)] for d in dim or range(x.ndim)):
         raise InvalidError(f"ord {ord} needs an element, but x has shape {list(x.shape)}")
-    return run_reduction(_norm, cast_for_norm("x", x, dtype), dim, keepdim, None, float(ord))
+    return _norm(cast_for_norm("x", x, dtype), dim, keepdim, None, float(ord))
 
 
 @composite("function method out")
@@ -147,28 +147,22 @@ _cdist_backward = Op(
 )
 
 
-def _cdist_gradient(points: Tensor, columns: Tensor, grad: Tensor, result: Tensor, p: float) -> Any:
-    return (
-        _cdist_backward.run((p,), points, columns, grad, result)
-        if p
-        else points.new_zeros(points.shape)
-    )
+def _x1_gradient(grad: Tensor, points: Tensor, columns: Tensor, result: Tensor, p: float) -> Any:
+    if not p:
+        return points.new_zeros(points.shape)
+    return _cdist_backward.run((p,), points, columns, grad, result)
+
+
+def _x2_gradient(grad: Tensor, points: Tensor, columns: Tensor, result: Tensor, p: float) -> Any:
+    """The distance is symmetric, so the two sets of points can swap roles."""
+    grad, points, result = (x.mT.contiguous() for x in (grad, points, result))
+    return _x1_gradient(grad, columns.mT, points, result, p).mT
 
 
 _cdist = Op(
     "cdist",
     lambda points, columns, p: _norm_of(_differences(points, columns), (len(points.shape) - 1,), p),
-    vjp=Vjp(
-        "points columns p",
-        points=lambda grad, points, columns, result, p: _cdist_gradient(
-            points, columns, grad, result, p
-        ),
-        columns=lambda grad, points, columns, result, p: (
-            _cdist_gradient(
-                columns.mT, points.mT.contiguous(), grad.mT.contiguous(), result.mT.contiguous(), p
-            ).mT
-        ),
-    ),
+    vjp=Vjp("points columns p", points=_x1_gradient, columns=_x2_gradient),
 )
 
 

@@ -24,6 +24,7 @@ from flowjit.ir.scalar import const
 from flowjit.ops.reduce.common import dim_examples, upcast, wanted_dtype
 from flowjit.ops.routines import rows
 from flowjit.ops.shape.cat_split import cat
+from flowjit.ops.shape.views import reversed_view
 
 
 def _scan(name: str, combiner: Callable[[DType], Combiner], gradient: Rule) -> Op:
@@ -33,10 +34,6 @@ def _scan(name: str, combiner: Callable[[DType], Combiner], gradient: Rule) -> O
         return build.cast(build.scan(combiner(wide.dtype), dim, wide), dtype)
 
     return Op(name, define, exact_out=True, vjp=Vjp("input dim", input=gradient))
-
-
-def reversed_view(tensor: Tensor, dim: int) -> Tensor:
-    return tensor[(*[slice(None)] * dim, slice(None, None, -1))]
 
 
 def shift_right(tensor: Tensor, dim: int, first: float) -> Tensor:
@@ -102,9 +99,9 @@ def _run(op: Op, input: Tensor, dim: int, dtype: DType | None, out: Tensor | Non
     if layout.shape:
         return op.into(out, (dim, dtype), input)
     result = input.to(dtype, copy=True)
-    return (
-        result if out is None else deliver(op.name, result, arguments.tensor(op.name, "out", out))
-    )
+    if out is None:
+        return result
+    return deliver(op.name, result, arguments.tensor(op.name, "out", out))
 
 
 @public("function method in_place numpy_names", ALL, dim_examples)
@@ -149,8 +146,7 @@ def diff(
 ) -> Tensor:
     """Each element less the one before it along `dim`, `n` times over. Bools give `!=`."""
     require_rank("input", input, 1)
-    if n < 0:
-        raise InvalidError(f"n must not be negative, but is {n}")
+    arguments.at_least("diff", "n", n, 0)
     dim, parts = axis(input, dim), [x for x in (prepend, input, append) if x is not None]
     result = cat(parts, dim) if len(parts) > 1 and n else input
     for _ in range(min(n, result.shape[dim])):

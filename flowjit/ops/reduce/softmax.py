@@ -20,7 +20,6 @@ from flowjit.ops.reduce.common import (
     broadcast_back,
     dim_examples,
     reduction,
-    run_reduction,
     sum_over,
     upcast,
     with_keepdim,
@@ -126,4 +125,4 @@ _logsumexp = reduction("logsumexp", _define_logsumexp, gradient=_logsumexp_gradi
 )
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """`log(exp(input).sum(dim))`, without the overflow."""
-    return run_reduction(_logsumexp, as_float(input), dim, keepdim, None)
+    return _logsumexp(as_float(input), dim, keepdim, None)

@@ -9,33 +9,26 @@ from typing import Any
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import as_float, composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
-from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Rule
 from flowjit.ir import affine, build
 from flowjit.ir.dtypes import FLOATS, INTEGERS, DType
 from flowjit.ir.formulas.basic import sqrt
-from flowjit.ir.graph import Shape, Value
+from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr
 from flowjit.ops.index.gather import ensure_1d
 from flowjit.ops.reduce.common import (
     broadcast_back,
     examples,
     reduction,
-    run_reduction,
     sum_over,
     upcast,
     with_keepdim,
 )
 
 
-def _count(shape: Shape, dims: tuple[int, ...]) -> int:
-    return math.prod([shape[dim] for dim in dims] if dims and shape else shape)
-
-
-def _define_variance(
-    input: Value, dims: tuple[int, ...], correction: float, take_sqrt: bool
-) -> Value:
+def _define_variance(input: Value, dims: tuple[int, ...], correction: float, root: bool) -> Value:
     """Two passes, over the offsets from the first element, so that equal ones give exactly 0."""
     x, count = upcast(input), math.prod(input.shape[dim] for dim in dims)
     first = tuple(affine.ZERO if d in dims else affine.axis(d) for d in range(len(x.shape)))
@@ -44,14 +37,13 @@ def _define_variance(
     mean = broadcast_back(build.materialize(mean), x.shape, dims)
     squares = sum_over(build.map_(lambda a, m: (a - m) * (a - m), offsets, mean), dims)
     freedom = build.size(float(max(count - correction, 0)), x.dtype)
-    result = build.map_(lambda s, n: sqrt(s / n) if take_sqrt else s / n, squares, freedom)
+    result = build.map_(lambda s, n: sqrt(s / n) if root else s / n, squares, freedom)
     return build.cast(result, input.dtype)
 
 
 def _var_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...], correction: float) -> Tensor:
-    scale = (
-        with_keepdim(grad, input.shape, dims) * 2 / max(_count(input.shape, dims) - correction, 0)
-    )
+    count = math.prod([input.shape[dim] for dim in dims] if dims and input.ndim else input.shape)
+    scale = with_keepdim(grad, input.shape, dims) * 2 / max(count - correction, 0)
     return scale * (input - input.mean(dims, keepdim=True))
 
 
@@ -61,65 +53,44 @@ def _std_gradient(
     return _var_gradient((grad / (2 * result)).masked_fill(result == 0, 0), input, dims, correction)
 
 
-_var = reduction("var", _define_variance, gradient=_var_gradient, more="correction")
-_std = reduction("std", _define_variance, gradient=_std_gradient, more="correction")
-
-
-def _var_or_std(
-    op: Op, input: Tensor, dim: Any, unbiased: bool | None, keepdim: bool, correction: float | None
-) -> Tensor:
-    require_float("input", input)
-    if type(dim) is bool and unbiased is None:
-        dim, unbiased = None, dim
-    if unbiased is not None and correction is not None:
-        raise TypeError("give either unbiased or correction")
-    ddof = float(unbiased is not False) if correction is None else correction
-    result = run_reduction(op, input, dim, keepdim, None, ddof, op is _std)
-    if result.numel() and input.numel() <= ddof * result.numel():
-        warnings.warn(f"{op.name}: there are no degrees of freedom left", stacklevel=4)
-    return result
-
-
 def _variance_examples(f: Any, t: Samples) -> list[Tensor]:
     return [*examples(f, t), f(t(), correction=-1)]
 
 
-@composite("function method out", FLOATS, _variance_examples)
-def var(
-    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
-    correction: float | None = None,
-) -> Tensor:  # fmt: skip
-    """The variance over `dim`. It divides by the count less `correction`, or 1."""
-    return _var_or_std(_var, input, dim, unbiased, keepdim, correction)
+def _list_variance(name: str, what: str, gradient: Rule) -> None:
+    """Lists `var` and `var_mean`, or `std` and `std_mean`."""
+    reduce = reduction(name, _define_variance, gradient=gradient, more="correction")
+
+    def spread(
+        input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
+        correction: float | None = None,
+    ) -> Tensor:  # fmt: skip
+        require_float("input", input)
+        if type(dim) is bool and unbiased is None:
+            dim, unbiased = None, dim
+        if unbiased is not None and correction is not None:
+            raise TypeError("give either unbiased or correction")
+        ddof = float(unbiased is not False) if correction is None else correction
+        result = reduce(input, dim, keepdim, None, ddof, name == "std")
+        if result.numel() and input.numel() <= ddof * result.numel():
+            warnings.warn(f"{name}: there are no degrees of freedom left", stacklevel=3)
+        return result
+
+    def with_mean(
+        input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
+        correction: float | None = None,
+    ) -> tuple[Tensor, Tensor]:  # fmt: skip
+        result = spread(input, dim, unbiased, keepdim, correction=correction)
+        return result, input.mean(None if type(dim) is bool else dim, keepdim)
+
+    spread.__doc__ = f"The {what} over `dim`. It divides by the count less `correction`, or 1."
+    with_mean.__doc__ = f"`{name}` and `mean`."
+    composite("function method out", FLOATS, _variance_examples, name=name)(spread)
+    composite("function out", name=f"{name}_mean")(with_mean)
 
 
-@composite("function method out", FLOATS, _variance_examples)
-def std(
-    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
-    correction: float | None = None,
-) -> Tensor:  # fmt: skip
-    """The standard deviation over `dim`. It divides by the count less `correction`, or 1."""
-    return _var_or_std(_std, input, dim, unbiased, keepdim, correction)
-
-
-@composite("function out")
-def var_mean(
-    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
-    correction: float | None = None,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
-    """`var` and `mean`."""
-    spread = _var_or_std(_var, input, dim, unbiased, keepdim, correction)
-    return spread, input.mean(None if type(dim) is bool else dim, keepdim)
-
-
-@composite("function out")
-def std_mean(
-    input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
-    correction: float | None = None,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
-    """`std` and `mean`."""
-    spread = _var_or_std(_std, input, dim, unbiased, keepdim, correction)
-    return spread, input.mean(None if type(dim) is bool else dim, keepdim)
+_list_variance("var", "variance", _var_gradient)
+_list_variance("std", "standard deviation", _std_gradient)
 
 
 def _weights(name: str, weights: Tensor, count: int, kinds: tuple[DType, ...]) -> Tensor:

@@ -17,18 +17,21 @@ from flowjit.ops.reduce.common import (
     Dims,
     examples,
     reduction,
-    run_reduction,
-    sum_gradient,
     sum_over,
     upcast,
     wanted_dtype,
     with_keepdim,
 )
-from flowjit.ops.reduce.scan import reversed_view, shift_right
+from flowjit.ops.reduce.scan import shift_right
+from flowjit.ops.shape.views import reversed_view
+
+
+def _sum_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Tensor:
+    return with_keepdim(grad, input_shape, dims).expand(input_shape)
 
 
 def _mean_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> Tensor:
-    return sum_gradient(grad / (math.prod(input_shape) // (grad.numel() or 1)), input_shape, dims)
+    return _sum_gradient(grad / (math.prod(input_shape) // (grad.numel() or 1)), input_shape, dims)
 
 
 def _define_sum(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Value:
@@ -53,7 +56,7 @@ def _define_mean(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Va
     return build.cast(build.map_(lambda x, n: x / n, summed, count), dtype)
 
 
-_sum = reduction("sum", _define_sum, gradient=sum_gradient)
+_sum = reduction("sum", _define_sum, gradient=_sum_gradient)
 _mean = reduction("mean", _define_mean, gradient=_mean_gradient)
 
 
@@ -71,7 +74,7 @@ def sum(
     >>> flow.ones(2, 3).sum(dim=0)
     tensor([2., 2., 2.])
     """
-    return run_reduction(_sum, input, dim, keepdim, out, wanted_dtype("sum", dtype, out))
+    return _sum(input, dim, keepdim, out, wanted_dtype("sum", dtype, out))
 
 
 @public("function method numpy_names", FLOATS, examples)
@@ -84,7 +87,7 @@ def mean(
     out: Tensor | None = None,
 ) -> Tensor:
     """The mean over `dim`, or over all dimensions."""
-    return run_reduction(_mean, input, dim, keepdim, out, wanted_dtype("mean", dtype, out))
+    return _mean(input, dim, keepdim, out, wanted_dtype("mean", dtype, out))
 
 
 def _define_prod(input: Value, dims: tuple[int, ...]) -> Value:
@@ -112,7 +115,7 @@ def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The product along `dim`, or of all elements. Bools and integers give int64."""
-    return run_reduction(_prod, input.to(dtype=dtype), dim, keepdim, None).to(dtype=dtype)
+    return _prod(input.to(dtype=dtype), dim, keepdim, None).to(dtype=dtype)
 
 
 _count_nonzero = reduction("count_nonzero", lambda x, dims: sum_over(build.cast(x, BOOL), dims))
@@ -121,7 +124,7 @@ _count_nonzero = reduction("count_nonzero", lambda x, dims: sum_over(build.cast(
 @composite("function method out", ALL, examples)
 def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
     """The number of nonzero elements over `dim`, or over all dimensions."""
-    return run_reduction(_count_nonzero, input, dim, False, None)
+    return _count_nonzero(input, dim, False, None)
 
 
 def _define_nansum(input: Value, dims: tuple[int, ...], averaged: bool) -> Value:
@@ -135,7 +138,7 @@ def _define_nansum(input: Value, dims: tuple[int, ...], averaged: bool) -> Value
 
 def _nansum_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...], averaged: bool) -> Tensor:
     present = ~input.isnan()
-    spread = sum_gradient(grad, input.shape, dims)
+    spread = _sum_gradient(grad, input.shape, dims)
     return (spread / present.sum(dims, keepdim=True) if averaged else spread) * present
 
 
@@ -152,7 +155,7 @@ def nansum(
     """`sum` of the elements that are not NaN."""
     if not (input.is_floating_point() and (dtype or input.dtype).is_floating_point):
         return input.nan_to_num(0.0, math.inf, -math.inf).sum(dim, keepdim, dtype=dtype)
-    return run_reduction(_nansum, input.to(dtype=dtype), dim, keepdim, None, False)
+    return _nansum(input.to(dtype=dtype), dim, keepdim, None, False)
 
 
 @composite("function method out", FLOATS, examples)
@@ -162,4 +165,4 @@ def nanmean(
     """`mean` of the elements that are not NaN."""
     require_float("input", input)
     require_float("dtype", input := input.to(dtype=dtype))
-    return run_reduction(_nanmean, input, dim, keepdim, None, True)
+    return _nanmean(input, dim, keepdim, None, True)

@@ -18,7 +18,7 @@ from flowjit.core.tensor import Tensor, new_tensor, view_of
 from flowjit.core.views import register_view
 from flowjit.core.vjp import Vjp
 from flowjit.ops.shape.copy import assign_each
-from flowjit.ops.shape.reshape import atleast_1d, atleast_2d, atleast_3d
+from flowjit.ops.shape.reshape import atleast_1d, atleast_2d, atleast_3d, meshgrid
 from flowjit.runtime.array import Shape
 from flowjit.runtime.array import layout as make_layout
 
@@ -38,6 +38,8 @@ def piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
 
 
 def _concatenate(op: str, dim: int, *tensors: Tensor) -> Tensor:
+    if not tensors:
+        raise InvalidError("tensors must not be empty")
     first, stacks = tensors[0]._layout, op == "stack"
     # `cat` ignores an empty vector whatever the other shapes, so that a loop can start with one.
     parts = tensors if stacks else [x for x in tensors if x._layout.shape != (0,)] or tensors
@@ -79,11 +81,6 @@ _stack = custom_vjp("stack", Vjp("dim *tensors", lambda grad, dim: unbind(grad, 
 )
 
 
-def _require_some(tensors: Sequence[Tensor]) -> None:
-    if not tensors:
-        raise InvalidError("tensors must not be empty")
-
-
 @composite("function out", aliases="concat concatenate")
 def cat(tensors: Tensors, dim: int = 0) -> Tensor:
     """The tensors, one after another along `dim`.
@@ -91,7 +88,6 @@ def cat(tensors: Tensors, dim: int = 0) -> Tensor:
     >>> flow.cat([flow.zeros(2), flow.ones(1)])
     tensor([0., 0., 1.])
     """
-    _require_some(tensors)
     for k, x in enumerate(tensors):
         if not x._layout.shape:
             raise InvalidError(f"tensors[{k}] is 0-d, so it has no dimension to join along")
@@ -103,15 +99,13 @@ def cat(tensors: Tensors, dim: int = 0) -> Tensor:
 @composite("function out")
 def stack(tensors: Tensors, dim: int = 0) -> Tensor:
     """Tensors of one shape, along a new dimension."""
-    _require_some(tensors)
     return _stack(dim, *tensors)
 
 
 @composite("function out")
 def hstack(tensors: Tensors) -> Tensor:
     """`cat` along the second dimension, or the only one."""
-    _require_some(tensors)
-    return cat(list(map(atleast_1d, tensors)), int(tensors[0].ndim > 1))
+    return cat(list(map(atleast_1d, tensors)), int(any(x.ndim > 1 for x in tensors[:1])))
 
 
 @composite("function out", aliases="row_stack")
@@ -146,6 +140,14 @@ def block_diag(*tensors: Tensor) -> Tensor:
     for block, down, across in zip(blocks, pairwise(rows), pairwise(columns), strict=True):
         result[slice(*down), slice(*across)] = block
     return result
+
+
+@composite("function")
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """A row for each way to take one element of every vector."""
+    for line in tensors:
+        require_rank("each tensor", line, 1, 1)
+    return tensors[0] if len(tensors) == 1 else stack(meshgrid(*tensors), -1).flatten(0, -2)
 
 
 def _split_views(input: Tensor, dim: int, lengths: Sequence[int | None]) -> tuple[Tensor, ...]:
@@ -249,11 +251,8 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
         ends = [0, *_numbers("tensor_split", "indices", given), extent]
         before = [slice(None)] * axis(input, dim)
         return tuple(input[(*before, slice(*span))] for span in pairwise(ends))
-    if (count := arguments.integer("tensor_split", "sections", given)) < 1:
-        raise InvalidError(f"sections must be at least 1, not {count}")
-    return split(
-        input, [extent // count + (k < extent % count) for k in range(_check_count(count))], dim
-    )
+    count = _check_count(arguments.at_least("tensor_split", "sections", given, 1))
+    return split(input, [extent // count + (k < extent % count) for k in range(count)], dim)
 
 
 def _evenly(input: Tensor, sections: Any, dim: int, least: int) -> tuple[Tensor, ...]:

@@ -10,6 +10,7 @@ from flowjit.core import arguments, promotion
 from flowjit.core import device as devices
 from flowjit.core.arguments import operand
 from flowjit.core.basic_ops import assign, moved
+from flowjit.core.composite import composite
 from flowjit.core.device import DeviceLike, channels_last, contiguous_format, preserve_format
 from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
 from flowjit.core.op import COPY, FILL, WRITE
@@ -96,14 +97,10 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
     return self
 
 
-@public("function method")
+@composite("function method")
 def zero_(input: Tensor) -> Tensor:
     """Sets every element to 0."""
-    try:
-        return fill_(arguments.tensor("zero_", "input", input), 0)
-    except OP_ERRORS as error:
-        set_op_name(error, "zero_")
-        raise
+    return fill_(input, 0.0)
 
 
 @public("method")

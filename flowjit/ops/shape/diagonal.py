@@ -7,10 +7,10 @@ from typing import Any, Unpack
 from flowjit.core import arguments
 from flowjit.core.arguments import Options
 from flowjit.core.composite import composite, require_rank
-from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
+from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import public
-from flowjit.core.tensor import Number, Tensor
+from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, I32, I64
@@ -115,18 +115,14 @@ def trace(input: Tensor) -> Tensor:
     return input.diagonal().sum()
 
 
-@public("method")
-def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+@composite("method")
+def fill_diagonal_(self: Tensor, fill_value: Operand, wrap: bool = False) -> Tensor:
     """Sets the main diagonal. With `wrap`, that of a tall matrix starts again after a gap."""
     if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
-        raise InvalidError(f"fill_diagonal_: shape {list(self.shape)} is no matrix and no cube")
-    try:
-        for start in range(0, len(self) if wrap else 1, self.shape[1] + 1):
-            line = self[start:]
-            while line.ndim > 1:
-                line = line.diagonal()
-            line.fill_(fill_value)
-        return self
-    except OP_ERRORS as error:
-        set_op_name(error, "fill_diagonal_")
-        raise
+        raise InvalidError(f"shape {list(self.shape)} is neither a matrix nor a cube")
+    for start in range(0, len(self) if wrap else 1, self.shape[1] + 1):
+        line = self[start:]
+        while line.ndim > 1:
+            line = line.diagonal()
+        line.fill_(fill_value)
+    return self

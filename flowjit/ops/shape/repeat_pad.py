@@ -6,16 +6,23 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.basic_ops import assign
-from flowjit.core.composite import Ints, axis, composite, require_choice, require_rank
+from flowjit.core.composite import (
+    Ints,
+    axis,
+    composite,
+    require_choice,
+    require_rank,
+    require_shape,
+)
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import FILL
-from flowjit.core.tensor import Number, Tensor, view_of
-from flowjit.core.views import view_op
+from flowjit.core.tensor import Number, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ops.index.gather import check_index_dtype, ensure_1d, gather_along, scatter_along
 from flowjit.ops.shape.cat_split import cat, piece
+from flowjit.ops.shape.views import reversed_view
 
 
 def _tiled(input: Tensor, counts: tuple[int, ...]) -> Tensor:
@@ -31,9 +38,7 @@ def _tiled(input: Tensor, counts: tuple[int, ...]) -> Tensor:
 @composite("method")
 def repeat(self: Tensor, *sizes: Any, repeats: Any = None) -> Tensor:
     """So many copies along each dimension, and along new leading ones."""
-    counts = arguments.variadic_integers(
-        "repeat", "repeats", sizes if repeats is None else [repeats]
-    )
+    counts = arguments.variadic_integers("repeat", "repeats", sizes, repeats)
     if len(counts) < self.ndim:
         raise InvalidError(
             f"repeats {list(counts)} has no count for each of {self.ndim} dimensions"
@@ -44,7 +49,7 @@ def repeat(self: Tensor, *sizes: Any, repeats: Any = None) -> Tensor:
 @composite("function method")
 def tile(input: Tensor, *sizes: Any, dims: Any = None) -> Tensor:
     """`repeat`, with a count of 1 for leading dimensions that have none."""
-    counts = arguments.variadic_integers("tile", "dims", sizes if dims is None else [dims])
+    counts = arguments.variadic_integers("tile", "dims", sizes, dims)
     return _tiled(input, (1,) * (input.ndim - len(counts)) + counts)
 
 
@@ -70,8 +75,7 @@ def repeat_interleave(
     lines, dim = (input.reshape(-1), 0) if dim is None else (ensure_1d(input), axis(input, dim))
     shape = lines.shape
     if isinstance(repeats, Tensor) and repeats.shape not in ((), (1,)):
-        if repeats.shape != (shape[dim],):
-            raise InvalidError(f"repeats must have shape [{shape[dim]}], not {list(repeats.shape)}")
+        require_shape("repeats", repeats, (shape[dim],))
         return gather_along(lines, _repeated_indices(repeats, output_size), dim)
     given = repeats.view(()) if isinstance(repeats, Tensor) else repeats
     count = arguments.integer("repeat_interleave", "repeats", given)
@@ -81,34 +85,25 @@ def repeat_interleave(
     return copies.clone(memory_format=contiguous_format).flatten(dim, dim + 1)
 
 
-@view_op
-def _reversed(input: Tensor, *dims: int) -> Tensor:
-    shape, strides, start = input._layout.shape, list(input._layout.strides), 0
-    for dim in dims if input._layout.numel and shape else ():
-        start += (shape[dim] - 1) * strides[dim]
-        strides[dim] = -strides[dim]
-    return view_of(input, shape, tuple(strides), start)
-
-
 @composite("function method out")
 def flip(input: Tensor, *listed: Any, dims: Any = None) -> Tensor:
     """A copy with these dimensions in reverse."""
-    named = arguments.variadic_integers("flip", "dims", listed if dims is None else [dims])
-    return _reversed(input, *arguments.dimensions("flip", named, input.ndim))
+    named = arguments.variadic_integers("flip", "dims", listed, dims)
+    return reversed_view(input, *arguments.dimensions("flip", named, input.ndim))
 
 
 @composite("function method out")
 def fliplr(input: Tensor) -> Tensor:
     """`flip` of the second dimension."""
     require_rank("input", input, 2)
-    return _reversed(input, 1)
+    return reversed_view(input, 1)
 
 
 @composite("function method out")
 def flipud(input: Tensor) -> Tensor:
     """`flip` of the first dimension."""
     require_rank("input", input, 1)
-    return _reversed(input, 0)
+    return reversed_view(input, 0)
 
 
 @composite("function method out")
@@ -118,7 +113,7 @@ def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1)) -> Tensor:
     if len(dims) != 2 or not all(-input.ndim <= dim < input.ndim for dim in dims):
         raise InvalidError(f"dims {list(dims)} must be two of the {input.ndim} dimensions")
     first, second = arguments.dimensions("rot90", dims, input.ndim)
-    turned = _reversed(input, *[(), (second,), (first, second), (first,)][k % 4])
+    turned = reversed_view(input, *[(), (second,), (first, second), (first,)][k % 4])
     return turned.transpose(first, second) if k % 2 else turned
 
 
@@ -192,7 +187,7 @@ def _trailing_pad(input: Tensor, dim: int, length: int, mode: str) -> Tensor:
         last = input.narrow(dim, extent - 1, 1)
         return last.expand((*input.shape[:dim], length, *input.shape[dim + 1 :]))
     return (
-        _reversed(input, dim).narrow(dim, 1, length)
+        reversed_view(input, dim).narrow(dim, 1, length)
         if mode == "reflect"
         else input.narrow(dim, 0, length)
     )
@@ -213,7 +208,9 @@ def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None =
                 max(before, 0),
                 max(after, 0),
             )
-        start = _reversed(_trailing_pad(_reversed(input, dim), dim, max(before, 0), mode), dim)
+        start = reversed_view(
+            _trailing_pad(reversed_view(input, dim), dim, max(before, 0), mode), dim
+        )
         joined = cat([start, input, _trailing_pad(input, dim, max(after, 0), mode)], dim)
         input = _cropped(joined, dim, before, after).contiguous()
     return input

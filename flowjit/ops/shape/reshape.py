@@ -152,20 +152,6 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
 
 
 @composite("function")
-def cartesian_prod(*tensors: Tensor) -> Tensor:
-    """A row for each way to take one element of every vector."""
-    for line in tensors:
-        require_rank("each tensor", line, 1, 1)
-    grids = meshgrid(*tensors)
-    if len(grids) == 1:
-        return tensors[0]
-    rows = grids[0].new_empty((*grids[0].shape, len(grids)))
-    for k, grid in enumerate(grids):
-        rows[..., k] = grid
-    return rows.flatten(0, -2)
-
-
-@composite("function")
 def numel(input: Tensor) -> int:
     """The number of elements."""
     return input.numel()

@@ -6,7 +6,8 @@ from math import prod
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.errors import OP_ERRORS, InvalidError, PositionError, set_op_name
+from flowjit.core.composite import axis, composite
+from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, view_of, wrap
 from flowjit.core.views import memory_view_op, view_op
@@ -113,22 +114,14 @@ def _reshape_method(self: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     return reshape(self, shape if shape is not None else sizes[0] if len(sizes) == 1 else sizes)
 
 
-@public("method")
+@composite("method")
 def view_as(self: Tensor, other: Tensor) -> Tensor:
-    try:
-        return view(self, arguments.tensor("view_as", "other", other).shape)
-    except OP_ERRORS as error:
-        set_op_name(error, "view_as")
-        raise
+    return view(self, other._layout.shape)
 
 
-@public("method")
+@composite("method")
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
-    try:
-        return reshape(self, arguments.tensor("reshape_as", "other", other).shape)
-    except OP_ERRORS as error:
-        set_op_name(error, "reshape_as")
-        raise
+    return reshape(self, other._layout.shape)
 
 
 @public("function method")
@@ -227,8 +220,7 @@ def _matrices_transposed(self: Tensor) -> Tensor:
 @view_op
 def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """Repeats dimensions of length 1, and adds leading ones, by stride 0. -1 keeps a size."""
-    sizes += () if size is None else (size,)
-    layout, wanted = self._layout, arguments.variadic_integers("expand", "size", sizes)
+    layout, wanted = self._layout, arguments.variadic_integers("expand", "size", sizes, size)
     added = len(wanted) - len(layout.shape)
     shape, strides = list(wanted), [0] * len(wanted)
     fits = added >= 0
@@ -242,37 +234,25 @@ def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     return view_of(self, tuple(shape), tuple(strides))
 
 
-@public("method")
+@composite("method")
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
-    try:
-        return expand(self, arguments.tensor("expand_as", "other", other).shape)
-    except OP_ERRORS as error:
-        set_op_name(error, "expand_as")
-        raise
+    return expand(self, other._layout.shape)
 
 
-@public("function method")
+@composite("function method")
 def broadcast_to(input: Tensor, size: Any) -> Tensor:
     """`input.expand(size)`."""
-    try:
-        return expand(arguments.tensor("broadcast_to", "input", input), size)
-    except OP_ERRORS as error:
-        set_op_name(error, "broadcast_to")
-        raise
-
-
-def _along(op: str, input: Tensor, dim: int) -> int:
-    if not _layout(op, input).shape:
-        raise PositionError(f"{op}: input is a 0-d tensor")
-    return arguments.dimension(op, dim, input.ndim)
+    return expand(input, size)
 
 
 @public("function method")
 @view_op
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start` on."""
-    at = _along("narrow", input, dim)
-    shape, strides = input._layout.shape, input._layout.strides
+    shape, strides = _layout("narrow", input).shape, input._layout.strides
+    if not shape:
+        raise PositionError("narrow: input is a 0-d tensor")
+    at = arguments.dimension("narrow", dim, len(shape))
     first = arguments.integer("narrow", "start", start)
     count = arguments.integer("narrow", "length", length)
     if abs(first) > shape[at]:
@@ -287,15 +267,22 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return view_of(input, (*shape[:at], count, *shape[at + 1 :]), strides, first * strides[at])
 
 
-@public("function method")
+@composite("function method")
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`."""
-    before = (slice(None),) * _along("select", input, dim)
-    try:
-        return input[(*before, arguments.integer("select", "index", index))]
-    except OP_ERRORS as error:
-        set_op_name(error, "select")
-        raise
+    if not input.ndim:
+        raise PositionError("input is a 0-d tensor")
+    return input[(*[slice(None)] * axis(input, dim), index)]
+
+
+@view_op
+def reversed_view(input: Tensor, *dims: int) -> Tensor:
+    """Like `flip`, but a view. `dims` are not checked."""
+    shape, strides, start = input._layout.shape, list(input._layout.strides), 0
+    for dim in dims if input._layout.numel and shape else ():
+        start += (shape[dim] - 1) * strides[dim]
+        strides[dim] = -strides[dim]
+    return view_of(input, shape, tuple(strides), start)
 
 
 @public("function method")
