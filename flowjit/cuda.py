@@ -49,9 +49,8 @@ def synchronize(device: DeviceLike = None) -> None:
 
 def get_device_name(device: DeviceLike = None) -> str:
     """The model of the GPU."""
-    name: bytes = driver.call(
-        "cuDeviceGetName", 256, _device("cuda.get_device_name", device).handle
-    )
+    handle = _device("cuda.get_device_name", device).handle
+    name: bytes = driver.call("cuDeviceGetName", 256, handle)
     return name.partition(b"\0")[0].decode()
 
 

@@ -45,10 +45,8 @@ def _values_differ(a: Tensor, b: Tensor, rtol: float, atol: float, equal_nan: bo
         return None
     gaps = (a.double() - b.double()).abs()
     lines = ["Tensor-likes are not close!", "", f"Mismatched elements: {count} / {a.numel()}"]
-    for kind, sizes, allowed in (
-        ("absolute", gaps, atol),
-        ("relative", gaps / b.double().abs(), rtol),
-    ):
+    ratios = gaps / b.double().abs()
+    for kind, sizes, allowed in (("absolute", gaps, atol), ("relative", ratios, rtol)):
         size, place = sizes.where(wrong, -1).reshape(-1).max(0)
         index = tuple(map(int, _unravel_index(place, a.shape)))
         lines.append(
@@ -87,12 +85,9 @@ def assert_close(
             unshared = a.keys() ^ b.keys()
             return f"Only one has the keys {unshared}" if unshared else of_items(a, b, a)
         if all(isinstance(x, Sequence) and not isinstance(x, str) for x in (a, b)):
-            unequal = len(a) != len(b)
-            return (
-                f"The lengths differ: {len(a)} != {len(b)}"
-                if unequal
-                else of_items(a, b, range(len(a)))
-            )
+            if len(a) != len(b):
+                return f"The lengths differ: {len(a)} != {len(b)}"
+            return of_items(a, b, range(len(a)))
         if a is None and b is None:
             return None
         x, y = _as_tensors(a, b)

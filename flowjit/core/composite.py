@@ -213,11 +213,6 @@ def require_rank(name: str, tensor: Tensor, least: int, most: int | None = None)
         raise InvalidError(f"{name} must have {wanted} dimensions, not shape {list(tensor.shape)}")
 
 
-def require_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
-    if tensor._layout.shape != shape:
-        raise InvalidError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
-
-
 def require_float(name: str, tensor: Tensor) -> None:
     if not tensor.is_floating_point():
         raise RuntimeError(f"{name} must be a floating-point tensor, not {tensor.dtype.name}")

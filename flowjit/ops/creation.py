@@ -217,9 +217,8 @@ def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
 
     gaps = build.size(float(max(target.shape[0] - 1, 1)), F64)
     ends = (promotion.convert(x, F64) for x in (start, end))
-    return writing(
-        target, build.update(target, build.map_(point, build.iota(target.shape, [1]), *ends, gaps))
-    )
+    points = build.map_(point, build.iota(target.shape, [1]), *ends, gaps)
+    return writing(target, build.update(target, points))
 
 
 _linspace = Op("linspace", _define_linspace, vjp=NOT_IMPLEMENTED)

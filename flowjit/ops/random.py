@@ -35,16 +35,14 @@ def _distribution(
     def define(target: Value, seed: Value, first: Value, *parameters: Value) -> Graph:
         dtype, shape = target.dtype, target.shape
         kind = I64 if name == "randint" else compute_type(dtype)
-        body = build.map_(
-            lambda i, key, start, a, b: cast(
-                element(philox.words(key, start + i), dtype, a, b), dtype
-            ),
-            build.iota(shape, affine.row_major(shape)),
-            seed,
-            first,
-            *(promotion.convert(x, kind) for x in parameters),
-        )
-        return writing(target, build.update(target, body))
+
+        def sample(i: Expr, key: Expr, start: Expr, a: Expr, b: Expr) -> Expr:
+            return cast(element(philox.words(key, start + i), dtype, a, b), dtype)
+
+        positions = build.iota(shape, affine.row_major(shape))
+        a, b = (promotion.convert(x, kind) for x in parameters)
+        samples = build.map_(sample, positions, seed, first, a, b)
+        return writing(target, build.update(target, samples))
 
     op = Op(name, define, vjp=OVERWRITES)
 
@@ -115,12 +113,14 @@ def _integer_range(dtype: DType) -> tuple[int, int]:
     return int(low), int(high)
 
 
+def _bad_range(dtype: DType, low: float, high: float) -> InvalidError:
+    return InvalidError(f"there are no {dtype.name} numbers for the range from {low} up to {high}")
+
+
 def _integers(target: Tensor, generator: Source, low: int, high: int) -> Tensor:
     least, greatest = _integer_range(target.dtype)
     if not least <= low < high <= greatest + 1 or high - low == 2**64:
-        raise InvalidError(
-            f"there are no {target.dtype.name} numbers for the range from {low} up to {high}"
-        )
+        raise _bad_range(target.dtype, low, high)
     return _randint(target, generator, low, signed(high - low))
 
 
@@ -187,9 +187,7 @@ def uniform_(
         raise TypeError(f"the keyword {min(named)!r} is not supported")
     require_float("the tensor", self)
     if not (a <= b and max(b - a, abs(a), abs(b)) <= arguments.LARGEST_FINITE[self.dtype]):
-        raise InvalidError(
-            f"there are no {self.dtype.name} numbers for the range from {a} up to {b}"
-        )
+        raise _bad_range(self.dtype, a, b)
     return _uniform(self, generator, float(a), float(b))
 
 
@@ -257,9 +255,8 @@ def random_(self: Tensor, *ends: int | None, generator: Source = None, **named: 
     if len(given) > 2:
         raise TypeError(f"takes at most 2 ends, not {given}")
     low, high = [0, None, *given][-2:] if len(given) != 1 else (0, given[0])
-    return _integers(
-        self, generator, low or 0, _integer_range(self.dtype)[1] + 1 if high is None else high
-    )
+    high = _integer_range(self.dtype)[1] + 1 if high is None else high
+    return _integers(self, generator, low or 0, high)
 
 
 def _bernoulli_mask(like: Tensor, p: Operand, generator: Source) -> Tensor:
@@ -267,9 +264,8 @@ def _bernoulli_mask(like: Tensor, p: Operand, generator: Source) -> Tensor:
         require_float("p", p)
         p = p.detach().expand(like.shape)
         if not ((p >= 0) & (p <= 1)).all():
-            raise InvalidError(
-                f"p must be from 0 to 1, but goes from {p.amin().item()} to {p.amax().item()}"
-            )
+            low, high = p.amin().item(), p.amax().item()
+            raise InvalidError(f"p must be from 0 to 1, but goes from {low} to {high}")
     elif not 0 <= p <= 1:
         raise InvalidError(f"p must be from 0 to 1, not {p}")
     return _uniform(_scratch(p if isinstance(p, Tensor) else like), generator) < p
@@ -301,9 +297,8 @@ def normal(
     tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
     if not tensors:
         result = allocate_sized("normal", (), size, options)
-        return finish(
-            "normal", normal_(result, float(mean), float(std), generator=generator), options
-        )
+        normal_(result, float(mean), float(std), generator=generator)
+        return finish("normal", result, options)
     if size is not None or options.keys() - {"out"}:
         raise TypeError("a tensor as mean or std decides the size, dtype and device")
     least = std if not isinstance(std, Tensor) else float(std.amin()) if std.numel() else 0
@@ -319,20 +314,16 @@ def multinomial(
     """Positions drawn from each row of weights. Without replacement, weights of 0 come last."""
     require_float("input", input)
     require_rank("input", input, 1, 2)
-    if not input.shape[-1] or not 0 < num_samples <= (inf if replacement else input.shape[-1]):
-        raise InvalidError(
-            f"{num_samples} samples cannot be drawn from {input.shape[-1]} categories"
-        )
+    categories = input.shape[-1]
+    if not categories or not 0 < num_samples <= (inf if replacement else categories):
+        raise InvalidError(f"{num_samples} samples cannot be drawn from {categories} categories")
     weights = input.detach().double()
     totals = weights.sum(-1, keepdim=True)
     if not ((totals > 0) & (totals < inf) & (weights.amin(-1, True) >= 0)).all():
         raise InvalidError("each row of input must be finite, not negative and not all zero")
     if not replacement and num_samples > 1:
-        return (
-            (weights / totals / exponential_(_scratch(weights), generator=generator))
-            .topk(num_samples)
-            .indices
-        )
+        waits = exponential_(_scratch(weights), generator=generator)
+        return (weights / totals / waits).topk(num_samples).indices
     # A chunked cumsum can change by a rounding error at a zero weight, which must not be drawn.
     ends = weights.cumsum(-1).where(weights > 0, 0).cummax(-1).values
     picks = _uniform(weights.new_empty(*weights.shape[:-1], num_samples), generator)

@@ -14,7 +14,6 @@ from flowjit.core.composite import (
     require_float,
     require_rank,
     require_same_dtype,
-    require_shape,
 )
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import EmptyDimensionError, InvalidError
@@ -148,9 +147,8 @@ def _median(input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> A
             return _kth_index(x, at, (x.shape[at] - 1) // 2)
         numbers = x.shape[at] - x.isnan().sum(at, keepdim=True)
         middle = (numbers - 1).clamp(min=0) >> 1
-        return _kth_index(
-            x, at, middle if skips_nan else middle.where(numbers == x.shape[at], numbers)
-        )
+        ranks = middle if skips_nan else middle.where(numbers == x.shape[at], numbers)
+        return _kth_index(x, at, ranks)
 
     if dim is not None:
         return select_along(input, dim, find, keepdim)
@@ -196,7 +194,7 @@ def _quantile(
     ranks = precise.reshape(-1) * (last - missing).clamp(min=0)
     ranks = ranks if skips_nan else ranks.masked_fill(missing > 0, last)
     if rounding := {"lower": Tensor.floor, "higher": Tensor.ceil, "nearest": Tensor.round}.get(how):
-        ranks = rounding(ranks)  # type: ignore[operator]
+        ranks = rounding(ranks)
     low, high = (gather(ordered, -1, x.long().clamp(max=last)) for x in (ranks, ranks.ceil()))
     if how in ("linear", "midpoint"):
         low = low.lerp(high, ranks.frac().to(low.dtype) if how == "linear" else 0.5)
@@ -232,9 +230,8 @@ def nanquantile(
 
 def _define_search(table: Value, values: Value, right: bool) -> Value:
     dtype = promotion.common_dtype(table, values)
-    table, values = (
-        promotion.convert(promotion.convert(x, dtype), compute_type(dtype)) for x in (table, values)
-    )
+    table, values = (promotion.convert(x, dtype) for x in (table, values))
+    table, values = (promotion.convert(x, compute_type(dtype)) for x in (table, values))
     return binary_search.search_rows(table, values, right)
 
 
@@ -264,13 +261,13 @@ def searchsorted(
             f"sorted_sequence of shape {list(shape)} has no row for each of input, {list(given)}"
         )
     if sorter is not None:
-        require_shape("sorter", sorter, shape)
+        if sorter.shape != shape:
+            raise InvalidError(f"sorter must have shape {list(shape)}, not {list(sorter.shape)}")
         sorted_sequence = gather(sorted_sequence, -1, sorter)
     if not isinstance(input, Tensor):
         wide = sorted_sequence.new_full((), input, dtype=type(input))
-        input = (
-            wide if wide.dtype is I64 else wide.to(promotion.result_type(sorted_sequence, input))
-        )
+        dtype = I64 if wide.dtype is I64 else promotion.result_type(sorted_sequence, input)
+        input = wide.to(dtype)
     found = _search.into(None, (right or side == "right",), sorted_sequence, input)
     return found.int() if out_int32 else found
 

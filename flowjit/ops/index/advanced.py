@@ -57,9 +57,8 @@ def _define_put(
     table: Value, index: Value, values: Value, accumulate: bool, dim: int, source_dim: int | None
 ) -> Graph:
     index, checks = _broadcast_index(table, index, dim, source_dim)
-    values = promotion.broadcast_into(
-        "setitem", "value", promotion.convert(values, table.dtype), index.shape
-    )
+    values = promotion.convert(values, table.dtype)
+    values = promotion.broadcast_into("setitem", "value", values, index.shape)
     return writing(table, build.scatter(table, dim, index, values, accumulate), *checks)
 
 
@@ -67,10 +66,8 @@ def _define_offsets(
     positions: Value, extent: int, source_dim: int, stride: int, least: int
 ) -> Graph:
     wrapped, check = _wrap_negative(positions, extent)
-    offsets = build.map_(
-        lambda i, s, low: i * s - low, wrapped, build.size(stride), build.size(least)
-    )
-    return Graph((offsets,), checks=(check,))
+    sizes = build.size(stride), build.size(least)
+    return Graph((build.map_(lambda i, s, low: i * s - low, wrapped, *sizes),), checks=(check,))
 
 
 def _define_count(mask: Value) -> Value:

@@ -26,18 +26,15 @@ def broadcast_index(
     index, extent = promotion.convert(index, I64), build.size(table.shape[dim])
     checks = () if trusted else (build.map_(lambda i, n: (i >= 0) & (i < n), index, extent),)
     if len(index.shape) != len(table.shape):
-        index = build.broadcast(
-            index, (*table.shape[:dim], *index.shape, *table.shape[dim + 1 :]), [dim]
-        )
+        shape = (*table.shape[:dim], *index.shape, *table.shape[dim + 1 :])
+        index = build.broadcast(index, shape, [dim])
     return index, checks
 
 
 def out_of_bounds(table: Tensor, index: Tensor, dim: int) -> PositionError:
     values, extent = array_of(index), table.shape[dim]
-    bad_index = values.max() if values.max() >= extent else values.min()
-    return PositionError(
-        f"index {bad_index} is out of bounds for dimension {dim} with size {extent}"
-    )
+    bad = values.max() if values.max() >= extent else values.min()
+    return PositionError(f"index {bad} is out of bounds for dimension {dim} with size {extent}")
 
 
 def _define_gather(table: Value, index: Value, dim: int, trusted: bool) -> Graph:
@@ -113,15 +110,13 @@ def narrow_to_index(name: str, tensor: Tensor, index: Tensor, skipped_dim: int |
     """Narrows `tensor` to the shape of `index`, except along `skipped_dim`."""
     tensor, wanted = ensure_1d(tensor), ensure_1d(index)._layout.shape
     shape = tensor._layout.shape
-    pairs = [
-        (d, n, m) for d, (n, m) in enumerate(zip(shape, wanted, strict=False)) if d != skipped_dim
-    ]
-    if len(shape) != len(wanted) or any(m > n for _, n, m in pairs):
+    dims = [d for d in range(len(shape)) if d != skipped_dim]
+    if len(shape) != len(wanted) or any(wanted[d] > shape[d] for d in dims):
         raise PositionError(
             f"index of shape {list(index.shape)} does not fit in {name} of shape {list(shape)}"
         )
-    for dim, extent, length in pairs:
-        tensor = tensor if extent == length else tensor.narrow(dim, 0, length)
+    for dim in dims:
+        tensor = tensor if shape[dim] == wanted[dim] else tensor.narrow(dim, 0, wanted[dim])
     return tensor
 
 
@@ -166,11 +161,9 @@ def unravel(input: Tensor, index: Tensor) -> tuple[Tensor, ...]:
     """Turns indices into the flattened `input` into one index vector for each dimension."""
     rest, found = index.long().reshape(-1), []
     if len(rest) and input.ndim > 1:
-        for bad_index in map(int, rest.aminmax()):
-            if not -input.numel() <= bad_index < input.numel():
-                raise PositionError(
-                    f"index {bad_index} is out of bounds for {input.numel()} elements"
-                )
+        for end in map(int, rest.aminmax()):
+            if not -input.numel() <= end < input.numel():
+                raise PositionError(f"index {end} is out of bounds for {input.numel()} elements")
     for extent in input.shape[:0:-1]:
         found.append(rest % (extent or 1))
         rest = rest // (extent or 1)

@@ -56,9 +56,8 @@ def _from_array(item: Any, place: str) -> Tensor:
         raise _not_an_index(item) from None
     if array.size == 0 and not isinstance(item, np.ndarray):
         array = array.astype(np.int64)
-    if array.dtype.kind not in "biu" or (
-        array.dtype == np.uint64 and array.max(initial=0) >= 2**63
-    ):
+    too_large = array.dtype == np.uint64 and array.max(initial=0) >= 2**63
+    if array.dtype.kind not in "biu" or too_large:
         raise _not_an_index(item)
     if array.dtype.kind != "b" and array.dtype != np.uint8:
         array = array.astype(np.int64, order="C", copy=False)
@@ -110,9 +109,8 @@ def _refuse_ambiguous(index: list[Any]) -> None:
     if len(index) >= _LEAST_PLAIN_LIST:
         return
     for item in index:
-        if isinstance(item, list | tuple | range) or (
-            hasattr(item, "__array__") and not isinstance(item, np.generic)
-        ):
+        is_array = hasattr(item, "__array__") and not isinstance(item, np.generic)
+        if is_array or isinstance(item, list | tuple | range):
             raise _index_error(
                 f"a list that holds {arguments.describe(item)} is ambiguous. For an index into "
                 "each dimension write a tuple, as in x[[0, 1], [1, 0]] or x[tuple(index)]; for one "
@@ -128,12 +126,8 @@ def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
     if len(items) > 2 * MAX_DIMENSIONS:
         raise _index_error(f"too many indices: {len(items)} were given")
     if not _BASIC.issuperset(map(type, items)):
-        items = tuple(
-            [
-                item if type(item) in _BASIC else _normalized(item, tensor._layout.device)
-                for item in items
-            ]
-        )
+        place = tensor._layout.device
+        items = tuple([x if type(x) in _BASIC else _normalized(x, place) for x in items])
     try:
         view, arrays = _apply(tensor, items)
     except LayoutError as error:
@@ -187,10 +181,9 @@ def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIn
         dim += covered
     whole = (*shape, *old_shape[dim:])
     for array in arrays:
-        if (
-            array.is_mask
-            and (under := whole[array.dim : array.dims.stop]) != array.tensor._layout.shape
-        ):
+        if not array.is_mask:
+            continue
+        if (under := whole[array.dim : array.dims.stop]) != array.tensor._layout.shape:
             raise _index_error(
                 f"a mask of shape {list(array.tensor.shape)} does not match the sizes "
                 f"{list(under)} from dimension {array.source_dim} on"

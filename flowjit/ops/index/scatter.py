@@ -7,13 +7,7 @@ from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core.basic_ops import filled
-from flowjit.core.composite import (
-    axis,
-    composite,
-    require_choice,
-    require_same_dtype,
-    require_shape,
-)
+from flowjit.core.composite import axis, composite, require_choice, require_same_dtype
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.op import Op
@@ -63,12 +57,8 @@ def _scatter_arguments(
         src = fill_value("scatter", src, input.dtype)
     if not index.numel():
         src = src.reshape(-1)[:0] if isinstance(src, Tensor) else src
-        return (
-            ensure_1d(input)[(slice(0),) * (input.ndim or 1)].view(0),
-            index.view(0),
-            src,
-            0,
-        )
+        nothing = ensure_1d(input)[(slice(0),) * (input.ndim or 1)]
+        return nothing.view(0), index.view(0), src, 0
     src = narrow_to_index("src", src, index, None) if isinstance(src, Tensor) else src
     return narrow_to_index("input", input, index, dim), ensure_1d(index), src, dim
 
@@ -107,10 +97,8 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 def _define_reduce(table: Value, index: Value, values: Value, dim: int, op: str) -> Graph:
     positions, checks = broadcast_index(table, index, dim, trusted=False)
     wide, more = (promotion.convert(x, compute_type(table.dtype)) for x in (table, values))
-    return Graph(
-        (build.cast(rows.scatter_reduce(wide, dim, positions, more, op), table.dtype),),
-        checks=checks,
-    )
+    result = rows.scatter_reduce(wide, dim, positions, more, op)
+    return Graph((build.cast(result, table.dtype),), checks=checks)
 
 
 def _gradient_per_tie(
@@ -118,9 +106,8 @@ def _gradient_per_tie(
 ) -> Tensor:
     """The gradient of an amax or amin, divided by the number of elements that tie for it."""
     reached = values == gather_along(result, index, dim)
-    return grad / scatter_along(
-        (table == result).to(grad.dtype), index, reached.to(grad.dtype), dim, True
-    )
+    kept = (table == result).to(grad.dtype)
+    return grad / scatter_along(kept, index, reached.to(grad.dtype), dim, accumulate=True)
 
 
 def _table_gradient(
@@ -216,9 +203,8 @@ def index_add_(
 ) -> Tensor:
     """Adds `alpha` times the slices of `source` to the slices along `dim` that `index` lists."""
     factor = arguments.element("index_add", alpha, source.dtype, "alpha")
-    scatter_along(
-        *_index_arguments(input, dim, index, source if factor == 1 else source * factor), True
-    )
+    scaled = source if factor == 1 else source * factor
+    scatter_along(*_index_arguments(input, dim, index, scaled), accumulate=True)
     return input
 
 
@@ -235,9 +221,8 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tenso
     table, dim, index = ensure_1d(input), axis(input, dim), index_vector(index).long()
     mask = filled(index.bool(), (table.shape[dim],), False)
     mask[index] = True
-    table.masked_fill_(
-        mask.view(-1, *[1] * (table.ndim - dim - 1)) if len(mask) else mask.any(), value
-    )
+    mask = mask.view(-1, *[1] * (table.ndim - dim - 1)) if len(mask) else mask.any()
+    table.masked_fill_(mask, value)
     return input
 
 
@@ -252,9 +237,8 @@ def index_reduce(
     include_self: bool = True,
 ) -> Tensor:
     """`scatter_reduce`, for the slices along `dim` that `index` lists."""
-    return _scatter_reduce(*_index_arguments(input, dim, index, source), reduce, include_self).view(
-        input.shape
-    )
+    result = _scatter_reduce(*_index_arguments(input, dim, index, source), reduce, include_self)
+    return result.view(input.shape)
 
 
 @composite("method")
@@ -299,7 +283,8 @@ for _method in (scatter_add_, index_add_, index_copy_, index_fill_, put_):
 
 
 def _replace(whole: Tensor, part: Tensor, src: Tensor) -> Tensor:
-    require_shape("src", src, part.shape)
+    if part.shape != src.shape:
+        raise InvalidError(f"src must have shape {list(part.shape)}, not {list(src.shape)}")
     part.copy_(src)
     return whole
 

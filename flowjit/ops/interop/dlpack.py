@@ -70,18 +70,16 @@ def _dlpack(
         raise BufferError(
             f"__dlpack__: {arguments.describe(self)} cannot be shared with device {wanted} as it is"
         )
-    if stream is not None and (
-        wanted[0] == CPU or type(stream) is not int or stream == 0 or stream < -1
-    ):
+    is_stream = type(stream) is int and (stream > 0 or stream == -1)
+    if stream is not None and (wanted[0] == CPU or not is_stream):
         raise ValueError(f"__dlpack__: stream cannot be {stream!r} for device {wanted}")
     if must_copy or copy:
         self = self.to(f"cuda:{wanted[1]}" if wanted[0] == CUDA else "cpu", copy=True)
     self = _prepare_export(self)
     # NumPy makes the capsule, because a deleter must be C code that any thread may call. It never
     # reads the memory. It knows neither GPUs nor bfloat16, so those are filled in afterwards.
-    capsule = host.raw_array(self.view(F16) if self.dtype is BF16 else self, lent=True).__dlpack__(
-        max_version=max_version
-    )
+    array = host.raw_array(self.view(F16) if self.dtype is BF16 else self, lent=True)
+    capsule = array.__dlpack__(max_version=max_version)
     managed = dlpack.contents("__dlpack__", capsule)
     if (must_copy or copy) and isinstance(managed, dlpack.Versioned):
         managed.flags |= dlpack.IS_COPIED

@@ -33,9 +33,7 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     array([7, 2])
     """
     if not isinstance(ndarray, np.ndarray) or isinstance(ndarray, np.ma.MaskedArray):
-        raise arguments.wrong_type(
-            "from_numpy", "its argument", "a NumPy array without a mask", ndarray
-        )
+        raise arguments.wrong_type("from_numpy", "ndarray", "a NumPy array without a mask", ndarray)
     return host.share_array("from_numpy", ndarray)
 
 
@@ -144,6 +142,5 @@ def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) 
     """Other calls, such as `np.sin(tensor)` and `array += tensor`, are NumPy's to compute."""
     if method == "__call__" and not options and ufunc.__name__ in _OPERATORS and inputs[1] is self:
         return getattr(self, _OPERATORS[ufunc.__name__])(inputs[0])
-    return getattr(ufunc, method)(
-        *_as_arrays(inputs), **{name: _as_arrays(x) for name, x in options.items()}
-    )
+    options = {name: _as_arrays(x) for name, x in options.items()}
+    return getattr(ufunc, method)(*_as_arrays(inputs), **options)

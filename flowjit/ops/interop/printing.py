@@ -105,9 +105,8 @@ def _repr(self: Tensor) -> str:
     notes = [] if self.is_cpu else [f"device='{self.device}'"]
     if not shows_values and self.shape != (0,):
         notes.append(f"size={tuple(self.shape)}")
-    if self.dtype is not promotion.default_float() and not (
-        shows_values and self.dtype in (I64, BOOL)
-    ):
+    is_evident = shows_values and self.dtype in (I64, BOOL)
+    if self.dtype is not promotion.default_float() and not is_evident:
         notes.append(f"dtype={self.dtype}")
     if self.requires_grad:
         notes.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")

@@ -43,10 +43,7 @@ def _check_alpha(op: str, x: Value, y: Value, alpha: Value) -> None:
     dtype = promotion.common_dtype(x, y)
     if op == "sub":
         _refuse_bool(op, x, y)
-    misfit = (
-        dtype is not BOOL if alpha.dtype is BOOL else not promotion.can_cast(alpha.dtype, dtype)
-    )
-    if misfit:
+    if not promotion.can_cast(alpha.dtype, dtype) or (alpha.dtype is BOOL and dtype is not BOOL):
         raise RuntimeError(f"{op}: alpha must not be {alpha.dtype.kind} for {dtype.name} operands")
 
 

@@ -14,14 +14,11 @@ from flowjit.ops.routines.rows import greatest_common_divisor
 
 
 def _define_gcd(*pair: Value) -> Value:
-    shape, dtype = (
-        promotion.common_shape("gcd", *(x.shape for x in pair)),
-        promotion.common_dtype(*pair),
-    )
+    shape = promotion.common_shape("gcd", *(x.shape for x in pair))
+    dtype = promotion.common_dtype(*pair)
     promotion.require_dtype("gcd", dtype, INTEGERS)
-    return greatest_common_divisor(
-        *(build.broadcast(promotion.convert(x, dtype), shape) for x in pair)
-    )
+    left, right = (build.broadcast(promotion.convert(x, dtype), shape) for x in pair)
+    return greatest_common_divisor(left, right)
 
 
 _gcd = Op("gcd", _define_gcd, vjp=NO_GRADIENT)

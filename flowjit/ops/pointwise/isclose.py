@@ -29,9 +29,8 @@ def _define_isclose(input: Value, other: Value, rtol: Value, atol: Value, nans: 
             near = near & (absolute + relative > 0.0)
         return same | near | (equal_nan & is_nan(a) & is_nan(b))
 
-    return build.map_(
-        close, input, other, *(promotion.convert(x, real) for x in (rtol, atol)), nans
-    )
+    tolerances = (promotion.convert(x, real) for x in (rtol, atol))
+    return build.map_(close, input, other, *tolerances, nans)
 
 
 _isclose = Op("isclose", _define_isclose, like_operands, vjp=NO_GRADIENT)

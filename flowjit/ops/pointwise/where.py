@@ -141,7 +141,6 @@ def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     if not isinstance(input, Tensor) or not isinstance(mask, Tensor):
         arguments.tensor("masked_fill_", "input", input)
         arguments.tensor("masked_fill_", "mask", mask)
-    masked_fill_in_place.run(
-        (), input, mask, fill_value("masked_fill_", value, input._layout.dtype)
-    )
+    value = fill_value("masked_fill_", value, input._layout.dtype)
+    masked_fill_in_place.run((), input, mask, value)
     return input

@@ -167,10 +167,9 @@ _cdist = Op(
 
 
 def _distance_examples(f: Any, t: Samples) -> list[Tensor]:
+    operands = [t(*shape).detach() for shape in ((5, 3), (3, 37), (5, 37), (5, 37))]
     for p in _ORDERS[1:-1]:
-        _cdist_backward.run(
-            (p,), *(t(*shape).detach() for shape in ((5, 3), (3, 37), (5, 37), (5, 37)))
-        )
+        _cdist_backward.run((p,), *operands)
     return [f(t(5, 3), t(37, 3) / 3, p) for p in _ORDERS[:-1]]
 
 

@@ -77,9 +77,8 @@ def _cumprod_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> 
 
 def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
     level = result.masked_fill(result == -inf, 0)
-    return (input - level).exp() * _recur_backwards(
-        (shift_right(result, dim, -inf) - level).exp(), grad, dim
-    )
+    factors = (shift_right(result, dim, -inf) - level).exp()
+    return (input - level).exp() * _recur_backwards(factors, grad, dim)
 
 
 @cache
@@ -197,9 +196,7 @@ def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
         raise InvalidError(f"{y.shape[-1]} samples are too few for edge_order {edge_order}")
     if isinstance(spacing, Tensor) and spacing.ndim:
         if spacing.shape != y.shape[-1:]:
-            raise InvalidError(
-                f"spacing of shape {list(spacing.shape)} is not {y.shape[-1]} points"
-            )
+            raise InvalidError(f"spacing needs shape [{y.shape[-1]}], not {list(spacing.shape)}")
         gaps = as_float(spacing).diff()
     else:
         gaps = y.new_ones(y.shape[-1] - 1) * arguments.number("gradient", "spacing", spacing)

@@ -64,14 +64,10 @@ _log_probabilities = _softmax_op("log_softmax", True, takes_limit=True)
 
 def _run(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
     layout = arguments.tensor(op.name, "input", input)._layout
-    attributes = (
-        arguments.dimension(op.name, dim, len(layout.shape)),
-        arguments.dtype(op.name, dtype, layout.dtype),
-    )
-    result: Tensor = (
-        op.run(attributes, input) if layout.shape else op.run(attributes, input.view(1)).view(())
-    )
-    return result
+    dim = arguments.dimension(op.name, dim, len(layout.shape))
+    dtype = arguments.dtype(op.name, dtype, layout.dtype)
+    result: Tensor = op.run((dim, dtype), input if layout.shape else input.view(1))
+    return result if layout.shape else result.view(())
 
 
 @public("function method special functional numpy_names", FLOATS, dim_examples)
@@ -104,17 +100,14 @@ def _define_logsumexp(input: Value, dims: tuple[int, ...]) -> Value:
     greatest = build.reduce(combiners.min_max(x.dtype, "max"), dims, x)
     # As separate kernels, each of the two reductions can be split across threads.
     shift = build.materialize(build.map_(lambda m: select(is_infinite(m), 0.0, m), greatest))
-    summed = sum_over(
-        build.map_(lambda a, m: exp(a - m), x, broadcast_back(shift, x.shape, dims)), dims
-    )
+    weights = build.map_(lambda a, m: exp(a - m), x, broadcast_back(shift, x.shape, dims))
+    summed = sum_over(weights, dims)
     return build.cast(build.map_(lambda s, m: log(s) + m, summed, shift), input.dtype)
 
 
 def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Ints) -> Tensor:
-    return (
-        with_keepdim(grad, input.shape, dims)
-        * (input - with_keepdim(result, input.shape, dims)).exp()
-    )
+    grad, result = with_keepdim(grad, input.shape, dims), with_keepdim(result, input.shape, dims)
+    return grad * (input - result).exp()
 
 
 _logsumexp = reduction("logsumexp", _define_logsumexp, gradient=_logsumexp_gradient)

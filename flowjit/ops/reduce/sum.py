@@ -40,18 +40,16 @@ def _define_sum(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Val
     else:
         input = promotion.convert(input, dtype)
     result = sum_over(input, dims)
-    return build.cast(
-        result if dtype is I64 or dtype in FLOATS else build.materialize(result), dtype
-    )
+    is_narrowed = dtype is not I64 and dtype not in FLOATS
+    return build.cast(build.materialize(result) if is_narrowed else result, dtype)
 
 
 def _define_mean(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Value:
     dtype = dtype or input.dtype
     if not dtype.is_floating_point:
         raise RuntimeError(f"mean: needs a floating-point input or dtype=, not {dtype.name}")
-    summed = sum_over(
-        input if input.dtype is dtype else promotion.convert(input, compute_type(dtype)), dims
-    )
+    terms = input if input.dtype is dtype else promotion.convert(input, compute_type(dtype))
+    summed = sum_over(terms, dims)
     count = build.size(float(math.prod(input.shape[dim] for dim in dims)), summed.dtype)
     return build.cast(build.map_(lambda x, n: x / n, summed, count), dtype)
 
@@ -100,9 +98,8 @@ def _prod_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...]) -> Tensor
     """Multiplies the prefix and suffix products. Dividing by the input would fail at a zero."""
     dim = dims[0] % input.ndim if dims and input.ndim > 1 else 0
     lines = input if dims and input.ndim else input.reshape(-1)
-    before, after = (
-        shift_right(x.cumprod(dim), dim, 1) for x in (lines, reversed_view(lines, dim))
-    )
+    before = shift_right(lines.cumprod(dim), dim, 1)
+    after = shift_right(reversed_view(lines, dim).cumprod(dim), dim, 1)
     others = (before * reversed_view(after, dim)).reshape(input.shape)
     return with_keepdim(grad, input.shape, dims) * others
 
@@ -142,10 +139,8 @@ def _nansum_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...], average
     return (spread / present.sum(dims, keepdim=True) if averaged else spread) * present
 
 
-_nansum, _nanmean = (
-    reduction(name, _define_nansum, gradient=_nansum_gradient, more="averaged")
-    for name in ("nansum", "nanmean")
-)
+_nansum = reduction("nansum", _define_nansum, gradient=_nansum_gradient, more="averaged")
+_nanmean = reduction("nanmean", _define_nansum, gradient=_nansum_gradient, more="averaged")
 
 
 @composite("function method out", FLOATS, examples)

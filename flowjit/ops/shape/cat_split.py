@@ -32,9 +32,8 @@ def piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
     offset = start * strides[dim]
     if length is not None:
         return view_of(whole, (*shape[:dim], length, *shape[dim + 1 :]), strides, offset)
-    return view_of(
-        whole, shape[:dim] + shape[dim + 1 :], strides[:dim] + strides[dim + 1 :], offset
-    )
+    strides = strides[:dim] + strides[dim + 1 :]
+    return view_of(whole, shape[:dim] + shape[dim + 1 :], strides, offset)
 
 
 def _concatenate(op: str, dim: int, *tensors: Tensor) -> Tensor:
@@ -46,14 +45,12 @@ def _concatenate(op: str, dim: int, *tensors: Tensor) -> Tensor:
     model = parts[0]._layout.shape
     rank = len(model) + stacks
     dim = arguments.dimension(op, dim, rank)
-    before, after = model[:dim], model[dim + (not stacks) :]
+    end = dim if stacks else dim + 1
+    before, after = model[:dim], model[end:]
     kinds = dict.fromkeys([x._layout for x in parts])
     for layout in kinds:
         shape = layout.shape
-        if len(shape) != len(model) or (shape[:dim], shape[dim + (not stacks) :]) != (
-            before,
-            after,
-        ):
+        if len(shape) != len(model) or shape[:dim] != before or shape[end:] != after:
             raise InvalidError(f"shapes {list(model)} and {list(shape)} do not fit along dim {dim}")
         if layout.device != first.device:
             raise RuntimeError(f"the tensors are on both {first.device} and {layout.device}")
@@ -173,10 +170,8 @@ def _split_gradient(
 
 # The pieces share one node. With a node each, each would make a gradient of the whole input.
 _SPLIT_VJP = Vjp("input dim lengths", input=_split_gradient, results="*pieces")
-_split, _unbind = (
-    custom_vjp("split", _SPLIT_VJP)(_split_views),
-    custom_vjp("unbind", _SPLIT_VJP)(_split_views),
-)
+_split = custom_vjp("split", _SPLIT_VJP)(_split_views)
+_unbind = custom_vjp("unbind", _SPLIT_VJP)(_split_views)
 
 
 def _extent(input: Tensor, dim: int) -> int:

@@ -44,10 +44,8 @@ def is_contiguous(self: Tensor, memory_format: Format = contiguous_format) -> bo
         return layout.contiguous
     if len(layout.shape) != 4:
         return False
-    shape, strides = (
-        [sizes[d] for d in promotion.CHANNELS_LAST] for sizes in (layout.shape, layout.strides)
-    )
-    return affine.is_row_major(shape, strides)
+    shape = [layout.shape[d] for d in promotion.CHANNELS_LAST]
+    return affine.is_row_major(shape, [layout.strides[d] for d in promotion.CHANNELS_LAST])
 
 
 @public("method")

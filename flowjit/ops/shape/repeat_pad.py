@@ -6,14 +6,7 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.basic_ops import assign
-from flowjit.core.composite import (
-    Ints,
-    axis,
-    composite,
-    require_choice,
-    require_rank,
-    require_shape,
-)
+from flowjit.core.composite import Ints, axis, composite, require_choice, require_rank
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
@@ -40,9 +33,7 @@ def repeat(self: Tensor, *sizes: Any, repeats: Any = None) -> Tensor:
     """So many copies along each dimension, and along new leading ones."""
     counts = arguments.variadic_integers("repeat", "repeats", sizes, repeats)
     if len(counts) < self.ndim:
-        raise InvalidError(
-            f"repeats {list(counts)} has no count for each of {self.ndim} dimensions"
-        )
+        raise InvalidError(f"repeats {list(counts)} is too short for {self.ndim} dimensions")
     return _tiled(self, counts)
 
 
@@ -75,7 +66,8 @@ def repeat_interleave(
     lines, dim = (input.reshape(-1), 0) if dim is None else (ensure_1d(input), axis(input, dim))
     shape = lines.shape
     if isinstance(repeats, Tensor) and repeats.shape not in ((), (1,)):
-        require_shape("repeats", repeats, (shape[dim],))
+        if repeats.shape != (shape[dim],):
+            raise InvalidError(f"repeats must have shape [{shape[dim]}], not {list(repeats.shape)}")
         return gather_along(lines, _repeated_indices(repeats, output_size), dim)
     given = repeats.view(()) if isinstance(repeats, Tensor) else repeats
     count = arguments.integer("repeat_interleave", "repeats", given)
@@ -140,11 +132,9 @@ def _pad_pairs(input: Tensor, pad: tuple[int, ...]) -> list[tuple[int, int, int]
 
 
 def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
-    length = input.shape[dim] + min(before, 0) + min(after, 0)
-    if length < 0:
-        raise InvalidError(
-            f"pad {before, after} cuts more than the {input.shape[dim]} of dim {dim}"
-        )
+    extent = input.shape[dim]
+    if (length := extent + min(before, 0) + min(after, 0)) < 0:
+        raise InvalidError(f"pad {before, after} cuts more than the {extent} of dim {dim}")
     return input.narrow(dim, max(-before, 0), length) if min(before, after) < 0 else input
 
 
@@ -186,11 +176,9 @@ def _trailing_pad(input: Tensor, dim: int, length: int, mode: str) -> Tensor:
     if mode == "replicate":
         last = input.narrow(dim, extent - 1, 1)
         return last.expand((*input.shape[:dim], length, *input.shape[dim + 1 :]))
-    return (
-        reversed_view(input, dim).narrow(dim, 1, length)
-        if mode == "reflect"
-        else input.narrow(dim, 0, length)
-    )
+    if mode == "reflect":
+        return reversed_view(input, dim).narrow(dim, 1, length)
+    return input.narrow(dim, 0, length)
 
 
 @composite("functional out")
@@ -203,14 +191,10 @@ def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None =
         raise InvalidError(f"mode {mode!r} takes no value, but it is {value}")
     for dim, before, after in _pad_pairs(input, pad):
         if mode == "circular":
-            input, before, after = (
-                _cropped(input, dim, before, after),
-                max(before, 0),
-                max(after, 0),
-            )
-        start = reversed_view(
-            _trailing_pad(reversed_view(input, dim), dim, max(before, 0), mode), dim
-        )
-        joined = cat([start, input, _trailing_pad(input, dim, max(after, 0), mode)], dim)
+            input = _cropped(input, dim, before, after)
+            before, after = max(before, 0), max(after, 0)
+        start = _trailing_pad(reversed_view(input, dim), dim, max(before, 0), mode)
+        end = _trailing_pad(input, dim, max(after, 0), mode)
+        joined = cat([reversed_view(start, dim), input, end], dim)
         input = _cropped(joined, dim, before, after).contiguous()
     return input

@@ -31,9 +31,7 @@ from flowjit.ops.shape import views
 def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     """Moves dimensions to other places. The rest keep their order."""
     if len(source) != len(destination):
-        raise InvalidError(
-            f"source {list(source)} and destination {list(destination)} differ in length"
-        )
+        raise InvalidError(f"source {source} and destination {destination} differ in length")
     old, new = (arguments.dimensions("movedim", x, input.ndim) for x in (source, destination))
     order = [dim for dim in range(input.ndim) if dim not in old]
     for place, dim in sorted(zip(new, old, strict=True)):

@@ -13,7 +13,7 @@ from flowjit.core.tensor import Tensor, view_of, wrap
 from flowjit.core.views import memory_view_op, view_op
 from flowjit.ir import affine
 from flowjit.ir.dtypes import DType
-from flowjit.runtime.array import Layout, Shape, Strides
+from flowjit.runtime.array import REQUIRES_GRAD, Layout, Shape, Strides
 from flowjit.runtime.array import layout as make_layout
 
 
@@ -53,12 +53,8 @@ def _view_strides(layout: Layout, shape: Shape) -> Strides | None:
 
 def _view_as_dtype(self: Tensor, dtype: DType) -> Tensor:
     layout = self._layout
-    old, new, shape, strides = (
-        layout.dtype.itemsize,
-        dtype.itemsize,
-        layout.shape,
-        layout.strides,
-    )
+    old, new = layout.dtype.itemsize, dtype.itemsize
+    shape, strides = layout.shape, layout.strides
     if old != new:
         counts = (*shape[-1:], *strides[:-1], self.storage_offset())
         if strides[-1:] != (1,) or any(count * old % new for count in counts):
@@ -68,11 +64,8 @@ def _view_as_dtype(self: Tensor, dtype: DType) -> Tensor:
             )
         shape = (*shape[:-1], shape[-1] * old // new)
         strides = (*(stride * old // new for stride in strides[:-1]), 1)
-    return wrap(
-        self._storage,
-        make_layout(dtype, shape, strides, layout.device, layout.with_requires_grad(False).flags),
-        self._offset,
-    )
+    viewed = make_layout(dtype, shape, strides, layout.device, layout.flags & ~REQUIRES_GRAD)
+    return wrap(self._storage, viewed, self._offset)
 
 
 @public("method")
@@ -147,9 +140,8 @@ def squeeze(input: Tensor, dim: Any = None) -> Tensor:
     shape = _layout("squeeze", input).shape
     named: Any = range(len(shape))
     if dim is not None:
-        named = arguments.dimensions(
-            "squeeze", arguments.integers("squeeze", "dim", dim), len(shape)
-        )
+        listed = arguments.integers("squeeze", "dim", dim)
+        named = arguments.dimensions("squeeze", listed, len(shape))
     return _pick_dims(input, [d for d, extent in enumerate(shape) if extent != 1 or d not in named])
 
 
@@ -255,15 +247,11 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     at = arguments.dimension("narrow", dim, len(shape))
     first = arguments.integer("narrow", "start", start)
     count = arguments.integer("narrow", "length", length)
-    if abs(first) > shape[at]:
-        raise IndexError(
-            f"narrow: start {first} is out of range for a dimension of size {shape[at]}"
-        )
-    first += shape[at] * (first < 0)
-    if not 0 <= count <= shape[at] - first:
-        raise InvalidError(
-            f"narrow: length {count} from {first} leaves a dimension of size {shape[at]}"
-        )
+    if abs(first) > (extent := shape[at]):
+        raise IndexError(f"narrow: start {first} is out of range for a dimension of size {extent}")
+    first += extent * (first < 0)
+    if not 0 <= count <= extent - first:
+        raise InvalidError(f"narrow: length {count} from {first} does not fit in size {extent}")
     return view_of(input, (*shape[:at], count, *shape[at + 1 :]), strides, first * strides[at])
 
 
@@ -295,12 +283,10 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     row, column = max(-above, 0), max(above, 0)
     length = max(min(layout.shape[down] - row, layout.shape[across] - column), 0)
     others = [d for d in range(len(layout.shape)) if d not in (down, across)]
+    steps = layout.strides
     shape = (*(layout.shape[d] for d in others), length)
-    strides = (
-        *(layout.strides[d] for d in others),
-        layout.strides[down] + layout.strides[across],
-    )
-    start = row * layout.strides[down] + column * layout.strides[across]
+    strides = (*(steps[d] for d in others), steps[down] + steps[across])
+    start = row * steps[down] + column * steps[across]
     return view_of(input, shape, strides, start if length else 0)
 
 
@@ -308,16 +294,12 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 @memory_view_op
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
     """Any view of the memory of `input` that stays within it."""
-    itemsize, shape = (
-        _layout("as_strided", input).dtype.itemsize,
-        arguments.shape("as_strided", [size]),
-    )
-    strides, own = arguments.integers("as_strided", "stride", stride), input.storage_offset()
-    start = (
-        own
-        if storage_offset is None
-        else arguments.integer("as_strided", "storage_offset", storage_offset)
-    )
+    itemsize = _layout("as_strided", input).dtype.itemsize
+    shape = arguments.shape("as_strided", [size])
+    strides = arguments.integers("as_strided", "stride", stride)
+    start = own = input.storage_offset()
+    if storage_offset is not None:
+        start = arguments.integer("as_strided", "storage_offset", storage_offset)
     if len(shape) != len(strides):
         raise InvalidError(
             f"as_strided: size {list(shape)} and stride {list(strides)} differ in length"

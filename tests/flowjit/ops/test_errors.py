@@ -122,3 +122,22 @@ def test_errors_name_the_op_and_the_value(call, error, message):
 def test_an_op_that_calls_another_gives_its_own_name(name, call):
     with pytest.raises((RuntimeError, TypeError, IndexError), match=f"^{name}: "):
         call(flow.ones(2, 2))
+
+
+@pytest.mark.mostly_interpreted
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: x.repeat(2, 2, repeats=(1, 1)), "repeat: repeats is given twice"),
+        (lambda x: x.tile(2, dims=(3,)), "tile: dims is given twice"),
+        (lambda x: x.flip(0, dims=(1,)), "flip: dims is given twice"),
+        (lambda x: x.expand(2, size=2), "expand: size is given twice"),
+        (lambda x: flow.randint(low=3, size=(2,)), "randint: .* high must be one too"),
+        (lambda x: flow.randint_like(x, low=3), "randint_like: .* high must be one too"),
+        (lambda x: flow.randint_like(x, 1, low=3), "randint_like: .* high must be one too"),
+        (lambda x: x.random_(**{"from": 3}), "random_: .* to must be one too"),
+    ],
+)
+def test_an_argument_is_never_dropped_or_taken_for_another(call, message):
+    with pytest.raises(TypeError, match=message):
+        call(flow.ones(2, 2))
