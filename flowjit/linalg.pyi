@@ -28,7 +28,7 @@ def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix in the last two dimensions.
 
     Raises `LinAlgError` if elimination with row pivoting meets a pivot that is exactly zero."""
-def inv_ex(A: Tensor, *, check_errors: bool = False, out: tuple[Tensor, Tensor] | None = None) -> InverseAndInfo:
+def inv_ex(A: Tensor, *, check_errors: bool = False, out: Any = None) -> InverseAndInfo:
     """The inverses, and for each an int32: 0, or the 1-based number of its first zero pivot."""
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None, out: Sequence[Tensor] | None = None) -> LeastSquares:
     """The least X among those that bring `A @ X` closest to `B`.

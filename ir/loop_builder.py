@@ -1,8 +1,11 @@
 """The builder for level 3, which schedules and routines use. Loops are `with` blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
+from inspect import signature
+from typing import Any, Literal
 
 from flowjit.ir import loops, scalar
 from flowjit.ir.combiners import Combiner, State
@@ -12,6 +15,7 @@ from flowjit.ir.scalar import Expr, IRError, Operand, index
 
 Size = Expr | int
 Tile = tuple[Buffer, Size, Size]  # The buffer, the offset of the first element, and the row pitch.
+Intent = Literal["in", "out", "inout"]  # Whether a routine reads an array, writes it, or both.
 
 SIZES = Buffer("sizes", I64)
 BEGIN = scalar.node("var", I64, attr="begin")
@@ -182,9 +186,8 @@ class LoopBuilder:
 class RoutineBuilder(LoopBuilder):
     """Builds a `Routine`. Declare its sizes and arrays in the order in which they are passed."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._routine_name = name
         self._arrays: list[loops.Array] = []
         self._sizes: list[Expr] = []
 
@@ -192,12 +195,23 @@ class RoutineBuilder(LoopBuilder):
         self._sizes.append(self.declare(name, I64))
         return self._sizes[-1]
 
-    def array(
-        self, name: str, dtype: DType, *, read: bool, written: bool, shared: bool = False
-    ) -> Buffer:
-        self._arrays.append(loops.Array(self.buffer(name, dtype), read, written, shared))
-        return self._arrays[-1].buffer
+    def array(self, name: str, dtype: DType, intent: Intent, shared: bool = False) -> Buffer:
+        buffer = self.buffer(name, dtype)
+        self._arrays.append(loops.Array(buffer, intent != "out", intent != "in", shared))
+        return buffer
 
-    def routine(self, *, uniform: bool) -> loops.Routine:
-        arrays, sizes = tuple(self._arrays), tuple(self._sizes)
-        return loops.Routine(self._routine_name, arrays, sizes, self.finish(), uniform)
+    @classmethod
+    def define(
+        cls, name: str, uniform: bool = False
+    ) -> Callable[..., Callable[..., loops.Routine]]:
+        """Turns `body(builder, *options)` into a cached function from the options to a `Routine`.
+
+        `name` may refer to an option, as in "invert_{n}x{n}".
+        """
+
+        def build(body: Callable[..., None], *options: Any) -> loops.Routine:
+            body(b := cls(), *options)
+            title = name.format_map(signature(body).bind(b, *options).arguments)
+            return loops.Routine(title, tuple(b._arrays), tuple(b._sizes), b.finish(), uniform)
+
+        return lambda body: cache(partial(build, body))

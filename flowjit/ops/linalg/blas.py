@@ -9,6 +9,7 @@ from flowjit.core import arguments, promotion
 from flowjit.core.composite import Tensors, axis, composite, require_rank, require_same_dtype
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Number, Tensor
+from flowjit.ir.build import kept_dims
 from flowjit.ir.dtypes import BOOL, HALVES
 from flowjit.ops.linalg.matmul import biased_product
 from flowjit.ops.shape.cat_split import cat, stack
@@ -116,9 +117,8 @@ def addbmm(
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     require_rank("batch1", batch1, 3, 3)
     require_rank("batch2", batch2, 3, 3)
-    return _scale_and_add(
-        input, _contract(*_wide(input, batch1, batch2), (0, 2), (0, 1)), beta, alpha
-    )
+    product = _contract(*_wide(input, batch1, batch2), (0, 2), (0, 1))
+    return _scale_and_add(input, product, beta, alpha)
 
 
 @composite("function method in_place out")
@@ -137,9 +137,7 @@ def _contract(a: Tensor, b: Tensor, of_a: tuple[int, ...], of_b: tuple[int, ...]
     sizes = [[x.shape[d] for d in dims] for x, dims in ((a, of_a), (b, of_b))]
     if sizes[0] != sizes[1]:
         raise InvalidError(f"the summed dimensions have the sizes {sizes[0]} and {sizes[1]}")
-    rows, columns = (
-        [d for d in range(x.ndim) if d not in dims] for x, dims in ((a, of_a), (b, of_b))
-    )
+    rows, columns = kept_dims(a.ndim, of_a), kept_dims(b.ndim, of_b)
     down, across, depth = [a.shape[d] for d in rows], [b.shape[d] for d in columns], prod(sizes[0])
     left = a.permute([*rows, *of_a]).reshape(prod(down), depth)
     right = b.permute([*of_b, *columns]).reshape(depth, prod(across))
@@ -158,9 +156,8 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     lists = [arguments.integers("tensordot", "dims", x) for x in dims]
     if len(lists) != 2 or len(lists[0]) != len(lists[1]):
         raise InvalidError(f"dims must be two lists of one length, not {dims}")
-    of_a, of_b = (
-        arguments.dimensions("tensordot", x, y.ndim) for x, y in zip(lists, (a, b), strict=True)
-    )
+    of_a = arguments.dimensions("tensordot", lists[0], a.ndim)
+    of_b = arguments.dimensions("tensordot", lists[1], b.ndim)
     for i, j in zip(of_a, of_b, strict=True):
         if a.shape[i] != b.shape[j] and 1 in (a.shape[i], b.shape[j]):
             a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
@@ -210,7 +207,7 @@ def _linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return cross(input, other, dim)
 
 
-def powers(x: Tensor, count: int) -> Tensor:
+def _powers(x: Tensor, count: int) -> Tensor:
     """The first `count` powers of each element, from 0, along a new last dimension."""
     factors = x.unsqueeze(-1).expand(*x.shape, max(count - 1, 0))
     return cat([x.new_ones(*x.shape, min(count, 1)), factors], -1).cumprod(-1)
@@ -222,7 +219,7 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     require_rank("x", x, 1, 1)
     if N is not None and N < 0:
         raise InvalidError(f"N must not be negative, but is {N}")
-    rising = powers(x, len(x) if N is None else N)
+    rising = _powers(x, len(x) if N is None else N)
     return rising if increasing else rising.flip(1)
 
 
@@ -232,7 +229,7 @@ def _linalg_vander(x: Tensor, *, N: int | None = None) -> Tensor:
     x = x if x.ndim else x.view(1)
     if (count := x.shape[-1] if N is None else N) < 2:
         raise InvalidError(f"N must be at least 2, not {count}")
-    return powers(x, count)
+    return _powers(x, count)
 
 
 @composite("linalg out")
@@ -243,11 +240,7 @@ def multi_dot(tensors: Tensors) -> Tensor:
     last = len(tensors) - 1
     for k, x in enumerate(tensors):
         require_rank(f"tensors[{k}]", x, 1 if k in (0, last) else 2, 2)
-    sizes = [
-        prod(tensors[0].shape[:-1]),
-        *(len(x) for x in tensors[1:]),
-        prod(tensors[-1].shape[1:]),
-    ]
+    sizes = [prod(tensors[0].shape[:-1]), *map(len, tensors[1:]), prod(tensors[-1].shape[1:])]
     # Matrix-chain ordering. For tensors i to j: the least cost, and where the left factor ends.
     best = {(k, k): (0.0, k) for k in range(last + 1)}
     for length in range(1, last + 1):

@@ -5,21 +5,28 @@ from collections.abc import Callable
 from flowjit.core import promotion
 from flowjit.core.composite import require_rank, require_same_dtype
 from flowjit.core.errors import InvalidError, LinAlgError
+from flowjit.core.host import array_of
+from flowjit.core.op import Op
 from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Vjp
 from flowjit.ir import build
 from flowjit.ir.dtypes import F32, F64
-from flowjit.ir.graph import Value
+from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import eq
+from flowjit.ops.routines import LARGEST_IN_LANES, LARGEST_UNBLOCKED
 
 DTYPES = (F32, F64)
+# An op's examples need every kernel with these orders: each small one, one panel, and several.
+ORDERS = (*range(LARGEST_IN_LANES + 2), LARGEST_UNBLOCKED + 3)
+_SINGULAR = "The diagonal element {} is zero, so the matrix is singular"
 
 
-def require_matrices(name: str, tensor: Tensor, square: bool = True) -> None:
+def require_matrices(name: str, tensor: Tensor, square: bool = True, floats: bool = True) -> None:
     layout = tensor._layout
     require_rank(name, tensor, 2)
     if square and layout.shape[-1] != layout.shape[-2]:
         raise InvalidError(f"{name} must be square matrices, not of shape {list(layout.shape)}")
-    if layout.dtype not in DTYPES:
+    if floats and layout.dtype not in DTYPES:
         raise RuntimeError(f"{name} must be float32 or float64, not {layout.dtype.name}")
 
 
@@ -36,19 +43,33 @@ def broadcast_system(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
     return A.expand(*batch, -1, -1), B.expand(*batch, -1, -1)
 
 
-def info_is_zero(info: Value) -> tuple[Value]:
-    return (build.map_(lambda x: eq(x, 0), info),)
-
-
-def info_error(info: Tensor, reason: Callable[[int], str]) -> LinAlgError:
+def _info_error(info: Tensor, reason: str, prefix: str = "") -> LinAlgError:
     for element, step in enumerate(info.reshape(-1).tolist()):
         if step:
-            return LinAlgError(f"(Batch element {element}): " * bool(info.ndim) + reason(step))
-    return LinAlgError("A cannot be factorised")
+            where = f"(Batch element {element}): " if info.ndim else ""
+            return LinAlgError(prefix + where + reason.format(step))
+    return LinAlgError(f"{prefix}A cannot be factorised")
 
 
-def singular_message(step: int) -> str:
-    return f"The diagonal element {step} is zero, so the matrix is singular"
+def require_success(info: Tensor, reason: str = _SINGULAR) -> None:
+    if array_of(info).any():
+        raise _info_error(info, reason)
+
+
+def checked_and_ex(
+    name: str, define: Callable[..., tuple[Value, ...]], vjp: Vjp, reason: str = _SINGULAR
+) -> tuple[Op, Op]:
+    """Two ops from a graph whose last result is `info`: one raises, and one returns `info`."""
+    ex = Op(f"{name}_ex", lambda *operands: Graph(define(*operands)), listed_as=name, vjp=vjp)
+
+    def checked(*operands: Value) -> Graph:
+        *results, info = define(*operands)
+        return Graph(tuple(results), checks=(build.map_(lambda x: eq(x, 0), info),))
+
+    def explain(*operands: Tensor) -> Exception:
+        return _info_error(ex.run((), *operands)[-1], reason, f"{name}: ")
+
+    return Op(name, checked, explain=explain, exact_out=True, vjp=vjp), ex
 
 
 def eye_like(like: Tensor, n: int) -> Tensor:

@@ -6,19 +6,18 @@ from typing import Any
 
 from flowjit.core.composite import composite
 from flowjit.core.errors import LinAlgError
-from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.return_types import FactorAndInfo
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
-from flowjit.ir.graph import Graph, Value
+from flowjit.ir.graph import Value
 from flowjit.ops.linalg import checks
-from flowjit.ops.linalg.checks import DTYPES, require_matrices
+from flowjit.ops.linalg.checks import DTYPES, ORDERS, require_matrices
 from flowjit.ops.linalg.triangular import substitute
-from flowjit.ops.routines import lu_cholesky, small_matrices
-from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
-from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
+from flowjit.ops.routines import LARGEST_IN_LANES, lu_cholesky, small_matrices
+
+_REASON = "The leading minor of order {} is not positive, so the matrix is not positive-definite"
 
 
 def _lower_factor(matrix: Value) -> tuple[Value, ...]:
@@ -29,34 +28,18 @@ def _lower_factor(matrix: Value) -> tuple[Value, ...]:
     return lu_cholesky.transposed(upper), info
 
 
-def _define_cholesky(matrix: Value) -> Graph:
-    lower, info = _lower_factor(matrix)
-    return Graph((lower,), checks=checks.info_is_zero(info))
-
-
-def _indefinite(step: int) -> str:
-    return (
-        f"The leading minor of order {step} is not positive, so the matrix is not positive-definite"
-    )
-
-
 def _cholesky_gradient(grad: Tensor, result: Tensor) -> Tensor:
     lower = (result.mT @ grad).tril()
     half = substitute(result.mT, 0.5 * (lower + lower.tril(-1).mT), upper=True)
     return substitute(result.mT, half.mT, upper=True)
 
 
-def _explain(A: Tensor) -> Exception:
-    return checks.info_error(cholesky_ex(A).info, _indefinite)
-
-
 _VJP = Vjp("A", A=_cholesky_gradient)
-_cholesky = Op("linalg.cholesky", _define_cholesky, explain=_explain, vjp=_VJP)
-_cholesky_ex = Op("linalg.cholesky", lambda A: Graph(_lower_factor(A)), vjp=_VJP)
+_cholesky, _cholesky_ex = checks.checked_and_ex("linalg.cholesky", _lower_factor, _VJP, _REASON)
 
 
 def _cholesky_examples(f: Any, t: Samples) -> list[Any]:
-    roots = [t.invertible(2, n) for n in (*range(LARGEST_IN_LANES + 2), LARGEST_UNBLOCKED + 3)]
+    roots = [t.invertible(2, n) for n in ORDERS]
     return [g(x @ x.mT / x.shape[-1] ** 2) for x in roots for g in (f, cholesky_ex)]
 
 
@@ -72,8 +55,8 @@ def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = Fals
     """`cholesky`, and for each matrix an int32: 0, or the order of the minor at which it failed."""
     require_matrices("input", input)
     lower, info = _cholesky_ex.run((), input.mT if upper else input)
-    if check_errors and info.any():
-        raise checks.info_error(info, _indefinite)
+    if check_errors:
+        checks.require_success(info, _REASON)
     return FactorAndInfo(lower.mT if upper else lower, info)
 
 

@@ -13,21 +13,18 @@ from flowjit.core.return_types import SignAndLogarithm
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import build
-from flowjit.ir.graph import Graph, Value
+from flowjit.ir.graph import Value
 from flowjit.ops.creation import arange
 from flowjit.ops.dtypes import finfo
-from flowjit.ops.linalg.checks import DTYPES, eye_like, require_matrices
+from flowjit.ops.linalg.checks import DTYPES, ORDERS, eye_like, require_matrices
 from flowjit.ops.linalg.inverse import inv_ex
 from flowjit.ops.linalg.lu import linalg_lu_solve, lu_factor_ex
-from flowjit.ops.routines import small_matrices
-from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
-from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
+from flowjit.ops.routines import LARGEST_IN_LANES, small_matrices
 
 
-def _define_small(A: Value, factors: bool) -> Graph:
-    n = A.shape[-1]
-    routine = small_matrices.determinant(A.dtype, n)
-    return Graph((build.call(routine, A.shape[:-2], (), A, (), (n,))[factors],))
+def _define_small(A: Value, factors: bool) -> Value:
+    routine = small_matrices.determinant(A.dtype, A.shape[-1])
+    return build.call(routine, A.shape[:-2], (), A, (), A.shape[-1:])[factors]
 
 
 _small = Op("linalg.det", _define_small, vjp=NOT_IMPLEMENTED)
@@ -70,7 +67,7 @@ def _det(A: Tensor) -> Tensor:
 
 @custom_vjp(
     "linalg.slogdet",
-    Vjp("A factors", A=lambda grad, A, result: grad[..., None, None] * inv_ex(A).inverse.mT),
+    Vjp("A factors", A=lambda grad, A: grad[..., None, None] * inv_ex(A).inverse.mT),
 )
 def _log_abs_det(A: Tensor, factors: Tensor) -> Tensor:
     return factors.abs().log().sum(-1)
@@ -78,9 +75,8 @@ def _log_abs_det(A: Tensor, factors: Tensor) -> Tensor:
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
     # The large matrix is scaled so that its determinant does not overflow.
-    order = LARGEST_UNBLOCKED + 3
-    small = [t.invertible(2, n) for n in range(LARGEST_IN_LANES + 2)]
-    return [f(x) for x in (*small, t.invertible(2, order) / (2 * order))]
+    *small, large = (t.invertible(2, n) for n in ORDERS)
+    return [f(x) for x in (*small, large / (2 * ORDERS[-1]))]
 
 
 @composite("linalg function method out", DTYPES, _examples)

@@ -58,7 +58,7 @@ def _parse(equation: str, ranks: tuple[int, ...]) -> tuple[list[Labels], Labels]
     return inputs, output
 
 
-def _from_lists(given: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+def _from_lists(given: tuple[Any, ...]) -> tuple[Any, ...]:
     """Converts the form `einsum(a, [0, 1], b, [1, 2], [0, 2])` to an equation and operands."""
 
     def text(numbers: Any) -> str:
@@ -69,7 +69,7 @@ def _from_lists(given: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
         return "".join("..." if x is ... else _LETTERS[x] for x in numbers)
 
     output = f"->{text(given[-1])}" if len(given) % 2 else ""
-    return ",".join(map(text, given[1::2])) + output, given[:-1:2]
+    return ",".join(map(text, given[1::2])) + output, *given[:-1:2]
 
 
 def _simplify(tensor: Tensor, labels: Labels, sizes: dict[int, int]) -> _Term:
@@ -94,9 +94,9 @@ def _simplify(tensor: Tensor, labels: Labels, sizes: dict[int, int]) -> _Term:
 
 def _sum_out(term: _Term, needed: set[int]) -> _Term:
     dims = [k for k, x in enumerate(term.labels) if x not in needed]
-    return (
-        _Term(term.tensor.sum(dims), tuple(x for x in term.labels if x in needed)) if dims else term
-    )
+    if not dims:
+        return term
+    return _Term(term.tensor.sum(dims), tuple(x for x in term.labels if x in needed))
 
 
 def _contract_pair(a: _Term, b: _Term, needed: set[int], sizes: dict[int, int]) -> _Term:
@@ -124,13 +124,11 @@ def einsum(*given: Any) -> Tensor:
     """
     if len(given) < 2:
         raise InvalidError("needs an equation and at least one operand")
-    equation, operands = (
-        _from_lists(given) if isinstance(given[0], Tensor) else (given[0], given[1:])
-    )
+    equation, *operands = _from_lists(given) if isinstance(given[0], Tensor) else given
     if not isinstance(equation, str):
         raise arguments.wrong_type("einsum", "the equation", "a str", equation)
     if len(operands) == 1 and isinstance(operands[0], tuple | list):
-        operands = tuple(operands[0])
+        operands = list(operands[0])
     if len(operands) > _MOST_OPERANDS:
         raise InvalidError(f"there are {len(operands)} operands; the limit is {_MOST_OPERANDS}")
     ranks = tuple(arguments.tensor("einsum", "each operand", x).ndim for x in operands)

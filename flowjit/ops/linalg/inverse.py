@@ -1,54 +1,39 @@
 """The matrix inverse."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.composite import deliver_all
-from flowjit.core.errors import OP_ERRORS, InvalidError, LinAlgError, set_op_name
-from flowjit.core.host import array_of
-from flowjit.core.op import Op
+from flowjit.core.composite import composite, deliver_all
+from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
 from flowjit.core.registry import Samples, public
 from flowjit.core.return_types import InverseAndInfo
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
-from flowjit.ir.dtypes import F32, F64, I32
-from flowjit.ir.graph import Graph, Value
-from flowjit.ops.linalg import checks
-from flowjit.ops.routines import gauss_jordan, small_matrices
+from flowjit.ir.dtypes import I32
+from flowjit.ir.graph import Value
+from flowjit.ops.linalg.checks import DTYPES, ORDERS, checked_and_ex, require_success
+from flowjit.ops.routines import gauss_jordan
 
 
-def _invert(op: str, matrix: Value) -> tuple[Value, Value]:
-    if len(matrix.shape) < 2 or matrix.shape[-1] != matrix.shape[-2]:
-        raise InvalidError(f"{op}: A must be square matrices, not of shape {list(matrix.shape)}")
-    if matrix.dtype not in (F32, F64):
-        raise RuntimeError(f"{op}: A must be float32 or float64, not {matrix.dtype.name}")
-    return gauss_jordan.invert(matrix)
-
-
-def _define_inv(matrix: Value) -> Graph:
-    result, info = _invert("linalg.inv", matrix)
-    return Graph((result,), checks=checks.info_is_zero(info))
-
-
-def _singular(op: str, info: Tensor) -> LinAlgError:
-    return LinAlgError(f"{op}: {checks.info_error(info, checks.singular_message)}")
-
-
-def _explain(matrix: Tensor) -> Exception:
-    return _singular("linalg.inv", inv_ex(matrix).info)
+def _invert(A: Value) -> tuple[Value, ...]:
+    if len(A.shape) < 2 or A.shape[-1] != A.shape[-2]:
+        raise InvalidError(f"linalg.inv: A must be square matrices, not of shape {list(A.shape)}")
+    if A.dtype not in DTYPES:
+        raise RuntimeError(f"linalg.inv: A must be float32 or float64, not {A.dtype.name}")
+    return gauss_jordan.invert(A)
 
 
 _VJP = Vjp("A", A=lambda grad, result: -(result.mT @ grad @ result.mT))
-_inv = Op("linalg.inv", _define_inv, explain=_explain, exact_out=True, vjp=_VJP)
-_inv_ex = Op("linalg.inv_ex", lambda matrix: Graph(_invert("linalg.inv_ex", matrix)), vjp=_VJP)
+_inv, _inv_ex = checked_and_ex("linalg.inv", _invert, _VJP)
 
 
 def _examples(f: Any, t: Samples) -> list[Any]:
-    orders = (*range(small_matrices.LARGEST_IN_LANES + 2), gauss_jordan.LARGEST_UNBLOCKED + 3)
-    return [f(t.invertible(2, order)) for order in orders]
+    return [f(t.invertible(2, n)) for n in ORDERS]
 
 
-@public("linalg", (F32, F64), _examples)
+@public("linalg", DTYPES, _examples)
 def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix in the last two dimensions.
 
@@ -61,15 +46,12 @@ def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     return _inv.into(out, (), arguments.tensor("linalg.inv", "A", A))
 
 
-@public("linalg", (F32, F64), _examples)
-def inv_ex(
-    A: Tensor, *, check_errors: bool = False, out: tuple[Tensor, Tensor] | None = None
-) -> InverseAndInfo:
+@composite("linalg", DTYPES, _examples, name="linalg.inv_ex")
+def inv_ex(A: Tensor, *, check_errors: bool = False, out: Any = None) -> InverseAndInfo:
     """The inverses, and for each an int32: 0, or the 1-based number of its first zero pivot."""
-    op = "linalg.inv_ex"
-    results = InverseAndInfo(*_inv_ex.run((), arguments.tensor(op, "A", A)))
-    if arguments.flag(op, "check_errors", check_errors) and array_of(results.info).any():
-        raise _singular(op, results.info)
+    op, results = "linalg.inv_ex", InverseAndInfo(*_inv_ex.run((), A))
+    if check_errors:
+        require_success(results.info)
     if out is None:
         return results
     if not isinstance(out, tuple | list) or len(out) != 2:

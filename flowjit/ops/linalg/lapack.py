@@ -35,9 +35,8 @@ def _call_lapack(function: Callable[[Any], Any], A: Tensor) -> list[Tensor]:
             found = function(array)
     except np.linalg.LinAlgError as error:
         raise LinAlgError(str(error)) from None
-    return [
-        share_array("linalg", x).clone() for x in (found if isinstance(found, tuple) else [found])
-    ]
+    arrays = found if isinstance(found, tuple) else [found]
+    return [share_array("linalg", x).clone() for x in arrays]
 
 
 def _or_zeros(grads: Any, *results: Tensor) -> list[Tensor]:
@@ -53,8 +52,8 @@ def _gaps(values: Tensor) -> Tensor:
 def _eigh_gradient(grads: Any, A: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
     middle = _or_zeros(grads, values, vectors)[0].diag_embed()
     if grads[1] is not None:
-        turned = vectors.mT @ grads[1]
-        middle = middle + 0.5 * (turned - turned.mT) / _gaps(values)
+        rotated = vectors.mT @ grads[1]
+        middle = middle + 0.5 * (rotated - rotated.mT) / _gaps(values)
     return vectors @ middle @ vectors.mT
 
 
@@ -78,11 +77,9 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
 @composite("linalg out", library_call=True)
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh`."""
-    return (
-        eigh(A, UPLO)[0]
-        if A.requires_grad
-        else _call_lapack(np.linalg.eigvalsh, _lower_triangle(A, UPLO))[0]
-    )
+    if A.requires_grad:
+        return _eigh(A, UPLO)[0]
+    return _call_lapack(np.linalg.eigvalsh, _lower_triangle(A, UPLO))[0]
 
 
 def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
@@ -170,12 +167,9 @@ def _pseudoinverse_gradient(grad: Tensor, A: Tensor, P: Tensor) -> Tensor:
     return outer - A @ (P @ outer) + P.mT @ (inner.mT @ free - inner)
 
 
-@custom_vjp("linalg.pinv", Vjp("A hermitian tolerances", A=_pseudoinverse_gradient, results="P"))
-def _pinv(A: Tensor, hermitian: bool, tolerances: tuple[Operand | None, Operand | None]) -> Tensor:
-    if hermitian:
-        S, U = _eigh(A, "L")
-    U, S, Vh = (U, S, U.mT) if hermitian else _svd(A, False)
-    kept = _significant(A, S.abs(), *tolerances)
+@custom_vjp("linalg.pinv", Vjp("A U S Vh kept", A=_pseudoinverse_gradient, results="P"))
+def _pinv(A: Tensor, U: Tensor, S: Tensor, Vh: Tensor, kept: Tensor) -> Tensor:
+    """The pseudoinverse from the detached factors of `A`, and a mask of the values that count."""
     return Vh.mT * S.reciprocal().where(kept, 0).unsqueeze(-2) @ U.mT
 
 
@@ -192,7 +186,10 @@ def pinv(
     require_matrices("A", A, square=hermitian)
     if rcond is not None and (atol is not None or rtol is not None):
         raise TypeError("give either rcond, or atol and rtol")
-    return _pinv(A, hermitian, (atol, rtol if rcond is None else rcond))
+    if hermitian:
+        S, U = _eigh(A.detach(), "L")
+    U, S, Vh = (U, S, U.mT) if hermitian else _svd(A.detach(), False)
+    return _pinv(A, U, S, Vh, _significant(A, S.abs(), atol, rtol if rcond is None else rcond))
 
 
 @composite("function method out")
@@ -215,11 +212,6 @@ def matrix_rank(
     return _significant(A, sizes, *((atol, rtol) if tol is None else (tol, 0))).sum(-1)
 
 
-@custom_vjp("linalg.lstsq", Vjp("A U weights Vh", A=_pseudoinverse_gradient, results="P"))
-def _pinv_from_factors(A: Tensor, U: Tensor, weights: Tensor, Vh: Tensor) -> Tensor:
-    return Vh.mT @ (weights * U.mT)
-
-
 @composite("linalg out", library_call=True)
 def lstsq(
     A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
@@ -238,8 +230,7 @@ def lstsq(
     sides = broadcast_system(A, B.unsqueeze(-1) if vector else B)[1]
     U, S, Vh = linalg_svd(A.detach(), False)
     kept = _significant(A, S, None, 0 if driver == "gels" else rcond)
-    weights = S.reciprocal().where(kept, 0).unsqueeze(-1)
-    X, (m, n) = _pinv_from_factors(A, U, weights, Vh) @ sides, A.shape[-2:]
+    X, (m, n) = _pinv(A, U, S, Vh, kept) @ sides, A.shape[-2:]
     batch = X.shape[:-2]
     fitted = driver not in (None, "gelsy") and m > n and bool(kept.all())
     return LeastSquares(

@@ -18,8 +18,7 @@ from flowjit.ops.index.gather import gather_along, scatter_along
 from flowjit.ops.linalg import checks
 from flowjit.ops.linalg.checks import DTYPES, broadcast_system, require_matrices
 from flowjit.ops.linalg.triangular import substitute
-from flowjit.ops.routines import lu_cholesky
-from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
+from flowjit.ops.routines import LARGEST_UNBLOCKED, lu_cholesky
 from flowjit.ops.shape.cat_split import cat
 
 
@@ -60,29 +59,26 @@ def _lu_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     middle = (lower.mT @ for_lower).tril(-1) + (for_upper @ square.triu().mT).triu()
     whole = substitute(square, substitute(square.mT, middle, True, True).mT, upper=True).mT
     whole = whole if m == n else cat([whole, beyond], -1 if m < n else -2)
-    return _permute_rows(whole, _lu.run((False,), A.detach())[1], back=True)
+    return _permute_rows(whole, _lu_ex.run((), A.detach())[1], back=True)
 
 
-def _define_lu(A: Value, checked: bool) -> Graph:
-    found = lu_cholesky.lu(A)
-    return Graph(found, checks=checks.info_is_zero(found[2]) if checked else ())
+_lu, _lu_ex = checks.checked_and_ex("linalg.lu_factor", lu_cholesky.lu, Vjp("A", A=_lu_gradient))
 
 
-_lu: Op = Op(
-    "linalg.lu_factor",
-    _define_lu,
-    explain=lambda A, _: checks.info_error(_lu.run((False,), A)[2], checks.singular_message),
-    vjp=Vjp("A", A=_lu_gradient),
-)
+def _factor(op: Op, A: Tensor, pivot: bool) -> Any:
+    require_matrices("A", A, square=False)
+    if not pivot:
+        raise NotImplementedError("pivot=False is not supported")
+    return op.run((), A)
 
 
 @composite("linalg out")
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> FactorsAndInfo:
     """`lu_factor`, and for each matrix an int32: 0, or the number of its first zero pivot."""
-    require_matrices("A", A, square=False)
-    if not pivot:
-        raise NotImplementedError("pivot=False is not supported")
-    return FactorsAndInfo(*_lu.run((check_errors,), A))
+    found = FactorsAndInfo(*_factor(_lu_ex, A, pivot))
+    if check_errors:
+        checks.require_success(found.info)
+    return found
 
 
 def _lu_examples(f: Any, t: Samples) -> list[Any]:
@@ -93,7 +89,7 @@ def _lu_examples(f: Any, t: Samples) -> list[Any]:
 @composite("linalg out", DTYPES, _lu_examples)
 def lu_factor(A: Tensor, *, pivot: bool = True) -> Factors:
     """L without its ones and U in one matrix; and the row, from 1, that each was swapped with."""
-    return Factors(*lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
+    return Factors(*_factor(_lu, A, pivot))
 
 
 def _check_pivots(LU: Tensor, pivots: Tensor) -> None:
@@ -136,9 +132,8 @@ def linalg_lu_solve(
     _check_pivots(LU, pivots)
     LU, B = broadcast_system(LU, B if left else B.mT)
     if adjoint == left:
-        X = _permute_rows(
-            substitute(LU.mT, substitute(LU.mT, B, False), True, True), pivots, back=True
-        )
+        X = substitute(LU.mT, substitute(LU.mT, B, False), upper=True, unit=True)
+        X = _permute_rows(X, pivots, back=True)
     else:
         X = substitute(LU, substitute(LU, _permute_rows(B, pivots), False, True), upper=True)
     return X if left else X.mT

@@ -39,11 +39,9 @@ def _define_matmul(left: Value, right: Value) -> Value:
         placed(right, [depth] + [depth - 1] * len(columns)),
         [depth],
     )
-    return (
-        product
-        if product.dtype is left.dtype
-        else build.cast(build.materialize(product), left.dtype)
-    )
+    if product.dtype is left.dtype:
+        return product
+    return build.cast(build.materialize(product), left.dtype)
 
 
 def _as_matrices(grad: Tensor, left_shape: Shape, right_shape: Shape) -> Tensor:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from math import factorial
 
-from flowjit.core.composite import composite, require_rank
-from flowjit.core.errors import InvalidError
+from flowjit.core.composite import composite
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32
 from flowjit.ops.linalg.checks import eye_like, require_matrices
@@ -16,9 +15,7 @@ from flowjit.ops.linalg.norm import matrix_norm
 @composite("function method linalg out")
 def matrix_power(input: Tensor, n: int) -> Tensor:
     """The product of `n` copies of a matrix, or for a negative `n` of its inverse."""
-    require_rank("input", input, 2)
-    if input.shape[-1] != input.shape[-2]:
-        raise InvalidError(f"input must be square matrices, not of shape {list(input.shape)}")
+    require_matrices("input", input, floats=False)
     if not n:
         return input.clone().copy_(eye_like(input, input.shape[-1]))
     result = base = input if n > 0 else inv(input)

@@ -13,6 +13,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.ops.linalg.checks import require_matrices
 from flowjit.ops.linalg.inverse import inv_ex
 from flowjit.ops.linalg.lapack import svdvals
+from flowjit.ops.reduce.common import with_keepdim
 from flowjit.ops.reduce.norm import cast_for_norm, vector_norm
 
 
@@ -42,9 +43,7 @@ def matrix_norm(
         result = sizes.sum(-1)
     else:
         result = sizes.amax(-1) if ord > 0 else sizes.amin(-1)
-    return (
-        result.view([1 if d in dims else n for d, n in enumerate(A.shape)]) if keepdim else result
-    )
+    return with_keepdim(result, A.shape, dims) if keepdim else result
 
 
 @composite("linalg out", name="linalg.norm")
@@ -63,9 +62,8 @@ def linalg_norm(
             f"needs 1 or 2 dimensions, but dim is {dim} and A has shape {list(A.shape)}"
         )
     if isinstance(ord, str) or (count == 2 and ord is not None):
-        return matrix_norm(
-            A, ord, tuple(range(count)) if dim is None else dim, keepdim, dtype=dtype
-        )
+        dims = tuple(range(count)) if dim is None else dim
+        return matrix_norm(A, ord, dims, keepdim, dtype=dtype)
     return vector_norm(A, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
 
 

@@ -7,49 +7,37 @@ from typing import Any
 
 from flowjit.core.composite import Ints, composite, require_rank
 from flowjit.core.errors import InvalidError
-from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.return_types import ResultAndInfo
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
-from flowjit.ir.graph import Graph, Value
+from flowjit.ir.graph import Value
 from flowjit.ops.linalg import checks
-from flowjit.ops.linalg.checks import DTYPES, broadcast_system, require_matrices
+from flowjit.ops.linalg.checks import DTYPES, ORDERS, broadcast_system, require_matrices
 from flowjit.ops.linalg.inverse import inv
-from flowjit.ops.linalg.lu import linalg_lu_solve, lu_factor_ex
-from flowjit.ops.routines import small_matrices
-from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
-from flowjit.ops.routines.small_matrices import LARGEST_IN_LANES
+from flowjit.ops.linalg.lu import linalg_lu_solve, lu_factor, lu_factor_ex
+from flowjit.ops.routines import LARGEST_IN_LANES, small_matrices
 from flowjit.ops.shape.repeat_pad import constant_pad_nd
 
 
-def _define_small(A: Value, B: Value, checked: bool) -> Graph:
+def _define_small(A: Value, B: Value) -> tuple[Value, ...]:
     batch, n = A.shape[:-2], A.shape[-1]
     sides = B.shape[len(batch) :]
-    X, info = build.call(
-        small_matrices.solver(A.dtype, n, (*sides, 1)[1]), batch, (), A, B, sides, ()
-    )
-    return Graph((X,), checks=checks.info_is_zero(info)) if checked else Graph((X, info))
+    return build.call(small_matrices.solver(A.dtype, n, (*sides, 1)[1]), batch, (), A, B, sides, ())
 
 
-def _small_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
-    for_sides: Tensor = -_small.run((False,), A.mT, grad)[0]
-    return (
-        for_sides @ result.mT
-        if grad.ndim == A.ndim
-        else for_sides.unsqueeze(-1) * result.unsqueeze(-2)
-    )
+def _sides_gradient(grad: Tensor, A: Tensor) -> Any:
+    return _small_ex.run((), A.mT, grad)[0]
 
 
-_small: Op = Op(
-    "linalg.solve",
-    _define_small,
-    explain=lambda A, B, _: checks.info_error(
-        _small.run((False,), A, B)[1], checks.singular_message
-    ),
-    vjp=Vjp("A B", A=_small_gradient, B=lambda grad, A: _small.run((False,), A.mT, grad)[0]),
-)
+def _matrix_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
+    left: Tensor = -_sides_gradient(grad, A)
+    return left @ result.mT if grad.ndim == A.ndim else left.unsqueeze(-1) * result.unsqueeze(-2)
+
+
+_VJP = Vjp("A B", A=_matrix_gradient, B=_sides_gradient)
+_small, _small_ex = checks.checked_and_ex("linalg.solve", _define_small, _VJP)
 
 
 def _solve(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, Any]:
@@ -65,24 +53,21 @@ def _solve(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, Any
         return X.mT, info
     small = 0 < n <= LARGEST_IN_LANES
     if small and B.dtype is A.dtype and B._layout.shape in (shape[:-1], shape, (*shape[:-1], 1)):
-        found = _small.run((checked,), A, B)
-        return (found, None) if checked else found
+        return (_small.run((), A, B), None) if checked else _small_ex.run((), A, B)
     B = broadcast_system(A, B.unsqueeze(-1) if vector else B)[1]
     count = B.shape[-1]
     if small and checked and 0 < count <= n and B.shape[:-2] == shape[:-2]:
         # There are kernels for 1 and for n columns, so pad with zeros.
         padded = B if count == 1 else constant_pad_nd(B, (0, n - count))
-        X, info = _small.run((True,), A, padded)[..., :count].contiguous(), None
+        X, info = _small.run((), A, padded)[..., :count].contiguous(), None
     else:
-        LU, pivots, info = lu_factor_ex(A, check_errors=checked)
+        LU, pivots, info = (*lu_factor(A), None) if checked else lu_factor_ex(A)
         X = linalg_lu_solve(LU, pivots, B)
     return X.squeeze(-1) if vector else X, info
 
 
 def _solve_examples(f: Any, t: Samples) -> list[Any]:
-    orders = range(LARGEST_IN_LANES + 2)
-    sizes = [(n, count) for n in orders for count in {1, n}] + [(LARGEST_UNBLOCKED + 3, 2)]
-    return [f(t.invertible(2, n), t(2, n, count)) for n, count in sizes]
+    return [f(t.invertible(2, n), t(2, n, count)) for n in ORDERS for count in {1, n}]
 
 
 @composite("linalg out", DTYPES, _solve_examples)
@@ -103,8 +88,8 @@ def solve_ex(
 ) -> ResultAndInfo:
     """`solve`, and for each matrix an int32: 0, or the number of its first zero pivot."""
     found = ResultAndInfo(*_solve(A, B, left, checked=False))
-    if check_errors and found.info.any():
-        raise checks.info_error(found.info, checks.singular_message)
+    if check_errors:
+        checks.require_success(found.info)
     return found
 
 

@@ -11,28 +11,24 @@ from flowjit.core.return_types import SolutionAndCoefficients
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ops.linalg.checks import DTYPES, broadcast_system, require_matrices
-from flowjit.ops.routines import lu_cholesky
-from flowjit.ops.routines.lu_cholesky import LARGEST_UNBLOCKED
+from flowjit.ops.routines import LARGEST_UNBLOCKED, lu_cholesky
 
 
 def substitute(A: Tensor, B: Tensor, upper: bool, unit: bool = False) -> Tensor:
     return _substitute.into(None, (upper, unit), *broadcast_system(A, B))
 
 
+def _sides_gradient(grad: Tensor, A: Tensor, upper: bool, unit: bool) -> Tensor:
+    return substitute(A.mT, grad, not upper, unit)
+
+
 def _triangle_gradient(grad: Tensor, A: Tensor, result: Tensor, upper: bool, unit: bool) -> Tensor:
-    whole = -(substitute(A.mT, grad, not upper, unit) @ result.mT)
+    whole = -(_sides_gradient(grad, A, upper, unit) @ result.mT)
     return whole.triu(int(unit)) if upper else whole.tril(-unit)
 
 
-_substitute = Op(
-    "linalg.solve_triangular",
-    lu_cholesky.substitute,
-    vjp=Vjp(
-        "A B upper unit",
-        A=_triangle_gradient,
-        B=lambda grad, A, upper, unit: substitute(A.mT, grad, not upper, unit),
-    ),
-)
+_VJP = Vjp("A B upper unit", A=_triangle_gradient, B=_sides_gradient)
+_substitute = Op("linalg.solve_triangular", lu_cholesky.substitute, vjp=_VJP)
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:

@@ -19,10 +19,10 @@ from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import affine, build
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.dtypes import F32
-from flowjit.ir.graph import Shape, Value
+from flowjit.ir.graph import Shape, Update, Value
 from flowjit.ir.scalar import Expr
-from flowjit.ops.nn import winograd
-from flowjit.ops.nn.padding import Padding, padded, update_at, zeros
+from flowjit.ops.nn.spatial import Padding
+from flowjit.ops.nn.winograd.transforms import winograd_conv, winograd_is_faster, winograd_weights
 from flowjit.runtime.array import Layout
 
 
@@ -40,6 +40,25 @@ def output_sizes(shape: Shape, taps: Shape, conv: Geometry) -> Shape:
     )
 
 
+def _zeros(like: Value, shape: Shape) -> Value:
+    return build.broadcast(build.size(0, like.dtype), shape)
+
+
+def _update_at(old: Value, new: Value, places: Sequence[Affine]) -> Value:
+    """`old`, with `new` written at these indices of its last dimensions."""
+    index = (*affine.identity(len(old.shape) - len(places)), *places)
+    return Update(old.dtype, old.shape, (old, new), index)
+
+
+def _padded(input: Value, padding: Padding) -> Value:
+    """Zeroes the whole buffer first, which is faster than zeroing the ends of its short rows."""
+    if not any(map(any, padding)):
+        return input
+    sizes = (n + sum(pair) for n, pair in zip(input.shape[2:], padding, strict=True))
+    places = [Affine(before, ((d, 1),)) for d, (before, _) in enumerate(padding, 2)]
+    return _update_at(_zeros(input, (*input.shape[:2], *sizes)), input, places)
+
+
 def _grouped(group: int, member: int, size: int) -> Affine:
     return affine.weighted_sum([(affine.axis(group), size), (affine.axis(member), 1)])
 
@@ -55,7 +74,7 @@ def _windows(input: Value, domain: Shape, starts: Shape, strides: Shape, gaps: S
 
 def _plain_windows(input: Value, shape: Shape, conv: Geometry, sizes: Shape) -> Value:
     domain = (input.shape[0], conv.groups, shape[0] // conv.groups, shape[1], *sizes, *shape[2:])
-    source = padded(input, conv.padding)
+    source = _padded(input, conv.padding)
     return _windows(source, domain, (0,) * len(sizes), conv.strides, conv.dilation)
 
 
@@ -125,16 +144,16 @@ def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape)
         (max([0, *(x.padding[0] for x in found)]), max([0, *(x.padding[1] for x in found)]))
         for found in phases
     ]
-    source, reordered = padded(grad, padding), _reorder_weight(weight, conv, shape[0])
+    source, reordered = _padded(grad, padding), _reorder_weight(weight, conv, shape[0])
     outer, rank = (shape[0], *reordered.shape[:2]), len(gaps)
-    result = zeros(grad, (*outer, *shape[2:]))
+    result = _zeros(grad, (*outer, *shape[2:]))
     for phase in product(*phases):
         places, taps, needed = zip(*phase, strict=True)
         domain = (*outer, reordered.shape[-1], *map(len, places), *map(len, taps))
         starts = tuple(given[0] - pair[0] for given, pair in zip(padding, needed, strict=True))
         index = affine.axis(1), affine.axis(2), *_along(taps, 4 + rank), affine.axis(3)
         part = _apply_filters(reordered, index, _windows(source, domain, starts, (1,) * rank, gaps))
-        result = part if part.shape == result.shape else update_at(result, part, _along(places, 3))
+        result = part if part.shape == result.shape else _update_at(result, part, _along(places, 3))
     return result
 
 
@@ -150,12 +169,14 @@ def _ungrouped(result: Tensor, dim: int) -> Tensor:
 
 
 @lru_cache(maxsize=1024)
-def _suits_winograd(like: Layout, shape: Shape, filters: Shape, conv: Geometry) -> bool:
+def _suits_winograd(
+    like: Layout, shape: Shape, filters: Shape, conv: Geometry, for_weights: bool = False
+) -> bool:
     """Whether to use Winograd's algorithm. `shape` is that of the forward convolution's input."""
     plain = {*conv.strides, *conv.dilation, conv.groups} == {1} and max(map(max, conv.padding)) < 3
     sizes = output_sizes(shape, filters, conv)
     on_cpu = like.dtype is F32 and like.device == "cpu"
-    return plain and on_cpu and winograd.is_faster(shape[0], filters, sizes)
+    return plain and on_cpu and winograd_is_faster(shape[0], filters, sizes, for_weights)
 
 
 @custom_vjp(
@@ -172,7 +193,7 @@ def conv_forward(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Geometry)
     operands = x.contiguous(), weight.contiguous(), *([] if bias is None else [bias])
     if not _suits_winograd(x._layout, x._layout.shape, weight._layout.shape, conv):
         return _ungrouped(_forward.run((conv,), *operands), 1)
-    result = winograd.forward(operands[0], operands[1], conv.padding)
+    result: Tensor = winograd_conv.run((conv.padding, False), *operands[:2])
     return result if bias is None else result.add_(bias.view(-1, 1, 1))
 
 
@@ -189,28 +210,24 @@ def _conv_forward_cropped(input: Tensor, weight: Tensor, conv: Geometry, shape: 
         weight=lambda grad, x, conv, weight_shape: _weight_gradient(grad, x, conv, weight_shape),
     ),
 )
-def conv_transpose(x: Tensor, weight: Tensor, conv: Geometry, shape: Shape) -> Tensor:
+def conv_transpose(x: Tensor, weight: Tensor, conv: Geometry, shape: Shape) -> Any:
     grad, filters = x.contiguous(), weight.contiguous()
     if _suits_winograd(x._layout, shape, weight._layout.shape, conv):
-        return winograd.input_gradient(grad, filters, conv.padding)
+        return winograd_conv.run((conv.padding, True), grad, filters)
     return _ungrouped(_transposed.run((conv, shape), grad, filters), 1)
 
 
 @custom_vjp(
     "conv",
     Vjp(
-        "input output conv shape",
-        input=lambda grad, output, conv, input_shape: conv_transpose(
-            output, grad, conv, input_shape
-        ),
-        output=lambda grad, input, conv, output_shape: _conv_forward_cropped(
-            input, grad, conv, output_shape
-        ),
+        "x y conv shape",
+        x=lambda grad, y, conv, x_shape: conv_transpose(y, grad, conv, x_shape),
+        y=lambda grad, x, conv, y_shape: _conv_forward_cropped(x, grad, conv, y_shape),
     ),
 )
-def _weight_gradient(input: Tensor, output: Tensor, conv: Geometry, shape: Shape) -> Tensor:
-    operands = input.contiguous(), output.contiguous()
-    suits = _suits_winograd(input._layout, input._layout.shape, shape, conv)
-    if suits and winograd.is_faster_for_weights(output._layout.shape[2:]):
-        return winograd.weight_gradient(*operands, conv.padding)
+def _weight_gradient(x: Tensor, y: Tensor, conv: Geometry, shape: Shape) -> Any:
+    """`x` has the shape of the convolution's input, and `y` that of its result."""
+    operands = x.contiguous(), y.contiguous()
+    if _suits_winograd(x._layout, x._layout.shape, shape, conv, for_weights=True):
+        return winograd_weights.run((conv.padding,), *operands)
     return _ungrouped(_weights.run((conv, shape), *operands), 0)

@@ -13,9 +13,9 @@ from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, FLOATS, HALVES, I64, compute_type
 from flowjit.ir.graph import Shape
-from flowjit.ops.nn import winograd
 from flowjit.ops.nn.conv_kernels import Geometry, conv_forward, conv_transpose, output_sizes
 from flowjit.ops.nn.spatial import is_channels_last, per_dimension
+from flowjit.ops.nn.winograd.transforms import winograd_conv, winograd_weights
 
 _DTYPES = (*FLOATS, I64)
 
@@ -34,9 +34,8 @@ def padding_for(op: str, padding: Any, taps: Shape, strides: Shape, gaps: Shape)
 def _geometry(rank: int, shape: Shape, filters: Shape, settings: Any) -> tuple[Geometry, Shape]:
     """The geometry, and the result's shape without the batch."""
     stride, padding, dilation, groups, extra = settings
-    strides, gaps = (
-        per_dimension("conv", *x, rank, 1) for x in (("stride", stride), ("dilation", dilation))
-    )
+    strides = per_dimension("conv", "stride", stride, rank, 1)
+    gaps = per_dimension("conv", "dilation", dilation, rank, 1)
     (first, second, *taps), batched = filters, (1, *shape[-rank - 1 :])
     conv = Geometry(strides, padding_for("conv", padding, tuple(taps), strides, gaps), gaps, groups)
     inputs, outputs = (second * groups, first) if extra is None else (first, second * groups)
@@ -55,27 +54,21 @@ def _geometry(rank: int, shape: Shape, filters: Shape, settings: Any) -> tuple[G
     return conv, (outputs, *sizes)
 
 
-def _convolve(
-    rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, settings: Any, extra: Any
-) -> Tensor:
-    """`extra` is the output padding of a transposed convolution, or else None."""
+def _convolve(rank: int, input: Tensor, weight: Tensor, bias: Any, *settings: Any) -> Tensor:
+    """The last of `settings` is the output padding of a transposed convolution, or else None."""
     require_rank("input", input, rank + 1, rank + 2)
     require_rank("weight", weight, rank + 2, rank + 2)
     require_same_dtype(input=input, weight=weight, bias=weight if bias is None else bias)
     dtype, whole = input._layout.dtype, input.ndim == rank + 2
     promotion.require_dtype("conv", dtype, _DTYPES)
-    stride, padding, dilation, groups = settings
-    if not isinstance(padding, str):
-        padding = arguments.integers("conv", "padding", padding)
-    settings = stride, padding, dilation, groups, extra
     conv, shape = _geometry(rank, input._layout.shape, weight._layout.shape, settings)
     if bias is not None and bias.shape != shape[:1]:
         raise InvalidError(f"bias must have shape [{shape[0]}], not {list(bias.shape)}")
     x, wide = input if whole else input[None], compute_type(dtype)
     if wide is not dtype:
         x, weight, bias = x.to(wide), weight.to(wide), None if bias is None else bias.to(wide)
-    if extra is None:
-        result: Tensor = conv_forward(x, weight, bias, conv)
+    if settings[-1] is None:
+        result = conv_forward(x, weight, bias, conv)
     else:
         result = conv_transpose(x, weight, conv, (len(x), *shape))
         result = result if bias is None else result + bias.view(-1, *[1] * rank)
@@ -112,7 +105,9 @@ def _conv(rank: int, *kernels: Any) -> Any:
         groups: int = 1,
     ) -> Tensor:
         """The sum over each window of `input`, times each filter of `weight`."""
-        return _convolve(rank, input, weight, bias, (stride, padding, dilation, groups), None)
+        if not isinstance(padding, str):
+            padding = arguments.integers("conv", "padding", padding)
+        return _convolve(rank, input, weight, bias, stride, padding, dilation, groups, None)
 
     return composite("functional out", *kernels, name=f"conv{rank}d")(function)
 
@@ -129,8 +124,8 @@ def _conv_transpose(rank: int) -> Any:
         dilation: Ints = 1,
     ) -> Tensor:
         """The gradient of the convolution with these arguments, for its input."""
-        settings = stride, padding, dilation, groups
-        return _convolve(rank, input, weight, bias, settings, output_padding)
+        settings = stride, padding, dilation, groups, output_padding
+        return _convolve(rank, input, weight, bias, *settings)
 
     return composite("functional out", name=f"conv_transpose{rank}d")(function)
 
@@ -140,8 +135,8 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     if t.dtype in (F32, *HALVES) and t.device == "cpu":
         x, weight = (t(2, 2, *sizes, dtype=F32).detach() for sizes in ((7, 5), (3, 3)))
         padding = (1, 1), (1, 1)
-        result = winograd.forward(x, weight, padding).add_(x[0, :, :1, :1])
-        winograd.weight_gradient(x, result, padding)
+        result = winograd_conv.run((padding, False), x, weight).add_(x[0, :, :1, :1])
+        winograd_weights.run((padding,), x, result)
     return results
 
 

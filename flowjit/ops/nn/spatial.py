@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from flowjit.core import arguments
@@ -9,6 +10,8 @@ from flowjit.core.device import channels_last
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.graph import Shape
+
+Padding = Sequence[tuple[int, int]]  # Before and after each dimension but the first two.
 
 
 def per_dimension(op: str, name: str, given: Any, rank: int, least: int) -> Shape:

@@ -5,34 +5,26 @@ a NaN is chosen and propagates. Multipliers come from a true division, so that e
 exactly. `info` is 0, or the number of the first pivot that was zero.
 """
 
-from functools import cache
-
 from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import I32, I64, DType, same_size_integer
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder, Size
-from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, cast, const, eq, fma, index, select
-from flowjit.ops.routines.small_matrices import (
-    LARGEST_IN_LANES,
-    find_pivot,
-    magnitude,
-    record_failure,
-)
+from flowjit.ops.routines import LARGEST_IN_LANES, LARGEST_UNBLOCKED
+from flowjit.ops.routines.small_matrices import find_pivot, magnitude, record_failure
 
-# Up to this order a matrix fits in one panel.
-LARGEST_UNBLOCKED = 64
 # Columns are padded to whole vectors of any target.
 _PADDING = 16
 
 
-@cache
-def _batch_vectorized(dtype: DType, n: int) -> Routine:
+@RoutineBuilder.define("invert_{n}x{n}", uniform=True)
+def _batch_vectorized(b: RoutineBuilder, dtype: DType, n: int) -> None:
     """Swaps rows and columns with selects, so that no address depends on the data."""
-    b, integer = RoutineBuilder(f"invert_{n}x{n}"), same_size_integer(dtype)
-    matrix = b.array("matrix", dtype, read=True, written=False)
-    a = b.array("inverse", dtype, read=False, written=True)
-    status = b.array("info", I32, read=False, written=True)
+    integer = same_size_integer(dtype)
+    matrix = b.array("matrix", dtype, "in")
+    a = b.array("inverse", dtype, "out")
+    status = b.array("info", I32, "out")
     swaps = b.allocate("swaps", integer, n, "stack")
     with b.loop("i", 0, n * n) as i:
         b.store(a, i, b.load(matrix, i))
@@ -70,7 +62,6 @@ def _batch_vectorized(dtype: DType, n: int) -> Routine:
         for j, x in enumerate(exchange(k, b.load(swaps, k), 1, n)):
             b.store(a, j * n + k, x)
     b.store(status, 0, info)
-    return b.routine(uniform=True)
 
 
 class _Panel(RoutineBuilder):
@@ -79,9 +70,8 @@ class _Panel(RoutineBuilder):
     `order` lists the pivot rows, and `taken` is -1 for them and 0 for the others.
     """
 
-    def __init__(self, name: str, dtype: DType) -> None:
-        super().__init__(name)
-        self.dtype, self.integer = dtype, same_size_integer(dtype)
+    def __init__(self) -> None:
+        super().__init__()
         self.n, self.pitch = self.size("n"), self.size("pitch")
 
     def fetch(self, panel: Buffer, matrix: Buffer, first: Size, width: Expr) -> None:
@@ -94,13 +84,13 @@ class _Panel(RoutineBuilder):
     def eliminate(
         self, panel: Buffer, order: Buffer, taken: Buffer, info: Expr, first: Size, width: Expr
     ) -> None:
-        line, pitch = self.allocate("line", self.dtype, width), self.pitch
+        line, pitch, integer = self.allocate("line", panel.dtype, width), self.pitch, taken.dtype
         with self.loop("k", 0, width) as k:
-            best = self.variable(const(self.integer, -1), "best")
+            best = self.variable(const(integer, -1), "best")
             row = self.variable(index(0), "row")
             with self.loop("i", 0, self.n, kind="vector") as i:
                 size = self.let(magnitude(self.load(panel, k * pitch + i)) | self.load(taken, i))
-                self.reduce_into(combiners.arg_min_max(self.integer, "max"), (best, row), size, i)
+                self.reduce_into(combiners.arg_min_max(integer, "max"), (best, row), size, i)
             self.store(order, first + k, row)
             self.store(taken, row, -1)
             with self.loop("j", 0, width, kind="vector") as j:
@@ -108,10 +98,9 @@ class _Panel(RoutineBuilder):
             pivot = self.load(line, k, name="pivot")
             self.assign(info, record_failure(info, eq(pivot, 0.0), first + k))
             with self.loop("i", 0, pitch, kind="vector") as i:
-                own = self.let(eq(cast(i, self.integer), cast(row, self.integer)), "own")
-                factor = self.let(
-                    select(own, 1.0, -self.load(panel, k * pitch + i)) / pivot, "factor"
-                )
+                own = self.let(eq(cast(i, integer), cast(row, integer)), "own")
+                numerator = select(own, 1.0, -self.load(panel, k * pitch + i))
+                factor = self.let(numerator / pivot, "factor")
                 with self.loop("j", 0, width) as j:
                     old = select(own, 0.0, self.load(panel, j * pitch + i))
                     self.store(panel, j * pitch + i, fma(factor, self.load(line, j), old))
@@ -130,14 +119,13 @@ class _Panel(RoutineBuilder):
                 self.store(inverse, k * self.n + j, self.load(source, start + self.load(place, j)))
 
 
-@cache
-def _unblocked(dtype: DType) -> Routine:
-    b = _Panel("invert", dtype)
-    matrix = b.array("matrix", dtype, read=True, written=False)
-    inverse = b.array("inverse", dtype, read=False, written=True)
-    status = b.array("info", I32, read=False, written=True)
+@_Panel.define("invert")
+def _unblocked(b: _Panel, dtype: DType) -> None:
+    matrix = b.array("matrix", dtype, "in")
+    inverse = b.array("inverse", dtype, "out")
+    status = b.array("info", I32, "out")
     panel, order = b.allocate("panel", dtype, b.n * b.pitch), b.allocate("order", I64, b.n)
-    taken = b.allocate("taken", b.integer, b.pitch)
+    taken = b.allocate("taken", same_size_integer(dtype), b.pitch)
     with b.loop("i", 0, b.pitch, kind="vector") as i:
         b.store(taken, i, 0)
     info = b.variable(const(I32, 0), "failed")
@@ -145,20 +133,18 @@ def _unblocked(dtype: DType) -> Routine:
     b.eliminate(panel, order, taken, info, 0, b.n)
     b.unpermute(inverse, panel, order, 1, b.pitch)
     b.store(status, 0, info)
-    return b.routine(uniform=False)
 
 
-@cache
-def _block_step(dtype: DType) -> Routine:
+@_Panel.define("eliminate_panel")
+def _block_step(b: _Panel, dtype: DType) -> None:
     """Eliminates a panel, and leaves `matrix` so that adding `panel.T @ rows` finishes the step."""
-    b = _Panel("eliminate_panel", dtype)
     first, width, n = b.size("first"), b.size("width"), b.n
-    matrix = b.array("matrix", dtype, read=True, written=True)
-    order = b.array("order", I64, read=True, written=True)
-    taken = b.array("taken", b.integer, read=True, written=True)
-    status = b.array("info", I32, read=True, written=True)
-    panel = b.array("panel", dtype, read=False, written=True)
-    rows = b.array("rows", dtype, read=False, written=True)
+    matrix = b.array("matrix", dtype, "inout")
+    order = b.array("order", I64, "inout")
+    taken = b.array("taken", same_size_integer(dtype), "inout")
+    status = b.array("info", I32, "inout")
+    panel = b.array("panel", dtype, "out")
+    rows = b.array("rows", dtype, "out")
     info = b.load(status, 0, name="failed")
     b.fetch(panel, matrix, first, width)
     b.eliminate(panel, order, taken, info, first, width)
@@ -171,19 +157,16 @@ def _block_step(dtype: DType) -> Routine:
             b.store(rows, k * n + j, b.load(matrix, start + j))
             b.store(matrix, start + j, 0.0)
         b.store(rows, k * n + first + k, 1.0)
-    return b.routine(uniform=False)
 
 
-@cache
-def _unpermute(dtype: DType) -> Routine:
-    b = _Panel("unpermute", dtype)
-    matrix = b.array("matrix", dtype, read=True, written=False)
-    order = b.array("order", I64, read=True, written=False)
-    b.unpermute(b.array("inverse", dtype, read=False, written=True), matrix, order, b.n, 1)
-    return b.routine(uniform=False)
+@_Panel.define("unpermute")
+def _unpermute(b: _Panel, dtype: DType) -> None:
+    matrix = b.array("matrix", dtype, "in")
+    order = b.array("order", I64, "in")
+    b.unpermute(b.array("inverse", dtype, "out"), matrix, order, b.n, 1)
 
 
-def _blocked(matrix: Value, pitch: int) -> tuple[Value, Value]:
+def _blocked(matrix: Value, pitch: int) -> tuple[Value, ...]:
     dtype, batch, n = matrix.dtype, matrix.shape[:-2], matrix.shape[-1]
     # A panel runs on one thread, so it is as narrow as it can be without slowing the products.
     step = 16 if n <= 256 else 32 if n <= 1024 else max(64, n // 256)
@@ -201,11 +184,10 @@ def _blocked(matrix: Value, pitch: int) -> tuple[Value, Value]:
         left = build.reindex(panel, domain, tuple(map(affine.axis, [*outer, k, i])))
         product = build.contract(left, build.broadcast(rows, domain, [*outer, k, j]), [k])
         matrix = build.update(matrix, build.map_(lambda x, y: x + y, matrix, product))
-    (inverse,) = build.call(_unpermute(dtype), batch, (n, pitch), matrix, order, (n, n))
-    return inverse, info
+    return build.call(_unpermute(dtype), batch, (n, pitch), matrix, order, (n, n))[0], info
 
 
-def invert(matrix: Value) -> tuple[Value, Value]:
+def invert(matrix: Value) -> tuple[Value, ...]:
     """The inverse of each matrix, and its `info`."""
     dtype, batch, n = matrix.dtype, matrix.shape[:-2], matrix.shape[-1]
     if n == 0:
@@ -215,7 +197,5 @@ def invert(matrix: Value) -> tuple[Value, Value]:
         # Columns that are a multiple of 4 KiB apart would all map to one cache set.
         return _blocked(matrix, pitch + _PADDING * (pitch % 128 == 0))
     if n <= LARGEST_IN_LANES:
-        inverse, info = build.call(_batch_vectorized(dtype, n), batch, (), matrix, (n, n), ())
-    else:
-        inverse, info = build.call(_unblocked(dtype), batch, (n, pitch), matrix, (n, n), ())
-    return inverse, info
+        return build.call(_batch_vectorized(dtype, n), batch, (), matrix, (n, n), ())
+    return build.call(_unblocked(dtype), batch, (n, pitch), matrix, (n, n), ())

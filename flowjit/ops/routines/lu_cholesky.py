@@ -4,22 +4,23 @@ Each works down the diagonal a panel at a time. A routine factors the panel, and
 then updates the trailing matrix.
 """
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
 
 from flowjit.ir import affine, build, combiners, graph
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.dtypes import I32, I64, DType, same_size_integer
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder
-from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, apply, cast, const, eq, fma, maximum, minimum, ne, select
+from flowjit.ops.routines import LARGEST_UNBLOCKED
 from flowjit.ops.routines.rows import permuted
 from flowjit.ops.routines.small_matrices import magnitude, record_failure
 
-LARGEST_UNBLOCKED = 64
 # Cholesky's trailing update goes this many rows at a time, to skip most of the lower triangle.
 _BAND = 192
+
+_Factor = Callable[[Expr], Expr]
 
 
 def _panels(n: int) -> Iterator[range]:
@@ -74,20 +75,12 @@ def _minus_product(target: Value, left: Value, right: Value, row: int, column: i
 
 
 def _minus_rows(
-    b: RoutineBuilder,
-    rows: Buffer,
-    at: Expr,
-    pitch: Expr,
-    factors: Buffer,
-    start: Expr,
-    step: Expr | int,
-    first: Expr,
-    row: Expr,
+    b: RoutineBuilder, rows: Buffer, pitch: Expr, at: Expr, first: Expr, row: Expr, factor: _Factor
 ) -> Expr:
-    """Element `at` of `row`, minus the multiples of the rows from `first` up to `row`."""
+    """Element `at` of `row`, minus `factor(k)` times that of each row k from `first` up to it."""
     rest = b.variable(b.load(rows, row * pitch + at), "rest")
     with b.loop("k", first, row) as k:
-        b.assign(rest, fma(-b.load(factors, start + k * step), b.load(rows, k * pitch + at), rest))
+        b.assign(rest, fma(-factor(k), b.load(rows, k * pitch + at), rest))
     return rest
 
 
@@ -97,13 +90,12 @@ def _swap(b: RoutineBuilder, buffer: Buffer, i: Expr, j: Expr) -> None:
     b.store(buffer, j, one)
 
 
-@cache
-def _lu_panel(dtype: DType) -> Routine:
+@RoutineBuilder.define("lu_panel")
+def _lu_panel(b: RoutineBuilder, dtype: DType) -> None:
     """The panel is copied out transposed, so that the long loops run along its columns."""
-    b = RoutineBuilder("lu_panel")
     m, n, first, width, pitch = map(b.size, ("m", "n", "first", "width", "pitch"))
-    a = b.array("matrix", dtype, read=True, written=True)
-    pivots, status = (b.array(x, I32, read=True, written=True) for x in ("pivots", "info"))
+    a = b.array("matrix", dtype, "inout")
+    pivots, status = (b.array(x, I32, "inout") for x in ("pivots", "info"))
     last, height = b.let(first + width, "last"), b.let(m - first, "height")
     panel, info = b.allocate("panel", dtype, width * pitch), b.load(status, 0, name="failed")
     with b.loop("i", 0, height, kind="vector") as i, b.loop("j", 0, width) as j:
@@ -132,45 +124,41 @@ def _lu_panel(dtype: DType) -> Routine:
     with b.loop("i", 0, height) as i, b.loop("j", 0, width, kind="vector") as j:
         b.store(a, (first + i) * n + first + j, b.load(panel, j * pitch + i))
     with b.loop("i", first + 1, last) as i, b.loop("j", last, n, kind="vector") as j:
-        b.store(a, i * n + j, _minus_rows(b, a, j, n, a, i * n, 1, first, i))
+        b.store(a, i * n + j, _minus_rows(b, a, n, j, first, i, lambda k: b.load(a, i * n + k)))
     b.store(status, 0, info)
-    return b.routine(uniform=False)
 
 
 def lu(matrix: Value) -> tuple[Value, Value, Value]:
     """Returns both factors in one matrix, the pivots and `info`, as LAPACK's `getrf` does."""
-    batch, (m, n) = matrix.shape[:-2], matrix.shape[-2:]
+    batch, (m, n), routine = matrix.shape[:-2], matrix.shape[-2:], _lu_panel(matrix.dtype)
     pivots, info = (build.broadcast(build.size(0, I32), batch + x) for x in ((min(m, n),), ()))
     for panel in _panels(min(m, n)):
         first, last = panel.start, panel.stop
         # An odd number of cache lines, or the columns would all map to a few cache sets.
         sizes = m, n, first, last - first, (-(-(m - first) // 16) | 1) * 16
-        matrix, pivots, info = build.call(
-            _lu_panel(matrix.dtype), batch, sizes, matrix, pivots, info
-        )
+        matrix, pivots, info = build.call(routine, batch, sizes, matrix, pivots, info)
         strips = _copied(matrix, range(last, m), panel), _copied(matrix, panel, range(last, n))
         matrix = _minus_product(matrix, *strips, last, last)
     return matrix, pivots, info
 
 
-@cache
-def _cholesky_panel(dtype: DType) -> Routine:
-    b = RoutineBuilder("cholesky_panel")
+@RoutineBuilder.define("cholesky_panel")
+def _cholesky_panel(b: RoutineBuilder, dtype: DType) -> None:
     n, first, last = map(b.size, ("n", "first", "last"))
-    a = b.array("matrix", dtype, read=True, written=True)
-    status = b.array("info", I32, read=True, written=True)
+    a = b.array("matrix", dtype, "inout")
+    status = b.array("info", I32, "inout")
     info = b.load(status, 0, name="failed")
     with b.loop("i", first, last) as i:
-        square = _minus_rows(b, a, i, n, a, i, n, first, i)
+        square = _minus_rows(b, a, n, i, first, i, lambda k: b.load(a, i + k * n))
         b.assign(info, record_failure(info, ~(square > 0.0), i))
         pivot = b.let(apply("sqrt", square), "pivot")
         with b.loop("j", i + 1, n, kind="vector") as j:
-            b.store(a, i * n + j, _minus_rows(b, a, j, n, a, i, n, first, i) / pivot)
+            rest = _minus_rows(b, a, n, j, first, i, lambda k: b.load(a, i + k * n))
+            b.store(a, i * n + j, rest / pivot)
         with b.loop("j", 0, i, kind="vector") as j:
             b.store(a, i * n + j, 0.0)
         b.store(a, i * n + i, pivot)
     b.store(status, 0, info)
-    return b.routine(uniform=False)
 
 
 def upper_cholesky(matrix: Value) -> tuple[Value, Value]:
@@ -188,13 +176,12 @@ def upper_cholesky(matrix: Value) -> tuple[Value, Value]:
     return matrix, info
 
 
-@cache
-def _substitution(dtype: DType, single: bool) -> Routine:
+@RoutineBuilder.define("substitute")
+def _substitution(b: RoutineBuilder, dtype: DType, single: bool) -> None:
     """Forward substitution. With a `single` column, it vectorizes the dot product instead."""
-    b = RoutineBuilder("substitute")
     n, count, first, last, unit = map(b.size, ("n", "count", "first", "last", "unit"))
-    lower = b.array("lower", dtype, read=True, written=False)
-    x = b.array("solution", dtype, read=True, written=True)
+    lower = b.array("lower", dtype, "in")
+    x = b.array("solution", dtype, "inout")
     with b.loop("i", first, last) as i:
         pivot = b.let(select(eq(unit, 0), b.load(lower, i * n + i), 1.0), "pivot")
         if single:
@@ -205,9 +192,8 @@ def _substitution(dtype: DType, single: bool) -> Routine:
             b.store(x, i, (b.load(x, i) - known) / pivot)
         else:
             with b.loop("j", 0, count, kind="vector") as j:
-                rest = _minus_rows(b, x, j, count, lower, i * n, 1, first, i)
+                rest = _minus_rows(b, x, count, j, first, i, lambda k: b.load(lower, i * n + k))
                 b.store(x, i * count + j, rest / pivot)
-    return b.routine(uniform=False)
 
 
 def _reversed(value: Value, *dims: int) -> Value:
@@ -236,18 +222,16 @@ def substitute(triangle: Value, sides: Value, upper: bool, unit: bool) -> Value:
     return sides
 
 
-@cache
-def _permutation() -> Routine:
-    b = RoutineBuilder("swap_rows")
+@RoutineBuilder.define("swap_rows")
+def _permutation(b: RoutineBuilder) -> None:
     m, count = b.size("m"), b.size("count")
-    pivots = b.array("pivots", I32, read=True, written=False)
-    order = b.array("order", I64, read=False, written=True)
+    pivots = b.array("pivots", I32, "in")
+    order = b.array("order", I64, "out")
     with b.loop("i", 0, m) as i:
         b.store(order, i, i)
     with b.loop("k", 0, count) as k:
         row = b.let(minimum(maximum(cast(b.load(pivots, k), I64), 1), m) - 1, "row")
         _swap(b, order, k, row)
-    return b.routine(uniform=False)
 
 
 def row_order(pivots: Value, m: int) -> Value:

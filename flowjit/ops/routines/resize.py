@@ -4,14 +4,13 @@ A pixel is an int32 whose three low bytes are its colours. The image lies in the
 canvas and its size is passed as data, so that random crops of any size share a few plans.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 from flowjit.ir import build
 from flowjit.ir.dtypes import F64, I32, I64
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder
-from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, cast, const, index, maximum, minimum, select
 
 _FRACTION_BITS = 22  # With this many in a weight, sums of bytes times weights fit in 32 bits.
@@ -42,10 +41,8 @@ def _taps(b: RoutineBuilder, old: Expr, most: Expr, new: Expr, cubic: bool) -> _
     )
     step = b.let(cast(old, F64) / cast(new, F64), "step")
     filter_scale = b.let(maximum(step, 1.0), "blur")
-    support, inverse_scale = (
-        b.let(filter_scale * (1.0 + cubic), "reach"),
-        b.let(1.0 / filter_scale, "narrowing"),
-    )
+    support = b.let(filter_scale * (1.0 + cubic), "reach")
+    inverse_scale = b.let(1.0 / filter_scale, "narrowing")
     offset = b.variable(index(0), "offset")
     b.store(taps.offsets, 0, offset)
     with b.loop("place", 0, new) as x:
@@ -86,21 +83,18 @@ def _resample_lines(
             b.store(target, line * length + i, red | green | blue)
 
 
-@cache
-def _resizer(cubic: bool) -> Routine:
-    b = RoutineBuilder("resize_cubic" if cubic else "resize_linear")
+@RoutineBuilder.define("resize_{kind}")
+def _resizer(b: RoutineBuilder, kind: str) -> None:
     most_rows, pitch, new_rows, new_columns = map(
         b.size, ("most_rows", "pitch", "new_rows", "new_columns")
     )
-    canvas = b.array("canvas", I32, read=True, written=False)
-    extents = b.array("extents", I64, read=True, written=False)
-    result = b.array("result", I32, read=False, written=True)
-    rows, columns = (
-        b.let(minimum(maximum(b.load(extents, k), 1), most), name)
-        for k, (name, most) in enumerate([("rows", most_rows), ("columns", pitch)])
-    )
-    across = _taps(b, columns, pitch, new_columns, cubic)
-    down = _taps(b, rows, most_rows, new_rows, cubic)
+    canvas = b.array("canvas", I32, "in")
+    extents = b.array("extents", I64, "in")
+    result = b.array("result", I32, "out")
+    rows = b.let(minimum(maximum(b.load(extents, 0), 1), most_rows), "rows")
+    columns = b.let(minimum(maximum(b.load(extents, 1), 1), pitch), "columns")
+    across = _taps(b, columns, pitch, new_columns, kind == "cubic")
+    down = _taps(b, rows, most_rows, new_rows, kind == "cubic")
     wide = b.allocate("wide", I32, pitch * _BAND)
     narrow = b.allocate("narrow", I32, new_columns * _BAND)
     intermediate = b.allocate("halfway", I32, (most_rows + _BAND) * new_columns)
@@ -114,9 +108,9 @@ def _resizer(cubic: bool) -> Routine:
             for k in range(_BAND):
                 b.store(intermediate, (top + k) * new_columns + x, b.load(narrow, x * _BAND + k))
     _resample_lines(b, down, intermediate, result, new_rows, new_columns)
-    return b.routine(uniform=False)
 
 
 def resized(canvas: Value, extents: Value, shape: tuple[int, int], cubic: bool) -> Value:
     """`extents` holds the image's height and width."""
-    return build.call(_resizer(cubic), (), (*canvas.shape, *shape), canvas, extents, shape)[0]
+    routine = _resizer("cubic" if cubic else "linear")
+    return build.call(routine, (), (*canvas.shape, *shape), canvas, extents, shape)[0]

@@ -1,13 +1,11 @@
 """Routines along one dimension (a linear recurrence, scatter-reduce), and Euclid's GCD."""
 
 from collections.abc import Sequence
-from functools import cache
 
 from flowjit.ir import build, scalar
 from flowjit.ir.dtypes import BOOL, I64, DType
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder
-from flowjit.ir.loops import Routine
 from flowjit.ir.scalar import const, ne
 
 
@@ -28,57 +26,49 @@ def from_last(value: Value, dim: int) -> Value:
     return permuted(value, [*range(dim), last, *range(dim, last)])
 
 
-@cache
-def _recurrence(dtype: DType) -> Routine:
-    b = RoutineBuilder("recur_backwards")
+@RoutineBuilder.define("recur_backwards")
+def _recurrence(b: RoutineBuilder, dtype: DType) -> None:
     n = b.size("n")
-    factors, terms = (b.array(x, dtype, read=True, written=False) for x in ("factors", "terms"))
-    sums = b.array("sums", dtype, read=False, written=True)
+    factors, terms = (b.array(x, dtype, "in") for x in ("factors", "terms"))
+    sums = b.array("sums", dtype, "out")
     carried = b.variable(const(dtype, 0), "carried")
     with b.loop("done", 0, n) as done:
         i = b.let(n - 1 - done, "i")
         here = b.let(b.load(terms, i) + carried, "here")
         b.store(sums, i, here)
         b.assign(carried, here * b.load(factors, i))
-    return b.routine(uniform=False)
 
 
 def recur_backwards(factors: Value, terms: Value, dim: int) -> Value:
     """Solves s[i] = terms[i] + factors[i + 1] s[i + 1], along `dim`."""
     factors, terms = to_last(factors, dim), to_last(terms, dim)
-    *batch, n = terms.shape
-    (sums,) = build.call(_recurrence(terms.dtype), tuple(batch), (n,), factors, terms, (n,))
-    return from_last(sums, dim)
+    batch, row = terms.shape[:-1], terms.shape[-1:]
+    return from_last(build.call(_recurrence(terms.dtype), batch, row, factors, terms, row)[0], dim)
 
 
-@cache
-def _scatter_reduce(dtype: DType, op: str) -> Routine:
-    b = RoutineBuilder(f"scatter_{op}")
+@RoutineBuilder.define("scatter_{op}")
+def _scatter_reduce(b: RoutineBuilder, dtype: DType, op: str) -> None:
     n = b.size("n")
-    table = b.array("table", dtype, read=True, written=True)
-    indices = b.array("indices", I64, read=True, written=False)
-    values = b.array("values", dtype, read=True, written=False)
+    table = b.array("table", dtype, "inout")
+    indices = b.array("indices", I64, "in")
+    values = b.array("values", dtype, "in")
     with b.loop("i", 0, n) as i:
         at = b.load(indices, i, name="at")
         step = "and" if (op, dtype) == ("mul", BOOL) else op
         b.store(table, at, scalar.apply(step, b.load(table, at), b.load(values, i)))
-    return b.routine(uniform=False)
 
 
 def scatter_reduce(table: Value, dim: int, indices: Value, values: Value, op: str) -> Value:
     """Like `build.scatter`, with a scalar op in place of the sum."""
     rows = [to_last(x, dim) for x in (table, indices, values)]
-    *batch, n = rows[1].shape
-    return from_last(
-        build.call(_scatter_reduce(table.dtype, op), tuple(batch), (n,), *rows)[0], dim
-    )
+    batch, row = rows[1].shape[:-1], rows[1].shape[-1:]
+    return from_last(build.call(_scatter_reduce(table.dtype, op), batch, row, *rows)[0], dim)
 
 
-@cache
-def _euclid(dtype: DType) -> Routine:
-    b = RoutineBuilder("euclid")
-    given = [b.array(name, dtype, read=True, written=False) for name in ("left", "right")]
-    divisor = b.array("divisor", dtype, read=False, written=True)
+@RoutineBuilder.define("euclid")
+def _euclid(b: RoutineBuilder, dtype: DType) -> None:
+    given = [b.array(name, dtype, "in") for name in ("left", "right")]
+    divisor = b.array("divisor", dtype, "out")
     x, y = (b.variable(b.load(array, 0), "number") for array in given)
     # Fibonacci numbers take the most steps: under 1.5 for each bit.
     with b.loop("step", 0, dtype.bits * 3 // 2), b.when(ne(y, 0)):
@@ -87,7 +77,6 @@ def _euclid(dtype: DType) -> Routine:
         b.assign(x, y)
         b.assign(y, rest)
     b.store(divisor, 0, abs(x))
-    return b.routine(uniform=False)
 
 
 def greatest_common_divisor(left: Value, right: Value) -> Value:

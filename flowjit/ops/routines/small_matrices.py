@@ -3,14 +3,10 @@
 These routines are uniform: no address depends on the data, so rows are swapped with selects.
 """
 
-from functools import cache
-
 from flowjit.ir.dtypes import I32, DType, same_size_integer
 from flowjit.ir.loop_builder import RoutineBuilder
-from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, apply, bitcast, cast, const, eq, fma, ne, select
-
-LARGEST_IN_LANES = 8
 
 
 def magnitude(x: Expr) -> Expr:
@@ -61,12 +57,11 @@ def _eliminate(b: RoutineBuilder, a: Buffer, n: int, width: int) -> tuple[Expr, 
     return info, sign
 
 
-@cache
-def determinant(dtype: DType, n: int) -> Routine:
+@RoutineBuilder.define("determinant_{n}x{n}", uniform=True)
+def determinant(b: RoutineBuilder, dtype: DType, n: int) -> None:
     """Also returns the factors of the determinant, since their product may overflow."""
-    b = RoutineBuilder(f"determinant_{n}x{n}")
-    matrix = b.array("matrix", dtype, read=True, written=False)
-    result, factors = (b.array(x, dtype, read=False, written=True) for x in ("result", "factors"))
+    matrix = b.array("matrix", dtype, "in")
+    result, factors = (b.array(x, dtype, "out") for x in ("result", "factors"))
     a = b.allocate("rows", dtype, n * n, "stack")
     with b.loop("i", 0, n * n) as i:
         b.store(a, i, b.load(matrix, i))
@@ -76,16 +71,15 @@ def determinant(dtype: DType, n: int) -> Routine:
         b.store(factors, k, pivot if k else pivot * product)
         b.assign(product, product * pivot)
     b.store(result, 0, product + 0.0)
-    return b.routine(uniform=True)
 
 
-@cache
-def solver(dtype: DType, n: int, count: int) -> Routine:
+@RoutineBuilder.define("solve_{n}x{n}", uniform=True)
+def solver(b: RoutineBuilder, dtype: DType, n: int, count: int) -> None:
     """Solves a system of order `n` with `count` right-hand sides."""
-    b, width = RoutineBuilder(f"solve_{n}x{n}"), n + count
-    matrix, sides = (b.array(x, dtype, read=True, written=False) for x in ("matrix", "sides"))
-    solution = b.array("solution", dtype, read=False, written=True)
-    status = b.array("info", I32, read=False, written=True)
+    width = n + count
+    matrix, sides = (b.array(x, dtype, "in") for x in ("matrix", "sides"))
+    solution = b.array("solution", dtype, "out")
+    status = b.array("info", I32, "out")
     a = b.allocate("rows", dtype, n * width, "stack")
     with b.loop("i", 0, n) as i:
         for j in range(width):
@@ -102,16 +96,14 @@ def solver(dtype: DType, n: int, count: int) -> Routine:
         pivot = b.load(a, i * (width + 1), name="pivot")
         for j, rest in enumerate(rests):
             b.store(solution, i * count + j, rest / pivot)
-    return b.routine(uniform=True)
 
 
-@cache
-def cholesky(dtype: DType, n: int) -> Routine:
+@RoutineBuilder.define("cholesky_{n}x{n}", uniform=True)
+def cholesky(b: RoutineBuilder, dtype: DType, n: int) -> None:
     """The lower factor, from the lower triangle."""
-    b = RoutineBuilder(f"cholesky_{n}x{n}")
-    matrix = b.array("matrix", dtype, read=True, written=False)
-    lower = b.array("lower", dtype, read=False, written=True)
-    status = b.array("info", I32, read=False, written=True)
+    matrix = b.array("matrix", dtype, "in")
+    lower = b.array("lower", dtype, "out")
+    status = b.array("info", I32, "out")
     info = b.variable(const(I32, 0), "failed")
 
     def rest_of(i: Expr, j: Expr) -> Expr:
@@ -129,4 +121,3 @@ def cholesky(dtype: DType, n: int) -> Routine:
             b.store(lower, i * n + j, rest_of(i, j) / pivot)
             b.store(lower, j * n + i, 0.0)
     b.store(status, 0, info)
-    return b.routine(uniform=True)

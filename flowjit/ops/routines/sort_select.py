@@ -1,13 +1,11 @@
 """Stable argsort, top-k and k-th element of each row, over integer keys."""
 
-from functools import cache
-
 from flowjit.ir import build
 from flowjit.ir.dtypes import BOOL, I32, I64, DType, compute_type, value_range
 from flowjit.ir.formulas.basic import bits_of, is_nan
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder, Size
-from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, cast, const, eq, index, minimum, ne, select
 
 # Up to this length, comparing all pairs is faster than a radix sort.
@@ -33,12 +31,11 @@ def keys_of(values: Value, descending: bool) -> Value:
     )
 
 
-@cache
-def _rank_sort(dtype: DType) -> Routine:
-    b = RoutineBuilder("rank_sort")
+@RoutineBuilder.define("rank_sort")
+def _rank_sort(b: RoutineBuilder, dtype: DType) -> None:
     n = b.size("n")
-    keys = b.array("keys", dtype, read=True, written=False)
-    order = b.array("order", I64, read=False, written=True)
+    keys = b.array("keys", dtype, "in")
+    order = b.array("order", I64, "out")
     ranks = b.allocate("ranks", dtype, n)
     with b.loop("i", 0, n, kind="vector") as i:
         key, place = b.load(keys, i, name="key"), b.let(cast(i, dtype), "place")
@@ -50,7 +47,6 @@ def _rank_sort(dtype: DType) -> Routine:
         b.store(ranks, i, rank)
     with b.loop("i", 0, n, kind="vector") as i:
         b.store(order, cast(b.load(ranks, i), I64), i)
-    return b.routine(uniform=False)
 
 
 def _digit(key: Expr, place: Size) -> Expr:
@@ -71,13 +67,12 @@ def _count(b: RoutineBuilder, counts: Buffer, slot: Expr) -> Expr:
     return before
 
 
-@cache
-def _radix_sort(dtype: DType) -> Routine:
+@RoutineBuilder.define("radix_sort")
+def _radix_sort(b: RoutineBuilder, dtype: DType) -> None:
     """An LSD radix sort. It skips each byte in which all keys agree."""
-    b = RoutineBuilder("radix_sort")
     n = b.size("n")
-    given = b.array("given", dtype, read=True, written=False)
-    order = b.array("order", I64, read=False, written=True)
+    given = b.array("given", dtype, "in")
+    order = b.array("order", I64, "out")
     keys, indices = b.allocate("keys", dtype, n * 2), b.allocate("places", I64, n * 2)
     counts = b.allocate("counts", I64, _DIGITS * dtype.itemsize)
     _clear(b, counts, _DIGITS * dtype.itemsize)
@@ -105,7 +100,6 @@ def _radix_sort(dtype: DType) -> Routine:
             b.assign(source, n - source)
     with b.loop("i", 0, n, kind="vector") as i:
         b.store(order, i, b.load(indices, source + i))
-    return b.routine(uniform=False)
 
 
 def argsort(keys: Value) -> Value:
@@ -115,12 +109,11 @@ def argsort(keys: Value) -> Value:
     return build.call(routine, tuple(batch), (n,), keys, (n,))[0]
 
 
-@cache
-def _insertion_topk(dtype: DType) -> Routine:
-    b = RoutineBuilder("insertion_topk")
+@RoutineBuilder.define("insertion_topk")
+def _insertion_topk(b: RoutineBuilder, dtype: DType) -> None:
     n, k = b.size("n"), b.size("k")
-    keys = b.array("keys", dtype, read=True, written=False)
-    order = b.array("order", I64, read=False, written=True)
+    keys = b.array("keys", dtype, "in")
+    order = b.array("order", I64, "out")
     best = b.allocate("best", dtype, k)
     worst = b.variable(const(dtype, 0), "worst")
     with b.loop("i", 0, n) as i:
@@ -138,7 +131,6 @@ def _insertion_topk(dtype: DType) -> Routine:
             b.store(best, at, key)
             b.store(order, at, i)
             b.assign(worst, b.load(best, top))
-    return b.routine(uniform=False)
 
 
 def topk_by_insertion(keys: Value, k: int) -> Value:
@@ -147,14 +139,13 @@ def topk_by_insertion(keys: Value, k: int) -> Value:
     return build.call(_insertion_topk(keys.dtype), tuple(batch), (n, k), keys, (k,))[0]
 
 
-@cache
-def _radix_select(dtype: DType) -> Routine:
+@RoutineBuilder.define("radix_select")
+def _radix_select(b: RoutineBuilder, dtype: DType) -> None:
     """From the highest byte down, keeps only the keys in the bucket that holds the wanted rank."""
-    b = RoutineBuilder("radix_select")
     n = b.size("n")
-    keys = b.array("keys", dtype, read=True, written=True)
-    ranks = b.array("ranks", I64, read=True, written=False)
-    found = b.array("found", I64, read=False, written=True)
+    keys = b.array("keys", dtype, "inout")
+    ranks = b.array("ranks", I64, "in")
+    found = b.array("found", I64, "out")
     indices, counts = b.allocate("places", I64, n), b.allocate("counts", I64, _DIGITS)
     with b.loop("i", 0, n, kind="vector") as i:
         b.store(indices, i, i)
@@ -178,7 +169,6 @@ def _radix_select(dtype: DType) -> Routine:
         b.assign(rank, rank - passed)
         b.assign(left, kept)
     b.store(found, 0, b.load(indices, rank))
-    return b.routine(uniform=False)
 
 
 def kth_index(keys: Value, ranks: Value) -> Value:
@@ -187,13 +177,12 @@ def kth_index(keys: Value, ranks: Value) -> Value:
     return build.call(_radix_select(keys.dtype), tuple(batch), (n,), keys, ranks, (1,))[1]
 
 
-@cache
-def _filter_up_to(dtype: DType) -> Routine:
-    b = RoutineBuilder("filter_up_to")
+@RoutineBuilder.define("filter_up_to")
+def _filter_up_to(b: RoutineBuilder, dtype: DType) -> None:
     n = b.size("n")
-    keys = b.array("keys", dtype, read=True, written=False)
-    limits = b.array("limits", I64, read=True, written=False)
-    indices = b.array("places", I64, read=False, written=True)
+    keys = b.array("keys", dtype, "in")
+    limits = b.array("limits", I64, "in")
+    indices = b.array("places", I64, "out")
     last = b.load(limits, 0, name="last")
     limit, kept = b.load(keys, last, name="limit"), b.variable(index(0), "kept")
     with b.loop("i", 0, n) as i:
@@ -201,7 +190,6 @@ def _filter_up_to(dtype: DType) -> Routine:
         with b.when((key < limit) | (eq(key, limit) & (i <= last))):
             b.store(indices, kept, i)
             b.assign(kept, kept + 1)
-    return b.routine(uniform=False)
 
 
 def topk_by_selection(keys: Value, k: int) -> Value:

@@ -9,13 +9,3 @@ Summing the magnitudes of each result's own products would cost as much as the c
 repairs test statistics that take a pass or two over each operand, and any inf or NaN fails a test.
 The thresholds were chosen on ResNet-50 in training, from random and from published weights.
 """
-
-from flowjit.ops.nn.winograd.transforms import (
-    forward,
-    input_gradient,
-    is_faster,
-    is_faster_for_weights,
-    weight_gradient,
-)
-
-__all__ = ["forward", "input_gradient", "is_faster", "is_faster_for_weights", "weight_gradient"]

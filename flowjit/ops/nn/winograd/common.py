@@ -1,11 +1,9 @@
 """Constants and helpers for Winograd's transforms and the two repair kernels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import F32
-from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder
 from flowjit.ir.scalar import Expr, const
 
@@ -17,22 +15,18 @@ ROWS, TAPS, PLANES = 4, 3, 6
 LEAST_SPREAD = 6.0
 
 
-def summed(dims: Sequence[int], source: Value) -> Value:
-    return build.reduce(combiners.sum_(source.dtype), dims, source)
-
-
 def within(value: Expr, limits: tuple[float, float]) -> Expr:
     return (value >= limits[0]) & (value <= limits[1])
 
 
-def zero_sums(b: RoutineBuilder, count: int) -> list[Expr]:
-    return [b.variable(const(F32, 0), "sum") for _ in range(count)]
+class RepairBuilder(RoutineBuilder):
+    def zero_sums(self, count: int) -> list[Expr]:
+        return [self.variable(const(F32, 0), "sum") for _ in range(count)]
 
-
-@contextmanager
-def partial_sums(b: RoutineBuilder, totals: list[Expr]) -> Iterator[list[Expr]]:
-    """Sums that start at zero, and are added to `totals` at the end of the block."""
-    parts = zero_sums(b, len(totals))
-    yield parts
-    for total, part in zip(totals, parts, strict=True):
-        b.assign(total, total + part)
+    @contextmanager
+    def partial_sums(self, totals: list[Expr]) -> Iterator[list[Expr]]:
+        """Sums that start at zero, and are added to `totals` at the end of the block."""
+        parts = self.zero_sums(len(totals))
+        yield parts
+        for total, part in zip(totals, parts, strict=True):
+            self.assign(total, total + part)

@@ -5,29 +5,19 @@ values for all of them to fall under the filter's small taps. Two measures count
 the spread, and the root spread, which is that of their square roots and so counts lesser ones too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import reduce
 from itertools import product
 from math import inf
 
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import F32, I32, I64
 from flowjit.ir.graph import Value
-from flowjit.ir.loop_builder import RoutineBuilder, ceil_div
-from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.loop_builder import ceil_div
+from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, apply, bitcast, cast, const, eq, fma, maximum, minimum, select
-from flowjit.ops.nn.winograd.common import (
-    LEAST_SPREAD,
-    PLANES,
-    ROWS,
-    TAPS,
-    partial_sums,
-    summed,
-    within,
-    zero_sums,
-)
+from flowjit.ops.nn.winograd.common import LEAST_SPREAD, PLANES, ROWS, TAPS, RepairBuilder, within
+from flowjit.ops.reduce.common import sum_over
 
 # The largest allowed ratio of the L1 norm of a tile's six rows to that of a window's three.
 _MOST_GROWTH = 8.0
@@ -72,7 +62,8 @@ def _required_spreads(filters: Value, scales: Value) -> tuple[Value, Value]:
     greatest, least = combiners.min_max(F32, "max"), combiners.min_max(F32, "min")
     inverse = build.map_(lambda x: select(x > 2.0**-120, 1.0 / x, 0.0), scales)
     inverse = build.materialize(build.broadcast(inverse, shape[1:]))
-    count = build.materialize(summed([0, 1, 2], build.map_(lambda x: cast(x > 0.0, F32), inverse)))
+    used = build.map_(lambda x: cast(x > 0.0, F32), inverse)
+    count = build.materialize(sum_over(used, [0, 1, 2]))
     sizes = build.map_(abs, filters)
     relative = build.map_(Expr.__mul__, sizes, inverse)
     by_position = _in_one_pass([3], (total, sizes), (total, relative), (greatest, relative))
@@ -101,21 +92,21 @@ def _required_spreads(filters: Value, scales: Value) -> tuple[Value, Value]:
     return build.materialize(spreads), build.materialize(root_spreads)
 
 
-class _OutputRepair(RoutineBuilder):
+class _OutputRepair(RepairBuilder):
     """A batch element is one tile of one image, for all filters."""
 
     def __init__(self) -> None:
-        super().__init__("winograd_repair")
+        super().__init__()
         names = "outputs", "channels", "height", "width", "first_tap", "tap_step"
         self.outputs, self.channels, self.height, self.width, self.first_tap, self.tap_step = map(
             self.size, names
         )
-        self.result = self.array("result", F32, read=True, written=True, shared=True)
+        self.result = self.array("result", F32, "inout", shared=True)
         self.source, self.filters, self.scales, *self.needs = (
-            self.array(name, F32, read=True, written=False, shared=True)
+            self.array(name, F32, "in", shared=True)
             for name in ("source", "filters", "scales", "spread_needed", "breadth_needed")
         )
-        number = self.load(self.array("number", I64, read=True, written=False), 0)
+        number = self.load(self.array("number", I64, "in"), 0)
         tiles = self.let(ceil_div(self.height, ROWS), "tiles")
         self.image = self.let(apply("quot", number, tiles), "image")
         self.top = self.let((number - self.image * tiles) * ROWS, "top")
@@ -124,7 +115,7 @@ class _OutputRepair(RoutineBuilder):
         corner = self.image * self.channels * self.plane + self.top * self.pitch
         self.corner = self.let(corner, "corner")
 
-    def build(self) -> Routine:
+    def build(self) -> None:
         measures = self._measures()
         with self.loop("left", 0, self.width, _COLUMNS) as left:
             right = self.let(minimum(left + _COLUMNS, self.width), "right")
@@ -139,7 +130,6 @@ class _OutputRepair(RoutineBuilder):
                 tests = [self.load(needed, k) <= found for k, (needed, found) in pairs]
                 with self.when(~reduce(Expr.__and__, tests)):
                     self._compute(chosen, left, right)
-        return self.routine(uniform=False)
 
     def _column(self, channel: Expr, j: Expr) -> list[Expr]:
         start = self.corner + channel * self.plane
@@ -149,7 +139,7 @@ class _OutputRepair(RoutineBuilder):
         """For each column: each row's sums of magnitudes and of their roots, and the maximum."""
         buffers = [self.allocate("sums", F32, self.width + 2) for _ in range(2 * PLANES + 1)]
         with self.loop("j", 0, self.pitch, kind="vector") as j:
-            *totals, peak = zero_sums(self, len(buffers))
+            *totals, peak = self.zero_sums(len(buffers))
             with self.loop("channel", 0, self.channels) as channel:
                 scale = self.load(self.scales, channel)
                 sizes = [self.let(abs(x) * _HEADROOM * scale) for x in self._column(channel, j)]
@@ -187,10 +177,10 @@ class _OutputRepair(RoutineBuilder):
     def _compute(self, chosen: list[Expr], left: Expr, right: Expr) -> None:
         places = list(product(chosen, range(ROWS)))
         with self.loop("j", left, right, kind="vector") as j:
-            totals = zero_sums(self, len(places))
+            totals = self.zero_sums(len(places))
             with self.loop("front", 0, self.channels, _CHANNELS) as front:
                 back = minimum(front + _CHANNELS, self.channels)
-                with partial_sums(self, totals) as sums, self.loop("c", front, back) as channel:
+                with self.partial_sums(totals) as sums, self.loop("c", front, back) as channel:
                     self._add_channel(dict(zip(places, sums, strict=True)), chosen, channel, j)
             for (output, row), total in zip(places, totals, strict=True):
                 line = (self.image * self.outputs + output) * self.height + self.top + row
@@ -210,9 +200,7 @@ class _OutputRepair(RoutineBuilder):
                     self.assign(total, fma(weight, column[row + down], total))
 
 
-@cache
-def _output_repair() -> Routine:
-    return _OutputRepair().build()
+_output_repair = _OutputRepair.define("winograd_repair")(_OutputRepair.build)
 
 
 def repaired_outputs(result: Value, source: Value, filters: Value, first: int, step: int) -> Value:
@@ -223,7 +211,7 @@ def repaired_outputs(result: Value, source: Value, filters: Value, first: int, s
     """
     batch, outputs, height, width = result.shape
     # Each input channel is weighted by the total magnitude of the filters' taps for it.
-    scales = build.materialize(summed([0, 1, 2], build.map_(abs, filters)))
+    scales = build.materialize(sum_over(build.map_(abs, filters), [0, 1, 2]))
     tiles = (batch * -(-height // ROWS),)
     sizes = outputs, source.shape[1], height, width, first, step
     arrays = result, source, filters, scales, *_required_spreads(filters, scales)

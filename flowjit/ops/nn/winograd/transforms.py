@@ -5,23 +5,20 @@ and the output transform turns the six results into a tile of four rows. Rows st
 step works on long vectors.
 """
 
-from __future__ import annotations
-
-from functools import cache, reduce
+from functools import reduce
 from math import prod
 
 import numpy as np
 
 from flowjit.core.op import Op
-from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NOT_IMPLEMENTED
 from flowjit.ir import affine, build
 from flowjit.ir.dtypes import F32
 from flowjit.ir.graph import Shape, Value
 from flowjit.ir.loop_builder import RoutineBuilder
-from flowjit.ir.loops import Buffer, Routine
+from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, fma, select
-from flowjit.ops.nn.padding import Padding
+from flowjit.ops.nn.spatial import Padding
 from flowjit.ops.nn.winograd.common import PLANES, ROWS, TAPS
 from flowjit.ops.nn.winograd.output_repair import repaired_outputs
 from flowjit.ops.nn.winograd.weight_repair import repaired_weight_gradient
@@ -43,17 +40,13 @@ _LEAST_WIDTH_FOR_WEIGHTS = 12
 _Rows = tuple[int, int, int]
 
 
-def is_faster(batch: int, filters: Shape, sizes: Shape) -> bool:
+def winograd_is_faster(batch: int, filters: Shape, sizes: Shape, for_weights: bool) -> bool:
     """Whether Winograd beats a direct sum, for a result of `sizes` at stride and dilation 1."""
     if filters[2:] != (TAPS, TAPS) or min(filters[:2]) < _LEAST_CHANNELS:
         return False
     saved_rows = sizes[0] - _tiles(sizes[0]) * PLANES // TAPS
-    return batch * saved_rows * sizes[1] >= _LEAST_SAVED
-
-
-def is_faster_for_weights(sizes: Shape) -> bool:
-    """Whether it also does for the weight gradient, given that `is_faster` holds."""
-    return sizes[1] >= _LEAST_WIDTH_FOR_WEIGHTS
+    wide_enough = not for_weights or sizes[1] >= _LEAST_WIDTH_FOR_WEIGHTS
+    return wide_enough and batch * saved_rows * sizes[1] >= _LEAST_SAVED
 
 
 def _tiles(height: int) -> int:
@@ -110,29 +103,25 @@ def _sizes(source: Shape, reads: _Rows, target: Shape, writes: _Rows, tiles: int
     return tiles, target[-1], *reads, prod(source), *writes, prod(target)
 
 
-@cache
-def _transform(name: str) -> Routine:
-    b = RoutineBuilder(f"winograd_{name}")
-    source = b.array("source", F32, read=True, written=False)
-    _multiply(b, name, source, b.array("target", F32, read=False, written=True))
-    return b.routine(uniform=False)
+@RoutineBuilder.define("winograd_{name}")
+def _transform(b: RoutineBuilder, name: str) -> None:
+    source = b.array("source", F32, "in")
+    _multiply(b, name, source, b.array("target", F32, "out"))
 
 
-@cache
-def _input_transform() -> Routine:
+@RoutineBuilder.define("winograd_input")
+def _input_transform(b: RoutineBuilder) -> None:
     """Pads each image first, so that the padded copy is still in the cache when it is read."""
-    b = RoutineBuilder("winograd_input")
     rows, columns, corner, pitch, length = map(
         b.size, ("rows", "columns", "corner", "pitch", "length")
     )
-    image = b.array("image", F32, read=True, written=False)
-    padded, planes = (b.array(x, F32, read=False, written=True) for x in ("padded", "planes"))
+    image = b.array("image", F32, "in")
+    padded, planes = (b.array(x, F32, "out") for x in ("padded", "planes"))
     with b.loop("k", 0, length, kind="vector") as k:
         b.store(padded, k, 0.0)
     with b.loop("i", 0, rows) as i, b.loop("j", 0, columns, kind="vector") as j:
         b.store(padded, corner + i * pitch + j, b.load(image, i * columns + j))
     _multiply(b, "input", padded, planes)
-    return b.routine(uniform=False)
 
 
 def _transformed(
@@ -169,7 +158,12 @@ def _shifted(planes: Value, domain: Shape, axes: Shape, tap: int) -> Value:
 
 
 def _define_forward(input: Value, weight: Value, padding: Padding, flipped: bool) -> Value:
-    """If `flipped`, the filters are rotated by 180° and their input and output channels swapped."""
+    """The convolution, or if `flipped` its input gradient.
+
+    For that, the filters are rotated by 180° and their input and output channels are swapped.
+    """
+    if flipped:
+        padding = [(TAPS - 1 - before, TAPS - 1 - after) for before, after in padding]
     source, planes = _padded_and_planes(input, padding)
     height = input.shape[2] + sum(padding[0]) - TAPS + 1
     batch, tiles, width = input.shape[0], planes.shape[3], planes.shape[4] - TAPS + 1
@@ -181,11 +175,8 @@ def _define_forward(input: Value, weight: Value, padding: Padding, flipped: bool
     weight_planes = _transformed("filters", filters, (first, step, TAPS * step), *target, TAPS, 1)
 
     domain = (batch, outputs, PLANES, tiles, width, TAPS, channels)
-    pair = (
-        build.broadcast(weight_planes, domain, (1, 2, 5, 6)),
-        _shifted(planes, domain, (0, 6, 2, 3, 4), 5),
-    )
-    sums = build.contract(*pair, [5, 6])
+    left = build.broadcast(weight_planes, domain, (1, 2, 5, 6))
+    sums = build.contract(left, _shifted(planes, domain, (0, 6, 2, 3, 4), 5), [5, 6])
 
     target = (height, width), _in_image(width)
     result = _transformed("output", sums, _in_planes(tiles, width), *target, tiles, 2)
@@ -207,21 +198,5 @@ def _define_weights(input: Value, grad: Value, padding: Padding) -> Value:
     return permuted(repaired_weight_gradient(result, input, source, grad), (0, 3, 1, 2))
 
 
-_forward = Op("winograd", _define_forward, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
-_weights = Op("winograd_weights", _define_weights, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
-
-
-def forward(input: Tensor, weight: Tensor, padding: Padding) -> Tensor:
-    result: Tensor = _forward.run((padding, False), input, weight)
-    return result
-
-
-def input_gradient(grad: Tensor, weight: Tensor, padding: Padding) -> Tensor:
-    rest = tuple((TAPS - 1 - before, TAPS - 1 - after) for before, after in padding)
-    result: Tensor = _forward.run((rest, True), grad, weight)
-    return result
-
-
-def weight_gradient(input: Tensor, grad: Tensor, padding: Padding) -> Tensor:
-    result: Tensor = _weights.run((padding,), input, grad)
-    return result
+winograd_conv = Op("winograd", _define_forward, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
+winograd_weights = Op("winograd_weights", _define_weights, listed_as="conv2d", vjp=NOT_IMPLEMENTED)

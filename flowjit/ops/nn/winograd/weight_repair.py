@@ -1,25 +1,15 @@
 """Finds the weight gradients for which Winograd's method may be inaccurate, and recomputes them."""
 
-from __future__ import annotations
-
-from functools import cache, reduce
+from functools import reduce
 from math import inf
 
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import F32, F64, I64
 from flowjit.ir.graph import Value
-from flowjit.ir.loop_builder import RoutineBuilder, ceil_div
-from flowjit.ir.loops import Routine
+from flowjit.ir.loop_builder import ceil_div
 from flowjit.ir.scalar import Expr, apply, cast, const, eq, fma, minimum, select
-from flowjit.ops.nn.winograd.common import (
-    LEAST_SPREAD,
-    ROWS,
-    TAPS,
-    partial_sums,
-    summed,
-    within,
-    zero_sums,
-)
+from flowjit.ops.nn.winograd.common import LEAST_SPREAD, ROWS, TAPS, RepairBuilder, within
+from flowjit.ops.reduce.common import sum_over
 
 # Between these norms, the transforms neither overflow nor lose bits to underflow.
 _CHANNEL_RANGE = 2.0**-60, 2.0**45
@@ -50,33 +40,33 @@ def _channel_statistics(images: Value) -> tuple[Value, Value]:
         ordinary = within(1.0 / inverse, _CHANNEL_RANGE)
         return select(eq(size, 0.0), inf, select(ordinary, size * inverse, 0.0))
 
-    powers, sizes = (summed([0, 2, 3], build.map_(f, images)) for f in (fourth_power, abs))
+    powers, sizes = (sum_over(build.map_(f, images), [0, 2, 3]) for f in (fourth_power, abs))
     inverses = build.materialize(build.map_(inverse, powers))
     return inverses, build.materialize(build.map_(spread, sizes, inverses))
 
 
-class _WeightRepair(RoutineBuilder):
+class _WeightRepair(RepairBuilder):
     """A batch element is one filter. Its nine taps for one channel are recomputed together."""
 
     def __init__(self) -> None:
-        super().__init__("winograd_weight_repair")
+        super().__init__()
         self.images, self.outputs, self.channels, self.height, self.width = map(
             self.size, ("images", "outputs", "channels", "height", "width")
         )
-        self.result = self.array("result", F32, read=True, written=True)
+        self.result = self.array("result", F32, "inout")
         self.source, self.grad, self.input_inverses, self.input_trusts = (
-            self.array(name, F32, read=True, written=False, shared=True)
+            self.array(name, F32, "in", shared=True)
             for name in ("source", "grad", "input_inverses", "input_trusts")
         )
         self.grad_inverse, self.grad_trust, self.output = (
-            self.load(self.array(name, dtype, read=True, written=False), 0)
+            self.load(self.array(name, dtype, "in"), 0)
             for name, dtype in (("grad_inverse", F32), ("grad_trust", F32), ("output", I64))
         )
         self.columns = self.allocate("columns", F32, self.width * TAPS**2)
         self.pitch = self.let(self.width + (TAPS - 1), "pitch")
         self.plane = self.let((ceil_div(self.height, ROWS) * ROWS + (TAPS - 1)) * self.pitch)
 
-    def build(self) -> Routine:
+    def build(self) -> None:
         least = self.allocate("least", F32, self.channels)
         with self.loop("channel", 0, self.channels, kind="vector") as channel:
             ratios = [self._trusted_ratio(channel, tap) for tap in range(TAPS**2)]
@@ -95,7 +85,6 @@ class _WeightRepair(RoutineBuilder):
                 self.assign(doubtful, self._own_ratio(channel, tap) < _ENOUGH_RATIO)
             with self.when(doubtful):
                 self._compute(channel)
-        return self.routine(uniform=False)
 
     def _trust(self, channel: Expr) -> Expr:
         return self.load(self.input_trusts, channel) * self.grad_trust
@@ -126,7 +115,7 @@ class _WeightRepair(RoutineBuilder):
             self.when(ratio < _ENOUGH_RATIO),
         ):
             with self.loop("j", 0, self.width, kind="vector") as j:
-                (total,) = zero_sums(self, 1)
+                (total,) = self.zero_sums(1)
                 with self.loop("i", top, minimum(top + _ROWS_IN_A_STEP, self.height)) as i:
                     value = self._input(image, channel, i + down, across + j)
                     self.assign(total, total + abs(self._factor(image, i, j) * value))
@@ -135,7 +124,7 @@ class _WeightRepair(RoutineBuilder):
         return ratio
 
     def _column_totals(self, count: int) -> list[Expr]:
-        totals = zero_sums(self, count)
+        totals = self.zero_sums(count)
         with self.loop("j", 0, self.width) as j:
             for k, total in enumerate(totals):
                 self.assign(total, total + self.load(self.columns, k * self.width + j))
@@ -143,10 +132,10 @@ class _WeightRepair(RoutineBuilder):
 
     def _compute(self, channel: Expr) -> None:
         with self.loop("j", 0, self.width, kind="vector") as j:
-            totals = zero_sums(self, TAPS**2)
+            totals = self.zero_sums(TAPS**2)
             with (
                 self.loop("image", 0, self.images) as image,
-                partial_sums(self, totals) as sums,
+                self.partial_sums(totals) as sums,
                 self.loop("i", 0, self.height) as i,
             ):
                 factor = self._factor(image, i, j)
@@ -159,9 +148,7 @@ class _WeightRepair(RoutineBuilder):
             self.store(self.result, tap * self.channels + channel, total)
 
 
-@cache
-def _weight_repair() -> Routine:
-    return _WeightRepair().build()
+_weight_repair = _WeightRepair.define("winograd_weight_repair")(_WeightRepair.build)
 
 
 def repaired_weight_gradient(result: Value, input: Value, source: Value, grad: Value) -> Value:
@@ -187,7 +174,7 @@ def repaired_weight_gradient(result: Value, input: Value, source: Value, grad: V
     def trusts(spreads: Value, others: int, taps: list[int]) -> Value:
         """A factor from 0 to 1 for each channel's ratios. At 0 the whole channel is recomputed."""
         ratios = build.map_(capped_ratio, result, build.broadcast(of_grad, shape, [0]), of_input)
-        totals = build.materialize(summed([others], ratios))
+        totals = build.materialize(sum_over(ratios, [others]))
         least = build.reduce(combiners.min_max(F32, "min"), taps, totals)
         return build.materialize(build.map_(trust, spreads, least, build.size(shape[others], F32)))
 
