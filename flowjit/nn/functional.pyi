@@ -18,7 +18,7 @@ def avg_pool1d(input: Tensor, kernel_size: Ints, stride: Any = None, padding: In
 def avg_pool2d(input: Tensor, kernel_size: Ints, stride: Any = None, padding: Ints = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None) -> Tensor:
     """The mean of each window."""
 def batch_norm(input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None, bias: Tensor | None = None, training: bool = False, momentum: float = 0.1, eps: float = 1e-05) -> Tensor:
-    """Standardises each channel. In training it uses the batch, and moves the running figures."""
+    """Standardises each channel. In training it uses the batch and updates the running values."""
 def binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = 'mean') -> Tensor:
     """For probabilities. Their logarithms count as at least -100."""
 def binary_cross_entropy_with_logits(input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = 'mean', pos_weight: Tensor | None = None) -> Tensor:
@@ -82,9 +82,9 @@ def log_softmax(input: Tensor, *, axis: int, dtype: DType | None = None) -> Tens
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(input))`, without the underflow."""
 def max_pool1d(input: Tensor, kernel_size: Ints, stride: Any = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
-    """The greatest element of each window, and if asked for its first place in its plane."""
+    """The greatest element of each window, and if asked for its first index in its plane."""
 def max_pool2d(input: Tensor, kernel_size: Ints, stride: Any = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
-    """The greatest element of each window, and if asked for its first place in its plane."""
+    """The greatest element of each window, and if asked for its first index in its plane."""
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = 'mean') -> Tensor:

@@ -12,7 +12,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.pointwise import Rules, pointwise
 from flowjit.core.registry import Examples, Samples
 from flowjit.core.tensor import Number, Tensor
-from flowjit.ir.dtypes import FLOATS, NUMBERS
+from flowjit.ir.dtypes import FLOATS, NUMBERS, U8
 from flowjit.ir.formulas.basic import exp
 from flowjit.ir.formulas.exponential import expm1, log1p
 from flowjit.ir.formulas.special import ndtr
@@ -149,13 +149,13 @@ _mish = _activation(
 @composite("functional", FLOATS, _examples(_leaky))
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input`, times `negative_slope` where it is negative."""
-    return _leaky(input, inplace, float(negative_slope))
+    return _leaky(input, inplace, negative_slope)
 
 
 @composite("functional", FLOATS, _examples(_elu))
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input`, or `alpha * expm1(input)` where it is negative."""
-    return _elu(input, inplace, float(alpha), 1.0)
+    return _elu(input, inplace, alpha, 1.0)
 
 
 @composite("functional")
@@ -163,7 +163,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input`, or `alpha * expm1(input / alpha)` where it is negative."""
     if not alpha:
         raise InvalidError("alpha must not be 0")
-    return _elu(input, inplace, float(alpha), float(alpha))
+    return _elu(input, inplace, alpha, alpha)
 
 
 @composite("functional")
@@ -175,7 +175,7 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
 @composite("functional", FLOATS, _examples(_softplus))
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` where the exponent is over `threshold`."""
-    return _softplus(input, False, float(beta), float(threshold))
+    return _softplus(input, False, beta, threshold)
 
 
 @composite("functional")
@@ -224,14 +224,12 @@ def hardtanh(
     """`clamp`, with no gradient at the limits themselves."""
     if min_val > max_val:
         raise InvalidError(f"min_val {min_val} is greater than max_val {max_val}")
-    if not input.is_floating_point() and min_val < 0 and input.dtype.name == "uint8":
+    if min_val < 0 and input.dtype is U8:
         raise InvalidError(f"min_val {min_val} is negative, but input is uint8")
     limits = [arguments.element("hardtanh", x, input.dtype) for x in (min_val, max_val)]
-    return (
-        _hardtanh.into(None, (), input, *limits)
-        if not inplace
-        else _hardtanh.writer.run((), input, input, *limits)
-    )
+    if inplace:
+        return _hardtanh.writer.run((), input, input, *limits)
+    return _hardtanh.run((), input, *limits)
 
 
 @composite("functional")

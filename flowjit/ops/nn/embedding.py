@@ -47,9 +47,8 @@ def embedding(
         with no_grad():
             rows = gather_along(weight, index, 0)
             norms = vector_norm(rows, norm_type, 1, True)
-            scatter_along(
-                weight, index, rows * (max_norm / (norms + 1e-7)).where(norms > max_norm, 1), 0
-            )
+            factors = (max_norm / (norms + 1e-7)).where(norms > max_norm, 1)
+            scatter_along(weight, index, rows * factors, 0)
     rows = gather_along(weight, index, 0)
     if rows.requires_grad and (scale_grad_by_freq or padding_idx is not None):
         counts = index.bincount()[index, None] if scale_grad_by_freq else 1

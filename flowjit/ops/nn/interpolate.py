@@ -39,9 +39,8 @@ def _resample(
     if antialias:
         weights = weights.where((places >= 0) & (places < extent), 0)
         weights = weights / weights.sum(1, keepdim=True)
-    taps = gather_along(x, places.long().clamp(0, extent - 1).view(-1), dim).unflatten(
-        dim, places.shape
-    )
+    index = places.long().clamp(0, extent - 1).view(-1)
+    taps = gather_along(x, index, dim).unflatten(dim, places.shape)
     return (taps * weights.view(*places.shape, *[1] * (x.ndim - dim - 1))).sum(dim + 1)
 
 
@@ -95,8 +94,7 @@ def interpolate(
         numbers = arange(count, dtype=real, device=x.device)
         if align_corners:
             step = (extent - 1) / (count - 1) if count > 1 else 0
-        centres = (
-            numbers * step if align_corners and not antialias else (numbers + 0.5) * step - 0.5
-        )
+        aligned = align_corners and not antialias
+        centres = numbers * step if aligned else (numbers + 0.5) * step - 0.5
         x = _resample(x, dim, centres, step, mode == "bicubic", antialias)
     return in_format_of(input, x.to(input.dtype))

@@ -19,5 +19,5 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if bias is None:
         return input @ weight.t()
     require_same_dtype(input=input, weight=weight, bias=bias)
-    result = biased_product(input, turned := weight.t(), bias)
-    return input @ turned + bias if result is None else result
+    result = biased_product(input, transposed := weight.t(), bias)
+    return input @ transposed + bias if result is None else result

@@ -26,7 +26,9 @@ from flowjit.ops.reduce.norm import vector_norm
 from flowjit.ops.reduce.softmax import log_probabilities
 
 
-def _apply_reduction(losses: Tensor, reduction: str) -> Tensor:
+def _reduce(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
+    if weight is not None:
+        losses = absorbing_product(losses, weight.expand(losses.shape))
     require_choice("reduction", reduction, "mean", "sum", "none")
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
 
@@ -43,13 +45,13 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tenso
     """The squares of the differences."""
     errors = _difference(input, target)
     require_float("input", errors)
-    return _apply_reduction(upcast_half(errors).square(), reduction).to(errors.dtype)
+    return _reduce(upcast_half(errors).square(), reduction).to(errors.dtype)
 
 
 @composite("functional")
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The sizes of the differences."""
-    return _apply_reduction(_difference(input, target).abs(), reduction)
+    return _reduce(_difference(input, target).abs(), reduction)
 
 
 def _smooth_l1(errors: Tensor, width: float) -> Tensor:
@@ -66,7 +68,7 @@ def smooth_l1_loss(
     """`l1_loss`, with a parabola for differences below `beta`."""
     if beta < 0:
         raise InvalidError(f"beta must not be negative, but is {beta}")
-    return _apply_reduction(_smooth_l1(_difference(input, target), beta), reduction)
+    return _reduce(_smooth_l1(_difference(input, target), beta), reduction)
 
 
 @composite("functional")
@@ -76,7 +78,7 @@ def huber_loss(
     """`delta` times `smooth_l1_loss`."""
     if delta <= 0:
         raise InvalidError(f"delta must be positive, not {delta}")
-    return _apply_reduction(_smooth_l1(_difference(input, target), delta) * delta, reduction)
+    return _reduce(_smooth_l1(_difference(input, target), delta) * delta, reduction)
 
 
 def _class_weights(input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | None]:
@@ -109,7 +111,7 @@ def _nll(
         picked = spread if smooth == 1 else picked * (1 - smooth) + spread
     losses = (-picked).where(counted, 0)
     if reduction != "mean":
-        return _apply_reduction(losses, reduction)
+        return _reduce(losses, reduction)
     shares = counted if weight is None else weight.view(-1)[classes].where(counted, 0)
     return losses.sum() / shares.sum()
 
@@ -155,15 +157,7 @@ def cross_entropy(
         raise InvalidError(f"ignore_index={ignore_index} needs a target of classes")
     shares = upcast_half(target) * (1 - label_smoothing) + label_smoothing / (input.shape[dim] or 1)
     losses = -absorbing_product(logs, shares if weight is None else shares * weight).sum(dim)
-    return _apply_reduction(losses, reduction).to(
-        promotion.promote_types(input.dtype, target.dtype)
-    )
-
-
-def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
-    if weight is not None:
-        losses = absorbing_product(losses, weight.expand(losses.shape))
-    return _apply_reduction(losses, reduction)
+    return _reduce(losses, reduction).to(promotion.promote_types(input.dtype, target.dtype))
 
 
 def _check_pair(input: Tensor, target: Tensor) -> None:
@@ -203,7 +197,7 @@ def binary_cross_entropy(
                 f"{name} must be from 0 to 1, not from {low.item()} to {high.item()}"
             )
     losses = _binary_losses(upcast_half(input), upcast_half(target))
-    return _weighted(losses, weight, reduction).to(input.dtype)
+    return _reduce(losses, reduction, weight).to(input.dtype)
 
 
 @composite("functional")
@@ -220,7 +214,7 @@ def binary_cross_entropy_with_logits(
     x, wanted = upcast_half(input), upcast_half(target)
     yes = wanted if pos_weight is None else absorbing_product(wanted, pos_weight.expand(x.shape))
     losses = absorbing_product(wanted - 1, logsigmoid(-x)) - absorbing_product(yes, logsigmoid(x))
-    return _weighted(losses, weight, reduction).to(input.dtype)
+    return _reduce(losses, reduction, weight).to(input.dtype)
 
 
 @composite("functional")
@@ -238,7 +232,7 @@ def kl_div(
         losses = target.xlogy(target) - absorbing_product(target, input)
     if reduction == "batchmean":
         return losses.sum() / (len(input) if input.ndim else 1)
-    return _apply_reduction(losses, reduction)
+    return _reduce(losses, reduction)
 
 
 @composite("functional")

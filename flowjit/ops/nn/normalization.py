@@ -119,10 +119,6 @@ _backward = Op(
 )
 
 
-def _or_number(parameter: Tensor | None) -> Tensor | float:
-    return 0.0 if parameter is None else parameter
-
-
 def _broadcast_parameter(parameter: Operand, x: Tensor, spec: _NormSpec) -> Tensor | float:
     shape = [n if d in spec.along else 1 for d, n in enumerate(x.shape)]
     return parameter.view(shape) if isinstance(parameter, Tensor) else 1.0
@@ -141,9 +137,8 @@ def _differentiable(
     x = x - x.mean(dims, keepdim=True) if centred else x
     rstd = (x.square().mean(dims, keepdim=True) + eps).rsqrt()
     standard, inner = x * rstd, grad * _broadcast_parameter(weight, x, spec)
-    grad_mean, projection = (
-        y.mean(dims, keepdim=True) for y in (inner * centred, inner * standard)
-    )
+    grad_mean = (inner * centred).mean(dims, keepdim=True)
+    projection = (inner * standard).mean(dims, keepdim=True)
     own = (_sum_to_parameter(y, spec) for y in (grad * standard, grad))
     return [(inner - grad_mean - standard * projection) * rstd, *own]
 
@@ -202,17 +197,10 @@ _inference = Op(
 )
 
 
-def _normalize(
-    x: Tensor, weight: Tensor | None, bias: Tensor | None, spec: _NormSpec, eps: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    result, mean, variance, _ = _forward.run((spec, eps), x, _or_number(weight), _or_number(bias))
-    return result, mean, variance
-
-
 def _check_parameter(name: str, tensor: Tensor | None, input: Tensor, shape: Shape) -> Any:
     """Checks a weight, a bias or a running statistic, and casts it to the compute dtype."""
     if tensor is None:
-        return None
+        return 0.0  # The ops take a number for an absent operand.
     layout, wide = tensor._layout, compute_type(input._layout.dtype)
     if layout.shape != shape:
         raise InvalidError(
@@ -240,11 +228,10 @@ def _normalize_last_dims(
             f"normalized_shape {list(shape)} is not the end of the shape {list(input.shape)}"
         )
     dims = tuple(range(first, input.ndim))
-    weight, bias = (
-        _check_parameter("weight", weight, input, shape),
-        _check_parameter("bias", bias, input, shape),
-    )
-    result = _normalize(x.contiguous(), weight, bias, _NormSpec(dims, dims, centred), eps)[0]
+    spec = _NormSpec(dims, dims, centred)
+    weight = _check_parameter("weight", weight, input, shape)
+    bias = _check_parameter("bias", bias, input, shape)
+    result: Tensor = _forward.run((spec, eps), x.contiguous(), weight, bias)[0]
     return result if x is input else result.to(input.dtype)
 
 
@@ -291,12 +278,11 @@ def group_norm(
     if num_groups < 1 or channels % num_groups:
         raise InvalidError(f"{channels} channels cannot form {num_groups} groups")
     grouped = num_groups, channels // num_groups
-    fitted = [
-        _check_parameter(*y, input, (channels,)) for y in (("weight", weight), ("bias", bias))
-    ]
-    weight, bias = (None if y is None else y.view(grouped) for y in fitted)
+    weight = _check_parameter("weight", weight, input, (channels,))
+    bias = _check_parameter("bias", bias, input, (channels,))
+    parameters = (y.view(grouped) if isinstance(y, Tensor) else 0.0 for y in (weight, bias))
     x, spec = _wide(input).reshape(count, *grouped, prod(rest)), _NormSpec((2, 3), (1, 2))
-    result = _normalize(x, weight, bias, spec, eps)[0]
+    result = _forward.run((spec, eps), x, *parameters)[0]
     return in_format_of(input, result.reshape(input.shape).to(input.dtype))
 
 
@@ -311,42 +297,36 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Standardises each channel. In training it uses the batch, and moves the running figures."""
+    """Standardises each channel. In training it uses the batch and updates the running values."""
     if input._layout.shape == (0,):
         return input.clone()
     require_rank("input", input, 2)
     if not input.is_contiguous():
         input = in_format_of(input, input)
-    x, shape, spec = (
-        _wide(input),
-        input._layout.shape[1:2],
-        _NormSpec((0, *range(2, input.ndim)), (1,)),
-    )
-    weight, bias = (
-        _check_parameter("weight", weight, input, shape),
-        _check_parameter("bias", bias, input, shape),
-    )
+    x, shape = _wide(input), input._layout.shape[1:2]
+    spec = _NormSpec((0, *range(2, input.ndim)), (1,))
+    scale = _check_parameter("weight", weight, input, shape)
+    shift = _check_parameter("bias", bias, input, shape)
     mean = _check_parameter("running_mean", running_mean, input, shape)
     variance = _check_parameter("running_var", running_var, input, shape)
     if eps < 0 or (training and not eps):
         raise ValueError(f"eps must be positive, not {eps}")
-    if (mean is None) != (variance is None) or (mean is None and not training):
+    if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise InvalidError("running_mean and running_var go together, and only training needs none")
     if mode.enabled and (requires_grad(mean) or requires_grad(variance)):
         raise RuntimeError("running_mean and running_var have no gradient, but one requires grad")
     if not training:
-        if mode.enabled and any(map(requires_grad, (x, weight))):
+        if mode.enabled and any(map(requires_grad, (x, scale))):
             # A training call may update them in place before backward runs.
             mean, variance = mean.clone(), variance.clone()
-        operands = x, mean, variance, _or_number(weight), _or_number(bias)
-        result: Tensor = _inference.run((spec, eps), *operands)
-        return result if x is input else result.to(input.dtype)
-    if (count := input.numel() // (shape[0] or 1)) == 1:
+        result: Tensor = _inference.run((spec, eps), x, mean, variance, scale, shift)
+    elif (count := input.numel() // (shape[0] or 1)) == 1:
         raise ValueError(f"training needs more than 1 value per channel, not {list(input.shape)}")
-    result, mean, variance = _normalize(x, weight, bias, spec, eps)
-    if running_mean is not None and running_var is not None and count:
-        running_mean.mul_(1 - momentum).add_(mean, alpha=momentum)
-        running_var.mul_(1 - momentum).add_(variance, alpha=momentum * count / (count - 1))
+    else:
+        result, mean, variance, _ = _forward.run((spec, eps), x, scale, shift)
+        if running_mean is not None and running_var is not None and count:
+            running_mean.mul_(1 - momentum).add_(mean, alpha=momentum)
+            running_var.mul_(1 - momentum).add_(variance, alpha=momentum * count / (count - 1))
     return result if x is input else result.to(input.dtype)
 
 

@@ -35,24 +35,17 @@ class _Windows(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-def _check_input(input: Tensor, rank: int) -> None:
+def _plan(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[_Windows]:
     require_rank("input", input, rank + 1, rank + 2)
     if 0 in input.shape[-rank - 1 :]:
         raise InvalidError(f"only the batch may be empty, but input has shape {list(input.shape)}")
-
-
-def _plan(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[_Windows]:
-    _check_input(input, rank)
     size, stride, padding, dilation = settings
-    given = {"kernel_size": size, "stride": size if stride in (None, (), []) else stride}
-    columns = [per_dimension("pool", *x, rank, 1) for x in (*given.items(), ("dilation", dilation))]
+    sizes = per_dimension("pool", "kernel_size", size, rank, 1)
+    steps = sizes if stride in (None, (), []) else per_dimension("pool", "stride", stride, rank, 1)
+    gaps = per_dimension("pool", "dilation", dilation, rank, 1)
+    pads = per_dimension("pool", "padding", padding, rank, 0)
     found = []
-    for n, k, step, gap, pad in zip(
-        input.shape[-rank:],
-        *columns,
-        per_dimension("pool", "padding", padding, rank, 0),
-        strict=True,
-    ):
+    for n, k, step, gap, pad in zip(input.shape[-rank:], sizes, steps, gaps, pads, strict=True):
         if 2 * pad > k:
             raise InvalidError(f"padding {pad} is more than half of kernel_size {k}")
         reach = gap * (k - 1) + 1
@@ -60,9 +53,8 @@ def _plan(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[_Win
         count -= ceil_mode and (count - 1) * step >= n + pad  # Drop a window that starts too late.
         if count < 1:
             raise InvalidError(f"input of shape {list(input.shape)} is smaller than the window")
-        found.append(
-            _Windows(k, step, gap, pad, max((count - 1) * step + reach - n - pad, 0), count)
-        )
+        after = max((count - 1) * step + reach - n - pad, 0)
+        found.append(_Windows(k, step, gap, pad, after, count))
     return found
 
 
@@ -88,9 +80,13 @@ def _define_argmax(values: Value, positions: Value) -> Value:
 _window_argmax = Op("max_pool2d", _define_argmax, vjp=NO_GRADIENT)
 
 
-def _gather_maxima(input: Tensor, rank: int, indices: Tensor) -> Tensor:
-    planes, flat = input.flatten(-rank), indices.flatten(-rank)
-    return gather_along(planes, flat, planes.ndim - 1).view(indices.shape)
+def _maxima(input: Tensor, windows: Tensor, places: Tensor, return_indices: bool) -> Any:
+    """Gathers each window's maximum from `input`. `places` are the windows' indices in a plane."""
+    rank, indices = places.ndim // 2, _window_argmax.run((), windows, places)
+    planes = input.flatten(-rank)
+    values = gather_along(planes, indices.flatten(-rank), planes.ndim - 1).view(indices.shape)
+    values = in_format_of(input, values)
+    return (values, indices) if return_indices else values
 
 
 def _max_pool(rank: int, *kernels: Any) -> Any:
@@ -103,7 +99,7 @@ def _max_pool(rank: int, *kernels: Any) -> Any:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        """The greatest element of each window, and if asked for its first place in its plane."""
+        """The greatest element of each window, and if asked for its first index in its plane."""
         promotion.require_dtype("max_pool", input.dtype, NUMBERS)
         plan = _plan(input, rank, (kernel_size, stride, padding, dilation), ceil_mode)
         windows = _unfolded(_padded(input.detach(), plan, value_range(input.dtype)[0]), plan)
@@ -112,9 +108,7 @@ def _max_pool(rank: int, *kernels: Any) -> Any:
         plane = input.shape[-rank:]
         # Padding gets the greatest index, so it loses every tie.
         places = _padded(arange(prod(plane), device=input.device).view(plane), plan, 2**62)
-        indices = _window_argmax.run((), windows, _unfolded(places, plan))
-        values = in_format_of(input, _gather_maxima(input, rank, indices))
-        return (values, indices) if return_indices else values
+        return _maxima(input, windows, _unfolded(places, plan), return_indices)
 
     return composite("functional", *kernels, name=f"max_pool{rank}d")(function)
 
@@ -225,10 +219,7 @@ def _adaptive_max_pool(rank: int) -> Any:
             places, ends = _adaptive_windows(input, extent, count)
             shape[d], shape[rank + d] = places.shape
             table = table * extent + places.minimum(ends - 1).view(shape)
-        windows = input.detach().flatten(-rank)[..., table]
-        indices = _window_argmax.run((), windows, table)
-        values = in_format_of(input, _gather_maxima(input, rank, indices))
-        return (values, indices) if return_indices else values
+        return _maxima(input, input.detach().flatten(-rank)[..., table], table, return_indices)
 
     return composite("functional", name=f"adaptive_max_pool{rank}d")(function)
 
