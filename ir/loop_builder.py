@@ -42,6 +42,7 @@ class LoopBuilder:
         self._blocks: list[list[Statement]] = [[]]
         self._names = {SIZES.name, *(x.attr for x in (BEGIN, END, THREAD, BLOCK, BLOCKS))}
         self._next_number: dict[str, int] = {}
+        self._sizes: list[Expr] = []
 
     def _name(self, hint: str) -> str:
         name = hint
@@ -62,8 +63,8 @@ class LoopBuilder:
             elif isinstance(statement, loops.Allocate):
                 self._names.add(statement.buffer.name)
 
-    def emit(self, statement: Statement) -> None:
-        self._blocks[-1].append(statement)
+    def emit(self, *statements: Statement) -> None:
+        self._blocks[-1].extend(statements)
 
     def finish(self) -> Block:
         (block,) = self._blocks
@@ -82,6 +83,11 @@ class LoopBuilder:
     def declare(self, name: str, dtype: DType, lanes: int = 1) -> Expr:
         """A variable that something other than `assign` will set."""
         return scalar.node("var", dtype, attr=self._name(name), lanes=lanes)
+
+    def size(self, name: str) -> Expr:
+        """Declares the next run-time size. The launch must pass them in the same order."""
+        self._sizes.append(self.declare(name, I64))
+        return self._sizes[-1]
 
     def variable(self, value: Expr, name: str = "") -> Expr:
         """A new variable that starts as `value`, and that `assign` may change."""
@@ -189,11 +195,6 @@ class RoutineBuilder(LoopBuilder):
     def __init__(self) -> None:
         super().__init__()
         self._arrays: list[loops.Array] = []
-        self._sizes: list[Expr] = []
-
-    def size(self, name: str) -> Expr:
-        self._sizes.append(self.declare(name, I64))
-        return self._sizes[-1]
 
     def array(self, name: str, dtype: DType, intent: Intent, shared: bool = False) -> Buffer:
         buffer = self.buffer(name, dtype)

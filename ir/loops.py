@@ -7,8 +7,8 @@ and `docs/reference/ir.md` has the grammar.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from flowjit.ir.combiners import Combiner, State
@@ -200,6 +200,16 @@ class Routine:
     def __hash__(self) -> int:
         return hash((self.name, self.arrays))
 
+    @property
+    def allocations(self) -> list[Allocate]:
+        """They are at the top level of the body, so a schedule can hoist them out of its loops."""
+        return [s for s in self.body if isinstance(s, Allocate)]
+
+    @property
+    def computation(self) -> Block:
+        """The body without its allocations."""
+        return tuple(s for s in self.body if not isinstance(s, Allocate))
+
 
 def statements(block: Block) -> Iterator[Statement]:
     """Every statement under `block`, in source order."""
@@ -209,6 +219,15 @@ def statements(block: Block) -> Iterator[Statement]:
             yield from statements(statement.body)
         elif isinstance(statement, If):
             yield from statements(statement.then + statement.otherwise)
+
+
+def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    """`statement`, with `change` applied to its body if it is a loop, or to its branches."""
+    if isinstance(statement, For):
+        return replace(statement, body=change(statement.body))
+    if isinstance(statement, If):
+        return If(statement.condition, change(statement.then), change(statement.otherwise))
+    return statement
 
 
 def expressions(statement: Statement) -> list[Expr]:

@@ -46,7 +46,7 @@ def reduction_results(number: int, values: State) -> dict[Expr, Expr]:
 
 
 class BodyBuilder(LoopBuilder):
-    """A subclass for each kind of target defines how run-time sizes are passed."""
+    """Emits a body's reads, reductions and stores. Each kind of target has a subclass."""
 
     def __init__(self, body: Body, target: Target) -> None:
         super().__init__()
@@ -58,10 +58,6 @@ class BodyBuilder(LoopBuilder):
         self.scalars = tuple(self.declare(f"scalar{k}", x) for k, x in enumerate(body.scalars))
         # The stride of the computed index, for each operand that is gathered or scattered.
         self.index_strides: dict[int, Expr] = {}
-
-    def size(self, name: str) -> Expr:
-        """Declares the next run-time size. The launch must pass them in the same order."""
-        raise NotImplementedError
 
     def per_operand(self, name: str) -> Offsets:
         return tuple(self.size(f"{name}{k}") for k in range(len(self.body.operands)))

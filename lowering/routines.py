@@ -18,13 +18,14 @@ def relocated(block: Block, place: Callable[[Buffer, Expr], tuple[Buffer, Expr]]
         if isinstance(s, loops.Load | loops.Store):
             buffer, index = place(s.buffer, s.index)
             return replace(s, buffer=buffer, index=index)
-        if isinstance(s, loops.For):
-            return replace(s, body=relocated(s.body, place))
-        if isinstance(s, loops.If):
-            return loops.If(s.condition, relocated(s.then, place), relocated(s.otherwise, place))
-        return s
+        return loops.map_blocks(s, lambda inner: relocated(inner, place))
 
     return tuple(map(moved, block))
+
+
+def shifted(block: Block, starts: dict[Buffer, Expr]) -> Block:
+    """`block`, with its accesses to these buffers counted from their `starts`."""
+    return relocated(block, lambda buffer, at: (buffer, starts.get(buffer, 0) + at))
 
 
 def scratch_needed(kernel: RoutineKernel) -> list[tuple[DType, int]]:
@@ -37,5 +38,4 @@ def scratch_needed(kernel: RoutineKernel) -> list[tuple[DType, int]]:
         operands = list(map(value, expr.args))
         return {"add": sum(operands), "mul": prod(operands)}[expr.op]
 
-    allocations = [s for s in kernel.routine.body if isinstance(s, loops.Allocate)]
-    return [(s.buffer.dtype, value(s.length)) for s in allocations]
+    return [(s.buffer.dtype, value(s.length)) for s in kernel.routine.allocations]

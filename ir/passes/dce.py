@@ -29,18 +29,11 @@ def eliminate_dead_code(function: loops.Function) -> loops.Function:
         if variable not in live:
             live.add(variable)
             pending += sources[variable]
-    return replace(function, body=_without_dead(function.body, live))
 
+    def is_dead(s: loops.Statement) -> bool:
+        return isinstance(s, loops.Assign | loops.Load) and s.variable not in live
 
-def _without_dead(block: loops.Block, live: set[Expr]) -> loops.Block:
-    kept: list[loops.Statement] = []
-    for s in block:
-        if isinstance(s, loops.For):
-            kept.append(replace(s, body=_without_dead(s.body, live)))
-        elif isinstance(s, loops.If):
-            kept.append(
-                loops.If(s.condition, _without_dead(s.then, live), _without_dead(s.otherwise, live))
-            )
-        elif not isinstance(s, loops.Assign | loops.Load) or s.variable in live:
-            kept.append(s)
-    return tuple(kept)
+    def sweep(block: loops.Block) -> loops.Block:
+        return tuple(loops.map_blocks(s, sweep) for s in block if not is_dead(s))
+
+    return replace(function, body=sweep(function.body))

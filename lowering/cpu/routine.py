@@ -3,18 +3,17 @@
 sizes := batch, batch elements in a task, each array's length, the routine's own sizes
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from flowjit.ir import loops, scalar
 from flowjit.ir.kernel import RoutineKernel
 from flowjit.ir.loop_builder import BEGIN, END, SIZES, LoopBuilder
-from flowjit.ir.loops import Block, Buffer, Function, Routine
+from flowjit.ir.loops import Buffer, Function, Routine
 from flowjit.ir.scalar import Expr, index
 from flowjit.lowering.axes import cdiv, round_up
 from flowjit.lowering.cpu import tiling, vectorize
-from flowjit.lowering.routines import relocated, scratch_needed
+from flowjit.lowering.routines import scratch_needed, shifted
 from flowjit.lowering.schedule import LaunchParams, Schedule, scratch_bytes
 from flowjit.lowering.target import Target
 
@@ -33,18 +32,9 @@ class _RoutineBuilder(LoopBuilder):
         for k, size in enumerate(routine.sizes, 2 + len(routine.arrays)):
             self.emit(loops.Load(size, SIZES, index(k), index(1)))
 
-    def hoist_allocations(self, block: Block) -> Block:
-        """Emits the allocations of `block` here, outside all loops, and returns the rest."""
-        for statement in block:
-            if isinstance(statement, loops.Allocate):
-                self.emit(statement)
-        return tuple(s for s in block if not isinstance(s, loops.Allocate))
-
-    @contextmanager
-    def elements(self, step: int) -> Iterator[Expr]:
+    def elements(self, step: int) -> AbstractContextManager[Expr]:
         stop = scalar.minimum(END * self.group, self.batch)
-        with self.loop("element", BEGIN * self.group, stop, step, "parallel") as element:
-            yield element
+        return self.loop("element", BEGIN * self.group, stop, step, "parallel")
 
     def function(self) -> Function:
         return Function(tuple(array.buffer for array in self.routine.arrays), (), self.finish())
@@ -57,12 +47,12 @@ class PerMatrix:
     def lower(self, routine: Routine, target: Target) -> Function:
         b = _RoutineBuilder(routine)
         lengths = [b.load(SIZES, 2 + k, name="length") for k in range(len(routine.arrays))]
-        body = b.hoist_allocations(vectorize.along_loops(routine.body, _lanes(routine, target)))
+        body = vectorize.along_loops(routine.computation, _lanes(routine, target))
+        b.emit(*routine.allocations)
         with b.elements(1) as element:
             arrays = zip(routine.arrays, lengths, strict=True)
             starts = {array.buffer: b.let(element * length, "start") for array, length in arrays}
-            for s in relocated(body, lambda buffer, at: (buffer, starts.get(buffer, 0) + at)):
-                b.emit(s)
+            b.emit(*shifted(body, starts))
         return b.function()
 
 
@@ -81,7 +71,7 @@ class BatchVectorized:
             )
             for x, n in arrays
         }
-        body = b.hoist_allocations(vectorize.across_batch(routine.body, lanes, packed))
+        b.emit(*(loops.Allocate(s.buffer, s.length * lanes) for s in routine.allocations))
         with b.elements(lanes) as element:
             present = b.let(b.batch - element, "present")
 
@@ -101,8 +91,7 @@ class BatchVectorized:
             for array, length in arrays:
                 if array.read:
                     move(array.buffer, length, inward=True)
-            for statement in body:
-                b.emit(statement)
+            b.emit(*vectorize.across_batch(routine.computation, lanes, packed))
             for array, length in arrays:
                 if array.written:
                     move(array.buffer, length, inward=False)

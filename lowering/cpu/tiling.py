@@ -154,6 +154,7 @@ class TiledBuilder(BodyBuilder):
             self.fix_strides(axes.index("column"), static)
 
     def size(self, name: str) -> Expr:
+        """A CPU function loads its sizes from a buffer, instead of taking them as parameters."""
         return self.load(SIZES, next(self._slots), name=name)
 
     def fix_strides(self, axis: int, static: StaticStrides) -> None:

@@ -7,6 +7,7 @@ from flowjit.ir.loop_builder import round_down
 from flowjit.ir.loops import Block, Statement
 from flowjit.ir.passes.dce import variables_read
 from flowjit.ir.scalar import Expr, IRError, index, splat
+from flowjit.lowering.routines import relocated
 
 
 def _varying(block: Block, seeds: set[Expr], loads_vary: bool) -> set[Expr]:
@@ -23,10 +24,10 @@ def _varying(block: Block, seeds: set[Expr], loads_vary: bool) -> set[Expr]:
 
 
 class _Vectorizer:
-    """Rewrites a block in which `vectors` replace some variables. Subclasses place the lanes."""
+    """Rewrites a block in which `vectors` replace some variables. `count` lanes are active."""
 
-    def __init__(self, varying: set[Expr], lanes: int) -> None:
-        self.lanes = lanes
+    def __init__(self, varying: set[Expr], lanes: int, count: Expr | None = None) -> None:
+        self.lanes, self.count = lanes, count
         self.vectors = {
             x: scalar.node("var", x.dtype, (), f"{x.attr}_x{lanes}", lanes) for x in varying
         }
@@ -39,9 +40,6 @@ class _Vectorizer:
             raise IRError("a branch, a bound or an address of a routine differs between lanes")
         return expr
 
-    def access(self, s: loops.Load | loops.Store) -> Statement:
-        raise NotImplementedError
-
     def block(self, block: Block) -> Block:
         return tuple(map(self.statement, block))
 
@@ -50,45 +48,30 @@ class _Vectorizer:
             case loops.Assign():
                 variable = self.expr(s.variable)
                 return loops.Assign(variable, splat(self.expr(s.value), variable.lanes))
-            case loops.Load():
-                return self.access(replace(s, variable=self.expr(s.variable)))
+            case loops.Load() if s.variable in self.vectors:
+                return replace(s, variable=self.vectors[s.variable], count=self.count)
             case loops.Store():
-                return self.access(replace(s, value=splat(self.expr(s.value), self.lanes)))
+                return replace(s, value=splat(self.expr(s.value), self.lanes), count=self.count)
             case loops.For():
                 for bound in loops.expressions(s):
                     self.uniform(bound)
-                return replace(s, kind="serial", body=self.block(s.body))
+                s = replace(s, kind="serial")
             case loops.If():
-                return loops.If(
-                    self.uniform(s.condition), self.block(s.then), self.block(s.otherwise)
-                )
-        return s
-
-
-class _AcrossBatch(_Vectorizer):
-    def __init__(self, block: Block, lanes: int, packed: dict[loops.Buffer, loops.Buffer]) -> None:
-        super().__init__(_varying(block, set(), loads_vary=True), lanes)
-        self.packed = packed
-
-    def access(self, s: loops.Load | loops.Store) -> Statement:
-        buffer = self.packed.get(s.buffer, s.buffer)
-        return replace(s, buffer=buffer, index=self.uniform(s.index) * self.lanes)
-
-    def statement(self, s: Statement) -> Statement:
-        if isinstance(s, loops.Allocate):
-            return replace(s, length=s.length * self.lanes)
-        return super().statement(s)
+                self.uniform(s.condition)
+        return loops.map_blocks(s, self.block)
 
 
 def across_batch(block: Block, lanes: int, packed: dict[loops.Buffer, loops.Buffer]) -> Block:
     """Gives each lane a batch element. Each array's `packed` copy has the lanes innermost."""
-    return _AcrossBatch(block, lanes, packed).block(block)
+    vectorizer = _Vectorizer(_varying(block, set(), loads_vary=True), lanes)
+    vectorized = vectorizer.block(block)
+    return relocated(vectorized, lambda x, at: (packed.get(x, x), vectorizer.uniform(at) * lanes))
 
 
 class _AlongLoop(_Vectorizer):
     def __init__(self, loop: loops.For, lanes: int, count: Expr | None) -> None:
-        super().__init__(_varying(loop.body, {loop.variable}, loads_vary=False), lanes)
-        self.counter, self.count = loop.variable, count
+        super().__init__(_varying(loop.body, {loop.variable}, loads_vary=False), lanes, count)
+        self.counter = loop.variable
         self.vectors[loop.variable] = loop.variable + scalar.ramp(lanes)
 
     def _is_dense(self, at: Expr) -> bool:
@@ -105,11 +88,6 @@ class _AlongLoop(_Vectorizer):
             if (varies or isinstance(s, loops.Store)) and not self._is_dense(vars(s)["index"]):
                 return False
         return not any(isinstance(s, loops.Combine) for s in block)
-
-    def access(self, s: loops.Load | loops.Store) -> Statement:
-        if isinstance(s, loops.Load) and s.variable.lanes == 1:
-            return s
-        return replace(s, count=self.count)
 
 
 def _one_at_a_time(s: Statement) -> Block:
@@ -134,11 +112,6 @@ def along_loops(block: Block, lanes: int) -> Block:
             for start, stop, count in parts:
                 body = _AlongLoop(s, lanes, count).block(s.body)
                 result.append(loops.For(s.variable, start, stop, index(lanes), "serial", body))
-        elif isinstance(s, loops.For):
-            result.append(replace(s, body=along_loops(s.body, lanes)))
-        elif isinstance(s, loops.If):
-            branches = (along_loops(branch, lanes) for branch in (s.then, s.otherwise))
-            result.append(loops.If(s.condition, *branches))
         else:
-            result.append(s)
+            result.append(loops.map_blocks(s, lambda inner: along_loops(inner, lanes)))
     return tuple(result)

@@ -4,14 +4,14 @@ Sizes are kernel parameters, which are in constant memory, where reading them is
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import Any
 
 from flowjit.ir import loops, scalar
-from flowjit.ir.dtypes import BOOL, I32, I64
+from flowjit.ir.dtypes import BOOL, I32
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import BLOCK, BLOCKS, Size
 from flowjit.ir.scalar import Expr, Operand
@@ -42,19 +42,14 @@ def divisor(extent: int) -> tuple[int, int, int]:
 class GridBuilder(BodyBuilder):
     def __init__(self, body: Body, target: Target) -> None:
         super().__init__(body, target)
-        self.sizes: list[Expr] = []
         self.status = self.buffer("status", I32) if body.check is not None else None
         self.starts = self.per_operand("start")
         self.index_strides = {k: self.size(f"index_stride{k}") for k in body.indirect}
 
-    def size(self, name: str) -> Expr:
-        self.sizes.append(self.declare(name, I64))
-        return self.sizes[-1]
-
     def function(self, min_blocks: int = 2) -> loops.Function:
         """With two blocks on a multiprocessor, one can compute while the other waits."""
         buffers = (*self.buffers.values(), *filter(None, [self.status]))
-        sizes = tuple(self.sizes)
+        sizes = tuple(self._sizes)
         return loops.Function(buffers, self.scalars, self.finish(), sizes, THREADS, min_blocks)
 
     def final_values(self, point: Point, known: Known) -> Known:
@@ -88,10 +83,8 @@ class GridBuilder(BodyBuilder):
         else:
             self.emit(loops.AtomicAdd(buffer, at, value))
 
-    @contextmanager
-    def grid_stride(self, name: str, total: Expr, step: Expr | int = 1) -> Iterator[Expr]:
-        with self.loop(name, BLOCK * step, total, BLOCKS * step, "block") as first:
-            yield first
+    def grid_stride(self, name: str, total: Expr, step: Size = 1) -> AbstractContextManager[Expr]:
+        return self.loop(name, BLOCK * step, total, BLOCKS * step, "block")
 
     def divide(self, number: Expr, by: Offsets) -> tuple[Expr, Expr]:
         """The quotient and the remainder, by multiplication, since a GPU cannot divide integers."""

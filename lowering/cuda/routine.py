@@ -16,7 +16,7 @@ from flowjit.lowering.axes import cdiv
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import THREADS, WARP
 from flowjit.lowering.cuda.thread_group import ThreadGroup, group_size
-from flowjit.lowering.routines import relocated, scratch_needed
+from flowjit.lowering.routines import relocated, scratch_needed, shifted
 from flowjit.lowering.schedule import Launch, LaunchParams, ScheduleContext, scratch_bytes
 from flowjit.lowering.target import Target
 
@@ -29,18 +29,16 @@ class _RoutineBuilder(LoopBuilder):
         super().__init__()
         self.routine = routine
         self.reserve_names(routine)
-        self.batch = self.declare("batch", I64)
-        self.lengths = [self.declare("length", I64) for _ in routine.arrays]
-        self.threads = self.declare("threads", I64)
-        self.allocations = [s for s in routine.body if isinstance(s, loops.Allocate)]
-        self.work = tuple(s for s in routine.body if not isinstance(s, loops.Allocate))
+        self.batch = self.size("batch")
+        self.lengths = [self.size("length") for _ in routine.arrays]
+        self.threads = self.size("threads")
 
     def barrier(self) -> None:
         if self._blocks[-1][-1:] != [loops.Barrier()]:
             self.emit(loops.Barrier())
 
     def function(self) -> Function:
-        sizes = (self.batch, *self.lengths, self.threads, *self.routine.sizes)
+        sizes = (*self._sizes, *self.routine.sizes)
         buffers = tuple(array.buffer for array in self.routine.arrays)
         return Function(buffers, (), self.finish(), sizes, THREADS, 2)
 
@@ -60,8 +58,9 @@ class ThreadPerMatrix:
         b, threads, pitch = _RoutineBuilder(routine), self.threads, self.threads + 1
         arrays = list(zip(routine.arrays, self.lengths, strict=True))
         owned = [(x.buffer, n) for x, n in arrays]
-        owned += [(s.buffer, s.length.attr) for s in b.allocations]
+        owned += [(s.buffer, s.length.attr) for s in routine.allocations]
         copies = {x: b.allocate(f"{x.name}_copies", x.dtype, n * pitch, "shared") for x, n in owned}
+        own = relocated(routine.computation, lambda x, at: (copies[x], at * pitch + THREAD))
         with b.loop("first", BLOCK * threads, b.batch, BLOCKS * threads, "block") as first:
             present = b.let(minimum(b.batch - first, threads), "present")
 
@@ -80,8 +79,7 @@ class ThreadPerMatrix:
                     move(array.buffer, length, inward=True)
             b.barrier()
             with b.when(THREAD < present):
-                for s in relocated(b.work, lambda x, at: (copies[x], at * pitch + THREAD)):
-                    b.emit(s)
+                b.emit(*own)
             b.barrier()
             for array, length in arrays:
                 if array.written:
@@ -93,25 +91,18 @@ class ThreadPerMatrix:
 class _BlockBuilder(_RoutineBuilder):
     """All threads run the scalar statements together, and divide the "vector" loops among them."""
 
-    def distribute(self, block: Block) -> None:
-        for s in block:
-            if isinstance(s, loops.For) and s.kind == "vector":
-                self._distribute_loop(s)
-            elif isinstance(s, loops.For):
-                with self._nested() as body:
-                    self.distribute(s.body)
-                self.emit(replace(s, body=tuple(body)))
-            elif isinstance(s, loops.If):
-                with self.when(s.condition):
-                    self.distribute(s.then)
-                with self.otherwise():
-                    self.distribute(s.otherwise)
-            elif isinstance(s, loops.Store):
-                self.barrier()
-                self.emit(loops.If(eq(THREAD, 0), (s,)))
-                self.barrier()
-            else:
-                self.emit(s)
+    def distribute(self, block: Block) -> Block:
+        with self._nested() as distributed:
+            for s in block:
+                if isinstance(s, loops.For) and s.kind == "vector":
+                    self._distribute_loop(s)
+                elif isinstance(s, loops.Store):
+                    self.barrier()
+                    self.emit(loops.If(eq(THREAD, 0), (s,)))
+                    self.barrier()
+                else:
+                    self.emit(loops.map_blocks(s, self.distribute))
+        return tuple(distributed)
 
     def _distribute_loop(self, loop: loops.For) -> None:
         combines = [s for s in loop.body if isinstance(s, loops.Combine)]
@@ -143,17 +134,17 @@ class BlockPerMatrix:
         b = _BlockBuilder(routine)
         lengths = {x.buffer: n for x, n in zip(routine.arrays, b.lengths, strict=True)}
         starts: dict[Buffer, Expr] = {}
-        for s in b.allocations:
+        for s in routine.allocations:
             if self.shared_scratch:
                 b.emit(s)
             else:
                 starts[s.buffer] = b.let(BLOCK * s.length, "start")
         with b.loop("element", BLOCK, b.batch, BLOCKS, "block") as element:
             starts |= {buffer: b.let(element * n, "start") for buffer, n in lengths.items()}
-            b.distribute(relocated(b.work, lambda buffer, at: (buffer, starts.get(buffer, 0) + at)))
+            b.emit(*b.distribute(shifted(routine.computation, starts)))
             b.barrier()
         function = b.function()
-        in_global = () if self.shared_scratch else tuple(s.buffer for s in b.allocations)
+        in_global = () if self.shared_scratch else tuple(s.buffer for s in routine.allocations)
         return replace(function, buffers=function.buffers + in_global)
 
 
