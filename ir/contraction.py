@@ -56,11 +56,10 @@ def gemm_factors(body: Body) -> list[Expr]:
 
 def find_contraction(kernel: Kernel) -> Contraction | None:
     """The roles of the axes, if the kernel is a contraction whose body has `gemm_factors`."""
-    factors = gemm_factors(kernel.body)
-    parallel = [axis for axis in kernel.axes if not axis.reduced]
+    factors, parallel = gemm_factors(kernel.body), kernel.parallel
     if not factors or not parallel:
         return None
-    (lhs, rhs), sums_products = factors, kernel.body.reductions[0].contraction
+    (lhs, rhs), sums_products = factors, kernel.body.sums_products
     if not is_contraction(sums_products, [[x.strides[y.attr] for x in parallel] for y in factors]):
         return None
     # The op that builds a sum of products orders its factors. Otherwise, N is the innermost axis.
@@ -71,4 +70,4 @@ def find_contraction(kernel: Kernel) -> Contraction | None:
     candidates = candidates or [x for x in parallel[:-1] if not x.strides[rhs.attr]]
     m = sorted(candidates, key=lambda axis: axis.extent)[-1:]
     n = [axis for axis in parallel if not axis.strides[lhs.attr] and axis not in m]
-    return Contraction(lhs, rhs, parallel, m, n, [axis for axis in kernel.axes if axis.reduced])
+    return Contraction(lhs, rhs, parallel, m, n, kernel.reduced)

@@ -50,9 +50,10 @@ class Reduction:
     scan: bool = False
 
     def accumulate(self, so_far: State, inputs: State) -> State:
-        if self.contraction:
-            return (scalar.multiply_add(inputs[0], inputs[1], so_far[0]),)
-        return self.combiner.combine(so_far, inputs)
+        if not self.contraction:
+            return self.combiner.combine(so_far, inputs)
+        (a, b), (total,) = inputs, so_far
+        return (scalar.fma(a, b, total) if total.dtype.kind == "float" else a * b + total,)
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,14 @@ class Body:
         return sorted(k for k in reads if self.operands[k] is not None)
 
     @property
+    def stored_operands(self) -> set[int]:
+        return {store.operand for store in self.stores}
+
+    @property
+    def sums_products(self) -> bool:
+        return any(reduction.contraction for reduction in self.reductions)
+
+    @property
     def scans(self) -> bool:
         return any(reduction.scan for reduction in self.reductions)
 
@@ -176,6 +185,19 @@ class Kernel:
     status: int = 0  # The program's exit status if the body's check fails.
     ops: tuple[str, ...] = ()  # The names of the ops fused into it, or of the user's op it is for.
 
+    @property
+    def parallel(self) -> list[Axis]:
+        return [axis for axis in self.axes if not axis.reduced]
+
+    @property
+    def reduced(self) -> list[Axis]:
+        return [axis for axis in self.axes if axis.reduced]
+
+    @property
+    def unit_axis(self) -> Axis:
+        """An axis of extent 1, which stands in for one that the kernel lacks."""
+        return Axis(1, False, (0,) * len(self.accesses))
+
     def address(self, operand: int) -> Affine:
         """The operand's offset in its buffer, as a function of the axes."""
         terms = [(k, x.strides[operand]) for k, x in enumerate(self.axes) if x.strides[operand]]
@@ -213,7 +235,7 @@ def buffers_touched(kernel: Kernel | RoutineKernel) -> tuple[set[int], set[int]]
     if isinstance(kernel, RoutineKernel):
         arrays = list(zip(kernel.routine.arrays, kernel.buffers, strict=True))
         return {k for x, k in arrays if x.read}, {k for x, k in arrays if x.written}
-    stored = {store.operand for store in kernel.body.stores}
+    stored = kernel.body.stored_operands
     used = [(k in stored, x.buffer) for k, x in enumerate(kernel.accesses) if x.buffer is not None]
     return {x for writes, x in used if not writes}, {x for writes, x in used if writes}
 

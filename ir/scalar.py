@@ -210,11 +210,6 @@ def fma(left: Operand, right: Operand, addend: Operand) -> Expr:
     return apply("fma", left, right, addend)
 
 
-def multiply_add(left: Expr, right: Expr, addend: Expr) -> Expr:
-    """`left * right + addend` in any numeric type, as an FMA for floats."""
-    return fma(left, right, addend) if addend.dtype.kind == "float" else left * right + addend
-
-
 def accumulate(old: Expr, new: Expr) -> Expr:
     """`old + new` in any type: "or" for bool, and through float32 for float16 and bfloat16."""
     if old.dtype is BOOL:

@@ -91,7 +91,7 @@ def _kernel_problem(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory]) -
         short = any(buffers[k].span.stop < kernel.batch * length for k, length in sizes)
         return "a routine's array leaves its buffer" if short else None
     body = kernel.body
-    if any(axis.reduced for axis in kernel.axes) and not body.reductions:
+    if kernel.reduced and not body.reductions:
         return "there is a reduction axis but no reduction"
     if len(kernel.accesses) != len(body.operands) or len(kernel.scalars) != len(body.scalars):
         return "the number of accesses or scalars differs from the body's"

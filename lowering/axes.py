@@ -24,28 +24,14 @@ def total_extent(axes: Iterable[Axis]) -> int:
     return prod(axis.extent for axis in axes)
 
 
-def unit_axis(kernel: Kernel) -> Axis:
-    """An axis of extent 1, which stands in for one that the kernel lacks."""
-    return Axis(1, False, (0,) * len(kernel.accesses))
-
-
-def split_axes(kernel: Kernel) -> tuple[list[Axis], list[Axis]]:
-    """The parallel axes and the reduction axes."""
-    return [x for x in kernel.axes if not x.reduced], [x for x in kernel.axes if x.reduced]
-
-
 def with_two_reduction_axes(kernel: Kernel) -> Kernel:
     """Checks that there are at most two reduction axes. If any is empty, it replaces them all."""
-    parallel, reduced = split_axes(kernel)
+    parallel, reduced = kernel.parallel, kernel.reduced
     if not total_extent(reduced):
-        return replace(kernel, axes=(*parallel, Axis(0, True, unit_axis(kernel).strides)))
+        return replace(kernel, axes=(*parallel, Axis(0, True, kernel.unit_axis.strides)))
     if len(reduced) > 2:
         raise IRError("a kernel with several reductions has more than two reduction axes")
     return kernel
-
-
-def stored_operands(body: Body) -> set[int]:
-    return {store.operand for store in body.stores}
 
 
 def dense_strides(body: Body, only: Container[int] | None = None) -> StaticStrides:
@@ -56,8 +42,4 @@ def dense_strides(body: Body, only: Container[int] | None = None) -> StaticStrid
 
 def output_strides(body: Body) -> StaticStrides:
     """A stride of 1 for the operands that are stored, and any for the rest."""
-    return dense_strides(body, stored_operands(body))
-
-
-def scan_length(kernel: Kernel) -> int:
-    return max([axis.extent for axis in kernel.axes if axis.reduced], default=1)
+    return dense_strides(body, body.stored_operands)

@@ -106,6 +106,10 @@ class FusionGroup:
     def gathers(self) -> bool:
         return any(x.args for x in self.loads)
 
+    @property
+    def sums_products(self) -> bool:
+        return any(result.attr.contraction for result in self.reductions)
+
     def _footprint(self, refs: Iterable[MemRef]) -> Footprint:
         found: Footprint = {}
         for ref in refs:

@@ -25,13 +25,13 @@ class Limits(NamedTuple):
     block_bytes: int  # The size to aim for when a tile loop computes a temporary in blocks.
 
 
-def is_product(group: FusionGroup) -> bool:
+def is_gemm(group: FusionGroup) -> bool:
     """Whether it is a matrix product, or another contraction that the GEMM schedule can tile."""
-    sums_products = any(result.attr.contraction for result in group.reductions)
     refs = [x.attr for x in scalar.walk(group.reductions) if x.op == "read"]
     if len(group.reductions) != 1 or len(refs) != 2:
-        return sums_products
-    return is_contraction(sums_products, [[x.stride(k) for k in group.parallel] for x in refs])
+        return group.sums_products
+    strides = [[ref.stride(axis) for axis in group.parallel] for ref in refs]
+    return is_contraction(group.sums_products, strides)
 
 
 def _rows_fit(group: FusionGroup, limits: Limits) -> bool:
@@ -45,7 +45,7 @@ def _rows_fit(group: FusionGroup, limits: Limits) -> bool:
     enough = length <= _LONGEST_ROW and group.points // length >= limits.rows
     if length > _SHORT_ROW and not enough:
         return False
-    return len(group.reduced) < 3 or sum(axis.reduced for axis in to_kernel(group).axes) < 3
+    return len(group.reduced) < 3 or len(to_kernel(group).reduced) < 3
 
 
 def is_too_large(group: FusionGroup) -> bool:
@@ -77,7 +77,7 @@ def is_feasible(group: FusionGroup, limits: Limits) -> bool:
     if group.gathers or len(group.reductions) > _MOST_REDUCTIONS:
         return False
     along = [value for ref, value in group.stores.items() if group.along_row(ref)]
-    if any(result.attr.contraction for result in group.reductions):
+    if group.sums_products:
         reads_iota = any(ref.buffer is None for ref in group.refs)
         return len(group.reductions) == 1 and not along and not reads_iota
     # On a GPU several threads share a row, and one could overwrite what another has yet to read.

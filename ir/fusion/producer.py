@@ -82,7 +82,7 @@ class _ProducerFusion:
             return
         readers = [x for x in map(self.steps.get, numbers) if isinstance(x, FusionGroup)]
         # A GEMM reads each element of its operands many times.
-        feeds_gemm = any(x.attr.contraction for reader in readers for x in reader.reductions)
+        feeds_gemm = any(reader.sums_products for reader in readers)
         if len(readers) < len(numbers) or feeds_gemm:
             return
         profitable = _is_profitable(producer, readers, may_recompute)

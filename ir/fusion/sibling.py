@@ -13,7 +13,7 @@ from flowjit.ir.fusion.group import FusionGroup, MemRef, Step, conflict, feeds, 
 from flowjit.ir.fusion.limits import (
     Limits,
     is_feasible,
-    is_product,
+    is_gemm,
     is_too_large,
     needs_too_much_memory,
     stored_temporaries,
@@ -40,7 +40,7 @@ def _anchors(first: FusionGroup, second: FusionGroup) -> list[tuple[MemRef, MemR
         if x[0] in first.stores
         or first.count(x[0]) == first.points
         or x[1] in second.stores
-        or is_product(first)
+        or is_gemm(first)
     ]
     return sorted(pairs, key=lambda pair: -first.count(pair[0]))[:_MOST_ANCHORS]
 
@@ -94,7 +94,7 @@ class _SiblingFusion:
             merged = aligned and _concatenated(*aligned)
             if merged is None:
                 continue
-            if not all(_stays_a_gemm(x, merged) for x in (first, second) if is_product(x)):
+            if not all(_stays_a_gemm(x, merged) for x in (first, second) if is_gemm(x)):
                 continue
             merged = merged.filter_stores(is_needed)
             if needs_too_much_memory(merged, self.stored):

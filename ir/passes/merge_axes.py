@@ -4,6 +4,7 @@ Needs any program. Guarantees that no axis has extent 1, that parallel axes come
 axes, each kind outermost first, and that empty kernels are gone. An ordered body is not sorted.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from math import prod
 
@@ -41,21 +42,25 @@ def merge_kernel_axes(kernel: Kernel) -> Kernel:
     if kernel.accesses and not kernel.body.ordered:
         lead = leading_operand(kernel)
         # Only a contraction's output has all of its parallel axes, so it gives their order.
-        sums_products = any(reduction.contraction for reduction in kernel.body.reductions)
         strides = [[axis.strides[k] for axis in axes] for k in kernel.body.reduction_operands]
-        parallel_lead = -1 if is_contraction(sums_products, strides) else lead
+        parallel_lead = -1 if is_contraction(kernel.body.sums_products, strides) else lead
 
         def rank(axis: Axis) -> tuple[bool, float]:
             stride = abs(axis.strides[lead if axis.reduced else parallel_lead])
             return axis.reduced, -(stride or float("inf"))
 
         axes.sort(key=rank)
+    return replace(kernel, axes=tuple(coalesce(axes, range(len(kernel.accesses)))))
+
+
+def coalesce(axes: list[Axis], operands: Collection[int]) -> list[Axis]:
+    """Merges the neighbouring axes that act as one for these operands."""
     merged = axes[:1]
     for axis in axes[1:]:
         outer = merged[-1]
-        continues = outer.strides == tuple(stride * axis.extent for stride in axis.strides)
+        continues = all(outer.strides[k] == axis.strides[k] * axis.extent for k in operands)
         if continues and outer.reduced == axis.reduced:
             merged[-1] = axis._replace(extent=outer.extent * axis.extent)
         else:
             merged.append(axis)
-    return replace(kernel, axes=tuple(merged))
+    return merged

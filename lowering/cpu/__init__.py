@@ -7,7 +7,7 @@ from flowjit.ir.kernel import Body, Kernel, RoutineKernel
 from flowjit.ir.passes.split_copy import split_copy
 from flowjit.ir.passes.split_reduction import split_reduction
 from flowjit.ir.passes.split_scan import split_scan
-from flowjit.lowering.axes import scan_length
+from flowjit.lowering.axes import total_extent
 from flowjit.lowering.cpu import (
     depthwise,
     gemm,
@@ -36,7 +36,7 @@ def schedule(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterat
             yield context.launch(kernel, *pointwise.schedule(kernel, context))
     elif kernel.body.scans:
         scans = [kernel]
-        if scan_length(kernel) > scan.CHUNK:
+        if total_extent(kernel.reduced) > scan.CHUNK:
             totals, scans = split_scan(kernel, scan.CHUNK, context.temporary)
             yield from totals
         for part in scans:

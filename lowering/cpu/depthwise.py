@@ -9,7 +9,7 @@ from flowjit.ir.contraction import Contraction, gemm_factors
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import Expr, minimum
-from flowjit.lowering.axes import StaticStrides, output_strides, total_extent, unit_axis
+from flowjit.lowering.axes import StaticStrides, output_strides, total_extent
 from flowjit.lowering.body_builder import Point, advance, reduction_results
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.gemm.microkernel import store_tile
@@ -64,7 +64,7 @@ class DepthwiseConv:
 
 def variants(body: Body) -> list[DepthwiseConv]:
     factors = gemm_factors(body)
-    if not factors or not body.reductions[0].contraction:
+    if not factors or not body.sums_products:
         return []
     (weight, plane), plain = (x.attr for x in factors), output_strides(body)
     return [
@@ -74,7 +74,7 @@ def variants(body: Body) -> list[DepthwiseConv]:
 
 
 def schedule(kernel: Kernel, found: Contraction) -> tuple[DepthwiseConv, LaunchParams] | None:
-    batch, rows, columns = (unit_axis(kernel), unit_axis(kernel), *found.parallel)[-3:]
+    batch, rows, columns = (kernel.unit_axis, kernel.unit_axis, *found.parallel)[-3:]
     taps = total_extent(found.k)
     if found.n[-2:] != [rows, columns] or len(found.k) != 2 or not 0 < taps <= _MAX_TAPS:
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loops import Function
-from flowjit.lowering.axes import StaticStrides, dense_strides, unit_axis
+from flowjit.lowering.axes import StaticStrides, dense_strides
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.tiling import Task, TiledBuilder, Tiling
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext
@@ -141,7 +141,7 @@ def _tasks_collide(kernel: Kernel, tile: Tiling) -> bool:
 def choose_tiling(kernel: Kernel, task_elements: int) -> Tiling:
     if kernel.body.indirect and (strip := _indirect_tiling(kernel, task_elements)):
         return strip
-    unit = unit_axis(kernel)
+    unit = kernel.unit_axis
     *outer, rows, columns = (unit, unit, *kernel.axes)
     limit = task_elements
     if not kernel.body.ordered and len(kernel.axes) > 1:

@@ -25,9 +25,7 @@ from flowjit.lowering.axes import (
     cdiv,
     dense_strides,
     round_up,
-    split_axes,
     total_extent,
-    unit_axis,
     with_two_reduction_axes,
 )
 from flowjit.lowering.body_builder import Point, advance, reduction_results
@@ -254,7 +252,7 @@ def _inner_variants(body: Body) -> list[InnerReduce | InnerReduceUnrolled]:
 def _outer_variants(body: Body) -> list[OuterReduce]:
     dense, inputs = dense_strides(body), body.reduction_operands
     patterns = [dense]
-    if body.reductions[0].contraction:
+    if body.sums_products:
         patterns = [(*dense[:k], 0, *dense[k + 1 :]) for k in inputs]
     elif body.reductions[0].combiner.pools and body.operands[0] is F32:
         # Most pooling has a stride of 2.
@@ -267,7 +265,7 @@ def variants(body: Body) -> list[InnerReduce | InnerReduceUnrolled | OuterReduce
 
 
 def _is_outer(kernel: Kernel) -> bool:
-    parallel, reduced = split_axes(kernel)
+    parallel, reduced = kernel.parallel, kernel.reduced
     if not parallel or not reduced:
         return bool(parallel)
     if len(reduced) > 1 and not can_split(kernel.body):
@@ -286,7 +284,7 @@ def _is_outer(kernel: Kernel) -> bool:
 
 def where_to_split(kernel: Kernel) -> tuple[Kernel, int, int] | None:
     """The arguments of `split_reduction`, unless `schedule` can take `kernel` as it is."""
-    parallel, reduced = split_axes(kernel)
+    parallel, reduced = kernel.parallel, kernel.reduced
     if not can_split(kernel.body) or not reduced or not total_extent(reduced):
         return None
     outer = _is_outer(kernel)
@@ -315,7 +313,7 @@ def where_to_split(kernel: Kernel) -> tuple[Kernel, int, int] | None:
 
 
 def _schedule_inner(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule, LaunchParams]:
-    body, unit, (parallel, reduced) = kernel.body, unit_axis(kernel), split_axes(kernel)
+    body, unit, parallel, reduced = kernel.body, kernel.unit_axis, kernel.parallel, kernel.reduced
     rows, parts, columns = (unit, *parallel)[-1], *(unit, unit, *reduced)[-2:]
     options = _inner_variants(body)
     chosen = next(option for option in options if tiling.fits(option.strides, columns))
@@ -333,7 +331,7 @@ def _schedule_inner(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule,
 
 
 def _schedule_outer(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule, LaunchParams]:
-    body, unit, (parallel, reduced) = kernel.body, unit_axis(kernel), split_axes(kernel)
+    body, unit, parallel, reduced = kernel.body, kernel.unit_axis, kernel.parallel, kernel.reduced
     batch, columns, rows = *(unit, *parallel)[-2:], (unit, *reduced)[-1]
     length, elements = total_extent(reduced), tiling.task_elements(body)
     if can_split(body):
@@ -353,7 +351,7 @@ def _schedule_outer(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule,
 
 def _work(kernel: Kernel) -> int:
     """An empty reduction still writes its results."""
-    return max(tiling.total_work(kernel), total_extent(split_axes(kernel)[0]))
+    return max(tiling.total_work(kernel), total_extent(kernel.parallel))
 
 
 def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule, LaunchParams]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loops import Function
-from flowjit.lowering.axes import StaticStrides, dense_strides, split_axes, unit_axis
+from flowjit.lowering.axes import StaticStrides, dense_strides
 from flowjit.lowering.body_builder import reduction_results
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
@@ -40,7 +40,7 @@ def variants(body: Body) -> list[Scan]:
 
 
 def schedule(kernel: Kernel) -> tuple[Scan, LaunchParams]:
-    columns, rows = ([unit_axis(kernel), *axes][-1] for axes in split_axes(kernel))
+    columns, rows = ([kernel.unit_axis, *axes][-1] for axes in (kernel.parallel, kernel.reduced))
     vectors, scalars = variants(kernel.body)
     chosen = vectors if columns.extent >= 4 and tiling.fits(vectors.strides, columns) else scalars
     multiple = 64 if chosen is vectors else 1

@@ -20,7 +20,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import BEGIN, END, SIZES, round_down
 from flowjit.ir.scalar import Expr, index, minimum
-from flowjit.lowering.axes import StaticStrides, cdiv, stored_operands, total_extent
+from flowjit.lowering.axes import StaticStrides, cdiv, total_extent
 from flowjit.lowering.body_builder import BodyBuilder, Offsets, Point, advance, with_static
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext, scratch_bytes
 from flowjit.lowering.target import Target
@@ -101,7 +101,7 @@ def fits(static: StaticStrides, axis: Axis) -> bool:
 
 def wants_nontemporal(kernel: Kernel, context: ScheduleContext) -> int:
     """1 if the results would leave the cache before their next use, and are not read here."""
-    stored, limit = stored_operands(kernel.body), context.target.nontemporal_bytes
+    stored, limit = kernel.body.stored_operands, context.target.nontemporal_bytes
     read = [x.buffer for k, x in enumerate(kernel.accesses) if k not in stored]
     in_place = any(kernel.accesses[k].buffer in read for k in stored)
     if limit is None or kernel.body.ordered or in_place:

@@ -6,7 +6,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Axis, Body, Kernel, copy_body
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import minimum
-from flowjit.lowering.axes import stored_operands, total_extent, unit_axis
+from flowjit.lowering.axes import total_extent
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
 from flowjit.lowering.schedule import LaunchParams
@@ -44,7 +44,7 @@ class Transpose:
 def _operands(body: Body) -> dict[int, DType]:
     """The inputs that can be transposed. A tile of narrow elements would not fit in registers."""
     wide = {k: x for k, x in enumerate(body.operands) if x is not None and x.itemsize >= 4}
-    return {k: x for k, x in wide.items() if k not in stored_operands(body) and not body.indirect}
+    return {k: x for k, x in wide.items() if k not in body.stored_operands and not body.indirect}
 
 
 def variants(body: Body) -> list[tuple[Body, Transpose]]:
@@ -53,7 +53,7 @@ def variants(body: Body) -> list[tuple[Body, Transpose]]:
 
 def _dense_rows(kernel: Kernel, operand: int) -> Axis | None:
     """The axis along which the operand is dense, if it has a large stride along the innermost."""
-    *outer, columns = kernel.axes or [unit_axis(kernel)]
+    *outer, columns = kernel.axes or [kernel.unit_axis]
     if min(columns.extent, abs(columns.strides[operand])) < _MIN_SIDE:
         return None
     return next((x for x in outer if x.strides[operand] == 1 and x.extent >= _MIN_SIDE), None)

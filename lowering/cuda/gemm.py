@@ -16,7 +16,7 @@ from flowjit.ir.loop_builder import THREAD, ceil_div
 from flowjit.ir.loops import Function
 from flowjit.ir.passes.split_reduction import can_split
 from flowjit.ir.scalar import Expr, eq, index, minimum, ne, select
-from flowjit.lowering.axes import cdiv, total_extent, unit_axis
+from flowjit.lowering.axes import cdiv, total_extent
 from flowjit.lowering.body_builder import Point, advance, reduction_results
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import THREADS, FlatAxes, GridBuilder
@@ -35,7 +35,7 @@ _SECTOR_BYTES = 32  # The least that a read of global memory fetches.
 
 
 class _Packer:
-    """Double-buffers slices of one operand in shared memory, `lines` wide and `_SIDE` along_k."""
+    """Double-buffers slices of one operand in shared memory, `lines` wide and `_SIDE` deep."""
 
     def __init__(self, b: GridBuilder, operand: int, lines: int) -> None:
         self.b, self.operand, self.lines = b, operand, lines
@@ -156,7 +156,7 @@ _LAUNCH_COST, _PARTIAL_COST = 600_000, 0.5
 
 def variants(body: Body) -> list[Gemm]:
     factors = gemm_factors(body)
-    if not factors or not body.reductions[0].contraction:
+    if not factors or not body.sums_products:
         return []
     # More sums of float64 would not leave room for two blocks on a multiprocessor.
     return list(_SLOWDOWN)[: None if factors[0].dtype is F32 else 1]
@@ -167,7 +167,7 @@ def find(kernel: Kernel) -> Contraction | None:
     found = find_contraction(kernel) if variants(kernel.body) else None
     if found is None:
         return None
-    found = found._replace(n=found.n[-_LEVELS:], k=found.k or [unit_axis(kernel)])
+    found = found._replace(n=found.n[-_LEVELS:], k=found.k or [kernel.unit_axis])
     fits = len(found.batch) <= _LEVELS and len(found.k) <= _LEVELS and total_extent(found.k) > 0
     fills = min(total_extent(found.m), 64) * min(total_extent(found.n), 64) > 256
     return found if fits and fills else None

@@ -15,7 +15,7 @@ from flowjit.ir.dtypes import BOOL, I32
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import BLOCK, BLOCKS, Size
 from flowjit.ir.scalar import Expr, Operand
-from flowjit.lowering.axes import StaticStrides, cdiv, unit_axis
+from flowjit.lowering.axes import StaticStrides, cdiv
 from flowjit.lowering.body_builder import BodyBuilder, Known, Offsets, Point, advance, with_static
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
@@ -144,7 +144,7 @@ class FlatAxes:
 
 def flat_sizes(kernel: Kernel, axes: Sequence[Axis], levels: int, lanes: int = 1) -> list[int]:
     """The sizes of a `FlatAxes`. The first is the number of steps."""
-    inward = [*reversed(axes), *[unit_axis(kernel)] * (levels - len(axes))]
+    inward = [*reversed(axes), *[kernel.unit_axis] * (levels - len(axes))]
     extents = [inward[0].extent // lanes, *(axis.extent for axis in inward[1:])]
     strides = [stride for axis in inward for stride in axis.strides]
     return [prod(extents), len(axes), *strides, *(x for n in extents[:-1] for x in divisor(n))]
@@ -175,7 +175,7 @@ def launch_params(
 
 def peel(kernel: Kernel) -> Iterator[Kernel]:
     """Peels off outer axes, giving in order kernels that have at most `LEVELS` parallel axes."""
-    count = max(sum(not axis.reduced for axis in kernel.axes) - LEVELS, 0)
+    count = max(len(kernel.parallel) - LEVELS, 0)
     outer = kernel.axes[:count]
     for position in product(*(range(axis.extent) for axis in outer)):
         steps = [[i * stride for stride in x.strides] for i, x in zip(position, outer, strict=True)]

@@ -18,7 +18,6 @@ from flowjit.lowering.axes import (
     StaticStrides,
     cdiv,
     dense_strides,
-    split_axes,
     total_extent,
     with_two_reduction_axes,
 )
@@ -96,7 +95,7 @@ def variants(body: Body) -> list[BlockReduce]:
     lanes, count = grid.vector_lanes(body), len(body.operands)
     along = dense_strides(body, None if body.row_wise else body.reduction_operands)
     # One operand of a matrix-vector product is the same for all results.
-    free = body.reduction_operands if body.reductions[0].contraction else ()
+    free = body.reduction_operands if body.sums_products else ()
     across = dense_strides(body, set(range(count)).difference(free))
     return [
         BlockReduce(along, lanes, True),
@@ -107,7 +106,7 @@ def variants(body: Body) -> list[BlockReduce]:
 
 def runs_across(kernel: Kernel) -> bool:
     """Whether the leading operand is denser along a parallel axis than along a reduced one."""
-    parallel, reduced = split_axes(kernel)
+    parallel, reduced = kernel.parallel, kernel.reduced
     if not parallel or not reduced:
         return bool(parallel)
     lead = leading_operand(kernel)
@@ -126,7 +125,7 @@ def _members(results: int, terms: int, across: bool, target: Target) -> int:
 
 def where_to_split(kernel: Kernel, target: Target) -> tuple[Kernel, int, int] | None:
     """The arguments of `split_reduction`, if the results are too few or the sums too long."""
-    parallel, reduced = split_axes(kernel)
+    parallel, reduced = kernel.parallel, kernel.reduced
     results, terms = total_extent(parallel), total_extent(reduced)
     if not can_split(kernel.body) or terms <= 1:
         return None
@@ -146,7 +145,7 @@ def where_to_split(kernel: Kernel, target: Target) -> tuple[Kernel, int, int] | 
 
 def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[BlockReduce, LaunchParams]:
     kernel = with_two_reduction_axes(kernel)
-    parallel, reduced = split_axes(kernel)
+    parallel, reduced = kernel.parallel, kernel.reduced
     across, options = runs_across(kernel), variants(kernel.body)
     chosen, axes = options[across], parallel if across else reduced
     if axes and (strides := context.static_strides(kernel, axes[-1])):

@@ -6,7 +6,7 @@ from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loop_builder import THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import minimum
-from flowjit.lowering.axes import cdiv, scan_length, split_axes, total_extent
+from flowjit.lowering.axes import cdiv, total_extent
 from flowjit.lowering.body_builder import Point, reduction_results
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
@@ -48,19 +48,19 @@ class BlockScan:
 
 
 def _members(kernel: Kernel) -> int:
-    return 1 if runs_across(kernel) else group_size(scan_length(kernel))
+    return 1 if runs_across(kernel) else group_size(total_extent(kernel.reduced))
 
 
 def chunk_for(kernel: Kernel, target: Target) -> int | None:
     """The chunk to split the scan by, if the rows are too few or too long."""
     members, elements = _members(kernel), total_extent(kernel.axes)
     chunk = members * min(max(elements // target.resident_threads, 8), 512)
-    return chunk if scan_length(kernel) > 2 * chunk else None
+    return chunk if total_extent(kernel.reduced) > 2 * chunk else None
 
 
 def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[BlockScan, LaunchParams]:
-    parallel, reduced = split_axes(kernel)
-    rows, terms = grid.flat_sizes(kernel, parallel, LEVELS), grid.flat_sizes(kernel, reduced, 1)
+    rows = grid.flat_sizes(kernel, kernel.parallel, LEVELS)
+    terms = grid.flat_sizes(kernel, kernel.reduced, 1)
     members = _members(kernel)
     groups = THREADS // members
     sizes = [*grid.common_sizes(kernel), *rows, *terms, members, groups, members.bit_length() - 1]

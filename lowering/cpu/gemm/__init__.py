@@ -15,14 +15,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import Expr, minimum
-from flowjit.lowering.axes import (
-    StaticStrides,
-    output_strides,
-    round_up,
-    stored_operands,
-    total_extent,
-    unit_axis,
-)
+from flowjit.lowering.axes import StaticStrides, output_strides, round_up, total_extent
 from flowjit.lowering.body_builder import Offsets, Point, advance
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.gemm import blocking, im2col
@@ -148,20 +141,19 @@ def variants(body: Body, target: Target) -> list[Gemm]:
     if not factors:
         return []
     lanes, strides = target.lanes(factors[0].dtype), output_strides(body)
-    sums_products = body.reductions[0].contraction
-    packers = [x for x, kind in _PACKERS.items() if sums_products or not issubclass(kind, Im2col)]
+    packers = [x for x in _PACKERS if body.sums_products or not issubclass(_PACKERS[x], Im2col)]
     forms = [(mr, nr, x) for nr, mr in register_tiles(lanes, target).items() for x in packers]
     return [
         Gemm(*form, strides, swapped)
         for form in [(_SMALL_MR, lanes, "none"), *forms]
-        for swapped in ([False] if sums_products else [False, True])
+        for swapped in ([False] if body.sums_products else [False, True])
     ]
 
 
 def _strided_packer(kernel: Kernel, found: Contraction, lanes: int) -> str | None:
     """The packer for a contraction whose N and K are one axis each, if GEMM suits it at all."""
-    (m,), (n,), (k, *others) = found.m, found.n, found.k or [unit_axis(kernel)]
-    if others or {n.strides[x] for x in stored_operands(kernel.body)} != {1}:
+    (m,), (n,), (k, *others) = found.m, found.n, found.k or [kernel.unit_axis]
+    if others or {n.strides[x] for x in kernel.body.stored_operands} != {1}:
         return None
     if 4 * n.extent <= lanes < k.extent and set(k.strides) <= {0, 1}:
         return None  # Most lanes of a tile would idle, while dot products fill them all.
@@ -177,7 +169,7 @@ def schedule(
     """Contractions that lack M or N, such as matrix-vector products, are left to `reduce`."""
     if not found.m or found.n[-1:] != found.parallel[-1:] or not total_extent(found.k):
         return None
-    body, dtype, unit = kernel.body, found.lhs.dtype, unit_axis(kernel)
+    body, dtype, unit = kernel.body, found.lhs.dtype, kernel.unit_axis
     lanes = context.target.lanes(dtype)
     packer: str | None
     if folded := im2col.fold(kernel, found, lanes):

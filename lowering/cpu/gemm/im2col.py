@@ -14,8 +14,9 @@ from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.kernel import Axis, Body, Kernel, operands_read
 from flowjit.ir.loop_builder import Size, ceil_div, round_down
 from flowjit.ir.loops import Buffer
+from flowjit.ir.passes.merge_axes import coalesce
 from flowjit.ir.scalar import Expr, eq, index, maximum, minimum
-from flowjit.lowering.axes import StaticStrides, stored_operands, total_extent, unit_axis
+from flowjit.lowering.axes import StaticStrides, total_extent
 from flowjit.lowering.body_builder import Offsets, Point, advance, reduction_results, with_static
 from flowjit.lowering.cpu.gemm.blocking import Blocks
 from flowjit.lowering.cpu.gemm.microkernel import APanel, store_tile, tile_epilogue
@@ -222,24 +223,12 @@ class FoldedOutput:
 
 
 def _epilogue_operands(body: Body) -> set[int]:
-    return operands_read(*body.final_expressions()) | stored_operands(body)
-
-
-def _merged(axes: list[Axis], operands: set[int]) -> list[Axis]:
-    """The axes innermost first, with those merged that act as one for these operands."""
-    merged = axes[-1:]
-    for axis in reversed(axes[:-1]):
-        inner = merged[-1]
-        if all(axis.strides[k] == inner.strides[k] * inner.extent for k in operands):
-            merged[-1] = inner._replace(extent=inner.extent * axis.extent)
-        else:
-            merged.append(axis)
-    return merged
+    return operands_read(*body.final_expressions()) | body.stored_operands
 
 
 def _fold_sizes(axes: list[Axis], operand: int) -> tuple[int, ...]:
     """The values of a `_Fold`."""
-    levels = [(axis.extent, axis.strides[operand]) for axis in _merged(axes, {operand})]
+    levels = [(axis.extent, axis.strides[operand]) for axis in reversed(coalesce(axes, {operand}))]
     inner, middle, outer = [*levels, (1, 0), (1, 0)][:_MAX_AXES]
     return *inner, *middle, outer[1]
 
@@ -255,17 +244,17 @@ class Folded(NamedTuple):
 def fold(kernel: Kernel, found: Contraction, lanes: int) -> Folded | None:
     """Folds the axes of N and of K, unless that is impossible or a strided packer is better."""
     lhs, rhs, outputs = found.lhs.attr, found.rhs.attr, _epilogue_operands(kernel.body)
-    (m,), n, unit = found.m, found.n[-_MAX_AXES:], unit_axis(kernel)
+    (m,), n, unit = found.m, found.n[-_MAX_AXES:], kernel.unit_axis
     k = sorted(found.k, key=lambda axis: -abs(axis.strides[lhs]))
-    if not kernel.body.reductions[0].contraction or {lhs, rhs} & outputs:
+    if not kernel.body.sums_products or {lhs, rhs} & outputs:
         return None
     if m.extent < _MIN_M or not m.strides[lhs] or not 0 < len(k) <= _MAX_AXES:
         return None
-    while len(_merged(n, outputs)) > 2:
+    while len(coalesce(n, outputs)) > 2:
         n = n[1:]
     if len(k) == 1 and (len(n) == 1 or abs(k[0].strides[lhs]) > 1):
         return None
-    run, jump = [*_merged(n, outputs), unit][:2]
+    run, jump = [*reversed(coalesce(n, outputs)), unit][:2]
     a_along_k, b_along_k, b_along_n = _fold_sizes(k, lhs), _fold_sizes(k, rhs), _fold_sizes(n, rhs)
     span = affine.span(*zip(*((x.extent, x.strides[rhs]) for x in kernel.axes), strict=True))
     sizes = [kernel.accesses[rhs].offset + span[-1], *a_along_k, *b_along_k, *b_along_n]
