@@ -118,6 +118,8 @@ class LoopBuilder:
         self.emit(loops.Combine(combiner, variables, values))
 
     def allocate(self, name: str, dtype: DType, length: Size, space: Space = "scratch") -> Buffer:
+        if space != "shared" and len(self._blocks) > 1:
+            raise IRError(f"{name} must be allocated outside all loops and branches")
         buffer = Buffer(self._name(name), dtype, space)
         self.emit(loops.Allocate(buffer, index(length)))
         return buffer

@@ -7,7 +7,7 @@ from flowjit.ir import graph as g
 from flowjit.ir import loops, scalar
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.combiners import Combiner
-from flowjit.ir.dtypes import I64, DType
+from flowjit.ir.dtypes import I64
 from flowjit.ir.kernel import (
     Body,
     Kernel,
@@ -25,10 +25,6 @@ _INFIX = {"add": "+", "sub": "-", "mul": "*"}
 
 def type_name(expr: Expr) -> str:
     return expr.dtype.short if expr.lanes == 1 else f"{expr.dtype.short}x{expr.lanes}"
-
-
-def _tensor_type(dtype: DType, shape: Sequence[int]) -> str:
-    return f"{dtype.short}[{', '.join(map(str, shape))}]"
 
 
 def _braced(head: str, lines: Iterable[str]) -> list[str]:
@@ -129,7 +125,7 @@ def print_graph(graph: g.Graph, name: str = "main") -> str:
     for value in g.topological([*(target for target, _ in graph.writes), *graph.values()]):
         names[value] = f"%{len(names)}"
         text, region = _value(value, [names[source] for source in value.sources])
-        head = f"{names[value]} = {text} : {_tensor_type(value.dtype, value.shape)}"
+        head = f"{names[value]} = {text} : {value.dtype.short}{list(value.shape)}"
         lines += _braced(head, region) if region else [head]
     lines += [f"check {names[check]}" for check in graph.checks]
     lines += [f"write {names[new]} to {names[target]}" for target, new in graph.writes]

@@ -133,10 +133,8 @@ def _statement_problem(s: loops.Statement, visible: set[Expr | loops.Buffer]) ->
         case loops.Assign() | loops.Shuffle():
             well_typed = (s.variable.dtype, s.variable.lanes) == (s.value.dtype, s.value.lanes)
         case loops.Load():
-            well_typed = s.variable.dtype is s.buffer.dtype and s.index.lanes in (
-                1,
-                s.variable.lanes,
-            )
+            addressed = s.index.lanes in (1, s.variable.lanes)
+            well_typed = s.variable.dtype is s.buffer.dtype and addressed
         case loops.Store():
             masked = s.mask is None or (s.mask.dtype, s.mask.lanes) == (BOOL, s.value.lanes)
             well_typed = s.value.dtype is s.buffer.dtype and s.index.lanes == 1 and masked

@@ -17,7 +17,7 @@ def cdiv(size: int, divisor: int) -> int:
 
 
 def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
+    return cdiv(size, multiple) * multiple
 
 
 def total_extent(axes: Iterable[Axis]) -> int:

@@ -11,7 +11,7 @@ from flowjit.ir import scalar
 from flowjit.ir.cost import is_serial
 from flowjit.ir.dtypes import F32, F64, HALVES, same_size_integer
 from flowjit.ir.formulas import trigonometric
-from flowjit.ir.formulas.basic import frexp, has_sign_bit, polynomial
+from flowjit.ir.formulas.basic import BIAS, FRACTION_BITS, frexp, has_sign_bit, polynomial
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, fma, ne, select
 from flowjit.lowering.half_casts import converted
 from flowjit.lowering.target import Target
@@ -21,8 +21,6 @@ RareBranch = Callable[[Expr, tuple[Expr, ...], tuple[Expr, ...]], tuple[Expr, ..
 
 
 class _Format(NamedTuple):
-    fraction_bits: int
-    bias: int
     log2_parts: tuple[float, float]  # The first is short enough for an exponent to scale exactly.
     exp_range: tuple[float, float]  # Beyond it, exp is 0 or infinite.
     exp: tuple[float, ...]  # e^r = 1 + r + r² P(r), for |r| <= log(2) / 2
@@ -33,13 +31,13 @@ class _Format(NamedTuple):
 # fmt: off
 _FORMATS = {
     F32: _Format(
-        23, 127, (0.693115234375, 3.1946184945309415e-05), (-104.0, 89.0),
+        (0.693115234375, 3.1946184945309415e-05), (-104.0, 89.0),
         exp=(0.5, 0.166665767, 0.0416665542, 0.00836323288, 0.00139262508),
         log=(0.66666685, 0.399887784, 0.295800462),
         tanh=(-0.333333289, 0.133327697, -0.0538509096, 0.020997179, -0.00609671417),
     ),
     F64: _Format(
-        52, 1023, (0.6931471805592082, 7.371002565167799e-13), (-746.0, 710.0),
+        (0.6931471805592082, 7.371002565167799e-13), (-746.0, 710.0),
         exp=(
             0.5000000000000001, 0.16666666666666669, 0.041666666666623824, 0.008333333333330039,
             0.0013888888917367081, 0.00019841269863171557, 2.4801521057868204e-05,
@@ -61,13 +59,13 @@ _FORMATS = {
 
 
 def _exp(x: Expr) -> Expr:
-    form = _FORMATS[x.dtype]
+    form, fraction_bits = _FORMATS[x.dtype], FRACTION_BITS[x.dtype]
     low, high = form.exp_range
     # Underflow is slow on Intel, and a masked softmax would cause many.
     vanishes = x < low
     x = select(vanishes, 0.0, select(x > high, high, x))
     # Adding this rounds to an integer, which is then in the low bits.
-    shifter = 1.5 * 2.0**form.fraction_bits
+    shifter = 1.5 * 2.0**fraction_bits
     shifted = fma(x, 1 / log(2), shifter)
     n = shifted - shifter
     r = fma(n, -form.log2_parts[1], fma(n, -form.log2_parts[0], x))
@@ -75,8 +73,8 @@ def _exp(x: Expr) -> Expr:
     # 2^n may be out of range where the result is not, so it is applied in two halves.
     exponent = bitcast(shifted, same_size_integer(x.dtype))
     half = exponent >> 1
-    near_one = bitcast(reduced, half.dtype) + (half << form.fraction_bits)
-    scale = bitcast((exponent - half + form.bias) << form.fraction_bits, x.dtype)
+    near_one = bitcast(reduced, half.dtype) + (half << fraction_bits)
+    scale = bitcast((exponent - half + BIAS[x.dtype]) << fraction_bits, x.dtype)
     return select(vanishes, 0.0, select(ne(x, x), x, bitcast(near_one, x.dtype) * scale))
 
 
@@ -129,8 +127,6 @@ _FUNCTIONS = {"exp": _exp, "log": _log, "tanh": _tanh}
 
 
 def expand(roots: Iterable[Expr], target: Target, rare_branch: RareBranch) -> tuple[Expr, ...]:
-    converts_float16 = target.converts_float16
-
     def rule(expr: Expr) -> Expr:
         if expr.op in _FUNCTIONS:
             return _FUNCTIONS[expr.op](*expr.args)
@@ -140,9 +136,9 @@ def expand(roots: Iterable[Expr], target: Target, rare_branch: RareBranch) -> tu
         if expr.op == "pow" and not is_serial(expr) and not target.is_gpu:
             return _float32_power(*expr.args)
         if expr.op == "cast":
-            return converted(expr.args[0], expr.dtype, converts_float16)
+            return converted(expr.args[0], expr.dtype, target.converts_float16)
         if expr.op == "const" and expr.dtype in HALVES:
-            return converted(const(F32, expr.attr), expr.dtype, converts_float16)
+            return converted(const(F32, expr.attr), expr.dtype, target.converts_float16)
         return expr
 
     return scalar.rewrite(roots, rule)

@@ -43,10 +43,8 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Pointer], arguments: Sequence[
         terms = [inputs[0] * inputs[1]] if reduction.contraction else inputs
         parts = reduce(reduction.combiner, terms, dims)
         states.append([np.expand_dims(part, dims) for part in parts])
-    full_shape, row_shape = (
-        shape,
-        tuple(1 if k in dims else extent for k, extent in enumerate(shape)),
-    )
+    full_shape = shape
+    row_shape = tuple(1 if axis.reduced else axis.extent for axis in kernel.axes)
     shape = full_shape if body.row_wise else row_shape
     if body.check is not None and not evaluated(body.check)[0].all():
         return False
