@@ -1,6 +1,6 @@
 """Prints each IR level as text. `docs/reference/ir.md` has the grammar."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
 from flowjit.ir import graph as g
@@ -8,19 +8,12 @@ from flowjit.ir import loops, scalar
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.dtypes import I64
-from flowjit.ir.kernel import (
-    Body,
-    Kernel,
-    Memory,
-    Program,
-    RoutineKernel,
-    ScalarInput,
-    Store,
-    TileLoop,
-)
+from flowjit.ir.kernel import Body, Kernel, Memory, Program, RoutineKernel, ScalarInput, TileLoop
 from flowjit.ir.scalar import Expr
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*"}
+# The text for each kind of leaf, given its attribute.
+_LEAVES = {"arg": "%arg{}", "scalar": "%scalar{}", "state": "%reduction{0[0]}.{0[1]}"}
 
 
 def type_name(expr: Expr) -> str:
@@ -45,27 +38,20 @@ def _index(index: Index) -> str:
 class _Numbering:
     """Prints expressions in SSA form, numbering each node at its first use."""
 
-    def __init__(self, leaf: Callable[[Expr], str], prefix: str = "%") -> None:
-        self.leaf = leaf
-        self.prefix = prefix
+    def __init__(self, prefix: str = "%") -> None:
         self.names: dict[Expr, str] = {}
-        self.count = 0
+        self.unused = (f"{prefix}{number}" for number in count())
 
     def lines(self, roots: Iterable[Expr]) -> list[str]:
         lines = []
         for expr in scalar.walk(roots):
-            if expr in self.names:
-                continue
-            if expr.op == "const":
-                self.names[expr] = repr(expr.attr)
-            elif expr.op in ("arg", "scalar", "state"):
-                self.names[expr] = self.leaf(expr)
-            else:
+            if expr.op == "const" or expr.op in _LEAVES:
+                self.names[expr] = _LEAVES.get(expr.op, "{!r}").format(expr.attr)
+            elif expr not in self.names:
                 operands = [self.names[operand] for operand in expr.args]
                 if expr.op == "read":
-                    operands = [" at ".join([self.leaf(expr), *operands])]
-                name = self.names[expr] = f"{self.prefix}{self.count}"
-                self.count += 1
+                    operands = [" at ".join([f"%x{expr.attr}", *operands])]
+                name = self.names[expr] = next(self.unused)
                 lines.append(f"{name} = {expr.op} {', '.join(operands)} : {type_name(expr)}")
         return lines
 
@@ -74,7 +60,7 @@ class _Numbering:
 
 
 def _region(roots: Sequence[Expr]) -> list[str]:
-    numbering = _Numbering(lambda expr: f"%arg{expr.attr}", prefix="%s")
+    numbering = _Numbering(prefix="%s")
     return [*numbering.lines(roots), f"yield {numbering.join(roots)}"]
 
 
@@ -83,40 +69,29 @@ def _combiner(head: str, combiner: Combiner) -> list[str]:
     return _braced(f"{head} with {combiner.name} identity=({identity})", _region(combiner.merge))
 
 
-def _value(value: g.Value, sources: list[str]) -> tuple[str, list[str]]:
-    """The text after `=`, and the lines of the value's region."""
-    listed = ", ".join(sources)
+def _value(value: g.Value, sources: list[str]) -> str:
+    """The text after `=`."""
+    kind, listed = type(value).__name__.lower(), ", ".join(sources)
     match value:
-        case g.Input() | g.Scalar():
-            return f"{type(value).__name__.lower()} {value.position}", []
-        case g.Size():
-            return f"size {value.number}", []
+        case g.Input(position=number) | g.Scalar(position=number) | g.Size(number=number):
+            return f"{kind} {number}"
         case g.Iota():
-            return f"iota {_affine(value.function)}", []
-        case g.Map():
-            return f"map {listed}", _region([value.body])
+            return f"iota {_affine(value.function)}"
         case g.Reindex():
-            return f"reindex {listed}{_index(value.index)}", []
-        case g.Reduce() | g.Scan():
-            finish = _braced("finish", _region([value.finish]))
-            region = _combiner("combine", value.combiner) + finish
-            if isinstance(value, g.Scan):
-                return f"scan {listed} dim={value.dim}", region
-            return f"reduce {listed} dims={list(value.dims)}", region
-        case g.Contract():
-            return f"contract {listed} dims={list(value.dims)}", []
-        case g.Gather():
-            return f"gather {listed} dim={value.dim}", []
+            return f"reindex {listed}{_index(value.index)}"
+        case g.Reduce() | g.Contract():
+            return f"{kind} {listed} dims={list(value.dims)}"
+        case g.Scan() | g.Gather():
+            return f"{kind} {listed} dim={value.dim}"
         case g.Scatter():
-            return f"scatter {listed} dim={value.dim}{' accumulate' * value.accumulate}", []
+            return f"scatter {listed} dim={value.dim}{' accumulate' * value.accumulate}"
         case g.Update():
-            given = " where ".join(sources[1:])
-            return f"update {sources[0]}{_index(value.index)} with {given}", []
+            return f"update {sources[0]}{_index(value.index)} with {' where '.join(sources[1:])}"
         case g.Result():
             routine, sizes = value.call.routine, list(value.call.sizes)
             array = routine.arrays[value.array].buffer.name
-            return f"routine @{routine.name}({listed}).{array} sizes={sizes}", []
-    return f"{type(value).__name__.lower()} {listed}", []
+            return f"routine @{routine.name}({listed}).{array} sizes={sizes}"
+    return f"{kind} {listed}"
 
 
 def print_graph(graph: g.Graph, name: str = "main") -> str:
@@ -124,8 +99,12 @@ def print_graph(graph: g.Graph, name: str = "main") -> str:
     lines = []
     for value in g.topological([*(target for target, _ in graph.writes), *graph.values()]):
         names[value] = f"%{len(names)}"
-        text, region = _value(value, [names[source] for source in value.sources])
+        text = _value(value, [names[source] for source in value.sources])
         head = f"{names[value]} = {text} : {value.dtype.short}{list(value.shape)}"
+        region = _region([value.body]) if isinstance(value, g.Map) else []
+        if isinstance(value, g.Reduce | g.Scan):
+            finish = _braced("finish", _region([value.finish]))
+            region = _combiner("combine", value.combiner) + finish
         lines += _braced(head, region) if region else [head]
     lines += [f"check {names[check]}" for check in graph.checks]
     lines += [f"write {names[new]} to {names[target]}" for target, new in graph.writes]
@@ -133,14 +112,8 @@ def print_graph(graph: g.Graph, name: str = "main") -> str:
     return "\n".join(_braced(f"graph @{name}", lines))
 
 
-def _kernel_leaf(expr: Expr) -> str:
-    if expr.op == "state":
-        return "%reduction{}.{}".format(*expr.attr)
-    return f"%x{expr.attr}" if expr.op == "read" else f"%scalar{expr.attr}"
-
-
 def _body_lines(body: Body) -> list[str]:
-    numbering = _Numbering(_kernel_leaf)
+    numbering = _Numbering()
     lines = []
     for number, reduction in enumerate(body.reductions):
         inner = numbering.lines(reduction.inputs)
@@ -151,24 +124,23 @@ def _body_lines(body: Body) -> list[str]:
             inner += _combiner(f"combine {inputs}", reduction.combiner)
         lines += _braced(f"%reduction{number} = {'scan' if reduction.scan else 'reduce'}", inner)
         numbering.names.clear()
+
+    def stores(per_row: bool) -> Iterator[str]:
+        chosen, names = [x for x in body.stores if x.per_row == per_row], numbering.names
+        yield from numbering.lines(expr for store in chosen for expr in store.expressions())
+        for store in chosen:
+            clauses = {"at": store.index, "where": store.mask, "capacity": store.capacity}
+            rest = "".join(f" {word} {names[x]}" for word, x in clauses.items() if x is not None)
+            verb = "store" if store.mode == "set" else store.mode
+            yield f"{verb} {names[store.value]} to %x{store.operand}{rest}"
+        names.clear()
+
     final = []
     if body.check is not None:
         final += [*numbering.lines([body.check]), f"check {numbering.names[body.check]}"]
-    final += _store_lines([store for store in body.stores if not store.per_row], numbering)
-    numbering.names.clear()
-    after = _store_lines([store for store in body.stores if store.per_row], numbering)
-    return lines + (_braced("row_wise", final) if body.row_wise else final) + after
-
-
-def _store_lines(stores: Sequence[Store], numbering: _Numbering) -> list[str]:
-    final = numbering.lines(expr for store in stores for expr in store.expressions())
-    for store in stores:
-        at = "" if store.index is None else f" at {numbering.names[store.index]}"
-        where = "" if store.mask is None else f" where {numbering.names[store.mask]}"
-        where += "" if store.capacity is None else f" capacity {numbering.names[store.capacity]}"
-        verb = "store" if store.mode == "set" else store.mode
-        final.append(f"{verb} {numbering.names[store.value]} to %x{store.operand}{at}{where}")
-    return final
+    final += stores(per_row=False)
+    lines += _braced("row_wise", final) if body.row_wise else final
+    return [*lines, *stores(per_row=True)]
 
 
 def print_body(body: Body) -> str:
@@ -254,7 +226,7 @@ def _lanes(statement: loops.Load | loops.Store) -> str:
     return text if statement.count is None else f"{text} first {_inline(statement.count)}"
 
 
-def _statement(s: loops.Statement) -> list[str]:
+def statement_lines(s: loops.Statement) -> list[str]:
     match s:
         case loops.Assign():
             return [f"%{s.variable.attr} = {_inline(s.value)} : {type_name(s.variable)}"]
@@ -293,11 +265,7 @@ def _statement(s: loops.Statement) -> list[str]:
 
 
 def _block(block: loops.Block) -> list[str]:
-    return [line for statement in block for line in _statement(statement)]
-
-
-def print_statement(statement: loops.Statement) -> str:
-    return _statement(statement)[0]
+    return [line for statement in block for line in statement_lines(statement)]
 
 
 def _signature(buffers: Iterable[loops.Buffer], scalars: Iterable[Expr]) -> str:

@@ -61,9 +61,8 @@ def _is_well_formed(value: g.Value) -> bool:
             return dtypes == [value.dtype, BOOL, I64] and whole
         case g.Update():
             typed = dtypes == [value.dtype, value.dtype, BOOL][: len(dtypes)]
-            return (
-                typed and shapes[1] == shapes[-1] and _in_bounds(value.index, shapes[1], shapes[0])
-            )
+            aligned = shapes[1] == shapes[-1]
+            return typed and aligned and _in_bounds(value.index, shapes[1], shapes[0])
         case g.Result():
             routine = value.call.routine
             wanted = [array.buffer.dtype for array in routine.arrays if array.read]
@@ -151,13 +150,13 @@ def _verify_block(block: loops.Block, outer: set[Expr | loops.Buffer], after: st
     visible = set(outer)
     for s in block:
         if (problem := _statement_problem(s, visible)) is not None:
-            raise IRError(f"after {after}: {problem}\n{printer.print_statement(s)}")
+            raise IRError(f"after {after}: {problem}\n{printer.statement_lines(s)[0]}")
         if isinstance(s, loops.For):
             _verify_block(s.body, visible | {s.variable}, after)
         elif isinstance(s, loops.If):
             _verify_block(s.then, visible, after)
             _verify_block(s.otherwise, visible, after)
-        elif isinstance(s, loops.Assign | loops.Load | loops.Shuffle):
+        elif isinstance(s, loops.Definition):
             visible.add(s.variable)
         elif isinstance(s, loops.Allocate):
             visible.add(s.buffer)

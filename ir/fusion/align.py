@@ -61,37 +61,34 @@ def producer_index(
     return ProducerIndex(tuple(extents), tuple(split), tuple(index))
 
 
-class _Refinement:
-    """Builds a common domain for two groups, by splitting the axes of each as needed."""
+def _common_domain(
+    groups: Sequence[FusionGroup], *pairs: list[list[int]]
+) -> list[FusionGroup] | None:
+    """The groups over one domain, with their axes split as needed.
 
-    def __init__(self, *groups: FusionGroup) -> None:
-        self.groups = groups
-        self.extents: list[int] = []
-        self.terms: list[list[list[tuple[int, int]]]] = [[[] for _ in x.extents] for x in groups]
-
-    def pair(self, *sides: Sequence[int]) -> bool:
-        """Matches up two lists of axes, innermost first. An empty list matches any other."""
+    Each pair has a list of axes for each group, innermost first. An empty list matches any other.
+    """
+    extents: list[int] = []
+    terms: list[list[list[tuple[int, int]]]] = [[[] for _ in x.extents] for x in groups]
+    for sides in pairs:
         queues = {k: list(axes) for k, axes in enumerate(sides) if axes}
         covered = dict.fromkeys(queues, 1)
         while queues and all(queues.values()):
-            left = {k: self.groups[k].extents[x[0]] // covered[k] for k, x in queues.items()}
+            left = {k: groups[k].extents[x[0]] // covered[k] for k, x in queues.items()}
             extent = min(left.values())
             if any(rest % extent for rest in left.values()):
-                return False
+                return None
             for k, queue in queues.items():
-                self.terms[k][queue[0]].append((len(self.extents), covered[k]))
+                terms[k][queue[0]].append((len(extents), covered[k]))
                 covered[k] *= extent
                 if left[k] == extent:
                     covered[k] = 1
                     queue.pop(0)
-            self.extents.append(extent)
-        return not any(queues.values())
-
-    def moved(self) -> list[FusionGroup]:
-        return [
-            group.reindexed(tuple(self.extents), tuple(Affine(0, tuple(x)) for x in terms))
-            for group, terms in zip(self.groups, self.terms, strict=True)
-        ]
+            extents.append(extent)
+        if any(queues.values()):
+            return None
+    indices = [tuple(Affine(0, tuple(x)) for x in own) for own in terms]
+    return [x.reindexed(tuple(extents), index) for x, index in zip(groups, indices, strict=True)]
 
 
 def align_domains(
@@ -113,10 +110,9 @@ def align_domains(
     for short, long, axes, others in sides:
         if not axes and others and (short.reductions or set(others) != long.reduced):
             return None
-    domain = _Refinement(first, second)
-    if not domain.pair(*walked) or not domain.pair(*rest):
+    if (moved := _common_domain((first, second), walked, rest)) is None:
         return None
-    left, right = domain.moved()
+    left, right = moved
     if left.reductions and right.reductions and left.reduced != right.reduced:
         return None
     return left, right

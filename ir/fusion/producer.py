@@ -63,14 +63,6 @@ class _ProducerFusion:
             for buffer in step.writes:
                 self.writers[buffer].append(number)
 
-    def _inputs_are_unchanged(self, number: int, until: int) -> bool:
-        producer = self.steps[number]
-        return not any(
-            number < other < until and other in self.steps and feeds(self.steps[other], producer)
-            for buffer in producer.reads
-            for other in self.writers[buffer]
-        )
-
     def attempt(self, number: int, may_recompute: bool) -> None:
         producer = self.steps[number]
         if not isinstance(producer, FusionGroup) or producer.reductions:
@@ -85,8 +77,11 @@ class _ProducerFusion:
         feeds_gemm = any(reader.sums_products for reader in readers)
         if len(readers) < len(numbers) or feeds_gemm:
             return
-        profitable = _is_profitable(producer, readers, may_recompute)
-        if not profitable or not self._inputs_are_unchanged(number, until=numbers[-1]):
+        if not _is_profitable(producer, readers, may_recompute):
+            return
+        # Nothing may overwrite the producer's inputs before its last reader runs.
+        between = (k for x in producer.reads for k in self.writers[x] if number < k < numbers[-1])
+        if any(k in self.steps and feeds(self.steps[k], producer) for k in between):
             return
         changed = [_inlined(producer, consumer) for consumer in readers]
         feasible = [x for x in changed if x is not None and is_feasible(x, self.limits)]

@@ -30,18 +30,13 @@ def _anchors(first: FusionGroup, second: FusionGroup) -> list[tuple[MemRef, MemR
     by_start = defaultdict(list)
     for other in second.direct_refs:
         by_start[other.buffer, other.address.offset].append(other)
-    pairs = [
-        (at, other) for at in first.direct_refs for other in by_start[at.buffer, at.address.offset]
-    ]
-    # Unless it is a dependency, sharing a small operand gains nothing.
-    pairs = [
-        x
-        for x in pairs
-        if x[0] in first.stores
-        or first.count(x[0]) == first.points
-        or x[1] in second.stores
-        or is_gemm(first)
-    ]
+    pairs = []
+    for at in first.direct_refs:
+        for other in by_start[at.buffer, at.address.offset]:
+            # Unless it is a dependency, sharing a small operand gains nothing.
+            is_stored = at in first.stores or other in second.stores
+            if is_stored or first.count(at) == first.points or is_gemm(first):
+                pairs.append((at, other))
     return sorted(pairs, key=lambda pair: -first.count(pair[0]))[:_MOST_ANCHORS]
 
 
@@ -54,12 +49,8 @@ def _concatenated(first: FusionGroup, second: FusionGroup) -> FusionGroup | None
     later = second.rewritten(
         lambda x: first.stores.get(x.attr, x) if x.op == "read" and not x.args else x
     )
-    return FusionGroup(
-        first.extents,
-        first.reduced | second.reduced,
-        first.stores | later.stores,
-        first.ops | second.ops,
-    )
+    reduced, ops = first.reduced | second.reduced, first.ops | second.ops
+    return FusionGroup(first.extents, reduced, first.stores | later.stores, ops)
 
 
 def _stays_a_gemm(product: FusionGroup, merged: FusionGroup) -> bool:
@@ -118,7 +109,7 @@ class _SiblingFusion:
                 siblings.append(k)
         yield from siblings
 
-    def _merge_back(self, position: int) -> int | None:
+    def merge_back(self, position: int) -> int | None:
         """Tries to merge the step at `position` into an earlier one. Returns the new position."""
         second = self.done[position]
         for k in self._partners(position):
@@ -137,15 +128,12 @@ class _SiblingFusion:
                 return k + len(independent)
         return None
 
-    def add(self, step: Step) -> None:
-        self.done.append(step)
-        position: int | None = len(self.done) - 1
-        while position is not None:
-            position = self._merge_back(position)
-
 
 def fuse_siblings(steps: list[Step], buffers: list[Memory], limits: Limits) -> list[Step]:
     fusion = _SiblingFusion(steps, buffers, limits)
     for step in steps:
-        fusion.add(step)
+        fusion.done.append(step)
+        position: int | None = len(fusion.done) - 1
+        while position is not None:
+            position = fusion.merge_back(position)
     return fusion.done

@@ -12,6 +12,7 @@ from flowjit.ir.affine import Affine, Index
 from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.loops import run_routine
 from flowjit.ir.interpreter.scalar import Array, call, cast, reduce, scan
+from flowjit.ir.kernel import RoutineKernel
 
 
 class Outcome(NamedTuple):
@@ -43,8 +44,8 @@ def _run_call(value: g.Result, sources: list[Array]) -> list[Array]:
         else np.zeros(run.whole_shape(k), to_numpy(array.buffer.dtype))
         for k, array in enumerate(run.routine.arrays)
     ]
-    flat = [x.reshape(-1) for x in arrays]
-    run_routine(run.routine, prod(run.batch), run.sizes, flat, run.lengths)
+    kernel = RoutineKernel(run.routine, prod(run.batch), run.sizes, (), run.lengths)
+    run_routine(kernel, [x.reshape(-1) for x in arrays])
     return arrays
 
 

@@ -1,6 +1,7 @@
 """Runs a program of kernels on flat NumPy buffers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -70,22 +71,15 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Pointer], arguments: Sequence[
     return True
 
 
-def _in_order(program: Program) -> Iterator[Kernel | RoutineKernel]:
-    for step in program.steps:
-        if isinstance(step, TileLoop):
-            for iteration in range(step.iterations):
-                yield from step.at(iteration)
-        else:
-            yield step
-
-
 def run_program(program: Program, buffers: Sequence[Pointer], arguments: Sequence[Any]) -> int:
     """Returns the status. `arguments` supplies the numbers that are passed, by position."""
+    kernels: list[Kernel | RoutineKernel] = []
+    for x in program.steps:
+        kernels += chain(*map(x.at, range(x.iterations))) if isinstance(x, TileLoop) else [x]
     with np.errstate(all="ignore"):
-        for kernel in _in_order(program):
+        for kernel in kernels:
             if isinstance(kernel, RoutineKernel):
-                arrays = [buffers[k].array[buffers[k].origin :] for k in kernel.buffers]
-                run_routine(kernel.routine, kernel.batch, kernel.sizes, arrays, kernel.lengths)
+                run_routine(kernel, [buffers[k].array[buffers[k].origin :] for k in kernel.buffers])
             elif not _run_kernel(kernel, buffers, arguments):
                 return kernel.status
     return 0

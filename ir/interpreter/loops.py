@@ -8,6 +8,7 @@ import numpy as np
 from flowjit.ir import loops
 from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.scalar import Array, cast, evaluate
+from flowjit.ir.kernel import RoutineKernel
 from flowjit.ir.loop_builder import BEGIN, END, SIZES
 from flowjit.ir.scalar import Expr
 
@@ -120,16 +121,11 @@ def run_function(
     return True
 
 
-def run_routine(
-    routine: loops.Routine,
-    batch: int,
-    sizes: Sequence[int],
-    arrays: Sequence[Array],
-    lengths: Sequence[int],
-) -> None:
-    for element in range(batch):
+def run_routine(kernel: RoutineKernel, arrays: Sequence[Array]) -> None:
+    routine = kernel.routine
+    for element in range(kernel.batch):
         buffers = {
             x.buffer: Pointer(array if x.shared else array[element * length :][:length])
-            for x, array, length in zip(routine.arrays, arrays, lengths, strict=True)
+            for x, array, length in zip(routine.arrays, arrays, kernel.lengths, strict=True)
         }
-        _Machine(buffers, dict(zip(routine.sizes, sizes, strict=True))).run(routine.body)
+        _Machine(buffers, dict(zip(routine.sizes, kernel.sizes, strict=True))).run(routine.body)

@@ -13,10 +13,6 @@ from flowjit.ir.scalar import Expr
 Array = Any
 
 
-def _quot(left: Array, right: Array) -> Array:
-    return (left - np.fmod(left, right)) // right
-
-
 def _mul_high(left: Array, right: Array) -> Array:
     unsigned = (np.asarray(x).astype(np.uint64).astype(object) for x in (left, right))
     return np.asarray(np.multiply(*unsigned) >> 64).astype(np.uint64).astype(np.int64)
@@ -28,30 +24,20 @@ def _fma(left: Array, right: Array, addend: Array) -> Array:
     return exact.astype(np.result_type(left, right, addend))
 
 
+_SAME_IN_NUMPY = "add abs sqrt floor trunc copysign exp log tanh sin cos tan".split()
 FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "add": np.add,
+    **{name: getattr(np, name) for name in _SAME_IN_NUMPY},
     "sub": np.subtract,
     "mul": np.multiply,
     "mul_high": _mul_high,
     "neg": np.negative,
-    "abs": np.abs,
     "div": np.divide,
-    "quot": _quot,
+    "quot": lambda left, right: (left - np.fmod(left, right)) // right,
     "rem": np.fmod,
     # Given 0.0 and -0.0, the machine code returns the left operand.
     "min": lambda left, right: np.where(left == right, left, np.minimum(left, right)),
     "max": lambda left, right: np.where(left == right, left, np.maximum(left, right)),
     "fma": _fma,
-    "sqrt": np.sqrt,
-    "floor": np.floor,
-    "trunc": np.trunc,
-    "copysign": np.copysign,
-    "exp": np.exp,
-    "log": np.log,
-    "tanh": np.tanh,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tan": np.tan,
     "pow": np.power,
     "and": np.bitwise_and,
     "or": np.bitwise_or,

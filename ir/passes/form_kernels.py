@@ -5,8 +5,8 @@ Needs a verified graph. Guarantees that each kernel comes after those whose resu
 checks come before every write, and that no kernel's body depends on a size.
 """
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from flowjit.ir import affine, combiners, kernel, scalar
 from flowjit.ir import graph as g
@@ -56,7 +56,7 @@ def form_kernels(graph: Graph) -> list[Step]:
     stored = {*graph.outputs, *(new for _, new in graph.writes)}
     checks = [_KernelBuilder(check, stored).check(k + 1) for k, check in enumerate(graph.checks)]
     steps: dict[Value, Step] = {}
-    calls: dict[g.Call, Value] = {}
+    calls: dict[g.Call, g.Result] = {}
     # Consumers are visited first, so `stored` already says whether a value must be in memory.
     for value in reversed(values):
         if value not in stored or (isinstance(value, g.Input) and value not in graph.outputs):
@@ -66,7 +66,7 @@ def form_kernels(graph: Graph) -> list[Step]:
             calls[value.call] = value
         else:
             steps[value] = _form_kernel(value, stored)
-    steps.update({value: value for value in calls.values() if isinstance(value, g.Result)})
+    steps.update({value: value for value in calls.values()})
     before_checks = g.topological(use.value for check in checks for use in check.reads())
     early = [steps.pop(value) for value in before_checks if value in steps]
     return [*early, *checks, *(steps[value] for value in values if value in steps)]
@@ -76,23 +76,34 @@ def _form_kernel(root: Value, stored: set[Value]) -> TensorKernel:
     """The kernel that writes `root`. Adds the values that it needs in memory to `stored`."""
     if isinstance(root, g.Update | g.Scatter):
         stored.add(root.sources[0])
-    if isinstance(root, g.Scatter):
-        return _KernelBuilder(root.sources[1], stored).scatter(root)
-    if isinstance(root, g.Scan):
-        return _KernelBuilder(root, stored).scan(root)
-    if isinstance(root, g.Compact):
-        return _KernelBuilder(root.sources[0], stored).compact(root)
-    index = affine.identity(len(root.shape))
-    if isinstance(root, g.Update) and len(root.sources) == 3:
-        return _KernelBuilder(root.sources[1], stored).masked_update(root)
-    value = root
-    if isinstance(root, g.Update):
-        value, index = root.sources[1], root.index
-    elif isinstance(root, g.Materialize):
-        value = root.sources[0]
+    value, index = root, affine.identity(len(root.shape))
+    match root:
+        case g.Scatter(sources=(_, indices, values)):
+            b = _KernelBuilder(indices, stored)
+            indirect, new = b.elements(indices, values)
+            where = _with_indirect_axis(b.here, root.dim, root)
+            return b.store(root, where, new, None, indirect, "add" if root.accumulate else "set")
+        case g.Scan():
+            b = _KernelBuilder(root, stored, reduction_axes=(root.dim,), row_wise=True)
+            scan = Reduction(root.combiner, b.elements(*root.sources), scan=True)
+            return b.store(root, index, b.add_reduction(scan, root.finish))
+        case g.Compact():
+            b = _KernelBuilder(root.sources[0], stored)
+            new, mask, capacity = b.elements(*root.sources)
+            return b.store(root, (ZERO,), new, mask, mode="append", capacity=capacity)
+        case g.Update(sources=(_, values, condition)):
+            b = _KernelBuilder(values, stored)
+            return b.store(root, root.index, *b.elements(values, condition))
+        case g.Update():
+            value, index = root.sources[1], root.index
+        case g.Materialize():
+            value = root.sources[0]
     if (inverse := _inverse_permutation(value)) is not None:
         value, index = value.sources[0], affine.compose(index, inverse)
-    return _KernelBuilder(value, stored, may_reduce=True).assign(root, index)
+    b = _KernelBuilder(value, stored, may_reduce=True)
+    # `root` is in `stored`, so `at` would read it instead of computing it.
+    own = root is value and isinstance(root, _INLINED)
+    return b.store(root, index, (b.inline if own else b.at)(value, b.here))
 
 
 def _inverse_permutation(value: Value) -> Index | None:
@@ -129,40 +140,16 @@ class _KernelBuilder:
         self.parallel_axes: set[int] | None = None
 
     def check(self, status: int) -> TensorKernel:
-        return self._finish(self.value, (), self.at(self.value, self.here), status)
+        holds = self.at(self.value, self.here)
+        return replace(self._finish(self.value, [*self.uses], (), holds), status=status)
 
-    def assign(self, root: Value, index: Index) -> TensorKernel:
-        own = root is self.value and isinstance(root, _INLINED)
-        result = self._inline(root, self.here) if own else self.at(self.value, self.here)
-        return self._finish(root, (Store(self._output(root, index), result),))
-
-    def masked_update(self, root: g.Update) -> TensorKernel:
-        new, mask = (self.at(source, self.here) for source in root.sources[1:])
-        return self._finish(root, (Store(self._output(root, root.index), new, mask),))
-
-    def scatter(self, root: g.Scatter) -> TensorKernel:
-        indirect, new = (self.at(source, self.here) for source in root.sources[1:])
-        operand = self._output(root, _with_indirect_axis(self.here, root.dim, root))
-        store = Store(operand, new, None, indirect, "add" if root.accumulate else "set")
-        return self._finish(root, (store,))
-
-    def scan(self, root: g.Scan) -> TensorKernel:
-        self.reduction_axes, self.row_wise = (root.dim,), True
-        inputs = tuple(self.at(source, self.here) for source in root.sources)
-        result = self._add_reduction(Reduction(root.combiner, inputs, scan=True), root.finish)
-        return self._finish(root, (Store(self._output(root, self.here), result),))
-
-    def compact(self, root: g.Compact) -> TensorKernel:
-        new, mask, capacity = (self.at(source, self.here) for source in root.sources)
-        store = Store(self._output(root, (ZERO,)), new, mask, mode="append", capacity=capacity)
-        return self._finish(root, (store,))
-
-    def _output(self, root: Value, index: Index) -> int:
-        self.written = Use(root, index)
-        return len(self.uses)
+    def store(self, root: Value, index: Index, /, *fields: Any, **options: Any) -> TensorKernel:
+        """The kernel that writes `root[index]`. The other arguments are those of its `Store`."""
+        written, store = Use(root, index), Store(len(self.uses), *fields, **options)
+        return self._finish(root, [*self.uses, written], (store,))
 
     def _finish(
-        self, root: Value, stores: tuple[Store, ...], check: Expr | None = None, status: int = 0
+        self, root: Value, uses: list[Use], stores: tuple[Store, ...], check: Expr | None = None
     ) -> TensorKernel:
         operands = [None if isinstance(use.value, g.Iota) else use.value.dtype for use in self.uses]
         body = Body(
@@ -173,18 +160,21 @@ class _KernelBuilder:
             row_wise=self.row_wise,
             check=check,
         )
-        uses = (*self.uses, self.written) if stores else tuple(self.uses)
         scalars = tuple(source for _, source in self.scalars.values())
         extents = tuple(self.extents)
-        return TensorKernel(root, extents, self.reduction_axes, uses, scalars, body, status)
+        return TensorKernel(root, extents, self.reduction_axes, tuple(uses), scalars, body)
+
+    def elements(self, *values: Value) -> tuple[Expr, ...]:
+        """The expression for each value at the current point of the domain."""
+        return tuple(self.at(value, self.here) for value in values)
 
     def at(self, value: Value, index: Index) -> Expr:
         """The expression for `value[index]`."""
         use = Use(value, index)
         if use not in self.cache:
             uniform = isinstance(value, g.Scalar | g.Size | g.Iota)
-            inline = uniform or (isinstance(value, _INLINED) and value not in self.stored)
-            self.cache[use] = self._inline(value, index) if inline else self._read(value, index)
+            fused = uniform or (isinstance(value, _INLINED) and value not in self.stored)
+            self.cache[use] = self.inline(value, index) if fused else self._read(value, index)
         return self.cache[use]
 
     def _read(self, value: Value, index: Index, indirect: Expr | None = None) -> Expr:
@@ -197,7 +187,7 @@ class _KernelBuilder:
         leaf = kernel.argument(len(self.scalars), value.dtype)
         return self.scalars.setdefault(key, (leaf, source))[0]
 
-    def _inline(self, value: Value, index: Index) -> Expr:
+    def inline(self, value: Value, index: Index) -> Expr:
         match value:
             case g.Map():
                 args = tuple(self.at(source, index) for source in value.sources)
@@ -252,10 +242,10 @@ class _KernelBuilder:
         inputs = tuple(self.at(source, inner) for source in value.sources)
         if isinstance(value, g.Contract):
             reduction = Reduction(combiners.sum_(value.dtype), inputs, contraction=True)
-            return self._add_reduction(reduction, scalar.arg(0, value.dtype))
-        return self._add_reduction(Reduction(value.combiner, inputs), value.finish)
+            return self.add_reduction(reduction, scalar.arg(0, value.dtype))
+        return self.add_reduction(Reduction(value.combiner, inputs), value.finish)
 
-    def _add_reduction(self, reduction: Reduction, finish: Expr) -> Expr:
+    def add_reduction(self, reduction: Reduction, finish: Expr) -> Expr:
         if reduction not in self.reductions:
             self.reductions.append(reduction)
         number = self.reductions.index(reduction)

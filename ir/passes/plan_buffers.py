@@ -23,13 +23,18 @@ class Location(NamedTuple):
 def plan_buffers(
     graph: Graph, steps: list[Step], inputs: dict[int, Strides], outputs: tuple[Strides, ...]
 ) -> Program:
-    planner = _Planner(graph, steps, inputs, outputs)
+    planner = _Planner(graph, inputs, outputs)
+    planner.find_reuse(graph, steps)
     for step in steps:
         if isinstance(step, TensorKernel):
             planner.add_kernel(step)
         else:
             planner.add_call(step)
-    planner.copy_results()
+    # Some results could not be computed directly in their destinations.
+    for value, location in planner.destinations:
+        output = planner.output_locations.get(value) if isinstance(value, g.Input) else None
+        if location not in (planner.locations[value], output):
+            planner.copy(value, planner.locations[value], location)
     return Program(tuple(planner.buffers), tuple(planner.kernels))
 
 
@@ -47,15 +52,13 @@ def _updated_value(value: Value) -> Value | None:
 
 class _Planner:
     def __init__(
-        self,
-        graph: Graph,
-        steps: list[Step],
-        inputs: dict[int, Strides],
-        outputs: tuple[Strides, ...],
+        self, graph: Graph, inputs: dict[int, Strides], outputs: tuple[Strides, ...]
     ) -> None:
         self.buffers: list[Memory] = []
         self.kernels: list[Kernel | RoutineKernel] = []
         self.locations: dict[Value, Location] = {}
+        # For each value whose buffer is reused, the value that takes it over.
+        self.reused_by: dict[Value, Value] = {}
         values = graph.values()
         for value in [*values, *(target for target, _ in graph.writes)]:
             if isinstance(value, g.Input) and value not in self.locations:
@@ -67,7 +70,6 @@ class _Planner:
         for number, (value, strides) in enumerate(zip(graph.outputs, outputs, strict=True)):
             self.destinations.append((value, self._add_buffer("output", number, value, strides)))
             self.output_locations.setdefault(*self.destinations[-1])
-        self.reused_by = self._find_reuse(graph, steps)
 
     def _add_buffer(self, role: Role, number: int, value: Value, strides: Strides) -> Location:
         self.buffers.append(Memory(role, number, value.dtype, affine.span(value.shape, strides)))
@@ -78,10 +80,8 @@ class _Planner:
         strides = strides or affine.row_major(value.shape)
         return self._add_buffer("temporary", number, value, strides)
 
-    def _find_reuse(self, graph: Graph, steps: list[Step]) -> dict[Value, Value]:
-        """For each value whose buffer is reused, the value that takes it over."""
+    def find_reuse(self, graph: Graph, steps: list[Step]) -> None:
         needed = {value for value, _ in self.destinations}
-        reused_by: dict[Value, Value] = {}
         for step in reversed(steps):
             if isinstance(step, TensorKernel):
                 made = [step.root] if step.body.stores else []
@@ -96,27 +96,31 @@ class _Planner:
             for value in made:
                 if (old := _updated_value(value)) is not None:
                     if old not in needed and old not in clashes:
-                        reused_by[old] = value
+                        self.reused_by[old] = value
                     needed.add(old)
             needed.update(reads)
         finals = dict(graph.writes)
-        for value in [value for value in reused_by if isinstance(value, g.Input)]:
-            if _last_reuser(reused_by, value) is not finals.get(value):
-                del reused_by[value]
-        return reused_by
+        for value in list(self.reused_by):
+            if isinstance(value, g.Input) and self._last_reuser(value) is not finals.get(value):
+                del self.reused_by[value]
+
+    def _last_reuser(self, value: Value) -> Value:
+        while value in self.reused_by:
+            value = self.reused_by[value]
+        return value
 
     def _location_for(self, value: Value, strides: Strides | None = None) -> Location:
         """Where to compute `value`: in place, in the output that it ends up in, or a temporary."""
         old = _updated_value(value)
         if old is not None and self.reused_by.get(old) is value:
             return self.locations[old]
-        output = self.output_locations.get(_last_reuser(self.reused_by, value))
+        output = self.output_locations.get(self._last_reuser(value))
         location = output or self._temporary(value, strides)
         if old is not None:
-            self._copy(old, self.locations[old], location)
+            self.copy(old, self.locations[old], location)
         return location
 
-    def _copy(self, value: Value, source: Location, target: Location) -> None:
+    def copy(self, value: Value, source: Location, target: Location) -> None:
         body = kernel.copy_body(value.dtype)
         dims = zip(value.shape, source.strides, target.strides, strict=True)
         axes = tuple(Axis(extent, False, (a, b)) for extent, a, b in dims)
@@ -164,22 +168,9 @@ class _Planner:
             if not affine.is_row_major(value.shape, location.strides):
                 strided, location = location, self._temporary(value)
                 if array.read:
-                    self._copy(value, strided, location)
+                    self.copy(value, strided, location)
             if array.written:
                 self.locations[value] = location
             buffers.append(location.buffer)
         batch, lengths = prod(call.batch), call.lengths
         self.kernels.append(RoutineKernel(call.routine, batch, call.sizes, tuple(buffers), lengths))
-
-    def copy_results(self) -> None:
-        """Copies each result that was not computed directly in its destination."""
-        for value, location in self.destinations:
-            output = self.output_locations.get(value) if isinstance(value, g.Input) else None
-            if location not in (self.locations[value], output):
-                self._copy(value, self.locations[value], location)
-
-
-def _last_reuser(reused_by: dict[Value, Value], value: Value) -> Value:
-    while value in reused_by:
-        value = reused_by[value]
-    return value
