@@ -8,6 +8,7 @@ point of the parallel axes. `docs/reference/ir.md` has the grammar.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Literal, NamedTuple
 
 from flowjit.ir import scalar
@@ -194,6 +195,10 @@ class Kernel:
         return [axis for axis in self.axes if axis.reduced]
 
     @property
+    def points(self) -> int:
+        return prod(axis.extent for axis in self.axes)
+
+    @property
     def unit_axis(self) -> Axis:
         """An axis of extent 1, which stands in for one that the kernel lacks."""
         return Axis(1, False, (0,) * len(self.accesses))
@@ -214,6 +219,19 @@ class RoutineKernel:
     buffers: tuple[int, ...]
     lengths: tuple[int, ...]  # For each buffer, the elements in one array, or 0 if it is shared.
     ops: tuple[str, ...] = ()
+
+    @property
+    def scratch(self) -> list[tuple[DType, int]]:
+        """The type and length of each allocation. A length is a sum of products of sizes."""
+        sizes = dict(zip(self.routine.sizes, self.sizes, strict=True))
+
+        def value(expr: Expr) -> int:
+            if not expr.args:
+                return int(expr.attr if expr.op == "const" else sizes[expr])
+            operands = list(map(value, expr.args))
+            return {"add": sum(operands), "mul": prod(operands)}[expr.op]
+
+        return [(s.buffer.dtype, value(s.length)) for s in self.routine.allocations]
 
 
 @dataclass(frozen=True)

@@ -230,6 +230,23 @@ def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statem
     return statement
 
 
+def relocated(block: Block, place: Callable[[Buffer, Expr], tuple[Buffer, Expr]]) -> Block:
+    """`block`, with the buffer and the index of each access mapped through `place`."""
+
+    def moved(s: Statement) -> Statement:
+        if isinstance(s, Load | Store):
+            buffer, index = place(s.buffer, s.index)
+            return replace(s, buffer=buffer, index=index)
+        return map_blocks(s, lambda inner: relocated(inner, place))
+
+    return tuple(map(moved, block))
+
+
+def shifted(block: Block, starts: dict[Buffer, Expr]) -> Block:
+    """`block`, with its accesses to these buffers counted from their `starts`."""
+    return relocated(block, lambda buffer, at: (buffer, starts.get(buffer, 0) + at))
+
+
 def expressions(statement: Statement) -> list[Expr]:
     """The expressions that `statement` itself evaluates."""
     if isinstance(statement, Combine):

@@ -9,7 +9,7 @@ from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.kernel import Access, Axis, Body, Kernel, Memory, RoutineKernel, ScalarInput
 from flowjit.ir.loops import Function, Routine
 from flowjit.ir.passes.dce import eliminate_dead_code
-from flowjit.ir.passes.split_reduction import can_split, split_bodies
+from flowjit.ir.passes.split_reduction import can_split, renumbered, split_bodies
 from flowjit.ir.passes.split_scan import scan_bodies
 from flowjit.ir.scalar import Number
 from flowjit.ir.verify import verify_function
@@ -126,13 +126,17 @@ def counting_body(body: Body) -> Body:
 
 def with_parts(body: Body) -> list[Body]:
     """`body`, and the bodies that splitting its reduction or its scan can produce."""
+
+    def split(parts: Iterable[Body]) -> list[Body]:
+        return [renumbered(part)[0] for part in parts]
+
     bodies = [body]
     if body.scans:
-        totalling, over_totals, carrying = scan_bodies(body)
-        bodies += [totalling, over_totals, carrying, *scan_bodies(over_totals)]
+        totalling, over_totals, carrying = split(scan_bodies(body))
+        bodies += [totalling, over_totals, carrying, *split(scan_bodies(over_totals))]
     for known in bodies:
         if can_split(known):
-            bodies += [part for part in dict.fromkeys(split_bodies(known)) if part not in bodies]
+            bodies += [x for x in dict.fromkeys(split(split_bodies(known))) if x not in bodies]
     return bodies
 
 

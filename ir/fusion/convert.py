@@ -20,14 +20,8 @@ def to_program(steps: list[Step], buffers: list[Memory]) -> Program:
 
 
 def _to_step(given: Kernel | kernel.RoutineKernel, number: int) -> Step:
-    if isinstance(given, Kernel):
-        is_empty = any(axis.extent == 0 for axis in given.axes)
-        if not (given.body.ordered or given.body.scans or is_empty):
-            return _to_group(given, number)
-    return Unfusible(given, *kernel.buffers_touched(given))
-
-
-def _to_group(given: Kernel, number: int) -> FusionGroup:
+    if not isinstance(given, Kernel) or given.body.ordered or given.body.scans or not given.points:
+        return Unfusible(given, *kernel.buffers_touched(given))
     body = given.body
     refs = [
         MemRef(x.buffer, given.address(k), x.index_stride) for k, x in enumerate(given.accesses)

@@ -12,9 +12,19 @@ from math import prod
 
 from flowjit.ir import affine, scalar
 from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Access, Axis, Body, Kernel, Reduction, Store, read, state
+from flowjit.ir.kernel import (
+    Access,
+    Axis,
+    Body,
+    Kernel,
+    Reduction,
+    Store,
+    operands_read,
+    read,
+    state,
+)
 from flowjit.ir.passes.merge_axes import merge_kernel_axes
-from flowjit.ir.scalar import Expr
+from flowjit.ir.scalar import Expr, IRError
 
 # Adds a temporary of a dtype and a length to the program, and returns its buffer number.
 NewTemporary = Callable[[DType, int], int]
@@ -24,16 +34,22 @@ def can_split(body: Body) -> bool:
     return len(body.reductions) == 1 and not body.row_wise
 
 
-def _used(op: str, roots: list[Expr]) -> list[int]:
-    return sorted({expr.attr for expr in scalar.walk(roots) if expr.op == op})
+def with_two_reduction_axes(kernel: Kernel) -> Kernel:
+    """Checks that there are at most two reduction axes. If any is empty, it replaces them all."""
+    parallel, reduced = kernel.parallel, kernel.reduced
+    if any(axis.extent == 0 for axis in reduced):
+        return replace(kernel, axes=(*parallel, Axis(0, True, kernel.unit_axis.strides)))
+    if len(reduced) > 2:
+        raise IRError("a kernel with several reductions has more than two reduction axes")
+    return kernel
 
 
 def renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
     """`body` without its unused operands and scalars, and the old numbers of those that stay."""
     (reduction,) = body.reductions
     roots = [*reduction.inputs, *body.final_expressions()]
-    operands = _used("read", roots) + [store.operand for store in body.stores]
-    scalars = _used("scalar", roots)
+    operands = sorted(operands_read(*roots)) + [store.operand for store in body.stores]
+    scalars = sorted({expr.attr for expr in body.nodes if expr.op == "scalar"})
 
     def renumber(expr: Expr) -> Expr:
         numbers = {"read": operands, "scalar": scalars}.get(expr.op)
@@ -50,7 +66,7 @@ def renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
     return Body(*types, (reduction,), stores, body.row_wise), operands, scalars
 
 
-def _bodies(body: Body) -> tuple[Body, Body]:
+def split_bodies(body: Body) -> tuple[Body, Body]:
     """The partial and final bodies. Their operands are those of `body`, and then the state."""
     (reduction,) = body.reductions
     parts = [(len(body.operands) + k, x.dtype) for k, x in enumerate(reduction.combiner.identity)]
@@ -60,31 +76,21 @@ def _bodies(body: Body) -> tuple[Body, Body]:
     return replace(wide, stores=stores), replace(wide, reductions=(merge,))
 
 
-def split_bodies(body: Body) -> list[Body]:
-    """The bodies of the kernels that `split_reduction` makes."""
-    return [renumbered(part)[0] for part in _bodies(body)]
-
-
 class Chunks:
     """A kernel with its axis `cut` divided into chunks, and temporaries for `count` chunks' states.
 
-    The bodies that its methods take have the kernel's operands, and then the temporaries.
+    The bodies that its methods take have the kernel's operands, then `copies` sets of temporaries.
     """
 
     def __init__(
-        self,
-        kernel: Kernel,
-        cut: int,
-        chunk: int,
-        count: int,
-        dtypes: list[DType],
-        temporary: NewTemporary,
+        self, kernel: Kernel, cut: int, chunk: int, count: int, copies: int, temporary: NewTemporary
     ) -> None:
+        identity = kernel.body.reductions[0].combiner.identity
         extents = [*(axis.extent for axis in kernel.axes[:cut]), count]
         # The parallel axes are innermost in the temporaries, so `across` reads them contiguously.
         parallel = [k for k in range(cut) if not kernel.axes[k].reduced]
         strides = affine.dense_strides(extents, [*range(len(parallel), cut + 1), *parallel])
-        buffers = [temporary(dtype, prod(extents)) for dtype in dtypes]
+        buffers = [temporary(part.dtype, prod(extents)) for part in identity * copies]
         chunks = Axis(count, False, tuple(s * chunk for s in kernel.axes[cut].strides))
         axes = [*kernel.axes[:cut], chunks, *kernel.axes[cut:]]
         pairs = zip(axes, chain(strides, repeat(0)), strict=False)
@@ -115,9 +121,8 @@ class Chunks:
 
 def split_reduction(kernel: Kernel, cut: int, chunk: int, temporary: NewTemporary) -> list[Kernel]:
     """Reduces `chunk` steps of axis `cut`, and all later axes, into each partial result."""
-    partial, final = _bodies(kernel.body)
-    dtypes = [part.dtype for part in kernel.body.reductions[0].combiner.identity]
+    partial, final = split_bodies(kernel.body)
     whole, rest = divmod(kernel.axes[cut].extent, chunk)
-    chunks = Chunks(kernel, cut, chunk, whole + bool(rest), dtypes, temporary)
+    chunks = Chunks(kernel, cut, chunk, whole + bool(rest), 1, temporary)
     tail = [chunks.within(partial, whole, 1, rest)] if rest else []
     return [chunks.within(partial, 0, whole, chunk), *tail, chunks.across(final)]

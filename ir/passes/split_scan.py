@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from flowjit.ir import scalar
 from flowjit.ir.kernel import Body, Kernel, Store, read, state
-from flowjit.ir.passes.split_reduction import Chunks, NewTemporary, renumbered
+from flowjit.ir.passes.split_reduction import Chunks, NewTemporary
 
 
-def _bodies(body: Body) -> tuple[Body, Body, Body]:
+def scan_bodies(body: Body) -> tuple[Body, Body, Body]:
     """The bodies that total each chunk, scan the totals, and scan a chunk from a running total.
 
     Their operands are those of `body`, then the totals, then the running totals.
@@ -41,21 +41,15 @@ def _bodies(body: Body) -> tuple[Body, Body, Body]:
     )
 
 
-def scan_bodies(body: Body) -> list[Body]:
-    """The bodies of the kernels that `split_scan` adds."""
-    return [renumbered(part)[0] for part in _bodies(body)]
-
-
 def split_scan(
     kernel: Kernel, chunk: int, temporary: NewTemporary
 ) -> tuple[list[Kernel], list[Kernel]]:
     """Returns the kernels that compute the running totals, and those that then scan the chunks."""
-    total_chunk, scan_totals, scan_chunk = _bodies(kernel.body)
+    total_chunk, scan_totals, scan_chunk = scan_bodies(kernel.body)
     *outer, axis = kernel.axes
-    dtypes = [part.dtype for part in kernel.body.reductions[0].combiner.identity]
     whole, rest = divmod(axis.extent, chunk)
     before_last = (axis.extent - 1) // chunk
-    chunks = Chunks(kernel, len(outer), chunk, before_last, dtypes * 2, temporary)
+    chunks = Chunks(kernel, len(outer), chunk, before_last, 2, temporary)
     # Each chunk but the first starts from the running total of the one before.
     scans = [replace(kernel, axes=(*outer, axis._replace(extent=chunk)))]
     scans += [chunks.within(scan_chunk, 1, whole - 1, chunk, lag=1)] if whole > 1 else []

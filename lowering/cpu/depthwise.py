@@ -3,19 +3,14 @@
 No other output channel reads the plane, so a GEMM would have M = 1, and packing would not pay.
 """
 
-from dataclasses import dataclass
-
 from flowjit.ir.contraction import Contraction, gemm_factors
 from flowjit.ir.kernel import Axis, Body, Kernel
-from flowjit.ir.loops import Function
 from flowjit.ir.scalar import Expr, minimum
-from flowjit.lowering.axes import StaticStrides, output_strides, total_extent
+from flowjit.lowering.axes import output_strides, total_extent
 from flowjit.lowering.body_builder import Point, advance, reduction_results
 from flowjit.lowering.cpu import tiling
-from flowjit.lowering.cpu.gemm.microkernel import store_tile
-from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
+from flowjit.lowering.cpu.tiling import TiledBuilder, TiledSchedule, Tiling
 from flowjit.lowering.schedule import LaunchParams
-from flowjit.lowering.target import Target
 
 _BATCH, _ROW, _COLUMN, _TAP_ROW, _TAP = range(5)
 # Enough sums to hide their latency, and a divisor of the usual sides of small images.
@@ -24,16 +19,14 @@ _HEIGHT = 7
 _MAX_TAPS = 1024
 
 
-@dataclass(frozen=True)
-class DepthwiseConv:
+class DepthwiseConv(TiledSchedule):
     """Loads each weight once for a vector of outputs in each of several rows."""
 
-    strides: StaticStrides  # Along the columns.
+    axes = ("batch", "row", "column", "tap_row", "tap")
 
-    def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["batch", "row", "column", "tap_row", "tap"], self.strides)
+    def build(self, b: TiledBuilder, body: Body) -> None:
         (reduction,), (weight, plane) = body.reductions, gemm_factors(body)
-        lanes, down = target.lanes(plane.dtype), b.strides[_ROW]
+        lanes, down = b.target.lanes(plane.dtype), b.strides[_ROW]
         spill = b.allocate("tile", plane.dtype, _HEIGHT * lanes, "stack")
 
         def convolve(point: Point, rows: Expr) -> None:
@@ -47,7 +40,7 @@ class DepthwiseConv:
                         # Past the last row, that row is computed again and not stored.
                         at = here.moved(down, minimum(rows - 1, r))
                         b.accumulate(reduction, so_far, at, known)
-            store_tile(b, spill, [total for (total,) in sums], lanes)
+            b.store_tile(spill, [total for (total,) in sums], lanes)
             with b.loop("r", 0, rows) as row:
                 total = b.load(spill, row * lanes, lanes)
                 b.epilogue(point.moved(down, row), reduction_results(0, (total,)))
@@ -56,10 +49,8 @@ class DepthwiseConv:
             with b.loop("top", 0, task.counts[_ROW], _HEIGHT) as top:
                 start = b.move(advance(task.offsets, b.strides[_BATCH], batch), down, top)
                 rows = b.let(minimum(task.counts[_ROW] - top, _HEIGHT), "rows")
-                columns = task.counts[_COLUMN]
-                for _, point in b.vectors(start, b.strides[_COLUMN], columns, (lanes, lanes)):
+                for _, point in b.vectors(start, task.counts[_COLUMN], (lanes, lanes)):
                     convolve(point, rows)
-        return b.function()
 
 
 def variants(body: Body) -> list[DepthwiseConv]:
@@ -78,7 +69,7 @@ def schedule(kernel: Kernel, found: Contraction) -> tuple[DepthwiseConv, LaunchP
     taps = total_extent(found.k)
     if found.n[-2:] != [rows, columns] or len(found.k) != 2 or not 0 < taps <= _MAX_TAPS:
         return None
-    chosen = next((x for x in variants(kernel.body) if tiling.fits(x.strides, columns)), None)
+    chosen = next((x for x in variants(kernel.body) if x.fits(columns)), None)
     if chosen is None:
         return None
     wanted = 4 * tiling.TASK_WORK // (taps * max(columns.extent, 16))

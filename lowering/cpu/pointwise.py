@@ -1,16 +1,13 @@
 """Schedules for kernels without a reduction: maps, masked writes, gathers, scatters and checks."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Axis, Body, Kernel
-from flowjit.ir.loops import Function
-from flowjit.lowering.axes import StaticStrides, dense_strides
+from flowjit.lowering.axes import unit_strides
 from flowjit.lowering.cpu import tiling
-from flowjit.lowering.cpu.tiling import Task, TiledBuilder, Tiling
+from flowjit.lowering.cpu.tiling import Task, TiledBuilder, TiledSchedule, Tiling
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext
-from flowjit.lowering.target import Target
 
 # Source strides for which a copy shuffles whole vectors: reversal, and interleaved channels.
 _SHUFFLED_STRIDES = (2, 3, 4, -1)
@@ -27,19 +24,10 @@ def _is_copy(body: Body) -> bool:
     return len(body.stores) == 1 and all(expr.op == "read" for expr in body.nodes)
 
 
-def _is_one_float_op(body: Body) -> bool:
-    ops = [expr for expr in body.nodes if expr.op != "read"]
-    return len(ops) == 1 and ops[0].dtype.is_floating_point
-
-
-@dataclass(frozen=True)
-class Pointwise:
+class Pointwise(TiledSchedule):
     """Covers each row with vectors. The general variant takes short rows an element at a time."""
 
-    strides: StaticStrides
-
-    def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "column"], self.strides)
+    def build(self, b: TiledBuilder, body: Body) -> None:
         widths, ahead = self._widths(b), b.prefetch_distance(b.extents[1])
         nontemporal = b.nontemporal()
 
@@ -49,7 +37,7 @@ class Pointwise:
                 if body.indirect and widths == (1, 1):
                     points = b.unrolled(offsets, b.strides[1], task.counts[1])
                 else:
-                    vectors = b.vectors(offsets, b.strides[1], task.counts[1], widths, ahead)
+                    vectors = b.vectors(offsets, task.counts[1], widths, ahead)
                     points = (point._replace(nontemporal=nontemporal) for _, point in vectors)
                 for point in points:
                     b.epilogue(point, {})
@@ -62,7 +50,6 @@ class Pointwise:
                     rows(task, widths)
             else:
                 rows(task, widths)
-        return b.function()
 
     def _widths(self, b: TiledBuilder) -> tuple[int, int]:
         wide, narrow = tiling.vector_widths(b.body, b.target)
@@ -81,8 +68,8 @@ class Pointwise:
 
 def variants(body: Body) -> list[Pointwise]:
     """The fast layouts, then the general one."""
-    dense = dense_strides(body)
-    patterns = [dense]
+    dense = unit_strides(body)
+    patterns, ops = [dense], [expr for expr in body.nodes if expr.op != "read"]
     if body.indirect:
         indices = body.index_operands
         whole_rows = tuple(0 if k in indices else x for k, x in enumerate(dense))
@@ -90,7 +77,7 @@ def variants(body: Body) -> list[Pointwise]:
         patterns = [whole_rows] if body.ordered else [whole_rows, elements]
     elif dense == (1, 1) and [expr.op for expr in body.nodes] == ["read"] and body.stores:
         patterns += [(stride, 1) for stride in _SHUFFLED_STRIDES]
-    elif dense == (1, 1, 1) and _is_one_float_op(body):
+    elif dense == (1, 1, 1) and len(ops) == 1 and ops[0].dtype.is_floating_point:
         # With so little work, testing each operand's stride for each vector would be noticeable.
         patterns += [(0, 1, 1), (1, 0, 1)]
     return [Pointwise(strides) for strides in dict.fromkeys([*patterns, (None,) * len(dense)])]
@@ -163,9 +150,7 @@ def choose_tiling(kernel: Kernel, task_elements: int) -> Tiling:
 def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[Pointwise, LaunchParams]:
     tile = choose_tiling(kernel, max(tiling.task_elements(kernel.body), 128))
     short = tile.axes[1].extent < _SHORT_ROW < tile.axes[0].extent and _is_cheap(kernel.body)
-    options = variants(kernel.body)[-1 if short else 0 :]
-    chosen = next(option for option in options if tiling.fits(option.strides, tile.axes[1]))
-    if not short and (strides := context.static_strides(kernel, tile.axes[1])):
-        chosen = Pointwise(strides)
+    options = variants(kernel.body)
+    chosen = options[-1] if short else tiling.choose(options, kernel, tile.axes[1], context)
     params = tiling.launch_params(kernel, tile, [tiling.wants_nontemporal(kernel, context)])
     return chosen, params._replace(in_order=kernel.body.ordered and _tasks_collide(kernel, tile))

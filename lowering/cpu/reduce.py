@@ -7,7 +7,7 @@ do not either.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from flowjit.ir import combiners, scalar
@@ -16,21 +16,14 @@ from flowjit.ir.cost import cost
 from flowjit.ir.dtypes import BOOL, F32, I64
 from flowjit.ir.kernel import Axis, Body, Kernel, Reduction, operands_read
 from flowjit.ir.loop_builder import ceil_div, round_down
-from flowjit.ir.loops import Buffer, Function
+from flowjit.ir.loops import Buffer
 from flowjit.ir.passes.merge_axes import leading_operand
-from flowjit.ir.passes.split_reduction import can_split
+from flowjit.ir.passes.split_reduction import can_split, with_two_reduction_axes
 from flowjit.ir.scalar import Expr
-from flowjit.lowering.axes import (
-    StaticStrides,
-    cdiv,
-    dense_strides,
-    round_up,
-    total_extent,
-    with_two_reduction_axes,
-)
+from flowjit.lowering.axes import cdiv, round_up, total_extent, unit_strides
 from flowjit.lowering.body_builder import Point, advance, reduction_results
 from flowjit.lowering.cpu import tiling
-from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling, widest_itemsize
+from flowjit.lowering.cpu.tiling import TiledBuilder, TiledSchedule, Tiling, widest_itemsize
 from flowjit.lowering.schedule import LaunchParams, Schedule, ScheduleContext
 from flowjit.lowering.target import Target
 
@@ -75,16 +68,14 @@ def _chunks(
         b.assign_all(total, b.combine(reduction.combiner, total, so_far))
 
 
-@dataclass(frozen=True)
-class InnerReduce:
+class InnerReduce(TiledSchedule):
     """Reduces each row in vectors, and combines the lanes last. A row may have several parts."""
 
-    strides: StaticStrides
+    axes = ("row", "part", "column")
 
-    def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "part", "column"], self.strides)
+    def build(self, b: TiledBuilder, body: Body) -> None:
         nontemporal = b.nontemporal()
-        wide, narrow = widths = tiling.vector_widths(body, target)
+        wide, narrow = widths = tiling.vector_widths(body, b.target)
         kept, (_, parts, columns) = _worth_keeping(body), b.extents
         pitch, ahead = b.let(round_down(columns + 63, 64), "pitch"), b.prefetch_distance(columns)
         memo = b.allocate("kept", kept.dtype, parts * pitch) if kept is not None else None
@@ -97,7 +88,7 @@ class InnerReduce:
                 with b.loop("part", 0, parts) as part, _chunks(b, reduction, main) as chunk:
                     first, length, so_far = chunk
                     offsets = b.move(advance(start, b.strides[2], first), b.strides[1], part)
-                    for i, point in b.vectors(offsets, b.strides[2], length, widths, ahead):
+                    for i, point in b.vectors(offsets, length, widths, ahead):
                         given = known
                         if memo and kept is not None and reduction is body.reductions[-1]:
                             given = known | {kept: b.evaluate([kept], point, known)[0]}
@@ -111,7 +102,7 @@ class InnerReduce:
             if body.row_wise:
                 with b.loop("part", 0, parts) as part:
                     offsets = b.move(start, b.strides[1], part)
-                    for i, point in b.vectors(offsets, b.strides[2], columns, widths, ahead):
+                    for i, point in b.vectors(offsets, columns, widths, ahead):
                         given = known
                         if memo and kept is not None:
                             given = known | {kept: b.load(memo, part * pitch + i, point.lanes)}
@@ -119,7 +110,6 @@ class InnerReduce:
                 b.row_epilogue(Point(start), known)
             else:
                 b.epilogue(Point(start), known)
-        return b.function()
 
 
 def _counted(reduction: Reduction) -> Expr | None:
@@ -130,21 +120,19 @@ def _counted(reduction: Reduction) -> Expr | None:
     return value.args[0] if value.op == "cast" and value.args[0].dtype is BOOL else None
 
 
-@dataclass(frozen=True)
-class InnerReduceUnrolled:
+class InnerReduceUnrolled(TiledSchedule):
     """`InnerReduce` for one cheap reduction, over several distant rows at once.
 
     Several streams get more memory bandwidth than one, and the rows hide each other's latency.
     """
 
-    strides: StaticStrides
+    axes = ("row", "part", "column")
 
-    def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "part", "column"], self.strides)
+    def build(self, b: TiledBuilder, body: Body) -> None:
         (reduction,), (_, parts, columns) = body.reductions, b.extents
         mask = _counted(reduction)
         nodes = body.nodes if mask is None else scalar.walk([mask])
-        lanes, ahead = target.vector_bytes // widest_itemsize(nodes), b.prefetch_distance(columns)
+        lanes, ahead = b.target.vector_bytes // widest_itemsize(nodes), b.prefetch_distance(columns)
         with b.tasks() as task:
             rows = task.counts[0]
             apart = b.let(ceil_div(rows, _INTERLEAVED), "apart")
@@ -158,7 +146,7 @@ class InnerReduceUnrolled:
                 with b.loop("part", 0, parts) as part:
                     zero = (scalar.index(0),) * len(body.operands)
                     within = b.move(zero, b.strides[1], part)
-                    for _, point in b.vectors(within, b.strides[2], columns, (lanes, lanes), ahead):
+                    for _, point in b.vectors(within, columns, (lanes, lanes), ahead):
                         for start, so_far in zip(starts, states, strict=True):
                             here = point._replace(offsets=advance(start, point.offsets, 1))
                             if mask is None:
@@ -170,7 +158,6 @@ class InnerReduceUnrolled:
                     with b.when(number < rows):
                         total = b.reduce_lanes(reduction.combiner, so_far, 1)
                         b.epilogue(Point(start), reduction_results(0, total))
-        return b.function()
 
 
 class _RowGroups(NamedTuple):
@@ -193,15 +180,13 @@ def _row_groups(rows: int, width: int, elements: int, target: Target) -> _RowGro
     return _RowGroups(max(rows, 1), height, height, 1)
 
 
-@dataclass(frozen=True)
-class OuterReduce:
+class OuterReduce(TiledSchedule):
     """Reduces a strip of columns a few rows at a time, with the partial results in scratch."""
 
-    strides: StaticStrides
+    axes = ("batch", "row", "column")
 
-    def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["batch", "row", "column"], self.strides)
-        widths, rows = tiling.vector_widths(body, target), b.extents[1]
+    def build(self, b: TiledBuilder, body: Body) -> None:
+        widths, rows = tiling.vector_widths(body, b.target), b.extents[1]
         tops, hop, span, gap = map(b.size, _RowGroups._fields)
         length = round_down(b.blocks[2] + 63, 64)
         results = [
@@ -221,7 +206,7 @@ class OuterReduce:
             for number, reduction in enumerate(body.reductions):
                 with b.loop("top", 0, tops, hop) as top:
                     bottom = b.let(scalar.minimum(top + span, rows), "bottom")
-                    for i, point in b.vectors(start, b.strides[2], columns, widths):
+                    for i, point in b.vectors(start, columns, widths):
                         known = earlier(number, i, point.lanes)
                         so_far = b.start(reduction.combiner, point.lanes)
                         with b.loop("row", top, bottom, gap) as row:
@@ -233,16 +218,15 @@ class OuterReduce:
                             b.store(buffer, i, value)
             with b.loop("row", 0, rows if body.row_wise else 1) as row:
                 offsets = b.move(start, b.strides[1], row) if body.row_wise else start
-                for i, point in b.vectors(offsets, b.strides[2], columns, widths):
+                for i, point in b.vectors(offsets, columns, widths):
                     b.epilogue(point, earlier(len(body.reductions), i, point.lanes))
             if any(store.per_row for store in body.stores):
-                for i, point in b.vectors(start, b.strides[2], columns, widths):
+                for i, point in b.vectors(start, columns, widths):
                     b.row_epilogue(point, earlier(len(body.reductions), i, point.lanes))
-        return b.function()
 
 
-def _inner_variants(body: Body) -> list[InnerReduce | InnerReduceUnrolled]:
-    dense = dense_strides(body, None if body.row_wise else body.reduction_operands)
+def _inner_variants(body: Body) -> list[TiledSchedule]:
+    dense = unit_strides(body, None if body.row_wise else body.reduction_operands)
     simple = can_split(body) and len(body.reductions[0].combiner.identity) == 1
     cheap = cost([*body.nodes, *body.merge_nodes]) <= 27
     fast = InnerReduceUnrolled(dense) if simple and cheap else InnerReduce(dense)
@@ -250,7 +234,7 @@ def _inner_variants(body: Body) -> list[InnerReduce | InnerReduceUnrolled]:
 
 
 def _outer_variants(body: Body) -> list[OuterReduce]:
-    dense, inputs = dense_strides(body), body.reduction_operands
+    dense, inputs = unit_strides(body), body.reduction_operands
     patterns = [dense]
     if body.sums_products:
         patterns = [(*dense[:k], 0, *dense[k + 1 :]) for k in inputs]
@@ -260,7 +244,7 @@ def _outer_variants(body: Body) -> list[OuterReduce]:
     return [OuterReduce(strides) for strides in [*patterns, (None,) * len(dense)]]
 
 
-def variants(body: Body) -> list[InnerReduce | InnerReduceUnrolled | OuterReduce]:
+def variants(body: Body) -> list[TiledSchedule]:
     return [*_inner_variants(body), *_outer_variants(body)]
 
 
@@ -315,10 +299,7 @@ def where_to_split(kernel: Kernel) -> tuple[Kernel, int, int] | None:
 def _schedule_inner(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule, LaunchParams]:
     body, unit, parallel, reduced = kernel.body, kernel.unit_axis, kernel.parallel, kernel.reduced
     rows, parts, columns = (unit, *parallel)[-1], *(unit, unit, *reduced)[-2:]
-    options = _inner_variants(body)
-    chosen = next(option for option in options if tiling.fits(option.strides, columns))
-    if strides := context.static_strides(kernel, columns):
-        chosen = replace(options[0], strides=strides)
+    chosen = tiling.choose(_inner_variants(body), kernel, columns, context)
     unrolled = isinstance(chosen, InnerReduceUnrolled)
     # Combining the lanes costs about as much as 64 elements do.
     wanted = max(tiling.task_elements(body) // (total_extent(reduced) + 64), rows.extent // 64)
@@ -327,7 +308,7 @@ def _schedule_inner(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule,
     kept = _worth_keeping(body)
     scratch = [] if kept is None else [(kept.dtype, parts.extent * round_up(columns.extent, 64))]
     extra = [] if unrolled else [tiling.wants_nontemporal(kernel, context)]
-    return chosen, tiling.launch_params(kernel, tiles, extra, _work(kernel), scratch)
+    return chosen, tiling.launch_params(kernel, tiles, extra, scratch=scratch)
 
 
 def _schedule_outer(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule, LaunchParams]:
@@ -342,16 +323,9 @@ def _schedule_outer(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule,
     height = tiling.even_block(batch.extent, elements // (max(width, 16) * max(length, 1)))
     tiles = Tiling((batch, rows, columns), (height, rows.extent, width))
     scratch = [(x.dtype, round_up(width, 64)) for r in body.reductions for x in r.combiner.identity]
-    chosen = next(x for x in _outer_variants(body) if tiling.fits(x.strides, columns))
-    if strides := context.static_strides(kernel, columns):
-        chosen = OuterReduce(strides)
-    groups = _row_groups(length, width, total_extent(kernel.axes), context.target)
-    return chosen, tiling.launch_params(kernel, tiles, groups, _work(kernel), scratch)
-
-
-def _work(kernel: Kernel) -> int:
-    """An empty reduction still writes its results."""
-    return max(tiling.total_work(kernel), total_extent(kernel.parallel))
+    chosen = tiling.choose(_outer_variants(body), kernel, columns, context)
+    groups = _row_groups(length, width, kernel.points, context.target)
+    return chosen, tiling.launch_params(kernel, tiles, groups, scratch=scratch)
 
 
 def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule, LaunchParams]:

@@ -13,7 +13,6 @@ from flowjit.ir.loops import Buffer, Function, Routine
 from flowjit.ir.scalar import Expr, index
 from flowjit.lowering.axes import cdiv, round_up
 from flowjit.lowering.cpu import tiling, vectorize
-from flowjit.lowering.routines import scratch_needed, shifted
 from flowjit.lowering.schedule import LaunchParams, Schedule, scratch_bytes
 from flowjit.lowering.target import Target
 
@@ -52,7 +51,7 @@ class PerMatrix:
         with b.elements(1) as element:
             arrays = zip(routine.arrays, lengths, strict=True)
             starts = {array.buffer: b.let(element * length, "start") for array, length in arrays}
-            b.emit(*shifted(body, starts))
+            b.emit(*loops.shifted(body, starts))
         return b.function()
 
 
@@ -111,7 +110,7 @@ def schedule(kernel: RoutineKernel, target: Target) -> tuple[Schedule, LaunchPar
         work = max(work, tiling.TASK_WORK)
     lanes = _lanes(routine, target) if routine.uniform else 1
     group = max(tiling.TASK_WORK // (4 * work * lanes), 1) * lanes
-    scratch = 0 if routine.uniform else scratch_bytes(scratch_needed(kernel))
+    scratch = 0 if routine.uniform else scratch_bytes(kernel.scratch)
     sizes = (kernel.batch, group, *kernel.lengths, *kernel.sizes)
     params = LaunchParams(sizes, cdiv(kernel.batch, group), 4 * work * kernel.batch, scratch)
     return variants(kernel)[0], params

@@ -1,48 +1,39 @@
 """The schedule for scans, such as cumsum."""
 
-from dataclasses import dataclass
-
 from flowjit.ir.kernel import Body, Kernel
-from flowjit.ir.loops import Function
-from flowjit.lowering.axes import StaticStrides, dense_strides
+from flowjit.lowering.axes import unit_strides
 from flowjit.lowering.body_builder import reduction_results
 from flowjit.lowering.cpu import tiling
-from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
+from flowjit.lowering.cpu.tiling import TiledBuilder, TiledSchedule, Tiling
 from flowjit.lowering.schedule import LaunchParams
-from flowjit.lowering.target import Target
 
 # No sum adds more terms one after another than this, which bounds the rounding error.
 CHUNK = 1024
 
 
-@dataclass(frozen=True)
-class Scan:
+class Scan(TiledSchedule):
     """Scans a vector of columns at once if they are dense, and otherwise one column at a time."""
 
-    strides: StaticStrides
-
-    def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "column"], self.strides)
+    def build(self, b: TiledBuilder, body: Body) -> None:
         (reduction,) = body.reductions
-        widths = tiling.vector_widths(body, target) if 1 in self.strides else (1, 1)
+        widths = tiling.vector_widths(body, b.target) if 1 in self.strides else (1, 1)
         with b.tasks() as task:
-            for _, point in b.vectors(task.offsets, b.strides[1], task.counts[1], widths):
+            for _, point in b.vectors(task.offsets, task.counts[1], widths):
                 so_far = b.start(reduction.combiner, point.lanes)
                 with b.loop("row", 0, b.extents[0]) as row:
                     here = point.moved(b.strides[0], row)
                     b.accumulate(reduction, so_far, here, {})
                     b.epilogue(here, reduction_results(0, so_far))
-        return b.function()
 
 
 def variants(body: Body) -> list[Scan]:
-    return [Scan(dense_strides(body)), Scan((None,) * len(body.operands))]
+    return [Scan(unit_strides(body)), Scan((None,) * len(body.operands))]
 
 
 def schedule(kernel: Kernel) -> tuple[Scan, LaunchParams]:
     columns, rows = ([kernel.unit_axis, *axes][-1] for axes in (kernel.parallel, kernel.reduced))
     vectors, scalars = variants(kernel.body)
-    chosen = vectors if columns.extent >= 4 and tiling.fits(vectors.strides, columns) else scalars
+    chosen = vectors if columns.extent >= 4 and vectors.fits(columns) else scalars
     multiple = 64 if chosen is vectors else 1
     width = tiling.even_block(columns.extent, tiling.TASK_WORK // rows.extent, multiple)
     tiles = Tiling((rows, columns), (rows.extent, width))

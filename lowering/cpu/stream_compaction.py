@@ -5,54 +5,42 @@ start, so the tasks run in parallel and the elements still keep their order.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import I64
 from flowjit.ir.kernel import Access, Body, Kernel
-from flowjit.ir.loops import Function
 from flowjit.ir.scalar import index
-from flowjit.lowering.axes import StaticStrides, dense_strides, total_extent
+from flowjit.lowering.axes import StaticStrides, unit_strides
 from flowjit.lowering.body_builder import Point
 from flowjit.lowering.cpu import pointwise, tiling
-from flowjit.lowering.cpu.tiling import TiledBuilder, widest_itemsize
+from flowjit.lowering.cpu.tiling import TiledBuilder, TiledSchedule, widest_itemsize
 from flowjit.lowering.schedule import Launch, Schedule, ScheduleContext, counting_body, with_counts
-from flowjit.lowering.target import Target
 
 
-@dataclass(frozen=True)
-class CompactionCount:
+class CompactionCount(TiledSchedule):
     """Writes the number of elements that each task appends to the body's extra, last operand."""
 
-    strides: StaticStrides
-
-    def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "column"], self.strides)
-        mask, widths = body.stores[0].mask, (target.vector_bytes, target.vector_bytes)
+    def build(self, b: TiledBuilder, body: Body) -> None:
+        mask, widths = body.stores[0].mask, (b.target.vector_bytes, b.target.vector_bytes)
         assert mask is not None
         with b.tasks() as task:
             total = b.variable(index(0), "total")
             with b.loop("row", 0, task.counts[0]) as row:
                 offsets = b.move(task.offsets, b.strides[0], row)
-                for _, point in b.vectors(offsets, b.strides[1], task.counts[1], widths):
+                for _, point in b.vectors(offsets, task.counts[1], widths):
                     chosen = b.active(b.evaluate([mask], point, {})[0], point)
                     b.assign(total, total + scalar.count_true(chosen))
             b.store(b.buffers[len(body.operands) - 1], task.number, total)
-        return b.function()
 
 
-@dataclass(frozen=True)
-class CompactionWrite:
+class CompactionWrite(TiledSchedule):
     """Compresses each vector in a register. It stores spare lanes too, which it overwrites next."""
 
-    strides: StaticStrides
-
-    def lower(self, body: Body, target: Target) -> Function:
-        b = TiledBuilder(body, target, ["row", "column"], self.strides)
+    def build(self, b: TiledBuilder, body: Body) -> None:
         (store,) = body.stores
         assert store.mask is not None and store.capacity is not None
         itemsize = widest_itemsize(scalar.walk([store.value, store.mask]))
-        lanes = target.vector_bytes // max(itemsize, 4)
+        lanes = b.target.vector_bytes // max(itemsize, 4)
         counts = b.buffers[len(body.operands) - 1]
         # A thread takes its tasks in rising order, so it keeps a running sum of the counts.
         filled, summed = b.variable(index(0), "filled"), b.variable(index(0), "summed")
@@ -64,7 +52,7 @@ class CompactionWrite:
             limit = b.let(scalar.minimum(filled + b.load(counts, task.number), capacity), "limit")
             with b.loop("row", 0, task.counts[0]) as row:
                 offsets = b.move(task.offsets, b.strides[0], row)
-                for _, point in b.vectors(offsets, b.strides[1], task.counts[1], (lanes, lanes)):
+                for _, point in b.vectors(offsets, task.counts[1], (lanes, lanes)):
                     value, mask = b.evaluate([store.value, store.mask], point, {})
                     mask = b.let(b.active(mask, point), "mask")
                     taken = b.let(scalar.count_true(mask), "taken")
@@ -72,12 +60,11 @@ class CompactionWrite:
                     count = scalar.maximum(limit - filled, 0)
                     b.store(b.buffers[store.operand], filled, packed, count=count)
                     b.assign(filled, filled + taken)
-        return b.function()
 
 
 def _patterns(body: Body) -> list[StaticStrides]:
     """The last two operands, the list and the counts, have no stride along the domain."""
-    return [(*dense_strides(body)[:-1], None, None), (None,) * (len(body.operands) + 1)]
+    return [(*unit_strides(body)[:-1], None, None), (None,) * (len(body.operands) + 1)]
 
 
 def variants(body: Body) -> list[tuple[Body, Schedule]]:
@@ -86,10 +73,10 @@ def variants(body: Body) -> list[tuple[Body, Schedule]]:
 
 
 def schedule(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch]:
-    elements, counted = total_extent(kernel.axes), with_counts(kernel, Access(None))
+    elements, counted = kernel.points, with_counts(kernel, Access(None))
     tiles = pointwise.choose_tiling(counted, max(tiling.TASK_WORK // 2, elements // 256))
     params = tiling.launch_params(counted, tiles)
     counted = with_counts(kernel, Access(context.temporary(I64, params.tasks)))
-    strides = next(x for x in _patterns(kernel.body) if tiling.fits(x, tiles.axes[1]))
-    yield context.launch(counted, CompactionCount(strides), params._replace(work=elements // 4))
-    yield context.launch(counted, CompactionWrite(strides), params._replace(work=2 * elements))
+    for kind, work in ((CompactionCount, elements // 4), (CompactionWrite, 2 * elements)):
+        chosen = next(x for x in map(kind, _patterns(kernel.body)) if x.fits(tiles.axes[1]))
+        yield context.launch(counted, chosen, params._replace(work=work))

@@ -8,17 +8,19 @@ all other axes. A table turns the task's number into offsets, so rank is a run-t
              each tiled axis)
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import count
 from math import prod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 from flowjit.ir import scalar
 from flowjit.ir.cost import cost, is_serial
 from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Axis, Body, Kernel
-from flowjit.ir.loop_builder import BEGIN, END, SIZES, round_down
+from flowjit.ir.loop_builder import BEGIN, END, SIZES, Size, round_down
+from flowjit.ir.loops import Buffer, Function
 from flowjit.ir.scalar import Expr, index, minimum
 from flowjit.lowering.axes import StaticStrides, cdiv, total_extent
 from flowjit.lowering.body_builder import BodyBuilder, Offsets, Point, advance, with_static
@@ -29,6 +31,8 @@ from flowjit.lowering.target import Target
 TASK_WORK = 16384
 _LONG_ROW = 1024
 _UNROLL = 4
+
+S = TypeVar("S", bound="TiledSchedule")
 
 
 class Tiling(NamedTuple):
@@ -86,17 +90,13 @@ def _element_work(body: Body) -> int:
 
 
 def total_work(kernel: Kernel) -> int:
-    return total_extent(kernel.axes) * _element_work(kernel.body)
+    """An empty reduction still writes its results."""
+    return kernel.points * _element_work(kernel.body) or total_extent(kernel.parallel)
 
 
 def task_elements(body: Body) -> int:
     """How many elements make up the work of one task."""
     return TASK_WORK // _element_work(body)
-
-
-def fits(static: StaticStrides, axis: Axis) -> bool:
-    pairs = zip(static, axis.strides, strict=True)
-    return axis.extent == 1 or all(known in (None, stride) for known, stride in pairs)
 
 
 def wants_nontemporal(kernel: Kernel, context: ScheduleContext) -> int:
@@ -107,7 +107,7 @@ def wants_nontemporal(kernel: Kernel, context: ScheduleContext) -> int:
     if limit is None or kernel.body.ordered or in_place:
         return 0
     each = sum(store.value.dtype.itemsize for store in kernel.body.stores if not store.per_row)
-    return int(each * total_extent(kernel.axes) >= context.threads * limit)
+    return int(each * kernel.points >= context.threads * limit)
 
 
 def vector_widths(body: Body, target: Target) -> tuple[int, int]:
@@ -133,7 +133,7 @@ class TiledBuilder(BodyBuilder):
     """`axes` names the tiled axes. `static` gives the strides along the one called "column"."""
 
     def __init__(
-        self, body: Body, target: Target, axes: list[str], static: StaticStrides = ()
+        self, body: Body, target: Target, axes: Sequence[str], static: StaticStrides = ()
     ) -> None:
         super().__init__(body, target)
         self._axes = axes
@@ -193,14 +193,10 @@ class TiledBuilder(BodyBuilder):
         return self.let(wanted, "nontemporal") if used else None
 
     def vectors(
-        self,
-        offsets: Offsets,
-        strides: Offsets,
-        extent: Expr,
-        widths: tuple[int, int],
-        prefetch: Expr | None = None,
+        self, offsets: Offsets, extent: Expr, widths: tuple[int, int], prefetch: Expr | None = None
     ) -> Iterator[tuple[Expr, Point]]:
-        """Emits a loop of whole vectors and a masked tail loop, and yields once inside each."""
+        """Covers columns with a loop of whole vectors and a masked tail loop. Yields in each."""
+        strides = self.strides[self._axes.index("column")]
         wide, narrow = widths
         whole = self.let(round_down(extent, wide), "whole") if wide > 1 else extent
         with self.loop("i", 0, whole, wide) as i:
@@ -217,3 +213,34 @@ class TiledBuilder(BodyBuilder):
             with self.loop("i", start, stop, step) as i:
                 for k in range(step):
                     yield Point(advance(offsets, strides, i + k), strides)
+
+    def store_tile(self, buffer: Buffer, rows: list[Expr], pitch: int, at: Size = 0) -> None:
+        for r, row in enumerate(rows):
+            self.store(buffer, at + r * pitch, row)
+
+
+@dataclass(frozen=True)
+class TiledSchedule:
+    """A schedule with loops for `axes`, whose code is specialised for strides along "column"."""
+
+    axes: ClassVar[tuple[str, ...]] = ("row", "column")
+    strides: StaticStrides
+
+    def lower(self, body: Body, target: Target) -> Function:
+        b = TiledBuilder(body, target, self.axes, self.strides)
+        self.build(b, body)
+        return b.function()
+
+    def build(self, b: TiledBuilder, body: Body) -> None:
+        raise NotImplementedError
+
+    def fits(self, columns: Axis) -> bool:
+        pairs = zip(self.strides, columns.strides, strict=True)
+        return columns.extent == 1 or all(known in (None, stride) for known, stride in pairs)
+
+
+def choose(options: Sequence[S], kernel: Kernel, columns: Axis, context: ScheduleContext) -> S:
+    """A variant for the exact strides if the kernel may have one, or else the first that fits."""
+    if strides := context.static_strides(kernel, columns):
+        return replace(options[0], strides=strides)
+    return next(option for option in options if option.fits(columns))

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from flowjit.ir import loops, scalar
 from flowjit.ir.loop_builder import round_down
-from flowjit.ir.loops import Block, Statement
+from flowjit.ir.loops import Block, Statement, relocated
 from flowjit.ir.passes.dce import variables_read
 from flowjit.ir.scalar import Expr, IRError, index, splat
-from flowjit.lowering.routines import relocated
 
 
 def _varying(block: Block, seeds: set[Expr], loads_vary: bool) -> set[Expr]:

@@ -8,7 +8,7 @@ from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loop_builder import BLOCK, THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import eq, minimum
-from flowjit.lowering.axes import StaticStrides, cdiv, dense_strides, output_strides
+from flowjit.lowering.axes import StaticStrides, cdiv, output_strides, unit_strides
 from flowjit.lowering.body_builder import Point
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
@@ -58,7 +58,7 @@ def variants(body: Body) -> list[GridStride]:
     general = GridStride(free, 1, LEVELS, 4 if cheap else 1)
     if any(store.mode == "add" for store in body.stores) or not body.operands:
         return [general]
-    dense = dense_strides(body)
+    dense = unit_strides(body)
     if body.indirect:
         rows = tuple(0 if k in body.index_operands else x for k, x in enumerate(dense))
         return [GridStride(rows, lanes, LEVELS, 2), general]

@@ -12,15 +12,9 @@ from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loop_builder import THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.passes.merge_axes import leading_operand
-from flowjit.ir.passes.split_reduction import can_split
+from flowjit.ir.passes.split_reduction import can_split, with_two_reduction_axes
 from flowjit.ir.scalar import Expr, eq, minimum
-from flowjit.lowering.axes import (
-    StaticStrides,
-    cdiv,
-    dense_strides,
-    total_extent,
-    with_two_reduction_axes,
-)
+from flowjit.lowering.axes import StaticStrides, cdiv, total_extent, unit_strides
 from flowjit.lowering.body_builder import Point, reduction_results
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, WARP, FlatAxes, GridBuilder
@@ -93,10 +87,10 @@ class BlockReduce:
 
 def variants(body: Body) -> list[BlockReduce]:
     lanes, count = grid.vector_lanes(body), len(body.operands)
-    along = dense_strides(body, None if body.row_wise else body.reduction_operands)
+    along = unit_strides(body, None if body.row_wise else body.reduction_operands)
     # One operand of a matrix-vector product is the same for all results.
     free = body.reduction_operands if body.sums_products else ()
-    across = dense_strides(body, set(range(count)).difference(free))
+    across = unit_strides(body, set(range(count)).difference(free))
     return [
         BlockReduce(along, lanes, True),
         BlockReduce(across, lanes, False),

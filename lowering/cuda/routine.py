@@ -3,7 +3,7 @@
 sizes := batch, each array's length, the threads of a block, the routine's own sizes
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import isqrt
 
 from flowjit.ir import loops, scalar
@@ -16,7 +16,6 @@ from flowjit.lowering.axes import cdiv
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import THREADS, WARP
 from flowjit.lowering.cuda.thread_group import ThreadGroup, group_size
-from flowjit.lowering.routines import relocated, scratch_needed, shifted
 from flowjit.lowering.schedule import Launch, LaunchParams, ScheduleContext, scratch_bytes
 from flowjit.lowering.target import Target
 
@@ -37,61 +36,13 @@ class _RoutineBuilder(LoopBuilder):
         if self._blocks[-1][-1:] != [loops.Barrier()]:
             self.emit(loops.Barrier())
 
-    def function(self) -> Function:
+    def function(self, *extra: Buffer) -> Function:
         sizes = (*self._sizes, *self.routine.sizes)
         buffers = tuple(array.buffer for array in self.routine.arrays)
-        return Function(buffers, (), self.finish(), sizes, THREADS, 2)
-
-
-@dataclass(frozen=True)
-class ThreadPerMatrix:
-    """Runs a uniform routine in each of `threads` threads, on copies in shared memory.
-
-    The block loads and stores the copies together, so that global accesses coalesce. The copies
-    are interleaved, with padding that avoids bank conflicts both there and in the routine.
-    """
-
-    lengths: tuple[int, ...]
-    threads: int
-
-    def lower(self, routine: Routine, target: Target) -> Function:
-        b, threads, pitch = _RoutineBuilder(routine), self.threads, self.threads + 1
-        arrays = list(zip(routine.arrays, self.lengths, strict=True))
-        owned = [(x.buffer, n) for x, n in arrays]
-        owned += [(s.buffer, s.length.attr) for s in routine.allocations]
-        copies = {x: b.allocate(f"{x.name}_copies", x.dtype, n * pitch, "shared") for x, n in owned}
-        own = relocated(routine.computation, lambda x, at: (copies[x], at * pitch + THREAD))
-        with b.loop("first", BLOCK * threads, b.batch, BLOCKS * threads, "block") as first:
-            present = b.let(minimum(b.batch - first, threads), "present")
-
-            def move(buffer: Buffer, length: int, inward: bool) -> None:
-                with b.loop("e", THREAD, present * length, max(threads, WARP), "thread") as e:
-                    narrow = scalar.apply("quot", scalar.cast(e, I32), length)
-                    owner = b.let(scalar.cast(narrow, I64), "owner")
-                    places = (
-                        (copies[buffer], (e - owner * length) * pitch + owner),
-                        (buffer, first * length + e),
-                    )
-                    b.store(*places[not inward], b.load(*places[inward]))
-
-            for array, length in arrays:
-                if array.read:
-                    move(array.buffer, length, inward=True)
-            b.barrier()
-            with b.when(THREAD < present):
-                b.emit(*own)
-            b.barrier()
-            for array, length in arrays:
-                if array.written:
-                    move(array.buffer, length, inward=False)
-            b.barrier()
-        return b.function()
-
-
-class _BlockBuilder(_RoutineBuilder):
-    """All threads run the scalar statements together, and divide the "vector" loops among them."""
+        return Function(buffers + extra, (), self.finish(), sizes, THREADS, 2)
 
     def distribute(self, block: Block) -> Block:
+        """All threads run the scalar statements together, and share out the "vector" loops."""
         with self._nested() as distributed:
             for s in block:
                 if isinstance(s, loops.For) and s.kind == "vector":
@@ -125,13 +76,58 @@ class _BlockBuilder(_RoutineBuilder):
 
 
 @dataclass(frozen=True)
+class ThreadPerMatrix:
+    """Runs a uniform routine in each of `threads` threads, on copies in shared memory.
+
+    The block loads and stores the copies together, so that global accesses coalesce. The copies
+    are interleaved, with padding that avoids bank conflicts both there and in the routine.
+    """
+
+    lengths: tuple[int, ...]
+    threads: int
+
+    def lower(self, routine: Routine, target: Target) -> Function:
+        b, threads, pitch = _RoutineBuilder(routine), self.threads, self.threads + 1
+        arrays = list(zip(routine.arrays, self.lengths, strict=True))
+        owned = [(x.buffer, n) for x, n in arrays]
+        owned += [(s.buffer, s.length.attr) for s in routine.allocations]
+        copies = {x: b.allocate(f"{x.name}_copies", x.dtype, n * pitch, "shared") for x, n in owned}
+        own = loops.relocated(routine.computation, lambda x, at: (copies[x], at * pitch + THREAD))
+        with b.loop("first", BLOCK * threads, b.batch, BLOCKS * threads, "block") as first:
+            present = b.let(minimum(b.batch - first, threads), "present")
+
+            def move(buffer: Buffer, length: int, inward: bool) -> None:
+                with b.loop("e", THREAD, present * length, max(threads, WARP), "thread") as e:
+                    narrow = scalar.apply("quot", scalar.cast(e, I32), length)
+                    owner = b.let(scalar.cast(narrow, I64), "owner")
+                    places = (
+                        (copies[buffer], (e - owner * length) * pitch + owner),
+                        (buffer, first * length + e),
+                    )
+                    b.store(*places[not inward], b.load(*places[inward]))
+
+            for array, length in arrays:
+                if array.read:
+                    move(array.buffer, length, inward=True)
+            b.barrier()
+            with b.when(THREAD < present):
+                b.emit(*own)
+            b.barrier()
+            for array, length in arrays:
+                if array.written:
+                    move(array.buffer, length, inward=False)
+            b.barrier()
+        return b.function()
+
+
+@dataclass(frozen=True)
 class BlockPerMatrix:
     """Gives each batch element a block. Scratch is in shared memory, unless it is too large."""
 
     shared_scratch: bool
 
     def lower(self, routine: Routine, target: Target) -> Function:
-        b = _BlockBuilder(routine)
+        b = _RoutineBuilder(routine)
         lengths = {x.buffer: n for x, n in zip(routine.arrays, b.lengths, strict=True)}
         starts: dict[Buffer, Expr] = {}
         for s in routine.allocations:
@@ -141,20 +137,17 @@ class BlockPerMatrix:
                 starts[s.buffer] = b.let(BLOCK * s.length, "start")
         with b.loop("element", BLOCK, b.batch, BLOCKS, "block") as element:
             starts |= {buffer: b.let(element * n, "start") for buffer, n in lengths.items()}
-            b.emit(*b.distribute(shifted(routine.computation, starts)))
+            b.emit(*b.distribute(loops.shifted(routine.computation, starts)))
             b.barrier()
-        function = b.function()
-        in_global = () if self.shared_scratch else tuple(s.buffer for s in routine.allocations)
-        return replace(function, buffers=function.buffers + in_global)
+        return b.function(*(s.buffer for s in routine.allocations if not self.shared_scratch))
 
 
 def variants(kernel: RoutineKernel) -> list[ThreadPerMatrix | BlockPerMatrix]:
     routine = kernel.routine
     if not routine.uniform:
         return [BlockPerMatrix(shared_scratch=True), BlockPerMatrix(shared_scratch=False)]
-    pairs = zip(routine.arrays, kernel.lengths, strict=True)
-    arrays = [(x.buffer.dtype, n) for x, n in pairs]
-    each = sum(dtype.itemsize * n for dtype, n in [*arrays, *scratch_needed(kernel)])
+    arrays = zip((x.buffer.dtype for x in routine.arrays), kernel.lengths, strict=True)
+    each = sum(dtype.itemsize * n for dtype, n in [*arrays, *kernel.scratch])
     # The largest float64 systems leave room for half a warp. The other half only helps to copy.
     threads = next(n for n in (128, 64, WARP, WARP // 2) if (n + 1) * each <= _SHARED_BYTES - 256)
     return [ThreadPerMatrix(kernel.lengths, threads)]
@@ -171,7 +164,7 @@ def schedule(kernel: RoutineKernel, context: ScheduleContext) -> Launch:
         return context.launch(kernel, chosen, params)
     # A thread for each row of a square array.
     threads = max(group_size(isqrt(max(kernel.lengths))), WARP)
-    params, scratch = launch_params(threads, kernel.batch), scratch_needed(kernel)
+    params, scratch = launch_params(threads, kernel.batch), kernel.scratch
     # The rest of the shared memory is for thread groups.
     if scratch_bytes(scratch) <= _SHARED_BYTES - 8192:
         return context.launch(kernel, chosen, params._replace(scratch_bytes=scratch_bytes(scratch)))

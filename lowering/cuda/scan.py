@@ -53,7 +53,7 @@ def _members(kernel: Kernel) -> int:
 
 def chunk_for(kernel: Kernel, target: Target) -> int | None:
     """The chunk to split the scan by, if the rows are too few or too long."""
-    members, elements = _members(kernel), total_extent(kernel.axes)
+    members, elements = _members(kernel), kernel.points
     chunk = members * min(max(elements // target.resident_threads, 8), 512)
     return chunk if total_extent(kernel.reduced) > 2 * chunk else None
 

@@ -14,7 +14,7 @@ from flowjit.ir.loop_builder import THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.passes.merge_axes import merge_kernel_axes
 from flowjit.ir.scalar import cast, const, eq, index, minimum
-from flowjit.lowering.axes import cdiv, total_extent
+from flowjit.lowering.axes import cdiv
 from flowjit.lowering.body_builder import Point
 from flowjit.lowering.cuda import grid
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
@@ -77,7 +77,7 @@ def variants(body: Body) -> list[tuple[Body, StreamCompaction]]:
 
 def schedule(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch | Kernel]:
     parts = list(grid.peel(kernel))
-    chunks = cdiv(total_extent(parts[0].axes), _CHUNK)
+    chunks = cdiv(parts[0].points, _CHUNK)
     counts, sums = (context.temporary(I64, chunks * len(parts)) for _ in range(2))
 
     def launch(number: int, counting: bool) -> Launch:

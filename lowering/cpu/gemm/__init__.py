@@ -19,17 +19,10 @@ from flowjit.lowering.axes import StaticStrides, output_strides, round_up, total
 from flowjit.lowering.body_builder import Offsets, Point, advance
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.gemm import blocking, im2col
-from flowjit.lowering.cpu.gemm.blocking import Blocks
+from flowjit.lowering.cpu.gemm.blocking import BATCH, Blocks, K, M, N, choose_nr, register_tiles
 from flowjit.lowering.cpu.gemm.im2col import FoldedOutput, Im2col, Im2colTransposed
-from flowjit.lowering.cpu.gemm.microkernel import (
-    choose_nr,
-    has_long_epilogue,
-    microkernel,
-    register_tiles,
-    store_tile,
-    tile_epilogue,
-)
-from flowjit.lowering.cpu.gemm.pack import A_ROWS, BATCH, K, M, N, PackAB, PackB, Packer, Scratch
+from flowjit.lowering.cpu.gemm.microkernel import has_long_epilogue, microkernel, tile_epilogue
+from flowjit.lowering.cpu.gemm.pack import A_ROWS, PackAB, PackB, Packer, Scratch
 from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
@@ -76,8 +69,8 @@ class _GemmBuilder(TiledBuilder):
         lanes = target.lanes(lhs.dtype)
         lengths = gemm.scratch(body, lhs.dtype, lanes, self.cache_blocks)
         self.scratch = {name: self.allocate(name, *x) for name, x in lengths.items()}
-        tile = gemm.mr, gemm.nr
-        self.packer = _PACKERS[gemm.packer](self, factors, tile, self.cache_blocks, self.scratch)
+        kind = _PACKERS[gemm.packer]
+        self.packer = kind(self, factors, gemm.mr, gemm.nr, self.cache_blocks, self.scratch)
         self.packs = gemm.packer != "none"
         self.spill, self.folded = self.scratch.get("tile"), None
         if isinstance(self.packer, Im2col):
@@ -113,12 +106,12 @@ class _GemmBuilder(TiledBuilder):
             with self.loop("jr", 0, task.counts[N], self.nr) as jr:
                 columns = self.let(task.counts[N] - jr, "columns")
                 panels = a, self.packer.b_panel(here, jr, columns)
-                sums = microkernel(self, self.reduction, panels, self.nr, columns, spill)
+                sums = microkernel(self, panels, self.nr, columns, spill)
                 at = ir * self.cache_blocks.nc + jr * self.mr
                 with nullcontext() if pc is None else self._carry(sums, at, pc):
                     if self.folded is None:
                         corner = Point(advance(here, across, jr), across, self.nr, columns)
-                        tile_epilogue(self, sums, corner, down, rows, self.spill)
+                        tile_epilogue(self, sums, corner, rows, self.spill)
                     else:
                         self.folded.write(sums, here, task.firsts[N] + jr, rows, columns)
 
@@ -131,7 +124,7 @@ class _GemmBuilder(TiledBuilder):
                 earlier = self.load(partials, at + r * self.nr, self.nr)
                 self.assign_all((total,), self.reduction.combiner.combine((total,), (earlier,)))
         with self.when(pc + self.cache_blocks.kc < self.extents[K]):
-            store_tile(self, partials, sums, self.nr, at)
+            self.store_tile(partials, sums, self.nr, at)
         with self.otherwise():
             yield
 

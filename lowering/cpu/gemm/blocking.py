@@ -1,4 +1,4 @@
-"""Cache blocking for GEMM: chooses mc, nc and kc, the sizes of a task's blocks along M, N and K."""
+"""Blocking for GEMM: chooses the register tile, mr × nr, and the cache blocks, mc, nc and kc."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,9 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.loop_builder import Size
 from flowjit.lowering.axes import cdiv
 from flowjit.lowering.cpu.tiling import even_block
+from flowjit.lowering.target import Target
 
+BATCH, M, N, K = range(4)  # The tiled axes.
 # A packed block of B takes up to half of a 1 MiB L2.
 _PACKED_B_BYTES = 512 * 1024
 _MAX_KC_BYTES = 384 * 4
@@ -22,6 +24,28 @@ class Blocks(NamedTuple):
     pitch: Size  # The rows of a packed micro-panel of B: kc and some padding.
     nc: Size  # Rounded up to whole tiles.
     carried_rows: Size  # The rows of partial sums to keep, or 0 if K is a single block.
+
+
+def register_tiles(lanes: int, target: Target) -> dict[int, int]:
+    """For each nr, the mr with which the whole tile stays in registers."""
+    if target.vector_registers == 32:
+        return {lanes: 8, 2 * lanes: 8, 4 * lanes: 6}
+    return {lanes: 8, 2 * lanes: 6}
+
+
+def choose_nr(n: int, lanes: int, target: Target, narrows: bool) -> int:
+    """The widest tile that wastes at most an eighth of its work on padding.
+
+    `narrows` says whether the microkernel will take a half-empty tile one vector at a time.
+    """
+    needed = cdiv(n, lanes)
+
+    def work(vectors: int) -> float:
+        rest = needed % vectors
+        # A single vector has too few sums to hide their latency.
+        return needed + (rest / 3 if narrows and 2 * rest <= vectors else -needed % vectors)
+
+    return max(nr for nr in register_tiles(lanes, target) if 8 * work(nr // lanes) <= 9 * needed)
 
 
 def choose_kc(k: int, dtype: DType, lanes: int) -> int:

@@ -6,7 +6,7 @@ B at a time, so the full matrix is never built. A is read in place, and C is wri
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from flowjit.ir import affine, scalar
 from flowjit.ir.contraction import Contraction
@@ -18,9 +18,9 @@ from flowjit.ir.passes.merge_axes import coalesce
 from flowjit.ir.scalar import Expr, eq, index, maximum, minimum
 from flowjit.lowering.axes import StaticStrides, total_extent
 from flowjit.lowering.body_builder import Offsets, Point, advance, reduction_results, with_static
-from flowjit.lowering.cpu.gemm.blocking import Blocks
-from flowjit.lowering.cpu.gemm.microkernel import APanel, store_tile, tile_epilogue
-from flowjit.lowering.cpu.gemm.pack import K, M, N, PackB, Scratch
+from flowjit.lowering.cpu.gemm.blocking import Blocks, K, M, N
+from flowjit.lowering.cpu.gemm.microkernel import APanel, tile_epilogue
+from flowjit.lowering.cpu.gemm.pack import PackB, Scratch
 from flowjit.lowering.cpu.tiling import Task, TiledBuilder
 
 _MAX_AXES = 3  # In one folded index.
@@ -54,8 +54,8 @@ class _Table(NamedTuple):
 class Im2col(PackB):
     """Packs each row of B's block from a table of the vectors that make up its columns."""
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         b = self.b
         for axis in (N, K):
             b.fix_strides(axis, (0,) * len(b.body.operands))
@@ -72,9 +72,6 @@ class Im2col(PackB):
 
     def start_task(self, task: Task) -> None:
         super().start_task(task)
-        self._tabulate_columns()
-
-    def _tabulate_columns(self) -> None:
         columns = self.first_column, self.columns
         self.pieces = self._table("b_table", self.b_along_n, *columns, self.nr)
 
@@ -163,8 +160,7 @@ class Im2colTransposed(Im2col):
     def scratch(cls, dtype: DType, lanes: int, blocks: Blocks) -> Scratch:
         return super().scratch(dtype, lanes, blocks) | {"lines": (dtype, blocks.pitch * lanes)}
 
-    def _tabulate_columns(self) -> None:
-        """Its table runs along K, so each block of K makes its own."""
+    start_task = PackB.start_task  # Its table runs along K, so each block of K makes its own.
 
     def _pack_b(self, start: Expr, pc: Expr, kc: Expr) -> None:
         b, nr, lanes, pitch = self.b, self.nr, self.lanes, self.blocks.pitch
@@ -207,9 +203,9 @@ class FoldedOutput:
         with b.when(whole):
             strides = with_static(self.strides, self.static)
             corner = Point(self._locate(offsets, run, first), strides, nr)
-            tile_epilogue(b, sums, corner, down, None, self.spill)
+            tile_epilogue(b, sums, corner, None, self.spill)
         with b.otherwise():
-            store_tile(b, self.spill, sums, nr)
+            b.store_tile(self.spill, sums, nr)
             rows = b.let(minimum(rows, len(sums)), "rows")
             with b.loop("edge", run * self.length, stop, self.length) as edge:
                 low = b.let(maximum(first, edge), "low")

@@ -3,38 +3,38 @@
 A packed block of B is a row of micro-panels, each nr columns wide and `pitch` rows deep.
 """
 
+from dataclasses import dataclass
+
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import DType
 from flowjit.ir.loop_builder import Size, ceil_div, round_down
 from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, eq, minimum
 from flowjit.lowering.body_builder import Offsets
-from flowjit.lowering.cpu.gemm.blocking import Blocks
+from flowjit.lowering.cpu.gemm.blocking import Blocks, K, M, N
 from flowjit.lowering.cpu.gemm.microkernel import APanel, BPanel
 from flowjit.lowering.cpu.tiling import Task, TiledBuilder
 
-BATCH, M, N, K = range(4)
 # The rows of A that are packed at once: a multiple of every mr.
 A_ROWS = 48
 
 Scratch = dict[str, tuple[DType, Size]]  # The type and the length of each buffer, by name.
 
 
+@dataclass
 class Packer:
     """Gives the microkernel its micro-panels. This one packs nothing: B must be dense along N."""
 
-    def __init__(
-        self,
-        b: TiledBuilder,
-        factors: list[Expr],
-        tile: tuple[int, int],
-        blocks: Blocks,
-        buffers: dict[str, Buffer],
-    ) -> None:
-        self.b, self.factors, self.blocks, self.buffers = b, factors, blocks, buffers
-        self.lhs, self.rhs = (read.attr for read in factors)  # The operands A and B.
-        self.mr, self.nr = tile
-        self.lanes, self.kc = b.target.lanes(factors[0].dtype), b.extents[K]
+    b: TiledBuilder
+    factors: list[Expr]
+    mr: int
+    nr: int
+    blocks: Blocks
+    buffers: dict[str, Buffer]
+
+    def __post_init__(self) -> None:
+        self.lhs, self.rhs = (read.attr for read in self.factors)  # The operands A and B.
+        self.lanes, self.kc = self.b.target.lanes(self.factors[0].dtype), self.b.extents[K]
 
     @classmethod
     def scratch(cls, dtype: DType, lanes: int, blocks: Blocks) -> Scratch:
