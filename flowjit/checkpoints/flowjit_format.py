@@ -74,8 +74,7 @@ class _Encoder:
 
     def store_views(self) -> None:
         """Completes the tensors' nodes. This runs last, since any two tensors may overlap."""
-        groups = overlap.groups([x.view for x in self.views.values()])
-        memory_of = {id(x): group.memory for group in groups for x in group.members}
+        memory_of = overlap.shared_memory([x.view for x in self.views.values()])
         paths = {id(x.view): x.path for x in self.views.values()}
         names: dict[int, str] = {}
         for view, path, nodes in self.views.values():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +14,6 @@ from flowjit.runtime.array import layout
 
 # Past these limits, tensors whose addresses interleave are assumed to overlap, which is safe.
 _MOST_COMPARED, _MOST_WORK = 128, 10_000
-
-
-class Group(NamedTuple):
-    """`memory` is one of the members, or else a flat tensor. All the others are views of it."""
-
-    memory: Tensor
-    members: list[Tensor]
 
 
 def _extent(tensor: Tensor) -> tuple[int, int]:
@@ -56,6 +48,7 @@ def _any_overlap(run: list[Tensor]) -> bool:
 
 
 def _memory(run: list[Tensor]) -> Tensor:
+    """A tensor that covers the whole run: one of its members, or else a flat one."""
     starts, stops = zip(*map(_extent, run), strict=True)
     widest, kinds = max(x.itemsize for x in run), {x.dtype for x in run}
     start, stop = min(starts) - min(starts) % widest, max(stops) + -max(stops) % widest
@@ -69,9 +62,11 @@ def _memory(run: list[Tensor]) -> Tensor:
     return wrap(storage, flat, start - storage.address)
 
 
-def groups(tensors: list[Tensor]) -> Iterator[Group]:
-    """The groups that share memory. The tensors must be computed, and be distinct views."""
+def shared_memory(tensors: list[Tensor]) -> dict[int, Tensor]:
+    """By `id`, the memory of each tensor that overlaps another. All are computed and distinct."""
+    found: dict[int, Tensor] = {}
     # A view's offset is stored in elements, and NumPy's memory may lie at any byte.
     for run in _runs([x for x in tensors if x.numel() and x._address % x.itemsize == 0]):
         if len(run) > 1 and _any_overlap(run):
-            yield Group(_memory(run), run)
+            found |= dict.fromkeys(map(id, run), _memory(run))
+    return found

@@ -36,12 +36,8 @@ class Work:
         start: Callable[[Any], Any],
         finish: Callable[[], object],
     ) -> None:
-        self._group, self._description, self._start, self._finish = (
-            group,
-            description,
-            start,
-            finish,
-        )
+        self._group, self._description = group, description
+        self._start, self._finish = start, finish
         text = description.encode()
         self._sent = text[:_TEXT_BYTES].ljust(_TEXT_BYTES) + zlib.crc32(text).to_bytes(4)
         self._received = bytearray(_DESCRIPTION_BYTES * group.size)

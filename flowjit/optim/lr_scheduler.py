@@ -15,9 +15,9 @@ from flowjit.optim.schedulers.multiplicative import (
     MultiplicativeLR,
     MultiStepLR,
     PolynomialLR,
+    ReduceLROnPlateau,
     StepLR,
 )
-from flowjit.optim.schedulers.plateau import ReduceLROnPlateau
 
 __all__ = [
     "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts",

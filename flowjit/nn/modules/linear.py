@@ -21,9 +21,9 @@ class _Affine(Module):
     weight: Parameter
     bias: Parameter | None
 
-    def _create(self, shape: Any, outputs: int, bias: bool, *where: Any) -> None:
-        self.weight = empty_parameter(shape, *where)
-        self.register_parameter("bias", empty_parameter(outputs, where[0], where[1], bias))
+    def _create(self, shape: Any, outputs: int, bias: bool, device: Any, dtype: Any) -> None:
+        self.weight = empty_parameter(shape, device, dtype)
+        self.register_parameter("bias", empty_parameter(outputs, device, dtype, bias))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

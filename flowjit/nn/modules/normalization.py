@@ -18,9 +18,9 @@ __all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
 
 
 class _NormBase(Module):
-    def _create(self, shape: Any, weight: bool, bias: bool, *where: Any) -> None:
-        self.register_parameter("weight", empty_parameter(shape, where[0], where[1], weight))
-        self.register_parameter("bias", empty_parameter(shape, where[0], where[1], weight and bias))
+    def _create(self, shape: Any, weight: bool, bias: bool, device: Any, dtype: Any) -> None:
+        self.register_parameter("weight", empty_parameter(shape, device, dtype, weight))
+        self.register_parameter("bias", empty_parameter(shape, device, dtype, weight and bias))
         self._shape = shape
         self.reset_parameters()
 

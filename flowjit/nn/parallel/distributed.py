@@ -1,21 +1,24 @@
 """`DistributedDataParallel` (DDP): a replica of a model on each rank, with averaged gradients."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, zip_longest
 from types import ModuleType
 from typing import Any
 
-from flowjit.core import arguments
+import numpy as np
+
+from flowjit.core import arguments, host
 from flowjit.core import device as devices
 from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor
+from flowjit.distributed._collectives import gather_objects
 from flowjit.distributed._job import get_group
+from flowjit.distributed._process_group import ProcessGroup
 from flowjit.nn.modules.module import Module
 from flowjit.nn.parallel._reducer import Reducer
-from flowjit.nn.parallel._sync import broadcast_from_rank_0, verify_same_model
 
 __all__ = ["DistributedDataParallel"]
 
@@ -43,6 +46,42 @@ def _tensors_in(output: Any) -> Iterator[Tensor]:
                 level += getattr(value, "__dict__", {}).values()
 
 
+def _verify_same_model(group: ProcessGroup, module: Module) -> None:
+    own = [
+        f"{name}, {'frozen, ' * (kind == 'parameter' and not x.requires_grad)}"
+        f"{arguments.describe(x)} with strides {list(x.stride())}"
+        for kind, named in (
+            ("parameter", module.named_parameters()),
+            ("buffer", module.named_buffers()),
+        )
+        for name, x in named
+    ]
+    first, *others = gather_objects(group, "makes a DistributedDataParallel", own)
+    for rank, other in enumerate(others, 1):
+        for ours, theirs in zip_longest(first, other, fillvalue="nothing more"):
+            if ours != theirs:
+                raise RuntimeError(
+                    f"{_OP}: the ranks' models differ. Rank 0 has {ours}; rank {rank} has {theirs}"
+                )
+
+
+def _broadcast_from_rank_0(group: ProcessGroup, what: str, tensors: Sequence[Tensor]) -> None:
+    """Sends one message. An unchanged tensor is not written, since backward may have saved it."""
+    if not tensors or group.size == 1:
+        return
+    arrays = [host.array_of(x.detach()) for x in tensors]
+    own = [array.tobytes() for array in arrays]
+    message = bytearray().join(own)
+    description = f"shares {len(message)} bytes of DistributedDataParallel's {what}"
+    group.enqueue(description, lambda x: x.Ibcast(message, 0)).wait()
+    start = 0
+    for tensor, array, old in zip(tensors, arrays, own, strict=True):
+        if not message.startswith(old, start):
+            new = np.frombuffer(message, array.dtype, array.size, start).reshape(array.shape)
+            tensor.detach().copy_(host.from_data(_OP, new))
+        start += len(old)
+
+
 class DistributedDataParallel(Module):
     """Gives each rank the parameters and buffers of rank 0. Backward averages the gradients.
 
@@ -68,13 +107,11 @@ class DistributedDataParallel(Module):
         super().__init__()
         if not isinstance(module, Module):
             raise arguments.wrong_type(_OP, "module", "a Module", module)
-        group, megabytes = (
-            get_group(_OP, process_group),
-            25 if bucket_cap_mb is None else bucket_cap_mb,
-        )
+        group = get_group(_OP, process_group)
+        megabytes = 25 if bucket_cap_mb is None else bucket_cap_mb
         if not arguments.number(_OP, "bucket_cap_mb", megabytes) >= 0:
             raise ValueError(f"{_OP}: bucket_cap_mb must not be negative, but is {megabytes}")
-        verify_same_model(group, module)
+        _verify_same_model(group, module)
         places = sorted({x._layout.device for x in module.parameters()})
         if not any(map(requires_grad, module.parameters())):
             raise RuntimeError(f"{_OP}: module has no parameter that requires a gradient")
@@ -86,8 +123,8 @@ class DistributedDataParallel(Module):
         self.bucket_bytes_cap = megabytes * 2**20
         self.__number = next(_numbers)
         for parameter in module.parameters():
-            broadcast_from_rank_0(group, "parameters", [parameter])
-        broadcast_from_rank_0(group, "buffers", list(module.buffers()))
+            _broadcast_from_rank_0(group, "parameters", [parameter])
+        _broadcast_from_rank_0(group, "buffers", list(module.buffers()))
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: None if isinstance(x, Reducer) else x for k, x in vars(self).items()}
@@ -112,7 +149,7 @@ class DistributedDataParallel(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self.broadcast_buffers and self.require_forward_param_sync:
             what = "buffers in a forward (a call of its .module would not)"
-            broadcast_from_rank_0(get_group(_OP), what, list(self.module.buffers()))
+            _broadcast_from_rank_0(get_group(_OP), what, list(self.module.buffers()))
         if self.device_ids:
             (place,) = self.device_ids
             args = tuple(x.to(place) if isinstance(x, Tensor) else x for x in args)

@@ -1,9 +1,8 @@
 """Resumes a run whose schedulers are built after the optimiser's state is loaded.
 
-A scheduler's constructor takes an initial step, which would spoil the loaded rates. With
-`last_epoch`, the constructor knows that the run is resumed, and `rates_at_last_epoch` decides at
-once. Without it, that shows only when the scheduler's state is loaded. So `starting` keeps the
-optimiser's settings from before the initial step, and `resume` puts them back.
+A scheduler's constructor takes an initial step, which would spoil the loaded rates. Unless it is
+given `last_epoch`, it cannot know that the run is resumed until its own state is loaded. So
+`starting` keeps the optimiser's settings from before the initial step, and `resume` puts them back.
 """
 
 from __future__ import annotations
@@ -11,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from math import isclose, prod
 from weakref import WeakKeyDictionary
 
 from flowjit.core.tensor import Tensor
@@ -27,14 +25,6 @@ def set_rate(group: Group, rate: float) -> None:
         group["lr"].fill_(rate)
     else:
         group["lr"] = rate
-
-
-def rates_at_last_epoch(
-    loaded: list[float], base: list[float], factors: list[float]
-) -> list[float]:
-    """Loaded rates include the last factor, unless they were saved before the scheduler's step."""
-    earlier, pairs = prod(factors[:-1]), zip(loaded, base, strict=True)
-    return [x * factors[-1] if isclose(x, first * earlier) else x for x, first in pairs]
 
 
 def _settings(optimizer: Optimizer) -> list[Group]:

@@ -40,11 +40,13 @@ class Request(NamedTuple):
     returned: list[tuple[int, bool]]
 
 
-class ExceptionWrapper(NamedTuple):
+class ExceptionWrapper:
     """An exception on its way to the loader. It travels as text, since many do not pickle."""
 
-    kind: bytes
-    text: str
+    def __init__(self, error: Exception) -> None:
+        self.kind, self.text = b"", "".join(traceback.format_exception(error))
+        with suppress(Exception):
+            self.kind = pickle.dumps(type(error))
 
     def exception(self, worker: int) -> Exception:
         """An exception of the original type, if that can be made from a message."""
@@ -59,13 +61,6 @@ class ExceptionWrapper(NamedTuple):
 class _KeyErrorMessage(str):
     def __repr__(self) -> str:
         return str(self)  # A KeyError prints the `repr` of its message.
-
-
-def _wrap_exception(error: Exception) -> ExceptionWrapper:
-    kind = b""
-    with suppress(Exception):
-        kind = pickle.dumps(type(error))
-    return ExceptionWrapper(kind, "".join(traceback.format_exception(error)))
 
 
 _info: WorkerInfo | None = None
@@ -129,7 +124,7 @@ def worker_loop(
         except EndOfData:
             answer = serialize(EndOfData)
         except Exception as error:
-            answer = serialize(_wrap_exception(error))
+            answer = serialize(ExceptionWrapper(error))
         with suppress(ConnectionError):
             sender.send(answer)
         del answer

@@ -1,4 +1,7 @@
-"""Transforms that crop, resize or flip an image."""
+"""Transforms that crop, resize or flip an image.
+
+Colour photos are resized by a generated kernel, with Pillow's weights.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +9,54 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageOps
 
-from flowjit.core import arguments
+from flowjit.compiler.trace_cache import PRECOMPILE_BY_SCRIPT
+from flowjit.core import arguments, host
 from flowjit.core.generator import chooser
-from flowjit.vision.transforms._base import MOST_PIXELS, InterpolationMode, Transform
-from flowjit.vision.transforms._resize import resize
+from flowjit.core.op import Op
+from flowjit.core.tensor import allocated
+from flowjit.core.vjp import NO_GRADIENT
+from flowjit.ir.dtypes import I32, I64
+from flowjit.ops.routines.resize import resized
+from flowjit.runtime.array import layout
+from flowjit.vision.transforms._base import MOST_PIXELS, InterpolationMode, Transform, filter_of
 
 Size = int | Sequence[int]
+Box = tuple[int, int, int, int]  # Left, top, right and bottom.
+
 _TRIES = 10
+_GENERATED = (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
+# Pillow hands pixels over in three copies. Strips of this many stay in the cache meanwhile.
+_STRIP_PIXELS = 1 << 15
+
+_resize_op = Op("resize", resized, precompile=PRECOMPILE_BY_SCRIPT, vjp=NO_GRADIENT)
+
+
+def _padded_size(extent: int) -> int:
+    """Rounds up to few sizes, and so few plans. A power of two would cause cache conflicts."""
+    return max(1 << (extent - 1).bit_length(), 256) + 16
+
+
+def _resize(
+    image: Image.Image, box: Box, shape: tuple[int, int], mode: InterpolationMode
+) -> Image.Image:
+    """The part of `image` in `box`, at a new height and width. Nothing outside the box counts."""
+    left, top, right, bottom = box
+    height, width = bottom - top, right - left
+    if image.mode != "RGB" or mode not in _GENERATED or shape == (height, width):
+        return image.crop(box).resize(shape[::-1], filter_of(mode))
+    canvas = allocated(layout(I32, (_padded_size(height), _padded_size(width))), "resize")
+    pixels, rows = host.raw_array(canvas)[:height, :width], -(-_STRIP_PIXELS // width)
+    for start in range(0, height, rows):
+        strip = image.crop((left, top + start, right, min(top + start + rows, bottom)))
+        data = np.frombuffer(strip.tobytes("raw", "RGBX"), np.int32)
+        pixels[start : start + rows] = data.reshape(-1, width)
+    extents = allocated(layout(I64, (2,)), "resize")
+    host.raw_array(extents)[:] = height, width
+    result = _resize_op.run((shape, mode is InterpolationMode.BICUBIC), canvas, extents)
+    return Image.frombytes("RGB", shape[::-1], host.array_of(result).data, "raw", "RGBX")
 
 
 class _ResizeBase(Transform):
@@ -50,7 +92,7 @@ class Resize(_ResizeBase):
             sizes = (long, short) if width <= height else (short, long)
         if math.prod(sizes) > MOST_PIXELS:
             raise ValueError(f"Resize: an image of size {img.size} would become {sizes[::-1]}")
-        return resize(img, (0, 0, width, height), (sizes[0], sizes[1]), self.interpolation)
+        return _resize(img, (0, 0, width, height), (sizes[0], sizes[1]), self.interpolation)
 
 
 class CenterCrop(Transform):
@@ -95,10 +137,8 @@ class RandomResizedCrop(_ResizeBase):
             aspect = math.exp(choose.uniform(*map(math.log, ratio)))
             width, height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
             if 0 < width <= full_width and 0 < height <= full_height:
-                top, left = (
-                    choose.randint(0, full_height - height),
-                    choose.randint(0, full_width - width),
-                )
+                top = choose.randint(0, full_height - height)
+                left = choose.randint(0, full_width - width)
                 return top, left, height, width
         width = min(full_width, max(round(full_height * ratio[1]), 1))
         height = min(full_height, max(round(full_width / ratio[0]), 1))
@@ -106,7 +146,7 @@ class RandomResizedCrop(_ResizeBase):
 
     def __call__(self, img: Image.Image) -> Image.Image:
         top, left, height, width = self.get_params(self._image(img), self.scale, self.ratio)
-        return resize(img, (left, top, left + width, top + height), self.size, self.interpolation)
+        return _resize(img, (left, top, left + width, top + height), self.size, self.interpolation)
 
 
 class RandomHorizontalFlip(Transform):

@@ -123,10 +123,8 @@ class RandomErasing(_TensorTransform):
         inplace: bool = False,
     ) -> None:
         self.p, self.value, self.inplace = self._number("p", p, 0, 1), value, inplace
-        self.scale, self.ratio = (
-            self._range("scale", scale, 0, 1),
-            self._range("ratio", ratio, 1e-9),
-        )
+        self.scale = self._range("scale", scale, 0, 1)
+        self.ratio = self._range("ratio", ratio, 1e-9)
         if not isinstance(value, str):
             host.parse("RandomErasing", value)
         elif value != "random":
@@ -151,9 +149,7 @@ class RandomErasing(_TensorTransform):
             aspect = math.exp(choose.uniform(*map(math.log, self.ratio)))
             height, width = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
             if height < full_height and width < full_width:
-                top, left = (
-                    choose.randint(0, full_height - height),
-                    choose.randint(0, full_width - width),
-                )
+                top = choose.randint(0, full_height - height)
+                left = choose.randint(0, full_width - width)
                 return self._erased(img, top, left, height, width)
         return img
