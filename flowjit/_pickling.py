@@ -11,7 +11,9 @@ never be reused for another object.
 
 from __future__ import annotations
 
+import inspect
 import os
+import re
 import sys
 from collections.abc import Iterable
 from dis import opmap
@@ -34,15 +36,23 @@ def publish(module: str, *unlisted: str) -> None:
 
     A public module calls this last, and the first one to publish an object keeps it. `unlisted`
     names more of its globals, which a pickle may hold although no program imports them.
+
+    An internal base class becomes a global too, so that an inherited method such as
+    `Conv2d.forward` has a path: `flowjit.nn._ConvNd.forward`. That makes its name stored data.
     """
     _public_modules.add(module)
     members = vars(sys.modules[module])
     names = [*members["__all__"], *unlisted]
     _set_paths(module, "", members, names)
-    for kind in map(members.get, names):
-        if isinstance(kind, type) and kind.__module__ == module:
-            methods = [name for name in vars(kind) if name[0] != "_" or name[-1] == "_"]
-            _set_paths(module, f"{kind.__qualname__}.", dict(vars(kind)), methods)
+    classes = [x for x in map(members.get, names) if isinstance(x, type) and x.__module__ == module]
+    owners = {kind.__qualname__: kind for kind in classes}
+    for base in [base for kind in classes for base in kind.__mro__]:
+        if base.__module__.startswith("flowjit.") and base.__module__ not in _public_modules:
+            name = f"_{base.__name__.lstrip('_')}"
+            members[name] = owners[name] = base
+    for path, owner in owners.items():
+        methods = [name for name in vars(owner) if name[0] != "_" or name[-1] == "_"]
+        _set_paths(module, f"{path}.", dict(vars(owner)), methods)
     _cover_lost_names()
 
 
@@ -55,9 +65,29 @@ def _set_paths(module: str, prefix: str, members: dict[str, Any], names: Iterabl
             if home.startswith("flowjit.") and home not in _public_modules:
                 own = member.__name__  # An alias does not rename its original.
                 name = own if id(members.get(own)) == id(member) else name
+                first_line = vars(member).get("__firstlineno__")
                 member.__module__, member.__qualname__ = module, prefix + name
                 if type(member) is FunctionType:
                     member.__name__ = name  # A bound method is pickled by this.
+                elif first_line:  # Python 3.13 drops it when `__module__` is set.
+                    member.__firstlineno__ = first_line
+
+
+def _getfile(object: Any, original: Any = inspect.getfile) -> Any:
+    """`inspect.getfile`, which also finds the file that defines a published class.
+
+    `inspect` looks for a class in the file of its `__module__`, and has no hook to change that. So
+    this replaces the function, as `torch.package` does. It answers as before for any other object.
+    """
+    if isinstance(object, type) and getattr(object, "__module__", None) in _public_modules:
+        for name, module in sys.modules.copy().items():
+            has_it = name.startswith("flowjit.") and vars(module).get(object.__name__) is object
+            if has_it and re.search(rf"(?m)^class {object.__name__}\b", inspect.getsource(module)):
+                return original(module)
+    return original(object)
+
+
+inspect.getfile = _getfile
 
 
 def _read_table() -> dict[str, list[str]]:

@@ -4,7 +4,6 @@ import copy
 import pickle
 import sys
 from enum import Enum
-from importlib import import_module
 from inspect import getsource, isclass, isfunction, isroutine
 from typing import get_type_hints
 from zipfile import ZipFile
@@ -116,11 +115,8 @@ def private_paths(pickled):
 
 def test_public_objects_are_pickled_by_public_paths():
     for path, found in objects.public_objects():
-        owner, _, method = path.rpartition(":")[2].rpartition(".")
-        if owner:  # An inherited method goes by the class that defines it, which may be private.
-            kind = getattr(import_module(path.partition(":")[0]), owner)
-            if not isfunction(found) or method not in vars(kind):
-                continue
+        if "." in path.partition(":")[2] and not isfunction(found):
+            continue  # A bound class method or a descriptor.
         pickled = pickle.dumps(found)
         assert not private_paths(pickled), path
         assert not (isfunction(found) or isclass(found)) or pickle.loads(pickled) is found, path
@@ -165,7 +161,10 @@ def test_an_import_statement_does_not_find_an_old_module(monkeypatch):
 def test_public_paths_leave_source_and_annotations_readable():
     assert "def gelu(" in getsource(flow.nn.functional.gelu)
     assert "F.linear(" in getsource(flow.nn.Linear.forward)
+    for kind in (flow.Tensor, flow.nn.Parameter, flow.nn.ReLU, flow.no_grad):
+        assert getsource(kind).startswith(f"class {kind.__name__}"), kind
     bases = flow.nn.Module, flow.optim.Optimizer, flow.utils.data.Dataset, flow.autograd.Function
     for _, found in objects.public_objects():
         if isclass(found) and issubclass(found, bases):
+            assert getsource(found).startswith(f"class {found.__name__}"), found
             get_type_hints(found)  # A user's dataclass that derives from one may ask for these.
