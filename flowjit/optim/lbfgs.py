@@ -161,7 +161,7 @@ class LBFGS(Optimizer):
         first_loss, grad = evaluated()
         loss = float(first_loss)
         for remaining in reversed(range(group["max_iter"])):
-            if grad.abs().amax() <= group["tolerance_grad"]:
+            if grad.abs().amax() <= max(group["tolerance_grad"], 0):
                 break
             state.update(_next_state(state, grad, loss, group))
             direction, length = state["d"], state["t"]

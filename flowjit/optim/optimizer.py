@@ -19,30 +19,25 @@ Group = dict[str, Any]
 Closure = Callable[[], Any]
 
 
-def _converted(value: Any) -> Any:
-    """The same containers, with flowjit's tensors in place of PyTorch's."""
-    if isinstance(value, dict):
-        return {name: _converted(x) for name, x in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_converted, value))
-    return from_pytorch(value, share=False)
+def _restored(value: Any, parameter: Tensor | None = None) -> Any:
+    """The same containers, with flowjit's tensors in place of PyTorch's.
 
-
-def _restored(value: Any, parameter: Tensor) -> Any:
-    """A copy on the parameter's device, with floats in its dtype."""
-    if isinstance(value, Tensor):
-        dtype = parameter.dtype if value.is_floating_point() else value.dtype
-        if value.shape == parameter.shape and dtype is parameter.dtype:
-            return parameter.detach().clone().copy_(value.detach())  # With the parameter's strides.
-        return value.detach().to(parameter.device, dtype, copy=True)
+    For the state of a `parameter`, tensors are copied to its device, and floats to its dtype.
+    """
     if isinstance(value, dict):
         return {
-            name: copy.deepcopy(x) if name == "step" else _restored(x, parameter)
+            name: copy.deepcopy(_restored(x)) if name == "step" else _restored(x, parameter)
             for name, x in value.items()
         }
     if isinstance(value, list | tuple):
-        return type(value)([_restored(x, parameter) for x in value])
-    return value
+        return getattr(value, "_make", type(value))([_restored(x, parameter) for x in value])
+    value = from_pytorch(value, share=False)
+    if parameter is None or not isinstance(value, Tensor):
+        return value
+    dtype = parameter.dtype if value.is_floating_point() else value.dtype
+    if value.shape == parameter.shape and dtype is parameter.dtype:
+        return parameter.detach().clone().copy_(value.detach())  # With the parameter's strides.
+    return value.detach().to(parameter.device, dtype, copy=True)
 
 
 class Optimizer(Journaled):
@@ -100,8 +95,7 @@ class Optimizer(Journaled):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Loads a copy of the state, which may come from the same optimiser in PyTorch."""
-        state_dict = _converted(dict(state_dict))
-        saved = copy.deepcopy(state_dict["param_groups"])
+        saved = copy.deepcopy(_restored(state_dict["param_groups"]))
         sizes = [[len(group["params"]) for group in x] for x in (saved, self.param_groups)]
         if sizes[0] != sizes[1]:
             raise ValueError(

@@ -84,6 +84,18 @@ def test_the_line_search_finds_rosenbrocks_minimum(start):
     np.testing.assert_allclose(x.tolist(), [1, 1], atol=1e-5)
 
 
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+def test_lbfgs_without_tolerances_stops_at_a_zero_gradient(search):
+    x = flow.zeros(2, requires_grad=True)
+    optimizer = flow.optim.LBFGS([x], tolerance_grad=-1, tolerance_change=-1, line_search_fn=search)
+
+    def closure():
+        (loss := x.square().sum()).backward()
+        return loss
+
+    assert optimizer.step(closure).item() == 0 and x.tolist() == [0, 0]
+
+
 SCHEDULES = [
     lambda s, o: s.StepLR(o, 3, 0.5),
     lambda s, o: s.MultiStepLR(o, [0, 2, 2, 7]),
@@ -193,7 +205,7 @@ def test_resuming_by_last_epoch(make, done):
     np.testing.assert_allclose(rates, unbroken_rates(make, done + 6), 1e-12, 1e-15)
 
 
-@pytest.mark.parametrize("make", SCHEDULES[:6])
+@pytest.mark.parametrize("make", SCHEDULES[:10])
 def test_resuming_by_last_epoch_from_before_the_schedulers_step(make):
     class Resuming:
         def __getattr__(self, name):

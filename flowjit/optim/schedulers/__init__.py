@@ -1,1 +1,0 @@
-"""The schedulers that `flowjit.optim.lr_scheduler` offers."""
