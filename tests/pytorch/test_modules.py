@@ -193,6 +193,15 @@ def test_a_compiled_module_is_its_original():
     assert compiled(flow.ones(1, 2)).tolist() == [[0.5, 0.5]]
 
 
+def test_errors_in_constructors_name_the_layer():
+    with pytest.raises(ValueError, match="^Conv2d: padding_mode"):
+        flow.nn.Conv2d(1, 1, 3, padding_mode="mirror")
+    with pytest.raises(ValueError, match="^Embedding.from_pretrained: embeddings"):
+        flow.nn.Embedding.from_pretrained(flow.ones(2))
+    with pytest.raises(RuntimeError, match="^Linear: in_features .* -1"):
+        flow.nn.Linear(-1, 1)
+
+
 def test_hooks():
     def run(lib):
         layer, seen = lib.nn.Tanh(), []
@@ -256,3 +265,11 @@ def test_utilities():
 
     for actual, expected in zip(run(flow), run(torch), strict=True):
         np.testing.assert_allclose(array(actual), array(expected), 1e-6, strict=True)
+
+
+def test_resetting_batch_norm_keeps_a_buffer_that_the_program_added():
+    layer = flow.nn.BatchNorm1d(2)
+    layer.register_buffer("mask", flow.full((2,), 3.0))
+    layer(flow.tensor([[1.0, 2.0], [5.0, 9.0]]))
+    layer.reset_parameters()
+    assert [x.tolist() for x in layer.buffers()] == [[0, 0], [1, 1], 0, [3, 3]]

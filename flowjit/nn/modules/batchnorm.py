@@ -49,8 +49,9 @@ class _BatchNorm(_NormBase):
         self._create(num_features, affine, bias, device, dtype)
 
     def reset_running_stats(self) -> None:
-        for name, tensor in self.named_buffers(recurse=False):
-            tensor.fill_(name == "running_var")
+        for name in ("running_mean", "running_var", "num_batches_tracked"):
+            if (tensor := getattr(self, name)) is not None:
+                tensor.fill_(name == "running_var")
 
     def reset_parameters(self) -> None:
         self.reset_running_stats()

@@ -45,7 +45,7 @@ class _ConvNd(_Affine):
                 f"and out_channels={out_channels}"
             )
         modes = () if self.transposed else ("reflect", "replicate", "circular")
-        require_choice("padding_mode", padding_mode, "zeros", *modes)
+        require_choice(f"{op}: padding_mode", padding_mode, "zeros", *modes)
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
         self.kernel_size, self.stride, self.dilation = (

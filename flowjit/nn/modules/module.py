@@ -116,11 +116,7 @@ class Module(Hooked, Stateful):
                 yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        seen: set[Module] = set()
-        for name, child in self._modules.items():
-            if child is not None and child not in seen:
-                seen.add(child)
-                yield name, child
+        return self.__members("_modules", "", recurse=False, remove_duplicate=True)
 
     def __members(
         self, table: str, prefix: str, recurse: bool, remove_duplicate: bool
@@ -128,10 +124,10 @@ class Module(Hooked, Stateful):
         seen = set()
         owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
         for path, owner in owners:
-            for name, tensor in vars(owner)[table].items():
-                if tensor is not None and not (remove_duplicate and id(tensor) in seen):
-                    seen.add(id(tensor))
-                    yield _joined(path, name), tensor
+            for name, member in vars(owner)[table].items():
+                if member is not None and not (remove_duplicate and id(member) in seen):
+                    seen.add(id(member))
+                    yield _joined(path, name), member
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True

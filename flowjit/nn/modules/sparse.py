@@ -51,7 +51,7 @@ class Embedding(Module):
     def from_pretrained(
         cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
     ) -> Self:
-        require_rank("embeddings", embeddings, 2, 2)
+        require_rank("Embedding.from_pretrained: embeddings", embeddings, 2, 2)
         made = cls(len(embeddings), 0, *args, **kwargs)
         made.weight, made.embedding_dim = Parameter(embeddings, not freeze), embeddings.shape[1]
         return made

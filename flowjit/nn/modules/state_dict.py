@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
 from flowjit.core import arguments
@@ -70,23 +71,23 @@ def _load_tensor(module: Stateful, name: str, old: Tensor, source: Tensor, assig
         setattr(module, name, Parameter(source, old.requires_grad))
 
 
-def _tied_tensors(root: Stateful) -> list[tuple[Tensor, list[tuple[State, str]]]]:
-    """Each tensor that is registered more than once, with the tables and names that hold it."""
+@contextmanager
+def _keeping_ties(root: Stateful) -> Iterator[None]:
+    """Ties shared tensors again afterwards. The last one assigned wins, as it does when copying."""
     places: dict[Tensor, list[tuple[State, str]]] = {}
     for module, *_ in _walk(root, {}, ""):
         for table in (module._parameters, module._buffers):
             for name, tensor in table.items():
                 if tensor is not None:
                     places.setdefault(tensor, []).append((table, name))
-    return [(tensor, held) for tensor, held in places.items() if len(held) > 1]
-
-
-def _retie(old: Tensor, places: list[tuple[State, str]]) -> None:
-    """Ties the entries again. The last tensor that was assigned wins, as it does when copying."""
-    held = [(table, name) for table, name in places if table.get(name) is not None]
-    if assigned := [table[name] for table, name in held if table[name] is not old]:
-        for table, name in held:
-            table[name] = assigned[-1]
+    try:
+        yield
+    finally:
+        for old, entries in places.items():
+            held = [(table, name) for table, name in entries if table.get(name) is not None]
+            if assigned := [table[name] for table, name in held if table[name] is not old]:
+                for table, name in held:
+                    table[name] = assigned[-1]
 
 
 def _converted(value: Any, assign: bool) -> Any:
@@ -194,9 +195,5 @@ class Stateful:
         # No dry run for a subclass's own loading code: it must run once, and may read the writes.
         if not any(_overrides(x, "_load_from_state_dict") for x, *_ in _walk(self, {}, "")):
             _load(self, state, strict, metadata | {"only_check": True})
-        ties = _tied_tensors(self) if assign else []
-        try:
+        with _keeping_ties(self) if assign else nullcontext():
             return _load(self, state, strict, metadata)
-        finally:
-            for old, places in ties:
-                _retie(old, places)

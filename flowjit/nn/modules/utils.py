@@ -6,7 +6,6 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.device import DeviceLike
-from flowjit.core.errors import InvalidError
 from flowjit.ir.dtypes import DType
 from flowjit.nn.modules.module import Module
 from flowjit.ops.creation import empty
@@ -19,7 +18,5 @@ def empty_parameter(size: Any, device: DeviceLike, dtype: DType | None, wanted: 
 
 
 def require_counts(module: Module, **given: Any) -> None:
-    op = type(module).__name__
     for name, value in given.items():
-        if arguments.integer(op, name, value) < 0:
-            raise InvalidError(f"{op}: {name} must not be negative, but is {value}")
+        arguments.at_least(type(module).__name__, name, value, 0)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowjit.core.composite import Tensors, checked, require_choice, require_rank
+from flowjit.core import arguments
+from flowjit.core.composite import checked, require_choice, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Number, Tensor
 from flowjit.ops.shape.cat_split import stack
@@ -21,11 +22,9 @@ def pad_sequence(
     padding_side: str = "right",
 ) -> Tensor:
     """Stacks tensors that differ in their first dimension, padded to the longest."""
-    return _stacked(list(sequences), batch_first, padding_value, padding_side)
-
-
-@checked
-def _stacked(sequences: Tensors, batch_first: bool, value: Number, padding_side: str) -> Tensor:
+    sequences = [
+        arguments.tensor("pad_sequence", f"sequences[{k}]", x) for k, x in enumerate(sequences)
+    ]
     require_choice("padding_side", padding_side, "left", "right")
     if not sequences:
         raise InvalidError("sequences is empty")
@@ -33,7 +32,7 @@ def _stacked(sequences: Tensors, batch_first: bool, value: Number, padding_side:
     for x in sequences:
         margins = (0, longest - len(x))[:: 1 if padding_side == "right" else -1]
         amounts = (0, 0) * (x.ndim - 1) + margins
-        padded.append(constant_pad_nd(x.to(sequences[0].dtype), amounts, value))
+        padded.append(constant_pad_nd(x.to(sequences[0].dtype), amounts, padding_value))
     return stack(padded, 0 if batch_first else 1)
 
 
