@@ -182,7 +182,7 @@ class _Decoder:
             raise CheckpointError(f"the file is inconsistent: tensor {name!r} is a {found}")
         if "view" in details:
             kind, *geometry = details["view"]
-            if kind != self.file.dtype_name(name):
+            if safetensors_io.CODES[kind] != self.file.codes[name]:
                 found = found.view(-1).view(dtypes.by_name(kind))
             found = view_in(found, *geometry)
         self.tensors.append(leaf := as_leaf(found, requires_grad, is_parameter))

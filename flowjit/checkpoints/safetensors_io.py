@@ -8,7 +8,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, TensorSpec, safe_open, serialize_file
 
 from flowjit.checkpoints import placeholder
-from flowjit.checkpoints.source import CHUNK_BYTES, Source, tensor_over
+from flowjit.checkpoints.source import CHUNK_BYTES, Source, copied, tensor_over
 from flowjit.core import host
 from flowjit.core.tensor import Tensor
 from flowjit.errors import CheckpointError
@@ -37,8 +37,9 @@ CODES = {
 _DTYPES = {CODES[dtype.name]: dtype for dtype in dtypes.ALL}
 
 
-def _bytes(array: NDArray[Any]) -> Bytes:
+def _bytes(values: Values) -> Bytes:
     """The bytes in row-major order and native byte order. They are copied only if need be."""
+    array = host.array_of(values) if isinstance(values, Tensor) else values
     return np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(-1).view(np.uint8)
 
 
@@ -54,10 +55,6 @@ def _header_checksum(metadata: dict[str, str], entries: list[tuple[str, str, lis
     return _checksum([json.dumps([others, sorted(entries)], separators=(",", ":")).encode()])
 
 
-def _array(values: Values) -> NDArray[Any]:
-    return host.array_of(values) if isinstance(values, Tensor) else values
-
-
 def _is_writable_in_place(values: Values) -> bool:
     if isinstance(values, Tensor):
         return values._layout.device == "cpu" and values._layout.contiguous
@@ -66,7 +63,7 @@ def _is_writable_in_place(values: Values) -> bool:
 
 def _chunks(values: Values) -> Iterator[Bytes]:
     if values.nbytes <= CHUNK_BYTES:
-        yield _bytes(_array(values))
+        yield _bytes(values)
     elif rows := CHUNK_BYTES // (values.nbytes // len(values)):
         for start in range(0, len(values), rows):
             yield from _chunks(values[start : start + rows])
@@ -128,7 +125,7 @@ def _written_checksums(path: Path, tensors: dict[str, Values]) -> dict[str, str]
 
 def write(path: Path, tensors: dict[str, Values], metadata: dict[str, str]) -> None:
     """Writes the file. Any temporary files go in the same folder."""
-    memory = {name: _bytes(_array(x)) for name, x in tensors.items() if _is_writable_in_place(x)}
+    memory = {name: _bytes(x) for name, x in tensors.items() if _is_writable_in_place(x)}
     live = {name: tensors[name] for name in memory}
     memory |= _staged({name: x for name, x in tensors.items() if name not in live}, path.parent)
     sums = _serialize(path, tensors, memory, metadata)
@@ -169,15 +166,15 @@ class Reader:
             tensor_over(_bytes(array), layout(_DTYPES[code], array.shape)), saved_on
         )
 
-    def dtype_name(self, name: str) -> str:
-        return _DTYPES[self.codes[name]].name
-
 
 @contextmanager
 def reading(source: Source) -> Iterator[Reader]:
-    # The mmap backend also copies each tensor, and keeps the file's pages resident as well.
+    source.file.seek(0)
+    # safetensors opens only paths. Its mmap backend also copies each tensor, and keeps the file's
+    # pages resident as well.
+    on_disk = nullcontext(source) if source.path else copied(source.file, source.options)
     try:
-        with source.on_disk() as path, safe_open(path, "numpy", backend="pread") as file:
+        with on_disk as found, safe_open(str(found.path), "numpy", backend="pread") as file:
             yield Reader(file, source)
     except SafetensorError as error:
         raise CheckpointError(f"the file is truncated or inconsistent: {error!s:.400}") from None

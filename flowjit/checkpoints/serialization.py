@@ -6,7 +6,7 @@ import codecs
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -97,21 +97,17 @@ def _reader(start: bytes) -> Callable[[Source], Any] | None:
 
 def _read_file(file: IO[bytes], options: Options, path: str | None, index: Path | None) -> Any:
     """`index` is the path of the file, if that may be an index of shards."""
-    # Other files may seek slowly, as a compressed one does, or may not start at offset 0.
-    if not (isinstance(file, io.BytesIO | io.BufferedReader) and file.seekable()) or file.tell():
-        with copied(file, options) as copy:
-            return _read(copy, index)
-    return _read(Source(file, options, path), index)
 
-
-def _read(source: Source, index: Path | None) -> Any:
     def read_shard(path: Path) -> Any:
         with _errors_from(path.name, CheckpointError), path.open("rb") as file:
-            return _read_file(file, source.options, str(path), None)
+            return _read_file(file, options, str(path), None)
 
-    if reader := _reader(source.read(0, min(source.size, 512))):
-        with as_checkpoint_errors():
-            return reader(source)
+    # Other files may seek slowly, as a compressed one does, or may not start at offset 0.
+    plain = isinstance(file, io.BytesIO | io.BufferedReader) and file.seekable() and not file.tell()
+    with nullcontext(Source(file, options, path)) if plain else copied(file, options) as source:
+        if reader := _reader(source.read(0, min(source.size, 512))):
+            with as_checkpoint_errors():
+                return reader(source)
     if index is None:
         raise CheckpointError("the file is JSON; give an index of shards by its path")
     return shards.read(index, read_shard)

@@ -41,16 +41,6 @@ class Source:
         self.file, self.options, self.path = file, options, path
         self.size = file.seek(0, os.SEEK_END)
 
-    @contextmanager
-    def on_disk(self) -> Iterator[str]:
-        """A path with the bytes of the file."""
-        if self.path is not None:
-            yield self.path
-            return
-        self.file.seek(0)
-        with copied(self.file, self.options) as copy:
-            yield copy.file.name
-
     @cached_property
     def _mapped(self) -> NDArray[np.uint8]:
         """The file, mapped copy-on-write, so that writes never reach it."""

@@ -5,25 +5,10 @@ from flowjit.utils.data._collate import default_collate, default_convert
 from flowjit.utils.data._worker import WorkerInfo as WorkerInfo
 from flowjit.utils.data._worker import get_worker_info
 from flowjit.utils.data.dataloader import DataLoader
-from flowjit.utils.data.dataset import (
-    ChainDataset,
-    ConcatDataset,
-    Dataset,
-    IterableDataset,
-    Subset,
-    TensorDataset,
-    random_split,
-)
+from flowjit.utils.data.dataset import *
 from flowjit.utils.data.dataset import _MismatchError as _MismatchError
 from flowjit.utils.data.distributed import DistributedSampler
-from flowjit.utils.data.sampler import (
-    BatchSampler,
-    RandomSampler,
-    Sampler,
-    SequentialSampler,
-    SubsetRandomSampler,
-    WeightedRandomSampler,
-)
+from flowjit.utils.data.sampler import *
 
 __all__ = [
     "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler",

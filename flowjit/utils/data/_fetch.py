@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from flowjit.ops.creation import tensor
+from flowjit.ops.shape.cat_split import stack
 from flowjit.utils.data._collate import collate_by, default_collate
 from flowjit.utils.data.dataset import IterableDataset, Subset, TensorDataset, samples_at
 
@@ -32,11 +33,8 @@ class Fetcher:
     collate: Callable[[Any], Any]
     batched: bool
     drop_last: bool
-    stack_fn: Callable[[list[Any]], Any] | None = None  # Replaces `stack` in `default_collate`.
-    _stream: Iterator[Any] | None = None
-
-    def restart(self) -> None:
-        self._stream = None
+    stack_fn: Callable[[list[Any]], Any] = stack  # For `default_collate`. A worker's is lazy.
+    stream: Iterator[Any] | None = None  # An iterable dataset's iterator, in this epoch.
 
     def __call__(self, task: Any) -> Any:
         """`task` is an index or a list of them; or for an iterable dataset, a number of samples."""
@@ -53,16 +51,16 @@ class Fetcher:
             ) from error
 
     def _next(self, count: int) -> Any:
-        if self._stream is None:
-            self._stream = iter(self.dataset)
-        samples = list(islice(self._stream, count))
+        if self.stream is None:
+            self.stream = iter(self.dataset)
+        samples = list(islice(self.stream, count))
         if len(samples) < count:
-            self._stream = iter(())  # Some iterators start again after their end.
+            self.stream = iter(())  # Some iterators start again after their end.
             if self.drop_last or not samples:
                 raise EndOfData
         return self._batch_of(samples) if self.batched else self.collate(samples[0])
 
     def _batch_of(self, samples: Any) -> Any:
-        if self.stack_fn is not None and self.collate is default_collate:
+        if self.collate is default_collate:
             return collate_by(samples, self.stack_fn)
         return self.collate(samples)

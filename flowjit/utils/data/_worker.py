@@ -113,7 +113,7 @@ def worker_loop(
             task, seed, returned = pickle.loads(request)
             sender.reclaim(returned)
             if seed is not None:
-                fetch.restart()
+                fetch.stream = None
             # The streams that `init_fn` has seeded go on from one epoch to the next.
             if seed is not None and not initialized:
                 _seed(WorkerInfo(number, workers, seed + number, fetch.dataset))

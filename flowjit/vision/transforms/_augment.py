@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from PIL import Image, ImageEnhance, ImageOps
@@ -23,10 +24,13 @@ _ENHANCERS: dict[str, Any] = {
 _MOST_SHEAR, _MOST_SHIFT, _MOST_DEGREES, _MOST_ENHANCEMENT, _MOST_BITS = 0.3, 150 / 331, 30, 0.9, 4
 
 
-def _shift_hue(image: Image.Image, turns: float) -> Image.Image:
+def _adjusted(image: Image.Image, name: str, amount: float) -> Any:
+    """`amount` is a factor, or for the hue a fraction of a turn."""
+    if name != "hue":
+        return _ENHANCERS[name](image).enhance(amount)
     if image.mode == "L":
         return image
-    turned = [(hue + int(turns * 255)) % 256 for hue in range(256)]
+    turned = [(hue + int(amount * 255)) % 256 for hue in range(256)]
     return image.convert("HSV").point([*turned, *range(256), *range(256)]).convert("RGB")
 
 
@@ -65,12 +69,7 @@ class ColorJitter(_ColorTransform):
         choose, img = chooser(), self._image(img)
         for name in choose.sample(["brightness", "contrast", "saturation", "hue"], 4):
             if (limits := getattr(self, name)) is not None:
-                amount = choose.uniform(*limits)
-                img = (
-                    _shift_hue(img, amount)
-                    if name == "hue"
-                    else _ENHANCERS[name](img).enhance(amount)
-                )
+                img = _adjusted(img, name, choose.uniform(*limits))
         return img
 
 
@@ -102,15 +101,12 @@ class RandAugment(_ColorTransform):
         if len(self._fill) not in (1, bands):
             raise ValueError(f"RandAugment: fill is {self.fill}, but the image has {bands} colours")
         signed, resample = sign * level, filter_of(self.interpolation)
-        fill = self._fill * (bands // len(self._fill))
+        fill, factor = self._fill * (bands // len(self._fill)), 1 + _MOST_ENHANCEMENT * signed
 
         def mapped(*matrix: float) -> Image.Image:
             return image.transform(
                 image.size, Image.Transform.AFFINE, matrix, resample, fillcolor=fill
             )
-
-        def enhancer(name: str) -> Callable[[], Any]:
-            return lambda: _ENHANCERS[name](image).enhance(1 + _MOST_ENHANCEMENT * signed)
 
         return {
             "identity": lambda: image,
@@ -119,7 +115,7 @@ class RandAugment(_ColorTransform):
             "shift x": lambda: mapped(1, 0, -int(_MOST_SHIFT * image.width * signed), 0, 1, 0),
             "shift y": lambda: mapped(1, 0, 0, 0, 1, -int(_MOST_SHIFT * image.height * signed)),
             "rotate": lambda: image.rotate(_MOST_DEGREES * signed, resample, fillcolor=fill),
-            **{name: enhancer(name) for name in _ENHANCERS},
+            **{name: partial(_adjusted, image, name, factor) for name in _ENHANCERS},
             "posterize": lambda: ImageOps.posterize(image, 8 - round(_MOST_BITS * level)),
             "solarize": lambda: ImageOps.solarize(image, -int(-255 * (1 - level) // 1)),
             "autocontrast": lambda: ImageOps.autocontrast(image),

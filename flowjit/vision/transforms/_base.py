@@ -42,8 +42,10 @@ class Transform:
             raise ValueError(f"{self._name}: the image is empty, of size {given.size}")
         return given
 
-    def _interpolation(self, given: Any) -> InterpolationMode:
+    def _interpolation(self, given: Any, antialias: bool | None = True) -> InterpolationMode:
         """Also accepts a mode's name, or Pillow's constant for it."""
+        if antialias is False:
+            raise NotImplementedError(f"{self._name}: antialias=False is not supported")
         try:
             name = Image.Resampling(given).name.lower() if isinstance(given, int) else given
             return InterpolationMode(name)

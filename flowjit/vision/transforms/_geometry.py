@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -59,14 +58,7 @@ def _resize(
     return Image.frombytes("RGB", shape[::-1], host.array_of(result).data, "raw", "RGBX")
 
 
-class _ResizeBase(Transform):
-    def __init__(self, interpolation: Any, antialias: bool | None) -> None:
-        self.interpolation = self._interpolation(interpolation)
-        if antialias is False:
-            raise NotImplementedError(f"{self._name}: antialias=False is not supported")
-
-
-class Resize(_ResizeBase):
+class Resize(Transform):
     """Resizes to a height and a width. One size sets the shorter side, and keeps the ratio."""
 
     def __init__(
@@ -81,7 +73,7 @@ class Resize(_ResizeBase):
             arguments.at_least("Resize", "max_size", max_size, sizes[0] + 1)
             if len(sizes) == 2:
                 raise ValueError(f"Resize: max_size goes with one size, not with {size}")
-        super().__init__(interpolation, antialias)
+        self.interpolation = self._interpolation(interpolation, antialias)
 
     def __call__(self, img: Image.Image) -> Image.Image:
         (width, height), sizes = self._image(img).size, self._sizes(self.size)
@@ -110,7 +102,7 @@ class CenterCrop(Transform):
         return img.crop((left, top, left + self.size[1], top + self.size[0]))
 
 
-class RandomResizedCrop(_ResizeBase):
+class RandomResizedCrop(Transform):
     """Resizes a random crop, with a fraction `scale` of the area and `ratio` width / height."""
 
     def __init__(
@@ -124,7 +116,7 @@ class RandomResizedCrop(_ResizeBase):
         sizes = self._sizes(size)
         self.size = sizes[0], sizes[-1]
         self.scale, self.ratio = self._range("scale", scale), self._range("ratio", ratio, 1e-9)
-        super().__init__(interpolation, antialias)
+        self.interpolation = self._interpolation(interpolation, antialias)
 
     @staticmethod
     def get_params(
