@@ -37,7 +37,7 @@ def publish(module: str, *unlisted: str) -> None:
     A public module calls this last, and the first one to publish an object keeps it. `unlisted`
     names more of its globals, which a pickle may hold although no program imports them.
 
-    An internal base class becomes a global too, so that an inherited method such as
+    The methods of an internal base class go in a global named after it, so that an inherited
     `Conv2d.forward` has a path: `flowjit.nn._ConvNd.forward`. That makes its name stored data.
     """
     _public_modules.add(module)
@@ -45,14 +45,16 @@ def publish(module: str, *unlisted: str) -> None:
     names = [*members["__all__"], *unlisted]
     _set_paths(module, "", members, names)
     classes = [x for x in map(members.get, names) if isinstance(x, type) and x.__module__ == module]
-    owners = {kind.__qualname__: kind for kind in classes}
-    for base in [base for kind in classes for base in kind.__mro__]:
+    for base in dict.fromkeys(base for kind in classes for base in kind.__mro__):
         if base.__module__.startswith("flowjit.") and base.__module__ not in _public_modules:
+            # Protocols below 4 pickle a method through its owner, whose path must be public too.
+            functions = {k: x for k, x in vars(base).items() if type(x) is FunctionType}
             name = f"_{base.__name__.lstrip('_')}"
-            members[name] = owners[name] = base
-    for path, owner in owners.items():
-        methods = [name for name in vars(owner) if name[0] != "_" or name[-1] == "_"]
-        _set_paths(module, f"{path}.", dict(vars(owner)), methods)
+            owner = type(name, (), functions | {"__module__": module})
+            classes.append(members.setdefault(name, owner))
+    for kind in classes:
+        methods = [name for name in vars(kind) if name[0] != "_" or name[-1] == "_"]
+        _set_paths(module, f"{kind.__qualname__}.", dict(vars(kind)), methods)
     _cover_lost_names()
 
 
@@ -70,7 +72,7 @@ def _set_paths(module: str, prefix: str, members: dict[str, Any], names: Iterabl
                 if type(member) is FunctionType:
                     member.__name__ = name  # A bound method is pickled by this.
                 elif first_line:  # Python 3.13 drops it when `__module__` is set.
-                    member.__firstlineno__ = first_line
+                    member.__firstlineno__ = first_line  # type: ignore[attr-defined]
 
 
 def _getfile(object: Any, original: Any = inspect.getfile) -> Any:

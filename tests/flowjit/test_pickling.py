@@ -113,11 +113,12 @@ def private_paths(pickled):
     return sorted(pair for pair in objects.names_in(pickled) if pair[0] not in PUBLIC)
 
 
-def test_public_objects_are_pickled_by_public_paths():
+@pytest.mark.parametrize("protocol", objects.PROTOCOLS)
+def test_public_objects_are_pickled_by_public_paths(protocol):
     for path, found in objects.public_objects():
         if "." in path.partition(":")[2] and not isfunction(found):
             continue  # A bound class method or a descriptor.
-        pickled = pickle.dumps(found)
+        pickled = pickle.dumps(found, protocol)
         assert not private_paths(pickled), path
         assert not (isfunction(found) or isclass(found)) or pickle.loads(pickled) is found, path
 
