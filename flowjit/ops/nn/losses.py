@@ -100,6 +100,8 @@ def _nll(
     dim = int(logs.ndim > 1)
     if target.dtype not in (I64, U8):
         raise RuntimeError(f"target must hold int64 classes, not {target.dtype.name}")
+    if not dim and target.shape == (1,):  # As in PyTorch, one sample's class may be a vector.
+        target = target[0]
     if (wanted := [*logs.shape[:dim], *logs.shape[dim + 1 :]]) != list(target.shape):
         raise InvalidError(f"target must have shape {wanted}, not {list(target.shape)}")
     counted = target.long() != ignored

@@ -80,13 +80,12 @@ def _define_argmax(values: Value, positions: Value) -> Value:
 _window_argmax = Op("max_pool2d", _define_argmax, vjp=NO_GRADIENT)
 
 
-def _maxima(input: Tensor, windows: Tensor, places: Tensor, return_indices: bool) -> Any:
-    """Gathers each window's maximum from `input`. `places` are the windows' indices in a plane."""
-    rank, indices = places.ndim // 2, _window_argmax.run((), windows, places)
-    planes = input.flatten(-rank)
-    values = gather_along(planes, indices.flatten(-rank), planes.ndim - 1).view(indices.shape)
-    values = in_format_of(input, values)
-    return (values, indices) if return_indices else values
+def _maxima(input: Tensor, planes: Tensor, windows: Tensor, places: Tensor, indexed: bool) -> Any:
+    """Gathers each window's maximum from the flattened `planes`, which `places` index."""
+    indices = _window_argmax.run((), windows, places)
+    values = gather_along(planes, indices.flatten(planes.ndim - 1), planes.ndim - 1)
+    values = in_format_of(input, values.view(indices.shape))
+    return (values, indices) if indexed else values
 
 
 def _max_pool(rank: int, *kernels: Any) -> Any:
@@ -102,13 +101,16 @@ def _max_pool(rank: int, *kernels: Any) -> Any:
         """The greatest element of each window, and if asked for its first index in its plane."""
         promotion.require_dtype("max_pool", input.dtype, NUMBERS)
         plan = _plan(input, rank, (kernel_size, stride, padding, dilation), ceil_mode)
-        windows = _unfolded(_padded(input.detach(), plan, value_range(input.dtype)[0]), plan)
+        lowest = value_range(input.dtype)[0]
+        windows = _unfolded(_padded(input.detach(), plan, lowest), plan)
         if not return_indices and not requires_grad(input):
             return in_format_of(input, windows.amax(tuple(range(-rank, 0))))
-        plane = input.shape[-rank:]
-        # Padding gets the greatest index, so it loses every tie.
-        places = _padded(arange(prod(plane), device=input.device).view(plane), plan, 2**62)
-        return _maxima(input, windows, _unfolded(places, plan), return_indices)
+        plane, planes = input.shape[-rank:], input.flatten(-rank)
+        # Padding gets the index just past the plane, so it loses every tie.
+        places = _padded(arange(prod(plane), device=input.device).view(plane), plan, prod(plane))
+        if max(along.gap for along in plan) > min(plane):  # A window may hold only padding.
+            planes = constant_pad_nd(planes, (0, 1), lowest)
+        return _maxima(input, planes, windows, _unfolded(places, plan), return_indices)
 
     return composite("functional", *kernels, name=f"max_pool{rank}d")(function)
 
@@ -219,7 +221,8 @@ def _adaptive_max_pool(rank: int) -> Any:
             places, ends = _adaptive_windows(input, extent, count)
             shape[d], shape[rank + d] = places.shape
             table = table * extent + places.minimum(ends - 1).view(shape)
-        return _maxima(input, input.detach().flatten(-rank)[..., table], table, return_indices)
+        planes = input.flatten(-rank)
+        return _maxima(input, planes, planes.detach()[..., table], table, return_indices)
 
     return composite("functional", name=f"adaptive_max_pool{rank}d")(function)
 

@@ -60,3 +60,10 @@ def test_kl_div(log_target):
     close(losses, [0, 0, 2, inf])
     losses.sum().backward()
     close(x.grad, [0, 0, -1, -1])
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_the_class_of_a_single_sample_may_be_a_vector(reduction):
+    x, target = flow.tensor([1.0, 3.0]), flow.tensor([1])
+    assert F.nll_loss(x, target, reduction=reduction).tolist() == -3
+    close(F.cross_entropy(x, target, reduction=reduction), log(1 + e**-2))
