@@ -4,8 +4,6 @@ The gradients of any of the three are the other two. The graphs' results have an
 for the groups.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product

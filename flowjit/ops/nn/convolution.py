@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from operator import add
 from typing import Any
 
 from flowjit.core import arguments, promotion
@@ -44,8 +45,13 @@ def _geometry(rank: int, shape: Shape, filters: Shape, settings: Any) -> tuple[G
             f"weight of shape {list(filters)} and groups={groups} do not suit input of shape "
             f"{list(shape)}"
         )
-    given = batched, filters, conv
-    sizes = output_sizes(*given) if extra is None else _padded_output_sizes(*given, extra)
+    if extra is None:
+        sizes = output_sizes(batched, filters, conv)
+    else:
+        added = per_dimension("conv", "output_padding", extra, rank, 0)
+        if any(x >= max(s, gap) for x, s, gap in zip(added, strides, gaps, strict=True)):
+            raise InvalidError(f"output_padding {list(added)} must be below the stride or dilation")
+        sizes = tuple(map(add, transposed_output_sizes(batched[2:], filters[2:], *conv[:3]), added))
     if min(sizes) < 1 or 0 in batched[2:]:
         raise InvalidError(
             f"input of shape {list(shape)} is too small for a kernel of size {taps}, with "
@@ -84,14 +90,6 @@ def transposed_output_sizes(
     """The sizes of a transposed convolution's result, before its output padding."""
     each = zip(sizes, taps, strides, margins, gaps, strict=True)
     return tuple((n - 1) * s - sum(pair) + gap * (k - 1) + 1 for n, k, s, pair, gap in each)
-
-
-def _padded_output_sizes(shape: Shape, filters: Shape, conv: Geometry, extra: Any) -> Shape:
-    least = transposed_output_sizes(shape[2:], filters[2:], *conv[:3])
-    added = per_dimension("conv", "output_padding", extra, len(least), 0)
-    if any(x >= max(s, gap) for x, s, gap in zip(added, conv.strides, conv.dilation, strict=True)):
-        raise InvalidError(f"output_padding {list(added)} must be below the stride or the dilation")
-    return tuple(n + x for n, x in zip(least, added, strict=True))
 
 
 def _conv(rank: int, *kernels: Any) -> Any:

@@ -1,7 +1,5 @@
 """Helpers for convolution and pooling: per-dimension arguments, and the memory format."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

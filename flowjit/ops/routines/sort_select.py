@@ -26,9 +26,8 @@ def key_of(x: Expr) -> Expr:
 
 def keys_of(values: Value, descending: bool) -> Value:
     """Integer keys whose ascending order is the order wanted. NaN is the greatest value."""
-    return build.map_(
-        lambda x, back: select(back, ~key_of(x), key_of(x)), values, build.size(descending, BOOL)
-    )
+    flag = build.size(descending, BOOL)
+    return build.map_(lambda x, back: select(back, ~key_of(x), key_of(x)), values, flag)
 
 
 @RoutineBuilder.define("rank_sort")
