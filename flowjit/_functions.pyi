@@ -371,7 +371,7 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out
     """The `k`th least element along `dim`, counted from 1, and its position."""
 def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The least common multiple, and 0 if either is."""
-def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def ldexp(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input * 2 ** other`."""
 def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input <= other`."""

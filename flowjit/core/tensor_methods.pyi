@@ -595,9 +595,9 @@ class TensorMethods(_Conversions):
         """The least common multiple, and 0 if either is."""
     def lcm_(self, other: Tensor) -> Tensor:
         """`lcm`, in place."""
-    def ldexp(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    def ldexp(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input * 2 ** other`."""
-    def ldexp_(self, other: Tensor) -> Tensor:
+    def ldexp_(self, other: Operand) -> Tensor:
         """`ldexp`, in place."""
     def le(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input <= other`."""

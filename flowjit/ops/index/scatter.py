@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.basic_ops import filled
+from flowjit.core.basic_ops import filled, zeros
 from flowjit.core.composite import axis, composite, require_choice, require_same_dtype
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError, PositionError
@@ -127,8 +127,7 @@ def _values_gradient(
     # Avoid dividing by zero. A lone zero among the other factors stays, for the second derivative.
     is_zero = (values == 0).to(grad.dtype)
     count, lone = (
-        gather_along(scatter_along(filled(grad, grad.shape, 0), index, x, dim, True), index, dim)
-        - x
+        gather_along(scatter_along(zeros(grad, grad.shape), index, x, dim, True), index, dim) - x
         for x in (is_zero, values.where(values == 0, 0))
     )
     factors = values.masked_fill(values == 0, 1)

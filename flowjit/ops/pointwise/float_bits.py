@@ -5,12 +5,12 @@ from __future__ import annotations
 from flowjit.core import promotion
 from flowjit.core.composite import composite, require_same_dtype
 from flowjit.core.op import Op, like_operands, zero
-from flowjit.core.pointwise import Rules, binary, pointwise, unary
+from flowjit.core.pointwise import Rules, binary, unary
 from flowjit.core.return_types import MantissaAndExponent
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir import build
-from flowjit.ir.dtypes import ALL, BOOL, F32, F64, FLOATS, I32, compute_type
+from flowjit.ir.dtypes import BOOL, F32, F64, FLOATS, I32, compute_type
 from flowjit.ir.formulas import basic, exponential
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, ne, select
@@ -43,25 +43,16 @@ def nextafter(x: Expr, y: Expr) -> Expr:
     return select((x < y) | (y < x), select(eq(x, 0.0), least, moved), select(eq(x, y), y, x + y))
 
 
-def _times_power_of_two(x: Expr, n: Expr) -> Expr:
-    whole = basic.round_even(n)
-    part = select(eq(n, whole), 1.0, basic.exp((n - whole) * exponential.LOG_2))
-    return select(basic.is_infinite(n), x * basic.exp(n), basic.ldexp(x * part, whole))
-
-
-_ldexp = pointwise(
-    "ldexp",
-    _times_power_of_two,
-    Rules(floating=True),
+@binary(
+    Rules(floating=True, numbers=0),
     x=lambda grad, n: grad.ldexp(n),
     n=lambda grad, result: grad * result * exponential.LOG_2,
 )
-
-
-@composite("function method in_place out", ALL, lambda f, t: [f(t(37), t(37))])
-def ldexp(input: Tensor, other: Tensor) -> Tensor:
+def ldexp(x: Expr, n: Expr) -> Expr:
     """`input * 2 ** other`."""
-    return _ldexp.into(None, (), input, other)
+    whole = basic.round_even(n)
+    part = select(eq(n, whole), 1.0, basic.exp((n - whole) * exponential.LOG_2))
+    return select(basic.is_infinite(n), x * basic.exp(n), basic.ldexp(x * part, whole))
 
 
 def _define_frexp(input: Value) -> Graph:
