@@ -13,9 +13,8 @@ from flowjit.ir.kernel import Program
 from flowjit.lowering.target import Target
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
-from flowjit.runtime.cuda.plan import CudaPlan
-from flowjit.runtime.kernel_timer import CudaKernelTimer, KernelTimer
-from flowjit.runtime.plan import Plan, Signature, make_plan
+from flowjit.runtime.cuda.plan import CudaKernelTimer, CudaPlan
+from flowjit.runtime.plan import KernelTimer, Plan, Signature, make_plan
 
 # Every executable that gets a plan is appended to these lists. `precompile --script` adds one.
 planned: list[list[Executable]] = []

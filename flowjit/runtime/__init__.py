@@ -1,3 +1,1 @@
 """The runtime: plans, the kernel cache, the launch path, and the memory and thread pools."""
-
-__all__: list[str] = []

@@ -3,6 +3,7 @@
 `flowjit.runtime.native.abi` describes the encoding, and `native.launch` runs it.
 """
 
+import ctypes
 import struct
 from array import array
 from collections.abc import Callable, Sequence
@@ -21,7 +22,6 @@ from flowjit.runtime.cache import lookup
 from flowjit.runtime.cache.lookup import NotCompiledError, PrecompileHint
 from flowjit.runtime.hazards import Hazard
 from flowjit.runtime.interrupts import interrupts_deferred
-from flowjit.runtime.kernel_timer import KernelTimer
 from flowjit.runtime.native import abi
 from flowjit.runtime.workspace import place_temporaries
 
@@ -65,10 +65,35 @@ def specialised_or_general(attempt: Callable[..., Scheduled]) -> Scheduled:
         return attempt(specialise=False)
 
 
+class KernelTimer:
+    """For the profiler. A plan that has one marks the time before each launch, and at the end."""
+
+    def __init__(self) -> None:
+        self.launches: Sequence[Launch] = ()
+
+    def words_for(self, launches: Sequence[Launch]) -> int:
+        """The address at which native code writes the seconds and nanoseconds of each mark."""
+        self.launches, self._words = launches, (ctypes.c_int64 * (2 * len(launches) + 2))()
+        return ctypes.addressof(self._words)
+
+    def take(self) -> list[int]:
+        """The marks of the last run, by `time.monotonic_ns`. A run that failed has fewer."""
+        pairs = zip(self._words[::2], self._words[1::2], strict=True)
+        marks = [seconds * 10**9 + rest for seconds, rest in pairs if seconds or rest]
+        ctypes.memset(self._words, 0, ctypes.sizeof(self._words))
+        return marks
+
+
 class Encoded(bytes):
     """Words for native code. `kept` keeps alive the objects whose addresses they contain."""
 
     kept: object
+
+    @classmethod
+    def of(cls, words: list[int], kept: object) -> "Encoded":
+        encoded = cls(array("q", words))
+        encoded.kept = kept
+        return encoded
 
 
 def _threads_for(params: LaunchParams, threads: int) -> int:
@@ -171,9 +196,7 @@ class _Encoder:
         for row in (*self.fetches, *overlaps, *outputs, *steps):
             words += row
         # Only a size that could never be allocated overflows a word.
-        encoded = Encoded(array("q", [min(word, 2**63 - 1) for word in words]))
-        encoded.kept = signature
-        return encoded
+        return Encoded.of([min(word, 2**63 - 1) for word in words], signature)
 
 
 def make_plan(

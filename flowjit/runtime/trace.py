@@ -40,17 +40,13 @@ def make_stub(
     for result in results:
         words += result.numel * result.dtype.itemsize, id(result), id(result.dtype)
         words[abi.RESULT_BYTES] += min(result.numel * result.dtype.itemsize, abi.MAX_COUNTED_BYTES)
-    encoded = Encoded(array("q", words))
-    encoded.kept = step, results, fallback
-    return native_library.get(HINT).bind_stub(encoded)
+    return native_library.get(HINT).bind_stub(Encoded.of(words, (step, results, fallback)))
 
 
 def make_context(trace_address: int, *objects: object) -> Encoded:
     """`objects` are the fields of a context in `abi`, from `TRACER` on."""
     words = [trace_address, tuple.__basicsize__, *map(id, (True, None, Exception, *objects))]
-    encoded = Encoded(array("q", words))
-    encoded.kept = objects
-    return encoded
+    return Encoded.of(words, objects)
 
 
 class Step(NamedTuple):

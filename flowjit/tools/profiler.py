@@ -20,8 +20,8 @@ from flowjit.ir import scalar
 from flowjit.ir.kernel import Kernel, RoutineKernel
 from flowjit.lowering.schedule import Launch
 from flowjit.runtime.cuda import driver
-from flowjit.runtime.kernel_timer import CudaKernelTimer, KernelTimer
-from flowjit.runtime.plan import Plan
+from flowjit.runtime.cuda.plan import CudaKernelTimer
+from flowjit.runtime.plan import KernelTimer, Plan
 
 # The limit for a Chrome trace. Later launches still count in the table.
 _MAX_EVENTS = 1_000_000
@@ -113,11 +113,8 @@ class Profile(DispatchMode):
 
     def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
         if (timed := self._timed.get(work)) is None:
-            timer = (
-                KernelTimer()
-                if work.device == "cpu"
-                else CudaKernelTimer(driver.device(work.device))
-            )
+            on_cpu = work.device == "cpu"
+            timer = KernelTimer() if on_cpu else CudaKernelTimer(driver.device(work.device))
             timed = self._timed[work] = _Timed(work.make_plan(timer), timer, threading.RLock(), {})
         with timed.lock:
             try:

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from functools import partial
+from time import monotonic_ns
 from typing import Any
 
 from flowjit.ir.dtypes import BOOL, F32, F64, DType
@@ -13,9 +14,8 @@ from flowjit.runtime.cache import lookup
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.cuda.driver import LEGACY_STREAM, Device
-from flowjit.runtime.kernel_timer import CudaKernelTimer
 from flowjit.runtime.native import abi
-from flowjit.runtime.plan import Signature, schedule_and_load, specialised_or_general
+from flowjit.runtime.plan import KernelTimer, Signature, schedule_and_load, specialised_or_general
 from flowjit.runtime.workspace import place_temporaries
 
 _STATUS_BYTES = 64
@@ -44,9 +44,8 @@ class _Step:
         leading = first + len(launch.scalars)
         self.words = (ctypes.c_int64 * (leading + len(params.sizes)))(*[0] * leading, *params.sizes)
         start = ctypes.addressof(self.words)
-        self.pointers = (ctypes.c_void_p * len(self.words))(
-            *range(start, start + 8 * len(self.words), 8)
-        )
+        addresses = range(start, start + 8 * len(self.words), 8)
+        self.pointers = (ctypes.c_void_p * len(addresses))(*addresses)
         self.parameters = ctypes.addressof(self.pointers)
         self.passed = []
         for number, (source, dtype) in enumerate(launch.scalars, first):
@@ -70,6 +69,28 @@ class _Schedule:
         self.workspace_bytes = self.status_offset + _STATUS_BYTES * self.checks
         slots = [pair for step in self.steps for pair in step.passed]
         self.integers = sorted({at for slot, at in slots if isinstance(slot, ctypes.c_int64)})
+
+
+class CudaKernelTimer(KernelTimer):
+    def __init__(self, device: Device) -> None:
+        super().__init__()
+        self._device = device
+        self._events: list[object] = []
+
+    def mark(self) -> None:
+        self._events.append(self._device.call("cuEventCreate", 0))
+        self._device.call("cuEventRecord", self._events[-1], LEGACY_STREAM)
+
+    def take(self) -> list[int]:
+        """Waits for the GPU to reach the last mark."""
+        events, self._events, call = self._events, [], self._device.call
+        if events:
+            call("cuEventSynchronize", events[-1])
+        now = monotonic_ns()
+        marks = [now - round(1e6 * call("cuEventElapsedTime", x, events[-1])) for x in events]
+        for event in events:
+            call("cuEventDestroy", event)
+        return marks
 
 
 class CudaPlan:
@@ -120,9 +141,8 @@ class CudaPlan:
         if schedule is None:
             return self.signature.handlers[abi.OUT_OF_MEMORY - 1](*args)
         results: list[Any] = []
-        status = _check_arguments(schedule, self.signature, addresses, args) or self._run(
-            schedule, addresses, args, results
-        )
+        status = _check_arguments(schedule, self.signature, addresses, args)
+        status = status or self._run(schedule, addresses, args, results)
         if status:
             results.clear()
             return self.signature.handlers[status - 1](*args)
