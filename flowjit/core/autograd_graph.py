@@ -1,4 +1,4 @@
-"""Builds the autograd graph: makes nodes, saves tensors, and keeps views and their bases in step.
+"""Builds the autograd graph: records ops, saves tensors, and keeps views and their bases in step.
 
 A tensor that requires a gradient has the flag `REQUIRES_GRAD` in its layout. Plans are looked up by
 layout, so ops on other tensors never come here.
@@ -6,13 +6,14 @@ layout, so ops on other tensors never come here.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count, repeat
 from threading import get_ident
 from typing import Any
 from weakref import ref
 
 from flowjit.core import rollback
+from flowjit.core.grad_mode import mode
 from flowjit.core.modes import tracers
 from flowjit.core.node import LEAF, Edge, Node, ViewGeometry
 from flowjit.core.tensor import Size, Tensor, wrap
@@ -20,6 +21,7 @@ from flowjit.core.vjp import SavePlan, Vjp
 from flowjit.runtime.array import REQUIRES_GRAD
 
 Gradients = Sequence[Tensor | None]
+Clone = Callable[[Tensor], Tensor]  # It is an op, and ops import this module.
 
 _sequence = count()
 
@@ -168,6 +170,47 @@ def rebase_history(target: Tensor, edge: Edge) -> None:
     attach(base, edge)
     if base is not target:
         edge_of(target)  # Its gradient is part of its base's, whose hooks must see it.
+
+
+def record(
+    name: str, plan: SavePlan, run: Callable[[], Any], values: Sequence[Any], clone: Clone | None
+) -> Any:
+    """Runs an op and adds it to the autograd graph.
+
+    An op that overwrites `values[0]` passes `clone`, with which the old values are saved.
+    """
+    node = None
+    if clone:
+        check_write(name, values[0])
+        old = {k: _copied_if_aliased(values[k], values[0], clone) for _, k in plan.saved}
+        if plan.operands or requires_grad(values[0]):
+            node = make_node(name, plan, values, old)
+    elif plan.operands:
+        node = make_node(name, plan, values)
+    mode.enabled = False
+    try:
+        returned = run()
+    finally:
+        mode.enabled = True
+    results = values[:1] if clone else [returned] if isinstance(returned, Tensor) else returned
+    if node is None or not results or results[0]._layout.dtype.kind != "float":
+        return returned
+    outputs = results[: plan.vjp.outputs]
+    for need, k in plan.results:
+        assert node.saved is not None
+        node.saved[need] = SavedTensor(results[k], k if k < len(outputs) else None)
+    for k, result in enumerate(outputs):
+        node.outputs.append(result._layout)
+        (rebase_history if clone else attach)(result, Edge(node, k))
+    return returned
+
+
+def _copied_if_aliased(value: Any, target: Tensor, clone: Clone) -> Any:
+    """A saved tensor must keep its values when the op overwrites `target`."""
+    if type(value) is tuple:
+        return tuple(_copied_if_aliased(x, target, clone) for x in value)
+    is_aliased = isinstance(value, Tensor) and value._storage is target._storage
+    return clone(value) if is_aliased else value
 
 
 class SavedTensor:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from flowjit.core.autograd_graph import record
 from flowjit.core.grad_mode import mode
-from flowjit.core.op import OpDef, record
+from flowjit.core.op import OpDef, clone
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.runtime.array import REQUIRES_GRAD
@@ -28,7 +29,8 @@ class CustomVjpOp(OpDef):
             flags = [isinstance(x, Tensor) and x._layout.flags & REQUIRES_GRAD for x in values]
             if self.writes or any(flags):
                 plan = self.vjp.save_plan(self.name, tuple(flags))
-                return record(self.name, plan, partial(self.define, *values), values, self.writes)
+                run = partial(self.define, *values)
+                return record(self.name, plan, run, values, clone if self.writes else None)
         return self.define(*values)
 
 

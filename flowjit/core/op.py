@@ -16,19 +16,11 @@ from typing import Any, NoReturn
 from weakref import WeakSet
 
 from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import (
-    SavedTensor,
-    attach,
-    check_write,
-    make_node,
-    rebase_history,
-    requires_grad,
-)
+from flowjit.core.autograd_graph import record
 from flowjit.core.device import preserve_format
 from flowjit.core.executable import Executable
 from flowjit.core.grad_mode import mode
 from flowjit.core.modes import active_modes, flush_for, tracers
-from flowjit.core.node import Edge
 from flowjit.core.tensor import Operand, Tensor, has_values, new_tensor, rebind, view_of
 from flowjit.core.transfer import copy_to_device
 from flowjit.core.vjp import NO_GRADIENT, SavePlan, Vjp, same
@@ -250,7 +242,7 @@ class Specialization(Executable):
             self.needs_grad or (base is not None and base._layout.flags & REQUIRES_GRAD)
         ):
             run, values = partial(self._dispatch, operands), operands + self.attributes
-            return record(self.name, self._save_plan, run, values, bool(self.written))
+            return record(self.name, self._save_plan, run, values, clone if self.written else None)
         return self._dispatch(operands)
 
     @cached_property
@@ -364,45 +356,6 @@ class Specialization(Executable):
     def _check_failed(self, *operands: Operand) -> NoReturn:
         assert self.op.explain is not None
         raise self.op.explain(*operands, *self.attributes)
-
-
-def record(
-    name: str, plan: SavePlan, run: Callable[[], Any], values: Sequence[Any], writes: bool
-) -> Any:
-    """Runs an op and adds it to the autograd graph. With `writes`, its result is `values[0]`."""
-    node = None
-    if writes:
-        check_write(name, values[0])
-        old = {k: _copied_if_aliased(values[k], values[0]) for _, k in plan.saved}
-        if plan.operands or requires_grad(values[0]):
-            node = make_node(name, plan, values, old)
-    elif plan.operands:
-        node = make_node(name, plan, values)
-    mode.enabled = False
-    try:
-        returned = run()
-    finally:
-        mode.enabled = True
-    results = values[:1] if writes else [returned] if isinstance(returned, Tensor) else returned
-    if node is None or not results or results[0]._layout.dtype.kind != "float":
-        return returned
-    outputs = results[: plan.vjp.outputs]
-    for need, k in plan.results:
-        assert node.saved is not None
-        node.saved[need] = SavedTensor(results[k], k if k < len(outputs) else None)
-    for k, result in enumerate(outputs):
-        node.outputs.append(result._layout)
-        (rebase_history if writes else attach)(result, Edge(node, k))
-    return returned
-
-
-def _copied_if_aliased(value: Any, target: Tensor) -> Any:
-    """A saved tensor must keep its values when the op overwrites `target`."""
-    if type(value) is tuple:
-        return tuple(_copied_if_aliased(x, target) for x in value)
-    return (
-        clone(value) if isinstance(value, Tensor) and value._storage is target._storage else value
-    )
 
 
 def deliver(op: str, result: Tensor, out: Tensor) -> Tensor:
