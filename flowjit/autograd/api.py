@@ -229,17 +229,13 @@ def register_post_accumulate_grad_hook(
     return add_post_accumulate_hook(self, hook, last=False)
 
 
-def _get_requires_grad(self: Tensor) -> bool:
-    return requires_grad(self)
+@public("property")
+def is_leaf(self: Tensor) -> bool:
+    return grad_fn(self) is None
 
 
 def _set_requires_grad(self: Tensor, wanted: bool) -> None:
     requires_grad_(self, wanted)
-
-
-@public("property")
-def is_leaf(self: Tensor) -> bool:
-    return grad_fn(self) is None
 
 
 def _get_grad(self: Tensor) -> Tensor | None:
@@ -248,9 +244,8 @@ def _get_grad(self: Tensor) -> Tensor | None:
 
 def _set_grad(self: Tensor, given: Tensor | None) -> None:
     if given is not None:
-        kinds = [
-            (x.shape, x.dtype, x.device) for x in (self, arguments.tensor("grad", "it", given))
-        ]
+        arguments.tensor("grad", "it", given)
+        kinds = [(x.shape, x.dtype, x.device) for x in (self, given)]
         if kinds[0] != kinds[1] or given is self:
             raise RuntimeError(
                 f"grad: {arguments.describe(given)} on {given.device} cannot be the gradient "
@@ -284,7 +279,7 @@ def _set_data(self: Tensor, source: Tensor) -> None:
 
 
 add_methods(
-    requires_grad=property(_get_requires_grad, _set_requires_grad),
+    requires_grad=property(requires_grad, _set_requires_grad),
     grad=property(_get_grad, _set_grad, _delete_grad),
     data=property(_get_data, _set_data),
 )

@@ -119,10 +119,8 @@ def _run_hooks(node: Node, grads: list[Tensor | None]) -> None:
         grad = grads[output]
         if grad is None or (changed := hook(grad)) is None:
             continue
-        if not isinstance(changed, Tensor) or (changed.shape, changed.dtype) != (
-            grad.shape,
-            grad.dtype,
-        ):
+        kind = (changed.shape, changed.dtype) if isinstance(changed, Tensor) else None
+        if kind != (grad.shape, grad.dtype):
             raise RuntimeError(
                 f"a hook turned {arguments.describe(grad)} into {arguments.describe(changed)}"
             )

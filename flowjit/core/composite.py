@@ -44,17 +44,19 @@ def _string(op: str, name: str, value: object) -> str:
     return value
 
 
-_CHECKS: dict[str, Check] = {
-    "Tensor": arguments.tensor,
-    "Tensors": _tensors,
-    "Operand": arguments.operand,
-    "Number": arguments.number,
-    "float": lambda op, name, value: float(arguments.number(op, name, value)),
-    "int": arguments.integer,
-    "Ints": arguments.integers,
-    "bool": arguments.flag,
-    "str": _string,
-    "DType": lambda op, name, value: arguments.dtype(op, value, BOOL),
+# For each annotation: its check, and the types that pass it unchanged. Most calls have no other
+# types, and skip the checks.
+_CHECKS: dict[str, tuple[Check, set[type]]] = {
+    "Tensor": (arguments.tensor, {Tensor}),
+    "Tensors": (_tensors, set()),
+    "Operand": (arguments.operand, {Tensor, bool, int, float}),
+    "Number": (arguments.number, {bool, int, float}),
+    "float": (lambda op, name, value: float(arguments.number(op, name, value)), {float}),
+    "int": (arguments.integer, {int}),
+    "Ints": (arguments.integers, set()),
+    "bool": (arguments.flag, {bool}),
+    "str": (_string, {str}),
+    "DType": (lambda op, name, value: arguments.dtype(op, value, BOOL), {DType}),
 }
 _UNCHECKED = (
     *("Any", "object", "list[Any]", "Iterable[Tensor]", "Source", "Unpack[Options]"),
@@ -62,48 +64,31 @@ _UNCHECKED = (
 )
 
 
-# The types that pass each check unchanged. Most calls have no others, and skip the checks.
-_PLAIN: dict[str, set[type]] = {
-    "Tensor": {Tensor},
-    "Operand": {Tensor, bool, int, float},
-    "Number": {bool, int, float},
-    "float": {float},
-    "int": {int},
-    "bool": {bool},
-    "str": {str},
-    "DType": {DType},
-    "Any": {Tensor, bool, int, float, tuple, list, str, NoneType},
-}
-
-
-def _plain_for(parameter: Parameter) -> set[type]:
-    kind = parameter.annotation.removesuffix(" | None")
-    return _PLAIN.get(kind, set()) | ({NoneType} if kind != parameter.annotation else set())
-
-
-def _check_for(parameter: Parameter) -> Check:
+def _check_for(parameter: Parameter) -> tuple[Check, set[type]]:
     kind = str(parameter.annotation).removesuffix(" | None")
     if kind in _UNCHECKED:
-        return lambda op, name, value: value
-    if (check := _CHECKS.get(kind)) is None:
+        return lambda op, name, value: value, {Tensor, bool, int, float, tuple, list, str, NoneType}
+    if kind not in _CHECKS:
         raise TypeError(
             f"no check is known for '{parameter}': use one of {', '.join(_CHECKS)} or Any, under "
             "`from __future__ import annotations`"
         )
+    check, plain = _CHECKS[kind]
     if kind == parameter.annotation:
-        return check
-    return lambda op, name, value: None if value is None else check(op, name, value)
+        return check, plain
+    return lambda op, name, x: None if x is None else check(op, name, x), plain | {NoneType}
 
 
 class _Checker:
     def __init__(self, op: str, function: Callable[..., Any]) -> None:
         self.op, parameters = op, signature(function).parameters.values()
-        self.named = {x.name: _check_for(x) for x in parameters}
+        found = {x.name: _check_for(x) for x in parameters}
+        self.named = {name: check for name, (check, _) in found.items()}
         self.positional = [
             (x.name, self.named[x.name]) for x in parameters if x.kind < x.VAR_POSITIONAL
         ]
         self.rest = [(x.name, self.named[x.name]) for x in parameters if x.kind is x.VAR_POSITIONAL]
-        self.plain = [_plain_for(x) for x in parameters if x.kind <= x.VAR_POSITIONAL]
+        self.plain = [found[x.name][1] for x in parameters if x.kind <= x.VAR_POSITIONAL]
 
     def args(self, given: tuple[Any, ...]) -> Sequence[Any]:
         if len(given) <= len(self.plain) and all(map(contains, self.plain, map(type, given))):

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -17,21 +18,10 @@ from flowjit.runtime.array import Layout, Shape, Strides
 LEAF = Vjp("").save_plan("accumulate", ())
 
 
+@dataclass(slots=True, init=False, repr=False, eq=False)
 class Node:
     """One step of the backward pass: a tensor's `grad_fn`. Only `make_node` builds one."""
 
-    __slots__ = (
-        "attributes",
-        "edges",
-        "hooks",
-        "label",
-        "outputs",
-        "plan",
-        "retains",
-        "saved",
-        "sequence",
-        "traced",
-    )
     label: str  # The op's name.
     plan: SavePlan
     edges: list[Edge | None]  # Where the gradient of each operand goes.

@@ -151,7 +151,7 @@ def unary(
         function = _named(with_out if takes_out else plain, name, body)
         function.op = op
         writer = _named(in_place, f"{name}_", body)
-        listed = public(forms, rules.dtypes, examples, aliases=aliases, op=op, in_place=writer)
+        listed = public(forms, rules.dtypes, examples, aliases=aliases, in_place=writer)
         return cast(Unary, listed(function))
 
     return decorate

@@ -33,10 +33,8 @@ def can_cast(from_: DType, to: DType) -> bool:
 def promote_types(type1: DType, type2: DType) -> DType:
     """The smallest dtype that is neither narrower nor of a lower kind than either."""
     low, high = sorted((type1, type2), key=lambda x: (_CATEGORIES[x.kind], x.itemsize))
-    if low is not high and (_CATEGORIES[low.kind], low.itemsize) == (
-        _CATEGORIES[high.kind],
-        high.itemsize,
-    ):
+    same_category = _CATEGORIES[low.kind] == _CATEGORIES[high.kind]
+    if low is not high and same_category and low.itemsize == high.itemsize:
         return F32 if low in HALVES else I16
     return high
 

@@ -38,13 +38,15 @@ Examples = Callable[[Any, Samples], Sequence[Any]]
 
 
 class Entry(NamedTuple):
-    """An op as `flowjit ops` and `precompile` know it."""
+    """A public function as `flowjit ops` and `precompile` know it.
+
+    The rules are in the `OpDef`s that it runs. It may run several, and share them with others.
+    """
 
     name: str
     function: Callable[..., Any]
     dtypes: tuple[DType, ...]
     examples: Examples
-    op: Op | None = None
 
 
 # The ops that have kernels of their own.
@@ -118,7 +120,7 @@ def public(
             add_methods(**dict(zip(operators.split(), methods, strict=False)))
         if examples is not None:
             listed = listed_as or qualified_name(forms, own)
-            OPS[listed] = Entry(listed, function, tuple(dtypes), examples, op)
+            OPS[listed] = Entry(listed, function, tuple(dtypes), examples)
         if library_call:
             LIBRARY_CALLS.append(qualified_name(forms, own))
         return function

@@ -49,7 +49,7 @@ def test_a_pointwise_op_gets_operators_and_examples(names):
     same = x
     x |= 2
     assert x is same and x.tolist() == [-3, -1]
-    assert registry.OPS["special.gap"].op is gap.op
+    assert registry.OPS["special.gap"].function is gap
 
 
 def test_mistakes_in_a_listing_are_refused(names):
