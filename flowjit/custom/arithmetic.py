@@ -18,7 +18,7 @@ Operand: TypeAlias = Term | Number
 
 def _applied(expr: Expr, function: Callable[..., Any], operands: Sequence[Term]) -> Term:
     made = Applied(expr, axes_of(operands), function, tuple(operands))
-    return current().intern((function, expr, made.operands), lambda: made)
+    return current().intern((function, expr, made.operands), made)
 
 
 def fits(number: Number, dtype: DType) -> bool:
@@ -32,7 +32,7 @@ def constant(number: Number, dtype: DType) -> Term:
     with np.errstate(over="ignore"):
         value = np.array(number).astype(dtypes.to_numpy(dtype)).item()
     expr = scalar.const(dtype, value)
-    return current().intern(expr, lambda: Constant(expr, frozenset(), value))
+    return current().intern(expr, Constant(expr, frozenset(), value))
 
 
 def converted(operand: Operand, dtype: DType) -> Term:
@@ -42,7 +42,7 @@ def converted(operand: Operand, dtype: DType) -> Term:
         return operand
     expr = scalar.cast(operand.expr, dtype)
     made = Applied(expr, operand.axes, lambda x: x.to(dtype), (operand,))
-    return current().intern((operand, dtype), lambda: made)
+    return current().intern((operand, dtype), made)
 
 
 def common_dtype(operands: Sequence[Operand], floating: bool = False) -> DType:

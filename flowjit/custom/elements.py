@@ -127,9 +127,8 @@ class Element:
 
     def __getattr__(self, name: str) -> Callable[..., Element]:
         function = OPS[name].function if name in OPS else None
-        if isinstance(getattr(function, "op", None), PointwiseOp) and not name.startswith(
-            "logical"
-        ):
+        is_pointwise = isinstance(getattr(function, "op", None), PointwiseOp)
+        if is_pointwise and not name.startswith("logical"):
             return partial(call, function, self)
         if name.startswith("_"):
             raise AttributeError(name)
@@ -180,7 +179,7 @@ class Position(Element):
     def _term(self) -> Term:
         function = self._function
         axes = frozenset(axis for axis, _ in function.terms)
-        return self._trace.leaf(function, I64, lambda expr: Subscript(expr, axes, function))
+        return self._trace.leaf(function, Subscript(self._trace.next_arg(I64), axes, function))
 
     def _weighted_sum(self, weight: int, other: object, other_weight: int) -> Position | None:
         if (second := _as_affine(other)) is None or self._trace is not current():
@@ -231,19 +230,14 @@ class Argument(Element):
     def _read(self, subscripts: tuple[Affine, ...]) -> Term:
         trace, position = self._trace, self._position
         name, dtype, _ = trace.parameters[position]
-        if (depth := trace.subscript_counts.setdefault(position, len(subscripts))) != len(
-            subscripts
-        ):
+        depth = trace.subscript_counts.setdefault(position, len(subscripts))
+        if depth != len(subscripts):
             raise trace.error(
                 f"`{name}` has {len(subscripts)} subscripts here, but {depth} elsewhere"
             )
         axes = frozenset(axis for part in subscripts for axis, _ in part.terms)
-        read = trace.leaf(
-            ("read", position, subscripts),
-            dtype,
-            lambda expr: Read(expr, axes, position, subscripts, user_line()),
-        )
-        term = converted(read, self._computed)
+        read = Read(trace.next_arg(dtype), axes, position, subscripts, user_line())
+        term = converted(trace.leaf(("read", position, subscripts), read), self._computed)
         if self._is_weak:
             trace.weak.add(term)
         return term
@@ -274,10 +268,5 @@ class Argument(Element):
         name, position = self._name_of_tensor(), self._position
         if type(dim) is not int:
             raise self._trace.error(f"{name}.size() takes an int, not {arguments.describe(dim)}")
-        return Element(
-            self._trace.leaf(
-                ("size", position, dim),
-                I64,
-                lambda expr: Length(expr, frozenset(), position, dim, user_line()),
-            )
-        )
+        length = Length(self._trace.next_arg(I64), frozenset(), position, dim, user_line())
+        return Element(self._trace.leaf(("size", position, dim), length))

@@ -18,7 +18,6 @@ from flowjit.custom.terms import (
     Reduced,
     Reduction,
     State,
-    Term,
     current,
     over_leaves,
     user_error,
@@ -76,14 +75,11 @@ def call_with_subscripts(function: Any, over: Any = None) -> tuple[tuple[int, ..
 
 
 def _results(reduction: Reduction) -> list[Element]:
-    def part(number: int, dtype: DType) -> Term:
-        return current().leaf(
-            (reduction, number),
-            dtype,
-            lambda expr: Reduced(expr, reduction.outer_axes, reduction, number),
-        )
-
-    return [Element(part(number, term.dtype)) for number, term in enumerate(reduction.terms)]
+    trace, results = current(), []
+    for number, term in enumerate(reduction.terms):
+        part = Reduced(trace.next_arg(term.dtype), reduction.outer_axes, reduction, number)
+        results.append(Element(trace.leaf((reduction, number), part)))
+    return results
 
 
 def builtin_reduction(
@@ -96,14 +92,12 @@ def builtin_reduction(
         term, combiner = converted(operand, dtype), combiners.min_max(dtype, kind)
         return _results(Reduction(kind, axes, (term,), combiner, True, user_line()))[0]
     term = converted(operand, dtype if dtype.is_floating_point else I64)
-    (total,) = _results(
-        Reduction("sum", axes, (term,), combiners.sum_(term.dtype), False, user_line())
-    )
+    reduction = Reduction("sum", axes, (term,), combiners.sum_(term.dtype), False, user_line())
+    (total,) = _results(reduction)
     if kind == "sum":
         return total
-    return total / Element(
-        current().leaf(("count", axes), I64, lambda x: Count(x, frozenset(), axes))
-    )
+    count = Count(current().next_arg(I64), frozenset(), axes)
+    return total / Element(current().leaf(("count", axes), count))
 
 
 def _parts(state: Any) -> list[Operand]:
@@ -114,7 +108,7 @@ def _traced_merge(merge: Any, types: list[DType], is_tuple: bool) -> Merge:
     """Traces `merge`. The state's dtypes are widened until it returns the same that it takes."""
     trace, line, size = current(), line_of(merge), len(types)
     states = tuple(
-        trace.leaf(object(), dtype, lambda expr: State(expr, frozenset())) for dtype in types * 2
+        trace.leaf(object(), State(trace.next_arg(dtype), frozenset())) for dtype in types * 2
     )
     left, right = (tuple(map(Element, half)) for half in (states[:size], states[size:]))
     try:
@@ -182,12 +176,10 @@ def custom_reduction(function: Any, merge: Any, identity: Any, over: Any) -> Any
         _identity([0] * len(types) if identity is None else identity, types),
         over_leaves(traced.merged, traced.states),
     )
-    if complaint := combiner_checks.find_violation(
-        combiner, terms, axes, trace, has_identity=identity is not None
-    ):
+    has_identity = identity is not None
+    if complaint := combiner_checks.find_violation(combiner, terms, axes, trace, has_identity):
         raise trace.error(complaint, line_of(merge))
-    combiner = _with_flag(combiner) if identity is None else combiner
-    results = _results(
-        Reduction("reduce", axes, terms, combiner, identity is None, user_line(), traced)
-    )
+    combiner = combiner if has_identity else _with_flag(combiner)
+    reduction = Reduction("reduce", axes, terms, combiner, not has_identity, user_line(), traced)
+    results = _results(reduction)
     return tuple(results) if is_tuple else results[0]

@@ -185,24 +185,26 @@ class Trace:
     def error(self, text: str, line: Line | None = None) -> DefinitionError:
         return DefinitionError(f"{self.name}: {text}{line or user_line()}")
 
-    def intern(self, key: object, make: Callable[[], Term]) -> Term:
-        if key not in self._known:
-            if len(self._known) >= MAX_TERMS:
-                raise self.error(f"the definition has more than {MAX_TERMS} operations")
-            self._known[key] = make()
-        return self._known[key]
+    def intern(self, key: object, term: Term) -> Term:
+        """The first term that was given with this key."""
+        if key not in self._known and len(self._known) >= MAX_TERMS:
+            raise self.error(f"the definition has more than {MAX_TERMS} operations")
+        return self._known.setdefault(key, term)
 
-    def leaf(self, key: object, dtype: DType, make: Callable[[Expr], Term]) -> Term:
-        def add() -> Term:
+    def next_arg(self, dtype: DType) -> Expr:
+        """The expression for a new leaf."""
+        return scalar.arg(len(self.leaves), dtype)
+
+    def leaf(self, key: object, term: Term) -> Term:
+        """Like `intern`, for a term whose expression is `next_arg`."""
+        if (found := self.intern(key, term)) is term:
             if len(self.leaves) >= MAX_LEAVES:
                 raise self.error(
                     f"the definition reads more than {MAX_LEAVES} different values; "
                     "a reduction such as sum(lambda k: ...) counts as a few"
                 )
-            self.leaves.append(make(scalar.arg(len(self.leaves), dtype)))
-            return self.leaves[-1]
-
-        return self.intern(key, add)
+            self.leaves.append(term)
+        return found
 
     def leaves_of(self, *terms: Term) -> list[Term]:
         nodes = scalar.walk(term.expr for term in terms)

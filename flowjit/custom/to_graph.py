@@ -14,6 +14,7 @@ from flowjit.custom.terms import (
     Reduction,
     Subscript,
     Term,
+    Trace,
     over_leaves,
 )
 from flowjit.ir import affine, build, scalar
@@ -106,5 +107,6 @@ class _Builder:
         return self.reductions[reduction]
 
 
-def graph_of(output: Output, stored: DType, domain: Domain, operands: Sequence[Value]) -> Value:
+def graph_of(trace: Trace, output: Output, stored: DType, *operands: Value) -> Value:
+    domain = Domain(trace, [x.shape for x in operands])
     return build.cast(_Builder(domain, operands).value(*output), stored)

@@ -17,14 +17,12 @@ from flowjit.core.op import Op, contiguous, deliver, like_operands
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Rule
 from flowjit.custom import terms
-from flowjit.custom.domain import Domain
 from flowjit.custom.reductions import line_of
 from flowjit.custom.terms import Output, Trace
 from flowjit.custom.to_graph import graph_of
 from flowjit.custom.trace import float_type, trace_definition
 from flowjit.custom.user_vjp import check_rules, user_vjp
 from flowjit.ir.dtypes import DType
-from flowjit.ir.graph import Value
 
 _OPTIONS = ("dim", "keepdim", "out")
 _MAX_VARIANTS = 256
@@ -35,10 +33,6 @@ class _Variant(NamedTuple):
 
     trace: Trace
     ops: list[Op]  # One for each result.
-
-
-def _define(trace: Trace, output: Output, stored: DType, *operands: Value) -> Value:
-    return graph_of(output, stored, Domain(trace, [x.shape for x in operands]), operands)
 
 
 @traced
@@ -119,7 +113,7 @@ class UserOp:
             stored = float_type(values) if dtype.is_floating_point else dtype
             return Op(
                 self._name,
-                partial(_define, trace, output, stored),
+                partial(graph_of, trace, output, stored),
                 contiguous if trace.axes or any(trace.subscript_counts.values()) else like_operands,
                 precompile=PRECOMPILE_BY_SCRIPT,
                 vjp=user_vjp(trace, output, self._gradients, constants),

@@ -26,10 +26,8 @@ def check_rules(
                 f"{', '.join(operands)}{line_of(rule)}"
             )
         parameters = signature(rule).parameters
-        needs, in_order = (
-            list(parameters),
-            all(x.kind < x.VAR_POSITIONAL for x in parameters.values()),
-        )
+        needs = list(parameters)
+        in_order = all(x.kind < x.VAR_POSITIONAL for x in parameters.values())
         if not needs or not in_order or needs[0] in known or not set(needs[1:]) <= set(known):
             raise DefinitionError(
                 f"{op}: the gradient of `{name}` must take the result's gradient, and then any of "
