@@ -64,11 +64,8 @@ class Generator:
 
     def set_state(self, new_state: Tensor) -> Generator:
         state = arguments.tensor("set_state", "new_state", new_state)
-        data = (
-            array_of(state).tobytes()
-            if state.dtype is U8 and state.shape == (_STATE.size,)
-            else b""
-        )
+        has_size = state.dtype is U8 and state.shape == (_STATE.size,)
+        data = array_of(state).tobytes() if has_size else b""
         if not data.startswith(_TAG):
             raise InvalidError(
                 f"set_state: {arguments.describe(state)} is not from flowjit's get_state"

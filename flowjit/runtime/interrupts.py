@@ -75,10 +75,8 @@ class interrupts_deferred(ContextDecorator):
         try:
             _deferring_thread = thread
             for number in self.numbers:
-                if (
-                    callable(handler := _signal.getsignal(number))
-                    and type(handler) is not _DeferredHandler
-                ):
+                handler = _signal.getsignal(number)
+                if callable(handler) and type(handler) is not _DeferredHandler:
                     _replace(number, _DeferredHandler(handler))
         except BaseException:  # From a handler that had not been replaced yet.
             self.__exit__()

@@ -45,19 +45,16 @@ def _variant_text(variant: KernelVariant, name: str, stage: str) -> str:
     source = emit(variant.loops())
     if stage == "numba":
         return source
-    if variant.target.is_gpu:
-        with lookup.lock, interrupts_deferred():
-            gpu = object_code.gpu_compiler()
-            return str(
-                gpu.llvm_text(source)
-                if stage == "llvm"
-                else gpu.ptx(source, "kernel", variant.target)
-            )
+    target = variant.target
     with lookup.lock, interrupts_deferred():
+        if target.is_gpu:
+            gpu = object_code.gpu_compiler()
+            text = gpu.llvm_text(source) if stage == "llvm" else gpu.ptx(source, "kernel", target)
+            return str(text)
         from flowjit.lowering.numba import compiler  # Only the last stages need Numba.
 
-        module = compiler.kernel_module(source, "kernel", variant.target)
-        return str(module) if stage == "llvm" else compiler.assembly(module, variant.target)
+        module = compiler.kernel_module(source, "kernel", target)
+        return str(module) if stage == "llvm" else compiler.assembly(module, target)
 
 
 def _sections(works: Sequence[Executable], stage: str, target: Target) -> Iterator[str]:

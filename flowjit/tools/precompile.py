@@ -59,12 +59,10 @@ class _FakeSamplesRequiringGrad(FakeSamples):
 
 def has_gradient(name: str) -> bool:
     entry = OPS[name]
+    if F32 not in entry.dtypes:
+        return False
     with dispatch_mode(FakeMode()):
-        results = (
-            entry.examples(entry.function, _FakeSamplesRequiringGrad(F32))
-            if F32 in entry.dtypes
-            else []
-        )
+        results = entry.examples(entry.function, _FakeSamplesRequiringGrad(F32))
     return any((x[0] if isinstance(x, tuple) else x).requires_grad for x in results)
 
 
@@ -173,12 +171,8 @@ def compile_all(jobs: Sequence[Job], target: Target, processes: int) -> Iterator
     try:
         futures = {pool.submit(job.build): job for job in jobs}
         for future in as_completed(futures):
-            job = futures[future]
-            store.write(
-                Entry(
-                    job.key, job.label, target.name, keys.toolchain(target.is_gpu), future.result()
-                )
-            )
+            job, toolchain = futures[future], keys.toolchain(target.is_gpu)
+            store.write(Entry(job.key, job.label, target.name, toolchain, future.result()))
             yield job
     finally:
         pool.shutdown(cancel_futures=True)

@@ -87,14 +87,9 @@ class Device:
         self.index, self.name = index, f"cuda:{index}"
         self.handle = call("cuDeviceGet", index)
         kinds = api().CUdevice_attribute
-        self.capability: tuple[int, ...] = tuple(
-            call(
-                "cuDeviceGetAttribute",
-                getattr(kinds, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{x}"),
-                self.handle,
-            )
-            for x in ("MAJOR", "MINOR")
-        )
+        prefix = "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_"
+        parts = (getattr(kinds, prefix + x) for x in ("MAJOR", "MINOR"))
+        self.capability = tuple(int(call("cuDeviceGetAttribute", x, self.handle)) for x in parts)
         self.target: Target = gpu_target(*self.capability)
         self.context = call("cuDevicePrimaryCtxRetain", self.handle)
         self._push: Callable[..., Any] = api().cuCtxPushCurrent
