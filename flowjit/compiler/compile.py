@@ -7,19 +7,16 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, singledispatch, wraps
-from inspect import isgeneratorfunction
 from threading import get_ident
-from typing import Any, TypeVar, cast, overload
+from typing import Any, cast, overload
 
 from flowjit.compiler import reject_torch
 from flowjit.compiler.tracer import Tracer, all_tracers, tracers
 from flowjit.core import arguments
+from flowjit.core.decorators import F, decorate_body
 from flowjit.core.modes import active_modes
-from flowjit.core.wrap_generator import wrap_generator
 from flowjit.runtime.native.abi import FLUSHERS, TRACE
 from flowjit.runtime.plan import Plan
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _PerThread(threading.local):
@@ -78,9 +75,7 @@ def untraced() -> Iterator[None]:
 @singledispatch
 def wrap_compiled(model: Any) -> Any:
     """A type that must stay the same type when compiled, such as Module, registers a wrapper."""
-    if isgeneratorfunction(model):
-        return wraps(model, updated=())(wrap_generator(model, traced_user_code))
-    return wraps(model, updated=())(traced_user_code(model))
+    return wraps(model, updated=())(decorate_body(model, traced_user_code))
 
 
 @overload

@@ -11,9 +11,10 @@ from functools import wraps
 from inspect import Parameter, signature
 from operator import contains
 from types import NoneType
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, cast
 
 from flowjit.core import arguments, promotion
+from flowjit.core.decorators import F
 from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
 from flowjit.core.op import as_dtype, clone, deliver
 from flowjit.core.registry import public, without_out
@@ -21,7 +22,6 @@ from flowjit.core.tensor import Tensor
 from flowjit.core.write_checks import check_cast, check_out, refuse_gradient
 from flowjit.ir.dtypes import BOOL, F32, HALVES, I64, DType
 
-F = TypeVar("F", bound=Callable[..., Any])
 Check = Callable[[str, str, Any], Any]
 
 # Arguments with these annotations reach the op's body as tuples.

@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from flowjit.core.autograd_graph import record
+from flowjit.core.decorators import F
 from flowjit.core.grad_mode import mode
 from flowjit.core.op import OpDef, clone
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.runtime.array import REQUIRES_GRAD
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(eq=False)

@@ -3,12 +3,9 @@
 import threading
 from collections.abc import Callable
 from functools import wraps
-from inspect import isgeneratorfunction
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-from flowjit.core.wrap_generator import wrap_generator
-
-F = TypeVar("F", bound=Callable[..., Any])
+from flowjit.core.decorators import F, decorate_body
 
 
 class _Mode(threading.local):
@@ -52,9 +49,7 @@ class _Switch:
         return switched
 
     def __call__(self, function: F) -> F:
-        if isgeneratorfunction(function):
-            return cast(F, wraps(function)(wrap_generator(function, self._around)))
-        return cast(F, wraps(function)(self._around(function)))
+        return cast(F, wraps(function)(decorate_body(function, self._around)))
 
 
 class _BareDecorator(_Switch):

@@ -5,14 +5,13 @@ derived from it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from flowjit.core import wrappers
+from flowjit.core.decorators import F
 from flowjit.core.op import Op
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import DType
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Samples(Protocol):

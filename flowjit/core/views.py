@@ -7,16 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from weakref import ref
 
 from flowjit.core.autograd_graph import attach_view, geometry_of
+from flowjit.core.decorators import F
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor, fake_tensor, wrap
 from flowjit.ir.dtypes import FLOATS
 from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError, layout
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _JUST_INT = frozenset([int])
 _MAX_CACHED_VIEWS = 1024

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from flowjit.core import arguments
 from flowjit.core.autograd_graph import check_write, requires_grad
 from flowjit.core.basic_ops import assign
+from flowjit.core.decorators import F
 from flowjit.core.grad_mode import mode
 from flowjit.core.host import from_data
 from flowjit.core.modes import active_modes
@@ -18,7 +19,6 @@ from flowjit.core.op import Op, clone
 from flowjit.core.tensor import Tensor
 from flowjit.core.write_checks import check_cast, check_same_shape, check_writable
 
-F = TypeVar("F", bound=Callable[..., Any])
 Operator: TypeAlias = Callable[[Tensor, Any], Tensor]
 
 

@@ -1,12 +1,16 @@
-"""Decorates a generator function, by decorating each resumption of its body."""
+"""What the decorators of functions have in common."""
 
 from collections.abc import Callable
-from typing import Any
+from inspect import isgeneratorfunction
+from typing import Any, TypeVar
 
 Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 
 
-def wrap_generator(function: Function, decorate: Callable[[Function], Function]) -> Function:
+def decorate_body(function: Function, decorate: Callable[[Function], Function]) -> Function:
+    """`decorate(function)`. A generator's body runs later, so each resumption is decorated."""
+
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         generator = function(*args, **kwargs)
         send, throw = decorate(generator.send), decorate(generator.throw)
@@ -21,4 +25,4 @@ def wrap_generator(function: Function, decorate: Callable[[Function], Function])
             except BaseException as error:
                 resume, sent = throw, error
 
-    return wrapper
+    return wrapper if isgeneratorfunction(function) else decorate(function)
