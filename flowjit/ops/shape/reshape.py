@@ -20,10 +20,9 @@ from flowjit.core.composite import (
 )
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
-from flowjit.core.registry import add_methods, public
+from flowjit.core.registry import add_methods, in_place_form, public
 from flowjit.core.tensor import Size, Tensor, view_of
 from flowjit.core.views import view_op
-from flowjit.core.wrappers import in_place_form
 from flowjit.ops.shape import views
 
 
