@@ -1,7 +1,7 @@
 """The named tuples and other objects that functions return, as in `torch.return_types`."""
 
 from flowjit._pickling import publish as _publish
-from flowjit.core.hooks import RemovableHandle as RemovableHandle
+from flowjit.core.node import RemovableHandle as RemovableHandle
 from flowjit.core.return_types import *  # noqa: F403
 from flowjit.tools.profiler import KernelRow as KernelRow
 

@@ -11,9 +11,8 @@ from flowjit.core import arguments, autograd_graph, rollback
 from flowjit.core.autograd_graph import edge_of, requires_grad
 from flowjit.core.basic_ops import filled, zeros
 from flowjit.core.grad_mode import set_grad_enabled
-from flowjit.core.hooks import RemovableHandle
 from flowjit.core.modes import flush_for
-from flowjit.core.node import LEAF, Edge, Node
+from flowjit.core.node import LEAF, Edge, Node, RemovableHandle
 from flowjit.core.registry import add_methods, public
 from flowjit.core.tensor import Tensor, rebind, wrap
 from flowjit.runtime.storage import Alias
@@ -200,9 +199,7 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     node, output = _checked_edge("register_hook", self)
     if not callable(hook):
         raise arguments.wrong_type("register_hook", "hook", "a function", hook)
-    handle = RemovableHandle(node.hooks)
-    node.hooks[handle._key] = output, hook
-    return handle
+    return RemovableHandle(node.hooks, (output, hook))
 
 
 def add_post_accumulate_hook(
@@ -211,9 +208,7 @@ def add_post_accumulate_hook(
     """With `last`, the hook runs after users' hooks, which may change the gradient."""
     if tensor._post_accumulate_hooks is None:
         tensor._post_accumulate_hooks = {}
-    handle = RemovableHandle(tensor._post_accumulate_hooks)
-    tensor._post_accumulate_hooks[handle._key] = last, hook
-    return handle
+    return RemovableHandle(tensor._post_accumulate_hooks, (last, hook))
 
 
 @public("method")

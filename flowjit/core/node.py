@@ -1,4 +1,4 @@
-"""The autograd graph's data: nodes, the edges by which tensors point to them, and view geometries.
+"""The autograd graph's data: nodes, the edges that point to them, hooks and view geometries.
 
 `Tensor` refers to these, so they cannot name it, and tensors are typed as `Any` here.
 """
@@ -46,6 +46,23 @@ class Edge(NamedTuple):
 
     node: Node
     output: int
+
+
+class RemovableHandle:
+    """Adds a hook to `hooks`, until it is removed or its `with` block ends."""
+
+    def __init__(self, hooks: dict[object, Any], hook: object) -> None:
+        self._hooks, self._key = hooks, object()
+        hooks[self._key] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self._key, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.remove()
 
 
 class ViewGeometry(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.grad_mode import mode
-from flowjit.core.hooks import RemovableHandle
+from flowjit.core.node import RemovableHandle
 from flowjit.core.vjp import Vjp
 
 Hook = Callable[..., Any]
@@ -84,9 +84,8 @@ class Hooked:
         vars(self)["_Hooked__hooks"] = {}
 
     def __add_hook(self, entry: _HookEntry, prepend: bool) -> RemovableHandle:
-        handle = RemovableHandle(self.__hooks)
         others = self.__hooks.copy() if prepend else {}
-        self.__hooks[handle._key] = entry
+        handle = RemovableHandle(self.__hooks, entry)
         for key in others:
             self.__hooks[key] = self.__hooks.pop(key)
         return handle
