@@ -37,23 +37,20 @@ def _initial_gradients(op: str, outputs: list[Tensor], given: Any) -> list[Tenso
         grads = [given] if arguments.is_array(given) else list(given)
     if len(grads) != len(outputs):
         raise RuntimeError(f"{op}: there are {len(grads)} gradients for {len(outputs)} outputs")
-
-    def checked(output: Tensor, grad: Tensor | None) -> Tensor:
+    for number, (output, grad) in enumerate(zip(outputs, grads, strict=True)):
         if grad is None and output.numel() != 1:
             raise RuntimeError(
                 f"{op}: grad can be implicitly created only for scalar outputs, not for "
                 f"{arguments.describe(output)}"
             )
         if grad is None:
-            return filled(output, output._layout.shape, 1.0)
-        if arguments.tensor(op, "a gradient", grad).shape != output.shape:
+            grads[number] = filled(output, output._layout.shape, 1.0)
+        elif arguments.tensor(op, "a gradient", grad).shape != output.shape:
             raise RuntimeError(
                 f"{op}: {arguments.describe(grad)} cannot be the gradient of "
                 f"{arguments.describe(output)}"
             )
-        return grad
-
-    return list(map(checked, outputs, grads))
+    return grads
 
 
 def _run(

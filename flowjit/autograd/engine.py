@@ -13,7 +13,6 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
-from flowjit.autograd import views
 from flowjit.compiler.compile import traced_user_code
 from flowjit.core import arguments, promotion, rollback
 from flowjit.core.autograd_graph import Gradients, detached, unpack_saved
@@ -140,7 +139,7 @@ def _apply_vjp(node: Node, grads: Gradients, wanted: list[bool]) -> Gradients:
         ]
     for name in plan.extras:
         values = values | {name: node if name == "node" else wanted}
-    found: Any = (getattr(views, joint) if isinstance(joint, str) else joint)(grad, **values)
+    found: Any = joint(grad, **values)
     return [found] if isinstance(found, Tensor) else found
 
 

@@ -10,9 +10,9 @@ from flowjit.core import arguments, autograd_graph
 from flowjit.core.autograd_graph import Gradients, SavedTensor, detached, requires_grad
 from flowjit.core.grad_mode import mode, no_grad
 from flowjit.core.node import AliasGuard, Edge, Node
-from flowjit.core.tensor import Tensor, new_tensor
+from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
-from flowjit.runtime.array import layout
+from flowjit.ops.creation import zeros
 from flowjit.runtime.storage import original
 
 __all__ = ["Function", "FunctionCtx"]
@@ -152,7 +152,7 @@ def _call_backward(
     places = compress(count(), ctx._output_is_tensor)
     for place, grad, seen in zip(places, grads, node.outputs, strict=True):
         if grad is None and ctx._materialize:
-            grad = new_tensor(layout(seen.dtype, seen.shape, None, seen.device), "backward").zero_()
+            grad = zeros(seen.shape, dtype=seen.dtype, device=seen.device)
         given[place] = grad
     ctx._running = node
     try:

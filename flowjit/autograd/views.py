@@ -5,11 +5,11 @@ They are written in ordinary ops, so they can be differentiated again.
 
 from math import prod
 
+from flowjit.core.autograd_graph import AS_STRIDED, COPY_SLICES
 from flowjit.core.basic_ops import filled, zeros
 from flowjit.core.node import ViewGeometry
-from flowjit.core.tensor import Tensor, new_tensor
-from flowjit.ir.dtypes import I64
-from flowjit.runtime.array import layout
+from flowjit.core.tensor import Tensor
+from flowjit.ops.creation import arange
 
 
 def _view(flat: Tensor, span: range, at: ViewGeometry) -> Tensor:
@@ -23,8 +23,8 @@ def _scatter_add(values: Tensor, span: range, at: ViewGeometry) -> Tensor:
     if not at.may_overlap():
         _view(flat, span, at).copy_(values)
         return flat
-    ones = new_tensor(layout(I64, (len(span),), None, values._layout.device), "backward").fill_(1)
-    return flat.index_put_((_view(ones.cumsum(0) - 1, span, at),), values, accumulate=True)
+    positions = _view(arange(len(span), device=values.device), span, at)
+    return flat.index_put_((positions,), values, accumulate=True)
 
 
 def as_strided_backward(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> Tensor:
@@ -65,3 +65,6 @@ def copy_slices_backward(
         whole = ViewGeometry((len(span),), (1,), span.start)
         return as_strided_backward(flat, outer, whole), inside
     return _view(flat, span, outer), inside
+
+
+AS_STRIDED.joint, COPY_SLICES.joint = as_strided_backward, copy_slices_backward

@@ -26,11 +26,11 @@ Clone = Callable[[Tensor], Tensor]  # It is an op, and ops import this module.
 _sequence = count()
 
 # The VJPs of a view and of a write through a view. Their rules are written in ops, which core may
-# not call, so these name them, and the engine finds them in `flowjit.autograd.views`.
+# not call, so `flowjit.autograd.views` defines them and sets `joint`.
 _GEOMETRIES = dict.fromkeys(["base", "view"], ("outer", "inner"))
-_AS_STRIDED = Vjp("base outer inner", "as_strided_backward", needs=_GEOMETRIES)
-_COPY_SLICES = Vjp("base view outer inner", "copy_slices_backward", needs=_GEOMETRIES)
-_VIEW_PLAN = _AS_STRIDED.save_plan("as_strided", (True,))
+AS_STRIDED = Vjp("base outer inner", needs=_GEOMETRIES)
+COPY_SLICES = Vjp("base view outer inner", needs=_GEOMETRIES)
+_VIEW_PLAN = AS_STRIDED.save_plan("as_strided", (True,))
 
 
 def requires_grad(value: object) -> bool:
@@ -159,7 +159,7 @@ def rebase_history(target: Tensor, edge: Edge) -> None:
     had_graph = requires_grad(base)
     if base is not target:
         values = base, attach(target, edge), geometry_of(base, base), geometry_of(target, base)
-        plan = _COPY_SLICES.save_plan("copy_slices", (had_graph, True))
+        plan = COPY_SLICES.save_plan("copy_slices", (had_graph, True))
         node = make_node("copy_slices", plan, values)
         node.outputs.append(base._layout)
         edge = Edge(node, 0)

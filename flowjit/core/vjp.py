@@ -26,12 +26,12 @@ class Vjp:
     A rule is written in ordinary ops, so it can be differentiated again. Its first parameter takes
     the result's gradient; with several results it takes a list, in which an unused one has None.
     Its other parameters say what to save: any of the names above, or an operand's name followed by
-    `_shape` or `_strides`, or a variadic one's by `_shapes`. `needs` gives these names by operand,
-    where a signature cannot. The engine sums each gradient to its operand's shape, and casts it.
+    `_shape` or `_strides`, or a variadic one's by `_shapes`. The engine sums each gradient to its
+    operand's shape, and casts it.
 
     A joint rule returns a gradient for each operand, or for each of the variadic ones. It may also
     take `wanted`, which says which of them will be used. One that takes `node` unpacks the saved
-    tensors itself.
+    tensors itself. Where its signature cannot name what to save, `needs` does so for each operand.
 
     `fresh` promises that each gradient has new memory, which a leaf can then keep without a copy.
     """
@@ -39,7 +39,7 @@ class Vjp:
     def __init__(
         self,
         parameters: str | Sequence[str],
-        joint: Rule | str | None = None,
+        joint: Rule | None = None,
         *,
         results: str = "result",
         aux: str = "",
@@ -73,22 +73,17 @@ class Vjp:
             self._save_plans[requires_grad] = plan
         return plan
 
-    def _needs_of(self, operand: str) -> Sequence[str]:
-        if self.needs is not None:
-            return self.needs[operand]
-        rule = self.joint or self.rules[operand]
-        assert callable(rule)
-        return list(signature(rule).parameters)[1:]
-
     def _new_save_plan(self, op: str, flags: tuple[int, ...]) -> SavePlan:
         position = {name.lstrip("*"): k for k, name in enumerate(self.parameters)}
         named = zip(self.parameters[self.first :], flags, strict=False)
         active = [name for name, flag in named if flag or (name[0] == "*" and any(flags))]
-        if self.joint is None and not self.rules.keys() >= set(active):
+        is_joint = self.joint is not None or self.needs is not None
+        if not is_joint and not self.rules.keys() >= set(active):
             raise NotImplementedError(f"{op}: its gradient is not implemented")
-        needs = {name: self._needs_of(name) for name in active}
+        known = self.needs or {x: saved_names(self.joint or self.rules[x]) for x in active}
+        needs = {name: known[name] for name in active}
         plan = SavePlan(self, [], [], [], [], [], [])
-        if self.joint is None:
+        if not is_joint:
             plan.operands.extend(position[name] for name in active)
             plan.rules.extend((self.rules[name], needs[name]) for name in active)
         elif active:
@@ -118,6 +113,11 @@ class SavePlan(NamedTuple):
     sizes: list[tuple[str, int, str]]  # Operands of which only the shape or strides are saved.
     results: list[tuple[str, int]]
     extras: list[str]  # Which of `wanted` and `node` a joint rule takes.
+
+
+def saved_names(rule: Rule) -> list[str]:
+    """The names of the values that a rule takes after the gradient."""
+    return list(signature(rule).parameters)[1:]
 
 
 def same(grad: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from flowjit.core import arguments
 from flowjit.core.errors import DefinitionError
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Rule, Vjp
+from flowjit.core.vjp import Rule, Vjp, saved_names
 from flowjit.custom.autodiff import derived_gradients
 from flowjit.custom.reductions import line_of
 from flowjit.custom.terms import Output, Trace
@@ -42,7 +42,7 @@ def user_vjp(
     names = [x.name for x in trace.parameters]
     keys = {"result": "result"} | {name: str(k) for k, name in enumerate(names)}
     operands = [keys[name] for name in names]
-    takes = {name: list(signature(rule).parameters)[1:] for name, rule in rules.items()}
+    takes = {name: saved_names(rule) for name, rule in rules.items()}
 
     def by_rule(name: str, grad: Tensor, saved: dict[str, Any]) -> Tensor:
         given = (constants[x] if x in constants else saved[keys[x]] for x in takes[name])
