@@ -44,9 +44,7 @@ def _words(values):
 def _scheduled(work, target, threads):
     with lookup.lock:
         hint = work.precompile_hint()
-        return schedule_and_load(
-            work.program(), target, lambda x: lookup.address_of(x, hint), threads=threads
-        )
+        return schedule_and_load(work.program(), hint, lookup.address_of, target, threads=threads)
 
 
 class Guard(DispatchMode):

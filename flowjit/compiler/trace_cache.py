@@ -39,7 +39,7 @@ class CompiledTrace(Executable):
 
     def __init__(self, values: tuple[Any, ...]) -> None:
         self.size = len(values)
-        self.key = key = values[-1]
+        self.key = values[-1]
         # These are by position in `values`. A step that has no op is a call of `empty`.
         self.ops: dict[int, Specialization] = {}
         self.results: dict[int, Layout] = {}
@@ -53,7 +53,7 @@ class CompiledTrace(Executable):
                 self.ops[k] = value
                 self.results.update(enumerate(value.outputs, k + 1))
         counts = {k: len(op.kinds) for k, op in self.ops.items()}
-        self.steps, self.live = list(trace.steps_in(key, counts)), trace.live_results(key)
+        self.steps, self.live = trace.decode_key(self.key, counts)
         self.outputs = [self.results[position] for position in self.live]
         self.device = values[0].device
 
@@ -152,7 +152,7 @@ def add(values: tuple[Any, ...]) -> CompiledTrace:
         if old := by_key.pop(keys.pop(_chooser.randrange(len(keys))), None):
             held -= old.size
             native_plans.pop(old.key, None)
-    by_key[values[-1]] = made
+    by_key[made.key] = made
     return made
 
 

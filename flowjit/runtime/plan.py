@@ -26,6 +26,8 @@ from flowjit.runtime.native import abi
 from flowjit.runtime.workspace import place_temporaries
 
 Plan = Callable[..., Any]
+Loader = Callable[[KernelVariant, PrecompileHint], object]
+Scheduled = tuple[tuple[Memory, ...], list[Launch]]
 
 # In units of `LaunchParams.work`. Splitting a kernel over threads costs about 1 µs. Releasing the
 # GIL costs 0.1 µs, unless another thread takes it, which can then keep it for milliseconds.
@@ -44,25 +46,24 @@ class Signature(NamedTuple):
     hazards: Sequence[Hazard]
 
 
-Scheduled = tuple[tuple[Memory, ...], list[Launch]]
-
-
 def schedule_and_load(
-    program: Program, target: Target, load: Callable[[KernelVariant], object], **options: Any
+    program: Program, hint: PrecompileHint, load: Loader, target: Target | None, **options: Any
 ) -> Scheduled:
-    found = scheduler.schedule_program(program, target, **options)
-    for launch in found[1]:
-        if not launch.iteration:
-            load(launch.variant)
-    return found
+    """With no `target`, it takes the best one for this processor that has all the kernels."""
 
+    def attempt(specialise: bool, target: Target | None, hint: PrecompileHint) -> Scheduled:
+        if target is None:
+            return lookup.for_best_target(hint, partial(attempt, specialise))
+        found = scheduler.schedule_program(program, target, specialise=specialise, **options)
+        for launch in found[1]:
+            if not launch.iteration:
+                load(launch.variant, hint)
+        return found
 
-def specialised_or_general(attempt: Callable[..., Scheduled]) -> Scheduled:
-    """Falls back on the general kernels if specialised ones may not be compiled."""
     try:
-        return attempt(specialise=True)
-    except NotCompiledError:
-        return attempt(specialise=False)
+        return attempt(True, target, hint)
+    except NotCompiledError:  # Specialised kernels may not be compiled, so use the general ones.
+        return attempt(False, target, hint)
 
 
 class KernelTimer:
@@ -145,12 +146,6 @@ class _Encoder:
             return self.fetches[self._fetch(scalar, dtype)], 0
         return self.workspace + 1, _as_word(scalar, dtype)
 
-    def _overlaps(self) -> list[list[int]]:
-        return [
-            [self._buffer(written)[0], self._buffer(read)[0], *differences]
-            for written, read, *differences in self.signature.hazards
-        ]
-
     def _step(self, launch: Launch, threads: int, hint: PrecompileHint) -> list[int]:
         params, kernel = launch.params, launch.kernel
         starts = zip(map(self._buffer, launch.buffers), launch.shifts(self.buffers), strict=True)
@@ -165,20 +160,19 @@ class _Encoder:
         # Long runs of tasks stream better, and short ones balance better.
         step[abi.GRAIN] = max(1, params.tasks // (16 * threads))
         step[abi.SCRATCH_BYTES] = params.scratch_bytes
-        step[abi.STATUS] = (
-            abi.FAILED_CHECK - 1 + (kernel.status if isinstance(kernel, Kernel) else 0)
-        )
+        check = kernel.status if isinstance(kernel, Kernel) else 0
+        step[abi.STATUS] = abi.FAILED_CHECK - 1 + check
         step[abi.ARGUMENTS], step[abi.STEP_WORDS] = len(arguments), len(step)
         return step
 
     def encode(self, threads: int, hint: PrecompileHint, clock: int) -> Encoded:
-        signature, launch_params = self.signature, [launch.params for launch in self.launches]
-        shares = [_threads_for(params, threads) for params in launch_params]
-        steps = [self._step(x, share, hint) for x, share in zip(self.launches, shares, strict=True)]
-        scratch = max(
-            (x.scratch_bytes * n for x, n in zip(launch_params, shares, strict=True)), default=0
-        )
-        overlaps = self._overlaps()
+        signature = self.signature
+        steps = [self._step(x, _threads_for(x.params, threads), hint) for x in self.launches]
+        scratch = max((step[abi.SCRATCH_BYTES] * step[abi.THREADS] for step in steps), default=0)
+        overlaps = [
+            [self._buffer(written)[0], self._buffer(read)[0], *differences]
+            for written, read, *differences in signature.hazards
+        ]
         layouts = [x for x in signature.outputs if isinstance(x, Layout)]
         words = [0] * abi.PLAN_HEADER
         words[abi.HANDLERS], words[abi.FETCHES] = len(signature.handlers), len(self.fetches)
@@ -187,7 +181,7 @@ class _Encoder:
         words[abi.WORKSPACE_BYTES] = min(self.temporary_bytes + scratch, 2**62)
         words[abi.SCRATCH_OFFSET] = min(self.temporary_bytes, 2**62)
         words[abi.MAX_ARGUMENTS] = max((step[abi.ARGUMENTS] for step in steps), default=0)
-        words[abi.RELEASES_GIL] = sum(params.work for params in launch_params) >= _WORTH_THE_GIL
+        words[abi.RELEASES_GIL] = sum(x.params.work for x in self.launches) >= _WORTH_THE_GIL
         words[abi.CLOCK] = clock
         words[abi.RESULT_TYPE] = id(signature.result_type)
         words[abi.RETURNED_POSITION] = signature.returned_position
@@ -203,16 +197,11 @@ def make_plan(
     program: Program, signature: Signature, hint: PrecompileHint, timer: KernelTimer | None = None
 ) -> Plan:
     threads = settings.threads()
-
-    def attempt(target: Target, hint: PrecompileHint, specialise: bool) -> Scheduled:
-        load = partial(lookup.address_of, hint=hint)
-        return schedule_and_load(program, target, load, threads=threads, specialise=specialise)
-
     # An op in a signal handler must not re-enter the loader.
     with interrupts_deferred(), lookup.lock:
         runtime = native_library.get(hint)
-        buffers, launches = specialised_or_general(
-            lambda specialise: lookup.for_best_target(hint, partial(attempt, specialise=specialise))
+        buffers, launches = schedule_and_load(
+            program, hint, lookup.address_of, None, threads=threads
         )
         encoder = _Encoder(buffers, launches, signature)
         clock = timer.words_for(launches) if timer else 0

@@ -1,7 +1,8 @@
 """The Python side of `flowjit.runtime.native.trace`: encodes stubs, and decodes a trace's key."""
 
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from flowjit.runtime import native_library
@@ -54,15 +55,12 @@ class Step(NamedTuple):
     operands: list[tuple[int, int]]  # Each one's position, and its offset in bytes from that value.
 
 
-def live_results(key: bytes) -> list[int]:
-    """The positions of the results that were still in use when the trace was flushed."""
-    words = array("q", key)
-    return words[words[-1] : -1].tolist()
+def decode_key(key: bytes, operand_counts: Mapping[int, int]) -> tuple[list[Step], list[int]]:
+    """A trace's steps, and the positions of the results that were in use when it was flushed.
 
-
-def steps_in(key: bytes, operand_counts: Mapping[int, int]) -> Iterator[Step]:
-    """`operand_counts` is keyed by a step's position. A step that it lacks has no operands."""
-    words = array("q", key)
-    pairs = zip(words[: words[-1] : 2], words[1 : words[-1] : 2], strict=True)
-    for _, position in pairs:
-        yield Step(position, [next(pairs) for _ in range(operand_counts.get(position, 0))])
+    `operand_counts` is keyed by a step's position. A step that it lacks has no operands.
+    """
+    *words, end = array("q", key)
+    pairs = zip(words[:end:2], words[1:end:2], strict=True)
+    steps = [Step(at, list(islice(pairs, operand_counts.get(at, 0)))) for _, at in pairs]
+    return steps, words[end:]

@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Sequence
-from functools import partial
 from time import monotonic_ns
 from typing import Any
 
@@ -15,7 +14,7 @@ from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.cuda.driver import LEGACY_STREAM, Device
 from flowjit.runtime.native import abi
-from flowjit.runtime.plan import KernelTimer, Signature, schedule_and_load, specialised_or_general
+from flowjit.runtime.plan import KernelTimer, Signature, schedule_and_load
 from flowjit.runtime.workspace import place_temporaries
 
 _STATUS_BYTES = 64
@@ -59,9 +58,8 @@ class _Schedule:
     def __init__(
         self, program: Program, device: Device, aligned: bool, hint: PrecompileHint
     ) -> None:
-        load = partial(device.function, hint=hint)
-        buffers, self.launches = specialised_or_general(
-            partial(schedule_and_load, program, device.target, load, aligned=aligned)
+        buffers, self.launches = schedule_and_load(
+            program, hint, device.function, device.target, aligned=aligned
         )
         self.steps = [_Step(launch, buffers, device, hint) for launch in self.launches]
         self.offsets, self.status_offset = place_temporaries(buffers, self.launches)
