@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.trace_cache import CompiledTrace, attach_memory
-from flowjit.core.op import Specialization
 from flowjit.core.tensor import no_memory
 from flowjit.runtime.cache.lookup import NotCompiledError
-from flowjit.runtime.cuda import driver, memory
 
 
 class Savepoint(NamedTuple):
@@ -23,21 +21,6 @@ class Savepoint(NamedTuple):
     kind: type[Exception]
     position: int
     journal: Journal
-
-
-def free_gpu_bytes(device: str, needed: int) -> int:
-    """How much could be allocated. The driver is asked only if the pool has too little."""
-    gpu = driver.device(device)
-    pool = memory.pool(gpu)
-    idle = pool.reserved_bytes() - pool.allocated_bytes()
-    return idle if needed <= idle else idle + int(gpu.call("cuMemGetInfo")[0])
-
-
-def has_kernels(op: Specialization) -> bool:
-    try:
-        return bool(op.plan or op.first_plan())
-    except NotCompiledError:
-        return False
 
 
 def _run_one_by_one(work: CompiledTrace, values: tuple[Any, ...], end: int) -> BaseException | None:

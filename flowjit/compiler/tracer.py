@@ -26,6 +26,7 @@ from flowjit.ir.graph import Input
 from flowjit.runtime import native_library, settings, trace
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache.lookup import NotCompiledError
+from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.native import abi
 from flowjit.runtime.plan import Plan
@@ -136,7 +137,8 @@ class Tracer:
         """Too little memory is no error yet, since fusion may never store the results."""
         needed = self.words[abi.NEEDED]
         if not self._has_savepoint(MemoryError):
-            if device != "cpu" and (room := recovery.free_gpu_bytes(device, needed)) >= needed:
+            pool = None if device == "cpu" else memory.pool(driver.device(device))
+            if pool and (room := pool.available_bytes(needed)) >= needed:
                 self.words[abi.AVAILABLE] = room
                 return
             self._add_savepoint(MemoryError)
@@ -145,9 +147,11 @@ class Tracer:
     def _check_kernels(self, op: Specialization) -> None:
         """A missing eager kernel is no error yet, since the cache may have the fused ones."""
         op.was_traced = True
-        is_safe = settings.may_compile() or self._has_savepoint(NotCompiledError)
-        if not is_safe and not recovery.has_kernels(op):
-            self._add_savepoint(NotCompiledError)
+        if not (op.plan or settings.may_compile() or self._has_savepoint(NotCompiledError)):
+            try:
+                op.first_plan()
+            except NotCompiledError:
+                self._add_savepoint(NotCompiledError)
 
     def empty(self, layout: Layout) -> Tensor:
         made: Tensor = self._call_stub(_empty_stub(layout), (), layout.device)

@@ -18,6 +18,11 @@ _T_LONGLONG = 17
 _DISALLOW_INSTANTIATION, _BASETYPE = 1 << 7, 1 << 10
 
 
+def c_function(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of CPython or of the C library, which is called with the GIL held."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
 def _structure(*fields: Any) -> Any:
     named = [(f"field{k}", kind) for k, kind in enumerate(fields)]
     return type("Structure", (ctypes.Structure,), {"_fields_": named})
@@ -27,13 +32,11 @@ _MethodDef = _structure(c_char_p, c_void_p, c_int, c_char_p)
 _MemberDef = _structure(c_char_p, c_int, c_ssize_t, c_int, c_char_p)
 _TypeSlot = _structure(c_int, c_void_p)
 _TypeSpec = _structure(c_char_p, c_int, c_int, c_uint, c_void_p)
-_new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
-_new_type = ctypes.PYFUNCTYPE(py_object, c_void_p)(("PyType_FromSpec", ctypes.pythonapi))
+_new_function = c_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
+_new_type = c_function("PyType_FromSpec", py_object, c_void_p)
 
 
-def _immortal(thing: Any) -> Any:
+def immortal(thing: Any) -> Any:
     """Keeps `thing` alive even at shutdown, since C structures point into it."""
     ctypes.pythonapi.Py_IncRef(py_object(thing))
     return thing
@@ -42,13 +45,13 @@ def _immortal(thing: Any) -> Any:
 def _type(name: str, size: int, flags: int, *slots: tuple[int, int]) -> Any:
     table = (_TypeSlot * (len(slots) + 1))(*slots)
     spec = _TypeSpec(name.encode(), size, 0, flags, ctypes.addressof(table))
-    return _immortal(_new_type(ctypes.addressof(_immortal(spec))))
+    return immortal(_new_type(ctypes.addressof(immortal(spec))))
 
 
 def type_with_words(name: str, fields: Sequence[str]) -> Any:
     """A base class whose `fields` are raw 64-bit integers, right after Python's own two words."""
     listed = [(x.encode(), _T_LONGLONG, 8 * k, 0, None) for k, x in enumerate(fields, 2)]
-    members = _immortal((_MemberDef * (len(fields) + 1))(*listed))
+    members = immortal((_MemberDef * (len(fields) + 1))(*listed))
     return _type(name, 8 * (2 + len(fields)), _BASETYPE, (_TP_MEMBERS, ctypes.addressof(members)))
 
 
@@ -60,5 +63,5 @@ def type_with_destructor(name: str, base: type, destructor: int) -> Any:
 
 def binder(name: str, address: int, convention: int) -> Binder:
     """Returns a function that binds the C function at `address` to a `self`, as a built-in."""
-    method = ctypes.addressof(_immortal(_MethodDef(name.encode(), address, convention, None)))
+    method = ctypes.addressof(immortal(_MethodDef(name.encode(), address, convention, None)))
     return lambda self: _new_function(method, self, None)

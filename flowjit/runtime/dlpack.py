@@ -9,6 +9,7 @@ import numpy as np
 
 from flowjit.ir import dtypes
 from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, Layout, LayoutError, layout
+from flowjit.runtime.cpython import c_function, immortal
 from flowjit.runtime.storage import Finalizer
 
 VERSION = (1, 0)
@@ -19,14 +20,9 @@ _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 BFLOAT = 4
 _DTYPES = {f"{x.name}8" if x is dtypes.BOOL else x.name: x for x in dtypes.ALL}
 
-
-def _api(name: str, *signature: Any) -> Any:
-    return ctypes.PYFUNCTYPE(*signature)((name, ctypes.pythonapi))
-
-
-_name = _api("PyCapsule_GetName", c_char_p, py_object)
-_pointer = _api("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
-_rename = _api("PyCapsule_SetName", c_int32, py_object, c_char_p)
+_name = c_function("PyCapsule_GetName", c_char_p, py_object)
+_pointer = c_function("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
+_rename = c_function("PyCapsule_SetName", c_int32, py_object, c_char_p)
 _Deleter = ctypes.PYFUNCTYPE(None, c_void_p)
 
 
@@ -66,8 +62,7 @@ class Versioned(ctypes.Structure):
 
 Managed = Unversioned | Versioned
 # A capsule keeps only a pointer to its name, and may outlive this module.
-_USED = {Unversioned: b"used_dltensor", Versioned: b"used_dltensor_versioned"}
-ctypes.pythonapi.Py_IncRef(py_object(_USED))
+_USED = immortal({Unversioned: b"used_dltensor", Versioned: b"used_dltensor_versioned"})
 
 
 def contents(op: str, capsule: Any) -> Managed:

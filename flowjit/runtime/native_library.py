@@ -17,7 +17,7 @@ from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.native import abi
 from flowjit.runtime.storage import LazyStorage, Storage
 
-_munmap = ctypes.PYFUNCTYPE(ctypes.c_int, c_int64, c_int64)(("munmap", ctypes.CDLL(None)))
+_munmap = cpython.c_function("munmap", ctypes.c_int, c_int64, c_int64)
 
 
 def _native(name: str) -> int:

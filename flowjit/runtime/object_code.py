@@ -1,6 +1,5 @@
 """Compiles kernels to object code, checks its symbols, and loads it with LLVM's JIT linker."""
 
-import ctypes
 import mmap
 from collections.abc import Collection
 from functools import cache
@@ -11,6 +10,7 @@ from types import ModuleType
 import llvmlite.binding as llvm
 
 from flowjit.lowering.target import Target
+from flowjit.runtime.cpython import immortal
 from flowjit.runtime.system import undefined_symbols
 
 # All that a kernel may call. LLVM turns some operations into calls of helpers, such as
@@ -52,10 +52,8 @@ def _engine() -> llvm.ExecutionEngine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     # Tensors are freed, and workers spin, after Python has begun to shut down.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-    return engine
+    return immortal(llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine))
 
 
 def load(code: bytes) -> None:

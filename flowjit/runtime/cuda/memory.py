@@ -86,6 +86,11 @@ class Pool:
         self._reclaim_exported()
         return self.reserved_bytes() - sum(size * len(x) for size, x in list(self.free.items()))
 
+    def available_bytes(self, needed: int) -> int:
+        """How much could be allocated. The driver is asked only if the pool has too little."""
+        idle = self.reserved_bytes() - self.allocated_bytes()
+        return idle if needed <= idle else idle + int(self.device.call("cuMemGetInfo")[0])
+
     def shortage(self) -> str:
         free, total = self.device.call("cuMemGetInfo")
         return (
@@ -94,9 +99,7 @@ class Pool:
         )
 
 
-@cache
-def pool(device: Device) -> Pool:
-    return Pool(device)
+pool = cache(Pool)  # Each device has one.
 
 
 class BorrowedStorage(ForeignStorage):
