@@ -59,29 +59,24 @@ def place(op: str, wanted: DeviceLike, default: str = "cpu") -> str:
         raise RuntimeError(f"{op}: device {str(named)!r} cannot be used: {error}") from None
 
 
-class memory_format(Enum):
-    contiguous_format = 0
-    preserve_format = 1
-    channels_last = 2
-
+class _Constant(Enum):
     def __repr__(self) -> str:
         return f"flowjit.{self.name}"
 
     __str__ = __repr__
+
+
+class memory_format(_Constant):
+    contiguous_format = 0
+    preserve_format = 1
+    channels_last = 2
+
+
+class layout(_Constant):
+    strided = 0
 
 
 contiguous_format = memory_format.contiguous_format
 preserve_format = memory_format.preserve_format
 channels_last = memory_format.channels_last
-
-
-class layout(Enum):
-    strided = 0
-
-    def __repr__(self) -> str:
-        return f"flowjit.{self.name}"
-
-    __str__ = __repr__
-
-
 strided = layout.strided

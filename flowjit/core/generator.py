@@ -32,8 +32,6 @@ def signed(number: int) -> int:
 class Generator:
     """A stream of random numbers. It gives the same numbers on every device."""
 
-    __module__ = "flowjit"
-
     def __init__(self, device: devices.DeviceLike = "cpu") -> None:
         self.device = devices.device("cpu" if device is None else device)
         self._seed = self._drawn = 0

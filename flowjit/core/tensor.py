@@ -68,7 +68,6 @@ class Tensor(Array, TensorMethods):
     """
 
     __slots__ = ("__dict__", "__weakref__")
-    __module__ = "flowjit"
 
     # Autograd's state: see `flowjit.core.autograd_graph`. Most tensors never set these.
     _edge: Edge | None = None  # Where its gradient goes.

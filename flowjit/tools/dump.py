@@ -72,22 +72,17 @@ def _sections(works: Sequence[Executable], stage: str, target: Target) -> Iterat
                 if launch.variant not in shown:
                     shown.add(launch.variant)
                     ops = ", ".join(launch.kernel.ops) or name
-                    heading = (
-                        f"{_COMMENTS[stage]} {ops} for {target.name}: {launch.variant.schedule!r}"
-                    )
-                    yield f"{heading}\n{_variant_text(launch.variant, name, stage).strip()}"
+                    heading = f"{ops} for {target.name}: {launch.variant.schedule!r}"
+                    code = _variant_text(launch.variant, name, stage).strip()
+                    yield f"{_COMMENTS[stage]} {heading}\n{code}"
 
 
-def check_stage(stage: str, target: Target) -> None:
+def render(works: Sequence[Executable], stage: str, target: Target) -> str:
     stages = [x for x in STAGES if x != ("asm" if target.is_gpu else "ptx")]
     if stage not in stages:
         raise ValueError(
             f"dump: stage for {target.name} must be one of {', '.join(stages)}, not {stage!r}"
         )
-
-
-def render(works: Sequence[Executable], stage: str, target: Target) -> str:
-    check_stage(stage, target)
     text = "\n\n".join(filter(None, _sections(works, stage, target)))
     return f"{text or _COMMENTS.get(stage, '//') + ' No kernel is launched.'}\n"
 

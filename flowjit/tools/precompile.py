@@ -23,12 +23,11 @@ from flowjit.core.registry import OPS
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BOOL, F32, F64, I32, I64, DType, compute_type
 from flowjit.lowering import scheduler
-from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target
-from flowjit.runtime import native_library, object_code
+from flowjit.runtime import native_library
 from flowjit.runtime.array import layout
-from flowjit.runtime.cache import keys, store
+from flowjit.runtime.cache import keys, lookup, store
 from flowjit.runtime.cache.store import Entry
 
 COMMON_DTYPES = (BOOL, I32, I64, F32, F64)
@@ -40,9 +39,11 @@ class FakeSamples:
 
     dtype: DType
     device: str = "cpu"
+    requires_grad: bool = False
 
     def __call__(self, *shape: int, dtype: DType | None = None) -> Tensor:
-        return fake_leaf(layout(dtype or self.dtype, shape))
+        made = fake_leaf(layout(dtype or self.dtype, shape))
+        return made.requires_grad_(made.is_floating_point()).clone() if self.requires_grad else made
 
     def positions(self, *shape: int, below: int) -> Tensor:
         return self(*shape, dtype=I64)
@@ -51,18 +52,12 @@ class FakeSamples:
         return self(batch, order, order)
 
 
-class _FakeSamplesRequiringGrad(FakeSamples):
-    def __call__(self, *shape: int, dtype: DType | None = None) -> Tensor:
-        made = super().__call__(*shape, dtype=dtype)
-        return made.requires_grad_(made.is_floating_point()).clone()
-
-
 def has_gradient(name: str) -> bool:
     entry = OPS[name]
     if F32 not in entry.dtypes:
         return False
     with dispatch_mode(FakeMode()):
-        results = entry.examples(entry.function, _FakeSamplesRequiringGrad(F32))
+        results = entry.examples(entry.function, FakeSamples(F32, requires_grad=True))
     return any((x[0] if isinstance(x, tuple) else x).requires_grad for x in results)
 
 
@@ -141,12 +136,9 @@ def missing(variants: dict[KernelVariant, str], target: Target) -> tuple[list[Jo
         if (entry := store.read_alias(alias)) is not None:
             wanted.add(entry.key)
             continue
-        source = emit(variant.loops())
-        key = keys.key(source, target)
+        key, build = lookup.key_and_builder(variant)
         wanted.add(key)
-        jobs[key] = Job(
-            key, label, partial(object_code.compile_kernel, source, keys.symbol(key), target)
-        )
+        jobs[key] = Job(key, label, build)
         store.write_alias(alias, key)
     return [job for job in jobs.values() if store.read(job.key) is None], len(wanted)
 

@@ -129,6 +129,12 @@ def fetch(key: str, target: Target, hint: PrecompileHint, build: Callable[[], by
     return entry
 
 
+def key_and_builder(variant: KernelVariant) -> tuple[str, Callable[[], bytes]]:
+    source = emit(variant.loops())
+    key = keys.key(source, variant.target)
+    return key, partial(object_code.compile_kernel, source, keys.symbol(key), variant.target)
+
+
 def entry_for(variant: KernelVariant, hint: PrecompileHint) -> Entry:
     alias = keys.alias(variant.describe(), variant.target)
     if (entry := store.read_alias(alias)) is not None:
@@ -136,9 +142,7 @@ def entry_for(variant: KernelVariant, hint: PrecompileHint) -> Entry:
         return entry
     if hint.effort == "index":
         raise NotCompiledError
-    source = emit(variant.loops())
-    key = keys.key(source, variant.target)
-    build = partial(object_code.compile_kernel, source, keys.symbol(key), variant.target)
+    key, build = key_and_builder(variant)
     entry = fetch(key, variant.target, hint, build)
     store.write_alias(alias, key)
     return entry
