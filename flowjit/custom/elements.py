@@ -181,29 +181,28 @@ class Position(Element):
         axes = frozenset(axis for axis, _ in function.terms)
         return self._trace.leaf(function, Subscript(self._trace.next_arg(I64), axes, function))
 
-    def _weighted_sum(self, weight: int, other: object, other_weight: int) -> Position | None:
-        if (second := _as_affine(other)) is None or self._trace is not current():
-            return None
-        mixed = affine.weighted_sum([(self._function, weight), (second, other_weight)])
-        numbers = (mixed.offset, *(factor for _, factor in mixed.terms))
-        return Position(mixed) if max(map(abs, numbers)) <= _MAX_SUBSCRIPT_COEFFICIENT else None
+    def _combine(self, weight: int, other: Any, other_weight: int, general: Operator) -> Element:
+        """The weighted sum as a subscript if it can be one, and otherwise `general`'s result."""
+        if (second := _as_affine(other)) is not None and self._trace is current():
+            mixed = affine.weighted_sum([(self._function, weight), (second, other_weight)])
+            numbers = (mixed.offset, *(factor for _, factor in mixed.terms))
+            if max(map(abs, numbers)) <= _MAX_SUBSCRIPT_COEFFICIENT:
+                return Position(mixed)
+        return general(self, other)
 
     def __add__(self, other: ElementLike) -> Element:
-        mixed = self._weighted_sum(1, other, 1)
-        return Element.__add__(self, other) if mixed is None else mixed
+        return self._combine(1, other, 1, Element.__add__)
 
     def __sub__(self, other: ElementLike) -> Element:
-        mixed = self._weighted_sum(1, other, -1)
-        return Element.__sub__(self, other) if mixed is None else mixed
+        return self._combine(1, other, -1, Element.__sub__)
 
     def __rsub__(self, other: ElementLike) -> Element:
-        mixed = self._weighted_sum(-1, other, 1)
-        return Element.__rsub__(self, other) if mixed is None else mixed
+        return self._combine(-1, other, 1, Element.__rsub__)
 
     def __mul__(self, other: ElementLike) -> Element:
-        factor = arguments.as_number(other)
-        mixed = self._weighted_sum(factor, 0, 0) if type(factor) is int else None
-        return Element.__mul__(self, other) if mixed is None else mixed
+        if type(factor := arguments.as_number(other)) is not int:
+            return Element.__mul__(self, other)
+        return self._combine(factor, other, 0, Element.__mul__)
 
     def __neg__(self) -> Element:
         return self * -1
