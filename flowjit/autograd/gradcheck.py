@@ -54,9 +54,8 @@ def _analytical_jacobian(outputs: list[Tensor], inputs: list[Tensor]) -> list[ND
     for output in outputs:
         for index in np.ndindex(*output.shape):
             if requires_grad(output):
-                columns.append(
-                    _flat(grad(output[index], inputs, retain_graph=True, materialize_grads=True))
-                )
+                found = grad(output[index], inputs, retain_graph=True, materialize_grads=True)
+                columns.append(_flat(found))
             else:
                 columns.append(np.zeros(sum(x.numel() for x in inputs)))
     return columns

@@ -1,6 +1,7 @@
 """Raises if `flow.compile` is given PyTorch's code, which it would run but never compile."""
 
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from flowjit.core.tensor import Tensor
@@ -39,8 +40,7 @@ def _leaves(*given: object) -> list[object]:
     found = list(given)
     for item in found:
         if len(found) < _MAX_ITEMS and isinstance(item, dict | list | tuple):
-            items = item.values() if isinstance(item, dict) else item
-            found += [x for x, _ in zip(items, range(_MAX_ITEMS), strict=False)]
+            found += islice(item.values() if isinstance(item, dict) else item, _MAX_ITEMS)
     return found
 
 

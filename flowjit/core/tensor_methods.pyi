@@ -6,8 +6,7 @@ from flowjit.core.arguments import Options
 from flowjit.core.composite import Ints, Tensors
 from flowjit.core.device import DeviceLike
 from flowjit.core.generator import Generator
-from flowjit.core.node import RemovableHandle
-from flowjit.core.node import Node
+from flowjit.core.node import Node, RemovableHandle
 from flowjit.core.return_types import MantissaAndExponent, MinAndMax, QAndR, SignAndLogarithm, SingularColumns, SolutionAndCoefficients, ValuesAndIndices
 from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.ir.dtypes import DType

@@ -15,7 +15,7 @@ from flowjit.autograd.engine import run_backward
 from flowjit.compiler.compile import traced
 from flowjit.core.autograd_graph import detached, edge_of, requires_grad
 from flowjit.core.basic_ops import zeros
-from flowjit.core.grad_mode import mode
+from flowjit.core.grad_mode import inference_mode, mode
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.custom.domain import Domain
 from flowjit.custom.terms import (
@@ -191,17 +191,14 @@ def derived_gradients(
 ) -> list[Tensor]:
     """The gradients of the operands at the positions `wanted`. Only the operands are saved, so this
     computes the result again."""
-    before = mode.enabled, mode.inference
-    mode.enabled, mode.inference = True, False
-    try:
-        operands = [_with_own_node(x, k in wanted, before[0]) for k, x in enumerate(operands)]
+    create_graph = mode.enabled
+    with inference_mode(False):  # This also enables grad mode.
+        operands = [_with_own_node(x, k in wanted, create_graph) for k, x in enumerate(operands)]
         shapes = [x.shape if isinstance(x, Tensor) else () for x in operands]
         result = _Evaluator(Domain(trace, shapes), operands, grad.device).result(output)
-    finally:
-        mode.enabled, mode.inference = before
     targets = [edge_of(operands[k]) for k in wanted]
     roots = [edge_of(result)] if requires_grad(result) else []
-    found = run_backward(roots, [grad] * len(roots), targets, mode.enabled, mode.enabled)
+    found = run_backward(roots, [grad] * len(roots), targets, create_graph, create_graph)
     return [
         found[target] if target in found else zeros(grad, operands[k].shape)
         for k, target in zip(wanted, targets, strict=True)

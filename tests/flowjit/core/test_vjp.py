@@ -41,8 +41,9 @@ def test_only_make_node_constructs_a_node():
 
 
 def test_no_op_calls_make_node_itself():
-    ours = {f"autograd_graph.{name}" for name in ("attach_view", "make_leaf", "rebase_history")}
-    assert callers_of("make_node") == {"op.record", "function.Function", *ours}
+    names = "record", "attach_view", "make_leaf", "rebase_history"
+    ours = {f"autograd_graph.{name}" for name in names}
+    assert callers_of("make_node") == {"function.Function", *ours}
 
 
 def product(x, y):
