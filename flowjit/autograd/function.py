@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from inspect import signature
 from itertools import compress, count
 from typing import Any
 
@@ -87,21 +88,28 @@ class Function:
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        """If this is defined, `forward` takes no `ctx`."""
+        """If this is defined, `forward` takes no `ctx`. `inputs` includes its default values."""
 
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         raise NotImplementedError("a Function must define backward to be differentiated")
 
     @classmethod
-    def apply(cls, *args: Any) -> Any:
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        takes_ctx = cls.setup_context is Function.setup_context
+        if not takes_ctx and (kwargs or getattr(cls.forward, "__defaults__", None)):
+            bound = signature(cls.forward).bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, bound.kwargs
+        if kwargs:
+            raise TypeError(f"{cls.__name__}.apply: {min(kwargs)} cannot be passed by keyword")
         ctx = FunctionCtx(tuple(mode.enabled and requires_grad(x) for x in args))
         node = None
         if any(ctx.needs_input_grad):
             plan = _VJP.save_plan(cls.__name__, (False, False, *ctx.needs_input_grad))
             node = autograd_graph.make_node(cls.__name__, plan, (cls, ctx, *args))
         with no_grad():
-            if cls.setup_context is Function.setup_context:
+            if takes_ctx:
                 returned = cls.forward(ctx, *args)
             else:
                 returned = cls.forward(*args)

@@ -343,6 +343,26 @@ def test_functions():
         gradcheck(Reverse.apply, x)
 
 
+def test_setup_context_gets_defaults_and_keywords_as_inputs():
+    class Scale(Function):
+        @staticmethod
+        def forward(x, factor=2.0):
+            return x * factor
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            _, ctx.factor = inputs
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.factor, None
+
+    assert gradient(Scale.apply, [1.0]) == [2]
+    assert gradient(lambda x: Scale.apply(factor=3.0, x=x), [1.0]) == [3]
+    with pytest.raises(TypeError, match="DoubleInPlace.apply: x cannot be passed by keyword"):
+        DoubleInPlace.apply(x=leaf(3))
+
+
 @pytest.mark.parametrize("materialize", [True, False])
 def test_a_function_with_unused_and_non_differentiable_results(materialize):
     seen = []
