@@ -21,6 +21,8 @@ class device:
         kind, colon, number = str(type).partition(":")
         if kind not in _TYPES or (colon and (not number.isdecimal() or index is not None)):
             raise RuntimeError(f"device: {type!r} is not 'cpu', 'cuda' or 'cuda:N'")
+        if index is not None and (isinstance(index, bool) or not hasattr(index, "__index__")):
+            raise TypeError(f"device: index must be an int, not {index!r}")
         if index is not None and index < 0:
             raise RuntimeError(f"device: index must not be negative, but is {index}")
         self.type: str = kind

@@ -167,3 +167,10 @@ def test_assigning_data_takes_over_its_memory():
 def test_what_has_no_right_answer_raises(call, error):
     with pytest.raises(error):
         call()
+
+
+@pytest.mark.parametrize("index", [1.5, True, "0"])
+def test_a_device_index_is_an_integer(index):
+    assert str(flow.device("cuda", np.int64(1))) == "cuda:1"
+    with pytest.raises(TypeError, match="device: index must be an int"):
+        flow.device("cuda", index)
