@@ -113,15 +113,10 @@ def check_memory(trace: int, stub: int) -> int:
         value, storage = peek(trace, abi.OBJECTS + position), peek(trace, abi.IDENTITIES + position)
         if peek(trace, abi.USAGES + position) == abi.PRODUCED:
             needed += bytes_in_use(trace, position)
-        elif (
-            storage != 0
-            and references_to(storage) == 1
-            and peek(storage, abi.STORAGE_TRACE) != trace
-        ):
-            alias = storage_of(value)
-            held += pooled_size(storage) if references_to(alias) == 1 else 0
-    # A flush stores every result in use, and a large one may be a broadcast that fusion would
-    # avoid.
+        elif storage != 0 and peek(storage, abi.STORAGE_TRACE) != trace:
+            is_dropped = references_to(storage) == 1 and references_to(storage_of(value)) == 1
+            held += pooled_size(storage) if is_dropped else 0
+    # A flush stores every result in use, even a large broadcast that fusion would avoid.
     if held > abi.MAX_HELD and held > 2 * largest_in_use(trace):
         return abi.MUST_FLUSH
     if peek(state(), abi.RESERVE) == 0:
@@ -161,16 +156,12 @@ def check_step(trace: int, stub: int, args: int, from_python: int) -> int:
         return abi.MUST_FLUSH
     for k in range(operands):
         row = stub + 8 * (abi.STUB_HEADER + 4 * k)
-        dtype = peek(row, 0)
-        if (
-            dtype == abi.AN_INT
-            and c.PyLong_AsLongLong(peek(args, k)) == -1
-            and c.PyErr_Occurred() != 0
-        ):
+        dtype, operand = peek(row, 0), peek(args, k)
+        if dtype == abi.AN_INT and c.PyLong_AsLongLong(operand) == -1 and c.PyErr_Occurred() != 0:
             c.PyErr_Clear()
             return abi.DECLINED
         if dtype > abi.AN_INT:
-            identity = identity_under(peek(args, k))
+            identity = identity_under(operand)
             known = position_of(trace, identity)
             if known >= 0 and peek(trace, abi.DTYPES + known) != dtype:
                 return abi.MUST_FLUSH
@@ -179,14 +170,11 @@ def check_step(trace: int, stub: int, args: int, from_python: int) -> int:
                 return abi.DECLINED
             for j in range(k):
                 other = peek(stub, abi.STUB_HEADER + 4 * j)
-                if (
-                    other > abi.AN_INT
-                    and other != dtype
-                    and identity_under(peek(args, j)) == identity
-                ):
+                has_other_dtype = other > abi.AN_INT and other != dtype
+                if has_other_dtype and identity_under(peek(args, j)) == identity:
                     return abi.DECLINED
             if target >= 0 and identity_under(peek(args, target)) == identity:
-                apart = offset_of(peek(args, target)) - offset_of(peek(args, k))
+                apart = offset_of(peek(args, target)) - offset_of(operand)
                 if peek(row, 1) <= apart <= peek(row, 2) and apart != peek(row, 3):
                     return abi.OVERLAP
     unchecked = peek(trace, abi.UNCHECKED_BYTES) + peek(stub, abi.RESULT_BYTES)
