@@ -11,56 +11,19 @@ from llvmlite import ir
 from flowjit.lowering.numba.values import WORD, Code, LLVMValue
 from flowjit.runtime.native.intrinsics import Words, intrinsic
 
-RETURNS_WORD = (
-    "PyByteArray_AsString",
-    "PyBytes_AsString",
-    "PyBytes_FromStringAndSize",
-    "PyBytes_Size",
-    "PyDict_GetItem",
-    "PyDict_Size",
-    "PyErr_GivenExceptionMatches",
-    "PyErr_Occurred",
-    "PyGC_Disable",
-    "PyThread_get_thread_ident",
-    "PyEval_SaveThread",
-    "PyLong_AsLongLong",
-    "PyLong_FromLongLong",
-    "PyLong_FromUnsignedLong",
-    "PyObject_Call",
-    "PyObject_Vectorcall",
-    "PySet_Size",
-    "PyThread_allocate_lock",
-    "PyThread_start_new_thread",
-    "PyTuple_GetItem",
-    "PyTuple_New",
-    "PyType_GenericAlloc",
-    "getpagesize",
-    "mmap",
-)
-RETURNS_DOUBLE = ("PyFloat_AsDouble",)
-RESULT_IGNORED = (
-    "PyDict_DelItem",
-    "PyDict_SetItem",
-    "PyErr_Clear",
-    "PyErr_Fetch",
-    "PyErr_Restore",
-    "PyEval_RestoreThread",
-    "PyGC_Enable",
-    "PyObject_Free",
-    "PySet_Add",
-    "PySet_Discard",
-    "PyThread_acquire_lock",
-    "PyThread_release_lock",
-    "PyTuple_SetItem",
-    "Py_DecRef",
-    "Py_IncRef",
-    "clock_gettime",
-    "free",
-    "madvise",
-    "munmap",
-    "posix_memalign",
-    "sched_yield",
-)
+RETURNS_WORD = """
+    PyByteArray_AsString PyBytes_AsString PyBytes_FromStringAndSize PyBytes_Size PyDict_GetItem
+    PyDict_Size PyErr_GivenExceptionMatches PyErr_Occurred PyEval_SaveThread PyGC_Disable
+    PyLong_AsLongLong PyLong_FromLongLong PyLong_FromUnsignedLong PyObject_Call PyObject_Vectorcall
+    PySet_Size PyThread_allocate_lock PyThread_get_thread_ident PyThread_start_new_thread
+    PyTuple_GetItem PyTuple_New PyType_GenericAlloc getpagesize mmap
+""".split()
+RETURNS_DOUBLE = ["PyFloat_AsDouble"]
+RESULT_IGNORED = """
+    PyDict_DelItem PyDict_SetItem PyErr_Clear PyErr_Fetch PyErr_Restore PyEval_RestoreThread
+    PyGC_Enable PyObject_Free PySet_Add PySet_Discard PyThread_acquire_lock PyThread_release_lock
+    PyTuple_SetItem Py_DecRef Py_IncRef clock_gettime free madvise munmap posix_memalign sched_yield
+""".split()
 FUNCTIONS = RETURNS_WORD + RETURNS_DOUBLE + RESULT_IGNORED
 
 
