@@ -35,4 +35,8 @@ class CustomVjpOp(OpDef):
 
 def custom_vjp(name: str, vjp: Vjp, writes: bool = False) -> Callable[[F], F]:
     """Makes a `CustomVjpOp` of the decorated function."""
-    return lambda body: cast(F, CustomVjpOp(name, body, writes, vjp=vjp))
+
+    def decorate(body: F) -> F:
+        return cast(F, CustomVjpOp(name, body, writes, vjp=vjp))
+
+    return decorate

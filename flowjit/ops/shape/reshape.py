@@ -9,7 +9,6 @@ from typing import Any
 from flowjit.core import arguments, promotion
 from flowjit.core.autograd_graph import attach, check_write, edge_of, requires_grad
 from flowjit.core.composite import (
-    F,
     Ints,
     axis,
     checked,
@@ -18,6 +17,7 @@ from flowjit.core.composite import (
     require_rank,
     require_same_dtype,
 )
+from flowjit.core.decorators import F
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.registry import add_methods, in_place_form, public
