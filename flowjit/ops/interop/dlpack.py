@@ -78,8 +78,9 @@ def _dlpack(
     self = _prepare_export(self)
     # NumPy makes the capsule, because a deleter must be C code that any thread may call. It never
     # reads the memory. It knows neither GPUs nor bfloat16, so those are filled in afterwards.
-    array = host.raw_array(self.view(F16) if self.dtype is BF16 else self, lent=True)
-    capsule = array.__dlpack__(max_version=max_version)
+    # The array stays out of any variable, since a debugger that printed GPU memory would crash.
+    exported = self.view(F16) if self.dtype is BF16 else self
+    capsule = host.raw_array(exported, lent=True).__dlpack__(max_version=max_version)
     managed = dlpack.contents("__dlpack__", capsule)
     if (must_copy or copy) and isinstance(managed, dlpack.Versioned):
         managed.flags |= dlpack.IS_COPIED
