@@ -102,7 +102,7 @@ features = llvm.get_host_cpu_features()
 features.update({name: False for name in sys.argv[1:]})
 llvm.get_host_cpu_features = lambda: features
 import flowjit as flow
-from flowjit.runtime import kernels
+from flowjit.runtime.cache import lookup
 print(flow.tensor([1.0, 2.0]).neg().tolist(), *{x.target.name for x in lookup._by_variant})
 """
 
