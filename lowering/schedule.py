@@ -126,17 +126,15 @@ def counting_body(body: Body) -> Body:
 
 def with_parts(body: Body) -> list[Body]:
     """`body`, and the bodies that splitting its reduction or its scan can produce."""
-
-    def split(parts: Iterable[Body]) -> list[Body]:
-        return [renumbered(part)[0] for part in parts]
-
     bodies = [body]
     if body.scans:
-        totalling, over_totals, carrying = split(scan_bodies(body))
-        bodies += [totalling, over_totals, carrying, *split(scan_bodies(over_totals))]
+        totalling, over_totals, carrying = (renumbered(x)[0] for x in scan_bodies(body))
+        again = (renumbered(x)[0] for x in scan_bodies(over_totals))
+        bodies += [totalling, over_totals, carrying, *again]
     for known in bodies:
         if can_split(known):
-            bodies += [x for x in dict.fromkeys(split(split_bodies(known))) if x not in bodies]
+            parts = dict.fromkeys(renumbered(x)[0] for x in split_bodies(known))
+            bodies += [part for part in parts if part not in bodies]
     return bodies
 
 

@@ -160,6 +160,9 @@ class FusionGroup:
         stores = self.rewritten(rule).stores
         return replace(self, stores={change(ref): x for ref, x in stores.items()})
 
+    def with_extent(self, axis: int, extent: int) -> FusionGroup:
+        return replace(self, extents=(*self.extents[:axis], extent, *self.extents[axis + 1 :]))
+
     def reindexed(self, extents: tuple[int, ...], index: Index) -> FusionGroup:
         """The group over a new domain. `index` gives each old axis in terms of the new ones."""
         if extents == self.extents and index == affine.identity(len(extents)):

@@ -8,7 +8,6 @@ used only inside a loop is shrunk to one block.
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 from flowjit.ir import affine
 from flowjit.ir.affine import Affine, is_row_major
@@ -34,7 +33,7 @@ def _row_axis(group: FusionGroup, pitches: dict[int, int], rows: int) -> int | N
     for axis in group.parallel:
         has_iota = any(x.buffer is None and x.stride(axis) for x in group.refs)
         if group.extents[axis] == rows and not has_iota:
-            row = replace(group, extents=_with_extent(group.extents, axis, 1))
+            row = group.with_extent(axis, 1)
             if all(
                 x.stride(axis) == (pitch := pitches[x.buffer or 0])
                 and 0 <= row.span(x).start < row.span(x).stop <= pitch
@@ -42,10 +41,6 @@ def _row_axis(group: FusionGroup, pitches: dict[int, int], rows: int) -> int | N
             ):
                 return axis
     return None
-
-
-def _with_extent(extents: tuple[int, ...], axis: int, extent: int) -> tuple[int, ...]:
-    return (*extents[:axis], extent, *extents[axis + 1 :])
 
 
 def _axes(
@@ -147,10 +142,9 @@ def _tiled(
         buffers[k] = buffers[k]._replace(span=range(height * pitches[k]))
 
     def block(group: FusionGroup, axis: int, first: int, count: int) -> FusionGroup:
-        moved = group.map_refs(
+        return group.with_extent(axis, count).map_refs(
             lambda ref: ref if ref.buffer in private else ref.shifted(first * ref.stride(axis))
         )
-        return replace(moved, extents=_with_extent(group.extents, axis, count))
 
     whole, last = [], []
     for group, axis in zip(groups, axes, strict=True):

@@ -162,7 +162,7 @@ class _Planner:
         buffers = []
         for k, array in enumerate(call.routine.arrays):
             value = self.results.get((call, k)) if array.written else read[k]
-            if value is None:
+            if value is None:  # The routine writes this array, but nothing uses it.
                 value = g.Result(array.buffer.dtype, call.whole_shape(k), step.sources, call, k)
             location = self._location_for(value) if array.written else self.locations[value]
             if not affine.is_row_major(value.shape, location.strides):

@@ -65,10 +65,8 @@ class BatchVectorized:
         b, lanes = _RoutineBuilder(routine), _lanes(routine, target)
         arrays = list(zip(routine.arrays, self.lengths, strict=True))
         packed = {
-            x.buffer: b.allocate(
-                f"{x.buffer.name}_lanes", x.buffer.dtype, round_up(n, lanes) * lanes, "stack"
-            )
-            for x, n in arrays
+            x: b.allocate(f"{x.name}_lanes", x.dtype, round_up(n, lanes) * lanes, "stack")
+            for (x, *_), n in arrays
         }
         b.emit(*(loops.Allocate(s.buffer, s.length * lanes) for s in routine.allocations))
         with b.elements(lanes) as element:
@@ -81,10 +79,8 @@ class BatchVectorized:
                     b.store(buffer, element, b.load(packed[buffer], 0, lanes), count=present)
                 else:
                     with b.loop("j", 0, length, lanes) as j:
-                        tiles = (
-                            (packed[buffer], j * lanes, lanes),
-                            (buffer, element * length + j, length),
-                        )
+                        own = packed[buffer], j * lanes, lanes
+                        tiles = own, (buffer, element * length + j, length)
                         b.transpose(tiles[not inward], tiles[inward], lanes, present, length - j)
 
             for array, length in arrays:

@@ -100,10 +100,8 @@ class ThreadPerMatrix:
                 with b.loop("e", THREAD, present * length, max(threads, WARP), "thread") as e:
                     narrow = scalar.apply("quot", scalar.cast(e, I32), length)
                     owner = b.let(scalar.cast(narrow, I64), "owner")
-                    places = (
-                        (copies[buffer], (e - owner * length) * pitch + owner),
-                        (buffer, first * length + e),
-                    )
+                    copy = copies[buffer], (e - owner * length) * pitch + owner
+                    places = copy, (buffer, first * length + e)
                     b.store(*places[not inward], b.load(*places[inward]))
 
             for array, length in arrays:
