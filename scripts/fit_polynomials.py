@@ -145,8 +145,11 @@ def main():
     for name, (formula, *_) in fits(24).items():
         lines += [f"# {formula}", f"{name} = {{"]
         for dtype, bits in (("F32", 24), ("F64", 53)):
-            text = ", ".join(fit(*fits(bits)[name][1:], bits)) + ","
-            wrapped = textwrap.wrap(text, 92, break_on_hyphens=False)
+            text = ", ".join(fit(*fits(bits)[name][1:], bits))
+            if len(line := f"    {dtype}: ({text}),") <= 100:
+                lines.append(line)
+                continue
+            wrapped = textwrap.wrap(text + ",", 92, break_on_hyphens=False)
             lines += [f"    {dtype}: (", *(" " * 8 + line for line in wrapped), "    ),"]
         lines.append("}")
     OUTPUT.write_text("\n".join([*lines, "# fmt: on", ""]))
