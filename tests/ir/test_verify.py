@@ -58,3 +58,9 @@ def test_a_parameter_is_never_overwritten():
     function = loops.Function((), (), b.finish(), (first,), 32)
     with pytest.raises(IRError, match="the parameter %first is overwritten"):
         verify.verify_function(function, after="building")
+
+
+def test_scratch_memory_is_not_allocated_inside_a_loop():
+    b = LoopBuilder()
+    with b.loop("i", 0, 4), pytest.raises(IRError, match="row must be allocated outside"):
+        b.allocate("row", F32, 8)
