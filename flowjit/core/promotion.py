@@ -27,11 +27,17 @@ def default_float() -> DType:
 
 def can_cast(from_: DType, to: DType) -> bool:
     """Whether a result of the first dtype may be written to a tensor of the second."""
+    for dtype in (from_, to):
+        if not isinstance(dtype, DType):
+            raise arguments.wrong_type("can_cast", "each argument", "a flowjit dtype", dtype)
     return _CATEGORIES[from_.kind] <= _CATEGORIES[to.kind]
 
 
 def promote_types(type1: DType, type2: DType) -> DType:
     """The smallest dtype that is neither narrower nor of a lower kind than either."""
+    for dtype in (type1, type2):
+        if not isinstance(dtype, DType):
+            raise arguments.wrong_type("promote_types", "each argument", "a flowjit dtype", dtype)
     low, high = sorted((type1, type2), key=lambda x: (_CATEGORIES[x.kind], x.itemsize))
     same_category = _CATEGORIES[low.kind] == _CATEGORIES[high.kind]
     if low is not high and same_category and low.itemsize == high.itemsize:

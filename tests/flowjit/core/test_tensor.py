@@ -174,3 +174,10 @@ def test_a_device_index_is_an_integer(index):
     assert str(flow.device("cuda", np.int64(1))) == "cuda:1"
     with pytest.raises(TypeError, match="device: index must be an int"):
         flow.device("cuda", index)
+
+
+@pytest.mark.parametrize("name", ["can_cast", "promote_types"])
+@pytest.mark.parametrize("dtypes", [("float32", flow.int8), (flow.int8, np.dtype("float32"))])
+def test_promotion_refuses_what_is_not_a_dtype(name, dtypes):
+    with pytest.raises(TypeError, match=f"{name}: each argument must be a flowjit dtype"):
+        getattr(flow, name)(*dtypes)
