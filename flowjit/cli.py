@@ -30,6 +30,7 @@ from flowjit.tools.highlight import highlighted
 
 _DTYPE_NAMES = [dtype.name for dtype in dtypes.ALL]
 _MAX_ARGUMENT_LENGTH = 1000
+_LISTED_AS = {"inverse": "linalg.inv", "copy_": "copy", "fill_": "copy", "to": "copy"}
 _FORMS_IN = {
     "": ("function", "method"),
     "Tensor": ("method",),
@@ -58,19 +59,8 @@ def _public_function(path: str) -> Any:
 
 def _op_name(given: str) -> str:
     """Resolves a name from the command line, such as `inverse`, to its key in `OPS`."""
-    aliases = {
-        "inverse": "linalg.inv",
-        "copy_": "copy",
-        "fill_": "copy",
-        "to": "copy",
-    }
-    for name in (
-        given,
-        aliases.get(given),
-        f"linalg.{given}",
-        given.removesuffix("_") * hasattr(Tensor, given),
-        f"{given}_",
-    ):
+    out_of_place = given.removesuffix("_") if hasattr(Tensor, given) else ""
+    for name in (given, _LISTED_AS.get(given), f"linalg.{given}", out_of_place, f"{given}_"):
         if name in OPS:
             return name
     if (function := _public_function(given)) is not None:
@@ -232,10 +222,8 @@ def precompile_command(
                 variants |= precompile.variants_for(listed, kinds, chosen)
             missing, total = precompile.missing(variants, chosen)
         done = precompile.compile_all(missing, chosen, jobs or system.usable_cores())
-        for _ in track(
-            done, "Compiling", len(missing), console=console, disable=not console.is_terminal
-        ):
-            pass
+        quiet = not console.is_terminal
+        list(track(done, "Compiling", len(missing), console=console, disable=quiet))
         eviction.check_room()
     if script is not None:
         click.echo(f"Running {script.name} compiled {earlier} kernels.")
@@ -259,16 +247,9 @@ def _dtype_summary(supported: tuple[DType, ...]) -> str:
 def ops_command() -> None:
     """List the ops that have kernels of their own, and those that call LAPACK."""
     rows = [("op", "dtypes", "gradient", "devices", "code")]
-    rows += [
-        (
-            name,
-            _dtype_summary(OPS[name].dtypes),
-            "yes" if precompile.has_gradient(name) else "no",
-            "cpu,cuda",
-            "generated",
-        )
-        for name in sorted(OPS)
-    ]
+    for name in sorted(OPS):
+        gradient = "yes" if precompile.has_gradient(name) else "no"
+        rows.append((name, _dtype_summary(OPS[name].dtypes), gradient, "cpu,cuda", "generated"))
     for name in sorted(LIBRARY_CALLS):
         gradient = "no" if name == "linalg.matrix_rank" else "yes"
         rows.append((name, "float32,float64", gradient, "cpu", "LAPACK"))

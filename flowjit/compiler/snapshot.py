@@ -14,7 +14,7 @@ from weakref import getweakrefcount
 
 import numpy as np
 
-from flowjit.core.tensor import Tensor, wrap
+from flowjit.core.tensor import Tensor
 from flowjit.runtime import native_library, trace
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.storage import ForeignStorage, SharedStorage, Storage, original
@@ -69,9 +69,6 @@ class Snapshot(ForeignStorage):
     def is_current(self, tensor: Tensor) -> bool:
         part = tensor._layout.byte_range(tensor._offset)
         return self.covers(tensor) and self._equals(tensor._storage, part)
-
-    def in_place_of(self, tensor: Tensor) -> Tensor:
-        return wrap(self, tensor._layout, tensor._offset - self.part.start)
 
     def restore(self, storage: Storage) -> None:
         """Unchanged memory is not written to, since it may be read-only."""

@@ -19,7 +19,7 @@ from flowjit.compiler.snapshot import Snapshot, is_shared
 from flowjit.core import modes, rollback
 from flowjit.core.modes import active_modes, current_mode, dispatch_modes
 from flowjit.core.op import Specialization
-from flowjit.core.tensor import Tensor, has_values
+from flowjit.core.tensor import Tensor, has_values, wrap
 from flowjit.core.transfer import readable
 from flowjit.core.write_checks import overlap
 from flowjit.ir.graph import Input
@@ -179,7 +179,7 @@ class Tracer:
             if len(self.snapshots) >= _MAX_SNAPSHOTS:
                 self.snapshots.clear()
             self.snapshots[key] = ref(found)
-        return found.in_place_of(tensor)
+        return wrap(found, tensor._layout, tensor._offset - found.part.start)
 
     def _copy_costs_too_much(self, op: Specialization, operands: Any, shared: list[int]) -> bool:
         """True for a lookup in a large table, for example, or a product with a large weight."""

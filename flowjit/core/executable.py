@@ -27,7 +27,6 @@ class Executable(ABC):
     outputs: list[Layout]
     written: Sequence[int] = ()  # The positions of the inputs that it writes to.
     plan: Plan | None = None
-    was_traced = False
 
     @abstractmethod
     def program(self, target: Target | None = None) -> Program: ...

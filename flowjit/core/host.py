@@ -177,18 +177,14 @@ def parse(op: str, data: Any) -> NDArray[Any]:
 
 def _infer_dtype(op: str, array: NDArray[Any], kinds: set[Any]) -> DType:
     """Python's floats count as the default float, and its ints as int64."""
-    plain = {
-        float: promotion.default_float(),
-        int: dtypes.I64,
-        range: dtypes.I64,
-        bool: dtypes.BOOL,
-    }
+    default = promotion.default_float()
+    plain = {float: default, int: dtypes.I64, range: dtypes.I64, bool: dtypes.BOOL}
     found = [
         plain.get(kind)
         or dtype_of(op, (kind if isinstance(kind, np.dtype) else array.dtype).newbyteorder("="))
         for kind in kinds
     ]
-    return reduce(promotion.promote_types, found) if found else promotion.default_float()
+    return reduce(promotion.promote_types, found) if found else default
 
 
 def _cast_literals(op: str, array: NDArray[Any], dtype: DType) -> NDArray[Any]:

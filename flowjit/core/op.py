@@ -203,6 +203,7 @@ class Specialization(Executable):
         self.needs_grad = any(x.flags & REQUIRES_GRAD for x in operands)
         self.outputs = [self._laid_out(x, operands) for x in self.graph.outputs]
         self._shortcut_stub: Plan | None = None
+        self.was_traced = False
 
     def _laid_out(self, result: Value, operands: list[Layout]) -> Layout:
         strides = self.op.strides(result.shape, operands, *self.attributes)
@@ -217,9 +218,8 @@ class Specialization(Executable):
         if not self.op.precompile:
             return program
         # No precompiled variant covers it, so it may as well get code for its exact strides.
-        return Program(
-            program.buffers, tuple(replace(x, ops=(self.name,)) for x in program.kernels)
-        )
+        kernels = tuple(replace(x, ops=(self.name,)) for x in program.kernels)
+        return Program(program.buffers, kernels)
 
     def _common_device(self) -> str:
         """A 0-d CPU tensor goes with any device, as a number does, unless it is written to."""
@@ -331,9 +331,8 @@ class Specialization(Executable):
     def precompile_hint(self) -> PrecompileHint:
         dtypes = sorted({x.dtype.name for x in [*self.inputs.values(), *self.outputs]})
         options = "".join(f" --dtype {name}" for name in dtypes)
-        return PrecompileHint(
-            self.name, self.op.precompile or (self.op.listed_as or self.name) + options
-        )
+        listed = self.op.listed_as or self.name
+        return PrecompileHint(self.name, self.op.precompile or listed + options)
 
     def overlapped(self, *operands: Any) -> Any:
         """Handles a write whose inputs overlap its target, by copying those inputs first."""
@@ -349,9 +348,8 @@ class Specialization(Executable):
             arguments.check_64_bits(self.name, number)
             return number - 2**64 if number >= 2**63 else number
 
-        return self.op.run(
-            self.attributes, *(wrapped(x) if type(x) is int else x for x in operands)
-        )
+        fitting = [wrapped(x) if type(x) is int else x for x in operands]
+        return self.op.run(self.attributes, *fitting)
 
     def _check_failed(self, *operands: Operand) -> NoReturn:
         assert self.op.explain is not None

@@ -195,11 +195,8 @@ def wrap(storage: Storage, layout: Layout, offset: int = 0) -> Tensor:
 def fake_tensor(like: Layout) -> Tensor:
     """A tensor that has a layout but no memory, and does not require a gradient."""
     span, size = like.span(), like.dtype.itemsize
-    return wrap(
-        ForeignStorage(None, 0, len(span) * size),
-        like.with_requires_grad(False),
-        -span.start * size,
-    )
+    storage = ForeignStorage(None, 0, len(span) * size)
+    return wrap(storage, like.with_requires_grad(False), -span.start * size)
 
 
 def has_values(tensor: Tensor) -> bool:
@@ -254,9 +251,8 @@ def allocated(layout: Layout, op: str) -> Tensor:
         if made is not None:
             return made
     if layout.device == "cpu":
-        allocate = (
-            native_library.loaded or native_library.get(PrecompileHint(op, "copy"))
-        ).allocate
+        library = native_library.loaded or native_library.get(PrecompileHint(op, "copy"))
+        allocate = library.allocate
     else:
         allocate = memory.pool(driver.device(layout.device)).allocate
     storage = allocate(layout.numel * layout.dtype.itemsize)

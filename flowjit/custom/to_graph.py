@@ -30,13 +30,9 @@ Axes = tuple[int, ...]
 def _factors(reduction: Reduction) -> tuple[Term, ...]:
     """The two elements whose product is summed, if that is all that `reduction` does."""
     term = reduction.terms[0]
-    if (
-        reduction.kind != "sum"
-        or not isinstance(term, Applied)
-        or term.function is not arithmetic.mul
-    ):
-        return ()
-    return term.operands if all(isinstance(x, Read) and x.axes for x in term.operands) else ()
+    if reduction.kind == "sum" and isinstance(term, Applied) and term.function is arithmetic.mul:
+        return term.operands if all(isinstance(x, Read) and x.axes for x in term.operands) else ()
+    return ()
 
 
 class _Builder:

@@ -51,10 +51,5 @@ def _hazard(buffers: Sequence[Memory], written: int, read: int, harmless_if_same
         (x.span.start * x.dtype.itemsize, x.span.stop * x.dtype.itemsize)
         for x in (buffers[written], buffers[read])
     )
-    return Hazard(
-        written,
-        read,
-        other_low - high + 1,
-        other_high - low - 1,
-        0 if harmless_if_same else -(2**63),
-    )
+    harmless = 0 if harmless_if_same else -(2**63)  # No two addresses are that far apart.
+    return Hazard(written, read, other_low - high + 1, other_high - low - 1, harmless)

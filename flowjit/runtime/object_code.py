@@ -42,9 +42,8 @@ def compile_kernel(source: str, symbol: str, target: Target) -> bytes:
         return bytes(gpu_compiler().cubin(source, symbol, target))
     from flowjit.lowering.numba import compiler  # A warm process never imports Numba.
 
-    return check_symbols(
-        compiler.object_code(compiler.kernel_module(source, symbol, target), target)
-    )
+    module = compiler.kernel_module(source, symbol, target)
+    return check_symbols(compiler.object_code(module, target))
 
 
 @cache

@@ -116,10 +116,8 @@ class _Encoder:
         self.buffers, self.launches, self.signature = buffers, launches, signature
         wanted = [(x.number, abi.ARRAY) for x in buffers if x.role == "input"]
         wanted += [(output, abi.INTEGER) for output in signature.outputs if isinstance(output, int)]
-        for launch in launches:
-            wanted += [
-                self._fetch(x, dtype) for x, dtype in launch.scalars if isinstance(x, ScalarInput)
-            ]
+        scalars = [pair for launch in launches for pair in launch.scalars]
+        wanted += [self._fetch(x, dtype) for x, dtype in scalars if isinstance(x, ScalarInput)]
         self.fetches = {fetch: k for k, fetch in enumerate(dict.fromkeys(wanted))}
         self.allocated = [k for k, x in enumerate(signature.outputs) if isinstance(x, Layout)]
         self.workspace = len(self.fetches) + len(self.allocated)

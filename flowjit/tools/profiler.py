@@ -43,9 +43,8 @@ def _bytes_moved(kernel: Kernel | RoutineKernel) -> int:
         span = 1 + sum((x.extent - 1) * abs(x.strides[k]) for x in used)
         count = prod(x.extent for x in used)
         key, size = (access.buffer, k in stored), dtype.itemsize if dtype else 0
-        moved[key] = max(
-            moved.get(key, 0), size * (count if access.index_stride else min(count, span))
-        )
+        distinct = count if access.index_stride else min(count, span)
+        moved[key] = max(moved.get(key, 0), size * distinct)
     return sum(moved.values())
 
 
