@@ -1,6 +1,7 @@
 """After any exception, and inside any signal handler, tensors hold what eager mode would leave."""
 
 import faulthandler
+import gc
 import signal
 import sys
 import threading
@@ -41,6 +42,8 @@ def signal_at_line(wanted, function):
             signal.raise_signal(signal.SIGTERM)
         return trace
 
+    # Hypothesis installs a callback for each collection, in which Python would drop the exit.
+    callbacks, gc.callbacks[:] = gc.callbacks[:], []
     sys.settrace(trace)
     try:
         function()
@@ -48,6 +51,7 @@ def signal_at_line(wanted, function):
         return True
     finally:
         sys.settrace(before)
+        gc.callbacks[:] = callbacks
     return next(lines) > wanted
 
 
