@@ -154,7 +154,7 @@ def test_ten_times_the_ops_is_ten_times_the_work(program):
 
         run()
         forget_plans()
-        scalar._walked.cache_clear()  # It holds all of the smaller, and little of the larger.
+        scalar._cached_walk.cache_clear()  # It would hold all of the smaller program only.
         planning.append(_calls(run))
         with flow.profile() as profile:
             run()
