@@ -1,0 +1,104 @@
+"""Finite differences and integrals of samples: `diff`, `gradient` and `trapezoid`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowjit.core import arguments
+from flowjit.core.composite import Ints, as_float, axis, composite, require_choice, require_rank
+from flowjit.core.errors import InvalidError
+from flowjit.core.tensor import Operand, Tensor
+from flowjit.ir.dtypes import BOOL
+from flowjit.ops.shape.cat_split import cat
+
+
+@composite("function method out")
+def diff(
+    input: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """Each element less the one before it along `dim`, `n` times over. Bools give `!=`."""
+    require_rank("input", input, 1)
+    arguments.at_least("diff", "n", n, 0)
+    dim, parts = axis(input, dim), [x for x in (prepend, input, append) if x is not None]
+    result = cat(parts, dim) if len(parts) > 1 and n else input
+    for _ in range(min(n, result.shape[dim])):
+        later, earlier = (result.narrow(dim, start, result.shape[dim] - 1) for start in (1, 0))
+        result = later != earlier if result.dtype is BOOL else later - earlier
+    return result
+
+
+def _areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Tensor, int]:
+    """Returns the area of each trapezoid, and the dimension along which they lie."""
+    require_rank("y", y, 1)
+    if BOOL in (y.dtype, x is not None and x.dtype):
+        raise RuntimeError("not defined for bool")
+    if x is not None and dx is not None:
+        raise TypeError("give either x or dx")
+    dim = axis(y, dim) - y.ndim
+    widths: Operand = 1.0 if dx is None else dx
+    if x is not None:
+        if x.ndim == 1 and len(x) != y.shape[dim]:
+            raise InvalidError(f"x has {len(x)} points, but y has {y.shape[dim]} along dim {dim}")
+        x = x.view(len(x), *[1] * (-1 - dim)) if x.ndim == 1 else x
+        widths = x[(None,) * (y.ndim - x.ndim)].diff(dim=dim)
+    after = [slice(None)] * (-1 - dim)
+    return (y[(..., slice(1, None), *after)] + y[(..., slice(-1), *after)]) * (widths / 2), dim
+
+
+@composite("function out", aliases="trapz")
+def trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
+) -> Tensor:
+    """The integral of the straight lines between samples, at the points `x` or `dx` apart."""
+    areas, dim = _areas(y, x, dx, dim)
+    return areas.sum(dim)
+
+
+@composite("function out")
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
+) -> Tensor:
+    """`trapezoid` up to each sample but the first."""
+    areas, dim = _areas(y, x, dx, dim)
+    return areas.cumsum(dim)
+
+
+def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
+    """Differentiates along the last dimension, by fitting a parabola to each three samples."""
+    if y.shape[-1] <= edge_order:
+        raise InvalidError(f"{y.shape[-1]} samples are too few for edge_order {edge_order}")
+    if isinstance(spacing, Tensor) and spacing.ndim:
+        if spacing.shape != y.shape[-1:]:
+            raise InvalidError(f"spacing needs shape [{y.shape[-1]}], not {list(spacing.shape)}")
+        gaps = as_float(spacing).diff()
+    else:
+        gaps = y.new_ones(y.shape[-1] - 1) * arguments.number("gradient", "spacing", spacing)
+    secants = y.diff() / gaps
+    curvatures = secants.diff() / (gaps[:-1] + gaps[1:])
+    first, last = secants[..., :1], secants[..., -1:]
+    if edge_order == 2:
+        first, last = first - curvatures[..., :1] * gaps[0], last + curvatures[..., -1:] * gaps[-1]
+    return cat([first, secants[..., :-1] + curvatures * gaps[:-1], last], -1)
+
+
+@composite("function")
+def gradient(
+    input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edge_order: int = 1
+) -> tuple[Tensor, ...]:
+    """The derivative along each of `dim`, for samples at some points or a distance apart."""
+    require_choice("edge_order", edge_order, 1, 2)
+    if not input.dtype.is_signed:
+        raise RuntimeError(f"not defined for {input.dtype.name}")
+    dims = range(input.ndim) if dim is None else arguments.dimensions("gradient", dim, input.ndim)
+    spacing = 1 if spacing is None else spacing
+    spacings = spacing if isinstance(spacing, tuple | list) else [spacing] * len(dims)
+    if len(spacings) != len(dims):
+        raise InvalidError(f"spacing has {len(spacings)} entries, for {len(dims)} dimensions")
+    return tuple(
+        _slopes(as_float(input).movedim(d, -1), each, edge_order).movedim(-1, d)
+        for d, each in zip(dims, spacings, strict=True)
+    )
