@@ -194,9 +194,7 @@ def retain_grad(self: Tensor) -> None:
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Backward calls `hook` with this tensor's gradient. A tensor that it returns replaces that."""
     node, output = _checked_edge("register_hook", self)
-    if not callable(hook):
-        raise arguments.wrong_type("register_hook", "hook", "a function", hook)
-    return RemovableHandle(node.hooks, (output, hook))
+    return RemovableHandle(node.hooks, (output, arguments.function("register_hook", "hook", hook)))
 
 
 def add_post_accumulate_hook(
@@ -216,9 +214,7 @@ def register_post_accumulate_grad_hook(
     op = "register_post_accumulate_grad_hook"
     if _checked_edge(op, self).node.plan is not LEAF:
         raise RuntimeError(f"{op}: the tensor is not a leaf")
-    if not callable(hook):
-        raise arguments.wrong_type(op, "hook", "a function", hook)
-    return add_post_accumulate_hook(self, hook, last=False)
+    return add_post_accumulate_hook(self, arguments.function(op, "hook", hook), last=False)
 
 
 @public("property")

@@ -68,7 +68,7 @@ class Source:
 
         If they have a checksum, `verified` gives them and raises at the end if it is wrong.
         """
-        size = wanted.numel * wanted.dtype.itemsize
+        size = wanted.nbytes
         if offset is not None:
             self.require(offset + size)
             aligned = offset % wanted.dtype.itemsize == 0

@@ -65,7 +65,7 @@ class _Zip:
                 yield chunk
 
     def tensor(self, key: str, wanted: Layout) -> Tensor:
-        size = wanted.numel * wanted.dtype.itemsize
+        size = wanted.nbytes
         name, sizes = f"data/{key}", range(size, size + 1)
         record = self.record(name, sizes)
         if record.compress_type != zipfile.ZIP_STORED:
@@ -110,7 +110,7 @@ class _Storages:
         return storage
 
     def tensor(self, key: Any, wanted: Layout) -> Tensor:
-        if len(span := self.spans[key]) != wanted.numel * wanted.dtype.itemsize:
+        if len(span := self.spans[key]) != wanted.nbytes:
             raise CheckpointError(
                 f"the file is inconsistent: storage {key!r} cannot have {len(span)} bytes"
             )

@@ -94,9 +94,7 @@ def compile(model: Any = None) -> Any:
     """
     if model is None:
         return compile
-    if not callable(model):
-        raise arguments.wrong_type("compile", "model", "a function", model)
-    reject_torch.check_function(model)
+    reject_torch.check_function(arguments.function("compile", "model", model))
     return wrap_compiled(model)
 
 

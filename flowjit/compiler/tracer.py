@@ -185,7 +185,7 @@ class Tracer:
         """True for a lookup in a large table, for example, or a product with a large weight."""
         copied = sum(len(operands[k]._layout.byte_range(0)) for k in shared)
         rest = [*op.outputs, *(x for k, x in op.inputs.items() if k not in shared)]
-        if copied <= max(_SMALL_COPY, 4 * sum(x.numel * x.dtype.itemsize for x in rest)):
+        if copied <= max(_SMALL_COPY, 4 * sum(x.nbytes for x in rest)):
             return False
         # Running the op now may need a flush, which stores every result that is in use.
         others = [operands[k]._storage for k in op.inputs if k not in shared]

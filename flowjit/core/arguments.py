@@ -20,12 +20,9 @@ from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, DType
 from flowjit.runtime.array import MAX_DIMENSIONS, Shape
 
 NUMPY_NAMES = {"x": "input", "axis": "dim", "keepdims": "keepdim"}
-LARGEST_FINITE = {
-    F16: 65504.0,
-    BF16: (2 - 2.0**-7) * 2.0**127,
-    F32: (2 - 2.0**-23) * 2.0**127,
-    F64: (2 - 2.0**-52) * 2.0**1023,
-}
+# The mantissa bits, and the greatest exponent.
+FLOAT_FORMATS = {F16: (10, 15), BF16: (7, 127), F32: (23, 127), F64: (52, 1023)}
+LARGEST_FINITE = {x: (2 - 2.0**-bits) * 2.0**top for x, (bits, top) in FLOAT_FORMATS.items()}
 
 
 class Options(TypedDict, total=False):
@@ -126,6 +123,18 @@ def flag(op: str, name: str, value: object) -> bool:
     return bool(value)
 
 
+def string(op: str, name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise wrong_type(op, name, "a str", value)
+    return value
+
+
+def function(op: str, name: str, value: Any) -> Any:
+    if not callable(value):
+        raise wrong_type(op, name, "a function", value)
+    return value
+
+
 def integer(op: str, name: str, value: Any) -> int:
     """Accepts ints, NumPy's integers and 0-d integer tensors, but not bools."""
     if type(value) is int:
@@ -139,11 +148,23 @@ def integer(op: str, name: str, value: Any) -> int:
     return operator.index(value)
 
 
-def at_least(op: str, name: str, value: Any, least: int, most: float = inf) -> int:
-    if not least <= (found := integer(op, name, value)) <= most:
+def require_range(name: str, value: Number, least: float, most: float = inf) -> None:
+    if not least <= value <= most:
         wanted = f"at least {least}" if most == inf else f"from {least} to {most}"
-        raise InvalidError(f"{op}: {name} must be {wanted}, not {describe(found)}")
+        raise InvalidError(f"{name} must be {wanted}, not {describe(value)}")
+
+
+def at_least(op: str, name: str, value: Any, least: int, most: float = inf) -> int:
+    require_range(f"{op}: {name}", found := integer(op, name, value), least, most)
     return found
+
+
+def one_for_each(name: str, given: Any, count: int, what: str = "dimensions") -> list[Any]:
+    """A list or tuple of `count` values, or one value that stands for all of them."""
+    values = list(given) if isinstance(given, tuple | list) else [given] * count
+    if len(values) != count:
+        raise InvalidError(f"{name} needs a value for each of {count} {what}, not {given!r}")
+    return values
 
 
 def integers(op: str, name: str, values: Any) -> tuple[int, ...]:

@@ -38,12 +38,6 @@ def _tensors(op: str, name: str, value: object) -> tuple[Tensor, ...]:
     return tuple(value)
 
 
-def _string(op: str, name: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise arguments.wrong_type(op, name, "a str", value)
-    return value
-
-
 # For each annotation: its check, and the types that pass it unchanged. Most calls have no other
 # types, and skip the checks.
 _CHECKS: dict[str, tuple[Check, set[type]]] = {
@@ -55,7 +49,7 @@ _CHECKS: dict[str, tuple[Check, set[type]]] = {
     "int": (arguments.integer, {int}),
     "Ints": (arguments.integers, set()),
     "bool": (arguments.flag, {bool}),
-    "str": (_string, {str}),
+    "str": (arguments.string, {str}),
     "DType": (lambda op, name, value: arguments.dtype(op, value, BOOL), {DType}),
 }
 _UNCHECKED = (
@@ -192,14 +186,19 @@ def axis(input: Tensor, dim: int, name: str = "dim") -> int:
 
 
 def require_rank(name: str, tensor: Tensor, least: int, most: int | None = None) -> None:
-    if tensor.ndim < least or (most is not None and tensor.ndim > most):
+    if (rank := len(tensor._layout.shape)) < least or (most is not None and rank > most):
         wanted = f"at least {least}" if most is None else least
         wanted = f"{least} to {most}" if most not in (None, least) else wanted
         raise InvalidError(f"{name} must have {wanted} dimensions, not shape {list(tensor.shape)}")
 
 
+def require_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
+    if tensor._layout.shape != shape:
+        raise InvalidError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
+
+
 def require_float(name: str, tensor: Tensor) -> None:
-    if not tensor.is_floating_point():
+    if tensor._layout.dtype.kind != "float":
         raise RuntimeError(f"{name} must be a floating-point tensor, not {tensor.dtype.name}")
 
 

@@ -126,7 +126,7 @@ class Tensor(Array, TensorMethods):
 
     @property
     def nbytes(self) -> int:
-        return self._layout.numel * self._layout.dtype.itemsize
+        return self._layout.nbytes
 
     def dim(self) -> int:
         return len(self._layout.shape)
@@ -229,8 +229,7 @@ def rebind(tensor: Tensor, source: Tensor) -> None:
 
 def no_memory(op: str, layouts: Iterable[Layout], place: str) -> OutOfMemoryError:
     wanted = " and ".join(
-        f"a {x.dtype.name} tensor of shape {list(x.shape)} ({x.numel * x.dtype.itemsize:,} bytes)"
-        for x in layouts
+        f"a {x.dtype.name} tensor of shape {list(x.shape)} ({x.nbytes:,} bytes)" for x in layouts
     )
     advice = "" if place == "cpu" else f": {memory.pool(driver.device(place)).shortage()}"
     return OutOfMemoryError(f"{op}: not enough memory for {wanted or 'its temporaries'}{advice}")
@@ -255,7 +254,7 @@ def allocated(layout: Layout, op: str) -> Tensor:
         allocate = library.allocate
     else:
         allocate = memory.pool(driver.device(layout.device)).allocate
-    storage = allocate(layout.numel * layout.dtype.itemsize)
+    storage = allocate(layout.nbytes)
     if storage is None:
         raise no_memory(op, [layout], layout.device)
     return wrap(storage, layout)

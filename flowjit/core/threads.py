@@ -12,8 +12,5 @@ def get_num_threads() -> int:
 
 def set_num_threads(threads: int, /) -> None:
     """Sets the number of threads that a large op uses."""
-    count = arguments.integer("set_num_threads", "its argument", threads)
-    if count < 1:
-        raise RuntimeError(f"set_num_threads: expects a positive integer, not {count}")
-    settings.set_threads(count)
+    settings.set_threads(arguments.at_least("set_num_threads", "its argument", threads, 1))
     forget_plans()

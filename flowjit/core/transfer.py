@@ -35,7 +35,7 @@ def readable(tensor: Tensor) -> Tensor:
 
 def _on_host(wanted: Layout) -> Tensor:
     """NumPy allocates it, so that a program for a GPU needs no native code for the host."""
-    memory = np.empty(wanted.numel * wanted.dtype.itemsize, np.uint8)
+    memory = np.empty(wanted.nbytes, np.uint8)
     return wrap(ForeignStorage(memory, memory.ctypes.data, memory.nbytes), wanted)
 
 

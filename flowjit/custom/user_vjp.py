@@ -18,8 +18,7 @@ def check_rules(
 ) -> None:
     known = [*operands, *constants, "result"]
     for name, rule in rules.items():
-        if not callable(rule):
-            raise arguments.wrong_type(op, f"the gradient of {name!r}", "a function", rule)
+        arguments.function(op, f"the gradient of {name!r}", rule)
         if name not in operands:
             raise DefinitionError(
                 f"{op}: there is a gradient for {name!r}, but the op's arguments are "

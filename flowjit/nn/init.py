@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import TypeVar
 
 from flowjit.core.composite import checked, require_choice, require_rank
+from flowjit.core.decorators import F
 from flowjit.core.errors import InvalidError
 from flowjit.core.generator import Generator
 from flowjit.core.grad_mode import no_grad
@@ -21,7 +20,6 @@ __all__ = [
     "zeros_",
 ]  # fmt: skip
 
-F = TypeVar("F", bound=Callable[..., Tensor])
 Source = Generator | None
 _LINEAR = ["linear", "sigmoid", *(f"conv{x}{n}d" for x in ("", "_transpose") for n in (1, 2, 3))]
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}

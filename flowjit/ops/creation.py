@@ -245,7 +245,7 @@ def logspace(
 ) -> Tensor:
     """`base` to the power of each value of `linspace`."""
     model = allocate("logspace", (), default_float(), options)
-    steps = arguments.at_least("logspace", "steps", steps, 0)
+    arguments.require_range("steps", steps, 0)
     exponents = linspace(*_ends_for(model, start, end), steps, dtype=F64, device=model.device)
     return finish("logspace", (base**exponents).to(model.dtype), options)
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.composite import Ints, as_float, axis, composite, require_choice, require_rank
+from flowjit.core.composite import (
+    Ints,
+    as_float,
+    axis,
+    composite,
+    require_choice,
+    require_rank,
+    require_shape,
+)
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import BOOL
@@ -22,7 +30,7 @@ def diff(
 ) -> Tensor:
     """Each element less the one before it along `dim`, `n` times over. Bools give `!=`."""
     require_rank("input", input, 1)
-    arguments.at_least("diff", "n", n, 0)
+    arguments.require_range("n", n, 0)
     dim, parts = axis(input, dim), [x for x in (prepend, input, append) if x is not None]
     result = cat(parts, dim) if len(parts) > 1 and n else input
     for _ in range(min(n, result.shape[dim])):
@@ -72,8 +80,7 @@ def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
     if y.shape[-1] <= edge_order:
         raise InvalidError(f"{y.shape[-1]} samples are too few for edge_order {edge_order}")
     if isinstance(spacing, Tensor) and spacing.ndim:
-        if spacing.shape != y.shape[-1:]:
-            raise InvalidError(f"spacing needs shape [{y.shape[-1]}], not {list(spacing.shape)}")
+        require_shape("spacing", spacing, y.shape[-1:])
         gaps = as_float(spacing).diff()
     else:
         gaps = y.new_ones(y.shape[-1] - 1) * arguments.number("gradient", "spacing", spacing)
@@ -94,10 +101,7 @@ def gradient(
     if not input.dtype.is_signed:
         raise RuntimeError(f"not defined for {input.dtype.name}")
     dims = range(input.ndim) if dim is None else arguments.dimensions("gradient", dim, input.ndim)
-    spacing = 1 if spacing is None else spacing
-    spacings = spacing if isinstance(spacing, tuple | list) else [spacing] * len(dims)
-    if len(spacings) != len(dims):
-        raise InvalidError(f"spacing has {len(spacings)} entries, for {len(dims)} dimensions")
+    spacings = arguments.one_for_each("spacing", 1 if spacing is None else spacing, len(dims))
     return tuple(
         _slopes(as_float(input).movedim(d, -1), each, edge_order).movedim(-1, d)
         for d, each in zip(dims, spacings, strict=True)

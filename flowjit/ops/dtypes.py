@@ -11,11 +11,8 @@ from flowjit.core.op import forget_plans
 from flowjit.core.registry import public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir import dtypes
-from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, FLOATS, INTEGERS, DType
+from flowjit.ir.dtypes import BOOL, F32, FLOATS, INTEGERS, DType
 from flowjit.ops.creation import legacy_constructor
-
-# The mantissa bits, and the least exponent of a normal number.
-_FORMATS = {F16: (10, -14), BF16: (7, -126), F32: (23, -126), F64: (52, -1022)}
 
 
 class finfo:
@@ -25,10 +22,10 @@ class finfo:
         of = arguments.dtype("finfo", type, promotion.default_float())
         if of not in FLOATS:
             raise TypeError(f"finfo: {of.name} is not a floating-point dtype; use iinfo")
-        fraction, least = _FORMATS[of]
+        fraction, greatest = arguments.FLOAT_FORMATS[of]
         self.dtype, self.bits, self.eps = of.name, of.bits, 2.0**-fraction
         self.max, self.min = arguments.LARGEST_FINITE[of], -arguments.LARGEST_FINITE[of]
-        self.tiny = self.smallest_normal = 2.0**least
+        self.tiny = self.smallest_normal = 2.0 ** (1 - greatest)
         self.resolution = float(f"1e-{floor(fraction * log10(2))}")
 
     def __repr__(self) -> str:

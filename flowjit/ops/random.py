@@ -266,8 +266,8 @@ def _bernoulli_mask(like: Tensor, p: Operand, generator: Source) -> Tensor:
         if not ((p >= 0) & (p <= 1)).all():
             low, high = p.amin().item(), p.amax().item()
             raise InvalidError(f"p must be from 0 to 1, but goes from {low} to {high}")
-    elif not 0 <= p <= 1:
-        raise InvalidError(f"p must be from 0 to 1, not {p}")
+    else:
+        arguments.require_range("p", p, 0, 1)
     return _uniform(_scratch(p if isinstance(p, Tensor) else like), generator) < p
 
 

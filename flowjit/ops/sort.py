@@ -14,6 +14,7 @@ from flowjit.core.composite import (
     require_float,
     require_rank,
     require_same_dtype,
+    require_shape,
 )
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import EmptyDimensionError, InvalidError
@@ -261,8 +262,7 @@ def searchsorted(
             f"sorted_sequence of shape {list(shape)} has no row for each of input, {list(given)}"
         )
     if sorter is not None:
-        if sorter.shape != shape:
-            raise InvalidError(f"sorter must have shape {list(shape)}, not {list(sorter.shape)}")
+        require_shape("sorter", sorter, shape)
         sorted_sequence = gather(sorted_sequence, -1, sorter)
     if not isinstance(input, Tensor):
         wide = sorted_sequence.new_full((), input, dtype=type(input))

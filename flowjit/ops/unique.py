@@ -10,7 +10,7 @@ from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core.basic_ops import filled
-from flowjit.core.composite import composite, require_float, require_rank
+from flowjit.core.composite import composite, require_float, require_rank, require_shape
 from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.core.return_types import ValuesAndIndices
 from flowjit.core.tensor import Operand, Tensor
@@ -117,9 +117,9 @@ def isin(
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2 and so on occurs; or the sum of its `weights`."""
     require_rank("input", input, 1, 1)
-    if weights is not None and weights.shape != input.shape:
-        raise InvalidError(f"weights must have shape [{len(input)}], not {list(weights.shape)}")
-    arguments.at_least("bincount", "minlength", minlength, 0)
+    if weights is not None:
+        require_shape("weights", weights, input.shape)
+    arguments.require_range("minlength", minlength, 0)
     if not len(input):
         return input.new_zeros(minlength, dtype=I64)
     promotion.require_dtype("bincount", input.dtype, INTEGERS)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
+from flowjit.core.composite import require_choice
 from flowjit.core.grad_mode import enable_grad, no_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ops.shape.cat_split import cat
@@ -125,10 +126,7 @@ class LBFGS(Optimizer):
                 "LBFGS: lr must not be negative and history_size must be positive, but they are "
                 f"{group['lr']} and {group['history_size']}"
             )
-        if (search := group["line_search_fn"]) not in (None, "strong_wolfe"):
-            raise ValueError(
-                f"LBFGS: line_search_fn must be 'strong_wolfe' or None, not {search!r}"
-            )
+        require_choice("LBFGS: line_search_fn", group["line_search_fn"], None, "strong_wolfe")
 
     @no_grad()
     def step(self, closure: Closure | None = None) -> Any:

@@ -65,9 +65,7 @@ class LRScheduler(Journaled):
 
     def _for_each_group(self, name: str, given: Any) -> list[Any]:
         count = len(self.optimizer.param_groups)
-        values = list(given) if isinstance(given, list | tuple) else [given] * count
-        self._require(len(values) == count, f"a value for each of {count} groups", **{name: given})
-        return values
+        return arguments.one_for_each(f"{type(self).__name__}: {name}", given, count, "groups")
 
     def _rates(self) -> list[float]:
         return rates_of(self.optimizer.param_groups)

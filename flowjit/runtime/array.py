@@ -33,6 +33,7 @@ class Layout:
         "device",
         "dtype",
         "flags",
+        "nbytes",
         "numel",
         "row",
         "shape",
@@ -46,6 +47,7 @@ class Layout:
         self.dtype, self.shape, self.strides = dtype, shape, strides
         self.device, self.flags = device, flags
         self.numel = prod(shape)
+        self.nbytes = self.numel * dtype.itemsize
         if len(shape) > MAX_DIMENSIONS:
             raise LayoutError(f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
         if (self.numel or prod(filter(None, shape))) * dtype.itemsize >= _MAX_BYTES:

@@ -184,7 +184,7 @@ class _Encoder:
         words[abi.RESULT_TYPE] = id(signature.result_type)
         words[abi.RETURNED_POSITION] = signature.returned_position
         words += map(id, signature.handlers)
-        outputs = [(x.numel * x.dtype.itemsize, id(x)) for x in layouts]
+        outputs = [(x.nbytes, id(x)) for x in layouts]
         for row in (*self.fetches, *overlaps, *outputs, *steps):
             words += row
         # Only a size that could never be allocated overflows a word.

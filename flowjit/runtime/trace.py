@@ -39,8 +39,8 @@ def make_stub(
         words.append(id(kind.dtype) if isinstance(kind, Layout) else number)
         words += hazards[k][2:] if k in hazards else _NO_HAZARD
     for result in results:
-        words += result.numel * result.dtype.itemsize, id(result), id(result.dtype)
-        words[abi.RESULT_BYTES] += min(result.numel * result.dtype.itemsize, abi.MAX_COUNTED_BYTES)
+        words += result.nbytes, id(result), id(result.dtype)
+        words[abi.RESULT_BYTES] += min(result.nbytes, abi.MAX_COUNTED_BYTES)
     return native_library.get(HINT).bind_stub(Encoded.of(words, (step, results, fallback)))
 
 

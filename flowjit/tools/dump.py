@@ -175,8 +175,7 @@ def dump(
     >>> "reduce" in flow.dump(flow.amin, flow.empty(4, 8), 1, stage="graph")
     True
     """
-    if not callable(fn):
-        raise arguments.wrong_type("dump", "fn", "a function", fn)
+    arguments.function("dump", "fn", fn)
     chosen = None if target is None else find_target(target)
 
     with untraced():

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import ClassVar
 
 from flowjit.core import arguments
+from flowjit.core.composite import require_rank
 from flowjit.core.device import DeviceLike
-from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import I64, DType
 from flowjit.nn import functional as F
@@ -20,7 +20,7 @@ __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
 class _BatchNorm(_NormBase):
     """With a `momentum` of None, the running statistics are the means over all batches."""
 
-    _ranks: ClassVar[tuple[int, ...]]
+    _ranks: ClassVar[tuple[int, int]]  # The least and the greatest.
     _optional_state_keys = ("num_batches_tracked",)
 
     def __init__(
@@ -59,9 +59,7 @@ class _BatchNorm(_NormBase):
 
     def forward(self, input: Tensor) -> Tensor:
         op = type(self).__name__
-        if arguments.tensor(op, "input", input).ndim not in self._ranks:
-            ranks = " or ".join(map(str, self._ranks))
-            raise InvalidError(f"{op}: input must have {ranks} dimensions, not {list(input.shape)}")
+        require_rank(f"{op}: input", arguments.tensor(op, "input", input), *self._ranks)
         mean, variance, count = self.running_mean, self.running_var, self.num_batches_tracked
         tracks = self.training and self.track_running_stats and count is not None
         momentum = self.momentum
@@ -85,10 +83,10 @@ class BatchNorm1d(_BatchNorm):
 class BatchNorm2d(_BatchNorm):
     """Normalizes each channel of a batch of images."""
 
-    _ranks = (4,)
+    _ranks = 4, 4
 
 
 class BatchNorm3d(_BatchNorm):
     """Normalizes each channel of a batch of volumes."""
 
-    _ranks = (5,)
+    _ranks = 5, 5

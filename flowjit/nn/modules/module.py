@@ -48,8 +48,7 @@ class Module(Hooked, Stateful):
         op = f"{type(self).__name__}.{name}"
         if table not in vars(self):
             raise AttributeError(f"{op}: call Module.__init__() before assigning it")
-        if not isinstance(name, str):
-            raise arguments.wrong_type(op, "name", "a str", name)
+        arguments.string(op, "name", name)
         if not name or "." in name or (hasattr(self, name) and name not in vars(self)[table]):
             raise KeyError(f"{op}: the name is empty, has a dot, or is taken")
         if value is not None and not isinstance(value, kind):

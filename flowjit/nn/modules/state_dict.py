@@ -188,8 +188,7 @@ class Stateful:
         if not isinstance(state_dict, Mapping):
             raise arguments.wrong_type("load_state_dict", "state_dict", "a dict", state_dict)
         for key in state_dict:
-            if not isinstance(key, str):
-                raise arguments.wrong_type("load_state_dict", "each key", "a str", key)
+            arguments.string("load_state_dict", "each key", key)
         state = {key: _converted(value, assign) for key, value in state_dict.items()}
         metadata = {"assign_to_params_buffers": assign}
         # No dry run for a subclass's own loading code: it must run once, and may read the writes.

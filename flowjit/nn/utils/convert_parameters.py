@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from flowjit.core.composite import checked
-from flowjit.core.errors import InvalidError
+from flowjit.core.composite import checked, require_shape
 from flowjit.core.tensor import Tensor
 from flowjit.ops.shape.cat_split import cat
 
@@ -19,7 +18,6 @@ def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
     """Makes each parameter a view of its part of `vec`."""
     listed = list(parameters)
     sizes = [x.numel() for x in listed]
-    if vec.shape != (sum(sizes),):
-        raise InvalidError(f"vec must have shape [{sum(sizes)}], not {list(vec.shape)}")
+    require_shape("vec", vec, (sum(sizes),))
     for parameter, part in zip(listed, vec.detach().split(sizes), strict=True):
         parameter.data = part.view(parameter.shape)

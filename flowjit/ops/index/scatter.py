@@ -7,7 +7,13 @@ from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core.basic_ops import filled, zeros
-from flowjit.core.composite import axis, composite, require_choice, require_same_dtype
+from flowjit.core.composite import (
+    axis,
+    composite,
+    require_choice,
+    require_same_dtype,
+    require_shape,
+)
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.op import Op
@@ -282,8 +288,7 @@ for _method in (scatter_add_, index_add_, index_copy_, index_fill_, put_):
 
 
 def _replace(whole: Tensor, part: Tensor, src: Tensor) -> Tensor:
-    if part.shape != src.shape:
-        raise InvalidError(f"src must have shape {list(part.shape)}, not {list(src.shape)}")
+    require_shape("src", src, part.shape)
     part.copy_(src)
     return whole
 

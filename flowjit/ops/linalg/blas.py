@@ -149,9 +149,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sums over the last `dims` dimensions of `a` and the first of `b`; or over two lists."""
     dims = dims.tolist() if isinstance(dims, Tensor) else dims
     if not isinstance(dims, tuple | list):
-        count = arguments.integer("tensordot", "dims", dims)
-        if not 0 <= count <= min(a.ndim, b.ndim):
-            raise InvalidError(f"dims must be from 0 to {min(a.ndim, b.ndim)}, not {count}")
+        count = arguments.at_least("tensordot", "dims", dims, 0, min(a.ndim, b.ndim))
         dims = list(range(-count, 0)), list(range(count))
     lists = [arguments.integers("tensordot", "dims", x) for x in dims]
     if len(lists) != 2 or len(lists[0]) != len(lists[1]):
@@ -217,9 +215,7 @@ def _powers(x: Tensor, count: int) -> Tensor:
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     """The Vandermonde matrix: a row of `N` powers for each element."""
     require_rank("x", x, 1, 1)
-    if N is not None and N < 0:
-        raise InvalidError(f"N must not be negative, but is {N}")
-    rising = _powers(x, len(x) if N is None else N)
+    rising = _powers(x, len(x) if N is None else arguments.at_least("vander", "N", N, 0))
     return rising if increasing else rising.flip(1)
 
 
@@ -227,9 +223,7 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
 def _linalg_vander(x: Tensor, *, N: int | None = None) -> Tensor:
     """A row of `N` rising powers for each element."""
     x = x if x.ndim else x.view(1)
-    if (count := x.shape[-1] if N is None else N) < 2:
-        raise InvalidError(f"N must be at least 2, not {count}")
-    return _powers(x, count)
+    return _powers(x, arguments.at_least("vander", "N", x.shape[-1] if N is None else N, 2))
 
 
 @composite("linalg out")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+from flowjit.core import arguments
 from flowjit.core.composite import Ints, composite, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.registry import Samples
@@ -105,8 +106,7 @@ def _as_square(A: Tensor, rank: int) -> Tensor:
 @composite("linalg out")
 def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     """The inverse under `tensordot` over `ind` dimensions."""
-    if ind < 1:
-        raise InvalidError(f"ind must be at least 1, not {ind}")
+    arguments.require_range("ind", ind, 1)
     return inv(_as_square(A, ind)).view((*A.shape[ind:], *A.shape[:ind]))
 
 

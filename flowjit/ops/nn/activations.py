@@ -7,7 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.composite import axis, composite, require_choice, require_same_dtype
+from flowjit.core.composite import (
+    axis,
+    composite,
+    require_choice,
+    require_float,
+    require_same_dtype,
+)
 from flowjit.core.errors import InvalidError
 from flowjit.core.pointwise import Rules, pointwise
 from flowjit.core.registry import Examples, Samples
@@ -41,8 +47,7 @@ def _activation(
     op = pointwise(name, value, _RULES, x=lambda grad, x, a, b: backward.run((), grad, x, a, b))
 
     def run(input: Tensor, inplace: bool = False, a: float = 0.0, b: float = 0.0) -> Any:
-        if not input.is_floating_point():
-            raise RuntimeError(f"input must be a floating-point tensor, not {input.dtype.name}")
+        require_float("input", input)
         return op.writer.run((), input, input, a, b) if inplace else op.run((), input, a, b)
 
     def examples(t: Samples) -> list[Tensor]:

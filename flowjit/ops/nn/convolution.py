@@ -7,7 +7,7 @@ from operator import add
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.composite import Ints, composite, require_rank, require_same_dtype
+from flowjit.core.composite import Ints, composite, require_rank, require_same_dtype, require_shape
 from flowjit.core.device import channels_last, contiguous_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.registry import Samples
@@ -68,8 +68,8 @@ def _convolve(rank: int, input: Tensor, weight: Tensor, bias: Any, *settings: An
     dtype, whole = input._layout.dtype, input.ndim == rank + 2
     promotion.require_dtype("conv", dtype, _DTYPES)
     conv, shape = _geometry(rank, input._layout.shape, weight._layout.shape, settings)
-    if bias is not None and bias.shape != shape[:1]:
-        raise InvalidError(f"bias must have shape [{shape[0]}], not {list(bias.shape)}")
+    if bias is not None:
+        require_shape("bias", bias, shape[:1])
     x, wide = input if whole else input[None], compute_type(dtype)
     if wide is not dtype:
         x, weight, bias = x.to(wide), weight.to(wide), None if bias is None else bias.to(wide)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from flowjit.core import arguments
+from flowjit.core.arguments import one_for_each
 from flowjit.core.composite import composite, require_choice, require_float, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
@@ -44,13 +45,6 @@ def _resample(
     return (taps * weights.view(*places.shape, *[1] * (x.ndim - dim - 1))).sum(dim + 1)
 
 
-def _per_dimension(name: str, given: Any, rank: int) -> list[Any]:
-    values = list(given) if isinstance(given, tuple | list) else [given] * rank
-    if len(values) != rank:
-        raise ValueError(f"{name} must have an entry for each of {rank} dimensions, not {given}")
-    return values
-
-
 @composite("functional")
 def interpolate(
     input: Tensor,
@@ -70,10 +64,10 @@ def interpolate(
         raise ValueError(f"mode {mode!r} does not go with align_corners or antialias as given")
     extents, factors = input.shape[2:], None
     if size is None:
-        listed = _per_dimension("scale_factor", scale_factor, len(extents))
+        listed = one_for_each("scale_factor", scale_factor, len(extents))
         factors = [arguments.number("interpolate", "scale_factor", x) for x in listed]
         size = [math.floor(n * factor) for n, factor in zip(extents, factors, strict=True)]
-    sizes = arguments.integers("interpolate", "size", _per_dimension("size", size, len(extents)))
+    sizes = arguments.integers("interpolate", "size", one_for_each("size", size, len(extents)))
     if min(*sizes, *extents) < 1:
         raise InvalidError(f"sizes {list(extents)} cannot be resized to {list(sizes)}")
     if mode == "area":

@@ -5,13 +5,14 @@ from __future__ import annotations
 import warnings
 from math import inf
 
-from flowjit.core import promotion
+from flowjit.core import arguments, promotion
 from flowjit.core.composite import (
     composite,
     require_choice,
     require_float,
     require_rank,
     require_same_dtype,
+    require_shape,
     upcast_half,
 )
 from flowjit.core.custom_vjp import custom_vjp
@@ -66,8 +67,7 @@ def smooth_l1_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
     """`l1_loss`, with a parabola for differences below `beta`."""
-    if beta < 0:
-        raise InvalidError(f"beta must not be negative, but is {beta}")
+    arguments.require_range("beta", beta, 0)
     return _reduce(_smooth_l1(_difference(input, target), beta), reduction)
 
 
@@ -89,8 +89,7 @@ def _class_weights(input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | 
     if weight is None:
         return dim, None
     require_same_dtype(input=input, weight=weight)
-    if weight.shape != input.shape[dim : dim + 1]:
-        raise InvalidError(f"weight must have shape [{input.shape[dim]}], not {list(weight.shape)}")
+    require_shape("weight", weight, input.shape[dim : dim + 1])
     return dim, upcast_half(weight).view(-1, *[1] * (input.ndim - dim - 1))
 
 
@@ -102,8 +101,7 @@ def _nll(
         raise RuntimeError(f"target must hold int64 classes, not {target.dtype.name}")
     if not dim and target.shape == (1,):  # As in PyTorch, one sample's class may be a vector.
         target = target[0]
-    if (wanted := [*logs.shape[:dim], *logs.shape[dim + 1 :]]) != list(target.shape):
-        raise InvalidError(f"target must have shape {wanted}, not {list(target.shape)}")
+    require_shape("target", target, (*logs.shape[:dim], *logs.shape[dim + 1 :]))
     counted = target.long() != ignored
     classes = target.long().where(counted, 0)
     logs = logs if weight is None else absorbing_product(logs, weight)
@@ -147,8 +145,7 @@ def cross_entropy(
     >>> flow.nn.functional.cross_entropy(flow.zeros(1, 2), flow.tensor([1]))  # The log of 2.
     tensor(0.6931)
     """
-    if not 0 <= label_smoothing <= 1:
-        raise InvalidError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
+    arguments.require_range("label_smoothing", label_smoothing, 0, 1)
     dim, weight = _class_weights(input, weight)
     logs = log_probabilities(upcast_half(input), dim)
     if target.shape != input.shape:
@@ -165,8 +162,7 @@ def cross_entropy(
 def _check_pair(input: Tensor, target: Tensor) -> None:
     require_float("input", input)
     require_float("target", target)
-    if input.shape != target.shape:
-        raise InvalidError(f"target must have shape {list(input.shape)}, not {list(target.shape)}")
+    require_shape("target", target, input.shape)
 
 
 # PyTorch's limits, which keep a certain but wrong prediction finite.

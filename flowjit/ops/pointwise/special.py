@@ -104,7 +104,7 @@ def _polygamma(n: int) -> Op:
 )
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The `n`th derivative of `digamma`."""
-    arguments.at_least("polygamma", "n", n, 0, _HIGHEST_POLYGAMMA)
+    arguments.require_range("n", n, 0, _HIGHEST_POLYGAMMA)
     return _polygamma(n).into(None, (), input)
 
 
@@ -116,7 +116,7 @@ def _polygamma_method(self: Tensor, n: int) -> Tensor:
 @composite("function method out", aliases="special.multigammaln")
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the gamma function of dimension `p`."""
-    arguments.at_least("mvlgamma", "p", p, 1)
+    arguments.require_range("p", p, 1)
     x = as_float(input)
     halves = (filled(x, (p,), 1.0).cumsum(0) - 1) / 2
     return lgamma(x.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) * math.log(pi) / 4

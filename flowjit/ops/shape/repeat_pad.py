@@ -6,7 +6,14 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.basic_ops import assign
-from flowjit.core.composite import Ints, axis, composite, require_choice, require_rank
+from flowjit.core.composite import (
+    Ints,
+    axis,
+    composite,
+    require_choice,
+    require_rank,
+    require_shape,
+)
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
@@ -66,8 +73,7 @@ def repeat_interleave(
     lines, dim = (input.reshape(-1), 0) if dim is None else (ensure_1d(input), axis(input, dim))
     shape = lines.shape
     if isinstance(repeats, Tensor) and repeats.shape not in ((), (1,)):
-        if repeats.shape != (shape[dim],):
-            raise InvalidError(f"repeats must have shape [{shape[dim]}], not {list(repeats.shape)}")
+        require_shape("repeats", repeats, (shape[dim],))
         return gather_along(lines, _repeated_indices(repeats, output_size), dim)
     given = repeats.view(()) if isinstance(repeats, Tensor) else repeats
     count = arguments.integer("repeat_interleave", "repeats", given)

@@ -155,7 +155,7 @@ class CudaPlan:
             if not isinstance(output, Layout):
                 addresses[buffer] = args[output]
                 continue
-            storage = self.pool.allocate(output.numel * output.dtype.itemsize)
+            storage = self.pool.allocate(output.nbytes)
             if storage is None:
                 return abi.OUT_OF_MEMORY
             result = object.__new__(self.signature.result_type)

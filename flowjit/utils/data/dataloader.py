@@ -71,8 +71,7 @@ class DataLoader(Generic[T_co]):
             prefetch_factor = 2
         else:
             arguments.at_least(op, "prefetch_factor", prefetch_factor, 1, _MOST_PREFETCHED)
-        if not arguments.number(op, "timeout", timeout) >= 0:
-            raise ValueError(f"{op}: timeout must not be negative, but is {timeout}")
+        arguments.require_range(f"{op}: timeout", arguments.number(op, "timeout", timeout), 0)
         if isinstance(dataset, IterableDataset):
             _refuse(
                 "with an IterableDataset", shuffle=shuffle, sampler=has_sampler,

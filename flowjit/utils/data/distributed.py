@@ -32,9 +32,8 @@ class DistributedSampler(Sampler[int]):
         op = "DistributedSampler"
         num_replicas = distributed.get_world_size() if num_replicas is None else num_replicas
         self.num_replicas = arguments.at_least(op, "num_replicas", num_replicas, 1)
-        self.rank = arguments.integer(op, "rank", distributed.get_rank() if rank is None else rank)
-        if not 0 <= self.rank < num_replicas:
-            raise ValueError(f"{op}: rank must be from 0 to {num_replicas - 1}, not {self.rank}")
+        rank = distributed.get_rank() if rank is None else rank
+        self.rank = arguments.at_least(op, "rank", rank, 0, self.num_replicas - 1)
         self.dataset, self.shuffle, self.drop_last, self.epoch = dataset, shuffle, drop_last, 0
         self.seed = arguments.integer(op, "seed", seed)
         self.num_samples = (len(dataset) + (num_replicas - 1) * (not drop_last)) // num_replicas

@@ -42,9 +42,7 @@ class Lambda(Transform):
     """A function as a transform."""
 
     def __init__(self, lambd: Callable[[Any], Any]) -> None:
-        if not callable(lambd):
-            raise arguments.wrong_type("Lambda", "lambd", "a function", lambd)
-        self.lambd = lambd
+        self.lambd = arguments.function("Lambda", "lambd", lambd)
 
     def __call__(self, img: Any) -> Any:
         return self.lambd(img)
