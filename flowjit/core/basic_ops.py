@@ -17,8 +17,7 @@ def filled(like: Tensor, shape: Shape, value: float) -> Tensor:
     """A new tensor of this shape and value, with the dtype and device of `like`."""
     seen = like._layout
     result = new_tensor(layout(seen.dtype, shape, None, seen.device), "backward")
-    FILL.run((), result, arguments.element("fill_", value, seen.dtype))
-    return result
+    return FILL.run((), result, arguments.element("fill_", value, seen.dtype))
 
 
 def zeros(like: Tensor, shape: Shape) -> Tensor:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import get_ident
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 from weakref import WeakSet
 
 from flowjit.core import arguments, promotion
@@ -110,7 +110,8 @@ class Op(OpDef):
     def __post_init__(self) -> None:
         _all_ops.add(self)
 
-    def run(self, attributes: Attributes, *operands: Operand) -> Any:
+    def run(self, attributes: Attributes, *operands: Operand) -> Tensor:
+        """Returns the op's result, or for an op that writes to an operand, that operand."""
         # A comprehension would double the time of a small op.
         key: Key = (attributes,)
         for x in operands:
@@ -118,7 +119,9 @@ class Op(OpDef):
         plan = (self.stubs if active_modes else self.plans).get(key)
         if plan is None:
             plan = self.specialize(key).call
-        return plan(*operands)
+        return plan(*operands)  # type: ignore[no-any-return]
+
+    run_all = cast(Callable[..., Any], run)  # For an op with several results, as a tuple.
 
     def specialize(self, key: Key) -> Specialization:
         found = self._specializations.get(key)
@@ -178,10 +181,9 @@ class Op(OpDef):
             kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in operands]
             (wanted,) = self.specialize((attributes, *kinds)).outputs
             if wanted.shape == target.shape:
-                self.writer.run(attributes, out, *operands)
-                return out
+                return self.writer.run(attributes, out, *operands)
             self.check_dtype(wanted, target)
-        result: Tensor = self.run(attributes, *operands)
+        result = self.run(attributes, *operands)
         return result if out is None else deliver(self.name, result, out)
 
 
@@ -362,8 +364,7 @@ def deliver(op: str, result: Tensor, out: Tensor) -> Tensor:
     check_out(op, out, wanted)
     refuse_gradient(op, result, out)
     if given.shape == wanted.shape:
-        WRITE.run(("copy_",), out, result)
-        return out
+        return WRITE.run(("copy_",), out, result)
     if not has_values(result):
         return as_dtype(result, given.dtype)
     if given.numel:
@@ -388,8 +389,7 @@ def forget_plans() -> None:
 
 
 def clone(tensor: Tensor) -> Tensor:
-    result: Tensor = COPY.run((tensor._layout.dtype, preserve_format), tensor)
-    return result
+    return COPY.run((tensor._layout.dtype, preserve_format), tensor)
 
 
 def as_dtype(tensor: Tensor, dtype: DType) -> Tensor:

@@ -49,8 +49,7 @@ def _distribution(
     def fill(target: Tensor, generator: Source, a: float = 0.0, b: float = 1.0) -> Tensor:
         if name != "randint":
             require_float("the tensor", target)
-        op.run((), target, *draw(generator, target._layout.numel), a, b)
-        return target
+        return op.run((), target, *draw(generator, target._layout.numel), a, b)
 
     return fill
 

@@ -58,7 +58,7 @@ _kth_index_op = Op("kthvalue", _define_kth_index, listed_as="sort", vjp=NO_GRADI
 
 def _argsort(x: Tensor, dim: int, descending: bool = False, count: int | None = None) -> Tensor:
     count = x.shape[dim] if count is None else count
-    return _argsort_op.into(None, (dim, count, descending, x.is_cuda), x)
+    return _argsort_op.run((dim, count, descending, x.is_cuda), x)
 
 
 def _kth_index(x: Tensor, dim: int, ranks: Tensor | int) -> Tensor:
@@ -68,7 +68,7 @@ def _kth_index(x: Tensor, dim: int, ranks: Tensor | int) -> Tensor:
         ranks = x.new_full((*x.shape[:dim], 1, *x.shape[dim + 1 :]), ranks, dtype=int)
     if x.is_cuda or x.shape[dim] <= sort_select.LONGEST_COMPARED:
         return gather_along(_argsort(x, dim), ranks, dim, trusted=True)
-    return _kth_index_op.into(None, (dim,), x, ranks)
+    return _kth_index_op.run((dim,), x, ranks)
 
 
 def _sort_examples(f: Any, t: Samples) -> list[Any]:
@@ -268,7 +268,7 @@ def searchsorted(
         wide = sorted_sequence.new_full((), input, dtype=type(input))
         dtype = I64 if wide.dtype is I64 else promotion.result_type(sorted_sequence, input)
         input = wide.to(dtype)
-    found = _search.into(None, (right or side == "right",), sorted_sequence, input)
+    found = _search.run((right or side == "right",), sorted_sequence, input)
     return found.int() if out_int32 else found
 
 

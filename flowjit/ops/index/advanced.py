@@ -117,8 +117,7 @@ def mask_offsets(mask: Tensor, strides: tuple[int, ...], least: int = 0) -> Tens
 
 def take(table: Tensor, positions: Tensor, dim: int, source_dim: int | None) -> Tensor:
     """Reads the elements of a `Selection`."""
-    result: Tensor = _take.run((dim, source_dim), table, positions)
-    return result
+    return _take.run((dim, source_dim), table, positions)
 
 
 class Selection(NamedTuple):

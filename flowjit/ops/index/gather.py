@@ -52,8 +52,7 @@ def _define_scatter(
 
 def gather_along(table: Tensor, index: Tensor, dim: int, trusted: bool = False) -> Tensor:
     """`index` matches `table` in every dimension but `dim`, or is one vector for all rows."""
-    result: Tensor = _gather.run((dim, trusted), table, index)
-    return result
+    return _gather.run((dim, trusted), table, index)
 
 
 def scatter_along(
@@ -68,8 +67,7 @@ def scatter_along(
     if accumulate and table._layout.dtype in HALVES:  # Sums in 16 bits soon stop growing.
         more = values.float() if isinstance(values, Tensor) else values
         return table.copy_(scatter_along(table.float(), index, more, dim, True, trusted))
-    _scatter.run((dim, accumulate, trusted), table, index, values)
-    return table
+    return _scatter.run((dim, accumulate, trusted), table, index, values)
 
 
 _gather = Op(

@@ -120,7 +120,7 @@ def _table_gradient(
     grad: Tensor, table: Tensor, index: Tensor, values: Tensor, dim: int, op: str, result: Tensor
 ) -> Tensor:
     if op == "mul":
-        return _reduce_op.into(None, (dim, op), grad, index, values)
+        return _reduce_op.run((dim, op), grad, index, values)
     return _gradient_per_tie(grad, table, index, values, dim, result) * (table == result)
 
 
@@ -161,7 +161,7 @@ def _scatter_reduce(
         identity = {"prod": 1, "amax": least, "amin": greatest}.get(reduce, 0)
         table = scatter_along(table.clone(), index, identity, dim)
     if op := {"prod": "mul", "amax": "max", "amin": "min"}.get(reduce):
-        return _reduce_op.into(None, (dim, op), table, index, values)
+        return _reduce_op.run((dim, op), table, index, values)
     sums = scatter_along(table.clone(), index, values, dim, accumulate=True)
     if reduce == "sum":
         return sums

@@ -67,7 +67,7 @@ def checked_and_ex(
         return Graph(tuple(results), checks=(build.map_(lambda x: eq(x, 0), info),))
 
     def explain(*operands: Tensor) -> Exception:
-        return _info_error(ex.run((), *operands)[-1], reason, f"{name}: ")
+        return _info_error(ex.run_all((), *operands)[-1], reason, f"{name}: ")
 
     return Op(name, checked, explain=explain, exact_out=True, vjp=vjp), ex
 

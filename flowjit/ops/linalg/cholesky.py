@@ -47,14 +47,14 @@ def _cholesky_examples(f: Any, t: Samples) -> list[Any]:
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """The triangular L with `L @ L.mT = input`, or its transpose. It reads only that triangle."""
     require_matrices("input", input)
-    return _cholesky.into(None, (), input.mT).mT if upper else _cholesky.into(None, (), input)
+    return _cholesky.run((), input.mT).mT if upper else _cholesky.run((), input)
 
 
 @composite("linalg out")
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> FactorAndInfo:
     """`cholesky`, and for each matrix an int32: 0, or the order of the minor at which it failed."""
     require_matrices("input", input)
-    lower, info = _cholesky_ex.run((), input.mT if upper else input)
+    lower, info = _cholesky_ex.run_all((), input.mT if upper else input)
     if check_errors:
         checks.require_success(info, _REASON)
     return FactorAndInfo(lower.mT if upper else lower, info)

@@ -37,7 +37,7 @@ def _signed_diagonal(LU: Tensor, pivots: Tensor) -> Tensor:
 
 def _factors(A: Tensor) -> Tensor:
     if 0 < A.shape[-1] <= LARGEST_IN_LANES:
-        return _small.into(None, (True,), A)
+        return _small.run((True,), A)
     return _signed_diagonal(*lu_factor_ex(A)[:2])
 
 

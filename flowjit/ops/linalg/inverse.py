@@ -49,7 +49,7 @@ def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
 @composite("linalg", DTYPES, _examples, name="linalg.inv_ex")
 def inv_ex(A: Tensor, *, check_errors: bool = False, out: Any = None) -> InverseAndInfo:
     """The inverses, and for each an int32: 0, or the 1-based number of its first zero pivot."""
-    op, results = "linalg.inv_ex", InverseAndInfo(*_inv_ex.run((), A))
+    op, results = "linalg.inv_ex", InverseAndInfo(*_inv_ex.run_all((), A))
     if check_errors:
         require_success(results.info)
     if out is None:

@@ -59,7 +59,7 @@ def _lu_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     middle = (lower.mT @ for_lower).tril(-1) + (for_upper @ square.triu().mT).triu()
     whole = substitute(square, substitute(square.mT, middle, True, True).mT, upper=True).mT
     whole = whole if m == n else cat([whole, beyond], -1 if m < n else -2)
-    return _permute_rows(whole, _lu_ex.run((), A.detach())[1], back=True)
+    return _permute_rows(whole, _lu_ex.run_all((), A.detach())[1], back=True)
 
 
 _lu, _lu_ex = checks.checked_and_ex("linalg.lu_factor", lu_cholesky.lu, Vjp("A", A=_lu_gradient))
@@ -69,7 +69,7 @@ def _factor(op: Op, A: Tensor, pivot: bool) -> Any:
     require_matrices("A", A, square=False)
     if not pivot:
         raise NotImplementedError("pivot=False is not supported")
-    return op.run((), A)
+    return op.run_all((), A)
 
 
 @composite("linalg out")

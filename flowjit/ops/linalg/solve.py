@@ -29,7 +29,7 @@ def _define_small(A: Value, B: Value) -> tuple[Value, ...]:
 
 
 def _sides_gradient(grad: Tensor, A: Tensor) -> Any:
-    return _small_ex.run((), A.mT, grad)[0]
+    return _small_ex.run_all((), A.mT, grad)[0]
 
 
 def _matrix_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ def _solve(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, Any
         return X.mT, info
     small = 0 < n <= LARGEST_IN_LANES
     if small and B.dtype is A.dtype and B._layout.shape in (shape[:-1], shape, (*shape[:-1], 1)):
-        return (_small.run((), A, B), None) if checked else _small_ex.run((), A, B)
+        return (_small.run((), A, B), None) if checked else _small_ex.run_all((), A, B)
     B = broadcast_system(A, B.unsqueeze(-1) if vector else B)[1]
     count = B.shape[-1]
     if small and checked and 0 < count <= n and B.shape[:-2] == shape[:-2]:

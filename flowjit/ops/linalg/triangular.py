@@ -15,7 +15,7 @@ from flowjit.ops.routines import LARGEST_UNBLOCKED, lu_cholesky
 
 
 def substitute(A: Tensor, B: Tensor, upper: bool, unit: bool = False) -> Tensor:
-    return _substitute.into(None, (upper, unit), *broadcast_system(A, B))
+    return _substitute.run((upper, unit), *broadcast_system(A, B))
 
 
 def _sides_gradient(grad: Tensor, A: Tensor, upper: bool, unit: bool) -> Tensor:

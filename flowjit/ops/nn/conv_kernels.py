@@ -191,7 +191,7 @@ def conv_forward(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Geometry)
     operands = x.contiguous(), weight.contiguous(), *([] if bias is None else [bias])
     if not _suits_winograd(x._layout, x._layout.shape, weight._layout.shape, conv):
         return _ungrouped(_forward.run((conv,), *operands), 1)
-    result: Tensor = winograd_conv.run((conv.padding, False), *operands[:2])
+    result = winograd_conv.run((conv.padding, False), *operands[:2])
     return result if bias is None else result.add_(bias.view(-1, 1, 1))
 
 

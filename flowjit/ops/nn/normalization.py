@@ -155,7 +155,7 @@ def _gradients(
 ) -> Gradients:
     if mode.enabled:
         return _differentiable(grad, x, weight, spec, eps)
-    made = _backward.run((spec, tuple(wanted)), grad, x, weight, mean, rstd)
+    made = _backward.run_all((spec, tuple(wanted)), grad, x, weight, mean, rstd)
     found = iter(made if type(made) is tuple else [made])
     return [next(found) if is_wanted else None for is_wanted in wanted]
 
@@ -231,7 +231,7 @@ def _normalize_last_dims(
     spec = _NormSpec(dims, dims, centred)
     weight = _check_parameter("weight", weight, input, shape)
     bias = _check_parameter("bias", bias, input, shape)
-    result: Tensor = _forward.run((spec, eps), x.contiguous(), weight, bias)[0]
+    result: Tensor = _forward.run_all((spec, eps), x.contiguous(), weight, bias)[0]
     return result if x is input else result.to(input.dtype)
 
 
@@ -282,7 +282,7 @@ def group_norm(
     bias = _check_parameter("bias", bias, input, (channels,))
     parameters = (y.view(grouped) if isinstance(y, Tensor) else 0.0 for y in (weight, bias))
     x, spec = _wide(input).reshape(count, *grouped, prod(rest)), _NormSpec((2, 3), (1, 2))
-    result = _forward.run((spec, eps), x, *parameters)[0]
+    result = _forward.run_all((spec, eps), x, *parameters)[0]
     return in_format_of(input, result.reshape(input.shape).to(input.dtype))
 
 
@@ -319,11 +319,11 @@ def batch_norm(
         if mode.enabled and any(map(requires_grad, (x, scale))):
             # A training call may update them in place before backward runs.
             mean, variance = mean.clone(), variance.clone()
-        result: Tensor = _inference.run((spec, eps), x, mean, variance, scale, shift)
+        result = _inference.run((spec, eps), x, mean, variance, scale, shift)
     elif (count := input.numel() // (shape[0] or 1)) == 1:
         raise ValueError(f"training needs more than 1 value per channel, not {list(input.shape)}")
     else:
-        result, mean, variance, _ = _forward.run((spec, eps), x, scale, shift)
+        result, mean, variance, _ = _forward.run_all((spec, eps), x, scale, shift)
         if running_mean is not None and running_var is not None and count:
             running_mean.mul_(1 - momentum).add_(mean, alpha=momentum)
             running_var.mul_(1 - momentum).add_(variance, alpha=momentum * count / (count - 1))

@@ -116,16 +116,14 @@ def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
 def add_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     if type(alpha) is int and alpha == 1:
         return plain_add.in_place(self, other)
-    _add_scaled.writer.run((), self, *_scaled_operands(_add_scaled, self, other, alpha))
-    return self
+    return _add_scaled.writer.run((), self, *_scaled_operands(_add_scaled, self, other, alpha))
 
 
 @public("method", aliases="subtract_")
 def sub_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     if type(alpha) is int and alpha == 1:
         return plain_sub.in_place(self, other)
-    _sub_scaled.writer.run((), self, *_scaled_operands(_sub_scaled, self, other, alpha))
-    return self
+    return _sub_scaled.writer.run((), self, *_scaled_operands(_sub_scaled, self, other, alpha))
 
 
 @binary(

@@ -61,14 +61,13 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`input`, raised to `min` and then lowered to `max`. Any NaN stays."""
     op, limits = _choose_op(input, min, max)
-    return op.into(None, (), input, *limits)
+    return op.run((), input, *limits)
 
 
 @composite("method", aliases="clip_")
 def clamp_(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     op, limits = _choose_op(self, min, max)
-    op.writer.run((), self, self, *limits)
-    return self
+    return op.writer.run((), self, self, *limits)
 
 
 @composite("function method out")
@@ -110,4 +109,4 @@ def nan_to_num(
         return input
     largest = arguments.LARGEST_FINITE[input.dtype]
     pairs = (nan, 0.0), (posinf, largest), (neginf, -largest)
-    return _nan_to_num.into(None, (), input, *(default if x is None else x for x, default in pairs))
+    return _nan_to_num.run((), input, *(default if x is None else x for x, default in pairs))

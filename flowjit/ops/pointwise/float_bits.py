@@ -80,7 +80,7 @@ _frexp = Op(
 @composite("function method out", FLOATS, lambda f, t: [f(t(37))])
 def frexp(input: Tensor) -> MantissaAndExponent:
     """The arguments of `ldexp` that give `input`, with a mantissa of size from 1/2 up to 1."""
-    return MantissaAndExponent(*_frexp.run((), input))
+    return MantissaAndExponent(*_frexp.run_all((), input))
 
 
 @composite("function method out")

@@ -27,7 +27,7 @@ _gcd = Op("gcd", _define_gcd, vjp=NO_GRADIENT)
 @composite("function method in_place out", INTEGERS, lambda f, t: [f(t(37), t(37))])
 def gcd(input: Tensor, other: Tensor) -> Tensor:
     """The greatest common divisor, and 0 for two zeros."""
-    return _gcd.into(None, (), input, other)
+    return _gcd.run((), input, other)
 
 
 @composite("function method in_place out")

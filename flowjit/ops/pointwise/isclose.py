@@ -44,7 +44,7 @@ def isclose(
     require_same_dtype(input=input, other=other)
     if not (rtol >= 0 and atol >= 0):
         raise InvalidError(f"rtol and atol must not be negative, but are {rtol} and {atol}")
-    return _isclose.into(None, (), input, other, rtol, atol, equal_nan)
+    return _isclose.run((), input, other, rtol, atol, equal_nan)
 
 
 @composite("function method")

@@ -44,14 +44,13 @@ def _check_lerp(input: Tensor, end: Tensor, weight: Operand) -> None:
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`."""
     _check_lerp(input, end, weight)
-    return _lerp.into(None, (), input, end, weight)
+    return _lerp.run((), input, end, weight)
 
 
 @composite("method")
 def lerp_(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
     _check_lerp(self, end, weight)
-    _lerp.writer.run((), self, self, end, weight)
-    return self
+    return _lerp.writer.run((), self, self, end, weight)
 
 
 _addcmul = pointwise(
@@ -88,22 +87,20 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 @composite("function method out", NUMBERS, _examples)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    return _addcmul.into(None, (), *_operands("addcmul", value, input, tensor1, tensor2))
+    return _addcmul.run((), *_operands("addcmul", value, input, tensor1, tensor2))
 
 
 @composite("function method out", FLOATS, _examples)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-    return _addcdiv.into(None, (), *_operands("addcdiv", value, input, tensor1, tensor2))
+    return _addcdiv.run((), *_operands("addcdiv", value, input, tensor1, tensor2))
 
 
 @composite("method")
 def addcmul_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-    _addcmul.writer.run((), self, *_operands("addcmul", value, self, tensor1, tensor2))
-    return self
+    return _addcmul.writer.run((), self, *_operands("addcmul", value, self, tensor1, tensor2))
 
 
 @composite("method")
 def addcdiv_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-    _addcdiv.writer.run((), self, *_operands("addcdiv", value, self, tensor1, tensor2))
-    return self
+    return _addcdiv.writer.run((), self, *_operands("addcdiv", value, self, tensor1, tensor2))

@@ -59,7 +59,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """The nearest number with so many decimal places. Halves go to the even neighbour."""
     if not decimals:
-        return _to_integer.into(None, (), input)
+        return _to_integer.run((), input)
     require_float("input, with decimals,", input)
     op = _to_places if decimals > 0 else _to_tens
-    return op.into(None, (), input, float(f"1e{min(abs(decimals), 999)}"))
+    return op.run((), input, float(f"1e{min(abs(decimals), 999)}"))

@@ -105,7 +105,7 @@ def _polygamma(n: int) -> Op:
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The `n`th derivative of `digamma`."""
     arguments.require_range("n", n, 0, _HIGHEST_POLYGAMMA)
-    return _polygamma(n).into(None, (), input)
+    return _polygamma(n).run((), input)
 
 
 @public("method", name="polygamma")
@@ -187,7 +187,7 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     if eps is not None and eps >= 0:
         input = as_float(input)
         input = input.clamp(max=1 - eps).masked_fill(input < eps, eps)
-    return _logit.into(None, (), input)
+    return _logit.run((), input)
 
 
 def _factor_gradient(f: Binary, lowest: float, grad: Tensor, x: Tensor, y: Operand) -> Tensor:

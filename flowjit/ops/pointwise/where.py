@@ -126,8 +126,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy of `input` with `value` where `mask` holds. The two broadcast together."""
     dtype = arguments.tensor("masked_fill", "input", input).dtype
     arguments.tensor("masked_fill", "mask", mask)
-    result: Tensor = _fill.run((), input, mask, fill_value("masked_fill", value, dtype))
-    return result
+    return _fill.run((), input, mask, fill_value("masked_fill", value, dtype))
 
 
 @public("function method", ALL, _fill_examples)
@@ -142,5 +141,4 @@ def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
         arguments.tensor("masked_fill_", "input", input)
         arguments.tensor("masked_fill_", "mask", mask)
     value = fill_value("masked_fill_", value, input._layout.dtype)
-    masked_fill_in_place.run((), input, mask, value)
-    return input
+    return masked_fill_in_place.run((), input, mask, value)

@@ -193,4 +193,4 @@ def cdist(
         )
     batch = promotion.common_shape("cdist", x1.shape[:-2], x2.shape[:-2])
     points, columns = (x.expand(*batch, -1, -1) for x in (x1, x2.mT.contiguous()))
-    return _cdist.into(None, (p if x1.shape[-1] else 1.0,), points, columns)
+    return _cdist.run((p if x1.shape[-1] else 1.0,), points, columns)

@@ -43,7 +43,7 @@ def shift_right(tensor: Tensor, dim: int, first: float) -> Tensor:
 
 def _recur_backwards(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
     wide = compute_type(terms.dtype)
-    return _recurrence.into(None, (dim,), factors.to(wide), terms.to(wide))
+    return _recurrence.run((dim,), factors.to(wide), terms.to(wide))
 
 
 def _recur_forwards(grad: Tensor, factors: Tensor, dim: int) -> Tensor:

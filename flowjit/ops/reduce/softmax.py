@@ -66,7 +66,7 @@ def _run(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
     layout = arguments.tensor(op.name, "input", input)._layout
     dim = arguments.dimension(op.name, dim, len(layout.shape))
     dtype = arguments.dtype(op.name, dtype, layout.dtype)
-    result: Tensor = op.run((dim, dtype), input if layout.shape else input.view(1))
+    result = op.run((dim, dtype), input if layout.shape else input.view(1))
     return result if layout.shape else result.view(())
 
 

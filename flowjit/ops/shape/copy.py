@@ -33,8 +33,7 @@ def _copy_examples(f: Any, t: Samples) -> list[Tensor]:
 def clone(input: Tensor, *, memory_format: Format = preserve_format) -> Tensor:
     """A copy in new memory."""
     dtype = arguments.tensor("clone", "input", input)._layout.dtype
-    result: Tensor = COPY.run((dtype, memory_format), input)
-    return result
+    return COPY.run((dtype, memory_format), input)
 
 
 @public("method")
@@ -55,8 +54,7 @@ def contiguous(self: Tensor, memory_format: Format = contiguous_format) -> Tenso
         return self
     if memory_format is preserve_format:
         raise InvalidError("contiguous: memory_format cannot be preserve_format")
-    result: Tensor = COPY.run((self._layout.dtype, memory_format), self)
-    return result
+    return COPY.run((self._layout.dtype, memory_format), self)
 
 
 @public("method")
@@ -129,8 +127,7 @@ def to(
     in_format = memory_format is preserve_format or is_contiguous(self, memory_format)
     if dtype is self._layout.dtype and in_format and not copy and flags[1:] != [True]:
         return self
-    result: Tensor = COPY.run((dtype, memory_format), self)
-    return result
+    return COPY.run((dtype, memory_format), self)
 
 
 def _list_conversion(name: str, dtype: DType) -> None:

@@ -36,7 +36,7 @@ _triangle = Op("triu", _define_triangle, vjp=Vjp("input least side", input=_tria
 def _keep(input: Tensor, diagonal: int, side: int) -> Tensor:
     require_rank("input", input, 2)
     reach = max(input.shape[-2:])
-    return _triangle.into(None, (side,), input, side * max(-reach, min(diagonal, reach)))
+    return _triangle.run((side,), input, side * max(-reach, min(diagonal, reach)))
 
 
 @composite(
