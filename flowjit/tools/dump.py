@@ -14,10 +14,14 @@ from flowjit.compiler.fake_mode import ConstantFoldingMode, UndoMode, ValuesNeed
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core import arguments
+from flowjit.core.autograd_graph import detached
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.executable import Executable
+from flowjit.core.grad_mode import enable_grad
 from flowjit.core.modes import dispatch_mode
 from flowjit.core.op import Specialization
 from flowjit.core.tensor import Tensor, view_of
+from flowjit.core.vjp import Vjp, same
 from flowjit.ir import graph, printer
 from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
@@ -87,10 +91,14 @@ def render(works: Sequence[Executable], stage: str, target: Target) -> str:
     return f"{text or _COMMENTS.get(stage, '//') + ' No kernel is launched.'}\n"
 
 
+_as_non_leaf = enable_grad()(custom_vjp("dump", Vjp("leaf", leaf=same))(detached))
+
+
 def _map_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:
     """Copies nested arguments, with `change` applied to each tensor."""
     if isinstance(given, Tensor):
-        return change(given)
+        # A leaf that requires a gradient would refuse the writes that its original allows.
+        return change(given) if given.is_leaf else _as_non_leaf(change(given))
     if isinstance(given, np.ndarray):
         return given.copy("K")
     if isinstance(given, dict):
@@ -105,8 +113,8 @@ def _map_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:
 def _copy_with_strides(tensor: Tensor) -> Tensor:
     span = tensor._layout.span()
     memory = view_of(tensor, (len(span),), (1,), span.start).clone()
-    same = view_of(memory, tensor._layout.shape, tensor._layout.strides, -span.start)
-    return same.requires_grad_(tensor.requires_grad)
+    copied = view_of(memory, tensor._layout.shape, tensor._layout.strides, -span.start)
+    return copied.requires_grad_(tensor.requires_grad)
 
 
 def _save_numpy_memory(mode: UndoMode) -> None:

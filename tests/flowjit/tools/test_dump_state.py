@@ -197,3 +197,18 @@ def test_what_a_constant_mask_selects_from_an_argument_is_never_garbage():
     mask, seen = flow.tensor([True, False, True]), []
     flow.dump(lambda x: seen.append(x[mask].tolist()), flow.tensor([5.0, 6.0, 7.0]))
     assert seen == [[5, 7]]
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_an_argument_with_a_grad_fn_may_be_written(reads):
+    def step(x):
+        assert not x.is_leaf
+        x.relu_().sum().backward()
+        return x.tolist() if reads else x
+
+    leaf = flow.tensor([-1.0, 2.0], requires_grad=True)
+    hidden = leaf * 2
+    assert "relu" in flow.dump(step, hidden)
+    assert hidden.tolist() == [-2.0, 4.0] and leaf.grad is None
+    with pytest.raises(RuntimeError, match="a leaf tensor that requires grad"):
+        flow.dump(flow.Tensor.relu_, leaf)
