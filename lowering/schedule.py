@@ -8,7 +8,7 @@ from flowjit.ir import printer
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.kernel import Access, Axis, Body, Kernel, Memory, RoutineKernel, ScalarInput
 from flowjit.ir.loops import Function, Routine
-from flowjit.ir.passes.dce import eliminate_dead_code
+from flowjit.ir.passes.loop_dce import eliminate_dead_code
 from flowjit.ir.passes.split_reduction import can_split, renumbered, split_bodies
 from flowjit.ir.passes.split_scan import scan_bodies
 from flowjit.ir.scalar import Number

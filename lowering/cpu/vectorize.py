@@ -5,7 +5,7 @@ from dataclasses import replace
 from flowjit.ir import loops, scalar
 from flowjit.ir.loop_builder import round_down
 from flowjit.ir.loops import Block, Statement, relocated
-from flowjit.ir.passes.dce import variables_read
+from flowjit.ir.passes.loop_dce import variables_read
 from flowjit.ir.scalar import Expr, IRError, index, splat
 
 
