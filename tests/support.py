@@ -242,3 +242,12 @@ def python(*arguments, cache=None, check=True, launcher=(), timeout=600, **varia
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def exact(x):
+    """A float array in a wider type, in which to compute the expected values."""
+    return (
+        x.astype(np.longdouble if x.dtype == np.float64 else np.float64)
+        if x.dtype.name in FLOATS
+        else x
+    )

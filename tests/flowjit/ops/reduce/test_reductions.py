@@ -12,6 +12,7 @@ from tests.support import (
     MACHINES,
     NUMBERS,
     assert_same,
+    exact,
     examples_on,
     generators,
     interpreted_and_sampled,
@@ -25,14 +26,6 @@ def some_dims(rng, rank):
         for d in rng.permutation(rank)[: rng.integers(rank + 1)]
     ]
     return tuple(dims) or None
-
-
-def exact(x):
-    return (
-        x.astype(np.longdouble if x.dtype == np.float64 else np.float64)
-        if x.dtype.name in FLOATS
-        else x
-    )
 
 
 @pytest.mark.parametrize(
@@ -132,40 +125,6 @@ def test_a_nan_is_found_at_every_position(machine, on_machine):
     for dim in (0, 1):
         assert x.amin(dim).isnan().all() and x.amax(dim).isnan().all()
         assert x.argmax(dim).tolist() == list(range(131))
-
-
-@pytest.mark.parametrize(("dtype", "machine"), interpreted_and_sampled(FLOATS, take=2))
-def test_softmax(dtype, machine, on_machine):
-    on_machine(machine)
-
-    @examples_on(machine)
-    @given(generators)
-    def check(rng):
-        x = support.array(rng, support.shape(rng, least_rank=1), dtype)
-        dim = int(rng.integers(-x.ndim, x.ndim))
-        with np.errstate(all="ignore"):
-            shifted = exact(x) - exact(x).max(dim, keepdims=True, initial=-np.inf)
-            logarithm = shifted - np.log(np.exp(shifted).sum(dim, keepdims=True))
-        # Rounding the shifted input costs as many units as it is large, which is up to about 30.
-        ulps = 1 if x.dtype.itemsize == 2 else 40
-        assert_same(flow.from_numpy(x).softmax(dim), np.exp(logarithm).astype(x.dtype), ulps)
-        assert_same(
-            flow.from_numpy(x).log_softmax(dim), logarithm.astype(x.dtype), ulps, 1 - logarithm
-        )
-
-    check()
-
-
-@pytest.mark.parametrize("machine", some(MACHINES, 2))
-def test_softmax_of_a_long_row_or_column_is_accurate(machine, on_machine):
-    on_machine(machine)
-    # Equal terms round the same way each time, so a plain loop would be off by thousands of units.
-    x = np.full((300_000, 4), -2.3, np.float32)
-    x[0] = 0
-    weights = np.exp(exact(x))
-    wanted = (weights / weights.sum(0)).astype(np.float32)
-    assert_same(flow.tensor(x).softmax(0), wanted, 100)
-    assert_same(flow.tensor(x.T.copy()).softmax(1), wanted.T, 100)
 
 
 @pytest.mark.parametrize(("dtype", "machine"), interpreted_and_sampled(ALL, take=3))
