@@ -50,23 +50,31 @@ def _is_well_formed(value: g.Value) -> bool:
                 return dtypes == [value.dtype] * 2
             combiner = value.combiner
             states = [[part.dtype for part in s] for s in (combiner.identity, combiner.merge)]
-            return states == [dtypes] * 2 and _args_match([value.finish], dtypes)
+            typed = value.finish.dtype is value.dtype and _args_match([value.finish], dtypes)
+            return typed and states == [dtypes] * 2
         case g.Gather():
-            return dtypes == [value.dtype, I64] and _match_except_along(value.dim, *shapes)
+            aligned = value.shape == shapes[1] and _match_except_along(value.dim, *shapes)
+            return dtypes == [value.dtype, I64] and aligned
         case g.Scatter():
             aligned = shapes[1] == shapes[2] and _match_except_along(value.dim, *shapes[:2])
-            return dtypes == [value.dtype, I64, value.dtype] and aligned
+            return (
+                dtypes == [value.dtype, I64, value.dtype] and aligned and shapes[0] == value.shape
+            )
         case g.Compact():
             whole = shapes[0] == shapes[1] and value.shape == (prod(shapes[0]),)
             return dtypes == [value.dtype, BOOL, I64] and whole
         case g.Update():
             typed = dtypes == [value.dtype, value.dtype, BOOL][: len(dtypes)]
-            aligned = shapes[1] == shapes[-1]
+            aligned = shapes[0] == value.shape and shapes[1] == shapes[-1]
             return typed and aligned and _in_bounds(value.index, shapes[1], shapes[0])
+        case g.Materialize():
+            return (dtypes, shapes) == ([value.dtype], [value.shape])
         case g.Result():
             routine = value.call.routine
+            written = routine.arrays[value.array].buffer.dtype, value.call.whole_shape(value.array)
             wanted = [array.buffer.dtype for array in routine.arrays if array.read]
-            return dtypes == wanted and len(value.call.sizes) == len(routine.sizes)
+            given = dtypes == wanted and len(value.call.sizes) == len(routine.sizes)
+            return given and written == (value.dtype, value.shape)
     return True
 
 

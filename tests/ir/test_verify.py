@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from flowjit.ir import affine, build, loops, scalar, verify
+from flowjit.ir import affine, build, combiners, loops, scalar, verify
 from flowjit.ir import graph as g
-from flowjit.ir.dtypes import F16, F32, I64
-from flowjit.ir.loop_builder import THREAD, LoopBuilder
+from flowjit.ir.dtypes import BOOL, F16, F32, I64
+from flowjit.ir.loop_builder import THREAD, LoopBuilder, RoutineBuilder
 from flowjit.ir.passes import to_kernels
 from flowjit.ir.scalar import IRError
 
@@ -32,6 +32,36 @@ def test_a_graph_may_not_read_past_its_source():
     shifted = build.reindex(X, (4,), (affine.Affine(1, ((0, 1),)),))
     with pytest.raises(IRError, match=r"(?s)after slicing: reindex.*%0\[i0 \+ 1\]"):
         verify.verify_graph(g.Graph((shifted,)), after="slicing")
+
+
+@RoutineBuilder.define("copy_first")
+def _copy_first(b):
+    source, target = b.array("x", F32, "in"), b.array("y", F32, "out")
+    b.store(target, 0, b.load(source, 0))
+
+
+INDICES, MASK = g.Input(I64, (4,), (), 1), g.Input(BOOL, (4,), (), 2)
+VALUES = {
+    "map": lambda: build.map_(abs, X),
+    "reduce": lambda: build.reduce(combiners.product(F32), [0], X),
+    "scan": lambda: build.scan(combiners.product(F32), 0, X),
+    "contract": lambda: build.contract(X, X, [0]),
+    "gather": lambda: build.gather(X, 0, INDICES),
+    "scatter": lambda: build.scatter(X, 0, INDICES, X, False),
+    "compact": lambda: build.compact(X, MASK, INDICES),
+    "update": lambda: build.update(X, X, MASK),
+    "materialize": lambda: build.materialize(X),
+    "result": lambda: build.call(_copy_first(), (), (), X, (1,))[0],
+}
+
+
+@pytest.mark.parametrize("kind", VALUES)
+@pytest.mark.parametrize("wrong", [{"dtype": F16}, {"shape": (77,)}], ids=["dtype", "shape"])
+def test_a_values_type_follows_from_its_sources(kind, wrong):
+    value = VALUES[kind]()
+    verify.verify_graph(g.Graph((value,)), after="building")
+    with pytest.raises(IRError, match=f"after editing: {kind} does not match"):
+        verify.verify_graph(g.Graph((replace(value, **wrong),)), after="editing")
 
 
 def test_a_kernel_may_not_leave_its_buffer():
