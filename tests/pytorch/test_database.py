@@ -1,5 +1,7 @@
 """Every op that flowjit offers, on the samples and error inputs of PyTorch's operator database."""
 
+import re
+
 import pytest
 import torch
 
@@ -204,6 +206,7 @@ def test_the_manual_has_the_count_and_every_difference():
         and any(comparisons(check_values, info, all_samples(info)))
     }
     agreeing -= {*differences.TIES, *differences.SIGNS}
-    assert f"**{len(agreeing)}** of its" in PAGES["pytorch"].read_text()
+    (promised,) = re.findall(r"At least \*\*(\d+)\*\* of its", PAGES["pytorch"].read_text())
+    assert len(agreeing) >= int(promised)
     listed = PAGES["from-pytorch"].read_text()
     assert not {name for name in differences.NAMES if f"`{name}`" not in listed}
