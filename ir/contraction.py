@@ -2,7 +2,8 @@
 
     C[batch, m, n] = the reduction over k of f(A[batch, m, k], B[batch, k, n])
 
-Only the strides decide, so matmul, einsum, convolution and min-plus products are all found alike.
+The kernel's structure decides, never its op, so matmul, einsum, convolution and min-plus products
+are all found alike. The GEMM schedule takes those contractions whose body has `gemm_factors`.
 """
 
 from collections.abc import Sequence

@@ -26,7 +26,7 @@ class Limits(NamedTuple):
 
 
 def is_gemm(group: FusionGroup) -> bool:
-    """Whether it is a matrix product, or another contraction that the GEMM schedule can tile."""
+    """Whether the group is a contraction, of any dtype. Fusion keeps its axes fit for a GEMM."""
     refs = [x.attr for x in scalar.walk(group.reductions) if x.op == "read"]
     if len(group.reductions) != 1 or len(refs) != 2:
         return group.sums_products
