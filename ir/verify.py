@@ -57,9 +57,8 @@ def _is_well_formed(value: g.Value) -> bool:
             return dtypes == [value.dtype, I64] and aligned
         case g.Scatter():
             aligned = shapes[1] == shapes[2] and _match_except_along(value.dim, *shapes[:2])
-            return (
-                dtypes == [value.dtype, I64, value.dtype] and aligned and shapes[0] == value.shape
-            )
+            typed = dtypes == [value.dtype, I64, value.dtype]
+            return typed and aligned and shapes[0] == value.shape
         case g.Compact():
             whole = shapes[0] == shapes[1] and value.shape == (prod(shapes[0]),)
             return dtypes == [value.dtype, BOOL, I64] and whole
