@@ -61,11 +61,11 @@ def make_node(label: str, plan: SavePlan, values: Sequence[Any], to_save: Any = 
         else:
             node.attributes[name] = value
     for name, position, part in plan.sizes:
-        seen = values[position]._layout
+        layout = values[position]._layout
         if part == "shapes":
             node.attributes[name] = [x._layout.shape for x in values[position:]]
         else:
-            node.attributes[name] = Size(seen.shape) if part == "shape" else seen.strides
+            node.attributes[name] = Size(layout.shape) if part == "shape" else layout.strides
     node.sequence = next(_sequence)  # Last, since `edge_of` may make nodes too.
     return node
 
@@ -85,9 +85,9 @@ def attach(tensor: Tensor, edge: Edge) -> Tensor:
 
 def geometry_of(tensor: Tensor, origin: Tensor) -> ViewGeometry:
     """The geometry of `tensor`, with its offset counted from the first element of `origin`."""
-    seen = tensor._layout
+    layout = tensor._layout
     return ViewGeometry(
-        seen.shape, seen.strides, (tensor._offset - origin._offset) // seen.dtype.itemsize
+        layout.shape, layout.strides, (tensor._offset - origin._offset) // layout.dtype.itemsize
     )
 
 

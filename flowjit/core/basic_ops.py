@@ -10,14 +10,15 @@ from flowjit.core.op import FILL, WRITE, clone
 from flowjit.core.tensor import Tensor, new_tensor
 from flowjit.core.transfer import copy_to_device
 from flowjit.core.vjp import Vjp, same
-from flowjit.runtime.array import REQUIRES_GRAD, Shape, layout
+from flowjit.runtime.array import REQUIRES_GRAD, Shape
+from flowjit.runtime.array import layout as make_layout
 
 
 def filled(like: Tensor, shape: Shape, value: float) -> Tensor:
     """A new tensor of this shape and value, with the dtype and device of `like`."""
-    seen = like._layout
-    result = new_tensor(layout(seen.dtype, shape, None, seen.device), "backward")
-    return FILL.run((), result, arguments.element("fill_", value, seen.dtype))
+    layout = like._layout
+    result = new_tensor(make_layout(layout.dtype, shape, None, layout.device), "backward")
+    return FILL.run((), result, arguments.element("fill_", value, layout.dtype))
 
 
 def zeros(like: Tensor, shape: Shape) -> Tensor:
@@ -26,12 +27,12 @@ def zeros(like: Tensor, shape: Shape) -> Tensor:
 
 def moved(op: str, tensor: Tensor, place: str) -> Tensor:
     """`tensor` if it is on that device, and otherwise a copy with its order of dimensions."""
-    seen = tensor._layout
-    if seen.device == place:
+    layout = tensor._layout
+    if layout.device == place:
         return tensor
-    if seen.flags & REQUIRES_GRAD:
+    if layout.flags & REQUIRES_GRAD:
         return _moved_with_gradient(tensor, op, place)
-    is_dense = seen.span() == range(seen.numel) and not seen.repeats_memory()
+    is_dense = layout.span() == range(layout.numel) and not layout.repeats_memory()
     return copy_to_device(op, tensor if is_dense else clone(tensor), place)
 
 

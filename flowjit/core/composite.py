@@ -129,15 +129,15 @@ def _is_wider(out: Any, args: tuple[Any, ...]) -> bool:
     return promotion.promote_types(args[0].dtype, out.dtype) is out.dtype is not args[0].dtype
 
 
-def checked(function: F, name: str = "", copies: bool = False) -> F:
+def checked(function: F, name: str = "", out_form: bool = False) -> F:
     """Checks the arguments of `function` by their annotations, and puts its name on any error.
 
-    With `copies`, it takes `out=`, and never returns the memory of an argument.
+    With `out_form`, it takes `out=`, and never returns the memory of an argument.
     """
     if name:
         function.__name__ = function.__qualname__ = name
     op, checker = function.__name__, None
-    takes_out = copies and "options" not in function.__annotations__
+    takes_out = out_form and "options" not in function.__annotations__
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -156,7 +156,7 @@ def checked(function: F, name: str = "", copies: bool = False) -> F:
             raise
         if out is not None:
             return deliver_all(op, result, out)
-        if copies and type(result) is Tensor:
+        if out_form and type(result) is Tensor:
             for x in (*args, *kwargs.values()) if kwargs else args:
                 if isinstance(x, Tensor) and x._storage is result._storage:
                     return clone(result)
@@ -166,14 +166,16 @@ def checked(function: F, name: str = "", copies: bool = False) -> F:
     return cast(F, call)
 
 
-def composite(forms: str, *kernels: Any, name: str = "", **listing: Any) -> Callable[[F], F]:
+def composite(
+    forms: str, dtypes: Any = (), examples: Any = None, *, name: str = "", **listing: Any
+) -> Callable[[F], F]:
     """`@public`, for a function that is `checked` first.
 
     One more form is allowed: "out", for an op whose results are new tensors. Leave it out if the
     op returns views, its own argument or no tensor.
     """
     others, takes_out = without_out(forms)
-    listed = public(others, *kernels, **listing)
+    listed = public(others, dtypes, examples, **listing)
     return lambda function: listed(checked(function, name, takes_out))
 
 

@@ -16,7 +16,8 @@ from flowjit.core.tensor import Tensor, allocated, has_values, wrap
 from flowjit.core.transfer import C_TYPES, readable
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, DType
-from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, Layout, Shape, Strides, layout
+from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, Layout, Shape, Strides
+from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.memory import BorrowedStorage
 from flowjit.runtime.storage import ForeignStorage, SharedStorage, loan, original
@@ -58,34 +59,34 @@ def share_array(op: str, array: NDArray[Any]) -> Tensor:
     """A tensor that shares the memory of `array`."""
     dtype, flags = dtype_of(op, array.dtype), array.flags
     strides = None if flags.c_contiguous else element_strides(op, array.shape, array.strides, dtype)
-    seen = layout(dtype, array.shape, strides, "cpu", 0 if flags.writeable else READ_ONLY)
-    return share_memory(op, array, array.ctypes.data, seen)
+    layout = make_layout(dtype, array.shape, strides, "cpu", 0 if flags.writeable else READ_ONLY)
+    return share_memory(op, array, array.ctypes.data, layout)
 
 
-def share_memory(op: str, owner: object, address: int, seen: Layout) -> Tensor:
+def share_memory(op: str, owner: object, address: int, layout: Layout) -> Tensor:
     """A tensor whose first element is at `address`, in memory that `owner` keeps alive."""
-    span, size = seen.span(), seen.dtype.itemsize
+    span, size = layout.span(), layout.dtype.itemsize
     # An empty array may have the address 0, which here would mean a tensor without values.
     extent = address + span.start * size or 256, len(span) * size
-    if seen.device == "cpu":
+    if layout.device == "cpu":
         storage: ForeignStorage = SharedStorage(owner, *extent)
     elif address % size:
-        raise ValueError(f"{op}: GPU memory at {address:#x} is not aligned for {seen.dtype.name}")
+        raise ValueError(f"{op}: GPU memory at {address:#x} is not aligned for {layout.dtype.name}")
     else:
-        storage = BorrowedStorage(owner, *extent, driver.device(seen.device))
+        storage = BorrowedStorage(owner, *extent, driver.device(layout.device))
     storage.lent = 1
     flush_for(storage, to_write=True)
-    return wrap(storage, seen, -span.start * size)
+    return wrap(storage, layout, -span.start * size)
 
 
 def array_interface(tensor: Tensor) -> dict[str, Any]:
-    seen = tensor._layout
+    layout = tensor._layout
     return {
         "version": 3,
-        "shape": seen.shape,
-        "strides": tuple([stride * seen.dtype.itemsize for stride in seen.strides]),
-        "typestr": _TYPE_STRINGS[seen.dtype],
-        "data": (tensor._address, bool(seen.flags & READ_ONLY)),
+        "shape": layout.shape,
+        "strides": tuple([stride * layout.dtype.itemsize for stride in layout.strides]),
+        "typestr": _TYPE_STRINGS[layout.dtype],
+        "data": (tensor._address, bool(layout.flags & READ_ONLY)),
     }
 
 
@@ -121,7 +122,7 @@ def array_of(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
 
 def from_float(op: str, value: float, dtype: DType) -> Tensor:
     """`from_data` for one float32 or float64 on the CPU, in a tenth of the time."""
-    result = allocated(layout(dtype, ()), op)
+    result = allocated(make_layout(dtype, ()), op)
     if address := result._storage.address:
         C_TYPES[dtype].from_address(address).value = value
     return result
@@ -214,7 +215,7 @@ def from_data(op: str, data: Any, dtype: DType | None = None, place: str = "cpu"
     if place != "cpu":
         result = moved(op, share_array(op, array.astype(native, order="C", copy=False)), place)
     else:
-        result = allocated(layout(dtype_of(op, native), array.shape), op)
+        result = allocated(make_layout(dtype_of(op, native), array.shape), op)
         if has_values(result):
             raw_array(result).view(native)[...] = array
     return result if dtype is None else as_dtype(result, dtype)

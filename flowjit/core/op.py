@@ -41,7 +41,8 @@ from flowjit.ir.kernel import Kernel, Program
 from flowjit.ir.passes import to_kernels
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
-from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError, Strides, layout
+from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError, Strides
+from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.hazards import find_hazards
 from flowjit.runtime.plan import Plan, Signature
@@ -52,7 +53,7 @@ Key = tuple[Any, ...]
 
 # The limit is for each op. To plan a call again costs a fraction of a millisecond.
 _MAX_PLANS = 4096
-_chooser = random.Random(0)
+_eviction_rng = random.Random(0)
 _all_ops: WeakSet[Op] = WeakSet()
 on_forget_plans: list[Callable[[], None]] = []  # These clear the caches of plans in higher layers.
 
@@ -128,7 +129,7 @@ class Op(OpDef):
         if found is None:
             if len(self._specializations) >= _MAX_PLANS:
                 # Evict at random, so that a program which cycles through too many keeps most.
-                for old in _chooser.sample(list(self._specializations), _MAX_PLANS // 16):
+                for old in _eviction_rng.sample(list(self._specializations), _MAX_PLANS // 16):
                     self._specializations.pop(old, None)
                     self.plans.pop(old, None)
                     self.stubs.pop(old, None)
@@ -203,14 +204,14 @@ class Specialization(Executable):
         self.device = self._common_device()
         self.on_one_device = all(x.device == self.device for x in operands)
         self.needs_grad = any(x.flags & REQUIRES_GRAD for x in operands)
-        self.outputs = [self._laid_out(x, operands) for x in self.graph.outputs]
+        self.outputs = [self._result_layout(x, operands) for x in self.graph.outputs]
         self._shortcut_stub: Plan | None = None
         self.was_traced = False
 
-    def _laid_out(self, result: Value, operands: list[Layout]) -> Layout:
+    def _result_layout(self, result: Value, operands: list[Layout]) -> Layout:
         strides = self.op.strides(result.shape, operands, *self.attributes)
         try:
-            return layout(result.dtype, result.shape, strides, self.device)
+            return make_layout(result.dtype, result.shape, strides, self.device)
         except LayoutError as error:
             raise error.of(self.name) from None
 
@@ -273,7 +274,7 @@ class Specialization(Executable):
 
     def _dispatch_to_modes(self, *operands: Any) -> Any:
         tracer = tracers.get(get_ident())
-        if tracer is None or not self.can_wait:
+        if tracer is None or not self.can_defer:
             return self.run_now(operands)
         if self._shortcut_stub is None and not self.graph.checks:
             self._shortcut_stub = self._shortcut(self.op.stubs, self.stub)
@@ -290,7 +291,7 @@ class Specialization(Executable):
         return g.topological(self.graph.checks)
 
     @cached_property
-    def can_wait(self) -> bool:
+    def can_defer(self) -> bool:
         """Whether it may be traced, and run later. It may not if its checks need its result."""
         targets = [self.inputs[position] for position in self.written]
         return (
@@ -399,9 +400,9 @@ def as_dtype(tensor: Tensor, dtype: DType) -> Tensor:
 
 def zero(grad: Tensor) -> Tensor:
     """The rule for an operand on which the result does not depend, except by jumps."""
-    seen = grad._layout
-    element = new_tensor(layout(seen.dtype, (), None, seen.device), "backward")
-    return view_of(FILL.run((), element, 0.0), seen.shape, (0,) * len(seen.shape))
+    layout = grad._layout
+    element = new_tensor(make_layout(layout.dtype, (), None, layout.device), "backward")
+    return view_of(FILL.run((), element, 0.0), layout.shape, (0,) * len(layout.shape))
 
 
 def _define_write(target: Value, source: Value, op: str) -> Graph:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from inspect import signature
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, Literal, Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -25,10 +25,11 @@ from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr
 
 Body: TypeAlias = Callable[..., Expr]
+NumberOperand = Literal["neither", "other", "either"]  # Which operand may be a Python number.
 
 
 @dataclass(frozen=True)
-class Rules:
+class TypeRules:
     """A pointwise op's type promotion, and the operands that it accepts."""
 
     dtypes: Sequence[DType] = ALL
@@ -38,8 +39,7 @@ class Rules:
     # Beside a half-precision tensor, numbers and 0-d tensors stay float32 instead of being rounded.
     precise_scalars: bool = False
     divides: bool = False  # The last operand may not be an integer zero.
-    # Which of two operands may be a Python number: neither (0), the last (1) or either (2).
-    numbers: int = 2
+    numbers: NumberOperand = "either"
     # Raises if the operands, as given, do not suit the op.
     validate: Callable[..., None] | None = None
 
@@ -49,17 +49,17 @@ class PointwiseOp(Op):
     """It keeps what its `define` was made from, so that a user's op can inline it."""
 
     scalar_body: Body
-    promotion: Rules
+    promotion: TypeRules
 
 
-def _convert(operand: Value, dtype: DType, rules: Rules) -> Value:
+def _convert(operand: Value, dtype: DType, rules: TypeRules) -> Value:
     if rules.logical:
         return promotion.convert(operand, BOOL)
     precise = rules.precise_scalars and dtype in HALVES and operand.dtype is not dtype
     return promotion.convert(operand, F32 if precise and not operand.shape else dtype)
 
 
-def pointwise(name: str, body: Body, rules: Rules, **gradients: Any) -> Op:
+def pointwise(name: str, body: Body, rules: TypeRules, **gradients: Any) -> Op:
     """Makes the op. `gradients` has a VJP rule for each parameter of `body` that has one."""
     vjp = Vjp(list(signature(body).parameters), **gradients) if gradients else NO_GRADIENT
 
@@ -96,9 +96,12 @@ def pointwise(name: str, body: Body, rules: Rules, **gradients: Any) -> Op:
     )
 
 
-def operands(op: str, input: object, other: object, numbers: int = 2) -> tuple[Operand, Operand]:
+def operands(
+    op: str, input: object, other: object, numbers: NumberOperand = "either"
+) -> tuple[Operand, Operand]:
     """Checks two operands. If both are numbers, the first becomes a tensor."""
-    left, right = operand(op, "input", input, numbers > 1), operand(op, "other", other, numbers > 0)
+    left = operand(op, "input", input, numbers == "either")
+    right = operand(op, "other", other, numbers != "neither")
     if not isinstance(left, Tensor) and not isinstance(right, Tensor):
         return from_data(op, left), right
     return left, right
@@ -118,7 +121,7 @@ class Unary(Protocol):
 
 
 def unary(
-    rules: Rules,
+    rules: TypeRules,
     forms: str = "function method in_place out",
     examples: Examples = lambda f, t: [f(t(37))],
     *,
@@ -164,17 +167,17 @@ class Binary(Protocol):
     def __call__(self, input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor: ...
 
 
-def binary_examples(f: Callable[..., Tensor], t: Samples, rules: Rules) -> list[Tensor]:
+def binary_examples(f: Callable[..., Tensor], t: Samples, rules: TypeRules) -> list[Tensor]:
     number = {"bool": True, "float": 1.25}.get(t.dtype.kind, 5)
-    others: list[Operand] = [number] if rules.numbers else []
+    others: list[Operand] = [number] if rules.numbers != "neither" else []
     if rules.precise_scalars and t.dtype in HALVES:
         others.append(t(dtype=F32))
     results = [f(t(3, 37), other) for other in (t(37), *others)]
-    return results + [f(other, t(37)) for other in others if rules.numbers > 1]
+    return results + [f(other, t(37)) for other in others if rules.numbers == "either"]
 
 
 def binary(
-    rules: Rules,
+    rules: TypeRules,
     forms: str = "function method in_place",
     examples: Examples | None = None,
     *,
@@ -184,7 +187,7 @@ def binary(
     **gradients: Rule,
 ) -> Callable[[Body], Binary]:
     """Like `unary`, but it always takes `out=`. With no `forms`, it is private to another op."""
-    kernels = (rules.dtypes, examples or partial(binary_examples, rules=rules)) if forms else ()
+    listing = (rules.dtypes, examples or partial(binary_examples, rules=rules)) if forms else ()
 
     def decorate(body: Body) -> Binary:
         op = pointwise(name or qualified_name(forms, body.__name__), body, rules, **gradients)
@@ -198,13 +201,13 @@ def binary(
             if isinstance(other, np.ndarray):
                 other = from_data(op.name, other)
             return op.writer.run(
-                (), self, self, operand(op.name, "other", other, rules.numbers > 0)
+                (), self, self, operand(op.name, "other", other, rules.numbers != "neither")
             )
 
         function = _named(plain, op.name, body)
         function.op, function.in_place = op, _named(in_place, f"{op.name}_", body)
         listed = public(
-            forms, *kernels, aliases=aliases, operators=operators, op=op, in_place=function.in_place
+            forms, *listing, aliases=aliases, operators=operators, op=op, in_place=function.in_place
         )
         return cast(Binary, listed(function))
 

@@ -10,7 +10,8 @@ from flowjit.core.modes import active_modes, current_mode, flush_for
 from flowjit.core.tensor import Number, Tensor, allocated, fake_tensor, has_values, wrap
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import DType
-from flowjit.runtime.array import Layout, layout
+from flowjit.runtime.array import Layout
+from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.storage import ForeignStorage
 
@@ -41,10 +42,10 @@ def _on_host(wanted: Layout) -> Tensor:
 
 def copy_to_device(op: str, tensor: Tensor, place: str) -> Tensor:
     """`tensor` if it is on that device, and otherwise a copy of its bytes. It must be dense."""
-    seen = tensor._layout
-    if seen.device == place:
+    layout = tensor._layout
+    if layout.device == place:
         return tensor
-    wanted = layout(seen.dtype, seen.shape, seen.strides, place)
+    wanted = make_layout(layout.dtype, layout.shape, layout.strides, place)
     if not has_values(tensor) and current_mode():
         return fake_tensor(wanted)
     source, size = readable(tensor), tensor.nbytes
@@ -52,11 +53,11 @@ def copy_to_device(op: str, tensor: Tensor, place: str) -> Tensor:
     if not size or not has_values(result):
         return result
     if place == "cpu":
-        driver.device(seen.device).call("cuMemcpyDtoH", result._address, source._address, size)
-    elif seen.device == "cpu":
+        driver.device(layout.device).call("cuMemcpyDtoH", result._address, source._address, size)
+    elif layout.device == "cpu":
         driver.device(place).call("cuMemcpyHtoD", result._address, source._address, size)
     else:
-        to, of = driver.device(place), driver.device(seen.device)
+        to, of = driver.device(place), driver.device(layout.device)
         to.call("cuMemcpyPeer", result._address, to.context, source._address, of.context, size)
     return result
 

@@ -15,7 +15,8 @@ from flowjit.core.decorators import F
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor, fake_tensor, wrap
 from flowjit.ir.dtypes import FLOATS
-from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError, layout
+from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError
+from flowjit.runtime.array import layout as make_layout
 
 _JUST_INT = frozenset([int])
 _MAX_CACHED_VIEWS = 1024
@@ -44,9 +45,9 @@ def record_view(
     """
     if not mode.enabled:
         return
-    outer, inner, seen = parent, view, parent._layout
-    dense = layout(seen.dtype, seen.shape, None, seen.device) if replay else seen
-    if replay and dense.strides != seen.strides:
+    outer, inner, layout = parent, view, parent._layout
+    dense = make_layout(layout.dtype, layout.shape, None, layout.device) if replay else layout
+    if replay and dense.strides != layout.strides:
         outer = fake_tensor(dense)
         inner = replay(outer)
     attach_view(label, view, parent, geometry_of(outer, outer), geometry_of(inner, outer))
@@ -79,10 +80,10 @@ def view_op(function: F, of_memory: bool = False) -> F:
         except LayoutError as error:
             raise error.of(function.__name__.strip("_")) from None
         parent = args[0] if args else kwargs["input"]
-        seen = parent._layout
-        if seen.dtype in FLOATS and view._layout.dtype is seen.dtype and view._base is None:
+        layout = parent._layout
+        if layout.dtype in FLOATS and view._layout.dtype is layout.dtype and view._base is None:
             register_view(view, parent)
-            if seen.flags & REQUIRES_GRAD:
+            if layout.flags & REQUIRES_GRAD:
                 named = {name: x for name, x in kwargs.items() if name != "input"}
                 replay = None if of_memory else lambda x: function(x, *args[1:], **named)
                 record_view(function.__name__.strip("_"), view, parent, replay)

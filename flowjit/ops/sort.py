@@ -181,17 +181,17 @@ def _quantile(
     require_choice("interpolation", how, "linear", "lower", "higher", "midpoint", "nearest")
     if not input.numel():
         raise InvalidError(f"input of shape {list(input.shape)} holds no element")
-    shares = q if isinstance(q, Tensor) else filled(input, (), q)
-    require_same_dtype(input=input, q=shares)
-    require_rank("q", shares, 0, 1)
+    quantiles = q if isinstance(q, Tensor) else filled(input, (), q)
+    require_same_dtype(input=input, q=quantiles)
+    require_rank("q", quantiles, 0, 1)
     if not (((q >= 0) & (q <= 1)).all() if isinstance(q, Tensor) else 0 <= q <= 1):
-        raise InvalidError(f"q must be from 0 to 1, but is {shares.tolist()}")
+        raise InvalidError(f"q must be from 0 to 1, but is {quantiles.tolist()}")
     dims = range(input.ndim) if dim is None else [axis(input, dim)]
     lines = input.reshape(-1) if dim is None else ensure_1d(input).movedim(dim, -1)
     ordered, last = sort(lines).values, lines.shape[-1] - 1
     missing = lines.isnan().sum(-1, keepdim=True)
     # Beyond 2^24, float32 cannot tell neighbouring ranks apart.
-    precise = shares.double() if last >= 2**24 else shares
+    precise = quantiles.double() if last >= 2**24 else quantiles
     ranks = precise.reshape(-1) * (last - missing).clamp(min=0)
     ranks = ranks if skips_nan else ranks.masked_fill(missing > 0, last)
     if rounding := {"lower": Tensor.floor, "higher": Tensor.ceil, "nearest": Tensor.round}.get(how):
@@ -200,7 +200,7 @@ def _quantile(
     if how in ("linear", "midpoint"):
         low = low.lerp(high, ranks.frac().to(low.dtype) if how == "linear" else 0.5)
     shape = [1 if d in dims else n for d, n in enumerate(input.shape) if keepdim or d not in dims]
-    return low.movedim(-1, 0).reshape([*shares.shape, *shape])
+    return low.movedim(-1, 0).reshape([*quantiles.shape, *shape])
 
 
 @composite("function method out")

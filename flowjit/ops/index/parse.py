@@ -17,7 +17,7 @@ from flowjit.runtime.array import MAX_DIMENSIONS, REQUIRES_GRAD, LayoutError
 _BASIC = frozenset([int, slice, type(None), type(...)])
 _VALID = "integers, slices, None, ..., and arrays of integers or bools"
 # From this length on, PyTorch too reads any list as one array.
-_LEAST_PLAIN_LIST = 32
+_MIN_UNAMBIGUOUS_LIST = 32
 
 
 class ArrayIndex(NamedTuple):
@@ -106,7 +106,7 @@ def _too_many(items: tuple[Any, ...], rank: int) -> IndexError:
 
 def _refuse_ambiguous(index: list[Any]) -> None:
     """NumPy reads a list of lists as one array. PyTorch reads a short one as a tuple."""
-    if len(index) >= _LEAST_PLAIN_LIST:
+    if len(index) >= _MIN_UNAMBIGUOUS_LIST:
         return
     for item in index:
         is_array = hasattr(item, "__array__") and not isinstance(item, np.generic)

@@ -39,15 +39,15 @@ from flowjit.ops.pointwise.where import check_mask, fill_value
 from flowjit.ops.routines import rows
 
 
-def _list_out_of_place(method: Any, *kernels: Any) -> None:
+def _list_out_of_place(method: Any, dtypes: Any = (), examples: Any = None) -> None:
     """Lists the op that runs the in-place composite `method` on a copy."""
-    body = method.__wrapped__
+    body, name = method.__wrapped__, method.__name__.removesuffix("_")
 
     @wraps(body)
     def function(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         return body(input.clone(memory_format=contiguous_format), *args, **kwargs)
 
-    composite("function method out", *kernels, name=body.__name__.removesuffix("_"))(function)
+    composite("function method out", dtypes, examples, name=name)(function)
 
 
 def _scatter_arguments(

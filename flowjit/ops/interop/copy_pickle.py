@@ -17,7 +17,7 @@ from flowjit.core.tensor import Tensor, rebind, wrap
 from flowjit.ir import dtypes
 from flowjit.ops.interop.shared_storage import StorageCopy, View
 from flowjit.ops.parameter import Parameter
-from flowjit.runtime.array import layout
+from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.storage import Storage, original
 
 
@@ -71,9 +71,10 @@ def shallow_copy(self: Tensor) -> Tensor:
 
 def _whole(tensor: Tensor) -> Tensor:
     """The whole storage as a flat tensor. It is of bytes if a copy in its dtype would lose any."""
-    seen, nbytes = tensor._layout, tensor._storage.nbytes
-    dtype = dtypes.U8 if seen.dtype is dtypes.BOOL or nbytes % tensor.itemsize else seen.dtype
-    return wrap(tensor._storage, layout(dtype, (nbytes // dtype.itemsize,), None, seen.device))
+    layout, nbytes = tensor._layout, tensor._storage.nbytes
+    dtype = dtypes.U8 if layout.dtype is dtypes.BOOL or nbytes % tensor.itemsize else layout.dtype
+    flat = make_layout(dtype, (nbytes // dtype.itemsize,), None, layout.device)
+    return wrap(tensor._storage, flat)
 
 
 @public("method", name="__deepcopy__")
@@ -116,9 +117,9 @@ def reduced(self: Tensor) -> tuple[Any, ...]:
     values = host.array_of(view.footprint().over(self._storage))
     content = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
     token = _tokens.setdefault((id(storage), storage.version), _StorageToken(storage))
-    seen = view.layout
-    geometry = seen.dtype.name, seen.shape, seen.strides, view.offset
-    given = type(self), seen.device, self.requires_grad, geometry, token, content
+    layout = view.layout
+    geometry = layout.dtype.name, layout.shape, layout.strides, view.offset
+    given = type(self), layout.device, self.requires_grad, geometry, token, content
     return _rebuild_tensor, given, _state(self)
 
 
@@ -132,8 +133,8 @@ def rebuilt(
 ) -> Tensor:
     """Unpickles a tensor. `content(device)` is a storage with its footprint, in row-major order."""
     (name, shape, strides, offset), place = geometry, devices.place("unpickle", device)
-    view = View(layout(dtypes.by_name(name), shape, strides, place), offset)
-    dense = layout(view.layout.dtype, view.footprint().layout.shape, None, place)
+    view = View(make_layout(dtypes.by_name(name), shape, strides, place), offset)
+    dense = make_layout(view.layout.dtype, view.footprint().layout.shape, None, place)
     values, tensor = wrap(content(place), dense), object.__new__(kind)
     if values.nbytes > values._storage.nbytes:
         raise RuntimeError(f"unpickle: the data is too short for a tensor of shape {list(shape)}")

@@ -24,7 +24,8 @@ from flowjit.core import host
 from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.core.transfer import readable
 from flowjit.ir.dtypes import BOOL, U8, DType
-from flowjit.runtime.array import Layout, layout
+from flowjit.runtime.array import Layout
+from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.storage import Storage
 
 _WIDEST_ELEMENT = 8
@@ -38,8 +39,9 @@ class View(NamedTuple):
 
     @staticmethod
     def of(tensor: Tensor) -> View:
-        seen = tensor._layout
-        return View(layout(seen.dtype, seen.shape, seen.strides, seen.device), tensor._offset)
+        layout = tensor._layout
+        without_flags = make_layout(layout.dtype, layout.shape, layout.strides, layout.device)
+        return View(without_flags, tensor._offset)
 
     @property
     def bytes(self) -> range:
@@ -51,18 +53,18 @@ class View(NamedTuple):
         It leaves out any gaps between the elements, and is flat if there are none. Pickles hold
         their values in this form, so it must not change.
         """
-        seen = self.layout
-        dims = list(zip(seen.shape, seen.strides, strict=True))
+        layout = self.layout
+        dims = list(zip(layout.shape, layout.strides, strict=True))
         reach, has_gaps = 1, False
         for step, count in sorted((abs(step), count) for count, step in dims if count > 1 and step):
             if step < reach:  # The dimensions interleave, so two elements may share an address.
                 has_gaps = False
                 break
             reach, has_gaps = reach + (count - 1) * step, has_gaps or step > reach
-        if has_gaps and seen.numel:
+        if has_gaps and layout.numel:
             shape = tuple(count if step else 1 for count, step in dims)
-            return View(seen.viewed(shape, seen.strides), self.offset)
-        return View(seen.viewed((len(seen.span()),), (1,)), self.bytes.start)
+            return View(layout.viewed(shape, layout.strides), self.offset)
+        return View(layout.viewed((len(layout.span()),), (1,)), self.bytes.start)
 
     def over(self, storage: Storage, origin: int = 0) -> Tensor:
         """This view as a tensor, in a storage that starts at byte `origin` of the original."""
@@ -107,9 +109,9 @@ class _Block:
 
     def mask(self, view: View) -> NDArray[Any]:
         """The part of `written` under `view`."""
-        seen, size = view.layout, view.layout.dtype.itemsize
-        strides = [stride * size for stride in seen.strides]
-        return np.ndarray(seen.shape, f"u{size}", self.written, view.offset - self.start, strides)
+        layout, size = view.layout, view.layout.dtype.itemsize
+        strides = [stride * size for stride in layout.strides]
+        return np.ndarray(layout.shape, f"u{size}", self.written, view.offset - self.start, strides)
 
     def contradicts(self, footprint: View, values: Tensor) -> bool:
         """Whether an earlier view has given any of these bytes another value."""
@@ -130,15 +132,15 @@ def _point(tensor: Tensor, at: Tensor) -> None:
 
 def _first_block(tensor: Tensor, view: View, values: Tensor) -> _Block:
     """The block for a view that overlaps no other. It takes over the memory of `values`."""
-    part, seen = view.bytes, view.layout
+    part, layout = view.bytes, view.layout
     block = _Block(part.start, part.stop, part.start, None, [_Member(tensor, view, values)])
     if values.nbytes == len(part):
         block.storage = values._storage
         _point(tensor, block.tensor(view))
     else:
-        pairs = zip(seen.strides, values._layout.strides, strict=True)
+        pairs = zip(layout.strides, values._layout.strides, strict=True)
         strides = tuple(new if old else 0 for old, new in pairs)
-        _point(tensor, wrap(values._storage, seen.viewed(seen.shape, strides)))
+        _point(tensor, wrap(values._storage, layout.viewed(layout.shape, strides)))
     return block
 
 

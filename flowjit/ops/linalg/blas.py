@@ -133,14 +133,14 @@ def addr(
     return _scale_and_add(input.to(dtype), product.to(dtype), beta, alpha)
 
 
-def _contract(a: Tensor, b: Tensor, of_a: tuple[int, ...], of_b: tuple[int, ...]) -> Tensor:
-    sizes = [[x.shape[d] for d in dims] for x, dims in ((a, of_a), (b, of_b))]
+def _contract(a: Tensor, b: Tensor, a_dims: tuple[int, ...], b_dims: tuple[int, ...]) -> Tensor:
+    sizes = [[x.shape[d] for d in dims] for x, dims in ((a, a_dims), (b, b_dims))]
     if sizes[0] != sizes[1]:
         raise InvalidError(f"the summed dimensions have the sizes {sizes[0]} and {sizes[1]}")
-    rows, columns = kept_dims(a.ndim, of_a), kept_dims(b.ndim, of_b)
+    rows, columns = kept_dims(a.ndim, a_dims), kept_dims(b.ndim, b_dims)
     down, across, depth = [a.shape[d] for d in rows], [b.shape[d] for d in columns], prod(sizes[0])
-    left = a.permute([*rows, *of_a]).reshape(prod(down), depth)
-    right = b.permute([*of_b, *columns]).reshape(depth, prod(across))
+    left = a.permute([*rows, *a_dims]).reshape(prod(down), depth)
+    right = b.permute([*b_dims, *columns]).reshape(depth, prod(across))
     return (left @ right).view([*down, *across])
 
 
@@ -154,12 +154,12 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     lists = [arguments.integers("tensordot", "dims", x) for x in dims]
     if len(lists) != 2 or len(lists[0]) != len(lists[1]):
         raise InvalidError(f"dims must be two lists of one length, not {dims}")
-    of_a = arguments.dimensions("tensordot", lists[0], a.ndim)
-    of_b = arguments.dimensions("tensordot", lists[1], b.ndim)
-    for i, j in zip(of_a, of_b, strict=True):
+    a_dims = arguments.dimensions("tensordot", lists[0], a.ndim)
+    b_dims = arguments.dimensions("tensordot", lists[1], b.ndim)
+    for i, j in zip(a_dims, b_dims, strict=True):
         if a.shape[i] != b.shape[j] and 1 in (a.shape[i], b.shape[j]):
             a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
-    return _contract(a, b, of_a, of_b)
+    return _contract(a, b, a_dims, b_dims)
 
 
 @composite("function method out")
@@ -215,8 +215,8 @@ def _powers(x: Tensor, count: int) -> Tensor:
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     """The Vandermonde matrix: a row of `N` powers for each element."""
     require_rank("x", x, 1, 1)
-    rising = _powers(x, len(x) if N is None else arguments.at_least("vander", "N", N, 0))
-    return rising if increasing else rising.flip(1)
+    powers = _powers(x, len(x) if N is None else arguments.at_least("vander", "N", N, 0))
+    return powers if increasing else powers.flip(1)
 
 
 @composite("linalg out", name="vander")

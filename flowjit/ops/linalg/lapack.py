@@ -84,17 +84,17 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
 
 def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
     k = S.shape[-1]
-    for_u, for_s, for_vh = _or_zeros(grads, U, S, Vh)
-    U, for_u, Vh, for_vh = U[..., :k], for_u[..., :k], Vh[..., :k, :], for_vh[..., :k, :]
+    grad_u, grad_s, grad_vh = _or_zeros(grads, U, S, Vh)
+    U, grad_u, Vh, grad_vh = U[..., :k], grad_u[..., :k], Vh[..., :k, :], grad_vh[..., :k, :]
     if grads[0] is None and grads[2] is None:
-        return U * for_s.unsqueeze(-2) @ Vh
-    left, right, across, down = U.mT @ for_u, Vh @ for_vh.mT, S.unsqueeze(-2), S.unsqueeze(-1)
+        return U * grad_s.unsqueeze(-2) @ Vh
+    left, right, across, down = U.mT @ grad_u, Vh @ grad_vh.mT, S.unsqueeze(-2), S.unsqueeze(-1)
     middle = ((left - left.mT) * across + down * (right - right.mT)) / _gaps(S * S)
-    result = U @ (middle + for_s.diag_embed()) @ Vh
+    result = U @ (middle + grad_s.diag_embed()) @ Vh
     if A.shape[-2] > k and grads[0] is not None:
-        result = result + (for_u - U @ left) / across @ Vh
+        result = result + (grad_u - U @ left) / across @ Vh
     if A.shape[-1] > k and grads[2] is not None:
-        result = result + U @ ((for_vh - right.mT @ Vh) / down)
+        result = result + U @ ((grad_vh - right.mT @ Vh) / down)
     return result
 
 
@@ -123,12 +123,12 @@ def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> Tensor:
     m, n = A.shape[-2:]
     if Q.shape[-2:] != (m, min(m, n)):
         raise RuntimeError("linalg.qr: there is no gradient for this mode and shape; use 'reduced'")
-    for_q, for_r = _or_zeros(grads, Q, R)
+    grad_q, grad_r = _or_zeros(grads, Q, R)
     if m < n:
-        beyond = Q @ for_r[..., m:]
-        for_q, for_r, R = for_q + A[..., m:] @ for_r[..., m:].mT, for_r[..., :m], R[..., :m]
-    upper = (for_r @ R.mT - Q.mT @ for_q).triu()
-    result = substitute(R, (for_q + Q @ (upper + upper.triu(1).mT)).mT, upper=True).mT
+        beyond = Q @ grad_r[..., m:]
+        grad_q, grad_r, R = grad_q + A[..., m:] @ grad_r[..., m:].mT, grad_r[..., :m], R[..., :m]
+    upper = (grad_r @ R.mT - Q.mT @ grad_q).triu()
+    result = substitute(R, (grad_q + Q @ (upper + upper.triu(1).mT)).mT, upper=True).mT
     return cat([result, beyond], -1) if m < n else result
 
 
@@ -146,16 +146,16 @@ def linalg_qr(A: Tensor, mode: str = "reduced") -> QAndR:
     return QAndR(*_qr(A, mode))
 
 
-def _significant(A: Tensor, sizes: Tensor, atol: Operand | None, rtol: Operand | None) -> Tensor:
-    if not sizes.shape[-1]:
-        return sizes > 0
+def _above_tolerance(A: Tensor, S: Tensor, atol: Operand | None, rtol: Operand | None) -> Tensor:
+    if not S.shape[-1]:
+        return S > 0
     absolute, relative = (
         x.to(A.dtype).unsqueeze(-1) if isinstance(x, Tensor) else A.new_full((), x or 0)
         for x in (atol, rtol)
     )
     if rtol is None:
         relative = (absolute <= 0) * A.new_full((), finfo(A.dtype).eps * max(A.shape[-2:]))
-    return sizes > absolute.maximum(relative * sizes.amax(-1, True))
+    return S > absolute.maximum(relative * S.amax(-1, True))
 
 
 def _pseudoinverse_gradient(grad: Tensor, A: Tensor, P: Tensor) -> Tensor:
@@ -189,7 +189,7 @@ def pinv(
     if hermitian:
         S, U = _eigh(A.detach(), "L")
     U, S, Vh = (U, S, U.mT) if hermitian else _svd(A.detach(), False)
-    return _pinv(A, U, S, Vh, _significant(A, S.abs(), atol, rtol if rcond is None else rcond))
+    return _pinv(A, U, S, Vh, _above_tolerance(A, S.abs(), atol, rtol if rcond is None else rcond))
 
 
 @composite("function method out")
@@ -208,8 +208,8 @@ def matrix_rank(
     rtol: Operand | None = None,
 ) -> Tensor:
     """The number of singular values that `pinv` counts."""
-    sizes = eigvalsh(A.detach()).abs() if hermitian else svdvals(A.detach())
-    return _significant(A, sizes, *((atol, rtol) if tol is None else (tol, 0))).sum(-1)
+    S = eigvalsh(A.detach()).abs() if hermitian else svdvals(A.detach())
+    return _above_tolerance(A, S, *((atol, rtol) if tol is None else (tol, 0))).sum(-1)
 
 
 @composite("linalg out", library_call=True)
@@ -229,7 +229,7 @@ def lstsq(
     vector = B.ndim == 1 or B.shape == A.shape[:-1]
     sides = broadcast_system(A, B.unsqueeze(-1) if vector else B)[1]
     U, S, Vh = linalg_svd(A.detach(), False)
-    kept = _significant(A, S, None, 0 if driver == "gels" else rcond)
+    kept = _above_tolerance(A, S, None, 0 if driver == "gels" else rcond)
     X, (m, n) = _pinv(A, U, S, Vh, kept) @ sides, A.shape[-2:]
     batch = X.shape[:-2]
     fitted = driver not in (None, "gelsy") and m > n and bool(kept.all())

@@ -46,17 +46,17 @@ def _permute_rows(rows: Tensor, pivots: Tensor, back: bool = False) -> Tensor:
 
 def _lu_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     (m, n), k = A.shape[-2:], min(A.shape[-2:])
-    square, for_lower = result[..., :k, :k], grad[..., :k, :k]
-    for_upper = for_lower
+    square, grad_lower = result[..., :k, :k], grad[..., :k, :k]
+    grad_upper = grad_lower
     # In a rectangular matrix, the part outside the leading square solves a triangular system.
     if m < n:
         beyond = substitute(square.mT, grad[..., k:], upper=True, unit=True)
-        for_lower = for_lower - beyond @ result[..., k:].mT
+        grad_lower = grad_lower - beyond @ result[..., k:].mT
     elif m > n:
         beyond = substitute(square, grad[..., k:, :].mT, upper=True).mT
-        for_upper = for_upper - result[..., k:, :].mT @ beyond
+        grad_upper = grad_upper - result[..., k:, :].mT @ beyond
     lower = square.tril(-1) + checks.eye_like(square, k)
-    middle = (lower.mT @ for_lower).tril(-1) + (for_upper @ square.triu().mT).triu()
+    middle = (lower.mT @ grad_lower).tril(-1) + (grad_upper @ square.triu().mT).triu()
     whole = substitute(square, substitute(square.mT, middle, True, True).mT, upper=True).mT
     whole = whole if m == n else cat([whole, beyond], -1 if m < n else -2)
     return _permute_rows(whole, _lu_ex.run_all((), A.detach())[1], back=True)

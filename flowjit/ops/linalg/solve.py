@@ -24,20 +24,20 @@ from flowjit.ops.shape.repeat_pad import constant_pad_nd
 
 def _define_small(A: Value, B: Value) -> tuple[Value, ...]:
     batch, n = A.shape[:-2], A.shape[-1]
-    sides = B.shape[len(batch) :]
-    return build.call(small_matrices.solver(A.dtype, n, (*sides, 1)[1]), batch, (), A, B, sides, ())
+    rhs = B.shape[len(batch) :]
+    return build.call(small_matrices.solver(A.dtype, n, (*rhs, 1)[1]), batch, (), A, B, rhs, ())
 
 
-def _sides_gradient(grad: Tensor, A: Tensor) -> Any:
+def _rhs_gradient(grad: Tensor, A: Tensor) -> Any:
     return _small_ex.run_all((), A.mT, grad)[0]
 
 
 def _matrix_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
-    left: Tensor = -_sides_gradient(grad, A)
+    left: Tensor = -_rhs_gradient(grad, A)
     return left @ result.mT if grad.ndim == A.ndim else left.unsqueeze(-1) * result.unsqueeze(-2)
 
 
-_VJP = Vjp("A B", A=_matrix_gradient, B=_sides_gradient)
+_VJP = Vjp("A B", A=_matrix_gradient, B=_rhs_gradient)
 _small, _small_ex = checks.checked_and_ex("linalg.solve", _define_small, _VJP)
 
 

@@ -18,16 +18,16 @@ def substitute(A: Tensor, B: Tensor, upper: bool, unit: bool = False) -> Tensor:
     return _substitute.run((upper, unit), *broadcast_system(A, B))
 
 
-def _sides_gradient(grad: Tensor, A: Tensor, upper: bool, unit: bool) -> Tensor:
+def _rhs_gradient(grad: Tensor, A: Tensor, upper: bool, unit: bool) -> Tensor:
     return substitute(A.mT, grad, not upper, unit)
 
 
 def _triangle_gradient(grad: Tensor, A: Tensor, result: Tensor, upper: bool, unit: bool) -> Tensor:
-    whole = -(_sides_gradient(grad, A, upper, unit) @ result.mT)
+    whole = -(_rhs_gradient(grad, A, upper, unit) @ result.mT)
     return whole.triu(int(unit)) if upper else whole.tril(-unit)
 
 
-_VJP = Vjp("A B upper unit", A=_triangle_gradient, B=_sides_gradient)
+_VJP = Vjp("A B upper unit", A=_triangle_gradient, B=_rhs_gradient)
 _substitute = Op("linalg.solve_triangular", lu_cholesky.substitute, vjp=_VJP)
 
 

@@ -15,7 +15,7 @@ from flowjit.core.composite import (
     require_same_dtype,
 )
 from flowjit.core.errors import InvalidError
-from flowjit.core.pointwise import Rules, pointwise
+from flowjit.core.pointwise import TypeRules, pointwise
 from flowjit.core.registry import Examples, Samples
 from flowjit.core.tensor import Number, Tensor
 from flowjit.ir.dtypes import FLOATS, NUMBERS, U8
@@ -25,7 +25,7 @@ from flowjit.ir.formulas.special import ndtr
 from flowjit.ir.scalar import Expr, apply, maximum, minimum, select
 
 Formula = Callable[[Expr, Expr, Expr], Expr]
-_RULES = Rules(FLOATS, precise_scalars=True)
+_RULES = TypeRules(FLOATS, precise_scalars=True)
 
 
 def _activation(
@@ -217,7 +217,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 _hardtanh = pointwise(
     "hardtanh",
     lambda x, low, high: minimum(maximum(x, low), high),
-    Rules(NUMBERS),
+    TypeRules(NUMBERS),
     x=lambda grad, result, low, high: grad.masked_fill((result <= low) | (result >= high), 0),
 )
 

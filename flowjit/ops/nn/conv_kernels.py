@@ -61,11 +61,11 @@ def _grouped(group: int, member: int, size: int) -> Affine:
     return affine.weighted_sum([(affine.axis(group), size), (affine.axis(member), 1)])
 
 
-def _windows(input: Value, domain: Shape, starts: Shape, strides: Shape, gaps: Shape) -> Value:
+def _windows(input: Value, domain: Shape, starts: Shape, strides: Shape, dilations: Shape) -> Value:
     """A sliding-window view, indexed by (batch, group, output, channel, position..., tap...)."""
     places = [
-        Affine(start, ((4 + d, stride), (4 + len(starts) + d, gap)))
-        for d, (start, stride, gap) in enumerate(zip(starts, strides, gaps, strict=True))
+        Affine(start, ((4 + d, stride), (4 + len(starts) + d, dilation)))
+        for d, (start, stride, dilation) in enumerate(zip(starts, strides, dilations, strict=True))
     ]
     return build.reindex(input, domain, (affine.axis(0), _grouped(1, 3, domain[3]), *places))
 
@@ -108,12 +108,16 @@ class _Phase(NamedTuple):
     padding: tuple[int, int]  # The padding of the gradient that these taps need.
 
 
-def _phases(extent: int, taps: int, size: int, stride: int, before: int, gap: int) -> list[_Phase]:
-    found, period = [], stride // gcd(stride, gap)
+def _phases(
+    extent: int, taps: int, size: int, stride: int, before: int, dilation: int
+) -> list[_Phase]:
+    found, period = [], stride // gcd(stride, dilation)
     for first in range(min(period, taps)):
-        places = range((first * gap - before) % stride, extent, stride)
+        places = range((first * dilation - before) % stride, extent, stride)
         backwards = range(first, taps, period)[::-1]
-        earliest, latest = ((places.start + before - backwards[k] * gap) // stride for k in (0, -1))
+        earliest, latest = (
+            (places.start + before - backwards[k] * dilation) // stride for k in (0, -1)
+        )
         if places:
             found.append(_Phase(places, backwards, (-earliest, latest + len(places) - size)))
     return found
@@ -136,21 +140,22 @@ def _reorder_weight(weight: Value, conv: Geometry, batch: int) -> Value:
 def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape) -> Value:
     """Splits a stride into phases. Each is a plain convolution, so no scatter is needed."""
     each = zip(shape[2:], weight.shape[2:], grad.shape[2:], *conv[:3], strict=True)
-    phases = [_phases(n, k, size, s, pair[0], gap) for n, k, size, s, pair, gap in each]
-    gaps = tuple(gap // gcd(s, gap) for s, gap in zip(conv.strides, conv.dilation, strict=True))
+    phases = [_phases(n, k, size, s, pair[0], dilation) for n, k, size, s, pair, dilation in each]
+    dilations = tuple(d // gcd(s, d) for s, d in zip(conv.strides, conv.dilation, strict=True))
     padding = [
         (max([0, *(x.padding[0] for x in found)]), max([0, *(x.padding[1] for x in found)]))
         for found in phases
     ]
     source, reordered = _padded(grad, padding), _reorder_weight(weight, conv, shape[0])
-    outer, rank = (shape[0], *reordered.shape[:2]), len(gaps)
+    outer, rank = (shape[0], *reordered.shape[:2]), len(dilations)
     result = _zeros(grad, (*outer, *shape[2:]))
     for phase in product(*phases):
         places, taps, needed = zip(*phase, strict=True)
         domain = (*outer, reordered.shape[-1], *map(len, places), *map(len, taps))
         starts = tuple(given[0] - pair[0] for given, pair in zip(padding, needed, strict=True))
         index = affine.axis(1), affine.axis(2), *_along(taps, 4 + rank), affine.axis(3)
-        part = _apply_filters(reordered, index, _windows(source, domain, starts, (1,) * rank, gaps))
+        windows = _windows(source, domain, starts, (1,) * rank, dilations)
+        part = _apply_filters(reordered, index, windows)
         result = part if part.shape == result.shape else _update_at(result, part, _along(places, 3))
     return result
 

@@ -21,35 +21,39 @@ from flowjit.ops.nn.winograd.transforms import winograd_conv, winograd_weights
 _DTYPES = (*FLOATS, I64)
 
 
-def padding_for(op: str, padding: Any, taps: Shape, strides: Shape, gaps: Shape) -> Any:
+def padding_for(op: str, padding: Any, taps: Shape, strides: Shape, dilations: Shape) -> Any:
     """The padding before and after each dimension, from numbers, "same" or "valid"."""
     if not isinstance(padding, str):
         return tuple((x, x) for x in per_dimension(op, "padding", padding, len(taps), 0))
     if padding not in ("same", "valid") or (padding == "same" and max(strides) > 1):
         raise InvalidError(f"{op}: padding cannot be {padding!r}, with stride {list(strides)}")
-    totals = [gap * (k - 1) * (padding == "same") for k, gap in zip(taps, gaps, strict=True)]
+    totals = [d * (k - 1) * (padding == "same") for k, d in zip(taps, dilations, strict=True)]
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
 @lru_cache(maxsize=1024)
 def _geometry(rank: int, shape: Shape, filters: Shape, settings: Any) -> tuple[Geometry, Shape]:
     """The geometry, and the result's shape without the batch."""
-    stride, padding, dilation, groups, extra = settings
+    stride, padding, dilation, groups, output_padding = settings
     strides = per_dimension("conv", "stride", stride, rank, 1)
-    gaps = per_dimension("conv", "dilation", dilation, rank, 1)
+    dilations = per_dimension("conv", "dilation", dilation, rank, 1)
     (first, second, *taps), batched = filters, (1, *shape[-rank - 1 :])
-    conv = Geometry(strides, padding_for("conv", padding, tuple(taps), strides, gaps), gaps, groups)
-    inputs, outputs = (second * groups, first) if extra is None else (first, second * groups)
+    conv = Geometry(
+        strides, padding_for("conv", padding, tuple(taps), strides, dilations), dilations, groups
+    )
+    inputs, outputs = (
+        (second * groups, first) if output_padding is None else (first, second * groups)
+    )
     if groups < 1 or first % groups or 0 in filters or batched[1] != inputs:
         raise InvalidError(
             f"weight of shape {list(filters)} and groups={groups} do not suit input of shape "
             f"{list(shape)}"
         )
-    if extra is None:
+    if output_padding is None:
         sizes = output_sizes(batched, filters, conv)
     else:
-        added = per_dimension("conv", "output_padding", extra, rank, 0)
-        if any(x >= max(s, gap) for x, s, gap in zip(added, strides, gaps, strict=True)):
+        added = per_dimension("conv", "output_padding", output_padding, rank, 0)
+        if any(x >= max(s, d) for x, s, d in zip(added, strides, dilations, strict=True)):
             raise InvalidError(f"output_padding {list(added)} must be below the stride or dilation")
         sizes = tuple(map(add, transposed_output_sizes(batched[2:], filters[2:], *conv[:3]), added))
     if min(sizes) < 1 or 0 in batched[2:]:
@@ -65,12 +69,12 @@ def _convolve(rank: int, input: Tensor, weight: Tensor, bias: Any, *settings: An
     require_rank("input", input, rank + 1, rank + 2)
     require_rank("weight", weight, rank + 2, rank + 2)
     require_same_dtype(input=input, weight=weight, bias=weight if bias is None else bias)
-    dtype, whole = input._layout.dtype, input.ndim == rank + 2
+    dtype, has_batch = input._layout.dtype, input.ndim == rank + 2
     promotion.require_dtype("conv", dtype, _DTYPES)
     conv, shape = _geometry(rank, input._layout.shape, weight._layout.shape, settings)
     if bias is not None:
         require_shape("bias", bias, shape[:1])
-    x, wide = input if whole else input[None], compute_type(dtype)
+    x, wide = input if has_batch else input[None], compute_type(dtype)
     if wide is not dtype:
         x, weight, bias = x.to(wide), weight.to(wide), None if bias is None else bias.to(wide)
     if settings[-1] is None:
@@ -81,18 +85,18 @@ def _convolve(rank: int, input: Tensor, weight: Tensor, bias: Any, *settings: An
     last = is_channels_last(input) or (is_channels_last(weight) and input.ndim == 4)
     if last or wide is not dtype:
         result = result.to(dtype, memory_format=channels_last if last else contiguous_format)
-    return result if whole else result[0]
+    return result if has_batch else result[0]
 
 
 def transposed_output_sizes(
-    sizes: Shape, taps: Shape, strides: Shape, margins: Any, gaps: Shape
+    sizes: Shape, taps: Shape, strides: Shape, padding: Any, dilations: Shape
 ) -> Shape:
     """The sizes of a transposed convolution's result, before its output padding."""
-    each = zip(sizes, taps, strides, margins, gaps, strict=True)
-    return tuple((n - 1) * s - sum(pair) + gap * (k - 1) + 1 for n, k, s, pair, gap in each)
+    each = zip(sizes, taps, strides, padding, dilations, strict=True)
+    return tuple((n - 1) * s - sum(pair) + d * (k - 1) + 1 for n, k, s, pair, d in each)
 
 
-def _conv(rank: int, *kernels: Any) -> Any:
+def _conv(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
     def function(
         input: Tensor,
         weight: Tensor,
@@ -107,7 +111,7 @@ def _conv(rank: int, *kernels: Any) -> Any:
             padding = arguments.integers("conv", "padding", padding)
         return _convolve(rank, input, weight, bias, stride, padding, dilation, groups, None)
 
-    return composite("functional out", *kernels, name=f"conv{rank}d")(function)
+    return composite("functional out", dtypes, examples, name=f"conv{rank}d")(function)
 
 
 def _conv_transpose(rank: int) -> Any:

@@ -32,17 +32,17 @@ def _weight(distance: Tensor, cubic: bool, antialias: bool) -> Tensor:
 def _resample(
     x: Tensor, dim: int, centres: Tensor, step: float, cubic: bool, antialias: bool
 ) -> Tensor:
-    extent, blur = x.shape[dim], max(step, 1) if antialias else 1
-    reach = math.ceil((1 + cubic) * blur)
+    extent, filter_scale = x.shape[dim], max(step, 1) if antialias else 1
+    support = math.ceil((1 + cubic) * filter_scale)
     centres = (centres if cubic or antialias else centres.clamp(min=0))[:, None]
-    places = centres.floor() + arange(1 - reach, reach + 1, device=x.device)
-    weights = _weight((places - centres).abs() / blur, cubic, antialias)
+    positions = centres.floor() + arange(1 - support, support + 1, device=x.device)
+    weights = _weight((positions - centres).abs() / filter_scale, cubic, antialias)
     if antialias:
-        weights = weights.where((places >= 0) & (places < extent), 0)
+        weights = weights.where((positions >= 0) & (positions < extent), 0)
         weights = weights / weights.sum(1, keepdim=True)
-    index = places.long().clamp(0, extent - 1).view(-1)
-    taps = gather_along(x, index, dim).unflatten(dim, places.shape)
-    return (taps * weights.view(*places.shape, *[1] * (x.ndim - dim - 1))).sum(dim + 1)
+    index = positions.long().clamp(0, extent - 1).view(-1)
+    taps = gather_along(x, index, dim).unflatten(dim, positions.shape)
+    return (taps * weights.view(*positions.shape, *[1] * (x.ndim - dim - 1))).sum(dim + 1)
 
 
 @composite("functional")
@@ -72,20 +72,20 @@ def interpolate(
         raise InvalidError(f"sizes {list(extents)} cannot be resized to {list(sizes)}")
     if mode == "area":
         return adaptive_avg_pool(input, sizes)
-    real, x = F64 if input.dtype is F64 else F32, input
+    dtype, x = F64 if input.dtype is F64 else F32, input
     if mode in _RANKS:
         require_float("input", input)
-        x = input.to(real)
+        x = input.to(dtype)
     for dim, count in reversed(list(enumerate(sizes, 2))):
         extent = input.shape[dim]
         step = extent / count if factors is None or recompute_scale_factor else 1 / factors[dim - 2]
         if count == extent and mode.endswith("linear") and not antialias:
             step = 1  # PyTorch ignores the factor if the size is unchanged.
         if mode not in _RANKS:  # In float32, so that the indices round as PyTorch's do.
-            places = (arange(count, dtype=F32, device=x.device) + (mode != "nearest") / 2) * step
-            x = gather_along(x, places.long().clamp(max=extent - 1), dim)
+            positions = (arange(count, dtype=F32, device=x.device) + (mode != "nearest") / 2) * step
+            x = gather_along(x, positions.long().clamp(max=extent - 1), dim)
             continue
-        numbers = arange(count, dtype=real, device=x.device)
+        numbers = arange(count, dtype=dtype, device=x.device)
         if align_corners:
             step = (extent - 1) / (count - 1) if count > 1 else 0
         aligned = align_corners and not antialias

@@ -94,20 +94,25 @@ def _class_weights(input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | 
 
 
 def _nll(
-    logs: Tensor, target: Tensor, weight: Tensor | None, ignored: int, reduction: str, smooth: float
+    log_probs: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignored: int,
+    reduction: str,
+    smooth: float,
 ) -> Tensor:
-    dim = int(logs.ndim > 1)
+    dim = int(log_probs.ndim > 1)
     if target.dtype not in (I64, U8):
         raise RuntimeError(f"target must hold int64 classes, not {target.dtype.name}")
     if not dim and target.shape == (1,):  # As in PyTorch, one sample's class may be a vector.
         target = target[0]
-    require_shape("target", target, (*logs.shape[:dim], *logs.shape[dim + 1 :]))
+    require_shape("target", target, (*log_probs.shape[:dim], *log_probs.shape[dim + 1 :]))
     counted = target.long() != ignored
     classes = target.long().where(counted, 0)
-    logs = logs if weight is None else absorbing_product(logs, weight)
-    picked = gather_along(logs, classes.unsqueeze(dim), dim).squeeze(dim)
+    log_probs = log_probs if weight is None else absorbing_product(log_probs, weight)
+    picked = gather_along(log_probs, classes.unsqueeze(dim), dim).squeeze(dim)
     if smooth:
-        spread = logs.mean(dim) * smooth
+        spread = log_probs.mean(dim) * smooth
         picked = spread if smooth == 1 else picked * (1 - smooth) + spread
     losses = (-picked).where(counted, 0)
     if reduction != "mean":
@@ -147,15 +152,15 @@ def cross_entropy(
     """
     arguments.require_range("label_smoothing", label_smoothing, 0, 1)
     dim, weight = _class_weights(input, weight)
-    logs = log_probabilities(upcast_half(input), dim)
+    log_probs = log_probabilities(upcast_half(input), dim)
     if target.shape != input.shape:
-        losses = _nll(logs, target, weight, ignore_index, reduction, label_smoothing)
+        losses = _nll(log_probs, target, weight, ignore_index, reduction, label_smoothing)
         return losses.to(input.dtype)
     require_float("a target with the shape of input", target)
     if ignore_index >= 0:
         raise InvalidError(f"ignore_index={ignore_index} needs a target of classes")
     shares = upcast_half(target) * (1 - label_smoothing) + label_smoothing / (input.shape[dim] or 1)
-    losses = -absorbing_product(logs, shares if weight is None else shares * weight).sum(dim)
+    losses = -absorbing_product(log_probs, shares if weight is None else shares * weight).sum(dim)
     return _reduce(losses, reduction).to(promotion.promote_types(input.dtype, target.dtype))
 
 
@@ -178,8 +183,8 @@ _LEAST_LOGARITHM, _LEAST_VARIANCE = -100, 1e-12
     ),
 )
 def _binary_losses(p: Tensor, target: Tensor) -> Tensor:
-    yes, no = (x.clamp(min=_LEAST_LOGARITHM) for x in (p.log(), (-p).log1p()))
-    return (target - 1) * no - target * yes
+    positive, negative = (x.clamp(min=_LEAST_LOGARITHM) for x in (p.log(), (-p).log1p()))
+    return (target - 1) * negative - target * positive
 
 
 @composite("functional")
@@ -210,8 +215,12 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(input)`, without its rounding."""
     _check_pair(input, target)
     x, wanted = upcast_half(input), upcast_half(target)
-    yes = wanted if pos_weight is None else absorbing_product(wanted, pos_weight.expand(x.shape))
-    losses = absorbing_product(wanted - 1, logsigmoid(-x)) - absorbing_product(yes, logsigmoid(x))
+    positive = (
+        wanted if pos_weight is None else absorbing_product(wanted, pos_weight.expand(x.shape))
+    )
+    losses = absorbing_product(wanted - 1, logsigmoid(-x)) - absorbing_product(
+        positive, logsigmoid(x)
+    )
     return _reduce(losses, reduction, weight).to(input.dtype)
 
 
@@ -224,8 +233,8 @@ def kl_div(
     require_float("target", target)
     if log_target:
         # Where both are minus infinity, their difference would be NaN.
-        gaps = target - input.masked_fill((input == -inf) & (target == -inf), 0)
-        losses = absorbing_product(target.exp(), gaps)
+        log_ratio = target - input.masked_fill((input == -inf) & (target == -inf), 0)
+        losses = absorbing_product(target.exp(), log_ratio)
     else:
         losses = target.xlogy(target) - absorbing_product(target, input)
     if reduction == "batchmean":

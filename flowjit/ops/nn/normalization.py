@@ -92,8 +92,8 @@ def _define_backward(grad: Value, x: Value, weight: Value, *rest: Any) -> Graph:
         return [build.materialize(sum_over(y, dims)) for y in (products, of)]
 
     others = tuple(build.kept_dims(len(x.shape), spec.along))
-    own = sums(grad, others)
-    inner, scale, (projection, grad_mean) = grad, rstd, own
+    parameter_grads = sums(grad, others)
+    inner, scale, (projection, grad_mean) = grad, rstd, parameter_grads
     if weight.shape and others == spec.dims:  # Folding the weight into rstd saves a pass.
         scale = _map_to_buffer(Expr.__mul__, rstd, weight)
     else:
@@ -107,7 +107,7 @@ def _define_backward(grad: Value, x: Value, weight: Value, *rest: Any) -> Graph:
     grad_input = build.map_(
         lambda g, a, m, s, v, t: (g - v - (a - m) * t) * s, inner, x, means, *each
     )
-    return Graph(tuple(compress((grad_input, *own), wanted)))
+    return Graph(tuple(compress((grad_input, *parameter_grads), wanted)))
 
 
 def _like_first(shape: Shape, operands: Sequence[Layout], *attributes: Any) -> Strides:
@@ -129,18 +129,18 @@ def _sum_to_parameter(grad: Tensor, spec: _NormSpec) -> Tensor:
     return grad.sum(others) if others else grad
 
 
-def _differentiable(
+def _differentiable_gradients(
     grad: Tensor, x: Tensor, weight: Operand, spec: _NormSpec, eps: float
 ) -> Gradients:
     """The same gradients in ordinary ops, for `create_graph=True`."""
     dims, _, centred = spec
     x = x - x.mean(dims, keepdim=True) if centred else x
     rstd = (x.square().mean(dims, keepdim=True) + eps).rsqrt()
-    standard, inner = x * rstd, grad * _broadcast_parameter(weight, x, spec)
+    normalized, inner = x * rstd, grad * _broadcast_parameter(weight, x, spec)
     grad_mean = (inner * centred).mean(dims, keepdim=True)
-    projection = (inner * standard).mean(dims, keepdim=True)
-    own = (_sum_to_parameter(y, spec) for y in (grad * standard, grad))
-    return [(inner - grad_mean - standard * projection) * rstd, *own]
+    projection = (inner * normalized).mean(dims, keepdim=True)
+    parameter_grads = (_sum_to_parameter(y, spec) for y in (grad * normalized, grad))
+    return [(inner - grad_mean - normalized * projection) * rstd, *parameter_grads]
 
 
 def _gradients(
@@ -154,7 +154,7 @@ def _gradients(
     wanted: list[bool],
 ) -> Gradients:
     if mode.enabled:
-        return _differentiable(grad, x, weight, spec, eps)
+        return _differentiable_gradients(grad, x, weight, spec, eps)
     made = _backward.run_all((spec, tuple(wanted)), grad, x, weight, mean, rstd)
     found = iter(made if type(made) is tuple else [made])
     return [next(found) if is_wanted else None for is_wanted in wanted]

@@ -29,66 +29,67 @@ class _Windows(NamedTuple):
 
     size: int
     stride: int
-    gap: int
+    dilation: int
     before: int
     after: int  # With `ceil_mode`, it may be more than was asked for.
     count: int  # type: ignore[assignment]
 
 
-def _plan(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[_Windows]:
+def _geometry(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[_Windows]:
     require_rank("input", input, rank + 1, rank + 2)
     if 0 in input.shape[-rank - 1 :]:
         raise InvalidError(f"only the batch may be empty, but input has shape {list(input.shape)}")
     size, stride, padding, dilation = settings
     sizes = per_dimension("pool", "kernel_size", size, rank, 1)
     steps = sizes if stride in (None, (), []) else per_dimension("pool", "stride", stride, rank, 1)
-    gaps = per_dimension("pool", "dilation", dilation, rank, 1)
+    dilations = per_dimension("pool", "dilation", dilation, rank, 1)
     pads = per_dimension("pool", "padding", padding, rank, 0)
     found = []
-    for n, k, step, gap, pad in zip(input.shape[-rank:], sizes, steps, gaps, pads, strict=True):
+    per_dim = zip(input.shape[-rank:], sizes, steps, dilations, pads, strict=True)
+    for n, k, step, dilation, pad in per_dim:
         if 2 * pad > k:
             raise InvalidError(f"padding {pad} is more than half of kernel_size {k}")
-        reach = gap * (k - 1) + 1
-        count = (n + 2 * pad - reach + (step - 1) * ceil_mode) // step + 1
+        span = dilation * (k - 1) + 1
+        count = (n + 2 * pad - span + (step - 1) * ceil_mode) // step + 1
         count -= ceil_mode and (count - 1) * step >= n + pad  # Drop a window that starts too late.
         if count < 1:
             raise InvalidError(f"input of shape {list(input.shape)} is smaller than the window")
-        after = max((count - 1) * step + reach - n - pad, 0)
-        found.append(_Windows(k, step, gap, pad, after, count))
+        after = max((count - 1) * step + span - n - pad, 0)
+        found.append(_Windows(k, step, dilation, pad, after, count))
     return found
 
 
-def _padded(input: Tensor, plan: list[_Windows], value: Any) -> Tensor:
-    amounts = [x for along in reversed(plan) for x in (along.before, along.after)]
+def _padded(input: Tensor, geometry: list[_Windows], value: Any) -> Tensor:
+    amounts = [x for along in reversed(geometry) for x in (along.before, along.after)]
     return constant_pad_nd(input, amounts, value) if any(amounts) else input
 
 
-def _unfolded(padded: Tensor, plan: list[_Windows]) -> Tensor:
+def _unfolded(padded: Tensor, geometry: list[_Windows]) -> Tensor:
     """A view indexed by (..., window..., position in the window...)."""
-    for dim, along in enumerate(plan, padded.ndim - len(plan)):
-        padded = padded.unfold(dim, along.gap * (along.size - 1) + 1, along.stride)
-        padded = padded.narrow(dim, 0, along.count)[..., :: along.gap]
+    for dim, along in enumerate(geometry, padded.ndim - len(geometry)):
+        padded = padded.unfold(dim, along.dilation * (along.size - 1) + 1, along.stride)
+        padded = padded.narrow(dim, 0, along.count)[..., :: along.dilation]
     return padded
 
 
-def _define_argmax(values: Value, positions: Value) -> Value:
-    dims = range(len(values.shape) - len(positions.shape) // 2, len(values.shape))
-    wide, labels = upcast(values), build.broadcast(positions, values.shape)
+def _define_argmax(values: Value, index: Value) -> Value:
+    dims = range(len(values.shape) - len(index.shape) // 2, len(values.shape))
+    wide, labels = upcast(values), build.broadcast(index, values.shape)
     return build.reduce(combiners.arg_min_max(wide.dtype, "max"), dims, wide, labels, pick=1)
 
 
 _window_argmax = Op("max_pool2d", _define_argmax, vjp=NO_GRADIENT)
 
 
-def _maxima(input: Tensor, planes: Tensor, windows: Tensor, places: Tensor, indexed: bool) -> Any:
-    """Gathers each window's maximum from the flattened `planes`, which `places` index."""
-    indices = _window_argmax.run((), windows, places)
+def _maxima(input: Tensor, planes: Tensor, windows: Tensor, index: Tensor, indexed: bool) -> Any:
+    """Gathers each window's maximum from the flattened `planes`, at `index`."""
+    indices = _window_argmax.run((), windows, index)
     values = gather_along(planes, indices.flatten(planes.ndim - 1), planes.ndim - 1)
     values = in_format_of(input, values.view(indices.shape))
     return (values, indices) if indexed else values
 
 
-def _max_pool(rank: int, *kernels: Any) -> Any:
+def _max_pool(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
     def function(
         input: Tensor,
         kernel_size: Ints,
@@ -100,32 +101,34 @@ def _max_pool(rank: int, *kernels: Any) -> Any:
     ) -> Any:
         """The greatest element of each window, and if asked for its first index in its plane."""
         promotion.require_dtype("max_pool", input.dtype, NUMBERS)
-        plan = _plan(input, rank, (kernel_size, stride, padding, dilation), ceil_mode)
+        geometry = _geometry(input, rank, (kernel_size, stride, padding, dilation), ceil_mode)
         lowest = value_range(input.dtype)[0]
-        windows = _unfolded(_padded(input.detach(), plan, lowest), plan)
+        windows = _unfolded(_padded(input.detach(), geometry, lowest), geometry)
         if not return_indices and not requires_grad(input):
             return in_format_of(input, windows.amax(tuple(range(-rank, 0))))
         plane, planes = input.shape[-rank:], input.flatten(-rank)
         # Padding gets the index just past the plane, so it loses every tie.
-        places = _padded(arange(prod(plane), device=input.device).view(plane), plan, prod(plane))
-        if max(along.gap for along in plan) > min(plane):  # A window may hold only padding.
+        index = arange(prod(plane), device=input.device).view(plane)
+        index = _padded(index, geometry, prod(plane))
+        if max(x.dilation for x in geometry) > min(plane):  # A window may hold only padding.
             planes = constant_pad_nd(planes, (0, 1), lowest)
-        return _maxima(input, planes, windows, _unfolded(places, plan), return_indices)
+        return _maxima(input, planes, windows, _unfolded(index, geometry), return_indices)
 
-    return composite("functional", *kernels, name=f"max_pool{rank}d")(function)
+    return composite("functional", dtypes, examples, name=f"max_pool{rank}d")(function)
 
 
 @custom_vjp(
-    "avg_pool", Vjp("x plan", x=lambda grad, plan, x_shape: _sum_pool_backward(grad, plan, x_shape))
+    "avg_pool",
+    Vjp("x geometry", x=lambda grad, geometry, x_shape: _sum_pool_grad(grad, geometry, x_shape)),
 )
-def _sum_pool(x: Tensor, plan: list[_Windows]) -> Tensor:
-    return _unfolded(x, plan).sum(tuple(range(-len(plan), 0)))
+def _sum_pool(x: Tensor, geometry: list[_Windows]) -> Tensor:
+    return _unfolded(x, geometry).sum(tuple(range(-len(geometry), 0)))
 
 
-@custom_vjp("avg_pool", Vjp("x plan shape", x=lambda grad, plan: _sum_pool(grad, plan)))
-def _sum_pool_backward(grad: Tensor, plan: list[_Windows], shape: Shape) -> Tensor:
+@custom_vjp("avg_pool", Vjp("x geometry shape", x=lambda grad, geometry: _sum_pool(grad, geometry)))
+def _sum_pool_grad(grad: Tensor, geometry: list[_Windows], shape: Shape) -> Tensor:
     """Adds `grad` back one dimension at a time, looping over taps or windows if fewer."""
-    for dim, along in enumerate(plan, len(shape) - len(plan)):
+    for dim, along in enumerate(geometry, len(shape) - len(geometry)):
         wider = grad.new_zeros((*shape[: dim + 1], *grad.shape[dim + 1 :]))
         windows = wider.unfold(dim, along.size, along.stride).narrow(dim, 0, along.count)
         if along.size <= along.count:
@@ -152,12 +155,12 @@ def _avg_pool(rank: int) -> Any:
         promotion.require_dtype("avg_pool", input.dtype, (*FLOATS, I64))
         if divisor_override == 0:
             raise InvalidError("divisor_override must not be 0")
-        plan = _plan(input, rank, (kernel_size, stride, padding, 1), ceil_mode)
-        sums = _sum_pool(_padded(upcast_half(input), plan, 0), plan)
-        divisor: Any = divisor_override or prod(along.size for along in plan)
+        geometry = _geometry(input, rank, (kernel_size, stride, padding, 1), ceil_mode)
+        sums = _sum_pool(_padded(upcast_half(input), geometry, 0), geometry)
+        divisor: Any = divisor_override or prod(along.size for along in geometry)
         if not divisor_override and (ceil_mode or not count_include_pad):
             divisor = 1
-            for dim, along in enumerate(plan, -rank):
+            for dim, along in enumerate(geometry, -rank):
                 margin = along.before * count_include_pad
                 starts = arange(along.count, device=input.device) * along.stride - along.before
                 ends = (starts + along.size).clamp(max=input.shape[dim] + margin)
@@ -196,10 +199,10 @@ def adaptive_avg_pool(input: Tensor, sizes: Any) -> Tensor:
         if count and not extent % count:
             x = x.unflatten(dim, (count, extent // count)).mean(dim + 1)
             continue
-        places, ends = _adaptive_windows(input, extent, count)
-        parts = gather_along(x, places.minimum(ends - 1).view(-1), dim).unflatten(dim, places.shape)
-        own = (places < ends).view(*places.shape, *later)
-        x = parts.where(own, 0).sum(dim + 1) / own.sum(1)
+        index, ends = _adaptive_windows(input, extent, count)
+        parts = gather_along(x, index.minimum(ends - 1).view(-1), dim).unflatten(dim, index.shape)
+        in_window = (index < ends).view(*index.shape, *later)
+        x = parts.where(in_window, 0).sum(dim + 1) / in_window.sum(1)
     return in_format_of(input, x.to(input.dtype))
 
 
@@ -218,9 +221,9 @@ def _adaptive_max_pool(rank: int) -> Any:
         table: Any = 0
         for d, count in enumerate(_output_sizes(input, rank, output_size)):
             extent, shape = input.shape[d - rank], [1] * 2 * rank
-            places, ends = _adaptive_windows(input, extent, count)
-            shape[d], shape[rank + d] = places.shape
-            table = table * extent + places.minimum(ends - 1).view(shape)
+            index, ends = _adaptive_windows(input, extent, count)
+            shape[d], shape[rank + d] = index.shape
+            table = table * extent + index.minimum(ends - 1).view(shape)
         planes = input.flatten(-rank)
         return _maxima(input, planes, planes.detach()[..., table], table, return_indices)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flowjit.core.op import Op, zero
-from flowjit.core.pointwise import Rules, pointwise, unary
+from flowjit.core.pointwise import TypeRules, pointwise, unary
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import FLOATS, NUMBERS
@@ -14,7 +14,7 @@ from flowjit.ir.scalar import Expr, apply, maximum, select
 _relu_backward: Op = pointwise(
     "relu",
     lambda given, x: select(x <= 0.0, 0.0, given),
-    Rules(FLOATS),
+    TypeRules(FLOATS),
     given=lambda grad, x: _relu_backward.run((), grad, x),
     x=zero,
 )
@@ -27,7 +27,7 @@ def _relu_examples(f: Any, t: Samples) -> list[Tensor]:
 
 
 @unary(
-    Rules(NUMBERS),
+    TypeRules(NUMBERS),
     "function method in_place",
     _relu_examples,
     x=lambda grad, result: _relu_backward.run((), grad, result),
@@ -38,7 +38,7 @@ def relu(x: Expr) -> Expr:
 
 
 @unary(
-    Rules(floating=True),
+    TypeRules(floating=True),
     aliases="special.expit functional.sigmoid",
     x=lambda grad, result: grad * (1 - result) * result,
 )

@@ -14,7 +14,7 @@ from flowjit.core.host import from_data
 from flowjit.core.op import Op, zero
 from flowjit.core.pointwise import (
     Binary,
-    Rules,
+    TypeRules,
     binary,
     binary_examples,
     operands,
@@ -47,9 +47,9 @@ def _check_alpha(op: str, x: Value, y: Value, alpha: Value) -> None:
         raise RuntimeError(f"{op}: alpha must not be {alpha.dtype.kind} for {dtype.name} operands")
 
 
-_SUBTRACTION = Rules(NUMBERS, validate=_refuse_bool)
+_SUBTRACTION = TypeRules(NUMBERS, validate=_refuse_bool)
 plain_add = binary(
-    Rules(), "", name="add", operators="__add__ __radd__ __iadd__", old=same, new=same
+    TypeRules(), "", name="add", operators="__add__ __radd__ __iadd__", old=same, new=same
 )(scalar.accumulate)
 plain_sub = binary(
     _SUBTRACTION,
@@ -59,7 +59,7 @@ plain_sub = binary(
     x=same,
     y=lambda grad: -grad,
 )(lambda x, y: x - y)
-_SCALED = Rules(validate=_check_alpha)
+_SCALED = TypeRules(validate=_check_alpha)
 _add_scaled = pointwise(
     "add",
     lambda x, y, alpha: scalar.accumulate(x, _times(alpha, y)),
@@ -87,7 +87,7 @@ def _scaled_operands(op: Op, input: Any, other: Any, alpha: Any) -> tuple[Operan
 def _sum_examples(f: Any, t: Samples) -> list[Tensor]:
     number = True if t.dtype is BOOL else 3
     scaled = [f(t(37), other, alpha=number) for other in (t(37), number)]
-    return scaled + binary_examples(f, t, Rules())
+    return scaled + binary_examples(f, t, TypeRules())
 
 
 @public("function method", ALL, _sum_examples)
@@ -127,7 +127,7 @@ def sub_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
 
 
 @binary(
-    Rules(precise_scalars=True),
+    TypeRules(precise_scalars=True),
     aliases="multiply multiply_",
     operators="__mul__ __rmul__ __imul__",
     x=lambda grad, y: grad * y,
@@ -139,7 +139,7 @@ def mul(x: Expr, y: Expr) -> Expr:
 
 
 @binary(
-    Rules(floating=True, precise_scalars=True),
+    TypeRules(floating=True, precise_scalars=True),
     operators="__truediv__ __rtruediv__ __itruediv__",
     x=lambda grad, y: grad / y,
     y=lambda grad, x, y: -grad * (x / y / y),
@@ -166,7 +166,7 @@ def _rounded_up(rest: Expr, y: Expr) -> Expr:
     return ne(rest, 0) & ((rest < 0) ^ (y < 0))
 
 
-_DIVISION = Rules(NUMBERS, divides=True)
+_DIVISION = TypeRules(NUMBERS, divides=True)
 
 
 @binary(
@@ -204,7 +204,7 @@ def _division(rounding_mode: str | None) -> Binary:
 
 def _division_examples(f: Any, t: Samples) -> list[Tensor]:
     modes = [None] if t.dtype is BOOL else [None, "floor", "trunc"]
-    rules = Rules(precise_scalars=True)
+    rules = TypeRules(precise_scalars=True)
     return [x for mode in modes for x in binary_examples(_division(mode), t, rules)]
 
 
@@ -238,14 +238,16 @@ def remainder(x: Expr, y: Expr) -> Expr:
     return select(_rounded_up(rest, y), rest + y, rest)
 
 
-@binary(replace(_DIVISION, numbers=1), x=same, y=lambda grad, x, y: -grad * _truncate_divide(x, y))
+@binary(
+    replace(_DIVISION, numbers="other"), x=same, y=lambda grad, x, y: -grad * _truncate_divide(x, y)
+)
 def fmod(x: Expr, y: Expr) -> Expr:
     """The remainder with the sign of `input`."""
     return _truncated_remainder(x, y)
 
 
 @unary(
-    Rules(NUMBERS, exact_out=True, validate=_refuse_bool),
+    TypeRules(NUMBERS, exact_out=True, validate=_refuse_bool),
     aliases="negative negative_ __neg__",
     x=lambda grad: -grad,
 )
@@ -255,7 +257,7 @@ def neg(x: Expr) -> Expr:
 
 
 @unary(
-    Rules(NUMBERS, exact_out=True),
+    TypeRules(NUMBERS, exact_out=True),
     aliases="absolute absolute_ __abs__",
     x=lambda grad, x: grad * x.sign(),
 )
@@ -264,13 +266,13 @@ def abs(x: Expr) -> Expr:
     return builtins.abs(x)
 
 
-@unary(Rules(exact_out=True), aliases="sgn sgn_", x=zero)
+@unary(TypeRules(exact_out=True), aliases="sgn sgn_", x=zero)
 def sign(x: Expr) -> Expr:
     """-1, 0 or 1; and 0 for NaN."""
     return x if x.dtype is BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
 
 
-@unary(Rules(floating=True), x=lambda grad, result: -grad * (result * result))
+@unary(TypeRules(floating=True), x=lambda grad, result: -grad * (result * result))
 def reciprocal(x: Expr) -> Expr:
     """`1 / input`."""
     return 1.0 / x
@@ -294,9 +296,10 @@ def _exponent_gradient(grad: Tensor, x: Operand, y: Tensor, result: Tensor) -> T
     return grad * (result * base.log()).masked_fill((base == 0) & (y >= 0), 0)
 
 
-@binary(
-    Rules(validate=_refuse_bool_exponents), "", name="pow", x=_base_gradient, y=_exponent_gradient
-)
+_POWER = TypeRules(validate=_refuse_bool_exponents)
+
+
+@binary(_POWER, "", name="pow", x=_base_gradient, y=_exponent_gradient)
 def general_pow(x: Expr, y: Expr) -> Expr:
     if x.dtype is BOOL:
         return x | ~y
@@ -309,7 +312,7 @@ def general_pow(x: Expr, y: Expr) -> Expr:
 
 def _fixed_power(body: Any) -> Binary:
     """`pow` for one exponent. That is still an operand, because it takes part in promotion."""
-    return binary(Rules(), "", name="pow", x=_base_gradient)(lambda x, y: body(x))
+    return binary(TypeRules(), "", name="pow", x=_base_gradient)(lambda x, y: body(x))
 
 
 _FIXED_POWERS: dict[Number, Binary] = {
@@ -336,7 +339,7 @@ def _power_examples(f: Any, t: Samples) -> list[Tensor]:
     if t.dtype is BOOL:
         return [f(t(37), True)]
     fixed = _FIXED_POWERS if t.dtype.is_floating_point else (2, 3)
-    return [f(t(37), exponent) for exponent in fixed] + binary_examples(f, t, Rules())
+    return [f(t(37), exponent) for exponent in fixed] + binary_examples(f, t, TypeRules())
 
 
 @public("function method", ALL, _power_examples, operators="__pow__ __rpow__")

@@ -8,7 +8,7 @@ from typing import Any
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import composite
 from flowjit.core.op import Op
-from flowjit.core.pointwise import Rules, pointwise
+from flowjit.core.pointwise import TypeRules, pointwise
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import ALL, BOOL, FLOATS
@@ -18,21 +18,21 @@ from flowjit.ir.scalar import Expr, eq, maximum, minimum, select
 _clamp_min = pointwise(
     "clamp",
     lambda x, low: maximum(x, low),
-    Rules(),
+    TypeRules(),
     x=lambda grad, x, low: grad.where(x >= low, 0),
     low=lambda grad, x, low: grad.where(x < low, 0),
 )
 _clamp_max = pointwise(
     "clamp",
     lambda x, high: minimum(x, high),
-    Rules(),
+    TypeRules(),
     x=lambda grad, x, high: grad.where(x <= high, 0),
     high=lambda grad, x, high: grad.where(x > high, 0),
 )
 _clamp_both = pointwise(
     "clamp",
     lambda x, low, high: minimum(maximum(x, low), high),
-    Rules(),
+    TypeRules(),
     x=lambda grad, x, low, high: grad.where((x >= low) & (x <= high), 0),
     low=lambda grad, x, low, high: grad.where((x < low) & (low <= high), 0),
     high=lambda grad, x, low, high: grad.where((x > high) | (high < low), 0),
@@ -97,7 +97,7 @@ def _replaced(x: Expr, nan: Expr, high: Expr, low: Expr) -> Expr:
     return select(is_nan(x), nan, select(eq(x, infinity), high, select(eq(x, -infinity), low, x)))
 
 
-_nan_to_num = pointwise("nan_to_num", _replaced, Rules(), x=lambda grad, x: grad * x.isfinite())
+_nan_to_num = pointwise("nan_to_num", _replaced, TypeRules(), x=lambda grad, x: grad * x.isfinite())
 
 
 @composite("function method in_place out", FLOATS, lambda f, t: [f(t(37))])

@@ -3,14 +3,14 @@
 from math import inf
 from typing import Any
 
-from flowjit.core.pointwise import Binary, Rules, binary, unary
+from flowjit.core.pointwise import Binary, TypeRules, binary, unary
 from flowjit.core.tensor import Tensor
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import BOOL
 from flowjit.ir.formulas.basic import is_nan
 from flowjit.ir.scalar import Expr, const, select
 
-_COMPARISON = Rules(numbers=1)
+_COMPARISON = TypeRules(numbers="other")
 
 
 @binary(_COMPARISON, operators="__eq__")
@@ -58,13 +58,13 @@ def _split_at_ties(loses: Binary) -> dict[str, Any]:
     return {"x": rule, "y": lambda grad, x, y: rule(grad, y, x)}
 
 
-@binary(Rules(numbers=0), "function method", **_split_at_ties(gt))
+@binary(TypeRules(numbers="neither"), "function method", **_split_at_ties(gt))
 def minimum(x: Expr, y: Expr) -> Expr:
     """The smaller of each pair, or NaN if either is."""
     return scalar.minimum(x, y)
 
 
-@binary(Rules(numbers=0), "function method", **_split_at_ties(lt))
+@binary(TypeRules(numbers="neither"), "function method", **_split_at_ties(lt))
 def maximum(x: Expr, y: Expr) -> Expr:
     """The larger of each pair, or NaN if either is."""
     return scalar.maximum(x, y)
@@ -78,19 +78,19 @@ def _first_at_ties(wins: Binary) -> dict[str, Any]:
     }
 
 
-@binary(Rules(numbers=0), "function method", **_first_at_ties(ge))
+@binary(TypeRules(numbers="neither"), "function method", **_first_at_ties(ge))
 def fmax(x: Expr, y: Expr) -> Expr:
     """The larger of each pair, or the other if one is NaN."""
     return select((x >= y) | is_nan(y), x, y)
 
 
-@binary(Rules(numbers=0), "function method", **_first_at_ties(le))
+@binary(TypeRules(numbers="neither"), "function method", **_first_at_ties(le))
 def fmin(x: Expr, y: Expr) -> Expr:
     """The smaller of each pair, or the other if one is NaN."""
     return select((x <= y) | is_nan(y), x, y)
 
 
-@unary(Rules(), "function method")
+@unary(TypeRules(), "function method")
 def isnan(x: Expr) -> Expr:
     """Whether each element is NaN.
 
@@ -100,25 +100,25 @@ def isnan(x: Expr) -> Expr:
     return scalar.ne(x, x) if x.dtype.is_floating_point else const(BOOL, False)
 
 
-@unary(Rules(), "function method")
+@unary(TypeRules(), "function method")
 def isinf(x: Expr) -> Expr:
     """Whether each element is infinite, of either sign."""
     return scalar.eq(abs(x), inf) if x.dtype.is_floating_point else const(BOOL, False)
 
 
-@unary(Rules(), "function method")
+@unary(TypeRules(), "function method")
 def isfinite(x: Expr) -> Expr:
     """Whether each element is neither infinite nor NaN."""
     return abs(x) < inf if x.dtype.is_floating_point else const(BOOL, True)
 
 
-@unary(Rules(exact_out=True), "function method out")
+@unary(TypeRules(exact_out=True), "function method out")
 def isposinf(x: Expr) -> Expr:
     """Whether each element is positive infinity."""
     return scalar.eq(x, inf) if x.dtype.is_floating_point else const(BOOL, False)
 
 
-@unary(Rules(exact_out=True), "function method out")
+@unary(TypeRules(exact_out=True), "function method out")
 def isneginf(x: Expr) -> Expr:
     """Whether each element is negative infinity."""
     return scalar.eq(x, -inf) if x.dtype.is_floating_point else const(BOOL, False)

@@ -2,13 +2,13 @@
 
 import math
 
-from flowjit.core.pointwise import Rules, binary, unary
+from flowjit.core.pointwise import TypeRules, binary, unary
 from flowjit.ir.dtypes import FLOATS
 from flowjit.ir.formulas import exponential
 from flowjit.ir.formulas.exponential import LOG_2
 from flowjit.ir.scalar import Expr, apply
 
-_FLOATING = Rules(floating=True)
+_FLOATING = TypeRules(floating=True)
 
 
 @unary(_FLOATING, x=lambda grad, result: grad * result)
@@ -54,7 +54,7 @@ def log10(x: Expr) -> Expr:
 
 
 @binary(
-    Rules(FLOATS, numbers=0),
+    TypeRules(FLOATS, numbers="neither"),
     "function method",
     x=lambda grad, x, y: grad * (x - y).sigmoid(),
     y=lambda grad, x, y: grad * (y - x).sigmoid(),
@@ -65,7 +65,7 @@ def logaddexp(x: Expr, y: Expr) -> Expr:
 
 
 @binary(
-    Rules(FLOATS, numbers=0),
+    TypeRules(FLOATS, numbers="neither"),
     "function method",
     x=lambda grad, x, y: grad * ((x - y) * LOG_2).sigmoid(),
     y=lambda grad, x, y: grad * ((y - x) * LOG_2).sigmoid(),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from flowjit.core import promotion
 from flowjit.core.composite import composite, require_same_dtype
 from flowjit.core.op import Op, like_operands, zero
-from flowjit.core.pointwise import Rules, binary, unary
+from flowjit.core.pointwise import TypeRules, binary, unary
 from flowjit.core.return_types import MantissaAndExponent
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp, same
@@ -16,7 +16,7 @@ from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, ne, select
 
 
-@unary(Rules(exact_out=True), "function method out")
+@unary(TypeRules(exact_out=True), "function method out")
 def signbit(x: Expr) -> Expr:
     """Whether the sign is minus, as it is for -0.0."""
     if x.dtype.is_floating_point:
@@ -25,7 +25,7 @@ def signbit(x: Expr) -> Expr:
 
 
 @binary(
-    Rules(floating=True, numbers=1),
+    TypeRules(floating=True, numbers="other"),
     x=lambda grad, x, result: grad * (result.sign() * x.sign()),
     y=zero,
 )
@@ -34,7 +34,7 @@ def copysign(x: Expr, y: Expr) -> Expr:
     return basic.copysign(x, y)
 
 
-@binary(Rules((F32, F64), numbers=0), x=same, y=zero)
+@binary(TypeRules((F32, F64), numbers="neither"), x=same, y=zero)
 def nextafter(x: Expr, y: Expr) -> Expr:
     """The neighbour of `input` in the direction of `other`."""
     bits = basic.bits_of(x)
@@ -44,7 +44,7 @@ def nextafter(x: Expr, y: Expr) -> Expr:
 
 
 @binary(
-    Rules(floating=True, numbers=0),
+    TypeRules(floating=True, numbers="neither"),
     x=lambda grad, n: grad.ldexp(n),
     n=lambda grad, result: grad * result * exponential.LOG_2,
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import composite, require_same_dtype
-from flowjit.core.pointwise import Rules, pointwise
+from flowjit.core.pointwise import TypeRules, pointwise
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.core.vjp import same
@@ -23,7 +23,7 @@ def _interpolate(start: Expr, end: Expr, weight: Expr) -> Expr:
 _lerp = pointwise(
     "lerp",
     _interpolate,
-    Rules(FLOATS, precise_scalars=True),
+    TypeRules(FLOATS, precise_scalars=True),
     start=lambda grad, weight: grad * (1 - weight),
     end=lambda grad, weight: grad * weight,
     weight=lambda grad, start, end: grad * (end - start),
@@ -56,7 +56,7 @@ def lerp_(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
 _addcmul = pointwise(
     "addcmul",
     lambda x, a, b, value: x + value * a * b,
-    Rules(NUMBERS, precise_scalars=True),
+    TypeRules(NUMBERS, precise_scalars=True),
     x=same,
     a=lambda grad, b, value: grad * (b * value),
     b=lambda grad, a, value: grad * (a * value),
@@ -64,7 +64,7 @@ _addcmul = pointwise(
 _addcdiv = pointwise(
     "addcdiv",
     lambda x, a, b, value: x + value * a / b,
-    Rules(FLOATS, precise_scalars=True),
+    TypeRules(FLOATS, precise_scalars=True),
     x=same,
     a=lambda grad, b, value: grad * (value / b),
     b=lambda grad, a, b, value: grad * (-value * a / (b * b)),

@@ -1,11 +1,11 @@
 """Logical ops, bitwise ops and shifts."""
 
-from flowjit.core.pointwise import Rules, binary, unary
+from flowjit.core.pointwise import TypeRules, binary, unary
 from flowjit.ir.dtypes import BOOL, INTEGERS
 from flowjit.ir.scalar import Expr, select
 
-_LOGICAL = Rules(logical=True, numbers=0)
-_BITWISE = Rules((BOOL, *INTEGERS))
+_LOGICAL = TypeRules(logical=True, numbers="neither")
+_BITWISE = TypeRules((BOOL, *INTEGERS))
 
 
 @binary(_LOGICAL)
@@ -50,7 +50,7 @@ def bitwise_xor(x: Expr, y: Expr) -> Expr:
     return x ^ y
 
 
-@unary(Rules((BOOL, *INTEGERS), exact_out=True), aliases="__invert__")
+@unary(TypeRules((BOOL, *INTEGERS), exact_out=True), aliases="__invert__")
 def bitwise_not(x: Expr) -> Expr:
     """`~input`."""
     return ~x
@@ -60,13 +60,13 @@ def _in_range(count: Expr) -> Expr:
     return (count >= 0) & (count < count.dtype.bits)
 
 
-@binary(Rules(INTEGERS), operators="__lshift__ __rlshift__ __ilshift__")
+@binary(TypeRules(INTEGERS), operators="__lshift__ __rlshift__ __ilshift__")
 def bitwise_left_shift(x: Expr, y: Expr) -> Expr:
     """`input << other`, and 0 if the count is out of range."""
     return select(_in_range(y), x << (y & (y.dtype.bits - 1)), 0)
 
 
-@binary(Rules(INTEGERS), operators="__rshift__ __rrshift__ __irshift__")
+@binary(TypeRules(INTEGERS), operators="__rshift__ __rrshift__ __irshift__")
 def bitwise_right_shift(x: Expr, y: Expr) -> Expr:
     """`input >> other`. If the count is out of range, only the sign is left."""
     shifted = x >> select(_in_range(y), y, y.dtype.bits - 1)

@@ -6,7 +6,7 @@ from typing import Any
 
 from flowjit.core.composite import composite, require_float
 from flowjit.core.op import zero
-from flowjit.core.pointwise import Rules, pointwise, unary
+from flowjit.core.pointwise import TypeRules, pointwise, unary
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import same
@@ -14,7 +14,7 @@ from flowjit.ir.dtypes import FLOATS, NUMBERS
 from flowjit.ir.formulas import basic
 from flowjit.ir.scalar import Expr, apply
 
-_ROUNDING = Rules(NUMBERS, exact_out=True)
+_ROUNDING = TypeRules(NUMBERS, exact_out=True)
 
 
 @unary(_ROUNDING, x=zero)
@@ -35,7 +35,7 @@ def trunc(x: Expr) -> Expr:
     return apply("trunc", x) if x.dtype.is_floating_point else x
 
 
-@unary(Rules(FLOATS, exact_out=True), x=same)
+@unary(TypeRules(FLOATS, exact_out=True), x=same)
 def frac(x: Expr) -> Expr:
     """`input - trunc(input)`."""
     return x - apply("trunc", x)
@@ -44,7 +44,7 @@ def frac(x: Expr) -> Expr:
 _to_integer = pointwise(
     "round", lambda x: basic.round_even(x) if x.dtype.is_floating_point else x, _ROUNDING, x=zero
 )
-_SCALED = Rules(FLOATS, precise_scalars=True)
+_SCALED = TypeRules(FLOATS, precise_scalars=True)
 _to_places = pointwise(
     "round", lambda x, scale: basic.round_even(x * scale) / scale, _SCALED, x=zero
 )

@@ -11,7 +11,7 @@ from flowjit.core import arguments
 from flowjit.core.basic_ops import filled
 from flowjit.core.composite import as_float, composite
 from flowjit.core.op import Op
-from flowjit.core.pointwise import Binary, Rules, binary, binary_examples, pointwise, unary
+from flowjit.core.pointwise import Binary, TypeRules, binary, binary_examples, pointwise, unary
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import ALL
@@ -19,7 +19,7 @@ from flowjit.ir.formulas import exponential, special
 from flowjit.ir.formulas.basic import is_nan, log
 from flowjit.ir.scalar import Expr, eq, select
 
-_FLOATING = Rules(floating=True)
+_FLOATING = TypeRules(floating=True)
 _ERF_SLOPE = 2 / math.sqrt(pi)
 _ROOT_TAU = math.sqrt(2 * pi)
 _HIGHEST_POLYGAMMA = 5

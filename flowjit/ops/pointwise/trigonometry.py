@@ -6,13 +6,13 @@ from math import pi
 
 from flowjit.core.composite import composite
 from flowjit.core.op import zero
-from flowjit.core.pointwise import Rules, binary, unary
+from flowjit.core.pointwise import TypeRules, binary, unary
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import FLOATS
 from flowjit.ir.formulas import basic, exponential, trigonometric
 from flowjit.ir.scalar import Expr, apply, cast, select
 
-_FLOATING = Rules(floating=True)
+_FLOATING = TypeRules(floating=True)
 
 
 @unary(_FLOATING, x=lambda grad, x: grad * x.cos())
@@ -57,7 +57,7 @@ def _over_squares(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 @binary(
-    Rules(floating=True, numbers=0),
+    TypeRules(floating=True, numbers="neither"),
     aliases="arctan2",
     y=lambda grad, x, y: _over_squares(grad * x, x, y),
     x=lambda grad, x, y: _over_squares(-grad * y, x, y),
@@ -68,7 +68,7 @@ def atan2(y: Expr, x: Expr) -> Expr:
 
 
 @binary(
-    Rules(FLOATS, numbers=0),
+    TypeRules(FLOATS, numbers="neither"),
     x=lambda grad, x, result: grad * (x / result),
     y=lambda grad, y, result: grad * (y / result),
 )

@@ -25,8 +25,8 @@ from flowjit.ops.routines.sort_select import key_of
 
 def _gradient(grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]) -> Tensor:
     """Ties share the gradient equally. No element equals a NaN result, so that gives 0 / 0."""
-    reached = input == with_keepdim(result, input.shape, dims)
-    return with_keepdim(grad, input.shape, dims) / reached.sum(dims, keepdim=True) * reached
+    is_extreme = input == with_keepdim(result, input.shape, dims)
+    return with_keepdim(grad, input.shape, dims) / is_extreme.sum(dims, keepdim=True) * is_extreme
 
 
 def _define_extreme(which: str, input: Value, dims: tuple[int, ...]) -> Value:

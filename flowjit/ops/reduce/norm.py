@@ -51,8 +51,8 @@ def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Ints, p: f
     if p in (0, 1):
         return input.sign() * (grad * p)
     if abs(p) == inf:
-        reached = (input.abs() == result) | input.isnan()
-        return input.sign() * reached * (grad / reached.sum(dims, keepdim=True))
+        is_extreme = (input.abs() == result) | input.isnan()
+        return input.sign() * is_extreme * (grad / is_extreme.sum(dims, keepdim=True))
     flat = (input == 0) | (result == 0)
     share = (input.abs() / result.masked_fill(result == 0, 1)).masked_fill(flat, 1)
     return (input.sign() * share ** (p - 1) * grad).masked_fill(flat, 0)
@@ -121,19 +121,19 @@ def _define_cdist_backward(
     points: Value, columns: Value, grad: Value, result: Value, p: float
 ) -> Value:
     """The gradient for `points`. It is one kernel, so the differences are never stored."""
-    gaps, k = _differences(points, columns), len(points.shape) - 2
+    diffs, k = _differences(points, columns), len(points.shape) - 2
 
-    def term(gap: Expr, weight: Expr, distance: Expr, power: Expr) -> Expr:
+    def term(diff: Expr, weight: Expr, distance: Expr, power: Expr) -> Expr:
         if p == 2:
-            return select(eq(distance, 0.0), 0.0, gap * weight / distance)
+            return select(eq(distance, 0.0), 0.0, diff * weight / distance)
         if p == inf:
-            weight = select(eq(abs(gap), distance), weight, 0.0)
+            weight = select(eq(abs(diff), distance), weight, 0.0)
         elif p != 1:
-            weight = weight * apply("pow", abs(gap) / distance, power)
-        return select(eq(gap, 0.0), 0.0, select(gap < 0.0, -weight, weight))
+            weight = weight * apply("pow", abs(diff) / distance, power)
+        return select(eq(diff, 0.0), 0.0, select(diff < 0.0, -weight, weight))
 
-    pairs = (build.broadcast(x, gaps.shape, [*range(k), k, k + 2]) for x in (grad, result))
-    return sum_over(build.map_(term, gaps, *pairs, build.size(p - 1, gaps.dtype)), [k + 2])
+    pairs = (build.broadcast(x, diffs.shape, [*range(k), k, k + 2]) for x in (grad, result))
+    return sum_over(build.map_(term, diffs, *pairs, build.size(p - 1, diffs.dtype)), [k + 2])
 
 
 def _no_second_derivative(grad: Tensor) -> NoReturn:

@@ -36,8 +36,8 @@ def _define_variance(input: Value, dims: tuple[int, ...], correction: float, roo
     mean = build.map_(Expr.__truediv__, sum_over(offsets, dims), build.size(float(count), x.dtype))
     mean = broadcast_back(build.materialize(mean), x.shape, dims)
     squares = sum_over(build.map_(lambda a, m: (a - m) * (a - m), offsets, mean), dims)
-    freedom = build.size(float(max(count - correction, 0)), x.dtype)
-    result = build.map_(lambda s, n: sqrt(s / n) if root else s / n, squares, freedom)
+    dof = build.size(float(max(count - correction, 0)), x.dtype)
+    result = build.map_(lambda s, n: sqrt(s / n) if root else s / n, squares, dof)
     return build.cast(result, input.dtype)
 
 
@@ -61,7 +61,7 @@ def _list_variance(name: str, what: str, gradient: Rule) -> None:
     """Lists `var` and `var_mean`, or `std` and `std_mean`."""
     reduce = reduction(name, _define_variance, gradient=gradient, more="correction")
 
-    def spread(
+    def function(
         input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
         correction: float | None = None,
     ) -> Tensor:  # fmt: skip
@@ -80,12 +80,12 @@ def _list_variance(name: str, what: str, gradient: Rule) -> None:
         input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
         correction: float | None = None,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
-        result = spread(input, dim, unbiased, keepdim, correction=correction)
+        result = function(input, dim, unbiased, keepdim, correction=correction)
         return result, input.mean(None if type(dim) is bool else dim, keepdim)
 
-    spread.__doc__ = f"The {what} over `dim`. It divides by the count less `correction`, or 1."
+    function.__doc__ = f"The {what} over `dim`. It divides by the count less `correction`, or 1."
     with_mean.__doc__ = f"`{name}` and `mean`."
-    composite("function method out", FLOATS, _variance_examples, name=name)(spread)
+    composite("function method out", FLOATS, _variance_examples, name=name)(function)
     composite("function out", name=f"{name}_mean")(with_mean)
 
 

@@ -24,11 +24,11 @@ def _batch_vectorized(b: RoutineBuilder, dtype: DType, n: int) -> None:
     integer = same_size_integer(dtype)
     matrix = b.array("matrix", dtype, "in")
     a = b.array("inverse", dtype, "out")
-    status = b.array("info", I32, "out")
+    status = b.array("status", I32, "out")
     swaps = b.allocate("swaps", integer, n, "stack")
     with b.loop("i", 0, n * n) as i:
         b.store(a, i, b.load(matrix, i))
-    info = b.variable(const(I32, 0), "failed")
+    info = b.variable(const(I32, 0), "info")
 
     def exchange(k: Expr, partner: Expr, between: int, along: int) -> list[Expr]:
         """Swaps row or column `k` with `partner` >= k. Returns the new contents of `k`."""
@@ -123,12 +123,12 @@ class _Panel(RoutineBuilder):
 def _unblocked(b: _Panel, dtype: DType) -> None:
     matrix = b.array("matrix", dtype, "in")
     inverse = b.array("inverse", dtype, "out")
-    status = b.array("info", I32, "out")
+    status = b.array("status", I32, "out")
     panel, order = b.allocate("panel", dtype, b.n * b.pitch), b.allocate("order", I64, b.n)
     taken = b.allocate("taken", same_size_integer(dtype), b.pitch)
     with b.loop("i", 0, b.pitch, kind="vector") as i:
         b.store(taken, i, 0)
-    info = b.variable(const(I32, 0), "failed")
+    info = b.variable(const(I32, 0), "info")
     b.fetch(panel, matrix, 0, b.n)
     b.eliminate(panel, order, taken, info, 0, b.n)
     b.unpermute(inverse, panel, order, 1, b.pitch)
@@ -142,10 +142,10 @@ def _block_step(b: _Panel, dtype: DType) -> None:
     matrix = b.array("matrix", dtype, "inout")
     order = b.array("order", I64, "inout")
     taken = b.array("taken", same_size_integer(dtype), "inout")
-    status = b.array("info", I32, "inout")
+    status = b.array("status", I32, "inout")
     panel = b.array("panel", dtype, "out")
     rows = b.array("rows", dtype, "out")
-    info = b.load(status, 0, name="failed")
+    info = b.load(status, 0, name="info")
     b.fetch(panel, matrix, first, width)
     b.eliminate(panel, order, taken, info, first, width)
     b.store(status, 0, info)

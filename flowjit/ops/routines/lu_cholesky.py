@@ -95,9 +95,9 @@ def _lu_panel(b: RoutineBuilder, dtype: DType) -> None:
     """The panel is copied out transposed, so that the long loops run along its columns."""
     m, n, first, width, pitch = map(b.size, ("m", "n", "first", "width", "pitch"))
     a = b.array("matrix", dtype, "inout")
-    pivots, status = (b.array(x, I32, "inout") for x in ("pivots", "info"))
+    pivots, status = (b.array(x, I32, "inout") for x in ("pivots", "status"))
     last, height = b.let(first + width, "last"), b.let(m - first, "height")
-    panel, info = b.allocate("panel", dtype, width * pitch), b.load(status, 0, name="failed")
+    panel, info = b.allocate("panel", dtype, width * pitch), b.load(status, 0, name="info")
     with b.loop("i", 0, height, kind="vector") as i, b.loop("j", 0, width) as j:
         b.store(panel, j * pitch + i, b.load(a, (first + i) * n + first + j))
     with b.loop("k", 0, width) as k:
@@ -146,8 +146,8 @@ def lu(matrix: Value) -> tuple[Value, Value, Value]:
 def _cholesky_panel(b: RoutineBuilder, dtype: DType) -> None:
     n, first, last = map(b.size, ("n", "first", "last"))
     a = b.array("matrix", dtype, "inout")
-    status = b.array("info", I32, "inout")
-    info = b.load(status, 0, name="failed")
+    status = b.array("status", I32, "inout")
+    info = b.load(status, 0, name="info")
     with b.loop("i", first, last) as i:
         square = _minus_rows(b, a, n, i, first, i, lambda k: b.load(a, i + k * n))
         b.assign(info, record_failure(info, ~(square > 0.0), i))
@@ -203,23 +203,23 @@ def _reversed(value: Value, *dims: int) -> Value:
     return build.reindex(value, value.shape, tuple(index))
 
 
-def substitute(triangle: Value, sides: Value, upper: bool, unit: bool) -> Value:
+def substitute(triangle: Value, rhs: Value, upper: bool, unit: bool) -> Value:
     """Solves `triangle @ x = sides`. It reads neither the other triangle nor a `unit` diagonal."""
-    if 0 in sides.shape:
-        return sides
+    if 0 in rhs.shape:
+        return rhs
     if upper:
         lower = _reversed(triangle, -2, -1)
-        return _reversed(substitute(lower, _reversed(sides, -2), False, unit), -2)
-    batch, (n, count) = sides.shape[:-2], sides.shape[-2:]
-    routine = _substitution(sides.dtype, count == 1)
+        return _reversed(substitute(lower, _reversed(rhs, -2), False, unit), -2)
+    batch, (n, count) = rhs.shape[:-2], rhs.shape[-2:]
+    routine = _substitution(rhs.dtype, count == 1)
     panels = [(range(n), range(n), range(0))] if count == 1 else list(_recursive_panels(n))
     triangle = build.materialize(triangle) if len(panels) > 1 else triangle
     for panel, done, pending in panels:
         sizes = n, count, panel.start, panel.stop, int(unit)
-        (sides,) = build.call(routine, batch, sizes, triangle, sides)
-        pair = _block(triangle, pending, done), _copied(sides, done, range(count))
-        sides = _minus_product(sides, *pair, pending.start, 0)
-    return sides
+        (rhs,) = build.call(routine, batch, sizes, triangle, rhs)
+        pair = _block(triangle, pending, done), _copied(rhs, done, range(count))
+        rhs = _minus_product(rhs, *pair, pending.start, 0)
+    return rhs
 
 
 @RoutineBuilder.define("swap_rows")

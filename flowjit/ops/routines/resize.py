@@ -40,12 +40,12 @@ def _taps(b: RoutineBuilder, old: Expr, most: Expr, new: Expr, cubic: bool) -> _
         b.allocate("weights", I32, most * 4 + new * 6),
     )
     step = b.let(cast(old, F64) / cast(new, F64), "step")
-    filter_scale = b.let(maximum(step, 1.0), "blur")
-    support = b.let(filter_scale * (1.0 + cubic), "reach")
-    inverse_scale = b.let(1.0 / filter_scale, "narrowing")
+    filter_scale = b.let(maximum(step, 1.0), "filter_scale")
+    support = b.let(filter_scale * (1.0 + cubic), "support")
+    inverse_scale = b.let(1.0 / filter_scale, "inverse_scale")
     offset = b.variable(index(0), "offset")
     b.store(taps.offsets, 0, offset)
-    with b.loop("place", 0, new) as x:
+    with b.loop("x", 0, new) as x:
         centre = b.let((cast(x, F64) + 0.5) * step, "centre")
         first = b.let(maximum(cast(centre - support + 0.5, I64), 0), "first")
         stop = b.let(minimum(cast(centre + support + 0.5, I64), old), "stop")
@@ -97,7 +97,7 @@ def _resizer(b: RoutineBuilder, kind: str) -> None:
     down = _taps(b, rows, most_rows, new_rows, kind == "cubic")
     wide = b.allocate("wide", I32, pitch * _BAND)
     narrow = b.allocate("narrow", I32, new_columns * _BAND)
-    intermediate = b.allocate("halfway", I32, (most_rows + _BAND) * new_columns)
+    intermediate = b.allocate("intermediate", I32, (most_rows + _BAND) * new_columns)
     with b.loop("top", 0, rows, _BAND) as top:
         starts = [b.let(minimum(top + k, rows - 1) * pitch, "start") for k in range(_BAND)]
         with b.loop("x", 0, columns) as x:

@@ -33,7 +33,7 @@ def find_pivot(b: RoutineBuilder, a: Buffer, k: Expr, n: int, pitch: int) -> tup
 
 def _eliminate(b: RoutineBuilder, a: Buffer, n: int, width: int) -> tuple[Expr, Expr]:
     """Gaussian elimination of an `n` by `width` matrix. Returns `info` and the swaps' sign."""
-    info, sign = b.variable(const(I32, 0), "failed"), b.variable(const(a.dtype, 1), "sign")
+    info, sign = b.variable(const(I32, 0), "info"), b.variable(const(a.dtype, 1), "sign")
     with b.loop("k", 0, n) as k:
         pivot, row = find_pivot(b, a, k, n, width)
         b.assign(info, record_failure(info, eq(pivot, 0.0), k))
@@ -62,7 +62,7 @@ def determinant(b: RoutineBuilder, dtype: DType, n: int) -> None:
     """Also returns the factors of the determinant, since their product may overflow."""
     matrix = b.array("matrix", dtype, "in")
     result, factors = (b.array(x, dtype, "out") for x in ("result", "factors"))
-    a = b.allocate("rows", dtype, n * n, "stack")
+    a = b.allocate("a", dtype, n * n, "stack")
     with b.loop("i", 0, n * n) as i:
         b.store(a, i, b.load(matrix, i))
     _, product = _eliminate(b, a, n, n)
@@ -77,13 +77,13 @@ def determinant(b: RoutineBuilder, dtype: DType, n: int) -> None:
 def solver(b: RoutineBuilder, dtype: DType, n: int, count: int) -> None:
     """Solves a system of order `n` with `count` right-hand sides."""
     width = n + count
-    matrix, sides = (b.array(x, dtype, "in") for x in ("matrix", "sides"))
+    matrix, rhs = (b.array(x, dtype, "in") for x in ("matrix", "rhs"))
     solution = b.array("solution", dtype, "out")
-    status = b.array("info", I32, "out")
-    a = b.allocate("rows", dtype, n * width, "stack")
+    status = b.array("status", I32, "out")
+    a = b.allocate("a", dtype, n * width, "stack")
     with b.loop("i", 0, n) as i:
         for j in range(width):
-            given = b.load(matrix, i * n + j) if j < n else b.load(sides, i * count + (j - n))
+            given = b.load(matrix, i * n + j) if j < n else b.load(rhs, i * count + (j - n))
             b.store(a, i * width + j, given)
     b.store(status, 0, _eliminate(b, a, n, width)[0])
     with b.loop("back", 0, n) as back:
@@ -103,8 +103,8 @@ def cholesky(b: RoutineBuilder, dtype: DType, n: int) -> None:
     """The lower factor, from the lower triangle."""
     matrix = b.array("matrix", dtype, "in")
     lower = b.array("lower", dtype, "out")
-    status = b.array("info", I32, "out")
-    info = b.variable(const(I32, 0), "failed")
+    status = b.array("status", I32, "out")
+    info = b.variable(const(I32, 0), "info")
 
     def rest_of(i: Expr, j: Expr) -> Expr:
         rest = b.load(matrix, i * n + j, name="rest")

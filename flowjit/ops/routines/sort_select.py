@@ -72,7 +72,7 @@ def _radix_sort(b: RoutineBuilder, dtype: DType) -> None:
     n = b.size("n")
     given = b.array("given", dtype, "in")
     order = b.array("order", I64, "out")
-    keys, indices = b.allocate("keys", dtype, n * 2), b.allocate("places", I64, n * 2)
+    keys, indices = b.allocate("keys", dtype, n * 2), b.allocate("indices", I64, n * 2)
     counts = b.allocate("counts", I64, _DIGITS * dtype.itemsize)
     _clear(b, counts, _DIGITS * dtype.itemsize)
     with b.loop("i", 0, n, kind="vector") as i:
@@ -145,7 +145,7 @@ def _radix_select(b: RoutineBuilder, dtype: DType) -> None:
     keys = b.array("keys", dtype, "inout")
     ranks = b.array("ranks", I64, "in")
     found = b.array("found", I64, "out")
-    indices, counts = b.allocate("places", I64, n), b.allocate("counts", I64, _DIGITS)
+    indices, counts = b.allocate("indices", I64, n), b.allocate("counts", I64, _DIGITS)
     with b.loop("i", 0, n, kind="vector") as i:
         b.store(indices, i, i)
     rank, left = b.variable(b.load(ranks, 0), "rank"), b.variable(n, "left")
@@ -154,18 +154,20 @@ def _radix_select(b: RoutineBuilder, dtype: DType) -> None:
         _clear(b, counts, _DIGITS)
         with b.loop("i", 0, left) as i:
             _count(b, counts, _digit(b.load(keys, i), byte))
-        seen, passed, chosen = (b.variable(index(0), x) for x in ("seen", "passed", "chosen"))
+        total, skipped, selected = (
+            b.variable(index(0), x) for x in ("total", "skipped", "selected")
+        )
         with b.loop("d", 0, _DIGITS) as d:
-            b.assign(seen, seen + b.load(counts, d))
-            b.assign(passed, select(seen <= rank, seen, passed))
-            b.assign(chosen, chosen + cast(seen <= rank, I64))
+            b.assign(total, total + b.load(counts, d))
+            b.assign(skipped, select(total <= rank, total, skipped))
+            b.assign(selected, selected + cast(total <= rank, I64))
         kept = b.variable(index(0), "kept")
         with b.loop("i", 0, left) as i:
             key, place = b.load(keys, i, name="key"), b.load(indices, i, name="place")
             b.store(keys, kept, key)
             b.store(indices, kept, place)
-            b.assign(kept, kept + cast(eq(_digit(key, byte), chosen), I64))
-        b.assign(rank, rank - passed)
+            b.assign(kept, kept + cast(eq(_digit(key, byte), selected), I64))
+        b.assign(rank, rank - skipped)
         b.assign(left, kept)
     b.store(found, 0, b.load(indices, rank))
 
@@ -181,7 +183,7 @@ def _filter_up_to(b: RoutineBuilder, dtype: DType) -> None:
     n = b.size("n")
     keys = b.array("keys", dtype, "in")
     limits = b.array("limits", I64, "in")
-    indices = b.array("places", I64, "out")
+    indices = b.array("indices", I64, "out")
     last = b.load(limits, 0, name="last")
     limit, kept = b.load(keys, last, name="limit"), b.variable(index(0), "kept")
     with b.loop("i", 0, n) as i:
@@ -196,5 +198,5 @@ def topk_by_selection(keys: Value, k: int) -> Value:
     *batch, n = keys.shape
     last = kth_index(keys, build.broadcast(build.size(k - 1), (*batch, 1)))
     (indices,) = build.call(_filter_up_to(keys.dtype), tuple(batch), (n,), keys, last, (k,))
-    chosen = build.gather(build.materialize(keys), len(batch), indices)
-    return build.gather(indices, len(batch), argsort(chosen))
+    selected = build.gather(build.materialize(keys), len(batch), indices)
+    return build.gather(indices, len(batch), argsort(selected))

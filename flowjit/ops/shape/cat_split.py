@@ -23,7 +23,7 @@ from flowjit.runtime.array import Shape
 from flowjit.runtime.array import layout as make_layout
 
 # A limit, since each piece is a Python object.
-_MOST_PIECES = 10_000_000
+_MAX_PIECES = 10_000_000
 
 
 def piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
@@ -180,8 +180,8 @@ def _extent(input: Tensor, dim: int) -> int:
 
 
 def _check_count(pieces: int) -> int:
-    if pieces > _MOST_PIECES:
-        raise InvalidError(f"there would be {pieces} pieces; the limit is {_MOST_PIECES}")
+    if pieces > _MAX_PIECES:
+        raise InvalidError(f"there would be {pieces} pieces; the limit is {_MAX_PIECES}")
     return pieces
 
 
@@ -250,7 +250,7 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
     return split(input, [extent // count + (k < extent % count) for k in range(count)], dim)
 
 
-def _evenly(input: Tensor, sections: Any, dim: int, least: int) -> tuple[Tensor, ...]:
+def _split_evenly(input: Tensor, sections: Any, dim: int, least: int) -> tuple[Tensor, ...]:
     require_rank("input", input, least)
     if isinstance(sections, int) and (sections < 1 or input.shape[dim] % sections):
         raise InvalidError(f"dim {dim} of {list(input.shape)} has no {sections} equal sections")
@@ -260,16 +260,16 @@ def _evenly(input: Tensor, sections: Any, dim: int, least: int) -> tuple[Tensor,
 @composite("function method")
 def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the second dimension, or the only one. Sections must be equal."""
-    return _evenly(input, indices_or_sections, int(input.ndim > 1), 1)
+    return _split_evenly(input, indices_or_sections, int(input.ndim > 1), 1)
 
 
 @composite("function method")
 def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the first dimension. Sections must be equal."""
-    return _evenly(input, indices_or_sections, 0, 2)
+    return _split_evenly(input, indices_or_sections, 0, 2)
 
 
 @composite("function method")
 def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the third dimension. Sections must be equal."""
-    return _evenly(input, indices_or_sections, 2, 3)
+    return _split_evenly(input, indices_or_sections, 2, 3)

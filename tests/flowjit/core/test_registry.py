@@ -8,7 +8,7 @@ import flowjit as flow
 from flowjit import Tensor
 from flowjit.core import registry
 from flowjit.core.composite import composite
-from flowjit.core.pointwise import Rules, binary
+from flowjit.core.pointwise import TypeRules, binary
 
 pytestmark = pytest.mark.mostly_interpreted
 
@@ -40,7 +40,7 @@ def test_a_composite_gets_its_forms(names):
 
 
 def test_a_pointwise_op_gets_operators_and_examples(names):
-    @binary(Rules(), "special in_place", operators="__or__ __ror__ __ior__")
+    @binary(TypeRules(), "special in_place", operators="__or__ __ror__ __ior__")
     def gap(x, y):
         return x - 2 * y
 

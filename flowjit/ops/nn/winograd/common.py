@@ -12,7 +12,7 @@ ROWS, TAPS, PLANES = 4, 3, 6
 
 # The spread of some values is their L1 norm over their largest magnitude: roughly, how many of them
 # matter. Below this, a single small factor can make all of a result's own products small.
-LEAST_SPREAD = 6.0
+MIN_SPREAD = 6.0
 
 
 def within(value: Expr, limits: tuple[float, float]) -> Expr:

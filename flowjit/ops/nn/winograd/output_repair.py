@@ -16,16 +16,16 @@ from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import ceil_div
 from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, apply, bitcast, cast, const, eq, fma, maximum, minimum, select
-from flowjit.ops.nn.winograd.common import LEAST_SPREAD, PLANES, ROWS, TAPS, RepairBuilder, within
+from flowjit.ops.nn.winograd.common import MIN_SPREAD, PLANES, ROWS, TAPS, RepairBuilder, within
 from flowjit.ops.reduce.common import sum_over
 
 # The largest allowed ratio of the L1 norm of a tile's six rows to that of a window's three.
-_MOST_GROWTH = 8.0
+_MAX_GROWTH = 8.0
 # The thresholds for a zero, a small and a huge tap, relative to the filter's mean magnitude.
 _ZERO_TAP, _SMALL_TAP, _HUGE_TAP = 2.0**-12, 2.0**-5, 32.0
-_MOST_SMALL_TAPS = 1 / 16
+_MAX_SMALL_TAPS = 1 / 16
 # Each of a filter's nine positions needs this share of it: at a border, others may meet padding.
-_LEAST_SHARE = 1 / 24
+_MIN_SHARE = 1 / 24
 # Between these, the transforms neither overflow nor lose bits to underflow.
 _FILTER_RANGE, _TILE_RANGE = (2.0**-80, 2.0**30), (2.0**-70, 2.0**80)
 # Any input that could overflow in the transform also overflows when it is multiplied by this.
@@ -47,7 +47,7 @@ def _larger(left: Expr, right: Expr) -> Expr:
     return select(left < right, right, left)
 
 
-def _rough_root(size: Expr) -> Expr:
+def _rough_sqrt(size: Expr) -> Expr:
     """Proportional to the square root, within 7%. Halving the bits halves the exponent."""
     return bitcast(bitcast(size, I32) >> 1, F32)
 
@@ -81,14 +81,14 @@ def _required_spreads(filters: Value, scales: Value) -> tuple[Value, Value]:
     def spread(
         size: Expr, mean: Expr, largest: Expr, weakest: Expr, zeros: Expr, small: Expr, count: Expr
     ) -> Expr:
-        even = (largest <= mean * _HUGE_TAP) & (small <= count * _MOST_SMALL_TAPS)
-        even &= (weakest >= mean * count * _LEAST_SHARE) & within(size, _FILTER_RANGE)
-        needed = maximum(LEAST_SPREAD + 2.0 * zeros, largest / (2.0 * mean))
+        even = (largest <= mean * _HUGE_TAP) & (small <= count * _MAX_SMALL_TAPS)
+        even &= (weakest >= mean * count * _MIN_SHARE) & within(size, _FILTER_RANGE)
+        needed = maximum(MIN_SPREAD + 2.0 * zeros, largest / (2.0 * mean))
         return select(eq(size, 0.0), 0.0, select(even, needed, inf))
 
     zeros, small = _in_one_pass([1, 2, 3], below(_ZERO_TAP), below(_SMALL_TAP))
     spreads = build.map_(spread, size, mean, largest, weakest, zeros, small, count)
-    root_spreads = build.map_(lambda x: x + LEAST_SPREAD, small)
+    root_spreads = build.map_(lambda x: x + MIN_SPREAD, small)
     return build.materialize(spreads), build.materialize(root_spreads)
 
 
@@ -104,7 +104,7 @@ class _OutputRepair(RepairBuilder):
         self.result = self.array("result", F32, "inout", shared=True)
         self.source, self.filters, self.scales, *self.needs = (
             self.array(name, F32, "in", shared=True)
-            for name in ("source", "filters", "scales", "spread_needed", "breadth_needed")
+            for name in ("source", "filters", "scales", "spread_needed", "root_spread_needed")
         )
         number = self.load(self.array("number", I64, "in"), 0)
         tiles = self.let(ceil_div(self.height, ROWS), "tiles")
@@ -143,7 +143,7 @@ class _OutputRepair(RepairBuilder):
             with self.loop("channel", 0, self.channels) as channel:
                 scale = self.load(self.scales, channel)
                 sizes = [self.let(abs(x) * _HEADROOM * scale) for x in self._column(channel, j)]
-                for total, term in zip(totals, [*sizes, *map(_rough_root, sizes)], strict=True):
+                for total, term in zip(totals, [*sizes, *map(_rough_sqrt, sizes)], strict=True):
                     self.assign(total, total + term)
                 self.assign(peak, _larger(peak, reduce(_larger, sizes)))
             for buffer, value in zip(buffers, [*totals, peak], strict=True):
@@ -160,7 +160,7 @@ class _OutputRepair(RepairBuilder):
     def _measures(self) -> list[Buffer]:
         """For each column, the least spread and root spread of its windows, or -1 to fail it."""
         sums, root_sums, peaks = self._over_channels()
-        measures = [self.allocate(name, F32, self.width) for name in ("spreads", "breadths")]
+        measures = [self.allocate(name, F32, self.width) for name in ("spreads", "root_spreads")]
         with self.loop("j", 0, self.width, kind="vector") as j:
 
             def across(row: Buffer, combine: Callable[[Expr, Expr], Expr] = Expr.__add__) -> Expr:
@@ -168,8 +168,8 @@ class _OutputRepair(RepairBuilder):
 
             rows, peak = list(map(across, sums)), across(peaks, _larger)
             own, tile = self._least_window(rows), self.let(reduce(Expr.__add__, rows))
-            even = (tile <= own * _MOST_GROWTH) & within(tile, _TILE_RANGE)
-            root_spread = self._least_window(list(map(across, root_sums))) / _rough_root(peak)
+            even = (tile <= own * _MAX_GROWTH) & within(tile, _TILE_RANGE)
+            root_spread = self._least_window(list(map(across, root_sums))) / _rough_sqrt(peak)
             for measure, value in zip(measures, (own / peak, root_spread), strict=True):
                 self.store(measure, j, select(eq(tile, 0.0), inf, select(even, value, -1.0)))
         return measures
@@ -180,8 +180,8 @@ class _OutputRepair(RepairBuilder):
             totals = self.zero_sums(len(places))
             with self.loop("front", 0, self.channels, _CHANNELS) as front:
                 back = minimum(front + _CHANNELS, self.channels)
-                with self.partial_sums(totals) as sums, self.loop("c", front, back) as channel:
-                    self._add_channel(dict(zip(places, sums, strict=True)), chosen, channel, j)
+                with self.partial_sums(totals) as sums, self.loop("c", front, back) as c:
+                    self._add_channel(dict(zip(places, sums, strict=True)), chosen, c, j)
             for (output, row), total in zip(places, totals, strict=True):
                 line = (self.image * self.outputs + output) * self.height + self.top + row
                 with self.when(self.top + row < self.height):

@@ -30,10 +30,10 @@ _POINTS = np.array([0, 1, -1, 2, -0.5])
 _DENOMINATOR = 15.0
 _RESULTS = ("output", "weight_grad")
 # With fewer channels, or rows saved, the transforms cost more than they save.
-_LEAST_CHANNELS, _LEAST_SAVED = 64, 200
+_MIN_CHANNELS, _MIN_SAVED = 64, 200
 # In narrower images a trained network's channels have so few large values that most weight
 # gradients need repair. At a width of 7 that took nine times as long as the direct method.
-_LEAST_WIDTH_FOR_WEIGHTS = 12
+_MIN_WIDTH_FOR_WEIGHTS = 12
 
 # Where a transform finds its rows, in elements: the first row of the first tile, the distance
 # between tiles, and the distance between the rows of a tile.
@@ -42,11 +42,11 @@ _Rows = tuple[int, int, int]
 
 def winograd_is_faster(batch: int, filters: Shape, sizes: Shape, for_weights: bool) -> bool:
     """Whether Winograd beats a direct sum, for a result of `sizes` at stride and dilation 1."""
-    if filters[2:] != (TAPS, TAPS) or min(filters[:2]) < _LEAST_CHANNELS:
+    if filters[2:] != (TAPS, TAPS) or min(filters[:2]) < _MIN_CHANNELS:
         return False
     saved_rows = sizes[0] - _tiles(sizes[0]) * PLANES // TAPS
-    wide_enough = not for_weights or sizes[1] >= _LEAST_WIDTH_FOR_WEIGHTS
-    return wide_enough and batch * saved_rows * sizes[1] >= _LEAST_SAVED
+    wide_enough = not for_weights or sizes[1] >= _MIN_WIDTH_FOR_WEIGHTS
+    return wide_enough and batch * saved_rows * sizes[1] >= _MIN_SAVED
 
 
 def _tiles(height: int) -> int:

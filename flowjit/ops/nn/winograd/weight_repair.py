@@ -8,18 +8,18 @@ from flowjit.ir.dtypes import F32, F64, I64
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import ceil_div
 from flowjit.ir.scalar import Expr, apply, cast, const, eq, fma, minimum, select
-from flowjit.ops.nn.winograd.common import LEAST_SPREAD, ROWS, TAPS, RepairBuilder, within
+from flowjit.ops.nn.winograd.common import MIN_SPREAD, ROWS, TAPS, RepairBuilder, within
 from flowjit.ops.reduce.common import sum_over
 
 # Between these norms, the transforms neither overflow nor lose bits to underflow.
 _CHANNEL_RANGE = 2.0**-60, 2.0**45
 # A weight gradient's ratio is its magnitude over a bound on the norm of Winograd's products. These
 # are the usual ratio on random data, and the least allowed mean for one tap of a channel.
-_USUAL_RATIO, _LEAST_MEAN_RATIO = 2.0**-2, 2.0**-5
+_USUAL_RATIO, _MIN_MEAN_RATIO = 2.0**-2, 2.0**-5
 # A result below this ratio is suspect. The threshold rises for channels with a smaller spread.
-_LEAST_RATIO, _WIDE_SPREAD = 2.0**-9, 48.0
+_MIN_RATIO, _WIDE_SPREAD = 2.0**-9, 48.0
 # It is kept if its own products' magnitudes sum to this ratio, checked every so many rows.
-_ENOUGH_RATIO, _ROWS_IN_A_STEP = 2.0**-3, 8
+_ENOUGH_RATIO, _ROWS_PER_STEP = 2.0**-3, 8
 
 
 def _channel_statistics(images: Value) -> tuple[Value, Value]:
@@ -75,12 +75,12 @@ class _WeightRepair(RepairBuilder):
         # A channel of zeros has exact results. Their ratio is NaN, which is below no limit.
         with (
             self.loop("channel", 0, self.channels) as channel,
-            self.when((ratio := self.load(least, channel)) < _LEAST_RATIO),
+            self.when((ratio := self.load(least, channel)) < _MIN_RATIO),
         ):
             doubtful = self.variable(ratio < 0.0, "doubtful")
             with (
                 self.loop("tap", 0, TAPS**2) as tap,
-                self.when(~doubtful & (self._trusted_ratio(channel, tap) < _LEAST_RATIO)),
+                self.when(~doubtful & (self._trusted_ratio(channel, tap) < _MIN_RATIO)),
             ):
                 self.assign(doubtful, self._own_ratio(channel, tap) < _ENOUGH_RATIO)
             with self.when(doubtful):
@@ -111,12 +111,12 @@ class _WeightRepair(RepairBuilder):
         with (
             self.loop("image", 0, self.images) as image,
             self.when(ratio < _ENOUGH_RATIO),
-            self.loop("top", 0, self.height, _ROWS_IN_A_STEP) as top,
+            self.loop("top", 0, self.height, _ROWS_PER_STEP) as top,
             self.when(ratio < _ENOUGH_RATIO),
         ):
             with self.loop("j", 0, self.width, kind="vector") as j:
                 (total,) = self.zero_sums(1)
-                with self.loop("i", top, minimum(top + _ROWS_IN_A_STEP, self.height)) as i:
+                with self.loop("i", top, minimum(top + _ROWS_PER_STEP, self.height)) as i:
                     value = self._input(image, channel, i + down, across + j)
                     self.assign(total, total + abs(self._factor(image, i, j) * value))
                 self.store(self.columns, j, total)
@@ -167,7 +167,7 @@ def repaired_weight_gradient(result: Value, input: Value, source: Value, grad: V
         return select(ratio < _USUAL_RATIO, ratio, _USUAL_RATIO)
 
     def trust(spread: Expr, total: Expr, count: Expr) -> Expr:
-        passes = (spread >= LEAST_SPREAD) & (total >= count * _LEAST_MEAN_RATIO)
+        passes = (spread >= MIN_SPREAD) & (total >= count * _MIN_MEAN_RATIO)
         share = minimum(spread / _WIDE_SPREAD, 1.0)
         return select(passes, share * share, 0.0)
 
