@@ -67,12 +67,11 @@ def array_library(value: object) -> str | None:
 
 
 def is_array(value: object) -> bool:
-    """Whether it is one array, of any library, rather than a sequence of them."""
+    """Whether `value` is one array, of any library, rather than a sequence of arrays."""
     return isinstance(value, Tensor) or array_library(value) is not None
 
 
 def _conversion(value: object) -> str | None:
-    """The call that makes a Tensor of `value`, if it is another library's array."""
     match array_library(value):
         case None:
             return None
@@ -97,7 +96,7 @@ def describe(value: object) -> str:
 
 
 def mismatch(wanted: str, value: object) -> str:
-    """The rest of an error after "must be". For a foreign array, it says how to convert it."""
+    """The text that follows "must be" in an error. For a foreign array, it adds how to convert."""
     text = f"{wanted}, not {describe(value)}"
     if isinstance(value, complex | np.complexfloating):
         return f"{text}; complex tensors are out of scope"
@@ -168,7 +167,7 @@ def one_for_each(name: str, given: Any, count: int, what: str = "dimensions") ->
 
 
 def integers(op: str, name: str, values: Any) -> tuple[int, ...]:
-    """One int, or a tuple or list of them."""
+    """Accepts one int, or a tuple or list of ints."""
     if not isinstance(values, tuple | list):
         return (integer(op, name, values),)
     if len(values) > MAX_DIMENSIONS:
@@ -222,7 +221,6 @@ def dtype(op: str, value: object, default: DType) -> DType:
 
 
 def as_number(value: object) -> Number | None:
-    """A plain Python number, if `value` is a real scalar of Python or NumPy."""
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
@@ -234,7 +232,7 @@ def as_number(value: object) -> Number | None:
 
 
 def number(op: str, name: str, value: object) -> Number:
-    """A real number, or the one in a 0-d tensor."""
+    """Accepts a real number or a 0-d tensor, and returns a Python number."""
     if isinstance(value, Tensor) and value.ndim == 0:
         return only_element(value)
     found = as_number(value)

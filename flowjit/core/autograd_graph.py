@@ -71,7 +71,7 @@ def make_node(label: str, plan: SavePlan, values: Sequence[Any], to_save: Any = 
 
 
 def attach(tensor: Tensor, edge: Edge) -> Tensor:
-    """Points `tensor` at `edge`. If it retains its gradient, it now retains the one at `edge`."""
+    """Points `tensor` at `edge`, and moves any `retain_grad` registration there too."""
     if rollback.journals:
         rollback.remember(tensor)
     old = tensor._edge
@@ -94,7 +94,7 @@ def geometry_of(tensor: Tensor, origin: Tensor) -> ViewGeometry:
 def attach_view(
     label: str, view: Tensor, parent: Tensor, outer: ViewGeometry, inner: ViewGeometry
 ) -> None:
-    """Records that `view` is the part at the geometry `inner` of `parent`, which is at `outer`."""
+    """Records that `view` is a view of `parent`. `inner` and `outer` are their geometries."""
     node = make_node(label, _VIEW_PLAN, (parent, outer, inner))
     node.outputs.append(view._layout)
     attach(view, Edge(node, 0))
@@ -241,8 +241,6 @@ class SavedTensor:
 
 
 class SavedTuple:
-    """A saved tuple with tensors among its items, such as an index."""
-
     def __init__(self, items: tuple[Any, ...]) -> None:
         self.items = [SavedTensor(x) if isinstance(x, Tensor) else x for x in items]
 

@@ -15,7 +15,6 @@ from flowjit.runtime.array import layout as make_layout
 
 
 def filled(like: Tensor, shape: Shape, value: float) -> Tensor:
-    """A new tensor of this shape and value, with the dtype and device of `like`."""
     layout = like._layout
     result = new_tensor(make_layout(layout.dtype, shape, None, layout.device), "backward")
     return FILL.run((), result, arguments.element("fill_", value, layout.dtype))
@@ -26,7 +25,7 @@ def zeros(like: Tensor, shape: Shape) -> Tensor:
 
 
 def moved(op: str, tensor: Tensor, place: str) -> Tensor:
-    """`tensor` if it is on that device, and otherwise a copy with its order of dimensions."""
+    """`tensor` if it is already on `place`, and otherwise a copy with the same dimension order."""
     layout = tensor._layout
     if layout.device == place:
         return tensor

@@ -180,7 +180,7 @@ def composite(
 
 
 def axis(input: Tensor, dim: int, name: str = "dim") -> int:
-    """`dim` counted from the front."""
+    """Wraps a negative `dim`, and checks its range."""
     rank = len(input._layout.shape) or 1
     if -rank <= dim < rank:
         return dim % rank
@@ -222,5 +222,4 @@ def as_float(tensor: Tensor) -> Tensor:
 
 
 def upcast_half(tensor: Tensor) -> Tensor:
-    """A float16 or bfloat16 tensor as float32, and any other as it is."""
     return as_dtype(tensor, F32) if tensor._layout.dtype in HALVES else tensor

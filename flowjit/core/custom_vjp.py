@@ -34,8 +34,6 @@ class CustomVjpOp(OpDef):
 
 
 def custom_vjp(name: str, vjp: Vjp, writes: bool = False) -> Callable[[F], F]:
-    """Makes a `CustomVjpOp` of the decorated function."""
-
     def decorate(body: F) -> F:
         return cast(F, CustomVjpOp(name, body, writes, vjp=vjp))
 

@@ -1,4 +1,4 @@
-"""What the decorators of functions have in common."""
+"""Support for decorators that also work on generator functions."""
 
 from collections.abc import Callable
 from inspect import isgeneratorfunction

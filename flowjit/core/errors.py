@@ -7,11 +7,11 @@ OP_ERRORS = (RuntimeError, IndexError, ValueError, TypeError, OverflowError)
 
 
 class InvalidError(RuntimeError, ValueError):
-    """Shapes or values that do not fit the op."""
+    """An argument has a shape or value that the op does not accept."""
 
 
 class EmptyDimensionError(IndexError, ValueError):
-    """A reduction without an identity was asked for over no elements."""
+    """A reduction that has no identity, such as `max`, was applied to an empty dimension."""
 
 
 class DimensionError(IndexError, ValueError):
@@ -19,11 +19,11 @@ class DimensionError(IndexError, ValueError):
 
 
 class PositionError(IndexError, RuntimeError):
-    """An element of an index tensor is out of range, or the tensor does not fit."""
+    """An index tensor has an element out of bounds, or the wrong shape or dtype."""
 
 
 class WrongTensorError(TypeError, RuntimeError):
-    """A tensor stands for a number, but is not a single one of that kind."""
+    """A tensor was passed where a number is needed, but has the wrong shape or dtype."""
 
 
 class DivisionByZeroError(RuntimeError, ZeroDivisionError):

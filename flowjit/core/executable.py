@@ -1,4 +1,4 @@
-"""`Executable`: the base of what can be planned and launched, which is one op or a whole trace."""
+"""`Executable`: the base class of one op or a whole trace, which can be planned and launched."""
 
 from __future__ import annotations
 
@@ -51,13 +51,13 @@ class Executable(ABC):
         return (operands[position] for position in self.written)
 
     def launch(self, operands: tuple[Any, ...]) -> Any:
-        """Runs it through the thread's dispatch mode, if there is one."""
+        """Launches through the current thread's dispatch mode, if there is one."""
         if active_modes and (mode := current_mode()):
             return mode.run(self, operands)
         return self.execute(operands)
 
     def execute(self, operands: tuple[Any, ...]) -> Any:
-        """Runs its plan, or the dispatch mode of all threads, and increments versions."""
+        """Bumps the written tensors' versions, and runs the plan or the global dispatch mode."""
         # Versions go up first, since Ctrl-C can come between a kernel's end and any later line.
         for position in self.written:
             operands[position]._storage.version += 1

@@ -91,7 +91,7 @@ def draw(generator: object, count: int) -> tuple[int, int]:
 
 
 def chooser(generator: object = None) -> random.Random:
-    """A `random.Random` for choices made in Python, such as a crop. It uses up one number."""
+    """A `random.Random` for choices made in Python, such as a crop. It consumes one draw."""
     return random.Random(struct.pack("<qq", *draw(generator, 1)))
 
 

@@ -1,4 +1,4 @@
-"""Grad mode: `no_grad` and the other switches of whether autograd records a thread's ops."""
+"""Grad mode: `no_grad` and the other per-thread switches that turn autograd on and off."""
 
 import threading
 from collections.abc import Callable
@@ -60,7 +60,7 @@ class _BareDecorator(_Switch):
 
 
 class no_grad(_BareDecorator):
-    """Nothing is recorded inside, and tensors that require a gradient may be changed in place.
+    """Turns off gradient recording. Inside, tensors that require grad may be changed in place.
 
     >>> with flow.no_grad():
     ...     (flow.ones(2, requires_grad=True) * 2).requires_grad
@@ -72,7 +72,7 @@ class no_grad(_BareDecorator):
 
 
 class enable_grad(_BareDecorator):
-    """Undoes `no_grad`."""
+    """Turns gradient recording back on inside `no_grad`."""
 
     def __init__(self) -> None:
         super().__init__(True)
@@ -86,7 +86,7 @@ class inference_mode(_BareDecorator):
 
 
 class set_grad_enabled(_Switch):
-    """Sets the mode at once. As a context manager or a decorator, it sets it only inside."""
+    """Sets grad mode at once. As a context manager or decorator, it restores the mode on exit."""
 
     def __init__(self, mode: bool) -> None:
         if not isinstance(mode, bool):

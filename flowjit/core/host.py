@@ -56,7 +56,6 @@ def element_strides(op: str, shape: Shape, strides: Strides, dtype: DType) -> St
 
 
 def share_array(op: str, array: NDArray[Any]) -> Tensor:
-    """A tensor that shares the memory of `array`."""
     dtype, flags = dtype_of(op, array.dtype), array.flags
     strides = None if flags.c_contiguous else element_strides(op, array.shape, array.strides, dtype)
     layout = make_layout(dtype, array.shape, strides, "cpu", 0 if flags.writeable else READ_ONLY)
@@ -107,7 +106,7 @@ def raw_bytes(contiguous: Tensor) -> NDArray[np.uint8]:
 
 
 def expose(tensor: Tensor) -> Tensor:
-    """Prepares to give out a tensor's address. Its memory then counts as shared for good."""
+    """Call this before handing out a tensor's address. It marks the memory as shared forever."""
     tensor = readable(tensor)
     flush_for(tensor._storage, to_write=True)
     original(tensor._storage).lent += 1
@@ -172,7 +171,7 @@ def _parse(op: str, data: Any) -> tuple[NDArray[Any], set[Any]]:
 
 
 def parse(op: str, data: Any) -> NDArray[Any]:
-    """Numbers in nested sequences, as an array."""
+    """Converts nested sequences of numbers to an array."""
     return _parse(op, data)[0]
 
 

@@ -28,7 +28,7 @@ class DispatchMode(ABC):
 
     @abstractmethod
     def run(self, work: Any, operands: tuple[Any, ...]) -> Any:
-        """A thread's mode may pass it on with `work.execute`, and the last mode with its plan."""
+        """A thread's mode can forward to `work.execute`; the global mode must call the plan."""
 
     def allocate(self, layout: Layout, op: str) -> Any:
         """The tensor to use as a new uninitialised one, or None to allocate it as usual."""

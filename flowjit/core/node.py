@@ -28,7 +28,7 @@ class Node:
     outputs: list[Layout]  # Of the op's differentiable results.
     saved: dict[Any, Any] | None  # The saved tensors by name, or None once they have been freed.
     attributes: dict[str, Any]  # The other saved values, such as numbers and shapes.
-    sequence: int  # It is higher than that of every node to which an edge leads.
+    sequence: int  # Creation order: higher than that of every node that `edges` point to.
     traced: bool  # Whether the op ran under `flowjit.compile`. If so, its backward is fused too.
     hooks: dict[object, tuple[int, Callable[[Any], Any]]]  # Each with the output that it is for.
     retains: dict[int, ref[Any]]  # By output, the tensor whose `grad` receives its gradient.
@@ -42,8 +42,6 @@ class Node:
 
 
 class Edge(NamedTuple):
-    """One output of a node."""
-
     node: Node
     output: int
 

@@ -67,7 +67,6 @@ def like_operands(shape: Shape, operands: Sequence[Layout], *attributes: Any) ->
 
 
 def writing(target: Value, new: Value, *checks: Value) -> Graph:
-    """The graph of an op that overwrites its operand `target` with `new`."""
     assert isinstance(target, Input)
     return Graph(writes=((target, new),), checks=checks)
 
@@ -162,8 +161,6 @@ class Op(OpDef):
 
     @cached_property
     def checker(self) -> Op:
-        """An op that runs only the checks of this one."""
-
         def define(*operands: Any) -> Graph:
             return Graph(checks=as_graph(self.define(*operands)).checks)
 
@@ -174,7 +171,7 @@ class Op(OpDef):
         check_cast(self.name, result.dtype, target.dtype, self.exact_out)
 
     def into(self, out: Tensor | None, attributes: Attributes, *operands: Operand) -> Tensor:
-        """The `out=` form."""
+        """Runs the op, and writes its result to `out` if that is given."""
         if out is not None:
             target = arguments.tensor(self.name, "out", out)._layout
             if self.vjp is not NO_GRADIENT:
@@ -268,7 +265,7 @@ class Specialization(Executable):
         return self._shortcut(self.op.plans, super().first_plan())
 
     def _shortcut(self, table: dict[Key, Plan], plan: Plan) -> Plan:
-        """Sends later calls straight to `plan`, unless they need autograd or count a version."""
+        """Sends later calls straight to `plan`, unless they need autograd or a version bump."""
         table[self.key] = self.call if self.needs_grad or self.written else plan
         return plan
 
@@ -292,7 +289,7 @@ class Specialization(Executable):
 
     @cached_property
     def can_defer(self) -> bool:
-        """Whether it may be traced, and run later. It may not if its checks need its result."""
+        """Whether the call can be traced and run later. It cannot if its checks need its result."""
         targets = [self.inputs[position] for position in self.written]
         return (
             bool(self.outputs or self.written)
@@ -360,7 +357,7 @@ class Specialization(Executable):
 
 
 def deliver(op: str, result: Tensor, out: Tensor) -> Tensor:
-    """Puts a finished result in `out`. If that must be resized, it reuses its memory if it can."""
+    """Copies `result` to `out`. An `out` that must be resized keeps its memory if that suffices."""
     wanted, given = result._layout, out._layout
     check_out(op, out, wanted)
     refuse_gradient(op, result, out)
@@ -399,7 +396,7 @@ def as_dtype(tensor: Tensor, dtype: DType) -> Tensor:
 
 
 def zero(grad: Tensor) -> Tensor:
-    """The rule for an operand on which the result does not depend, except by jumps."""
+    """The VJP rule for an operand in which the result is constant or piecewise constant."""
     layout = grad._layout
     element = new_tensor(make_layout(layout.dtype, (), None, layout.device), "backward")
     return view_of(FILL.run((), element, 0.0), layout.shape, (0,) * len(layout.shape))
@@ -424,5 +421,5 @@ COPY = Op(
 WRITE = Op(
     "copy_", _define_write, listed_as="copy", vjp=Vjp("target source", target=zero, source=same)
 )
-# Elements that are one memory location all get the same value, so here they do no harm.
+# Overlapping elements all get the same value, so a fill may allow them.
 FILL = Op("fill_", _define_fill, target_may_repeat=True, listed_as="copy", vjp=OVERWRITES)

@@ -46,7 +46,7 @@ class TypeRules:
 
 @dataclass(eq=False, kw_only=True)
 class PointwiseOp(Op):
-    """It keeps what its `define` was made from, so that a user's op can inline it."""
+    """An op that keeps its scalar body and type rules, so that `@flowjit.op` can inline it."""
 
     scalar_body: Body
     promotion: TypeRules
@@ -186,7 +186,7 @@ def binary(
     operators: str = "",
     **gradients: Rule,
 ) -> Callable[[Body], Binary]:
-    """Like `unary`, but it always takes `out=`. With no `forms`, it is private to another op."""
+    """Like `unary`, but always with `out=`. With empty `forms`, the op has no public name."""
     listing = (rules.dtypes, examples or partial(binary_examples, rules=rules)) if forms else ()
 
     def decorate(body: Body) -> Binary:

@@ -46,7 +46,7 @@ def promote_types(type1: DType, type2: DType) -> DType:
 
 
 def common_dtype(*operands: Value) -> DType:
-    """Tensors with dimensions come first. 0-d ones, then numbers, win only with a higher kind."""
+    """PyTorch's priority: tensors, 0-d tensors, numbers. A later one wins only by a higher kind."""
     ranks: list[list[DType]] = [[], [], []]
     for x in operands:
         weak = isinstance(x, Scalar)
@@ -64,7 +64,6 @@ def as_value(kind: Layout | type, position: int) -> Value:
 
 
 def result_type(tensor1: Operand, tensor2: Operand) -> DType:
-    """The dtype of arithmetic between two tensors or Python numbers."""
     kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in (tensor1, tensor2)]
     return common_dtype(*map(as_value, kinds, range(2)))
 
@@ -99,7 +98,7 @@ def broadcast_into(op: str, name: str, value: Value, shape: Shape) -> Value:
 
 
 def strides_like(shape: Shape, operands: Sequence[Layout]) -> Strides:
-    """Dense strides, with two dimensions in the order of the first operand that orders them."""
+    """Dense strides in the operands' dimension order. Where they disagree, the first one wins."""
     if all(x.contiguous for x in operands):
         return affine.row_major(shape)
     known_strides = []

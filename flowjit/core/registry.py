@@ -141,7 +141,6 @@ def public(
 
 
 def in_place_form(method: Callable[..., Tensor], function: F) -> F:
-    """Gives `method` the signature of `function`, and a name and a docstring to match."""
     name, formed = function.__name__, cast(Any, method)
     formed.__name__ = formed.__qualname__ = f"{name}_"
     formed.__doc__, formed.__wrapped__ = f"`{name}`, in place.", function
@@ -149,7 +148,6 @@ def in_place_form(method: Callable[..., Tensor], function: F) -> F:
 
 
 def _in_place_method(function: F) -> F:
-    """The method that overwrites its tensor with the result of `function`."""
     op = f"{function.__name__}_"
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -209,8 +207,6 @@ def _operator_methods(
 
 
 def _with_numpy_names(function: F) -> F:
-    """Lets `function` take NumPy's names for its arguments too, as PyTorch's functions do."""
-
     @wraps(function)
     def renaming(*args: Any, **kwargs: Any) -> Any:
         if not kwargs:
@@ -231,7 +227,7 @@ def qualified_name(forms: str, name: str) -> str:
 
 
 def without_out(forms: str) -> tuple[str, bool]:
-    """For a decorator that makes the form "out" itself: the other forms, and whether it is one."""
+    """Splits "out" off `forms`. Returns the other forms, and whether "out" was among them."""
     words = forms.split()
     return " ".join(word for word in words if word != "out"), "out" in words
 

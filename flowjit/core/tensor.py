@@ -208,7 +208,7 @@ def has_values(tensor: Tensor) -> bool:
 def view_of(
     base: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0
 ) -> Tensor:
-    """A tensor over the memory of `base`, from `offset` elements on. It checks no bounds."""
+    """A view of `base` that starts `offset` elements after it. Bounds are not checked."""
     layout, view = base._layout, _new(Tensor)
     view._storage, view._layout = base._storage, layout.viewed(shape, strides)
     view._offset = base._offset + offset * layout.dtype.itemsize

@@ -1,4 +1,4 @@
-"""How many threads kernels use. Results do not depend on it."""
+"""The number of threads that kernels use. Results do not depend on it."""
 
 from flowjit.core import arguments
 from flowjit.core.op import forget_plans

@@ -63,7 +63,6 @@ def copy_to_device(op: str, tensor: Tensor, place: str) -> Tensor:
 
 
 def only_element(tensor: Tensor) -> Number:
-    """The value of a tensor that has one element."""
     holder, dtype = readable(tensor), tensor._layout.dtype
     if holder._layout.device != "cpu":
         holder = copy_to_device("cpu", holder, "cpu")

@@ -23,7 +23,7 @@ _MAX_CACHED_VIEWS = 1024
 
 
 def register_view(view: Tensor, parent: Tensor) -> None:
-    """A base lists its views of floats, since a write to one can make all require a gradient."""
+    """A base tracks its float views, since a write to one can make all of them require grad."""
     base = view._base = parent if parent._base is None else parent._base
     views = base._views
     if views is None:

@@ -116,12 +116,11 @@ class SavePlan(NamedTuple):
 
 
 def saved_names(rule: Rule) -> list[str]:
-    """The names of the values that a rule takes after the gradient."""
     return list(signature(rule).parameters)[1:]
 
 
 def same(grad: Any) -> Any:
-    """The rule for an operand that passes into the result unchanged."""
+    """The identity rule, for an operand that is passed through to the result."""
     return grad
 
 

@@ -47,7 +47,6 @@ def check_same_shape(op: str, result: tuple[int, ...], target: tuple[int, ...]) 
 
 
 def check_out(op: str, out: Tensor, result: Layout) -> None:
-    """Raises unless a result of this layout can be put in `out`."""
     check_writable(op, out._layout, may_repeat=out._layout.shape != result.shape)
     if out._layout.device != result.device:
         raise RuntimeError(f"{op}: out is on {out.device}, but the result is on {result.device}")

@@ -88,7 +88,7 @@ def allocate_sized(op: str, sizes: tuple[Any, ...], size: Any, options: Options)
 
 @public("function")
 def empty(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
-    """A tensor whose elements are not set."""
+    """An uninitialised tensor."""
     return finish("empty", allocate_sized("empty", sizes, size, options), options)
 
 
@@ -115,7 +115,7 @@ def _dtype_for(*numbers: Number) -> DType:
 
 @public("function")
 def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
-    """A tensor of one value, whose type gives the default dtype."""
+    """A tensor filled with `fill_value`. The default dtype is inferred from that value."""
     value = arguments.number("full", "fill_value", fill_value)
     result = allocate("full", arguments.shape("full", [size]), _dtype_for(value), options)
     return _fill("full", result, value, options)
@@ -123,31 +123,31 @@ def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> 
 
 @public("function")
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-    """`empty`, with the shape, dtype, device and order of `input`."""
+    """`empty`, with the shape, dtype, device and memory format of `input`."""
     return finish("empty_like", allocate_like("empty_like", input, options), options)
 
 
 @public("function")
 def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-    """`zeros`, with the shape, dtype, device and order of `input`."""
+    """`zeros`, with the shape, dtype, device and memory format of `input`."""
     return _fill("zeros_like", allocate_like("zeros_like", input, options), 0, options)
 
 
 @public("function")
 def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-    """`ones`, with the shape, dtype, device and order of `input`."""
+    """`ones`, with the shape, dtype, device and memory format of `input`."""
     return _fill("ones_like", allocate_like("ones_like", input, options), 1, options)
 
 
 @public("function")
 def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
-    """`full`, with the shape, dtype, device and order of `input`."""
+    """`full`, with the shape, dtype, device and memory format of `input`."""
     return _fill("full_like", allocate_like("full_like", input, options), fill_value, options)
 
 
 @public("function")
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
-    """Ones on the diagonal of an `n` by `m` matrix of zeros."""
+    """The `n` by `m` identity matrix. `m` defaults to `n`."""
     shape = arguments.shape("eye", [n, n if m is None else m])
     result = allocate("eye", shape, default_float(), options).zero_()
     result.diagonal().fill_(1)
@@ -176,7 +176,7 @@ def arange(
     step: Number = 1,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`arange(end)` or `arange(start, end, step)`: from `start` up to, but without, `end`.
+    """`arange(end)` or `arange(start, end, step)`: the values in [start, end), `step` apart.
 
     >>> flow.arange(1, 10, 4)
     tensor([1, 5, 9])
@@ -190,7 +190,7 @@ def arange(
             arguments.element("arange", number, I64, "the argument")
     backwards = last != first and (last < first) != (stride < 0)
     if not stride or backwards or not all(map(isfinite, (first, last, stride))):
-        raise InvalidError(f"arange: there is no way from {first} to {last} in steps of {stride}")
+        raise InvalidError(f"arange: cannot go from {first} to {last} in steps of {stride}")
     default = _dtype_for(first, last, stride, 0)
     if options.get("dtype") is I64 and stride == int(stride):
         first, last, stride = int(first), int(last), int(stride)
@@ -201,7 +201,7 @@ def arange(
     result = allocate("arange", (count,), default, options)
     if not result.dtype.is_floating_point:
         if stride != int(stride):
-            raise InvalidError(f"arange: step {stride} is not whole, as {result.dtype.name} needs")
+            raise InvalidError(f"arange: step must be whole for {result.dtype.name}, not {stride}")
         first, stride = int(first), int(stride)
     return finish("arange", _arange.run((), result, first, stride), options)
 
@@ -252,7 +252,7 @@ def logspace(
 
 @public("function")
 def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
-    """A 0-d tensor, by default of the default float."""
+    """A 0-d tensor that holds `s`. Its dtype defaults to the default floating-point dtype."""
     result = allocate("scalar_tensor", (), default_float(), options)
     return _fill("scalar_tensor", result, s, options)
 

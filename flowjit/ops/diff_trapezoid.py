@@ -28,7 +28,7 @@ def diff(
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:
-    """Each element less the one before it along `dim`, `n` times over. Bools give `!=`."""
+    """The `n`th forward difference along `dim`. For bools, the difference is `!=`."""
     require_rank("input", input, 1)
     arguments.require_range("n", n, 0)
     dim, parts = axis(input, dim), [x for x in (prepend, input, append) if x is not None]
@@ -61,7 +61,7 @@ def _areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Ten
 def trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
 ) -> Tensor:
-    """The integral of the straight lines between samples, at the points `x` or `dx` apart."""
+    """Integrates `y` along `dim` by the trapezoidal rule, at points `x` or with spacing `dx`."""
     areas, dim = _areas(y, x, dx, dim)
     return areas.sum(dim)
 
@@ -70,7 +70,7 @@ def trapezoid(
 def cumulative_trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
 ) -> Tensor:
-    """`trapezoid` up to each sample but the first."""
+    """The cumulative integral of `y` along `dim`, by the trapezoidal rule."""
     areas, dim = _areas(y, x, dx, dim)
     return areas.cumsum(dim)
 
@@ -96,7 +96,7 @@ def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
 def gradient(
     input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edge_order: int = 1
 ) -> tuple[Tensor, ...]:
-    """The derivative along each of `dim`, for samples at some points or a distance apart."""
+    """Estimates the derivative along each of `dim` by second-order central differences."""
     require_choice("edge_order", edge_order, 1, 2)
     if not input.dtype.is_signed:
         raise RuntimeError(f"not defined for {input.dtype.name}")

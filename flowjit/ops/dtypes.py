@@ -16,7 +16,7 @@ from flowjit.ops.creation import legacy_constructor
 
 
 class finfo:
-    """The limits of a floating-point dtype: by default, of the default one."""
+    """The limits of a floating-point dtype, which defaults to `get_default_dtype()`."""
 
     def __init__(self, type: Any = None) -> None:
         of = arguments.dtype("finfo", type, promotion.default_float())
@@ -47,13 +47,13 @@ class iinfo:
 
 @public("function")
 def get_default_dtype() -> DType:
-    """The dtype that Python's floats become."""
+    """The default floating-point dtype, which Python floats are converted to."""
     return promotion.default_float()
 
 
 @public("function")
 def set_default_dtype(d: DType) -> None:
-    """Sets the dtype that Python's floats become, in all threads."""
+    """Sets the default floating-point dtype, for all threads."""
     if not isinstance(d, DType) or d not in FLOATS:
         raise arguments.wrong_type("set_default_dtype", "d", "a floating-point dtype", d)
     if d is not promotion.default_float():
@@ -117,7 +117,7 @@ _TYPED = {
 
 @public("method", name="type")
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
-    """The name of this tensor's type; or the tensor as a dtype, a typed constructor or a name."""
+    """Returns the name of this tensor's type, or casts to a dtype, a tensor type or its name."""
     if dtype is None:
         return f"flowjit.{'cuda.' * self.is_cuda}{_TYPED[self.dtype].__name__}"
     if isinstance(dtype, str):

@@ -22,7 +22,7 @@ def nonzero_indices(input: Tensor) -> tuple[Tensor, ...]:
 
 @composite("function method out")
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """The index of each nonzero element: a row each, or a vector for each dimension."""
+    """The indices of the nonzero elements: one row each, or with `as_tuple` one vector per dim."""
     found = nonzero_indices(input)
     if as_tuple:
         return found
@@ -31,14 +31,14 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 
 @composite("function method out")
 def argwhere(input: Tensor) -> Tensor:
-    """`nonzero`."""
+    """The indices of the nonzero elements, one row each. The same as `nonzero`."""
     found: Tensor = nonzero(input)
     return found
 
 
 @composite("function")
 def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
-    """The index in `shape` of each position in its flattened form."""
+    """Converts flat indices to a tuple of coordinates in a tensor of this `shape`."""
     if indices.dtype not in INTEGERS or min(shape, default=1) < 1:
         raise InvalidError(f"{indices.dtype.name} indices do not suit the shape {list(shape)}")
     steps = affine.row_major(shape)

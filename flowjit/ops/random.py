@@ -78,7 +78,7 @@ def _examples(*given: Any) -> Any:
 def rand(
     *sizes: Any, size: Any = None, generator: Source = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Uniform numbers from 0 up to, but without, 1."""
+    """Random numbers from the uniform distribution on [0, 1)."""
     result = allocate_sized("rand", sizes, size, options)
     return finish("rand", _uniform(result, generator), options)
 
@@ -87,27 +87,27 @@ def rand(
 def randn(
     *sizes: Any, size: Any = None, generator: Source = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Standard normal numbers."""
+    """Random numbers from the standard normal distribution."""
     result = allocate_sized("randn", sizes, size, options)
     return finish("randn", _normal(result, generator), options)
 
 
 @composite("function")
 def rand_like(input: Tensor, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
-    """`rand`, with the shape, dtype, device and order of `input`."""
+    """`rand`, with the shape, dtype, device and memory format of `input`."""
     result = allocate_like("rand_like", input, options)
     return finish("rand_like", _uniform(result, generator), options)
 
 
 @composite("function")
 def randn_like(input: Tensor, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
-    """`randn`, with the shape, dtype, device and order of `input`."""
+    """`randn`, with the shape, dtype, device and memory format of `input`."""
     result = allocate_like("randn_like", input, options)
     return finish("randn_like", _normal(result, generator), options)
 
 
 def _integer_range(dtype: DType) -> tuple[int, int]:
-    """The least and the greatest integer of the range in which `dtype` holds every one."""
+    """The bounds of the range in which `dtype` represents every integer exactly."""
     low, high = (-2 / (eps := finfo(dtype).eps), 2 / eps) if dtype in FLOATS else value_range(dtype)
     return int(low), int(high)
 
@@ -143,7 +143,7 @@ def randint(
     generator: Source = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`randint(high, size)` or `randint(low, high, size)`: uniform, and without `high`."""
+    """`randint(high, size)` or `randint(low, high, size)`: uniform integers in [low, high)."""
     low, high, size = _parse_range(given, low, high, size)
     if not isinstance(size, tuple | list):
         raise arguments.wrong_type("randint", "size", "a tuple of ints", size)
@@ -160,7 +160,7 @@ def randint_like(
     generator: Source = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`randint`, with the shape, dtype, device and order of `input`."""
+    """`randint`, with the shape, dtype, device and memory format of `input`."""
     result = allocate_like("randint_like", input, options)
     low, high = _parse_range(given, low, high)
     return finish("randint_like", _integers(result, generator, low, high), options)
@@ -168,10 +168,10 @@ def randint_like(
 
 @composite("function")
 def randperm(n: int, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
-    """The numbers from 0 up to `n`, in a random order."""
+    """A random permutation of the integers from 0 to `n - 1`."""
     model = allocate("randperm", (), I64, options)
     if not 0 <= n <= _integer_range(model.dtype)[1] + 1:
-        raise InvalidError(f"n must not be negative or beyond {model.dtype.name}, but is {n}")
+        raise InvalidError(f"n must be at least 0 and fit in {model.dtype.name}, but is {n}")
     keys = _randint(model.new_empty(n, dtype=I64), generator, 0, -1)
     return finish("randperm", keys.argsort().to(model.dtype), options)
 
@@ -180,7 +180,7 @@ def randperm(n: int, *, generator: Source = None, **options: Unpack[Options]) ->
 def uniform_(
     self: Tensor, a: float = 0, b: float = 1, *, generator: Source = None, **named: float
 ) -> Tensor:
-    """Fills with uniform numbers from `a` up to `b`, which may be called `from` and `to`."""
+    """Fills with samples that are uniform on [a, b). The keywords `from` and `to` also work."""
     a, b = named.pop("from", a), named.pop("to", b)
     if named:
         raise TypeError(f"the keyword {min(named)!r} is not supported")
@@ -197,7 +197,7 @@ def _require_positive(name: str, value: float, or_zero: bool = False) -> None:
 
 @composite("method")
 def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source = None) -> Tensor:
-    """Fills with normal numbers."""
+    """Fills with samples from a normal distribution."""
     _require_positive("std", std, or_zero=True)
     return _normal(self, generator, float(mean), float(std))
 
@@ -206,14 +206,14 @@ def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source 
 def log_normal_(
     self: Tensor, mean: float = 1, std: float = 2, *, generator: Source = None
 ) -> Tensor:
-    """Fills with numbers whose logarithms are normal."""
+    """Fills with log-normal samples. `mean` and `std` are those of their logarithms."""
     _require_positive("std", std)
     return normal_(self, mean, std, generator=generator).exp_()
 
 
 @composite("method", FLOATS, lambda f, t: [f(t(3, 37), generator=Generator())])
 def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) -> Tensor:
-    """Fills with the waiting times for events of rate `lambd`."""
+    """Fills with samples from the exponential distribution with rate `lambd`."""
     _require_positive("lambd", lambd)
     # A little above zero, since users divide by these and take their logarithms.
     least = 0.0 if lambd == inf else 2.0 ** (-24 if self.dtype is F16 else -100) / max(lambd, 1)
@@ -228,7 +228,7 @@ def _scratch(like: Tensor) -> Tensor:
 def cauchy_(
     self: Tensor, median: float = 0, sigma: float = 1, *, generator: Source = None
 ) -> Tensor:
-    """Fills with numbers of a Cauchy distribution."""
+    """Fills with samples from a Cauchy distribution."""
     _require_positive("sigma", sigma)
     require_float("the tensor", self)
     return self.copy_(_uniform(_scratch(self), generator, -pi / 2, pi / 2).tan() * sigma + median)
@@ -236,7 +236,7 @@ def cauchy_(
 
 @composite("method")
 def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
-    """Fills with the numbers of trials up to a first success of probability `p`."""
+    """Fills with geometric samples: the number of trials up to a success of probability `p`."""
     if not 0 < p < 1:
         raise InvalidError(f"p must be between 0 and 1, not {p}")
     return self.copy_(_exponential(_scratch(self), generator, 1.0, -1 / log1p(-p)).floor())
@@ -244,7 +244,7 @@ def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
 
 @composite("method")
 def random_(self: Tensor, *ends: int | None, generator: Source = None, **named: Any) -> Tensor:
-    """`random_(to)` or `random_(from, to)`: uniform integers, by default as high as fit."""
+    """`random_(to)` or `random_(from, to)`: uniform integers. `to` defaults to the dtype limit."""
     if "from" in named and (ends or "to" not in named):
         raise TypeError("with from as a keyword, to must be one too")
     given = [*ends, *(named.pop(name) for name in ("from", "to") if name in named)]
@@ -252,7 +252,7 @@ def random_(self: Tensor, *ends: int | None, generator: Source = None, **named: 
         raise TypeError(f"the keyword {min(named)!r} is not supported")
     given = [x if x is None else arguments.integer("random_", "from and to", x) for x in given]
     if len(given) > 2:
-        raise TypeError(f"takes at most 2 ends, not {given}")
+        raise TypeError(f"takes at most 2 bounds, not {given}")
     low, high = [0, None, *given][-2:] if len(given) != 1 else (0, given[0])
     high = _integer_range(self.dtype)[1] + 1 if high is None else high
     return _integers(self, generator, low or 0, high)
@@ -272,7 +272,7 @@ def _bernoulli_mask(like: Tensor, p: Operand, generator: Source) -> Tensor:
 
 @composite("function method out")
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Source = None) -> Tensor:
-    """1 with the probability in `input`, or with `p`; and otherwise 0."""
+    """Bernoulli samples: 1 with probability `input`, or `p` if that is given, and otherwise 0."""
     return _bernoulli_mask(input, input if p is None else p, generator).to(input.dtype)
 
 
@@ -291,7 +291,7 @@ def normal(
     generator: Source = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Normal numbers: one for each `mean` and `std`, or of that `size`. They have no gradient."""
+    """Normal samples for each `mean` and `std`, or of shape `size`. They have no gradient."""
     mean, std = (x.detach() if isinstance(x, Tensor) else float(x) for x in (mean, std))
     tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
     if not tensors:
@@ -310,7 +310,7 @@ def normal(
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None
 ) -> Tensor:
-    """Positions drawn from each row of weights. Without replacement, weights of 0 come last."""
+    """Samples indices from each row of weights. Without replacement, zero weights come last."""
     require_float("input", input)
     require_rank("input", input, 1, 2)
     categories = input.shape[-1]

@@ -85,7 +85,7 @@ def _sort_examples(f: Any, t: Samples) -> list[Any]:
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> ValuesAndIndices:
-    """The elements in order along `dim`, and where they were. It is always stable.
+    """The sorted elements along `dim`, and their original indices. The sort is always stable.
 
     >>> flow.tensor([30, 10, 20]).sort().indices
     tensor([1, 2, 0])
@@ -118,7 +118,7 @@ def _check_count(input: Tensor, k: int, dim: int, least: int) -> None:
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
-    """The `k` greatest or least elements along `dim`, always in order, and their positions.
+    """The `k` largest or smallest elements along `dim`, always sorted, and their indices.
 
     >>> flow.tensor([30, 10, 20]).topk(2).values
     tensor([30, 20])
@@ -129,7 +129,7 @@ def topk(
 
 @composite("function method out")
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
-    """The `k`th least element along `dim`, counted from 1, and its position."""
+    """The `k`th smallest element along `dim`, counted from 1, and its index."""
     _check_count(input, k, dim, 1)
     return select_along(input, dim, lambda x, at: _kth_index(x, at, k - 1), keepdim)
 
@@ -164,7 +164,7 @@ def _median(input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> A
 
 @composite("function method out")
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The lower middle element; or those along `dim`, and their positions. Any NaN gives NaN."""
+    """The lower median; or with `dim`, the medians and their indices. Any NaN gives NaN."""
     return _median(input, dim, keepdim, skips_nan=False)
 
 
@@ -212,7 +212,7 @@ def quantile(
     *,
     interpolation: str = "linear",
 ) -> Tensor:
-    """The value below which the share `q` of the elements lies. Several `q` add a first dim."""
+    """The `q`th quantile over `dim`. If `q` is a vector, it gives the result's first dimension."""
     return _quantile(input, q, dim, keepdim, interpolation, skips_nan=False)
 
 
@@ -253,7 +253,7 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """Where each value belongs in its row of `sorted_sequence`: before equal ones, or `right`."""
+    """Each value's insertion index in its sorted row: before equal ones, or after if `right`."""
     require_choice("side", side, None, "right", *["left"] * (not right))
     require_rank("sorted_sequence", sorted_sequence, 1)
     shape, given = sorted_sequence.shape, input.shape if isinstance(input, Tensor) else ()

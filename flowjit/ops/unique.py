@@ -24,7 +24,6 @@ from flowjit.ops.sort import searchsorted
 
 
 def _run_starts(lines: Tensor) -> Tensor:
-    """Whether each element or row differs from the one before it."""
     starts = lines.new_ones(len(lines), dtype=bool)
     differs = lines[1:] != lines[:-1]
     starts[1:] = differs if lines.ndim == 1 else differs.flatten(1).any(1)
@@ -92,7 +91,7 @@ def _mode_index(x: Tensor, dim: int) -> Tensor:
 
 @composite("function method out")
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
-    """The least of the commonest values along `dim`, and its last position."""
+    """The most frequent value along `dim`, and its last index. Ties give the smallest value."""
     return select_along(input, dim, _mode_index, keepdim)
 
 
@@ -115,7 +114,7 @@ def isin(
 
 @composite("function method")
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """How often each of 0, 1, 2 and so on occurs; or the sum of its `weights`."""
+    """Counts the occurrences of each non-negative integer, or sums their `weights`."""
     require_rank("input", input, 1, 1)
     if weights is not None:
         require_shape("weights", weights, input.shape)
@@ -133,7 +132,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
 
 @composite("function method out")
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    """The count in each of `bins` equal parts of a range, by default that of `input`."""
+    """A histogram of `bins` equal bins from `min` to `max`, by default the range of `input`."""
     require_float("input", input)
     flat, low, high = input.detach().reshape(-1), min, max
     if low == high and len(flat):

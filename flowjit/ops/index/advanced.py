@@ -21,7 +21,6 @@ from flowjit.runtime.array import layout
 
 
 def _wrap_negative(positions: Value, extent: int) -> tuple[Value, Value]:
-    """Returns the indices with negative ones wrapped, and the check that all are in range."""
     positions, size = promotion.convert(positions, I64), build.size(extent)
     check = build.map_(lambda i, n: (i >= -n) & (i < n), positions, size)
     return build.map_(lambda i, n: select(i < 0, i + n, i), positions, size), check
@@ -116,7 +115,6 @@ def mask_offsets(mask: Tensor, strides: tuple[int, ...], least: int = 0) -> Tens
 
 
 def take(table: Tensor, positions: Tensor, dim: int, source_dim: int | None) -> Tensor:
-    """Reads the elements of a `Selection`."""
     return _take.run((dim, source_dim), table, positions)
 
 

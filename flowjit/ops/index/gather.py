@@ -105,7 +105,6 @@ def check_index_dtype(index: Tensor, name: str = "index") -> None:
 
 
 def narrow_to_index(name: str, tensor: Tensor, index: Tensor, skipped_dim: int | None) -> Tensor:
-    """Narrows `tensor` to the shape of `index`, except along `skipped_dim`."""
     tensor, wanted = ensure_1d(tensor), ensure_1d(index)._layout.shape
     shape = tensor._layout.shape
     dims = [d for d in range(len(shape)) if d != skipped_dim]
@@ -125,7 +124,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 
 @composite("function method out", ALL, _examples)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    """The elements of `input` whose position along `dim` is in `index`, and otherwise their own.
+    """Gathers along `dim`. For `dim=1`, `result[i, j] = input[i, index[i, j]]`.
 
     >>> flow.tensor([[1, 2], [3, 4]]).gather(1, flow.tensor([[1], [0]]))
     tensor([[2],
@@ -150,7 +149,7 @@ def index_vector(index: Tensor) -> Tensor:
 
 @composite("function method out")
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """The slices along `dim` that `index` lists."""
+    """Selects the slices along `dim` at the indices in `index`."""
     result = gather_along(ensure_1d(input), index_vector(index), axis(input, dim))
     return result if input.ndim else result.view(())
 
@@ -196,7 +195,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 
 @composite("function method out")
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    """The elements where `mask` holds, as a vector. The two broadcast together."""
+    """The elements where `mask` is true, as a 1-D tensor. `input` and `mask` broadcast together."""
     check_mask("masked_select", "mask", mask)
     shape = promotion.common_shape("masked_select", input.shape, mask.shape) or (1,)
     return input.expand(shape)[mask.expand(shape)]

@@ -160,7 +160,7 @@ def _assignment_examples(f: Any, t: Samples) -> list[Tensor]:
 
 @public("method", ALL, _assignment_examples, name="__setitem__", listed_as="setitem")
 def setitem(self: Tensor, index: Any, value: Any) -> None:
-    """Writes `value`, broadcast and cast, as if it were copied first; or on an error, nothing."""
+    """Assigns `value`, broadcast and cast. It may overlap the target. An error writes nothing."""
     _assign(self, index, value)
 
 
@@ -171,7 +171,7 @@ def _accumulation_examples(f: Any, t: Samples) -> list[Tensor]:
 
 @composite("function method", ALL, _accumulation_examples)
 def index_put_(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
-    """`input[indices] = values`. With `accumulate` it adds, as often as an index occurs."""
+    """`input[indices] = values`, or with `accumulate`, `+=`. Duplicate indices all accumulate."""
     if not indices:
         raise arguments.wrong_type("index_put_", "indices", "a tuple of tensors", indices)
     return _assign(input, indices, values.to(input.dtype), accumulate)
@@ -194,7 +194,7 @@ def _slices(op: str, input: Tensor, triples: Triples) -> tuple[Any, ...]:
 
 @public("function")
 def slice(input: Tensor, slice_tup_list: Triples) -> Tensor:
-    """A view by one `(start, stop, step)` for each leading dimension."""
+    """A view that slices each leading dimension by a `(start, stop, step)` triple."""
     return getitem(input, _slices("slice", input, slice_tup_list))
 
 

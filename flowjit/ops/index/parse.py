@@ -66,7 +66,6 @@ def _from_array(item: Any, place: str) -> Tensor:
 
 
 def _normalized(item: Any, place: str) -> Any:
-    """Converts one item of an index to an int or a tensor."""
     foreign = hasattr(item, "__array__") and not isinstance(item, Tensor | np.generic)
     if foreign or isinstance(item, list | tuple | range | bool | np.bool_):
         item = _from_array(item, place)

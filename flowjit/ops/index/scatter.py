@@ -40,7 +40,6 @@ from flowjit.ops.routines import rows
 
 
 def _list_out_of_place(method: Any, dtypes: Any = (), examples: Any = None) -> None:
-    """Lists the op that runs the in-place composite `method` on a copy."""
     body, name = method.__wrapped__, method.__name__.removesuffix("_")
 
     @wraps(body)
@@ -79,7 +78,7 @@ def scatter_(
     value: Operand | None = None,
     reduce: str | None = None,
 ) -> Tensor:
-    """Writes each element of `src` to the place that `gather` would read."""
+    """Writes each element of `src` to the position along `dim` that `index` gives for it."""
     require_choice("reduce", reduce, None, "add", "multiply")
     given = value if src is None else src
     if given is None or (src is not None and value is not None):
@@ -95,7 +94,7 @@ def scatter_(
 
 @composite("method")
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """Adds each element of `src` at the place that `gather` would read."""
+    """Adds each element of `src` at the position along `dim` that `index` gives for it."""
     scatter_along(*_scatter_arguments(input, dim, index, src), accumulate=True)
     return input
 
@@ -181,7 +180,7 @@ def _reduce_examples(f: Any, t: Samples) -> list[Tensor]:
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """`scatter`, but what meets at one place gives its "sum", "prod", "mean", "amax" or "amin"."""
+    """`scatter` that reduces the values at an index by "sum", "prod", "mean", "amax" or "amin"."""
     result = input.clone(memory_format=contiguous_format)
     table, index, values, dim = _scatter_arguments(result, dim, index, src)
     assert isinstance(values, Tensor)
@@ -248,7 +247,7 @@ def index_reduce(
 
 @composite("method")
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """Writes the elements of `source`, in order, to where `mask` holds."""
+    """Copies the elements of `source`, in order, to the positions where `mask` is true."""
     require_same_dtype(input=input, source=source)
     check_mask("masked_scatter_", "mask", mask)
     mask = ensure_1d(mask.expand(input.shape))
@@ -267,7 +266,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 @composite("method")
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """Writes, or adds, `source` to the places that `take` would read."""
+    """Writes `source` at these indices of the flattened `input`, or with `accumulate` adds it."""
     check_index_dtype(index)
     require_same_dtype(input=input, source=source)
     if index.numel() != source.numel():

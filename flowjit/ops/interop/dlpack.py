@@ -145,7 +145,7 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None
 
 @public("property", name="__cuda_array_interface__")
 def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
-    """Version 3. A consumer has to wait for the stream that it names."""
+    """The CUDA array interface, version 3. A consumer must synchronise with its `stream`."""
     if not self.is_cuda:
         raise AttributeError("a tensor on the CPU has no __cuda_array_interface__; use .cuda()")
     described = host.array_interface(host.expose(_prepare_export(self)))
@@ -158,7 +158,6 @@ def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
 
 
 def from_cuda_array(op: str, source: Any) -> Tensor:
-    """A tensor over the memory of an object that has a `__cuda_array_interface__`."""
     given = source.__cuda_array_interface__
     if missing := {"shape", "typestr", "data"} - given.keys():
         raise ValueError(f"{op}: the __cuda_array_interface__ lacks {sorted(missing)}")

@@ -24,7 +24,7 @@ def is_tensor(obj: object) -> bool:
 
 @public("function")
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
-    """A tensor that shares the array's memory. That of a read-only array cannot be written to.
+    """A tensor that shares the array's memory. A read-only array gives a read-only tensor.
 
     >>> import numpy as np
     >>> array = np.array([1, 2])
@@ -98,7 +98,7 @@ def tolist(self: Tensor) -> Any:
 def _truth(self: Tensor) -> bool:
     if self._layout.numel != 1:
         raise InvalidError(
-            f"the truth of {arguments.describe(self)} is ambiguous; use any() or all()"
+            f"the truth value of {arguments.describe(self)} is ambiguous; use any() or all()"
         )
     return bool(only_element(self))
 

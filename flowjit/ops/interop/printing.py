@@ -44,7 +44,7 @@ def set_printoptions(
     profile: str | None = None,
     sci_mode: Any = None,
 ) -> None:
-    """Sets the digits shown, the size from which tensors are abridged, and the width of a line."""
+    """Sets how tensors print: the precision, the summarisation threshold and the line width."""
     require_choice("profile", profile, None, *_PROFILES)
     changes = vars(_Options(**_PROFILES[profile])) if profile else {}
     given = {"precision": precision, "edgeitems": edgeitems, "linewidth": linewidth}

@@ -72,8 +72,6 @@ class View(NamedTuple):
 
 
 class _Member(NamedTuple):
-    """An unpickled tensor that lives in a block."""
-
     tensor: Tensor
     view: View
     values: Tensor  # The view's footprint, in the block's memory.
@@ -108,7 +106,6 @@ class _Block:
         return sys.getrefcount(storage) <= len(ours) + (self.storage is not None) + 2
 
     def mask(self, view: View) -> NDArray[Any]:
-        """The part of `written` under `view`."""
         layout, size = view.layout, view.layout.dtype.itemsize
         strides = [stride * size for stride in layout.strides]
         return np.ndarray(layout.shape, f"u{size}", self.written, view.offset - self.start, strides)

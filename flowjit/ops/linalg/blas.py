@@ -32,7 +32,7 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 
 @composite("function method out")
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
-    """The products of two equally long batches of matrices."""
+    """The batched matrix product of two 3-D tensors. It does not broadcast."""
     return _product(input, mat2, (3, 3))
 
 
@@ -50,13 +50,13 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 @composite("function method out")
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    """`dot`."""
+    """The dot product of two vectors. It equals `dot`, since no tensor is complex."""
     return dot(input, other)
 
 
 @composite("function method out", aliases="ger")
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
-    """The matrix of each element of one vector times each of another."""
+    """The outer product of two vectors."""
     require_rank("input", input, 1, 1)
     require_rank("vec2", vec2, 1, 1)
     return input.unsqueeze(1) * vec2.contiguous()
@@ -146,7 +146,7 @@ def _contract(a: Tensor, b: Tensor, a_dims: tuple[int, ...], b_dims: tuple[int, 
 
 @composite("function out")
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
-    """Sums over the last `dims` dimensions of `a` and the first of `b`; or over two lists."""
+    """Contracts the last `dims` dimensions of `a` with the first of `b`, or two lists of dims."""
     dims = dims.tolist() if isinstance(dims, Tensor) else dims
     if not isinstance(dims, tuple | list):
         count = arguments.at_least("tensordot", "dims", dims, 0, min(a.ndim, b.ndim))
@@ -164,7 +164,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
 
 @composite("function method out")
 def inner(input: Tensor, other: Tensor) -> Tensor:
-    """Sums the products over the last dimension of each."""
+    """The inner product over the last dimension of each operand."""
     if not input.ndim or not other.ndim:
         return input * other
     return _contract(input, other, (input.ndim - 1,), (other.ndim - 1,))
@@ -206,7 +206,6 @@ def _linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 
 
 def _powers(x: Tensor, count: int) -> Tensor:
-    """The first `count` powers of each element, from 0, along a new last dimension."""
     factors = x.unsqueeze(-1).expand(*x.shape, max(count - 1, 0))
     return cat([x.new_ones(*x.shape, min(count, 1)), factors], -1).cumprod(-1)
 
@@ -221,7 +220,7 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
 
 @composite("linalg out", name="vander")
 def _linalg_vander(x: Tensor, *, N: int | None = None) -> Tensor:
-    """A row of `N` rising powers for each element."""
+    """The Vandermonde matrix, with a row of `N` increasing powers for each element."""
     x = x if x.ndim else x.view(1)
     return _powers(x, arguments.at_least("vander", "N", x.shape[-1] if N is None else N, 2))
 

@@ -31,12 +31,11 @@ def require_matrices(name: str, tensor: Tensor, square: bool = True, floats: boo
 
 
 def broadcast_system(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
-    """The two sides of `A @ X = B`, with their batches broadcast."""
     require_rank("B", B, 2)
     require_same_dtype(A=A, B=B)
     left, right = A._layout.shape, B._layout.shape
     if left[-2] != right[-2]:
-        raise InvalidError(f"A of shape {list(left)} and B of shape {list(right)} make no system")
+        raise InvalidError(f"A of shape {list(left)} and B of shape {list(right)} are incompatible")
     if left[:-2] == right[:-2]:
         return A, B
     batch = promotion.common_shape("the batches", left[:-2], right[:-2])
@@ -73,5 +72,4 @@ def checked_and_ex(
 
 
 def eye_like(like: Tensor, n: int) -> Tensor:
-    """An `n` by `n` identity for each matrix in the batch of `like`."""
     return like.new_ones(n).diag_embed().expand(*like.shape[:-2], n, n)

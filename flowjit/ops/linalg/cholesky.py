@@ -45,14 +45,14 @@ def _cholesky_examples(f: Any, t: Samples) -> list[Any]:
 
 @composite("linalg function method out", DTYPES, _cholesky_examples)
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
-    """The triangular L with `L @ L.mT = input`, or its transpose. It reads only that triangle."""
+    """The Cholesky factor L with `L @ L.mT = input`, or `L.mT` if `upper`. Reads that triangle."""
     require_matrices("input", input)
     return _cholesky.run((), input.mT).mT if upper else _cholesky.run((), input)
 
 
 @composite("linalg out")
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> FactorAndInfo:
-    """`cholesky`, and for each matrix an int32: 0, or the order of the minor at which it failed."""
+    """`cholesky`, with an int32 `info` for each matrix: 0, or the order of the failing minor."""
     require_matrices("input", input)
     lower, info = _cholesky_ex.run_all((), input.mT if upper else input)
     if check_errors:

@@ -88,7 +88,7 @@ def det(A: Tensor) -> Tensor:
 
 @composite("function method linalg out")
 def slogdet(A: Tensor) -> SignAndLogarithm:
-    """The sign of `det`, and the logarithm of its size."""
+    """The sign of the determinant, and the logarithm of its absolute value."""
     require_matrices("A", A)
     factors = _factors(A.detach())
     return SignAndLogarithm(factors.sign().prod(-1) + 0.0, _log_abs_det(A, factors))

@@ -32,7 +32,7 @@ def _labels(text: str, rank: int | None, hidden: int = 0) -> Labels:
     """Parses subscripts. An ellipsis covers the rest of `rank`, or in the output `hidden` dims."""
     before, dots, after = text.partition("...")
     if wrong := [x for x in before + after if x not in _LETTERS]:
-        raise InvalidError(f"the subscript {wrong[0]!r} in {text!r} is no letter or single '...'")
+        raise InvalidError(f"the subscript {wrong[0]!r} in {text!r} is not a letter or one '...'")
     if rank is not None:
         hidden = rank - len(before + after)
         if hidden < 0 or (hidden and not dots):
@@ -114,9 +114,9 @@ def _contract_pair(a: _Term, b: _Term, needed: set[int], sizes: dict[int, int]) 
 
 @composite("function")
 def einsum(*given: Any) -> Tensor:
-    """Sums products over the subscripts that the output lacks, as in `einsum("ij,jk->ik", a, b)`.
+    """Einstein summation, as in `einsum("ij,jk->ik", a, b)`.
 
-    Of several operands, the two with the smallest product go first.
+    It contracts the operands in pairs, starting with the pair whose result is smallest.
 
     >>> rows = flow.tensor([[1.0, 2.0], [3.0, 4.0]])
     >>> flow.einsum("ij,ij->i", rows, rows)

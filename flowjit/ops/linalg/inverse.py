@@ -48,7 +48,7 @@ def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 @composite("linalg", DTYPES, _examples, name="linalg.inv_ex")
 def inv_ex(A: Tensor, *, check_errors: bool = False, out: Any = None) -> InverseAndInfo:
-    """The inverses, and for each an int32: 0, or the 1-based number of its first zero pivot."""
+    """`inv`, with an int32 `info` for each matrix: 0, or its first zero pivot, from 1."""
     op, results = "linalg.inv_ex", InverseAndInfo(*_inv_ex.run_all((), A))
     if check_errors:
         require_success(results.info)
@@ -63,7 +63,7 @@ def inv_ex(A: Tensor, *, check_errors: bool = False, out: Any = None) -> Inverse
 
 @public("function method")
 def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`linalg.inv`."""
+    """The inverse of each matrix. An alias of `linalg.inv`."""
     try:
         return inv(input, out=out)
     except OP_ERRORS as error:

@@ -44,7 +44,6 @@ def _or_zeros(grads: Any, *results: Tensor) -> list[Tensor]:
 
 
 def _gaps(values: Tensor) -> Tensor:
-    """The pairwise differences of `values`, with infinity on the diagonal."""
     diagonal = values.new_ones(values.shape[-1], dtype=bool).diag_embed()
     return (values.unsqueeze(-2) - values.unsqueeze(-1)).masked_fill(diagonal, inf)
 
@@ -70,13 +69,13 @@ def _eigh(A: Tensor, UPLO: str) -> list[Tensor]:
 
 @composite("linalg out", library_call=True)
 def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
-    """The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
+    """The eigenvalues of a symmetric matrix in ascending order, and its eigenvectors as columns."""
     return Eigen(*_eigh(A, UPLO))
 
 
 @composite("linalg out", library_call=True)
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
-    """The eigenvalues of `eigh`."""
+    """The eigenvalues of a symmetric matrix, in ascending order."""
     if A.requires_grad:
         return _eigh(A, UPLO)[0]
     return _call_lapack(np.linalg.eigvalsh, _lower_triangle(A, UPLO))[0]
@@ -105,7 +104,7 @@ def _svd(A: Tensor, full_matrices: bool) -> list[Tensor]:
 
 @composite("linalg out", library_call=True, name="linalg.svd")
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Singular:
-    """The factors with `U * S @ Vh = A`. The singular values `S` fall."""
+    """The singular value decomposition `U * S @ Vh = A`, with `S` in descending order."""
     require_matrices("A", A, square=False)
     require_choice("driver", driver, None)
     return Singular(*_svd(A, full_matrices))
@@ -113,7 +112,7 @@ def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = No
 
 @composite("linalg out", library_call=True)
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
-    """The singular values of `svd`."""
+    """The singular values, in descending order."""
     require_matrices("A", A, square=False)
     require_choice("driver", driver, None)
     return linalg_svd(A, False).S if A.requires_grad else _call_lapack(np.linalg.svdvals, A)[0]
@@ -140,7 +139,7 @@ def _qr(A: Tensor, mode: Any) -> list[Tensor]:
 
 @composite("linalg out", library_call=True, name="linalg.qr")
 def linalg_qr(A: Tensor, mode: str = "reduced") -> QAndR:
-    """The orthonormal columns and upper triangle with `Q @ R = A`. Mode "r" leaves out `Q`."""
+    """The QR decomposition `Q @ R = A`. With mode "r", `Q` is empty."""
     require_matrices("A", A, square=False)
     require_choice("mode", mode, "reduced", "complete", "r")
     return QAndR(*_qr(A, mode))
@@ -194,7 +193,7 @@ def pinv(
 
 @composite("function method out")
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
-    """`linalg.pinv`."""
+    """The Moore-Penrose pseudoinverse. See `linalg.pinv`."""
     return pinv(input, rcond)
 
 
@@ -207,7 +206,7 @@ def matrix_rank(
     atol: Operand | None = None,
     rtol: Operand | None = None,
 ) -> Tensor:
-    """The number of singular values that `pinv` counts."""
+    """The numerical rank: the number of singular values above the tolerance, as in `pinv`."""
     S = eigvalsh(A.detach()).abs() if hermitian else svdvals(A.detach())
     return _above_tolerance(A, S, *((atol, rtol) if tol is None else (tol, 0))).sum(-1)
 
@@ -216,7 +215,7 @@ def matrix_rank(
 def lstsq(
     A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> LeastSquares:
-    """The least X among those that bring `A @ X` closest to `B`.
+    """The minimum-norm least-squares solution of `A @ X = B`.
 
     It always uses `svd`. `driver` decides which other results are given, as it does in PyTorch.
     """
@@ -224,7 +223,7 @@ def lstsq(
     require_choice("driver", driver, None, "gels", "gelsy", "gelsd", "gelss")
     if B.ndim not in (A.ndim, A.ndim - 1):
         raise InvalidError(
-            f"A of shape {list(A.shape)} and B of shape {list(B.shape)} make no system"
+            f"A of shape {list(A.shape)} and B of shape {list(B.shape)} are incompatible"
         )
     vector = B.ndim == 1 or B.shape == A.shape[:-1]
     sides = broadcast_system(A, B.unsqueeze(-1) if vector else B)[1]
@@ -254,5 +253,5 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SingularCo
 
 @composite("function method out")
 def qr(input: Tensor, some: bool = True) -> QAndR:
-    """`linalg.qr`."""
+    """The QR decomposition: reduced if `some`, and otherwise complete. See `linalg.qr`."""
     return linalg_qr(input, "reduced" if some else "complete")

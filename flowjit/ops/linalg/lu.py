@@ -74,7 +74,7 @@ def _factor(op: Op, A: Tensor, pivot: bool) -> Any:
 
 @composite("linalg out")
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> FactorsAndInfo:
-    """`lu_factor`, and for each matrix an int32: 0, or the number of its first zero pivot."""
+    """`lu_factor`, with an int32 `info` for each matrix: 0, or its first zero pivot, from 1."""
     found = FactorsAndInfo(*_factor(_lu_ex, A, pivot))
     if check_errors:
         checks.require_success(found.info)
@@ -88,7 +88,7 @@ def _lu_examples(f: Any, t: Samples) -> list[Any]:
 
 @composite("linalg out", DTYPES, _lu_examples)
 def lu_factor(A: Tensor, *, pivot: bool = True) -> Factors:
-    """L without its ones and U in one matrix; and the row, from 1, that each was swapped with."""
+    """The LU factorisation in LAPACK's form: L and U packed in one matrix, and 1-based pivots."""
     return Factors(*_factor(_lu, A, pivot))
 
 
@@ -103,7 +103,7 @@ def _check_pivots(LU: Tensor, pivots: Tensor) -> None:
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> Unpacked:
-    """The results of `linalg.lu`, from those of `linalg.lu_factor`."""
+    """Unpacks the results of `linalg.lu_factor` into `P`, `L` and `U`."""
     require_matrices("LU_data", LU_data, square=False)
     m, k = LU_data.shape[-2], min(LU_data.shape[-2:])
     P, L, U = (LU_data.new_empty(0) for _ in range(3))
@@ -118,7 +118,7 @@ def lu_unpack(
 
 @composite("linalg out")
 def lu(A: Tensor, *, pivot: bool = True) -> Unpacked:
-    """The permutation, lower and upper triangle with `P @ L @ U = A`."""
+    """The LU decomposition with partial pivoting, `P @ L @ U = A`."""
     return lu_unpack(*lu_factor_ex(A, pivot=pivot)[:2])
 
 

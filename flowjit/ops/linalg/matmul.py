@@ -107,7 +107,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     "function method linalg", NUMBERS, _examples, operators="__matmul__ __rmatmul__", op=_matmul
 )
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The matrix product over the last two dimensions. Vectors count, and batches broadcast.
+    """The matrix product over the last two dimensions. It accepts vectors, and broadcasts batches.
 
     >>> flow.tensor([[1.0, 2.0], [3.0, 4.0]]) @ flow.tensor([1.0, 10.0])
     tensor([21., 43.])

@@ -14,7 +14,7 @@ from flowjit.ops.linalg.norm import matrix_norm
 
 @composite("function method linalg out")
 def matrix_power(input: Tensor, n: int) -> Tensor:
-    """The product of `n` copies of a matrix, or for a negative `n` of its inverse."""
+    """The `n`th power of a square matrix. A negative `n` gives powers of the inverse."""
     require_matrices("input", input, floats=False)
     if not n:
         return input.clone().copy_(eye_like(input, input.shape[-1]))
@@ -26,7 +26,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
 
 @composite("function method linalg out")
 def matrix_exp(input: Tensor) -> Tensor:
-    """The exponential: a Taylor series of the matrix over a power of two, squared as often."""
+    """The matrix exponential, by scaling and squaring with a Taylor series."""
     require_matrices("input", input)
     if not input.numel():
         return input

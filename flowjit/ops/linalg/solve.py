@@ -73,7 +73,7 @@ def _solve_examples(f: Any, t: Samples) -> list[Any]:
 
 @composite("linalg out", DTYPES, _solve_examples)
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
-    """The X with `A @ X = B`, or unless `left` with `X @ A = B`. `B` may be vectors.
+    """Solves `A @ X = B`, or `X @ A = B` if not `left`. `B` may be vectors.
 
     Raises `LinAlgError` if elimination with row pivoting meets a pivot that is exactly zero.
 
@@ -87,7 +87,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 def solve_ex(
     A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> ResultAndInfo:
-    """`solve`, and for each matrix an int32: 0, or the number of its first zero pivot."""
+    """`solve`, with an int32 `info` for each matrix: 0, or its first zero pivot, from 1."""
     found = ResultAndInfo(*_solve(A, B, left, checked=False))
     if check_errors:
         checks.require_success(found.info)
@@ -112,6 +112,6 @@ def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
 
 @composite("linalg out")
 def tensorsolve(A: Tensor, B: Tensor, dims: Ints | None = None) -> Tensor:
-    """The X with `tensordot(A, X, X.ndim) = B`, once `dims` of `A` are moved to the end."""
+    """Solves `tensordot(A, X, X.ndim) = B` for X, after moving `dims` of `A` to the end."""
     A = A.movedim(dims, tuple(range(-len(dims), 0))) if dims else A
     return solve(_as_square(A, B.ndim), B.reshape(-1)).view(A.shape[B.ndim :])

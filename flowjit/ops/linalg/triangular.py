@@ -41,7 +41,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
-    """The X with `A @ X = B`, or unless `left` with `X @ A = B`. It reads one triangle of `A`."""
+    """Solves `A @ X = B`, or `X @ A = B` if not `left`. It reads only one triangle of `A`."""
     require_matrices("A", A)
     require_rank("B", B, 2)
     if left:

@@ -173,7 +173,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 @composite("functional")
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
-    """The multiple of `elu` that keeps a mean of 0 and a variance of 1."""
+    """The scaled ELU, whose constants preserve a mean of 0 and a variance of 1."""
     return _elu(input, inplace, 1.6732632423543772, 1.0).mul_(1.0507009873554805)
 
 
@@ -185,7 +185,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 @composite("functional")
 def logsigmoid(input: Tensor) -> Tensor:
-    """`log(sigmoid(input))`, without the underflow."""
+    """`log(sigmoid(input))`, computed without underflow."""
     return _softplus(input, False, -1.0, math.inf)
 
 
@@ -209,7 +209,7 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 @composite("functional", FLOATS, _examples(_gelu, _tanh_gelu))
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
-    """`input` times the normal distribution function, or the "tanh" approximation of that."""
+    """GELU: `input` times the standard normal CDF, or its "tanh" approximation."""
     require_choice("approximate", approximate, "none", "tanh")
     return _gelu(input) if approximate == "none" else _tanh_gelu(input)
 
@@ -276,7 +276,7 @@ def softsign(input: Tensor) -> Tensor:
 
 @composite("functional")
 def glu(input: Tensor, dim: int = -1) -> Tensor:
-    """The first half along `dim`, times the sigmoid of the second."""
+    """The gated linear unit: the first half along `dim`, times the sigmoid of the second half."""
     if not input.ndim or input.shape[axis(input, dim)] % 2:
         raise InvalidError(f"dim {dim} of shape {list(input.shape)} cannot be halved")
     values, gates = input.tensor_split(2, dim)

@@ -36,7 +36,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`softmax(query @ key.mT * scale) @ value`. A bool mask holds where a query may look."""
+    """`softmax(query @ key.mT * scale) @ value`. In a bool mask, True means attend."""
     require_float("query", query)
     require_same_dtype(query=query, key=key, value=value)
     for name, x in (("query", query), ("key", key), ("value", value)):

@@ -22,7 +22,6 @@ _DTYPES = (*FLOATS, I64)
 
 
 def padding_for(op: str, padding: Any, taps: Shape, strides: Shape, dilations: Shape) -> Any:
-    """The padding before and after each dimension, from numbers, "same" or "valid"."""
     if not isinstance(padding, str):
         return tuple((x, x) for x in per_dimension(op, "padding", padding, len(taps), 0))
     if padding not in ("same", "valid") or (padding == "same" and max(strides) > 1):
@@ -106,7 +105,7 @@ def _conv(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
         dilation: Ints = 1,
         groups: int = 1,
     ) -> Tensor:
-        """The sum over each window of `input`, times each filter of `weight`."""
+        """Convolves `input` with the filters in `weight`. As in PyTorch, they are not flipped."""
         if not isinstance(padding, str):
             padding = arguments.integers("conv", "padding", padding)
         return _convolve(rank, input, weight, bias, stride, padding, dilation, groups, None)
@@ -125,7 +124,7 @@ def _conv_transpose(rank: int) -> Any:
         groups: int = 1,
         dilation: Ints = 1,
     ) -> Tensor:
-        """The gradient of the convolution with these arguments, for its input."""
+        """A transposed convolution: the input gradient of the convolution with these arguments."""
         settings = stride, padding, dilation, groups, output_padding
         return _convolve(rank, input, weight, bias, *settings)
 

@@ -29,7 +29,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """`dropout` of whole channels, of signals with or without a batch."""
+    """`dropout` of whole channels, for an input of shape (N, C, L) or (C, L)."""
     require_rank("input", input, 2, 3)
     return _dropout(input, (*input.shape[:-1], 1), p, training, inplace)
 

@@ -35,7 +35,7 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The rows of `weight` that `input` names. That at `padding_idx` gets no gradient."""
+    """Looks up the rows of `weight` indexed by `input`. Row `padding_idx` gets no gradient."""
     if sparse:
         raise NotImplementedError("sparse=True: sparse tensors are out of scope")
     check_index_dtype(input, "input")
@@ -59,7 +59,7 @@ def embedding(
 
 @composite("functional")
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """A new last dimension, which is 1 at each element's class and otherwise 0."""
+    """The one-hot encoding of class indices, along a new last dimension."""
     if tensor.dtype is not I64:
         raise RuntimeError(f"tensor must be int64, not {tensor.dtype.name}")
     if num_classes == -1:

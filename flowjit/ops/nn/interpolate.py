@@ -61,7 +61,7 @@ def interpolate(
     if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
         raise ValueError("give either size, or scale_factor and perhaps recompute_scale_factor")
     if (align_corners is not None and mode not in _RANKS) or (antialias and mode[:2] != "bi"):
-        raise ValueError(f"mode {mode!r} does not go with align_corners or antialias as given")
+        raise ValueError(f"mode {mode!r} does not support this align_corners or antialias")
     extents, factors = input.shape[2:], None
     if size is None:
         listed = one_for_each("scale_factor", scale_factor, len(extents))

@@ -37,13 +37,13 @@ def _reduce(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Ten
 def _difference(input: Tensor, target: Tensor) -> Tensor:
     if input.shape != target.shape:
         text = f"input has shape {list(input.shape)} and target {list(target.shape)}"
-        warnings.warn(f"a loss broadcasts, which is seldom meant: {text}", stacklevel=4)
+        warnings.warn(f"a loss broadcasts, which is usually a mistake: {text}", stacklevel=4)
     return input - target
 
 
 @composite("functional")
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """The squares of the differences."""
+    """The mean squared error, or with another `reduction` the sum or each squared error."""
     errors = _difference(input, target)
     require_float("input", errors)
     return _reduce(upcast_half(errors).square(), reduction).to(errors.dtype)
@@ -51,7 +51,7 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tenso
 
 @composite("functional")
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """The sizes of the differences."""
+    """The mean absolute error, or with another `reduction` the sum or each absolute error."""
     return _reduce(_difference(input, target).abs(), reduction)
 
 
@@ -66,7 +66,7 @@ def _smooth_l1(errors: Tensor, width: float) -> Tensor:
 def smooth_l1_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
-    """`l1_loss`, with a parabola for differences below `beta`."""
+    """The smooth L1 loss: quadratic for absolute errors below `beta`, and linear above."""
     arguments.require_range("beta", beta, 0)
     return _reduce(_smooth_l1(_difference(input, target), beta), reduction)
 
@@ -75,7 +75,7 @@ def smooth_l1_loss(
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
 ) -> Tensor:
-    """`delta` times `smooth_l1_loss`."""
+    """The Huber loss, which is `delta` times `smooth_l1_loss` with `beta=delta`."""
     if delta <= 0:
         raise InvalidError(f"delta must be positive, not {delta}")
     return _reduce(_smooth_l1(_difference(input, target), delta) * delta, reduction)
@@ -130,7 +130,7 @@ def nll_loss(
     ignore_index: int = -100,
     reduction: str = "mean",
 ) -> Tensor:
-    """Minus the element of `input` for each class in `target`."""
+    """The negative log-likelihood of the classes in `target`. `input` holds log-probabilities."""
     weight = _class_weights(input, weight)[1]
     return _nll(upcast_half(input), target, weight, ignore_index, reduction, 0).to(input.dtype)
 
@@ -191,7 +191,7 @@ def _binary_losses(p: Tensor, target: Tensor) -> Tensor:
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
-    """For probabilities. Their logarithms count as at least -100."""
+    """The binary cross-entropy of probabilities. Their logarithms are clamped to at least -100."""
     _check_pair(input, target)
     for name, x in (("input", input), ("target", target)):
         if not ((x >= 0) & (x <= 1)).all():
@@ -212,7 +212,7 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy` of `sigmoid(input)`, without its rounding."""
+    """`binary_cross_entropy` of `sigmoid(input)`, in a numerically stable form."""
     _check_pair(input, target)
     x, wanted = upcast_half(input), upcast_half(target)
     positive = (
@@ -228,7 +228,7 @@ def binary_cross_entropy_with_logits(
 def kl_div(
     input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:
-    """The divergence of `exp(input)` from `target`. "batchmean" is the true one of each sample."""
+    """The KL divergence, with `input` in log space. Use "batchmean" for the mean per sample."""
     require_float("input", input)
     require_float("target", target)
     if log_target:
@@ -244,7 +244,7 @@ def kl_div(
 
 @composite("functional")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    """The cosine of the angle between vectors along `dim`. Lengths count as at least `eps`."""
+    """The cosine similarity of the vectors along `dim`. Norms are clamped to at least `eps`."""
     shape = promotion.common_shape("cosine_similarity", x1.shape, x2.shape)
     dtype = promotion.promote_types(x1.dtype, x2.dtype)
     pair = [upcast_half(x.to(dtype)).expand(shape) for x in (x1, x2)]

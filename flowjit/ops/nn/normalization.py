@@ -83,7 +83,6 @@ def _define_inference(x: Value, mean: Value, variance: Value, *rest: Any) -> Val
 
 
 def _define_backward(grad: Value, x: Value, weight: Value, *rest: Any) -> Graph:
-    """The gradients of the input, the weight and the bias, or those of them that are wanted."""
     mean, rstd, spec, wanted = rest
     means, rstds = spec.per_element(mean, x), spec.per_element(rstd, x)
 
@@ -132,7 +131,7 @@ def _sum_to_parameter(grad: Tensor, spec: _NormSpec) -> Tensor:
 def _differentiable_gradients(
     grad: Tensor, x: Tensor, weight: Operand, spec: _NormSpec, eps: float
 ) -> Gradients:
-    """The same gradients in ordinary ops, for `create_graph=True`."""
+    """The gradients in ordinary ops, for `create_graph=True`."""
     dims, _, centred = spec
     x = x - x.mean(dims, keepdim=True) if centred else x
     rstd = (x.square().mean(dims, keepdim=True) + eps).rsqrt()
@@ -251,7 +250,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Brings the last dimensions to a mean of 0 and a variance of 1, and then scales and shifts."""
+    """Normalises the last dimensions to mean 0 and variance 1, then applies `weight` and `bias`."""
     return _normalize_last_dims(input, normalized_shape, weight, bias, eps, centred=True)
 
 
@@ -297,7 +296,7 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Standardises each channel. In training it uses the batch and updates the running values."""
+    """Normalises each channel. Training uses batch statistics, and updates the running ones."""
     if input._layout.shape == (0,):
         return input.clone()
     require_rank("input", input, 2)
@@ -312,7 +311,7 @@ def batch_norm(
     if eps < 0 or (training and not eps):
         raise ValueError(f"eps must be positive, not {eps}")
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
-        raise InvalidError("running_mean and running_var go together, and only training needs none")
+        raise InvalidError("give both running_mean and running_var, or in training neither")
     if mode.enabled and (requires_grad(mean) or requires_grad(variance)):
         raise RuntimeError("running_mean and running_var have no gradient, but one requires grad")
     if not training:
@@ -332,5 +331,5 @@ def batch_norm(
 
 @composite("functional out")
 def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = 1, eps: float = 1e-12) -> Tensor:
-    """`input` over its `p`-norm along `dim`, or over `eps` if that is greater."""
+    """Divides `input` by its `p`-norm along `dim`, or by `eps` if that is greater."""
     return input / vector_norm(input, p, dim, True).clamp(min=eps)

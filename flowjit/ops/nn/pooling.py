@@ -99,7 +99,7 @@ def _max_pool(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        """The greatest element of each window, and if asked for its first index in its plane."""
+        """Max pooling. `return_indices` adds each first maximum's index in its flattened plane."""
         promotion.require_dtype("max_pool", input.dtype, NUMBERS)
         geometry = _geometry(input, rank, (kernel_size, stride, padding, dilation), ceil_mode)
         lowest = value_range(input.dtype)[0]
@@ -127,7 +127,7 @@ def _sum_pool(x: Tensor, geometry: list[_Windows]) -> Tensor:
 
 @custom_vjp("avg_pool", Vjp("x geometry shape", x=lambda grad, geometry: _sum_pool(grad, geometry)))
 def _sum_pool_grad(grad: Tensor, geometry: list[_Windows], shape: Shape) -> Tensor:
-    """Adds `grad` back one dimension at a time, looping over taps or windows if fewer."""
+    """Adds `grad` back one dimension at a time, looping over the fewer of taps and windows."""
     for dim, along in enumerate(geometry, len(shape) - len(geometry)):
         wider = grad.new_zeros((*shape[: dim + 1], *grad.shape[dim + 1 :]))
         windows = wider.unfold(dim, along.size, along.stride).narrow(dim, 0, along.count)
@@ -151,7 +151,7 @@ def _avg_pool(rank: int) -> Any:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Tensor:
-        """The mean of each window."""
+        """Average pooling: the mean of each window."""
         promotion.require_dtype("avg_pool", input.dtype, (*FLOATS, I64))
         if divisor_override == 0:
             raise InvalidError("divisor_override must not be 0")
@@ -208,7 +208,7 @@ def adaptive_avg_pool(input: Tensor, sizes: Any) -> Tensor:
 
 def _adaptive_avg_pool(rank: int) -> Any:
     def function(input: Tensor, output_size: Any) -> Tensor:
-        """The means of as many windows as `output_size` asks for."""
+        """Average pooling, with the windows chosen to give a result of `output_size`."""
         return adaptive_avg_pool(input, _output_sizes(input, rank, output_size))
 
     return composite("functional", name=f"adaptive_avg_pool{rank}d")(function)
@@ -216,7 +216,7 @@ def _adaptive_avg_pool(rank: int) -> Any:
 
 def _adaptive_max_pool(rank: int) -> Any:
     def function(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-        """The greatest elements of as many windows as `output_size` asks for."""
+        """Max pooling, with the windows chosen to give a result of `output_size`."""
         promotion.require_dtype("adaptive_max_pool", input.dtype, FLOATS)
         table: Any = 0
         for d, count in enumerate(_output_sizes(input, rank, output_size)):

@@ -16,7 +16,7 @@ def per_dimension(op: str, name: str, given: Any, rank: int, least: int) -> Shap
     """Expands one int, or checks `rank` of them, for an argument such as `stride`."""
     values = arguments.integers(op, name, given)
     if len(values) not in (1, rank) or min(values) < least:
-        raise InvalidError(f"{op}: {name} must be 1 or {rank} ints from {least} on, not {given}")
+        raise InvalidError(f"{op}: {name} must be 1 or {rank} ints >= {least}, not {given}")
     return values * (rank // len(values))
 
 

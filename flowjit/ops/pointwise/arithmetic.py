@@ -145,7 +145,7 @@ def mul(x: Expr, y: Expr) -> Expr:
     y=lambda grad, x, y: -grad * (x / y / y),
 )
 def true_divide(x: Expr, y: Expr) -> Expr:
-    """`input / other`. Integers give the default float."""
+    """`input / other`. Integers are promoted to the default floating-point dtype."""
     return x / y
 
 
@@ -268,7 +268,7 @@ def abs(x: Expr) -> Expr:
 
 @unary(TypeRules(exact_out=True), aliases="sgn sgn_", x=zero)
 def sign(x: Expr) -> Expr:
-    """-1, 0 or 1; and 0 for NaN."""
+    """The sign of each element: -1, 0 or 1. NaN gives 0."""
     return x if x.dtype is BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
 
 

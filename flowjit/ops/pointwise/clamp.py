@@ -59,7 +59,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 
 @composite("function method out", ALL, _examples, aliases="clip")
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    """`input`, raised to `min` and then lowered to `max`. Any NaN stays."""
+    """Clamps each element to the range from `min` to `max`, in that order. NaN propagates."""
     op, limits = _choose_op(input, min, max)
     return op.run((), input, *limits)
 

@@ -50,7 +50,7 @@ def ge(x: Expr, y: Expr) -> Expr:
 
 
 def _split_at_ties(loses: Binary) -> dict[str, Any]:
-    """The rules for `minimum` or `maximum`. Equal operands get half the gradient each."""
+    """Equal operands get half the gradient each."""
 
     def rule(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return (grad / 2).where(x == y, grad).masked_fill(loses(x, y), 0)
@@ -60,13 +60,13 @@ def _split_at_ties(loses: Binary) -> dict[str, Any]:
 
 @binary(TypeRules(numbers="neither"), "function method", **_split_at_ties(gt))
 def minimum(x: Expr, y: Expr) -> Expr:
-    """The smaller of each pair, or NaN if either is."""
+    """The elementwise minimum. NaN propagates."""
     return scalar.minimum(x, y)
 
 
 @binary(TypeRules(numbers="neither"), "function method", **_split_at_ties(lt))
 def maximum(x: Expr, y: Expr) -> Expr:
-    """The larger of each pair, or NaN if either is."""
+    """The elementwise maximum. NaN propagates."""
     return scalar.maximum(x, y)
 
 
@@ -80,13 +80,13 @@ def _first_at_ties(wins: Binary) -> dict[str, Any]:
 
 @binary(TypeRules(numbers="neither"), "function method", **_first_at_ties(ge))
 def fmax(x: Expr, y: Expr) -> Expr:
-    """The larger of each pair, or the other if one is NaN."""
+    """The elementwise maximum. If just one operand is NaN, the result is the other."""
     return select((x >= y) | is_nan(y), x, y)
 
 
 @binary(TypeRules(numbers="neither"), "function method", **_first_at_ties(le))
 def fmin(x: Expr, y: Expr) -> Expr:
-    """The smaller of each pair, or the other if one is NaN."""
+    """The elementwise minimum. If just one operand is NaN, the result is the other."""
     return select((x <= y) | is_nan(y), x, y)
 
 

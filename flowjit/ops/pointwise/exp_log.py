@@ -31,13 +31,13 @@ def exp2(x: Expr) -> Expr:
 
 @unary(_FLOATING, aliases="special.expm1", x=lambda grad, result: grad * (result + 1))
 def expm1(x: Expr) -> Expr:
-    """`exp(input) - 1`, without the cancellation."""
+    """`exp(input) - 1`, accurate near 0."""
     return exponential.expm1(x)
 
 
 @unary(_FLOATING, aliases="special.log1p", x=lambda grad, x: grad / (x + 1))
 def log1p(x: Expr) -> Expr:
-    """`log(1 + input)`, without the rounding of the sum."""
+    """`log(1 + input)`, accurate near 0."""
     return exponential.log1p(x)
 
 
@@ -60,7 +60,7 @@ def log10(x: Expr) -> Expr:
     y=lambda grad, x, y: grad * (y - x).sigmoid(),
 )
 def logaddexp(x: Expr, y: Expr) -> Expr:
-    """`log(exp(input) + exp(other))`, without the overflow."""
+    """`log(exp(input) + exp(other))`, computed without overflow."""
     return exponential.logaddexp(x, y)
 
 
@@ -71,7 +71,7 @@ def logaddexp(x: Expr, y: Expr) -> Expr:
     y=lambda grad, x, y: grad * ((y - x) * LOG_2).sigmoid(),
 )
 def logaddexp2(x: Expr, y: Expr) -> Expr:
-    """`log2(2 ** input + 2 ** other)`, without the overflow."""
+    """`log2(2 ** input + 2 ** other)`, computed without overflow."""
     return exponential.logaddexp(x, y, LOG_2)
 
 

@@ -18,7 +18,7 @@ from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, ne, select
 
 @unary(TypeRules(exact_out=True), "function method out")
 def signbit(x: Expr) -> Expr:
-    """Whether the sign is minus, as it is for -0.0."""
+    """Whether the sign bit is set, as it is for -0.0."""
     if x.dtype.is_floating_point:
         return basic.has_sign_bit(x)
     return x < 0 if x.dtype.is_signed else const(BOOL, False)
@@ -30,13 +30,13 @@ def signbit(x: Expr) -> Expr:
     y=zero,
 )
 def copysign(x: Expr, y: Expr) -> Expr:
-    """The size of `input` with the sign of `other`."""
+    """The magnitude of `input` with the sign of `other`."""
     return basic.copysign(x, y)
 
 
 @binary(TypeRules((F32, F64), numbers="neither"), x=same, y=zero)
 def nextafter(x: Expr, y: Expr) -> Expr:
-    """The neighbour of `input` in the direction of `other`."""
+    """The next representable value after `input` in the direction of `other`."""
     bits = basic.bits_of(x)
     moved = bitcast(select((x < y) ^ (x < 0.0), bits + 1, bits - 1), x.dtype)
     least = basic.copysign(bitcast(const(bits.dtype, 1), x.dtype), y)
@@ -79,7 +79,7 @@ _frexp = Op(
 
 @composite("function method out", FLOATS, lambda f, t: [f(t(37))])
 def frexp(input: Tensor) -> MantissaAndExponent:
-    """The arguments of `ldexp` that give `input`, with a mantissa of size from 1/2 up to 1."""
+    """Splits each element into a mantissa, of magnitude in [0.5, 1), and a base-2 exponent."""
     return MantissaAndExponent(*_frexp.run_all((), input))
 
 

@@ -32,6 +32,6 @@ def gcd(input: Tensor, other: Tensor) -> Tensor:
 
 @composite("function method in_place out")
 def lcm(input: Tensor, other: Tensor) -> Tensor:
-    """The least common multiple, and 0 if either is."""
+    """The least common multiple, or 0 if either operand is 0."""
     divisor = gcd(input, other)
     return (input // divisor.masked_fill(divisor == 0, 1) * other).abs()

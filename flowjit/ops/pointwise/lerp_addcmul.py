@@ -72,7 +72,6 @@ _addcdiv = pointwise(
 
 
 def _operands(op: str, value: Number, *tensors: Tensor) -> tuple[Operand, ...]:
-    """The tensors, and then `value` as a number of their kind."""
     if any(x.is_floating_point() for x in tensors[op == "addcdiv" :]):
         return *tensors, float(value)
     if op == "addcdiv":

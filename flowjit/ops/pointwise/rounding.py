@@ -19,19 +19,19 @@ _ROUNDING = TypeRules(NUMBERS, exact_out=True)
 
 @unary(_ROUNDING, x=zero)
 def floor(x: Expr) -> Expr:
-    """The greatest whole number that is not greater."""
+    """Rounds down to an integer."""
     return basic.floor(x) if x.dtype.is_floating_point else x
 
 
 @unary(_ROUNDING, x=zero)
 def ceil(x: Expr) -> Expr:
-    """The least whole number that is not less."""
+    """Rounds up to an integer."""
     return -basic.floor(-x) if x.dtype.is_floating_point else x
 
 
 @unary(_ROUNDING, aliases="fix fix_", x=zero)
 def trunc(x: Expr) -> Expr:
-    """The next whole number towards zero."""
+    """Rounds towards zero to an integer."""
     return apply("trunc", x) if x.dtype.is_floating_point else x
 
 
@@ -57,7 +57,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 
 @composite("function method in_place special out", NUMBERS, _examples)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
-    """The nearest number with so many decimal places. Halves go to the even neighbour."""
+    """Rounds to `decimals` decimal places, with ties to even."""
     if not decimals:
         return _to_integer.run((), input)
     require_float("input, with decimals,", input)

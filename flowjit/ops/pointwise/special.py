@@ -33,13 +33,13 @@ def erf(x: Expr) -> Expr:
 
 @unary(_FLOATING, aliases="special.erfc", x=lambda grad, x: grad * -_ERF_SLOPE * (-x * x).exp())
 def erfc(x: Expr) -> Expr:
-    """`1 - erf(input)`, without the cancellation."""
+    """`1 - erf(input)`, computed without cancellation."""
     return special.erfc(x)
 
 
 @unary(_FLOATING, "special out", x=lambda grad, x, result: grad * (2 * x * result - _ERF_SLOPE))
 def erfcx(x: Expr) -> Expr:
-    """`erfc(input) * exp(input ** 2)`, without the underflow."""
+    """`erfc(input) * exp(input ** 2)`, computed without underflow."""
     return special.erfcx(x)
 
 
@@ -55,7 +55,7 @@ def erfinv(x: Expr) -> Expr:
 
 @unary(_FLOATING, "special out", x=lambda grad, x: grad / _ROOT_TAU * (-0.5 * x * x).exp())
 def ndtr(x: Expr) -> Expr:
-    """The distribution function of the standard normal distribution."""
+    """The cumulative distribution function of the standard normal distribution."""
     return special.ndtr(x)
 
 
@@ -63,7 +63,7 @@ def ndtr(x: Expr) -> Expr:
     _FLOATING, "special out", x=lambda grad, x: grad * (2 / _ROOT_TAU) / erfcx(x * -math.sqrt(0.5))
 )
 def log_ndtr(x: Expr) -> Expr:
-    """`log(ndtr(input))`, without the underflow."""
+    """`log(ndtr(input))`, computed without underflow."""
     return special.log_ndtr(x)
 
 
@@ -79,7 +79,7 @@ def ndtri(x: Expr) -> Expr:
 
 @unary(_FLOATING, aliases="special.gammaln", x=lambda grad, x: grad * x.digamma())
 def lgamma(x: Expr) -> Expr:
-    """The logarithm of the size of the gamma function."""
+    """The logarithm of the absolute value of the gamma function."""
     return special.lgamma(x)
 
 
@@ -115,7 +115,7 @@ def _polygamma_method(self: Tensor, n: int) -> Tensor:
 
 @composite("function method out", aliases="special.multigammaln")
 def mvlgamma(input: Tensor, p: int) -> Tensor:
-    """The logarithm of the gamma function of dimension `p`."""
+    """The logarithm of the multivariate gamma function of dimension `p`."""
     arguments.require_range("p", p, 1)
     x = as_float(input)
     halves = (filled(x, (p,), 1.0).cumsum(0) - 1) / 2
@@ -134,7 +134,7 @@ def i0(x: Expr) -> Expr:
 
 @unary(_FLOATING, "special out", x=lambda grad, x, result: grad * (i1e(x) - x.sign() * result))
 def i0e(x: Expr) -> Expr:
-    """`i0(input) * exp(-abs(input))`, without the overflow."""
+    """`i0(input) * exp(-abs(input))`, computed without overflow."""
     return special.bessel_i(0, x, scaled=True)
 
 
@@ -154,7 +154,7 @@ def i1(x: Expr) -> Expr:
     x=lambda grad, x, result: grad * (i0e(x) - result * x.sign() - _safe_divide(result, x, 0.5)),
 )
 def i1e(x: Expr) -> Expr:
-    """`i1(input) * exp(-abs(input))`, without the overflow."""
+    """`i1(input) * exp(-abs(input))`, computed without overflow."""
     return special.bessel_i(1, x, scaled=True)
 
 
@@ -183,7 +183,7 @@ _logit = pointwise("logit", _log_odds, _FLOATING, x=_odds_gradient)
 
 @composite("function method in_place special out", ALL, lambda f, t: [f(t(37) / 5)])
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
-    """The inverse of `sigmoid`. With `eps`, `input` is first kept that far from 0 and 1."""
+    """The inverse of `sigmoid`. With `eps`, `input` is first clamped to [eps, 1 - eps]."""
     if eps is not None and eps >= 0:
         input = as_float(input)
         input = input.clamp(max=1 - eps).masked_fill(input < eps, eps)
@@ -220,7 +220,7 @@ def xlogy(x: Expr, y: Expr) -> Expr:
     y=lambda grad, x: absorbing_product(grad, x),
 )
 def absorbing_product(x: Expr, y: Expr) -> Expr:
-    """`input * other`, where 0 times infinity is 0: `xlogy` of a logarithm that is at hand."""
+    """`input * other`, with 0 times infinity as 0. It is `xlogy` for an already computed log."""
     return select(is_nan(x * y) & ~is_nan(x) & ~is_nan(y), 0.0, x * y)
 
 

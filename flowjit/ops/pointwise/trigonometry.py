@@ -63,7 +63,7 @@ def _over_squares(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
     x=lambda grad, x, y: _over_squares(-grad * y, x, y),
 )
 def atan2(y: Expr, x: Expr) -> Expr:
-    """The angle of the point whose height is `input` and whose first coordinate is `other`."""
+    """The arctangent of `input / other`, in the quadrant of the point (`other`, `input`)."""
     return trigonometric.atan2(y, x)
 
 
@@ -73,7 +73,7 @@ def atan2(y: Expr, x: Expr) -> Expr:
     y=lambda grad, y, result: grad * (y / result),
 )
 def hypot(x: Expr, y: Expr) -> Expr:
-    """`sqrt(input ** 2 + other ** 2)`, without the overflow."""
+    """`sqrt(input ** 2 + other ** 2)`, computed without overflow."""
     return basic.hypot(x, y)
 
 
@@ -121,11 +121,11 @@ def angle(x: Expr) -> Expr:
 
 @composite("function method in_place out")
 def deg2rad(input: Tensor) -> Tensor:
-    """Degrees as radians."""
+    """Converts degrees to radians."""
     return input * (pi / 180)
 
 
 @composite("function method in_place out")
 def rad2deg(input: Tensor) -> Tensor:
-    """Radians as degrees."""
+    """Converts radians to degrees."""
     return input * (180 / pi)

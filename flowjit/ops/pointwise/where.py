@@ -61,7 +61,7 @@ def where(
     *,
     out: Tensor | None = None,
 ) -> Any:
-    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where.
+    """`input` where `condition` is true, else `other`. With neither, the true elements' indices.
 
     >>> x = flow.tensor([-2, 5])
     >>> flow.where(x > 0, x, 0)
@@ -123,7 +123,7 @@ def _fill_examples(f: Any, t: Samples) -> list[Tensor]:
 
 @public("function method", ALL, _fill_examples)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    """A copy of `input` with `value` where `mask` holds. The two broadcast together."""
+    """A copy of `input` with `value` where `mask` is true. The two tensors broadcast together."""
     dtype = arguments.tensor("masked_fill", "input", input).dtype
     arguments.tensor("masked_fill", "mask", mask)
     return _fill.run((), input, mask, fill_value("masked_fill", value, dtype))
@@ -131,7 +131,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 @public("function method", ALL, _fill_examples)
 def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    """Writes `value` to `input` where `mask`, which broadcasts to its shape, holds.
+    """Writes `value` to `input` where `mask` is true. `mask` broadcasts to the shape of `input`.
 
     >>> x = flow.tensor([1.0, float("nan"), 3.0])
     >>> x.masked_fill_(x.isnan(), 0)

@@ -19,7 +19,6 @@ Dims: TypeAlias = int | Sequence[int] | None
 
 
 def broadcast_back(value: Value, shape: Shape, dims: Sequence[int]) -> Value:
-    """Broadcasts the result of a reduction over `dims` back to the input's `shape`."""
     return build.broadcast(value, shape, build.kept_dims(len(shape), dims))
 
 

@@ -53,7 +53,7 @@ _argmax = reduction("argmax", partial(_define_position, "max"), needs_elements=T
 def amin(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """The least element over `dim`, or over all dimensions. Any NaN makes the result NaN.
+    """The minimum over `dim`, or over all dimensions. Any NaN makes the result NaN.
 
     >>> flow.tensor([[4, 1], [2, 3]]).amin(dim=1)
     tensor([1, 2])
@@ -65,7 +65,7 @@ def amin(
 def amax(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """The greatest element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
+    """The maximum over `dim`, or over all dimensions. Any NaN makes the result NaN."""
     return _amax(input, dim, keepdim, out)
 
 
@@ -73,7 +73,7 @@ def amax(
 def argmin(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """The position of the first NaN or least element, along `dim` or flattened."""
+    """The index of the first minimum or NaN along `dim`, or in the flattened tensor."""
     if isinstance(dim, tuple | list):
         raise arguments.wrong_type("argmin", "dim", "an int", dim)
     return _argmin(input, dim, keepdim, out)
@@ -83,7 +83,7 @@ def argmin(
 def argmax(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """The position of the first NaN or greatest element, along `dim` or flattened."""
+    """The index of the first maximum or NaN along `dim`, or in the flattened tensor."""
     if isinstance(dim, tuple | list):
         raise arguments.wrong_type("argmax", "dim", "an int", dim)
     return _argmax(input, dim, keepdim, out)
@@ -125,7 +125,7 @@ def max(input: Tensor, other: Tensor = ...) -> Tensor: ...
 def max(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
 ) -> Any:
-    """The greatest element; or those along `dim` and their first positions; or `maximum`.
+    """The maximum; with `dim`, the maxima and their first indices; with `other`, `maximum`.
 
     >>> values, indices = flow.tensor([[4, 1], [2, 3]]).max(dim=1)
     >>> values, indices
@@ -142,7 +142,7 @@ def min(input: Tensor, other: Tensor = ...) -> Tensor: ...
 def min(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
 ) -> Any:
-    """The least element; or those along `dim` and their first positions; or `minimum`."""
+    """The minimum; with `dim`, the minima and their first indices; with `other`, `minimum`."""
     return _min_or_max("min", input, dim, keepdim, other)
 
 
@@ -178,11 +178,11 @@ _cummin = Op("cummin", partial(_define_cumulative, "min"), vjp=NO_GRADIENT)
 
 @composite("function method out", ALL, dim_examples)
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
-    """The greatest element so far along `dim`, and its last position."""
+    """The cumulative maximum along `dim`, and its index. Ties give the last index."""
     return select_along(input, dim, lambda x, at: _cummax.run((at,), x))
 
 
 @composite("function method out", ALL, dim_examples)
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
-    """The least element so far along `dim`, and its last position."""
+    """The cumulative minimum along `dim`, and its index. Ties give the last index."""
     return select_along(input, dim, lambda x, at: _cummin.run((at,), x))

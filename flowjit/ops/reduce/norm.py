@@ -86,7 +86,7 @@ def vector_norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    """`sum(abs(x) ** ord) ** (1 / ord)` over `dim`, or all dimensions; or the limit of that."""
+    """The vector norm of order `ord` over `dim`, or over all dimensions. `ord` may be 0 or ±inf."""
     needs_element = not x.numel() and (ord < 0 or ord == inf)
     if needs_element and any(not x.shape[axis(x, d)] for d in dim or range(x.ndim)):
         raise InvalidError(f"ord {ord} needs an element, but x has shape {list(x.shape)}")
@@ -180,7 +180,7 @@ def cdist(
     p: float = 2.0,
     compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
 ) -> Tensor:
-    """The `p`-norm of each row of `x1` less each of `x2`. It subtracts in any `compute_mode`."""
+    """The `p`-norm distance from each row of `x1` to each of `x2`. `compute_mode` is ignored."""
     modes = ("use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
     require_choice("compute_mode", compute_mode, f"{modes[0]}_if_necessary", *modes)
     require_rank("x1", x1, 2)
@@ -189,7 +189,7 @@ def cdist(
     promotion.require_dtype("cdist", x1.dtype, (F32, F64))
     if x1.shape[-1] != x2.shape[-1] or not p >= 0:
         raise InvalidError(
-            f"shapes {list(x1.shape)} and {list(x2.shape)} have no distances for p={p}"
+            f"shapes {list(x1.shape)} and {list(x2.shape)} differ in row length, or p={p} is < 0"
         )
     batch = promotion.common_shape("cdist", x1.shape[:-2], x2.shape[:-2])
     points, columns = (x.expand(*batch, -1, -1) for x in (x1, x2.mT.contiguous()))

@@ -36,7 +36,6 @@ def _scan(name: str, combiner: Callable[[DType], Combiner], gradient: Rule) -> O
 
 
 def shift_right(tensor: Tensor, dim: int, first: float) -> Tensor:
-    """Shifts by one along `dim`, and puts `first` in front."""
     start = filled(tensor, (*tensor.shape[:dim], 1, *tensor.shape[dim + 1 :]), first)
     return cat([start, tensor], dim).narrow(dim, 0, tensor.shape[dim])
 
@@ -129,6 +128,6 @@ def cumprod(
 
 @composite("function method out", FLOATS, dim_examples)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    """`log(cumsum(exp(input), dim))`, without the overflow."""
+    """`log(cumsum(exp(input), dim))`, computed without overflow."""
     promotion.require_dtype("logcumsumexp", input.dtype, FLOATS)
     return _run(_logcumsumexp, input, dim, None, None)

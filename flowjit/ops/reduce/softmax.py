@@ -91,7 +91,7 @@ def _log_examples(f: Any, t: Samples) -> list[Tensor]:
 
 @public("function method special functional numpy_names", FLOATS, _log_examples)
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """`log(softmax(input, dim))`, without the underflow."""
+    """`log(softmax(input, dim))`, computed without underflow."""
     return _run(_log_softmax, input, dim, dtype)
 
 
@@ -117,5 +117,5 @@ _logsumexp = reduction("logsumexp", _define_logsumexp, gradient=_logsumexp_gradi
     "function method special out", FLOATS, lambda f, t: [f(t(5, 37), dim) for dim in (0, 1, (0, 1))]
 )
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
-    """`log(exp(input).sum(dim))`, without the overflow."""
+    """`log(exp(input).sum(dim))`, computed without overflow."""
     return _logsumexp(as_float(input), dim, keepdim, None)

@@ -58,7 +58,6 @@ def _variance_examples(f: Any, t: Samples) -> list[Tensor]:
 
 
 def _list_variance(name: str, what: str, gradient: Rule) -> None:
-    """Lists `var` and `var_mean`, or `std` and `std_mean`."""
     reduce = reduction(name, _define_variance, gradient=gradient, more="correction")
 
     def function(
@@ -83,7 +82,7 @@ def _list_variance(name: str, what: str, gradient: Rule) -> None:
         result = function(input, dim, unbiased, keepdim, correction=correction)
         return result, input.mean(None if type(dim) is bool else dim, keepdim)
 
-    function.__doc__ = f"The {what} over `dim`. It divides by the count less `correction`, or 1."
+    function.__doc__ = f"The {what} over `dim`. The divisor is N - `correction` (default 1)."
     with_mean.__doc__ = f"`{name}` and `mean`."
     composite("function method out", FLOATS, _variance_examples, name=name)(function)
     composite("function out", name=f"{name}_mean")(with_mean)
@@ -109,7 +108,7 @@ def cov(
     fweights: Tensor | None = None,
     aweights: Tensor | None = None,
 ) -> Tensor:
-    """The covariance of the rows. Columns may have frequencies, and weights of reliability."""
+    """The covariance matrix of the rows, with optional frequency and reliability weights."""
     require_rank("input", input, 0, 2)
     promotion.require_dtype("cov", input.dtype, INTEGERS + FLOATS)
     x = as_float(input if input.ndim == 2 else input.reshape(1, -1))
@@ -130,7 +129,7 @@ def cov(
 
 @composite("function method out")
 def corrcoef(input: Tensor) -> Tensor:
-    """The correlation of the rows."""
+    """The matrix of Pearson correlation coefficients of the rows."""
     matrix = cov(input)
     if not matrix.ndim:
         return matrix / matrix

@@ -188,7 +188,6 @@ def _blocked(matrix: Value, pitch: int) -> tuple[Value, ...]:
 
 
 def invert(matrix: Value) -> tuple[Value, ...]:
-    """The inverse of each matrix, and its `info`."""
     dtype, batch, n = matrix.dtype, matrix.shape[:-2], matrix.shape[-1]
     if n == 0:
         return build.materialize(matrix), build.broadcast(build.size(0, I32), batch)

@@ -100,7 +100,7 @@ def solver(b: RoutineBuilder, dtype: DType, n: int, count: int) -> None:
 
 @RoutineBuilder.define("cholesky_{n}x{n}", uniform=True)
 def cholesky(b: RoutineBuilder, dtype: DType, n: int) -> None:
-    """The lower factor, from the lower triangle."""
+    """The lower factor. It reads only the lower triangle."""
     matrix = b.array("matrix", dtype, "in")
     lower = b.array("lower", dtype, "out")
     status = b.array("status", I32, "out")

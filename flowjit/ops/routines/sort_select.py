@@ -102,7 +102,6 @@ def _radix_sort(b: RoutineBuilder, dtype: DType) -> None:
 
 
 def argsort(keys: Value) -> Value:
-    """The indices of each row's keys, in ascending order."""
     *batch, n = keys.shape
     routine = (_rank_sort if n <= LONGEST_COMPARED else _radix_sort)(keys.dtype)
     return build.call(routine, tuple(batch), (n,), keys, (n,))[0]

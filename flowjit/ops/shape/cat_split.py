@@ -80,7 +80,7 @@ _stack = custom_vjp("stack", Vjp("dim *tensors", lambda grad, dim: unbind(grad, 
 
 @composite("function out", aliases="concat concatenate")
 def cat(tensors: Tensors, dim: int = 0) -> Tensor:
-    """The tensors, one after another along `dim`.
+    """Concatenates the tensors along `dim`.
 
     >>> flow.cat([flow.zeros(2), flow.ones(1)])
     tensor([0., 0., 1.])
@@ -95,7 +95,7 @@ def cat(tensors: Tensors, dim: int = 0) -> Tensor:
 
 @composite("function out")
 def stack(tensors: Tensors, dim: int = 0) -> Tensor:
-    """Tensors of one shape, along a new dimension."""
+    """Joins tensors of the same shape along a new dimension."""
     return _stack(dim, *tensors)
 
 
@@ -125,7 +125,7 @@ def column_stack(tensors: Tensors) -> Tensor:
 
 @composite("function")
 def block_diag(*tensors: Tensor) -> Tensor:
-    """A matrix of zeros with these matrices along its diagonal."""
+    """The block-diagonal matrix of these matrices."""
     blocks = list(map(atleast_2d, tensors))
     if not blocks:
         return Tensor(1, 0)
@@ -141,7 +141,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
 
 @composite("function")
 def cartesian_prod(*tensors: Tensor) -> Tensor:
-    """A row for each way to take one element of every vector."""
+    """The Cartesian product of vectors, with a row for each combination."""
     for line in tensors:
         require_rank("each tensor", line, 1, 1)
     return tensors[0] if len(tensors) == 1 else stack(meshgrid(*tensors), -1).flatten(0, -2)
@@ -201,7 +201,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 
 @composite("function method")
 def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    """Views of these lengths along `dim`."""
+    """Splits along `dim` into views of these sizes."""
     lengths, extent = _numbers("split", "the sizes", split_sizes), _extent(input, dim)
     if sum(lengths) != extent or min(lengths, default=0) < 0:
         raise InvalidError(f"the sizes {lengths} do not divide up dim {dim}, of size {extent}")
@@ -210,7 +210,7 @@ def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> tuple[Ten
 
 @composite("function")
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    """Views along `dim`: of one length but for the last, or of each length in a list."""
+    """Splits along `dim` into views of one size (the last may be smaller), or of listed sizes."""
     if isinstance(split_size_or_sections, tuple | list):
         return split_with_sizes(tensor, split_size_or_sections, dim)
     size = arguments.integer("split", "the size", split_size_or_sections)
@@ -237,7 +237,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 @composite("function method")
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    """So many views of nearly one length along `dim`; or those between the listed positions."""
+    """Splits along `dim` into that many views of nearly equal size, or at the listed indices."""
     extent, given = _extent(input, dim), indices_or_sections
     if isinstance(given, Tensor):
         require_rank("indices_or_sections", given, 0, 1)
@@ -253,7 +253,7 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
 def _split_evenly(input: Tensor, sections: Any, dim: int, least: int) -> tuple[Tensor, ...]:
     require_rank("input", input, least)
     if isinstance(sections, int) and (sections < 1 or input.shape[dim] % sections):
-        raise InvalidError(f"dim {dim} of {list(input.shape)} has no {sections} equal sections")
+        raise InvalidError(f"dim {dim} of {list(input.shape)} is not divisible by {sections}")
     return tensor_split(input, sections, dim)
 
 

@@ -49,7 +49,7 @@ def is_contiguous(self: Tensor, memory_format: Format = contiguous_format) -> bo
 
 @public("method")
 def contiguous(self: Tensor, memory_format: Format = contiguous_format) -> Tensor:
-    """This tensor if its elements lie in that order without gaps, and a copy if not."""
+    """This tensor if it is contiguous in `memory_format`, and otherwise a copy that is."""
     if is_contiguous(self, memory_format):
         return self
     if memory_format is preserve_format:

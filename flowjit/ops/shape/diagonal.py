@@ -45,13 +45,13 @@ def _keep(input: Tensor, diagonal: int, side: int) -> Tensor:
     lambda f, t: [f(t(5, 37), 1), f(t(1, 37)), f(t(5, 1)), f(t(1, 1))],
 )
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros below that diagonal, which is counted up from the main one."""
+    """The upper triangle of each matrix, from `diagonal` up. The main diagonal is 0."""
     return _keep(input, diagonal, 1)
 
 
 @composite("function method in_place out")
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros above that diagonal, which is counted up from the main one."""
+    """The lower triangle of each matrix, from `diagonal` down. The main diagonal is 0."""
     return _keep(input, diagonal, -1)
 
 
@@ -65,19 +65,19 @@ def _indices(op: str, shape: Any, offset: int, side: int, options: Options) -> T
 
 @composite("function out")
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The rows, and under them the columns, of the elements that `triu` keeps."""
+    """The row and column indices of a matrix's upper triangle, as a 2 by N tensor."""
     return _indices("triu_indices", (row, col), offset, 1, options)
 
 
 @composite("function out")
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The rows, and under them the columns, of the elements that `tril` keeps."""
+    """The row and column indices of a matrix's lower triangle, as a 2 by N tensor."""
     return _indices("tril_indices", (row, col), offset, -1, options)
 
 
 @composite("function method out")
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """Zeros, whose `diagonal` with these arguments is `input`."""
+    """Diagonal matrices in `dim1` and `dim2`, filled from the last dimension of `input`."""
     require_rank("input", input, 1)
     shape = list(input.shape[:-1])
     for dim in sorted(arguments.dimensions("diag_embed", (dim1, dim2), input.ndim + 1)):

@@ -37,7 +37,7 @@ def _tiled(input: Tensor, counts: tuple[int, ...]) -> Tensor:
 
 @composite("method")
 def repeat(self: Tensor, *sizes: Any, repeats: Any = None) -> Tensor:
-    """So many copies along each dimension, and along new leading ones."""
+    """Repeats the tensor along each dimension. Extra counts add leading dimensions."""
     counts = arguments.variadic_integers("repeat", "repeats", sizes, repeats)
     if len(counts) < self.ndim:
         raise InvalidError(f"repeats {list(counts)} is too short for {self.ndim} dimensions")
@@ -67,7 +67,7 @@ def _repeated_indices(counts: Tensor, length: int | None) -> Tensor:
 def repeat_interleave(
     input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
-    """Each slice along `dim`, or each element, so many times in a row."""
+    """Repeats each slice along `dim`, or each element of the flattened tensor, `repeats` times."""
     if repeats is None:
         return _repeated_indices(input, output_size).to(input.dtype)
     lines, dim = (input.reshape(-1), 0) if dim is None else (ensure_1d(input), axis(input, dim))
@@ -106,7 +106,7 @@ def flipud(input: Tensor) -> Tensor:
 
 @composite("function method out")
 def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1)) -> Tensor:
-    """`k` quarter turns, from the first of `dims` towards the second."""
+    """Rotates by 90 degrees `k` times, from the first of `dims` towards the second."""
     require_rank("input", input, 2)
     if len(dims) != 2 or not all(-input.ndim <= dim < input.ndim for dim in dims):
         raise InvalidError(f"dims {list(dims)} must be two of the {input.ndim} dimensions")
@@ -117,7 +117,7 @@ def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1)) -> Tensor:
 
 @composite("function method out")
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
-    """Moves elements forward along `dims`, or as if flattened. The last come round to the front."""
+    """Shifts the elements circularly along `dims`, or along the flattened tensor."""
     if not shifts or len(shifts) != (len(dims) if dims else 1):
         raise InvalidError(f"shifts {list(shifts)} must have an entry for each of dims, {dims}")
     if dims and not input.ndim:
@@ -173,7 +173,6 @@ def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0) -> Tensor:
 
 
 def _trailing_pad(input: Tensor, dim: int, length: int, mode: str) -> Tensor:
-    """The padding that follows the end of `dim` in this mode."""
     extent = input.shape[dim]
     if length > {"reflect": extent - 1, "circular": extent}.get(mode, length * extent):
         raise InvalidError(
@@ -189,7 +188,7 @@ def _trailing_pad(input: Tensor, dim: int, length: int, mode: str) -> Tensor:
 
 @composite("functional out")
 def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None = None) -> Tensor:
-    """Adds elements before and after dimensions, from the last one back. Negative counts cut."""
+    """Pads dimensions by (before, after) pairs, last dimension first. Negative amounts crop."""
     require_choice("mode", mode, "constant", "reflect", "replicate", "circular")
     if mode == "constant":
         return constant_pad_nd(input, pad, value or 0)

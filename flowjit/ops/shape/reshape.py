@@ -40,7 +40,7 @@ def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
 
 @composite("function method")
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
-    """`transpose`."""
+    """Swaps two dimensions. An alias of `transpose`."""
     return input.transpose(axis0, axis1)
 
 
@@ -88,7 +88,7 @@ def _unfold(input: Tensor, dim: int, size: int, step: int) -> Tensor:
 
 @composite("method")
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """The windows of `size` elements that start `step` apart, each along a new last dimension."""
+    """A view of the sliding windows of `size` elements, `step` apart, in a new last dimension."""
     dim = axis(self, dimension, "dimension")
     extent = self.shape[dim] if self.ndim else 1
     if not 0 <= size <= extent or step < 1:
@@ -135,7 +135,7 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 @composite("function")
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    """Each vector, expanded along the dimensions of the others. "xy" swaps the first two."""
+    """Coordinate grids from vectors. `indexing="xy"` swaps the first two dimensions."""
     require_choice("indexing", indexing, None, "ij", "xy")
     lines = _listed("meshgrid", tensors)
     if not lines:
@@ -156,7 +156,7 @@ def numel(input: Tensor) -> int:
 
 @public("method")
 def sum_to_size(self: Tensor, *size: Any) -> Tensor:
-    """Undoes a broadcast from `size`, by adding up."""
+    """Sums the tensor down to `size`, which must broadcast to its shape."""
     wanted = arguments.shape("sum_to_size", size)
     added = self.ndim - len(wanted)
     if added < 0 or any(n not in (1, m) for n, m in zip(wanted, self.shape[added:], strict=True)):
@@ -166,7 +166,6 @@ def sum_to_size(self: Tensor, *size: Any) -> Tensor:
 
 
 def _in_place_view(function: F) -> F:
-    """The in-place form of a view op: it gives its tensor the view's shape and strides."""
     name = function.__name__
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -22,7 +22,6 @@ def _layout(op: str, input: Tensor) -> Layout:
 
 
 def _infer_size(op: str, sizes: Shape, layout: Layout) -> Shape:
-    """`sizes` with its -1 replaced."""
     if min(sizes, default=0) >= 0 and prod(sizes) == layout.numel:
         return sizes
     known = -prod(sizes)
@@ -59,8 +58,8 @@ def _view_as_dtype(self: Tensor, dtype: DType) -> Tensor:
         counts = (*shape[-1:], *strides[:-1], self.storage_offset())
         if strides[-1:] != (1,) or any(count * old % new for count in counts):
             raise InvalidError(
-                f"view: {arguments.describe(self)} with strides {list(strides)} cannot be seen as "
-                f"{dtype.name}; its last dimension must be contiguous and hold whole elements"
+                f"view: {arguments.describe(self)} with strides {list(strides)} cannot be viewed "
+                f"as {dtype.name}; its last dimension must be contiguous and hold whole elements"
             )
         shape = (*shape[:-1], shape[-1] * old // new)
         strides = (*(stride * old // new for stride in strides[:-1]), 1)
@@ -71,7 +70,7 @@ def _view_as_dtype(self: Tensor, dtype: DType) -> Tensor:
 @public("method")
 @view_op
 def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
-    """The same elements in another shape, or with a dtype the same bytes as other elements."""
+    """A view with another shape; or, given a dtype, one that reinterprets the same bytes."""
     shape += tuple(x for x in (size, dtype) if x is not None)
     if len(shape) == 1 and isinstance(shape[0], DType):
         return _view_as_dtype(self, shape[0])
@@ -211,7 +210,7 @@ def _matrices_transposed(self: Tensor) -> Tensor:
 @public("method")
 @view_op
 def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
-    """Repeats dimensions of length 1, and adds leading ones, by stride 0. -1 keeps a size."""
+    """A view broadcast to a larger shape, using strides of 0. A size of -1 is left unchanged."""
     layout, wanted = self._layout, arguments.variadic_integers("expand", "size", sizes, size)
     added = len(wanted) - len(layout.shape)
     shape, strides = list(wanted), [0] * len(wanted)
@@ -293,7 +292,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 @public("function method")
 @memory_view_op
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
-    """Any view of the memory of `input` that stays within it."""
+    """A view with any size, strides and offset that stay within the storage of `input`."""
     itemsize = _layout("as_strided", input).dtype.itemsize
     shape = arguments.shape("as_strided", [size])
     strides = arguments.integers("as_strided", "stride", stride)

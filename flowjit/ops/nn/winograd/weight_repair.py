@@ -46,7 +46,7 @@ def _channel_statistics(images: Value) -> tuple[Value, Value]:
 
 
 class _WeightRepair(RepairBuilder):
-    """A batch element is one filter. Its nine taps for one channel are recomputed together."""
+    """Each batch element is one filter. Its nine taps for one channel are recomputed together."""
 
     def __init__(self) -> None:
         super().__init__()
