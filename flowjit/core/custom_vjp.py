@@ -34,7 +34,4 @@ class CustomVjpOp(OpDef):
 
 
 def custom_vjp(name: str, vjp: Vjp, writes: bool = False) -> Callable[[F], F]:
-    def decorate(body: F) -> F:
-        return cast(F, CustomVjpOp(name, body, writes, vjp=vjp))
-
-    return decorate
+    return lambda body: cast(Any, CustomVjpOp(name, body, writes, vjp=vjp))

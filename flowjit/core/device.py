@@ -5,8 +5,6 @@ from typing import Any, TypeAlias
 
 from flowjit.runtime.cuda import driver
 
-_TYPES = ("cpu", "cuda")
-
 
 class device:
     """`device("cpu")`, `device("cuda:0")` or `device("cuda", 0)`."""
@@ -19,7 +17,7 @@ class device:
         if not isinstance(type, str | device):
             raise TypeError(f"device: expected a name such as 'cpu', not {type!r}")
         kind, colon, number = str(type).partition(":")
-        if kind not in _TYPES or (colon and (not number.isdecimal() or index is not None)):
+        if kind not in ("cpu", "cuda") or (colon and (not number.isdecimal() or index is not None)):
             raise RuntimeError(f"device: {type!r} is not 'cpu', 'cuda' or 'cuda:N'")
         if index is not None and (isinstance(index, bool) or not hasattr(index, "__index__")):
             raise TypeError(f"device: index must be an int, not {index!r}")

@@ -45,7 +45,6 @@ def dtype_of(op: str, kind: np.dtype[Any]) -> DType:
 
 
 def element_strides(op: str, shape: Shape, strides: Strides, dtype: DType) -> Strides:
-    """Converts strides in bytes to strides in elements."""
     size = dtype.itemsize
     if any(s % size for s, extent in zip(strides, shape, strict=True) if extent > 1):
         raise ValueError(

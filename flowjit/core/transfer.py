@@ -10,7 +10,6 @@ from flowjit.core.modes import active_modes, current_mode, flush_for
 from flowjit.core.tensor import Number, Tensor, allocated, fake_tensor, has_values, wrap
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import DType
-from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.storage import ForeignStorage
@@ -34,12 +33,6 @@ def readable(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _on_host(wanted: Layout) -> Tensor:
-    """NumPy allocates it, so that a program for a GPU needs no native code for the host."""
-    memory = np.empty(wanted.nbytes, np.uint8)
-    return wrap(ForeignStorage(memory, memory.ctypes.data, memory.nbytes), wanted)
-
-
 def copy_to_device(op: str, tensor: Tensor, place: str) -> Tensor:
     """`tensor` if it is on that device, and otherwise a copy of its bytes. It must be dense."""
     layout = tensor._layout
@@ -49,7 +42,11 @@ def copy_to_device(op: str, tensor: Tensor, place: str) -> Tensor:
     if not has_values(tensor) and current_mode():
         return fake_tensor(wanted)
     source, size = readable(tensor), tensor.nbytes
-    result = _on_host(wanted) if place == "cpu" else allocated(wanted, op)
+    if place == "cpu":  # NumPy allocates, so that a GPU program needs no native code for the host.
+        memory = np.empty(size, np.uint8)
+        result = wrap(ForeignStorage(memory, memory.ctypes.data, size), wanted)
+    else:
+        result = allocated(wanted, op)
     if not size or not has_values(result):
         return result
     if place == "cpu":

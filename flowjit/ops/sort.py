@@ -24,7 +24,7 @@ from flowjit.core.return_types import ValuesAndIndices
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import NO_GRADIENT, Vjp
 from flowjit.ir import affine, build
-from flowjit.ir.dtypes import ALL, I64, compute_type
+from flowjit.ir.dtypes import ALL, BOOL, I64, compute_type
 from flowjit.ir.graph import Value
 from flowjit.ops.index.gather import ensure_1d, gather, gather_along
 from flowjit.ops.reduce.min_max import select_along
@@ -233,7 +233,8 @@ def _define_search(table: Value, values: Value, right: bool) -> Value:
     dtype = promotion.common_dtype(table, values)
     table, values = (promotion.convert(x, dtype) for x in (table, values))
     table, values = (promotion.convert(x, compute_type(dtype)) for x in (table, values))
-    return binary_search.search_rows(table, values, right)
+    n, flag = table.shape[-1], build.size(right, BOOL)
+    return binary_search.search(table, values, build.size(0), build.size(n), flag, n)
 
 
 _search = Op("searchsorted", _define_search, vjp=NO_GRADIENT)

@@ -6,7 +6,7 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.composite import composite, deliver_all
-from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
+from flowjit.core.errors import InvalidError
 from flowjit.core.registry import Samples, public
 from flowjit.core.return_types import InverseAndInfo
 from flowjit.core.tensor import Tensor
@@ -61,11 +61,7 @@ def inv_ex(A: Tensor, *, check_errors: bool = False, out: Any = None) -> Inverse
     return InverseAndInfo(*deliver_all(op, results, out))
 
 
-@public("function method")
+@composite("function method")
 def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix. An alias of `linalg.inv`."""
-    try:
-        return inv(input, out=out)
-    except OP_ERRORS as error:
-        set_op_name(error, "inverse")
-        raise
+    return inv(input, out=out)

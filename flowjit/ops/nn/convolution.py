@@ -37,18 +37,16 @@ def _geometry(rank: int, shape: Shape, filters: Shape, settings: Any) -> tuple[G
     strides = per_dimension("conv", "stride", stride, rank, 1)
     dilations = per_dimension("conv", "dilation", dilation, rank, 1)
     (first, second, *taps), batched = filters, (1, *shape[-rank - 1 :])
-    conv = Geometry(
-        strides, padding_for("conv", padding, tuple(taps), strides, dilations), dilations, groups
-    )
-    inputs, outputs = (
-        (second * groups, first) if output_padding is None else (first, second * groups)
-    )
+    pads = padding_for("conv", padding, tuple(taps), strides, dilations)
+    conv = Geometry(strides, pads, dilations, groups)
+    transposed = output_padding is not None
+    inputs, outputs = (first, second * groups) if transposed else (second * groups, first)
     if groups < 1 or first % groups or 0 in filters or batched[1] != inputs:
         raise InvalidError(
             f"weight of shape {list(filters)} and groups={groups} do not suit input of shape "
             f"{list(shape)}"
         )
-    if output_padding is None:
+    if not transposed:
         sizes = output_sizes(batched, filters, conv)
     else:
         added = per_dimension("conv", "output_padding", output_padding, rank, 0)

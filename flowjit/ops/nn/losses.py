@@ -94,25 +94,20 @@ def _class_weights(input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | 
 
 
 def _nll(
-    log_probs: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    ignored: int,
-    reduction: str,
-    smooth: float,
+    logp: Tensor, target: Tensor, weight: Tensor | None, ignored: int, reduction: str, smooth: float
 ) -> Tensor:
-    dim = int(log_probs.ndim > 1)
+    dim = int(logp.ndim > 1)
     if target.dtype not in (I64, U8):
         raise RuntimeError(f"target must hold int64 classes, not {target.dtype.name}")
     if not dim and target.shape == (1,):  # As in PyTorch, one sample's class may be a vector.
         target = target[0]
-    require_shape("target", target, (*log_probs.shape[:dim], *log_probs.shape[dim + 1 :]))
+    require_shape("target", target, (*logp.shape[:dim], *logp.shape[dim + 1 :]))
     counted = target.long() != ignored
     classes = target.long().where(counted, 0)
-    log_probs = log_probs if weight is None else absorbing_product(log_probs, weight)
-    picked = gather_along(log_probs, classes.unsqueeze(dim), dim).squeeze(dim)
+    logp = logp if weight is None else absorbing_product(logp, weight)
+    picked = gather_along(logp, classes.unsqueeze(dim), dim).squeeze(dim)
     if smooth:
-        spread = log_probs.mean(dim) * smooth
+        spread = logp.mean(dim) * smooth
         picked = spread if smooth == 1 else picked * (1 - smooth) + spread
     losses = (-picked).where(counted, 0)
     if reduction != "mean":
@@ -152,15 +147,15 @@ def cross_entropy(
     """
     arguments.require_range("label_smoothing", label_smoothing, 0, 1)
     dim, weight = _class_weights(input, weight)
-    log_probs = log_probabilities(upcast_half(input), dim)
+    logp = log_probabilities(upcast_half(input), dim)
     if target.shape != input.shape:
-        losses = _nll(log_probs, target, weight, ignore_index, reduction, label_smoothing)
+        losses = _nll(logp, target, weight, ignore_index, reduction, label_smoothing)
         return losses.to(input.dtype)
     require_float("a target with the shape of input", target)
     if ignore_index >= 0:
         raise InvalidError(f"ignore_index={ignore_index} needs a target of classes")
     shares = upcast_half(target) * (1 - label_smoothing) + label_smoothing / (input.shape[dim] or 1)
-    losses = -absorbing_product(log_probs, shares if weight is None else shares * weight).sum(dim)
+    losses = -absorbing_product(logp, shares if weight is None else shares * weight).sum(dim)
     return _reduce(losses, reduction).to(promotion.promote_types(input.dtype, target.dtype))
 
 
@@ -215,12 +210,8 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(input)`, in a numerically stable form."""
     _check_pair(input, target)
     x, wanted = upcast_half(input), upcast_half(target)
-    positive = (
-        wanted if pos_weight is None else absorbing_product(wanted, pos_weight.expand(x.shape))
-    )
-    losses = absorbing_product(wanted - 1, logsigmoid(-x)) - absorbing_product(
-        positive, logsigmoid(x)
-    )
+    pos = wanted if pos_weight is None else absorbing_product(wanted, pos_weight.expand(x.shape))
+    losses = absorbing_product(wanted - 1, logsigmoid(-x)) - absorbing_product(pos, logsigmoid(x))
     return _reduce(losses, reduction, weight).to(input.dtype)
 
 

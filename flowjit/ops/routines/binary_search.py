@@ -1,7 +1,6 @@
 """Branch-free binary search, and a merge sort built on it. Both are graphs of gathers."""
 
 from flowjit.ir import build
-from flowjit.ir.dtypes import BOOL
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, eq, maximum, minimum, ne, select
 
@@ -32,11 +31,6 @@ def search(
         if (done + 1) % _STEPS_IN_A_KERNEL == 0:
             found = build.materialize(found)
     return found
-
-
-def search_rows(table: Value, values: Value, right: bool) -> Value:
-    n = table.shape[-1]
-    return search(table, values, build.size(0), build.size(n), build.size(right, BOOL), n)
 
 
 def merge_argsort(keys: Value) -> Value:

@@ -75,7 +75,6 @@ def determinant(b: RoutineBuilder, dtype: DType, n: int) -> None:
 
 @RoutineBuilder.define("solve_{n}x{n}", uniform=True)
 def solver(b: RoutineBuilder, dtype: DType, n: int, count: int) -> None:
-    """Solves a system of order `n` with `count` right-hand sides."""
     width = n + count
     matrix, rhs = (b.array(x, dtype, "in") for x in ("matrix", "rhs"))
     solution = b.array("solution", dtype, "out")

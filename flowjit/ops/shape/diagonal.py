@@ -26,11 +26,8 @@ def _define_triangle(input: Value, least: Value, side: int) -> Value:
     return build.map_(lambda x, height, n: select(height >= n, x, zero), input, heights, least)
 
 
-def _triangle_gradient(grad: Tensor, least: int, side: int) -> Any:
-    return _triangle.run((side,), grad, least)
-
-
-_triangle = Op("triu", _define_triangle, vjp=Vjp("input least side", input=_triangle_gradient))
+_VJP = Vjp("input least side", input=lambda grad, least, side: _triangle.run((side,), grad, least))
+_triangle: Op = Op("triu", _define_triangle, vjp=_VJP)
 
 
 def _keep(input: Tensor, diagonal: int, side: int) -> Tensor:
