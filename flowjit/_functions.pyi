@@ -49,9 +49,9 @@ def all(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = F
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere."""
 def amax(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
-    """The greatest element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
+    """The maximum over `dim`, or over all dimensions. Any NaN makes the result NaN."""
 def amin(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
-    """The least element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
+    """The minimum over `dim`, or over all dimensions. Any NaN makes the result NaN."""
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None, axis: int | None = None, keepdims: bool = False) -> MinAndMax:
     """`amin` and `amax`."""
 def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -59,17 +59,17 @@ def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def any(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
     """Whether some element over `dim`, or over all dimensions, is nonzero."""
 def arange(start: Number | None = None, end: Number | None = None, step: Number = 1, **options: Unpack[Options]) -> Tensor:
-    """`arange(end)` or `arange(start, end, step)`: from `start` up to, but without, `end`."""
+    """`arange(end)` or `arange(start, end, step)`: the values in [start, end), `step` apart."""
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The position of the first NaN or greatest element, along `dim` or flattened."""
+    """The index of the first maximum or NaN along `dim`, or in the flattened tensor."""
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The position of the first NaN or least element, along `dim` or flattened."""
+    """The index of the first minimum or NaN along `dim`, or in the flattened tensor."""
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False, *, out: Tensor | None = None, axis: int = -1) -> Tensor:
     """The indices of `sort`."""
 def argwhere(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`nonzero`."""
+    """The indices of the nonzero elements, one row each. The same as `nonzero`."""
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
-    """Any view of the memory of `input` that stays within it."""
+    """A view with any size, strides and offset that stay within the storage of `input`."""
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Like `tensor`, but shares the memory of a tensor, a NumPy array or a CUDA array if it can."""
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -79,7 +79,7 @@ def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse tangent."""
 def atan2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The angle of the point whose height is `input` and whose first coordinate is `other`."""
+    """The arctangent of `input / other`, in the quadrant of the point (`other`, `input`)."""
 def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic tangent."""
 def atleast_1d(*tensors: Any) -> Any:
@@ -91,9 +91,9 @@ def atleast_3d(*tensors: Any) -> Any:
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
-    """1 with the probability in `input`, or with `p`; and otherwise 0."""
+    """Bernoulli samples: 1 with probability `input`, or `p` if that is given, and otherwise 0."""
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """How often each of 0, 1, 2 and so on occurs; or the sum of its `weights`."""
+    """Counts the occurrences of each non-negative integer, or sums their `weights`."""
 def bitwise_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input & other`."""
 def bitwise_left_shift(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -107,9 +107,9 @@ def bitwise_right_shift(input: Operand, other: Operand, *, out: Tensor | None = 
 def bitwise_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ^ other`."""
 def block_diag(*tensors: Tensor) -> Tensor:
-    """A matrix of zeros with these matrices along its diagonal."""
+    """The block-diagonal matrix of these matrices."""
 def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The products of two equally long batches of matrices."""
+    """The batched matrix product of two 3-D tensors. It does not broadcast."""
 def broadcast_shapes(*shapes: Any) -> Size:
     """The shape that these broadcast to."""
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -119,15 +119,15 @@ def broadcast_to(input: Tensor, size: Any) -> Tensor:
 def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False, out: Tensor | None = None) -> Tensor:
     """`searchsorted` in one vector of `boundaries`."""
 def cartesian_prod(*tensors: Tensor) -> Tensor:
-    """A row for each way to take one element of every vector."""
+    """The Cartesian product of vectors, with a row for each combination."""
 def cat(tensors: Tensors, dim: int = 0, *, out: Tensor | None = None, axis: int = 0) -> Tensor:
-    """The tensors, one after another along `dim`."""
+    """Concatenates the tensors along `dim`."""
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = 'use_mm_for_euclid_dist_if_necessary', *, out: Tensor | None = None) -> Tensor:
-    """The `p`-norm of each row of `x1` less each of `x2`. It subtracts in any `compute_mode`."""
+    """The `p`-norm distance from each row of `x1` to each of `x2`. `compute_mode` is ignored."""
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The least whole number that is not less."""
+    """Rounds up to an integer."""
 def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """The triangular L with `L @ L.mT = input`, or its transpose. It reads only that triangle."""
+    """The Cholesky factor L with `L @ L.mT = input`, or `L.mT` if `upper`. Reads that triangle."""
 def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `input`."""
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -135,7 +135,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False, *, out: T
 def chunk(input: Tensor, chunks: int, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
     """`split` into at most `chunks` views."""
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
-    """`input`, raised to `min` and then lowered to `max`. Any NaN stays."""
+    """Clamps each element to the range from `min` to `max`, in that order. NaN propagates."""
 def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
     """`clamp` with an upper limit."""
 def clamp_min(input: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -147,9 +147,9 @@ def column_stack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
 def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0, *, out: Tensor | None = None) -> Tensor:
     """`nn.functional.pad` with a constant."""
 def copysign(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The size of `input` with the sign of `other`."""
+    """The magnitude of `input` with the sign of `other`."""
 def corrcoef(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The correlation of the rows."""
+    """The matrix of Pearson correlation coefficients of the rows."""
 def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The cosine of an angle in radians."""
 def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -157,21 +157,21 @@ def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def count_nonzero(input: Tensor, dim: Ints | None = None, *, out: Tensor | None = None, axis: Ints | None = None) -> Tensor:
     """The number of nonzero elements over `dim`, or over all dimensions."""
 def cov(input: Tensor, *, correction: float = 1, fweights: Tensor | None = None, aweights: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """The covariance of the rows. Columns may have frequencies, and weights of reliability."""
+    """The covariance matrix of the rows, with optional frequency and reliability weights."""
 def cross(input: Tensor, other: Tensor, dim: int | None = None, *, out: Tensor | None = None, axis: int | None = None) -> Tensor:
     """The cross products of the vectors along `dim`: by default the first of size 3."""
 @overload
 def cummax(input: Tensor, dim: int, *, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
-    """The greatest element so far along `dim`, and its last position."""
+    """The cumulative maximum along `dim`, and its index. Ties give the last index."""
 @overload
 def cummax(input: Tensor, *, axis: int, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
-    """The greatest element so far along `dim`, and its last position."""
+    """The cumulative maximum along `dim`, and its index. Ties give the last index."""
 @overload
 def cummin(input: Tensor, dim: int, *, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
-    """The least element so far along `dim`, and its last position."""
+    """The cumulative minimum along `dim`, and its index. Ties give the last index."""
 @overload
 def cummin(input: Tensor, *, axis: int, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
-    """The least element so far along `dim`, and its last position."""
+    """The cumulative minimum along `dim`, and its index. Ties give the last index."""
 @overload
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None) -> Tensor:
     """The running product along `dim`. Bools and integers give int64."""
@@ -185,9 +185,9 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor |
 def cumsum(input: Tensor, *, axis: int, dtype: DType | None = None, out: Tensor | None = None) -> Tensor:
     """The running sum along `dim`. Bools and integers give int64."""
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None, axis: int = -1) -> Tensor:
-    """`trapezoid` up to each sample but the first."""
+    """The cumulative integral of `y` along `dim`, by the trapezoidal rule."""
 def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Degrees as radians."""
+    """Converts degrees to radians."""
 def det(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The determinant of each matrix in the last two dimensions."""
 def detach(input: Tensor) -> Tensor:
@@ -195,7 +195,7 @@ def detach(input: Tensor) -> Tensor:
 def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """The matrix with a vector on that diagonal, or that diagonal of a matrix."""
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1, *, out: Tensor | None = None) -> Tensor:
-    """Zeros, whose `diagonal` with these arguments is `input`."""
+    """Diagonal matrices in `dim1` and `dim2`, filled from the last dimension of `input`."""
 def diagflat(input: Tensor, offset: int = 0, *, out: Tensor | None = None) -> Tensor:
     """The matrix with the flattened `input` on that diagonal."""
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
@@ -203,7 +203,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Tensor | None = None) -> Tensor:
     """A copy of `input` whose `diagonal` is `src`."""
 def diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None, axis: int = -1) -> Tensor:
-    """Each element less the one before it along `dim`, `n` times over. Bools give `!=`."""
+    """The `n`th forward difference along `dim`. For bools, the difference is `!=`."""
 def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The derivative of `lgamma`."""
 def dist(input: Tensor, other: Tensor, p: float = 2, *, out: Tensor | None = None) -> Tensor:
@@ -217,13 +217,13 @@ def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
 def dstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
     """`cat` along the third dimension."""
 def einsum(*given: Any) -> Tensor:
-    """Sums products over the subscripts that the output lacks, as in `einsum("ij,jk->ik", a, b)`.
+    """Einstein summation, as in `einsum("ij,jk->ik", a, b)`.
 
-    Of several operands, the two with the smallest product go first."""
+    It contracts the operands in pairs, starting with the pair whose result is smallest."""
 def empty(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
-    """A tensor whose elements are not set."""
+    """An uninitialised tensor."""
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-    """`empty`, with the shape, dtype, device and order of `input`."""
+    """`empty`, with the shape, dtype, device and memory format of `input`."""
 def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input == other`."""
 def equal(input: Tensor, other: Tensor) -> bool:
@@ -231,7 +231,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
 def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The error function."""
 def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`1 - erf(input)`, without the cancellation."""
+    """`1 - erf(input)`, computed without cancellation."""
 def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `erf`."""
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -239,9 +239,9 @@ def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """2 to the power of each element."""
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`exp(input) - 1`, without the cancellation."""
+    """`exp(input) - 1`, accurate near 0."""
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
-    """Ones on the diagonal of an `n` by `m` matrix of zeros."""
+    """The `n` by `m` identity matrix. `m` defaults to `n`."""
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merges the dimensions from `start_dim` to `end_dim`."""
 def flip(input: Tensor, *listed: Any, dims: Any = None, out: Tensor | None = None) -> Tensor:
@@ -253,56 +253,56 @@ def flipud(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def float_power(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ** exponent`, in float64."""
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The greatest whole number that is not greater."""
+    """Rounds down to an integer."""
 def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input // other`, rounded down."""
 def fmax(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The larger of each pair, or the other if one is NaN."""
+    """The elementwise maximum. If just one operand is NaN, the result is the other."""
 def fmin(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The smaller of each pair, or the other if one is NaN."""
+    """The elementwise minimum. If just one operand is NaN, the result is the other."""
 def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The remainder with the sign of `input`."""
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input - trunc(input)`."""
 def frexp(input: Tensor, *, out: Sequence[Tensor] | None = None) -> MantissaAndExponent:
-    """The arguments of `ldexp` that give `input`, with a mantissa of size from 1/2 up to 1."""
+    """Splits each element into a mantissa, of magnitude in [0.5, 1), and a base-2 exponent."""
 def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
     """A tensor that shares the memory of another library's array, or of a DLPack capsule.
 
     It is a copy if `copy` is true, or if `device` is another one; `copy=False` then raises. Memory
     that its library holds to be immutable, as JAX does, gives a tensor that refuses writes."""
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
-    """A tensor that shares the array's memory. That of a read-only array cannot be written to."""
+    """A tensor that shares the array's memory. A read-only array gives a read-only tensor."""
 def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
-    """A tensor of one value, whose type gives the default dtype."""
+    """A tensor filled with `fill_value`. The default dtype is inferred from that value."""
 def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
-    """`full`, with the shape, dtype, device and order of `input`."""
+    """`full`, with the shape, dtype, device and memory format of `input`."""
 @overload
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor:
-    """The elements of `input` whose position along `dim` is in `index`, and otherwise their own."""
+    """Gathers along `dim`. For `dim=1`, `result[i, j] = input[i, index[i, j]]`."""
 @overload
 def gather(input: Tensor, *, axis: int, index: Tensor, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor:
-    """The elements of `input` whose position along `dim` is in `index`, and otherwise their own."""
+    """Gathers along `dim`. For `dim=1`, `result[i, j] = input[i, index[i, j]]`."""
 def gcd(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The greatest common divisor, and 0 for two zeros."""
 def ge(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input >= other`."""
 def get_default_dtype() -> DType:
-    """The dtype that Python's floats become."""
+    """The default floating-point dtype, which Python floats are converted to."""
 def gradient(input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edge_order: int = 1, axis: Ints | None = None) -> tuple[Tensor, ...]:
-    """The derivative along each of `dim`, for samples at some points or a distance apart."""
+    """Estimates the derivative along each of `dim` by second-order central differences."""
 def gt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input > other`."""
 def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
     """0 where `input` is negative, `values` where it is zero, and 1 where it is positive."""
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None) -> Tensor:
-    """The count in each of `bins` equal parts of a range, by default that of `input`."""
+    """A histogram of `bins` equal bins from `min` to `max`, by default the range of `input`."""
 def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the second dimension, or the only one. Sections must be equal."""
 def hstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
     """`cat` along the second dimension, or the only one."""
 def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`sqrt(input ** 2 + other ** 2)`, without the overflow."""
+    """`sqrt(input ** 2 + other ** 2)`, computed without overflow."""
 def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind and order 0."""
 @overload
@@ -326,7 +326,7 @@ def index_fill(input: Tensor, *, axis: int, index: Tensor, value: Operand, out: 
 def index_put(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put_` on a copy."""
 def index_put_(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
-    """`input[indices] = values`. With `accumulate` it adds, as often as an index occurs."""
+    """`input[indices] = values`, or with `accumulate`, `+=`. Duplicate indices all accumulate."""
 @overload
 def index_reduce(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
     """`scatter_reduce`, for the slices along `dim` that `index` lists."""
@@ -335,14 +335,14 @@ def index_reduce(input: Tensor, *, axis: int, index: Tensor, source: Tensor, red
     """`scatter_reduce`, for the slices along `dim` that `index` lists."""
 @overload
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The slices along `dim` that `index` lists."""
+    """Selects the slices along `dim` at the indices in `index`."""
 @overload
 def index_select(input: Tensor, *, axis: int, index: Tensor, out: Tensor | None = None) -> Tensor:
-    """The slices along `dim` that `index` lists."""
+    """Selects the slices along `dim` at the indices in `index`."""
 def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Sums the products over the last dimension of each."""
+    """The inner product over the last dimension of each operand."""
 def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`linalg.inv`."""
+    """The inverse of each matrix. An alias of `linalg.inv`."""
 def is_complex(input: Tensor) -> bool:
     """False, for any tensor."""
 def is_floating_point(input: Tensor) -> bool:
@@ -368,9 +368,9 @@ def isreal(input: Tensor) -> Tensor:
 def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product: a block of `other` for each element of `input`."""
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, axis: int = -1, keepdims: bool = False) -> ValuesAndIndices:
-    """The `k`th least element along `dim`, counted from 1, and its position."""
+    """The `k`th smallest element along `dim`, counted from 1, and its index."""
 def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The least common multiple, and 0 if either is."""
+    """The least common multiple, or 0 if either operand is 0."""
 def ldexp(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input * 2 ** other`."""
 def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -378,7 +378,7 @@ def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
 def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input + weight * (end - input)`."""
 def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm of the size of the gamma function."""
+    """The logarithm of the absolute value of the gamma function."""
 def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`."""
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -386,25 +386,25 @@ def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 10."""
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`log(1 + input)`, without the rounding of the sum."""
+    """`log(1 + input)`, accurate near 0."""
 def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 2."""
 @overload
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """`log(softmax(input, dim))`, without the underflow."""
+    """`log(softmax(input, dim))`, computed without underflow."""
 @overload
 def log_softmax(input: Tensor, *, axis: int, dtype: DType | None = None) -> Tensor:
-    """`log(softmax(input, dim))`, without the underflow."""
+    """`log(softmax(input, dim))`, computed without underflow."""
 def logaddexp(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`log(exp(input) + exp(other))`, without the overflow."""
+    """`log(exp(input) + exp(other))`, computed without overflow."""
 def logaddexp2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`log2(2 ** input + 2 ** other)`, without the overflow."""
+    """`log2(2 ** input + 2 ** other)`, computed without overflow."""
 @overload
 def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
-    """`log(cumsum(exp(input), dim))`, without the overflow."""
+    """`log(cumsum(exp(input), dim))`, computed without overflow."""
 @overload
 def logcumsumexp(input: Tensor, *, axis: int, out: Tensor | None = None) -> Tensor:
-    """`log(cumsum(exp(input), dim))`, without the overflow."""
+    """`log(cumsum(exp(input), dim))`, computed without overflow."""
 def logdet(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of `det`: NaN if that is negative."""
 def logical_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -416,67 +416,67 @@ def logical_or(input: Operand, other: Operand, *, out: Tensor | None = None) -> 
 def logical_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether exactly one element is nonzero."""
 def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
-    """The inverse of `sigmoid`. With `eps`, `input` is first kept that far from 0 and 1."""
+    """The inverse of `sigmoid`. With `eps`, `input` is first clamped to [eps, 1 - eps]."""
 def logspace(start: Number, end: Number, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
     """`base` to the power of each value of `linspace`."""
 @overload
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
-    """`log(exp(input).sum(dim))`, without the overflow."""
+    """`log(exp(input).sum(dim))`, computed without overflow."""
 @overload
 def logsumexp(input: Tensor, *, axis: Ints, keepdim: bool = False, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
-    """`log(exp(input).sum(dim))`, without the overflow."""
+    """`log(exp(input).sum(dim))`, computed without overflow."""
 def lt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input < other`."""
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`linalg.lu_solve`, with the right-hand side first."""
 def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True, *, out: Sequence[Tensor] | None = None) -> Unpacked:
-    """The results of `linalg.lu`, from those of `linalg.lu_factor`."""
+    """Unpacks the results of `linalg.lu_factor` into `P`, `L` and `U`."""
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    """A copy of `input` with `value` where `mask` holds. The two broadcast together."""
+    """A copy of `input` with `value` where `mask` is true. The two tensors broadcast together."""
 def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    """Writes `value` to `input` where `mask`, which broadcasts to its shape, holds."""
+    """Writes `value` to `input` where `mask` is true. `mask` broadcasts to the shape of `input`."""
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`masked_scatter_` on a copy. `input` and `mask` broadcast together."""
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The elements where `mask` holds, as a vector. The two broadcast together."""
+    """The elements where `mask` is true, as a 1-D tensor. `input` and `mask` broadcast together."""
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The matrix product over the last two dimensions. Vectors count, and batches broadcast."""
+    """The matrix product over the last two dimensions. It accepts vectors, and broadcasts batches."""
 def matrix_exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The exponential: a Taylor series of the matrix over a power of two, squared as often."""
+    """The matrix exponential, by scaling and squaring with a Taylor series."""
 def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
-    """The product of `n` copies of a matrix, or for a negative `n` of its inverse."""
+    """The `n`th power of a square matrix. A negative `n` gives powers of the inverse."""
 @overload
 def max(input: Tensor, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
-    """The greatest element; or those along `dim` and their first positions; or `maximum`."""
+    """The maximum; with `dim`, the maxima and their first indices; with `other`, `maximum`."""
 @overload
 def max(input: Tensor, *, axis: int, keepdim: bool = False, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
-    """The greatest element; or those along `dim` and their first positions; or `maximum`."""
+    """The maximum; with `dim`, the maxima and their first indices; with `other`, `maximum`."""
 @overload
 def max(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor:
-    """The greatest element; or those along `dim` and their first positions; or `maximum`."""
+    """The maximum; with `dim`, the maxima and their first indices; with `other`, `maximum`."""
 def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The larger of each pair, or NaN if either is."""
+    """The elementwise maximum. NaN propagates."""
 def mean(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
     """The mean over `dim`, or over all dimensions."""
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | Sequence[Tensor] | None = None, axis: int | None = None, keepdims: bool = False) -> Any:
-    """The lower middle element; or those along `dim`, and their positions. Any NaN gives NaN."""
+    """The lower median; or with `dim`, the medians and their indices. Any NaN gives NaN."""
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    """Each vector, expanded along the dimensions of the others. "xy" swaps the first two."""
+    """Coordinate grids from vectors. `indexing="xy"` swaps the first two dimensions."""
 @overload
 def min(input: Tensor, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
-    """The least element; or those along `dim` and their first positions; or `minimum`."""
+    """The minimum; with `dim`, the minima and their first indices; with `other`, `minimum`."""
 @overload
 def min(input: Tensor, *, axis: int, keepdim: bool = False, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
-    """The least element; or those along `dim` and their first positions; or `minimum`."""
+    """The minimum; with `dim`, the minima and their first indices; with `other`, `minimum`."""
 @overload
 def min(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor:
-    """The least element; or those along `dim` and their first positions; or `minimum`."""
+    """The minimum; with `dim`, the minima and their first indices; with `other`, `minimum`."""
 def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The smaller of each pair, or NaN if either is."""
+    """The elementwise minimum. NaN propagates."""
 def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of two matrices."""
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, axis: int = -1, keepdims: bool = False) -> ValuesAndIndices:
-    """The least of the commonest values along `dim`, and its last position."""
+    """The most frequent value along `dim`, and its last index. Ties give the smallest value."""
 def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     """Moves dimensions to other places. The rest keep their order."""
 def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -484,11 +484,11 @@ def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def mul(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input * other`."""
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
-    """Positions drawn from each row of weights. Without replacement, weights of 0 come last."""
+    """Samples indices from each row of weights. Without replacement, zero weights come last."""
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of a matrix and a vector."""
 def mvlgamma(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm of the gamma function of dimension `p`."""
+    """The logarithm of the multivariate gamma function of dimension `p`."""
 def nan_to_num(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """Replaces NaN and the infinities: by default with 0 and the most extreme finite numbers."""
 def nanmean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
@@ -506,25 +506,25 @@ def ne(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`-input`."""
 def nextafter(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The neighbour of `input` in the direction of `other`."""
+    """The next representable value after `input` in the direction of `other`."""
 def nonzero(input: Tensor, *, as_tuple: bool = False, out: Tensor | Sequence[Tensor] | None = None) -> Any:
-    """The index of each nonzero element: a row each, or a vector for each dimension."""
+    """The indices of the nonzero elements: one row each, or with `as_tuple` one vector per dim."""
 def norm(input: Tensor, p: Any = 'fro', dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None, *, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """`linalg.vector_norm`; or if `p` is "nuc", `linalg.matrix_norm`."""
 def normal(mean: Operand = 0.0, std: Operand = 1.0, size: Any = None, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """Normal numbers: one for each `mean` and `std`, or of that `size`. They have no gradient."""
+    """Normal samples for each `mean` and `std`, or of shape `size`. They have no gradient."""
 def numel(input: Tensor) -> int:
     """The number of elements."""
 def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones."""
 def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-    """`ones`, with the shape, dtype, device and order of `input`."""
+    """`ones`, with the shape, dtype, device and memory format of `input`."""
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The matrix of each element of one vector times each of another."""
+    """The outer product of two vectors."""
 def permute(input: Tensor, dims: Any) -> Tensor:
     """Puts the dimensions in the order `dims`."""
 def pinverse(input: Tensor, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor:
-    """`linalg.pinv`."""
+    """The Moore-Penrose pseudoinverse. See `linalg.pinv`."""
 def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The `n`th derivative of `digamma`."""
 def positive(input: Tensor) -> Tensor:
@@ -534,27 +534,27 @@ def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tens
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The product along `dim`, or of all elements. Bools and integers give int64."""
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """Writes, or adds, `source` to the places that `take` would read."""
+    """Writes `source` at these indices of the flattened `input`, or with `accumulate` adds it."""
 def qr(input: Tensor, some: bool = True, *, out: Sequence[Tensor] | None = None) -> QAndR:
-    """`linalg.qr`."""
+    """The QR decomposition: reduced if `some`, and otherwise complete. See `linalg.qr`."""
 def quantile(input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = 'linear', out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The value below which the share `q` of the elements lies. Several `q` add a first dim."""
+    """The `q`th quantile over `dim`. If `q` is a vector, it gives the result's first dimension."""
 def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Radians as degrees."""
+    """Converts radians to degrees."""
 def rand(*sizes: Any, size: Any = None, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """Uniform numbers from 0 up to, but without, 1."""
+    """Random numbers from the uniform distribution on [0, 1)."""
 def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """`rand`, with the shape, dtype, device and order of `input`."""
+    """`rand`, with the shape, dtype, device and memory format of `input`."""
 def randint(*given: Any, low: Any = None, high: Any = None, size: Any = None, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """`randint(high, size)` or `randint(low, high, size)`: uniform, and without `high`."""
+    """`randint(high, size)` or `randint(low, high, size)`: uniform integers in [low, high)."""
 def randint_like(input: Tensor, *given: Any, low: Any = None, high: Any = None, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """`randint`, with the shape, dtype, device and order of `input`."""
+    """`randint`, with the shape, dtype, device and memory format of `input`."""
 def randn(*sizes: Any, size: Any = None, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """Standard normal numbers."""
+    """Random numbers from the standard normal distribution."""
 def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """`randn`, with the shape, dtype, device and order of `input`."""
+    """`randn`, with the shape, dtype, device and memory format of `input`."""
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """The numbers from 0 up to `n`, in a random order."""
+    """A random permutation of the integers from 0 to `n - 1`."""
 def ravel(input: Tensor) -> Tensor:
     """The elements as a contiguous vector."""
 def real(input: Tensor) -> Tensor:
@@ -572,43 +572,43 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float, *, out: Tensor | N
 def renorm(input: Tensor, p: float, *, axis: int, maxnorm: float, out: Tensor | None = None) -> Tensor:
     """Scales down each slice along `dim` whose `p`-norm is over `maxnorm`."""
 def repeat_interleave(input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None, out: Tensor | None = None, axis: int | None = None) -> Tensor:
-    """Each slice along `dim`, or each element, so many times in a row."""
+    """Repeats each slice along `dim`, or each element of the flattened tensor, `repeats` times."""
 def reshape(input: Tensor, shape: Any) -> Tensor:
     """The same elements in another shape: a view if there is one, and otherwise a copy."""
 def result_type(tensor1: Operand, tensor2: Operand) -> DType:
     """The dtype of arithmetic between two tensors or numbers."""
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None, *, out: Tensor | None = None) -> Tensor:
-    """Moves elements forward along `dims`, or as if flattened. The last come round to the front."""
+    """Shifts the elements circularly along `dims`, or along the flattened tensor."""
 def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1), *, out: Tensor | None = None) -> Tensor:
-    """`k` quarter turns, from the first of `dims` towards the second."""
+    """Rotates by 90 degrees `k` times, from the first of `dims` towards the second."""
 def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
-    """The nearest number with so many decimal places. Halves go to the even neighbour."""
+    """Rounds to `decimals` decimal places, with ties to even."""
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / sqrt(input)`."""
 def rsub(input: Tensor, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`other - alpha * input`."""
 def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
-    """A 0-d tensor, by default of the default float."""
+    """A 0-d tensor that holds `s`. Its dtype defaults to the default floating-point dtype."""
 @overload
 def scatter(input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
-    """Writes each element of `src` to the place that `gather` would read."""
+    """Writes each element of `src` to the position along `dim` that `index` gives for it."""
 @overload
 def scatter(input: Tensor, *, axis: int, index: Tensor, src: Operand | None = None, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
-    """Writes each element of `src` to the place that `gather` would read."""
+    """Writes each element of `src` to the position along `dim` that `index` gives for it."""
 @overload
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Adds each element of `src` at the place that `gather` would read."""
+    """Adds each element of `src` at the position along `dim` that `index` gives for it."""
 @overload
 def scatter_add(input: Tensor, *, axis: int, index: Tensor, src: Tensor, out: Tensor | None = None) -> Tensor:
-    """Adds each element of `src` at the place that `gather` would read."""
+    """Adds each element of `src` at the position along `dim` that `index` gives for it."""
 @overload
 def scatter_reduce(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
-    """`scatter`, but what meets at one place gives its "sum", "prod", "mean", "amax" or "amin"."""
+    """`scatter` that reduces the values at an index by "sum", "prod", "mean", "amax" or "amin"."""
 @overload
 def scatter_reduce(input: Tensor, *, axis: int, index: Tensor, src: Tensor, reduce: str, include_self: bool = True, out: Tensor | None = None) -> Tensor:
-    """`scatter`, but what meets at one place gives its "sum", "prod", "mean", "amax" or "amin"."""
+    """`scatter` that reduces the values at an index by "sum", "prod", "mean", "amax" or "amin"."""
 def searchsorted(sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """Where each value belongs in its row of `sorted_sequence`: before equal ones, or `right`."""
+    """Each value's insertion index in its sorted row: before equal ones, or after if `right`."""
 @overload
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`."""
@@ -622,15 +622,15 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int, *, out: Ten
 def select_scatter(input: Tensor, src: Tensor, *, axis: int, index: int, out: Tensor | None = None) -> Tensor:
     """A copy of `input` whose `select` is `src`."""
 def set_default_dtype(d: DType) -> None:
-    """Sets the dtype that Python's floats become, in all threads."""
+    """Sets the default floating-point dtype, for all threads."""
 def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: Any = None) -> None:
-    """Sets the digits shown, the size from which tensors are abridged, and the width of a line."""
+    """Sets how tensors print: the precision, the summarisation threshold and the line width."""
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-input))`."""
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """-1, 0 or 1; and 0 for NaN."""
+    """The sign of each element: -1, 0 or 1. NaN gives 0."""
 def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Whether the sign is minus, as it is for -0.0."""
+    """Whether the sign bit is set, as it is for -0.0."""
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sine of an angle in radians."""
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -638,13 +638,13 @@ def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic sine."""
 def slice(input: Tensor, slice_tup_list: Sequence[Sequence[int | None]]) -> Tensor:
-    """A view by one `(start, stop, step)` for each leading dimension."""
+    """A view that slices each leading dimension by a `(start, stop, step)` triple."""
 def slice_scatter(input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1, *, out: Tensor | None = None, axis: int = 0) -> Tensor:
     """A copy of `input` whose slice along `dim` is `src`."""
 def slice_update(input: Tensor, update: Tensor, slice_tup_list: Sequence[Sequence[int | None]]) -> Tensor:
     """Writes `update` to `slice(input, slice_tup_list)`, and returns `input`."""
 def slogdet(A: Tensor, *, out: Sequence[Tensor] | None = None) -> SignAndLogarithm:
-    """The sign of `det`, and the logarithm of its size."""
+    """The sign of the determinant, and the logarithm of its absolute value."""
 @overload
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`exp(input)`, scaled so that it sums to 1 along `dim`."""
@@ -652,11 +652,11 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 def softmax(input: Tensor, *, axis: int, dtype: DType | None = None) -> Tensor:
     """`exp(input)`, scaled so that it sums to 1 along `dim`."""
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False, out: Sequence[Tensor] | None = None, axis: int = -1) -> ValuesAndIndices:
-    """The elements in order along `dim`, and where they were. It is always stable."""
+    """The sorted elements along `dim`, and their original indices. The sort is always stable."""
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
-    """Views along `dim`: of one length but for the last, or of each length in a list."""
+    """Splits along `dim` into views of one size (the last may be smaller), or of listed sizes."""
 def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
-    """Views of these lengths along `dim`."""
+    """Splits along `dim` into views of these sizes."""
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root."""
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -664,9 +664,9 @@ def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def squeeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Tensor:
     """Drops the dimensions of length 1, or those of them that `dim` names."""
 def stack(tensors: Tensors, dim: int = 0, *, out: Tensor | None = None, axis: int = 0) -> Tensor:
-    """Tensors of one shape, along a new dimension."""
+    """Joins tensors of the same shape along a new dimension."""
 def std(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """The standard deviation over `dim`. It divides by the count less `correction`, or 1."""
+    """The standard deviation over `dim`. The divisor is N - `correction` (default 1)."""
 def std_mean(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Sequence[Tensor] | None = None, axis: Any = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     """`std` and `mean`."""
 def sub(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
@@ -676,7 +676,7 @@ def sum(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = F
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Sequence[Tensor] | None = None) -> SingularColumns:
     """`linalg.svd`, with the transpose of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
-    """`transpose`."""
+    """Swaps two dimensions. An alias of `transpose`."""
 def t(input: Tensor) -> Tensor:
     """The transpose of a tensor of at most two dimensions."""
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -690,33 +690,33 @@ def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """A copy of a number, nested sequences, an array or a tensor."""
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
-    """So many views of nearly one length along `dim`; or those between the listed positions."""
+    """Splits along `dim` into that many views of nearly equal size, or at the listed indices."""
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Tensor | None = None) -> Tensor:
-    """Sums over the last `dims` dimensions of `a` and the first of `b`; or over two lists."""
+    """Contracts the last `dims` dimensions of `a` with the first of `b`, or two lists of dims."""
 def tile(input: Tensor, *sizes: Any, dims: Any = None) -> Tensor:
     """`repeat`, with a count of 1 for leading dimensions that have none."""
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, out: Sequence[Tensor] | None = None, axis: int = -1) -> ValuesAndIndices:
-    """The `k` greatest or least elements along `dim`, always in order, and their positions."""
+    """The `k` largest or smallest elements along `dim`, always sorted, and their indices."""
 def trace(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sum of a matrix's diagonal."""
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swaps two dimensions."""
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None, axis: int = -1) -> Tensor:
-    """The integral of the straight lines between samples, at the points `x` or `dx` apart."""
+    """Integrates `y` along `dim` by the trapezoidal rule, at points `x` or with spacing `dx`."""
 def triangular_solve(input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False, *, out: Sequence[Tensor] | None = None) -> SolutionAndCoefficients:
     """`linalg.solve_triangular`, and a copy of `A`."""
 def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Each matrix with zeros above that diagonal, which is counted up from the main one."""
+    """The lower triangle of each matrix, from `diagonal` down. The main diagonal is 0."""
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The rows, and under them the columns, of the elements that `tril` keeps."""
+    """The row and column indices of a matrix's lower triangle, as a 2 by N tensor."""
 def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Each matrix with zeros below that diagonal, which is counted up from the main one."""
+    """The upper triangle of each matrix, from `diagonal` up. The main diagonal is 0."""
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The rows, and under them the columns, of the elements that `triu` keeps."""
+    """The row and column indices of a matrix's upper triangle, as a 2 by N tensor."""
 def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input / other`. Integers give the default float."""
+    """`input / other`. Integers are promoted to the default floating-point dtype."""
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The next whole number towards zero."""
+    """Rounds towards zero to an integer."""
 def unbind(input: Tensor, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
     """Each slice along `dim`, as a view."""
 @overload
@@ -730,7 +730,7 @@ def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, ret
 def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, axis: int | None = None) -> Any:
     """The first of each run of equal elements, or of equal slices along `dim`."""
 def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
-    """The index in `shape` of each position in its flattened form."""
+    """Converts flat indices to a tuple of coordinates in a tensor of this `shape`."""
 @overload
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Adds a dimension of length 1."""
@@ -740,21 +740,21 @@ def unsqueeze(input: Tensor, *, axis: int) -> Tensor:
 def vander(x: Tensor, N: int | None = None, increasing: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The Vandermonde matrix: a row of `N` powers for each element."""
 def var(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """The variance over `dim`. It divides by the count less `correction`, or 1."""
+    """The variance over `dim`. The divisor is N - `correction` (default 1)."""
 def var_mean(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Sequence[Tensor] | None = None, axis: Any = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`dot`."""
+    """The dot product of two vectors. It equals `dot`, since no tensor is complex."""
 def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the first dimension. Sections must be equal."""
 def vstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
     """`cat` along the first dimension. A vector is a row."""
 @overload
 def where(condition: Tensor) -> tuple[Tensor, ...]:
-    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where."""
+    """`input` where `condition` is true, else `other`. With neither, the true elements' indices."""
 @overload
 def where(condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where."""
+    """`input` where `condition` is true, else `other`. With neither, the true elements' indices."""
 def xlogy(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input * log(other)`, but 0 where `input` is 0 and `other` is not NaN."""
 def zero_(input: Tensor) -> Tensor:
@@ -762,7 +762,7 @@ def zero_(input: Tensor) -> Tensor:
 def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of zeros."""
 def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-    """`zeros`, with the shape, dtype, device and order of `input`."""
+    """`zeros`, with the shape, dtype, device and memory format of `input`."""
 absolute = abs
 arccos = acos
 arccosh = acosh

@@ -9,9 +9,9 @@ from flowjit.ir.dtypes import DType
 from typing import Any
 
 def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """The triangular L with `L @ L.mT = input`, or its transpose. It reads only that triangle."""
+    """The Cholesky factor L with `L @ L.mT = input`, or `L.mT` if `upper`. Reads that triangle."""
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False, out: Sequence[Tensor] | None = None) -> FactorAndInfo:
-    """`cholesky`, and for each matrix an int32: 0, or the order of the minor at which it failed."""
+    """`cholesky`, with an int32 `info` for each matrix: 0, or the order of the failing minor."""
 def cond(A: Tensor, p: Any = None, *, out: Tensor | None = None) -> Tensor:
     """The condition number in the `matrix_norm` of order `p`: by default 2."""
 def cross(input: Tensor, other: Tensor, *, dim: int = -1, out: Tensor | None = None, axis: int = -1) -> Tensor:
@@ -21,37 +21,37 @@ def det(A: Tensor, *, out: Tensor | None = None) -> Tensor:
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """`diagonal`, by default of the last two dimensions."""
 def eigh(A: Tensor, UPLO: str = 'L', *, out: Sequence[Tensor] | None = None) -> Eigen:
-    """The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
+    """The eigenvalues of a symmetric matrix in ascending order, and its eigenvectors as columns."""
 def eigvalsh(A: Tensor, UPLO: str = 'L', *, out: Tensor | None = None) -> Tensor:
-    """The eigenvalues of `eigh`."""
+    """The eigenvalues of a symmetric matrix, in ascending order."""
 def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix in the last two dimensions.
 
     Raises `LinAlgError` if elimination with row pivoting meets a pivot that is exactly zero."""
 def inv_ex(A: Tensor, *, check_errors: bool = False, out: Any = None) -> InverseAndInfo:
-    """The inverses, and for each an int32: 0, or the 1-based number of its first zero pivot."""
+    """`inv`, with an int32 `info` for each matrix: 0, or its first zero pivot, from 1."""
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None, out: Sequence[Tensor] | None = None) -> LeastSquares:
-    """The least X among those that bring `A @ X` closest to `B`.
+    """The minimum-norm least-squares solution of `A @ X = B`.
 
     It always uses `svd`. `driver` decides which other results are given, as it does in PyTorch."""
 def lu(A: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None) -> Unpacked:
-    """The permutation, lower and upper triangle with `P @ L @ U = A`."""
+    """The LU decomposition with partial pivoting, `P @ L @ U = A`."""
 def lu_factor(A: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None) -> Factors:
-    """L without its ones and U in one matrix; and the row, from 1, that each was swapped with."""
+    """The LU factorisation in LAPACK's form: L and U packed in one matrix, and 1-based pivots."""
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False, out: Sequence[Tensor] | None = None) -> FactorsAndInfo:
-    """`lu_factor`, and for each matrix an int32: 0, or the number of its first zero pivot."""
+    """`lu_factor`, with an int32 `info` for each matrix: 0, or its first zero pivot, from 1."""
 def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False, out: Tensor | None = None) -> Tensor:
     """`solve`, given the results of `lu_factor`. With `adjoint`, for the transpose."""
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The matrix product over the last two dimensions. Vectors count, and batches broadcast."""
+    """The matrix product over the last two dimensions. It accepts vectors, and broadcasts batches."""
 def matrix_exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The exponential: a Taylor series of the matrix over a power of two, squared as often."""
+    """The matrix exponential, by scaling and squaring with a Taylor series."""
 def matrix_norm(A: Tensor, ord: Any = 'fro', dim: Ints = (-2, -1), keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: Ints = (-2, -1), keepdims: bool = False) -> Tensor:
     """A norm of the matrices in `dim`. Those of `ord` 2, -2 and "nuc" call `svdvals`."""
 def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
-    """The product of `n` copies of a matrix, or for a negative `n` of its inverse."""
+    """The `n`th power of a square matrix. A negative `n` gives powers of the inverse."""
 def matrix_rank(A: Tensor, tol: Operand | None = None, hermitian: bool = False, *, atol: Operand | None = None, rtol: Operand | None = None, out: Tensor | None = None) -> Tensor:
-    """The number of singular values that `pinv` counts."""
+    """The numerical rank: the number of singular values above the tolerance, as in `pinv`."""
 def multi_dot(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
     """The product of matrices, in the cheapest order. The first and last may be vectors."""
 def norm(A: Tensor, ord: Any = None, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
@@ -59,28 +59,28 @@ def norm(A: Tensor, ord: Any = None, dim: Ints | None = None, keepdim: bool = Fa
 def pinv(A: Tensor, rcond: Operand | None = None, hermitian: bool = False, *, atol: Operand | None = None, rtol: Operand | None = None, out: Tensor | None = None) -> Tensor:
     """The pseudoinverse. Singular values up to `atol`, or `rtol` times the greatest, count as 0."""
 def qr(A: Tensor, mode: str = 'reduced', *, out: Sequence[Tensor] | None = None) -> QAndR:
-    """The orthonormal columns and upper triangle with `Q @ R = A`. Mode "r" leaves out `Q`."""
+    """The QR decomposition `Q @ R = A`. With mode "r", `Q` is empty."""
 def slogdet(A: Tensor, *, out: Sequence[Tensor] | None = None) -> SignAndLogarithm:
-    """The sign of `det`, and the logarithm of its size."""
+    """The sign of the determinant, and the logarithm of its absolute value."""
 def solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None) -> Tensor:
-    """The X with `A @ X = B`, or unless `left` with `X @ A = B`. `B` may be vectors.
+    """Solves `A @ X = B`, or `X @ A = B` if not `left`. `B` may be vectors.
 
     Raises `LinAlgError` if elimination with row pivoting meets a pivot that is exactly zero."""
 def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False, out: Sequence[Tensor] | None = None) -> ResultAndInfo:
-    """`solve`, and for each matrix an int32: 0, or the number of its first zero pivot."""
+    """`solve`, with an int32 `info` for each matrix: 0, or its first zero pivot, from 1."""
 def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False, out: Tensor | None = None) -> Tensor:
-    """The X with `A @ X = B`, or unless `left` with `X @ A = B`. It reads one triangle of `A`."""
+    """Solves `A @ X = B`, or `X @ A = B` if not `left`. It reads only one triangle of `A`."""
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None, out: Sequence[Tensor] | None = None) -> Singular:
-    """The factors with `U * S @ Vh = A`. The singular values `S` fall."""
+    """The singular value decomposition `U * S @ Vh = A`, with `S` in descending order."""
 def svdvals(A: Tensor, *, driver: str | None = None, out: Tensor | None = None) -> Tensor:
-    """The singular values of `svd`."""
+    """The singular values, in descending order."""
 def tensorinv(A: Tensor, ind: int = 2, *, out: Tensor | None = None) -> Tensor:
     """The inverse under `tensordot` over `ind` dimensions."""
 def tensorsolve(A: Tensor, B: Tensor, dims: Ints | None = None, *, out: Tensor | None = None) -> Tensor:
-    """The X with `tensordot(A, X, X.ndim) = B`, once `dims` of `A` are moved to the end."""
+    """Solves `tensordot(A, X, X.ndim) = B` for X, after moving `dims` of `A` to the end."""
 def vander(x: Tensor, *, N: int | None = None, out: Tensor | None = None) -> Tensor:
-    """A row of `N` rising powers for each element."""
+    """The Vandermonde matrix, with a row of `N` increasing powers for each element."""
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None, axis: int = -1) -> Tensor:
     """The inner products of the vectors along `dim`. The two broadcast together."""
 def vector_norm(x: Tensor, ord: float = 2, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
-    """`sum(abs(x) ** ord) ** (1 / ord)` over `dim`, or all dimensions; or the limit of that."""
+    """The vector norm of order `ord` over `dim`, or over all dimensions. `ord` may be 0 or ±inf."""

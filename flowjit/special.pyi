@@ -12,9 +12,9 @@ def entr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The error function."""
 def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`1 - erf(input)`, without the cancellation."""
+    """`1 - erf(input)`, computed without cancellation."""
 def erfcx(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`erfc(input) * exp(input ** 2)`, without the underflow."""
+    """`erfc(input) * exp(input ** 2)`, computed without underflow."""
 def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `erf`."""
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -22,45 +22,45 @@ def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def expit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-input))`."""
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`exp(input) - 1`, without the cancellation."""
+    """`exp(input) - 1`, accurate near 0."""
 def gammaln(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm of the size of the gamma function."""
+    """The logarithm of the absolute value of the gamma function."""
 def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind and order 0."""
 def i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`i0(input) * exp(-abs(input))`, without the overflow."""
+    """`i0(input) * exp(-abs(input))`, computed without overflow."""
 def i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind and order 1."""
 def i1e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`i1(input) * exp(-abs(input))`, without the overflow."""
+    """`i1(input) * exp(-abs(input))`, computed without overflow."""
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`log(1 + input)`, without the rounding of the sum."""
+    """`log(1 + input)`, accurate near 0."""
 def log_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`log(ndtr(input))`, without the underflow."""
+    """`log(ndtr(input))`, computed without underflow."""
 @overload
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """`log(softmax(input, dim))`, without the underflow."""
+    """`log(softmax(input, dim))`, computed without underflow."""
 @overload
 def log_softmax(input: Tensor, *, axis: int, dtype: DType | None = None) -> Tensor:
-    """`log(softmax(input, dim))`, without the underflow."""
+    """`log(softmax(input, dim))`, computed without underflow."""
 def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
-    """The inverse of `sigmoid`. With `eps`, `input` is first kept that far from 0 and 1."""
+    """The inverse of `sigmoid`. With `eps`, `input` is first clamped to [eps, 1 - eps]."""
 @overload
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
-    """`log(exp(input).sum(dim))`, without the overflow."""
+    """`log(exp(input).sum(dim))`, computed without overflow."""
 @overload
 def logsumexp(input: Tensor, *, axis: Ints, keepdim: bool = False, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
-    """`log(exp(input).sum(dim))`, without the overflow."""
+    """`log(exp(input).sum(dim))`, computed without overflow."""
 def multigammaln(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm of the gamma function of dimension `p`."""
+    """The logarithm of the multivariate gamma function of dimension `p`."""
 def ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The distribution function of the standard normal distribution."""
+    """The cumulative distribution function of the standard normal distribution."""
 def ndtri(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `ndtr`."""
 def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The `n`th derivative of `digamma`."""
 def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
-    """The nearest number with so many decimal places. Halves go to the even neighbour."""
+    """Rounds to `decimals` decimal places, with ties to even."""
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sin(π input) / (π input)`, and 1 at 0."""
 @overload

@@ -40,7 +40,7 @@ class TensorMethods(_Conversions):
     def __copy__(self) -> Tensor: ...
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        """Version 3. A consumer has to wait for the stream that it names."""
+        """The CUDA array interface, version 3. A consumer must synchronise with its `stream`."""
     def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor: ...
     def __delitem__(self, index: Any) -> None: ...
     def __dlpack__(self, *, stream: int | None = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None) -> Any:
@@ -118,7 +118,7 @@ class TensorMethods(_Conversions):
     def __rtruediv__(self, other: Any) -> Tensor: ...
     def __rxor__(self, other: Any) -> Tensor: ...
     def __setitem__(self, index: Any, value: Any) -> None:
-        """Writes `value`, broadcast and cast, as if it were copied first; or on an error, nothing."""
+        """Assigns `value`, broadcast and cast. It may overlap the target. An error writes nothing."""
     def __sub__(self, other: Any) -> Tensor: ...
     def __truediv__(self, other: Any) -> Tensor: ...
     def __xor__(self, other: Any) -> Tensor: ...
@@ -166,9 +166,9 @@ class TensorMethods(_Conversions):
     def allclose(self, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
         """Whether `isclose` holds everywhere."""
     def amax(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
-        """The greatest element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
+        """The maximum over `dim`, or over all dimensions. Any NaN makes the result NaN."""
     def amin(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
-        """The least element over `dim`, or over all dimensions. Any NaN makes the result NaN."""
+        """The minimum over `dim`, or over all dimensions. Any NaN makes the result NaN."""
     def aminmax(self, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None, axis: int | None = None, keepdims: bool = False) -> MinAndMax:
         """`amin` and `amax`."""
     def angle(self, *, out: Tensor | None = None) -> Tensor:
@@ -176,15 +176,15 @@ class TensorMethods(_Conversions):
     def any(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
         """Whether some element over `dim`, or over all dimensions, is nonzero."""
     def argmax(self, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
-        """The position of the first NaN or greatest element, along `dim` or flattened."""
+        """The index of the first maximum or NaN along `dim`, or in the flattened tensor."""
     def argmin(self, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
-        """The position of the first NaN or least element, along `dim` or flattened."""
+        """The index of the first minimum or NaN along `dim`, or in the flattened tensor."""
     def argsort(self, dim: int = -1, descending: bool = False, stable: bool | None = False, *, out: Tensor | None = None, axis: int = -1) -> Tensor:
         """The indices of `sort`."""
     def argwhere(self, *, out: Tensor | None = None) -> Tensor:
-        """`nonzero`."""
+        """The indices of the nonzero elements, one row each. The same as `nonzero`."""
     def as_strided(self, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
-        """Any view of the memory of `input` that stays within it."""
+        """A view with any size, strides and offset that stay within the storage of `input`."""
     def asin(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse sine."""
     def asin_(self) -> Tensor:
@@ -196,7 +196,7 @@ class TensorMethods(_Conversions):
     def atan(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse tangent."""
     def atan2(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        """The angle of the point whose height is `input` and whose first coordinate is `other`."""
+        """The arctangent of `input / other`, in the quadrant of the point (`other`, `input`)."""
     def atan2_(self, other: Operand) -> Tensor:
         """`atan2`, in place."""
     def atan_(self) -> Tensor:
@@ -212,13 +212,13 @@ class TensorMethods(_Conversions):
     def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
         """`baddbmm`, in place."""
     def bernoulli(self, p: float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
-        """1 with the probability in `input`, or with `p`; and otherwise 0."""
+        """Bernoulli samples: 1 with probability `input`, or `p` if that is given, and otherwise 0."""
     def bernoulli_(self, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
         """Fills with 1 with probability `p`, and otherwise 0."""
     def bfloat16(self, *, memory_format: devices.memory_format = ...) -> Tensor:
         """This tensor as bfloat16."""
     def bincount(self, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-        """How often each of 0, 1, 2 and so on occurs; or the sum of its `weights`."""
+        """Counts the occurrences of each non-negative integer, or sums their `weights`."""
     def bitwise_and(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input & other`."""
     def bitwise_and_(self, other: Operand) -> Tensor:
@@ -244,23 +244,23 @@ class TensorMethods(_Conversions):
     def bitwise_xor_(self, other: Operand) -> Tensor:
         """`bitwise_xor`, in place."""
     def bmm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """The products of two equally long batches of matrices."""
+        """The batched matrix product of two 3-D tensors. It does not broadcast."""
     def broadcast_to(self, size: Any) -> Tensor:
         """`input.expand(size)`."""
     def byte(self, *, memory_format: devices.memory_format = ...) -> Tensor:
         """This tensor as uint8."""
     def cauchy_(self, median: float = 0, sigma: float = 1, *, generator: Generator | None = None) -> Tensor:
-        """Fills with numbers of a Cauchy distribution."""
+        """Fills with samples from a Cauchy distribution."""
     def cdouble(self, *args: Any, **kwargs: Any) -> NoReturn: ...
     def ceil(self, *, out: Tensor | None = None) -> Tensor:
-        """The least whole number that is not less."""
+        """Rounds up to an integer."""
     def ceil_(self) -> Tensor:
         """`ceil`, in place."""
     def cfloat(self, *args: Any, **kwargs: Any) -> NoReturn: ...
     def char(self, *, memory_format: devices.memory_format = ...) -> Tensor:
         """This tensor as int8."""
     def cholesky(self, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
-        """The triangular L with `L @ L.mT = input`, or its transpose. It reads only that triangle."""
+        """The Cholesky factor L with `L @ L.mT = input`, or `L.mT` if `upper`. Reads that triangle."""
     def cholesky_inverse(self, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
         """The inverse of the matrix whose Cholesky factor is `input`."""
     def cholesky_solve(self, input2: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -268,7 +268,7 @@ class TensorMethods(_Conversions):
     def chunk(self, chunks: int, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
         """`split` into at most `chunks` views."""
     def clamp(self, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
-        """`input`, raised to `min` and then lowered to `max`. Any NaN stays."""
+        """Clamps each element to the range from `min` to `max`, in that order. NaN propagates."""
     def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor: ...
     def clamp_max(self, max: Operand, *, out: Tensor | None = None) -> Tensor:
         """`clamp` with an upper limit."""
@@ -281,15 +281,15 @@ class TensorMethods(_Conversions):
     def conj(self) -> Tensor:
         """`input` itself, since no tensor is complex."""
     def contiguous(self, memory_format: devices.memory_format = ...) -> Tensor:
-        """This tensor if its elements lie in that order without gaps, and a copy if not."""
+        """This tensor if it is contiguous in `memory_format`, and otherwise a copy that is."""
     def copy_(self, src: Operand, non_blocking: bool = False) -> Tensor:
         """Overwrites this tensor with `src`, broadcast and cast."""
     def copysign(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        """The size of `input` with the sign of `other`."""
+        """The magnitude of `input` with the sign of `other`."""
     def copysign_(self, other: Operand) -> Tensor:
         """`copysign`, in place."""
     def corrcoef(self, *, out: Tensor | None = None) -> Tensor:
-        """The correlation of the rows."""
+        """The matrix of Pearson correlation coefficients of the rows."""
     def cos(self, *, out: Tensor | None = None) -> Tensor:
         """The cosine of an angle in radians."""
     def cos_(self) -> Tensor:
@@ -301,7 +301,7 @@ class TensorMethods(_Conversions):
     def count_nonzero(self, dim: Ints | None = None, *, out: Tensor | None = None, axis: Ints | None = None) -> Tensor:
         """The number of nonzero elements over `dim`, or over all dimensions."""
     def cov(self, *, correction: float = 1, fweights: Tensor | None = None, aweights: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-        """The covariance of the rows. Columns may have frequencies, and weights of reliability."""
+        """The covariance matrix of the rows, with optional frequency and reliability weights."""
     def cpu(self) -> Tensor:
         """This tensor on the CPU."""
     def cross(self, other: Tensor, dim: int | None = None, *, out: Tensor | None = None, axis: int | None = None) -> Tensor:
@@ -310,16 +310,16 @@ class TensorMethods(_Conversions):
         """This tensor on a GPU: by default the one that it is on, or else the first."""
     @overload
     def cummax(self, dim: int, *, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
-        """The greatest element so far along `dim`, and its last position."""
+        """The cumulative maximum along `dim`, and its index. Ties give the last index."""
     @overload
     def cummax(self, *, axis: int, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
-        """The greatest element so far along `dim`, and its last position."""
+        """The cumulative maximum along `dim`, and its index. Ties give the last index."""
     @overload
     def cummin(self, dim: int, *, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
-        """The least element so far along `dim`, and its last position."""
+        """The cumulative minimum along `dim`, and its index. Ties give the last index."""
     @overload
     def cummin(self, *, axis: int, out: Sequence[Tensor] | None = None) -> ValuesAndIndices:
-        """The least element so far along `dim`, and its last position."""
+        """The cumulative minimum along `dim`, and its index. Ties give the last index."""
     @overload
     def cumprod(self, dim: int, *, dtype: DType | None = None, out: Tensor | None = None) -> Tensor:
         """The running product along `dim`. Bools and integers give int64."""
@@ -352,7 +352,7 @@ class TensorMethods(_Conversions):
     def data_ptr(self) -> int:
         """The address of the first element."""
     def deg2rad(self, *, out: Tensor | None = None) -> Tensor:
-        """Degrees as radians."""
+        """Converts degrees to radians."""
     def deg2rad_(self) -> Tensor:
         """`deg2rad`, in place."""
     def det(self, *, out: Tensor | None = None) -> Tensor:
@@ -363,7 +363,7 @@ class TensorMethods(_Conversions):
     def diag(self, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
         """The matrix with a vector on that diagonal, or that diagonal of a matrix."""
     def diag_embed(self, offset: int = 0, dim1: int = -2, dim2: int = -1, *, out: Tensor | None = None) -> Tensor:
-        """Zeros, whose `diagonal` with these arguments is `input`."""
+        """Diagonal matrices in `dim1` and `dim2`, filled from the last dimension of `input`."""
     def diagflat(self, offset: int = 0, *, out: Tensor | None = None) -> Tensor:
         """The matrix with the flattened `input` on that diagonal."""
     def diagonal(self, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
@@ -371,7 +371,7 @@ class TensorMethods(_Conversions):
     def diagonal_scatter(self, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Tensor | None = None) -> Tensor:
         """A copy of `input` whose `diagonal` is `src`."""
     def diff(self, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None, axis: int = -1) -> Tensor:
-        """Each element less the one before it along `dim`, `n` times over. Bools give `!=`."""
+        """The `n`th forward difference along `dim`. For bools, the difference is `!=`."""
     def digamma(self, *, out: Tensor | None = None) -> Tensor:
         """The derivative of `lgamma`."""
     def digamma_(self) -> Tensor:
@@ -398,7 +398,7 @@ class TensorMethods(_Conversions):
     def erf_(self) -> Tensor:
         """`erf`, in place."""
     def erfc(self, *, out: Tensor | None = None) -> Tensor:
-        """`1 - erf(input)`, without the cancellation."""
+        """`1 - erf(input)`, computed without cancellation."""
     def erfc_(self) -> Tensor:
         """`erfc`, in place."""
     def erfinv(self, *, out: Tensor | None = None) -> Tensor:
@@ -414,14 +414,14 @@ class TensorMethods(_Conversions):
     def exp_(self) -> Tensor:
         """`exp`, in place."""
     def expand(self, *sizes: Any, size: Any = None) -> Tensor:
-        """Repeats dimensions of length 1, and adds leading ones, by stride 0. -1 keeps a size."""
+        """A view broadcast to a larger shape, using strides of 0. A size of -1 is left unchanged."""
     def expand_as(self, other: Tensor) -> Tensor: ...
     def expm1(self, *, out: Tensor | None = None) -> Tensor:
-        """`exp(input) - 1`, without the cancellation."""
+        """`exp(input) - 1`, accurate near 0."""
     def expm1_(self) -> Tensor:
         """`expm1`, in place."""
     def exponential_(self, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
-        """Fills with the waiting times for events of rate `lambd`."""
+        """Fills with samples from the exponential distribution with rate `lambd`."""
     def fill_(self, value: Operand) -> Tensor:
         """Sets every element to `value`."""
     def fill_diagonal_(self, fill_value: Operand, wrap: bool = False) -> Tensor:
@@ -437,7 +437,7 @@ class TensorMethods(_Conversions):
     def float_power(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input ** exponent`, in float64."""
     def floor(self, *, out: Tensor | None = None) -> Tensor:
-        """The greatest whole number that is not greater."""
+        """Rounds down to an integer."""
     def floor_(self) -> Tensor:
         """`floor`, in place."""
     def floor_divide(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -445,9 +445,9 @@ class TensorMethods(_Conversions):
     def floor_divide_(self, other: Operand) -> Tensor:
         """`floor_divide`, in place."""
     def fmax(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        """The larger of each pair, or the other if one is NaN."""
+        """The elementwise maximum. If just one operand is NaN, the result is the other."""
     def fmin(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        """The smaller of each pair, or the other if one is NaN."""
+        """The elementwise minimum. If just one operand is NaN, the result is the other."""
     def fmod(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """The remainder with the sign of `input`."""
     def fmod_(self, other: Operand) -> Tensor:
@@ -457,13 +457,13 @@ class TensorMethods(_Conversions):
     def frac_(self) -> Tensor:
         """`frac`, in place."""
     def frexp(self, *, out: Sequence[Tensor] | None = None) -> MantissaAndExponent:
-        """The arguments of `ldexp` that give `input`, with a mantissa of size from 1/2 up to 1."""
+        """Splits each element into a mantissa, of magnitude in [0.5, 1), and a base-2 exponent."""
     @overload
     def gather(self, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor:
-        """The elements of `input` whose position along `dim` is in `index`, and otherwise their own."""
+        """Gathers along `dim`. For `dim=1`, `result[i, j] = input[i, index[i, j]]`."""
     @overload
     def gather(self, *, axis: int, index: Tensor, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor:
-        """The elements of `input` whose position along `dim` is in `index`, and otherwise their own."""
+        """Gathers along `dim`. For `dim=1`, `result[i, j] = input[i, index[i, j]]`."""
     def gcd(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The greatest common divisor, and 0 for two zeros."""
     def gcd_(self, other: Tensor) -> Tensor:
@@ -473,7 +473,7 @@ class TensorMethods(_Conversions):
     def ge_(self, other: Operand) -> Tensor:
         """`ge`, in place."""
     def geometric_(self, p: float, *, generator: Generator | None = None) -> Tensor:
-        """Fills with the numbers of trials up to a first success of probability `p`."""
+        """Fills with geometric samples: the number of trials up to a success of probability `p`."""
     @property
     def grad(self) -> Tensor | None: ...
     @grad.setter
@@ -494,11 +494,11 @@ class TensorMethods(_Conversions):
     def heaviside_(self, values: Tensor) -> Tensor:
         """`heaviside`, in place."""
     def histc(self, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None) -> Tensor:
-        """The count in each of `bins` equal parts of a range, by default that of `input`."""
+        """A histogram of `bins` equal bins from `min` to `max`, by default the range of `input`."""
     def hsplit(self, indices_or_sections: Any) -> tuple[Tensor, ...]:
         """`tensor_split` along the second dimension, or the only one. Sections must be equal."""
     def hypot(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        """`sqrt(input ** 2 + other ** 2)`, without the overflow."""
+        """`sqrt(input ** 2 + other ** 2)`, computed without overflow."""
     def hypot_(self, other: Operand) -> Tensor:
         """`hypot`, in place."""
     def i0(self, *, out: Tensor | None = None) -> Tensor:
@@ -544,7 +544,7 @@ class TensorMethods(_Conversions):
     def index_put(self, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
         """`index_put_` on a copy."""
     def index_put_(self, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
-        """`input[indices] = values`. With `accumulate` it adds, as often as an index occurs."""
+        """`input[indices] = values`, or with `accumulate`, `+=`. Duplicate indices all accumulate."""
     @overload
     def index_reduce(self, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
         """`scatter_reduce`, for the slices along `dim` that `index` lists."""
@@ -559,14 +559,14 @@ class TensorMethods(_Conversions):
         """`index_reduce`, in place."""
     @overload
     def index_select(self, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """The slices along `dim` that `index` lists."""
+        """Selects the slices along `dim` at the indices in `index`."""
     @overload
     def index_select(self, *, axis: int, index: Tensor, out: Tensor | None = None) -> Tensor:
-        """The slices along `dim` that `index` lists."""
+        """Selects the slices along `dim` at the indices in `index`."""
     def inner(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """Sums the products over the last dimension of each."""
+        """The inner product over the last dimension of each operand."""
     def inverse(self, *, out: Tensor | None = None) -> Tensor:
-        """`linalg.inv`."""
+        """The inverse of each matrix. An alias of `linalg.inv`."""
     def is_contiguous(self, memory_format: devices.memory_format = ...) -> bool: ...
     @property
     def is_leaf(self) -> bool: ...
@@ -589,9 +589,9 @@ class TensorMethods(_Conversions):
     def kron(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The Kronecker product: a block of `other` for each element of `input`."""
     def kthvalue(self, k: int, dim: int = -1, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, axis: int = -1, keepdims: bool = False) -> ValuesAndIndices:
-        """The `k`th least element along `dim`, counted from 1, and its position."""
+        """The `k`th smallest element along `dim`, counted from 1, and its index."""
     def lcm(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """The least common multiple, and 0 if either is."""
+        """The least common multiple, or 0 if either operand is 0."""
     def lcm_(self, other: Tensor) -> Tensor:
         """`lcm`, in place."""
     def ldexp(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -606,7 +606,7 @@ class TensorMethods(_Conversions):
         """`input + weight * (end - input)`."""
     def lerp_(self, end: Tensor, weight: Operand) -> Tensor: ...
     def lgamma(self, *, out: Tensor | None = None) -> Tensor:
-        """The logarithm of the size of the gamma function."""
+        """The logarithm of the absolute value of the gamma function."""
     def lgamma_(self) -> Tensor:
         """`lgamma`, in place."""
     def log(self, *, out: Tensor | None = None) -> Tensor:
@@ -616,7 +616,7 @@ class TensorMethods(_Conversions):
     def log10_(self) -> Tensor:
         """`log10`, in place."""
     def log1p(self, *, out: Tensor | None = None) -> Tensor:
-        """`log(1 + input)`, without the rounding of the sum."""
+        """`log(1 + input)`, accurate near 0."""
     def log1p_(self) -> Tensor:
         """`log1p`, in place."""
     def log2(self, *, out: Tensor | None = None) -> Tensor:
@@ -626,23 +626,23 @@ class TensorMethods(_Conversions):
     def log_(self) -> Tensor:
         """`log`, in place."""
     def log_normal_(self, mean: float = 1, std: float = 2, *, generator: Generator | None = None) -> Tensor:
-        """Fills with numbers whose logarithms are normal."""
+        """Fills with log-normal samples. `mean` and `std` are those of their logarithms."""
     @overload
     def log_softmax(self, dim: int, dtype: DType | None = None) -> Tensor:
-        """`log(softmax(input, dim))`, without the underflow."""
+        """`log(softmax(input, dim))`, computed without underflow."""
     @overload
     def log_softmax(self, *, axis: int, dtype: DType | None = None) -> Tensor:
-        """`log(softmax(input, dim))`, without the underflow."""
+        """`log(softmax(input, dim))`, computed without underflow."""
     def logaddexp(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        """`log(exp(input) + exp(other))`, without the overflow."""
+        """`log(exp(input) + exp(other))`, computed without overflow."""
     def logaddexp2(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        """`log2(2 ** input + 2 ** other)`, without the overflow."""
+        """`log2(2 ** input + 2 ** other)`, computed without overflow."""
     @overload
     def logcumsumexp(self, dim: int, *, out: Tensor | None = None) -> Tensor:
-        """`log(cumsum(exp(input), dim))`, without the overflow."""
+        """`log(cumsum(exp(input), dim))`, computed without overflow."""
     @overload
     def logcumsumexp(self, *, axis: int, out: Tensor | None = None) -> Tensor:
-        """`log(cumsum(exp(input), dim))`, without the overflow."""
+        """`log(cumsum(exp(input), dim))`, computed without overflow."""
     def logdet(self, *, out: Tensor | None = None) -> Tensor:
         """The logarithm of `det`: NaN if that is negative."""
     def logical_and(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -662,15 +662,15 @@ class TensorMethods(_Conversions):
     def logical_xor_(self, other: Operand) -> Tensor:
         """`logical_xor`, in place."""
     def logit(self, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
-        """The inverse of `sigmoid`. With `eps`, `input` is first kept that far from 0 and 1."""
+        """The inverse of `sigmoid`. With `eps`, `input` is first clamped to [eps, 1 - eps]."""
     def logit_(self, eps: float | None = None) -> Tensor:
         """`logit`, in place."""
     @overload
     def logsumexp(self, dim: Ints, keepdim: bool = False, *, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
-        """`log(exp(input).sum(dim))`, without the overflow."""
+        """`log(exp(input).sum(dim))`, computed without overflow."""
     @overload
     def logsumexp(self, *, axis: Ints, keepdim: bool = False, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
-        """`log(exp(input).sum(dim))`, without the overflow."""
+        """`log(exp(input).sum(dim))`, computed without overflow."""
     def long(self, *, memory_format: devices.memory_format = ...) -> Tensor:
         """This tensor as int64."""
     def lt(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -686,51 +686,51 @@ class TensorMethods(_Conversions):
     def mT(self) -> Tensor:
         """The last two dimensions swapped."""
     def masked_fill(self, mask: Tensor, value: Operand) -> Tensor:
-        """A copy of `input` with `value` where `mask` holds. The two broadcast together."""
+        """A copy of `input` with `value` where `mask` is true. The two tensors broadcast together."""
     def masked_fill_(self, mask: Tensor, value: Operand) -> Tensor:
-        """Writes `value` to `input` where `mask`, which broadcasts to its shape, holds."""
+        """Writes `value` to `input` where `mask` is true. `mask` broadcasts to the shape of `input`."""
     def masked_scatter(self, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`masked_scatter_` on a copy. `input` and `mask` broadcast together."""
     def masked_scatter_(self, mask: Tensor, source: Tensor) -> Tensor:
-        """Writes the elements of `source`, in order, to where `mask` holds."""
+        """Copies the elements of `source`, in order, to the positions where `mask` is true."""
     def masked_select(self, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """The elements where `mask` holds, as a vector. The two broadcast together."""
+        """The elements where `mask` is true, as a 1-D tensor. `input` and `mask` broadcast together."""
     def matmul(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """The matrix product over the last two dimensions. Vectors count, and batches broadcast."""
+        """The matrix product over the last two dimensions. It accepts vectors, and broadcasts batches."""
     def matrix_exp(self, *, out: Tensor | None = None) -> Tensor:
-        """The exponential: a Taylor series of the matrix over a power of two, squared as often."""
+        """The matrix exponential, by scaling and squaring with a Taylor series."""
     def matrix_power(self, n: int, *, out: Tensor | None = None) -> Tensor:
-        """The product of `n` copies of a matrix, or for a negative `n` of its inverse."""
+        """The `n`th power of a square matrix. A negative `n` gives powers of the inverse."""
     @overload
     def max(self, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
-        """The greatest element; or those along `dim` and their first positions; or `maximum`."""
+        """The maximum; with `dim`, the maxima and their first indices; with `other`, `maximum`."""
     @overload
     def max(self, *, axis: int, keepdim: bool = False, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
-        """The greatest element; or those along `dim` and their first positions; or `maximum`."""
+        """The maximum; with `dim`, the maxima and their first indices; with `other`, `maximum`."""
     @overload
     def max(self, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor:
-        """The greatest element; or those along `dim` and their first positions; or `maximum`."""
+        """The maximum; with `dim`, the maxima and their first indices; with `other`, `maximum`."""
     def maximum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        """The larger of each pair, or NaN if either is."""
+        """The elementwise maximum. NaN propagates."""
     def mean(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
         """The mean over `dim`, or over all dimensions."""
     def median(self, dim: int | None = None, keepdim: bool = False, *, out: Tensor | Sequence[Tensor] | None = None, axis: int | None = None, keepdims: bool = False) -> Any:
-        """The lower middle element; or those along `dim`, and their positions. Any NaN gives NaN."""
+        """The lower median; or with `dim`, the medians and their indices. Any NaN gives NaN."""
     @overload
     def min(self, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
-        """The least element; or those along `dim` and their first positions; or `minimum`."""
+        """The minimum; with `dim`, the minima and their first indices; with `other`, `minimum`."""
     @overload
     def min(self, *, axis: int, keepdim: bool = False, out: Sequence[Tensor] | None = None, keepdims: bool = False) -> ValuesAndIndices:
-        """The least element; or those along `dim` and their first positions; or `minimum`."""
+        """The minimum; with `dim`, the minima and their first indices; with `other`, `minimum`."""
     @overload
     def min(self, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor:
-        """The least element; or those along `dim` and their first positions; or `minimum`."""
+        """The minimum; with `dim`, the minima and their first indices; with `other`, `minimum`."""
     def minimum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        """The smaller of each pair, or NaN if either is."""
+        """The elementwise minimum. NaN propagates."""
     def mm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The product of two matrices."""
     def mode(self, dim: int = -1, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, axis: int = -1, keepdims: bool = False) -> ValuesAndIndices:
-        """The least of the commonest values along `dim`, and its last position."""
+        """The most frequent value along `dim`, and its last index. Ties give the smallest value."""
     def movedim(self, source: Ints, destination: Ints) -> Tensor:
         """Moves dimensions to other places. The rest keep their order."""
     def msort(self, *, out: Tensor | None = None) -> Tensor:
@@ -740,11 +740,11 @@ class TensorMethods(_Conversions):
     def mul_(self, other: Operand) -> Tensor:
         """`mul`, in place."""
     def multinomial(self, num_samples: int, replacement: bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
-        """Positions drawn from each row of weights. Without replacement, weights of 0 come last."""
+        """Samples indices from each row of weights. Without replacement, zero weights come last."""
     def mv(self, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The product of a matrix and a vector."""
     def mvlgamma(self, p: int, *, out: Tensor | None = None) -> Tensor:
-        """The logarithm of the gamma function of dimension `p`."""
+        """The logarithm of the multivariate gamma function of dimension `p`."""
     def nan_to_num(self, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Tensor | None = None) -> Tensor:
         """Replaces NaN and the infinities: by default with 0 and the most extreme finite numbers."""
     def nan_to_num_(self, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
@@ -780,22 +780,22 @@ class TensorMethods(_Conversions):
     def new_zeros(self, /, *sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
         """`zeros`, by default with this tensor's dtype and device."""
     def nextafter(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        """The neighbour of `input` in the direction of `other`."""
+        """The next representable value after `input` in the direction of `other`."""
     def nextafter_(self, other: Operand) -> Tensor:
         """`nextafter`, in place."""
     def nonzero(self, *, as_tuple: bool = False, out: Tensor | Sequence[Tensor] | None = None) -> Any:
-        """The index of each nonzero element: a row each, or a vector for each dimension."""
+        """The indices of the nonzero elements: one row each, or with `as_tuple` one vector per dim."""
     def norm(self, p: Any = 'fro', dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None, *, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
         """`linalg.vector_norm`; or if `p` is "nuc", `linalg.matrix_norm`."""
     def normal_(self, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
-        """Fills with normal numbers."""
+        """Fills with samples from a normal distribution."""
     def numpy(self, *, force: bool = False) -> NDArray[Any]:
         """An array that shares this tensor's memory. bfloat16 becomes that of `ml_dtypes`."""
     def outer(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """The matrix of each element of one vector times each of another."""
+        """The outer product of two vectors."""
     def permute(self, *order: Any, dims: Any = None) -> Tensor: ...
     def pinverse(self, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor:
-        """`linalg.pinv`."""
+        """The Moore-Penrose pseudoinverse. See `linalg.pinv`."""
     def polygamma(self, n: int) -> Tensor: ...
     def positive(self) -> Tensor:
         """`+input`."""
@@ -805,19 +805,19 @@ class TensorMethods(_Conversions):
     def prod(self, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
         """The product along `dim`, or of all elements. Bools and integers give int64."""
     def put(self, index: Tensor, source: Tensor, accumulate: bool = False, *, out: Tensor | None = None) -> Tensor:
-        """Writes, or adds, `source` to the places that `take` would read."""
+        """Writes `source` at these indices of the flattened `input`, or with `accumulate` adds it."""
     def put_(self, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-        """Writes, or adds, `source` to the places that `take` would read."""
+        """Writes `source` at these indices of the flattened `input`, or with `accumulate` adds it."""
     def qr(self, some: bool = True, *, out: Sequence[Tensor] | None = None) -> QAndR:
-        """`linalg.qr`."""
+        """The QR decomposition: reduced if `some`, and otherwise complete. See `linalg.qr`."""
     def quantile(self, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = 'linear', out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
-        """The value below which the share `q` of the elements lies. Several `q` add a first dim."""
+        """The `q`th quantile over `dim`. If `q` is a vector, it gives the result's first dimension."""
     def rad2deg(self, *, out: Tensor | None = None) -> Tensor:
-        """Radians as degrees."""
+        """Converts radians to degrees."""
     def rad2deg_(self) -> Tensor:
         """`rad2deg`, in place."""
     def random_(self, *ends: int | None, generator: Generator | None = None, **named: Any) -> Tensor:
-        """`random_(to)` or `random_(from, to)`: uniform integers, by default as high as fit."""
+        """`random_(to)` or `random_(from, to)`: uniform integers. `to` defaults to the dtype limit."""
     def ravel(self) -> Tensor:
         """The elements as a contiguous vector."""
     @property
@@ -852,9 +852,9 @@ class TensorMethods(_Conversions):
     def renorm_(self, p: float, *, axis: int, maxnorm: float) -> Tensor:
         """`renorm`, in place."""
     def repeat(self, *sizes: Any, repeats: Any = None) -> Tensor:
-        """So many copies along each dimension, and along new leading ones."""
+        """Repeats the tensor along each dimension. Extra counts add leading dimensions."""
     def repeat_interleave(self, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None, out: Tensor | None = None, axis: int | None = None) -> Tensor:
-        """Each slice along `dim`, or each element, so many times in a row."""
+        """Repeats each slice along `dim`, or each element of the flattened tensor, `repeats` times."""
     @property
     def requires_grad(self) -> bool: ...
     @requires_grad.setter
@@ -870,11 +870,11 @@ class TensorMethods(_Conversions):
     def retain_grad(self) -> None:
         """Makes backward fill this tensor's `.grad`, although it is not a leaf."""
     def roll(self, shifts: Ints, dims: Ints | None = None, *, out: Tensor | None = None) -> Tensor:
-        """Moves elements forward along `dims`, or as if flattened. The last come round to the front."""
+        """Shifts the elements circularly along `dims`, or along the flattened tensor."""
     def rot90(self, k: int = 1, dims: Ints = (0, 1), *, out: Tensor | None = None) -> Tensor:
-        """`k` quarter turns, from the first of `dims` towards the second."""
+        """Rotates by 90 degrees `k` times, from the first of `dims` towards the second."""
     def round(self, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
-        """The nearest number with so many decimal places. Halves go to the even neighbour."""
+        """Rounds to `decimals` decimal places, with ties to even."""
     def round_(self, *, decimals: int = 0) -> Tensor:
         """`round`, in place."""
     def rsqrt(self, *, out: Tensor | None = None) -> Tensor:
@@ -883,34 +883,34 @@ class TensorMethods(_Conversions):
         """`rsqrt`, in place."""
     @overload
     def scatter(self, dim: int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
-        """Writes each element of `src` to the place that `gather` would read."""
+        """Writes each element of `src` to the position along `dim` that `index` gives for it."""
     @overload
     def scatter(self, *, axis: int, index: Tensor, src: Operand | None = None, value: Operand | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
-        """Writes each element of `src` to the place that `gather` would read."""
+        """Writes each element of `src` to the position along `dim` that `index` gives for it."""
     @overload
     def scatter_(self, dim: int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None, reduce: str | None = None) -> Tensor:
-        """Writes each element of `src` to the place that `gather` would read."""
+        """Writes each element of `src` to the position along `dim` that `index` gives for it."""
     @overload
     def scatter_(self, *, axis: int, index: Tensor, src: Operand | None = None, value: Operand | None = None, reduce: str | None = None) -> Tensor:
-        """Writes each element of `src` to the place that `gather` would read."""
+        """Writes each element of `src` to the position along `dim` that `index` gives for it."""
     @overload
     def scatter_add(self, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """Adds each element of `src` at the place that `gather` would read."""
+        """Adds each element of `src` at the position along `dim` that `index` gives for it."""
     @overload
     def scatter_add(self, *, axis: int, index: Tensor, src: Tensor, out: Tensor | None = None) -> Tensor:
-        """Adds each element of `src` at the place that `gather` would read."""
+        """Adds each element of `src` at the position along `dim` that `index` gives for it."""
     @overload
     def scatter_add_(self, dim: int, index: Tensor, src: Tensor) -> Tensor:
-        """Adds each element of `src` at the place that `gather` would read."""
+        """Adds each element of `src` at the position along `dim` that `index` gives for it."""
     @overload
     def scatter_add_(self, *, axis: int, index: Tensor, src: Tensor) -> Tensor:
-        """Adds each element of `src` at the place that `gather` would read."""
+        """Adds each element of `src` at the position along `dim` that `index` gives for it."""
     @overload
     def scatter_reduce(self, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
-        """`scatter`, but what meets at one place gives its "sum", "prod", "mean", "amax" or "amin"."""
+        """`scatter` that reduces the values at an index by "sum", "prod", "mean", "amax" or "amin"."""
     @overload
     def scatter_reduce(self, *, axis: int, index: Tensor, src: Tensor, reduce: str, include_self: bool = True, out: Tensor | None = None) -> Tensor:
-        """`scatter`, but what meets at one place gives its "sum", "prod", "mean", "amax" or "amin"."""
+        """`scatter` that reduces the values at an index by "sum", "prod", "mean", "amax" or "amin"."""
     @overload
     def scatter_reduce_(self, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True) -> Tensor:
         """`scatter_reduce`, in place."""
@@ -936,11 +936,11 @@ class TensorMethods(_Conversions):
     def sigmoid_(self) -> Tensor:
         """`sigmoid`, in place."""
     def sign(self, *, out: Tensor | None = None) -> Tensor:
-        """-1, 0 or 1; and 0 for NaN."""
+        """The sign of each element: -1, 0 or 1. NaN gives 0."""
     def sign_(self) -> Tensor:
         """`sign`, in place."""
     def signbit(self, *, out: Tensor | None = None) -> Tensor:
-        """Whether the sign is minus, as it is for -0.0."""
+        """Whether the sign bit is set, as it is for -0.0."""
     def sin(self, *, out: Tensor | None = None) -> Tensor:
         """The sine of an angle in radians."""
     def sin_(self) -> Tensor:
@@ -956,7 +956,7 @@ class TensorMethods(_Conversions):
     def slice_scatter(self, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1, *, out: Tensor | None = None, axis: int = 0) -> Tensor:
         """A copy of `input` whose slice along `dim` is `src`."""
     def slogdet(self, *, out: Sequence[Tensor] | None = None) -> SignAndLogarithm:
-        """The sign of `det`, and the logarithm of its size."""
+        """The sign of the determinant, and the logarithm of its absolute value."""
     @overload
     def softmax(self, dim: int, dtype: DType | None = None) -> Tensor:
         """`exp(input)`, scaled so that it sums to 1 along `dim`."""
@@ -964,10 +964,10 @@ class TensorMethods(_Conversions):
     def softmax(self, *, axis: int, dtype: DType | None = None) -> Tensor:
         """`exp(input)`, scaled so that it sums to 1 along `dim`."""
     def sort(self, dim: int = -1, descending: bool = False, *, stable: bool | None = False, out: Sequence[Tensor] | None = None, axis: int = -1) -> ValuesAndIndices:
-        """The elements in order along `dim`, and where they were. It is always stable."""
+        """The sorted elements along `dim`, and their original indices. The sort is always stable."""
     def split(self, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]: ...
     def split_with_sizes(self, split_sizes: Any, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
-        """Views of these lengths along `dim`."""
+        """Splits along `dim` into views of these sizes."""
     def sqrt(self, *, out: Tensor | None = None) -> Tensor:
         """The square root."""
     def sqrt_(self) -> Tensor:
@@ -980,18 +980,18 @@ class TensorMethods(_Conversions):
     def squeeze_(self, dim: Any = None, *, axis: Any = None) -> Tensor:
         """`squeeze`, in place."""
     def std(self, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None, axis: Any = None, keepdims: bool = False) -> Tensor:
-        """The standard deviation over `dim`. It divides by the count less `correction`, or 1."""
+        """The standard deviation over `dim`. The divisor is N - `correction` (default 1)."""
     def sub(self, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
         """`input - alpha * other`."""
     def sub_(self, other: Operand, *, alpha: Number = 1) -> Tensor: ...
     def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
         """The sum over `dim`, or over all dimensions. Bools and integers give int64."""
     def sum_to_size(self, *size: Any) -> Tensor:
-        """Undoes a broadcast from `size`, by adding up."""
+        """Sums the tensor down to `size`, which must broadcast to its shape."""
     def svd(self, some: bool = True, compute_uv: bool = True, *, out: Sequence[Tensor] | None = None) -> SingularColumns:
         """`linalg.svd`, with the transpose of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
     def swapaxes(self, axis0: int, axis1: int) -> Tensor:
-        """`transpose`."""
+        """Swaps two dimensions. An alias of `transpose`."""
     def t(self) -> Tensor:
         """The transpose of a tensor of at most two dimensions."""
     def t_(self) -> Tensor:
@@ -1009,7 +1009,7 @@ class TensorMethods(_Conversions):
     def tanh_(self) -> Tensor:
         """`tanh`, in place."""
     def tensor_split(self, indices_or_sections: Any, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
-        """So many views of nearly one length along `dim`; or those between the listed positions."""
+        """Splits along `dim` into that many views of nearly equal size, or at the listed indices."""
     def tile(self, *sizes: Any, dims: Any = None) -> Tensor:
         """`repeat`, with a count of 1 for leading dimensions that have none."""
     def to(self, *args: Any, dtype: DType | None = None, device: DeviceLike = None, non_blocking: bool = False, copy: bool = False, memory_format: devices.memory_format = ...) -> Tensor:
@@ -1019,7 +1019,7 @@ class TensorMethods(_Conversions):
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
     def topk(self, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, out: Sequence[Tensor] | None = None, axis: int = -1) -> ValuesAndIndices:
-        """The `k` greatest or least elements along `dim`, always in order, and their positions."""
+        """The `k` largest or smallest elements along `dim`, always sorted, and their indices."""
     def trace(self, *, out: Tensor | None = None) -> Tensor:
         """The sum of a matrix's diagonal."""
     def transpose(self, dim0: int, dim1: int) -> Tensor:
@@ -1029,23 +1029,23 @@ class TensorMethods(_Conversions):
     def triangular_solve(self, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False, *, out: Sequence[Tensor] | None = None) -> SolutionAndCoefficients:
         """`linalg.solve_triangular`, and a copy of `A`."""
     def tril(self, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
-        """Each matrix with zeros above that diagonal, which is counted up from the main one."""
+        """The lower triangle of each matrix, from `diagonal` down. The main diagonal is 0."""
     def tril_(self, diagonal: int = 0) -> Tensor:
         """`tril`, in place."""
     def triu(self, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
-        """Each matrix with zeros below that diagonal, which is counted up from the main one."""
+        """The upper triangle of each matrix, from `diagonal` up. The main diagonal is 0."""
     def triu_(self, diagonal: int = 0) -> Tensor:
         """`triu`, in place."""
     def true_divide(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        """`input / other`. Integers give the default float."""
+        """`input / other`. Integers are promoted to the default floating-point dtype."""
     def true_divide_(self, other: Operand) -> Tensor:
         """`true_divide`, in place."""
     def trunc(self, *, out: Tensor | None = None) -> Tensor:
-        """The next whole number towards zero."""
+        """Rounds towards zero to an integer."""
     def trunc_(self) -> Tensor:
         """`trunc`, in place."""
     def type(self, dtype: Any = None, non_blocking: bool = False) -> Any:
-        """The name of this tensor's type; or the tensor as a dtype, a typed constructor or a name."""
+        """Returns the name of this tensor's type, or casts to a dtype, a tensor type or its name."""
     def type_as(self, other: Tensor) -> Tensor: ...
     def unbind(self, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
         """Each slice along `dim`, as a view."""
@@ -1056,9 +1056,9 @@ class TensorMethods(_Conversions):
     def unflatten(self, *, axis: int, sizes: Ints) -> Tensor:
         """Divides `dim` into several. One of `sizes` may be -1."""
     def unfold(self, dimension: int, size: int, step: int) -> Tensor:
-        """The windows of `size` elements that start `step` apart, each along a new last dimension."""
+        """A view of the sliding windows of `size` elements, `step` apart, in a new last dimension."""
     def uniform_(self, a: float = 0, b: float = 1, *, generator: Generator | None = None, **named: float) -> Tensor:
-        """Fills with uniform numbers from `a` up to `b`, which may be called `from` and `to`."""
+        """Fills with samples that are uniform on [a, b). The keywords `from` and `to` also work."""
     def unique(self, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, axis: int | None = None) -> Any:
         """The distinct elements, or slices along `dim`, always in order. No NaN equals another."""
     def unique_consecutive(self, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, axis: int | None = None) -> Any:
@@ -1076,11 +1076,11 @@ class TensorMethods(_Conversions):
     def unsqueeze_(self, *, axis: int) -> Tensor:
         """`unsqueeze`, in place."""
     def var(self, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None, axis: Any = None, keepdims: bool = False) -> Tensor:
-        """The variance over `dim`. It divides by the count less `correction`, or 1."""
+        """The variance over `dim`. The divisor is N - `correction` (default 1)."""
     def vdot(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """`dot`."""
+        """The dot product of two vectors. It equals `dot`, since no tensor is complex."""
     def view(self, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
-        """The same elements in another shape, or with a dtype the same bytes as other elements."""
+        """A view with another shape; or, given a dtype, one that reinterprets the same bytes."""
     def view_as(self, other: Tensor) -> Tensor: ...
     def vsplit(self, indices_or_sections: Any) -> tuple[Tensor, ...]:
         """`tensor_split` along the first dimension. Sections must be equal."""
