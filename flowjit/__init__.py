@@ -86,26 +86,26 @@ _SUBMODULES = (
     "autograd cache cuda distributed language linalg nn optim special testing utils vision".split()
 )
 # These are imported at their first use too, since start-up time counts.
-_LATER = {"load": "checkpoints.serialization", "save": "checkpoints.serialization"}
+_LAZY = {"load": "checkpoints.serialization", "save": "checkpoints.serialization"}
 
 if not _TYPE_CHECKING:
     _export("function", globals())
     # Importing an internal package binds its name here too. `vision` is left out: it needs Pillow.
     __all__ = [x for x in dir() if x[0] != "_" and not isinstance(globals()[x], _ModuleType)]
-    __all__ += ["errors", "return_types", *_LATER, *(x for x in _SUBMODULES if x != "vision")]
+    __all__ += ["errors", "return_types", *_LAZY, *(x for x in _SUBMODULES if x != "vision")]
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return _import_module(f"flowjit.{name}")
-        if name in _LATER:
-            globals()[name] = getattr(_import_module(f"flowjit.{_LATER[name]}"), name)
+        if name in _LAZY:
+            globals()[name] = getattr(_import_module(f"flowjit.{_LAZY[name]}"), name)
             _publish(__name__)
             return globals()[name]
         raise _missing("flowjit", name)
 
     def __dir__() -> list[str]:
         # Without the submodules: a tool that reads every name should not import them all.
-        return sorted({*globals(), *_LATER})
+        return sorted({*globals(), *_LAZY})
 
 
 _publish(__name__, "_rebuild_tensor")

@@ -55,7 +55,7 @@ def publish(module: str, *unlisted: str) -> None:
     for kind in classes:
         methods = [name for name in vars(kind) if name[0] != "_" or name[-1] == "_"]
         _set_paths(module, f"{kind.__qualname__}.", dict(vars(kind)), methods)
-    _cover_lost_names()
+    _patch_old_modules()
 
 
 def _set_paths(module: str, prefix: str, members: dict[str, Any], names: Iterable[str]) -> None:
@@ -122,7 +122,7 @@ def _find_moved(old_module: str, name: str) -> Any:
     return attrgetter(path[1])(import_module(path[0]))
 
 
-def _cover_lost_names() -> None:
+def _patch_old_modules() -> None:
     """Only a module that lacks a name gets a `__getattr__`, which slows all reads from it."""
     for name in _unchecked & sys.modules.keys():
         _unchecked.discard(name)

@@ -20,7 +20,7 @@ from flowjit.core.registry import LIBRARY_CALLS, NAMESPACES, OPS
 from flowjit.core.tensor import Tensor
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import DType
-from flowjit.lowering.target import NAMES, Target, find_target, lacking
+from flowjit.lowering.target import NAMES, Target, find_target, missing_features
 from flowjit.runtime import settings, system
 from flowjit.runtime.array import layout
 from flowjit.runtime.cache import eviction, store
@@ -205,7 +205,7 @@ def precompile_command(
         store.make_folders()
         store.mark_shipped([chosen.name])  # First, so an interrupted run's kernels are used.
         limit = settings.cache_limit()
-    if not lacking(chosen):  # Then the script's own children compile for it too.
+    if not missing_features(chosen):  # Then the script's own children compile for it too.
         os.environ["FLOWJIT_CPU_TARGET"] = chosen.name
         settings.cpu_target.cache_clear()
     # The script and its children must not evict what has been precompiled.

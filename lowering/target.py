@@ -119,7 +119,7 @@ def find_target(name: str) -> Target:
     return cpu_target(name, triple, processor, ",".join(f"+{feature}" for feature in features))
 
 
-def lacking(target: Target) -> list[str]:
+def missing_features(target: Target) -> list[str]:
     """The features that this machine lacks for running the target's code."""
     host = find_target("cpu")
     if target.triple != host.triple:

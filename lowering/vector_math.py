@@ -62,8 +62,8 @@ def _exp(x: Expr) -> Expr:
     form, fraction_bits = _FORMATS[x.dtype], FRACTION_BITS[x.dtype]
     low, high = form.exp_range
     # Underflow is slow on Intel, and a masked softmax would cause many.
-    vanishes = x < low
-    x = select(vanishes, 0.0, select(x > high, high, x))
+    underflows = x < low
+    x = select(underflows, 0.0, select(x > high, high, x))
     # Adding this rounds to an integer, which is then in the low bits.
     shifter = 1.5 * 2.0**fraction_bits
     shifted = fma(x, 1 / log(2), shifter)
@@ -75,7 +75,7 @@ def _exp(x: Expr) -> Expr:
     half = exponent >> 1
     near_one = bitcast(reduced, half.dtype) + (half << fraction_bits)
     scale = bitcast((exponent - half + BIAS[x.dtype]) << fraction_bits, x.dtype)
-    return select(vanishes, 0.0, select(ne(x, x), x, bitcast(near_one, x.dtype) * scale))
+    return select(underflows, 0.0, select(ne(x, x), x, bitcast(near_one, x.dtype) * scale))
 
 
 def _log(x: Expr) -> Expr:
@@ -100,16 +100,16 @@ def _tanh(x: Expr) -> Expr:
     return scalar.apply("copysign", select(size < 0.625, near_zero, far), x)
 
 
-def _circular(op: str, x: Expr, target: Target, rare_branch: RareBranch) -> Expr:
+def _trigonometric(op: str, x: Expr, target: Target, rare_branch: RareBranch) -> Expr:
     size = abs(x)
     reduced: tuple[Expr, ...] = trigonometric.reduce_payne_hanek(size)
     if target.fuses_multiply_add:
         large = size > trigonometric.CODY_WAITE_LIMIT[x.dtype]
         reduced = rare_branch(large, reduced, trigonometric.reduce_cody_waite(size))
-    turns, rest = reduced
+    quadrant, rest = reduced
     if op == "cos":
-        return trigonometric.sine_of(turns + 1, rest)
-    result = (trigonometric.sine_of if op == "sin" else trigonometric.tangent_of)(turns, rest)
+        return trigonometric.sine_of(quadrant + 1, rest)
+    result = (trigonometric.sine_of if op == "sin" else trigonometric.tangent_of)(quadrant, rest)
     return select(has_sign_bit(x), -result, result)
 
 
@@ -131,7 +131,7 @@ def expand(roots: Iterable[Expr], target: Target, rare_branch: RareBranch) -> tu
         if expr.op in _FUNCTIONS:
             return _FUNCTIONS[expr.op](*expr.args)
         if expr.op in ("sin", "cos", "tan"):
-            return _circular(expr.op, expr.args[0], target, rare_branch)
+            return _trigonometric(expr.op, expr.args[0], target, rare_branch)
         # Most GPUs are very slow at float64, and their library has a float32 power.
         if expr.op == "pow" and not is_serial(expr) and not target.is_gpu:
             return _float32_power(*expr.args)

@@ -177,7 +177,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     return self
 
 
-def _checked_edge(op: str, tensor: Tensor) -> Edge:
+def _require_edge(op: str, tensor: Tensor) -> Edge:
     if not requires_grad(tensor):
         raise RuntimeError(f"{op}: the tensor does not require grad")
     return edge_of(tensor)
@@ -186,14 +186,14 @@ def _checked_edge(op: str, tensor: Tensor) -> Edge:
 @public("method")
 def retain_grad(self: Tensor) -> None:
     """Makes backward fill this tensor's `.grad`, although it is not a leaf."""
-    node, output = _checked_edge("retain_grad", self)
+    node, output = _require_edge("retain_grad", self)
     node.retains[output] = ref(self)
 
 
 @public("method")
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Backward calls `hook` with this tensor's gradient. A tensor that it returns replaces that."""
-    node, output = _checked_edge("register_hook", self)
+    node, output = _require_edge("register_hook", self)
     return RemovableHandle(node.hooks, (output, arguments.function("register_hook", "hook", hook)))
 
 
@@ -212,7 +212,7 @@ def register_post_accumulate_grad_hook(
 ) -> RemovableHandle:
     """Backward calls `hook` with this leaf, once it has added to its `.grad`."""
     op = "register_post_accumulate_grad_hook"
-    if _checked_edge(op, self).node.plan is not LEAF:
+    if _require_edge(op, self).node.plan is not LEAF:
         raise RuntimeError(f"{op}: the tensor is not a leaf")
     return add_post_accumulate_hook(self, arguments.function(op, "hook", hook), last=False)
 

@@ -64,11 +64,11 @@ def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
         if rollback.journals:
             rollback.remember(tensor)
         if tensor._grad is None:
-            seen = tensor._layout
-            strides = promotion.strides_like(seen.shape, [seen])
-            wanted = layout(seen.dtype, seen.shape, strides, seen.device)
-            kept = owned and grad._layout is wanted and grad._base is None and not mode.enabled
-            tensor._grad = grad if kept else new_tensor(wanted, "backward").copy_(grad)
+            like = tensor._layout
+            strides = promotion.strides_like(like.shape, [like])
+            wanted = layout(like.dtype, like.shape, strides, like.device)
+            can_steal = owned and grad._layout is wanted and grad._base is None and not mode.enabled
+            tensor._grad = grad if can_steal else new_tensor(wanted, "backward").copy_(grad)
         elif mode.enabled:
             tensor._grad = tensor._grad + grad
         else:
@@ -160,7 +160,7 @@ class _GraphTask:
                     dependencies[edge.node] += 1
                     dependencies.setdefault(node, 0)
         self.input_buffers: dict[Node, list[Tensor | None]] = {}
-        self.owners: set[Node] = set()  # Leaves whose gradient nothing else refers to.
+        self.owned_grads: set[Node] = set()  # Leaves whose gradient nothing else refers to.
         self.found: dict[Edge, Tensor] = {}
         self.ready: list[tuple[bool, int, Node]] = []
 
@@ -174,7 +174,7 @@ class _GraphTask:
             slots = self.input_buffers[node] = [None] * len(node.outputs)
         earlier = slots[output]
         if node.plan is LEAF and (source.plan.vjp.fresh or earlier is not None):
-            self.owners.add(node)
+            self.owned_grads.add(node)
         slots[output] = grad if earlier is None else earlier + grad
 
     def make_ready(self, node: Node) -> None:
@@ -189,7 +189,7 @@ class _GraphTask:
                 if (node, output) in self.targets:
                     self.found[Edge(node, output)] = grad if mode.enabled else detached(grad)
             elif output in node.retains and (tensor := node.retains[output]()) is not None:
-                accumulate(tensor, grad, node in self.owners)
+                accumulate(tensor, grad, node in self.owned_grads)
 
     def _visit(self, node: Node) -> None:
         dependencies, grads = self.dependencies, self.input_buffers.pop(node, None)
@@ -197,7 +197,7 @@ class _GraphTask:
         results: Sequence[Tensor | None] = [None] * len(wanted)
         if grads is not None:
             if node.hooks:
-                self.owners.discard(node)
+                self.owned_grads.discard(node)
                 _run_hooks(node, grads)
             if node.retains or self.targets:
                 self._store(node, grads)

@@ -128,22 +128,22 @@ def _attach_outputs(node: Node, ctx: FunctionCtx, args: Sequence[Any], outputs: 
     if not all(_among(x, outputs) and _among(x, args) for x in ctx._dirty):
         raise RuntimeError(f"{node.label}: a dirty tensor must be an input, and be returned")
     ctx._output_is_tensor = [isinstance(x, Tensor) for x in outputs]
-    places = list(compress(count(), ctx._output_is_tensor))
-    node.outputs = [outputs[k]._layout for k in places]
+    positions = list(compress(count(), ctx._output_is_tensor))
+    node.outputs = [outputs[k]._layout for k in positions]
     numbers: dict[int, int] = {}
-    for number, place in enumerate(places):
-        output = outputs[place]
+    for number, position in enumerate(positions):
+        output = outputs[position]
         if not output.is_floating_point() or _among(output, ctx._constant):
-            outputs[place] = detached(output) if requires_grad(output) else output
+            outputs[position] = detached(output) if requires_grad(output) else output
         elif _among(output, ctx._dirty):
             autograd_graph.check_write(node.label, output)
             autograd_graph.rebase_history(output, Edge(node, number))
             numbers[id(output)] = number
         else:
             # It may be an input, a view or a tensor from elsewhere, whose own edge must stay.
-            outputs[place] = autograd_graph.attach(detached(output), Edge(node, number))
-            if _shares_memory(output, [*args, *outputs[:place], *outputs[place + 1 :]]):
-                outputs[place]._alias_guard = AliasGuard(node.label, output._storage.version)
+            outputs[position] = autograd_graph.attach(detached(output), Edge(node, number))
+            if _shares_memory(output, [*args, *outputs[:position], *outputs[position + 1 :]]):
+                outputs[position]._alias_guard = AliasGuard(node.label, output._storage.version)
             if not _among(output, args):
                 numbers.setdefault(id(output), number)
     node.saved = {
@@ -157,11 +157,11 @@ def _call_backward(
     grads: Gradients, function: type[Function], ctx: FunctionCtx, node: Node
 ) -> Gradients:
     given: list[Tensor | None] = [None] * len(ctx._output_is_tensor)
-    places = compress(count(), ctx._output_is_tensor)
-    for place, grad, seen in zip(places, grads, node.outputs, strict=True):
+    positions = compress(count(), ctx._output_is_tensor)
+    for position, grad, layout in zip(positions, grads, node.outputs, strict=True):
         if grad is None and ctx._materialize:
-            grad = zeros(seen.shape, dtype=seen.dtype, device=seen.device)
-        given[place] = grad
+            grad = zeros(layout.shape, dtype=layout.dtype, device=layout.device)
+        given[position] = grad
     ctx._running = node
     try:
         returned = function.backward(ctx, *given)

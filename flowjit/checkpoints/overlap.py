@@ -13,7 +13,7 @@ from flowjit.ir.dtypes import BOOL, U8
 from flowjit.runtime.array import layout
 
 # Past these limits, tensors whose addresses interleave are assumed to overlap, which is safe.
-_MOST_COMPARED, _MOST_WORK = 128, 10_000
+_MAX_COMPARED, _MAX_WORK = 128, 10_000
 
 
 def _extent(tensor: Tensor) -> tuple[int, int]:
@@ -21,7 +21,7 @@ def _extent(tensor: Tensor) -> tuple[int, int]:
     return addresses.start, addresses.stop
 
 
-def _runs(tensors: list[Tensor]) -> Iterator[list[Tensor]]:
+def _clusters(tensors: list[Tensor]) -> Iterator[list[Tensor]]:
     """Groups tensors whose address ranges overlap. Even those of two storages may."""
     run: list[Tensor] = []
     end = "", 0
@@ -38,16 +38,16 @@ def _runs(tensors: list[Tensor]) -> Iterator[list[Tensor]]:
 
 def _any_overlap(run: list[Tensor]) -> bool:
     """Whether two share a byte, which the columns of a matrix do not. No memory is read."""
-    if len(run) > _MOST_COMPARED:
+    if len(run) > _MAX_COMPARED:
         return True
     pairs = combinations(map(host.raw_array, run), 2)
     try:
-        return any(np.shares_memory(a, b, max_work=_MOST_WORK) for a, b in pairs)  # type: ignore[arg-type]
+        return any(np.shares_memory(a, b, max_work=_MAX_WORK) for a, b in pairs)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
 
-def _memory(run: list[Tensor]) -> Tensor:
+def _covering_tensor(run: list[Tensor]) -> Tensor:
     """A tensor that covers the whole run: one of its members, or else a flat one."""
     starts, stops = zip(*map(_extent, run), strict=True)
     widest, kinds = max(x.itemsize for x in run), {x.dtype for x in run}
@@ -66,7 +66,7 @@ def shared_memory(tensors: list[Tensor]) -> dict[int, Tensor]:
     """By `id`, the memory of each tensor that overlaps another. All are computed and distinct."""
     found: dict[int, Tensor] = {}
     # A view's offset is stored in elements, and NumPy's memory may lie at any byte.
-    for run in _runs([x for x in tensors if x.numel() and x._address % x.itemsize == 0]):
+    for run in _clusters([x for x in tensors if x.numel() and x._address % x.itemsize == 0]):
         if len(run) > 1 and _any_overlap(run):
-            found |= dict.fromkeys(map(id, run), _memory(run))
+            found |= dict.fromkeys(map(id, run), _covering_tensor(run))
     return found

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
-_USES = [
+_SPECIAL_METHODS = [
     *"""
     call bool len iter contains getitem setitem delitem setattr delattr eq ne lt le gt ge int float
     complex index neg pos abs invert round enter exit fspath array dlpack reduce_ex
@@ -45,7 +45,7 @@ class Placeholder:
         return self
 
 
-for _name in _USES:
+for _name in _SPECIAL_METHODS:
     setattr(Placeholder, f"__{_name}__", Placeholder._refuse)
 
 

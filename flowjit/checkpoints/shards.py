@@ -10,7 +10,7 @@ from typing import Any
 
 from flowjit.errors import CheckpointError
 
-_LARGEST_INDEX = 100_000_000
+_MAX_INDEX_BYTES = 100_000_000
 # A repository may have the same weights in several forms. These are in order of preference.
 _USUAL_NAMES = [
     f"{name}{ending}"
@@ -30,8 +30,8 @@ def is_index(start: bytes) -> bool:
 
 
 def _weight_map(index: Path) -> dict[str, str]:
-    if (size := index.stat().st_size) > _LARGEST_INDEX:
-        raise CheckpointError(f"an index has at most {_LARGEST_INDEX:,} bytes, not {size:,}")
+    if (size := index.stat().st_size) > _MAX_INDEX_BYTES:
+        raise CheckpointError(f"an index has at most {_MAX_INDEX_BYTES:,} bytes, not {size:,}")
     try:
         found = json.loads(index.read_bytes()).get("weight_map")
     except (AttributeError, RecursionError, ValueError) as error:
@@ -44,7 +44,7 @@ def _weight_map(index: Path) -> dict[str, str]:
     return found
 
 
-def _missing(index: Path, weight_map: dict[str, str]) -> list[str]:
+def _missing_shards(index: Path, weight_map: dict[str, str]) -> list[str]:
     return [x for x in dict.fromkeys(weight_map.values()) if not os.path.isfile(index.parent / x)]
 
 
@@ -52,7 +52,7 @@ def main_file(folder: Path) -> Path:
     """The index in the folder, or the file of a model that is not sharded."""
     if usual := [folder / name for name in _USUAL_NAMES if (folder / name).is_file()]:
         # A download often has the indexes of all forms, and the shards of only one.
-        whole = (x for x in usual if x.suffix != ".json" or not _missing(x, _weight_map(x)))
+        whole = (x for x in usual if x.suffix != ".json" or not _missing_shards(x, _weight_map(x)))
         return next(whole, usual[0])
     names = sorted(x.name for x in folder.glob("*index*.json") if not x.name.startswith("."))
     if len(names) != 1:
@@ -64,7 +64,7 @@ def main_file(folder: Path) -> Path:
 def read(index: Path, read_shard: Callable[[Path], Any]) -> dict[str, Any]:
     """One dict, in the order of the index. Tensors that it does not list come last."""
     weight_map = _weight_map(index)
-    if missing := _missing(index, weight_map):
+    if missing := _missing_shards(index, weight_map):
         raise FileNotFoundError(f"load: {index}: these shards are missing: {missing}")
     shards = {name: read_shard(index.parent / name) for name in dict.fromkeys(weight_map.values())}
     state = {}

@@ -78,7 +78,7 @@ class Source:
             verified = self.chunks(offset, size) if verified is None else verified
         result = allocated(wanted, "load")
         if has_values(result) and verified is not None:
-            _make_valid(_filled(host.raw_array(result), verified), wanted)
+            _normalize_bools(_fill_bytes(host.raw_array(result), verified), wanted)
         return result
 
 
@@ -91,7 +91,7 @@ def copied(file: IO[bytes], options: Options) -> Iterator[Source]:
         yield Source(copy, options, copy.name)
 
 
-def _filled(array: NDArray[Any], chunks: Iterable[bytes]) -> NDArray[np.uint8]:
+def _fill_bytes(array: NDArray[Any], chunks: Iterable[bytes]) -> NDArray[np.uint8]:
     """Writes to a contiguous array, and returns its bytes."""
     memory, done = array.reshape(-1).view(np.uint8), 0
     for chunk in chunks:
@@ -102,7 +102,7 @@ def _filled(array: NDArray[Any], chunks: Iterable[bytes]) -> NDArray[np.uint8]:
     return memory
 
 
-def _make_valid(memory: NDArray[np.uint8], wanted: Layout) -> None:
+def _normalize_bools(memory: NDArray[np.uint8], wanted: Layout) -> None:
     if wanted.dtype is BOOL:  # Kernels count on 0 or 1, which a file need not respect.
         np.minimum(memory, 1, out=memory)
 
@@ -111,7 +111,7 @@ def tensor_over(memory: NDArray[np.uint8], wanted: Layout) -> Tensor:
     """A tensor that takes over `memory`, which nothing else may use."""
     if not memory.size:
         return allocated(wanted, "load")
-    _make_valid(memory, wanted)
+    _normalize_bools(memory, wanted)
     return wrap(ForeignStorage(memory, memory.ctypes.data, memory.size), wanted)
 
 

@@ -21,7 +21,7 @@ from flowjit.runtime.array import MAX_DIMENSIONS, Layout
 
 _MAGIC = 0x1950A86A20F9469CFC6C
 _SIGNATURES = tuple(pickle.dumps(_MAGIC, protocol) for protocol in range(6))
-_LARGEST_INFLATED_PICKLE = 100_000_000
+_MAX_PICKLE_BYTES = 100_000_000
 
 
 def _require_little_endian(is_little: bool) -> None:
@@ -76,7 +76,7 @@ class _Zip:
         return self.source.tensor(wanted, record.header_offset + 30 + sum(lengths), verified)
 
     def contents(self) -> Any:
-        sizes, options = range(max(_LARGEST_INFLATED_PICKLE, self.source.size)), self.source.options
+        sizes, options = range(max(_MAX_PICKLE_BYTES, self.source.size)), self.source.options
         stream = io.BytesIO(b"".join(self.chunks("data.pkl", sizes)))
         described = unpickler.read(stream, options, lambda given: Storage.of(*given[1:]))
         return Builder(options, self.tensor).value(described, 0)

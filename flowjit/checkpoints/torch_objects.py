@@ -58,7 +58,7 @@ def _path(*parts: Any) -> Path:
     return Path(*map(text, parts))
 
 
-def _listed(items: Any) -> Any:
+def _require_list(items: Any) -> Any:
     """Refuses other iterables, such as a range, which could have any length."""
     if type(items) not in (list, tuple):
         raise TypeError(f"the items of a container are a {type(items).__name__}")
@@ -78,14 +78,14 @@ _VALUES: dict[str, Callable[..., Any]] = {
     "builtins.range": range,
     "builtins.xrange": range,
     "builtins.slice": slice,
-    "builtins.set": lambda items: set(_listed(items)),
-    "builtins.frozenset": lambda items: frozenset(_listed(items)),
+    "builtins.set": lambda items: set(_require_list(items)),
+    "builtins.frozenset": lambda items: frozenset(_require_list(items)),
     "pathlib.Path": _path,
     "pathlib.PosixPath": _path,
     "pathlib.PurePosixPath": PurePosixPath,
     "pathlib.WindowsPath": PureWindowsPath,
     "pathlib.PureWindowsPath": PureWindowsPath,
-    "torch.Size": lambda sizes: Size(_listed(sizes)),
+    "torch.Size": lambda sizes: Size(_require_list(sizes)),
     "torch.device": _device,
     "torch.torch_version.TorchVersion": str.__str__,
 }  # fmt: skip
@@ -219,11 +219,11 @@ class Builder:
         array = numpy_objects.array(self.raw(data), dtype, *rest)
         return array[()] if x.name.endswith("scalar") else array
 
-    def view(self, geometry: Any, dtype: str | None = None, marks: Any = None) -> Any:
+    def view(self, geometry: Any, dtype: str | None = None, conj_or_neg: Any = None) -> Any:
         storage, (offset, shape, strides) = geometry[0], self.value(tuple(geometry[1:]), 0)
         if (name := dtype or storage.dtype) not in _DTYPES:
             return placeholder.for_tensor(name)
-        if marks:
+        if conj_or_neg:
             return placeholder.for_tensor(f"lazily negated or conjugated {name}")
         if type(storage) is not Storage:
             raise TypeError("a tensor has no storage")
@@ -241,7 +241,7 @@ class Builder:
         function = name.removeprefix("torch._utils._rebuild_") if "._rebuild_" in name else None
         is_parameter, requires_grad = name == _PARAMETER, False
         if function in ("tensor", "tensor_v2", "qtensor"):
-            found = self.view(args[:4], marks=args[6:7] and function != "qtensor" and args[6])
+            found = self.view(args[:4], conj_or_neg=args[6:7] and function != "qtensor" and args[6])
             requires_grad = function == "tensor_v2" and args[4]
         elif function == "tensor_v3":
             found = self.view(args[:4], args[6].name.removeprefix("torch."), args[7:8] and args[7])

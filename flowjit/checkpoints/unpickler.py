@@ -13,7 +13,7 @@ from flowjit.checkpoints.common import MAX_ITEMS
 from flowjit.checkpoints.source import Options
 from flowjit.errors import CheckpointError
 
-_MOST_OPCODES = 4 * MAX_ITEMS
+_MAX_OPCODES = 4 * MAX_ITEMS
 _SYNONYMS = {
     "__builtin__": "builtins",
     "copy_reg": "copyreg",
@@ -81,11 +81,11 @@ def _checked(file: Any) -> bytes:
     start = file.tell()
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(file)):
-            if count > _MOST_OPCODES:
+            if count > _MAX_OPCODES:
                 raise CheckpointError(f"there are more than {MAX_ITEMS:,} items outside tensors")
-            is_stray = opcode.name.endswith("PUT") and int(argument or 0) > count + 256
+            is_bad_index = opcode.name.endswith("PUT") and int(argument or 0) > count + 256
             # An extension code would get an object from a cache, without `find_class`.
-            if is_stray or opcode.name.startswith("EXT"):
+            if is_bad_index or opcode.name.startswith("EXT"):
                 raise ValueError(f"it has the opcode {opcode.name} {argument}")
     except (DeprecationWarning, MemoryError, OverflowError, ValueError) as error:
         raise CheckpointError(

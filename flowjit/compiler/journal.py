@@ -179,17 +179,17 @@ class Journal:
         if storage.address:
             self.versions.setdefault(id(storage), (storage, storage.version))
 
-    def _concerns_tensors(self, holder: Any, before: Contents, now: Contents) -> bool:
+    def _involves_tensors(self, holder: Any, before: Contents, now: Contents) -> bool:
         """Whether the change involves tensors. If so, the counters beside them are restored too."""
         old, new = ({id(x): x for x in _items(contents)} for contents in (before, now))
-        gone, come = ([a[k] for k in a.keys() - b.keys()] for a, b in ((old, new), (new, old)))
+        removed, added = ([a[k] for k in a.keys() - b.keys()] for a, b in ((old, new), (new, old)))
         if self.for_dump and isinstance(before, list) and len(now) >= len(before):
             # Appends stay, since that is how a program inspects what the dumped function saw.
             return not all(map(is_, before, now)) and _has_tensor(before)
         if self.for_dump:
-            return _has_tensor(gone + come if gone or come else old.values())
-        is_counter = type(holder) in (Variable, CellType) and {*map(type, gone + come)} == {int}
-        return is_counter or _has_tensor([*old.values(), *come])
+            return _has_tensor(removed + added if removed or added else old.values())
+        is_counter = type(holder) in (Variable, CellType) and {*map(type, removed + added)} == {int}
+        return is_counter or _has_tensor([*old.values(), *added])
 
     def undo(self) -> None:
         changes = []
@@ -198,7 +198,7 @@ class Journal:
             now = _contents(holder)
             old, new = _items(before), _items(now)
             has_changed = len(old) != len(new) or not all(map(is_, old, new))
-            if has_changed and (always or self._concerns_tensors(holder, before, now)):
+            if has_changed and (always or self._involves_tensors(holder, before, now)):
                 changes.append((holder, before, now))
         for holder, before, now in changes:
             _restore(holder, before, now)

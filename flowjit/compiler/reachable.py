@@ -19,11 +19,11 @@ from flowjit.core.tensor import Tensor
 _ATOMS = frozenset([int, float, bool, complex, str, bytes, range, type(None), CodeType])
 _LIBRARIES = frozenset([*sys.stdlib_module_names, "flowjit", "numpy", "torch"]) - {"__main__"}
 # Classes from these libraries hold the program's own objects, so they are searched.
-_HOLDERS = (
+_SEARCHED_MODULES = (
     *("builtins", "types", "collections", "functools", "argparse"),
     *("flowjit.nn", "flowjit.optim"),
 )
-_LONG = 1000
+_LONG_CONTAINER = 1000
 _STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 
 
@@ -39,17 +39,17 @@ def _in_library(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes(constant)
+            yield from _code_objects(constant)
 
 
 def _globals_of(function: FunctionType) -> Iterator[Variable]:
     """The globals that it names, also in the modules that it names, for `settings.state = ...`."""
-    names = {name for code in _codes(function.__code__) for name in code.co_names}
-    assigns = any(_STORE_GLOBAL in code.co_code[::2] for code in _codes(function.__code__))
+    names = {name for code in _code_objects(function.__code__) for name in code.co_names}
+    assigns = any(_STORE_GLOBAL in code.co_code[::2] for code in _code_objects(function.__code__))
     pending, seen = [function.__globals__], set()
     while pending:
         if id(namespace := pending.pop()) in seen:
@@ -98,7 +98,7 @@ def is_opaque(kind: Any) -> bool:
     """Whether it is a library's own class, whose instances are not searched."""
     if issubclass(kind, dict | list | tuple | set | deque):
         return False
-    return _in_library(kind.__module__) and not kind.__module__.startswith(_HOLDERS)
+    return _in_library(kind.__module__) and not kind.__module__.startswith(_SEARCHED_MODULES)
 
 
 def reachable(roots: Iterable[object]) -> Iterator[Any]:
@@ -115,4 +115,4 @@ def reachable(roots: Iterable[object]) -> Iterator[Any]:
                 seen[key] = found
                 yield found
                 if not _ATOMS.issuperset(map(type, referents := _referents(found))):
-                    (near if len(referents) < _LONG else far).append(referents)
+                    (near if len(referents) < _LONG_CONTAINER else far).append(referents)

@@ -76,12 +76,12 @@ class Snapshot(ForeignStorage):
             self._copy(storage.address + self.part.start, self.address)
 
 
-def _references(holder: object, name: str) -> int:
+def _refcount(holder: object, name: str) -> int:
     return getrefcount(getattr(holder, name))
 
 
 # The count for an object that nothing but one attribute refers to.
-_ONE_REFERENCE = _references(ForeignStorage(object(), 0, 0), "owner")
+_ONE_REFERENCE = _refcount(ForeignStorage(object(), 0, 0), "owner")
 
 
 def _is_sole_owner(storage: SharedStorage) -> bool:
@@ -89,7 +89,7 @@ def _is_sole_owner(storage: SharedStorage) -> bool:
     holder: Any = storage
     name = "owner"
     while type(getattr(holder, name)) is not bytes:
-        if _references(holder, name) > _ONE_REFERENCE:
+        if _refcount(holder, name) > _ONE_REFERENCE:
             return False
         holder, name = getattr(holder, name), "base"
         if not isinstance(holder, np.ndarray) or getweakrefcount(holder):

@@ -22,14 +22,14 @@ from flowjit.runtime.storage import Alias, LazyStorage
 
 PRECOMPILE_BY_SCRIPT = "--script YOUR_PROGRAM.py"
 # These limits do not depend on the number of threads, so results do not either.
-_ON_A_CPU, _ON_A_GPU = Limits(rows=16, block_bytes=2**20), Limits(rows=256, block_bytes=2**26)
+_CPU_LIMITS, _GPU_LIMITS = Limits(rows=16, block_bytes=2**20), Limits(rows=256, block_bytes=2**26)
 # A plan takes a few hundred bytes for each value of its trace, and may have thousands of values.
 _MAX_PLANS, _MAX_VALUES = 1024, 2**18
 
 by_key: dict[bytes, CompiledTrace] = {}
 # The CPU plans, by the same keys. Native code finds and runs these without calling Python.
 native_plans: dict[bytes, Encoded] = {}
-_chooser = random.Random(0)
+_eviction_rng = random.Random(0)
 
 
 class CompiledTrace(Executable):
@@ -80,7 +80,7 @@ class CompiledTrace(Executable):
 
     def program(self, target: Target | None = None) -> Program:
         on_gpu = self.device != "cpu" if target is None else target.is_gpu
-        return fuse_program(self.linked(), _ON_A_GPU if on_gpu else _ON_A_CPU)
+        return fuse_program(self.linked(), _GPU_LIMITS if on_gpu else _CPU_LIMITS)
 
     def signature(self, program: Program) -> Signature:
         """The tracer has already made sure that inputs do not overlap and that numbers fit."""
@@ -149,7 +149,7 @@ def add(values: tuple[Any, ...]) -> CompiledTrace:
     held = sum(x.size for x in list(by_key.values()))
     # Random eviction, so that a program which cycles through too many traces still finds most.
     while keys and (len(keys) >= _MAX_PLANS or held + made.size > _MAX_VALUES):
-        if old := by_key.pop(keys.pop(_chooser.randrange(len(keys))), None):
+        if old := by_key.pop(keys.pop(_eviction_rng.randrange(len(keys))), None):
             held -= old.size
             native_plans.pop(old.key, None)
     by_key[made.key] = made

@@ -117,8 +117,8 @@ class Tracer:
     def flush_for(self, storage: Storage, to_write: bool) -> None:
         """Flushes if the trace writes to `storage`, and with `to_write` also if it reads it."""
         with self.lock:
-            is_due = self.usage(storage) >= (abi.READ if to_write else abi.WRITTEN)
-        if is_due:
+            must_flush = self.usage(storage) >= (abi.READ if to_write else abi.WRITTEN)
+        if must_flush:
             self.flush()
 
     def _add_savepoint(self, kind: type[Exception]) -> None:

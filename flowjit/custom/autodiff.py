@@ -155,8 +155,8 @@ class _Evaluator:
         dims = [self.batch + axis for axis in reduction.axes]
         sizes = [*self.domain.batch, *self._sizes([*reduction.outer_axes, *reduction.axes])]
         if used is not None:
-            foreign = [d for d in range(self.rank) if sizes[d] == 1 or d in dims]
-            used = used.sum(foreign, keepdim=True) > 0
+            summed_dims = [d for d in range(self.rank) if sizes[d] == 1 or d in dims]
+            used = used.sum(summed_dims, keepdim=True) > 0
         parts = [part.expand(sizes) for part in self.values(reduction.terms, {}, used)]
         if reduction.merge is None:
             how = {"sum": Tensor.sum, "min": Tensor.amin, "max": Tensor.amax}[reduction.kind]
@@ -172,12 +172,12 @@ class _Evaluator:
             states = dict(zip(merge.states, left + right, strict=True))
             return [x.expand(left[0].shape) for x in self.values(merge.merged, states)]
 
-        odd_ones = []
+        leftovers = []
         while (length := parts[0].shape[dim]) > 1:
             half = length // 2
-            odd_ones += [[x.narrow(dim, length - 1, 1) for x in parts]] * (length % 2)
+            leftovers += [[x.narrow(dim, length - 1, 1) for x in parts]] * (length % 2)
             parts = merged(*([x.narrow(dim, at, half) for x in parts] for at in (0, half)))
-        return reduce(merged, odd_ones, parts)
+        return reduce(merged, leftovers, parts)
 
     def result(self, output: Output) -> Tensor:
         (value,) = self.values([output.term], {})

@@ -63,8 +63,8 @@ def find_violation(
     for picks in (_POSITIVE, _MIXED, _TIED):
         # An identity may be meant for positive data alone, as 0 is for a maximum.
         tries_identity = has_identity and picks is _POSITIVE
-        if complaint := _violation_on(combiner, _states(terms, axes, trace, picks), tries_identity):
-            return complaint
+        if message := _violation_on(combiner, _states(terms, axes, trace, picks), tries_identity):
+            return message
     return ""
 
 

@@ -177,8 +177,8 @@ def custom_reduction(function: Any, merge: Any, identity: Any, over: Any) -> Any
         over_leaves(traced.merged, traced.states),
     )
     has_identity = identity is not None
-    if complaint := combiner_checks.find_violation(combiner, terms, axes, trace, has_identity):
-        raise trace.error(complaint, line_of(merge))
+    if message := combiner_checks.find_violation(combiner, terms, axes, trace, has_identity):
+        raise trace.error(message, line_of(merge))
     combiner = combiner if has_identity else _with_flag(combiner)
     reduction = Reduction("reduce", axes, terms, combiner, not has_identity, user_line(), traced)
     results = _results(reduction)

@@ -73,13 +73,13 @@ def _outputs(trace: Trace, returned: Any, axes: tuple[int, ...], line: Line) -> 
         )
 
 
-def _advice(complaint: str) -> str:
+def _advice(message: str) -> str:
     """A hint to append to an error that Python or a tensor op raised inside a definition."""
-    if ELEMENT in complaint or "Position" in complaint:
+    if ELEMENT in message or "Position" in message:
         return "; pass tensors as arguments of the op, and take functions from flowjit.language"
-    if "'function'" in complaint:
+    if "'function'" in message:
         return "; an op that returns a lambda must be given subscripts, as in `op(x)(i, j)`"
-    if complaint.startswith(("min()", "max()")):
+    if message.startswith(("min()", "max()")):
         return "; for the lesser or greater of two elements, use minimum() or maximum()"
     return ""
 

@@ -35,7 +35,7 @@ class ReduceOp(enum.Enum):
 
 
 # MPI's own MIN and MAX may drop a NaN on some ranks, and it has no arithmetic for bool.
-_OVER_RANKS: dict[ReduceOp, Callable[[Tensor], Tensor]] = {
+_REDUCTIONS: dict[ReduceOp, Callable[[Tensor], Tensor]] = {
     ReduceOp.SUM: lambda rows: rows.any(0),
     ReduceOp.PRODUCT: lambda rows: rows.prod(0),
     ReduceOp.MIN: lambda rows: rows.amin(0),
@@ -47,7 +47,7 @@ def _host_copy(tensor: Tensor, dtype: DType | None = None) -> Tensor:
     return tensor.detach().to("cpu", dtype, copy=True, memory_format=contiguous_format)
 
 
-def _finished(work: Work, async_op: bool) -> Work | None:
+def _wait_unless_async(work: Work, async_op: bool) -> Work | None:
     if async_op:
         return work
     work.wait()
@@ -81,7 +81,7 @@ def start_sum(
 @checked
 def barrier(group: object = None, async_op: bool = False) -> Work | None:
     """Waits until all ranks have called it."""
-    return _finished(get_group("barrier", group).enqueue("calls barrier"), async_op)
+    return _wait_unless_async(get_group("barrier", group).enqueue("calls barrier"), async_op)
 
 
 @checked
@@ -98,7 +98,7 @@ def broadcast(
         lambda x: x.Ibcast(memory, src),
         lambda: tensor.detach().copy_(staged) if receives else None,
     )
-    return _finished(work, async_op)
+    return _wait_unless_async(work, async_op)
 
 
 @checked
@@ -114,7 +114,7 @@ def all_reduce(
     check_writable("all_reduce", tensor._layout)
     description = f"calls all_reduce with {op.name} of {arguments.describe(tensor)}"
     if op not in (ReduceOp.SUM, ReduceOp.AVG) or tensor.dtype is BOOL:
-        work = _gather(ranks, description, tensor, lambda rows: target.copy_(_OVER_RANKS[op](rows)))
+        work = _gather(ranks, description, tensor, lambda rows: target.copy_(_REDUCTIONS[op](rows)))
     else:
         total = _host_copy(tensor, compute_type(tensor.dtype))
 
@@ -122,7 +122,7 @@ def all_reduce(
             target.copy_(total / ranks.size if op is ReduceOp.AVG else total)
 
         work = start_sum(ranks, description, host.array_of(total).reshape(-1), finish)
-    return _finished(work, async_op)
+    return _wait_unless_async(work, async_op)
 
 
 @checked
@@ -149,7 +149,7 @@ def all_gather(
             x.detach().copy_(row.view(x.shape))
 
     description = f"calls all_gather of {arguments.describe(tensor)}"
-    return _finished(_gather(ranks, description, tensor, finish), async_op)
+    return _wait_unless_async(_gather(ranks, description, tensor, finish), async_op)
 
 
 def gather_objects(group: ProcessGroup, description: str, value: object) -> list[Any]:

@@ -44,14 +44,14 @@ class Adam(ElementwiseOptimizer):
         return ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(group["amsgrad"])]
 
     def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        step, (first, second) = float(state["step"]), map(float, group["betas"])
-        mean, square = state["exp_avg"].lerp_(grad, 1 - first), state["exp_avg_sq"]
-        square.mul_(second).addcmul_(grad, grad, value=1 - second)
+        step, (beta1, beta2) = float(state["step"]), map(float, group["betas"])
+        mean, square = state["exp_avg"].lerp_(grad, 1 - beta1), state["exp_avg_sq"]
+        square.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
         if group["amsgrad"]:
             greatest = state["max_exp_avg_sq"]
             square = greatest.copy_(greatest.maximum(square))
-        size = square.sqrt() / math.sqrt(1 - second**step) + group["eps"]
-        parameter.addcdiv_(mean, size, value=-float(group["lr"]) / (1 - first**step))
+        denom = square.sqrt() / math.sqrt(1 - beta2**step) + group["eps"]
+        parameter.addcdiv_(mean, denom, value=-float(group["lr"]) / (1 - beta1**step))
 
 
 class AdamW(Adam):

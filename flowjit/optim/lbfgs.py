@@ -15,9 +15,9 @@ from flowjit.optim.optimizer import Closure, Group, Optimizer
 from flowjit.runtime.interrupts import interrupts_deferred
 
 # The constants c1 and c2 of the Wolfe conditions: sufficient decrease, and curvature.
-_DECREASE, _FLATNESS = 1e-4, 0.9
-_MOST_TRIALS = 25
-_LEAST_CURVATURE = 1e-10
+_WOLFE_C1, _WOLFE_C2 = 1e-4, 0.9
+_MAX_TRIALS = 25
+_MIN_CURVATURE = 1e-10
 
 
 class _Trial(NamedTuple):
@@ -30,10 +30,10 @@ class _Trial(NamedTuple):
 def _cubic_minimum(a: _Trial, b: _Trial, low: float, high: float) -> float:
     """The minimum of the cubic that interpolates both trials, or the midpoint if it has none."""
     gap = b.length - a.length
-    bend = a.slope + b.slope - 3 * (b.loss - a.loss) / gap
-    square = bend * bend - a.slope * b.slope
+    d1 = a.slope + b.slope - 3 * (b.loss - a.loss) / gap
+    square = d1 * d1 - a.slope * b.slope
     root = math.copysign(math.sqrt(square), gap) if square >= 0 else math.nan
-    found = b.length - gap * (b.slope + root - bend) / (b.slope - a.slope + 2 * root or math.nan)
+    found = b.length - gap * (b.slope + root - d1) / (b.slope - a.slope + 2 * root or math.nan)
     return min(max(found, low), high) if math.isfinite(found) else (low + high) / 2
 
 
@@ -42,12 +42,12 @@ def _line_search(
 ) -> _Trial:
     """A trial that meets the strong Wolfe conditions, or else the best that was found."""
     best, beyond = start, None  # Once both are set, they bracket a minimum.
-    for _ in range(_MOST_TRIALS):
+    for _ in range(_MAX_TRIALS):
         trial, before = attempt(length), best
-        promised = start.loss + _DECREASE * length * start.slope
-        if not (trial.loss <= promised and (best is start or trial.loss < best.loss)):
+        armijo_bound = start.loss + _WOLFE_C1 * length * start.slope
+        if not (trial.loss <= armijo_bound and (best is start or trial.loss < best.loss)):
             beyond = trial
-        elif abs(trial.slope) <= -_FLATNESS * start.slope:
+        elif abs(trial.slope) <= -_WOLFE_C2 * start.slope:
             return trial
         else:
             onward = 1 if beyond is None else beyond.length - best.length
@@ -69,17 +69,17 @@ def _direction(grad: Tensor, state: dict[str, Any], history_size: int) -> Tensor
         return -grad
     changes, steps, weights = history = [state[name] for name in ("old_dirs", "old_stps", "ro")]
     change, step = grad - state["prev_flat_grad"], state["d"] * state["t"]
-    if (curvature := float(change.dot(step))) > _LEAST_CURVATURE:
+    if (curvature := float(change.dot(step))) > _MIN_CURVATURE:
         for kept, new in zip(history, (change, step, 1 / curvature), strict=True):
             kept[:] = [*kept, new][-history_size:]
         state["H_diag"] = curvature / float(change.dot(change))
-    result, shares = -grad, []
+    result, alphas = -grad, []
     for change, step, weight in zip(changes[::-1], steps[::-1], weights[::-1], strict=True):
-        shares.append(float(step.dot(result)) * float(weight))
-        result.add_(change, alpha=-shares[-1])
+        alphas.append(float(step.dot(result)) * float(weight))
+        result.add_(change, alpha=-alphas[-1])
     result.mul_(state["H_diag"])
     for change, step, weight in zip(changes, steps, weights, strict=True):
-        result.add_(step, alpha=shares.pop() - float(change.dot(result)) * float(weight))
+        result.add_(step, alpha=alphas.pop() - float(change.dot(result)) * float(weight))
     return result
 
 

@@ -292,8 +292,8 @@ class ReduceLROnPlateau(LRScheduler):
 
     def _is_better(self, value: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        return value < bar if self.mode == "min" else value > bar
+        target = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        return value < target if self.mode == "min" else value > target
 
     def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
         value, rates = float(metrics), self._rates()

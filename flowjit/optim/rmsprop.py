@@ -42,9 +42,9 @@ class RMSprop(ElementwiseOptimizer):
         if group["centered"]:
             mean = state["grad_avg"].lerp_(grad, 1 - alpha)
             square = square.addcmul(mean, mean, value=-1)
-        size = square.sqrt() + group["eps"]
+        denom = square.sqrt() + group["eps"]
         if group["momentum"]:
             velocity = state["momentum_buffer"]
-            parameter.add_(velocity.mul_(group["momentum"]).addcdiv_(grad, size), alpha=-rate)
+            parameter.add_(velocity.mul_(group["momentum"]).addcdiv_(grad, denom), alpha=-rate)
         else:
-            parameter.addcdiv_(grad, size, value=-rate)
+            parameter.addcdiv_(grad, denom, value=-rate)

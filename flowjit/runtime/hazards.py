@@ -21,12 +21,12 @@ def _is_elementwise(
     """Whether the kernel reads one buffer at the same index at which it writes the other."""
     if isinstance(kernel, RoutineKernel) or kernel.body.reductions or kernel.body.indirect:
         return False
-    walks = {
+    patterns = {
         (access.offset, buffers[access.buffer].dtype.itemsize, *(x.strides[k] for x in kernel.axes))
         for k, access in enumerate(kernel.accesses)
         if access.buffer is not None and access.buffer in pair
     }
-    return len(walks) == 1
+    return len(patterns) == 1
 
 
 def find_hazards(program: Program) -> list[Hazard]:
@@ -34,15 +34,15 @@ def find_hazards(program: Program) -> list[Hazard]:
     buffers = program.buffers
     inputs = {k for k, memory in enumerate(buffers) if memory.role == "input" and memory.span}
     hazards: dict[tuple[int, int], bool] = {}
-    already: set[int] = set()
+    written_earlier: set[int] = set()
     for kernel in program.kernels:
         read, written = (inputs.intersection(side) for side in buffers_touched(kernel))
-        for target in already | written:
+        for target in written_earlier | written:
             for source in read - {target}:
                 pair = (target, source)
-                harmless = target not in already and _is_elementwise(kernel, buffers, pair)
+                harmless = target not in written_earlier and _is_elementwise(kernel, buffers, pair)
                 hazards[pair] = harmless and hazards.get(pair, True)
-        already |= written
+        written_earlier |= written
     return [_hazard(buffers, *pair, harmless) for pair, harmless in sorted(hazards.items())]
 
 

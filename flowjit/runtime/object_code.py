@@ -19,7 +19,7 @@ LIBRARY_SYMBOLS = frozenset(
     ["memcpy", "memmove", "memset", "pow", "fmod", "fmodf", "floor", "floorf", "trunc", "truncf"]
 )
 
-_ROOM_TO_LOAD = 2**21  # In bytes. The C library's heap may grow by a megabyte at a time.
+_LOAD_HEADROOM = 2**21  # In bytes. The C library's heap may grow by a megabyte at a time.
 
 NEEDS_EXTRA = "CUDA needs flowjit's cuda extra: pip install 'flowjit[cuda]'"
 
@@ -57,7 +57,7 @@ def _engine() -> llvm.ExecutionEngine:
 
 def load(code: bytes) -> None:
     try:  # Test for memory first, since LLVM aborts the process when it has none.
-        mmap.mmap(-1, _ROOM_TO_LOAD + 4 * len(code), mmap.MAP_PRIVATE).close()
+        mmap.mmap(-1, _LOAD_HEADROOM + 4 * len(code), mmap.MAP_PRIVATE).close()
     except OSError as error:
         raise MemoryError(f"not enough memory to load a kernel: {error.strerror}") from None
     _engine().add_object_file(llvm.ObjectFileRef.from_data(code))

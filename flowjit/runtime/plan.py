@@ -31,8 +31,8 @@ Scheduled = tuple[tuple[Memory, ...], list[Launch]]
 
 # In units of `LaunchParams.work`. Splitting a kernel over threads costs about 1 µs. Releasing the
 # GIL costs 0.1 µs, unless another thread takes it, which can then keep it for milliseconds.
-_WORTH_THREADS = 48 * 1024
-_WORTH_THE_GIL = 48 * 1024
+_MIN_PARALLEL_WORK = 48 * 1024
+_MIN_NOGIL_WORK = 48 * 1024
 
 
 class Signature(NamedTuple):
@@ -98,9 +98,9 @@ class Encoded(bytes):
 
 
 def _threads_for(params: LaunchParams, threads: int) -> int:
-    if params.in_order or params.work < _WORTH_THREADS:
+    if params.in_order or params.work < _MIN_PARALLEL_WORK:
         return 1
-    return min(threads, params.tasks, 2 * params.work // _WORTH_THREADS)
+    return min(threads, params.tasks, 2 * params.work // _MIN_PARALLEL_WORK)
 
 
 def _as_word(number: Number, dtype: DType) -> int:
@@ -179,7 +179,7 @@ class _Encoder:
         words[abi.WORKSPACE_BYTES] = min(self.temporary_bytes + scratch, 2**62)
         words[abi.SCRATCH_OFFSET] = min(self.temporary_bytes, 2**62)
         words[abi.MAX_ARGUMENTS] = max((step[abi.ARGUMENTS] for step in steps), default=0)
-        words[abi.RELEASES_GIL] = sum(x.params.work for x in self.launches) >= _WORTH_THE_GIL
+        words[abi.RELEASES_GIL] = sum(x.params.work for x in self.launches) >= _MIN_NOGIL_WORK
         words[abi.CLOCK] = clock
         words[abi.RESULT_TYPE] = id(signature.result_type)
         words[abi.RETURNED_POSITION] = signature.returned_position

@@ -4,7 +4,7 @@ import os
 from functools import cache
 from pathlib import Path
 
-from flowjit.lowering.target import CPU_NAMES, Target, find_target, lacking
+from flowjit.lowering.target import CPU_NAMES, Target, find_target, missing_features
 from flowjit.runtime.native.abi import MAX_THREADS
 from flowjit.runtime.system import usable_cores
 
@@ -45,7 +45,7 @@ def cpu_target() -> Target:
     if name not in CPU_NAMES:
         raise ValueError(f"FLOWJIT_CPU_TARGET must be one of {', '.join(CPU_NAMES)}, not {name!r}")
     target = find_target(name)
-    if lacks := ", ".join(lacking(target)):
+    if lacks := ", ".join(missing_features(target)):
         raise RuntimeError(f"FLOWJIT_CPU_TARGET is {name}, but this processor lacks {lacks}")
     return target
 

@@ -31,13 +31,13 @@ def _member(key: str) -> str:
 def export(path: Path, targets: Sequence[str]) -> list[Entry]:
     """Exports the entries of the current toolchain, for `targets` or else for all targets."""
     store.check_trust()
-    sound, faults = eviction.scan()
-    if faults:
+    valid, errors = eviction.scan()
+    if errors:
         raise BundleError(
-            f"{len(faults)} of the cache's kernels cannot be read; see `flowjit cache verify`, and "
+            f"{len(errors)} of the cache's kernels cannot be read; see `flowjit cache verify`, and "
             "run `flowjit cache prune` and `flowjit precompile` again"
         )
-    wanted = (x for x in sound.values() if not targets or x.target in targets)
+    wanted = (x for x in valid.values() if not targets or x.target in targets)
     entries = {x.key: x for x in wanted if eviction.is_current(x)}
     absent = set(targets) - {x.target for x in entries.values()}
     if absent or not entries:
@@ -59,13 +59,13 @@ def export(path: Path, targets: Sequence[str]) -> list[Entry]:
 
 def _read(archive: ZipFile, name: str) -> bytes:
     """Reads no more than the size in the zip directory, whatever the stream would inflate to."""
-    about = archive.getinfo(name)
-    if about.file_size > store.MAX_FILE_BYTES:
-        raise BundleError(f"{name} has {about.file_size:,} bytes, over {store.MAX_FILE_BYTES:,}")
-    if about.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+    info = archive.getinfo(name)
+    if info.file_size > store.MAX_FILE_BYTES:
+        raise BundleError(f"{name} has {info.file_size:,} bytes, over {store.MAX_FILE_BYTES:,}")
+    if info.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
         raise BundleError(f"{name} is compressed in another way than by deflate")
-    with archive.open(about) as member:
-        return member.read(about.file_size + 1)
+    with archive.open(info) as member:
+        return member.read(info.file_size + 1)
 
 
 def _manifest(archive: ZipFile) -> tuple[list[str], dict[str, str]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from flowjit.lowering.target import LEVEL_NAMES, NAMES, find_target, lacking
+from flowjit.lowering.target import LEVEL_NAMES, NAMES, find_target, missing_features
 from flowjit.runtime import settings
 from flowjit.runtime.cache import eviction, store
 from flowjit.runtime.cache.store import Entry
@@ -31,7 +31,7 @@ def _list_targets(entries: Iterable[Entry]) -> None:
         x.target if eviction.is_current(x) and x.target in NAMES else "" for x in entries
     )
     for name in filter(None, sorted(counts)):
-        unfit = name in LEVEL_NAMES and lacking(find_target(name))
+        unfit = name in LEVEL_NAMES and missing_features(find_target(name))
         note = "only for the model of processor that built them" * (name == "cpu")
         note = "not for this processor" if unfit else note
         click.echo(f"  for {name}: {counts[name]}" + f" ({note})" * bool(note))
@@ -48,12 +48,12 @@ def cache_command() -> None:
 @plain_errors()
 def info() -> None:
     """Show where the cache is and what it holds."""
-    (entries, faults), size = eviction.scan(), eviction.size()
+    (entries, errors), size = eviction.scan(), eviction.size()
     click.echo(f"folder: {settings.cache_directory()}\nsize: {size / 1e6:.1f} MB")
     click.echo(f"limit: {settings.cache_limit() // 10**6} MB\nkernels: {len(entries)}")
     _list_targets(entries.values())
-    if faults:
-        click.echo(f"unreadable: {len(faults)} (see `flowjit cache verify`)")
+    if errors:
+        click.echo(f"unreadable: {len(errors)} (see `flowjit cache verify`)")
     store.check_trust()
 
 
@@ -62,11 +62,11 @@ def info() -> None:
 def verify() -> None:
     """Check every entry. Exits with 1 if one is damaged."""
     store.check_trust()
-    entries, faults = eviction.scan()
-    for path, error in faults.items():
+    entries, errors = eviction.scan()
+    for path, error in errors.items():
         click.echo(f"{path}: {error}")
-    click.echo(f"{len(entries)} sound, {len(faults)} damaged, in {settings.cache_directory()}")
-    if faults:
+    click.echo(f"{len(entries)} sound, {len(errors)} damaged, in {settings.cache_directory()}")
+    if errors:
         click.echo(
             "A damaged kernel is compiled again when it is needed, or by `flowjit precompile`."
         )

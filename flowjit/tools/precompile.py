@@ -143,23 +143,23 @@ def missing(variants: dict[KernelVariant, str], target: Target) -> tuple[list[Jo
     return [job for job in jobs.values() if store.read(job.key) is None], len(wanted)
 
 
-def _follow_parent() -> None:
+def _init_worker() -> None:
     """Makes a worker ignore Ctrl-C, which the parent reports, and exit if the parent is killed."""
 
-    def end_with_it() -> None:
+    def exit_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    Thread(target=end_with_it, daemon=True).start()
+    Thread(target=exit_with_parent, daemon=True).start()
 
 
 def compile_all(jobs: Sequence[Job], target: Target, processes: int) -> Iterator[Job]:
     """Compiles and stores each job, and yields it when it is done."""
     store.make_folders()
     context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(max(min(processes, len(jobs)), 1), context, _follow_parent)
+    pool = ProcessPoolExecutor(max(min(processes, len(jobs)), 1), context, _init_worker)
     try:
         futures = {pool.submit(job.build): job for job in jobs}
         for future in as_completed(futures):

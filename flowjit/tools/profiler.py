@@ -48,7 +48,7 @@ def _bytes_moved(kernel: Kernel | RoutineKernel) -> int:
     return sum(moved.values())
 
 
-def _operations(kernel: Kernel | RoutineKernel) -> int:
+def _flops(kernel: Kernel | RoutineKernel) -> int:
     """Counts floating-point operations, with `exp` and the like as one. Routines count as 0."""
     if isinstance(kernel, RoutineKernel):
         return 0
@@ -126,7 +126,7 @@ class Profile(DispatchMode):
         name = ", ".join(op if n == 1 else f"{op}×{n}" for op, n in counts.items())
         blank = KernelRow(name, type(launch.variant.schedule).__name__, work.device)
         row = self._rows.setdefault((name, launch.variant, work.device), blank)
-        return launch, row, _bytes_moved(launch.kernel), _operations(launch.kernel)
+        return launch, row, _bytes_moved(launch.kernel), _flops(launch.kernel)
 
     def _add_timings(self, work: Executable, timed: _Timed, marks: list[int]) -> None:
         with self._lock:
@@ -194,10 +194,10 @@ def profile() -> Profile:
     return Profile()
 
 
-def _stop_in_a_child() -> None:
+def _stop_after_fork() -> None:
     """Nobody would read a forked child's timings, and another thread may have held the locks."""
     if isinstance(mode := dispatch_modes.get(ALL_THREADS), Profile):
         mode._scope.close()
 
 
-os.register_at_fork(after_in_child=_stop_in_a_child)
+os.register_at_fork(after_in_child=_stop_after_fork)

@@ -10,12 +10,12 @@ from flowjit.ir.fusion.group import FusionGroup, Step
 from flowjit.ir.kernel import Memory
 
 # Compile time grows faster than a kernel's size, and each pointer and scalar takes a register.
-_MOST_NODES, _MOST_OPERANDS, _MOST_REDUCTIONS = 240, 24, 8
+_MAX_NODES, _MAX_OPERANDS, _MAX_REDUCTIONS = 240, 24, 8
 # One thread or block makes all the passes over a row, so the row should stay in the cache.
 # Strided rows are processed a strip at a time, so they must be shorter.
-_SHORT_ROW, _LONGEST_ROW, _LONGEST_COLUMN = 4096, 65536, 512
+_SHORT_ROW, _MAX_ROW, _MAX_COLUMN = 4096, 65536, 512
 # The temporaries that one kernel reads are all in memory at once. Beyond a few, they must be small.
-_FEW_TEMPORARIES, _MOST_TEMPORARY_BYTES = 4, 2**25
+_FEW_TEMPORARIES, _MAX_TEMPORARY_BYTES = 4, 2**25
 
 
 class Limits(NamedTuple):
@@ -38,18 +38,18 @@ def _rows_fit(group: FusionGroup, limits: Limits) -> bool:
     """Whether the rows suit a kernel that passes over each of them more than once."""
     length = prod(group.extents[axis] for axis in group.reduced)
     for load in group.loads:
-        if group.count(load.attr) == group.points and length > _LONGEST_COLUMN:
+        if group.count(load.attr) == group.points and length > _MAX_COLUMN:
             innermost, _ = min(load.attr.address.terms, key=lambda term: abs(term[1]))
             if innermost not in group.reduced:
                 return False
-    enough = length <= _LONGEST_ROW and group.points // length >= limits.rows
+    enough = length <= _MAX_ROW and group.points // length >= limits.rows
     if length > _SHORT_ROW and not enough:
         return False
     return len(group.reduced) < 3 or len(to_kernel(group).reduced) < 3
 
 
 def is_too_large(group: FusionGroup) -> bool:
-    return len(group.nodes) > _MOST_NODES or len(group.refs) > _MOST_OPERANDS
+    return len(group.nodes) > _MAX_NODES or len(group.refs) > _MAX_OPERANDS
 
 
 def stored_temporaries(steps: list[Step], buffers: list[Memory]) -> dict[int, int]:
@@ -66,7 +66,7 @@ def stored_temporaries(steps: list[Step], buffers: list[Memory]) -> dict[int, in
 def needs_too_much_memory(group: FusionGroup, stored: dict[int, int]) -> bool:
     """Whether the group keeps too many temporaries alive, as a sum of a loop's results would."""
     sizes = [stored[k] for k in group.reads if k in stored]
-    return sum(sizes) > max(_MOST_TEMPORARY_BYTES, _FEW_TEMPORARIES * max(sizes, default=0))
+    return sum(sizes) > max(_MAX_TEMPORARY_BYTES, _FEW_TEMPORARIES * max(sizes, default=0))
 
 
 def is_feasible(group: FusionGroup, limits: Limits) -> bool:
@@ -74,7 +74,7 @@ def is_feasible(group: FusionGroup, limits: Limits) -> bool:
         return False
     if not group.reductions:
         return not group.reduced
-    if group.gathers or len(group.reductions) > _MOST_REDUCTIONS:
+    if group.gathers or len(group.reductions) > _MAX_REDUCTIONS:
         return False
     along = [value for ref, value in group.stores.items() if group.along_row(ref)]
     if group.sums_products:

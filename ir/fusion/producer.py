@@ -16,7 +16,7 @@ from flowjit.ir.kernel import Memory
 
 # In units of `cost`: the price of storing an element and loading it again, and the most work that
 # is recomputed to avoid a temporary much larger than its inputs.
-_ROUND_TRIP, _MOST_RECOMPUTED = 32, 256
+_ROUND_TRIP, _MAX_RECOMPUTED = 32, 256
 
 
 def _inlined(producer: FusionGroup, consumer: FusionGroup) -> FusionGroup | None:
@@ -48,7 +48,7 @@ def _is_profitable(producer: FusionGroup, readers: list[FusionGroup], may_recomp
     # Storing moves the value twice (the write allocates), and once more for each consumer.
     # Inlining moves the producer's inputs once for each consumer.
     saves_traffic = repeats * share <= repeats + 3
-    return saves_traffic and repeats * work <= (_MOST_RECOMPUTED if share < 0.25 else _ROUND_TRIP)
+    return saves_traffic and repeats * work <= (_MAX_RECOMPUTED if share < 0.25 else _ROUND_TRIP)
 
 
 class _ProducerFusion:

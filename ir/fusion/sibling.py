@@ -22,7 +22,7 @@ from flowjit.ir.kernel import Memory
 
 # How many steps back to look for a group to merge with. The bound keeps the pass linear.
 _SEARCH_WINDOW = 48
-_MOST_ANCHORS = 3
+_MAX_ANCHORS = 3
 
 
 def _anchors(first: FusionGroup, second: FusionGroup) -> list[tuple[MemRef, MemRef]]:
@@ -37,7 +37,7 @@ def _anchors(first: FusionGroup, second: FusionGroup) -> list[tuple[MemRef, MemR
             is_stored = at in first.stores or other in second.stores
             if is_stored or first.count(at) == first.points or is_gemm(first):
                 pairs.append((at, other))
-    return sorted(pairs, key=lambda pair: -first.count(pair[0]))[:_MOST_ANCHORS]
+    return sorted(pairs, key=lambda pair: -first.count(pair[0]))[:_MAX_ANCHORS]
 
 
 def _concatenated(first: FusionGroup, second: FusionGroup) -> FusionGroup | None:
@@ -96,7 +96,7 @@ class _SiblingFusion:
                 self.full.add(first)
         return None
 
-    def _partners(self, position: int) -> Iterator[int]:
+    def _candidates(self, position: int) -> Iterator[int]:
         """The earlier steps that share a buffer with this one: producers first, then siblings."""
         step, siblings = self.done[position], []
         touched = step.reads.keys() | step.writes.keys()
@@ -112,7 +112,7 @@ class _SiblingFusion:
     def merge_back(self, position: int) -> int | None:
         """Tries to merge the step at `position` into an earlier one. Returns the new position."""
         second = self.done[position]
-        for k in self._partners(position):
+        for k in self._candidates(position):
             first = self.done[k]
             if not isinstance(first, FusionGroup) or not isinstance(second, FusionGroup):
                 continue

@@ -24,7 +24,7 @@ from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.kernel import Kernel, Memory, TileLoop
 
 # A GEMM packs its right operand again in each iteration. This many rows amortise that.
-_ENOUGH_ROWS, _MOST_ITERATIONS = 96, 2048
+_ENOUGH_ROWS, _MAX_ITERATIONS = 96, 2048
 
 
 def _row_axis(group: FusionGroup, pitches: dict[int, int], rows: int) -> int | None:
@@ -43,7 +43,7 @@ def _row_axis(group: FusionGroup, pitches: dict[int, int], rows: int) -> int | N
     return None
 
 
-def _axes(
+def _tiled_axes(
     groups: list[FusionGroup], buffer: int, private: set[int]
 ) -> tuple[list[int], dict[int, int]] | None:
     """The axis to tile in each group, and the row pitch of each buffer that the loop writes."""
@@ -65,7 +65,7 @@ def _axes(
     return (axes, pitches) if agreed else None
 
 
-def _split(group: FusionGroup, buffer: int, stride: int, rows: int) -> FusionGroup:
+def _split_batch_axis(group: FusionGroup, buffer: int, stride: int, rows: int) -> FusionGroup:
     """If one axis covers both a batch and the rows within it, splits that axis in two."""
     terms = (term for x in group.refs if x.buffer == buffer for term in x.address.terms)
     for axis, weight in terms:
@@ -92,7 +92,7 @@ def _with_rows_along(
         )
         return ref._replace(address=ref.address._replace(terms=terms))
 
-    group = _split(group, buffer, stride, rows)
+    group = _split_batch_axis(group, buffer, stride, rows)
     for ref in (x for x in group.refs if x.buffer == buffer):
         dims = sorted((weight, group.extents[axis]) for axis, weight in ref.address.terms)
         whole = is_row_major([n for _, n in dims[::-1]], [weight for weight, _ in dims[::-1]])
@@ -127,7 +127,7 @@ def _tiled(
     groups: list[FusionGroup], buffer: int, private: set[int], buffers: list[Memory], limits: Limits
 ) -> list[Step] | None:
     """The loop, and kernels for the leftover rows. `private` buffers are used only inside it."""
-    if (found := _axes(groups, buffer, private)) is None:
+    if (found := _tiled_axes(groups, buffer, private)) is None:
         return None
     (axes, pitches), external = found, _external_bytes(groups, private, buffers)
     rows = groups[0].extents[axes[0]]
@@ -136,7 +136,7 @@ def _tiled(
         return None
     allowed = max(external // 2, limits.block_bytes // 4) // row_bytes
     height = min(allowed, max(limits.block_bytes // row_bytes, _ENOUGH_ROWS))
-    height = max(height - height % 24 if height > 24 else height, -(-rows // _MOST_ITERATIONS))
+    height = max(height - height % 24 if height > 24 else height, -(-rows // _MAX_ITERATIONS))
     iterations, rest = divmod(rows, height)
     for k in private:
         buffers[k] = buffers[k]._replace(span=range(height * pitches[k]))

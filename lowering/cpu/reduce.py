@@ -41,7 +41,7 @@ _INTERLEAVED = 4
 _UNCACHED, _WIDE_ROW = 2**22, 256  # Elements.
 
 
-def _worth_keeping(body: Body) -> Expr | None:
+def _value_to_cache(body: Body) -> Expr | None:
     """A costly value that the last reduction and the row-wise stores both need, as in softmax."""
     final = set(scalar.walk(body.final_expressions(per_row=False))) if body.row_wise else set()
     shared = [x for x in scalar.walk(body.reductions[-1].inputs) if x in final and operands_read(x)]
@@ -76,7 +76,7 @@ class InnerReduce(TiledSchedule):
     def build(self, b: TiledBuilder, body: Body) -> None:
         nontemporal = b.nontemporal()
         wide, narrow = widths = tiling.vector_widths(body, b.target)
-        kept, (_, parts, columns) = _worth_keeping(body), b.extents
+        kept, (_, parts, columns) = _value_to_cache(body), b.extents
         pitch, ahead = b.let(round_down(columns + 63, 64), "pitch"), b.prefetch_distance(columns)
         memo = b.allocate("kept", kept.dtype, parts * pitch) if kept is not None else None
         with b.tasks() as task, b.loop("row", 0, task.counts[0]) as row:
@@ -112,7 +112,7 @@ class InnerReduce(TiledSchedule):
                 b.epilogue(Point(start), known)
 
 
-def _counted(reduction: Reduction) -> Expr | None:
+def _counted_mask(reduction: Reduction) -> Expr | None:
     """The mask whose true elements the reduction counts, if that is all that it does."""
     value = reduction.inputs[0]
     if reduction.contraction or reduction.combiner.merge != combiners.sum_(I64).merge:
@@ -130,7 +130,7 @@ class InnerReduceUnrolled(TiledSchedule):
 
     def build(self, b: TiledBuilder, body: Body) -> None:
         (reduction,), (_, parts, columns) = body.reductions, b.extents
-        mask = _counted(reduction)
+        mask = _counted_mask(reduction)
         nodes = body.nodes if mask is None else scalar.walk([mask])
         lanes, ahead = b.target.vector_bytes // widest_itemsize(nodes), b.prefetch_distance(columns)
         with b.tasks() as task:
@@ -305,7 +305,7 @@ def _schedule_inner(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule,
     wanted = max(tiling.task_elements(body) // (total_extent(reduced) + 64), rows.extent // 64)
     height = tiling.even_block(rows.extent, wanted, _INTERLEAVED if unrolled else 1)
     tiles = Tiling((rows, parts, columns), (height, parts.extent, columns.extent))
-    kept = _worth_keeping(body)
+    kept = _value_to_cache(body)
     scratch = [] if kept is None else [(kept.dtype, parts.extent * round_up(columns.extent, 64))]
     extra = [] if unrolled else [tiling.wants_nontemporal(kernel, context)]
     return chosen, tiling.launch_params(kernel, tiles, extra, scratch=scratch)

@@ -15,7 +15,7 @@ from flowjit.lowering.target import Target
 _MIN_SIDE = 8
 # A map reads a smaller transposed operand faster than a second kernel starts. For a larger one it
 # waits for memory either way, and the copy would raise the peak use of memory.
-_WORTH_A_COPY = range(2**10, 2**26 + 1)  # Bytes.
+_COPIED_SIZES = range(2**10, 2**26 + 1)  # Bytes.
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def operand_to_copy(kernel: Kernel) -> int | None:
     for k, dtype in _operands(kernel.body).items():
         if _dense_rows(kernel, k):
             length = total_extent(axis for axis in kernel.axes if axis.strides[k])
-            if length * dtype.itemsize in _WORTH_A_COPY:
+            if length * dtype.itemsize in _COPIED_SIZES:
                 return k
     return None
 

@@ -80,7 +80,7 @@ class _AlongLoop(_Vectorizer):
             at.op == "add" and len(moving) == 1 and self._is_dense(moving[0])
         )
 
-    def suits(self, block: Block) -> bool:
+    def can_vectorize(self, block: Block) -> bool:
         """A loop is better left scalar if it gathers, scatters, or combines a few elements."""
         for s in loops.statements(block):
             varies = isinstance(s, loops.Load) and s.variable in self.vectors
@@ -89,7 +89,7 @@ class _AlongLoop(_Vectorizer):
         return not any(isinstance(s, loops.Combine) for s in block)
 
 
-def _one_at_a_time(s: Statement) -> Block:
+def _scalarized(s: Statement) -> Block:
     if not isinstance(s, loops.Combine):
         return (s,)
     merged = s.combiner.combine(s.variables, s.values)
@@ -102,8 +102,8 @@ def along_loops(block: Block, lanes: int) -> Block:
     result: list[Statement] = []
     for s in block:
         if isinstance(s, loops.For) and s.kind == "vector":
-            if not _AlongLoop(s, lanes, None).suits(s.body):
-                serial = tuple(part for x in s.body for part in _one_at_a_time(x))
+            if not _AlongLoop(s, lanes, None).can_vectorize(s.body):
+                serial = tuple(part for x in s.body for part in _scalarized(x))
                 result.append(replace(s, kind="serial", body=serial))
                 continue
             whole = s.start + round_down(s.stop - s.start, lanes)

@@ -43,7 +43,7 @@ def schedule(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterat
 
 def variants(body: Body, target: Target) -> list[tuple[Body, Schedule]]:
     if body.appends:
-        summing = [variants(part, target) for part in with_parts(stream_compaction.SUMMING)]
+        summing = [variants(part, target) for part in with_parts(stream_compaction.PREFIX_SUM)]
         return [*stream_compaction.variants(body), *chain(*summing)]
     if not body.reductions:
         return [(body, x) for x in pointwise.variants(body)]

@@ -25,7 +25,7 @@ from flowjit.lowering.target import Target
 _PER_THREAD = 4
 _CHUNK = THREADS * _PER_THREAD
 
-SUMMING = Body(
+PREFIX_SUM = Body(
     operands=(I64, I64),
     scalars=(),
     reductions=(Reduction(combiners.sum_(I64), (read(0, I64),), scan=True),),
@@ -88,5 +88,5 @@ def schedule(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch | Kern
 
     yield from (launch(number, counting=True) for number in range(len(parts)))
     axis = Axis(chunks * len(parts), True, (1, 1))
-    yield merge_kernel_axes(Kernel((axis,), (Access(counts), Access(sums)), (), SUMMING))
+    yield merge_kernel_axes(Kernel((axis,), (Access(counts), Access(sums)), (), PREFIX_SUM))
     yield from (launch(number, counting=False) for number in range(len(parts)))

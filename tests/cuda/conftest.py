@@ -28,7 +28,7 @@ def _use(bindings, monkeypatch):
 def _no_padding(monkeypatch):
     """Allocates exact sizes, so that an overrun is caught. Atomics need whole words."""
     unit = 4 if ON_GPU else 1
-    monkeypatch.setattr(memory, "_rounded", lambda size: -(-max(size, 1) // unit) * unit)
+    monkeypatch.setattr(memory, "_size_class", lambda size: -(-max(size, 1) // unit) * unit)
 
 
 @pytest.fixture

@@ -84,9 +84,9 @@ class MultiheadAttention(Module):
         joint, bias = self.in_proj_weight, self.in_proj_bias
         weights = [getattr(self, name) for name in _SEPARATE] if joint is None else joint.chunk(3)
         found = list(map(F.linear, inputs, weights, [None] * 3 if bias is None else bias.chunk(3)))
-        for k, learnt in ((1, self.bias_k), (2, self.bias_v)):
-            if learnt is not None:
-                found[k] = cat([found[k], learnt.expand(len(found[k]), 1, -1)], 1)
+        for k, kv_bias in ((1, self.bias_k), (2, self.bias_v)):
+            if kv_bias is not None:
+                found[k] = cat([found[k], kv_bias.expand(len(found[k]), 1, -1)], 1)
             if self.add_zero_attn:
                 found[k] = F.pad(found[k], (0, 0, 0, 1))
         return [x.unflatten(2, (self.num_heads, self.head_dim)).transpose(1, 2) for x in found]
@@ -106,9 +106,9 @@ class MultiheadAttention(Module):
         given, batched = (query, key, value), query.ndim == 3
         if is_causal and attn_mask is None:
             raise RuntimeError("MultiheadAttention: is_causal=True needs the causal attn_mask")
-        flips = batched and not self.batch_first
+        seq_first = batched and not self.batch_first
         query, key, value = (
-            x.transpose(0, 1) if flips else x if batched else x[None] for x in given
+            x.transpose(0, 1) if seq_first else x if batched else x[None] for x in given
         )
         if {query.ndim, key.ndim, value.ndim} != {3} or (
             key.shape[:2] != value.shape[:2] or len(query) != len(key)
@@ -133,7 +133,7 @@ class MultiheadAttention(Module):
         weights = F.dropout(weights, self.dropout, self.training)
         mixed = weights @ value
         result = self.out_proj(
-            (mixed.permute(2, 0, 1, 3) if flips else mixed.transpose(1, 2)).flatten(2)
+            (mixed.permute(2, 0, 1, 3) if seq_first else mixed.transpose(1, 2)).flatten(2)
         )
         if not batched:
             result, weights = result[0], weights[0]

@@ -33,8 +33,8 @@ def _copies(rule: Callable[[Any], Any], *tensors: Any) -> list[Any]:
     return [x.clone() for x in tensors]
 
 
-def _watched(values: tuple[Any, ...], watch: Callable[[tuple[Any, ...]], Any]) -> tuple[Any, ...]:
-    """Copies of the values. In backward, `watch` sees all their gradients, and returns them."""
+def _hooked(values: tuple[Any, ...], hook: Callable[[tuple[Any, ...]], Any]) -> tuple[Any, ...]:
+    """Copies of the values. In backward, `hook` sees all their gradients, and returns them."""
     places = [k for k, x in enumerate(values) if requires_grad(x)]
 
     def among(others: Any, found: Any) -> tuple[Any, ...]:
@@ -42,7 +42,7 @@ def _watched(values: tuple[Any, ...], watch: Callable[[tuple[Any, ...]], Any]) -
         return tuple(new.get(k, x) for k, x in enumerate(others))
 
     def rule(grads: Any) -> list[Any]:
-        changed = watch(among([None] * len(values), grads))
+        changed = hook(among([None] * len(values), grads))
         return [changed[k] for k in places]
 
     copies = _copies(rule, *(values[k] for k in places))
@@ -132,7 +132,7 @@ class Hooked:
         backward = None
         if mode.enabled and any(x.when.endswith("backward") for x in entries):
             backward = _BackwardHooks(self, entries, args)
-            args = _watched(args, backward.on_grad_inputs)
+            args = _hooked(args, backward.on_grad_inputs)
 
         def after(output: Any, failed: bool) -> Any:
             for entry in (x for x in entries if x.when == "forward" and x.always >= failed):
@@ -148,5 +148,5 @@ class Hooked:
         output = after(output, failed=False)
         if backward is None:
             return output
-        watched = _watched(_as_tuple(output), backward.on_grad_outputs)
-        return getattr(output, "_make", tuple)(watched) if isinstance(output, tuple) else watched[0]
+        hooked = _hooked(_as_tuple(output), backward.on_grad_outputs)
+        return getattr(output, "_make", tuple)(hooked) if isinstance(output, tuple) else hooked[0]

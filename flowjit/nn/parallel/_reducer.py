@@ -31,10 +31,10 @@ class _Bucket:
 
     def __init__(self, dtype: DType, parameters: list[Tensor]) -> None:
         self.dtype, self.parameters = dtype, parameters
-        seen = [x._layout for x in parameters]
-        self.layouts = [layout(dtype, x.shape, promotion.strides_like(x.shape, [x])) for x in seen]
+        own = [x._layout for x in parameters]
+        self.layouts = [layout(dtype, x.shape, promotion.strides_like(x.shape, [x])) for x in own]
         *self.starts, self.end = accumulate(
-            (x.numel + -x.numel % _ALIGNMENT for x in seen), initial=0
+            (x.numel + -x.numel % _ALIGNMENT for x in own), initial=0
         )
         self.checksum = zlib.crc32(repr([(x.shape, x.strides) for x in self.layouts]).encode())
 
@@ -76,13 +76,13 @@ class _BucketAllReduce:
                 parameter._grad.detach().copy_(slot)
 
 
-def _bucketed(parameters: Sequence[Tensor], most_bytes: float) -> list[_Bucket]:
+def _bucketed(parameters: Sequence[Tensor], max_bytes: float) -> list[_Bucket]:
     """Fills buckets from the last parameter back, roughly the order of backward."""
     groups: list[list[Tensor]] = []
     latest: dict[DType, tuple[list[Tensor], int]] = {}
     for x in filter(requires_grad, reversed(parameters)):
         members, size = latest.get(dtype := compute_type(x.dtype), ([], 0))
-        if not members or size + x.nbytes > most_bytes:
+        if not members or size + x.nbytes > max_bytes:
             groups.append(members := [])
             size = 0
         members.append(x)
@@ -101,7 +101,7 @@ class Reducer:
         self.layouts: list[Any] = []
         self.buckets: list[_Bucket] = []
         # Set by a forward outside `no_sync`, and by a backward through its output.
-        self.average_is_due = False
+        self.needs_reduction = False
         # These hold the `id` of parameters.
         self.used: set[int] = set()  # Since the last average.
         self.arrived: set[int] = set()  # In this backward.
@@ -125,7 +125,7 @@ class Reducer:
         """A hook on the output, for a second backward or a rank that has used no parameter."""
         if (reducers := engine.state.final_callbacks) is not None:
             self._join(reducers)
-            self.average_is_due = True
+            self.needs_reduction = True
 
     def gradient_added(self, parameter: Tensor) -> None:
         reducers: Any = engine.state.final_callbacks
@@ -143,9 +143,9 @@ class Reducer:
         self.used.add(id(parameter))
         # With several models, each sends all its buckets before the next that backward reached.
         for reducer in reducers:
-            if reducer.average_is_due and not reducer.send_buckets(only_full=True):
+            if reducer.needs_reduction and not reducer.send_buckets(only_full=True):
                 break
-        if self.average_is_due:
+        if self.needs_reduction:
             self.group.poll()
 
     def send_buckets(self, only_full: bool) -> bool:
@@ -161,9 +161,9 @@ class Reducer:
     @no_grad()
     def __call__(self) -> None:
         """The engine calls this at the end of backward."""
-        if self.average_is_due:
+        if self.needs_reduction:
             self.send_buckets(only_full=False)
-            sent, self.sent, self.used, self.average_is_due = self.sent, [], set(), False
+            sent, self.sent, self.used, self.needs_reduction = self.sent, [], set(), False
             for bucket in sent:
                 bucket.deliver(self.fresh)
 

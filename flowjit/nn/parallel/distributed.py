@@ -23,14 +23,14 @@ from flowjit.nn.parallel._reducer import Reducer
 __all__ = ["DistributedDataParallel"]
 
 _OP = "DistributedDataParallel"
-_DEEPEST = 8
+_MAX_DEPTH = 8
 _numbers = count()
 
 
 def _tensors_in(output: Any) -> Iterator[Tensor]:
     """The tensors in a module's output, also inside containers and objects."""
     level, seen = [output], set()
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_DEPTH):
         values, level = level, []
         for value in values:
             if id(value) in seen or callable(value) or isinstance(value, ModuleType):
@@ -160,7 +160,7 @@ class DistributedDataParallel(Module):
         reducer = self.__current_reducer()
         output = self.module(*args, **kwargs)
         if self.require_backward_grad_sync:
-            reducer.average_is_due = True
+            reducer.needs_reduction = True
             for tensor in _tensors_in(output):
                 if not tensor.is_leaf:
                     tensor.register_hook(reducer.output_reached)

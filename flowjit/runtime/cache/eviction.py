@@ -32,15 +32,15 @@ def _read_without_touching(path: Path) -> Entry:
 def scan() -> tuple[dict[Path, Entry], dict[Path, Exception]]:
     """The valid entries, and the error for each of the others."""
     entries: dict[Path, Entry] = {}
-    faults: dict[Path, Exception] = {}
+    errors: dict[Path, Exception] = {}
     for path in store.own_files(".kernel"):
         try:
             entries[path] = _read_without_touching(path)
         except FileNotFoundError:
             continue
         except (OSError, store.DamagedEntryError) as error:
-            faults[path] = error
-    return entries, faults
+            errors[path] = error
+    return entries, errors
 
 
 def _by_last_use() -> list[tuple[float, int, Path]]:
@@ -48,8 +48,8 @@ def _by_last_use() -> list[tuple[float, int, Path]]:
     found = []
     for path in store.own_files():
         with suppress(FileNotFoundError):
-            about = path.stat()
-            found.append((max(about.st_atime, about.st_mtime), about.st_size, path))
+            stat = path.stat()
+            found.append((max(stat.st_atime, stat.st_mtime), stat.st_size, path))
     return sorted(found)
 
 
@@ -81,9 +81,9 @@ def check_room(added: int = 0) -> None:
 def prune(limit: int) -> None:
     """Trims, and also deletes damaged entries, those of other toolchains, and dangling aliases."""
     store.check_trust()
-    entries, faults = scan()
+    entries, errors = scan()
     stale = [path for path, entry in entries.items() if not is_current(entry)]
-    damaged = [path for path, error in faults.items() if isinstance(error, store.DamagedEntryError)]
+    damaged = [path for path, error in errors.items() if isinstance(error, store.DamagedEntryError)]
     for path in [*stale, *damaged]:
         path.unlink(missing_ok=True)
     trim(limit)

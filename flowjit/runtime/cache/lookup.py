@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import KernelVariant
-from flowjit.lowering.target import Target, find_target, lacking
+from flowjit.lowering.target import Target, find_target, missing_features
 from flowjit.runtime import object_code, settings
 from flowjit.runtime.cache import eviction, keys, store
 from flowjit.runtime.cache.store import Entry
@@ -26,7 +26,7 @@ _WRITES_BETWEEN_TRIMS = 128
 
 # Held while a plan is made, since neither Numba nor the loader is re-entrant.
 lock = threading.RLock()
-_held_over_a_fork: list[Callable[[], object]] = []
+_release_after_fork: list[Callable[[], object]] = []
 
 
 @interrupts_deferred()
@@ -35,12 +35,12 @@ def _before_fork() -> None:
     lock.acquire()
     if numba := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
         numba.acquire()
-        _held_over_a_fork.append(numba.release)
+        _release_after_fork.append(numba.release)
 
 
 def _after_fork() -> None:
-    while _held_over_a_fork:
-        _held_over_a_fork.pop()()
+    while _release_after_fork:
+        _release_after_fork.pop()()
     lock.release()
 
 
@@ -77,7 +77,11 @@ def for_best_target(hint: PrecompileHint, make: Callable[[Target, PrecompileHint
 
 @cache
 def _runnable_levels() -> list[Target]:
-    return [target for target in map(find_target, store.shipped_levels()) if not lacking(target)]
+    return [
+        target
+        for target in map(find_target, store.shipped_levels())
+        if not missing_features(target)
+    ]
 
 
 def _not_compiled_error(key: str, target: Target, hint: PrecompileHint) -> NotCompiledError:

@@ -13,7 +13,7 @@ from flowjit.runtime.cuda.driver import OUT_OF_MEMORY, CudaError, Device
 from flowjit.runtime.storage import Finalizer, ForeignStorage, Storage
 
 
-def _rounded(size: int) -> int:
+def _size_class(size: int) -> int:
     """Rounds up to a size class. There are eight between successive powers of two."""
     unit = max(1 << max(size.bit_length() - 4, 0), 512)
     return -(-max(size, 1) // unit) * unit
@@ -39,7 +39,7 @@ class Pool:
         # Freed blocks that are reusable after the next synchronisation.
         self.exported: list[int] = []
 
-    def _fresh(self, size: int) -> int | None:
+    def _new_block(self, size: int) -> int | None:
         try:
             address = int(self.device.call("cuMemAlloc", size))
         except CudaError as error:
@@ -50,17 +50,17 @@ class Pool:
         return address
 
     def allocate(self, nbytes: int) -> DeviceStorage | None:
-        size = _rounded(nbytes)
+        size = _size_class(nbytes)
         if self.exported:
             self._reclaim_exported()
         try:
             address: int | None = self.free[size].pop()
         except IndexError:
-            address = self._fresh(size)
+            address = self._new_block(size)
         if address is None:
             gc.collect()
             self.empty()
-            address = self._fresh(size)
+            address = self._new_block(size)
         return None if address is None else DeviceStorage(self, address, nbytes)
 
     def _reclaim_exported(self) -> None:

@@ -17,16 +17,16 @@ from flowjit.ir.dtypes import F64
 from flowjit.ops.creation import as_tensor
 from flowjit.ops.shape.cat_split import stack
 
-_DEEPEST = 100
+_MAX_DEPTH = 100
 
 
 def _deeper(depth: int) -> int:
-    if depth >= _DEEPEST:
-        raise ValueError(f"a sample's containers are nested more than {_DEEPEST} deep")
+    if depth >= _MAX_DEPTH:
+        raise ValueError(f"a sample's containers are nested more than {_MAX_DEPTH} deep")
     return depth + 1
 
 
-def _like(model: Any, items: Any) -> Any:
+def _rebuild(model: Any, items: Any) -> Any:
     """`items` in a container of the type of `model`, or unchanged if none can be made."""
     if isinstance(model, tuple):
         return type(model)(*items) if hasattr(model, "_fields") else items
@@ -58,11 +58,11 @@ def _collated(batch: Sequence[Any], stack_fn: Callable[[list[Any]], Any], depth:
     if isinstance(first, Mapping):
         if others := [list(x) for x in batch if x.keys() != first.keys()]:
             raise InvalidError(f"one sample has the keys {list(first)}, and another {others[0]}")
-        return _like(first, {key: collate([x[key] for x in batch]) for key in first})
+        return _rebuild(first, {key: collate([x[key] for x in batch]) for key in first})
     if isinstance(first, Sequence):
         if len(lengths := set(map(len, batch))) > 1:
             raise InvalidError(f"the samples must be of equal size, not of {sorted(lengths)}")
-        return _like(first, [collate(column) for column in zip(*batch, strict=True)])
+        return _rebuild(first, [collate(column) for column in zip(*batch, strict=True)])
     raise TypeError(
         "a sample must be made of tensors, arrays, numbers, strings, dicts and lists, not "
         f"{arguments.describe(first)}; convert it in the dataset, or pass a collate_fn"
@@ -85,9 +85,9 @@ def _converted(data: Any, depth: int) -> Any:
     if isinstance(data, np.ndarray | np.generic):
         return data if data.dtype.kind in "OSU" else as_tensor(data)
     if isinstance(data, Mapping):
-        return _like(data, {key: _converted(x, _deeper(depth)) for key, x in data.items()})
+        return _rebuild(data, {key: _converted(x, _deeper(depth)) for key, x in data.items()})
     if isinstance(data, Sequence) and not isinstance(data, str | bytes):
-        return _like(data, [_converted(x, _deeper(depth)) for x in data])
+        return _rebuild(data, [_converted(x, _deeper(depth)) for x in data])
     return data
 
 

@@ -30,9 +30,9 @@ from flowjit.runtime.storage import Finalizer, ForeignStorage
 from flowjit.runtime.system import anonymous_file
 
 # Smaller buffers are quicker to copy. Copied labels also do not keep the images' segment alive.
-_WORTH_SHARING = 1 << 15
+_MIN_SHARED_BYTES = 1 << 15
 # A loop holds one batch while it gets the next. If it holds more, later ones are copied out.
-_MOST_LENT = 2
+_MAX_LENT = 2
 _ALIGNMENT = 64
 
 _forks = 0
@@ -80,7 +80,7 @@ def lazy_stack(rows: list[Any]) -> Tensor | _LazyStack:
     """A `stack` that saves one of the two copies of a large batch."""
     plain = layout(rows[0].dtype, rows[0]._layout.shape)
     alike = all(isinstance(x, Tensor) and x._layout is plain for x in rows)
-    is_large = len(rows) * rows[0].nbytes >= _WORTH_SHARING
+    is_large = len(rows) * rows[0].nbytes >= _MIN_SHARED_BYTES
     return _LazyStack(rows) if alike and is_large else stack(rows)
 
 
@@ -92,7 +92,7 @@ class _Pickler(pickle.Pickler):
         out_of_band, rows = self.out_of_band, self.rows
 
         def is_in_band(buffer: pickle.PickleBuffer) -> bool:
-            if not rows and buffer.raw().nbytes < _WORTH_SHARING:
+            if not rows and buffer.raw().nbytes < _MIN_SHARED_BYTES:
                 return True
             out_of_band.append(rows.pop().pieces if rows else [buffer.raw()])
             return False
@@ -102,8 +102,8 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, _LazyStack):
             self.rows.append(value)
-            seen, buffer = value.whole, pickle.PickleBuffer(bytearray())
-            return _tensor_over, (buffer, seen.dtype.name, seen.shape, seen.strides)
+            whole, buffer = value.whole, pickle.PickleBuffer(bytearray())
+            return _tensor_over, (buffer, whole.dtype.name, whole.shape, whole.strides)
         if not isinstance(value, Tensor):
             return NotImplemented
         if not value.is_leaf:
@@ -114,7 +114,7 @@ class _Pickler(pickle.Pickler):
         if type(value) is not Tensor or value.is_cuda:
             return NotImplemented
         rebuild, (*description, content), state = value.__reduce__()
-        if content.nbytes < _WORTH_SHARING:
+        if content.nbytes < _MIN_SHARED_BYTES:
             return rebuild, (*description, content), state
         return _rebuilt_in_place, (pickle.PickleBuffer(content), description), state
 
@@ -141,7 +141,7 @@ class Sender:
                 del self.segments[number]
 
     def send(self, parts: list[list[memoryview]]) -> None:
-        if len(parts) == 1 and parts[0][0].nbytes < _WORTH_SHARING:
+        if len(parts) == 1 and parts[0][0].nbytes < _MIN_SHARED_BYTES:
             self.connection.send(parts[0][0].tobytes())
             return
         spans, size = [], 0
@@ -201,7 +201,7 @@ class Receiver:
             SimpleNamespace(__array_interface__=memory.__array_interface__, kept=kept)
         )
         parts = [whole[span] for span in message.spans]
-        if len(self.lent.difference(x for x, _ in list(self.dropped))) >= _MOST_LENT:
+        if len(self.lent.difference(x for x, _ in list(self.dropped))) >= _MAX_LENT:
             return [part.copy() for part in parts]
         self.lent.add(number)
         return parts

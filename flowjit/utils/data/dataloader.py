@@ -21,12 +21,12 @@ __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"
 
 T_co = TypeVar("T_co", covariant=True)
 
-_MOST_WORKERS = _MOST_PREFETCHED = 1024
+_MAX_WORKERS = _MAX_PREFETCHED = 1024
 # These cannot change: other attributes derive from them, or persistent workers hold a copy.
 _FIXED = ("batch_size", "batch_sampler", "sampler", "drop_last", "dataset", "persistent_workers")
 
 
-def _refuse(reason: str, **given: object) -> None:
+def _reject_options(reason: str, **given: object) -> None:
     if names := [name for name, is_given in given.items() if is_given]:
         raise ValueError(f"DataLoader: {' and '.join(names)} cannot be used {reason}")
 
@@ -61,8 +61,8 @@ class DataLoader(Generic[T_co]):
         op, has_sampler, has_batches = "DataLoader", sampler is not None, batch_sampler is not None
         if not hasattr(dataset, "__getitem__"):
             raise arguments.wrong_type(op, "dataset", "indexable or an IterableDataset", dataset)
-        if not arguments.at_least(op, "num_workers", num_workers, 0, _MOST_WORKERS):
-            _refuse(
+        if not arguments.at_least(op, "num_workers", num_workers, 0, _MAX_WORKERS):
+            _reject_options(
                 "with num_workers=0", timeout=timeout, persistent_workers=persistent_workers,
                 prefetch_factor=prefetch_factor is not None,
                 multiprocessing_context=multiprocessing_context,
@@ -70,29 +70,29 @@ class DataLoader(Generic[T_co]):
         elif prefetch_factor is None:
             prefetch_factor = 2
         else:
-            arguments.at_least(op, "prefetch_factor", prefetch_factor, 1, _MOST_PREFETCHED)
+            arguments.at_least(op, "prefetch_factor", prefetch_factor, 1, _MAX_PREFETCHED)
         arguments.require_range(f"{op}: timeout", arguments.number(op, "timeout", timeout), 0)
         if isinstance(dataset, IterableDataset):
-            _refuse(
+            _reject_options(
                 "with an IterableDataset", shuffle=shuffle, sampler=has_sampler,
                 batch_sampler=has_batches,
             )  # fmt: skip
             sampler = repeat(None)
         elif has_sampler:
-            _refuse("with a sampler", shuffle=shuffle)
+            _reject_options("with a sampler", shuffle=shuffle)
         elif shuffle:
-            _refuse("with an empty dataset", shuffle=not len(dataset))
+            _reject_options("with an empty dataset", shuffle=not len(dataset))
             sampler = RandomSampler(dataset, generator=generator)
         else:
             sampler = SequentialSampler(dataset)
         if has_batches:
-            _refuse(
+            _reject_options(
                 "with a batch_sampler", batch_size=batch_size != 1, shuffle=shuffle,
                 sampler=has_sampler, drop_last=drop_last,
             )  # fmt: skip
             batch_size = None
         elif batch_size is None:
-            _refuse("with batch_size=None", drop_last=drop_last)
+            _reject_options("with batch_size=None", drop_last=drop_last)
         else:
             batch_size = arguments.at_least(op, "batch_size", batch_size, 1)
             assert sampler is not None

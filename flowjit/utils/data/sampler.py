@@ -19,7 +19,7 @@ __all__ = [
 
 T_co = TypeVar("T_co", covariant=True)
 # Indices are drawn in chunks, so that a sampler with a huge `num_samples` starts at once.
-_DRAWN_AT_ONCE = 1 << 16
+_CHUNK_SIZE = 1 << 16
 
 
 class Sampler(Generic[T_co]):
@@ -68,7 +68,7 @@ class RandomSampler(Sampler[int]):
         own = Generator().manual_seed(randint(2**62, (), generator=self.generator).item())
         while left > 0:
             if self.replacement:
-                drawn = randint(size, (min(left, _DRAWN_AT_ONCE),), generator=own)
+                drawn = randint(size, (min(left, _CHUNK_SIZE),), generator=own)
             else:
                 drawn = randperm(size, generator=own)[:left]
             left -= len(drawn)

@@ -21,7 +21,7 @@ _ENHANCERS: dict[str, Any] = {
     "sharpness": ImageEnhance.Sharpness,
 }
 # RandAugment's effects at its greatest magnitude. A shift is a fraction of the image's side.
-_MOST_SHEAR, _MOST_SHIFT, _MOST_DEGREES, _MOST_ENHANCEMENT, _MOST_BITS = 0.3, 150 / 331, 30, 0.9, 4
+_MAX_SHEAR, _MAX_SHIFT, _MAX_DEGREES, _MAX_ENHANCEMENT, _MAX_BITS = 0.3, 150 / 331, 30, 0.9, 4
 
 
 def _adjusted(image: Image.Image, name: str, amount: float) -> Any:
@@ -101,7 +101,7 @@ class RandAugment(_ColorTransform):
         if len(self._fill) not in (1, bands):
             raise ValueError(f"RandAugment: fill is {self.fill}, but the image has {bands} colours")
         signed, resample = sign * level, filter_of(self.interpolation)
-        fill, factor = self._fill * (bands // len(self._fill)), 1 + _MOST_ENHANCEMENT * signed
+        fill, factor = self._fill * (bands // len(self._fill)), 1 + _MAX_ENHANCEMENT * signed
 
         def mapped(*matrix: float) -> Image.Image:
             return image.transform(
@@ -110,13 +110,13 @@ class RandAugment(_ColorTransform):
 
         return {
             "identity": lambda: image,
-            "shear x": lambda: mapped(1, _MOST_SHEAR * signed, 0, 0, 1, 0),
-            "shear y": lambda: mapped(1, 0, 0, _MOST_SHEAR * signed, 1, 0),
-            "shift x": lambda: mapped(1, 0, -int(_MOST_SHIFT * image.width * signed), 0, 1, 0),
-            "shift y": lambda: mapped(1, 0, 0, 0, 1, -int(_MOST_SHIFT * image.height * signed)),
-            "rotate": lambda: image.rotate(_MOST_DEGREES * signed, resample, fillcolor=fill),
+            "shear x": lambda: mapped(1, _MAX_SHEAR * signed, 0, 0, 1, 0),
+            "shear y": lambda: mapped(1, 0, 0, _MAX_SHEAR * signed, 1, 0),
+            "shift x": lambda: mapped(1, 0, -int(_MAX_SHIFT * image.width * signed), 0, 1, 0),
+            "shift y": lambda: mapped(1, 0, 0, 0, 1, -int(_MAX_SHIFT * image.height * signed)),
+            "rotate": lambda: image.rotate(_MAX_DEGREES * signed, resample, fillcolor=fill),
             **{name: partial(_adjusted, image, name, factor) for name in _ENHANCERS},
-            "posterize": lambda: ImageOps.posterize(image, 8 - round(_MOST_BITS * level)),
+            "posterize": lambda: ImageOps.posterize(image, 8 - round(_MAX_BITS * level)),
             "solarize": lambda: ImageOps.solarize(image, -int(-255 * (1 - level) // 1)),
             "autocontrast": lambda: ImageOps.autocontrast(image),
             "equalize": lambda: ImageOps.equalize(image),

@@ -11,7 +11,7 @@ from PIL import Image
 
 from flowjit.core import arguments
 
-MOST_PIXELS = 1 << 28  # In a result.
+MAX_PIXELS = 1 << 28  # In a result.
 
 
 class InterpolationMode(enum.Enum):
@@ -56,10 +56,10 @@ class Transform:
     def _sizes(self, given: Any) -> tuple[int, ...]:
         """Checks a size: one int, or a height and a width."""
         sizes = arguments.integers(self._name, "size", given)
-        if len(sizes) not in (1, 2) or min(sizes) < 1 or sizes[0] * sizes[-1] > MOST_PIXELS:
+        if len(sizes) not in (1, 2) or min(sizes) < 1 or sizes[0] * sizes[-1] > MAX_PIXELS:
             raise ValueError(
                 f"{self._name}: size must be one or two positive ints, for at most "
-                f"{MOST_PIXELS:,} pixels, not {given}"
+                f"{MAX_PIXELS:,} pixels, not {given}"
             )
         return sizes
 

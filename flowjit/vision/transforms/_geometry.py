@@ -20,13 +20,13 @@ from flowjit.core.vjp import NO_GRADIENT
 from flowjit.ir.dtypes import I32, I64
 from flowjit.ops.routines.resize import resized
 from flowjit.runtime.array import layout
-from flowjit.vision.transforms._base import MOST_PIXELS, InterpolationMode, Transform, filter_of
+from flowjit.vision.transforms._base import MAX_PIXELS, InterpolationMode, Transform, filter_of
 
 Size = int | Sequence[int]
 Box = tuple[int, int, int, int]  # Left, top, right and bottom.
 
 _TRIES = 10
-_GENERATED = (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
+_KERNEL_MODES = (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
 # Pillow hands pixels over in three copies. Strips of this many stay in the cache meanwhile.
 _STRIP_PIXELS = 1 << 15
 
@@ -44,7 +44,7 @@ def _resize(
     """The part of `image` in `box`, at a new height and width. Nothing outside the box counts."""
     left, top, right, bottom = box
     height, width = bottom - top, right - left
-    if image.mode != "RGB" or mode not in _GENERATED or shape == (height, width):
+    if image.mode != "RGB" or mode not in _KERNEL_MODES or shape == (height, width):
         return image.crop(box).resize(shape[::-1], filter_of(mode))
     canvas = allocated(layout(I32, (_padded_size(height), _padded_size(width))), "resize")
     pixels, rows = host.raw_array(canvas)[:height, :width], -(-_STRIP_PIXELS // width)
@@ -82,7 +82,7 @@ class Resize(Transform):
             if self.max_size is not None and long > self.max_size:
                 short, long = max(int(self.max_size * short / long), 1), self.max_size
             sizes = (long, short) if width <= height else (short, long)
-        if math.prod(sizes) > MOST_PIXELS:
+        if math.prod(sizes) > MAX_PIXELS:
             raise ValueError(f"Resize: an image of size {img.size} would become {sizes[::-1]}")
         return _resize(img, (0, 0, width, height), (sizes[0], sizes[1]), self.interpolation)
 

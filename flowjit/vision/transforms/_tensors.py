@@ -79,7 +79,7 @@ def _pixels(picture: object) -> NDArray[Any]:
 
 
 @traced
-def _planar(pixels: Tensor, dtype: DType, then: Normalize | None) -> Tensor:
+def _to_chw(pixels: Tensor, dtype: DType, then: Normalize | None) -> Tensor:
     x = pixels.permute(2, 0, 1)
     x = x.contiguous().to(dtype) / 255 if x.dtype is U8 else x.contiguous().clone()
     return x if then is None else then(x)
@@ -87,7 +87,7 @@ def _planar(pixels: Tensor, dtype: DType, then: Normalize | None) -> Tensor:
 
 def converted(picture: object, then: Normalize | None) -> Tensor:
     """Converts pixels to a channels-first tensor and applies `then`, all in one kernel."""
-    return _planar(host.share_array("ToTensor", _pixels(picture)), promotion.default_float(), then)
+    return _to_chw(host.share_array("ToTensor", _pixels(picture)), promotion.default_float(), then)
 
 
 class ToTensor(Transform):
@@ -97,7 +97,7 @@ class ToTensor(Transform):
         return converted(pic, None)
 
 
-def _around(start: int, length: int, extent: int, like: Tensor) -> tuple[slice, Tensor]:
+def _window(start: int, length: int, extent: int, like: Tensor) -> tuple[slice, Tensor]:
     """A slice of one of few lengths that covers a span, and a mask of the span in it.
 
     A slice of each new length would need plans of its own, which take longer than the work.
@@ -132,8 +132,8 @@ class RandomErasing(_TensorTransform):
 
     def _erased(self, x: Tensor, top: int, left: int, height: int, width: int) -> Tensor:
         result = x if self.inplace else x.clone()
-        rows, in_rows = _around(top, height, x.shape[-2], x)
-        columns, in_columns = _around(left, width, x.shape[-1], x)
+        rows, in_rows = _window(top, height, x.shape[-2], x)
+        columns, in_columns = _window(left, width, x.shape[-1], x)
         window = result[..., rows, columns]
         if isinstance(self.value, str):
             fill = randn_like(window[(0,) * (x.ndim - 3)])

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 from flowjit.cli import main
 from flowjit.core.modes import dispatch_mode
 from flowjit.ir import dtypes
-from flowjit.lowering.target import LEVEL_NAMES, find_target, lacking
+from flowjit.lowering.target import LEVEL_NAMES, find_target, missing_features
 from flowjit.runtime import native_library, object_code
 from flowjit.runtime.cache import eviction, keys, lookup, store
 from flowjit.runtime.cache.lookup import PrecompileHint
@@ -25,7 +25,7 @@ from flowjit.runtime.cache.store import Entry
 from flowjit.tools import precompile
 from tests.support import FULL, is_running, python, registered
 
-RUNNABLE = [name for name in LEVEL_NAMES if not lacking(find_target(name))]
+RUNNABLE = [name for name in LEVEL_NAMES if not missing_features(find_target(name))]
 
 
 def run(*arguments, cache, code=0):
