@@ -202,6 +202,32 @@ def test_errors_in_constructors_name_the_layer():
         flow.nn.Linear(-1, 1)
 
 
+@pytest.mark.parametrize("index", [-5, -4, 3])
+def test_a_padding_index_out_of_range(index):
+    with pytest.raises(ValueError, match=f"^Embedding: padding_idx {index} is not one of 3 rows"):
+        flow.nn.Embedding(3, 2, padding_idx=index)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "Embedding(3, 2)",
+        "Embedding(3, 2, padding_idx=0)",
+        "Embedding(3, 2, -1, 1.5, 1.0, True, True)",
+        "Conv1d(2, 4, 3, padding='same', bias=False)",
+        "Conv2d(2, 4, 3, 2, 1, 2, 2, padding_mode='reflect')",
+        "ConvTranspose2d(1, 2, 3, 2, output_padding=1)",
+        "BatchNorm1d(3, momentum=0.3, track_running_stats=False)",
+        "LayerNorm(3, elementwise_affine=False)",
+        "GroupNorm(1, 2)",
+        "PReLU(3)",
+    ],
+)
+def test_a_layer_prints_as_in_pytorch(source):
+    ours, theirs = (repr(eval(source, vars(lib.nn).copy())) for lib in (flow, torch))
+    assert ours == theirs
+
+
 def test_hooks():
     def run(lib):
         layer, seen = lib.nn.Tanh(), []

@@ -11,7 +11,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import DType
 from flowjit.nn import functional as F
 from flowjit.nn.modules.linear import _Affine
-from flowjit.nn.modules.utils import require_counts
+from flowjit.nn.modules.utils import non_defaults, require_counts
 from flowjit.ops.nn.convolution import padding_for, transposed_output_sizes
 from flowjit.ops.nn.spatial import per_dimension
 
@@ -72,9 +72,12 @@ class _ConvNd(_Affine):
         return convolve(input, weight, bias, *settings)
 
     def extra_repr(self) -> str:
-        names = "kernel_size", "stride", "padding", "dilation", "groups"
-        settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
-        return f"{self.in_channels}, {self.out_channels}, {settings}, bias={self.bias is not None}"
+        zeros, ones = (0,) * self._rank, (1,) * self._rank
+        text = f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
+        text += f", stride={self.stride}"
+        text += non_defaults(self, padding=zeros, dilation=ones, output_padding=zeros, groups=1)
+        text += ", bias=False" if self.bias is None else ""
+        return text + non_defaults(self, padding_mode="zeros")
 
 
 class _ConvTransposeNd(_ConvNd):

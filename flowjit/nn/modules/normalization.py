@@ -30,7 +30,9 @@ class _NormBase(Module):
                 init.constant_(tensor, value)
 
     def extra_repr(self) -> str:
-        return f"{self._shape}, eps={self.eps}"
+        names = "eps", "momentum", "affine", "elementwise_affine", "bias", "track_running_stats"
+        values = vars(self) | {"bias": self.bias is not None}
+        return str(self._shape) + "".join(f", {x}={values[x]}" for x in names if x in values)
 
 
 class LayerNorm(_NormBase):

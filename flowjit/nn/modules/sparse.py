@@ -1,4 +1,4 @@
-"""`Embedding`, which PyTorch files under this name."""
+"""The `Embedding` layer. PyTorch defines it in a file of this name."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.nn import functional as F
 from flowjit.nn import init
 from flowjit.nn.modules.module import Module
-from flowjit.nn.modules.utils import empty_parameter, require_counts
+from flowjit.nn.modules.utils import empty_parameter, non_defaults, require_counts
 from flowjit.ops.parameter import Parameter
 
 __all__ = ["Embedding"]
@@ -38,7 +38,7 @@ class Embedding(Module):
         require_counts(self, num_embeddings=num_embeddings, embedding_dim=embedding_dim)
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise InvalidError(
-                f"Embedding: padding_idx {padding_idx} is not below {num_embeddings}"
+                f"Embedding: padding_idx {padding_idx} is not one of {num_embeddings} rows"
             )
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
@@ -66,4 +66,6 @@ class Embedding(Module):
         return F.embedding(input, self.weight, self.padding_idx, *settings)
 
     def extra_repr(self) -> str:
-        return f"{self.num_embeddings}, {self.embedding_dim}, padding_idx={self.padding_idx}"
+        settings = non_defaults(self, padding_idx=None, max_norm=None, norm_type=2)
+        flags = non_defaults(self, scale_grad_by_freq=False, sparse=False)
+        return f"{self.num_embeddings}, {self.embedding_dim}{settings}{flags}"

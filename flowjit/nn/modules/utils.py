@@ -1,4 +1,4 @@
-"""Helpers for the constructors of layers."""
+"""Helpers for the constructors and the `repr` of layers."""
 
 from __future__ import annotations
 
@@ -20,3 +20,9 @@ def empty_parameter(size: Any, device: DeviceLike, dtype: DType | None, wanted: 
 def require_counts(module: Module, **given: Any) -> None:
     for name, value in given.items():
         arguments.at_least(type(module).__name__, name, value, 0)
+
+
+def non_defaults(module: Module, **defaults: Any) -> str:
+    """For `extra_repr`: ", name=value" for each setting that differs from its default."""
+    values = {name: getattr(module, name, default) for name, default in defaults.items()}
+    return "".join(f", {name}={x}" for name, x in values.items() if x != defaults[name])
