@@ -3,7 +3,7 @@
 A pickle names each class and function by its `__module__` and `__qualname__`. `publish` sets those
 to the public path, so that the files behind it are free to move.
 
-Version 0.1.0 pickled internal paths. `pickled_names.txt` lists them, with today's name for each.
+Version 0.1.0 pickled internal paths. `pickled_names.txt` lists them, with each one's new name.
 `pickle` imports a module and reads a name from it before any code of ours can step in. So a module
 that is gone gets a stub, and a module that has lost a name gets a `__getattr__`. An old path must
 never be reused for another object.
@@ -108,7 +108,7 @@ _unchecked = set(_OLD_MODULES)
 
 
 def _new_paths(old_module: str) -> dict[str, tuple[str, str]]:
-    """Today's module and name for each name of `old_module`."""
+    """The current module and name for each name of `old_module`."""
     return {
         entry.partition("=")[0]: (module, entry.rpartition("=")[2])
         for module, *entries in map(str.split, _OLD_MODULES.get(old_module, ()))
@@ -150,7 +150,7 @@ class _StubFinder:
         return ModuleSpec(name, loader, is_package=is_package) if known else None
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """Python's plain module will do."""
+        """Returning None makes Python create an ordinary module."""
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__getattr__"] = partial(_find_moved, module.__name__)

@@ -124,7 +124,7 @@ def _arguments(texts: tuple[str, ...]) -> tuple[list[Any], dict[str, Any]]:
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(flowjit.__version__)
 def main() -> None:
-    """Look at flowjit's generated code, and manage its kernel cache."""
+    """Inspect flowjit's generated code, and manage its kernel cache."""
 
 
 main.add_command(cache_command)
@@ -171,7 +171,7 @@ def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None)
 @click.option(
     "--script",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Run this program, and take the kernels that it uses: fused ones and its own ops' too.",
+    help="Run this program, and compile the kernels that it uses, including fused and custom ones.",
 )
 @click.option("--arg", "script_arguments", multiple=True, help="For the script. May be repeated.")
 @_target_option

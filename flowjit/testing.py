@@ -1,4 +1,4 @@
-"""Helps to test code that uses tensors, as `torch.testing` does."""
+"""Assertions for tensors, as in `torch.testing`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -22,7 +22,7 @@ _LEVELS = {
 
 # Tuning that differs from the defaults in `Target`, by the start of LLVM's name for the processor.
 _TUNING: dict[str, dict[str, Any]] = {
-    # Software prefetch costs a Zen up to 40%. Non-temporal stores save it a third of the time once
+    # On a Zen, software prefetch costs up to 40%. Non-temporal stores save a third of the time once
     # a thread writes more than half of an L3.
     "znver": {"prefetch_bytes": 0, "nontemporal_bytes": 2**24},
     # A Zen 5 reads neighbouring rows 5 to 30% faster than rows that lie far apart.

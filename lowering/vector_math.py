@@ -16,7 +16,7 @@ from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, fma, ne, select
 from flowjit.lowering.half_casts import converted
 from flowjit.lowering.target import Target
 
-# Selects between rare values, where a condition holds, and usual ones. It may skip the rare ones.
+# `select(condition, rare, usual)`, which may skip computing `rare` if no lane needs it.
 RareBranch = Callable[[Expr, tuple[Expr, ...], tuple[Expr, ...]], tuple[Expr, ...]]
 
 

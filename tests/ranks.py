@@ -71,7 +71,7 @@ def bad_arguments(rank, size):
         (lambda: dist.all_reduce(flow.arange(2), dist.ReduceOp.AVG), "needs floats, not int64"),
         (lambda: dist.all_gather([x], x), f"must have {size} tensors, not 1"),
         (lambda: dist.all_gather([flow.ones(3)] * size, x), r"tensor_list\[0\] is .* \[3\]"),
-        (lambda: dist.init_process_group(), "called already"),
+        (lambda: dist.init_process_group(), "already exists"),
         (lambda: dist.init_process_group("nccl"), "backend must be one of"),
         (lambda: Parallel(nn.ReLU()), "no parameter that requires a gradient"),
         (lambda: Parallel(nn.Linear(2, 2 + rank)), r"Rank 0 has weight.*\[2, 2\].*\[3, 2\]"),
@@ -217,7 +217,7 @@ def unused_parameters(rank, size):
         assert_alike(grads(shared), grads(lone))
         assert any(grad is None for grad in grads(shared))
     shared.module.branches[0] = nn.Linear(6, 1)
-    with pytest.raises(RuntimeError, match="other parameters than it had"):
+    with pytest.raises(RuntimeError, match="parameters have changed"):
         shared(x, [])
 
 

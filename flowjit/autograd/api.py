@@ -232,7 +232,7 @@ def _get_grad(self: Tensor) -> Tensor | None:
 
 def _set_grad(self: Tensor, given: Tensor | None) -> None:
     if given is not None:
-        arguments.tensor("grad", "it", given)
+        arguments.tensor("grad", "the value", given)
         kinds = [(x.shape, x.dtype, x.device) for x in (self, given)]
         if kinds[0] != kinds[1] or given is self:
             raise RuntimeError(
@@ -256,10 +256,10 @@ def _get_data(self: Tensor) -> Tensor:
 
 def _set_data(self: Tensor, source: Tensor) -> None:
     differentiable = requires_grad(self)
-    if differentiable and not arguments.tensor("data", "it", source).is_floating_point():
+    if differentiable and not arguments.tensor("data", "the value", source).is_floating_point():
         raise RuntimeError(f"data: a tensor that requires grad cannot become {source.dtype.name}")
     edge = edge_of(self) if differentiable else None
-    rebind(self, arguments.tensor("data", "it", source))
+    rebind(self, arguments.tensor("data", "the value", source))
     if edge is not None:
         autograd_graph.attach(self, edge)
         if edge.node.plan is LEAF:

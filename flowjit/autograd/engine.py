@@ -56,7 +56,7 @@ os.register_at_fork(after_in_child=_accumulation_lock._at_fork_reinit)  # type: 
 
 
 def accumulate(tensor: Tensor, grad: Tensor, owned: bool = False) -> None:
-    """Adds `grad` to `tensor.grad`. The first gradient is copied, unless the engine `owned` it.
+    """Adds `grad` to `tensor.grad`. The first gradient is copied, unless it is `owned` (unshared).
 
     So `tensor.grad` never shares memory with a gradient that is passed to another node.
     """
@@ -233,7 +233,7 @@ def run_backward(
     """Returns the gradient at each target that is reached. Without targets, it fills `.grad`."""
     # `flowjit.dump` must not free an earlier graph, which the program may still need.
     run = _GraphTask(roots, targets, retain_graph or rollback.is_dumping())
-    # Not a `with` block: a signal handler could raise after its switch and before its body.
+    # Not a `with` block: a signal handler could raise between `__enter__` and the body.
     was_enabled = mode.enabled
     try:
         mode.enabled = create_graph and not mode.inference

@@ -124,7 +124,7 @@ class Function:
 
 
 def _attach_outputs(node: Node, ctx: FunctionCtx, args: Sequence[Any], outputs: list[Any]) -> None:
-    """Points `outputs` at the node. One that must keep its own edge is replaced by an alias."""
+    """Makes `node` their grad_fn. One that must keep its own edge is replaced by an alias."""
     if not all(_among(x, outputs) and _among(x, args) for x in ctx._dirty):
         raise RuntimeError(f"{node.label}: a dirty tensor must be an input, and be returned")
     ctx._output_is_tensor = [isinstance(x, Tensor) for x in outputs]

@@ -59,7 +59,7 @@ def as_leaf(tensor: Tensor, requires_grad: bool, is_parameter: bool) -> Tensor:
 
 
 def is_data_attribute(owner: object, name: object, value: object) -> bool:
-    """False for those that control flowjit or Python, as `__array_interface__` does."""
+    """False for attributes that control flowjit or Python, as `__array_interface__` does."""
     if not isinstance(name, str):
         return False
     if name.startswith("__") and name.endswith("__"):  # Text, as in `__file__`, is harmless.

@@ -66,7 +66,7 @@ def _map_location(where: Location) -> Callable[[Tensor, str], Tensor]:
             )
         except RuntimeError as error:
             raise CheckpointError(
-                f"a tensor from {saved_on!r} has nowhere to go; pass map_location='cpu' ({error})"
+                f"no device for a tensor from {saved_on!r}; pass map_location='cpu' ({error})"
             ) from None
         return tensor.to(place)
 

@@ -37,7 +37,7 @@ def _weight_map(index: Path) -> dict[str, str]:
     except (AttributeError, RecursionError, ValueError) as error:
         raise CheckpointError(f"{index.name} is not a JSON object: {error}") from None
     if not isinstance(found, dict) or not found:
-        raise CheckpointError(f"{index.name} is no index of shards: it has no 'weight_map'")
+        raise CheckpointError(f"{index.name} is not a shard index: it has no 'weight_map'")
     for name, shard in found.items():
         if not isinstance(shard, str) or os.path.isabs(shard) or ".." in PurePath(shard).parts:
             raise CheckpointError(f"the shard of {name!r} is {shard!r}, which is not in the folder")

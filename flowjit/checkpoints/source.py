@@ -103,7 +103,7 @@ def _fill_bytes(array: NDArray[Any], chunks: Iterable[bytes]) -> NDArray[np.uint
 
 
 def _normalize_bools(memory: NDArray[np.uint8], wanted: Layout) -> None:
-    if wanted.dtype is BOOL:  # Kernels count on 0 or 1, which a file need not respect.
+    if wanted.dtype is BOOL:  # Kernels assume 0 or 1, but a file may hold any byte.
         np.minimum(memory, 1, out=memory)
 
 

@@ -34,7 +34,7 @@ class _Zip:
         self.source, self.archive, names = source, archive, archive.namelist()
         found = [x for x in names if x.endswith("/data.pkl") and x.count("/") == 1]
         if len(found) != 1:
-            raise CheckpointError(f"the zip file is no checkpoint of PyTorch's: it has {names[:3]}")
+            raise CheckpointError(f"the zip file is not a PyTorch checkpoint: it has {names[:3]}")
         self.folder = found[0].removesuffix("data.pkl")
         if f"{self.folder}constants.pkl" in names:
             raise CheckpointError("the file is a TorchScript program; save a state_dict() instead")
@@ -166,7 +166,7 @@ def read_tar(source: Source) -> Any:
     except tarfile.TarError as error:
         raise CheckpointError(f"the tar file is truncated or damaged: {error}") from None
     if not starts.keys() >= {"storages", "tensors", "pickle"}:
-        raise CheckpointError(f"the tar file is no checkpoint of PyTorch's: it has {[*starts][:3]}")
+        raise CheckpointError(f"the tar file is not a PyTorch checkpoint: it has {[*starts][:3]}")
     named: dict[Any, Any] = {}
     file.seek(starts["storages"])
     for _ in range(unpickler.read(file, options)):

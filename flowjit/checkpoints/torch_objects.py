@@ -24,7 +24,7 @@ from flowjit.errors import CheckpointError
 from flowjit.ir import dtypes
 from flowjit.runtime.array import Layout, layout
 
-# By the word before "Storage" in the class's name: the dtype, and the bytes in an element.
+# The dtype and the item size of each storage class, keyed by its name without "Storage".
 _STORAGES = {
     "Bool": ("bool", 1), "Byte": ("uint8", 1), "Untyped": ("uint8", 1), "Char": ("int8", 1),
     "Short": ("int16", 2), "Int": ("int32", 4), "Long": ("int64", 8), "Half": ("float16", 2),
@@ -198,7 +198,7 @@ class Builder:
 
     def numpy(self, x: Call, depth: int) -> Any:
         if x.name == "numpy.dtype":
-            if isinstance(kind := x.args[0], type):  # Another library's, or that of a recarray.
+            if isinstance(kind := x.args[0], type):  # A third-party dtype, or a recarray's.
                 return placeholder.for_object(class_of(kind))
             return numpy_objects.dtype(text(kind), self.value(x.state, depth + 1))
         if x.name == "numpy.core.multiarray._reconstruct":

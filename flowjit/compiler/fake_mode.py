@@ -142,7 +142,7 @@ class ConstantFoldingMode(UndoMode):
     def _mark_new(self, tensor: Tensor) -> None:
         real = _memory(tensor)
         self.journal.mark_new(real)
-        # The wrapper lets `finish` take the values away again.
+        # The wrapper lets `finish` make the tensor fake again.
         wrapper = LazyStorage(real, real.address, real.nbytes)
         tensor._storage = self.made.setdefault(id(real), wrapper)
         super()._mark_new(tensor)
@@ -165,7 +165,7 @@ class ConstantFoldingMode(UndoMode):
         if is_constant and written.keys() <= self.made.keys():
             return super().run(work, operands)
         if isinstance(work, Specialization) and work.op.placed_by_caller:
-            raise ValuesNeeded  # Its result has memory already, and would pass for a constant.
+            raise ValuesNeeded  # Its result has memory already, and would look like a constant.
         self.stale |= written
         self.log.append(work)
         return _fake_results(work, operands)

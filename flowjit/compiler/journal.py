@@ -1,7 +1,7 @@
-"""A rollback journal: restores the program's Python objects after work that must not count.
+"""A rollback journal: saves the program's Python objects, so that changes to them can be undone.
 
-That work is the whole of a dump, or the part of a compiled call after an op that could not run. A
-journal saves the objects that the call can reach when it is created, and `flowjit.core.rollback`
+`flow.dump` undoes a whole call, and a compiled call undoes what followed an op that could not run.
+A journal saves the objects that the call can reach when it is created, and `flowjit.core.rollback`
 reports later changes to it. It does not save the elements of tensors.
 """
 
@@ -26,7 +26,7 @@ from flowjit.runtime.storage import Storage
 # Any change to these, or to the containers in their attributes, is undone. `nn` adds Module.
 stateful_types: list[type] = [Tensor, Journaled]
 
-# How many objects to visit, at a few microseconds each. A compiled function may pay it every call.
+# How many objects to visit, at a few microseconds each. A compiled call may do this each time.
 _MAX_OBJECTS, _MAX_OBJECTS_IN_DUMP = 10_000, 100_000
 _SEQUENCES = (list, deque, set)
 _UNSET = object()
@@ -180,7 +180,7 @@ class Journal:
             self.versions.setdefault(id(storage), (storage, storage.version))
 
     def _involves_tensors(self, holder: Any, before: Contents, now: Contents) -> bool:
-        """Whether the change involves tensors. If so, the counters beside them are restored too."""
+        """If so, the holder's other entries, such as step counters, are restored too."""
         old, new = ({id(x): x for x in _items(contents)} for contents in (before, now))
         removed, added = ([a[k] for k in a.keys() - b.keys()] for a, b in ((old, new), (new, old)))
         if self.for_dump and isinstance(before, list) and len(now) >= len(before):

@@ -96,7 +96,7 @@ class CompiledTrace(Executable):
         return PrecompileHint(self.name, PRECOMPILE_BY_SCRIPT)
 
     def input_tensors(self, values: tuple[Any, ...]) -> dict[int, Tensor]:
-        """By position. They are aliases, since tracing has already incremented their versions."""
+        """Aliases of the inputs, by position: tracing has already incremented their versions."""
         return {
             k: wrap(Alias(values[k]._storage), x, values[k]._offset) for k, x in self.inputs.items()
         }

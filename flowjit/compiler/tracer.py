@@ -134,7 +134,7 @@ class Tracer:
         return current_mode() is not None or any(x.kind is kind for x in self.savepoints)
 
     def _check_memory(self, device: str) -> None:
-        """Too little memory is no error yet, since fusion may never store the results."""
+        """Too little memory is not an error yet, since fusion may never store the results."""
         needed = self.words[abi.NEEDED]
         if not self._has_savepoint(MemoryError):
             pool = None if device == "cpu" else memory.pool(driver.device(device))
@@ -145,7 +145,7 @@ class Tracer:
         self.words[abi.AVAILABLE] = 2**62
 
     def _check_kernels(self, op: Specialization) -> None:
-        """A missing eager kernel is no error yet, since the cache may have the fused ones."""
+        """A missing eager kernel is not an error yet, as the cache may have the fused ones."""
         op.was_traced = True
         if not (op.plan or settings.may_compile() or self._has_savepoint(NotCompiledError)):
             try:

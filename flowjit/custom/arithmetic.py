@@ -73,7 +73,7 @@ def _narrowed(result: Term, operands: Sequence[Operand]) -> Term:
 
 
 def apply(function: Any, *operands: Operand, counts: bool = False) -> Term:
-    """`function` is a built-in pointwise op. With `counts`, bools are taken as 0 and 1."""
+    """`function` is a built-in pointwise op. With `counts`, bools are promoted to int64."""
     body, rules = function.op.scalar_body, function.op.promotion
     dtype = common_dtype(operands, rules.floating)
     dtype = I64 if counts and dtype is BOOL else dtype

@@ -1,5 +1,5 @@
 """Tests on sample states that a user's combiner is commutative and associative, and that its
-identity is one. A combiner that fails would give wrong results in vectors and threads.
+identity is neutral. A combiner that fails would give wrong results in vectors and threads.
 """
 
 from collections.abc import Sequence
@@ -93,6 +93,6 @@ def _violation_on(combiner: Combiner, states: list[State], has_identity: bool) -
             if _differ(merged, state):
                 return (
                     f"merging the identity {_text(identity)} with {_text(state)} must change "
-                    f"nothing, but gives {_text(merged)}; mend it, or leave identity out"
+                    f"nothing, but gives {_text(merged)}; fix it, or leave identity out"
                 )
     return ""

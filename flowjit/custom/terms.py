@@ -176,7 +176,7 @@ class Trace:
     # For each argument that is read, the number of its subscripts.
     subscript_counts: dict[int, int] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
-    # Weakly typed integers. Like a Python number beside a tensor, they do not widen a result.
+    # Weakly typed integers. Like Python numbers in type promotion, they do not widen a result.
     weak: set[Term] = field(default_factory=set)
     # The inlined ops that have user-supplied gradients, which a derived one would ignore.
     inlined_with_rules: dict[str, Line] = field(default_factory=dict)

@@ -47,7 +47,7 @@ def _computed_type(operand: Value, operands: Sequence[Value]) -> DType:
     if _is_weak(operand, operands):
         return I64
     integers = [x for x in operands if not x.dtype.is_floating_point]
-    # Beside floats, a count or a position must not wrap to the width of a narrow tensor.
+    # Mixed with floats, a count or a position must not wrap to the width of a narrow tensor.
     keeps_own = operand.dtype is BOOL or len(integers) < len(operands)
     return operand.dtype if keeps_own else promotion.common_dtype(*integers)
 

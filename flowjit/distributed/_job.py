@@ -70,7 +70,7 @@ def _leave_at_exit(process: int) -> None:
     """Tells the other ranks that this one has gone, or they would wait for it for ever."""
     if os.getpid() != process or mpi().Is_finalized():
         return
-    if hasattr(sys, "last_value"):  # An exception, which a hook of the program's own has reported.
+    if hasattr(sys, "last_value"):  # An exception, which the program's own excepthook reported.
         _end_job()
     try:
         if group.WORLD is not None:
@@ -157,7 +157,7 @@ def init_process_group(
     if not isinstance(timeout, timedelta) or timeout <= timedelta():
         raise arguments.wrong_type("init_process_group", "timeout", "a positive timedelta", timeout)
     if group.WORLD is not None:
-        raise ValueError("it has been called already; call destroy_process_group() first")
+        raise ValueError("a group already exists; call destroy_process_group() first")
     if _failures:
         raise DistError(f"an earlier group has failed: {_failures[0]}")
     # MPI waits in native code for all ranks to join, so only this can limit the wait.

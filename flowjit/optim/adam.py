@@ -37,7 +37,7 @@ class Adam(ElementwiseOptimizer):
         super()._check(group)
         if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
             raise ValueError(
-                f"{type(self).__name__}: betas must be two from 0 up to 1, not {group['betas']}"
+                f"{type(self).__name__}: betas must be two values in [0, 1), not {group['betas']}"
             )
 
     def _buffers(self, group: Group) -> Iterable[str]:

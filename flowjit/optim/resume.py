@@ -1,6 +1,6 @@
 """Resumes a run whose schedulers are built after the optimiser's state is loaded.
 
-A scheduler's constructor takes an initial step, which would spoil the loaded rates. Unless it is
+A scheduler's constructor takes an initial step, which would alter the loaded rates. Unless it is
 given `last_epoch`, it cannot know that the run is resumed until its own state is loaded. So
 `starting` keeps the optimiser's settings from before the initial step, and `resume` puts them back.
 """
@@ -38,7 +38,7 @@ class _InitialStep:
     groups: list[Group]
     before: list[Group]
     after: list[Group]
-    rates: list[float]  # As this module last saw them. Any others were set by the program.
+    rates: list[float]  # The last known rates. If they differ now, the program set them.
 
 
 _initial_steps: WeakKeyDictionary[Optimizer, _InitialStep] = WeakKeyDictionary()

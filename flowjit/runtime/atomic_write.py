@@ -58,7 +58,7 @@ def _permissions_if_writable(path: Path) -> _Permissions | None:
 
 def _apply_permissions(new: int, old: os.stat_result, attributes: dict[str, bytes]) -> None:
     """Copies the old file's permissions, and never gives anyone access that they did not have."""
-    # Only root can give a file away, and others can choose only among their own groups.
+    # Only root can change a file's owner, and other users can set only a group of their own.
     for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
         with suppress(OSError):
             os.fchown(new, owner, group)
@@ -82,7 +82,7 @@ def _apply_permissions(new: int, old: os.stat_result, attributes: dict[str, byte
 def _private_path(parent: Path | None) -> Iterator[Path]:
     """A path in a temporary folder that nobody else can enter, whatever the file's own mode."""
     with TemporaryDirectory(".partial", ".", parent) as folder:
-        # The umask took some away.
+        # The umask may have removed the owner's own permissions.
         if (mode := stat.S_IMODE(os.stat(folder).st_mode)) & 0o700 != 0o700:
             os.chmod(folder, mode | 0o700)
         yield Path(folder, "new")

@@ -73,7 +73,7 @@ def contents(op: str, capsule: Any) -> Managed:
         raise RuntimeError(f"{op}: the capsule is not DLPack's, or has been consumed already")
     found = Versioned.from_address(_pointer(capsule, name))
     if found.major != VERSION[0]:  # Its fields may be laid out differently.
-        raise BufferError(f"{op}: the capsule is of DLPack {found.major}, and not of {VERSION[0]}")
+        raise BufferError(f"{op}: the capsule uses DLPack {found.major}, not DLPack {VERSION[0]}")
     return found
 
 

@@ -155,7 +155,7 @@ class _Encoder:
         step += params.sizes
         step[abi.FUNCTION] = lookup.address_of(launch.variant, hint)
         step[abi.TASKS], step[abi.THREADS] = params.tasks, threads
-        # Long runs of tasks stream better, and short ones balance better.
+        # A large grain gives better locality, and a small one better load balance.
         step[abi.GRAIN] = max(1, params.tasks // (16 * threads))
         step[abi.SCRATCH_BYTES] = params.scratch_bytes
         check = kernel.status if isinstance(kernel, Kernel) else 0

@@ -60,7 +60,7 @@ def _threads_from_environment() -> int | None:
         if not text.isdecimal() or int(text) < 1:
             raise ValueError(f"FLOWJIT_NUM_THREADS must be a positive integer, not {text!r}")
         return int(text)
-    # OpenMP's variable may have a count for each nesting level. It is not ours, so never an error.
+    # OpenMP's variable may have a count for each nesting level. A bad value is ignored.
     first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return int(first) if first.isdecimal() and int(first) > 0 else None
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         address: int  # 0 while there is no memory: tensors over it then have no values.
         nbytes: int
         version: int  # Counts writes, so that backward notices a saved tensor that has changed.
-        lent: int  # Loans: the ways to reach the memory from outside, such as NumPy arrays.
+        lent: int  # The number of loans: external references, such as NumPy arrays.
         alias_of: int  # The `id` of the storage whose memory this one is, if it is an `Alias`.
 
 else:

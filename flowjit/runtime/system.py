@@ -42,7 +42,7 @@ def _group_limits(files: Mapping[str, tuple[str, ...]]) -> list[list[int]]:
 
 
 def usable_cores() -> int:
-    """Threads beyond a container's quota would only get all of them throttled."""
+    """Respects the cgroup's CPU quota, since exceeding it gets every thread throttled."""
     quotas = [math.ceil(quota / period) for quota, period in _group_limits(_QUOTA_FILES)]
     return min([len(allowed_cores()), *quotas])
 

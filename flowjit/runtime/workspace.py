@@ -9,7 +9,7 @@ from flowjit.lowering.schedule import Launch
 def place_temporaries(
     buffers: Sequence[Memory], launches: Sequence[Launch]
 ) -> tuple[dict[int, int], int]:
-    """Each temporary's offset, and the total size. Buffers never live together may share memory."""
+    """Each temporary's offset, and the total size. Those with disjoint lifetimes share memory."""
     last_use = {k: time for time, launch in enumerate(launches) for k in launch.buffers}
     offsets: dict[int, int] = {}
     live: list[tuple[int, int, int]] = []

@@ -63,7 +63,7 @@ def _read(archive: ZipFile, name: str) -> bytes:
     if info.file_size > store.MAX_FILE_BYTES:
         raise BundleError(f"{name} has {info.file_size:,} bytes, over {store.MAX_FILE_BYTES:,}")
     if info.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
-        raise BundleError(f"{name} is compressed in another way than by deflate")
+        raise BundleError(f"{name} uses a compression method other than deflate")
     with archive.open(info) as member:
         return member.read(info.file_size + 1)
 
@@ -83,7 +83,7 @@ def _manifest(archive: ZipFile) -> tuple[list[str], dict[str, str]]:
     if not isinstance(keys, list) or not isinstance(aliases, dict):
         raise BundleError("its manifest lacks the kernels or the aliases")
     if not all(map(store.is_key, [*keys, *aliases, *aliases.values()])):
-        raise BundleError("its manifest has a name that is no key")
+        raise BundleError("its manifest has a name that is not a key")
     listed = {_MANIFEST, *map(_member, keys)}
     if unlisted := set(names) - listed:
         raise BundleError(f"it has {min(unlisted)[:100]!r}, which its manifest does not list")

@@ -1,4 +1,4 @@
-"""As `torch.utils`."""
+"""As in `torch.utils`."""
 
 from flowjit.utils import data
 

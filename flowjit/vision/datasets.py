@@ -40,7 +40,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 
 def _exif_transpose(image: Image.Image) -> Image.Transpose | None:
-    """Pillow's `exif_transpose` also rewrites the other tags, and fails on a camera's odd ones."""
+    """Pillow's `exif_transpose` also rewrites the other tags, and fails on malformed ones."""
     with suppress(Exception):  # An image with unreadable EXIF data is still usable.
         return Image.Transpose[_EXIF_TRANSPOSES[image.getexif()[ExifTags.Base.Orientation]]]
     return None

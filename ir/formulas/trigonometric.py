@@ -46,7 +46,7 @@ def _two_over_pi(bits: int) -> int:
 
 
 def _window(start: Expr, last_start: int, lead: int, count: int) -> list[Expr]:
-    """`count` limbs of 2/π, from bit `start` on, where the point comes after `lead` bits."""
+    """`count` limbs of 2/π, from bit `start` on, with the binary point after `lead` bits."""
     levels = (last_start // _LIMB).bit_length()
     length = 2**levels + count
     digits = _two_over_pi(length * _LIMB - lead)

@@ -1,6 +1,6 @@
 """Dead-code elimination (DCE) on fusion groups.
 
-Needs nothing. Guarantees that each remaining step writes an input, an output, or a temporary that
+Needs any steps. Guarantees that each remaining step writes an input, an output, or a temporary that
 a later step reads. Within a group, it also drops the dead stores where it can.
 """
 

@@ -96,7 +96,7 @@ class _ProducerFusion:
 
 def fuse_producers(steps: list[Step], buffers: list[Memory], limits: Limits) -> list[Step]:
     fusion = _ProducerFusion(steps, buffers, limits)
-    # Backward first: consumers that join later are one group by the time their producer is tried.
+    # Backward first, so that consumers have been merged by the time their producer is tried.
     for number in reversed(list(fusion.steps)):
         fusion.attempt(number, may_recompute=False)
     # Then forward, so that a value's whole cost is known before deciding to recompute it.

@@ -67,7 +67,7 @@ class _SiblingFusion:
         self.buffers, self.limits = buffers, limits
         self.stored = stored_temporaries(steps, buffers)
         self.done: list[Step] = []
-        # Groups that were too large to take in a smaller one. Later siblings do not try again.
+        # Groups that were too large to absorb a smaller one. Later siblings do not try again.
         self.full: set[FusionGroup] = set()
         self.readers = Counter(buffer for step in steps for buffer in step.reads)
 

@@ -99,7 +99,7 @@ class Chunks:
         self.kernel, self.accesses = kernel, [*kernel.accesses, *map(Access, buffers)]
 
     def within(self, body: Body, first: int, count: int, length: int, lag: int = 0) -> Kernel:
-        """Runs `body` on `count` chunks from `first`, each with the state of `lag` chunks ago."""
+        """Runs `body` on `count` chunks from `first`, each with the state `lag` chunks back."""
         axes = [axis._replace(reduced=False) for axis in self.outer]
         axes += [self.chunks._replace(extent=count), self.inner[0]._replace(extent=length)]
         accesses = []

@@ -111,7 +111,7 @@ def wants_nontemporal(kernel: Kernel, context: ScheduleContext) -> int:
 
 
 def vector_widths(body: Body, target: Target) -> tuple[int, int]:
-    """The lanes of a main loop and of its tail. A vector of several registers unrolls it."""
+    """The lanes of a main loop and of its tail. A multi-register vector unrolls the loop."""
     if any(map(is_serial, [*body.nodes, *body.merge_nodes])):
         return 1, 1
     lanes = target.vector_bytes // widest_itemsize(body.nodes)

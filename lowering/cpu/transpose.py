@@ -13,8 +13,8 @@ from flowjit.lowering.schedule import LaunchParams
 from flowjit.lowering.target import Target
 
 _MIN_SIDE = 8
-# A map reads a smaller transposed operand faster than a second kernel starts. For a larger one it
-# waits for memory either way, and the copy would raise the peak use of memory.
+# For a smaller operand, launching the copy costs more than the strided reads. A larger one is
+# memory-bound either way, and the copy would raise peak memory use.
 _COPIED_SIZES = range(2**10, 2**26 + 1)  # Bytes.
 
 

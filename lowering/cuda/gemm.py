@@ -31,7 +31,7 @@ _LANES = 4
 _GROUP = _SIDE * _LANES
 # The axes that the batch, N and K can each fold into one index.
 _LEVELS = 3
-_SECTOR_BYTES = 32  # The least that a read of global memory fetches.
+_SECTOR_BYTES = 32  # The granularity of reads from global memory.
 
 
 class _Packer:
@@ -158,7 +158,7 @@ def variants(body: Body) -> list[Gemm]:
     factors = gemm_factors(body)
     if not factors or not body.sums_products:
         return []
-    # More sums of float64 would not leave room for two blocks on a multiprocessor.
+    # A larger float64 tile would not leave room for two blocks on a multiprocessor.
     return list(_SLOWDOWN)[: None if factors[0].dtype is F32 else 1]
 
 

@@ -24,8 +24,8 @@ from flowjit.lowering.target import Target
 
 _REDUCED_LEVELS = 2
 _UNROLL = 4
-# The terms that one thread adds. The most bounds the rounding error, and the least makes up for the
-# cost of combining.
+# The terms that one thread adds. The maximum bounds the rounding error, and the minimum amortises
+# the cost of combining.
 _MAX_TERMS, _MIN_TERMS = 512, 16
 
 

@@ -34,7 +34,7 @@ class FunctionModule(Module):
         def initialise(self: FunctionModule, *args: Any, **kwargs: Any) -> None:
             super(cls, self).__init__(*args, **kwargs)
 
-        # `help` and the manual show this. Set on the class, subclasses would inherit it.
+        # `help` and the manual show this. On the class, subclasses would inherit it.
         own = Parameter("self", Parameter.POSITIONAL_ONLY)
         vars(initialise)["__signature__"] = Signature([own, *cls._settings.parameters.values()])
         cls.__init__ = initialise  # type: ignore[method-assign]

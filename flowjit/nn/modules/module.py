@@ -52,7 +52,7 @@ class Module(Hooked, Stateful):
         if not name or "." in name or (hasattr(self, name) and name not in vars(self)[table]):
             raise KeyError(f"{op}: the name is empty, has a dot, or is taken")
         if value is not None and not isinstance(value, kind):
-            raise arguments.wrong_type(op, "it", f"a {kind.__name__} or None", value)
+            raise arguments.wrong_type(op, "the value", f"a {kind.__name__} or None", value)
         vars(self)[table][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:

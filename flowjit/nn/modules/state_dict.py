@@ -101,7 +101,7 @@ def _converted(value: Any, assign: bool) -> Any:
 def _load_error(key: str, old: Tensor, source: Any, assign: bool) -> str | None:
     if is_pytorch_tensor(source):
         found = f"{source.dtype} with the layout {source.layout} on {source.device}"
-        return f"{key} is a tensor of PyTorch's that flowjit cannot take: it is {found}"
+        return f"{key} is a PyTorch tensor that flowjit cannot convert: it is {found}"
     if not isinstance(source, Tensor):
         return f"{key} must be {arguments.mismatch('a Tensor', source)}"
     if source.shape != old.shape:

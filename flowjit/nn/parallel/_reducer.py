@@ -141,7 +141,7 @@ class Reducer:
             )
         self.arrived.add(id(parameter))
         self.used.add(id(parameter))
-        # With several models, each sends all its buckets before the next that backward reached.
+        # Several models send their buckets one model at a time, in the order backward reached them.
         for reducer in reducers:
             if reducer.needs_reduction and not reducer.send_buckets(only_full=True):
                 break

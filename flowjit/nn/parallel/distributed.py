@@ -85,7 +85,7 @@ def _broadcast_from_rank_0(group: ProcessGroup, what: str, tensors: Sequence[Ten
 class DistributedDataParallel(Module):
     """Gives each rank the parameters and buffers of rank 0. Backward averages the gradients.
 
-    Unused parameters are always allowed for, so `find_unused_parameters` changes nothing; nor do
+    Unused parameters are always handled, so `find_unused_parameters` changes nothing; nor do
     `gradient_as_bucket_view` and `static_graph`. Tensor arguments are moved to `device_ids`.
     """
 
@@ -142,7 +142,7 @@ class DistributedDataParallel(Module):
         group, parameters = get_group(_OP), list[Tensor](self.module.parameters())
         reducer = self.__reducer or Reducer(group, self.__number, parameters, self.bucket_bytes_cap)
         if list(map(id, parameters)) != list(map(id, reducer.parameters)):
-            raise RuntimeError(f"{_OP}: module has other parameters than it had; wrap it again")
+            raise RuntimeError(f"{_OP}: the module's parameters have changed; wrap it again")
         self.__reducer, reducer.group = reducer, group
         return reducer
 

@@ -57,7 +57,7 @@ class PrecompileHint(NamedTuple):
 
     op: str
     precompile: str
-    # How hard to look. A search generates the kernel's source, which takes a few milliseconds.
+    # How far a lookup goes. A search generates the kernel's source, which takes a few milliseconds.
     effort: Literal["index", "search", "compile"] = "compile"
 
 

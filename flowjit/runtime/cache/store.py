@@ -65,9 +65,9 @@ def decode(data: bytes, key: str) -> Entry:
     except (ValueError, TypeError, RecursionError):
         raise DamagedEntryError("its description cannot be read") from None
     if not entry.code or not all(isinstance(field, str) for field in entry[:-1]):
-        raise DamagedEntryError("its description does not fit it")
+        raise DamagedEntryError("its description is invalid, or it has no code")
     if entry.key != key:
-        raise DamagedEntryError("it holds another kernel than its name says")
+        raise DamagedEntryError("its key does not match its file name")
     return entry
 
 
@@ -89,7 +89,7 @@ def _contents(path: Path) -> bytes:
     found = path.stat()
     _check_private(path, found.st_mode)
     if not stat.S_ISREG(found.st_mode) or found.st_size > MAX_FILE_BYTES:
-        raise DamagedEntryError("it is no plain file, or far too large")
+        raise DamagedEntryError("it is not a regular file, or is too large")
     return path.read_bytes()
 
 

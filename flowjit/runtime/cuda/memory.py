@@ -14,7 +14,7 @@ from flowjit.runtime.storage import Finalizer, ForeignStorage, Storage
 
 
 def _size_class(size: int) -> int:
-    """Rounds up to a size class. There are eight between successive powers of two."""
+    """There are eight size classes between successive powers of two."""
     unit = max(1 << max(size.bit_length() - 4, 0), 512)
     return -(-max(size, 1) // unit) * unit
 

@@ -41,7 +41,7 @@ class Request(NamedTuple):
 
 
 class ExceptionWrapper:
-    """An exception on its way to the loader. It travels as text, since many do not pickle."""
+    """An exception on its way to the loader. It is sent as text, as many do not pickle."""
 
     def __init__(self, error: Exception) -> None:
         self.kind, self.text = b"", "".join(traceback.format_exception(error))
@@ -114,7 +114,7 @@ def worker_loop(
             sender.reclaim(returned)
             if seed is not None:
                 fetch.stream = None
-            # The streams that `init_fn` has seeded go on from one epoch to the next.
+            # Generators that `init_fn` has seeded continue from one epoch to the next.
             if seed is not None and not initialized:
                 _seed(WorkerInfo(number, workers, seed + number, fetch.dataset))
             if init_fn is not None and not initialized:

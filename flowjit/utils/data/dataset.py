@@ -51,7 +51,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         shapes = [list(arguments.tensor("TensorDataset", "each one", x).shape) for x in tensors]
         if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
             raise _MismatchError(
-                f"TensorDataset: the tensors must have one number of rows, not shapes {shapes}"
+                f"TensorDataset: the tensors must have the same length, not shapes {shapes}"
             )
         self.tensors = tensors
 

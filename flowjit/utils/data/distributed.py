@@ -15,7 +15,7 @@ __all__ = ["DistributedSampler"]
 
 
 class DistributedSampler(Sampler[int]):
-    """This rank's share. Indices are repeated, or with `drop_last` left out, to even the shares.
+    """This rank's indices. Some are repeated, or with `drop_last` dropped, so ranks get as many.
 
     Call `set_epoch` before each epoch, or all will have the same order.
     """

@@ -1,4 +1,4 @@
-"""As `torchvision.transforms`. Before `ToTensor` they take Pillow's images, and then tensors."""
+"""As in `torchvision.transforms`. They take Pillow images before `ToTensor`, and tensors after."""
 
 from flowjit._pickling import publish as _publish
 from flowjit.vision.transforms._augment import ColorJitter, RandAugment

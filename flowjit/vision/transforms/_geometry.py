@@ -27,21 +27,21 @@ Box = tuple[int, int, int, int]  # Left, top, right and bottom.
 
 _TRIES = 10
 _KERNEL_MODES = (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
-# Pillow hands pixels over in three copies. Strips of this many stay in the cache meanwhile.
+# Getting pixels from Pillow takes three copies. A strip of this many stays in the CPU's cache.
 _STRIP_PIXELS = 1 << 15
 
 _resize_op = Op("resize", resized, precompile=PRECOMPILE_BY_SCRIPT, vjp=NO_GRADIENT)
 
 
 def _padded_size(extent: int) -> int:
-    """Rounds up to few sizes, and so few plans. A power of two would cause cache conflicts."""
+    """Buckets sizes, to need few plans. An exact power of two would cause cache conflicts."""
     return max(1 << (extent - 1).bit_length(), 256) + 16
 
 
 def _resize(
     image: Image.Image, box: Box, shape: tuple[int, int], mode: InterpolationMode
 ) -> Image.Image:
-    """The part of `image` in `box`, at a new height and width. Nothing outside the box counts."""
+    """The part of `image` in `box`, at a new height and width. Pixels outside it are unused."""
     left, top, right, bottom = box
     height, width = bottom - top, right - left
     if image.mode != "RGB" or mode not in _KERNEL_MODES or shape == (height, width):
@@ -122,7 +122,7 @@ class RandomResizedCrop(Transform):
     def get_params(
         img: Image.Image, scale: Sequence[float], ratio: Sequence[float]
     ) -> tuple[int, int, int, int]:
-        """The top, left, height and width. After ten misses, the largest central crop."""
+        """The top, left, height and width. After ten failed tries, the largest central crop."""
         choose, (full_width, full_height) = chooser(), img.size
         for _ in range(_TRIES):
             area = full_width * full_height * choose.uniform(*scale)

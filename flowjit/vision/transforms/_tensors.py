@@ -98,7 +98,7 @@ class ToTensor(Transform):
 
 
 def _window(start: int, length: int, extent: int, like: Tensor) -> tuple[slice, Tensor]:
-    """A slice of one of few lengths that covers a span, and a mask of the span in it.
+    """A slice that covers a span, with its length rounded up, and a mask of the span in it.
 
     A slice of each new length would need plans of its own, which take longer than the work.
     """

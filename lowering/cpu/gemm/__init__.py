@@ -1,6 +1,6 @@
 """The CPU's GEMM schedule, for matmul, einsum, min-plus products and convolution.
 
-It has the structure and the words of BLIS. A task computes an mc × nc block of C. For each kc of
+It follows BLIS in structure and in naming. A task computes an mc × nc block of C. For each kc of
 the K axis it packs a block of B, and then runs the microkernel on each mr × nr tile of the block.
 Only the packer differs between a matmul and a convolution.
 """
@@ -50,7 +50,7 @@ class Gemm:
         if buffers:
             buffers["partials"] = dtype, blocks.carried_rows * blocks.nc
         if buffers or has_long_epilogue(body):
-            # A vector that is loaded from the middle of the last row runs over into a spare one.
+            # A vector that is loaded from the middle of the last row overruns into a spare row.
             buffers["tile"] = dtype, (self.mr + 1) * self.nr
         return buffers
 
@@ -186,7 +186,7 @@ def schedule(
     # Small matrices are grouped into one task. The im2col variants have no loop for that.
     per_task = 1 if folded else tiling.TASK_WORK // max(work // batches, 64)
     group = tiling.even_block(batch.extent, per_task)
-    # The im2col packers store whole vectors, so a micro-panel needs room for one to run over.
+    # The im2col packers store whole vectors, so a micro-panel needs one vector of padding.
     pitch = round_up(kc, lanes) + lanes * bool(folded)
     blocks = Blocks(kc, pitch, round_up(nc, nr), (mc + mr) * (kc < k.extent))
     buffers = cast(Iterable[tuple[DType, int]], gemm.scratch(body, dtype, lanes, blocks).values())

@@ -55,7 +55,7 @@ def choose_kc(k: int, dtype: DType, lanes: int) -> int:
 def choose_mc_nc(
     m: int, n: int, batch: int, kc: int, tile: tuple[int, int], dtype: DType, threads: int
 ) -> tuple[int, int]:
-    """Of the blocks that fit the cache, those with which the last thread finishes soonest."""
+    """Of the blocks that fit the cache, the size that gives the shortest parallel time."""
     mr, nr = tile
     max_nc = max(_PACKED_B_BYTES // (max(kc, 128) * dtype.itemsize), nr)
     down, across = cdiv(m, _MAX_MC), cdiv(n, max_nc)

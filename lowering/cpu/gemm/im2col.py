@@ -122,13 +122,13 @@ class Im2col(PackB):
                     stop = b.let(minimum(edge + cut, high), "stop")
                     with b.loop("place", maximum(edge, low), stop, self.lanes) as place:
                         add(place, origin + place * fold.step, stop - place)
-        if panel:  # The columns past the last are computed too, so they must hold numbers.
+        if panel:  # The columns past the last are computed too, so they must be initialised.
             with b.loop("place", count, ceil_div(count, panel) * panel, self.lanes) as place:
                 add(place, b.load(entries, 1), index(0))
         return _Table(entries, end, max_offset)
 
     def _copy(self, target: Buffer, to: Expr, start: Expr, pieces: _Table, step: Expr) -> None:
-        """Stores a whole vector for each piece, over the excess of the piece before it."""
+        """Stores a whole vector for each piece, overwriting the previous one's spare lanes."""
         b = self.b
         to, start = b.let(to, "to"), b.let(start, "start")
 

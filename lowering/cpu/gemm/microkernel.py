@@ -1,4 +1,4 @@
-"""The GEMM micro-kernel, which accumulates an mr × nr tile of C in registers, and its epilogue."""
+"""The GEMM microkernel, which accumulates an mr × nr tile of C in registers, and its epilogue."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
@@ -18,7 +18,7 @@ from flowjit.lowering.cpu.tiling import TiledBuilder
 class APanel(NamedTuple):
     """A micro-panel of A: mr rows by kc. Within each run of K, its elements are `step` apart."""
 
-    read: Expr  # In the reduction's inputs, which the panel's elements stand for.
+    read: Expr  # The read in the reduction's inputs that the panel's elements replace.
     buffer: Buffer
     rows: list[Expr]  # Where each row starts.
     step: Size

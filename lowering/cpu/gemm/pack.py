@@ -111,7 +111,7 @@ class PackAB(PackB):
         b, source, packed = self.b, self.b.buffers[self.lhs], self.buffers["packed_a"]
         down, along = b.strides[M][self.lhs], b.strides[K][self.lhs]
         with b.when(eq(down, 1) & eq(rows, A_ROWS)), b.loop("k", 0, self.kc) as k:
-            # With no branch between them, the loads of many rows wait for memory together.
+            # With no branch between them, the cache misses of many rows overlap.
             for row in range(0, A_ROWS, 16):
                 b.store(packed, k * A_ROWS + row, b.load(source, start + k * along + row, 16))
         with b.otherwise(), b.loop("k", 0, self.kc) as k, b.loop("i", 0, rows, self.lanes) as i:

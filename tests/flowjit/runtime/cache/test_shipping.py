@@ -186,13 +186,13 @@ _LAST = f"kernels/{2:064x}.kernel"
         (lambda files: files | {"/absolute": b""}, "its manifest does not list"),
         (lambda files: {k: x for k, x in files.items() if k != _LAST}, "it lacks kernels/"),
         (lambda files: files | {_LAST: files[_LAST][:-1]}, "checksum does not match"),
-        (lambda files: files | {_LAST: store.encode(entry(1))}, "another kernel than its name"),
+        (lambda files: files | {_LAST: store.encode(entry(1))}, "does not match its file name"),
         (lambda files: files | {_LAST: bytes(store.MAX_FILE_BYTES + 1)}, "over 67,108,864"),
         (lambda files: files | {"manifest.json": "[" * 10**5}, "recursion"),
         (lambda files: {"other.txt": b""}, "not from `flowjit cache export`"),
         (_in_manifest(version=2), "format version 2, where this release reads 1"),
-        (_in_manifest(aliases={"../../x": "1" * 64}), "a name that is no key"),
-        (_in_manifest(kernels=[["x"]]), "a name that is no key"),
+        (_in_manifest(aliases={"../../x": "1" * 64}), "a name that is not a key"),
+        (_in_manifest(kernels=[["x"]]), "a name that is not a key"),
     ],
 )
 def test_a_bad_bundle_changes_nothing(bundle, tmp_path, change, words):
