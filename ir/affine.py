@@ -60,7 +60,6 @@ def compose(outer: Index, inner: Index) -> Index:
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    """The strides of a contiguous array."""
     return dense_strides(shape, range(len(shape)))
 
 

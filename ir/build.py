@@ -15,7 +15,6 @@ from flowjit.ir.scalar import Expr, IRError, Number
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape | None:
-    """The shape that all of `shapes` broadcast to, if there is one."""
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for dim, extent in enumerate(shape, len(result) - len(shape)):

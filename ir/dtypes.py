@@ -69,7 +69,6 @@ def by_name(name: str) -> DType:
 
 
 def compute_type(dtype: DType) -> DType:
-    """The type in which arithmetic on `dtype` is done."""
     return F32 if dtype in HALVES else dtype
 
 

@@ -182,5 +182,4 @@ class Graph:
 
 
 def topological(roots: Iterable[Value]) -> list[Value]:
-    """Each value that `roots` depend on, once, after its sources."""
     return postorder(list(roots), attrgetter("sources"))

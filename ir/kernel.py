@@ -110,7 +110,6 @@ class Body:
 
     @cached_property
     def indirect(self) -> tuple[int, ...]:
-        """The operands that are gathered from or scattered to."""
         reads = {expr.attr for expr in self.nodes if expr.op == "read" and expr.args}
         return tuple(sorted(reads | {s.operand for s in self.stores if s.index is not None}))
 
@@ -249,7 +248,6 @@ class TileLoop:
 
 
 def buffers_touched(kernel: Kernel | RoutineKernel) -> tuple[set[int], set[int]]:
-    """The buffers that a kernel reads, and those that it writes."""
     if isinstance(kernel, RoutineKernel):
         arrays = list(zip(kernel.routine.arrays, kernel.buffers, strict=True))
         return {k for x, k in arrays if x.read}, {k for x, k in arrays if x.written}

@@ -212,7 +212,6 @@ class Routine:
 
 
 def statements(block: Block) -> Iterator[Statement]:
-    """Every statement under `block`, in source order."""
     for statement in block:
         yield statement
         if isinstance(statement, For):
@@ -222,7 +221,6 @@ def statements(block: Block) -> Iterator[Statement]:
 
 
 def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
-    """`statement`, with `change` applied to its body if it is a loop, or to its branches."""
     if isinstance(statement, For):
         return replace(statement, body=change(statement.body))
     if isinstance(statement, If):
@@ -231,8 +229,6 @@ def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statem
 
 
 def relocated(block: Block, place: Callable[[Buffer, Expr], tuple[Buffer, Expr]]) -> Block:
-    """`block`, with the buffer and the index of each access mapped through `place`."""
-
     def moved(s: Statement) -> Statement:
         if isinstance(s, Load | Store):
             buffer, index = place(s.buffer, s.index)

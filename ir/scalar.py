@@ -151,7 +151,6 @@ def is_const(expr: Expr, value: Number) -> bool:
 
 
 def splat(value: Expr, lanes: int) -> Expr:
-    """`value` in each of `lanes` lanes, unless it has that many already."""
     if value.lanes == lanes:
         return value
     if value.lanes != 1:
@@ -249,7 +248,6 @@ def ramp(lanes: int) -> Expr:
 
 
 def first_lanes(count: Expr, lanes: int) -> Expr:
-    """The mask of the lanes before `count`."""
     return node("first_lanes", BOOL, (count,), lanes=lanes) if lanes > 1 else count > 0
 
 
@@ -319,5 +317,4 @@ def rewrite(roots: Iterable[Expr], rule: Callable[[Expr], Expr]) -> tuple[Expr, 
 
 
 def substitute(roots: Iterable[Expr], args: tuple[Expr, ...]) -> tuple[Expr, ...]:
-    """Replaces each `arg` leaf by the expression at its position."""
     return rewrite(roots, lambda expr: args[expr.attr] if expr.op == "arg" else expr)

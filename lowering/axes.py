@@ -10,7 +10,6 @@ StaticStrides = tuple[int | None, ...]
 
 
 def cdiv(size: int, divisor: int) -> int:
-    """Division that rounds up."""
     return -(-size // divisor)
 
 
@@ -29,5 +28,4 @@ def unit_strides(body: Body, only: Container[int] | None = None) -> StaticStride
 
 
 def output_strides(body: Body) -> StaticStrides:
-    """A stride of 1 for the operands that are stored, and any for the rest."""
     return unit_strides(body, body.stored_operands)

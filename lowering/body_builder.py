@@ -36,7 +36,6 @@ def advance(offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:
 
 
 def with_static(strides: Offsets, static: StaticStrides) -> Offsets:
-    """Run-time strides, with constants in place of those that are known."""
     pairs = zip(strides, static, strict=True)
     return tuple(stride if known is None else index(known) for stride, known in pairs)
 
@@ -146,7 +145,6 @@ class BodyBuilder(LoopBuilder):
         self.commit(point, self.final_values(point, known))
 
     def row_epilogue(self, point: Point, known: Known) -> None:
-        """Emits the stores that are made once for each row."""
         stores = [store for store in self.body.stores if store.per_row]
         roots = [store.value for store in stores]
         values = dict(zip(roots, self.evaluate(roots, point, known), strict=True))
@@ -178,7 +176,6 @@ class BodyBuilder(LoopBuilder):
         self.store(buffer, at, value, stride=stride, count=count)
 
     def active(self, mask: Expr, point: Point) -> Expr:
-        """`mask`, but false in the lanes that are past the end."""
         mask = splat(mask, point.lanes)
         return mask if point.count is None else mask & scalar.first_lanes(point.count, point.lanes)
 

@@ -94,7 +94,6 @@ class Target:
 
 
 def cpu_target(name: str, triple: str, processor: str, features: str) -> Target:
-    """A CPU target with the tuning for its processor."""
     tuning: dict[str, Any] = {}
     for prefix, fields in _TUNING.items():
         if processor.startswith(prefix):
@@ -120,7 +119,6 @@ def find_target(name: str) -> Target:
 
 
 def missing_features(target: Target) -> list[str]:
-    """The features that this machine lacks for running the target's code."""
     host = find_target("cpu")
     if target.triple != host.triple:
         return [f"the {target.triple.partition('-')[0]} architecture"]

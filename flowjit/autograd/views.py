@@ -13,7 +13,6 @@ from flowjit.ops.creation import arange
 
 
 def _view(flat: Tensor, span: range, at: ViewGeometry) -> Tensor:
-    """The elements at a geometry, taken from a flat array that covers `span`."""
     return flat.as_strided(at.shape, at.strides, at.offset - span.start)
 
 

@@ -154,7 +154,6 @@ class _Encoder:
 
 
 def encoded(obj: Any) -> tuple[dict[str, safetensors_io.Values], dict[str, str]]:
-    """The named tensors and the metadata of the file for `obj`."""
     encoder = _Encoder()
     tree = encoder.node(obj, ())
     encoder.store_views()

@@ -92,7 +92,6 @@ def copied(file: IO[bytes], options: Options) -> Iterator[Source]:
 
 
 def _fill_bytes(array: NDArray[Any], chunks: Iterable[bytes]) -> NDArray[np.uint8]:
-    """Writes to a contiguous array, and returns its bytes."""
     memory, done = array.reshape(-1).view(np.uint8), 0
     for chunk in chunks:
         memory[done : done + len(chunk)] = np.frombuffer(chunk, np.uint8)

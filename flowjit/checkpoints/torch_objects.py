@@ -192,9 +192,8 @@ class Builder:
 
     def raw(self, data: Any) -> Any:
         """Python 2 kept bytes in strings, which have been decoded."""
-        return (
-            data.encode(self.options.encoding, self.options.errors) if type(data) is str else data
-        )
+        options = self.options
+        return data.encode(options.encoding, options.errors) if type(data) is str else data
 
     def numpy(self, x: Call, depth: int) -> Any:
         if x.name == "numpy.dtype":

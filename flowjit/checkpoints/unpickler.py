@@ -58,7 +58,6 @@ def _named(name: str) -> type[Call]:
 
 
 def class_of(x: Any) -> str:
-    """The name of a class or function, or of the class of an object."""
     indirect = "copyreg._reconstructor", "copyreg.__newobj__"
     first = x.args[0] if isinstance(x, Call) and x.name in indirect else x
     return str(getattr(first, "name", type(first).__name__))

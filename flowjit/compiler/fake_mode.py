@@ -23,7 +23,6 @@ from flowjit.runtime.storage import ForeignStorage, LazyStorage, Storage
 
 
 def fake_leaf(like: Layout) -> Tensor:
-    """A fake tensor that requires a gradient if the layout says so."""
     made = fake_tensor(like)
     if like.flags & REQUIRES_GRAD:
         make_leaf(made, True)
@@ -46,8 +45,6 @@ def _fake_results(work: Executable, operands: tuple[Operand, ...]) -> Any:
 
 
 class LoggingMode(DispatchMode):
-    """Logs each op, and runs it."""
-
     def __init__(self) -> None:
         self.log: list[Executable] = []
 

@@ -95,7 +95,6 @@ def _referents(found: Any) -> list[Any]:
 
 @lru_cache(maxsize=1024)
 def is_opaque(kind: Any) -> bool:
-    """Whether it is a library's own class, whose instances are not searched."""
     if issubclass(kind, dict | list | tuple | set | deque):
         return False
     return _in_library(kind.__module__) and not kind.__module__.startswith(_SEARCHED_MODULES)

@@ -45,7 +45,6 @@ def _leaves(*given: object) -> list[object]:
 
 
 def check_call_without_ops(args: object, kwargs: object, result: object) -> None:
-    """Called after a compiled call that ran none of flowjit's ops."""
     if any(isinstance(x, Tensor) for x in _leaves(result)):
         return
     if any(_has_torch_class(x, "Tensor") for x in _leaves(args, kwargs, result)):

@@ -102,7 +102,6 @@ class CompiledTrace(Executable):
         }
 
     def written_tensors(self, values: tuple[Any, ...]) -> Iterator[Tensor]:
-        """The parts of its inputs that the trace writes to."""
         tensors = self.input_tensors(values)
         for position, operands in self.steps:
             if op := self.ops.get(position):
@@ -139,7 +138,6 @@ class CompiledTrace(Executable):
 
 
 def attach_memory(lazy: LazyStorage, result: Tensor) -> None:
-    """Gives a traced result the memory in which its values were computed."""
     lazy.owner, lazy.address = result._storage, result._storage.address
 
 

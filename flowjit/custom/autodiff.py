@@ -63,7 +63,6 @@ def _branch_masks(
 
 
 def _mask_gradient(value: Tensor, used: Tensor | None) -> Tensor:
-    """The same values, which pass a gradient back only where `used` holds."""
     return value if used is None or not requires_grad(value) else value.where(used, detached(value))
 
 

@@ -59,7 +59,6 @@ def _differ(left: State, right: State) -> bool:
 def find_violation(
     combiner: Combiner, terms: Sequence[Term], axes: Sequence[int], trace: Trace, has_identity: bool
 ) -> str:
-    """The error message if the samples show a violation, and otherwise an empty string."""
     for picks in (_POSITIVE, _MIXED, _TIED):
         # An identity may be meant for positive data alone, as 0 is for a maximum.
         tries_identity = has_identity and picks is _POSITIVE

@@ -166,8 +166,6 @@ def over_leaves(terms: Iterable[Term], leaves: Iterable[Term]) -> tuple[Expr, ..
 
 @dataclass(eq=False)
 class Trace:
-    """What one run of a definition has recorded."""
-
     name: str
     parameters: list[Parameter]
     float_dtype: DType  # What floats are computed in.
@@ -225,5 +223,4 @@ def current() -> Trace:
 
 
 def user_error(text: str) -> DefinitionError:
-    """The error for a mistake in the definition that is being traced, at the user's line."""
     return current().error(text)

@@ -24,7 +24,6 @@ from flowjit.ir.graph import Scalar, Value
 
 
 def float_type(operands: Sequence[Value]) -> DType:
-    """The dtype of the op's floating-point results."""
     dtype = promotion.common_dtype(*operands)
     return dtype if dtype.is_floating_point else promotion.default_float()
 

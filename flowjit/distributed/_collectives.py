@@ -153,7 +153,6 @@ def all_gather(
 
 
 def gather_objects(group: ProcessGroup, description: str, value: object) -> list[Any]:
-    """Gathers each rank's `value`, which is pickled."""
     pickle = mpi().pickle
     sent, sizes = pickle.dumps(value), np.empty(group.size, np.int64)
     size = np.array([len(sent)], np.int64)

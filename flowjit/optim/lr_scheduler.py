@@ -313,7 +313,6 @@ class ReduceLROnPlateau(LRScheduler):
 
 
 def _cosine_decay(progress: float) -> float:
-    """Half a cosine, from 1 to 0."""
     return (1 + math.cos(math.pi * progress)) / 2
 
 

@@ -74,7 +74,6 @@ class Layout:
         return self.twin
 
     def span(self) -> range:
-        """The offsets, in elements, from the lowest element to the highest."""
         return affine.span(self.shape, self.strides)
 
     def byte_range(self, first: int) -> range:

@@ -90,7 +90,6 @@ def _private_path(parent: Path | None) -> Iterator[Path]:
 
 @contextmanager
 def copying_to(file: IO[bytes]) -> Iterator[Path]:
-    """Yields a path to write to, and afterwards copies its contents to `file`."""
     with _private_path(None) as path:
         yield path
         with path.open("rb") as written:

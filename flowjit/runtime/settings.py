@@ -40,7 +40,6 @@ def may_compile() -> bool:
 
 @cache
 def cpu_target() -> Target:
-    """The target that this process runs code for."""
     name = os.environ.get("FLOWJIT_CPU_TARGET") or "cpu"
     if name not in CPU_NAMES:
         raise ValueError(f"FLOWJIT_CPU_TARGET must be one of {', '.join(CPU_NAMES)}, not {name!r}")

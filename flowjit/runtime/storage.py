@@ -84,6 +84,5 @@ def loan(storage: Storage) -> Finalizer:
 
 
 def original(storage: Storage) -> Storage:
-    """The storage that an `Alias` refers to, or else `storage` itself."""
     found: Storage = storage.owner if type(storage) is Alias else storage
     return found

@@ -29,7 +29,6 @@ def _member(key: str) -> str:
 
 
 def export(path: Path, targets: Sequence[str]) -> list[Entry]:
-    """Exports the entries of the current toolchain, for `targets` or else for all targets."""
     store.check_trust()
     valid, errors = eviction.scan()
     if errors:
@@ -96,7 +95,6 @@ def _manifest(archive: ZipFile) -> tuple[list[str], dict[str, str]]:
 
 @contextmanager
 def _as_bundle_error(path: Path) -> Iterator[None]:
-    """Converts the errors that `zipfile` and `json` raise for a damaged file."""
     try:
         yield
     except (

@@ -95,7 +95,6 @@ _as_non_leaf = enable_grad()(custom_vjp("dump", Vjp("leaf", leaf=same))(detached
 
 
 def _map_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:
-    """Copies nested arguments, with `change` applied to each tensor."""
     if isinstance(given, Tensor):
         # A leaf that requires a gradient would refuse the writes that its original allows.
         return change(given) if given.is_leaf else _as_non_leaf(change(given))

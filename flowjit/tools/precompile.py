@@ -156,7 +156,6 @@ def _init_worker() -> None:
 
 
 def compile_all(jobs: Sequence[Job], target: Target, processes: int) -> Iterator[Job]:
-    """Compiles and stores each job, and yields it when it is done."""
     store.make_folders()
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(max(min(processes, len(jobs)), 1), context, _init_worker)

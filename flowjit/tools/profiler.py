@@ -36,7 +36,7 @@ def _bytes_moved(kernel: Kernel | RoutineKernel) -> int:
         return kernel.batch * sum(
             x.buffer.dtype.itemsize * n * (x.read + x.written) for x, n in arrays
         )
-    stored = {store.operand for store in kernel.body.stores}
+    stored = kernel.body.stored_operands
     moved: dict[object, int] = {}
     for k, (access, dtype) in enumerate(zip(kernel.accesses, kernel.body.operands, strict=True)):
         used = [x for x in kernel.axes if x.strides[k] or (access.index_stride and x.extent)]

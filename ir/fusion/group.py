@@ -79,7 +79,6 @@ class FusionGroup:
 
     @cached_property
     def direct_refs(self) -> list[MemRef]:
-        """The group's stores and loads, without gathers or duplicates."""
         return list(dict.fromkeys([*self.stores, *(x.attr for x in self.loads if not x.args)]))
 
     @cached_property

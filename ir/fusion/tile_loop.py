@@ -165,7 +165,6 @@ def _users(steps: list[Step], buffers: set[int]) -> list[Step]:
 def _tile_users(
     buffer: int, steps: list[Step], buffers: list[Memory], limits: Limits
 ) -> list[Step] | None:
-    """Puts the steps that write and read `buffer` in a tile loop, if that is possible."""
     first = next(iter(_users(steps, {buffer})), None)
     size = len(buffers[buffer].span)
     if not isinstance(first, FusionGroup) or buffer not in first.writes or size < 2:

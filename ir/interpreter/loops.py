@@ -46,7 +46,6 @@ class _Machine:
         return evaluate([expr], self.variables.__getitem__)[0]
 
     def _lanes(self, s: loops.Load | loops.Store, lanes: int) -> tuple[Array, Array]:
-        """The offset of each lane, and whether the lane is active."""
         numbers = np.arange(lanes)
         stride = self.value(s.stride) if s.index.lanes == 1 else 0
         offsets = self.value(s.index) + numbers * stride

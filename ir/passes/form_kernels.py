@@ -122,8 +122,6 @@ def _inverse_permutation(value: Value) -> Index | None:
 
 @dataclass
 class _KernelBuilder:
-    """Builds one kernel, over the domain of `value`."""
-
     value: Value
     stored: set[Value]
     may_reduce: bool = False
@@ -165,7 +163,6 @@ class _KernelBuilder:
         return TensorKernel(root, extents, self.reduction_axes, tuple(uses), scalars, body)
 
     def elements(self, *values: Value) -> tuple[Expr, ...]:
-        """The expression for each value at the current point of the domain."""
         return tuple(self.at(value, self.here) for value in values)
 
     def at(self, value: Value, index: Index) -> Expr:

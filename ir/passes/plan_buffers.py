@@ -44,7 +44,6 @@ def _read_arrays(result: g.Result) -> dict[int, Value]:
 
 
 def _updated_value(value: Value) -> Value | None:
-    """The old value, if `value` is an update of one."""
     if isinstance(value, g.Result):
         return _read_arrays(value).get(value.array)
     return value.sources[0] if isinstance(value, g.Update | g.Scatter) else None

@@ -113,7 +113,6 @@ class InnerReduce(TiledSchedule):
 
 
 def _counted_mask(reduction: Reduction) -> Expr | None:
-    """The mask whose true elements the reduction counts, if that is all that it does."""
     value = reduction.inputs[0]
     if reduction.contraction or reduction.combiner.merge != combiners.sum_(I64).merge:
         return None

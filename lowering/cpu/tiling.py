@@ -95,7 +95,6 @@ def total_work(kernel: Kernel) -> int:
 
 
 def task_elements(body: Body) -> int:
-    """How many elements make up the work of one task."""
     return TASK_WORK // _element_work(body)
 
 

@@ -12,7 +12,6 @@ from flowjit.lowering.target import Target
 
 
 def _unsplit(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch]:
-    """Launches for a kernel that needs no further splitting."""
     family = scan if kernel.body.scans else reduce if kernel.body.reductions else pointwise
     for part in grid.peel(kernel):
         yield context.launch(part, *family.schedule(part, context))

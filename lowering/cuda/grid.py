@@ -97,7 +97,6 @@ class GridBuilder(BodyBuilder):
 
 
 def common_sizes(kernel: Kernel) -> list[int]:
-    """The sizes that every `GridBuilder` starts with."""
     strides = [kernel.accesses[k].index_stride for k in kernel.body.indirect]
     return [*(access.offset for access in kernel.accesses), *strides]
 

@@ -65,5 +65,4 @@ class ThreadGroup:
 
 
 def group_size(items: int, most: int = THREADS) -> int:
-    """The least power of two that covers `items`."""
     return min(1 << (max(items, 1) - 1).bit_length(), most)

@@ -50,8 +50,6 @@ def _hooked(values: tuple[Any, ...], hook: Callable[[tuple[Any, ...]], Any]) -> 
 
 
 class _BackwardHooks:
-    """Runs a module's backward hooks for one call of it."""
-
     def __init__(self, module: Hooked, entries: list[_HookEntry], args: tuple[Any, ...]) -> None:
         self.module, self.entries, self.grad_outputs = module, entries, ()
         self.has_inputs, self.no_gradients = any(map(requires_grad, args)), (None,) * len(args)

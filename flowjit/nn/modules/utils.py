@@ -13,7 +13,6 @@ from flowjit.ops.parameter import Parameter
 
 
 def empty_parameter(size: Any, device: DeviceLike, dtype: DType | None, wanted: bool = True) -> Any:
-    """A parameter for `reset_parameters` to fill; or None, if it is not wanted."""
     return Parameter(empty(size, device=device, dtype=dtype)) if wanted else None
 
 

@@ -28,7 +28,6 @@ _numbers = count()
 
 
 def _tensors_in(output: Any) -> Iterator[Tensor]:
-    """The tensors in a module's output, also inside containers and objects."""
     level, seen = [output], set()
     for _ in range(_MAX_DEPTH):
         values, level = level, []

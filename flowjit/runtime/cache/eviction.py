@@ -30,7 +30,6 @@ def _read_without_touching(path: Path) -> Entry:
 
 
 def scan() -> tuple[dict[Path, Entry], dict[Path, Exception]]:
-    """The valid entries, and the error for each of the others."""
     entries: dict[Path, Entry] = {}
     errors: dict[Path, Exception] = {}
     for path in store.own_files(".kernel"):

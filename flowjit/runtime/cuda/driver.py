@@ -42,7 +42,6 @@ def _bindings() -> Any:
 
 @cache
 def api() -> Any:
-    """The bindings, once the driver has started."""
     global _started_in
     driver = _bindings()
     try:

@@ -64,7 +64,6 @@ def _tensor_over(memory: Any, dtype: str, shape: Any, strides: Any) -> Tensor:
 
 
 def _rebuilt_in_place(memory: Any, description: list[Any]) -> Tensor:
-    """Unpickles a tensor, but leaves its values in the segment."""
     return copy_pickle.rebuilt(lambda place: _storage_over(memory), *description)
 
 

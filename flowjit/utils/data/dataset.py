@@ -123,7 +123,6 @@ class ChainDataset(IterableDataset[T_co]):
 
 
 def _counts(total: int, fractions: Sequence[float]) -> list[int]:
-    """Rounds the fractions down to counts, and gives the remainder to the first parts."""
     counts = [math.floor(total * fraction) for fraction in fractions]
     for k in range(total - sum(counts)):
         counts[k % len(counts)] += 1

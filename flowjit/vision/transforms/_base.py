@@ -54,7 +54,6 @@ class Transform:
             raise arguments.wrong_type(self._name, "interpolation", wanted, given) from None
 
     def _sizes(self, given: Any) -> tuple[int, ...]:
-        """Checks a size: one int, or a height and a width."""
         sizes = arguments.integers(self._name, "size", given)
         if len(sizes) not in (1, 2) or min(sizes) < 1 or sizes[0] * sizes[-1] > MAX_PIXELS:
             raise ValueError(
@@ -64,10 +63,8 @@ class Transform:
         return sizes
 
     def _number(self, name: str, given: Any, least: float = 0, most: float = inf) -> float:
-        if (
-            not least <= (found := arguments.number(self._name, name, given)) <= most
-            or found == inf
-        ):
+        found = arguments.number(self._name, name, given)
+        if not least <= found <= most or found == inf:
             raise ValueError(f"{self._name}: {name} must be from {least} to {most}, not {given}")
         return found
 

@@ -59,8 +59,6 @@ class Gemm:
 
 
 class _GemmBuilder(TiledBuilder):
-    """Builds the loops around the microkernel."""
-
     def __init__(self, gemm: Gemm, body: Body, target: Target) -> None:
         super().__init__(body, target, ["batch", "m", "n", "k"])
         self.mr, self.nr, (self.reduction,) = gemm.mr, gemm.nr, body.reductions
