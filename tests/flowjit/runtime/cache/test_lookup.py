@@ -78,7 +78,7 @@ def test_format_1_as_documented(tmp_path):
     path = tmp_path / "k.kernel"
     path.write_bytes(b"FLOWJIT\0" + struct.pack("<I", 1) + hashlib.sha256(rest).digest() + rest)
     assert store.read_file(path) == ("k", "add", "cpu", "t", b"code")
-    with pytest.raises(store.DamagedEntryError, match="another kernel"):
+    with pytest.raises(store.DamagedEntryError, match="does not match its file name"):
         store.read_file(path.rename(tmp_path / "other.kernel"))
 
 
