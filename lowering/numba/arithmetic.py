@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from flowjit.ir.dtypes import I8, I32, DType, same_size_integer
 from flowjit.lowering.numba.values import (
@@ -84,10 +85,6 @@ def absolute(code: Code, dtype: DType, x: LLVMValue) -> LLVMValue:
     return code.b.select(code.b.icmp_signed("<", x, x.type(None)), _neg(code, dtype, x), x)
 
 
-def _bit_not(code: Code, x: Typed) -> LLVMValue:
-    return code.b.xor(x.value, code.splat(llvm_type(x.dtype)(-1), x.lanes))
-
-
 def power(code: Code, dtype: DType, base: LLVMValue, exponent: LLVMValue) -> LLVMValue:
     b, kind = code.b, base.type
     if dtype.kind == "float":
@@ -96,7 +93,7 @@ def power(code: Code, dtype: DType, base: LLVMValue, exponent: LLVMValue) -> LLV
     b.store(kind(1), product)
     b.store(base, square)
     bits = b.zext(exponent, WORD)
-    with code.repeat(b.sub(WORD(64), b.ctlz(bits, ir.IntType(1)(0)))) as bit:
+    with cgutils.for_range(b, b.sub(WORD(64), b.ctlz(bits, ir.IntType(1)(0)))) as (bit, _):
         factor = b.select(b.trunc(b.lshr(bits, bit), ir.IntType(1)), b.load(square), kind(1))
         b.store(b.mul(b.load(product), factor), product)
         b.store(b.mul(b.load(square), b.load(square)), square)
@@ -129,7 +126,8 @@ def _compress_by_table(code: Code, value: LLVMValue, mask: Typed) -> LLVMValue:
         int.from_bytes(bytes(k for k in range(8) if bits >> (k // words) & 1), "little")
         for bits in range(2**mask.lanes)
     ]
-    table = code.constant_table(f"compress_{mask.lanes}", patterns)
+    name, array = f"compress_{mask.lanes}", ir.ArrayType(WORD, len(patterns))(patterns)
+    table = b.module.globals.get(name) or cgutils.global_constant(b, name, array)
     bits = b.zext(b.bitcast(mask.value, ir.IntType(mask.lanes)), WORD)
     eight = llvm_type(I32, 8)
     pattern = b.zext(b.bitcast(b.load(b.gep(table, [WORD(0), bits])), llvm_type(I8, 8)), eight)
@@ -152,22 +150,6 @@ def _compress(code: Code, x: Typed, mask: Typed) -> LLVMValue:
     return code.b.trunc(packed, x.value.type) if narrow else code.b.bitcast(packed, x.value.type)
 
 
-def _cast(code: Code, x: Typed, to: Typed) -> LLVMValue:
-    return code.broadcast(x, to.dtype, to.lanes)
-
-
-def _bitcast(code: Code, x: Typed, to: Typed) -> LLVMValue:
-    return code.b.bitcast(x.value, llvm_type(to.dtype, to.lanes))
-
-
-def _ramp(code: Code, to: Typed) -> LLVMValue:
-    return llvm_type(to.dtype, to.lanes)(list(range(to.lanes)))
-
-
-def _first_lanes(code: Code, count: Typed, to: Typed) -> LLVMValue:
-    return code.first_lanes(count.value, to.lanes)
-
-
 INTRINSICS = {
     "add": _instruction("fadd", "add"),
     "sub": _instruction("fsub", "sub"),
@@ -188,7 +170,7 @@ INTRINSICS = {
     "neg": uniform(_neg),
     "absolute": uniform(absolute),
     "power": uniform(power),
-    "bit_not": Intrinsic("same", _bit_not),
+    "bit_not": _instruction("", "not_"),
     "minimum": _extreme("<"),
     "maximum": _extreme(">"),
     "eq": _comparison("=="),
@@ -196,10 +178,10 @@ INTRINSICS = {
     "lt": _comparison("<"),
     "le": _comparison("<="),
     "select": Intrinsic("choice", _select),
-    "cast": Intrinsic("named", _cast),
-    "bitcast": Intrinsic("named", _bitcast),
-    "ramp": Intrinsic("named", _ramp),
-    "first_lanes": Intrinsic("named", _first_lanes),
+    "cast": Intrinsic("named", lambda code, x, to: code.broadcast(x, to.dtype, to.lanes)),
+    "bitcast": Intrinsic("named", lambda code, x, to: code.b.bitcast(x.value, to.type)),
+    "ramp": Intrinsic("named", lambda code, to: to.type(list(range(to.lanes)))),
+    "first_lanes": Intrinsic("named", lambda code, n, to: code.first_lanes(n.value, to.lanes)),
     "lower_half": _half(0),
     "upper_half": _half(1),
     "count_true": Intrinsic("index", _count_true),

@@ -11,7 +11,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core import compiler, typed_passes, types, untyped_passes
+from numba.core import cgutils, compiler, typed_passes, types, untyped_passes
 from numba.core.compiler_machinery import PassManager
 from numba.core.cpu import CPUContext
 from numba.core.typing import BaseContext
@@ -120,9 +120,7 @@ def lower_function(
     # Numba's own name holds a counter, which would make each dump differ from the last.
     inner.name, inner.linkage = f"{symbol}_body", "internal"
     inner.attributes.add("alwaysinline")
-    entry = module.globals.get(symbol) or ir.Function(
-        module, ir.FunctionType(WORD, [WORD] * words), symbol
-    )
+    entry = cgutils.get_or_insert_function(module, ir.FunctionType(WORD, [WORD] * words), symbol)
     entry.attributes.add("nounwind")
     builder = ir.IRBuilder(entry.append_basic_block())
     args = unpack(Code(builder, target), entry.args)

@@ -32,10 +32,6 @@ def _type(expr: Expr) -> str:
     return type_name(expr).replace("bool", "b1")
 
 
-def _literal(expr: Expr) -> str:
-    return repr(expr.attr)  # `nan` and `inf` are in scope.
-
-
 def _name(name: str) -> str:
     if not name.isidentifier() or not name.isascii() or keyword.iskeyword(name):
         raise IRError(f"{name!r} cannot name a variable")
@@ -53,20 +49,15 @@ class _Emitter:
 
     def expr(self, expr: Expr, bare: bool = True) -> str:
         """Text whose Numba type is exactly that of `expr`. Unless `bare`, it has parentheses."""
-        native = expr.lanes == 1 and expr.dtype in (I64, BOOL)
         match expr.op:
             case "var":
                 return _name(expr.attr)
-            case "const":
-                return _literal(expr) if native else f"cast({_literal(expr)}, {_type(expr)})"
-            case "splat":
+            case "const" if expr.lanes == 1 and expr.dtype in (I64, BOOL):
+                return self._uncast(expr)
+            case "const" | "splat":
                 return f"cast({self._uncast(expr)}, {_type(expr)})"
-            case "cast" | "bitcast":
-                return f"{expr.op}({self.expr(expr.args[0])}, {_type(expr)})"
-            case "ramp":
-                return f"ramp({_type(expr)})"
-            case "first_lanes":
-                return f"first_lanes({self.expr(expr.args[0])}, {_type(expr)})"
+            case "cast" | "bitcast" | "ramp" | "first_lanes":
+                return f"{expr.op}({', '.join([*map(self.expr, expr.args), _type(expr)])})"
             case "half":
                 return f"{('lower', 'upper')[expr.attr]}_half({self.expr(expr.args[0])})"
             case "count_true" | "compress":
@@ -88,8 +79,9 @@ class _Emitter:
 
     def _uncast(self, expr: Expr) -> str:
         """Text without a cast, which an intrinsic will broadcast to the type of `expr`."""
+        # `nan` and `inf` are in scope, so any number's `repr` is valid.
         inner = expr.args[0] if expr.op == "splat" else expr
-        return _literal(inner) if inner.op == "const" else self.expr(inner)
+        return repr(inner.attr) if inner.op == "const" else self.expr(inner)
 
     def _operands(self, operands: tuple[Expr, ...]) -> str:
         texts = [self._uncast(operand) for operand in operands]

@@ -17,7 +17,7 @@ from numba.cuda.cudadrv import nvvm
 from numba.cuda.datamodel import models
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.extending import register_model, typeof_impl
-from numba.cuda.typing.templates import AbstractTemplate, signature
+from numba.cuda.typing import templates
 
 from flowjit.lowering.numba import typing
 from flowjit.lowering.numba.gpu_intrinsics import INTRINSICS, GpuCode
@@ -50,12 +50,9 @@ def _namespace() -> dict[str, Any]:
     typing.register_types(models, register_model, typeof_impl, cudaimpl.registry.lower_constant)
     scope, any_gpu = typing.type_names(), find_target("cuda:sm_80")
     scope["launch_bounds"] = lambda *bounds: bounds
+    frontend = templates, cudadecl.registry.register_global, cudaimpl.registry.lower
     for name, intrinsic in INTRINSICS.items():
-        handle = scope[name] = typing.placeholder(name)
-        template = typing.template_for(handle, intrinsic, AbstractTemplate, signature)
-        cudadecl.registry.register_global(handle, types.Function(template))
-        lower = typing.lowering_for(intrinsic, lambda context, builder: GpuCode(builder, any_gpu))
-        cudaimpl.registry.lower(handle, types.VarArg(types.Any))(lower)
+        scope[name] = typing.register(name, intrinsic, frontend, lambda _, b: GpuCode(b, any_gpu))
     return scope
 
 

@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 from llvmlite import ir
 
-from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, U8, DType
+from flowjit.ir.dtypes import BF16, F16, F32, F64, I32, DType
 from flowjit.lowering.numba import arithmetic, memory
 from flowjit.lowering.numba.values import BYTES, WORD, Code, Intrinsic, LLVMValue, Typed, llvm_type
 
@@ -66,22 +66,17 @@ class GpuCode(Code):
         return self.by_lane(lambda x: self.ptx("cvt.rn.f16.f32 $0, $1;", "=h,f", _SHORT, x), value)
 
 
-class _Access:
-    """Elements of one pointer. A bool is a byte."""
+class _Access(memory.Access):
+    code: GpuCode
 
-    def __init__(self, code: GpuCode, pointer: Typed, index: Typed, lanes: int) -> None:
-        self.code, self.b, self.index, self.lanes = code, code.b, index, lanes
-        self.dtype: DType = U8 if pointer.dtype is BOOL else pointer.dtype
-        self.base = self.b.bitcast(pointer.value, llvm_type(self.dtype).as_pointer())
-        self.alignment = min(lanes * self.dtype.itemsize, 16)
-
-    def _whole(self) -> tuple[LLVMValue, ir.Type]:
-        """The vector's address and type. Narrow lanes become words: NVVM moves four at most."""
+    def _whole(self) -> tuple[LLVMValue, ir.Type, int]:
+        """Its address, type and alignment. Narrow lanes become words: NVVM moves four at most."""
         size = self.lanes * self.dtype.itemsize
-        kind = llvm_type(self.dtype, self.lanes)
+        kind = self.vector
         if self.dtype.itemsize < 4:
             kind = llvm_type(I32, size // 4) if size >= 4 else ir.IntType(8 * size)
-        return self.b.bitcast(self.b.gep(self.base, [self.index.value]), kind.as_pointer()), kind
+        address = self.b.bitcast(self.b.gep(self.base, [self.index.value]), kind.as_pointer())
+        return address, kind, min(size, 16)
 
     def _kept_as_words(self, value: LLVMValue) -> LLVMValue:
         """Hides the words behind a `mov`, or NVVM would split them into lanes again."""
@@ -89,87 +84,58 @@ class _Access:
             return value
         return self.code.by_lane(lambda x: self.code.ptx("mov.b32 $0, $1;", "=r,r", _INT, x), value)
 
-    def load_whole(self) -> LLVMValue:
-        value = self.b.load(self._whole()[0], align=self.alignment)
-        return self.b.bitcast(self._kept_as_words(value), llvm_type(self.dtype, self.lanes))
-
-    def store_whole(self, value: LLVMValue) -> None:
-        address, kind = self._whole()
-        words = self._kept_as_words(self.b.bitcast(value, kind))
-        self.b.store(words, address, align=self.alignment)
-
-    def each(self, count: Typed | None, stride: Typed | None) -> list[tuple[LLVMValue, LLVMValue]]:
+    def _each(self) -> list[tuple[LLVMValue, LLVMValue]]:
         """Each lane's address, and whether it is active."""
-        b, step = self.b, WORD(1) if stride is None else stride.value
+        b, step = self.b, WORD(1) if self.stride is None else self.stride.value
         offsets = self.code.lanes(self.index.value)
         if len(offsets) < self.lanes:
             offsets = [b.add(offsets[0], b.mul(WORD(k), step)) for k in range(self.lanes)]
-        limit = WORD(self.lanes) if count is None else count.value
+        limit = WORD(self.lanes) if self.count is None else self.count.value
         return [
             (b.gep(self.base, [at]), b.icmp_signed("<", WORD(k), limit))
             for k, at in enumerate(offsets)
         ]
 
-    def choose(
-        self,
-        count: Typed | None,
-        stride: Typed | None,
-        whole: Callable[[], LLVMValue],
-        scalarized: Callable[[], LLVMValue],
-    ) -> LLVMValue:
-        constant = stride is not None and stride.literal is not None
-        if count is not None or self.index.lanes > 1 or constant:
-            return scalarized()
-        if stride is None:
+    def _choose(self, whole: Callable[[], LLVMValue], each: Callable[[], LLVMValue]) -> LLVMValue:
+        constant = self.stride is not None and self.stride.literal is not None
+        if self.count is not None or self.index.lanes > 1 or constant:
+            return each()
+        if self.stride is None:
             return whole()
-        return self.code.choose(self.b.icmp_signed("==", stride.value, WORD(1)), whole, scalarized)
+        return self.code.choose(self.b.icmp_signed("==", self.stride.value, WORD(1)), whole, each)
 
+    def load(self) -> LLVMValue:
+        b, code, zero = self.b, self.code, llvm_type(self.dtype)(None)
 
-def _load(
-    code: GpuCode,
-    pointer: Typed,
-    index: Typed,
-    kind: Typed,
-    count: Typed | None = None,
-    stride: Typed | None = None,
-) -> LLVMValue:
-    access = _Access(code, pointer, index, kind.lanes)
-    zero = llvm_type(access.dtype)(None)
+        def whole() -> LLVMValue:
+            address, _, alignment = self._whole()
+            return b.bitcast(self._kept_as_words(b.load(address, align=alignment)), self.vector)
 
-    def lane(address: LLVMValue, active: LLVMValue) -> LLVMValue:
-        load = partial(code.b.load, address)
-        return load() if count is None else code.choose(active, load, lambda: zero)
+        def lane(address: LLVMValue, active: LLVMValue) -> LLVMValue:
+            load = partial(b.load, address)
+            return load() if self.count is None else code.choose(active, load, lambda: zero)
 
-    def scalarized() -> LLVMValue:
-        return code.vector([lane(*place) for place in access.each(count, stride)])
+        value = self._choose(whole, lambda: code.vector([lane(*place) for place in self._each()]))
+        return code.convert(Typed(value, self.dtype, self.lanes), self.x.dtype)
 
-    value = access.choose(count, stride, access.load_whole, scalarized)
-    return code.convert(Typed(value, access.dtype, kind.lanes), kind.dtype)
+    def store(self) -> None:
+        b, code, mask, value = self.b, self.code, self.mask, self.code.convert(self.x, self.dtype)
 
+        def whole() -> None:
+            address, kind, alignment = self._whole()
+            b.store(self._kept_as_words(b.bitcast(value, kind)), address, align=alignment)
 
-def _store(
-    code: GpuCode,
-    pointer: Typed,
-    index: Typed,
-    x: Typed,
-    count: Typed | None = None,
-    stride: Typed | None = None,
-    mask: Typed | None = None,
-) -> None:
-    access = _Access(code, pointer, index, x.lanes)
-    value = code.convert(x, access.dtype)
+        def each() -> None:
+            wanted = [ir.IntType(1)(1)] * self.lanes if mask is None else code.lanes(mask.value)
+            lanes = zip(self._each(), code.lanes(value), wanted, strict=True)
+            for (address, active), lane, chosen in lanes:
+                with b.if_then(b.and_(active, chosen)):
+                    b.store(lane, address)
 
-    def scalarized() -> None:
-        wanted = [ir.IntType(1)(1)] * x.lanes if mask is None else code.lanes(mask.value)
-        places = access.each(count, stride)
-        for (address, active), lane, chosen in zip(places, code.lanes(value), wanted, strict=True):
-            with code.b.if_then(code.b.and_(active, chosen)):
-                code.b.store(lane, address)
-
-    if x.lanes == 1 or mask is not None:
-        scalarized()
-    else:
-        access.choose(count, stride, lambda: access.store_whole(value), scalarized)
+        if self.lanes == 1 or mask is not None:
+            each()
+        else:
+            self._choose(whole, each)
 
 
 def _add_within_word(code: GpuCode, address: LLVMValue, x: Typed) -> None:
@@ -200,7 +166,7 @@ def _add_within_word(code: GpuCode, address: LLVMValue, x: Typed) -> None:
 
 
 def _atomic_add(code: GpuCode, pointer: Typed, index: Typed, x: Typed) -> None:
-    address = code.b.gep(_Access(code, pointer, index, 1).base, [index.value])
+    address = code.b.gep(_Access(code, pointer, index, x).base, [index.value])
     if x.dtype.itemsize < 4:
         _add_within_word(code, address, x)
     elif x.dtype.is_floating_point:
@@ -273,8 +239,8 @@ def _power(code: GpuCode, dtype: DType, *values: LLVMValue) -> LLVMValue:
 
 
 INTRINSICS = arithmetic.INTRINSICS | {
-    "load": Intrinsic("named", _load),
-    "store": Intrinsic("none", _store),
+    "load": Intrinsic("named", lambda *args: _Access(*args).load()),
+    "store": Intrinsic("none", lambda *args: _Access(*args).store()),
     "atomic_add": Intrinsic("none", _atomic_add),
     "shuffle": Intrinsic("first", _shuffle),
     "barrier": Intrinsic("none", lambda code: code.call("llvm.nvvm.barrier0", ir.VoidType())),

@@ -10,9 +10,11 @@ A bool is a byte, and any byte but zero is true.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from flowjit.ir.dtypes import BOOL, U8, DType
 from flowjit.lowering.numba.values import BYTES, WORD, Code, Intrinsic, LLVMValue, Typed, llvm_type
@@ -22,29 +24,33 @@ _UNALIGNED = _INT(1)
 _LINE_BYTES = 64
 
 
-class _Lanes:
-    """Vector accesses through one pointer, at indices that count elements."""
+@dataclass
+class Access:
+    """The arguments of a load or a store. `x` is the type to load, or the value to store."""
 
-    def __init__(self, code: Code, pointer: Typed, lanes: int) -> None:
-        self.code, self.b, self.lanes = code, code.b, lanes
-        self.dtype: DType = U8 if pointer.dtype is BOOL else pointer.dtype
-        self.element, self.vector = llvm_type(self.dtype), llvm_type(self.dtype, lanes)
-        self.base = self.b.bitcast(pointer.value, self.element.as_pointer())
-        self.has_masks = code.target.has_masks(self.dtype.itemsize)
+    code: Code
+    pointer: Typed
+    index: Typed
+    x: Typed
+    count: Typed | None = None
+    stride: Typed | None = None
+    mask: Typed | None = None
+
+    def __post_init__(self) -> None:
+        self.b, self.lanes = self.code.b, self.x.lanes
+        self.dtype: DType = U8 if self.pointer.dtype is BOOL else self.pointer.dtype
+        self.vector = llvm_type(self.dtype, self.lanes)
+        self.base = self.b.bitcast(self.pointer.value, llvm_type(self.dtype).as_pointer())
+
+
+class _Lanes(Access):
+    """A CPU's vector accesses, at indices that count elements."""
 
     def address(self, index: LLVMValue) -> LLVMValue:
         return self.b.bitcast(self.b.gep(self.base, [index]), self.vector.as_pointer())
 
     def first(self, count: LLVMValue) -> LLVMValue:
         return self.code.first_lanes(count, self.lanes, self.dtype.bits)
-
-    def prefetch(self, index: LLVMValue, ahead: LLVMValue) -> None:
-        """A prefetch never faults, so it may pass the end of the buffer."""
-        start = self.b.gep(self.b.bitcast(self.address(index), BYTES), [ahead])
-        for_reading, into_l1, as_data = _INT(0), _INT(3), _INT(1)
-        for offset in range(0, self.lanes * self.dtype.itemsize, _LINE_BYTES):
-            line = self.b.gep(start, [WORD(offset)])
-            self.code.llvm("prefetch", [BYTES], ir.VoidType(), line, for_reading, into_l1, as_data)
 
     def _whole_or_masked(
         self, count: LLVMValue, whole: Callable[[], LLVMValue], part: Callable[[], LLVMValue]
@@ -67,7 +73,7 @@ class _Lanes:
 
     def load_each(self, index_of: Callable[[LLVMValue], LLVMValue], count: LLVMValue) -> LLVMValue:
         slot, elements = self._spilled(self.vector(None))
-        with self.code.repeat(self._each(count)) as lane:
+        with cgutils.for_range(self.b, self._each(count)) as (lane, _):
             value = self.b.load(self.b.gep(self.base, [index_of(lane)]), align=1)
             self.b.store(value, self.b.gep(elements, [lane]))
         return self.b.load(slot, align=1)
@@ -78,7 +84,7 @@ class _Lanes:
 
     def load_dense(self, index: LLVMValue, count: LLVMValue = None) -> LLVMValue:
         def part() -> LLVMValue:
-            if self.has_masks:
+            if self.code.target.has_masks(self.dtype.itemsize):
                 return self.load_masked(index, self.first(count))
             return self.load_each(lambda lane: self.b.add(index, lane), count)
 
@@ -123,23 +129,14 @@ class _Lanes:
             lambda: code.choose(b.icmp_signed("==", stride, WORD(0)), broadcast, scalarized),
         )
 
-    def gather(self, indices: LLVMValue, count: LLVMValue) -> LLVMValue:
-        _, positions = self._spilled(indices)
-        return self.load_each(lambda lane: self.b.load(self.b.gep(positions, [lane])), count)
-
     def store_each(
-        self,
-        index: LLVMValue,
-        value: LLVMValue,
-        count: LLVMValue,
-        stride: LLVMValue,
-        mask: LLVMValue,
+        self, at: LLVMValue, value: LLVMValue, count: LLVMValue, stride: LLVMValue, mask: LLVMValue
     ) -> None:
         b, (_, elements) = self.b, self._spilled(value)
         bits = None if mask is None else b.zext(b.bitcast(mask, ir.IntType(self.lanes)), WORD)
-        with self.code.repeat(self._each(count)) as lane:
+        with cgutils.for_range(self.b, self._each(count)) as (lane, _):
             source = b.gep(elements, [lane])
-            target = b.gep(self.base, [b.add(index, b.mul(lane, stride))])
+            target = b.gep(self.base, [b.add(at, b.mul(lane, stride))])
             if bits is not None:
                 # Masked-off lanes are stored back to the stack, which avoids a branch on the data.
                 target = b.select(b.trunc(b.lshr(bits, lane), ir.IntType(1)), target, source)
@@ -158,14 +155,15 @@ class _Lanes:
             if mask is not None and self.code.target.vector_bytes == 64:
                 self.store_masked(index, value, mask)
             elif mask is not None:
-                # LLVM would make this a masked store, which is several times slower on AMD.
-                old = self.load_dense(self.code.opaque(index))
+                # Hide the index, or LLVM makes this a masked store: several times slower on AMD.
+                opaque = b.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [index], False)
+                old = self.load_dense(opaque)
                 b.store(b.select(mask, value, old), self.address(index), align=1)
             else:
                 b.store(value, self.address(index), align=1)
 
         def part() -> None:
-            if self.has_masks:
+            if self.code.target.has_masks(self.dtype.itemsize):
                 active = self.first(count)
                 self.store_masked(index, value, active if mask is None else b.and_(active, mask))
             else:
@@ -173,70 +171,55 @@ class _Lanes:
 
         self._whole_or_masked(count, whole, part)
 
+    def load(self) -> LLVMValue:
+        at, count, stride = self.index.value, _value(self.count), self.stride
+        if self.index.lanes > 1:
+            _, positions = self._spilled(at)
+            value = self.load_each(lambda lane: self.b.load(self.b.gep(positions, [lane])), count)
+        elif stride is None:
+            value = self.load_dense(at, count)
+        elif count is None and stride.literal in (-1, 2, 3, 4):
+            value = self.load_every(at, stride.literal)
+        elif count is not None and stride.literal == 2:
+            value = self.load_alternate(at, count)
+        else:
+            value = self.load_strided(at, count, stride.value)
+        return self.code.convert(Typed(value, self.dtype, self.lanes), self.x.dtype)
+
+    def store(self) -> None:
+        at, value = self.index.value, self.code.convert(self.x, self.dtype)
+        count, stride, mask = map(_value, (self.count, self.stride, self.mask))
+        if self.lanes == 1 and mask is not None:
+            with self.b.if_then(mask):
+                self.store_dense(at, value)
+        elif stride is None:
+            self.store_dense(at, value, count, mask)
+        else:
+            self.code.choose(
+                self.b.icmp_signed("==", stride, WORD(1)),
+                lambda: self.store_dense(at, value, count, mask),
+                lambda: self.store_each(at, value, count, stride, mask),
+            )
+
 
 def _value(optional: Typed | None) -> LLVMValue:
     return None if optional is None else optional.value
 
 
-def _load(
-    code: Code,
-    pointer: Typed,
-    index: Typed,
-    kind: Typed,
-    count: Typed | None = None,
-    stride: Typed | None = None,
-) -> LLVMValue:
-    memory = _Lanes(code, pointer, kind.lanes)
-    if index.lanes > 1:
-        value = memory.gather(index.value, _value(count))
-    elif stride is None:
-        value = memory.load_dense(index.value, _value(count))
-    elif count is None and stride.literal in (-1, 2, 3, 4):
-        value = memory.load_every(index.value, stride.literal)
-    elif count is not None and stride.literal == 2:
-        value = memory.load_alternate(index.value, count.value)
-    else:
-        value = memory.load_strided(index.value, _value(count), stride.value)
-    return code.convert(Typed(value, memory.dtype, kind.lanes), kind.dtype)
-
-
-def _store(
-    code: Code,
-    pointer: Typed,
-    index: Typed,
-    x: Typed,
-    count: Typed | None = None,
-    stride: Typed | None = None,
-    mask: Typed | None = None,
-) -> None:
-    memory = _Lanes(code, pointer, x.lanes)
-    at, value = index.value, code.convert(x, memory.dtype)
-    if x.lanes == 1 and mask is not None:
-        with code.b.if_then(mask.value):
-            memory.store_dense(at, value)
-    elif stride is None:
-        memory.store_dense(at, value, _value(count), _value(mask))
-    else:
-        code.choose(
-            code.b.icmp_signed("==", stride.value, WORD(1)),
-            lambda: memory.store_dense(at, value, _value(count), _value(mask)),
-            lambda: memory.store_each(at, value, _value(count), stride.value, _value(mask)),
-        )
-
-
-def _load_prefetch(code: Code, pointer: Typed, at: Typed, kind: Typed, ahead: Typed) -> LLVMValue:
-    _Lanes(code, pointer, kind.lanes).prefetch(at.value, ahead.value)
-    return _load(code, pointer, at, kind)
-
-
-def _store_prefetch(code: Code, pointer: Typed, index: Typed, x: Typed, ahead: Typed) -> None:
-    _Lanes(code, pointer, x.lanes).prefetch(index.value, ahead.value)
-    _store(code, pointer, index, x)
+def _prefetched(code: Code, pointer: Typed, index: Typed, x: Typed, ahead: Typed) -> _Lanes:
+    """A prefetch never faults, so it may pass the end of the buffer."""
+    b, memory = code.b, _Lanes(code, pointer, index, x)
+    start = b.gep(b.bitcast(memory.address(index.value), BYTES), [ahead.value])
+    for_reading, into_l1, as_data = _INT(0), _INT(3), _INT(1)
+    for offset in range(0, x.lanes * memory.dtype.itemsize, _LINE_BYTES):
+        line = b.gep(start, [WORD(offset)])
+        code.llvm("prefetch", [BYTES], ir.VoidType(), line, for_reading, into_l1, as_data)
+    return memory
 
 
 def _store_nontemporal(code: Code, pointer: Typed, index: Typed, x: Typed, wanted: Typed) -> None:
     """No fence is needed: a thread runs a locked instruction before others use its results."""
-    b, memory = code.b, _Lanes(code, pointer, x.lanes)
+    b, memory = code.b, _Lanes(code, pointer, index, x)
     value, address = code.convert(x, memory.dtype), memory.address(index.value)
     offset = b.and_(b.ptrtoint(address, WORD), WORD(_LINE_BYTES - 1))
 
@@ -271,7 +254,7 @@ def _transpose(inward: bool) -> Intrinsic:
     def build(code: Code, *args: Typed) -> None:
         target, to, to_pitch, source, of, of_pitch, rows, columns, kind = args
         b, size = code.b, kind.lanes
-        reader, writer = _Lanes(code, source, size), _Lanes(code, target, size)
+        reader, writer = _Lanes(code, source, of, kind), _Lanes(code, target, to, kind)
         inside = reader.first(columns.value)
         last = b.sub(rows.value, WORD(1))
 
@@ -314,10 +297,10 @@ def _after(code: Code, pointer: Typed, length: Typed) -> LLVMValue:
 
 
 INTRINSICS = {
-    "load": Intrinsic("named", _load),
-    "store": Intrinsic("none", _store),
-    "load_prefetch": Intrinsic("named", _load_prefetch),
-    "store_prefetch": Intrinsic("none", _store_prefetch),
+    "load": Intrinsic("named", lambda *args: _Lanes(*args).load()),
+    "store": Intrinsic("none", lambda *args: _Lanes(*args).store()),
+    "load_prefetch": Intrinsic("named", lambda *args: _prefetched(*args).load()),
+    "store_prefetch": Intrinsic("none", lambda *args: _prefetched(*args).store()),
     "store_nontemporal": Intrinsic("none", _store_nontemporal),
     "transpose_in": _transpose(inward=True),
     "transpose_out": _transpose(inward=False),

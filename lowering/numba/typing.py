@@ -7,7 +7,7 @@ from typing import Any
 
 from numba.core import types
 from numba.core.imputils import lower_constant
-from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model, typeof_impl
 
 from flowjit.ir import dtypes
@@ -86,50 +86,40 @@ def _result_type(intrinsic: Intrinsic, args: Sequence[NumbaType]) -> NumbaType:
     return value_type(BOOL if intrinsic.result == "mask" else dtype, lanes)
 
 
-def template_for(
-    handle: Callable[..., Any], intrinsic: Intrinsic, base: Any, signature: Any
-) -> Any:
-    """The typing template for `handle`. numba-cuda has its own `base` class and `signature`."""
-
-    class Template(base):  # type: ignore[misc]
-        key = handle
-        prefer_literal = True
-
-        def generic(self, args: Sequence[NumbaType], keywords: Any) -> Any:
-            return signature(_result_type(intrinsic, args), *args)
-
-    return Template
+def _cpu_code(context: Any, builder: Any) -> Code:
+    return Code(builder, context.active_code_library.target)
 
 
-def lowering_for(intrinsic: Intrinsic, code_for: Callable[[Any, Any], Code]) -> Callable[..., Any]:
-    def lower(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-        result = intrinsic.build(code_for(context, builder), *map(typed, sig.args, args))
-        return context.get_dummy_value() if intrinsic.result == "none" else result
-
-    return lower
-
-
-def register(handle: Callable[..., Any], intrinsic: Intrinsic) -> Callable[..., Any]:
-    """Makes calls of `handle` in CPU code compile to `intrinsic`.
+def register(
+    name: str,
+    intrinsic: Intrinsic,
+    frontend: tuple[Any, Any, Any] = (templates, templates.infer_global, lower_builtin),
+    code_for: Callable[[Any, Any], Code] = _cpu_code,
+) -> Callable[..., Any]:
+    """A function whose calls compile to `intrinsic`. numba-cuda has its own `frontend`.
 
     This is what `numba.extending.intrinsic` does, but for any number of arguments, and without a
     new registration for each signature.
     """
+    module, register_typing, register_lowering = frontend
 
-    def code_for(context: Any, builder: Any) -> Code:
-        return Code(builder, context.active_code_library.target)
-
-    template = template_for(handle, intrinsic, AbstractTemplate, signature)
-    infer_global(handle, types.Function(template))
-    lower_builtin(handle, types.VarArg(types.Any))(lowering_for(intrinsic, code_for))
-    return handle
-
-
-def placeholder(name: str) -> Callable[..., Any]:
     def handle(*args: Any) -> None:
         raise NotImplementedError(f"{name} exists in compiled code only")
 
+    class Template(module.AbstractTemplate):  # type: ignore[misc, name-defined]
+        key = handle
+        prefer_literal = True
+
+        def generic(self, args: Sequence[NumbaType], keywords: Any) -> Any:
+            return module.signature(_result_type(intrinsic, args), *args)
+
+    def lower(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+        result = intrinsic.build(code_for(context, builder), *map(typed, sig.args, args))
+        return context.get_dummy_value() if intrinsic.result == "none" else result
+
     handle.__name__ = name
+    register_typing(handle, types.Function(Template))
+    register_lowering(handle, types.VarArg(types.Any))(lower)
     return handle
 
 
@@ -147,7 +137,7 @@ def type_names() -> dict[str, Any]:
 def namespace() -> dict[str, Any]:
     """The globals of generated source for a CPU."""
     intrinsics = arithmetic.INTRINSICS | memory.INTRINSICS
-    return type_names() | {name: register(placeholder(name), x) for name, x in intrinsics.items()}
+    return type_names() | {name: register(name, x) for name, x in intrinsics.items()}
 
 
 def define(source: str, scope: dict[str, Any]) -> tuple[Any, list[NumbaType]]:

@@ -1,10 +1,10 @@
 """LLVM values that know their IR type, and the builder with which intrinsics emit LLVM IR."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from flowjit.ir.dtypes import BOOL, F16, F32, F64, I32, I64, DType
 from flowjit.lowering.target import Target
@@ -24,6 +24,10 @@ class Typed(NamedTuple):
     literal: int | None = None
     weak: bool = False  # A Python number, which takes the type of the other operands.
 
+    @property
+    def type(self) -> ir.Type:
+        return llvm_type(self.dtype, self.lanes)
+
 
 # An intrinsic's result type. It is the common type of all arguments ("same"), of the first, or of
 # the rest ("choice"); a mask for that, or half of it; a named type, or a pointer to it; or fixed.
@@ -37,19 +41,15 @@ class Intrinsic(NamedTuple):
     build: Callable[..., LLVMValue]
 
 
-def element_type(dtype: DType) -> ir.Type:
-    """Halves are integers, because Numba has no type for them and LLVM's casts are unsafe."""
-    if dtype in (F32, F64):
-        return ir.FloatType() if dtype is F32 else ir.DoubleType()
-    return ir.IntType(1 if dtype is BOOL else dtype.bits)
-
-
 def vector_of(element: ir.Type, lanes: int) -> ir.Type:
     return element if lanes == 1 else ir.VectorType(element, lanes)
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
-    return vector_of(element_type(dtype), lanes)
+    """Halves are integers, because Numba has no type for them and LLVM's casts are unsafe."""
+    if dtype in (F32, F64):
+        return vector_of(ir.FloatType() if dtype is F32 else ir.DoubleType(), lanes)
+    return vector_of(ir.IntType(1 if dtype is BOOL else dtype.bits), lanes)
 
 
 def _suffix(kind: ir.Type) -> str:
@@ -71,11 +71,8 @@ class Code:
         self.target = target
 
     def call(self, name: str, result: ir.Type, *args: LLVMValue) -> LLVMValue:
-        module = self.b.module
-        function = module.globals.get(name) or ir.Function(
-            module, ir.FunctionType(result, [arg.type for arg in args]), name
-        )
-        return self.b.call(function, args)
+        kind = ir.FunctionType(result, [arg.type for arg in args])
+        return self.b.call(cgutils.get_or_insert_function(self.b.module, kind, name), args)
 
     def llvm(
         self, name: str, over: Sequence[ir.Type], result: ir.Type, *args: LLVMValue
@@ -93,18 +90,6 @@ class Code:
         empty = ir.VectorType(value.type, lanes)(ir.Undefined)
         first = self.b.insert_element(empty, value, WORD(0))
         return self.b.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), lanes)(None))
-
-    def opaque(self, word: LLVMValue) -> LLVMValue:
-        """`word`, in a form that the optimiser cannot see through."""
-        return self.b.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [word], side_effect=False)
-
-    def constant_table(self, name: str, words: Sequence[int]) -> LLVMValue:
-        table = self.b.module.globals.get(name)
-        if table is None:
-            table = ir.GlobalVariable(self.b.module, ir.ArrayType(WORD, len(words)), name)
-            table.initializer = table.value_type(list(words))
-            table.global_constant, table.linkage = True, "internal"
-        return table
 
     def negate(self, value: LLVMValue) -> LLVMValue:
         return self.b.fneg(value)
@@ -156,10 +141,10 @@ class Code:
 
     def _truncate(self, x: Typed, dtype: DType) -> Typed:
         least, kind = -(2 ** (dtype.bits - 1)), x.value.type
-        limit = self.splat(element_type(x.dtype)(-float(least)), x.lanes)
+        limit = self.splat(llvm_type(x.dtype)(-float(least)), x.lanes)
         in_range = self.b.fcmp_ordered("<", self.llvm("fabs", [kind], kind, x.value), limit)
         whole = self.b.fptosi(x.value, llvm_type(dtype, x.lanes))
-        otherwise = self.splat(element_type(dtype)(least), x.lanes)
+        otherwise = self.splat(llvm_type(dtype)(least), x.lanes)
         return Typed(self.b.select(in_range, whole, otherwise), dtype, x.lanes)
 
     def broadcast(self, x: Typed, dtype: DType, lanes: int) -> LLVMValue:
@@ -172,22 +157,6 @@ class Code:
         slot.align = 64
         self.b.position_at_end(here)
         return slot
-
-    @contextmanager
-    def repeat(self, count: LLVMValue) -> Iterator[LLVMValue]:
-        """A loop whose counter runs from 0 up to `count`."""
-        b, before = self.b, self.b.block
-        head, body, done = (b.append_basic_block(name) for name in ("head", "body", "done"))
-        b.branch(head)
-        b.position_at_end(head)
-        counter = b.phi(WORD)
-        counter.add_incoming(WORD(0), before)
-        b.cbranch(b.icmp_signed("<", counter, count), body, done)
-        b.position_at_end(body)
-        yield counter
-        counter.add_incoming(b.add(counter, WORD(1)), b.block)
-        b.branch(head)
-        b.position_at_end(done)
 
     def choose(
         self,

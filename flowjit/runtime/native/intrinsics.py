@@ -22,7 +22,7 @@ def intrinsic(build: Callable[..., LLVMValue]) -> Words:
         result = build(code, *(arg.value for arg in args))
         return WORD(0) if result is None else result
 
-    return typing.register(typing.placeholder(build.__name__), Intrinsic("index", on_words))
+    return typing.register(build.__name__, Intrinsic("index", on_words))
 
 
 def symbol(name: str) -> str:
