@@ -29,9 +29,11 @@ class Affine(NamedTuple):
 
     def bounds(self, extents: Sequence[int]) -> tuple[int, int]:
         """The least and greatest value over a domain that is not empty."""
-        distances = [weight * (extents[axis] - 1) for axis, weight in self.terms]
-        low = self.offset + sum(distance for distance in distances if distance < 0)
-        return low, self.offset + sum(distance for distance in distances if distance > 0)
+        low = high = self.offset
+        for axis, weight in self.terms:
+            distance = weight * (extents[axis] - 1)
+            low, high = (low + distance, high) if distance < 0 else (low, high + distance)
+        return low, high
 
 
 Index = tuple[Affine, ...]

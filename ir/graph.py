@@ -12,6 +12,7 @@ from math import prod
 from operator import attrgetter
 
 from flowjit.ir.affine import Affine, Index
+from flowjit.ir.cached_property import cached_property
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.dtypes import DType
 from flowjit.ir.loops import Routine
@@ -177,6 +178,7 @@ class Graph:
     writes: tuple[tuple[Input, Value], ...] = ()
     checks: tuple[Value, ...] = ()
 
+    @cached_property
     def values(self) -> list[Value]:
         return topological([*self.checks, *self.outputs, *(new for _, new in self.writes)])
 

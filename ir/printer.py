@@ -97,7 +97,7 @@ def _value(value: g.Value, sources: list[str]) -> str:
 def print_graph(graph: g.Graph, name: str = "main") -> str:
     names: dict[g.Value, str] = {}
     lines = []
-    for value in g.topological([*(target for target, _ in graph.writes), *graph.values()]):
+    for value in g.topological([*(target for target, _ in graph.writes), *graph.values]):
         names[value] = f"%{len(names)}"
         text = _value(value, [names[source] for source in value.sources])
         head = f"{names[value]} = {text} : {value.dtype.short}{list(value.shape)}"

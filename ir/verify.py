@@ -80,7 +80,7 @@ def _is_well_formed(value: g.Value) -> bool:
 def verify_graph(graph: g.Graph, after: str) -> None:
     problems = [
         f"{type(value).__name__.lower()} does not match the types and shapes of its sources"
-        for value in graph.values()
+        for value in graph.values
         if not _is_well_formed(value)
     ]
     if any(check.dtype is not BOOL for check in graph.checks):

@@ -38,7 +38,7 @@ _COMMENTS = {"loops": "//", "numba": "#", "llvm": ";", "asm": "#", "ptx": "//"}
 
 
 def _graph_text(work: Specialization) -> str:
-    calls = [value.call for value in work.graph.values() if isinstance(value, graph.Result)]
+    calls = [value.call for value in work.graph.values if isinstance(value, graph.Result)]
     routines = map(printer.print_routine, dict.fromkeys(call.routine for call in calls))
     return "\n\n".join([printer.print_graph(work.graph, work.op.name), *routines])
 

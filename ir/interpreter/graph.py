@@ -94,7 +94,7 @@ def run_graph(graph: g.Graph, arguments: Sequence[Any]) -> Outcome:
     values: dict[g.Value, Array] = {}
     calls: dict[g.Call, list[Array]] = {}
     with np.errstate(all="ignore"):
-        for value in graph.values():
+        for value in graph.values:
             sources = [values[source] for source in value.sources]
             if isinstance(value, g.Result):
                 if value.call not in calls:

@@ -52,7 +52,7 @@ _INLINED = (g.Map, g.Reindex, g.Iota, g.Scalar, g.Size, g.Gather, g.Reduce, g.Co
 
 
 def form_kernels(graph: Graph) -> list[Step]:
-    values = graph.values()
+    values = graph.values
     stored = {*graph.outputs, *(new for _, new in graph.writes)}
     checks = [_KernelBuilder(check, stored).check(k + 1) for k, check in enumerate(graph.checks)]
     steps: dict[Value, Step] = {}

@@ -58,7 +58,7 @@ class _Planner:
         self.locations: dict[Value, Location] = {}
         # For each value whose buffer is reused, the value that takes it over.
         self.reused_by: dict[Value, Value] = {}
-        values = graph.values()
+        values = graph.values
         for value in [*values, *(target for target, _ in graph.writes)]:
             if isinstance(value, g.Input) and value not in self.locations:
                 k = value.position
