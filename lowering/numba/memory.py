@@ -78,9 +78,34 @@ class _Lanes(Access):
             self.b.store(value, self.b.gep(elements, [lane]))
         return self.b.load(slot, align=1)
 
+    def _opaque(self, word: LLVMValue) -> LLVMValue:
+        """The same word, about which LLVM knows nothing."""
+        return self.b.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [word], False)
+
+    def _widened(self, index: LLVMValue, mask: LLVMValue) -> tuple[ir.Type, LLVMValue, LLVMValue]:
+        """The type, address and mask of a masked access, which fill at least an XMM register.
+
+        LLVM 22 would widen a narrower one itself, but if it spills the mask register it loses the
+        instruction that clears the added lanes. The access then runs past its buffer.
+        """
+        b, lanes = self.b, 16 // self.dtype.itemsize
+        if self.lanes >= lanes or self.code.target.vector_bytes != 64:
+            return self.vector, self.address(index), mask
+        bits = self._opaque(b.zext(b.bitcast(mask, ir.IntType(self.lanes)), WORD))
+        mask = b.bitcast(b.trunc(bits, ir.IntType(lanes)), llvm_type(BOOL, lanes))
+        vector = llvm_type(self.dtype, lanes)
+        return vector, b.bitcast(self.address(index), vector.as_pointer()), mask
+
+    def _resized(self, value: LLVMValue, lanes: int) -> LLVMValue:
+        if value.type.count == lanes:
+            return value
+        return self.code.shuffle(value, value, [k % self.lanes for k in range(lanes)])
+
     def load_masked(self, index: LLVMValue, mask: LLVMValue) -> LLVMValue:
-        args = self.address(index), _UNALIGNED, mask, self.vector(None)
-        return self.code.llvm("masked.load", [self.vector, BYTES], self.vector, *args)
+        vector, address, mask = self._widened(index, mask)
+        args = address, _UNALIGNED, mask, vector(None)
+        value = self.code.llvm("masked.load", [vector, BYTES], vector, *args)
+        return self._resized(value, self.lanes)
 
     def load_dense(self, index: LLVMValue, count: LLVMValue = None) -> LLVMValue:
         def part() -> LLVMValue:
@@ -143,8 +168,9 @@ class _Lanes(Access):
             b.store(b.load(source), target, align=1)
 
     def store_masked(self, index: LLVMValue, value: LLVMValue, mask: LLVMValue) -> None:
-        args = value, self.address(index), _UNALIGNED, mask
-        self.code.llvm("masked.store", [self.vector, BYTES], ir.VoidType(), *args)
+        vector, address, mask = self._widened(index, mask)
+        args = self._resized(value, vector.count), address, _UNALIGNED, mask
+        self.code.llvm("masked.store", [vector, BYTES], ir.VoidType(), *args)
 
     def store_dense(
         self, index: LLVMValue, value: LLVMValue, count: LLVMValue = None, mask: LLVMValue = None
@@ -156,8 +182,7 @@ class _Lanes(Access):
                 self.store_masked(index, value, mask)
             elif mask is not None:
                 # Hide the index, or LLVM makes this a masked store: several times slower on AMD.
-                opaque = b.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [index], False)
-                old = self.load_dense(opaque)
+                old = self.load_dense(self._opaque(index))
                 b.store(b.select(mask, value, old), self.address(index), align=1)
             else:
                 b.store(value, self.address(index), align=1)

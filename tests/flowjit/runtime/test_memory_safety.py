@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import re
 import signal
 
 import numpy as np
@@ -48,6 +49,31 @@ print(True)
 def test_each_ops_examples_between_guard_pages():
     assert python("-c", _EXAMPLES, 0).stdout.endswith("True\n")
     assert python("-c", _EXAMPLES, 1, check=False).returncode == -signal.SIGSEGV
+
+
+_SEARCH = """
+import numpy as np, flowjit as flow
+from tests import guards
+guards.install()
+for dtype in ("bool", "uint8", "int8"):
+    table, values = np.sort(np.arange(37).astype(dtype)), np.arange(45).astype(dtype)
+    found = flow.searchsorted(flow.tensor(table), flow.tensor(values))
+    print(found.tolist() == np.searchsorted(table, values).tolist())
+"""
+
+
+def test_a_tail_of_bytes_in_a_kernel_that_spills_its_masks():
+    assert python("-c", _SEARCH).stdout.split() == ["True"] * 3
+
+
+@pytest.mark.parametrize("narrow", [flow.bool, flow.int8, flow.int16])
+def test_llvm_is_left_no_masked_access_to_widen(narrow):
+    """It would lose the mask's upper bits only in some kernels, and only with AVX-512."""
+    x, y = flow.zeros(45, dtype=flow.float64), flow.zeros(45, dtype=narrow)
+    text = flow.dump(lambda x, y: (x * y).to(narrow), x, y, stage="llvm", target="cpu:x86-64-v4")
+    accesses = re.findall(r"llvm\.masked\.(load|store)\.v(\d+)[if](\d+)", text)
+    assert {kind for kind, _, _ in accesses} == {"load", "store"}
+    assert min(int(lanes) * int(bits) for _, lanes, bits in accesses) >= 128
 
 
 class _Awkward(Samples):
