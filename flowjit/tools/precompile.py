@@ -42,7 +42,7 @@ class FakeSamples:
     requires_grad: bool = False
 
     def __call__(self, *shape: int, dtype: DType | None = None) -> Tensor:
-        made = fake_leaf(layout(dtype or self.dtype, shape))
+        made = fake_leaf(layout(dtype or self.dtype, shape, None, self.device))
         return made.requires_grad_(made.is_floating_point()).clone() if self.requires_grad else made
 
     def positions(self, *shape: int, below: int) -> Tensor:

@@ -24,10 +24,15 @@ WIDE_BY_DEFINITION = ("arange", "linspace")
 FLOAT64_ARITHMETIC = r"\b(add|sub|mul|div|fma|sqrt|rcp|cvt|setp)(\.\w+)*\.f64\b"
 
 
-def programs(name, dtype):
+def programs(name, dtype, device="cpu"):
     with dispatch_mode(mode := FakeMode()):
-        OPS[name].examples(OPS[name].function, FakeSamples(dtypes.by_name(dtype)))
+        OPS[name].examples(OPS[name].function, FakeSamples(dtypes.by_name(dtype), device))
     return [work.program() for work in dict.fromkeys(mode.log)]
+
+
+def launched_variants(name, dtype, device):
+    schedules = (scheduler.schedule_program(p, TARGETS[0]) for p in programs(name, dtype, device))
+    return dict.fromkeys(launch.variant for _, launches in schedules for launch in launches)
 
 
 @cache
@@ -43,13 +48,17 @@ def check_variant(variant, in_float32):
 
 
 @pytest.mark.parametrize(("name", "dtype"), registered(take=12))
-def test_every_op(name, dtype):
-    launches = [
-        x for p in programs(name, dtype) for x in scheduler.schedule_program(p, TARGETS[0])[1]
-    ]
-    assert launches
-    for variant in dict.fromkeys(launch.variant for launch in launches):
-        check_variant(variant, dtype == "float32" and name not in WIDE_BY_DEFINITION)
+def test_every_op(name, dtype, simulated):
+    on_gpu = launched_variants(name, dtype, "cuda:0")
+    assert on_gpu
+    in_float32 = dtype == "float32" and name not in WIDE_BY_DEFINITION
+    # `flowjit precompile` runs the examples on fake CPU tensors, so their kernels must compile too.
+    for variant in on_gpu | launched_variants(name, dtype, "cpu"):
+        check_variant(variant, in_float32 and variant in on_gpu)
+
+
+def test_fake_samples_are_on_their_device():
+    assert FakeSamples(dtypes.F32, "cuda:0")(2).is_cuda
 
 
 @pytest.mark.parametrize(
