@@ -57,6 +57,11 @@ def _write(run: results.Run, path: Path, chart: bool) -> None:
     help="A Python that has torchvision and timm, for the loader.",
 )
 @click.option(
+    "--baseline",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Another checkout of flowjit, such as a release, as the peer for first steps.",
+)
+@click.option(
     "--output",
     type=_FILE,
     default="build/bench/performance.json",
@@ -74,6 +79,7 @@ def main(
     budget: float | None,
     avx2: bool,
     vision_python: str | None,
+    baseline: Path | None,
     output: Path,
     update: bool,
     against: Path | None,
@@ -92,7 +98,8 @@ def main(
     saved, kept = against and _load(against), _load(output) if update and output.exists() else {}
     chosen = list(dict.fromkeys(suites) or filter(running.can_run, running.MEASURES))
     rounds, budget = rounds or (2 if quick else 3), budget or (0.1 if quick else 0.3)
-    options, began = Options(pattern, rounds, budget, quick, vision_python), perf_counter()
+    options = Options(pattern, rounds, budget, quick, vision_python, baseline)
+    began = perf_counter()
     run: results.Run = {}
     for suite, run in running.measure(chosen, options, avx2):
         if run:  # After each suite, so that a long run that is stopped leaves what it has.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.results import Row
@@ -16,6 +17,7 @@ class Options(NamedTuple):
     budget: float
     quick: bool
     vision_python: str | None
+    baseline: Path | None = None
 
     def wants(self, name: str, even_if_quick: bool = True) -> bool:
         return bool(re.search(self.pattern, name)) and (even_if_quick or not self.quick)

@@ -6,11 +6,15 @@ from functools import partial
 import flowjit as flow
 from benchmarks import compare, loading, machine, models, startup
 from benchmarks.options import Options, Rows
+from benchmarks.programs import timing
 from benchmarks.results import Run, Table
 from benchmarks.suites import SUITES
 
 MEASURES: dict[str, Callable[[Options], Rows]] = {
     **{name: partial(compare.measure, name) for name in SUITES},
+    "training": timing.training_steps,
+    "new-shapes": timing.new_shapes,
+    "first-step": timing.first_steps,
     "models": partial(models.alone, with_compile=False),
     "compiled-models": partial(models.alone, with_compile=True),
     "two-ranks": models.on_two_ranks,

@@ -10,6 +10,36 @@ class About(NamedTuple):
 
 
 TABLES = {
+    "training-eager": About(
+        "Training steps, eager",
+        "Forward, backward and the optimiser's step of the programs in `benchmarks/programs`.",
+        1.3,
+    ),
+    "training-compiled": About(
+        "Training steps, compiled",
+        "The whole step under `flow.compile`, against the faster of eager PyTorch and "
+        "`torch.compile` of the model and its loss.",
+        2.0,
+    ),
+    "training-jax": About(
+        "Small training steps, against JAX", "The whole step is compiled on both sides.", 0.8
+    ),
+    "new-shapes": About(
+        "A new shape at every call",
+        "No call has the shape of an earlier one. The peer is eager PyTorch.",
+        1.0,
+    ),
+    "decoding": About(
+        "Decoding at a new length",
+        "A Llama of 135 million parameters whose cache grows by `cat`, against flowjit's own "
+        "eager mode.",
+        1.1,
+    ),
+    "first-step": About(
+        "The first step, from an empty cache",
+        "From the import to the first loss. The peer is the checkout given as `--baseline`.",
+        2.0,
+    ),
     "headline": About(
         "Masks, minima, indexing and inverses",
         "Against the faster of PyTorch and NumPy. The two smaller sizes fit in the caches.",

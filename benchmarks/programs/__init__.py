@@ -1,0 +1,1 @@
+"""Whole programs, written as users write them for PyTorch, and their timing."""
