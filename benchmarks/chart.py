@@ -10,7 +10,7 @@ from benchmarks.results import Run
 from benchmarks.tables import TABLES
 
 # Their comparisons are with flowjit itself.
-_LEFT_OUT = ("memory", "tiny-fusion", "decoding", "first-step")
+_LEFT_OUT = ("memory", "tiny-fusion", "decoding-compiled", "first-step")
 _FASTER, _SLOWER, _INK = "#0072b2", "#d55e00", "#222222"
 
 
@@ -25,7 +25,7 @@ def draw(run: Run, path: Path) -> None:
         axes.scatter(speeds, heights, 16, colours, alpha=0.6, linewidths=0, zorder=2)
         axes.plot([run[name].mean] * 2, [line - 0.35, line + 0.35], color=_INK, linewidth=2)
     everything = [1.0, *(speed for name in names for speed in run[name].speeds)]
-    ticks = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200]
+    ticks = [0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200]
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{x:g}×" for x in ticks])
     axes.set_yticks(range(len(names)), [TABLES[name].title for name in names])

@@ -29,11 +29,12 @@ TABLES = {
         "No call has the shape of an earlier one. The peer is eager PyTorch.",
         1.0,
     ),
-    "decoding": About(
-        "Decoding at a new length",
-        "A Llama of 135 million parameters whose cache grows by `cat`, against flowjit's own "
-        "eager mode.",
-        1.1,
+    "decoding-eager": About(
+        "Decoding at a new length, eager",
+        "A Llama of 135 million parameters, with random weights, whose cache grows by `cat`.",
+    ),
+    "decoding-compiled": About(
+        "Decoding at a new length, compiled", "The peer is flowjit's own eager mode.", 1.1
     ),
     "first-step": About(
         "The first step, from an empty cache",

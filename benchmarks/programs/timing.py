@@ -112,8 +112,9 @@ def new_shapes(options: Options) -> Rows:
                 )
     if options.wants(title := "Llama's next token", False):
         eager, compiled, theirs = timed("llama", _TOKENS)
-        yield "inference", Row(f"{title}, eager", eager, theirs, "PyTorch")
-        yield "decoding", Row(f"{title}, compiled", compiled, eager, "eager", least_speed=1)
+        yield "decoding-eager", Row(f"{title}, eager", eager, theirs, "PyTorch")
+        row = Row(f"{title}, compiled", compiled, eager, "eager", least_speed=1)
+        yield "decoding-compiled", row
 
 
 def _first_step(name: str) -> Iterator[Figures]:
