@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.cases import Case, floats, invertible
+from benchmarks.programs.loader import load
 
 EXAMPLES = ("kalman_bank", "clean_series", "fit_oscillations")
 
@@ -111,10 +111,7 @@ def solvers() -> Iterator[Case]:
 @cache
 def example(name: str, library: str) -> dict[str, Any]:
     """The names that an example defines, with only its import changed."""
-    source = (Path(__file__).parent.parent / "examples" / f"{name}.py").read_text()
-    names: dict[str, Any] = {"__name__": name}
-    exec(source.replace("import flowjit as torch", f"import {library} as torch"), names)
-    return names
+    return vars(load(f"examples.{name}", library))
 
 
 def examples() -> Iterator[Case]:

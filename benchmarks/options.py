@@ -17,7 +17,7 @@ class Options(NamedTuple):
     budget: float
     quick: bool
     vision_python: str | None
-    baseline: Path | None = None
+    baseline: Path | None
 
     def wants(self, name: str, even_if_quick: bool = True) -> bool:
         return bool(re.search(self.pattern, name)) and (even_if_quick or not self.quick)

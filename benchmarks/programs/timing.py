@@ -1,7 +1,6 @@
 """Times the programs of this package in flowjit and its peers."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -10,15 +9,16 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
-from types import ModuleType
 
 import numpy as np
 
 from benchmarks.options import Options, Rows
+from benchmarks.programs.loader import ROOT, load
 from benchmarks.results import Row
 from benchmarks.turns import Figures, against_fastest, in_turns, side
 from benchmarks.worker import seconds_per_call
 
+_TRAINING_MODULE, _INFERENCE_MODULE = f"{__package__}.training", f"{__package__}.inference"
 TRAINING = {
     "policy": "Policy gradient, small MLP",
     "recurrent": "Recurrent cell, 30 steps",
@@ -35,18 +35,9 @@ _NEW_SHAPES = {"group_statistics": ("Statistics of a group", 100), "encoder": ("
 _TOKENS = 8
 
 
-def load(name: str, library: str) -> ModuleType:
-    """A module of this package, with only its imports changed."""
-    module = ModuleType(f"{__package__}.{name}")
-    source = Path(__file__).with_name(f"{name}.py").read_text()
-    sys.modules[module.__name__] = module
-    exec(re.sub(r"(?m)^(import|from) flowjit", rf"\1 {library}", source), vars(module))
-    return module
-
-
 def _steps(name: str, library: str, compiled: bool, budget: float) -> Iterator[Figures]:
     built_in = "flowjit" if library == "jax" else library
-    training = getattr(load("training", built_in), name)(np.random.default_rng(0))
+    training = getattr(load(_TRAINING_MODULE, built_in), name)(np.random.default_rng(0))
     if compiled and library == "torch":  # It cannot trace through backward().
         training = training._replace(loss=import_module(library).compile(training.loss))
     step = training.step
@@ -63,8 +54,9 @@ def _steps(name: str, library: str, compiled: bool, budget: float) -> Iterator[F
 
 def _calls(name: str, library: str, compiled: bool, many: int) -> Iterator[Figures]:
     lib = import_module(library)
-    load("training", library)
-    function, arguments = getattr(load("inference", library), name)(np.random.default_rng(0))
+    # The inference programs import models from it, which must be of the same library.
+    sys.modules[_TRAINING_MODULE] = load(_TRAINING_MODULE, library)
+    function, arguments = getattr(load(_INFERENCE_MODULE, library), name)(np.random.default_rng(0))
     function = lib.compile(function) if compiled else function
     lib.set_grad_enabled(False)
     while len(given := list(islice(arguments, many))) == many:
@@ -119,7 +111,7 @@ def new_shapes(options: Options) -> Rows:
 
 def _first_step(name: str) -> Iterator[Figures]:
     start = perf_counter()
-    training = getattr(load("training", "flowjit"), name)(np.random.default_rng(0))
+    training = getattr(load(_TRAINING_MODULE, "flowjit"), name)(np.random.default_rng(0))
     training.step(*training.batch).item()
     yield {"time": perf_counter() - start}
 
@@ -128,14 +120,14 @@ def _from_an_empty_cache(name: str, checkout: Path) -> float:
     """With this checkout's program, and the flowjit of the one that is given."""
     with TemporaryDirectory() as folder:
         Path(folder, "flowjit").symlink_to(checkout.resolve() / "flowjit")
-        path = os.pathsep.join([folder, str(Path(__file__).parents[2])])
+        path = os.pathsep.join([folder, str(ROOT)])
         variables = {"PYTHONPATH": path, "FLOWJIT_CACHE_DIR": f"{folder}/cache"}
         with side(_first_step, name, python=(sys.executable, "-P"), **variables) as turn:
             return turn()["time"]
 
 
 def first_steps(options: Options) -> Rows:
-    checkouts = [Path(__file__).parents[2], *filter(None, [options.baseline])]
+    checkouts = [ROOT, *filter(None, [options.baseline])]
     for name in ("policy", "gpt", "digits"):
         if options.wants(title := TRAINING[name], False):
             ours, *theirs = (_from_an_empty_cache(name, x) for x in checkouts)
