@@ -95,6 +95,9 @@ def main(
     _prepare(output)
     if refused := [suite for suite in suites if not running.can_run(suite)]:
         raise click.UsageError(f"{refused[0]} needs a GPU, and there is none")
+    if baseline and not (baseline / "flowjit" / "__init__.py").exists():
+        # Python would import the installed flowjit instead, and time it against itself.
+        raise click.UsageError(f"--baseline {baseline} is not a checkout of flowjit")
     saved, kept = against and _load(against), _load(output) if update and output.exists() else {}
     chosen = list(dict.fromkeys(suites) or filter(running.can_run, running.MEASURES))
     rounds, budget = rounds or (2 if quick else 3), budget or (0.1 if quick else 0.3)

@@ -91,6 +91,12 @@ def test_the_command_writes_three_files_and_fails_on_a_regression(bench, tmp_pat
     assert slower.exit_code == 1 and "matmul: case 0: at least" in slower.output
 
 
+def test_a_baseline_must_be_a_checkout(bench, tmp_path):
+    done = bench(run_of(), "--baseline", str(tmp_path), "--no-chart")
+    assert done.exit_code == 2 and "is not a checkout of flowjit" in done.output
+    assert bench(run_of(), "--baseline", str(ROOT), "--no-chart").exit_code == 0
+
+
 def test_an_update_keeps_the_other_tables(bench, tmp_path):
     bench({"small": run_of()["matmul"]}, "--output", "a.json", "--no-chart")
     bench(run_of(), "--output", "a.json", "--no-chart", "--update")
