@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flowjit.ir.sizes import Span
+
 
 class Affine(NamedTuple):
     """`offset + sum(coefficient * axis)`, with `terms` as (axis, coefficient) sorted by axis."""
@@ -84,12 +86,12 @@ def is_row_major(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return True
 
 
-def span(shape: Sequence[int], strides: Sequence[int]) -> range:
+def span(shape: Sequence[int], strides: Sequence[int]) -> Span:
     """The offsets from an array's lowest element to its highest."""
     if 0 in shape:
-        return range(0)
+        return Span(0, 0)
     low, high = Affine(0, tuple(enumerate(strides))).bounds(shape)
-    return range(low, high + 1)
+    return Span(low, high + 1)
 
 
 def _sorted_dims(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
@@ -116,7 +118,7 @@ def overlaps(shape: Sequence[int], strides: Sequence[int]) -> bool:
     while dims[-1][0] > sum((extent - 1) * stride for stride, extent in dims[:-1]):
         dims.pop()
     sizes, extents = zip(*dims, strict=True)
-    if sizes[0] == 0 or prod(extents) > len(span(extents, sizes)):
+    if sizes[0] == 0 or prod(extents) > span(extents, sizes).size:
         return True
     offsets = np.sort(sum(np.ix_(*(np.arange(n) * stride for stride, n in dims))), axis=None)
     return bool((offsets[1:] == offsets[:-1]).any())

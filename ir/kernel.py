@@ -18,6 +18,7 @@ from flowjit.ir.combiners import Combiner, State
 from flowjit.ir.dtypes import DType
 from flowjit.ir.loops import Routine
 from flowjit.ir.scalar import Expr, Number
+from flowjit.ir.sizes import Span
 
 Strides = tuple[int, ...]
 Role = Literal["input", "output", "temporary"]
@@ -262,7 +263,7 @@ class Memory(NamedTuple):
     role: Role
     number: int  # The input's position, or the count of earlier buffers in this role.
     dtype: DType
-    span: range
+    span: Span
 
 
 @dataclass(frozen=True)

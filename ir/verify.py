@@ -110,7 +110,7 @@ def _kernel_problem(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory]) -
             return f"operand {k} is not of its buffer's type"
         low, high = kernel.address(k).bounds(extents)
         touched = 0 not in extents and k not in body.indirect
-        if touched and (low not in memory.span or high not in memory.span):
+        if touched and (low < memory.span.start or high >= memory.span.stop):
             return f"operand {k} leaves its buffer"
     return None
 

@@ -12,6 +12,7 @@ from flowjit.ir.passes.loop_dce import eliminate_dead_code
 from flowjit.ir.passes.split_reduction import can_split, renumbered, split_bodies
 from flowjit.ir.passes.split_scan import scan_bodies
 from flowjit.ir.scalar import Number
+from flowjit.ir.sizes import Span
 from flowjit.ir.verify import verify_function
 from flowjit.lowering.axes import StaticStrides, round_up
 from flowjit.lowering.target import Target
@@ -104,7 +105,7 @@ class ScheduleContext:
 
     def temporary(self, dtype: DType, length: int) -> int:
         number = sum(memory.role == "temporary" for memory in self.buffers)
-        self.buffers.append(Memory("temporary", number, dtype, range(length)))
+        self.buffers.append(Memory("temporary", number, dtype, Span(0, length)))
         return len(self.buffers) - 1
 
     def launch(

@@ -13,7 +13,7 @@ from flowjit.core.modes import DispatchMode, dispatch_mode
 from flowjit.ir.kernel import ScalarInput
 from flowjit.runtime import settings
 from flowjit.runtime.cache import lookup
-from flowjit.runtime.plan import schedule_and_load
+from flowjit.runtime.loading import schedule_and_load
 
 _MOST_BYTES = 1 << 26
 _protect = ctypes.CDLL(None).mprotect
@@ -58,7 +58,7 @@ class Guard(DispatchMode):
         fits = all(type(x) is not int or abs(x) <= 2**63 for x in operands)
         if work.device == "cpu" and usable and fits:
             buffers, launches = _scheduled(work, settings.cpu_target(), settings.threads())
-            if sum(len(x.span) * x.dtype.itemsize for x in buffers) < _MOST_BYTES:
+            if sum(x.span.size * x.dtype.itemsize for x in buffers) < _MOST_BYTES:
                 for at_end in (False, True):
                     self._shadow(work, operands, buffers, launches, at_end)
         return (work.plan or work.first_plan())(*operands)
@@ -66,7 +66,7 @@ class Guard(DispatchMode):
     def _shadow(self, work, operands, buffers, launches, at_end):
         areas, bases = [], []
         for memory in buffers:
-            first, size = (n * memory.dtype.itemsize for n in (memory.span.start, len(memory.span)))
+            first, size = (n * memory.dtype.itemsize for n in (memory.span.start, memory.span.size))
             size = max(size - self.shortfall, 0)
             areas.append(area := Fenced(size, at_end))
             bases.append(area.address - first)

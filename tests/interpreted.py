@@ -24,12 +24,12 @@ def _pointer(memory, tensor):
     size = memory.dtype.itemsize
     if tensor is None:
         # Garbage contents make a read of uninitialised memory easy to see.
-        raw = np.full(len(memory.span) * size, 1 if memory.dtype is flow.bool else 0x7B, np.uint8)
+        raw = np.full(memory.span.size * size, 1 if memory.dtype is flow.bool else 0x7B, np.uint8)
     else:
         start, storage = tensor._address + memory.span.start * size, tensor._storage
         room = storage.address + storage.nbytes - start
-        assert not memory.span or (start >= storage.address and len(memory.span) * size <= room)
-        raw = np.asarray((ctypes.c_uint8 * (len(memory.span) * size)).from_address(start))
+        assert not memory.span or (start >= storage.address and memory.span.size * size <= room)
+        raw = np.asarray((ctypes.c_uint8 * (memory.span.size * size)).from_address(start))
     return Pointer(raw.view(to_numpy(memory.dtype)), -memory.span.start)
 
 

@@ -38,7 +38,7 @@ def _run(graph, buffers, arguments, execute):
     """Returns what `run_graph` does. Each buffer is exactly as large as the program says."""
     pointers, outputs, inputs = [], {}, {}
     for memory in buffers:
-        pointer = Pointer(np.zeros(len(memory.span), to_numpy(memory.dtype)), -memory.span.start)
+        pointer = Pointer(np.zeros(memory.span.size, to_numpy(memory.dtype)), -memory.span.start)
         pointers.append(pointer)
         if memory.role == "input":
             array = arguments[memory.number]

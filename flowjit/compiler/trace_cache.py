@@ -13,6 +13,7 @@ from flowjit.ir.fusion import fuse_program
 from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.fusion.linker import Linker
 from flowjit.ir.kernel import Access, Memory, Program
+from flowjit.ir.sizes import Span
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
 from flowjit.runtime.array import Layout
@@ -61,10 +62,11 @@ class CompiledTrace(Executable):
         """The kernels of all the ops as one program, before fusion."""
         linker, ranks = Linker(), {position: k for k, position in enumerate(self.live)}
         buffers = {
-            k: linker.buffer(Memory("input", k, x.dtype, range(0))) for k, x in self.inputs.items()
+            k: linker.buffer(Memory("input", k, x.dtype, Span(0, 0)))
+            for k, x in self.inputs.items()
         }
         for k, x in self.results.items():
-            memory = Memory("temporary", 0, x.dtype, range(x.numel))
+            memory = Memory("temporary", 0, x.dtype, Span(0, x.numel))
             kept = memory._replace(role="output", number=ranks[k]) if k in ranks else memory
             buffers[k] = linker.buffer(kept)
         for position, operands in self.steps:

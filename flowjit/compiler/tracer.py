@@ -227,7 +227,7 @@ class Tracer:
             if (copied := self._with_snapshots(op, operands, shared)) is None:
                 return op.run_now(operands)
             operands = copied
-        if op.graph.checks:
+        if op.checks:
             for k in checked:
                 self.flush_for(storages[k], to_write=False)
             op.op.checker.specialize(op.key).launch(operands)

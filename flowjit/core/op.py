@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import random
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from threading import get_ident
 from typing import Any, NoReturn, cast
@@ -18,9 +18,9 @@ from weakref import WeakSet
 from flowjit.core import arguments, promotion
 from flowjit.core.autograd_graph import record
 from flowjit.core.device import preserve_format
-from flowjit.core.executable import Executable
 from flowjit.core.grad_mode import mode
 from flowjit.core.modes import active_modes, flush_for, tracers
+from flowjit.core.specialization import Attributes, Key, LoweredOp, as_graph
 from flowjit.core.tensor import Operand, Tensor, has_values, new_tensor, rebind, view_of
 from flowjit.core.transfer import copy_to_device
 from flowjit.core.vjp import NO_GRADIENT, SavePlan, Vjp, same
@@ -28,28 +28,16 @@ from flowjit.core.write_checks import (
     check_cast,
     check_out,
     check_same_shape,
-    check_writable,
     overlap,
     refuse_gradient,
 )
 from flowjit.ir import affine, build, scalar
-from flowjit.ir import graph as g
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.dtypes import DType
 from flowjit.ir.graph import Graph, Input, Shape, Value
-from flowjit.ir.kernel import Kernel, Program
-from flowjit.ir.passes import to_kernels
-from flowjit.lowering.target import Target
-from flowjit.runtime import trace
-from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError, Strides
+from flowjit.runtime.array import REQUIRES_GRAD, Layout, Strides
 from flowjit.runtime.array import layout as make_layout
-from flowjit.runtime.cache.lookup import PrecompileHint
-from flowjit.runtime.hazards import find_hazards
-from flowjit.runtime.plan import Plan, Signature
-
-Attributes = tuple[Hashable, ...]
-# The attributes, then each tensor's layout or each number's type.
-Key = tuple[Any, ...]
+from flowjit.runtime.plan import Plan
 
 # The limit is for each op. To plan a call again costs a fraction of a millisecond.
 _MAX_PLANS = 4096
@@ -69,10 +57,6 @@ def like_operands(shape: Shape, operands: Sequence[Layout], *attributes: Any) ->
 def writing(target: Value, new: Value, *checks: Value) -> Graph:
     assert isinstance(target, Input)
     return Graph(writes=((target, new),), checks=checks)
-
-
-def as_graph(defined: Value | Graph) -> Graph:
-    return defined if isinstance(defined, Graph) else Graph((defined,))
 
 
 @dataclass(eq=False)
@@ -185,55 +169,12 @@ class Op(OpDef):
         return result if out is None else deliver(self.name, result, out)
 
 
-class Specialization(Executable):
+class Specialization(LoweredOp):
     """An op at one combination of attributes and layouts. It launches a plan, or is traced."""
 
-    def __init__(self, op: Op, key: Key) -> None:
-        self.op, self.key, self.name = op, key, op.name
-        self.attributes, *self.kinds = key
-        self.inputs = {k: kind for k, kind in enumerate(self.kinds) if isinstance(kind, Layout)}
-        values = map(promotion.as_value, self.kinds, range(len(self.kinds)))
-        self.graph = as_graph(op.define(*values, *self.attributes))
-        self.written = [target.position for target, _ in self.graph.writes]
-        for position in self.written:
-            check_writable(op.name, self.inputs[position], op.target_may_repeat)
-        operands = list(self.inputs.values())
-        self.device = self._common_device()
-        self.on_one_device = all(x.device == self.device for x in operands)
-        self.needs_grad = any(x.flags & REQUIRES_GRAD for x in operands)
-        self.outputs = [self._result_layout(x, operands) for x in self.graph.outputs]
-        self._shortcut_stub: Plan | None = None
-        self.was_traced = False
-
-    def _result_layout(self, result: Value, operands: list[Layout]) -> Layout:
-        strides = self.op.strides(result.shape, operands, *self.attributes)
-        try:
-            return make_layout(result.dtype, result.shape, strides, self.device)
-        except LayoutError as error:
-            raise error.of(self.name) from None
-
-    def program(self, target: Target | None = None) -> Program:
-        inputs = {k: x.strides for k, x in self.inputs.items()}
-        program = to_kernels(self.graph, inputs, tuple(x.strides for x in self.outputs))
-        if not self.op.precompile:
-            return program
-        # No precompiled variant covers it, so it may as well get code for its exact strides.
-        kernels = tuple(replace(x, ops=(self.name,)) for x in program.kernels)
-        return Program(program.buffers, kernels)
-
-    def _common_device(self) -> str:
-        """A 0-d CPU tensor goes with any device, as a number does, unless it is written to."""
-        places = {
-            x.device
-            for k, x in self.inputs.items()
-            if x.shape or x.device != "cpu" or k in self.written
-        }
-        if len(places) > 1:
-            raise RuntimeError(
-                f"{self.name}: expects all tensors on one device, but they are on "
-                f"{' and '.join(sorted(places))}; move them with .to()"
-            )
-        return places.pop() if places else "cpu"
+    op: Op
+    was_traced = False
+    _shortcut_stub: Plan | None = None
 
     def call(self, *operands: Any) -> Any:
         """The slow path. It records the call for autograd and tells any trace or dispatch mode."""
@@ -273,7 +214,7 @@ class Specialization(Executable):
         tracer = tracers.get(get_ident())
         if tracer is None or not self.can_defer:
             return self.run_now(operands)
-        if self._shortcut_stub is None and not self.graph.checks:
+        if self._shortcut_stub is None and not self.checks:
             self._shortcut_stub = self._shortcut(self.op.stubs, self.stub)
         return tracer.add(self, operands)
 
@@ -282,57 +223,9 @@ class Specialization(Executable):
             flush_for(operands[position]._storage, position in self.written)
         return self.launch(operands)
 
-    @cached_property
-    def checked(self) -> list[Value]:
-        """The values from which the op's checks are computed."""
-        return g.topological(self.graph.checks)
-
-    @cached_property
-    def can_defer(self) -> bool:
-        """Whether the call can be traced and run later. It cannot if its checks need its result."""
-        targets = [self.inputs[position] for position in self.written]
-        return (
-            bool(self.outputs or self.written)
-            and not self.op.placed_by_caller
-            and not any(isinstance(value, g.Result) for value in self.checked)
-            and not any(affine.may_overlap(x.shape, x.strides) for x in targets)
-        )
-
-    @cached_property
-    def unchecked_program(self) -> Program:
-        program = self.program()
-        kernels = [x for x in program.kernels if not (isinstance(x, Kernel) and x.status)]
-        return Program(program.buffers, tuple(kernels))
-
-    @cached_property
-    def stub(self) -> Plan:
-        target, hazards = None, {}
-        if self.written:
-            (target,), program = self.written, self.unchecked_program
-            hazards = {program.buffers[x.read].number: x for x in find_hazards(program)}
-        return trace.make_stub(
-            self,
-            self.device,
-            self.kinds,
-            self.outputs,
-            target,
-            hazards,
-            Tensor,
-            self._dispatch_to_modes,
-        )
-
-    def signature(self, program: Program) -> Signature:
+    def handlers(self) -> list[Plan]:
         refusals = [self.overlapped, self._number_too_large, self._no_values, self._out_of_memory]
-        handlers = [*refusals, *[self._check_failed] * len(self.graph.checks)]
-        outputs = [len(self.key) - 2] if self.op.placed_by_caller else self.outputs
-        returned = self.written[0] if self.written else 0
-        return Signature(outputs, returned, Tensor, handlers, find_hazards(program))
-
-    def precompile_hint(self) -> PrecompileHint:
-        dtypes = sorted({x.dtype.name for x in [*self.inputs.values(), *self.outputs]})
-        options = "".join(f" --dtype {name}" for name in dtypes)
-        listed = self.op.listed_as or self.name
-        return PrecompileHint(self.name, self.op.precompile or listed + options)
+        return [*refusals, *[self._check_failed] * self.checks]
 
     def overlapped(self, *operands: Any) -> Any:
         """Handles a write whose inputs overlap its target, by copying those inputs first."""

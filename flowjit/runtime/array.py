@@ -74,7 +74,8 @@ class Layout:
         return self.twin
 
     def span(self) -> range:
-        return affine.span(self.shape, self.strides)
+        span = affine.span(self.shape, self.strides)
+        return range(span.start, span.stop)
 
     def byte_range(self, first: int) -> range:
         """The bytes from the lowest element to the highest, if the first element is at `first`."""

@@ -7,27 +7,23 @@ import ctypes
 import struct
 from array import array
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Kernel, Memory, Program, ScalarInput
 from flowjit.ir.scalar import Number
-from flowjit.lowering import scheduler
-from flowjit.lowering.schedule import KernelVariant, Launch, LaunchParams
-from flowjit.lowering.target import Target
+from flowjit.lowering.schedule import Launch, LaunchParams
 from flowjit.runtime import native_library, settings
 from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cache import lookup
-from flowjit.runtime.cache.lookup import NotCompiledError, PrecompileHint
+from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.hazards import Hazard
 from flowjit.runtime.interrupts import interrupts_deferred
+from flowjit.runtime.loading import schedule_and_load
 from flowjit.runtime.native import abi
 from flowjit.runtime.workspace import place_temporaries
 
 Plan = Callable[..., Any]
-Loader = Callable[[KernelVariant, PrecompileHint], object]
-Scheduled = tuple[tuple[Memory, ...], list[Launch]]
 
 # In units of `LaunchParams.work`. Splitting a kernel over threads costs about 1 µs. Releasing the
 # GIL costs 0.1 µs, unless another thread takes it, which can then keep it for milliseconds.
@@ -44,26 +40,6 @@ class Signature(NamedTuple):
     result_type: type[Array]
     handlers: Sequence[Plan]  # By status, from `abi.OVERLAP` on.
     hazards: Sequence[Hazard]
-
-
-def schedule_and_load(
-    program: Program, hint: PrecompileHint, load: Loader, target: Target | None, **options: Any
-) -> Scheduled:
-    """With no `target`, it takes the best one for this processor that has all the kernels."""
-
-    def attempt(specialise: bool, target: Target | None, hint: PrecompileHint) -> Scheduled:
-        if target is None:
-            return lookup.for_best_target(hint, partial(attempt, specialise))
-        found = scheduler.schedule_program(program, target, specialise=specialise, **options)
-        for launch in found[1]:
-            if not launch.iteration:
-                load(launch.variant, hint)
-        return found
-
-    try:
-        return attempt(True, target, hint)
-    except NotCompiledError:  # Specialised kernels may not be compiled, so use the general ones.
-        return attempt(False, target, hint)
 
 
 class KernelTimer:

@@ -18,10 +18,11 @@ from flowjit.ir.cached_property import cached_property
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.kernel import Kernel, RoutineKernel, TileLoop
 from flowjit.ir.scalar import Expr
+from flowjit.ir.sizes import Span
 
-_WHOLE_BUFFER = range(-(2**62), 2**62)
-# For each buffer that a step reads (or writes), a range that covers all the offsets that it uses.
-Footprint = dict[int, range]
+_WHOLE_BUFFER = Span(-(2**62), 2**62)
+# For each buffer that a step reads (or writes), a span that covers all the offsets that it uses.
+Footprint = dict[int, Span]
 
 
 class MemRef(NamedTuple):
@@ -46,11 +47,11 @@ class ReductionResult(NamedTuple):
     component: int
 
 
-def overlap(left: range, right: range) -> bool:
+def overlap(left: Span, right: Span) -> bool:
     return left.start < right.stop and right.start < left.stop
 
 
-def contains(outer: range, inner: range) -> bool:
+def contains(outer: Span, inner: Span) -> bool:
     return outer.start <= inner.start and inner.stop <= outer.stop
 
 
@@ -115,14 +116,14 @@ class FusionGroup:
             assert ref.buffer is not None
             span = self.span(ref)
             known = found.get(ref.buffer, span)
-            found[ref.buffer] = range(min(span.start, known.start), max(span.stop, known.stop))
+            found[ref.buffer] = Span(min(span.start, known.start), max(span.stop, known.stop))
         return found
 
-    def span(self, ref: MemRef) -> range:
+    def span(self, ref: MemRef) -> Span:
         if ref.index_stride:
             return _WHOLE_BUFFER
         low, high = ref.address.bounds(self.extents)
-        return range(low, high + 1)
+        return Span(low, high + 1)
 
     def count(self, ref: MemRef) -> int:
         """An upper bound on the number of elements that `ref` touches."""
@@ -130,7 +131,7 @@ class FusionGroup:
 
     def is_dense(self, stored: MemRef) -> bool:
         """Whether a store leaves no gaps. Counting is enough, since none writes anything twice."""
-        return self.count(stored) == len(self.span(stored))
+        return self.count(stored) == self.span(stored).size
 
     def along_row(self, ref: MemRef) -> bool:
         return any(axis in self.reduced for axis, _ in ref.address.terms)
@@ -211,7 +212,7 @@ def conflict(left: Step, right: Step) -> bool:
     return feeds(left, right) or feeds(right, left) or _intersect(left.writes, right.writes)
 
 
-def _hits(own: Footprint, known: dict[int, list[range]]) -> bool:
+def _hits(own: Footprint, known: dict[int, list[Span]]) -> bool:
     return any(overlap(own[k], span) for k in own.keys() & known.keys() for span in known[k])
 
 

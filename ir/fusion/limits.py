@@ -55,7 +55,7 @@ def is_too_large(group: FusionGroup) -> bool:
 def stored_temporaries(steps: list[Step], buffers: list[Memory]) -> dict[int, int]:
     """The size in bytes of each temporary that producer fusion cannot remove."""
     return {
-        k: len(buffers[k].span) * buffers[k].dtype.itemsize
+        k: buffers[k].span.size * buffers[k].dtype.itemsize
         for step in steps
         if not isinstance(step, FusionGroup) or step.reductions
         for k in step.writes

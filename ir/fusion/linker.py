@@ -13,6 +13,7 @@ from flowjit.ir.kernel import (
     ScalarInput,
     copy_body,
 )
+from flowjit.ir.sizes import Span
 
 
 class Linker:
@@ -60,14 +61,14 @@ class Linker:
             )
             self.kernels.append(replace(kernel, accesses=accesses, scalars=scalars, ops=(name,)))
 
-    def _widen_span(self, start: Access, span: range) -> Access:
+    def _widen_span(self, start: Access, span: Span) -> Access:
         """Grows an input's span to cover `span`, counted from `start`, and returns `start`."""
         assert start.buffer is not None
         memory = self.buffers[start.buffer]
         if memory.role == "input" and span:
             low, high = start.offset + span.start, start.offset + span.stop
-            known = memory.span or range(low, high)
-            wider = range(min(low, known.start), max(high, known.stop))
+            known = memory.span or Span(low, high)
+            wider = Span(min(low, known.start), max(high, known.stop))
             self.buffers[start.buffer] = memory._replace(span=wider)
         return start
 
@@ -77,7 +78,7 @@ class Linker:
         if not start.offset:
             return start.buffer
         copy, body = self.buffer(memory._replace(role="temporary")), copy_body(memory.dtype)
-        axes = (Axis(len(memory.span), False, (1, 1)),) if len(memory.span) > 1 else ()
+        axes = (Axis(memory.span.size, False, (1, 1)),) if memory.span.size > 1 else ()
         self.kernels.append(Kernel(axes, (start, Access(copy)), (), body, ops=("copy",)))
         return copy
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from flowjit.ir.fusion.group import FusionGroup, MemRef, Step, contains
 from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.kernel import Memory
+from flowjit.ir.sizes import Span
 
 
 def rename_overwritten(steps: list[Step], buffers: list[Memory], limits: Limits) -> list[Step]:
@@ -31,7 +32,7 @@ def rename_overwritten(steps: list[Step], buffers: list[Memory], limits: Limits)
 
 def _rename(steps: list[Step], buffers: list[Memory], old: int, writer: int, *readers: int) -> None:
     span, new = steps[writer].writes[old], len(buffers)
-    buffers.append(Memory("temporary", new, buffers[old].dtype, range(len(span))))
+    buffers.append(Memory("temporary", new, buffers[old].dtype, Span(0, span.size)))
 
     def renamed(ref: MemRef) -> MemRef:
         return ref._replace(buffer=new).shifted(-span.start) if ref.buffer == old else ref

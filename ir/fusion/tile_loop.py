@@ -22,6 +22,7 @@ from flowjit.ir.fusion.group import (
 )
 from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.kernel import Kernel, Memory, TileLoop
+from flowjit.ir.sizes import Span
 
 # A GEMM packs its right operand again in each iteration. This many rows amortise that.
 _ENOUGH_ROWS, _MAX_ITERATIONS = 96, 2048
@@ -139,7 +140,7 @@ def _tiled(
     height = max(height - height % 24 if height > 24 else height, -(-rows // _MAX_ITERATIONS))
     iterations, rest = divmod(rows, height)
     for k in private:
-        buffers[k] = buffers[k]._replace(span=range(height * pitches[k]))
+        buffers[k] = buffers[k]._replace(span=Span(0, height * pitches[k]))
 
     def block(group: FusionGroup, axis: int, first: int, count: int) -> FusionGroup:
         return group.with_extent(axis, count).map_refs(
@@ -166,7 +167,7 @@ def _tile_users(
     buffer: int, steps: list[Step], buffers: list[Memory], limits: Limits
 ) -> list[Step] | None:
     first = next(iter(_users(steps, {buffer})), None)
-    size = len(buffers[buffer].span)
+    size = buffers[buffer].span.size
     if not isinstance(first, FusionGroup) or buffer not in first.writes or size < 2:
         return None
     start, large, users = steps.index(first), {buffer}, []
@@ -174,7 +175,7 @@ def _tile_users(
         if _users([step], large):
             users.append(step)
             made = (k for k in step.writes if buffers[k].role == "temporary")
-            large |= {k for k in made if len(buffers[k].span) >= size}
+            large |= {k for k in made if buffers[k].span.size >= size}
     stop = steps.index(users[-1]) + 1
     independent, dependent = split_by_dependence(first, steps[start + 1 : stop])
     members: list[Step] = []
@@ -200,7 +201,7 @@ def form_tile_loops(steps: list[Step], buffers: list[Memory], limits: Limits) ->
             writers.setdefault(buffer, step)
     for buffer, first in writers.items():
         memory = buffers[buffer]
-        size = len(memory.span) * memory.dtype.itemsize
+        size = memory.span.size * memory.dtype.itemsize
         large = memory.role == "temporary" and size > limits.block_bytes
         if not large or not isinstance(first, FusionGroup):
             continue

@@ -144,7 +144,7 @@ def selection(view: Tensor, arrays: Sequence[ArrayIndex]) -> Selection:
     for array in arrays:
         extents, steps = (sizes[array.dim : array.dims.stop] for sizes in (shape, strides))
         span = affine.span(extents, steps)
-        start, length = start + span.start, length + max(len(span) - 1, 0)
+        start, length = start + span.start, length + max(span.size - 1, 0)
         if array.is_mask:
             parts.append(mask_offsets(array.tensor, steps, span.start))
         else:

@@ -13,8 +13,9 @@ from flowjit.runtime.cache import lookup
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.cuda.driver import LEGACY_STREAM, Device
+from flowjit.runtime.loading import schedule_and_load
 from flowjit.runtime.native import abi
-from flowjit.runtime.plan import KernelTimer, Signature, schedule_and_load
+from flowjit.runtime.plan import KernelTimer, Signature
 from flowjit.runtime.workspace import place_temporaries
 
 _STATUS_BYTES = 64

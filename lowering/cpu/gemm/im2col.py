@@ -253,7 +253,7 @@ def fold(kernel: Kernel, found: Contraction, lanes: int) -> Folded | None:
     run, jump = [*reversed(coalesce(n, outputs)), unit][:2]
     a_along_k, b_along_k, b_along_n = _fold_sizes(k, lhs), _fold_sizes(k, rhs), _fold_sizes(n, rhs)
     span = affine.span(*zip(*((x.extent, x.strides[rhs]) for x in kernel.axes), strict=True))
-    sizes = [kernel.accesses[rhs].offset + span[-1], *a_along_k, *b_along_k, *b_along_n]
+    sizes = [kernel.accesses[rhs].offset + span.stop - 1, *a_along_k, *b_along_k, *b_along_n]
     sizes += [run.extent, *run.strides, *jump.strides]
     transposed = _elements_per_load(b_along_k, lanes) > 2 * _elements_per_load(b_along_n, lanes)
     columns = Axis(total_extent(n), False, unit.strides)

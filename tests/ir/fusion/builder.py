@@ -21,6 +21,7 @@ from flowjit.ir.kernel import (
 )
 from flowjit.ir.kernel import read as read_operand
 from flowjit.ir.kernel import state as state_of
+from flowjit.ir.sizes import Span
 from flowjit.lowering import scheduler
 from flowjit.lowering.target import find_target
 from tests.support import seeded
@@ -38,7 +39,7 @@ class Builder:
         self.buffers, self.kernels = [], []
 
     def buffer(self, role, length):
-        self.buffers.append(Memory(role, len(self.buffers), I64, range(length)))
+        self.buffers.append(Memory(role, len(self.buffers), I64, Span(0, length)))
         return len(self.buffers) - 1
 
     def add(self, name, extents, target, function, *sources, summed=()):
@@ -73,7 +74,7 @@ class Builder:
 
 
 def _outcome(program):
-    arrays = [seeded(k).integers(-9, 10, len(x.span)) for k, x in enumerate(program.buffers)]
+    arrays = [seeded(k).integers(-9, 10, x.span.size) for k, x in enumerate(program.buffers)]
     assert run_program(program, list(map(Pointer, arrays)), ()) == 0
     return [a for a, x in zip(arrays, program.buffers, strict=True) if x.role != "temporary"]
 

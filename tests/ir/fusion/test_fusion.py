@@ -22,6 +22,7 @@ from flowjit.ir.kernel import (
     TileLoop,
 )
 from flowjit.ir.scalar import IRError
+from flowjit.ir.sizes import Span
 from flowjit.ir.verify import verify_program
 from tests.ir.fusion.builder import (
     LIMITS,
@@ -41,12 +42,12 @@ def test_linking_relocates_accesses_and_widens_the_span_of_an_input():
     b.add("", [4], (out, 0, 1), triple, (x, 0, 1))
     part = Program((b.buffers[x], b.buffers[1], b.buffers[out]._replace(number=0)), (*b.kernels,))
     linker = Linker()
-    shared = linker.buffer(Memory("input", 0, I64, range(0)))
+    shared = linker.buffer(Memory("input", 0, I64, Span(0, 0)))
     for name, start in (("late", 9), ("early", 2)):
-        result = linker.buffer(Memory("output", 0, I64, range(4)))
+        result = linker.buffer(Memory("output", 0, I64, Span(0, 4)))
         linker.add(name, part, {0: Access(shared, start)}, [], [result])
     program = linker.program()
-    assert program.buffers[shared].span == range(2, 13)
+    assert program.buffers[shared].span == Span(2, 13)
     assert [x.accesses[0] for x in program.kernels] == [Access(shared, 9), Access(shared, 2)]
     assert names(program) == ["late", "early"]
 
@@ -167,7 +168,7 @@ def _sums_of_pairs(rows):
 def test_a_large_temporary_is_computed_a_block_at_a_time(rows):
     program, table = _sums_of_pairs(rows)
     assert isinstance(program.steps[0], TileLoop) and program.steps[0].iterations > 1
-    assert len(program.buffers[table].span) < 40 * rows / 4
+    assert program.buffers[table].span.size < 40 * rows / 4
 
 
 def test_the_verifier_refuses_a_tile_loop_with_an_extra_iteration():

@@ -1,0 +1,35 @@
+"""Schedules a program, and loads or compiles the kernels that it then needs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from flowjit.ir.kernel import Memory, Program
+from flowjit.lowering import scheduler
+from flowjit.lowering.schedule import KernelVariant, Launch
+from flowjit.lowering.target import Target
+from flowjit.runtime.cache import lookup
+from flowjit.runtime.cache.lookup import NotCompiledError, PrecompileHint
+
+Loader = Callable[[KernelVariant, PrecompileHint], object]
+Scheduled = tuple[tuple[Memory, ...], list[Launch]]
+
+
+def schedule_and_load(
+    program: Program, hint: PrecompileHint, load: Loader, target: Target | None, **options: Any
+) -> Scheduled:
+    """With no `target`, it takes the best one for this processor that has all the kernels."""
+
+    def attempt(specialise: bool, target: Target | None, hint: PrecompileHint) -> Scheduled:
+        if target is None:
+            return lookup.for_best_target(hint, partial(attempt, specialise))
+        found = scheduler.schedule_program(program, target, specialise=specialise, **options)
+        for launch in found[1]:
+            if not launch.iteration:
+                load(launch.variant, hint)
+        return found
+
+    try:
+        return attempt(True, target, hint)
+    except NotCompiledError:  # Specialised kernels may not be compiled, so use the general ones.
+        return attempt(False, target, hint)
