@@ -52,6 +52,11 @@ class Size(Value):
 
 
 @dataclass(frozen=True, eq=False)
+class Empty(Value):
+    """Undefined elements. Only an `Update` may take it, as the value that it overwrites."""
+
+
+@dataclass(frozen=True, eq=False)
 class Iota(Value):
     """An affine function of the index, as int64."""
 
@@ -171,12 +176,13 @@ class Graph:
     """`outputs` are new tensors; `writes` gives the final value of each input that changes.
 
     `checks` are bool tensors. If check k is false anywhere, the run ends with status k + 1 and
-    has written nothing.
+    has written nothing. With `single_kernel`, one kernel stores all the results.
     """
 
     outputs: tuple[Value, ...] = ()
     writes: tuple[tuple[Input, Value], ...] = ()
     checks: tuple[Value, ...] = ()
+    single_kernel: bool = False
 
     @cached_property
     def values(self) -> list[Value]:

@@ -91,7 +91,7 @@ def _value(value: g.Value, sources: list[str]) -> str:
             routine, sizes = value.call.routine, list(value.call.sizes)
             array = routine.arrays[value.array].buffer.name
             return f"routine @{routine.name}({listed}).{array} sizes={sizes}"
-    return f"{kind} {listed}"
+    return f"{kind} {listed}".rstrip()
 
 
 def print_graph(graph: g.Graph, name: str = "main") -> str:

@@ -57,6 +57,8 @@ def _compute(value: g.Value, sources: list[Array], arguments: Sequence[Any]) -> 
             return cast(arguments[value.position], value.dtype)
         case g.Size():
             return cast(value.number, value.dtype)
+        case g.Empty():
+            return cast(0, value.dtype)
         case g.Iota():
             return affine_values(value.function, value.shape)
         case g.Map():

@@ -54,12 +54,14 @@ _INLINED = (g.Map, g.Reindex, g.Iota, g.Scalar, g.Size, g.Gather, g.Reduce, g.Co
 def form_kernels(graph: Graph) -> list[Step]:
     values = graph.values
     stored = {*graph.outputs, *(new for _, new in graph.writes)}
-    checks = [_KernelBuilder(check, stored).check(k + 1) for k, check in enumerate(graph.checks)]
+    checks = [KernelBuilder(check, stored).check(k + 1) for k, check in enumerate(graph.checks)]
     steps: dict[Value, Step] = {}
     calls: dict[g.Call, g.Result] = {}
     # Consumers are visited first, so `stored` already says whether a value must be in memory.
     for value in reversed(values):
         if value not in stored or (isinstance(value, g.Input) and value not in graph.outputs):
+            continue
+        if isinstance(value, g.Empty):
             continue
         if isinstance(value, g.Result):
             stored.update(value.sources)
@@ -79,20 +81,20 @@ def _form_kernel(root: Value, stored: set[Value]) -> TensorKernel:
     value, index = root, affine.identity(len(root.shape))
     match root:
         case g.Scatter(sources=(_, indices, values)):
-            b = _KernelBuilder(indices, stored)
+            b = KernelBuilder(indices, stored)
             indirect, new = b.elements(indices, values)
             where = _with_indirect_axis(b.here, root.dim, root)
             return b.store(root, where, new, None, indirect, "add" if root.accumulate else "set")
         case g.Scan():
-            b = _KernelBuilder(root, stored, reduction_axes=(root.dim,), row_wise=True)
+            b = KernelBuilder(root, stored, reduction_axes=(root.dim,), row_wise=True)
             scan = Reduction(root.combiner, b.elements(*root.sources), scan=True)
             return b.store(root, index, b.add_reduction(scan, root.finish))
         case g.Compact():
-            b = _KernelBuilder(root.sources[0], stored)
+            b = KernelBuilder(root.sources[0], stored)
             new, mask, capacity = b.elements(*root.sources)
             return b.store(root, (ZERO,), new, mask, mode="append", capacity=capacity)
         case g.Update(sources=(_, values, condition)):
-            b = _KernelBuilder(values, stored)
+            b = KernelBuilder(values, stored)
             return b.store(root, root.index, *b.elements(values, condition))
         case g.Update():
             value, index = root.sources[1], root.index
@@ -100,7 +102,7 @@ def _form_kernel(root: Value, stored: set[Value]) -> TensorKernel:
             value = root.sources[0]
     if (inverse := _inverse_permutation(value)) is not None:
         value, index = value.sources[0], affine.compose(index, inverse)
-    b = _KernelBuilder(value, stored, may_reduce=True)
+    b = KernelBuilder(value, stored, may_reduce=True)
     # `root` is in `stored`, so `at` would read it instead of computing it.
     own = root is value and isinstance(root, _INLINED)
     return b.store(root, index, (b.inline if own else b.at)(value, b.here))
@@ -121,7 +123,7 @@ def _inverse_permutation(value: Value) -> Index | None:
 
 
 @dataclass
-class _KernelBuilder:
+class KernelBuilder:
     value: Value
     stored: set[Value]
     may_reduce: bool = False
@@ -146,20 +148,22 @@ class _KernelBuilder:
         written, store = Use(root, index), Store(len(self.uses), *fields, **options)
         return self._finish(root, [*self.uses, written], (store,))
 
-    def _finish(
-        self, root: Value, uses: list[Use], stores: tuple[Store, ...], check: Expr | None = None
-    ) -> TensorKernel:
+    def body(self, stores: tuple[Store, ...], check: Expr | None = None) -> Body:
         operands = [None if isinstance(use.value, g.Iota) else use.value.dtype for use in self.uses]
-        body = Body(
-            operands=(*operands, *[root.dtype] * len(stores)),
+        return Body(
+            operands=(*operands, *(store.value.dtype for store in stores)),
             scalars=tuple(leaf.dtype for leaf, _ in self.scalars.values()),
             reductions=tuple(self.reductions),
             stores=stores,
             row_wise=self.row_wise,
             check=check,
         )
+
+    def _finish(
+        self, root: Value, uses: list[Use], stores: tuple[Store, ...], check: Expr | None = None
+    ) -> TensorKernel:
         scalars = tuple(source for _, source in self.scalars.values())
-        extents = tuple(self.extents)
+        extents, body = tuple(self.extents), self.body(stores, check)
         return TensorKernel(root, extents, self.reduction_axes, tuple(uses), scalars, body)
 
     def elements(self, *values: Value) -> tuple[Expr, ...]:

@@ -111,6 +111,8 @@ class _Planner:
     def _location_for(self, value: Value, strides: Strides | None = None) -> Location:
         """Where to compute `value`: in place, in the output that it ends up in, or a temporary."""
         old = _updated_value(value)
+        if isinstance(old, g.Empty):
+            old = None
         if old is not None and self.reused_by.get(old) is value:
             return self.locations[old]
         output = self.output_locations.get(self._last_reuser(value))

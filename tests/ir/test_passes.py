@@ -129,3 +129,25 @@ def test_schedules_keep_the_meaning_of_any_graph(rng):
     graph, data = random_graph(rng)
     target = MACHINES[rng.choice(list(MACHINES))][0]
     assert_same_outcome(run_as_loops(graph, data, target), run_graph(graph, data))
+
+
+def test_a_single_kernel_reads_before_it_writes_and_stores_once_for_each_row():
+    x, y = tensor(0, 4, 37), tensor(1, 4, 37)
+    sums = build.reduce(combiners.sum_(F32), [1], x)
+    shares = build.map_(lambda a, s: a / s, x, build.broadcast(sums, x.shape, [0]))
+    swaps = (x, build.update(x, y)), (y, build.update(y, x))
+    data = [np.arange(1, 149, dtype=np.float32).reshape(4, 37) * k for k in (1, 2)]
+    for graph in (g.Graph((shares, sums), (), (), True), g.Graph((), swaps, (), True)):
+        assert len(lower(graph, data).kernels) == 1
+        for target, _ in MACHINES.values():
+            assert_same_outcome(run_as_loops(graph, data, target), run_graph(graph, data))
+
+
+def test_updates_of_an_empty_value_copy_nothing_else():
+    joined = g.Empty(F32, (5,), ())
+    for k, (length, start) in enumerate([(2, 0), (3, 2)]):
+        place = (affine.Affine(start, ((0, 1),)),)
+        joined = g.Update(F32, (5,), (joined, tensor(k, length)), place)
+    graph, data = g.Graph((joined,)), [np.float32([1, 2]), np.float32([3, 4, 5])]
+    assert len(lower(graph, data).kernels) == 2
+    assert run_as_kernels(graph, data)[1][0].tolist() == [1, 2, 3, 4, 5]
