@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flowjit.core import arguments, rollback
+from flowjit.core import arguments
 from flowjit.core.tensor import Tensor, rebind
 
 
@@ -18,10 +18,3 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
-
-
-def clear_gradient(tensor: Tensor, set_to_none: bool) -> None:
-    if tensor._grad is not None:
-        if rollback.journals:
-            rollback.remember(tensor)
-        tensor._grad = None if set_to_none else tensor._grad.detach_().zero_()

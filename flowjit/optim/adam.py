@@ -1,10 +1,9 @@
 """Adam and AdamW."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from flowjit.core.tensor import Tensor
+from flowjit.ops.nn.optimizer_updates import ADAM, Rule
 from flowjit.optim.elementwise import ElementwiseOptimizer, State
 from flowjit.optim.optimizer import Group
 
@@ -40,18 +39,12 @@ class Adam(ElementwiseOptimizer):
                 f"{type(self).__name__}: betas must be two values in [0, 1), not {group['betas']}"
             )
 
-    def _buffers(self, group: Group) -> Iterable[str]:
-        return ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(group["amsgrad"])]
-
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        step, (beta1, beta2) = float(state["step"]), map(float, group["betas"])
-        mean, square = state["exp_avg"].lerp_(grad, 1 - beta1), state["exp_avg_sq"]
-        square.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
-        if group["amsgrad"]:
-            greatest = state["max_exp_avg_sq"]
-            square = greatest.copy_(greatest.maximum(square))
-        denom = square.sqrt() / math.sqrt(1 - beta2**step) + group["eps"]
-        parameter.addcdiv_(mean, denom, value=-float(group["lr"]) / (1 - beta1**step))
+    def _rule(self, group: Group) -> tuple[Rule, Sequence[Any]]:
+        rate, decay = float(group["lr"]), float(group["weight_decay"])
+        beta1, beta2 = map(float, group["betas"])
+        decays = (0, 1 - rate * decay) if group.get("decoupled_weight_decay") else (decay, 1)
+        settings = *decays, 1 - beta1, beta2, 1 - beta2, group["eps"], rate, beta1, beta2
+        return ADAM[bool(group["amsgrad"])], settings
 
 
 class AdamW(Adam):

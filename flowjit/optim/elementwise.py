@@ -1,17 +1,21 @@
-"""The base of SGD, Adam and RMSprop. It fuses the update of each parameter into one kernel."""
+"""The base of SGD, Adam and RMSprop, whose step is one plan over all the parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from typing import Any, ClassVar
 
-from flowjit.compiler.compile import traced
-from flowjit.core import host
+from flowjit.core import arguments, host
+from flowjit.core.basic_ops import moved
+from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import enable_grad, no_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, F64
 from flowjit.ops.creation import zeros_like
+from flowjit.ops.nn.optimizer_updates import UPDATES, Rule, Run
 from flowjit.optim.optimizer import Closure, Group, Optimizer
+from flowjit.runtime.array import READ_ONLY, Layout
 from flowjit.runtime.interrupts import interrupts_deferred
 
 State = dict[str, Any]
@@ -19,9 +23,13 @@ State = dict[str, Any]
 _HINTS = {"foreach": None, "differentiable": False}
 
 
+def _can_count(step: Layout, place: str) -> bool:
+    is_writable_scalar = not step.shape and not step.flags & READ_ONLY
+    return is_writable_scalar and step.dtype in (F32, F64) and step.device == place
+
+
 class ElementwiseOptimizer(Optimizer):
     _identifying_setting: ClassVar[str]  # Only this optimiser's state dicts have that key.
-    _counts_steps: ClassVar[bool] = True
 
     def __init__(self, params: Iterable[Any], hints: Group, **settings: Any) -> None:
         if unknown := hints.keys() - {*_HINTS, *settings}:
@@ -45,54 +53,87 @@ class ElementwiseOptimizer(Optimizer):
             )
         super().load_state_dict(state_dict)
 
-    def _buffers(self, group: Group) -> Iterable[str]:
-        """The names of the state tensors of each parameter."""
+    def _rule(self, group: Group) -> tuple[Rule, Sequence[Any]]:
+        """The update for the group's options, and the numbers that it takes."""
         raise NotImplementedError
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        raise NotImplementedError
+    def _for_first_step(self, group: Group) -> Group:
+        """The settings with which a parameter that has no state yet is updated."""
+        return group
 
-    @traced
-    def _fused_update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        # Each parameter has a trace of its own, so those of one shape share a plan.
-        grad = -grad if group["maximize"] else grad
-        if decay := group["weight_decay"]:
-            if group.get("decoupled_weight_decay"):
-                parameter.mul_(1 - float(group["lr"]) * decay)
-            else:
-                grad = grad.add(parameter, alpha=decay)
-        self._update(parameter, grad, state, group)
-        if state:
-            self.state.setdefault(parameter, {}).update(state)
+    def _operands(
+        self, groups: Iterable[Group], state_of: Callable[[Tensor], Any]
+    ) -> tuple[tuple[Run, ...], list[Tensor], list[float]]:
+        """The attributes, tensors and numbers of `UPDATES`. None stands for any missing state."""
+        runs: list[Run] = []
+        tensors: list[Any] = []
+        numbers: list[float] = []
+        for group in groups:
+            (rule, settings), before = self._rule(group), len(tensors)
+            for parameter in group["params"]:
+                if (grad := parameter._grad) is not None:
+                    tensors += parameter, grad
+                    if rule.state:
+                        tensors += map((state_of(parameter) or {}).get, rule.state)
+            if len(tensors) > before:
+                runs.append((rule, len(tensors)))
+                numbers += -1.0 if group["maximize"] else 1.0, *map(float, settings)
+        return tuple(runs), tensors, numbers
 
-    def _next_state(self, parameter: Tensor, group: Group, latest: dict[int, State]) -> State:
-        """Allocates all the state for the update, so that running out of memory changes nothing.
+    def _fitted(self, name: str, value: Any, parameter: Tensor) -> Tensor:
+        """A gradient or a piece of state, as the update takes it. It may be absent or loaded."""
+        op, place = type(self).__name__, parameter._layout.device
+        if name == "step":
+            if isinstance(value, Tensor) and _can_count(value._layout, place):
+                return value
+            steps = 0.0 if value is None else float(value)
+            return moved(op, host.from_float(op, steps, F32 if steps < 2**24 else F64), place)
+        if value is None:
+            return zeros_like(parameter)
+        given = arguments.tensor(op, name, value)
+        if given.shape != parameter.shape:
+            raise InvalidError(
+                f"{op}: a parameter has shape {list(parameter.shape)}, but its {name} has shape "
+                f"{list(given.shape)}"
+            )
+        return given.to(parameter.device, parameter.dtype)
 
-        `latest` has the states that this step has made, since a group may list a parameter twice.
-        """
-        before = latest.get(id(parameter)) or self.state.get(parameter, {})
-        state = latest[id(parameter)] = {**before}
-        if self._counts_steps:
-            # A new tensor each time: reading one that an op has written would flush the trace.
-            step = float(state.get("step", 0)) + 1
-            state["step"] = host.from_float("step", step, F32 if step <= 2**24 else F64)
-        for name in self._buffers(group):
-            if state.get(name) is None:
-                state[name] = zeros_like(parameter)
-        return state
+    def _step_with_new_state(self) -> None:
+        """Allocates all the state first, so that running out of memory changes nothing."""
+        states: dict[Tensor, State] = {}
+        groups: list[Group] = []
+
+        def prepare(parameter: Tensor, names: Sequence[str]) -> bool:
+            """Returns whether the parameter had no state. A group may list one twice."""
+            old = states.get(parameter) or self.state.get(parameter, {})
+            if names:
+                states[parameter] = {x: self._fitted(x, old.get(x), parameter) for x in names}
+            return all(old.get(name) is None for name in names)
+
+        for group in self.param_groups:
+            names = self._rule(group)[0].state
+            active = [(prepare(x, names), x) for x in group["params"] if x._grad is not None]
+            for is_new, alike in groupby(active, lambda pair: pair[0]):
+                settings = self._for_first_step(group) if is_new else group
+                groups.append(settings | {"params": [x for _, x in alike]})
+        runs, tensors, numbers = self._operands(groups, states.get)
+        for (_, start), (rule, stop) in zip([(None, 0), *runs], runs, strict=False):
+            for k in range(start, stop, 2 + len(rule.state)):
+                tensors[k + 1] = self._fitted("gradient", tensors[k + 1], tensors[k])
+        # A signal handler that saves or exits must find the parameters and the state in step.
+        with interrupts_deferred():
+            UPDATES.run(type(self).__name__, runs, tensors, numbers)
+            for parameter, state in states.items():
+                self.state.setdefault(parameter, {}).update(state)
 
     def step(self, closure: Closure | None = None) -> Any:
         """Updates each parameter that has a gradient. Returns the loss from `closure`."""
         loss = None if closure is None else enable_grad()(closure)()
-        # A signal handler that saves or exits must find every parameter at the same step.
-        with interrupts_deferred(), no_grad():
-            latest: dict[int, State] = {}
-            updates = [
-                (parameter, parameter._grad, self._next_state(parameter, group, latest), group)
-                for group in self.param_groups
-                for parameter in group["params"]
-                if parameter._grad is not None
-            ]
-            for update in updates:
-                self._fused_update(*update)
+        runs, tensors, numbers = self._operands(self.param_groups, self.state.get)
+        # A list is known only if all its tensors are there, with layouts that suit each other.
+        if (ops := UPDATES.find(runs, tensors)) is not None:
+            ops.run((*tensors, *numbers))
+        elif tensors:
+            with no_grad():
+                self._step_with_new_state()
         return loss

@@ -11,7 +11,7 @@ from flowjit.core import arguments
 from flowjit.core.rollback import Journaled
 from flowjit.core.tensor import Tensor
 from flowjit.ops.interop.numpy import from_pytorch
-from flowjit.ops.parameter import clear_gradient
+from flowjit.ops.nn.gradients import clear_gradients
 
 __all__ = ["Optimizer"]
 
@@ -76,9 +76,7 @@ class Optimizer(Journaled):
         self.param_groups.append(param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                clear_gradient(parameter, set_to_none)
+        clear_gradients([x for group in self.param_groups for x in group["params"]], set_to_none)
 
     def step(self, closure: Closure | None = None) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define step")

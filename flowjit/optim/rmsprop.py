@@ -1,10 +1,10 @@
 """RMSprop."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from flowjit.core.tensor import Tensor
-from flowjit.optim.elementwise import ElementwiseOptimizer, State
+from flowjit.ops.nn.optimizer_updates import RMSPROP, Rule
+from flowjit.optim.elementwise import ElementwiseOptimizer
 from flowjit.optim.optimizer import Group
 
 
@@ -31,20 +31,7 @@ class RMSprop(ElementwiseOptimizer):
             momentum=momentum, centered=centered, maximize=maximize, capturable=False,
         )  # fmt: skip
 
-    def _buffers(self, group: Group) -> Iterable[str]:
-        optional = {"grad_avg": group["centered"], "momentum_buffer": group["momentum"]}
-        return ["square_avg", *(name for name, is_wanted in optional.items() if is_wanted)]
-
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        alpha, rate = group["alpha"], float(group["lr"])
-        square = state["square_avg"]
-        square.mul_(alpha).addcmul_(grad, grad, value=1 - alpha)
-        if group["centered"]:
-            mean = state["grad_avg"].lerp_(grad, 1 - alpha)
-            square = square.addcmul(mean, mean, value=-1)
-        denom = square.sqrt() + group["eps"]
-        if group["momentum"]:
-            velocity = state["momentum_buffer"]
-            parameter.add_(velocity.mul_(group["momentum"]).addcdiv_(grad, denom), alpha=-rate)
-        else:
-            parameter.addcdiv_(grad, denom, value=-rate)
+    def _rule(self, group: Group) -> tuple[Rule, Sequence[Any]]:
+        alpha, momentum = float(group["alpha"]), [group["momentum"]] * bool(group["momentum"])
+        settings = group["weight_decay"], group["lr"], alpha, 1 - alpha, group["eps"], *momentum
+        return RMSPROP[bool(group["centered"]), bool(momentum)], settings

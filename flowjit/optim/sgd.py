@@ -1,10 +1,10 @@
 """Stochastic gradient descent."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from flowjit.core.tensor import Tensor
-from flowjit.optim.elementwise import ElementwiseOptimizer, State
+from flowjit.ops.nn.optimizer_updates import PLAIN_SGD, SGD_WITH_MOMENTUM, Rule
+from flowjit.optim.elementwise import ElementwiseOptimizer
 from flowjit.optim.optimizer import Group
 
 
@@ -19,7 +19,7 @@ class SGD(ElementwiseOptimizer):
     [2.0]
     """
 
-    _identifying_setting, _counts_steps = "dampening", False
+    _identifying_setting = "dampening"
 
     def __init__(
         self,
@@ -46,15 +46,13 @@ class SGD(ElementwiseOptimizer):
                 f"{group['momentum']} and {group['dampening']}"
             )
 
-    def _buffers(self, group: Group) -> Iterable[str]:
-        return ["momentum_buffer"] if group["momentum"] else []
+    def _rule(self, group: Group) -> tuple[Rule, Sequence[Any]]:
+        settings = group["weight_decay"], group["lr"]
+        if not group["momentum"]:
+            return PLAIN_SGD, settings
+        more = group["momentum"], 1 - float(group["dampening"]), bool(group["nesterov"])
+        return SGD_WITH_MOMENTUM, settings + more
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        if momentum := group["momentum"]:
-            velocity = state["momentum_buffer"]
-            if self.state.get(parameter, {}).get("momentum_buffer") is None:
-                velocity.copy_(grad)
-            else:
-                velocity.mul_(momentum).add_(grad, alpha=1 - group["dampening"])
-            grad = grad.add(velocity, alpha=momentum) if group["nesterov"] else velocity
-        parameter.add_(grad, alpha=-float(group["lr"]))
+    def _for_first_step(self, group: Group) -> Group:
+        """The momentum starts as the whole gradient."""
+        return group | {"dampening": 0}

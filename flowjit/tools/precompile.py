@@ -77,7 +77,7 @@ def variants_for(
             OPS["copy"].examples(OPS["copy"].function, FakeSamples(source))
             for dtype in copied:
                 FakeSamples(source)(2).to(dtype)
-    return _all_variants(mode.log, target)
+    return variants_of(mode.log, target)
 
 
 def _all_variants(executables: Sequence[Executable], target: Target) -> dict[KernelVariant, str]:
@@ -110,7 +110,7 @@ def variants_of(executables: Sequence[Executable], target: Target) -> dict[Kerne
     """The variants specialised for these calls' strides, and the general ones for any strides."""
     exact = {
         launch.variant: executable.name
-        for executable in executables
+        for executable in dict.fromkeys(executables)
         for launch in scheduler.schedule_program(executable.program(target), target)[1]
     }
     return _all_variants(executables, target) | exact

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("gpu")
 # Sums may be added in another order, and powers come from another library.
 ROUNDINGS = dict.fromkeys("sum mean cumsum softmax log_softmax matmul pow index_put_".split(), 8)
 ROUNDINGS |= dict.fromkeys("prod cumprod logcumsumexp logsumexp nansum nanmean var std".split(), 8)
-ROUNDINGS |= dict.fromkeys(["cdist", "conv2d", "layer_norm"], 8)
+ROUNDINGS |= dict.fromkeys(["cdist", "conv2d", "layer_norm", "adam", "clip_grad_norm_"], 8)
 ROUNDINGS |= {name: 50 for name in OPS if name.startswith("linalg.")}
 
 # A real GPU takes each op once, in float32 if it can, beside the sample of other dtypes.
@@ -241,3 +241,18 @@ def test_gradients_cross_devices():
         (y[[0, 0, 3]] @ y.T).softmax(1).amax(0).sum().backward()
         found.append(x.grad.cuda() if place == "cuda" else x.grad)
     assert_agree(*found, 200)
+
+
+@pytest.mark.parametrize("places", [("cuda", "cuda"), ("cuda", "cpu")])
+def test_clipping_and_an_optimisers_steps(places):
+    def trained(places):
+        params = [flow.ones(37, device=place) for place in places]
+        optimizer = flow.optim.AdamW(params, lr=0.1)
+        for step in range(3):
+            for x in params:
+                x.grad = x * (step + 1.0)
+            flow.nn.utils.clip_grad_norm_(params, 10.0)
+            optimizer.step()
+        return [x.cpu().numpy() for x in params]
+
+    np.testing.assert_allclose(trained(places), trained(("cpu", "cpu")), 1e-5)

@@ -59,14 +59,54 @@ def test_steps_and_state(name, settings):
     assert keys[0] == keys[1]
 
 
+def side_by_side(name, settings, arrays, steps, dtype=None):
+    """Yields both libraries' parameters and optimisers before each step, with new gradients."""
+    rng, sides = np.random.default_rng(0), []
+    for lib in (torch, flow):
+        params = [lib.from_numpy(x.copy("K")).to(dtype and getattr(lib, dtype)) for x in arrays]
+        groups = [{"params": params[:1], "weight_decay": 0.25}, {"params": params[1:]}]
+        sides.append((lib, params, getattr(lib.optim, name)(groups, **settings)))
+    for step in range(steps):
+        grads = [rng.uniform(0.5, 2, x.shape) for x in arrays]
+        for lib, params, optimizer in sides:
+            for x, grad in zip(params, grads, strict=True):
+                x.grad = lib.tensor(grad).to(x.dtype)
+            yield step, lib, params, optimizer
+            optimizer.step()
+    (_, theirs, their_optimizer), (_, ours, optimizer) = sides
+    rtol = {None: 1e-10, "float32": 1e-5}.get(dtype, 0.05)
+    for x, y in zip(ours, theirs, strict=True):
+        state, wanted = optimizer.state.get(x, {}), their_optimizer.state.get(y, {})
+        assert state.keys() == wanted.keys()
+        for actual, expected in [(x, y), *((state[key], wanted[key]) for key in state)]:
+            assert str(actual.dtype).split(".")[1] == str(expected.dtype).split(".")[1]
+            np.testing.assert_allclose(actual.double().numpy(), expected.double(), rtol, rtol)
+
+
+ARRAYS = [np.ones((5, 37)).T, np.full((), 2.0), np.ones((0, 3)), np.arange(70.0), np.ones(70)]
+
+
 @pytest.mark.parametrize(("name", "settings"), OPTIMISERS[:-1])
-def test_a_parameter_takes_one_kernel(name, settings):
-    params = [flow.ones(n, 37, requires_grad=True) for n in (2, 50)]
-    optimizer = getattr(flow.optim, name)(params, **settings)
-    for x in params:
-        x.grad = flow.ones_like(x)
-    optimizer.step()
-    assert flow.dump(flow.compile(optimizer.step), stage="kernel").count("kernel @") <= len(params)
+def test_gradients_settings_and_state_may_change_between_steps(name, settings):
+    for step, lib, params, optimizer in side_by_side(name, settings, ARRAYS, 12):
+        optimizer.param_groups[1]["lr"] = 0.1 / (1 + step)
+        if step < 3 or step == 9:
+            params[3].grad = None
+        if step == 5:
+            optimizer.state.pop(params[4], None)
+        if step == 7:
+            state = optimizer.state[params[0]]
+            state.update({key: x * 2 for key, x in state.items()})
+        if step == 8 and "step" in (state := optimizer.state[params[1]]):
+            state["step"].numpy()[...] = 100
+        if step == 10:
+            params[3].data = lib.ones(140, dtype=lib.float64)[::2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("name", "settings"), [OPTIMISERS[1], OPTIMISERS[5]])
+def test_narrower_dtypes(name, settings, dtype):
+    assert len(list(side_by_side(name, settings, ARRAYS[3:], 3, dtype))) == 6
 
 
 @pytest.mark.parametrize("start", [[-1.2, 1.0], [30.0, -40.0], [1.0, 1.0]])

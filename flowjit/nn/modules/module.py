@@ -13,7 +13,8 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BF16, F16, F32, F64, DType
 from flowjit.nn.modules.hooks import Hooked
 from flowjit.nn.modules.state_dict import Stateful
-from flowjit.ops.parameter import Parameter, clear_gradient
+from flowjit.ops.nn.gradients import clear_gradients
+from flowjit.ops.parameter import Parameter
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 
@@ -190,8 +191,7 @@ class Module(Hooked, Stateful):
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self.parameters():
-            clear_gradient(parameter, set_to_none)
+        clear_gradients(list(self.parameters()), set_to_none)
 
     def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
         """Converts all tensors. Parameters stay the same objects, since optimisers hold them."""

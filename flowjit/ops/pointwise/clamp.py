@@ -29,7 +29,7 @@ _clamp_max = pointwise(
     x=lambda grad, x, high: grad.where(x <= high, 0),
     high=lambda grad, x, high: grad.where(x > high, 0),
 )
-_clamp_both = pointwise(
+clamp_between = pointwise(
     "clamp",
     lambda x, low, high: minimum(maximum(x, low), high),
     TypeRules(),
@@ -49,7 +49,7 @@ def _choose_op(
         for name, limit in (("min", low), ("max", high)):
             if type(limit) is int:
                 arguments.element("clamp", limit, promotion.result_type(input, limit), name)
-    return _clamp_max if low is None else _clamp_min if high is None else _clamp_both, limits
+    return _clamp_max if low is None else _clamp_min if high is None else clamp_between, limits
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:

@@ -14,7 +14,7 @@ from flowjit.ir.dtypes import FLOATS, NUMBERS
 from flowjit.ir.scalar import Expr, select
 
 
-def _interpolate(start: Expr, end: Expr, weight: Expr) -> Expr:
+def interpolated(start: Expr, end: Expr, weight: Expr) -> Expr:
     """Interpolates from the nearer end, so that both ends are exact."""
     gap = end - start
     return select(abs(weight) < 0.5, start + weight * gap, end - gap * (1.0 - weight))
@@ -22,7 +22,7 @@ def _interpolate(start: Expr, end: Expr, weight: Expr) -> Expr:
 
 _lerp = pointwise(
     "lerp",
-    _interpolate,
+    interpolated,
     TypeRules(FLOATS, precise_scalars=True),
     start=lambda grad, weight: grad * (1 - weight),
     end=lambda grad, weight: grad * weight,

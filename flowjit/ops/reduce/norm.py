@@ -30,7 +30,7 @@ from flowjit.ops.reduce.common import reduction, sum_over, upcast, with_keepdim
 _ORDERS = (0, 1, 2, 3, inf, -inf)  # Together, these orders need every kernel.
 
 
-def _norm_of(x: Value, dims: tuple[int, ...], p: float) -> Value:
+def norm_of(x: Value, dims: tuple[int, ...], p: float) -> Value:
     # A lone element is its own norm, and its power could overflow.
     if abs(p) == inf or (p and dims and all(x.shape[dim] == 1 for dim in dims)):
         which = combiners.min_max(x.dtype, "max" if p > 0 else "min")
@@ -60,7 +60,7 @@ def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Ints, p: f
 
 _norm = reduction(
     "linalg.vector_norm",
-    lambda x, dims, p: build.cast(_norm_of(upcast(x), dims, p), x.dtype),
+    lambda x, dims, p: build.cast(norm_of(upcast(x), dims, p), x.dtype),
     gradient=_norm_gradient,
     more="p",
 )
@@ -161,7 +161,7 @@ def _x2_gradient(grad: Tensor, points: Tensor, columns: Tensor, result: Tensor, 
 
 _cdist = Op(
     "cdist",
-    lambda points, columns, p: _norm_of(_differences(points, columns), (len(points.shape) - 1,), p),
+    lambda points, columns, p: norm_of(_differences(points, columns), (len(points.shape) - 1,), p),
     vjp=Vjp("points columns p", points=_x1_gradient, columns=_x2_gradient),
 )
 

@@ -126,6 +126,12 @@ class CudaPlan:
                 self.pool.empty()
         return None
 
+    def load(self, args: Sequence[Any]) -> None:
+        """Loads the kernels that a call with these arguments needs, and launches none."""
+        aligned = not any(args[position]._address & 15 for _, position in self.inputs)
+        if not (self.schedules.get(aligned) or self._load(aligned)):
+            self.signature.handlers[abi.OUT_OF_MEMORY - 1](*args)
+
     def __call__(self, *args: Any) -> Any:
         # Another thread or a finalizer may replace an argument's memory, so each is held here.
         addresses, held, bits = {}, {}, 0

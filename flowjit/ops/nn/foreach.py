@@ -1,0 +1,247 @@
+"""`Foreach`: runs in-place ops on a list of tensors as one plan, as in an optimiser's step.
+
+The ops' kernels are linked in order and not fused. So tensors that are repeated or that alias each
+other behave as if the ops ran one by one, and no kernel is needed beyond those of the ops.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from flowjit.compiler.compile import flush_all
+from flowjit.core.autograd_graph import detached
+from flowjit.core.errors import InvalidError
+from flowjit.core.executable import Executable
+from flowjit.core.modes import active_modes, current_mode, dispatch_modes
+from flowjit.core.op import Op, clone, on_forget_plans
+from flowjit.core.tensor import Tensor, allocated, has_values, view_of, wrap
+from flowjit.ir.cached_property import cached_property
+from flowjit.ir.fusion.linker import Linker
+from flowjit.ir.kernel import Access, Memory, Program, Role
+from flowjit.ir.sizes import Span
+from flowjit.lowering.target import Target
+from flowjit.runtime.array import Layout
+from flowjit.runtime.array import layout as make_layout
+from flowjit.runtime.cache.lookup import PrecompileHint
+from flowjit.runtime.cuda.plan import CudaPlan
+from flowjit.runtime.hazards import Hazard, find_hazards
+from flowjit.runtime.interrupts import interrupts_deferred
+from flowjit.runtime.plan import Signature
+
+_MAX_LISTS = 64  # For each `Foreach`. A plan takes about a kilobyte for each tensor.
+_eviction_rng = random.Random(0)
+
+
+class Element(NamedTuple):
+    """One element of a temporary vector, as a 0-d operand."""
+
+    position: int
+    offset: int
+
+
+class _Call(NamedTuple):
+    work: Executable
+    operands: list[Element]
+
+
+class _Overlap(NamedTuple):
+    hazard: Hazard  # Between two positions.
+    both_written: bool
+
+
+@lru_cache(maxsize=1024)
+def _lowered(work: Executable) -> tuple[Program, list[_Overlap]]:
+    """An op's program, and the pairs of its operands that must not overlap."""
+    program, overlaps = work.program(), []
+    for hazard in find_hazards(program):
+        written, read = (program.buffers[k].number for k in hazard[:2])
+        hazard = hazard._replace(written=written, read=read)
+        if read not in work.written:
+            overlaps.append(_Overlap(hazard, False))
+        elif written < read:  # Two results cannot share even exactly the same elements.
+            overlaps.append(_Overlap(hazard._replace(harmless=hazard.least - 1), True))
+    return program, overlaps
+
+
+def _copy_with_strides(tensor: Tensor) -> Tensor:
+    layout, span = tensor._layout, tensor._layout.span()
+    memory = clone(view_of(tensor, (len(span),), (1,), span.start))
+    flush_all()
+    return view_of(memory, layout.shape, layout.strides, -span.start)
+
+
+def _bound(call: _Call, values: list[Any]) -> tuple[Any, ...]:
+    bound = [values[x.position] for x in call.operands]
+    for k, layout in call.work.inputs.items():
+        offset = bound[k]._offset + call.operands[k].offset * layout.dtype.itemsize
+        bound[k] = wrap(bound[k]._storage, layout, offset)
+    return tuple(bound)
+
+
+@dataclass(eq=False)
+class OpList(Executable):
+    """Calls of in-place ops. A position names an argument, or a tensor that `new` has added."""
+
+    name: str
+    kinds: list[Layout | type]  # By position.
+    calls: list[_Call] = field(default_factory=list)
+    result: int | None = None  # The position of the new tensor to return, if there is one.
+    has_run: bool = False
+
+    def __post_init__(self) -> None:
+        self.arguments = len(self.kinds)
+        self.inputs = {k: x for k, x in enumerate(self.kinds) if isinstance(x, Layout)}
+        self.device = next(iter(self.inputs.values())).device
+        self.on_one_device = all(x.device == self.device for x in self.inputs.values())
+        self._targets: list[int] = []
+        self.outputs, self.written = [], self._targets
+
+    def layout(self, position: int) -> Layout:
+        found = self.kinds[position]
+        assert isinstance(found, Layout)
+        return found
+
+    def new(self, layout: Layout, is_result: bool = False) -> int:
+        if is_result:
+            self.result, self.outputs = len(self.kinds), [layout]
+        self.kinds.append(layout)
+        return len(self.kinds) - 1
+
+    def add(self, op: Op, attributes: tuple[Hashable, ...], *operands: int | Element) -> None:
+        def kind(x: int | Element) -> Layout | type:
+            if isinstance(x, Element):
+                vector = self.layout(x.position)
+                return make_layout(vector.dtype, (), None, vector.device)
+            found = self.kinds[x]
+            return found.with_requires_grad(False) if isinstance(found, Layout) else found
+
+        work = op.specialize((attributes, *map(kind, operands)))
+        places = [x if isinstance(x, Element) else Element(x, 0) for x in operands]
+        self.calls.append(_Call(work, places))
+        targets = (places[k].position for k in work.written)
+        self._targets += [k for k in targets if k < self.arguments]
+
+    @cached_property
+    def _overlaps(self) -> list[_Overlap]:
+        """The hazards within each call. Calls run in order, so there are none between them."""
+        found = []
+        for work, operands in self.calls:
+            for hazard, both_written in _lowered(work)[1]:
+                written, read = (operands[k].position for k in hazard[:2])
+                if written != read and max(written, read) < self.arguments:
+                    found.append(_Overlap(Hazard(written, read, *hazard[2:]), both_written))
+        return found
+
+    def _memory(self, position: int, layout: Layout) -> Memory:
+        if position < self.arguments:
+            return Memory("input", position, layout.dtype, Span(0, 0))
+        role: Role = "output" if position == self.result else "temporary"
+        return Memory(role, 0, layout.dtype, Span(0, layout.numel))
+
+    def program(self, target: Target | None = None) -> Program:
+        linker, tensors = Linker(), [x for x in enumerate(self.kinds) if isinstance(x[1], Layout)]
+        buffers = {k: linker.buffer(self._memory(k, self.layout(k))) for k, _ in tensors}
+        for work, places in self.calls:
+            inputs = {k: Access(buffers[places[k].position], places[k].offset) for k in work.inputs}
+            program, first = _lowered(work)[0], len(linker.kernels)
+            linker.add(work.name, program, inputs, [x.position for x in places], [])
+            # The linker names each kernel, and a kernel with a name gets a variant of its own.
+            for k, own in enumerate(program.kernels, first):
+                linker.kernels[k] = replace(linker.kernels[k], ops=own.ops)
+        return linker.program()
+
+    def signature(self, program: Program) -> Signature:
+        buffers = {x.number: k for k, x in enumerate(program.buffers) if x.role == "input"}
+        hazards = [
+            x._replace(written=buffers[x.written], read=buffers[x.read]) for x, _ in self._overlaps
+        ]
+        handlers = [self._overlapped, self._no_values, self._no_values, self._out_of_memory]
+        return Signature(self.outputs, 0, Tensor, handlers, hazards)
+
+    def precompile_hint(self) -> PrecompileHint:
+        return self.calls[-1].work.precompile_hint()
+
+    def _overlapped(self, *operands: Any) -> Any:
+        return self.run_one_by_one(operands)
+
+    def run_one_by_one(self, operands: Sequence[Any]) -> Any:
+        """Whatever can fail does so before the first write to an argument."""
+        values = [detached(x) if isinstance(x, Tensor) else x for x in operands]
+        self._separate(values)
+        if current_mode() is None and not all(has_values(values[k]) for k in self.inputs):
+            self._no_values()
+        for position in range(self.arguments, len(self.kinds)):
+            values.append(allocated(self.layout(position), self.name))
+        launches = [(call.work, _bound(call, values)) for call in self.calls]
+        for work, given in launches if current_mode() is None else ():
+            if isinstance(plan := work.plan or work.first_plan(), CudaPlan):
+                plan.load(given)
+        with interrupts_deferred():
+            for work, given in launches:
+                work.launch(given)
+        return None if self.result is None else values[self.result]
+
+    def _separate(self, values: list[Any]) -> None:
+        """Copies each operand that a call would overwrite before it has read all of it."""
+        for (written, read, least, greatest, harmless), both_written in self._overlaps:
+            if values[written]._storage.address and values[read]._storage.address:
+                apart = values[written]._address - values[read]._address
+                if least <= apart <= greatest and apart != harmless:
+                    if both_written:
+                        raise InvalidError(
+                            f"{self.name}: a parameter of shape {list(values[written].shape)} and "
+                            "its state tensors must not share memory; clone() them"
+                        )
+                    values[read] = _copy_with_strides(values[read])
+
+    def run(self, operands: tuple[Any, ...]) -> Any:
+        """Nothing is traced: the ops would gain little from fusion, and cost much to record.
+
+        A list of layouts is linked only at its second run, since it may never come again.
+        """
+        if active_modes:
+            flush_all()
+        if dispatch_modes or not self.has_run or not self.on_one_device:
+            self.has_run = True
+            return self.run_one_by_one(operands)
+        if self.device == "cpu":
+            return self.execute(operands)
+        with interrupts_deferred():  # A GPU's kernels are launched from Python.
+            return self.execute(operands)
+
+
+class Foreach:
+    """`define(ops, attributes)` adds the calls to an `OpList`, once for each list of layouts.
+
+    The list's arguments are the tensors, of which there must be some, and then the floats.
+    """
+
+    def __init__(self, define: Callable[[OpList, Any], None]) -> None:
+        self.define, self.lists = define, dict[tuple[Hashable, ...], OpList]()
+        on_forget_plans.append(self.lists.clear)
+
+    def find(self, attributes: Hashable, tensors: Sequence[Tensor]) -> OpList | None:
+        """The list for these layouts, if it is known. Any of `tensors` may be something else."""
+        try:
+            return self.lists.get((attributes, *[x._layout for x in tensors]))
+        except AttributeError:
+            return None
+
+    def run(
+        self, name: str, attributes: Hashable, tensors: Sequence[Tensor], floats: Sequence[float]
+    ) -> Any:
+        ops = self.find(attributes, tensors)
+        if ops is None:
+            layouts = [x._layout for x in tensors]
+            self.define(ops := OpList(name, [*layouts, *[float] * len(floats)]), attributes)
+            if len(self.lists) >= _MAX_LISTS:
+                self.lists.pop(_eviction_rng.choice(list(self.lists)), None)
+            self.lists[attributes, *layouts] = ops
+        return ops.run((*tensors, *floats))
+
+
+on_forget_plans.append(_lowered.cache_clear)
