@@ -264,17 +264,17 @@ def fork_while_numba_compiles():
 
 def interrupt_while_compiling():
     """The error ends up in a cycle with LLVM's objects, which the collector frees in any order."""
-    from llvmlite.binding import ModulePassManager
+    from flowjit.lowering.numba import machine_code
 
     def interrupted():
         with pytest.raises(KeyboardInterrupt) as caught:
             x.neg()
         assert caught.traceback
 
-    x, run = flow.ones(3), ModulePassManager.run
-    ModulePassManager.run = lambda *given: (run(*given), signal.default_int_handler(0, None))
+    x, run = flow.ones(3), machine_code._run_passes
+    machine_code._run_passes = lambda *given: (run(*given), signal.default_int_handler(0, None))
     interrupted()
-    ModulePassManager.run = run
+    machine_code._run_passes = run
     gc.collect()
     assert x.neg().tolist() == [-1] * 3
 

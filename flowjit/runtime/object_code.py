@@ -9,6 +9,7 @@ from types import ModuleType
 
 import llvmlite.binding as llvm
 
+from flowjit.lowering.numba import machine_code
 from flowjit.lowering.target import Target
 from flowjit.runtime.cpython import immortal
 from flowjit.runtime.system import undefined_symbols
@@ -42,8 +43,8 @@ def compile_kernel(source: str, symbol: str, target: Target) -> bytes:
         return bytes(gpu_compiler().cubin(source, symbol, target))
     from flowjit.lowering.numba import compiler  # A warm process never imports Numba.
 
-    module = compiler.kernel_module(source, symbol, target)
-    return check_symbols(compiler.object_code(module, target))
+    module = compiler.lower_kernel(source, symbol, target)
+    return check_symbols(machine_code.object_code([module], target))
 
 
 @cache

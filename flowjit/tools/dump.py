@@ -24,6 +24,7 @@ from flowjit.core.tensor import Tensor, view_of
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir import graph, printer
 from flowjit.lowering import scheduler
+from flowjit.lowering.numba import machine_code
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, find_target
@@ -57,8 +58,8 @@ def _variant_text(variant: KernelVariant, name: str, stage: str) -> str:
             return str(text)
         from flowjit.lowering.numba import compiler  # Only the last stages need Numba.
 
-        module = compiler.kernel_module(source, "kernel", target)
-        return str(module) if stage == "llvm" else compiler.assembly(module, target)
+        show = machine_code.optimized_text if stage == "llvm" else machine_code.assembly
+        return show([compiler.lower_kernel(source, "kernel", target)], target)
 
 
 def _sections(works: Sequence[Executable], stage: str, target: Target) -> Iterator[str]:

@@ -1,53 +1,40 @@
-"""Compiles generated source: Numba types it and lowers it to LLVM IR, and LLVM makes an object.
+"""Lowers a function's source to LLVM IR with Numba.
 
 Numba's own pipeline spends most of its time on things that these functions do not have, such as
-arrays, closures and Python wrappers, so only the passes that they need are run.
+arrays, closures, exceptions and Python wrappers. So `frontend` takes the place of all its passes
+before lowering, and lowering skips its debugging aids.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
-import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core import cgutils, compiler, typed_passes, types, untyped_passes
-from numba.core.compiler_machinery import PassManager
+from numba.core import funcdesc, lowering, targetconfig, types
+from numba.core import ir as numba_ir
+from numba.core.callconv import create_error_model
+from numba.core.compiler import Flags
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.cpu import CPUContext
 from numba.core.typing import BaseContext
 from numba.core.typing.templates import RegistryLoader
 
 from flowjit.ir.dtypes import F64, I64
-from flowjit.lowering.numba import typing
-from flowjit.lowering.numba.values import BYTES, WORD, Code, LLVMValue, Typed
+from flowjit.lowering.numba import frontend, typing
+from flowjit.lowering.numba.values import BYTES, WORD, Code, Intrinsic, LLVMValue, Typed
 from flowjit.lowering.target import Target
 
-
-class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
-    def define_pipelines(self) -> list[PassManager]:
-        passes = PassManager("flowjit")
-        for step in (
-            untyped_passes.TranslateByteCode,
-            untyped_passes.FixupArgs,
-            untyped_passes.IRProcessing,
-            typed_passes.NopythonTypeInference,
-            typed_passes.NativeLowering,
-            typed_passes.NoPythonBackend,
-        ):
-            passes.add_pass(step)
-        passes.finalize()
-        return [passes]
+Unpack = Callable[[Code, Sequence[LLVMValue]], Sequence[LLVMValue]]
 
 
 class _Context(CPUContext):  # type: ignore[misc]
-    """Loads only numbers and `range`. Numba's arrays, containers and runtime take a second."""
+    """Loads only numbers. Numba's arrays, containers and runtime take a second."""
 
     def load_additional_registries(self) -> None:
-        for name in ("builtins", "iterators", "numbers", "rangeobj", "tupleobj"):
+        for name in ("builtins", "numbers"):
             import_module(f"numba.cpython.{name}")
-
-    def post_lowering(self, module: ir.Module, library: object) -> None:
-        """There is no runtime to link."""
 
     def debug_print(self, builder: ir.IRBuilder, text: str) -> None:
         """NUMBA_DEBUG_JIT is meant for the user's own functions."""
@@ -64,81 +51,137 @@ class _TypingContext(BaseContext):  # type: ignore[misc]
 
 @cache
 def _context() -> _Context:
-    return _Context(_TypingContext())
+    context = _Context(_TypingContext())
+    context.enable_debuginfo, context.error_model = False, create_error_model("numpy", context)
+    context.refresh()
+    return context
+
+
+@lru_cache(4096)
+def _resolve(function: Callable[..., Any], *args: typing.NumbaType) -> tuple[Any, Any]:
+    if isinstance(function, Intrinsic):
+        return types.none, typing.signature(function, args)
+    context = _context().typing_context
+    kind = context.resolve_value_type(function)
+    return kind, context.resolve_function_type(kind, args, {})
+
+
+@cache
+def _implementation(kind: typing.NumbaType, signature: Any) -> Any:
+    return _context().get_function(kind, signature)
 
 
 class _Library:
     """Takes the place of Numba's code library, which would optimise and load the code itself."""
 
-    name = "flowjit"
-    recorded_timings = None
-
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.modules: list[ir.Module] = []
-        self._reload_init: set[object] = set()
-
     def create_ir_module(self, name: str) -> ir.Module:
         return ir.Module(name)
 
-    def add_ir_module(self, module: ir.Module) -> None:
-        self.modules.append(module)
+
+class _Convention:
+    """A C function that returns its result, where Numba's would return a status."""
+
+    def return_value(self, builder: ir.IRBuilder, value: LLVMValue) -> None:
+        builder.ret(value)
 
 
-Unpack = Callable[[Code, Sequence[LLVMValue]], Sequence[LLVMValue]]
+class _Lower(lowering.Lower):  # type: ignore[misc]
+    call_conv = _Convention()
+
+    def __init__(
+        self, typed: frontend.TypedFunction, target: Target, symbol: str, words: int, unpack: Unpack
+    ) -> None:
+        self.typed, self.target, self.words, self.unpack = typed, target, words, unpack
+        description = funcdesc.FunctionDescriptor(
+            True, __name__, symbol, symbol, "", typed.types, types.int64, typed.signatures, (), ()
+        )
+        function = numba_ir.FunctionIR(typed.blocks, False, None, typed.blocks[0].loc, {}, 0, ())
+        super().__init__(_context(), _Library(), description, function)
+
+    def init(self) -> None:
+        self._singly_assigned_vars = self.typed.types.keys() - self.typed.mutable
+        self._blk_local_varmap: dict[str, LLVMValue] = {}
+        self.latest: dict[str, LLVMValue] = {}  # What the stack slots hold, if this block knows.
+
+    def setup_function(self, description: Any) -> None:
+        kind = ir.FunctionType(WORD, [WORD] * self.words)
+        self.function = ir.Function(self.module, kind, description.qualname)
+        self.function.attributes.add("nounwind")
+        self.builder = ir.IRBuilder(self.function.append_basic_block("entry"))
+        self.code = Code(self.builder, self.target)
+        for name in sorted(self.typed.mutable):
+            self.varmap[name] = self.builder.alloca(self.context.get_value_type(self.typeof(name)))
+
+    def extract_function_arguments(self) -> None:
+        self.fnargs = self.unpack(self.code, self.function.args)
+
+    def lower_block(self, block: Any) -> None:
+        """Numba would print each assignment, in case it has to report an error."""
+        self.latest.clear()
+        for statement in block.body[:-1]:
+            name = statement.target.name
+            self.storevar(self.lower_assign(self.typeof(name), statement), name)
+        self.loc = block.loc
+        self.lower_inst(block.terminator)
+
+    def lower_assign(self, kind: typing.NumbaType, statement: Any) -> LLVMValue:
+        value = statement.value
+        if isinstance(value, numba_ir.Expr):
+            return self.lower_call(kind, value)
+        if isinstance(value, numba_ir.Const) and callable(value.value):
+            return value.value
+        return super().lower_assign(kind, statement)
+
+    def lower_call(self, kind: typing.NumbaType, call: Any) -> LLVMValue:
+        signature, function = self.typed.signatures[call], self.loadvar(call.func.name)
+        args = [self.loadvar(x.name) for x in call.args]
+        if isinstance(function, Intrinsic):
+            return function.build(self.code, *map(typing.typed, signature.args, args))
+        given = (types.unliteral(self.typeof(x.name)) for x in call.args)
+        triples = zip(args, given, signature.args, strict=True)
+        args = [self.context.cast(self.builder, *triple) for triple in triples]
+        return _implementation(self.typeof(call.func.name), signature)(self.builder, args)
+
+    def loadvar(self, name: str) -> LLVMValue:
+        if name not in self.varmap:
+            return self._blk_local_varmap[name]
+        if name not in self.latest:
+            self.latest[name] = super().loadvar(name)
+        return self.latest[name]
+
+    def storevar(self, value: LLVMValue, name: str) -> None:
+        if name in self.varmap:
+            self.builder.store(value, self.varmap[name])
+        (self.latest if name in self.varmap else self._blk_local_varmap)[name] = value
 
 
 def lower_function(
-    function: Callable[..., Any],
+    tree: ast.FunctionDef,
     parameters: Sequence[typing.NumbaType],
+    scope: Mapping[str, Any],
     target: Target,
     symbol: str,
     words: int,
     unpack: Unpack = lambda code, words: words,
-) -> ir.Module:
-    """A module in which `symbol` is a C function that takes `words` words and returns one.
+) -> str:
+    """An LLVM module in which `symbol` is a C function that takes `words` words and returns one.
 
-    `unpack` turns those words into the arguments of `function`.
+    `scope` holds the function's globals, and `unpack` turns the words into its arguments.
     """
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.error_model, flags.nrt = "numpy", False
-    library, context = _Library(target), _context()
-    result = compiler.compile_extra(
-        context.typing_context,
-        context,
-        function,
-        tuple(parameters),
-        types.int64,
-        flags,
-        {},
-        library=library,
-        pipeline_class=_Pipeline,
-    )
-    (module,) = library.modules
-    inner = module.get_global(result.fndesc.mangled_name)
-    # Numba's own name holds a counter, which would make each dump differ from the last.
-    inner.name, inner.linkage = f"{symbol}_body", "internal"
-    inner.attributes.add("alwaysinline")
-    entry = cgutils.get_or_insert_function(module, ir.FunctionType(WORD, [WORD] * words), symbol)
-    entry.attributes.add("nounwind")
-    builder = ir.IRBuilder(entry.append_basic_block())
-    args = unpack(Code(builder, target), entry.args)
-    _, value = context.call_conv.call_function(builder, inner, types.int64, parameters, args)
-    builder.ret(value)
-    for variable in module.globals.values():
-        if variable.name.startswith("_ZN08NumbaEnv"):
-            variable.linkage = "internal"
-    return module
+    with global_compiler_lock, targetconfig.ConfigStack().enter(Flags()):
+        typed = frontend.translate(tree, parameters, scope, _resolve)
+        lower = _Lower(typed, target, symbol, words, unpack)
+        with _context().push_code_library(lower.library):
+            lower.lower_normal_function(lower.fndesc)
+    return str(lower.module)
 
 
-def _lower_kernel(source: str, symbol: str, target: Target) -> ir.Module:
+def lower_kernel(source: str, symbol: str, target: Target) -> str:
     """`symbol(arguments, sizes, begin, end, scratch)` returns the kernel's status.
 
     `arguments` points to a word for each buffer and scalar: an address, an int64 or a float64.
     """
-    function, kinds = typing.define(source, typing.namespace())
-    declared = list(function.__annotations__.values())
+    tree, declared = typing.parse(source)
 
     def unpack(code: Code, words: Sequence[LLVMValue]) -> list[LLVMValue]:
         b = code.b
@@ -155,50 +198,5 @@ def _lower_kernel(source: str, symbol: str, target: Target) -> ir.Module:
                 values.append(code.convert(Typed(word, I64), kind.element))
         return values
 
-    return lower_function(function, kinds, target, symbol, 5, unpack)
-
-
-@cache
-def _machine(target: Target) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.processor, target.features, opt=2, codemodel="jitdefault", jit=True
-    )
-
-
-def optimize(modules: Sequence[ir.Module], target: Target) -> llvm.ModuleRef:
-    """Links and optimises. Vectors are explicit, so LLVM's vectorisers stay off."""
-    machine = _machine(target)
-    # The modules use LLVM's global context. A private one could be collected before them, and
-    # they would then be freed twice.
-    linked, *others = (llvm.parse_assembly(str(module)) for module in modules)
-    for other in others:
-        linked.link_in(other)
-    linked.name, linked.triple = "flowjit", target.triple
-    linked.data_layout = str(machine.target_data)
-    linked.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
-    options.loop_unrolling = False
-    passes = llvm.create_pass_builder(machine, options)
-    manager = passes.getModulePassManager()
-    try:
-        manager.run(linked, passes)
-    finally:
-        # llvmlite's `close` resolves to an empty `_dispose` instead of this one, and leaks 90 KB.
-        llvm.newpassmanagers.NewPassManager._dispose(manager)
-        manager.detach()
-    return linked
-
-
-def kernel_module(source: str, symbol: str, target: Target) -> llvm.ModuleRef:
-    return optimize([_lower_kernel(source, symbol, target)], target)
-
-
-def assembly(module: llvm.ModuleRef, target: Target) -> str:
-    return str(_machine(target).emit_assembly(module))
-
-
-def object_code(module: llvm.ModuleRef, target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(module))
+    kinds = list(map(typing.parameter_type, declared))
+    return lower_function(tree, kinds, typing.namespace(), target, symbol, 5, unpack)

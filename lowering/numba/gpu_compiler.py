@@ -1,5 +1,6 @@
 """Compiles generated source with numba-cuda, which no other module imports. It needs no GPU."""
 
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -20,7 +21,9 @@ from numba.cuda.extending import register_model, typeof_impl
 from numba.cuda.typing import templates
 
 from flowjit.lowering.numba import typing
+from flowjit.lowering.numba.emit import FUNCTION_NAME
 from flowjit.lowering.numba.gpu_intrinsics import INTRINSICS, GpuCode
+from flowjit.lowering.numba.values import Intrinsic
 from flowjit.lowering.target import Target, find_target
 
 _ENTRY = "flowjit_entry"
@@ -45,21 +48,54 @@ class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
         return [passes]
 
 
+def _register(name: str, intrinsic: Intrinsic) -> Callable[..., Any]:
+    """A function whose calls compile to `intrinsic`.
+
+    This is what `numba.extending.intrinsic` does, but for any number of arguments, and without a
+    new registration for each signature.
+    """
+
+    def handle(*args: Any) -> None:
+        intrinsic(*args)
+
+    class Template(templates.AbstractTemplate):  # type: ignore[misc]
+        key = handle
+        prefer_literal = True
+
+        def generic(self, args: Sequence[typing.NumbaType], keywords: Any) -> Any:
+            return typing.signature(intrinsic, args, templates)
+
+    def lower(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+        code = GpuCode(builder, find_target("cuda:sm_80"))  # The IR is the same for every GPU.
+        result = intrinsic.build(code, *map(typing.typed, sig.args, args))
+        return context.get_dummy_value() if intrinsic.result == "none" else result
+
+    handle.__name__ = name
+    cudadecl.registry.register_global(handle, types.Function(Template))
+    cudaimpl.registry.lower(handle, types.VarArg(types.Any))(lower)
+    return handle
+
+
 @cache
 def _namespace() -> dict[str, Any]:
     typing.register_types(models, register_model, typeof_impl, cudaimpl.registry.lower_constant)
-    scope, any_gpu = typing.type_names(), find_target("cuda:sm_80")
-    scope["launch_bounds"] = lambda *bounds: bounds
-    frontend = templates, cudadecl.registry.register_global, cudaimpl.registry.lower
-    for name, intrinsic in INTRINSICS.items():
-        scope[name] = typing.register(name, intrinsic, frontend, lambda _, b: GpuCode(b, any_gpu))
-    return scope
+    scope = typing.type_names() | {"launch_bounds": lambda *bounds: bounds}
+    return scope | {name: _register(name, intrinsic) for name, intrinsic in INTRINSICS.items()}
+
+
+def _define(source: str) -> tuple[Any, list[typing.NumbaType]]:
+    """The function in generated source, and the types of its parameters."""
+    scope = dict(_namespace())
+    exec(compile(source, "<flowjit kernel>", "exec"), scope)
+    function = scope[FUNCTION_NAME]
+    declared = [kind for name, kind in function.__annotations__.items() if name != "return"]
+    return function, list(map(typing.parameter_type, declared))
 
 
 @lru_cache(4)
 def llvm_text(source: str) -> str:
     """The kernel as NVVM IR, which is the same for every GPU."""
-    function, kinds = typing.define(source, _namespace())
+    function, kinds = _define(source)
     flags = compiler.CUDAFlags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.error_model, flags.compute_capability = "numpy", (8, 0)

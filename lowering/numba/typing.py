@@ -1,6 +1,7 @@
-"""Registers our vector and pointer types and our intrinsics with Numba."""
+"""Our vector and pointer types in Numba, and the types that our intrinsics return."""
 
-from collections.abc import Callable, Sequence
+import ast
+from collections.abc import Sequence
 from functools import cache
 from math import inf, nan
 from typing import Any
@@ -8,13 +9,12 @@ from typing import Any
 from numba.core import types
 from numba.core.imputils import lower_constant
 from numba.core.typing import templates
-from numba.extending import lower_builtin, models, register_model, typeof_impl
+from numba.extending import models, register_model, typeof_impl
 
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BOOL, F64, I64, U8, DType
 from flowjit.lowering.numba import arithmetic, memory
-from flowjit.lowering.numba.emit import FUNCTION_NAME
-from flowjit.lowering.numba.values import BYTES, Code, Intrinsic, Typed, common_type, llvm_type
+from flowjit.lowering.numba.values import BYTES, Intrinsic, Typed, common_type, llvm_type
 
 NumbaType = Any
 
@@ -86,41 +86,14 @@ def _result_type(intrinsic: Intrinsic, args: Sequence[NumbaType]) -> NumbaType:
     return value_type(BOOL if intrinsic.result == "mask" else dtype, lanes)
 
 
-def _cpu_code(context: Any, builder: Any) -> Code:
-    return Code(builder, context.active_code_library.target)
+def signature(intrinsic: Intrinsic, args: Sequence[NumbaType], module: Any = templates) -> Any:
+    """numba-cuda has its own `module` of templates."""
+    return module.signature(_result_type(intrinsic, args), *args)
 
 
-def register(
-    name: str,
-    intrinsic: Intrinsic,
-    frontend: tuple[Any, Any, Any] = (templates, templates.infer_global, lower_builtin),
-    code_for: Callable[[Any, Any], Code] = _cpu_code,
-) -> Callable[..., Any]:
-    """A function whose calls compile to `intrinsic`. numba-cuda has its own `frontend`.
-
-    This is what `numba.extending.intrinsic` does, but for any number of arguments, and without a
-    new registration for each signature.
-    """
-    module, register_typing, register_lowering = frontend
-
-    def handle(*args: Any) -> None:
-        raise NotImplementedError(f"{name} exists in compiled code only")
-
-    class Template(module.AbstractTemplate):  # type: ignore[misc, name-defined]
-        key = handle
-        prefer_literal = True
-
-        def generic(self, args: Sequence[NumbaType], keywords: Any) -> Any:
-            return module.signature(_result_type(intrinsic, args), *args)
-
-    def lower(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-        result = intrinsic.build(code_for(context, builder), *map(typed, sig.args, args))
-        return context.get_dummy_value() if intrinsic.result == "none" else result
-
-    handle.__name__ = name
-    register_typing(handle, types.Function(Template))
-    register_lowering(handle, types.VarArg(types.Any))(lower)
-    return handle
+def register(name: str, intrinsic: Intrinsic) -> Any:
+    """What source calls as `name`. On a CPU that is the intrinsic itself."""
+    return intrinsic
 
 
 def type_names() -> dict[str, Any]:
@@ -136,14 +109,16 @@ def type_names() -> dict[str, Any]:
 @cache
 def namespace() -> dict[str, Any]:
     """The globals of generated source for a CPU."""
-    intrinsics = arithmetic.INTRINSICS | memory.INTRINSICS
-    return type_names() | {name: register(name, x) for name, x in intrinsics.items()}
+    return type_names() | arithmetic.INTRINSICS | memory.INTRINSICS
 
 
-def define(source: str, scope: dict[str, Any]) -> tuple[Any, list[NumbaType]]:
-    """The function in generated source, and the types of its parameters."""
-    scope = dict(scope)
-    exec(compile(source, "<flowjit kernel>", "exec"), scope)
-    function = scope[FUNCTION_NAME]
-    declared = [kind for name, kind in function.__annotations__.items() if name != "return"]
-    return function, [x if isinstance(x, Pointer) else value_type(x.element) for x in declared]
+def parameter_type(declared: NumbaType) -> NumbaType:
+    return declared if isinstance(declared, Pointer) else value_type(declared.element)
+
+
+def parse(source: str) -> tuple[ast.FunctionDef, list[NumbaType]]:
+    """The function in generated source, and its parameters' annotations."""
+    (tree,) = ast.parse(source).body
+    assert isinstance(tree, ast.FunctionDef)
+    annotations = ", ".join(ast.unparse(x.annotation) for x in tree.args.args if x.annotation)
+    return tree, eval(f"[{annotations}]", dict(namespace()))

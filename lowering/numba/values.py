@@ -1,10 +1,11 @@
 """LLVM values that know their IR type, and the builder with which intrinsics emit LLVM IR."""
 
+from array import array
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from flowjit.ir.dtypes import BOOL, F16, F32, F64, I32, I64, DType
 from flowjit.lowering.target import Target
@@ -40,16 +41,26 @@ class Intrinsic(NamedTuple):
     result: Result
     build: Callable[..., LLVMValue]
 
+    def __call__(self, *args: Any) -> Any:
+        raise NotImplementedError("an intrinsic exists in compiled code only")
 
+
+@cache  # llvmlite keeps the text of each instance.
 def vector_of(element: ir.Type, lanes: int) -> ir.Type:
     return element if lanes == 1 else ir.VectorType(element, lanes)
 
 
+@cache
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
     """Halves are integers, because Numba has no type for them and LLVM's casts are unsafe."""
     if dtype in (F32, F64):
         return vector_of(ir.FloatType() if dtype is F32 else ir.DoubleType(), lanes)
     return vector_of(ir.IntType(1 if dtype is BOOL else dtype.bits), lanes)
+
+
+@cache
+def _zeros(lanes: int) -> LLVMValue:
+    return llvm_type(I32, lanes)(None)
 
 
 def _suffix(kind: ir.Type) -> str:
@@ -58,9 +69,23 @@ def _suffix(kind: ir.Type) -> str:
     return "p0" if isinstance(kind, ir.PointerType) else str(kind.intrinsic_name)
 
 
+def _is_exact(number: object, dtype: DType) -> bool:
+    """Whether a literal is also a constant of this type, and so needs no instruction to cast it."""
+    if type(number) is float:
+        return dtype is F32 and number == array("f", [number])[0]
+    return type(number) is int and dtype.kind == "int" and abs(number) < 2 ** (dtype.bits - 1)
+
+
 def common_type(operands: Sequence[Typed]) -> tuple[DType, int]:
     dtype = next((x.dtype for x in operands if not x.weak), operands[-1].dtype)
     return dtype, max(x.lanes for x in operands)
+
+
+class _Splat(ir.FormattedConstant):  # type: ignore[misc]
+    """A constant vector of equal lanes. llvmlite would spell out each lane."""
+
+    def __init__(self, kind: ir.VectorType, lane: LLVMValue) -> None:
+        self.type, self.constant = kind, f"splat ({lane})"
 
 
 class Code:
@@ -71,8 +96,9 @@ class Code:
         self.target = target
 
     def call(self, name: str, result: ir.Type, *args: LLVMValue) -> LLVMValue:
-        kind = ir.FunctionType(result, [arg.type for arg in args])
-        return self.b.call(cgutils.get_or_insert_function(self.b.module, kind, name), args)
+        if name not in self.b.module.globals:
+            ir.Function(self.b.module, ir.FunctionType(result, [arg.type for arg in args]), name)
+        return self.b.call(self.b.module.globals[name], args)
 
     def llvm(
         self, name: str, over: Sequence[ir.Type], result: ir.Type, *args: LLVMValue
@@ -87,9 +113,12 @@ class Code:
     def splat(self, value: LLVMValue, lanes: int) -> LLVMValue:
         if lanes == 1 or isinstance(value.type, ir.VectorType):
             return value
-        empty = ir.VectorType(value.type, lanes)(ir.Undefined)
+        kind = vector_of(value.type, lanes)
+        if isinstance(value, ir.Constant) and not self.target.is_gpu:  # NVVM lacks this syntax.
+            return _Splat(kind, value)
+        empty = kind(ir.Undefined)
         first = self.b.insert_element(empty, value, WORD(0))
-        return self.b.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), lanes)(None))
+        return self.b.shuffle_vector(first, empty, _zeros(lanes))
 
     def negate(self, value: LLVMValue) -> LLVMValue:
         return self.b.fneg(value)
@@ -123,6 +152,8 @@ class Code:
         b, source, value, wanted = self.b, x.dtype, x.value, llvm_type(dtype, x.lanes)
         if source is dtype:
             return value
+        if x.weak and isinstance(value, ir.Constant) and _is_exact(value.constant, dtype):
+            return wanted(value.constant)
         if dtype is BOOL:
             compare = b.fcmp_unordered if source.kind == "float" else b.icmp_unsigned
             return compare("!=", value, value.type(None))
