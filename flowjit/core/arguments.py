@@ -6,6 +6,7 @@ import operator
 import re
 import reprlib
 from collections.abc import Sequence
+from functools import partial
 from math import inf, isfinite
 from typing import Any, TypedDict
 
@@ -19,6 +20,7 @@ from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, DType
 from flowjit.runtime.array import MAX_DIMENSIONS, Shape
 
+_SEQUENCES = (tuple, list)  # `tuple | list` would build a union at each call.
 NUMPY_NAMES = {"x": "input", "axis": "dim", "keepdims": "keepdim"}
 # The mantissa bits, and the greatest exponent.
 FLOAT_FORMATS = {F16: (10, 15), BF16: (7, 127), F32: (23, 127), F64: (52, 1023)}
@@ -117,7 +119,7 @@ def tensor(op: str, name: str, value: object) -> Tensor:
 
 
 def flag(op: str, name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if type(value) is not bool and not isinstance(value, np.bool_):
         raise wrong_type(op, name, "a bool", value)
     return bool(value)
 
@@ -168,11 +170,14 @@ def one_for_each(name: str, given: Any, count: int, what: str = "dimensions") ->
 
 def integers(op: str, name: str, values: Any) -> tuple[int, ...]:
     """Accepts one int, or a tuple or list of ints."""
-    if not isinstance(values, tuple | list):
+    if not isinstance(values, _SEQUENCES):
         return (integer(op, name, values),)
     if len(values) > MAX_DIMENSIONS:
         raise InvalidError(f"{op}: {name} has {len(values)} entries; the limit is {MAX_DIMENSIONS}")
-    return tuple([x if type(x) is int else integer(op, name, x) for x in values])
+    for value in values:
+        if type(value) is not int:
+            return tuple(map(partial(integer, op, name), values))
+    return tuple(values)
 
 
 def variadic_integers(op: str, name: str, given: Sequence[Any], named: Any = None) -> Shape:
@@ -197,14 +202,14 @@ def out_of_range(name: str, dim: int, rank: int) -> DimensionError:
 
 def dimension(op: str, dim: Any, rank: int, name: str = "dim") -> int:
     """Wraps a negative `dim`, and checks its range. A 0-d tensor accepts 0 and -1."""
-    number, limit = integer(op, name, dim), rank or 1
+    number, limit = dim if type(dim) is int else integer(op, name, dim), rank or 1
     if not -limit <= number < limit:
         raise out_of_range(f"{op}: {name}", number, limit)
     return number % limit
 
 
 def dimensions(op: str, dims: Sequence[int], rank: int) -> tuple[int, ...]:
-    wrapped = tuple(dimension(op, dim, rank) for dim in dims)
+    wrapped = tuple([dimension(op, dim, rank) for dim in dims])
     if len(set(wrapped)) != len(wrapped):
         raise InvalidError(f"{op}: dim {list(dims)} names a dimension more than once")
     return wrapped
@@ -221,6 +226,8 @@ def dtype(op: str, value: object, default: DType) -> DType:
 
 
 def as_number(value: object) -> Number | None:
+    if type(value) is float or type(value) is int:
+        return value
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):

@@ -7,11 +7,10 @@ any error. So the op's body needs only the checks that are its own.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import cache, partial, wraps
 from inspect import Parameter, signature
-from operator import contains
 from types import NoneType
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from flowjit.core import arguments, promotion
 from flowjit.core.decorators import F
@@ -38,8 +37,8 @@ def _tensors(op: str, name: str, value: object) -> tuple[Tensor, ...]:
     return tuple(value)
 
 
-# For each annotation: its check, and the types that pass it unchanged. Most calls have no other
-# types, and skip the checks.
+# For each annotation: its check, and the types that pass it unchanged whatever their values.
+# Subclasses of `Tensor` count as `Tensor`.
 _CHECKS: dict[str, tuple[Check, set[type]]] = {
     "Tensor": (arguments.tensor, {Tensor}),
     "Tensors": (_tensors, set()),
@@ -52,16 +51,21 @@ _CHECKS: dict[str, tuple[Check, set[type]]] = {
     "str": (arguments.string, {str}),
     "DType": (lambda op, name, value: arguments.dtype(op, value, BOOL), {DType}),
 }
+_MAX_SIGNATURES = 256  # A variadic op has one for each number of arguments.
 _UNCHECKED = (
     *("Any", "object", "list[Any]", "Iterable[Tensor]", "Source", "Unpack[Options]"),
     *("ReduceOp", "timedelta"),
 )
 
 
+def _unchecked(op: str, name: str, value: Any) -> Any:
+    return value
+
+
 def _check_for(parameter: Parameter) -> tuple[Check, set[type]]:
     kind = str(parameter.annotation).removesuffix(" | None")
     if kind in _UNCHECKED:
-        return lambda op, name, value: value, {Tensor, bool, int, float, tuple, list, str, NoneType}
+        return _unchecked, set()
     if kind not in _CHECKS:
         raise TypeError(
             f"no check is known for '{parameter}': use one of {', '.join(_CHECKS)} or Any, under "
@@ -73,36 +77,42 @@ def _check_for(parameter: Parameter) -> tuple[Check, set[type]]:
     return lambda op, name, x: None if x is None else check(op, name, x), plain | {NoneType}
 
 
+class _Step(NamedTuple):
+    """An argument that must be checked or renamed at every call."""
+
+    given: Any  # Its position, or the keyword as it was written.
+    name: str
+    check: Check
+
+
 class _Checker:
+    """Decides from the types of a call's arguments, and its keywords, which need any work."""
+
     def __init__(self, op: str, function: Callable[..., Any]) -> None:
         self.op, parameters = op, signature(function).parameters.values()
-        found = {x.name: _check_for(x) for x in parameters}
-        self.named = {name: check for name, (check, _) in found.items()}
-        self.positional = [
-            (x.name, self.named[x.name]) for x in parameters if x.kind < x.VAR_POSITIONAL
-        ]
-        self.rest = [(x.name, self.named[x.name]) for x in parameters if x.kind is x.VAR_POSITIONAL]
-        self.plain = [found[x.name][1] for x in parameters if x.kind <= x.VAR_POSITIONAL]
+        self.named = {x.name: _check_for(x) for x in parameters}
+        self.positional = [x.name for x in parameters if x.kind < x.VAR_POSITIONAL]
+        self.rest = [x.name for x in parameters if x.kind is x.VAR_POSITIONAL]
 
-    def args(self, given: tuple[Any, ...]) -> Sequence[Any]:
-        if len(given) <= len(self.plain) and all(map(contains, self.plain, map(type, given))):
-            return given
-        op, checks = self.op, self.positional
-        if len(given) > len(checks):
-            checks = checks + self.rest * (len(given) - len(checks))
-        if len(given) > len(checks):
-            raise TypeError(f"{op}: takes {len(checks)} positional arguments, not {len(given)}")
-        return [check(op, name, x) for (name, check), x in zip(checks, given, strict=False)]
+    def _own_name(self, written: str) -> str:
+        name = written if written in self.named else arguments.NUMPY_NAMES.get(written, written)
+        is_first = name == "input" and name not in self.named and self.positional
+        return self.positional[0] if is_first else name
 
-    def keywords(self, given: dict[str, Any]) -> dict[str, Any]:
-        found = {}
-        for written, value in given.items():
-            name = written if written in self.named else arguments.NUMPY_NAMES.get(written, written)
-            if name == "input" and name not in self.named and self.positional:
-                name = self.positional[0][0]
-            if name in found:
-                raise TypeError(f"{self.op}: two of {list(given)} name the same argument")
-            found[name] = self.named[name](self.op, name, value) if name in self.named else value
+    def steps(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[_Step]:
+        names = self.positional + self.rest * (len(args) - len(self.positional))
+        if len(args) > len(names):
+            raise TypeError(f"{self.op}: takes {len(names)} positional arguments, not {len(args)}")
+        keywords = list(map(self._own_name, kwargs))
+        if len(set(keywords)) < len(keywords):
+            raise TypeError(f"{self.op}: two of {list(kwargs)} name the same argument")
+        found, values = [], [*enumerate(args), *kwargs.items()]
+        for name, (given, value) in zip(names[: len(args)] + keywords, values, strict=True):
+            check, plain = self.named.get(name) or (_unchecked, set())
+            is_renamed = isinstance(given, str) and given != name
+            kind = Tensor if isinstance(value, Tensor) else type(value)
+            if is_renamed or (kind not in plain and check is not _unchecked):
+                found.append(_Step(given, name, check))
         return found
 
 
@@ -136,21 +146,35 @@ def checked(function: F, name: str = "", out_form: bool = False) -> F:
     """
     if name:
         function.__name__ = function.__qualname__ = name
-    op, checker = function.__name__, None
+    op = function.__name__
     takes_out = out_form and "options" not in function.__annotations__
+    checker = cache(partial(_Checker, op, function))  # Made lazily, to keep start-up short.
+    steps_for: dict[tuple[Any, ...], list[_Step]] = {}
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        nonlocal checker
-        checker = checker or _Checker(op, function)  # Made lazily, to keep start-up short.
-        out = kwargs.pop("out", None) if kwargs and takes_out else None
-        if out is not None and "dtype" in checker.named and _is_wider(out, args):
-            kwargs["dtype"] = kwargs.get("dtype") or out.dtype
+        out = None
+        if kwargs:
+            out = kwargs.pop("out", None) if takes_out else None
+            if out is not None and "dtype" in checker().named and _is_wider(out, args):
+                kwargs["dtype"] = kwargs.get("dtype") or out.dtype
+            key = (*map(type, args), *kwargs, *map(type, kwargs.values()))
+        else:
+            key = tuple(map(type, args))
         try:
-            if kwargs:
-                result = function(*checker.args(args), **checker.keywords(kwargs))
-            else:
-                result = function(*checker.args(args))
+            if (steps := steps_for.get(key)) is None:
+                if len(steps_for) >= _MAX_SIGNATURES:
+                    steps_for.clear()
+                steps = steps_for[key] = checker().steps(args, kwargs)
+            values: Any = args
+            if steps:
+                values = list(args)
+                for given, name, check in steps:
+                    if type(given) is int:
+                        values[given] = check(op, name, args[given])
+                    else:
+                        kwargs[name] = check(op, name, kwargs.pop(given))
+            result = function(*values, **kwargs) if kwargs else function(*values)
         except OP_ERRORS as error:
             set_op_name(error, op)
             raise

@@ -45,11 +45,12 @@ class _List(_Container):
         return iter(self._entries.values())
 
     def _name_at(self, index: int) -> str:
-        if not -len(self) <= index < len(self):
+        names = list(self._entries)
+        if not -len(names) <= index < len(names):
             raise IndexError(
-                f"{type(self).__name__}: index {index} is out of range for {len(self)}"
+                f"{type(self).__name__}: index {index} is out of range for {len(names)}"
             )
-        return list(self._entries)[index]
+        return names[index]
 
     def _renumber(self, items: list[Any]) -> None:
         self._entries.clear()

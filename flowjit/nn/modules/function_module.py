@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from inspect import Parameter, Signature, signature
+from itertools import takewhile
 from typing import Any, ClassVar
 
 from flowjit.core.tensor import Tensor
 from flowjit.nn.modules.module import Module
+
+
+def _settings_of(module: Module, names: list[str]) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in names}
 
 
 class FunctionModule(Module):
@@ -16,20 +21,24 @@ class FunctionModule(Module):
     The constructor takes the rest, or only those that `order` lists, in that order.
     """
 
-    _function: ClassVar[Callable[..., Any]]
     _settings: ClassVar[Signature]
-    _has_mode: ClassVar[bool]
+    # The function, its number of inputs, the settings that can follow those, and the others.
+    _passing: ClassVar[tuple[Callable[..., Any], int, list[str], list[str]]]
 
     def __init_subclass__(cls, of: Any = None, inputs: int = 1, order: str = "") -> None:
         if of is None:
             return  # A user's own subclass.
         found = dict(list(signature(of).parameters.items())[inputs:])
-        cls._has_mode = found.pop("training", None) is not None
+        leading = [x.name for x in found.values() if x.kind is x.POSITIONAL_OR_KEYWORD]
+        has_mode = found.pop("training", None) is not None
         settings = [
             found[name].replace(kind=found[name].POSITIONAL_OR_KEYWORD) for name in order.split()
         ]
-        cls._function, cls.__doc__ = staticmethod(of), (of.__doc__ or "").partition("\n\n")[0]
+        cls.__doc__ = (of.__doc__ or "").partition("\n\n")[0]
         cls._settings = Signature(settings or list(found.values()))
+        names = [*cls._settings.parameters, *["training"] * has_mode]
+        leading = list(takewhile(names.__contains__, leading))
+        cls._passing = of, inputs, leading, [name for name in names if name not in leading]
 
         def initialise(self: FunctionModule, *args: Any, **kwargs: Any) -> None:
             super(cls, self).__init__(*args, **kwargs)
@@ -55,10 +64,14 @@ class FunctionModule(Module):
             self.stride = self.kernel_size
 
     def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
-        settings = {name: getattr(self, name) for name in self._settings.parameters}
-        if self._has_mode:
-            settings["training"] = self.training
-        return type(self)._function(*inputs, **named, **settings)
+        function, count, leading, others = self._passing
+        if named or len(inputs) != count:
+            leading, others = [], leading + others
+        for name in leading:
+            inputs += (getattr(self, name),)
+        if others:
+            return function(*inputs, **named, **_settings_of(self, others))
+        return function(*inputs, **named) if named else function(*inputs)
 
     def extra_repr(self) -> str:
         listed = [name for name in self._settings.parameters if name not in self._buffers]

@@ -120,7 +120,10 @@ class Hooked:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.__hooks:
-            return self.forward(*args, **kwargs)
+            return self.forward(*args, **kwargs) if kwargs else self.forward(*args)
+        return self.__call_with_hooks(args, kwargs)
+
+    def __call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         entries = list(self.__hooks.values())
         for entry in (x for x in entries if x.when == "before forward"):
             if entry.with_kwargs:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 from flowjit.core import arguments
@@ -12,18 +12,17 @@ from flowjit.core.grad_mode import no_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BF16, F16, F32, F64, DType
 from flowjit.nn.modules.hooks import Hooked
+from flowjit.nn.modules.members import TABLES, Members
 from flowjit.nn.modules.state_dict import Stateful
 from flowjit.ops.nn.gradients import clear_gradients
 from flowjit.ops.parameter import Parameter
-
-_TABLES = ("_parameters", "_buffers", "_modules")
 
 
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-class Module(Hooked, Stateful):
+class Module(Members, Hooked, Stateful):
     """A subclass defines `forward`. Parameters and modules that it assigns are registered.
 
     >>> class Scale(flow.nn.Module):
@@ -42,7 +41,7 @@ class Module(Hooked, Stateful):
 
     def __init__(self) -> None:
         super().__init__()
-        vars(self).update({table: {} for table in _TABLES})
+        vars(self).update({table: {} for table in TABLES})
         vars(self).update(training=True, _non_persistent_buffers_set=set())
 
     def __register(self, table: str, name: str, value: Any, kind: type) -> None:
@@ -70,19 +69,12 @@ class Module(Hooked, Stateful):
 
     register_module = add_module
 
-    def __getattr__(self, name: str) -> Any:
-        own = self.__dict__
-        for table in _TABLES if "_modules" in own else ():
-            if name in own[table]:
-                return own[table][name]
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
     def __setattr__(self, name: str, value: Any) -> None:
         own = vars(self)
         for table, kind in (("_parameters", Parameter), ("_modules", Module)):
             if isinstance(value, kind) or name in own.get(table, ()):
                 if isinstance(value, kind):
-                    for other in (own, *(own.get(x, {}) for x in _TABLES if x != table)):
+                    for other in (own, *(own.get(x, {}) for x in TABLES if x != table)):
                         other.pop(name, None)
                 return self.__register(table, name, value, kind)
         if name in own.get("_buffers", ()):
@@ -91,15 +83,11 @@ class Module(Hooked, Stateful):
 
     def __delattr__(self, name: str) -> None:
         self._non_persistent_buffers_set.discard(name)
-        for table in _TABLES:
+        for table in TABLES:
             if name in vars(self)[table]:
                 del vars(self)[table][name]
                 return
         object.__delattr__(self, name)
-
-    def __dir__(self) -> list[str]:
-        registered = [name for table in _TABLES for name in vars(self)[table]]
-        return sorted(x for x in [*super().__dir__(), *registered] if x.isidentifier())
 
     def named_modules(
         self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
@@ -140,7 +128,28 @@ class Module(Hooked, Stateful):
         return self.__members("_buffers", prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
-        return (x for _, x in self.named_parameters(recurse=recurse))
+        found = self.__all_parameters() if recurse else None
+        yield from found or (x for _, x in self.named_parameters(recurse=recurse))
+
+    def __all_parameters(self) -> Iterable[Parameter] | None:
+        """A walk that builds no names. It returns None if it would skip a subclass's method."""
+        if type(self).named_parameters is not Module.named_parameters:
+            return None
+        found, seen, pending, usual = {}, set(), [self], Module.named_modules
+        while pending:
+            module = pending.pop()
+            if module is None or id(module) in seen:
+                continue
+            if type(module).named_modules is not usual:
+                return None
+            seen.add(id(module))
+            own = module.__dict__
+            for parameter in own["_parameters"].values():
+                if parameter is not None:
+                    found[id(parameter)] = parameter
+            if children := own["_modules"]:
+                pending += reversed(children.values())
+        return found.values()
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (x for _, x in self.named_buffers(recurse=recurse))
