@@ -7,6 +7,7 @@ from typing import Any
 from weakref import ref
 
 from flowjit.autograd import engine
+from flowjit.autograd.accumulate import accumulate
 from flowjit.core import arguments, autograd_graph, rollback
 from flowjit.core.autograd_graph import edge_of, requires_grad
 from flowjit.core.basic_ops import filled, zeros
@@ -69,7 +70,6 @@ def _run(
     return engine.run_backward(edges, grads, wanted, retain, create)
 
 
-@engine.accumulating_grads()
 def backward(
     tensors: Tensors,
     grad_tensors: GradOutputs = None,
@@ -79,14 +79,24 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Adds the gradient of `tensors` to the `.grad` of each leaf, or of each of `inputs`."""
+    engine.accumulating(_backward, tensors, grad_tensors, retain_graph, create_graph, inputs)
+
+
+def _backward(
+    tensors: Tensors, grads: GradOutputs, retain: bool | None, create: bool, inputs: Tensors | None
+) -> None:
     if inputs is None:
-        _run("backward", tensors, grad_tensors, None, retain_graph, create_graph)
+        _run("backward", tensors, grads, None, retain, create)
         return
     chosen = {edge_of(x): x for x in _differentiable_tensors("backward", "inputs", inputs)}
-    found = _run("backward", tensors, grad_tensors, list(chosen), retain_graph, create_graph)
-    with set_grad_enabled(create_graph):
+    found = _run("backward", tensors, grads, list(chosen), retain, create)
+    with set_grad_enabled(create):
         for edge, gradient in found.items():
-            engine.accumulate(chosen[edge], gradient)
+            accumulate(chosen[edge], gradient)
+
+
+def _is_permuted(grad: Tensor) -> bool:
+    return not grad._layout.contiguous and 0 not in grad._layout.strides
 
 
 def grad(
@@ -116,7 +126,7 @@ def grad(
                 f"autograd.grad: element {number} of inputs has not been used in the graph; "
                 "pass allow_unused=True to get None for it"
             )
-        elif target in found and tensor.is_contiguous() and 0 not in found[target].stride():
+        elif target in found and tensor._layout.contiguous and _is_permuted(found[target]):
             # PyTorch's rules often happen to keep this order, and programs then call `view(-1)`.
             with set_grad_enabled(create_graph):
                 found[target] = found[target].contiguous()
@@ -156,8 +166,8 @@ def detach_(self: Tensor) -> Tensor:
 @public("property")
 def grad_fn(self: Tensor) -> Node | None:
     """The autograd node of the op that made this tensor, or None for a leaf."""
-    node = edge_of(self).node if requires_grad(self) else None
-    return node if node is not None and node.plan is not LEAF else None
+    node = edge_of(self)[0] if requires_grad(self) else None
+    return node if node is not None and node.template is not LEAF else None
 
 
 @public("method")
@@ -186,14 +196,15 @@ def _require_edge(op: str, tensor: Tensor) -> Edge:
 @public("method")
 def retain_grad(self: Tensor) -> None:
     """Makes backward fill this tensor's `.grad`, although it is not a leaf."""
-    node, output = _require_edge("retain_grad", self)
-    node.retains[output] = ref(self)
+    autograd_graph.retain(_require_edge("retain_grad", self), ref(self))
 
 
 @public("method")
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Backward calls `hook` with this tensor's gradient. A tensor that it returns replaces that."""
     node, output = _require_edge("register_hook", self)
+    if node.hooks is None:
+        node.hooks = {}
     return RemovableHandle(node.hooks, (output, arguments.function("register_hook", "hook", hook)))
 
 
@@ -212,7 +223,7 @@ def register_post_accumulate_grad_hook(
 ) -> RemovableHandle:
     """Backward calls `hook` with this leaf, once it has added to its `.grad`."""
     op = "register_post_accumulate_grad_hook"
-    if _require_edge(op, self).node.plan is not LEAF:
+    if _require_edge(op, self)[0].template is not LEAF:
         raise RuntimeError(f"{op}: the tensor is not a leaf")
     return add_post_accumulate_hook(self, arguments.function(op, "hook", hook), last=False)
 
@@ -262,8 +273,8 @@ def _set_data(self: Tensor, source: Tensor) -> None:
     rebind(self, arguments.tensor("data", "the value", source))
     if edge is not None:
         autograd_graph.attach(self, edge)
-        if edge.node.plan is LEAF:
-            edge.node.outputs = [self._layout]
+        if edge[0].template is LEAF:
+            edge[0].outputs = (self._layout,)
 
 
 add_methods(

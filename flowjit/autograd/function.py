@@ -8,9 +8,9 @@ from itertools import compress, count
 from typing import Any
 
 from flowjit.core import arguments, autograd_graph
-from flowjit.core.autograd_graph import Gradients, SavedTensor, detached, requires_grad
+from flowjit.core.autograd_graph import Gradients, detached, requires_grad, save
 from flowjit.core.grad_mode import mode, no_grad
-from flowjit.core.node import AliasGuard, Edge, Node
+from flowjit.core.node import AliasGuard, Node
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ops.creation import zeros
@@ -29,7 +29,6 @@ class FunctionCtx:
         self._constant: tuple[Tensor, ...] = ()
         self._materialize = True
         self._running: Node | None = None
-        self._saved_count = 0  # With the Nones, which the node leaves out.
         self._output_is_tensor: list[bool] = []
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
@@ -53,8 +52,7 @@ class FunctionCtx:
     def saved_tensors(self) -> tuple[Any, ...]:
         if self._running is None:
             raise RuntimeError("saved_tensors can be read only in backward")
-        saved = autograd_graph.unpack_saved(self._running, with_graph=True)
-        return tuple(map(saved.get, range(self._saved_count)))
+        return autograd_graph.unpack_saved(self._running, with_graph=True)
 
 
 def _among(tensor: object, others: Sequence[object]) -> bool:
@@ -107,7 +105,8 @@ class Function:
         node = None
         if any(ctx.needs_input_grad):
             plan = _VJP.save_plan(cls.__name__, (False, False, *ctx.needs_input_grad))
-            node = autograd_graph.make_node(cls.__name__, plan, (cls, ctx, *args))
+            template = autograd_graph.make_template(cls.__name__, plan, (cls, ctx, *args))
+            node = autograd_graph.make_node(template, (cls, ctx, *args))
         with no_grad():
             if takes_ctx:
                 returned = cls.forward(ctx, *args)
@@ -125,31 +124,29 @@ class Function:
 
 def _attach_outputs(node: Node, ctx: FunctionCtx, args: Sequence[Any], outputs: list[Any]) -> None:
     """Makes `node` their grad_fn. One that must keep its own edge is replaced by an alias."""
+    label = node.template.label
     if not all(_among(x, outputs) and _among(x, args) for x in ctx._dirty):
-        raise RuntimeError(f"{node.label}: a dirty tensor must be an input, and be returned")
+        raise RuntimeError(f"{label}: a dirty tensor must be an input, and be returned")
     ctx._output_is_tensor = [isinstance(x, Tensor) for x in outputs]
     positions = list(compress(count(), ctx._output_is_tensor))
-    node.outputs = [outputs[k]._layout for k in positions]
+    node.outputs = tuple(outputs[k]._layout for k in positions)
     numbers: dict[int, int] = {}
     for number, position in enumerate(positions):
         output = outputs[position]
         if not output.is_floating_point() or _among(output, ctx._constant):
             outputs[position] = detached(output) if requires_grad(output) else output
         elif _among(output, ctx._dirty):
-            autograd_graph.check_write(node.label, output)
-            autograd_graph.rebase_history(output, Edge(node, number))
+            autograd_graph.check_write(label, output)
+            autograd_graph.rebase_history(output, (node, number))
             numbers[id(output)] = number
         else:
             # It may be an input, a view or a tensor from elsewhere, whose own edge must stay.
-            outputs[position] = autograd_graph.attach(detached(output), Edge(node, number))
+            outputs[position] = autograd_graph.attach(detached(output), (node, number))
             if _shares_memory(output, [*args, *outputs[:position], *outputs[position + 1 :]]):
-                outputs[position]._alias_guard = AliasGuard(node.label, output._storage.version)
+                outputs[position]._alias_guard = AliasGuard(label, output._storage.version)
             if not _among(output, args):
                 numbers.setdefault(id(output), number)
-    node.saved = {
-        k: SavedTensor(x, numbers.get(id(x))) for k, x in enumerate(ctx._to_save) if x is not None
-    }
-    ctx._saved_count = len(ctx._to_save)
+    node.saved = tuple(save(x, numbers.get(id(x))) for x in ctx._to_save)
     ctx._to_save = ctx._dirty = ctx._constant = ()
 
 
@@ -168,7 +165,7 @@ def _call_backward(
     finally:
         ctx._running = None
     results = list(returned) if isinstance(returned, tuple) else [returned]
-    name, inputs = f"{node.label}.backward", len(node.edges)
+    name, inputs = f"{node.template.label}.backward", len(node.edges)
     if len(results) < inputs or any(x is not None for x in results[inputs:]):
         raise RuntimeError(f"{name} returned {len(results)} gradients for {inputs} inputs")
     for result in results:

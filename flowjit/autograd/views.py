@@ -7,23 +7,52 @@ from math import prod
 
 from flowjit.core.autograd_graph import AS_STRIDED, COPY_SLICES
 from flowjit.core.basic_ops import filled, zeros
+from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.node import ViewGeometry
 from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Vjp
 from flowjit.ops.creation import arange
 
-
-def _view(flat: Tensor, span: range, at: ViewGeometry) -> Tensor:
-    return flat.as_strided(at.shape, at.strides, at.offset - span.start)
+Span = tuple[int, int]  # The first memory location, and the one after the last.
 
 
-def _scatter_add(values: Tensor, span: range, at: ViewGeometry) -> Tensor:
+def _view(flat: Tensor, span: Span, at: ViewGeometry) -> Tensor:
+    """`flat` is a contiguous vector over `span`."""
+    return flat.as_strided(at.shape, at.strides, flat.storage_offset() + at.offset - span[0])
+
+
+def _covering(one: ViewGeometry, other: ViewGeometry) -> Span:
+    spans = one.span(), other.span()
+    return min(x.start for x in spans), max(x.stop for x in spans)
+
+
+@custom_vjp(
+    "as_strided_scatter",
+    Vjp("values span at", values=lambda grad, span, at: _view(grad.contiguous(), span, at)),
+)
+def _scatter_add(values: Tensor, span: Span, at: ViewGeometry) -> Tensor:
     """A flat array over `span`, in which each element is the sum of the values that lie there."""
-    flat = zeros(values, (len(span),))
+    flat = zeros(values, (span[1] - span[0],))
     if not at.may_overlap():
         _view(flat, span, at).copy_(values)
         return flat
-    positions = _view(arange(len(span), device=values.device), span, at)
+    positions = _view(arange(len(flat), device=values.device), span, at)
     return flat.index_put_((positions,), values, accumulate=True)
+
+
+def _permuted(tensor: Tensor, order: list[int]) -> Tensor:
+    return tensor if order == sorted(order) else tensor.permute(order)
+
+
+def _inverse_view(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> Tensor:
+    """For a dense view of all of a dense tensor. It takes as few views as it can, since each is a
+    node under `create_graph`."""
+    inner_order, outer_order = inner.order(), outer.order()
+    back = sorted(range(len(outer_order)), key=outer_order.__getitem__)
+    stored = [outer.shape[d] for d in outer_order]
+    if [inner.shape[d] for d in inner_order] == stored:
+        return _permuted(grad, [inner_order[d] for d in back])
+    return _permuted(_permuted(grad, inner_order).reshape(stored), back)
 
 
 def as_strided_backward(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> Tensor:
@@ -35,11 +64,8 @@ def as_strided_backward(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) 
         grad = grad.sum(repeated, keepdim=True)
         inner = inner._replace(shape=grad._layout.shape)
     if inner.span() == outer.span() and inner.is_dense() and outer.is_dense():
-        order = outer.order()
-        as_stored = grad.permute(inner.order()).reshape([outer.shape[d] for d in order])
-        return as_stored.permute(sorted(range(len(order)), key=order.__getitem__))
-    spans = inner.span(), outer.span()
-    span = range(min(x.start for x in spans), max(x.stop for x in spans))
+        return _inverse_view(grad, outer, inner)
+    span = _covering(inner, outer)
     result = _view(_scatter_add(grad, span, inner), span, outer)
     if not outer.may_overlap():
         return result
@@ -55,13 +81,12 @@ def copy_slices_backward(
     old value, which is zero inside the view, and the gradient of the value that was written."""
     if not prod(inner.shape):
         return grad, zeros(grad, inner.shape)
-    spans = inner.span(), outer.span()
-    span = range(min(x.start for x in spans), max(x.stop for x in spans))
+    span = _covering(inner, outer)
     flat = _scatter_add(grad, span, outer)
     inside = _view(flat, span, inner).clone()
     _view(flat, span, inner).zero_()
     if outer.may_overlap():
-        whole = ViewGeometry((len(span),), (1,), span.start)
+        whole = ViewGeometry((len(flat),), (1,), span[0])
         return as_strided_backward(flat, outer, whole), inside
     return _view(flat, span, outer), inside
 

@@ -36,7 +36,7 @@ Contents = dict[Any, Any] | list[Any]
 @lru_cache(maxsize=1024)
 def _slots(kind: Any) -> list[MemberDescriptorType]:
     if issubclass(kind, Node):  # Keeping its saved tensors would force a trace to store them.
-        return [vars(Node)[name] for name in ("retains", "outputs")]
+        return [vars(Node)[name] for name in ("hooks", "retains", "outputs")]
     classes = [vars(x) for x in kind.__mro__ if "__slots__" in vars(x)]
     return [x for names in classes for x in names.values() if type(x) is MemberDescriptorType]
 
@@ -158,6 +158,7 @@ class Journal:
             self._remember_containers(attributes)
         if isinstance(owner, Tensor):
             self.remember_version(owner._storage)
+            self._remember_containers((owner._views, owner._post_accumulate_hooks))
             for node, _ in filter(None, [owner._edge, owner._as_leaf]):
                 self._remember(node)
                 self._remember_containers((node.hooks, node.retains))

@@ -1,7 +1,8 @@
 """Builds the autograd graph: records ops, saves tensors, and keeps views and their bases in step.
 
 A tensor that requires a gradient has the flag `REQUIRES_GRAD` in its layout. Plans are looked up by
-layout, so ops on other tensors never come here.
+layout, so ops on other tensors never come here. Once an op has been recorded here, native code
+(`flowjit.runtime.native.recording`) records its later calls, unless they write.
 """
 
 from __future__ import annotations
@@ -15,21 +16,23 @@ from weakref import ref
 from flowjit.core import rollback
 from flowjit.core.grad_mode import mode
 from flowjit.core.modes import tracers
-from flowjit.core.node import LEAF, Edge, Node, ViewGeometry
+from flowjit.core.node import LEAF, Edge, Node, NodeTemplate, SavedTensor, SavedTuple, ViewGeometry
 from flowjit.core.tensor import Size, Tensor, wrap
 from flowjit.core.vjp import SavePlan, Vjp
 from flowjit.runtime.array import REQUIRES_GRAD
+from flowjit.runtime.native.object_abi import MIN_VIEWS_LIMIT
 
 Gradients = Sequence[Tensor | None]
 Clone = Callable[[Tensor], Tensor]  # It is an op, and ops import this module.
 
-_sequence = count()
+sequence_counter = count()
 
 # The VJPs of a view and of a write through a view. Their rules are written in ops, which core may
 # not call, so `flowjit.autograd.views` defines them and sets `joint`.
 _GEOMETRIES = dict.fromkeys(["base", "view"], ("outer", "inner"))
 AS_STRIDED = Vjp("base outer inner", needs=_GEOMETRIES)
 COPY_SLICES = Vjp("base view outer inner", needs=_GEOMETRIES)
+AS_STRIDED.is_replayable = COPY_SLICES.is_replayable = True
 _VIEW_PLAN = AS_STRIDED.save_plan("as_strided", (True,))
 
 
@@ -41,32 +44,44 @@ def detached(tensor: Tensor) -> Tensor:
     return wrap(tensor._storage, tensor._layout.with_requires_grad(False), tensor._offset)
 
 
-def make_node(label: str, plan: SavePlan, values: Sequence[Any], to_save: Any = None) -> Node:
-    """The node for a call of an op on `values`. The caller sets its outputs once the op has run.
+def _holds_tensor(value: object) -> bool:
+    return type(value) is tuple and any(map(isinstance, value, repeat(Tensor)))
+
+
+def make_template(
+    label: str, plan: SavePlan, values: Sequence[Any], operands: int = 0
+) -> NodeTemplate:
+    """For calls on tensors like those in `values`. The first `operands` may be varying numbers."""
+    template, varying = NodeTemplate(label, plan), {}
+    constants = template.constants
+    for name, position in plan.saved:
+        value = values[position]
+        if position < operands or isinstance(value, Tensor) or _holds_tensor(value):
+            varying[name] = position
+        else:
+            constants[name] = value
+    for name, position, part in plan.sizes:
+        layout = values[position]._layout
+        if part == "shapes":
+            constants[name] = [x._layout.shape for x in values[position : operands or None]]
+        else:
+            constants[name] = Size(layout.shape) if part == "shape" else layout.strides
+    template.saved_operands = tuple(varying.values())
+    template.names = [*varying, *[name for name, _ in plan.results]]
+    template.inputs = [None if k is None else values[k]._layout for k in plan.operands]
+    return template
+
+
+def make_node(template: NodeTemplate, values: Sequence[Any], to_save: Any = None) -> Node:
+    """The node for a call of an op on `values`. The caller adds its results once the op has run.
 
     What the rules need is taken from `to_save`, by position, if that is given.
     """
     node = Node()
-    node.label, node.plan, node.traced = label, plan, get_ident() in tracers
-    node.edges, node.outputs, node.hooks, node.retains = [], [], {}, {}
-    node.saved, node.attributes = {}, {}
-    for position in plan.operands:
-        node.edges.append(None if position is None else edge_of(values[position]))
-    for name, position in plan.saved:
-        value = (to_save or values)[position]
-        if isinstance(value, Tensor):
-            node.saved[name] = SavedTensor(value)
-        elif type(value) is tuple and any(map(isinstance, value, repeat(Tensor))):
-            node.saved[name] = SavedTuple(value)
-        else:
-            node.attributes[name] = value
-    for name, position, part in plan.sizes:
-        layout = values[position]._layout
-        if part == "shapes":
-            node.attributes[name] = [x._layout.shape for x in values[position:]]
-        else:
-            node.attributes[name] = Size(layout.shape) if part == "shape" else layout.strides
-    node.sequence = next(_sequence)  # Last, since `edge_of` may make nodes too.
+    node.template, node.outputs, node.traced = template, template.outputs, get_ident() in tracers
+    node.edges = tuple([None if k is None else edge_of(values[k]) for k in template.operands])
+    node.saved = tuple([save((to_save or values)[k]) for k in template.saved_operands])
+    node.sequence = next(sequence_counter)  # Last, since `edge_of` may make nodes too.
     return node
 
 
@@ -74,13 +89,33 @@ def attach(tensor: Tensor, edge: Edge) -> Tensor:
     """Points `tensor` at `edge`, and moves any `retain_grad` registration there too."""
     if rollback.journals:
         rollback.remember(tensor)
-    old = tensor._edge
-    if old is not None and old.node.plan is not LEAF and old.output in old.node.retains:
-        edge.node.retains[edge.output] = old.node.retains.pop(old.output)
+    if tensor._edge is not None:
+        old, output = tensor._edge
+        if old.retains and old.template is not LEAF and output in old.retains:
+            retain(edge, old.retains.pop(output))
     tensor._edge, tensor._layout = edge, tensor._layout.with_requires_grad(True)
     if tensor._base is not None:
         tensor._base_edge = tensor._base._edge
     return tensor
+
+
+def retain(edge: Edge, tensor: ref[Tensor]) -> None:
+    """Makes the gradient at `edge` go to the tensor's `grad`."""
+    node, output = edge
+    node.retains = {**(node.retains or {}), output: tensor}
+
+
+def register_view(view: Tensor, parent: Tensor) -> None:
+    """A base tracks its float views, since a write to one can make all of them require grad."""
+    base = view._base = parent if parent._base is None else parent._base
+    views = base._views
+    if views is None:
+        base._views = [ref(view)]
+        return
+    views.append(ref(view))
+    if len(views) > (base._views_limit or MIN_VIEWS_LIMIT):
+        views[:] = [weak for weak in views if weak() is not None]
+        base._views_limit = 2 * len(views) + MIN_VIEWS_LIMIT
 
 
 def geometry_of(tensor: Tensor, origin: Tensor) -> ViewGeometry:
@@ -91,13 +126,17 @@ def geometry_of(tensor: Tensor, origin: Tensor) -> ViewGeometry:
     )
 
 
-def attach_view(
+def view_template(
     label: str, view: Tensor, parent: Tensor, outer: ViewGeometry, inner: ViewGeometry
-) -> None:
-    """Records that `view` is a view of `parent`. `inner` and `outer` are their geometries."""
-    node = make_node(label, _VIEW_PLAN, (parent, outer, inner))
-    node.outputs.append(view._layout)
-    attach(view, Edge(node, 0))
+) -> NodeTemplate:
+    """`inner` and `outer` are the geometries of `view` and `parent`."""
+    template = make_template(label, _VIEW_PLAN, (parent, outer, inner))
+    template.outputs = (view._layout.with_requires_grad(False),)
+    return template
+
+
+def attach_view(template: NodeTemplate, view: Tensor, parent: Tensor) -> Tensor:
+    return attach(view, (make_node(template, [parent]), 0))
 
 
 def edge_of(tensor: Tensor) -> Edge:
@@ -108,7 +147,8 @@ def edge_of(tensor: Tensor) -> Edge:
     if guard is not None and guard.version != tensor._storage.version:
         raise guard.error("that has been changed")
     if base is not None and (tensor._edge is None or tensor._base_edge is not base._edge):
-        attach_view("as_strided", tensor, base, geometry_of(base, base), geometry_of(tensor, base))
+        geometries = geometry_of(base, base), geometry_of(tensor, base)
+        attach_view(view_template("as_strided", tensor, base, *geometries), tensor, base)
     assert tensor._edge is not None
     return tensor._edge
 
@@ -125,12 +165,12 @@ def make_leaf(tensor: Tensor, requires_grad: bool) -> None:
     tensor._base = tensor._edge = tensor._alias_guard = None
     tensor._layout = tensor._layout.with_requires_grad(False)
     if requires_grad:
-        edge = tensor._as_leaf = tensor._as_leaf or Edge(make_node("accumulate", LEAF, ()), 0)
-        edge.node.outputs, edge.node.retains = [tensor._layout], {0: ref(tensor)}
+        node, _ = edge = tensor._as_leaf = tensor._as_leaf or (make_node(LEAF, ()), 0)
+        node.outputs, node.retains = (tensor._layout,), {0: ref(tensor)}
         attach(tensor, edge)
     elif tensor._as_leaf is not None:
-        tensor._as_leaf.node.retains = {}
-    for view in _live_views(tensor):
+        tensor._as_leaf[0].retains = None
+    for view in _live_views(tensor) if tensor._views else ():
         view._layout = view._layout.with_requires_grad(requires_grad)
         view._edge = view._edge if requires_grad else None
 
@@ -142,7 +182,7 @@ def check_write(op: str, target: Tensor) -> None:
         return
     if base._alias_guard is not None:
         raise base._alias_guard.error(f"{op} would change it")
-    if edge_of(base).node.plan is LEAF:
+    if edge_of(base)[0].template is LEAF:
         which = "a leaf" if base is target else "a view of a leaf"
         raise RuntimeError(
             f"{op}: {which} tensor that requires grad cannot be changed in place; "
@@ -160,9 +200,8 @@ def rebase_history(target: Tensor, edge: Edge) -> None:
     if base is not target:
         values = base, attach(target, edge), geometry_of(base, base), geometry_of(target, base)
         plan = COPY_SLICES.save_plan("copy_slices", (had_graph, True))
-        node = make_node("copy_slices", plan, values)
-        node.outputs.append(base._layout)
-        edge = Edge(node, 0)
+        node = make_node(make_template("copy_slices", plan, values), values)
+        node.outputs, edge = (base._layout,), (node, 0)
     if not had_graph:
         rollback.remember(base)
         for view in _live_views(base):
@@ -173,7 +212,7 @@ def rebase_history(target: Tensor, edge: Edge) -> None:
 
 
 def record(
-    name: str, plan: SavePlan, run: Callable[[], Any], values: Sequence[Any], clone: Clone | None
+    template: NodeTemplate, run: Callable[[], Any], values: Sequence[Any], clone: Clone | None
 ) -> Any:
     """Runs an op and adds it to the autograd graph.
 
@@ -181,12 +220,12 @@ def record(
     """
     node = None
     if clone:
-        check_write(name, values[0])
-        old = {k: _copied_if_aliased(values[k], values[0], clone) for _, k in plan.saved}
-        if plan.operands or requires_grad(values[0]):
-            node = make_node(name, plan, values, old)
-    elif plan.operands:
-        node = make_node(name, plan, values)
+        check_write(template.label, values[0])
+        old = {k: _copied_if_aliased(values[k], values[0], clone) for k in template.saved_operands}
+        if template.operands or requires_grad(values[0]):
+            node = make_node(template, values, old)
+    elif template.operands:
+        node = make_node(template, values)
     mode.enabled = False
     try:
         returned = run()
@@ -195,13 +234,13 @@ def record(
     results = values[:1] if clone else [returned] if isinstance(returned, Tensor) else returned
     if node is None or not results or results[0]._layout.dtype.kind != "float":
         return returned
-    outputs = results[: plan.vjp.outputs]
-    for need, k in plan.results:
-        assert node.saved is not None
-        node.saved[need] = SavedTensor(results[k], k if k < len(outputs) else None)
+    outputs = results[: template.plan.vjp.outputs]
+    node.outputs = tuple([x._layout for x in outputs])
+    if template.saved_results:
+        numbered = [(results[k], k if k < len(outputs) else None) for k in template.saved_results]
+        node.saved = (*(node.saved or ()), *[save(*pair) for pair in numbered])
     for k, result in enumerate(outputs):
-        node.outputs.append(result._layout)
-        (rebase_history if clone else attach)(result, Edge(node, k))
+        (rebase_history if clone else attach)(result, (node, k))
     return returned
 
 
@@ -213,47 +252,44 @@ def _copied_if_aliased(value: Any, target: Tensor, clone: Clone) -> Any:
     return clone(value) if is_aliased else value
 
 
-class SavedTensor:
-    """A tensor that a rule needs, and its version.
-
-    For a result of the node itself, only the number of the `output` is kept. Its edge would make a
-    reference cycle.
-    """
-
-    __slots__ = ("edge", "output", "tensor", "version")
-
-    def __init__(self, tensor: Tensor, output: int | None = None) -> None:
-        self.tensor, self.version, self.output = detached(tensor), tensor._storage.version, output
-        has_edge = output is None and tensor._layout.flags & REQUIRES_GRAD
-        self.edge = edge_of(tensor) if has_edge else None
-
-    def unpack(self, node: Node, with_graph: bool) -> Tensor:
-        tensor = self.tensor
-        if tensor._storage.version != self.version:
-            raise RuntimeError(
-                f"{node.name()}: a {tensor.dtype.name} tensor of shape {list(tensor.shape)} that "
-                "the gradient needs was modified by an inplace operation; change a clone() instead"
-            )
-        if not with_graph:
-            return tensor
-        edge = self.edge if self.output is None else Edge(node, self.output)
-        return detached(tensor) if edge is None else attach(detached(tensor), edge)
+def save(value: Any, output: int | None = None) -> Any:
+    """What a node keeps of a value. For a result of that node, `output` is its number."""
+    if not isinstance(value, Tensor):
+        return SavedTuple(map(save, value)) if _holds_tensor(value) else value
+    saved, layout = SavedTensor(), value._layout
+    saved._storage, saved._offset = value._storage, value._offset
+    saved._layout, saved.version = layout.with_requires_grad(False), value._storage.version
+    saved.output = output
+    if output is None and layout.flags & REQUIRES_GRAD:
+        saved.edge = edge_of(value)
+    return saved
 
 
-class SavedTuple:
-    def __init__(self, items: tuple[Any, ...]) -> None:
-        self.items = [SavedTensor(x) if isinstance(x, Tensor) else x for x in items]
-
-    def unpack(self, node: Node, with_graph: bool) -> tuple[Any, ...]:
-        return tuple(
-            x.unpack(node, with_graph) if type(x) is SavedTensor else x for x in self.items
+def _unpack(saved: Any, node: Node, with_graph: bool) -> Any:
+    if type(saved) is SavedTuple:
+        return tuple([_unpack(x, node, with_graph) for x in saved])
+    if type(saved) is not SavedTensor:
+        return saved
+    tensor = wrap(saved._storage, saved._layout, saved._offset)
+    if tensor._storage.version != saved.version:
+        raise RuntimeError(
+            f"{node.name()}: a {tensor.dtype.name} tensor of shape {list(tensor.shape)} that "
+            "the gradient needs was modified by an inplace operation; change a clone() instead"
         )
+    edge = saved.edge if saved.output is None else (node, saved.output)
+    return attach(tensor, edge) if with_graph and edge is not None else tensor
 
 
-def unpack_saved(node: Node, with_graph: bool) -> dict[Any, Any]:
-    if node.saved is None:
+def unpack_saved(node: Node, with_graph: bool) -> tuple[Any, ...]:
+    if (saved := node.saved) is None:
         raise RuntimeError(
             f"{node.name()}: trying to backward through the graph a second time, but its saved "
             "tensors have been freed; pass retain_graph=True the first time"
         )
-    return {name: x.unpack(node, with_graph) for name, x in node.saved.items()}
+    return tuple([_unpack(x, node, with_graph) for x in saved])
+
+
+def free_saved(node: Node) -> None:
+    """A node that saved no tensor may run again."""
+    if not {SavedTensor, SavedTuple}.isdisjoint(map(type, node.saved or ())):
+        node.saved = None

@@ -18,6 +18,8 @@ from flowjit.runtime.storage import Storage
 class Tracer(Protocol):
     """What `core` needs of `flowjit.compiler.tracer.Tracer`."""
 
+    words: Any  # Of its trace.
+
     def add(self, op: Any, operands: tuple[Any, ...]) -> Any: ...
     def empty(self, layout: Layout) -> Any: ...
     def flush_for(self, storage: Storage, to_write: bool) -> None: ...
@@ -42,8 +44,20 @@ class DispatchMode(ABC):
 ALL_THREADS = 0  # No thread has this identifier. Only `run` is called on its mode.
 tracers: dict[int, Tracer] = {}  # By thread.
 dispatch_modes: dict[int, DispatchMode] = {}  # By thread.
+# By thread, the `flowjit.core.replay_log.Log` that takes its ops, ahead of its tracer.
+logs: dict[int, Any] = {}
 # Has one member for each tracer and each mode, so that hot paths need only test if it is empty.
 active_modes: set[object] = set()
+
+
+class NotReplayable(BaseException):
+    """Ends a log. The logged function's own `except Exception` must not catch this."""
+
+
+def refuse_replay() -> None:
+    """Call this before doing what a replay could not repeat."""
+    if logs and get_ident() in logs:
+        raise NotReplayable
 
 
 def flush_for(storage: Storage, to_write: bool = False) -> None:

@@ -5,45 +5,105 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 from weakref import ref
 
 from flowjit.core.vjp import SavePlan, Vjp
 from flowjit.ir import affine
-from flowjit.runtime.array import Layout, Shape, Strides
+from flowjit.runtime import cpython
+from flowjit.runtime.array import Array, Layout, Shape, Strides
+from flowjit.runtime.native import object_abi
 
-# The plan of a leaf's node, which runs no rule. The engine adds its gradient to the leaf's `grad`.
-LEAF = Vjp("").save_plan("accumulate", ())
+
+class _NativeTemplate:
+    __slots__ = object_abi.TEMPLATE_SLOTS
 
 
-@dataclass(slots=True, init=False, repr=False, eq=False)
-class Node:
-    """One step of the backward pass: a tensor's `grad_fn`. Only `make_node` builds one."""
+class NodeTemplate(_NativeTemplate):
+    """What the nodes of an op have in common, at one combination of layouts and attributes."""
 
-    label: str  # The op's name.
-    plan: SavePlan
-    edges: list[Edge | None]  # Where the gradient of each operand goes.
-    outputs: list[Layout]  # Of the op's differentiable results.
-    saved: dict[Any, Any] | None  # The saved tensors by name, or None once they have been freed.
-    attributes: dict[str, Any]  # The other saved values, such as numbers and shapes.
-    sequence: int  # Creation order: higher than that of every node that `edges` point to.
-    traced: bool  # Whether the op ran under `flowjit.compile`. If so, its backward is fused too.
-    hooks: dict[object, tuple[int, Callable[[Any], Any]]]  # Each with the output that it is for.
-    retains: dict[int, ref[Any]]  # By output, the tensor whose `grad` receives its gradient.
+    __slots__ = ("constants", "inputs", "is_reused", "label", "names", "plan")
+
+    def __init__(self, label: str, plan: SavePlan) -> None:
+        self.label, self.plan = label, plan  # The op's name, and what its rules need.
+        # For each edge, the position of its operand and that operand's layout, or None.
+        self.operands: tuple[int | None, ...] = tuple(plan.operands)
+        self.inputs: Sequence[Layout | None] = ()
+        self.outputs: tuple[Layout, ...] = ()  # Of the differentiable results, once they are known.
+        self.constants: dict[str, Any] = {}  # The saved attributes and shapes, by name.
+        # The values that each node saves: their positions, and then the names of both.
+        self.saved_operands: tuple[int, ...] = ()
+        self.saved_results = tuple([k for _, k in plan.results])
+        self.names: Sequence[str] = ()
+        self.is_reused = False  # Whether later calls get it too. Only then is its VJP replayed.
+        self.replays: Any = None  # The `ReplayCache` of its VJP, which the engine makes.
+
+    def set_outputs(self, results: Sequence[Layout]) -> bool:
+        """Returns whether an op with these results has a gradient."""
+        if results and results[0].dtype.kind == "float":
+            self.outputs = tuple(results[: self.plan.vjp.outputs])
+        return bool(self.outputs)
 
     def name(self) -> str:
         words = self.label.replace(".", "_").split("_")
         return "".join(word[:1].upper() + word[1:] for word in words) + "Backward"
 
+
+# The template of a leaf's node, which runs no rule. The engine adds its gradient to `grad`.
+LEAF = NodeTemplate("accumulate", Vjp("").save_plan("accumulate", ()))
+
+
+class Node:
+    """One step of the backward pass: a tensor's `grad_fn`.
+
+    `make_node` builds one, and so does `flowjit.runtime.native.recording`.
+    """
+
+    __slots__ = object_abi.NODE_SLOTS
+
+    template: NodeTemplate
+    edges: tuple[Edge | None, ...]  # Where the gradient of each operand goes.
+    outputs: tuple[Layout, ...]  # Of the op's differentiable results.
+    saved: tuple[Any, ...] | None  # What the template names, or None once that has been freed.
+    sequence: int  # Creation order: higher than that of every node that `edges` point to.
+    traced: bool  # Whether the op ran under `flowjit.compile`. If so, its backward is fused too.
+    # Each hook with the output that it is for.
+    hooks: dict[object, tuple[int, Callable[[Any], Any]]] | None
+    retains: dict[int, ref[Any]] | None  # By output, the tensor whose `grad` receives its gradient.
+
+    def name(self) -> str:
+        return self.template.name()
+
     def __repr__(self) -> str:
         return f"<{self.name()}>"
 
 
-class Edge(NamedTuple):
-    node: Node
-    output: int
+Edge: TypeAlias = tuple[Node, int]  # A node, and the number of one of its outputs.
+
+
+class SavedTensor(Array):
+    """A tensor that a rule needs, and its version.
+
+    For a result of the node itself, only the number of the `output` is kept. Its edge would make a
+    reference cycle.
+    """
+
+    __slots__ = object_abi.SAVED_TENSOR_SLOTS
+
+    edge: Edge | None
+    output: int | None
+    version: int
+
+
+class SavedTuple(tuple[Any, ...]):
+    """A saved tuple, in which each tensor is a `SavedTensor`."""
+
+    __slots__ = ()
+
+
+cpython.default_to_none(Node, ["saved", "hooks", "retains"])
+cpython.default_to_none(SavedTensor, ["edge", "output"])
 
 
 class RemovableHandle:

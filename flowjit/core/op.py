@@ -15,15 +15,16 @@ from threading import get_ident
 from typing import Any, NoReturn, cast
 from weakref import WeakSet
 
-from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import record
+from flowjit.core import arguments, native, promotion
+from flowjit.core.autograd_graph import make_template, record
 from flowjit.core.device import preserve_format
 from flowjit.core.grad_mode import mode
-from flowjit.core.modes import active_modes, flush_for, tracers
+from flowjit.core.modes import active_modes, flush_for, logs, tracers
+from flowjit.core.node import NodeTemplate
 from flowjit.core.specialization import Attributes, Key, LoweredOp, as_graph
 from flowjit.core.tensor import Operand, Tensor, has_values, new_tensor, rebind, view_of
 from flowjit.core.transfer import copy_to_device
-from flowjit.core.vjp import NO_GRADIENT, SavePlan, Vjp, same
+from flowjit.core.vjp import NO_GRADIENT, Vjp, same
 from flowjit.core.write_checks import (
     check_cast,
     check_out,
@@ -107,6 +108,13 @@ class Op(OpDef):
 
     run_all = cast(Callable[..., Any], run)  # For an op with several results, as a tuple.
 
+    def native_run(self) -> Plan:
+        """Replaces `run` by native code, which falls back on it for a key that has no plan."""
+        own = vars(self)
+        if "run" not in own:
+            own["run"] = own["run_all"] = native.bound("run_op", self.plans, self.stubs, self.run)
+        return cast(Plan, own["run"])
+
     def specialize(self, key: Key) -> Specialization:
         found = self._specializations.get(key)
         if found is None:
@@ -175,6 +183,7 @@ class Specialization(LoweredOp):
     op: Op
     was_traced = False
     _shortcut_stub: Plan | None = None
+    _template: NodeTemplate | None = None
 
     def call(self, *operands: Any) -> Any:
         """The slow path. It records the call for autograd and tells any trace or dispatch mode."""
@@ -182,14 +191,22 @@ class Specialization(LoweredOp):
         if mode.enabled and (
             self.needs_grad or (base is not None and base._layout.flags & REQUIRES_GRAD)
         ):
-            run, values = partial(self._dispatch, operands), operands + self.attributes
-            return record(self.name, self._save_plan, run, values, clone if self.written else None)
+            template, run = self.template_for(operands), partial(self._dispatch, operands)
+            return record(template, run, operands, clone if self.written else None)
         return self._dispatch(operands)
 
-    @cached_property
-    def _save_plan(self) -> SavePlan:
-        flags = [isinstance(x, Layout) and x.flags & REQUIRES_GRAD for x in self.kinds]
-        return self.op.vjp.save_plan(self.name, tuple(flags))
+    def template_for(self, operands: tuple[Any, ...]) -> NodeTemplate:
+        if self._template is None:
+            flags = [isinstance(x, Layout) and x.flags & REQUIRES_GRAD for x in self.kinds]
+            plan = self.op.vjp.save_plan(self.name, tuple(flags))
+            template = make_template(self.name, plan, operands + self.attributes, len(operands))
+            if plan.operands:
+                template.set_outputs(self.outputs)
+            template.is_reused, self._template = True, template
+            for table, inner in (self.op.plans, self.plan), (self.op.stubs, self._shortcut_stub):
+                if inner is not None:
+                    self._shortcut(table, inner)
+        return self._template
 
     def _dispatch(self, operands: tuple[Any, ...]) -> Any:
         if not self.on_one_device:
@@ -206,11 +223,23 @@ class Specialization(LoweredOp):
         return self._shortcut(self.op.plans, super().first_plan())
 
     def _shortcut(self, table: dict[Key, Plan], plan: Plan) -> Plan:
-        """Sends later calls straight to `plan`, unless they need autograd or a version bump."""
-        table[self.key] = self.call if self.needs_grad or self.written else plan
+        """Sends later calls to `plan`, through native code that records them or counts writes."""
+        entry, template = plan, self._template
+        if not native.functions or len(self.written) > 1:
+            entry = self.call if self.needs_grad or self.written else plan
+        elif self.written:
+            counted = self.written[0] if table is self.op.plans else -1
+            entry = native.bound("call_writing", plan, self.call, self.needs_grad, counted)
+        elif self.needs_grad and (template is None or template.outputs):
+            entry = native.bound("call_recording", plan, template, self.call)
+        table[self.key] = entry
+        if native.functions:
+            self.op.native_run()
         return plan
 
     def _dispatch_to_modes(self, *operands: Any) -> Any:
+        if logs and (log := logs.get(get_ident())):
+            return log.add(self, operands)
         tracer = tracers.get(get_ident())
         if tracer is None or not self.can_defer:
             return self.run_now(operands)
@@ -272,6 +301,7 @@ def forget_plans() -> None:
     """Call this when a setting that plans depend on changes."""
     for op in list(_all_ops):
         op.forget()
+    native.forget_replays()
     for clear in on_forget_plans:
         clear()
 

@@ -20,6 +20,7 @@ from flowjit.core.grad_mode import mode
 from flowjit.core.host import from_data
 from flowjit.core.modes import active_modes
 from flowjit.core.op import Op, clone
+from flowjit.core.replay import replayed
 from flowjit.core.tensor import Tensor
 from flowjit.core.write_checks import check_cast, check_same_shape, check_writable
 from flowjit.ir.dtypes import DType
@@ -93,6 +94,7 @@ def public(
       in_place: `Tensor.name_` writes the result to its tensor. The keyword `in_place` can supply
         that method. By default, it calls the function and copies.
       numpy_names: it also takes `axis=` and `keepdims=`. A composite always does.
+      replayed: native code replays its ops. `flowjit.core.replay.replayed` says when that is safe.
 
     An op with kernels of its own gives its `dtypes` and `examples`. The command line then knows it
     as `listed_as`, which is by default its `qualified_name`.
@@ -104,7 +106,7 @@ def public(
     does.
     """
     words = forms.split()
-    if unknown := set(words) - {*NAMESPACES, "property", "in_place", "numpy_names"}:
+    if unknown := set(words) - {*NAMESPACES, "property", "in_place", "numpy_names", "replayed"}:
         raise ValueError(f"{min(unknown)!r} is not one of the forms that @public knows")
     if bool(dtypes) != (examples is not None):
         raise ValueError("an op needs both dtypes and examples, or neither")
@@ -112,8 +114,11 @@ def public(
     def decorate(function: F) -> F:
         if name:
             function.__name__ = function.__qualname__ = name
+        is_composite = "extra_keywords" in getattr(function, "__dict__", ())
         if "numpy_names" in words:
             function = _with_numpy_names(function)
+        if "replayed" in words:  # A composite puts its name on the errors of its ops.
+            function = replayed(function, function.__name__ if is_composite else "")
         own = function.__name__.rpartition(".")[2]
         writer = in_place or (_in_place_method(function) if "in_place" in words else None)
         for form in words:

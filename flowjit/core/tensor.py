@@ -8,19 +8,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from math import prod
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, cast, overload
 from weakref import ref
 
 from flowjit.core import device as devices
 from flowjit.core import rollback
 from flowjit.core.errors import DimensionError, OutOfMemoryError
-from flowjit.core.modes import active_modes, current_mode, flush_for, tracers
+from flowjit.core.modes import active_modes, current_mode, flush_for, logs, refuse_replay, tracers
 from flowjit.core.node import AliasGuard, Edge
 from flowjit.ir.dtypes import DType
-from flowjit.runtime import native_library
+from flowjit.runtime import cpython, native_library
 from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver, memory
+from flowjit.runtime.native import object_abi
 from flowjit.runtime.storage import ForeignStorage, Storage
 
 if TYPE_CHECKING:
@@ -67,18 +68,18 @@ class Tensor(Array, TensorMethods):
             [20, 50]])
     """
 
-    __slots__ = ("__dict__", "__weakref__")
+    __slots__ = (*object_abi.TENSOR_SLOTS, "__dict__", "__weakref__")
 
-    # Autograd's state: see `flowjit.core.autograd_graph`. Most tensors never set these.
-    _edge: Edge | None = None  # Where its gradient goes.
-    _as_leaf: Edge | None = None  # Its edge whenever it is a leaf that requires a gradient.
-    _alias_guard: AliasGuard | None = None
-    _grad: Tensor | None = None
-    _post_accumulate_hooks: dict[object, tuple[bool, Callable[[Tensor], object]]] | None = None
-    _base: Tensor | None = None  # Set only for a view of floats.
-    _base_edge: Edge | None = None  # The base's edge when this view got its own.
-    _views: list[ref[Tensor]] | None = None
-    _views_limit = 32  # The length at which dead views are dropped from the list.
+    # Autograd's state: see `flowjit.core.autograd_graph`. Each is None until it is set.
+    _edge: Edge | None  # Where its gradient goes.
+    _as_leaf: Edge | None  # Its edge whenever it is a leaf that requires a gradient.
+    _alias_guard: AliasGuard | None
+    _grad: Tensor | None
+    _post_accumulate_hooks: dict[object, tuple[bool, Callable[[Tensor], object]]] | None
+    _base: Tensor | None  # Set only for a view of floats.
+    _base_edge: Edge | None  # The base's edge when this view got its own.
+    _views: list[ref[Tensor]] | None
+    _views_limit: int | None  # The length at which dead views are next dropped from the list.
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -169,8 +170,10 @@ class Tensor(Array, TensorMethods):
             raise TypeError("len() of a 0-d tensor")
         return self._layout.shape[0]
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
+
+
+cpython.default_to_none(Tensor, object_abi.TENSOR_SLOTS)
 
 
 def _entry(op: str, per_dimension: tuple[int, ...], dim: int) -> int:
@@ -201,6 +204,7 @@ def fake_tensor(like: Layout) -> Tensor:
 
 def has_values(tensor: Tensor) -> bool:
     """False for a fake tensor, and for a result whose trace could not be run."""
+    refuse_replay()
     flush_for(tensor._storage)
     return tensor._storage.address != 0
 
@@ -237,9 +241,11 @@ def no_memory(op: str, layouts: Iterable[Layout], place: str) -> OutOfMemoryErro
 
 def new_tensor(layout: Layout, op: str) -> Tensor:
     """An uninitialised tensor. `layout` must be dense."""
-    if active_modes and (tracer := tracers.get(get_ident())):
-        traced: Tensor = tracer.empty(layout)
-        return traced
+    if active_modes:
+        if log := logs.get(get_ident()):
+            return cast(Tensor, log.empty(layout, op))
+        if tracer := tracers.get(get_ident()):
+            return cast(Tensor, tracer.empty(layout))
     return allocated(layout, op)
 
 

@@ -1,93 +1,100 @@
 """`@view_op`, which links the view that an op returns to its base and records it for autograd.
 
-All view ops have the same VJP, `as_strided_backward`, so none of them defines its own.
+All view ops have the same VJP, `as_strided_backward`, so none of them defines its own. Native code
+takes each view that has been taken before at the same layout.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, wraps
+from threading import get_ident
 from typing import Any, cast
-from weakref import ref
 
-from flowjit.core.autograd_graph import attach_view, geometry_of
+from flowjit.core import native
+from flowjit.core.autograd_graph import attach_view, geometry_of, register_view, view_template
 from flowjit.core.decorators import F
 from flowjit.core.grad_mode import mode
-from flowjit.core.tensor import Tensor, fake_tensor, wrap
-from flowjit.ir.dtypes import FLOATS
-from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError
+from flowjit.core.modes import logs
+from flowjit.core.node import NodeTemplate
+from flowjit.core.replay import Cache
+from flowjit.core.replay_log import Key, view_entry
+from flowjit.core.tensor import Tensor, fake_tensor
+from flowjit.runtime.array import REQUIRES_GRAD, LayoutError
 from flowjit.runtime.array import layout as make_layout
 
-_JUST_INT = frozenset([int])
-_MAX_CACHED_VIEWS = 1024
+
+def _recording_entry(template: NodeTemplate, view: Tensor, parent: Tensor) -> native.Function:
+    template.is_reused = True
+    return native.bound("call_recording", view_entry(view, parent, True), template)
 
 
-def register_view(view: Tensor, parent: Tensor) -> None:
-    """A base tracks its float views, since a write to one can make all of them require grad."""
-    base = view._base = parent if parent._base is None else parent._base
-    views = base._views
-    if views is None:
-        base._views = [ref(view)]
-        return
-    views.append(ref(view))
-    if len(views) > base._views_limit:
-        views[:] = [weak for weak in views if weak() is not None]
-        base._views_limit = 2 * len(views) + Tensor._views_limit
+def track_view(
+    label: str, view: Tensor, parent: Tensor, repeat: Callable[[Tensor], Tensor] | None
+) -> Tensor:
+    """Links a new view to its base, and records it. Use the result in place of `view`.
 
-
-def record_view(
-    label: str, view: Tensor, parent: Tensor, replay: Callable[[Tensor], Tensor] | None
-) -> None:
-    """`replay` takes the same view of another tensor.
-
-    Unless `parent` is contiguous, it is given a tensor that is, so that the geometries name
-    elements of `parent`. Without `replay` they name memory locations, as `as_strided` does.
+    `repeat` takes the same view of another tensor. Unless `parent` is contiguous, it is given one
+    that is, so that the geometries name elements of `parent`. Without `repeat` they name memory
+    locations, as `as_strided` does.
     """
-    if not mode.enabled:
-        return
     outer, inner, layout = parent, view, parent._layout
-    dense = make_layout(layout.dtype, layout.shape, None, layout.device) if replay else layout
-    if replay and dense.strides != layout.strides:
+    if layout.dtype.kind != "float" or view._layout.dtype is not layout.dtype:
+        return view
+    register_view(view, parent)
+    if not (layout.flags & REQUIRES_GRAD and mode.enabled):
+        return view
+    dense = make_layout(layout.dtype, layout.shape, None, layout.device) if repeat else layout
+    if repeat and dense.strides != layout.strides:
         outer = fake_tensor(dense)
-        inner = replay(outer)
-    attach_view(label, view, parent, geometry_of(outer, outer), geometry_of(inner, outer))
+        inner = repeat(outer)
+    geometries = geometry_of(outer, outer), geometry_of(inner, outer)
+    template = view_template(label, view, parent, *geometries)
+    if logs and (log := logs.get(get_ident())):
+        logged: Tensor = log.add_view(_recording_entry(template, view, parent), view, parent)
+        return logged
+    return attach_view(template, view, parent)
+
+
+class _ViewCache(Cache):
+    __slots__ = ()
+
+    def miss(self, key: Key, tensors: tuple[Tensor, ...], args: Any, kwargs: Any = None) -> Any:
+        view = self.function(*args, **kwargs) if kwargs else self.function(*args)
+        parent = tensors[0]
+        # Whether it can be viewed as another dtype depends on its offset, which is not in the key.
+        if len(tensors) == 1 and view._layout.dtype is parent._layout.dtype:
+            if view._edge is None:
+                self.add(key, view_entry(view, parent, view._base is not None))
+            else:
+                self.add(key, _recording_entry(view._edge[0].template, view, parent))
+        return view
 
 
 def view_op(function: F, of_memory: bool = False) -> F:
-    """Decorates a function that may return a view of its first argument, made by `view_of`."""
+    """Decorates a function that returns a new view of its first argument, made by `view_of`."""
+    name = function.__name__.strip("_")
 
-    # For calls whose other arguments are plain ints: the view's layout, and its offset.
-    cache: dict[tuple[Any, ...], tuple[Layout, int]] = {}
+    def take(*args: Any, **kwargs: Any) -> Any:
+        try:
+            view = function(*args, **kwargs)
+        except LayoutError as error:
+            raise error.of(name) from None
+        parent = args[0] if args else kwargs["input"]
+        assert view._base is None and view is not parent
 
-    def cached(parent: Any, *rest: Any) -> Any:
-        listed = len(rest) == 1 and type(rest[0]) in (tuple, list)
-        numbers = rest[0] if listed else rest
-        if of_memory or type(parent) is not Tensor or not _JUST_INT.issuperset(map(type, numbers)):
-            return function(parent, *rest)
-        found = cache.get(key := (parent._layout, listed, *numbers))
-        if found is not None:
-            return wrap(parent._storage, found[0], parent._offset + found[1])
-        if len(cache) >= _MAX_CACHED_VIEWS:
-            cache.clear()
-        view = function(parent, *rest)
-        cache[key] = view._layout, view._offset - parent._offset
-        return view
+        def repeat(other: Tensor) -> Any:
+            return function(other, *args[1:], **{k: x for k, x in kwargs.items() if k != "input"})
+
+        return track_view(name, view, parent, None if of_memory else repeat)
+
+    if of_memory:  # Its bounds depend on the storage, so no layout can stand for them.
+        return cast(F, wraps(function)(take))
+    cache = _ViewCache(take)
 
     @wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        try:
-            view = function(*args, **kwargs) if kwargs or not args else cached(*args)
-        except LayoutError as error:
-            raise error.of(function.__name__.strip("_")) from None
-        parent = args[0] if args else kwargs["input"]
-        layout = parent._layout
-        if layout.dtype in FLOATS and view._layout.dtype is layout.dtype and view._base is None:
-            register_view(view, parent)
-            if layout.flags & REQUIRES_GRAD:
-                named = {name: x for name, x in kwargs.items() if name != "input"}
-                replay = None if of_memory else lambda x: function(x, *args[1:], **named)
-                record_view(function.__name__.strip("_"), view, parent, replay)
-        return view
+        return native.call_cached(cache, args, kwargs)
 
     return cast(F, wrapper)
 

@@ -33,7 +33,9 @@ class Vjp:
     take `wanted`, which says which of them will be used. One that takes `node` unpacks the saved
     tensors itself. Where its signature cannot name what to save, `needs` does so for each operand.
 
-    `fresh` promises that each gradient has new memory, which a leaf can then keep without a copy.
+    The engine replays the ops of a rule, so a rule must have no other effect, and depend only on
+    its arguments and on grad mode. Rules with `needs` or `node` may run a user's code, so they are
+    never replayed.
     """
 
     def __init__(
@@ -48,7 +50,8 @@ class Vjp:
         **rules: Rule,
     ) -> None:
         self.parameters = parameters.split() if isinstance(parameters, str) else list(parameters)
-        self.joint, self.rules, self.needs, self.fresh = joint, rules, needs, fresh
+        self.joint, self.rules, self.needs = joint, rules, needs
+        self.is_replayable = needs is None
         self.results = [*results.split(), *aux.split()]
         # How many results are differentiable, or None if all are.
         self.outputs = None if results[0] == "*" else len(results.split())

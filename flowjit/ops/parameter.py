@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flowjit.core import arguments
+from flowjit.core import arguments, native
 from flowjit.core.tensor import Tensor, rebind
 
 
@@ -18,3 +18,6 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+native.key_kinds[Parameter] = native.key_kinds[Tensor]

@@ -14,7 +14,7 @@ Binder = Callable[[Any], Callable[..., Any]]
 
 METH_O, METH_FASTCALL = 0x8, 0x80
 _TP_BASE, _TP_DEALLOC, _TP_MEMBERS = 48, 52, 72
-_T_LONGLONG = 17
+_T_OBJECT, _T_LONGLONG = 6, 17
 _DISALLOW_INSTANTIATION, _BASETYPE = 1 << 7, 1 << 10
 
 
@@ -33,6 +33,7 @@ _MemberDef = _structure(c_char_p, c_int, c_ssize_t, c_int, c_char_p)
 _TypeSlot = _structure(c_int, c_void_p)
 _TypeSpec = _structure(c_char_p, c_int, c_int, c_uint, c_void_p)
 _new_function = c_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
+_new_member = c_function("PyDescr_NewMember", py_object, py_object, c_void_p)
 _new_type = c_function("PyType_FromSpec", py_object, c_void_p)
 
 
@@ -59,6 +60,27 @@ def type_with_destructor(name: str, base: type, destructor: int) -> Any:
     """A subclass whose instances only native code makes. `destructor` is a function's address."""
     slots = (_TP_BASE, id(base)), (_TP_DEALLOC, destructor)
     return _type(name, base.__basicsize__, _DISALLOW_INSTANTIATION, *slots)
+
+
+def slot_position(kind: Any, name: str) -> int:
+    """The index of the word that holds this slot in an instance of `kind`."""
+    probe, marker = kind.__new__(kind), object()
+    setattr(probe, name, marker)
+    words = (ctypes.c_int64 * (kind.__basicsize__ // 8)).from_address(id(probe))
+    return list(words).index(id(marker))
+
+
+def check_slots(kind: type, names: Sequence[str]) -> None:
+    """Native code relies on these slots coming in this order, right after Python's two words."""
+    if any(slot_position(kind, name) != k for k, name in enumerate(names, 2)):
+        raise ImportError(f"this Python does not lay out the slots of {kind} as flowjit expects")
+
+
+def default_to_none(kind: type, names: Sequence[str]) -> None:
+    """Makes these slots read as None until they are set, so a new object need not fill them."""
+    for name in names:
+        member = _MemberDef(name.encode(), _T_OBJECT, 8 * slot_position(kind, name), 0, None)
+        setattr(kind, name, _new_member(kind, ctypes.addressof(immortal(member))))
 
 
 def binder(name: str, address: int, convention: int) -> Binder:

@@ -28,13 +28,6 @@ def _binder(name: str, convention: int = cpython.METH_FASTCALL) -> cpython.Binde
     return cpython.binder(name, _native(name), convention)
 
 
-def _slot_position(name: str, kind: Any = Array) -> int:
-    """The index of the word that holds this slot in an instance of `kind`."""
-    probe, marker = kind.__new__(kind), object()
-    setattr(probe, name, marker)
-    return list((c_int64 * (kind.__basicsize__ // 8)).from_address(id(probe))).index(id(marker))
-
-
 class NativeLibrary:
     def __init__(self, code: bytes) -> None:
         object_code.load(code)
@@ -42,10 +35,10 @@ class NativeLibrary:
         self.state = (c_int64 * abi.STATE_WORDS).from_address(address)
         name, destructor = "flowjit.runtime.PooledStorage", _native("free_storage")
         self.state[abi.STORAGE_TYPE] = id(cpython.type_with_destructor(name, Storage, destructor))
-        self.state[abi.OFFSET_SLOT] = _slot_position("_offset")
-        self.state[abi.LAYOUT_SLOT] = _slot_position("_layout")
-        self.state[abi.STORAGE_SLOT] = _slot_position("_storage")
-        self.state[abi.OWNER_SLOT] = _slot_position("owner", LazyStorage)
+        self.state[abi.OFFSET_SLOT] = cpython.slot_position(Array, "_offset")
+        self.state[abi.LAYOUT_SLOT] = cpython.slot_position(Array, "_layout")
+        self.state[abi.STORAGE_SLOT] = cpython.slot_position(Array, "_storage")
+        self.state[abi.OWNER_SLOT] = cpython.slot_position(LazyStorage, "owner")
         self.state[abi.POOL_LIMIT] = system.usable_memory() // 4
         self.allocate: Callable[[int], Storage | None] = _binder("allocate", cpython.METH_O)(None)
         # These take the encoded words of a plan, a stub or a context, and return a function.
@@ -55,6 +48,10 @@ class NativeLibrary:
         self.bind_take, self.bind_usage = _binder("take"), _binder("usage", cpython.METH_O)
         self.bind_largest_result = _binder("largest_result")
         os.register_at_fork(after_in_child=self._forget_workers)
+
+    def function(self, name: str) -> Callable[..., Any]:
+        """A `METH_FASTCALL` function that has no use for its `self`."""
+        return _binder(name)(None)
 
     def release_reserve(self) -> bool:
         """Unmaps the emergency reserve (`abi.RESERVE_BYTES`). Returns False if there was none."""
@@ -78,11 +75,22 @@ def runtime_entry(target: Target, hint: PrecompileHint) -> Entry:
 
 
 loaded: NativeLibrary | None = None
+_callbacks: list[Callable[[NativeLibrary], None]] = []
+
+
+def when_loaded(callback: Callable[[NativeLibrary], None]) -> None:
+    _callbacks.append(callback)
+    if loaded is not None:
+        callback(loaded)
 
 
 def get(hint: PrecompileHint) -> NativeLibrary:
     global loaded
     if loaded is None:
         with interrupts_deferred(), lookup.lock:
-            loaded = loaded or NativeLibrary(lookup.for_best_target(hint, runtime_entry).code)
+            if loaded is None:
+                library = NativeLibrary(lookup.for_best_target(hint, runtime_entry).code)
+                for callback in _callbacks:
+                    callback(library)
+                loaded = library
     return loaded

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowjit.core import arguments
+from flowjit.core.autograd_graph import register_view
 from flowjit.core.basic_ops import assign, zeros
 from flowjit.core.composite import Tensors, composite
 from flowjit.core.custom_vjp import custom_vjp
@@ -17,7 +18,6 @@ from flowjit.core.host import from_data
 from flowjit.core.op import FILL
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor, view_of
-from flowjit.core.views import register_view
 from flowjit.core.vjp import Vjp
 from flowjit.core.write_checks import check_writable
 from flowjit.ir.dtypes import ALL, BOOL, F32, FLOATS, HALVES, I32, I64, DType

@@ -10,9 +10,9 @@ from flowjit.core import arguments
 from flowjit.core.basic_ops import moved
 from flowjit.core.host import from_data, parse, share_array
 from flowjit.core.tensor import Tensor, view_of
-from flowjit.core.views import record_view, register_view
-from flowjit.ir.dtypes import BOOL, FLOATS, U8
-from flowjit.runtime.array import MAX_DIMENSIONS, REQUIRES_GRAD, LayoutError
+from flowjit.core.views import track_view, view_op
+from flowjit.ir.dtypes import BOOL, U8
+from flowjit.runtime.array import MAX_DIMENSIONS, LayoutError
 
 _BASIC = frozenset([int, slice, type(None), type(...)])
 _VALID = "integers, slices, None, ..., and arrays of integers or bools"
@@ -127,15 +127,14 @@ def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
     if not _BASIC.issuperset(map(type, items)):
         place = tensor._layout.device
         items = tuple([x if type(x) in _BASIC else _normalized(x, place) for x in items])
-    try:
         view, arrays = _apply(tensor, items)
-    except LayoutError as error:
-        raise error.of("indexing") from None
-    if view._layout.dtype in FLOATS:
-        register_view(view, tensor)
-        if tensor._layout.flags & REQUIRES_GRAD:
-            record_view("getitem", view, tensor, lambda x: _apply(x, items)[0])
-    return view, arrays
+        return track_view("getitem", view, tensor, lambda x: _apply(x, items)[0]), arrays
+    return _getitem(tensor, items), []
+
+
+@view_op
+def _getitem(tensor: Tensor, items: tuple[Any, ...]) -> Tensor:
+    return _apply(tensor, items)[0]
 
 
 def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIndex]]:
@@ -187,7 +186,10 @@ def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIn
                 f"a mask of shape {list(array.tensor.shape)} does not match the sizes "
                 f"{list(under)} from dimension {array.source_dim} on"
             )
-    return view_of(tensor, whole, (*strides, *old_strides[dim:]), offset), arrays
+    try:
+        return view_of(tensor, whole, (*strides, *old_strides[dim:]), offset), arrays
+    except LayoutError as error:
+        raise error.of("indexing") from None
 
 
 def as_index(arrays: list[ArrayIndex]) -> tuple[Any, ...]:

@@ -8,14 +8,13 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from flowjit.core import arguments, promotion
-from flowjit.core.autograd_graph import Gradients
+from flowjit.core.autograd_graph import Gradients, register_view
 from flowjit.core.basic_ops import assign, zeros
 from flowjit.core.composite import Tensors, axis, composite, require_rank
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, new_tensor, view_of
-from flowjit.core.views import register_view
 from flowjit.core.vjp import Vjp
 from flowjit.ops.shape.copy import assign_each
 from flowjit.ops.shape.reshape import atleast_1d, atleast_2d, atleast_3d, meshgrid

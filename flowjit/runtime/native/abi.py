@@ -7,6 +7,8 @@ LINE = 16  # Two cache lines, since processors fetch them in pairs.
 STORAGE_TYPE, OFFSET_SLOT, LAYOUT_SLOT, STORAGE_SLOT, OWNER_SLOT, POOL_LIMIT = range(6)
 POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES, TRACE = range(6, 12)
 RESERVE = 12  # The address of the emergency reserve, or 0 while there is none.
+# The list of objects that `object_abi` describes, and where a tuple's items start, in bytes.
+SHARED, ITEMS_OFFSET = range(13, 15)
 # The memory pool's counters, and then its tables, which have a word for each size class.
 ALLOWANCE, LAST_TIME, PERIOD_START, PERIOD_ALLOCATIONS = range(LINE, LINE + 4)
 SIZE_CLASSES = 256
@@ -56,7 +58,7 @@ FUNCTION, TASKS, THREADS, GRAIN, SCRATCH_BYTES, STATUS, ARGUMENTS, STEP_WORDS, S
 # Why a launch failed. A graph's check k has the status `FAILED_CHECK + k`.
 OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
 
-# A trace. Each value has a word in each of five columns; the steps refer to values by position.
+# A trace. Each value has a word in each of six columns; the steps refer to values by position.
 #     step := its op's address and position, then a position and an offset for each operand
 # A step's results are the values right after its op. Stubs append to the state's `TRACE`.
 (
@@ -83,8 +85,10 @@ ASSUMED_FREE_ON_GPU = 2**28
 # The emergency reserve is mapped but never touched, and is released if the assumed memory is not
 # there. Until it can be mapped again, every op is checked and nothing is assumed to be free.
 RESERVE_BYTES = 2 * (CHECK_INTERVAL + ASSUMED_FREE)
-OBJECTS, IDENTITIES, ORIGINS, DTYPES, USAGES, STEP_LIST = range(
-    TRACE_HEADER, TRACE_HEADER + 6 * MAX_VALUES, MAX_VALUES
+# The storages are in a hash table. `BUCKETS` has each bucket's latest value, and `EARLIER` has for
+# each value the one before it in its bucket, or -1.
+OBJECTS, IDENTITIES, ORIGINS, DTYPES, USAGES, EARLIER, BUCKETS, STEP_LIST = range(
+    TRACE_HEADER, TRACE_HEADER + 8 * MAX_VALUES, MAX_VALUES
 )
 TRACE_WORDS = STEP_LIST + MAX_WORDS + MAX_VALUES + 1
 # How a trace uses a storage. ALIASED means that it reaches the memory through another storage.

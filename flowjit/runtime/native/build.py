@@ -9,11 +9,11 @@ from numba.core import types
 
 from flowjit.lowering.numba import compiler, machine_code
 from flowjit.lowering.target import Target
-from flowjit.runtime.native import c_api, compiled_call, intrinsics
+from flowjit.runtime.native import backward, c_api, compiled_call, dispatch, intrinsics
 from flowjit.runtime.object_code import check_symbols
 
-# Importing `compiled_call` has defined every native function.
-__all__ = ["build", "compiled_call"]
+# Importing these has defined every native function.
+__all__ = ["backward", "build", "compiled_call", "dispatch"]
 
 
 def lower(target: Target) -> list[str]:

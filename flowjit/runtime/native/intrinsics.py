@@ -1,11 +1,10 @@
 """Intrinsics for native code: loads, stores, atomics and calls, and the `@native` decorator."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from llvmlite import ir
 
-from flowjit.lowering.numba import typing
 from flowjit.lowering.numba.values import WORD, Code, Intrinsic, LLVMValue, Typed
 from flowjit.runtime.native import abi
 
@@ -22,7 +21,7 @@ def intrinsic(build: Callable[..., LLVMValue]) -> Words:
         result = build(code, *(arg.value for arg in args))
         return WORD(0) if result is None else result
 
-    return typing.register(build.__name__, Intrinsic("index", on_words))
+    return cast(Words, Intrinsic("index", on_words))
 
 
 def symbol(name: str) -> str:

@@ -27,18 +27,37 @@ def identity_under(array: int) -> int:
 
 
 @native
+def bucket_of(identity: int) -> int:
+    return abi.BUCKETS + ((identity >> 4) & (abi.MAX_VALUES - 1))
+
+
+@native
+def latest_in_bucket(trace: int, identity: int) -> int:
+    """Its position, or -1. Buckets are never cleared, so one may name a value of an older trace."""
+    position = peek(trace, bucket_of(identity))
+    if position < 0 or position >= peek(trace, abi.VALUES):
+        return -1
+    other = peek(trace, abi.IDENTITIES + position)
+    return position if other != 0 and bucket_of(other) == bucket_of(identity) else -1
+
+
+@native
 def position_of(trace: int, identity: int) -> int:
     """The position of the value with this storage, or -1."""
-    position = peek(trace, abi.VALUES) - 1
+    position = latest_in_bucket(trace, identity)
     while position >= 0 and peek(trace, abi.IDENTITIES + position) != identity:
-        position -= 1
+        position = peek(trace, abi.EARLIER + position)
     return position
 
 
 @native
 def append(trace: int, value: int, identity: int, dtype: int, usage: int) -> int:
     """Adds a value, and returns its position. Steals the reference to `value`."""
-    position = increase(trace, abi.VALUES, 1) - 1
+    position = peek(trace, abi.VALUES)
+    if identity != 0:
+        poke(trace, abi.EARLIER + position, latest_in_bucket(trace, identity))
+        poke(trace, bucket_of(identity), position)
+    increase(trace, abi.VALUES, 1)
     poke(trace, abi.OBJECTS + position, value)
     poke(trace, abi.IDENTITIES + position, identity)
     poke(trace, abi.ORIGINS + position, 0)
@@ -258,7 +277,10 @@ def write_whole_step(trace: int, stub: int, args: int) -> int:
     values, words = peek(trace, abi.VALUES), peek(trace, abi.WORDS)
     returned = write_step(trace, stub, args)
     if returned == 0:
-        for position in range(values, peek(trace, abi.VALUES)):
+        for position in range(peek(trace, abi.VALUES) - 1, values - 1, -1):
+            identity = peek(trace, abi.IDENTITIES + position)
+            if identity != 0:
+                poke(trace, bucket_of(identity), peek(trace, abi.EARLIER + position))
             c.Py_DecRef(peek(trace, abi.OBJECTS + position))
         poke(trace, abi.VALUES, values)
         poke(trace, abi.WORDS, words)

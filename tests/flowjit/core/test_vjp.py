@@ -100,13 +100,14 @@ def test_a_joint_rule_is_told_which_of_any_number_of_gradients_are_wanted():
 def test_only_what_the_active_rules_name_is_saved():
     vjp = Vjp("x y", x=lambda grad, y: grad * y, y=same)
     op, x, y = custom_vjp("mixed", vjp)(flow.mul), leaf(2), leaf(3)
-    assert list(op(x, y).grad_fn.saved) == ["y"]
-    assert op(x.detach(), y).grad_fn.saved == {}
+    node = op(x, y).grad_fn
+    assert node.template.names == ["y"] and node.saved[0]._storage is y._storage
+    assert op(x.detach(), y).grad_fn.saved == ()
 
 
 def test_the_node_of_a_view_holds_its_two_geometries():
     view = flow.zeros(3, 4, requires_grad=True)[1:, 2]
-    assert view.grad_fn.attributes == {
+    assert view.grad_fn.template.constants == {
         "outer": ViewGeometry((3, 4), (4, 1), 0),
         "inner": ViewGeometry((2,), (4,), 6),
     }

@@ -1,0 +1,118 @@
+"""Dispatch in native code: finding an op's plan, counting writes, and taking views.
+
+Each function takes a tuple of its data first, to which `flowjit.core.native` binds it.
+"""
+
+from flowjit.runtime.native import abi
+from flowjit.runtime.native import c_api as c
+from flowjit.runtime.native import object_abi as o
+from flowjit.runtime.native.intrinsics import increase, native, peek, poke, stack_words
+from flowjit.runtime.native.launch import array_over, new_array, offset_of
+from flowjit.runtime.native.objects import (
+    call,
+    field,
+    forward,
+    held,
+    is_grad_enabled,
+    is_tensor,
+    item,
+    items,
+    number,
+    shared,
+    store,
+)
+
+
+@native
+def run_op(unused: int, args: int, count: int) -> int:
+    """`Op.run`. Its data are the op's plans, its stubs, and what to call if they lack the key."""
+    if count < 2:
+        return forward(args, count, 2)
+    key = c.PyTuple_New(count - 1)
+    if key == 0:
+        return 0
+    poke(items(key), 0, held(peek(args, 1)))
+    for k in range(2, count):
+        operand = peek(args, k)
+        poke(items(key), k - 1, held(peek(operand, o.LAYOUT if is_tensor(operand) else o.TYPE)))
+    table = item(peek(args, 0), 1 if c.PySet_Size(shared(o.ACTIVE_MODES)) != 0 else 0)
+    plan = held(c.PyDict_GetItem(table, key))
+    c.Py_DecRef(key)
+    if plan == 0:
+        return forward(args, count, 2)
+    result = c.PyObject_Vectorcall(plan, args + 16, count - 2, 0)
+    c.Py_DecRef(plan)
+    return result
+
+
+@native
+def call_writing(unused: int, args: int, count: int) -> int:
+    """Calls the plan or stub of an op that writes, unless autograd must record the write.
+
+    Its data are that function, the one that records, whether an operand requires a gradient, and
+    the position of the operand whose version goes up, or -1 since a stub sees to that itself.
+    """
+    data, base = peek(args, 0), field(peek(args, 1), o.BASE)
+    has_graph = number(data, 2) != 0 or (base != 0 and field(base, o.EDGE) != 0)
+    if has_graph and is_grad_enabled() != 0:
+        return forward(args, count, 1)
+    if number(data, 3) < 0:
+        return forward(args, count, 0)
+    storage = held(peek(peek(args, 1 + number(data, 3)), o.STORAGE))
+    increase(storage, abi.STORAGE_VERSION, 1)
+    result = forward(args, count, 0)
+    if result == 0 and c.PyErr_GivenExceptionMatches(c.PyErr_Occurred(), shared(o.EXCEPTION)) & 1:
+        increase(storage, abi.STORAGE_VERSION, -1)  # An op that fails has written nothing.
+    c.Py_DecRef(storage)
+    return result
+
+
+@native
+def link_to_base(view: int, base: int, register: int) -> int:
+    """Does what the function `register` does, unless dead views are to be dropped. 0 on failure."""
+    weak = c.PyWeakref_NewRef(view, 0)
+    if weak == 0:
+        return 0
+    views, limit = field(base, o.VIEWS), field(base, o.VIEWS_LIMIT)
+    if views == 0:
+        views = store(base, o.VIEWS, c.PyList_New(0))
+    most = c.PyLong_AsLongLong(limit) if limit != 0 else o.MIN_VIEWS_LIMIT
+    done = 0
+    if views != 0 and peek(views, o.LENGTH) >= most:
+        done = call(register, 2, view, base, 0)
+        c.Py_DecRef(done)
+    elif views != 0 and c.PyList_Append(views, weak) & 1 == 0:
+        done = store(view, o.BASE, held(base))
+    c.Py_DecRef(weak)
+    return done
+
+
+@native
+def take_view(unused: int, args: int, count: int) -> int:
+    """A view of its argument. Its data are the view's layout, its offset from the argument, and
+    `register_view` or None."""
+    data, parent = peek(args, 0), peek(args, 1)
+    offset = c.PyLong_FromLongLong(offset_of(parent) + number(data, 1))
+    if offset == 0:
+        return 0
+    view = array_over(shared(o.TENSOR_TYPE), held(peek(parent, o.STORAGE)), item(data, 0), offset)
+    if view == 0 or field(items(data), 2) == 0:
+        return view
+    base = held(field(parent, o.BASE) if field(parent, o.BASE) != 0 else parent)
+    done = link_to_base(view, base, item(data, 2))
+    c.Py_DecRef(base)
+    return view if done != 0 else c.Py_DecRef(view)
+
+
+@native
+def new_empty(unused: int, args: int, count: int) -> int:
+    """An uninitialised tensor on the CPU. Its data are the layout, the size in bytes, a function
+    that allocates in Python, and a stub that falls back on that."""
+    data = peek(args, 0)
+    if c.PySet_Size(shared(o.ACTIVE_MODES)) != 0:
+        return forward(args, count, 3)
+    made = new_array(shared(o.TENSOR_TYPE), number(data, 1), item(data, 0), stack_words(1))
+    if made != 0:
+        return made
+    c.PyErr_Clear()
+    return forward(args, count, 2)
