@@ -29,7 +29,7 @@ Tensors: TypeAlias = Sequence[Tensor]
 
 
 def _tensors(op: str, name: str, value: object) -> tuple[Tensor, ...]:
-    if not isinstance(value, tuple | list):
+    if not isinstance(value, (tuple, list)):
         raise arguments.wrong_type(op, name, "a list or tuple of Tensors", value)
     for k, item in enumerate(value):
         if not isinstance(item, Tensor):

@@ -13,9 +13,13 @@ from flowjit.core.basic_ops import assign, zeros
 from flowjit.core.composite import Tensors, axis, composite, require_rank
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, new_tensor, view_of
-from flowjit.core.vjp import Vjp
+from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
+from flowjit.ir import affine, build
+from flowjit.ir.affine import Affine
+from flowjit.ir.graph import Empty, Update, Value
 from flowjit.ops.shape.copy import assign_each
 from flowjit.ops.shape.reshape import atleast_1d, atleast_2d, atleast_3d, meshgrid
 from flowjit.runtime.array import Shape
@@ -23,6 +27,8 @@ from flowjit.runtime.array import layout as make_layout
 
 # A limit, since each piece is a Python object.
 _MAX_PIECES = 10_000_000
+# More parts are copied one by one, since each number of parts would need a plan of its own.
+_MAX_PLANNED_PARTS = 8
 
 
 def piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
@@ -35,28 +41,56 @@ def piece(whole: Tensor, dim: int, start: int, length: int | None) -> Tensor:
     return view_of(whole, shape[:dim] + shape[dim + 1 :], strides, offset)
 
 
+def _joined_shape(op: str, dim: int, shapes: Sequence[Shape]) -> tuple[Shape, int, list[int]]:
+    """The result's shape, `dim` as a position in it, and the length of each part along that."""
+    model, stacks = shapes[0], op == "stack"
+    dim = arguments.dimension(op, dim, len(model) + stacks)
+    end = dim if stacks else dim + 1
+    before, after = model[:dim], model[end:]
+    for shape in shapes:
+        if len(shape) != len(model) or shape[:dim] != before or shape[end:] != after:
+            raise InvalidError(f"shapes {list(model)} and {list(shape)} do not fit along dim {dim}")
+    lengths = [1] * len(shapes) if stacks else [shape[dim] for shape in shapes]
+    return (*before, sum(lengths[1:], lengths[0]), *after), dim, lengths
+
+
+def _define_joined(*operands: Any) -> Value:
+    *parts, op, dim, dtype = operands
+    shape, dim, lengths = _joined_shape(op, dim, [x.shape for x in parts])
+    result: Value = Empty(dtype, shape, ())
+    for x, start in zip(parts, accumulate([0, *lengths]), strict=False):
+        index = [*affine.identity(len(x.shape))]
+        if op == "stack":
+            index.insert(dim, Affine(start, ()))
+        else:
+            index[dim] = Affine(start, index[dim].terms)
+        result = Update(dtype, shape, (result, build.cast(x, dtype)), tuple(index))
+    return result
+
+
+_joined = Op("cat", _define_joined, listed_as="copy", vjp=NOT_IMPLEMENTED)
+
+
 def _concatenate(op: str, dim: int, *tensors: Tensor) -> Tensor:
     if not tensors:
         raise InvalidError("tensors must not be empty")
-    first, stacks = tensors[0]._layout, op == "stack"
-    # `cat` ignores an empty vector whatever the other shapes, so that a loop can start with one.
-    parts = tensors if stacks else [x for x in tensors if x._layout.shape != (0,)] or tensors
-    model = parts[0]._layout.shape
-    rank = len(model) + stacks
-    dim = arguments.dimension(op, dim, rank)
-    end = dim if stacks else dim + 1
-    before, after = model[:dim], model[end:]
-    kinds = dict.fromkeys([x._layout for x in parts])
-    for layout in kinds:
-        shape = layout.shape
-        if len(shape) != len(model) or shape[:dim] != before or shape[end:] != after:
-            raise InvalidError(f"shapes {list(model)} and {list(shape)} do not fit along dim {dim}")
-        if layout.device != first.device:
-            raise RuntimeError(f"the tensors are on both {first.device} and {layout.device}")
-    lengths = [1] * len(parts) if stacks else [x._layout.shape[dim] for x in parts]
-    dtype = reduce(promotion.promote_types, {x._layout.dtype for x in tensors})
-    result = new_tensor(make_layout(dtype, (*before, sum(lengths), *after), None, first.device), op)
-    if stacks or len(kinds) == 1:
+    first, stacks, parts = tensors[0]._layout, op == "stack", []
+    dtype = first.dtype
+    for x in tensors:
+        layout = x._layout
+        if layout.dtype is not dtype:
+            dtype = promotion.promote_types(dtype, layout.dtype)
+        # `cat` ignores an empty vector whatever the other shapes, so a loop can start with one.
+        if stacks or layout.shape != (0,):
+            if layout.device != first.device:
+                raise RuntimeError(f"the tensors are on both {first.device} and {layout.device}")
+            parts.append(x)
+    parts = parts or [tensors[0]]
+    if len(parts) <= _MAX_PLANNED_PARTS:
+        return _joined.run((op, dim, dtype), *parts)
+    shape, dim, lengths = _joined_shape(op, dim, [x._layout.shape for x in parts])
+    result = new_tensor(make_layout(dtype, shape, None, first.device), op)
+    if len(set(lengths)) == 1:
         step = lengths[0] * result._layout.strides[dim]
         assign_each(op, piece(result, dim, 0, None if stacks else lengths[0]), step, parts)
     else:
@@ -77,22 +111,22 @@ _stack = custom_vjp("stack", Vjp("dim *tensors", lambda grad, dim: unbind(grad, 
 )
 
 
-@composite("function out", aliases="concat concatenate")
+@composite("function out replayed", aliases="concat concatenate")
 def cat(tensors: Tensors, dim: int = 0) -> Tensor:
     """Concatenates the tensors along `dim`.
 
     >>> flow.cat([flow.zeros(2), flow.ones(1)])
     tensor([0., 0., 1.])
     """
+    all_empty = True
     for k, x in enumerate(tensors):
-        if not x._layout.shape:
+        if not (shape := x._layout.shape):
             raise InvalidError(f"tensors[{k}] is 0-d, so it has no dimension to join along")
-    if all(x._layout.shape == (0,) for x in tensors):
-        dim = 0
-    return _cat(dim, *tensors)
+        all_empty = all_empty and shape == (0,)
+    return _cat(0 if all_empty else dim, *tensors)
 
 
-@composite("function out")
+@composite("function out replayed")
 def stack(tensors: Tensors, dim: int = 0) -> Tensor:
     """Joins tensors of the same shape along a new dimension."""
     return _stack(dim, *tensors)
