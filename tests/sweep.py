@@ -142,6 +142,18 @@ def _layer_norm(f, d):
     yield partial(f, d.x, row, d.tensor(row), d.tensor(row))
 
 
+def _attention(f, d):
+    queries, keys, width = d.size(0, 1, 7, 300), d.size(0, 1, 7, 70), d.size(1, 4, 40)
+    operands = [d.tensor((2, n, width)) for n in (queries, keys, keys)]
+    for mask in (None, d.tensor((queries, keys)), d.tensor((keys,), "bool")):
+        yield partial(f, *operands, mask)
+    yield partial(f, *operands, is_causal=True)
+
+
+def _losses(f, d, target):
+    return [partial(f, d.x, target, reduction=x) for x in ("mean", "sum", "none")]
+
+
 def _creation(*arguments):
     return lambda f, d: [partial(f, *(x(d) for x in arguments), dtype=d.x.dtype)]
 
@@ -184,6 +196,9 @@ _BY_NAME = {
     "conv2d": _conv2d,
     "max_pool2d": _max_pool2d,
     "layer_norm": _layer_norm,
+    "scaled_dot_product_attention": _attention,
+    "mse_loss": lambda f, d: _losses(f, d, d.tensor(d.shape)),
+    "nll_loss": lambda f, d: _losses(f, d, d.shared(np.zeros(d.shape[:1] + d.shape[2:]), "int64")),
 }
 
 

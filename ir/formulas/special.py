@@ -31,25 +31,25 @@ def _exp_of_square(x: Expr, factor: float) -> Expr:
     return exp(square * factor) * (1.0 + rounding * factor)
 
 
-def _scaled_tail(size: Expr) -> Expr:
+def scaled_tail(size: Expr) -> Expr:
     """erfc(x) e^x², for x of at least 0."""
     capped = clamp_max(size, 2.0**60)
     return 0.5 * fitted((capped - 3.0) / (capped + 3.0), coefficients.ERFCX) / (0.5 + size)
 
 
 def erfc(x: Expr) -> Expr:
-    tail = select(eq(x, 0.0), 1.0, _scaled_tail(abs(x)) * _exp_of_square(x, -1.0))
+    tail = select(eq(x, 0.0), 1.0, scaled_tail(abs(x)) * _exp_of_square(x, -1.0))
     return select(x < 0.0, 2.0 - tail, tail)
 
 
 def erfcx(x: Expr) -> Expr:
-    tail = _scaled_tail(abs(x))
+    tail = scaled_tail(abs(x))
     return select(x < 0.0, 2.0 * _exp_of_square(x, 1.0) - tail, tail)
 
 
 def _normal_tail(x: Expr) -> tuple[Expr, Expr]:
     """The standard normal tail probability beyond |x|, with and without its factor e^(-x²/2)."""
-    scaled = 0.5 * select(eq(x, 0.0), 1.0, _scaled_tail(abs(x) * _ROOT_HALF))
+    scaled = 0.5 * select(eq(x, 0.0), 1.0, scaled_tail(abs(x) * _ROOT_HALF))
     return scaled * _exp_of_square(x, -0.5), scaled
 
 

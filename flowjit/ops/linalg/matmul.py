@@ -9,21 +9,38 @@ from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir import build
-from flowjit.ir.dtypes import F32, F64, NUMBERS, compute_type
-from flowjit.ir.graph import Shape, Value
+from flowjit.ir.dtypes import FLOATS, NUMBERS, DType, compute_type
+from flowjit.ir.graph import Reindex, Shape, Value
 from flowjit.ir.scalar import Expr
 
 
-def _define_matmul(left: Value, right: Value) -> Value:
-    shapes = f"shapes {list(left.shape)} and {list(right.shape)}"
+def _shapes(left: Value, right: Value) -> str:
+    return f"shapes {list(left.shape)} and {list(right.shape)}"
+
+
+def _converted(operand: Value) -> Value:
+    """In the dtype that it is multiplied in. A transposed operand is converted as it is stored."""
+    if isinstance(operand, Reindex):
+        return build.reindex(_converted(operand.sources[0]), operand.shape, operand.index)
+    return promotion.convert(operand, compute_type(operand.dtype))
+
+
+def narrowed(product: Value, dtype: DType) -> Value:
+    """The cast is a kernel of its own, which keeps the GEMMs few."""
+    return product if product.dtype is dtype else build.cast(build.materialize(product), dtype)
+
+
+def _product(left: Value, right: Value) -> Value:
     if left.dtype is not right.dtype:
         raise RuntimeError(f"matmul: the dtypes {left.dtype.name} and {right.dtype.name} differ")
     promotion.require_dtype("matmul", left.dtype, NUMBERS)
     if not left.shape or not right.shape or left.shape[-1] != right.shape[-2:][0]:
-        raise InvalidError(f"matmul: {shapes} cannot be multiplied")
+        raise InvalidError(f"matmul: {_shapes(left, right)} cannot be multiplied")
     batch = build.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     if batch is None:
-        raise InvalidError(f"matmul: the batch dimensions of {shapes} do not broadcast together")
+        raise InvalidError(
+            f"matmul: the batch dimensions of {_shapes(left, right)} do not broadcast together"
+        )
     # A vector has no rows, or no columns.
     rows, columns = left.shape[-2:-1], right.shape[1:][-1:]
     domain = (*batch, *rows, *columns, left.shape[-1])
@@ -31,17 +48,22 @@ def _define_matmul(left: Value, right: Value) -> Value:
 
     def placed(operand: Value, matrix_dims: list[int]) -> Value:
         leading = range(len(batch) - len(operand.shape[:-2]), len(batch))
-        wide = promotion.convert(operand, compute_type(operand.dtype))
-        return build.broadcast(wide, domain, [*leading, *matrix_dims])
+        return build.broadcast(_converted(operand), domain, [*leading, *matrix_dims])
 
-    product = build.contract(
+    return build.contract(
         placed(left, [len(batch)] * len(rows) + [depth]),
         placed(right, [depth] + [depth - 1] * len(columns)),
         [depth],
     )
-    if product.dtype is left.dtype:
-        return product
-    return build.cast(build.materialize(product), left.dtype)
+
+
+def define_matmul(left: Value, right: Value) -> Value:
+    return narrowed(_product(left, right), left.dtype)
+
+
+def define_with_bias(left: Value, right: Value, bias: Value) -> Value:
+    """The bias is added in the GEMM's epilogue."""
+    return narrowed(build.map_(Expr.__add__, _product(left, right), _converted(bias)), left.dtype)
 
 
 def _as_matrices(grad: Tensor, left_shape: Shape, right_shape: Shape) -> Tensor:
@@ -72,19 +94,15 @@ def _right_gradient(grad: Tensor, left: Tensor, right_shape: Shape, right_stride
 
 _matmul = Op(
     "matmul",
-    _define_matmul,
+    define_matmul,
     exact_out=True,
-    vjp=Vjp("left right", left=_left_gradient, right=_right_gradient, fresh=True),
+    vjp=Vjp("left right", left=_left_gradient, right=_right_gradient),
 )
-
-
-def _define_biased(left: Value, right: Value, bias: Value) -> Value:
-    return build.map_(Expr.__add__, build.materialize(_define_matmul(left, right)), bias)
 
 
 _biased = Op(
     "addmm",
-    _define_biased,
+    define_with_bias,
     listed_as="matmul",
     vjp=Vjp("left right bias", left=_left_gradient, right=_right_gradient, bias=same),
 )
@@ -94,7 +112,7 @@ def biased_product(left: Tensor, right: Tensor, bias: Tensor) -> Tensor | None:
     """`left @ right + bias` as one op. None unless the shapes and dtypes are a usual layer's."""
     a, b, c = left._layout, right._layout, bias._layout
     fits = len(a.shape) > 1 and b.shape == (a.shape[-1], *c.shape) and len(c.shape) == 1
-    alike = a.dtype is b.dtype is c.dtype and a.dtype in (F32, F64)
+    alike = a.dtype is b.dtype is c.dtype and a.dtype in FLOATS
     return _biased.run((), left, right, bias) if fits and alike else None
 
 

@@ -15,13 +15,14 @@ from flowjit.core.composite import (
     require_same_dtype,
 )
 from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op, zero
 from flowjit.core.pointwise import TypeRules, pointwise
 from flowjit.core.registry import Examples, Samples
 from flowjit.core.tensor import Number, Tensor
 from flowjit.ir.dtypes import FLOATS, NUMBERS, U8
 from flowjit.ir.formulas.basic import exp
 from flowjit.ir.formulas.exponential import expm1, log1p
-from flowjit.ir.formulas.special import ndtr
+from flowjit.ir.formulas.special import scaled_tail
 from flowjit.ir.scalar import Expr, apply, maximum, minimum, select
 
 Formula = Callable[[Expr, Expr, Expr], Expr]
@@ -102,10 +103,22 @@ _hardswish = _activation(
     lambda x, a, b: (x.abs() < 3).to(x.dtype) / 3,
 )
 _PDF_AT_ZERO = 1 / math.sqrt(2 * math.pi)
+
+
+def _normal(x: Expr) -> tuple[Expr, Expr]:
+    """The standard normal CDF and PDF, from one exponential.
+
+    `ndtr` also corrects for the rounding of x², which matters less than the rounding of x itself.
+    """
+    bell = exp(-0.5 * x * x)
+    tail = 0.5 * scaled_tail(abs(x) * math.sqrt(0.5)) * bell
+    return select(x < 0.0, tail, 1.0 - tail), _PDF_AT_ZERO * bell
+
+
 _gelu = _activation(
     "gelu",
-    lambda x, a, b: x * ndtr(x),
-    lambda x, a, b: ndtr(x) + x * _PDF_AT_ZERO * exp(-0.5 * x * x),
+    lambda x, a, b: x * _normal(x)[0],
+    lambda x, a, b: _normal(x)[0] + x * _normal(x)[1],
     lambda x, a, b: _PDF_AT_ZERO * (-0.5 * x * x).exp() * (2 - x * x),
 )
 # `(1 + tanh(u)) / 2` is the logistic function of `2u`, which is cheaper and does not cancel.
@@ -151,19 +164,19 @@ _mish = _activation(
 )
 
 
-@composite("functional", FLOATS, _examples(_leaky))
+@composite("functional replayed", FLOATS, _examples(_leaky))
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input`, times `negative_slope` where it is negative."""
     return _leaky(input, inplace, negative_slope)
 
 
-@composite("functional", FLOATS, _examples(_elu))
+@composite("functional replayed", FLOATS, _examples(_elu))
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input`, or `alpha * expm1(input)` where it is negative."""
     return _elu(input, inplace, alpha, 1.0)
 
 
-@composite("functional")
+@composite("functional replayed")
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input`, or `alpha * expm1(input / alpha)` where it is negative."""
     if not alpha:
@@ -171,58 +184,71 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return _elu(input, inplace, alpha, alpha)
 
 
-@composite("functional")
+@composite("functional replayed")
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """The scaled ELU, whose constants preserve a mean of 0 and a variance of 1."""
     return _elu(input, inplace, 1.6732632423543772, 1.0).mul_(1.0507009873554805)
 
 
-@composite("functional", FLOATS, _examples(_softplus))
+@composite("functional replayed", FLOATS, _examples(_softplus))
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` where the exponent is over `threshold`."""
     return _softplus(input, False, beta, threshold)
 
 
-@composite("functional")
+@composite("functional replayed")
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(input))`, computed without underflow."""
     return _softplus(input, False, -1.0, math.inf)
 
 
-@composite("functional", FLOATS, _examples(_silu))
+@composite("functional replayed", FLOATS, _examples(_silu))
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
     return _silu(input, inplace)
 
 
-@composite("functional", FLOATS, _examples(_mish))
+@composite("functional replayed", FLOATS, _examples(_mish))
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
     return _mish(input, inplace)
 
 
-@composite("functional", FLOATS, _examples(_hardswish))
+@composite("functional replayed", FLOATS, _examples(_hardswish))
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`."""
     return _hardswish(input, inplace)
 
 
-@composite("functional", FLOATS, _examples(_gelu, _tanh_gelu))
+@composite("functional replayed", FLOATS, _examples(_gelu, _tanh_gelu))
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """GELU: `input` times the standard normal CDF, or its "tanh" approximation."""
     require_choice("approximate", approximate, "none", "tanh")
     return _gelu(input) if approximate == "none" else _tanh_gelu(input)
 
 
+_hardtanh_backward: Op = pointwise(
+    "hardtanh",
+    lambda given, y, low, high: select((y <= low) | (y >= high), 0.0, given),
+    TypeRules(FLOATS),
+    given=lambda grad, y, low, high: _hardtanh_backward.run((), grad, y, low, high),
+    y=zero,
+)
 _hardtanh = pointwise(
     "hardtanh",
     lambda x, low, high: minimum(maximum(x, low), high),
     TypeRules(NUMBERS),
-    x=lambda grad, result, low, high: grad.masked_fill((result <= low) | (result >= high), 0),
+    x=lambda grad, result, low, high: _hardtanh_backward.run((), grad, result, low, high),
 )
 
 
-@composite("functional", NUMBERS, lambda f, t: [f(t(37), 0.5, 4.5)])
+def _hardtanh_examples(f: Any, t: Samples) -> list[Tensor]:
+    if t.dtype in FLOATS:
+        _hardtanh_backward.run((), t(37).detach(), t(37).detach(), 0.5, 4.5)
+    return [f(t(37), 0.5, 4.5)]
+
+
+@composite("functional replayed", NUMBERS, _hardtanh_examples)
 def hardtanh(
     input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0, inplace: bool = False
 ) -> Any:
@@ -237,26 +263,26 @@ def hardtanh(
     return _hardtanh.run((), input, *limits)
 
 
-@composite("functional")
+@composite("functional replayed")
 def relu6(input: Tensor, inplace: bool = False) -> Any:
     """`hardtanh` from 0 to 6."""
     return hardtanh(input, 0, 6, inplace)
 
 
-@composite("functional")
+@composite("functional replayed")
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`relu6(input + 3) / 6`."""
     result: Tensor = relu6(input + 3) / 6
     return input.copy_(result) if inplace else result
 
 
-@composite("functional")
+@composite("functional replayed")
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input`, or 0 where it is negative."""
     return input.relu_() if inplace else input.relu()
 
 
-@composite("functional")
+@composite("functional replayed")
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu`, with one slope or one for each channel."""
     require_same_dtype(input=input, weight=weight)
@@ -268,13 +294,13 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return input.where(input > 0, input * slopes)
 
 
-@composite("functional")
+@composite("functional replayed")
 def softsign(input: Tensor) -> Tensor:
     """`input / (1 + abs(input))`."""
     return input / (input.abs() + 1)
 
 
-@composite("functional")
+@composite("functional replayed")
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The gated linear unit: the first half along `dim`, times the sigmoid of the second half."""
     if not input.ndim or input.shape[axis(input, dim)] % 2:

@@ -189,7 +189,6 @@ def _suits_winograd(
         x=lambda grad, weight, conv, x_shape: conv_transpose(grad, weight, conv, x_shape),
         weight=lambda grad, x, conv, weight_shape: _weight_gradient(x, grad, conv, weight_shape),
         bias=lambda grad: grad.sum((0, *range(2, grad.ndim))),
-        fresh=True,
     ),
 )
 def conv_forward(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Geometry) -> Tensor:

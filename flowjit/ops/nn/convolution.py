@@ -108,7 +108,7 @@ def _conv(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
             padding = arguments.integers("conv", "padding", padding)
         return _convolve(rank, input, weight, bias, stride, padding, dilation, groups, None)
 
-    return composite("functional out", dtypes, examples, name=f"conv{rank}d")(function)
+    return composite("functional out replayed", dtypes, examples, name=f"conv{rank}d")(function)
 
 
 def _conv_transpose(rank: int) -> Any:
@@ -126,7 +126,7 @@ def _conv_transpose(rank: int) -> Any:
         settings = stride, padding, dilation, groups, output_padding
         return _convolve(rank, input, weight, bias, *settings)
 
-    return composite("functional out", name=f"conv_transpose{rank}d")(function)
+    return composite("functional out replayed", name=f"conv_transpose{rank}d")(function)
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:

@@ -25,7 +25,7 @@ def _with_scaled_gradient(rows: Tensor, counts: Tensor | int, padding: Tensor) -
     return rows.detach()
 
 
-@composite("functional")
+@composite("functional replayed")
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -42,7 +42,7 @@ def embedding(
     require_rank("weight", weight, 2, 2)
     if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
         raise InvalidError(f"padding_idx {padding_idx} is not one of {len(weight)} rows")
-    index = input.reshape(-1)
+    index = input if input.ndim == 1 else input.reshape(-1)
     if max_norm is not None:
         with no_grad():
             rows = gather_along(weight, index, 0)
@@ -54,7 +54,7 @@ def embedding(
         counts = index.bincount()[index, None] if scale_grad_by_freq else 1
         padding = (index == (-1 if padding_idx is None else padding_idx % len(weight)))[:, None]
         rows = _with_scaled_gradient(rows, counts, padding)
-    return rows.view(*input.shape, weight.shape[1])
+    return rows if index is input else rows.view(*input._layout.shape, weight._layout.shape[1])
 
 
 @composite("functional")

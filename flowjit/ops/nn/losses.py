@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from math import inf
+from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import (
@@ -17,36 +18,49 @@ from flowjit.core.composite import (
 )
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
+from flowjit.core.op import as_dtype
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
-from flowjit.ir.dtypes import I64, U8
-from flowjit.ops.index.gather import gather_along
+from flowjit.ir.dtypes import FLOATS, I64, U8, compute_type
 from flowjit.ops.nn.activations import logsigmoid
+from flowjit.ops.nn.loss_kernels import picked_loss, scaled_difference, spread_loss, squared_error
 from flowjit.ops.pointwise.special import absorbing_product
 from flowjit.ops.reduce.norm import vector_norm
 from flowjit.ops.reduce.softmax import log_probabilities
+
+_REDUCTIONS = ("mean", "sum", "none")
 
 
 def _reduce(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
     if weight is not None:
         losses = absorbing_product(losses, weight.expand(losses.shape))
-    require_choice("reduction", reduction, "mean", "sum", "none")
+    require_choice("reduction", reduction, *_REDUCTIONS)
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
 
 
-def _difference(input: Tensor, target: Tensor) -> Tensor:
-    if input.shape != target.shape:
+def _warn_of_broadcast(input: Tensor, target: Tensor, depth: int) -> None:
+    if input._layout.shape != target._layout.shape:
         text = f"input has shape {list(input.shape)} and target {list(target.shape)}"
-        warnings.warn(f"a loss broadcasts, which is usually a mistake: {text}", stacklevel=4)
+        warnings.warn(f"a loss broadcasts, which is usually a mistake: {text}", stacklevel=depth)
+
+
+def _difference(input: Tensor, target: Tensor) -> Tensor:
+    _warn_of_broadcast(input, target, 5)
     return input - target
 
 
-@composite("functional")
+def _mse_examples(f: Any, t: Samples) -> list[Tensor]:
+    scaled_difference.run((), t().detach(), t(37).detach(), t(37).detach(), 2.0)
+    return [f(t(5, 37), t(5, 37), reduction=x) for x in _REDUCTIONS]
+
+
+@composite("functional", FLOATS, _mse_examples)
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The mean squared error, or with another `reduction` the sum or each squared error."""
-    errors = _difference(input, target)
-    require_float("input", errors)
-    return _reduce(upcast_half(errors).square(), reduction).to(errors.dtype)
+    _warn_of_broadcast(input, target, 4)
+    require_choice("reduction", reduction, *_REDUCTIONS)
+    return squared_error.run((reduction,), input, target)
 
 
 @composite("functional")
@@ -96,27 +110,38 @@ def _class_weights(input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | 
 def _nll(
     logp: Tensor, target: Tensor, weight: Tensor | None, ignored: int, reduction: str, smooth: float
 ) -> Tensor:
-    dim = int(logp.ndim > 1)
-    if target.dtype not in (I64, U8):
-        raise RuntimeError(f"target must hold int64 classes, not {target.dtype.name}")
+    shape, dtype = logp._layout.shape, target._layout.dtype
+    dim = int(len(shape) > 1)
+    if dtype not in (I64, U8):
+        raise RuntimeError(f"target must hold int64 classes, not {dtype.name}")
     if not dim and target.shape == (1,):  # As in PyTorch, one sample's class may be a vector.
         target = target[0]
-    require_shape("target", target, (*logp.shape[:dim], *logp.shape[dim + 1 :]))
-    counted = target.long() != ignored
-    classes = target.long().where(counted, 0)
-    logp = logp if weight is None else absorbing_product(logp, weight)
-    picked = gather_along(logp, classes.unsqueeze(dim), dim).squeeze(dim)
+    require_shape("target", target, shape[:dim] + shape[dim + 1 :])
+    require_choice("reduction", reduction, *_REDUCTIONS)
+    target = target if dtype is I64 else target.long()
+    if weight is None and not smooth:
+        return picked_loss.run((reduction,), logp, target, ignored)
+    logp, counted = logp if weight is None else absorbing_product(logp, weight), target != ignored
+    losses = picked_loss.run(("none",), logp, target, ignored)
     if smooth:
-        spread = logp.mean(dim) * smooth
-        picked = spread if smooth == 1 else picked * (1 - smooth) + spread
-    losses = (-picked).where(counted, 0)
+        spread = (logp.mean(dim) * -smooth).where(counted, 0)
+        losses = spread if smooth == 1 else losses * (1 - smooth) + spread
     if reduction != "mean":
         return _reduce(losses, reduction)
-    shares = counted if weight is None else weight.view(-1)[classes].where(counted, 0)
-    return losses.sum() / shares.sum()
+    if weight is None:
+        return losses.sum() / counted.sum()
+    return losses.sum() / weight.view(-1)[target.where(counted, 0)].where(counted, 0).sum()
 
 
-@composite("functional")
+def _nll_examples(f: Any, t: Samples) -> list[Tensor]:
+    target, wide = t.positions(5, below=37), compute_type(t.dtype)
+    for reduction in _REDUCTIONS:
+        grad = t(*[5] * (reduction == "none"), dtype=wide).detach()
+        spread_loss.run((reduction, 37), grad, target, -100)
+    return [f(t(5, 37), target, reduction=x) for x in _REDUCTIONS]
+
+
+@composite("functional replayed", FLOATS, _nll_examples)
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -127,10 +152,12 @@ def nll_loss(
 ) -> Tensor:
     """The negative log-likelihood of the classes in `target`. `input` holds log-probabilities."""
     weight = _class_weights(input, weight)[1]
-    return _nll(upcast_half(input), target, weight, ignore_index, reduction, 0).to(input.dtype)
+    return as_dtype(
+        _nll(upcast_half(input), target, weight, ignore_index, reduction, 0), input.dtype
+    )
 
 
-@composite("functional")
+@composite("functional replayed")
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -148,9 +175,9 @@ def cross_entropy(
     arguments.require_range("label_smoothing", label_smoothing, 0, 1)
     dim, weight = _class_weights(input, weight)
     logp = log_probabilities(upcast_half(input), dim)
-    if target.shape != input.shape:
+    if target._layout.shape != input._layout.shape:
         losses = _nll(logp, target, weight, ignore_index, reduction, label_smoothing)
-        return losses.to(input.dtype)
+        return as_dtype(losses, input._layout.dtype)
     require_float("a target with the shape of input", target)
     if ignore_index >= 0:
         raise InvalidError(f"ignore_index={ignore_index} needs a target of classes")
@@ -198,7 +225,7 @@ def binary_cross_entropy(
     return _reduce(losses, reduction, weight).to(input.dtype)
 
 
-@composite("functional")
+@composite("functional replayed")
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -215,7 +242,7 @@ def binary_cross_entropy_with_logits(
     return _reduce(losses, reduction, weight).to(input.dtype)
 
 
-@composite("functional")
+@composite("functional replayed")
 def kl_div(
     input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:
@@ -233,7 +260,7 @@ def kl_div(
     return _reduce(losses, reduction)
 
 
-@composite("functional")
+@composite("functional replayed")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine similarity of the vectors along `dim`. Norms are clamped to at least `eps`."""
     shape = promotion.common_shape("cosine_similarity", x1.shape, x2.shape)

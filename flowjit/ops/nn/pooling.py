@@ -114,7 +114,7 @@ def _max_pool(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
             planes = constant_pad_nd(planes, (0, 1), lowest)
         return _maxima(input, planes, windows, _unfolded(index, geometry), return_indices)
 
-    return composite("functional", dtypes, examples, name=f"max_pool{rank}d")(function)
+    return composite("functional replayed", dtypes, examples, name=f"max_pool{rank}d")(function)
 
 
 @custom_vjp(
@@ -168,7 +168,7 @@ def _avg_pool(rank: int) -> Any:
         means = sums.div(divisor, rounding_mode="trunc" if input.dtype is I64 else None)
         return in_format_of(input, means.to(input.dtype))
 
-    return composite("functional", name=f"avg_pool{rank}d")(function)
+    return composite("functional replayed", name=f"avg_pool{rank}d")(function)
 
 
 def _output_sizes(input: Tensor, rank: int, given: Any) -> list[int]:
@@ -211,7 +211,7 @@ def _adaptive_avg_pool(rank: int) -> Any:
         """Average pooling, with the windows chosen to give a result of `output_size`."""
         return adaptive_avg_pool(input, _output_sizes(input, rank, output_size))
 
-    return composite("functional", name=f"adaptive_avg_pool{rank}d")(function)
+    return composite("functional replayed", name=f"adaptive_avg_pool{rank}d")(function)
 
 
 def _adaptive_max_pool(rank: int) -> Any:
@@ -227,7 +227,7 @@ def _adaptive_max_pool(rank: int) -> Any:
         planes = input.flatten(-rank)
         return _maxima(input, planes, planes.detach()[..., table], table, return_indices)
 
-    return composite("functional", name=f"adaptive_max_pool{rank}d")(function)
+    return composite("functional replayed", name=f"adaptive_max_pool{rank}d")(function)
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:

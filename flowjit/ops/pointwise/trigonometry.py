@@ -89,12 +89,6 @@ def cosh(x: Expr) -> Expr:
     return exponential.cosh(x)
 
 
-@unary(_FLOATING, aliases="functional.tanh", x=lambda grad, result: grad * (1 - result * result))
-def tanh(x: Expr) -> Expr:
-    """The hyperbolic tangent."""
-    return apply("tanh", x)
-
-
 @unary(_FLOATING, aliases="arcsinh", x=lambda grad, x: grad * (x * x + 1).rsqrt())
 def asinh(x: Expr) -> Expr:
     """The inverse hyperbolic sine."""

@@ -35,6 +35,52 @@ def _sum_at_limit(summed: Expr, greatest: Expr) -> Expr:
     return select(eq(greatest, inf) & (summed > 1.0), nan, summed)
 
 
+def _define_backward(grad: Value, result: Value, scale: Value, dim: int) -> Value:
+    g, y, dims = upcast(grad), upcast(result), [dim % len(result.shape)]
+    summed = broadcast_back(sum_over(build.map_(Expr.__mul__, g, y), dims), y.shape, dims)
+    factor = promotion.convert(scale, y.dtype)
+    inner = build.map_(lambda g, y, s, k: y * (g - s) * k, g, y, summed, factor)
+    return build.cast(inner, result.dtype)
+
+
+def softmax_backward(grad: Tensor, result: Tensor, dim: int, scale: float = 1.0) -> Tensor:
+    """The gradient of `softmax(scale * x, dim)`, which gave `result`."""
+    return _backward.run((dim,), grad, result, scale)
+
+
+def _second_derivative(grad: Tensor, given: Tensor, y: Tensor, scale: float, dim: int) -> Tensor:
+    first, second = ((x * y).sum(dim, keepdim=True) for x in (given, grad))
+    return (grad * (given - first) - given * second) * scale
+
+
+_backward = Op(
+    "softmax",
+    _define_backward,
+    vjp=Vjp(
+        "given y scale dim",
+        given=lambda grad, y, scale, dim: softmax_backward(grad, y, dim, scale),
+        y=_second_derivative,
+    ),
+)
+
+
+def _define_log_backward(grad: Value, result: Value, dim: int) -> Value:
+    g, y = upcast(grad), upcast(result)
+    summed = broadcast_back(sum_over(g, [dim]), y.shape, [dim])
+    return build.cast(build.map_(lambda g, y, s: g - exp(y) * s, g, y, summed), result.dtype)
+
+
+_log_backward = Op(
+    "log_softmax",
+    _define_log_backward,
+    vjp=Vjp(
+        "given y dim",
+        given=lambda grad, y, dim: grad - (grad * y.exp()).sum(dim, keepdim=True),
+        y=lambda grad, given, y, dim: grad * y.exp() * -given.sum(dim, keepdim=True),
+    ),
+)
+
+
 def _softmax_op(name: str, logarithmic: bool, takes_limit: bool = False) -> Op:
     def define(input: Value, dim: int, dtype: DType) -> Value:
         promotion.require_dtype(name, dtype, FLOATS)
@@ -52,8 +98,8 @@ def _softmax_op(name: str, logarithmic: bool, takes_limit: bool = False) -> Op:
 
     def gradient(grad: Tensor, result: Tensor, dim: int) -> Tensor:
         if logarithmic:
-            return grad - result.exp() * grad.sum(dim, keepdim=True)
-        return result * (grad - (grad * result).sum(dim, keepdim=True))
+            return _log_backward.run((dim,), grad, result)
+        return softmax_backward(grad, result, dim)
 
     return Op(name, define, vjp=Vjp("input dim", input=gradient))
 
@@ -70,7 +116,12 @@ def _run(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
     return result if layout.shape else result.view(())
 
 
-@public("function method special functional numpy_names", FLOATS, dim_examples)
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    softmax_backward(t(5, 37).detach(), t(5, 37).detach(), 1)
+    return dim_examples(f, t)
+
+
+@public("function method special functional numpy_names", FLOATS, _examples)
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`exp(input)`, scaled so that it sums to 1 along `dim`.
 
@@ -86,6 +137,7 @@ def log_probabilities(logits: Tensor, dim: int) -> Tensor:
 
 
 def _log_examples(f: Any, t: Samples) -> list[Tensor]:
+    _log_backward.run((1,), t(5, 37).detach(), t(5, 37).detach())
     return [run(t(5, 37), dim) for run in (f, log_probabilities) for dim in (1, 0)]
 
 
