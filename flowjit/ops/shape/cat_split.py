@@ -224,7 +224,7 @@ def _numbers(op: str, name: str, given: Any) -> list[int]:
     return [arguments.integer(op, name, x) for x in given]
 
 
-@composite("function method")
+@composite("function method replayed")
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Each slice along `dim`, as a view."""
     if not input.ndim:
@@ -232,7 +232,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return _unbind(input, axis(input, dim), [None] * _check_count(_extent(input, dim)))
 
 
-@composite("function method")
+@composite("function method replayed")
 def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Splits along `dim` into views of these sizes."""
     lengths, extent = _numbers("split", "the sizes", split_sizes), _extent(input, dim)
@@ -241,7 +241,7 @@ def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> tuple[Ten
     return _split(input, axis(input, dim), lengths)
 
 
-@composite("function")
+@composite("function replayed")
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Splits along `dim` into views of one size (the last may be smaller), or of listed sizes."""
     if isinstance(split_size_or_sections, tuple | list):
@@ -255,12 +255,12 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     return _split(tensor, axis(tensor, dim), lengths)
 
 
-@public("method", name="split")
+@public("method replayed", name="split")
 def _split_method(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
     return split(self, split_size, dim)
 
 
-@composite("function method")
+@composite("function method replayed")
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """`split` into at most `chunks` views."""
     if chunks < 1:

@@ -26,7 +26,7 @@ from flowjit.core.views import view_op
 from flowjit.ops.shape import views
 
 
-@composite("function method", aliases="moveaxis")
+@composite("function method replayed", aliases="moveaxis")
 def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     """Moves dimensions to other places. The rest keep their order."""
     if len(source) != len(destination):
@@ -64,7 +64,7 @@ def ravel(input: Tensor) -> Tensor:
     return input.contiguous().view(-1)
 
 
-@composite("function method")
+@composite("function method replayed")
 def unflatten(input: Tensor, dim: int, sizes: Ints) -> Tensor:
     """Divides `dim` into several. One of `sizes` may be -1."""
     require_rank("input", input, 1)

@@ -85,7 +85,7 @@ def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None
     return view_of(self, wanted, strides)
 
 
-@public("function")
+@public("function replayed")
 def reshape(input: Tensor, shape: Any) -> Tensor:
     """The same elements in another shape: a view if there is one, and otherwise a copy.
 
@@ -99,24 +99,24 @@ def reshape(input: Tensor, shape: Any) -> Tensor:
     return view(input if fits else input.contiguous(), wanted)
 
 
-@public("method", name="reshape")
+@public("method replayed", name="reshape")
 def _reshape_method(self: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     if shape is not None and sizes:
         raise TypeError("reshape: the shape is given twice")
     return reshape(self, shape if shape is not None else sizes[0] if len(sizes) == 1 else sizes)
 
 
-@composite("method")
+@composite("method replayed")
 def view_as(self: Tensor, other: Tensor) -> Tensor:
     return view(self, other._layout.shape)
 
 
-@composite("method")
+@composite("method replayed")
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
     return reshape(self, other._layout.shape)
 
 
-@public("function method")
+@public("function method replayed")
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merges the dimensions from `start_dim` to `end_dim`."""
     shape = _layout("flatten", input).shape
@@ -191,7 +191,7 @@ def _reversed(self: Tensor) -> Tensor:
     return view_of(self, self._layout.shape[::-1], self._layout.strides[::-1])
 
 
-@public("function method")
+@public("function method replayed")
 def t(input: Tensor) -> Tensor:
     """The transpose of a tensor of at most two dimensions."""
     if len(_layout("t", input).shape) > 2:
@@ -225,7 +225,7 @@ def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     return view_of(self, tuple(shape), tuple(strides))
 
 
-@composite("method")
+@composite("method replayed")
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
     return expand(self, other._layout.shape)
 
@@ -254,7 +254,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return view_of(input, (*shape[:at], count, *shape[at + 1 :]), strides, first * strides[at])
 
 
-@composite("function method")
+@composite("function method replayed")
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`."""
     if not input.ndim:
