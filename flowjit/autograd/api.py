@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any
 from weakref import ref
 
@@ -15,7 +16,9 @@ from flowjit.core.grad_mode import set_grad_enabled
 from flowjit.core.modes import flush_for
 from flowjit.core.node import LEAF, Edge, Node, RemovableHandle
 from flowjit.core.registry import add_methods, public
+from flowjit.core.replay import replayed
 from flowjit.core.tensor import Tensor, rebind, wrap
+from flowjit.runtime.array import REQUIRES_GRAD
 from flowjit.runtime.storage import Alias
 
 Tensors = Tensor | Sequence[Tensor]
@@ -23,6 +26,8 @@ GradOutputs = Tensor | Sequence[Tensor | None] | None
 
 
 def _differentiable_tensors(op: str, name: str, given: Any) -> list[Tensor]:
+    if isinstance(given, Tensor) and given._layout.flags & REQUIRES_GRAD:
+        return [given]
     tensors = [given] if arguments.is_array(given) else list(given)
     if not tensors:
         raise RuntimeError(f"{op}: {name} is empty")
@@ -32,26 +37,30 @@ def _differentiable_tensors(op: str, name: str, given: Any) -> list[Tensor]:
     return tensors
 
 
+@replayed
+def _initial_gradient(op: str, output: Tensor, grad: Any) -> Tensor:
+    if grad is None and output.numel() != 1:
+        raise RuntimeError(
+            f"{op}: grad can be implicitly created only for scalar outputs, not for "
+            f"{arguments.describe(output)}"
+        )
+    if grad is None:
+        return filled(output, output._layout.shape, 1.0)
+    if (given := arguments.tensor(op, "a gradient", grad)).shape != output.shape:
+        raise RuntimeError(
+            f"{op}: {arguments.describe(grad)} cannot be the gradient of "
+            f"{arguments.describe(output)}"
+        )
+    return given
+
+
 def _initial_gradients(op: str, outputs: list[Tensor], given: Any) -> list[Tensor]:
     grads: list[Any] = [None] * len(outputs)
     if given is not None:
-        grads = [given] if arguments.is_array(given) else list(given)
+        grads = [given] if isinstance(given, Tensor) or arguments.is_array(given) else list(given)
     if len(grads) != len(outputs):
         raise RuntimeError(f"{op}: there are {len(grads)} gradients for {len(outputs)} outputs")
-    for number, (output, grad) in enumerate(zip(outputs, grads, strict=True)):
-        if grad is None and output.numel() != 1:
-            raise RuntimeError(
-                f"{op}: grad can be implicitly created only for scalar outputs, not for "
-                f"{arguments.describe(output)}"
-            )
-        if grad is None:
-            grads[number] = filled(output, output._layout.shape, 1.0)
-        elif arguments.tensor(op, "a gradient", grad).shape != output.shape:
-            raise RuntimeError(
-                f"{op}: {arguments.describe(grad)} cannot be the gradient of "
-                f"{arguments.describe(output)}"
-            )
-    return grads
+    return list(map(_initial_gradient, repeat(op), outputs, grads))
 
 
 def _run(
@@ -148,7 +157,7 @@ def _backward_method(
     >>> x.grad
     tensor([2., 6.])
     """
-    backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+    engine.accumulating(_backward, self, gradient, retain_graph, create_graph, inputs)
 
 
 @public("function method")

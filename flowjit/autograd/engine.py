@@ -16,7 +16,7 @@ from typing import Any
 from flowjit.autograd.accumulate import accumulate, is_unshared
 from flowjit.autograd.vjp_call import apply_vjp, unbroadcast
 from flowjit.compiler.compile import traced_user_code
-from flowjit.core import arguments, native, replay, rollback
+from flowjit.core import arguments, native, rollback
 from flowjit.core.autograd_graph import detached, free_saved
 from flowjit.core.grad_mode import mode
 from flowjit.core.node import LEAF, Edge, Node
@@ -167,7 +167,6 @@ def run_backward(
     """Returns the gradient at each target that is reached. Without targets, it fills `.grad`."""
     # `flowjit.dump` must not free an earlier graph, which the program may still need.
     run = _GraphTask(roots, targets, bool(retain_graph) or rollback.is_dumping())
-    replay.count_step()
     # Not a `with` block: a signal handler could raise between `__enter__` and the body.
     was_enabled = mode.enabled
     try:

@@ -10,7 +10,7 @@ from flowjit.core import native
 from flowjit.core.autograd_graph import Gradients, detached, unpack_saved
 from flowjit.core.grad_mode import mode
 from flowjit.core.node import Node, NodeTemplate
-from flowjit.core.replay import ReplayCache
+from flowjit.core.replay import MOST_CALLS, ReplayCache
 from flowjit.core.tensor import Tensor
 from flowjit.ir.build import broadcast_shapes
 from flowjit.runtime.array import Layout, Shape
@@ -82,6 +82,6 @@ def apply_vjp(node: Node, wanted: tuple[bool, ...], grads: Gradients) -> Gradien
     if template.replays is None:
         if not (template.is_reused and template.plan.vjp.is_replayable):
             return _call_rules(template, wanted, grads, saved)
-        template.replays = ReplayCache(partial(_call_rules, template), is_patient=True)
+        template.replays = ReplayCache(partial(_call_rules, template), MOST_CALLS)
     found: Gradients = native.call_cached(template.replays, (wanted, grads, saved), {})
     return found

@@ -14,7 +14,6 @@ from flowjit.core import arguments, promotion
 from flowjit.core.arguments import operand
 from flowjit.core.errors import DivisionByZeroError
 from flowjit.core.host import from_data
-from flowjit.core.modes import active_modes
 from flowjit.core.op import Op, like_operands
 from flowjit.core.registry import Examples, Samples, public, qualified_name, without_out
 from flowjit.core.tensor import Operand, Tensor
@@ -134,18 +133,14 @@ def unary(
     def decorate(body: Body) -> Unary:
         name = qualified_name(forms, body.__name__)
         op = pointwise(name, body, rules, **gradients)
-        plans, stubs = op.plans, op.stubs
 
         def plain(input: Tensor) -> Any:
-            if isinstance(input, Tensor):
-                plan = (stubs if active_modes else plans).get(((), input._layout))
-                if plan is not None:
-                    return plan(input)
-            return op.run((), arguments.tensor(name, "input", input))
+            is_tensor = isinstance(input, Tensor)
+            return op.run((), input if is_tensor else arguments.tensor(name, "input", input))
 
         def with_out(input: Tensor, *, out: Tensor | None = None) -> Any:
-            if out is None:
-                return plain(input)
+            if out is None and isinstance(input, Tensor):
+                return op.run((), input)
             return op.into(out, (), arguments.tensor(name, "input", input))
 
         def in_place(self: Tensor) -> Any:

@@ -17,7 +17,7 @@ from flowjit.core.decorators import F
 from flowjit.core.grad_mode import mode
 from flowjit.core.modes import logs
 from flowjit.core.node import NodeTemplate
-from flowjit.core.replay import Cache
+from flowjit.core.replay import ReplayCache
 from flowjit.core.replay_log import Key, view_entry
 from flowjit.core.tensor import Tensor, fake_tensor
 from flowjit.runtime.array import REQUIRES_GRAD, LayoutError
@@ -56,19 +56,25 @@ def track_view(
     return attach_view(template, view, parent)
 
 
-class _ViewCache(Cache):
+class _ViewCache(ReplayCache):
+    """A view needs no log, since the call's result tells all."""
+
     __slots__ = ()
 
     def miss(self, key: Key, tensors: tuple[Tensor, ...], args: Any, kwargs: Any = None) -> Any:
-        view = self.function(*args, **kwargs) if kwargs else self.function(*args)
-        parent = tensors[0]
+        view, parent = self.function(*args, **(kwargs or {})), tensors[0]
         # Whether it can be viewed as another dtype depends on its offset, which is not in the key.
-        if len(tensors) == 1 and view._layout.dtype is parent._layout.dtype:
-            if view._edge is None:
-                self.add(key, view_entry(view, parent, view._base is not None))
-            else:
-                self.add(key, _recording_entry(view._edge[0].template, view, parent))
+        if len(tensors) > 1 or view._layout.dtype is not parent._layout.dtype:
+            self.add(key, None)
+        elif view._edge is None:
+            self.add(key, view_entry(view, parent, view._base is not None))
+        else:
+            self.add(key, _recording_entry(view._edge[0].template, view, parent))
         return view
+
+
+def _with_parent(function: Callable[..., Any], args: Any, kwargs: Any, parent: Tensor) -> Any:
+    return function(parent, *args[1:], **{k: x for k, x in kwargs.items() if k != "input"})
 
 
 def view_op(function: F, of_memory: bool = False) -> F:
@@ -82,15 +88,13 @@ def view_op(function: F, of_memory: bool = False) -> F:
             raise error.of(name) from None
         parent = args[0] if args else kwargs["input"]
         assert view._base is None and view is not parent
-
-        def repeat(other: Tensor) -> Any:
-            return function(other, *args[1:], **{k: x for k, x in kwargs.items() if k != "input"})
-
-        return track_view(name, view, parent, None if of_memory else repeat)
+        may_repeat = parent._layout.flags & REQUIRES_GRAD and not of_memory
+        repeat = partial(_with_parent, function, args, kwargs) if may_repeat else None
+        return track_view(name, view, parent, repeat)
 
     if of_memory:  # Its bounds depend on the storage, so no layout can stand for them.
         return cast(F, wraps(function)(take))
-    cache = _ViewCache(take)
+    cache = _ViewCache(take, patience=2)
 
     @wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -15,8 +15,12 @@ SIZE_CLASSES = 256
 FREE_LISTS, IDLE, UNUSED, RELEASED, LAST_USE, POOL_END = range(
     2 * LINE, 2 * LINE + 6 * SIZE_CLASSES, SIZE_CLASSES
 )
+# A hash table that counts the calls which found no replay. Each entry is a key's hash, the number
+# of backward passes before its first call, and its calls. It is cleared when half of it is in use.
+BACKWARD_PASSES, COUNTED_KEYS, CALL_COUNTS = POOL_END, POOL_END + 1, POOL_END + LINE
+COUNT_ENTRIES = 2**13
 # The rest belongs to the thread pool, and is cleared in a forked child.
-BUSY = POOL_END
+BUSY = CALL_COUNTS + 3 * COUNT_ENTRIES
 WORKERS = BUSY + 1
 GATE = BUSY + LINE
 JOB_STEP, JOB_ARGUMENTS, JOB_SCRATCH, JOB_THREADS, JOB_FAILED = range(GATE + 1, GATE + 6)

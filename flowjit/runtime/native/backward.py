@@ -4,7 +4,7 @@ and runs each node that is not of the commonest kind."""
 from flowjit.runtime.native import abi
 from flowjit.runtime.native import c_api as c
 from flowjit.runtime.native import object_abi as o
-from flowjit.runtime.native.intrinsics import native, peek, poke, stack_words, state
+from flowjit.runtime.native.intrinsics import increase, native, peek, poke, stack_words, state
 from flowjit.runtime.native.objects import (
     alias,
     attribute,
@@ -84,6 +84,7 @@ def add_buffer(buffers: int, node: int) -> int:
 def add_in_order(unused: int, args: int, count: int) -> int:
     """Takes the arguments of the engine's `_add_in_order`."""
     nodes, unplaced, buffers, order = peek(args, 0), peek(args, 1), peek(args, 2), peek(args, 3)
+    increase(state(), abi.BACKWARD_PASSES, 1)
     for at in range(peek(nodes, o.LENGTH)):
         node = list_item(nodes, at)
         is_needed = peek(args, 4) == shared(o.TRUE) or c.PyDict_GetItem(buffers, node) != 0

@@ -34,8 +34,8 @@ EDGES, HOOKS, OUTPUTS, RETAINS, SAVED, SEQUENCE, TEMPLATE, TRACED = range(2, 10)
 TEMPLATE_SLOTS = ("operands", "outputs", "replays", "saved_operands", "saved_results")
 OPERANDS, TEMPLATE_OUTPUTS, REPLAYS, SAVED_OPERANDS, SAVED_RESULTS = range(2, 7)
 
-CACHE_SLOTS = ("entries", "function")
-ENTRIES, FUNCTION = range(2, 4)
+CACHE_SLOTS = ("entries", "function", "patience")
+ENTRIES, FUNCTION, PATIENCE = range(2, 5)
 
 # The state's `SHARED` is a list of these objects.
 (

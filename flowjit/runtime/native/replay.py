@@ -1,8 +1,9 @@
 """Replays in native code: the key of a call's arguments, and the loop over the logged steps."""
 
+from flowjit.runtime.native import abi
 from flowjit.runtime.native import c_api as c
 from flowjit.runtime.native import object_abi as o
-from flowjit.runtime.native.intrinsics import increase, native, peek, poke, stack_words
+from flowjit.runtime.native.intrinsics import increase, native, peek, poke, stack_words, state
 from flowjit.runtime.native.objects import (
     held,
     is_grad_enabled,
@@ -74,10 +75,30 @@ def add_call_to_key(key: int, tensors: int, args: int, keywords: int) -> int:
 
 
 @native
-def call_through(cache: int, args: int, keywords: int) -> int:
-    """Calls the cache's entry for these arguments with their tensors, or else its `miss` method.
+def has_recurred(cache: int, key: int) -> int:
+    """Counts a call. Returns whether the key has had enough, or one before the latest backward."""
+    if peek(state(), abi.COUNTED_KEYS) >= abi.COUNT_ENTRIES // 2:
+        for k in range(abi.COUNTED_KEYS, abi.CALL_COUNTS + 3 * abi.COUNT_ENTRIES):
+            poke(state(), k, 0)
+    tag = (c.PyObject_Hash(key) + cache) | 1
+    at = tag >> 4
+    entry = state() + 8 * (abi.CALL_COUNTS + 3 * (at & (abi.COUNT_ENTRIES - 1)))
+    while peek(entry, 0) != 0 and peek(entry, 0) != tag:
+        at += 1
+        entry = state() + 8 * (abi.CALL_COUNTS + 3 * (at & (abi.COUNT_ENTRIES - 1)))
+    passes = peek(state(), abi.BACKWARD_PASSES)
+    if peek(entry, 0) == 0:
+        triple(entry, tag, passes, 0)
+        increase(state(), abi.COUNTED_KEYS, 1)
+    has_enough = increase(entry, 2, 1) >= c.PyLong_AsLongLong(peek(cache, o.PATIENCE))
+    return has_enough or peek(entry, 1) != passes
 
-    If there can be no entry, it calls the cache's function. `keywords` is a dict or 0.
+
+@native
+def call_through(cache: int, args: int, keywords: int) -> int:
+    """Calls the cache's entry for these arguments, with their tensors. `keywords` is a dict or 0.
+
+    If there is none, it calls the cache's function, or its `miss` method once the key has recurred.
     """
     parts, found = stack_words(o.MAX_KEY_LENGTH + 1), stack_words(o.MAX_KEY_LENGTH + 1)
     poke(parts, 0, 0)
@@ -87,7 +108,7 @@ def call_through(cache: int, args: int, keywords: int) -> int:
     entry = held(c.PyDict_GetItem(peek(cache, o.ENTRIES), key)) if key != 0 else 0
     if c.PyErr_Occurred() != 0:
         result = 0
-    elif fits == 0:
+    elif fits == 0 or entry == shared(o.NONE) or (entry == 0 and has_recurred(cache, key) == 0):
         result = c.PyObject_Call(peek(cache, o.FUNCTION), args, keywords)
     elif entry != 0:
         result = c.PyObject_Call(entry, tensors, 0)

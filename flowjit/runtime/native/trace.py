@@ -235,6 +235,7 @@ def write_result(trace: int, stub: int, row: int) -> int:
     storage = c.PyType_GenericAlloc(peek(stub, abi.LAZY_STORAGE_TYPE), 0)
     if storage == 0:
         return 0
+    c.PyObject_GC_UnTrack(storage)  # It will refer only to another storage, so it is in no cycle.
     poke(storage, abi.STORAGE_BYTES, peek(row, 0))
     poke(storage, abi.STORAGE_TRACE, trace)
     c.Py_IncRef(storage)
