@@ -203,9 +203,10 @@ class Specialization(LoweredOp):
             if plan.operands:
                 template.set_outputs(self.outputs)
             template.is_reused, self._template = True, template
-            for table, inner in (self.op.plans, self.plan), (self.op.stubs, self._shortcut_stub):
-                if inner is not None:
-                    self._shortcut(table, inner)
+            if self.plan is not None:
+                self._shortcut(self.op.plans, self.plan)
+            if self.on_one_device:
+                self._shortcut(self.op.stubs, self._shortcut_stub or self._dispatch_to_modes)
         return self._template
 
     def _dispatch(self, operands: tuple[Any, ...]) -> Any:

@@ -31,24 +31,30 @@ class ReplayCache:
     Native code calls `miss` for a key that has no entry, once it has had `patience` calls.
     """
 
-    __slots__ = object_abi.CACHE_SLOTS
+    __slots__ = (*object_abi.CACHE_SLOTS, "turned_away")
 
     def __init__(self, function: Callable[..., Any], patience: int = FEWEST_CALLS) -> None:
-        self.function, self.patience = function, patience
+        self.function, self.patience, self.turned_away = function, patience, 0
         self.entries: dict[Key, native.Function | None] = {}
 
     def miss(self, key: Key, tensors: tuple[Tensor, ...], args: Any, kwargs: Any = None) -> Any:
-        """Adds an entry, and makes the call. `tensors` are all those among its arguments."""
-        entry = make_replay(self.function, tensors, args, kwargs or {})
-        self.add(key, entry)
+        """Makes the call, and adds an entry. `tensors` are all those among its arguments."""
+        if next(iter(self.entries), key)[0] is not key[0]:  # Plans have been forgotten since.
+            self.entries.clear()
+        if len(self.entries) >= _MAX_KEYS:
+            # Not at once, or a program that cycles through more keys would log at every call.
+            self.turned_away += 1
+            if self.turned_away >= MOST_CALLS * _MAX_KEYS:
+                self.entries.clear()
+                self.turned_away = 0
+            return self.function(*args, **(kwargs or {}))
+        return self.add(key, tensors, args, kwargs or {})
+
+    def add(self, key: Key, tensors: tuple[Tensor, ...], args: Any, kwargs: Any) -> Any:
+        entry = self.entries[key] = make_replay(self.function, tensors, args, kwargs)
         if len(self.entries) % FEWEST_CALLS == 0:
             self.patience = min(self.patience + 1, MOST_CALLS)
-        return entry(*tensors) if entry else self.function(*args, **(kwargs or {}))
-
-    def add(self, key: Key, entry: native.Function | None) -> None:
-        if len(self.entries) >= _MAX_KEYS:
-            self.entries.clear()
-        self.entries[key] = entry
+        return entry(*tensors) if entry else self.function(*args, **kwargs)
 
 
 cpython.check_slots(ReplayCache, object_abi.CACHE_SLOTS)

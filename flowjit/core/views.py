@@ -61,15 +61,15 @@ class _ViewCache(ReplayCache):
 
     __slots__ = ()
 
-    def miss(self, key: Key, tensors: tuple[Tensor, ...], args: Any, kwargs: Any = None) -> Any:
-        view, parent = self.function(*args, **(kwargs or {})), tensors[0]
+    def add(self, key: Key, tensors: tuple[Tensor, ...], args: Any, kwargs: Any) -> Any:
+        view, parent = self.function(*args, **kwargs), tensors[0]
         # Whether it can be viewed as another dtype depends on its offset, which is not in the key.
         if len(tensors) > 1 or view._layout.dtype is not parent._layout.dtype:
-            self.add(key, None)
+            self.entries[key] = None
         elif view._edge is None:
-            self.add(key, view_entry(view, parent, view._base is not None))
+            self.entries[key] = view_entry(view, parent, view._base is not None)
         else:
-            self.add(key, _recording_entry(view._edge[0].template, view, parent))
+            self.entries[key] = _recording_entry(view._edge[0].template, view, parent)
         return view
 
 

@@ -36,10 +36,10 @@ def run_op(unused: int, args: int, count: int) -> int:
         operand = peek(args, k)
         poke(items(key), k - 1, held(peek(operand, o.LAYOUT if is_tensor(operand) else o.TYPE)))
     table = item(peek(args, 0), 1 if c.PySet_Size(shared(o.ACTIVE_MODES)) != 0 else 0)
-    plan = held(c.PyDict_GetItem(table, key))
+    plan = held(c.PyDict_GetItemWithError(table, key))  # An attribute's hash may run Python code.
     c.Py_DecRef(key)
     if plan == 0:
-        return forward(args, count, 2)
+        return forward(args, count, 2) if c.PyErr_Occurred() == 0 else 0
     result = c.PyObject_Vectorcall(plan, args + 16, count - 2, 0)
     c.Py_DecRef(plan)
     return result

@@ -77,10 +77,10 @@ def add_call_to_key(key: int, tensors: int, args: int, keywords: int) -> int:
 @native
 def has_recurred(cache: int, key: int) -> int:
     """Counts a call. Returns whether the key has had enough, or one before the latest backward."""
+    tag = (c.PyObject_Hash(key) + cache) | 1
     if peek(state(), abi.COUNTED_KEYS) >= abi.COUNT_ENTRIES // 2:
         for k in range(abi.COUNTED_KEYS, abi.CALL_COUNTS + 3 * abi.COUNT_ENTRIES):
             poke(state(), k, 0)
-    tag = (c.PyObject_Hash(key) + cache) | 1
     at = tag >> 4
     entry = state() + 8 * (abi.CALL_COUNTS + 3 * (at & (abi.COUNT_ENTRIES - 1)))
     while peek(entry, 0) != 0 and peek(entry, 0) != tag:
@@ -105,10 +105,11 @@ def call_through(cache: int, args: int, keywords: int) -> int:
     poke(found, 0, 0)
     fits = add_call_to_key(parts, found, args, keywords) if is_watched() == 0 else 0
     key, tensors, result = pop_all(parts, fits), pop_all(found, fits), 0
-    entry = held(c.PyDict_GetItem(peek(cache, o.ENTRIES), key)) if key != 0 else 0
+    entry = held(c.PyDict_GetItemWithError(peek(cache, o.ENTRIES), key)) if key != 0 else 0
+    is_missing = entry == 0 and key != 0 and c.PyErr_Occurred() == 0 and has_recurred(cache, key)
     if c.PyErr_Occurred() != 0:
         result = 0
-    elif fits == 0 or entry == shared(o.NONE) or (entry == 0 and has_recurred(cache, key) == 0):
+    elif not is_missing and (entry == 0 or entry == shared(o.NONE)):
         result = c.PyObject_Call(peek(cache, o.FUNCTION), args, keywords)
     elif entry != 0:
         result = c.PyObject_Call(entry, tensors, 0)
