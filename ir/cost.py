@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from flowjit.ir.dtypes import F32
+from flowjit.ir.dtypes import F32, F64, HALVES
 from flowjit.ir.scalar import Expr
 
 _COSTS = {
@@ -18,11 +18,33 @@ _COSTS = {
     "const": 0,
     "scalar": 0,
 }
+# The statements that an op expands to, with those of its rare branches: in float32 and in float64.
+_SIZES = {
+    "exp": (28, 33),
+    "log": (32, 37),
+    "tanh": (45, 56),
+    "sin": (130, 275),
+    "cos": (130, 275),
+    "tan": (130, 275),
+    "pow": (100, 1),
+}
+_HALF_CAST_SIZE = 10
 
 
 def cost(nodes: Iterable[Expr]) -> int:
     """Roughly how many vector instructions these nodes take."""
     return sum(200 if is_serial(expr) else _COSTS.get(expr.op, 1) for expr in nodes)
+
+
+def expanded_size(nodes: Iterable[Expr]) -> int:
+    """Roughly how many statements these nodes become, and so how long they take to compile."""
+
+    def size(expr: Expr) -> int:
+        if expr.op == "cast" and (expr.dtype in HALVES or expr.args[0].dtype in HALVES):
+            return _HALF_CAST_SIZE
+        return _SIZES[expr.op][expr.dtype is F64] if expr.op in _SIZES else 1
+
+    return sum(map(size, nodes))
 
 
 def is_serial(expr: Expr) -> bool:

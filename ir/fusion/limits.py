@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 from flowjit.ir import scalar
 from flowjit.ir.contraction import is_contraction
+from flowjit.ir.cost import expanded_size
 from flowjit.ir.fusion.convert import reductions_by_pass, to_kernel
 from flowjit.ir.fusion.group import FusionGroup, Step
 from flowjit.ir.kernel import Memory
 
-# Compile time grows faster than a kernel's size, and each pointer and scalar takes a register.
+# Fusion walks a group at each step, and each pointer and scalar takes a register.
 _MAX_NODES, _MAX_OPERANDS, _MAX_REDUCTIONS = 240, 24, 8
+# A long chain repeats itself, so it compiles soonest as many launches of one short kernel. A kernel
+# of this many statements computes for so long that a pass over memory adds little.
+_MAX_EXPANDED_SIZE = 900
 # One thread or block makes all the passes over a row, so the row should stay in the cache.
 # Strided rows are processed a strip at a time, so they must be shorter.
 _SHORT_ROW, _MAX_ROW, _MAX_COLUMN = 4096, 65536, 512
@@ -49,7 +53,9 @@ def _rows_fit(group: FusionGroup, limits: Limits) -> bool:
 
 
 def is_too_large(group: FusionGroup) -> bool:
-    return len(group.nodes) > _MAX_NODES or len(group.refs) > _MAX_OPERANDS
+    if len(group.nodes) > _MAX_NODES or len(group.refs) > _MAX_OPERANDS:
+        return True
+    return expanded_size(group.nodes) > _MAX_EXPANDED_SIZE
 
 
 def stored_temporaries(steps: list[Step], buffers: list[Memory]) -> dict[int, int]:
