@@ -12,8 +12,9 @@ from contextlib import ContextDecorator
 from importlib import import_module
 from itertools import compress
 from types import FrameType
-from typing import Self
+from typing import Self, TypeVar
 
+T = TypeVar("T")
 Handler = Callable[[int, FrameType | None], object]
 
 # The wrappers in `signal` convert to enums, which would take ten times as long as all the rest.
@@ -24,6 +25,7 @@ _Action = ctypes.c_char * 256  # Room for any system's `struct sigaction`.
 
 _arrived: dict[int, tuple[Handler, FrameType | None]] = {}
 _deferring_thread: int | None = None
+_depth = 0  # How many blocks that thread is in, apart from those that `interruptible` has lifted.
 
 
 class _DeferredHandler:
@@ -33,7 +35,8 @@ class _DeferredHandler:
         self.handler = handler
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if _deferring_thread is None:
+        stops_work = not _depth and self.handler is _signal.default_int_handler
+        if _deferring_thread is None or stops_work:
             self.handler(number, frame)
         else:
             _arrived[number] = self.handler, frame
@@ -62,18 +65,21 @@ class interrupts_deferred(ContextDecorator):
 
     def __init__(self) -> None:
         self.numbers: list[int] | None = None
+        self.outer_depth: int | None = None
 
     def _recreate_cm(self) -> Self:
         return type(self)()
 
     def __enter__(self) -> None:
-        global _deferring_thread
+        global _deferring_thread, _depth
         thread = threading.get_ident()
+        if thread == _deferring_thread:
+            self.outer_depth, _depth = _depth, _depth + 1
         if _deferring_thread is not None or thread != threading.main_thread().ident:
             return
         self.numbers = list(compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))))
         try:
-            _deferring_thread = thread
+            _deferring_thread, _depth = thread, 1
             for number in self.numbers:
                 handler = _signal.getsignal(number)
                 if callable(handler) and type(handler) is not _DeferredHandler:
@@ -90,6 +96,9 @@ class interrupts_deferred(ContextDecorator):
         _deferring_thread = None
 
     def __exit__(self, *error: object) -> None:
+        global _depth
+        if self.outer_depth is not None:
+            _depth = self.outer_depth
         if self.numbers is None:
             return
         try:
@@ -99,6 +108,26 @@ class interrupts_deferred(ContextDecorator):
             raise
         finally:
             _deliver()
+
+
+def interruptible(work: Callable[[], T]) -> T:
+    """Calls `work`, which may be left half done, from within a block that defers interrupts.
+
+    Unless another block encloses that one, Ctrl-C raises KeyboardInterrupt in `work`. Other
+    handlers still wait, since they might use tensors.
+    """
+    global _depth
+    if threading.get_ident() != _deferring_thread:
+        return work()
+    depth = _depth
+    try:
+        _depth -= 1
+        if not _depth and _arrived.get(_signal.SIGINT, [None])[0] is _signal.default_int_handler:
+            del _arrived[_signal.SIGINT]
+            raise KeyboardInterrupt
+        return work()
+    finally:
+        _depth = depth
 
 
 def _after_fork() -> None:

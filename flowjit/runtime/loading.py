@@ -10,6 +10,7 @@ from flowjit.lowering.schedule import KernelVariant, Launch
 from flowjit.lowering.target import Target
 from flowjit.runtime.cache import lookup
 from flowjit.runtime.cache.lookup import NotCompiledError, PrecompileHint
+from flowjit.runtime.interrupts import interrupts_deferred
 
 Loader = Callable[[KernelVariant, PrecompileHint], object]
 Scheduled = tuple[tuple[Memory, ...], list[Launch]]
@@ -18,18 +19,24 @@ Scheduled = tuple[tuple[Memory, ...], list[Launch]]
 def schedule_and_load(
     program: Program, hint: PrecompileHint, load: Loader, target: Target | None, **options: Any
 ) -> Scheduled:
-    """With no `target`, it takes the best one for this processor that has all the kernels."""
+    """With no `target`, it takes the best one for this processor that has all the kernels.
+
+    Ctrl-C stops a compile, unless the caller defers interrupts.
+    """
 
     def attempt(specialise: bool, target: Target | None, hint: PrecompileHint) -> Scheduled:
         if target is None:
             return lookup.for_best_target(hint, partial(attempt, specialise))
         found = scheduler.schedule_program(program, target, specialise=specialise, **options)
-        for launch in found[1]:
-            if not launch.iteration:
-                load(launch.variant, hint)
+        variants = dict.fromkeys(x.variant for x in found[1] if not x.iteration)
+        lookup.prefetch(variants, hint)
+        for variant in variants:
+            load(variant, hint)
         return found
 
-    try:
-        return attempt(True, target, hint)
-    except NotCompiledError:  # Specialised kernels may not be compiled, so use the general ones.
-        return attempt(False, target, hint)
+    # An op in a signal handler must not re-enter the loader.
+    with interrupts_deferred(), lookup.lock:
+        try:
+            return attempt(True, target, hint)
+        except NotCompiledError:  # Specialised kernels may be missing, so use the general ones.
+            return attempt(False, target, hint)

@@ -155,6 +155,7 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
         (self.latest if name in self.varmap else self._blk_local_varmap)[name] = value
 
 
+@global_compiler_lock  # type: ignore[untyped-decorator]
 def lower_function(
     tree: ast.FunctionDef,
     parameters: Sequence[typing.NumbaType],
@@ -168,7 +169,7 @@ def lower_function(
 
     `scope` holds the function's globals, and `unpack` turns the words into its arguments.
     """
-    with global_compiler_lock, targetconfig.ConfigStack().enter(Flags()):
+    with targetconfig.ConfigStack().enter(Flags()):
         typed = frontend.translate(tree, parameters, scope, _resolve)
         lower = _Lower(typed, target, symbol, words, unpack)
         with _context().push_code_library(lower.library):
@@ -176,6 +177,8 @@ def lower_function(
     return str(lower.module)
 
 
+# Numba's types are interned without a lock, so even parsing needs this one.
+@global_compiler_lock  # type: ignore[untyped-decorator]
 def lower_kernel(source: str, symbol: str, target: Target) -> str:
     """`symbol(arguments, sizes, begin, end, scratch)` returns the kernel's status.
 
@@ -199,4 +202,4 @@ def lower_kernel(source: str, symbol: str, target: Target) -> str:
         return values
 
     kinds = list(map(typing.parameter_type, declared))
-    return lower_function(tree, kinds, typing.namespace(), target, symbol, 5, unpack)
+    return str(lower_function(tree, kinds, typing.namespace(), target, symbol, 5, unpack))

@@ -13,6 +13,7 @@ from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba.core import types
 from numba.cuda import compiler, cudadecl, cudaimpl
 from numba.cuda.core import typed_passes, untyped_passes
+from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.core.compiler_machinery import PassManager
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.datamodel import models
@@ -93,6 +94,7 @@ def _define(source: str) -> tuple[Any, list[typing.NumbaType]]:
 
 
 @lru_cache(4)
+@global_compiler_lock  # type: ignore[untyped-decorator]
 def llvm_text(source: str) -> str:
     """The kernel as NVVM IR, which is the same for every GPU."""
     function, kinds = _define(source)

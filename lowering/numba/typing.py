@@ -91,11 +91,6 @@ def signature(intrinsic: Intrinsic, args: Sequence[NumbaType], module: Any = tem
     return module.signature(_result_type(intrinsic, args), *args)
 
 
-def register(name: str, intrinsic: Intrinsic) -> Any:
-    """What source calls as `name`. On a CPU that is the intrinsic itself."""
-    return intrinsic
-
-
 def type_names() -> dict[str, Any]:
     """The globals of generated source, other than its intrinsics."""
     scope: dict[str, Any] = {"nan": nan, "inf": inf, "pointer": lambda name: Pointer(name.element)}

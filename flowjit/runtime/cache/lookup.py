@@ -2,11 +2,10 @@
 
 import logging  # noqa: F401  (Numba takes logging's lock, so our fork hook must run first.)
 import os
-import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Literal, NamedTuple, TypeVar
@@ -15,16 +14,16 @@ from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, find_target, missing_features
 from flowjit.runtime import object_code, settings
-from flowjit.runtime.cache import eviction, keys, store
+from flowjit.runtime.cache import eviction, keys, store, workers
 from flowjit.runtime.cache.store import Entry
-from flowjit.runtime.interrupts import interrupts_deferred
+from flowjit.runtime.interrupts import interruptible, interrupts_deferred
 
 T = TypeVar("T")
 
 # Measuring the cache takes about as long as compiling a kernel, at 3,000 entries.
 _WRITES_BETWEEN_TRIMS = 128
 
-# Held while a plan is made, since neither Numba nor the loader is re-entrant.
+# Held while a plan is made, since the loader is not re-entrant.
 lock = threading.RLock()
 _release_after_fork: list[Callable[[], object]] = []
 
@@ -33,7 +32,8 @@ _release_after_fork: list[Callable[[], object]] = []
 def _before_fork() -> None:
     """Takes our lock and Numba's, since a child could never get one that another thread held."""
     lock.acquire()
-    if numba := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
+    workers.join()
+    if numba := workers.numba_lock():
         numba.acquire()
         _release_after_fork.append(numba.release)
 
@@ -50,6 +50,7 @@ os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_c
 counts: Counter[str] = Counter()
 _by_variant: dict[KernelVariant, int] = {}
 _by_key: dict[str, int] = {}
+_prefetched: dict[KernelVariant, Entry | None] = {}  # None once it has been handed out.
 
 
 class PrecompileHint(NamedTuple):
@@ -116,8 +117,8 @@ def _store(entry: Entry, limit: int) -> None:
             warnings.warn(f"flowjit cannot keep kernels in {place}: {error.strerror}", stacklevel=2)
 
 
-def fetch(key: str, target: Target, hint: PrecompileHint, build: Callable[[], bytes]) -> Entry:
-    """The entry for `key`. `build` makes its code if the cache has no valid entry."""
+def _stored(key: str, target: Target, hint: PrecompileHint) -> Entry | None:
+    """The entry for `key`, or None if the cache has no valid one and it may be compiled."""
     if (entry := store.read(key)) is not None:
         counts["loaded"] += 1
         return entry
@@ -125,31 +126,80 @@ def fetch(key: str, target: Target, hint: PrecompileHint, build: Callable[[], by
         raise NotCompiledError
     if not settings.may_compile():
         raise _not_compiled_error(key, target, hint)
-    limit = settings.cache_limit()
-    with interrupts_deferred():  # Numba does not recover from an interrupted import.
-        entry = Entry(key, hint.op, target.name, keys.toolchain(target.is_gpu), build())
+    return None
+
+
+def _compile(builds: dict[str, workers.Job], target: Target, label: str) -> dict[str, Entry]:
+    """Makes and stores the entry for each key. Call it under `interrupts_deferred`."""
+    limit, order, entries = settings.cache_limit(), list(builds), {}
+
+    def finished(number: int, code: bytes) -> None:
+        key = order[number]
+        entries[key] = Entry(key, label, target.name, keys.toolchain(target.is_gpu), code)
         counts["compiled"] += 1
-        _store(entry, limit)
-    return entry
+        _store(entries[key], limit)
+
+    workers.run_all(list(builds.values()), label, finished)
+    return entries
 
 
-def key_and_builder(variant: KernelVariant) -> tuple[str, Callable[[], bytes]]:
+def fetch(key: str, target: Target, hint: PrecompileHint, build: workers.Job) -> Entry:
+    """The entry for `key`. `build` makes its code if the cache has no valid entry."""
+    if (entry := _stored(key, target, hint)) is not None:
+        return entry
+    with interrupts_deferred():
+        return _compile({key: build}, target, hint.op)[key]
+
+
+def key_and_builder(variant: KernelVariant) -> tuple[str, partial[bytes]]:
     source = emit(variant.loops())
     key = keys.key(source, variant.target)
     return key, partial(object_code.compile_kernel, source, keys.symbol(key), variant.target)
 
 
+def _entries_for(
+    variants: Sequence[KernelVariant], hint: PrecompileHint
+) -> dict[KernelVariant, Entry]:
+    """The variants have one target. Call it under `interrupts_deferred`."""
+    entries, builds, keyed = {}, {}, []
+    for variant in variants:
+        alias = keys.alias(variant.describe(), variant.target)
+        if (entry := store.read_alias(alias)) is not None:
+            counts["loaded"] += 1
+            entries[variant] = entry
+            continue
+        if hint.effort == "index":
+            raise NotCompiledError
+        key, build = interruptible(partial(key_and_builder, variant))
+        keyed.append((variant, alias, key))
+        if (entry := _stored(key, variant.target, hint)) is not None:
+            entries[variant] = entry
+        else:
+            builds[key] = build
+    # The longest source goes first, so that the threads end together.
+    ordered = sorted(builds.items(), key=lambda item: -len(item[1].args[0]))
+    compiled = _compile(dict(ordered), variants[0].target, hint.op) if builds else {}
+    for variant, alias, key in keyed:
+        entries[variant] = entries.get(variant) or compiled[key]
+        store.write_alias(alias, key)
+    return entries
+
+
+def prefetch(variants: Iterable[KernelVariant], hint: PrecompileHint) -> None:
+    """Finds the entries that `entry_for` is about to be asked for, and compiles them together.
+
+    The variants have one target. Call it under `interrupts_deferred`, which it lifts for Ctrl-C.
+    """
+    if new := [x for x in variants if x not in _prefetched]:
+        _prefetched.update(_entries_for(new, hint))
+
+
 def entry_for(variant: KernelVariant, hint: PrecompileHint) -> Entry:
-    alias = keys.alias(variant.describe(), variant.target)
-    if (entry := store.read_alias(alias)) is not None:
-        counts["loaded"] += 1
+    if (entry := _prefetched.get(variant)) is not None:
+        _prefetched[variant] = None
         return entry
-    if hint.effort == "index":
-        raise NotCompiledError
-    key, build = key_and_builder(variant)
-    entry = fetch(key, variant.target, hint, build)
-    store.write_alias(alias, key)
-    return entry
+    with interrupts_deferred():
+        return _entries_for([variant], hint)[variant]
 
 
 def address_of(variant: KernelVariant, hint: PrecompileHint) -> int:
