@@ -9,12 +9,13 @@ from typing import Any
 from flowjit.core import promotion, rollback
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor, new_tensor, wrap
+from flowjit.ops.pointwise.arithmetic import plain_add
 from flowjit.runtime.array import Layout, layout
 from flowjit.runtime.storage import ForeignStorage, LazyStorage
 
 # Threads may share a parameter. The lock is reset in a forked child.
-_lock = threading.RLock()
-os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+lock = threading.RLock()
+os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def _reference_counts(grads: list[Any]) -> tuple[int, int]:
@@ -49,19 +50,19 @@ def _first_gradient(like: Layout, grad: Tensor, can_keep: bool) -> Tensor:
 
 def accumulate(tensor: Tensor, grad: Tensor, unshared: bool = False) -> None:
     """So `tensor.grad` never shares memory with a gradient that is passed to another node."""
-    with _lock:
+    with lock:
         if rollback.journals:
             rollback.remember(tensor)
         first = None
         if tensor._grad is None:
             first = _first_gradient(tensor._layout, grad, unshared and not mode.enabled)
-        # Native code takes no lock, so another thread may have set it during the copy.
+        # Native code sets it without the lock, so another thread may have done so during the copy.
         if tensor._grad is None:
             tensor._grad = first
         elif mode.enabled:
             tensor._grad = tensor._grad + grad
         else:
-            tensor._grad.add_(grad)
+            plain_add.in_place(tensor._grad, grad)
     if tensor._post_accumulate_hooks:
         for _, hook in sorted(tensor._post_accumulate_hooks.values(), key=itemgetter(0)):
             hook(tensor)

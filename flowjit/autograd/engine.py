@@ -10,15 +10,17 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection, Sequence
 from operator import attrgetter
+from threading import get_ident
 from types import NoneType
 from typing import Any
 
-from flowjit.autograd.accumulate import accumulate, is_unshared
+from flowjit.autograd.accumulate import accumulate, is_unshared, lock
 from flowjit.autograd.vjp_call import apply_vjp, unbroadcast
 from flowjit.compiler.compile import traced_user_code
 from flowjit.core import arguments, native, rollback
 from flowjit.core.autograd_graph import detached, free_saved
 from flowjit.core.grad_mode import mode
+from flowjit.core.modes import tracers
 from flowjit.core.node import LEAF, Edge, Node
 from flowjit.core.tensor import Tensor
 from flowjit.ops.pointwise.arithmetic import plain_add
@@ -149,7 +151,9 @@ class _GraphTask:
         order = self.order
         if run_nodes := native.functions.get("run_nodes"):
             given = order, self.buffers, self.target_nodes, self.retain, traced
-            run_nodes(*given, self.visit, self.send, plain_add.op.native_run())
+            adds = plain_add.op.run, plain_add.op.writer.run, lock.acquire, lock.release
+            run_nodes(*given, self.visit, self.send, *adds)
+            return
         while order and (order[-1].template is LEAF or order[-1].traced == traced):
             self.visit(order.pop())
 
@@ -175,9 +179,11 @@ def run_backward(
             if edge[0] in run.buffers:
                 run.send(edge, grad, edge[0])
         while run.order:
-            run.visit_while(traced=False)
-            if run.order:
-                run.visit_while_tracing(traced=True)
+            traced = run.order[-1].template is not LEAF and run.order[-1].traced
+            if traced and get_ident() not in tracers:
+                run.visit_while_tracing(traced)
+            else:
+                run.visit_while(traced)
     finally:
         mode.enabled = was_enabled
     return run.found

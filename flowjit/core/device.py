@@ -64,6 +64,7 @@ class _Constant(Enum):
         return f"flowjit.{self.name}"
 
     __str__ = __repr__
+    __hash__ = object.__hash__  # Enum's own runs Python, and these are in the keys of plans.
 
 
 class memory_format(_Constant):

@@ -46,7 +46,6 @@ class Vjp:
         results: str = "result",
         aux: str = "",
         needs: Mapping[str, Sequence[str]] | None = None,
-        fresh: bool = False,
         **rules: Rule,
     ) -> None:
         self.parameters = parameters.split() if isinstance(parameters, str) else list(parameters)

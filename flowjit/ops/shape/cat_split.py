@@ -192,12 +192,12 @@ def _split_views(input: Tensor, dim: int, lengths: Sequence[int | None]) -> tupl
 def _split_gradient(
     grads: Gradients, input_shape: Shape, dim: int, lengths: Sequence[int | None]
 ) -> Tensor:
-    blank = zeros(next(x for x in grads if x is not None), ())
-    before, after = input_shape[:dim], input_shape[dim + 1 :]
-    whole = [
-        blank.expand((*before, *([] if n is None else [n]), *after)) if x is None else x
-        for x, n in zip(grads, lengths, strict=True)
-    ]
+    whole = list(grads)
+    if missing := [k for k, x in enumerate(grads) if x is None]:
+        blank = zeros(next(x for x in grads if x is not None), ())
+        for k in missing:
+            along = [] if lengths[k] is None else [lengths[k]]
+            whole[k] = blank.expand((*input_shape[:dim], *along, *input_shape[dim + 1 :]))
     return (_stack if lengths[0] is None else _cat)(dim, *whole)
 
 

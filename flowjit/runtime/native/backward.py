@@ -27,7 +27,9 @@ from flowjit.runtime.native.recording import new_edge
 from flowjit.runtime.native.replay import call_through
 
 # The arguments of `run_nodes`.
-ORDER, BUFFERS, TARGETS, RETAINS_GRAPH, TRACED, VISIT, SEND, ADD = range(8)
+ORDER, BUFFERS, TARGETS, RETAINS_GRAPH, TRACED, VISIT, SEND, ADD, ADD_IN_PLACE, TRY_LOCK, UNLOCK = (
+    range(11)
+)
 # What became of a node.
 FAILED, DONE, LEFT_TO_PYTHON = range(3)
 
@@ -122,19 +124,38 @@ def is_unshared(grad: int) -> int:
 
 
 @native
-def visit_leaf(node: int, grad: int) -> int:
-    """Makes `grad` the leaf's gradient, if it has none and no copy is needed."""
+def add_to_grad(task: int, leaf: int, grad: int) -> int:
+    """The addition may release the GIL, so it needs the lock that Python's `accumulate` takes."""
+    locked = call(peek(task, TRY_LOCK), 1, shared(o.FALSE), 0, 0)
+    c.Py_DecRef(locked)
+    if locked != shared(o.TRUE):
+        return LEFT_TO_PYTHON if locked != 0 else FAILED
+    total, args, error = held(peek(leaf, o.GRAD)), stack_words(4), stack_words(3)
+    poke(triple(args, shared(o.EMPTY_TUPLE), total, total), 3, grad)
+    result = c.PyObject_Vectorcall(peek(task, ADD_IN_PLACE), args, 4, 0)
+    c.PyErr_Fetch(error, error + 8, error + 16)
+    c.Py_DecRef(call(peek(task, UNLOCK), 0, 0, 0, 0))
+    c.PyErr_Restore(peek(error, 0), peek(error, 1), peek(error, 2))
+    return c.Py_DecRef(total) + c.Py_DecRef(result) + (DONE if result != 0 else FAILED)
+
+
+@native
+def visit_leaf(task: int, node: int, grad: int) -> int:
+    """Adds `grad` to the leaf's gradient, or makes it that gradient if no copy is needed."""
     retains = field(node, o.RETAINS)
     weak = c.PyDict_GetItem(retains, shared(o.ZERO)) if retains != 0 else 0
-    if weak == 0 or grad == 0 or is_grad_enabled() != 0 or is_unshared(grad) == 0:
+    if weak == 0 or grad == 0 or is_grad_enabled() != 0:
         return LEFT_TO_PYTHON
     leaf, outcome = call(weak, 0, 0, 0, 0), LEFT_TO_PYTHON
     if leaf == 0:
         return FAILED
-    is_plain = leaf != shared(o.NONE) and field(leaf, o.GRAD) | field(leaf, o.GRAD_HOOKS) == 0
-    if is_plain and attribute(peek(leaf, o.LAYOUT), o.TWIN) == peek(grad, o.LAYOUT):
-        store(leaf, o.GRAD, held(grad))
-        outcome = DONE
+    is_plain = leaf != shared(o.NONE) and field(leaf, o.GRAD_HOOKS) == 0
+    if is_plain and field(leaf, o.GRAD) != 0:
+        outcome = add_to_grad(task, leaf, grad)
+    elif is_plain and attribute(peek(leaf, o.LAYOUT), o.TWIN) == peek(grad, o.LAYOUT):
+        if is_unshared(grad) != 0:
+            store(leaf, o.GRAD, held(grad))
+            outcome = DONE
     c.Py_DecRef(leaf)
     return outcome
 
@@ -233,7 +254,7 @@ def visit(task: int, node: int) -> int:
     outcome = LEFT_TO_PYTHON
     if not is_target and field(node, o.HOOKS) == 0 and is_watched() == 0:
         if is_leaf(node) != 0:
-            outcome = visit_leaf(node, field(peek(grads, o.LIST_ITEMS), 0))
+            outcome = visit_leaf(task, node, field(peek(grads, o.LIST_ITEMS), 0))
         else:
             outcome = visit_op(task, node, grads)
     if outcome == DONE:

@@ -156,6 +156,17 @@ def test_backward_runs_no_python_for_each_node(wrap, create_graph):
     assert calls(4) == calls(2)
 
 
+def test_adding_to_gradients_runs_no_python_for_each_leaf():
+    def calls(count):
+        leaves = [flow.ones(2, requires_grad=True) for _ in range(count)]
+        warmed(lambda: sum(leaves).sum().backward())
+        found = python_calls(sum(leaves).sum().backward)
+        assert all(x.grad.tolist() == [WARM_UP + 1] * 2 for x in leaves)
+        return found
+
+    assert calls(5) == calls(2)
+
+
 def test_recording_runs_no_more_python_than_the_op():
     def calls(x):
         return python_calls(warmed(lambda: (x * x).tanh().view(-1).sum()))
