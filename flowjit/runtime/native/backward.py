@@ -149,13 +149,13 @@ def visit_leaf(task: int, node: int, grad: int) -> int:
     leaf, outcome = call(weak, 0, 0, 0, 0), LEFT_TO_PYTHON
     if leaf == 0:
         return FAILED
+    layout = peek(grad, o.LAYOUT)
     is_plain = leaf != shared(o.NONE) and field(leaf, o.GRAD_HOOKS) == 0
     if is_plain and field(leaf, o.GRAD) != 0:
         outcome = add_to_grad(task, leaf, grad)
-    elif is_plain and attribute(peek(leaf, o.LAYOUT), o.TWIN) == peek(grad, o.LAYOUT):
-        if is_unshared(grad) != 0:
-            store(leaf, o.GRAD, held(grad))
-            outcome = DONE
+    elif is_plain and is_unshared(grad) and attribute(peek(leaf, o.LAYOUT), o.TWIN) == layout:
+        store(leaf, o.GRAD, held(grad))
+        outcome = DONE
     c.Py_DecRef(leaf)
     return outcome
 
