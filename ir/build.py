@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 
-from flowjit.ir import affine, scalar
+from flowjit.ir import affine, scalar, sizes
 from flowjit.ir import graph as g
 from flowjit.ir.affine import ZERO, Affine, Index
 from flowjit.ir.combiners import Combiner
@@ -47,7 +47,7 @@ def broadcast(source: Value, shape: Shape, dims: Sequence[int] | None = None) ->
 
 
 def size(number: Number, dtype: DType = I64) -> Value:
-    return g.Size(dtype, (), (), number)
+    return g.Size(dtype, (), (), sizes.call(float, number) if dtype.is_floating_point else number)
 
 
 def iota(shape: Shape, strides: Sequence[int], offset: int = 0) -> Value:
@@ -120,7 +120,7 @@ def update(old: Value, new: Value, mask: Value | None = None) -> Value:
 
 
 def call(
-    routine: Routine, batch: Shape, sizes: Sequence[int], *arrays: Value | Shape
+    routine: Routine, batch: Shape, extents: Sequence[int], *arrays: Value | Shape
 ) -> tuple[Value, ...]:
     """Runs `routine`, and returns the arrays that it writes.
 
@@ -131,7 +131,7 @@ def call(
         x.shape[0 if array.shared else len(batch) :] if isinstance(x, Value) else x
         for array, x in zip(routine.arrays, arrays, strict=True)
     )
-    run = g.Call(routine, batch, tuple(sizes), shapes)
+    run = g.Call(routine, batch, tuple(extents), shapes)
     return tuple(
         g.Result(array.buffer.dtype, run.whole_shape(k), sources, run, k)
         for k, array in enumerate(routine.arrays)

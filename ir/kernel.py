@@ -227,7 +227,7 @@ class RoutineKernel:
 
         def value(expr: Expr) -> int:
             if not expr.args:
-                return int(expr.attr if expr.op == "const" else sizes[expr])
+                return int(expr.attr) if expr.op == "const" else sizes[expr]
             operands = list(map(value, expr.args))
             return {"add": sum(operands), "mul": prod(operands)}[expr.op]
 
@@ -255,6 +255,14 @@ def buffers_touched(kernel: Kernel | RoutineKernel) -> tuple[set[int], set[int]]
     stored = kernel.body.stored_operands
     used = [(k in stored, x.buffer) for k, x in enumerate(kernel.accesses) if x.buffer is not None]
     return {x for writes, x in used if not writes}, {x for writes, x in used if writes}
+
+
+def buffers_of(step: Kernel | RoutineKernel | TileLoop) -> list[int]:
+    if isinstance(step, TileLoop):
+        return [k for kernel in step.kernels for k in buffers_of(kernel)]
+    if isinstance(step, RoutineKernel):
+        return list(step.buffers)
+    return [access.buffer for access in step.accesses if access.buffer is not None]
 
 
 class Memory(NamedTuple):

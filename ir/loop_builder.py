@@ -12,6 +12,7 @@ from flowjit.ir.combiners import Combiner, State
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.loops import Block, Buffer, LoopKind, Space, Statement
 from flowjit.ir.scalar import Expr, IRError, Operand, index
+from flowjit.ir.sizes import pinned
 
 Size = Expr | int
 Tile = tuple[Buffer, Size, Size]  # The buffer, the offset of the first element, and the row pitch.
@@ -217,4 +218,8 @@ class RoutineBuilder(LoopBuilder):
             title = name.format_map(signature(body).bind(b, *options).arguments)
             return loops.Routine(title, tuple(b._arrays), tuple(b._sizes), b.finish(), uniform)
 
-        return lambda body: cache(partial(build, body))
+        def decorate(body: Callable[..., None]) -> Callable[..., loops.Routine]:
+            cached = cache(partial(build, body))
+            return lambda *options: cached(*map(pinned, options))
+
+        return decorate

@@ -39,12 +39,15 @@ def _is_well_formed(value: g.Value) -> bool:
     match value:
         case g.Map():
             typed = value.body.dtype is value.dtype and _args_match([value.body], dtypes)
-            return typed and set(shapes) <= {value.shape}
+            return typed and all(shape == value.shape for shape in shapes)
         case g.Reindex():
             return dtypes == [value.dtype] and _in_bounds(value.index, value.shape, shapes[0])
         case g.Reduce() | g.Contract() | g.Scan():
             dropped = () if isinstance(value, g.Scan) else value.dims
-            if len(set(shapes)) != 1 or reduced_shape(shapes[0], dropped) != value.shape:
+            if (
+                shapes != shapes[:1] * len(shapes)
+                or reduced_shape(shapes[0], dropped) != value.shape
+            ):
                 return False
             if isinstance(value, g.Contract):
                 return dtypes == [value.dtype] * 2

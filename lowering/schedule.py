@@ -6,13 +6,23 @@ from typing import Any, NamedTuple, Protocol
 
 from flowjit.ir import printer
 from flowjit.ir.dtypes import I64, DType
-from flowjit.ir.kernel import Access, Axis, Body, Kernel, Memory, RoutineKernel, ScalarInput
+from flowjit.ir.kernel import (
+    Access,
+    Axis,
+    Body,
+    Kernel,
+    Memory,
+    RoutineKernel,
+    ScalarInput,
+    buffers_of,
+)
 from flowjit.ir.loops import Function, Routine
 from flowjit.ir.passes.loop_dce import eliminate_dead_code
 from flowjit.ir.passes.split_reduction import can_split, renumbered, split_bodies
 from flowjit.ir.passes.split_scan import scan_bodies
 from flowjit.ir.scalar import Number
-from flowjit.ir.sizes import Span
+from flowjit.ir.sizes import Span, pinned
+from flowjit.ir.skeleton import map_leaves
 from flowjit.ir.verify import verify_function
 from flowjit.lowering.axes import StaticStrides, round_up
 from flowjit.lowering.target import Target
@@ -61,6 +71,7 @@ class Launch(NamedTuple):
     params: LaunchParams
     extra_buffers: tuple[int, ...] = ()  # Temporaries that the schedule takes after the kernel's.
     iteration: int = 0  # Of the tile loop that it belongs to.
+    step: int = 0  # The step of the program that it comes from.
 
     @property
     def scalars(self) -> list[tuple[ScalarInput | Number, DType]]:
@@ -71,9 +82,7 @@ class Launch(NamedTuple):
     @property
     def buffers(self) -> list[int]:
         """The program's buffers that the function takes, in order."""
-        if isinstance(self.kernel, RoutineKernel):
-            return [*self.kernel.buffers, *self.extra_buffers]
-        return [access.buffer for access in self.kernel.accesses if access.buffer is not None]
+        return [*buffers_of(self.kernel), *self.extra_buffers]
 
     def shifts(self, memories: Sequence[Memory]) -> list[int]:
         """For each of `buffers`, the bytes to add to its address."""
@@ -112,7 +121,9 @@ class ScheduleContext:
         self, kernel: Kernel | RoutineKernel, schedule: Schedule, params: LaunchParams
     ) -> Launch:
         body = kernel.routine if isinstance(kernel, RoutineKernel) else kernel.body
-        return Launch(kernel, KernelVariant(body, schedule, self.target), params)
+        return Launch(
+            kernel, KernelVariant(body, map_leaves(schedule, pinned), self.target), params
+        )
 
 
 def with_counts(kernel: Kernel, counts: Access) -> Kernel:

@@ -25,12 +25,12 @@ def schedule_program(
     """The program's buffers, with any that schedules add, and what to launch in order."""
     context = ScheduleContext(list(program.buffers), target, threads, aligned, specialise)
     scheduled: list[Launch] = []
-    for step in program.steps:
-        if isinstance(step, TileLoop):
-            first = [launch for kernel in step.kernels for launch in _launches(kernel, context)]
-            scheduled += [x._replace(iteration=i) for i in range(step.iterations) for x in first]
-        else:
-            scheduled += _launches(step, context)
+    for k, step in enumerate(program.steps):
+        own, iterations = (
+            (step.kernels, step.iterations) if isinstance(step, TileLoop) else ([step], 1)
+        )
+        first = [launch for kernel in own for launch in _launches(kernel, context)]
+        scheduled += [x._replace(iteration=i, step=k) for i in range(iterations) for x in first]
     kernels = tuple(launch.kernel for launch in scheduled if not launch.iteration)
     verify_program(Program(tuple(context.buffers), kernels), after="scheduling")
     return tuple(context.buffers), scheduled

@@ -44,19 +44,23 @@ def _interpret(program, operands, results):
 
 
 class _Interpreting(DispatchMode):
+    def __init__(self, log):
+        self.log = [] if log is None else log
+
     def run(self, work, operands):
         if not isinstance(work, CompiledTrace):
             return work.execute(operands)
+        self.log.append(work)
         results = [allocated(x, "test") for x in work.outputs]
         assert _interpret(work.program(), operands, results) == 0
         return results[0] if len(results) == 1 else results
 
 
-def interpreted(function):
+def interpreted(function, log=None):
     """Like `flow.compile`, but each fused program runs in the interpreter, whatever its size."""
 
     def call(*args):
-        with dispatch_mode(_Interpreting()):
+        with dispatch_mode(_Interpreting(log)):
             return flow.compile(function)(*args)
 
     return call

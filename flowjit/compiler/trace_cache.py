@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
-from flowjit.core.executable import Executable
+from flowjit.core.executable import Rebindable
 from flowjit.core.op import Specialization, on_forget_plans
+from flowjit.core.specialization import Lowering
 from flowjit.core.tensor import Tensor, allocated, wrap
+from flowjit.ir import templates
+from flowjit.ir.cached_property import cached_property
 from flowjit.ir.fusion import fuse_program
 from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.fusion.linker import Linker
 from flowjit.ir.kernel import Access, Memory, Program
-from flowjit.ir.sizes import Span
+from flowjit.ir.sizes import Sizes, Span
+from flowjit.ir.templates import Templates
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
 from flowjit.runtime.array import Layout
@@ -30,63 +35,102 @@ _MAX_PLANS, _MAX_VALUES = 1024, 2**18
 by_key: dict[bytes, CompiledTrace] = {}
 # The CPU plans, by the same keys. Native code finds and runs these without calling Python.
 native_plans: dict[bytes, Encoded] = {}
+_held = 0  # At least the number of values in the cached traces.
 _eviction_rng = random.Random(0)
 
 
-class CompiledTrace(Executable):
+class CompiledTrace(Rebindable):
     """Its operands are a trace's values, and it returns the results that were still in use."""
 
     name = "compile"
 
     def __init__(self, values: tuple[Any, ...]) -> None:
-        self.size = len(values)
-        self.key = values[-1]
+        self.size, self.key, self.device = len(values), values[-1], values[0].device
         # These are by position in `values`. A step that has no op is a call of `empty`.
         self.ops: dict[int, Specialization] = {}
         self.results: dict[int, Layout] = {}
         self.inputs = {}
+        forms: dict[int, object] = {}  # By the step's address.
+        sizes: list[int] = []
         for k, value in enumerate(values):
-            if isinstance(value, Tensor):
+            if (kind := type(value)) is Specialization:
+                self.ops[k], forms[id(value)] = value, value.form
+                sizes += value.sizes
+                for position, result in enumerate(value.outputs, k + 1):
+                    self.results[position] = result
+            elif kind is Tensor:
                 self.inputs[k] = value._layout
-            elif isinstance(value, Layout):
-                self.results[k + 1] = value
-            elif isinstance(value, Specialization):
-                self.ops[k] = value
-                self.results.update(enumerate(value.outputs, k + 1))
-        counts = {k: len(op.kinds) for k, op in self.ops.items()}
-        self.steps, self.live = trace.decode_key(self.key, counts)
+            elif kind is Layout:
+                self.results[k + 1], forms[id(value)] = value, value.form
+                sizes += value.shape + value.strides
+        firsts, seconds, self.live = trace.split_key(self.key)
         self.outputs = [self.results[position] for position in self.live]
-        self.device = values[0].device
+        # The traces that have this form differ only in their sizes, strides and offsets.
+        self.form = tuple(map(forms.get, firsts, firsts)), self.live
+        self.sizes = (*sizes, *seconds)
 
-    def linked(self) -> Program:
-        """The kernels of all the ops as one program, before fusion."""
+    @cached_property
+    def steps(self) -> list[trace.Step]:
+        return self._steps(self.sizes)
+
+    def _steps(self, sizes: Sizes) -> list[trace.Step]:
+        firsts, _, _ = trace.split_key(self.key)
+        counts = {k: len(op.kinds) for k, op in self.ops.items()}
+        return trace.decode_steps(firsts, sizes[-len(firsts) :], counts)
+
+    def linked(self, sizes: Sizes) -> tuple[Program, list[Layout]]:
+        """The kernels of all the ops as one program, before fusion, and the results in use."""
+        steps, rest = self._steps(sizes), iter(sizes)
+        results: dict[int, Layout] = {}
+        lowerings: dict[int, Lowering] = {}
+        shared: dict[tuple[object, ...], Lowering] = {}  # A model's layers repeat.
+        for position, _ in steps:
+            if op := self.ops.get(position):
+                own = tuple(islice(rest, len(op.sizes)))
+                if (op, own) not in shared:
+                    shared[op, own] = op.lowering_at(own)
+                lowerings[position] = shared[op, own]
+                results.update(enumerate(shared[op, own].outputs, position + 1))
+            else:
+                results[position + 1] = self.results[position + 1].resized(rest)
         linker, ranks = Linker(), {position: k for k, position in enumerate(self.live)}
         buffers = {
             k: linker.buffer(Memory("input", k, x.dtype, Span(0, 0)))
             for k, x in self.inputs.items()
         }
-        for k, x in self.results.items():
+        for k, x in results.items():
             memory = Memory("temporary", 0, x.dtype, Span(0, x.numel))
             kept = memory._replace(role="output", number=ranks[k]) if k in ranks else memory
             buffers[k] = linker.buffer(kept)
-        for position, operands in self.steps:
-            if op := self.ops.get(position):
+        for position, operands in steps:
+            if lowering := lowerings.get(position):
                 inputs = {
                     k: Access(buffers[operands[k][0]], operands[k][1] // x.dtype.itemsize)
-                    for k, x in op.inputs.items()
+                    for k, x in lowering.inputs.items()
                 }
-                outputs = [buffers[position + 1 + k] for k in range(len(op.outputs))]
+                outputs = [buffers[position + 1 + k] for k in range(len(lowering.outputs))]
                 numbers = [at for at, _ in operands]
-                linker.add(op.name, op.unchecked_program, inputs, numbers, outputs)
-        return linker.program()
+                linker.add(lowering.op.name, lowering.unchecked_program, inputs, numbers, outputs)
+        return linker.program(), [results[position] for position in self.live]
 
     def program(self, target: Target | None = None) -> Program:
         on_gpu = self.device != "cpu" if target is None else target.is_gpu
-        return fuse_program(self.linked(), _GPU_LIMITS if on_gpu else _CPU_LIMITS)
+        return fuse_program(self.linked(self.sizes)[0], _GPU_LIMITS if on_gpu else _CPU_LIMITS)
+
+    def handlers(self) -> list[Plan]:
+        """The tracer has already made sure that inputs do not overlap and that numbers fit."""
+        return [*[self._no_values] * 3, self._out_of_memory]
 
     def signature(self, program: Program) -> Signature:
-        """The tracer has already made sure that inputs do not overlap and that numbers fit."""
-        return Signature(self.outputs, 0, Tensor, [*[self._no_values] * 3, self._out_of_memory], ())
+        return Signature(self.outputs, 0, Tensor, self.handlers(), ())
+
+    def at(self, sizes: Sizes) -> tuple[Program, Signature]:
+        linked, outputs = self.linked(sizes)
+        program = fuse_program(linked, _CPU_LIMITS)
+        return program, self.signature(program)._replace(outputs=outputs)
+
+    def plan_templates(self) -> Templates:
+        return templates.templates_for(self.form)
 
     def first_plan(self) -> Plan:
         plan = super().first_plan()
@@ -144,16 +188,23 @@ def attach_memory(lazy: LazyStorage, result: Tensor) -> None:
 
 
 def add(values: tuple[Any, ...]) -> CompiledTrace:
+    global _held
     made = CompiledTrace(values)
-    keys = list(by_key)
-    held = sum(x.size for x in list(by_key.values()))
-    # Random eviction, so that a program which cycles through too many traces still finds most.
-    while keys and (len(keys) >= _MAX_PLANS or held + made.size > _MAX_VALUES):
-        if old := by_key.pop(keys.pop(_eviction_rng.randrange(len(keys))), None):
-            held -= old.size
-            native_plans.pop(old.key, None)
+    while by_key and (len(by_key) >= _MAX_PLANS or _held + made.size > _MAX_VALUES):
+        _evict()
     by_key[made.key] = made
+    _held += made.size
     return made
 
 
-on_forget_plans.extend([by_key.clear, native_plans.clear])
+def _evict() -> None:
+    """At random, so that a program which cycles through too many traces still finds most."""
+    global _held
+    keys = list(by_key)
+    for key in _eviction_rng.sample(keys, -(-len(keys) // 16)):
+        by_key.pop(key, None)
+        native_plans.pop(key, None)
+    _held = sum(x.size for x in list(by_key.values()))
+
+
+on_forget_plans.extend([by_key.clear, native_plans.clear, templates.forget])

@@ -22,12 +22,11 @@ from flowjit.core.op import Specialization
 from flowjit.core.tensor import Tensor, has_values, wrap
 from flowjit.core.transfer import readable
 from flowjit.core.write_checks import overlap
-from flowjit.ir.graph import Input
 from flowjit.runtime import native_library, settings, trace
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache.lookup import NotCompiledError
 from flowjit.runtime.cuda import driver, memory
-from flowjit.runtime.interrupts import interrupts_deferred
+from flowjit.runtime.interrupts import interruptible, interrupts_deferred
 from flowjit.runtime.native import abi
 from flowjit.runtime.plan import Plan
 from flowjit.runtime.storage import Storage, original
@@ -98,7 +97,7 @@ class Tracer:
         work = trace_cache.by_key.get(values[-1]) or trace_cache.add(values)
         is_planned = False
         try:
-            plan = None if dispatch_modes else work.plan or work.first_plan()
+            plan = None if dispatch_modes else work.plan or interruptible(work.first_plan)
             is_planned = True
             made = plan(*values) if plan else work.launch(values)
         except BaseException as error:
@@ -206,13 +205,16 @@ class Tracer:
 
     def add(self, op: Specialization, operands: tuple[Any, ...]) -> Any:
         """Traces an op that its native stub could not trace alone, or else runs it now."""
+        if not op.was_traced:
+            self._check_kernels(op)
+            if not op.checks:
+                return op.stub(*operands)  # It comes back here if it needs to.
         storages = {k: original(operands[k]._storage) for k in op.inputs}
         for other in list(tracers.values()):
             for k, storage in storages.items() if other is not self else ():
                 other.flush_for(storage, k in op.written)
         if any(self._lacks_values(operands[k]) for k in storages):
             return op.run_now(operands)
-        checked = [x.position for x in op.checked if isinstance(x, Input)]
         shared = [k for k, x in storages.items() if x.lent and is_shared(x)]
         writes_shared = any(k in shared for k in op.written)
         if writes_shared:
@@ -223,16 +225,14 @@ class Tracer:
             if self.usage(storages[target]) == abi.ALIASED:
                 self.flush()
         # If an index were changed after its check, the kernel would go out of bounds.
-        elif shared := [k for k in shared if self.words[abi.RUNS_USER_CODE] or k in checked]:
+        elif shared := [k for k in shared if self.words[abi.RUNS_USER_CODE] or k in op.checked]:
             if (copied := self._with_snapshots(op, operands, shared)) is None:
                 return op.run_now(operands)
             operands = copied
         if op.checks:
-            for k in checked:
+            for k in op.checked:
                 self.flush_for(storages[k], to_write=False)
             op.op.checker.specialize(op.key).launch(operands)
-        if not op.was_traced:
-            self._check_kernels(op)
         for journal in rollback.open_journals() if op.written else ():
             journal.remember_version(operands[op.written[0]]._storage)
         outcome = self._call_stub(op.stub, operands, op.device)

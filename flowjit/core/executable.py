@@ -10,11 +10,13 @@ from flowjit.core.errors import no_values
 from flowjit.core.modes import ALL_THREADS, active_modes, current_mode, dispatch_modes
 from flowjit.core.tensor import Tensor, no_memory
 from flowjit.ir.kernel import Program
+from flowjit.ir.sizes import Sizes
+from flowjit.ir.templates import Templates
 from flowjit.lowering.target import Target
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda.plan import CudaKernelTimer, CudaPlan
-from flowjit.runtime.plan import KernelTimer, Plan, Signature, make_plan
+from flowjit.runtime.plan import KernelTimer, Plan, Signature, encode, make_plan, plan_from
 
 # Every executable that gets a plan is appended to these lists. `precompile --script` adds one.
 planned: list[list[Executable]] = []
@@ -79,3 +81,31 @@ class Executable(ABC):
 
     def _out_of_memory(self, *operands: object) -> NoReturn:
         raise no_memory(self.name, self.outputs, self.device)
+
+
+class Rebindable(Executable):
+    """An executable whose plan may come from a template that was made at other sizes."""
+
+    sizes: Sizes  # Every size, stride and offset that its program depends on.
+
+    @abstractmethod
+    def plan_templates(self) -> Templates:
+        """Those of all the executables that differ from this one only in `sizes`."""
+
+    @abstractmethod
+    def handlers(self) -> Sequence[Plan]:
+        """What a plan calls with the operands when it fails, by status."""
+
+    @abstractmethod
+    def at(self, sizes: Sizes) -> tuple[Program, Signature]:
+        """Its program and signature at its own sizes, with symbols in place of any of them."""
+
+    def make_plan(self, timer: KernelTimer | None = None) -> Plan:
+        if timer or planned or self.device != "cpu":
+            return super().make_plan(timer)
+        objects = (*self.handlers(), *self.outputs)
+        words = self.plan_templates().evaluate(self.sizes, tuple(map(id, objects)), self._encode)
+        return plan_from(words, objects)
+
+    def _encode(self, sizes: Sizes, addresses: tuple[int, ...]) -> bytes:
+        return encode(*self.at(sizes), addresses, self.precompile_hint())

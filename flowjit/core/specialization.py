@@ -1,22 +1,30 @@
-"""`LoweredOp`: what follows from an op's definition at one combination of layouts."""
+"""What follows from an op's definition at one combination of attributes and layouts.
+
+All that a call needs comes from templates if the op has been seen at other sizes. Its graph and its
+kernels are then built only if something asks for them.
+"""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
 
 from flowjit.core import promotion
-from flowjit.core.executable import Executable
+from flowjit.core.executable import Rebindable
 from flowjit.core.tensor import Tensor
 from flowjit.core.write_checks import check_writable
-from flowjit.ir import affine
+from flowjit.ir import affine, sizes
 from flowjit.ir import graph as g
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.kernel import Kernel, Program
 from flowjit.ir.passes import to_kernels
+from flowjit.ir.sizes import Sizes
+from flowjit.ir.skeleton import take_sizes, with_sizes
+from flowjit.ir.templates import Templates, templates_for
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
 from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError, Strides
@@ -29,65 +37,60 @@ Attributes = tuple[Hashable, ...]
 # The attributes, then each tensor's layout or each number's type.
 Key = tuple[Any, ...]
 
+# A smaller int in the attributes is most likely a dimension or an option, so it is never symbolic.
+_LEAST_SIZE = 8
 
-class Definition(Protocol):
+
+class Definition(Hashable, Protocol):
     """What lowering needs of `flowjit.core.op.Op`, which describes these fields."""
 
     name: str
-    define: Callable[..., Any]
-    strides: Callable[..., Strides]
     placed_by_caller: bool
     target_may_repeat: bool
     listed_as: str
     precompile: str
+
+    @property
+    def define(self) -> Callable[..., Any]: ...
+    @property
+    def strides(self) -> Callable[..., Strides]: ...
 
 
 def as_graph(defined: Value | Graph) -> Graph:
     return defined if isinstance(defined, Graph) else Graph((defined,))
 
 
-class LoweredOp(Executable):
-    """An op's result layouts, kernels, plan and stub. `Specialization` adds the dispatch."""
+class Facts(NamedTuple):
+    """What dispatch needs to know of a call, apart from sizes."""
 
-    @abstractmethod
-    def handlers(self) -> list[Plan]:
-        """What a plan calls with the operands when it fails, by status."""
+    written: tuple[int, ...]
+    device: str
+    on_one_device: bool
+    needs_grad: bool
+    checks: int
+    checked: tuple[int, ...]  # The positions of the inputs from which the checks are computed.
+    can_defer: bool  # Whether it can be traced and run later.
 
-    @abstractmethod
-    def _dispatch_to_modes(self, *operands: Any) -> Any:
-        """What the stub calls when it cannot trace the op alone."""
 
-    def __init__(self, op: Definition, key: Key) -> None:
-        self.op, self.key, self.name = op, key, op.name
-        self.attributes, *self.kinds = key
-        self.inputs = {k: kind for k, kind in enumerate(self.kinds) if isinstance(kind, Layout)}
-        values = map(promotion.as_value, self.kinds, range(len(self.kinds)))
-        self.graph = as_graph(op.define(*values, *self.attributes))
-        self.written = [target.position for target, _ in self.graph.writes]
+class Lowering:
+    """An op's graph, results and kernels, for operands whose sizes may be symbolic."""
+
+    def __init__(self, op: Definition, attributes: Attributes, kinds: Sequence[Any]) -> None:
+        self.op = op
+        self.inputs = {k: kind for k, kind in enumerate(kinds) if isinstance(kind, Layout)}
+        values = map(promotion.as_value, kinds, range(len(kinds)))
+        self.graph = as_graph(op.define(*values, *attributes))
+        self.written = tuple(target.position for target, _ in self.graph.writes)
         for position in self.written:
             check_writable(op.name, self.inputs[position], op.target_may_repeat)
-        operands = list(self.inputs.values())
-        self.device = self._common_device()
-        self.on_one_device = all(x.device == self.device for x in operands)
-        self.needs_grad = any(x.flags & REQUIRES_GRAD for x in operands)
-        self.outputs = [self._result_layout(x, operands) for x in self.graph.outputs]
-        self.checks = len(self.graph.checks)
-
-    def _result_layout(self, result: Value, operands: list[Layout]) -> Layout:
-        strides = self.op.strides(result.shape, operands, *self.attributes)
+        self.device, operands = self._common_device(), list(self.inputs.values())
         try:
-            return make_layout(result.dtype, result.shape, strides, self.device)
+            self.outputs = [
+                Layout(x.dtype, x.shape, op.strides(x.shape, operands, *attributes), self.device, 0)
+                for x in self.graph.outputs
+            ]
         except LayoutError as error:
-            raise error.of(self.name) from None
-
-    def program(self, target: Target | None = None) -> Program:
-        inputs = {k: x.strides for k, x in self.inputs.items()}
-        program = to_kernels(self.graph, inputs, tuple(x.strides for x in self.outputs))
-        if not self.op.precompile:
-            return program
-        # No precompiled variant covers it, so it may as well get code for its exact strides.
-        kernels = tuple(replace(x, ops=(self.name,)) for x in program.kernels)
-        return Program(program.buffers, kernels)
+            raise error.of(op.name) from None
 
     def _common_device(self) -> str:
         """A 0-d CPU tensor goes with any device, as a number does, unless it is written to."""
@@ -98,26 +101,39 @@ class LoweredOp(Executable):
         }
         if len(places) > 1:
             raise RuntimeError(
-                f"{self.name}: expects all tensors on one device, but they are on "
+                f"{self.op.name}: expects all tensors on one device, but they are on "
                 f"{' and '.join(sorted(places))}; move them with .to()"
             )
         return places.pop() if places else "cpu"
 
-    @cached_property
-    def checked(self) -> list[Value]:
-        """The values from which the op's checks are computed."""
-        return g.topological(self.graph.checks)
-
-    @cached_property
-    def can_defer(self) -> bool:
-        """Whether the call can be traced and run later. It cannot if its checks need its result."""
+    def facts(self) -> Facts:
+        operands, checked = self.inputs.values(), g.topological(self.graph.checks)
         targets = [self.inputs[position] for position in self.written]
-        return (
+        # A trace runs the checks at the call, which it cannot do if they need the op's result.
+        can_defer = (
             bool(self.outputs or self.written)
             and not self.op.placed_by_caller
-            and not any(isinstance(value, g.Result) for value in self.checked)
+            and not any(isinstance(value, g.Result) for value in checked)
             and not any(affine.may_overlap(x.shape, x.strides) for x in targets)
         )
+        return Facts(
+            self.written,
+            self.device,
+            all(x.device == self.device for x in operands),
+            any(x.flags & REQUIRES_GRAD for x in operands),
+            len(self.graph.checks),
+            tuple(x.position for x in checked if isinstance(x, g.Input)),
+            can_defer,
+        )
+
+    def program(self) -> Program:
+        inputs = {k: x.strides for k, x in self.inputs.items()}
+        program = to_kernels(self.graph, inputs, tuple(x.strides for x in self.outputs))
+        if not self.op.precompile:
+            return program
+        # No precompiled variant covers it, so it may as well get code for its exact strides.
+        kernels = tuple(replace(x, ops=(self.op.name,)) for x in program.kernels)
+        return Program(program.buffers, kernels)
 
     @cached_property
     def unchecked_program(self) -> Program:
@@ -125,12 +141,76 @@ class LoweredOp(Executable):
         kernels = [x for x in program.kernels if not (isinstance(x, Kernel) and x.status)]
         return Program(program.buffers, tuple(kernels))
 
+
+@lru_cache(maxsize=1024)
+def _split_attributes(op: Definition, attributes: Attributes) -> tuple[Attributes, Sizes]:
+    """The op is in the key, since another op may have equal attributes of other types."""
+    return take_sizes(attributes, lambda x: type(x) is int and abs(x) >= _LEAST_SIZE)
+
+
+class LoweredOp(Rebindable):
+    """An op's result layouts, kernels, plan and stub. `Specialization` adds the dispatch."""
+
+    @abstractmethod
+    def _dispatch_to_modes(self, *operands: Any) -> Any:
+        """What the stub calls when it cannot trace the op alone."""
+
+    def __init__(self, op: Definition, key: Key) -> None:
+        self.op, self.key, self.name = op, key, op.name
+        self.attributes, *self.kinds = key
+        skeleton, numbers = _split_attributes(op, self.attributes)
+        form: tuple[Any, ...] = (op, skeleton)
+        self.inputs = inputs = {}
+        for position, kind in enumerate(self.kinds):
+            if type(kind) is Layout:
+                inputs[position] = kind
+                form += kind.form
+                numbers += kind.shape + kind.strides
+            else:
+                form += (kind,)
+        # The specializations that differ only in their sizes share this object.
+        self.form, self.sizes = templates_for(form), numbers
+        facts, *self.outputs = self.form.evaluate(numbers, (), self._results)
+        self.written, self.device, self.on_one_device, self.needs_grad = facts[:4]
+        self.checks, self.checked, self.can_defer = facts[4:]
+
+    @cached_property
+    def _lowering(self) -> Lowering:
+        return Lowering(self.op, self.attributes, self.kinds)
+
+    def lowering_at(self, given: Sizes) -> Lowering:
+        """`given` are its own sizes, with symbols in place of any of them."""
+        if not any(isinstance(x, sizes.Symbolic) for x in given):
+            return self._lowering
+        skeleton, in_attributes = _split_attributes(self.op, self.attributes)
+        rest = iter(given[len(in_attributes) :])
+        kinds = [x.resized(rest) if isinstance(x, Layout) else x for x in self.kinds]
+        return Lowering(self.op, with_sizes(skeleton, given), kinds)
+
+    def _results(self, given: Sizes, _: tuple[Any, ...]) -> tuple[Any, ...]:
+        lowering = self.lowering_at(given)
+        outputs = [
+            sizes.call(make_layout, x.dtype, x.shape, x.strides, x.device) for x in lowering.outputs
+        ]
+        return lowering.facts(), *outputs
+
+    @property
+    def graph(self) -> Graph:
+        return self._lowering.graph
+
+    def program(self, target: Target | None = None) -> Program:
+        return self._lowering.program()
+
+    def _hazards(self, given: Sizes, _: tuple[Any, ...]) -> tuple[Any, ...]:
+        program = self.lowering_at(given).unchecked_program
+        return tuple((program.buffers[x.read].number, x[2:]) for x in find_hazards(program))
+
     @cached_property
     def stub(self) -> Plan:
         target, hazards = None, {}
         if self.written:
-            (target,), program = self.written, self.unchecked_program
-            hazards = {program.buffers[x.read].number: x for x in find_hazards(program)}
+            (target,), templates = self.written, templates_for((self.form, "hazards"))
+            hazards = dict(templates.evaluate(self.sizes, (), self._hazards))
         return trace.make_stub(
             self,
             self.device,
@@ -142,10 +222,20 @@ class LoweredOp(Executable):
             self._dispatch_to_modes,
         )
 
+    def plan_templates(self) -> Templates:
+        return templates_for(self.form)
+
     def signature(self, program: Program) -> Signature:
         outputs = [len(self.key) - 2] if self.op.placed_by_caller else self.outputs
         returned = self.written[0] if self.written else 0
         return Signature(outputs, returned, Tensor, self.handlers(), find_hazards(program))
+
+    def at(self, sizes: Sizes) -> tuple[Program, Signature]:
+        lowering = self.lowering_at(sizes)
+        signature = self.signature(program := lowering.program())
+        if not self.op.placed_by_caller:
+            signature = signature._replace(outputs=lowering.outputs)
+        return program, signature
 
     def precompile_hint(self) -> PrecompileHint:
         dtypes = sorted({x.dtype.name for x in [*self.inputs.values(), *self.outputs]})

@@ -84,7 +84,7 @@ class _Evaluator:
 
     def _sizes(self, axes: Sequence[int] | frozenset[int]) -> list[int]:
         return [
-            len(span) if axis in axes else 1 for axis, span in sorted(self.domain.ranges.items())
+            span.size if axis in axes else 1 for axis, span in sorted(self.domain.ranges.items())
         ]
 
     def _read(self, read: Read) -> Tensor:
@@ -112,7 +112,7 @@ class _Evaluator:
                 total = self._filled(term.function.offset, term.dtype)
                 for axis, weight in term.function.terms:
                     span = self.domain.ranges[axis]
-                    steps = creation.arange(len(span), device=self.device) + span.start
+                    steps = creation.arange(span.size, device=self.device) + span.start
                     total = total + weight * steps.view(self._sizes([axis]))
                 return total
             case Reduced():

@@ -11,6 +11,7 @@ from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.custom.terms import Count, Length, Read, Reduced, Trace, counts_from_end
 from flowjit.ir.affine import Affine
 from flowjit.ir.graph import Shape
+from flowjit.ir.sizes import Span
 
 
 class _Use(NamedTuple):
@@ -21,6 +22,10 @@ class _Use(NamedTuple):
 
 def _from_start(subscript: Affine, length: int) -> Affine:
     return subscript._replace(offset=subscript.offset + length * counts_from_end(subscript))
+
+
+def _span(given: range) -> Span:
+    return Span(given.start, max(given.start, given.stop))
 
 
 def solving_order(trace: Trace) -> list[int]:
@@ -61,10 +66,10 @@ class Domain:
             if isinstance(leaf, Read)
             for pair in zip(leaf.subscripts, self.trailing(leaf.position), strict=True)
         ]
-        self.ranges: dict[int, range] = {}
+        self.ranges: dict[int, Span] = {}
         for axis in solving_order(trace):
             given = trace.axes[axis].given
-            self.ranges[axis] = self._infer_range(axis, uses) if given is None else given
+            self.ranges[axis] = self._infer_range(axis, uses) if given is None else _span(given)
         for use in uses:
             self._check_bounds(use)
         for reduction in (leaf.reduction for leaf in trace.leaves if isinstance(leaf, Reduced)):
@@ -90,7 +95,7 @@ class Domain:
         return self.shapes[position][len(self.leading[position]) :]
 
     def extents(self, axes: Sequence[int]) -> Shape:
-        return tuple(len(self.ranges[axis]) for axis in axes)
+        return tuple(self.ranges[axis].size for axis in axes)
 
     def size_of(self, term: Length | Count) -> int:
         if isinstance(term, Count):
@@ -109,9 +114,9 @@ class Domain:
     def _bounds(self, function: Affine) -> tuple[int, int]:
         """The least and greatest value of `function`. An empty axis counts as having one value."""
         axes = range(len(self.trace.axes))
-        return function.bounds([len(self.ranges.get(axis, ())) or 1 for axis in axes])
+        return function.bounds([self.ranges.get(axis, Span(0, 0)).size or 1 for axis in axes])
 
-    def _infer_range(self, axis: int, uses: Sequence[_Use]) -> range:
+    def _infer_range(self, axis: int, uses: Sequence[_Use]) -> Span:
         plain = [use for use in uses if use.subscript.plain_axis() == axis]
         for use in plain:
             if use.length != plain[0].length:
@@ -130,7 +135,7 @@ class Domain:
                 least, most = (-low, length - 1 - high) if weight > 0 else (high - length + 1, low)
                 firsts.append(-(-least // abs(weight)))
                 lasts.append(most // abs(weight))
-        return range(max(firsts), max(min(lasts) + 1, *firsts))
+        return Span(max(firsts), max(min(lasts) + 1, *firsts))
 
     def _check_bounds(self, use: _Use) -> None:
         if 0 in self.extents([axis for axis, _ in use.subscript.terms]):

@@ -1,6 +1,9 @@
 """`Layout` and `Array`: the runtime's part of a tensor, with its storage and its offset."""
 
+from collections.abc import Iterator
+from itertools import islice
 from math import prod
+from weakref import ref
 
 from flowjit.ir import affine
 from flowjit.ir.dtypes import DType
@@ -25,14 +28,16 @@ class LayoutError(RuntimeError):
 
 
 class Layout:
-    """All that a plan depends on. Layouts are interned, up to a limit, and hash by identity."""
+    """All that a plan depends on. Layouts are interned, and hash by identity."""
 
     __slots__ = (
+        "__weakref__",
         "_repeats",
         "contiguous",
         "device",
         "dtype",
         "flags",
+        "form",
         "nbytes",
         "numel",
         "row",
@@ -46,6 +51,7 @@ class Layout:
     ) -> None:
         self.dtype, self.shape, self.strides = dtype, shape, strides
         self.device, self.flags = device, flags
+        self.form = dtype, len(shape), device, flags  # All but its sizes.
         self.numel = prod(shape)
         self.nbytes = self.numel * dtype.itemsize
         if len(shape) > MAX_DIMENSIONS:
@@ -63,6 +69,11 @@ class Layout:
     def viewed(self, shape: Shape, strides: Strides) -> "Layout":
         key = (self.dtype, shape, strides, self.device, self.flags & ~REQUIRES_GRAD)
         return _layouts.get(key) or layout(*key)
+
+    def resized(self, sizes: Iterator[int]) -> "Layout":
+        """With the next `sizes`, which may be symbolic, as its shape and strides. Not interned."""
+        shape, strides = (tuple(islice(sizes, len(self.shape))) for _ in range(2))
+        return Layout(self.dtype, shape, strides, self.device, self.flags)
 
     def with_requires_grad(self, wanted: bool) -> "Layout":
         if bool(self.flags & REQUIRES_GRAD) == wanted:
@@ -89,7 +100,17 @@ class Layout:
         return self._repeats
 
 
-_layouts: dict[tuple[DType, Shape, Strides, str, int], Layout] = {}
+_Key = tuple[DType, Shape, Strides, str, int]
+_layouts: dict[_Key, Layout] = {}
+# Those that have left the table. One that is still in use stays the same, so its plans are found.
+_older: dict[_Key, ref[Layout]] = {}
+
+
+def _retire_layouts() -> None:
+    global _older
+    weak = _older | {key: ref(x) for key, x in list(_layouts.items())}
+    _layouts.clear()
+    _older = {key: x for key, x in weak.items() if x() is not None}
 
 
 def layout(
@@ -103,8 +124,9 @@ def layout(
     found = _layouts.get(key)
     if found is None:
         if len(_layouts) >= _MAX_LAYOUTS:
-            _layouts.clear()
-        found = _layouts[key] = Layout(*key)
+            _retire_layouts()
+        weak = _older.get(key)
+        found = _layouts[key] = (weak and weak()) or Layout(*key)
     return found
 
 

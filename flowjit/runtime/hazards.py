@@ -21,12 +21,12 @@ def _is_elementwise(
     """Whether the kernel reads one buffer at the same index at which it writes the other."""
     if isinstance(kernel, RoutineKernel) or kernel.body.reductions or kernel.body.indirect:
         return False
-    patterns = {
+    patterns = [
         (access.offset, buffers[access.buffer].dtype.itemsize, *(x.strides[k] for x in kernel.axes))
         for k, access in enumerate(kernel.accesses)
         if access.buffer is not None and access.buffer in pair
-    }
-    return len(patterns) == 1
+    ]
+    return all(pattern == patterns[0] for pattern in patterns)
 
 
 def find_hazards(program: Program) -> list[Hazard]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from flowjit.runtime import native_library
 from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
-from flowjit.runtime.hazards import Hazard
 from flowjit.runtime.native import abi
 from flowjit.runtime.plan import Encoded, Plan
 from flowjit.runtime.storage import LazyStorage
@@ -23,11 +22,14 @@ def make_stub(
     operands: Sequence[Layout | type],
     results: Sequence[Layout],
     target: int | None,
-    hazards: Mapping[int, Hazard],
+    hazards: Mapping[int, tuple[int, ...]],
     result_type: type[Array],
     fallback: Plan | None,
 ) -> Plan:
-    """A native function that appends `step` to a trace. `hazards` are keyed by the operand read."""
+    """A native function that appends `step` to a trace.
+
+    `hazards` has the range and the harmless distance of each `Hazard`, by the operand read.
+    """
     words = [0] * abi.STUB_HEADER
     words[abi.STEP], words[abi.STUB_DEVICE] = id(step), hash(device)
     words[abi.OPERANDS], words[abi.RESULTS] = len(operands), len(results)
@@ -37,7 +39,7 @@ def make_stub(
     for k, kind in enumerate(operands):
         number = abi.AN_INT if kind is int else abi.ANY_NUMBER
         words.append(id(kind.dtype) if isinstance(kind, Layout) else number)
-        words += hazards[k][2:] if k in hazards else _NO_HAZARD
+        words += hazards.get(k, _NO_HAZARD)
     for result in results:
         words += result.nbytes, id(result), id(result.dtype)
         words[abi.RESULT_BYTES] += min(result.nbytes, abi.MAX_COUNTED_BYTES)
@@ -55,12 +57,16 @@ class Step(NamedTuple):
     operands: list[tuple[int, int]]  # Each one's position, and its offset in bytes from that value.
 
 
-def decode_key(key: bytes, operand_counts: Mapping[int, int]) -> tuple[list[Step], list[int]]:
-    """A trace's steps, and the positions of the results that were in use when it was flushed.
+def split_key(key: bytes) -> tuple[Sequence[int], Sequence[int], tuple[int, ...]]:
+    """The first and second words of its pairs, and the results that were in use at the flush."""
+    words = array("q", key).tolist()
+    end = words[-1]
+    return words[:end:2], words[1:end:2], tuple(words[end:-1])
 
-    `operand_counts` is keyed by a step's position. A step that it lacks has no operands.
-    """
-    *words, end = array("q", key)
-    pairs = zip(words[:end:2], words[1:end:2], strict=True)
-    steps = [Step(at, list(islice(pairs, operand_counts.get(at, 0)))) for _, at in pairs]
-    return steps, words[end:]
+
+def decode_steps(
+    firsts: Sequence[int], seconds: Sequence[int], operand_counts: Mapping[int, int]
+) -> list[Step]:
+    """`operand_counts` is keyed by a step's position. A step that it lacks has no operands."""
+    pairs = zip(firsts, seconds, strict=True)
+    return [Step(at, list(islice(pairs, operand_counts.get(at, 0)))) for _, at in pairs]

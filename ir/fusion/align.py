@@ -9,6 +9,7 @@ from typing import NamedTuple
 from flowjit.ir import affine
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.fusion.group import FusionGroup, MemRef
+from flowjit.ir.sizes import exact_quotient
 
 
 class ProducerIndex(NamedTuple):
@@ -21,6 +22,15 @@ class ProducerIndex(NamedTuple):
 
 def _innermost_first(ref: MemRef) -> list[tuple[int, int]]:
     return sorted(ref.address.terms, key=lambda term: abs(term[1]))
+
+
+def _nearest_quotient(stride: int, weight: int) -> int:
+    """Rounds to nearest, so that an antidiagonal's stride becomes one row down, one column back."""
+    if 2 * abs(stride) <= weight:
+        return 0
+    whole = exact_quotient(abs(stride), weight)
+    whole += 2 * (abs(stride) - whole * weight) > weight
+    return whole if stride > 0 else -whole
 
 
 def producer_index(
@@ -45,12 +55,9 @@ def producer_index(
     index = [affine.ZERO] * len(producer.extents)
     offset = loaded.address.offset - stored.address.offset
     for axis, weight in reversed(digits):
-        start, offset = divmod(offset, weight)
-        # Round to nearest, so that an antidiagonal's stride becomes one row down, one column back.
-        steps = {
-            a: round(s / weight) if 2 * abs(s) > weight > 2 else int(s / weight)
-            for a, s in strides.items()
-        }
+        start = exact_quotient(offset, weight)
+        offset -= start * weight
+        steps = {a: _nearest_quotient(s, weight) for a, s in strides.items()}
         strides = {a: s - steps[a] * weight for a, s in strides.items()}
         index[axis] = Affine(start, tuple(sorted(term for term in steps.items() if term[1])))
         low, high = index[axis].bounds(extents)

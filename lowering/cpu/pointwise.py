@@ -1,7 +1,5 @@
 """Schedules for kernels without a reduction: maps, masked writes, gathers, scatters and checks."""
 
-from collections import Counter
-
 from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.lowering.axes import unit_strides
@@ -120,8 +118,10 @@ def _indirect_tiling(kernel: Kernel, task_elements: int) -> Tiling | None:
 def _tasks_collide(kernel: Kernel, tile: Tiling) -> bool:
     """Whether two tasks of a scatter may write to one element."""
     blocks = zip(tile.axes, tile.blocks, strict=True)
-    whole = Counter(axis for axis, block in blocks if block >= axis.extent)
-    shared = Counter(kernel.axes) - whole
+    shared = list(kernel.axes)
+    for axis, block in blocks:
+        if block >= axis.extent and axis in shared:
+            shared.remove(axis)
     return any(not axis.strides[store.operand] for axis in shared for store in kernel.body.stores)
 
 

@@ -11,6 +11,7 @@ from flowjit.ir.kernel import RoutineKernel
 from flowjit.ir.loop_builder import BEGIN, END, SIZES, LoopBuilder
 from flowjit.ir.loops import Buffer, Function, Routine
 from flowjit.ir.scalar import Expr, index
+from flowjit.ir.sizes import call, maximum
 from flowjit.lowering.axes import cdiv, round_up
 from flowjit.lowering.cpu import tiling, vectorize
 from flowjit.lowering.schedule import LaunchParams, Schedule, scratch_bytes
@@ -100,7 +101,7 @@ def variants(kernel: RoutineKernel) -> list[Schedule]:
 def schedule(kernel: RoutineKernel, target: Target) -> tuple[Schedule, LaunchParams]:
     routine = kernel.routine
     # Routines do more than stream over their arrays. This estimate suits the factorisations.
-    work = int(max(kernel.lengths) ** 1.5) + 16
+    work = call(int, maximum(*kernel.lengths) ** 1.5) + 16
     if any(array.shared for array in routine.arrays):
         # The lengths then say nothing of the work, so each batch element becomes a task.
         work = max(work, tiling.TASK_WORK)

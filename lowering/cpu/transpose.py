@@ -15,7 +15,7 @@ from flowjit.lowering.target import Target
 _MIN_SIDE = 8
 # For a smaller operand, launching the copy costs more than the strided reads. A larger one is
 # memory-bound either way, and the copy would raise peak memory use.
-_COPIED_SIZES = range(2**10, 2**26 + 1)  # Bytes.
+_LEAST_COPIED, _MOST_COPIED = 2**10, 2**26  # Bytes.
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def operand_to_copy(kernel: Kernel) -> int | None:
     for k, dtype in _operands(kernel.body).items():
         if _dense_rows(kernel, k):
             length = total_extent(axis for axis in kernel.axes if axis.strides[k])
-            if length * dtype.itemsize in _COPIED_SIZES:
+            if _LEAST_COPIED <= length * dtype.itemsize <= _MOST_COPIED:
                 return k
     return None
 

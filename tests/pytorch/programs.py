@@ -7,7 +7,6 @@ last bits. Rough values reach only smooth ops, so that all others can be compare
 import random
 import warnings
 from dataclasses import dataclass
-from math import prod
 
 import numpy as np
 import torch
@@ -82,10 +81,11 @@ def _namespace(lib, arrays):
 
 
 class _Writer:
-    def __init__(self, seed):
+    def __init__(self, seed, sizes):
         self.rng, self.data = random.Random(seed), np.random.default_rng(seed)
         self.sizes = [self.rng.choice([1, 2, 3, 4, 4, 5, 6]) for _ in range(2)]
         self.sizes.append(self.rng.choice([2, 3, 8, 12, 17, 36, 70]))
+        self.sizes, self.is_resized = list(sizes or self.sizes), sizes is not None
         self.names, self.blocks, self.lines = _namespace(torch, []), {}, []
         self.arrays, self.bases, self.leaves, self.used = [], [], [], set()
 
@@ -144,10 +144,15 @@ class _Writer:
             for name, block in self.blocks.items()
             if not (exact and block.rough)
             and not block.noise
-            and _is_tame(self.names[name])
+            and self.is_tame(self.names[name])
             and suits(self.names[name])
         ]
         return self.rng.choice(names[-3:] if self.rng.random() < 0.6 else names)
+
+    def is_tame(self, x):
+        fewest, most = (0, 200_000) if self.is_resized else (1, 3000)
+        fits = x.ndim < 5 and fewest <= x.numel() <= most
+        return fits and (not x.is_floating_point() or bool((x.detach().abs() <= 200).all()))
 
     def partner(self, name, into=False, exact=False):
         """An expression that broadcasts with `name`, and the names in it."""
@@ -243,7 +248,7 @@ class _Writer:
             self.note_noise(self.attempt(f"NEW = {x}.{kind}({where}{keep})", x, rough=rough), x)
 
     def note_noise(self, name, source):
-        if name and self.blocks[name].rough and self.names[name].numel():
+        if name and self.blocks[name].rough and all(self.names[x].numel() for x in (name, source)):
             largest = [self.names[x].detach().abs().max() for x in (name, source)]
             self.blocks[name].noise = bool(largest[0] < 1e-3 * largest[1])
 
@@ -330,11 +335,6 @@ class _Writer:
         self.attempt(f"{self.pick()}.tolist()")
 
 
-def _is_tame(x):
-    fits = x.ndim < 5 and 0 < prod(x.shape) <= 3000
-    return fits and (not x.is_floating_point() or x.detach().abs().max() <= 200)
-
-
 def _sums_exactly(x):
     scaled = x.detach().double() * 256
     return not x.is_floating_point() or bool(
@@ -348,18 +348,27 @@ _WEIGHTS = {
 }  # fmt: skip
 
 
-def random_program(seed):
-    writer = _Writer(seed)
+def random_program(seed, sizes=None):
+    """Given three `sizes`, it is as nearly the same program at any of them as PyTorch accepts."""
+    writer = _Writer(seed, sizes)
     for _ in range(writer.rng.randint(1, 3)):
         writer.add_inputs()
     inputs, setup = list(writer.blocks), len(writer.lines)
-    for kind in writer.rng.choices(list(_WEIGHTS), _WEIGHTS.values(), k=writer.rng.randint(4, 28)):
+    length = writer.rng.randint(4, 12 if sizes else 28)
+    for step, kind in enumerate(writer.rng.choices(list(_WEIGHTS), _WEIGHTS.values(), k=length)):
+        if sizes:
+            writer.rng.seed(
+                f"{seed} {step}"
+            )  # A choice that depends on a size changes no later one.
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             try:
                 getattr(writer, kind)()
             except IndexError:
                 continue  # No tensor suits it.
+            except (ValueError, ZeroDivisionError):
+                if 0 not in writer.sizes:  # An empty dimension has no position to pick.
+                    raise
     names = [name for name, block in writer.blocks.items() if not block.noise]
     results = [x for x in names[:-1] if writer.rng.random() < 0.2] + names[-1:]
     rough = [x.rough for x in (*map(writer.blocks.get, results), *writer.bases)]

@@ -3,6 +3,7 @@
 import os
 import random
 import re
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -10,11 +11,16 @@ import pytest
 import torch
 
 import flowjit as flow
+from flowjit.compiler.fake_mode import LoggingMode
+from flowjit.compiler.trace_cache import CompiledTrace
+from flowjit.core.modes import dispatch_mode
+from flowjit.core.op import Specialization
 from flowjit.core.registry import OPS
 from flowjit.runtime.storage import original
 from tests.interpreted import interpreted
 from tests.pytorch.forms import FORMS
 from tests.pytorch.programs import random_program
+from tests.rebinding import checking
 from tests.support import FULL, MACHINES, SEED
 
 BATCH = 10
@@ -59,8 +65,8 @@ def assert_agree(program, actual, expected):
             np.testing.assert_array_equal(ours, theirs, message)
 
 
-def check(seed, wrapper, eagerly_too=True):
-    program = random_program(seed)
+def check(seed, wrapper, eagerly_too=True, sizes=None):
+    program = random_program(seed, sizes)
     try:
         fused, eager = program.run(flow, wrapper), eagerly_too and program.run(flow)
     except Exception as error:
@@ -105,3 +111,40 @@ def test_as_machine_code(first, on_machine):
     on_machine(list(MACHINES)[(SEED + first // BATCH) % len(MACHINES)])
     for seed in numbers(first, BATCH, SOAKED[1]):
         check(seed, flow.compile)
+
+
+# The schedules and fusion change course at these lengths.
+THRESHOLDS = [7, 8, 16, 32, 48, 64, 128, 256, 384, 512, 1024, 2048, 4096]
+RESIZED = 60, 40  # How many programs are run at many shapes: in the interpreter, and compiled.
+
+
+def shapes(seed, thresholds, count):
+    """Four shapes from which templates are made, and then those that might break them."""
+    rng = random.Random(seed)
+    found = [(2, 3, 19), (3, 5, 21), (4, 6, 22), (2, 5, 23), (3, 4, 26), (5, 5, 5), (3, 3, 27)]
+    found += [(1, 4, 25), (3, 1, 20), (4, 3, 1), (0, 3, 24), (2, 4, 0), (4, 2, 8), (2, 6, 18)]
+    for n in sorted(rng.sample(thresholds, count)):
+        found += [(rng.randint(2, 4), rng.randint(2, 6), n + d) for d in (-1, 0, 1)]
+    return found
+
+
+@pytest.mark.mostly_interpreted(period=None)
+@pytest.mark.parametrize("first", range(0, RESIZED[0] if FULL else BATCH, BATCH))
+def test_a_sequence_of_shapes_in_the_interpreter(first):
+    """Each plan that a template gives for the ops and the traces must equal a fresh one."""
+    mode = LoggingMode()
+    for seed in numbers(first, BATCH, RESIZED[0]):
+        for sizes in shapes(seed, THRESHOLDS[:6], 2):
+            check(seed, partial(interpreted, log=mode.log), eagerly_too=False, sizes=sizes)
+            with dispatch_mode(mode):
+                check(seed, lambda function: function, eagerly_too=False, sizes=sizes)
+    with checking() as checker:
+        for work in dict.fromkeys(mode.log):
+            checker.check(work)
+    assert checker.counts[Specialization, "rebound"] and checker.counts[CompiledTrace, "rebound"]
+
+
+@pytest.mark.parametrize("seed", numbers(0, 12 if FULL else 2, RESIZED[1]))
+def test_a_sequence_of_shapes_as_machine_code(seed):
+    for sizes in shapes(seed, THRESHOLDS, len(THRESHOLDS) if FULL else 4):
+        check(seed, flow.compile, sizes=sizes)

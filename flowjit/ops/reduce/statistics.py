@@ -33,10 +33,10 @@ def _define_variance(input: Value, dims: tuple[int, ...], correction: float, roo
     x, count = upcast(input), math.prod(input.shape[dim] for dim in dims)
     first = tuple(affine.ZERO if d in dims else affine.axis(d) for d in range(len(x.shape)))
     offsets = build.map_(Expr.__sub__, x, build.reindex(x, x.shape, first))
-    mean = build.map_(Expr.__truediv__, sum_over(offsets, dims), build.size(float(count), x.dtype))
+    mean = build.map_(Expr.__truediv__, sum_over(offsets, dims), build.size(count, x.dtype))
     mean = broadcast_back(build.materialize(mean), x.shape, dims)
     squares = sum_over(build.map_(lambda a, m: (a - m) * (a - m), offsets, mean), dims)
-    dof = build.size(float(max(count - correction, 0)), x.dtype)
+    dof = build.size(max(count - correction, 0), x.dtype)
     result = build.map_(lambda s, n: sqrt(s / n) if root else s / n, squares, dof)
     return build.cast(result, input.dtype)
 

@@ -50,7 +50,7 @@ def _define_mean(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Va
         raise RuntimeError(f"mean: needs a floating-point input or dtype=, not {dtype.name}")
     terms = input if input.dtype is dtype else promotion.convert(input, compute_type(dtype))
     summed = sum_over(terms, dims)
-    count = build.size(float(math.prod(input.shape[dim] for dim in dims)), summed.dtype)
+    count = build.size(math.prod(input.shape[dim] for dim in dims), summed.dtype)
     return build.cast(build.map_(lambda x, n: x / n, summed, count), dtype)
 
 

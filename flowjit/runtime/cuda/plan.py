@@ -63,7 +63,8 @@ class _Schedule:
             program, hint, device.function, device.target, aligned=aligned
         )
         self.steps = [_Step(launch, buffers, device, hint) for launch in self.launches]
-        self.offsets, self.status_offset = place_temporaries(buffers, self.launches)
+        placement = place_temporaries(buffers, [launch.buffers for launch in self.launches])
+        self.offsets, self.status_offset = placement.offsets, placement.total
         self.checks = any(step.status for step in self.steps)
         self.workspace_bytes = self.status_offset + _STATUS_BYTES * self.checks
         slots = [pair for step in self.steps for pair in step.passed]

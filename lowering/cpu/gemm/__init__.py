@@ -144,9 +144,9 @@ def variants(body: Body, target: Target) -> list[Gemm]:
 def _strided_packer(kernel: Kernel, found: Contraction, lanes: int) -> str | None:
     """The packer for a contraction whose N and K are one axis each, if GEMM suits it at all."""
     (m,), (n,), (k, *others) = found.m, found.n, found.k or [kernel.unit_axis]
-    if others or {n.strides[x] for x in kernel.body.stored_operands} != {1}:
+    if others or any(n.strides[x] != 1 for x in kernel.body.stored_operands):
         return None
-    if 4 * n.extent <= lanes < k.extent and set(k.strides) <= {0, 1}:
+    if 4 * n.extent <= lanes < k.extent and all(0 <= stride <= 1 for stride in k.strides):
         return None  # Most lanes of a tile would idle, while dot products fill them all.
     in_l1 = k.extent * n.extent * found.rhs.dtype.itemsize <= 16384
     if in_l1 and n.strides[found.rhs.attr] == 1:
@@ -170,7 +170,7 @@ def schedule(
         if not (packer := _strided_packer(kernel, found, lanes)):
             return None
     batch, m, n, k = axes = tuple([unit, *x][-1] for x in (found.batch, found.m, found.n, found.k))
-    nr = choose_nr(n.extent, lanes, context.target, narrows=packer != "none")
+    nr = int(choose_nr(n.extent, lanes, context.target, packer != "none"))
     mr = register_tiles(lanes, context.target)[nr]
     if packer == "none" and m.extent <= _SMALL_MR and nr == lanes:
         mr = _SMALL_MR

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from flowjit.ir.dtypes import DType
 from flowjit.ir.loop_builder import Size
+from flowjit.ir.sizes import opaque
 from flowjit.lowering.axes import cdiv
 from flowjit.lowering.cpu.tiling import even_block
 from flowjit.lowering.target import Target
@@ -33,6 +34,7 @@ def register_tiles(lanes: int, target: Target) -> dict[int, int]:
     return {lanes: 8, 2 * lanes: 6}
 
 
+@opaque
 def choose_nr(n: int, lanes: int, target: Target, narrows: bool) -> int:
     """The widest tile that wastes at most an eighth of its work on padding.
 
@@ -52,6 +54,7 @@ def choose_kc(k: int, dtype: DType, lanes: int) -> int:
     return even_block(k, _MAX_KC_BYTES // dtype.itemsize, lanes)
 
 
+@opaque
 def choose_mc_nc(
     m: int, n: int, batch: int, kc: int, tile: tuple[int, int], dtype: DType, threads: int
 ) -> tuple[int, int]:
