@@ -337,7 +337,7 @@ def _extreme(choose: Callable[..., int], sizes: tuple[Any, ...]) -> int:
         return choose(sizes)
     others = [x for x in sizes if id(x) not in symbolic]
     distinct = [*symbolic.values(), *([choose(others)] if others else [])]
-    return cast(int, call(choose, *distinct)) if len(distinct) > 1 else distinct[0]
+    return cast(int, call(choose, *distinct) if len(distinct) > 1 else distinct[0])
 
 
 def minimum(*sizes: int) -> int:

@@ -56,8 +56,8 @@ class Templates:
         allowed = self.misses.bit_length() + self.hits // _HITS_FOR_AN_ATTEMPT
         if self.attempts < allowed and (len(samples) >= _FEWEST_SAMPLES or not sizes):
             self.attempts += 1
-            if template := make_template(samples, given, build, found):
-                self.templates = [template, *self.templates[: _MAX_TEMPLATES - 1]]
+            if made := make_template(samples, given, build, found):
+                self.templates = [made, *self.templates[: _MAX_TEMPLATES - 1]]
         return found
 
     def _samples_with(self, sizes: Sizes) -> list[Sizes]:
