@@ -63,6 +63,11 @@ def compose(outer: Index, inner: Index) -> Index:
     return tuple(part.at(inner) for part in outer)
 
 
+def same_shape(left: Sequence[int], right: Sequence[int]) -> bool:
+    """Tuples compare their items before their lengths, which would guard on unrelated sizes."""
+    return len(left) == len(right) and left == right
+
+
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return dense_strides(shape, range(len(shape)))
 

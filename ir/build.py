@@ -34,7 +34,7 @@ def reindex(source: Value, shape: Shape, index: Index) -> Value:
 def broadcast(source: Value, shape: Shape, dims: Sequence[int] | None = None) -> Value:
     """Repeats `source` to fill `shape`. Its dimensions go to `dims`, by default the last ones."""
     if dims is None:
-        if source.shape == shape:
+        if affine.same_shape(source.shape, shape):
             return source
         if isinstance(source, g.Scalar | g.Size):
             return replace(source, shape=shape)

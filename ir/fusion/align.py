@@ -4,6 +4,7 @@ A view shows here only as strides, so a reshape is no harder to fuse through tha
 """
 
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 from flowjit.ir import affine
@@ -79,6 +80,9 @@ def _common_domain(
     terms: list[list[list[tuple[int, int]]]] = [[[] for _ in x.extents] for x in groups]
     for sides in pairs:
         queues = {k: list(axes) for k, axes in enumerate(sides) if axes}
+        totals = [prod(groups[k].extents[axis] for axis in axes) for k, axes in queues.items()]
+        if totals[1:] and totals[0] != totals[1]:
+            return None
         covered = dict.fromkeys(queues, 1)
         while queues and all(queues.values()):
             left = {k: groups[k].extents[x[0]] // covered[k] for k, x in queues.items()}
@@ -92,8 +96,6 @@ def _common_domain(
                     covered[k] = 1
                     queue.pop(0)
             extents.append(extent)
-        if any(queues.values()):
-            return None
     indices = [tuple(Affine(0, tuple(x)) for x in own) for own in terms]
     return [x.reindexed(tuple(extents), index) for x, index in zip(groups, indices, strict=True)]
 

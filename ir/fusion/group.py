@@ -165,7 +165,7 @@ class FusionGroup:
 
     def reindexed(self, extents: tuple[int, ...], index: Index) -> FusionGroup:
         """The group over a new domain. `index` gives each old axis in terms of the new ones."""
-        if extents == self.extents and index == affine.identity(len(extents)):
+        if index == affine.identity(len(extents)) and extents == self.extents:
             return self
         moved = self.map_refs(lambda ref: ref._replace(address=ref.address.at(index)))
         reduced = frozenset(axis for old in self.reduced for axis, _ in index[old].terms)

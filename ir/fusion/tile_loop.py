@@ -22,7 +22,7 @@ from flowjit.ir.fusion.group import (
 )
 from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.kernel import Kernel, Memory, TileLoop
-from flowjit.ir.sizes import Span
+from flowjit.ir.sizes import Span, maximum
 
 # A GEMM packs its right operand again in each iteration. This many rows amortise that.
 _ENOUGH_ROWS, _MAX_ITERATIONS = 96, 2048
@@ -120,7 +120,7 @@ def _external_bytes(groups: list[FusionGroup], private: set[int], buffers: list[
     for group in groups:
         for ref in group.refs:
             if ref.buffer is not None and ref.buffer not in private:
-                counts[ref.buffer] = max(counts.get(ref.buffer, 0), group.count(ref))
+                counts[ref.buffer] = maximum(counts.get(ref.buffer, 0), group.count(ref))
     return sum(count * buffers[k].dtype.itemsize for k, count in counts.items())
 
 
@@ -202,10 +202,9 @@ def form_tile_loops(steps: list[Step], buffers: list[Memory], limits: Limits) ->
     for buffer, first in writers.items():
         memory = buffers[buffer]
         size = memory.span.size * memory.dtype.itemsize
-        large = memory.role == "temporary" and size > limits.block_bytes
-        if not large or not isinstance(first, FusionGroup):
+        if memory.role != "temporary" or not isinstance(first, FusionGroup):
             continue
         # This quick test matters: each buffer that passes it costs a search of the whole program.
-        if size > _external_bytes([first], {*first.writes}, buffers):
+        if size > maximum(limits.block_bytes, _external_bytes([first], {*first.writes}, buffers)):
             steps = _tile_users(buffer, steps, buffers, limits) or steps
     return steps

@@ -40,10 +40,13 @@ def leading_operand(kernel: Kernel) -> int:
 def merge_kernel_axes(kernel: Kernel) -> Kernel:
     axes = [axis for axis in kernel.axes if axis.extent != 1]
     if kernel.accesses and not kernel.body.ordered:
-        lead = leading_operand(kernel)
         # Only a contraction's output has all of its parallel axes, so it gives their order.
         strides = [[axis.strides[k] for axis in axes] for k in kernel.body.reduction_operands]
-        parallel_lead = -1 if is_contraction(kernel.body.sums_products, strides) else lead
+        contracts = is_contraction(kernel.body.sums_products, strides)
+        # Finding the leading operand compares sizes, so it is done only where the order needs it.
+        needs_lead = not contracts or sum(axis.reduced for axis in axes) > 1
+        lead = leading_operand(kernel) if needs_lead else -1
+        parallel_lead = -1 if contracts else lead
 
         def rank(axis: Axis) -> tuple[bool, float]:
             stride = abs(axis.strides[lead if axis.reduced else parallel_lead])

@@ -131,7 +131,7 @@ class _Planner:
         """Strides for a temporary in the same order as an input, so both are traversed linearly."""
         shape = step.root.shape
         for value, index in step.reads():
-            if value.shape == shape and index == step.uses[-1].index:
+            if index == step.uses[-1].index and value.shape == shape:
                 strides = self.locations[value].strides
                 order = sorted(range(len(shape)), key=lambda dim: -abs(strides[dim]))
                 return affine.dense_strides(shape, order)
