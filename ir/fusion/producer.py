@@ -1,7 +1,7 @@
 """Producer fusion: inlines the computation of a temporary into the groups that read it.
 
-Needs groups with one store each. Guarantees that they still have one each and stay within
-`limits`, and that a temporary is inlined into all of its consumers or into none.
+Only a group with one store is inlined. Guarantees that groups stay within `limits`, and that a
+temporary is inlined into all of its consumers or into none.
 """
 
 from collections import defaultdict
@@ -65,7 +65,7 @@ class _ProducerFusion:
 
     def attempt(self, number: int, may_recompute: bool) -> None:
         producer = self.steps[number]
-        if not isinstance(producer, FusionGroup) or producer.reductions:
+        if not isinstance(producer, FusionGroup) or producer.reductions or len(producer.stores) > 1:
             return
         (buffer,) = producer.writes
         numbers = sorted(self.readers[buffer] & self.steps.keys())

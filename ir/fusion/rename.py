@@ -1,7 +1,7 @@
 """Buffer renaming: moves each value that is later overwritten into a temporary of its own.
 
-Needs groups with one store each. Guarantees that in a chain of in-place ops that each overwrite
-the whole value, only the last writes in place, so the chain fuses like any other.
+Needs groups that store once to each buffer. Guarantees that in a chain of in-place ops that each
+overwrite the whole value, only the last writes in place, so the chain fuses like any other.
 """
 
 from dataclasses import replace
