@@ -17,7 +17,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -347,6 +347,11 @@ def minimum(*sizes: int) -> int:
 
 def maximum(*sizes: int) -> int:
     return _extreme(max, sizes)
+
+
+def total(sizes: Sequence[int]) -> int:
+    """Their sum. It is an atom, since a polynomial could get too long to write on one line."""
+    return sizes[0] if len(sizes) == 1 else cast(int, call(sum, tuple(sizes)))
 
 
 def exact_quotient(dividend: int, divisor: int) -> int:

@@ -23,10 +23,14 @@ Template = Builder
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 8
 _MAX_TEMPLATES, _MAX_CACHES = 48, 8192
 _HITS_FOR_AN_ATTEMPT = 2  # A template costs about as much as two or three runs on ints.
+# Functions of two arguments that are quicker written out than called.
 _SYNTAX: dict[Any, str] = {
     operator.floordiv: "{} // {}",
     operator.mod: "{} % {}",
     operator.getitem: "{}[{}]",
+    operator.ge: "{} >= {}",
+    min: "{0} if {0} < {1} else {1}",
+    max: "{0} if {0} > {1} else {1}",
 }
 
 # Counts the templates that were "made", "rejected" for not matching the run on ints, or "failed".
@@ -125,7 +129,7 @@ class _Writer:
             atom = self.env.atoms[number]
             if atom.function is None:
                 value = "{}[{}]".format(*atom.arguments)
-            elif atom.function in _SYNTAX:
+            elif atom.function in _SYNTAX and len(atom.arguments) == 2:
                 value = _SYNTAX[atom.function].format(*map(self._text, atom.arguments))
             else:
                 arguments = ", ".join(map(self._text, atom.arguments))

@@ -140,12 +140,12 @@ class _Encoder:
         words = [0] * abi.PLAN_HEADER
         words[abi.HANDLERS], words[abi.FETCHES] = len(signature.handlers), len(self.fetches)
         words[abi.OVERLAPS], words[abi.OUTPUTS] = len(signature.hazards), len(self.allocated)
-        words[abi.STEPS] = sizes.call(sum, counts)
+        words[abi.STEPS] = sizes.total(counts)
         workspace_bytes = temporary_bytes + sizes.maximum(0, *scratch)
         words[abi.WORKSPACE_BYTES] = sizes.minimum(workspace_bytes, 2**62)
         words[abi.SCRATCH_OFFSET] = temporary_bytes
         words[abi.MAX_ARGUMENTS] = sizes.maximum(0, *widths)
-        words[abi.RELEASES_GIL] = sizes.call(operator.ge, sizes.call(sum, work), _MIN_NOGIL_WORK)
+        words[abi.RELEASES_GIL] = sizes.call(operator.ge, sizes.total(work), _MIN_NOGIL_WORK)
         words[abi.CLOCK] = clock
         words[abi.RESULT_TYPE] = id(signature.result_type)
         words[abi.RETURNED_POSITION] = signature.returned_position

@@ -110,7 +110,7 @@ def _encode(
         words += step
         scratch.append(params.scratch_bytes * threads)
         widths.append(len(arguments))
-    work = sizes.call(sum, tuple(x.params.work for x in launches))
+    work = sizes.total([x.params.work for x in launches])
     return (
         packed(words),
         len(launches),
@@ -183,6 +183,8 @@ def _bind(
     pairs = [arguments.free, *map(arguments.buffer, numbers), *scalars]
     given = (*(word for pair in pairs for word in pair), *taken)
     build = partial(_encode_alone, skeleton, threads, hint)
+    if not taken:
+        return build((), given)  # Only its addresses change, so it has one schedule.
     evaluate = templates_for((skeleton, threads)).evaluate
     if isinstance(step, TileLoop):
         return cast(EncodedStep, sizes.call(_encode_loop, step.iterations, evaluate, given, build))
@@ -192,6 +194,6 @@ def _bind(
 def bind_each(
     program: Program, arguments: Sequence[Arguments], threads: int, hint: PrecompileHint
 ) -> list[EncodedStep]:
-    """What `encode_all` gives, for a program with symbolic sizes. It logs no guard."""
+    """What `encode_all` gives, for a program with symbolic sizes. No schedule logs a guard."""
     pairs = zip(program.steps, arguments, strict=True)
     return [_bind(step, program.buffers, own, threads, hint) for step, own in pairs]
