@@ -30,6 +30,9 @@ from flowjit.lowering.target import Target
 # The work of one task: about 2 µs, against 0.1 µs to claim it and find its offsets.
 TASK_WORK = 16384
 _LONG_ROW = 1024
+# From this cost on, the tail loop covers the whole row. Its tests are nothing beside the body, and
+# a second copy of the body would double the time to compile it.
+_LONG_BODY = 1000
 _UNROLL = 4
 
 S = TypeVar("S", bound="TiledSchedule")
@@ -197,9 +200,12 @@ class TiledBuilder(BodyBuilder):
         """Covers columns with a loop of whole vectors and a masked tail loop. Yields in each."""
         strides = self.strides[self._axes.index("column")]
         wide, narrow = widths
-        whole = self.let(round_down(extent, wide), "whole") if wide > 1 else extent
-        with self.loop("i", 0, whole, wide) as i:
-            yield i, Point(advance(offsets, strides, i), strides, wide, prefetch=prefetch)
+        if wide > 1 and not self.body.reductions and cost(self.body.nodes) > _LONG_BODY:
+            whole = index(0)
+        else:
+            whole = self.let(round_down(extent, wide), "whole") if wide > 1 else extent
+            with self.loop("i", 0, whole, wide) as i:
+                yield i, Point(advance(offsets, strides, i), strides, wide, prefetch=prefetch)
         if wide > 1:
             with self.loop("i", whole, extent, narrow) as i:
                 left = self.let(extent - i, "left")

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import flowjit as flow
@@ -31,3 +32,18 @@ def test_a_longer_chain_has_no_more_source_to_compile(step):
         return flow.dump(flow.compile(chain), flow.empty(100), stage="numba").count("\n")
 
     assert lines(100) < 2.1 * lines(8) < 10_000
+
+
+@pytest.mark.parametrize("length", [3, 64, 77])
+def test_a_long_body_is_emitted_once(length):
+    @flow.op
+    def long(x):
+        for _ in range(26):
+            x = (x + 0.25).tanh()
+        return x
+
+    expected = given = np.linspace(-2, 2, length, dtype=np.float32)
+    for _ in range(26):
+        expected = np.tanh(expected + 0.25)
+    assert flow.dump(long, flow.from_numpy(given), stage="numba").count("copysign(") == 26
+    np.testing.assert_allclose(long(flow.from_numpy(given)).numpy(), expected, rtol=1e-5)
