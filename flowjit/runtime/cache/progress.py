@@ -43,7 +43,9 @@ class Progress:
         global _wait
         if monotonic() - _wait.ended > _GAP_SECONDS:
             _wait = _Wait(began=monotonic())
-        self.wait, self.label, self.total, self.shown = _wait, label, _wait.done + total, ""
+        self.wait, self.label, self.shown = _wait, label, ""
+        # In eager mode, nothing says how many kernels are still to come.
+        self.of_total = f" of {_wait.done + total}" if total > 1 else ""
 
     def __enter__(self) -> Self:
         return self
@@ -60,7 +62,7 @@ class Progress:
                 _write("flowjit: compiling kernels, which later runs will find in the cache\n")
             self.wait.is_announced = True
             return
-        counted = f"{self.wait.done + 1} of {self.total}"
+        counted = f"{self.wait.done + 1}{self.of_total}"
         text = f"flowjit: compiling kernel {counted} ({self.label}), {seconds:.0f} s"
         if text != self.shown:
             self.shown = text

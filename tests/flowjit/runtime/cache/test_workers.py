@@ -105,8 +105,8 @@ class Terminal(io.StringIO):
         return True
 
 
-def shown_on(stream, monkeypatch, seconds_each, gap=0.0, term="xterm"):
-    """What five ops write, when each compiles one kernel."""
+def shown_on(stream, monkeypatch, seconds_each, gap=0.0, term="xterm", kernels=1):
+    """What five ops write, when each compiles this many kernels."""
     now = [0.0]
 
     def finished(*_):
@@ -118,15 +118,20 @@ def shown_on(stream, monkeypatch, seconds_each, gap=0.0, term="xterm"):
     monkeypatch.setitem(os.environ, "TERM", term)
     for _ in range(5):
         with interrupts_deferred():
-            workers.run_all([bytes], "add", finished)
+            workers.run_all([bytes] * kernels, "add", finished)
         now[0] += gap
     return stream.getvalue()
 
 
 def test_progress_is_shown_after_two_seconds_and_then_erased(monkeypatch):
     text = shown_on(Terminal(), monkeypatch, 0.75)
-    assert "compiling kernel 4 of 4 (add), 2 s" in text and "kernel 3" not in text
+    assert "compiling kernel 4 (add), 2 s" in text and "kernel 3" not in text
     assert text.endswith("\x1b[K") and "\n" not in text and "\r" not in text
+
+
+def test_progress_gives_the_total_if_it_is_known(monkeypatch):
+    text = shown_on(Terminal(), monkeypatch, 1.0, kernels=3)
+    assert "compiling kernel 3 of 3 (add), 2 s" in text and "kernel 4 of 6" in text
 
 
 def test_a_dumb_terminal_gets_one_plain_line(monkeypatch):
@@ -150,3 +155,52 @@ atexit.register(lambda: print(flow.op(lambda x: x * x - 0.625)(flow.ones(1)).ite
 def test_a_kernel_can_be_compiled_at_exit(empty_cache):
     done = python("-c", AT_EXIT, cache=empty_cache)
     assert (done.stdout, done.stderr) == ("0.375\n", "")
+
+
+# The next compile gets Ctrl-C, and goes on until `may_end` is set.
+STALLED = """
+import os, signal, threading, numpy as np, flowjit as flow
+from flowjit.runtime import object_code
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+x, may_end, compile_kernel = flow.tensor([1.0, 2.0]), threading.Event(), object_code.compile_kernel
+
+def stalled(*given):
+    object_code.compile_kernel = compile_kernel
+    os.kill(os.getpid(), signal.SIGINT)
+    may_end.wait()
+    return compile_kernel(*given)
+
+object_code.compile_kernel = stalled
+"""
+CARRY_ON = """
+kept = []
+def function():
+    kept.append(x.mul_(2).sin())
+try:
+    {call}
+except KeyboardInterrupt:
+    print(x.tolist(), [np.allclose(y.numpy(), np.sin([2, 4])) for y in kept])
+may_end.set()
+if not os.fork():
+    os._exit((x - x).tolist() != [0, 0])
+{call}
+print(os.wait()[1], np.allclose(kept[-1].numpy(), np.sin(x.numpy())))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "left"),
+    [("function()", "[1.0, 2.0] []"), ("flow.compile(function)()", "[2.0, 4.0] [True]")],
+    ids=["eager", "compiled"],
+)
+def test_a_program_can_go_on_after_ctrl_c_has_stopped_a_compile(empty_cache, call, left):
+    program = STALLED + CARRY_ON.format(call=call)
+    done = python("-c", program, cache=empty_cache, timeout=PATIENCE)
+    assert done.stdout == f"{left}\n0 True\n"
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_a_program_without_waiting_for_the_compile(empty_cache):
+    done = python("-c", STALLED + "x.sin()", cache=empty_cache, check=False, timeout=PATIENCE)
+    assert done.returncode == -signal.SIGINT and done.stderr.endswith("KeyboardInterrupt\n")
