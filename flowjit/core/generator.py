@@ -14,6 +14,7 @@ from flowjit.core import arguments, rollback
 from flowjit.core import device as devices
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import array_of, from_data
+from flowjit.core.modes import refuse_replay
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import U8
 
@@ -83,6 +84,7 @@ def draw(generator: object, count: int) -> tuple[int, int]:
     source = default_generator if generator is None else generator
     if not isinstance(source, Generator):
         raise TypeError(f"generator must be a flowjit.Generator, not {arguments.describe(source)}")
+    refuse_replay()  # It would repeat the numbers.
     if rollback.journals:
         rollback.remember(source)
     with _lock:

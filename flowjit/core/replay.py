@@ -63,8 +63,8 @@ cpython.check_slots(ReplayCache, object_abi.CACHE_SLOTS)
 def replayed(function: F, op: str = "") -> F:
     """Replays the ops of `function`, which then skips its Python, argument checks included.
 
-    The function may not draw random numbers, or catch its ops' errors. Those get the name `op`, if
-    it is given. It stays in Python if it reads a tensor's values, uses a tensor that is not an
+    The function may not catch its ops' errors, which get the name `op` if that is given. It stays
+    in Python if it reads a tensor's values, draws random numbers, uses a tensor that is not an
     argument, or writes to an argument.
     """
     cache = ReplayCache(function)

@@ -100,6 +100,11 @@ def test_what_a_replay_cannot_repeat_stays_right(function, requires_grad):
         assert outcome(call, k) == outcome(function, k)
 
 
+def test_random_numbers_are_not_replayed():
+    call, _ = counted(lambda x: x + flow.rand_like(x))
+    assert len({call(flow.zeros(1)).item() for _ in range(CALLS)}) == CALLS
+
+
 def test_an_op_checks_its_indices_in_a_replay():
     call, runs = counted(lambda x, index: x.gather(0, index))
     for _ in range(CALLS):
