@@ -226,10 +226,10 @@ class Specialization(LoweredOp):
     def _shortcut(self, table: dict[Key, Plan], plan: Plan) -> Plan:
         """Sends later calls to `plan`, through native code that records them or counts writes."""
         entry, template = plan, self._template
-        if not native.functions or len(self.written) > 1:
+        if not native.functions:
             entry = self.call if self.needs_grad or self.written else plan
         elif self.written:
-            counted = self.written[0] if table is self.op.plans else -1
+            counted = tuple(self.written) if table is self.op.plans else ()
             entry = native.bound("call_writing", plan, self.call, self.needs_grad, counted)
         elif self.needs_grad and (template is None or template.outputs):
             entry = native.bound("call_recording", plan, template, self.call)

@@ -50,20 +50,25 @@ def call_writing(unused: int, args: int, count: int) -> int:
     """Calls the plan or stub of an op that writes, unless autograd must record the write.
 
     Its data are that function, the one that records, whether an operand requires a gradient, and
-    the position of the operand whose version goes up, or -1 since a stub sees to that itself.
+    the positions of the operands whose versions go up: none for a stub, which sees to that itself.
     """
     data, base = peek(args, 0), field(peek(args, 1), o.BASE)
     has_graph = number(data, 2) != 0 or (base != 0 and field(base, o.EDGE) != 0)
     if has_graph and is_grad_enabled() != 0:
         return forward(args, count, 1)
-    if number(data, 3) < 0:
-        return forward(args, count, 0)
-    storage = held(peek(peek(args, 1 + number(data, 3)), o.STORAGE))
-    increase(storage, abi.STORAGE_VERSION, 1)
+    positions = item(data, 3)
+    written = peek(positions, o.LENGTH)
+    storages = stack_words(written)
+    for k in range(written):
+        poke(storages, k, held(peek(peek(args, 1 + number(positions, k)), o.STORAGE)))
+        increase(peek(storages, k), abi.STORAGE_VERSION, 1)
     result = forward(args, count, 0)
-    if result == 0 and c.PyErr_GivenExceptionMatches(c.PyErr_Occurred(), shared(o.EXCEPTION)) & 1:
-        increase(storage, abi.STORAGE_VERSION, -1)  # An op that fails has written nothing.
-    c.Py_DecRef(storage)
+    error = c.PyErr_Occurred() if result == 0 else 0
+    failed = c.PyErr_GivenExceptionMatches(error, shared(o.EXCEPTION)) & 1 if error != 0 else 0
+    for k in range(written):
+        # An op that fails has written nothing.
+        increase(peek(storages, k), abi.STORAGE_VERSION, -failed)
+        c.Py_DecRef(peek(storages, k))
     return result
 
 
