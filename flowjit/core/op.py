@@ -91,6 +91,7 @@ class Op(OpDef):
     # These are called instead of the plans while a trace or a dispatch mode is active.
     stubs: dict[Key, Plan] = field(default_factory=dict)
     _specializations: dict[Key, Specialization] = field(default_factory=dict)
+    _is_native = False
 
     def __post_init__(self) -> None:
         _all_ops.add(self)
@@ -101,19 +102,20 @@ class Op(OpDef):
         key: Key = (attributes,)
         for x in operands:
             key += (x._layout if isinstance(x, Tensor) else type(x),)
-        plan = (self.stubs if active_modes else self.plans).get(key)
-        if plan is None:
-            plan = self.specialize(key).call
+        plan = (self.stubs if active_modes else self.plans).get(key) or self._slow_path(key)
         return plan(*operands)  # type: ignore[no-any-return]
 
     run_all = cast(Callable[..., Any], run)  # For an op with several results, as a tuple.
 
     def native_run(self) -> Plan:
-        """Replaces `run` by native code, which falls back on it for a key that has no plan."""
-        own = vars(self)
-        if "run" not in own:
-            own["run"] = own["run_all"] = native.bound("run_op", self.plans, self.stubs, self.run)
-        return cast(Plan, own["run"])
+        """Replaces `run` by native code."""
+        if not self._is_native:
+            run = native.bound("run_op", self.plans, self.stubs, self._slow_path)
+            vars(self).update(run=run, run_all=run, _is_native=True)
+        return self.run
+
+    def _slow_path(self, key: Key) -> Plan:
+        return self.specialize(key).call
 
     def specialize(self, key: Key) -> Specialization:
         found = self._specializations.get(key)
@@ -193,7 +195,9 @@ class Specialization(LoweredOp):
         ):
             template, run = self.template_for(operands), partial(self._dispatch, operands)
             return record(template, run, operands, clone if self.written else None)
-        return self._dispatch(operands)
+        if active_modes or self.written or not self.on_one_device:
+            return self._dispatch(operands)
+        return (self.plan or self.first_plan())(*operands)
 
     def template_for(self, operands: tuple[Any, ...]) -> NodeTemplate:
         if self._template is None:
@@ -221,7 +225,8 @@ class Specialization(LoweredOp):
         return self.execute(operands)
 
     def first_plan(self) -> Plan:
-        return self._shortcut(self.op.plans, super().first_plan())
+        self.plan = self.make_plan()
+        return self._shortcut(self.op.plans, self.plan)
 
     def _shortcut(self, table: dict[Key, Plan], plan: Plan) -> Plan:
         """Sends later calls to `plan`, through native code that records them or counts writes."""
@@ -234,7 +239,7 @@ class Specialization(LoweredOp):
         elif self.needs_grad and (template is None or template.outputs):
             entry = native.bound("call_recording", plan, template, self.call)
         table[self.key] = entry
-        if native.functions:
+        if not self.op._is_native and native.functions:
             self.op.native_run()
         return plan
 
@@ -244,9 +249,18 @@ class Specialization(LoweredOp):
         tracer = tracers.get(get_ident())
         if tracer is None or not self.can_defer:
             return self.run_now(operands)
-        if self._shortcut_stub is None and not self.checks:
-            self._shortcut_stub = self._shortcut(self.op.stubs, self.stub)
+        if self._shortcut_stub is None:
+            stub = self._checking_stub() if self.checks else self.stub
+            self._shortcut_stub = stub and self._shortcut(self.op.stubs, stub)
         return tracer.add(self, operands)
+
+    def _checking_stub(self) -> Plan | None:
+        """A stub that first runs the checks. It is None until the tracer has made their plan."""
+        check = self.op.checker.specialize(self.key).plan if self.was_traced else None
+        if check is None:
+            return None
+        data = self.stub, check, self._dispatch_to_modes, self.checked
+        return native.bound("call_checking", *data)
 
     def run_now(self, operands: tuple[Any, ...]) -> Any:
         for position in self.inputs:

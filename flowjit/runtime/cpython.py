@@ -83,7 +83,11 @@ def default_to_none(kind: type, names: Sequence[str]) -> None:
         setattr(kind, name, _new_member(kind, ctypes.addressof(immortal(member))))
 
 
-def binder(name: str, address: int, convention: int) -> Binder:
-    """Returns a function that binds the C function at `address` to a `self`, as a built-in."""
-    method = ctypes.addressof(immortal(_MethodDef(name.encode(), address, convention, None)))
-    return lambda self: _new_function(method, self, None)
+def definition(name: str, address: int, convention: int) -> int:
+    """The address of a `PyMethodDef` for the C function at `address`."""
+    return ctypes.addressof(immortal(_MethodDef(name.encode(), address, convention, None)))
+
+
+def builtin(definition: int, self: object) -> Callable[..., Any]:
+    made: Callable[..., Any] = _new_function(definition, self, None)
+    return made

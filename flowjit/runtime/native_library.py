@@ -25,7 +25,9 @@ def _native(name: str) -> int:
 
 
 def _binder(name: str, convention: int = cpython.METH_FASTCALL) -> cpython.Binder:
-    return cpython.binder(name, _native(name), convention)
+    """Binds that function to a `self`. It is native too, since each new plan needs it."""
+    bind = cpython.definition("bind", _native("bind"), cpython.METH_O)
+    return cpython.builtin(bind, cpython.definition(name, _native(name), convention))
 
 
 class NativeLibrary:

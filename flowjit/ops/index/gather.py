@@ -122,7 +122,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(2, 37), 1, index), gather_along(t(2, 37), index, 1, trusted=True)]
 
 
-@composite("function method out", ALL, _examples)
+@composite("function method out replayed", ALL, _examples)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """Gathers along `dim`. For `dim=1`, `result[i, j] = input[i, index[i, j]]`.
 

@@ -12,12 +12,12 @@ from flowjit.lowering.numba.values import WORD, Code, LLVMValue
 from flowjit.runtime.native.intrinsics import Words, intrinsic
 
 RETURNS_WORD = """
-    PyByteArray_AsString PyBytes_AsString PyBytes_FromStringAndSize PyBytes_Size PyDict_GetItem
-    PyDict_GetItemWithError PyDict_Next PyDict_Size PyErr_CheckSignals PyErr_GivenExceptionMatches
-    PyErr_Occurred PyEval_SaveThread PyGC_Disable PyIter_Next PyList_Append PyList_New
-    PyLong_AsLongLong PyLong_FromLongLong PyLong_FromUnsignedLong PyObject_Call PyObject_GetAttr
-    PyObject_Hash PyObject_RichCompareBool PyObject_SetAttr PyObject_Vectorcall
-    PyObject_VectorcallMethod PySet_Add PySet_Contains PySet_Discard PySet_Size
+    PyByteArray_AsString PyBytes_AsString PyBytes_FromStringAndSize PyBytes_Size PyCFunction_NewEx
+    PyDict_GetItem PyDict_GetItemWithError PyDict_Next PyDict_Size PyErr_CheckSignals
+    PyErr_GivenExceptionMatches PyErr_Occurred PyEval_SaveThread PyGC_Disable PyIter_Next
+    PyList_Append PyList_New PyLong_AsLongLong PyLong_FromLongLong PyLong_FromUnsignedLong
+    PyObject_Call PyObject_GetAttr PyObject_Hash PyObject_RichCompareBool PyObject_SetAttr
+    PyObject_Vectorcall PyObject_VectorcallMethod PySet_Add PySet_Contains PySet_Discard PySet_Size
     PyThread_allocate_lock PyThread_get_thread_ident PyThread_start_new_thread PyTuple_GetItem
     PyTuple_New PyType_GenericAlloc PyType_IsSubtype PyWeakref_NewRef getpagesize mmap
 """.split()

@@ -6,7 +6,7 @@ Each function takes a tuple of its data first, to which `flowjit.core.native` bi
 from flowjit.runtime.native import abi
 from flowjit.runtime.native import c_api as c
 from flowjit.runtime.native import object_abi as o
-from flowjit.runtime.native.intrinsics import increase, native, peek, poke, stack_words
+from flowjit.runtime.native.intrinsics import increase, native, peek, poke, stack_words, state
 from flowjit.runtime.native.launch import array_over, new_array, offset_of
 from flowjit.runtime.native.objects import (
     call,
@@ -21,13 +21,14 @@ from flowjit.runtime.native.objects import (
     shared,
     store,
 )
+from flowjit.runtime.native.trace import identity_under, position_of
 
 
 @native
 def run_op(unused: int, args: int, count: int) -> int:
-    """`Op.run`. Its data are the op's plans, its stubs, and what to call if they lack the key."""
+    """`Op.run`. Its data are the op's plans, its stubs, and a function from a key to a plan."""
     if count < 2:
-        return forward(args, count, 2)
+        return forward(args, count, 2)  # Python reports the missing attributes.
     key = c.PyTuple_New(count - 1)
     if key == 0:
         return 0
@@ -37,10 +38,10 @@ def run_op(unused: int, args: int, count: int) -> int:
         poke(items(key), k - 1, held(peek(operand, o.LAYOUT if is_tensor(operand) else o.TYPE)))
     table = item(peek(args, 0), 1 if c.PySet_Size(shared(o.ACTIVE_MODES)) != 0 else 0)
     plan = held(c.PyDict_GetItemWithError(table, key))  # An attribute's hash may run Python code.
+    if plan == 0 and c.PyErr_Occurred() == 0:
+        plan = call(item(peek(args, 0), 2), 1, key, 0, 0)
     c.Py_DecRef(key)
-    if plan == 0:
-        return forward(args, count, 2) if c.PyErr_Occurred() == 0 else 0
-    result = c.PyObject_Vectorcall(plan, args + 16, count - 2, 0)
+    result = c.PyObject_Vectorcall(plan, args + 16, count - 2, 0) if plan != 0 else 0
     c.Py_DecRef(plan)
     return result
 
@@ -52,7 +53,7 @@ def call_writing(unused: int, args: int, count: int) -> int:
     Its data are that function, the one that records, whether an operand requires a gradient, and
     the positions of the operands whose versions go up: none for a stub, which sees to that itself.
     """
-    data, base = peek(args, 0), field(peek(args, 1), o.BASE)
+    data, base = peek(args, 0), field(peek(args, 1), o.BASE) if is_tensor(peek(args, 1)) else 0
     has_graph = number(data, 2) != 0 or (base != 0 and field(base, o.EDGE) != 0)
     if has_graph and is_grad_enabled() != 0:
         return forward(args, count, 1)
@@ -70,6 +71,29 @@ def call_writing(unused: int, args: int, count: int) -> int:
         increase(peek(storages, k), abi.STORAGE_VERSION, -failed)
         c.Py_DecRef(peek(storages, k))
     return result
+
+
+@native
+def call_checking(unused: int, args: int, count: int) -> int:
+    """Runs an op's checks now and traces the rest, if what they read is final and not shared.
+
+    Its data are the stub, the plan of the checks, the function that takes any other case, and the
+    positions of the operands that the checks read.
+    """
+    trace, positions = peek(state(), abi.TRACE), item(peek(args, 0), 3)
+    is_plain = trace != 0 and peek(trace, abi.THREAD) == c.PyThread_get_thread_ident()
+    is_plain = is_plain and peek(trace, abi.FLUSHERS) | peek(trace, abi.FAILED) == 0
+    for k in range(peek(positions, o.LENGTH) if is_plain else 0):
+        storage = identity_under(peek(args, 1 + number(positions, k)))
+        known = position_of(trace, storage)
+        is_pending = known >= 0 and peek(trace, abi.USAGES + known) != abi.READ
+        if is_pending or peek(storage, abi.STORAGE_ADDRESS) == 0 or peek(storage, abi.STORAGE_LENT):
+            is_plain = False
+    if not is_plain or c.PyDict_Size(shared(o.DISPATCH_MODES)) != 0:
+        return forward(args, count, 2)
+    passed = forward(args, count, 1)
+    c.Py_DecRef(passed)
+    return forward(args, count, 0) if passed != 0 else 0
 
 
 @native

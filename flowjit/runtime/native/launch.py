@@ -186,3 +186,9 @@ def launch(encoded: int, args: int, count: int) -> int:
     if result != 0:
         return result
     return c.PyObject_Vectorcall(peek(plan, abi.PLAN_HEADER + peek(status, 0) - 1), args, count, 0)
+
+
+@native
+def bind(definition: int, words: int) -> int:
+    """A `METH_O` function that makes a built-in. Its `self` is the address of a `PyMethodDef`."""
+    return c.PyCFunction_NewEx(c.PyLong_AsLongLong(definition), words, 0)

@@ -123,6 +123,26 @@ def test_reads_and_writes_from_both_sides_in_any_order():
         assert found() == wanted()
 
 
+@pytest.mark.parametrize("source", ["plain", "written", "computed", "shared"])
+def test_a_repeated_op_checks_its_index_at_the_call(source):
+    @flow.compile
+    def lookup(table, position):
+        array = np.array([0 if source == "written" else position])
+        index = flow.from_numpy(array) if source == "shared" else flow.tensor(array)
+        index = index * 1 if source == "computed" else index
+        if source == "written":
+            index += position
+        try:
+            return table.gather(0, index)
+        except IndexError:
+            return flow.zeros(1)
+        finally:
+            array[0] = 10**9
+
+    table = flow.tensor([5.0, 7.0])
+    assert [lookup(table, k).item() for k in [0, 1, 1, 2, 0, 10**9] * 2] == [5, 7, 7, 0, 5, 0] * 2
+
+
 def test_an_index_that_changes_after_its_check():
     index = np.array([0, 2])
 
