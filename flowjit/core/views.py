@@ -88,9 +88,13 @@ def view_op(function: F, of_memory: bool = False) -> F:
             raise error.of(name) from None
         parent = args[0] if args else kwargs["input"]
         assert view._base is None and view is not parent
-        may_repeat = parent._layout.flags & REQUIRES_GRAD and not of_memory
-        repeat = partial(_with_parent, function, args, kwargs) if may_repeat else None
-        return track_view(name, view, parent, repeat)
+        layout = parent._layout
+        if layout.flags & REQUIRES_GRAD:
+            repeat = None if of_memory else partial(_with_parent, function, args, kwargs)
+            return track_view(name, view, parent, repeat)
+        if layout.dtype.kind == "float" and view._layout.dtype is layout.dtype:
+            register_view(view, parent)
+        return view
 
     if of_memory:  # Its bounds depend on the storage, so no layout can stand for them.
         return cast(F, wraps(function)(take))

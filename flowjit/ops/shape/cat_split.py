@@ -15,7 +15,7 @@ from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import public
-from flowjit.core.tensor import Tensor, new_tensor, view_of
+from flowjit.core.tensor import Tensor, new_tensor, view_of, wrap
 from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import affine, build
 from flowjit.ir.affine import Affine
@@ -181,18 +181,22 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
 
 
 def _split_views(input: Tensor, dim: int, lengths: Sequence[int | None]) -> tuple[Tensor, ...]:
-    starts = accumulate([0, *(1 if n is None else n for n in lengths)])
-    pieces = tuple([piece(input, dim, *span) for span in zip(starts, lengths, strict=False)])
-    if input._layout.dtype.is_floating_point:
-        for view in pieces:
+    layout, offset = input._layout, input._offset
+    step = layout.strides[dim] * layout.dtype.itemsize
+    layouts = {n: piece(input, dim, 0, n)._layout for n in set(lengths)}
+    pieces = []
+    for n in lengths:
+        pieces.append(view := wrap(input._storage, layouts[n], offset))
+        offset += step if n is None else step * n
+        if layout.dtype.kind == "float":
             register_view(view, input)
-    return pieces
+    return tuple(pieces)
 
 
 def _split_gradient(
     grads: Gradients, input_shape: Shape, dim: int, lengths: Sequence[int | None]
 ) -> Tensor:
-    whole = list(grads)
+    whole: list[Any] = list(grads)
     if missing := [k for k, x in enumerate(grads) if x is None]:
         blank = zeros(next(x for x in grads if x is not None), ())
         for k in missing:

@@ -22,12 +22,13 @@ def _layout(op: str, input: Tensor) -> Layout:
 
 
 def _infer_size(op: str, sizes: Shape, layout: Layout) -> Shape:
-    if min(sizes, default=0) >= 0 and prod(sizes) == layout.numel:
+    total, least = prod(sizes), min(sizes) if sizes else 0
+    if least >= 0 and total == layout.numel:
         return sizes
-    known = -prod(sizes)
-    if min(sizes, default=0) != -1 or sizes.count(-1) > 1 or known == 0 or layout.numel % known:
+    if least != -1 or sizes.count(-1) > 1 or total == 0 or layout.numel % total:
         raise InvalidError(f"{op}: shape {list(sizes)} is invalid for {layout.numel} elements")
-    return tuple(layout.numel // known if size == -1 else size for size in sizes)
+    at = sizes.index(-1)
+    return (*sizes[:at], layout.numel // -total, *sizes[at + 1 :])
 
 
 def _view_strides(layout: Layout, shape: Shape) -> Strides | None:
@@ -71,7 +72,8 @@ def _view_as_dtype(self: Tensor, dtype: DType) -> Tensor:
 @view_op
 def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
     """A view with another shape; or, given a dtype, one that reinterprets the same bytes."""
-    shape += tuple(x for x in (size, dtype) if x is not None)
+    if size is not None or dtype is not None:
+        shape += tuple(x for x in (size, dtype) if x is not None)
     if len(shape) == 1 and isinstance(shape[0], DType):
         return _view_as_dtype(self, shape[0])
     layout = self._layout
@@ -93,6 +95,10 @@ def reshape(input: Tensor, shape: Any) -> Tensor:
     tensor([[0, 1],
             [2, 3]])
     """
+    return _reshape(input, shape)
+
+
+def _reshape(input: Tensor, shape: Any) -> Tensor:
     layout = _layout("reshape", input)
     wanted = _infer_size("reshape", arguments.integers("reshape", "shape", shape), layout)
     fits = layout.contiguous or _view_strides(layout, wanted) is not None
@@ -103,7 +109,7 @@ def reshape(input: Tensor, shape: Any) -> Tensor:
 def _reshape_method(self: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     if shape is not None and sizes:
         raise TypeError("reshape: the shape is given twice")
-    return reshape(self, shape if shape is not None else sizes[0] if len(sizes) == 1 else sizes)
+    return _reshape(self, shape if shape is not None else sizes[0] if len(sizes) == 1 else sizes)
 
 
 @composite("method replayed")
@@ -113,7 +119,7 @@ def view_as(self: Tensor, other: Tensor) -> Tensor:
 
 @composite("method replayed")
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
-    return reshape(self, other._layout.shape)
+    return _reshape(self, other._layout.shape)
 
 
 @public("function method replayed")
@@ -124,7 +130,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     last = arguments.dimension("flatten", end_dim, len(shape), "end_dim")
     if first > last:
         raise InvalidError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
-    return reshape(input, (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
+    return _reshape(input, (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
 
 
 def _pick_dims(input: Tensor, dims: Any) -> Tensor:
@@ -176,12 +182,14 @@ def _permute_method(self: Tensor, *order: Any, dims: Any = None) -> Tensor:
 @view_op
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swaps two dimensions."""
-    order = list(range(len(_layout("transpose", input).shape)))
-    first = arguments.dimension("transpose", dim0, len(order), "dim0")
-    second = arguments.dimension("transpose", dim1, len(order), "dim1")
-    if order:
-        order[first], order[second] = second, first
-    return _pick_dims(input, order)
+    layout = _layout("transpose", input)
+    shape, strides = list(layout.shape), list(layout.strides)
+    first = arguments.dimension("transpose", dim0, len(shape), "dim0")
+    second = arguments.dimension("transpose", dim1, len(shape), "dim1")
+    if shape:
+        shape[first], shape[second] = shape[second], shape[first]
+        strides[first], strides[second] = strides[second], strides[first]
+    return view_of(input, tuple(shape), tuple(strides))
 
 
 @public("property", name="T")
