@@ -31,15 +31,17 @@ class ReplayCache:
     Native code calls `miss` for a key that has no entry, once it has had `patience` calls.
     """
 
-    __slots__ = (*object_abi.CACHE_SLOTS, "turned_away")
+    __slots__ = (*object_abi.CACHE_SLOTS, "valid_for", "turned_away")
 
     def __init__(self, function: Callable[..., Any], patience: int = FEWEST_CALLS) -> None:
         self.function, self.patience, self.turned_away = function, patience, 0
+        self.valid_for: object = None  # The generation, with which each key starts.
         self.entries: dict[Key, native.Function | None] = {}
 
     def miss(self, key: Key, tensors: tuple[Tensor, ...], args: Any, kwargs: Any = None) -> Any:
         """Makes the call, and adds an entry. `tensors` are all those among its arguments."""
-        if next(iter(self.entries), key)[0] is not key[0]:  # Plans have been forgotten since.
+        if key[0] is not self.valid_for:  # Plans have been forgotten since.
+            self.valid_for = key[0]
             self.entries.clear()
         if len(self.entries) >= _MAX_KEYS:
             # Not at once, or a program that cycles through more keys would log at every call.

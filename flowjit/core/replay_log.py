@@ -7,11 +7,12 @@ gives the same bits and the same trace. Whatever a replay could not repeat makes
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from operator import getitem
-from threading import get_ident
+from threading import RLock, get_ident
 from typing import Any, NoReturn
 
 from flowjit.core import native
@@ -31,6 +32,12 @@ _MAX_STEPS = 4096  # A replay keeps its values on the stack.
 # A fake argument starts this many bytes into its storage. So a view at an absolute offset, which a
 # replay could not repeat, falls outside the argument.
 _ARGUMENT_OFFSET = 2**40
+
+# A fork waits for any log. The child would keep it open, and could reuse its thread's identifier.
+_lock = RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 def view_entry(view: Tensor, parent: Tensor, is_registered: bool) -> native.Function:
@@ -216,9 +223,10 @@ class Log(DispatchMode):
 @contextmanager
 def _logging(log: Log) -> Iterator[None]:
     """Signal handlers and finalizers wait, since their ops would be logged and never run."""
-    thread, was_collecting = get_ident(), gc.isenabled()
+    thread = get_ident()
     outer, tracer = logs.get(thread), tracers.get(thread)
-    with interrupts_deferred(), dispatch_mode(log):
+    with interrupts_deferred(), _lock, dispatch_mode(log):
+        was_collecting = gc.isenabled()
         gc.disable()
         logs[thread] = log
         # Stubs leave an op to Python unless the open trace is their thread's.
@@ -240,12 +248,11 @@ def make_replay(
     function: Callable[..., Any], tensors: Sequence[Tensor], args: Any, kwargs: dict[str, Any]
 ) -> native.Function | None:
     """None if the call cannot be replayed. `tensors` are all those in `args` and `kwargs`."""
-    log = Log([x._layout for x in tensors])
-    fakes = iter(log.arguments)
-    args = _with_tensors(args, fakes)
-    kwargs = {name: _with_tensors(x, fakes) for name, x in kwargs.items()}
-    with _logging(log):
+    with _logging(log := Log([x._layout for x in tensors])):
         try:
+            fakes = iter(log.arguments)
+            args = _with_tensors(args, fakes)
+            kwargs = {name: _with_tensors(x, fakes) for name, x in kwargs.items()}
             return log.encode(function(*args, **kwargs))
         except (NotReplayable, Exception):
             return None  # The caller now runs the function, which raises any error again.

@@ -35,7 +35,9 @@ def run_op(unused: int, args: int, count: int) -> int:
     poke(items(key), 0, held(peek(args, 1)))
     for k in range(2, count):
         operand = peek(args, k)
-        poke(items(key), k - 1, held(peek(operand, o.LAYOUT if is_tensor(operand) else o.TYPE)))
+        # A tensor has no layout if a subclass has skipped `Tensor.__init__`.
+        layout = peek(operand, o.LAYOUT) if is_tensor(operand) != 0 else 0
+        poke(items(key), k - 1, held(layout if layout != 0 else peek(operand, o.TYPE)))
     table = item(peek(args, 0), 1 if c.PySet_Size(shared(o.ACTIVE_MODES)) != 0 else 0)
     plan = held(c.PyDict_GetItemWithError(table, key))  # An attribute's hash may run Python code.
     if plan == 0 and c.PyErr_Occurred() == 0:

@@ -1,9 +1,13 @@
 """`@replayed`: what it skips, and what it must leave to Python."""
 
+import os
+import threading
+
 import pytest
 
 import flowjit as flow
 from flowjit.core import replay
+from flowjit.core.modes import logs
 from flowjit.core.op import forget_plans
 from flowjit.core.replay import FEWEST_CALLS, replayed
 
@@ -132,6 +136,41 @@ def test_a_subclass_of_tensor_is_left_to_python():
     call, _ = counted(lambda x: x * 2)
     for _ in range(CALLS):
         assert call(flow.ones(1)).item() == 2 and call(Negated([1.0])).item() == -2
+
+
+def test_a_tensor_that_was_never_initialised_raises():
+    blank = flow.Tensor.__new__(flow.Tensor)
+    for _ in range(CALLS):
+        for call in (flow.tanh, flow.t, lambda x: flow.mul(x, x)):
+            call(flow.ones(1))
+            with pytest.raises((AttributeError, KeyError)):
+                call(blank)
+
+
+def test_a_tuple_that_cannot_be_copied_is_left_to_python():
+    for _ in range(replay.MOST_CALLS + 2):
+        assert flow.ones(6).reshape(os.terminal_size((2, 3))).shape == (2, 3)
+
+
+def test_other_threads_compute_and_a_fork_waits_during_a_log():
+    is_logging, has_computed = threading.Event(), threading.Event()
+
+    def function(x):
+        if logs:
+            is_logging.set()
+            has_computed.wait(60)
+        return x + 1
+
+    (call, _), x = counted(function), flow.ones(2)
+    thread = threading.Thread(target=lambda: [call(x) for _ in range(CALLS)])
+    thread.start()
+    assert is_logging.wait(60)
+    found = (x.view(1, 2) + 1).tolist()
+    has_computed.set()
+    if (child := os.fork()) == 0:
+        os._exit(len(logs))
+    thread.join()
+    assert found == [[2, 2]] and os.waitpid(child, 0)[1] == 0
 
 
 def test_a_new_default_dtype_is_followed():
