@@ -99,3 +99,20 @@ def test_gelu_keeps_its_precision_in_the_tail():
     errors = np.abs(F.gelu(flow.tensor(x)).numpy() - wanted)
     # Rounding x by half a unit changes the result by about x² / 2 units.
     assert (errors <= np.abs(wanted) * 2.0**-23 * (4 + np.minimum(x, 0) ** 2 / 2)).all()
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, flow.compile])
+@pytest.mark.parametrize("settings", [(2,), (3, 2, 1), (2, 1, 1, 2)])
+def test_max_pooling_over_small_windows(settings, wrap):
+    data = np.random.default_rng(0).integers(3, size=(2, 3, 9, 21)).astype(np.float32)
+    data[0, 0], data[1, 1, 4, 4] = -np.inf, np.nan
+    found = []
+    for lib, wrapped in ((torch, lambda function: function), (flow, wrap)):
+        x, pool = lib.tensor(data, requires_grad=True), lib.nn.functional.max_pool2d
+        values, indices = wrapped(lambda: pool(x * 2, *settings, return_indices=True))()  # noqa: B023
+        given = lib.arange(values.numel()).view(values.shape).float().requires_grad_()
+        (first,) = lib.autograd.grad(values, x, given, create_graph=True)
+        (second,) = lib.autograd.grad(first, given, first.detach())
+        found.append([y.detach().numpy() for y in (values, indices, first, second)])
+    for actual, expected in zip(*found, strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,14 +16,19 @@ from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NO_GRADIENT, Vjp
-from flowjit.ir import build, combiners
-from flowjit.ir.dtypes import FLOATS, I64, NUMBERS, value_range
-from flowjit.ir.graph import Shape, Value
+from flowjit.ir import affine, build, combiners
+from flowjit.ir.affine import Affine
+from flowjit.ir.dtypes import F32, FLOATS, I32, I64, NUMBERS, value_range
+from flowjit.ir.graph import Graph, Shape, Value
+from flowjit.ir.scalar import Expr
 from flowjit.ops.creation import arange
 from flowjit.ops.index.gather import gather_along
 from flowjit.ops.nn.spatial import in_format_of, per_dimension
 from flowjit.ops.reduce.common import upcast
 from flowjit.ops.shape.repeat_pad import constant_pad_nd
+
+# A float32 window of this many elements has a kernel of its own, in which they are unrolled.
+_SMALL_WINDOWS = (4, 9)
 
 
 class _Windows(NamedTuple):
@@ -81,6 +88,54 @@ def _define_argmax(values: Value, index: Value) -> Value:
 _window_argmax = Op("max_pool2d", _define_argmax, vjp=NO_GRADIENT)
 
 
+def _define_small_windows(input: Value, windows: Value, index: Value) -> Graph:
+    """The maxima and their int32 indices, as one map. `input` is there to take the gradient."""
+    rank = len(index.shape) // 2
+    shape, combiner = windows.shape[:-rank], combiners.arg_min_max(F32, "max")
+
+    def tap(source: Value, place: Shape) -> Value:
+        leading = source.shape[:-rank]
+        at = (*affine.identity(len(leading)), *(Affine(k, ()) for k in place))
+        return build.broadcast(build.reindex(source, leading, at), shape)
+
+    def best(*args: Expr) -> tuple[Expr, ...]:
+        return reduce(combiner.combine, zip(args[::2], args[1::2], strict=True))
+
+    places = product(*map(range, windows.shape[-rank:]))
+    taps = [tap(source, place) for place in places for source in (windows, index)]
+    results = (build.map_(lambda *args: best(*args)[k], *taps) for k in (0, 1))  # noqa: B023
+    return Graph(tuple(results), single_kernel=True)
+
+
+def _define_unpooled(grad: Value, indices: Value, size: int) -> Value:
+    """Only `_small_windows` has seen the indices, so they need no check."""
+    planes = build.broadcast(build.size(0, grad.dtype), (*grad.shape[:-1], size))
+    return build.scatter(planes, len(grad.shape) - 1, build.cast(indices, I64), grad, True)
+
+
+_unpooled = Op(
+    "max_pool2d",
+    _define_unpooled,
+    vjp=Vjp("given indices size", given=lambda grad, indices: grad.gather(-1, indices)),
+)
+
+
+def _small_windows_gradient(
+    grad: Tensor, indices: Tensor, input_shape: Shape, index_shape: Shape
+) -> Tensor:
+    dim = len(input_shape) - len(index_shape) // 2
+    planes = _unpooled.run((prod(input_shape[dim:]),), grad.flatten(dim), indices.flatten(dim))
+    return planes.view(input_shape)
+
+
+_small_windows = Op(
+    "max_pool2d",
+    _define_small_windows,
+    precompile="max_pool2d --dtype float32",  # The taps are strided, so it gains from a variant.
+    vjp=Vjp("input windows index", input=_small_windows_gradient, aux="indices"),
+)
+
+
 def _maxima(input: Tensor, planes: Tensor, windows: Tensor, index: Tensor, indexed: bool) -> Any:
     """Gathers each window's maximum from the flattened `planes`, at `index`."""
     indices = _window_argmax.run((), windows, index)
@@ -106,13 +161,20 @@ def _max_pool(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
         windows = _unfolded(_padded(input.detach(), geometry, lowest), geometry)
         if not return_indices and not requires_grad(input):
             return in_format_of(input, windows.amax(tuple(range(-rank, 0))))
-        plane, planes = input.shape[-rank:], input.flatten(-rank)
+        plane = input.shape[-rank:]
+        may_miss = max(x.dilation for x in geometry) > min(plane)  # A window may hold only padding.
+        is_small = prod(x.size for x in geometry) in _SMALL_WINDOWS and input.dtype is F32
+        is_small = is_small and not may_miss and prod(plane) < 2**31
         # Padding gets the index just past the plane, so it loses every tie.
-        index = arange(prod(plane), device=input.device).view(plane)
-        index = _padded(index, geometry, prod(plane))
-        if max(x.dilation for x in geometry) > min(plane):  # A window may hold only padding.
-            planes = constant_pad_nd(planes, (0, 1), lowest)
-        return _maxima(input, planes, windows, _unfolded(index, geometry), return_indices)
+        index = arange(prod(plane), dtype=I32 if is_small else I64, device=input.device).view(plane)
+        index = _unfolded(_padded(index, geometry, prod(plane)), geometry)
+        if is_small:
+            values, indices = _small_windows.run_all((), input, windows, index)
+            values = in_format_of(input, values)
+            return (values, indices.long()) if return_indices else values
+        planes = input.flatten(-rank)
+        planes = constant_pad_nd(planes, (0, 1), lowest) if may_miss else planes
+        return _maxima(input, planes, windows, index, return_indices)
 
     return composite("functional replayed", dtypes, examples, name=f"max_pool{rank}d")(function)
 
@@ -231,7 +293,9 @@ def _adaptive_max_pool(rank: int) -> Any:
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
-    return [f(t(2, 5, 37), 3, 2, 1, return_indices=True)]
+    if t.dtype is F32:
+        _unpooled.run((37,), t(2, 9).detach(), t.positions(2, 9, below=37).int())
+    return [f(t(2, 5, 37), size, 2, 1, return_indices=True) for size in (2, 3, (2, 3))]
 
 
 max_pool1d, max_pool2d = _max_pool(1), _max_pool(2, NUMBERS, _examples)
