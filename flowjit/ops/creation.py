@@ -92,7 +92,7 @@ def empty(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     return finish("empty", allocate_sized("empty", sizes, size, options), options)
 
 
-@public("function")
+@public("function replayed")
 def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of zeros.
 
@@ -102,7 +102,7 @@ def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     return _fill("zeros", allocate_sized("zeros", sizes, size, options), 0, options)
 
 
-@public("function")
+@public("function replayed")
 def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones."""
     return _fill("ones", allocate_sized("ones", sizes, size, options), 1, options)
@@ -113,7 +113,7 @@ def _dtype_for(*numbers: Number) -> DType:
     return default_float() if float in kinds else I64 if int in kinds else BOOL
 
 
-@public("function")
+@public("function replayed")
 def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
     """A tensor filled with `fill_value`. The default dtype is inferred from that value."""
     value = arguments.number("full", "fill_value", fill_value)
@@ -121,25 +121,25 @@ def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> 
     return _fill("full", result, value, options)
 
 
-@public("function")
+@public("function replayed")
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`empty`, with the shape, dtype, device and memory format of `input`."""
     return finish("empty_like", allocate_like("empty_like", input, options), options)
 
 
-@public("function")
+@public("function replayed")
 def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`zeros`, with the shape, dtype, device and memory format of `input`."""
     return _fill("zeros_like", allocate_like("zeros_like", input, options), 0, options)
 
 
-@public("function")
+@public("function replayed")
 def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`ones`, with the shape, dtype, device and memory format of `input`."""
     return _fill("ones_like", allocate_like("ones_like", input, options), 1, options)
 
 
-@public("function")
+@public("function replayed")
 def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
     """`full`, with the shape, dtype, device and memory format of `input`."""
     return _fill("full_like", allocate_like("full_like", input, options), fill_value, options)
@@ -215,7 +215,7 @@ def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
         between = select(i + i < gaps, first + i * step, last - (gaps - i) * step)
         return cast(select(i > 0.0, between, first), target.dtype)
 
-    gaps = build.size(float(max(target.shape[0] - 1, 1)), F64)
+    gaps = build.size(max(target.shape[0] - 1, 1), F64)
     ends = (promotion.convert(x, F64) for x in (start, end))
     points = build.map_(point, build.iota(target.shape, [1]), *ends, gaps)
     return writing(target, build.update(target, points))
@@ -301,7 +301,7 @@ def legacy_constructor(given: tuple[Any, ...], device: DeviceLike, dtype: DType)
 def _list_new_method(make: Callable[..., Tensor]) -> None:
     name = f"new_{make.__name__}"
 
-    @public("method", name=name)
+    @public("method" if make is tensor else "method replayed", name=name)
     def method(
         self: Tensor, /, *args: Any, dtype: Any = None, device: DeviceLike = None, **more: Any
     ) -> Tensor:

@@ -342,7 +342,7 @@ def _power_examples(f: Any, t: Samples) -> list[Tensor]:
     return [f(t(37), exponent) for exponent in fixed] + binary_examples(f, t, TypeRules())
 
 
-@public("function method", ALL, _power_examples, operators="__pow__ __rpow__")
+@public("function method replayed", ALL, _power_examples, operators="__pow__ __rpow__")
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ** exponent`."""
     input, exponent = operands("pow", input, exponent)
