@@ -21,6 +21,7 @@ from flowjit.runtime.interrupts import interrupts_deferred
 State = dict[str, Any]
 # In PyTorch these options choose an implementation. They change no result, so they are ignored.
 _HINTS = {"foreach": None, "differentiable": False}
+_NO_STATE: State = {}
 
 
 def _can_count(step: Layout, place: str) -> bool:
@@ -64,17 +65,20 @@ class ElementwiseOptimizer(Optimizer):
     def _operands(
         self, groups: Iterable[Group], state_of: Callable[[Tensor], Any]
     ) -> tuple[tuple[Run, ...], list[Tensor], list[float]]:
-        """The attributes, tensors and numbers of `UPDATES`. None stands for any missing state."""
+        """The attributes, tensors and floats of `UPDATES`. None stands for any missing state."""
         runs: list[Run] = []
         tensors: list[Any] = []
         numbers: list[float] = []
         for group in groups:
             (rule, settings), before = self._rule(group), len(tensors)
+            names = rule.state
             for parameter in group["params"]:
                 if (grad := parameter._grad) is not None:
-                    tensors += parameter, grad
-                    if rule.state:
-                        tensors += map((state_of(parameter) or {}).get, rule.state)
+                    tensors.append(parameter)
+                    tensors.append(grad)
+                    state = state_of(parameter) or _NO_STATE
+                    for name in names:
+                        tensors.append(state.get(name))
             if len(tensors) > before:
                 runs.append((rule, len(tensors)))
                 numbers += -1.0 if group["maximize"] else 1.0, *map(float, settings)
@@ -122,7 +126,7 @@ class ElementwiseOptimizer(Optimizer):
                 tensors[k + 1] = self._fitted("gradient", tensors[k + 1], tensors[k])
         # A signal handler that saves or exits must find the parameters and the state in step.
         with interrupts_deferred():
-            UPDATES.run(type(self).__name__, runs, tensors, numbers)
+            UPDATES.run(type(self).__name__, runs, *tensors, *numbers)
             for parameter, state in states.items():
                 self.state.setdefault(parameter, {}).update(state)
 
@@ -131,9 +135,7 @@ class ElementwiseOptimizer(Optimizer):
         loss = None if closure is None else enable_grad()(closure)()
         runs, tensors, numbers = self._operands(self.param_groups, self.state.get)
         # A list is known only if all its tensors are there, with layouts that suit each other.
-        if (ops := UPDATES.find(runs, tensors)) is not None:
-            ops.run((*tensors, *numbers))
-        elif tensors:
+        if tensors and UPDATES.run_if_known(runs, *tensors, *numbers) is NotImplemented:
             with no_grad():
                 self._step_with_new_state()
         return loss

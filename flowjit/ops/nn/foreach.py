@@ -13,11 +13,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from flowjit.compiler.compile import flush_all
+from flowjit.core import native
 from flowjit.core.autograd_graph import detached
 from flowjit.core.errors import InvalidError
 from flowjit.core.executable import Executable
 from flowjit.core.modes import active_modes, current_mode, dispatch_modes
 from flowjit.core.op import Op, clone, on_forget_plans
+from flowjit.core.specialization import Key
 from flowjit.core.tensor import Tensor, allocated, has_values, view_of, wrap
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.fusion.linker import Linker
@@ -30,9 +32,10 @@ from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda.plan import CudaPlan
 from flowjit.runtime.hazards import Hazard, find_hazards
 from flowjit.runtime.interrupts import interrupts_deferred
-from flowjit.runtime.plan import Signature
+from flowjit.runtime.plan import Plan, Signature
 
 _MAX_LISTS = 64  # For each `Foreach`. A plan takes about a kilobyte for each tensor.
+_MAX_ARGUMENTS = 2**16  # The launcher keeps a few words for each on the stack.
 _eviction_rng = random.Random(0)
 
 
@@ -90,7 +93,7 @@ class OpList(Executable):
     kinds: list[Layout | type]  # By position.
     calls: list[_Call] = field(default_factory=list)
     result: int | None = None  # The position of the new tensor to return, if there is one.
-    has_run: bool = False
+    should_link: bool = False
 
     def __post_init__(self) -> None:
         self.arguments = len(self.kinds)
@@ -198,50 +201,65 @@ class OpList(Executable):
                         )
                     values[read] = _copy_with_strides(values[read])
 
-    def run(self, operands: tuple[Any, ...]) -> Any:
+    @cached_property
+    def _native_execute(self) -> Plan:
+        """`execute`, with the versions counted in native code."""
+        plan = self.first_plan()
+        return native.bound("call_writing", plan, self._execute, False, tuple(self.written))
+
+    def _execute(self, *operands: Any) -> Any:
+        return self.execute(operands)
+
+    def run(self, *operands: Any) -> Any:
         """Nothing is traced: the ops would gain little from fusion, and cost much to record.
 
         A list of layouts is linked only at its second run, since it may never come again.
         """
         if active_modes:
             flush_all()
-        if dispatch_modes or not self.has_run or not self.on_one_device:
-            self.has_run = True
+        if dispatch_modes or not self.should_link:
+            self.should_link = self.on_one_device and self.arguments <= _MAX_ARGUMENTS
             return self.run_one_by_one(operands)
         if self.device == "cpu":
-            return self.execute(operands)
+            return self._native_execute(*operands)
         with interrupts_deferred():  # A GPU's kernels are launched from Python.
             return self.execute(operands)
+
+
+def _key(attributes: Hashable, operands: Sequence[Any]) -> Key:
+    return attributes, *[x._layout if isinstance(x, Tensor) else type(x) for x in operands]
+
+
+def _unknown(*operands: Any) -> Any:
+    return NotImplemented
 
 
 class Foreach:
     """`define(ops, attributes)` adds the calls to an `OpList`, once for each list of layouts.
 
-    The list's arguments are the tensors, of which there must be some, and then the floats.
+    The operands are tensors, of which there must be some, and then floats.
     """
 
     def __init__(self, define: Callable[[OpList, Any], None]) -> None:
-        self.define, self.lists = define, dict[tuple[Hashable, ...], OpList]()
-        on_forget_plans.append(self.lists.clear)
+        self.define, self.known = define, dict[Key, Plan]()
+        self.run_if_known: Plan = self._run_if_known
+        on_forget_plans.append(self.known.clear)
 
-    def find(self, attributes: Hashable, tensors: Sequence[Tensor]) -> OpList | None:
-        """The list for these layouts, if it is known. Any of `tensors` may be something else."""
-        try:
-            return self.lists.get((attributes, *[x._layout for x in tensors]))
-        except AttributeError:
-            return None
+    def _run_if_known(self, attributes: Hashable, *operands: Any) -> Any:
+        """Returns NotImplemented, and runs nothing, unless `run` has seen these layouts."""
+        return self.known.get(_key(attributes, operands), _unknown)(*operands)
 
-    def run(
-        self, name: str, attributes: Hashable, tensors: Sequence[Tensor], floats: Sequence[float]
-    ) -> Any:
-        ops = self.find(attributes, tensors)
-        if ops is None:
-            layouts = [x._layout for x in tensors]
-            self.define(ops := OpList(name, [*layouts, *[float] * len(floats)]), attributes)
-            if len(self.lists) >= _MAX_LISTS:
-                self.lists.pop(_eviction_rng.choice(list(self.lists)), None)
-            self.lists[attributes, *layouts] = ops
-        return ops.run((*tensors, *floats))
+    def run(self, name: str, attributes: Hashable, *operands: Any) -> Any:
+        if (result := self.run_if_known(attributes, *operands)) is not NotImplemented:
+            return result
+        key = _key(attributes, operands)
+        self.define(ops := OpList(name, [*key[1:]]), attributes)
+        if len(self.known) >= _MAX_LISTS:
+            self.known.pop(_eviction_rng.choice(list(self.known)), None)
+        self.known[key] = ops.run
+        if native.functions:
+            self.run_if_known = native.bound("run_op", self.known, self.known, lambda _: _unknown)
+        return ops.run(*operands)
 
 
 on_forget_plans.append(_lowered.cache_clear)

@@ -49,7 +49,7 @@ def clear_gradients(tensors: Sequence[Tensor], set_to_none: bool) -> None:
     elif grads := [grad for x in tensors if (grad := x._grad) is not None]:
         for grad in [x for x in grads if x._layout.flags & REQUIRES_GRAD]:
             grad.detach_()
-        _fill.run("zero_grad", None, grads, [0.0])
+        _fill.run("zero_grad", None, *grads, 0.0)
 
 
 def _define_norm(target: Value, x: Value, order: float) -> Graph:
@@ -101,7 +101,7 @@ _scale = Foreach(lambda ops, count: _add_scaling(ops, range(count), count, count
 
 def clip_by_norm(grads: Sequence[Tensor], max_norm: float, order: float) -> Tensor | None:
     """Returns the joint norm. If the tensors are on several devices, it does nothing."""
-    norm: Tensor | None = _clip.run(_CLIP, order, grads, [max_norm])
+    norm: Tensor | None = _clip.run(_CLIP, order, *grads, max_norm)
     return norm
 
 
@@ -111,7 +111,7 @@ def scale_to_norm(grads: Sequence[Tensor], norm: Tensor, max_norm: float) -> Non
     with interrupts_deferred():
         for place, here in norms.items():
             own = [x for x in grads if x._layout.device == place]
-            _scale.run(_CLIP, len(own), [*own, here], [max_norm])
+            _scale.run(_CLIP, len(own), *own, here, max_norm)
 
 
 def _add_clamps(ops: OpList, attributes: None) -> None:
@@ -123,7 +123,7 @@ _clamp = Foreach(_add_clamps)
 
 
 def clamp_each(grads: Sequence[Tensor], limit: float) -> None:
-    _clamp.run("clip_grad_value_", None, grads, [-limit, limit])
+    _clamp.run("clip_grad_value_", None, *grads, -limit, limit)
 
 
 def _examples(f: Any, t: Samples) -> Any:

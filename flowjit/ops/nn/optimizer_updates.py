@@ -183,7 +183,7 @@ def _list_for_precompile(rules: Sequence[Rule]) -> None:
             x, grad = input.detach().clone(), input.detach()
             state = [x.new_ones((), dtype=counter) if k == "step" else x * 3 for k in rule.state]
             tensors = [x, grad, *state]
-            UPDATES.run(rule.name, ((rule, len(tensors)),), tensors, [0.125] * rule.numbers)
+            UPDATES.run(rule.name, ((rule, len(tensors)),), *tensors, *[0.125] * rule.numbers)
             results.append(x)
         return results
 
