@@ -36,6 +36,8 @@ CALLS = [
     (f"{ATTEND}(x, y, y, z, scale=0.3)", (2, 4, 3), (2, 5, 3), (4, 5)),
     (f"{ATTEND}(x, y, z, is_causal=True)", (4, 3), (5, 3), (5, 2)),
     (f"{ATTEND}(x, y, z, is_causal=True)", (2, 300, 3), (2, 270, 3), (2, 270, 2)),
+    (f"{ATTEND}(x, y, z, enable_gqa=True)", (2, 6, 3, 4), (2, 2, 5, 4), (2, 2, 5, 3)),
+    ("x.T.repeat_interleave(3, 1) + x.repeat_interleave(0).sum()", (2, 5)),
     ("lib.cat([x, y.T, x[:, :0], z.float()], 1)", (3, 2), (4, 3), (3, 1)),
     ("lib.cat([x, y] * 5) + lib.stack([x[0], y[0]] * 15, -1).sum()", (1, 2), (2, 2)),
     ("lib.stack([x, y, x], 1)", (3, 2), (3, 2)),

@@ -105,6 +105,11 @@ def _attention(
     if enable_gqa:
         if any(not x.shape[-3] or shape[-3] % x.shape[-3] for x in (key, value)):
             raise InvalidError(f"the heads of key and value must divide {shape[-3]}")
+        if attn_mask is None and not is_causal and (groups := key.shape[-3]) == value.shape[-3]:
+            # The heads of a group become more queries of one head, so nothing is copied.
+            query = query.reshape(*shape[:-3], groups, shape[-3] // groups * shape[-2], shape[-1])
+            result = _attention(query, key, value, None, dropout_p, False, scale, False)
+            return result.view(*result.shape[:-3], *shape[-3:-1], value.shape[-1]).to(dtype)
         key, value = (x.repeat_interleave(shape[-3] // x.shape[-3], -3) for x in (key, value))
     factor = (shape[-1] or 1) ** -0.5 if scale is None else scale
 

@@ -17,9 +17,11 @@ from flowjit.core.composite import (
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
-from flowjit.core.op import FILL
+from flowjit.core.op import FILL, Op
 from flowjit.core.tensor import Number, Tensor
 from flowjit.core.vjp import Vjp
+from flowjit.ir import affine, build
+from flowjit.ir.graph import Empty, Shape, Update, Value
 from flowjit.ops.index.gather import check_index_dtype, ensure_1d, gather_along, scatter_along
 from flowjit.ops.shape.cat_split import cat, piece
 from flowjit.ops.shape.views import reversed_view
@@ -63,6 +65,28 @@ def _repeated_indices(counts: Tensor, length: int | None) -> Tensor:
     return scatter_along(ends.new_zeros(total + 1), ends, 1, 0, accumulate=True)[:total].cumsum(0)
 
 
+def _define_interleaved(input: Value, dim: int, count: int) -> Value:
+    """A copy of the input, broadcast along a new dimension after `dim` that merges with it."""
+    before, extent, after = input.shape[:dim], input.shape[dim], input.shape[dim + 1 :]
+    spread = (*before, extent, count, *after)
+    copies = build.broadcast(input, spread, build.kept_dims(len(spread), [dim + 1]))
+    index, shape = [*affine.identity(len(spread))], (*before, extent * count, *after)
+    index[dim : dim + 2] = [affine.weighted_sum([(index[dim], count), (index[dim + 1], 1)])]
+    return Update(input.dtype, shape, (Empty(input.dtype, shape, ()), copies), tuple(index))
+
+
+def _interleaved_gradient(grad: Tensor, input_shape: Shape, dim: int, count: int) -> Tensor:
+    return grad.unflatten(dim, (input_shape[dim], count)).sum(dim + 1)
+
+
+_interleaved = Op(
+    "repeat_interleave",
+    _define_interleaved,
+    listed_as="copy",
+    vjp=Vjp("input dim count", input=_interleaved_gradient),
+)
+
+
 @composite("function method out")
 def repeat_interleave(
     input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
@@ -71,16 +95,15 @@ def repeat_interleave(
     if repeats is None:
         return _repeated_indices(input, output_size).to(input.dtype)
     lines, dim = (input.reshape(-1), 0) if dim is None else (ensure_1d(input), axis(input, dim))
-    shape = lines.shape
+    extent = lines._layout.shape[dim]
     if isinstance(repeats, Tensor) and repeats.shape not in ((), (1,)):
-        require_shape("repeats", repeats, (shape[dim],))
+        require_shape("repeats", repeats, (extent,))
         return gather_along(lines, _repeated_indices(repeats, output_size), dim)
     given = repeats.view(()) if isinstance(repeats, Tensor) else repeats
     count = arguments.integer("repeat_interleave", "repeats", given)
-    if count < 0 or output_size not in (None, count * shape[dim]):
+    if count < 0 or output_size not in (None, count * extent):
         raise InvalidError(f"repeats {count} is negative, or output_size {output_size} is wrong")
-    copies = lines.unsqueeze(dim + 1).expand((*shape[: dim + 1], count, *shape[dim + 1 :]))
-    return copies.clone(memory_format=contiguous_format).flatten(dim, dim + 1)
+    return _interleaved.run((dim, count), lines)
 
 
 @composite("function method out")
