@@ -169,7 +169,7 @@ def _define_arange(target: Value, start: Value, step: Value) -> Graph:
 _arange = Op("arange", _define_arange, vjp=NOT_IMPLEMENTED)
 
 
-@public("function", NUMBERS, lambda f, t: [f(2, 39, dtype=t.dtype, device=t.device)])
+@public("function replayed", NUMBERS, lambda f, t: [f(2, 39, dtype=t.dtype, device=t.device)])
 def arange(
     start: Number | None = None,
     end: Number | None = None,
@@ -183,6 +183,9 @@ def arange(
     """
     if end is None:
         start, end = 0, start
+    if type(start) is type(end) is type(step) is int and 0 == start <= end < 2**63 and step == 1:
+        result = allocate("arange", (end,), I64, options)
+        return finish("arange", _arange.run((), result, 0, 1), options)
     named = {"start": 0 if start is None else start, "end": end, "step": step}
     first, last, stride = (arguments.number("arange", *pair) for pair in named.items())
     for number in (first, last, stride):

@@ -98,7 +98,7 @@ F.conv2d({image}, filters(lib, {image}, 3, 3), padding=1); F.avg_pool2d({image},
 F.conv2d({image}, filters(lib, {image}, 1, 2), stride=2); F.adaptive_avg_pool2d({image}, 3)
 F.conv_transpose2d({image}, filters(lib, {image}, 2, 3).transpose(0, 1), stride=2)
 F.interpolate({image}, (3, 5), mode='bilinear'); F.cross_entropy({x}, {at}[:, 0] * 0)
-F.nll_loss({x}, {at}[:, 0] * 0, reduction='sum')
+F.nll_loss({x}, {at}[:, 0] * 0, reduction='sum'); F.dropout({x}, 1.0)
 F.layer_norm({x}, {x}.shape[-1:], eps=0.5); F.rms_norm({x}, {x}.shape[-1:], eps=0.5)
 F.group_norm({image}, 1, eps=0.5); F.batch_norm({x}, None, None, training=True, eps=0.5)
 F.binary_cross_entropy_with_logits({x}, {s}.detach().sigmoid())

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import flowjit as flow
+from flowjit.core.replay import MOST_CALLS
 from flowjit.nn import functional as F
 from tests.support import FULL
 
@@ -38,6 +39,8 @@ CALLS = [
     (f"{ATTEND}(x, y, z, is_causal=True)", (2, 300, 3), (2, 270, 3), (2, 270, 2)),
     (f"{ATTEND}(x, y, z, enable_gqa=True)", (2, 6, 3, 4), (2, 2, 5, 4), (2, 2, 5, 3)),
     ("x.T.repeat_interleave(3, 1) + x.repeat_interleave(0).sum()", (2, 5)),
+    (f"x[{CLASSES} - 1] + x[:, {CLASSES}[0]].sum() + x.T[{CLASSES}].sum()", (3, 3)),
+    (f"x[{CLASSES}, {CLASSES}[0] - 3] + x.T[{CLASSES}, {CLASSES}]", (3, 4)),
     ("lib.cat([x, y.T, x[:, :0], z.float()], 1)", (3, 2), (4, 3), (3, 1)),
     ("lib.cat([x, y] * 5) + lib.stack([x[0], y[0]] * 15, -1).sum()", (1, 2), (2, 2)),
     ("lib.stack([x, y, x], 1)", (3, 2), (3, 2)),
@@ -53,7 +56,8 @@ def derivatives(lib, call, shapes, wrap):
         total = sum((x * lib.tensor(rng.uniform(-1, 1, x.shape))).exp().sum() for x in of)
         return lib.autograd.grad(total, leaves, None, True, create_graph, materialize_grads=True)
 
-    result = wrap(lambda: eval(code, names))()
+    for _ in range(MOST_CALLS + 2 if lib is flow else 1):  # The last call is a replay.
+        result = wrap(lambda: eval(code, names))()
     first = gradients([result], True)
     found = [result, *gradients([result], False), *first, *gradients(first, False)]
     return [x.detach().numpy() for x in found]
@@ -118,3 +122,11 @@ def test_max_pooling_over_small_windows(settings, wrap):
         found.append([y.detach().numpy() for y in (values, indices, first, second)])
     for actual, expected in zip(*found, strict=True):
         np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_dropouts_gradient_has_the_same_zeros_and_scale(inplace):
+    x = flow.ones(400, dtype=flow.float64, requires_grad=True)
+    result = F.dropout(x * 1, 0.75, inplace=inplace)
+    result.sum().backward()
+    assert set(result.tolist()) == {0, 4} and x.grad.tolist() == result.tolist()

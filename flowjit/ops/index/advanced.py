@@ -11,7 +11,7 @@ from flowjit.core.host import array_of
 from flowjit.core.op import Op, writing
 from flowjit.core.tensor import Operand, Tensor, allocated, view_of
 from flowjit.core.transfer import only_element
-from flowjit.core.vjp import NOT_IMPLEMENTED
+from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.graph import Graph, Shape, Value
@@ -73,7 +73,37 @@ def _define_count(mask: Value) -> Value:
     return build.reduce(combiners.sum_(I64), range(len(mask.shape)), build.cast(mask, I64))
 
 
-_take = Op("getitem", _define_take, explain=_table_error, vjp=NOT_IMPLEMENTED)
+def _define_spread(
+    values: Value, positions: Value, dim: int, source_dim: int | None, shape: Shape
+) -> Graph:
+    """The transpose of `_take`: it adds the values to a table of zeros."""
+    zeros = build.broadcast(build.size(0, values.dtype), shape)
+    index, checks = _broadcast_index(zeros, positions, dim, source_dim)
+    return Graph((build.scatter(zeros, dim, index, values, True),), checks=checks)
+
+
+def _take_gradient(
+    grad: Tensor, table_shape: Shape, positions: Tensor, dim: int, source_dim: int | None
+) -> Tensor:
+    return _spread.run((dim, source_dim, tuple(table_shape)), grad, positions)
+
+
+_take = Op(
+    "getitem",
+    _define_take,
+    explain=_table_error,
+    vjp=Vjp("table positions dim source_dim", table=_take_gradient),
+)
+_spread = Op(
+    "getitem",
+    _define_spread,
+    explain=lambda _, positions, dim, source, shape: _index_error(positions, shape[dim], source),
+    listed_as="index_put_",
+    vjp=Vjp(
+        "values positions dim source_dim shape",
+        values=lambda grad, positions, dim, source_dim: take(grad, positions, dim, source_dim),
+    ),
+)
 # The table spans the memory between the elements too. The caller has checked the real target.
 _put = Op("setitem", _define_put, explain=_table_error, target_may_repeat=True, vjp=NOT_IMPLEMENTED)
 _offsets = Op("getitem", _define_offsets, explain=_index_error, vjp=NOT_IMPLEMENTED)

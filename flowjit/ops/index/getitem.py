@@ -17,6 +17,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.host import from_data
 from flowjit.core.op import FILL
 from flowjit.core.registry import Samples, public
+from flowjit.core.replay import replayed
 from flowjit.core.tensor import Operand, Tensor, view_of
 from flowjit.core.vjp import Vjp
 from flowjit.core.write_checks import check_writable
@@ -87,18 +88,39 @@ def getitem(self: Tensor, index: Any) -> Tensor:
             register_view(row, self)
         return row
     given = index._layout if isinstance(index, Tensor) else None
-    if given is not None and given.shape and plain and given.device == layout.device:
-        # The commonest array indices need no parsing.
+    # The commonest array indices need no parsing.
+    if given is not None and given.shape and layout.shape and given.device == layout.device:
         if given.dtype is I64:
             return take(self, index, 0, 0)
-        if given.dtype is BOOL and given.shape == layout.shape:
+        if given.dtype is BOOL and plain and given.shape == layout.shape:
             return select_by_mask(self, index)
+    elif (
+        type(index) is tuple and index and type(index[0]) is Tensor and _picks_elements(self, index)
+    ):
+        return _elements(self, *index)
     view, arrays = parse.split(self, index)
     if not arrays:
         return view
-    if view._layout.flags & REQUIRES_GRAD:
+    if view._layout.flags & REQUIRES_GRAD and (len(arrays) > 1 or arrays[0].is_mask):
         return _take_at(view, parse.as_index(arrays), arrays)
     return _selected(view, arrays)
+
+
+def _picks_elements(tensor: Tensor, index: tuple[Any, ...]) -> bool:
+    """Whether there are positions for each dimension of a contiguous tensor, as in `x[i, j]`."""
+    layout = tensor._layout
+    for item in index:
+        if type(item) is not Tensor or item._layout.dtype is not I64 or not item._layout.shape:
+            return False
+        if item._layout.device != layout.device:
+            return False
+    return len(index) == len(layout.shape) > 1 and layout.contiguous and layout.numel > 0
+
+
+@replayed
+def _elements(tensor: Tensor, *positions: Tensor) -> Tensor:
+    arrays = [ArrayIndex(dim, x, dim) for dim, x in enumerate(positions)]
+    return take(tensor.view(-1), selection(tensor, arrays).positions, 0, None)
 
 
 def _selected(view: Tensor, arrays: list[ArrayIndex]) -> Tensor:

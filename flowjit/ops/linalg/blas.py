@@ -24,37 +24,37 @@ def _product(left: Tensor, right: Tensor, ranks: tuple[int, int]) -> Tensor:
     return left @ right
 
 
-@composite("function method out")
+@composite("function method out replayed")
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     return _product(input, mat2, (2, 2))
 
 
-@composite("function method out")
+@composite("function method out replayed")
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The batched matrix product of two 3-D tensors. It does not broadcast."""
     return _product(input, mat2, (3, 3))
 
 
-@composite("function method out")
+@composite("function method out replayed")
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
     return _product(input, vec, (2, 1))
 
 
-@composite("function method out")
+@composite("function method out replayed")
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
     return _product(input, tensor, (1, 1))
 
 
-@composite("function method out")
+@composite("function method out replayed")
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """The dot product of two vectors. It equals `dot`, since no tensor is complex."""
     return dot(input, other)
 
 
-@composite("function method out", aliases="ger")
+@composite("function method out replayed", aliases="ger")
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The outer product of two vectors."""
     require_rank("input", input, 1, 1)
@@ -83,7 +83,7 @@ def _scale_and_add(input: Tensor, product: Tensor, beta: Number, alpha: Number) 
     return scaled.add(product, alpha=alpha).to(input.dtype)
 
 
-@composite("function method in_place out")
+@composite("function method in_place out replayed")
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -94,7 +94,7 @@ def addmm(
     return _scale_and_add(input, _product(*_wide(input, mat1, mat2), (2, 2)), beta, alpha)
 
 
-@composite("function method in_place out")
+@composite("function method in_place out replayed")
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -102,7 +102,7 @@ def addmv(
     return _scale_and_add(input, _product(*_wide(input, mat, vec), (2, 1)), beta, alpha)
 
 
-@composite("function method in_place out")
+@composite("function method in_place out replayed")
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -110,7 +110,7 @@ def baddbmm(
     return _scale_and_add(input, _product(*_wide(input, batch1, batch2), (3, 3)), beta, alpha)
 
 
-@composite("function method in_place out")
+@composite("function method in_place out replayed")
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -121,7 +121,7 @@ def addbmm(
     return _scale_and_add(input, product, beta, alpha)
 
 
-@composite("function method in_place out")
+@composite("function method in_place out replayed")
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -144,7 +144,7 @@ def _contract(a: Tensor, b: Tensor, a_dims: tuple[int, ...], b_dims: tuple[int, 
     return (left @ right).view([*down, *across])
 
 
-@composite("function out")
+@composite("function out replayed")
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Contracts the last `dims` dimensions of `a` with the first of `b`, or two lists of dims."""
     dims = dims.tolist() if isinstance(dims, Tensor) else dims
@@ -162,7 +162,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     return _contract(a, b, a_dims, b_dims)
 
 
-@composite("function method out")
+@composite("function method out replayed")
 def inner(input: Tensor, other: Tensor) -> Tensor:
     """The inner product over the last dimension of each operand."""
     if not input.ndim or not other.ndim:
@@ -170,14 +170,14 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     return _contract(input, other, (input.ndim - 1,), (other.ndim - 1,))
 
 
-@composite("linalg out")
+@composite("linalg out replayed")
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The inner products of the vectors along `dim`. The two broadcast together."""
     require_same_dtype(x=x, y=y)
     return (x * y).sum(dim)
 
 
-@composite("function method out")
+@composite("function method out replayed")
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a block of `other` for each element of `input`."""
     rank = max(input.ndim, other.ndim)
@@ -187,7 +187,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return (left * right).reshape([m * n for m, n in zip(blocks, inside, strict=True)])
 
 
-@composite("function method out")
+@composite("function method out replayed")
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross products of the vectors along `dim`: by default the first of size 3."""
     require_same_dtype(input=input, other=other)
@@ -199,7 +199,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     return stack([a[k - 2] * b[k - 1] - a[k - 1] * b[k - 2] for k in range(3)], dim)
 
 
-@composite("linalg out", name="cross")
+@composite("linalg out replayed", name="cross")
 def _linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross products of the vectors along `dim`."""
     return cross(input, other, dim)
@@ -210,7 +210,7 @@ def _powers(x: Tensor, count: int) -> Tensor:
     return cat([x.new_ones(*x.shape, min(count, 1)), factors], -1).cumprod(-1)
 
 
-@composite("function out")
+@composite("function out replayed")
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     """The Vandermonde matrix: a row of `N` powers for each element."""
     require_rank("x", x, 1, 1)
@@ -218,14 +218,14 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     return powers if increasing else powers.flip(1)
 
 
-@composite("linalg out", name="vander")
+@composite("linalg out replayed", name="vander")
 def _linalg_vander(x: Tensor, *, N: int | None = None) -> Tensor:
     """The Vandermonde matrix, with a row of `N` increasing powers for each element."""
     x = x if x.ndim else x.view(1)
     return _powers(x, arguments.at_least("vander", "N", x.shape[-1] if N is None else N, 2))
 
 
-@composite("linalg out")
+@composite("linalg out replayed")
 def multi_dot(tensors: Tensors) -> Tensor:
     """The product of matrices, in the cheapest order. The first and last may be vectors."""
     if len(tensors) < 2:

@@ -112,7 +112,7 @@ def _contract_pair(a: _Term, b: _Term, needed: set[int], sizes: dict[int, int]) 
     return _Term(product.view([sizes[x] for x in labels]), labels)
 
 
-@composite("function")
+@composite("function replayed")
 def einsum(*given: Any) -> Tensor:
     """Einstein summation, as in `einsum("ij,jk->ik", a, b)`.
 

@@ -2,10 +2,38 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from flowjit.core import promotion
 from flowjit.core.composite import Ints, composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
+from flowjit.core.op import Op, like_operands
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
-from flowjit.ir.dtypes import F32
+from flowjit.core.vjp import Vjp
+from flowjit.ir import build
+from flowjit.ir.dtypes import F32, FLOATS
+from flowjit.ir.graph import Value
+from flowjit.ir.scalar import select
+from flowjit.ops.reduce.common import upcast
+
+
+def _define_scaled(input: Value, kept: Value, factor: Value) -> Value:
+    wide = upcast(input)
+    factor = promotion.convert(factor, wide.dtype)
+    return build.cast(
+        build.map_(lambda x, k, f: x * select(k, f, 0.0), wide, kept, factor), input.dtype
+    )
+
+
+_scaled: Op = Op(
+    "dropout",
+    _define_scaled,
+    like_operands,
+    vjp=Vjp(
+        "input kept factor", input=lambda grad, kept, factor: _scaled.run((), grad, kept, factor)
+    ),
+)
 
 
 def _dropout(input: Tensor, shape: Ints, p: float, training: bool, inplace: bool) -> Tensor:
@@ -15,14 +43,18 @@ def _dropout(input: Tensor, shape: Ints, p: float, training: bool, inplace: bool
         return input
     require_float("input", input)
     kept = input.new_empty(shape, dtype=F32).uniform_() >= p
-    factors = kept.to(input.dtype) * (1 / (1 - p) if p < 1 else 0)
-    return input.mul_(factors) if inplace else input * factors
+    operands = input, kept, 1 / (1 - p) if p < 1 else 0.0
+    return _scaled.writer.run((), input, *operands) if inplace else _scaled.run((), *operands)
 
 
-@composite("functional")
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(37), 1.0)]
+
+
+@composite("functional", FLOATS, _examples)
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zeroes each element with probability `p`, and scales the others to keep the mean."""
-    return _dropout(input, input.shape, p, training, inplace)
+    return _dropout(input, input._layout.shape, p, training, inplace)
 
 
 @composite("functional")

@@ -45,7 +45,7 @@ def _resample(
     return (taps * weights.view(*positions.shape, *[1] * (x.ndim - dim - 1))).sum(dim + 1)
 
 
-@composite("functional")
+@composite("functional replayed")
 def interpolate(
     input: Tensor,
     size: Any = None,

@@ -11,15 +11,16 @@ from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
 
+from flowjit.core import promotion
 from flowjit.core.autograd_graph import Gradients
 from flowjit.core.grad_mode import mode
-from flowjit.core.op import Op, contiguous, like_operands
+from flowjit.core.op import Op, contiguous, like_operands, writing
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
+from flowjit.core.vjp import NO_GRADIENT, NOT_IMPLEMENTED, Vjp
 from flowjit.ir import build, scalar
 from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import Expr
-from flowjit.ops.reduce.common import broadcast_back, sum_over
+from flowjit.ops.reduce.common import broadcast_back, sum_over, upcast
 from flowjit.runtime.array import Layout, Strides
 
 # One thread makes all the passes over a row, so long rows must be many.
@@ -232,3 +233,12 @@ norm_with_statistics = _op(
         bias=lambda grad, spec: _sum_to_parameter(grad, spec),
     ),
 )
+
+
+def _define_moving_average(average: Value, new: Value, kept: Value, gain: Value) -> Graph:
+    weights = (promotion.convert(x, new.dtype) for x in (kept, gain))
+    mixed = build.map_(lambda a, b, k, g: a * k + g * b, upcast(average), new, *weights)
+    return writing(average, build.update(average, build.cast(mixed, average.dtype)))
+
+
+moving_average = Op("batch_norm", _define_moving_average, listed_as="layer_norm", vjp=NO_GRADIENT)

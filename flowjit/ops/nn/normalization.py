@@ -15,7 +15,13 @@ from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import F32, F64, FLOATS, compute_type
 from flowjit.ir.graph import Shape
 from flowjit.ops.dtypes import finfo
-from flowjit.ops.nn.norm_kernels import NormSpec, norm, norm_gradients, norm_with_statistics
+from flowjit.ops.nn.norm_kernels import (
+    NormSpec,
+    moving_average,
+    norm,
+    norm_gradients,
+    norm_with_statistics,
+)
 from flowjit.ops.nn.spatial import in_format_of
 from flowjit.ops.reduce.norm import vector_norm
 
@@ -74,6 +80,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
                 _, mean, *_, rstd = norm.run_all((spec, 0.5), x, weight, bias)
                 with no_grad():
                     norm_gradients(x, x, weight, mean, rstd, spec, 0.5, [True] * 3)
+    moving_average.run((), t(37).detach().clone(), sample(37), 0.75, 0.25)
     return [f(t(5, 37), 37, t(37), t(37))]
 
 
@@ -135,7 +142,7 @@ def batch_norm(
     if input._layout.shape == (0,):
         return input.clone()
     require_rank("input", input, 2)
-    if not input.is_contiguous():
+    if not input._layout.contiguous:
         input = in_format_of(input, input)
     x, shape = _wide(input), input._layout.shape[1:2]
     spec = NormSpec((0, *range(2, input.ndim)), (1,))
@@ -159,8 +166,9 @@ def batch_norm(
     else:
         result, mean, variance, _ = norm.run_all((spec, eps), x, scale, shift)
         if running_mean is not None and running_var is not None and count:
-            running_mean.mul_(1 - momentum).add_(mean, alpha=momentum)
-            running_var.mul_(1 - momentum).add_(variance, alpha=momentum * count / (count - 1))
+            moving_average.run((), running_mean, mean, 1 - momentum, momentum)
+            unbiased = momentum * count / (count - 1)
+            moving_average.run((), running_var, variance, 1 - momentum, unbiased)
     return result if x is input else result.to(input.dtype)
 
 

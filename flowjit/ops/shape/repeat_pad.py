@@ -37,7 +37,7 @@ def _tiled(input: Tensor, counts: tuple[int, ...]) -> Tensor:
     return copies.clone(memory_format=contiguous_format).view([k * n for k, n in pairs])
 
 
-@composite("method")
+@composite("method replayed")
 def repeat(self: Tensor, *sizes: Any, repeats: Any = None) -> Tensor:
     """Repeats the tensor along each dimension. Extra counts add leading dimensions."""
     counts = arguments.variadic_integers("repeat", "repeats", sizes, repeats)
@@ -46,7 +46,7 @@ def repeat(self: Tensor, *sizes: Any, repeats: Any = None) -> Tensor:
     return _tiled(self, counts)
 
 
-@composite("function method")
+@composite("function method replayed")
 def tile(input: Tensor, *sizes: Any, dims: Any = None) -> Tensor:
     """`repeat`, with a count of 1 for leading dimensions that have none."""
     counts = arguments.variadic_integers("tile", "dims", sizes, dims)
@@ -106,7 +106,7 @@ def repeat_interleave(
     return _interleaved.run((dim, count), lines)
 
 
-@composite("function method out")
+@composite("function method out replayed")
 def flip(input: Tensor, *listed: Any, dims: Any = None) -> Tensor:
     """A copy with these dimensions in reverse."""
     named = arguments.variadic_integers("flip", "dims", listed, dims)
@@ -138,7 +138,7 @@ def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1)) -> Tensor:
     return turned.transpose(first, second) if k % 2 else turned
 
 
-@composite("function method out")
+@composite("function method out replayed")
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     """Shifts the elements circularly along `dims`, or along the flattened tensor."""
     if not shifts or len(shifts) != (len(dims) if dims else 1):
@@ -209,7 +209,7 @@ def _trailing_pad(input: Tensor, dim: int, length: int, mode: str) -> Tensor:
     return input.narrow(dim, 0, length)
 
 
-@composite("functional out")
+@composite("functional out replayed")
 def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None = None) -> Tensor:
     """Pads dimensions by (before, after) pairs, last dimension first. Negative amounts crop."""
     require_choice("mode", mode, "constant", "reflect", "replicate", "circular")
