@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from flowjit.core import arguments, host
 from flowjit.core.basic_ops import moved
 from flowjit.core.errors import InvalidError
-from flowjit.core.grad_mode import enable_grad, no_grad
+from flowjit.core.grad_mode import enable_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, F64
 from flowjit.ops.creation import zeros_like
@@ -100,7 +100,8 @@ class ElementwiseOptimizer(Optimizer):
                 f"{op}: a parameter has shape {list(parameter.shape)}, but its {name} has shape "
                 f"{list(given.shape)}"
             )
-        return given.to(parameter.device, parameter.dtype)
+        fits = given.dtype is parameter.dtype and given._layout.device == place
+        return given if fits else given.detach().to(place, parameter.dtype)
 
     def _step_with_new_state(self) -> None:
         """Allocates all the state first, so that running out of memory changes nothing."""
@@ -136,6 +137,5 @@ class ElementwiseOptimizer(Optimizer):
         runs, tensors, numbers = self._operands(self.param_groups, self.state.get)
         # A list is known only if all its tensors are there, with layouts that suit each other.
         if tensors and UPDATES.run_if_known(runs, *tensors, *numbers) is NotImplemented:
-            with no_grad():
-                self._step_with_new_state()
+            self._step_with_new_state()
         return loss

@@ -7,6 +7,7 @@ import pytest
 
 import flowjit as flow
 from flowjit.nn.utils import clip_grad_norm_, clip_grad_value_
+from tests.flowjit.compiler.test_recovery import at_each_line
 from tests.support import python
 
 
@@ -62,6 +63,32 @@ def test_a_step_sees_the_ops_before_it_and_not_those_after(wrap):
         return before[0], (x * 1)[0]
 
     assert [[y.item() for y in step()] for _ in range(3)] == [[1, -1], [-1, -7], [-7, -21]]
+
+
+@pytest.mark.parametrize("exits", [False, True])
+def test_a_signal_finds_each_call_of_a_later_step_whole(exits, tmp_path):
+    def start():
+        optimizer = flow.optim.Adam(params := parameters(2, size=1), lr=1)
+
+        def step():
+            clip_grad_value_(params, 0.5), optimizer.step(), optimizer.zero_grad()
+
+        def state():
+            steps = [optimizer.state[x]["step"].item() for x in params]
+            return [
+                (round(x.item()), n, x.grad and x.grad.item())
+                for x, n in zip(params, steps, strict=True)
+            ]
+
+        optimizer.step()
+        return step, state
+
+    start()[0](), start()[0](), start()[0]()
+    found = {tuple(map(tuple, x)) for x in at_each_line(start, exits, tmp_path)}
+    later = [
+        ((x, steps, grad),) * 2 for x, steps, grad in [(0, 1, 0.5), (-1, 2, 0.5), (-1, 2, None)]
+    ]
+    assert {((0, 1, 1), (0, 1, 2)), *later[:2]} <= found <= {((0, 1, 1), (0, 1, 2)), *later}
 
 
 def test_backward_notices_each_step():
