@@ -9,7 +9,7 @@ from typing import Any
 
 from flowjit.core import arguments, autograd_graph
 from flowjit.core.autograd_graph import Gradients, detached, requires_grad, save
-from flowjit.core.grad_mode import mode, no_grad
+from flowjit.core.grad_mode import mode
 from flowjit.core.node import AliasGuard, Node
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
@@ -56,7 +56,7 @@ class FunctionCtx:
 
 
 def _among(tensor: object, others: Sequence[object]) -> bool:
-    return any(tensor is other for other in others)
+    return id(tensor) in map(id, others)
 
 
 def _shares_memory(tensor: Tensor, others: Sequence[object]) -> bool:
@@ -101,18 +101,22 @@ class Function:
             args, kwargs = bound.args, bound.kwargs
         if kwargs:
             raise TypeError(f"{cls.__name__}.apply: {min(kwargs)} cannot be passed by keyword")
-        ctx = FunctionCtx(tuple(mode.enabled and requires_grad(x) for x in args))
+        was_enabled = mode.enabled
+        ctx = FunctionCtx(tuple(map(requires_grad, args)) if was_enabled else (False,) * len(args))
         node = None
         if any(ctx.needs_input_grad):
             plan = _VJP.save_plan(cls.__name__, (False, False, *ctx.needs_input_grad))
             template = autograd_graph.make_template(cls.__name__, plan, (cls, ctx, *args))
             node = autograd_graph.make_node(template, (cls, ctx, *args))
-        with no_grad():
+        try:
+            mode.enabled = False
             if takes_ctx:
                 returned = cls.forward(ctx, *args)
             else:
                 returned = cls.forward(*args)
                 cls.setup_context(ctx, args, returned)
+        finally:
+            mode.enabled = was_enabled
         for tensor in ctx._dirty:
             tensor._storage.version += 1  # `forward` may have written through NumPy or `.data`.
         if node is None:

@@ -2,7 +2,7 @@
 
 A tensor that requires a gradient has the flag `REQUIRES_GRAD` in its layout. Plans are looked up by
 layout, so ops on other tensors never come here. Once an op has been recorded here, native code
-(`flowjit.runtime.native.recording`) records its later calls, unless they write.
+(`flowjit.runtime.native.recording`) records its later calls, except writes to views.
 """
 
 from __future__ import annotations

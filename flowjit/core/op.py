@@ -205,7 +205,7 @@ class Specialization(LoweredOp):
             plan = self.op.vjp.save_plan(self.name, tuple(flags))
             template = make_template(self.name, plan, operands + self.attributes, len(operands))
             if plan.operands:
-                template.set_outputs(self.outputs)
+                template.set_outputs(self.kinds[:1] if self.written else self.outputs)
             template.is_reused, self._template = True, template
             if self.plan is not None:
                 self._shortcut(self.op.plans, self.plan)
@@ -236,6 +236,11 @@ class Specialization(LoweredOp):
         elif self.written:
             counted = tuple(self.written) if table is self.op.plans else ()
             entry = native.bound("call_writing", plan, self.call, self.needs_grad, counted)
+            if template and template.outputs and self.written == (0,):
+                # With grad mode off, since a plan's handler may run the op anew.
+                inner = native.bound("call_without_grad", entry)
+                recording = native.bound("record_write", inner, template, self.call)
+                entry = native.bound("call_writing", plan, recording, self.needs_grad, counted)
         elif self.needs_grad and (template is None or template.outputs):
             entry = native.bound("call_recording", plan, template, self.call)
         table[self.key] = entry

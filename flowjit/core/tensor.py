@@ -204,8 +204,9 @@ def fake_tensor(like: Layout) -> Tensor:
 
 def has_values(tensor: Tensor) -> bool:
     """False for a fake tensor, and for a result whose trace could not be run."""
-    refuse_replay()
-    flush_for(tensor._storage)
+    if active_modes:
+        refuse_replay()
+        flush_for(tensor._storage)
     return tensor._storage.address != 0
 
 

@@ -7,7 +7,7 @@ slots in alphabetical order, after those of its base. `flowjit.core.native` chec
 # The native functions that Python calls.
 FUNCTIONS = (
     *("run_op", "call_writing", "call_checking", "take_view", "new_empty"),
-    *("call_cached", "replay"),
+    *("call_cached", "replay", "record_write"),
     *("call_recording", "call_without_grad", "add_reachable", "add_in_order", "run_nodes"),
 )
 

@@ -13,6 +13,7 @@ from flowjit.runtime.native.objects import (
     held,
     is_grad_enabled,
     is_tensor,
+    is_watched,
     item,
     items,
     layout_with,
@@ -54,7 +55,8 @@ def save(value: int, output: int) -> int:
     poke(saved, o.SAVED_OUTPUT, held(output))
     version = peek(peek(saved, o.STORAGE), abi.STORAGE_VERSION)
     done = store(saved, o.SAVED_VERSION, c.PyLong_FromLongLong(version))
-    if done != 0 and peek(saved, o.LAYOUT) != peek(value, o.LAYOUT):  # It requires a gradient.
+    requires_grad = peek(saved, o.LAYOUT) != peek(value, o.LAYOUT)
+    if done != 0 and requires_grad and output == 0:
         done = store(saved, o.SAVED_EDGE, edge_of(value))
     return saved if done != 0 else c.Py_DecRef(saved)
 
@@ -114,6 +116,18 @@ def attach_results(node: int, returned: int) -> int:
 
 
 @native
+def run_with_node(args: int, count: int, template: int, writes: int) -> int:
+    node = c.PyType_GenericAlloc(shared(o.NODE_TYPE), 0)
+    returned = forward(args, count, 0) if node != 0 and fill_node(node, template, args + 8) else 0
+    # A plan's handler may have run the op anew, and so recorded it.
+    needs_node = returned != 0 and (writes != 0 or field(result_at(returned, 0), o.EDGE) == 0)
+    if needs_node and attach_results(node, returned) == 0:
+        returned = c.Py_DecRef(returned)
+    c.Py_DecRef(node)
+    return returned
+
+
+@native
 def call_recording(unused: int, args: int, count: int) -> int:
     """Calls an op that makes new tensors, and gives them a node if grad mode is on.
 
@@ -122,16 +136,28 @@ def call_recording(unused: int, args: int, count: int) -> int:
     template = field(items(peek(args, 0)), 1)
     if is_grad_enabled() == 0:
         return forward(args, count, 0)
-    if template == 0:
-        return forward(args, count, 2)
-    node = c.PyType_GenericAlloc(shared(o.NODE_TYPE), 0)
-    returned = forward(args, count, 0) if node != 0 and fill_node(node, template, args + 8) else 0
-    # A plan's handler may have run the op anew, and so recorded it.
-    is_new = returned != 0 and field(result_at(returned, 0), o.EDGE) == 0
-    if is_new and attach_results(node, returned) == 0:
-        returned = c.Py_DecRef(returned)
-    c.Py_DecRef(node)
-    return returned
+    return run_with_node(args, count, template, 0) if template != 0 else forward(args, count, 2)
+
+
+@native
+def record_write(unused: int, args: int, count: int) -> int:
+    """Calls an op that overwrites its first argument, and gives that a new node.
+
+    Its data are the op, the node's template, and what takes any case but the plainest: a target
+    that is no view and no leaf, whose old values are not saved, and whose views need no new flag.
+    """
+    template, target = item(peek(args, 0), 1), peek(args, 1)
+    edge, saved = field(target, o.EDGE), peek(template, o.SAVED_OPERANDS)
+    is_special = is_watched() | field(target, o.BASE) | field(target, o.ALIAS_GUARD)
+    if edge != 0:
+        old = item(edge, 0)
+        is_special |= field(old, o.RETAINS) | (peek(old, o.TEMPLATE) == shared(o.LEAF))
+    else:
+        is_special |= field(target, o.VIEWS)
+    for k in range(peek(saved, o.LENGTH)):
+        value = peek(args, 1 + number(saved, k))
+        is_special |= is_tensor(value) and peek(value, o.STORAGE) == peek(target, o.STORAGE)
+    return forward(args, count, 2) if is_special else run_with_node(args, count, template, 1)
 
 
 @native

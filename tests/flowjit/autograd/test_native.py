@@ -169,7 +169,7 @@ def test_adding_to_gradients_runs_no_python_for_each_leaf():
 
 def test_recording_runs_no_more_python_than_the_op():
     def calls(x):
-        return python_calls(warmed(lambda: (x * x).tanh().view(-1).sum()))
+        return python_calls(warmed(lambda: (x * x).add_(x).tanh_().view(-1).sum()))
 
     assert calls(flow.ones(2, 3, requires_grad=True)) == calls(flow.ones(2, 3))
 
@@ -225,6 +225,27 @@ def test_a_native_write_counts_unless_it_fails():
     with pytest.raises(ZeroDivisionError):
         x.floor_divide_(0)
     assert x._storage.version == WARM_UP
+
+
+def test_a_repeated_write_keeps_leaves_views_and_retained_gradients_right():
+    for _ in range(WARM_UP):
+        x = flow.ones(3, requires_grad=True)
+        y, kept, constant = x * 2, x * 3, flow.ones(3)
+        views = y[1:], constant[:1]
+        kept.retain_grad()
+        for target in (y, kept, constant, flow.ones(3)):
+            assert target.add_(x).grad_fn.name() == "AddBackward"
+        with pytest.raises(RuntimeError, match="a leaf tensor"):
+            x.add_(x)
+        (views[0].sum() + views[1].sum() + (kept * 10).sum()).backward()
+        assert x.grad.tolist() == [41, 43, 43] and kept.grad.tolist() == [10] * 3
+
+
+def test_a_repeated_write_whose_operand_overlaps_it_has_one_node():
+    for _ in range(WARM_UP):
+        x = flow.ones(2, 2, requires_grad=True)
+        y = x * 1
+        assert grad(y.add_(y.T)[0, 1], x)[0].tolist() == [[0, 1], [1, 0]]
 
 
 def test_a_cached_view_follows_its_base_into_the_graph():
