@@ -150,6 +150,8 @@ def choose_tiling(kernel: Kernel, task_elements: int) -> Tiling:
 def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[Pointwise, LaunchParams]:
     tile = choose_tiling(kernel, max(tiling.task_elements(kernel.body), 128))
     short = tile.axes[1].extent < _SHORT_ROW < tile.axes[0].extent and _is_cheap(kernel.body)
+    # LLVM turns a chain of scalar selects into branches, which random data mispredicts.
+    short = short and sum(x.op in ("min", "max", "select") for x in kernel.body.nodes) < 2
     options = variants(kernel.body)
     chosen = options[-1] if short else tiling.choose(options, kernel, tile.axes[1], context)
     params = tiling.launch_params(kernel, tile, [tiling.wants_nontemporal(kernel, context)])
