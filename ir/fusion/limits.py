@@ -46,8 +46,7 @@ def _rows_fit(group: FusionGroup, limits: Limits) -> bool:
             innermost, _ = min(load.attr.address.terms, key=lambda term: abs(term[1]))
             if innermost not in group.reduced:
                 return False
-    enough = length <= _MAX_ROW and group.points // length >= limits.rows
-    if length > _SHORT_ROW and not enough:
+    if length > _SHORT_ROW and (length > _MAX_ROW or group.points // length < limits.rows):
         return False
     return len(group.reduced) < 3 or len(to_kernel(group).reduced) < 3
 
