@@ -10,7 +10,7 @@ from typing import Any
 from flowjit.lowering.target import Target
 from flowjit.runtime import cpython, object_code, system
 from flowjit.runtime.array import Array
-from flowjit.runtime.cache import keys, lookup
+from flowjit.runtime.cache import keys, lookup, workers
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cache.store import Entry
 from flowjit.runtime.interrupts import interrupts_deferred
@@ -69,7 +69,7 @@ class NativeLibrary:
 def build_runtime(target: Target) -> bytes:
     from flowjit.runtime.native.build import build  # A warm process never imports Numba.
 
-    return build(target)
+    return build(target, workers.side_by_side)
 
 
 def runtime_entry(target: Target, hint: PrecompileHint) -> Entry:

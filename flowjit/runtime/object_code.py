@@ -1,7 +1,7 @@
 """Compiles kernels to object code, checks its symbols, and loads it with LLVM's JIT linker."""
 
 import mmap
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -21,6 +21,8 @@ LIBRARY_SYMBOLS = frozenset(
 )
 
 _LOAD_HEADROOM = 2**21  # In bytes. The C library's heap may grow by a megabyte at a time.
+
+_ARCHIVE_MAGIC = b"OBJECTS\0"
 
 NEEDS_EXTRA = "CUDA needs flowjit's cuda extra: pip install 'flowjit[cuda]'"
 
@@ -47,6 +49,21 @@ def compile_kernel(source: str, symbol: str, target: Target) -> bytes:
     return check_symbols(machine_code.object_code([module], target))
 
 
+def archive(objects: Sequence[bytes]) -> bytes:
+    """Objects that refer to each other, as code that `load` takes."""
+    return _ARCHIVE_MAGIC + b"".join(len(x).to_bytes(8, "little") + x for x in objects)
+
+
+def _objects(code: bytes) -> Iterator[bytes]:
+    if not code.startswith(_ARCHIVE_MAGIC):
+        yield code
+        return
+    end = len(_ARCHIVE_MAGIC)
+    while (start := end + 8) < len(code):
+        end = start + int.from_bytes(code[end:start], "little")
+        yield code[start:end]
+
+
 @cache
 def _engine() -> llvm.ExecutionEngine:
     llvm.initialize_native_target()
@@ -61,7 +78,8 @@ def load(code: bytes) -> None:
         mmap.mmap(-1, _LOAD_HEADROOM + 4 * len(code), mmap.MAP_PRIVATE).close()
     except OSError as error:
         raise MemoryError(f"not enough memory to load a kernel: {error.strerror}") from None
-    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    for part in _objects(code):
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(part))
 
 
 def address_of(symbol: str) -> int:

@@ -5,7 +5,7 @@ module has a context and a target machine of its own, so the long calls are made
 """
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
@@ -46,7 +46,7 @@ def _run_passes(
 
 @contextmanager
 def _optimized(
-    modules: Sequence[str], target: Target
+    modules: Sequence[str], target: Target, elsewhere: Collection[str] = ()
 ) -> Iterator[tuple[llvm.TargetMachine, llvm.ModuleRef]]:
     _initialize()
     # The modules must be freed before their context, which the garbage collector would not ensure.
@@ -61,6 +61,9 @@ def _optimized(
             linked.link_in(other)
         linked.name, linked.triple = "flowjit", target.triple
         linked.data_layout = str(machine.target_data)
+        for value in (*linked.functions, *linked.global_variables) if elsewhere else ():
+            if value.name in elsewhere and not value.is_declaration:
+                value.linkage = "available_externally"
         linked.verify()
         defined = [x for x in linked.functions if not x.is_declaration]
         # With nothing to inline, the rest of LLVM's pipeline would only repeat the same passes.
@@ -78,9 +81,12 @@ def assembly(modules: Sequence[str], target: Target) -> str:
         return str(machine.emit_assembly(module))
 
 
-def object_code(modules: Sequence[str], target: Target) -> bytes:
-    """Links the modules into one ELF object."""
-    with _optimized(modules, target) as (machine, module), ffi.OutputString() as error:
+def object_code(modules: Sequence[str], target: Target, elsewhere: Collection[str] = ()) -> bytes:
+    """Links the modules into one ELF object.
+
+    Another object defines the symbols `elsewhere`. Their definitions here serve only for inlining.
+    """
+    with _optimized(modules, target, elsewhere) as (machine, module), ffi.OutputString() as error:
         buffer = _unlocked("TargetMachineEmitToMemory")(machine, module, 1, error)
         if not buffer:
             raise RuntimeError(str(error))

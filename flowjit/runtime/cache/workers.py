@@ -61,6 +61,16 @@ def _run_next(waiting: deque[tuple[int, Job]], outcomes: Outcomes) -> bool:
     return True
 
 
+def _code(outcome: bytes | BaseException) -> bytes:
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
+
+
+def _threads_for(jobs: Sequence[Job]) -> int:
+    return min(len(jobs), settings.threads(), _MAX_THREADS)
+
+
 def _start(run_next: Callable[[], bool], wanted: int) -> list[Thread]:
     def work() -> None:
         while run_next():
@@ -75,6 +85,19 @@ def _start(run_next: Callable[[], bool], wanted: int) -> list[Thread]:
             started.append(thread)
             _threads.append(thread)
     return started
+
+
+def side_by_side(jobs: Sequence[Job]) -> list[bytes]:
+    """For a job that has parts: runs them on its own thread and on more."""
+    waiting, outcomes = deque(enumerate(jobs)), Outcomes()
+    run_next = partial(_run_next, waiting, outcomes)
+    threads = _start(run_next, _threads_for(jobs) - 1)
+    while run_next():
+        pass
+    for thread in threads:
+        thread.join()
+    found = dict(outcomes.get() for _ in jobs)
+    return [_code(found[number]) for number in range(len(jobs))]
 
 
 @contextmanager
@@ -102,7 +125,7 @@ def run_all(jobs: Sequence[Job], label: str, finished: Callable[[int, bytes], No
     run_next, left = partial(_run_next, waiting, outcomes), len(jobs)
     with _collector_paused() as collect, Progress(label, len(jobs)) as progress:
         try:
-            threads = _start(run_next, min(len(jobs), settings.threads(), _MAX_THREADS))
+            threads = _start(run_next, _threads_for(jobs))
             while left:
                 progress.show()
                 if not threads:
@@ -111,9 +134,7 @@ def run_all(jobs: Sequence[Job], label: str, finished: Callable[[int, bytes], No
                     number, outcome = interruptible(partial(outcomes.get, timeout=_POLL_SECONDS))
                 except Empty:
                     continue
-                if isinstance(outcome, BaseException):
-                    raise outcome
-                finished(number, outcome)
+                finished(number, _code(outcome))
                 progress.advance()
                 if left := left - 1:
                     collect()

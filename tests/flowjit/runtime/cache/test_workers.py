@@ -11,8 +11,9 @@ import pytest
 
 import flowjit as flow
 from flowjit.lowering.target import find_target
-from flowjit.runtime import object_code, settings
+from flowjit.runtime import native_library, object_code, settings, system
 from flowjit.runtime.cache import progress, workers
+from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.interrupts import interrupts_deferred
 from tests.support import python
 
@@ -47,6 +48,21 @@ def test_threads_make_the_same_code_as_one_does():
     sources = [flow.dump(op, x, stage="numba") for op in (flow.neg, flow.tanh, flow.abs)]
     jobs = [lambda s=s: object_code.compile_kernel(s, "kernel", target) for s in sources]
     assert run_all(*jobs * 2) == [job() for job in jobs] * 2
+
+
+def test_the_parts_of_a_job_run_side_by_side_and_keep_their_order():
+    both = threading.Barrier(2, timeout=PATIENCE)
+    parts = [lambda k=k: (both.wait(), k)[1] for k in range(4)]
+    assert run_all(lambda: workers.side_by_side(parts)) == [[0, 1, 2, 3]]
+    with pytest.raises(ZeroDivisionError):
+        run_all(lambda: workers.side_by_side([bytes, lambda: 1 / 0]))
+
+
+def test_the_parts_of_the_runtime_share_one_state():
+    entry = native_library.runtime_entry(settings.cpu_target(), PrecompileHint("runtime", ""))
+    parts = list(object_code._objects(entry.code))
+    imports = ["flowjit_runtime_state" in system.undefined_symbols(part) for part in parts]
+    assert imports == [False, True, True, True]
 
 
 def test_a_jobs_error_is_raised_in_the_caller():
