@@ -10,9 +10,10 @@ from typing import Any
 
 from flowjit.core import promotion, rollback
 from flowjit.core.basic_ops import moved
+from flowjit.core.composite import composite
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import FILL, Op, writing
-from flowjit.core.registry import Samples, public
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NO_GRADIENT
 from flowjit.ir import build
@@ -130,7 +131,7 @@ def _examples(f: Any, t: Samples) -> Any:
     return f((t.positions(37, below=37) + 1).to(t.dtype))
 
 
-@public("", FLOATS, _examples, name=_CLIP)
+@composite("", FLOATS, _examples, name=_CLIP)
 def _clip_in_each_way(input: Tensor) -> list[Any]:
     """Clips copies of `input` by each kind of norm. It is listed for `precompile`."""
     orders = (0.0, 1.0, 2.0, 3.0, inf, -inf)

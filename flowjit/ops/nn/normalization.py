@@ -72,7 +72,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     # Short rows, rows of several dimensions, and the channels of images.
     for dims, along in (((2,), (2,)), ((1, 2), (1, 2)), ((0, 2), (1,))):
         x = sample(2, 3, 17)
-        parameter = sample(*(x.shape[d] for d in along))
+        parameter = x.new_ones([x.shape[d] for d in along])
         options: tuple[Operand, ...] = parameter, 0.0
         for centred, weight, bias in product((True, False), options, options):
             if (centred or bias is not parameter) and (dims == along or centred):
@@ -81,7 +81,8 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
                 with no_grad():
                     norm_gradients(x, x, weight, mean, rstd, spec, 0.5, [True] * 3)
     moving_average.run((), t(37).detach().clone(), sample(37), 0.75, 0.25)
-    return [f(t(5, 37), 37, t(37), t(37))]
+    rows = t(5, 37)
+    return [f(rows, rows.shape[1], t(37), t(37))]
 
 
 @composite("functional replayed", FLOATS, _examples)

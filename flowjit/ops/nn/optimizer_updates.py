@@ -13,8 +13,9 @@ from itertools import product
 from typing import Any
 
 from flowjit.core import promotion
+from flowjit.core.composite import composite
 from flowjit.core.op import Op
-from flowjit.core.registry import Samples, public
+from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NO_GRADIENT
 from flowjit.ir import build
@@ -190,7 +191,7 @@ def _list_for_precompile(rules: Sequence[Rule]) -> None:
     def examples(f: Any, t: Samples) -> Any:
         return f((t.positions(37, below=37) / 256).to(t.dtype))
 
-    public("", FLOATS, examples, name=rules[0].name)(update)
+    composite("", FLOATS, examples, name=rules[0].name)(update)
 
 
 for _rules in ([PLAIN_SGD, SGD_WITH_MOMENTUM], ADAM, [*RMSPROP.values()]):
