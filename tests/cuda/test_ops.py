@@ -244,6 +244,20 @@ def test_gradients_cross_devices():
     assert_agree(*found, 200)
 
 
+def test_replayed_gradients_stay_on_their_devices():
+    found = []
+    for place in ["cpu"] + ["cuda"] * 5:
+        x = Samples(flow.float32)(4, 6).requires_grad_()
+        weight = flow.ones(3, device=place, requires_grad=True)
+        left, right = x.to(place).chunk(2, 1)
+        (left[1:] * weight * right[:-1]).sum().backward()
+        assert weight.grad.device == weight.device and x.grad.is_cpu
+        found.append((x.grad.tolist(), weight.grad.tolist()))
+    assert found[2:] == [found[1]] * 4
+    for ours, expected in zip(found[1], found[0], strict=True):
+        np.testing.assert_allclose(ours, expected, 1e-5)
+
+
 @pytest.mark.parametrize("places", [("cuda", "cuda"), ("cuda", "cpu")])
 def test_clipping_and_an_optimisers_steps(places):
     def trained(places):
