@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from flowjit.ir import scalar
 from flowjit.ir.affine import Affine
@@ -160,6 +160,16 @@ class Axis(NamedTuple):
     extent: int
     reduced: bool
     strides: Strides  # One for each operand, in elements.
+
+    def __eq__(self, other: Any) -> bool:
+        """Strides tell axes apart first. Comparing extents would guard on unrelated sizes."""
+        return self is other or bool(self[::-1] == other[::-1])
+
+    def __ne__(self, other: Any) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return tuple.__hash__(self)
 
 
 class Access(NamedTuple):

@@ -97,6 +97,10 @@ def _terms(size: Any) -> Terms:
     return size.terms if type(size) is Symbolic else {(): int(size)}
 
 
+def _value(size: Any) -> Any:
+    return size.value if type(size) is Symbolic else size
+
+
 def _sum(left: Terms, right: Terms, sign: int = 1) -> Terms:
     return left | {monomial: left.get(monomial, 0) + sign * c for monomial, c in right.items()}
 
@@ -143,38 +147,46 @@ def _remainder(env: ShapeEnv, dividend: Any, divisor: Any) -> Any:
     return 0 if type(rest) is int and not rest else call(operator.mod, rest, divisor)
 
 
-def _guard_for(difference: Symbolic) -> tuple[Guard, int, int]:
-    """Writes it as `scale * subject + constant`, so that all thresholds on a size share a guard."""
-    terms = {monomial: c for monomial, c in difference.terms.items() if monomial}
-    scale = math.gcd(*terms.values()) * (1 if terms[_leading(terms)] > 0 else -1)
-    subject = difference.env.polynomial({monomial: c // scale for monomial, c in terms.items()})
-    return difference.env.guard(subject), scale, difference.terms.get((), 0)
+def _guard_for(env: ShapeEnv, left: Any, right: Any) -> tuple[Guard, int, int] | None:
+    """Writes `left - right` as `scale * subject + constant`, unless it is constant.
+
+    So all the thresholds on one size share a guard.
+    """
+    difference = _sum(_terms(left), _terms(right), -1)
+    terms = {monomial: c for monomial, c in difference.items() if monomial and c}
+    if not terms:
+        return None
+    scale = math.gcd(*terms.values()) * (1 if terms[max(terms)] > 0 else -1)
+    subject = env.polynomial({monomial: c // scale for monomial, c in terms.items()})
+    return env.guard(subject), scale, difference.get((), 0)
 
 
 def _is_equal(env: ShapeEnv, left: Any, right: Any) -> bool:
-    difference = left - right
-    if type(difference) is int:
-        return not difference
-    guard, scale, constant = _guard_for(difference)
-    if not difference.value:
+    holds = bool(_value(left) == _value(right))
+    if (found := _guard_for(env, left, right)) is None:
+        return holds
+    guard, scale, constant = found
+    if holds:
         guard.is_pinned = True
     elif not constant % scale:
         guard.excluded.add(-constant // scale)
-    return not difference.value
+    return holds
 
 
 def _is_less(env: ShapeEnv, left: Any, right: Any) -> bool:
-    gap = right - left
-    if type(gap) is int:
-        return gap > 0
-    guard, scale, constant = _guard_for(gap - 1 if gap.value > 0 else -gap)  # It is at least 0.
+    holds = bool(_value(left) < _value(right))
+    low, high = (left, right) if holds else (right, left)
+    if (found := _guard_for(env, high, low)) is None:
+        return holds
+    guard, scale, constant = found
+    constant -= holds  # Now `scale * subject + constant` is at least 0.
     if scale > 0:
         least = -(constant // scale)
         guard.least = least if guard.least is None else max(guard.least, least)
     else:
         greatest = constant // -scale
         guard.greatest = greatest if guard.greatest is None else min(guard.greatest, greatest)
-    return bool(gap.value > 0)
+    return holds
 
 
 _Rule = Callable[[ShapeEnv, Any, Any], Any]
@@ -231,6 +243,12 @@ class Symbolic:
     def __init__(self, env: ShapeEnv, terms: Terms, value: Any) -> None:
         self.env, self.terms, self.value = env, terms, value
 
+    @property
+    def atom_number(self) -> int | None:
+        """None unless its polynomial is just one atom."""
+        (monomial, factor), *others = self.terms.items()
+        return monomial[0] if len(monomial) == 1 and factor == 1 and not others else None
+
     def pinned(self) -> Any:
         """The example's value, under a guard that it has this value."""
         self.env.guard(self).is_pinned = True
@@ -281,7 +299,7 @@ class Symbolic:
 
     def __iter__(self) -> Any:
         """For an `opaque` function's tuple of results."""
-        return (call(operator.getitem, self, k) for k in range(len(self.value)))
+        return iter([call(operator.getitem, self, k) for k in range(len(self.value))])
 
     def __repr__(self) -> str:
         """It logs no guard, since text is only for error messages."""
@@ -350,7 +368,7 @@ def maximum(*sizes: int) -> int:
 
 
 def total(sizes: Sequence[int]) -> int:
-    """Their sum. It is an atom, since a polynomial could get too long to write on one line."""
+    """Their sum, as an atom. Adding many polynomials one by one would take quadratic time."""
     return sizes[0] if len(sizes) == 1 else cast(int, call(sum, tuple(sizes)))
 
 

@@ -12,10 +12,9 @@ import flowjit as flow
 from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core.op import Specialization, forget_plans
 from flowjit.core.specialization import Lowering
-from flowjit.ir import templates
 from flowjit.ir.sizes import Symbolic
 from flowjit.lowering import scheduler
-from flowjit.runtime import plan, settings, steps
+from flowjit.runtime import plan, settings, steps, templates
 from flowjit.runtime.cache import lookup
 
 # Where sizes are hashed. These files treat sizes that hash apart as different, which is safe there.
@@ -36,14 +35,14 @@ class Checker:
             work = self._respecialized(work)
         elif not isinstance(work, CompiledTrace):
             return
-        hits = work.plan_templates().hits
+        hits = work.plan_templates.hits
         bound = work.make_plan().__self__
-        if work.plan_templates().hits == hits:
+        if work.plan_templates.hits == hits:
             self.counts[type(work), "planned"] += 1
             return
         self.counts[type(work), "rebound"] += 1
-        program, addresses = work.program(), list(map(id, bound.kept))
-        fresh = plan.encode(program, work.signature(program), addresses, work.precompile_hint())
+        program = work.program()
+        fresh = plan.encode(program, work.signature(program), bound.kept, work.precompile_hint())
         assert array("q", bound).tolist() == array("q", fresh).tolist(), (work.name, work.sizes)
 
     def _respecialized(self, work):
@@ -51,6 +50,9 @@ class Checker:
         fresh = Lowering(work.op, work.attributes, work.kinds)
         described = [[(x.form, x.shape, x.strides) for x in y.outputs] for y in (work, fresh)]
         assert described[0] == described[1], (work.name, work.sizes)
+        if work.can_defer and len(work.written) < 2:
+            stub = work.stub.__self__
+            assert stub == work._encode_stub(work.sizes, stub.kept), (work.name, work.sizes)
         facts = fresh.facts()
         assert tuple(getattr(work, name) for name in facts._fields) == facts
         return work

@@ -2,85 +2,94 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, repeat
+from operator import attrgetter
 from typing import Any
 
 from flowjit.core.executable import Rebindable
+from flowjit.core.modes import dispatch_modes
 from flowjit.core.op import Specialization, on_forget_plans
+from flowjit.core.plan_cache import PlanCache
 from flowjit.core.specialization import Lowering
 from flowjit.core.tensor import Tensor, allocated, wrap
-from flowjit.ir import templates
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.fusion import fuse_program
 from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.fusion.linker import Linker
 from flowjit.ir.kernel import Access, Memory, Program
 from flowjit.ir.sizes import Sizes, Span
-from flowjit.ir.templates import Templates
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
-from flowjit.runtime.plan import Encoded, Plan, Signature
+from flowjit.runtime.plan import Plan, Signature
 from flowjit.runtime.storage import Alias, LazyStorage
+from flowjit.runtime.templates import templates_for
+from flowjit.runtime.words import Encoded
 
 PRECOMPILE_BY_SCRIPT = "--script YOUR_PROGRAM.py"
 # These limits do not depend on the number of threads, so results do not either.
 _CPU_LIMITS, _GPU_LIMITS = Limits(rows=16, block_bytes=2**20), Limits(rows=256, block_bytes=2**26)
 # A plan takes a few hundred bytes for each value of its trace, and may have thousands of values.
-_MAX_PLANS, _MAX_VALUES = 1024, 2**18
+_MAX_PLANS, _MAX_VALUES, _RECENT_VALUES = 1024, 2**18, 512
 
-by_key: dict[bytes, CompiledTrace] = {}
+
+by_key: PlanCache[CompiledTrace] = PlanCache(_MAX_PLANS, _MAX_VALUES)
 # The CPU plans, by the same keys. Native code finds and runs these without calling Python.
 native_plans: dict[bytes, Encoded] = {}
-_held = 0  # At least the number of values in the cached traces.
-_eviction_rng = random.Random(0)
+
+
+def _results_of(step: Specialization | Layout) -> Sequence[Layout]:
+    return [step] if isinstance(step, Layout) else step.outputs
 
 
 class CompiledTrace(Rebindable):
     """Its operands are a trace's values, and it returns the results that were still in use."""
 
     name = "compile"
+    lasts = False
 
     def __init__(self, values: tuple[Any, ...]) -> None:
-        self.size, self.key, self.device = len(values), values[-1], values[0].device
-        # These are by position in `values`. A step that has no op is a call of `empty`.
-        self.ops: dict[int, Specialization] = {}
-        self.results: dict[int, Layout] = {}
-        self.inputs = {}
-        forms: dict[int, object] = {}  # By the step's address.
-        sizes: list[int] = []
-        for k, value in enumerate(values):
-            if (kind := type(value)) is Specialization:
-                self.ops[k], forms[id(value)] = value, value.form
-                sizes += value.sizes
-                for position, result in enumerate(value.outputs, k + 1):
-                    self.results[position] = result
-            elif kind is Tensor:
-                self.inputs[k] = value._layout
-            elif kind is Layout:
-                self.results[k + 1], forms[id(value)] = value, value.form
-                sizes += value.shape + value.strides
-        firsts, seconds, self.live = trace.split_key(self.key)
-        self.outputs = [self.results[position] for position in self.live]
-        # The traces that have this form differ only in their sizes, strides and offsets.
-        self.form = tuple(map(forms.get, firsts, firsts)), self.live
-        self.sizes = (*sizes, *seconds)
+        self.weight, self.key, self.device = len(values), values[-1], values[0].device
+        # A trace may have thousands of values, so the loops over them are left to C.
+        structure, offsets = trace.decode_key(self.key)
+        self._structure, self.live = structure, structure.live
+        # Each is a specialization, or the layout of a call of `empty`. Holding them keeps their
+        # addresses, which are in the key, from being used again.
+        self._ops = ops = list(map(values.__getitem__, structure.step_positions))
+        arguments = map(values.__getitem__, structure.arguments)
+        self._layouts = list(map(getattr, arguments, repeat("_layout"), repeat(None)))
+        self.outputs = [_results_of(ops[step])[k] for step, k in structure.sources]
+        self.plan_templates = templates_for((structure.key, *map(attrgetter("form"), ops)))
+        self.sizes = (*chain.from_iterable(map(attrgetter("sizes"), ops)), *offsets)
+
+    @cached_property
+    def inputs(self) -> dict[int, Layout]:
+        pairs = zip(self._structure.arguments, self._layouts, strict=True)
+        return {position: layout for position, layout in pairs if layout is not None}
+
+    @cached_property
+    def ops(self) -> dict[int, Specialization]:
+        """By position among the trace's values, as `inputs` and `results` are."""
+        pairs = zip(self._structure.step_positions, self._ops, strict=True)
+        return {position: op for position, op in pairs if type(op) is Specialization}
+
+    @cached_property
+    def results(self) -> dict[int, Layout]:
+        pairs = zip(self._structure.step_positions, self._ops, strict=True)
+        return dict(x for position, op in pairs for x in enumerate(_results_of(op), position + 1))
 
     @cached_property
     def steps(self) -> list[trace.Step]:
         return self._steps(self.sizes)
 
     def _steps(self, sizes: Sizes) -> list[trace.Step]:
-        firsts, _, _ = trace.split_key(self.key)
-        counts = {k: len(op.kinds) for k, op in self.ops.items()}
-        return trace.decode_steps(firsts, sizes[-len(firsts) :], counts)
+        return self._structure.steps(iter(sizes[sum(len(op.sizes) for op in self._ops) :]))
 
     def linked(self, sizes: Sizes) -> tuple[Program, list[Layout]]:
         """The kernels of all the ops as one program, before fusion, and the results in use."""
-        steps, rest = self._steps(sizes), iter(sizes)
+        steps, rest, self._was_fused = self._steps(sizes), iter(sizes), True
         results: dict[int, Layout] = {}
         lowerings: dict[int, Lowering] = {}
         shared: dict[tuple[object, ...], Lowering] = {}  # A model's layers repeat.
@@ -129,14 +138,27 @@ class CompiledTrace(Rebindable):
         program = fuse_program(linked, _CPU_LIMITS)
         return program, self.signature(program)._replace(outputs=outputs)
 
-    def plan_templates(self) -> Templates:
-        return templates.templates_for(self.form)
-
     def first_plan(self) -> Plan:
+        self._was_fused = False
         plan = super().first_plan()
-        if isinstance(words := getattr(plan, "__self__", None), Encoded):
-            native_plans[self.key] = words
+        if self._was_fused or self.lasts:
+            by_key.keep(self)
+        else:
+            by_key.keep_briefly(self, hash(self.sizes), 2 + _RECENT_VALUES // self.weight)
+        if by_key.get(self.key) is self:
+            if isinstance(words := getattr(plan, "__self__", None), Encoded):
+                native_plans[self.key] = words
+            self.keep_ops()
         return plan
+
+    def keep_ops(self) -> None:
+        """A new specialization of one of them would change the key."""
+        for op in self.ops.values() if self.lasts else ():
+            op.op.specializations.keep(op)
+
+    def release(self) -> None:
+        native_plans.pop(self.key, None)
+        self.plan = None
 
     def precompile_hint(self) -> PrecompileHint:
         return PrecompileHint(self.name, PRECOMPILE_BY_SCRIPT)
@@ -187,24 +209,13 @@ def attach_memory(lazy: LazyStorage, result: Tensor) -> None:
     lazy.owner, lazy.address = result._storage, result._storage.address
 
 
-def add(values: tuple[Any, ...]) -> CompiledTrace:
-    global _held
-    made = CompiledTrace(values)
-    while by_key and (len(by_key) >= _MAX_PLANS or _held + made.size > _MAX_VALUES):
-        _evict()
-    by_key[made.key] = made
-    _held += made.size
-    return made
+def find(values: tuple[Any, ...]) -> CompiledTrace:
+    """A new trace enters the cache when it is planned, or now if a dispatch mode will take it."""
+    found = by_key.get(values[-1]) or CompiledTrace(values)
+    if dispatch_modes and not found.lasts:
+        by_key.keep(found)
+        found.keep_ops()
+    return found
 
 
-def _evict() -> None:
-    """At random, so that a program which cycles through too many traces still finds most."""
-    global _held
-    keys = list(by_key)
-    for key in _eviction_rng.sample(keys, -(-len(keys) // 16)):
-        by_key.pop(key, None)
-        native_plans.pop(key, None)
-    _held = sum(x.size for x in list(by_key.values()))
-
-
-on_forget_plans.extend([by_key.clear, native_plans.clear, templates.forget])
+on_forget_plans.extend([by_key.clear, native_plans.clear])

@@ -41,7 +41,7 @@ tracers = cast("dict[int, Tracer]", modes.tracers)  # The open ones, by thread.
 
 @lru_cache(maxsize=4096)
 def _empty_stub(layout: Layout) -> Plan:
-    return trace.make_stub(layout, layout.device, (), [layout], None, {}, Tensor, None)
+    return trace.empty_stub(layout, Tensor, None)
 
 
 class Tracer:
@@ -94,7 +94,7 @@ class Tracer:
                 self._run(self.take(), savepoints)
 
     def _run(self, values: tuple[Any, ...], savepoints: list[Savepoint]) -> None:
-        work = trace_cache.by_key.get(values[-1]) or trace_cache.add(values)
+        work = trace_cache.find(values)
         is_planned = False
         try:
             plan = None if dispatch_modes else work.plan or interruptible(work.first_plan)

@@ -11,12 +11,12 @@ from flowjit.core.modes import ALL_THREADS, active_modes, current_mode, dispatch
 from flowjit.core.tensor import Tensor, no_memory
 from flowjit.ir.kernel import Program
 from flowjit.ir.sizes import Sizes
-from flowjit.ir.templates import Templates
 from flowjit.lowering.target import Target
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda.plan import CudaKernelTimer, CudaPlan
 from flowjit.runtime.plan import KernelTimer, Plan, Signature, encode, make_plan, plan_from
+from flowjit.runtime.templates import Templates
 
 # Every executable that gets a plan is appended to these lists. `precompile --script` adds one.
 planned: list[list[Executable]] = []
@@ -26,7 +26,7 @@ class Executable(ABC):
     name: str
     device: str
     inputs: dict[int, Layout]  # By position.
-    outputs: list[Layout]
+    outputs: Sequence[Layout]
     written: Sequence[int] = ()  # The positions of the inputs that it writes to.
     plan: Plan | None = None
 
@@ -87,10 +87,7 @@ class Rebindable(Executable):
     """An executable whose plan may come from a template that was made at other sizes."""
 
     sizes: Sizes  # Every size, stride and offset that its program depends on.
-
-    @abstractmethod
-    def plan_templates(self) -> Templates:
-        """Those of all the executables that differ from this one only in `sizes`."""
+    plan_templates: Templates  # Shared by the executables that differ only in `sizes`.
 
     @abstractmethod
     def handlers(self) -> Sequence[Plan]:
@@ -104,8 +101,8 @@ class Rebindable(Executable):
         if timer or planned or self.device != "cpu":
             return super().make_plan(timer)
         objects = (*self.handlers(), *self.outputs)
-        words = self.plan_templates().evaluate(self.sizes, tuple(map(id, objects)), self._encode)
+        words = self.plan_templates.evaluate(self.sizes, objects, self._encode)
         return plan_from(words, objects)
 
-    def _encode(self, sizes: Sizes, addresses: tuple[int, ...]) -> bytes:
-        return encode(*self.at(sizes), addresses, self.precompile_hint())
+    def _encode(self, sizes: Sizes, objects: tuple[object, ...]) -> bytes:
+        return encode(*self.at(sizes), objects, self.precompile_hint())

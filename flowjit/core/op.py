@@ -6,7 +6,6 @@ a graph in the IR (`Op`) or a Python function of tensors (`flowjit.core.custom_v
 
 from __future__ import annotations
 
-import random
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +20,8 @@ from flowjit.core.device import preserve_format
 from flowjit.core.grad_mode import mode
 from flowjit.core.modes import active_modes, flush_for, logs, tracers
 from flowjit.core.node import NodeTemplate
-from flowjit.core.specialization import Attributes, Key, LoweredOp, as_graph
+from flowjit.core.plan_cache import PlanCache
+from flowjit.core.specialization import Attributes, Key, LoweredOp, as_graph, forget_forms
 from flowjit.core.tensor import Operand, Tensor, has_values, new_tensor, rebind, view_of
 from flowjit.core.transfer import copy_to_device
 from flowjit.core.vjp import NO_GRADIENT, Vjp, same
@@ -36,13 +36,13 @@ from flowjit.ir import affine, build, scalar
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.dtypes import DType
 from flowjit.ir.graph import Graph, Input, Shape, Value
+from flowjit.runtime import templates
 from flowjit.runtime.array import REQUIRES_GRAD, Layout, Strides
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.plan import Plan
 
-# The limit is for each op. To plan a call again costs a fraction of a millisecond.
-_MAX_PLANS = 4096
-_eviction_rng = random.Random(0)
+# These limits are for each op.
+_MAX_PLANS, _RECENT = 4096, 16
 _all_ops: WeakSet[Op] = WeakSet()
 on_forget_plans: list[Callable[[], None]] = []  # These clear the caches of plans in higher layers.
 
@@ -90,7 +90,9 @@ class Op(OpDef):
     plans: dict[Key, Plan] = field(default_factory=dict)
     # These are called instead of the plans while a trace or a dispatch mode is active.
     stubs: dict[Key, Plan] = field(default_factory=dict)
-    _specializations: dict[Key, Specialization] = field(default_factory=dict)
+    specializations: PlanCache[Specialization] = field(
+        default_factory=lambda: PlanCache(_MAX_PLANS, _MAX_PLANS)
+    )
     _is_native = False
 
     def __post_init__(self) -> None:
@@ -118,21 +120,19 @@ class Op(OpDef):
         return self.specialize(key).call
 
     def specialize(self, key: Key) -> Specialization:
-        found = self._specializations.get(key)
+        found = self.specializations.get(key)
         if found is None:
-            if len(self._specializations) >= _MAX_PLANS:
-                # Evict at random, so that a program which cycles through too many keeps most.
-                for old in _eviction_rng.sample(list(self._specializations), _MAX_PLANS // 16):
-                    self._specializations.pop(old, None)
-                    self.plans.pop(old, None)
-                    self.stubs.pop(old, None)
-            found = self._specializations[key] = Specialization(self, key)
+            found = Specialization(self, key)
+            if found.was_rebound:
+                self.specializations.keep_briefly(found, hash((found.form, found.sizes)), _RECENT)
+            else:
+                self.specializations.keep(found)
         return found
 
     def forget(self) -> None:
         self.plans.clear()
         self.stubs.clear()
-        self._specializations.clear()
+        self.specializations.clear()
 
     @cached_property
     def writer(self) -> Op:
@@ -183,7 +183,8 @@ class Specialization(LoweredOp):
     """An op at one combination of attributes and layouts. It launches a plan, or is traced."""
 
     op: Op
-    was_traced = False
+    weight = 1
+    lasts = was_traced = False
     _shortcut_stub: Plan | None = None
     _template: NodeTemplate | None = None
 
@@ -259,6 +260,11 @@ class Specialization(LoweredOp):
             self._shortcut_stub = stub and self._shortcut(self.op.stubs, stub)
         return tracer.add(self, operands)
 
+    def release(self) -> None:
+        self.op.plans.pop(self.key, None)
+        self.op.stubs.pop(self.key, None)
+        self.plan = self._stub = self._shortcut_stub = None
+
     def _checking_stub(self) -> Plan | None:
         """A stub that first runs the checks. It is None until the tracer has made their plan."""
         check = self.op.checker.specialize(self.key).plan if self.was_traced else None
@@ -322,7 +328,7 @@ def forget_plans() -> None:
     for op in list(_all_ops):
         op.forget()
     native.forget_replays()
-    for clear in on_forget_plans:
+    for clear in (forget_forms, templates.forget, *on_forget_plans):
         clear()
 
 

@@ -50,7 +50,7 @@ def _empty_entry(layout: Layout, op: str) -> native.Function:
     in_python = partial(new_tensor, layout, op)
     if layout.device != "cpu":
         return in_python
-    stub = trace.make_stub(layout, layout.device, (), [layout], None, {}, Tensor, in_python)
+    stub = trace.empty_stub(layout, Tensor, in_python)
     return native.bound("new_empty", layout, layout.nbytes, in_python, stub)
 
 

@@ -10,6 +10,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple, Protocol
 
 from flowjit.core import promotion
@@ -24,7 +25,6 @@ from flowjit.ir.kernel import Kernel, Program
 from flowjit.ir.passes import to_kernels
 from flowjit.ir.sizes import Sizes
 from flowjit.ir.skeleton import take_sizes, with_sizes
-from flowjit.ir.templates import Templates, templates_for
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
 from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError, Strides
@@ -32,6 +32,7 @@ from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.hazards import find_hazards
 from flowjit.runtime.plan import Plan, Signature
+from flowjit.runtime.templates import Templates
 
 Attributes = tuple[Hashable, ...]
 # The attributes, then each tensor's layout or each number's type.
@@ -39,6 +40,7 @@ Key = tuple[Any, ...]
 
 # A smaller int in the attributes is most likely a dimension or an option, so it is never symbolic.
 _LEAST_SIZE = 8
+_MAX_FORMS = 8192
 
 
 class Definition(Hashable, Protocol):
@@ -148,6 +150,23 @@ def _split_attributes(op: Definition, attributes: Attributes) -> tuple[Attribute
     return take_sizes(attributes, lambda x: type(x) is int and abs(x) >= _LEAST_SIZE)
 
 
+class Form:
+    """The templates of the specializations that differ only in their sizes."""
+
+    def __init__(self) -> None:
+        self.results, self.plans, self.stubs = Templates(), Templates(), Templates()
+
+
+_forms: dict[Key, Form] = {}
+forget_forms = _forms.clear
+
+
+def _new_form(key: Key) -> Form:
+    if len(_forms) >= _MAX_FORMS:
+        _forms.clear()
+    return _forms.setdefault(key, Form())
+
+
 class LoweredOp(Rebindable):
     """An op's result layouts, kernels, plan and stub. `Specialization` adds the dispatch."""
 
@@ -157,26 +176,35 @@ class LoweredOp(Rebindable):
 
     def __init__(self, op: Definition, key: Key) -> None:
         self.op, self.key, self.name = op, key, op.name
-        self.attributes, *self.kinds = key
-        skeleton, numbers = _split_attributes(op, self.attributes)
-        form: tuple[Any, ...] = (op, skeleton)
-        self.inputs = inputs = {}
-        for position, kind in enumerate(self.kinds):
-            if type(kind) is Layout:
-                inputs[position] = kind
-                form += kind.form
-                numbers += kind.shape + kind.strides
-            else:
-                form += (kind,)
-        # The specializations that differ only in their sizes share this object.
-        self.form, self.sizes = templates_for(form), numbers
-        facts, *self.outputs = self.form.evaluate(numbers, (), self._results)
-        self.written, self.device, self.on_one_device, self.needs_grad = facts[:4]
-        self.checks, self.checked, self.can_defer = facts[4:]
+        self.attributes, self.kinds = key[0], (kinds := key[1:])
+        skeleton, numbers = _split_attributes(op, key[0]) if key[0] else ((), ())
+        # A number's type is its own form, and has no sizes.
+        form = (op, skeleton, *map(getattr, kinds, repeat("form"), kinds))
+        numbers = sum(map(getattr, kinds, repeat("sizes"), repeat(())), numbers)
+        self.form = shared = _forms.get(form) or _new_form(form)
+        self.sizes, self.plan_templates = numbers, shared.plans
+        self._lowered: Lowering | None = None
+        self._stub: Plan | None = None
+        facts, self.outputs = shared.results.evaluate(numbers, (), self._results)
+        self.was_rebound = self._lowered is None
+        (
+            self.written,
+            self.device,
+            self.on_one_device,
+            self.needs_grad,
+            self.checks,
+            self.checked,
+            self.can_defer,
+        ) = facts
 
     @cached_property
+    def inputs(self) -> dict[int, Layout]:
+        return {k: kind for k, kind in enumerate(self.kinds) if type(kind) is Layout}
+
+    @property
     def _lowering(self) -> Lowering:
-        return Lowering(self.op, self.attributes, self.kinds)
+        self._lowered = self._lowered or Lowering(self.op, self.attributes, self.kinds)
+        return self._lowered
 
     def lowering_at(self, given: Sizes) -> Lowering:
         """`given` are its own sizes, with symbols in place of any of them."""
@@ -192,7 +220,7 @@ class LoweredOp(Rebindable):
         outputs = [
             sizes.call(make_layout, x.dtype, x.shape, x.strides, x.device) for x in lowering.outputs
         ]
-        return lowering.facts(), *outputs
+        return lowering.facts(), tuple(outputs)
 
     @property
     def graph(self) -> Graph:
@@ -201,29 +229,22 @@ class LoweredOp(Rebindable):
     def program(self, target: Target | None = None) -> Program:
         return self._lowering.program()
 
-    def _hazards(self, given: Sizes, _: tuple[Any, ...]) -> tuple[Any, ...]:
-        program = self.lowering_at(given).unchecked_program
-        return tuple((program.buffers[x.read].number, x[2:]) for x in find_hazards(program))
-
-    @cached_property
-    def stub(self) -> Plan:
-        target, hazards = None, {}
+    def _encode_stub(self, given: Sizes, objects: tuple[object, ...]) -> bytes:
+        lowering, target, hazards = self.lowering_at(given), None, {}
         if self.written:
-            (target,), templates = self.written, templates_for((self.form, "hazards"))
-            hazards = dict(templates.evaluate(self.sizes, (), self._hazards))
-        return trace.make_stub(
-            self,
-            self.device,
-            self.kinds,
-            self.outputs,
-            target,
-            hazards,
-            Tensor,
-            self._dispatch_to_modes,
+            (target,), program = self.written, lowering.unchecked_program
+            hazards = {program.buffers[x.read].number: x[2:] for x in find_hazards(program)}
+        return trace.encode_stub(
+            objects, self.device, self.kinds, lowering.outputs, target, hazards
         )
 
-    def plan_templates(self) -> Templates:
-        return templates_for(self.form)
+    @property
+    def stub(self) -> Plan:
+        if self._stub is None:
+            objects = (self, self._dispatch_to_modes, Tensor, *self.outputs)
+            words = self.form.stubs.evaluate(self.sizes, objects, self._encode_stub)
+            self._stub = trace.stub_from(words, objects)
+        return self._stub
 
     def signature(self, program: Program) -> Signature:
         outputs = [len(self.key) - 2] if self.op.placed_by_caller else self.outputs

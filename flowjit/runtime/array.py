@@ -14,7 +14,7 @@ Strides = tuple[int, ...]
 
 MAX_DIMENSIONS = 64
 _MAX_BYTES = 2**62
-_MAX_LAYOUTS = 1 << 14
+_MAX_LAYOUTS = 2048
 
 # A layout's flags.
 READ_ONLY, REQUIRES_GRAD = 1, 2
@@ -42,6 +42,7 @@ class Layout:
         "numel",
         "row",
         "shape",
+        "sizes",
         "strides",
         "twin",
     )
@@ -51,7 +52,8 @@ class Layout:
     ) -> None:
         self.dtype, self.shape, self.strides = dtype, shape, strides
         self.device, self.flags = device, flags
-        self.form = dtype, len(shape), device, flags  # All but its sizes.
+        # A template serves layouts of one form, at any sizes.
+        self.form, self.sizes = (dtype, len(shape), device, flags), shape + strides
         self.numel = prod(shape)
         self.nbytes = self.numel * dtype.itemsize
         if len(shape) > MAX_DIMENSIONS:
@@ -123,7 +125,7 @@ def layout(
     key = (dtype, shape, affine.row_major(shape) if strides is None else strides, device, flags)
     found = _layouts.get(key)
     if found is None:
-        if len(_layouts) >= _MAX_LAYOUTS:
+        if len(_layouts) >= _MAX_LAYOUTS + len(_older):
             _retire_layouts()
         weak = _older.get(key)
         found = _layouts[key] = (weak and weak()) or Layout(*key)

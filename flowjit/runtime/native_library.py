@@ -46,6 +46,7 @@ class NativeLibrary:
         # These take the encoded words of a plan, a stub or a context, and return a function.
         self.bind_plan, self.bind_stub = _binder("launch"), _binder("stub")
         self.bind_call, self.bind_flush = _binder("call_traced"), _binder("run_known")
+        self.evaluate, self.first_fit = self.function("evaluate"), self.function("first_fit")
         # These take a trace.
         self.bind_take, self.bind_usage = _binder("take"), _binder("usage", cpython.METH_O)
         self.bind_largest_result = _binder("largest_result")

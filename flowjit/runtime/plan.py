@@ -4,7 +4,6 @@
 """
 
 import ctypes
-import operator
 from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +18,8 @@ from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.hazards import Hazard
 from flowjit.runtime.native import abi
-from flowjit.runtime.steps import Argument, Arguments, packed
+from flowjit.runtime.steps import Argument, Arguments
+from flowjit.runtime.words import Encoded, address, packed
 from flowjit.runtime.workspace import place_temporaries
 
 Plan = Callable[..., Any]
@@ -62,18 +62,6 @@ class KernelTimer:
         marks = [seconds * 10**9 + rest for seconds, rest in pairs if seconds or rest]
         ctypes.memset(self._words, 0, ctypes.sizeof(self._words))
         return marks
-
-
-class Encoded(bytes):
-    """Words for native code. `kept` keeps alive the objects whose addresses they contain."""
-
-    kept: object
-
-    @classmethod
-    def of(cls, words: list[int], kept: object) -> "Encoded":
-        encoded = cls(array("q", words))
-        encoded.kept = kept
-        return encoded
 
 
 def _float_bits(number: float) -> int:
@@ -123,39 +111,40 @@ class _Encoder:
         )
 
     def encode(
-        self, addresses: Sequence[int], hint: PrecompileHint, timer: KernelTimer | None
+        self, objects: Sequence[object], hint: PrecompileHint, timer: KernelTimer | None
     ) -> bytes:
         signature, threads, clock = self.signature, settings.threads(), 0
         arguments = [
             Arguments(self._buffer, self._scalar, (self.workspace, end))
             for end in self.placement.ends
         ]
-        if isinstance(addresses[0], sizes.Symbolic):
+        if isinstance(objects[0], sizes.Symbolic):
             found = steps.bind_each(self.program, arguments, threads, hint)
         else:
             found, launches = steps.encode_all(self.program, arguments, threads, hint)
             clock = timer.words_for(launches) if timer else 0
-        code, counts, ends, scratch, widths, work = list(zip(*found, strict=True)) or [()] * 6
-        temporary_bytes = sizes.maximum(0, *ends)
+        code, counts, ends, scratch, widths, work = zip(*(found or [steps.NO_STEP]), strict=True)
+        temporary_bytes = sizes.maximum(*ends)
         words = [0] * abi.PLAN_HEADER
         words[abi.HANDLERS], words[abi.FETCHES] = len(signature.handlers), len(self.fetches)
         words[abi.OVERLAPS], words[abi.OUTPUTS] = len(signature.hazards), len(self.allocated)
         words[abi.STEPS] = sizes.total(counts)
-        workspace_bytes = temporary_bytes + sizes.maximum(0, *scratch)
+        workspace_bytes = temporary_bytes + sizes.maximum(*scratch)
         words[abi.WORKSPACE_BYTES] = sizes.minimum(workspace_bytes, 2**62)
         words[abi.SCRATCH_OFFSET] = temporary_bytes
-        words[abi.MAX_ARGUMENTS] = sizes.maximum(0, *widths)
-        words[abi.RELEASES_GIL] = sizes.call(operator.ge, sizes.total(work), _MIN_NOGIL_WORK)
+        words[abi.MAX_ARGUMENTS] = sizes.maximum(*widths)
+        words[abi.RELEASES_GIL] = sizes.minimum(sizes.total(work) // _MIN_NOGIL_WORK, 1)
         words[abi.CLOCK] = clock
         words[abi.RESULT_TYPE] = id(signature.result_type)
         words[abi.RETURNED_POSITION] = signature.returned_position
+        addresses = list(map(address, objects))
         words += addresses[: len(signature.handlers)]
         words += [word for fetch in self.fetches for word in fetch]
         for written, read, *differences in signature.hazards:
             words += self._buffer(written)[0], self._buffer(read)[0], *differences
         layouts = [x for x in signature.outputs if isinstance(x, Layout)]
-        for layout, address in zip(layouts, addresses[len(signature.handlers) :], strict=False):
-            words += layout.nbytes, address
+        for layout, at in zip(layouts, addresses[len(signature.handlers) :], strict=False):
+            words += layout.nbytes, at
         encoded: bytes = sizes.call(b"".join, (packed(words), *code))
         return encoded
 
@@ -163,13 +152,13 @@ class _Encoder:
 def encode(
     program: Program,
     signature: Signature,
-    addresses: Sequence[int],
+    objects: Sequence[object],
     hint: PrecompileHint,
     timer: KernelTimer | None = None,
 ) -> bytes:
-    """The plan's words. `addresses` are those of the signature's `objects`, and may be symbolic."""
+    """The plan's words. `objects` are the signature's, or symbols for them."""
     native_library.get(hint)
-    return _Encoder(program, signature).encode(addresses, hint, timer)
+    return _Encoder(program, signature).encode(objects, hint, timer)
 
 
 def plan_from(words: bytes, objects: object) -> Plan:
@@ -183,4 +172,4 @@ def make_plan(
     program: Program, signature: Signature, hint: PrecompileHint, timer: KernelTimer | None = None
 ) -> Plan:
     objects = signature.objects
-    return plan_from(encode(program, signature, list(map(id, objects)), hint, timer), objects)
+    return plan_from(encode(program, signature, objects, hint, timer), objects)

@@ -1,12 +1,16 @@
 """Settings from environment variables. None of them changes what an op computes."""
 
 import os
+from ctypes import c_char_p
 from functools import cache
 from pathlib import Path
 
 from flowjit.lowering.target import CPU_NAMES, Target, find_target, missing_features
+from flowjit.runtime import cpython
 from flowjit.runtime.native.abi import MAX_THREADS
 from flowjit.runtime.system import usable_cores
+
+_getenv = cpython.c_function("getenv", c_char_p, c_char_p)
 
 _threads: int | None = None  # From `set_num_threads`.
 _processes_on_cores = 1
@@ -35,7 +39,9 @@ def cache_limit() -> int:
 
 
 def may_compile() -> bool:
-    return os.environ.get("FLOWJIT_NO_COMPILE", "").lower() in ("", "0", "false", "no", "off")
+    # Each op asks at each new shape under a trace, and `os.environ` is slow to find nothing.
+    setting = _getenv(b"FLOWJIT_NO_COMPILE")
+    return not setting or setting.lower() in (b"0", b"false", b"no", b"off")
 
 
 @cache

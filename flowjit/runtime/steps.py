@@ -4,10 +4,9 @@ A plan that is rebound for new sizes has templates for each of its steps. So a t
 kernel's schedule does not make the others be scheduled again, and equal layers share the work.
 """
 
-import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple, cast
@@ -26,12 +25,13 @@ from flowjit.ir.kernel import (
 from flowjit.ir.scalar import Number
 from flowjit.ir.sizes import Sizes
 from flowjit.ir.skeleton import take_sizes, with_sizes
-from flowjit.ir.templates import Builder, templates_for
 from flowjit.lowering.schedule import Launch, LaunchParams
 from flowjit.runtime.cache import lookup
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.loading import schedule_and_load
 from flowjit.runtime.native import abi
+from flowjit.runtime.templates import Builder, templates_for
+from flowjit.runtime.words import packed
 from flowjit.runtime.workspace import place_temporaries
 
 # An index in the launch's table of values, and a number to add to that value.
@@ -39,6 +39,7 @@ Argument = tuple[int, int]
 # A step's words, its number of launches, where its temporaries end, its scratch bytes, the most
 # arguments of a launch, and its work.
 EncodedStep = tuple[bytes, int, int, int, int, int]
+NO_STEP: EncodedStep = b"", 0, 0, 0, 0, 0
 
 # In units of `LaunchParams.work`. Splitting a kernel over threads costs about 1 µs.
 _MIN_PARALLEL_WORK = 48 * 1024
@@ -53,28 +54,11 @@ class Arguments(NamedTuple):
     free: Argument  # The workspace from here on is for the temporaries that its schedules add.
 
 
-@cache
-def _packer(length: int) -> Callable[..., bytes]:
-    pack = struct.Struct(f"{length}q").pack
-
-    def clamping(*words: int) -> bytes:
-        try:
-            return pack(*words)
-        except struct.error:  # Only a size that could never be allocated overflows a word.
-            return pack(*(min(word, 2**63 - 1) for word in words))
-
-    return clamping
-
-
-def packed(words: Sequence[int]) -> bytes:
-    found: bytes = sizes.call(_packer(len(words)), *words)
-    return found
-
-
 def _threads_for(params: LaunchParams, threads: int) -> int:
-    if threads == 1 or params.in_order or params.work < _MIN_PARALLEL_WORK:
+    if threads == 1 or params.in_order:
         return 1
-    return sizes.minimum(threads, params.tasks, 2 * params.work // _MIN_PARALLEL_WORK)
+    worthwhile = sizes.minimum(params.tasks, 2 * params.work // _MIN_PARALLEL_WORK)
+    return sizes.maximum(1, sizes.minimum(threads, worthwhile))
 
 
 def _encode(

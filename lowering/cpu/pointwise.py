@@ -2,6 +2,7 @@
 
 from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.sizes import maximum
 from flowjit.lowering.axes import unit_strides
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.tiling import Task, TiledBuilder, TiledSchedule, Tiling
@@ -143,7 +144,7 @@ def choose_tiling(kernel: Kernel, task_elements: int) -> Tiling:
                 return Tiling((longest, columns), (height, columns.extent), in_memory_order=True)
     width = tiling.even_block(columns.extent, limit, 64)
     # A row costs at least a masked vector, however short it is.
-    height = tiling.even_block(rows.extent, task_elements // max(width, 16))
+    height = tiling.even_block(rows.extent, task_elements // maximum(width, 16))
     return Tiling((rows, columns), (height if width >= columns.extent or limit == 64 else 1, width))
 
 

@@ -20,6 +20,7 @@ from flowjit.ir.loops import Buffer
 from flowjit.ir.passes.merge_axes import leading_operand
 from flowjit.ir.passes.split_reduction import can_split, with_two_reduction_axes
 from flowjit.ir.scalar import Expr
+from flowjit.ir.sizes import maximum, minimum
 from flowjit.lowering.axes import cdiv, round_up, total_extent, unit_strides
 from flowjit.lowering.body_builder import Point, advance, reduction_results
 from flowjit.lowering.cpu import tiling
@@ -175,7 +176,7 @@ def _row_groups(rows: int, width: int, elements: int, target: Target) -> _RowGro
         # Each row then follows a row of the previous group, so the prefetchers never restart.
         return _RowGroups(gap, 1, rows, gap)
     # The groups are added one after another, so a column that cannot be split gets larger ones.
-    height = max(_STREAMS, rows // _MAX_GROUPS)
+    height = maximum(_STREAMS, rows // _MAX_GROUPS)
     return _RowGroups(max(rows, 1), height, height, 1)
 
 
@@ -227,7 +228,9 @@ class OuterReduce(TiledSchedule):
 def _inner_variants(body: Body) -> list[TiledSchedule]:
     dense = unit_strides(body, None if body.row_wise else body.reduction_operands)
     simple = can_split(body) and len(body.reductions[0].combiner.identity) == 1
-    cheap = cost([*body.nodes, *body.merge_nodes]) <= 27
+    # The epilogue runs only once for each row, so it matters only for the size of the code.
+    each = [*scalar.walk(body.reductions[0].inputs), *body.merge_nodes]
+    cheap = cost(each) <= 27 and cost(body.nodes) <= 100
     fast = InnerReduceUnrolled(dense) if simple and cheap else InnerReduce(dense)
     return list(dict.fromkeys([fast, InnerReduce((None,) * len(dense))]))
 
@@ -276,7 +279,10 @@ def where_to_split(kernel: Kernel) -> tuple[Kernel, int, int] | None:
     axes = (*parallel, *sorted(reduced, key=lambda axis: axis.extent), *inner)
     if outer:
         least, most = _COLUMN_CHUNKS
-        cut, limit = len(axes) - 1, min(max(tiling.TASK_WORK // parallel[-1].extent, least), most)
+        cut, limit = (
+            len(axes) - 1,
+            minimum(maximum(tiling.TASK_WORK // parallel[-1].extent, least), most),
+        )
         if len(reduced) == 1 and axes[cut].extent <= limit:
             # A single strip would leave all threads but one idle.
             strips = total_extent(parallel) // _STRIP
@@ -301,9 +307,9 @@ def _schedule_inner(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule,
     chosen = tiling.choose(_inner_variants(body), kernel, columns, context)
     unrolled = isinstance(chosen, InnerReduceUnrolled)
     # Combining the lanes costs about as much as 64 elements do.
-    wanted = max(tiling.task_elements(body) // (total_extent(reduced) + 64), rows.extent // 64)
+    wanted = maximum(tiling.task_elements(body) // (total_extent(reduced) + 64), rows.extent // 64)
     height = tiling.even_block(rows.extent, wanted, _INTERLEAVED if unrolled else 1)
-    tiles = Tiling((rows, parts, columns), (height, parts.extent, columns.extent))
+    tiles = Tiling((rows, parts, columns), (height, parts.extent, columns.extent), always_cut=1)
     kept = _value_to_cache(body)
     scratch = [] if kept is None else [(kept.dtype, parts.extent * round_up(columns.extent, 64))]
     extra = [] if unrolled else [tiling.wants_nontemporal(kernel, context)]
@@ -315,11 +321,11 @@ def _schedule_outer(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule,
     batch, columns, rows = *(unit, *parallel)[-2:], (unit, *reduced)[-1]
     length, elements = total_extent(reduced), tiling.task_elements(body)
     if can_split(body):
-        strip = max(_STRIP, min(_WIDEST_STRIP, total_extent(parallel) // _ENOUGH_TASKS))
+        strip = maximum(_STRIP, minimum(_WIDEST_STRIP, total_extent(parallel) // _ENOUGH_TASKS))
     else:
-        strip = max(64, min(_STRIP, 4 * elements // max(length, 1)))
+        strip = maximum(64, minimum(_STRIP, 4 * elements // max(length, 1)))
     width = tiling.even_block(columns.extent, strip, 64)
-    height = tiling.even_block(batch.extent, elements // (max(width, 16) * max(length, 1)))
+    height = tiling.even_block(batch.extent, elements // (maximum(width, 16) * max(length, 1)))
     tiles = Tiling((batch, rows, columns), (height, rows.extent, width))
     scratch = [(x.dtype, round_up(width, 64)) for r in body.reductions for x in r.combiner.identity]
     chosen = tiling.choose(_outer_variants(body), kernel, columns, context)

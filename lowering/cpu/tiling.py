@@ -15,7 +15,7 @@ from itertools import count
 from math import prod
 from typing import ClassVar, NamedTuple, TypeVar
 
-from flowjit.ir import scalar
+from flowjit.ir import scalar, sizes
 from flowjit.ir.cost import cost, is_serial
 from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Axis, Body, Kernel
@@ -45,6 +45,8 @@ class Tiling(NamedTuple):
     blocks: tuple[int, ...]
     # Whether tasks are numbered in the last operand's memory order, rather than tiled axes first.
     in_memory_order: bool = False
+    # This many leading axes are cut even into a single block, so that no guard has to tell.
+    always_cut: int = 0
 
 
 def launch_params(
@@ -61,26 +63,27 @@ def launch_params(
             outer.remove(axis)
     rows = []
     for k, (axis, block) in reversed(list(enumerate(zip(tile.axes, tile.blocks, strict=True)))):
-        if block < axis.extent:
+        if axis.extent != 1 and (k < tile.always_cut or block < axis.extent):
             starts = [block * (k == other) for other in range(len(tile.axes))]
             rows.append([cdiv(axis.extent, block), *(s * block for s in axis.strides), *starts])
     rows += [[axis.extent, *axis.strides, *[0] * len(tile.axes)] for axis in reversed(outer)]
     if tile.in_memory_order:
         rows.sort(key=lambda row: abs(row[len(kernel.accesses)]))
-    sizes = [len(rows)]
+    words = [len(rows)]
     for access in kernel.accesses:
-        sizes += [access.offset, access.index_stride]
+        words += [access.offset, access.index_stride]
     for axis, block in zip(tile.axes, tile.blocks, strict=True):
-        sizes += [axis.extent, block, *axis.strides]
-    sizes += [*extra, *(size for row in rows for size in row)]
+        words += [axis.extent, block, *axis.strides]
+    words += [*extra, *(size for row in rows for size in row)]
     work = total_work(kernel) if work is None else work
-    return LaunchParams(tuple(sizes), prod(row[0] for row in rows), work, scratch_bytes(scratch))
+    return LaunchParams(tuple(words), prod(row[0] for row in rows), work, scratch_bytes(scratch))
 
 
 def even_block(extent: int, limit: int, multiple: int = 1) -> int:
     """A block size of about `limit` at most that cuts `extent` into nearly equal parts."""
-    parts = cdiv(extent, max(limit, 1))
-    return max(extent, 1) if parts <= 1 else cdiv(extent, parts * multiple) * multiple
+    extent = sizes.maximum(extent, 1)
+    parts = cdiv(extent, sizes.maximum(limit, 1))
+    return sizes.minimum(extent, cdiv(extent, parts * multiple) * multiple)
 
 
 def widest_itemsize(nodes: Iterable[Expr]) -> int:

@@ -63,7 +63,7 @@ FUNCTION, TASKS, THREADS, GRAIN, SCRATCH_BYTES, STATUS, ARGUMENTS, STEP_WORDS, S
 OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
 
 # A trace. Each value has a word in each of six columns; the steps refer to values by position.
-#     step := its op's address and position, then a position and an offset for each operand
+#     step := ~position and address of its op, then a position and an offset for each operand
 # A step's results are the values right after its op. Stubs append to the state's `TRACE`.
 (
     THREAD,
@@ -128,3 +128,19 @@ MUST_FLUSH, DECLINED, MAY_NOT_FIT = range(OVERLAP + 1, OVERLAP + 4)
     IF_UNUSED,  # Called with the arguments and the result of a call that used no tensor.
     IF_BUSY,  # Unless it is None, it takes the call when a tracer or a mode is active.
 ) = range(15)
+
+# The events of memory planning: block k is first used (k), a step ends, or it is freed (-2 - k).
+END_OF_STEP = -1
+
+# A template. Registers 0 and 1 hold its two arguments, and each instruction sets the next one. An
+# operand is a register, or minus the position of a constant.
+#     template    := header, instruction*, constant*, the operands of lists
+#     instruction := kind, operand, operand, operand
+INSTRUCTIONS, RETURNED, LISTS, TEMPLATE_HEADER = range(4)
+# Arithmetic, which misses on an overflow.
+MULTIPLY_ADD, QUOTIENT, REMAINDER, LEAST, GREATEST = range(5)
+# Guards. MATCH takes the start and length of a list, and a tuple whose items must equal those.
+WITHIN, DIFFERENT, MATCH = range(5, 8)
+ITEM, UNBOX = range(8, 10)
+# These make an object, which the register owns. The last two take a list.
+BOX, CALL_FUNCTION, MAKE_TUPLE, MAKE_BYTES = range(10, 14)

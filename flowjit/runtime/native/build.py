@@ -13,11 +13,19 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from flowjit.lowering.numba import compiler, machine_code
 from flowjit.lowering.target import Target
-from flowjit.runtime.native import backward, c_api, compiled_call, dispatch, intrinsics
+from flowjit.runtime.native import (
+    backward,
+    c_api,
+    compiled_call,
+    dispatch,
+    first_fit,
+    intrinsics,
+    template,
+)
 from flowjit.runtime.object_code import archive, check_symbols
 
 # Importing these has defined every native function.
-__all__ = ["backward", "build", "compiled_call", "dispatch"]
+__all__ = ["backward", "build", "compiled_call", "dispatch", "first_fit", "template"]
 
 # The parts are compiled side by side. Their number is fixed, so that the code is always the same.
 _PARTS = 4

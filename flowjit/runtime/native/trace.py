@@ -252,7 +252,7 @@ def write_step(trace: int, stub: int, args: int) -> int:
     poke(trace, abi.DEVICE, peek(stub, abi.STUB_DEVICE))
     poke(trace, abi.USED, 1)
     increase(trace, abi.UNCHECKED_BYTES, peek(stub, abi.RESULT_BYTES))
-    write_pair(trace, step, append(trace, step, 0, 0, abi.UNTOUCHED))
+    write_pair(trace, -1 - append(trace, step, 0, 0, abi.UNTOUCHED), step)
     rows = stub + 8 * (abi.STUB_HEADER + 4 * operands)
     if count == 0:
         returned = peek(args, target)

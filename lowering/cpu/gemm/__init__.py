@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import cast
 
+from flowjit.ir import sizes
 from flowjit.ir.contraction import Contraction, gemm_factors
 from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Body, Kernel
@@ -164,29 +165,32 @@ def schedule(
     lanes = context.target.lanes(dtype)
     packer: str | None
     if folded := im2col.fold(kernel, found, lanes):
-        kernel, found, packer, sizes, along_n = folded
+        kernel, found, packer, extra, along_n = folded
     else:
-        found, sizes, along_n = found._replace(n=found.n[-1:]), [], found.n[-1]
+        found, extra, along_n = found._replace(n=found.n[-1:]), [], found.n[-1]
         if not (packer := _strided_packer(kernel, found, lanes)):
             return None
     batch, m, n, k = axes = tuple([unit, *x][-1] for x in (found.batch, found.m, found.n, found.k))
-    nr = int(choose_nr(n.extent, lanes, context.target, packer != "none"))
-    mr = register_tiles(lanes, context.target)[nr]
+    heights = register_tiles(lanes, context.target)
+    nr = int(choose_nr(n.extent, lanes, tuple(heights), packer != "none"))
+    mr = heights[nr]
     if packer == "none" and m.extent <= _SMALL_MR and nr == lanes:
         mr = _SMALL_MR
     strides = context.static_strides(kernel, along_n) or output_strides(body)
     gemm = Gemm(mr, nr, packer, strides, found.lhs is not gemm_factors(body)[0])
     batches = total_extent(found.batch)
     work = batches * m.extent * round_up(n.extent, lanes) * k.extent // 4
-    threads = context.threads if work >= 2 * tiling.TASK_WORK else 1
+    # All the threads if there is work for two tasks, and otherwise one.
+    threads = sizes.minimum(context.threads, 1 + work // (2 * tiling.TASK_WORK) * context.threads)
     kc = blocking.choose_kc(k.extent, dtype, lanes)
     mc, nc = blocking.choose_mc_nc(m.extent, n.extent, batches, kc, (mr, nr), dtype, threads)
     # Small matrices are grouped into one task. The im2col variants have no loop for that.
-    per_task = 1 if folded else tiling.TASK_WORK // max(work // batches, 64)
+    per_task = 1 if folded else tiling.TASK_WORK // sizes.maximum(work // batches, 64)
     group = tiling.even_block(batch.extent, per_task)
     # The im2col packers store whole vectors, so a micro-panel needs one vector of padding.
     pitch = round_up(kc, lanes) + lanes * bool(folded)
     blocks = Blocks(kc, pitch, round_up(nc, nr), (mc + mr) * (kc < k.extent))
     buffers = cast(Iterable[tuple[DType, int]], gemm.scratch(body, dtype, lanes, blocks).values())
-    tiles, sizes = Tiling(axes, (group, mc, nc, k.extent)), [*cast(Iterable[int], blocks), *sizes]
-    return gemm, tiling.launch_params(kernel, tiles, sizes, work, buffers)
+    tiles = Tiling(axes, (group, mc, nc, k.extent), always_cut=K)
+    extra = [*cast(Iterable[int], blocks), *extra]
+    return gemm, tiling.launch_params(kernel, tiles, extra, work, buffers)

@@ -1,5 +1,7 @@
 """Blocking for GEMM: chooses the register tile, mr × nr, and the cache blocks, mc, nc and kc."""
 
+from functools import lru_cache
+from math import inf
 from typing import NamedTuple
 
 from flowjit.ir.dtypes import DType
@@ -35,8 +37,9 @@ def register_tiles(lanes: int, target: Target) -> dict[int, int]:
 
 
 @opaque
-def choose_nr(n: int, lanes: int, target: Target, narrows: bool) -> int:
-    """The widest tile that wastes at most an eighth of its work on padding.
+@lru_cache(maxsize=1024)
+def choose_nr(n: int, lanes: int, widths: tuple[int, ...], narrows: bool) -> int:
+    """The widest of `widths` that wastes at most an eighth of its work on padding.
 
     `narrows` says whether the microkernel will take a half-empty tile one vector at a time.
     """
@@ -47,7 +50,7 @@ def choose_nr(n: int, lanes: int, target: Target, narrows: bool) -> int:
         # A single vector has too few sums to hide their latency.
         return needed + (rest / 3 if narrows and 2 * rest <= vectors else -needed % vectors)
 
-    return max(nr for nr in register_tiles(lanes, target) if 8 * work(nr // lanes) <= 9 * needed)
+    return max(nr for nr in widths if 8 * work(nr // lanes) <= 9 * needed)
 
 
 def choose_kc(k: int, dtype: DType, lanes: int) -> int:
@@ -55,6 +58,7 @@ def choose_kc(k: int, dtype: DType, lanes: int) -> int:
 
 
 @opaque
+@lru_cache(maxsize=1024)
 def choose_mc_nc(
     m: int, n: int, batch: int, kc: int, tile: tuple[int, int], dtype: DType, threads: int
 ) -> tuple[int, int]:
@@ -63,14 +67,18 @@ def choose_mc_nc(
     max_nc = max(_PACKED_B_BYTES // (max(kc, 128) * dtype.itemsize), nr)
     down, across = cdiv(m, _MAX_MC), cdiv(n, max_nc)
 
-    def block(down: int, across: int) -> tuple[int, int]:
-        return even_block(m, cdiv(m, down), mr), even_block(n, cdiv(n, across), nr)
-
-    def time(block: tuple[int, int]) -> int:
-        tasks = batch * cdiv(m, block[0]) * cdiv(n, block[1])
-        return cdiv(tasks, threads) * (block[0] + _LOAD_COST) * (block[1] + _LOAD_COST)
-
-    if threads == 1 or not 0 < batch * down * across < 4 * threads:
-        return block(down, across)
-    cuts = [(d, max(across, threads // (batch * d))) for d in range(down, down + threads)]
-    return min((block(d, a + more) for d, a in cuts for more in (0, 1)), key=time)
+    cuts = [(down, across)]
+    if threads > 1 and 0 < batch * down * across < 4 * threads:
+        cuts = []
+        for d in range(down, down + threads):
+            least = max(across, threads // (batch * d))
+            cuts += (d, least), (d, least + 1)
+    # This runs for each new shape, so the rounding is written out.
+    best, shortest = (m, n), inf
+    for down, across in cuts:
+        mc = m if down == 1 else -(m // -(down * mr)) * mr
+        nc = n if across == 1 else -(n // -(across * nr)) * nr
+        tasks = batch * (m // -mc) * (n // -nc)
+        if (time := -(tasks // -threads) * (mc + _LOAD_COST) * (nc + _LOAD_COST)) < shortest:
+            best, shortest = (mc, nc), time
+    return best

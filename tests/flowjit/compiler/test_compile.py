@@ -275,7 +275,7 @@ def test_the_trace_and_the_plans_are_bounded(monkeypatch):
 
     total, launched_meanwhile = count(flow.zeros(2), 20_000)
     assert total.tolist() == [20_000] * 2 and launched_meanwhile
-    monkeypatch.setattr(trace_cache, "_MAX_PLANS", 8)
+    monkeypatch.setattr(trace_cache.by_key, "max_entries", 8)
     assert [count(flow.zeros(n), 2)[0].sum().item() for n in range(2, 30)] == list(range(4, 60, 2))
     assert len(trace_cache.by_key) <= 8
 

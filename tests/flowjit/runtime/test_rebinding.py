@@ -15,7 +15,7 @@ import flowjit.nn.functional as F
 from flowjit import language
 from flowjit.compiler.fake_mode import FakeMode
 from flowjit.compiler.trace_cache import CompiledTrace
-from flowjit.core import op as op_module
+from flowjit.core.executable import Rebindable
 from flowjit.core.modes import dispatch_mode
 from flowjit.core.op import Specialization, forget_plans
 from flowjit.core.registry import OPS
@@ -155,26 +155,46 @@ def test_a_new_shape_builds_no_ir(wrapper):
         np.testing.assert_allclose(result.numpy(), abs(scores.T @ scores).max(0), rtol=1e-5)
 
 
-def test_a_new_shape_takes_little_memory_and_only_up_to_a_limit(monkeypatch):
-    x = flow.ones(3000)
-
-    def growth(lengths):
-        gc.collect()
-        before = tracemalloc.get_traced_memory()[0]
-        for n in lengths:
-            x[:n].exp()
-        gc.collect()
-        return (tracemalloc.get_traced_memory()[0] - before) / len(lengths)
+@pytest.mark.parametrize("wrapper", [lambda function: function, flow.compile])
+def test_a_shape_that_does_not_recur_leaves_next_to_nothing(wrapper, monkeypatch):
+    """Not even garbage in cycles, which would make the collector walk the whole heap."""
+    x, function = flow.ones(3000), wrapper(lambda x: x.exp().neg())
+    monkeypatch.setattr(array, "_MAX_LAYOUTS", 64)
 
     forget_plans()
+    for n in range(100, 300):
+        function(x[:n])
+    gc.collect()
+    gc.disable()
     tracemalloc.start()
     try:
-        growth(range(10, 30))
-        assert growth(range(100, 300)) < 4000
-        monkeypatch.setattr(op_module, "_MAX_PLANS", 128)
-        assert growth(range(300, 1300)) < 1000
+        for n in range(300, 2300):
+            function(x[:n])
+        assert tracemalloc.get_traced_memory()[0] < 2000 * 600
+        assert gc.collect() < 200
     finally:
         tracemalloc.stop()
+        gc.enable()
+
+
+@pytest.mark.parametrize("wrapper", [lambda function: function, flow.compile])
+def test_shapes_that_recur_keep_their_plans(wrapper):
+    x, function = flow.ones(300), wrapper(lambda x: x.exp().neg())
+    forget_plans()
+    for n in [*range(100, 300)] * 3:
+        function(x[:n])
+    with patch.object(Rebindable, "make_plan", side_effect=AssertionError):
+        assert [len(function(x[:n])) for n in range(100, 300)] == list(range(100, 300))
+
+
+def test_a_trace_of_many_shapes_is_fused_once():
+    """It has more specializations of one op than are kept of those that came from templates."""
+    x = flow.ones(300)
+    function = flow.compile(lambda: [x[:n].neg() for n in range(100, 200)])
+    forget_plans()
+    function()
+    with patch.object(CompiledTrace, "__init__", side_effect=AssertionError):
+        assert [y.sum().item() for y in function()] == list(range(-100, -200, -1))
 
 
 def test_errors_and_checks_are_the_same_at_a_rebound_shape():
@@ -199,7 +219,7 @@ def test_an_overlap_is_found_at_a_rebound_shape():
 def test_a_layout_in_use_outlives_the_table_of_layouts(monkeypatch):
     monkeypatch.setattr(array, "_MAX_LAYOUTS", 16)
     kept = array.layout(flow.float32, (7, 1234))
-    for n in range(100):
+    for n in range(100 + 2 * len(array._older) + len(array._layouts)):
         array.layout(flow.float32, (n, 4321))
     assert array.layout(flow.float32, (7, 1234)) is kept
-    assert len(array._layouts) <= 16
+    assert len(array._layouts) <= 16 + len(array._older)

@@ -1,12 +1,15 @@
 """A template agrees with plain Python wherever its guards hold, and holds where it should."""
 
+import gc
 import operator
 import random
+import sys
 
 import pytest
 
+import flowjit as flow
 from flowjit.ir import sizes
-from flowjit.ir.templates import Templates, make_template
+from flowjit.runtime.templates import Templates, make_template, run_template
 from tests.support import SEED, by_tier
 
 SAMPLES = [(5, 11, 4), (7, 3, 9), (12, 10, 6)]
@@ -15,9 +18,14 @@ DIVISIONS = [operator.floordiv, operator.mod, sizes.exact_quotient, lambda a, b:
 COMPARISONS = [operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge]
 
 
+@pytest.fixture(autouse=True)
+def _runtime():
+    flow.zeros(1)
+
+
 def template_of(function, samples=SAMPLES):
     template = make_template(samples, (), lambda x, _: function(*x), function(*samples[-1]))
-    return lambda *x: template(x, ())
+    return lambda *x: run_template(template, x, ())
 
 
 def random_function(seed):
@@ -100,6 +108,32 @@ def test_a_lookup_that_misses_an_equal_size_makes_no_template():
         return ({12: "special"}.get(given[0], "plain"),)
 
     assert make_template(SAMPLES, (), build, ("special",)) is None
+
+
+def test_an_overflow_is_a_miss():
+    template = template_of(lambda n, m, k: (n * m + k, n // m))
+    assert template(2**31, 2**31, 5) == (2**62 + 5, 1)
+    assert template(2**32, 2**31, 5) is template(2**63, 3, 3) is template(-(2**63), -1, 2) is None
+
+
+def test_references_are_balanced_on_a_hit_a_miss_and_an_error():
+    marker = object()
+
+    def picky(n):
+        return 1 // (n - 50) * 0 + n, marker
+
+    def function(n, m, k):
+        size, kept = sizes.call(picky, n)
+        return (kept, (size, kept)) if size < 40 else None
+
+    template = template_of(function)
+    gc.collect()
+    before = sys.getrefcount(marker)
+    for _ in range(10):
+        assert template(20, 3, 3) == (marker, (20, marker)) and template(45, 3, 3) is None
+        with pytest.raises(ZeroDivisionError):
+            template(50, 3, 3)
+    assert sys.getrefcount(marker) == before
 
 
 def test_attempts_grow_rare_where_no_template_is_ever_used():
