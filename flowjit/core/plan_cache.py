@@ -52,7 +52,10 @@ class PlanCache(dict[Hashable, E]):
         self[entry.key] = entry
         recent.append((entry, ghost))
         while len(recent) > count:
-            entry, ghost = recent.popleft()
+            try:
+                entry, ghost = recent.popleft()
+            except IndexError:  # Other threads have emptied it.
+                return
             if not entry.lasts:
                 if len(ghosts) >= _MAX_GHOSTS:
                     ghosts.clear()

@@ -1,6 +1,7 @@
 """Type promotion and broadcasting: PyTorch's rules for a result's dtype, shape and strides."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import reduce
 
@@ -19,10 +20,12 @@ _CATEGORIES = {"bool": 0, "uint": 1, "int": 1, "float": 2}
 
 # A list, so that `set_default_dtype` can change it in place.
 DEFAULT_FLOAT = [F32]
+# An op's definition may run after its call, and must see the default that the call had.
+default_at_call: ContextVar[DType | None] = ContextVar("default_at_call", default=None)
 
 
 def default_float() -> DType:
-    return DEFAULT_FLOAT[0]
+    return default_at_call.get() or DEFAULT_FLOAT[0]
 
 
 def can_cast(from_: DType, to: DType) -> bool:

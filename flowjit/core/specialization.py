@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import copy_context
 from dataclasses import replace
 from functools import lru_cache
 from itertools import repeat
@@ -155,6 +156,7 @@ class Form:
 
     def __init__(self) -> None:
         self.results, self.plans, self.stubs = Templates(), Templates(), Templates()
+        self.default_float = promotion.default_float()
 
 
 _forms: dict[Key, Form] = {}
@@ -203,8 +205,13 @@ class LoweredOp(Rebindable):
 
     @property
     def _lowering(self) -> Lowering:
-        self._lowered = self._lowered or Lowering(self.op, self.attributes, self.kinds)
+        self._lowered = self._lowered or self._lower(self.attributes, self.kinds)
         return self._lowered
+
+    def _lower(self, attributes: Attributes, kinds: Sequence[Any]) -> Lowering:
+        context = copy_context()
+        context.run(promotion.default_at_call.set, self.form.default_float)
+        return context.run(Lowering, self.op, attributes, kinds)
 
     def lowering_at(self, given: Sizes) -> Lowering:
         """`given` are its own sizes, with symbols in place of any of them."""
@@ -213,7 +220,7 @@ class LoweredOp(Rebindable):
         skeleton, in_attributes = _split_attributes(self.op, self.attributes)
         rest = iter(given[len(in_attributes) :])
         kinds = [x.resized(rest) if isinstance(x, Layout) else x for x in self.kinds]
-        return Lowering(self.op, with_sizes(skeleton, given), kinds)
+        return self._lower(with_sizes(skeleton, given), kinds)
 
     def _results(self, given: Sizes, _: tuple[Any, ...]) -> tuple[Any, ...]:
         lowering = self.lowering_at(given)

@@ -159,7 +159,8 @@ def test_a_new_shape_builds_no_ir(wrapper):
 def test_a_shape_that_does_not_recur_leaves_next_to_nothing(wrapper, monkeypatch):
     """Not even garbage in cycles, which would make the collector walk the whole heap."""
     x, function = flow.ones(3000), wrapper(lambda x: x.exp().neg())
-    monkeypatch.setattr(array, "_MAX_LAYOUTS", 64)
+    for name, value in {"_MAX_LAYOUTS": 64, "_layouts": {}, "_older": {}}.items():
+        monkeypatch.setattr(array, name, value)
 
     forget_plans()
     for n in range(100, 300):
@@ -195,6 +196,24 @@ def test_a_trace_of_many_shapes_is_fused_once():
     function()
     with patch.object(CompiledTrace, "__init__", side_effect=AssertionError):
         assert [y.sum().item() for y in function()] == list(range(-100, -200, -1))
+
+
+def test_a_traced_op_keeps_the_default_dtype_of_its_call():
+    """A rebound op is lowered only when its trace is fused, which here is after the change."""
+
+    @flow.compile
+    def roots(x):
+        found = x.sqrt()
+        flow.set_default_dtype(flow.float64)
+        return found
+
+    for n in range(100, 110):
+        flow.compile(lambda x: x.sqrt().neg())(flow.arange(n))
+    try:
+        found = roots(flow.arange(125))
+    finally:
+        flow.set_default_dtype(flow.float32)
+    np.testing.assert_array_equal(found.numpy(), np.sqrt(np.arange(125, dtype=np.float32)))
 
 
 def test_errors_and_checks_are_the_same_at_a_rebound_shape():
