@@ -1,5 +1,7 @@
 """A module's members are read from its tables at every access, and `parameters` walks them."""
 
+from unittest.mock import patch
+
 import pytest
 
 import flowjit as flow
@@ -46,6 +48,39 @@ def test_a_subclass_or_a_mixin_still_decides_what_a_name_gives():
     assert Holder(scale=parameter()).scale.item() == 1
     assert [Doubling(scale=parameter()).scale.item() for _ in range(2)] == [2, 2]
     assert Mixed().scale == Mixed.scale == 5
+
+
+def test_reading_one_module_does_not_change_another():
+    class Masking:
+        @property
+        def gain(self):
+            return -1
+
+    class Doubling:
+        level = property(lambda self: self.stored, lambda self, x: setattr(self, "stored", 2 * x))
+
+    class Masked(Holder, Masking): ...
+
+    class Doubled(Holder, Doubling): ...
+
+    class Derived(Holder): ...
+
+    plain = Derived(gain=parameter(), level=parameter(), late=parameter())
+    for _ in range(2):
+        assert plain.gain.item() == plain.level.item() == plain.late.item() == 1
+        masked = Masked()
+        masked._parameters["gain"] = parameter()
+        assert masked.gain == -1 and Doubled(level=3).level == 6
+    with patch.object(Holder, "late", property(lambda self: 7), create=True):
+        assert plain.late == 7
+
+
+def test_parameters_follow_methods_that_are_set_on_an_instance():
+    model = Holder(a=parameter(), child=Holder(b=parameter()))
+    model.child.named_modules = lambda *_: iter(())
+    assert len(list(model.parameters())) == 1
+    model.named_parameters = lambda **_: iter(())
+    assert list(model.parameters()) == []
 
 
 def test_parameters_come_in_the_order_of_named_parameters():

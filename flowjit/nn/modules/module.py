@@ -12,7 +12,7 @@ from flowjit.core.grad_mode import no_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BF16, F16, F32, F64, DType
 from flowjit.nn.modules.hooks import Hooked
-from flowjit.nn.modules.members import TABLES, Members
+from flowjit.nn.modules.members import TABLES, Members, Shortcuts, drop_shortcut
 from flowjit.nn.modules.state_dict import Stateful
 from flowjit.ops.nn.gradients import clear_gradients
 from flowjit.ops.parameter import Parameter
@@ -22,7 +22,7 @@ def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-class Module(Members, Hooked, Stateful):
+class Module(Members, Hooked, Stateful, Shortcuts):
     """A subclass defines `forward`. Parameters and modules that it assigns are registered.
 
     >>> class Scale(flow.nn.Module):
@@ -79,6 +79,7 @@ class Module(Members, Hooked, Stateful):
                 return self.__register(table, name, value, kind)
         if name in own.get("_buffers", ()):
             return self.__register("_buffers", name, value, Tensor)
+        drop_shortcut(type(self), name)
         return object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -87,6 +88,7 @@ class Module(Members, Hooked, Stateful):
             if name in vars(self)[table]:
                 del vars(self)[table][name]
                 return
+        drop_shortcut(type(self), name)
         object.__delattr__(self, name)
 
     def named_modules(
@@ -132,15 +134,15 @@ class Module(Members, Hooked, Stateful):
         yield from found or (x for _, x in self.named_parameters(recurse=recurse))
 
     def __all_parameters(self) -> Iterable[Parameter] | None:
-        """A walk that builds no names. It returns None if it would skip a subclass's method."""
-        if type(self).named_parameters is not Module.named_parameters:
+        """A walk that builds no names. It returns None if it would skip an overriding method."""
+        if getattr(self.named_parameters, "__func__", None) is not Module.named_parameters:
             return None
         found, seen, pending, usual = {}, set(), [self], Module.named_modules
         while pending:
             module = pending.pop()
             if module is None or id(module) in seen:
                 continue
-            if type(module).named_modules is not usual:
+            if type(module).named_modules is not usual or "named_modules" in module.__dict__:
                 return None
             seen.add(id(module))
             own = module.__dict__
