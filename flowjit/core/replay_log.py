@@ -6,7 +6,6 @@ gives the same bits and the same trace. Whatever a replay could not repeat makes
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from flowjit.core.node import Edge
 from flowjit.core.tensor import Tensor, fake_tensor, new_tensor
 from flowjit.runtime import trace
 from flowjit.runtime.array import REQUIRES_GRAD, Layout
+from flowjit.runtime.collector import collector_paused
 from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.native import abi
 
@@ -225,9 +225,7 @@ def _logging(log: Log) -> Iterator[None]:
     """Signal handlers and finalizers wait, since their ops would be logged and never run."""
     thread = get_ident()
     outer, tracer = logs.get(thread), tracers.get(thread)
-    with interrupts_deferred(), _lock, dispatch_mode(log):
-        was_collecting = gc.isenabled()
-        gc.disable()
+    with interrupts_deferred(), _lock, dispatch_mode(log), collector_paused():
         logs[thread] = log
         # Stubs leave an op to Python unless the open trace is their thread's.
         words: Any = tracer.words if tracer else {abi.THREAD: 0}
@@ -240,8 +238,6 @@ def _logging(log: Log) -> Iterator[None]:
                 logs[thread] = outer
             else:
                 del logs[thread]
-            if was_collecting:
-                gc.enable()
 
 
 def make_replay(

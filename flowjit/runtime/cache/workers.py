@@ -9,8 +9,8 @@ import atexit
 import gc
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -18,6 +18,7 @@ from typing import Any
 
 from flowjit.runtime import settings
 from flowjit.runtime.cache.progress import Progress
+from flowjit.runtime.collector import collector_paused
 from flowjit.runtime.interrupts import interruptible
 
 Job = Callable[[], bytes]
@@ -100,22 +101,6 @@ def side_by_side(jobs: Sequence[Job]) -> list[bytes]:
     return [_code(found[number]) for number in range(len(jobs))]
 
 
-@contextmanager
-def _collector_paused() -> Iterator[Callable[[], object]]:
-    """Yields a function that frees the garbage of the jobs that have ended.
-
-    A compile makes many objects that live until its end, which the collector would walk again and
-    again. It would also run the program's finalizers on our threads, where an op could deadlock.
-    """
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield lambda: was_enabled and gc.collect(1)
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def run_all(jobs: Sequence[Job], label: str, finished: Callable[[int, bytes], None]) -> None:
     """Starts the jobs in order, and calls `finished` with each one's position and result.
 
@@ -123,7 +108,9 @@ def run_all(jobs: Sequence[Job], label: str, finished: Callable[[int, bytes], No
     """
     waiting, outcomes = deque(enumerate(jobs)), Outcomes()
     run_next, left = partial(_run_next, waiting, outcomes), len(jobs)
-    with _collector_paused() as collect, Progress(label, len(jobs)) as progress:
+    # A compile makes many objects that live until its end, which the collector would walk again and
+    # again. It would also run the program's finalizers on our threads, where an op could deadlock.
+    with collector_paused() as may_collect, Progress(label, len(jobs)) as progress:
         try:
             threads = _start(run_next, _threads_for(jobs))
             while left:
@@ -136,8 +123,8 @@ def run_all(jobs: Sequence[Job], label: str, finished: Callable[[int, bytes], No
                     continue
                 finished(number, _code(outcome))
                 progress.advance()
-                if left := left - 1:
-                    collect()
+                if (left := left - 1) and may_collect:
+                    gc.collect(1)
         finally:
             waiting.clear()
         for thread in threads:
