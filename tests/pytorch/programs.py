@@ -14,6 +14,7 @@ import torch
 from tests.pytorch.forms import FORMS, HELPERS, blanks
 
 DTYPES = ["float32"] * 5 + ["float64", "int64", "int32", "int8", "uint8", "float16", "bfloat16"]
+_SMALL = 3000
 HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -150,7 +151,7 @@ class _Writer:
         return self.rng.choice(names[-3:] if self.rng.random() < 0.6 else names)
 
     def is_tame(self, x):
-        fewest, most = (0, 200_000) if self.is_resized else (1, 3000)
+        fewest, most = (0, 200_000) if self.is_resized else (1, _SMALL)
         fits = x.ndim < 5 and fewest <= x.numel() <= most
         return fits and (not x.is_floating_point() or bool((x.detach().abs() <= 200).all()))
 
@@ -254,7 +255,7 @@ class _Writer:
 
     def any_op(self):
         form = self.rng.choice(FORMS)
-        x = self.pick(lambda x: x.ndim and x.dtype in form.dtypes, form.needs_exact)
+        x = self.pick(lambda x: _is_small(x) and x.dtype in form.dtypes, form.needs_exact)
         model, sources = self.names[x], [x]
         words = blanks(self.rng, x, model.shape)
         if "{y}" in form.text:
@@ -279,6 +280,8 @@ class _Writer:
         x = self.pick(lambda x: x.ndim in (2, 3) and x.dtype in (torch.float32, torch.float64))
         left = self.names[x]
         y = self.pick(lambda y: y.ndim == 2 and y.dtype == left.dtype and left.shape[-1] in y.shape)
+        if left.numel() * self.names[y].numel() > _SMALL**2:
+            return
         right = y if self.names[y].shape[0] == left.shape[-1] else f"{y}.T"
         forms = [f"{x} @ {right}", f"(({x}[..., None] - {right}) ** 2).sum(-2)"]
         if not self.blocks[x].rough and not self.blocks[y].rough:
@@ -333,6 +336,11 @@ class _Writer:
 
     def reading(self):
         self.attempt(f"{self.pick()}.tolist()")
+
+
+def _is_small(x):
+    """Some ops, such as `kron`, square the number of elements."""
+    return x.ndim and x.numel() <= _SMALL
 
 
 def _sums_exactly(x):
