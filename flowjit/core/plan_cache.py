@@ -37,8 +37,7 @@ class PlanCache(dict[Hashable, E]):
         """Makes an entry last, even if it has been dropped already. Another with its key stays."""
         if entry.lasts and entry.key in self:
             return
-        while self and (len(self) >= self.max_entries or self._weight > self.max_weight):
-            self._evict()
+        self._make_room()
         self.setdefault(entry.key, entry)
         self._weight += entry.weight
         entry.lasts = True
@@ -49,6 +48,7 @@ class PlanCache(dict[Hashable, E]):
         ghosts, recent = self._ghosts, self._recent
         if ghost in ghosts:
             return self.keep(entry)
+        self._make_room()
         self[entry.key] = entry
         recent.append((entry, ghost))
         while len(recent) > count:
@@ -61,6 +61,10 @@ class PlanCache(dict[Hashable, E]):
                     ghosts.clear()
                 ghosts.add(ghost)
                 self.pop(entry.key, entry).release()
+
+    def _make_room(self) -> None:
+        while self and (len(self) >= self.max_entries or self._weight > self.max_weight):
+            self._evict()
 
     def _evict(self) -> None:
         """At random, so that a program which cycles through too many entries still finds most."""
