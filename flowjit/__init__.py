@@ -55,6 +55,7 @@ if _TYPE_CHECKING:
     from flowjit import cache as cache
     from flowjit import cuda as cuda
     from flowjit import distributed as distributed
+    from flowjit import export as export
     from flowjit import language as language
     from flowjit import linalg as linalg
     from flowjit import nn as nn
@@ -83,8 +84,8 @@ float64 = double = _dtypes.F64
 newaxis = None
 
 _SUBMODULES = (
-    "autograd cache cuda distributed language linalg nn optim special testing utils vision".split()
-)
+    "autograd cache cuda distributed export language linalg nn optim special testing utils vision"
+).split()
 # These are imported at their first use too, since start-up time counts.
 _LAZY = {"load": "checkpoints.serialization", "save": "checkpoints.serialization"}
 

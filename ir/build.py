@@ -119,6 +119,11 @@ def update(old: Value, new: Value, mask: Value | None = None) -> Value:
     return g.Update(old.dtype, old.shape, sources, affine.identity(len(old.shape)))
 
 
+def check(condition: Value, error: str, message: str, *shown: Value) -> g.Check:
+    sources = (condition, *(broadcast(cast(x, I64), condition.shape) for x in shown))
+    return g.Check(condition.dtype, condition.shape, sources, error, message)
+
+
 def call(
     routine: Routine, batch: Shape, extents: Sequence[int], *arrays: Value | Shape
 ) -> tuple[Value, ...]:

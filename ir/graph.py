@@ -6,8 +6,8 @@ Shapes are concrete, but no size reaches a scalar body, so one kernel serves eve
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from math import prod
 from operator import attrgetter
 
@@ -171,22 +171,45 @@ class Result(Value):
     array: int
 
 
+@dataclass(frozen=True, eq=False)
+class Check(Value):
+    """Its first source, a bool tensor that must be true everywhere, with the error if it is not.
+
+    The other sources are int64. Their values at the first false element replace "{0}", "{1}" and
+    so on in the message. `error` names the exception's type.
+    """
+
+    error: str
+    message: str
+
+
 @dataclass(frozen=True)
 class Graph:
     """`outputs` are new tensors; `writes` gives the final value of each input that changes.
 
-    `checks` are bool tensors. If check k is false anywhere, the run ends with status k + 1 and
-    has written nothing. With `single_kernel`, one kernel stores all the results.
+    If check k is false anywhere, the run ends with status k + 1 and has written nothing.
+    With `single_kernel`, one kernel stores all the results.
     """
 
     outputs: tuple[Value, ...] = ()
     writes: tuple[tuple[Input, Value], ...] = ()
-    checks: tuple[Value, ...] = ()
+    checks: tuple[Check, ...] = ()
     single_kernel: bool = False
 
     @cached_property
     def values(self) -> list[Value]:
         return topological([*self.checks, *self.outputs, *(new for _, new in self.writes)])
+
+
+def rewritten(graph: Graph, rule: Callable[[Value, Value], Value]) -> Graph:
+    """`rule` takes each value, and that value over its rewritten sources, and gives the new one."""
+    done: dict[Value, Value] = {}
+    for x in graph.values:
+        sources = tuple(done[source] for source in x.sources)
+        done[x] = rule(x, x if sources == x.sources else replace(x, sources=sources))
+    writes = tuple((target, done[new]) for target, new in graph.writes)
+    assert not graph.checks
+    return replace(graph, outputs=tuple(done[x] for x in graph.outputs), writes=writes)
 
 
 def topological(roots: Iterable[Value]) -> list[Value]:

@@ -187,6 +187,20 @@ class ScalarInput(NamedTuple):
     position: int
 
 
+class OpName(str):
+    """An op's name in a kernel. It also knows its statement in the module, which equality ignores.
+
+    So the kernels of equal layers stay equal, and share their schedules.
+    """
+
+    statement: int
+
+    def __new__(cls, name: str, statement: int) -> OpName:
+        made = super().__new__(cls, name)
+        made.statement = statement
+        return made
+
+
 @dataclass(frozen=True)
 class Kernel:
     axes: tuple[Axis, ...]

@@ -1,5 +1,6 @@
 """Prints each IR level as text. `docs/reference/ir.md` has the grammar."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
@@ -87,6 +88,9 @@ def _value(value: g.Value, sources: list[str]) -> str:
             return f"scatter {listed} dim={value.dim}{' accumulate' * value.accumulate}"
         case g.Update():
             return f"update {sources[0]}{_index(value.index)} with {' where '.join(sources[1:])}"
+        case g.Check():
+            shown = f" ({', '.join(sources[1:])})" if sources[1:] else ""
+            return f"check {sources[0]} else {value.error} {json.dumps(value.message)}{shown}"
         case g.Result():
             routine, sizes = value.call.routine, list(value.call.sizes)
             array = routine.arrays[value.array].buffer.name
@@ -98,15 +102,17 @@ def print_graph(graph: g.Graph, name: str = "main") -> str:
     names: dict[g.Value, str] = {}
     lines = []
     for value in g.topological([*(target for target, _ in graph.writes), *graph.values]):
-        names[value] = f"%{len(names)}"
         text = _value(value, [names[source] for source in value.sources])
+        if isinstance(value, g.Check):
+            lines.append(text)
+            continue
+        names[value] = f"%{len(names)}"
         head = f"{names[value]} = {text} : {value.dtype.short}{list(value.shape)}"
         region = _region([value.body]) if isinstance(value, g.Map) else []
         if isinstance(value, g.Reduce | g.Scan):
             finish = _braced("finish", _region([value.finish]))
             region = _combiner("combine", value.combiner) + finish
         lines += _braced(head, region) if region else [head]
-    lines += [f"check {names[check]}" for check in graph.checks]
     lines += [f"write {names[new]} to {names[target]}" for target, new in graph.writes]
     lines.append(f"return {', '.join(names[output] for output in graph.outputs)}".rstrip())
     return "\n".join(_braced(f"graph @{name}", lines))

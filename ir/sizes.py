@@ -68,6 +68,7 @@ class ShapeEnv:
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
+        self.size_type: Callable[[ShapeEnv, Terms, Any], Symbolic] = Symbolic
         self.guards: dict[int, Guard] = {}  # By the subject's `id`.
         self.polynomials: dict[frozenset[tuple[Monomial, int]], Symbolic] = {}
         self.results: dict[tuple[Any, ...], Any] = {}  # Of earlier operations.
@@ -75,7 +76,7 @@ class ShapeEnv:
     def atom(self, function: Callable[..., Any] | None, arguments: Any, value: Any) -> Any:
         self.atoms.append(Atom(function, arguments, value))
         terms: Terms = {(len(self.atoms) - 1,): 1}
-        made = self.polynomials[frozenset(terms.items())] = Symbolic(self, terms, value)
+        made = self.polynomials[frozenset(terms.items())] = self.size_type(self, terms, value)
         return made
 
     def polynomial(self, terms: Terms) -> Any:
@@ -86,19 +87,24 @@ class ShapeEnv:
         found = self.polynomials.get(key := frozenset(terms.items()))
         if found is None:
             value = sum(c * math.prod(self.atoms[k].value for k in m) for m, c in terms.items())
-            found = self.polynomials[key] = Symbolic(self, terms, value)
+            found = self.polynomials[key] = self.size_type(self, terms, value)
         return found
 
     def guard(self, subject: Symbolic) -> Guard:
         return self.guards.get(id(subject)) or self.guards.setdefault(id(subject), Guard(subject))
 
 
+def last_atom(guard: Guard) -> int:
+    return max(k for monomial in guard.subject.terms for k in monomial)
+
+
 def _terms(size: Any) -> Terms:
-    return size.terms if type(size) is Symbolic else {(): int(size)}
+    return size.terms if isinstance(size, Symbolic) else {(): int(size)}
 
 
-def _value(size: Any) -> Any:
-    return size.value if type(size) is Symbolic else size
+def example(size: Any) -> Any:
+    """The example's value, with no guard."""
+    return size.value if isinstance(size, Symbolic) else size
 
 
 def _sum(left: Terms, right: Terms, sign: int = 1) -> Terms:
@@ -162,7 +168,7 @@ def _guard_for(env: ShapeEnv, left: Any, right: Any) -> tuple[Guard, int, int] |
 
 
 def _is_equal(env: ShapeEnv, left: Any, right: Any) -> bool:
-    holds = bool(_value(left) == _value(right))
+    holds = bool(example(left) == example(right))
     if (found := _guard_for(env, left, right)) is None:
         return holds
     guard, scale, constant = found
@@ -174,7 +180,7 @@ def _is_equal(env: ShapeEnv, left: Any, right: Any) -> bool:
 
 
 def _is_less(env: ShapeEnv, left: Any, right: Any) -> bool:
-    holds = bool(_value(left) < _value(right))
+    holds = bool(example(left) < example(right))
     low, high = (left, right) if holds else (right, left)
     if (found := _guard_for(env, high, low)) is None:
         return holds
@@ -211,7 +217,7 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
     def method(self: Symbolic, other: Any) -> Any:
         kind = type(other)
         key: tuple[Any, ...]
-        if kind is Symbolic:
+        if issubclass(kind, Symbolic):
             key, kind = (method, id(self), id(other), None), type(other.value)
         elif isinstance(other, int | float):
             key = method, id(self), other, kind
@@ -308,20 +314,42 @@ class Symbolic:
 
 def pinned(value: Any) -> Any:
     """For what machine code depends on: the example's value, under a guard if it is symbolic."""
-    return value.pinned() if type(value) is Symbolic else value
+    return value.pinned() if isinstance(value, Symbolic) else value
 
 
 def _examples(arguments: tuple[Any, ...], seen: list[Symbolic]) -> tuple[Any, ...]:
     """`arguments` with the example's values, in plain tuples too. Appends what it replaces."""
     values = []
     for x in arguments:
-        if type(x) is Symbolic:
+        if isinstance(x, Symbolic):
             seen.append(x)
             x = x.value
         elif type(x) is tuple:
             x = _examples(x, seen)
         values.append(x)
     return tuple(values)
+
+
+def has_symbols(values: tuple[Any, ...]) -> bool:
+    """Whether there is a `Symbolic` in these nested tuples."""
+    return any(isinstance(x, Symbolic) or (isinstance(x, tuple) and has_symbols(x)) for x in values)
+
+
+def inputs_of(size: Symbolic) -> set[int]:
+    """The numbers of the input atoms that it depends on."""
+    found = set()
+    for k in {k for monomial in size.terms for k in monomial}:
+        atom, inner = size.env.atoms[k], list[Symbolic]()
+        _examples(atom.arguments, inner)
+        found |= {k} if atom.function is None else {x for y in inner for x in inputs_of(y)}
+    return found
+
+
+def pin_all(values: tuple[Any, ...]) -> None:
+    seen: list[Symbolic] = []
+    _examples(values, seen)
+    for size in seen:
+        size.pinned()
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -350,7 +378,7 @@ def opaque(function: F) -> F:
 
 
 def _extreme(choose: Callable[..., int], sizes: tuple[Any, ...]) -> int:
-    symbolic = {id(x): x for x in sizes if type(x) is Symbolic}
+    symbolic = {id(x): x for x in sizes if isinstance(x, Symbolic)}
     if not symbolic:
         return choose(sizes)
     others = [x for x in sizes if id(x) not in symbolic]

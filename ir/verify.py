@@ -69,6 +69,9 @@ def _is_well_formed(value: g.Value) -> bool:
             typed = dtypes == [value.dtype, value.dtype, BOOL][: len(dtypes)]
             aligned = shapes[0] == value.shape and shapes[1] == shapes[-1]
             return typed and aligned and _in_bounds(value.index, shapes[1], shapes[0])
+        case g.Check():
+            typed = dtypes == [BOOL, *[I64] * (len(dtypes) - 1)] and value.dtype is BOOL
+            return typed and all(shape == value.shape for shape in shapes)
         case g.Materialize():
             return (dtypes, shapes) == ([value.dtype], [value.shape])
         case g.Result():
@@ -86,8 +89,6 @@ def verify_graph(graph: g.Graph, after: str) -> None:
         for value in graph.values
         if not _is_well_formed(value)
     ]
-    if any(check.dtype is not BOOL for check in graph.checks):
-        problems.append("a check is not bool")
     if any((old.dtype, old.shape) != (new.dtype, new.shape) for old, new in graph.writes):
         problems.append("a write changes its input's type")
     if problems:

@@ -14,7 +14,7 @@ from flowjit.compiler import reject_torch
 from flowjit.compiler.tracer import Tracer, all_tracers, tracers
 from flowjit.core import arguments
 from flowjit.core.decorators import F, decorate_body
-from flowjit.core.modes import active_modes, refuse_replay
+from flowjit.core.modes import active_modes, current_mode, refuse_replay
 from flowjit.runtime.native.abi import FLUSHERS, TRACE
 from flowjit.runtime.plan import Plan
 
@@ -29,7 +29,7 @@ _per_thread = _PerThread()
 def _call_while_busy(function: Callable[..., Any], args: Any, kwargs: Any, *rest: Any) -> Any:
     """Used while a tracer or a mode is active. A nested call joins its thread's open trace."""
     refuse_replay()  # It would not fuse the ops.
-    if get_ident() in tracers:
+    if get_ident() in tracers or ((mode := current_mode()) and not mode.takes_traces):
         return function(*args, **kwargs)
     call = _per_thread.call = _per_thread.call or Tracer(if_busy=None).call
     return call(function, args, kwargs, *rest)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowjit.compiler.journal import Journal
+from flowjit.compiler.module_builder import ModuleBuilder, memory_of
 from flowjit.compiler.snapshot import Snapshot
 from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core import host
@@ -19,7 +20,7 @@ from flowjit.core.op import Specialization
 from flowjit.core.tensor import Operand, Tensor, allocated, fake_tensor, no_memory
 from flowjit.ir import dtypes
 from flowjit.runtime.array import READ_ONLY, REQUIRES_GRAD, Layout
-from flowjit.runtime.storage import ForeignStorage, LazyStorage, Storage
+from flowjit.runtime.storage import LazyStorage, Storage
 
 
 def fake_leaf(like: Layout) -> Tensor:
@@ -27,14 +28,6 @@ def fake_leaf(like: Layout) -> Tensor:
     if like.flags & REQUIRES_GRAD:
         make_leaf(made, True)
     return made
-
-
-def _memory(tensor: Tensor) -> Storage:
-    """The storage that owns the tensor's memory, under any aliases and wrappers."""
-    storage = tensor._storage
-    while isinstance(storage, ForeignStorage) and isinstance(storage.owner, Storage):
-        storage = storage.owner
-    return storage
 
 
 def _fake_results(work: Executable, operands: tuple[Operand, ...]) -> Any:
@@ -69,17 +62,20 @@ class FakeMode(LoggingMode):
 
 
 class UndoMode(LoggingMode):
-    """Runs each op, but first saves any older memory that it overwrites. `finish` restores it."""
+    """Runs each op, but first saves any older memory that it overwrites. `finish` restores it.
 
-    def __init__(self, journal: Journal) -> None:
+    With a `builder`, it takes the ops one by one, and adds each to that module.
+    """
+
+    def __init__(self, journal: Journal, builder: ModuleBuilder | None = None) -> None:
         super().__init__()
-        self.journal = journal
+        self.journal, self.builder, self.takes_traces = journal, builder, builder is None
         self.saved: list[tuple[Storage, Snapshot]] = []
         self.latest: dict[tuple[int, int], Snapshot] = {}  # By address and size.
 
     def save(self, tensor: Tensor) -> None:
         storage = tensor._storage
-        if not storage.address or id(_memory(tensor)) in self.journal.new:
+        if not storage.address or id(memory_of(tensor)) in self.journal.new:
             return
         key = storage.address, storage.nbytes
         if key not in self.latest or not self.latest[key].covers(tensor):
@@ -96,6 +92,14 @@ class UndoMode(LoggingMode):
         self.journal.mark_new(tensor._storage)
 
     def run(self, work: Executable, operands: tuple[Any, ...]) -> Any:
+        if self.builder is None:
+            return self._launch(work, operands)
+        assert isinstance(work, Specialization)
+        call = self.builder.prepare(work, operands)
+        self.builder.add(call, work, made := self._launch(work, operands))
+        return made
+
+    def _launch(self, work: Executable, operands: tuple[Any, ...]) -> Any:
         for tensor in work.written_tensors(operands):
             self.save(tensor)
             self.journal.remember_version(tensor._storage)
@@ -109,7 +113,17 @@ class UndoMode(LoggingMode):
     def allocate(self, layout: Layout, op: str) -> Tensor:
         with dispatch_mode(None):
             self._mark_new(made := allocated(layout, op))
+        if self.builder:
+            self.builder.allocated(made)
         return made
+
+    def made_empty(self, tensor: Tensor, op: str) -> None:
+        if self.builder:
+            self.builder.add_empty(tensor, op)
+
+    def drew(self, generator: Any, count: int, drawn: tuple[int, int]) -> None:
+        if self.builder:
+            self.builder.add_draw(count, drawn)
 
     def readable(self, tensor: Tensor) -> Tensor:
         """The reader may be NumPy, which can also write."""
@@ -128,16 +142,16 @@ class ConstantFoldingMode(UndoMode):
     A constant that the function builds and caches must have its values afterwards.
     """
 
-    def __init__(self, journal: Journal) -> None:
-        super().__init__(journal)
+    def __init__(self, journal: Journal, builder: ModuleBuilder | None = None) -> None:
+        super().__init__(journal, builder)
         self.made: dict[int, LazyStorage] = {}  # By the `id` of the storage that has the memory.
         self.stale: dict[int, Storage] = {}  # What a skipped op would have written to.
 
     def _is_real(self, tensor: Tensor) -> bool:
-        return tensor._storage.address != 0 and id(_memory(tensor)) not in self.stale
+        return tensor._storage.address != 0 and id(memory_of(tensor)) not in self.stale
 
     def _mark_new(self, tensor: Tensor) -> None:
-        real = _memory(tensor)
+        real = memory_of(tensor)
         self.journal.mark_new(real)
         # The wrapper lets `finish` make the tensor fake again.
         wrapper = LazyStorage(real, real.address, real.nbytes)
@@ -150,17 +164,19 @@ class ConstantFoldingMode(UndoMode):
         for key in self.stale.keys() & self.made.keys():
             self.made[key].address = 0
 
-    def run(self, work: Executable, operands: tuple[Any, ...]) -> Any:
+    def _is_constant(self, work: Executable, operands: tuple[Any, ...]) -> bool:
+        return all(self._is_real(operands[k]) for k in work.inputs)
+
+    def _launch(self, work: Executable, operands: tuple[Any, ...]) -> Any:
         if isinstance(work, CompiledTrace):
             # Replay it op by op, since only some may be constant, but log it as a whole.
             log = [*self.log, work]
             results = work.replay(operands)
             self.log = log
             return results
-        written = {id(_memory(operands[k])): _memory(operands[k]) for k in work.written}
-        is_constant = all(self._is_real(operands[k]) for k in work.inputs)
-        if is_constant and written.keys() <= self.made.keys():
-            return super().run(work, operands)
+        written = {id(memory_of(operands[k])): memory_of(operands[k]) for k in work.written}
+        if self._is_constant(work, operands) and written.keys() <= self.made.keys():
+            return super()._launch(work, operands)
         if isinstance(work, Specialization) and work.op.placed_by_caller:
             raise ValuesNeeded  # Its result has memory already, and would look like a constant.
         self.stale |= written

@@ -15,10 +15,11 @@ from flowjit.core.specialization import Lowering
 from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.fusion import fuse_program
-from flowjit.ir.fusion.limits import Limits
-from flowjit.ir.fusion.linker import Linker
-from flowjit.ir.kernel import Access, Memory, Program
-from flowjit.ir.sizes import Sizes, Span
+from flowjit.ir.fusion.limits import CPU_LIMITS, GPU_LIMITS
+from flowjit.ir.kernel import Program
+from flowjit.ir.module import Empty, Module, NumberInput, Source, Statement, Variable
+from flowjit.ir.passes.link import link
+from flowjit.ir.sizes import Sizes
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
 from flowjit.runtime.array import Layout
@@ -29,8 +30,6 @@ from flowjit.runtime.templates import templates_for
 from flowjit.runtime.words import Encoded
 
 PRECOMPILE_BY_SCRIPT = "--script YOUR_PROGRAM.py"
-# These limits do not depend on the number of threads, so results do not either.
-_CPU_LIMITS, _GPU_LIMITS = Limits(rows=16, block_bytes=2**20), Limits(rows=256, block_bytes=2**26)
 # A plan takes a few hundred bytes for each value of its trace, and may have thousands of values.
 _MAX_PLANS, _MAX_VALUES, _RECENT_VALUES = 1024, 2**18, 512
 
@@ -87,44 +86,39 @@ class CompiledTrace(Rebindable):
     def _steps(self, sizes: Sizes) -> list[trace.Step]:
         return self._structure.steps(iter(sizes[sum(len(op.sizes) for op in self._ops) :]))
 
-    def linked(self, sizes: Sizes) -> tuple[Program, list[Layout]]:
-        """The kernels of all the ops as one program, before fusion, and the results in use."""
+    def module(self, sizes: Sizes) -> Module:
+        """Its inputs are the trace's arguments. Checks are left out, as they ran at each call."""
         steps, rest, self._was_fused = self._steps(sizes), iter(sizes), True
-        results: dict[int, Layout] = {}
-        lowerings: dict[int, Lowering] = {}
+        values: dict[int, Variable | NumberInput] = {
+            k: Variable(x.dtype, x.shape, x.strides) if (x := self.inputs.get(k)) else NumberInput()
+            for k in self._structure.arguments
+        }
+        inputs, statements = tuple(values.values()), list[Statement]()
         shared: dict[tuple[object, ...], Lowering] = {}  # A model's layers repeat.
-        for position, _ in steps:
+        made: dict[int, Variable] = {}
+        for position, operands in steps:
             if op := self.ops.get(position):
                 own = tuple(islice(rest, len(op.sizes)))
                 if (op, own) not in shared:
                     shared[op, own] = op.lowering_at(own)
-                lowerings[position] = shared[op, own]
-                results.update(enumerate(shared[op, own].outputs, position + 1))
+                results = [Variable(x.dtype, x.shape, x.strides) for x in shared[op, own].outputs]
+                places = [(made.get(at) or values[at], offset) for at, offset in operands]
+                statements.append(shared[op, own].call(places, results))
             else:
-                results[position + 1] = self.results[position + 1].resized(rest)
-        linker, ranks = Linker(), {position: k for k, position in enumerate(self.live)}
-        buffers = {
-            k: linker.buffer(Memory("input", k, x.dtype, Span(0, 0)))
-            for k, x in self.inputs.items()
-        }
-        for k, x in results.items():
-            memory = Memory("temporary", 0, x.dtype, Span(0, x.numel))
-            kept = memory._replace(role="output", number=ranks[k]) if k in ranks else memory
-            buffers[k] = linker.buffer(kept)
-        for position, operands in steps:
-            if lowering := lowerings.get(position):
-                inputs = {
-                    k: Access(buffers[operands[k][0]], operands[k][1] // x.dtype.itemsize)
-                    for k, x in lowering.inputs.items()
-                }
-                outputs = [buffers[position + 1 + k] for k in range(len(lowering.outputs))]
-                numbers = [at for at, _ in operands]
-                linker.add(lowering.op.name, lowering.unchecked_program, inputs, numbers, outputs)
-        return linker.program(), [results[position] for position in self.live]
+                x = self.results[position + 1].resized(rest)
+                results = [Variable(x.dtype, x.shape, x.strides)]
+                statements.append(Empty(results[0], Source("empty")))
+            made.update(enumerate(results, position + 1))
+        outputs = tuple(made[position].whole for position in self.live)
+        return Module(self.name, inputs, (), tuple(statements), outputs)
+
+    def _linked(self, module: Module) -> Program:
+        return link(module, dict(zip(module.inputs, self._structure.arguments, strict=True)))
 
     def program(self, target: Target | None = None) -> Program:
         on_gpu = self.device != "cpu" if target is None else target.is_gpu
-        return fuse_program(self.linked(self.sizes)[0], _GPU_LIMITS if on_gpu else _CPU_LIMITS)
+        linked = self._linked(self.module(self.sizes))
+        return fuse_program(linked, GPU_LIMITS if on_gpu else CPU_LIMITS)
 
     def handlers(self) -> list[Plan]:
         """The tracer has already made sure that inputs do not overlap and that numbers fit."""
@@ -134,8 +128,9 @@ class CompiledTrace(Rebindable):
         return Signature(self.outputs, 0, Tensor, self.handlers(), ())
 
     def at(self, sizes: Sizes) -> tuple[Program, Signature]:
-        linked, outputs = self.linked(sizes)
-        program = fuse_program(linked, _CPU_LIMITS)
+        module = self.module(sizes)
+        program = fuse_program(self._linked(module), CPU_LIMITS)
+        outputs = [Layout(x.dtype, x.shape, x.strides, self.device, 0) for x in module.outputs]
         return program, self.signature(program)._replace(outputs=outputs)
 
     def first_plan(self) -> Plan:

@@ -18,6 +18,7 @@ from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.core.transfer import only_element
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, DType
+from flowjit.ir.sizes import Symbolic
 from flowjit.runtime.array import MAX_DIMENSIONS, Shape
 
 _SEQUENCES = (tuple, list)  # `tuple | list` would build a union at each call.
@@ -136,10 +137,15 @@ def function(op: str, name: str, value: Any) -> Any:
     return value
 
 
+def is_symbolic_int(value: object) -> bool:
+    """Whether it is a size that may vary, as a model sees it while it is exported."""
+    return isinstance(value, Symbolic) and type(value.value) is int
+
+
 def integer(op: str, name: str, value: Any) -> int:
     """Accepts ints, NumPy's integers and 0-d integer tensors, but not bools."""
-    if type(value) is int:
-        return value
+    if type(value) is int or is_symbolic_int(value):
+        return value  # type: ignore[no-any-return]
     if isinstance(value, Tensor):
         acceptable = value.ndim == 0 and value.dtype in dtypes.INTEGERS
     else:
@@ -228,6 +234,8 @@ def dtype(op: str, value: object, default: DType) -> DType:
 def as_number(value: object) -> Number | None:
     if type(value) is float or type(value) is int:
         return value
+    if isinstance(value, Symbolic):
+        return value  # type: ignore[return-value]
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):

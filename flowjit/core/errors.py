@@ -1,6 +1,7 @@
 """The exception types. Each derives from the one that PyTorch raises, and from NumPy's."""
 
 import re
+from collections.abc import Sequence
 
 # The types of the errors that ops raise for bad arguments.
 OP_ERRORS = (RuntimeError, IndexError, ValueError, TypeError, OverflowError)
@@ -40,6 +41,20 @@ class LinAlgError(RuntimeError, ValueError):
 
 class DefinitionError(TypeError):
     """A mistake in a function under `@flowjit.op`."""
+
+
+# The types that a failed check in the IR can name. Exported files hold these names.
+CHECK_ERRORS: dict[str, type[Exception]] = {
+    x.__name__: x
+    for x in (IndexError, PositionError, InvalidError, DivisionByZeroError, LinAlgError)
+}
+
+
+def check_error(error: str, message: str, shown: Sequence[int]) -> Exception:
+    """The message may come from a file, so it is not given to `str.format`."""
+    for k, value in enumerate(shown):
+        message = message.replace(f"{{{k}}}", str(value))
+    return CHECK_ERRORS[error](message)
 
 
 def set_op_name(error: Exception, op: str) -> None:

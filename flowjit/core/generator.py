@@ -14,9 +14,10 @@ from flowjit.core import arguments, rollback
 from flowjit.core import device as devices
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import array_of, from_data
-from flowjit.core.modes import refuse_replay
+from flowjit.core.modes import active_modes, current_mode, refuse_replay
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import U8
+from flowjit.ir.sizes import example
 
 # The saved state: a tag that ends in the format's version, then the seed and the count.
 _STATE, _TAG = struct.Struct("<8sQQ"), b"philox\0\1"
@@ -88,8 +89,11 @@ def draw(generator: object, count: int) -> tuple[int, int]:
     if rollback.journals:
         rollback.remember(source)
     with _lock:
-        first, source._drawn = source._drawn, (source._drawn + count) % 2**64
-        return signed(source._seed), signed(first)
+        first, source._drawn = source._drawn, (source._drawn + example(count)) % 2**64
+        drawn = signed(source._seed), signed(first)
+    if active_modes and (mode := current_mode()):
+        mode.drew(source, count, drawn)
+    return drawn
 
 
 def chooser(generator: object = None) -> random.Random:

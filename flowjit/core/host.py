@@ -1,5 +1,6 @@
 """Converts between tensors and host data: Python numbers, nested lists and NumPy arrays."""
 
+import ctypes
 from functools import reduce
 from types import SimpleNamespace
 from typing import Any
@@ -102,6 +103,16 @@ def raw_array(tensor: Tensor, lent: bool = False) -> NDArray[Any]:
 def raw_bytes(contiguous: Tensor) -> NDArray[np.uint8]:
     """A flat array over the bytes of a contiguous tensor on the CPU, once they are computed."""
     return raw_array(readable(contiguous)).reshape(-1).view(np.uint8)
+
+
+def copy_of(dense: Tensor) -> Tensor:
+    """A copy of a tensor on the CPU that has no gaps. It runs no op, and no mode sees it."""
+    layout = dense._layout
+    memory = np.empty(layout.nbytes + 64, np.uint8)
+    start = memory.ctypes.data + -memory.ctypes.data % 64
+    ctypes.memmove(start, dense._address, layout.nbytes)
+    plain = make_layout(layout.dtype, layout.shape, layout.strides)
+    return wrap(ForeignStorage(memory, start, layout.nbytes), plain)
 
 
 def expose(tensor: Tensor) -> Tensor:

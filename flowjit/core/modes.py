@@ -28,6 +28,8 @@ class Tracer(Protocol):
 class DispatchMode(ABC):
     """Takes over each launch, as PyTorch's `TorchDispatchMode` does."""
 
+    takes_traces = True  # If not, a compiled function launches its ops one by one.
+
     @abstractmethod
     def run(self, work: Any, operands: tuple[Any, ...]) -> Any:
         """A thread's mode can forward to `work.execute`; the global mode must call the plan."""
@@ -35,6 +37,16 @@ class DispatchMode(ABC):
     def allocate(self, layout: Layout, op: str) -> Any:
         """The tensor to use as a new uninitialised one, or None to allocate it as usual."""
         return None
+
+    def specialize(self, op: Any, key: tuple[Any, ...]) -> Any:
+        """What to use for an op that has no specialization for this key, or None to make one."""
+        return None
+
+    def made_empty(self, tensor: Any, op: str) -> None:  # noqa: B027
+        """Ops will give this new tensor its values. Python gives any other new tensor its own."""
+
+    def drew(self, generator: Any, count: int, drawn: tuple[int, int]) -> None:  # noqa: B027
+        """`count` random numbers have been reserved. `drawn` is the seed and their position."""
 
     def readable(self, tensor: Any) -> Any:
         """Python is about to read the values of `tensor`. Returns the tensor to read them from."""

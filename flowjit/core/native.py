@@ -4,7 +4,8 @@ Each has a counterpart in Python, which runs until the runtime's native code is 
 that uses only a GPU may never load it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import EllipsisType, MethodType, NoneType
 from typing import Any
 
@@ -56,6 +57,26 @@ functions: dict[str, Function] = {}  # By name. It is empty until the native cod
 def call_cached(cache: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Calls a `ReplayCache`. Loading replaces this, so look it up in the module for each call."""
     return cache.function(*args, **kwargs)
+
+
+_call_uncached, _replays_off = call_cached, set[object]()
+
+
+@contextmanager
+def without_replays() -> Iterator[None]:
+    """Replays and cached views take offsets to be ints, which symbolic ones are not.
+
+    This holds for all threads, and only slows the others down. The native code must be loaded.
+    """
+    token = object()
+    try:
+        _replays_off.add(token)
+        globals()["call_cached"] = _call_uncached
+        yield
+    finally:
+        _replays_off.discard(token)
+        if not _replays_off:
+            globals()["call_cached"] = functions["call_cached"]
 
 
 def bound(name: str, *data: object) -> Function:

@@ -17,8 +17,9 @@ from weakref import WeakSet
 from flowjit.core import arguments, native, promotion
 from flowjit.core.autograd_graph import make_template, record
 from flowjit.core.device import preserve_format
+from flowjit.core.failed_check import failed_check
 from flowjit.core.grad_mode import mode
-from flowjit.core.modes import active_modes, flush_for, logs, tracers
+from flowjit.core.modes import active_modes, current_mode, flush_for, logs, tracers
 from flowjit.core.node import NodeTemplate
 from flowjit.core.plan_cache import PlanCache
 from flowjit.core.specialization import Attributes, Key, LoweredOp, as_graph, forget_forms
@@ -35,7 +36,7 @@ from flowjit.core.write_checks import (
 from flowjit.ir import affine, build, scalar
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.dtypes import DType
-from flowjit.ir.graph import Graph, Input, Shape, Value
+from flowjit.ir.graph import Check, Graph, Input, Shape, Value
 from flowjit.runtime import templates
 from flowjit.runtime.array import REQUIRES_GRAD, Layout, Strides
 from flowjit.runtime.array import layout as make_layout
@@ -55,7 +56,7 @@ def like_operands(shape: Shape, operands: Sequence[Layout], *attributes: Any) ->
     return promotion.strides_like(shape, operands)
 
 
-def writing(target: Value, new: Value, *checks: Value) -> Graph:
+def writing(target: Value, new: Value, *checks: Check) -> Graph:
     assert isinstance(target, Input)
     return Graph(writes=((target, new),), checks=checks)
 
@@ -79,11 +80,14 @@ class Op(OpDef):
     """
 
     strides: Callable[..., Strides] = contiguous  # Chooses the strides of each result.
-    # Makes the error for a failed check, from the operands and the attributes.
-    explain: Callable[..., Exception] | None = None
+    # For a check on a routine's result: gives that result, by kernels, from the operands.
+    checked_result: Callable[..., Tensor] | None = None
     exact_out: bool = False  # Whether `out=` must have exactly the result's dtype.
     placed_by_caller: bool = False  # Whether the last operand is the address of the output.
     target_may_repeat: bool = False  # Whether the operand that it writes may overlap itself.
+    # Whether its result is linear in its operands after the first, whose first dimension is the
+    # result's channels. A batch norm can then be folded into them.
+    has_channel_weights: bool = False
     # The name in the registry whose examples need all of this op's kernels, if not `name`.
     listed_as: str = ""
     precompile: str = ""  # The arguments of `flowjit precompile` for it, if it is not listed.
@@ -122,6 +126,8 @@ class Op(OpDef):
     def specialize(self, key: Key) -> Specialization:
         found = self.specializations.get(key)
         if found is None:
+            if active_modes and (own := current_mode()) and (found := own.specialize(self, key)):
+                return cast(Specialization, found)
             found = Specialization(self, key)
             if found.was_rebound:
                 self.specializations.keep_briefly(found, hash((found.form, found.sizes)), _RECENT)
@@ -147,19 +153,18 @@ class Op(OpDef):
                 result = build.cast(build.materialize(result), target.dtype)
             return writing(target, build.update(target, result), *graph.checks)
 
-        explain = self.explain
-        for_writer = explain and (lambda target, *rest: explain(*rest))
+        result = self.checked_result
+        for_writer = result and (lambda target, *rest: result(*rest))
         # A result that has no gradient wipes out that of the target's old value.
         vjp = OVERWRITES if self.vjp is NO_GRADIENT else self.vjp.with_target()
-        return Op(self.name, define, explain=for_writer, listed_as=self.listed_as, vjp=vjp)
+        return Op(self.name, define, checked_result=for_writer, listed_as=self.listed_as, vjp=vjp)
 
     @cached_property
     def checker(self) -> Op:
         def define(*operands: Any) -> Graph:
             return Graph(checks=as_graph(self.define(*operands)).checks)
 
-        listed_as = self.listed_as
-        return Op(self.name, define, explain=self.explain, listed_as=listed_as, vjp=NO_GRADIENT)
+        return Op(self.name, define, listed_as=self.listed_as, vjp=NO_GRADIENT)
 
     def check_dtype(self, result: Value | Layout, target: Value | Layout) -> None:
         check_cast(self.name, result.dtype, target.dtype, self.exact_out)
@@ -300,8 +305,8 @@ class Specialization(LoweredOp):
         return self.op.run(self.attributes, *fitting)
 
     def _check_failed(self, *operands: Operand) -> NoReturn:
-        assert self.op.explain is not None
-        raise self.op.explain(*operands, *self.attributes)
+        result = self.op.checked_result
+        raise failed_check(self.graph, operands, result and result(*operands))
 
 
 def deliver(op: str, result: Tensor, out: Tensor) -> Tensor:

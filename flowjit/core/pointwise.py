@@ -12,7 +12,6 @@ import numpy as np
 
 from flowjit.core import arguments, promotion
 from flowjit.core.arguments import operand
-from flowjit.core.errors import DivisionByZeroError
 from flowjit.core.host import from_data
 from flowjit.core.op import Op, like_operands
 from flowjit.core.registry import Examples, Samples, public, qualified_name, without_out
@@ -20,7 +19,7 @@ from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import NO_GRADIENT, Rule, Vjp
 from flowjit.ir import build, scalar
 from flowjit.ir.dtypes import ALL, BOOL, F32, HALVES, DType, compute_type
-from flowjit.ir.graph import Graph, Value
+from flowjit.ir.graph import Check, Graph, Value
 from flowjit.ir.scalar import Expr
 
 Body: TypeAlias = Callable[..., Expr]
@@ -58,6 +57,13 @@ def _convert(operand: Value, dtype: DType, rules: TypeRules) -> Value:
     return promotion.convert(operand, F32 if precise and not operand.shape else dtype)
 
 
+def _nonzero(op: str, divisor: Value) -> Check:
+    message = f"{op}: ZeroDivisionError: an integer divisor is zero"
+    return build.check(
+        build.map_(lambda y: scalar.ne(y, 0), divisor), "DivisionByZeroError", message
+    )
+
+
 def pointwise(name: str, body: Body, rules: TypeRules, **gradients: Any) -> Op:
     """Makes the op. `gradients` has a VJP rule for each parameter of `body` that has one."""
     vjp = Vjp(list(signature(body).parameters), **gradients) if gradients else NO_GRADIENT
@@ -77,18 +83,14 @@ def pointwise(name: str, body: Body, rules: TypeRules, **gradients: Any) -> Op:
 
         sources = [_convert(x, dtype, rules) for x in operands]
         checked = rules.divides and not dtype.is_floating_point and 0 not in shape
-        checks = (build.map_(lambda y: scalar.ne(y, 0), sources[-1]),) if checked else ()
+        checks = (_nonzero(name, sources[-1]),) if checked else ()
         return Graph((build.map_(element, *sources),), checks=checks)
-
-    def explain(*operands: Operand) -> Exception:
-        return DivisionByZeroError(f"{name}: ZeroDivisionError: an integer divisor is zero")
 
     return PointwiseOp(
         name,
         define,
         like_operands,
-        explain,
-        rules.exact_out,
+        exact_out=rules.exact_out,
         vjp=vjp,
         scalar_body=body,
         promotion=rules,

@@ -63,7 +63,8 @@ def as_value(kind: Layout | type, position: int) -> Value:
     """The graph's value for an operand of this layout, or for a number of this type."""
     if isinstance(kind, Layout):
         return Input(kind.dtype, kind.shape, (), position)
-    return Scalar({bool: BOOL, int: I64, float: F64}[kind], (), (), position)
+    plain = getattr(kind, "number_type", kind)  # A symbolic size has this attribute.
+    return Scalar({bool: BOOL, int: I64, float: F64}[plain], (), (), position)
 
 
 def result_type(tensor1: Operand, tensor2: Operand) -> DType:

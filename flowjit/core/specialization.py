@@ -22,7 +22,8 @@ from flowjit.ir import affine, sizes
 from flowjit.ir import graph as g
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.graph import Graph, Value
-from flowjit.ir.kernel import Kernel, Program
+from flowjit.ir.kernel import Program
+from flowjit.ir.module import Call, Callee, NumberInput, Operand, Source, Variable, View
 from flowjit.ir.passes import to_kernels
 from flowjit.ir.sizes import Sizes
 from flowjit.ir.skeleton import take_sizes, with_sizes
@@ -139,10 +140,22 @@ class Lowering:
         return Program(program.buffers, kernels)
 
     @cached_property
-    def unchecked_program(self) -> Program:
-        program = self.program()
-        kernels = [x for x in program.kernels if not (isinstance(x, Kernel) and x.status)]
-        return Program(program.buffers, tuple(kernels))
+    def callee(self) -> Callee:
+        graph = replace(self.graph, checks=()) if self.graph.checks else self.graph
+        return Callee(self.op.name, graph, bool(self.op.precompile))
+
+    def call(
+        self, places: Sequence[tuple[Variable | NumberInput, int]], results: Sequence[Variable]
+    ) -> Call:
+        """The statement for the op without its checks. A place's offset counts bytes."""
+        operands: list[Operand] = []
+        for k, (base, offset) in enumerate(places):
+            if isinstance(base, Variable):
+                x = self.inputs[k]
+                operands.append(View(base, x.dtype, x.shape, x.strides, offset // x.dtype.itemsize))
+            else:
+                operands.append(base)
+        return Call(self.callee, tuple(operands), tuple(results), Source(self.op.name))
 
 
 @lru_cache(maxsize=1024)
@@ -204,7 +217,7 @@ class LoweredOp(Rebindable):
         return {k: kind for k, kind in enumerate(self.kinds) if type(kind) is Layout}
 
     @property
-    def _lowering(self) -> Lowering:
+    def lowering(self) -> Lowering:
         self._lowered = self._lowered or self._lower(self.attributes, self.kinds)
         return self._lowered
 
@@ -216,7 +229,7 @@ class LoweredOp(Rebindable):
     def lowering_at(self, given: Sizes) -> Lowering:
         """`given` are its own sizes, with symbols in place of any of them."""
         if not any(isinstance(x, sizes.Symbolic) for x in given):
-            return self._lowering
+            return self.lowering
         skeleton, in_attributes = _split_attributes(self.op, self.attributes)
         rest = iter(given[len(in_attributes) :])
         kinds = [x.resized(rest) if isinstance(x, Layout) else x for x in self.kinds]
@@ -231,15 +244,15 @@ class LoweredOp(Rebindable):
 
     @property
     def graph(self) -> Graph:
-        return self._lowering.graph
+        return self.lowering.graph
 
     def program(self, target: Target | None = None) -> Program:
-        return self._lowering.program()
+        return self.lowering.program()
 
     def _encode_stub(self, given: Sizes, objects: tuple[object, ...]) -> bytes:
         lowering, target, hazards = self.lowering_at(given), None, {}
         if self.written:
-            (target,), program = self.written, lowering.unchecked_program
+            (target,), program = self.written, lowering.program()
             hazards = {program.buffers[x.read].number: x[2:] for x in find_hazards(program)}
         return trace.encode_stub(
             objects, self.device, self.kinds, lowering.outputs, target, hazards

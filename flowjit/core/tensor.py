@@ -16,13 +16,14 @@ from flowjit.core import rollback
 from flowjit.core.errors import DimensionError, OutOfMemoryError
 from flowjit.core.modes import active_modes, current_mode, flush_for, logs, refuse_replay, tracers
 from flowjit.core.node import AliasGuard, Edge
+from flowjit.ir import affine
 from flowjit.ir.dtypes import DType
 from flowjit.runtime import cpython, native_library
 from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.native import object_abi
-from flowjit.runtime.storage import ForeignStorage, Storage
+from flowjit.runtime.storage import ForeignStorage, Storage, SymbolicStorage
 
 if TYPE_CHECKING:
     from flowjit.core.tensor_methods import TensorMethods
@@ -197,8 +198,9 @@ def wrap(storage: Storage, layout: Layout, offset: int = 0) -> Tensor:
 
 def fake_tensor(like: Layout) -> Tensor:
     """A tensor that has a layout but no memory, and does not require a gradient."""
-    span, size = like.span(), like.dtype.itemsize
-    storage = ForeignStorage(None, 0, len(span) * size)
+    span, size = affine.span(like.shape, like.strides), like.dtype.itemsize
+    kind = ForeignStorage if type(span.size) is int else SymbolicStorage
+    storage = kind(None, 0, span.size * size)
     return wrap(storage, like.with_requires_grad(False), -span.start * size)
 
 
@@ -247,6 +249,9 @@ def new_tensor(layout: Layout, op: str) -> Tensor:
             return cast(Tensor, log.empty(layout, op))
         if tracer := tracers.get(get_ident()):
             return cast(Tensor, tracer.empty(layout))
+        if mode := current_mode():
+            mode.made_empty(made := allocated(layout, op), op)
+            return made
     return allocated(layout, op)
 
 

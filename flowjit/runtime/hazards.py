@@ -43,10 +43,12 @@ def find_hazards(program: Program) -> list[Hazard]:
                 harmless = target not in written_earlier and _is_elementwise(kernel, buffers, pair)
                 hazards[pair] = harmless and hazards.get(pair, True)
         written_earlier |= written
-    return [_hazard(buffers, *pair, harmless) for pair, harmless in sorted(hazards.items())]
+    return [hazard_between(buffers, *pair, harmless) for pair, harmless in sorted(hazards.items())]
 
 
-def _hazard(buffers: Sequence[Memory], written: int, read: int, harmless_if_same: bool) -> Hazard:
+def hazard_between(
+    buffers: Sequence[Memory], written: int, read: int, harmless_if_same: bool
+) -> Hazard:
     (low, high), (other_low, other_high) = (
         (x.span.start * x.dtype.itemsize, x.span.stop * x.dtype.itemsize)
         for x in (buffers[written], buffers[read])

@@ -56,6 +56,12 @@ class LazyStorage(ForeignStorage):
     __slots__ = ()
 
 
+class SymbolicStorage(ForeignStorage):
+    """The storage of a fake tensor whose size is symbolic, and so does not fit in a word."""
+
+    __slots__ = ("nbytes",)
+
+
 class Finalizer:
     """Calls `function(*args)` when it is freed. The function must not run Python code.
 

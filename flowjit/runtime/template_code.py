@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from flowjit.ir.sizes import Guard, ShapeEnv, Sizes, Symbolic
+from flowjit.ir.sizes import Guard, ShapeEnv, Sizes, Symbolic, has_symbols, last_atom
 from flowjit.runtime.native import abi
 from flowjit.runtime.words import Encoded, pack
 
@@ -19,11 +19,7 @@ _PARAMETERS = {"sizes": 0, "given": 1}  # Their registers.
 
 
 def _is_int(value: Any) -> bool:
-    return type(value.value if type(value) is Symbolic else value) is int
-
-
-def _last_atom(guard: Guard) -> int:
-    return max(k for monomial in guard.subject.terms for k in monomial)
+    return type(value.value if isinstance(value, Symbolic) else value) is int
 
 
 class _Encoder:
@@ -87,7 +83,7 @@ class _Encoder:
 
     def word(self, value: Any) -> int:
         """The operand for an int, after the instructions that it needs."""
-        if type(value) is not Symbolic:
+        if not isinstance(value, Symbolic):
             return self.constant(int(value))
         if (number := value.atom_number) is not None:
             return self._atom_word(number)
@@ -106,11 +102,11 @@ class _Encoder:
 
     def object(self, value: Any) -> int:
         """The operand for the address of a Python object."""
-        if type(value) is Symbolic:
+        if isinstance(value, Symbolic):
             if (number := value.atom_number) is not None and self._atom(number)[1]:
                 return self._atom(number)[0]
             return self.emit(abi.BOX, self.word(value))
-        if type(value) is tuple and _has_symbols(value):
+        if type(value) is tuple and has_symbols(value):
             return self.emit_list(abi.MAKE_TUPLE, list(map(self.object, value)))
         self.objects.append(value)
         return self.constant(id(value))
@@ -146,19 +142,15 @@ class _Encoder:
         return Encoded.of([*words, *self.constants, *map(placed, self.lists)], self.objects)
 
 
-def _has_symbols(values: tuple[Any, ...]) -> bool:
-    return any(type(x) is Symbolic or (type(x) is tuple and _has_symbols(x)) for x in values)
-
-
 def encode_template(env: ShapeEnv, sizes: Sizes, result: Any) -> Encoded:
     """Raises OverflowError if a constant does not fit in a word.
 
     Guards go in the order of their atoms, so no atom is computed where it is undefined.
     """
-    encoder, guards = _Encoder(env), sorted(env.guards.values(), key=_last_atom)
+    encoder, guards = _Encoder(env), sorted(env.guards.values(), key=last_atom)
     inputs = sum(atom.function is None for atom in env.atoms)
     # The quick tests come first, since most templates that are tried do not match.
-    quick = sum(_last_atom(guard) < inputs for guard in guards)
+    quick = sum(last_atom(guard) < inputs for guard in guards)
     for guard in guards[:quick]:
         encoder.check(guard)
     encoder.emit_list(abi.MATCH, list(map(encoder.word, sizes)), _PARAMETERS["sizes"])

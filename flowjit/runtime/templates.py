@@ -15,7 +15,7 @@ from types import MethodType
 from typing import Any
 
 from flowjit.ir.relations import generalise
-from flowjit.ir.sizes import ShapeEnv, Sizes
+from flowjit.ir.sizes import ShapeEnv, Sizes, example
 from flowjit.runtime import native_library
 from flowjit.runtime.template_code import encode_template
 from flowjit.runtime.words import Encoded
@@ -86,6 +86,29 @@ class Templates:
         del samples[_MOST_SAMPLES // 2 : -_MOST_SAMPLES // 2]
         self.samples[pattern] = samples
         return samples
+
+
+class EagerTemplates(Templates):
+    """For sizes that are known to vary, and to be independent. Each miss makes a template.
+
+    The function never runs on ints, so sizes that are equal by chance cannot change its result.
+    """
+
+    __slots__ = ()
+
+    def _miss(self, sizes: Sizes, given: tuple[Any, ...], build: Builder) -> Any:
+        if not sizes or not self._go_native():
+            return build(sizes, given)
+        self.misses += 1
+        env = ShapeEnv()
+        symbols = tuple(env.atom(None, ("sizes", k), x) for k, x in enumerate(sizes))
+        result = build(symbols, tuple(env.atom(None, ("given", k), x) for k, x in enumerate(given)))
+        with suppress(OverflowError):  # Such sizes are left to Python's ints.
+            self.templates[:] = (
+                encode_template(env, symbols, result),
+                *self.templates[:_MAX_TEMPLATES],
+            )
+        return example(result)
 
 
 _caches: dict[Hashable, Templates] = {}

@@ -28,7 +28,7 @@ PASSES = (
 
 
 def fuse_program(linked: Program, limits: Limits) -> Program:
-    """Needs kernels with merged axes and no checks, over buffers that share no memory."""
+    """Needs kernels with merged axes, over buffers that share no memory."""
     steps, buffers = to_steps(linked), list(linked.buffers)
     for run in PASSES:
         steps = run(steps, buffers, limits)

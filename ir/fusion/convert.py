@@ -20,7 +20,9 @@ def to_program(steps: list[Step], buffers: list[Memory]) -> Program:
 
 
 def _to_step(given: Kernel | kernel.RoutineKernel, number: int) -> Step:
-    if not isinstance(given, Kernel) or given.body.ordered or given.body.scans or not given.points:
+    if not isinstance(given, Kernel) or given.status or not given.points:
+        return Unfusible(given, *kernel.buffers_touched(given))
+    if given.body.ordered or given.body.scans:
         return Unfusible(given, *kernel.buffers_touched(given))
     body = given.body
     refs = [

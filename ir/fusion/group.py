@@ -65,6 +65,7 @@ class FusionGroup:
     reduced: frozenset[int]
     stores: dict[MemRef, Expr]
     ops: frozenset[tuple[int, str]]  # The number and op name of each kernel fused into it.
+    is_barrier = False
 
     @cached_property
     def nodes(self) -> list[Expr]:
@@ -191,6 +192,8 @@ class Unfusible:
         self, original: Kernel | RoutineKernel | TileLoop, read: set[int], written: set[int]
     ) -> None:
         self.original = original
+        # No step may cross a check, since it may write, or rely on what has been checked.
+        self.is_barrier = isinstance(original, Kernel) and original.status != 0
         # It may write only part of a buffer, so it also depends on the buffer's old contents.
         self.reads = dict.fromkeys(read | written, _WHOLE_BUFFER)
         self.writes = dict.fromkeys(written, _WHOLE_BUFFER)
@@ -209,6 +212,8 @@ def feeds(writer: Step, reader: Step) -> bool:
 
 def conflict(left: Step, right: Step) -> bool:
     """Whether there is a dependence between two steps, so that their order matters."""
+    if left.is_barrier or right.is_barrier:
+        return True
     return feeds(left, right) or feeds(right, left) or _intersect(left.writes, right.writes)
 
 
@@ -223,8 +228,11 @@ def split_by_dependence(first: Step, later: Iterable[Step]) -> tuple[list[Step],
     # For each buffer, the spans that `first` and its dependents read and write.
     reads = {buffer: [span] for buffer, span in first.reads.items()}
     writes = {buffer: [span] for buffer, span in first.writes.items()}
+    is_blocked = False
     for step in later:
-        if _hits(step.reads, writes) or _hits(step.writes, writes) or _hits(step.writes, reads):
+        is_blocked = is_blocked or step.is_barrier
+        overwrites = _hits(step.writes, writes) or _hits(step.writes, reads)
+        if is_blocked or overwrites or _hits(step.reads, writes):
             dependent.append(step)
             for own, known in ((step.reads, reads), (step.writes, writes)):
                 for buffer, span in own.items():

@@ -29,6 +29,10 @@ class Limits(NamedTuple):
     block_bytes: int  # The size to aim for when a tile loop computes a temporary in blocks.
 
 
+# They do not depend on the number of threads, so results do not either.
+CPU_LIMITS, GPU_LIMITS = Limits(rows=16, block_bytes=2**20), Limits(rows=256, block_bytes=2**26)
+
+
 def is_gemm(group: FusionGroup) -> bool:
     """Whether the group is a contraction, of any dtype. Fusion keeps its axes fit for a GEMM."""
     refs = [x.attr for x in scalar.walk(group.reductions) if x.op == "read"]

@@ -13,6 +13,7 @@ from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.loops import run_routine
 from flowjit.ir.interpreter.scalar import Array, call, cast, reduce, scan
 from flowjit.ir.kernel import RoutineKernel
+from flowjit.ir.scalar import postorder
 
 
 class Outcome(NamedTuple):
@@ -91,12 +92,14 @@ def _compute(value: g.Value, sources: list[Array], arguments: Sequence[Any]) -> 
     return sources[0]
 
 
-def run_graph(graph: g.Graph, arguments: Sequence[Any]) -> Outcome:
-    """`arguments` are arrays and numbers, by position. None of them is changed."""
-    values: dict[g.Value, Array] = {}
+def evaluate(
+    roots: Sequence[g.Value], arguments: Sequence[Any], values: dict[g.Value, Array]
+) -> list[Array]:
+    """`values` has those that are known, and receives those that are computed."""
     calls: dict[g.Call, list[Array]] = {}
+    needed = postorder(roots, lambda x: () if x in values else x.sources)
     with np.errstate(all="ignore"):
-        for value in graph.values:
+        for value in (x for x in needed if x not in values):
             sources = [values[source] for source in value.sources]
             if isinstance(value, g.Result):
                 if value.call not in calls:
@@ -105,7 +108,15 @@ def run_graph(graph: g.Graph, arguments: Sequence[Any]) -> Outcome:
             else:
                 result = _compute(value, sources, arguments)
             values[value] = np.broadcast_to(result, value.shape)
-            if value in graph.checks and not values[value].all():
-                return Outcome(graph.checks.index(value) + 1, [], {})
+    return [values[root] for root in roots]
+
+
+def run_graph(graph: g.Graph, arguments: Sequence[Any]) -> Outcome:
+    """`arguments` are arrays and numbers, by position. None of them is changed."""
+    values: dict[g.Value, Array] = {}
+    for status, check in enumerate(graph.checks, 1):
+        if not evaluate([check], arguments, values)[0].all():
+            return Outcome(status, [], {})
+    evaluate(graph.values, arguments, values)
     written = {target.position: values[new] for target, new in graph.writes}
     return Outcome(0, [values[output] for output in graph.outputs], written)

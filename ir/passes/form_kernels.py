@@ -54,7 +54,7 @@ _INLINED = (g.Map, g.Reindex, g.Iota, g.Scalar, g.Size, g.Gather, g.Reduce, g.Co
 def form_kernels(graph: Graph) -> list[Step]:
     values = graph.values
     stored = {*graph.outputs, *(new for _, new in graph.writes)}
-    checks = [KernelBuilder(check, stored).check(k + 1) for k, check in enumerate(graph.checks)]
+    checks = [KernelBuilder(x.sources[0], stored).check(k + 1) for k, x in enumerate(graph.checks)]
     steps: dict[Value, Step] = {}
     calls: dict[g.Call, g.Result] = {}
     # Consumers are visited first, so `stored` already says whether a value must be in memory.

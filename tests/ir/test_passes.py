@@ -70,7 +70,8 @@ def test_a_write_is_in_place_only_if_it_reads_where_it_writes(mirrored, temporar
 def test_a_failed_check_comes_before_every_write():
     x = tensor(0, 3, dtype=I64)
     graph = g.Graph(
-        writes=((x, build.update(x, build.size(0))),), checks=(build.map_(lambda a: a < 2, x),)
+        writes=((x, build.update(x, build.size(0))),),
+        checks=(build.check(build.map_(lambda a: a < 2, x), "IndexError", "too large"),),
     )
     assert run_as_kernels(graph, [np.arange(3)]) == (1, [], {})
 

@@ -7,41 +7,31 @@ from typing import Any, NamedTuple
 
 from flowjit.core import promotion
 from flowjit.core.errors import InvalidError
-from flowjit.core.host import array_of
 from flowjit.core.op import Op, writing
 from flowjit.core.tensor import Operand, Tensor, allocated, view_of
 from flowjit.core.transfer import only_element
 from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import I64, DType
-from flowjit.ir.graph import Graph, Shape, Value
+from flowjit.ir.graph import Check, Graph, Shape, Value
 from flowjit.ir.scalar import select
-from flowjit.ops.index.parse import ArrayIndex, out_of_bounds
+from flowjit.ops.index.parse import ArrayIndex
 from flowjit.runtime.array import layout
 
 
-def _wrap_negative(positions: Value, extent: int) -> tuple[Value, Value]:
+def _wrap_negative(positions: Value, extent: int, source_dim: int | None) -> tuple[Value, Check]:
     positions, size = promotion.convert(positions, I64), build.size(extent)
-    check = build.map_(lambda i, n: (i >= -n) & (i < n), positions, size)
+    fits = build.map_(lambda i, n: (i >= -n) & (i < n), positions, size)
+    message = f"indexing: index {{0}} is out of bounds for dimension {source_dim} with size {{1}}"
+    check = build.check(fits, "IndexError", message, positions, size)
     return build.map_(lambda i, n: select(i < 0, i + n, i), positions, size), check
-
-
-def _index_error(positions: Tensor, extent: int, source_dim: int, *_: int) -> IndexError:
-    values = array_of(positions)
-    least, greatest = int(values.min()), int(values.max())
-    return out_of_bounds(greatest if greatest >= extent else least, source_dim, extent)
-
-
-def _table_error(table: Tensor, positions: Tensor, *rest: Any) -> IndexError:
-    *_, dim, source_dim = rest
-    return _index_error(positions, table.shape[dim], source_dim)
 
 
 def _broadcast_index(
     table: Value, positions: Value, dim: int, source_dim: int | None
-) -> tuple[Value, tuple[Value, ...]]:
+) -> tuple[Value, tuple[Check, ...]]:
     """Broadcasts the indices to the result's shape. Also returns their bounds check, if any."""
-    wrapped, check = _wrap_negative(positions, table.shape[dim])
+    wrapped, check = _wrap_negative(positions, table.shape[dim], source_dim)
     shape = (*table.shape[:dim], *positions.shape, *table.shape[dim + 1 :])
     index = build.broadcast(wrapped, shape, range(dim, dim + len(positions.shape)))
     return index, () if source_dim is None else (check,)
@@ -64,7 +54,7 @@ def _define_put(
 def _define_offsets(
     positions: Value, extent: int, source_dim: int, stride: int, least: int
 ) -> Graph:
-    wrapped, check = _wrap_negative(positions, extent)
+    wrapped, check = _wrap_negative(positions, extent, source_dim)
     sizes = build.size(stride), build.size(least)
     return Graph((build.map_(lambda i, s, low: i * s - low, wrapped, *sizes),), checks=(check,))
 
@@ -91,13 +81,11 @@ def _take_gradient(
 _take = Op(
     "getitem",
     _define_take,
-    explain=_table_error,
     vjp=Vjp("table positions dim source_dim", table=_take_gradient),
 )
 _spread = Op(
     "getitem",
     _define_spread,
-    explain=lambda _, positions, dim, source, shape: _index_error(positions, shape[dim], source),
     listed_as="index_put_",
     vjp=Vjp(
         "values positions dim source_dim shape",
@@ -105,8 +93,8 @@ _spread = Op(
     ),
 )
 # The table spans the memory between the elements too. The caller has checked the real target.
-_put = Op("setitem", _define_put, explain=_table_error, target_may_repeat=True, vjp=NOT_IMPLEMENTED)
-_offsets = Op("getitem", _define_offsets, explain=_index_error, vjp=NOT_IMPLEMENTED)
+_put = Op("setitem", _define_put, target_may_repeat=True, vjp=NOT_IMPLEMENTED)
+_offsets = Op("getitem", _define_offsets, vjp=NOT_IMPLEMENTED)
 _count = Op("getitem", _define_count, vjp=NOT_IMPLEMENTED)
 _select_by_mask = Op(
     "getitem",

@@ -8,33 +8,33 @@ from flowjit.core import arguments, promotion
 from flowjit.core.basic_ops import zeros
 from flowjit.core.composite import axis, composite, require_rank
 from flowjit.core.errors import PositionError
-from flowjit.core.host import array_of
 from flowjit.core.op import Op, writing
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, HALVES, I32, I64
-from flowjit.ir.graph import Graph, Value
+from flowjit.ir.graph import Check, Graph, Value
 from flowjit.ops.pointwise.where import check_mask
+
+
+def bounds_check(index: Value, extent: int, dim: int) -> Check:
+    size = build.size(extent)
+    fits = build.map_(lambda i, n: (i >= 0) & (i < n), index, size)
+    message = f"index {{0}} is out of bounds for dimension {dim} with size {{1}}"
+    return build.check(fits, "PositionError", message, index, size)
 
 
 def broadcast_index(
     table: Value, index: Value, dim: int, trusted: bool
-) -> tuple[Value, tuple[Value, ...]]:
+) -> tuple[Value, tuple[Check, ...]]:
     """Broadcasts a 1-D index over the table's other dimensions, and makes its bounds check."""
-    index, extent = promotion.convert(index, I64), build.size(table.shape[dim])
-    checks = () if trusted else (build.map_(lambda i, n: (i >= 0) & (i < n), index, extent),)
+    index = promotion.convert(index, I64)
+    checks = () if trusted else (bounds_check(index, table.shape[dim], dim),)
     if len(index.shape) != len(table.shape):
         shape = (*table.shape[:dim], *index.shape, *table.shape[dim + 1 :])
         index = build.broadcast(index, shape, [dim])
     return index, checks
-
-
-def out_of_bounds(table: Tensor, index: Tensor, dim: int) -> PositionError:
-    values, extent = array_of(index), table.shape[dim]
-    bad = values.max() if values.max() >= extent else values.min()
-    return PositionError(f"index {bad} is out of bounds for dimension {dim} with size {extent}")
 
 
 def _define_gather(table: Value, index: Value, dim: int, trusted: bool) -> Graph:
@@ -73,7 +73,6 @@ def scatter_along(
 _gather = Op(
     "gather",
     _define_gather,
-    explain=lambda table, index, dim, _: out_of_bounds(table, index, dim),
     vjp=Vjp(
         "table index dim",
         table=lambda grad, table_shape, index, dim: scatter_along(
@@ -84,7 +83,6 @@ _gather = Op(
 _scatter = Op(
     "scatter",
     _define_scatter,
-    explain=lambda table, index, _, dim, *__: out_of_bounds(table, index, dim),
     vjp=Vjp(
         "table index values dim accumulate",
         table=lambda grad, index, dim, accumulate: (

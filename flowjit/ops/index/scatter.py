@@ -31,7 +31,6 @@ from flowjit.ops.index.gather import (
     gather_along,
     index_vector,
     narrow_to_index,
-    out_of_bounds,
     scatter_along,
     unravel,
 )
@@ -143,7 +142,6 @@ def _values_gradient(
 _reduce_op = Op(
     "scatter_reduce",
     _define_reduce,
-    explain=lambda table, index, _, dim, __: out_of_bounds(table, index, dim),
     vjp=Vjp("table index values dim op", table=_table_gradient, values=_values_gradient),
 )
 

@@ -1,24 +1,24 @@
 """Argument checks for the matrix ops, and the errors that they make from LAPACK-style `info`."""
 
 from collections.abc import Callable
+from typing import Any
 
 from flowjit.core import promotion
 from flowjit.core.composite import require_rank, require_same_dtype
-from flowjit.core.errors import InvalidError, LinAlgError
-from flowjit.core.host import array_of
+from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Vjp
-from flowjit.ir import build
+from flowjit.core.vjp import NO_GRADIENT, Vjp
+from flowjit.ir import affine, build
 from flowjit.ir.dtypes import F32, F64
-from flowjit.ir.graph import Graph, Value
+from flowjit.ir.graph import Check, Graph, Value
 from flowjit.ir.scalar import eq
 from flowjit.ops.routines import LARGEST_IN_LANES, LARGEST_UNBLOCKED
 
 DTYPES = (F32, F64)
 # An op's examples need every kernel with these orders: each small one, one panel, and several.
 ORDERS = (*range(LARGEST_IN_LANES + 2), LARGEST_UNBLOCKED + 3)
-_SINGULAR = "The diagonal element {} is zero, so the matrix is singular"
+_SINGULAR = "The diagonal element {0} is zero, so the matrix is singular"
 
 
 def require_matrices(name: str, tensor: Tensor, square: bool = True, floats: bool = True) -> None:
@@ -42,17 +42,22 @@ def broadcast_system(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
     return A.expand(*batch, -1, -1), B.expand(*batch, -1, -1)
 
 
-def _info_error(info: Tensor, reason: str, prefix: str = "") -> LinAlgError:
-    for element, step in enumerate(info.reshape(-1).tolist()):
-        if step:
-            where = f"(Batch element {element}): " if info.ndim else ""
-            return LinAlgError(prefix + where + reason.format(step))
-    return LinAlgError(f"{prefix}A cannot be factorised")
+def _success(info: Value, reason: str, prefix: str = "") -> Check:
+    message = prefix + "(Batch element {1}): " * bool(info.shape) + reason
+    element = build.iota(info.shape, affine.row_major(info.shape))
+    return build.check(build.map_(lambda x: eq(x, 0), info), "LinAlgError", message, info, element)
 
 
 def require_success(info: Tensor, reason: str = _SINGULAR) -> None:
-    if array_of(info).any():
-        raise _info_error(info, reason)
+    _require_success.run((reason,), info)
+
+
+_require_success = Op(
+    "check_errors",
+    lambda info, reason: Graph(checks=(_success(info, reason),)),
+    listed_as="linalg.inv",
+    vjp=NO_GRADIENT,
+)
 
 
 def checked_and_ex(
@@ -63,12 +68,12 @@ def checked_and_ex(
 
     def checked(*operands: Value) -> Graph:
         *results, info = define(*operands)
-        return Graph(tuple(results), checks=(build.map_(lambda x: eq(x, 0), info),))
+        return Graph(tuple(results), checks=(_success(info, reason, f"{name}: "),))
 
-    def explain(*operands: Tensor) -> Exception:
-        return _info_error(ex.run_all((), *operands)[-1], reason, f"{name}: ")
+    def info(*operands: Tensor) -> Any:
+        return ex.run_all((), *operands)[-1]
 
-    return Op(name, checked, explain=explain, exact_out=True, vjp=vjp), ex
+    return Op(name, checked, checked_result=info, exact_out=True, vjp=vjp), ex
 
 
 def eye_like(like: Tensor, n: int) -> Tensor:

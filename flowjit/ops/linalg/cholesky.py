@@ -17,7 +17,7 @@ from flowjit.ops.linalg.checks import DTYPES, ORDERS, require_matrices
 from flowjit.ops.linalg.triangular import substitute
 from flowjit.ops.routines import LARGEST_IN_LANES, lu_cholesky, small_matrices
 
-_REASON = "The leading minor of order {} is not positive, so the matrix is not positive-definite"
+_REASON = "The leading minor of order {0} is not positive, so the matrix is not positive-definite"
 
 
 def _lower_factor(matrix: Value) -> tuple[Value, ...]:

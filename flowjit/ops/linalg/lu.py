@@ -24,15 +24,14 @@ from flowjit.ops.shape.cat_split import cat
 
 def _define_order(pivots: Value, m: int) -> Graph:
     valid = build.map_(lambda row, last: (row > 0) & (row <= last), pivots, build.size(m, I32))
-    return Graph((lu_cholesky.row_order(pivots, m),), checks=(valid,))
+    message = "pivots must be from 1 to {0}, not {1}"
+    check = build.check(valid, "InvalidError", message, build.size(m), pivots)
+    return Graph((lu_cholesky.row_order(pivots, m),), checks=(check,))
 
 
 _row_order = Op(
     "linalg.lu_factor",
     _define_order,
-    explain=lambda pivots, m: InvalidError(
-        f"pivots must be from 1 to {m}, not {pivots.amin().item()} to {pivots.amax().item()}"
-    ),
     vjp=NO_GRADIENT,
 )
 

@@ -20,7 +20,12 @@ from flowjit.ir.dtypes import F32
 from flowjit.ir.graph import Shape, Update, Value
 from flowjit.ir.scalar import Expr
 from flowjit.ops.nn.spatial import Padding
-from flowjit.ops.nn.winograd.transforms import winograd_conv, winograd_is_faster, winograd_weights
+from flowjit.ops.nn.winograd.transforms import (
+    winograd_conv,
+    winograd_is_faster,
+    winograd_transposed,
+    winograd_weights,
+)
 from flowjit.runtime.array import Layout
 
 
@@ -160,7 +165,9 @@ def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape)
     return result
 
 
-_forward = Op("conv", _define_forward, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
+_forward = Op(
+    "conv", _define_forward, has_channel_weights=True, listed_as="conv2d", vjp=NOT_IMPLEMENTED
+)
 _transposed = Op("conv_transpose", _define_transposed, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
 _weights = Op("conv_weights", _define_weights, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
 
@@ -195,7 +202,7 @@ def conv_forward(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Geometry)
     operands = x.contiguous(), weight.contiguous(), *([] if bias is None else [bias])
     if not _suits_winograd(x._layout, x._layout.shape, weight._layout.shape, conv):
         return _ungrouped(_forward.run((conv,), *operands), 1)
-    result = winograd_conv.run((conv.padding, False), *operands[:2])
+    result = winograd_conv.run((conv.padding,), *operands[:2])
     return result if bias is None else result.add_(bias.view(-1, 1, 1))
 
 
@@ -215,7 +222,7 @@ def _conv_forward_cropped(input: Tensor, weight: Tensor, conv: Geometry, shape: 
 def conv_transpose(x: Tensor, weight: Tensor, conv: Geometry, shape: Shape) -> Any:
     grad, filters = x.contiguous(), weight.contiguous()
     if _suits_winograd(x._layout, shape, weight._layout.shape, conv):
-        return winograd_conv.run((conv.padding, True), grad, filters)
+        return winograd_transposed.run((conv.padding,), grad, filters)
     return _ungrouped(_transposed.run((conv, shape), grad, filters), 1)
 
 

@@ -77,7 +77,7 @@ def _convolve(rank: int, input: Tensor, weight: Tensor, bias: Any, *settings: An
     if settings[-1] is None:
         result = conv_forward(x, weight, bias, conv)
     else:
-        result = conv_transpose(x, weight, conv, (len(x), *shape))
+        result = conv_transpose(x, weight, conv, (x._layout.shape[0], *shape))
         result = result if bias is None else result + bias.view(-1, *[1] * rank)
     last = is_channels_last(input) or (is_channels_last(weight) and input.ndim == 4)
     if last or wide is not dtype:
@@ -134,7 +134,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     if t.dtype in (F32, *HALVES) and t.device == "cpu":
         x, weight = (t(2, 2, *sizes, dtype=F32).detach() for sizes in ((7, 5), (3, 3)))
         padding = (1, 1), (1, 1)
-        result = winograd_conv.run((padding, False), x, weight).add_(x[0, :, :1, :1])
+        result = winograd_conv.run((padding,), x, weight).add_(x[0, :, :1, :1])
         winograd_weights.run((padding,), x, result)
     return results
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,13 +18,13 @@ from flowjit.core.autograd_graph import detached
 from flowjit.core.errors import InvalidError
 from flowjit.core.executable import Executable
 from flowjit.core.modes import active_modes, current_mode, dispatch_modes
-from flowjit.core.op import Op, clone, on_forget_plans
+from flowjit.core.op import Op, Specialization, clone, on_forget_plans
 from flowjit.core.specialization import Key
 from flowjit.core.tensor import Tensor, allocated, has_values, view_of, wrap
 from flowjit.ir.cached_property import cached_property
-from flowjit.ir.fusion.linker import Linker
-from flowjit.ir.kernel import Access, Memory, Program, Role
-from flowjit.ir.sizes import Span
+from flowjit.ir.kernel import Program
+from flowjit.ir.module import Empty, Module, NumberInput, Source, Statement, Variable
+from flowjit.ir.passes.link import link
 from flowjit.lowering.target import Target
 from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
@@ -47,7 +47,7 @@ class Element(NamedTuple):
 
 
 class _Call(NamedTuple):
-    work: Executable
+    work: Specialization
     operands: list[Element]
 
 
@@ -139,23 +139,25 @@ class OpList(Executable):
                     found.append(_Overlap(Hazard(written, read, *hazard[2:]), both_written))
         return found
 
-    def _memory(self, position: int, layout: Layout) -> Memory:
-        if position < self.arguments:
-            return Memory("input", position, layout.dtype, Span(0, 0))
-        role: Role = "output" if position == self.result else "temporary"
-        return Memory(role, 0, layout.dtype, Span(0, layout.numel))
+    def module(self) -> Module:
+        variables = {
+            k: Variable(x.dtype, x.shape, x.strides)
+            for k, x in enumerate(self.kinds)
+            if isinstance(x, Layout)
+        }
+        values = [variables.get(k) or NumberInput() for k in range(len(self.kinds))]
+        new = [x for k, x in variables.items() if k >= self.arguments]
+        statements: list[Statement] = [Empty(x, Source(self.name)) for x in new]
+        for work, operands in self.calls:
+            sizes = {k: x.dtype.itemsize for k, x in work.inputs.items()}
+            places = [(values[at], n * sizes.get(k, 0)) for k, (at, n) in enumerate(operands)]
+            statements.append(work.lowering.call(places, ()))
+        outputs = () if self.result is None else (variables[self.result].whole,)
+        return Module(self.name, tuple(values[: self.arguments]), (), tuple(statements), outputs)
 
     def program(self, target: Target | None = None) -> Program:
-        linker, tensors = Linker(), [x for x in enumerate(self.kinds) if isinstance(x[1], Layout)]
-        buffers = {k: linker.buffer(self._memory(k, self.layout(k))) for k, _ in tensors}
-        for work, places in self.calls:
-            inputs = {k: Access(buffers[places[k].position], places[k].offset) for k in work.inputs}
-            program, first = _lowered(work)[0], len(linker.kernels)
-            linker.add(work.name, program, inputs, [x.position for x in places], [])
-            # The linker names each kernel, and a kernel with a name gets a variant of its own.
-            for k, own in enumerate(program.kernels, first):
-                linker.kernels[k] = replace(linker.kernels[k], ops=own.ops)
-        return linker.program()
+        module = self.module()
+        return link(module, {x: k for k, x in enumerate(module.inputs)}, to_fuse=False)
 
     def signature(self, program: Program) -> Signature:
         buffers = {x.number: k for k, x in enumerate(program.buffers) if x.role == "input"}

@@ -54,6 +54,7 @@ _with_bias = _op(
     bias=same,
     **_RULES,
 )
+_linear.has_channel_weights = _with_bias.has_channel_weights = True
 _untransposed: Op = _op(
     define_matmul,
     "input weight",

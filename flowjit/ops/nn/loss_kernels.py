@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any
 
 from flowjit.core import promotion
-from flowjit.core.errors import PositionError
 from flowjit.core.op import Op, like_operands
 from flowjit.core.pointwise import TypeRules, pointwise
 from flowjit.core.tensor import Tensor
@@ -15,7 +13,7 @@ from flowjit.ir import build
 from flowjit.ir.dtypes import FLOATS, I64
 from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import Expr, eq, ne, select
-from flowjit.ops.index.gather import out_of_bounds
+from flowjit.ops.index.gather import bounds_check
 from flowjit.ops.reduce.common import sum_over, upcast
 from flowjit.runtime.array import Layout, Strides
 
@@ -82,9 +80,7 @@ class _Targets:
         self.dim = 1 if target.shape else 0
         self.counted = build.map_(ne, target, ignored)
         self.index = build.map_(lambda t, k: select(eq(t, k), 0, t), target, ignored)
-        self.checks = (
-            build.map_(lambda i, n: (i >= 0) & (i < n), self.index, build.size(classes)),
-        )
+        self.checks = (bounds_check(self.index, classes, self.dim),)
 
     def negated(self, values: Value) -> Value:
         return build.map_(lambda counted, x: select(counted, -x, 0.0), self.counted, values)
@@ -115,14 +111,6 @@ def _define_spread(
     return Graph((spread,), checks=targets.checks)
 
 
-def _explain_picked(logp: Tensor, target: Tensor, ignored: int, reduction: str) -> PositionError:
-    return out_of_bounds(logp, target.where(target != ignored, 0), int(logp.ndim > 1))
-
-
-def _explain_spread(*operands: Any) -> PositionError:
-    return PositionError("nll_loss: a class in target was changed, and is now out of bounds")
-
-
 def _picked_gradient(
     grad: Tensor, logp_shape: Shape, target: Tensor, ignored: int, reduction: str
 ) -> Tensor:
@@ -133,13 +121,11 @@ def _picked_gradient(
 picked_loss = Op(
     "nll_loss",
     _define_picked,
-    explain=_explain_picked,
     vjp=Vjp("logp target ignored reduction", logp=_picked_gradient),
 )
 spread_loss: Op = Op(
     "nll_loss",
     _define_spread,
-    explain=_explain_spread,
     vjp=Vjp(
         "given target ignored reduction classes",
         given=lambda grad, target, ignored, reduction: picked_loss.run(

@@ -6,23 +6,17 @@ import pytest
 from hypothesis import given, settings
 
 from flowjit.ir import fusion
-from flowjit.ir.dtypes import I64
 from flowjit.ir.fusion import fuse_program
 from flowjit.ir.fusion.dce import eliminate_dead_code
 from flowjit.ir.fusion.group import Unfusible
 from flowjit.ir.fusion.limits import Limits
-from flowjit.ir.fusion.linker import Linker
 from flowjit.ir.fusion.producer import fuse_producers
 from flowjit.ir.fusion.rename import rename_overwritten
 from flowjit.ir.fusion.sibling import fuse_siblings
 from flowjit.ir.kernel import (
-    Access,
-    Memory,
-    Program,
     TileLoop,
 )
 from flowjit.ir.scalar import IRError
-from flowjit.ir.sizes import Span
 from flowjit.ir.verify import verify_program
 from tests.ir.fusion.builder import (
     LIMITS,
@@ -35,21 +29,6 @@ from tests.ir.fusion.builder import (
     triple,
 )
 from tests.support import by_tier, generators
-
-
-def test_linking_relocates_accesses_and_widens_the_span_of_an_input():
-    b, x, _, out = three_buffers(4, 0, 4)
-    b.add("", [4], (out, 0, 1), triple, (x, 0, 1))
-    part = Program((b.buffers[x], b.buffers[1], b.buffers[out]._replace(number=0)), (*b.kernels,))
-    linker = Linker()
-    shared = linker.buffer(Memory("input", 0, I64, Span(0, 0)))
-    for name, start in (("late", 9), ("early", 2)):
-        result = linker.buffer(Memory("output", 0, I64, Span(0, 4)))
-        linker.add(name, part, {0: Access(shared, start)}, [], [result])
-    program = linker.program()
-    assert program.buffers[shared].span == Span(2, 13)
-    assert [x.accesses[0] for x in program.kernels] == [Access(shared, 9), Access(shared, 2)]
-    assert names(program) == ["late", "early"]
 
 
 def test_dce_drops_what_only_dead_kernels_read():

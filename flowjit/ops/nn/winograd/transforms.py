@@ -198,5 +198,17 @@ def _define_weights(input: Value, grad: Value, padding: Padding) -> Value:
     return permuted(repaired_weight_gradient(result, input, source, grad), (0, 3, 1, 2))
 
 
-winograd_conv = Op("winograd", _define_forward, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
+winograd_conv = Op(
+    "winograd",
+    lambda x, weight, padding: _define_forward(x, weight, padding, flipped=False),
+    has_channel_weights=True,
+    listed_as="conv2d",
+    vjp=NOT_IMPLEMENTED,
+)
+winograd_transposed = Op(
+    "winograd",
+    lambda grad, weight, padding: _define_forward(grad, weight, padding, flipped=True),
+    listed_as="conv2d",
+    vjp=NOT_IMPLEMENTED,
+)
 winograd_weights = Op("winograd_weights", _define_weights, listed_as="conv2d", vjp=NOT_IMPLEMENTED)

@@ -1,0 +1,151 @@
+"""Calls a function to see what it launches, and then undoes everything that it did."""
+
+import copy
+import gc
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowjit.compiler.compile import untraced
+from flowjit.compiler.fake_mode import ConstantFoldingMode, UndoMode, ValuesNeeded, fake_leaf
+from flowjit.compiler.journal import Journal
+from flowjit.compiler.module_builder import ModuleBuilder
+from flowjit.compiler.sources import Names, function_name, leaves, named_arguments
+from flowjit.core.autograd_graph import detached, make_leaf, requires_grad
+from flowjit.core.custom_vjp import custom_vjp
+from flowjit.core.executable import Executable
+from flowjit.core.grad_mode import enable_grad
+from flowjit.core.modes import dispatch_mode
+from flowjit.core.op import clone
+from flowjit.core.tensor import Tensor, view_of
+from flowjit.core.vjp import Vjp, same
+from flowjit.ir.module import Module, Variable
+from flowjit.runtime.interrupts import interrupts_deferred
+from flowjit.runtime.storage import original
+
+_as_non_leaf = enable_grad()(custom_vjp("dump", Vjp("leaf", leaf=same))(detached))
+
+
+def _map_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:
+    if isinstance(given, Tensor):
+        # A leaf that requires a gradient would refuse the writes that its original allows.
+        return change(given) if given.is_leaf else _as_non_leaf(change(given))
+    if isinstance(given, np.ndarray):
+        return given.copy("K")
+    if isinstance(given, dict):
+        changed = copy.copy(given)
+        changed.update({name: _map_tensors(change, value) for name, value in given.items()})
+        return changed
+    if not isinstance(given, list | tuple):
+        return given
+    return getattr(given, "_make", type(given))([_map_tensors(change, x) for x in given])
+
+
+def _copy_with_strides(tensor: Tensor) -> Tensor:
+    span = tensor._layout.span()
+    memory = clone(view_of(tensor, (len(span),), (1,), span.start))
+    copied = view_of(memory, tensor._layout.shape, tensor._layout.strides, -span.start)
+    make_leaf(copied, requires_grad(tensor))
+    return copied
+
+
+def _save_numpy_memory(mode: UndoMode) -> None:
+    """The function may write to a tensor's memory through a NumPy array, without using any op."""
+    reached = mode.journal.reached
+    arrays = [x for x in reached if issubclass(type(x), np.ndarray) and x.flags.writeable]
+    bounds = list(map(np.lib.array_utils.byte_bounds, arrays))
+    # An array has no reference to the tensors over its memory, so ask the garbage collector.
+    everything = [*reached, *gc.get_objects()] if arrays else []
+    tensors = (x for x in everything if issubclass(type(x), Tensor) and hasattr(x, "_storage"))
+    for tensor in (x for x in tensors if x.is_cpu):
+        start, size = tensor._storage.address, tensor._storage.nbytes
+        overlaps = (low < start + size and start < high for low, high in bounds)
+        if original(tensor._storage).lent and any(overlaps):
+            mode.save(tensor)
+
+
+def _save_rng_states(reached: Sequence[Any], undo: ExitStack) -> None:
+    """Saves Python's and NumPy's random generators. The journal saves flowjit's."""
+    for found in [random, *reached]:
+        if found is random or type(found) is random.Random:
+            undo.callback(found.setstate, found.getstate())
+        elif type(found) is np.random.Generator:
+            undo.callback(setattr, found.bit_generator, "state", found.bit_generator.state)
+    legacy: list[Any] = [np.random, *(x for x in reached if type(x) is np.random.RandomState)]
+    for found in legacy:
+        undo.callback(found.set_state, found.get_state(legacy=False))
+
+
+@contextmanager
+def undone(journal: Journal) -> Iterator[None]:
+    """Undoes the block's changes to the objects that the journal has reached."""
+    undo = ExitStack()
+    try:
+        undo.callback(journal.undo)
+        undo.callback(journal.close)
+        _save_rng_states(journal.reached, undo)
+        journal.open()
+        yield
+    finally:
+        with interrupts_deferred():
+            undo.close()
+
+
+def call_under(mode: UndoMode, fn: Callable[..., Any], args: Any, kwargs: Any, then: Any) -> Any:
+    """Returns `then` of the function's result, and restores the memory that the call overwrote."""
+    try:
+        _save_numpy_memory(mode)
+        with dispatch_mode(mode):
+            returned = fn(*args, **kwargs)
+        return then(returned)
+    finally:
+        with interrupts_deferred():
+            mode.finish()
+
+
+class DryRun(NamedTuple):
+    works: list[Executable]
+    module: Module | None
+    parameters: dict[Variable, Tensor]  # The values of the module's.
+
+
+def _dry_run(
+    kind: type[UndoMode],
+    change: Callable[[Tensor], Tensor],
+    fn: Callable[..., Any],
+    given: Any,
+    builds_module: bool,
+) -> DryRun:
+    args, kwargs = _map_tensors(change, given)
+    journal = Journal([fn, given], for_dump=True)
+    builder = ModuleBuilder(Names(journal.reached)) if builds_module else None
+    mode = kind(journal, builder)
+
+    def finish(returned: Any) -> DryRun:
+        if builder is None:
+            return DryRun(mode.log, None, {})
+        outputs = [builder.view(x) for _, x in leaves(returned, "") if isinstance(x, Tensor)]
+        return DryRun(mode.log, builder.finish(function_name(fn), outputs), builder.parameters)
+
+    for name, x in leaves(named_arguments(fn, args, kwargs), ""):
+        if builder and isinstance(x, Tensor):
+            builder.add_input(name, x)
+    with undone(journal):
+        found: DryRun = call_under(mode, fn, args, kwargs, finish)
+    return found
+
+
+def dry_run(fn: Callable[..., Any], args: Any, kwargs: Any, builds_module: bool) -> DryRun:
+    """`fn` gets fake tensors. If it reads one, it runs again on copies of the real ones."""
+    given = args, kwargs
+    with untraced():
+        with suppress(ValuesNeeded):
+            return _dry_run(ConstantFoldingMode, _fake, fn, given, builds_module)
+        return _dry_run(UndoMode, _copy_with_strides, fn, given, builds_module)
+
+
+def _fake(tensor: Tensor) -> Tensor:
+    return fake_leaf(tensor._layout)

@@ -1,0 +1,255 @@
+"""Captures one call of a function, on fake tensors whose sizes may be symbolic, as a module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, NamedTuple, NoReturn
+
+from flowjit.compiler.dry_run import call_under
+from flowjit.compiler.fake_mode import ConstantFoldingMode, fake_leaf
+from flowjit.compiler.journal import Journal
+from flowjit.compiler.module_builder import ModuleBuilder, memory_of
+from flowjit.compiler.sources import Names
+from flowjit.core.executable import Executable
+from flowjit.core.generator import default_generator, signed
+from flowjit.core.op import Op, Specialization
+from flowjit.core.specialization import Key, Lowering
+from flowjit.core.tensor import Tensor, wrap
+from flowjit.export import trees
+from flowjit.export.symbolic import Refused
+from flowjit.export.trees import Tree
+from flowjit.ir import affine, build, build_module, scalar, sizes
+from flowjit.ir import module as m
+from flowjit.ir.dtypes import BOOL, U8
+from flowjit.ir.module import Module, Source, Variable, View
+from flowjit.ir.verify_module import is_inside
+from flowjit.runtime.array import Layout
+from flowjit.runtime.array import layout as make_layout
+from flowjit.runtime.storage import original
+
+# In bytes. At sizes that the user never gave, a larger constant is not computed.
+_MAX_COMPUTED = 2**26
+
+
+class Captured(NamedTuple):
+    module: Module
+    result: Tree
+    values: dict[Variable, Tensor]  # Of the parameters.
+    copied: set[Variable]  # The parameters that Python made during the call.
+    ops: dict[int, Specialization]  # By the number of the statement.
+
+
+class _SymbolicSpecialization(Specialization):
+    """It has a graph, but can have no plan. Only one capture sees it."""
+
+    def __init__(self, op: Op, key: Key) -> None:
+        self.op, self.key, self.name, self.attributes, self.kinds = (
+            op,
+            key,
+            op.name,
+            key[0],
+            key[1:],
+        )
+        self._lowered = lowering = Lowering(op, self.attributes, self.kinds)
+        self.outputs = [
+            make_layout(x.dtype, x.shape, x.strides, x.device) for x in lowering.outputs
+        ]
+        vars(self).update(lowering.facts()._asdict())
+
+
+def _is_symbolic(kind: Layout | type) -> bool:
+    return (
+        sizes.has_symbols(kind.sizes)
+        if isinstance(kind, Layout)
+        else issubclass(kind, sizes.Symbolic)
+    )
+
+
+class _Builder(ModuleBuilder):
+    """Refuses what a dump may show but a program cannot do."""
+
+    def __init__(self, names: Names) -> None:
+        super().__init__(names)
+        self.ops: dict[int, Specialization] = {}
+
+    def view(self, tensor: Tensor) -> View:
+        memory = memory_of(tensor)
+        if tensor._layout.device != "cpu":
+            raise Refused(
+                f"uses a tensor on {tensor._layout.device}, but a program runs on the CPU"
+            )
+        if not memory.address and id(memory) not in self.own and id(memory) not in self.filled:
+            raise Refused(
+                "reads a tensor that an earlier call stored. A program keeps no Python state: pass "
+                "that tensor in and return it, or keep it in a buffer and update it in place"
+            )
+        view = super().view(tensor)
+        if view.base in self.parameters and not is_inside(view):
+            raise Refused("takes a view that leaves its tensor")
+        return view
+
+    def _as_declared(self, x: m.Operand, source: Source) -> m.Operand:
+        """A buffer has one dtype, so a view of another is read through a copy of its bits."""
+        if not isinstance(x, View) or x.dtype is x.base.dtype:
+            return x
+        if x.dtype.itemsize != x.base.dtype.itemsize:
+            raise Refused(f"views {x.base.dtype.name} as {x.dtype.name}, which has another size")
+
+        def bits(value: scalar.Expr) -> scalar.Expr:
+            value = scalar.cast(value, U8) if value.dtype is BOOL else value
+            return scalar.cast(scalar.bitcast(value, U8 if x.dtype is BOOL else x.dtype), x.dtype)
+
+        stored = x._replace(dtype=x.base.dtype)
+        callee = build_module.callee("view", lambda y: build.map_(bits, y), [stored])
+        self.statements.append(call := build_module.call(callee, [stored], source))
+        return call.results[0].whole
+
+    def prepare(self, work: Specialization, given: Sequence[Any]) -> m.Call:
+        call = super().prepare(work, given)
+        for k, view in zip(work.written, call.written, strict=True):
+            if view.dtype is not view.base.dtype:
+                raise Refused(f"writes to {view.base.dtype.name} through a {view.dtype.name} view")
+            if original(given[k]._storage).lent and view.base not in self.parameters:
+                raise Refused("writes to a tensor whose memory a NumPy array shares")
+            if view.base in self.parameters and id(memory_of(given[k])) not in self.known:
+                raise Refused("writes to a tensor that is neither its own nor one of the model's")
+        operands = tuple(self._as_declared(x, call.source) for x in call.operands)
+        return m.Call(call.callee, operands, (), call.source)
+
+    def add(self, call: m.Call, work: Specialization, made: Any) -> None:
+        super().add(call, work, made)
+        if not work.checks:
+            self.ops[len(self.statements) - 1] = work
+
+    def forget(self, tensor: Tensor) -> None:
+        """Python may now change a constant, so its next use takes the values that it has then."""
+        key = id(memory := memory_of(tensor))
+        if block := self.own.pop(key, None):
+            whole = block.variable
+            self.filled[key] = wrap_block(memory, whole, block.start)
+        if key not in self.known:
+            self.outside.pop(key, None)
+
+    def outputs(self, tensors: Sequence[Tensor]) -> list[View]:
+        """Each covers a new variable of its own, so that a plan can allocate it."""
+        found: list[View] = []
+        for tensor in tensors:
+            view = self._as_declared(self.view(tensor), Source("return"))
+            assert isinstance(view, View)
+            base = view.base
+            is_new = not base.name and all(base is not x.base for x in found)
+            is_whole = view == base.whole or (
+                affine.is_row_major(view.shape, view.strides)
+                and prod(view.shape) == prod(base.shape)
+                and view.offset == 0
+            )
+            found.append(view if is_new and is_whole else self.copy(view, Source("return")))
+        return found
+
+
+def wrap_block(memory: Any, variable: Variable, start: int) -> Tensor:
+    return wrap(memory, make_layout(variable.dtype, variable.shape, variable.strides), start)
+
+
+class _CaptureMode(ConstantFoldingMode):
+    builder: _Builder
+
+    def __init__(self, journal: Journal, builder: _Builder, is_users_size: bool) -> None:
+        super().__init__(journal, builder)
+        self.most_bytes = 2**62 if is_users_size else _MAX_COMPUTED
+        self.symbolic: dict[Key, Specialization] = {}
+        self.next_draw = default_generator._seed, default_generator._drawn
+        self.has_drawn = False
+
+    def specialize(self, op: Op, key: Key) -> Specialization | None:
+        if not (sizes.has_symbols(key[0]) or any(map(_is_symbolic, key[1:]))):
+            return None
+        if (op, key) not in self.symbolic:
+            self.symbolic[op, key] = _SymbolicSpecialization(op, key)
+        return self.symbolic[op, key]
+
+    def run(self, work: Executable, operands: tuple[Any, ...]) -> Any:
+        if not isinstance(work, Specialization):
+            raise Refused(f"calls {work.name}, which is a program of its own")
+        return super().run(work, operands)
+
+    def _is_real(self, tensor: Tensor) -> bool:
+        has_symbols = sizes.has_symbols((*tensor._layout.sizes, tensor._offset))
+        return not has_symbols and super()._is_real(tensor)
+
+    def _is_constant(self, work: Executable, operands: tuple[Any, ...]) -> bool:
+        has_drawn, self.has_drawn = self.has_drawn, False
+        if has_drawn or isinstance(work, _SymbolicSpecialization):
+            return False
+        is_small = all(x.nbytes <= self.most_bytes for x in work.outputs)
+        return is_small and super()._is_constant(work, operands)
+
+    def allocate(self, layout: Layout, op: str) -> Tensor:
+        if _is_symbolic(layout) or layout.nbytes > self.most_bytes:
+            return fake_leaf(layout)
+        return super().allocate(layout, op)
+
+    def drew(self, generator: Any, count: int, drawn: tuple[int, int]) -> None:
+        if generator is not default_generator or drawn != tuple(map(signed, self.next_draw)):
+            raise Refused("draws from a generator of its own, or seeds the default one")
+        if self.builder.last_draw:
+            self._refuse_choice()
+        self.next_draw, self.has_drawn = (generator._seed, generator._drawn), True
+        super().drew(generator, count, drawn)
+
+    def _refuse_choice(self) -> NoReturn:
+        raise Refused("makes a random choice in Python")
+
+    def readable(self, tensor: Tensor) -> Tensor:
+        if not self._is_real(tensor):
+            op = self.builder.names.source("")[0].op
+            raise Refused(
+                f"needs the values of a tensor{f', in {op}' if op else ''}. They are not known "
+                "until the program runs, so they cannot decide a branch or a size, or go to NumPy"
+            )
+        self.builder.forget(tensor)
+        return super().readable(tensor)
+
+
+def capture(
+    journal: Journal,
+    names: Names,
+    name: str,
+    call: Callable[[list[Tensor]], Any],
+    inputs: Sequence[tuple[str, Layout]],
+    is_users_size: bool,
+) -> Captured:
+    """`call` gets a fake tensor for each input. Raises `Refused`, or what the function raises."""
+    builder = _Builder(names)
+    mode, tensors = _CaptureMode(journal, builder, is_users_size), []
+    for input_name, layout in inputs:
+        tensors.append(fake_leaf(layout))
+        builder.add_input(input_name, tensors[-1])
+
+    def finish(returned: Any) -> Captured:
+        if builder.last_draw:
+            mode._refuse_choice()
+        results: list[tuple[str, Tensor]] = []
+        tree = trees.flatten(returned, "result", results)
+        module = builder.finish(name, builder.outputs([x for _, x in results]))
+        _refuse_shared_writes(builder, module)
+        return Captured(module, tree, builder.parameters, builder.copied, builder.ops)
+
+    found: Captured = call_under(mode, call, (tensors,), {}, finish)
+    return found
+
+
+def _refuse_shared_writes(builder: ModuleBuilder, module: Module) -> None:
+    """Each parameter gets memory of its own, so a write would not reach another over its bytes."""
+    for blocks in builder.outside.values():
+        for written in (x for x in blocks if x.variable in module.written):
+            for other in (x for x in blocks if x is not written):
+                if (
+                    other.bytes.start < written.bytes.stop
+                    and written.bytes.start < other.bytes.stop
+                ):
+                    names = (
+                        f"{written.variable.name}, which shares memory with {other.variable.name}"
+                    )
+                    raise Refused(f"writes to {names}")

@@ -1,0 +1,194 @@
+"""Plans a program's case: folds its constants once, and fuses it for each region of sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import permutations
+from typing import Any, NamedTuple, NoReturn
+
+from flowjit.core import host
+from flowjit.core.errors import InvalidError, check_error
+from flowjit.core.executable import Rebindable
+from flowjit.core.tensor import Tensor
+from flowjit.export.trees import Tree
+from flowjit.ir import module as m
+from flowjit.ir.fusion import fuse_program
+from flowjit.ir.fusion.limits import CPU_LIMITS, GPU_LIMITS
+from flowjit.ir.kernel import Program
+from flowjit.ir.module import Module, Variable, View
+from flowjit.ir.module_printer import print_module
+from flowjit.ir.passes.fold_constants import fold_constants, outline_constants
+from flowjit.ir.passes.link import link
+from flowjit.ir.size_expr import Evaluator
+from flowjit.ir.sizes import Sizes
+from flowjit.ir.verify_module import verify_module
+from flowjit.lowering.target import Target
+from flowjit.runtime.array import Layout
+from flowjit.runtime.array import layout as make_layout
+from flowjit.runtime.cache.lookup import NotCompiledError, PrecompileHint
+from flowjit.runtime.hazards import hazard_between
+from flowjit.runtime.plan import Plan, Signature
+from flowjit.runtime.templates import EagerTemplates
+
+
+class Case(NamedTuple):
+    """The program for the sizes that its module requires."""
+
+    module: Module
+    result: Tree
+
+
+def positions_in(module: Module) -> dict[Variable | m.NumberInput, int]:
+    """A plan takes the parameters, the inputs, the drawn numbers, and last the checks' report."""
+    drawn = [x for draw in module.draws for x in (draw.seed, draw.first)]
+    return {x: k for k, x in enumerate((*module.parameters, *module.inputs, *drawn))}
+
+
+class CompiledCase:
+    """What the plans of one module share."""
+
+    def __init__(self, module: Module, hint: PrecompileHint) -> None:
+        self.module, self.hint = module, hint
+        self.fixed = {
+            x.size.args[0]
+            for x in module.requires
+            if x.size.op == "symbol" and x.least == x.greatest
+        }
+        self.fused, self.unfused = EagerTemplates(), EagerTemplates()
+        variables = [*module.parameters, *module.inputs]
+        self.written = [k for k, x in enumerate(variables) if x in module.written]
+
+    def lowered(
+        self, values: dict[str, int], target: Target | None, fuses: bool
+    ) -> tuple[Module, Program]:
+        module = self.module.at(values)
+        verify_module(module)
+        positions = positions_in(module)
+        program = link(module, positions, len(positions), to_fuse=fuses)
+        limits = GPU_LIMITS if target and target.is_gpu else CPU_LIMITS
+        return module, fuse_program(program, limits) if fuses else program
+
+
+class BoundCase(Rebindable):
+    """A case at one value of each size."""
+
+    device, weight, lasts = "cpu", 1, False
+
+    def __init__(self, case: CompiledCase, values: dict[str, int], fuses: bool = True) -> None:
+        self.case, self.values, self.fuses, self.name = case, values, fuses, case.module.name
+        self._free = [name for name in case.module.symbols if name not in case.fixed]
+        self.sizes = tuple(values[name] for name in self._free)
+        self.plan_templates, self.written = case.fused if fuses else case.unfused, case.written
+        self.evaluate = Evaluator(values)
+        self.outputs = list(map(self._layout, case.module.outputs))
+
+    def _layout(self, x: Variable | View) -> Layout:
+        shape, strides = (tuple(map(self.evaluate, own)) for own in (x.shape, x.strides))
+        return make_layout(x.dtype, shape, strides)
+
+    @property
+    def inputs(self) -> dict[int, Layout]:  # type: ignore[override]
+        variables = enumerate((*self.case.module.parameters, *self.case.module.inputs))
+        return {k: self._layout(x) for k, x in variables if isinstance(x, Variable)}
+
+    def program(self, target: Target | None = None) -> Program:
+        return self.case.lowered(self.values, target, self.fuses)[1]
+
+    def handlers(self) -> list[Plan]:
+        checks = [partial(self._check_failed, x) for x in self.case.module.checks]
+        return [self._overlapped, self._no_values, self._no_values, self._out_of_memory, *checks]
+
+    def signature(self, program: Program) -> Signature:
+        """Parameters have memory of their own, so only the inputs can overlap."""
+        first = len(self.case.module.parameters)
+        given = range(first, first + len(self.case.module.inputs))
+        buffers = [
+            k for k, x in enumerate(program.buffers) if x.role == "input" and x.number in given
+        ]
+        hazards = [
+            hazard_between(program.buffers, written, read, False)
+            for written, read in permutations(buffers if self.written else (), 2)
+            if program.buffers[written].number in self.written
+            and program.buffers[written].span
+            and program.buffers[read].span
+        ]
+        return Signature(self.outputs, 0, Tensor, self.handlers(), hazards)
+
+    def at(self, sizes: Sizes) -> tuple[Program, Signature]:
+        values = self.values | dict(zip(self._free, sizes, strict=True))
+        module, program = self.case.lowered(values, None, self.fuses)
+        outputs = [Layout(x.dtype, x.shape, x.strides, "cpu", 0) for x in module.outputs]
+        return program, self.signature(program)._replace(outputs=outputs)
+
+    def first_plan(self) -> Plan:
+        """The cache may lack a fusion that is rare, but it has the single ops' kernels."""
+        try:
+            return super().first_plan()
+        except NotCompiledError:
+            if not self.fuses:
+                raise
+        self.plan = BoundCase(self.case, self.values, fuses=False).first_plan()
+        return self.plan
+
+    def precompile_hint(self) -> PrecompileHint:
+        return self.case.hint
+
+    def _overlapped(self, *operands: Any) -> NoReturn:
+        names = [x.name for x in self.case.module.inputs if x in self.case.module.written]
+        raise InvalidError(
+            f"{self.name}: writes to {', '.join(names)}, which must not overlap another input"
+        )
+
+    def _check_failed(self, check: m.Check, *operands: Any) -> NoReturn:
+        found = iter(host.raw_array(operands[-1]).tolist()[1:])
+        shown = [
+            next(found) if isinstance(x, View) else self.evaluate(x) for x in check.operands[1:]
+        ]
+        raise check_error(check.error, check.message, shown)
+
+
+class Constants:
+    """A program's tensors, by name, with those that have been computed from them."""
+
+    def __init__(self, tensors: dict[str, Tensor], name: str, precompile: str = "copy") -> None:
+        self.tensors, self.hint = tensors, PrecompileHint(name, precompile)
+        self._computed: dict[str, list[str]] = {}  # The names of a module's outputs, by its text.
+
+    def compute(self, work: BoundCase) -> Sequence[Tensor]:
+        given = [self.tensors[x.name] for x in work.case.module.parameters]
+        made = work.first_plan()(*given, None)
+        return made if isinstance(made, tuple) else [made]
+
+    def _new_name(self, part: Module) -> str:
+        """After the largest tensor that it comes from."""
+        origin = max(part.parameters, key=lambda x: self.tensors[x.name].nbytes, default=None)
+        name = stem = f"{origin.name.partition('.folded')[0]}.folded" if origin else "folded"
+        number = 1
+        while name in self.tensors:
+            name, number = f"{stem}{number + 1}", number + 1
+        return name
+
+    def evaluate(self, part: Module) -> list[Variable]:
+        """Parameters for the outputs of a module without inputs. Equal modules share them."""
+        if (text := print_module(part, sources=False)) not in self._computed:
+            names = []
+            for tensor in self.compute(BoundCase(CompiledCase(part, self.hint), {})):
+                names.append(self._new_name(part))
+                self.tensors[names[-1]] = tensor
+            self._computed[text] = names
+        pairs = zip(part.outputs, self._computed[text], strict=True)
+        return [replace(x.base, name=name) for x, name in pairs]
+
+
+def _fits_in_memory(result_bytes: int, parameter_bytes: int) -> bool:
+    return result_bytes <= max(4 * parameter_bytes, 2**24)
+
+
+def prepared(module: Module, constants: Constants, state: Collection[str]) -> CompiledCase:
+    """Folds what a file does not hold: what is large, or suits only one kernel or processor."""
+    frozen = {x for x in module.parameters if x.name not in state}
+    module = outline_constants(module, frozen)
+    module = fold_constants(module, frozen, _fits_in_memory, constants.evaluate)
+    return CompiledCase(module, constants.hint)

@@ -1,0 +1,107 @@
+"""`Interface`: what a program takes, and the checks of a call's arguments against that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from flowjit.core.errors import InvalidError
+from flowjit.export import trees
+from flowjit.export.trees import Tree
+from flowjit.ir.dtypes import DType
+from flowjit.ir.graph import Shape
+from flowjit.ir.sizes import Sizes
+from flowjit.runtime.array import Layout
+
+
+class Extent(NamedTuple):
+    """`scale * size + offset`, where `symbol` numbers the size. With None, it is the offset."""
+
+    symbol: int | None
+    scale: int
+    offset: int
+
+    def at(self, sizes: Sizes) -> int:
+        return self.offset if self.symbol is None else sizes[self.symbol] * self.scale + self.offset
+
+
+class TensorInput(NamedTuple):
+    name: str
+    dtype: DType
+    extents: tuple[Extent, ...]
+
+    def shape_at(self, sizes: Sizes) -> Shape:
+        return tuple(x.at(sizes) for x in self.extents)
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    arguments: Tree  # A dict, by name.
+    positional: int  # How many of those the example gave by position.
+    inputs: tuple[TensorInput, ...]  # The tensors in the arguments, in order.
+    # For each size that may vary: its name, its least and greatest value, and the example's.
+    symbols: tuple[str, ...]
+    ranges: tuple[tuple[int, int | None], ...]
+    example: Sizes
+
+    def tensors_in(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """What a call gives for each input. Any argument may be given by position or by name."""
+        names = self.arguments.keys
+        named = dict(zip(names, args, strict=False)) | kwargs
+        if len(args) + len(kwargs) != len(names) or named.keys() != set(names):
+            given = ", ".join([f"{len(args)} by position", *kwargs])
+            wanted = ", ".join(map(str, names))
+            raise TypeError(f"{self.name}: takes the arguments ({wanted}), but was given {given}")
+        found: list[Any] = []
+        trees.match(self.arguments, named, "", self.name, found)
+        return found
+
+    def describe(self, sizes: Sizes) -> str:
+        """Each symbol's value, with the first input that has it."""
+        places = {extent.symbol: x.name for x in reversed(self.inputs) for extent in x.extents}
+        named = enumerate(zip(self.symbols, sizes, strict=True))
+        return ", ".join(f"{name}={value} in {places[k]}" for k, (name, value) in named)
+
+    def _extent_text(self, x: Extent) -> str:
+        if x.symbol is None:
+            return str(x.offset)
+        text = f"{x.scale}*" * (x.scale != 1) + self.symbols[x.symbol]
+        return f"{text} {'+-'[x.offset < 0]} {abs(x.offset)}" if x.offset else text
+
+    def _wrong_shape(self, wanted: TensorInput, shape: Shape, reason: str = "") -> InvalidError:
+        text = ", ".join(map(self._extent_text, wanted.extents))
+        return InvalidError(
+            f"{self.name}: {wanted.name} must have shape [{text}]{reason}, not {list(shape)}"
+        )
+
+    def sizes_of(self, layouts: Sequence[Layout]) -> Sizes:
+        """The value of each symbol. Raises unless these are layouts that the inputs may have."""
+        found: dict[int, tuple[int, str]] = {}
+        for wanted, given in zip(self.inputs, layouts, strict=True):
+            if given.dtype is not wanted.dtype:
+                kinds = f"{wanted.dtype.name}, not {given.dtype.name}"
+                raise InvalidError(f"{self.name}: {wanted.name} must be {kinds}")
+            if given.device != "cpu":
+                raise InvalidError(f"{self.name}: {wanted.name} must be on cpu, not {given.device}")
+            if len(given.shape) != len(wanted.extents):
+                raise self._wrong_shape(wanted, given.shape)
+            for (k, scale, offset), extent in zip(wanted.extents, given.shape, strict=True):
+                value, rest = (0, extent - offset) if k is None else divmod(extent - offset, scale)
+                if rest:
+                    raise self._wrong_shape(wanted, given.shape)
+                if k is not None and (reason := self._objection(k, value, found)):
+                    raise self._wrong_shape(wanted, given.shape, f", where {reason}")
+                if k is not None:
+                    found.setdefault(k, (value, wanted.name))
+        return tuple(found[k][0] for k in range(len(self.symbols)))
+
+    def _objection(self, k: int, value: int, found: dict[int, tuple[int, str]]) -> str:
+        name, (least, greatest) = self.symbols[k], self.ranges[k]
+        if k in found and found[k][0] != value:
+            return "{} is {} as in {}".format(name, *found[k])
+        if value < least or (greatest is not None and value > greatest):
+            limit = f"at least {least}" if greatest is None else f"from {least} to {greatest}"
+            return f"{name} is {limit}"
+        return ""

@@ -1,0 +1,101 @@
+"""The structure of a program's arguments and results: nested tensors and constants."""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowjit.core import arguments
+from flowjit.core.tensor import Tensor
+from flowjit.ir.sizes import Symbolic
+
+MAX_DEPTH = 32
+CONSTANT_TYPES = (type(None), bool, int, float, str)
+
+
+class Tree(NamedTuple):
+    """`kind` is "tensor", "constant", "tuple", "list", "dict" or "namedtuple"."""
+
+    kind: str
+    children: tuple[Tree, ...] = ()
+    keys: tuple[str | int, ...] = ()  # Of a dict, or the fields of a named tuple.
+    value: Any = None  # A constant, which in a result may be a size. Or a named tuple's name.
+
+
+TENSOR = Tree("tensor")
+
+
+def _joined(path: str, key: object) -> str:
+    return f"{path}.{key}" if path else str(key)
+
+
+def flatten(value: Any, path: str, tensors: list[tuple[str, Tensor]], depth: int = 0) -> Tree:
+    """Appends each tensor with its name, and returns the structure."""
+    if isinstance(value, Tensor):
+        tensors.append((path, value))
+        return TENSOR
+    if isinstance(value, np.generic):
+        value = value.item()
+    if type(value) in CONSTANT_TYPES or isinstance(value, Symbolic):
+        return Tree("constant", value=value)
+    if not isinstance(value, tuple | list | dict):
+        wanted = "a tensor, a number, a str, None, or a tuple, list or dict of those"
+        raise TypeError(f"export: {path} must be {wanted}, not {arguments.describe(value)}")
+    if depth >= MAX_DEPTH:
+        raise ValueError(f"export: {path[:40]}... is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, dict):
+        if not all(type(key) in (str, int) for key in value):
+            raise TypeError(f"export: the keys of {path} must be str or int, not {list(value)}")
+        tree, items = Tree("dict", keys=tuple(value)), list(value.values())
+    elif hasattr(value, "_fields"):
+        tree, items = Tree("namedtuple", (), value._fields, type(value).__name__), list(value)
+    else:
+        tree, items = Tree("list" if isinstance(value, list) else "tuple"), list(value)
+    pairs = zip(tree.keys or range(len(items)), items, strict=True)
+    children = [flatten(x, _joined(path, key), tensors, depth + 1) for key, x in pairs]
+    return tree._replace(children=tuple(children))
+
+
+@lru_cache(maxsize=256)
+def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+    return namedtuple(name, fields, rename=True)
+
+
+def unflatten(tree: Tree, tensors: Iterator[Any], constant: Callable[[Any], Any]) -> Any:
+    if tree.kind == "tensor":
+        return next(tensors)
+    if tree.kind == "constant":
+        return constant(tree.value)
+    items = [unflatten(x, tensors, constant) for x in tree.children]
+    if tree.kind == "dict":
+        return dict(zip(tree.keys, items, strict=True))
+    if tree.kind == "namedtuple":
+        return _named_tuple(tree.value, tree.keys)(*items)
+    return items if tree.kind == "list" else tuple(items)
+
+
+def match(tree: Tree, value: Any, path: str, op: str, tensors: list[Any]) -> None:
+    """Appends what `value` has in each tensor's place. Raises unless the rest is as in `tree`."""
+    if tree.kind == "tensor":
+        tensors.append(value)
+        return
+    if tree.kind == "constant":
+        plain = value.item() if isinstance(value, np.generic) else value
+        # The text tells 1 from 1.0 and True, and takes NaN for itself.
+        if type(plain) not in CONSTANT_TYPES or repr(plain) != repr(tree.value):
+            wanted = f"{tree.value!r}, as it was at export"
+            raise ValueError(f"{op}: {path} must be {arguments.mismatch(wanted, value)}")
+        return
+    keys = tree.keys or range(len(tree.children))
+    if tree.kind == "dict":
+        if not isinstance(value, dict) or value.keys() != set(keys):
+            raise arguments.wrong_type(op, path, f"a dict with the keys {list(keys)}", value)
+        value = [value[key] for key in keys]
+    elif not isinstance(value, tuple | list) or len(value) != len(keys):
+        raise arguments.wrong_type(op, path, f"a tuple or list of {len(keys)}", value)
+    for child, key, item in zip(tree.children, keys, value, strict=True):
+        match(child, item, _joined(path, key), op, tensors)
