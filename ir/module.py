@@ -200,7 +200,7 @@ def renamed(module: Module, new: Mapping[Variable, Variable]) -> Module:
         return x._replace(base=new[x.base]) if isinstance(x, View) and x.base in new else x
 
     statements = [
-        replace(s, operands=tuple(map(moved, s.operands)))  # type: ignore[arg-type]
+        replace(s, operands=tuple(map(moved, s.operands)))  # type: ignore[arg-type,union-attr]
         if any(x.base in new for x in views_of(s))
         else s
         for s in module.statements

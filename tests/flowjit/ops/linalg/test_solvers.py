@@ -101,7 +101,7 @@ def test_a_singular_determinant_has_the_cofactors_as_its_gradient(rows, cofactor
 
 
 def test_pivots_out_of_range_are_refused():
-    with pytest.raises(RuntimeError, match="pivots must be from 1 to 2, not 1 to 9"):
+    with pytest.raises(RuntimeError, match="pivots must be from 1 to 2, not 9"):
         linalg.lu_solve(flow.eye(2), flow.tensor([1, 9], dtype=flow.int32), flow.eye(2))
 
 
