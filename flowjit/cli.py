@@ -1,124 +1,24 @@
 """The `flowjit` command."""
 
-import ast
-import difflib
 import os
-import re
 import time
-from inspect import isfunction, signature
 from pathlib import Path
-from typing import Any
 
 import click
 from rich.console import Console
 from rich.progress import track
 
 import flowjit
-from flowjit.compiler.fake_mode import FakeMode, fake_leaf
-from flowjit.core.modes import dispatch_mode
-from flowjit.core.registry import LIBRARY_CALLS, NAMESPACES, OPS
-from flowjit.core.tensor import Tensor
+from flowjit.core.registry import LIBRARY_CALLS, OPS
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import DType
-from flowjit.lowering.target import NAMES, Target, find_target, missing_features
+from flowjit.lowering.target import missing_features
 from flowjit.runtime import settings, system
-from flowjit.runtime.array import layout
 from flowjit.runtime.cache import eviction, store
-from flowjit.tools import dump, precompile
+from flowjit.tools import precompile
 from flowjit.tools.cache_commands import cache_command, plain_errors
-from flowjit.tools.highlight import highlighted
-
-_DTYPE_NAMES = [dtype.name for dtype in dtypes.ALL]
-_MAX_ARGUMENT_LENGTH = 1000
-_LISTED_AS = {"inverse": "linalg.inv", "copy_": "copy", "fill_": "copy", "to": "copy"}
-_FORMS_IN = {
-    "": ("function", "method"),
-    "Tensor": ("method",),
-    "linalg": ("linalg",),
-    "special": ("special",),
-    "nn.functional": ("functional",),
-}
-
-_target_option = click.option(
-    "--target",
-    type=click.Choice(NAMES),
-    help="The processor to generate code for. By default, the one that programs here use.",
-)
-
-
-def _target(name: str | None) -> Target:
-    return settings.cpu_target() if name is None else find_target(name)
-
-
-def _public_function(path: str) -> Any:
-    """The op that a path such as `amin` or `nn.functional.gelu` names, if there is one."""
-    module, _, name = path.rpartition(".")
-    found = [NAMESPACES[form].get(name) for form in _FORMS_IN.get(module, ())]
-    return next(filter(isfunction, found), None)
-
-
-def _op_name(given: str) -> str:
-    """Resolves a name from the command line, such as `inverse`, to its key in `OPS`."""
-    out_of_place = given.removesuffix("_") if hasattr(Tensor, given) else ""
-    for name in (given, _LISTED_AS.get(given), f"linalg.{given}", out_of_place, f"{given}_"):
-        if name in OPS:
-            return name
-    if (function := _public_function(given)) is not None:
-        for entry in OPS.values():
-            if entry.function is function:  # An alias, such as `absolute`.
-                return entry.name
-        raise click.UsageError(
-            f"{given} is made of other ops. Give no names, or --script, to cover it."
-        )
-    close = difflib.get_close_matches(given[:100], OPS, n=1)
-    hint = f"Did you mean {close[0]}? " if close else ""
-    raise click.UsageError(f"There is no op {given[:100]!r}. {hint}`flowjit ops` lists them.")
-
-
-def _value(text: str) -> Any:
-    """Parses one argument: `dtype:AxB` as a fake tensor, or else a dtype, a slice or a literal."""
-    if text.startswith("[") and text.endswith("]") and ":" in text:
-        return tuple(_value(part.strip()) for part in text[1:-1].split(","))
-    if re.fullmatch(r"(-?[0-9]{1,19})?(:(-?[0-9]{1,19})?){1,2}", text):
-        return slice(*(int(part) if part else None for part in text.split(":")))
-    name, colon, sizes = text.partition(":")
-    if colon and name.isidentifier():
-        if name not in _DTYPE_NAMES or not re.fullmatch(r"([0-9]{1,19}(x[0-9]{1,19})*)?", sizes):
-            raise click.UsageError(
-                f"{text!r} is not a tensor such as float32:64x640. "
-                f"The dtypes are {', '.join(_DTYPE_NAMES)}."
-            )
-        shape = tuple(map(int, sizes.split("x"))) if sizes else ()
-        return fake_leaf(layout(dtypes.by_name(name), shape))
-    if text in _DTYPE_NAMES:
-        return dtypes.by_name(text)
-    if text in ("nan", "inf", "-inf"):
-        return float(text)
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        if text.isidentifier():
-            return text
-        raise click.UsageError(
-            f"{text!r} is neither a tensor such as float32:64x640 nor a literal."
-        ) from None
-
-
-def _arguments(texts: tuple[str, ...]) -> tuple[list[Any], dict[str, Any]]:
-    positional, named = [], {}
-    for text in texts:
-        if len(text) > _MAX_ARGUMENT_LENGTH:
-            raise click.UsageError(f"An argument is longer than {_MAX_ARGUMENT_LENGTH} characters.")
-        if text.startswith("--"):
-            raise click.NoSuchOption(text, possibilities=["--stage", "--target"])
-        name, equals, value = text.partition("=")
-        if not equals or not name.isidentifier():
-            positional.append(_value(text))
-        elif name in named:
-            raise click.UsageError(f"{name} is given twice.")
-        else:
-            named[name] = _value(value)
-    return positional, named
+from flowjit.tools.command_options import DTYPE_NAMES, chosen_target, op_name, target_option
+from flowjit.tools.dump_command import dump_command
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -128,35 +28,7 @@ def main() -> None:
 
 
 main.add_command(cache_command)
-
-
-@main.command("dump", context_settings={"ignore_unknown_options": True})
-@click.argument("op")
-@click.argument("args", nargs=-1, type=click.UNPROCESSED)
-@click.option("--stage", type=click.Choice(dump.STAGES), default="graph", show_default=True)
-@_target_option
-def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None) -> None:
-    """Print the code for OP.
-
-    Each of ARGS is a tensor (float32:64x640, or float32: for 0-d), a literal, a slice, several
-    of those in brackets, or name=value.
-
-    \b
-        flowjit dump amin float32:64x640 dim=1 --stage llvm
-        flowjit dump masked_fill_ float32:8x8 bool:8 -inf --stage loops
-        flowjit dump getitem float32:9x9 [::2,int64:4] --stage ptx --target cuda:sm_90
-    """
-    function = _public_function(op) or OPS[_op_name(op)].function
-    with plain_errors():
-        positional, named = _arguments(args)
-        is_method = list(signature(function).parameters)[:1] == ["self"]
-        if is_method and not (positional and isinstance(positional[0], Tensor)):
-            raise click.UsageError(f"The first argument of {op} must be a tensor.")
-        mode = FakeMode()
-        with dispatch_mode(mode):
-            function(*positional, **named)
-        text = dump.render(mode.log, stage, _target(target))
-    click.echo(highlighted(text, stage) if Console().color_system else text, nl=False, color=True)
+main.add_command(dump_command)
 
 
 @main.command("precompile")
@@ -165,7 +37,7 @@ def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None)
     "--dtype",
     "dtype_names",
     multiple=True,
-    type=click.Choice([*_DTYPE_NAMES, "all"]),
+    type=click.Choice([*DTYPE_NAMES, "all"]),
     help=f"May be repeated. By default: {', '.join(x.name for x in precompile.COMMON_DTYPES)}.",
 )
 @click.option(
@@ -174,7 +46,7 @@ def dump_command(op: str, args: tuple[str, ...], stage: str, target: str | None)
     help="Run this program, and compile the kernels that it uses, including fused and custom ones.",
 )
 @click.option("--arg", "script_arguments", multiple=True, help="For the script. May be repeated.")
-@_target_option
+@target_option
 @click.option(
     "-j", "--jobs", type=click.IntRange(1, 256), help="Processes. By default, one for each core."
 )
@@ -188,7 +60,7 @@ def precompile_command(
 ) -> None:
     """Compile every kernel that OPS can need, at any size or stride. By default, all ops."""
     began = time.monotonic()
-    names = [_op_name(op) for op in ops]
+    names = [op_name(op) for op in ops]
     wanted: list[DType] = [x for x in dtypes.ALL if x.name in dtype_names or "all" in dtype_names]
     for name in names:
         if wanted and not set(wanted) & set(OPS[name].dtypes):
@@ -201,7 +73,7 @@ def precompile_command(
         raise click.UsageError("--dtype is for named ops; a script's kernels have its own dtypes.")
     os.environ.pop("FLOWJIT_NO_COMPILE", None)
     with plain_errors():
-        chosen, console = _target(target), Console(stderr=True)
+        chosen, console = chosen_target(target), Console(stderr=True)
         store.make_folders()
         store.mark_shipped([chosen.name])  # First, so an interrupted run's kernels are used.
         limit = settings.cache_limit()

@@ -19,7 +19,7 @@ from flowjit.ir.module import Source
 
 # The functions that put the name in their variable `op` on any error.
 _NAMING_FRAMES = {("flowjit.core.composite", "call"), ("flowjit.core.replay", "wrapper")}
-_BOUNDARIES = ("flowjit.compiler.dry_run", "flowjit.cli")
+_BOUNDARIES = ("flowjit.compiler.dry_run", "flowjit.tools.dump_command")
 
 
 @cache
