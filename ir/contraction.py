@@ -15,6 +15,9 @@ from flowjit.ir.dtypes import F32, F64
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.scalar import Expr
 
+# A packed panel of B is summed in one run, so this bounds the rounding error.
+MAX_PANEL_DEPTH = 8192
+
 
 class Contraction(NamedTuple):
     """A kernel's axes by role, each list outermost first. `lhs` is the read of A, `rhs` of B."""

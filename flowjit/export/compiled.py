@@ -21,9 +21,11 @@ from flowjit.ir.module import Module, Variable, View
 from flowjit.ir.module_printer import print_module
 from flowjit.ir.passes.fold_constants import fold_constants, outline_constants
 from flowjit.ir.passes.link import link
+from flowjit.ir.passes.pack_weights import pack_weights
 from flowjit.ir.size_expr import Evaluator
 from flowjit.ir.sizes import Sizes
 from flowjit.ir.verify_module import verify_module
+from flowjit.lowering.cpu.gemm import panel_width
 from flowjit.lowering.target import Target
 from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
@@ -186,9 +188,12 @@ def _fits_in_memory(result_bytes: int, parameter_bytes: int) -> bool:
     return result_bytes <= max(4 * parameter_bytes, 2**24)
 
 
-def prepared(module: Module, constants: Constants, state: Collection[str]) -> CompiledCase:
+def prepared(
+    module: Module, constants: Constants, state: Collection[str], target: Target
+) -> CompiledCase:
     """Folds what a file does not hold: what is large, or suits only one kernel or processor."""
     frozen = {x for x in module.parameters if x.name not in state}
+    module = pack_weights(module, frozen, partial(panel_width, target=target))
     module = outline_constants(module, frozen)
     module = fold_constants(module, frozen, _fits_in_memory, constants.evaluate)
     return CompiledCase(module, constants.hint)

@@ -184,7 +184,12 @@ class ProgramModule:
         with self._lock:
             if number not in self._cases:
                 module = self.program.cases[number].module
-                case = prepared(module, self._constants, self.program.state)
+                case = prepared(
+                    module,
+                    self._constants,
+                    self.program.state,
+                    native_library.get(self._constants.hint).target,
+                )
                 tensors = [self._constants.tensors[x.name] for x in case.module.parameters]
                 self._cases[number] = case, tensors
             return self._cases[number]

@@ -7,7 +7,7 @@ from ctypes import c_int64
 from functools import partial
 from typing import Any
 
-from flowjit.lowering.target import Target
+from flowjit.lowering.target import Target, find_target
 from flowjit.runtime import cpython, object_code, system
 from flowjit.runtime.array import Array
 from flowjit.runtime.cache import keys, lookup, workers
@@ -31,8 +31,9 @@ def _binder(name: str, convention: int = cpython.METH_FASTCALL) -> cpython.Binde
 
 
 class NativeLibrary:
-    def __init__(self, code: bytes) -> None:
-        object_code.load(code)
+    def __init__(self, entry: Entry) -> None:
+        object_code.load(entry.code)
+        self.target = find_target(entry.target)
         address = ctypes.PYFUNCTYPE(c_int64)(_native("state_address"))()
         self.state = (c_int64 * abi.STATE_WORDS).from_address(address)
         name, destructor = "flowjit.runtime.PooledStorage", _native("free_storage")
@@ -92,7 +93,7 @@ def get(hint: PrecompileHint) -> NativeLibrary:
     if loaded is None:
         with interrupts_deferred(), lookup.lock:
             if loaded is None:
-                library = NativeLibrary(lookup.for_best_target(hint, runtime_entry).code)
+                library = NativeLibrary(lookup.for_best_target(hint, runtime_entry))
                 for callback in _callbacks:
                     callback(library)
                 loaded = library

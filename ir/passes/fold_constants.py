@@ -111,20 +111,26 @@ def fold_constants(
     )
 
 
+def constant_values(graph: Graph, positions: Collection[int]) -> set[Value]:
+    """Those that depend on no symbol, and on no operand but these."""
+    found: set[Value] = set()
+    for x in graph.values:
+        is_known = not isinstance(x, g.Input | g.Scalar) or x.position in positions
+        if is_known and found.issuperset(x.sources) and not m.has_own_symbols(x):
+            found.add(x)
+    return found
+
+
 def _outlined(graph: Graph, constant: frozenset[int], count: int) -> tuple[Graph, Graph] | None:
     """The graph's stored values that depend only on these positions, and a graph of the rest.
 
     The rest takes those values from position `count` on.
     """
-    is_constant: dict[Value, bool] = {}
-    for x in graph.values:
-        is_constant[x] = not m.has_own_symbols(x)
-        is_constant[x] &= not isinstance(x, g.Input | g.Scalar) or x.position in constant
-        is_constant[x] &= all(is_constant[source] for source in x.sources)
+    constants = constant_values(graph, constant)
     kept = {*graph.outputs, *(new for _, new in graph.writes)}
 
     def is_cut(x: Value) -> bool:
-        return is_constant[x] and isinstance(x, _STORED) and x not in kept
+        return x in constants and isinstance(x, _STORED) and x not in kept
 
     reached = postorder(
         list(dict.fromkeys(x for x in graph.values if x in kept)),

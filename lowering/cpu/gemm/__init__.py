@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from flowjit.ir import sizes
-from flowjit.ir.contraction import Contraction, gemm_factors
+from flowjit.ir.contraction import MAX_PANEL_DEPTH, Contraction, gemm_factors
 from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loops import Function
@@ -155,6 +155,19 @@ def _strided_packer(kernel: Kernel, found: Contraction, lanes: int) -> str | Non
     return "ab" if abs(k.strides[found.lhs.attr]) > 16 and m.extent >= A_ROWS else "b"
 
 
+def _has_panels(kernel: Kernel, found: Contraction, widths: Iterable[int]) -> bool:
+    """Whether B is in micro-panels already, as `flowjit.ir.passes.pack_weights` leaves it."""
+    if len(found.n) < 2 or len(found.k) != 1 or found.k[0].strides[found.rhs.attr] not in widths:
+        return False
+    n, (k,) = found.n[-1], found.k
+    is_dense = all(n.strides[x] == 1 for x in (found.rhs.attr, *kernel.body.stored_operands))
+    return is_dense and n.extent == k.strides[found.rhs.attr] and k.extent <= MAX_PANEL_DEPTH
+
+
+def panel_width(dtype: DType, target: Target) -> int:
+    return max(register_tiles(target.lanes(dtype), target))
+
+
 def schedule(
     kernel: Kernel, found: Contraction, context: ScheduleContext
 ) -> tuple[Gemm, LaunchParams] | None:
@@ -164,14 +177,16 @@ def schedule(
     body, dtype, unit = kernel.body, found.lhs.dtype, kernel.unit_axis
     lanes = context.target.lanes(dtype)
     packer: str | None
-    if folded := im2col.fold(kernel, found, lanes):
+    heights, folded = register_tiles(lanes, context.target), None
+    if _has_panels(kernel, found, heights):
+        found, extra, along_n, packer = found._replace(n=found.n[-1:]), [], found.n[-1], "none"
+    elif folded := im2col.fold(kernel, found, lanes):
         kernel, found, packer, extra, along_n = folded
     else:
         found, extra, along_n = found._replace(n=found.n[-1:]), [], found.n[-1]
         if not (packer := _strided_packer(kernel, found, lanes)):
             return None
     batch, m, n, k = axes = tuple([unit, *x][-1] for x in (found.batch, found.m, found.n, found.k))
-    heights = register_tiles(lanes, context.target)
     nr = int(choose_nr(n.extent, lanes, tuple(heights), packer != "none"))
     mr = heights[nr]
     if packer == "none" and m.extent <= _SMALL_MR and nr == lanes:

@@ -1,0 +1,85 @@
+"""Weight packing: rewrites a matrix product whose right factor is constant to read it in panels.
+
+A panel is a few columns with their rows one after another, which is the order in which a GEMM's
+microkernel reads. Constant folding then computes the panels once, where the GEMM would pack them at
+each call. Every access stays affine, so any schedule gives the right result.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from flowjit.ir import affine, build
+from flowjit.ir import graph as g
+from flowjit.ir import module as m
+from flowjit.ir.affine import ZERO, Affine
+from flowjit.ir.contraction import MAX_PANEL_DEPTH
+from flowjit.ir.dtypes import F32, F64, DType
+from flowjit.ir.graph import Graph, Value
+from flowjit.ir.module import Callee, Module, Variable
+from flowjit.ir.passes.fold_constants import constant_positions, constant_values
+
+
+def _axes_read(factor: Value) -> set[int] | None:
+    if not isinstance(factor, g.Reindex) or m.has_symbols(factor.index):
+        return None
+    return {axis for part in factor.index for axis, _ in part.terms}
+
+
+def _suits(product: Value, constant: Collection[Value], width: Callable[[DType], int]) -> bool:
+    if not isinstance(product, g.Contract) or product.dtype not in (F32, F64):
+        return False
+    (left, right), n = product.sources, len(product.shape) - 1
+    if product.dims != (n + 1,) or n < 1 or _axes_read(right) != {n, n + 1}:
+        return False
+    *rows, columns, depth = left.shape
+    if right.sources[0] not in constant or m.has_symbols((columns, depth)):
+        return False
+    # A single row reads each weight once, and does so best from where it is.
+    has_rows = any(x != 1 for x in rows) and n not in (_axes_read(left) or {n})
+    return has_rows and columns >= 2 * width(product.dtype) and 1 < depth <= MAX_PANEL_DEPTH
+
+
+def _packed(product: Value, width: int) -> Value:
+    (left, right), n = product.sources, len(product.shape) - 1
+    *rows, columns, depth = left.shape
+    (panels, rest), outer = divmod(columns, width), affine.identity(n)
+    stored = (*[ZERO] * n, Affine(0, ((0, width), (2, 1))), affine.axis(1))
+    packed = build.materialize(build.reindex(right, (panels, depth, width), stored))
+    domain, column = (*rows, panels, width, depth), Affine(0, ((n, width), (n + 1, 1)))
+    factors = (
+        build.reindex(left, domain, (*outer, column, affine.axis(n + 2))),
+        build.broadcast(packed, domain, (n, n + 2, n + 1)),
+    )
+    sources = g.Empty(product.dtype, product.shape, ()), build.contract(*factors, [n + 2])
+    result = g.Update(product.dtype, product.shape, sources, (*outer, column))
+    if not rest:
+        return result
+    last = (*outer, Affine(panels * width, ((n, 1),)), affine.axis(n + 1))
+    a, b = (build.reindex(x, (*rows, rest, depth), last) for x in (left, right))
+    return g.Update(
+        product.dtype, product.shape, (result, build.contract(a, b, [n + 1])), last[:-1]
+    )
+
+
+def _with_panels(graph: Graph, positions: frozenset[int], width: Callable[[DType], int]) -> Graph:
+    constant = constant_values(graph, positions)
+    chosen = {x for x in graph.values if x not in constant and _suits(x, constant, width)}
+    if not chosen:
+        return graph
+    return g.rewritten(graph, lambda old, x: _packed(x, width(x.dtype)) if old in chosen else x)
+
+
+def pack_weights(
+    module: Module, frozen: Collection[Variable], width: Callable[[DType], int]
+) -> Module:
+    """`width` gives the columns of a panel, for a dtype."""
+    known: dict[object, Callee] = {}
+    statements: list[m.Statement] = []
+    for s in module.statements:
+        if isinstance(s, m.Call) and any(isinstance(x, g.Contract) for x in s.callee.graph.values):
+            if (key := (s.callee, constant_positions(s, frozen))) not in known:
+                graph = _with_panels(s.callee.graph, key[1], width)
+                known[key] = s.callee if graph is s.callee.graph else replace(s.callee, graph=graph)
+            s = replace(s, callee=known[key])
+        statements.append(s)
+    return replace(module, statements=tuple(statements))
