@@ -12,7 +12,8 @@ import flowjit
 from flowjit.core.registry import LIBRARY_CALLS, OPS
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import DType
-from flowjit.lowering.target import missing_features
+from flowjit.lowering.schedule import KernelVariant
+from flowjit.lowering.target import Target, missing_features
 from flowjit.runtime import settings, system
 from flowjit.runtime.cache import eviction, store
 from flowjit.tools import precompile
@@ -31,8 +32,30 @@ main.add_command(cache_command)
 main.add_command(dump_command)
 
 
+class _ProgressLines:
+    """A pipe or a log cannot show a bar, so it gets a line at once and then every few seconds."""
+
+    def __init__(self, is_on: bool) -> None:
+        self.is_on, self.due, self.stage = is_on, 0.0, ""
+
+    def write(self, text: str) -> None:
+        stage = text.partition(":")[0]
+        if self.is_on and (stage != self.stage or time.monotonic() >= self.due):
+            click.echo(text, err=True)
+            self.due, self.stage = time.monotonic() + 5, stage
+
+
+def _variants_in_file(path: str, target: Target, lines: _ProgressLines) -> dict[KernelVariant, str]:
+    from flowjit.tools.precompile_program import variants_for_program  # It imports much.
+
+    if target.is_gpu:
+        raise click.UsageError(f"An exported program runs on the CPU, not on {target.name}.")
+    program = flowjit.export.load(path)
+    return variants_for_program(program, target, lambda n: lines.write(f"Listing: {n} kernels"))
+
+
 @main.command("precompile")
-@click.argument("ops", nargs=-1)
+@click.argument("ops", nargs=-1, metavar="[OP | FILE]...")
 @click.option(
     "--dtype",
     "dtype_names",
@@ -58,9 +81,17 @@ def precompile_command(
     target: str | None,
     jobs: int | None,
 ) -> None:
-    """Compile every kernel that OPS can need, at any size or stride. By default, all ops."""
+    """Compile every kernel that these ops or saved programs can need, at any size or stride.
+
+    By default, all ops.
+
+    \b
+        flowjit precompile amin linalg.inv --dtype float32
+        flowjit precompile model.flow
+    """
     began = time.monotonic()
-    names = [op_name(op) for op in ops]
+    files = [x for x in ops if x not in OPS and (x.endswith(".flow") or os.path.isfile(x))]
+    names = [op_name(op) for op in ops if op not in files]
     wanted: list[DType] = [x for x in dtypes.ALL if x.name in dtype_names or "all" in dtype_names]
     for name in names:
         if wanted and not set(wanted) & set(OPS[name].dtypes):
@@ -69,11 +100,13 @@ def precompile_command(
             )
     if script_arguments and script is None:
         raise click.UsageError("--arg is for a program that --script names.")
-    if script is not None and wanted and not names:
-        raise click.UsageError("--dtype is for named ops; a script's kernels have its own dtypes.")
+    if (script is not None or files) and wanted and not names:
+        kind = "program" if files else "script"
+        raise click.UsageError(f"--dtype is for named ops; a {kind}'s kernels have its own dtypes.")
     os.environ.pop("FLOWJIT_NO_COMPILE", None)
     with plain_errors():
         chosen, console = chosen_target(target), Console(stderr=True)
+        lines = _ProgressLines(is_on=not console.is_terminal)
         store.make_folders()
         store.mark_shipped([chosen.name])  # First, so an interrupted run's kernels are used.
         limit = settings.cache_limit()
@@ -89,13 +122,16 @@ def precompile_command(
     with plain_errors():
         with console.status("Listing kernels"):
             variants = precompile.variants_of(works, chosen)
-            if names or script is None:
+            for path in files:
+                variants |= _variants_in_file(path, chosen, lines)
+            if names or not (script or files):
                 listed, kinds = names or list(OPS), wanted or precompile.COMMON_DTYPES
                 variants |= precompile.variants_for(listed, kinds, chosen)
             missing, total = precompile.missing(variants, chosen)
         done = precompile.compile_all(missing, chosen, jobs or system.usable_cores())
-        quiet = not console.is_terminal
-        list(track(done, "Compiling", len(missing), console=console, disable=quiet))
+        bar = track(done, "Compiling", len(missing), console=console, disable=lines.is_on)
+        for count, _ in enumerate(bar, 1):
+            lines.write(f"Compiling: {count} of {len(missing)} kernels")
         eviction.check_room()
     if script is not None:
         click.echo(f"Running {script.name} compiled {earlier} kernels.")

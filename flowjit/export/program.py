@@ -29,9 +29,10 @@ from flowjit.ir.module_printer import print_module
 from flowjit.ir.passes.link import report_length
 from flowjit.ir.size_expr import Evaluator
 from flowjit.ir.sizes import Sizes
-from flowjit.runtime import native_library
+from flowjit.runtime import native_library, settings
 from flowjit.runtime.array import REQUIRES_GRAD, Layout
 from flowjit.runtime.array import layout as make_layout
+from flowjit.runtime.cache.lookup import target_to_precompile
 from flowjit.runtime.plan import Plan
 
 _MAX_PLANS = 1024  # For each program.
@@ -166,7 +167,9 @@ class ProgramModule:
         self._lock = threading.RLock()
         is_flat = all(x == trees.TENSOR for x in interface.arguments.children)
         self._count = len(interface.inputs) if is_flat else -1
-        native_library.get(self._constants.hint)
+        # Weights are packed for the processor that the cache has kernels for, or will have.
+        loaded_for = native_library.get(self._constants.hint).target
+        self._target = loaded_for if settings.may_compile() else target_to_precompile()
         self._run = native.bound("run_op", self._plans, {}, self._slow_path)
         _all_modules.add(self)
 
@@ -184,12 +187,7 @@ class ProgramModule:
         with self._lock:
             if number not in self._cases:
                 module = self.program.cases[number].module
-                case = prepared(
-                    module,
-                    self._constants,
-                    self.program.state,
-                    native_library.get(self._constants.hint).target,
-                )
+                case = prepared(module, self._constants, self.program.state, self._target)
                 tensors = [self._constants.tensors[x.name] for x in case.module.parameters]
                 self._cases[number] = case, tensors
             return self._cases[number]

@@ -69,19 +69,24 @@ class Domain:
         while self._pending:
             yield self._pending.pop()
 
-    def add(self, env: ShapeEnv, sizes: Sizes) -> None:
-        """`sizes` are the symbols and the fixed sizes of a run that logged its guards in `env`."""
+    def add(self, env: ShapeEnv, sizes: Sizes) -> list[Sizes]:
+        """`sizes` are the symbols and the fixed sizes of a run that logged its guards in `env`.
+
+        Returns the points that are new in the region, the smallest first.
+        """
         template: Encoded | None = None
         with suppress(OverflowError):  # Such a region is left as the one point.
             template = encode_template(env, sizes, True)
         if template is None:
-            return
+            return []
         self._regions.append(contains := partial(run_template, template, given=()))
-        self._pending = [x for x in self._pending if not contains(x)]
+        inside = {x: None for x in reversed(self._pending) if contains(x)}
+        self._pending = [x for x in self._pending if x not in inside]
         for k, size in enumerate(sizes) if not self.is_exhaustive else ():
             if guard := env.guards.get(id(size)):
                 ends = [x + step for x in (guard.least, guard.greatest) if x for step in (-1, 1)]
                 self._sample_too(k, {*ends, *guard.excluded})
+        return list(inside)
 
     def _sample_too(self, k: int, values: set[int]) -> None:
         """A sample must not miss the far side of a threshold."""

@@ -1,6 +1,7 @@
 """Schedules a program, and loads or compiles the kernels that it then needs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -36,7 +37,6 @@ def schedule_and_load(
 
     # An op in a signal handler must not re-enter the loader.
     with interrupts_deferred(), lookup.lock:
-        try:
+        with suppress(NotCompiledError):  # Specialised kernels may be missing, and others not.
             return attempt(True, target, hint)
-        except NotCompiledError:  # Specialised kernels may be missing, so use the general ones.
-            return attempt(False, target, hint)
+        return attempt(False, target, hint)

@@ -22,6 +22,7 @@ from flowjit.core.promotion import promote_types
 from flowjit.core.registry import OPS
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import BOOL, F32, F64, I32, I64, DType, compute_type
+from flowjit.ir.kernel import Program
 from flowjit.lowering import scheduler
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target
@@ -80,13 +81,8 @@ def variants_for(
     return variants_of(mode.log, target)
 
 
-def _all_variants(executables: Sequence[Executable], target: Target) -> dict[KernelVariant, str]:
-    return {
-        variant: executable.name
-        for executable in reversed(dict.fromkeys(executables))
-        for kernel in executable.program(target).kernels
-        for variant in scheduler.variants(kernel, target)
-    }
+def all_variants(program: Program, target: Target) -> list[KernelVariant]:
+    return [variant for x in program.kernels for variant in scheduler.variants(x, target)]
 
 
 def run_script(path: Path, arguments: Sequence[str]) -> list[Executable]:
@@ -113,7 +109,12 @@ def variants_of(executables: Sequence[Executable], target: Target) -> dict[Kerne
         for executable in dict.fromkeys(executables)
         for launch in scheduler.schedule_program(executable.program(target), target)[1]
     }
-    return _all_variants(executables, target) | exact
+    general = {
+        variant: executable.name
+        for executable in reversed(dict.fromkeys(executables))
+        for variant in all_variants(executable.program(target), target)
+    }
+    return general | exact
 
 
 class Job(NamedTuple):

@@ -85,13 +85,17 @@ def _runnable_levels() -> list[Target]:
     ]
 
 
+def target_to_precompile() -> Target:
+    """The CPU that a miss's message names: the best level that has been shipped, or this one."""
+    levels = [] if settings.is_target_forced() else _runnable_levels()
+    return levels[0] if levels else settings.cpu_target()
+
+
 def _not_compiled_error(key: str, target: Target, hint: PrecompileHint) -> NotCompiledError:
-    if not (target.is_gpu or settings.is_target_forced()) and _runnable_levels():
-        target = _runnable_levels()[0]
+    target = target if target.is_gpu else target_to_precompile()
     folder, forced = settings.cache_directory(), f" --target {target.name}" * (target.name != "cpu")
     reason = (
-        "lacks a kernel that this call needs; `flowjit cache info` shows what it has. "
-        f"Run: flowjit precompile {hint.precompile}{forced}"
+        f"lacks a kernel that this call needs. Run: flowjit precompile {hint.precompile}{forced}"
     )
     try:
         store.check_trust()
