@@ -10,7 +10,7 @@ from benchmarks.results import Run
 from benchmarks.tables import TABLES
 
 # Their comparisons are with flowjit itself.
-_LEFT_OUT = ("memory", "tiny-fusion", "decoding-compiled", "first-step")
+_LEFT_OUT = ("memory", "tiny-fusion", "decoding-compiled", "first-step", "serving-new-sizes")
 _FASTER, _SLOWER, _INK = "#0072b2", "#d55e00", "#222222"
 
 

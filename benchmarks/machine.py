@@ -24,7 +24,13 @@ _AVX2 = {
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
-_LIBRARIES = {"Numba": "numba", "NumPy": "numpy", "PyTorch": "torch", "JAX": "jax"}
+_LIBRARIES = {
+    "Numba": "numba",
+    "NumPy": "numpy",
+    "PyTorch": "torch",
+    "JAX": "jax",
+    "ONNX Runtime": "onnxruntime",
+}
 
 
 def set_variables(avx2: bool) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import flowjit as flow
-from benchmarks import compare, loading, machine, models, startup
+from benchmarks import compare, loading, machine, models, serving, startup
 from benchmarks.options import Options, Rows
 from benchmarks.programs import timing
 from benchmarks.results import Run, Table
@@ -15,6 +15,7 @@ MEASURES: dict[str, Callable[[Options], Rows]] = {
     "training": timing.training_steps,
     "new-shapes": timing.new_shapes,
     "first-step": timing.first_steps,
+    "serving": serving.measure,
     "models": partial(models.alone, with_compile=False),
     "compiled-models": partial(models.alone, with_compile=True),
     "two-ranks": models.on_two_ranks,

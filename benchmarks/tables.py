@@ -41,6 +41,16 @@ TABLES = {
         "From the import to the first loss. The peer is the checkout given as `--baseline`.",
         2.0,
     ),
+    "serving": About(
+        "Exported programs",
+        "Both files allow any batch size. The new process has a precompiled cache, and may compile "
+        "nothing. ONNX Runtime takes a NumPy array in every row.",
+    ),
+    "serving-new-sizes": About(
+        "Exported programs at a new size",
+        "Each call has a batch and a length that no earlier one had together. The peer is a second "
+        "call at that size.",
+    ),
     "headline": About(
         "Masks, minima, indexing and inverses",
         "Against the faster of PyTorch and NumPy. The two smaller sizes fit in the caches.",

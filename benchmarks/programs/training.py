@@ -43,7 +43,7 @@ def seeded(model: Any, rng: np.random.Generator) -> Any:
     return model
 
 
-def _perceptron(sizes: list[int], activation: Any) -> Any:
+def perceptron(sizes: list[int], activation: Any) -> Any:
     layers = []
     for k in range(len(sizes) - 1):
         layers += [nn.Linear(sizes[k], sizes[k + 1]), activation()]
@@ -59,7 +59,7 @@ def _classifier(model: Any, optimizer: Any, inputs: Any, labels: Any) -> Trainin
 
 def policy(rng: np.random.Generator) -> Training:
     """A policy gradient with an entropy bonus, as in reinforcement learning."""
-    model = seeded(_perceptron([17, 64, 64, 6], nn.Tanh), rng)
+    model = seeded(perceptron([17, 64, 64, 6], nn.Tanh), rng)
 
     def loss(states: Any, actions: Any, advantages: Any) -> Any:
         logs = F.log_softmax(model(states), dim=-1)
@@ -98,7 +98,7 @@ def recurrent(rng: np.random.Generator) -> Training:
 
 def physics(rng: np.random.Generator) -> Training:
     """The residual of Burgers' equation, which has a second derivative."""
-    model = seeded(_perceptron([2, 32, 32, 32, 1], nn.Tanh), rng)
+    model = seeded(perceptron([2, 32, 32, 32, 1], nn.Tanh), rng)
 
     def derivative(u: Any, x: Any) -> Any:
         return torch.autograd.grad(u, x, torch.ones_like(u), create_graph=True)[0]
@@ -122,7 +122,7 @@ class Block(nn.Module):
         self.heads, self.causal = heads, causal
         self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.mlp = _perceptron([width, 4 * width, width], nn.GELU)
+        self.mlp = perceptron([width, 4 * width, width], nn.GELU)
 
     def forward(self, x: Any) -> Any:
         batch, length, width = x.shape
@@ -164,7 +164,7 @@ def long_gpt(rng: np.random.Generator) -> Training:
 
 
 def mlp(rng: np.random.Generator) -> Training:
-    model = seeded(_perceptron([784, 256, 256, 10], nn.ReLU), rng)
+    model = seeded(perceptron([784, 256, 256, 10], nn.ReLU), rng)
     optimizer = torch.optim.Adam(model.parameters(), 1e-3)
     return _classifier(model, optimizer, normal(rng, 128, 784), rng.integers(0, 10, 128))
 

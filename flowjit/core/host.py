@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from flowjit.core import arguments, promotion
 from flowjit.core.basic_ops import moved
 from flowjit.core.errors import InvalidError
-from flowjit.core.modes import flush_for
+from flowjit.core.modes import flush_for, tracers
 from flowjit.core.op import as_dtype
 from flowjit.core.tensor import Tensor, allocated, has_values, wrap
 from flowjit.core.transfer import C_TYPES, readable
@@ -25,6 +25,12 @@ from flowjit.runtime.storage import ForeignStorage, SharedStorage, loan, origina
 
 _BY_NUMPY = {dtypes.to_numpy(dtype): dtype for dtype in dtypes.ALL if dtype is not BF16}
 _TYPE_STRINGS = {dtype: kind.str for kind, dtype in _BY_NUMPY.items()} | {BF16: "<u2"}
+
+# NumPy's C interface has an array's address right after the object's header. `array.ctypes.data`
+# takes as long as a small exported program does.
+_DATA_OFFSET, _word_at = object.__basicsize__, ctypes.c_uint64.from_address
+_MAX_ARRAY_LAYOUTS = 256
+_array_layouts: dict[tuple[object, ...], Layout] = {}  # Of contiguous arrays.
 
 
 def dtype_of(op: str, kind: np.dtype[Any]) -> DType:
@@ -56,10 +62,20 @@ def element_strides(op: str, shape: Shape, strides: Strides, dtype: DType) -> St
 
 
 def share_array(op: str, array: NDArray[Any]) -> Tensor:
-    dtype, flags = dtype_of(op, array.dtype), array.flags
+    flags, address = array.flags, _word_at(id(array) + _DATA_OFFSET).value
+    key = array.dtype, array.shape, flags.writeable
+    if flags.c_contiguous and address and not tracers and (layout := _array_layouts.get(key)):
+        storage = SharedStorage(array, address, layout.nbytes)
+        storage.lent = 1
+        return wrap(storage, layout)
+    dtype = dtype_of(op, array.dtype)
     strides = None if flags.c_contiguous else element_strides(op, array.shape, array.strides, dtype)
     layout = make_layout(dtype, array.shape, strides, "cpu", 0 if flags.writeable else READ_ONLY)
-    return share_memory(op, array, array.ctypes.data, layout)
+    if flags.c_contiguous:
+        if len(_array_layouts) >= _MAX_ARRAY_LAYOUTS:
+            _array_layouts.clear()
+        _array_layouts[key] = layout
+    return share_memory(op, array, address, layout)
 
 
 def share_memory(op: str, owner: object, address: int, layout: Layout) -> Tensor:

@@ -166,6 +166,7 @@ class ProgramModule:
         self._plans: dict[Key, Plan] = {}
         self._lock = threading.RLock()
         is_flat = all(x == trees.TENSOR for x in interface.arguments.children)
+        self._labels = [f"{interface.name}: {x.name}" for x in interface.inputs]
         self._count = len(interface.inputs) if is_flat else -1
         # Weights are packed for the processor that the cache has kernels for, or will have.
         loaded_for = native_library.get(self._constants.hint).target
@@ -193,10 +194,13 @@ class ProgramModule:
             return self._cases[number]
 
     def _with_arrays(self, *given: Any) -> Any:
+        return self._run((), *map(host.share_array, self._labels, given))
+
+    def _with_anything(self, *given: Any) -> Any:
         interface, tensors = self.program.interface, list(given)
         for k, x in enumerate(given):
-            if isinstance(x, np.ndarray) and not isinstance(x, np.ma.MaskedArray):
-                tensors[k] = host.share_array(f"{interface.name}: {interface.inputs[k].name}", x)
+            if isinstance(x, np.ndarray | np.generic) and not hasattr(x, "mask"):
+                tensors[k] = host.share_array(self._labels[k], np.asarray(x))
             elif not isinstance(x, Tensor):
                 name = interface.inputs[k].name
                 raise arguments.wrong_type(interface.name, name, "a Tensor or a NumPy array", x)
@@ -205,8 +209,8 @@ class ProgramModule:
     def _slow_path(self, key: Key) -> Callable[..., Any]:
         if not all(isinstance(x, Layout) for x in key[1:]):
             if all(x is np.ndarray for x in key[1:]):
-                self._plans[key] = self._with_arrays
-            return self._with_arrays
+                return self._plans.setdefault(key, self._with_arrays)
+            return self._with_anything
         if (entry := self._entries.get(key)) is None:
             self._entries.keep(entry := _Entry(self, key))
         if active_modes:

@@ -36,8 +36,7 @@ class SharedStorage(ForeignStorage):
     __slots__ = ("has_other_users",)
 
     def __init__(self, owner: Any, address: int, nbytes: int) -> None:
-        super().__init__(owner, address, nbytes)
-        self.has_other_users = True
+        self.owner, self.address, self.nbytes, self.has_other_users = owner, address, nbytes, True
 
 
 class Alias(ForeignStorage):

@@ -177,6 +177,7 @@ def schedule(
     body, dtype, unit = kernel.body, found.lhs.dtype, kernel.unit_axis
     lanes = context.target.lanes(dtype)
     packer: str | None
+    extra: list[int]
     heights, folded = register_tiles(lanes, context.target), None
     if _has_panels(kernel, found, heights):
         found, extra, along_n, packer = found._replace(n=found.n[-1:]), [], found.n[-1], "none"
