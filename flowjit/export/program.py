@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 from weakref import WeakSet
 
 import numpy as np
@@ -27,7 +27,7 @@ from flowjit.export.interface import Interface
 from flowjit.ir.dtypes import I64
 from flowjit.ir.module_printer import print_module
 from flowjit.ir.passes.link import report_length
-from flowjit.ir.size_expr import Evaluator
+from flowjit.ir.size_expr import Evaluator, Requirement
 from flowjit.ir.sizes import Sizes
 from flowjit.runtime import native_library, settings
 from flowjit.runtime.array import REQUIRES_GRAD, Layout
@@ -42,6 +42,19 @@ class ExportError(RuntimeError):
     """A function cannot be exported, or a file does not hold a program that can be run."""
 
 
+class Summary(NamedTuple):
+    """What a call must know of all the cases. A file has it apart, so most are never read."""
+
+    requires: Sequence[tuple[Requirement, ...]]
+    state: set[str]
+
+
+def _summary(cases: Sequence[Case]) -> Summary:
+    modules = [case.module for case in cases]
+    state = {x.name for own in modules for x in own.written.intersection(own.parameters)}
+    return Summary([x.requires for x in modules], state)
+
+
 class ExportedProgram:
     """A captured function with its weights. `flowjit.export.export` and `load` make one.
 
@@ -54,26 +67,26 @@ class ExportedProgram:
         cases: Sequence[Case],
         tensors: dict[str, Tensor],
         precompile: str = "YOUR_PROGRAM.flow",
+        summary: Summary | None = None,
     ) -> None:
         self.interface, self.cases = interface, cases
         #: The tensors that come with the program, by name. Folding replaces some of the model's.
         self.state_dict = tensors
         self.precompile = precompile
+        self._summary = summary or _summary(cases)
         self._module: ProgramModule | None = None
         self._lock = threading.Lock()
 
     @property
     def state(self) -> set[str]:
         """The names of the tensors that a call may write to, such as a cache in a buffer."""
-        modules = (case.module for case in self.cases)
-        return {x.name for own in modules for x in own.written.intersection(own.parameters)}
+        return set(self._summary.state)
 
     def case_number(self, sizes: Sizes) -> int:
         """The first case whose requirements hold. The sizes must be within their ranges."""
         values = dict(zip(self.interface.symbols, sizes, strict=True))
         evaluate, nearest = Evaluator(values), (-1, "")
-        for number, case in enumerate(self.cases):
-            requires = case.module.requires
+        for number, requires in enumerate(self._summary.requires):
             failed = next((k for k, x in enumerate(requires) if not x.holds(evaluate)), None)
             if failed is None:
                 return number
