@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
-from flowjit.checkpoints import flowjit_format, safetensors_io, shards, torch_formats
+from flowjit.checkpoints import flowjit_format, magic, safetensors_io, shards, torch_formats
 from flowjit.checkpoints.common import as_checkpoint_errors
 from flowjit.checkpoints.source import Options, Source, copied
 from flowjit.core import arguments
@@ -78,6 +78,8 @@ def _reader(start: bytes) -> Callable[[Source], Any] | None:
     # This comes first, since its header's length can look like another format's magic number.
     if flowjit_format.has_signature(start):
         return flowjit_format.read
+    if start.startswith(magic.PROGRAM):
+        raise CheckpointError("the file is an exported program; read it with flowjit.export.load")
     if start.startswith(b"PK\x03\x04"):
         return torch_formats.read_zip
     if torch_formats.is_legacy(start):

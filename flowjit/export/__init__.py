@@ -1,10 +1,35 @@
 """Captures a model as one program, which can be saved, and run without its Python code."""
 
-from flowjit._pickling import publish as _publish
-from flowjit.export.dynamic_shapes import Dim, dims
-from flowjit.export.exporter import export
-from flowjit.export.program import ExportedProgram, ExportError, ProgramModule
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__all__ = ["Dim", "ExportError", "ExportedProgram", "ProgramModule", "dims", "export"]
+from flowjit._pickling import publish as _publish
+from flowjit.export.program import ExportedProgram, ExportError, ProgramModule
+from flowjit.export.serialization import load, save
+
+if _TYPE_CHECKING:
+    from flowjit.export.dynamic_shapes import Dim, dims
+    from flowjit.export.exporter import export
+
+__all__ = [
+    "Dim", "ExportError", "ExportedProgram", "ProgramModule", "dims", "export", "load", "save",
+]  # fmt: skip
+
+# These are imported at their first use, so that a server, which only loads, starts sooner.
+_LAZY = {"Dim": "dynamic_shapes", "dims": "dynamic_shapes", "export": "exporter"}
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        for own, home in _LAZY.items():
+            globals()[own] = getattr(_import_module(f"{__name__}.{home}"), own)
+        _publish(__name__)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
 
 _publish(__name__)

@@ -1,0 +1,323 @@
+"""The IR's grammar in a program's file.
+
+Every keyword and every key here is a name in the format. Released files hold them, so they must
+stay when a class or an attribute of the IR is renamed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from flowjit.core.errors import CHECK_ERRORS
+from flowjit.export.codec import (
+    FLAG,
+    INTEGER,
+    NATURAL,
+    NUMBER,
+    TEXT,
+    Codec,
+    Field,
+    converted,
+    item,
+    later,
+    many,
+    named,
+    optional,
+    pair,
+    record,
+    refuse,
+    shared,
+    table,
+    union,
+)
+from flowjit.ir import dtypes, loops, scalar
+from flowjit.ir import graph as g
+from flowjit.ir import module as m
+from flowjit.ir.affine import Affine
+from flowjit.ir.combiners import Combiner
+from flowjit.ir.dtypes import DType
+from flowjit.ir.scalar import Expr
+from flowjit.ir.size_expr import Requirement, SizeExpr
+from flowjit.runtime.array import MAX_DIMENSIONS
+
+MAX_SIZE_BYTES = 2**18  # Of one size expression, expanded.
+MAX_RANK = 2 * MAX_DIMENSIONS  # A graph's domain has the axes of several tensors.
+
+
+def _unchanged(names: str) -> dict[str, str]:
+    """Names that are the same in the format as in today's IR."""
+    return {name: name for name in names.split()}
+
+
+def _kind(kind: type, /, fixed: dict[str, Any] | None = None, **fields: Field) -> Any:
+    return kind, record(kind, fixed or {}, **fields)
+
+
+DTYPE = named("a dtype", {
+    "bool": dtypes.BOOL, "uint8": dtypes.U8, "int8": dtypes.I8, "int16": dtypes.I16,
+    "int32": dtypes.I32, "int64": dtypes.I64, "float16": dtypes.F16, "bfloat16": dtypes.BF16,
+    "float32": dtypes.F32, "float64": dtypes.F64,
+})  # fmt: skip
+
+# Sizes.
+
+_SIZE_OPS = _unchanged(
+    "symbol eq ne lt le add sub mul floordiv mod truediv min max float int floor ceil sqrt log pow"
+)
+_SIZE_ARGUMENT = union("a size", later(lambda: NUMERIC), name=(str, TEXT))
+_SIZE_EXPR = shared(
+    record(SizeExpr, op=("op", named("an op", _SIZE_OPS)), args=("args", many(_SIZE_ARGUMENT))),
+    MAX_SIZE_BYTES,
+)
+SIZE_KIND = SizeExpr, _SIZE_EXPR
+SIZE = union("a size", INTEGER, size=SIZE_KIND)
+NUMERIC = union("a number", NUMBER, size=SIZE_KIND)
+SHAPE = shared(many(SIZE, MAX_RANK))
+REQUIREMENT = record(
+    Requirement,
+    size=("size", _SIZE_EXPR),
+    least=("least", optional(NUMBER)),
+    greatest=("greatest", optional(NUMBER)),
+    excluded=("excluded", many(NUMBER)),
+)
+
+# Scalar expressions. One may be deep, so it is a list of nodes, of which the last is the root.
+
+_SCALAR_OPS = _unchanged(
+    "const arg var select cast bitcast add sub mul mul_high neg abs div quot rem min max fma sqrt "
+    "floor trunc copysign exp log tanh sin cos tan pow and or xor not shl shr eq ne lt le"
+)
+
+
+class _Node(NamedTuple):
+    op: str
+    dtype: DType
+    args: tuple[Expr, ...]
+    attr: Any
+    lanes: int
+
+
+def _expr(x: _Node) -> Expr:
+    """True equals 1, so an attribute of the wrong type could stand for the right one elsewhere."""
+    constant = {"float": float, "bool": bool}.get(x.dtype.kind, int)
+    wanted = {"const": constant, "arg": int, "var": str}.get(x.op, type(None))
+    if type(x.attr) is not wanted:
+        refuse(f"a value of type {wanted.__name__} for {x.op}", x.attr)
+    return scalar.node(*x)
+
+
+_NODE = record(
+    _Node,
+    {"lanes": 1},
+    op=("op", named("a scalar op", _SCALAR_OPS)),
+    dtype=("dtype", DTYPE),
+    args=("args", many(item("node"), 3)),
+    value=("attr", optional(union("a value", NUMBER, name=(str, TEXT)))),
+)
+_EXPR = shared(
+    converted(
+        table("node", converted(_NODE, lambda x: x, _expr)),
+        lambda root: scalar.walk([root]),
+        lambda nodes: nodes[-1] if nodes else refuse("an expression", nodes),
+    )
+)
+_COMBINER = shared(
+    record(
+        Combiner,
+        name=("name", TEXT),
+        identity=("identity", many(_EXPR)),
+        merge=("merge", many(_EXPR)),
+        pooling=("pools", FLAG),
+    )
+)
+
+# Routines. They are scalar code, so they have none of the fields for vectors.
+
+_BUFFER = record(
+    loops.Buffer,
+    name=("name", TEXT),
+    dtype=("dtype", DTYPE),
+    space=("space", named("a memory space", _unchanged("global scratch stack"))),
+)
+_BLOCK = many(later(lambda: _LOOP_STATEMENT))
+_SCALAR_ACCESS = {"stride": scalar.index(1), "count": None, "prefetch": None}
+_LOOP_STATEMENT = union(
+    "a routine's statement",
+    assign=_kind(loops.Assign, variable=("variable", _EXPR), value=("value", _EXPR)),
+    load=_kind(
+        loops.Load,
+        _SCALAR_ACCESS,
+        variable=("variable", _EXPR),
+        buffer=("buffer", _BUFFER),
+        index=("index", _EXPR),
+    ),
+    store=_kind(
+        loops.Store,
+        _SCALAR_ACCESS | {"nontemporal": None, "mask": None},
+        buffer=("buffer", _BUFFER),
+        index=("index", _EXPR),
+        value=("value", _EXPR),
+    ),
+    allocate=_kind(loops.Allocate, buffer=("buffer", _BUFFER), length=("length", _EXPR)),
+    loop=_kind(
+        loops.For,
+        variable=("variable", _EXPR),
+        start=("start", _EXPR),
+        stop=("stop", _EXPR),
+        step=("step", _EXPR),
+        kind=("kind", named("a kind of loop", _unchanged("serial vector"))),
+        body=("body", _BLOCK),
+    ),
+    branch=_kind(
+        loops.If,
+        condition=("condition", _EXPR),
+        then=("then", _BLOCK),
+        otherwise=("otherwise", _BLOCK),
+    ),
+    combine=_kind(
+        loops.Combine,
+        combiner=("combiner", _COMBINER),
+        variables=("variables", many(_EXPR)),
+        values=("values", many(_EXPR)),
+    ),
+)
+_ARRAY = record(
+    loops.Array,
+    buffer=("buffer", _BUFFER),
+    read=("read", FLAG),
+    written=("written", FLAG),
+    shared=("shared", FLAG),
+)
+_ROUTINE = shared(
+    record(
+        loops.Routine,
+        name=("name", TEXT),
+        arrays=("arrays", many(_ARRAY)),
+        sizes=("sizes", many(_EXPR)),
+        body=("body", _BLOCK),
+        uniform=("uniform", FLAG),
+    )
+)
+
+# Graphs.
+
+_AFFINE = record(
+    Affine, offset=("offset", SIZE), terms=("terms", many(pair(NATURAL, SIZE), MAX_RANK))
+)
+_INDEX, _DIMS = shared(many(_AFFINE, MAX_RANK)), many(NATURAL, MAX_RANK)
+_TYPE: dict[str, Field] = {"dtype": ("dtype", DTYPE), "shape": ("shape", SHAPE)}
+_REDUCTION: dict[str, Field] = {"combiner": ("combiner", _COMBINER), "finish": ("finish", _EXPR)}
+
+
+def _value(kind: type[g.Value], /, **fields: Field) -> Any:
+    return kind, record(kind, **_TYPE, sources=("sources", many(item("value"))), **fields)
+
+
+_VALUE = union(
+    "a graph's value",
+    input=_value(g.Input, position=("position", NATURAL)),
+    scalar=_value(g.Scalar, position=("position", NATURAL)),
+    size=_value(g.Size, number=("number", NUMERIC)),
+    empty=_value(g.Empty),
+    iota=_value(g.Iota, function=("function", _AFFINE)),
+    map=_value(g.Map, body=("body", _EXPR)),
+    reindex=_value(g.Reindex, index=("index", _INDEX)),
+    reduce=_value(g.Reduce, dims=("dims", _DIMS), **_REDUCTION),
+    scan=_value(g.Scan, dim=("dim", NATURAL), **_REDUCTION),
+    contract=_value(g.Contract, dims=("dims", _DIMS)),
+    gather=_value(g.Gather, dim=("dim", NATURAL)),
+    scatter=_value(g.Scatter, dim=("dim", NATURAL), accumulate=("accumulate", FLAG)),
+    update=_value(g.Update, index=("index", _INDEX)),
+    materialize=_value(g.Materialize),
+    result=_value(g.Result, run=("call", item("run")), array=("array", NATURAL)),
+)
+_RUN = record(
+    g.Call,
+    routine=("routine", _ROUTINE),
+    batch=("batch", SHAPE),
+    sizes=("sizes", many(SIZE)),
+    shapes=("shapes", many(SHAPE)),
+)
+_GRAPH = record(
+    g.Graph,
+    {"checks": ()},
+    runs=(lambda x: [y.call for y in x.values if isinstance(y, g.Result)], table("run", _RUN)),
+    values=(lambda x: [*x.values, *(target for target, _ in x.writes)], table("value", _VALUE)),
+    outputs=("outputs", many(item("value"))),
+    writes=("writes", many(pair(item("value"), item("value")))),
+    single_kernel=("single_kernel", FLAG),
+)
+
+# Modules.
+
+_CALLEE = shared(
+    record(m.Callee, name=("name", TEXT), graph=("graph", _GRAPH), custom=("is_users", FLAG))
+)
+_SOURCE = shared(
+    record(
+        m.Source,
+        op=("op", TEXT),
+        layer=("layer", TEXT),
+        file=("file", TEXT),
+        line=("line", NATURAL),
+    )
+)
+_VARIABLE = record(m.Variable, **_TYPE, strides=("strides", SHAPE), name=("name", TEXT))
+_VIEW = record(
+    m.View,
+    base=("base", item("variable")),
+    **_TYPE,
+    strides=("strides", SHAPE),
+    offset=("offset", SIZE),
+)
+_OPERANDS = many(
+    union("an operand", NUMERIC, view=(m.View, _VIEW), drawn=(m.NumberInput, item("number")))
+)
+_STATEMENT = union(
+    "a statement",
+    call=_kind(
+        m.Call,
+        callee=("callee", _CALLEE),
+        operands=("operands", _OPERANDS),
+        results=("results", many(item("variable"))),
+        source=("source", _SOURCE),
+    ),
+    empty=_kind(m.Empty, result=("result", item("variable")), source=("source", _SOURCE)),
+    check=_kind(
+        m.Check,
+        operands=("operands", _OPERANDS),
+        error=("error", named("an error's name", {name: name for name in CHECK_ERRORS})),
+        message=("message", TEXT),
+        source=("source", _SOURCE),
+    ),
+    draw=_kind(
+        m.Draw,
+        count=("count", SIZE),
+        seed=("seed", item("number")),
+        first=("first", item("number")),
+        source=("source", _SOURCE),
+    ),
+)
+
+
+def _variables(module: m.Module) -> Iterator[Any]:
+    yield from (*module.inputs, *module.parameters)
+    for statement in module.statements:
+        yield from m.results_of(statement)
+
+
+MODULE: Codec = record(
+    m.Module,
+    # A file holds these outside the module, so that a case can be chosen before it is read.
+    {"name": "", "symbols": (), "requires": ()},
+    variables=(_variables, table("variable", _VARIABLE)),
+    numbers=(
+        lambda module: [x for draw in module.draws for x in (draw.seed, draw.first)],
+        table("number", record(m.NumberInput, name=("name", TEXT))),
+    ),
+    inputs=("inputs", many(item("variable"))),
+    parameters=("parameters", many(item("variable"))),
+    statements=("statements", many(_STATEMENT)),
+    outputs=("outputs", many(_VIEW)),
+)
