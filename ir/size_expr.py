@@ -33,8 +33,14 @@ _CALLED: tuple[Callable[..., Any], ...] = (
     *(min, max, float, int, math.floor, math.ceil, math.sqrt, math.log, math.pow),
 )
 FUNCTIONS = {function.__name__: function for function in (*_INFIX, *_CALLED)}
-# No tensor has this many elements, so a condition that a size is smaller always holds.
-_HUGE = 2**40
+
+
+def operation_of(function: Callable[..., Any], value: Any) -> str | None:
+    """The key in `FUNCTIONS` for an atom of this function and value, if there is one."""
+    if function is operator.pow:
+        return "pow" if type(value) is float else None
+    name = getattr(function, "__name__", "")
+    return name if FUNCTIONS.get(name) is function else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,10 +146,7 @@ class Converter:
     def _atom(self, atom: Atom) -> Any:
         if atom.function is None:
             return symbol(self.names[atom.arguments[1]])
-        name = getattr(atom.function, "__name__", "")
-        if atom.function is operator.pow and isinstance(atom.value, float):
-            return _apply("pow", *map(self, atom.arguments))
-        if FUNCTIONS.get(name) is atom.function:
+        if name := operation_of(atom.function, atom.value):
             return _apply(name, *map(self, atom.arguments))
         sizes.pin_all(atom.arguments)
         return atom.value
@@ -175,57 +178,6 @@ class Converter:
             if isinstance(size, SizeExpr) and requirement != Requirement(size):
                 found.append(requirement)
         return tuple(found)
-
-
-def _bounds(size: Any, ranges: Mapping[str, tuple[float, float]]) -> tuple[float, float]:
-    """By interval arithmetic, so they need not be tight."""
-    if not isinstance(size, SizeExpr):
-        return size, size
-    if size.op == "symbol":
-        return ranges[size.args[0]]
-    parts = [_bounds(x, ranges) for x in size.args]
-    (a, b), (c, d) = parts[0], parts[-1]
-    if size.op in ("add", "min", "max"):
-        lows, highs = zip(*parts, strict=True)
-        return FUNCTIONS[size.op](*lows), FUNCTIONS[size.op](*highs)
-    if size.op == "sub":
-        return a - d, b - c
-    if size.op == "mul" and a > 0 and c > 0:
-        return a * c, b * d
-    if size.op == "floordiv" and a >= 0 and 0 < c == d:
-        return a // c, b if b == math.inf else b // c
-    return (0, d - 1) if size.op == "mod" and c > 0 else (-math.inf, math.inf)
-
-
-def simplified(
-    requirements: Sequence[Requirement], ranges: Mapping[str, tuple[int, int | None]]
-) -> list[Requirement]:
-    """Drops the conditions that follow from the symbols' ranges, or that only limit memory."""
-    known: dict[str, tuple[float, float]] = {
-        name: (low, math.inf if high is None else high) for name, (low, high) in ranges.items()
-    }
-    kept = []
-    # Those on a symbol itself narrow its range for the others.
-    for x in sorted(requirements, key=lambda x: x.size.op != "symbol"):
-        low, high = _bounds(x.size, known)
-        if x.least is None or x.least != x.greatest or low != high:
-            if x.least is not None and x.least == x.greatest:
-                kept.append(x)
-                continue
-            least = x.least if x.least is not None and x.least > max(low, -_HUGE) else None
-            greatest = (
-                x.greatest if x.greatest is not None and x.greatest < min(high, _HUGE) else None
-            )
-            x = Requirement(
-                x.size, least, greatest, tuple(y for y in x.excluded if low <= y <= high)
-            )
-            kept += [x] * (x != Requirement(x.size))
-            if x.size.op == "symbol":
-                known[x.size.args[0]] = (
-                    low if least is None else least,
-                    high if greatest is None else greatest,
-                )
-    return kept
 
 
 def _apply(op: str, *args: Any) -> Any:

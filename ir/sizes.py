@@ -230,7 +230,7 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
                 found = rule(self.env, left, right)
             else:
                 found = call(function, left, right)
-                found = found.pinned() if function in _COMPARISONS else found
+                found = pinned(found) if function in _COMPARISONS else found
             self.env.results[key] = found
         return found
 

@@ -7,7 +7,7 @@ import re
 import reprlib
 from collections.abc import Sequence
 from functools import partial
-from math import inf, isfinite
+from math import inf, isfinite, trunc
 from typing import Any, TypedDict
 
 import numpy as np
@@ -18,7 +18,7 @@ from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.core.transfer import only_element
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, BOOL, F16, F32, F64, DType
-from flowjit.ir.sizes import Symbolic
+from flowjit.ir.sizes import Symbolic, example
 from flowjit.runtime.array import MAX_DIMENSIONS, Shape
 
 _SEQUENCES = (tuple, list)  # `tuple | list` would build a union at each call.
@@ -62,7 +62,7 @@ def _type_name(kind: type) -> str:
 
 def array_library(value: object) -> str | None:
     """The package that `value` comes from, if it is another library's array."""
-    if isinstance(value, Tensor | np.generic):
+    if isinstance(value, Tensor | np.generic | Symbolic):
         return None
     kinds = [x for x in type(value).__mro__ if hasattr(x, "__dlpack__") or hasattr(x, "__array__")]
     package = kinds[-1].__module__.partition(".")[0] if kinds else None
@@ -93,7 +93,7 @@ def describe(value: object) -> str:
     if (library := array_library(value)) is not None:
         name, shape = _ARRAY_NAMES.get(library, _type_name(type(value))), getattr(value, "shape", 0)
         return f"a {name} of shape {list(shape)}" if isinstance(shape, tuple) else f"a {name}"
-    if isinstance(value, int) and value.bit_length() > 256:
+    if isinstance(value, int) and not -(2**256) < value < 2**256:
         return f"an int of {value.bit_length()} bits"
     return f"{_brief.repr(value)} ({_type_name(type(value))})"
 
@@ -137,14 +137,14 @@ def function(op: str, name: str, value: Any) -> Any:
     return value
 
 
-def is_symbolic_int(value: object) -> bool:
-    """Whether it is a size that may vary, as a model sees it while it is exported."""
-    return isinstance(value, Symbolic) and type(value.value) is int
+def number_type(value: object) -> type:
+    """Its type, which for a size that may vary is the type that it has in eager mode."""
+    return type(value.value if isinstance(value, Symbolic) else value)
 
 
 def integer(op: str, name: str, value: Any) -> int:
     """Accepts ints, NumPy's integers and 0-d integer tensors, but not bools."""
-    if type(value) is int or is_symbolic_int(value):
+    if type(value) is int or number_type(value) is int:
         return value  # type: ignore[no-any-return]
     if isinstance(value, Tensor):
         acceptable = value.ndim == 0 and value.dtype in dtypes.INTEGERS
@@ -195,9 +195,17 @@ def variadic_integers(op: str, name: str, given: Sequence[Any], named: Any = Non
     return integers(op, name, named)
 
 
+def has_negative(sizes: Sequence[int]) -> bool:
+    """`min` would compare dynamic sizes with each other, and need a case for each order."""
+    for size in sizes:  # noqa: SIM110
+        if size < 0:
+            return True
+    return False
+
+
 def shape(op: str, given: Sequence[Any]) -> tuple[int, ...]:
     sizes = variadic_integers(op, "size", given)
-    if sizes and min(sizes) < 0:
+    if has_negative(sizes):
         raise InvalidError(f"{op}: size {list(sizes)} has a negative dimension")
     return sizes
 
@@ -277,16 +285,16 @@ def element(op: str, value: object, of: DType, name: str = "value") -> Number:
     if type(value) is float and abs(value) <= LARGEST_FINITE.get(of, -inf):
         return value
     given = number(op, name, value)
-    if type(given) is int:
+    if is_int := type(given) is int or number_type(given) is int:
         check_64_bits(op, given)
     if of is BOOL:
         return bool(given)
     if of.is_floating_point:
-        if not isfinite(given) or abs(given) <= LARGEST_FINITE[of]:
-            return float(given)
+        if -LARGEST_FINITE[of] <= given <= LARGEST_FINITE[of] or not isfinite(example(given)):
+            return given * 1.0  # `float` would pin a symbolic size.
     else:
         low, high = dtypes.value_range(of)
         # An unsigned type takes a negative int in two's complement.
-        if (-high if low == 0 and type(given) is int else low) <= given <= high:
-            return int(given)
+        if (-high if low == 0 and is_int else low) <= given <= high:
+            return trunc(given)
     raise InvalidError(f"{op}: {name} {given} cannot be converted to {of.name} without overflow")

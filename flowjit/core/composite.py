@@ -44,7 +44,7 @@ _CHECKS: dict[str, tuple[Check, set[type]]] = {
     "Tensors": (_tensors, set()),
     "Operand": (arguments.operand, {Tensor, bool, int, float}),
     "Number": (arguments.number, {bool, int, float}),
-    "float": (lambda op, name, value: float(arguments.number(op, name, value)), {float}),
+    "float": (lambda op, name, value: arguments.number(op, name, value) * 1.0, {float}),
     "int": (arguments.integer, {int}),
     "Ints": (arguments.integers, set()),
     "bool": (arguments.flag, {bool}),

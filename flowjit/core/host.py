@@ -2,6 +2,7 @@
 
 import ctypes
 from functools import reduce
+from operator import getitem
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,12 +12,13 @@ from numpy.typing import NDArray
 from flowjit.core import arguments, promotion
 from flowjit.core.basic_ops import moved
 from flowjit.core.errors import InvalidError
-from flowjit.core.modes import flush_for, tracers
-from flowjit.core.op import as_dtype
-from flowjit.core.tensor import Tensor, allocated, has_values, wrap
+from flowjit.core.modes import active_modes, flush_for, tracers, varies
+from flowjit.core.op import FILL, as_dtype
+from flowjit.core.tensor import Tensor, allocated, has_values, new_tensor, view_of, wrap
 from flowjit.core.transfer import C_TYPES, readable
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import BF16, DType
+from flowjit.ir.sizes import example
 from flowjit.runtime.array import MAX_DIMENSIONS, READ_ONLY, Layout, Shape, Strides
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cuda import driver
@@ -224,10 +226,27 @@ def _cast_literals(op: str, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
     return array.astype(dtypes.to_numpy(dtype), copy=False)
 
 
+def _examples(data: Any) -> Any:
+    return list(map(_examples, data)) if isinstance(data, list | tuple) else example(data)
+
+
+def _from_sizes(op: str, data: Any, dtype: DType | None) -> Tensor:
+    """An exported program fills in each element when it runs, as some are its dynamic sizes."""
+    array, kinds = _parse(op, _examples(data))
+    dtype = dtype or _infer_dtype(op, array, kinds)
+    result = new_tensor(make_layout(dtype, array.shape), op)
+    for offset, index in enumerate(np.ndindex(array.shape)):
+        value = arguments.element(op, reduce(getitem, index, data), dtype, "element")
+        FILL.run((), view_of(result, (), (), offset), value)
+    return result
+
+
 def from_data(op: str, data: Any, dtype: DType | None = None, place: str = "cpu") -> Tensor:
     """A new tensor that holds a copy of a number, nested sequences or an array."""
     if isinstance(data, np.ma.MaskedArray):
         raise TypeError(f"{op}: a masked array would lose its mask; pass array.filled(...)")
+    if active_modes and varies(data):
+        return _from_sizes(op, data, dtype)
     array, kinds = _parse(op, data)
     if isinstance(data, bool | int | float | list | tuple | range):
         with np.errstate(over="ignore"):

@@ -29,6 +29,7 @@ class DispatchMode(ABC):
     """Takes over each launch, as PyTorch's `TorchDispatchMode` does."""
 
     takes_traces = True  # If not, a compiled function launches its ops one by one.
+    exports = False  # Whether it captures a program, for which values are not known yet.
 
     @abstractmethod
     def run(self, work: Any, operands: tuple[Any, ...]) -> Any:
@@ -51,6 +52,12 @@ class DispatchMode(ABC):
     def readable(self, tensor: Any) -> Any:
         """Python is about to read the values of `tensor`. Returns the tensor to read them from."""
         return tensor
+
+    def varies(self, sizes: tuple[Any, ...]) -> bool:
+        return False
+
+    def copied_for_view(self, copy: Any, source: Any) -> None:  # noqa: B027
+        """While exporting, `copy` was made where eager mode gives a view of `source`."""
 
 
 ALL_THREADS = 0  # No thread has this identifier. Only `run` is called on its mode.
@@ -81,6 +88,22 @@ def flush_for(storage: Storage, to_write: bool = False) -> None:
 
 def current_mode() -> DispatchMode | None:
     return dispatch_modes.get(get_ident())
+
+
+def is_exporting() -> bool:
+    """Whether `flowjit.export.export` is capturing this thread's calls."""
+    mode = dispatch_modes.get(get_ident())
+    return mode is not None and mode.exports
+
+
+def varies(*sizes: Any) -> bool:
+    """Whether any of these sizes, which may be nested, is dynamic in a program being exported.
+
+    An op asks this before it takes a path that would need a case for each of many sizes. The answer
+    is the same when the capture is checked at plain ints, so call it whatever their types are.
+    """
+    mode = dispatch_modes.get(get_ident()) if active_modes else None
+    return mode is not None and mode.varies(sizes)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple, NoReturn
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 from flowjit.compiler.dry_run import call_under
 from flowjit.compiler.fake_mode import ConstantFoldingMode, fake_leaf
 from flowjit.compiler.journal import Journal
-from flowjit.compiler.module_builder import ModuleBuilder, memory_of
+from flowjit.compiler.module_builder import Block, ModuleBuilder, memory_of
 from flowjit.compiler.sources import Names
 from flowjit.core.executable import Executable
 from flowjit.core.generator import default_generator, signed
@@ -17,6 +18,7 @@ from flowjit.core.op import Op, Specialization
 from flowjit.core.specialization import Key, Lowering
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.export import trees
+from flowjit.export.python_state import digest
 from flowjit.export.symbolic import Refused
 from flowjit.export.trees import Tree
 from flowjit.ir import affine, build, build_module, scalar, sizes
@@ -24,12 +26,13 @@ from flowjit.ir import module as m
 from flowjit.ir.dtypes import BOOL, U8
 from flowjit.ir.module import Module, Source, Variable, View
 from flowjit.ir.verify_module import is_inside
-from flowjit.runtime.array import Layout
+from flowjit.runtime.array import MAX_DIMENSIONS, Layout
 from flowjit.runtime.array import layout as make_layout
-from flowjit.runtime.storage import original
+from flowjit.runtime.storage import Storage, original
 
 # In bytes. At sizes that the user never gave, a larger constant is not computed.
 _MAX_COMPUTED = 2**26
+_PICKED = "x[i], which in a program is a copy if i is a tensor,"
 
 
 class Captured(NamedTuple):
@@ -38,6 +41,23 @@ class Captured(NamedTuple):
     values: dict[Variable, Tensor]  # Of the parameters.
     copied: set[Variable]  # The parameters that Python made during the call.
     ops: dict[int, Specialization]  # By the number of the statement.
+    # The ops on the inputs, with their constants by value, whether those were cached or computed.
+    behaviour: list[object]
+
+
+class Options(NamedTuple):
+    is_users_size: bool
+    # What `varies` is to answer, call by call. A capture adds the answers that are missing.
+    answers: list[bool]
+    state: dict[int, Storage]  # By `id`, the memory that some call writes to. It is no constant.
+    logs: bool = False  # Whether to fill in `Captured.behaviour`.
+    defers_checks: bool = False  # Whether even a check of constants is left to the program.
+
+
+def _has_symbols(value: Any, depth: int = 0) -> bool:
+    if isinstance(value, tuple | list) and depth <= MAX_DIMENSIONS:
+        return any(_has_symbols(x, depth + 1) for x in value)
+    return isinstance(value, sizes.Symbolic)
 
 
 class _SymbolicSpecialization(Specialization):
@@ -72,6 +92,9 @@ class _Builder(ModuleBuilder):
     def __init__(self, names: Names) -> None:
         super().__init__(names)
         self.ops: dict[int, Specialization] = {}
+        # By the `id` of the memory: what each copy would be a view of in eager mode.
+        self.viewed: dict[int, tuple[Storage, Storage]] = {}
+        self.outdated: set[int] = set()  # Those whose source has been written to since.
 
     def view(self, tensor: Tensor) -> View:
         memory = memory_of(tensor)
@@ -84,10 +107,24 @@ class _Builder(ModuleBuilder):
                 "reads a tensor that an earlier call stored. A program keeps no Python state: pass "
                 "that tensor in and return it, or keep it in a buffer and update it in place"
             )
+        if id(memory) in self.outdated:
+            raise Refused(f"reads {_PICKED} after a write to x. Take a clone() of it first")
+        self._forget_changed(tensor)
         view = super().view(tensor)
         if view.base in self.parameters and not is_inside(view):
             raise Refused("takes a view that leaves its tensor")
         return view
+
+    def _forget_changed(self, tensor: Tensor) -> None:
+        """NumPy may have written to a constant since it was copied for its last use."""
+        if original(tensor._storage).lent:
+            blocks = self.outside[id(memory_of(tensor))]
+            blocks[:] = [
+                x
+                for x in blocks
+                if x.variable not in self.copied
+                or digest(self.parameters[x.variable]) == digest(_whole(x))
+            ]
 
     def _as_declared(self, x: m.Operand, source: Source) -> m.Operand:
         """A buffer has one dtype, so a view of another is read through a copy of its bits."""
@@ -108,6 +145,9 @@ class _Builder(ModuleBuilder):
     def prepare(self, work: Specialization, given: Sequence[Any]) -> m.Call:
         call = super().prepare(work, given)
         for k, view in zip(work.written, call.written, strict=True):
+            if id(target := memory_of(given[k])) in self.viewed:
+                raise Refused(f"writes to {_PICKED} in place. Assign to it, as in x[i] = x[i] + 1")
+            self.outdated.update(key for key, x in self.viewed.items() if x[1] is target)
             if view.dtype is not view.base.dtype:
                 raise Refused(f"writes to {view.base.dtype.name} through a {view.dtype.name} view")
             if original(given[k]._storage).lent and view.base not in self.parameters:
@@ -124,10 +164,9 @@ class _Builder(ModuleBuilder):
 
     def forget(self, tensor: Tensor) -> None:
         """Python may now change a constant, so its next use takes the values that it has then."""
-        key = id(memory := memory_of(tensor))
+        key = id(memory_of(tensor))
         if block := self.own.pop(key, None):
-            whole = block.variable
-            self.filled[key] = wrap_block(memory, whole, block.start)
+            self.filled[key] = _whole(block)
         if key not in self.known:
             self.outside.pop(key, None)
 
@@ -148,19 +187,56 @@ class _Builder(ModuleBuilder):
         return found
 
 
-def wrap_block(memory: Any, variable: Variable, start: int) -> Tensor:
+def _whole(block: Block) -> Tensor:
+    variable, memory, start = block
     return wrap(memory, make_layout(variable.dtype, variable.shape, variable.strides), start)
 
 
 class _CaptureMode(ConstantFoldingMode):
     builder: _Builder
+    exports = True
 
-    def __init__(self, journal: Journal, builder: _Builder, is_users_size: bool) -> None:
+    def __init__(self, journal: Journal, builder: _Builder, options: Options) -> None:
         super().__init__(journal, builder)
-        self.most_bytes = 2**62 if is_users_size else _MAX_COMPUTED
+        self.options, self.asked = options, 0
+        self.most_bytes = 2**62 if options.is_users_size else _MAX_COMPUTED
         self.symbolic: dict[Key, Specialization] = {}
         self.next_draw = default_generator._seed, default_generator._drawn
-        self.has_drawn = False
+        self.drawn: tuple[int, ...] = ()  # By the next op.
+        self.stale |= options.state
+        self.behaviour: list[object] = []
+        self._numbers: dict[int, tuple[int, Storage]] = {}  # Of the memory that has no values.
+        self._exposed: list[tuple[Tensor, object]] = []  # Older tensors, with their digests.
+
+    def described(self, x: Any) -> object:
+        if not isinstance(x, Tensor):
+            return None if x in self.drawn else repr(x)
+        memory, place = memory_of(x), (x.dtype, x._offset, x._layout.sizes)
+        if id(memory) in self.builder.known:
+            return "known", id(memory), place
+        if self._is_real(x):
+            return digest(x)
+        return self._numbers.setdefault(id(memory), (len(self._numbers), memory))[0], place
+
+    def save(self, tensor: Tensor) -> None:
+        """This is called for each older tensor that NumPy can write to."""
+        super().save(tensor)
+        if id(memory_of(tensor)) in self.builder.known and tensor._storage.address:
+            self._exposed.append((tensor, digest(tensor)))
+
+    def refuse_numpy_writes(self) -> None:
+        if any(digest(tensor) != before for tensor, before in self._exposed):
+            raise Refused("writes to one of the model's tensors through NumPy. Use an in-place op")
+
+    def copied_for_view(self, copy: Tensor, source: Tensor) -> None:
+        viewed, memory = self.builder.viewed, memory_of(source)
+        viewed[id(memory_of(copy))] = memory_of(copy), viewed.get(id(memory), (0, memory))[1]
+
+    def varies(self, given: tuple[Any, ...]) -> bool:
+        answers, self.asked = self.options.answers, self.asked + 1
+        if self.asked > len(answers):
+            answers.append(_has_symbols(given))
+        return answers[self.asked - 1]
 
     def specialize(self, op: Op, key: Key) -> Specialization | None:
         if not (sizes.has_symbols(key[0]) or any(map(_is_symbolic, key[1:]))):
@@ -179,8 +255,16 @@ class _CaptureMode(ConstantFoldingMode):
         return not has_symbols and super()._is_real(tensor)
 
     def _is_constant(self, work: Executable, operands: tuple[Any, ...]) -> bool:
-        has_drawn, self.has_drawn = self.has_drawn, False
-        if has_drawn or isinstance(work, _SymbolicSpecialization):
+        is_constant = self._can_compute(work, operands)
+        if self.options.logs and not is_constant and isinstance(work, Specialization):
+            self.behaviour.append((work.name, work.attributes, *map(self.described, operands)))
+        self.drawn = ()
+        return is_constant
+
+    def _can_compute(self, work: Executable, operands: tuple[Any, ...]) -> bool:
+        if self.drawn or isinstance(work, _SymbolicSpecialization):
+            return False
+        if isinstance(work, Specialization) and work.checks and self.options.defers_checks:
             return False
         is_small = all(x.nbytes <= self.most_bytes for x in work.outputs)
         return is_small and super()._is_constant(work, operands)
@@ -188,14 +272,17 @@ class _CaptureMode(ConstantFoldingMode):
     def allocate(self, layout: Layout, op: str) -> Tensor:
         if _is_symbolic(layout) or layout.nbytes > self.most_bytes:
             return fake_leaf(layout)
-        return super().allocate(layout, op)
+        made = super().allocate(layout, op)
+        if layout.device == "cpu":  # Stray bytes would make equal constants differ.
+            ctypes.memset(made._address, 0, layout.nbytes)
+        return made
 
     def drew(self, generator: Any, count: int, drawn: tuple[int, int]) -> None:
         if generator is not default_generator or drawn != tuple(map(signed, self.next_draw)):
             raise Refused("draws from a generator of its own, or seeds the default one")
         if self.builder.last_draw:
             self._refuse_choice()
-        self.next_draw, self.has_drawn = (generator._seed, generator._drawn), True
+        self.next_draw, self.drawn = (generator._seed, generator._drawn), drawn
         super().drew(generator, count, drawn)
 
     def _refuse_choice(self) -> NoReturn:
@@ -218,11 +305,11 @@ def capture(
     name: str,
     call: Callable[[list[Tensor]], Any],
     inputs: Sequence[tuple[str, Layout]],
-    is_users_size: bool,
+    options: Options,
 ) -> Captured:
     """`call` gets a fake tensor for each input. Raises `Refused`, or what the function raises."""
     builder = _Builder(names)
-    mode, tensors = _CaptureMode(journal, builder, is_users_size), []
+    mode, tensors = _CaptureMode(journal, builder, options), []
     for input_name, layout in inputs:
         tensors.append(fake_leaf(layout))
         builder.add_input(input_name, tensors[-1])
@@ -230,11 +317,15 @@ def capture(
     def finish(returned: Any) -> Captured:
         if builder.last_draw:
             mode._refuse_choice()
+        mode.refuse_numpy_writes()
         results: list[tuple[str, Tensor]] = []
         tree = trees.flatten(returned, "result", results)
         module = builder.finish(name, builder.outputs([x for _, x in results]))
         _refuse_shared_writes(builder, module)
-        return Captured(module, tree, builder.parameters, builder.copied, builder.ops)
+        if options.logs:
+            mode.behaviour += repr(tree), *(mode.described(x) for _, x in results)
+        found = builder.parameters, builder.copied, builder.ops, mode.behaviour
+        return Captured(module, tree, *found)
 
     found: Captured = call_under(mode, call, (tensors,), {}, finish)
     return found

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any, ClassVar
 
 from flowjit.core import arguments
 from flowjit.core.tensor import Tensor
+from flowjit.export.trees import DynamicInt
 
 
 @dataclass(frozen=True)
@@ -96,15 +98,36 @@ def _of_tensor(tensor: Tensor, given: Any, path: str) -> list[Dim | DimHint | No
     return [None if type(x) is int or x == Dim.STATIC else x for x in given]
 
 
+def with_dynamic_ints(value: Any, given: Any, is_top: bool = True) -> tuple[Any, Any]:
+    """Marks each int for which `given` has a `Dim`, and gives that `Dim` for its tensor instead."""
+    if type(value) is int and isinstance(given, Dim | DimHint):
+        if given == Dim.STATIC:
+            return value, None
+        return DynamicInt(arguments.at_least("export", "an int that may vary", value, 0)), {
+            0: given
+        }
+    if isinstance(value, dict):
+        if is_top and isinstance(given, tuple | list) and len(given) == len(value):
+            given = dict(zip(value, given, strict=True))
+        if isinstance(given, dict) and given.keys() <= value.keys():
+            found = {key: with_dynamic_ints(value[key], x, False) for key, x in given.items()}
+            return value | {k: x[0] for k, x in found.items()}, {k: x[1] for k, x in found.items()}
+    elif all(isinstance(x, tuple | list) for x in (value, given)) and len(given) == len(value) > 0:
+        items, dims = zip(*map(with_dynamic_ints, value, given, repeat(False)), strict=True)
+        return getattr(value, "_make", type(value))(items), dims
+    return value, given
+
+
 def dims_of_tensors(value: Any, given: Any, path: str) -> Iterator[list[Dim | DimHint | None]]:
     """For each tensor in `value`, in order, what `given` says of each of its dimensions."""
+    if isinstance(value, DynamicInt):
+        value = value.as_tensor()
     if isinstance(value, Tensor):
         yield _of_tensor(value, {} if given is None else given, path)
     elif isinstance(value, dict):
-        if not path and isinstance(given, tuple | list) and len(given) == len(value):
-            given = dict(zip(value, given, strict=True))
         if given is not None and not (isinstance(given, dict) and given.keys() <= value.keys()):
-            raise _wrong(path, f"a dict with keys among {list(value)}", given)
+            listed = "" if path else f", or a tuple or list of {len(value)}"
+            raise _wrong(path, f"a dict with keys among {list(value)}{listed}", given)
         for key, item in value.items():
             inner = f"{path}.{key}" if path else key
             yield from dims_of_tensors(item, (given or {}).get(key), inner)
@@ -114,4 +137,4 @@ def dims_of_tensors(value: Any, given: Any, path: str) -> Iterator[list[Dim | Di
         for k, item in enumerate(value):
             yield from dims_of_tensors(item, given and given[k], f"{path}.{k}")
     elif given is not None:
-        raise _wrong(path, "None, since only a tensor's sizes can vary", given)
+        raise _wrong(path, "None, since only an int or a tensor's sizes can vary", given)

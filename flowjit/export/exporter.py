@@ -4,43 +4,40 @@ from __future__ import annotations
 
 import linecache
 import threading
-from collections.abc import Callable, Collection, Sequence
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
+from itertools import combinations, islice
+from typing import Any, NoReturn
 
 from flowjit.compiler import reject_torch
 from flowjit.compiler.compile import untraced
-from flowjit.compiler.dry_run import undone
-from flowjit.compiler.journal import Journal
-from flowjit.compiler.sources import Names, function_name, named_arguments
+from flowjit.compiler.reachable import reachable
+from flowjit.compiler.sources import function_name, is_users, named_arguments
 from flowjit.core import arguments, host, native
-from flowjit.core.grad_mode import no_grad
 from flowjit.core.modes import dispatch_mode
-from flowjit.core.tensor import Tensor
-from flowjit.export import trees
-from flowjit.export.capture import Captured, capture
+from flowjit.export.capture import Captured
 from flowjit.export.constants import with_folded_constants
-from flowjit.export.dynamic_shapes import Dim, DimHint, dims_of_tensors
-from flowjit.export.interface import Extent, Interface, TensorInput
+from flowjit.export.function import CapturedFunction, NewState
+from flowjit.export.interface import Interface
 from flowjit.export.program import ExportedProgram, ExportError
 from flowjit.export.regions import Domain, symbols_at
-from flowjit.export.symbolic import CaptureEnv, Refused, symbolic_len
+from flowjit.export.signature import MAX_DIMS, Signature, substituted
+from flowjit.export.symbolic import CaptureEnv, Refused, symbolic_builtins
 from flowjit.ir import module as m
 from flowjit.ir import size_expr, sizes
 from flowjit.ir.module_printer import print_module
+from flowjit.ir.size_bounds import simplified
 from flowjit.ir.size_expr import Converter, Evaluator, Requirement
 from flowjit.ir.sizes import Sizes, Symbolic
 from flowjit.runtime import native_library, trace
-from flowjit.runtime.array import layout as make_layout
-from flowjit.runtime.cache.lookup import NotCompiledError
 
-MAX_DIMS, _MAX_REGIONS = 8, 512
+_MAX_REGIONS, _MAX_OBJECTS = 512, 100_000
 # A size that the function turns into an int needs a case for each value, so it may have this many.
 _FEW_VALUES = 32
 # Sizes that are equal by chance can make two captures differ. More of them have another cause.
-_MAX_MISMATCHES = 3
+_MAX_MISMATCHES = 8
 _lock = threading.RLock()  # A capture changes the model's globals for a while.
 
 
@@ -49,107 +46,47 @@ def _at(line: tuple[str, int]) -> str:
     return f'\n  File "{line[0]}", line {line[1]}' + f"\n    {text}" * bool(text) if line[0] else ""
 
 
-def _as_tensors(value: Any, depth: int = 0) -> Any:
-    if isinstance(value, np.ndarray):
-        return host.share_array("export", value)
-    if depth > trees.MAX_DEPTH or not isinstance(value, tuple | list | dict):
-        return value
-    if isinstance(value, dict):
-        return {key: _as_tensors(x, depth + 1) for key, x in value.items()}
-    return getattr(value, "_make", type(value))([_as_tensors(x, depth + 1) for x in value])
-
-
-class _Signature:
-    """Reads the example and `dynamic_shapes`."""
-
-    def __init__(self, name: str, named: dict[str, Any], positional: int, shapes: Any) -> None:
-        tensors: list[tuple[str, Tensor]] = []
-        tree = trees.flatten(named, "", tensors)
-        self.dims: dict[str, Dim] = {}
-        self.example: dict[str, int] = {}
-        self.automatic: set[int] = set()
-        given = zip(tensors, dims_of_tensors(named, shapes, ""), strict=True)
-        inputs = tuple(self._input(*tensor, dims) for tensor, dims in given)
-        if len(self.dims) > MAX_DIMS:
-            raise ValueError(f"export: at most {MAX_DIMS} sizes may vary, not {list(self.dims)}")
-        ranges = tuple((x.min or 0, x.max) for x in self.dims.values())
-        example = tuple(self.example.values())
-        self.interface = Interface(name, tree, positional, inputs, (*self.dims,), ranges, example)
-
-    def _input(self, name: str, x: Tensor, dims: Sequence[Dim | DimHint | None]) -> TensorInput:
-        if not x.is_cpu:
-            raise NotImplementedError(
-                f"export: a program runs on the CPU, but {name} is on {x.device}"
-            )
-        extents = []
-        for k, (extent, dim) in enumerate(zip(x._layout.shape, dims, strict=True)):
-            if isinstance(dim, DimHint):
-                self.automatic.update([len(self.dims)] * (dim.kind == "AUTO"))
-                plain = "".join(c if c.isalnum() and c.isascii() else "_" for c in name)
-                own = f"{'_' * plain[:1].isdigit()}{plain}_{k}"
-                dim = Dim(own + "_" * (own in self.dims), min=dim.min, max=dim.max)
-            extents.append(
-                Extent(None, 0, extent) if dim is None else self._extent(name, k, extent, dim)
-            )
-        return TensorInput(name, x.dtype, tuple(extents))
-
-    def _extent(self, name: str, k: int, extent: int, dim: Dim) -> Extent:
-        root = replace(dim, scale=1, offset=0)
-        if self.dims.setdefault(dim.name, root) != root:
-            raise ValueError(f"export: {root} and {self.dims[dim.name]} have one name")
-        value, rest = divmod(extent - dim.offset, dim.scale)
-        is_outside = value < (dim.min or 0) or (dim.max is not None and value > dim.max)
-        if rest or is_outside or self.example.setdefault(dim.name, value) != value:
-            known = f", which is {self.example[dim.name]}" if dim.name in self.example else ""
-            raise ValueError(
-                f"export: {name}.shape[{k}] is {extent}, and does not fit {root}{known}"
-            )
-        return Extent(list(self.dims).index(dim.name), dim.scale, dim.offset)
+def _raised(error: Exception) -> str:
+    """The error, with the innermost line of the user's that it came through."""
+    frames = traceback.walk_tb(error.__traceback__)
+    own = [
+        (x.f_code.co_filename, k) for x, k in frames if is_users(str(x.f_globals.get("__name__")))
+    ]
+    return f"{type(error).__name__}: {error}{_at(own[-1]) if own else ''}"
 
 
 def _text(found: Captured, values: dict[str, int]) -> object:
     """All that the capture computes at these sizes, for comparison."""
-    evaluate = Evaluator(values)
     text = print_module(found.module.at(values), sources=False)
     data = [host.raw_array(x).tobytes() for v, x in found.values.items() if v in found.copied]
-    return text, repr(m.map_sizes(found.result, evaluate)), data
+    return text, repr(m.map_sizes(found.result, Evaluator(values))), data
+
+
+def _is_polynomial(size: Symbolic) -> bool:
+    return all(size.env.atoms[k].function is None for monomial in size.terms for k in monomial)
+
+
+class _NewInterface(BaseException):
+    """A size that was left to the exporter is static, or is another. It starts again."""
+
+    def __init__(self, interface: Interface) -> None:
+        self.interface = interface
 
 
 class _Exporter:
-    def __init__(self, fn: Callable[..., Any], signature: _Signature) -> None:
-        self.fn, self.interface, self.automatic = fn, signature.interface, signature.automatic
-        self.journal = Journal([fn], for_dump=True)
-        self.names = Names(self.journal.reached)
+    def __init__(self, function: CapturedFunction, hints: dict[str, str]) -> None:
+        self.function, self.interface, self.hints = function, function.interface, hints
         self.cases: list[Captured] = []
         self.mismatches = 0
+        self.errors: dict[Sizes, Exception] = {}  # Where the function raises in eager mode too.
+        self.varying: set[int] = set()  # The symbols that have a case away from the example.
+        self.converted: dict[int, set[int]] = defaultdict(set)  # The values at which each was.
 
-    def _call(self, tensors: list[Tensor]) -> Any:
-        named = trees.unflatten(self.interface.arguments, iter(tensors), lambda x: x)
-        args = [named.pop(name) for name in list(named)[: self.interface.positional]]
-        with no_grad():
-            return self.fn(*args, **named)
-
-    def _capture(self, given: Sizes) -> Captured:
-        own = self.interface
-        inputs = [(x.name, make_layout(x.dtype, x.shape_at(given))) for x in own.inputs]
-        is_example = tuple(map(sizes.example, given)) == own.example
-        return capture(self.journal, self.names, own.name, self._call, inputs, is_example)
-
-    def capture(self, given: Sizes) -> Captured:
-        with undone(self.journal):
-            return self._capture(given)
-
-    def check_repeatable(self) -> None:
-        """The first call may fill a cache. After that, each must do what the one before did."""
-        with undone(self.journal):
-            first, second, third = (self._capture(self.interface.example) for _ in range(3))
-        written = [{x.name for x in found.module.written if x.name} for found in (first, second)]
-        if written[0] != written[1] or _text(second, {}) != _text(third, {}):
-            raise ExportError(
-                f"export: {self.interface.name} differs from call to call, as when it counts "
-                "its calls, assigns a new tensor to a buffer, or uses Python's random numbers. A "
-                "program keeps no Python state: update a buffer in place instead"
-            )
+    def _cannot_vary(self, k: int, reason: str) -> NoReturn:
+        name = self.interface.symbols[k]
+        if self.hints.get(name) == "AUTO":
+            raise _NewInterface(substituted(self.interface, k, None))
+        raise ExportError(f"export: {name} cannot vary, since {reason}")
 
     def _converted(self, found: Captured, env: CaptureEnv, given: Sizes) -> Captured:
         symbols, convert = self.interface.symbols, Converter(env, self.interface.symbols)
@@ -157,83 +94,151 @@ class _Exporter:
         fixed = {name: x for name, x in zip(symbols, given, strict=True) if type(x) is int}
         requires = [Requirement(size_expr.symbol(name), x, x) for name, x in fixed.items()]
         ranges = dict(zip(symbols, self.interface.ranges, strict=True))
-        requires += size_expr.simplified(convert.requirements(), ranges)
+        requires += simplified(convert.requirements(), ranges)
         module = replace(module, symbols=symbols, requires=tuple(requires))
         return found._replace(module=module, result=result)
 
-    def _pinned(self, env: CaptureEnv, given: Sizes) -> set[int]:
-        """The sizes that must have the example's values. Raises if that leaves too many cases."""
-        guards = [env.guards.get(id(x)) for x in given]
-        found = {k for k, guard in enumerate(guards) if guard and guard.is_pinned}
+    def _check_conversions(self, env: CaptureEnv, point: Sizes) -> None:
+        """Raises if the sizes that were turned into plain numbers would need too many cases."""
         for size, line in env.conversions.values():
-            used = {env.atoms[k].arguments[1] for k in sizes.inputs_of(size)} - self.automatic
-            for k in used if size.value > _FEW_VALUES or _is_polynomial(size) else ():
+            for k in (env.atoms[k].arguments[1] for k in sizes.inputs_of(size)):
+                self.converted[k].add(point[k])
                 least, greatest = self.interface.ranges[k]
-                if greatest is None or greatest - least >= _FEW_VALUES:
-                    raise ExportError(
-                        f"export: {self.interface.symbols[k]} cannot vary, since this line needs "
-                        "it as a plain Python number, as `range`, `int` and `math` do:" + _at(line)
-                    )
-        return found
+                is_wide = greatest is None or greatest - least >= _FEW_VALUES
+                has_many = _is_polynomial(size) or len(self.converted[k]) > _FEW_VALUES
+                is_automatic = self.hints.get(self.interface.symbols[k]) == "AUTO"
+                if (is_wide and has_many) or (is_automatic and _is_polynomial(size)):
+                    text = "this line needs it as a plain number, as `range`, `int` and `float` do:"
+                    self._cannot_vary(k, text + _at(line))
+
+    @staticmethod
+    def _pinned(requires: Collection[Requirement], given: Sizes, env: CaptureEnv) -> set[int]:
+        """The symbols that must have the example's values."""
+        only = {x.size for x in requires if x.least is not None and x.least == x.greatest}
+        named = enumerate(zip(env.names, given, strict=True))
+        return {
+            k for k, (name, x) in named if type(x) is not int and size_expr.symbol(name) in only
+        }
 
     def region(self, point: Sizes, fixed: Collection[int] = ()) -> tuple[CaptureEnv, Sizes]:
         """Adds the case for the region around `point`, unless the function raises there."""
-        env, values = CaptureEnv(), dict(zip(self.interface.symbols, point, strict=True))
+        own, answers = self.interface, list[bool]()
+        env, values = CaptureEnv(own.symbols), dict(zip(own.symbols, point, strict=True))
         given = symbols_at(env, point, fixed)
-        plain: Any = self._attempt(point)
-        if isinstance(plain, Exception) and point == self.interface.example:
-            raise plain
-        found: Any = self._attempt(given) if env.atoms else plain
-        if not isinstance(found, Exception):
+        found: Any = self.function.attempt(given, answers) if env.atoms else None
+        self._check_conversions(env, point)
+        if isinstance(found, Captured):
             found = self._converted(found, env, given)
-        if isinstance(plain, Exception) and isinstance(found, Exception):
+            if pinned := self._pinned(found.module.requires, given, env):
+                return self.region(point, {*fixed, *pinned})
+        plain = self.function.attempt(point, answers, checks_state=True)
+        if isinstance(plain, Exception) and isinstance(found, Captured) and found.module.checks:
+            # A check of a constant, such as of `arange(n)` as indices, fails here already.
+            plain = self.function.attempt(point, answers, checks_state=True, defers_checks=True)
+        if isinstance(plain, Exception) and not isinstance(found, Captured):
+            self.errors[point] = plain
             return env, given
-        if pinned := self._pinned(env, given):
-            if point == self.interface.example:
-                self._keep_static(pinned & self.automatic)
-            return self.region(point, {*fixed, *pinned})
+        if isinstance(plain, Captured) and found is None:
+            return self._add(self._converted(plain, env, given), point, env, given)
         is_whole = isinstance(plain, Captured) and isinstance(found, Captured)
-        if is_whole and (not env.atoms or _text(found, values) == _text(plain, values)):
-            self.cases.append(found)
-            return env, given
+        if is_whole and _text(found, values) == _text(plain, values):  # type: ignore[arg-type]
+            return self._add(found, point, env, given)
         self.mismatches += 1
         if self.mismatches <= _MAX_MISMATCHES:
             return self.region(point, range(len(point)))
+        how = f"raises {_raised(found)}" if isinstance(found, Exception) else "does something else"
         raise ExportError(
-            f"export: at {self.interface.describe(point)}, {self.interface.name} does something "
-            "else when its sizes are symbols, as `isinstance(size, int)` can cause"
+            f"export: a size that may vary is not quite an int, as `type(size)` shows. At "
+            f"{own.describe(point)}, with such sizes {own.name} {how}"
         ) from (found if isinstance(found, Exception) else None)
 
-    def _attempt(self, given: Sizes) -> Any:
-        try:
-            return self.capture(given)
-        except Exception as error:  # The function raises at these sizes in eager mode too.
-            if isinstance(error, MemoryError | NotCompiledError):
-                raise
-            return error
+    def _add(
+        self, found: Captured, point: Sizes, env: CaptureEnv, given: Sizes
+    ) -> tuple[CaptureEnv, Sizes]:
+        """The case's requirements have limits on the symbols that the guards only imply."""
+        self.cases.append(found)
+        for x in (x for x in found.module.requires if x.size.op == "symbol"):
+            if isinstance(size := given[env.names.index(x.size.args[0])], Symbolic):
+                guard = env.guard(size)
+                guard.least = int(x.least or 0) or guard.least
+                guard.greatest = int(x.greatest or 0) or guard.greatest
+        for k, (size, first) in enumerate(zip(given, self.interface.example, strict=True)):
+            if point[k] not in (0, first) or isinstance(size, Symbolic):
+                self.varying.add(k)
+        return env, given
 
-    def _keep_static(self, dims: set[int]) -> None:
+    def _raises_if_larger(self, *symbols: int) -> bool:
+        point = tuple(n + (k in symbols) for k, n in enumerate(self.interface.example))
+        return isinstance(self.function.attempt(point, []), Exception)
+
+    def _merge_equal_sizes(self) -> None:
+        """Two sizes without names are one if the function makes them equal, as in `x + y`."""
+        own, env = self.interface, CaptureEnv(self.interface.symbols)
+        unnamed = [k for k, name in enumerate(own.symbols) if name in self.hints]
+        pairs = [
+            (a, b) for a, b in combinations(unnamed, 2) if own.example[a] == own.example[b] > 1
+        ]
+        if not pairs:
+            return
+        given = symbols_at(env, own.example)
+        self.function.attempt(given, [])
+        equal = [
+            (a, b)
+            for a, b in pairs
+            if (guard := env.guards.get(id(given[b] - given[a]))) and guard.is_pinned
+        ]
+        tied = {k for k in {k for pair in equal for k in pair} if self._raises_if_larger(k)}
+        groups = {k: {k} for k in tied}
+        for a, b in (pair for pair in equal if tied.issuperset(pair)):
+            groups |= dict.fromkeys(both := groups[a] | groups[b], both)
+        merged = own
+        for k in sorted(tied, reverse=True):
+            if k != min(groups[k]):
+                merged = substituted(merged, k, min(groups[k]))
+        if merged is not own:
+            raise _NewInterface(merged)
+
+    def _check_varying(self) -> None:
         own = self.interface
-        pairs = enumerate(zip(own.ranges, own.example, strict=True))
-        self.interface = replace(
-            own, ranges=tuple((n, n) if k in dims else x for k, (x, n) in pairs)
-        )
+        for k, (least, greatest) in enumerate(own.ranges):
+            others = (x for x in self.errors if x[k] not in (0, own.example[k]))
+            nearest = min(others, key=lambda x: sum(map(int.__ne__, x, own.example)), default=None)
+            if k not in self.varying and least != greatest and nearest:
+                where = f"at {own.describe(nearest)}, {own.name} raises"
+                self._cannot_vary(k, f"{where} {_raised(self.errors[nearest])}")
 
     def cover(self) -> None:
-        first = self.region(self.interface.example)
-        domain = Domain(self.interface.ranges, self.interface.example)
+        own = self.interface
+        self.function.check_example()
+        self._merge_equal_sizes()
+        if len(own.symbols) > MAX_DIMS:
+            raise ValueError(f"export: at most {MAX_DIMS} sizes may vary, not {list(own.symbols)}")
+        domain = Domain(own.ranges, own.example, nearest_first=True)
         for count, point in enumerate(domain):
             if count == _MAX_REGIONS:
                 raise ExportError(
-                    f"export: {self.interface.name} takes over {_MAX_REGIONS} different paths as "
-                    f"its sizes vary, the last at {self.interface.describe(point)}. Give each "
-                    "Dim a min and a max"
+                    f"export: {own.name} takes over {_MAX_REGIONS} different paths as its sizes "
+                    f"vary, the last at {own.describe(point)}. Give each Dim a min and a max"
                 )
-            domain.add(*(self.region(point) if count else first))
+            domain.add(*self.region(point))
+        self._check_varying()
+        self.function.check_across(self.cases)
 
 
-def _is_polynomial(size: Symbolic) -> bool:
-    return all(size.env.atoms[k].function is None for monomial in size.terms for k in monomial)
+def _covered(fn: Callable[..., Any], signature: Signature) -> _Exporter:
+    function = CapturedFunction(fn, signature.interface)
+    while True:
+        try:
+            (exporter := _Exporter(function, signature.hints)).cover()
+        except _NewInterface as found:
+            function.interface = found.interface
+        except NewState:
+            continue
+        except Refused as refused:
+            text = f"export: {signature.interface.name} {refused}"
+            raise ExportError(text + _at(refused.line)) from None
+        else:
+            return exporter
 
 
 def export(
@@ -248,7 +253,8 @@ def export(
 
     `mod` is a module or a function. Its weights are copied into the program, as constants.
     `dynamic_shapes` gives a `Dim` for each size that may vary, by argument and then by dimension.
-    Every other size, and every argument that is no tensor, must stay as it is in the example.
+    Every other size, and every argument that is no tensor, must stay as it is in the example,
+    except an int for which it gives a `Dim` too.
     `strict` is accepted as in PyTorch, and changes nothing.
 
     >>> rows = flow.export.Dim("rows")
@@ -262,21 +268,15 @@ def export(
         raise arguments.wrong_type("export", "args", "a tuple of example arguments", args)
     if not isinstance(kwargs, dict | None):
         raise arguments.wrong_type("export", "kwargs", "a dict", kwargs)
-    named = _as_tensors(named_arguments(mod, args, kwargs or {}))
+    named = named_arguments(mod, args, kwargs or {})
     if len(named) != len(args) + len(kwargs or {}):
         raise TypeError(
             f"export: one of {list(kwargs or {})} is among the positional arguments too"
         )
-    signature = _Signature(function_name(mod), named, len(args), dynamic_shapes)
+    signature = Signature(function_name(mod), named, len(args), dynamic_shapes)
     native_library.get(trace.HINT)
     with untraced(), dispatch_mode(None):
-        with _lock, native.without_replays():
-            exporter = _Exporter(mod, signature)
-            try:
-                with symbolic_len(exporter.journal.reached):
-                    exporter.check_repeatable()
-                    exporter.cover()
-            except Refused as refused:
-                text = f"export: {signature.interface.name} {refused}"
-                raise ExportError(text + _at(refused.line)) from None
+        reached = islice(reachable([mod]), _MAX_OBJECTS)
+        with _lock, native.without_replays(), symbolic_builtins(reached):
+            exporter = _covered(mod, signature)
         return ExportedProgram(exporter.interface, *with_folded_constants(exporter.cases))

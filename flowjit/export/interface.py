@@ -25,6 +25,12 @@ class Extent(NamedTuple):
     def at(self, sizes: Sizes) -> int:
         return self.offset if self.symbol is None else sizes[self.symbol] * self.scale + self.offset
 
+    def text(self, symbols: Sequence[str]) -> str:
+        if self.symbol is None:
+            return str(self.offset)
+        text = f"{self.scale}*" * (self.scale != 1) + symbols[self.symbol]
+        return f"{text} {'+-'[self.offset < 0]} {abs(self.offset)}" if self.offset else text
+
 
 class TensorInput(NamedTuple):
     name: str
@@ -64,14 +70,13 @@ class Interface:
         named = enumerate(zip(self.symbols, sizes, strict=True))
         return ", ".join(f"{name}={value} in {places[k]}" for k, (name, value) in named)
 
-    def _extent_text(self, x: Extent) -> str:
-        if x.symbol is None:
-            return str(x.offset)
-        text = f"{x.scale}*" * (x.scale != 1) + self.symbols[x.symbol]
-        return f"{text} {'+-'[x.offset < 0]} {abs(x.offset)}" if x.offset else text
-
     def _wrong_shape(self, wanted: TensorInput, shape: Shape, reason: str = "") -> InvalidError:
-        text = ", ".join(map(self._extent_text, wanted.extents))
+        if self.inputs.index(wanted) in trees.int_inputs(self.arguments):
+            text = wanted.extents[0].text(self.symbols)
+            return InvalidError(
+                f"{self.name}: {wanted.name} must be {text}{reason}, not {shape[0]}"
+            )
+        text = ", ".join(x.text(self.symbols) for x in wanted.extents)
         return InvalidError(
             f"{self.name}: {wanted.name} must have shape [{text}]{reason}, not {list(shape)}"
         )

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import product
-from math import prod
+from math import log, prod
+from operator import getitem
 
 from flowjit.ir.sizes import ShapeEnv, Sizes
 from flowjit.runtime.template_code import encode_template
@@ -42,8 +43,9 @@ def _sample(limits: Range, count: int) -> set[int]:
 class Domain:
     """Iterate over it for a point that no region has yet, and then `add` the region around that."""
 
-    def __init__(self, ranges: Sequence[Range], first: Sizes) -> None:
-        self.ranges, self._first = ranges, first
+    def __init__(self, ranges: Sequence[Range], first: Sizes, nearest_first: bool = False) -> None:
+        """The points come from the smallest up, or else by their distance from `first`."""
+        self.ranges, self._first, self._nearest_first = ranges, first, nearest_first
         counts = [_MAX_POINTS + 1 if high is None else high - low + 1 for low, high in ranges]
         self.is_exhaustive = prod(counts) <= _MAX_POINTS
         each = _MAX_POINTS if self.is_exhaustive else int(_MAX_POINTS ** (1 / len(ranges)) / 2)
@@ -55,14 +57,20 @@ class Domain:
         self._pending = self._points(self._axes)
 
     def _points(self, axes: Sequence[set[int]]) -> list[Sizes]:
-        """Those that are in no region, the smallest last."""
+        """Those that are in no region, the next one last."""
         points: list[Sizes] = list(product(*axes))
         if not self.is_exhaustive:
             least = prod(low or 1 for low, _ in self.ranges)
             points = [x for x in points if prod(filter(None, x)) <= _MAX_PRODUCT * least]
         for contains in self._regions:
             points = [x for x in points if not contains(x)]
-        return sorted(points, key=lambda x: (sum(x), x), reverse=True)
+        if not self._nearest_first:
+            return sorted(points, key=lambda x: (sum(x), x), reverse=True)
+        distances = [
+            {x: abs(log((x + 1) / (first + 1))) for x in axis}
+            for axis, first in zip(axes, self._first, strict=True)
+        ]
+        return sorted(points, key=lambda x: (sum(map(getitem, distances, x)), x), reverse=True)
 
     def __iter__(self) -> Iterator[Sizes]:
         yield self._first
@@ -72,7 +80,7 @@ class Domain:
     def add(self, env: ShapeEnv, sizes: Sizes) -> list[Sizes]:
         """`sizes` are the symbols and the fixed sizes of a run that logged its guards in `env`.
 
-        Returns the points that are new in the region, the smallest first.
+        Returns the points that are new in the region, in their order.
         """
         template: Encoded | None = None
         with suppress(OverflowError):  # Such a region is left as the one point.

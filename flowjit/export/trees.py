@@ -10,11 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowjit.core import arguments
-from flowjit.core.tensor import Tensor
+from flowjit.core.tensor import Tensor, wrap
+from flowjit.ir.dtypes import BOOL
 from flowjit.ir.sizes import Symbolic
+from flowjit.runtime.array import layout as make_layout
+from flowjit.runtime.storage import ForeignStorage
 
 MAX_DEPTH = 32
 CONSTANT_TYPES = (type(None), bool, int, float, str)
+_NO_BYTES = ForeignStorage(None, 256, 0)  # The address 0 would mean a tensor without values.
 
 
 class Tree(NamedTuple):
@@ -27,6 +31,24 @@ class Tree(NamedTuple):
 
 
 TENSOR = Tree("tensor")
+# An int argument that may vary. A program gets it as a size: as a tensor of shape (value, 0).
+INT = Tree("tensor", value="int")
+
+
+class DynamicInt(NamedTuple):
+    value: int
+
+    def as_tensor(self) -> Tensor:
+        return wrap(_NO_BYTES, make_layout(BOOL, (self.value, 0)))
+
+
+def _leaves(tree: Tree) -> list[Tree]:
+    return [tree] if tree.kind == "tensor" else [x for y in tree.children for x in _leaves(y)]
+
+
+def int_inputs(tree: Tree) -> set[int]:
+    """The positions, among the tensors, of those that stand for ints."""
+    return {k for k, x in enumerate(_leaves(tree)) if x == INT}
 
 
 def _joined(path: str, key: object) -> str:
@@ -38,6 +60,9 @@ def flatten(value: Any, path: str, tensors: list[tuple[str, Tensor]], depth: int
     if isinstance(value, Tensor):
         tensors.append((path, value))
         return TENSOR
+    if isinstance(value, DynamicInt):
+        tensors.append((path, value.as_tensor()))
+        return INT
     if isinstance(value, np.generic):
         value = value.item()
     if type(value) in CONSTANT_TYPES or isinstance(value, Symbolic):
@@ -67,7 +92,7 @@ def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
 
 def unflatten(tree: Tree, tensors: Iterator[Any], constant: Callable[[Any], Any]) -> Any:
     if tree.kind == "tensor":
-        return next(tensors)
+        return next(tensors).shape[0] if tree == INT else next(tensors)
     if tree.kind == "constant":
         return constant(tree.value)
     items = [unflatten(x, tensors, constant) for x in tree.children]
@@ -81,7 +106,9 @@ def unflatten(tree: Tree, tensors: Iterator[Any], constant: Callable[[Any], Any]
 def match(tree: Tree, value: Any, path: str, op: str, tensors: list[Any]) -> None:
     """Appends what `value` has in each tensor's place. Raises unless the rest is as in `tree`."""
     if tree.kind == "tensor":
-        tensors.append(value)
+        is_int = tree.value is not None
+        number = arguments.at_least(op, path, value, 0, 2**61) if is_int else 0
+        tensors.append(DynamicInt(number).as_tensor() if is_int else value)
         return
     if tree.kind == "constant":
         plain = value.item() if isinstance(value, np.generic) else value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from math import ceil, isfinite
+from math import ceil, inf, trunc
 from typing import Any, Unpack
 
 import numpy as np
@@ -109,7 +109,7 @@ def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
 
 
 def _dtype_for(*numbers: Number) -> DType:
-    kinds = set(map(type, numbers))
+    kinds = set(map(arguments.number_type, numbers))
     return default_float() if float in kinds else I64 if int in kinds else BOOL
 
 
@@ -189,23 +189,23 @@ def arange(
     named = {"start": 0 if start is None else start, "end": end, "step": step}
     first, last, stride = (arguments.number("arange", *pair) for pair in named.items())
     for number in (first, last, stride):
-        if type(number) is int:
+        if arguments.number_type(number) is int:
             arguments.element("arange", number, I64, "the argument")
-    backwards = last != first and (last < first) != (stride < 0)
-    if not stride or backwards or not all(map(isfinite, (first, last, stride))):
+    backwards = last > first if stride < 0 else last < first
+    if not stride or backwards or not all(-inf < x < inf for x in (first, last, stride)):
         raise InvalidError(f"arange: cannot go from {first} to {last} in steps of {stride}")
     default = _dtype_for(first, last, stride, 0)
-    if options.get("dtype") is I64 and stride == int(stride):
-        first, last, stride = int(first), int(last), int(stride)
+    if options.get("dtype") is I64 and stride == trunc(stride):
+        first, last, stride = trunc(first), trunc(last), trunc(stride)
     if _dtype_for(first, last, stride, 0) is I64:
-        count = -int((first - last) // stride)
+        count = (last - first + stride - (1 if stride > 0 else -1)) // stride
     else:
         count = ceil(min((last - first) / stride, 2.0**63))
     result = allocate("arange", (count,), default, options)
     if not result.dtype.is_floating_point:
-        if stride != int(stride):
+        if stride != trunc(stride):
             raise InvalidError(f"arange: step must be whole for {result.dtype.name}, not {stride}")
-        first, stride = int(first), int(stride)
+        first, stride = trunc(first), trunc(stride)
     return finish("arange", _arange.run((), result, first, stride), options)
 
 

@@ -49,9 +49,11 @@ def _areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Ten
     dim = axis(y, dim) - y.ndim
     widths: Operand = 1.0 if dx is None else dx
     if x is not None:
-        if x.ndim == 1 and len(x) != y.shape[dim]:
-            raise InvalidError(f"x has {len(x)} points, but y has {y.shape[dim]} along dim {dim}")
-        x = x.view(len(x), *[1] * (-1 - dim)) if x.ndim == 1 else x
+        if x.ndim == 1 and x.numel() != y.shape[dim]:
+            raise InvalidError(
+                f"x has {x.numel()} points, but y has {y.shape[dim]} along dim {dim}"
+            )
+        x = x.view(x.numel(), *[1] * (-1 - dim)) if x.ndim == 1 else x
         widths = x[(None,) * (y.ndim - x.ndim)].diff(dim=dim)
     after = [slice(None)] * (-1 - dim)
     return (y[(..., slice(1, None), *after)] + y[(..., slice(-1), *after)]) * (widths / 2), dim

@@ -187,7 +187,7 @@ def uniform_(
     require_float("the tensor", self)
     if not (a <= b and max(b - a, abs(a), abs(b)) <= arguments.LARGEST_FINITE[self.dtype]):
         raise _bad_range(self.dtype, a, b)
-    return _uniform(self, generator, float(a), float(b))
+    return _uniform(self, generator, a * 1.0, b * 1.0)
 
 
 def _require_positive(name: str, value: float, or_zero: bool = False) -> None:
@@ -199,7 +199,7 @@ def _require_positive(name: str, value: float, or_zero: bool = False) -> None:
 def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source = None) -> Tensor:
     """Fills with samples from a normal distribution."""
     _require_positive("std", std, or_zero=True)
-    return _normal(self, generator, float(mean), float(std))
+    return _normal(self, generator, mean * 1.0, std * 1.0)
 
 
 @composite("method")
@@ -292,11 +292,11 @@ def normal(
     **options: Unpack[Options],
 ) -> Tensor:
     """Normal samples for each `mean` and `std`, or of shape `size`. They have no gradient."""
-    mean, std = (x.detach() if isinstance(x, Tensor) else float(x) for x in (mean, std))
+    mean, std = (x.detach() if isinstance(x, Tensor) else x * 1.0 for x in (mean, std))
     tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
     if not tensors:
         result = allocate_sized("normal", (), size, options)
-        normal_(result, float(mean), float(std), generator=generator)
+        normal_(result, mean, std, generator=generator)  # type: ignore[arg-type]
         return finish("normal", result, options)
     if size is not None or options.keys() - {"out"}:
         raise TypeError("a tensor as mean or std decides the size, dtype and device")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import nan
 from typing import Any
 
-from flowjit.core import promotion
+from flowjit.core import arguments, promotion
 from flowjit.core.basic_ops import filled
 from flowjit.core.composite import (
     axis,
@@ -266,7 +266,7 @@ def searchsorted(
         require_shape("sorter", sorter, shape)
         sorted_sequence = gather(sorted_sequence, -1, sorter)
     if not isinstance(input, Tensor):
-        wide = sorted_sequence.new_full((), input, dtype=type(input))
+        wide = sorted_sequence.new_full((), input, dtype=arguments.number_type(input))
         dtype = I64 if wide.dtype is I64 else promotion.result_type(sorted_sequence, input)
         input = wide.to(dtype)
     found = _search.run((right or side == "right",), sorted_sequence, input)

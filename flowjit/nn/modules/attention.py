@@ -5,6 +5,7 @@ from __future__ import annotations
 from flowjit.core.device import DeviceLike
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
+from flowjit.ir.affine import same_shape
 from flowjit.ir.dtypes import BOOL, DType
 from flowjit.nn import functional as F
 from flowjit.nn import init
@@ -21,7 +22,8 @@ _SEPARATE = "q_proj_weight", "k_proj_weight", "v_proj_weight"
 
 def _mask(name: str, mask: Tensor, shapes: list[tuple[int, ...]], added: int) -> Tensor:
     """Checks a mask, pads it for the `added` keys, and inverts bools to mean "may attend"."""
-    if mask.shape not in shapes or not (mask.dtype is BOOL or mask.is_floating_point()):
+    fits = any(same_shape(mask.shape, shape) for shape in shapes)
+    if not fits or not (mask.dtype is BOOL or mask.is_floating_point()):
         raise InvalidError(
             f"MultiheadAttention: {name} must be bools or floats of shape "
             f"{' or '.join(str(list(x)) for x in shapes)}, not {mask.dtype.name} {list(mask.shape)}"
@@ -86,7 +88,7 @@ class MultiheadAttention(Module):
         found = list(map(F.linear, inputs, weights, [None] * 3 if bias is None else bias.chunk(3)))
         for k, kv_bias in ((1, self.bias_k), (2, self.bias_v)):
             if kv_bias is not None:
-                found[k] = cat([found[k], kv_bias.expand(len(found[k]), 1, -1)], 1)
+                found[k] = cat([found[k], kv_bias.expand(found[k].shape[0], 1, -1)], 1)
             if self.add_zero_attn:
                 found[k] = F.pad(found[k], (0, 0, 0, 1))
         return [x.unflatten(2, (self.num_heads, self.head_dim)).transpose(1, 2) for x in found]
@@ -111,7 +113,7 @@ class MultiheadAttention(Module):
             x.transpose(0, 1) if seq_first else x if batched else x[None] for x in given
         )
         if {query.ndim, key.ndim, value.ndim} != {3} or (
-            key.shape[:2] != value.shape[:2] or len(query) != len(key)
+            key.shape[:2] != value.shape[:2] or query.shape[0] != key.shape[0]
         ):
             shapes = [list(x.shape) for x in given]
             raise InvalidError(

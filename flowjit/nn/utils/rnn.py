@@ -30,7 +30,7 @@ def pad_sequence(
         raise InvalidError("sequences is empty")
     longest, padded = max(map(len, sequences)), []
     for x in sequences:
-        margins = (0, longest - len(x))[:: 1 if padding_side == "right" else -1]
+        margins = (0, longest - x.shape[0])[:: 1 if padding_side == "right" else -1]
         amounts = (0, 0) * (x.ndim - 1) + margins
         padded.append(constant_pad_nd(x.to(sequences[0].dtype), amounts, padding_value))
     return stack(padded, 0 if batch_first else 1)

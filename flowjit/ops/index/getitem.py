@@ -15,6 +15,7 @@ from flowjit.core.composite import Tensors, composite
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import from_data
+from flowjit.core.modes import current_mode
 from flowjit.core.op import FILL
 from flowjit.core.registry import Samples, public
 from flowjit.core.replay import replayed
@@ -83,7 +84,8 @@ def getitem(self: Tensor, index: Any) -> Tensor:
             layout.row = layout.viewed(layout.shape[1:], layout.strides[1:])
         row = _new(Tensor)
         row._storage, row._layout = self._storage, layout.row
-        row._offset = self._offset + index % extent * layout.strides[0] * layout.dtype.itemsize
+        position = index + extent if index < 0 else index
+        row._offset = self._offset + position * layout.strides[0] * layout.dtype.itemsize
         if layout.dtype in FLOATS:
             register_view(row, self)
         return row
@@ -101,6 +103,9 @@ def getitem(self: Tensor, index: Any) -> Tensor:
     view, arrays = parse.split(self, index)
     if not arrays:
         return view
+    if not arrays[0].tensor._layout.shape and (mode := current_mode()):
+        mode.copied_for_view(result := _selected(view, arrays), self)
+        return result
     if view._layout.flags & REQUIRES_GRAD and (len(arrays) > 1 or arrays[0].is_mask):
         return _take_at(view, parse.as_index(arrays), arrays)
     return _selected(view, arrays)
@@ -144,7 +149,7 @@ def _without_leading_ones(value: Any, rank: int) -> Any:
     if not isinstance(value, Tensor) or (surplus := len(value._layout.shape) - rank) <= 0:
         return value
     shape = value._layout.shape
-    return value.view(shape[surplus:]) if set(shape[:surplus]) == {1} else value
+    return value.view(shape[surplus:]) if shape[:surplus] == (1,) * surplus else value
 
 
 def _assign(self: Tensor, index: Any, value: Any, accumulate: bool = False) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 from flowjit.core import arguments
 from flowjit.core.basic_ops import moved
 from flowjit.core.host import from_data, parse, share_array
+from flowjit.core.modes import active_modes, is_exporting
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.core.views import track_view, view_op
 from flowjit.ir.dtypes import BOOL, U8
+from flowjit.ir.sizes import Symbolic, has_symbols
 from flowjit.runtime.array import MAX_DIMENSIONS, LayoutError
 
 _BASIC = frozenset([int, slice, type(None), type(...)])
@@ -65,7 +68,11 @@ def _from_array(item: Any, place: str) -> Tensor:
     return share_array("index", array) if shared else from_data("index", array, place=place)
 
 
-def _normalized(item: Any, place: str) -> Any:
+def _normalized(item: Any, place: str, keeps_tensor: bool) -> Any:
+    if isinstance(item, Symbolic):
+        if type(item.value) is not int:
+            raise _not_an_index(item)
+        return item
     foreign = hasattr(item, "__array__") and not isinstance(item, Tensor | np.generic)
     if foreign or isinstance(item, list | tuple | range | bool | np.bool_):
         item = _from_array(item, place)
@@ -78,7 +85,7 @@ def _normalized(item: Any, place: str) -> Any:
         raise _index_error("a uint8 index could be a mask or positions; use .bool() or .long()")
     if dtype.is_floating_point:
         raise _not_an_index(item)
-    if not item._layout.shape and dtype is not BOOL:
+    if not item._layout.shape and dtype is not BOOL and not keeps_tensor:
         return item.item()
     return moved("index", item, place) if item.is_cpu else item
 
@@ -89,9 +96,33 @@ def _dimensions_used(item: Any) -> int:
     return item is not None and item is not ...
 
 
+def _symbolic_bounds(item: slice, extent: int) -> tuple[int, int, int]:
+    """Does what `slice.indices` does, but by comparisons, which pin no size."""
+    start, stop, step = (
+        x if x is None or arguments.number_type(x) is int else operator.index(x)
+        for x in (item.start, item.stop, item.step)
+    )
+    if (step := 1 if step is None else step) == 0:
+        raise ValueError
+    least, most = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def clamped(bound: int | None, default: int) -> int:
+        if bound is None:
+            return default
+        return max(bound + extent, least) if bound < 0 else min(bound, most)
+
+    start, stop = map(clamped, (start, stop), (least, most) if step > 0 else (most, least))
+    distance = stop - start if step > 0 else start - stop
+    return start, (distance - 1) // abs(step) + 1 if distance > 0 else 0, step
+
+
 def _bounds(item: slice, extent: int) -> tuple[int, int, int]:
+    """The first position, the number of positions, and the step."""
     try:
-        return item.indices(extent)
+        if active_modes and has_symbols((extent, item.start, item.stop, item.step)):
+            return _symbolic_bounds(item, extent)
+        start, stop, step = item.indices(extent)
+        return start, len(range(start, stop, step)), step
     except TypeError:
         raise TypeError(f"indexing: the bounds of {item} must be integers or None") from None
     except ValueError:
@@ -117,6 +148,13 @@ def _refuse_ambiguous(index: list[Any]) -> None:
             )
 
 
+def _is_single(item: Any) -> bool:
+    """Whether it is no array. Beside one, a 0-d tensor would change the order of the dimensions."""
+    if isinstance(item, Tensor):
+        return not item._layout.shape and item._layout.dtype is not BOOL
+    return type(item) in _BASIC or isinstance(item, Symbolic | np.integer)
+
+
 def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
     """The view that the ints, slices, None and ... select, and the arrays that index it further."""
     if isinstance(index, list):
@@ -126,7 +164,9 @@ def split(tensor: Tensor, index: Any) -> tuple[Tensor, list[ArrayIndex]]:
         raise _index_error(f"too many indices: {len(items)} were given")
     if not _BASIC.issuperset(map(type, items)):
         place = tensor._layout.device
-        items = tuple([x if type(x) in _BASIC else _normalized(x, place) for x in items])
+        # An exported program learns a position only when it runs, so it gathers there.
+        gathers = bool(active_modes) and is_exporting() and all(map(_is_single, items))
+        items = tuple([x if type(x) in _BASIC else _normalized(x, place, gathers) for x in items])
         view, arrays = _apply(tensor, items)
         return track_view("getitem", view, tensor, lambda x: _apply(x, items)[0]), arrays
     return _getitem(tensor, items), []
@@ -144,7 +184,7 @@ def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIn
     arrays: list[ArrayIndex] = []
     rank, dim, offset = len(old_shape), 0, 0
     for item in items:
-        kind = type(item)
+        kind = int if isinstance(item, Symbolic) else type(item)
         if kind is slice or kind is int:
             if dim >= rank:
                 raise _too_many(items, rank)
@@ -152,13 +192,12 @@ def _apply(tensor: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[ArrayIn
             if kind is int:
                 if not -extent <= item < extent:
                     raise out_of_bounds(item, dim, extent)
-                offset += item % extent * stride
+                offset += (item + extent if item < 0 else item) * stride
             else:
-                start, stop, step = _bounds(item, extent)
-                length = len(range(start, stop, step))
+                start, length, step = _bounds(item, extent)
                 shape.append(length)
-                strides.append(stride * step if length > 1 or 0 < step <= extent else stride)
-                offset += start * stride if start > 0 else 0
+                strides.append(stride * step if 0 < step <= extent or length > 1 else stride)
+                offset += start * stride if start >= 0 else 0
             dim += 1
             continue
         if item is ...:

@@ -193,7 +193,7 @@ def _index_arguments(
     require_same_dtype(input=input, source=source)
     dim, index = axis(input, dim), index_vector(index)
     table, values = ensure_1d(input), ensure_1d(source)
-    wanted = [*table.shape[:dim], len(index), *table.shape[dim + 1 :]]
+    wanted = [*table.shape[:dim], index.shape[0], *table.shape[dim + 1 :]]
     if list(values.shape) != wanted:
         raise PositionError(f"source must have shape {wanted}, not {list(source.shape)}")
     return table, index, values, dim
@@ -223,7 +223,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tenso
     table, dim, index = ensure_1d(input), axis(input, dim), index_vector(index).long()
     mask = filled(index.bool(), (table.shape[dim],), False)
     mask[index] = True
-    mask = mask.view(-1, *[1] * (table.ndim - dim - 1)) if len(mask) else mask.any()
+    mask = mask.view(-1, *[1] * (table.ndim - dim - 1)) if mask.shape[0] else mask.any()
     table.masked_fill_(mask, value)
     return input
 

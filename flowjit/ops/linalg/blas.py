@@ -214,7 +214,7 @@ def _powers(x: Tensor, count: int) -> Tensor:
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     """The Vandermonde matrix: a row of `N` powers for each element."""
     require_rank("x", x, 1, 1)
-    powers = _powers(x, len(x) if N is None else arguments.at_least("vander", "N", N, 0))
+    powers = _powers(x, x.shape[0] if N is None else arguments.at_least("vander", "N", N, 0))
     return powers if increasing else powers.flip(1)
 
 

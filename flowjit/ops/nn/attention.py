@@ -9,6 +9,7 @@ from typing import Any
 from flowjit.core import promotion
 from flowjit.core.composite import composite, require_float, require_rank, require_same_dtype
 from flowjit.core.errors import InvalidError
+from flowjit.core.modes import varies
 from flowjit.core.op import FILL, Op
 from flowjit.core.registry import Samples
 from flowjit.core.replay import replayed
@@ -120,8 +121,9 @@ def _attention(
     keys, masks = key._layout.shape[-2], [] if attn_mask is None else [attn_mask]
     if is_causal:
         masks.append(_causal_mask(query, keys))
-    is_long = shape[-2] > 2 * _QUERY_BLOCK and keys == value._layout.shape[-2]
-    if is_causal and is_long and attn_mask is None and query.is_cpu:
+    # Each number of blocks is a case of an exported program. Dropout draws block by block, though.
+    may_split = is_causal and attn_mask is None and (dropout_p or not varies(shape[-2], keys))
+    if may_split and shape[-2] > 2 * _QUERY_BLOCK and keys == value.shape[-2] and query.is_cpu:
         blocks, size = [], _QUERY_BLOCK * -(-shape[-2] // (8 * _QUERY_BLOCK))
         for k, block in enumerate(query.split(size, -2)):
             seen = min((k + 1) * size, keys)

@@ -19,6 +19,7 @@ from flowjit.ir.affine import Affine, Index
 from flowjit.ir.dtypes import F32
 from flowjit.ir.graph import Shape, Update, Value
 from flowjit.ir.scalar import Expr
+from flowjit.ir.sizes import example, has_symbols
 from flowjit.ops.nn.spatial import Padding
 from flowjit.ops.nn.winograd.transforms import (
     winograd_conv,
@@ -184,6 +185,9 @@ def _suits_winograd(
 ) -> bool:
     """Whether to use Winograd's algorithm. `shape` is that of the forward convolution's input."""
     plain = {*conv.strides, *conv.dilation, conv.groups} == {1} and max(map(max, conv.padding)) < 3
+    if has_symbols(shape[2:]):
+        # Each layer's threshold would double an exported program's cases, so the example decides.
+        shape = tuple(map(example, shape))
     sizes = output_sizes(shape, filters, conv)
     on_cpu = like.dtype is F32 and like.device == "cpu"
     return plain and on_cpu and winograd_is_faster(shape[0], filters, sizes, for_weights)

@@ -53,7 +53,7 @@ def _geometry(rank: int, shape: Shape, filters: Shape, settings: Any) -> tuple[G
         if any(x >= max(s, d) for x, s, d in zip(added, strides, dilations, strict=True)):
             raise InvalidError(f"output_padding {list(added)} must be below the stride or dilation")
         sizes = tuple(map(add, transposed_output_sizes(batched[2:], filters[2:], *conv[:3]), added))
-    if min(sizes) < 1 or 0 in batched[2:]:
+    if any(n < 1 for n in sizes) or 0 in batched[2:]:
         raise InvalidError(
             f"input of shape {list(shape)} is too small for a kernel of size {taps}, with "
             f"padding {padding} and dilation {dilation}"

@@ -40,8 +40,8 @@ def embedding(
         raise NotImplementedError("sparse=True: sparse tensors are out of scope")
     check_index_dtype(input, "input")
     require_rank("weight", weight, 2, 2)
-    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
-        raise InvalidError(f"padding_idx {padding_idx} is not one of {len(weight)} rows")
+    if padding_idx is not None and not -weight.shape[0] <= padding_idx < weight.shape[0]:
+        raise InvalidError(f"padding_idx {padding_idx} is not one of {weight.shape[0]} rows")
     index = input if input.ndim == 1 else input.reshape(-1)
     if max_norm is not None:
         with no_grad():
@@ -52,7 +52,7 @@ def embedding(
     rows = gather_along(weight, index, 0)
     if rows.requires_grad and (scale_grad_by_freq or padding_idx is not None):
         counts = index.bincount()[index, None] if scale_grad_by_freq else 1
-        padding = (index == (-1 if padding_idx is None else padding_idx % len(weight)))[:, None]
+        padding = (index == (-1 if padding_idx is None else padding_idx % weight.shape[0]))[:, None]
         rows = _with_scaled_gradient(rows, counts, padding)
     return rows if index is input else rows.view(*input._layout.shape, weight._layout.shape[1])
 

@@ -68,7 +68,7 @@ def interpolate(
         factors = [arguments.number("interpolate", "scale_factor", x) for x in listed]
         size = [math.floor(n * factor) for n, factor in zip(extents, factors, strict=True)]
     sizes = arguments.integers("interpolate", "size", one_for_each("size", size, len(extents)))
-    if min(*sizes, *extents) < 1:
+    if any(n < 1 for n in (*sizes, *extents)):
         raise InvalidError(f"sizes {list(extents)} cannot be resized to {list(sizes)}")
     if mode == "area":
         return adaptive_avg_pool(input, sizes)

@@ -256,7 +256,7 @@ def kl_div(
     else:
         losses = target.xlogy(target) - absorbing_product(target, input)
     if reduction == "batchmean":
-        return losses.sum() / (len(input) if input.ndim else 1)
+        return losses.sum() / (input.shape[0] if input.ndim else 1)
     return _reduce(losses, reduction)
 
 

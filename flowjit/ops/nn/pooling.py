@@ -12,6 +12,7 @@ from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.composite import Ints, composite, require_rank, upcast_half
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
+from flowjit.core.modes import varies
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
@@ -21,6 +22,7 @@ from flowjit.ir.affine import Affine
 from flowjit.ir.dtypes import F32, FLOATS, I32, I64, NUMBERS, value_range
 from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import Expr
+from flowjit.ir.sizes import minimum
 from flowjit.ops.creation import arange
 from flowjit.ops.index.gather import gather_along
 from flowjit.ops.nn.spatial import in_format_of, per_dimension
@@ -61,7 +63,9 @@ def _geometry(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[
         count -= ceil_mode and (count - 1) * step >= n + pad  # Drop a window that starts too late.
         if count < 1:
             raise InvalidError(f"input of shape {list(input.shape)} is smaller than the window")
-        after = max((count - 1) * step + span - n - pad, 0)
+        # The padding that is needed would make a case for each remainder of a dynamic size.
+        most = pad + (step - 1) * ceil_mode
+        after = most if varies(n) else max((count - 1) * step + span - n - pad, 0)
         found.append(_Windows(k, step, dilation, pad, after, count))
     return found
 
@@ -162,7 +166,8 @@ def _max_pool(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
         if not return_indices and not requires_grad(input):
             return in_format_of(input, windows.amax(tuple(range(-rank, 0))))
         plane = input.shape[-rank:]
-        may_miss = max(x.dilation for x in geometry) > min(plane)  # A window may hold only padding.
+        # Whether a window may hold only padding.
+        may_miss = any(x.dilation > n for x in geometry for n in plane)
         is_small = prod(x.size for x in geometry) in _SMALL_WINDOWS and input.dtype is F32
         is_small = is_small and not may_miss and prod(plane) < 2**31
         # Padding gets the index just past the plane, so it loses every tie.
@@ -246,14 +251,14 @@ def _adaptive_windows(input: Tensor, extent: int, count: int) -> tuple[Tensor, T
     """Returns a row of indices for each of `count` windows, and where each window ends."""
     edges = arange(count + 1, device=input.device)[:, None] * extent
     starts, ends = edges[:-1] // (count or 1), -(-edges[1:] // (count or 1))
-    longest = min(extent // (count or extent) + 2, extent)
+    longest = minimum(extent // (count or extent) + 2, extent)
     return starts + arange(longest, device=input.device), ends
 
 
 def adaptive_avg_pool(input: Tensor, sizes: Any) -> Tensor:
     """Averages the last dimensions down to `sizes`. Windows overlap if the sizes do not divide."""
     promotion.require_dtype("adaptive_avg_pool", input.dtype, FLOATS)
-    if set(sizes) == {1}:
+    if all(n == 1 for n in sizes):
         return input.mean(tuple(range(-len(sizes), 0)), keepdim=True)
     x = upcast_half(input)
     for dim, count in reversed(list(enumerate(sizes, input.ndim - len(sizes)))):

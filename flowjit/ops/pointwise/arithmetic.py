@@ -11,6 +11,7 @@ from flowjit.core.arguments import operand
 from flowjit.core.composite import composite
 from flowjit.core.errors import OP_ERRORS, set_op_name
 from flowjit.core.host import from_data
+from flowjit.core.modes import varies
 from flowjit.core.op import Op, zero
 from flowjit.core.pointwise import (
     Binary,
@@ -78,7 +79,7 @@ def _scaled_operands(op: Op, input: Any, other: Any, alpha: Any) -> tuple[Operan
     dtype = promotion.result_type(left, right)
     if not isinstance(left, Tensor):
         left = from_data(op.name, left).to(dtype)
-    if dtype is BOOL and type(factor) is int:
+    if dtype is BOOL and arguments.number_type(factor) is int:
         return left, right, bool(factor)
     arguments.element(op.name, factor, dtype, "alpha")
     return left, right, factor
@@ -328,11 +329,12 @@ _FIXED_POWERS: dict[Number, Binary] = {
 def _power(input: Operand, exponent: Operand) -> Binary:
     if isinstance(exponent, Tensor) or not isinstance(input, Tensor):
         return general_pow
-    if type(exponent) is int and exponent < 0 and not input.dtype.is_floating_point:
+    is_int = type(exponent) is int or arguments.number_type(exponent) is int
+    if is_int and exponent < 0 and not input.dtype.is_floating_point:
         raise RuntimeError(f"pow: integers cannot be raised to the negative power {exponent}")
-    if type(exponent) is int and input.dtype in INTEGERS:
+    if is_int and input.dtype in INTEGERS:
         arguments.element("pow", exponent, input.dtype, "exponent")
-    return _FIXED_POWERS.get(exponent, general_pow)
+    return general_pow if varies(exponent) else _FIXED_POWERS.get(exponent, general_pow)
 
 
 def _power_examples(f: Any, t: Samples) -> list[Tensor]:

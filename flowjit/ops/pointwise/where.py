@@ -72,7 +72,8 @@ def where(
         return condition.nonzero(as_tuple=True)
     input, other = operand("where", "input", input), operand("where", "other", other)
     for number, partner in ((input, other), (other, input)):
-        if type(number) is int and isinstance(partner, Tensor) and partner.dtype in INTEGERS:
+        is_int = isinstance(number, int) and not isinstance(number, bool)
+        if is_int and isinstance(partner, Tensor) and partner.dtype in INTEGERS:
             arguments.element("where", number, partner.dtype)
     return _where.into(out, (), condition, input, other)
 

@@ -13,6 +13,7 @@ from flowjit.core.basic_ops import assign, zeros
 from flowjit.core.composite import Tensors, axis, composite, require_rank
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
+from flowjit.core.modes import varies
 from flowjit.core.op import Op
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, new_tensor, view_of, wrap
@@ -90,7 +91,7 @@ def _concatenate(op: str, dim: int, *tensors: Tensor) -> Tensor:
         return _joined.run((op, dim, dtype), *parts)
     shape, dim, lengths = _joined_shape(op, dim, [x._layout.shape for x in parts])
     result = new_tensor(make_layout(dtype, shape, None, first.device), op)
-    if len(set(lengths)) == 1:
+    if not varies(lengths) and len(set(lengths)) == 1:
         step = lengths[0] * result._layout.strides[dim]
         assign_each(op, piece(result, dim, 0, None if stacks else lengths[0]), step, parts)
     else:
@@ -240,7 +241,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Splits along `dim` into views of these sizes."""
     lengths, extent = _numbers("split", "the sizes", split_sizes), _extent(input, dim)
-    if sum(lengths) != extent or min(lengths, default=0) < 0:
+    if sum(lengths) != extent or arguments.has_negative(lengths):
         raise InvalidError(f"the sizes {lengths} do not divide up dim {dim}, of size {extent}")
     return _split(input, axis(input, dim), lengths)
 

@@ -19,6 +19,8 @@ from flowjit.ir.scalar import const, select
 from flowjit.ops.creation import allocate, finish
 from flowjit.ops.shape.cat_split import stack
 
+_FARTHEST = 2**62  # No matrix has a diagonal this far from the main one.
+
 
 def _define_triangle(input: Value, least: Value, side: int) -> Value:
     heights = build.iota(input.shape, [*[0] * (len(input.shape) - 2), -side, side])
@@ -32,8 +34,7 @@ _triangle: Op = Op("triu", _define_triangle, vjp=_VJP)
 
 def _keep(input: Tensor, diagonal: int, side: int) -> Tensor:
     require_rank("input", input, 2)
-    reach = max(input.shape[-2:])
-    return _triangle.run((side,), input, side * max(-reach, min(diagonal, reach)))
+    return _triangle.run((side,), input, side * max(-_FARTHEST, min(diagonal, _FARTHEST)))
 
 
 @composite(
@@ -113,9 +114,9 @@ def trace(input: Tensor) -> Tensor:
 @composite("method")
 def fill_diagonal_(self: Tensor, fill_value: Operand, wrap: bool = False) -> Tensor:
     """Sets the main diagonal. With `wrap`, that of a tall matrix starts again after a gap."""
-    if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
+    if self.ndim < 2 or (self.ndim > 2 and any(n != self.shape[0] for n in self.shape)):
         raise InvalidError(f"shape {list(self.shape)} is neither a matrix nor a cube")
-    for start in range(0, len(self) if wrap else 1, self.shape[1] + 1):
+    for start in range(0, len(self), self.shape[1] + 1) if wrap else [0]:
         line = self[start:]
         while line.ndim > 1:
             line = line.diagonal()

@@ -28,7 +28,7 @@ from flowjit.ops.shape.views import reversed_view
 
 
 def _tiled(input: Tensor, counts: tuple[int, ...]) -> Tensor:
-    if min(counts, default=0) < 0:
+    if arguments.has_negative(counts):
         raise InvalidError(f"the counts {list(counts)} must not be negative")
     shape = (1,) * (len(counts) - input.ndim) + tuple(input.shape)
     pairs = list(zip(counts, shape, strict=True))
@@ -164,7 +164,7 @@ def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
     extent = input.shape[dim]
     if (length := extent + min(before, 0) + min(after, 0)) < 0:
         raise InvalidError(f"pad {before, after} cuts more than the {extent} of dim {dim}")
-    return input.narrow(dim, max(-before, 0), length) if min(before, after) < 0 else input
+    return input.narrow(dim, max(-before, 0), length) if before < 0 or after < 0 else input
 
 
 @custom_vjp(

@@ -71,7 +71,7 @@ def unflatten(input: Tensor, dim: int, sizes: Ints) -> Tensor:
     dim, shape = axis(input, dim), input.shape
     if sizes.count(-1) == 1 and prod(sizes) < 0:
         sizes = tuple(shape[dim] // -prod(sizes) if n == -1 else n for n in sizes)
-    if min(sizes, default=-1) < 0 or prod(sizes) != shape[dim]:
+    if not sizes or arguments.has_negative(sizes) or prod(sizes) != shape[dim]:
         raise InvalidError(f"sizes {list(sizes)} do not multiply to the {shape[dim]} of dim {dim}")
     return input.view((*shape[:dim], *sizes, *shape[dim + 1 :]))
 
@@ -82,7 +82,7 @@ def _unfold(input: Tensor, dim: int, size: int, step: int) -> Tensor:
     if not shape:
         return view_of(input, (size,), (1,))
     along, count = strides[dim], (shape[dim] - size) // step + 1
-    shape[dim], strides[dim] = count, along * min(step, shape[dim] + 1)
+    shape[dim], strides[dim] = count, along * (step if count > 1 else min(step, shape[dim] + 1))
     return view_of(input, (*shape, size), (*strides, along))
 
 

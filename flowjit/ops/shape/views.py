@@ -22,10 +22,10 @@ def _layout(op: str, input: Tensor) -> Layout:
 
 
 def _infer_size(op: str, sizes: Shape, layout: Layout) -> Shape:
-    total, least = prod(sizes), min(sizes) if sizes else 0
-    if least >= 0 and total == layout.numel:
+    total, negative = prod(sizes), [size for size in sizes if size < 0]
+    if not negative and total == layout.numel:
         return sizes
-    if least != -1 or sizes.count(-1) > 1 or total == 0 or layout.numel % total:
+    if negative != [-1] or total == 0 or layout.numel % -total:
         raise InvalidError(f"{op}: shape {list(sizes)} is invalid for {layout.numel} elements")
     at = sizes.index(-1)
     return (*sizes[:at], layout.numel // -total, *sizes[at + 1 :])
@@ -228,7 +228,7 @@ def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
             shape[dim], strides[dim] = extent, stride
         elif extent != 1:
             fits = False
-    if not fits or min(shape, default=0) < 0:
+    if not fits or arguments.has_negative(shape):
         raise InvalidError(f"expand: shape {list(layout.shape)} does not expand to {list(wanted)}")
     return view_of(self, tuple(shape), tuple(strides))
 
