@@ -210,5 +210,5 @@ def simplified(
     for x, (low, high) in narrowed.items():
         ends = [None if a == b else a for a, b in zip((low, high), declared[x], strict=True)]
         if ends != [None, None]:
-            own.append(Requirement(x, *((low, low) if low == high else ends)))  # type: ignore[arg-type]
+            own.append(Requirement(x, *((low, low) if low == high else ends)))
     return [*own, *requirements]

@@ -275,7 +275,7 @@ def operand(op: str, name: str, value: object, number_allowed: bool = True) -> O
     return found
 
 
-def check_64_bits(op: str, value: int) -> None:
+def check_64_bits(op: str, value: Number) -> None:
     if not -(2**63) <= value < 2**64:
         raise OverflowError(f"{op}: {describe(value)} does not fit in 64 bits")
 

@@ -94,8 +94,9 @@ def substituted(own: Interface, k: int, other: int | None) -> Interface:
 
     ranges = list(own.ranges)
     if other is not None:
-        lows, highs = zip(ranges[k], ranges[other], strict=True)
-        ranges[other] = max(lows), min((x for x in highs if x is not None), default=None)
+        both = ranges[k], ranges[other]
+        highs = [high for _, high in both if high is not None]
+        ranges[other] = max(low for low, _ in both), min(highs, default=None)
     inputs = tuple(x._replace(extents=tuple(map(changed, x.extents))) for x in own.inputs)
     symbols, limits, example = ((*x[:k], *x[k + 1 :]) for x in (own.symbols, ranges, own.example))
-    return replace(own, inputs=inputs, symbols=symbols, ranges=limits, example=example)  # type: ignore[arg-type]
+    return replace(own, inputs=inputs, symbols=symbols, ranges=limits, example=example)

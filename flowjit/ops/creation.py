@@ -198,7 +198,7 @@ def arange(
     if options.get("dtype") is I64 and stride == trunc(stride):
         first, last, stride = trunc(first), trunc(last), trunc(stride)
     if _dtype_for(first, last, stride, 0) is I64:
-        count = (last - first + stride - (1 if stride > 0 else -1)) // stride
+        count = trunc((last - first + stride - (1 if stride > 0 else -1)) // stride)
     else:
         count = ceil(min((last - first) / stride, 2.0**63))
     result = allocate("arange", (count,), default, options)

@@ -47,7 +47,7 @@ def _choose_op(
         raise RuntimeError("at least one of min and max must not be None")
     if input._layout.dtype.kind != "float":
         for name, limit in (("min", low), ("max", high)):
-            if arguments.number_type(limit) is int:
+            if limit is not None and arguments.number_type(limit) is int:
                 arguments.element("clamp", limit, promotion.result_type(input, limit), name)
     return _clamp_max if low is None else _clamp_min if high is None else clamp_between, limits
 
