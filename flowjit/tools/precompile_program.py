@@ -22,6 +22,7 @@ from flowjit.ir.skeleton import take_sizes, with_sizes
 from flowjit.lowering import scheduler
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target
+from flowjit.runtime import native_library
 from flowjit.runtime.array import layout
 from flowjit.runtime.template_code import encode_template
 from flowjit.runtime.templates import run_template
@@ -65,6 +66,7 @@ class _Lister:
     def __init__(self, program: ExportedProgram, target: Target) -> None:
         self.program, self.target, self.interface = program, target, program.interface
         self.constants = _FakeConstants(program)
+        native_library.get(self.constants.hint)  # It tests the guards.
         self.domain = Domain(self.interface.ranges, self.interface.example)
         self.cases: dict[int, CompiledCase] = {}
         self.fusions: dict[int, int] = {}
