@@ -47,8 +47,6 @@ from flowjit.ops.dtypes import finfo as finfo
 from flowjit.ops.dtypes import iinfo as iinfo
 from flowjit.ops.interop.copy_pickle import _rebuild_tensor as _rebuild_tensor
 from flowjit.ops.unsupported import missing as _missing
-from flowjit.tools.dump import dump as dump
-from flowjit.tools.profiler import profile as profile
 
 if _TYPE_CHECKING:
     from flowjit import autograd as autograd
@@ -67,6 +65,8 @@ if _TYPE_CHECKING:
     from flowjit._functions import *
     from flowjit.checkpoints.serialization import load as load
     from flowjit.checkpoints.serialization import save as save
+    from flowjit.tools.dump import dump as dump
+    from flowjit.tools.profiler import profile as profile
 
 __version__ = "0.1.0"
 
@@ -87,7 +87,12 @@ _SUBMODULES = (
     "autograd cache cuda distributed export language linalg nn optim special testing utils vision"
 ).split()
 # These are imported at their first use too, since start-up time counts.
-_LAZY = {"load": "checkpoints.serialization", "save": "checkpoints.serialization"}
+_LAZY = {
+    "load": "checkpoints.serialization",
+    "save": "checkpoints.serialization",
+    "dump": "tools.dump",
+    "profile": "tools.profiler",
+}
 
 if not _TYPE_CHECKING:
     _export("function", globals())

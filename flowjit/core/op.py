@@ -85,9 +85,9 @@ class Op(OpDef):
     exact_out: bool = False  # Whether `out=` must have exactly the result's dtype.
     placed_by_caller: bool = False  # Whether the last operand is the address of the output.
     target_may_repeat: bool = False  # Whether the operand that it writes may overlap itself.
-    # Whether its result is linear in its operands after the first, whose first dimension is the
-    # result's channels. A batch norm can then be folded into them.
-    has_channel_weights: bool = False
+    # If its result is linear in its operands after the first: the dimensions of the result that
+    # their first dimension runs along. A batch norm can then be folded into those operands.
+    channel_dims: tuple[int, ...] = ()
     # The name in the registry whose examples need all of this op's kernels, if not `name`.
     listed_as: str = ""
     precompile: str = ""  # The arguments of `flowjit precompile` for it, if it is not listed.

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
+from math import prod
 
 from flowjit.core.op import Specialization
 from flowjit.ir import build, build_module, scalar
@@ -42,26 +43,37 @@ def _add_to_channels(x: Value, shift: Value) -> Value:
     return build.map_(Expr.__add__, x, build.broadcast(shift, x.shape, [1]))
 
 
-def _channel_operands(call: m.Call, work: Specialization | None, x: View) -> list[int] | None:
-    """The operands whose first dimension is the channels of `x`, if `x` is linear in them."""
-    rank = len(x.shape)
-    if work is None:
-        return None
-    if call.written:
-        # A bias that is added in place.
-        is_bias = work.name == "add" and call.operands[:2] == (x, x) and len(call.operands) == 3
-        per_channel = getattr(call.operands[-1], "shape", None) == (x.shape[1], *[1] * (rank - 2))
-        return [2] if is_bias and per_channel else None
-    if not work.op.has_channel_weights or x.offset:
-        return None
+def _adds_bias(call: m.Call, work: Specialization, x: View) -> bool:
+    """Whether it is `x.add_(bias)`, with one value for each channel."""
+    *both, bias = call.operands
+    wanted = x.dtype, (x.shape[1], *[1] * (len(x.shape) - 2))
+    is_bias = isinstance(bias, View) and (bias.dtype, bias.shape) == wanted
+    return work.name == "add" and both == [x, x] and is_bias
+
+
+def _makes_channels(call: m.Call, work: Specialization, x: View) -> bool:
+    """Whether `x` is its result, with the dimensions that its weights run along merged as 1."""
     result = call.results[0]
-    # A convolution's result has a dimension for the groups, before that for their channels.
-    grouped = len(result.shape) - rank
-    is_same = x.strides == result.strides[:1] + result.strides[1 + grouped :]
-    is_same &= (x.shape[0], *x.shape[2:]) == (result.shape[0], *result.shape[2 + grouped :])
-    weight = call.operands[1]
-    is_whole = isinstance(weight, View) and weight.shape[0] == x.shape[1]
-    return [*range(1, len(call.operands))] if is_same and is_whole and grouped in (0, 1) else None
+    dims = [dim % len(result.shape) for dim in work.op.channel_dims]
+    if not dims or dims != [*range(1, len(dims) + 1)] or result is not x.base:
+        return False
+    shape = result.shape[0], prod(result.shape[dim] for dim in dims), *result.shape[dims[-1] + 1 :]
+    return x == View(
+        result, result.dtype, shape, result.strides[:1] + result.strides[dims[-1] :], 0
+    )
+
+
+def _scalable(
+    s: m.Statement, work: Specialization | None, x: View, frozen: Collection[Variable]
+) -> list[int]:
+    """The constant operands whose first dimension is the channels of `x`, if it is linear in them."""
+    if work is None or not isinstance(s, m.Call):
+        return []
+    if s.written:
+        positions = [2] * _adds_bias(s, work, x)
+    else:
+        positions = [*range(1, len(s.operands))] * _makes_channels(s, work, x)
+    return positions if constant_positions(s, frozen).issuperset(positions) else []
 
 
 def fold_batch_norms(
@@ -90,15 +102,6 @@ def fold_batch_norms(
             changed |= _folded(module, number, eps, found)
     statements = [x for k, s in enumerate(module.statements) for x in changed.get(k, [s])]
     return replace(module, statements=tuple(statements))
-
-
-def _scalable(
-    s: m.Statement, work: Specialization | None, x: View, frozen: Collection[Variable]
-) -> list[int]:
-    if not isinstance(s, m.Call) or not (s.written or s.results[0] is x.base):
-        return []
-    positions = _channel_operands(s, work, x) or []
-    return positions if constant_positions(s, frozen).issuperset(positions) else []
 
 
 def _folded(

@@ -100,7 +100,7 @@ class BoundCase(Rebindable):
 
     def handlers(self) -> list[Plan]:
         checks = [partial(self._check_failed, x) for x in self.case.module.checks]
-        return [self._overlapped, self._no_values, self._no_values, self._out_of_memory, *checks]
+        return [self.refuse_overlap, self._no_values, self._no_values, self._out_of_memory, *checks]
 
     def signature(self, program: Program) -> Signature:
         """Parameters have memory of their own, so only the inputs can overlap."""
@@ -137,7 +137,7 @@ class BoundCase(Rebindable):
     def precompile_hint(self) -> PrecompileHint:
         return self.case.hint
 
-    def _overlapped(self, *operands: Any) -> NoReturn:
+    def refuse_overlap(self, *operands: Any) -> NoReturn:
         names = [x.name for x in self.case.module.inputs if x in self.case.module.written]
         raise InvalidError(
             f"{self.name}: writes to {', '.join(names)}, which must not overlap another input"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple, NoReturn, Self
 from weakref import WeakSet
 
@@ -20,7 +21,7 @@ from flowjit.core.op import COPY, WRITE, on_forget_plans
 from flowjit.core.plan_cache import PlanCache
 from flowjit.core.specialization import Key
 from flowjit.core.tensor import Tensor, allocated
-from flowjit.core.write_checks import check_writable
+from flowjit.core.write_checks import check_writable, overlap
 from flowjit.export import trees
 from flowjit.export.compiled import BoundCase, Case, CompiledCase, Constants, prepared
 from flowjit.export.interface import Interface
@@ -148,6 +149,9 @@ class _Entry:
                 f"{work.name}: {self.names[self.with_gradient[0]]} requires a gradient, but an "
                 "exported program has none; call it under no_grad(), or detach() that input"
             )
+        for k, other in product(self.written, range(len(given))) if self.strided else ():
+            if k != other and overlap(given[k], given[other]):  # The plan sees only the copies.
+                work.refuse_overlap()
         for k in self.strided:
             tensors[k] = COPY.run((given[k].dtype, contiguous_format), given[k])
         operands: list[Any] = [*self.parameters, *tensors]

@@ -5,6 +5,7 @@ parts. The general variants of the single ops' kernels can run any size. The fus
 are faster, are those of each way in which the program is fused, scheduled at a sample of sizes.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from flowjit.compiler.fake_mode import FakeMode, fake_leaf
@@ -28,8 +29,8 @@ from flowjit.runtime.template_code import encode_template
 from flowjit.runtime.templates import run_template
 from flowjit.tools.precompile import all_variants
 
-# Past this many ways to fuse one case, its other sizes are left to the single ops' kernels.
-_MAX_FUSIONS = 48
+# The search of a case ends after this many ways to fuse it in a row have needed no new kernel.
+_PATIENCE = 6
 _SCHEDULED_SIZES = 96  # For each way.
 _THREAD_COUNTS = (1, 64)
 _SCHEDULE_FIELDS = ("axes", "body", "routine", "batch", "sizes", "lengths")
@@ -69,7 +70,7 @@ class _Lister:
         native_library.get(self.constants.hint)  # It tests the guards.
         self.domain = Domain(self.interface.ranges, self.interface.example)
         self.cases: dict[int, CompiledCase] = {}
-        self.fusions: dict[int, int] = {}
+        self.fruitless: Counter[int] = Counter()
         self.variants: dict[KernelVariant, None] = {}
         self._steps_seen: set[object] = set()
 
@@ -94,8 +95,7 @@ class _Lister:
         given = symbols_at(env, point, [k for k, name in enumerate(symbols) if name in case.fixed])
         values = dict(zip(symbols, given, strict=True))
         self.program.case_number(given)  # It logs the case's guards.
-        self.fusions[number] = count = self.fusions.get(number, 0) + 1
-        if count > _MAX_FUSIONS:
+        if self.fruitless[number] >= _PATIENCE:
             self.domain.add(env, given)
             return
         fused = case.lowered(values, None, fuses=True)[1]
@@ -126,7 +126,9 @@ class _Lister:
                 number = self.program.case_number(point)
             except InvalidError:  # The model itself raises at these sizes.
                 continue
+            before = len(self.variants)
             self._add_region(point, number)
+            self.fruitless[number] = (self.fruitless[number] + 1) * (len(self.variants) == before)
             yield len(self.variants)
         for work in self.constants.works:
             self._add_scheduled(work.program(self.target))

@@ -37,18 +37,20 @@ def _inlined(producer: FusionGroup, consumer: FusionGroup) -> FusionGroup | None
 def _is_profitable(producer: FusionGroup, readers: list[FusionGroup], may_recompute: bool) -> bool:
     ((stored, value),) = producer.stores.items()
     visits = [x.points for x in readers for load in x.loads if load.attr.buffer == stored.buffer]
-    repeats = sum(visits) / producer.points - 1
+    points = producer.points
+    repeats = sum(visits) - points  # How many more elements are computed if it is inlined.
     work = cost(producer.nodes)
     if repeats <= 0 or (not producer.loads and work <= 4):
         return True
-    if not may_recompute or producer.gathers or max(visits) > producer.points:
+    if not may_recompute or producer.gathers or max(visits) > points:
         return False
     loaded = sum(producer.count(x.attr) * x.dtype.itemsize for x in producer.loads)
-    share = loaded / (producer.points * value.dtype.itemsize)
+    own = points * value.dtype.itemsize
     # Storing moves the value twice (the write allocates), and once more for each consumer.
     # Inlining moves the producer's inputs once for each consumer.
-    saves_traffic = repeats * share <= repeats + 3
-    return saves_traffic and repeats * work <= (_MAX_RECOMPUTED if share < 0.25 else _ROUND_TRIP)
+    saves_traffic = repeats * loaded <= (repeats + 3 * points) * own
+    budget = _MAX_RECOMPUTED if 4 * loaded < own else _ROUND_TRIP
+    return saves_traffic and repeats * work <= budget * points
 
 
 class _ProducerFusion:

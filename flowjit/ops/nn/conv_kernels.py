@@ -166,9 +166,7 @@ def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape)
     return result
 
 
-_forward = Op(
-    "conv", _define_forward, has_channel_weights=True, listed_as="conv2d", vjp=NOT_IMPLEMENTED
-)
+_forward = Op("conv", _define_forward, channel_dims=(1, 2), listed_as="conv2d", vjp=NOT_IMPLEMENTED)
 _transposed = Op("conv_transpose", _define_transposed, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
 _weights = Op("conv_weights", _define_weights, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
 

@@ -54,7 +54,7 @@ _with_bias = _op(
     bias=same,
     **_RULES,
 )
-_linear.has_channel_weights = _with_bias.has_channel_weights = True
+_linear.channel_dims = _with_bias.channel_dims = (-1,)
 _untransposed: Op = _op(
     define_matmul,
     "input weight",

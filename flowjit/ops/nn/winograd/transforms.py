@@ -201,7 +201,7 @@ def _define_weights(input: Value, grad: Value, padding: Padding) -> Value:
 winograd_conv = Op(
     "winograd",
     lambda x, weight, padding: _define_forward(x, weight, padding, flipped=False),
-    has_channel_weights=True,
+    channel_dims=(1,),
     listed_as="conv2d",
     vjp=NOT_IMPLEMENTED,
 )
