@@ -243,6 +243,7 @@ class RoutineKernel:
     buffers: tuple[int, ...]
     lengths: tuple[int, ...]  # For each buffer, the elements in one array, or 0 if it is shared.
     ops: tuple[str, ...] = ()
+    status: int = 0  # The program's exit status if the routine fails.
 
     @property
     def scratch(self) -> list[tuple[DType, int]]:

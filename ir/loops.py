@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
+from flowjit.ir.cached_property import cached_property
 from flowjit.ir.combiners import Combiner, State
 from flowjit.ir.dtypes import DType
 from flowjit.ir.scalar import Expr
@@ -168,6 +169,7 @@ class Function:
     sizes: tuple[Expr, ...] = ()
     threads: int = 0
     min_blocks: int = 0  # As in CUDA's launch bounds: the blocks that must fit on a multiprocessor.
+    wraps: bool = False  # Whether index arithmetic may overflow, and must then wrap around.
 
 
 class Array(NamedTuple):
@@ -199,6 +201,10 @@ class Routine:
 
     def __hash__(self) -> int:
         return hash((self.name, self.arrays))
+
+    @cached_property
+    def can_fail(self) -> bool:
+        return any(isinstance(s, Fail) for s in statements(self.body))
 
     @property
     def allocations(self) -> list[Allocate]:

@@ -87,9 +87,7 @@ def _encode(
         # A large grain gives better locality, and a small one better load balance.
         step[abi.GRAIN] = sizes.maximum(1, params.tasks // (16 * threads))
         step[abi.SCRATCH_BYTES] = params.scratch_bytes
-        step[abi.STATUS] = (
-            abi.FAILED_CHECK - 1 + (kernel.status if isinstance(kernel, Kernel) else 0)
-        )
+        step[abi.STATUS] = abi.FAILED_CHECK - 1 + kernel.status
         step[abi.ARGUMENTS], step[abi.STEP_WORDS] = len(arguments), len(step)
         words += step
         scratch.append(params.scratch_bytes * threads)

@@ -79,7 +79,9 @@ def run_program(program: Program, buffers: Sequence[Pointer], arguments: Sequenc
     with np.errstate(all="ignore"):
         for kernel in kernels:
             if isinstance(kernel, RoutineKernel):
-                run_routine(kernel, [buffers[k].array[buffers[k].origin :] for k in kernel.buffers])
+                arrays = [buffers[k].array[buffers[k].origin :] for k in kernel.buffers]
+                if not run_routine(kernel, arrays):
+                    return kernel.status
             elif not _run_kernel(kernel, buffers, arguments):
                 return kernel.status
     return 0

@@ -120,11 +120,16 @@ def run_function(
     return True
 
 
-def run_routine(kernel: RoutineKernel, arrays: Sequence[Array]) -> None:
+def run_routine(kernel: RoutineKernel, arrays: Sequence[Array]) -> bool:
+    """Returns whether all checks held."""
     routine = kernel.routine
     for element in range(kernel.batch):
         buffers = {
             x.buffer: Pointer(array if x.shared else array[element * length :][:length])
             for x, array, length in zip(routine.arrays, arrays, kernel.lengths, strict=True)
         }
-        _Machine(buffers, dict(zip(routine.sizes, kernel.sizes, strict=True))).run(routine.body)
+        try:
+            _Machine(buffers, dict(zip(routine.sizes, kernel.sizes, strict=True))).run(routine.body)
+        except _Failed:
+            return False
+    return True

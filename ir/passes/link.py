@@ -41,6 +41,7 @@ def link(module: Module, positions: Positions, report: int = -1, to_fuse: bool =
 
     If check k fails, the program ends with status k + 1. The int64 vector at position `report` then
     holds the index of the first false element, and the values there of the check's other views.
+    A routine that fails ends it with the status after the last check's.
     Unless the kernels are `to_fuse`, they are those of eager mode.
     """
     linker = _Linker(module, positions, report)
@@ -98,6 +99,7 @@ class _Linker:
         self.buffers: list[Memory] = []
         self.kernels: list[Kernel | RoutineKernel] = []
         self.positions, self.checks = positions, 0
+        self.routine_status = len(module.checks) + 1
         self.numbers = {
             x: self.buffer(Memory("input", positions[x], x.dtype, Span(0, 0)))
             for x in (*module.inputs, *module.parameters)
@@ -141,7 +143,8 @@ class _Linker:
 
         for own in program.kernels:
             if isinstance(own, RoutineKernel):
-                self._add_routine(replace(own, ops=ops), starts, program)
+                status = self.routine_status * own.routine.can_fail
+                self._add_routine(replace(own, ops=ops, status=status), starts, program)
             else:
                 accesses, scalars = map(relocated, own.accesses), map(passed, own.scalars)
                 self.kernels.append(Kernel(own.axes, (*accesses,), (*scalars,), own.body, 0, ops))

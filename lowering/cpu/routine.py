@@ -37,7 +37,9 @@ class _RoutineBuilder(LoopBuilder):
         return self.loop("element", BEGIN * self.group, stop, step, "parallel")
 
     def function(self) -> Function:
-        return Function(tuple(array.buffer for array in self.routine.arrays), (), self.finish())
+        buffers = tuple(array.buffer for array in self.routine.arrays)
+        # LLVM could drop a bounds check if it assumed that the index had not overflowed.
+        return Function(buffers, (), self.finish(), wraps=self.routine.can_fail)
 
 
 @dataclass(frozen=True)

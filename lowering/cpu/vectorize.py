@@ -3,32 +3,19 @@
 from dataclasses import replace
 
 from flowjit.ir import loops, scalar
+from flowjit.ir.lanes import is_dense, varying
 from flowjit.ir.loop_builder import round_down
 from flowjit.ir.loops import Block, Statement, relocated
-from flowjit.ir.passes.loop_dce import variables_read
 from flowjit.ir.scalar import Expr, IRError, index, splat
-
-
-def _varying(block: Block, seeds: set[Expr], loads_vary: bool) -> set[Expr]:
-    """The variables that differ from lane to lane, given that `seeds` do."""
-    found, size = set(seeds), -1
-    while size != len(found):
-        size = len(found)
-        for s in loops.statements(block):
-            if isinstance(s, loops.Assign | loops.Load):
-                from_memory = loads_vary and isinstance(s, loops.Load)
-                if from_memory or found.intersection(variables_read(s)):
-                    found.add(s.variable)
-    return found
 
 
 class _Vectorizer:
     """Rewrites a block in which `vectors` replace some variables. `count` lanes are active."""
 
-    def __init__(self, varying: set[Expr], lanes: int, count: Expr | None = None) -> None:
+    def __init__(self, variables: set[Expr], lanes: int, count: Expr | None = None) -> None:
         self.lanes, self.count = lanes, count
         self.vectors = {
-            x: scalar.node("var", x.dtype, (), f"{x.attr}_x{lanes}", lanes) for x in varying
+            x: scalar.node("var", x.dtype, (), f"{x.attr}_x{lanes}", lanes) for x in variables
         }
 
     def expr(self, expr: Expr) -> Expr:
@@ -62,29 +49,23 @@ class _Vectorizer:
 
 def across_batch(block: Block, lanes: int, packed: dict[loops.Buffer, loops.Buffer]) -> Block:
     """Gives each lane a batch element. Each array's `packed` copy has the lanes innermost."""
-    vectorizer = _Vectorizer(_varying(block, set(), loads_vary=True), lanes)
+    vectorizer = _Vectorizer(varying(block, set(), loads_vary=True), lanes)
     vectorized = vectorizer.block(block)
     return relocated(vectorized, lambda x, at: (packed.get(x, x), vectorizer.uniform(at) * lanes))
 
 
 class _AlongLoop(_Vectorizer):
     def __init__(self, loop: loops.For, lanes: int, count: Expr | None) -> None:
-        super().__init__(_varying(loop.body, {loop.variable}, loads_vary=False), lanes, count)
+        super().__init__(varying(loop.body, {loop.variable}, loads_vary=False), lanes, count)
         self.counter = loop.variable
         self.vectors[loop.variable] = loop.variable + scalar.ramp(lanes)
-
-    def _is_dense(self, at: Expr) -> bool:
-        """Whether the address `at` grows by one from lane to lane."""
-        moving = [x for x in at.args if self.expr(x).lanes > 1]
-        return at is self.counter or (
-            at.op == "add" and len(moving) == 1 and self._is_dense(moving[0])
-        )
 
     def can_vectorize(self, block: Block) -> bool:
         """A loop is better left scalar if it gathers, scatters, or combines a few elements."""
         for s in loops.statements(block):
             varies = isinstance(s, loops.Load) and s.variable in self.vectors
-            if (varies or isinstance(s, loops.Store)) and not self._is_dense(vars(s)["index"]):
+            moves = varies or isinstance(s, loops.Store)
+            if moves and not is_dense(vars(s)["index"], self.counter, self.vectors):
                 return False
         return not any(isinstance(s, loops.Combine) for s in block)
 

@@ -43,9 +43,10 @@ class _Emitter:
         self.lines: list[str] = []
         # Variables that hold the user's numbers, which must wrap around when they overflow.
         self.data = set(function.scalars)
+        self.wraps = function.wraps
 
     def _holds_data(self, expr: Expr) -> bool:
-        return not self.data.isdisjoint(scalar.walk([expr]))
+        return self.wraps or not self.data.isdisjoint(scalar.walk([expr]))
 
     def expr(self, expr: Expr, bare: bool = True) -> str:
         """Text whose Numba type is exactly that of `expr`. Unless `bare`, it has parentheses."""
