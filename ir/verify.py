@@ -33,53 +33,64 @@ def _match_except_along(dim: int, table: g.Shape, indices: g.Shape) -> bool:
     return after >= dim and table[:dim] + table[dim + 1 :] == indices[:dim] + indices[after:]
 
 
-def _is_well_formed(value: g.Value) -> bool:
+def has_source_types(value: g.Value) -> bool:
+    """Whether its dtype follows from its sources' dtypes. Its sizes may be size expressions."""
     dtypes = [source.dtype for source in value.sources]
-    shapes = [source.shape for source in value.sources]
     match value:
         case g.Map():
-            typed = value.body.dtype is value.dtype and _args_match([value.body], dtypes)
-            return typed and all(shape == value.shape for shape in shapes)
-        case g.Reindex():
-            return dtypes == [value.dtype] and _in_bounds(value.index, value.shape, shapes[0])
-        case g.Reduce() | g.Contract() | g.Scan():
-            dropped = () if isinstance(value, g.Scan) else value.dims
-            if (
-                shapes != shapes[:1] * len(shapes)
-                or reduced_shape(shapes[0], dropped) != value.shape
-            ):
-                return False
-            if isinstance(value, g.Contract):
-                return dtypes == [value.dtype] * 2
+            return value.body.dtype is value.dtype and _args_match([value.body], dtypes)
+        case g.Reindex() | g.Materialize():
+            return dtypes == [value.dtype]
+        case g.Contract():
+            return dtypes == [value.dtype] * 2
+        case g.Reduce() | g.Scan():
             combiner = value.combiner
             states = [[part.dtype for part in s] for s in (combiner.identity, combiner.merge)]
             typed = value.finish.dtype is value.dtype and _args_match([value.finish], dtypes)
             return typed and states == [dtypes] * 2
         case g.Gather():
-            aligned = value.shape == shapes[1] and _match_except_along(value.dim, *shapes)
-            return dtypes == [value.dtype, I64] and aligned
+            return dtypes == [value.dtype, I64]
+        case g.Scatter():
+            return dtypes == [value.dtype, I64, value.dtype]
+        case g.Compact():
+            return dtypes == [value.dtype, BOOL, I64]
+        case g.Update():
+            return dtypes == [value.dtype, value.dtype, BOOL][: len(dtypes)]
+        case g.Check():
+            return dtypes == [BOOL, *[I64] * (len(dtypes) - 1)] and value.dtype is BOOL
+        case g.Result():
+            arrays = value.call.routine.arrays
+            wanted = [array.buffer.dtype for array in arrays if array.read]
+            return dtypes == wanted and arrays[value.array].buffer.dtype is value.dtype
+    return True
+
+
+def _has_source_shapes(value: g.Value) -> bool:
+    shapes = [source.shape for source in value.sources]
+    match value:
+        case g.Map() | g.Check() | g.Materialize():
+            return all(shape == value.shape for shape in shapes)
+        case g.Reindex():
+            return _in_bounds(value.index, value.shape, shapes[0])
+        case g.Reduce() | g.Contract() | g.Scan():
+            dropped = () if isinstance(value, g.Scan) else value.dims
+            are_equal = shapes == shapes[:1] * len(shapes)
+            return are_equal and reduced_shape(shapes[0], dropped) == value.shape
+        case g.Gather():
+            return value.shape == shapes[1] and _match_except_along(value.dim, *shapes)
         case g.Scatter():
             aligned = shapes[1] == shapes[2] and _match_except_along(value.dim, *shapes[:2])
-            typed = dtypes == [value.dtype, I64, value.dtype]
-            return typed and aligned and shapes[0] == value.shape
+            return aligned and shapes[0] == value.shape
         case g.Compact():
-            whole = shapes[0] == shapes[1] and value.shape == (prod(shapes[0]),)
-            return dtypes == [value.dtype, BOOL, I64] and whole
+            return shapes[0] == shapes[1] and value.shape == (prod(shapes[0]),)
         case g.Update():
-            typed = dtypes == [value.dtype, value.dtype, BOOL][: len(dtypes)]
             aligned = shapes[0] == value.shape and shapes[1] == shapes[-1]
-            return typed and aligned and _in_bounds(value.index, shapes[1], shapes[0])
-        case g.Check():
-            typed = dtypes == [BOOL, *[I64] * (len(dtypes) - 1)] and value.dtype is BOOL
-            return typed and all(shape == value.shape for shape in shapes)
-        case g.Materialize():
-            return (dtypes, shapes) == ([value.dtype], [value.shape])
+            return aligned and _in_bounds(value.index, shapes[1], shapes[0])
         case g.Result():
-            routine = value.call.routine
-            written = routine.arrays[value.array].buffer.dtype, value.call.whole_shape(value.array)
-            wanted = [array.buffer.dtype for array in routine.arrays if array.read]
-            given = dtypes == wanted and len(value.call.sizes) == len(routine.sizes)
-            return given and written == (value.dtype, value.shape)
+            call = value.call
+            wanted = [call.whole_shape(k) for k, x in enumerate(call.routine.arrays) if x.read]
+            given = shapes == wanted and len(call.sizes) == len(call.routine.sizes)
+            return given and call.whole_shape(value.array) == value.shape
     return True
 
 
@@ -87,7 +98,7 @@ def verify_graph(graph: g.Graph, after: str) -> None:
     problems = [
         f"{type(value).__name__.lower()} does not match the types and shapes of its sources"
         for value in graph.values
-        if not _is_well_formed(value)
+        if not (has_source_types(value) and _has_source_shapes(value))
     ]
     if any((old.dtype, old.shape) != (new.dtype, new.shape) for old, new in graph.writes):
         problems.append("a write changes its input's type")

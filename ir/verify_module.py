@@ -1,17 +1,18 @@
-"""The verifier for modules. Among other things, it proves that no view leaves its variable."""
+"""Verifies a module at its sizes. Among other things, no view may leave its variable."""
 
 from math import prod
 
 from flowjit.ir import affine
 from flowjit.ir import graph as g
 from flowjit.ir import module as m
-from flowjit.ir.dtypes import BOOL, I64
-from flowjit.ir.module import Module, NumberInput, Variable, View
+from flowjit.ir.kernel import RoutineKernel
+from flowjit.ir.module import Module, Variable, View
 from flowjit.ir.module_printer import source_text
 from flowjit.ir.scalar import IRError
+from flowjit.ir.verify_routine import verify_lengths
 
 
-def _is_dense(x: Variable) -> bool:
+def is_dense(x: Variable) -> bool:
     if len(x.shape) != len(x.strides) or any(extent < 0 for extent in x.shape):
         return False
     if affine.is_row_major(x.shape, x.strides):
@@ -29,63 +30,67 @@ def is_inside(x: View) -> bool:
     return not span or fits
 
 
-def _call_problem(call: m.Call) -> str | None:
+def _verify_graph_sizes(graph: g.Graph) -> None:
+    """`verify_graph` takes these for granted."""
+    runs = dict.fromkeys(x.call for x in graph.values if isinstance(x, g.Result))
+    shapes = [x.shape for x in graph.values] + [x for run in runs for x in (run.batch, *run.shapes)]
+    if any(extent < 0 for shape in shapes for extent in shape):
+        raise IRError("a size is negative")
+    for run in runs:
+        scratch = RoutineKernel(run.routine, 1, run.sizes, (), ()).scratch
+        verify_lengths(run.routine, run.lengths, [length for _, length in scratch])
+
+
+def _verify_call(call: m.Call) -> None:
     graph = call.callee.graph
-    if graph.checks or len(graph.outputs) != len(call.results):
-        return "the callee has checks, or another number of outputs"
-    for value, result in zip(graph.outputs, call.results, strict=True):
-        fits = isinstance(value, g.Compact) or affine.same_shape(value.shape, result.shape)
-        if value.dtype is not result.dtype or not fits:
-            return "a result does not have the type of the callee's output"
+    pairs: list[tuple[g.Value, Variable | View]] = [*zip(graph.outputs, call.results, strict=True)]
     for value in (*graph.values, *(target for target, _ in graph.writes)):
-        if not isinstance(value, g.Input | g.Scalar):
-            continue
-        if not 0 <= value.position < len(call.operands):
-            return f"operand {value.position} is missing"
-        given = call.operands[value.position]
-        if isinstance(given, View):
-            fits = given.dtype is value.dtype and affine.same_shape(given.shape, value.shape)
-        if isinstance(value, g.Scalar) == isinstance(given, View) or (
-            isinstance(given, View) and not fits
-        ):
-            return f"operand {value.position} does not have the type that the callee takes"
-    return None
+        if isinstance(value, g.Input) and isinstance(given := call.operands[value.position], View):
+            pairs.append((value, given))
+    if not all(affine.same_shape(value.shape, given.shape) for value, given in pairs):
+        raise IRError("an operand or a result does not have the shape that the callee has")
 
 
-def _check_problem(check: m.Check) -> str | None:
-    holds, *shown = check.operands or (None,)
-    if not isinstance(holds, View) or holds.dtype is not BOOL:
-        return "the condition is not a bool tensor"
-    for x in shown:
-        if isinstance(x, View) and not (x.dtype is I64 and affine.same_shape(x.shape, holds.shape)):
-            return "a value for the message is not int64, or has another shape than the condition"
-    return None
+def _verify_statement(s: m.Statement) -> None:
+    views = list(m.views_of(s))
+    if not all(map(is_inside, views)):
+        raise IRError("a view leaves its variable")
+    if not all(map(is_dense, m.results_of(s))):
+        raise IRError("a result has gaps")
+    if isinstance(s, m.Draw) and s.count < 0:
+        raise IRError("a count is negative")
+    if isinstance(s, m.Check) and not all(
+        affine.same_shape(x.shape, views[0].shape) for x in views
+    ):
+        raise IRError("a value for the message has another shape than the condition")
+    if isinstance(s, m.Call):
+        _verify_call(s)
 
 
-def _problem(statement: m.Statement, defined: set[Variable | NumberInput]) -> str | None:
-    for x in () if isinstance(statement, m.Empty | m.Draw) else statement.operands:
-        if isinstance(x, View | NumberInput) and getattr(x, "base", x) not in defined:
-            return "an operand is not defined here"
-        if isinstance(x, View) and not is_inside(x):
-            return "a view leaves its variable"
-    for result in m.results_of(statement):
-        if result in defined or not _is_dense(result):
-            return "a result is defined twice, or has gaps"
-        defined.add(result)
-    if isinstance(statement, m.Draw):
-        defined.update((statement.seed, statement.first))
-    if isinstance(statement, m.Check):
-        return _check_problem(statement)
-    return _call_problem(statement) if isinstance(statement, m.Call) else None
+def _is_whole(x: View) -> bool:
+    """A plan allocates an output by its shape, and then uses that memory as its variable."""
+    if x == x.base.whole:
+        return True
+    is_exact = x.offset == 0 and prod(x.shape) == prod(x.base.shape)
+    return is_exact and is_dense(Variable(x.dtype, x.shape, x.strides))
 
 
 def verify_module(module: Module) -> None:
-    """Needs a module without symbols. Its graphs are verified when they are lowered."""
-    defined: set[Variable | NumberInput] = {*module.inputs, *module.parameters}
-    if not all(_is_dense(x) for x in defined if isinstance(x, Variable)):
+    """Needs a module without symbols that `verify_structure` accepts, and verifies its sizes.
+
+    The shapes and the indices within its graphs are verified when those are lowered.
+    """
+    given = (x for x in (*module.inputs, *module.parameters) if isinstance(x, Variable))
+    if not all(map(is_dense, given)):
         raise IRError("an input or a parameter has gaps")
-    for number, statement in enumerate(module.statements):
-        if (problem := _problem(statement, defined)) is not None:
-            raise IRError(f"statement {number} ({source_text(statement.source)}): {problem}")
-    if not all(x.base in defined and is_inside(x) for x in module.outputs):
-        raise IRError("an output is not defined, or leaves its variable")
+    callees = set()
+    for number, s in enumerate(module.statements):
+        try:
+            _verify_statement(s)
+            if isinstance(s, m.Call) and s.callee not in callees:
+                _verify_graph_sizes(s.callee.graph)
+                callees.add(s.callee)
+        except IRError as error:
+            raise IRError(f"statement {number} ({source_text(s.source):.200}): {error}") from None
+    if not all(map(_is_whole, module.outputs)):
+        raise IRError("an output does not cover its variable")

@@ -4,7 +4,8 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit._pickling import publish as _publish
-from flowjit.export.program import ExportedProgram, ExportError, ProgramModule
+from flowjit.export.errors import ExportError
+from flowjit.export.program import ExportedProgram, ProgramModule
 from flowjit.export.serialization import load, save
 
 if _TYPE_CHECKING:

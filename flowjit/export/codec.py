@@ -10,6 +10,7 @@ import json
 import math
 import re
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple, NoReturn
@@ -62,7 +63,7 @@ class Reader:
         if description.count(b"\n") >= MAX_LINES:
             raise FormatError(f"the description has more than {MAX_LINES:,} lines")
         self.lines = description.split(b"\n")
-        self.tables: dict[str, list[Any]] = {}
+        self.tables: dict[str, list[Any]] = defaultdict(list)
         self._known: dict[tuple[int, int], _Line] = {}
         # For each line that is being read: its number, and its expanded length and depth so far.
         self._open = [[len(self.lines), 0, 0]]

@@ -12,6 +12,7 @@ from flowjit.core import host
 from flowjit.core.errors import InvalidError, check_error
 from flowjit.core.executable import Rebindable
 from flowjit.core.tensor import Tensor
+from flowjit.export.errors import CheckedEvaluator, malformed, refusing_malformed
 from flowjit.export.trees import Tree
 from flowjit.ir import module as m
 from flowjit.ir.fusion import fuse_program
@@ -20,9 +21,9 @@ from flowjit.ir.kernel import Program
 from flowjit.ir.module import Module, Variable, View
 from flowjit.ir.module_printer import print_module
 from flowjit.ir.passes.fold_constants import fold_constants, outline_constants
+from flowjit.ir.passes.harden import harden
 from flowjit.ir.passes.link import link
 from flowjit.ir.passes.pack_weights import pack_weights
-from flowjit.ir.size_expr import Evaluator
 from flowjit.ir.sizes import Sizes
 from flowjit.ir.verify_module import verify_module
 from flowjit.lowering.cpu.gemm import panel_width
@@ -56,19 +57,20 @@ class CompiledCase:
         self.fixed = {
             x.size.args[0]
             for x in module.requires
-            if x.size.op == "symbol" and x.least == x.greatest
+            if x.size.op == "symbol" and x.least is not None and x.least == x.greatest
         }
         self.fused, self.unfused = EagerTemplates(), EagerTemplates()
         variables = [*module.parameters, *module.inputs]
         self.written = [k for k, x in enumerate(variables) if x in module.written]
 
+    @refusing_malformed(lambda self: self.module.name)
     def lowered(
         self, values: dict[str, int], target: Target | None, fuses: bool
     ) -> tuple[Module, Program]:
         module = self.module.at(values)
         verify_module(module)
         positions = positions_in(module)
-        program = link(module, positions, len(positions), to_fuse=fuses)
+        program = link(harden(module), positions, len(positions), to_fuse=fuses)
         limits = GPU_LIMITS if target and target.is_gpu else CPU_LIMITS
         return module, fuse_program(program, limits) if fuses else program
 
@@ -83,7 +85,7 @@ class BoundCase(Rebindable):
         self._free = [name for name in case.module.symbols if name not in case.fixed]
         self.sizes = tuple(values[name] for name in self._free)
         self.plan_templates, self.written = case.fused if fuses else case.unfused, case.written
-        self.evaluate = Evaluator(values)
+        self.evaluate = CheckedEvaluator(values, self.name)
         self.outputs = list(map(self._layout, case.module.outputs))
 
     def _layout(self, x: Variable | View) -> Layout:
@@ -100,7 +102,8 @@ class BoundCase(Rebindable):
 
     def handlers(self) -> list[Plan]:
         checks = [partial(self._check_failed, x) for x in self.case.module.checks]
-        return [self.refuse_overlap, self._no_values, self._no_values, self._out_of_memory, *checks]
+        usual = self.refuse_overlap, self._no_values, self._no_values, self._out_of_memory
+        return [*usual, *checks, self._routine_failed]
 
     def signature(self, program: Program) -> Signature:
         """Parameters have memory of their own, so only the inputs can overlap."""
@@ -124,6 +127,7 @@ class BoundCase(Rebindable):
         outputs = [Layout(x.dtype, x.shape, x.strides, "cpu", 0) for x in module.outputs]
         return program, self.signature(program)._replace(outputs=outputs)
 
+    @refusing_malformed(lambda self: self.name)
     def first_plan(self) -> Plan:
         """The cache may lack a fusion that is rare, but it has the single ops' kernels."""
         try:
@@ -142,6 +146,9 @@ class BoundCase(Rebindable):
         raise InvalidError(
             f"{self.name}: writes to {', '.join(names)}, which must not overlap another input"
         )
+
+    def _routine_failed(self, *operands: Any) -> NoReturn:
+        raise malformed(self.name, "a routine was stopped before it left one of its arrays")
 
     def _check_failed(self, check: m.Check, *operands: Any) -> NoReturn:
         found = iter(host.raw_array(operands[-1]).tolist()[1:])
@@ -188,6 +195,7 @@ def _fits_in_memory(result_bytes: int, parameter_bytes: int) -> bool:
     return result_bytes <= max(4 * parameter_bytes, 2**24)
 
 
+@refusing_malformed(lambda module: module.name)
 def prepared(
     module: Module, constants: Constants, state: Collection[str], target: Target
 ) -> CompiledCase:

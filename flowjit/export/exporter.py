@@ -19,9 +19,10 @@ from flowjit.core import arguments, host, native
 from flowjit.core.modes import dispatch_mode
 from flowjit.export.capture import Captured
 from flowjit.export.constants import with_folded_constants
+from flowjit.export.errors import ExportError
 from flowjit.export.function import CapturedFunction, NewState
 from flowjit.export.interface import Interface
-from flowjit.export.program import ExportedProgram, ExportError
+from flowjit.export.program import ExportedProgram
 from flowjit.export.regions import Domain, symbols_at
 from flowjit.export.signature import MAX_DIMS, Signature, substituted
 from flowjit.export.symbolic import CaptureEnv, Refused, symbolic_builtins

@@ -18,6 +18,8 @@ from flowjit.export.codec import (
     TEXT,
     Codec,
     Field,
+    Reader,
+    Writer,
     converted,
     item,
     later,
@@ -62,17 +64,42 @@ DTYPE = named("a dtype", {
 
 # Sizes.
 
-_SIZE_OPS = _unchanged(
-    "symbol eq ne lt le add sub mul floordiv mod truediv min max float int floor ceil sqrt log pow"
-)
-_SIZE_ARGUMENT = union("a size", later(lambda: NUMERIC), name=(str, TEXT))
-_SIZE_EXPR = shared(
-    record(SizeExpr, op=("op", named("an op", _SIZE_OPS)), args=("args", many(_SIZE_ARGUMENT))),
-    MAX_SIZE_BYTES,
-)
-SIZE_KIND = SizeExpr, _SIZE_EXPR
-SIZE = union("a size", INTEGER, size=SIZE_KIND)
-NUMERIC = union("a number", NUMBER, size=SIZE_KIND)
+# The ops that give an integer if their operands are integers, those that always do, and the rest.
+_CLOSED, _ROUNDING = "add sub mul floordiv mod min max", "int floor ceil"
+_SIZE_OPS = _unchanged(f"symbol {_CLOSED} {_ROUNDING} eq ne lt le truediv float sqrt log pow")
+_ARITIES = dict.fromkeys(f"symbol {_ROUNDING} float sqrt log".split(), 1)
+
+
+def _size_expr(is_integer: bool) -> Codec:
+    """An array of an op and its operands. A shape that held a float would equal a proper one."""
+    ops = _unchanged(f"symbol {_CLOSED} {_ROUNDING}") if is_integer else _SIZE_OPS
+    op = named("an op that gives an integer" if is_integer else "an op on sizes", ops)
+
+    def operand(op: str) -> Codec:
+        if op == "symbol":
+            return _SYMBOL
+        return SIZE if is_integer and op not in _ROUNDING.split() else NUMERIC
+
+    def write(x: SizeExpr, writer: Writer) -> list[Any]:
+        return [op.write(x.op, writer), *(operand(x.op).write(y, writer) for y in x.args)]
+
+    def read(x: Any, reader: Reader) -> SizeExpr:
+        name, *args = x if type(x) is list and x else refuse("a size expression", x)
+        name = op.read(name, reader)
+        if len(args) != _ARITIES.get(name, 2) and not (name in ("min", "max") and len(args) > 2):
+            refuse(f"another number of operands for {name}", len(args))
+        return SizeExpr(name, tuple(operand(name).read(y, reader) for y in args))
+
+    return shared(Codec(write, read), MAX_SIZE_BYTES)
+
+
+def _read_symbol(x: Any, reader: Reader) -> Any:
+    return x if x in reader.tables["symbol"] else refuse("a symbol of the interface", x)
+
+
+_SYMBOL, _SIZE_EXPR = Codec(TEXT.write, _read_symbol), _size_expr(is_integer=False)
+SIZE = union("a size", INTEGER, size=(SizeExpr, _size_expr(is_integer=True)))
+NUMERIC = union("a number", NUMBER, size=(SizeExpr, _SIZE_EXPR))
 SHAPE = shared(many(SIZE, MAX_RANK))
 REQUIREMENT = record(
     Requirement,
@@ -142,7 +169,7 @@ _BUFFER = record(
 )
 _BLOCK = many(later(lambda: _LOOP_STATEMENT))
 _SCALAR_ACCESS = {"stride": scalar.index(1), "count": None, "prefetch": None}
-_LOOP_STATEMENT = union(
+_LOOP_STATEMENT: Codec = union(
     "a routine's statement",
     assign=_kind(loops.Assign, variable=("variable", _EXPR), value=("value", _EXPR)),
     load=_kind(

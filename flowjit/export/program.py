@@ -24,11 +24,12 @@ from flowjit.core.tensor import Tensor, allocated
 from flowjit.core.write_checks import check_writable, overlap
 from flowjit.export import trees
 from flowjit.export.compiled import BoundCase, Case, CompiledCase, Constants, prepared
+from flowjit.export.errors import CheckedEvaluator, refusing_malformed
 from flowjit.export.interface import Interface
 from flowjit.ir.dtypes import I64
 from flowjit.ir.module_printer import print_module
 from flowjit.ir.passes.link import report_length
-from flowjit.ir.size_expr import Evaluator, Requirement
+from flowjit.ir.size_expr import Requirement
 from flowjit.ir.sizes import Sizes
 from flowjit.runtime import native_library, settings
 from flowjit.runtime.array import REQUIRES_GRAD, Layout
@@ -37,10 +38,6 @@ from flowjit.runtime.cache.lookup import target_to_precompile
 from flowjit.runtime.plan import Plan
 
 _MAX_PLANS = 1024  # For each program.
-
-
-class ExportError(RuntimeError):
-    """A function cannot be exported, or a file does not hold a program that can be run."""
 
 
 class Summary(NamedTuple):
@@ -86,7 +83,7 @@ class ExportedProgram:
     def case_number(self, sizes: Sizes) -> int:
         """The first case whose requirements hold. The sizes must be within their ranges."""
         values = dict(zip(self.interface.symbols, sizes, strict=True))
-        evaluate, nearest = Evaluator(values), (-1, "")
+        evaluate, nearest = CheckedEvaluator(values, self.interface.name), (-1, "")
         for number, requires in enumerate(self._summary.requires):
             failed = next((k for k, x in enumerate(requires) if not x.holds(evaluate)), None)
             if failed is None:
@@ -108,6 +105,7 @@ class ExportedProgram:
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("an ExportedProgram is called through its module: program.module()(x)")
 
+    @refusing_malformed(lambda self: self.interface.name)
     def __str__(self) -> str:
         return "\n\n".join(print_module(case.module) for case in self.cases)
 

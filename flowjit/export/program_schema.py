@@ -11,12 +11,15 @@ from flowjit.export.codec import (
     INTEGER,
     NATURAL,
     TEXT,
+    Codec,
+    converted,
     later,
     many,
     named,
     optional,
     pair,
     record,
+    table,
     union,
 )
 from flowjit.export.compiled import Case
@@ -51,7 +54,7 @@ class Index(NamedTuple):
 
 _KINDS = {x: x for x in ("tensor", "constant", "tuple", "list", "dict", "namedtuple")}
 _CONSTANT = optional(union("a constant", NUMERIC, text=(str, TEXT)))
-_TREE = record(
+_TREE: Codec = record(
     Tree,
     kind=("kind", named("a kind of container", _KINDS)),
     children=("children", many(later(lambda: _TREE))),
@@ -76,7 +79,7 @@ _INTERFACE = record(
     arguments=("arguments", _TREE),
     positional=("positional", NATURAL),
     inputs=("inputs", many(_INPUT)),
-    symbols=("symbols", many(TEXT)),
+    symbols=("symbols", converted(table("symbol", TEXT), tuple, tuple)),
     ranges=("ranges", many(pair(NATURAL, optional(NATURAL)))),
     example=("example", many(NATURAL)),
 )

@@ -15,12 +15,15 @@ import numpy as np
 
 from flowjit.core import arguments, host
 from flowjit.core.tensor import Tensor, wrap
+from flowjit.core.transfer import readable
 from flowjit.export import container
 from flowjit.export.codec import FormatError, Reader, Writer
 from flowjit.export.compiled import Case
 from flowjit.export.container import Bytes, Contents
-from flowjit.export.program import ExportedProgram, ExportError, Summary
+from flowjit.export.errors import ExportError
+from flowjit.export.program import ExportedProgram, Summary
 from flowjit.export.program_schema import CASE, INDEX, Index, StoredCase, StoredTensor
+from flowjit.export.verify_program import verify_case, verify_index
 from flowjit.ir.dtypes import BOOL
 from flowjit.ir.scalar import IRError
 from flowjit.runtime.array import LayoutError
@@ -46,6 +49,8 @@ class _StoredCases(Sequence[Case]):
     def __init__(self, description: bytes, place: str) -> None:
         self._reader, self._place = Reader(description), place
         self.stored: Index = self._reader.line(INDEX, len(self._reader.lines) - 1)
+        verify_index(self.stored)
+        self._tensors = {x.name: x for x in self.stored.tensors}
         self._cases: dict[StoredCase, Case] = {}
         self._lock = threading.Lock()
 
@@ -63,7 +68,8 @@ class _StoredCases(Sequence[Case]):
                 module = replace(
                     case.module, name=own.name, symbols=own.symbols, requires=stored.requires
                 )
-                self._cases[stored] = case._replace(module=module)
+                verify_case(case := case._replace(module=module), self.stored, self._tensors)
+                self._cases[stored] = case
             return self._cases[stored]
 
 
@@ -85,7 +91,7 @@ def _memory(name: str, x: Tensor) -> Bytes:
     """Its bytes as they lie, in any order of its dimensions."""
     if not x.is_cpu:
         raise ValueError(f"export.save: {name} must be on cpu, not {x.device}")
-    return host.raw_array(x).ravel("K").view(np.uint8)
+    return host.raw_array(readable(x)).ravel("K").view(np.uint8)
 
 
 def _require_file(op: str, f: Any, method: str) -> None:

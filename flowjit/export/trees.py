@@ -86,7 +86,7 @@ def flatten(value: Any, path: str, tensors: list[tuple[str, Tensor]], depth: int
 
 
 @lru_cache(maxsize=256)
-def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+def named_tuple(name: str, fields: tuple[str, ...]) -> Any:
     return namedtuple(name, fields, rename=True)
 
 
@@ -99,7 +99,7 @@ def unflatten(tree: Tree, tensors: Iterator[Any], constant: Callable[[Any], Any]
     if tree.kind == "dict":
         return dict(zip(tree.keys, items, strict=True))
     if tree.kind == "namedtuple":
-        return _named_tuple(tree.value, tree.keys)(*items)
+        return named_tuple(tree.value, tree.keys)(*items)
     return items if tree.kind == "list" else tuple(items)
 
 

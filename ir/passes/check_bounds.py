@@ -1,0 +1,203 @@
+"""Bounds checks for a routine: it fails instead of loading or storing outside a buffer.
+
+Needs a routine that `verify_routine` accepts. Guarantees a test before each access, unless constant
+bounds prove it. A dense access is tested once for its whole loop, so the loop can be vectorised.
+Every name gets a number, so that none can shadow a name in the generated source.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from functools import lru_cache, reduce
+from itertools import count, groupby
+from operator import and_, or_
+from typing import Any, NamedTuple
+
+from flowjit.ir import lanes, loops, scalar
+from flowjit.ir.dtypes import BOOL, I64
+from flowjit.ir.loops import Block, Buffer, Routine
+from flowjit.ir.scalar import Expr, index
+
+_Interval = tuple[int, int]
+_ANY = -(2**63), 2**63 - 1
+
+
+class _Test(NamedTuple):
+    """Where all `conditions` hold, `extent` elements from `first` on must lie within `length`."""
+
+    first: Expr
+    extent: Expr  # It is positive.
+    length: Expr
+    conditions: tuple[Expr, ...] = ()
+
+    def margin(self) -> Expr:
+        """Negative if the test fails. If `first` and `last` are not, nothing overflows."""
+        last = self.length - self.extent
+        both = self.first | (last - self.first)
+        return both if scalar.is_const(self.extent, 1) else both | last
+
+
+def _emitted(items: list[Any]) -> Block:
+    """Neighbouring tests share one branch."""
+    result: list[loops.Statement] = []
+    for conditions, group in groupby(items, lambda x: getattr(x, "conditions", None)):
+        if conditions is None:
+            result += group
+        else:
+            margins = reduce(or_, (x.margin() for x in dict.fromkeys(group)))
+            result.append(loops.If(reduce(and_, conditions, margins < 0), (loops.Fail(),)))
+    return tuple(result)
+
+
+def _assigned(block: Block) -> list[Expr]:
+    found: list[Expr] = []
+    for s in loops.statements(block):
+        found += [s.variable] if isinstance(s, loops.Definition) else getattr(s, "variables", ())
+    return found
+
+
+def _at(expr: Expr, counter: Expr, value: Expr) -> Expr:
+    return scalar.rewrite([expr], lambda x: value if x is counter else x)[0]
+
+
+def _tests_ahead(items: list[Any], changing: set[Expr]) -> list[_Test]:
+    """Takes out the tests that can run before all of `items`, which assign to `changing`."""
+
+    def is_invariant(x: Any) -> bool:
+        parts = (*x[:3], *x.conditions) if isinstance(x, _Test) else ()
+        return bool(parts) and not any(lanes.depends_on(part, changing) for part in parts)
+
+    ahead = list(filter(is_invariant, items))
+    items[:] = [x for x in items if not is_invariant(x)]
+    return ahead
+
+
+class _Checker:
+    def __init__(self, body: Block, lengths: dict[Buffer, Expr]) -> None:
+        self.lengths, self.numbers = lengths, count()
+        self.assignments = Counter(_assigned(body))
+        self.intervals: dict[Expr, _Interval] = {}  # Of the variables that are assigned once.
+
+    def interval(self, x: Expr) -> _Interval:
+        if x.op == "const":
+            return x.attr, x.attr
+        if x.op == "cast" and x.args[0].dtype is BOOL:
+            return 0, 1
+        if x.op not in ("add", "sub", "mul", "and"):
+            return self.intervals.get(x, _ANY)
+        (a, b), (c, d) = map(self.interval, x.args)
+        if x.op == "and":
+            return (0, d) if c >= 0 else _ANY
+        ends = {"add": (a + c, b + d), "sub": (a - d, b - c), "mul": (a * c, a * d, b * c, b * d)}
+        low, high = min(ends[x.op]), max(ends[x.op])
+        return (low, high) if _ANY[0] <= low and high <= _ANY[1] else _ANY
+
+    def _know(self, variable: Expr, interval: _Interval) -> None:
+        if self.assignments[variable] == 1:
+            self.intervals[variable] = interval
+
+    def _tests(self, s: loops.Load | loops.Store, vector: Any) -> list[_Test]:
+        (low, high), length = self.interval(s.index), self.lengths[s.buffer]
+        if low >= 0 and high < self.interval(length)[0]:
+            return []
+        test = _Test(s.index, index(1), length)
+        return [test if vector is None else _for_whole_loop(test, *vector)]
+
+    def block(self, block: Block, vector: tuple[loops.For, set[Expr]] | None) -> list[Any]:
+        """Statements and tests. `vector` is the loop whose iterations all run them as lanes."""
+        items: list[Any] = []
+        for s in block:
+            if isinstance(s, loops.For):
+                items += self._loop(s, vector)
+            elif isinstance(s, loops.If):
+                items += self._branch(s, vector)
+            else:
+                items += self._tests(s, vector) if isinstance(s, loops.Load | loops.Store) else ()
+                items.append(s)
+            if isinstance(s, loops.Assign) and s.variable.dtype is I64:
+                self._know(s.variable, self.interval(s.value))
+        return items
+
+    def _branch(self, s: loops.If, vector: Any) -> list[Any]:
+        vector = None if vector and lanes.depends_on(s.condition, vector[1]) else vector
+        ahead, sides = [], []
+        for side, condition in ((s.then, s.condition), (s.otherwise, ~s.condition)):
+            items = self.block(side, vector)
+            tests = _tests_ahead(items, {*_assigned(side)})
+            ahead += [x._replace(conditions=(condition, *x.conditions)) for x in tests]
+            sides.append(_emitted(items))
+        return [*ahead, loops.If(s.condition, *sides)]
+
+    def _loop(self, s: loops.For, vector: Any) -> list[Any]:
+        changing, copies = {s.variable, *_assigned(s.body)}, []
+        if s.step.op == "const":
+            self._know(s.variable, (self.interval(s.start)[0], self.interval(s.stop)[1] - 1))
+        if vector and any(lanes.depends_on(x, vector[1]) for x in loops.expressions(s)):
+            vector = None
+        # A vectorised loop evaluates its bounds again, so its body must not change them.
+        if s.kind == "vector" and any(lanes.depends_on(x, changing) for x in (s.start, s.stop)):
+            number = next(self.numbers)
+            start, stop = (scalar.node("var", I64, attr=f"{x}{number}") for x in ("start", "stop"))
+            copies = [loops.Assign(start, s.start), loops.Assign(stop, s.stop)]
+            s = replace(s, start=start, stop=stop)
+        own = s, lanes.varying(s.body, {s.variable}, loads_vary=False)
+        items = self.block(s.body, vector or (own if s.kind == "vector" else None))
+        if scalar.is_const(s.step, 1):
+            items = [_for_hoisting(x, s, changing) if isinstance(x, _Test) else x for x in items]
+        runs = s.start < s.stop
+        tests = [
+            x._replace(conditions=(runs, *x.conditions)) for x in _tests_ahead(items, changing)
+        ]
+        loop = replace(s, body=_emitted(items))
+        if not scalar.is_const(s.step, 1) or self.interval(s.stop - s.start)[0] >= 0:
+            return [*copies, *tests, loop]
+        # The tests, like the vectoriser, need a number of iterations that is not negative.
+        if not scalar.is_const(s.start, 0) and (tests or s.kind == "vector"):
+            tests.insert(0, _Test(s.stop - s.start, index(1), index(_ANY[1]), (runs,)))
+        return [*copies, *tests, loops.If(runs, (loop,)) if s.kind == "vector" else loop]
+
+
+def _for_whole_loop(test: _Test, loop: loops.For, changing: set[Expr]) -> _Test:
+    if scalar.is_const(test.extent, 1) and lanes.is_dense(test.first, loop.variable, changing):
+        first = _at(test.first, loop.variable, loop.start)
+        return test._replace(first=first, extent=loop.stop - loop.start)
+    return test
+
+
+def _for_hoisting(test: _Test, loop: loops.For, changing: set[Expr]) -> _Test:
+    """The test for all iterations, if that can then leave the loop."""
+    parts = (loop.start, loop.stop, *test.conditions)
+    is_steady = not any(lanes.depends_on(x, changing) for x in parts)
+    return _for_whole_loop(test, loop, changing) if is_steady else test
+
+
+def _renamed(routine: Routine) -> Routine:
+    names: dict[Expr | Buffer, str] = {}
+
+    def new(x: Any) -> Any:
+        if isinstance(x, Buffer):
+            return x._replace(name=names.setdefault(x, f"r{len(names)}_{x.name}"))
+        if isinstance(x, Expr):
+            return scalar.rewrite([x], leaf)[0]
+        if isinstance(x, loops.Statement):
+            return replace(x, **{name: new(part) for name, part in vars(x).items()})
+        return tuple(map(new, x)) if isinstance(x, tuple) else x
+
+    def leaf(x: Expr) -> Expr:
+        if x.op != "var":
+            return x
+        return scalar.node("var", x.dtype, attr=names.setdefault(x, f"r{len(names)}_{x.attr}"))
+
+    arrays = tuple(x._replace(buffer=new(x.buffer)) for x in routine.arrays)
+    return replace(routine, arrays=arrays, sizes=new(routine.sizes), body=new(routine.body))
+
+
+@lru_cache(maxsize=256)
+def check_bounds(routine: Routine, lengths: tuple[int, ...] | None = None) -> Routine:
+    """Unless the `lengths` of its arrays are given, the result takes them as more sizes."""
+    routine = _renamed(routine)
+    more = [scalar.node("var", I64, attr=f"bound{k}") for k in range(len(routine.arrays))]
+    bounds = more if lengths is None else map(index, lengths)
+    known = {x.buffer: bound for x, bound in zip(routine.arrays, bounds, strict=True)}
+    known |= {s.buffer: s.length for s in routine.allocations}
+    body = _emitted(_Checker(routine.body, known).block(routine.body, None))
+    return replace(routine, sizes=(*routine.sizes, *(more if lengths is None else ())), body=body)
