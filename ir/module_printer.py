@@ -18,10 +18,15 @@ def identifier(name: str) -> str:
     return name if re.fullmatch(r"(?!\d+$)[\w.]+", name, re.ASCII) else json.dumps(name)
 
 
+def place_text(source: m.Source) -> str:
+    """Its layer and its line."""
+    layer = [f"in {identifier(source.layer)}"] * bool(source.layer)
+    return ", ".join(layer + [f"{identifier(source.file)}:{source.line}"] * bool(source.file))
+
+
 def source_text(source: m.Source) -> str:
-    layer = f" in {identifier(source.layer)}" if source.layer else ""
-    line = f", {identifier(source.file)}:{source.line}" if source.file else ""
-    return f"{identifier(source.op)}{layer}{line}"
+    place = place_text(source)
+    return identifier(source.op) + (" " if source.layer else ", " if place else "") + place
 
 
 def type_text(x: Variable | View | NumberInput) -> str:

@@ -182,8 +182,9 @@ def _kernel(kernel: Kernel, buffers: Sequence[Memory]) -> list[str]:
     return lines + _body_lines(kernel.body)
 
 
-def print_program(program: Program, name: str = "main") -> str:
-    numbers = count()
+def print_program(program: Program, name: str = "main", labels: Iterable[int] = ()) -> str:
+    """`labels` has a number for each kernel. By default they count from 0."""
+    numbers = iter(labels or count())
 
     def lines(step: Kernel | RoutineKernel | TileLoop) -> list[str]:
         if isinstance(step, TileLoop):

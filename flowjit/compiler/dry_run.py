@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowjit.compiler.compile import untraced
-from flowjit.compiler.fake_mode import ConstantFoldingMode, UndoMode, ValuesNeeded, fake_leaf
+from flowjit.compiler.dump_mode import DumpBuilder, DumpMode, FakeDumpMode, Launched
+from flowjit.compiler.fake_mode import UndoMode, ValuesNeeded, fake_leaf
 from flowjit.compiler.journal import Journal
-from flowjit.compiler.module_builder import ModuleBuilder
 from flowjit.compiler.sources import Names, function_name, leaves, named_arguments
 from flowjit.core.autograd_graph import detached, make_leaf, requires_grad
+from flowjit.core.basic_ops import filled
 from flowjit.core.custom_vjp import custom_vjp
-from flowjit.core.executable import Executable
 from flowjit.core.grad_mode import enable_grad
 from flowjit.core.modes import dispatch_mode
 from flowjit.core.op import clone
-from flowjit.core.tensor import Tensor, view_of
+from flowjit.core.tensor import Tensor, has_values, view_of
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir.module import Module, Variable
 from flowjit.runtime.interrupts import interrupts_deferred
@@ -45,8 +45,10 @@ def _map_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:
 
 
 def _copy_with_strides(tensor: Tensor) -> Tensor:
+    """A tensor that has no values, as on the command line, gives one that holds ones."""
     span = tensor._layout.span()
-    memory = clone(view_of(tensor, (len(span),), (1,), span.start))
+    flat = view_of(tensor, (len(span),), (1,), span.start)
+    memory = clone(flat) if has_values(flat) else filled(flat, flat.shape, 1)
     copied = view_of(memory, tensor._layout.shape, tensor._layout.strides, -span.start)
     make_leaf(copied, requires_grad(tensor))
     return copied
@@ -107,45 +109,42 @@ def call_under(mode: UndoMode, fn: Callable[..., Any], args: Any, kwargs: Any, t
 
 
 class DryRun(NamedTuple):
-    works: list[Executable]
+    launched: list[Launched]
     module: Module | None
     parameters: dict[Variable, Tensor]  # The values of the module's.
 
 
-def _dry_run(
-    kind: type[UndoMode],
-    change: Callable[[Tensor], Tensor],
-    fn: Callable[..., Any],
-    given: Any,
-    builds_module: bool,
+def dry_run(
+    fn: Callable[..., Any], args: Any, kwargs: Any, builds_module: bool, fuses: bool = False
 ) -> DryRun:
-    args, kwargs = _map_tensors(change, given)
-    journal = Journal([fn, given], for_dump=True)
-    builder = ModuleBuilder(Names(journal.reached)) if builds_module else None
-    mode = kind(journal, builder)
+    """`fn` gets fake tensors. If it reads one, it runs again on copies of the real ones.
 
-    def finish(returned: Any) -> DryRun:
-        if builder is None:
-            return DryRun(mode.log, None, {})
-        outputs = [builder.view(x) for _, x in leaves(returned, "") if isinstance(x, Tensor)]
-        return DryRun(mode.log, builder.finish(function_name(fn), outputs), builder.parameters)
+    Unless it `fuses`, a compiled function launches its ops one by one.
+    """
 
-    for name, x in leaves(named_arguments(fn, args, kwargs), ""):
-        if builder and isinstance(x, Tensor):
-            builder.add_input(name, x)
-    with undone(journal):
-        found: DryRun = call_under(mode, fn, args, kwargs, finish)
-    return found
+    def attempt(kind: type[DumpMode], change: Callable[[Tensor], Tensor]) -> DryRun:
+        own_args, own_kwargs = _map_tensors(change, (args, kwargs))
+        journal = Journal([fn, (args, kwargs)], for_dump=True)
+        named = named_arguments(fn, own_args, own_kwargs)
+        names = Names(journal.reached, named)
+        builder = DumpBuilder(names) if builds_module else None
+        mode = kind(journal, names, builder, fuses)
 
+        def finish(returned: Any) -> DryRun:
+            if builder is None:
+                return DryRun(mode.launched, None, {})
+            outputs = [builder.view(x) for _, x in leaves(returned, "") if isinstance(x, Tensor)]
+            module = builder.finish(function_name(fn), outputs)
+            return DryRun(mode.launched, module, builder.parameters)
 
-def dry_run(fn: Callable[..., Any], args: Any, kwargs: Any, builds_module: bool) -> DryRun:
-    """`fn` gets fake tensors. If it reads one, it runs again on copies of the real ones."""
-    given = args, kwargs
+        for name, x in leaves(named, ""):
+            if builder and isinstance(x, Tensor):
+                builder.add_input(name, x)
+        with undone(journal):
+            found: DryRun = call_under(mode, fn, own_args, own_kwargs, finish)
+        return found
+
     with untraced():
         with suppress(ValuesNeeded):
-            return _dry_run(ConstantFoldingMode, _fake, fn, given, builds_module)
-        return _dry_run(UndoMode, _copy_with_strides, fn, given, builds_module)
-
-
-def _fake(tensor: Tensor) -> Tensor:
-    return fake_leaf(tensor._layout)
+            return attempt(FakeDumpMode, lambda x: fake_leaf(x._layout))
+        return attempt(DumpMode, _copy_with_strides)

@@ -1,7 +1,7 @@
 """Dispatch modes that log the ops which a function launches, and fake tensors to run them on.
 
-A fake tensor has a layout but no memory. `FakeMode` serves precompilation and the command line.
-`flow.dump` first tries `ConstantFoldingMode`, and then `UndoMode` if the function reads values.
+A fake tensor has a layout but no memory. `FakeMode` serves precompilation. `flow.dump` first
+tries a `ConstantFoldingMode`, and then an `UndoMode` if the function reads values.
 """
 
 from typing import Any
@@ -61,14 +61,13 @@ class FakeMode(LoggingMode):
         return host.share_array("dump", np.broadcast_to(one, tensor.shape))
 
 
-class UndoMode(LoggingMode):
+class UndoMode(DispatchMode):
     """Runs each op, but first saves any older memory that it overwrites. `finish` restores it.
 
     With a `builder`, it takes the ops one by one, and adds each to that module.
     """
 
     def __init__(self, journal: Journal, builder: ModuleBuilder | None = None) -> None:
-        super().__init__()
         self.journal, self.builder, self.takes_traces = journal, builder, builder is None
         self.saved: list[tuple[Storage, Snapshot]] = []
         self.latest: dict[tuple[int, int], Snapshot] = {}  # By address and size.
@@ -103,7 +102,7 @@ class UndoMode(LoggingMode):
         for tensor in work.written_tensors(operands):
             self.save(tensor)
             self.journal.remember_version(tensor._storage)
-        result = super().run(work, operands)
+        result = work.execute(operands)
         for tensor in result if isinstance(result, tuple) else [result]:
             # A plan that allocates nothing returns one of its operands.
             if not any(tensor is x for x in operands):
@@ -169,18 +168,13 @@ class ConstantFoldingMode(UndoMode):
 
     def _launch(self, work: Executable, operands: tuple[Any, ...]) -> Any:
         if isinstance(work, CompiledTrace):
-            # Replay it op by op, since only some may be constant, but log it as a whole.
-            log = [*self.log, work]
-            results = work.replay(operands)
-            self.log = log
-            return results
+            return work.replay(operands)  # Op by op, since only some may be constant.
         written = {id(memory_of(operands[k])): memory_of(operands[k]) for k in work.written}
         if self._is_constant(work, operands) and written.keys() <= self.made.keys():
             return super()._launch(work, operands)
         if isinstance(work, Specialization) and work.op.placed_by_caller:
             raise ValuesNeeded  # Its result has memory already, and would look like a constant.
         self.stale |= written
-        self.log.append(work)
         return _fake_results(work, operands)
 
     def readable(self, tensor: Tensor) -> Tensor:

@@ -88,15 +88,30 @@ class ModuleBuilder:
         self.known: dict[int, list[tuple[str, Tensor]]] = defaultdict(list)
         for name, tensor in names.tensors.values():
             self.known[id(memory_of(tensor))].append((name, tensor))
-        self._used_names: set[str] = set()
-        self.last_draw: tuple[m.Draw, tuple[int, int]] | None = None  # Until an op takes it.
+        # Each name that is taken, with the last number that has been put after it.
+        self._used_names = dict.fromkeys(names.state_names, 0)
+        self._reserved = set(names.state_names)  # No input or constant may take these.
+        # The draws that no op has taken yet, by their seed and position.
+        self._draws: dict[tuple[int, int], list[m.Draw]] = {}
+
+    @property
+    def last_draw(self) -> m.Draw | None:
+        """The latest draw that no op has taken."""
+        return next((x[-1] for x in reversed(self._draws.values())), None)
 
     def unique(self, wanted: str) -> str:
-        name, number = wanted, 0
+        name = wanted
         while name in self._used_names:
-            name, number = f"{wanted}.{number + 1}", number + 1
-        self._used_names.add(name)
+            self._used_names[wanted] += 1
+            name = f"{wanted}.{self._used_names[wanted]}"
+        self._used_names[name] = 0
         return name
+
+    def _parameter_name(self, tensor: Tensor, wanted: str) -> str:
+        if id(tensor) in self.names.state and wanted in self._reserved:
+            self._reserved.remove(wanted)
+            return wanted
+        return self.unique(wanted or "constant")
 
     def _own(self, tensor: Tensor, name: str = "") -> Variable:
         memory, (variable, start) = memory_of(tensor), _variable_for(tensor, name)
@@ -115,11 +130,11 @@ class ModuleBuilder:
 
     def add_draw(self, count: int, drawn: tuple[int, int]) -> None:
         draw = m.Draw(count, NumberInput(), NumberInput(), self.names.source("draw")[0])
-        self.last_draw = draw, drawn
+        self._draws.setdefault(drawn, []).append(draw)
 
-    def add_library_call(self, name: str, operands: Sequence[Tensor], results: Any) -> None:
-        views, source = tuple(map(self.view, operands)), self.names.source(name)[0]
-        self.statements.append(m.LibraryCall(name, views, tuple(map(self._own, results)), source))
+    def _preference(self, holder: tuple[str, Tensor]) -> tuple[bool, int, bool]:
+        name, tensor = holder
+        return not name, _bytes(tensor).size, id(tensor) not in self.names.state
 
     def _add_parameter(self, tensor: Tensor) -> Block:
         """The least tensor that is known to hold this one, so that no other data comes with it."""
@@ -127,7 +142,7 @@ class ModuleBuilder:
         holders = [x for x in self.known.get(id(memory), ()) if _holds(_bytes(x[1]), wanted)]
         dtype, device = tensor._layout.dtype, tensor._layout.device
         if holders:
-            name, whole = min(holders, key=lambda x: (not x[0], _bytes(x[1]).size))
+            name, whole = min(holders, key=self._preference)
         elif id(memory) in self.filled:
             name, whole = "", self.filled[id(memory)]
         elif sizes.has_symbols((*tensor._layout.sizes, tensor._offset)):
@@ -135,7 +150,7 @@ class ModuleBuilder:
             name, whole = "", wrap(memory, everything)
         else:
             name, whole = "", tensor
-        variable, start = _variable_for(whole, self.unique(name or "constant"))
+        variable, start = _variable_for(whole, self._parameter_name(whole, name))
         layout = make_layout(variable.dtype, variable.shape, variable.strides, device)
         value = wrap(memory, layout, start)
         # Python or a later op may change a new tensor.
@@ -173,12 +188,15 @@ class ModuleBuilder:
         return copy.results[0].whole
 
     def _numbers(self, operands: list[Any]) -> None:
-        """Puts the last draw in place of its numbers, and wraps an int as the launcher would."""
+        """Puts a draw in place of its numbers, and wraps an int as the launcher would."""
         for k, x in enumerate(operands):
             if type(x) is int and x >= 2**63:
                 operands[k] = x - 2**64
-            if self.last_draw and type(x) is int and (*operands[k : k + 2],) == self.last_draw[1]:
-                draw, self.last_draw = self.last_draw[0], None
+            drawn: Any = tuple(operands[k : k + 2])
+            if all(type(x) is int for x in drawn) and drawn in self._draws:
+                draw = self._draws[drawn].pop(0)
+                if not self._draws[drawn]:
+                    del self._draws[drawn]
                 operands[k : k + 2] = draw.seed, draw.first
                 self.statements.append(draw)
 
@@ -188,7 +206,11 @@ class ModuleBuilder:
         self._in_errors = in_errors
         for k in work.written:
             self._make_writable(given[k], source)
-        operands = [self.view(x) if k in work.inputs else x for k, x in enumerate(given)]
+        # A trace runs an op's checks alone, when its other operands may not be computed yet.
+        read = work.inputs if work.outputs or work.written else work.checked
+        operands: list[Any] = [
+            self.view(x) if k in read else 0 if k in work.inputs else x for k, x in enumerate(given)
+        ]
         self._numbers(operands)
         for target in (operands[k] for k in work.written):
             for k in work.inputs.keys() - work.written:

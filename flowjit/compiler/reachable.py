@@ -56,7 +56,7 @@ def _globals_of(function: FunctionType) -> Iterator[Variable]:
             continue
         seen.add(id(namespace))
         may_be_new = assigns and namespace is function.__globals__
-        for name in names if may_be_new else names & namespace.keys():
+        for name in sorted(names if may_be_new else names & namespace.keys()):
             yield Variable(namespace, name)
             value = namespace.get(name)
             if type(value) is ModuleType and not _in_library(value.__name__):

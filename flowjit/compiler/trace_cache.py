@@ -18,7 +18,7 @@ from flowjit.ir.fusion import fuse_program
 from flowjit.ir.fusion.limits import CPU_LIMITS, GPU_LIMITS
 from flowjit.ir.kernel import Program
 from flowjit.ir.module import Empty, Module, NumberInput, Source, Statement, Variable
-from flowjit.ir.passes.link import link
+from flowjit.ir.passes.link import Positions, link
 from flowjit.ir.sizes import Sizes
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
@@ -41,6 +41,12 @@ native_plans: dict[bytes, Encoded] = {}
 
 def _results_of(step: Specialization | Layout) -> Sequence[Layout]:
     return [step] if isinstance(step, Layout) else step.outputs
+
+
+class ValuesWithSources(tuple[Any, ...]):
+    """A trace's values, with each op's source by its position. Equal layers share one trace."""
+
+    sources: dict[int, Source]
 
 
 class CompiledTrace(Rebindable):
@@ -112,8 +118,21 @@ class CompiledTrace(Rebindable):
         outputs = tuple(made[position].whole for position in self.live)
         return Module(self.name, inputs, (), tuple(statements), outputs)
 
+    def _positions(self, module: Module) -> Positions:
+        return dict(zip(module.inputs, self._structure.arguments, strict=True))
+
     def _linked(self, module: Module) -> Program:
-        return link(module, dict(zip(module.inputs, self._structure.arguments, strict=True)))
+        return link(module, self._positions(module))
+
+    def as_module(self) -> tuple[Module, Positions]:
+        module = self.module(self.sizes)
+        return module, self._positions(module)
+
+    def sources(self, values: tuple[Any, ...]) -> list[Source]:
+        """The source of each statement of its module, in the call that has these values."""
+        noted = values.sources if isinstance(values, ValuesWithSources) else {}
+        steps = zip(self._structure.step_positions, self._ops, strict=True)
+        return [noted.get(at) or Source(getattr(op, "name", "empty")) for at, op in steps]
 
     def program(self, target: Target | None = None) -> Program:
         on_gpu = self.device != "cpu" if target is None else target.is_gpu

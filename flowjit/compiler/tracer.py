@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, cast
 from weakref import WeakSet, ref
@@ -17,11 +19,12 @@ from flowjit.compiler.journal import Journal
 from flowjit.compiler.recovery import Savepoint
 from flowjit.compiler.snapshot import Snapshot, is_shared
 from flowjit.core import modes, rollback
-from flowjit.core.modes import active_modes, current_mode, dispatch_modes
+from flowjit.core.modes import active_modes, current_mode, dispatch_modes, nearest_mode
 from flowjit.core.op import Specialization
 from flowjit.core.tensor import Tensor, has_values, wrap
 from flowjit.core.transfer import readable
 from flowjit.core.write_checks import overlap
+from flowjit.ir.module import Source
 from flowjit.runtime import native_library, settings, trace
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache.lookup import NotCompiledError
@@ -61,6 +64,8 @@ class Tracer:
         self.savepoints: list[Savepoint] = []
         # The latest snapshot of each shared storage. Only the trace keeps it alive.
         self.snapshots: dict[object, ref[Snapshot]] = {}
+        # By position in the trace. Only a dump or a profile asks for them.
+        self.sources: dict[int, Source] = {}
         context = trace.make_context(
             ctypes.addressof(ctypes.c_char.from_buffer(self.trace)),
             *(self, tracers, active_modes, rollback.journals, trace_cache.native_plans),
@@ -95,6 +100,9 @@ class Tracer:
 
     def _run(self, values: tuple[Any, ...], savepoints: list[Savepoint]) -> None:
         work = trace_cache.find(values)
+        if self.sources:
+            values = trace_cache.ValuesWithSources(values)
+            values.sources, self.sources = self.sources, {}
         is_planned = False
         try:
             plan = None if dispatch_modes else work.plan or interruptible(work.first_plan)
@@ -153,19 +161,23 @@ class Tracer:
                 self._add_savepoint(NotCompiledError)
 
     def empty(self, layout: Layout) -> Tensor:
-        made: Tensor = self._call_stub(_empty_stub(layout), (), layout.device)
+        made: Tensor = self._call_stub(_empty_stub(layout), (), layout.device, "empty")
         return made
 
-    def _call_stub(self, stub: Plan, operands: tuple[Any, ...], device: str) -> Any:
+    def _call_stub(self, stub: Plan, operands: tuple[Any, ...], device: str, op: str) -> Any:
         """Returns the op's result, or the status with which the stub declined it."""
-        while type(outcome := stub(*operands, self.trace)) is int:
+        source = mode.source(op) if dispatch_modes and (mode := nearest_mode()) else None
+        while True:
+            if source:
+                self.sources[self.words[abi.VALUES]] = source
+            if type(outcome := stub(*operands, self.trace)) is not int:
+                return outcome
             if outcome == abi.MUST_FLUSH and self.words[abi.VALUES] + self.words[abi.FAILED]:
                 self.flush()
             elif outcome == abi.MAY_NOT_FIT:
                 self._check_memory(device)
             else:
-                break
-        return outcome
+                return outcome
 
     def _snapshot(self, tensor: Tensor) -> Tensor | None:
         """Reads of unchanged memory share a snapshot, so that they fuse as reads of one tensor."""
@@ -235,10 +247,26 @@ class Tracer:
             op.op.checker.specialize(op.key).launch(operands)
         for journal in rollback.open_journals() if op.written else ():
             journal.remember_version(operands[op.written[0]]._storage)
-        outcome = self._call_stub(op.stub, operands, op.device)
+        outcome = self._call_stub(op.stub, operands, op.device, op.name)
         if type(outcome) is int:
             overlaps = outcome == abi.OVERLAP
             return op.overlapped(*operands) if overlaps else op.run_now(operands)
         if writes_shared:
             self.flush()
         return outcome
+
+
+@contextmanager
+def dispatch_in_python() -> Iterator[None]:
+    """Inside the block no thread uses native stubs or replays, so a mode sees every op's caller.
+
+    Native code stands back while any journal is open. This one is no thread's, so it stays empty.
+    """
+    journal = Journal((), for_dump=False)
+    try:
+        rollback.journals[journal] = modes.ALL_THREADS
+        for tracer in list(tracers.values()):
+            tracer.runtime.state[abi.TRACE] = 0
+        yield
+    finally:
+        journal.close()

@@ -10,6 +10,8 @@ from flowjit.core.errors import no_values
 from flowjit.core.modes import ALL_THREADS, active_modes, current_mode, dispatch_modes
 from flowjit.core.tensor import Tensor, no_memory
 from flowjit.ir.kernel import Program
+from flowjit.ir.module import Module
+from flowjit.ir.passes.link import Positions
 from flowjit.ir.sizes import Sizes
 from flowjit.lowering.target import Target
 from flowjit.runtime.array import Layout
@@ -38,6 +40,10 @@ class Executable(ABC):
 
     @abstractmethod
     def precompile_hint(self) -> PrecompileHint: ...
+
+    def as_module(self) -> tuple[Module, Positions] | None:
+        """The module whose statements its kernels name, and where its operands are in a launch."""
+        return None
 
     def make_plan(self, timer: KernelTimer | None = None) -> Plan:
         for found in planned:

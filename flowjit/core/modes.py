@@ -6,10 +6,10 @@ for all threads. Tensors and executables are typed as `Any`, since their modules
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import get_ident
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from flowjit.runtime.array import Layout
 from flowjit.runtime.storage import Storage
@@ -23,6 +23,15 @@ class Tracer(Protocol):
     def add(self, op: Any, operands: tuple[Any, ...]) -> Any: ...
     def empty(self, layout: Layout) -> Any: ...
     def flush_for(self, storage: Storage, to_write: bool) -> None: ...
+
+
+class LibraryOp(NamedTuple):
+    """A call of another library, such as LAPACK."""
+
+    name: str
+    library: str
+    outputs: Sequence[Layout]
+    run: Callable[..., list[Any]]
 
 
 class DispatchMode(ABC):
@@ -59,8 +68,20 @@ class DispatchMode(ABC):
     def copied_for_view(self, copy: Any, source: Any) -> None:  # noqa: B027
         """While exporting, `copy` was made where eager mode gives a view of `source`."""
 
+    def transferred(self, source: Any, result: Any) -> None:  # noqa: B027
+        """`result` is a new copy of `source` on another device."""
 
-ALL_THREADS = 0  # No thread has this identifier. Only `run` is called on its mode.
+    def call_library(self, call: LibraryOp, operands: Sequence[Any]) -> list[Any]:
+        """Takes over an op that has no kernel. Any trace that writes to its operands has run."""
+        return call.run(*operands)
+
+    def source(self, op: str) -> Any:
+        """Where the op that is being traced comes from. It is passed to `run` with the trace."""
+        return None
+
+
+# No thread has this identifier. Only `run`, `call_library` and `source` are called on its mode.
+ALL_THREADS = 0
 tracers: dict[int, Tracer] = {}  # By thread.
 dispatch_modes: dict[int, DispatchMode] = {}  # By thread.
 # By thread, the `flowjit.core.replay_log.Log` that takes its ops, ahead of its tracer.
@@ -104,6 +125,20 @@ def varies(*sizes: Any) -> bool:
     """
     mode = dispatch_modes.get(get_ident()) if active_modes else None
     return mode is not None and mode.varies(sizes)
+
+
+def nearest_mode() -> DispatchMode | None:
+    """The thread's mode, or else the one for all threads."""
+    return current_mode() or dispatch_modes.get(ALL_THREADS)
+
+
+def call_library(call: LibraryOp, *operands: Any) -> list[Any]:
+    if (mode := nearest_mode()) is None:
+        return call.run(*operands)
+    refuse_replay()
+    for tensor in operands:
+        flush_for(tensor._storage)
+    return mode.call_library(call, operands)
 
 
 @contextmanager

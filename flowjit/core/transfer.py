@@ -35,9 +35,16 @@ def readable(tensor: Tensor) -> Tensor:
 
 def copy_to_device(op: str, tensor: Tensor, place: str) -> Tensor:
     """`tensor` if it is on that device, and otherwise a copy of its bytes. It must be dense."""
-    layout = tensor._layout
-    if layout.device == place:
+    if tensor._layout.device == place:
         return tensor
+    result = _transfer(op, tensor, place)
+    if active_modes and (mode := current_mode()):
+        mode.transferred(tensor, result)
+    return result
+
+
+def _transfer(op: str, tensor: Tensor, place: str) -> Tensor:
+    layout = tensor._layout
     wanted = make_layout(layout.dtype, layout.shape, layout.strides, place)
     if not has_values(tensor) and current_mode():
         return fake_tensor(wanted)

@@ -22,7 +22,7 @@ from flowjit.ir.module import Module, Variable, View
 from flowjit.ir.module_printer import print_module
 from flowjit.ir.passes.fold_constants import fold_constants, outline_constants
 from flowjit.ir.passes.harden import harden
-from flowjit.ir.passes.link import link
+from flowjit.ir.passes.link import Positions, link
 from flowjit.ir.passes.pack_weights import pack_weights
 from flowjit.ir.sizes import Sizes
 from flowjit.ir.verify_module import verify_module
@@ -99,6 +99,10 @@ class BoundCase(Rebindable):
 
     def program(self, target: Target | None = None) -> Program:
         return self.case.lowered(self.values, target, self.fuses)[1]
+
+    def as_module(self) -> tuple[Module, Positions]:
+        module = self.case.module.at(self.values)
+        return module, positions_in(module)
 
     def handlers(self) -> list[Plan]:
         checks = [partial(self._check_failed, x) for x in self.case.module.checks]

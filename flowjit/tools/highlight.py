@@ -8,9 +8,10 @@ from pygments.formatters import TerminalFormatter
 from pygments.lexer import RegexLexer
 from pygments.lexers import get_lexer_by_name
 
-_LANGUAGES = {"numba": "python", "llvm": "llvm", "asm": "gas", "ptx": "ptx"}
+_LANGUAGES = {"numba": "python", "llvm": "llvm", "asm": "gas", "ptx": "ptx", "dot": "graphviz"}
 _KEYWORDS = (
     "graph|kernel|loops|routine|for|in|to|step|if|else|where|parallel|reduction|return|yield"
+    "|module|param|requires|call|library_call|view|writes|func"
 )
 
 
@@ -18,6 +19,7 @@ class _IRLexer(RegexLexer):  # type: ignore[misc]
     tokens: ClassVar[dict[str, Any]] = {
         "root": [
             (r"//.*", token.Comment),
+            (r'[%@]?"(\\.|[^"\\])*"', token.String),
             (r"%[\w.]+", token.Name.Variable),
             (r"@[\w.]+", token.Name.Function),
             (r"(bool|[uif]\d\d|[ui]8|bf16)(x\d+)*\b", token.Keyword.Type),

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import threading
-from collections import Counter
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from math import prod
@@ -13,15 +14,21 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from flowjit.compiler.compile import flush_all
+from flowjit.compiler.dump_mode import sources_of
+from flowjit.compiler.sources import DiscoveredNames
+from flowjit.compiler.trace_cache import CompiledTrace
+from flowjit.compiler.tracer import dispatch_in_python
 from flowjit.core.executable import Executable
-from flowjit.core.modes import ALL_THREADS, DispatchMode, dispatch_mode, dispatch_modes
-from flowjit.core.tensor import Operand
+from flowjit.core.modes import ALL_THREADS, DispatchMode, LibraryOp, dispatch_mode, dispatch_modes
+from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir import scalar
 from flowjit.ir.kernel import Kernel, RoutineKernel
+from flowjit.ir.module import Source
 from flowjit.lowering.schedule import Launch
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.plan import CudaKernelTimer
 from flowjit.runtime.plan import KernelTimer, Plan
+from flowjit.tools.kernel_table import aligned, is_backward, layers_text, ops_text, statements_of
 
 # The limit for a Chrome trace. Later launches still count in the table.
 _MAX_EVENTS = 1_000_000
@@ -76,23 +83,51 @@ class KernelRow:
     seconds: float = 0.0
     bytes: int = 0
     flops: int = 0
+    layer: str = ""  # The modules that called its ops, as a dump names them.
 
     def _rate(self, amount: int) -> str:
         return f"{amount / self.seconds / 1e9:.1f}" if amount and self.seconds else "-"
+
+
+class _Cost(NamedTuple):
+    launch: Launch  # Holding it keeps its `id` from being used again.
+    name: str
+    statements: list[int]
+    bytes: int
+    flops: int
 
 
 class _Timed(NamedTuple):
     plan: Plan
     timer: KernelTimer
     lock: threading.RLock
-    costs: dict[int, tuple[Launch, KernelRow, int, int]]  # By the `id` of a launch.
+    costs: dict[int, _Cost]  # By the `id` of a launch.
+    own_sources: list[Source] | None  # An exported program's. Any other work's vary by call.
+
+
+class _Place(NamedTuple):
+    """What a row's layer is made from, once it is known which models have run."""
+
+    sources: tuple[Source, ...]
+    is_exported: bool
+
+
+def _place(sources: Iterable[Source], is_exported: bool = False) -> _Place:
+    """Keeps of each source its layer, and whether it is in a backward pass."""
+    kept = (Source("Backward" * is_backward(x), x.layer) for x in sources)
+    return _Place(tuple(dict.fromkeys(kept)), is_exported)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _NAME_WIDTH else text[: _NAME_WIDTH - 1] + "…"
 
 
 class Profile(DispatchMode):
     """Inside its `with` block, the kernels of all threads are timed. Print it for a table."""
 
     def __init__(self) -> None:
-        self._rows: dict[object, KernelRow] = {}
+        self._rows: dict[tuple[_Place, str, object, str], KernelRow] = {}
+        self._names = DiscoveredNames()
         self._events: list[tuple[KernelRow, int, int, int]] = []
         self._timed: WeakKeyDictionary[Executable, _Timed] = WeakKeyDictionary()
         self._lock = threading.RLock()  # A signal handler may run ops while it is held.
@@ -103,6 +138,8 @@ class Profile(DispatchMode):
             raise RuntimeError("profile: another profile is already running")
         flush_all()
         self._scope.callback(self._timed.clear)
+        self._scope.callback(self._names.release)
+        self._scope.enter_context(dispatch_in_python())
         self._scope.enter_context(dispatch_mode(self, all_threads=True))
         return self
 
@@ -110,46 +147,80 @@ class Profile(DispatchMode):
         with self._scope:
             flush_all()
 
+    def source(self, op: str) -> Source:
+        with self._lock:
+            return self._names.source(op)[0]
+
+    def _with_timer(self, work: Executable) -> _Timed:
+        on_cpu = work.device == "cpu"
+        timer = KernelTimer() if on_cpu else CudaKernelTimer(driver.device(work.device))
+        found = None if isinstance(work, CompiledTrace) else work.as_module()
+        sources = found and [x.source for x in found[0].statements]
+        return _Timed(work.make_plan(timer), timer, threading.RLock(), {}, sources)
+
     def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
         if (timed := self._timed.get(work)) is None:
-            on_cpu = work.device == "cpu"
-            timer = KernelTimer() if on_cpu else CudaKernelTimer(driver.device(work.device))
-            timed = self._timed[work] = _Timed(work.make_plan(timer), timer, threading.RLock(), {})
+            timed = self._timed[work] = self._with_timer(work)
+        with self._lock:
+            sources = timed.own_sources or sources_of(work, operands, self._names)
         with timed.lock:
             try:
                 return timed.plan(*operands)
             finally:
-                self._add_timings(work, timed, timed.timer.take())
+                self._add_timings(work, timed, sources, timed.timer.take())
 
-    def _cost(self, work: Executable, launch: Launch) -> tuple[Launch, KernelRow, int, int]:
-        counts = Counter(launch.kernel.ops or [work.name])
-        name = ", ".join(op if n == 1 else f"{op}×{n}" for op, n in counts.items())
-        blank = KernelRow(name, type(launch.variant.schedule).__name__, work.device)
-        row = self._rows.setdefault((name, launch.variant, work.device), blank)
-        return launch, row, _bytes_moved(launch.kernel), _flops(launch.kernel)
+    def call_library(self, call: LibraryOp, operands: Sequence[Tensor]) -> list[Tensor]:
+        place, start = _place([self.source(call.name)]), time.monotonic_ns()
+        results = call.run(*operands)
+        stop, blank = time.monotonic_ns(), KernelRow(call.name, call.library, "cpu")
+        with self._lock:
+            row = self._rows.setdefault((place, call.name, None, "cpu"), blank)
+            self._add(row, start, stop, sum(x.nbytes for x in (*operands, *results)), 0)
+        return results
 
-    def _add_timings(self, work: Executable, timed: _Timed, marks: list[int]) -> None:
+    def _add(self, row: KernelRow, start: int, stop: int, moved: int, flops: int) -> None:
+        row.calls, row.seconds = row.calls + 1, row.seconds + (stop - start) / 1e9
+        row.bytes, row.flops = row.bytes + moved, row.flops + flops
+        if len(self._events) < _MAX_EVENTS:
+            self._events.append((row, start, stop, threading.get_native_id()))
+
+    def _add_timings(
+        self, work: Executable, timed: _Timed, sources: Sequence[Source], marks: list[int]
+    ) -> None:
         with self._lock:
             for launch, start, stop in zip(timed.timer.launches, marks, marks[1:], strict=False):
-                if id(launch) not in timed.costs:
-                    timed.costs[id(launch)] = self._cost(work, launch)
-                _, row, moved, operations = timed.costs[id(launch)]
-                row.calls, row.seconds = row.calls + 1, row.seconds + (stop - start) / 1e9
-                row.bytes, row.flops = row.bytes + moved, row.flops + operations
-                if len(self._events) < _MAX_EVENTS:
-                    self._events.append((row, start, stop, threading.get_native_id()))
+                if (cost := timed.costs.get(id(launch))) is None:
+                    kernel = launch.kernel
+                    named = ops_text(kernel.ops or [work.name]), statements_of(kernel)
+                    cost = _Cost(launch, *named, _bytes_moved(kernel), _flops(kernel))
+                    timed.costs[id(launch)] = cost
+                place = _place((sources[k] for k in cost.statements), bool(timed.own_sources))
+                key = place, cost.name, launch.variant, work.device
+                if (row := self._rows.get(key)) is None:
+                    schedule = type(launch.variant.schedule).__name__
+                    row = self._rows[key] = KernelRow(cost.name, schedule, work.device)
+                self._add(row, start, stop, cost.bytes, cost.flops)
+
+    def _name_layers(self) -> None:
+        with self._lock:
+            final = self._names.final()
+            for (place, *_), row in self._rows.items():
+                row.layer = layers_text(place.sources, str if place.is_exported else final)
 
     def kernels(self) -> list[KernelRow]:
         """The slowest first."""
+        self._name_layers()
         return sorted(self._rows.values(), key=lambda row: -row.seconds)
 
     def table(self, row_limit: int | None = None) -> str:
         rows = self.kernels()
-        total = sum(row.seconds for row in rows)
-        lines = [("kernel", "schedule", "device", "calls", "ms", "share", "GB/s", "GFLOP/s")]
+        total, has_layers = sum(row.seconds for row in rows), any(row.layer for row in rows)
+        heads = ["kernel", *["layer"] * has_layers, "schedule", "device"]
+        lines = [(*heads, "calls", "ms", "share", "GB/s", "GFLOP/s")]
         lines += [
             (
-                row.name if len(row.name) <= _NAME_WIDTH else row.name[: _NAME_WIDTH - 1] + "…",
+                _shortened(row.name),
+                *[_shortened(row.layer)] * has_layers,
                 row.schedule,
                 row.device,
                 str(row.calls),
@@ -160,18 +231,14 @@ class Profile(DispatchMode):
             )
             for row in rows[:row_limit]
         ]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        aligners = [str.ljust] * 3 + [str.rjust] * 5
-        return "\n".join(
-            "  ".join(align(cell, n) for align, cell, n in zip(aligners, line, widths, strict=True))
-            for line in lines
-        )
+        return "\n".join(aligned(lines, len(heads)))
 
     def __str__(self) -> str:
         return self.table()
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that Perfetto and chrome://tracing open."""
+        self._name_layers()
         events = [
             {
                 "name": row.name,
@@ -181,7 +248,7 @@ class Profile(DispatchMode):
                 "dur": (stop - start) / 1e3,
                 "pid": os.getpid(),
                 "tid": thread,
-                "args": {"schedule": row.schedule},
+                "args": {"schedule": row.schedule, "layer": row.layer},
             }
             for row, start, stop, thread in self._events
         ]

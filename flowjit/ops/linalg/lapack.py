@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -11,7 +12,8 @@ import numpy as np
 from flowjit.core.composite import composite, require_choice
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError, LinAlgError
-from flowjit.core.host import array_of, share_array
+from flowjit.core.host import array_of, from_data
+from flowjit.core.modes import LibraryOp, call_library
 from flowjit.core.return_types import Eigen, LeastSquares, QAndR, Singular, SingularColumns
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp
@@ -19,13 +21,10 @@ from flowjit.ops.dtypes import finfo
 from flowjit.ops.linalg.checks import broadcast_system, eye_like, require_matrices
 from flowjit.ops.linalg.triangular import substitute
 from flowjit.ops.shape.cat_split import cat
+from flowjit.runtime.array import Shape, layout
 
 
-def _call_lapack(function: Callable[[Any], Any], A: Tensor) -> list[Tensor]:
-    if not A.is_cpu:
-        raise NotImplementedError(
-            f"runs only on the CPU, but A is on {A.device}; call .cpu() first"
-        )
+def _run_lapack(function: Callable[[Any], Any], A: Tensor) -> list[Tensor]:
     array = array_of(A)
     # LAPACK may never return if given a NaN or an infinity.
     if not np.isfinite(array).all():
@@ -36,7 +35,19 @@ def _call_lapack(function: Callable[[Any], Any], A: Tensor) -> list[Tensor]:
     except np.linalg.LinAlgError as error:
         raise LinAlgError(str(error)) from None
     arrays = found if isinstance(found, tuple) else [found]
-    return [share_array("linalg", x).clone() for x in arrays]
+    return [from_data("linalg", x) for x in arrays]
+
+
+def _call_lapack(
+    name: str, function: Callable[[Any], Any], A: Tensor, *shapes: Shape
+) -> list[Tensor]:
+    """`shapes` are those of the results for one matrix, so that a dump needs no values."""
+    if not A.is_cpu:
+        raise NotImplementedError(
+            f"runs only on the CPU, but A is on {A.device}; call .cpu() first"
+        )
+    outputs = [layout(A.dtype, (*A.shape[:-2], *shape)) for shape in shapes]
+    return call_library(LibraryOp(name, "LAPACK", outputs, partial(_run_lapack, function)), A)
 
 
 def _or_zeros(grads: Any, *results: Tensor) -> list[Tensor]:
@@ -64,7 +75,8 @@ def _lower_triangle(A: Tensor, UPLO: str) -> Tensor:
 
 @custom_vjp("linalg.eigh", Vjp("A UPLO", A=_eigh_gradient, results="values vectors"))
 def _eigh(A: Tensor, UPLO: str) -> list[Tensor]:
-    return _call_lapack(np.linalg.eigh, _lower_triangle(A, UPLO))
+    lower = _lower_triangle(A, UPLO)
+    return _call_lapack("linalg.eigh", np.linalg.eigh, lower, A.shape[-1:], A.shape[-2:])
 
 
 @composite("linalg out", library_call=True)
@@ -78,7 +90,8 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of a symmetric matrix, in ascending order."""
     if A.requires_grad:
         return _eigh(A, UPLO)[0]
-    return _call_lapack(np.linalg.eigvalsh, _lower_triangle(A, UPLO))[0]
+    lower = _lower_triangle(A, UPLO)
+    return _call_lapack("linalg.eigvalsh", np.linalg.eigvalsh, lower, A.shape[-1:])[0]
 
 
 def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
@@ -99,7 +112,9 @@ def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Te
 
 @custom_vjp("linalg.svd", Vjp("A full_matrices", A=_svd_gradient, results="U S Vh"))
 def _svd(A: Tensor, full_matrices: bool) -> list[Tensor]:
-    return _call_lapack(lambda x: np.linalg.svd(x, full_matrices), A)
+    (m, n), k = A.shape[-2:], min(A.shape[-2:])
+    shapes = ((m, m), (k,), (n, n)) if full_matrices else ((m, k), (k,), (k, n))
+    return _call_lapack("linalg.svd", lambda x: np.linalg.svd(x, full_matrices), A, *shapes)
 
 
 @composite("linalg out", library_call=True, name="linalg.svd")
@@ -115,7 +130,9 @@ def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values, in descending order."""
     require_matrices("A", A, square=False)
     require_choice("driver", driver, None)
-    return linalg_svd(A, False).S if A.requires_grad else _call_lapack(np.linalg.svdvals, A)[0]
+    if A.requires_grad:
+        return linalg_svd(A, False).S
+    return _call_lapack("linalg.svdvals", np.linalg.svdvals, A, (min(A.shape[-2:]),))[0]
 
 
 def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> Tensor:
@@ -133,7 +150,10 @@ def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> Tensor:
 
 @custom_vjp("linalg.qr", Vjp("A mode", A=_qr_gradient, results="Q R"))
 def _qr(A: Tensor, mode: Any) -> list[Tensor]:
-    found = _call_lapack(lambda x: np.linalg.qr(x, mode), A)
+    m, n = A.shape[-2:]
+    k = m if mode == "complete" else min(m, n)
+    shapes = [(k, n)] if mode == "r" else [(m, k), (k, n)]
+    found = _call_lapack("linalg.qr", lambda x: np.linalg.qr(x, mode), A, *shapes)
     return [A.new_empty(0), *found] if mode == "r" else found
 
 

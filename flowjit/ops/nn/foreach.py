@@ -181,6 +181,8 @@ class OpList(Executable):
             self._no_values()
         for position in range(self.arguments, len(self.kinds)):
             values.append(allocated(self.layout(position), self.name))
+            if mode := current_mode():
+                mode.made_empty(values[-1], self.name)
         launches = [(call.work, _bound(call, values)) for call in self.calls]
         for work, given in launches if current_mode() is None else ():
             if isinstance(plan := work.plan or work.first_plan(), CudaPlan):

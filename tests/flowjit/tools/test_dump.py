@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 import sys
 from collections import OrderedDict
@@ -39,11 +40,9 @@ def test_a_dump_runs_nothing_and_changes_nothing():
     x, captured = flow.ones(3), flow.ones(3)
     before = launches()
     text = flow.dump(lambda a: (a.mul_(2), captured.add_(a), captured.exp(), a.copy_(a * 2)), x)
-    assert [line.split()[1] for line in text.splitlines() if line.startswith("graph")] == [
-        "@mul", "@add", "@exp", "@mul", "@copy_",
-    ]  # fmt: skip
+    assert re.findall(r"call @(\w+)", text) == ["mul", "add", "exp", "mul", "copy_"]
     assert launches() == before and x.tolist() == captured.tolist() == [1, 1, 1]
-    assert "No kernel" in flow.dump(lambda a: a[1:], x)
+    assert "No kernel" in flow.dump(lambda a: a[1:], x, stage="kernel")
 
 
 def test_a_function_that_reads_values_is_run_on_copies():
