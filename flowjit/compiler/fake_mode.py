@@ -71,6 +71,7 @@ class UndoMode(DispatchMode):
         self.journal, self.builder, self.takes_traces = journal, builder, builder is None
         self.saved: list[tuple[Storage, Snapshot]] = []
         self.latest: dict[tuple[int, int], Snapshot] = {}  # By address and size.
+        self._is_launching = False
 
     def save(self, tensor: Tensor) -> None:
         storage = tensor._storage
@@ -91,11 +92,17 @@ class UndoMode(DispatchMode):
         self.journal.mark_new(tensor._storage)
 
     def run(self, work: Executable, operands: tuple[Any, ...]) -> Any:
-        if self.builder is None:
+        if self.builder is None or self._is_launching:
             return self._launch(work, operands)
         assert isinstance(work, Specialization)
         call = self.builder.prepare(work, operands)
-        self.builder.add(call, work, made := self._launch(work, operands))
+        # A write whose operands overlap copies them and calls its op again. The module has it once.
+        self._is_launching = True
+        try:
+            made = self._launch(work, operands)
+        finally:
+            self._is_launching = False
+        self.builder.add(call, work, made)
         return made
 
     def _launch(self, work: Executable, operands: tuple[Any, ...]) -> Any:
