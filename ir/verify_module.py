@@ -41,9 +41,16 @@ def _verify_graph_sizes(graph: g.Graph) -> None:
         verify_lengths(run.routine, run.lengths, [length for _, length in scratch])
 
 
+def _fits_capacity(call: m.Call, value: g.Value, result: Variable) -> bool:
+    """A compaction writes no more elements than its capacity, whatever its shape."""
+    capacity = value.sources[-1] if isinstance(value, g.Compact) else None
+    return isinstance(capacity, g.Scalar) and result.shape == (call.operands[capacity.position],)
+
+
 def _verify_call(call: m.Call) -> None:
     graph = call.callee.graph
-    pairs: list[tuple[g.Value, Variable | View]] = [*zip(graph.outputs, call.results, strict=True)]
+    made = zip(graph.outputs, call.results, strict=True)
+    pairs: list[tuple[g.Value, Variable | View]] = [x for x in made if not _fits_capacity(call, *x)]
     for value in (*graph.values, *(target for target, _ in graph.writes)):
         if isinstance(value, g.Input) and isinstance(given := call.operands[value.position], View):
             pairs.append((value, given))
@@ -75,10 +82,11 @@ def _is_whole(x: View) -> bool:
     return is_exact and is_dense(Variable(x.dtype, x.shape, x.strides))
 
 
-def verify_module(module: Module) -> None:
+def verify_module(module: Module, to_link: bool = True) -> None:
     """Needs a module without symbols that `verify_structure` accepts, and verifies its sizes.
 
-    The shapes and the indices within its graphs are verified when those are lowered.
+    The shapes and the indices within its graphs are verified when those are lowered. A module that
+    is only shown, and not `to_link`, may return any view.
     """
     given = (x for x in (*module.inputs, *module.parameters) if isinstance(x, Variable))
     if not all(map(is_dense, given)):
@@ -92,5 +100,5 @@ def verify_module(module: Module) -> None:
                 callees.add(s.callee)
         except IRError as error:
             raise IRError(f"statement {number} ({source_text(s.source):.200}): {error}") from None
-    if not all(map(_is_whole, module.outputs)):
+    if not all(map(_is_whole if to_link else is_inside, module.outputs)):
         raise IRError("an output does not cover its variable")

@@ -23,6 +23,7 @@ from flowjit.core.op import clone
 from flowjit.core.tensor import Tensor, has_values, view_of
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir.module import Module, Variable
+from flowjit.ir.verify_module import verify_module
 from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.storage import original
 
@@ -135,6 +136,7 @@ def dry_run(
                 return DryRun(mode.launched, None, {})
             outputs = [builder.view(x) for _, x in leaves(returned, "") if isinstance(x, Tensor)]
             module = builder.finish(function_name(fn), outputs)
+            verify_module(module, to_link=False)
             return DryRun(mode.launched, module, builder.parameters)
 
         for name, x in leaves(named, ""):

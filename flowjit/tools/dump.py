@@ -59,9 +59,11 @@ def _kernel_sections(rows: Sequence[Row]) -> Iterator[str]:
     generated = ((x.number, x.code, x.code.alone) for x in rows if x.code.alone)
     for _, group in groupby(generated, lambda x: id(x[1].loop or x[2])):
         numbers, (code, *_), programs = zip(*group, strict=True)
-        kernels = tuple(x.steps[0] for x in programs)
+        own = (x.steps[0] for x in programs)
+        kernels = tuple(replace(x, ops=tuple(map(identifier, x.ops))) for x in own)
         steps = (replace(code.loop, kernels=kernels),) if code.loop else kernels
-        yield printer.print_program(Program(programs[0].buffers, steps), code.name, numbers)
+        program = Program(programs[0].buffers, steps)
+        yield printer.print_program(program, identifier(code.name), numbers)
 
 
 def _variant_sections(rows: Sequence[Row], stage: str) -> Iterator[str]:

@@ -1,10 +1,12 @@
 import itertools
 import json
 import time
+import weakref
 
 import pytest
 
 import flowjit as flow
+from tests.flowjit.tools.test_dump_kernels import EAGER, FUSED, exported, mlp, names
 
 
 def test_rows_count_calls_bytes_and_arithmetic():
@@ -57,3 +59,70 @@ def test_errors_and_writes_behave_as_outside():
     with pytest.raises(RuntimeError, match="modified by an inplace"):
         y.sum().backward()
     assert "sum" not in profile.table() and "exp" in profile.table()
+
+
+def layers(profile):
+    return {(row.name, row.layer) for row in profile.kernels()}
+
+
+@pytest.mark.parametrize("form", ["eager", "compiled", "exported"])
+def test_rows_have_the_names_that_a_dump_gives(form):
+    model, x = mlp(), flow.ones(5, 8)
+    if form != "eager":
+        model = flow.compile(model) if form == "compiled" else exported().module()
+    for _ in range(40):  # By now native code traces and replays the ops.
+        model(x)
+    with flow.profile() as profile:
+        model(x), model(x)
+    assert layers(profile) == set(EAGER if form == "eager" else FUSED)
+    assert {row.calls for row in profile.kernels()} == {2}
+    assert str(profile).split()[:3] == ["kernel", "layer", "schedule"]
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, flow.compile])
+def test_a_backward_kernel_has_the_layer_of_its_forward_op(wrap):
+    model, criterion, x = mlp(), flow.nn.MSELoss(), flow.ones(5, 8)
+    step = wrap(lambda x: criterion(model(x), x[:, :4]).backward())
+    for _ in range(3):
+        step(x)
+    dumped = names(flow.dump(step, x, stage="kernel"))
+    with flow.profile() as profile:
+        step(x)
+    assert layers(profile) == set(dumped)
+    products = {layer for name, layer in layers(profile) if name.startswith("linear")}
+    assert {"out (backward)", "hidden.0 (backward)"} <= products
+
+
+def test_layers_of_several_models_and_of_a_part_of_one():
+    teacher, student, x = mlp(), mlp(), flow.ones(5, 16)
+    with flow.profile() as profile:
+        teacher.out(x)
+    assert layers(profile) == {("linear", "out")}
+    with flow.profile() as profile:
+        teacher.out(x), student.out(x)
+    assert layers(profile) == {("linear", "teacher.out"), ("linear", "student.out")}
+
+
+def test_a_profile_keeps_no_model_or_tensor_alive():
+    class Chain(flow.nn.Module):
+        def forward(self, x):
+            x = x.exp()
+            earlier, x = weakref.ref(x), x.sin()
+            return earlier()
+
+    def profiled():
+        model = Chain()
+        with flow.profile() as profile:
+            return profile, weakref.ref(model), model(flow.ones(3))
+
+    profile, model, earlier = profiled()
+    assert model() is None and earlier is None and len(profile.kernels()) == 3
+
+
+def test_a_library_call_has_a_row():
+    x = flow.eye(3)
+    with flow.profile() as profile:
+        values = flow.linalg.svdvals(x)
+    (row,) = profile.kernels()
+    assert (row.name, row.schedule, row.calls, row.bytes) == ("linalg.svdvals", "LAPACK", 1, 48)
+    assert values.tolist() == [1, 1, 1] and row.seconds > 0
