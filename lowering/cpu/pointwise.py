@@ -20,7 +20,8 @@ def _is_cheap(body: Body) -> bool:
 
 
 def _is_copy(body: Body) -> bool:
-    return len(body.stores) == 1 and all(expr.op == "read" for expr in body.nodes)
+    """Any arithmetic is on the index, as when it is wrapped or clamped."""
+    return len(body.stores) == 1 and body.stores[0].value.op == "read" and _is_cheap(body)
 
 
 class Pointwise(TiledSchedule):
