@@ -1,7 +1,7 @@
 """Bounds checks for a routine: it fails instead of loading or storing outside a buffer.
 
 Needs a routine that `verify_routine` accepts. Guarantees a test before each access, unless constant
-bounds prove it. A dense access is tested once for its whole loop, so the loop can be vectorised.
+bounds prove it. A linear access is tested once for its whole loop, which can then be vectorised.
 Every name gets a number, so that none can shadow a name in the generated source.
 """
 
@@ -13,12 +13,13 @@ from operator import and_, or_
 from typing import Any, NamedTuple
 
 from flowjit.ir import lanes, loops, scalar
-from flowjit.ir.dtypes import BOOL, I64
+from flowjit.ir.dtypes import BOOL, F64, I64
 from flowjit.ir.loops import Block, Buffer, Routine
 from flowjit.ir.scalar import Expr, index
 
 _Interval = tuple[int, int]
 _ANY = -(2**63), 2**63 - 1
+_MAX_SPLITS = 2  # Each doubles the number of tests.
 
 
 class _Test(NamedTuple):
@@ -28,6 +29,7 @@ class _Test(NamedTuple):
     extent: Expr  # It is positive.
     length: Expr
     conditions: tuple[Expr, ...] = ()
+    splits: int = 0  # How many loops it has left as a test of each of their ends.
 
     def margin(self) -> Expr:
         """Negative if the test fails. If `first` and `last` are not, nothing overflows."""
@@ -142,7 +144,7 @@ class _Checker:
         own = s, lanes.varying(s.body, {s.variable}, loads_vary=False)
         items = self.block(s.body, vector or (own if s.kind == "vector" else None))
         if scalar.is_const(s.step, 1):
-            items = [_for_hoisting(x, s, changing) if isinstance(x, _Test) else x for x in items]
+            items = [y for x in items for y in _for_hoisting(x, s, changing)]
         runs = s.start < s.stop
         tests = [
             x._replace(conditions=(runs, *x.conditions)) for x in _tests_ahead(items, changing)
@@ -163,11 +165,29 @@ def _for_whole_loop(test: _Test, loop: loops.For, changing: set[Expr]) -> _Test:
     return test
 
 
-def _for_hoisting(test: _Test, loop: loops.For, changing: set[Expr]) -> _Test:
-    """The test for all iterations, if that can then leave the loop."""
-    parts = (loop.start, loop.stop, *test.conditions)
-    is_steady = not any(lanes.depends_on(x, changing) for x in parts)
-    return _for_whole_loop(test, loop, changing) if is_steady else test
+def _is_linear(x: Expr, counter: Expr, changing: set[Expr]) -> bool:
+    moving = [operand for operand in x.args if lanes.depends_on(operand, changing)]
+    is_linear_op = x.op in ("add", "sub") or (x.op == "mul" and len(moving) == 1)
+    return x is counter or (is_linear_op and all(_is_linear(y, counter, changing) for y in moving))
+
+
+def _for_hoisting(test: Any, loop: loops.For, changing: set[Expr]) -> list[Any]:
+    """In place of a test, those for all the loop's iterations, if they can then leave it."""
+    if not isinstance(test, _Test) or not lanes.depends_on(test.first, changing):
+        return [test]
+    counter, fixed = loop.variable, (loop.start, loop.stop, test.extent, *test.conditions)
+    if any(lanes.depends_on(x, changing) for x in fixed):
+        return [test]
+    if (dense := _for_whole_loop(test, loop, changing)) is not test:
+        return [dense]
+    if test.splits == _MAX_SPLITS or not _is_linear(test.first, counter, changing):
+        return [test]
+    ends = [_at(test.first, counter, x) for x in (loop.start, loop.stop - 1)]
+    stride = _at(test.first, counter, index(1)) - _at(test.first, counter, index(0))
+    # The ends bound the rest only if the address does not wrap around between them.
+    distance = abs(scalar.cast(stride, F64) * scalar.cast(loop.stop - 1 - loop.start, F64))
+    no_wrap = _Test(scalar.cast(distance, I64), index(1), index(2**62), test.conditions)
+    return [no_wrap, *(test._replace(first=x, splits=test.splits + 1) for x in ends)]
 
 
 def _renamed(routine: Routine) -> Routine:
