@@ -1,26 +1,33 @@
 """What differs between the lanes of a routine's vectorised loop, and which addresses are dense."""
 
 from collections.abc import Collection
+from functools import lru_cache
 
-from flowjit.ir import loops, scalar
+from flowjit.ir import loops
 from flowjit.ir.scalar import Expr
 
 
 def varying(block: loops.Block, seeds: set[Expr], loads_vary: bool) -> set[Expr]:
     """The variables that differ from lane to lane, given that `seeds` do."""
     found, size = set(seeds), -1
+    assigned = [s for s in loops.statements(block) if isinstance(s, loops.Assign | loops.Load)]
+    found.update(s.variable for s in assigned if loads_vary and isinstance(s, loops.Load))
+    sources = [(s.variable, x) for s in assigned for x in loops.expressions(s)]
     while size != len(found):
         size = len(found)
-        for s in loops.statements(block):
-            if isinstance(s, loops.Assign | loops.Load):
-                from_memory = loads_vary and isinstance(s, loops.Load)
-                if from_memory or any(depends_on(x, found) for x in loops.expressions(s)):
-                    found.add(s.variable)
+        for variable, source in sources:
+            if variable not in found and depends_on(source, found):
+                found.add(variable)
     return found
 
 
+@lru_cache(maxsize=8192)
+def variables_in(expr: Expr) -> frozenset[Expr]:
+    return frozenset([expr] * (expr.op == "var")).union(*map(variables_in, expr.args))
+
+
 def depends_on(expr: Expr, variables: Collection[Expr]) -> bool:
-    return any(x in variables for x in scalar.walk([expr]))
+    return any(map(variables.__contains__, variables_in(expr)))
 
 
 def is_dense(at: Expr, counter: Expr, changing: Collection[Expr]) -> bool:

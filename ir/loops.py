@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.combiners import Combiner, State
 from flowjit.ir.dtypes import DType
-from flowjit.ir.scalar import Expr
+from flowjit.ir.scalar import Expr, walk
 
 # "parallel" is a function's loop over tasks. "vector" says that the iterations are independent:
 # a target turns them into lanes or threads. On a GPU, a "block" loop is divided among the blocks,
@@ -201,6 +201,13 @@ class Routine:
 
     def __hash__(self) -> int:
         return hash((self.name, self.arrays))
+
+    @cached_property
+    def nodes(self) -> list[Expr]:
+        """Those of all its expressions, operands first."""
+        own = list(statements(self.body))
+        variables = [s.variable for s in own if isinstance(s, Definition)]
+        return walk([*self.sizes, *variables, *(x for s in own for x in expressions(s))])
 
     @cached_property
     def can_fail(self) -> bool:

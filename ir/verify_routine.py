@@ -5,14 +5,15 @@ from functools import lru_cache
 
 from flowjit.ir import loops, scalar
 from flowjit.ir.dtypes import BOOL, I64
+from flowjit.ir.lanes import variables_in
 from flowjit.ir.loops import Block, Buffer, Routine
 from flowjit.ir.scalar import Expr, IRError
-from flowjit.ir.verify_scalar import verified_leaves, verify_combiner, verify_name
+from flowjit.ir.verify_scalar import verify_combiner, verify_name, verify_nodes
 
 MAX_NESTING = 16
 MAX_ARRAYS, MAX_SIZES = 64, 256
-# Printing and emitting write a shared node out at each use.
-MAX_EXPANDED_NODES = 4096
+# Printing and emitting write a shared node out at each use, and they recurse.
+MAX_EXPANDED_NODES, MAX_EXPRESSION_DEPTH = 4096, 64
 # Of a routine's allocations on the stack, and of the arrays of a uniform one, which go there too.
 MAX_STACK_ELEMENTS = 512
 
@@ -22,13 +23,15 @@ def _require(holds: object, problem: str) -> None:
         raise IRError(problem)
 
 
-@lru_cache(maxsize=4096)
-def _variables(root: Expr) -> tuple[Expr, ...]:
+def _verify_expressions(routine: Routine) -> None:
+    verify_nodes(routine.nodes, "var")
     expanded: dict[Expr, int] = {}
-    for x in scalar.walk([root]):
-        expanded[x] = 1 + sum(expanded[operand] for operand in x.args)
-        _require(expanded[x] <= MAX_EXPANDED_NODES, "an expression is too large")
-    return verified_leaves(root, "var")
+    depths: dict[Expr, int] = {}
+    for x in routine.nodes:
+        expanded[x] = sum(map(expanded.__getitem__, x.args), 1)
+        depths[x] = max(map(depths.__getitem__, x.args), default=0) + 1
+        is_small = expanded[x] <= MAX_EXPANDED_NODES and depths[x] <= MAX_EXPRESSION_DEPTH
+        _require(is_small, "an expression is too large")
 
 
 class _Verifier:
@@ -40,7 +43,7 @@ class _Verifier:
             self.define(x, is_mutable=False)
 
     def define(self, x: Expr, is_mutable: bool = True) -> None:
-        _require(x.op == "var" and _variables(x), "what is assigned is not a variable")
+        _require(x.op == "var", "what is assigned is not a variable")
         verify_name(x.attr)
         is_free = x not in self.visible or (is_mutable and self.visible[x])
         _require(is_free, f"%{x.attr} is a size or a loop's counter, and is set again")
@@ -48,8 +51,9 @@ class _Verifier:
         self.visible[x] = is_mutable
 
     def read(self, exprs: Iterable[Expr]) -> None:
-        for x in (x for root in exprs for x in _variables(root)):
-            _require(x in self.visible, f"{x.attr!r:.60} is not defined here")
+        for x in (x for root in exprs for x in variables_in(root)):
+            if x not in self.visible:
+                raise IRError(f"{x.attr!r:.60} is not defined here")
 
     def allocate(self, s: loops.Allocate) -> None:
         verify_name(s.buffer.name)
@@ -129,6 +133,7 @@ def verify_routine(routine: Routine) -> None:
             verify_name(x.buffer.name)
             is_allowed = x.buffer.space == "global" and not (x.shared and routine.uniform)
             _require(is_allowed and (x.read or x.written), f"{x.buffer.name} cannot be an array")
+        _verify_expressions(routine)
         _Verifier(routine).block(routine.body, 0)
         stack = [s.length.attr for s in routine.allocations if s.buffer.space == "stack"]
         _verify_stack(stack)

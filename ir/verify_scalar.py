@@ -37,23 +37,26 @@ def _is_well_typed(x: Expr) -> bool:
     return is_defined and {*dtypes} == {own} and x.dtype is (BOOL if x.op in COMPARISONS else own)
 
 
-@lru_cache(maxsize=4096)
-def verified_leaves(root: Expr, leaf: str) -> tuple[Expr, ...]:
-    """The leaves that are no constants, whose op must be `leaf`. Raises unless all types agree."""
-    nodes = scalar.walk([root])
+def verify_nodes(nodes: Iterable[Expr], leaf: str) -> None:
+    """Raises unless all types agree, and each leaf is a constant or has the op `leaf`."""
     for x in nodes:
         if x.lanes != 1 or len(x.args) != (0 if x.op == leaf else _ARITY.get(x.op)):
             raise IRError(f"{x.op} cannot be here with {len(x.args)} operands")
         if x.op != leaf and not _is_well_typed(x):
             given = ", ".join(operand.dtype.short for operand in x.args) or f"{x.attr!r:.40}"
             raise IRError(f"{x.op} of {given} cannot give {x.dtype.short}")
-    return tuple(x for x in nodes if x.op == leaf)
+
+
+@lru_cache(maxsize=4096)
+def _verified_args(root: Expr) -> list[Expr]:
+    verify_nodes(nodes := scalar.walk([root]), "arg")
+    return [x for x in nodes if x.op == "arg"]
 
 
 def verify_function_of(roots: Iterable[Expr], given: Iterable[Expr]) -> None:
     """The args of `roots` must be among `given`."""
     known = set(given)
-    if not all(known.issuperset(verified_leaves(root, "arg")) for root in roots):
+    if not all(known.issuperset(_verified_args(root)) for root in roots):
         raise IRError("an expression reads an argument that it is not given")
 
 

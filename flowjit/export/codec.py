@@ -10,7 +10,6 @@ import json
 import math
 import re
 import struct
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple, NoReturn
@@ -38,12 +37,14 @@ class Codec(NamedTuple):
 class Writer:
     def __init__(self) -> None:
         self.lines: dict[str, int] = {}
-        self.numbers: dict[str, dict[Any, int]] = {}  # Of the items of each open table.
+        self.numbers: dict[str, dict[Any, int]] = {}  # Of the items in this line's tables.
         self._written: dict[tuple[int, int], tuple[Any, int]] = {}
 
     def line(self, codec: Codec, value: Any) -> int:
         if (key := (id(codec), id(value))) not in self._written:
+            outer, self.numbers = self.numbers, {}
             text = json.dumps(codec.write(value, self), separators=(",", ":"), allow_nan=False)
+            self.numbers = outer
             # Holding the value keeps its id unique.
             self._written[key] = value, self.lines.setdefault(text, len(self.lines))
         return self._written[key][1]
@@ -63,7 +64,8 @@ class Reader:
         if description.count(b"\n") >= MAX_LINES:
             raise FormatError(f"the description has more than {MAX_LINES:,} lines")
         self.lines = description.split(b"\n")
-        self.tables: dict[str, list[Any]] = defaultdict(list)
+        self.tables: dict[str, list[Any]] = {}  # Those of the line that is being read.
+        self.symbols: tuple[str, ...] = ()  # The names that size expressions may use.
         self._known: dict[tuple[int, int], _Line] = {}
         # For each line that is being read: its number, and its expanded length and depth so far.
         self._open = [[len(self.lines), 0, 0]]
@@ -80,6 +82,7 @@ class Reader:
 
     def _parsed(self, codec: Codec, number: int, most: int) -> _Line:
         self._open.append(own := [number, len(self.lines[number]), 0])
+        outer, self.tables = self.tables, {}
         try:
             if len(self._open) > MAX_DEPTH + 1:
                 raise RecursionError
@@ -92,13 +95,14 @@ class Reader:
             raise FormatError(f"line {number} is nested too deeply") from None
         finally:
             self._open.pop()
+            self.tables = outer
         if own[1] > most:
             raise FormatError(f"line {number} stands for more than {most:,} bytes")
         return _Line(value, own[1], own[2] + 1)
 
 
 def shared(codec: Codec, most: int = MAX_EXPANDED_BYTES) -> Codec:
-    """On a line of its own. It must not refer to the items of a table on another line."""
+    """On a line of its own. It cannot refer to the items of a table on another line."""
     return Codec(lambda x, w: w.line(codec, x), lambda x, r: r.line(codec, x, most))
 
 

@@ -7,7 +7,7 @@ stay when a class or an attribute of the IR is renamed.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from flowjit.core.errors import CHECK_ERRORS
 from flowjit.export.codec import (
@@ -38,12 +38,12 @@ from flowjit.ir import graph as g
 from flowjit.ir import module as m
 from flowjit.ir.affine import Affine
 from flowjit.ir.combiners import Combiner
-from flowjit.ir.dtypes import DType
 from flowjit.ir.scalar import Expr
 from flowjit.ir.size_expr import Requirement, SizeExpr
 from flowjit.runtime.array import MAX_DIMENSIONS
 
 MAX_SIZE_BYTES = 2**18  # Of one size expression, expanded.
+MAX_SYMBOLS = 8
 MAX_RANK = 2 * MAX_DIMENSIONS  # A graph's domain has the axes of several tensors.
 
 
@@ -94,9 +94,15 @@ def _size_expr(is_integer: bool) -> Codec:
 
 
 def _read_symbol(x: Any, reader: Reader) -> Any:
-    return x if x in reader.tables["symbol"] else refuse("a symbol of the interface", x)
+    return x if x in reader.symbols else refuse("a symbol of the interface", x)
 
 
+def _read_symbols(names: Any, reader: Reader) -> tuple[str, ...]:
+    reader.symbols = many(TEXT, MAX_SYMBOLS).read(names, reader)
+    return reader.symbols
+
+
+SYMBOLS = Codec(many(TEXT).write, _read_symbols)
 _SYMBOL, _SIZE_EXPR = Codec(TEXT.write, _read_symbol), _size_expr(is_integer=False)
 SIZE = union("a size", INTEGER, size=(SizeExpr, _size_expr(is_integer=True)))
 NUMERIC = union("a number", NUMBER, size=(SizeExpr, _SIZE_EXPR))
@@ -117,34 +123,35 @@ _SCALAR_OPS = _unchanged(
 )
 
 
-class _Node(NamedTuple):
-    op: str
-    dtype: DType
-    args: tuple[Expr, ...]
-    attr: Any
-    lanes: int
+_SCALAR_OP, _OPERAND = named("a scalar op", _SCALAR_OPS), item("node")
 
 
-def _expr(x: _Node) -> Expr:
-    """True equals 1, so an attribute of the wrong type could stand for the right one elsewhere."""
-    constant = {"float": float, "bool": bool}.get(x.dtype.kind, int)
-    wanted = {"const": constant, "arg": int, "var": str}.get(x.op, type(None))
-    if type(x.attr) is not wanted:
-        refuse(f"a value of type {wanted.__name__} for {x.op}", x.attr)
-    return scalar.node(*x)
+def _write_node(x: Expr, writer: Writer) -> list[Any]:
+    if x.lanes != 1:
+        refuse("a scalar", x.lanes)
+    rest = [_OPERAND.write(y, writer) for y in x.args]
+    own = [NUMBER.write(x.attr, writer) if x.op == "const" else x.attr]
+    return [_SCALAR_OP.write(x.op, writer), DTYPE.write(x.dtype, writer), *(rest or own)]
 
 
-_NODE = record(
-    _Node,
-    {"lanes": 1},
-    op=("op", named("a scalar op", _SCALAR_OPS)),
-    dtype=("dtype", DTYPE),
-    args=("args", many(item("node"), 3)),
-    value=("attr", optional(union("a value", NUMBER, name=(str, TEXT)))),
-)
+def _read_node(x: Any, reader: Reader) -> Expr:
+    """An array of its op, its dtype, and then its operands or a leaf's value."""
+    op, dtype, *rest = x if type(x) is list and 3 <= len(x) <= 5 else refuse("a scalar node", x)
+    op, dtype = _SCALAR_OP.read(op, reader), DTYPE.read(dtype, reader)
+    if op not in ("const", "arg", "var"):
+        return scalar.node(op, dtype, tuple([_OPERAND.read(y, reader) for y in rest]))
+    value = NUMBER.read(rest[0], reader) if op == "const" else rest[0]
+    # True equals 1, so a node with a value of the wrong type could be interned for the right one.
+    wanted = {"arg": int, "var": str}.get(op) or {"float": float, "bool": bool}.get(dtype.kind, int)
+    if type(value) is not wanted or len(rest) > 1:
+        refuse(f"one {wanted.__name__} for {op}", value)
+    return scalar.node(op, dtype, (), value)
+
+
+_NODES = table("node", Codec(_write_node, _read_node))
 _EXPR = shared(
     converted(
-        table("node", converted(_NODE, lambda x: x, _expr)),
+        _NODES,
         lambda root: scalar.walk([root]),
         lambda nodes: nodes[-1] if nodes else refuse("an expression", nodes),
     )
@@ -159,54 +166,57 @@ _COMBINER = shared(
     )
 )
 
-# Routines. They are scalar code, so they have none of the fields for vectors.
+# Routines. They are scalar code, so they have none of the fields for vectors. All the expressions
+# of one share a table of nodes.
 
-_BUFFER = record(
-    loops.Buffer,
-    name=("name", TEXT),
-    dtype=("dtype", DTYPE),
-    space=("space", named("a memory space", _unchanged("global scratch stack"))),
+_BUFFER = shared(
+    record(
+        loops.Buffer,
+        name=("name", TEXT),
+        dtype=("dtype", DTYPE),
+        space=("space", named("a memory space", _unchanged("global scratch stack"))),
+    )
 )
 _BLOCK = many(later(lambda: _LOOP_STATEMENT))
 _SCALAR_ACCESS = {"stride": scalar.index(1), "count": None, "prefetch": None}
 _LOOP_STATEMENT: Codec = union(
     "a routine's statement",
-    assign=_kind(loops.Assign, variable=("variable", _EXPR), value=("value", _EXPR)),
+    assign=_kind(loops.Assign, variable=("variable", _OPERAND), value=("value", _OPERAND)),
     load=_kind(
         loops.Load,
         _SCALAR_ACCESS,
-        variable=("variable", _EXPR),
+        variable=("variable", _OPERAND),
         buffer=("buffer", _BUFFER),
-        index=("index", _EXPR),
+        index=("index", _OPERAND),
     ),
     store=_kind(
         loops.Store,
         _SCALAR_ACCESS | {"nontemporal": None, "mask": None},
         buffer=("buffer", _BUFFER),
-        index=("index", _EXPR),
-        value=("value", _EXPR),
+        index=("index", _OPERAND),
+        value=("value", _OPERAND),
     ),
-    allocate=_kind(loops.Allocate, buffer=("buffer", _BUFFER), length=("length", _EXPR)),
+    allocate=_kind(loops.Allocate, buffer=("buffer", _BUFFER), length=("length", _OPERAND)),
     loop=_kind(
         loops.For,
-        variable=("variable", _EXPR),
-        start=("start", _EXPR),
-        stop=("stop", _EXPR),
-        step=("step", _EXPR),
+        variable=("variable", _OPERAND),
+        start=("start", _OPERAND),
+        stop=("stop", _OPERAND),
+        step=("step", _OPERAND),
         kind=("kind", named("a kind of loop", _unchanged("serial vector"))),
         body=("body", _BLOCK),
     ),
     branch=_kind(
         loops.If,
-        condition=("condition", _EXPR),
+        condition=("condition", _OPERAND),
         then=("then", _BLOCK),
         otherwise=("otherwise", _BLOCK),
     ),
     combine=_kind(
         loops.Combine,
         combiner=("combiner", _COMBINER),
-        variables=("variables", many(_EXPR)),
-        values=("values", many(_EXPR)),
+        variables=("variables", many(_OPERAND)),
+        values=("values", many(_OPERAND)),
     ),
 )
 _ARRAY = record(
@@ -220,8 +230,9 @@ _ROUTINE = shared(
     record(
         loops.Routine,
         name=("name", TEXT),
+        nodes=(lambda x: x.nodes, _NODES),
         arrays=("arrays", many(_ARRAY)),
-        sizes=("sizes", many(_EXPR)),
+        sizes=("sizes", many(_OPERAND)),
         body=("body", _BLOCK),
         uniform=("uniform", FLAG),
     )

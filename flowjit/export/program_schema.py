@@ -12,19 +12,17 @@ from flowjit.export.codec import (
     NATURAL,
     TEXT,
     Codec,
-    converted,
     later,
     many,
     named,
     optional,
     pair,
     record,
-    table,
     union,
 )
 from flowjit.export.compiled import Case
 from flowjit.export.interface import Extent, Interface, TensorInput
-from flowjit.export.ir_schema import DTYPE, MODULE, NUMERIC, REQUIREMENT
+from flowjit.export.ir_schema import DTYPE, MODULE, NUMERIC, REQUIREMENT, SYMBOLS
 from flowjit.export.trees import Tree
 from flowjit.ir.dtypes import DType
 from flowjit.ir.size_expr import Requirement
@@ -79,7 +77,7 @@ _INTERFACE = record(
     arguments=("arguments", _TREE),
     positional=("positional", NATURAL),
     inputs=("inputs", many(_INPUT)),
-    symbols=("symbols", converted(table("symbol", TEXT), tuple, tuple)),
+    symbols=("symbols", SYMBOLS),
     ranges=("ranges", many(pair(NATURAL, optional(NATURAL)))),
     example=("example", many(NATURAL)),
 )

@@ -16,7 +16,7 @@ from flowjit.ir.size_expr import SizeExpr
 from flowjit.ir.verify_module import is_dense
 from flowjit.ir.verify_structure import verify_structure
 
-MAX_SYMBOLS, MAX_CASES, MAX_INPUTS = 8, 4096, 2**16
+MAX_CASES, MAX_INPUTS = 4096, 2**16
 
 
 def _require(holds: object, problem: str) -> None:
@@ -59,7 +59,6 @@ def _verify_interface(own: Interface) -> None:
     is_plain = not any(isinstance(x.value, SizeExpr) for x in leaves)
     _require(is_dict and is_plain, "the arguments are not a dict of tensors and constants")
     _require(leaves.count(trees.TENSOR) == len(own.inputs), "the arguments do not match the inputs")
-    _require(count <= MAX_SYMBOLS, f"more than {MAX_SYMBOLS} sizes vary")
     is_complete = len(own.ranges) == len(own.example) == count and _are_unique(own.symbols)
     _require(is_complete and all(map(str.isidentifier, own.symbols)), "the symbols are not valid")
     for (least, greatest), x in zip(own.ranges, own.example, strict=True):

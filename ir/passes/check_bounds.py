@@ -7,7 +7,7 @@ Every name gets a number, so that none can shadow a name in the generated source
 
 from collections import Counter
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import reduce
 from itertools import count, groupby
 from operator import and_, or_
 from typing import Any, NamedTuple
@@ -58,18 +58,22 @@ def _assigned(block: Block) -> list[Expr]:
 
 
 def _at(expr: Expr, counter: Expr, value: Expr) -> Expr:
-    return scalar.rewrite([expr], lambda x: value if x is counter else x)[0]
+    if counter not in lanes.variables_in(expr):
+        return expr
+    operands = tuple(_at(x, counter, value) for x in expr.args)
+    return value if expr is counter else scalar.rebuild(expr, operands)
 
 
 def _tests_ahead(items: list[Any], changing: set[Expr]) -> list[_Test]:
     """Takes out the tests that can run before all of `items`, which assign to `changing`."""
 
-    def is_invariant(x: Any) -> bool:
+    ahead: list[_Test] = []
+    rest: list[Any] = []
+    for x in items:
         parts = (*x[:3], *x.conditions) if isinstance(x, _Test) else ()
-        return bool(parts) and not any(lanes.depends_on(part, changing) for part in parts)
-
-    ahead = list(filter(is_invariant, items))
-    items[:] = [x for x in items if not is_invariant(x)]
+        is_invariant = parts and not any(lanes.depends_on(part, changing) for part in parts)
+        (ahead if is_invariant else rest).append(x)
+    items[:] = rest
     return ahead
 
 
@@ -141,8 +145,9 @@ class _Checker:
             start, stop = (scalar.node("var", I64, attr=f"{x}{number}") for x in ("start", "stop"))
             copies = [loops.Assign(start, s.start), loops.Assign(stop, s.stop)]
             s = replace(s, start=start, stop=stop)
-        own = s, lanes.varying(s.body, {s.variable}, loads_vary=False)
-        items = self.block(s.body, vector or (own if s.kind == "vector" else None))
+        if vector is None and s.kind == "vector":
+            vector = s, lanes.varying(s.body, {s.variable}, loads_vary=False)
+        items = self.block(s.body, vector)
         if scalar.is_const(s.step, 1):
             items = [y for x in items for y in _for_hoisting(x, s, changing)]
         runs = s.start < s.stop
@@ -191,27 +196,24 @@ def _for_hoisting(test: Any, loop: loops.For, changing: set[Expr]) -> list[Any]:
 
 
 def _renamed(routine: Routine) -> Routine:
-    names: dict[Expr | Buffer, str] = {}
+    buffers = [x.buffer for x in (*routine.arrays, *routine.allocations)]
+    done: dict[Any, Any] = {x: x._replace(name=f"r{k}_{x.name}") for k, x in enumerate(buffers)}
+    numbers = count(len(done))
+    for x in routine.nodes:
+        attr = f"r{next(numbers)}_{x.attr}" if x.op == "var" else x.attr
+        done[x] = scalar.node(x.op, x.dtype, tuple([done[y] for y in x.args]), attr)
 
     def new(x: Any) -> Any:
-        if isinstance(x, Buffer):
-            return x._replace(name=names.setdefault(x, f"r{len(names)}_{x.name}"))
-        if isinstance(x, Expr):
-            return scalar.rewrite([x], leaf)[0]
-        if isinstance(x, loops.Statement):
-            return replace(x, **{name: new(part) for name, part in vars(x).items()})
-        return tuple(map(new, x)) if isinstance(x, tuple) else x
-
-    def leaf(x: Expr) -> Expr:
-        if x.op != "var":
-            return x
-        return scalar.node("var", x.dtype, attr=names.setdefault(x, f"r{len(names)}_{x.attr}"))
+        if isinstance(x, Expr | Buffer):
+            return done[x]
+        if isinstance(x, tuple):
+            return tuple(map(new, x))
+        return type(x)(*map(new, vars(x).values())) if isinstance(x, loops.Statement) else x
 
     arrays = tuple(x._replace(buffer=new(x.buffer)) for x in routine.arrays)
     return replace(routine, arrays=arrays, sizes=new(routine.sizes), body=new(routine.body))
 
 
-@lru_cache(maxsize=256)
 def check_bounds(routine: Routine, lengths: tuple[int, ...] | None = None) -> Routine:
     """Unless the `lengths` of its arrays are given, the result takes them as more sizes."""
     routine = _renamed(routine)

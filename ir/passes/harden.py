@@ -61,7 +61,10 @@ def _fields(node: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _routine(routine: loops.Routine, lengths: tuple[int, ...] | None) -> loops.Routine:
-    return check_bounds(replace(routine, body=tuple(map(_fields, routine.body))), lengths)
+    combines = any(isinstance(s, loops.Combine) for s in loops.statements(routine.body))
+    if combines or any(_defined(x) is not x for x in routine.nodes):
+        routine = replace(routine, body=tuple(map(_fields, routine.body)))
+    return check_bounds(routine, lengths)
 
 
 def _run(call: g.Call) -> g.Call:
