@@ -5,38 +5,59 @@ and it becomes part of the product's epilogue.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import partial
 from math import prod
+from typing import NamedTuple
 
 from flowjit.core.op import Specialization
 from flowjit.ir import build, build_module, scalar
 from flowjit.ir import module as m
 from flowjit.ir.dtypes import F64
-from flowjit.ir.graph import Value
-from flowjit.ir.module import Module, Variable, View
+from flowjit.ir.graph import Graph, Input, Value
+from flowjit.ir.module import Callee, Module, Variable, View
 from flowjit.ir.passes.fold_constants import constant_positions
 from flowjit.ir.scalar import Expr
+from flowjit.ops.nn.norm_kernels import norm_with_statistics
 
 
-def _factor(eps: float, variance: Value, weight: Value | None) -> Value:
-    root = build.map_(lambda x: scalar.apply("sqrt", x + eps), build.cast(variance, F64))
-    top = build.size(1, F64) if weight is None else build.cast(weight, F64)
-    return build.map_(Expr.__truediv__, top, root)
+class _Norm(NamedTuple):
+    """A batch norm's constants, as graph values in float64."""
+
+    eps: float
+    mean: Value
+    variance: Value
+    weight: Value
+    bias: Value
+
+    @property
+    def factor(self) -> Value:
+        return build.map_(
+            lambda w, x: w / scalar.apply("sqrt", x + self.eps), self.weight, self.variance
+        )
+
+    def scaled(self, x: Value) -> Value:
+        factor = build.broadcast(self.factor, x.shape, [0])
+        return build.cast(build.map_(Expr.__mul__, build.cast(x, F64), factor), x.dtype)
+
+    def shift(self, like: Value) -> Value:
+        moved = build.map_(lambda b, x, k: b - x * k, self.bias, self.mean, self.factor)
+        return build.cast(moved, like.dtype)
 
 
-def _scaled(eps: float, x: Value, variance: Value, weight: Value | None = None) -> Value:
-    factor = build.broadcast(_factor(eps, variance, weight), x.shape, [0])
-    return build.cast(build.map_(Expr.__mul__, build.cast(x, F64), factor), x.dtype)
-
-
-def _shift(eps: float, mean: Value, bias: Value | None, *rest: Value) -> Value:
-    variance, weight = (*rest, None)[:2]
-    assert variance is not None
-    moved = build.map_(Expr.__mul__, build.cast(mean, F64), _factor(eps, variance, weight))
-    start = build.size(0, F64) if bias is None else build.cast(bias, F64)
-    return build.cast(build.map_(Expr.__sub__, start, moved), mean.dtype)
+def _call_with_norm(
+    norm: m.Call, eps: float, x: m.Operand, define: Callable[[_Norm, Value], Value]
+) -> m.Call:
+    """A call on `x` and the constants of `norm`, which has a number for an absent weight or bias."""
+    assert isinstance(x, View)
+    constants = [
+        build.cast(Input(y.dtype, y.shape, (), k), F64)
+        if isinstance(y, View)
+        else build.size(k == 3, F64)
+        for k, y in enumerate(norm.operands[1:], 1)
+    ]
+    graph = Graph((define(_Norm(eps, *constants), Input(x.dtype, x.shape, (), 0)),))
+    return build_module.call(Callee("batch_norm", graph), (x, *norm.operands[1:]), norm.source)
 
 
 def _add_to_channels(x: Value, shift: Value) -> Value:
@@ -66,7 +87,7 @@ def _makes_channels(call: m.Call, work: Specialization, x: View) -> bool:
 def _scalable(
     s: m.Statement, work: Specialization | None, x: View, frozen: Collection[Variable]
 ) -> list[int]:
-    """The constant operands whose first dimension is the channels of `x`, if it is linear in them."""
+    """The constant operands that `x` is linear in, and whose first dimension is its channels."""
     if work is None or not isinstance(s, m.Call):
         return []
     if s.written:
@@ -74,6 +95,28 @@ def _scalable(
     else:
         positions = [*range(1, len(s.operands))] * _makes_channels(s, work, x)
     return positions if constant_positions(s, frozen).issuperset(positions) else []
+
+
+def _folded(
+    module: Module, number: int, eps: float, scalable: dict[int, list[int]]
+) -> dict[int, list[m.Statement]]:
+    """What replaces the norm, and each statement whose operands are scaled."""
+    norm, changed = module.statements[number], dict[int, list[m.Statement]]()
+    assert isinstance(norm, m.Call)
+    x = norm.operands[0]
+    assert isinstance(x, View)
+    for k, positions in scalable.items():
+        layer = module.statements[k]
+        assert isinstance(layer, m.Call)
+        operands, changed[k] = list(layer.operands), []
+        for position in positions:
+            changed[k].append(call := _call_with_norm(norm, eps, operands[position], _Norm.scaled))
+            operands[position] = call.results[0].whole
+        changed[k].append(replace(layer, operands=tuple(operands)))
+    shift = _call_with_norm(norm, eps, norm.operands[1], _Norm.shift)
+    views = x, shift.results[0].whole
+    add = build_module.callee("batch_norm", _add_to_channels, views)
+    return changed | {number: [shift, m.Call(add, views, norm.results, norm.source)]}
 
 
 def fold_batch_norms(
@@ -84,52 +127,18 @@ def fold_batch_norms(
     for number, s in enumerate(module.statements):
         for variable in {*m.results_of(s), *(x.base for x in m.views_of(s))}:
             users[variable].append(number)
+    visible = {*module.inputs, *module.parameters, *(x.base for x in module.outputs)}
     changed: dict[int, list[m.Statement]] = {}
-    for number, work in ops.items():
-        norm = module.statements[number]
-        if work.name != "batch_norm" or len(work.kinds) != 5 or not isinstance(norm, m.Call):
-            continue
-        x, eps = norm.operands[0], work.attributes[1]
-        assert isinstance(x, View) and isinstance(eps, float)
+    for number in (k for k, work in ops.items() if work.op is norm_with_statistics):
+        norm, eps = module.statements[number], ops[number].attributes[1]
+        assert isinstance(norm, m.Call) and isinstance(eps, float)
+        x = norm.operands[0]
+        assert isinstance(x, View)
         *before, last = users[x.base]
-        is_private = last == number and all(x.base is not y.base for y in module.outputs)
-        if not (
-            before and is_private and eps > 0 and constant_positions(norm, frozen) >= {1, 2, 3, 4}
-        ):
-            continue
-        found = {k: _scalable(module.statements[k], ops.get(k), x, frozen) for k in before}
-        if all(found.values()) and not x.base.name and changed.keys().isdisjoint(before):
-            changed |= _folded(module, number, eps, found)
+        is_constant = constant_positions(norm, frozen) >= {1, 2, 3, 4}
+        if last == number and x.base not in visible and is_constant and eps > 0:
+            found = {k: _scalable(module.statements[k], ops.get(k), x, frozen) for k in before}
+            if all(found.values()):
+                changed |= _folded(module, number, eps, found)
     statements = [x for k, s in enumerate(module.statements) for x in changed.get(k, [s])]
     return replace(module, statements=tuple(statements))
-
-
-def _folded(
-    module: Module, number: int, eps: float, scalable: dict[int, list[int]]
-) -> dict[int, list[m.Statement]]:
-    norm = module.statements[number]
-    assert isinstance(norm, m.Call)
-    x, mean, variance, weight, bias = norm.operands
-    statistics = [y for y in (variance, weight) if isinstance(y, View)]
-
-    def call(define: object, *views: m.Operand) -> m.Call:
-        given = [y for y in views if isinstance(y, View)]
-        callee = build_module.callee("batch_norm", define, given)  # type: ignore[arg-type]
-        return build_module.call(callee, given, norm.source)
-
-    changed: dict[int, list[m.Statement]] = {}
-    for k, positions in scalable.items():
-        layer = module.statements[k]
-        assert isinstance(layer, m.Call)
-        new = {p: call(partial(_scaled, eps), layer.operands[p], *statistics) for p in positions}
-        operands = [
-            new[p].results[0].whole if p in new else y for p, y in enumerate(layer.operands)
-        ]
-        changed[k] = [*new.values(), replace(layer, operands=tuple(operands))]
-    has_bias = isinstance(bias, View)
-    define = partial(_shift, eps) if has_bias else lambda y, *rest: _shift(eps, y, None, *rest)
-    shift = call(define, mean, bias, *statistics)
-    assert isinstance(x, View)
-    views = x, shift.results[0].whole
-    add = build_module.callee("batch_norm", _add_to_channels, views)
-    return changed | {number: [shift, m.Call(add, views, norm.results, norm.source)]}
