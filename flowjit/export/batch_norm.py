@@ -48,7 +48,7 @@ class _Norm(NamedTuple):
 def _call_with_norm(
     norm: m.Call, eps: float, x: m.Operand, define: Callable[[_Norm, Value], Value]
 ) -> m.Call:
-    """A call on `x` and the constants of `norm`, which has a number for an absent weight or bias."""
+    """A call on `x` and the constants of `norm`. An absent weight or bias is a number there."""
     assert isinstance(x, View)
     constants = [
         build.cast(Input(y.dtype, y.shape, (), k), F64)
