@@ -11,7 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
-from operator import is_
+from functools import cache
+from operator import attrgetter, is_
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from flowjit.ir import graph as g
@@ -19,7 +20,7 @@ from flowjit.ir.cached_property import cached_property
 from flowjit.ir.dtypes import DType
 from flowjit.ir.graph import Graph, Shape
 from flowjit.ir.kernel import Program, Strides
-from flowjit.ir.scalar import Number
+from flowjit.ir.scalar import Expr, Number
 from flowjit.ir.size_expr import Evaluator, Requirement, SizeExpr
 from flowjit.ir.sizes import Symbolic
 
@@ -166,11 +167,11 @@ class Module:
         """The variables that some call writes to in place."""
         return {x.base for s in self.statements if isinstance(s, Call) for x in s.written}
 
-    @property
+    @cached_property
     def checks(self) -> list[Check]:
         return [s for s in self.statements if isinstance(s, Check)]
 
-    @property
+    @cached_property
     def draws(self) -> list[Draw]:
         return [s for s in self.statements if isinstance(s, Draw)]
 
@@ -234,29 +235,38 @@ def has_own_symbols(value: g.Value) -> bool:
 
 
 _NODES = (g.Value, g.Call, Graph, Variable, Callee, Call, Empty, Check, Draw, LibraryCall, Module)
+_LEAVES = frozenset([int, bool, float, str, DType, Expr, Source])
+
+
+@cache
+def _field_getter(kind: Any) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*(field.name for field in fields(kind)))
 
 
 def map_sizes(root: T, change: Callable[[Any], Any]) -> T:
     """Replaces each `SizeExpr` and `Symbolic`. A part that has none stays the same object."""
     done: dict[int, Any] = {}
 
+    def changed(old: tuple[Any, ...]) -> list[Any] | None:
+        if _LEAVES.issuperset(map(type, old)):
+            return None
+        new = [x if type(x) in _LEAVES else mapped(x) for x in old]
+        return None if all(map(is_, new, old)) else new
+
     def mapped(x: Any) -> Any:
-        if type(x) is int:
-            return x
         if isinstance(x, tuple):
-            parts = list(map(mapped, x))
-            return x if all(map(is_, parts, x)) else tuple.__new__(type(x), parts)
+            return tuple.__new__(type(x), parts) if (parts := changed(x)) else x
+        if id(x) in done:
+            return done[id(x)]
         if isinstance(x, SizeExpr | Symbolic):
             return change(x)
         if not isinstance(x, _NODES):
             return x
-        if id(x) not in done:
-            for value in x.values if isinstance(x, Graph) else ():  # A graph may be deep.
-                mapped(value)
-            old = [getattr(x, field.name) for field in fields(x)]
-            new = list(map(mapped, old))
-            done[id(x)] = x if all(map(is_, new, old)) else type(x)(*new)
-        return done[id(x)]
+        for value in x.values if isinstance(x, Graph) else ():  # A graph may be deep.
+            mapped(value)
+        parts = changed(_field_getter(type(x))(x))
+        done[id(x)] = made = type(x)(*parts) if parts else x
+        return made
 
     result: T = mapped(root)
     return result
