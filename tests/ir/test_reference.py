@@ -6,7 +6,7 @@ import re
 import pytest
 
 import flowjit as flow
-from flowjit.ir import dtypes, fusion, graph, kernel, loops, scalar
+from flowjit.ir import dtypes, fusion, graph, kernel, loops, module, scalar
 from tests.support import ROOT
 
 PAGE = (ROOT / "docs/reference/ir.md").read_text()
@@ -29,7 +29,7 @@ def test_the_tables_list_exactly_the_scalar_ops_and_leaves():
     assert all(f'"{dtype.short}"' in section("Scalar expressions") for dtype in dtypes.ALL)
 
 
-@pytest.mark.parametrize("level", [graph, kernel, loops], ids=lambda level: level.__name__)
+@pytest.mark.parametrize("level", [graph, module, kernel, loops], ids=lambda level: level.__name__)
 def test_each_level_describes_its_node_types(level):
     text = section(level.__name__.split(".")[-1].title())
     defined = set(re.findall(r"(?m)^class (\w+)", inspect.getsource(level)))
@@ -38,7 +38,8 @@ def test_each_level_describes_its_node_types(level):
 
 def test_every_pass_is_listed_and_those_of_fusion_are_in_order():
     assert first_column(section("Fusion")) == [run.__name__ for run in fusion.PASSES]
-    others = first_column(section("From a graph to kernels") + section("In a target"))
+    titles = "On a module", "From a graph to kernels", "In a target"
+    others = first_column("".join(map(section, titles)))
     assert set(others) == {path.stem for path in ROOT.glob("ir/passes/[a-z]*.py")}
 
 
