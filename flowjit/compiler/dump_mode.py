@@ -82,7 +82,7 @@ class DumpBuilder(ModuleBuilder):
                 if x.base not in new:
                     self._make_writable(tensor(x), source)
             operands = list(map(operand, s.operands))
-            self._numbers(operands)
+            self._numbers(operands, source)
             if not isinstance(s, m.Check):
                 s = replace(s, results=tuple(new[x] for x in s.results))
             self.statements.append(replace(s, operands=tuple(operands), source=source))

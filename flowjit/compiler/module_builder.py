@@ -129,7 +129,7 @@ class ModuleBuilder:
         self.statements.append(m.Empty(self._own(tensor), self.names.source(op)[0]))
 
     def add_draw(self, count: int, drawn: tuple[int, int]) -> None:
-        draw = m.Draw(count, NumberInput(), NumberInput(), self.names.source("draw")[0])
+        draw = m.Draw(count, NumberInput(), NumberInput(), Source("draw"))
         self._draws.setdefault(drawn, []).append(draw)
 
     def _preference(self, holder: tuple[str, Tensor]) -> tuple[bool, int, bool]:
@@ -187,7 +187,7 @@ class ModuleBuilder:
         self.statements.append(copy := build_module.copy(view, source))
         return copy.results[0].whole
 
-    def _numbers(self, operands: list[Any]) -> None:
+    def _numbers(self, operands: list[Any], source: Source) -> None:
         """Puts a draw in place of its numbers, and wraps an int as the launcher would."""
         for k, x in enumerate(operands):
             if type(x) is int and x >= 2**63:
@@ -198,7 +198,7 @@ class ModuleBuilder:
                 if not self._draws[drawn]:
                     del self._draws[drawn]
                 operands[k : k + 2] = draw.seed, draw.first
-                self.statements.append(draw)
+                self.statements.append(replace(draw, source=source))
 
     def prepare(self, work: Specialization, given: Sequence[Any]) -> m.Call:
         """The call, without results. This must come before the op runs, which may write."""
@@ -211,7 +211,7 @@ class ModuleBuilder:
         operands: list[Any] = [
             self.view(x) if k in read else 0 if k in work.inputs else x for k, x in enumerate(given)
         ]
-        self._numbers(operands)
+        self._numbers(operands, source)
         for target in (operands[k] for k in work.written):
             for k in work.inputs.keys() - work.written:
                 is_safe = _is_same(operands[k], target) and _is_pointwise_in(work.graph, k)

@@ -204,6 +204,7 @@ def test_random_numbers_are_draws_and_not_constants(fuses):
     function = flow.compile(lambda x: F.dropout(x + flow.rand(3)) * flow.randn(2, 3))
     module = module_of(function, flow.ones(2, 3), fuses=fuses)
     assert [x.count for x in module.draws] == [3, 6, 6] and not module.parameters
+    assert [x.source.op for x in module.draws] == ["rand", "dropout", "randn"]
     used = {x for s in module.statements if isinstance(s, m.Call) for x in s.operands}
     assert all({x.seed, x.first} <= used for x in module.draws)
 
