@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -28,6 +27,7 @@ from flowjit.lowering.schedule import Launch
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.plan import CudaKernelTimer
 from flowjit.runtime.plan import KernelTimer, Plan
+from flowjit.tools.kernel_row import KernelRow
 from flowjit.tools.kernel_table import aligned, is_backward, layers_text, ops_text, statements_of
 
 # The limit for a Chrome trace. Later launches still count in the table.
@@ -70,23 +70,6 @@ def _flops(kernel: Kernel | RoutineKernel) -> int:
     last = count([*inputs, *body.final_expressions()]) - count(inputs)
     rows = prod(x.extent for x in kernel.axes if not x.reduced)
     return (count(inputs) + merges) * points + last * (points if body.row_wise else rows)
-
-
-@dataclass
-class KernelRow:
-    """The totals of one kernel."""
-
-    name: str  # The ops that were fused into it.
-    schedule: str
-    device: str
-    calls: int = 0
-    seconds: float = 0.0
-    bytes: int = 0
-    flops: int = 0
-    layer: str = ""  # The modules that called its ops, as a dump names them.
-
-    def _rate(self, amount: int) -> str:
-        return f"{amount / self.seconds / 1e9:.1f}" if amount and self.seconds else "-"
 
 
 class _Cost(NamedTuple):

@@ -303,4 +303,5 @@ def test_the_commands_errors(folder, arguments, message):
 
 def test_a_dump_imports_no_more_than_it_needs():
     program = "import sys, flowjit as f; f.dump(f.exp, f.ones(2)); print(*sys.modules)"
-    assert not {"flowjit.export", "flowjit.ir.mlir"} & set(python("-c", program).stdout.split())
+    unneeded = {"flowjit.export", "flowjit.ir.mlir", "flowjit.tools.profiler"}
+    assert not unneeded & set(python("-c", program).stdout.split())
