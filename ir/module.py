@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from operator import attrgetter, is_
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from flowjit.ir import graph as g
 from flowjit.ir.cached_property import cached_property
@@ -239,7 +239,7 @@ _LEAVES = frozenset([int, bool, float, str, DType, Expr, Source])
 
 
 @cache
-def _field_getter(kind: Any) -> Callable[[Any], tuple[Any, ...]]:
+def _field_getter(kind: type) -> Callable[[Any], tuple[Any, ...]]:
     return attrgetter(*(field.name for field in fields(kind)))
 
 
@@ -264,7 +264,7 @@ def map_sizes(root: T, change: Callable[[Any], Any]) -> T:
             return x
         for value in x.values if isinstance(x, Graph) else ():  # A graph may be deep.
             mapped(value)
-        parts = changed(_field_getter(type(x))(x))
+        parts = changed(_field_getter(cast(type, type(x)))(x))
         done[id(x)] = made = type(x)(*parts) if parts else x
         return made
 
