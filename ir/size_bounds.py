@@ -99,10 +99,6 @@ class _Facts:
     def _expanded(self, size: Any, widths: dict[Any, Any], opens_quotients: bool) -> _Polynomial:
         """The size in variables that go from 0 to their `widths`, so that equal terms cancel."""
 
-        def variable(key: Any, width: Any) -> _Polynomial:
-            widths[key] = width
-            return {(list(widths).index(key),): 1}
-
         if not isinstance(size, SizeExpr):
             return {(): size}
         by = size.args[-1]
@@ -110,12 +106,14 @@ class _Facts:
             a, b = (self._expanded(x, widths, opens_quotients) for x in size.args)
             return _product(a, b) if size.op == "mul" else _sum(a, b, 1 if size.op == "add" else -1)
         if opens_quotients and size.op == "floordiv" and type(by) is int and by > 0:
-            whole = self._expanded(size.args[0], widths, True)
-            return _sum({}, _sum(whole, variable((size, "rest"), by - 1), -1), Fraction(1, by))
+            rest = SizeExpr("mod", size.args)
+            whole = self._expanded(SizeExpr("sub", (size.args[0], rest)), widths, True)
+            return _sum({}, whole, Fraction(1, by))
         low, high = self.interval(size)
         if not -inf < low <= high < inf:
             raise OverflowError
-        return {(): low} | variable(size, high - low)
+        widths[size] = high - low
+        return {(): low, (list(widths).index(size),): 1}
 
     def bounds(self, size: SizeExpr) -> Interval:
         """They need not be tight."""

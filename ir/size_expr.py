@@ -108,6 +108,9 @@ class Requirement(NamedTuple):
         return not (too_low or too_high or value in self.excluded)
 
     def __str__(self) -> str:
+        is_comparison = _INFIX.get(FUNCTIONS.get(self.size.op, symbol), ("", 1))[1] == 0
+        if is_comparison and self.least == self.greatest and self.least in (0, 1):
+            return f"{self.size}" if self.least else f"not {self.size}"
         if self.least is not None and self.least == self.greatest:
             return f"{self.size._text(1)} == {self.least}"
         signs = [(">=", self.least), ("<=", self.greatest), *(("!=", x) for x in self.excluded)]

@@ -83,7 +83,12 @@ def _prepared(work):
 
 def _is_refused(program, signature, operands):
     """Whether the launcher would call a handler and run no kernel."""
-    passed = [x for kernel in program.kernels for x in kernel.scalars if isinstance(x, ScalarInput)]
+    passed = [
+        x
+        for kernel in program.kernels
+        for x in getattr(kernel, "scalars", ())
+        if isinstance(x, ScalarInput)
+    ]
     if any(type(n := operands[x.position]) is int and not -(2**63) <= n < 2**63 for x in passed):
         return True
     inputs = {k: operands[x.number] for k, x in enumerate(program.buffers) if x.role == "input"}

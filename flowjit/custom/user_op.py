@@ -13,6 +13,7 @@ from flowjit.compiler.trace_cache import PRECOMPILE_BY_SCRIPT
 from flowjit.core import arguments, promotion
 from flowjit.core.arguments import operand
 from flowjit.core.errors import DefinitionError
+from flowjit.core.modes import active_modes
 from flowjit.core.op import Op, contiguous, deliver, like_operands
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Rule
@@ -22,10 +23,16 @@ from flowjit.custom.terms import Output, Trace
 from flowjit.custom.to_graph import graph_of
 from flowjit.custom.trace import float_type, trace_definition
 from flowjit.custom.user_vjp import check_rules, user_vjp
+from flowjit.ir import sizes
 from flowjit.ir.dtypes import DType
 
 _OPTIONS = ("dim", "keepdim", "out")
 _MAX_VARIANTS = 256
+
+
+def _pinned(constant: Any) -> Any:
+    """A constant is part of the code, so it cannot be a dynamic size of an exported program."""
+    return tuple(map(_pinned, constant)) if type(constant) is tuple else sizes.pinned(constant)
 
 
 class _Variant(NamedTuple):
@@ -130,6 +137,8 @@ class UserOp:
         **kwargs: Any,
     ) -> Any:
         given, constants = self._bound(args, kwargs)
+        if constants and active_modes:
+            constants = {name: _pinned(x) for name, x in constants.items()}
         plain = dim is None and keepdim is False
         if (outer := terms.active_trace.get()) is not None:
             if not plain or out is not None:

@@ -8,13 +8,14 @@ from math import prod
 from typing import Any, NamedTuple, NoReturn
 
 from flowjit.compiler.dry_run import call_under
-from flowjit.compiler.fake_mode import ConstantFoldingMode, fake_leaf
+from flowjit.compiler.fake_mode import ConstantFoldingMode, ValuesNeeded, fake_leaf
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.module_builder import Block, ModuleBuilder, memory_of
 from flowjit.compiler.sources import Names
 from flowjit.core.executable import Executable
 from flowjit.core.generator import default_generator, signed
 from flowjit.core.op import Op, Specialization
+from flowjit.core.registry import LIBRARY_CALLS
 from flowjit.core.specialization import Key, Lowering
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.export import trees
@@ -178,13 +179,19 @@ class _Builder(ModuleBuilder):
             assert isinstance(view, View)
             base = view.base
             is_new = not base.name and all(base is not x.base for x in found)
-            is_whole = view == base.whole or (
-                affine.is_row_major(view.shape, view.strides)
-                and prod(view.shape) == prod(base.shape)
-                and view.offset == 0
-            )
-            found.append(view if is_new and is_whole else self.copy(view, Source("return")))
+            found.append(view if is_new and _is_whole(view) else self.copy(view, Source("return")))
         return found
+
+
+def _is_whole(view: View) -> bool:
+    base = view.base
+    if view.offset != 0:
+        return False
+    if affine.is_row_major(view.shape, view.strides):
+        return prod(view.shape) == prod(base.shape)
+    return (
+        len(view.shape) == len(base.shape) and view.strides == base.strides and view == base.whole
+    )
 
 
 def _whole(block: Block) -> Tensor:
@@ -210,7 +217,7 @@ class _CaptureMode(ConstantFoldingMode):
 
     def described(self, x: Any) -> object:
         if not isinstance(x, Tensor):
-            return None if x in self.drawn else repr(x)
+            return repr(x)
         memory, place = memory_of(x), (x.dtype, x._offset, x._layout.sizes)
         if id(memory) in self.builder.known:
             return "known", id(memory), place
@@ -248,7 +255,10 @@ class _CaptureMode(ConstantFoldingMode):
     def run(self, work: Executable, operands: tuple[Any, ...]) -> Any:
         if not isinstance(work, Specialization):
             raise Refused(f"calls {work.name}, which is a program of its own")
-        return super().run(work, operands)
+        try:
+            return super().run(work, operands)
+        except ValuesNeeded:
+            self._refuse_values()
 
     def _is_real(self, tensor: Tensor) -> bool:
         has_symbols = sizes.has_symbols((*tensor._layout.sizes, tensor._offset))
@@ -257,7 +267,11 @@ class _CaptureMode(ConstantFoldingMode):
     def _is_constant(self, work: Executable, operands: tuple[Any, ...]) -> bool:
         is_constant = self._can_compute(work, operands)
         if self.options.logs and not is_constant and isinstance(work, Specialization):
-            self.behaviour.append((work.name, work.attributes, *map(self.described, operands)))
+            found = list(map(self.described, operands))
+            if self.drawn:  # Each call draws other numbers.
+                first = found.index(repr(self.drawn[0]))
+                del found[first : first + 2]
+            self.behaviour.append((work.name, work.attributes, *found))
         self.drawn = ()
         return is_constant
 
@@ -288,13 +302,18 @@ class _CaptureMode(ConstantFoldingMode):
     def _refuse_choice(self) -> NoReturn:
         raise Refused("makes a random choice in Python")
 
+    def _refuse_values(self) -> NoReturn:
+        op = self.builder.names.source("")[0].op
+        if listed := next((x for x in LIBRARY_CALLS if op in (x, x.rpartition(".")[2])), None):
+            raise Refused(f"calls {listed}, which is a call of LAPACK and has no kernels")
+        raise Refused(
+            f"needs the values of a tensor{f', in {op}' if op else ''}. They are not known "
+            "until the program runs, so they cannot decide a branch or a size, or go to NumPy"
+        )
+
     def readable(self, tensor: Tensor) -> Tensor:
         if not self._is_real(tensor):
-            op = self.builder.names.source("")[0].op
-            raise Refused(
-                f"needs the values of a tensor{f', in {op}' if op else ''}. They are not known "
-                "until the program runs, so they cannot decide a branch or a size, or go to NumPy"
-            )
+            self._refuse_values()
         self.builder.forget(tensor)
         return super().readable(tensor)
 

@@ -99,13 +99,14 @@ class _Exporter:
         module = replace(module, symbols=symbols, requires=tuple(requires))
         return found._replace(module=module, result=result)
 
-    def _check_conversions(self, env: CaptureEnv, point: Sizes) -> None:
+    def _check_conversions(self, env: CaptureEnv, given: Sizes) -> None:
         """Raises if the sizes that were turned into plain numbers would need too many cases."""
         for size, line in env.conversions.values():
             for k in (env.atoms[k].arguments[1] for k in sizes.inputs_of(size)):
-                self.converted[k].add(point[k])
+                self.converted[k].add(sizes.example(given[k]))
                 least, greatest = self.interface.ranges[k]
-                is_wide = greatest is None or greatest - least >= _FEW_VALUES
+                limits = greatest, env.guard(given[k]).greatest  # type: ignore[arg-type]
+                is_wide = all(x is None or x - least >= _FEW_VALUES for x in limits)
                 has_many = _is_polynomial(size) or len(self.converted[k]) > _FEW_VALUES
                 is_automatic = self.hints.get(self.interface.symbols[k]) == "AUTO"
                 if (is_wide and has_many) or (is_automatic and _is_polynomial(size)):
@@ -127,7 +128,7 @@ class _Exporter:
         env, values = CaptureEnv(own.symbols), dict(zip(own.symbols, point, strict=True))
         given = symbols_at(env, point, fixed)
         found: Any = self.function.attempt(given, answers) if env.atoms else None
-        self._check_conversions(env, point)
+        self._check_conversions(env, given)
         if isinstance(found, Captured):
             found = self._converted(found, env, given)
             if pinned := self._pinned(found.module.requires, given, env):

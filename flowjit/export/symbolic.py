@@ -76,9 +76,9 @@ def _arithmetic(name: str, divides: bool = False) -> tuple[Any, Any]:
     return method, reflected_method
 
 
-def _positive(number: Any) -> Any:
-    """Logs the guard under which a root, a power or a logarithm of it is a real number."""
-    return number if number > 0 else sizes.pinned(number)
+def _unless_zero(number: Any) -> Any:
+    """A root, a power or a logarithm differs at 0, so that gets a case of its own."""
+    return number if number else sizes.example(number)
 
 
 class _Size(Symbolic):
@@ -93,7 +93,8 @@ class _Size(Symbolic):
         return self.number_type
 
     def pinned(self) -> Any:
-        self.env.conversions.setdefault(id(self), (self, user_line()))
+        if not self.env.guard(self).is_pinned:
+            self.env.conversions[id(self)] = self, user_line()
         return super().pinned()
 
     __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (
@@ -114,7 +115,10 @@ class _Size(Symbolic):
             return NotImplemented
         if isinstance(self, SymInt) and isinstance(other, SymInt):
             return self ** other.pinned()  # Its sign decides whether the power is an int.
-        return Symbolic.__pow__(self, other) if self > 0 else self.pinned() ** other
+        if not self:
+            return self.value**other
+        is_real = type(other) is int or self > 0
+        return Symbolic.__pow__(self, other) if is_real else self.pinned() ** other
 
     def __rpow__(self, other: Any) -> Any:
         if not isinstance(other := _plain(other), int | float):
@@ -216,8 +220,11 @@ def _symbolic_form(function: Callable[..., float]) -> Callable[..., float]:
         if not sizes.has_symbols(given):
             return function(*given)
         first, *rest = map(_plain, given)
-        others = map(_positive, rest) if function is math.log else rest
-        return sizes.call(function, _positive(first), *others)
+        if first < 0:  # Only a whole power of it is real.
+            rest = list(map(sizes.pinned, rest))
+        if function is math.log and rest:
+            rest = [x if x > 1 else sizes.pinned(x) for x in rest]
+        return sizes.call(function, _unless_zero(first), *rest)
 
     return call
 

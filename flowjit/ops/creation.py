@@ -18,6 +18,7 @@ from flowjit.core.composite import composite
 from flowjit.core.device import DeviceLike, contiguous_format, preserve_format
 from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
 from flowjit.core.host import from_data, share_array
+from flowjit.core.modes import active_modes, is_exporting
 from flowjit.core.op import FILL, Op, deliver, writing
 from flowjit.core.promotion import default_float, strides_in
 from flowjit.core.registry import public
@@ -75,8 +76,16 @@ def finish(op: str, result: Tensor, options: Options) -> Tensor:
     return result.requires_grad_() if options.get("requires_grad") else result
 
 
-def _fill(op: str, result: Tensor, value: object, options: Options) -> Tensor:
-    FILL.run((), result, arguments.element(op, value, result._layout.dtype, "fill_value"))
+def _is_known_later(value: object) -> bool:
+    """Whether it is a 0-d tensor, whose value an exported program reads when it runs."""
+    return isinstance(value, Tensor) and not value.ndim and is_exporting()
+
+
+def _fill(op: str, result: Tensor, value: Any, options: Options) -> Tensor:
+    if active_modes and _is_known_later(value):
+        result.fill_(value.detach())
+    else:
+        FILL.run((), result, arguments.element(op, value, result._layout.dtype, "fill_value"))
     return finish(op, result, options)
 
 
@@ -116,8 +125,12 @@ def _dtype_for(*numbers: Number) -> DType:
 @public("function replayed")
 def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
     """A tensor filled with `fill_value`. The default dtype is inferred from that value."""
-    value = arguments.number("full", "fill_value", fill_value)
-    result = allocate("full", arguments.shape("full", [size]), _dtype_for(value), options)
+    value: Any = fill_value
+    if active_modes and _is_known_later(value):
+        default = _dtype_for({"bool": True, "float": 0.0}.get(value.dtype.kind, 0))
+    else:
+        default = _dtype_for(value := arguments.number("full", "fill_value", fill_value))
+    result = allocate("full", arguments.shape("full", [size]), default, options)
     return _fill("full", result, value, options)
 
 

@@ -39,7 +39,7 @@ def argwhere(input: Tensor) -> Tensor:
 @composite("function")
 def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
     """Converts flat indices to a tuple of coordinates in a tensor of this `shape`."""
-    if indices.dtype not in INTEGERS or min(shape, default=1) < 1:
+    if indices.dtype not in INTEGERS or any(n < 1 for n in shape):
         raise InvalidError(f"{indices.dtype.name} indices do not suit the shape {list(shape)}")
     steps = affine.row_major(shape)
     return tuple(indices.long() // step % n for step, n in zip(steps, shape, strict=True))

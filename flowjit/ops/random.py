@@ -23,6 +23,7 @@ from flowjit.ir.scalar import Expr, cast, select
 from flowjit.ops.creation import allocate, allocate_like, allocate_sized, finish
 from flowjit.ops.dtypes import finfo
 from flowjit.ops.sort import searchsorted
+from flowjit.ops.value_checks import holds
 
 Source = Generator | None
 
@@ -262,7 +263,7 @@ def _bernoulli_mask(like: Tensor, p: Operand, generator: Source) -> Tensor:
     if isinstance(p, Tensor):
         require_float("p", p)
         p = p.detach().expand(like.shape)
-        if not ((p >= 0) & (p <= 1)).all():
+        if not holds((p >= 0) & (p <= 1), "p must be from 0 to 1"):
             low, high = p.amin().item(), p.amax().item()
             raise InvalidError(f"p must be from 0 to 1, but goes from {low} to {high}")
     else:
@@ -300,8 +301,10 @@ def normal(
         return finish("normal", result, options)
     if size is not None or options.keys() - {"out"}:
         raise TypeError("a tensor as mean or std decides the size, dtype and device")
-    least = std if not isinstance(std, Tensor) else float(std.amin()) if std.numel() else 0
-    _require_positive("std", least, or_zero=True)
+    if not isinstance(std, Tensor):
+        _require_positive("std", std, or_zero=True)
+    elif not holds(std >= 0, "std must be 0 or positive"):
+        _require_positive("std", float(std.amin()), or_zero=True)
     noise = tensors[0].new_empty(promotion.common_shape("normal", *(x.shape for x in tensors)))
     return finish("normal", _normal(noise, generator) * std + mean, options)
 
@@ -318,8 +321,9 @@ def multinomial(
         raise InvalidError(f"{num_samples} samples cannot be drawn from {categories} categories")
     weights = input.detach().double()
     totals = weights.sum(-1, keepdim=True)
-    if not ((totals > 0) & (totals < inf) & (weights.amin(-1, True) >= 0)).all():
-        raise InvalidError("each row of input must be finite, not negative and not all zero")
+    message = "each row of input must be finite, not negative and not all zero"
+    if not holds((totals > 0) & (totals < inf) & (weights.amin(-1, True) >= 0), message):
+        raise InvalidError(message)
     if not replacement and num_samples > 1:
         waits = exponential_(_scratch(weights), generator=generator)
         return (weights / totals / waits).topk(num_samples).indices

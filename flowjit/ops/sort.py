@@ -29,6 +29,7 @@ from flowjit.ir.graph import Value
 from flowjit.ops.index.gather import ensure_1d, gather, gather_along
 from flowjit.ops.reduce.min_max import select_along
 from flowjit.ops.routines import binary_search, rows, sort_select
+from flowjit.ops.value_checks import holds
 
 
 def _define_argsort(input: Value, dim: int, count: int, descending: bool, merging: bool) -> Value:
@@ -36,7 +37,7 @@ def _define_argsort(input: Value, dim: int, count: int, descending: bool, mergin
     keys, n = sort_select.keys_of(rows.to_last(input, dim), descending), input.shape[dim]
     if merging and n > sort_select.LONGEST_COMPARED:
         order = binary_search.merge_argsort(keys)
-    elif 0 < count <= min(sort_select.MOST_INSERTED, n // 8):
+    elif 0 < count <= n // 8 and count <= sort_select.MOST_INSERTED:
         order = sort_select.topk_by_insertion(keys, count)
     elif 0 < count <= n // 8:
         order = sort_select.topk_by_selection(keys, count)
@@ -184,8 +185,9 @@ def _quantile(
     quantiles = q if isinstance(q, Tensor) else filled(input, (), q)
     require_same_dtype(input=input, q=quantiles)
     require_rank("q", quantiles, 0, 1)
-    if not (((q >= 0) & (q <= 1)).all() if isinstance(q, Tensor) else 0 <= q <= 1):
-        raise InvalidError(f"q must be from 0 to 1, but is {quantiles.tolist()}")
+    message = "q must be from 0 to 1"
+    if not (holds((q >= 0) & (q <= 1), message) if isinstance(q, Tensor) else 0 <= q <= 1):
+        raise InvalidError(f"{message}, but is {quantiles.tolist()}")
     dims = range(input.ndim) if dim is None else [axis(input, dim)]
     lines = input.reshape(-1) if dim is None else ensure_1d(input).movedim(dim, -1)
     ordered, last = sort(lines).values, lines.shape[-1] - 1

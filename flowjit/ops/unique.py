@@ -108,7 +108,7 @@ def isin(
         found = elements.new_zeros(elements.shape, dtype=bool)
     else:
         table = test_elements.detach().reshape(-1).sort().values
-        found = table.take(searchsorted(table, elements).clamp(max=len(table) - 1)) == elements
+        found = table.take(searchsorted(table, elements).clamp(max=table.numel() - 1)) == elements
     return ~found if invert else found
 
 
@@ -135,7 +135,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     """A histogram of `bins` equal bins from `min` to `max`, by default the range of `input`."""
     require_float("input", input)
     flat, low, high = input.detach().reshape(-1), min, max
-    if low == high and len(flat):
+    if low == high and flat.numel():
         low, high = float(flat.amin()), float(flat.amax())
     low, high = (low - 1, high + 1) if low == high else (low, high)
     if bins < 1 or not (low < high and isfinite(high - low)):

@@ -140,7 +140,7 @@ FORMS = [
 def blanks(rng, x, shape):
     """What the braces hold, but for `y`, which broadcasts with `x`, and `s`, which is like it."""
     d = rng.randrange(len(shape))
-    counted = f"lib.arange({prod(shape)}).view{tuple(shape)}"
+    counted = f"lib.arange({x}.numel()).view({x}.shape)"
     return {
         "x": x,
         "d": d,
@@ -148,7 +148,7 @@ def blanks(rng, x, shape):
         # Positions along `d`: a few, each once, and both again in the shape of `x`.
         "some": f"lib.tensor({[rng.randrange(shape[d]) for _ in range(rng.randint(1, 4))]})",
         "all": f"lib.tensor({rng.sample(range(shape[d]), shape[d])})",
-        "at": f"({counted} * 5 // 3 % {shape[d]})",
+        "at": f"({counted} * 5 // 3 % {x}.shape[{d}])",
         "order": f"({counted} * 7 % 11).argsort(dim={d}, stable=True)",
         "mask": f"({counted} % 3 != 1)",
         "image": f"{x}[{'None, ' * (4 - len(shape))}...]",

@@ -68,10 +68,15 @@ class Program:
         head = f"def function({', '.join(self.inputs)}):"
         return "\n".join([*self.setup, head, *(f"    {line}" for line in body)])
 
-    def run(self, lib, wrapper=lambda function: function):
-        """The results, and then the tensors that the inputs are views of."""
+    def defined(self, lib):
+        """Its function and its inputs, by name."""
         names = _namespace(lib, self.arrays)
         exec(str(self), names)
+        return names
+
+    def run(self, lib, wrapper=lambda function: function):
+        """The results, and then the tensors that the inputs are views of."""
+        names = self.defined(lib)
         results = wrapper(names["function"])(*(names[name] for name in self.inputs))
         return [*results, *(names[f"base{k}"] for k in range(len(self.arrays)))]
 
@@ -180,7 +185,7 @@ class _Writer:
         shape, d = self.names[x].shape, self.dim(x)
         before, n = ":, " * d, shape[d]
         factor = self.rng.choice([k for k in range(1, n + 1) if n % k == 0])
-        split = (*shape[:d], factor, n // factor, *shape[d + 1 :])
+        split = f"(*{x}.shape[:{d}], {factor}, {x}.shape[{d}] // {factor}, *{x}.shape[{d + 1}:])"
         part = self.rng.choice(["1:", ":-1", "::2", "1::3", "None"]) if n > 1 else "None"
         how = self.rng.choice(
             [
@@ -190,7 +195,7 @@ class _Writer:
                 f".view{split}",
                 ".view(-1)",
                 ".diagonal()",
-                f"[..., None].expand(*{tuple(shape)}, {self.rng.choice(self.sizes)})",
+                f"[..., None].expand(*{x}.shape, {self.rng.choice(self.sizes)})",
                 ".detach()",
             ]
         )
@@ -294,7 +299,7 @@ class _Writer:
         n, count = self.names[x].shape[d], self.rng.choice(self.sizes)
         positions = f"lib.tensor({[self.rng.randrange(-n, n) for _ in range(count)]})"
         if self.rng.random() < 0.4:
-            positions = f"lib.arange({count}) * 2 % {n}"
+            positions = f"lib.arange({count}) * 2 % {x}.shape[{d}]"
         self.attempt(f"NEW = {x}[{':, ' * d}{positions}]", x)
 
     def fresh(self):
@@ -356,8 +361,11 @@ _WEIGHTS = {
 }  # fmt: skip
 
 
-def random_program(seed, sizes=None):
-    """Given three `sizes`, it is as nearly the same program at any of them as PyTorch accepts."""
+def random_program(seed, sizes=None, without=()):
+    """Given three `sizes`, it is as nearly the same program at any of them as PyTorch accepts.
+
+    It has no steps of the kinds that `without` names.
+    """
     writer = _Writer(seed, sizes)
     for _ in range(writer.rng.randint(1, 3)):
         writer.add_inputs()
@@ -371,7 +379,8 @@ def random_program(seed, sizes=None):
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             try:
-                getattr(writer, kind)()
+                if kind not in without:
+                    getattr(writer, kind)()
             except IndexError:
                 continue  # No tensor suits it.
             except (ValueError, ZeroDivisionError):

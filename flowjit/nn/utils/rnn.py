@@ -28,7 +28,7 @@ def pad_sequence(
     require_choice("padding_side", padding_side, "left", "right")
     if not sequences:
         raise InvalidError("sequences is empty")
-    longest, padded = max(map(len, sequences)), []
+    longest, padded = max(x.size(0) for x in sequences), []
     for x in sequences:
         margins = (0, longest - x.shape[0])[:: 1 if padding_side == "right" else -1]
         amounts = (0, 0) * (x.ndim - 1) + margins

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from flowjit.core import promotion
 from flowjit.core.errors import InvalidError
+from flowjit.core.modes import active_modes, is_exporting
 from flowjit.core.op import Op, writing
 from flowjit.core.tensor import Operand, Tensor, allocated, view_of
 from flowjit.core.transfer import only_element
@@ -124,6 +125,8 @@ def _compact(
 
 def select_by_mask(tensor: Tensor, mask: Tensor) -> Tensor:
     """`tensor[mask]`, for a mask of the same shape."""
+    if active_modes and is_exporting():  # A compaction of its values would have no static size.
+        return take(*selection(tensor, [ArrayIndex(0, mask, 0)]))
     return _compact(_select_by_mask, (), tensor._layout.dtype, mask, tensor)
 
 
@@ -153,8 +156,17 @@ class Selection(NamedTuple):
         _put.run((accumulate, self.dim, self.source_dim), self.table, self.positions, values)
 
 
+def _as_positions(mask: ArrayIndex) -> list[ArrayIndex]:
+    """Unlike offsets, those of a constant mask are constants even if the strides are dynamic."""
+    dims = range(mask.tensor.ndim)
+    found = (mask_offsets(mask.tensor, tuple(int(d == k) for d in dims)) for k in dims)
+    return [ArrayIndex(mask.dim + k, x, mask.source_dim + k) for k, x in enumerate(found)]
+
+
 def selection(view: Tensor, arrays: Sequence[ArrayIndex]) -> Selection:
     """Merges the indexed dimensions into one flat dimension, of stride 1, over their memory."""
+    if active_modes and is_exporting():
+        arrays = [y for x in arrays for y in (_as_positions(x) if x.is_mask else [x])]
     if len(arrays) == 1 and not arrays[0].is_mask:
         return Selection(view, arrays[0].tensor, arrays[0].dim, arrays[0].source_dim)
     shape, strides = view._layout.shape, view._layout.strides

@@ -16,6 +16,7 @@ from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, HALVES, I32, I64
 from flowjit.ir.graph import Check, Graph, Value
 from flowjit.ops.pointwise.where import check_mask
+from flowjit.ops.value_checks import holds
 
 
 def bounds_check(index: Value, extent: int, dim: int) -> Check:
@@ -155,10 +156,13 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 def unravel(input: Tensor, index: Tensor) -> tuple[Tensor, ...]:
     """Turns indices into the flattened `input` into one index vector for each dimension."""
     rest, found = index.long().reshape(-1), []
-    if len(rest) and input.ndim > 1:
-        for end in map(int, rest.aminmax()):
-            if not -input.numel() <= end < input.numel():
-                raise PositionError(f"index {end} is out of bounds for {input.numel()} elements")
+    if input.ndim > 1 and rest.numel():
+        (low, high), count = rest.aminmax(), input.numel()
+        if not holds(
+            (low >= -count) & (high < count), "an index is out of bounds", "PositionError"
+        ):
+            end = int(high if low >= -count else low)
+            raise PositionError(f"index {end} is out of bounds for {count} elements")
     for extent in input.shape[:0:-1]:
         found.append(rest % (extent or 1))
         rest = rest // (extent or 1)
@@ -169,7 +173,7 @@ def unravel(input: Tensor, index: Tensor) -> tuple[Tensor, ...]:
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at these positions of the flattened `input`."""
     check_index_dtype(index)
-    if index.numel() < input.numel() and not input.is_contiguous():  # Flattening would copy it all.
+    if not input.is_contiguous() and index.numel() < input.numel():  # Flattening would copy it all.
         return input[unravel(input, index)].view(index.shape)
     return input.reshape(-1)[index.long().reshape(-1)].view(index.shape)
 

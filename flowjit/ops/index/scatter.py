@@ -16,6 +16,7 @@ from flowjit.core.composite import (
 )
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError, PositionError
+from flowjit.core.modes import is_exporting
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Number, Operand, Tensor
@@ -36,6 +37,7 @@ from flowjit.ops.index.gather import (
 )
 from flowjit.ops.pointwise.where import check_mask, fill_value
 from flowjit.ops.routines import rows
+from flowjit.ops.value_checks import holds
 
 
 def _list_out_of_place(method: Any, dtypes: Any = (), examples: Any = None) -> None:
@@ -249,6 +251,13 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require_same_dtype(input=input, source=source)
     check_mask("masked_scatter_", "mask", mask)
     mask = ensure_1d(mask.expand(input.shape))
+    if is_exporting():
+        # The count is not known yet, so each position looks up the element that it would get.
+        holds(mask.sum() <= source.numel(), "mask names more elements than source has")
+        if source.numel():
+            ranks = (mask.reshape(-1).cumsum(0) - 1).clamp(min=0)
+            ensure_1d(input).copy_(source.reshape(-1)[ranks].view(mask.shape).where(mask, input))
+        return input
     if (count := int(mask.sum())) > source.numel():
         raise InvalidError(f"mask names {count} elements, but source has {source.numel()}")
     ensure_1d(input)[mask] = source.reshape(-1)[:count]

@@ -16,6 +16,7 @@ from flowjit.ops.linalg import checks
 from flowjit.ops.linalg.checks import DTYPES, ORDERS, require_matrices
 from flowjit.ops.linalg.triangular import substitute
 from flowjit.ops.routines import LARGEST_IN_LANES, lu_cholesky, small_matrices
+from flowjit.ops.value_checks import holds
 
 _REASON = "The leading minor of order {0} is not positive, so the matrix is not positive-definite"
 
@@ -72,6 +73,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `input`."""
     require_matrices("input", input)
-    if (input.diagonal(0, -2, -1) == 0).any():
-        raise LinAlgError("a diagonal element is zero, so the matrix is singular")
+    message = "a diagonal element is zero, so the matrix is singular"
+    if not holds(input.diagonal(0, -2, -1) != 0, message, "LinAlgError"):
+        raise LinAlgError(message)
     return cholesky_solve(checks.eye_like(input, input.shape[-1]), input, upper)

@@ -13,6 +13,7 @@ from flowjit.core import arguments
 from flowjit.core.composite import composite
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
+from flowjit.ir.sizes import example
 
 _LETTERS = ascii_uppercase + ascii_lowercase
 _MOST_OPERANDS = 64
@@ -140,7 +141,9 @@ def einsum(*given: Any) -> Tensor:
 
     def cost(pair: tuple[int, int]) -> tuple[int, int]:
         labels = {x for k in pair for x in terms[k].labels}
-        return prod(sizes[x] for x in labels & needed_after(pair)), prod(sizes[x] for x in labels)
+        # The example decides for a dynamic size, so that each order is not a case of a program.
+        kept, whole = (prod(sizes[x] for x in own) for own in (labels & needed_after(pair), labels))
+        return example(kept), example(whole)
 
     while len(terms) > 1:
         i, j = min(combinations(range(len(terms)), 2), key=cost) if len(terms) > 2 else (0, 1)

@@ -106,10 +106,18 @@ def _define_weights(input: Value, grad: Value, conv: Geometry, shape: Shape) -> 
     return build.contract(build.reindex(grad, windows.shape, index), windows, [0, *places])
 
 
+class _Steps(NamedTuple):
+    """Like a `range`, but its length may be symbolic."""
+
+    start: int
+    step: int
+    length: int
+
+
 class _Phase(NamedTuple):
     """One phase of a strided dimension: the input positions that the same filter taps reach."""
 
-    places: range
+    places: _Steps
     taps: range  # In reverse order.
     padding: tuple[int, int]  # The padding of the gradient that these taps need.
 
@@ -119,17 +127,18 @@ def _phases(
 ) -> list[_Phase]:
     found, period = [], stride // gcd(stride, dilation)
     for first in range(min(period, taps)):
-        places = range((first * dilation - before) % stride, extent, stride)
+        start = (first * dilation - before) % stride
+        places = _Steps(start, stride, (extent - start + stride - 1) // stride)
         backwards = range(first, taps, period)[::-1]
         earliest, latest = (
             (places.start + before - backwards[k] * dilation) // stride for k in (0, -1)
         )
-        if places:
-            found.append(_Phase(places, backwards, (-earliest, latest + len(places) - size)))
+        if places.length > 0:
+            found.append(_Phase(places, backwards, (-earliest, latest + places.length - size)))
     return found
 
 
-def _along(steps: Sequence[range], first_axis: int) -> list[Affine]:
+def _along(steps: Sequence[range | _Steps], first_axis: int) -> list[Affine]:
     return [Affine(x.start, ((axis, x.step),)) for axis, x in enumerate(steps, first_axis)]
 
 
@@ -157,7 +166,7 @@ def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape)
     result = _zeros(grad, (*outer, *shape[2:]))
     for phase in product(*phases):
         places, taps, needed = zip(*phase, strict=True)
-        domain = (*outer, reordered.shape[-1], *map(len, places), *map(len, taps))
+        domain = (*outer, reordered.shape[-1], *(x.length for x in places), *map(len, taps))
         starts = tuple(given[0] - pair[0] for given, pair in zip(padding, needed, strict=True))
         index = affine.axis(1), affine.axis(2), *_along(taps, 4 + rank), affine.axis(3)
         windows = _windows(source, domain, starts, (1,) * rank, dilations)

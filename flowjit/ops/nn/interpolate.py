@@ -66,7 +66,9 @@ def interpolate(
     if size is None:
         listed = one_for_each("scale_factor", scale_factor, len(extents))
         factors = [arguments.number("interpolate", "scale_factor", x) for x in listed]
-        size = [math.floor(n * factor) for n, factor in zip(extents, factors, strict=True)]
+        # A whole factor keeps a dynamic size a polynomial, which can be seen to equal another.
+        whole = [math.floor(x) if 0 < x < math.inf and x % 1 == 0 else x for x in factors]
+        size = [math.floor(n * factor) for n, factor in zip(extents, whole, strict=True)]
     sizes = arguments.integers("interpolate", "size", one_for_each("size", size, len(extents)))
     if any(n < 1 for n in (*sizes, *extents)):
         raise InvalidError(f"sizes {list(extents)} cannot be resized to {list(sizes)}")
@@ -78,8 +80,11 @@ def interpolate(
         x = input.to(dtype)
     for dim, count in reversed(list(enumerate(sizes, 2))):
         extent = input.shape[dim]
-        step = extent / count if factors is None or recompute_scale_factor else 1 / factors[dim - 2]
-        if count == extent and mode.endswith("linear") and not antialias:
+        if factors is None or recompute_scale_factor:
+            step = extent / count
+        elif not mode.endswith("linear") or antialias or count != extent:
+            step = 1 / factors[dim - 2]
+        else:
             step = 1  # PyTorch ignores the factor if the size is unchanged.
         if mode not in _RANKS:  # In float32, so that the indices round as PyTorch's do.
             positions = (arange(count, dtype=F32, device=x.device) + (mode != "nearest") / 2) * step

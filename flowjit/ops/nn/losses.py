@@ -28,6 +28,7 @@ from flowjit.ops.nn.loss_kernels import picked_loss, scaled_difference, spread_l
 from flowjit.ops.pointwise.special import absorbing_product
 from flowjit.ops.reduce.norm import vector_norm
 from flowjit.ops.reduce.softmax import log_probabilities
+from flowjit.ops.value_checks import holds
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -216,7 +217,7 @@ def binary_cross_entropy(
     """The binary cross-entropy of probabilities. Their logarithms are clamped to at least -100."""
     _check_pair(input, target)
     for name, x in (("input", input), ("target", target)):
-        if not ((x >= 0) & (x <= 1)).all():
+        if not holds((x >= 0) & (x <= 1), f"{name} must be from 0 to 1"):
             low, high = x.detach().aminmax()
             raise InvalidError(
                 f"{name} must be from 0 to 1, not from {low.item()} to {high.item()}"

@@ -17,7 +17,7 @@ from flowjit.core.grad_mode import mode
 from flowjit.core.op import Op, contiguous, like_operands, writing
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import NO_GRADIENT, NOT_IMPLEMENTED, Vjp
-from flowjit.ir import build, scalar
+from flowjit.ir import affine, build, scalar
 from flowjit.ir.graph import Graph, Shape, Value
 from flowjit.ir.scalar import Expr
 from flowjit.ops.reduce.common import broadcast_back, sum_over, upcast
@@ -65,7 +65,7 @@ def _map_to_buffer(body: Any, *sources: Value) -> Value:
 
 
 def _rstd(variance: Value, eps: float) -> Value:
-    small = build.size(float(eps), variance.dtype)
+    small = build.size(eps, variance.dtype)
     return build.map_(lambda v, e: 1.0 / scalar.apply("sqrt", v + e), variance, small)
 
 
@@ -150,7 +150,8 @@ def _define_backward(grad: Value, x: Value, weight: Value, *rest: Any) -> Graph:
 
 
 def _like_first(shape: Shape, operands: Sequence[Layout], *attributes: Any) -> Strides:
-    return (like_operands if shape == operands[0].shape else contiguous)(shape, operands[:1])
+    is_result = affine.same_shape(shape, operands[0].shape)
+    return (like_operands if is_result else contiguous)(shape, operands[:1])
 
 
 def _op(name: str, define: Any, vjp: Vjp) -> Op:

@@ -64,7 +64,8 @@ def _geometry(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[
         if count < 1:
             raise InvalidError(f"input of shape {list(input.shape)} is smaller than the window")
         # The padding that is needed would make a case for each remainder of a dynamic size.
-        most = pad + (step - 1) * ceil_mode
+        # So would a line of windows without gaps, which is contiguous only at some remainders.
+        most = pad + (step - 1) * ceil_mode + (rank == 1 and span == step)
         after = most if varies(n) else max((count - 1) * step + span - n - pad, 0)
         found.append(_Windows(k, step, dilation, pad, after, count))
     return found
@@ -78,7 +79,10 @@ def _padded(input: Tensor, geometry: list[_Windows], value: Any) -> Tensor:
 def _unfolded(padded: Tensor, geometry: list[_Windows]) -> Tensor:
     """A view indexed by (..., window..., position in the window...)."""
     for dim, along in enumerate(geometry, padded.ndim - len(geometry)):
-        padded = padded.unfold(dim, along.dilation * (along.size - 1) + 1, along.stride)
+        span = along.dilation * (along.size - 1) + 1
+        if len(geometry) == 1:
+            padded = padded.narrow(dim, 0, (along.count - 1) * along.stride + span)
+        padded = padded.unfold(dim, span, along.stride)
         padded = padded.narrow(dim, 0, along.count)[..., :: along.dilation]
     return padded
 
@@ -169,7 +173,7 @@ def _max_pool(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
         # Whether a window may hold only padding.
         may_miss = any(x.dilation > n for x in geometry for n in plane)
         is_small = prod(x.size for x in geometry) in _SMALL_WINDOWS and input.dtype is F32
-        is_small = is_small and not may_miss and prod(plane) < 2**31
+        is_small = is_small and not may_miss and not varies(plane) and prod(plane) < 2**31
         # Padding gets the index just past the plane, so it loses every tie.
         index = arange(prod(plane), dtype=I32 if is_small else I64, device=input.device).view(plane)
         index = _unfolded(_padded(index, geometry, prod(plane)), geometry)
@@ -263,7 +267,7 @@ def adaptive_avg_pool(input: Tensor, sizes: Any) -> Tensor:
     x = upcast_half(input)
     for dim, count in reversed(list(enumerate(sizes, input.ndim - len(sizes)))):
         extent, later = input.shape[dim], [1] * (input.ndim - dim - 1)
-        if count and not extent % count:
+        if not varies(extent, count) and count and not extent % count:
             x = x.unflatten(dim, (count, extent // count)).mean(dim + 1)
             continue
         index, ends = _adaptive_windows(input, extent, count)

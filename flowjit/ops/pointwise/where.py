@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import Any, overload
 
 from flowjit.core import arguments, promotion
 from flowjit.core.arguments import operand
 from flowjit.core.errors import InvalidError
+from flowjit.core.modes import active_modes, is_exporting
 from flowjit.core.op import Op, like_operands, writing
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
-from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, DType
+from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, DType, value_range
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import select
+from flowjit.ops.value_checks import holds
 
 
 def check_mask(op: str, name: str, mask: Value | Tensor) -> None:
@@ -105,6 +108,22 @@ _fill = Op("masked_fill", _define_fill, vjp=_FILL_VJP)
 masked_fill_in_place = Op("masked_fill_", _define_fill_in_place, vjp=_FILL_VJP)
 
 
+def _check_fits_later(op: str, value: Tensor, dtype: DType) -> None:
+    """Makes an exported program check a 0-d tensor as `arguments.element` does."""
+    if dtype is BOOL or value.dtype is BOOL:
+        return
+    if dtype.is_floating_point:
+        size = value.double().abs()
+        fits = ~((size > arguments.LARGEST_FINITE[dtype]) & (size < inf))
+    else:
+        (low, high), is_float = value_range(dtype), value.is_floating_point()
+        wide = value.double() if is_float else value.long()
+        # The nearest float to the greatest int64 is too great.
+        below = wide < 2.0**63 if is_float and dtype.itemsize == 8 else wide <= high
+        fits = below & (wide >= (low if low or is_float else -high))
+    holds(fits, f"{op}: value cannot be converted to {dtype.name} without overflow")
+
+
 def fill_value(op: str, value: object, dtype: DType) -> Operand:
     """Checks that `value` is a number that `dtype` can hold, or a 0-d tensor of one."""
     if not isinstance(value, Tensor):
@@ -113,7 +132,9 @@ def fill_value(op: str, value: object, dtype: DType) -> Operand:
         return arguments.element(op, value, dtype)
     if value.ndim:
         raise InvalidError(f"{op}: value must be a number or 0-d, not {arguments.describe(value)}")
-    if value.dtype is not dtype:
+    if value.dtype is not dtype and active_modes and is_exporting():
+        _check_fits_later(op, value, dtype)
+    elif value.dtype is not dtype:
         arguments.element(op, value, dtype)
     return value
 

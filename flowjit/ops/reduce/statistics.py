@@ -26,6 +26,7 @@ from flowjit.ops.reduce.common import (
     upcast,
     with_keepdim,
 )
+from flowjit.ops.value_checks import holds
 
 
 def _define_variance(input: Value, dims: tuple[int, ...], correction: float, root: bool) -> Value:
@@ -36,7 +37,7 @@ def _define_variance(input: Value, dims: tuple[int, ...], correction: float, roo
     mean = build.map_(Expr.__truediv__, sum_over(offsets, dims), build.size(count, x.dtype))
     mean = broadcast_back(build.materialize(mean), x.shape, dims)
     squares = sum_over(build.map_(lambda a, m: (a - m) * (a - m), offsets, mean), dims)
-    dof = build.size(max(count - correction, 0), x.dtype)
+    dof = build.size(count - correction if count > correction else 0, x.dtype)
     result = build.map_(lambda s, n: sqrt(s / n) if root else s / n, squares, dof)
     return build.cast(result, input.dtype)
 
@@ -71,7 +72,7 @@ def _list_variance(name: str, what: str, gradient: Rule) -> None:
             raise TypeError("give either unbiased or correction")
         ddof = float(unbiased is not False) if correction is None else correction
         result = reduce(input, dim, keepdim, None, ddof, name == "std")
-        if result.numel() and input.numel() <= ddof * result.numel():
+        if result.numel() and input.numel() // result.numel() <= ddof:
             warnings.warn(f"{name}: there are no degrees of freedom left", stacklevel=3)
         return result
 
@@ -95,7 +96,7 @@ _list_variance("std", "standard deviation", _std_gradient)
 def _weights(name: str, weights: Tensor, count: int, kinds: tuple[DType, ...]) -> Tensor:
     if weights.dtype not in kinds or ensure_1d(weights).shape != (count,):
         raise InvalidError(f"{name} cannot be {arguments.describe(weights)}, for {count} columns")
-    if count and weights.amin() < 0:
+    if not holds(~(weights < 0), f"{name} must not be negative"):
         raise InvalidError(f"{name} must not be negative, but holds {weights.amin().item()}")
     return weights
 
@@ -119,8 +120,8 @@ def cov(
     if aweights is not None:
         weights = weights * _weights("aweights", aweights, count, FLOATS).to(x.dtype)
     plain, whole = fweights is None and aweights is None, weights.sum()
-    if not plain and whole == 0:
-        raise InvalidError("the weights add up to zero")
+    if not plain and not holds(whole != 0, message := "the weights add up to zero"):
+        raise InvalidError(message)
     ddof = correction if aweights is None else correction * (weights * aweights).sum() / whole
     centred = x - (x if plain else x * weights).sum(1, keepdim=True) / whole
     products = centred @ (centred if plain else centred * weights).T

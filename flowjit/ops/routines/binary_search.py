@@ -1,5 +1,7 @@
 """Branch-free binary search, and a merge sort built on it. Both are graphs of gathers."""
 
+from itertools import count
+
 from flowjit.ir import build
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, eq, maximum, minimum, ne, select
@@ -22,9 +24,9 @@ def search(
     Those are at most `most` apart. Where `right` holds, a value goes after equal elements.
     """
     found = build.broadcast(start, values.shape)
-    kernels = -(-most.bit_length() // _STEPS_IN_A_KERNEL)
-    for done in range(kernels * _STEPS_IN_A_KERNEL):
-        probe = build.map_(Expr.__add__, found, build.size(1 << most.bit_length() >> (done + 1)))
+    steps = next(k for k in count(0, _STEPS_IN_A_KERNEL) if most < 1 << k)
+    for done in range(steps):
+        probe = build.map_(Expr.__add__, found, build.size(1 << (steps - 1 - done)))
         at = build.map_(lambda p, s: maximum(minimum(p, s) - 1, 0), probe, stop)
         element = build.gather(table, len(table.shape) - 1, at)
         found = build.map_(_advance, found, probe, stop, element, values, right)

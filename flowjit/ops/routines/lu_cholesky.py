@@ -13,6 +13,7 @@ from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder
 from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, apply, cast, const, eq, fma, maximum, minimum, ne, select
+from flowjit.ir.sizes import Span
 from flowjit.ops.routines import LARGEST_UNBLOCKED
 from flowjit.ops.routines.rows import permuted
 from flowjit.ops.routines.small_matrices import magnitude, record_failure
@@ -49,12 +50,13 @@ def _corner(matrix: Value, row: int, column: int) -> Index:
     return (*affine.identity(k), Affine(row, ((k, 1),)), Affine(column, ((k + 1, 1),)))
 
 
-def _block(matrix: Value, rows: range, columns: range) -> Value:
-    shape = (*matrix.shape[:-2], len(rows), len(columns))
+def _block(matrix: Value, rows: range, columns: range | Span) -> Value:
+    width = columns.size if isinstance(columns, Span) else len(columns)
+    shape = (*matrix.shape[:-2], len(rows), width)
     return build.reindex(matrix, shape, _corner(matrix, rows.start, columns.start))
 
 
-def _copied(matrix: Value, rows: range, columns: range) -> Value:
+def _copied(matrix: Value, rows: range, columns: range | Span) -> Value:
     """A copy of a block, since a product that read the matrix could not update it in place."""
     return build.materialize(_block(matrix, rows, columns))
 
@@ -217,7 +219,7 @@ def substitute(triangle: Value, rhs: Value, upper: bool, unit: bool) -> Value:
     for panel, done, pending in panels:
         sizes = n, count, panel.start, panel.stop, int(unit)
         (rhs,) = build.call(routine, batch, sizes, triangle, rhs)
-        pair = _block(triangle, pending, done), _copied(rhs, done, range(count))
+        pair = _block(triangle, pending, done), _copied(rhs, done, Span(0, count))
         rhs = _minus_product(rhs, *pair, pending.start, 0)
     return rhs
 

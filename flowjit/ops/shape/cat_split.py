@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 from typing import Any
 
 from flowjit.core import arguments, promotion
@@ -255,6 +255,9 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     extent = _extent(tensor, dim)
     if size < (extent > 0):
         raise InvalidError(f"dim {dim}, of size {extent}, cannot be cut into pieces of {size}")
+    if varies(size) and size:  # Comparisons do not pin the number of pieces to a quotient.
+        whole = next(k for k in count() if extent - k * size <= size)
+        return _split(tensor, axis(tensor, dim), [*[size] * whole, extent - whole * size])
     whole, rest = divmod(extent, size or 1)
     lengths = [size] * _check_count(whole) + [rest] * (rest > 0 or not whole)
     return _split(tensor, axis(tensor, dim), lengths)
@@ -270,7 +273,8 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """`split` into at most `chunks` views."""
     if chunks < 1:
         raise InvalidError(f"chunks must be at least 1, not {chunks}")
-    return split(input, -(-_extent(input, dim) // chunks) or [0] * _check_count(chunks), dim)
+    size = (_extent(input, dim) + chunks - 1) // chunks
+    return split(input, size or [0] * _check_count(chunks), dim)
 
 
 @composite("function method")
@@ -284,8 +288,8 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
         ends = [0, *_numbers("tensor_split", "indices", given), extent]
         before = [slice(None)] * axis(input, dim)
         return tuple(input[(*before, slice(*span))] for span in pairwise(ends))
-    count = _check_count(arguments.at_least("tensor_split", "sections", given, 1))
-    return split(input, [extent // count + (k < extent % count) for k in range(count)], dim)
+    parts = _check_count(arguments.at_least("tensor_split", "sections", given, 1))
+    return split(input, [(extent + parts - 1 - k) // parts for k in range(parts)], dim)
 
 
 def _split_evenly(input: Tensor, sections: Any, dim: int, least: int) -> tuple[Tensor, ...]:

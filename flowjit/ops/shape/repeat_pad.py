@@ -17,6 +17,7 @@ from flowjit.core.composite import (
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
+from flowjit.core.modes import is_exporting
 from flowjit.core.op import FILL, Op
 from flowjit.core.tensor import Number, Tensor
 from flowjit.core.vjp import Vjp
@@ -25,6 +26,7 @@ from flowjit.ir.graph import Empty, Shape, Update, Value
 from flowjit.ops.index.gather import check_index_dtype, ensure_1d, gather_along, scatter_along
 from flowjit.ops.shape.cat_split import cat, piece
 from flowjit.ops.shape.views import reversed_view
+from flowjit.ops.value_checks import holds
 
 
 def _tiled(input: Tensor, counts: tuple[int, ...]) -> Tensor:
@@ -56,11 +58,12 @@ def tile(input: Tensor, *sizes: Any, dims: Any = None) -> Tensor:
 def _repeated_indices(counts: Tensor, length: int | None) -> Tensor:
     check_index_dtype(counts, "repeats")
     require_rank("repeats", counts, 1, 1)
-    if len(counts) and (least := int(counts.amin())) < 0:
-        raise InvalidError(f"repeats must not be negative, but holds {least}")
+    if not holds(counts >= 0, message := "repeats must not be negative"):
+        raise InvalidError(f"{message}, but holds {int(counts.amin())}")
     ends = counts.cumsum(0)
-    total = int(ends[-1]) if len(counts) else 0
-    if length not in (None, total):
+    if length is not None and is_exporting():
+        holds(counts.sum() == (total := length), "repeats does not add up to output_size")
+    elif length not in (None, total := int(ends[-1]) if counts.numel() else 0):
         raise InvalidError(f"output_size is {length}, but repeats adds up to {total}")
     return scatter_along(ends.new_zeros(total + 1), ends, 1, 0, accumulate=True)[:total].cumsum(0)
 
@@ -96,6 +99,9 @@ def repeat_interleave(
         return _repeated_indices(input, output_size).to(input.dtype)
     lines, dim = (input.reshape(-1), 0) if dim is None else (ensure_1d(input), axis(input, dim))
     extent = lines._layout.shape[dim]
+    if isinstance(repeats, Tensor) and output_size is not None and is_exporting():
+        repeats = repeats.expand(extent)  # The program reads even a single count when it runs.
+        return gather_along(lines, _repeated_indices(repeats, output_size), dim)
     if isinstance(repeats, Tensor) and repeats.shape not in ((), (1,)):
         require_shape("repeats", repeats, (extent,))
         return gather_along(lines, _repeated_indices(repeats, output_size), dim)
@@ -148,7 +154,9 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     result = input if dims else input.reshape(-1)
     for shift, dim in zip(shifts, dims or (0,), strict=True):
         extent = result.shape[axis(result, dim)]
-        if moved := shift % (extent or 1):
+        # A remainder would hide from an exported program how its dynamic size is split.
+        is_short = -extent < shift < extent
+        if moved := shift + extent * (shift < 0) if is_short else shift % (extent or 1):
             result = cat(result.split([extent - moved, moved], dim)[::-1], dim)
     return result.reshape(input.shape).contiguous()
 

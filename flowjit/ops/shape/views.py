@@ -41,7 +41,7 @@ def _view_strides(layout: Layout, shape: Shape) -> Strides | None:
     for extent in reversed(shape):
         if left == 1 and extent != 1:
             left, step = old.pop()
-        while left % extent:
+        while left < extent or left % extent:
             outer, outer_step = old.pop()
             if outer_step != left * step:
                 return None

@@ -1,0 +1,26 @@
+"""Checks of a tensor's values, which an exported program makes each time that it runs."""
+
+from flowjit.core.modes import active_modes, is_exporting
+from flowjit.core.op import Op
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import NO_GRADIENT
+from flowjit.ir import build
+from flowjit.ir.graph import Graph
+
+_check = Op(
+    "check",
+    lambda condition, error, message: Graph(checks=(build.check(condition, error, message),)),
+    listed_as="all",
+    vjp=NO_GRADIENT,
+)
+
+
+def holds(condition: Tensor, message: str, error: str = "InvalidError") -> bool:
+    """Whether the bools are all true. If not, the caller raises, and can show the bad values.
+
+    While exporting they are not known. It then returns True, and the program raises `message`.
+    """
+    if not (active_modes and is_exporting()):
+        return bool(condition.all())
+    _check.run((error, message), condition)
+    return True
