@@ -105,7 +105,7 @@ class _Exporter:
             for k in (env.atoms[k].arguments[1] for k in sizes.inputs_of(size)):
                 self.converted[k].add(sizes.example(given[k]))
                 least, greatest = self.interface.ranges[k]
-                limits = greatest, env.guard(given[k]).greatest  # type: ignore[arg-type]
+                limits = greatest, env.guard(given[k]).greatest
                 is_wide = all(x is None or x - least >= _FEW_VALUES for x in limits)
                 has_many = _is_polynomial(size) or len(self.converted[k]) > _FEW_VALUES
                 is_automatic = self.hints.get(self.interface.symbols[k]) == "AUTO"
