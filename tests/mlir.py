@@ -17,7 +17,7 @@ from flowjit.core.generator import default_generator, signed
 from flowjit.core.tensor import view_of
 from flowjit.ir import dtypes
 from flowjit.ir.mlir import print_mlir
-from tests.support import ROOT
+from tests.support import ROOT, assert_same
 
 _SEPARATOR = "\n// -----\n"
 _SIGNATURE = re.compile(r"(?s)func\.func @forward\(\n(.*?)^  \) -> \(\n(.*?)^  \) \{", re.M)
@@ -198,17 +198,34 @@ def _tensors(value):
     return [x for _, x in leaves(value, "") if isinstance(x, flow.Tensor)]
 
 
-def _generator(module):
-    state = default_generator._seed, default_generator._drawn
-    return list(map(signed, state)) if module.draws else []
-
-
 def capture(function, *args):
     """Calls the function. Gives a `Run` of its MLIR, and the results that this should have."""
     _, module, parameters = dry_run(function, args, {}, builds_module=True)
     tensors = dict(zip(module.inputs, _tensors(args), strict=True)) | parameters
     given = [_contents(x, tensors[x]) for x in (*module.inputs, *module.parameters)]
-    run = Run(print_mlir(module), given + _generator(module))
+    seed, position = signed(default_generator._seed), signed(default_generator._drawn)
+    run = Run(print_mlir(module), given + [seed, position] * bool(module.draws))
     expected = [np.array(x.detach().numpy()) for x in _tensors(function(*args))]
     expected += [_contents(x, tensor) for x, tensor in tensors.items() if x in module.written]
-    return run, expected + list(map(np.int64, _generator(module)[1:]))
+    expected += [np.int64(position + sum(x.count for x in module.draws))] * bool(module.draws)
+    return run, expected
+
+
+def check(cases, ulps=0, each=False):
+    """`cases` holds what `capture` gives, by a name for errors.
+
+    Floats may differ by `ulps` roundings of a result's largest element, or of `each` element.
+    """
+    for name, found in execute({name: run for name, (run, _) in cases.items()}).items():
+        assert not isinstance(found, Failure), f"{name}: {found}"
+        for number, (ours, expected) in enumerate(zip(found, cases[name][1], strict=True)):
+            with np.errstate(all="ignore"):
+                finite = np.nan_to_num(np.asarray(expected, np.float64), posinf=0, neginf=0)
+            scale = None if each else np.abs(finite).max(initial=0)
+            # Halves are computed in float32, whose errors can at most tip a rounding or two.
+            allowed = min(ulps, 2) if ours.itemsize == 2 else ulps
+            try:
+                assert_same(flow.from_numpy(ours.copy()), expected, allowed, scale)
+            except AssertionError as error:
+                error.add_note(f"in result {number} of {name}")
+                raise

@@ -10,7 +10,7 @@ from typing import Any
 from flowjit.ir import graph as g
 from flowjit.ir import loops as source
 from flowjit.ir.affine import Affine
-from flowjit.ir.dtypes import I64
+from flowjit.ir.dtypes import BOOL, I64
 from flowjit.ir.loops import Block, Buffer, Routine
 from flowjit.ir.mlir import loops, scalar, shapes
 from flowjit.ir.mlir.builder import INDEX, Builder, Scalar, Tensor, Value, declared, names, types
@@ -106,6 +106,8 @@ class _Body:
                     self.loop(s, scope)
                 case source.If():
                     self.branch(s, scope)
+                case source.Fail():
+                    b.add(f'cf.assert {b.constant(False, BOOL).name}, "a routine has failed"')
                 case source.Combine():
                     merge = s.combiner.combine(s.variables, s.values)
                     merged = scalar.evaluate(b, merge, scope.__getitem__)

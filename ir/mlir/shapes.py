@@ -10,7 +10,7 @@ from flowjit.ir import affine
 from flowjit.ir.affine import ZERO, Affine, Index
 from flowjit.ir.dtypes import DType
 from flowjit.ir.graph import Shape
-from flowjit.ir.mlir.builder import Builder, Scalar, Tensor, names
+from flowjit.ir.mlir.builder import INDEX, Builder, Scalar, Tensor, names
 from flowjit.ir.mlir.polynomial import Size, dense_order, is_nonnegative
 from flowjit.ir.mlir.scalar import number
 from flowjit.ir.scalar import IRError
@@ -108,6 +108,13 @@ def reshape(b: Builder, x: Tensor, shape: Shape) -> Tensor:
         down, up = _reassociation(x.shape, middle), _reassociation(shape, middle)
         if down is None or up is None:
             continue
+        # MLIR 22 crashes as it lowers an expansion of one dimension into several dynamic ones.
+        if any(sum(not isinstance(shape[k], int) for k in group) > 1 for group in up):
+            kind, vector = x._replace(shape=shape), Tensor("", INDEX, (len(shape),))
+            extents = names(number(b, n) for n in shape)
+            vector = b.pure(vector, f"tensor.from_elements {extents} : {vector.type}")
+            signature = f"({x.type}, {vector.type}) -> {kind.type}"
+            return b.pure(kind, f"tensor.reshape {x.name}({vector.name}) : {signature}")
         if middle != x.shape:
             kind = x._replace(shape=middle)
             x = b.pure(kind, f"tensor.collapse_shape {x.name} {down} : {x.type} into {kind.type}")
