@@ -117,6 +117,16 @@ class Requirement(NamedTuple):
         return ", ".join(f"{self.size._text(1)} {sign} {x}" for sign, x in signs if x is not None)
 
 
+def nearest_unmet(cases: Sequence[Sequence[Requirement]], evaluate: Evaluator) -> Requirement:
+    """For an error where no case holds. A case that is for other sizes of 0 or 1 explains least."""
+
+    def distance(requires: Sequence[Requirement]) -> int:
+        unmet = [x for x in requires if x.size.op == "symbol" and not x.holds(evaluate)]
+        return sum(x.least == x.greatest or evaluate(x.size) < 2 for x in unmet)
+
+    return next(x for x in min(cases, key=distance) if not x.holds(evaluate))
+
+
 class Converter:
     """Turns one run's `Symbolic`s into size expressions. Input atom ("sizes", k) is `names[k]`.
 

@@ -29,7 +29,7 @@ from flowjit.export.interface import Interface
 from flowjit.ir.dtypes import I64
 from flowjit.ir.module_printer import print_module
 from flowjit.ir.passes.link import report_length
-from flowjit.ir.size_expr import Requirement
+from flowjit.ir.size_expr import Requirement, nearest_unmet
 from flowjit.ir.sizes import Sizes
 from flowjit.runtime import native_library, settings
 from flowjit.runtime.array import REQUIRES_GRAD, Layout
@@ -83,17 +83,13 @@ class ExportedProgram:
     def case_number(self, sizes: Sizes) -> int:
         """The first case whose requirements hold. The sizes must be within their ranges."""
         values = dict(zip(self.interface.symbols, sizes, strict=True))
-        evaluate, nearest = CheckedEvaluator(values, self.interface.name), (-1, "")
+        evaluate = CheckedEvaluator(values, self.interface.name)
         for number, requires in enumerate(self._summary.requires):
-            failed = next((k for k, x in enumerate(requires) if not x.holds(evaluate)), None)
-            if failed is None:
+            if all(x.holds(evaluate) for x in requires):
                 return number
-            is_fixed = requires[failed].least == requires[failed].greatest
-            if (rank := 0 if is_fixed and requires[failed].size.op == "symbol" else 1) > nearest[0]:
-                nearest = rank, str(requires[failed])
         raise InvalidError(
             f"{self.interface.name}: has no program for {self.interface.describe(sizes)}; it "
-            f"requires {nearest[1]}"
+            f"requires {nearest_unmet(self._summary.requires, evaluate)}"
         )
 
     def module(self) -> ProgramModule:
