@@ -45,7 +45,7 @@ def _leaves(tree: Tree, depth: int = 0) -> Iterator[Tree]:
     if tree.kind == "namedtuple":
         is_valid = _is_named_tuple(tree)
     else:
-        is_valid = tree.value is None or tree.kind == "constant"
+        is_valid = tree.value is None or tree.kind == "constant" or tree == trees.INT
     is_valid &= keys_fit and all(type(x) in (str, int) for x in tree.keys)
     _require(is_valid and not (is_leaf and tree.children), f"a {tree.kind} is not valid")
     yield from [tree] * is_leaf
@@ -58,7 +58,10 @@ def _verify_interface(own: Interface) -> None:
     is_dict = own.arguments.kind == "dict" and own.positional <= len(own.arguments.keys)
     is_plain = not any(isinstance(x.value, SizeExpr) for x in leaves)
     _require(is_dict and is_plain, "the arguments are not a dict of tensors and constants")
-    _require(leaves.count(trees.TENSOR) == len(own.inputs), "the arguments do not match the inputs")
+    tensors = [x for x in leaves if x.kind == "tensor"]
+    _require(len(tensors) == len(own.inputs), "the arguments do not match the inputs")
+    ints = (x for leaf, x in zip(tensors, own.inputs, strict=True) if leaf == trees.INT)
+    _require(all(x.extents[1:] == (Extent(None, 0, 0),) for x in ints), "an int is not valid")
     is_complete = len(own.ranges) == len(own.example) == count and _are_unique(own.symbols)
     _require(is_complete and all(map(str.isidentifier, own.symbols)), "the symbols are not valid")
     for (least, greatest), x in zip(own.ranges, own.example, strict=True):
@@ -126,5 +129,6 @@ def verify_case(case: Case, index: Index, tensors: Mapping[str, StoredTensor]) -
         is_stored = tensors.get(x.name) == (x.name, x.dtype, x.shape, x.strides)
         _require(is_stored, f"there is no tensor for the parameter {x.name!r:.80}")
         _require(x not in module.written or x.name in state, f"{x.name!r:.80} may only be read")
-    count = list(_leaves(case.result)).count(trees.TENSOR)
-    _require(count == len(module.outputs), "the result does not match the outputs")
+    results = [x for x in _leaves(case.result) if x.kind == "tensor"]
+    fits = results == [trees.TENSOR] * len(module.outputs)
+    _require(fits, "the result does not match the outputs")
