@@ -56,7 +56,7 @@ def _interval(op: str, parts: Sequence[Interval]) -> Interval:
         return (0, last_high - isinstance(last_high, int)) if last_low > 0 else _ANY
     if op in ("floordiv", "truediv") and last_low <= 0 <= last_high:
         return _ANY
-    if op in ("sqrt", "log", "pow") and (first_low <= 0 or (op == "log" and len(parts) > 1)):
+    if op in ("sqrt", "log", "pow") and first_low <= 0:
         return _ANY
     try:
         corners = [FUNCTIONS[op](*corner) for corner in product(*parts)]
@@ -207,6 +207,7 @@ def simplified(
     own = []
     for x, (low, high) in narrowed.items():
         ends = [None if a == b else a for a, b in zip((low, high), declared[x], strict=True)]
-        if ends != [None, None]:
-            own.append(Requirement(x, *((low, low) if low == high else ends)))
-    return [*own, *requirements]
+        excluded = tuple(sorted({n for y in requirements if y.size == x for n in y.excluded}))
+        if ends != [None, None] or excluded:
+            own.append(Requirement(x, *((low, low) if low == high else ends), excluded))
+    return [*own, *(x for x in requirements if x.size.op != "symbol")]

@@ -36,7 +36,7 @@ def _scatter_add(values: Tensor, span: Span, at: ViewGeometry) -> Tensor:
     if not at.may_overlap():
         _view(flat, span, at).copy_(values)
         return flat
-    positions = _view(arange(len(flat), device=values.device), span, at)
+    positions = _view(arange(flat.numel(), device=values.device), span, at)
     return flat.index_put_((positions,), values, accumulate=True)
 
 
@@ -86,7 +86,7 @@ def copy_slices_backward(
     inside = _view(flat, span, inner).clone()
     _view(flat, span, inner).zero_()
     if outer.may_overlap():
-        whole = ViewGeometry((len(flat),), (1,), span[0])
+        whole = ViewGeometry((flat.numel(),), (1,), span[0])
         return as_strided_backward(flat, outer, whole), inside
     return _view(flat, span, outer), inside
 

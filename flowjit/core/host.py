@@ -230,11 +230,11 @@ def _examples(data: Any) -> Any:
     return list(map(_examples, data)) if isinstance(data, list | tuple) else example(data)
 
 
-def _from_sizes(op: str, data: Any, dtype: DType | None) -> Tensor:
+def _from_sizes(op: str, data: Any, dtype: DType | None, place: str) -> Tensor:
     """An exported program fills in each element when it runs, as some are its dynamic sizes."""
     array, kinds = _parse(op, _examples(data))
     dtype = dtype or _infer_dtype(op, array, kinds)
-    result = new_tensor(make_layout(dtype, array.shape), op)
+    result = new_tensor(make_layout(dtype, array.shape, None, place), op)
     for offset, index in enumerate(np.ndindex(array.shape)):
         value = arguments.element(op, reduce(getitem, index, data), dtype, "element")
         FILL.run((), view_of(result, (), (), offset), value)
@@ -246,7 +246,7 @@ def from_data(op: str, data: Any, dtype: DType | None = None, place: str = "cpu"
     if isinstance(data, np.ma.MaskedArray):
         raise TypeError(f"{op}: a masked array would lose its mask; pass array.filled(...)")
     if active_modes and varies(data):
-        return _from_sizes(op, data, dtype)
+        return _from_sizes(op, data, dtype, place)
     array, kinds = _parse(op, data)
     if isinstance(data, bool | int | float | list | tuple | range):
         with np.errstate(over="ignore"):

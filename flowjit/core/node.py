@@ -11,6 +11,7 @@ from weakref import ref
 
 from flowjit.core.vjp import SavePlan, Vjp
 from flowjit.ir import affine
+from flowjit.ir.sizes import Span
 from flowjit.runtime import cpython
 from flowjit.runtime.array import Array, Layout, Shape, Strides
 from flowjit.runtime.native import object_abi
@@ -130,9 +131,9 @@ class ViewGeometry(NamedTuple):
     strides: Strides
     offset: int
 
-    def span(self) -> range:
+    def span(self) -> Span:
         around = affine.span(self.shape, self.strides)
-        return range(around.start + self.offset, around.stop + self.offset)
+        return Span(around.start + self.offset, around.stop + self.offset)
 
     def order(self) -> list[int]:
         """The dimensions, outermost first."""

@@ -84,6 +84,10 @@ def _wrong(path: str, wanted: str, given: object) -> ValueError:
     return ValueError(f"export: dynamic_shapes{place} must be {arguments.mismatch(wanted, given)}")
 
 
+def _is_static(given: object) -> bool:
+    return isinstance(given, DimHint) and given.kind == "STATIC"
+
+
 def _of_tensor(tensor: Tensor, given: Any, path: str) -> list[Dim | DimHint | None]:
     rank = len(shape := tensor._layout.shape)
     if isinstance(given, dict):
@@ -95,13 +99,13 @@ def _of_tensor(tensor: Tensor, given: Any, path: str) -> list[Dim | DimHint | No
     for extent, x in zip(shape, given, strict=True):
         if not (x is None or isinstance(x, Dim | DimHint) or (type(x) is int and x == extent)):
             raise _wrong(path, f"a Dim, None or {extent} for the size {extent}", x)
-    return [None if type(x) is int or x == Dim.STATIC else x for x in given]
+    return [None if type(x) is int or _is_static(x) else x for x in given]
 
 
 def with_dynamic_ints(value: Any, given: Any, is_top: bool = True) -> tuple[Any, Any]:
     """Marks each int for which `given` has a `Dim`, and gives that `Dim` for its tensor instead."""
     if type(value) is int and isinstance(given, Dim | DimHint):
-        if given == Dim.STATIC:
+        if _is_static(given):
             return value, None
         return DynamicInt(arguments.at_least("export", "an int that may vary", value, 0)), {
             0: given

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,8 +16,10 @@ from flowjit.export.capture import Captured, Options, capture
 from flowjit.export.interface import Interface
 from flowjit.export.python_state import StateJournal, first_difference
 from flowjit.export.symbolic import Refused
-from flowjit.ir import sizes
+from flowjit.ir import affine, sizes
+from flowjit.ir.dtypes import DType
 from flowjit.ir.sizes import Sizes
+from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cache.lookup import NotCompiledError
 from flowjit.runtime.storage import Storage
@@ -35,11 +38,21 @@ class NewState(BaseException):
 def _identities(value: Any, depth: int = 0) -> list[Any]:
     """The objects in an argument, and where each tensor's elements are."""
     if isinstance(value, Tensor):
-        return [value, value._storage, value._layout.shape, value._layout.strides]
+        return [value, value._storage, value._layout.with_requires_grad(False)]
     if not isinstance(value, tuple | list | dict) or depth > trees.MAX_DEPTH:
         return [value]
     items = [*value, *value.values()] if isinstance(value, dict) else value
     return [value, *(x for item in items for x in _identities(item, depth + 1))]
+
+
+def _with_gaps(dtype: DType, shape: Sizes) -> Layout:
+    """Column-major too, so that `reshape` and `contiguous` must copy."""
+    strides = affine.dense_strides(shape, range(len(shape))[::-1])
+    return make_layout(dtype, shape, tuple(2 * x for x in strides))
+
+
+def _written_inputs(found: Captured) -> set[str]:
+    return {x.name for x in found.module.inputs if x in found.module.written}
 
 
 class CapturedFunction:
@@ -65,23 +78,27 @@ class CapturedFunction:
                 )
         return result
 
-    def _capture(self, given: Sizes, answers: list[bool], **more: bool) -> Captured:
-        own = self.interface
-        inputs = [(x.name, make_layout(x.dtype, x.shape_at(given))) for x in own.inputs]
+    def _capture(
+        self, given: Sizes, answers: list[bool], has_gaps: bool = False, **more: bool
+    ) -> Captured:
+        own, arranged = self.interface, _with_gaps if has_gaps else make_layout
+        inputs = [(x.name, arranged(x.dtype, x.shape_at(given))) for x in own.inputs]
         is_example = tuple(map(sizes.example, given)) == own.example
         options = Options(is_example, answers, self.state, **more)
-        before = self.journal.random_states()
+        before, positions = self.journal.random_states(), self.journal.iterator_states()
         found = capture(self.journal, self.names, own.name, self._call, inputs, options)
         if self.journal.random_states() != before:
             text = "draws from Python's or NumPy's random numbers. Use flowjit's, such as `rand`"
             raise Refused(text, _NOWHERE)
+        if self.journal.iterator_states() != positions:
+            raise Refused(f"advances an iterator. {_ADVICE}", _NOWHERE)
         written = (memory_of(x) for v, x in found.values.items() if v in found.module.written)
         if new := {id(x): x for x in written if id(x) not in self.state}:
             self.state |= new
             raise NewState
         return found
 
-    def _check_stateless(self, point: Sizes, **more: bool) -> None:
+    def _check_stateless(self, point: Sizes, **more: bool) -> Captured:
         """The first call may fill a cache. The second must do the same, and change nothing."""
         with undone(journal := self.journal):
             first = self._capture(point, [], logs=True, **more)
@@ -92,17 +109,28 @@ class CapturedFunction:
                 raise Refused(f"changes {changed} at each call. {_ADVICE}", _NOWHERE)
             if first.behaviour != second.behaviour:
                 raise Refused(f"does something else in its second call. {_ADVICE}", _NOWHERE)
+        return first
 
     def check_example(self) -> None:
         """Raises what the function raises."""
-        self._check_stateless(self.interface.example)
+        if not (written := _written_inputs(self._check_stateless(self.interface.example))):
+            return
+        # A program takes its inputs as contiguous, and copies what it writes back to any other.
+        strided = self.attempt(self.interface.example, [], has_gaps=True)
+        if isinstance(strided, Captured) and (lost := written - _written_inputs(strided)):
+            raise Refused(
+                f"writes to {min(lost)} only if that is contiguous, through `reshape` or the like. "
+                "Use `view` to write to it always, or `clone` to write to it never",
+                _NOWHERE,
+            )
 
     def attempt(
         self, given: Sizes, answers: list[bool], checks_state: bool = False, **more: bool
     ) -> Captured | Exception:
         """The capture, or the error that the function raises at these sizes."""
         try:
-            with undone(self.journal):
+            # A warning would be about sizes that the user may never give.
+            with undone(self.journal), warnings.catch_warnings(action="ignore"):
                 found = self._capture(given, answers, **more)
                 has_changes = checks_state and self.journal.has_changes()
             if has_changes and given != self.interface.example:

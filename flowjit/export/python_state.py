@@ -5,8 +5,8 @@ from __future__ import annotations
 import random
 import zlib
 from collections.abc import Callable, Iterator
-from itertools import islice, zip_longest
-from operator import is_
+from itertools import count, islice, zip_longest
+from operator import is_, length_hint
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.runtime.storage import Storage
 
 _PLAIN = (int, float, bool, complex, str, bytes, type(None), np.generic)
+_ITERATORS = {count, *(type(iter(x)) for x in ([], (), range(0)))}
 # In bytes. A larger array is taken to be data, and is not copied for each capture.
 _MAX_ARRAY = 2**20
 _MAX_OBJECTS = 10_000
@@ -52,6 +53,7 @@ class StateJournal(Journal):
         super().__init__([fn], for_dump=True)
         self.fn, kinds = fn, (random.Random, np.random.Generator, np.random.RandomState)
         self.generators = [random, np.random, *(x for x in self.reached if type(x) in kinds)]
+        self.iterators = [x for x in self.reached if type(x) in _ITERATORS]
         arrays = (x for x in self.reached if type(x) is np.ndarray and x.flags.writeable)
         small = (x for x in arrays if x.nbytes <= _MAX_ARRAY and not x.dtype.hasobject)
         self.arrays = [(x, x.copy()) for x in small]
@@ -84,6 +86,9 @@ class StateJournal(Journal):
 
     def random_states(self) -> list[object]:
         return list(map(_random_state, self.generators))
+
+    def iterator_states(self) -> list[object]:
+        return [repr(x) if type(x) is count else length_hint(x) for x in self.iterators]
 
     def has_changes(self) -> bool:
         is_rebound = (x._storage is not a or x._layout is not b for x, a, b in self.tensors)

@@ -220,10 +220,10 @@ def _symbolic_form(function: Callable[..., float]) -> Callable[..., float]:
         if not sizes.has_symbols(given):
             return function(*given)
         first, *rest = map(_plain, given)
+        if function is math.log and len(rest) == 1:
+            return call(first) / call(*rest)
         if first < 0:  # Only a whole power of it is real.
             rest = list(map(sizes.pinned, rest))
-        if function is math.log and rest:
-            rest = [x if x > 1 else sizes.pinned(x) for x in rest]
         return sizes.call(function, _unless_zero(first), *rest)
 
     return call

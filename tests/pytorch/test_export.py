@@ -46,7 +46,7 @@ EXPORTED = [x for x in FORMS if not re.search(f"cross\\(|{NEED_VALUES.pattern}",
 
 
 @pytest.mark.parametrize("form", some(EXPORTED, 36), ids=lambda x: x.text)
-def test_an_op_with_each_size_dynamic(form):
+def test_an_op_with_each_size_dynamic(form, tmp_path):
     text = _text(form)
     ours, theirs = _function(flow, text), _function(torch, text)
     pins = bool(PIN_A_SIZE.search(text))
@@ -54,6 +54,8 @@ def test_an_op_with_each_size_dynamic(form):
     with without_compiling():
         program = export(ours, (*_operands(form, (4, 6)),), dynamic_shapes=[dims] * 2)
         assert len(program.cases) <= 30
+        flow.export.save(program, tmp_path / "op.flow")
+        program = flow.export.load(tmp_path / "op.flow")
         for shape in [(4, 6), (2, 2), (1, 4), (6, 1), (0, 4), (10, 8)]:
             extents = zip(program.interface.inputs[0].extents, shape, strict=True)
             x, s = _operands(form, [n if x.symbol is not None else x.offset for x, n in extents])

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 import random
 from collections import namedtuple
@@ -213,6 +214,7 @@ STATEFUL = {
     reads_what_another_size_writes: "needs the values of a tensor",
     caches_what_it_writes: "reads a tensor that an earlier call stored",
     writes_through_numpy: "writes to one of the model's tensors through NumPy",
+    (lambda self, x: x * 2 if next(self.counter) > 99 else x): "advances an iterator",
     (lambda self, x: x * 2 if random.random() < 1e-9 else x): "Python's or NumPy's random",
     (lambda self, x: x * 2 if np.random.rand() < 1e-9 else x): "Python's or NumPy's random",
     (lambda self, x: x + flow.rand(1, generator=flow.Generator())): "a generator of its own",
@@ -223,6 +225,7 @@ STATEFUL = {
 def test_python_state_is_refused_and_put_back(forward):
     plain = {"calls": 0, "history": [], "cached": None}
     model = module(forward, **copy.deepcopy(plain), buffer=flow.tensor(0.0), array=np.zeros(1))
+    model.counter = itertools.count()
     buffer, state = model.buffer, random.getstate()
     with pytest.raises(ExportError, match=STATEFUL[forward]):
         dynamic(model)
@@ -242,6 +245,43 @@ def test_python_state_is_refused_and_put_back(forward):
 def test_a_change_to_an_argument_that_the_caller_would_miss_is_refused(function):
     with pytest.raises(ExportError, match="changes its argument cache"):
         export(function, (numbers(2), [numbers(3)]))
+
+
+def test_a_count_in_a_closure_is_refused():
+    calls = 0
+
+    def function(x):
+        nonlocal calls
+        calls += 1
+        return x
+
+    with pytest.raises(ExportError, match="changes a variable or a container at each call"):
+        dynamic(function)
+    assert calls == 0
+
+
+def test_a_write_that_depends_on_the_inputs_strides_is_refused():
+    with pytest.raises(ExportError, match="writes to x only if that is contiguous"):
+        export(lambda x: x.reshape(-1).relu_(), (numbers(2, 3),))
+    export(lambda x: x.view(-1).relu_(), (numbers(2, 3),)).module()(x := numbers(2, 3))
+    assert_same(x, numbers(2, 3).numpy().clip(0))
+
+
+def test_a_gradient_inside_the_function():
+    def function(x):
+        with flow.enable_grad():
+            return flow.autograd.grad((x.requires_grad_()[1:].sin() * x[:-1]).mean(), x)[0]
+
+    program = dynamic(function)
+    for n in (2, 3, 8):
+        x = numbers(n).numpy()
+        expected = np.pad(np.sin(x[1:]), (0, 1)) + np.pad(np.cos(x[1:]) * x[:-1], (1, 0))
+        assert_same(program.module()(x), expected / (n - 1))
+
+
+def test_sizes_that_only_the_exporter_tries_give_no_warning(recwarn):
+    dynamic(lambda x: x.var())
+    assert not recwarn
 
 
 @functools.cache

@@ -52,12 +52,13 @@ ARITHMETIC = [
 
 
 @pytest.mark.parametrize("number", ARITHMETIC)
-def test_arithmetic_on_a_size(number):
+def test_arithmetic_on_a_size(number, tmp_path):
     def function(x):
         return number(len(x)), flow.ones((), dtype=flow.float64) * number(len(x))
 
     limits = Dim("n", max=1000 if number is ARITHMETIC[1] else 2000)
-    run = export(function, (numbers(4),), dynamic_shapes=[{0: limits}]).module()
+    flow.export.save(export(function, (numbers(4),), dynamic_shapes=[{0: limits}]), tmp_path / "a")
+    run = flow.export.load(tmp_path / "a").module()
     for n in [*range(17), limits.max]:
         try:
             expected = np.asarray(number(n)).item()
@@ -228,6 +229,8 @@ def test_a_cache_that_is_written_at_a_dynamic_position():
     assert_same([found, cache], [weights @ keys / weights.sum(1, keepdims=True), keys])
     with pytest.raises(RuntimeError, match="has no program for n=2 in x, start=8 in start"):
         run(x[:2], cache, 8)
+    with pytest.raises(RuntimeError, match="start=20 in start; it requires start"):
+        run(x[:1], cache, 20)
 
 
 def test_a_u_net_with_dynamic_height_and_width():
