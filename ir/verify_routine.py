@@ -102,7 +102,7 @@ class _Verifier:
 
     def loop(self, s: loops.For, depth: int) -> None:
         _require(all(x.dtype is I64 for x in loops.expressions(s)), "a loop's bound is not int64")
-        _require(s.step.op != "const" or s.step.attr > 0, "a loop's step is not positive")
+        _require(s.step.op == "const" and s.step.attr > 0, "a step is not a positive constant")
         is_vector = s.kind == "vector" and scalar.is_const(s.step, 1)
         _require(is_vector or s.kind == "serial", "a loop is neither serial nor dense")
         self.define(s.variable, is_mutable=False)

@@ -6,7 +6,6 @@ It is not safetensors, which allows no gaps between tensors, and so cannot align
 
 from __future__ import annotations
 
-import io
 import mmap
 import os
 import stat
@@ -26,6 +25,8 @@ Bytes = NDArray[np.uint8]
 VERSION = 1
 ALIGNMENT = 64
 MAX_DESCRIPTION_BYTES = 2**27
+# Reading less takes a few milliseconds, and the copy is safe from any change to the file.
+MIN_MAPPED_BYTES = 2**23
 # The magic number, the version, the lengths of the file and of its description, and zeros.
 _HEADER = struct.Struct("<12sIQQ32x")
 _CHECKSUM_BYTES = 16
@@ -86,20 +87,35 @@ def _lengths(start: bytes) -> tuple[int, int]:
     return length, described
 
 
+def _require_length(actual: int, length: int) -> None:
+    if actual != length:
+        problem = "truncated" if actual < length else "damaged"
+        raise FormatError(f"the file is {problem}: it has {actual:,} of {length:,} bytes")
+
+
+def _read(file: IO[bytes], start: bytes, length: int) -> Bytes:
+    try:  # Memory that is never touched costs nothing, so the header may claim any length.
+        memory = np.empty(max(length, len(start)) + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError):
+        raise FormatError(f"the file claims {length:,} bytes, which do not fit in memory") from None
+    aligned, done, chunk = memory[-memory.ctypes.data % ALIGNMENT :], 0, start
+    while chunk:
+        aligned[done : done + len(chunk)] = np.frombuffer(chunk, np.uint8)
+        done += len(chunk)
+        chunk = file.read(max(min(_CHUNK_BYTES, length - done), 0))
+    _require_length(done, length)
+    return aligned[:length]
+
+
 def _content(file: IO[bytes], start: bytes, length: int, maps: bool) -> Bytes:
     """The whole file, of which `start` has been read. Writes to the result never reach it."""
-    status = os.fstat(file.fileno()) if maps else None
-    if status and stat.S_ISREG(status.st_mode):
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
-    # It grows with what arrives, since the header may claim any length.
-    copy = io.BytesIO()
-    copy.write(start)
-    while chunk := file.read(max(min(_CHUNK_BYTES, length - copy.tell()), 0)):
-        copy.write(chunk)
-    memory = np.empty(copy.tell() + ALIGNMENT, np.uint8)
-    aligned = memory[-memory.ctypes.data % ALIGNMENT :][: copy.tell()]
-    aligned[:] = np.frombuffer(copy.getbuffer(), np.uint8)
-    return aligned
+    if maps and stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+        _require_length(status.st_size, length)
+        if length >= MIN_MAPPED_BYTES:
+            return np.frombuffer(
+                mmap.mmap(file.fileno(), length, access=mmap.ACCESS_COPY), np.uint8
+            )
+    return _read(file, start, length)
 
 
 def _start(file: IO[bytes]) -> bytes:
@@ -110,14 +126,11 @@ def _start(file: IO[bytes]) -> bytes:
 
 
 class Contents:
-    """A file whose checksum holds. With `maps`, a regular file is mapped instead of read."""
+    """A file whose checksum holds. With `maps`, a large regular file is mapped instead of read."""
 
     def __init__(self, file: Any, maps: bool) -> None:
         length, described = _lengths(start := _start(file))
         whole = _content(file, start, length, maps)
-        if len(whole) != length:
-            problem = "truncated" if len(whole) < length else "damaged"
-            raise FormatError(f"the file is {problem}: it has {len(whole):,} of {length:,} bytes")
         if xxh3_128(whole[:-_CHECKSUM_BYTES].data).digest() != bytes(whole[-_CHECKSUM_BYTES:]):
             raise FormatError("the file is damaged: it fails its checksum")
         if described > MAX_DESCRIPTION_BYTES:

@@ -23,7 +23,7 @@ from flowjit.export.container import Bytes, Contents
 from flowjit.export.errors import ExportError
 from flowjit.export.program import ExportedProgram, Summary
 from flowjit.export.program_schema import CASE, INDEX, Index, StoredCase, StoredTensor
-from flowjit.export.verify_program import verify_case, verify_index
+from flowjit.export.verify_program import verify_case, verify_example, verify_index
 from flowjit.ir.dtypes import BOOL
 from flowjit.ir.scalar import IRError
 from flowjit.runtime.array import LayoutError
@@ -31,7 +31,7 @@ from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.storage import ForeignStorage
 
 File = str | os.PathLike[str] | IO[bytes]
-# `load` reads every case of a description up to this long, which takes about 20 ms.
+# `load` reads every case of a description up to this long, and verifies it at the example.
 _EAGER_BYTES = 2**17
 
 
@@ -40,7 +40,7 @@ def _reported(start: str) -> Iterator[None]:
     try:
         yield
     except (FormatError, IRError, LayoutError) as error:
-        raise ExportError(f"{start}: {error}") from None
+        raise ExportError(f"{start}: {str(error).splitlines()[0]}") from None
 
 
 class _StoredCases(Sequence[Case]):
@@ -155,9 +155,9 @@ def _text(memory: Bytes) -> str:
 def load(f: File, *, extra_files: dict[str, Any] | None = None) -> ExportedProgram:
     """Reads a program that `save` wrote, and verifies it. It never runs Python from the file.
 
-    The weights of a path are mapped, and those of a binary file are read into memory. The dict
-    `extra_files` gets each text that was saved with the program. A file that is damaged, or that
-    holds anything else, raises `ExportError`.
+    The weights are mapped from a path of 8 MiB or more, which must then not be rewritten in place,
+    as `cp` does. Those of a binary file are read into memory. The dict `extra_files` gets each text
+    that was saved with the program. A damaged or foreign file raises `ExportError`.
     """
     _require_file("export.load", f, "read")
     _require_dict("export.load", extra_files)
@@ -171,12 +171,13 @@ def load(f: File, *, extra_files: dict[str, Any] | None = None) -> ExportedProgr
         tensors = {x.name: _tensor(x, contents) for x in index.tensors}
         texts = {name: _text(contents.next_block(length)) for name, length in index.extra_files}
         contents.finish()
-    if len(contents.description) <= _EAGER_BYTES:
-        list(cases)
+        summary = Summary([x.requires for x in index.cases], set(index.state))
+        program = ExportedProgram(index.interface, cases, tensors, summary=summary)
+        if len(contents.description) <= _EAGER_BYTES:
+            list(cases)
+            verify_example(program)
     if extra_files is not None:
         extra_files.update(texts)
-    summary = Summary([x.requires for x in index.cases], set(index.state))
-    program = ExportedProgram(index.interface, cases, tensors, summary=summary)
     if path is not None:
         program.precompile = shlex.quote(f"./{path}" if path.startswith("-") else path)
     return program

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from flowjit.core.errors import InvalidError
 from flowjit.export import trees
 from flowjit.export.codec import FormatError
 from flowjit.export.compiled import Case
 from flowjit.export.interface import Extent, Interface
+from flowjit.export.program import ExportedProgram
 from flowjit.export.program_schema import Index, StoredTensor
 from flowjit.export.trees import Tree
-from flowjit.ir.module import Variable
+from flowjit.ir.module import Call, Variable
 from flowjit.ir.size_expr import SizeExpr
-from flowjit.ir.verify_module import is_dense
+from flowjit.ir.verify import verify_graph
+from flowjit.ir.verify_module import is_dense, verify_module
 from flowjit.ir.verify_structure import verify_structure
 
 MAX_CASES, MAX_INPUTS = 4096, 2**16
@@ -132,3 +135,18 @@ def verify_case(case: Case, index: Index, tensors: Mapping[str, StoredTensor]) -
     results = [x for x in _leaves(case.result) if x.kind == "tensor"]
     fits = results == [trees.TENSOR] * len(module.outputs)
     _require(fits, "the result does not match the outputs")
+
+
+def verify_example(program: ExportedProgram) -> None:
+    """Verifies now what a call at the example's sizes would."""
+    own = program.interface
+    try:
+        module = program.cases[program.case_number(own.example)].module
+        module = module.at(dict(zip(own.symbols, own.example, strict=True)))
+    except InvalidError:
+        raise FormatError("no case serves the example's sizes") from None
+    except (ArithmeticError, ValueError) as error:
+        raise FormatError(f"a size has no value: {error}") from None
+    verify_module(module)
+    for graph in dict.fromkeys(s.callee.graph for s in module.statements if isinstance(s, Call)):
+        verify_graph(graph, after="loading")

@@ -135,8 +135,7 @@ class _Checker:
 
     def _loop(self, s: loops.For, vector: Any) -> list[Any]:
         changing, copies = {s.variable, *_assigned(s.body)}, []
-        if s.step.op == "const":
-            self._know(s.variable, (self.interval(s.start)[0], self.interval(s.stop)[1] - 1))
+        self._know(s.variable, (self.interval(s.start)[0], self.interval(s.stop)[1] - 1))
         if vector and any(lanes.depends_on(x, vector[1]) for x in loops.expressions(s)):
             vector = None
         # A vectorised loop evaluates its bounds again, so its body must not change them.
