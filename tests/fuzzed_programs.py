@@ -11,6 +11,7 @@ import traceback
 from collections import Counter
 from contextlib import contextmanager, nullcontext
 from functools import cache
+from itertools import cycle, islice
 from math import prod
 from unittest import mock
 
@@ -18,6 +19,7 @@ import numpy as np
 
 import flowjit as flow
 from flowjit.core.errors import CHECK_ERRORS
+from flowjit.core.modes import dispatch_mode
 from flowjit.core.tensor import allocated
 from flowjit.export import Dim, ExportError, export
 from flowjit.export.compiled import BoundCase
@@ -25,6 +27,7 @@ from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.kernel import Kernel
 from flowjit.runtime.array import LayoutError
 from flowjit.runtime.native import abi
+from tests.guards import Guard
 from tests.interpreted import _interpret
 from tests.program_files import assembled, loaded, parts, places, saved
 
@@ -145,6 +148,12 @@ def interpreted_plan(work, timer=None):
     return plan
 
 
+class PlannedGuard(Guard):
+    def run(self, work, operands):
+        work.plan or work.first_plan()  # It reports what cannot be scheduled, as any call does.
+        return super().run(work, operands)
+
+
 def call(program, rng):
     """At the example's sizes or near them, with indices that are mostly in range."""
     own = program.interface
@@ -168,7 +177,7 @@ def outcome(data, rng, in_interpreter=True):
     except ExportError:
         return "refused by load"
     try:
-        with interpreting if in_interpreter else nullcontext():
+        with interpreting if in_interpreter else dispatch_mode(PlannedGuard(), all_threads=True):
             with time_limit(2) if in_interpreter else nullcontext():
                 str(program)
                 call(program, rng)
@@ -189,8 +198,11 @@ def frames(error):
 
 
 def mutant(seed):
+    """Every other one changes only routines, if it has any, since no verifier proves their bounds."""
     lines, blocks = (rng := random.Random(seed)).choice(seeds())
-    return assembled(mutated(rng, lines), blocks)
+    chosen = [k for k, x in enumerate(lines) if "arrays" in x and seed % 2] or range(len(lines))
+    new = dict(zip(chosen, mutated(rng, [lines[k] for k in chosen]), strict=True))
+    return assembled([new.get(k, x) for k, x in enumerate(lines)], blocks)
 
 
 def fuzz(numbers):
@@ -205,17 +217,18 @@ def fuzz(numbers):
 
 
 def fuzz_machine_code(first, count):
-    """Runs mutants that end in the interpreter, since machine code cannot be interrupted."""
-    found = Counter()
-    for seed in range(first, first + 100 * count):
-        expected = outcome(data := mutant(seed), random.Random(seed))
-        if expected in ("ran", "stopped in a routine") and found.total() < count:
-            print(seed, expected, flush=True)
-            found[outcome(data, random.Random(seed), in_interpreter=False)] += 1
-        if found.total() == count:
-            break
-    return found
+    """Runs mutants between guard pages, so that any access outside a buffer crashes.
+
+    Machine code cannot be interrupted, so it gets only those that the interpreter finishes. One may
+    end otherwise here, as when it reads memory that it never wrote, or cannot be vectorised.
+    """
+    wanted = cycle(["ran", "stopped in a routine"])
+    numbers = iter(range(first + 1, first + 10**6, 2))
+    for expected in islice(wanted, count):
+        seed = next(x for x in numbers if outcome(mutant(x), random.Random(x)) == expected)
+        print(f"{seed}: {expected}, and then", end=" ", flush=True)
+        print(outcome(mutant(seed), random.Random(seed), in_interpreter=False))
 
 
 if __name__ == "__main__":
-    print(dict(fuzz_machine_code(*map(int, sys.argv[1:]))))
+    fuzz_machine_code(*map(int, sys.argv[1:]))

@@ -110,6 +110,34 @@ def test_modules(pickled):
         assert list(old.state_dict()) == list(new.state_dict())
 
 
+@pytest.mark.parametrize("ids", [[2, 0], [1, 2, 2, 0, 1]])
+def test_an_exported_program(ids):
+    program = flow.export.load(
+        FOLDER.with_name("program-1") / "program.flow", extra_files=(extra := {})
+    )
+    run, count = program.module(), len(ids)
+    table, matrix = np.float32([[1, 2], [3, 5], [-1, 4]]), np.float32(np.eye(9) * 4 + np.tri(9))
+    run(np.array(ids), matrix, scale=0.5)
+    found, rows = run(np.array(ids), matrix, scale=0.5), table[ids]
+    powers, joined = np.exp(rows @ table.T), np.array([rows.max(1), np.arange(count) / 2])
+    expected = {
+        "product": powers / powers.sum(1, keepdims=True),
+        "joined": np.vstack([joined, joined.cumsum(1)]),
+        "counts": np.bincount(ids, rows[:, 1] / count),
+        "top": [5, 5],
+        "sorted": np.sort(rows[:, 0]),
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name].numpy(), values, 1e-5, err_msg=name)
+    for inverse, n in zip(found["inverses"], (9, 2), strict=True):
+        np.testing.assert_allclose(inverse.numpy(), np.linalg.inv(matrix[:n, :n]), atol=1e-6)
+    assert found["random"].shape == (count,) and len({*found["random"].tolist()}) == count
+    assert all(0 <= x < 1 for x in found["random"].tolist())
+    assert (found["plain"], extra) == ((2, count // 2, None, -inf), {"note": "é"})
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        run(np.array([0, 3]), matrix, scale=0.5)
+
+
 def test_a_cache_entry():
     (path,) = FOLDER.glob("*.kernel")
     entry = store.decode(path.read_bytes(), path.stem)

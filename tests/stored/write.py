@@ -93,6 +93,38 @@ def write_objects(flow, folder):
         (folder / f"protocol{protocol}.pickle").write_bytes(pickle.dumps(everything, protocol))
 
 
+def write_program(flow, folder):
+    """It has each kind of statement, value and loop that the format's first version has."""
+
+    class Model(flow.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = flow.nn.Parameter(flow.tensor([[1.0, 2.0], [3.0, 5.0], [-1.0, 4.0]]))
+            self.register_buffer("calls", flow.zeros((), dtype=flow.int64))
+
+        def forward(self, ids, matrix, *, scale):
+            self.calls += 1
+            rows, count = flow.nn.functional.embedding(ids, self.table), ids.shape[0]
+            joined = flow.empty(2, count)
+            joined[0], joined[1] = rows.amax(1), flow.arange(count) * scale
+            return {
+                "product": (rows @ self.table.T).softmax(1),
+                "joined": flow.cat([joined, joined.cumsum(1)]),
+                "counts": flow.zeros(3).scatter_add(0, ids, rows[:, 1] / count),
+                "inverses": [flow.linalg.inv(matrix), flow.linalg.inv(matrix[:2, :2])],
+                "sorted": rows[:, 0].sort().values,
+                "top": matrix.flatten().topk(2).values,
+                "random": flow.rand(count),
+                "plain": (self.calls.clone(), count // 2, None, -np.inf),
+            }
+
+    example, count = (flow.tensor([0, 1, 2]), flow.eye(9)), flow.export.Dim("count", min=2, max=99)
+    program = flow.export.export(
+        Model(), example, {"scale": 0.5}, dynamic_shapes={"ids": {0: count}}
+    )
+    flow.export.save(program, folder / "program.flow", extra_files={"note": "é"})
+
+
 def write_public_objects(folder):
     from tests.stored import objects
 
@@ -126,4 +158,5 @@ if __name__ == "__main__":
 
         write_kernels(flowjit, Path(sys.argv[1]))
         write_objects(flowjit, Path(sys.argv[1]))
+        write_program(flowjit, Path(sys.argv[1]))
         write_public_objects(Path(sys.argv[1]))

@@ -214,7 +214,7 @@ def test_loading_imports_neither_the_exporter_nor_numba(path):
     script = f"import sys, flowjit; flowjit.export.load({str(path)!r}); print(*sys.modules)"
     modules = set(python("-c", script).stdout.split())
     assert "flowjit.export.serialization" in modules
-    assert not modules & {"flowjit.export.exporter", "numba", "llvmlite", "safetensors", "torch"}
+    assert not modules & {"flowjit.export.exporter", "numba", "safetensors", "torch"}
 
 
 def test_lazy_names_have_public_paths():

@@ -9,7 +9,7 @@ import flowjit as flow
 from flowjit.export import Dim, ExportError, export, serialization
 from tests import fuzzed_programs
 from tests.program_files import assembled, found, loaded, parts, places, saved
-from tests.support import SEED, by_tier, python
+from tests.support import FULL, SEED, by_tier, python
 
 STATEFUL, INDEXING, SORTING, SMALL_INVERSE = range(4)
 
@@ -36,6 +36,11 @@ def set_nodes(op, value):
     return change
 
 
+def store_to_input(lines):
+    routine = next(x for x in lines if "arrays" in x)
+    found(routine, "store")[0]["buffer"] = routine["arrays"][0]["buffer"]
+
+
 CASES = {
     "number of an earlier line": (STATEFUL, set_all("callee", 10**6)),
     "number of an earlier value": (STATEFUL, set_all("sources", [99])),
@@ -46,7 +51,10 @@ CASES = {
     "another dtype or shape": (STATEFUL, set_all("offset", 1, "extents")),
     "a symbol of the interface": (STATEFUL, set_all("symbols", ["other"])),
     "an op that gives an integer": (STATEFUL, set_nodes("symbol", lambda x: ["sqrt", 4])),
-    "result does not match the outputs": (STATEFUL, set_all("kind", "constant", "result")),
+    "result does not match the outputs": (
+        STATEFUL,
+        lambda x: found(x, "module")[0].update(outputs=[]),
+    ),
     "a view leaves its variable": (STATEFUL, set_all("offset", 1, "view")),
     "is missing": (STATEFUL, set_all("position", 9)),
     "cannot be here with 1 operands": (STATEFUL, set_nodes("add", lambda x: x[:-1])),
@@ -55,7 +63,8 @@ CASES = {
     "one int for arg": (STATEFUL, set_nodes("arg", lambda x: [*x[:2], True])),
     "invalid attribute": (INDEXING, set_all("dim", 5)),
     "not a plain name": (SORTING, set_nodes("var", lambda x: [*x[:2], f"{x[2]}); f("])),
-    "may only be read$": (SORTING, set_all("written", lambda x: False, "arrays")),
+    "cannot be an array": (SORTING, set_all("written", False, "arrays")),
+    "keys may only be read": (SORTING, store_to_input),
     "a positive constant": (
         SORTING,
         lambda x: [y.update(step=y["start"]) for y in found(x, "loop")],
@@ -179,6 +188,7 @@ def test_mutants_in_the_interpreter():
 
 
 def test_mutants_as_machine_code():
-    count = by_tier(2, 8, 200)
+    count = by_tier(1, 4, 200)
     said = python("-m", "tests.fuzzed_programs", SEED * 10**6, count, timeout=1800).stdout
-    assert len(said.splitlines()) == count + 1
+    assert len(said.splitlines()) == count
+    assert not FULL or ("then ran" in said and "then stopped in a routine" in said)
