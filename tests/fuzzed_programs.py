@@ -198,7 +198,7 @@ def frames(error):
 
 
 def mutant(seed):
-    """Every other one changes only routines, if it has any, since no verifier proves their bounds."""
+    """An odd seed changes only routines, if there are any. No verifier proves their bounds."""
     lines, blocks = (rng := random.Random(seed)).choice(seeds())
     chosen = [k for k, x in enumerate(lines) if "arrays" in x and seed % 2] or range(len(lines))
     new = dict(zip(chosen, mutated(rng, [lines[k] for k in chosen]), strict=True))

@@ -97,7 +97,7 @@ def _read_symbol(x: Any, reader: Reader) -> Any:
     return x if x in reader.symbols else refuse("a symbol of the interface", x)
 
 
-def _read_symbols(names: Any, reader: Reader) -> tuple[str, ...]:
+def _read_symbols(names: Any, reader: Reader) -> Any:
     reader.symbols = many(TEXT, MAX_SYMBOLS).read(names, reader)
     return reader.symbols
 

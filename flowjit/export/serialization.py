@@ -132,6 +132,7 @@ def save(ep: ExportedProgram, f: File, *, extra_files: dict[str, str] | None = N
     with _reported(place := f"export.save: {ep.interface.name} cannot be saved"):
         description = _description(ep, extra)
         list(_StoredCases(description, place))  # Nothing is written that `load` would refuse.
+        verify_example(ep)
         target = replacing(Path(f)) if isinstance(f, str | os.PathLike) else copying_to(f)
         with target as path, path.open("wb") as file:
             container.write(file, description, blocks)

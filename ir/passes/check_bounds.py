@@ -195,7 +195,7 @@ def _for_hoisting(test: Any, loop: loops.For, changing: set[Expr]) -> list[Any]:
 
 
 def _renamed(routine: Routine) -> Routine:
-    buffers = [x.buffer for x in (*routine.arrays, *routine.allocations)]
+    buffers = [x.buffer for x in routine.arrays] + [s.buffer for s in routine.allocations]
     done: dict[Any, Any] = {x: x._replace(name=f"r{k}_{x.name}") for k, x in enumerate(buffers)}
     numbers = count(len(done))
     for x in routine.nodes:

@@ -118,7 +118,9 @@ def test_bounds_are_verified_at_each_size():
 def with_requirement(more):
     """The seed, requiring that the last of these lines is positive. They are numbered from 1."""
     index = seed(SORTING)[0][-1]
-    index["cases"][0]["requires"] = [dict(size=len(more), least=1, greatest=None, excluded=[])]
+    index["cases"][0]["requires"] = [
+        {"size": len(more), "least": 1, "greatest": None, "excluded": []}
+    ]
     return assembled([["symbol", "rows"], *more, index])
 
 
