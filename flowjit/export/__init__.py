@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from flowjit._pickling import publish as _publish
 from flowjit.export.errors import ExportError
 from flowjit.export.program import ExportedProgram, ProgramModule
+from flowjit.export.serialization import _loaded as _loaded
 from flowjit.export.serialization import load, save
 
 if _TYPE_CHECKING:
@@ -18,6 +19,7 @@ __all__ = [
 
 # These are imported at their first use, so that a server, which only loads, starts sooner.
 _LAZY = {"Dim": "dynamic_shapes", "dims": "dynamic_shapes", "export": "exporter"}
+_LAZY["DimHint"] = "dynamic_shapes"  # A pickle of `Dim.AUTO` names it.
 
 if not _TYPE_CHECKING:
 
@@ -26,11 +28,11 @@ if not _TYPE_CHECKING:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         for own, home in _LAZY.items():
             globals()[own] = getattr(_import_module(f"{__name__}.{home}"), own)
-        _publish(__name__)
+        _publish(__name__, "DimHint")
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *__all__})
 
 
-_publish(__name__)
+_publish(__name__, "_loaded")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copyreg
+import io
 import os
 import shlex
 import threading
@@ -21,7 +23,7 @@ from flowjit.export.codec import FormatError, Reader, Writer
 from flowjit.export.compiled import Case
 from flowjit.export.container import Bytes, Contents
 from flowjit.export.errors import ExportError
-from flowjit.export.program import ExportedProgram, Summary
+from flowjit.export.program import ExportedProgram, ProgramModule, Summary
 from flowjit.export.program_schema import CASE, INDEX, Index, StoredCase, StoredTensor
 from flowjit.export.verify_program import verify_case, verify_example, verify_index
 from flowjit.ir.dtypes import BOOL
@@ -182,3 +184,17 @@ def load(f: File, *, extra_files: dict[str, Any] | None = None) -> ExportedProgr
     if path is not None:
         program.precompile = shlex.quote(f"./{path}" if path.startswith("-") else path)
     return program
+
+
+def _loaded(data: bytes) -> ExportedProgram:
+    return load(io.BytesIO(data))
+
+
+def _reduced(program: ExportedProgram) -> Any:
+    save(program, file := io.BytesIO())
+    return _loaded, (file.getvalue(),)
+
+
+# A pickle or a copy goes through the file's format, so later releases can read it too.
+copyreg.pickle(ExportedProgram, _reduced)
+copyreg.pickle(ProgramModule, lambda x: (ExportedProgram.module, (x.program,)))

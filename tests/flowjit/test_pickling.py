@@ -146,7 +146,8 @@ def test_each_public_class_has_an_instance_in_these_tests(fresh):
     }
     without_instances = {"Function", "group", *(x for x in untested if x.endswith("Tensor"))}
     tied_to_a_process = {"Element", "Event", "KernelRow", "Work"}
-    assert sorted(untested - without_instances - tied_to_a_process) == []
+    saved_as_files = {"ExportedProgram", "ProgramModule"}  # See `export/test_file.py`.
+    assert sorted(untested - without_instances - tied_to_a_process - saved_as_files) == []
 
 
 def test_an_import_statement_does_not_find_an_old_module(monkeypatch):

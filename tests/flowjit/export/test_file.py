@@ -1,5 +1,6 @@
 """`export.save` and `export.load`: paths and streams, mapping, damage and foreign files."""
 
+import copy
 import io
 import os
 import pickle
@@ -221,3 +222,12 @@ def test_lazy_names_have_public_paths():
     assert b"flowjit.export\nDim" in pickle.dumps(Dim("n"), 0)
     assert {x.__module__ for x in (export, load, save, ExportError)} == {"flowjit.export"}
     assert set(flow.export.__all__) <= set(dir(flow.export))
+
+
+def test_a_pickle_or_a_copy_has_the_state_and_then_its_own():
+    program = counting()
+    assert answer(program) == 1
+    pickled = pickle.dumps(program.module(), 2)
+    assert not re.search(rb"flowjit\.export\.", pickled)
+    assert [answer(copy.deepcopy(program)), answer(pickle.loads(pickled).program)] == [2, 2]
+    assert answer(program) == 2
