@@ -126,8 +126,10 @@ def verify_case(case: Case, index: Index, tensors: Mapping[str, StoredTensor]) -
     module = case.module
     verify_structure(module)
     _verify_inputs(case, index.interface)
-    _require(_are_unique([x.name for x in module.parameters]), "two parameters have one name")
     state = set(index.state)
+    # Equal constants that were folded share a tensor, but what is written must not be aliased.
+    names = [x.name for x in module.parameters if x.name in state]
+    _require(_are_unique(names), "two parameters are one tensor of the state")
     for x in module.parameters:
         is_stored = tensors.get(x.name) == (x.name, x.dtype, x.shape, x.strides)
         _require(is_stored, f"there is no tensor for the parameter {x.name!r:.80}")

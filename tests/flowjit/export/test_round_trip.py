@@ -151,3 +151,9 @@ def test_a_case_that_only_excludes_a_size_serves_all_the_others():
     module = loaded(saved(program)).module()
     for n in (5, 6, 900, 3, 2):
         assert module(flow.full((n,), 4.0)).tolist() == [8 if n == 3 else 5] * n
+
+
+def test_equal_constants_that_are_folded_twice():
+    weight = flow.tensor([1.0, 2.0])
+    program = export(lambda x: (x + weight * 2) * (weight * 2), (flow.ones(2),))
+    assert loaded(saved(program)).module()(flow.ones(2)).tolist() == [6, 20]
