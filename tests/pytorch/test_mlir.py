@@ -10,11 +10,12 @@ import flowjit as flow
 from tests import mlir
 from tests.pytorch.forms import FORMS, HELPERS, blanks
 from tests.pytorch.programs import flipped, random_program, write
-from tests.pytorch.test_programs import SOAKED, assert_agree, numbers
+from tests.pytorch.test_programs import assert_agree, numbers
 from tests.support import FULL, SEED, some
 
 pytestmark = pytest.mark.mostly_interpreted(period=None)
 BATCH = 5
+PROGRAMS = 400  # Each seed samples these, all of which the full tier runs.
 
 
 def _drawn(lib, name, *arguments):
@@ -41,11 +42,14 @@ def capture(program):
     return mlir.capture(names["function"], *(names[x] for x in bases))
 
 
-@pytest.mark.parametrize("first", range(0, 200 if FULL else 10, BATCH))
+@pytest.mark.parametrize("first", range(0, PROGRAMS if FULL else 10, BATCH))
 def test_random_programs(first):
-    programs = {seed: random_program(seed) for seed in numbers(first, BATCH, SOAKED[1])}
+    programs = {seed: random_program(seed) for seed in numbers(first, BATCH, PROGRAMS)}
     captured = {seed: capture(x) for seed, x in programs.items()}
-    for seed, found in mlir.execute({seed: run for seed, (run, _) in captured.items()}).items():
+    runs = {seed: run for seed, (run, _) in captured.items()}
+    for seed in [seed for seed, run in runs.items() if "func.call @library." in run.text]:
+        mlir.lower({seed: runs.pop(seed).text})  # It cannot run, as that function has no body.
+    for seed, found in mlir.execute(runs).items():
         assert not isinstance(found, mlir.Failure), f"{found} in\n{programs[seed]}"
         ours, expected = ([flow.tensor(x) for x in side] for side in (found, captured[seed][1]))
         assert_agree(programs[seed], ours, expected)
