@@ -9,7 +9,7 @@ export FLOWJIT_TEST_SEED ?= 0
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test-quick test test-peers test-cuda test-full soak lint stubs docs bench bench-quick
-.PHONY: mlir gpu gpu-test gpu-bench gpu-sanitize
+.PHONY: tools gpu gpu-test gpu-bench gpu-sanitize
 
 # A marker for each set of extras, so that a target installs only what it needs, and only once.
 .venv/has-%: setup.cfg pyproject.toml
@@ -23,22 +23,23 @@ demo: .venv/has-demo
 	@echo "A new process finds the kernels in the cache:"
 	@$(BIN)/python examples/mahalanobis.py $(if $(DATA),"$$DATA") | tail -n 2
 
-# The tests have LLVM's own tools check the MLIR that flowjit prints.
+# The tests have LLVM's own tools check the MLIR that flowjit prints, and Graphviz its graphs.
 APT_GET = $(if $(filter 0,$(shell id -u)),,sudo )apt-get -qq
-mlir:
-	@command -v mlir-opt-22 > /dev/null || { \
-	  echo "Installing mlir-22-tools, which the tests need"; \
-	  $(APT_GET) update && $(APT_GET) install --yes --no-install-recommends mlir-22-tools; }
+PACKAGES := mlir-22-tools graphviz
+tools:
+	@{ command -v mlir-opt-22 && command -v dot; } > /dev/null || { \
+	  echo "Installing $(PACKAGES), which the tests need"; \
+	  $(APT_GET) update && $(APT_GET) install --yes --no-install-recommends $(PACKAGES); }
 
 WITHOUT_PEERS := --ignore tests/pytorch --ignore tests/install --ignore tests/cuda
 
 test-quick: $(FOR_TESTS)
 	FLOWJIT_TEST_TIER=quick $(PYTEST) $(WITHOUT_PEERS)
 
-test: $(FOR_TESTS) mlir
+test: $(FOR_TESTS) tools
 	$(PYTEST) $(WITHOUT_PEERS)
 
-test-peers: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-lint mlir
+test-peers: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-lint tools
 	$(PYTEST) tests/pytorch tests/install
 
 test-cuda: $(FOR_TESTS) .venv/has-cuda
@@ -55,7 +56,7 @@ test-full: $(addprefix $(PASSED)/,$(SHARDS))
 	@echo "Passed with seed $(FLOWJIT_TEST_SEED): $(SHARDS)"
 
 $(PASSED)/%: $(SOURCES) $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-lint .venv/has-cuda \
-  | mlir
+  | tools
 	FLOWJIT_TEST_TIER=full $(PYTEST) --shard $*
 	mkdir -p $(@D) && touch $@
 

@@ -26,7 +26,7 @@ _SIGNATURE = re.compile(r"(?s)func\.func @forward\(\n(.*?)^  \) -> \(\n(.*?)^  \
 @cache
 def tool(name):
     found = shutil.which(f"{name}-22")
-    assert found, f"{name}-22 is missing. Install the package mlir-22-tools, as `make mlir` does"
+    assert found, f"{name}-22 is missing. Install the package mlir-22-tools, as `make tools` does"
     return found
 
 

@@ -1,6 +1,7 @@
 """What a dump shows of an exported program. Only such a dump imports `flowjit.export`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from flowjit.export.compiled import BoundCase, Constants, prepared
 from flowjit.export.interface import Interface
 from flowjit.export.program import ExportedProgram
 from flowjit.ir.module import Module
+from flowjit.ir.size_expr import Requirement, symbol
 from flowjit.ir.sizes import Sizes
 from flowjit.lowering.target import Target
 from flowjit.runtime.array import Layout, layout
@@ -54,7 +56,13 @@ def case_for(
     else:
         sizes = _named_sizes(interface, kwargs)
     values = dict(zip(interface.symbols, sizes, strict=True))
-    return program.cases[program.case_number(sizes)].module, values
+    module = program.cases[program.case_number(sizes)].module
+    # A call checks the ranges before it chooses a case, so a case's own requirements assume them.
+    ranges = zip(interface.symbols, interface.ranges, strict=True)
+    fixed = {x.size for x in module.requires if x.least is not None and x.least == x.greatest}
+    limits = [Requirement(symbol(name), low or None, high) for name, (low, high) in ranges]
+    limits = [x for x in limits if x.size not in fixed and x != Requirement(x.size)]
+    return replace(module, requires=(*limits, *module.requires)), values
 
 
 def as_launched(

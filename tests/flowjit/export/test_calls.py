@@ -178,3 +178,8 @@ def test_a_new_size_builds_no_ir(monkeypatch):
     monkeypatch.setattr("flowjit.export.compiled.link", None)
     for rows in range(30, 40):
         np.testing.assert_allclose(run(flow.ones(rows, 4)).numpy(), np.full(rows, 4 * np.e), 1e-6)
+
+
+def test_its_mlir_asserts_the_range_of_a_size(affine):
+    assertions = [x for x in flow.dump(affine.program, stage="mlir").splitlines() if "assert" in x]
+    assert any("rows <= 50" in x for x in assertions)

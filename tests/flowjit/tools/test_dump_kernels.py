@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 from collections import OrderedDict
@@ -205,7 +204,7 @@ def hostile_model():
     return flow.compile(nn.Sequential(OrderedDict({HOSTILE: layer})))
 
 
-@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
+@pytest.mark.slow
 def test_graphviz_draws_a_users_text_as_text():
     text = flow.dump(hostile_model(), flow.ones(3), stage="dot")
     done = subprocess.run(["dot", "-Tjson"], input=text, text=True, capture_output=True, check=True)
