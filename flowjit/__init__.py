@@ -41,7 +41,6 @@ from flowjit.core.tensor import Size as Size
 from flowjit.core.tensor import Tensor as Tensor
 from flowjit.core.threads import get_num_threads as get_num_threads
 from flowjit.core.threads import set_num_threads as set_num_threads
-from flowjit.custom.user_op import op as op
 from flowjit.ir import dtypes as _dtypes
 from flowjit.ops.dtypes import finfo as finfo
 from flowjit.ops.dtypes import iinfo as iinfo
@@ -65,6 +64,7 @@ if _TYPE_CHECKING:
     from flowjit._functions import *
     from flowjit.checkpoints.serialization import load as load
     from flowjit.checkpoints.serialization import save as save
+    from flowjit.custom.user_op import op as op
     from flowjit.tools.dump import dump as dump
     from flowjit.tools.profiler import profile as profile
 
@@ -90,6 +90,7 @@ _SUBMODULES = (
 _LAZY = {
     "load": "checkpoints.serialization",
     "save": "checkpoints.serialization",
+    "op": "custom.user_op",
     "dump": "tools.dump",
     "profile": "tools.profiler",
 }

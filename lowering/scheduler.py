@@ -1,17 +1,24 @@
 """Schedules a whole program for a target, and lists the variants that a kernel can need there."""
 
 from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
 
 from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, TileLoop
 from flowjit.ir.verify import verify_program
-from flowjit.lowering import cpu, cuda
+from flowjit.lowering import cpu
 from flowjit.lowering.schedule import KernelVariant, Launch, ScheduleContext, with_parts
 from flowjit.lowering.target import Target
 
 
+def _back_end(target: Target) -> Any:
+    """A program on the CPU starts sooner without the GPU's schedules."""
+    return import_module("flowjit.lowering.cuda") if target.is_gpu else cpu
+
+
 def _launches(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterator[Launch]:
     """A back end yields launches, and the kernels that it splits off, to be scheduled in turn."""
-    for step in (cuda if context.target.is_gpu else cpu).schedule(kernel, context):
+    for step in _back_end(context.target).schedule(kernel, context):
         yield from [step] if isinstance(step, Launch) else _launches(step, context)
 
 
@@ -38,7 +45,7 @@ def schedule_program(
 
 def variants(kernel: Kernel | RoutineKernel, target: Target) -> list[KernelVariant]:
     """Every variant that this kernel's body can need, at any size or stride."""
-    back_end = cuda if target.is_gpu else cpu
+    back_end = _back_end(target)
     if isinstance(kernel, RoutineKernel):
         choices = [(kernel.routine, x) for x in back_end.routine.variants(kernel)]
     else:
