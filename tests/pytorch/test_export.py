@@ -35,7 +35,7 @@ def _operands(form, shape):
 
 
 def _text(form):
-    rng = random.Random(f"{SEED} {form.text}")
+    rng = random.Random(form.text)
     words = blanks(rng, "x", (1, 1)) | {"s": "s", "y": "s[:1]", "image": "x[None, None]"}
     words["all"] = f"lib.arange(x.shape[{words['d']}]).flip(0)"
     words["order"] = f"(lib.ones_like(x).long().cumsum({words['d']}) - 1).flip({words['d']})"
@@ -66,7 +66,8 @@ def test_an_op_with_each_size_dynamic(form, tmp_path):
 
 SIZES = 4, 6, 10
 UNSEEN = [(2, 2, 2), (6, 6, 12), (1, 3, 20), (8, 1, 1), (0, 6, 4), (4, 12, 0), (12, 2, 30)]
-CHECKED = 400  # The programs with these seeds are known to be well conditioned at those sizes.
+UNEXPORTED = "gradient", "reading"  # Kinds of step.
+CHECKED = 200  # The programs with these seeds are known to be well conditioned at those sizes.
 
 
 def _inputs(lib, examples, sizes):
@@ -103,7 +104,7 @@ def _assert_agree(program, actual, expected):
 
 def check(seed, unseen):
     """Returns how many of the unseen sizes the function takes."""
-    program = random_program(seed, SIZES, without=("gradient", "reading"))
+    program = random_program(seed, SIZES, UNEXPORTED)
     if NEED_VALUES.search(str(program)):
         return 0
     names, peer, count = program.defined(flow), program.defined(torch), 0
@@ -127,25 +128,28 @@ def check(seed, unseen):
     return count
 
 
-def check_all(first, count, unseen, context):
-    start, taken = random.Random(SEED).randrange(CHECKED), 0
-    for seed in ((start + k) % CHECKED for k in range(first, first + count)):
+def check_programs(first, runs, unseen, context):
+    """Goes on until it has compared that many runs at unseen sizes."""
+    start = random.Random(SEED).randrange(CHECKED) + first
+    for seed in (k % CHECKED for k in range(start, start + CHECKED)):
         try:
             with context():
-                taken += check(seed, unseen)
+                runs -= check(seed, unseen)
         except Exception as error:
-            error.add_note(f"seed {seed}\n{random_program(seed, SIZES, ('gradient', 'reading'))}")
+            error.add_note(f"seed {seed}\n{random_program(seed, SIZES, UNEXPORTED)}")
             raise
-    return taken
+        if runs <= 0:
+            return
+    pytest.fail("too few programs take other sizes")
 
 
-@pytest.mark.parametrize("first", range(0, 300 if FULL else 15, 15))
+@pytest.mark.parametrize("first", range(0, CHECKED if FULL else 20, 20))
 def test_random_programs_in_the_interpreter(first):
-    assert check_all(first, 15, UNSEEN, without_compiling) >= 15
+    check_programs(first, 100 if FULL else 60, UNSEEN, without_compiling)
 
 
 def test_random_programs_as_machine_code():
-    assert check_all(300, 20 if FULL else 3, UNSEEN[1::4], nullcontext)
+    check_programs(100, 30 if FULL else 4, UNSEEN[1::4], nullcontext)
 
 
 class Sum(torch.nn.Module):
