@@ -50,15 +50,16 @@ def test_an_op_with_each_size_dynamic(form, tmp_path):
     text = _text(form)
     ours, theirs = _function(flow, text), _function(torch, text)
     pins = bool(PIN_A_SIZE.search(text))
-    dims = (Dim.AUTO,) * 2 if pins else (Dim("a"), Dim("b"))
+    shapes = [(Dim.AUTO,) * 2, None] if pins else [(Dim("a"), Dim("b"))] * 2
     with without_compiling():
-        program = export(ours, (*_operands(form, (4, 6)),), dynamic_shapes=[dims] * 2)
+        program = export(ours, (*_operands(form, (4, 6)),), dynamic_shapes=shapes)
         assert len(program.cases) <= 30
         flow.export.save(program, tmp_path / "op.flow")
         program = flow.export.load(tmp_path / "op.flow")
         for shape in [(4, 6), (2, 2), (1, 4), (6, 1), (0, 4), (10, 8)]:
             extents = zip(program.interface.inputs[0].extents, shape, strict=True)
             x, s = _operands(form, [n if x.symbol is not None else x.offset for x, n in extents])
+            s = _operands(form, (4, 6))[1] if pins else s
             works = assert_like_eager(program, ours, flow.tensor(x), flow.tensor(s), tolerance=2e-4)
             if works and min(x.shape) > 1:
                 assert_same(program.module()(x, s), theirs(torch.tensor(x), torch.tensor(s)), 2e-4)
