@@ -209,5 +209,6 @@ def simplified(
         ends = [None if a == b else a for a, b in zip((low, high), declared[x], strict=True)]
         excluded = tuple(sorted({n for y in requirements if y.size == x for n in y.excluded}))
         if ends != [None, None] or excluded:
-            own.append(Requirement(x, *((low, low) if low == high else ends), excluded))
+            least, greatest = (low, low) if low == high else ends
+            own.append(Requirement(x, least, greatest, excluded))
     return [*own, *(x for x in requirements if x.size.op != "symbol")]

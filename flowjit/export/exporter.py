@@ -78,7 +78,7 @@ class _Exporter:
     def __init__(self, function: CapturedFunction, hints: dict[str, str]) -> None:
         self.function, self.interface, self.hints = function, function.interface, hints
         self.cases: list[Captured] = []
-        self.mismatches = 0
+        self.mismatches, self.point = 0, self.interface.example  # The point that it has come to.
         self.errors: dict[Sizes, Exception] = {}  # Where the function raises in eager mode too.
         self.varying: set[int] = set()  # The symbols that have a case away from the example.
         self.converted: dict[int, set[int]] = defaultdict(set)  # The values at which each was.
@@ -222,7 +222,9 @@ class _Exporter:
                     f"export: {own.name} takes over {_MAX_REGIONS} different paths as its sizes "
                     f"vary, the last at {own.describe(point)}. Give each Dim a min and a max"
                 )
+            self.point = point
             domain.add(*self.region(point))
+        self.point = own.example
         self._check_varying()
         self.function.check_across(self.cases)
 
@@ -230,15 +232,17 @@ class _Exporter:
 def _covered(fn: Callable[..., Any], signature: Signature) -> _Exporter:
     function = CapturedFunction(fn, signature.interface)
     while True:
+        exporter = _Exporter(function, signature.hints)
         try:
-            (exporter := _Exporter(function, signature.hints)).cover()
+            exporter.cover()
         except _NewInterface as found:
             function.interface = found.interface
         except NewState:
             continue
         except Refused as refused:
-            text = f"export: {signature.interface.name} {refused}"
-            raise ExportError(text + _at(refused.line)) from None
+            own, point = exporter.interface, exporter.point
+            where = f"at {own.describe(point)}, " if point != own.example else ""
+            raise ExportError(f"export: {where}{own.name} {refused}{_at(refused.line)}") from None
         else:
             return exporter
 

@@ -19,7 +19,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.runtime.storage import Storage
 
 _PLAIN = (int, float, bool, complex, str, bytes, type(None), np.generic)
-_ITERATORS = {count, *(type(iter(x)) for x in ([], (), range(0)))}
+_ITERATORS = count, type(iter([0])), type(iter((0,))), type(iter(range(0)))
 # In bytes. A larger array is taken to be data, and is not copied for each capture.
 _MAX_ARRAY = 2**20
 _MAX_OBJECTS = 10_000

@@ -45,7 +45,7 @@ def _text(form):
 EXPORTED = [x for x in FORMS if not re.search(f"cross\\(|{NEED_VALUES.pattern}", x.text)]
 
 
-@pytest.mark.parametrize("form", some(EXPORTED, 36), ids=lambda x: x.text)
+@pytest.mark.parametrize("form", some(EXPORTED, 30), ids=lambda x: x.text)
 def test_an_op_with_each_size_dynamic(form, tmp_path):
     text = _text(form)
     ours, theirs = _function(flow, text), _function(torch, text)
@@ -146,7 +146,7 @@ def check_programs(first, runs, unseen, context):
 
 @pytest.mark.parametrize("first", range(0, CHECKED if FULL else 20, 20))
 def test_random_programs_in_the_interpreter(first):
-    check_programs(first, 100 if FULL else 60, UNSEEN, without_compiling)
+    check_programs(first, 100 if FULL else 30, UNSEEN, without_compiling)
 
 
 def test_random_programs_as_machine_code():

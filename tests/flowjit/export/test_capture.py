@@ -310,6 +310,7 @@ def swallows_errors(x):
     ("function", "message"),
     [
         (lambda x: x if x.sum() > 0 else -x, "needs the values of a tensor"),
+        (lambda x: x.item() if len(x) == 1 else x, "at n=1 in x, lambda needs the values"),
         (lambda x: x[x > 0], "needs the values of a tensor, in getitem"),
         (lambda x: x.unique(), "needs the values of a tensor, in unique"),
         (lambda x: flow.linalg.svd(x[None]), r"calls linalg\.svd"),
