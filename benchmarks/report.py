@@ -37,7 +37,7 @@ def _cells(table: Table, row: Row) -> list[str]:
     if row.spread and len(row.ours) > 1:
         speed += " ({:.2f}–{:.2f})".format(*row.spread)
     targets = (
-        row.least_speed and f"{row.least_speed:g}×",
+        row.least_speed and f"{row.least_speed:.3g}×",
         row.least_share and f"{row.least_share:.0%}",
         row.most and _figure([row.most], row.unit),
     )

@@ -3,6 +3,7 @@
 from importlib.resources import files
 
 import numpy as np
+import pytest
 import safetensors.torch
 import torch
 
@@ -54,3 +55,49 @@ def test_gpt2_continues_a_text(monkeypatch):
     assert_agree(logits, monkeypatch)
     said = support.python(support.ROOT / "examples" / "gpt2.py", "1, 2, 3, 4, 5,", "--tokens", 5)
     assert said.stdout.strip() == "1, 2, 3, 4, 5, 6, 7, 8"
+
+
+SERVE = """
+import sys, numpy as np, flowjit as flow
+run, given = flow.export.load(sys.argv[1]).module(), np.load(sys.argv[2])
+np.savez(sys.argv[3], *(run(x).numpy() for x in given.values()))
+"""
+
+
+def _classifier(lib):
+    return example("resnet", lib.__name__)["pretrained"]()
+
+
+def _next_token(lib):
+    names = example("gpt2", lib.__name__)
+    model = names["pretrained"]()
+    return lambda tokens: model(tokens, names["empty_caches"](len(tokens)), 0)
+
+
+def _images(rng, count):
+    return rng.standard_normal((count, 3, 224, 224), np.float32)
+
+
+@pytest.mark.slow(period=8)
+@pytest.mark.parametrize(
+    ("make", "inputs", "sizes"),
+    [
+        pytest.param(_classifier, _images, (1, 3, 7), id="resnet"),
+        pytest.param(_next_token, lambda rng, n: rng.integers(0, 999, n), (1, 13, 301), id="gpt2"),
+    ],
+)
+def test_an_export_runs_in_a_new_process_at_new_sizes(make, inputs, sizes, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "load", safetensors.torch.load_file)
+    rng, model = np.random.default_rng(0), make(flow)
+    paths = [tmp_path / x for x in ("model.flow", "given.npz", "found.npz")]
+    shapes = [{0: flow.export.Dim("n", min=1, max=1024)}]
+    flow.export.save(flow.export.export(model, (inputs(rng, 2),), dynamic_shapes=shapes), paths[0])
+    np.savez(paths[1], *(given := [inputs(rng, n) for n in sizes]))
+    support.python("-c", SERVE, *paths)
+    paths[0].unlink()
+    with np.load(paths[2]) as found:
+        for lib, eager in (flow, model), (torch, make(torch)):
+            for x, actual in zip(given, found.values(), strict=True):
+                expected = lib.no_grad()(eager)(lib.tensor(x)).numpy()
+                assert actual.shape == expected.shape
+                assert np.linalg.norm(actual - expected) < 1e-4 * np.linalg.norm(expected)

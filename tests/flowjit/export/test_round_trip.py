@@ -8,15 +8,16 @@ import flowjit as flow
 from flowjit.compiler.fake_mode import FakeMode
 from flowjit.core.modes import dispatch_mode
 from flowjit.core.registry import OPS
-from flowjit.export import Dim, export
+from flowjit.export import Dim, ExportError, export
 from flowjit.export.compiled import CompiledCase
 from flowjit.ir import dtypes
 from tests.program_files import loaded, saved
 from tests.samples import Samples
 from tests.support import assert_same, registered, some
 
-# Their examples read a mask's values, use a generator of their own, or keep Python state.
-REFUSED = "getitem setitem index_put_ rand randn randint exponential_ clip_grad_norm_ adam".split()
+# Some of their examples read a mask's values, or use a generator of their own.
+REFUSED = dict.fromkeys(["getitem", "setitem", "index_put_"], "needs the values")
+REFUSED |= dict.fromkeys(["rand", "randn", "randint", "exponential_"], "a generator of its own")
 
 
 class Replayed(Samples):
@@ -62,11 +63,13 @@ def usual_dtype(name):
 CASES = [(name, usual_dtype(name).name) for name in some(OPS, 60)] + registered(20)
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"), [x for x in dict.fromkeys(CASES) if x[0] not in REFUSED]
-)
+@pytest.mark.parametrize(("name", "dtype"), dict.fromkeys(CASES))
 def test_the_examples_of_each_op(name, dtype):
     function, tensors = examples_of(name, dtypes.by_name(dtype))
+    if name in REFUSED:
+        with pytest.raises(ExportError, match=REFUSED[name]):
+            export(function, (tensors,))
+        return
     program = export(function, (tensors,))
     again = loaded(data := saved(program))
     assert str(again) == str(program)
