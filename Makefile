@@ -84,9 +84,13 @@ FOR_BENCHMARKS := .venv/has-peers .venv/has-models .venv/has-bench .venv/has-dis
 	.venv/vision/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 timm click
 	touch $@
 
+.venv/llama/bin/llama-bench:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/llama -c conda-forge 'llama.cpp=*=cpu*'
+
 # `ARGS` goes to `python -m benchmarks`.
-bench: $(FOR_BENCHMARKS) .venv/vision/ready
-	$(BIN)/python -m benchmarks --vision-python .venv/vision/bin/python $(ARGS)
+bench: $(FOR_BENCHMARKS) .venv/vision/ready .venv/llama/bin/llama-bench
+	$(BIN)/python -m benchmarks --vision-python .venv/vision/bin/python \
+	  --llama-cpp .venv/llama/bin $(ARGS)
 
 bench-quick: $(FOR_BENCHMARKS)
 	$(BIN)/python -m benchmarks --quick $(ARGS)

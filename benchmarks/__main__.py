@@ -57,6 +57,11 @@ def _write(run: results.Run, path: Path, chart: bool) -> None:
     help="A Python that has torchvision and timm, for the loader.",
 )
 @click.option(
+    "--llama-cpp",
+    type=click.Path(exists=True, file_okay=False),
+    help="The folder of llama.cpp's programs.",
+)
+@click.option(
     "--baseline",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Another checkout of flowjit, such as a release, as the peer for first steps.",
@@ -79,6 +84,7 @@ def main(
     budget: float | None,
     avx2: bool,
     vision_python: str | None,
+    llama_cpp: str | None,
     baseline: Path | None,
     output: Path,
     update: bool,
@@ -101,7 +107,7 @@ def main(
     saved, kept = against and _load(against), _load(output) if update and output.exists() else {}
     chosen = list(dict.fromkeys(suites) or filter(running.can_run, running.MEASURES))
     rounds, budget = rounds or (2 if quick else 3), budget or (0.1 if quick else 0.3)
-    options = Options(pattern, rounds, budget, quick, vision_python, baseline)
+    options = Options(pattern, rounds, budget, quick, vision_python, baseline, llama_cpp)
     began = perf_counter()
     run: results.Run = {}
     for suite, run in running.measure(chosen, options, avx2):

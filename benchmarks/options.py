@@ -18,6 +18,7 @@ class Options(NamedTuple):
     quick: bool
     vision_python: str | None
     baseline: Path | None
+    llama_cpp: str | None = None
 
     def wants(self, name: str, even_if_quick: bool = True) -> bool:
         return bool(re.search(self.pattern, name)) and (even_if_quick or not self.quick)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import flowjit as flow
-from benchmarks import compare, loading, machine, models, serving, startup
+from benchmarks import compare, engines, language, loading, machine, models, serving, startup
 from benchmarks.options import Options, Rows
 from benchmarks.programs import timing
 from benchmarks.results import Run, Table
@@ -16,6 +16,9 @@ MEASURES: dict[str, Callable[[Options], Rows]] = {
     "new-shapes": timing.new_shapes,
     "first-step": timing.first_steps,
     "serving": serving.measure,
+    "engines": engines.measure,
+    "llama-cpp": language.beside_llama_cpp,
+    "tokens": language.beside_pytorch,
     "models": partial(models.alone, with_compile=False),
     "compiled-models": partial(models.alone, with_compile=True),
     "two-ranks": models.on_two_ranks,

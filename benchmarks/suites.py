@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import breadth, cases, fusion, layers
+from benchmarks import attention, breadth, cases, fusion, layers
 
 
 class Suite(NamedTuple):
@@ -30,6 +30,7 @@ SUITES = {
         fusion.fusion, 0.9, _COMPILERS, "flow.compile", quick="(softmax|GELU) 1777|min-plus 400x"
     ),
     "tiny-fusion": Suite(fusion.tiny, 0.67, ("flowjit",), "flow.compile"),
+    "attention": Suite(attention.cases, 1.0, quick="^512"),
     "layers": Suite(layers.convolutions, None),
     "cuda-streaming": Suite(
         cases.cuda_streaming, 1.0, device="cuda", least_share=0.85, quick="8192"

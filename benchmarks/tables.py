@@ -51,6 +51,26 @@ TABLES = {
         "Each call has a batch and a length that no earlier one had together. The peer is a second "
         "call at that size.",
     ),
+    "engines": About(
+        "Exported models, against the serving engines",
+        "In float32, against the fastest of ONNX Runtime, OpenVINO and eager PyTorch. The files "
+        "allow any batch and length, and OpenVINO is then told the one shape.",
+        1.2,
+    ),
+    "llama-cpp": About(
+        "A language model, against llama.cpp",
+        "SmolLM2-135M of `examples/chat.py`, exported. Tokens follow the prompt, each at a new "
+        "position. llama.cpp is timed by `llama-bench`, with Q8_0 and Q4_0 for 8 and 4 bits.",
+        1.1,
+    ),
+    "tokens": About(
+        "A language model, compiled",
+        "The same model under `flow.compile`, and eager in PyTorch.",
+        1.8,
+    ),
+    "attention": About(
+        "Attention", "`scaled_dot_product_attention` and its gradients, in eager mode.", 1.3
+    ),
     "headline": About(
         "Masks, minima, indexing and inverses",
         "Against the faster of PyTorch and NumPy. The two smaller sizes fit in the caches.",

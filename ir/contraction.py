@@ -2,6 +2,8 @@
 
     C[batch, m, n] = the reduction over k of f(A[batch, m, k], B[batch, k, n])
 
+In a sum of products, A and B may be expressions, the prologues, such as a cast to the dtype of the
+sum or a weight that is dequantised.
 The kernel's structure decides, never its op, so matmul, einsum, convolution and min-plus products
 are all found alike. The GEMM schedule takes those contractions whose body has `gemm_factors`.
 """
@@ -12,7 +14,7 @@ from typing import NamedTuple
 from flowjit.ir import scalar
 from flowjit.ir.cost import cost
 from flowjit.ir.dtypes import F32, F64
-from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.kernel import Axis, Body, Kernel, operands_read
 from flowjit.ir.scalar import Expr
 
 # A packed panel of B is summed in one run, so this bounds the rounding error.
@@ -20,7 +22,7 @@ MAX_PANEL_DEPTH = 8192
 
 
 class Contraction(NamedTuple):
-    """A kernel's axes by role, each list outermost first. `lhs` is the read of A, `rhs` of B."""
+    """A kernel's axes by role, each list outermost first. `lhs` is A's element, `rhs` B's."""
 
     lhs: Expr
     rhs: Expr
@@ -44,18 +46,29 @@ def is_contraction(sums_products: bool, strides: Sequence[Sequence[int]]) -> boo
 
 
 def gemm_factors(body: Body) -> list[Expr]:
-    """The two reads, if the body reduces a cheap function of two float operands, and else none."""
-    if len(body.reductions) != 1 or body.row_wise or None in body.operands or body.indirect:
+    """The factors of a sum of float products, or the two reads that a cheap function reduces."""
+    if len(body.reductions) != 1 or body.row_wise or body.indirect:
         return []
     (reduction,) = body.reductions
     combiner = reduction.combiner
+    if reduction.contraction:
+        left, right = map(operands_read, reduction.inputs)
+        are_apart = left and right and left.isdisjoint(right)
+        return [*reduction.inputs] if are_apart and combiner.identity[0].dtype in (F32, F64) else []
     reads = [expr for expr in scalar.walk(reduction.inputs) if expr.op == "read"]
     dtypes = {x.dtype for x in (*reads, *combiner.identity)}
     if len(reads) != 2 or len(combiner.identity) != 1 or dtypes not in ({F32}, {F64}):
         return []
-    if reduction.contraction:
-        return reads if tuple(reads) == reduction.inputs else []
-    return reads if cost(scalar.walk([*reduction.inputs, *combiner.merge])) <= 16 else []
+    is_cheap = cost(scalar.walk([*reduction.inputs, *combiner.merge])) <= 16
+    return reads if is_cheap and None not in body.operands else []
+
+
+def has_prologue(body: Body) -> bool:
+    return any(x.op != "read" for x in gemm_factors(body))
+
+
+def varies(factor: Expr, axis: Axis) -> bool:
+    return any(axis.strides[k] for k in operands_read(factor))
 
 
 def find_contraction(kernel: Kernel) -> Contraction | None:
@@ -64,14 +77,14 @@ def find_contraction(kernel: Kernel) -> Contraction | None:
     if not factors or not parallel:
         return None
     (lhs, rhs), sums_products = factors, kernel.body.sums_products
-    if not is_contraction(sums_products, [[x.strides[y.attr] for x in parallel] for y in factors]):
+    if not is_contraction(sums_products, [[varies(y, x) for x in parallel] for y in factors]):
         return None
     # The op that builds a sum of products orders its factors. Otherwise, N is the innermost axis.
-    if not sums_products and parallel[-1].strides[lhs.attr]:
+    if not sums_products and varies(lhs, parallel[-1]):
         lhs, rhs = rhs, lhs
     # An axis along which both are constant belongs to N, unless M would then have none.
-    candidates = [x for x in parallel if x.strides[lhs.attr] and not x.strides[rhs.attr]]
-    candidates = candidates or [x for x in parallel[:-1] if not x.strides[rhs.attr]]
+    candidates = [x for x in parallel if varies(lhs, x) and not varies(rhs, x)]
+    candidates = candidates or [x for x in parallel[:-1] if not varies(rhs, x)]
     m = sorted(candidates, key=lambda axis: axis.extent)[-1:]
-    n = [axis for axis in parallel if not axis.strides[lhs.attr] and axis not in m]
+    n = [axis for axis in parallel if not varies(lhs, axis) and axis not in m]
     return Contraction(lhs, rhs, parallel, m, n, kernel.reduced)

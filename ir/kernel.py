@@ -43,13 +43,14 @@ class Reduction:
     """One pass over the reduction axes. A contraction sums the product of its two inputs.
 
     A `scan` is the only reduction of a row-wise body with one reduction axis. The stores see its
-    running state at each point.
+    running state at each point. In an attention kernel, each reduction is `over` one axis.
     """
 
     combiner: Combiner
     inputs: State
     contraction: bool = False
     scan: bool = False
+    over: Literal["", "row", "column", "feature"] = ""
 
     def accumulate(self, so_far: State, inputs: State) -> State:
         if not self.contraction:
@@ -133,6 +134,11 @@ class Body:
     @property
     def sums_products(self) -> bool:
         return any(reduction.contraction for reduction in self.reductions)
+
+    @property
+    def is_attention(self) -> bool:
+        """`flowjit.ir.attention` says what the axes and the reductions of such a kernel mean."""
+        return bool(self.reductions and self.reductions[0].over)
 
     @property
     def scans(self) -> bool:

@@ -128,7 +128,10 @@ def _body_lines(body: Body) -> list[str]:
             inner.append(f"contract {inputs}")
         else:
             inner += _combiner(f"combine {inputs}", reduction.combiner)
-        lines += _braced(f"%reduction{number} = {'scan' if reduction.scan else 'reduce'}", inner)
+        verb = (
+            "scan" if reduction.scan else "reduce" + f" over {reduction.over}" * body.is_attention
+        )
+        lines += _braced(f"%reduction{number} = {verb}", inner)
         numbering.names.clear()
 
     def stores(per_row: bool) -> Iterator[str]:

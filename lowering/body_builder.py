@@ -1,6 +1,6 @@
 """Emits the statements of a kernel's body at one point of a schedule's loop nest."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from flowjit.ir import kernel, loops, scalar
@@ -86,7 +86,7 @@ class BodyBuilder(LoopBuilder):
         """Emits expressions of the body. A result that is the same in all lanes stays a scalar."""
         roots = tuple(roots)
         values = dict(known)
-        for expr in scalar.walk(roots):
+        for expr in scalar.postorder(roots, lambda x: () if x in known else x.args):
             if expr in values:
                 continue
             args = tuple(values[operand] for operand in expr.args)
@@ -145,7 +145,9 @@ class BodyBuilder(LoopBuilder):
         self.commit(point, self.final_values(point, known))
 
     def row_epilogue(self, point: Point, known: Known) -> None:
-        stores = [store for store in self.body.stores if store.per_row]
+        self.run_stores([store for store in self.body.stores if store.per_row], point, known)
+
+    def run_stores(self, stores: Sequence[kernel.Store], point: Point, known: Known) -> None:
         roots = [store.value for store in stores]
         values = dict(zip(roots, self.evaluate(roots, point, known), strict=True))
         for store in stores:

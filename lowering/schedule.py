@@ -18,6 +18,7 @@ from flowjit.ir.kernel import (
 )
 from flowjit.ir.loops import Function, Routine
 from flowjit.ir.passes.loop_dce import eliminate_dead_code
+from flowjit.ir.passes.split_attention import attention_bodies
 from flowjit.ir.passes.split_reduction import can_split, renumbered, split_bodies
 from flowjit.ir.passes.split_scan import scan_bodies
 from flowjit.ir.scalar import Number
@@ -137,8 +138,10 @@ def counting_body(body: Body) -> Body:
 
 
 def with_parts(body: Body) -> list[Body]:
-    """`body`, and the bodies that splitting its reduction or its scan can produce."""
+    """`body`, and the bodies that splitting it can produce."""
     bodies = [body]
+    if body.is_attention:
+        bodies += dict.fromkeys(renumbered(x)[0] for x in attention_bodies(body))
     if body.scans:
         totalling, over_totals, carrying = (renumbered(x)[0] for x in scan_bodies(body))
         again = (renumbered(x)[0] for x in scan_bodies(over_totals))

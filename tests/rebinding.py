@@ -18,7 +18,7 @@ from flowjit.runtime import plan, settings, steps, templates
 from flowjit.runtime.cache import lookup
 
 # Where sizes are hashed. These files treat sizes that hash apart as different, which is safe there.
-MAY_HASH = {"sizes.py", "scalar.py", "form_kernels.py", "trace_cache.py"}
+MAY_HASH = {"sizes.py", "scalar.py", "form_kernels.py", "trace_cache.py", "link.py"}
 
 # Every small size, and both sides of each power of two and of its multiple of 3.
 SIZES = sorted(

@@ -148,6 +148,15 @@ def _attention(f, d):
     for mask in (None, d.tensor((queries, keys)), d.tensor((keys,), "bool")):
         yield partial(f, *operands, mask)
     yield partial(f, *operands, is_causal=True)
+    yield partial(f, *operands, None, 0.5, d.pick([False, True]))
+
+
+def _quantized_linear(f, d):
+    rows, columns, groups, size = d.size(0, 1, 3, 70), d.size(1, 70), d.size(1, 3), d.pick([2, 64])
+    x, scales = d.tensor((rows, groups * size)), d.tensor((columns, groups))
+    for kind, factors in ("int8", [scales]), ("uint8", [scales, scales]):
+        codes = d.tensor((columns, groups, size // len(factors)), kind)
+        yield partial(f, x, groups * size, d.pick([None, d.tensor((columns,))]), codes, *factors)
 
 
 def _losses(f, d, target):
@@ -197,6 +206,7 @@ _BY_NAME = {
     "max_pool2d": _max_pool2d,
     "layer_norm": _layer_norm,
     "scaled_dot_product_attention": _attention,
+    "quantized_linear": _quantized_linear,
     "mse_loss": lambda f, d: _losses(f, d, d.tensor(d.shape)),
     "nll_loss": lambda f, d: _losses(f, d, d.shared(np.zeros(d.shape[:1] + d.shape[2:]), "int64")),
 }

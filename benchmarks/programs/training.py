@@ -136,10 +136,12 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    def __init__(self, layers: int, width: int, context: int, causal: bool = True) -> None:
+    def __init__(
+        self, layers: int, width: int, context: int, causal: bool = True, heads: int = 4
+    ) -> None:
         super().__init__()
         self.tokens, self.positions = nn.Embedding(256, width), nn.Embedding(context, width)
-        self.blocks = nn.Sequential(*(Block(width, 4, causal) for _ in range(layers)))
+        self.blocks = nn.Sequential(*(Block(width, heads, causal) for _ in range(layers)))
         self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, 256, bias=False)
 
     def forward(self, ids: Any) -> Any:

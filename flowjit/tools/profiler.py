@@ -21,6 +21,7 @@ from flowjit.core.executable import Executable
 from flowjit.core.modes import ALL_THREADS, DispatchMode, LibraryOp, dispatch_mode, dispatch_modes
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir import scalar
+from flowjit.ir.attention import multiply_adds
 from flowjit.ir.kernel import Kernel, RoutineKernel
 from flowjit.ir.module import Source
 from flowjit.lowering.schedule import Launch
@@ -56,9 +57,12 @@ def _bytes_moved(kernel: Kernel | RoutineKernel) -> int:
 
 
 def _flops(kernel: Kernel | RoutineKernel) -> int:
-    """Counts floating-point operations, with `exp` and the like as one. Routines count as 0."""
+    """Counts floating-point operations, with `exp` and the like as one. Routines count as 0,
+    and of attention only the products count, hidden or not."""
     if isinstance(kernel, RoutineKernel):
         return 0
+    if kernel.body.is_attention:
+        return 2 * multiply_adds(kernel)
 
     def count(roots: Any) -> int:
         nodes = scalar.walk(roots)

@@ -6,6 +6,7 @@ the same values in the inputs and outputs. It may add temporaries to the buffers
 
 from collections.abc import Iterator
 
+from flowjit.ir.fusion.attention import fuse_attention
 from flowjit.ir.fusion.convert import to_program, to_steps
 from flowjit.ir.fusion.dce import eliminate_dead_code
 from flowjit.ir.fusion.limits import Limits
@@ -23,6 +24,7 @@ PASSES = (
     fuse_producers,
     fuse_siblings,
     eliminate_dead_code,
+    fuse_attention,
     form_tile_loops,
 )
 

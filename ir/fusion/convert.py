@@ -22,7 +22,7 @@ def to_program(steps: list[Step], buffers: list[Memory]) -> Program:
 def _to_step(given: Kernel | kernel.RoutineKernel, number: int) -> Step:
     if not isinstance(given, Kernel) or given.status or not given.points:
         return Unfusible(given, *kernel.buffers_touched(given))
-    if given.body.ordered or given.body.scans:
+    if given.body.ordered or given.body.scans or given.body.is_attention:
         return Unfusible(given, *kernel.buffers_touched(given))
     body = given.body
     refs = [
@@ -79,6 +79,12 @@ def _tupled(reductions: list[Reduction]) -> Reduction:
 
 
 def to_kernel(group: FusionGroup, tile_strides: Mapping[MemRef, int] | None = None) -> Kernel:
+    return merge_kernel_axes(to_unmerged_kernel(group, tile_strides))
+
+
+def to_unmerged_kernel(
+    group: FusionGroup, tile_strides: Mapping[MemRef, int] | None = None
+) -> Kernel:
     passes = reductions_by_pass(group)
     starts = {}
     for number, reductions in enumerate(passes):
@@ -129,4 +135,4 @@ def to_kernel(group: FusionGroup, tile_strides: Mapping[MemRef, int] | None = No
         for x in refs
     )
     ops = tuple(name for _, name in sorted(group.ops))
-    return merge_kernel_axes(Kernel(axes, accesses, tuple(x.attr for x in scalars), body, ops=ops))
+    return Kernel(axes, accesses, tuple(x.attr for x in scalars), body, ops=ops)

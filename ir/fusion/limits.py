@@ -27,10 +27,12 @@ class Limits(NamedTuple):
 
     rows: int  # How many long rows it takes to keep the target busy.
     block_bytes: int  # The size to aim for when a tile loop computes a temporary in blocks.
+    fuses_attention: bool = True  # Whether it has a schedule for attention kernels.
 
 
 # They do not depend on the number of threads, so results do not either.
-CPU_LIMITS, GPU_LIMITS = Limits(rows=16, block_bytes=2**20), Limits(rows=256, block_bytes=2**26)
+CPU_LIMITS = Limits(rows=16, block_bytes=2**20)
+GPU_LIMITS = Limits(rows=256, block_bytes=2**26, fuses_attention=False)
 
 
 def is_gemm(group: FusionGroup) -> bool:
@@ -87,8 +89,7 @@ def is_feasible(group: FusionGroup, limits: Limits) -> bool:
         return False
     along = [value for ref, value in group.stores.items() if group.along_row(ref)]
     if group.sums_products:
-        reads_iota = any(ref.buffer is None for ref in group.refs)
-        return len(group.reductions) == 1 and not along and not reads_iota
+        return len(group.reductions) == 1 and not along
     # On a GPU several threads share a row, and one could overwrite what another has yet to read.
     per_row = {ref for ref in group.stores if not group.along_row(ref)}
     if any(x.op == "read" and x.attr in per_row for x in scalar.walk(along)):

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from flowjit.ir.dtypes import DType, to_numpy
 from flowjit.ir.interpreter.graph import affine_values
 from flowjit.ir.interpreter.loops import Pointer, run_routine
 from flowjit.ir.interpreter.scalar import Array, cast, evaluate, reduce, scan
 from flowjit.ir.kernel import Kernel, Program, RoutineKernel, ScalarInput, TileLoop
+from flowjit.ir.passes.split_attention import split_attention
 from flowjit.ir.scalar import Expr
 
 
@@ -76,8 +78,19 @@ def run_program(program: Program, buffers: Sequence[Pointer], arguments: Sequenc
     kernels: list[Kernel | RoutineKernel] = []
     for x in program.steps:
         kernels += chain(*map(x.at, range(x.iterations))) if isinstance(x, TileLoop) else [x]
+    buffers = list(buffers)
+
+    def temporary(dtype: DType, length: int) -> int:
+        buffers.append(Pointer(np.empty(length, to_numpy(dtype))))
+        return len(buffers) - 1
+
+    def parts(x: Kernel | RoutineKernel) -> Sequence[Kernel | RoutineKernel]:
+        if isinstance(x, Kernel) and x.body.is_attention:
+            return split_attention(x, temporary)
+        return [x]
+
     with np.errstate(all="ignore"):
-        for kernel in kernels:
+        for kernel in chain(*map(parts, kernels)):
             if isinstance(kernel, RoutineKernel):
                 arrays = [buffers[k].array[buffers[k].origin :] for k in kernel.buffers]
                 if not run_routine(kernel, arrays):

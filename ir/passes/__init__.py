@@ -1,6 +1,6 @@
 """Passes over one op's IR. `to_kernels` gives the order of those from a graph to kernels."""
 
-from flowjit.ir.graph import Graph
+from flowjit.ir.graph import Contract, Graph
 from flowjit.ir.kernel import Program, Strides
 from flowjit.ir.passes.form_kernels import form_kernels
 from flowjit.ir.passes.form_single_kernel import form_single_kernel
@@ -12,7 +12,9 @@ from flowjit.ir.verify import verify_graph, verify_program
 def to_kernels(graph: Graph, inputs: dict[int, Strides], outputs: tuple[Strides, ...]) -> Program:
     """Lowers `graph` for the given strides of its inputs (by position) and of its outputs."""
     verify_graph(graph, after="building")
-    if graph.single_kernel:
+    # An attention kernel has no empty axis, since not all of its stages have each.
+    domains = (x.sources[0].shape for x in graph.values if isinstance(x, Contract))
+    if graph.single_kernel and not any(0 in shape for shape in domains):
         program = merge_axes(form_single_kernel(graph, inputs, outputs))
     else:
         program = merge_axes(plan_buffers(graph, form_kernels(graph), inputs, outputs))

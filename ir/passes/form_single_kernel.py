@@ -3,16 +3,24 @@
 Needs a graph without checks, in which everything but the inputs can be inlined. The first result
 gives the domain. Each of the others has its shape too, or has one element for each row of its
 reductions. A write replaces its whole input, which the graph reads only at the same index.
+
+A graph with contractions becomes an attention kernel. Each of them is over sources whose last
+dimensions are a row, a column and a feature, and its other reductions are over the columns.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from flowjit.ir import affine
+from flowjit.ir import affine, combiners, scalar
 from flowjit.ir import graph as g
+from flowjit.ir.affine import Affine, Index
 from flowjit.ir.graph import Graph, Value
-from flowjit.ir.kernel import Access, Axis, Kernel, Memory, Program, Store, Strides
+from flowjit.ir.kernel import Access, Axis, Kernel, Memory, Program, Reduction, Store, Strides
 from flowjit.ir.passes.form_kernels import KernelBuilder, Use
-from flowjit.ir.scalar import IRError
+from flowjit.ir.scalar import Expr, IRError
+
+# By a reduction's dimensions, counted from the feature's.
+_OVER: dict[tuple[int, ...], Any] = {(-2,): "row", (-1,): "column", (0,): "feature"}
 
 
 def _new_value(target: Value, update: Value) -> Value:
@@ -22,20 +30,63 @@ def _new_value(target: Value, update: Value) -> Value:
     return update.sources[1]
 
 
+@dataclass
+class _AttentionBuilder(KernelBuilder):
+    """Its `value` has the shape of the scores."""
+
+    features: dict[Value, Affine] = field(default_factory=dict)  # The axis of each contraction.
+
+    def _feature(self, product: Value) -> Affine:
+        if product not in self.features:
+            self.features[product] = affine.axis(len(self.extents))
+            self.extents.append(product.sources[0].shape[-1])
+        return self.features[product]
+
+    def index_of(self, result: Value) -> Index:
+        """A result is a function of one contraction, and has its index."""
+        while isinstance(result, g.Map):
+            result = result.sources[0]
+        if not isinstance(result, g.Contract):
+            raise IRError("the graph does not fit in a single kernel")
+        # The scores come first, so that the features are in the order of the reductions.
+        self.at(result.sources[0], (*self.here, affine.ZERO))
+        whole = (*self.here, self._feature(result))
+        return tuple(x for k, x in enumerate(whole) if k not in result.dims)
+
+    def inline(self, value: Value, index: Index) -> Expr:
+        if not isinstance(value, g.Reduce | g.Contract):
+            return super().inline(value, index)
+        contracts, rank = isinstance(value, g.Contract), len(self.here)
+        whole = (*self.here, self._feature(value)) if contracts else self.here
+        over = _OVER.get(tuple(k - rank for k in value.dims))
+        kept = tuple(x for k, x in enumerate(whole) if k not in value.dims)
+        fits = value.sources[0].shape[:rank] == self.value.shape
+        if not fits or index != kept or over not in (_OVER.values() if contracts else ["column"]):
+            raise IRError("the graph does not fit in a single kernel")
+        assert over is not None
+        inputs = tuple(self.at(source, whole) for source in value.sources)
+        if isinstance(value, g.Reduce):
+            return self.add_reduction(Reduction(value.combiner, inputs, over=over), value.finish)
+        reduction = Reduction(combiners.sum_(value.dtype), inputs, contraction=True, over=over)
+        return self.add_reduction(reduction, scalar.arg(0, value.dtype))
+
+
 def form_single_kernel(
     graph: Graph, inputs: dict[int, Strides], outputs: tuple[Strides, ...]
 ) -> Program:
     results = [*graph.outputs, *(_new_value(*write) for write in graph.writes)]
     targets = [*graph.outputs, *(target for target, _ in graph.writes)]
-    b = KernelBuilder(results[0], set(), may_reduce=True)
+    scores = next((x for x in graph.values if isinstance(x, g.Contract)), None)
+    b = _AttentionBuilder(scores, set()) if scores else KernelBuilder(results[0], set(), True)
     stores: list[Store] = []
     written: list[Use] = []
     for result, target in zip(results, targets, strict=True):
         per_row = len(result.shape) < len(b.here)
         index = tuple(x for k, x in enumerate(b.here) if not (per_row and k in b.reduction_axes))
+        index = b.index_of(result) if isinstance(b, _AttentionBuilder) else index
         stores.append(Store(0, b.at(result, index), per_row=per_row))
         written.append(Use(target, index))
-    read = [use.value for use in b.uses]
+    read = [use.value for use in b.uses if not isinstance(use.value, g.Iota)]
     races = any(use.value in targets and use not in written for use in b.uses)
     if graph.checks or races or not all(isinstance(x, g.Input) for x in read):
         raise IRError("the graph does not fit in a single kernel")
@@ -54,13 +105,16 @@ def form_single_kernel(
     numbers = {value: k for k, value in enumerate(buffers)}
     accesses, weights = [], []
     for value, index in (*b.uses, *written):
-        address = affine.weighted_sum(list(zip(index, strides[value], strict=True)))
-        accesses.append(Access(numbers[value], address.offset))
+        if value not in numbers and isinstance(value, g.Iota):
+            address = value.function.at(index)
+        else:
+            address = affine.weighted_sum(list(zip(index, strides[value], strict=True)))
+        accesses.append(Access(numbers.get(value), address.offset))
         weights.append(dict(address.terms))
     axes = tuple(
         Axis(extent, axis in b.reduction_axes, tuple(w.get(axis, 0) for w in weights))
         for axis, extent in enumerate(b.extents)
     )
-    body = b.body(tuple(replace(x, operand=k) for k, x in enumerate(stores, len(read))))
+    body = b.body(tuple(replace(x, operand=k) for k, x in enumerate(stores, len(b.uses))))
     kernel = Kernel(axes, tuple(accesses), tuple(x for _, x in b.scalars.values()), body)
     return Program(tuple(buffers.values()), (kernel,))

@@ -1,13 +1,15 @@
 """Sorts each kernel's axes into memory order, and merges those that are contiguous (coalescing).
 
 Needs any program. Guarantees that no axis has extent 1, that parallel axes come before reduction
-axes, each kind outermost first, and that empty kernels are gone. An ordered body is not sorted.
+axes, each kind outermost first, and that empty kernels are gone. An ordered body is not sorted,
+and an attention kernel has only its batch merged.
 """
 
 from collections.abc import Collection
 from dataclasses import replace
 from math import prod
 
+from flowjit.ir.attention import split_axes
 from flowjit.ir.contraction import is_contraction
 from flowjit.ir.kernel import Axis, Kernel, Program, RoutineKernel
 
@@ -38,6 +40,10 @@ def leading_operand(kernel: Kernel) -> int:
 
 
 def merge_kernel_axes(kernel: Kernel) -> Kernel:
+    if kernel.body.is_attention:
+        batch, row, column, features = split_axes(kernel)
+        batch = coalesce([x for x in batch if x.extent != 1], range(len(kernel.accesses)))
+        return replace(kernel, axes=(*batch, row, column, *features))
     axes = [axis for axis in kernel.axes if axis.extent != 1]
     if kernel.accesses and not kernel.body.ordered:
         # Only a contraction's output has all of its parallel axes, so it gives their order.

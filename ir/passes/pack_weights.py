@@ -25,6 +25,14 @@ def _axes_read(factor: Value) -> set[int] | None:
     return {axis for part in factor.index for axis, _ in part.terms}
 
 
+def _is_stored(factor: Value) -> bool:
+    return (
+        _is_stored(factor.sources[0])
+        if isinstance(factor, g.Reindex)
+        else not isinstance(factor, g.Map)
+    )
+
+
 def _suits(product: Value, constant: Collection[Value], width: Callable[[DType], int]) -> bool:
     if not isinstance(product, g.Contract) or product.dtype not in (F32, F64):
         return False
@@ -32,6 +40,9 @@ def _suits(product: Value, constant: Collection[Value], width: Callable[[DType],
     if product.dims != (n + 1,) or n < 1 or _axes_read(right) != {n, n + 1}:
         return False
     *rows, columns, depth = left.shape
+    # A cast is left to the GEMM's prologue, since panels of the wider dtype would double the reads.
+    if not _is_stored(right.sources[0]) or not _is_stored(left):
+        return False
     if right.sources[0] not in constant or m.has_symbols((columns, depth)):
         return False
     # A single row reads each weight once, and does so best from where it is.

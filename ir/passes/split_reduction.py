@@ -46,9 +46,7 @@ def with_two_reduction_axes(kernel: Kernel) -> Kernel:
 
 def renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
     """`body` without its unused operands and scalars, and the old numbers of those that stay."""
-    (reduction,) = body.reductions
-    roots = [*reduction.inputs, *body.final_expressions()]
-    operands = sorted(operands_read(*roots)) + [store.operand for store in body.stores]
+    operands = sorted(operands_read(*body.nodes)) + [store.operand for store in body.stores]
     scalars = sorted({expr.attr for expr in body.nodes if expr.op == "scalar"})
 
     def renumber(expr: Expr) -> Expr:
@@ -57,13 +55,13 @@ def renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
             return expr
         return scalar.node(expr.op, expr.dtype, expr.args, numbers.index(expr.attr))
 
-    reduction = replace(reduction, inputs=scalar.rewrite(reduction.inputs, renumber))
+    reductions = (replace(x, inputs=scalar.rewrite(x.inputs, renumber)) for x in body.reductions)
     stores = tuple(
         Store(operands.index(store.operand), scalar.rewrite([store.value], renumber)[0])
         for store in body.stores
     )
     types = tuple(body.operands[k] for k in operands), tuple(body.scalars[k] for k in scalars)
-    return Body(*types, (reduction,), stores, body.row_wise), operands, scalars
+    return Body(*types, tuple(reductions), stores, body.row_wise), operands, scalars
 
 
 def split_bodies(body: Body) -> tuple[Body, Body]:

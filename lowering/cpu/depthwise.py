@@ -3,7 +3,7 @@
 No other output channel reads the plane, so a GEMM would have M = 1, and packing would not pay.
 """
 
-from flowjit.ir.contraction import Contraction, gemm_factors
+from flowjit.ir.contraction import Contraction, gemm_factors, has_prologue
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.scalar import Expr, minimum
 from flowjit.lowering.axes import output_strides, total_extent
@@ -55,7 +55,7 @@ class DepthwiseConv(TiledSchedule):
 
 def variants(body: Body) -> list[DepthwiseConv]:
     factors = gemm_factors(body)
-    if not factors or not body.sums_products:
+    if not factors or not body.sums_products or has_prologue(body):
         return []
     (weight, plane), plain = (x.attr for x in factors), output_strides(body)
     return [

@@ -11,7 +11,7 @@ from itertools import chain, product
 from flowjit.ir import loops, scalar
 from flowjit.ir.contraction import Contraction, find_contraction, gemm_factors
 from flowjit.ir.dtypes import F32, I64
-from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.kernel import Axis, Body, Kernel, operands_read
 from flowjit.ir.loop_builder import THREAD, ceil_div
 from flowjit.ir.loops import Function
 from flowjit.ir.passes.split_reduction import can_split
@@ -34,15 +34,20 @@ _LEVELS = 3
 _SECTOR_BYTES = 32  # The granularity of reads from global memory.
 
 
+def _read_of(factor: Expr) -> Expr:
+    (read,) = (x for x in scalar.walk([factor]) if x.op == "read")
+    return read
+
+
 class _Packer:
     """Double-buffers slices of one operand in shared memory, `lines` wide and `_SIDE` deep."""
 
-    def __init__(self, b: GridBuilder, operand: int, lines: int) -> None:
-        self.b, self.operand, self.lines = b, operand, lines
-        self.source, self.groups = b.buffers[operand], range(0, lines, _GROUP)
+    def __init__(self, b: GridBuilder, factor: Expr, lines: int) -> None:
+        self.b, self.factor, self.read, self.lines = b, factor, _read_of(factor), lines
+        self.operand, self.groups = self.read.attr, range(0, lines, _GROUP)
         # The padding sends the threads that lie along K to different banks.
         self.pitch = lines + _LANES
-        self.slices = b.allocate("slices", self.source.dtype, 2 * _SIDE * self.pitch, "shared")
+        self.slices = b.allocate("slices", factor.dtype, 2 * _SIDE * self.pitch, "shared")
         self.line_offsets = b.allocate("line_offsets", I64, lines, "shared")
         self.k_offsets = b.allocate("k_offsets", I64, 2 * THREADS, "shared")
         # Neighbouring threads lie along whichever direction is denser in memory.
@@ -58,13 +63,14 @@ class _Packer:
 
     def fetch(self, k0: Expr, depth: Expr) -> list[Expr]:
         """This thread's part of the slice that starts at `k0`, with zeros past the end of K."""
-        b, zeros = self.b, scalar.splat(scalar.const(self.source.dtype, 0), _LANES)
+        b, zeros = self.b, scalar.splat(scalar.const(self.factor.dtype, 0), _LANES)
         values, k = [b.variable(zeros, "fetched") for _ in self.groups], b.let(k0 + self.k)
         with b.when(k < depth):
             along = b.load(self.k_offsets, k & (2 * THREADS - 1))
             for value, group in zip(values, self.groups, strict=True):
                 at = b.let(b.load(self.line_offsets, self.place + group, _LANES) + along)
-                b.assign(value, b.load(self.source, at, _LANES))
+                known = {self.read: b.load(b.buffers[self.operand], at, _LANES)}
+                b.assign(value, b.evaluate([self.factor], Point(()), known)[0])
         return values
 
     def store(self, values: list[Expr], half: Expr) -> None:
@@ -90,8 +96,8 @@ class Gemm:
         tiles, rows_first = b.size("tiles"), ne(b.size("rows_first"), 0)
         fewer, more = b.divisor("fewer"), b.divisor("more")
         lhs, rhs = packers = [
-            _Packer(b, read.attr, lines)
-            for read, lines in zip(reduction.inputs, (self.block_m, self.block_n), strict=True)
+            _Packer(b, factor, lines)
+            for factor, lines in zip(reduction.inputs, (self.block_m, self.block_n), strict=True)
         ]
         own_row, own_column = b.let(THREAD >> 4, "row"), b.let(THREAD & (_SIDE - 1), "column")
 
@@ -156,7 +162,10 @@ _LAUNCH_COST, _PARTIAL_COST = 600_000, 0.5
 
 def variants(body: Body) -> list[Gemm]:
     factors = gemm_factors(body)
-    if not factors or not body.sums_products:
+    if not factors or not body.sums_products or None in body.operands:
+        return []
+    # The tables hold the offsets of one operand for each factor.
+    if any(len(operands_read(x)) > 1 for x in factors):
         return []
     # A larger float64 tile would not leave room for two blocks on a multiprocessor.
     return list(_SLOWDOWN)[: None if factors[0].dtype is F32 else 1]
@@ -237,6 +246,6 @@ def schedule(
     # Blocks that run together then share the larger operand's lines in the cache.
     sizes += [rows.extent, *rows.strides, tiles, int(down < across)]
     sizes += [*grid.divisor(min(down, across)), *grid.divisor(max(down, across))]
-    for read, lines in ((found.lhs, found.m), (found.rhs, found.n)):
+    for read, lines in ((_read_of(found.lhs), found.m), (_read_of(found.rhs), found.n)):
         sizes.append(int(_per_sector(found.k, read) > _per_sector(lines, read)))
     return chosen, grid.launch_params(sizes, tiles, context.target)

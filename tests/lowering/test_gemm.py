@@ -6,7 +6,9 @@ import pytest
 import flowjit as flow
 from flowjit.core.modes import dispatch_mode
 from flowjit.lowering.cpu.gemm import Gemm
+from flowjit.lowering.cpu.gemm.dot import DotProducts
 from flowjit.nn import functional as F
+from flowjit.ops.nn.quantized import quantized_linear
 from tests.lowering.checking_mode import CheckingMode
 from tests.support import MACHINES, matrix, seeded
 
@@ -25,6 +27,10 @@ def _transposed_matmul(a, b):
     return a.T @ b.T
 
 
+def _in_float16(a, b):
+    return (a.half() @ b.half()).float()
+
+
 # For each packer: the call, the same in NumPy, and the shapes. No size is a multiple of a tile's,
 # and wherever B is packed, K takes two blocks.
 PACKERS = {
@@ -39,6 +45,7 @@ PACKERS = {
         (1, 9, 5, 29),
         (3, 9, 2, 23),
     ),
+    "evaluated": (_in_float16, _matmul, (19, 389), (389, 37)),
 }
 
 
@@ -59,7 +66,7 @@ def test_each_packer_stays_in_bounds_and_agrees_with_numpy(packer, machine, on_m
     np.testing.assert_array_equal(found, reference(*arrays))
 
 
-@pytest.mark.parametrize(("packer", "machine"), matrix(PACKERS, MACHINES, take=3))
+@pytest.mark.parametrize(("packer", "machine"), matrix([*PACKERS][:-1], MACHINES, take=3))
 def test_a_long_epilogue_runs_once_after_the_last_block_of_k(packer, machine, on_machine):
     on_machine(machine)
     call, reference, *shapes = PACKERS[packer]
@@ -73,3 +80,46 @@ def test_a_long_epilogue_runs_once_after_the_last_block_of_k(packer, machine, on
         found = fused(*map(flow.tensor, arrays))
     assert [row.schedule for row in profile.kernels()] == ["Gemm"]
     np.testing.assert_array_equal(found, epilogue(reference(*arrays)))
+
+
+def _quantized(rng, bits, columns, groups, size):
+    """The operands, and the weight that they stand for."""
+    scales, offsets = rng.integers(-2, 3, (2, columns, groups, 1)).astype(np.float32)
+    if bits == 8:
+        codes = rng.integers(-128, 128, (columns, groups, size), np.int8)
+        return (codes, scales[..., 0]), codes * scales
+    codes = rng.integers(0, 256, (columns, groups, size // 2), np.uint8)
+    weight = np.concatenate([codes % 16, codes // 16], -1) * scales + offsets
+    return (codes, scales[..., 0], offsets[..., 0]), weight
+
+
+@pytest.mark.parametrize(
+    ("rows", "bits", "size", "machine"),
+    matrix([1, 2, 3, 7, 19], [8, 4], [26, 64], MACHINES, take=10),
+)
+def test_a_prologue_with_several_axes(rows, bits, size, machine, on_machine):
+    on_machine(machine)
+    (x,), rng = _operands([(rows, 7 * size)]), seeded()
+    parts, weight = _quantized(rng, bits, 13, 7, size)
+    with dispatch_mode(mode := CheckingMode(MACHINES[machine][0])):
+        found = quantized_linear(flow.tensor(x), 7 * size, None, *map(flow.tensor, parts))
+    (launch,) = mode.launches
+    assert type(launch.variant.schedule) is (Gemm if rows > 16 else DotProducts)
+    np.testing.assert_array_equal(found, x @ weight.reshape(13, -1).T)
+
+
+@pytest.mark.parametrize(
+    ("rows", "dtype", "transposed", "machine"),
+    matrix([1, 2, 5, 19], ["float32", "float16", "bfloat16"], range(4), MACHINES, take=10),
+)
+def test_a_product_is_one_kernel_that_sums_in_float32(rows, dtype, transposed, machine, on_machine):
+    """A sum in a half's own precision would lose the ones that follow 4,096."""
+    on_machine(machine)
+    a, b = np.ones((rows, 77), np.float32), np.sign(_operands([(77, 21)])[0])
+    a[:, [0, -1]], b[0], b[-1] = 4096, 1, -1
+    given = [flow.tensor(x).to(getattr(flow, dtype)) for x in (a, b)]
+    given = [x.T.contiguous().T if transposed >> k & 1 else x for k, x in enumerate(given)]
+    with flow.profile() as profile:
+        found = given[0] @ given[1]
+    assert len(profile.kernels()) == 1
+    np.testing.assert_array_equal(found.float(), a @ b)

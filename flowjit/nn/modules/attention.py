@@ -12,7 +12,7 @@ from flowjit.nn import init
 from flowjit.nn.modules.linear import Linear
 from flowjit.nn.modules.module import Module
 from flowjit.nn.modules.utils import empty_parameter
-from flowjit.ops.nn.attention import attention_weights
+from flowjit.ops.nn.attention import attend, attention_weights
 from flowjit.ops.shape.cat_split import cat
 
 __all__ = ["MultiheadAttention"]
@@ -131,14 +131,17 @@ class MultiheadAttention(Module):
                 "key_padding_mask", key_padding_mask, [(batch,) * batched + (keys,)], added
             )
             masks.append(mask[..., None, None, :])
-        weights = attention_weights(query, key, masks, self.head_dim**-0.5).to(value.dtype)
-        weights = F.dropout(weights, self.dropout, self.training)
-        mixed = weights @ value
+        scale, p = self.head_dim**-0.5, float(self.dropout) if self.training else 0.0
+        if need_weights:
+            weights = F.dropout(attention_weights(query, key, masks, scale).to(value.dtype), p)
+            mixed = weights @ value
+        else:
+            mixed = attend(query, key, value, masks, p, False, scale)
         result = self.out_proj(
             (mixed.permute(2, 0, 1, 3) if seq_first else mixed.transpose(1, 2)).flatten(2)
         )
+        if not need_weights:
+            return result if batched else result[0], None
         if not batched:
             result, weights = result[0], weights[0]
-        if not need_weights:
-            return result, None
         return result, weights.mean(-3) if average_attn_weights else weights

@@ -9,8 +9,8 @@ from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir import build
-from flowjit.ir.dtypes import FLOATS, NUMBERS, DType, compute_type
-from flowjit.ir.graph import Reindex, Shape, Value
+from flowjit.ir.dtypes import FLOATS, NUMBERS, compute_type
+from flowjit.ir.graph import Shape, Value
 from flowjit.ir.scalar import Expr
 
 
@@ -18,16 +18,9 @@ def _shapes(left: Value, right: Value) -> str:
     return f"shapes {list(left.shape)} and {list(right.shape)}"
 
 
-def _converted(operand: Value) -> Value:
-    """In the dtype that it is multiplied in. A transposed operand is converted as it is stored."""
-    if isinstance(operand, Reindex):
-        return build.reindex(_converted(operand.sources[0]), operand.shape, operand.index)
-    return promotion.convert(operand, compute_type(operand.dtype))
-
-
-def narrowed(product: Value, dtype: DType) -> Value:
-    """The cast is a kernel of its own, which keeps the GEMMs few."""
-    return product if product.dtype is dtype else build.cast(build.materialize(product), dtype)
+def widened(operand: Value) -> Value:
+    """In the dtype of the sum. The cast is the GEMM's prologue, so nothing is copied."""
+    return build.cast(operand, compute_type(operand.dtype))
 
 
 def _product(left: Value, right: Value) -> Value:
@@ -48,7 +41,7 @@ def _product(left: Value, right: Value) -> Value:
 
     def placed(operand: Value, matrix_dims: list[int]) -> Value:
         leading = range(len(batch) - len(operand.shape[:-2]), len(batch))
-        return build.broadcast(_converted(operand), domain, [*leading, *matrix_dims])
+        return build.broadcast(widened(operand), domain, [*leading, *matrix_dims])
 
     return build.contract(
         placed(left, [len(batch)] * len(rows) + [depth]),
@@ -58,12 +51,12 @@ def _product(left: Value, right: Value) -> Value:
 
 
 def define_matmul(left: Value, right: Value) -> Value:
-    return narrowed(_product(left, right), left.dtype)
+    return build.cast(_product(left, right), left.dtype)
 
 
 def define_with_bias(left: Value, right: Value, bias: Value) -> Value:
     """The bias is added in the GEMM's epilogue."""
-    return narrowed(build.map_(Expr.__add__, _product(left, right), _converted(bias)), left.dtype)
+    return build.cast(build.map_(Expr.__add__, _product(left, right), widened(bias)), left.dtype)
 
 
 def _as_matrices(grad: Tensor, left_shape: Shape, right_shape: Shape) -> Tensor:

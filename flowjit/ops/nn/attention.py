@@ -2,55 +2,37 @@
 
 from __future__ import annotations
 
-from functools import reduce
-from math import inf
+from functools import partial, reduce
+from math import inf, prod
 from typing import Any
 
 from flowjit.core import promotion
-from flowjit.core.composite import composite, require_float, require_rank, require_same_dtype
+from flowjit.core.composite import (
+    composite,
+    require_float,
+    require_rank,
+    require_same_dtype,
+    upcast_half,
+)
 from flowjit.core.errors import InvalidError
-from flowjit.core.modes import varies
+from flowjit.core.generator import draw
+from flowjit.core.grad_mode import mode
 from flowjit.core.op import FILL, Op
 from flowjit.core.registry import Samples
 from flowjit.core.replay import replayed
-from flowjit.core.tensor import Tensor, new_tensor, view_of
+from flowjit.core.tensor import Operand, Tensor, new_tensor, view_of
 from flowjit.core.vjp import Vjp
-from flowjit.ir import build, combiners
+from flowjit.ir import build
 from flowjit.ir.dtypes import BOOL, F32, FLOATS, HALVES, compute_type
-from flowjit.ir.formulas.basic import exp
-from flowjit.ir.graph import Value
-from flowjit.ir.scalar import Expr, eq, select
+from flowjit.ops.nn import attention_kernels as kernels
+from flowjit.ops.nn.attention_kernels import NAME, Options
 from flowjit.ops.nn.dropout import dropout
-from flowjit.ops.reduce.common import broadcast_back, sum_over
 from flowjit.ops.reduce.softmax import softmax_backward
-from flowjit.ops.shape.cat_split import cat
 from flowjit.runtime.array import layout as make_layout
 
-_NAME = "scaled_dot_product_attention"
-# Causal attention takes this many queries at a time, so as to skip the keys that none of them sees.
-_QUERY_BLOCK = 128
-
-
-def _masked(score: Expr, mask: Expr) -> Expr:
-    return select(mask, score, -inf) if mask.dtype is BOOL else score + mask
-
-
-def _define_weights(scores: Value, scale: Value, *masks: Value) -> Value:
-    x = build.map_(Expr.__mul__, scores, promotion.convert(scale, scores.dtype))
-    for mask in masks:
-        promotion.common_shape(_NAME, x.shape, mask.shape)
-        x = build.map_(_masked, x, mask if mask.dtype is BOOL else promotion.convert(mask, x.dtype))
-    dims = [len(x.shape) - 1]
-    greatest = build.reduce(combiners.min_max(x.dtype, "max"), dims, x)
-    shift = build.map_(lambda m: select(eq(m, -inf), 0.0, m), greatest)
-    weights = build.map_(lambda a, m: exp(a - m), x, broadcast_back(shift, x.shape, dims))
-    factor = build.map_(lambda s: select(eq(s, 0.0), 0.0, 1.0 / s), sum_over(weights, dims))
-    return build.map_(Expr.__mul__, weights, broadcast_back(factor, x.shape, dims))
-
-
 _weights = Op(
-    _NAME,
-    _define_weights,
+    NAME,
+    kernels.define_weights,
     vjp=Vjp(
         "scores scale mask",
         scores=lambda grad, result, scale: softmax_backward(grad, result, -1, scale),
@@ -60,7 +42,7 @@ _weights = Op(
 
 
 def _both(first: Tensor, second: Tensor) -> Tensor:
-    promotion.common_shape(_NAME, first.shape, second.shape)
+    promotion.common_shape(NAME, first.shape, second.shape)
     if second.dtype is BOOL:
         return first & second if first.dtype is BOOL else first.where(second, -inf)
     return second.where(first, -inf) if first.dtype is BOOL else first + second
@@ -77,10 +59,84 @@ def attention_weights(query: Tensor, key: Tensor, masks: list[Tensor], scale: fl
 def _causal_mask(query: Tensor, keys: int) -> Tensor:
     """The lower triangle, as a view in which each row starts one element before the last."""
     queries = query._layout.shape[-2]
-    line = new_tensor(make_layout(BOOL, (queries + keys + 1,), None, query._layout.device), _NAME)
+    line = new_tensor(make_layout(BOOL, (queries + keys + 1,), None, query._layout.device), NAME)
     FILL.run((), line, False)
     FILL.run((), view_of(line, (queries + 1,), (1,)), True)
     return view_of(line, (queries, keys), (-1, 1), queries)
+
+
+def _gradients(
+    grad: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Any,
+    scale: float,
+    seed: int,
+    first: int,
+    p: float,
+    gain: float,
+    options: Options,
+) -> list[Tensor | None]:
+    drawn, others = (seed, first, p, gain), [None] * 6
+    if not mode.enabled:
+        operands = grad, query, key, value, mask, scale, *drawn
+        return [*kernels.backward.run_all((options,), *operands), *others]
+    # These ops can be differentiated again. They store all the weights.
+    grad, query, key, value = map(upcast_half, (grad, query, key, value))
+    masks = [mask] if isinstance(mask, Tensor) else []
+    masks += [_causal_mask(query, key.shape[-2])] if options.is_causal else []
+    given = grad @ value.mT
+    weights = dropped = attention_weights(query, key, masks, scale).expand(given.shape)
+    if options.drops:
+        factors = kernels.dropout_factors.run((), given.detach(), *drawn)
+        given, dropped = given * factors, weights * factors
+    scores = softmax_backward(given, weights, -1, scale)
+    return [scores @ key, scores.mT @ query, dropped.mT @ grad, *others]
+
+
+_fused = Op(
+    NAME,
+    kernels.define_forward,
+    vjp=Vjp("query key value mask scale seed first p gain options", _gradients),
+)
+
+
+def _as_operand(masks: list[Tensor], query: Tensor) -> Operand:
+    if not masks:
+        return 0
+    return masks[0] if masks[0].dtype is BOOL else masks[0].detach().to(compute_type(query.dtype))
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    masks: list[Tensor],
+    dropout_p: float,
+    is_causal: bool,
+    scale: float,
+) -> Tensor:
+    """Needs operands of one dtype, with at least two dimensions."""
+    (*_, queries, depth), (*_, keys, features) = query._layout.shape, value._layout.shape
+    if is_causal and masks:
+        masks, is_causal = [*masks, _causal_mask(query, keys)], False
+    masks = [reduce(_both, masks)] if masks else []
+    shapes = [x._layout.shape for x in (query, key, value, *masks)]
+    batch = build.broadcast_shapes(*(x[:-2] for x in shapes))
+    fits = shapes[1][-2:] == (keys, depth) and batch is not None and 0 <= dropout_p <= 1
+    for mask in masks:
+        # A mask's gradient is as large as the weights.
+        fits &= not (mask.requires_grad and mode.enabled)
+        fits &= build.broadcast_shapes(mask.shape[-2:], (queries, keys)) == (queries, keys)
+    if not fits or 0 in (*(batch or ()), queries, keys, depth, features):
+        masks += [_causal_mask(query, keys)] if is_causal else []
+        weights = dropout(attention_weights(query, key, masks, scale), dropout_p)
+        return (weights @ upcast_half(value)).to(value.dtype)
+    numbers = draw(None, prod(batch or ()) * queries * keys) if dropout_p else (0, 0)
+    gain = 1 / (1 - dropout_p) if dropout_p < 1 else 0.0
+    operands = query, key, value, _as_operand(masks, query), scale, *numbers, dropout_p, gain
+    return _fused.run((Options(is_causal, dropout_p > 0),), *operands)
 
 
 def _attention(
@@ -101,38 +157,26 @@ def _attention(
         require_rank(name, x, 2 + enable_gqa)
     if attn_mask is not None and attn_mask.dtype not in (BOOL, F32, dtype):
         raise RuntimeError(f"attn_mask is {attn_mask.dtype.name}, but query is {dtype.name}")
-    if dtype in HALVES:
-        query, key, value = query.float(), key.float(), value.float()
-    if enable_gqa:
-        if any(not x.shape[-3] or shape[-3] % x.shape[-3] for x in (key, value)):
-            raise InvalidError(f"the heads of key and value must divide {shape[-3]}")
-        if attn_mask is None and not is_causal and (groups := key.shape[-3]) == value.shape[-3]:
-            # The heads of a group become more queries of one head, so nothing is copied.
-            query = query.reshape(*shape[:-3], groups, shape[-3] // groups * shape[-2], shape[-1])
-            result = _attention(query, key, value, None, dropout_p, False, scale, False)
-            return result.view(*result.shape[:-3], *shape[-3:-1], value.shape[-1]).to(dtype)
-        key, value = (x.repeat_interleave(shape[-3] // x.shape[-3], -3) for x in (key, value))
-    factor = (shape[-1] or 1) ** -0.5 if scale is None else scale
+    masks = [] if attn_mask is None else [attn_mask]
+    scale = (shape[-1] or 1) ** -0.5 if scale is None else scale
+    run = partial(attend, dropout_p=dropout_p, is_causal=is_causal, scale=scale)
+    if not enable_gqa:
+        return run(query, key, value, masks)
+    heads, groups = shape[-3], key.shape[-3]
+    if any(not x.shape[-3] or heads % x.shape[-3] for x in (key, value)):
+        raise InvalidError(f"the heads of key and value must divide {heads}")
+    if groups != value.shape[-3] or any(x.shape[-3:-2] not in ((), (1,), (heads,)) for x in masks):
+        key, value = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (key, value))
+        return run(query, key, value, masks)
 
-    def attend(query: Tensor, key: Tensor, value: Tensor, masks: list[Tensor]) -> Tensor:
-        weights = attention_weights(query, key, masks, factor)
-        return (dropout(weights, dropout_p) if dropout_p else weights) @ value
+    def grouped(x: Tensor) -> Tensor:
+        """The heads that share keys get a dimension, along which those are broadcast."""
+        if x.ndim < 3 or x.shape[-3] != heads:
+            return x if x.ndim < 3 else x.unsqueeze(-3)
+        return x.unflatten(-3, (groups, heads // groups))
 
-    keys, masks = key._layout.shape[-2], [] if attn_mask is None else [attn_mask]
-    if is_causal:
-        masks.append(_causal_mask(query, keys))
-    # Each number of blocks is a case of an exported program. Dropout draws block by block, though.
-    may_split = is_causal and attn_mask is None and (dropout_p or not varies(shape[-2], keys))
-    if may_split and shape[-2] > 2 * _QUERY_BLOCK and keys == value.shape[-2] and query.is_cpu:
-        blocks, size = [], _QUERY_BLOCK * -(-shape[-2] // (8 * _QUERY_BLOCK))
-        for k, block in enumerate(query.split(size, -2)):
-            seen = min((k + 1) * size, keys)
-            mask = masks[0][k * size : (k + 1) * size, :seen]
-            blocks.append(attend(block, key.narrow(-2, 0, seen), value.narrow(-2, 0, seen), [mask]))
-        result = cat(blocks, -2)
-    else:
-        result = attend(query, key, value, masks)
-    return result.to(dtype) if dtype in HALVES else result
+    key, value = key.unsqueeze(-3), value.unsqueeze(-3)
+    return run(grouped(query), key, value, [*map(grouped, masks)]).flatten(-4, -3)
 
 
 _without_dropout = replayed(_attention)
@@ -140,10 +184,21 @@ _without_dropout = replayed(_attention)
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
     wide = compute_type(t.dtype)
-    softmax_backward(t(5, 37, dtype=wide).detach(), t(5, 37, dtype=wide).detach(), -1)
-    _causal_mask(t(5, 3), 9)
-    masks = None, t(5, 9, dtype=BOOL), t(5, 9)
-    return [f(t(2, 5, 3) / 4, t(2, 9, 3), t(2, 9, 4), mask) for mask in masks]
+    scores, results = t(5, 37, dtype=wide).detach(), [f(t(5, 3) / 4, t(9, 3), t(9, 4), t(5, 9))]
+    softmax_backward(scores, scores, -1)
+    kernels.dropout_factors.run((), scores, 1, 0, 0.5, 2.0)
+    _causal_mask(scores, 9)
+    for mask in (None, t(13, 9, dtype=BOOL), t(13, 9, dtype=BOOL).to(t.dtype), "causal"):
+        given, is_causal = (t(2, 13, 3) / 4, t(2, 9, 3), t(2, 9, 4)), isinstance(mask, str)
+        masks = [mask] if isinstance(mask, Tensor) else []
+        results.append(f(*given, *masks, is_causal=is_causal))
+        query, key, value = (x.detach() for x in given)
+        attention_weights(query, key, masks, 0.5)
+        operands = query, key, value, _as_operand(masks, query), 0.5, 1, 0, 0.5, 2.0
+        _fused.run((Options(is_causal, True),), *operands)
+        for drops in (False, True):
+            kernels.backward.run_all((Options(is_causal, drops),), results[-1].detach(), *operands)
+    return results
 
 
 @composite("functional", FLOATS, _examples)

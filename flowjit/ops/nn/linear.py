@@ -7,16 +7,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowjit.core import promotion
 from flowjit.core.composite import composite, require_rank, require_same_dtype
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir import build
-from flowjit.ir.dtypes import FLOATS, compute_type
+from flowjit.ir.dtypes import FLOATS
 from flowjit.ir.graph import Value
-from flowjit.ops.linalg.matmul import define_matmul, define_with_bias, narrowed
+from flowjit.ops.linalg.matmul import define_matmul, define_with_bias, widened
 
 
 def _transposed(matrix: Value) -> Value:
@@ -27,9 +26,9 @@ def _define_outer(left: Value, right: Value) -> Value:
     """The outer products of the last dimensions, summed over all the others."""
     *batch, rows = left.shape
     domain, summed = (rows, right.shape[-1], *batch), range(2, 2 + len(batch))
-    wide = (promotion.convert(x, compute_type(x.dtype)) for x in (left, right))
+    wide = map(widened, (left, right))
     first, second = (build.broadcast(x, domain, [*summed, dim]) for dim, x in enumerate(wide))
-    return narrowed(build.contract(first, second, summed), left.dtype)
+    return build.cast(build.contract(first, second, summed), left.dtype)
 
 
 def _summed_outer(left: Tensor, right: Tensor) -> Tensor:

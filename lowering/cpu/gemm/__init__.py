@@ -11,19 +11,20 @@ from dataclasses import dataclass
 from typing import cast
 
 from flowjit.ir import sizes
-from flowjit.ir.contraction import MAX_PANEL_DEPTH, Contraction, gemm_factors
+from flowjit.ir.contraction import MAX_PANEL_DEPTH, Contraction, gemm_factors, has_prologue
 from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Body, Kernel
+from flowjit.ir.kernel import Body, Kernel, operands_read
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import Expr, minimum
 from flowjit.lowering.axes import StaticStrides, output_strides, round_up, total_extent
 from flowjit.lowering.body_builder import Offsets, Point, advance
 from flowjit.lowering.cpu import tiling
-from flowjit.lowering.cpu.gemm import blocking, im2col
+from flowjit.lowering.cpu.gemm import blocking, im2col, prologue
 from flowjit.lowering.cpu.gemm.blocking import BATCH, Blocks, K, M, N, choose_nr, register_tiles
 from flowjit.lowering.cpu.gemm.im2col import FoldedOutput, Im2col, Im2colTransposed
 from flowjit.lowering.cpu.gemm.microkernel import has_long_epilogue, microkernel, tile_epilogue
 from flowjit.lowering.cpu.gemm.pack import A_ROWS, PackAB, PackB, Packer, Scratch
+from flowjit.lowering.cpu.gemm.prologue import PackEvaluated
 from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
@@ -35,6 +36,7 @@ _PACKERS: dict[str, type[Packer]] = {
     "ab": PackAB,
     "im2col": Im2col,
     "im2col_transposed": Im2colTransposed,
+    "evaluated": PackEvaluated,
 }
 
 
@@ -75,7 +77,8 @@ class _GemmBuilder(TiledBuilder):
         if isinstance(self.packer, Im2col):
             self.folded = FoldedOutput(self, gemm.strides, self.scratch["tile"])
         else:
-            known = {lhs.attr: None, rhs.attr: None if self.packs else 1}
+            known: dict[int, int | None] = dict.fromkeys(operands_read(lhs, rhs))
+            known |= {} if self.packs else {rhs.attr: 1}
             self.fix_strides(N, tuple(known.get(k, x) for k, x in enumerate(gemm.strides)))
 
     def build(self) -> Function:
@@ -105,7 +108,7 @@ class _GemmBuilder(TiledBuilder):
             with self.loop("jr", 0, task.counts[N], self.nr) as jr:
                 columns = self.let(task.counts[N] - jr, "columns")
                 panels = a, self.packer.b_panel(here, jr, columns)
-                sums = microkernel(self, panels, self.nr, columns, spill)
+                sums = microkernel(self, self.reduction, panels, self.nr, columns, spill)
                 at = ir * self.cache_blocks.nc + jr * self.mr
                 with nullcontext() if pc is None else self._carry(sums, at, pc):
                     if self.folded is None:
@@ -133,7 +136,10 @@ def variants(body: Body, target: Target) -> list[Gemm]:
     if not factors:
         return []
     lanes, strides = target.lanes(factors[0].dtype), output_strides(body)
-    packers = [x for x in _PACKERS if body.sums_products or not issubclass(_PACKERS[x], Im2col)]
+    if has_prologue(body):
+        tiles = register_tiles(lanes, target).items()
+        return [Gemm(mr, nr, "evaluated", strides) for nr, mr in tiles]
+    packers = ["none", "b", "ab", *["im2col", "im2col_transposed"] * body.sums_products]
     forms = [(mr, nr, x) for nr, mr in register_tiles(lanes, target).items() for x in packers]
     return [
         Gemm(*form, strides, swapped)
@@ -179,7 +185,13 @@ def schedule(
     packer: str | None
     extra: list[int]
     heights, folded = register_tiles(lanes, context.target), None
-    if _has_panels(kernel, found, heights):
+    if has_prologue(body):
+        found, along_n, packer = found._replace(n=found.n[-1:]), found.n[-1], "evaluated"
+        is_dense = all(along_n.strides[x] == 1 for x in body.stored_operands)
+        if not is_dense or len(found.k) > blocking.MAX_DEPTH_AXES:
+            return None
+        kernel, found, extra = prologue.fold(kernel, found)
+    elif _has_panels(kernel, found, heights):
         found, extra, along_n, packer = found._replace(n=found.n[-1:]), [], found.n[-1], "none"
     elif folded := im2col.fold(kernel, found, lanes):
         kernel, found, packer, extra, along_n = folded
@@ -203,8 +215,8 @@ def schedule(
     # Small matrices are grouped into one task. The im2col variants have no loop for that.
     per_task = 1 if folded else tiling.TASK_WORK // sizes.maximum(work // batches, 64)
     group = tiling.even_block(batch.extent, per_task)
-    # The im2col packers store whole vectors, so a micro-panel needs one vector of padding.
-    pitch = round_up(kc, lanes) + lanes * bool(folded)
+    # Packers that store a whole vector for each run need one vector of padding.
+    pitch = round_up(kc, lanes) + lanes * bool(extra)
     blocks = Blocks(kc, pitch, round_up(nc, nr), (mc + mr) * (kc < k.extent))
     buffers = cast(Iterable[tuple[DType, int]], gemm.scratch(body, dtype, lanes, blocks).values())
     tiles = Tiling(axes, (group, mc, nc, k.extent), always_cut=K)

@@ -4,14 +4,18 @@ from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
+from flowjit.ir import scalar
+from flowjit.ir.contraction import gemm_factors
 from flowjit.ir.dtypes import DType
+from flowjit.ir.kernel import Body, operands_read
 from flowjit.ir.loop_builder import Size
 from flowjit.ir.sizes import opaque
-from flowjit.lowering.axes import cdiv
+from flowjit.lowering.axes import StaticStrides, cdiv
 from flowjit.lowering.cpu.tiling import even_block
 from flowjit.lowering.target import Target
 
 BATCH, M, N, K = range(4)  # The tiled axes.
+MAX_DEPTH_AXES = 3  # Of K, where the factors have prologues.
 # A packed block of B takes up to half of a 1 MiB L2.
 _PACKED_B_BYTES = 512 * 1024
 _MAX_KC_BYTES = 384 * 4
@@ -27,6 +31,20 @@ class Blocks(NamedTuple):
     pitch: Size  # The rows of a packed micro-panel of B: kc and some padding.
     nc: Size  # Rounded up to whole tiles.
     carried_rows: Size  # The rows of partial sums to keep, or 0 if K is a single block.
+
+
+def depth_axes(body: Body) -> int:
+    """How many axes K needs. Several operands in one factor, as a group's scale, do not merge."""
+    return 1 if all(len(operands_read(x)) == 1 for x in gemm_factors(body)) else MAX_DEPTH_AXES
+
+
+def strides_along_k(body: Body) -> StaticStrides:
+    """Where K is dense, each factor's first operand has a stride of 1, and its others of 0."""
+    known: dict[int, int] = {}
+    for factor in gemm_factors(body):
+        first, *others = (x.attr for x in scalar.walk([factor]) if x.op == "read")
+        known |= {first: 1} | dict.fromkeys(others, 0)
+    return tuple(map(known.get, range(len(body.operands))))
 
 
 def register_tiles(lanes: int, target: Target) -> dict[int, int]:

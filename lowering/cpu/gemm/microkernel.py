@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from flowjit.ir import scalar
 from flowjit.ir.cost import cost
-from flowjit.ir.kernel import Body
+from flowjit.ir.kernel import Body, Reduction
 from flowjit.ir.loop_builder import Size
 from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, minimum
@@ -37,14 +37,19 @@ class BPanel(NamedTuple):
 
 
 def microkernel(
-    b: TiledBuilder, panels: tuple[APanel, BPanel], nr: int, columns: Expr, spill: Buffer | None
+    b: TiledBuilder,
+    reduction: Reduction,
+    panels: tuple[APanel, BPanel],
+    nr: int,
+    columns: Expr,
+    spill: Buffer | None,
 ) -> list[Expr]:
     """Returns a vector of nr sums for each row.
 
     Given a `spill` buffer, it computes a tile whose `columns` fill at most half of it one vector
     at a time.
     """
-    (lhs, rhs), (reduction,) = panels, b.body.reductions
+    lhs, rhs = panels
     lanes = b.target.lanes(lhs.read.dtype)
 
     def start(width: int) -> list[Expr]:
