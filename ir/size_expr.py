@@ -101,6 +101,10 @@ class Requirement(NamedTuple):
     greatest: float | None = None
     excluded: tuple[int, ...] = ()
 
+    @property
+    def is_exact(self) -> bool:
+        return self.least is not None and self.least == self.greatest
+
     def holds(self, evaluate: Evaluator) -> bool:
         value = evaluate(self.size)
         too_low = self.least is not None and value < self.least
@@ -111,7 +115,7 @@ class Requirement(NamedTuple):
         is_comparison = _INFIX.get(FUNCTIONS.get(self.size.op, symbol), ("", 1))[1] == 0
         if is_comparison and self.least == self.greatest and self.least in (0, 1):
             return f"{self.size}" if self.least else f"not {self.size}"
-        if self.least is not None and self.least == self.greatest:
+        if self.is_exact:
             return f"{self.size._text(1)} == {self.least}"
         signs = [(">=", self.least), ("<=", self.greatest), *(("!=", x) for x in self.excluded)]
         return ", ".join(f"{self.size._text(1)} {sign} {x}" for sign, x in signs if x is not None)

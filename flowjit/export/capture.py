@@ -106,7 +106,7 @@ class _Builder(ModuleBuilder):
         if not memory.address and id(memory) not in self.own and id(memory) not in self.filled:
             raise Refused(
                 "reads a tensor that an earlier call stored. A program keeps no Python state: pass "
-                "that tensor in and return it, or keep it in a buffer and update it in place"
+                "that tensor in and return it, or keep it in a buffer and update it with copy_"
             )
         if id(memory) in self.outdated:
             raise Refused(f"reads {_PICKED} after a write to x. Take a clone() of it first")

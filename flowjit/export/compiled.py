@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import permutations
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from flowjit.core import host
 from flowjit.core.errors import InvalidError, check_error
@@ -24,7 +24,8 @@ from flowjit.ir.passes.fold_constants import fold_constants, outline_constants
 from flowjit.ir.passes.harden import harden
 from flowjit.ir.passes.link import Positions, link
 from flowjit.ir.passes.pack_weights import pack_weights
-from flowjit.ir.sizes import Sizes
+from flowjit.ir.sizes import ShapeEnv, Sizes, example
+from flowjit.ir.skeleton import map_leaves
 from flowjit.ir.verify_module import verify_module
 from flowjit.lowering.cpu.gemm import panel_width
 from flowjit.lowering.target import Target
@@ -55,9 +56,7 @@ class CompiledCase:
     def __init__(self, module: Module, hint: PrecompileHint) -> None:
         self.module, self.hint = module, hint
         self.fixed = {
-            x.size.args[0]
-            for x in module.requires
-            if x.size.op == "symbol" and x.least is not None and x.least == x.greatest
+            x.size.args[0] for x in module.requires if x.size.op == "symbol" and x.is_exact
         }
         self.fused, self.unfused = EagerTemplates(), EagerTemplates()
         variables = [*module.parameters, *module.inputs]
@@ -98,7 +97,13 @@ class BoundCase(Rebindable):
         return {k: self._layout(x) for k, x in variables if isinstance(x, Variable)}
 
     def program(self, target: Target | None = None) -> Program:
-        return self.case.lowered(self.values, target, self.fuses)[1]
+        """Fused on symbols, as the program of its plan is."""
+        env = ShapeEnv()
+        symbols = {
+            x: env.atom(None, ("sizes", k), self.values[x]) for k, x in enumerate(self._free)
+        }
+        program = self.case.lowered(self.values | symbols, target, self.fuses)[1]
+        return cast(Program, map_leaves(program, example))
 
     def as_module(self) -> tuple[Module, Positions]:
         module = self.case.module.at(self.values)
@@ -166,6 +171,7 @@ class Constants:
     """A program's tensors, by name, with those that have been computed from them."""
 
     def __init__(self, tensors: dict[str, Tensor], name: str, precompile: str = "copy") -> None:
+        """`precompile` is what a miss says to precompile. Any op brings the runtime with it."""
         self.tensors, self.hint = tensors, PrecompileHint(name, precompile)
         self._computed: dict[str, list[str]] = {}  # The names of a module's outputs, by its text.
 

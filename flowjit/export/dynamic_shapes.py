@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from flowjit.core import arguments
 from flowjit.core.tensor import Tensor
+from flowjit.export.interface import Extent
 from flowjit.export.trees import DynamicInt
 
 
@@ -27,8 +28,8 @@ class Dim:
     name: str
     min: int | None = field(default=0, kw_only=True)
     max: int | None = field(default=None, kw_only=True)
-    scale: int = field(default=1, kw_only=True, repr=False)
-    offset: int = field(default=0, kw_only=True, repr=False)
+    scale: int = field(default=1, kw_only=True)
+    offset: int = field(default=0, kw_only=True)
 
     AUTO: ClassVar[DimHint]
     DYNAMIC: ClassVar[DimHint]
@@ -51,6 +52,10 @@ class Dim:
         return replace(self, scale=self.scale * factor, offset=self.offset * factor)
 
     __radd__, __rmul__ = __add__, __mul__
+
+    def __repr__(self) -> str:
+        root = f"Dim(name={self.name!r}, min={self.min}, max={self.max})"
+        return Extent(0, self.scale, self.offset).text([root])
 
 
 @dataclass(frozen=True)

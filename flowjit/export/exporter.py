@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from flowjit.compiler import reject_torch
 from flowjit.compiler.compile import untraced
 from flowjit.compiler.reachable import reachable
-from flowjit.compiler.sources import function_name, is_users, named_arguments
+from flowjit.compiler.sources import function_name, is_users, named_arguments, parameters_of
 from flowjit.core import arguments, host, native
 from flowjit.core.modes import dispatch_mode
 from flowjit.export.capture import Captured
@@ -22,9 +22,9 @@ from flowjit.export.constants import with_folded_constants
 from flowjit.export.errors import ExportError
 from flowjit.export.function import CapturedFunction, NewState
 from flowjit.export.interface import Interface
+from flowjit.export.interface_builder import MAX_DIMS, InterfaceBuilder, substituted
 from flowjit.export.program import ExportedProgram
 from flowjit.export.regions import Domain, symbols_at
-from flowjit.export.signature import MAX_DIMS, Signature, substituted
 from flowjit.export.symbolic import CaptureEnv, Refused, symbolic_builtins
 from flowjit.ir import module as m
 from flowjit.ir import size_expr, sizes
@@ -110,13 +110,13 @@ class _Exporter:
                 has_many = _is_polynomial(size) or len(self.converted[k]) > _FEW_VALUES
                 is_automatic = self.hints.get(self.interface.symbols[k]) == "AUTO"
                 if (is_wide and has_many) or (is_automatic and _is_polynomial(size)):
-                    text = "this line needs it as a plain number, as `range`, `int` and `float` do:"
+                    text = "this line needs it as a plain number, as `range` and `split` do:"
                     self._cannot_vary(k, text + _at(line))
 
     @staticmethod
     def _pinned(requires: Collection[Requirement], given: Sizes, env: CaptureEnv) -> set[int]:
         """The symbols that must have the example's values."""
-        only = {x.size for x in requires if x.least is not None and x.least == x.greatest}
+        only = {x.size for x in requires if x.is_exact}
         named = enumerate(zip(env.names, given, strict=True))
         return {
             k for k, (name, x) in named if type(x) is not int and size_expr.symbol(name) in only
@@ -150,8 +150,8 @@ class _Exporter:
             return self.region(point, range(len(point)))
         how = f"raises {_raised(found)}" if isinstance(found, Exception) else "does something else"
         raise ExportError(
-            f"export: a size that may vary is not quite an int, as `type(size)` shows. At "
-            f"{own.describe(point)}, with such sizes {own.name} {how}"
+            f"export: a size that may vary is not quite an int, as its type and its text show. "
+            f"At {own.describe(point)}, with such sizes {own.name} {how}"
         ) from (found if isinstance(found, Exception) else None)
 
     def _add(
@@ -229,10 +229,10 @@ class _Exporter:
         self.function.check_across(self.cases)
 
 
-def _covered(fn: Callable[..., Any], signature: Signature) -> _Exporter:
-    function = CapturedFunction(fn, signature.interface)
+def _covered(fn: Callable[..., Any], builder: InterfaceBuilder) -> _Exporter:
+    function = CapturedFunction(fn, builder.interface)
     while True:
-        exporter = _Exporter(function, signature.hints)
+        exporter = _Exporter(function, builder.hints)
         try:
             exporter.cover()
         except _NewInterface as found:
@@ -245,6 +245,18 @@ def _covered(fn: Callable[..., Any], signature: Signature) -> _Exporter:
             raise ExportError(f"export: {where}{own.name} {refused}{_at(refused.line)}") from None
         else:
             return exporter
+
+
+def _in_order(
+    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Gives by position all that a call may, and the rest in the order of the parameters."""
+    parameters, rest = list(parameters_of(fn).values()), dict(kwargs)
+    for x in parameters[len(args) :]:
+        if x.kind is not x.POSITIONAL_OR_KEYWORD or x.name not in rest:
+            break
+        args += (rest.pop(x.name),)
+    return args, {x.name: rest[x.name] for x in parameters if x.name in rest} | rest
 
 
 def export(
@@ -274,15 +286,14 @@ def export(
         raise arguments.wrong_type("export", "args", "a tuple of example arguments", args)
     if not isinstance(kwargs, dict | None):
         raise arguments.wrong_type("export", "kwargs", "a dict", kwargs)
-    named = named_arguments(mod, args, kwargs or {})
-    if len(named) != len(args) + len(kwargs or {}):
-        raise TypeError(
-            f"export: one of {list(kwargs or {})} is among the positional arguments too"
-        )
-    signature = Signature(function_name(mod), named, len(args), dynamic_shapes)
+    args, kwargs = _in_order(mod, args, kwargs or {})
+    named = named_arguments(mod, args, kwargs)
+    if len(named) != len(args) + len(kwargs):
+        raise TypeError(f"export: one of {list(kwargs)} is among the positional arguments too")
+    builder = InterfaceBuilder(function_name(mod), named, len(args), dynamic_shapes)
     native_library.get(trace.HINT)
     with untraced(), dispatch_mode(None):
         reached = islice(reachable([mod]), _MAX_OBJECTS)
         with _lock, native.without_replays(), symbolic_builtins(reached):
-            exporter = _covered(mod, signature)
+            exporter = _covered(mod, builder)
         return ExportedProgram(exporter.interface, *with_folded_constants(exporter.cases))

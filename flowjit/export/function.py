@@ -27,7 +27,7 @@ from flowjit.runtime.storage import Storage
 _NOWHERE = "", 0
 _ADVICE = (
     "A program keeps no Python state: pass the value in and return it, or keep it in a buffer and "
-    "update that in place"
+    "update that in place, as copy_ does"
 )
 
 

@@ -45,7 +45,7 @@ class TensorInput(NamedTuple):
 class Interface:
     name: str
     arguments: Tree  # A dict, by name.
-    positional: int  # How many of those the example gave by position.
+    positional: int  # How many of those the function takes by position, with no gap.
     inputs: tuple[TensorInput, ...]  # The tensors in the arguments, in order.
     # For each size that may vary: its name, its least and greatest value, and the example's.
     symbols: tuple[str, ...]
@@ -53,12 +53,14 @@ class Interface:
     example: Sizes
 
     def tensors_in(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        """What a call gives for each input. Any argument may be given by position or by name."""
+        """What a call gives for each input. Any argument may be given by name."""
         names = self.arguments.keys
         named = dict(zip(names, args, strict=False)) | kwargs
-        if len(args) + len(kwargs) != len(names) or named.keys() != set(names):
+        is_complete = len(args) + len(kwargs) == len(names) and named.keys() == set(names)
+        if not is_complete or len(args) > self.positional:
             given = ", ".join([f"{len(args)} by position", *kwargs])
-            wanted = ", ".join(map(str, names))
+            by_name = ["*", *names[self.positional :]] * (self.positional < len(names))
+            wanted = ", ".join(map(str, [*names[: self.positional], *by_name]))
             raise TypeError(f"{self.name}: takes the arguments ({wanted}), but was given {given}")
         found: list[Any] = []
         trees.match(self.arguments, named, "", self.name, found)

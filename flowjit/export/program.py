@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple, NoReturn, Self
+from types import MappingProxyType
+from typing import Any, NamedTuple, NoReturn
 from weakref import WeakSet
 
 import numpy as np
@@ -20,7 +21,7 @@ from flowjit.core.modes import active_modes, flush_for
 from flowjit.core.op import COPY, WRITE, on_forget_plans
 from flowjit.core.plan_cache import PlanCache
 from flowjit.core.specialization import Key
-from flowjit.core.tensor import Tensor, allocated
+from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.core.write_checks import check_writable, overlap
 from flowjit.export import trees
 from flowjit.export.compiled import BoundCase, Case, CompiledCase, Constants, prepared
@@ -32,7 +33,7 @@ from flowjit.ir.passes.link import report_length
 from flowjit.ir.size_expr import Requirement, nearest_unmet
 from flowjit.ir.sizes import Sizes
 from flowjit.runtime import native_library, settings
-from flowjit.runtime.array import REQUIRES_GRAD, Layout
+from flowjit.runtime.array import READ_ONLY, REQUIRES_GRAD, Layout
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cache.lookup import target_to_precompile
 from flowjit.runtime.plan import Plan
@@ -56,7 +57,7 @@ def _summary(cases: Sequence[Case]) -> Summary:
 class ExportedProgram:
     """A captured function with its weights. `flowjit.export.export` and `load` make one.
 
-    Printing it shows each of its cases, as `flowjit.dump` does.
+    Printing it shows the case for the example, and what the others require.
     """
 
     def __init__(
@@ -68,8 +69,7 @@ class ExportedProgram:
         summary: Summary | None = None,
     ) -> None:
         self.interface, self.cases = interface, cases
-        #: The tensors that come with the program, by name. Folding replaces some of the model's.
-        self.state_dict = tensors
+        self.tensors = tensors
         self.precompile = precompile
         self._summary = summary or _summary(cases)
         self._module: ProgramModule | None = None
@@ -79,6 +79,23 @@ class ExportedProgram:
     def state(self) -> set[str]:
         """The names of the tensors that a call may write to, such as a cache in a buffer."""
         return set(self._summary.state)
+
+    @property
+    def state_dict(self) -> Mapping[str, Tensor]:
+        """The tensors that come with the program, by name. Folding replaces some of the model's.
+
+        Only its `state` can be written to, since copies of the others may have been packed.
+        """
+
+        def read_only(x: Tensor) -> Tensor:
+            return wrap(
+                x._storage, make_layout(x.dtype, x._layout.shape, x.stride(), flags=READ_ONLY)
+            )
+
+        state = self._summary.state
+        return MappingProxyType(
+            {k: x if k in state else read_only(x) for k, x in self.tensors.items()}
+        )
 
     def case_number(self, sizes: Sizes) -> int:
         """The first case whose requirements hold. The sizes must be within their ranges."""
@@ -103,7 +120,13 @@ class ExportedProgram:
 
     @refusing_malformed(lambda self: self.interface.name)
     def __str__(self) -> str:
-        return "\n\n".join(print_module(case.module) for case in self.cases)
+        shown = self.case_number(self.interface.example)
+        others = [
+            f"// Another case requires {', '.join(map(str, requires))}"
+            for number, requires in enumerate(self._summary.requires)
+            if number != shown
+        ]
+        return "\n".join([print_module(self.cases[shown].module), *others])
 
 
 class _Entry:
@@ -167,16 +190,15 @@ class _Entry:
 class ProgramModule:
     """Runs an exported program. It takes tensors or NumPy arrays, and returns tensors."""
 
-    training = False
-
     def __init__(self, program: ExportedProgram) -> None:
         self.program, interface = program, program.interface
-        self._constants = Constants(dict(program.state_dict), interface.name, program.precompile)
+        self._constants = Constants(dict(program.tensors), interface.name, program.precompile)
         self._cases: dict[int, tuple[CompiledCase, list[Tensor]]] = {}
         self._entries: PlanCache[_Entry] = PlanCache(_MAX_PLANS, _MAX_PLANS)
         self._plans: dict[Key, Plan] = {}
         self._lock = threading.RLock()
         is_flat = all(x == trees.TENSOR for x in interface.arguments.children)
+        is_flat &= interface.positional == len(interface.inputs)
         self._labels = [f"{interface.name}: {x.name}" for x in interface.inputs]
         self._count = len(interface.inputs) if is_flat else -1
         # Weights are packed for the processor that the cache has kernels for, or will have.
@@ -192,8 +214,10 @@ class ProgramModule:
 
     forward = __call__
 
-    def eval(self) -> Self:
-        return self
+    def train(self, mode: bool = True) -> NoReturn:
+        raise NotImplementedError("a program stays in the mode in which its model was exported")
+
+    eval = train
 
     def _prepared(self, number: int) -> tuple[CompiledCase, list[Tensor]]:
         with self._lock:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import product
 from math import log, prod
-from operator import getitem
+from operator import floordiv, getitem, mod
 
 from flowjit.ir.sizes import ShapeEnv, Sizes
 from flowjit.runtime.template_code import encode_template
@@ -40,6 +40,13 @@ def _sample(limits: Range, count: int) -> set[int]:
     return {x for x in found if least <= x and (greatest is None or x <= greatest)}
 
 
+def _multiples(env: ShapeEnv, size: int) -> Iterator[int]:
+    """A function that divides a size by a number may take another path where nothing is left."""
+    for x in env.atoms:
+        if x.function in (floordiv, mod) and x.arguments[0] is size and type(x.arguments[1]) is int:
+            yield from (k * x.arguments[1] for k in (1, 2, 3))
+
+
 class Domain:
     """Iterate over it for a point that no region has yet, and then `add` the region around that."""
 
@@ -53,6 +60,8 @@ class Domain:
             set(range(x[0], x[0] + count)) if count <= each else _sample(x, max(each, 2))
             for x, count in zip(ranges, counts, strict=True)
         ]
+        for axis, x in zip(self._axes, first, strict=True):
+            axis.add(x)
         self._regions: list[Callable[[Sizes], object]] = []
         self._pending = self._points(self._axes)
 
@@ -93,7 +102,7 @@ class Domain:
         for k, size in enumerate(sizes) if not self.is_exhaustive else ():
             if guard := env.guards.get(id(size)):
                 ends = [x + step for x in (guard.least, guard.greatest) if x for step in (-1, 1)]
-                self._sample_too(k, {*ends, *guard.excluded})
+                self._sample_too(k, {*ends, *guard.excluded, *_multiples(env, size)})
         return list(inside)
 
     def _sample_too(self, k: int, values: set[int]) -> None:

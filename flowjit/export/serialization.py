@@ -81,7 +81,7 @@ def _description(program: ExportedProgram, extra_files: dict[str, Bytes]) -> byt
         bare = case._replace(module=replace(case.module, name="", symbols=(), requires=()))
         cases.append(StoredCase(case.module.requires, writer.line(CASE, bare)))
     tensors = [
-        StoredTensor(k, x.dtype, x._layout.shape, x.stride()) for k, x in program.state_dict.items()
+        StoredTensor(k, x.dtype, x._layout.shape, x.stride()) for k, x in program.tensors.items()
     ]
     lengths = [(name, len(x)) for name, x in extra_files.items()]
     state = tuple(sorted(program.state))
@@ -130,7 +130,7 @@ def save(ep: ExportedProgram, f: File, *, extra_files: dict[str, str] | None = N
     _require_file("export.save", f, "write")
     _require_dict("export.save", extra_files)
     extra = {name: _encoded(name, x) for name, x in (extra_files or {}).items()}
-    blocks = [*(_memory(*x) for x in ep.state_dict.items()), *extra.values()]
+    blocks = [*(_memory(*x) for x in ep.tensors.items()), *extra.values()]
     with _reported(place := f"export.save: {ep.interface.name} cannot be saved"):
         description = _description(ep, extra)
         list(_StoredCases(description, place))  # Nothing is written that `load` would refuse.

@@ -104,7 +104,7 @@ def _linear(size: Any, fixed: Mapping[str, Any]) -> tuple[str | None, int, int]:
 def _verify_inputs(case: Case, own: Interface) -> None:
     """A plan gets only an input's address, so its shape must be the interface's at every size."""
     module = case.module
-    pinned = (x for x in module.requires if x.least is not None and x.least == x.greatest)
+    pinned = (x for x in module.requires if x.is_exact)
     fixed: dict[str, Any] = {x.size.args[0]: x.least for x in pinned if x.size.op == "symbol"}
 
     def linear(x: Extent) -> tuple[str | None, int, int]:

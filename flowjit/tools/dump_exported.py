@@ -59,7 +59,7 @@ def case_for(
     module = program.cases[program.case_number(sizes)].module
     # A call checks the ranges before it chooses a case, so a case's own requirements assume them.
     ranges = zip(interface.symbols, interface.ranges, strict=True)
-    fixed = {x.size for x in module.requires if x.least is not None and x.least == x.greatest}
+    fixed = {x.size for x in module.requires if x.is_exact}
     limits = [Requirement(symbol(name), low or None, high) for name, (low, high) in ranges]
     limits = [x for x in limits if x.size not in fixed and x != Requirement(x.size)]
     return replace(module, requires=(*limits, *module.requires)), values
@@ -72,7 +72,7 @@ def as_launched(
     name = program.interface.name
     if target.is_gpu:
         raise ValueError(f"dump: {name} is an exported program, so target must be a CPU")
-    constants = Constants(dict(program.state_dict), name, program.precompile)
+    constants = Constants(dict(program.tensors), name, program.precompile)
     work = BoundCase(prepared(module, constants, program.state, target), values)
     module = work.as_module()[0]
     statements = [range(k, k + 1) for k in range(len(module.statements))]

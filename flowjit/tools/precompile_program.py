@@ -40,7 +40,7 @@ class _FakeConstants(Constants):
     """Notes the programs that would compute the constants, and runs none."""
 
     def __init__(self, program: ExportedProgram) -> None:
-        super().__init__(dict(program.state_dict), program.interface.name)
+        super().__init__(dict(program.tensors), program.interface.name)
         self.works: list[BoundCase] = []
 
     def compute(self, work: BoundCase) -> Sequence[Tensor]:

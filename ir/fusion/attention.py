@@ -40,9 +40,7 @@ def _inlined(producer: FusionGroup, consumer: FusionGroup) -> FusionGroup | None
         if along != [summed] or index[summed] != affine.axis(column) or not is_whole:
             return None
     (value,) = producer.reindexed(extents, tuple(index)).stores.values()
-    ref = load.attr._replace(address=load.attr.address.at(source.consumer))
-    known = {scalar.node("read", value.dtype, (), ref): value}
-    merged = consumer.reindexed(extents, source.consumer).rewritten(lambda x: known.get(x, x))
+    merged = consumer.with_value(load.attr, value, extents, source.consumer)
     return replace(merged, ops=consumer.ops | producer.ops)
 
 

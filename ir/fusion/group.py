@@ -32,6 +32,19 @@ class MemRef(NamedTuple):
     address: Affine
     index_stride: int = 0
 
+    def __eq__(self, other: object) -> bool:
+        """Symbolic sizes may have one value and yet hash apart, as `n` and `n // 2 * 2` do.
+
+        Such accesses count as different, so that a test for a dependence agrees with a lookup.
+        """
+        return tuple.__eq__(self, other) is True and hash(self) == hash(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return tuple.__hash__(self)
+
     def stride(self, axis: int) -> int:
         return dict(self.address.terms).get(axis, 0)
 
@@ -171,6 +184,16 @@ class FusionGroup:
         moved = self.map_refs(lambda ref: ref._replace(address=ref.address.at(index)))
         reduced = frozenset(axis for old in self.reduced for axis, _ in index[old].terms)
         return replace(moved, extents=extents, reduced=reduced)
+
+    def with_value(
+        self, load: MemRef, value: Expr, extents: tuple[int, ...], index: Index
+    ) -> FusionGroup:
+        """The group `reindexed`, with a value over the new domain in place of a load."""
+        moved = self.reindexed(extents, index)
+        load = load if moved is self else load._replace(address=load.address.at(index))
+        read = scalar.node("read", value.dtype, (), load)
+        assert read in moved.nodes
+        return moved.rewritten(lambda x: value if x is read else x)
 
     def filter_stores(self, needed: Callable[[MemRef], bool]) -> FusionGroup:
         """Keeps the stores that are `needed`, and the reduced axes only if they are still used."""

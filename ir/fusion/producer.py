@@ -7,7 +7,6 @@ temporary is inlined into all of its consumers or into none.
 from collections import defaultdict
 from dataclasses import replace
 
-from flowjit.ir import scalar
 from flowjit.ir.cost import cost
 from flowjit.ir.fusion.align import producer_index
 from flowjit.ir.fusion.group import FusionGroup, Step, feeds
@@ -27,10 +26,7 @@ def _inlined(producer: FusionGroup, consumer: FusionGroup) -> FusionGroup | None
         if source is None:
             return None
         (value,) = producer.reindexed(source.extents, source.producer).stores.values()
-        ref = ref._replace(address=ref.address.at(source.consumer))
-        known = {scalar.node("read", value.dtype, (), ref): value}
-        consumer = consumer.reindexed(source.extents, source.consumer)
-        consumer = consumer.rewritten(lambda x: known.get(x, x))  # noqa: B023
+        consumer = consumer.with_value(ref, value, source.extents, source.consumer)
     return replace(consumer, ops=consumer.ops | producer.ops)
 
 

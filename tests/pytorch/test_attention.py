@@ -15,7 +15,9 @@ def _mask(rng, kind, rows, columns):
     if kind == "bool":  # The first row is hidden everywhere.
         return (rng.random((4, rows, columns)) < 0.5) & (np.arange(rows)[:, None] > 0)
     if kind == "float":
-        return np.where(np.arange(columns) % 3 == 1, -np.inf, rng.integers(-2, 2, (2, 1, 1, columns)))
+        return np.where(
+            np.arange(columns) % 3 == 1, -np.inf, rng.integers(-2, 2, (2, 1, 1, columns))
+        )
     return None
 
 
@@ -34,9 +36,13 @@ def test_results_and_gradients(sizes, kind, dtype, heads):
         given = None if mask is None else lib.tensor(mask, dtype=dtype if kind == "float" else None)
         options = {"is_causal": kind == "causal", "enable_gqa": True}
         mixed = lib.nn.functional.scaled_dot_product_attention(*leaves, given, **options)
-        return [x.detach().double().numpy() for x in (mixed, *lib.autograd.grad(mixed, leaves, grad))]
+        return [
+            x.detach().double().numpy() for x in (mixed, *lib.autograd.grad(mixed, leaves, grad))
+        ]
 
-    for ours, theirs in zip(run(flow, getattr(flow, dtype)), run(torch, torch.float64), strict=True):
+    for ours, theirs in zip(
+        run(flow, getattr(flow, dtype)), run(torch, torch.float64), strict=True
+    ):
         np.testing.assert_allclose(ours, theirs, atol=TOLERANCES[dtype] * (1 + abs(theirs).max()))
 
 

@@ -64,7 +64,9 @@ def _define_linear(input: Value, *rest: Any) -> Value:
     return build.cast(result, input.dtype)
 
 
-_dequantize = Op("dequantize", _define_dequantize, listed_as="quantized_linear", vjp=NOT_IMPLEMENTED)
+_dequantize = Op(
+    "dequantize", _define_dequantize, listed_as="quantized_linear", vjp=NOT_IMPLEMENTED
+)
 
 
 def dequantize(length: int, codes: Tensor, *factors: Tensor) -> Tensor:

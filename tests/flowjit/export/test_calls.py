@@ -183,3 +183,26 @@ def test_a_new_size_builds_no_ir(monkeypatch):
 def test_its_mlir_asserts_the_range_of_a_size(affine):
     assertions = [x for x in flow.dump(affine.program, stage="mlir").splitlines() if "assert" in x]
     assert any("rows <= 50" in x for x in assertions)
+
+
+def test_positions_are_the_functions_and_not_the_examples():
+    five, one = flow.tensor(5.0), flow.tensor(1.0)
+    run = export(lambda a, b: a - b, (), {"b": one, "a": five}).module()
+    assert run(five, one).item() == run(b=one, a=five).item() == 4
+    run = export(lambda a, b=None, c=None: a - c, (five,), {"c": one}).module()
+    assert run(five, c=one).item() == 4
+    with pytest.raises(TypeError, match=r"takes the arguments \(a, \*, c\), but was given 2 by"):
+        run(five, one)
+
+
+def test_only_the_state_can_be_changed():
+    layer = flow.nn.Linear(2, 2)
+    layer.register_buffer("total", flow.zeros(2))
+    layer.register_forward_hook(lambda own, _, y: own.total.add_(y * 0 + 1).clone())
+    program = export(layer, (flow.ones(2),))
+    with pytest.raises(RuntimeError, match="read-only"):
+        program.state_dict["weight"].mul_(2)
+    with pytest.raises(TypeError, match="assignment"):
+        program.state_dict["weight"] = flow.ones(2, 2)
+    program.state_dict["total"].fill_(7)
+    assert program.module()(flow.ones(2)).tolist() == [8, 8]

@@ -14,7 +14,7 @@ from flowjit import nn
 from flowjit.export import Dim, ExportError, export
 from flowjit.vision.models import resnet50
 from tests.exported import assert_like_eager, assert_same, without_compiling
-from tests.support import some
+from tests.support import SEED, some
 
 F = nn.functional
 N, M = Dim("n"), Dim("m")
@@ -265,3 +265,50 @@ def test_resnet_needs_a_case_only_for_each_kind_of_batch():
         program = export(resnet50().eval(), (flow.empty(2, 3, 224, 224),), dynamic_shapes=shapes)
     assert requirements(program) == ["batch >= 2", "batch == 1"]
     assert all("winograd" in str(case.module.statements) for case in program.cases)
+
+
+def _norm():
+    norm = nn.BatchNorm2d(2)
+    norm.running_mean.fill_(0.5)
+    return norm
+
+
+LAYERS = [
+    _norm, _norm, nn.ReLU, lambda: nn.MaxPool2d(2), lambda: nn.AvgPool2d(2),
+    lambda: nn.MaxPool2d(3, 2, 1), lambda: nn.Conv2d(2, 2, 3, padding=1),
+    lambda: nn.Conv2d(2, 2, 1), lambda: nn.Conv2d(2, 2, 3, 2, 1, groups=2),
+    lambda: nn.Upsample(scale_factor=2),
+]  # fmt: skip
+_rng = np.random.default_rng(SEED)
+STACKS = [(0, 4, 0), (0, 2, 3, 6), *some([tuple(x) for x in _rng.choice(10, (60, 4)).tolist()], 5)]
+
+
+@pytest.mark.parametrize("stack", STACKS, ids=str)
+def test_sizes_that_are_equal_only_when_they_are_even(stack):
+    """A pool reads `h // 2 * 2` rows, which fusion must not confuse with `h`."""
+    model = nn.Sequential(*(LAYERS[k]() for k in stack)).eval()
+    shapes = [{2: Dim("h", min=32), 3: Dim("w", min=32)}]
+    program = export(model, (numbers(2, 2, 32, 48),), dynamic_shapes=shapes)
+    for sizes in (32, 48), (33, 34), (36, 35):
+        assert assert_like_eager(program, model, numbers(2, 2, *sizes))
+
+
+def test_a_size_that_shrinks_to_one():
+    layers = nn.Conv2d(2, 2, 3, 2, 1), _norm(), nn.ReLU(), nn.MaxPool2d(3, 2, 1), LAYERS[8]()
+    model = nn.Sequential(*layers).eval()
+    program = export(model, (numbers(1, 2, 9, 9),), dynamic_shapes=[{2: N, 3: M}])
+    for sizes in (2, 3), (1, 3), (4, 9), (3, 2):
+        assert assert_like_eager(program, model, numbers(1, 2, *sizes))
+
+
+@pytest.mark.parametrize(
+    ("function", "example"),
+    [
+        (lambda x: x.reshape(len(x), -1, 400).sum(-1), 1200),
+        (lambda x: F.pad(x, (0, -x.shape[1] % 400)) if x.shape[1] % 400 else x * 2, 1000),
+    ],
+)
+def test_a_sample_of_sizes_has_the_multiples_of_a_divisor(function, example):
+    program = export(function, (numbers(2, example),), dynamic_shapes=[{0: N, 1: M}])
+    for shape in (1, 1200), (1, 400), (3, 16000):
+        assert assert_like_eager(program, function, numbers(*shape))

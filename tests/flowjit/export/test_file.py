@@ -135,7 +135,7 @@ def test_a_small_file_may_be_rewritten_in_place(path):
 
 def test_a_failed_save_leaves_the_old_file(path):
     program = counting(5.0)
-    program.state_dict["total"] = flow.zeros(2)
+    program.tensors["total"] = flow.zeros(2)
     with pytest.raises(ExportError, match=r"cannot be saved: .*no tensor for .*'total'"):
         save(program, path)
     assert answer(load(path)) == 1 and list(path.parent.iterdir()) == [path]

@@ -27,7 +27,7 @@ def _as_tensors(value: Any, depth: int = 0) -> Any:
     return getattr(value, "_make", type(value))([_as_tensors(x, depth + 1) for x in value])
 
 
-class Signature:
+class InterfaceBuilder:
     def __init__(self, name: str, named: dict[str, Any], positional: int, shapes: Any) -> None:
         tensors: list[tuple[str, Tensor]] = []
         trees.flatten(named := _as_tensors(named), "", [])
