@@ -54,6 +54,9 @@ _SWEEP: dict[str, Callable[..., Any]] = {
     "pad": lambda lib, x, y, at: lib.nn.functional.pad(x, (2, 2, 1, 1)),
     "tril": lambda lib, x, y, at: x.tril(),
     "gather(1)": lambda lib, x, y, at: x.gather(1, at),
+    "scatter_reduce, amax of rows": lambda lib, x, y, at: x.scatter_reduce(
+        0, at[:, :1].expand_as(y), y, "amax"
+    ),
     "scatter_add(1)": lambda lib, x, y, at: x.scatter_add(1, at, y),
     "index_select(0)": lambda lib, x, y, at: x.index_select(0, at[0]),
     "outer": lambda lib, x, y, at: lib.outer(x[0], y[0]),

@@ -61,21 +61,20 @@ _FORMATS = {
 def _exp(x: Expr) -> Expr:
     form, fraction_bits = _FORMATS[x.dtype], FRACTION_BITS[x.dtype]
     low, high = form.exp_range
-    # Underflow is slow on Intel, and a masked softmax would cause many.
     underflows = x < low
-    x = select(underflows, 0.0, select(x > high, high, x))
-    # Adding this rounds to an integer, which is then in the low bits.
-    shifter = 1.5 * 2.0**fraction_bits
+    x = select(x > high, high, x)
+    x = select(x < low, low, x)
+    # Adding this rounds to an integer, which is then in the low bits with twice the bias.
+    shifter = 1.5 * 2.0**fraction_bits + 2 * BIAS[x.dtype]
     shifted = fma(x, 1 / log(2), shifter)
     n = shifted - shifter
     r = fma(n, -form.log2_parts[1], fma(n, -form.log2_parts[0], x))
-    reduced = polynomial(r, (1.0, 1.0, *form.exp))
     # 2^n may be out of range where the result is not, so it is applied in two halves.
     exponent = bitcast(shifted, same_size_integer(x.dtype))
-    half = exponent >> 1
-    near_one = bitcast(reduced, half.dtype) + (half << fraction_bits)
-    scale = bitcast((exponent - half + BIAS[x.dtype]) << fraction_bits, x.dtype)
-    return select(underflows, 0.0, select(ne(x, x), x, bitcast(near_one, x.dtype) * scale))
+    halves = exponent >> 1, exponent - (exponent >> 1)
+    first, second = (bitcast(half << fraction_bits, x.dtype) for half in halves)
+    # Underflow is slow on Intel, and a masked softmax would cause many.
+    return polynomial(r, (1.0, 1.0, *form.exp)) * first * select(underflows, 0.0, second)
 
 
 def _log(x: Expr) -> Expr:

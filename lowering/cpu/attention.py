@@ -209,7 +209,7 @@ class _AttentionBuilder(TiledBuilder):
         stages, known = self.stages, dict[Expr, Expr]()
         held = {x.result: self.memory[f"strip{k}"] for k, x in enumerate(stages.scores)}
         (low, high), at = self._range(row), self.let(row * self.pitch, "at")
-        wide = self.lanes * (1 if len(self.body.nodes) > 100 else 2)
+        wide = self.lanes * (1 if len(self.body.nodes) > 100 else 4)
 
         def vectors(first: Expr, stop: Expr) -> Iterator[tuple[Expr, Point, dict[Expr, Expr]]]:
             start = self.move(self._at(row, 0), self.strides[_COLUMN], first)

@@ -1,9 +1,14 @@
 """Schedules for kernels without a reduction: maps, masked writes, gathers, scatters and checks."""
 
+from contextlib import ExitStack
+from dataclasses import replace
+
 from flowjit.ir.cost import cost
-from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.kernel import Axis, Body, Kernel, operands_read
+from flowjit.ir.scalar import Expr
 from flowjit.ir.sizes import maximum
 from flowjit.lowering.axes import unit_strides
+from flowjit.lowering.body_builder import Point
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.tiling import Task, TiledBuilder, TiledSchedule, Tiling
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext
@@ -24,23 +29,35 @@ def _is_copy(body: Body) -> bool:
     return len(body.stores) == 1 and body.stores[0].value.op == "read" and _is_cheap(body)
 
 
+def _only_mask(body: Body) -> Expr | None:
+    """That of a plain masked write. If it is the same along a row, it is tested once for the row."""
+    return body.stores[0].mask if len(body.stores) == 1 and not body.indirect else None
+
+
 class Pointwise(TiledSchedule):
     """Covers each row with vectors. The general variant takes short rows an element at a time."""
 
     def build(self, b: TiledBuilder, body: Body) -> None:
         widths, ahead = self._widths(b), b.prefetch_distance(b.extents[1])
-        nontemporal = b.nontemporal()
+        nontemporal, mask = b.nontemporal(), _only_mask(body)
+        if mask is not None and any(self.strides[k] != 0 for k in operands_read(mask)):
+            mask = None
 
         def rows(task: Task, widths: tuple[int, int]) -> None:
-            with b.loop("row", 0, task.counts[0]) as row:
+            with b.loop("row", 0, task.counts[0]) as row, ExitStack() as stack:
                 offsets = b.move(task.offsets, b.strides[0], row)
+                if mask is not None:
+                    stack.enter_context(b.when(b.evaluate([mask], Point(offsets), {})[0]))
                 if body.indirect and widths == (1, 1):
                     points = b.unrolled(offsets, b.strides[1], task.counts[1])
                 else:
                     vectors = b.vectors(offsets, task.counts[1], widths, ahead)
                     points = (point._replace(nontemporal=nontemporal) for _, point in vectors)
                 for point in points:
-                    b.epilogue(point, {})
+                    if mask is None:
+                        b.epilogue(point, {})
+                    else:
+                        b.run_stores([replace(body.stores[0], mask=None)], point, {})
 
         with b.tasks() as task:
             if set(self.strides) == {None} and widths[0] > 1 and _is_cheap(body):
@@ -75,6 +92,8 @@ def variants(body: Body) -> list[Pointwise]:
         whole_rows = tuple(0 if k in indices else x for k, x in enumerate(dense))
         elements = tuple(0 if k in body.indirect else x for k, x in enumerate(dense))
         patterns = [whole_rows] if body.ordered else [whole_rows, elements]
+    elif (mask := _only_mask(body)) is not None:
+        patterns += [tuple(0 if k in operands_read(mask) else x for k, x in enumerate(dense))]
     elif dense == (1, 1) and [expr.op for expr in body.nodes] == ["read"] and body.stores:
         patterns += [(stride, 1) for stride in _SHUFFLED_STRIDES]
     elif dense == (1, 1, 1) and len(ops) == 1 and ops[0].dtype.is_floating_point:

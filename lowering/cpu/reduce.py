@@ -31,6 +31,7 @@ from flowjit.lowering.target import Target
 # A lane adds at most a few hundred terms one after another, which bounds the rounding error.
 _ROW_CHUNK = 4096
 _COLUMN_CHUNKS = (256, 2048)
+_ENOUGH_ROWS = 256  # To keep the threads busy without cutting any.
 # Below this length, combining the lanes of each row costs more than loading across rows.
 _SHORT_ROW = 8
 # The columns of a task. Wider strips stream better, so they grow while enough tasks remain.
@@ -50,6 +51,10 @@ def _value_to_cache(body: Body) -> Expr | None:
     return max((x for x in shared if costs[x] > 16), key=costs.__getitem__, default=None)
 
 
+def _never_rounds(reduction: Reduction) -> bool:
+    return all(x.op in ("arg", "min", "max") for x in scalar.walk(reduction.combiner.merge))
+
+
 @contextmanager
 def _chunks(
     b: TiledBuilder, reduction: Reduction, total: State
@@ -59,8 +64,7 @@ def _chunks(
     A body that cannot be split has rows of any length, so its sums are cut into chunks here.
     """
     columns = b.extents[2]
-    never_rounds = all(x.op in ("arg", "min", "max") for x in scalar.walk(reduction.combiner.merge))
-    if can_split(b.body) or never_rounds:
+    if can_split(b.body) or _never_rounds(reduction):
         yield scalar.index(0), columns, total
         return
     with b.loop("first", 0, columns, _ROW_CHUNK) as first:
@@ -268,6 +272,10 @@ def _is_outer(kernel: Kernel) -> bool:
     return sparseness(across) < sparseness(along)
 
 
+def _has_many_rows(kernel: Kernel) -> bool:
+    return total_extent(kernel.parallel) >= _ENOUGH_ROWS
+
+
 def where_to_split(kernel: Kernel) -> tuple[Kernel, int, int] | None:
     """The arguments of `split_reduction`, unless `schedule` can take `kernel` as it is."""
     parallel, reduced = kernel.parallel, kernel.reduced
@@ -290,6 +298,8 @@ def where_to_split(kernel: Kernel) -> tuple[Kernel, int, int] | None:
             if strips > 1 or small:
                 return None
             limit = cdiv(axes[cut].extent, 2)
+    elif not reduced and _never_rounds(*kernel.body.reductions) and _has_many_rows(kernel):
+        return None
     elif inner[0].extent > _ROW_CHUNK or not reduced:
         cut, limit = len(axes) - 1, _ROW_CHUNK
     else:

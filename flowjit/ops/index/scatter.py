@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import wraps
+from math import prod
 from typing import Any
 
 from flowjit.core import arguments, promotion
@@ -19,7 +20,7 @@ from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.modes import is_exporting
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
-from flowjit.core.tensor import Number, Operand, Tensor
+from flowjit.core.tensor import Number, Operand, Tensor, view_of
 from flowjit.core.vjp import Vjp
 from flowjit.core.write_checks import check_writable
 from flowjit.ir import build
@@ -38,6 +39,9 @@ from flowjit.ops.index.gather import (
 from flowjit.ops.pointwise.where import check_mask, fill_value
 from flowjit.ops.routines import rows
 from flowjit.ops.value_checks import holds
+
+# From this many elements on, the slices that share an index are reduced in vectors.
+_WIDE_ROW = 8
 
 
 def _list_out_of_place(method: Any, dtypes: Any = (), examples: Any = None) -> None:
@@ -103,7 +107,9 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 def _define_reduce(table: Value, index: Value, values: Value, dim: int, op: str) -> Graph:
     positions, checks = broadcast_index(table, index, dim, trusted=False)
     wide, more = (promotion.convert(x, compute_type(table.dtype)) for x in (table, values))
-    result = rows.scatter_reduce(wide, dim, positions, more, op)
+    has_rows = len(index.shape) == 1 and prod(table.shape[dim + 1 :]) >= _WIDE_ROW
+    reduce = rows.scatter_reduce_rows if has_rows else rows.scatter_reduce
+    result = reduce(wide, dim, positions, more, op)
     return Graph((build.cast(result, table.dtype),), checks=checks)
 
 
@@ -173,7 +179,12 @@ def _scatter_reduce(
 
 def _reduce_examples(f: Any, t: Samples) -> list[Tensor]:
     ways = ["sum", "prod", "amax", "amin"] + ["mean"] * (t.dtype is not BOOL)
-    return [f(t(2, 37), 1, t.positions(2, 9, below=37), t(2, 9), way) for way in ways]
+    indices = t.positions(2, 9, below=37), t.positions(2, 1, below=3).expand(2, 9)
+    return [
+        f(t(*shape), dim, index, t(2, 9), way)
+        for shape, dim, index in zip([(2, 37), (3, 9)], (1, 0), indices, strict=True)
+        for way in ways
+    ]
 
 
 @composite("function method in_place out", ALL, _reduce_examples)
@@ -184,6 +195,8 @@ def scatter_reduce(
     result = input.clone(memory_format=contiguous_format)
     table, index, values, dim = _scatter_arguments(result, dim, index, src)
     assert isinstance(values, Tensor)
+    if not any(x for k, x in enumerate(index.stride()) if k != dim):  # It was expanded.
+        index = view_of(index, index.shape[dim : dim + 1], (index.stride(dim),))
     table.copy_(_scatter_reduce(table.clone(), index, values, dim, reduce, include_self))
     return result
 
