@@ -43,12 +43,25 @@ def operation_of(function: Callable[..., Any], value: Any) -> str | None:
     return name if FUNCTIONS.get(name) is function else None
 
 
+def _arithmetic(op: str, neutral: int, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: SizeExpr, other: Any) -> SizeExpr:
+        is_neutral = type(other) is int and other == neutral
+        return self if is_neutral else SizeExpr(op, (other, self) if reflected else (self, other))
+
+    return method
+
+
 @dataclass(frozen=True, repr=False)
 class SizeExpr:
     """`op` is a key of `FUNCTIONS`, or "symbol", whose one argument is its name."""
 
     op: str
     args: tuple[Any, ...]
+
+    # So that a pass can build a graph over a module's sizes.
+    __add__, __radd__ = _arithmetic("add", 0), _arithmetic("add", 0, True)
+    __mul__, __rmul__ = _arithmetic("mul", 1), _arithmetic("mul", 1, True)
+    __sub__, __floordiv__ = _arithmetic("sub", 0), _arithmetic("floordiv", 1)
 
     def _text(self, around: int) -> str:
         if self.op == "symbol":

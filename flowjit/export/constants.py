@@ -10,6 +10,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.export.batch_norm import fold_batch_norms
 from flowjit.export.capture import Captured
 from flowjit.export.compiled import Case, Constants
+from flowjit.export.layouts import choose_layouts
 from flowjit.ir import module as m
 from flowjit.ir.module import Variable
 from flowjit.ir.passes.fold_constants import fold_constants
@@ -48,7 +49,7 @@ def with_folded_constants(found: Sequence[Captured]) -> tuple[list[Case], dict[s
     constants, cases = Constants(dict(pool.tensors), "export"), []
     for module, x in zip(modules, found, strict=True):
         frozen = {v for v in module.parameters if v.name not in state}
-        module = m.without_dead_code(fold_batch_norms(module, x.ops, frozen))
+        module = m.without_dead_code(fold_batch_norms(choose_layouts(module, x.ops), x.ops, frozen))
         module = fold_constants(module, frozen, _does_not_grow, constants.evaluate)
         cases.append(Case(module, x.result))
     used = {x.name: constants.tensors[x.name] for case in cases for x in case.module.parameters}

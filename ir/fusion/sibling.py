@@ -22,7 +22,7 @@ from flowjit.ir.kernel import Memory
 
 # How many steps back to look for a group to merge with. The bound keeps the pass linear.
 _SEARCH_WINDOW = 48
-_MAX_ANCHORS = 3
+_MAX_ANCHORS, _MAX_ROW_AXES = 3, 3
 
 
 def _anchors(first: FusionGroup, second: FusionGroup) -> list[tuple[MemRef, MemRef]]:
@@ -53,13 +53,32 @@ def _concatenated(first: FusionGroup, second: FusionGroup) -> FusionGroup | None
     return FusionGroup(first.extents, reduced, first.stores | later.stores, ops)
 
 
-def _stays_a_gemm(product: FusionGroup, merged: FusionGroup) -> bool:
-    """The GEMM schedule needs the product's axes unsplit, and stores whole vectors along N."""
-    same_axes = len(merged.extents) == len(product.extents)
-    if not same_axes or len(merged.reductions) != len(product.reductions):
+def _only_moves_rows(product: FusionGroup, merged: FusionGroup) -> bool:
+    """Whether at most M has been split, as by a store into a padded image, and N is still dense."""
+    lhs, rhs = merged.reductions[0].args if merged.sums_products else (None, None)
+    if lhs is None or rhs is None or not lhs.op == rhs.op == "read":
         return False
-    layouts = {ref.address.terms for ref in merged.stores}
-    return len(layouts) == 1 and not any(map(merged.along_row, merged.stores))
+    own = dict(rhs.attr.address.terms)
+    columns, rows = ([k for k in merged.parallel if (k in own) == x] for x in (True, False))
+    is_whole = len(own) == len(product.reductions[0].args[1].attr.address.terms)
+    if not is_whole or len(rows) > _MAX_ROW_AXES or any(map(lhs.attr.stride, columns)):
+        return False
+    return all(any(x.stride(k) == 1 for k in columns) for x in merged.stores)
+
+
+def _stays_a_gemm(product: FusionGroup, merged: FusionGroup, kept: FusionGroup) -> bool:
+    """The GEMM schedule needs N and K unsplit, and stores whole vectors along N.
+
+    `kept` is the merged group without the stores that nothing needs.
+    """
+    if len(merged.reductions) != len(product.reductions) or any(
+        map(merged.along_row, merged.stores)
+    ):
+        return False
+    before, after = (len({ref.address.terms for ref in x.stores}) for x in (merged, kept))
+    if len(merged.extents) == len(product.extents) and before == 1:
+        return True
+    return after == 1 and bool(kept.reductions) and _only_moves_rows(product, kept)
 
 
 class _SiblingFusion:
@@ -85,9 +104,9 @@ class _SiblingFusion:
             merged = aligned and _concatenated(*aligned)
             if merged is None:
                 continue
-            if not all(_stays_a_gemm(x, merged) for x in (first, second) if is_gemm(x)):
+            whole, merged = merged, merged.filter_stores(is_needed)
+            if not all(_stays_a_gemm(x, whole, merged) for x in (first, second) if is_gemm(x)):
                 continue
-            merged = merged.filter_stores(is_needed)
             if needs_too_much_memory(merged, self.stored):
                 continue
             if merged.stores and is_feasible(merged, self.limits):

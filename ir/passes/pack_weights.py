@@ -7,6 +7,7 @@ each call. Every access stays affine, so any schedule gives the right result.
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from math import prod
 
 from flowjit.ir import affine, build
 from flowjit.ir import graph as g
@@ -18,6 +19,9 @@ from flowjit.ir.graph import Graph, Value
 from flowjit.ir.module import Callee, Module, Variable
 from flowjit.ir.passes.fold_constants import constant_positions, constant_values
 
+# Smaller filters meet many pixels, and a GEMM that packs them itself writes whole rows of results.
+_MIN_FILTER_ELEMENTS = 2**15
+
 
 def _axes_read(factor: Value) -> set[int] | None:
     if not isinstance(factor, g.Reindex) or m.has_symbols(factor.index):
@@ -26,50 +30,47 @@ def _axes_read(factor: Value) -> set[int] | None:
 
 
 def _is_stored(factor: Value) -> bool:
-    return (
-        _is_stored(factor.sources[0])
-        if isinstance(factor, g.Reindex)
-        else not isinstance(factor, g.Map)
-    )
+    """A cast is left to the GEMM's prologue, since panels of the wider dtype would be larger."""
+    return not isinstance(factor.sources[0] if isinstance(factor, g.Reindex) else factor, g.Map)
 
 
 def _suits(product: Value, constant: Collection[Value], width: Callable[[DType], int]) -> bool:
     if not isinstance(product, g.Contract) or product.dtype not in (F32, F64):
         return False
     (left, right), n = product.sources, len(product.shape) - 1
-    if product.dims != (n + 1,) or n < 1 or _axes_read(right) != {n, n + 1}:
+    own = range(n, len(left.shape))
+    if product.dims != (*own[1:],) or n < 1 or _axes_read(right) != {*own}:
         return False
-    *rows, columns, depth = left.shape
-    # A cast is left to the GEMM's prologue, since panels of the wider dtype would double the reads.
-    if not _is_stored(right.sources[0]) or not _is_stored(left):
-        return False
-    if right.sources[0] not in constant or m.has_symbols((columns, depth)):
+    rows, (columns, *depth) = left.shape[:n], left.shape[n:]
+    if right.sources[0] not in constant or m.has_symbols((columns, *depth)):
         return False
     # A single row reads each weight once, and does so best from where it is.
     has_rows = any(x != 1 for x in rows) and n not in (_axes_read(left) or {n})
-    return has_rows and columns >= 2 * width(product.dtype) and 1 < depth <= MAX_PANEL_DEPTH
+    is_wide = columns >= 2 * width(product.dtype) and _is_stored(left) and _is_stored(right)
+    is_large = len(depth) == 1 or prod(depth) * columns >= _MIN_FILTER_ELEMENTS
+    return has_rows and is_wide and is_large and 1 < prod(depth) <= MAX_PANEL_DEPTH
 
 
 def _packed(product: Value, width: int) -> Value:
     (left, right), n = product.sources, len(product.shape) - 1
-    *rows, columns, depth = left.shape
+    rows, (columns, *depth) = left.shape[:n], left.shape[n:]
     (panels, rest), outer = divmod(columns, width), affine.identity(n)
-    stored = (*[ZERO] * n, Affine(0, ((0, width), (2, 1))), affine.axis(1))
-    packed = build.materialize(build.reindex(right, (panels, depth, width), stored))
-    domain, column = (*rows, panels, width, depth), Affine(0, ((n, width), (n + 1, 1)))
+    last, summed = len(depth) + 1, range(n + 2, n + 2 + len(depth))
+    stored = (*[ZERO] * n, Affine(0, ((0, width), (last, 1))), *map(affine.axis, range(1, last)))
+    packed = build.materialize(build.reindex(right, (panels, *depth, width), stored))
+    domain, column = (*rows, panels, width, *depth), Affine(0, ((n, width), (n + 1, 1)))
     factors = (
-        build.reindex(left, domain, (*outer, column, affine.axis(n + 2))),
-        build.broadcast(packed, domain, (n, n + 2, n + 1)),
+        build.reindex(left, domain, (*outer, column, *map(affine.axis, summed))),
+        build.broadcast(packed, domain, (n, *summed, n + 1)),
     )
-    sources = g.Empty(product.dtype, product.shape, ()), build.contract(*factors, [n + 2])
+    sources = g.Empty(product.dtype, product.shape, ()), build.contract(*factors, summed)
     result = g.Update(product.dtype, product.shape, sources, (*outer, column))
     if not rest:
         return result
-    last = (*outer, Affine(panels * width, ((n, 1),)), affine.axis(n + 1))
-    a, b = (build.reindex(x, (*rows, rest, depth), last) for x in (left, right))
-    return g.Update(
-        product.dtype, product.shape, (result, build.contract(a, b, [n + 1])), last[:-1]
-    )
+    place, dims = (*outer, Affine(panels * width, ((n, 1),))), range(n + 1, n + last)
+    index = (*place, *map(affine.axis, dims))
+    a, b = (build.reindex(x, (*rows, rest, *depth), index) for x in (left, right))
+    return g.Update(product.dtype, product.shape, (result, build.contract(a, b, dims)), place)
 
 
 def _with_panels(graph: Graph, positions: frozenset[int], width: Callable[[DType], int]) -> Graph:

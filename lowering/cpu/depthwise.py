@@ -1,6 +1,7 @@
 """The schedule for depthwise convolution: a window of weights that slides over a single plane.
 
 No other output channel reads the plane, so a GEMM would have M = 1, and packing would not pay.
+The vectors lie along a row of the plane, or with channels last, along the channels.
 """
 
 from flowjit.ir.contraction import Contraction, gemm_factors, has_prologue
@@ -35,7 +36,7 @@ class DepthwiseConv(TiledSchedule):
                 line = b.move(point.offsets, b.strides[_TAP_ROW], tap_row)
                 with b.loop("tap", 0, b.extents[_TAP]) as tap:
                     here = point._replace(offsets=b.move(line, b.strides[_TAP], tap))
-                    known = {weight: b.evaluate([weight], Point(here.offsets), {})[0]}
+                    known = {weight: b.evaluate([weight], here, {})[0]}
                     for r, so_far in enumerate(sums):
                         # Past the last row, that row is computed again and not stored.
                         at = here.moved(down, minimum(rows - 1, r))
@@ -59,15 +60,16 @@ def variants(body: Body) -> list[DepthwiseConv]:
         return []
     (weight, plane), plain = (x.attr for x in factors), output_strides(body)
     return [
-        DepthwiseConv(tuple({weight: 0, plane: stride}.get(k, x) for k, x in enumerate(plain)))
-        for stride in (1, 2)
+        DepthwiseConv(tuple({weight: a, plane: b}.get(k, x) for k, x in enumerate(plain)))
+        for a, b in ((0, 1), (0, 2), (1, 1))
     ]
 
 
 def schedule(kernel: Kernel, found: Contraction) -> tuple[DepthwiseConv, LaunchParams] | None:
     batch, rows, columns = (kernel.unit_axis, kernel.unit_axis, *found.parallel)[-3:]
     taps = total_extent(found.k)
-    if found.n[-2:] != [rows, columns] or len(found.k) != 2 or not 0 < taps <= _MAX_TAPS:
+    # A weight serves all the rows.
+    if rows not in found.n or len(found.k) != 2 or not 0 < taps <= _MAX_TAPS:
         return None
     chosen = next((x for x in variants(kernel.body) if x.fits(columns)), None)
     if chosen is None:

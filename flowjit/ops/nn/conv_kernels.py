@@ -17,17 +17,20 @@ from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import affine, build
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.dtypes import F32
-from flowjit.ir.graph import Shape, Update, Value
+from flowjit.ir.graph import Empty, Shape, Update, Value
 from flowjit.ir.scalar import Expr
 from flowjit.ir.sizes import example, has_symbols
-from flowjit.ops.nn.spatial import Padding
+from flowjit.ops.nn.spatial import Padding, is_channels_last
 from flowjit.ops.nn.winograd.transforms import (
     winograd_conv,
     winograd_is_faster,
     winograd_transposed,
     winograd_weights,
 )
+from flowjit.ops.routines.rows import permuted
 from flowjit.runtime.array import Layout
+
+_MIN_CHANNELS = 16
 
 
 class Geometry(NamedTuple):
@@ -88,16 +91,63 @@ def _apply_filters(weight: Value, index: Index, windows: Value) -> Value:
     return build.contract(build.reindex(weight, windows.shape, index), windows, summed)
 
 
+def suits_channels_last(filters: Shape, conv: Geometry) -> bool:
+    """Whether a group's outputs, or the channels of a depthwise convolution, fill the vectors."""
+    is_depthwise = filters[:2] == (conv.groups, 1)
+    return len(filters) == 4 and filters[0] // (1 if is_depthwise else conv.groups) >= _MIN_CHANNELS
+
+
+def _bordered(image: Value, padding: Padding) -> Value:
+    """`_padded` for (batch, row, column, channel), whose rows are long enough to zero just the ends."""
+    if not any(map(any, padding)):
+        return image
+    (batch, height, width, channels), ((top, bottom), (left, right)) = image.shape, padding
+    shape = batch, height + (top + bottom), width + (left + right), channels
+    result: Value = Empty(image.dtype, shape, ())
+
+    def put(new: Value, row: int, column: int) -> Value:
+        return _update_at(
+            result, new, [Affine(x, ((d, 1),)) for d, x in enumerate((row, column, 0), 1)]
+        )
+
+    for count, first in (top, 0), (bottom, height + top):
+        result = put(_zeros(image, (batch, count, *shape[2:])), first, 0)
+    for count, first in (left, 0), (right, width + left):
+        result = put(_zeros(image, (batch, height, count, channels)), top, first)
+    return put(image, top, left)
+
+
+def _channels_last(input: Value, weight: Value, conv: Geometry, sizes: Shape) -> Value:
+    """Indexed by (batch, row, column, group, output), and summed over the taps and the channels."""
+    outputs, channels, *taps = weight.shape
+    domain = (input.shape[0], *sizes, conv.groups, outputs // conv.groups, *taps, channels)
+    places = [Affine(0, ((1 + d, conv.strides[d]), (5 + d, conv.dilation[d]))) for d in range(2)]
+    source = _bordered(permuted(input, [0, 2, 3, 1]), conv.padding)
+    windows = build.reindex(source, domain, (affine.axis(0), *places, _grouped(3, 7, channels)))
+    filters = permuted(weight, [2, 3, 1, 0])
+    if taps != [1, 1]:
+        filters = build.materialize(filters)
+    is_shared = conv.groups == 1
+    index = *map(affine.axis, (5, 6, 7)), affine.axis(4) if is_shared else _grouped(3, 4, domain[4])
+    filters = build.reindex(filters, domain, index)
+    # The first factor is the one that a schedule keeps for several results.
+    return build.contract(*(filters, windows)[:: 1 if domain[4] == 1 else -1], [5, 6, 7])
+
+
 def _define_forward(input: Value, weight: Value, *rest: Any) -> Value:
-    *bias, conv = rest
+    *bias, conv, last = rest
     sizes = output_sizes(input.shape, weight.shape, conv)
-    windows = _plain_windows(input, weight.shape, conv, sizes)
-    taps = range(4 + len(sizes), len(windows.shape))
-    index = _grouped(1, 2, windows.shape[2]), affine.axis(3), *map(affine.axis, taps)
-    result = _apply_filters(weight, index, windows)
-    if not bias:
-        return result
-    return build.map_(Expr.__add__, result, build.reindex(bias[0], result.shape, index[:1]))
+    if last:
+        result, channel = _channels_last(input, weight, conv, sizes), 3
+    else:
+        windows, channel = _plain_windows(input, weight.shape, conv, sizes), 1
+        taps = range(4 + len(sizes), len(windows.shape))
+        index = _grouped(1, 2, windows.shape[2]), affine.axis(3), *map(affine.axis, taps)
+        result = _apply_filters(weight, index, windows)
+    if bias:
+        index = (_grouped(channel, channel + 1, result.shape[channel + 1]),)
+        result = build.map_(Expr.__add__, result, build.reindex(bias[0], result.shape, index))
+    return permuted(result, [0, 3, 4, 1, 2]) if last else result
 
 
 def _define_weights(input: Value, grad: Value, conv: Geometry, shape: Shape) -> Value:
@@ -175,7 +225,18 @@ def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape)
     return result
 
 
-_forward = Op("conv", _define_forward, channel_dims=(1, 2), listed_as="conv2d", vjp=NOT_IMPLEMENTED)
+def _result_strides(shape: Shape, operands: Any, conv: Geometry, last: bool) -> Shape:
+    return affine.dense_strides(shape, [0, 3, 4, 1, 2]) if last else affine.row_major(shape)
+
+
+forward = Op(
+    "conv",
+    _define_forward,
+    _result_strides,
+    channel_dims=(1, 2),
+    listed_as="conv2d",
+    vjp=NOT_IMPLEMENTED,
+)
 _transposed = Op("conv_transpose", _define_transposed, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
 _weights = Op("conv_weights", _define_weights, listed_as="conv2d", vjp=NOT_IMPLEMENTED)
 
@@ -210,11 +271,13 @@ def _suits_winograd(
     ),
 )
 def conv_forward(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Geometry) -> Tensor:
-    operands = x.contiguous(), weight.contiguous(), *([] if bias is None else [bias])
-    if not _suits_winograd(x._layout, x._layout.shape, weight._layout.shape, conv):
-        return _ungrouped(_forward.run((conv,), *operands), 1)
-    result = winograd_conv.run((conv.padding,), *operands[:2])
-    return result if bias is None else result.add_(bias.view(-1, 1, 1))
+    filters, added = weight._layout.shape, [] if bias is None else [bias]
+    if _suits_winograd(x._layout, x._layout.shape, filters, conv):
+        result = winograd_conv.run((conv.padding,), x.contiguous(), weight.contiguous())
+        return result if bias is None else result.add_(bias.view(-1, 1, 1))
+    last = x.is_cpu and is_channels_last(x) and suits_channels_last(filters, conv)
+    operands = (x, weight) if last else (x.contiguous(), weight.contiguous())
+    return _ungrouped(forward.run((conv, last), *operands, *added), 1)
 
 
 def _conv_forward_cropped(input: Tensor, weight: Tensor, conv: Geometry, shape: Shape) -> Tensor:

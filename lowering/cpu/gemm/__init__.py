@@ -6,12 +6,12 @@ Only the packer differs between a matmul and a convolution.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import cast
 
 from flowjit.ir import sizes
-from flowjit.ir.contraction import MAX_PANEL_DEPTH, Contraction, gemm_factors, has_prologue
+from flowjit.ir.contraction import Contraction, gemm_factors, has_prologue
 from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Body, Kernel, operands_read
 from flowjit.ir.loops import Function
@@ -19,9 +19,11 @@ from flowjit.ir.scalar import Expr, minimum
 from flowjit.lowering.axes import StaticStrides, output_strides, round_up, total_extent
 from flowjit.lowering.body_builder import Offsets, Point, advance
 from flowjit.lowering.cpu import tiling
-from flowjit.lowering.cpu.gemm import blocking, im2col, prologue
+from flowjit.lowering.cpu.gemm import blocking, im2col, indirect, prologue
 from flowjit.lowering.cpu.gemm.blocking import BATCH, Blocks, K, M, N, choose_nr, register_tiles
+from flowjit.lowering.cpu.gemm.folded_axes import MAX_AXES
 from flowjit.lowering.cpu.gemm.im2col import FoldedOutput, Im2col, Im2colTransposed
+from flowjit.lowering.cpu.gemm.indirect import Indirect, IndirectPanels
 from flowjit.lowering.cpu.gemm.microkernel import has_long_epilogue, microkernel, tile_epilogue
 from flowjit.lowering.cpu.gemm.pack import A_ROWS, PackAB, PackB, Packer, Scratch
 from flowjit.lowering.cpu.gemm.prologue import PackEvaluated
@@ -37,6 +39,8 @@ _PACKERS: dict[str, type[Packer]] = {
     "im2col": Im2col,
     "im2col_transposed": Im2colTransposed,
     "evaluated": PackEvaluated,
+    "indirect": Indirect,
+    "indirect_panels": IndirectPanels,
 }
 
 
@@ -49,7 +53,9 @@ class Gemm:
     swapped: bool = False  # Whether A is the body's second factor.
 
     def scratch(self, body: Body, dtype: DType, lanes: int, blocks: Blocks) -> Scratch:
-        buffers = _PACKERS[self.packer].scratch(dtype, lanes, blocks)
+        buffers = (kind := _PACKERS[self.packer]).scratch(dtype, lanes, blocks)
+        if issubclass(kind, Indirect):
+            buffers |= kind.tables(body, blocks)
         if buffers:
             buffers["partials"] = dtype, blocks.carried_rows * blocks.nc
         if buffers or has_long_epilogue(body):
@@ -83,12 +89,10 @@ class _GemmBuilder(TiledBuilder):
 
     def build(self) -> Function:
         depth, kc = self.extents[K], self.cache_blocks.kc
-        with (
-            self.tasks() as task,
-            nullcontext(0) if self.folded else self.loop("batch", 0, task.counts[BATCH]) as batch,
-        ):
-            corner = self.move(task.offsets, self.strides[BATCH], batch)
+        with self.tasks() as task, ExitStack() as stack:
             self.packer.start_task(task)
+            batches = nullcontext(0) if self.folded else self.loop("batch", 0, task.counts[BATCH])
+            corner = self.move(task.offsets, self.strides[BATCH], stack.enter_context(batches))
             if self.packs:
                 with self.loop("pc", 0, depth, kc) as pc:
                     offsets = self.move(corner, self.strides[K], pc)
@@ -113,7 +117,10 @@ class _GemmBuilder(TiledBuilder):
                 with nullcontext() if pc is None else self._carry(sums, at, pc):
                     if self.folded is None:
                         corner = Point(advance(here, across, jr), across, self.nr, columns)
-                        tile_epilogue(self, sums, corner, rows, self.spill)
+                        if isinstance(self.packer, Indirect):
+                            self.packer.epilogue(sums, corner, ir, rows)
+                        else:
+                            tile_epilogue(self, sums, corner, rows, self.spill)
                     else:
                         self.folded.write(sums, here, task.firsts[N] + jr, rows, columns)
 
@@ -135,12 +142,13 @@ def variants(body: Body, target: Target) -> list[Gemm]:
     factors = gemm_factors(body)
     if not factors:
         return []
-    lanes, strides = target.lanes(factors[0].dtype), output_strides(body)
+    lanes, strides = target.lanes(dtype := factors[0].dtype), output_strides(body)
     if has_prologue(body):
         tiles = register_tiles(lanes, target).items()
         return [Gemm(mr, nr, "evaluated", strides) for nr, mr in tiles]
-    packers = ["none", "b", "ab", *["im2col", "im2col_transposed"] * body.sums_products]
+    packers = [x for x in _PACKERS if x != "evaluated"][: None if body.sums_products else 3]
     forms = [(mr, nr, x) for nr, mr in register_tiles(lanes, target).items() for x in packers]
+    forms = [x for x in forms if x[2] != "indirect_panels" or x[1] == panel_width(dtype, target)]
     return [
         Gemm(*form, strides, swapped)
         for form in [(_SMALL_MR, lanes, "none"), *forms]
@@ -161,15 +169,6 @@ def _strided_packer(kernel: Kernel, found: Contraction, lanes: int) -> str | Non
     return "ab" if abs(k.strides[found.lhs.attr]) > 16 and m.extent >= A_ROWS else "b"
 
 
-def _has_panels(kernel: Kernel, found: Contraction, widths: Iterable[int]) -> bool:
-    """Whether B is in micro-panels already, as `flowjit.ir.passes.pack_weights` leaves it."""
-    if len(found.n) < 2 or len(found.k) != 1 or found.k[0].strides[found.rhs.attr] not in widths:
-        return False
-    n, (k,) = found.n[-1], found.k
-    is_dense = all(n.strides[x] == 1 for x in (found.rhs.attr, *kernel.body.stored_operands))
-    return is_dense and n.extent == k.strides[found.rhs.attr] and k.extent <= MAX_PANEL_DEPTH
-
-
 def panel_width(dtype: DType, target: Target) -> int:
     return max(register_tiles(target.lanes(dtype), target))
 
@@ -188,11 +187,12 @@ def schedule(
     if has_prologue(body):
         found, along_n, packer = found._replace(n=found.n[-1:]), found.n[-1], "evaluated"
         is_dense = all(along_n.strides[x] == 1 for x in body.stored_operands)
-        if not is_dense or len(found.k) > blocking.MAX_DEPTH_AXES:
+        if not is_dense or len(found.k) > MAX_AXES:
             return None
         kernel, found, extra = prologue.fold(kernel, found)
-    elif _has_panels(kernel, found, heights):
-        found, extra, along_n, packer = found._replace(n=found.n[-1:]), [], found.n[-1], "none"
+    elif tables := indirect.fold(kernel, found, max(heights)):
+        kernel, found, packer, extra = tables
+        along_n = found.n[-1]
     elif folded := im2col.fold(kernel, found, lanes):
         kernel, found, packer, extra, along_n = folded
     else:
@@ -201,6 +201,7 @@ def schedule(
             return None
     batch, m, n, k = axes = tuple([unit, *x][-1] for x in (found.batch, found.m, found.n, found.k))
     nr = int(choose_nr(n.extent, lanes, tuple(heights), packer != "none"))
+    nr = max(heights) if packer == "indirect_panels" else nr
     mr = heights[nr]
     if packer == "none" and m.extent <= _SMALL_MR and nr == lanes:
         mr = _SMALL_MR
@@ -210,7 +211,7 @@ def schedule(
     work = batches * m.extent * round_up(n.extent, lanes) * k.extent // 4
     # All the threads if there is work for two tasks, and otherwise one.
     threads = sizes.minimum(context.threads, 1 + work // (2 * tiling.TASK_WORK) * context.threads)
-    kc = blocking.choose_kc(k.extent, dtype, lanes)
+    kc = k.extent if packer == "indirect_panels" else blocking.choose_kc(k.extent, dtype, lanes)
     mc, nc = blocking.choose_mc_nc(m.extent, n.extent, batches, kc, (mr, nr), dtype, threads)
     # Small matrices are grouped into one task. The im2col variants have no loop for that.
     per_task = 1 if folded else tiling.TASK_WORK // sizes.maximum(work // batches, 64)

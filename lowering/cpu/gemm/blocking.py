@@ -11,15 +11,15 @@ from flowjit.ir.kernel import Body, operands_read
 from flowjit.ir.loop_builder import Size
 from flowjit.ir.sizes import opaque
 from flowjit.lowering.axes import StaticStrides, cdiv
+from flowjit.lowering.cpu.gemm.folded_axes import MAX_AXES
 from flowjit.lowering.cpu.tiling import even_block
 from flowjit.lowering.target import Target
 
 BATCH, M, N, K = range(4)  # The tiled axes.
-MAX_DEPTH_AXES = 3  # Of K, where the factors have prologues.
 # A packed block of B takes up to half of a 1 MiB L2.
 _PACKED_B_BYTES = 512 * 1024
 _MAX_KC_BYTES = 384 * 4
-_MAX_MC = 1056
+MAX_MC = 1056
 # Loading a block's operands costs about as much as computing this many more rows and columns.
 _LOAD_COST = 16
 
@@ -35,7 +35,7 @@ class Blocks(NamedTuple):
 
 def depth_axes(body: Body) -> int:
     """How many axes K needs. Several operands in one factor, as a group's scale, do not merge."""
-    return 1 if all(len(operands_read(x)) == 1 for x in gemm_factors(body)) else MAX_DEPTH_AXES
+    return 1 if all(len(operands_read(x)) == 1 for x in gemm_factors(body)) else MAX_AXES
 
 
 def strides_along_k(body: Body) -> StaticStrides:
@@ -83,7 +83,7 @@ def choose_mc_nc(
     """Of the blocks that fit the cache, the size that gives the shortest parallel time."""
     mr, nr = tile
     max_nc = max(_PACKED_B_BYTES // (max(kc, 128) * dtype.itemsize), nr)
-    down, across = cdiv(m, _MAX_MC), cdiv(n, max_nc)
+    down, across = cdiv(m, MAX_MC), cdiv(n, max_nc)
 
     cuts = [(down, across)]
     if threads > 1 and 0 < batch * down * across < 4 * threads:

@@ -19,6 +19,7 @@ from flowjit.lowering.axes import StaticStrides, cdiv, round_up, total_extent
 from flowjit.lowering.body_builder import Offsets, Point, advance, reduction_results
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.gemm.blocking import BATCH, M, N, depth_axes, strides_along_k
+from flowjit.lowering.cpu.gemm.indirect import row_axes
 from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
 from flowjit.lowering.schedule import LaunchParams, ScheduleContext
 from flowjit.lowering.target import Target
@@ -60,7 +61,9 @@ class DotProducts:
                 across = [b.let(minimum(j + c * apart, columns - 1)) for c in range(nr)]
                 lefts = [b.move(corner, b.strides[M], x) for x in down]
                 rights = [b.move(corner, b.strides[N], x) for x in across]
-                for row, sums in zip(down, _sums(b, self._points(b, lanes), lefts, rights), strict=True):
+                for row, sums in zip(
+                    down, _sums(b, self._points(b, lanes), lefts, rights), strict=True
+                ):
                     for column, total in zip(across, sums, strict=True):
                         (total,) = b.reduce_lanes(body.reductions[0].combiner, (total,), 1)
                         b.store(results, row * pitch + column, total)
@@ -86,7 +89,9 @@ class DotProducts:
                 yield Point(advance(advance(within, middle, i), inner, j), inner, lanes)
 
 
-def _sums(b: TiledBuilder, points: Iterator[Point], lefts: list[Offsets], rights: list[Offsets]) -> list[list[Expr]]:
+def _sums(
+    b: TiledBuilder, points: Iterator[Point], lefts: list[Offsets], rights: list[Offsets]
+) -> list[list[Expr]]:
     """A vector of partial sums for each row and column."""
     (reduction,), (lhs, rhs) = b.body.reductions, gemm_factors(b.body)
     lanes = b.target.lanes(lhs.dtype)
@@ -129,7 +134,7 @@ def schedule(
     if not is_dense or not 4 * lanes <= depth <= MAX_PANEL_DEPTH * lanes:
         return None
     # Each result's lanes must be added up, which a short K does not amortise.
-    if m.extent > _MAX_ROWS or (m.extent > 4 and lanes * m.extent > depth):
+    if total_extent(row_axes(found)) > _MAX_ROWS or (m.extent > 4 and lanes * m.extent > depth):
         return None
     # Loading the columns costs about as much as another row.
     mr = min(_HEIGHTS, key=lambda x: cdiv(m.extent, x) * (x + 1))
@@ -147,4 +152,6 @@ def schedule(
     tiles = Tiling((batch, m, n, *k), (group, m.extent, width, *(x.extent for x in k)))
     pitch = round_up(width, lanes)
     scratch = [(dtype, (m.extent + mr) * pitch)]
-    return DotProducts(mr, strides, unrolled), tiling.launch_params(kernel, tiles, [pitch], work, scratch)
+    return DotProducts(mr, strides, unrolled), tiling.launch_params(
+        kernel, tiles, [pitch], work, scratch
+    )

@@ -13,10 +13,11 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import Axis, Kernel, operands_read
 from flowjit.ir.loop_builder import ceil_div
 from flowjit.ir.loops import Buffer
-from flowjit.ir.scalar import Expr, eq, maximum, minimum, splat
+from flowjit.ir.scalar import Expr, eq, minimum, splat
 from flowjit.lowering.axes import total_extent
 from flowjit.lowering.body_builder import Offsets, Point, advance, with_static
-from flowjit.lowering.cpu.gemm.blocking import MAX_DEPTH_AXES, Blocks, M, N, strides_along_k
+from flowjit.lowering.cpu.gemm.blocking import Blocks, M, N, strides_along_k
+from flowjit.lowering.cpu.gemm.folded_axes import FoldedAxes
 from flowjit.lowering.cpu.gemm.microkernel import APanel
 from flowjit.lowering.cpu.gemm.pack import PackB, Scratch
 
@@ -29,8 +30,8 @@ class PackEvaluated(PackB):
     def __post_init__(self) -> None:
         b = self.b
         self.lanes = b.target.lanes(self.factors[0].dtype)
-        self.middle_count, self.run = b.size("middle_count"), b.size("run_length")
-        self.outer, self.middle, self.inner = map(b.per_operand, ("outer", "middle", "inner"))
+        self.depth = FoldedAxes(b, "k")
+        self.inner = self.depth.inner
         self.dense = with_static(self.inner, strides_along_k(b.body))
 
     @classmethod
@@ -42,18 +43,6 @@ class PackEvaluated(PackB):
         tests = (eq(self.inner[k], self.dense[k]) for k in sorted(operands_read(factor)))
         return reduce(Expr.__and__, tests)
 
-    def _runs(self, offsets: Offsets) -> Iterator[tuple[Offsets, Expr, Expr]]:
-        """Loops over the block's runs of K, and yields each one's offsets, place and length."""
-        b, pc, kc = self.b, self.pc, self.kc
-        with b.loop("run", scalar.apply("quot", pc, self.run), ceil_div(pc + kc, self.run)) as run:
-            outer = b.let(scalar.apply("quot", run, self.middle_count), "outer")
-            begins = b.let(run * self.run - pc, "begins")
-            low = b.let(maximum(begins, 0), "low")
-            start = advance(offsets, self.outer, outer)
-            start = advance(start, self.middle, run - outer * self.middle_count)
-            length = b.let(minimum(begins + self.run, kc) - low, "length")
-            yield b.move(start, self.inner, low - begins), low, length
-
     def _lines(self, factor: Expr, first: Point, apart: Offsets, count: int, last: Expr) -> None:
         """Evaluates `count` lines along K. Past line `last`, that one is evaluated again."""
         b, lanes, lines = self.b, self.lanes, self.buffers["lines"]
@@ -61,7 +50,7 @@ class PackEvaluated(PackB):
         def vector(target: Buffer, to: Expr, point: Point) -> None:
             b.store(target, to, splat(b.evaluate([factor], point, {})[0], lanes))
 
-        for start, place, length in self._runs(first.offsets):
+        for start, place, length in self.depth.runs(first.offsets, self.pc, self.kc):
             whole = b.let(length & -lanes, "whole")
             with b.loop("line", 0, count) as line:
                 point = first._replace(offsets=b.move(start, apart, minimum(line, last)))
@@ -87,7 +76,7 @@ class PackEvaluated(PackB):
                     to = packed, panel + k * nr, nr
                     b.transpose(to, (self.buffers["lines"], k, pitch), lanes, lanes, lanes)
         with b.otherwise():
-            for start, place, length in self._runs(offsets):
+            for start, place, length in self.depth.runs(offsets, pc, kc):
                 with b.loop("k", 0, length) as k, b.loop("j", 0, columns, nr) as j:
                     at = advance(advance(start, self.inner, k), across, j)
                     (row,) = b.evaluate([factor], Point(at, across, nr, b.let(columns - j)), {})
@@ -106,8 +95,6 @@ class PackEvaluated(PackB):
 
 def fold(kernel: Kernel, found: Contraction) -> tuple[Kernel, Contraction, list[int]]:
     """The kernel with one axis for K, whose strides are 0, and the packer's run-time arguments."""
-    unit = kernel.unit_axis
-    outer, middle, inner = [*[unit] * MAX_DEPTH_AXES, *found.k][-MAX_DEPTH_AXES:]
-    depth = Axis(total_extent(found.k), True, unit.strides)
-    sizes = [middle.extent, inner.extent, *outer.strides, *middle.strides, *inner.strides]
+    depth = Axis(total_extent(found.k), True, kernel.unit_axis.strides)
+    sizes = FoldedAxes.sizes(found.k, kernel.unit_axis)
     return replace(kernel, axes=(*found.parallel, depth)), found._replace(k=[depth]), sizes

@@ -1,0 +1,39 @@
+"""Up to three axes that are folded into one index, and walked a run of the innermost at a time."""
+
+from collections.abc import Iterator
+
+from flowjit.ir import scalar
+from flowjit.ir.kernel import Axis
+from flowjit.ir.loop_builder import ceil_div
+from flowjit.ir.scalar import Expr, maximum, minimum
+from flowjit.lowering.body_builder import Offsets, advance
+from flowjit.lowering.cpu.tiling import TiledBuilder
+
+MAX_AXES = 3
+
+
+class FoldedAxes:
+    def __init__(self, b: TiledBuilder, name: str) -> None:
+        self.b, self.middle_count, self.run = b, b.size(f"{name}_middle"), b.size(f"{name}_run")
+        levels = (b.per_operand(f"{name}_{x}_stride") for x in ("outer", "middle", "inner"))
+        self.outer, self.middle, self.inner = levels
+
+    @staticmethod
+    def sizes(axes: list[Axis], unit: Axis) -> list[int]:
+        """Its run-time arguments."""
+        outer, middle, inner = [*[unit] * MAX_AXES, *axes][-MAX_AXES:]
+        return [middle.extent, inner.extent, *outer.strides, *middle.strides, *inner.strides]
+
+    def runs(
+        self, offsets: Offsets, first: Expr, count: Expr
+    ) -> Iterator[tuple[Offsets, Expr, Expr]]:
+        """Loops over the runs of a block, and yields each one's offsets, place in it and length."""
+        b, runs = self.b, (scalar.apply("quot", first, self.run), ceil_div(first + count, self.run))
+        with b.loop("run", *runs) as run:
+            outer = b.let(scalar.apply("quot", run, self.middle_count), "outer")
+            begins = b.let(run * self.run - first, "begins")
+            low = b.let(maximum(begins, 0), "low")
+            start = advance(offsets, self.outer, outer)
+            start = advance(start, self.middle, run - outer * self.middle_count)
+            length = b.let(minimum(begins + self.run, count) - low, "length")
+            yield b.move(start, self.inner, low - begins), low, length
