@@ -118,6 +118,7 @@ def _inverse(*shape: int) -> Case:
 def headline() -> Iterator[Case]:
     for shape in ((256, 256), (1001, 777), (4096, 4096)):
         yield from _streaming(*shape)
+    yield from (x for x in _streaming(4001, 4099) if x.name.startswith("amin, rows"))
     for shape in ((65536, 3, 3), (65536, 4, 4), (16384, 8, 8), (1024, 32, 32), (512, 512)):
         yield _inverse(*shape)
 

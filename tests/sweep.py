@@ -130,6 +130,8 @@ def _conv2d(f, d):
     weight, bias = d.tensor((groups * outputs, inputs, side, side)), d.tensor((groups * outputs,))
     stride, padding = d.pick([1, 1, 2]), d.pick([0, 1, 2])
     yield partial(f, x, weight, d.pick([None, bias]), stride, padding, groups=groups)
+    x = x.contiguous(memory_format=flow.channels_last)
+    yield partial(f, x, weight, d.pick([None, bias]), stride, padding, groups=groups)
 
 
 def _max_pool2d(f, d):

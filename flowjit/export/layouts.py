@@ -14,6 +14,7 @@ from flowjit.ir import graph as g
 from flowjit.ir import module as m
 from flowjit.ir.module import Callee, Module, Variable, View
 from flowjit.ops.nn import conv_kernels
+from flowjit.ops.nn.winograd.transforms import winograd_conv
 
 
 def _as_image(x: Variable) -> View:
@@ -25,7 +26,7 @@ def _as_image(x: Variable) -> View:
 
 
 def _channels_last(x: Variable) -> Variable:
-    batch, channels, height, width = _as_image(x).shape
+    _, channels, height, width = _as_image(x).shape
     groups = x.shape[2:-2]
     return replace(x, strides=(channels * height * width, *groups, 1, channels * width, channels))
 
@@ -44,6 +45,9 @@ def _convolution(call: m.Call, work: Specialization | None) -> Callee | None:
 
 def choose_layouts(module: Module, ops: Mapping[int, Specialization]) -> Module:
     """`ops` has the op of each statement that is one whole op, by the statement's number."""
+    # Winograd's transforms need channels first, and converting for them costs all the gain.
+    if any(work.op is winograd_conv for work in ops.values()):
+        return module
     views: dict[Variable, set[View]] = defaultdict(set)
     for view in (x for s in module.statements for x in m.views_of(s)):
         views[view.base].add(view)

@@ -28,9 +28,12 @@ class DepthwiseConv(TiledSchedule):
     def build(self, b: TiledBuilder, body: Body) -> None:
         (reduction,), (weight, plane) = body.reductions, gemm_factors(body)
         lanes, down = b.target.lanes(plane.dtype), b.strides[_ROW]
-        spill = b.allocate("tile", plane.dtype, _HEIGHT * lanes, "stack")
+        # Along the channels, two vectors share the work on their addresses.
+        wide = lanes * (1 + (self.strides[weight.attr] == 1))
+        spill = b.allocate("tile", plane.dtype, _HEIGHT * wide, "stack")
 
         def convolve(point: Point, rows: Expr) -> None:
+            lanes = point.lanes
             sums = [b.start(reduction.combiner, lanes) for _ in range(_HEIGHT)]
             with b.loop("tap_row", 0, b.extents[_TAP_ROW]) as tap_row:
                 line = b.move(point.offsets, b.strides[_TAP_ROW], tap_row)
@@ -50,7 +53,7 @@ class DepthwiseConv(TiledSchedule):
             with b.loop("top", 0, task.counts[_ROW], _HEIGHT) as top:
                 start = b.move(advance(task.offsets, b.strides[_BATCH], batch), down, top)
                 rows = b.let(minimum(task.counts[_ROW] - top, _HEIGHT), "rows")
-                for _, point in b.vectors(start, task.counts[_COLUMN], (lanes, lanes)):
+                for _, point in b.vectors(start, task.counts[_COLUMN], (wide, lanes)):
                     convolve(point, rows)
 
 

@@ -30,7 +30,7 @@ def _is_copy(body: Body) -> bool:
 
 
 def _only_mask(body: Body) -> Expr | None:
-    """That of a plain masked write. If it is the same along a row, it is tested once for the row."""
+    """That of a plain masked write. If it is the same along a row, it is tested only once."""
     return body.stores[0].mask if len(body.stores) == 1 and not body.indirect else None
 
 

@@ -1,6 +1,7 @@
 """The examples that download published weights."""
 
 from importlib.resources import files
+from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
@@ -101,3 +102,33 @@ def test_an_export_runs_in_a_new_process_at_new_sizes(make, inputs, sizes, tmp_p
                 expected = lib.no_grad()(eager)(lib.tensor(x)).numpy()
                 assert actual.shape == expected.shape
                 assert np.linalg.norm(actual - expected) < 1e-4 * np.linalg.norm(expected)
+
+
+@pytest.mark.slow(period=2)
+def test_smollm_answers_as_in_pytorch(monkeypatch):
+    monkeypatch.setattr(torch, "load", safetensors.torch.load_file)
+    names, question = example("chat", "torch"), "What is a compiler?"
+    path = names["hf_hub_download"](names["NAME"], "tokenizer.json")
+    tokenizer = names["Tokenizer"].from_file(path).compile()
+    prompt = tokenizer.encode(names["TURNS"].format(question)).ids
+    expected = tokenizer.decode([*names["generate"](names["pretrained"](), prompt, 24)])
+    said = support.python(support.ROOT / "examples" / "chat.py", question, "--tokens", 24)
+    assert said.stdout.strip() == expected.strip() and "code" in expected
+
+
+@pytest.mark.slow(period=16)
+@pytest.mark.parametrize(("bits", "most"), [(8, 1.02), (4, 1.6)])
+def test_quantising_smollm_costs_little_perplexity(bits, most):
+    names = example("chat", "flowjit")
+    path = names["hf_hub_download"](names["NAME"], "tokenizer.json")
+    text = " ".join(f"{topics['objects']} {topics['execmodel']}".split())
+    ids = flow.tensor(names["Tokenizer"].from_file(path).compile().encode(text).ids[:257])
+
+    @flow.no_grad()
+    def perplexity(model):
+        return flow.nn.functional.cross_entropy(
+            model.head(model.states(ids[:-1], 0)), ids[1:]
+        ).exp()
+
+    before = perplexity(model := names["pretrained"]())
+    assert perplexity(flow.nn.utils.quantize(model, bits)) < most * before

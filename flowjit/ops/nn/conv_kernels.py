@@ -98,7 +98,7 @@ def suits_channels_last(filters: Shape, conv: Geometry) -> bool:
 
 
 def _bordered(image: Value, padding: Padding) -> Value:
-    """`_padded` for (batch, row, column, channel), whose rows are long enough to zero just the ends."""
+    """`_padded` with channels last, where rows are long enough to zero just their ends."""
     if not any(map(any, padding)):
         return image
     (batch, height, width, channels), ((top, bottom), (left, right)) = image.shape, padding
@@ -131,7 +131,8 @@ def _channels_last(input: Value, weight: Value, conv: Geometry, sizes: Shape) ->
     index = *map(affine.axis, (5, 6, 7)), affine.axis(4) if is_shared else _grouped(3, 4, domain[4])
     filters = build.reindex(filters, domain, index)
     # The first factor is the one that a schedule keeps for several results.
-    return build.contract(*(filters, windows)[:: 1 if domain[4] == 1 else -1], [5, 6, 7])
+    first, second = (filters, windows) if domain[4] == 1 else (windows, filters)
+    return build.contract(first, second, [5, 6, 7])
 
 
 def _define_forward(input: Value, weight: Value, *rest: Any) -> Value:

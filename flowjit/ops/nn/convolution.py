@@ -131,6 +131,8 @@ def _conv_transpose(rank: int) -> Any:
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
     results = [f(t(2, 2, 4, 5), t(3, 2, 2, 3), bias, padding=1) for bias in (None, t(3))]
+    image = t(1, 4, 5, 2).permute(0, 3, 1, 2)  # Its channels are last.
+    results += [f(image, t(16, 2, 2, 3), bias, padding=1) for bias in (None, t(16))]
     if t.dtype in (F32, *HALVES) and t.device == "cpu":
         x, weight = (t(2, 2, *sizes, dtype=F32).detach() for sizes in ((7, 5), (3, 3)))
         padding = (1, 1), (1, 1)

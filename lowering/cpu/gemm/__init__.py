@@ -2,7 +2,7 @@
 
 It follows BLIS in structure and in naming. A task computes an mc × nc block of C. For each kc of
 the K axis it packs a block of B, and then runs the microkernel on each mr × nr tile of the block.
-Only the packer differs between a matmul and a convolution.
+Only the packer differs between a matmul, a product with prologues and a convolution.
 """
 
 from collections.abc import Iterable, Iterator
@@ -91,8 +91,10 @@ class _GemmBuilder(TiledBuilder):
         depth, kc = self.extents[K], self.cache_blocks.kc
         with self.tasks() as task, ExitStack() as stack:
             self.packer.start_task(task)
-            batches = nullcontext(0) if self.folded else self.loop("batch", 0, task.counts[BATCH])
-            corner = self.move(task.offsets, self.strides[BATCH], stack.enter_context(batches))
+            corner = task.offsets
+            if not self.folded:
+                batch = stack.enter_context(self.loop("batch", 0, task.counts[BATCH]))
+                corner = self.move(corner, self.strides[BATCH], batch)
             if self.packs:
                 with self.loop("pc", 0, depth, kc) as pc:
                     offsets = self.move(corner, self.strides[K], pc)

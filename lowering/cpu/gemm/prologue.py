@@ -3,7 +3,6 @@
 Each is evaluated once for a block, as it is packed. The axes of K are folded into one index.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 
