@@ -21,7 +21,7 @@ _PROMPT, _TOKENS = 128, 16
 _WIDTHS = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "8 bits": "Q8_0"}
 _WIDTHS["4 bits"] = "Q4_0"
 # Both sides must continue the first with the second. Their roundings differ, so no more is asked.
-_KNOWN = "The capital of France is", " Paris"
+_KNOWN = "1, 2, 3, 4, 5, 6, 7, 8,", " 9"
 
 
 def _published(name: str) -> str:
