@@ -11,6 +11,7 @@ from benchmarks.tables import TABLES
 
 # Their comparisons are with flowjit itself.
 _LEFT_OUT = ("memory", "tiny-fusion", "decoding-compiled", "first-step", "serving-new-sizes")
+_LEFT_OUT += ("llama-cpp",)  # The peer's build lacks this processor's instructions.
 _FASTER, _SLOWER, _INK = "#0072b2", "#d55e00", "#222222"
 
 

@@ -60,7 +60,8 @@ TABLES = {
     "llama-cpp": About(
         "A language model, against llama.cpp",
         "SmolLM2-135M of `examples/chat.py`, exported. Tokens follow the prompt, each at a new "
-        "position. llama.cpp is timed by `llama-bench`, with Q8_0 and Q4_0 for 8 and 4 bits.",
+        "position. llama.cpp is timed by `llama-bench`, with Q8_0 and Q4_0 for 8 and 4 bits. "
+        "It is conda-forge's build, which lacks AVX2, so these ratios flatter flowjit.",
         1.1,
     ),
     "tokens": About(

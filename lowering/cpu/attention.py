@@ -30,7 +30,7 @@ from flowjit.lowering.target import Target
 _ROW, _COLUMN, _FEATURES = range(3)
 # The columns' operands are packed again for each strip, which this many rows amortise.
 _STRIP_ROWS = 132
-_BLOCK = 128  # The columns that are packed at once.
+_BLOCK = 256  # The columns that are packed at once.
 # A lane adds this many terms of a row one after another, which bounds the rounding error.
 _CHUNK = 4096
 

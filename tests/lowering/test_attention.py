@@ -27,7 +27,7 @@ def _operands(*shapes):
 
 
 # The queries, the keys, and the features of each. They cross a strip, a block and a tile.
-SIZES = [(13, 9, 3, 5), (139, 21, 2, 1), (14, 133, 9, 2), (12, 1, 1, 35)]
+SIZES = [(13, 9, 9, 5), (139, 21, 2, 1), (12, 261, 2, 2), (12, 1, 1, 35)]
 
 
 @pytest.mark.parametrize(
