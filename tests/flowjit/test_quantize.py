@@ -86,11 +86,15 @@ def test_a_model_with_tied_weights(way, bits, tmp_path):
         run(flow.tensor([1, 11]))
 
 
-def test_hooks_stay_and_a_second_call_changes_nothing():
+def test_hooks_stay_and_the_weight_is_final():
     layer, seen = nn.Linear(4, 2), []
     layer.register_forward_hook(lambda *given: seen.append(given[0]))
     codes = quantize(layer).codes
-    quantize(layer, 4)(flow.ones(4))
+    with pytest.raises(ValueError, match="no Linear or Embedding that is not quantised yet"):
+        quantize(layer, 4)
+    with pytest.raises(AttributeError, match="do that before quantize"):
+        layer.weight = nn.Parameter(flow.ones(2, 4))
+    layer(flow.ones(4))
     assert seen == [layer] and layer.codes is codes
 
 

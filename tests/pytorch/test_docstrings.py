@@ -6,7 +6,8 @@ import torch
 from tests.manual import EXAMPLES, check_example
 
 # `torch.compile` would need a C++ compiler.
-OUR_OWN = {"compile", "dump", "op", "vision.transforms.Compose"}
+OUR_OWN = {"compile", "dump", "op", "vision.transforms.Compose", "nn.utils.quantize"}
+OUR_OWN |= {"export.export", "export.save", "export.Dim"}  # PyTorch takes no function.
 
 
 @pytest.mark.parametrize("name", sorted(EXAMPLES.keys() - OUR_OWN))

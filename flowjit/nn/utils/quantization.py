@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from flowjit.core import arguments
 from flowjit.core.composite import upcast_half
@@ -36,6 +36,11 @@ class _Quantized(Module):
     def weight(self) -> Tensor:
         """A dequantised copy, which is made at each use."""
         return dequantize(self.row_length, *self._parts())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise AttributeError("a quantised weight cannot be assigned: do that before quantize")
+        super().__setattr__(name, value)
 
     def extra_repr(self) -> str:
         bits = 8 if self.offsets is None else 4
@@ -112,6 +117,8 @@ def quantize(model: M, bits: int = 8, group_size: int = 64) -> M:
     if arguments.integer("quantize", "group_size", group_size) < 2 or group_size % 2:
         raise InvalidError(f"quantize: group_size must be even and positive, not {group_size}")
     layers = {x: name for name, x in model.named_modules() if type(x) in (Linear, Embedding)}
+    if not layers:
+        raise InvalidError("quantize: model has no Linear or Embedding that is not quantised yet")
     # Everything that can fail comes first, so that an error leaves the model as it was.
     made: dict[int, list[Tensor]] = {}
     for layer, name in layers.items():
