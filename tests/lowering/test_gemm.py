@@ -101,7 +101,7 @@ def _quantized(rng, bits, columns, groups, size):
 
 @pytest.mark.parametrize(
     ("rows", "bits", "size", "machine"),
-    matrix([1, 2, 3, 7, 19], [8, 4], [26, 64], MACHINES, take=10),
+    matrix([1, 2, 3, 7, 35], [8, 4], [26, 64], MACHINES, take=10),
 )
 def test_a_prologue_with_several_axes(rows, bits, size, machine, on_machine):
     on_machine(machine)
@@ -110,13 +110,13 @@ def test_a_prologue_with_several_axes(rows, bits, size, machine, on_machine):
     with dispatch_mode(mode := CheckingMode(MACHINES[machine][0])):
         found = quantized_linear(flow.tensor(x), 7 * size, None, *map(flow.tensor, parts))
     (launch,) = mode.launches
-    assert type(launch.variant.schedule) is (Gemm if rows > 16 else DotProducts)
+    assert type(launch.variant.schedule) is (Gemm if rows > 32 else DotProducts)
     np.testing.assert_array_equal(found, x @ weight.reshape(13, -1).T)
 
 
 @pytest.mark.parametrize(
     ("rows", "dtype", "transposed", "machine"),
-    matrix([1, 2, 5, 19], ["float32", "float16", "bfloat16"], range(4), MACHINES, take=10),
+    matrix([1, 2, 5, 35], ["float32", "float16", "bfloat16"], range(4), MACHINES, take=10),
 )
 def test_a_product_is_one_kernel_that_sums_in_float32(rows, dtype, transposed, machine, on_machine):
     """A sum in a half's own precision would lose the ones that follow 4,096."""
