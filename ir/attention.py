@@ -42,7 +42,7 @@ class Stages(NamedTuple):
     stores: list[tuple[Store, ...]]  # For each result.
 
     @property
-    def features(self) -> int:
+    def contractions(self) -> int:
         return len(self.scores) + len(self.results)
 
     @property
@@ -60,7 +60,7 @@ def stages_of(body: Body) -> Stages:
     for number, x in enumerate(body.reductions):
         is_score = x.over == "feature"
         own = found.scores if is_score else found.results if x.contraction else found.statistics
-        own.append(Stage(number, x, found.features))
+        own.append(Stage(number, x, found.contractions))
         allowed = () if is_score else [y.number for y in (*found.scores, *found.statistics)]
         if not _states(*x.inputs).issubset(allowed) or (x.contraction and _states(x.inputs[1])):
             raise IRError("a reduction of an attention kernel reads a result that it cannot have")
@@ -75,7 +75,7 @@ def stages_of(body: Body) -> Stages:
 
 def split_axes(given: Kernel) -> tuple[list[Axis], Axis, Axis, list[Axis]]:
     """The batch, the row, the column and the features."""
-    first = len(given.axes) - stages_of(given.body).features
+    first = len(given.axes) - stages_of(given.body).contractions
     *batch, row, column = given.axes[:first]
     return batch, row, column, list(given.axes[first:])
 

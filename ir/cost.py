@@ -20,9 +20,9 @@ _COSTS = {
 }
 # The statements that an op expands to, with those of its rare branches: in float32 and in float64.
 _SIZES = {
-    "exp": (28, 33),
+    "exp": (25, 30),
     "log": (32, 37),
-    "tanh": (45, 56),
+    "tanh": (42, 53),
     "sin": (130, 275),
     "cos": (130, 275),
     "tan": (130, 275),

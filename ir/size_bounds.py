@@ -173,11 +173,12 @@ class _Facts:
         low, high = self.bounds(x.size)
         least = low if x.least is None else max(low, x.least)
         greatest = high if x.greatest is None else min(high, x.greatest)
-        while least in x.excluded:
+        is_int = _is_int(x.size)  # Only then is the next value one further on.
+        while is_int and least in x.excluded:
             least += 1
-        while greatest in x.excluded:
+        while is_int and greatest in x.excluded:
             greatest -= 1
-        excluded = tuple(y for y in x.excluded if least < y < greatest)
+        excluded = tuple(y for y in x.excluded if least <= y <= greatest)
         if (least, greatest) == (low, high):
             return Requirement(x.size, excluded=excluded)
         ends = (least if least > low else None), (greatest if greatest < high else None)

@@ -124,7 +124,9 @@ def _kernel_problem(kernel: Kernel | RoutineKernel, buffers: Sequence[Memory]) -
         if memory.dtype is not body.operands[k]:
             return f"operand {k} is not of its buffer's type"
         low, high = kernel.address(k).bounds(extents)
-        touched = 0 not in extents and k not in body.indirect
+        # A compaction's capacity bounds what it writes, and may be 0.
+        is_appended = body.appends and k in body.stored_operands and not memory.span
+        touched = 0 not in extents and k not in body.indirect and not is_appended
         if touched and (low < memory.span.start or high >= memory.span.stop):
             return f"operand {k} leaves its buffer"
     return None

@@ -24,7 +24,7 @@ def _values(tensor: Tensor) -> Any:
         ctypes.string_at(memory._address, memory.nbytes), dtypes.to_numpy(layout.dtype)
     )
     steps = [stride * flat.itemsize for stride in layout.strides]
-    return np.lib.stride_tricks.as_strided(flat[-span.start :], layout.shape, steps)
+    return np.ndarray(layout.shape, flat.dtype, flat, -span.start * flat.itemsize, steps)
 
 
 def failed_check(graph: g.Graph, operands: Sequence[Operand], result: Tensor | None) -> Exception:

@@ -63,7 +63,7 @@ class Attention:
 class _AttentionBuilder(TiledBuilder):
     def __init__(self, body: Body, target: Target) -> None:
         self.stages = stages_of(body)
-        features = [f"feature{k}" for k in range(self.stages.features)]
+        features = [f"feature{k}" for k in range(self.stages.contractions)]
         super().__init__(body, target, ["row", "column", *features])
         self.dtype = self.stages.weights[0].dtype
         self.lanes, (self.mr, self.nr) = target.lanes(self.dtype), _tile(self.dtype, target)

@@ -69,3 +69,9 @@ def test_limits_move_to_the_symbols_and_what_they_imply_is_dropped():
     assert list(map(str, simplified(given, {"a": (0, None), "b": (1, None)}))) == [
         "a >= 3, a <= 20"
     ]
+
+
+def test_excluding_the_end_of_a_fraction_keeps_the_values_next_to_it():
+    given = [Requirement(SizeExpr("min", (SizeExpr("truediv", (A, 2)), 1)), excluded=(0,))]
+    fewer = simplified(given, {"a": (0, 9), "b": (0, 9)})
+    assert [holds(fewer, (a, 0)) for a in range(3)] == [False, True, True]

@@ -5,9 +5,12 @@ import pytest
 
 import flowjit as flow
 from flowjit.core.modes import dispatch_mode
+from flowjit.core.op import Op
+from flowjit.core.vjp import NO_GRADIENT
 from flowjit.lowering.cpu.gemm import Gemm
 from flowjit.lowering.cpu.gemm.dot import DotProducts
 from flowjit.nn import functional as F
+from flowjit.ops.nn import conv_kernels
 from flowjit.ops.nn.quantized import quantized_linear
 from tests.lowering.checking_mode import CheckingMode
 from tests.support import MACHINES, matrix, seeded
@@ -31,6 +34,19 @@ def _in_float16(a, b):
     return (a.half() @ b.half()).float()
 
 
+def _define_channels_last(x, weight):
+    """Its result is row-major, as the interpreter's always is."""
+    conv = conv_kernels.Geometry((1, 1), ((0, 0), (0, 0)), (1, 1), 1)
+    sizes = conv_kernels.output_sizes(x.shape, weight.shape, conv)
+    return conv_kernels._channels_last(x, weight, conv, sizes)
+
+
+def _with_channels_last(x, weight):
+    op = Op("conv", _define_channels_last, vjp=NO_GRADIENT)
+    found = op.run((), x.contiguous(memory_format=flow.channels_last), weight)
+    return found.flatten(3).permute(0, 3, 1, 2)
+
+
 # For each packer: the call, the same in NumPy, and the shapes. No size is a multiple of a tile's,
 # and wherever B is packed, K takes two blocks.
 PACKERS = {
@@ -46,7 +62,7 @@ PACKERS = {
         (3, 9, 2, 23),
     ),
     "indirect": (
-        lambda x, weight: F.conv2d(x.contiguous(memory_format=flow.channels_last), weight),
+        _with_channels_last,
         _convolved,
         (2, 65, 3, 6),
         (19, 65, 2, 3),

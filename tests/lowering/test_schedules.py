@@ -25,6 +25,7 @@ from tests.support import ALL, MACHINES, SEED, matrix, registered, seeded, some
 HOST = find_target("cpu")
 _OF_EACH_KIND = """
     masked_fill_ argmax sum softmax cumsum matmul conv2d linalg.inv getitem
+    scaled_dot_product_attention
 """.split()
 
 
@@ -67,6 +68,8 @@ SEVERAL_TASKS = {
     "a packed matmul": ("Gemm", lambda a, b: a.T @ b.T, (19, 53), (133, 19)),
     "a matmul with blocks of K": ("Gemm", lambda a, b: a @ b, (2, 7, 403), (2, 403, 29)),
     "a convolution": ("Gemm", F.conv2d, (4, 3, 11, 21), (11, 3, 3, 2)),
+    "a few rows": ("DotProducts", F.linear, (3, 131), (181, 131)),
+    "attention": ("Attention", F.scaled_dot_product_attention, (2, 13, 2), (2, 5, 2), (2, 5, 3)),
     "depthwise": (
         "DepthwiseConv",
         partial(F.conv2d, groups=3),

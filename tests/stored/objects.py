@@ -181,6 +181,8 @@ def instances():
         "no_grad": flow.no_grad(), "enable_grad": flow.enable_grad(),
         "inference_mode": flow.inference_mode(), "set_grad_enabled": flow.set_grad_enabled(True),
         "ReduceOp": flow.distributed.ReduceOp.SUM, "Stats": flow.cache.Stats(1, 2, 3), "op": double,
+        "quantised": nn.utils.quantize(nn.Linear(2, 2), 4),
+        "quantised embedding": nn.utils.quantize(nn.Embedding(2, 2)),
         "Dim": 2 * flow.export.Dim("batch", max=8), "Dim.AUTO": flow.export.Dim.AUTO,
     }  # fmt: skip
     return others | dict([*_modules(), *_training(), *_data(), *_results(), *_errors()])

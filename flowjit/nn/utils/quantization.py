@@ -1,7 +1,5 @@
 """`quantize`, and the layers that it leaves."""
 
-from __future__ import annotations
-
 from typing import Any, TypeVar
 
 from flowjit.core import arguments

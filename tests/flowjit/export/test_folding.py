@@ -154,6 +154,6 @@ def test_weights_are_packed_once(dtype, columns, is_transposed):
             program.module()(x).numpy(), wanted, atol=100 * flow.finfo(dtype).eps * 3
         )
     launch = scheduler.schedule_program(plan_of(program, x), settings.cpu_target())[1][0]
-    assert launch.variant.schedule.packer == "none"
+    assert launch.variant.schedule.packer == "indirect_panels"
     # All the cases share the panels.
     assert sum("folded" in name for name in program.module()._constants.tensors) == 1
