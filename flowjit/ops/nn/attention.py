@@ -23,6 +23,7 @@ from flowjit.core.replay import replayed
 from flowjit.core.tensor import Operand, Tensor, new_tensor, view_of
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
+from flowjit.ir.attention import MIN_ROWS
 from flowjit.ir.dtypes import BOOL, F32, FLOATS, HALVES, compute_type
 from flowjit.ops.nn import attention_kernels as kernels
 from flowjit.ops.nn.attention_kernels import NAME, Options
@@ -129,6 +130,8 @@ def attend(
         # A mask's gradient is as large as the weights.
         fits &= not (mask.requires_grad and mode.enabled)
         fits &= build.broadcast_shapes(mask.shape[-2:], (queries, keys)) == (queries, keys)
+    if mode.enabled and any(x.requires_grad for x in (query, key, value)):
+        fits &= queries >= MIN_ROWS  # Fewer weights are cheaper to save than to compute again.
     if not fits or 0 in (*(batch or ()), queries, keys, depth, features):
         masks += [_causal_mask(query, keys)] if is_causal else []
         weights = dropout(attention_weights(query, key, masks, scale), dropout_p)
