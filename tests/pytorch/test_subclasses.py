@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import flowjit as flow
+from flowjit.nn.modules.members import Shortcuts
 
 both = pytest.mark.parametrize("lib", [torch, flow])
 
@@ -54,6 +55,8 @@ def test_older_batch_norm_states(lib):
 def test_private_names_are_left_to_subclasses():
     module = flow.nn.Module()
     own = {*dir(type(module)), *vars(module)} - {*dir(torch.nn.Module()), "_optional_state_keys"}
+    # Other tests leave shortcuts for the names that they look up. Those give way to a subclass.
+    own -= vars(Shortcuts).keys()
     assert not [name for name in own if name.startswith("_") and "__" not in name]
 
 
