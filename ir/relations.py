@@ -8,7 +8,7 @@ import math
 import operator
 from typing import Any
 
-from flowjit.ir.sizes import ShapeEnv, Sizes
+from flowjit.ir.sizes import ShapeEnv, Sizes, Symbolic
 
 
 def _direction(column: Sizes) -> tuple[Sizes, int]:
@@ -54,6 +54,48 @@ class _Relations:
         return None
 
 
+def _changes(column: Sizes) -> Sizes:
+    return tuple(x - column[-1] for x in column)
+
+
+class _Quotients:
+    """Recognises a quotient that is one of the sizes, plus a constant, in every sample.
+
+    A strided convolution computes the height of its result, and the next op is given that height.
+    Fusion must see that they are one size.
+    """
+
+    def __init__(self, samples: list[Sizes], known: dict[Sizes, Any]) -> None:
+        self.samples = samples
+        self.by_changes = {_changes(column): size for column, size in reversed(known.items())}
+
+    def _value(self, size: Any, sample: Sizes) -> int | None:
+        """None unless it is a polynomial of the inputs."""
+        if not isinstance(size, Symbolic):
+            return size if type(size) is int else None
+        found = 0
+        for monomial, factor in size.terms.items():
+            atoms = [size.env.atoms[k] for k in monomial]
+            if any(x.function is not None or x.arguments[0] != "sizes" for x in atoms):
+                return None
+            found += factor * math.prod(sample[x.arguments[1]] for x in atoms)
+        return found
+
+    def __call__(self, quotient: Any) -> Any:
+        if not isinstance(quotient, Symbolic) or (number := quotient.atom_number) is None:
+            return quotient
+        column = []
+        for sample in self.samples:
+            left, right = (self._value(x, sample) for x in quotient.env.atoms[number].arguments)
+            if left is None or not right:
+                return quotient
+            column.append(left // right)
+        if (size := self.by_changes.get(_changes(tuple(column)))) is None:
+            return quotient
+        same = size + (quotient.value - size.value)
+        return same if same == quotient else quotient  # The comparison logs the guard.
+
+
 def generalise(env: ShapeEnv, samples: list[Sizes]) -> Sizes:
     """The last sample with symbols for the sizes that change, and as few symbols as fit them all.
 
@@ -67,4 +109,5 @@ def generalise(env: ShapeEnv, samples: list[Sizes]) -> Sizes:
             size = env.atom(None, ("sizes", changing[column]), column[-1])
             env.guard(size).excluded.update((-1, 0, 1))
         relations.add(column, size)
+    env.identify = _Quotients(samples, relations.known)
     return tuple(relations.known.get(column, column[-1]) for column in columns)

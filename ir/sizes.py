@@ -72,6 +72,8 @@ class ShapeEnv:
         self.guards: dict[int, Guard] = {}  # By the subject's `id`.
         self.polynomials: dict[frozenset[tuple[Monomial, int]], Symbolic] = {}
         self.results: dict[tuple[Any, ...], Any] = {}  # Of earlier operations.
+        # May give an inexact quotient as a polynomial of the sizes, under a guard.
+        self.identify: Callable[[Any], Any] = lambda quotient: quotient
 
     def atom(self, function: Callable[..., Any] | None, arguments: Any, value: Any) -> Any:
         self.atoms.append(Atom(function, arguments, value))
@@ -143,9 +145,9 @@ def _long_division(env: ShapeEnv, dividend: Any, divisor: Any) -> tuple[Any, Any
 
 def _floor_divide(env: ShapeEnv, dividend: Any, divisor: Any) -> Any:
     whole, rest = _long_division(env, dividend, divisor)
-    return (
-        whole if type(rest) is int and not rest else whole + call(operator.floordiv, rest, divisor)
-    )
+    if type(rest) is int and not rest:
+        return whole
+    return whole + env.identify(call(operator.floordiv, rest, divisor))
 
 
 def _remainder(env: ShapeEnv, dividend: Any, divisor: Any) -> Any:

@@ -4,35 +4,17 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 
 import flowjit as flow
-from flowjit.core.modes import DispatchMode, dispatch_mode
-from flowjit.core.tensor import allocated
+from flowjit.core.modes import dispatch_mode
 from flowjit.export.compiled import Constants
-from flowjit.runtime.native import abi
-from tests.interpreted import _interpret, _is_refused
-
-
-class _Interpreter(DispatchMode):
-    """Unlike `interpreting`, it takes routines too, so it suits only small tensors."""
-
-    def run(self, work, operands):
-        signature = work.signature(program := work.program())
-        is_placed = any(isinstance(x, int) for x in signature.outputs)
-        if is_placed or _is_refused(program, signature, operands):
-            return (work.plan or work.first_plan())(*operands)
-        with dispatch_mode(None):
-            results = tuple(allocated(x, work.name) for x in signature.outputs)
-        if status := _interpret(program, operands, results):
-            return signature.handlers[abi.FAILED_CHECK - abi.OVERLAP + status - 1](*operands)
-        if not results:
-            return operands[signature.returned_position]
-        return results[0] if len(results) == 1 else results
+from tests.interpreted import Interpreter
 
 
 def _compute(self, work):
     given = [self.tensors[x.name] for x in work.case.module.parameters]
-    made = _Interpreter().run(work, (*given, None))
+    made = Interpreter(takes_all=True).run(work, (*given, None))
     return made if isinstance(made, tuple) else [made]
 
 
@@ -40,10 +22,21 @@ def _compute(self, work):
 def without_compiling():
     """Interprets eager ops, exported programs, and the folding of their constants."""
     with (
-        dispatch_mode(_Interpreter(), all_threads=True),
+        dispatch_mode(Interpreter(takes_all=True), all_threads=True),
         patch.object(Constants, "compute", _compute),
     ):
         yield
+
+
+@pytest.fixture(autouse=True)
+def compiles_nothing():
+    """Applies to every test of a module that imports it."""
+    with without_compiling():
+        yield
+
+
+def numbers(*shape):
+    return flow.tensor(np.random.default_rng(shape).integers(-9, 10, shape) / 4, dtype=flow.float32)
 
 
 def assert_same(actual, expected, tolerance=1e-5):

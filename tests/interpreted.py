@@ -67,12 +67,12 @@ def interpreted(function, log=None):
 
 
 @lru_cache(maxsize=1024)
-def _prepared(work):
+def _prepared(work, takes_all):
     """The program and its signature, or None if it is better compiled."""
     if work.device != "cpu":
         return None
     program = work.program()
-    for kernel in program.kernels:
+    for kernel in () if takes_all else program.kernels:
         if isinstance(kernel, RoutineKernel):
             return None
         if prod(max(axis.extent, 1) for axis in kernel.axes) > _MOST_POINTS:
@@ -101,11 +101,14 @@ def _is_refused(program, signature, operands):
     return False
 
 
-class _Interpreter(DispatchMode):
+class Interpreter(DispatchMode):
     """Runs ops in place of their plans, except slow ops and calls that a plan would refuse."""
 
+    def __init__(self, takes_all=False):
+        self.takes_all = takes_all  # Routines and large kernels too, which suits small tensors.
+
     def run(self, work, operands):
-        prepared = _prepared(work)
+        prepared = _prepared(work, self.takes_all)
         if prepared is None or _is_refused(*prepared, operands):
             return (work.plan or work.first_plan())(*operands)
         program, signature = prepared
@@ -120,4 +123,4 @@ class _Interpreter(DispatchMode):
 
 def interpreting():
     """Interprets the ops in its block. Routines, such as sorts, and large kernels are compiled."""
-    return dispatch_mode(_Interpreter(), all_threads=True)
+    return dispatch_mode(Interpreter(), all_threads=True)

@@ -29,3 +29,14 @@ class Samples:
 
     def _tensor(self, data):
         return flow.tensor(data, device=self.device)
+
+
+class Replayed(Samples):
+    """Gives these tensors, in order."""
+
+    def __init__(self, dtype, tensors):
+        super().__init__(dtype)
+        self.tensors = iter(tensors)
+
+    def _tensor(self, data):
+        return next(self.tensors)

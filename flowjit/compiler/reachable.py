@@ -2,10 +2,12 @@
 
 The search follows containers, attributes, closures and the globals that a function names. It does
 not enter libraries' own objects, since a queue, a logger or a loader is shared with other threads.
+Nor does it enter the globals of an installed module that makes no use of flowjit.
 """
 
 import dis
 import gc
+import site
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -39,6 +41,29 @@ def _in_library(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
+@lru_cache(maxsize=4096)
+def _has_library_globals(module: str) -> bool:
+    """Whether the module of this name is a library's, or is installed and names nothing of ours."""
+    if _in_library(module):
+        return True
+    names = vars(found) if type(found := sys.modules.get(module)) is ModuleType else {}
+    folders = *site.getsitepackages(), site.getusersitepackages()
+    if module == "__main__" or not str(names.get("__file__")).startswith(folders):
+        return False
+    return not any(map(_is_ours, list(names.values())))
+
+
+def _is_ours(found: Any) -> bool:
+    kind: Any = type(found)
+    if kind is ModuleType:
+        origins = [vars(found).get("__name__")]
+    elif kind is FunctionType:
+        origins = [found.__module__]
+    else:
+        origins = [x.__module__ for x in (found if issubclass(kind, type) else kind).__mro__]
+    return any(str(x).partition(".")[0] == "flowjit" for x in origins)
+
+
 def _code_objects(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
@@ -59,7 +84,7 @@ def _globals_of(function: FunctionType) -> Iterator[Variable]:
         for name in sorted(names if may_be_new else names & namespace.keys()):
             yield Variable(namespace, name)
             value = namespace.get(name)
-            if type(value) is ModuleType and not _in_library(value.__name__):
+            if type(value) is ModuleType and not _has_library_globals(value.__name__):
                 pending.append(vars(value))
 
 
@@ -78,7 +103,7 @@ def _referents(found: Any) -> list[Any]:
         return [found.namespace.get(found.name)]
     if kind is FunctionType:
         own = [found.__closure__, found.__defaults__, found.__kwdefaults__, vars(found)]
-        is_library = _in_library(found.__globals__.get("__name__"))
+        is_library = _has_library_globals(str(found.__globals__.get("__name__")))
         return own if is_library else [*own, *_globals_of(found)]
     if issubclass(kind, type):
         return [] if _in_library(found.__module__) else [*vars(found).values(), *found.__bases__]

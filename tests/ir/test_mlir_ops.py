@@ -12,7 +12,7 @@ from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
 from flowjit.tools.precompile import has_gradient
 from tests import mlir
-from tests.samples import Samples
+from tests.samples import Replayed, Samples
 from tests.support import FULL, SEED, registered, some
 
 pytestmark = [pytest.mark.slow, pytest.mark.mostly_interpreted(period=None)]
@@ -31,15 +31,6 @@ class _Recorded(Samples):
         return self.made[-1]
 
 
-class _Replayed(Samples):
-    def __init__(self, dtype, tensors):
-        super().__init__(dtype)
-        self.left = iter(tensors)
-
-    def _tensor(self, data):
-        return next(self.left)
-
-
 def examples(name, dtype, backward):
     """A function that calls an op's examples, or takes their gradients, and its arguments."""
     entry, recorded = OPS[name], _Recorded(dtype)
@@ -47,7 +38,7 @@ def examples(name, dtype, backward):
         entry.examples(entry.function, recorded)
 
     def forward(tensors):
-        found = entry.examples(entry.function, _Replayed(dtype, tensors))
+        found = entry.examples(entry.function, Replayed(dtype, tensors))
         return [x for _, x in leaves(found, "") if isinstance(x, flow.Tensor)]
 
     def gradients(tensors):

@@ -13,22 +13,17 @@ import pytest
 import flowjit as flow
 from flowjit import nn
 from flowjit.export import Dim, ExportError, export
-from tests.exported import assert_like_eager, assert_same, without_compiling
+from tests.exported import (
+    assert_like_eager,
+    assert_same,
+    compiles_nothing,  # noqa: F401
+    numbers,
+)
 
 F = nn.functional
 Pair = namedtuple("Pair", "left right")
 N = Dim("n")
 CALLS = 0
-
-
-@pytest.fixture(autouse=True)
-def _interpreted():
-    with without_compiling():
-        yield
-
-
-def numbers(*shape):
-    return flow.tensor(np.random.default_rng(shape).integers(-9, 10, shape) / 4, dtype=flow.float32)
 
 
 def dynamic(function, example=4):
@@ -245,6 +240,22 @@ def test_python_state_is_refused_and_put_back(forward):
 def test_a_change_to_an_argument_that_the_caller_would_miss_is_refused(function):
     with pytest.raises(ExportError, match="changes its argument cache"):
         export(function, (numbers(2), [numbers(3)]))
+
+
+@pytest.mark.parametrize("imports", ["", "import flowjit"])
+def test_an_installed_module_has_state_only_if_it_uses_flowjit(imports, tmp_path, monkeypatch):
+    """Another library's counters, such as a logger's or a timer's, are not the model's state."""
+    name = f"installed{len(imports)}"
+    text = f"{imports}\nCALLS = 0\ndef tick():\n    global CALLS\n    CALLS += 1\n"
+    (tmp_path / f"{name}.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("site.getusersitepackages", lambda: str(tmp_path))
+    tick = __import__(name).tick
+    if imports:
+        with pytest.raises(ExportError, match="changes `CALLS` at each call"):
+            dynamic(lambda x: (tick(), x * 2)[1])
+    else:
+        assert dynamic(lambda x: (tick(), x * 2)[1]).module()(flow.ones(3)).tolist() == [2] * 3
 
 
 def test_a_count_in_a_closure_is_refused():

@@ -13,21 +13,16 @@ from benchmarks.programs.training import Transformer
 from flowjit import nn
 from flowjit.export import Dim, ExportError, export
 from flowjit.vision.models import resnet50
-from tests.exported import assert_like_eager, assert_same, without_compiling
+from tests.exported import (
+    assert_like_eager,
+    assert_same,
+    compiles_nothing,  # noqa: F401
+    numbers,
+)
 from tests.support import SEED, some
 
 F = nn.functional
 N, M = Dim("n"), Dim("m")
-
-
-@pytest.fixture(autouse=True)
-def _interpreted():
-    with without_compiling():
-        yield
-
-
-def numbers(*shape):
-    return flow.tensor(np.random.default_rng(shape).integers(-9, 10, shape) / 4, dtype=flow.float32)
 
 
 def requirements(program):

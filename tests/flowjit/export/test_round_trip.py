@@ -12,23 +12,12 @@ from flowjit.export import Dim, ExportError, export
 from flowjit.export.compiled import CompiledCase
 from flowjit.ir import dtypes
 from tests.program_files import loaded, saved
-from tests.samples import Samples
+from tests.samples import Replayed, Samples
 from tests.support import assert_same, registered, some
 
 # Some of their examples read a mask's values, or use a generator of their own.
 REFUSED = dict.fromkeys(["getitem", "setitem", "index_put_"], "needs the values")
 REFUSED |= dict.fromkeys(["rand", "randn", "randint", "exponential_"], "a generator of its own")
-
-
-class Replayed(Samples):
-    """Gives these tensors, in order."""
-
-    def __init__(self, dtype, tensors):
-        super().__init__(dtype)
-        self.tensors = iter(tensors)
-
-    def _tensor(self, data):
-        return next(self.tensors)
 
 
 def tensors_in(x):

@@ -133,6 +133,16 @@ def test_programs_on_both_sides_of_each_threshold(name, compiled):
     assert checker.counts[CompiledTrace if compiled else Specialization, "rebound"] >= 5
 
 
+def test_a_strided_convolution_is_rebound_with_its_epilogue():
+    """The convolution computes its result's height, which the next op is given as a size."""
+    function = flow.compile(lambda n: F.conv2d(t(2, 8, n, n + 3), t(16, 8, 3, 3), stride=2).relu())
+    with checking() as checker:
+        for n in range(40, 80):
+            for work in logged(function, n):
+                checker.check(work)
+    assert checker.share_rebound(CompiledTrace) > 0.5
+
+
 def statistics(x):
     scores = (x - x.mean(0)) / (x.std(0) + 1)
     return (scores.T @ scores).abs().amax(0)
