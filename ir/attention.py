@@ -8,17 +8,18 @@ for each contraction. Each reduction names the axis that it is `over`:
     result[row, feature]    = the sum over the columns of weights[row, column] * v[column, feature]
     result[column, feature] = the sum over the rows of weights[row, column] * v[row, feature]
 
-The weights are any expression of the scores and the statistics. Each store uses one result.
+The weights are any expression of the scores and the statistics. Each store uses one result, or else
+only statistics.
 """
 
 from functools import cache, partial
 from math import inf
 from typing import NamedTuple
 
-from flowjit.ir import kernel, scalar
+from flowjit.ir import combiners, kernel, scalar
 from flowjit.ir.dtypes import BOOL
 from flowjit.ir.kernel import Axis, Body, Kernel, Reduction, Store
-from flowjit.ir.scalar import Expr, IRError
+from flowjit.ir.scalar import Expr, IRError, eq, select
 
 # With fewer rows, packing the columns' operands would cost more than the arithmetic.
 MIN_ROWS = 12
@@ -31,7 +32,7 @@ class Stage(NamedTuple):
 
     @property
     def result(self) -> Expr:
-        """Of a contraction."""
+        """Of a contraction, or of a reduction with one input."""
         return kernel.state(self.number, 0, self.reduction.inputs[0].dtype)
 
 
@@ -40,6 +41,7 @@ class Stages(NamedTuple):
     statistics: list[Stage]
     results: list[Stage]
     stores: list[tuple[Store, ...]]  # For each result.
+    row_stores: list[Store]  # Of the statistics.
 
     @property
     def contractions(self) -> int:
@@ -56,7 +58,7 @@ def _states(*roots: Expr) -> set[int]:
 
 @cache
 def stages_of(body: Body) -> Stages:
-    found = Stages([], [], [], [])
+    found = Stages([], [], [], [], [])
     for number, x in enumerate(body.reductions):
         is_score = x.over == "feature"
         own = found.scores if is_score else found.results if x.contraction else found.statistics
@@ -68,7 +70,10 @@ def stages_of(body: Body) -> Stages:
         tuple(x for x in body.stores if _states(x.value) == {stage.number})
         for stage in found.results
     )
-    if sum(map(len, found.stores)) != len(body.stores) or not found.scores or body.indirect:
+    statistics = {x.number for x in found.statistics}
+    found.row_stores.extend(x for x in body.stores if _states(x.value) <= statistics)
+    stored = sum(map(len, found.stores)) + len(found.row_stores)
+    if stored != len(body.stores) or not found.scores or body.indirect:
         raise IRError("an attention kernel needs scores, no gather, and one result in each store")
     return found
 
@@ -86,6 +91,57 @@ def multiply_adds(given: Kernel) -> int:
     for axis in (*batch, row, column):
         count *= axis.extent
     return count
+
+
+class Softmax(NamedTuple):
+    """A kernel's weights, as `exp(x - max(x))` times factors, over the sum of those powers."""
+
+    x: Expr
+    greatest: Expr
+    power: Expr
+    total: Expr
+    weights: dict[Expr, Expr]  # Each of the weights, before it is multiplied by the `factor`.
+    factor: Expr  # A function of the `total` alone.
+
+
+def finite_shift(greatest: Expr) -> Expr:
+    """What to subtract from a row, so that one that is masked everywhere has powers of zero."""
+    return select(eq(greatest, -inf), 0.0, greatest)
+
+
+def _scaled_part(x: Expr, statistics: set[int]) -> Expr:
+    """What is left of a product without its factors that use no statistic."""
+    while x.op == "mul":
+        using = [y for y in x.args if _states(y) & statistics]
+        if len(using) != 1:
+            break
+        (x,) = using
+    return x
+
+
+@cache
+def find_softmax(body: Body) -> Softmax | None:
+    """If there is one, the columns can be taken a block at a time, by an online softmax."""
+    stages = stages_of(body)
+    if len(stages.statistics) != 2 or any(x.reduction.over == "row" for x in stages.results):
+        return None
+    (first, second), dtype = stages.statistics, stages.weights[0].dtype
+    wanted = combiners.min_max(dtype, "max"), combiners.sum_(dtype)
+    if (first.reduction.combiner, second.reduction.combiner) != wanted:
+        return None
+    (x,), (power,) = first.reduction.inputs, second.reduction.inputs
+    greatest, total = first.result, second.result
+    if power not in (scalar.apply("exp", x - m) for m in (greatest, finite_shift(greatest))):
+        return None
+    normalised, *others = {_scaled_part(y, {first.number, second.number}) for y in stages.weights}
+    if others or normalised.op not in ("mul", "div") or normalised.args[0] is not power:
+        return None
+    if any(y.op in ("read", "state") and y is not total for y in scalar.walk(normalised.args[1:])):
+        return None
+    factor = normalised.args[1] if normalised.op == "mul" else 1.0 / normalised.args[1]
+    weights = scalar.rewrite(stages.weights, lambda y: power if y is normalised else y)
+    pairs = zip(stages.weights, weights, strict=True)
+    return Softmax(x, greatest, power, total, dict(pairs), factor)
 
 
 def _where_false(condition: Expr, x: Expr) -> Expr:

@@ -137,10 +137,11 @@ class LoopBuilder:
         prefetch: Expr | None = None,
     ) -> Expr:
         variable = self.declare(name, buffer.dtype, lanes)
-        prefetch = prefetch if _is_full_vector(lanes, stride, count) else None
+        if _is_full_vector(lanes, stride, count):
+            self._prefetch_ahead(buffer, at, lanes, prefetch)
         if lanes == 1:
             stride, count = 1, None
-        self.emit(loops.Load(variable, buffer, index(at), index(stride), count, prefetch))
+        self.emit(loops.Load(variable, buffer, index(at), index(stride), count))
         return variable
 
     def store(
@@ -156,11 +157,22 @@ class LoopBuilder:
         nontemporal: Expr | None = None,
     ) -> None:
         value = value if isinstance(value, Expr) else scalar.const(buffer.dtype, value)
-        is_plain = _is_full_vector(value.lanes, stride, count) and mask is None
-        hints = (prefetch, nontemporal) if is_plain else ()
+        if _is_full_vector(value.lanes, stride, count) and mask is None:
+            self._prefetch_ahead(buffer, at, value.lanes, prefetch)
+        else:
+            nontemporal = None
         if value.lanes == 1:
             stride, count = 1, None
-        self.emit(loops.Store(buffer, index(at), value, index(stride), count, mask, *hints))
+        self.emit(loops.Store(buffer, index(at), value, index(stride), count, mask, nontemporal))
+
+    def prefetch(self, buffer: Buffer, at: Size, count: int = 1, level: int = 1) -> None:
+        self.emit(loops.Prefetch(buffer, index(at), count, level))
+
+    def _prefetch_ahead(self, buffer: Buffer, at: Size, lanes: int, distance: Expr | None) -> None:
+        """`distance` is in bytes."""
+        if distance is not None:
+            shift = buffer.dtype.itemsize.bit_length() - 1
+            self.prefetch(buffer, at + (distance >> shift if shift else distance), lanes)
 
     def transpose(self, target: Tile, source: Tile, size: int, rows: Size, columns: Size) -> None:
         """Transposes a square tile. `rows` and `columns` limit the side in global memory."""

@@ -41,8 +41,7 @@ class Assign:
 class Load:
     """Lane k is `buffer[index + k * stride]`, or `buffer[index[k]]` if `index` is a vector.
 
-    Lanes from `count` on touch no memory and hold zero. `prefetch` is a hint to prefetch the
-    vector that lies that many bytes further on.
+    Lanes from `count` on touch no memory and hold zero.
     """
 
     variable: Expr
@@ -50,7 +49,6 @@ class Load:
     index: Expr
     stride: Expr
     count: Expr | None = None
-    prefetch: Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -66,8 +64,17 @@ class Store:
     stride: Expr
     count: Expr | None = None
     mask: Expr | None = None
-    prefetch: Expr | None = None
     nontemporal: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A hint to bring `count` elements into this `level` of the cache. They need not exist."""
+
+    buffer: Buffer
+    index: Expr
+    count: int
+    level: int
 
 
 @dataclass(frozen=True)
@@ -149,7 +156,7 @@ class AtomicAdd:
 
 Definition: TypeAlias = Assign | Load | Shuffle | For  # The statements that set a `variable`.
 Statement: TypeAlias = (
-    Definition | Store | Transpose | Allocate | If | Fail | Combine | Barrier | AtomicAdd
+    Definition | Store | Prefetch | Transpose | Allocate | If | Fail | Combine | Barrier | AtomicAdd
 )
 Block: TypeAlias = tuple[Statement, ...]
 

@@ -229,8 +229,6 @@ def _lanes(statement: loops.Load | loops.Store) -> str:
     text = f"{statement.buffer.name}[{_inline(statement.index)}]"
     if not scalar.is_const(statement.stride, 1):
         text += f" stride {_inline(statement.stride)}"
-    if statement.prefetch is not None:
-        text += f" prefetch {_inline(statement.prefetch)}"
     if isinstance(statement, loops.Store) and statement.nontemporal is not None:
         text += f" nontemporal {_inline(statement.nontemporal)}"
     return text if statement.count is None else f"{text} first {_inline(statement.count)}"
@@ -245,6 +243,8 @@ def statement_lines(s: loops.Statement) -> list[str]:
         case loops.Store():
             where = "" if s.mask is None else f" where {_inline(s.mask)}"
             return [f"store {_inline(s.value)} to {_lanes(s)}{where} : {type_name(s.value)}"]
+        case loops.Prefetch():
+            return [f"prefetch {s.count} from {s.buffer.name}[{_inline(s.index)}] into L{s.level}"]
         case loops.Transpose():
             source = f"{s.source.name}[{_inline(s.source_index)}] pitch {_inline(s.source_pitch)}"
             target = f"{s.target.name}[{_inline(s.target_index)}] pitch {_inline(s.target_pitch)}"

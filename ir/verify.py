@@ -163,7 +163,7 @@ def _statement_problem(s: loops.Statement, visible: set[Expr | loops.Buffer]) ->
             well_typed = s.value.dtype is s.buffer.dtype and s.index.lanes == 1 and masked
         case loops.If():
             well_typed = (s.condition.dtype, s.condition.lanes) == (BOOL, 1)
-        case loops.For() | loops.Allocate():
+        case loops.For() | loops.Allocate() | loops.Prefetch():
             well_typed = all((x.dtype, x.lanes) == (I64, 1) for x in loops.expressions(s))
         case _:
             well_typed = True

@@ -15,6 +15,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.export.errors import CheckedEvaluator, malformed, refusing_malformed
 from flowjit.export.trees import Tree
 from flowjit.ir import module as m
+from flowjit.ir.dtypes import I64
 from flowjit.ir.fusion import fuse_program
 from flowjit.ir.fusion.limits import CPU_LIMITS, GPU_LIMITS
 from flowjit.ir.kernel import Program
@@ -22,7 +23,7 @@ from flowjit.ir.module import Module, Variable, View
 from flowjit.ir.module_printer import print_module
 from flowjit.ir.passes.fold_constants import fold_constants, outline_constants
 from flowjit.ir.passes.harden import harden
-from flowjit.ir.passes.link import Positions, link
+from flowjit.ir.passes.link import Positions, link, report_length
 from flowjit.ir.passes.pack_weights import pack_weights
 from flowjit.ir.sizes import ShapeEnv, Sizes, example
 from flowjit.ir.skeleton import map_leaves
@@ -61,6 +62,8 @@ class CompiledCase:
         self.fused, self.unfused = EagerTemplates(), EagerTemplates()
         variables = [*module.parameters, *module.inputs]
         self.written = [k for k, x in enumerate(variables) if x in module.written]
+        self.free = [name for name in module.symbols if name not in self.fixed]
+        self.report = make_layout(I64, (length,)) if (length := report_length(module)) else None
 
     @refusing_malformed(lambda self: self.module.name)
     def lowered(
@@ -81,8 +84,7 @@ class BoundCase(Rebindable):
 
     def __init__(self, case: CompiledCase, values: dict[str, int], fuses: bool = True) -> None:
         self.case, self.values, self.fuses, self.name = case, values, fuses, case.module.name
-        self._free = [name for name in case.module.symbols if name not in case.fixed]
-        self.sizes = tuple(values[name] for name in self._free)
+        self.sizes = tuple(map(values.__getitem__, case.free))
         self.plan_templates, self.written = case.fused if fuses else case.unfused, case.written
         self.evaluate = CheckedEvaluator(values, self.name)
         self.outputs = list(map(self._layout, case.module.outputs))
@@ -100,7 +102,7 @@ class BoundCase(Rebindable):
         """Fused on symbols, as the program of its plan is."""
         env = ShapeEnv()
         symbols = {
-            x: env.atom(None, ("sizes", k), self.values[x]) for k, x in enumerate(self._free)
+            x: env.atom(None, ("sizes", k), self.values[x]) for k, x in enumerate(self.case.free)
         }
         program = self.case.lowered(self.values | symbols, target, self.fuses)[1]
         return cast(Program, map_leaves(program, example))
@@ -131,7 +133,7 @@ class BoundCase(Rebindable):
         return Signature(self.outputs, 0, Tensor, self.handlers(), hazards)
 
     def at(self, sizes: Sizes) -> tuple[Program, Signature]:
-        values = self.values | dict(zip(self._free, sizes, strict=True))
+        values = self.values | dict(zip(self.case.free, sizes, strict=True))
         module, program = self.case.lowered(values, None, self.fuses)
         outputs = [Layout(x.dtype, x.shape, x.strides, "cpu", 0) for x in module.outputs]
         return program, self.signature(program)._replace(outputs=outputs)

@@ -178,7 +178,7 @@ _BUFFER = shared(
     )
 )
 _BLOCK = many(later(lambda: _LOOP_STATEMENT))
-_SCALAR_ACCESS = {"stride": scalar.index(1), "count": None, "prefetch": None}
+_SCALAR_ACCESS = {"stride": scalar.index(1), "count": None}
 _LOOP_STATEMENT: Codec = union(
     "a routine's statement",
     assign=_kind(loops.Assign, variable=("variable", _OPERAND), value=("value", _OPERAND)),

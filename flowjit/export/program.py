@@ -27,9 +27,7 @@ from flowjit.export import trees
 from flowjit.export.compiled import BoundCase, Case, CompiledCase, Constants, prepared
 from flowjit.export.errors import CheckedEvaluator, refusing_malformed
 from flowjit.export.interface import Interface
-from flowjit.ir.dtypes import I64
 from flowjit.ir.module_printer import print_module
-from flowjit.ir.passes.link import report_length
 from flowjit.ir.size_expr import Requirement, nearest_unmet
 from flowjit.ir.sizes import Sizes
 from flowjit.runtime import native_library, settings
@@ -142,8 +140,7 @@ class _Entry:
         self.work = BoundCase(case, dict(zip(interface.symbols, sizes, strict=True)))
         self.result, module = owner.program.cases[number].result, case.module
         self.counts = [self.work.evaluate(x.count) for x in module.draws]
-        self.report = make_layout(I64, (length,)) if (length := report_length(module)) else None
-        self.names = [x.name for x in interface.inputs]
+        self.report, self.names = case.report, owner._names
         self.written = [k - len(self.parameters) for k in case.written if k >= len(self.parameters)]
         for k in self.written:
             check_writable(f"{interface.name}: {self.names[k]}", key[1 + k], False)
@@ -199,7 +196,8 @@ class ProgramModule:
         self._lock = threading.RLock()
         is_flat = all(x == trees.TENSOR for x in interface.arguments.children)
         is_flat &= interface.positional == len(interface.inputs)
-        self._labels = [f"{interface.name}: {x.name}" for x in interface.inputs]
+        self._names = [x.name for x in interface.inputs]
+        self._labels = [f"{interface.name}: {name}" for name in self._names]
         self._count = len(interface.inputs) if is_flat else -1
         # Weights are packed for the processor that the cache has kernels for, or will have.
         loaded_for = native_library.get(self._constants.hint).target

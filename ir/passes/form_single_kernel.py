@@ -43,9 +43,11 @@ class _AttentionBuilder(KernelBuilder):
         return self.features[product]
 
     def index_of(self, result: Value) -> Index:
-        """A result is a function of one contraction, and has its index."""
+        """A result is a function of one reduction or contraction, and has its index."""
         while isinstance(result, g.Map):
             result = result.sources[0]
+        if isinstance(result, g.Reduce):
+            return self.here[:-1]
         if not isinstance(result, g.Contract):
             raise IRError("the graph does not fit in a single kernel")
         # The scores come first, so that the features are in the order of the reductions.
@@ -83,7 +85,8 @@ def form_single_kernel(
     for result, target in zip(results, targets, strict=True):
         per_row = len(result.shape) < len(b.here)
         index = tuple(x for k, x in enumerate(b.here) if not (per_row and k in b.reduction_axes))
-        index = b.index_of(result) if isinstance(b, _AttentionBuilder) else index
+        if isinstance(b, _AttentionBuilder):
+            index, per_row = b.index_of(result), False
         stores.append(Store(0, b.at(result, index), per_row=per_row))
         written.append(Use(target, index))
     read = [use.value for use in b.uses if not isinstance(use.value, g.Iota)]

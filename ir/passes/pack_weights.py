@@ -29,6 +29,11 @@ def _axes_read(factor: Value) -> set[int] | None:
     return {axis for part in factor.index for axis, _ in part.terms}
 
 
+def _batch_axes(product: Value) -> list[int]:
+    """Those along which each matrix has weights of its own."""
+    return sorted(k for k in _axes_read(product.sources[1]) or () if k < len(product.shape) - 1)
+
+
 def _is_stored(factor: Value) -> bool:
     """A cast is left to the GEMM's prologue, since panels of the wider dtype would be larger."""
     return not isinstance(factor.sources[0] if isinstance(factor, g.Reindex) else factor, g.Map)
@@ -39,10 +44,12 @@ def _suits(product: Value, constant: Collection[Value], width: Callable[[DType],
         return False
     (left, right), n = product.sources, len(product.shape) - 1
     own = range(n, len(left.shape))
-    if product.dims != (*own[1:],) or n < 1 or _axes_read(right) != {*own}:
+    if product.dims != (*own[1:],) or n < 1 or not {*own} <= (_axes_read(right) or set()):
         return False
-    rows, (columns, *depth) = left.shape[:n], left.shape[n:]
-    if right.sources[0] not in constant or m.has_symbols((columns, *depth)):
+    batch, (columns, *depth) = _batch_axes(product), left.shape[n:]
+    rows = [x for k, x in enumerate(left.shape[:n]) if k not in batch]
+    sizes = (*(left.shape[k] for k in batch), columns, *depth)
+    if right.sources[0] not in constant or m.has_symbols(sizes):
         return False
     # A single row reads each weight once, and does so best from where it is.
     has_rows = any(x != 1 for x in rows) and n not in (_axes_read(left) or {n})
@@ -56,12 +63,18 @@ def _packed(product: Value, width: int) -> Value:
     rows, (columns, *depth) = left.shape[:n], left.shape[n:]
     (panels, rest), outer = divmod(columns, width), affine.identity(n)
     last, summed = len(depth) + 1, range(n + 2, n + 2 + len(depth))
-    stored = (*[ZERO] * n, Affine(0, ((0, width), (last, 1))), *map(affine.axis, range(1, last)))
-    packed = build.materialize(build.reindex(right, (panels, *depth, width), stored))
+    panel = len(batch := _batch_axes(product))
+    stored = (
+        *(affine.axis(batch.index(k)) if k in batch else ZERO for k in range(n)),
+        Affine(0, ((panel, width), (panel + last, 1))),
+        *map(affine.axis, range(panel + 1, panel + last)),
+    )
+    shape = (*(rows[k] for k in batch), panels, *depth, width)
+    packed = build.materialize(build.reindex(right, shape, stored))
     domain, column = (*rows, panels, width, *depth), Affine(0, ((n, width), (n + 1, 1)))
     factors = (
         build.reindex(left, domain, (*outer, column, *map(affine.axis, summed))),
-        build.broadcast(packed, domain, (n, *summed, n + 1)),
+        build.broadcast(packed, domain, (*batch, n, *summed, n + 1)),
     )
     sources = g.Empty(product.dtype, product.shape, ()), build.contract(*factors, summed)
     result = g.Update(product.dtype, product.shape, sources, (*outer, column))

@@ -44,7 +44,9 @@ def attention_bodies(body: Body) -> list[Body]:
         for x in stages.scores
     ]
     statistics = [x.reduction for x in stages.statistics]
-    bodies.append(part(statistics, [store(k, x) for x, k in weights.items()], bool(statistics)))
+    written = [store(k, x) for x, k in weights.items()]
+    written += (replace(store(x.operand, x.value), per_row=True) for x in stages.row_stores)
+    bodies.append(part(statistics, written, bool(statistics)))
     for stage, stores in zip(stages.results, stages.stores, strict=True):
         left, right = stage.reduction.inputs
         product = replace(stage.reduction, inputs=(read(weights[left], left.dtype), right))

@@ -1,25 +1,28 @@
-"""The schedule for attention kernels, which holds the scores of only a strip of rows.
+"""The schedule for attention kernels, which holds the scores of one strip of rows and columns.
 
 For each strip it runs the GEMM microkernel for the scores, passes over each row, and runs the
-microkernel again for the results. The passes are the body's own, so any variant of attention gives
-what its separate kernels would. Columns that a causal mask hides from a whole tile are skipped.
+microkernel again for the results. A softmax is computed online (Milakov and Gimelshein, 2018). With
+any other statistics a strip has whole rows, and the passes are the body's own. Columns that a
+causal mask hides from a whole tile are skipped.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from math import inf
 from operator import or_
-from typing import cast
+from typing import NamedTuple, cast
 
 from flowjit.ir import attention, scalar, sizes
 from flowjit.ir.attention import Stage, Stages, split_axes, stages_of
+from flowjit.ir.combiners import State
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.kernel import Body, Kernel
 from flowjit.ir.loop_builder import Size, ceil_div
 from flowjit.ir.loops import Buffer, Function
-from flowjit.ir.scalar import Expr, index, maximum, minimum, select, splat
+from flowjit.ir.scalar import Expr, index, maximum, minimum, ne, select, splat
 from flowjit.lowering.axes import round_up
-from flowjit.lowering.body_builder import Offsets, Point, advance, reduction_results
+from flowjit.lowering.body_builder import Known, Offsets, Point, advance, reduction_results
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.gemm.blocking import register_tiles
 from flowjit.lowering.cpu.gemm.microkernel import APanel, BPanel, microkernel
@@ -34,8 +37,16 @@ _BLOCK = 256  # The columns that are packed at once.
 # A lane adds this many terms of a row one after another, which bounds the rounding error.
 _CHUNK = 4096
 
-# The run-time arguments: the rows of a strip, and the pitches of its scores and of packed lines.
-_Sizes = tuple[Size, Size, Size]
+_STRIP_BYTES = 288 * 1024  # Of all the strips, which should stay in L2 beside the packed lines.
+
+
+class _Sizes(NamedTuple):
+    """The run-time arguments."""
+
+    height: Size  # The rows of a strip.
+    span: Size  # Its columns.
+    pitch: Size  # Of its rows.
+    width: Size  # The pitch of packed lines.
 
 
 def _tile(dtype: DType, target: Target) -> tuple[int, int]:
@@ -43,15 +54,27 @@ def _tile(dtype: DType, target: Target) -> tuple[int, int]:
     return register_tiles(nr // 2, target)[nr], nr
 
 
-def _scratch(stages: Stages, mr: int, given: _Sizes) -> dict[str, tuple[DType, Size]]:
+def _strips(stages: Stages) -> int:
+    return max(len(stages.scores), len(stages.weights))
+
+
+def _scratch(
+    stages: Stages, mr: int, columns: Size, given: _Sizes
+) -> dict[str, tuple[DType, Size]]:
     """A tile may overrun the last row or column, so those buffers have `mr` lines to spare."""
-    (height, pitch, width), dtype = given, stages.weights[0].dtype
-    strips = max(len(stages.scores), len(stages.weights))
-    lengths = {f"strip{k}": (height + mr) * pitch for k in range(strips)}
-    lengths |= {"rows": (height + mr) * width, "lines": _BLOCK * width, "panels": _BLOCK * width}
+    rows, width, dtype = given.height + mr, given.width, stages.weights[0].dtype
+    lengths = {f"strip{k}": rows * given.pitch for k in range(_strips(stages))}
+    lengths |= {"lines": _BLOCK * width, "panels": _BLOCK * width, "running": 2 * rows}
+    lengths |= {f"rows{x.number}": rows * width for x, _ in _row_factors(stages)}
     for x in stages.results:
-        lengths[f"sums{x.number}"] = ((pitch if x.reduction.over == "row" else height) + mr) * width
-    return {name: (dtype, n) for name, n in lengths.items()} | {"ranges": (I64, 2 * (height + mr))}
+        lengths[f"sums{x.number}"] = (columns + mr if x.reduction.over == "row" else rows) * width
+    return {name: (dtype, n) for name, n in lengths.items()} | {"ranges": (I64, 2 * rows)}
+
+
+def _row_factors(stages: Stages) -> list[tuple[Stage, int]]:
+    """The contractions that have a factor with a line for each row, and which factor that is."""
+    over_rows = [(x, 1) for x in stages.results if x.reduction.over == "row"]
+    return [*((x, 0) for x in stages.scores), *over_rows]
 
 
 @dataclass(frozen=True)
@@ -67,14 +90,19 @@ class _AttentionBuilder(TiledBuilder):
         super().__init__(body, target, ["row", "column", *features])
         self.dtype = self.stages.weights[0].dtype
         self.lanes, (self.mr, self.nr) = target.lanes(self.dtype), _tile(self.dtype, target)
-        self.height, self.pitch, self.width = map(self.size, ("height", "pitch", "width"))
-        wanted = _scratch(self.stages, self.mr, (self.height, self.pitch, self.width))
+        self.height, self.span, self.pitch, self.width = given = _Sizes(
+            *map(self.size, _Sizes._fields)
+        )
+        self.columns, self.softmax = self.extents[_COLUMN], attention.find_softmax(body)
+        wanted = _scratch(self.stages, self.mr, self.columns, given)
         self.memory = {name: self.allocate(name, *x) for name, x in wanted.items()}
-        self.columns = self.extents[_COLUMN]
+        self.wide = self.lanes * (1 if len(body.nodes) > 100 else 4)
+        self.strips = {x: self.memory[f"strip{k}"] for k, x in enumerate(self.stages.weights)}
+        self.scores = {x.result: self.memory[f"strip{k}"] for k, x in enumerate(self.stages.scores)}
 
     def build(self) -> Function:
-        results = self.stages.results
-        over_rows = [x for x in results if x.reduction.over == "row"]
+        over_rows = [x for x in self.stages.results if x.reduction.over == "row"]
+        over_columns = [x for x in self.stages.results if x not in over_rows]
         with self.tasks() as task:
             for stage in over_rows:
                 self._clear(stage, self.columns)
@@ -82,16 +110,32 @@ class _AttentionBuilder(TiledBuilder):
                 self.corner = self.move(task.offsets, self.strides[_ROW], top)
                 self.rows = self.let(minimum(task.counts[_ROW] - top, self.height), "rows")
                 self._find_ranges()
-                for k, stage in enumerate(self.stages.scores):
-                    self._scores(stage, self.memory[f"strip{k}"])
-                with self.loop("row", 0, self.rows) as row:
-                    strips = self._weights(row)
-                for stage in results:
-                    multiply = self._over_rows if stage in over_rows else self._over_columns
-                    multiply(stage, strips[stage.reduction.inputs[0]])
+                for stage, side in _row_factors(self.stages):
+                    self._pack(stage, side, _ROW, 0, self.rows)
+                for stage in over_columns:
+                    self._clear(stage, self.rows)
+                self._start_softmax()
+                with self.loop("left", self.low, self.high, self.span) as self.left:
+                    self.right = self.let(minimum(self.left + self.span, self.high), "right")
+                    self._strip()
+                for stage in over_columns:
+                    self._finish(stage, self.corner, _ROW, self.rows)
+                self._finish_softmax()
             for stage in over_rows:
                 self._finish(stage, task.offsets, _COLUMN, self.columns)
         return self.function()
+
+    def _strip(self) -> None:
+        for stage in self.stages.scores:
+            self._scores(stage, self.scores[stage.result])
+        with self.loop("row", 0, self.rows) as row:
+            low, high = self._range(row, self.left, self.right)
+            with self.when(low < high):
+                (self._online_weights if self.softmax else self._weights)(row, low, high)
+            self._zero_hidden(row, low, high)
+        for stage in self.stages.results:
+            multiply = self._over_rows if stage.reduction.over == "row" else self._over_columns
+            multiply(stage, self.strips[stage.reduction.inputs[0]])
 
     def _find_ranges(self) -> None:
         """The columns that each tile of rows may see, and those that any may. None is empty."""
@@ -124,30 +168,31 @@ class _AttentionBuilder(TiledBuilder):
     def _at(self, row: Size, column: Size) -> Offsets:
         return advance(advance(self.corner, self.strides[_ROW], row), self.strides[_COLUMN], column)
 
-    def _range(self, row: Expr) -> tuple[Expr, Expr]:
-        return self.load(self.memory["ranges"], 2 * row), self.load(
-            self.memory["ranges"], 2 * row + 1
-        )
+    def _range(self, row: Expr, first: Expr, stop: Expr) -> tuple[Expr, Expr]:
+        """Which of these columns a row may see."""
+        low, high = (self.load(self.memory["ranges"], 2 * row + k) for k in range(2))
+        low = self.let(minimum(maximum(low, first), stop), "low")
+        return low, self.let(maximum(minimum(high, stop), low), "high")
+
+    def _place(self, row: Size, column: Expr) -> Expr:
+        return row * self.pitch + (column - self.left)
 
     def _column_blocks(self) -> Iterator[tuple[Expr, Expr]]:
         """Loops over blocks of the strip's columns, and yields the first and their number."""
-        with self.loop("block", self.low, self.high, _BLOCK) as first:
-            yield first, self.let(minimum(self.high - first, _BLOCK), "count")
+        with self.loop("block", self.left, self.right, _BLOCK) as first:
+            yield first, self.let(minimum(self.right - first, _BLOCK), "count")
 
     def _tiles(self, first: Expr, count: Expr) -> Iterator[tuple[Expr, Expr, Expr]]:
         """Loops over the tiles of rows that see some of a block, and yields the columns seen."""
         with self.loop("ir", 0, self.rows, self.mr) as ir:
-            low, high = self._range(ir)
-            low, high = self.let(maximum(low, first)), self.let(minimum(high, first + count))
+            low, high = self._range(ir, first, first + count)
             with self.when(low < high):
                 yield ir, low, high
 
     def _pack(self, stage: Stage, side: int, axis: int, first: Size, count: Expr) -> Buffer:
         """Evaluates `count` lines of a factor along the feature, and pads them to whole tiles."""
-        target, factor = (
-            self.memory["rows" if axis == _ROW else "lines"],
-            stage.reduction.inputs[side],
-        )
+        target = self.memory[f"rows{stage.number}" if axis == _ROW else "lines"]
+        factor = stage.reduction.inputs[side]
         extent, along = self._feature(stage)
         tile = self.mr if axis == _ROW else self.nr
         whole = self.let(extent & -self.lanes, "whole")
@@ -186,10 +231,7 @@ class _AttentionBuilder(TiledBuilder):
 
     def _scores(self, stage: Stage, strip: Buffer) -> None:
         lanes, nr, width, panels = self.lanes, self.nr, self.width, self.memory["panels"]
-        depth, rows = (
-            self._feature(stage)[0],
-            self._pack(stage, 0, _ROW, 0, self.rows),
-        )
+        depth, rows = self._feature(stage)[0], self.memory[f"rows{stage.number}"]
         for first, count in self._column_blocks():
             lines = self._pack(stage, 1, _COLUMN, first, count)
             with (
@@ -202,54 +244,108 @@ class _AttentionBuilder(TiledBuilder):
                 with self.loop("jr", low, high, nr) as jr:
                     a, b = (rows, ir * width, width, 1), (panels, (jr - first) * width, nr)
                     for r, total in enumerate(self._product(stage, a, b, depth)):
-                        self.store(strip, (ir + r) * self.pitch + jr, total)
+                        self.store(strip, self._place(ir + r, jr), total)
 
-    def _weights(self, row: Expr) -> dict[Expr, Buffer]:
-        """Makes the passes over a row. Returns the strip that holds each of the weights."""
-        stages, known = self.stages, dict[Expr, Expr]()
-        held = {x.result: self.memory[f"strip{k}"] for k, x in enumerate(stages.scores)}
-        (low, high), at = self._range(row), self.let(row * self.pitch, "at")
-        wide = self.lanes * (1 if len(self.body.nodes) > 100 else 4)
+    def _vectors(
+        self, row: Expr, first: Expr, stop: Expr, held: dict[Expr, Buffer]
+    ) -> Iterator[tuple[Expr, Point, dict[Expr, Expr]]]:
+        """Loops over part of a row. Yields each place in the strips, and what is `held` there."""
+        start = self.move(self._at(row, 0), self.strides[_COLUMN], first)
+        at = self.let(self._place(row, first), "at")
+        for i, point in self.vectors(start, self.let(stop - first), (self.wide, self.lanes)):
+            place = self.let(at + i, "place")
+            yield place, point, {x: self.load(y, place, point.lanes) for x, y in held.items()}
 
-        def vectors(first: Expr, stop: Expr) -> Iterator[tuple[Expr, Point, dict[Expr, Expr]]]:
-            start = self.move(self._at(row, 0), self.strides[_COLUMN], first)
-            for i, point in self.vectors(start, self.let(stop - first), (wide, self.lanes)):
-                place = self.let(at + first + i, "place")
-                yield (
-                    place,
-                    point,
-                    known | {x: self.load(y, place, point.lanes) for x, y in held.items()},
-                )
-
-        for k, (number, reduction, _) in enumerate(stages.statistics):
-            later = [x for y in stages.statistics[k + 1 :] for x in y.reduction.inputs]
-            kept = _values_to_keep(held, reduction.inputs, [*later, *stages.weights])
-            combiner = reduction.combiner
-            total = self.start(combiner, self.lanes)
-            with self.loop("chunk", low, high, _CHUNK) as chunk:
-                main = self.start(combiner, wide)
-                for place, point, given in vectors(chunk, minimum(chunk + _CHUNK, high)):
-                    given |= zip(kept, self.evaluate(kept, point, given), strict=True)
-                    for x in (x for x in kept if x not in held):
-                        self.store(kept[x], place, splat(given[x], point.lanes))
-                    into = main if point.count is None else total
-                    self.accumulate(reduction, into, point, given, masked=True)
-                main = self.reduce_lanes(combiner, main, self.lanes)
-                self.assign_all(total, self.combine(combiner, total, main))
-            known |= reduction_results(number, self.reduce_lanes(combiner, total, 1))
-            held = kept
-        strips = {x: self.memory[f"strip{k}"] for k, x in enumerate(stages.weights)}
-        for place, point, given in vectors(low, high):
-            for strip, value in zip(
-                strips.values(), self.evaluate(strips, point, given), strict=True
+    def _pass(
+        self,
+        stage: Stage,
+        part: tuple[Expr, Expr, Expr],
+        known: Known,
+        held: dict[Expr, Buffer],
+        written: dict[Expr, Buffer],
+    ) -> State:
+        """Reduces part of a row, given as the row and its columns, and stores values on the way."""
+        (row, low, high), combiner = part, stage.reduction.combiner
+        total = self.start(combiner, self.lanes)
+        with self.loop("chunk", low, high, _CHUNK) as chunk:
+            main = self.start(combiner, self.wide)
+            for place, point, given in self._vectors(
+                row, chunk, minimum(chunk + _CHUNK, high), held
             ):
+                given |= known
+                roots = [*written, *stage.reduction.inputs]
+                given |= zip(roots, self.evaluate(roots, point, given), strict=True)
+                for x in (x for x in written if held.get(x) is not written[x]):
+                    self.store(written[x], place, splat(given[x], point.lanes))
+                into = main if point.count is None else total
+                self.accumulate(stage.reduction, into, point, given, masked=True)
+            main = self.reduce_lanes(combiner, main, self.lanes)
+            self.assign_all(total, self.combine(combiner, total, main))
+        return self.reduce_lanes(combiner, total, 1)
+
+    def _weights(self, row: Expr, low: Expr, high: Expr) -> None:
+        stages, known, held = self.stages, dict[Expr, Expr](), self.scores
+        for k, stage in enumerate(stages.statistics):
+            later = [x for y in stages.statistics[k + 1 :] for x in y.reduction.inputs]
+            kept = _values_to_keep(held, stage.reduction.inputs, [*later, *stages.weights])
+            found = self._pass(stage, (row, low, high), known, held, kept)
+            known, held = known | reduction_results(stage.number, found), kept
+        for place, point, given in self._vectors(row, low, high, held):
+            values = self.evaluate(self.strips, point, known | given)
+            for strip, value in zip(self.strips.values(), values, strict=True):
                 self.store(strip, place, splat(value, point.lanes))
-        # A sum over the rows reads the columns that any of them sees.
-        for x in (y.reduction.inputs[0] for y in stages.results if y.reduction.over == "row"):
-            for first, stop in (self.low, low), (high, self.high):
+        self.run_stores(stages.row_stores, Point(self._at(row, 0)), known)
+
+    def _start_softmax(self) -> None:
+        if self.softmax:
+            with self.loop("row", 0, self.rows) as row:
+                for k, stage in enumerate(self.stages.statistics):
+                    self.store(
+                        self.memory["running"], 2 * row + k, *stage.reduction.combiner.identity
+                    )
+
+    def _running(self, row: Expr) -> dict[Expr, Expr]:
+        """A row's maximum so far, and the sum of its powers."""
+        statistics = enumerate(self.stages.statistics)
+        return {x.result: self.load(self.memory["running"], 2 * row + k) for k, x in statistics}
+
+    def _online_weights(self, row: Expr, low: Expr, high: Expr) -> None:
+        """The weights are not normalised. A new maximum scales down what has been summed."""
+        softmax = self.softmax
+        assert softmax is not None
+        (first, second), part = self.stages.statistics, (row, low, high)
+        weights = {softmax.weights[x]: strip for x, strip in self.strips.items()}
+        later = [softmax.power, *weights]
+        kept = _values_to_keep(self.scores, (softmax.x,), later)
+        old, total = self._running(row).values()
+        found = self._pass(first, part, {}, self.scores, kept)
+        (greatest,) = self.combine(first.reduction.combiner, (old,), found)
+        (shift,) = self.compute([attention.finite_shift(greatest)])
+        (added,) = self._pass(second, part, {softmax.greatest: shift}, kept, weights)
+        total = self.variable(total, "total")
+        with self.when(ne(greatest, old) & (old > -inf)):
+            (scale,) = self.compute([scalar.apply("exp", old - shift)])
+            self.assign(total, total * scale)
+            for stage in self.stages.results:
+                sums = self.memory[f"sums{stage.number}"]
+                with self.loop("k", 0, self._feature(stage)[0], self.lanes) as k:
+                    at = self.let(row * self.width + k)
+                    self.store(sums, at, self.load(sums, at, self.lanes) * scale)
+        self.store(self.memory["running"], 2 * row, greatest)
+        self.store(self.memory["running"], 2 * row + 1, total + added)
+
+    def _finish_softmax(self) -> None:
+        if self.softmax and self.stages.row_stores:
+            with self.loop("row", 0, self.rows) as row:
+                self.run_stores(self.stages.row_stores, Point(self._at(row, 0)), self._running(row))
+
+    def _zero_hidden(self, row: Expr, low: Expr, high: Expr) -> None:
+        """A sum over the rows reads the columns that any of them sees, and its last tile more."""
+        summed = (x.reduction for x in self.stages.results if x.reduction.over == "row")
+        for strip in dict.fromkeys(self.strips[x.inputs[0]] for x in summed):
+            for first, stop in (self.left, low), (high, self.right + self.mr):
                 with self.loop("i", first, stop, self.lanes) as i:
-                    self.store(strips[x], at + i, self._zeros(self.lanes))
-        return strips
+                    self.store(strip, self._place(row, i), self._zeros(self.lanes))
 
     def _clear(self, stage: Stage, lines: Expr) -> None:
         with self.loop("i", 0, (lines + self.mr) * self.width, self.nr) as i:
@@ -273,30 +369,33 @@ class _AttentionBuilder(TiledBuilder):
                 self.store(sums, at, self.load(sums, at, self.nr) + total)
 
     def _over_columns(self, stage: Stage, strip: Buffer) -> None:
-        self._clear(stage, self.rows)
         for first, count in self._column_blocks():
             lines = self._pack(stage, 1, _COLUMN, first, count)
             for ir, low, high in self._tiles(first, count):
-                a = strip, ir * self.pitch + low, self.pitch, 1
+                a = strip, self._place(ir, low), self.pitch, 1
                 self._accumulate(stage, ir, a, lines, low - first, self.let(high - low))
-        self._finish(stage, self.corner, _ROW, self.rows)
 
     def _over_rows(self, stage: Stage, strip: Buffer) -> None:
-        lines = self._pack(stage, 1, _ROW, 0, self.rows)
-        with self.loop("column", self.low, self.high, self.mr) as column:
-            # The last tile overruns the columns that are seen, and must add nothing to those.
-            with self.when(column + self.mr > self.high), self.loop("row", 0, self.rows) as row:
-                self.store(strip, row * self.pitch + self.high, self._zeros(8))
-            self._accumulate(stage, column, (strip, column, 1, self.pitch), lines, 0, self.rows)
+        lines = self.memory[f"rows{stage.number}"]
+        with self.loop("column", self.left, self.right, self.mr) as column:
+            a = strip, self._place(0, column), 1, self.pitch
+            self._accumulate(stage, column, a, lines, 0, self.rows)
 
     def _finish(self, stage: Stage, corner: Offsets, axis: int, lines: Expr) -> None:
         extent, along = self._feature(stage)
         stores = self.stages.stores[self.stages.results.index(stage)]
-        with self.loop("line", 0, lines) as line, self.loop("k", 0, extent, self.lanes) as k:
-            at = advance(advance(corner, self.strides[axis], line), along, k)
-            point = Point(at, along, self.lanes, self.let(extent - k, "left"))
-            total = self.load(self.memory[f"sums{stage.number}"], line * self.width + k, self.lanes)
-            self.run_stores(stores, point, {stage.result: total})
+        with self.loop("line", 0, lines) as line:
+            softmax, factors = self.softmax, list[Expr]()
+            if softmax:
+                factors += self.evaluate([softmax.factor], Point(corner), self._running(line))
+            with self.loop("k", 0, extent, self.lanes) as k:
+                at = advance(advance(corner, self.strides[axis], line), along, k)
+                point = Point(at, along, self.lanes, self.let(extent - k, "left"))
+                sums = self.memory[f"sums{stage.number}"]
+                total = reduce(
+                    Expr.__mul__, factors, self.load(sums, line * self.width + k, self.lanes)
+                )
+                self.run_stores(stores, point, {stage.result: self.let(total)})
 
 
 def _values_to_keep(
@@ -317,17 +416,24 @@ def _values_to_keep(
 
 def schedule(kernel: Kernel, target: Target) -> tuple[Attention, LaunchParams]:
     stages, (_, row, column, features) = stages_of(kernel.body), split_axes(kernel)
-    mr, nr = _tile(stages.weights[0].dtype, target)
+    mr, nr = _tile(dtype := stages.weights[0].dtype, target)
 
     def pitch(length: int) -> int:
         """An odd number of tiles, so that the lines spread over the cache's sets."""
         return round_up(length, 2 * nr) + nr
 
     height = tiling.even_block(row.extent, _STRIP_ROWS, mr)
-    given = height, pitch(column.extent + 8), pitch(sizes.maximum(*(x.extent for x in features)))
+    span = column.extent
+    if not stages.statistics or attention.find_softmax(kernel.body):
+        most = _STRIP_BYTES // (_STRIP_ROWS * _strips(stages) * dtype.itemsize * nr) * nr
+        span = tiling.even_block(span, most, nr)
+    width = pitch(sizes.maximum(*(x.extent for x in features)))
+    given = _Sizes(height, span, pitch(span + mr + nr // 2), width)
     # The strips of one batch element add to the same sums over its rows.
     is_whole = any(x.reduction.over == "row" for x in stages.results)
     blocks = row.extent if is_whole else height, *(x.extent for x in (column, *features))
     tiles, work = Tiling((row, column, *features), blocks), attention.multiply_adds(kernel) // 4
-    scratch = cast(Iterable[tuple[DType, int]], _scratch(stages, mr, given).values())
-    return Attention(), tiling.launch_params(kernel, tiles, given, work, scratch)
+    scratch = cast(Iterable[tuple[DType, int]], _scratch(stages, mr, column.extent, given).values())
+    return Attention(), tiling.launch_params(
+        kernel, tiles, cast(Iterable[int], given), work, scratch
+    )

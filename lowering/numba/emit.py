@@ -91,8 +91,6 @@ class _Emitter:
         return ", ".join(texts)
 
     def _access(self, verb: str, place: str, s: loops.Load | loops.Store) -> str:
-        if s.prefetch is not None:
-            return f"{verb}_prefetch({place}, {self.expr(s.prefetch)})"
         mask, nontemporal = (s.mask, s.nontemporal) if isinstance(s, loops.Store) else (None, None)
         if nontemporal is not None:
             return f"store_nontemporal({place}, {self.expr(nontemporal)})"
@@ -116,6 +114,9 @@ class _Emitter:
             case loops.Store():
                 place = f"{s.buffer.name}, {self._list(s.index, s.value)}"
                 return [self._access("store", place, s)]
+            case loops.Prefetch():
+                span = _type(scalar.splat(scalar.const(s.buffer.dtype, 0), s.count))
+                return [f"prefetch_l{s.level}({s.buffer.name}, {self.expr(s.index)}, {span})"]
             case loops.Transpose():
                 verb = "transpose_in" if s.source.space == "global" else "transpose_out"
                 target = f"{s.target.name}, {self._list(s.target_index, s.target_pitch)}"

@@ -2,10 +2,9 @@
 
     load(pointer, index, type[, count[, stride]])
     store(pointer, index, value[, count[, stride[, mask]]])
-    load_prefetch(pointer, index, type, bytes), store_prefetch(pointer, index, value, bytes)
+    prefetch_l1(pointer, index, type), prefetch_l2(pointer, index, type)
     store_nontemporal(pointer, index, value, wanted)
 
-The prefetching ones also prefetch the memory that many bytes further on.
 A bool is a byte, and any byte but zero is true.
 """
 
@@ -231,15 +230,14 @@ def _value(optional: Typed | None) -> LLVMValue:
     return None if optional is None else optional.value
 
 
-def _prefetched(code: Code, pointer: Typed, index: Typed, x: Typed, ahead: Typed) -> _Lanes:
+def _prefetch(level: int, code: Code, pointer: Typed, index: Typed, x: Typed) -> None:
     """A prefetch never faults, so it may pass the end of the buffer."""
     b, memory = code.b, _Lanes(code, pointer, index, x)
-    start = b.gep(b.bitcast(memory.address(index.value), BYTES), [ahead.value])
-    for_reading, into_l1, as_data = _INT(0), _INT(3), _INT(1)
+    start = b.bitcast(memory.address(index.value), BYTES)
+    for_reading, locality, as_data = _INT(0), _INT(4 - level), _INT(1)
     for offset in range(0, x.lanes * memory.dtype.itemsize, _LINE_BYTES):
         line = b.gep(start, [WORD(offset)])
-        code.llvm("prefetch", [BYTES], ir.VoidType(), line, for_reading, into_l1, as_data)
-    return memory
+        code.llvm("prefetch", [BYTES], ir.VoidType(), line, for_reading, locality, as_data)
 
 
 def _store_nontemporal(code: Code, pointer: Typed, index: Typed, x: Typed, wanted: Typed) -> None:
@@ -324,8 +322,8 @@ def _after(code: Code, pointer: Typed, length: Typed) -> LLVMValue:
 INTRINSICS = {
     "load": Intrinsic("named", lambda *args: _Lanes(*args).load()),
     "store": Intrinsic("none", lambda *args: _Lanes(*args).store()),
-    "load_prefetch": Intrinsic("named", lambda *args: _prefetched(*args).load()),
-    "store_prefetch": Intrinsic("none", lambda *args: _prefetched(*args).store()),
+    "prefetch_l1": Intrinsic("none", partial(_prefetch, 1)),
+    "prefetch_l2": Intrinsic("none", partial(_prefetch, 2)),
     "store_nontemporal": Intrinsic("none", _store_nontemporal),
     "transpose_in": _transpose(inward=True),
     "transpose_out": _transpose(inward=False),

@@ -6,7 +6,7 @@ import pytest
 import flowjit as flow
 from flowjit.compiler.fake_mode import FakeMode
 from flowjit.core.modes import dispatch_mode
-from flowjit.ir.attention import visibility
+from flowjit.ir.attention import find_softmax, visibility
 from flowjit.lowering import scheduler
 from flowjit.lowering.cpu.attention import Attention
 from flowjit.lowering.target import find_target
@@ -27,7 +27,7 @@ def _operands(*shapes):
 
 
 # The queries, the keys, and the features of each. They cross a strip, a block and a tile.
-SIZES = [(13, 9, 9, 5), (139, 21, 2, 1), (12, 261, 2, 2), (12, 1, 1, 35)]
+SIZES = [(13, 9, 9, 5), (139, 21, 2, 1), (12, 261, 2, 2), (12, 1, 1, 35), (12, 300, 1, 1)]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_the_schedule_stays_in_bounds_and_agrees_with_numpy(sizes, causal, machi
     with dispatch_mode(mode := CheckingMode(MACHINES[machine][0])):
         found = F.scaled_dot_product_attention(*leaves, is_causal=causal, scale=0.5)
         gradients = flow.autograd.grad(found, leaves, given)
-    assert [x.variant.schedule for x in mode.launches] == [Attention()] * 2
+    assert [x.variant.schedule for x in mode.launches].count(Attention()) == 2
     seen = np.tri(rows, columns, dtype=bool) | (not causal)
     weights, given = _softmax(np.where(seen, q @ k.T / 2, -np.inf)), grad @ v.T
     scores = weights * (given - (weights * given).sum(1, keepdims=True)) / 2
@@ -61,7 +61,7 @@ def _programs(heads, tokens, **options):
 
 @pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"dropout_p": 0.5}])
 def test_memory_is_linear_in_the_length(options):
-    forward, backward = _programs(2, 8192, **options)
+    forward, _, backward = _programs(2, 8192, **options)
     for program in (forward, backward):
         buffers, (launch,) = scheduler.schedule_program(program, find_target("cpu"), 2)
         assert all(x.role != "temporary" for x in buffers)
@@ -90,7 +90,7 @@ def _einsum(lib, q, k, v, mask):
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("scores", some([_capped, _alibi, _hidden, _einsum], 2))
 def test_attention_that_is_written_out_gets_the_kernel(scores):
-    *split, mask = _operands((2, 37, 3, 8), (2, 45, 3, 8), (2, 45, 3, 5), (37, 45))
+    *split, mask = _operands((2, 37, 3, 8), (2, 1245, 3, 8), (2, 1245, 3, 5), (37, 1245))
     arrays = [*(x.swapaxes(1, 2) for x in split), mask]
     run = flow.compile(lambda *given: scores(flow, *given).softmax(-1) @ given[2])
     with flow.profile() as profile:
@@ -98,6 +98,33 @@ def test_attention_that_is_written_out_gets_the_kernel(scores):
     schedules = [row.schedule for row in profile.kernels()]
     assert "Attention" in schedules and {*schedules} <= {"Attention", "Pointwise"}
     np.testing.assert_allclose(found, _softmax(scores(np, *arrays)) @ arrays[2], atol=2e-5)
+
+
+def _by_hand(x):
+    powers = (x - x.amax(-1, keepdim=True)).exp()
+    return powers / powers.sum(-1, keepdim=True)
+
+
+def _normalised_squares(x):
+    return x * x / (x * x).sum(-1, keepdim=True)
+
+
+@pytest.mark.parametrize(
+    ("weights", "is_online"),
+    [(lambda x: x.softmax(-1), True), (_by_hand, True), (_normalised_squares, False)],
+)
+def test_only_a_softmax_is_computed_online(weights, is_online):
+    q, k, v = _operands((12, 2), (600, 2), (600, 3))
+    run = flow.compile(lambda q, k, v: weights(q @ k.T) @ v)
+    given = [flow.tensor(x) for x in (q, k, v)]
+    with dispatch_mode(mode := FakeMode()):
+        found = run(*given)
+    (kernel,) = mode.log[0].program().kernels
+    assert (find_softmax(kernel.body) is not None) == is_online
+    found = run(*given)
+    x = q @ k.T
+    expected = _softmax(x) if is_online else x * x / (x * x).sum(-1, keepdims=True)
+    np.testing.assert_allclose(found, expected @ v, atol=2e-6)
 
 
 def _returns_weights(lib, softmax, q, k, v):

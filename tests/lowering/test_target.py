@@ -57,7 +57,7 @@ def _launch(call, **tuning):
 
 @pytest.mark.parametrize(
     ("field", "off", "word"),
-    [("prefetch_bytes", 0, "load_prefetch"), ("nontemporal_bytes", None, "nontemporal")],
+    [("prefetch_bytes", 0, "prefetch_l1"), ("nontemporal_bytes", None, "nontemporal")],
 )
 def test_tuning_that_changes_the_code_changes_its_alias_in_the_cache(field, off, word):
     plain = {"prefetch_bytes": 0, "nontemporal_bytes": None}

@@ -46,6 +46,29 @@ def test_results_and_gradients(sizes, kind, dtype, heads):
         np.testing.assert_allclose(ours, theirs, atol=TOLERANCES[dtype] * (1 + abs(theirs).max()))
 
 
+def test_masks_that_hide_whole_blocks_of_keys():
+    """A row's maximum comes late, early, or never, or is as low as a float can be."""
+    rng, least = seeded(), np.finfo(np.float32).min
+    arrays = [rng.standard_normal((1, 1, n, 8), np.float32) for n in (16, 2000, 2000)]
+    mask = np.zeros((16, 2000), np.float32)
+    mask[0, :1500], mask[1, 10:], mask[2], mask[3, :1500], mask[4] = *[-np.inf] * 3, least, least
+    mask[5], mask[6] = np.arange(2000) / 8, np.arange(2000) / -8
+
+    def run(lib, dtype):
+        leaves = [lib.tensor(x, dtype=dtype, requires_grad=True) for x in arrays]
+        given = lib.tensor(mask, dtype=dtype)
+        mixed = lib.nn.functional.scaled_dot_product_attention(*leaves, given)
+        found = mixed.detach().clone()
+        # What the gradients need is saved apart from the result.
+        mixed = mixed.mul_(2) if lib is flow else mixed * 2
+        return found, *lib.autograd.grad(mixed.sum(), leaves)
+
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        expected = run(torch, torch.float64)
+    for ours, theirs in zip(run(flow, flow.float32), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
 @pytest.mark.mostly_interpreted
 @pytest.mark.parametrize("create_graph", [False, True])
 def test_the_backward_pass_drops_what_the_forward_pass_did(create_graph):

@@ -95,3 +95,28 @@ def test_an_exported_model_keeps_its_results_and_their_layouts(forward):
         assert_same(found, expected)
         pairs = zip(found, expected, strict=True) if isinstance(found, tuple) else ()
         assert all(a.stride() == b.stride() for a, b in pairs)
+
+
+@pytest.mark.parametrize("dims", ["n", "nhw"])
+def test_an_exported_model_with_winograds_method_pooling_and_slices(dims):
+    def layers(nn):
+        return nn.Sequential(
+            nn.Conv2d(3, 64, 1), nn.MaxPool2d(3, 2, 1), nn.Conv2d(64, 130, 3, padding=1),
+            nn.BatchNorm2d(130), nn.ReLU(),
+        ).eval().requires_grad_(False)  # fmt: skip
+
+    def forward(lib, x, model):
+        x = model(x)
+        x[:, 1::2, 2:] *= 2
+        return lib.cat([x[:, :5, 1:], x[:, 64:, :-1]], 1).transpose(2, 3).sin()
+
+    ours, theirs = layers(flow.nn), layers(torch.nn)
+    theirs[3].running_var.fill_(0.25)
+    ours.load_state_dict({k: flow.tensor(x.numpy()) for k, x in theirs.state_dict().items()})
+    shapes = [{"n.hw".index(x): Dim(x, min=1 if x == "n" else 16) for x in dims}]
+    example = (flow.ones(2, 3, 37, 29),)
+    program = export(lambda x: forward(flow, x, ours), example, dynamic_shapes=shapes)
+    assert dims != "n" or "winograd_input" in flow.dump(program.module(), *example, stage="kernel")
+    for shape in [(1, 3, 37, 29), (5, 3, 37, 29), (7, 3, 22, 51)][: 1 + len(dims)]:
+        x = seeded().standard_normal(shape, np.float32)
+        assert_same(program.module()(x), forward(torch, torch.tensor(x), theirs))

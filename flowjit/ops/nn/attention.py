@@ -21,7 +21,7 @@ from flowjit.core.op import FILL, Op
 from flowjit.core.registry import Samples
 from flowjit.core.replay import replayed
 from flowjit.core.tensor import Operand, Tensor, new_tensor, view_of
-from flowjit.core.vjp import Vjp
+from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import build
 from flowjit.ir.attention import MIN_ROWS
 from flowjit.ir.dtypes import BOOL, F32, FLOATS, HALVES, compute_type
@@ -78,10 +78,14 @@ def _gradients(
     p: float,
     gain: float,
     options: Options,
+    mixed: Tensor,
+    shift: Tensor,
+    factor: Tensor,
 ) -> list[Tensor | None]:
     drawn, others = (seed, first, p, gain), [None] * 6
     if not mode.enabled:
-        operands = grad, query, key, value, mask, scale, *drawn
+        rows = shift, factor, kernels.mean_gradient.run((), grad, mixed)
+        operands = grad, *rows, query, key, value, mask, scale, *drawn
         return [*kernels.backward.run_all((options,), *operands), *others]
     # These ops can be differentiated again. They store all the weights.
     grad, query, key, value = map(upcast_half, (grad, query, key, value))
@@ -96,10 +100,13 @@ def _gradients(
     return [scores @ key, scores.mT @ query, dropped.mT @ grad, *others]
 
 
-_fused = Op(
+_inference = Op(NAME, kernels.define_inference, vjp=NOT_IMPLEMENTED)
+_training = Op(
     NAME,
-    kernels.define_forward,
-    vjp=Vjp("query key value mask scale seed first p gain options", _gradients),
+    kernels.define_training,
+    vjp=Vjp(
+        "query key value mask scale seed first p gain options", _gradients, aux="mixed shift factor"
+    ),
 )
 
 
@@ -130,7 +137,7 @@ def attend(
         # A mask's gradient is as large as the weights.
         fits &= not (mask.requires_grad and mode.enabled)
         fits &= build.broadcast_shapes(mask.shape[-2:], (queries, keys)) == (queries, keys)
-    if mode.enabled and any(x.requires_grad for x in (query, key, value)):
+    if trains := mode.enabled and any(x.requires_grad for x in (query, key, value)):
         fits &= queries >= MIN_ROWS  # Fewer weights are cheaper to save than to compute again.
     if not fits or 0 in (*(batch or ()), queries, keys, depth, features):
         masks += [_causal_mask(query, keys)] if is_causal else []
@@ -139,7 +146,10 @@ def attend(
     numbers = draw(None, prod(batch or ()) * queries * keys) if dropout_p else (0, 0)
     gain = 1 / (1 - dropout_p) if dropout_p < 1 else 0.0
     operands = query, key, value, _as_operand(masks, query), scale, *numbers, dropout_p, gain
-    return _fused.run((Options(is_causal, dropout_p > 0),), *operands)
+    options = (Options(is_causal, dropout_p > 0),)
+    return (
+        _training.run_all(options, *operands)[0] if trains else _inference.run(options, *operands)
+    )
 
 
 def _attention(
@@ -198,9 +208,11 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
         query, key, value = (x.detach() for x in given)
         attention_weights(query, key, masks, 0.5)
         operands = query, key, value, _as_operand(masks, query), 0.5, 1, 0, 0.5, 2.0
-        _fused.run((Options(is_causal, True),), *operands)
-        for drops in (False, True):
-            kernels.backward.run_all((Options(is_causal, drops),), results[-1].detach(), *operands)
+        for options in (Options(is_causal, False), Options(is_causal, True)):
+            grad = _inference.run((options,), *operands)
+            _, mixed, *rows = _training.run_all((options,), *operands)
+            mean = kernels.mean_gradient.run((), grad, mixed)
+            kernels.backward.run_all((options,), grad, *rows, mean, *operands)
     return results
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
 from math import gcd, prod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.op import Op
@@ -16,11 +16,12 @@ from flowjit.core.tensor import Tensor, view_of
 from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import affine, build
 from flowjit.ir.affine import Affine, Index
-from flowjit.ir.dtypes import F32
-from flowjit.ir.graph import Empty, Shape, Update, Value
+from flowjit.ir.dtypes import F32, DType
+from flowjit.ir.graph import Shape, Value
 from flowjit.ir.scalar import Expr
 from flowjit.ir.sizes import example, has_symbols
-from flowjit.ops.nn.spatial import Padding, is_channels_last
+from flowjit.ops.nn.spatial import Padding, bordered, is_channels_last, update_at, zeros_as
+from flowjit.ops.nn.winograd import channels_last as winograd_2d
 from flowjit.ops.nn.winograd.transforms import (
     winograd_conv,
     winograd_is_faster,
@@ -31,6 +32,10 @@ from flowjit.ops.routines.rows import permuted
 from flowjit.runtime.array import Layout
 
 _MIN_CHANNELS = 16
+# With fewer tiles, reading the transformed filters takes longer than Winograd's method saves.
+_MIN_TILES = 24
+# This "winograd" has its channels last. With channels first, it is an op of its own.
+Method = Literal["channels first", "channels last", "winograd"]
 
 
 class Geometry(NamedTuple):
@@ -47,23 +52,13 @@ def output_sizes(shape: Shape, taps: Shape, conv: Geometry) -> Shape:
     )
 
 
-def _zeros(like: Value, shape: Shape) -> Value:
-    return build.broadcast(build.size(0, like.dtype), shape)
-
-
-def _update_at(old: Value, new: Value, places: Sequence[Affine]) -> Value:
-    """`old`, with `new` written at these indices of its last dimensions."""
-    index = (*affine.identity(len(old.shape) - len(places)), *places)
-    return Update(old.dtype, old.shape, (old, new), index)
-
-
 def _padded(input: Value, padding: Padding) -> Value:
     """Zeroes the whole buffer first, which is faster than zeroing the ends of its short rows."""
     if not any(map(any, padding)):
         return input
     sizes = (n + sum(pair) for n, pair in zip(input.shape[2:], padding, strict=True))
     places = [Affine(before, ((d, 1),)) for d, (before, _) in enumerate(padding, 2)]
-    return _update_at(_zeros(input, (*input.shape[:2], *sizes)), input, places)
+    return update_at(zeros_as(input, (*input.shape[:2], *sizes)), input, places)
 
 
 def _grouped(group: int, member: int, size: int) -> Affine:
@@ -97,24 +92,18 @@ def suits_channels_last(filters: Shape, conv: Geometry) -> bool:
     return len(filters) == 4 and filters[0] // (1 if is_depthwise else conv.groups) >= _MIN_CHANNELS
 
 
-def _bordered(image: Value, padding: Padding) -> Value:
-    """`_padded` with channels last, where rows are long enough to zero just their ends."""
-    if not any(map(any, padding)):
-        return image
-    (batch, height, width, channels), ((top, bottom), (left, right)) = image.shape, padding
-    shape = batch, height + (top + bottom), width + (left + right), channels
-    result: Value = Empty(image.dtype, shape, ())
+def _is_plain(conv: Geometry) -> bool:
+    return {*conv.strides, *conv.dilation, conv.groups} == {1} and max(map(max, conv.padding)) < 3
 
-    def put(new: Value, row: int, column: int) -> Value:
-        return _update_at(
-            result, new, [Affine(x, ((d, 1),)) for d, x in enumerate((row, column, 0), 1)]
-        )
 
-    for count, first in (top, 0), (bottom, height + top):
-        result = put(_zeros(image, (batch, count, *shape[2:])), first, 0)
-    for count, first in (left, 0), (right, width + left):
-        result = put(_zeros(image, (batch, height, count, channels)), top, first)
-    return put(image, top, left)
+def channels_last_method(dtype: DType, filters: Shape, conv: Geometry, is_large: bool) -> Method:
+    suits = is_large and dtype is F32 and _is_plain(conv) and winograd_2d.suits_filters(filters)
+    return "winograd" if suits else "channels last"
+
+
+def has_many_tiles(sizes: Shape) -> bool:
+    """Whether one image repays Winograd's transforms, if they are made ahead for its filters."""
+    return prod(winograd_2d.tiles_of(sizes)) >= _MIN_TILES
 
 
 def _channels_last(input: Value, weight: Value, conv: Geometry, sizes: Shape) -> Value:
@@ -122,7 +111,7 @@ def _channels_last(input: Value, weight: Value, conv: Geometry, sizes: Shape) ->
     outputs, channels, *taps = weight.shape
     domain = (input.shape[0], *sizes, conv.groups, outputs // conv.groups, *taps, channels)
     places = [Affine(0, ((1 + d, conv.strides[d]), (5 + d, conv.dilation[d]))) for d in range(2)]
-    source = _bordered(permuted(input, [0, 2, 3, 1]), conv.padding)
+    source = bordered(permuted(input, [0, 2, 3, 1]), conv.padding)
     windows = build.reindex(source, domain, (affine.axis(0), *places, _grouped(3, 7, channels)))
     filters = permuted(weight, [2, 3, 1, 0])
     if taps != [1, 1]:
@@ -136,9 +125,13 @@ def _channels_last(input: Value, weight: Value, conv: Geometry, sizes: Shape) ->
 
 
 def _define_forward(input: Value, weight: Value, *rest: Any) -> Value:
-    *bias, conv, last = rest
-    sizes = output_sizes(input.shape, weight.shape, conv)
-    if last:
+    *bias, conv, method = rest
+    sizes, last = output_sizes(input.shape, weight.shape, conv), method != "channels first"
+    if method == "winograd":
+        image = winograd_2d.convolve(permuted(input, [0, 2, 3, 1]), weight, conv.padding, sizes)
+        grouped = (*image.shape[:3], 1, image.shape[3])
+        result, channel = build.broadcast(image, grouped, (0, 1, 2, 4)), 3
+    elif last:
         result, channel = _channels_last(input, weight, conv, sizes), 3
     else:
         windows, channel = _plain_windows(input, weight.shape, conv, sizes), 1
@@ -214,7 +207,7 @@ def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape)
     ]
     source, reordered = _padded(grad, padding), _reorder_weight(weight, conv, shape[0])
     outer, rank = (shape[0], *reordered.shape[:2]), len(dilations)
-    result = _zeros(grad, (*outer, *shape[2:]))
+    result = zeros_as(grad, (*outer, *shape[2:]))
     for phase in product(*phases):
         places, taps, needed = zip(*phase, strict=True)
         domain = (*outer, reordered.shape[-1], *(x.length for x in places), *map(len, taps))
@@ -222,11 +215,12 @@ def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape)
         index = affine.axis(1), affine.axis(2), *_along(taps, 4 + rank), affine.axis(3)
         windows = _windows(source, domain, starts, (1,) * rank, dilations)
         part = _apply_filters(reordered, index, windows)
-        result = part if part.shape == result.shape else _update_at(result, part, _along(places, 3))
+        result = part if part.shape == result.shape else update_at(result, part, _along(places, 3))
     return result
 
 
-def _result_strides(shape: Shape, operands: Any, conv: Geometry, last: bool) -> Shape:
+def _result_strides(shape: Shape, operands: Any, conv: Geometry, method: Method) -> Shape:
+    last = method != "channels first"
     return affine.dense_strides(shape, [0, 3, 4, 1, 2]) if last else affine.row_major(shape)
 
 
@@ -253,13 +247,12 @@ def _suits_winograd(
     like: Layout, shape: Shape, filters: Shape, conv: Geometry, for_weights: bool = False
 ) -> bool:
     """Whether to use Winograd's algorithm. `shape` is that of the forward convolution's input."""
-    plain = {*conv.strides, *conv.dilation, conv.groups} == {1} and max(map(max, conv.padding)) < 3
     if has_symbols(shape[2:]):
         # Each layer's threshold would double an exported program's cases, so the example decides.
         shape = tuple(map(example, shape))
     sizes = output_sizes(shape, filters, conv)
     on_cpu = like.dtype is F32 and like.device == "cpu"
-    return plain and on_cpu and winograd_is_faster(shape[0], filters, sizes, for_weights)
+    return _is_plain(conv) and on_cpu and winograd_is_faster(shape[0], filters, sizes, for_weights)
 
 
 @custom_vjp(
@@ -273,12 +266,15 @@ def _suits_winograd(
 )
 def conv_forward(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Geometry) -> Tensor:
     filters, added = weight._layout.shape, [] if bias is None else [bias]
-    if _suits_winograd(x._layout, x._layout.shape, filters, conv):
+    is_large = _suits_winograd(x._layout, x._layout.shape, filters, conv)
+    if x.is_cpu and is_channels_last(x) and suits_channels_last(filters, conv):
+        method = channels_last_method(x.dtype, filters, conv, is_large)
+        return _ungrouped(forward.run((conv, method), x, weight, *added), 1)
+    if is_large:
         result = winograd_conv.run((conv.padding,), x.contiguous(), weight.contiguous())
         return result if bias is None else result.add_(bias.view(-1, 1, 1))
-    last = x.is_cpu and is_channels_last(x) and suits_channels_last(filters, conv)
-    operands = (x, weight) if last else (x.contiguous(), weight.contiguous())
-    return _ungrouped(forward.run((conv, last), *operands, *added), 1)
+    operands = x.contiguous(), weight.contiguous(), *added
+    return _ungrouped(forward.run((conv, "channels first"), *operands), 1)
 
 
 def _conv_forward_cropped(input: Tensor, weight: Tensor, conv: Geometry, shape: Shape) -> Tensor:

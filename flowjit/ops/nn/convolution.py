@@ -14,7 +14,13 @@ from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, FLOATS, HALVES, I64, compute_type
 from flowjit.ir.graph import Shape
-from flowjit.ops.nn.conv_kernels import Geometry, conv_forward, conv_transpose, output_sizes
+from flowjit.ops.nn.conv_kernels import (
+    Geometry,
+    conv_forward,
+    conv_transpose,
+    forward,
+    output_sizes,
+)
 from flowjit.ops.nn.spatial import is_channels_last, per_dimension
 from flowjit.ops.nn.winograd.transforms import winograd_conv, winograd_weights
 
@@ -138,6 +144,10 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
         padding = (1, 1), (1, 1)
         result = winograd_conv.run((padding,), x, weight).add_(x[0, :, :1, :1])
         winograd_weights.run((padding,), x, result)
+        image, weight = t(1, 5, 3, 16, dtype=F32).detach(), t(2, 16, 3, 3, dtype=F32).detach()
+        attributes = Geometry((1, 1), padding, (1, 1), 1), "winograd"
+        for bias in [], [image[0, 0, 0, :2]]:
+            forward.run(attributes, image.permute(0, 3, 1, 2), weight, *bias)
     return results
 
 

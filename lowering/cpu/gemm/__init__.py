@@ -114,11 +114,11 @@ class _GemmBuilder(TiledBuilder):
             with self.loop("jr", 0, task.counts[N], self.nr) as jr:
                 columns = self.let(task.counts[N] - jr, "columns")
                 panels = a, self.packer.b_panel(here, jr, columns)
+                corner = Point(advance(here, across, jr), across, self.nr, columns)
                 sums = microkernel(self, self.reduction, panels, self.nr, columns, spill)
                 at = ir * self.cache_blocks.nc + jr * self.mr
                 with nullcontext() if pc is None else self._carry(sums, at, pc):
                     if self.folded is None:
-                        corner = Point(advance(here, across, jr), across, self.nr, columns)
                         if isinstance(self.packer, Indirect):
                             self.packer.epilogue(sums, corner, ir, rows)
                         else:
@@ -213,7 +213,7 @@ def schedule(
     work = batches * m.extent * round_up(n.extent, lanes) * k.extent // 4
     # All the threads if there is work for two tasks, and otherwise one.
     threads = sizes.minimum(context.threads, 1 + work // (2 * tiling.TASK_WORK) * context.threads)
-    kc = k.extent if packer == "indirect_panels" else blocking.choose_kc(k.extent, dtype, lanes)
+    kc = blocking.choose_kc(k.extent, dtype, lanes, nr if packer == "indirect_panels" else None)
     mc, nc = blocking.choose_mc_nc(m.extent, n.extent, batches, kc, (mr, nr), dtype, threads)
     # Small matrices are grouped into one task. The im2col variants have no loop for that.
     per_task = 1 if folded else tiling.TASK_WORK // sizes.maximum(work // batches, 64)

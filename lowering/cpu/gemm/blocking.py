@@ -71,8 +71,10 @@ def choose_nr(n: int, lanes: int, widths: tuple[int, ...], narrows: bool) -> int
     return max(nr for nr in widths if 8 * work(nr // lanes) <= 9 * needed)
 
 
-def choose_kc(k: int, dtype: DType, lanes: int) -> int:
-    return even_block(k, _MAX_KC_BYTES // dtype.itemsize, lanes)
+def choose_kc(k: int, dtype: DType, lanes: int, packed_nr: int | None) -> int:
+    """`packed_nr` is given if B is in micro-panels already. One of those may fill a block."""
+    limit = _MAX_KC_BYTES if packed_nr is None else 3 * _PACKED_B_BYTES // (4 * packed_nr)
+    return even_block(k, limit // dtype.itemsize, lanes)
 
 
 @opaque

@@ -11,7 +11,7 @@ from flowjit.ir.contraction import MAX_PANEL_DEPTH, Contraction, varies
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.passes.merge_axes import coalesce
-from flowjit.ir.scalar import Expr, index, minimum
+from flowjit.ir.scalar import Expr, apply, index, minimum, select
 from flowjit.lowering.axes import total_extent
 from flowjit.lowering.body_builder import Offsets, Point, advance, reduction_results
 from flowjit.lowering.cpu.gemm.blocking import MAX_MC, Blocks, K, M
@@ -69,7 +69,10 @@ class Indirect(PackB):
         shifts = [self._row(ir + minimum(rows - 1, r), self.lhs) for r in range(self.mr)]
         starts = [b.let(offsets[self.lhs] + x, "a_row") for x in shifts]
         source, step = b.buffers[self.lhs], self.depth.inner[self.lhs]
-        return APanel(self.factors[0], source, starts, step, runs)
+        below = b.let(
+            offsets[self.lhs] + self._row(ir + minimum(rows - 1, self.mr), self.lhs), "below"
+        )
+        return APanel(self.factors[0], source, starts, step, runs, below)
 
     def epilogue(self, sums: list[Expr], corner: Point, ir: Expr, rows: Expr) -> None:
         b, spill = self.b, self.buffers["tile"]
@@ -81,7 +84,8 @@ class Indirect(PackB):
 
 
 class IndirectPanels(Indirect):
-    """For a B that is in micro-panels already, as `pack_weights` leaves it. K is a single block."""
+    """For a B that is in micro-panels already, as `pack_weights` leaves it. They come from
+    memory, so each block's first tiles prefetch the next block."""
 
     @classmethod
     def scratch(cls, dtype: DType, lanes: int, blocks: Blocks) -> Scratch:
@@ -89,10 +93,19 @@ class IndirectPanels(Indirect):
 
     def pack(self, offsets: Offsets, pc: Expr, kc: Expr) -> None:
         self._find_runs(pc, kc)
+        depth, self.kc = self.b.extents[K], kc
+        to_next_task = self.blocks.nc * depth - pc * self.nr
+        self.ahead = self.b.let(select(pc + kc < depth, kc * self.nr, to_next_task), "ahead")
+
+    def a_panel(self, offsets: Offsets, ir: Expr, rows: Expr) -> APanel:
+        part = minimum(apply("quot", ir, self.mr), self.nr // self.lanes - 1)
+        self.upcoming = self.b.let(self.ahead + part * self.kc * self.lanes, "upcoming")
+        return super().a_panel(offsets, ir, rows)
 
     def b_panel(self, offsets: Offsets, jr: Expr, columns: Expr) -> BPanel:
-        start = offsets[self.rhs] + jr * self.b.extents[K]
-        return BPanel(self.factors[1], self.b.buffers[self.rhs], start, self.nr)
+        start = self.b.let(offsets[self.rhs] + jr * self.b.extents[K], "b_panel")
+        source = self.b.buffers[self.rhs]
+        return BPanel(self.factors[1], source, start, self.nr, upcoming=start + self.upcoming)
 
 
 def row_axes(found: Contraction) -> list[Axis]:

@@ -24,6 +24,7 @@ class APanel(NamedTuple):
     step: Size
     # Yields each run's first k, its offset from a row's start and its length, maybe inside a loop.
     runs: Callable[[], Iterable[Sequence[Size]]]
+    upcoming: Expr | None = None  # Where to prefetch from, mr elements for each k.
 
 
 class BPanel(NamedTuple):
@@ -34,6 +35,7 @@ class BPanel(NamedTuple):
     start: Expr
     step: Size
     columns: Expr | None = None  # How many may be read, if not all nr.
+    upcoming: Expr | None = None  # Where to prefetch from, a vector for each k.
 
 
 def microkernel(
@@ -60,6 +62,10 @@ def microkernel(
             panel = b.let(rhs.start + first * rhs.step + column, "panel")
             with b.loop("k", 0, length) as k:
                 row = b.load(rhs.buffer, panel + k * rhs.step, sums[0].lanes, count=rhs.columns)
+                if rhs.upcoming is not None:
+                    b.prefetch(rhs.buffer, rhs.upcoming + (first + k) * lanes, level=2)
+                if lhs.upcoming is not None:
+                    b.prefetch(lhs.buffer, lhs.upcoming + offset + k * len(sums), level=2)
                 along = b.let(offset + k * lhs.step, "along")
                 for total, at in zip(sums, lhs.rows, strict=True):
                     known = {lhs.read: b.load(lhs.buffer, at + along), rhs.read: row}

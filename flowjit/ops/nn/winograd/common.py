@@ -9,6 +9,8 @@ from flowjit.ir.scalar import Expr, const
 
 # A tile has four rows of results, and reads six rows of the input, which become six planes.
 ROWS, TAPS, PLANES = 4, 3, 6
+# With channels last, the repair sums the channels in runs of this many, as vectors.
+CHANNEL_RUN = 16
 
 # The spread of some values is their L1 norm over their largest magnitude: roughly, how many of them
 # matter. Below this, a single small factor can make all of a result's own products small.

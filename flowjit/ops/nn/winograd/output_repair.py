@@ -5,18 +5,27 @@ values for all of them to fall under the filter's small taps. Two measures count
 the spread, and the root spread, which is that of their square roots and so counts lesser ones too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from itertools import product
 from math import inf
 
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import F32, I32, I64
-from flowjit.ir.graph import Value
+from flowjit.ir.graph import Shape, Value
 from flowjit.ir.loop_builder import ceil_div
-from flowjit.ir.loops import Buffer
+from flowjit.ir.loops import Buffer, LoopKind
 from flowjit.ir.scalar import Expr, apply, bitcast, cast, const, eq, fma, maximum, minimum, select
-from flowjit.ops.nn.winograd.common import MIN_SPREAD, PLANES, ROWS, TAPS, RepairBuilder, within
+from flowjit.ops.nn.winograd.common import (
+    CHANNEL_RUN,
+    MIN_SPREAD,
+    PLANES,
+    ROWS,
+    TAPS,
+    RepairBuilder,
+    within,
+)
 from flowjit.ops.reduce.common import sum_over
 
 # The largest allowed ratio of the L1 norm of a tile's six rows to that of a window's three.
@@ -93,7 +102,9 @@ def _required_spreads(filters: Value, scales: Value) -> tuple[Value, Value]:
 
 
 class _OutputRepair(RepairBuilder):
-    """A batch element is one tile of one image, for all filters."""
+    """A batch element is a row of tiles of one image, for all filters. Vectors lie along a row."""
+
+    along_row: LoopKind = "vector"
 
     def __init__(self) -> None:
         super().__init__()
@@ -110,10 +121,33 @@ class _OutputRepair(RepairBuilder):
         tiles = self.let(ceil_div(self.height, ROWS), "tiles")
         self.image = self.let(apply("quot", number, tiles), "image")
         self.top = self.let((number - self.image * tiles) * ROWS, "top")
-        self.pitch = self.let(self.width + (TAPS - 1), "pitch")
-        self.plane = self.let((tiles * ROWS + (TAPS - 1)) * self.pitch, "plane")
-        corner = self.image * self.channels * self.plane + self.top * self.pitch
-        self.corner = self.let(corner, "corner")
+        self.rows = self.let(tiles * ROWS, "rows")
+        self.pitch = self.let(self._stored_width() + (TAPS - 1), "pitch")
+        self.plane = self.let((self.rows + (TAPS - 1)) * self.pitch, "plane")
+
+    def _stored_width(self) -> Expr:
+        return self.width
+
+    def _source_at(self, channel: Expr, row: Expr, j: Expr) -> Expr:
+        return (self.image * self.channels + channel) * self.plane + row * self.pitch + j
+
+    def _result_at(self, output: Expr, row: Expr, j: Expr) -> Expr:
+        return ((self.image * self.outputs + output) * self.height + row) * self.width + j
+
+    @contextmanager
+    def _each_channel(
+        self, totals: list[Expr], peaks: int = 0
+    ) -> Iterator[tuple[list[Expr], Expr]]:
+        """Yields partial totals and a channel. The last `peaks` totals are maxima, and not sums."""
+        with self.loop("front", 0, self.channels, _CHANNELS) as front:
+            parts = self.zero_sums(len(totals))
+            with self.loop("c", front, minimum(front + _CHANNELS, self.channels)) as c:
+                yield parts, c
+            self._merge(totals, parts, peaks)
+
+    def _merge(self, totals: list[Expr], parts: list[Expr], peaks: int) -> None:
+        for k, (total, part) in enumerate(zip(totals, parts, strict=True)):
+            self.assign(total, total + part if k < len(totals) - peaks else _larger(total, part))
 
     def build(self) -> None:
         measures = self._measures()
@@ -132,21 +166,21 @@ class _OutputRepair(RepairBuilder):
                     self._compute(chosen, left, right)
 
     def _column(self, channel: Expr, j: Expr) -> list[Expr]:
-        start = self.corner + channel * self.plane
-        return [self.load(self.source, start + k * self.pitch + j) for k in range(PLANES)]
+        places = (self._source_at(channel, self.top + k, j) for k in range(PLANES))
+        return [self.load(self.source, at) for at in places]
 
     def _over_channels(self) -> tuple[list[Buffer], list[Buffer], Buffer]:
         """For each column: each row's sums of magnitudes and of their roots, and the maximum."""
         buffers = [self.allocate("sums", F32, self.width + 2) for _ in range(2 * PLANES + 1)]
-        with self.loop("j", 0, self.pitch, kind="vector") as j:
-            *totals, peak = self.zero_sums(len(buffers))
-            with self.loop("channel", 0, self.channels) as channel:
+        with self.loop("j", 0, self.width + (TAPS - 1), kind=self.along_row) as j:
+            found = self.zero_sums(len(buffers))
+            with self._each_channel(found, peaks=1) as ((*totals, peak), channel):
                 scale = self.load(self.scales, channel)
                 sizes = [self.let(abs(x) * _HEADROOM * scale) for x in self._column(channel, j)]
                 for total, term in zip(totals, [*sizes, *map(_rough_sqrt, sizes)], strict=True):
                     self.assign(total, total + term)
                 self.assign(peak, _larger(peak, reduce(_larger, sizes)))
-            for buffer, value in zip(buffers, [*totals, peak], strict=True):
+            for buffer, value in zip(buffers, found, strict=True):
                 self.store(buffer, j, value)
         return buffers[:PLANES], buffers[PLANES:-1], buffers[-1]
 
@@ -176,16 +210,13 @@ class _OutputRepair(RepairBuilder):
 
     def _compute(self, chosen: list[Expr], left: Expr, right: Expr) -> None:
         places = list(product(chosen, range(ROWS)))
-        with self.loop("j", left, right, kind="vector") as j:
+        with self.loop("j", left, right, kind=self.along_row) as j:
             totals = self.zero_sums(len(places))
-            with self.loop("front", 0, self.channels, _CHANNELS) as front:
-                back = minimum(front + _CHANNELS, self.channels)
-                with self.partial_sums(totals) as sums, self.loop("c", front, back) as c:
-                    self._add_channel(dict(zip(places, sums, strict=True)), chosen, c, j)
+            with self._each_channel(totals) as (sums, c):
+                self._add_channel(dict(zip(places, sums, strict=True)), chosen, c, j)
             for (output, row), total in zip(places, totals, strict=True):
-                line = (self.image * self.outputs + output) * self.height + self.top + row
                 with self.when(self.top + row < self.height):
-                    self.store(self.result, line * self.width + j, total)
+                    self.store(self.result, self._result_at(output, self.top + row, j), total)
 
     def _add_channel(
         self, sums: dict[tuple[Expr, int], Expr], chosen: list[Expr], channel: Expr, j: Expr
@@ -200,19 +231,58 @@ class _OutputRepair(RepairBuilder):
                     self.assign(total, fma(weight, column[row + down], total))
 
 
+class _ChannelsLastRepair(_OutputRepair):
+    """Vectors lie along the channels. The result is padded to whole tiles, as the source is."""
+
+    along_row = "serial"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lanes = self.allocate("lanes", F32, (2 * PLANES + 1) * CHANNEL_RUN)
+
+    def _stored_width(self) -> Expr:
+        self.columns = self.size("columns")
+        return self.columns
+
+    def _source_at(self, channel: Expr, row: Expr, j: Expr) -> Expr:
+        return (self.image * self.plane + row * self.pitch + j) * self.channels + channel
+
+    def _result_at(self, output: Expr, row: Expr, j: Expr) -> Expr:
+        return ((self.image * self.rows + row) * self.columns + j) * self.outputs + output
+
+    @contextmanager
+    def _each_channel(
+        self, totals: list[Expr], peaks: int = 0
+    ) -> Iterator[tuple[list[Expr], Expr]]:
+        starts = range(0, len(totals) * CHANNEL_RUN, CHANNEL_RUN)
+        with self.loop("lane", 0, CHANNEL_RUN, kind="vector") as lane:
+            parts = self.zero_sums(len(totals))
+            with self.loop("front", 0, self.channels, CHANNEL_RUN) as front:
+                yield parts, front + lane
+            for start, part in zip(starts, parts, strict=True):
+                self.store(self.lanes, start + lane, part)
+        with self.loop("lane", 0, CHANNEL_RUN) as lane:
+            self._merge(totals, [self.load(self.lanes, start + lane) for start in starts], peaks)
+
+
 _output_repair = _OutputRepair.define("winograd_repair")(_OutputRepair.build)
+_channels_last_repair = _ChannelsLastRepair.define("winograd_repair")(_OutputRepair.build)
 
 
-def repaired_outputs(result: Value, source: Value, filters: Value, first: int, step: int) -> Value:
+def repaired_outputs(
+    result: Value, source: Value, filters: Value, first: int, step: int, sizes: Shape = ()
+) -> Value:
     """`source` is padded to whole tiles, and `filters` is (output, row, column, channel).
 
     A filter's taps start at element `first` and lie `step` apart. Whether a result is recomputed
-    depends only on the filters and on its own image.
+    depends only on the filters and on its own image. With channels last, `sizes` are those of the
+    result without its padding.
     """
-    batch, outputs, height, width = result.shape
+    (outputs, *_, channels), (height, width) = filters.shape, sizes or result.shape[2:]
     # Each input channel is weighted by the total magnitude of the filters' taps for it.
     scales = build.materialize(sum_over(build.map_(abs, filters), [0, 1, 2]))
-    tiles = (batch * -(-height // ROWS),)
-    sizes = outputs, source.shape[1], height, width, first, step
+    tiles = (result.shape[0] * ((height + (ROWS - 1)) // ROWS),)
+    repair, more = (_channels_last_repair, result.shape[2:3]) if sizes else (_output_repair, ())
+    sizes = outputs, channels, height, width, first, step, *more
     arrays = result, source, filters, scales, *_required_spreads(filters, scales)
-    return build.call(_output_repair(), tiles, sizes, *arrays, build.iota(tiles, [1]))[0]
+    return build.call(repair(), tiles, sizes, *arrays, build.iota(tiles, [1]))[0]

@@ -5,6 +5,7 @@ and the output transform turns the six results into a tile of four rows. Rows st
 step works on long vectors.
 """
 
+from collections.abc import Sequence
 from functools import reduce
 from math import prod
 
@@ -27,10 +28,10 @@ from flowjit.ops.routines.rows import permuted
 # The interpolation points, besides infinity. They give less error than the usual 0, ±1 and ±2.
 _POINTS = np.array([0, 1, -1, 2, -0.5])
 # Dividing by this last keeps all coefficients exact, so results on small integers are exact too.
-_DENOMINATOR = 15.0
+DENOMINATOR = 15.0
 _RESULTS = ("output", "weight_grad")
 # With fewer channels, or rows saved, the transforms cost more than they save.
-_MIN_CHANNELS, _MIN_SAVED = 64, 200
+MIN_CHANNELS, _MIN_SAVED = 64, 200
 # In narrower images a trained network's channels have so few large values that most weight
 # gradients need repair. At a width of 7 that took nine times as long as the direct method.
 _MIN_WIDTH_FOR_WEIGHTS = 12
@@ -42,7 +43,7 @@ _Rows = tuple[int, int, int]
 
 def winograd_is_faster(batch: int, filters: Shape, sizes: Shape, for_weights: bool) -> bool:
     """Whether Winograd beats a direct sum, for a result of `sizes` at stride and dilation 1."""
-    if filters[2:] != (TAPS, TAPS) or min(filters[:2]) < _MIN_CHANNELS:
+    if filters[2:] != (TAPS, TAPS) or min(filters[:2]) < MIN_CHANNELS:
         return False
     saved_rows = sizes[0] - _tiles(sizes[0]) * PLANES // TAPS
     wide_enough = not for_weights or sizes[1] >= _MIN_WIDTH_FOR_WEIGHTS
@@ -53,7 +54,7 @@ def _tiles(height: int) -> int:
     return -(-height // ROWS)
 
 
-def _matrix(name: str) -> list[list[float]]:
+def matrix(name: str) -> list[list[float]]:
     """The matrix that transforms the named operand into planes, or planes into the named result."""
     others = [np.delete(_POINTS, k) for k in range(len(_POINTS))]
     b_transposed = np.array([*([*np.poly(x)[::-1], 0] for x in others), np.poly(_POINTS)[::-1]])
@@ -61,14 +62,14 @@ def _matrix(name: str) -> list[list[float]]:
         np.vstack([np.vander(_POINTS, n, increasing=True), np.eye(n)[-1]]) for n in (ROWS, TAPS)
     )
     norms = [*(np.prod(point - x) for point, x in zip(_POINTS, others, strict=True)), 1]
-    filters = g * _DENOMINATOR / np.c_[norms]
+    filters = g * DENOMINATOR / np.c_[norms]
     operands = {"input": b_transposed, "grad": a, "filters": filters}
     results = dict(zip(_RESULTS, (a.T, filters.T), strict=True))
     rows: list[list[float]] = (operands | results)[name].astype(np.float32).tolist()
     return rows
 
 
-def _combination(coefficients: list[float], rows: list[Expr]) -> Expr:
+def combination(coefficients: Sequence[float], rows: Sequence[Expr]) -> Expr:
     (scale, first), *rest = [(c, x) for c, x in zip(coefficients, rows, strict=True) if c]
     return reduce(lambda total, term: fma(term[0], term[1], total), rest, first * scale)
 
@@ -79,7 +80,7 @@ def _multiply(b: RoutineBuilder, name: str, source: Buffer, target: Buffer) -> N
     Rows past the end of the source count as zeros, and those past the end of the target are
     dropped, so the height need not be a whole number of tiles.
     """
-    matrix, tiles, width = _matrix(name), b.size("tiles"), b.size("width")
+    factors, tiles, width = matrix(name), b.size("tiles"), b.size("width")
 
     def rows_of(side: str, tile: Expr, count: int) -> list[tuple[Expr, Expr]]:
         start, tile_step, row_step, length = (
@@ -89,14 +90,14 @@ def _multiply(b: RoutineBuilder, name: str, source: Buffer, target: Buffer) -> N
         return [(b.let(select(x < length, x, 0), "row"), b.let(x < length)) for x in starts]
 
     with b.loop("tile", 0, tiles) as tile:
-        reads = rows_of("source", tile, len(matrix[0]))
-        writes = rows_of("target", tile, len(matrix))
+        reads = rows_of("source", tile, len(factors[0]))
+        writes = rows_of("target", tile, len(factors))
         with b.loop("j", 0, width, kind="vector") as j:
             rows = [b.let(select(exists, b.load(source, at + j), 0.0)) for at, exists in reads]
-            for coefficients, (at, exists) in zip(matrix, writes, strict=True):
-                value = _combination(coefficients, rows)
+            for coefficients, (at, exists) in zip(factors, writes, strict=True):
+                value = combination(coefficients, rows)
                 with b.when(exists):
-                    b.store(target, at + j, value / _DENOMINATOR if name in _RESULTS else value)
+                    b.store(target, at + j, value / DENOMINATOR if name in _RESULTS else value)
 
 
 def _sizes(source: Shape, reads: _Rows, target: Shape, writes: _Rows, tiles: int) -> Shape:
