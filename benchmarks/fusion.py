@@ -63,6 +63,14 @@ def _gelu(lib: Any, x: Any, gate: Any, bias: Any) -> Any:
     return 0.5 * x * (1 + lib.tanh(0.7978845608 * (x + 0.044715 * x * x * x))) * gate
 
 
+def _gate(lib: Any, x: Any, bias: Any) -> Any:
+    return lib.sigmoid(x + bias) * lib.tanh(x)
+
+
+def _jax_gate(jax: Any, x: Any, bias: Any) -> Any:
+    return jax.nn.sigmoid(x + bias) * jax.numpy.tanh(x)
+
+
 def _stencil(lib: Any, u: Any) -> Any:
     return u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * u[1:-1, 1:-1]
 
@@ -120,6 +128,7 @@ def _streaming(rows: int, columns: int) -> Iterator[Case]:
             jax=_jax_norm_and_back,
         ),
         Case("gated GELU", floats(shape, shape, row), _gelu, bytes=12 * n, jax=_in_numpy(_gelu)),
+        Case("sigmoid times tanh", floats(shape, row), _gate, bytes=8 * n, jax=_jax_gate),
         Case("stencil", floats(shape), _stencil, bytes=8 * n, jax=_stencil),
         Case(
             "Adam",
