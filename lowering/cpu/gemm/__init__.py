@@ -107,15 +107,21 @@ class _GemmBuilder(TiledBuilder):
     def _macrokernel(self, task: tiling.Task, offsets: Offsets, pc: Expr | None) -> None:
         """Computes the tiles of the task's block, over the block of K from `pc` or over all K."""
         spill, down, across = self.spill if self.packs else None, self.strides[M], self.strides[N]
+        next_b = []
+        if isinstance(self.packer, PackB) and self.packer.prefetches_b and pc is not None:
+            next_b = self.packer.next_b(offsets, pc)
         with self.loop("ir", 0, task.counts[M], self.mr) as ir:
             here = self.move(offsets, down, ir)
             rows = self.let(task.counts[M] - ir, "rows")
             a = self.packer.a_panel(here, ir, rows)
+            prefetchers = [*self.packer.next_a(here, ir, rows), *next_b]
             with self.loop("jr", 0, task.counts[N], self.nr) as jr:
                 columns = self.let(task.counts[N] - jr, "columns")
                 panels = a, self.packer.b_panel(here, jr, columns)
                 corner = Point(advance(here, across, jr), across, self.nr, columns)
-                sums = microkernel(self, self.reduction, panels, self.nr, columns, spill)
+                sums = microkernel(
+                    self, self.reduction, panels, self.nr, columns, spill, prefetchers
+                )
                 at = ir * self.cache_blocks.nc + jr * self.mr
                 with nullcontext() if pc is None else self._carry(sums, at, pc):
                     if self.folded is None:
@@ -214,7 +220,8 @@ def schedule(
     # All the threads if there is work for two tasks, and otherwise one.
     threads = sizes.minimum(context.threads, 1 + work // (2 * tiling.TASK_WORK) * context.threads)
     kc = blocking.choose_kc(k.extent, dtype, lanes, nr if packer == "indirect_panels" else None)
-    mc, nc = blocking.choose_mc_nc(m.extent, n.extent, batches, kc, (mr, nr), dtype, threads)
+    settings = (mr, nr), dtype, threads, _PACKERS[packer].prefetches_b
+    mc, nc = blocking.choose_mc_nc(m.extent, n.extent, batches, kc, *settings)
     # Small matrices are grouped into one task. The im2col variants have no loop for that.
     per_task = 1 if folded else tiling.TASK_WORK // sizes.maximum(work // batches, 64)
     group = tiling.even_block(batch.extent, per_task)

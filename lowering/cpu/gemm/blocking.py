@@ -20,6 +20,8 @@ BATCH, M, N, K = range(4)  # The tiled axes.
 _PACKED_B_BYTES = 512 * 1024
 _MAX_KC_BYTES = 384 * 4
 MAX_MC = 1056
+# With more rows, reading B takes too small a share of the time to prefetch it.
+MAX_PREFETCH_ROWS = 512
 # Loading a block's operands costs about as much as computing this many more rows and columns.
 _LOAD_COST = 16
 
@@ -73,18 +75,26 @@ def choose_nr(n: int, lanes: int, widths: tuple[int, ...], narrows: bool) -> int
 
 def choose_kc(k: int, dtype: DType, lanes: int, packed_nr: int | None) -> int:
     """`packed_nr` is given if B is in micro-panels already. One of those may fill a block."""
-    limit = _MAX_KC_BYTES if packed_nr is None else 3 * _PACKED_B_BYTES // (4 * packed_nr)
+    limit = _MAX_KC_BYTES if packed_nr is None else _PACKED_B_BYTES // (2 * packed_nr)
     return even_block(k, limit // dtype.itemsize, lanes)
 
 
 @opaque
 @lru_cache(maxsize=1024)
 def choose_mc_nc(
-    m: int, n: int, batch: int, kc: int, tile: tuple[int, int], dtype: DType, threads: int
+    m: int,
+    n: int,
+    batch: int,
+    kc: int,
+    tile: tuple[int, int],
+    dtype: DType,
+    threads: int,
+    prefetches: bool,
 ) -> tuple[int, int]:
     """Of the blocks that fit the cache, the size that gives the shortest parallel time."""
     mr, nr = tile
-    max_nc = max(_PACKED_B_BYTES // (max(kc, 128) * dtype.itemsize), nr)
+    blocks = 2 if prefetches and m <= MAX_PREFETCH_ROWS else 1  # The next one shares L2.
+    max_nc = max(_PACKED_B_BYTES // (blocks * max(kc, 128) * dtype.itemsize), nr)
     down, across = cdiv(m, MAX_MC), cdiv(n, max_nc)
 
     cuts = [(down, across)]

@@ -54,6 +54,8 @@ class _Table(NamedTuple):
 class Im2col(PackB):
     """Packs each row of B's block from a table of the vectors that make up its columns."""
 
+    prefetches_b = False
+
     def __post_init__(self) -> None:
         super().__post_init__()
         b = self.b

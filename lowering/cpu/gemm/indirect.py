@@ -10,14 +10,16 @@ from dataclasses import replace
 from flowjit.ir.contraction import MAX_PANEL_DEPTH, Contraction, varies
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.loop_builder import ceil_div
 from flowjit.ir.passes.merge_axes import coalesce
-from flowjit.ir.scalar import Expr, apply, index, minimum, select
+from flowjit.ir.scalar import Expr, index, minimum
 from flowjit.lowering.axes import total_extent
 from flowjit.lowering.body_builder import Offsets, Point, advance, reduction_results
 from flowjit.lowering.cpu.gemm.blocking import MAX_MC, Blocks, K, M
 from flowjit.lowering.cpu.gemm.folded_axes import MAX_AXES, FoldedAxes
 from flowjit.lowering.cpu.gemm.microkernel import APanel, BPanel
 from flowjit.lowering.cpu.gemm.pack import PackB, Scratch
+from flowjit.lowering.cpu.gemm.prefetch import Prefetcher
 from flowjit.lowering.cpu.tiling import Task
 
 _ENTRY = 3  # A run's place in the block, its offset and its length.
@@ -69,10 +71,15 @@ class Indirect(PackB):
         shifts = [self._row(ir + minimum(rows - 1, r), self.lhs) for r in range(self.mr)]
         starts = [b.let(offsets[self.lhs] + x, "a_row") for x in shifts]
         source, step = b.buffers[self.lhs], self.depth.inner[self.lhs]
-        below = b.let(
-            offsets[self.lhs] + self._row(ir + minimum(rows - 1, self.mr), self.lhs), "below"
-        )
-        return APanel(self.factors[0], source, starts, step, runs, below)
+        return APanel(self.factors[0], source, starts, step, runs)
+
+    def next_a(self, offsets: Offsets, ir: Expr, rows: Expr) -> list[Prefetcher]:
+        """Only the last run of K. The rows above have read the others."""
+        b = self.b
+        last = (b.load(self.buffers["run_table"], self.entries - k) for k in (2, 1))
+        first, second = (self._row(ir + minimum(rows - 1, self.mr + r), self.lhs) for r in (0, 1))
+        start, runs = offsets[self.lhs] + first + next(last), minimum(rows - self.mr, self.mr)
+        return [Prefetcher(b, b.buffers[self.lhs], start, runs, next(last), second - first)]
 
     def epilogue(self, sums: list[Expr], corner: Point, ir: Expr, rows: Expr) -> None:
         b, spill = self.b, self.buffers["tile"]
@@ -84,8 +91,7 @@ class Indirect(PackB):
 
 
 class IndirectPanels(Indirect):
-    """For a B that is in micro-panels already, as `pack_weights` leaves it. They come from
-    memory, so each block's first tiles prefetch the next block."""
+    """For a B that is in micro-panels already, as `pack_weights` leaves it."""
 
     @classmethod
     def scratch(cls, dtype: DType, lanes: int, blocks: Blocks) -> Scratch:
@@ -93,19 +99,17 @@ class IndirectPanels(Indirect):
 
     def pack(self, offsets: Offsets, pc: Expr, kc: Expr) -> None:
         self._find_runs(pc, kc)
-        depth, self.kc = self.b.extents[K], kc
-        to_next_task = self.blocks.nc * depth - pc * self.nr
-        self.ahead = self.b.let(select(pc + kc < depth, kc * self.nr, to_next_task), "ahead")
+        self.kc = kc
 
-    def a_panel(self, offsets: Offsets, ir: Expr, rows: Expr) -> APanel:
-        part = minimum(apply("quot", ir, self.mr), self.nr // self.lanes - 1)
-        self.upcoming = self.b.let(self.ahead + part * self.kc * self.lanes, "upcoming")
-        return super().a_panel(offsets, ir, rows)
+    def next_b(self, offsets: Offsets, pc: Expr) -> list[Prefetcher]:
+        b, nr, depth = self.b, self.nr, self.b.extents[K]
+        start, columns = self._after_b(offsets[self.rhs], pc, nr, depth)
+        shape = ceil_div(columns, nr), self.blocks.kc * nr, depth * nr
+        return [Prefetcher(b, b.buffers[self.rhs], start, *shape)]
 
     def b_panel(self, offsets: Offsets, jr: Expr, columns: Expr) -> BPanel:
-        start = self.b.let(offsets[self.rhs] + jr * self.b.extents[K], "b_panel")
-        source = self.b.buffers[self.rhs]
-        return BPanel(self.factors[1], source, start, self.nr, upcoming=start + self.upcoming)
+        start = offsets[self.rhs] + jr * self.b.extents[K]
+        return BPanel(self.factors[1], self.b.buffers[self.rhs], start, self.nr)
 
 
 def row_axes(found: Contraction) -> list[Axis]:

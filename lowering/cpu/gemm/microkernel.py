@@ -1,17 +1,21 @@
 """The GEMM microkernel, which accumulates an mr × nr tile of C in registers, and its epilogue."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from flowjit.ir import scalar
+from flowjit.ir.contraction import MAX_PANEL_DEPTH
 from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Body, Reduction
 from flowjit.ir.loop_builder import Size
 from flowjit.ir.loops import Buffer
-from flowjit.ir.scalar import Expr, minimum
+from flowjit.ir.scalar import Expr, index, minimum
 from flowjit.lowering.body_builder import Point, reduction_results
 from flowjit.lowering.cpu.gemm.blocking import M
+from flowjit.lowering.cpu.gemm.prefetch import STEPS, Prefetcher
 from flowjit.lowering.cpu.tiling import TiledBuilder
 
 
@@ -24,7 +28,6 @@ class APanel(NamedTuple):
     step: Size
     # Yields each run's first k, its offset from a row's start and its length, maybe inside a loop.
     runs: Callable[[], Iterable[Sequence[Size]]]
-    upcoming: Expr | None = None  # Where to prefetch from, mr elements for each k.
 
 
 class BPanel(NamedTuple):
@@ -35,7 +38,6 @@ class BPanel(NamedTuple):
     start: Expr
     step: Size
     columns: Expr | None = None  # How many may be read, if not all nr.
-    upcoming: Expr | None = None  # Where to prefetch from, a vector for each k.
 
 
 def microkernel(
@@ -45,6 +47,7 @@ def microkernel(
     nr: int,
     columns: Expr,
     spill: Buffer | None,
+    prefetchers: Sequence[Prefetcher] = (),
 ) -> list[Expr]:
     """Returns a vector of nr sums for each row.
 
@@ -57,15 +60,24 @@ def microkernel(
     def start(width: int) -> list[Expr]:
         return [b.start(reduction.combiner, width)[0] for _ in lhs.rows]
 
+    def steps(length: Size) -> Iterator[Expr]:
+        if not prefetchers:
+            with b.loop("k", 0, length) as k:
+                yield k
+            return
+        pending = reduce(or_, (x.runs > 0 for x in prefetchers))
+        count = b.let(scalar.select(pending, index(STEPS), MAX_PANEL_DEPTH), "steps")
+        with b.loop("part", 0, length, count) as part:
+            for prefetcher in prefetchers:
+                prefetcher.turn()
+            with b.loop("k", part, minimum(part + count, length)) as k:
+                yield k
+
     def accumulate(sums: list[Expr], column: Size) -> None:
         for first, offset, length in lhs.runs():
             panel = b.let(rhs.start + first * rhs.step + column, "panel")
-            with b.loop("k", 0, length) as k:
+            for k in steps(length):
                 row = b.load(rhs.buffer, panel + k * rhs.step, sums[0].lanes, count=rhs.columns)
-                if rhs.upcoming is not None:
-                    b.prefetch(rhs.buffer, rhs.upcoming + (first + k) * lanes, level=2)
-                if lhs.upcoming is not None:
-                    b.prefetch(lhs.buffer, lhs.upcoming + offset + k * len(sums), level=2)
                 along = b.let(offset + k * lhs.step, "along")
                 for total, at in zip(sums, lhs.rows, strict=True):
                     known = {lhs.read: b.load(lhs.buffer, at + along), rhs.read: row}

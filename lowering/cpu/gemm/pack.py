@@ -4,15 +4,17 @@ A packed block of B is a row of micro-panels, each nr columns wide and `pitch` r
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import DType
 from flowjit.ir.loop_builder import Size, ceil_div, round_down
 from flowjit.ir.loops import Buffer
-from flowjit.ir.scalar import Expr, eq, minimum
+from flowjit.ir.scalar import Expr, eq, minimum, select
 from flowjit.lowering.body_builder import Offsets
-from flowjit.lowering.cpu.gemm.blocking import Blocks, K, M, N
+from flowjit.lowering.cpu.gemm.blocking import MAX_PREFETCH_ROWS, Blocks, K, M, N
 from flowjit.lowering.cpu.gemm.microkernel import APanel, BPanel
+from flowjit.lowering.cpu.gemm.prefetch import Prefetcher
 from flowjit.lowering.cpu.tiling import Task, TiledBuilder
 
 # The rows of A that are packed at once: a multiple of every mr.
@@ -24,6 +26,8 @@ Scratch = dict[str, tuple[DType, Size]]  # The type and the length of each buffe
 @dataclass
 class Packer:
     """Gives the microkernel its micro-panels. This one packs nothing: B must be dense along N."""
+
+    prefetches_b: ClassVar[bool] = False
 
     b: TiledBuilder
     factors: list[Expr]
@@ -46,6 +50,10 @@ class Packer:
     def pack(self, offsets: Offsets, pc: Expr, kc: Expr) -> None:
         """Packs the `kc` elements of K from `pc` on, which start at `offsets`."""
 
+    def next_a(self, offsets: Offsets, ir: Expr, rows: Expr) -> list[Prefetcher]:
+        """For the micro-panel after this one."""
+        return []
+
     def a_panel(self, offsets: Offsets, ir: Expr, rows: Expr) -> APanel:
         b, down = self.b, self.b.strides[M][self.lhs]
         # Past the last row, that row is computed again and not stored.
@@ -61,6 +69,8 @@ class Packer:
 
 class PackB(Packer):
     """Packs B from any strides. If B is dense along K, it transposes squares in registers."""
+
+    prefetches_b = True
 
     @classmethod
     def scratch(cls, dtype: DType, lanes: int, blocks: Blocks) -> Scratch:
@@ -79,7 +89,7 @@ class PackB(Packer):
             with b.loop("j", 0, ceil_div(columns, nr) * nr, lanes) as j:
                 panel = b.let(self.place(j), "panel")
                 # Past the last column, the block's first one is packed again and never stored.
-                first = b.let(scalar.select(j < columns, j, 0), "first")
+                first = b.let(select(j < columns, j, 0), "first")
                 with b.loop("k", 0, kc, lanes) as k:
                     to = packed, panel + k * nr, nr
                     square = source, start + first * across + k, across
@@ -88,6 +98,24 @@ class PackB(Packer):
             at = start + k * down + j * across
             row = b.load(source, at, nr, stride=across, count=columns - j)
             b.store(packed, j * self.blocks.pitch + k * nr, row)
+
+    def _after_b(self, start: Expr, pc: Expr, down: Size, across: Size) -> tuple[Expr, Expr]:
+        """The next block's start and columns. After the last of K comes the next task's first."""
+        b, goes_down = self.b, pc + self.kc < self.b.extents[K]
+        right = minimum(b.extents[N] - self.first_column - self.columns, self.columns)
+        step = select(goes_down, self.kc * down, self.columns * across - pc * down)
+        columns = select(goes_down, self.columns, right)
+        return b.let(start + step), b.let(select(b.extents[M] <= MAX_PREFETCH_ROWS, columns, 0))
+
+    def next_b(self, offsets: Offsets, pc: Expr) -> list[Prefetcher]:
+        """For the block after the one that has just been packed."""
+        b, kc = self.b, self.blocks.kc
+        down, across = b.strides[K][self.rhs], b.strides[N][self.rhs]
+        start, columns = self._after_b(offsets[self.rhs], pc, down, across)
+        by_rows = b.let(eq(across, 1))
+        runs = select(by_rows, select(columns > 0, kc, 0), select(eq(down, 1), columns, 0))
+        shape = runs, select(by_rows, columns, kc), select(by_rows, down, across)
+        return [Prefetcher(b, b.buffers[self.rhs], start, *shape)]
 
     def b_panel(self, offsets: Offsets, jr: Expr, columns: Expr) -> BPanel:
         return BPanel(self.factors[1], self.buffers["packed_b"], jr * self.blocks.pitch, self.nr)

@@ -26,6 +26,8 @@ _MAX_MR = 8
 class PackEvaluated(PackB):
     """Evaluates lines of A along K. Those of B are then transposed, if it is dense along K."""
 
+    prefetches_b = False
+
     def __post_init__(self) -> None:
         b = self.b
         self.lanes = b.target.lanes(self.factors[0].dtype)
