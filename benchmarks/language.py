@@ -46,7 +46,7 @@ def _in_python(library: str, width: str, how: str) -> Iterator[Figures]:
     else:
         model.to(getattr(lib, width))
     run = {"exported": names["exported"], "compiled": lib.compile, "eager": lambda x: x}[how](model)
-    tokenizer = names["Tokenizer"].from_file(_published("tokenizer.json")).compile()
+    tokenizer = names["Tokenizer"].from_file(_published("tokenizer.json"))
     _require_known(tokenizer.decode([*generate(run, tokenizer.encode(_KNOWN[0]).ids, 2)]))
     prompt = list(range(_PROMPT))
     next(tokens := generate(run, prompt, names["POSITIONS"] - _PROMPT))

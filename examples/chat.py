@@ -113,7 +113,7 @@ def generate(model, prompt, count):
 @click.option("--tokens", default=60, type=click.IntRange(1), help="The most to answer with.")
 @click.option("--bits", default="32", type=click.Choice(["32", "8", "4"]), help="Of a weight.")
 def main(question, tokens, bits):
-    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
     prompt, answer = tokenizer.encode(TURNS.format(question)).ids, []
     if len(prompt) + tokens > POSITIONS:
         raise click.UsageError(

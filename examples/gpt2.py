@@ -96,7 +96,7 @@ def generate(model, prompt, count):
 @click.argument("prompt")
 @click.option("--tokens", default=40, type=click.IntRange(1), help="How many to add.")
 def main(prompt, tokens):
-    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
     given = tokenizer.encode(prompt).ids
     if not 0 < len(given) <= POSITIONS - tokens:
         raise click.UsageError(

@@ -14,8 +14,20 @@ if _TYPE_CHECKING:
     from flowjit.export.exporter import export
 
 __all__ = [
-    "Dim", "ExportError", "ExportedProgram", "ProgramModule", "dims", "export", "load", "save",
+    "Dim", "ExportError", "ExportedProgram", "ProgramModule", "dims", "export", "from_torch", "load",
+    "save",
 ]  # fmt: skip
+
+
+def from_torch(exported: object) -> ExportedProgram:
+    """Converts a program of `torch.export`, with its weights and its dynamic sizes.
+
+    The result can be saved, and loaded where PyTorch is not installed.
+    """
+    # Only this call needs PyTorch, so the front end is found by name.
+    found: ExportedProgram = _import_module("flowjit.pytorch.exported").from_torch(exported)
+    return found
+
 
 # These are imported at their first use, so that a server, which only loads, starts sooner.
 _LAZY = {"Dim": "dynamic_shapes", "dims": "dynamic_shapes", "export": "exporter"}

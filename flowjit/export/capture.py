@@ -3,36 +3,47 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple, NoReturn
 
+from flowjit.compiler.compile import untraced
 from flowjit.compiler.dry_run import call_under
 from flowjit.compiler.fake_mode import ConstantFoldingMode, ValuesNeeded, fake_leaf
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.module_builder import Block, ModuleBuilder, memory_of
 from flowjit.compiler.sources import Names
+from flowjit.core import native
 from flowjit.core.executable import Executable
 from flowjit.core.generator import default_generator, signed
+from flowjit.core.modes import dispatch_mode
 from flowjit.core.op import Op, Specialization
 from flowjit.core.registry import LIBRARY_CALLS
 from flowjit.core.specialization import Key, Lowering
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.export import trees
 from flowjit.export.python_state import digest
-from flowjit.export.symbolic import Refused
+from flowjit.export.symbolic import CaptureEnv, Refused
 from flowjit.export.trees import Tree
 from flowjit.ir import affine, build, build_module, scalar, sizes
 from flowjit.ir import module as m
 from flowjit.ir.dtypes import BOOL, U8
 from flowjit.ir.module import Module, Source, Variable, View
+from flowjit.ir.size_bounds import simplified
+from flowjit.ir.size_expr import Converter, Requirement, symbol
+from flowjit.ir.sizes import Sizes
 from flowjit.ir.verify_module import is_inside
+from flowjit.runtime import native_library, trace
 from flowjit.runtime.array import MAX_DIMENSIONS, Layout
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.storage import Storage, original
 
 # In bytes. At sizes that the user never gave, a larger constant is not computed.
 _MAX_COMPUTED = 2**26
+_lock = threading.RLock()  # A capture may change a model's globals for a while.
 _PICKED = "x[i], which in a program is a copy if i is a tensor,"
 
 
@@ -348,6 +359,27 @@ def capture(
 
     found: Captured = call_under(mode, call, (tensors,), {}, finish)
     return found
+
+
+@contextmanager
+def capturing() -> Iterator[None]:
+    """Ops run one by one inside the block, whatever the caller has open."""
+    native_library.get(trace.HINT)
+    with untraced(), dispatch_mode(None), _lock, native.without_replays():
+        yield
+
+
+def with_requirements(
+    found: Captured, env: CaptureEnv, given: Sizes, ranges: Sequence[tuple[int, int | None]]
+) -> Captured:
+    """With size expressions for its symbolic sizes, and with the guards as its requirements."""
+    symbols, convert = tuple(env.names), Converter(env, env.names)
+    module, result = m.map_sizes((found.module, found.result), convert)
+    fixed = {name: x for name, x in zip(symbols, given, strict=True) if type(x) is int}
+    requires = [Requirement(symbol(name), x, x) for name, x in fixed.items()]
+    requires += simplified(convert.requirements(), dict(zip(symbols, ranges, strict=True)))
+    module = replace(module, symbols=symbols, requires=tuple(requires))
+    return found._replace(module=module, result=result)
 
 
 def _refuse_shared_writes(builder: ModuleBuilder, module: Module) -> None:

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import linecache
-import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from itertools import combinations, islice
 from typing import Any, NoReturn
 
 from flowjit.compiler import reject_torch
-from flowjit.compiler.compile import untraced
 from flowjit.compiler.reachable import reachable
 from flowjit.compiler.sources import function_name, is_users, named_arguments, parameters_of
-from flowjit.core import arguments, host, native
-from flowjit.core.modes import dispatch_mode
-from flowjit.export.capture import Captured
+from flowjit.core import arguments, host
+from flowjit.export.capture import Captured, capturing, with_requirements
 from flowjit.export.constants import with_folded_constants
 from flowjit.export.errors import ExportError
-from flowjit.export.function import CapturedFunction, NewState
+from flowjit.export.function import Captured, NewState, capturing
 from flowjit.export.interface import Interface
 from flowjit.export.interface_builder import MAX_DIMS, InterfaceBuilder, substituted
 from flowjit.export.program import ExportedProgram
@@ -29,17 +25,14 @@ from flowjit.export.symbolic import CaptureEnv, Refused, symbolic_builtins
 from flowjit.ir import module as m
 from flowjit.ir import size_expr, sizes
 from flowjit.ir.module_printer import print_module
-from flowjit.ir.size_bounds import simplified
-from flowjit.ir.size_expr import Converter, Evaluator, Requirement
+from flowjit.ir.size_expr import Evaluator, Requirement
 from flowjit.ir.sizes import Sizes, Symbolic
-from flowjit.runtime import native_library, trace
 
 _MAX_REGIONS, _MAX_OBJECTS = 512, 100_000
 # A size that the function turns into an int needs a case for each value, so it may have this many.
 _FEW_VALUES = 32
 # Sizes that are equal by chance can make two captures differ. More of them have another cause.
 _MAX_MISMATCHES = 8
-_lock = threading.RLock()  # A capture changes the model's globals for a while.
 
 
 def _at(line: tuple[str, int]) -> str:
@@ -90,14 +83,7 @@ class _Exporter:
         raise ExportError(f"export: {name} cannot vary, since {reason}")
 
     def _converted(self, found: Captured, env: CaptureEnv, given: Sizes) -> Captured:
-        symbols, convert = self.interface.symbols, Converter(env, self.interface.symbols)
-        module, result = m.map_sizes((found.module, found.result), convert)
-        fixed = {name: x for name, x in zip(symbols, given, strict=True) if type(x) is int}
-        requires = [Requirement(size_expr.symbol(name), x, x) for name, x in fixed.items()]
-        ranges = dict(zip(symbols, self.interface.ranges, strict=True))
-        requires += simplified(convert.requirements(), ranges)
-        module = replace(module, symbols=symbols, requires=tuple(requires))
-        return found._replace(module=module, result=result)
+        return with_requirements(found, env, given, self.interface.ranges)
 
     def _check_conversions(self, env: CaptureEnv, given: Sizes) -> None:
         """Raises if the sizes that were turned into plain numbers would need too many cases."""
@@ -291,9 +277,7 @@ def export(
     if len(named) != len(args) + len(kwargs):
         raise TypeError(f"export: one of {list(kwargs)} is among the positional arguments too")
     builder = InterfaceBuilder(function_name(mod), named, len(args), dynamic_shapes)
-    native_library.get(trace.HINT)
-    with untraced(), dispatch_mode(None):
-        reached = islice(reachable([mod]), _MAX_OBJECTS)
-        with _lock, native.without_replays(), symbolic_builtins(reached):
+    with capturing():
+        with symbolic_builtins(islice(reachable([mod]), _MAX_OBJECTS)):
             exporter = _covered(mod, builder)
         return ExportedProgram(exporter.interface, *with_folded_constants(exporter.cases))

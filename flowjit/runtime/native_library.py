@@ -64,6 +64,14 @@ class NativeLibrary:
             _munmap(address, abi.RESERVE_BYTES)
         return bool(address)
 
+    def use_openmp(self, library: ctypes.CDLL) -> None:
+        """Runs kernels on that library's OpenMP threads. A forked child goes back to its own."""
+        for word, name in (
+            (abi.OPENMP_THREAD, "omp_get_thread_num"),
+            (abi.OPENMP_PARALLEL, "GOMP_parallel"),
+        ):
+            self.state[word] = ctypes.cast(library[name], ctypes.c_void_p).value
+
     def _forget_workers(self) -> None:
         ctypes.memset(ctypes.byref(self.state, 8 * abi.BUSY), 0, 8 * (abi.STATE_WORDS - abi.BUSY))
 

@@ -109,7 +109,7 @@ def test_smollm_answers_as_in_pytorch(monkeypatch):
     monkeypatch.setattr(torch, "load", safetensors.torch.load_file)
     names, question = example("chat", "torch"), "What is a compiler?"
     path = names["hf_hub_download"](names["NAME"], "tokenizer.json")
-    tokenizer = names["Tokenizer"].from_file(path).compile()
+    tokenizer = names["Tokenizer"].from_file(path)
     prompt = tokenizer.encode(names["TURNS"].format(question)).ids
     expected = tokenizer.decode([*names["generate"](names["pretrained"](), prompt, 24)])
     said = support.python(support.ROOT / "examples" / "chat.py", question, "--tokens", 24)
@@ -122,7 +122,7 @@ def test_quantising_smollm_costs_little_perplexity(bits, most):
     names = example("chat", "flowjit")
     path = names["hf_hub_download"](names["NAME"], "tokenizer.json")
     text = " ".join(f"{topics['objects']} {topics['execmodel']}".split())
-    ids = flow.tensor(names["Tokenizer"].from_file(path).compile().encode(text).ids[:257])
+    ids = flow.tensor(names["Tokenizer"].from_file(path).encode(text).ids[:257])
 
     @flow.no_grad()
     def perplexity(model):

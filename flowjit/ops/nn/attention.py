@@ -100,8 +100,8 @@ def _gradients(
     return [scores @ key, scores.mT @ query, dropped.mT @ grad, *others]
 
 
-_inference = Op(NAME, kernels.define_inference, vjp=NOT_IMPLEMENTED)
-_training = Op(
+for_inference = Op(NAME, kernels.define_inference, vjp=NOT_IMPLEMENTED)
+for_training = Op(
     NAME,
     kernels.define_training,
     vjp=Vjp(
@@ -148,7 +148,9 @@ def attend(
     operands = query, key, value, _as_operand(masks, query), scale, *numbers, dropout_p, gain
     options = (Options(is_causal, dropout_p > 0),)
     return (
-        _training.run_all(options, *operands)[0] if trains else _inference.run(options, *operands)
+        for_training.run_all(options, *operands)[0]
+        if trains
+        else for_inference.run(options, *operands)
     )
 
 
@@ -209,8 +211,8 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
         attention_weights(query, key, masks, 0.5)
         operands = query, key, value, _as_operand(masks, query), 0.5, 1, 0, 0.5, 2.0
         for options in (Options(is_causal, False), Options(is_causal, True)):
-            grad = _inference.run((options,), *operands)
-            _, mixed, *rows = _training.run_all((options,), *operands)
+            grad = for_inference.run((options,), *operands)
+            _, mixed, *rows = for_training.run_all((options,), *operands)
             mean = kernels.mean_gradient.run((), grad, mixed)
             kernels.backward.run_all((options,), grad, *rows, mean, *operands)
     return results

@@ -22,6 +22,8 @@ COUNT_ENTRIES = 2**13
 # The rest belongs to the thread pool, and is cleared in a forked child.
 BUSY = CALL_COUNTS + 3 * COUNT_ENTRIES
 WORKERS = BUSY + 1
+# If they are set, the OpenMP runtime's `GOMP_parallel` and `omp_get_thread_num`.
+OPENMP_PARALLEL, OPENMP_THREAD = BUSY + 2, BUSY + 3
 GATE = BUSY + LINE
 JOB_STEP, JOB_ARGUMENTS, JOB_SCRATCH, JOB_THREADS, JOB_FAILED = range(GATE + 1, GATE + 6)
 CURSORS = GATE + LINE  # A line for each thread: its next task, and the end of its share.

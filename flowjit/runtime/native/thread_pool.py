@@ -3,6 +3,7 @@
 One word, the gate, holds the job's number, whether it is open, and how many workers are inside. The
 caller opens the gate, works, closes it and waits for those inside. Threads steal each other's
 tasks, so the caller never waits for a worker that is asleep or has not been scheduled yet.
+Beside PyTorch, the threads of its OpenMP team take the workers' place.
 """
 
 from flowjit.runtime.native import abi
@@ -109,22 +110,17 @@ def start_workers(wanted: int) -> int:
 
 
 @native
-def run_step(step: int, arguments: int, scratch: int) -> int:
-    """Runs one kernel's tasks, inline if another thread has the pool. Nonzero if a check fails."""
-    tasks, threads = peek(step, abi.TASKS), peek(step, abi.THREADS)
-    if threads == 1 or compare_and_swap(state(), abi.BUSY, 0, 1) == 0:
-        return run_tasks(step, arguments, 0, tasks, scratch)
+def work_in_team(unused: int) -> int:
+    thread = invoke(peek(state(), abi.OPENMP_THREAD)) & 0xFFFFFFFF
+    return run_share(thread) if thread < peek(state(), abi.JOB_THREADS) else 0
+
+
+team_member_address = address_of("work_in_team")
+
+
+@native
+def work_with_pool(threads: int) -> int:
     start_workers(threads - 1)
-    begin = 0
-    for thread in range(threads):
-        poke(state(), abi.CURSORS + abi.LINE * thread, begin)
-        begin = tasks * (thread + 1) // threads
-        poke(state(), abi.CURSORS + abi.LINE * thread + 1, begin)
-    poke(state(), abi.JOB_STEP, step)
-    poke(state(), abi.JOB_ARGUMENTS, arguments)
-    poke(state(), abi.JOB_SCRATCH, scratch)
-    poke(state(), abi.JOB_THREADS, threads)
-    poke(state(), abi.JOB_FAILED, 0)
     fetch_add(state(), abi.GATE, (1 << NUMBER_SHIFT) + OPEN)
     for thread in range(1, threads):
         sleeper = abi.SLEEPERS + abi.LINE * thread
@@ -136,6 +132,30 @@ def run_step(step: int, arguments: int, scratch: int) -> int:
         spins += 1
         spin_once(spins)
         gate = atomic_peek(state(), abi.GATE)
+    return 0
+
+
+@native
+def run_step(step: int, arguments: int, scratch: int) -> int:
+    """Runs one kernel's tasks, inline if another thread has the pool. Nonzero if a check fails."""
+    tasks, threads = peek(step, abi.TASKS), peek(step, abi.THREADS)
+    if threads == 1 or compare_and_swap(state(), abi.BUSY, 0, 1) == 0:
+        return run_tasks(step, arguments, 0, tasks, scratch)
+    begin = 0
+    for thread in range(threads):
+        poke(state(), abi.CURSORS + abi.LINE * thread, begin)
+        begin = tasks * (thread + 1) // threads
+        poke(state(), abi.CURSORS + abi.LINE * thread + 1, begin)
+    poke(state(), abi.JOB_STEP, step)
+    poke(state(), abi.JOB_ARGUMENTS, arguments)
+    poke(state(), abi.JOB_SCRATCH, scratch)
+    poke(state(), abi.JOB_THREADS, threads)
+    poke(state(), abi.JOB_FAILED, 0)
+    if peek(state(), abi.OPENMP_PARALLEL) != 0:
+        # The team has its usual size, since changing that would end or start threads.
+        invoke(peek(state(), abi.OPENMP_PARALLEL), team_member_address(), 0, 0, 0)
+    else:
+        work_with_pool(threads)
     failed = peek(state(), abi.JOB_FAILED)
     atomic_poke(state(), abi.BUSY, 0)
     return failed

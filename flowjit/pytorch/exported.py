@@ -1,0 +1,167 @@
+"""Reads a program of `torch.export`, through the same table as `torch.compile`'s graphs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from inspect import Parameter, Signature
+from typing import Any
+
+import torch
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+
+import flowjit as flow
+from flowjit.core import arguments
+from flowjit.core.tensor import Tensor
+from flowjit.export import ExportedProgram, ExportError
+from flowjit.export.dynamic_shapes import Dim
+from flowjit.export.exporter import export
+from flowjit.pytorch import steps, table
+from flowjit.pytorch.tensors import borrowed, dtype_of, hint, layout_of
+
+_WRITES = OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION
+
+
+@dataclasses.dataclass(frozen=True)
+class _Leaf:
+    number: int
+
+
+def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
+    """A dataclass or another mapping becomes a dict, since a program's file holds no class."""
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, Mapping | _Leaf):
+        tree = vars(tree)
+    if isinstance(tree, Mapping):
+        return {key: _mapped(change, x) for key, x in tree.items()}
+    if isinstance(tree, tuple | list):
+        kind = getattr(tree, "_make", list if isinstance(tree, list) else tuple)
+        return kind([_mapped(change, x) for x in tree])
+    return change(tree)
+
+
+def _structure(spec: Any, what: str) -> Any:
+    """With a `_Leaf` for each value. Some classes take nothing but tensors, so those stand in."""
+    tensors = [torch.empty(0) for _ in range(spec.num_leaves)]
+    numbers = {id(x): k for k, x in enumerate(tensors)}
+
+    def leaf(x: Any) -> Any:
+        if x is not None and id(x) not in numbers:
+            raise ExportError(
+                f"from_torch: the {what} hold a {type(x).__name__}, but a program has only "
+                "tensors, numbers, tuples, lists and dicts"
+            )
+        return x if x is None else _Leaf(numbers[id(x)])
+
+    return _mapped(leaf, spec.unflatten(tensors))
+
+
+def _bind(structure: Any, given: Any, found: dict[int, Any]) -> None:
+    if isinstance(structure, _Leaf):
+        found[structure.number] = given
+    elif structure is not None:
+        for key in structure if isinstance(structure, dict) else range(len(structure)):
+            _bind(structure[key], given[key], found)
+
+
+def _dim(size: Any, ranges: Mapping[Any, Any]) -> Dim | None:
+    if not isinstance(size, torch.SymInt) or not (expr := size.node.expr).free_symbols:
+        return None
+    (symbol, *others), limits = expr.free_symbols, ranges.get(min(expr.free_symbols, key=str))
+    scale, offset = expr.coeff(symbol, 1), expr.coeff(symbol, 0)
+    if others or limits is None or expr != scale * symbol + offset or scale <= 0:
+        raise ExportError(f"from_torch: an input has the size {expr}, which no Dim can describe")
+    # PyTorch notes a least size of 2 for any that it traced, and lets a call have less.
+    least = int(limits.lower) if limits.lower > 2 or offset < 0 else 1
+    greatest = int(limits.upper) if limits.upper.is_Integer else None
+    return Dim(symbol.name, min=least, max=greatest) * int(scale) + int(offset)
+
+
+def _example(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return hint(value)
+    return flow.empty([*map(hint, value.shape)], dtype=dtype_of(value.dtype))
+
+
+def _holder(program: Any) -> tuple[flow.nn.Module, dict[str, Tensor]]:
+    """A module that gives the weights their names, and those weights by their placeholders."""
+    root, found, stored = flow.nn.Module(), {}, program.state_dict | program.constants
+    for spec in program.graph_signature.input_specs:
+        if spec.kind != InputKind.USER_INPUT:
+            if not isinstance(x := stored.get(spec.target), torch.Tensor) or not x.is_cpu:
+                raise ExportError(
+                    f"from_torch: {spec.target or spec.arg.name} is no tensor on the CPU"
+                )
+            owner, (*path, name) = root, spec.target.split(".")
+            for part in path:
+                owner = owner._modules.setdefault(part, flow.nn.Module())
+            found[spec.arg.name] = owner._buffers[name] = borrowed(
+                x.data_ptr(), layout_of(x), _Owner(x)
+            )
+    return root, found
+
+
+class _Owner:
+    """Keeps a tensor alive."""
+
+    __slots__ = ("_release",)
+
+    def __init__(self, x: torch.Tensor) -> None:
+        self._release = x.data_ptr
+
+
+def from_torch(exported: Any) -> ExportedProgram:
+    if not isinstance(exported, torch.export.ExportedProgram):
+        raise arguments.wrong_type("from_torch", "exported", "a program of torch.export", exported)
+    program = exported.run_decompositions(dict(table.decompositions()))
+    nodes, checker = [x for x in program.graph.nodes if x.op == "call_function"], steps.Checker()
+    if missing := dict.fromkeys(filter(None, map(checker.objection, nodes))):
+        raise ExportError(f"from_torch: flowjit lacks these ops: {'; '.join(missing)}")
+    own, declared = [*map(steps.step_for, nodes)], program.graph_signature
+    (model, weights), fakes = (
+        _holder(program),
+        {x.name: x.meta.get("val") for x in program.graph.nodes},
+    )
+
+    inputs = [x.arg for x in declared.input_specs if x.kind == InputKind.USER_INPUT]
+    values = [x.value if isinstance(x, ConstantArgument) else fakes[x.name] for x in inputs]
+    args, kwargs = _structure(program.call_spec.in_spec, "arguments")
+    names = program.module_call_graph[0].signature.forward_arg_names or ()
+    positional = [*(x for x in names if x not in kwargs), *(f"arg{k}" for k in range(len(args)))]
+    named = dict(zip(positional, args, strict=False)) | kwargs
+    input_names = [x.name for x in inputs]
+
+    placeholders = {x.target: x.arg.name for x in declared.input_specs}
+    writes = [
+        (placeholders.get(x.target, x.target), x.arg.name)
+        for x in declared.output_specs
+        if x.kind in _WRITES
+    ]
+    outputs = [
+        x.arg.value if isinstance(x.arg, ConstantArgument) else steps.Name(x.arg.name)
+        for x in declared.output_specs
+        if x.kind == OutputKind.USER_OUTPUT
+    ]
+    result = _structure(program.call_spec.out_spec, "results")
+
+    def forward(*given: Any, **by_name: Any) -> Any:
+        leaves: dict[int, Any] = {}
+        _bind(named, dict(zip(named, given, strict=False)) | by_name, leaves)
+        found = steps.run(own, weights | {input_names[k]: x for k, x in leaves.items()})
+        # A result or a new value may share memory with a tensor that is written to.
+        kept = [found[x.text] if type(x) is steps.Name else x for x in outputs]
+        kept = [x.clone() if writes and isinstance(x, Tensor) else x for x in kept]
+        for target, new in [(found[a], found[b].clone()) for a, b in writes]:
+            target.copy_(new)
+        return _mapped(lambda x: x and kept[x.number], result)
+
+    def dims(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return [_dim(x, program.range_constraints) for x in value.shape]
+        return _dim(value, program.range_constraints)
+
+    kind = Parameter.POSITIONAL_OR_KEYWORD
+    forward.__signature__ = Signature([Parameter(x, kind) for x in named])  # type: ignore[attr-defined]
+    model.forward = forward
+    example = _mapped(lambda x: x and _example(values[x.number]), named)
+    shapes = _mapped(lambda x: x and dims(values[x.number]), named)
+    return export(model, tuple(example.values()), dynamic_shapes=shapes)
