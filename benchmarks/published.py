@@ -15,18 +15,71 @@ class Published(NamedTuple):
     generates: bool = False
 
 
-_TEXT = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48}
+_TEXT = {
+    "num_hidden_layers": 2,
+    "hidden_size": 32,
+    "num_attention_heads": 2,
+    "intermediate_size": 48,
+}
 _IMAGE = (1, 3, 224, 224)
 MODELS = {
-    "MiniLM": Published("AutoModel", "sentence-transformers/all-MiniLM-L6-v2", {"input_ids": (8, 32), "attention_mask": (8, 32)}, _TEXT),
-    "BERT": Published("AutoModel", "google-bert/bert-base-uncased", {"input_ids": (1, 128), "attention_mask": (1, 128)}, _TEXT),
-    "GPT-2": Published("AutoModelForCausalLM", "openai-community/gpt2", {"input_ids": (1, 32), "attention_mask": (1, 32)}, {"n_layer": 2, "n_embd": 32, "n_head": 2}, True),
-    "Llama": Published("AutoModelForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct", {"input_ids": (1, 32), "attention_mask": (1, 32)}, _TEXT | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}, True),
-    "T5": Published("AutoModelForSeq2SeqLM", "google-t5/t5-small", {"input_ids": (1, 128), "decoder_input_ids": (1, 32)}, {"num_layers": 1, "num_decoder_layers": 1, "d_model": 32, "d_kv": 8, "d_ff": 48}),
-    "ViT": Published("AutoModelForImageClassification", "google/vit-base-patch16-224", {"pixel_values": _IMAGE}, _TEXT),
+    "MiniLM": Published(
+        "AutoModel",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        {"input_ids": (8, 32), "attention_mask": (8, 32)},
+        _TEXT,
+    ),
+    "BERT": Published(
+        "AutoModel",
+        "google-bert/bert-base-uncased",
+        {"input_ids": (1, 128), "attention_mask": (1, 128)},
+        _TEXT,
+    ),
+    "GPT-2": Published(
+        "AutoModelForCausalLM",
+        "openai-community/gpt2",
+        {"input_ids": (1, 32), "attention_mask": (1, 32)},
+        {"n_layer": 2, "n_embd": 32, "n_head": 2},
+        True,
+    ),
+    "Llama": Published(
+        "AutoModelForCausalLM",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        {"input_ids": (1, 32), "attention_mask": (1, 32)},
+        _TEXT | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8},
+        True,
+    ),
+    "T5": Published(
+        "AutoModelForSeq2SeqLM",
+        "google-t5/t5-small",
+        {"input_ids": (1, 128), "decoder_input_ids": (1, 32)},
+        {"num_layers": 1, "num_decoder_layers": 1, "d_model": 32, "d_kv": 8, "d_ff": 48},
+    ),
+    "ViT": Published(
+        "AutoModelForImageClassification",
+        "google/vit-base-patch16-224",
+        {"pixel_values": _IMAGE},
+        _TEXT,
+    ),
     "ResNet-50": Published("timm", "resnet50.a1_in1k", {"x": _IMAGE}, {}),
-    "Whisper": Published("AutoModelForSpeechSeq2Seq", "openai/whisper-tiny", {"input_features": (1, 80, 3000), "decoder_input_ids": (1, 16)}, {"encoder_layers": 1, "decoder_layers": 1, "d_model": 24, "encoder_ffn_dim": 48, "decoder_ffn_dim": 48}),
-    "wav2vec2": Published("AutoModelForCTC", "facebook/wav2vec2-base-960h", {"input_values": (1, 48000)}, _TEXT | {"conv_dim": [16] * 7}),
+    "Whisper": Published(
+        "AutoModelForSpeechSeq2Seq",
+        "openai/whisper-tiny",
+        {"input_features": (1, 80, 3000), "decoder_input_ids": (1, 16)},
+        {
+            "encoder_layers": 1,
+            "decoder_layers": 1,
+            "d_model": 24,
+            "encoder_ffn_dim": 48,
+            "decoder_ffn_dim": 48,
+        },
+    ),
+    "wav2vec2": Published(
+        "AutoModelForCTC",
+        "facebook/wav2vec2-base-960h",
+        {"input_values": (1, 48000)},
+        _TEXT | {"conv_dim": [16] * 7},
+    ),
 }
 
 

@@ -8,7 +8,7 @@ from flowjit.ir.scalar import Expr
 _COSTS = {
     "exp": 18,
     "log": 30,
-    "tanh": 28,
+    "tanh": 32,
     "sin": 25,
     "cos": 25,
     "tan": 30,
@@ -22,7 +22,7 @@ _COSTS = {
 _SIZES = {
     "exp": (25, 30),
     "log": (32, 37),
-    "tanh": (27, 32),
+    "tanh": (32, 43),
     "sin": (130, 275),
     "cos": (130, 275),
     "tan": (130, 275),

@@ -25,6 +25,7 @@ class _Format(NamedTuple):
     exp_range: tuple[float, float]  # Beyond it, exp is 0 or infinite.
     exp: tuple[float, ...]  # e^r = 1 + r + r² P(r), for |r| <= log(2) / 2
     log: tuple[float, ...]  # log((1 + s) / (1 - s)) = 2s + s³ P(s²), for |s| <= 3 - √8
+    tanh: tuple[float, ...]  # tanh(x) = x + x³ P(x²), for |x| < 0.625
 
 
 # fmt: off
@@ -33,6 +34,7 @@ _FORMATS = {
         (0.693115234375, 3.1946184945309415e-05), (-104.0, 89.0),
         exp=(0.5, 0.166665767, 0.0416665542, 0.00836323288, 0.00139262508),
         log=(0.66666685, 0.399887784, 0.295800462),
+        tanh=(-0.333333289, 0.133327697, -0.0538509096, 0.020997179, -0.00609671417),
     ),
     F64: _Format(
         (0.6931471805592082, 7.371002565167799e-13), (-746.0, 710.0),
@@ -45,18 +47,25 @@ _FORMATS = {
             0.666666666666667, 0.3999999999989945, 0.28571428626001427, 0.22222211130560726,
             0.18182889433757515, 0.15331711346672997, 0.14616576421644387,
         ),
+        tanh=(
+            -0.3333333333333332, 0.13333333333326658, -0.05396825396139557, 0.021869488260559115,
+            -0.008863229830925709, 0.0035920589774734554, -0.001455309297534642,
+            0.0005874372860094381, -0.00023077616269519857, 7.959955735264808e-05,
+            -1.724487449484433e-05,
+        ),
     ),
 }
 # fmt: on
 
 
-def _reduced(x: Expr, bias: int) -> tuple[Expr, Expr]:
-    """For x = n log(2) + r: an integer that has `n + bias` in its low bits, and r."""
+def _split_power(x: Expr, bias: int) -> tuple[Expr, Expr]:
+    """For e^x = 2^n e^r: an integer that has `n + bias` in its low bits, and e^r."""
     # Adding this rounds to an integer.
-    shifter, (high, low) = 1.5 * 2.0 ** FRACTION_BITS[x.dtype] + bias, _FORMATS[x.dtype].log2_parts
+    form, shifter = _FORMATS[x.dtype], 1.5 * 2.0 ** FRACTION_BITS[x.dtype] + bias
     shifted = fma(x, 1 / log(2), shifter)
     n = shifted - shifter
-    return bitcast(shifted, same_size_integer(x.dtype)), fma(n, -low, fma(n, -high, x))
+    r = fma(n, -form.log2_parts[1], fma(n, -form.log2_parts[0], x))
+    return bitcast(shifted, same_size_integer(x.dtype)), polynomial(r, (1.0, 1.0, *form.exp))
 
 
 def _exp(x: Expr) -> Expr:
@@ -65,12 +74,12 @@ def _exp(x: Expr) -> Expr:
     underflows = x < low
     x = select(x > high, high, x)
     x = select(x < low, low, x)
-    exponent, r = _reduced(x, 2 * BIAS[x.dtype])
+    exponent, rest = _split_power(x, 2 * BIAS[x.dtype])
     # 2^n may be out of range where the result is not, so it is applied in two halves.
     halves = exponent >> 1, exponent - (exponent >> 1)
     first, second = (bitcast(half << fraction_bits, x.dtype) for half in halves)
     # Underflow is slow on Intel, and a masked softmax would cause many.
-    return polynomial(r, (1.0, 1.0, *form.exp)) * first * select(underflows, 0.0, second)
+    return rest * first * select(underflows, 0.0, second)
 
 
 def _log(x: Expr) -> Expr:
@@ -86,13 +95,14 @@ def _log(x: Expr) -> Expr:
 
 
 def _tanh(x: Expr) -> Expr:
-    """As m / (m + 2), where m is e^2x - 1, which has no cancellation near zero."""
-    # From 20 on the result is 1, so 2^n stays in range.
-    size = select(abs(x) > 20.0, 20.0, abs(x))
-    exponent, r = _reduced(size + size, BIAS[x.dtype])
-    scale = bitcast(exponent << FRACTION_BITS[x.dtype], x.dtype)
-    m = fma(scale, fma(r * r, polynomial(r, _FORMATS[x.dtype].exp), r), scale - 1.0)
-    return scalar.apply("copysign", m / (m + 2.0), x)
+    size = abs(x)
+    square = size * size
+    near_zero = fma(size * square, polynomial(square, _FORMATS[x.dtype].tanh), size)
+    # From 20 on the result is 1, and the cap keeps the power in range.
+    capped = select(size > 20.0, 20.0, size)
+    exponent, rest = _split_power(capped + capped, BIAS[x.dtype])
+    far = 1.0 - 2.0 / fma(rest, bitcast(exponent << FRACTION_BITS[x.dtype], x.dtype), 1.0)
+    return scalar.apply("copysign", select(size < 0.625, near_zero, far), x)
 
 
 def _trigonometric(op: str, x: Expr, target: Target, rare_branch: RareBranch) -> Expr:

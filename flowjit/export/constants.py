@@ -49,7 +49,8 @@ def with_folded_constants(found: Sequence[Captured]) -> tuple[list[Case], dict[s
     constants, cases = Constants(dict(pool.tensors), "export"), []
     for module, x in zip(modules, found, strict=True):
         frozen = {v for v in module.parameters if v.name not in state}
-        module = m.without_dead_code(fold_batch_norms(choose_layouts(module, x.ops), x.ops, frozen))
+        module = fold_batch_norms(choose_layouts(module, x.ops, frozen), x.ops, frozen)
+        module = m.without_dead_code(module)
         module = fold_constants(module, frozen, _does_not_grow, constants.evaluate)
         cases.append(Case(module, x.result))
     used = {x.name: constants.tensors[x.name] for case in cases for x in case.module.parameters}

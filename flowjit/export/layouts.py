@@ -5,7 +5,7 @@ and of its views'. Inputs and results keep theirs.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from operator import ge, mul
 from typing import Any
@@ -62,21 +62,24 @@ def _restrided(view: View, base: Variable) -> View | None:
     return View(base, view.dtype, view.shape, tuple(strides), offset)
 
 
-def _convolution(call: m.Call, work: Specialization | None) -> Callee | None:
+def _convolution(
+    call: m.Call, work: Specialization | None, frozen: Collection[Variable]
+) -> Callee | None:
     """The same convolution for channels last, if the call is one that this suits."""
     if work is None or work.op not in (conv_kernels.forward, winograd_conv):
         return None
     views, (result,) = list(m.views_of(call)), call.results
-    if is_large := work.op is winograd_conv:
+    if has_many_pixels := work.op is winograd_conv:
         conv = conv_kernels.Geometry((1, 1), work.attributes[0], (1, 1), 1)
     else:
         conv, sizes = work.attributes[0], result.shape[3:]
-        is_large = len(sizes) == 2 and not m.has_symbols(sizes) and has_many_tiles(sizes)
+        is_folded = views[1].base in frozen and len(sizes) == 2
+        has_many_pixels = is_folded and not m.has_symbols(sizes) and has_many_tiles(sizes)
     filters = views[1].shape
     if m.has_symbols(filters) or not conv_kernels.suits_channels_last(filters, conv):
         return None
     inputs = [g.Input(x.dtype, x.shape, (), k) for k, x in enumerate(views)]
-    method = conv_kernels.channels_last_method(result.dtype, filters, conv, is_large)
+    method = conv_kernels.channels_last_method(result.dtype, filters, conv, has_many_pixels)
     value = conv_kernels.forward.define(*inputs, conv, method)
     if work.op is winograd_conv:
         batch, *rest = affine.identity(4)
@@ -84,7 +87,9 @@ def _convolution(call: m.Call, work: Specialization | None) -> Callee | None:
     return replace(call.callee, graph=g.Graph((value,)))
 
 
-def choose_layouts(module: Module, ops: Mapping[int, Specialization]) -> Module:
+def choose_layouts(
+    module: Module, ops: Mapping[int, Specialization], frozen: Collection[Variable]
+) -> Module:
     """`ops` has the op of each statement that is one whole op, by the statement's number."""
     views: dict[Variable, set[View]] = defaultdict(set)
     for view in (x for s in module.statements for x in m.views_of(s)):
@@ -101,7 +106,7 @@ def choose_layouts(module: Module, ops: Mapping[int, Specialization]) -> Module:
     for number, s in enumerate(module.statements):
         if not isinstance(s, m.Call):
             continue
-        if (callee := _convolution(s, ops.get(number))) and move(s.results[0]):
+        if (callee := _convolution(s, ops.get(number), frozen)) and move(s.results[0]):
             callees[number] = callee
         elif any(x.base in new for x in m.views_of(s)) and not any(
             isinstance(x, g.Result | g.Contract) for x in s.callee.graph.values

@@ -141,8 +141,8 @@ def _define_backward(
     own, (value, _, scale) = _Attention(query, key, *rest), rest[:3]
     weights = _with_each_row(Expr.__mul__, _powers(own.logits, shift), factor)
     centred = _with_each_row(Expr.__sub__, own.dropped(own.scores(grad, value)), mean)
-    gain = promotion.convert(scale, weights.dtype)
-    scores = build.map_(lambda y, g, k: y * g * k, weights, centred, gain)
+    scale = promotion.convert(scale, weights.dtype)
+    scores = build.map_(lambda y, g, k: y * g * k, weights, centred, scale)
     results = (
         own.mixed(scores, key, _COLUMN),
         own.mixed(scores, query, _ROW),

@@ -31,11 +31,10 @@ from flowjit.ops.nn.winograd.transforms import (
 from flowjit.ops.routines.rows import permuted
 from flowjit.runtime.array import Layout
 
-_MIN_CHANNELS = 16
+_MIN_CHANNELS_LAST = 16
 # With fewer tiles, reading the transformed filters takes longer than Winograd's method saves.
 _MIN_TILES = 24
-# This "winograd" has its channels last. With channels first, it is an op of its own.
-Method = Literal["channels first", "channels last", "winograd"]
+Method = Literal["channels first", "channels last", "channels last, winograd"]
 
 
 class Geometry(NamedTuple):
@@ -89,16 +88,23 @@ def _apply_filters(weight: Value, index: Index, windows: Value) -> Value:
 def suits_channels_last(filters: Shape, conv: Geometry) -> bool:
     """Whether a group's outputs, or the channels of a depthwise convolution, fill the vectors."""
     is_depthwise = filters[:2] == (conv.groups, 1)
-    return len(filters) == 4 and filters[0] // (1 if is_depthwise else conv.groups) >= _MIN_CHANNELS
+    return (
+        len(filters) == 4
+        and filters[0] // (1 if is_depthwise else conv.groups) >= _MIN_CHANNELS_LAST
+    )
 
 
 def _is_plain(conv: Geometry) -> bool:
     return {*conv.strides, *conv.dilation, conv.groups} == {1} and max(map(max, conv.padding)) < 3
 
 
-def channels_last_method(dtype: DType, filters: Shape, conv: Geometry, is_large: bool) -> Method:
-    suits = is_large and dtype is F32 and _is_plain(conv) and winograd_2d.suits_filters(filters)
-    return "winograd" if suits else "channels last"
+def channels_last_method(
+    dtype: DType, filters: Shape, conv: Geometry, has_many_pixels: bool
+) -> Method:
+    suits = (
+        has_many_pixels and dtype is F32 and _is_plain(conv) and winograd_2d.suits_filters(filters)
+    )
+    return "channels last, winograd" if suits else "channels last"
 
 
 def has_many_tiles(sizes: Shape) -> bool:
@@ -127,7 +133,7 @@ def _channels_last(input: Value, weight: Value, conv: Geometry, sizes: Shape) ->
 def _define_forward(input: Value, weight: Value, *rest: Any) -> Value:
     *bias, conv, method = rest
     sizes, last = output_sizes(input.shape, weight.shape, conv), method != "channels first"
-    if method == "winograd":
+    if method == "channels last, winograd":
         image = winograd_2d.convolve(permuted(input, [0, 2, 3, 1]), weight, conv.padding, sizes)
         grouped = (*image.shape[:3], 1, image.shape[3])
         result, channel = build.broadcast(image, grouped, (0, 1, 2, 4)), 3
@@ -266,11 +272,11 @@ def _suits_winograd(
 )
 def conv_forward(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Geometry) -> Tensor:
     filters, added = weight._layout.shape, [] if bias is None else [bias]
-    is_large = _suits_winograd(x._layout, x._layout.shape, filters, conv)
+    has_many_pixels = _suits_winograd(x._layout, x._layout.shape, filters, conv)
     if x.is_cpu and is_channels_last(x) and suits_channels_last(filters, conv):
-        method = channels_last_method(x.dtype, filters, conv, is_large)
+        method = channels_last_method(x.dtype, filters, conv, has_many_pixels)
         return _ungrouped(forward.run((conv, method), x, weight, *added), 1)
-    if is_large:
+    if has_many_pixels:
         result = winograd_conv.run((conv.padding,), x.contiguous(), weight.contiguous())
         return result if bias is None else result.add_(bias.view(-1, 1, 1))
     operands = x.contiguous(), weight.contiguous(), *added

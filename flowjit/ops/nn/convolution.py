@@ -145,7 +145,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
         result = winograd_conv.run((padding,), x, weight).add_(x[0, :, :1, :1])
         winograd_weights.run((padding,), x, result)
         image, weight = t(1, 5, 3, 16, dtype=F32).detach(), t(2, 16, 3, 3, dtype=F32).detach()
-        attributes = Geometry((1, 1), padding, (1, 1), 1), "winograd"
+        attributes = Geometry((1, 1), padding, (1, 1), 1), "channels last, winograd"
         for bias in [], [image[0, 0, 0, :2]]:
             forward.run(attributes, image.permute(0, 3, 1, 2), weight, *bias)
     return results

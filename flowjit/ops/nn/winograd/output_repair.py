@@ -112,6 +112,7 @@ class _OutputRepair(RepairBuilder):
         self.outputs, self.channels, self.height, self.width, self.first_tap, self.tap_step = map(
             self.size, names
         )
+        self.columns = self.size("columns")  # The width, with any padding of the result.
         self.result = self.array("result", F32, "inout", shared=True)
         self.source, self.filters, self.scales, *self.needs = (
             self.array(name, F32, "in", shared=True)
@@ -122,11 +123,8 @@ class _OutputRepair(RepairBuilder):
         self.image = self.let(apply("quot", number, tiles), "image")
         self.top = self.let((number - self.image * tiles) * ROWS, "top")
         self.rows = self.let(tiles * ROWS, "rows")
-        self.pitch = self.let(self._stored_width() + (TAPS - 1), "pitch")
+        self.pitch = self.let(self.columns + (TAPS - 1), "pitch")
         self.plane = self.let((self.rows + (TAPS - 1)) * self.pitch, "plane")
-
-    def _stored_width(self) -> Expr:
-        return self.width
 
     def _source_at(self, channel: Expr, row: Expr, j: Expr) -> Expr:
         return (self.image * self.channels + channel) * self.plane + row * self.pitch + j
@@ -240,10 +238,6 @@ class _ChannelsLastRepair(_OutputRepair):
         super().__init__()
         self.lanes = self.allocate("lanes", F32, (2 * PLANES + 1) * CHANNEL_RUN)
 
-    def _stored_width(self) -> Expr:
-        self.columns = self.size("columns")
-        return self.columns
-
     def _source_at(self, channel: Expr, row: Expr, j: Expr) -> Expr:
         return (self.image * self.plane + row * self.pitch + j) * self.channels + channel
 
@@ -270,19 +264,26 @@ _channels_last_repair = _ChannelsLastRepair.define("winograd_repair")(_OutputRep
 
 
 def repaired_outputs(
-    result: Value, source: Value, filters: Value, first: int, step: int, sizes: Shape = ()
+    result: Value,
+    source: Value,
+    filters: Value,
+    first: int,
+    step: int,
+    unpadded: Shape | None = None,
 ) -> Value:
     """`source` is padded to whole tiles, and `filters` is (output, row, column, channel).
 
     A filter's taps start at element `first` and lie `step` apart. Whether a result is recomputed
-    depends only on the filters and on its own image. With channels last, `sizes` are those of the
-    result without its padding.
+    depends only on the filters and on its own image. With channels last the result is padded too,
+    and `unpadded` must give its height and width.
     """
-    (outputs, *_, channels), (height, width) = filters.shape, sizes or result.shape[2:]
+    (outputs, *_, channels), (height, width) = filters.shape, unpadded or result.shape[2:]
     # Each input channel is weighted by the total magnitude of the filters' taps for it.
     scales = build.materialize(sum_over(build.map_(abs, filters), [0, 1, 2]))
     tiles = (result.shape[0] * ((height + (ROWS - 1)) // ROWS),)
-    repair, more = (_channels_last_repair, result.shape[2:3]) if sizes else (_output_repair, ())
-    sizes = outputs, channels, height, width, first, step, *more
+    repair, columns = (
+        (_channels_last_repair, result.shape[2]) if unpadded else (_output_repair, width)
+    )
+    sizes = outputs, channels, height, width, first, step, columns
     arrays = result, source, filters, scales, *_required_spreads(filters, scales)
     return build.call(repair(), tiles, sizes, *arrays, build.iota(tiles, [1]))[0]
