@@ -78,10 +78,10 @@ docs: .venv/has-docs .venv/has-vision .venv/has-distributed
 
 FOR_BENCHMARKS := .venv/has-peers .venv/has-models .venv/has-bench .venv/has-distributed
 
-# The loader's peers need another PyTorch, so they get an environment of their own.
+# torchvision and timm need another PyTorch, so they get an environment of their own.
 .venv/vision/ready:
 	$(PYTHON) -m venv .venv/vision
-	.venv/vision/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 timm click
+	.venv/vision/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 timm --editable .
 	touch $@
 
 .venv/llama/bin/llama-bench:

@@ -129,3 +129,9 @@ def inference(model: Published, module: Any) -> Callable[[], Any]:
         return torch.stack(module.generate(**given, do_sample=False, **counts, **returned).logits)
 
     return run
+
+
+def loss(result: Any) -> Any:
+    """A cross entropy over the last dimension of the model's first result."""
+    torch, rows = import_module("torch"), first_tensor(result).flatten(0, -2)
+    return torch.nn.functional.cross_entropy(rows, torch.arange(len(rows)) % rows.shape[1])

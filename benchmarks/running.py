@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import flowjit as flow
-from benchmarks import compare, engines, language, loading, machine, models, serving, startup
+from benchmarks import (
+    backend,
+    compare,
+    engines,
+    language,
+    loading,
+    machine,
+    models,
+    serving,
+    startup,
+)
 from benchmarks.options import Options, Rows
 from benchmarks.programs import timing
 from benchmarks.results import Run, Table
@@ -19,6 +29,8 @@ MEASURES: dict[str, Callable[[Options], Rows]] = {
     "engines": engines.measure,
     "llama-cpp": language.beside_llama_cpp,
     "tokens": language.beside_pytorch,
+    "backend": backend.inference,
+    "backend-steps": backend.fine_tuning,
     "models": partial(models.alone, with_compile=False),
     "compiled-models": partial(models.alone, with_compile=True),
     "two-ranks": models.on_two_ranks,

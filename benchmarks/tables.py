@@ -57,6 +57,22 @@ TABLES = {
         "allow any batch and length, and OpenVINO is then told the one shape.",
         1.2,
     ),
+    "backend": About(
+        "Published models under torch.compile",
+        "With the flowjit back end, against the faster of Inductor and eager PyTorch. A language "
+        "model generates 16 tokens with its cache.",
+        1.3,
+    ),
+    "backend-steps": About(
+        "Fine-tuning under torch.compile",
+        "The same peers. The model is compiled, and the loss and the fused AdamW are PyTorch's.",
+        1.2,
+    ),
+    "backend-first": About(
+        "The first result under torch.compile",
+        "With empty caches, from `torch.compile` until the first call returns.",
+        2.0,
+    ),
     "llama-cpp": About(
         "A language model, against llama.cpp",
         "SmolLM2-135M of `examples/chat.py`, exported. Tokens follow the prompt, each at a new "

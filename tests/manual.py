@@ -10,6 +10,9 @@ from tests.support import ROOT
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
+# The tests that need PyTorch run these.
+WITH_PYTORCH = ["torch-compile"]
+
 
 def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", PAGES[page].read_text())

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 import flowjit as flow
-from tests.manual import EXAMPLES, MODULES, PAGES, blocks, check_example
+from tests.manual import EXAMPLES, MODULES, PAGES, WITH_PYTORCH, blocks, check_example
 from tests.support import ROOT, python, ranks
 
 # Its code is run by the tests of the CUDA back end.
-ON_CPU = [page for page in PAGES if page != "cuda"]
+ON_CPU = [page for page in PAGES if page not in ("cuda", *WITH_PYTORCH)]
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

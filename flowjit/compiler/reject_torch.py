@@ -7,8 +7,9 @@ from typing import Any
 from flowjit.core.tensor import Tensor
 
 _ADVICE = (
-    "Build the model from flowjit.nn, give it the weights with "
-    "load_state_dict(torch_model.state_dict()), and convert tensors with flowjit.from_dlpack"
+    'Use torch.compile(model, backend="flowjit"). Or build the model from flowjit.nn, give it the '
+    "weights with load_state_dict(torch_model.state_dict()), and convert tensors with "
+    "flowjit.from_dlpack"
 )
 # How many arguments and results to inspect, so that the check stays cheap for large containers.
 _MAX_ITEMS = 256

@@ -14,8 +14,8 @@ if _TYPE_CHECKING:
     from flowjit.export.exporter import export
 
 __all__ = [
-    "Dim", "ExportError", "ExportedProgram", "ProgramModule", "dims", "export", "from_torch", "load",
-    "save",
+    "Dim", "ExportError", "ExportedProgram", "ProgramModule", "dims", "export", "from_torch",
+    "load", "save",
 ]  # fmt: skip
 
 

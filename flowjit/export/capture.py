@@ -41,8 +41,6 @@ from flowjit.runtime.array import MAX_DIMENSIONS, Layout
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.storage import Storage, original
 
-# In bytes. At sizes that the user never gave, a larger constant is not computed.
-_MAX_COMPUTED = 2**26
 _lock = threading.RLock()  # A capture may change a model's globals for a while.
 _PICKED = "x[i], which in a program is a copy if i is a tensor,"
 
@@ -58,7 +56,7 @@ class Captured(NamedTuple):
 
 
 class Options(NamedTuple):
-    is_users_size: bool
+    most_bytes: int  # Of a constant that is computed at once. A larger one is left to the program.
     # What `varies` is to answer, call by call. A capture adds the answers that are missing.
     answers: list[bool]
     state: dict[int, Storage]  # By `id`, the memory that some call writes to. It is no constant.
@@ -217,7 +215,6 @@ class _CaptureMode(ConstantFoldingMode):
     def __init__(self, journal: Journal, builder: _Builder, options: Options) -> None:
         super().__init__(journal, builder)
         self.options, self.asked = options, 0
-        self.most_bytes = 2**62 if options.is_users_size else _MAX_COMPUTED
         self.symbolic: dict[Key, Specialization] = {}
         self.next_draw = default_generator._seed, default_generator._drawn
         self.drawn: tuple[int, ...] = ()  # By the next op.
@@ -291,11 +288,11 @@ class _CaptureMode(ConstantFoldingMode):
             return False
         if isinstance(work, Specialization) and work.checks and self.options.defers_checks:
             return False
-        is_small = all(x.nbytes <= self.most_bytes for x in work.outputs)
+        is_small = all(x.nbytes <= self.options.most_bytes for x in work.outputs)
         return is_small and super()._is_constant(work, operands)
 
     def allocate(self, layout: Layout, op: str) -> Tensor:
-        if _is_symbolic(layout) or layout.nbytes > self.most_bytes:
+        if _is_symbolic(layout) or layout.nbytes > self.options.most_bytes:
             return fake_leaf(layout)
         made = super().allocate(layout, op)
         if layout.device == "cpu":  # Stray bytes would make equal constants differ.

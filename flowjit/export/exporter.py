@@ -16,7 +16,7 @@ from flowjit.core import arguments, host
 from flowjit.export.capture import Captured, capturing, with_requirements
 from flowjit.export.constants import with_folded_constants
 from flowjit.export.errors import ExportError
-from flowjit.export.function import Captured, NewState, capturing
+from flowjit.export.function import CapturedFunction, NewState
 from flowjit.export.interface import Interface
 from flowjit.export.interface_builder import MAX_DIMS, InterfaceBuilder, substituted
 from flowjit.export.program import ExportedProgram

@@ -24,6 +24,8 @@ from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cache.lookup import NotCompiledError
 from flowjit.runtime.storage import Storage
 
+# In bytes. At sizes that the user never gave, a larger constant is not computed.
+_MAX_COMPUTED = 2**26
 _NOWHERE = "", 0
 _ADVICE = (
     "A program keeps no Python state: pass the value in and return it, or keep it in a buffer and "
@@ -84,7 +86,7 @@ class CapturedFunction:
         own, arranged = self.interface, _with_gaps if has_gaps else make_layout
         inputs = [(x.name, arranged(x.dtype, x.shape_at(given))) for x in own.inputs]
         is_example = tuple(map(sizes.example, given)) == own.example
-        options = Options(is_example, answers, self.state, **more)
+        options = Options(2**62 if is_example else _MAX_COMPUTED, answers, self.state, **more)
         before, positions = self.journal.random_states(), self.journal.iterator_states()
         found = capture(self.journal, self.names, own.name, self._call, inputs, options)
         if self.journal.random_states() != before:

@@ -23,6 +23,10 @@ from flowjit.ir.sizes import Sizes
 from flowjit.runtime import native_library
 from flowjit.runtime.array import Layout
 
+_Prepared = tuple[Case, CompiledCase, list[Tensor]]  # With the values of its parameters.
+# In bytes. Larger constants are mostly zeros and masks, which are cheaper to fuse than to read.
+_MAX_COMPUTED = 256
+
 
 def capture_pure(
     name: str, function: Callable[[list[Tensor]], Any], inputs: Sequence[Layout]
@@ -30,7 +34,7 @@ def capture_pure(
     """For a function that has no state, and writes to none of its inputs."""
     journal, named = Journal((), for_dump=True), [(f"x{k}", x) for k, x in enumerate(inputs)]
     with capturing(), undone(journal), no_grad():
-        return capture(journal, Names(()), name, function, named, Options(True, [], {}))
+        return capture(journal, Names(()), name, function, named, Options(_MAX_COMPUTED, [], {}))
 
 
 class BoundFunction:
@@ -64,7 +68,7 @@ class JitFunction:
         layouts: Callable[[Sizes], Sequence[Layout]],
     ) -> None:
         self._name, self._function, self._layouts = name, function, layouts
-        self._cases: list[tuple[Case, CompiledCase, list[Tensor]]] = []
+        self._cases: list[_Prepared] = []
 
     def _capture(self, values: dict[str, int], fixed: Collection[int]) -> Captured:
         env = CaptureEnv(tuple(values))
@@ -72,7 +76,7 @@ class JitFunction:
         found = capture_pure(self._name, lambda x: self._function(given, x), self._layouts(given))
         return with_requirements(found, env, given, [(0, None)] * len(given))
 
-    def _add_case(self, values: dict[str, int]) -> None:
+    def _add_case(self, values: dict[str, int]) -> _Prepared:
         try:
             found = self._capture(values, ())
         except (TypeError, NotImplementedError):
@@ -85,13 +89,12 @@ class JitFunction:
                 case.module, constants, (), native_library.get(constants.hint).target
             )
         parameters = [constants.tensors[x.name] for x in compiled.module.parameters]
-        self._cases.append((case, compiled, parameters))
+        self._cases.insert(0, made := (case, compiled, parameters))
+        return made
 
     def at(self, sizes: Sizes) -> BoundFunction:
         values = {f"s{k}": x for k, x in enumerate(sizes)}
         evaluate = Evaluator(values)
-        while True:
-            for case, compiled, parameters in reversed(self._cases):
-                if all(x.holds(evaluate) for x in case.module.requires):
-                    return BoundFunction(compiled, parameters, case.result, values)
-            self._add_case(values)
+        fitting = (x for x in self._cases if all(y.holds(evaluate) for y in x[0].module.requires))
+        case, compiled, parameters = next(fitting, None) or self._add_case(values)
+        return BoundFunction(compiled, parameters, case.result, values)

@@ -26,7 +26,7 @@ def _share_threads() -> None:
         runtime.use_openmp(ctypes.CDLL(torch._C.__file__))
 
 
-def _compile_graph(module: GraphModule, example_inputs: Sequence[Any]) -> Any:
+def compile_graph(module: GraphModule, example_inputs: Sequence[Any]) -> Any:
     compiled, missing = partitioned(module)
     if new := [x for x in missing if x not in _reported]:
         _reported.update(new)
@@ -43,7 +43,7 @@ def backend(
         raise ValueError(f"torch.compile: the flowjit back end takes no options, not {options}")
     _share_threads()
     compiler: Callable[..., Callable[..., Any]] = aot_autograd(
-        fw_compiler=_compile_graph,
+        fw_compiler=compile_graph,
         decompositions=table.decompositions(),
         partition_fn=min_cut_rematerialization_partition,
     )

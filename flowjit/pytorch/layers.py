@@ -4,6 +4,7 @@ Each function has the arguments of its ATen op.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -29,7 +30,7 @@ def vjp(function: Callable[..., Tensor], grad: Tensor, inputs: Sequence[Any], wa
 
 
 def backward_of(function: Callable[..., Tensor]) -> Callable[..., Any]:
-    """For a backward op that takes the gradient, the input, and the forward op's other arguments."""
+    """For an op that takes the gradient, and then the forward op's arguments."""
     return lambda grad, x, *rest: vjp(lambda y: function(y, *rest), grad, [x], [True])[0]
 
 
@@ -57,7 +58,7 @@ def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, _: Any, *rest:
 
 def max_pool2d(x: Tensor, *settings: Any, used: Flags) -> Any:
     if used[1]:
-        return F.max_pool2d(x, *settings, return_indices=True)
+        return partial(F.max_pool2d, return_indices=True)(x, *settings)
     return F.max_pool2d(x, *settings), None
 
 
@@ -155,7 +156,7 @@ def batch_norm_backward(grad: Tensor, x: Tensor, weight: Any, *rest: Any) -> Any
         return _norm_backward(grad, x, weight, (mean, rstd), _channels(x), wanted)
     inputs = x, flow.ones_like(running_mean) if weight is None else weight, running_mean
     return vjp(
-        lambda *y: F.batch_norm(y[0], running_mean.detach(), running_var, *y[1:], eps=eps),
+        lambda *y: F.batch_norm(y[0], running_mean.detach(), running_var, y[1], y[2], eps=eps),
         grad,
         inputs,
         wanted,

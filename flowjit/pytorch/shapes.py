@@ -92,10 +92,10 @@ class Inputs:
             self._formulas[k][d] = formula
 
     def split(self, shapes: Sequence[Any], strides: Sequence[Strides]) -> tuple[Any, Sizes]:
-        """A call's form, which is all that is no size, and its sizes. `shapes` ends in the numbers."""
+        """A call's form, which is all but its sizes, and those. `shapes` ends in the numbers."""
         sizes, form = [shapes[k][d] for k, d in self._symbols], list[Any]()
         for shape, formulas in zip(shapes, self._formulas, strict=True):
-            if any(formula(sizes) != shape[d] for d, formula in formulas.items()):
+            if any(formula(tuple(sizes)) != shape[d] for d, formula in formulas.items()):
                 raise RuntimeError(f"flowjit: the graph was not traced for the sizes {list(shape)}")
             fixed = (None if d in formulas else n for d, n in enumerate(shape))
             form.append(tuple(fixed if formulas else shape))

@@ -1,4 +1,4 @@
-"""Translates the nodes of an ATen graph into steps, which call flowjit's ops and hold no PyTorch."""
+"""Translates an ATen graph's nodes into steps, which call flowjit's ops and hold no PyTorch."""
 
 from __future__ import annotations
 

@@ -70,7 +70,7 @@ class NativeLibrary:
             (abi.OPENMP_THREAD, "omp_get_thread_num"),
             (abi.OPENMP_PARALLEL, "GOMP_parallel"),
         ):
-            self.state[word] = ctypes.cast(library[name], ctypes.c_void_p).value
+            self.state[word] = ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
     def _forget_workers(self) -> None:
         ctypes.memset(ctypes.byref(self.state, 8 * abi.BUSY), 0, 8 * (abi.STATE_WORDS - abi.BUSY))
