@@ -69,7 +69,7 @@ def _index_put(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bo
     return x + layers.vjp(lambda y: y[where], values.expand(x[where].shape), [x], [True])[0]
 
 
-def _same(x: Tensor, **_: Any) -> Tensor:
+def _same(x: Tensor, *_: Any, **__: Any) -> Tensor:
     """For copies and casts, since every result is then cast to the dtype that PyTorch expects."""
     return x
 
@@ -179,6 +179,8 @@ _ALSO_DECOMPOSED = """
 
 
 def function_for(op: Any) -> Function | None:
+    if op is torch.ops.prims.convert_element_type.default:  # Some decompositions leave it.
+        return _same
     if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten" or op._schema.is_mutable:
         return None
     return _ATEN.get(op.__name__) or _ATEN.get(op.overloadpacket.__name__)

@@ -32,7 +32,10 @@ def compiled(function, **options):
 
 def assert_agree(found, expected, **tolerances):
     tolerances = {"rtol": 1e-4, "atol": 1e-4} | tolerances
-    torch.testing.assert_close(found, expected, check_stride=True, **tolerances)
+    torch.testing.assert_close(found, expected, **tolerances)
+    # For a dimension of length 1, PyTorch's tracing and its eager mode do not agree on the stride.
+    for x, y in zip(tree_leaves(found), tree_leaves(expected), strict=True):
+        assert x.squeeze().stride() == y.squeeze().stride() or not x.numel()
 
 
 def with_gradients(function, parameters, *given):
