@@ -8,7 +8,7 @@ are functional, so a result may share memory with an operand, and may have any s
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ import flowjit as flow
 from flowjit.core.tensor import Tensor
 from flowjit.ir import sizes
 from flowjit.nn import functional as F
+from flowjit.ops.value_checks import holds
 from flowjit.pytorch import layers
 
 Function = Callable[..., Any]
@@ -32,11 +33,11 @@ _POINTWISE = """
     where
 """
 _OTHERS = """
-    all amax amin any argmax argmin bmm bucketize cat constant_pad_nd cummax cummin cumprod cumsum
-    diagonal diagonal_scatter flip gather index_add index_select kthvalue logcumsumexp logsumexp max
-    mean median min mm permute prod roll scatter scatter_add scatter_reduce searchsorted select
-    select_scatter split split_with_sizes squeeze std sum t topk transpose tril triu unbind
-    unsqueeze var var_mean
+    addbmm all amax amin any argmax argmin bmm bucketize cat constant_pad_nd cummax cummin cumprod
+    cumsum diagonal diagonal_scatter flip gather index_add index_select kthvalue logcumsumexp
+    logsumexp masked_scatter max mean median min mm permute polygamma prod put roll scatter
+    scatter_add scatter_reduce searchsorted select select_scatter split split_with_sizes squeeze std
+    sum t topk transpose tril triu unbind unsqueeze var var_mean
 """
 _FACTORIES = """
     arange full full_like ones ones_like rand rand_like randint randn randn_like randperm
@@ -89,6 +90,11 @@ def _sort(x: Tensor, dim: int = -1, descending: bool = False, **options: Any) ->
     return x.sort(dim=options.get("dim", dim), descending=descending, stable=True)
 
 
+def _literal(message: str) -> str:
+    """A check's message is a template."""
+    return message.replace("{", "(").replace("}", ")")
+
+
 def _require(condition: Any, message: str = "an assertion failed") -> None:
     if not condition:
         raise RuntimeError(message)
@@ -106,6 +112,7 @@ _ATEN: dict[str, Function] = {
     "_adaptive_avg_pool2d_backward": lambda grad, x: layers.backward_of(F.adaptive_avg_pool2d)(
         grad, x, grad.shape[-2:]
     ),
+    "_assert_async": lambda x, message="an assertion failed": holds(x.bool(), _literal(message)),
     "_assert_scalar": _require,
     "_assert_tensor_metadata": lambda *_, **__: None,  # Tracing has checked it.
     "_log_softmax": lambda x, dim, widens: x.log_softmax(dim, flow.float32 if widens else None),
@@ -116,6 +123,8 @@ _ATEN: dict[str, Function] = {
     "_scaled_dot_product_flash_attention_for_cpu_backward": layers.flash_attention_backward,
     "_softmax": lambda x, dim, widens: x.softmax(dim, flow.float32 if widens else None),
     "_unsafe_view": flow.reshape,
+    "adaptive_max_pool2d": partial(F.adaptive_max_pool2d, return_indices=True),
+    "adaptive_max_pool2d_backward": layers.max_pool2d_backward,
     "addmm": layers.addmm,
     "avg_pool2d": F.avg_pool2d,
     "avg_pool2d_backward": layers.backward_of(F.avg_pool2d),
@@ -141,6 +150,10 @@ _ATEN: dict[str, Function] = {
     "native_layer_norm": layers.layer_norm,
     "native_layer_norm_backward": layers.layer_norm_backward,
     "normal_functional": lambda x, mean=0, std=1: flow.randn_like(x) * std + mean,
+    **{
+        f"replication_pad{n}d_backward": layers.backward_of(partial(F.pad, mode="replicate"))
+        for n in (1, 2)
+    },
     "slice": _slice_of,
     "slice_scatter": _slice_scatter,
     "sort": _sort,
@@ -173,8 +186,8 @@ SIZE_FUNCTIONS: dict[Any, Function] = {
 
 # PyTorch has decompositions of these too, beyond those that lead to its core ops.
 _ALSO_DECOMPOSED = """
-    _adaptive_avg_pool3d addmv adaptive_max_pool2d dist grid_sampler_2d replication_pad1d_backward
-    replication_pad2d_backward upsample_nearest2d_backward
+    addmv dist exponential grid_sampler_2d narrow_copy permute_copy unbind_copy
+    upsample_nearest2d_backward view_copy
 """
 
 

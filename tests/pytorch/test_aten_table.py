@@ -5,8 +5,8 @@ from itertools import islice
 
 import pytest
 import torch
-from functorch.compile import aot_function, nop
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from functorch.compile import aot_function, make_boxed_func
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 from flowjit.pytorch import backend, table
 from tests.pytorch import database
@@ -30,7 +30,11 @@ def _results(function, tensors):
     leaves = [x.detach().clone().requires_grad_(x.requires_grad) for x in tensors]
     found = [x for x in tree_leaves(function(*leaves)) if isinstance(x, torch.Tensor)]
     if not (
-        scaled := [x * x.detach().cos() for x in found if x.requires_grad and not x.is_complex()]
+        scaled := [
+            x * torch.arange(x.numel()).view(x.shape).cos()
+            for x in found
+            if x.requires_grad and not x.is_complex()
+        ]
     ):
         return found
     wanted = [x for x in leaves if x.requires_grad]
@@ -54,13 +58,20 @@ def _check(info, sample):
             aot_function(function, compiler, decompositions=table.decompositions()), tensors
         )
 
+    def in_pytorch(module, examples):
+        ops.extend(x.target for x in module.graph.nodes if "flash" not in x.name)
+        return make_boxed_func(module.forward)
+
+    ops = []
     try:
-        expected = through(nop)
+        expected = through(in_pytorch)
     except Exception as error:
         # PyTorch cannot trace this sample, so no back end would see it.
         warnings.warn(str(error), stacklevel=1)
         return
     found = through(backend.compile_graph)
+    if any(torch.Tag.nondeterministic_seeded in getattr(x, "tags", ()) for x in ops):
+        found, expected = tree_map(torch.zeros_like, (found, expected))
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-6, equal_nan=True)
 
 

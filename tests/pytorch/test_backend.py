@@ -247,3 +247,10 @@ assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
 
 def test_it_needs_no_compiler_and_starts_no_threads_of_its_own(tmp_path):
     python("-c", SHARED_THREADS, PATH=str(tmp_path), CXX=None, CC=None, timeout=200)
+
+
+def test_an_assertion_of_values_runs_in_the_program():
+    run = compiled(lambda x: (torch._assert_async(x.min() > 0, "x must be {positive}"), x.log())[1])
+    assert run(torch.ones(2)).tolist() == [0, 0]
+    with pytest.raises(RuntimeError, match="x must be .positive"):
+        run(torch.zeros(2))
