@@ -9,12 +9,14 @@ import numpy as np
 import flowjit as flow
 from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core.modes import DispatchMode, dispatch_mode
-from flowjit.core.tensor import allocated
+from flowjit.core.tensor import allocated, wrap
+from flowjit.export.compiled import BoundCase
 from flowjit.ir.dtypes import to_numpy
 from flowjit.ir.interpreter.kernel import run_program
 from flowjit.ir.interpreter.loops import Pointer
 from flowjit.ir.kernel import RoutineKernel, ScalarInput
 from flowjit.runtime.native import abi
+from flowjit.runtime.storage import ForeignStorage
 
 # Past this, a kernel takes longer to interpret than to compile.
 _MOST_POINTS = 2**21
@@ -78,7 +80,8 @@ def _prepared(work, takes_all):
         if prod(max(axis.extent, 1) for axis in kernel.axes) > _MOST_POINTS:
             return None
     signature = work.signature(program)
-    return None if any(isinstance(x, int) for x in signature.outputs) else (program, signature)
+    is_placed = any(isinstance(x, int) for x in signature.outputs)
+    return None if is_placed and not isinstance(work, BoundCase) else (program, signature)
 
 
 def _is_refused(program, signature, operands):
@@ -113,7 +116,12 @@ class Interpreter(DispatchMode):
             return (work.plan or work.first_plan())(*operands)
         program, signature = prepared
         with dispatch_mode(None):
-            results = tuple(allocated(x, work.name) for x in signature.outputs)
+            results = tuple(
+                wrap(ForeignStorage(None, operands[x], own.nbytes), own)
+                if isinstance(x, int)
+                else allocated(x, work.name)
+                for x, own in zip(signature.outputs, work.outputs, strict=True)
+            )
         if status := _interpret(program, operands, results):
             return signature.handlers[abi.FAILED_CHECK - abi.OVERLAP + status - 1](*operands)
         if not results:

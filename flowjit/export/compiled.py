@@ -54,8 +54,11 @@ def positions_in(module: Module) -> dict[Variable | m.NumberInput, int]:
 class CompiledCase:
     """What the plans of one module share."""
 
-    def __init__(self, module: Module, hint: PrecompileHint) -> None:
+    def __init__(self, module: Module, hint: PrecompileHint, allocates: bool = True) -> None:
+        """Unless it `allocates` its results, a plan takes their addresses after the report."""
         self.module, self.hint = module, hint
+        first = len(positions_in(module)) + 1
+        self.addresses = None if allocates else range(first, first + len(module.outputs))
         self.fixed = {
             x.size.args[0] for x in module.requires if x.size.op == "symbol" and x.is_exact
         }
@@ -130,13 +133,13 @@ class BoundCase(Rebindable):
             and program.buffers[written].span
             and program.buffers[read].span
         ]
-        return Signature(self.outputs, 0, Tensor, self.handlers(), hazards)
+        return Signature(self.case.addresses or self.outputs, 0, Tensor, self.handlers(), hazards)
 
     def at(self, sizes: Sizes) -> tuple[Program, Signature]:
         values = self.values | dict(zip(self.case.free, sizes, strict=True))
         module, program = self.case.lowered(values, None, self.fuses)
         outputs = [Layout(x.dtype, x.shape, x.strides, "cpu", 0) for x in module.outputs]
-        return program, self.signature(program)._replace(outputs=outputs)
+        return program, self.signature(program)._replace(outputs=self.case.addresses or outputs)
 
     @refusing_malformed(lambda self: self.name)
     def first_plan(self) -> Plan:
@@ -162,7 +165,7 @@ class BoundCase(Rebindable):
         raise malformed(self.name, "a routine was stopped before it left one of its arrays")
 
     def _check_failed(self, check: m.Check, *operands: Any) -> NoReturn:
-        found = iter(host.raw_array(operands[-1]).tolist()[1:])
+        found = iter(host.raw_array(operands[len(positions_in(self.case.module))]).tolist()[1:])
         shown = [
             next(found) if isinstance(x, View) else self.evaluate(x) for x in check.operands[1:]
         ]
@@ -209,11 +212,15 @@ def _fits_in_memory(result_bytes: int, parameter_bytes: int) -> bool:
 
 @refusing_malformed(lambda module: module.name)
 def prepared(
-    module: Module, constants: Constants, state: Collection[str], target: Target
+    module: Module,
+    constants: Constants,
+    state: Collection[str],
+    target: Target,
+    allocates: bool = True,
 ) -> CompiledCase:
     """Folds what a file does not hold: what is large, or suits only one kernel or processor."""
     frozen = {x for x in module.parameters if x.name not in state}
     module = pack_weights(module, frozen, partial(panel_width, target=target))
     module = outline_constants(module, frozen)
     module = fold_constants(module, frozen, _fits_in_memory, constants.evaluate)
-    return CompiledCase(module, constants.hint)
+    return CompiledCase(module, constants.hint, allocates)

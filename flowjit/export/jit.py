@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -38,24 +38,25 @@ def capture_pure(
 
 
 class BoundFunction:
-    """The function at one value of each size. Nothing checks its inputs' layouts."""
+    """The function at one value of each size. `results` has a layout in each tensor's place."""
 
-    def __init__(
-        self, case: CompiledCase, given: list[Tensor], result: trees.Tree, values: dict[str, int]
+    def __init__(self, found: _Prepared, values: dict[str, int]) -> None:
+        case, compiled, self._parameters = found
+        self._work = work = BoundCase(compiled, values)
+        self.results = trees.unflatten(case.result, iter(work.outputs), work.evaluate)
+        self._firsts = [0, *accumulate(work.evaluate(x.count) for x in compiled.module.draws)][:-1]
+
+    def __call__(
+        self, inputs: Sequence[Tensor], results: Iterable[int], seed: Callable[[], int]
     ) -> None:
-        self.work, self._parameters, self._result = BoundCase(case, values), given, result
-        counts = [self.work.evaluate(x.count) for x in case.module.draws]
-        self._firsts = [0, *accumulate(counts)][:-1]
-
-    def __call__(self, inputs: Sequence[Tensor], seed: Callable[[], int]) -> Any:
-        work, operands = self.work, list[Any]((*self._parameters, *inputs))
+        """`results` are the addresses to write to. Nothing checks them, or the inputs' layouts."""
+        work, operands = self._work, list[Any]((*self._parameters, *inputs))
         if self._firsts:
             key = seed()
             operands += (x for first in self._firsts for x in (key, first))
         report = work.case.report and allocated(work.case.report, work.name)
-        made = work.launch((*operands, report)) if work.outputs or report else ()
-        results = [made] if len(work.outputs) == 1 else made if work.outputs else ()
-        return trees.unflatten(self._result, iter(results), work.evaluate)
+        if work.outputs or report:
+            work.launch((*operands, report, *results))
 
 
 class JitFunction:
@@ -85,9 +86,8 @@ class JitFunction:
         with capturing():
             (case,), tensors = with_folded_constants([found])
             constants = Constants(tensors, self._name, PRECOMPILE_BY_SCRIPT)
-            compiled = prepared(
-                case.module, constants, (), native_library.get(constants.hint).target
-            )
+            target = native_library.get(constants.hint).target
+            compiled = prepared(case.module, constants, (), target, allocates=False)
         parameters = [constants.tensors[x.name] for x in compiled.module.parameters]
         self._cases.insert(0, made := (case, compiled, parameters))
         return made
@@ -96,5 +96,4 @@ class JitFunction:
         values = {f"s{k}": x for k, x in enumerate(sizes)}
         evaluate = Evaluator(values)
         fitting = (x for x in self._cases if all(y.holds(evaluate) for y in x[0].module.requires))
-        case, compiled, parameters = next(fitting, None) or self._add_case(values)
-        return BoundFunction(compiled, parameters, case.result, values)
+        return BoundFunction(next(fitting, None) or self._add_case(values), values)

@@ -63,17 +63,43 @@ def _bind(structure: Any, given: Any, found: dict[int, Any]) -> None:
             _bind(structure[key], given[key], found)
 
 
-def _dim(size: Any, ranges: Mapping[Any, Any]) -> Dim | None:
-    if not isinstance(size, torch.SymInt) or not (expr := size.node.expr).free_symbols:
-        return None
-    (symbol, *others), limits = expr.free_symbols, ranges.get(min(expr.free_symbols, key=str))
-    scale, offset = expr.coeff(symbol, 1), expr.coeff(symbol, 0)
-    if others or limits is None or expr != scale * symbol + offset or scale <= 0:
-        raise ExportError(f"from_torch: an input has the size {expr}, which no Dim can describe")
-    # PyTorch notes a least size of 2 for any that it traced, and lets a call have less.
-    least = int(limits.lower) if limits.lower > 2 or offset < 0 else 1
-    greatest = int(limits.upper) if limits.upper.is_Integer else None
-    return Dim(symbol.name, min=least, max=greatest) * int(scale) + int(offset)
+class _Dims:
+    """Gives each of PyTorch's symbols a `Dim`, which is named after the first place that has it."""
+
+    def __init__(self, ranges: Mapping[Any, Any]) -> None:
+        self._ranges, self._names = ranges, dict[Any, str]()
+
+    def _of_size(self, name: str, size: Any) -> Dim | None:
+        if not isinstance(size, torch.SymInt) or not (expr := size.node.expr).free_symbols:
+            return None
+        symbol, *others = expr.free_symbols
+        limits, scale, offset = (
+            self._ranges.get(symbol),
+            expr.coeff(symbol, 1),
+            expr.coeff(symbol, 0),
+        )
+        if others or limits is None or expr != scale * symbol + offset or scale <= 0:
+            raise ExportError(f"from_torch: {name} is {expr}, which no Dim can describe")
+        # PyTorch notes a least size of 2 for one that it chose itself, and lets a call have less.
+        least = 1 if limits.lower == 2 and offset >= 0 else int(max(limits.lower, 0))
+        greatest = int(limits.upper) if limits.upper.is_Integer else None
+        root = Dim(self._names.setdefault(symbol, name), min=least, max=greatest)
+        return root * int(scale) + int(offset)
+
+    def of(self, name: str, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return [self._of_size(f"{name}_dim{k}", x) for k, x in enumerate(value.shape)]
+        return self._of_size(name, value)
+
+
+def _guards(exported: Any) -> Callable[..., None]:
+    """Raises unless the inputs' sizes are as the graph assumed, for example at a branch."""
+    if not exported._guards_code:
+        return lambda *_: None
+    if (found := getattr(exported.module(), "_guards_fn", None)) is None:
+        raise ExportError("from_torch: the program has guards on its sizes, but no example inputs")
+    check: Callable[..., None] = found.forward
+    return check
 
 
 def _example(value: Any) -> Any:
@@ -95,24 +121,18 @@ def _holder(program: Any) -> tuple[flow.nn.Module, dict[str, Tensor]]:
             for part in path:
                 owner = owner._modules.setdefault(part, flow.nn.Module())
             found[spec.arg.name] = owner._buffers[name] = borrowed(
-                x.data_ptr(), layout_of(x), _Owner(x)
+                x.data_ptr(), layout_of(x), x.untyped_storage()
             )
     return root, found
-
-
-class _Owner:
-    """Keeps a tensor alive."""
-
-    __slots__ = ("_release",)
-
-    def __init__(self, x: torch.Tensor) -> None:
-        self._release = x.data_ptr
 
 
 def from_torch(exported: Any) -> ExportedProgram:
     if not isinstance(exported, torch.export.ExportedProgram):
         raise arguments.wrong_type("from_torch", "exported", "a program of torch.export", exported)
-    program = exported.run_decompositions(dict(table.decompositions()))
+    try:
+        program = exported.run_decompositions(dict(table.decompositions()))
+    except AssertionError as error:
+        raise ExportError(f"from_torch: PyTorch cannot decompose the program: {error}") from error
     nodes, checker = [x for x in program.graph.nodes if x.op == "call_function"], steps.Checker()
     if missing := dict.fromkeys(filter(None, map(checker.objection, nodes))):
         raise ExportError(f"from_torch: flowjit lacks these ops: {'; '.join(missing)}")
@@ -128,7 +148,7 @@ def from_torch(exported: Any) -> ExportedProgram:
     names = program.module_call_graph[0].signature.forward_arg_names or ()
     positional = [*(x for x in names if x not in kwargs), *(f"arg{k}" for k in range(len(args)))]
     named = dict(zip(positional, args, strict=False)) | kwargs
-    input_names = [x.name for x in inputs]
+    input_names, check_sizes = [x.name for x in inputs], _guards(exported)
 
     placeholders = {x.target: x.arg.name for x in declared.input_specs}
     writes = [
@@ -146,6 +166,7 @@ def from_torch(exported: Any) -> ExportedProgram:
     def forward(*given: Any, **by_name: Any) -> Any:
         leaves: dict[int, Any] = {}
         _bind(named, dict(zip(named, given, strict=False)) | by_name, leaves)
+        check_sizes(*map(leaves.get, range(len(input_names))))
         found = steps.run(own, weights | {input_names[k]: x for k, x in leaves.items()})
         # A result or a new value may share memory with a tensor that is written to.
         kept = [found[x.text] if type(x) is steps.Name else x for x in outputs]
@@ -154,14 +175,10 @@ def from_torch(exported: Any) -> ExportedProgram:
             target.copy_(new)
         return _mapped(lambda x: x and kept[x.number], result)
 
-    def dims(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return [_dim(x, program.range_constraints) for x in value.shape]
-        return _dim(value, program.range_constraints)
-
     kind = Parameter.POSITIONAL_OR_KEYWORD
     forward.__signature__ = Signature([Parameter(x, kind) for x in named])  # type: ignore[attr-defined]
     model.forward = forward
     example = _mapped(lambda x: x and _example(values[x.number]), named)
-    shapes = _mapped(lambda x: x and dims(values[x.number]), named)
+    dims = _Dims(program.range_constraints)
+    shapes = _mapped(lambda x: x and dims.of(input_names[x.number], values[x.number]), named)
     return export(model, tuple(example.values()), dynamic_shapes=shapes)

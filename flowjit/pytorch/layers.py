@@ -42,7 +42,7 @@ def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) 
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     stride, padding, dilation, transposed, output_padding, groups = settings
     if x.ndim > 4:
-        raise NotImplementedError("it has three dimensions")
+        raise NotImplementedError("it is a 3-d convolution")
     if not transposed:
         conv = F.conv1d if x.ndim == 3 else F.conv2d
         return conv(x, weight, bias, stride, padding, dilation, groups)

@@ -14,7 +14,8 @@ from torch.fx import Graph, GraphModule, Node
 from flowjit.ir.scalar import postorder
 from flowjit.pytorch import table
 from flowjit.pytorch.segment import Segment
-from flowjit.pytorch.steps import Checker
+from flowjit.pytorch.steps import Checker, has_gaps
+from flowjit.pytorch.tensors import is_dense
 
 # These check what PyTorch assumed of a size, and compute nothing.
 _ASSERTIONS = "_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"
@@ -26,6 +27,7 @@ class _Partition:
         self.segment_of: dict[Node, int] = {}
         self.missing: dict[str, None] = {}
         checker, number = Checker(), 0
+        reads_gaps = any("as_strided" in str(x.target) for x in graph.nodes)
         for node in (x for x in graph.nodes if x.op == "call_function"):
             if node.target is operator.getitem:
                 self._follow(node, node.all_input_nodes[0])
@@ -33,10 +35,14 @@ class _Partition:
                 number += 1
             elif objection := checker.objection(node):
                 self.missing[objection], number = None, number + 1
-            elif not self._is_light(node):
-                self.segment_of[node] = number
-            else:
+            elif self._is_light(node):
                 self.light.add(node)
+            elif isinstance(value := node.meta.get("val"), torch.Tensor) and (
+                has_gaps(node) if reads_gaps else not is_dense(value)
+            ):
+                self.missing[f"{node.target} (its result has gaps)"], number = None, number + 1
+            else:
+                self.segment_of[node] = number
 
     def _follow(self, node: Node, source: Node) -> None:
         if source in self.light:

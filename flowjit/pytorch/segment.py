@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import torch
@@ -18,7 +18,7 @@ from flowjit.ir import affine
 from flowjit.ir.sizes import Sizes
 from flowjit.pytorch import steps
 from flowjit.pytorch.shapes import Inputs
-from flowjit.pytorch.tensors import borrowed, dtype_of, hint, memory_order, to_torch
+from flowjit.pytorch.tensors import borrowed, dtype_of, hint, memory_order
 from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
 
@@ -37,6 +37,7 @@ class _Output:
         self.name, value = node.name, node.meta.get("val")
         self.is_tensor = isinstance(value, torch.Tensor)
         if isinstance(value, torch.Tensor):
+            self.dtype = value.dtype
             self.order = memory_order(*([*map(hint, x)] for x in (value.shape, value.stride())))
             # A dimension of length 1 can have any stride, and PyTorch reads a format from it.
             pairs = enumerate(zip(value.shape, value.stride(), strict=True))
@@ -45,20 +46,19 @@ class _Output:
     def stored(self, value: Any) -> Any:
         return value.permute(self.order).contiguous() if self.is_tensor else value
 
-    def layout(self, stored: Tensor) -> Layout:
+    def allocator(self, stored: Layout) -> Callable[[], torch.Tensor]:
+        """The memory is PyTorch's own, so that it can be resized or freed as any tensor's can."""
         shape = tuple(stored.shape[self.order.index(d)] for d in range(len(self.order)))
-        dense = affine.dense_strides(shape, self.order)
-        return make_layout(
-            stored.dtype, shape, tuple(self.given.get(d, s) for d, s in enumerate(dense))
-        )
+        strides = [self.given.get(*x) for x in enumerate(affine.dense_strides(shape, self.order))]
+        return partial(torch.empty_strided, shape, strides, dtype=self.dtype, device="cpu")
 
 
-class _Entry:
-    """The calls with one combination of layouts."""
+class _Entry(NamedTuple):
+    """For the calls with one combination of layouts."""
 
-    def __init__(self, function: BoundFunction, inputs: list[Layout]) -> None:
-        self.function, self.inputs = function, inputs
-        self.outputs: list[Layout | None] | None = None
+    function: BoundFunction
+    inputs: list[Layout]
+    allocators: list[Callable[[], torch.Tensor]]
 
 
 class Segment:
@@ -96,7 +96,9 @@ class Segment:
         if len(self._entries) >= _MAX_ENTRIES:
             self._entries.clear()
         layouts = [*map(make_layout, self._inputs.dtypes, map(tuple, shapes), strides)]
-        entry = self._entries[key] = _Entry(function.at(sizes), layouts)
+        pairs = zip(self._outputs, (bound := function.at(sizes)).results, strict=True)
+        allocators = [own.allocator(x) for own, x in pairs if own.is_tensor]
+        entry = self._entries[key] = _Entry(bound, layouts, allocators)
         return entry
 
     def run(self, *args: Any) -> list[Any]:
@@ -112,11 +114,10 @@ class Segment:
                 self._last, map(kind.data_ptr, given), entry.inputs, strict=True
             )
         ]
-        results = entry.function(inputs, _seed)
-        if entry.outputs is None:
-            pairs = zip(self._outputs, results, strict=True)
-            entry.outputs = [own.layout(x) if own.is_tensor else None for own, x in pairs]
-        return [to_torch(x, y) if y else x for x, y in zip(results, entry.outputs, strict=True)]
+        made = [allocate() for allocate in entry.allocators]
+        entry.function(inputs, map(kind.data_ptr, made), _seed)
+        rest = iter(made)
+        return [next(rest) if type(x) is Layout else x for x in entry.function.results]
 
 
 _all_segments: WeakSet[Segment] = WeakSet()

@@ -15,7 +15,7 @@ from flowjit.export.jit import capture_pure
 from flowjit.export.symbolic import Refused
 from flowjit.ir.dtypes import DType
 from flowjit.pytorch import table
-from flowjit.pytorch.tensors import dtype_of, hint
+from flowjit.pytorch.tensors import dtype_of, hint, is_dense, memory_order
 from flowjit.runtime.array import layout as make_layout
 
 _PLACEMENT = "device layout memory_format non_blocking pin_memory".split()
@@ -33,6 +33,7 @@ class Step(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     dtype: DType | None  # Of a result that is a tensor.
+    promoted: DType | None  # What its tensors are cast to first.
 
     def run(self, values: dict[str, Any]) -> Any:
         def value_of(x: Any) -> Any:
@@ -41,17 +42,10 @@ class Step(NamedTuple):
             )
 
         args, kwargs = [*map(value_of, self.args)], {k: value_of(x) for k, x in self.kwargs.items()}
-        if self.function in table.POINTWISE and self.dtype and self.dtype.is_floating_point:
-            args = _promoted(args, self.dtype)
+        if self.promoted:
+            args = [x.to(self.promoted) if isinstance(x, Tensor) else x for x in args]
         result = self.function(*args, **kwargs)
         return result if self.dtype is None else result.to(self.dtype)
-
-
-def _promoted(args: list[Any], dtype: DType) -> list[Any]:
-    """Integers give floats of PyTorch's default dtype, which need not be flowjit's."""
-    if any(isinstance(x, Tensor) and x.is_floating_point() for x in args):
-        return args
-    return [x.to(dtype) if isinstance(x, Tensor) else x for x in args]
 
 
 def run(steps: Sequence[Step], values: dict[str, Any]) -> dict[str, Any]:
@@ -75,9 +69,29 @@ def _argument(x: Any) -> Any:
 def _dtype_of_result(value: Any) -> DType | None:
     if not isinstance(value, torch.Tensor):
         return None
-    if value.device.type != "cpu" or value.layout != torch.strided or value.is_neg():
-        raise NotImplementedError(f"a tensor is not a plain one on the CPU, but {value.type()}")
+    if value.device.type != "cpu":
+        raise NotImplementedError(f"a tensor is on {value.device}")
+    if value.layout != torch.strided or value.is_neg():
+        raise NotImplementedError("a tensor is sparse, or is a negated view")
     return dtype_of(value.dtype)
+
+
+def _promoted(node: Node, result: DType | None) -> DType | None:
+    """Integers become floats of PyTorch's default dtype, which need not be flowjit's."""
+    given = [x.meta.get("val") if isinstance(x, Node) else x for x in node.args]
+    if any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in given):
+        return None
+    if result and result.is_floating_point:
+        return result
+    has_float = any(isinstance(x, float | torch.SymFloat) for x in given)
+    return dtype_of(torch.get_default_dtype()) if has_float else None
+
+
+def has_gaps(node: Node) -> bool:
+    """A write to a view keeps its input's offset, though its fake result does not show that."""
+    while getattr(node.target, "_opname", "").endswith("_scatter") and is_dense(node.meta["val"]):
+        node = node.all_input_nodes[0]
+    return not is_dense(node.meta["val"])
 
 
 def step_for(node: Node) -> Step:
@@ -90,10 +104,16 @@ def step_for(node: Node) -> Step:
     dtype, schema = _dtype_of_result(value), getattr(op, "_schema", None)
     if schema and any(x.name == "pin_memory" for x in schema.arguments):
         kwargs["dtype"] = dtype
+    if function in (table.as_strided, table.as_strided_scatter):
+        if has_gaps(node.all_input_nodes[0]):
+            raise NotImplementedError("its input has gaps")
+        source = node.all_input_nodes[0].meta["val"]
+        kwargs["order"] = memory_order(*([*map(hint, x)] for x in (source.shape, source.stride())))
     if isinstance(value, tuple | list) and "used" in signature(function).parameters:
         taken = {x.args[1] for x in node.users if x.users}
         kwargs["used"] = [k in taken for k in range(len(value))]
-    return Step(node.name, function, tuple(map(_argument, node.args)), kwargs, dtype)
+    promoted = _promoted(node, dtype) if function in table.POINTWISE else None
+    return Step(node.name, function, tuple(map(_argument, node.args)), kwargs, dtype, promoted)
 
 
 def _example(value: Any) -> Any:
@@ -129,11 +149,13 @@ class Checker:
         try:
             step = step_for(node)
             given = {x.name: _example(x.meta.get("val")) for x in node.all_input_nodes}
-            forms = torch.fx.map_arg(
+            shapes = torch.fx.map_arg(
                 (node.args, node.kwargs), lambda x: getattr(y := given[x.name], "shape", y)
             )
             dtypes = [getattr(x, "dtype", None) for x in given.values()]
-            key = repr((node.target, forms, dtypes, step.kwargs.get("used")))
+            key = repr(
+                (node.target, shapes, dtypes, step.kwargs.get("used"), step.kwargs.get("order"))
+            )
             if table.function_for(node.target) and key not in self._passed:
                 _try(step, given, _example(node.meta.get("val")))
                 self._passed.add(key)

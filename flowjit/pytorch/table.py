@@ -30,7 +30,7 @@ _POINTWISE = """
     gt hypot i0 isinf isnan lcm le lerp lgamma log log10 log1p log2 logaddexp logical_and
     logical_not logical_or logical_xor lt masked_fill maximum minimum mul ne neg nextafter pow
     reciprocal relu remainder round rsqrt rsub sigmoid sign signbit sin sinh sqrt sub tan tanh trunc
-    where
+    true_divide where
 """
 _OTHERS = """
     addbmm all amax amin any argmax argmin bmm bucketize cat constant_pad_nd cummax cummin cumprod
@@ -70,6 +70,17 @@ def _index_put(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bo
     return x + layers.vjp(lambda y: y[where], values.expand(x[where].shape), [x], [True])[0]
 
 
+def as_strided(x: Tensor, *window: Any, order: Sequence[int]) -> Tensor:
+    """`order` is that of the dimensions in PyTorch's memory."""
+    return x.permute(order).flatten().clone().as_strided(*window)
+
+
+def as_strided_scatter(x: Tensor, source: Tensor, *window: Any, order: Sequence[int]) -> Tensor:
+    stored = x.permute(order).clone(memory_format=flow.contiguous_format)
+    stored.as_strided(*window).copy_(source)
+    return stored.permute([order.index(d) for d in range(x.ndim)])
+
+
 def _same(x: Tensor, *_: Any, **__: Any) -> Tensor:
     """For copies and casts, since every result is then cast to the dtype that PyTorch expects."""
     return x
@@ -86,8 +97,8 @@ def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) 
     return flow.where(x > 0, x * scale, (x * input_scale).expm1() * (alpha * scale))
 
 
-def _sort(x: Tensor, dim: int = -1, descending: bool = False, **options: Any) -> Any:
-    return x.sort(dim=options.get("dim", dim), descending=descending, stable=True)
+def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
+    return x.sort(dim=dim, descending=descending, stable=True)
 
 
 def _literal(message: str) -> str:
@@ -126,6 +137,8 @@ _ATEN: dict[str, Function] = {
     "adaptive_max_pool2d": partial(F.adaptive_max_pool2d, return_indices=True),
     "adaptive_max_pool2d_backward": layers.max_pool2d_backward,
     "addmm": layers.addmm,
+    "as_strided": as_strided,
+    "as_strided_scatter": as_strided_scatter,
     "avg_pool2d": F.avg_pool2d,
     "avg_pool2d_backward": layers.backward_of(F.avg_pool2d),
     "bernoulli.p": lambda x, p: flow.rand(x.shape, dtype=flow.float32) < p,
@@ -149,6 +162,7 @@ _ATEN: dict[str, Function] = {
     "native_group_norm_backward": layers.group_norm_backward,
     "native_layer_norm": layers.layer_norm,
     "native_layer_norm_backward": layers.layer_norm_backward,
+    "new_empty_strided": lambda x, shape, strides, dtype: flow.zeros(shape, dtype=dtype),
     "normal_functional": lambda x, mean=0, std=1: flow.randn_like(x) * std + mean,
     **{
         f"replication_pad{n}d_backward": layers.backward_of(partial(F.pad, mode="replicate"))
@@ -161,6 +175,9 @@ _ATEN: dict[str, Function] = {
     "view": flow.reshape,
     "view.dtype": lambda x, dtype: x.contiguous().view(dtype),
 }
+
+# Some decompositions leave these.
+_PRIMS: dict[str, Function] = {"convert_element_type": _same, "fma": lambda a, b, c: a * b + c}
 
 # These take integers as floats where their result is a float.
 POINTWISE = {_ATEN[name] for name in _POINTWISE.split() if name not in ("masked_fill", "where")}
@@ -187,16 +204,15 @@ SIZE_FUNCTIONS: dict[Any, Function] = {
 # PyTorch has decompositions of these too, beyond those that lead to its core ops.
 _ALSO_DECOMPOSED = """
     addmv dist exponential grid_sampler_2d narrow_copy permute_copy unbind_copy
-    upsample_nearest2d_backward view_copy
+    upsample_bilinear2d upsample_nearest2d upsample_nearest2d_backward view_copy
 """
 
 
 def function_for(op: Any) -> Function | None:
-    if op is torch.ops.prims.convert_element_type.default:  # Some decompositions leave it.
-        return _same
-    if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten" or op._schema.is_mutable:
+    if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
         return None
-    return _ATEN.get(op.__name__) or _ATEN.get(op.overloadpacket.__name__)
+    own = {"aten": _ATEN, "prims": _PRIMS}.get(op.namespace, {})
+    return own.get(op.__name__) or own.get(op.overloadpacket.__name__)
 
 
 @cache

@@ -1,14 +1,13 @@
-"""Tensors cross between PyTorch and flowjit with no copy."""
+"""PyTorch's dtypes, sizes and memory, as flowjit sees them."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from flowjit.core import host
 from flowjit.core.tensor import Tensor, wrap
-from flowjit.ir import dtypes
-from flowjit.ir.dtypes import BF16, DType
+from flowjit.ir import affine, dtypes
+from flowjit.ir.dtypes import DType
 from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.storage import ForeignStorage
@@ -38,6 +37,14 @@ def memory_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...
     return tuple(sorted(range(len(shape)), key=lambda d: (-strides[d], shape[d] == 1)))
 
 
+def is_dense(x: torch.Tensor) -> bool:
+    """Whether a fake tensor's elements follow one another from the start of its memory."""
+    shape, strides = (tuple(map(hint, own)) for own in (x.shape, x.stride()))
+    order = memory_order(shape, strides)
+    ordered = (tuple(own[d] for d in order) for own in (shape, strides))
+    return not hint(x.storage_offset()) and affine.is_row_major(*ordered)
+
+
 def layout_of(x: torch.Tensor) -> Layout:
     return make_layout(dtype_of(x.dtype), tuple(x.shape), x.stride())
 
@@ -47,9 +54,3 @@ def borrowed(address: int, layout: Layout, owner: object = None) -> Tensor:
     # An empty tensor may have the address 0, which here would mean a tensor without values.
     start = address if layout.numel else 256
     return wrap(ForeignStorage(owner, start, len(layout.span()) * layout.dtype.itemsize), layout)
-
-
-def to_torch(x: Tensor, layout: Layout) -> torch.Tensor:
-    """A tensor of this layout over the memory of `x`."""
-    shared = torch.from_numpy(host.raw_array(wrap(x._storage, layout, x._offset)))
-    return shared.view(torch.bfloat16).detach() if layout.dtype is BF16 else shared

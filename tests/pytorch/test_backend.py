@@ -3,6 +3,7 @@
 import copy
 import threading
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -254,3 +255,39 @@ def test_an_assertion_of_values_runs_in_the_program():
     assert run(torch.ones(2)).tolist() == [0, 0]
     with pytest.raises(RuntimeError, match="x must be .positive"):
         run(torch.zeros(2))
+
+
+@pytest.mark.parametrize(("part", "offset"), [(np.s_[:, ::2], None), (np.s_[1:], 8)])
+def test_as_strided_reads_around_an_input_that_was_written_to(part, offset):
+    def function(x):
+        x[0].mul_(2)
+        return x.as_strided((2, 2), (8, 2), offset) + 0
+
+    with pytest.warns(UserWarning, match="PyTorch runs them"):
+        assert_agree(
+            *(f(torch.arange(32.0).view(4, 8)[part]) for f in (compiled(function), function))
+        )
+
+
+def test_pooling_to_one_pixel_with_channels_last():
+    x = torch.randn(2, 4, 3, 3).to(memory_format=torch.channels_last).requires_grad_()
+    pool = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Tanh())
+    assert_agree(*(with_gradients(f, (), x) for f in (compiled(pool), pool)))
+
+
+def test_a_result_can_be_resized():
+    result = compiled(torch.sin)(torch.zeros(3))
+    assert torch.cat([torch.ones(100)], out=result.resize_(0)).sum() == 100
+
+
+def test_integers_become_floats_of_pytorchs_default_dtype():
+    def function(x):
+        return x > 16777216.5, x / 3
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_agree(
+            *(f(torch.tensor([16777217])) for f in (compiled(function), function)), rtol=0, atol=0
+        )
+    finally:
+        torch.set_default_dtype(torch.float32)

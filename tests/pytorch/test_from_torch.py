@@ -33,7 +33,7 @@ def test_a_saved_convolutional_model_at_new_sizes(tmp_path):
     program = flow.export.load(tmp_path / "model.flow")
     for x in torch.randn(1, 3, 8, 8), torch.randn(5, 3, 8, 8):
         torch.testing.assert_close(call(program, x), model(x))
-    with pytest.raises(RuntimeError, match=r"input must have shape .* from 1 to 9"):
+    with pytest.raises(RuntimeError, match=r"input must have shape .* from 0 to 9"):
         call(program, torch.randn(10, 3, 8, 8))
 
 
@@ -81,3 +81,22 @@ def test_a_missing_op_is_named():
 def test_the_manuals_page_shows_what_it_prints(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert python("-c", "\n".join(blocks(page, "python"))).stdout == "".join(blocks(page, "text"))
+
+
+class Padded(nn.Module):
+    def forward(self, x, position):
+        return (torch.cat([x, x[:1]]) if x.shape[0] % 2 else x * 2) + position
+
+
+def test_sizes_that_pytorchs_guards_refuse_are_refused():
+    exported = export(Padded(), (torch.ones(4), 3), dynamic_shapes=[{0: Dim.AUTO}, Dim.DYNAMIC])
+    program = flow.export.from_torch(exported)
+    assert call(program, torch.ones(6), 0).tolist() == [2] * 6
+    with pytest.raises(RuntimeError, match="no program for x_dim0=5"):
+        call(program, torch.ones(5), 3)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_upsampling(mode):
+    model, x = nn.Upsample(scale_factor=2.0, mode=mode), torch.randn(2, 3, 4, 5)
+    torch.testing.assert_close(call(flow.export.from_torch(export(model, (x,))), x), model(x))
