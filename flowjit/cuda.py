@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from flowjit.core import arguments
 from flowjit.core.device import DeviceLike, place
 from flowjit.core.errors import OutOfMemoryError
@@ -11,13 +14,19 @@ from flowjit.runtime.cuda.driver import LEGACY_STREAM, NOT_READY, CudaError, Dev
 __all__ = [
     "Event",
     "OutOfMemoryError",
+    "current_device",
+    "device",
     "device_count",
     "empty_cache",
     "get_device_capability",
     "get_device_name",
     "is_available",
+    "max_memory_allocated",
+    "max_memory_reserved",
     "memory_allocated",
     "memory_reserved",
+    "reset_peak_memory_stats",
+    "set_device",
     "synchronize",
 ]
 
@@ -40,6 +49,26 @@ def device_count() -> int:
 def is_available() -> bool:
     """Whether there is a GPU to use. If not, `flowjit.zeros(1, device="cuda")` says why."""
     return device_count() > 0
+
+
+def current_device() -> int:
+    """The index of the GPU that plain `"cuda"` means in this thread."""
+    return _device("cuda.current_device", None).index
+
+
+def set_device(device: DeviceLike) -> None:
+    """Chooses the GPU that plain `"cuda"` means in this thread."""
+    driver.current.index = _device("cuda.set_device", device).index
+
+
+@contextmanager
+def device(device: DeviceLike) -> Iterator[None]:
+    """Inside the block, plain `"cuda"` means this GPU."""
+    before, driver.current.index = driver.current.index, _device("cuda.device", device).index
+    try:
+        yield
+    finally:
+        driver.current.index = before
 
 
 def synchronize(device: DeviceLike = None) -> None:
@@ -69,6 +98,21 @@ def memory_reserved(device: DeviceLike = None) -> int:
     return memory.pool(_device("cuda.memory_reserved", device)).reserved_bytes()
 
 
+def max_memory_allocated(device: DeviceLike = None) -> int:
+    """The most that `memory_allocated` has been, with the temporaries of ops."""
+    return memory.pool(_device("cuda.max_memory_allocated", device)).peak_allocated
+
+
+def max_memory_reserved(device: DeviceLike = None) -> int:
+    """The most that `memory_reserved` has been."""
+    return memory.pool(_device("cuda.max_memory_reserved", device)).peak_reserved
+
+
+def reset_peak_memory_stats(device: DeviceLike = None) -> None:
+    """Starts both of those maxima again from the present figures."""
+    memory.pool(_device("cuda.reset_peak_memory_stats", device)).reset_peaks()
+
+
 def empty_cache() -> None:
     """Gives the memory that is kept for later tensors back to the driver."""
     for device in list(driver.devices.values()):
@@ -76,7 +120,7 @@ def empty_cache() -> None:
 
 
 class Event:
-    """A point in the work of the first GPU, to wait for or to time."""
+    """A point in the work of the current GPU, to wait for or to time."""
 
     def __init__(self, enable_timing: bool = False, blocking: bool = False) -> None:
         self._timed = arguments.flag("cuda.Event", "enable_timing", enable_timing)

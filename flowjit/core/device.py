@@ -3,6 +3,7 @@
 from enum import Enum
 from typing import Any, TypeAlias
 
+from flowjit.core.modes import refuse_replay
 from flowjit.runtime.cuda import driver
 
 
@@ -54,9 +55,14 @@ def place(op: str, wanted: DeviceLike, default: str = "cpu") -> str:
     if named.type == "cpu":
         return "cpu"
     try:
-        return driver.device(f"cuda:{named.index or 0}").name
+        if named.index is None:
+            refuse_replay()  # The current device may change.
+            named.index = driver.current_index()
+        return driver.device(str(named)).name
     except RuntimeError as error:
-        raise RuntimeError(f"{op}: device {str(named)!r} cannot be used: {error}") from None
+        raise RuntimeError(
+            f"{op}: device {str(device(wanted))!r} cannot be used: {error}"
+        ) from None
 
 
 class _Constant(Enum):

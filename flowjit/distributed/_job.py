@@ -19,6 +19,7 @@ from flowjit.core.composite import checked, require_choice
 from flowjit.core.op import forget_plans
 from flowjit.distributed._process_group import LEAVING, DistError, ProcessGroup, Work
 from flowjit.runtime import settings, system
+from flowjit.runtime.cuda import driver
 
 # Launchers put the number of processes that they have started in one of these.
 _SIZE_VARIABLES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -130,6 +131,7 @@ def _configure_rank(world: Any) -> None:
     machine, cores = world.Split_type(mpi().COMM_TYPE_SHARED), system.allowed_cores()
     settings.share_cores(sum(bool(cores & other) for other in machine.allgather(cores)))
     forget_plans()
+    driver.local_rank = machine.rank
     os.environ.update(
         RANK=str(world.rank),
         WORLD_SIZE=str(world.size),

@@ -11,8 +11,8 @@ from tests.cuda.fake_driver import FakeDriver
 from tests.support import ON_GPU
 
 # A device so small that even small reductions are split, and grid-stride loops repeat.
-_SIMULATED = replace(
-    find_target("cuda:sm_90"), features="+simulated", resident_threads=2048, max_blocks=2
+_EMULATED = replace(
+    find_target("cuda:sm_90"), features="+emulated", resident_threads=2048, max_blocks=2
 )
 
 
@@ -27,24 +27,23 @@ def _use(bindings, monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_padding(monkeypatch):
     """Allocates exact sizes, so that an overrun is caught. Atomics need whole words."""
-    unit = 4 if ON_GPU else 1
-    monkeypatch.setattr(memory, "_size_class", lambda size: -(-max(size, 1) // unit) * unit)
+    monkeypatch.setattr(memory, "_size_class", lambda size: -(-max(size, 1) // 4) * 4)
 
 
 @pytest.fixture
-def simulated(monkeypatch):
-    """The fake driver. The layers above it are real, but a "cubin" is the kernel's source."""
+def emulated(monkeypatch):
+    """The fake driver. The layers above it are real, but a "cubin" is the kernel's PTX."""
     fake, real_bindings, compile_kernel = FakeDriver(), driver._bindings, object_code.compile_kernel
 
-    def source_or_code(source, symbol, target):
+    def ptx_or_code(source, symbol, target):
         return (
-            source.encode()
-            if target.features == "+simulated"
+            object_code.gpu_compiler().ptx(source, symbol, target).encode()
+            if target.features == "+emulated"
             else compile_kernel(source, symbol, target)
         )
 
-    monkeypatch.setattr(object_code, "compile_kernel", source_or_code)
-    monkeypatch.setattr(driver, "gpu_target", lambda major, minor: _SIMULATED)
+    monkeypatch.setattr(object_code, "compile_kernel", ptx_or_code)
+    monkeypatch.setattr(driver, "gpu_target", lambda major, minor: _EMULATED)
     _use(lambda: fake, monkeypatch)
     yield fake
     assert not fake.contexts
@@ -53,6 +52,6 @@ def simulated(monkeypatch):
 
 @pytest.fixture
 def gpu(request):
-    """A real GPU under `FLOWJIT_TEST_GPU=1`, and otherwise the simulator."""
+    """A real GPU under `FLOWJIT_TEST_GPU=1`, and otherwise the emulator."""
     if not ON_GPU:
-        request.getfixturevalue("simulated")
+        request.getfixturevalue("emulated")

@@ -1,16 +1,18 @@
-"""Stands in for `cuda.bindings.driver`, with two GPUs whose kernels run in the simulator.
+"""Stands in for `cuda.bindings.driver`, with two GPUs whose kernels run in the emulator.
 
 Device addresses are far from any host memory, so code that confuses the two crashes.
 """
 
 import ctypes
 import time
+from collections import Counter
 from itertools import count
 
 import numpy as np
 from cuda.bindings import driver as real
 
-from tests.cuda import simulator
+from tests.cuda.emulator.machine import Kernel
+from tests.cuda.emulator.memory import OFFSET_MASK, REGION_SHIFT, garbage
 
 OK, Status = real.CUresult.CUDA_SUCCESS, real.CUresult
 CAPACITY = 1 << 28
@@ -22,7 +24,7 @@ class FakeDriver:
     def __init__(self):
         self.contexts, self.log, self.calls = [], [], {}
         self.memory, self.kernels, self.events = {}, {}, {}
-        self.numbers = count(1)
+        self.numbers, self.counts = count(1), Counter()
 
     def __getattribute__(self, name):
         found = object.__getattribute__(self, name)
@@ -37,15 +39,14 @@ class FakeDriver:
         return logged
 
     def _bytes(self, address, size):
-        _, memory = self.memory[address >> 40]
-        start = address & (1 << 40) - 1
+        _, memory = self.memory[address >> REGION_SHIFT]
+        start = address & OFFSET_MASK
         assert start + size <= len(memory)
         return memory[start : start + size]
 
-    def _pointer(self, address, dtype):
-        context, memory = self.memory[address >> 40]
-        assert context == self.contexts[-1], "memory of another device"
-        return simulator.pointer(memory, address & (1 << 40) - 1, dtype)
+    def _allocation(self, number):
+        context, memory = self.memory.get(number, (None, None))
+        return memory if context == self.contexts[-1] else None
 
     def cuInit(self, flags):
         return (OK,)
@@ -60,7 +61,7 @@ class FakeDriver:
         return OK, real.CUdevice(index)
 
     def cuDeviceGetName(self, length, device):
-        return OK, b"Simulator".ljust(length, b"\0")
+        return OK, b"Emulator".ljust(length, b"\0")
 
     def cuDeviceGetAttribute(self, kind, device):
         return OK, 9 * kind.name.endswith("MAJOR")
@@ -88,15 +89,15 @@ class FakeDriver:
         if size > self.cuMemGetInfo()[1]:
             return Status.CUDA_ERROR_OUT_OF_MEMORY, None
         number = next(self.numbers) + (1 << 16)
-        self.memory[number] = self.contexts[-1], np.full(size, 0x7F, np.uint8)
-        return OK, real.CUdeviceptr(number << 40)
+        self.memory[number] = self.contexts[-1], garbage(size)
+        return OK, real.CUdeviceptr(number << REGION_SHIFT)
 
     def cuMemFree(self, address):
-        del self.memory[address >> 40]
+        del self.memory[address >> REGION_SHIFT]
         return self._needs_context()
 
     def cuPointerGetAttribute(self, kind, address):
-        return OK, self.memory[address >> 40][0] - 1
+        return OK, self.memory[address >> REGION_SHIFT][0] - 1
 
     def cuMemcpyHtoD(self, target, source, size):
         ctypes.memmove(self._bytes(target, size).ctypes.data, source, size)
@@ -107,7 +108,7 @@ class FakeDriver:
         return self._needs_context()
 
     def cuMemcpyPeer(self, target, target_context, source, source_context, size):
-        owners = [self.memory[address >> 40][0] for address in (target, source)]
+        owners = [self.memory[address >> REGION_SHIFT][0] for address in (target, source)]
         assert owners == [int(target_context), int(source_context)]
         self._bytes(target, size)[:] = self._bytes(source, size)
         return (OK,)
@@ -118,7 +119,7 @@ class FakeDriver:
 
     def cuModuleLoadData(self, image):
         number = next(self.numbers)
-        self.kernels[number] = self.contexts[-1], simulator.Kernel(image.decode())
+        self.kernels[number] = self.contexts[-1], Kernel(image.decode())
         return OK, real.CUmodule(number)
 
     def cuModuleGetFunction(self, module, name):
@@ -128,9 +129,11 @@ class FakeDriver:
         self, function, blocks, y, z, threads, ty, tz, shared, stream, parameters, extra
     ):
         context, kernel = self.kernels[int(function)]
-        assert context == self.contexts[-1] and y == z == ty == tz == 1 and shared <= 48 * 1024
-        addresses = (ctypes.c_void_p * len(kernel.parameters)).from_address(parameters)
-        kernel.launch(blocks, threads, shared, addresses, self._pointer)
+        assert context == self.contexts[-1] and y == z == ty == tz == 1
+        addresses = (ctypes.c_void_p * len(kernel.parameter_sizes)).from_address(parameters)
+        given = map(ctypes.string_at, addresses, kernel.parameter_sizes)
+        arguments = [int.from_bytes(x, "little") for x in given]
+        self.counts += kernel.launch(blocks, threads, shared, arguments, self._allocation)
         return (OK,)
 
     def cuEventCreate(self, flags):

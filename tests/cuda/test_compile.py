@@ -15,7 +15,6 @@ from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.target import find_target
 from flowjit.runtime import object_code
 from flowjit.tools.precompile import FakeSamples
-from tests.cuda.simulator import EMULATED
 from tests.support import python, registered, some
 
 TARGETS = [find_target("cuda:sm_80"), find_target("cuda:sm_90")]
@@ -48,7 +47,7 @@ def check_variant(variant, in_float32):
 
 
 @pytest.mark.parametrize(("name", "dtype"), registered(take=12))
-def test_every_op(name, dtype, simulated):
+def test_every_op(name, dtype, emulated):
     on_gpu = launched_variants(name, dtype, "cuda:0")
     assert on_gpu
     in_float32 = dtype == "float32" and name not in WIDE_BY_DEFINITION
@@ -112,10 +111,6 @@ def test_abs_avoids_the_instruction_that_may_keep_the_sign_of_a_nan(dtype):
         source, "k", TARGETS[1]
     )
     assert object_code.compile_kernel(source, "k", TARGETS[1]).startswith(b"\x7fELF")
-
-
-def test_the_simulator_emulates_each_intrinsic():
-    assert EMULATED.keys() == object_code.gpu_compiler().INTRINSICS.keys()
 
 
 def test_a_machine_with_no_gpu_can_fill_the_cache(empty_cache):

@@ -21,7 +21,7 @@ ROUNDINGS |= dict.fromkeys(["scaled_dot_product_attention", "mse_loss", "nll_los
 ROUNDINGS["quantized_linear"] = ROUNDINGS["matmul"]
 ROUNDINGS |= {name: 50 for name in OPS if name.startswith("linalg.")}
 
-# A real GPU takes each op once, in float32 if it can, beside the sample of other dtypes.
+# The full tier and a real GPU take each op once, in float32 if it can, and other dtypes too.
 EVERY_OP = sorted(
     {
         (name, (dtypes.F32 if dtypes.F32 in x.dtypes else x.dtypes[-1]).name)
@@ -41,7 +41,7 @@ def assert_agree(ours, cpu, ulps):
     assert_same(ours.cpu(), cpu.numpy(), ulps, np.abs(finite).max(initial=0))
 
 
-@pytest.mark.parametrize(("name", "dtype"), EVERY_OP if ON_GPU else registered(take=12))
+@pytest.mark.parametrize(("name", "dtype"), some(EVERY_OP, 12))
 def test_every_op(name, dtype):
     entry = OPS[name]
     results = [
@@ -132,10 +132,9 @@ if ON_GPU:
 
 def _cases(table, names):
     sampled = matrix(table, names, take=0)
-    if ON_GPU:
-        # These reach the intrinsics that differ by dtype, which the simulator replaces.
-        risky = {"atomic", "rows of vectors", "columns", "masked, dense", "scans"} & table.keys()
-        sampled += [(name, dtype) for name in risky for dtype in names]
+    # These reach the intrinsics that differ by dtype.
+    risky = {"atomic", "rows of vectors", "columns", "masked, dense", "scans"} & table.keys()
+    sampled += [(name, dtype) for name in risky for dtype in names]
     return sorted({*sampled, *((name, "float32") for name in table)})
 
 

@@ -1,5 +1,6 @@
 import pickle
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from inspect import getfile, signature
 from types import SimpleNamespace
 
@@ -112,16 +113,16 @@ def names(fake):
     return [call[0] for call in fake.log if not call[0].startswith("cuCtxP")]
 
 
-def test_only_checks_wait_for_the_gpu(simulated):
+def test_only_checks_wait_for_the_gpu(emulated):
     x, positions = flow.ones(8, device="cuda"), flow.tensor([1], device="cuda")
     for _ in range(2):
-        simulated.log.clear()
+        emulated.log.clear()
         (x + x).amin()
-    assert names(simulated) == ["cuLaunchKernel"] * 2
+    assert names(emulated) == ["cuLaunchKernel"] * 2
     for _ in range(2):
-        simulated.log.clear()
+        emulated.log.clear()
         x[positions]
-    assert names(simulated) == [
+    assert names(emulated) == [
         "cuMemsetD32Async",
         "cuLaunchKernel",
         "cuMemcpyDtoH",
@@ -129,9 +130,9 @@ def test_only_checks_wait_for_the_gpu(simulated):
     ]
 
 
-def test_streams_are_ordered_as_the_protocols_require(simulated):
+def test_streams_are_ordered_as_the_protocols_require(emulated):
     def waits():
-        found = [simulated.calls.pop(name, None) for name in ("cuEventRecord", "cuStreamWaitEvent")]
+        found = [emulated.calls.pop(name, None) for name in ("cuEventRecord", "cuStreamWaitEvent")]
         return found[0] and (found[0][1], found[1][0])
 
     x, asked = flow.ones(8, device="cuda"), []
@@ -153,40 +154,40 @@ def test_streams_are_ordered_as_the_protocols_require(simulated):
         SimpleNamespace(__dlpack__=export, __dlpack_device__=x.__dlpack_device__)
     )
     assert asked == [1] and x.__cuda_array_interface__["stream"] == 1
-    simulated.log.clear()
+    emulated.log.clear()
     del borrowed
-    assert names(simulated) == ["cuCtxSynchronize"]
+    assert names(emulated) == ["cuCtxSynchronize"]
     address, x.data = x.data_ptr(), flow.zeros(1)
     assert flow.empty(8, device="cuda").data_ptr() == address
-    assert names(simulated) == ["cuCtxSynchronize"] * 2
+    assert names(emulated) == ["cuCtxSynchronize"] * 2
 
 
-def test_freeing_runs_no_python_in_which_a_handlers_exit_would_be_lost(simulated):
+def test_freeing_runs_no_python_in_which_a_handlers_exit_would_be_lost(emulated):
     x, called = flow.empty(8, device="cuda"), []
     held = [flow.empty(8, device="cuda"), flow.from_dlpack(x.__dlpack__()), x, flow.cuda.Event()]
     del x
     sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
     held.clear()
     sys.setprofile(None)
-    assert {code.co_filename for code in called} == {getfile(type(simulated))}
+    assert {code.co_filename for code in called} == {getfile(type(emulated))}
     assert flow.cuda.memory_allocated() == 0
 
 
-def test_the_pool_is_emptied_when_memory_is_short(simulated):
+def test_the_pool_is_emptied_when_memory_is_short(emulated):
     flow.empty(CAPACITY // 8, device="cuda")
     assert flow.empty(3 * CAPACITY // 16, device="cuda").nbytes == flow.cuda.memory_reserved()
     flow.cuda.empty_cache()
-    assert not simulated.memory
+    assert not emulated.memory
 
 
-def test_the_pool_is_emptied_to_load_a_kernel_too(simulated, monkeypatch):
-    load, full = simulated.cuModuleLoadData, (real.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None)
+def test_the_pool_is_emptied_to_load_a_kernel_too(emulated, monkeypatch):
+    load, full = emulated.cuModuleLoadData, (real.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None)
     x = flow.tensor([1.0], device="cuda")
     flow.empty(1000, device="cuda")
     monkeypatch.setattr(
-        simulated,
+        emulated,
         "cuModuleLoadData",
-        lambda image: full if len(simulated.memory) > 1 else load(image),
+        lambda image: full if len(emulated.memory) > 1 else load(image),
     )
     kept = -x
     assert kept.tolist() == [-1]
@@ -194,7 +195,7 @@ def test_the_pool_is_emptied_to_load_a_kernel_too(simulated, monkeypatch):
         x.abs()
 
 
-def test_the_simulator_sees_an_overrun_of_one_element(simulated):
+def test_the_emulator_sees_an_overrun_of_one_element(emulated):
     x = flow.zeros(5, device="cuda")
     with pytest.raises(AssertionError, match="out of bounds"):
         view_of(x, (6,), (1,)).zero_()
@@ -224,7 +225,7 @@ def test_a_debugger_finds_no_array_over_device_memory_to_print(gpu):
     assert x.data_ptr() not in arrays
 
 
-def test_two_devices(simulated):
+def test_two_devices(emulated):
     x = flow.arange(3, device="cuda:0")
     y = x.to("cuda:1") * 2
     assert (y.device.index, y.tolist(), flow.cuda.device_count()) == (1, [0, 2, 4], 2)
@@ -234,13 +235,13 @@ def test_two_devices(simulated):
         x.cuda(2)
 
 
-def test_calls_match_the_real_bindings(simulated):
-    test_two_devices(simulated)
+def test_calls_match_the_real_bindings(emulated):
+    test_two_devices(emulated)
     test_events(None)
-    test_only_checks_wait_for_the_gpu(simulated)
-    test_streams_are_ordered_as_the_protocols_require(simulated)
-    assert flow.cuda.get_device_name() == "Simulator" and len(simulated.calls) > 20
-    for name, args in simulated.calls.items():
+    test_only_checks_wait_for_the_gpu(emulated)
+    test_streams_are_ordered_as_the_protocols_require(emulated)
+    assert flow.cuda.get_device_name() == "Emulator" and len(emulated.calls) > 20
+    for name, args in emulated.calls.items():
         signature(getattr(real, name)).bind(*args)
 
 
@@ -275,3 +276,30 @@ def test_a_launch_holds_the_memory_of_an_argument_that_is_replaced_meanwhile(gpu
     x.neg()
     monkeypatch.setattr(memory.Pool, "allocate", replace_then_allocate)
     assert x.neg().tolist() == [-1] * 4 and kept
+
+
+def test_the_current_device_belongs_to_a_thread(emulated):
+    def indices():
+        return {flow.zeros(1, device="cuda").device.index for _ in range(9)}
+
+    assert indices() == {0}
+    with flow.cuda.device(0):
+        flow.cuda.set_device("cuda:1")
+        assert indices() == {1} == {flow.cuda.current_device(), flow.ones(1).cuda().device.index}
+        with ThreadPoolExecutor() as pool:
+            assert pool.submit(indices).result() == {0}
+        with pytest.raises(RuntimeError, match="cuda.set_device: .* no device cuda:2"):
+            flow.cuda.set_device(2)
+    assert indices() == {0}
+
+
+def test_peak_memory(gpu):
+    kept = flow.empty(1024, device="cuda")
+    flow.cuda.empty_cache()
+    flow.cuda.reset_peak_memory_stats()
+    before = flow.cuda.memory_allocated()
+    assert flow.cuda.max_memory_allocated() == before >= kept.nbytes
+    for length in 4096, 2048:
+        flow.empty(length, device="cuda")
+    assert flow.cuda.max_memory_allocated() == before + 4 * 4096
+    assert flow.cuda.max_memory_reserved() == before + 4 * (4096 + 2048)

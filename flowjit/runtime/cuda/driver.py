@@ -145,6 +145,21 @@ def device_count() -> int:
     return int(call("cuDeviceGetCount"))
 
 
+class _Current(threading.local):
+    index: int | None = None  # Until the thread chooses one.
+
+
+current = _Current()
+local_rank = 0  # In a job, each rank on a machine starts on a GPU of its own.
+
+
+def current_index() -> int:
+    """The GPU that plain "cuda" means in this thread."""
+    if current.index is not None:
+        return current.index
+    return local_rank and local_rank % max(device_count(), 1)
+
+
 def device(name: str) -> Device:
     """The device called "cuda:N"."""
     if name not in devices:

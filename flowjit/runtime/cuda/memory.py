@@ -38,6 +38,7 @@ class Pool:
         self.blocks: dict[int, int] = {}  # The size of each, in use or free, by address.
         # Freed blocks that are reusable after the next synchronisation.
         self.exported: list[int] = []
+        self.peak_allocated = self.peak_reserved = self._reserved = 0
 
     def _new_block(self, size: int) -> int | None:
         try:
@@ -47,6 +48,8 @@ class Pool:
                 raise
             return None
         self.blocks[address] = size
+        self._reserved += size
+        self.peak_reserved = max(self.peak_reserved, self._reserved)
         return address
 
     def allocate(self, nbytes: int) -> DeviceStorage | None:
@@ -61,7 +64,11 @@ class Pool:
             gc.collect()
             self.empty()
             address = self._new_block(size)
-        return None if address is None else DeviceStorage(self, address, nbytes)
+        if address is None:
+            return None
+        storage = DeviceStorage(self, address, nbytes)
+        self.peak_allocated = max(self.peak_allocated, self.allocated_bytes())
+        return storage
 
     def _reclaim_exported(self) -> None:
         with self.device.launching:
@@ -76,15 +83,19 @@ class Pool:
         for addresses in list(self.free.values()):
             with suppress(IndexError):
                 while True:
-                    del self.blocks[address := addresses.pop()]
+                    size = self.blocks.pop(address := addresses.pop())
+                    self._reserved -= size
                     self.device.call("cuMemFree", address)
 
     def reserved_bytes(self) -> int:
-        return sum(list(self.blocks.values()))
+        return self._reserved
 
     def allocated_bytes(self) -> int:
         self._reclaim_exported()
         return self.reserved_bytes() - sum(size * len(x) for size, x in list(self.free.items()))
+
+    def reset_peaks(self) -> None:
+        self.peak_allocated, self.peak_reserved = self.allocated_bytes(), self._reserved
 
     def available_bytes(self, needed: int) -> int:
         """How much could be allocated. The driver is asked only if the pool has too little."""
