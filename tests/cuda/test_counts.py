@@ -21,5 +21,6 @@ def test_a_headline_op_is_coalesced(name, emulated):
     given = x.cuda(), (x > 0).cuda()
     emulated.counts.clear()
     call(*given)
-    assert 1 <= emulated.counts["sector bytes"] / (least * x.numel()) <= 1.1
+    # A masked write may skip the one sector in 256 that has no element under the mask.
+    assert 0.99 <= emulated.counts["sector bytes"] / (least * x.numel()) <= 1.1
     assert emulated.counts["launches"] <= launches
