@@ -1,5 +1,6 @@
 """Has LLVM's own tools verify, lower and run the MLIR that flowjit prints."""
 
+import platform
 import re
 import shutil
 import subprocess
@@ -170,6 +171,9 @@ def execute(runs):
     (library,) = folder.glob("libmlir_c_runner_utils.so.*")
     # A failed assertion aborts, which would lose a message that is still in a buffer.
     command = ["stdbuf", "-o0", tool("mlir-runner"), "--entry-point-result=void"]
+    if platform.machine() == "x86_64":
+        # These instructions flush subnormals when they round to bfloat16.
+        command.append("--mattr=-avx512bf16,-avxneconvert")
     found = {}
     for name, text in lower({name: x.with_main() for name, x in runs.items()}).items():
         done = _run([*command, f"--shared-libs={library}"], text)

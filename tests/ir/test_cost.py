@@ -38,12 +38,12 @@ def test_a_longer_chain_has_no_more_source_to_compile(step):
 def test_a_long_body_is_emitted_once(length):
     @flow.op
     def long(x):
-        for _ in range(26):
+        for _ in range(32):
             x = (x + 0.25).tanh()
         return x
 
     expected = given = np.linspace(-2, 2, length, dtype=np.float32)
-    for _ in range(26):
+    for _ in range(32):
         expected = np.tanh(expected + 0.25)
-    assert flow.dump(long, flow.from_numpy(given), stage="numba").count("copysign(") == 26
+    assert flow.dump(long, flow.from_numpy(given), stage="numba").count("copysign(") == 32
     np.testing.assert_allclose(long(flow.from_numpy(given)).numpy(), expected, rtol=1e-5)
