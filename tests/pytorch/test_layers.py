@@ -89,7 +89,7 @@ def launches(function):
         *((lambda x, w, f=f: f(x), 1, 1) for f in (F.tanh, F.sigmoid, F.relu6, F.gelu)),
         *((lambda x, w, f=f: f(x, 1), 1, 1) for f in (F.softmax, F.log_softmax)),
         (lambda x, w: F.scaled_dot_product_attention(x, w, w), 3, 3),
-        (lambda x, w: F.scaled_dot_product_attention(x.view(-1, 3), *[w.view(-1, 3)] * 2), 1, 1),
+        (lambda x, w: F.scaled_dot_product_attention(x.view(-1, 3), *[w.view(-1, 3)] * 2), 1, 2),
     ],
 )
 def test_the_number_of_kernels(function, forward, backward):

@@ -37,9 +37,10 @@ def test_gradients(name):
     given, (ours, theirs) = published.arguments(MODELS[name].inputs), _pair(name)
     for model in ours, theirs:
         published.loss(model(**given)).backward()
-    torch.testing.assert_close(
-        *({k: x.grad for k, x in y.named_parameters()} for y in (ours, theirs))
-    )
+    for own, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+        # AOTAutograd gives zeros for the weights of a result that the loss does not use.
+        expected = torch.zeros_like(other) if other.grad is None else other.grad
+        torch.testing.assert_close(own.grad, expected)
 
 
 def test_an_export_keeps_names_and_gives_a_dict():
