@@ -10,7 +10,6 @@ from fractions import Fraction
 from functools import cache
 
 import ml_dtypes
-import numba
 import numpy as np
 
 TYPES = {
@@ -45,6 +44,8 @@ def _fma(dtype):
     """NumPy has none, so this calls the C library's."""
     if dtype.itemsize == 2:
         return lambda a, b, c: (a.astype(np.float64) * b.astype(np.float64) + c).astype(dtype)
+    import numba  # Only now, since a test checks that a warm process never imports it.
+
     function = ctypes.CDLL(ctypes.util.find_library("m"))["fma" + "f" * (dtype.itemsize == 4)]
     function.restype = kind = np.ctypeslib.as_ctypes_type(dtype)
     function.argtypes = [kind] * 3
