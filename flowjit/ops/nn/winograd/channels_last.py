@@ -7,6 +7,7 @@ F(2, 3) mixes only the inputs of a result's own window, so the repair's tests ho
 from collections.abc import Callable, Sequence
 from itertools import product
 
+from flowjit.core.errors import InvalidError
 from flowjit.ir import affine, build
 from flowjit.ir.dtypes import F32, I64
 from flowjit.ir.graph import Shape, Value
@@ -87,6 +88,8 @@ def _image_transform(b: RoutineBuilder, name: str) -> None:
 def convolve(image: Value, weight: Value, padding: Padding, sizes: Shape) -> Value:
     """`image` and the result are (batch, row, column, channel), and the latter has `sizes`."""
     (batch, *_, channels), outputs, (down, across) = image.shape, weight.shape[0], tiles_of(sizes)
+    if weight.shape[1:] != (channels, TAPS, TAPS) or channels % CHANNEL_RUN:
+        raise InvalidError(f"Winograd's method cannot take filters of shape {list(weight.shape)}")
     whole = down * ROWS, across * _COLUMNS
     extents = zip(padding, whole, sizes, strict=True)
     source = bordered(image, [(before, after + (n - size)) for (before, after), n, size in extents])
