@@ -18,7 +18,7 @@ from flowjit.ir import affine
 from flowjit.ir.sizes import Sizes
 from flowjit.pytorch import steps
 from flowjit.pytorch.shapes import Inputs
-from flowjit.pytorch.tensors import borrowed, dtype_of, hint, memory_order
+from flowjit.pytorch.tensors import borrowed, dtype_of, traced_order
 from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
 
@@ -38,7 +38,7 @@ class _Output:
         self.is_tensor = isinstance(value, torch.Tensor)
         if isinstance(value, torch.Tensor):
             self.dtype = value.dtype
-            self.order = memory_order(*([*map(hint, x)] for x in (value.shape, value.stride())))
+            self.order = traced_order(value)
             # A dimension of length 1 can have any stride, and PyTorch reads a format from it.
             pairs = enumerate(zip(value.shape, value.stride(), strict=True))
             self.given = {d: s for d, (n, s) in pairs if type(n) is type(s) is int and n == 1}

@@ -66,7 +66,7 @@ def _strides(shape: Shape, arrangement: Arrangement, free: Iterator[int]) -> Str
 
 
 class Inputs:
-    """The inputs are some tensors and then some numbers. `examples` are PyTorch's fake ones.
+    """The inputs are some tensors and then some numbers, given as PyTorch's fake ones.
 
     A size that is a polynomial of others is computed from them, so that fusion sees the relation.
     """
@@ -93,17 +93,17 @@ class Inputs:
 
     def split(self, shapes: Sequence[Any], strides: Sequence[Strides]) -> tuple[Any, Sizes]:
         """A call's form, which is all but its sizes, and those. `shapes` ends in the numbers."""
-        sizes, form = [shapes[k][d] for k, d in self._symbols], list[Any]()
+        sizes, form = tuple(shapes[k][d] for k, d in self._symbols), list[Any]()
         for shape, formulas in zip(shapes, self._formulas, strict=True):
-            if any(formula(tuple(sizes)) != shape[d] for d, formula in formulas.items()):
+            if any(formula(sizes) != shape[d] for d, formula in formulas.items()):
                 raise RuntimeError(f"flowjit: the graph was not traced for the sizes {list(shape)}")
             fixed = (None if d in formulas else n for d, n in enumerate(shape))
             form.append(tuple(fixed if formulas else shape))
         for shape, own, varies in zip(shapes, strides, self._varies, strict=False):
             arrangement, free = _arranged(tuple(shape), own) if varies else (own, ())
             form.append(arrangement)
-            sizes += free
-        return tuple(form), tuple(sizes)
+            sizes += tuple(free)
+        return tuple(form), sizes
 
     def _shape(self, form: Any, k: int, sizes: Sizes) -> Shape:
         return tuple(self._formulas[k][d](sizes) if n is None else n for d, n in enumerate(form[k]))

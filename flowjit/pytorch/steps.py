@@ -15,7 +15,7 @@ from flowjit.export.jit import capture_pure
 from flowjit.export.symbolic import Refused
 from flowjit.ir.dtypes import DType
 from flowjit.pytorch import table
-from flowjit.pytorch.tensors import dtype_of, hint, is_dense, memory_order
+from flowjit.pytorch.tensors import dtype_of, hint, is_dense, traced_order
 from flowjit.runtime.array import layout as make_layout
 
 _PLACEMENT = "device layout memory_format non_blocking pin_memory".split()
@@ -108,7 +108,7 @@ def step_for(node: Node) -> Step:
         if has_gaps(node.all_input_nodes[0]):
             raise NotImplementedError("its input has gaps")
         source = node.all_input_nodes[0].meta["val"]
-        kwargs["order"] = memory_order(*([*map(hint, x)] for x in (source.shape, source.stride())))
+        kwargs["order"] = traced_order(source)
     if isinstance(value, tuple | list) and "used" in signature(function).parameters:
         taken = {x.args[1] for x in node.users if x.users}
         kwargs["used"] = [k in taken for k in range(len(value))]

@@ -37,11 +37,15 @@ def memory_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...
     return tuple(sorted(range(len(shape)), key=lambda d: (-strides[d], shape[d] == 1)))
 
 
+def traced_order(x: torch.Tensor) -> tuple[int, ...]:
+    """The `memory_order` of a fake tensor, at the sizes that it was traced with."""
+    return memory_order([*map(hint, x.shape)], [*map(hint, x.stride())])
+
+
 def is_dense(x: torch.Tensor) -> bool:
     """Whether a fake tensor's elements follow one another from the start of its memory."""
-    shape, strides = (tuple(map(hint, own)) for own in (x.shape, x.stride()))
-    order = memory_order(shape, strides)
-    ordered = (tuple(own[d] for d in order) for own in (shape, strides))
+    order = traced_order(x)
+    ordered = (tuple(hint(own[d]) for d in order) for own in (x.shape, x.stride()))
     return not hint(x.storage_offset()) and affine.is_row_major(*ordered)
 
 
