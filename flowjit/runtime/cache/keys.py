@@ -26,9 +26,9 @@ def _digest(*parts: str | bytes) -> str:
 
 
 @cache
-def _source_digest(*folders: str) -> str:
+def _source_digest(*folders: str, without: str = "-") -> str:
     files = sorted(path for folder in folders for path in (_PACKAGE / folder).rglob("*.py"))
-    return _digest(*(path.read_bytes() for path in files))
+    return _digest(*(path.read_bytes() for path in files if not path.match(without)))
 
 
 @cache
@@ -40,15 +40,14 @@ def toolchain(for_gpu: bool) -> str:
         # numba-cuda fixes how a kernel is called. NVVM and nvJitLink do not, and they may come
         # from wheels on one machine and from the system on another, so they are left out.
         found = [x.version for x in metadata.distributions(name="numba-cuda")]
-        return _digest(toolchain(for_gpu=False), *found)
+        return _digest(toolchain(for_gpu=False), _source_digest("lowering/numba"), *found)
     numba = find_spec("numba")
     assert numba is not None and numba.origin is not None
     # Reading this file is far quicker than importing Numba or searching for its metadata.
     numba_version = Path(numba.origin).with_name("_version.py").read_bytes()
     target_rules = (_PACKAGE / "lowering" / "target.py").read_bytes()
-    return _digest(
-        numba_version, llvmlite.__version__, _source_digest("lowering/numba"), target_rules
-    )
+    intrinsics = _source_digest("lowering/numba", without="gpu_*.py")
+    return _digest(numba_version, llvmlite.__version__, intrinsics, target_rules)
 
 
 def key(source: str, target: Target) -> str:
