@@ -125,6 +125,13 @@ class LoopBuilder:
         self.emit(loops.Allocate(buffer, index(length)))
         return buffer
 
+    def view(self, name: str, source: Buffer, dtype: DType) -> Buffer:
+        if dtype is source.dtype:
+            return source
+        buffer = Buffer(self._name(name), dtype, source.space)
+        self.emit(loops.View(buffer, source))
+        return buffer
+
     def load(
         self,
         buffer: Buffer,

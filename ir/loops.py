@@ -103,6 +103,14 @@ class Allocate:
 
 
 @dataclass(frozen=True)
+class View:
+    """Defines `buffer` as the memory of `source`, with elements of another type."""
+
+    buffer: Buffer
+    source: Buffer
+
+
+@dataclass(frozen=True)
 class For:
     variable: Expr
     start: Expr
@@ -148,16 +156,45 @@ class Shuffle:
 
 
 @dataclass(frozen=True)
+class LoadMatrices:
+    """PTX's `ldmatrix`: a warp loads four 8 × 8 matrices of 16-bit elements from shared memory.
+
+    Thread 8m + r gives the `index` of row r of matrix m. Lane m of thread 4r + c gets a word with
+    elements 2c and 2c + 1 of that row, or of that column where `transposed` holds.
+    """
+
+    variable: Expr
+    buffer: Buffer
+    index: Expr
+    transposed: Expr
+
+
+@dataclass(frozen=True)
+class Mma:
+    """PTX's `mma.sync`: a warp adds a product to a 16 × 8 tile of float32, on tensor cores.
+
+    Each thread has four words of A and two of B. A word holds two elements of a half `dtype`, or
+    else one float32 that is exact in TF32.
+    """
+
+    variable: Expr
+    a: Expr
+    b: Expr
+    addend: Expr
+    dtype: DType
+
+
+@dataclass(frozen=True)
 class AtomicAdd:
     buffer: Buffer
     index: Expr
     value: Expr
 
 
-Definition: TypeAlias = Assign | Load | Shuffle | For  # The statements that set a `variable`.
-Statement: TypeAlias = (
-    Definition | Store | Prefetch | Transpose | Allocate | If | Fail | Combine | Barrier | AtomicAdd
-)
+# The statements that set a `variable`.
+Definition: TypeAlias = Assign | Load | Shuffle | LoadMatrices | Mma | For
+MemoryStatement: TypeAlias = Store | Prefetch | Transpose | Allocate | View | AtomicAdd
+Statement: TypeAlias = Definition | MemoryStatement | If | Fail | Combine | Barrier
 Block: TypeAlias = tuple[Statement, ...]
 
 

@@ -260,6 +260,14 @@ def statement_lines(s: loops.Statement) -> list[str]:
         case loops.Shuffle():
             source = f"{_inline(s.value)} xor {_inline(s.distance)}"
             return [f"%{s.variable.attr} = shuffle {source} : {type_name(s.variable)}"]
+        case loops.LoadMatrices():
+            source = f"{s.buffer.name}[{_inline(s.index)}] transposed if {_inline(s.transposed)}"
+            return [f"%{s.variable.attr} = load_matrices {source} : {type_name(s.variable)}"]
+        case loops.Mma():
+            product = f"{s.dtype.short} {', '.join(map(_inline, (s.a, s.b, s.addend)))}"
+            return [f"%{s.variable.attr} = mma {product} : {type_name(s.variable)}"]
+        case loops.View():
+            return [f"{s.buffer.name} = view {s.source.name} : {s.buffer.dtype.short}"]
         case loops.AtomicAdd():
             place = f"{s.buffer.name}[{_inline(s.index)}]"
             return [f"atomic add {_inline(s.value)} to {place} : {type_name(s.value)}"]

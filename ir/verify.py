@@ -7,7 +7,7 @@ from flowjit.ir import graph as g
 from flowjit.ir import loops, printer, scalar
 from flowjit.ir.affine import Index
 from flowjit.ir.build import reduced_shape
-from flowjit.ir.dtypes import BOOL, I64, DType
+from flowjit.ir.dtypes import BOOL, F32, I32, I64, DType
 from flowjit.ir.kernel import Kernel, Memory, Program, RoutineKernel, TileLoop
 from flowjit.ir.loop_builder import BEGIN, BLOCK, BLOCKS, END, SIZES, THREAD
 from flowjit.ir.scalar import Expr, IRError
@@ -150,7 +150,7 @@ def _statement_problem(s: loops.Statement, visible: set[Expr | loops.Buffer]) ->
         if expr.op == "var" and expr not in visible:
             return f"%{expr.attr} is not defined here"
     buffers = [field for field in vars(s).values() if isinstance(field, loops.Buffer)]
-    if not isinstance(s, loops.Allocate) and not visible.issuperset(buffers):
+    if not visible.issuperset(buffers[isinstance(s, loops.Allocate | loops.View) :]):
         return "a buffer is not defined here"
     match s:
         case loops.Assign() | loops.Shuffle():
@@ -161,6 +161,12 @@ def _statement_problem(s: loops.Statement, visible: set[Expr | loops.Buffer]) ->
         case loops.Store():
             masked = s.mask is None or (s.mask.dtype, s.mask.lanes) == (BOOL, s.value.lanes)
             well_typed = s.value.dtype is s.buffer.dtype and s.index.lanes == 1 and masked
+        case loops.LoadMatrices():
+            is_shared = s.buffer.space == "shared" and s.buffer.dtype.itemsize == 2
+            well_typed = is_shared and (s.variable.dtype, s.variable.lanes) == (I32, 4)
+        case loops.Mma():
+            types = [(x.dtype, x.lanes) for x in (s.variable, s.a, s.b, s.addend)]
+            well_typed = types == [(F32, 4), (I32, 4), (I32, 2), (F32, 4)]
         case loops.If():
             well_typed = (s.condition.dtype, s.condition.lanes) == (BOOL, 1)
         case loops.For() | loops.Allocate() | loops.Prefetch():
@@ -182,7 +188,7 @@ def _verify_block(block: loops.Block, outer: set[Expr | loops.Buffer], after: st
             _verify_block(s.otherwise, visible, after)
         elif isinstance(s, loops.Definition):
             visible.add(s.variable)
-        elif isinstance(s, loops.Allocate):
+        elif isinstance(s, loops.Allocate | loops.View):
             visible.add(s.buffer)
 
 

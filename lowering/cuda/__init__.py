@@ -4,10 +4,18 @@ from collections.abc import Iterator
 from itertools import chain
 
 from flowjit.ir.kernel import Body, Kernel, RoutineKernel
-from flowjit.ir.passes.split_attention import split_attention
 from flowjit.ir.passes.split_reduction import split_reduction
 from flowjit.ir.passes.split_scan import split_scan
-from flowjit.lowering.cuda import gemm, grid, pointwise, reduce, routine, scan, stream_compaction
+from flowjit.lowering.cuda import (
+    attention,
+    gemm,
+    grid,
+    pointwise,
+    reduce,
+    routine,
+    scan,
+    stream_compaction,
+)
 from flowjit.lowering.schedule import Launch, Schedule, ScheduleContext, with_parts
 from flowjit.lowering.target import Target
 
@@ -22,7 +30,7 @@ def schedule(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterat
     if isinstance(kernel, RoutineKernel):
         yield routine.schedule(kernel, context)
     elif kernel.body.is_attention:
-        yield from split_attention(kernel, context.temporary)
+        yield from attention.schedule(kernel, context)
     elif kernel.body.appends:
         yield from stream_compaction.schedule(kernel, context)
     elif kernel.body.scans and (chunk := scan.chunk_for(kernel, context.target)):
@@ -45,7 +53,7 @@ def schedule(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterat
 
 def variants(body: Body, target: Target) -> list[tuple[Body, Schedule]]:
     if body.is_attention:
-        return []
+        return attention.variants(body)
     if body.appends:
         summing = [variants(part, target) for part in with_parts(stream_compaction.PREFIX_SUM)]
         return [*stream_compaction.variants(body), *chain(*summing)]

@@ -136,6 +136,14 @@ class _Emitter:
             case loops.Shuffle():
                 self.data.add(s.variable)
                 return [f"{self.expr(s.variable)} = shuffle({self._list(s.value, s.distance)})"]
+            case loops.View():
+                return [f"{_name(s.buffer.name)} = view({s.source.name}, {s.buffer.dtype.short})"]
+            case loops.LoadMatrices():
+                place = f"{s.buffer.name}, {self._list(s.index, s.transposed)}"
+                return [f"{self.expr(s.variable)} = load_matrices({place}, {_type(s.variable)})"]
+            case loops.Mma():
+                operands = self._list(s.addend, s.a, s.b)
+                return [f"{self.expr(s.variable)} = mma({operands}, {s.dtype.short})"]
             case loops.AtomicAdd():
                 return [f"atomic_add({s.buffer.name}, {self._list(s.index, s.value)})"]
             case loops.Combine():

@@ -194,6 +194,38 @@ def _shuffle(code: GpuCode, x: Typed, distance: Typed) -> LLVMValue:
     return code.by_lane(lane, x.value)
 
 
+def _warp_wide(
+    code: GpuCode, text: str, constraints: str, element: ir.Type, *args: LLVMValue
+) -> LLVMValue:
+    """An instruction with four results. Its side effect keeps it where all the warp runs it."""
+    found = code.ptx(text, constraints, ir.LiteralStructType([element] * 4), *args, effect=True)
+    return code.vector([code.b.extract_value(found, k) for k in range(4)])
+
+
+def _load_matrices(
+    code: GpuCode, pointer: Typed, index: Typed, transposed: Typed, _: Typed
+) -> LLVMValue:
+    b = code.b
+    generic = b.gep(b.bitcast(pointer.value, _SHORT.as_pointer()), [index.value])
+    address = b.ptrtoint(b.addrspacecast(generic, _SHORT.as_pointer(_SHARED)), WORD)
+
+    def load(modifier: str) -> LLVMValue:
+        text = f"ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{$0, $1, $2, $3}}, [$4];"
+        return _warp_wide(code, text, "=r,=r,=r,=r,l,~{memory}", _INT, address)
+
+    return code.choose(transposed.value, partial(load, ".trans"), partial(load, ""))
+
+
+def _mma(code: GpuCode, addend: Typed, a: Typed, b: Typed, element: Typed) -> LLVMValue:
+    shape, kind = ("m16n8k8", "tf32") if element.dtype is F32 else ("m16n8k16", element.dtype.short)
+    text = (
+        f"mma.sync.aligned.{shape}.row.col.f32.{kind}.{kind}.f32 "
+        "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
+    )
+    args = (lane for x in (a, b, addend) for lane in code.lanes(x.value))
+    return _warp_wide(code, text, "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f", _FLOAT, *args)
+
+
 def _shared_bytes(code: GpuCode, name: str, size: int) -> LLVMValue:
     """A size of 0 gives the dynamic shared memory, whose size the launch sets."""
     block = ir.GlobalVariable(code.b.module, ir.ArrayType(ir.IntType(8), size), name, _SHARED)
@@ -243,6 +275,8 @@ INTRINSICS = arithmetic.INTRINSICS | {
     "store": Intrinsic("none", lambda *args: _Access(*args).store()),
     "atomic_add": Intrinsic("none", _atomic_add),
     "shuffle": Intrinsic("first", _shuffle),
+    "load_matrices": Intrinsic("named", _load_matrices),
+    "mma": Intrinsic("first", _mma),
     "barrier": Intrinsic("none", lambda code: code.call("llvm.nvvm.barrier0", ir.VoidType())),
     "shared": Intrinsic("pointer", _shared),
     "dynamic_shared": Intrinsic("bytes", lambda code: _shared_bytes(code, "dynamic_shared", 0)),

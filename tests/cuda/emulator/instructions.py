@@ -4,11 +4,10 @@ import operator
 
 import numpy as np
 
-from tests.cuda.emulator import arithmetic
+from tests.cuda.emulator import arithmetic, tensor_cores
 from tests.cuda.emulator.arithmetic import TYPES, U32, U64, unsigned
 from tests.cuda.emulator.parser import Address
-
-WARP = 32
+from tests.cuda.emulator.tensor_cores import WARP
 
 
 def _type_of(instruction):
@@ -117,6 +116,7 @@ def _call(instruction):
 _BUILDERS = {
     **{"mov": _move, "cvta": _move, "ld": _load, "st": _store, "call": _call},
     **{"atom": _atomic, "red": _atomic, "shfl": _shuffle},
+    **{"mma": tensor_cores.mma, "ldmatrix": tensor_cores.load_matrices},
     # The scheduler does what these do.
     **dict.fromkeys(["bar", "bra", "ret"], lambda instruction: lambda frame: None),
 }

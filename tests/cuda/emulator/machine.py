@@ -17,7 +17,8 @@ from tests.cuda.emulator.memory import OFFSET_MASK, REGION_SHIFT, Fault, Region,
 MAX_SHARED_BYTES, MAX_PARAMETER_BYTES = 48 * 1024, 32764
 _SECTOR_BYTES = 32  # The unit in which a warp's access reaches global memory.
 _THREADS_AT_ONCE = 2**14
-_WAITING = ("bar", "shfl")
+_WARP_WIDE = ("shfl", "mma", "ldmatrix")
+_WAITING = ("bar", *_WARP_WIDE)
 
 
 class _Code:
@@ -135,11 +136,11 @@ class Frame:
     def _released(self, positions):
         """The threads whose whole warp is at one shuffle, or else whose block is at one barrier."""
         instructions = self.code.function.instructions
-        for name, size in ("shfl", WARP), ("bar", self.launch.threads):
+        for names, size in (_WARP_WIDE, WARP), (["bar"], self.launch.threads):
             groups = positions.reshape(-1, size)
             together = groups[(groups == groups[:, :1]).all(1), 0]
             for start in np.unique(together[together != self.code.end]):
-                if instructions[start].name == name:
+                if (name := instructions[start].name) in names:
                     chosen = np.flatnonzero((groups == start).all(1).repeat(size))
                     self.barriers[chosen] += name == "bar"
                     return start, chosen
