@@ -21,7 +21,7 @@ class Stats(NamedTuple):
 def stats() -> Stats:
     """How many kernels this process has compiled, loaded from the cache, and reused."""
     launches = native_library.loaded.state[abi.LAUNCHES] if native_library.loaded else 0
-    reused = max(0, launches + lookup.counts["launches"] - lookup.counts["variants"])
+    reused = max(0, launches - lookup.counts["variants"])
     return Stats(lookup.counts["compiled"], lookup.counts["loaded"], reused)
 
 

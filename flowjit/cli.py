@@ -128,7 +128,7 @@ def precompile_command(
                 listed, kinds = names or list(OPS), wanted or precompile.COMMON_DTYPES
                 variants |= precompile.variants_for(listed, kinds, chosen)
             missing, total = precompile.missing(variants, chosen)
-        done = precompile.compile_all(missing, chosen, jobs or system.usable_cores())
+        done = precompile.compile_all(missing, jobs or system.usable_cores())
         bar = track(done, "Compiling", len(missing), console=console, disable=lines.is_on)
         for count, _ in enumerate(bar, 1):
             lines.write(f"Compiling: {count} of {len(missing)} kernels")

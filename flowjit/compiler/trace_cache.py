@@ -35,7 +35,7 @@ _MAX_PLANS, _MAX_VALUES, _RECENT_VALUES = 1024, 2**18, 512
 
 
 by_key: PlanCache[CompiledTrace] = PlanCache(_MAX_PLANS, _MAX_VALUES)
-# The CPU plans, by the same keys. Native code finds and runs these without calling Python.
+# The plans, by the same keys. Native code finds and runs these without calling Python.
 native_plans: dict[bytes, Encoded] = {}
 
 

@@ -90,7 +90,10 @@ class Tracer:
 
     def _run_all(self) -> None:
         if self.words[abi.FAILED]:
-            self._run(self.take(), [])
+            status, values = self.words[abi.FAILED_STATUS], self.take()
+            if status < 0:  # Some of the kernels may have run, so they must not run again.
+                driver.raise_failure(status)
+            self._run(values, [])
         while self.words[abi.VALUES] or self.savepoints:
             savepoints, self.savepoints, self.words[abi.HAS_SAVEPOINT] = self.savepoints, [], 0
             for savepoint in savepoints:

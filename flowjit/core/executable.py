@@ -16,7 +16,7 @@ from flowjit.ir.sizes import Sizes
 from flowjit.lowering.target import Target
 from flowjit.runtime.array import Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
-from flowjit.runtime.cuda.plan import CudaKernelTimer, CudaPlan
+from flowjit.runtime.cuda import plan as cuda_plan
 from flowjit.runtime.plan import KernelTimer, Plan, Signature, encode, make_plan, plan_from
 from flowjit.runtime.templates import Templates
 
@@ -52,8 +52,7 @@ class Executable(ABC):
         signature = self.signature(program)
         if self.device == "cpu":
             return make_plan(program, signature, self.precompile_hint(), timer)
-        assert timer is None or isinstance(timer, CudaKernelTimer)
-        return CudaPlan(program, signature, self.precompile_hint(), self.device, timer)
+        return cuda_plan.make_plan(program, signature, self.precompile_hint(), self.device, timer)
 
     def written_tensors(self, operands: tuple[Any, ...]) -> Iterator[Tensor]:
         return (operands[position] for position in self.written)

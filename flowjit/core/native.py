@@ -1,7 +1,6 @@
 """The native functions for dispatch, replays and autograd, and the objects that they share.
 
-Each has a counterpart in Python, which runs until the runtime's native code is loaded. A program
-that uses only a GPU may never load it.
+Each has a counterpart in Python, which runs until the runtime's native code is loaded.
 """
 
 from collections.abc import Callable, Iterator

@@ -23,6 +23,7 @@ from flowjit.core.tensor import Tensor, fake_tensor, new_tensor
 from flowjit.runtime import trace
 from flowjit.runtime.array import REQUIRES_GRAD, Layout
 from flowjit.runtime.collector import collector_paused
+from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.native import abi
 
@@ -46,12 +47,18 @@ def view_entry(view: Tensor, parent: Tensor, is_registered: bool) -> native.Func
     return native.bound("take_view", layout, offset, register_view if is_registered else None)
 
 
+def _gpu_words(place: str) -> int | None:
+    """None if only fake tensors have been there, as in a dump on a machine without a GPU."""
+    return memory.pool(driver.devices[place]).address if place in driver.devices else None
+
+
 def _empty_entry(layout: Layout, op: str) -> native.Function:
     in_python = partial(new_tensor, layout, op)
-    if layout.device != "cpu":
+    gpu = 0 if layout.device == "cpu" else _gpu_words(layout.device)
+    if gpu is None:
         return in_python
     stub = trace.empty_stub(layout, Tensor, in_python)
-    return native.bound("new_empty", layout, layout.nbytes, in_python, stub)
+    return native.bound("new_empty", layout, layout.nbytes, in_python, stub, gpu)
 
 
 def _fake_argument(layout: Layout) -> Tensor:

@@ -49,7 +49,7 @@ def _transfer(op: str, tensor: Tensor, place: str) -> Tensor:
     if not has_values(tensor) and current_mode():
         return fake_tensor(wanted)
     source, size = readable(tensor), tensor.nbytes
-    if place == "cpu":  # NumPy allocates, so that a GPU program needs no native code for the host.
+    if place == "cpu":  # NumPy allocates, so that a dispatch mode cannot make it a fake tensor.
         memory = np.empty(size, np.uint8)
         result = wrap(ForeignStorage(memory, memory.ctypes.data, size), wanted)
     else:

@@ -49,11 +49,13 @@ def _type(name: str, size: int, flags: int, *slots: tuple[int, int]) -> Any:
     return immortal(_new_type(ctypes.addressof(immortal(spec))))
 
 
-def type_with_words(name: str, fields: Sequence[str]) -> Any:
-    """A base class whose `fields` are raw 64-bit integers, right after Python's own two words."""
-    listed = [(x.encode(), _T_LONGLONG, 8 * k, 0, None) for k, x in enumerate(fields, 2)]
+def type_with_words(name: str, fields: Sequence[str], base: type = object) -> Any:
+    """A base class whose `fields` are raw 64-bit integers, right after the words of `base`."""
+    first = base.__basicsize__ // 8
+    listed = [(x.encode(), _T_LONGLONG, 8 * k, 0, None) for k, x in enumerate(fields, first)]
     members = immortal((_MemberDef * (len(fields) + 1))(*listed))
-    return _type(name, 8 * (2 + len(fields)), _BASETYPE, (_TP_MEMBERS, ctypes.addressof(members)))
+    slots = (_TP_BASE, id(base)), (_TP_MEMBERS, ctypes.addressof(members))
+    return _type(name, 8 * (first + len(fields)), _BASETYPE, *slots)
 
 
 def type_with_destructor(name: str, base: type, destructor: int) -> Any:

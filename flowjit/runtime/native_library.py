@@ -15,7 +15,7 @@ from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cache.store import Entry
 from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.native import abi
-from flowjit.runtime.storage import LazyStorage, Storage
+from flowjit.runtime.storage import DeviceStorage, LazyStorage, Storage
 
 _munmap = cpython.c_function("munmap", ctypes.c_int, c_int64, c_int64)
 
@@ -36,8 +36,12 @@ class NativeLibrary:
         self.target = find_target(entry.target)
         address = ctypes.PYFUNCTYPE(c_int64)(_native("state_address"))()
         self.state = (c_int64 * abi.STATE_WORDS).from_address(address)
-        name, destructor = "flowjit.runtime.PooledStorage", _native("free_storage")
-        self.state[abi.STORAGE_TYPE] = id(cpython.type_with_destructor(name, Storage, destructor))
+        for word, base, destructor in (
+            (abi.STORAGE_TYPE, Storage, "free_storage"),
+            (abi.DEVICE_STORAGE_TYPE, DeviceStorage, "free_device_storage"),
+        ):
+            name = f"flowjit.runtime.Pooled{base.__name__}"
+            self.state[word] = id(cpython.type_with_destructor(name, base, _native(destructor)))
         self.state[abi.OFFSET_SLOT] = cpython.slot_position(Array, "_offset")
         self.state[abi.LAYOUT_SLOT] = cpython.slot_position(Array, "_layout")
         self.state[abi.STORAGE_SLOT] = cpython.slot_position(Array, "_storage")

@@ -1,4 +1,4 @@
-"""Encodes a scheduled program as a plan: a native function of the op's arguments, for the CPU.
+"""Encodes a scheduled program as a plan: a native function of the op's arguments.
 
 `flowjit.runtime.native.abi` describes the encoding, and `native.launch` runs it.
 """
@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from flowjit.ir import sizes
-from flowjit.ir.dtypes import DType
+from flowjit.ir.dtypes import BOOL, F32, DType
 from flowjit.ir.kernel import Kernel, Program, ScalarInput, buffers_of
 from flowjit.ir.scalar import Number
 from flowjit.lowering.schedule import Launch
@@ -18,7 +18,7 @@ from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.hazards import Hazard
 from flowjit.runtime.native import abi
-from flowjit.runtime.steps import Argument, Arguments
+from flowjit.runtime.steps import Argument, Arguments, Gpu
 from flowjit.runtime.words import Encoded, address, packed
 from flowjit.runtime.workspace import place_temporaries
 
@@ -68,11 +68,23 @@ def _float_bits(number: float) -> int:
     return array("q", array("d", [number]).tobytes())[0]
 
 
+def _single_bits(number: float) -> int:
+    return array("I", array("f", [number]).tobytes())[0]
+
+
+_AS_WORD: dict[int, Callable[[Any], int]] = {
+    abi.INTEGER: int,
+    abi.TRUTH: bool,
+    abi.REAL: _float_bits,
+    abi.SINGLE: _single_bits,
+}
+
+
 class _Encoder:
     """Lays out a launch's table of values: the fetched arguments, outputs, workspace and zero."""
 
-    def __init__(self, program: Program, signature: Signature) -> None:
-        self.program, self.signature = program, signature
+    def __init__(self, program: Program, signature: Signature, gpu: Gpu | None) -> None:
+        self.program, self.signature, self.gpu = program, signature, gpu
         wanted = [(x.number, abi.ARRAY) for x in program.buffers if x.role == "input"]
         wanted += [(output, abi.INTEGER) for output in signature.outputs if isinstance(output, int)]
         wanted += [
@@ -88,9 +100,13 @@ class _Encoder:
         self.workspace = len(self.fetches) + len(allocated)
         self.placement = place_temporaries(program.buffers, list(map(buffers_of, program.steps)))
 
-    @staticmethod
-    def _fetch(scalar: ScalarInput, dtype: DType) -> tuple[int, int]:
-        return scalar.position, abi.REAL if dtype.is_floating_point else abi.INTEGER
+    def _kind(self, dtype: DType) -> int:
+        if self.gpu and dtype in (BOOL, F32):
+            return abi.TRUTH if dtype is BOOL else abi.SINGLE
+        return abi.REAL if dtype.is_floating_point else abi.INTEGER
+
+    def _fetch(self, scalar: ScalarInput, dtype: DType) -> tuple[int, int]:
+        return scalar.position, self._kind(dtype)
 
     def _buffer(self, number: int) -> Argument:
         memory = self.program.buffers[number]
@@ -106,9 +122,7 @@ class _Encoder:
     def _scalar(self, scalar: ScalarInput | Number, dtype: DType) -> Argument:
         if isinstance(scalar, ScalarInput):
             return self.fetches[self._fetch(scalar, dtype)], 0
-        return self.workspace + 1, sizes.call(
-            _float_bits if dtype.is_floating_point else int, scalar
-        )
+        return self.workspace + 1, sizes.call(_AS_WORD[self._kind(dtype)], scalar)
 
     def encode(
         self, objects: Sequence[object], hint: PrecompileHint, timer: KernelTimer | None
@@ -121,7 +135,7 @@ class _Encoder:
         if isinstance(objects[0], sizes.Symbolic):
             found = steps.bind_each(self.program, arguments, threads, hint)
         else:
-            found, launches = steps.encode_all(self.program, arguments, threads, hint)
+            found, launches = steps.encode_all(self.program, arguments, threads, hint, self.gpu)
             clock = timer.words_for(launches) if timer else 0
         code, counts, ends, scratch, widths, work = zip(*(found or [steps.NO_STEP]), strict=True)
         temporary_bytes = sizes.maximum(*ends)
@@ -135,6 +149,9 @@ class _Encoder:
         words[abi.MAX_ARGUMENTS] = sizes.maximum(*widths)
         words[abi.RELEASES_GIL] = sizes.minimum(sizes.total(work) // _MIN_NOGIL_WORK, 1)
         words[abi.CLOCK] = clock
+        if self.gpu:
+            words[abi.GPU], words[abi.RELEASES_GIL] = self.gpu.address, 1
+            words[abi.IF_MISALIGNED] = id(other) if (other := self.gpu.if_misaligned) else 0
         words[abi.RESULT_TYPE] = id(signature.result_type)
         words[abi.RETURNED_POSITION] = signature.returned_position
         addresses = list(map(address, objects))
@@ -155,10 +172,11 @@ def encode(
     objects: Sequence[object],
     hint: PrecompileHint,
     timer: KernelTimer | None = None,
+    gpu: Gpu | None = None,
 ) -> bytes:
     """The plan's words. `objects` are the signature's, or symbols for them."""
     native_library.get(hint)
-    return _Encoder(program, signature).encode(objects, hint, timer)
+    return _Encoder(program, signature, gpu).encode(objects, hint, timer)
 
 
 def plan_from(words: bytes, objects: object) -> Plan:

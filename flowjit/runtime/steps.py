@@ -25,7 +25,8 @@ from flowjit.ir.kernel import (
 from flowjit.ir.scalar import Number
 from flowjit.ir.sizes import Sizes
 from flowjit.ir.skeleton import take_sizes, with_sizes
-from flowjit.lowering.schedule import Launch, LaunchParams
+from flowjit.lowering.schedule import KernelVariant, Launch, LaunchParams
+from flowjit.lowering.target import Target
 from flowjit.runtime.cache import lookup
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.loading import schedule_and_load
@@ -44,6 +45,7 @@ NO_STEP: EncodedStep = b"", 0, 0, 0, 0, 0
 # In units of `LaunchParams.work`. Splitting a kernel over threads costs about 1 µs.
 _MIN_PARALLEL_WORK = 48 * 1024
 _FEW_ITERATIONS = 8
+_STATUS_BYTES = 64
 
 
 class Arguments(NamedTuple):
@@ -52,6 +54,15 @@ class Arguments(NamedTuple):
     buffer: Callable[[int], Argument]
     scalar: Callable[[ScalarInput | Number, DType], Argument]
     free: Argument  # The workspace from here on is for the temporaries that its schedules add.
+
+
+class Gpu(NamedTuple):
+    """The device of a plan. With a function for other calls, it may assume aligned arguments."""
+
+    target: Target
+    function: Callable[[KernelVariant, PrecompileHint], int]  # Loads a kernel.
+    address: int  # Of the device's words.
+    if_misaligned: Callable[..., Any] | None
 
 
 def _threads_for(params: LaunchParams, threads: int) -> int:
@@ -68,35 +79,44 @@ def _encode(
     given: Arguments,
     most_threads: int,
     hint: PrecompileHint,
+    gpu: Gpu | None,
 ) -> EncodedStep:
     """The buffers from `first_own` on are those that schedules have added."""
     own = place_temporaries(buffers, [[k for k in x.buffers if k >= first_own] for x in launches])
     workspace, free = given.free
-    words, scratch, widths = [], [], []
+    words, scratch, widths, end = [], [], [], free + own.total
     for launch in launches:
         params, kernel, arguments = launch.params, launch.kernel, []
         for k, shift in zip(launch.buffers, launch.shifts(buffers), strict=True):
             value, offset = given.buffer(k) if k < first_own else (workspace, free + own.offsets[k])
             arguments.append((value, offset + shift))
+        step, status = [0] * abi.STEP_HEADER, abi.FAILED_CHECK - 1 + kernel.status
+        if gpu is None:
+            threads = _threads_for(params, most_threads)
+            step[abi.FUNCTION] = lookup.address_of(launch.variant, hint)
+            # A large grain gives better locality, and a small one better load balance.
+            step[abi.GRAIN] = sizes.maximum(1, params.tasks // (16 * threads))
+            step[abi.STATUS] = status
+        else:
+            threads, step[abi.FUNCTION] = params.threads, gpu.function(launch.variant, hint)
+            if isinstance(kernel, Kernel) and kernel.status:
+                step[abi.STATUS], step[abi.STATUS_ARGUMENT] = status, len(arguments)
+                arguments.append((workspace, free + own.total))
+                end = free + own.total + _STATUS_BYTES
         arguments += [given.scalar(*x) for x in launch.scalars]
-        step = [0] * abi.STEP_HEADER + [word for pair in arguments for word in pair]
+        step += [word for pair in arguments for word in pair]
         step += params.sizes
-        threads = _threads_for(params, most_threads)
-        step[abi.FUNCTION] = lookup.address_of(launch.variant, hint)
         step[abi.TASKS], step[abi.THREADS] = params.tasks, threads
-        # A large grain gives better locality, and a small one better load balance.
-        step[abi.GRAIN] = sizes.maximum(1, params.tasks // (16 * threads))
         step[abi.SCRATCH_BYTES] = params.scratch_bytes
-        step[abi.STATUS] = abi.FAILED_CHECK - 1 + kernel.status
         step[abi.ARGUMENTS], step[abi.STEP_WORDS] = len(arguments), len(step)
         words += step
-        scratch.append(params.scratch_bytes * threads)
+        scratch.append(0 if gpu else params.scratch_bytes * threads)
         widths.append(len(arguments))
     work = sizes.total([x.params.work for x in launches])
     return (
         packed(words),
         len(launches),
-        free + own.total,
+        end,
         sizes.maximum(*scratch),
         max(widths),
         work,
@@ -104,12 +124,21 @@ def _encode(
 
 
 def encode_all(
-    program: Program, arguments: Sequence[Arguments], threads: int, hint: PrecompileHint
+    program: Program,
+    arguments: Sequence[Arguments],
+    threads: int,
+    hint: PrecompileHint,
+    gpu: Gpu | None = None,
 ) -> tuple[list[EncodedStep], list[Launch]]:
     """Schedules the steps, and loads or compiles their kernels together."""
-    buffers, launches = schedule_and_load(program, hint, lookup.address_of, None, threads=threads)
+    if gpu is None:
+        found = schedule_and_load(program, hint, lookup.address_of, None, threads=threads)
+    else:
+        aligned = gpu.if_misaligned is not None
+        found = schedule_and_load(program, hint, gpu.function, gpu.target, aligned=aligned)
+    buffers, launches = found
     encoded = [
-        _encode(list(own), buffers, len(program.buffers), arguments[step], threads, hint)
+        _encode(list(own), buffers, len(program.buffers), arguments[step], threads, hint, gpu)
         for step, own in groupby(launches, attrgetter("step"))
     ]
     return encoded, launches

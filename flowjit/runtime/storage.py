@@ -17,8 +17,16 @@ if TYPE_CHECKING:
         lent: int  # The number of loans: external references, such as NumPy arrays.
         alias_of: int  # The `id` of the storage whose memory this one is, if it is an `Alias`.
 
+    class DeviceStorage(Storage):
+        """A block from a GPU's memory pool."""
+
+        exported: int  # Whether another library got it, and may have work queued when it is freed.
+
 else:
     Storage = cpython.type_with_words("flowjit.runtime.Storage", abi.STORAGE_FIELDS)
+    DeviceStorage = cpython.type_with_words(
+        "flowjit.runtime.DeviceStorage", abi.DEVICE_STORAGE_FIELDS, Storage
+    )
 
 
 class ForeignStorage(Storage):
@@ -69,14 +77,12 @@ class Finalizer:
     """
 
     __slots__ = ("__del__",)
+    __del__: Callable[[], object]
 
     def __new__(cls, function: Callable[..., object], *args: object) -> "Finalizer":
         call, made = partial(function, *args), object.__new__(cls)
         made.__del__ = call
         return made
-
-    def call_instead(self, function: Callable[..., object], *args: object) -> None:
-        self.__del__ = partial(function, *args)
 
 
 def loan(storage: Storage) -> Finalizer:

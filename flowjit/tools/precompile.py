@@ -26,7 +26,7 @@ from flowjit.ir.kernel import Program
 from flowjit.lowering import scheduler
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target
-from flowjit.runtime import native_library
+from flowjit.runtime import native_library, settings
 from flowjit.runtime.array import layout
 from flowjit.runtime.cache import keys, lookup, store
 from flowjit.runtime.cache.store import Entry
@@ -122,15 +122,17 @@ class Job(NamedTuple):
 
     key: str
     label: str
+    target: Target
     build: Callable[[], bytes]
 
 
 def missing(variants: dict[KernelVariant, str], target: Target) -> tuple[list[Job], int]:
     """Returns the jobs still to compile, the runtime first, and the number of entries wanted."""
     jobs: dict[str, Job] = {}
-    if not target.is_gpu:
-        key = keys.runtime_key(target)
-        jobs[key] = Job(key, "runtime", partial(native_library.build_runtime, target))
+    # A GPU's kernels are launched by native code on the host.
+    host = settings.cpu_target() if target.is_gpu else target
+    key = keys.runtime_key(host)
+    jobs[key] = Job(key, "runtime", host, partial(native_library.build_runtime, host))
     wanted = set(jobs)
     for variant, label in variants.items():
         alias = keys.alias(variant.describe(), target)
@@ -139,7 +141,7 @@ def missing(variants: dict[KernelVariant, str], target: Target) -> tuple[list[Jo
             continue
         key, build = lookup.key_and_builder(variant)
         wanted.add(key)
-        jobs[key] = Job(key, label, build)
+        jobs[key] = Job(key, label, target, build)
         store.write_alias(alias, key)
     return [job for job in jobs.values() if store.read(job.key) is None], len(wanted)
 
@@ -156,15 +158,16 @@ def _init_worker() -> None:
     Thread(target=exit_with_parent, daemon=True).start()
 
 
-def compile_all(jobs: Sequence[Job], target: Target, processes: int) -> Iterator[Job]:
+def compile_all(jobs: Sequence[Job], processes: int) -> Iterator[Job]:
     store.make_folders()
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(max(min(processes, len(jobs)), 1), context, _init_worker)
     try:
         futures = {pool.submit(job.build): job for job in jobs}
         for future in as_completed(futures):
-            job, toolchain = futures[future], keys.toolchain(target.is_gpu)
-            store.write(Entry(job.key, job.label, target.name, toolchain, future.result()))
+            job = futures[future]
+            toolchain = keys.toolchain(job.target.is_gpu)
+            store.write(Entry(job.key, job.label, job.target.name, toolchain, future.result()))
             yield job
     finally:
         pool.shutdown(cancel_futures=True)

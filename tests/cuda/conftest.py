@@ -27,7 +27,8 @@ def _use(bindings, monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_padding(monkeypatch):
     """Allocates exact sizes, so that an overrun is caught. Atomics need whole words."""
-    monkeypatch.setattr(memory, "_size_class", lambda size: -(-max(size, 1) // 4) * 4)
+    monkeypatch.setattr(memory, "_SIZE_BITS", 64)
+    monkeypatch.setattr(memory, "_LEAST_BYTES", 4)
 
 
 @pytest.fixture

@@ -4,8 +4,11 @@ Device addresses are far from any host memory, so code that confuses the two cra
 """
 
 import ctypes
+import threading
 import time
 from collections import Counter
+from ctypes import c_int, c_uint
+from ctypes import c_uint64 as word
 from itertools import count
 
 import numpy as np
@@ -17,12 +20,56 @@ from tests.cuda.emulator.memory import OFFSET_MASK, REGION_SHIFT, garbage
 OK, Status = real.CUresult.CUDA_SUCCESS, real.CUresult
 CAPACITY = 1 << 28
 
+# The C parameters of the functions that native code calls by address, as in `cudaTypedefs.h` for
+# CUDA 12.0. `RESULT` is a pointer to what the Python bindings return instead.
+RESULT = ctypes.POINTER(word)
+PARAMETERS = {
+    "cuCtxPushCurrent": [word],
+    "cuCtxPopCurrent": [RESULT],
+    "cuLaunchKernel": [word, *[c_uint] * 7, word, word, word],
+    "cuMemsetD32Async": [word, c_uint, word, word],
+    "cuMemcpyDtoH": [word, word, word],
+    "cuEventRecord": [word, word],
+    "cuMemAlloc": [RESULT, word],
+    "cuMemFree": [word],
+    "cuCtxSynchronize": [],
+}
+
+
+def _callback(name, parameters):
+    """An exception cannot pass through C, so it waits until the failure is looked up."""
+    results = parameters.count(RESULT)
+
+    def called(*args):
+        fake = FakeDriver.latest
+        try:
+            status, *found = getattr(fake, name)(*args[results:])
+        except BaseException as error:
+            fake.raised = error
+            return Status.CUDA_ERROR_LAUNCH_FAILED
+        if results and not status:
+            args[0][0] = int(found[0])
+        return status
+
+    return ctypes.CFUNCTYPE(c_int, *parameters)(called)
+
+
+# They outlive any one driver, as plans may.
+_CALLBACKS = {name: _callback(name, parameters) for name, parameters in PARAMETERS.items()}
+
+
+class _Thread(threading.local):
+    def __init__(self):
+        self.contexts = []
+
 
 class FakeDriver:
     CUdevice_attribute, CUpointer_attribute = real.CUdevice_attribute, real.CUpointer_attribute
 
     def __init__(self):
-        self.contexts, self.log, self.calls = [], [], {}
+        FakeDriver.latest, self.raised = self, None
+        self.thread, self.log, self.calls = _Thread(), [], {}
+        self.stream = threading.Lock()  # Kernels run one at a time.
         self.memory, self.kernels, self.events = {}, {}, {}
         self.numbers, self.counts = count(1), Counter()
 
@@ -37,6 +84,16 @@ class FakeDriver:
             return found(*args)
 
         return logged
+
+    @property
+    def contexts(self):
+        return self.thread.contexts
+
+    def CUresult(self, code):
+        error, self.raised = self.raised, None
+        if error:
+            raise error
+        return Status(code)
 
     def _bytes(self, address, size):
         _, memory = self.memory[address >> REGION_SHIFT]
@@ -53,6 +110,12 @@ class FakeDriver:
 
     def cuDriverGetVersion(self):
         return OK, 13000
+
+    def cuGetProcAddress(self, name, version, flags):
+        assert version == 12000
+        assert flags == real.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
+        address = ctypes.cast(_CALLBACKS[name.decode()], ctypes.c_void_p).value
+        return OK, address, real.CUdriverProcAddressQueryResult.CU_GET_PROC_ADDRESS_SUCCESS
 
     def cuDeviceGetCount(self):
         return OK, 2
@@ -133,7 +196,8 @@ class FakeDriver:
         addresses = (ctypes.c_void_p * len(kernel.parameter_sizes)).from_address(parameters)
         given = map(ctypes.string_at, addresses, kernel.parameter_sizes)
         arguments = [int.from_bytes(x, "little") for x in given]
-        self.counts += kernel.launch(blocks, threads, shared, arguments, self._allocation)
+        with self.stream:
+            self.counts += kernel.launch(blocks, threads, shared, arguments, self._allocation)
         return (OK,)
 
     def cuEventCreate(self, flags):

@@ -117,7 +117,7 @@ def test_a_machine_with_no_gpu_can_fill_the_cache(empty_cache):
     command = "-m", "flowjit", "precompile", "isnan", "--dtype", "float32", "--target", "cuda:sm_90"
     built = python(*command, cache=empty_cache).stdout.split()[1]
     assert (
-        f"for cuda:sm_90: {built}\n"
+        f"for cuda:sm_90: {int(built) - 1}\n"  # The other entry is the host's launcher.
         in python("-m", "flowjit", "cache", "info", cache=empty_cache).stdout
     )
     # The fake driver loads the real cubins here, and launches nothing.

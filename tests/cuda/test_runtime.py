@@ -9,7 +9,6 @@ import pytest
 
 import flowjit as flow
 from flowjit.core.tensor import view_of
-from flowjit.runtime.cuda import memory
 from tests import support
 from tests.cuda.fake_driver import CAPACITY, real
 from tests.manual import blocks
@@ -263,18 +262,17 @@ flow.zeros(1, device="cuda")
     assert done.stdout == "False 0\n" and message in done.stderr.splitlines()[-1]
 
 
-def test_a_launch_holds_the_memory_of_an_argument_that_is_replaced_meanwhile(gpu, monkeypatch):
+def test_a_launch_holds_the_memory_of_an_argument_that_is_replaced_meanwhile(emulated, monkeypatch):
     x, other, kept = flow.ones(4, device="cuda"), flow.ones(4, device="cuda"), []
-    allocate = memory.Pool.allocate
+    launch = emulated.cuLaunchKernel
 
-    def replace_then_allocate(pool, size):
-        monkeypatch.setattr(memory.Pool, "allocate", allocate)
+    def replace_then_launch(*args):
         x.data = other
-        kept.append(flow.full((4,), 7.0, device="cuda"))
-        return allocate(pool, size)
+        kept.append(flow.tensor([7.0] * 4, device="cuda"))
+        return launch(*args)
 
     x.neg()
-    monkeypatch.setattr(memory.Pool, "allocate", replace_then_allocate)
+    monkeypatch.setattr(emulated, "cuLaunchKernel", replace_then_launch)
     assert x.neg().tolist() == [-1] * 4 and kept
 
 

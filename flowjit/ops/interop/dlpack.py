@@ -17,9 +17,8 @@ from flowjit.runtime.array import READ_ONLY
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.driver import LEGACY_STREAM
-from flowjit.runtime.cuda.memory import DeviceStorage
 from flowjit.runtime.dlpack import CPU, CUDA
-from flowjit.runtime.storage import ForeignStorage
+from flowjit.runtime.storage import DeviceStorage, ForeignStorage
 
 _ON_HOST, _ON_GPU = (CPU, dlpack.CUDA_HOST), (CUDA, dlpack.CUDA_MANAGED)
 
@@ -32,7 +31,7 @@ def _prepare_export(tensor: Tensor) -> Tensor:
     while isinstance(storage, ForeignStorage):
         storage = storage.owner
     if isinstance(storage, DeviceStorage):
-        storage.export()
+        storage.exported = True
     return tensor
 
 

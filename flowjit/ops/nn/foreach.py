@@ -29,7 +29,7 @@ from flowjit.lowering.target import Target
 from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cache.lookup import PrecompileHint
-from flowjit.runtime.cuda.plan import CudaPlan
+from flowjit.runtime.cuda.plan import load_for
 from flowjit.runtime.hazards import Hazard, find_hazards
 from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.plan import Plan, Signature
@@ -185,8 +185,9 @@ class OpList(Executable):
                 mode.made_empty(values[-1], self.name)
         launches = [(call.work, _bound(call, values)) for call in self.calls]
         for work, given in launches if current_mode() is None else ():
-            if isinstance(plan := work.plan or work.first_plan(), CudaPlan):
-                plan.load(given)
+            plan = work.plan or work.first_plan()
+            if work.device != "cpu":
+                load_for(plan, [given[k] for k in work.inputs])
         with interrupts_deferred():
             for work, given in launches:
                 work.launch(given)
@@ -224,10 +225,7 @@ class OpList(Executable):
         if dispatch_modes or not self.should_link:
             self.should_link = self.on_one_device and self.arguments <= _MAX_ARGUMENTS
             return self.run_one_by_one(operands)
-        if self.device == "cpu":
-            return self._native_execute(*operands)
-        with interrupts_deferred():  # A GPU's kernels are launched from Python.
-            return self.execute(operands)
+        return self._native_execute(*operands)
 
 
 def _key(attributes: Hashable, operands: Sequence[Any]) -> Key:

@@ -46,7 +46,7 @@ def _after_fork() -> None:
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
-# Counts "compiled", "loaded" and "unstored" entries, "variants" in use, and "launches" on GPUs.
+# Counts "compiled", "loaded" and "unstored" entries, and "variants" in use.
 counts: Counter[str] = Counter()
 _by_variant: dict[KernelVariant, int] = {}
 _by_key: dict[str, int] = {}

@@ -4,25 +4,30 @@ All work goes to the legacy default stream of each device's primary context. Oth
 that context, and the work on their default streams is ordered with ours.
 """
 
+import ctypes
 import operator
 import os
 import threading
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 from flowjit.lowering.schedule import KernelVariant
 from flowjit.lowering.target import Target, gpu_target
 from flowjit.runtime.cache import keys, lookup
 from flowjit.runtime.cache.lookup import PrecompileHint
+from flowjit.runtime.cpython import immortal
+from flowjit.runtime.native import abi
 from flowjit.runtime.object_code import NEEDS_EXTRA
 from flowjit.runtime.storage import Finalizer
 
-LEGACY_STREAM = 1  # The driver, DLPack and the CUDA array interface all use this number.
-OUT_OF_MEMORY, NOT_READY = 2, 600
+LEGACY_STREAM, OUT_OF_MEMORY, NOT_READY = abi.LEGACY_STREAM, abi.CUDA_OUT_OF_MEMORY, 600
 _DISABLE_TIMING = 2
 _MIN_VERSION = 13000
+# Native code calls the functions as this version declares them. In 13.0, `cuCtxSynchronize` has
+# gained a parameter.
+_ABI_VERSION, _FOR_LEGACY_STREAM = 12000, 1
 
 _started_in: int | None = None
 
@@ -79,6 +84,19 @@ def failure(name: str, status: Any) -> CudaError:
     )
 
 
+def raise_failure(status: int) -> NoReturn:
+    """For the negative status with which native code reports that the driver has failed."""
+    code, function = divmod(-status, abi.DRIVER_FUNCTIONS)
+    raise failure(abi.DRIVER_NAMES[function], api().CUresult(code))
+
+
+def _address_of(name: str) -> int:
+    address, _ = call("cuGetProcAddress", name.encode(), _ABI_VERSION, _FOR_LEGACY_STREAM)
+    if not address:
+        raise CudaError(f"the NVIDIA driver has no {name}")
+    return int(address)
+
+
 class Device:
     """One GPU. Inside its `with` block, its context is the current one."""
 
@@ -93,8 +111,11 @@ class Device:
         self.context = call("cuDevicePrimaryCtxRetain", self.handle)
         self._push: Callable[..., Any] = api().cuCtxPushCurrent
         self._pop: Callable[..., Any] = api().cuCtxPopCurrent
-        self.launching = threading.RLock()  # Held while a plan's parameters are filled in and read.
-        self._functions: dict[KernelVariant, Any] = {}
+        self._functions: dict[KernelVariant, int] = {}
+        # For native code. Plans and blocks of memory point to them, even as Python shuts down.
+        self.words = immortal((ctypes.c_int64 * abi.DEVICE_WORDS)())
+        self.words[: abi.DRIVER_FUNCTIONS] = list(map(_address_of, abi.DRIVER_NAMES))
+        self.words[abi.CONTEXT], self.words[abi.ON_FAILURE] = int(self.context), id(raise_failure)
 
     def __enter__(self) -> None:
         # Popping it again leaves the current device as other libraries had set it.
@@ -115,14 +136,13 @@ class Device:
         steps: list[Any] = [partial(self._push, self.context), work, self._pop]
         return Finalizer(list, map(operator.call, steps))
 
-    def function(self, variant: KernelVariant, hint: PrecompileHint) -> Any:
+    def function(self, variant: KernelVariant, hint: PrecompileHint) -> int:
         with lookup.lock:
             if variant not in self._functions:
                 entry = lookup.entry_for(variant, hint)
                 module = self.call("cuModuleLoadData", entry.code)
-                self._functions[variant] = self.call(
-                    "cuModuleGetFunction", module, keys.symbol(entry.key).encode()
-                )
+                name = keys.symbol(entry.key).encode()
+                self._functions[variant] = int(self.call("cuModuleGetFunction", module, name))
                 lookup.counts["variants"] += 1
             return self._functions[variant]
 

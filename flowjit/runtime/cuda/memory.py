@@ -1,101 +1,63 @@
-"""The caching allocator for GPU memory. `cuMemAlloc` is slow, and `cuMemFree` waits for the GPU.
+"""The Python side of a GPU's memory pool, `flowjit.runtime.native.cuda_pool`."""
 
-A freed block may be reused at once, because later kernels are queued behind the earlier ones.
-"""
-
+import ctypes
 import gc
-from collections import defaultdict
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from flowjit.runtime.cuda.driver import OUT_OF_MEMORY, CudaError, Device
-from flowjit.runtime.storage import Finalizer, ForeignStorage, Storage
+from flowjit.runtime import native_library
+from flowjit.runtime.cache.lookup import PrecompileHint
+from flowjit.runtime.cuda.driver import Device, raise_failure
+from flowjit.runtime.native import abi
+from flowjit.runtime.storage import DeviceStorage, ForeignStorage
 
-
-def _size_class(size: int) -> int:
-    """There are eight size classes between successive powers of two."""
-    unit = max(1 << max(size.bit_length() - 4, 0), 512)
-    return -(-max(size, 1) // unit) * unit
-
-
-class DeviceStorage(Storage):
-    __slots__ = ("pool", "release")
-
-    def __init__(self, pool: "Pool", address: int, nbytes: int) -> None:
-        self.pool, self.address, self.nbytes = pool, address, nbytes
-        self.release = Finalizer(pool.free[pool.blocks[address]].append, address)
-
-    def export(self) -> None:
-        """Another library gets the block, and may still have work queued on it when it is freed."""
-        self.release.call_instead(self.pool.exported.append, self.address)
+# There are eight size classes between successive powers of two.
+_SIZE_BITS, _LEAST_BYTES = 4, 512
 
 
 class Pool:
     def __init__(self, device: Device) -> None:
-        self.device = device
-        self.free: defaultdict[int, list[int]] = defaultdict(list)
-        self.blocks: dict[int, int] = {}  # The size of each, in use or free, by address.
-        # Freed blocks that are reusable after the next synchronisation.
-        self.exported: list[int] = []
-        self.peak_allocated = self.peak_reserved = self._reserved = 0
-
-    def _new_block(self, size: int) -> int | None:
-        try:
-            address = int(self.device.call("cuMemAlloc", size))
-        except CudaError as error:
-            if error.code != OUT_OF_MEMORY:
-                raise
-            return None
-        self.blocks[address] = size
-        self._reserved += size
-        self.peak_reserved = max(self.peak_reserved, self._reserved)
-        return address
+        self.device, self._words = device, device.words
+        self.address = ctypes.addressof(device.words)
+        self._words[abi.SIZE_BITS], self._words[abi.LEAST_BYTES] = _SIZE_BITS, _LEAST_BYTES
+        library = native_library.get(PrecompileHint("cuda", "copy"))
+        self._allocate, self._empty = map(library.function, ("allocate_on_gpu", "empty_gpu_pool"))
 
     def allocate(self, nbytes: int) -> DeviceStorage | None:
-        size = _size_class(nbytes)
-        if self.exported:
-            self._reclaim_exported()
-        try:
-            address: int | None = self.free[size].pop()
-        except IndexError:
-            address = self._new_block(size)
-        if address is None:
-            gc.collect()
-            self.empty()
-            address = self._new_block(size)
-        if address is None:
-            return None
-        storage = DeviceStorage(self, address, nbytes)
-        self.peak_allocated = max(self.peak_allocated, self.allocated_bytes())
-        return storage
+        made: DeviceStorage | int = self._allocate(self.address, min(nbytes, 2**62))
+        if not isinstance(made, int):
+            return made
+        if made != abi.OUT_OF_MEMORY:
+            raise_failure(made)
+        return self.allocate(nbytes) if self.collect() else None
 
-    def _reclaim_exported(self) -> None:
-        with self.device.launching:
-            if count := len(self.exported):
-                self.device.call("cuCtxSynchronize")
-                addresses, self.exported[:count] = self.exported[:count], []
-                for address in addresses:
-                    self.free[self.blocks[address]].append(address)
+    def collect(self) -> bool:
+        """Frees the tensors that only reference cycles hold. Returns whether there were any."""
+        before = self.allocated_bytes()
+        gc.collect()
+        return self.allocated_bytes() < before
 
     def empty(self) -> None:
-        self._reclaim_exported()
-        for addresses in list(self.free.values()):
-            with suppress(IndexError):
-                while True:
-                    size = self.blocks.pop(address := addresses.pop())
-                    self._reserved -= size
-                    self.device.call("cuMemFree", address)
+        if status := self._empty(self.address):
+            raise_failure(status)
 
     def reserved_bytes(self) -> int:
-        return self._reserved
+        return int(self._words[abi.RESERVED])
 
     def allocated_bytes(self) -> int:
-        self._reclaim_exported()
-        return self.reserved_bytes() - sum(size * len(x) for size, x in list(self.free.items()))
+        return int(self._words[abi.ALLOCATED])
+
+    @property
+    def peak_reserved(self) -> int:
+        return int(self._words[abi.PEAK_RESERVED])
+
+    @property
+    def peak_allocated(self) -> int:
+        return int(self._words[abi.PEAK_ALLOCATED])
 
     def reset_peaks(self) -> None:
-        self.peak_allocated, self.peak_reserved = self.allocated_bytes(), self._reserved
+        self._words[abi.PEAK_ALLOCATED] = self.allocated_bytes()
+        self._words[abi.PEAK_RESERVED] = self.reserved_bytes()
 
     def available_bytes(self, needed: int) -> int:
         """How much could be allocated. The driver is asked only if the pool has too little."""

@@ -9,6 +9,7 @@ POOLED_BYTES, LIVE_BYTES, PEAK_BYTES, ALLOCATIONS, LAUNCHES, TRACE = range(6, 12
 RESERVE = 12  # The address of the emergency reserve, or 0 while there is none.
 # The list of objects that `object_abi` describes, and where a tuple's items start, in bytes.
 SHARED, ITEMS_OFFSET = range(13, 15)
+DEVICE_STORAGE_TYPE = 15
 # The memory pool's counters, and then its tables, which have a word for each size class.
 ALLOWANCE, LAST_TIME, PERIOD_START, PERIOD_ALLOCATIONS = range(LINE, LINE + 4)
 SIZE_CLASSES = 256
@@ -34,6 +35,33 @@ STATE_WORDS = SLEEPERS + LINE * MAX_THREADS
 STORAGE_FIELDS = ("address", "nbytes", "version", "lent", "alias_of", "trace")
 STORAGE_ADDRESS, STORAGE_BYTES, STORAGE_VERSION, STORAGE_LENT, STORAGE_ALIAS_OF = range(2, 7)
 STORAGE_TRACE = 7  # The trace that made it, if it is a traced result.
+# One on a GPU also has its block's words, and whether another library has been given its memory.
+DEVICE_STORAGE_FIELDS = ("block", "exported")
+STORAGE_BLOCK, STORAGE_EXPORTED = range(8, 10)
+
+# A GPU: the addresses of the driver's functions, its context, and its memory pool.
+DRIVER_NAMES = """
+    cuCtxPushCurrent cuCtxPopCurrent cuLaunchKernel cuMemsetD32Async cuMemcpyDtoH cuEventRecord
+    cuMemAlloc cuMemFree cuCtxSynchronize
+""".split()
+PUSH, POP, LAUNCH, FILL, FETCH, RECORD, ALLOCATE, FREE, SYNCHRONIZE, DRIVER_FUNCTIONS = range(10)
+(
+    CONTEXT,
+    ON_FAILURE,  # The object that is called with a negative status, and raises.
+    SIZE_BITS,  # A block's size is rounded up to this many significant bits,
+    LEAST_BYTES,  # and to a multiple of this power of two.
+    ALLOCATED,
+    RESERVED,
+    PEAK_ALLOCATED,
+    PEAK_RESERVED,
+    REFUSAL,  # The status of an allocation that has just failed.
+    EXPORTED,  # The list of freed blocks that are reusable after the next synchronisation.
+    DEVICE_FREE_LISTS,
+) = range(DRIVER_FUNCTIONS, DRIVER_FUNCTIONS + 11)
+DEVICE_WORDS = DEVICE_FREE_LISTS + 8 * 64
+NEXT_BLOCK, BLOCK_ADDRESS, BLOCK_BYTES, BLOCK_DEVICE, BLOCK_WORDS = range(5)
+LEGACY_STREAM = 1  # The driver, DLPack and the CUDA array interface all use this number.
+CUDA_OUT_OF_MEMORY = 2
 
 # A plan. A launch fills a table of values: the fetched arguments, outputs, workspace and zero.
 #     plan    := header, handler for each status, fetch*, overlap*, output*, step*
@@ -54,15 +82,23 @@ STORAGE_TRACE = 7  # The trace that made it, if it is a traced result.
     RESULT_TYPE,
     RETURNED_POSITION,
     CLOCK,
+    GPU,  # The address of its words, or 0 for the CPU.
+    IF_MISALIGNED,  # If the kernels need arrays that start on 16 bytes: what takes other calls.
     PLAN_HEADER,
-) = range(13)
-ARRAY, INTEGER, REAL = range(3)
+) = range(15)
+# A CPU's kernels take each number as a word. A GPU's take a float32 or a bool as it is.
+ARRAY, INTEGER, TRUTH, REAL, SINGLE = range(5)
+# On a GPU, a step's tasks are blocks, its threads and scratch are each block's, and its status is 0
+# unless it is a check. It has no grain, and that word says which argument is the status word.
 FUNCTION, TASKS, THREADS, GRAIN, SCRATCH_BYTES, STATUS, ARGUMENTS, STEP_WORDS, STEP_HEADER = range(
     9
 )
+STATUS_ARGUMENT = GRAIN
 
 # Why a launch failed. A graph's check k has the status `FAILED_CHECK + k`.
 OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
+# A failure of the driver is negative: -(its `CUresult` * DRIVER_FUNCTIONS + the function's number).
+MISALIGNED = 2**31
 
 # A trace. Each value has a word in each of six columns; the steps refer to values by position.
 #     step := ~position and address of its op, then a position and an offset for each operand
@@ -77,12 +113,13 @@ OVERLAP, NUMBER_TOO_LARGE, NO_VALUES, OUT_OF_MEMORY, FAILED_CHECK = range(1, 6)
     RUNS_USER_CODE,  # Whether shared memory may change between an op and the flush.
     USED,  # Whether this call has done anything with a tensor.
     FAILED,  # The values of a trace whose cached plan failed, until Python takes them.
+    FAILED_STATUS,  # Why that plan failed.
     HAS_SAVEPOINT,  # Python expects a failure, so it must run the trace itself.
     UNCHECKED_BYTES,  # The bytes added since `check_memory` last ran.
     NEEDED,  # The bytes that eager mode would hold in results, as `check_memory` last found.
     AVAILABLE,  # How many bytes are known to be free.
     TRACE_HEADER,
-) = range(14)
+) = range(15)
 MAX_VALUES, MAX_WORDS = 8192, 32768
 # In bytes: how often a trace's memory is checked, how much dropped input it may keep alive, and how
 # much is assumed to be free. Kernels take far longer on this much than a flush or a probe does.

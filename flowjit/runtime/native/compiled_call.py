@@ -40,9 +40,10 @@ def call_predicate(context: int, position: int) -> int:
 @native
 def run_taken(context: int, plan: int, taken: int, key: int) -> int:
     values = taken + peek(context, abi.TUPLE_ITEMS)
-    made = try_launch(c.PyBytes_AsString(plan), values, stack_words(1), 0)
+    trace = peek(context, abi.OWN_TRACE)
+    made = try_launch(c.PyBytes_AsString(plan), values, trace + 8 * abi.FAILED_STATUS, 0)
     if made == 0:
-        return poke(peek(context, abi.OWN_TRACE), abi.FAILED, taken)
+        return poke(trace, abi.FAILED, taken)
     attach_memory(values, key, made)
     c.Py_DecRef(made)
     return taken

@@ -137,12 +137,13 @@ def take_view(unused: int, args: int, count: int) -> int:
 
 @native
 def new_empty(unused: int, args: int, count: int) -> int:
-    """An uninitialised tensor on the CPU. Its data are the layout, the size in bytes, a function
-    that allocates in Python, and a stub that falls back on that."""
+    """An uninitialised tensor. Its data are the layout, the size in bytes, a function that
+    allocates in Python, a stub that falls back on that, and the GPU's words or 0."""
     data = peek(args, 0)
     if c.PySet_Size(shared(o.ACTIVE_MODES)) != 0:
         return forward(args, count, 3)
-    made = new_array(shared(o.TENSOR_TYPE), number(data, 1), item(data, 0), stack_words(1))
+    gpu = number(data, 4)
+    made = new_array(shared(o.TENSOR_TYPE), gpu, number(data, 1), item(data, 0), stack_words(1))
     if made != 0:
         return made
     c.PyErr_Clear()

@@ -114,6 +114,13 @@ def bit_length(code: Code, word: LLVMValue) -> LLVMValue:
 
 
 @intrinsic
+def to_single(code: Code, bits: LLVMValue) -> LLVMValue:
+    """The bits of a double, rounded to those of a float."""
+    rounded = code.b.fptrunc(code.b.bitcast(bits, ir.DoubleType()), ir.FloatType())
+    return code.b.zext(code.b.bitcast(rounded, ir.IntType(32)), WORD)
+
+
+@intrinsic
 def stack_words(code: Code, count: LLVMValue) -> LLVMValue:
     """The address of `count` words on the stack, as from `alloca`."""
     return code.b.ptrtoint(code.b.alloca(WORD, count), WORD)
