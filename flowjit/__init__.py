@@ -49,6 +49,7 @@ from flowjit.ops.unsupported import missing as _missing
 
 if _TYPE_CHECKING:
     from flowjit import autograd as autograd
+    from flowjit import backends as backends
     from flowjit import cache as cache
     from flowjit import cuda as cuda
     from flowjit import distributed as distributed
@@ -62,6 +63,8 @@ if _TYPE_CHECKING:
     from flowjit import utils as utils
     from flowjit import vision as vision
     from flowjit._functions import *
+    from flowjit.backends.cuda import get_float32_matmul_precision as get_float32_matmul_precision
+    from flowjit.backends.cuda import set_float32_matmul_precision as set_float32_matmul_precision
     from flowjit.checkpoints.serialization import load as load
     from flowjit.checkpoints.serialization import save as save
     from flowjit.custom.user_op import op as op
@@ -84,12 +87,15 @@ float64 = double = _dtypes.F64
 newaxis = None
 
 _SUBMODULES = (
-    "autograd cache cuda distributed export language linalg nn optim special testing utils vision"
+    "autograd backends cache cuda distributed export language linalg nn optim special testing "
+    "utils vision"
 ).split()
 # These are imported at their first use too, since start-up time counts.
 _LAZY = {
     "load": "checkpoints.serialization",
     "save": "checkpoints.serialization",
+    "set_float32_matmul_precision": "backends.cuda",
+    "get_float32_matmul_precision": "backends.cuda",
     "op": "custom.user_op",
     "dump": "tools.dump",
     "profile": "tools.profiler",

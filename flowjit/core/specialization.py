@@ -14,7 +14,7 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple, Protocol
 
-from flowjit.core import promotion
+from flowjit.core import precision, promotion
 from flowjit.core.executable import Rebindable
 from flowjit.core.tensor import Tensor
 from flowjit.core.write_checks import check_writable
@@ -169,7 +169,7 @@ class Form:
 
     def __init__(self) -> None:
         self.results, self.plans, self.stubs = Templates(), Templates(), Templates()
-        self.default_float = promotion.default_float()
+        self.default_float, self.tf32 = promotion.default_float(), frozenset(precision.allows_tf32)
 
 
 _forms: dict[Key, Form] = {}
@@ -224,6 +224,8 @@ class LoweredOp(Rebindable):
     def _lower(self, attributes: Attributes, kinds: Sequence[Any]) -> Lowering:
         context = copy_context()
         context.run(promotion.default_at_call.set, self.form.default_float)
+        if self.form.tf32 and any(x.device != "cpu" for x in self.inputs.values()):
+            context.run(precision.tf32_at_call.set, self.form.tf32)
         return context.run(Lowering, self.op, attributes, kinds)
 
     def lowering_at(self, given: Sizes) -> Lowering:

@@ -5,7 +5,20 @@ from collections.abc import Mapping, Sequence
 from math import inf
 
 from flowjit.ir.dtypes import F32, F64, I32, DType, same_size_integer
-from flowjit.ir.scalar import Expr, Operand, apply, bitcast, cast, const, eq, fma, ne, select, unary
+from flowjit.ir.scalar import (
+    Expr,
+    Operand,
+    apply,
+    bitcast,
+    cast,
+    const,
+    eq,
+    fma,
+    ne,
+    select,
+    unary,
+    walk,
+)
 
 FRACTION_BITS = {F32: 23, F64: 52}
 BIAS = {F32: 127, F64: 1023}
@@ -108,3 +121,14 @@ def hypot(x: Expr, y: Expr) -> Expr:
     )
     a, b = x * scale, y * scale
     return select(is_infinite(x) | is_infinite(y), inf, sqrt(a * a + b * b) * back)
+
+
+def round_to_tf32(x: Expr) -> Expr:
+    """Keeps 10 bits of a float32's fraction. Ties go away from zero, as on NVIDIA's GPUs."""
+    bits = select(ne(x, x), 0x7FC00000, (bitcast(x, I32) + 0x1000) & -0x2000)
+    return bitcast(bits, F32)
+
+
+def is_tf32(x: Expr) -> bool:
+    """Whether `x` is the result of `round_to_tf32`."""
+    return any(y.dtype is F32 and round_to_tf32(y) is x for y in walk([x]))

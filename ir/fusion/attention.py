@@ -107,7 +107,7 @@ def fuse_attention(steps: list[Step], buffers: list[Memory], limits: Limits) -> 
         steps.remove(second)
         return True
 
-    for step in list(steps) if limits.fuses_attention else ():
+    for step in list(steps):
         if not isinstance(step, FusionGroup) or len(step.reduced) != 1 or step.gathers:
             continue
         weights = step.reductions[0].args[0] if step.sums_products else None

@@ -27,12 +27,11 @@ class Limits(NamedTuple):
 
     rows: int  # How many long rows it takes to keep the target busy.
     block_bytes: int  # The size to aim for when a tile loop computes a temporary in blocks.
-    fuses_attention: bool = True  # Whether it has a schedule for attention kernels.
 
 
 # They do not depend on the number of threads, so results do not either.
 CPU_LIMITS = Limits(rows=16, block_bytes=2**20)
-GPU_LIMITS = Limits(rows=256, block_bytes=2**26, fuses_attention=False)
+GPU_LIMITS = Limits(rows=256, block_bytes=2**26)
 
 
 def is_gemm(group: FusionGroup) -> bool:

@@ -5,22 +5,18 @@ from typing import Any
 from flowjit.core import arguments, promotion
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, deliver
+from flowjit.core.precision import as_factor, widened
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir import build
-from flowjit.ir.dtypes import FLOATS, NUMBERS, compute_type
+from flowjit.ir.dtypes import FLOATS, NUMBERS
 from flowjit.ir.graph import Shape, Value
 from flowjit.ir.scalar import Expr
 
 
 def _shapes(left: Value, right: Value) -> str:
     return f"shapes {list(left.shape)} and {list(right.shape)}"
-
-
-def widened(operand: Value) -> Value:
-    """In the dtype of the sum. The cast is the GEMM's prologue, so nothing is copied."""
-    return build.cast(operand, compute_type(operand.dtype))
 
 
 def _product(left: Value, right: Value) -> Value:
@@ -41,7 +37,7 @@ def _product(left: Value, right: Value) -> Value:
 
     def placed(operand: Value, matrix_dims: list[int]) -> Value:
         leading = range(len(batch) - len(operand.shape[:-2]), len(batch))
-        return build.broadcast(widened(operand), domain, [*leading, *matrix_dims])
+        return build.broadcast(as_factor(operand, "matmul"), domain, [*leading, *matrix_dims])
 
     return build.contract(
         placed(left, [len(batch)] * len(rows) + [depth]),

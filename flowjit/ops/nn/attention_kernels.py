@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from flowjit.core import promotion
 from flowjit.core.op import Op
+from flowjit.core.precision import widened
 from flowjit.core.vjp import NO_GRADIENT, NOT_IMPLEMENTED
 from flowjit.ir import affine, build, combiners
 from flowjit.ir.attention import finite_shift
@@ -21,7 +22,6 @@ from flowjit.ir.formulas import philox
 from flowjit.ir.formulas.basic import exp
 from flowjit.ir.graph import Graph, Input, Shape, Value
 from flowjit.ir.scalar import Expr, eq, select
-from flowjit.ops.linalg.matmul import widened
 from flowjit.ops.reduce.common import broadcast_back, sum_over
 
 NAME = "scaled_dot_product_attention"

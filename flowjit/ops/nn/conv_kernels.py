@@ -12,12 +12,13 @@ from typing import Any, Literal, NamedTuple
 
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.op import Op
+from flowjit.core.precision import as_factor, widened
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import affine, build
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.dtypes import F32, DType
-from flowjit.ir.graph import Shape, Value
+from flowjit.ir.graph import Empty, Shape, Value
 from flowjit.ir.scalar import Expr
 from flowjit.ir.sizes import example, has_symbols
 from flowjit.ops.nn.spatial import Padding, bordered, is_channels_last, update_at, zeros_as
@@ -70,7 +71,8 @@ def _windows(input: Value, domain: Shape, starts: Shape, strides: Shape, dilatio
         Affine(start, ((4 + d, stride), (4 + len(starts) + d, dilation)))
         for d, (start, stride, dilation) in enumerate(zip(starts, strides, dilations, strict=True))
     ]
-    return build.reindex(input, domain, (affine.axis(0), _grouped(1, 3, domain[3]), *places))
+    index = affine.axis(0), _grouped(1, 3, domain[3]), *places
+    return build.reindex(as_factor(input, "conv"), domain, index)
 
 
 def _plain_windows(input: Value, shape: Shape, conv: Geometry, sizes: Shape) -> Value:
@@ -82,7 +84,8 @@ def _plain_windows(input: Value, shape: Shape, conv: Geometry, sizes: Shape) -> 
 def _apply_filters(weight: Value, index: Index, windows: Value) -> Value:
     rank = len(windows.shape)
     summed = [3, *range(2 + rank // 2, rank)]
-    return build.contract(build.reindex(weight, windows.shape, index), windows, summed)
+    filters = build.reindex(as_factor(weight, "conv"), windows.shape, index)
+    return build.contract(filters, windows, summed)
 
 
 def suits_channels_last(filters: Shape, conv: Geometry) -> bool:
@@ -146,14 +149,17 @@ def _define_forward(input: Value, weight: Value, *rest: Any) -> Value:
         result = _apply_filters(weight, index, windows)
     if bias:
         index = (_grouped(channel, channel + 1, result.shape[channel + 1]),)
-        result = build.map_(Expr.__add__, result, build.reindex(bias[0], result.shape, index))
+        added = build.reindex(widened(bias[0]), result.shape, index)
+        result = build.map_(Expr.__add__, result, added)
+    result = build.cast(result, input.dtype)
     return permuted(result, [0, 3, 4, 1, 2]) if last else result
 
 
 def _define_weights(input: Value, grad: Value, conv: Geometry, shape: Shape) -> Value:
     windows, places = _plain_windows(input, shape, conv, grad.shape[2:]), range(4, 2 + len(shape))
     index = affine.axis(0), _grouped(1, 2, windows.shape[2]), *map(affine.axis, places)
-    return build.contract(build.reindex(grad, windows.shape, index), windows, [0, *places])
+    grads = build.reindex(as_factor(grad, "conv"), windows.shape, index)
+    return build.cast(build.contract(grads, windows, [0, *places]), input.dtype)
 
 
 class _Steps(NamedTuple):
@@ -192,17 +198,20 @@ def _along(steps: Sequence[range | _Steps], first_axis: int) -> list[Affine]:
     return [Affine(x.start, ((axis, x.step),)) for axis, x in enumerate(steps, first_axis)]
 
 
-def _reorder_weight(weight: Value, conv: Geometry, batch: int) -> Value:
+def _reorder_weight(weight: Value, conv: Geometry, batch: int, on_cpu: bool) -> Value:
     """The weight as (group, channel, tap..., output), so that each tap is a long dense run."""
     outputs, channels, *taps = weight.shape
     shape, last = (conv.groups, channels, *taps, outputs // conv.groups), len(weight.shape)
     index = _grouped(0, last, shape[-1]), *map(affine.axis, range(1, last))
     reordered = build.reindex(weight, shape, index)
-    # If there is only one GEMM, its packing does the transpose.
-    return reordered if batch * prod((*taps, *conv.strides)) == 1 else build.materialize(reordered)
+    # If there is only one GEMM, its packing does the transpose. On a GPU it always does.
+    is_copied = on_cpu and batch * prod((*taps, *conv.strides)) > 1
+    return build.materialize(reordered) if is_copied else reordered
 
 
-def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape) -> Value:
+def _define_transposed(
+    grad: Value, weight: Value, conv: Geometry, shape: Shape, on_cpu: bool
+) -> Value:
     """Splits a stride into phases. Each is a plain convolution, so no scatter is needed."""
     each = zip(shape[2:], weight.shape[2:], grad.shape[2:], *conv[:3], strict=True)
     phases = [_phases(n, k, size, s, pair[0], dilation) for n, k, size, s, pair, dilation in each]
@@ -211,16 +220,18 @@ def _define_transposed(grad: Value, weight: Value, conv: Geometry, shape: Shape)
         (max([0, *(x.padding[0] for x in found)]), max([0, *(x.padding[1] for x in found)]))
         for found in phases
     ]
-    source, reordered = _padded(grad, padding), _reorder_weight(weight, conv, shape[0])
+    source, reordered = _padded(grad, padding), _reorder_weight(weight, conv, shape[0], on_cpu)
     outer, rank = (shape[0], *reordered.shape[:2]), len(dilations)
     result = zeros_as(grad, (*outer, *shape[2:]))
+    if tuple(map(len, phases)) == conv.strides:
+        result = Empty(grad.dtype, result.shape, ())
     for phase in product(*phases):
         places, taps, needed = zip(*phase, strict=True)
         domain = (*outer, reordered.shape[-1], *(x.length for x in places), *map(len, taps))
         starts = tuple(given[0] - pair[0] for given, pair in zip(padding, needed, strict=True))
         index = affine.axis(1), affine.axis(2), *_along(taps, 4 + rank), affine.axis(3)
         windows = _windows(source, domain, starts, (1,) * rank, dilations)
-        part = _apply_filters(reordered, index, windows)
+        part = build.cast(_apply_filters(reordered, index, windows), grad.dtype)
         result = part if part.shape == result.shape else update_at(result, part, _along(places, 3))
     return result
 
@@ -300,7 +311,7 @@ def conv_transpose(x: Tensor, weight: Tensor, conv: Geometry, shape: Shape) -> A
     grad, filters = x.contiguous(), weight.contiguous()
     if _suits_winograd(x._layout, shape, weight._layout.shape, conv):
         return winograd_transposed.run((conv.padding,), grad, filters)
-    return _ungrouped(_transposed.run((conv, shape), grad, filters), 1)
+    return _ungrouped(_transposed.run((conv, shape, x.is_cpu), grad, filters), 1)
 
 
 @custom_vjp(

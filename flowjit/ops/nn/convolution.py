@@ -77,7 +77,8 @@ def _convolve(rank: int, input: Tensor, weight: Tensor, bias: Any, *settings: An
     conv, shape = _geometry(rank, input._layout.shape, weight._layout.shape, settings)
     if bias is not None:
         require_shape("bias", bias, shape[:1])
-    x, wide = input if has_batch else input[None], compute_type(dtype)
+    # A GPU multiplies halves on tensor cores, but the CPU's im2col packs only wider types.
+    x, wide = input if has_batch else input[None], compute_type(dtype) if input.is_cpu else dtype
     if wide is not dtype:
         x, weight, bias = x.to(wide), weight.to(wide), None if bias is None else bias.to(wide)
     if settings[-1] is None:

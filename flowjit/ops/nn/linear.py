@@ -10,12 +10,13 @@ from typing import Any
 from flowjit.core.composite import composite, require_rank, require_same_dtype
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
+from flowjit.core.precision import as_factor
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir import build
 from flowjit.ir.dtypes import FLOATS
 from flowjit.ir.graph import Value
-from flowjit.ops.linalg.matmul import define_matmul, define_with_bias, widened
+from flowjit.ops.linalg.matmul import define_matmul, define_with_bias
 
 
 def _transposed(matrix: Value) -> Value:
@@ -26,7 +27,7 @@ def _define_outer(left: Value, right: Value) -> Value:
     """The outer products of the last dimensions, summed over all the others."""
     *batch, rows = left.shape
     domain, summed = (rows, right.shape[-1], *batch), range(2, 2 + len(batch))
-    wide = map(widened, (left, right))
+    wide = (as_factor(x, "matmul") for x in (left, right))
     first, second = (build.broadcast(x, domain, [*summed, dim]) for dim, x in enumerate(wide))
     return build.cast(build.contract(first, second, summed), left.dtype)
 

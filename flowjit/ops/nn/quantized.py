@@ -11,6 +11,7 @@ from typing import Any
 from flowjit.core.composite import composite, require_same_dtype
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
+from flowjit.core.precision import widened
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
@@ -19,7 +20,6 @@ from flowjit.ir.affine import Affine
 from flowjit.ir.dtypes import FLOATS, I8, I32, U8
 from flowjit.ir.graph import Shape, Value
 from flowjit.ir.scalar import Expr, cast, fma
-from flowjit.ops.linalg.matmul import widened
 from flowjit.ops.shape.repeat_pad import pad
 
 
