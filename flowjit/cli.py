@@ -48,9 +48,10 @@ class _ProgressLines:
 def _variants_in_file(path: str, target: Target, lines: _ProgressLines) -> dict[KernelVariant, str]:
     from flowjit.tools.precompile_program import variants_for_program  # It imports much.
 
-    if target.is_gpu:
-        raise click.UsageError(f"An exported program runs on the CPU, not on {target.name}.")
     program = flowjit.export.load(path)
+    if target.is_gpu != (program.interface.device != "cpu"):
+        place = "the CPU" if target.is_gpu else "a GPU"
+        raise click.UsageError(f"This exported program runs on {place}, not on {target.name}.")
     return variants_for_program(program, target, lambda n: lines.write(f"Listing: {n} kernels"))
 
 

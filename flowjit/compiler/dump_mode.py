@@ -18,7 +18,6 @@ from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core.executable import Executable
 from flowjit.core.modes import LibraryOp
 from flowjit.core.tensor import Tensor, wrap
-from flowjit.ir import build_module
 from flowjit.ir import module as m
 from flowjit.ir.module import Module, NumberInput, Source, Variable, View
 from flowjit.ir.passes.link import Positions
@@ -45,11 +44,6 @@ class DumpBuilder(ModuleBuilder):
     ) -> None:
         views = tuple(map(self.view, operands))
         self.statements.append(m.LibraryCall(name, views, tuple(map(self._own, results)), source))
-
-    def add_transfer(self, source: Tensor, result: Tensor) -> None:
-        """A module knows no device, so this is a plain copy."""
-        copy = build_module.copy(self.view(source), self.names.source("to")[0])
-        self.statements.append(replace(copy, results=(self._own(result),)))
 
     def inline(
         self, module: Module, positions: Positions, given: Sequence[Any], sources: Sequence[Source]

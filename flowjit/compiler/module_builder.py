@@ -128,6 +128,11 @@ class ModuleBuilder:
     def add_empty(self, tensor: Tensor, op: str) -> None:
         self.statements.append(m.Empty(self._own(tensor), self.names.source(op)[0]))
 
+    def add_transfer(self, source: Tensor, result: Tensor) -> None:
+        """A module knows no device, so this is a plain copy."""
+        copy = build_module.copy(self.view(source), self.names.source("to")[0])
+        self.statements.append(replace(copy, results=(self._own(result),)))
+
     def add_draw(self, count: int, drawn: tuple[int, int]) -> None:
         draw = m.Draw(count, NumberInput(), NumberInput(), Source("draw"))
         self._draws.setdefault(drawn, []).append(draw)
@@ -154,7 +159,7 @@ class ModuleBuilder:
         layout = make_layout(variable.dtype, variable.shape, variable.strides, device)
         value = wrap(memory, layout, start)
         # Python or a later op may change a new tensor.
-        is_copied = not holders and device == "cpu" and memory.address
+        is_copied = not holders and memory.address
         self.copied.update([variable] if is_copied else [])
         self.parameters[variable] = host.copy_of(value) if is_copied else value
         self.outside[id(memory)].append(block := Block(variable, memory, start))

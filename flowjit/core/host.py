@@ -124,13 +124,28 @@ def raw_bytes(contiguous: Tensor) -> NDArray[np.uint8]:
 
 
 def copy_of(dense: Tensor) -> Tensor:
-    """A copy of a tensor on the CPU that has no gaps. It runs no op, and no mode sees it."""
+    """A copy, on the CPU, of a tensor that has no gaps. It runs no op, and no mode sees it."""
     layout = dense._layout
     memory = np.empty(layout.nbytes + 64, np.uint8)
     start = memory.ctypes.data + -memory.ctypes.data % 64
-    ctypes.memmove(start, dense._address, layout.nbytes)
+    if layout.device == "cpu":
+        ctypes.memmove(start, dense._address, layout.nbytes)
+    elif layout.nbytes:
+        driver.device(layout.device).call("cuMemcpyDtoH", start, dense._address, layout.nbytes)
     plain = make_layout(layout.dtype, layout.shape, layout.strides)
     return wrap(ForeignStorage(memory, start, layout.nbytes), plain)
+
+
+def raw_values(tensor: Tensor) -> NDArray[Any]:
+    """`raw_array` to read from, which for a tensor on a GPU is a copy. It runs no op."""
+    layout = tensor._layout
+    if layout.device == "cpu":
+        return raw_array(tensor)
+    span, size = layout.span(), layout.dtype.itemsize
+    flat = make_layout(layout.dtype, (len(span),), None, layout.device)
+    memory = copy_of(wrap(tensor._storage, flat, tensor._offset + span.start * size))._storage
+    plain = make_layout(layout.dtype, layout.shape, layout.strides)
+    return raw_array(wrap(memory, plain, -span.start * size))
 
 
 def expose(tensor: Tensor) -> Tensor:

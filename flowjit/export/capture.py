@@ -39,6 +39,7 @@ from flowjit.ir.verify_module import is_inside
 from flowjit.runtime import native_library, trace
 from flowjit.runtime.array import MAX_DIMENSIONS, Layout
 from flowjit.runtime.array import layout as make_layout
+from flowjit.runtime.cuda import driver
 from flowjit.runtime.storage import Storage, original
 
 _lock = threading.RLock()  # A capture may change a model's globals for a while.
@@ -99,8 +100,9 @@ def _is_symbolic(kind: Layout | type) -> bool:
 class _Builder(ModuleBuilder):
     """Refuses what a dump may show but a program cannot do."""
 
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: Names, device: str) -> None:
         super().__init__(names)
+        self.device = device
         self.ops: dict[int, Specialization] = {}
         # By the `id` of the memory: what each copy would be a view of in eager mode.
         self.viewed: dict[int, tuple[Storage, Storage]] = {}
@@ -108,10 +110,9 @@ class _Builder(ModuleBuilder):
 
     def view(self, tensor: Tensor) -> View:
         memory = memory_of(tensor)
-        if tensor._layout.device != "cpu":
-            raise Refused(
-                f"uses a tensor on {tensor._layout.device}, but a program runs on the CPU"
-            )
+        # What a function for a GPU does on the CPU, such as making indices, moves to that GPU.
+        if tensor._layout.device not in ("cpu", self.device):
+            self._refuse_device("uses", tensor)
         if not memory.address and id(memory) not in self.own and id(memory) not in self.filled:
             raise Refused(
                 "reads a tensor that an earlier call stored. A program keeps no Python state: pass "
@@ -125,6 +126,12 @@ class _Builder(ModuleBuilder):
             raise Refused("takes a view that leaves its tensor")
         return view
 
+    def _refuse_device(self, verb: str, tensor: Tensor) -> NoReturn:
+        raise Refused(
+            f"{verb} a tensor on {tensor._layout.device}, but a program runs on the device of its "
+            f"inputs, which is {self.device}"
+        )
+
     def _forget_changed(self, tensor: Tensor) -> None:
         """NumPy may have written to a constant since it was copied for its last use."""
         if original(tensor._storage).lent:
@@ -133,7 +140,7 @@ class _Builder(ModuleBuilder):
                 x
                 for x in blocks
                 if x.variable not in self.copied
-                or digest(self.parameters[x.variable]) == digest(_whole(x))
+                or digest(self.parameters[x.variable]) == digest(_whole(x, tensor._layout.device))
             ]
 
     def _as_declared(self, x: m.Operand, source: Source) -> m.Operand:
@@ -176,7 +183,7 @@ class _Builder(ModuleBuilder):
         """Python may now change a constant, so its next use takes the values that it has then."""
         key = id(memory_of(tensor))
         if block := self.own.pop(key, None):
-            self.filled[key] = _whole(block)
+            self.filled[key] = _whole(block, tensor._layout.device)
         if key not in self.known:
             self.outside.pop(key, None)
 
@@ -184,6 +191,8 @@ class _Builder(ModuleBuilder):
         """Each covers a new variable of its own, so that a plan can allocate it."""
         found: list[View] = []
         for tensor in tensors:
+            if tensor._layout.device != self.device:
+                self._refuse_device("returns", tensor)
             view = self._as_declared(self.view(tensor), Source("return"))
             assert isinstance(view, View)
             base = view.base
@@ -203,9 +212,11 @@ def _is_whole(view: View) -> bool:
     )
 
 
-def _whole(block: Block) -> Tensor:
+def _whole(block: Block, device: str) -> Tensor:
     variable, memory, start = block
-    return wrap(memory, make_layout(variable.dtype, variable.shape, variable.strides), start)
+    return wrap(
+        memory, make_layout(variable.dtype, variable.shape, variable.strides, device), start
+    )
 
 
 class _CaptureMode(ConstantFoldingMode):
@@ -297,7 +308,15 @@ class _CaptureMode(ConstantFoldingMode):
         made = super().allocate(layout, op)
         if layout.device == "cpu":  # Stray bytes would make equal constants differ.
             ctypes.memset(made._address, 0, layout.nbytes)
+        elif layout.nbytes:
+            zeros = ctypes.create_string_buffer(layout.nbytes)
+            upload = "cuMemcpyHtoD", made._address, ctypes.addressof(zeros), layout.nbytes
+            driver.device(layout.device).call(*upload)
         return made
+
+    def transferred(self, source: Tensor, result: Tensor) -> None:
+        if not result._storage.address:  # A copy that has its values is a constant.
+            self.builder.add_transfer(source, result)
 
     def drew(self, generator: Any, count: int, drawn: tuple[int, int]) -> None:
         if generator is not default_generator or drawn != tuple(map(signed, self.next_draw)):
@@ -333,9 +352,10 @@ def capture(
     call: Callable[[list[Tensor]], Any],
     inputs: Sequence[tuple[str, Layout]],
     options: Options,
+    device: str = "cpu",
 ) -> Captured:
     """`call` gets a fake tensor for each input. Raises `Refused`, or what the function raises."""
-    builder = _Builder(names)
+    builder = _Builder(names, device)
     mode, tensors = _CaptureMode(journal, builder, options), []
     for input_name, layout in inputs:
         tensors.append(fake_leaf(layout))

@@ -214,10 +214,13 @@ def converted(codec: Codec, stored: Callable[[Any], Any], restored: Callable[[An
 Field = tuple[str | Callable[[Any], Any], Codec]
 
 
-def record(kind: Any, fixed: Mapping[str, Any] = {}, /, **fields: Field) -> Codec:
+def record(
+    kind: Any, fixed: Mapping[str, Any] = {}, usual: Mapping[str, Any] = {}, /, **fields: Field
+) -> Codec:
     """A dataclass or a named tuple, as an object. Each keyword is a field's name in the format.
 
     `fixed` has the attributes that the format lacks, each with the only value that it may have.
+    A field in `usual` is left out if it is written as that value, so older files may lack it.
     """
     stored = {own for own, _ in fields.values() if isinstance(own, str)}
     # So a field that is added to the IR cannot be lost in silence.
@@ -229,9 +232,12 @@ def record(kind: Any, fixed: Mapping[str, Any] = {}, /, **fields: Field) -> Code
         for own, value in fixed.items():
             if getattr(x, own) != value:
                 raise FormatError(f"the format has no {kind.__name__} with such a {own}")
-        return {name: codec.write(getters[name](x), writer) for name, (_, codec) in fields.items()}
+        found = {name: codec.write(getters[name](x), writer) for name, (_, codec) in fields.items()}
+        return {name: own for name, own in found.items() if name not in usual or own != usual[name]}
 
     def read(x: Any, reader: Reader) -> Any:
+        if usual and type(x) is dict:
+            x = {**usual, **x}
         if type(x) is not dict or x.keys() != fields.keys():
             refuse(f"an object with the keys {list(fields)}", x)
         given = dict(fixed)

@@ -11,8 +11,11 @@ from typing import Any, NamedTuple, NoReturn, cast
 from flowjit.core import host
 from flowjit.core.errors import InvalidError, check_error
 from flowjit.core.executable import Rebindable
+from flowjit.core.modes import dispatch_mode
 from flowjit.core.tensor import Tensor
+from flowjit.core.transfer import copy_to_device
 from flowjit.export.errors import CheckedEvaluator, malformed, refusing_malformed
+from flowjit.export.predication import predicate_routines
 from flowjit.export.trees import Tree
 from flowjit.ir import module as m
 from flowjit.ir.dtypes import I64
@@ -54,9 +57,11 @@ def positions_in(module: Module) -> dict[Variable | m.NumberInput, int]:
 class CompiledCase:
     """What the plans of one module share."""
 
-    def __init__(self, module: Module, hint: PrecompileHint, allocates: bool = True) -> None:
+    def __init__(
+        self, module: Module, hint: PrecompileHint, allocates: bool = True, device: str = "cpu"
+    ) -> None:
         """Unless it `allocates` its results, a plan takes their addresses after the report."""
-        self.module, self.hint = module, hint
+        self.module, self.hint, self.device = module, hint, device
         first = len(positions_in(module)) + 1
         self.addresses = None if allocates else range(first, first + len(module.outputs))
         self.fixed = {
@@ -66,7 +71,8 @@ class CompiledCase:
         variables = [*module.parameters, *module.inputs]
         self.written = [k for k, x in enumerate(variables) if x in module.written]
         self.free = [name for name in module.symbols if name not in self.fixed]
-        self.report = make_layout(I64, (length,)) if (length := report_length(module)) else None
+        length = report_length(module)
+        self.report = make_layout(I64, (length,), None, device) if length else None
 
     @refusing_malformed(lambda self: self.module.name)
     def lowered(
@@ -76,25 +82,27 @@ class CompiledCase:
         verify_module(module)
         positions = positions_in(module)
         program = link(harden(module), positions, len(positions), to_fuse=fuses)
-        limits = GPU_LIMITS if target and target.is_gpu else CPU_LIMITS
+        on_gpu = self.device != "cpu" if target is None else target.is_gpu
+        program = predicate_routines(program) if on_gpu else program
+        limits = GPU_LIMITS if on_gpu else CPU_LIMITS
         return module, fuse_program(program, limits) if fuses else program
 
 
 class BoundCase(Rebindable):
     """A case at one value of each size."""
 
-    device, weight, lasts = "cpu", 1, False
+    weight, lasts = 1, False
 
     def __init__(self, case: CompiledCase, values: dict[str, int], fuses: bool = True) -> None:
         self.case, self.values, self.fuses, self.name = case, values, fuses, case.module.name
-        self.sizes = tuple(map(values.__getitem__, case.free))
+        self.sizes, self.device = tuple(map(values.__getitem__, case.free)), case.device
         self.plan_templates, self.written = case.fused if fuses else case.unfused, case.written
         self.evaluate = CheckedEvaluator(values, self.name)
         self.outputs = list(map(self._layout, case.module.outputs))
 
     def _layout(self, x: Variable | View) -> Layout:
         shape, strides = (tuple(map(self.evaluate, own)) for own in (x.shape, x.strides))
-        return make_layout(x.dtype, shape, strides)
+        return make_layout(x.dtype, shape, strides, self.device)
 
     @property
     def inputs(self) -> dict[int, Layout]:  # type: ignore[override]
@@ -165,23 +173,33 @@ class BoundCase(Rebindable):
         raise malformed(self.name, "a routine was stopped before it left one of its arrays")
 
     def _check_failed(self, check: m.Check, *operands: Any) -> NoReturn:
-        found = iter(host.raw_array(operands[len(positions_in(self.case.module))]).tolist()[1:])
+        found = iter(host.raw_values(operands[len(positions_in(self.case.module))]).tolist()[1:])
         shown = [
             next(found) if isinstance(x, View) else self.evaluate(x) for x in check.operands[1:]
         ]
         raise check_error(check.error, check.message, shown)
 
 
+def placed(dense: Tensor, device: str) -> Tensor:
+    """The tensor, or a copy on that device which no dispatch mode sees."""
+    if dense._layout.device == device:
+        return dense
+    with dispatch_mode(None):
+        return copy_to_device("export", dense, device)
+
+
 class Constants:
     """A program's tensors, by name, with those that have been computed from them."""
 
-    def __init__(self, tensors: dict[str, Tensor], name: str, precompile: str = "copy") -> None:
+    def __init__(
+        self, tensors: dict[str, Tensor], name: str, precompile: str = "copy", device: str = "cpu"
+    ) -> None:
         """`precompile` is what a miss says to precompile. Any op brings the runtime with it."""
-        self.tensors, self.hint = tensors, PrecompileHint(name, precompile)
+        self.tensors, self.hint, self.device = tensors, PrecompileHint(name, precompile), device
         self._computed: dict[str, list[str]] = {}  # The names of a module's outputs, by its text.
 
     def compute(self, work: BoundCase) -> Sequence[Tensor]:
-        given = [self.tensors[x.name] for x in work.case.module.parameters]
+        given = [placed(self.tensors[x.name], self.device) for x in work.case.module.parameters]
         made = work.first_plan()(*given, None)
         return made if isinstance(made, tuple) else [made]
 
@@ -198,7 +216,9 @@ class Constants:
         """Parameters for the outputs of a module without inputs. Equal modules share them."""
         if (text := print_module(part, sources=False)) not in self._computed:
             names = []
-            for tensor in self.compute(BoundCase(CompiledCase(part, self.hint), {})):
+            for tensor in self.compute(
+                BoundCase(CompiledCase(part, self.hint, device=self.device), {})
+            ):
                 names.append(self._new_name(part))
                 self.tensors[names[-1]] = tensor
             self._computed[text] = names
@@ -220,7 +240,8 @@ def prepared(
 ) -> CompiledCase:
     """Folds what a file does not hold: what is large, or suits only one kernel or processor."""
     frozen = {x for x in module.parameters if x.name not in state}
-    module = pack_weights(module, frozen, partial(panel_width, target=target))
+    if not target.is_gpu:
+        module = pack_weights(module, frozen, partial(panel_width, target=target))
     module = outline_constants(module, frozen)
     module = fold_constants(module, frozen, _fits_in_memory, constants.evaluate)
-    return CompiledCase(module, constants.hint, allocates)
+    return CompiledCase(module, constants.hint, allocates, constants.device)

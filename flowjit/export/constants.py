@@ -29,7 +29,7 @@ class _Pool:
         self._names: dict[object, str] = {}
 
     def parameter(self, variable: Variable, value: Tensor, is_copy: bool) -> Variable:
-        place = host.raw_array(value).tobytes() if is_copy else value._address
+        place = host.raw_array(value).tobytes() if is_copy else (value.device, value._address)
         key = place, variable.dtype, variable.shape, variable.strides
         if key not in self._names:
             name, number = variable.name, 0
@@ -39,17 +39,21 @@ class _Pool:
         return replace(variable, name=self._names[key])
 
 
-def with_folded_constants(found: Sequence[Captured]) -> tuple[list[Case], dict[str, Tensor]]:
+def with_folded_constants(
+    found: Sequence[Captured], device: str = "cpu"
+) -> tuple[list[Case], dict[str, Tensor]]:
     pool, modules = _Pool(), []
     for x in found:
         own = {v: pool.parameter(v, t, v in x.copied) for v, t in x.values.items()}
         shared = {v.name: v for v in own.values()}
         modules.append(m.renamed(x.module, {old: shared[v.name] for old, v in own.items()}))
     state = {x.name for module in modules for x in module.written.intersection(module.parameters)}
-    constants, cases = Constants(dict(pool.tensors), "export"), []
+    constants, cases = Constants(dict(pool.tensors), "export", device=device), []
     for module, x in zip(modules, found, strict=True):
         frozen = {v for v in module.parameters if v.name not in state}
-        module = fold_batch_norms(choose_layouts(module, x.ops, frozen), x.ops, frozen)
+        if device == "cpu":
+            module = choose_layouts(module, x.ops, frozen)
+        module = fold_batch_norms(module, x.ops, frozen)
         module = m.without_dead_code(module)
         module = fold_constants(module, frozen, _does_not_grow, constants.evaluate)
         cases.append(Case(module, x.result))

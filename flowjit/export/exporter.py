@@ -256,6 +256,7 @@ def export(
     """Captures `mod(*args, **kwargs)` as a program that needs none of its Python code.
 
     `mod` is a module or a function. Its weights are copied into the program, as constants.
+    The program runs on the device of the example's tensors.
     `dynamic_shapes` gives a `Dim` for each size that may vary, by argument and then by dimension.
     Every other size, and every argument that is no tensor, must stay as it is in the example,
     except an int for which it gives a `Dim` too.
@@ -280,4 +281,5 @@ def export(
     with capturing():
         with symbolic_builtins(islice(reachable([mod]), _MAX_OBJECTS)):
             exporter = _covered(mod, builder)
-        return ExportedProgram(exporter.interface, *with_folded_constants(exporter.cases))
+        own = exporter.interface
+        return ExportedProgram(own, *with_folded_constants(exporter.cases, own.device))

@@ -47,10 +47,10 @@ def _identities(value: Any, depth: int = 0) -> list[Any]:
     return [value, *(x for item in items for x in _identities(item, depth + 1))]
 
 
-def _with_gaps(dtype: DType, shape: Sizes) -> Layout:
+def _with_gaps(dtype: DType, shape: Sizes, device: str) -> Layout:
     """Column-major too, so that `reshape` and `contiguous` must copy."""
     strides = affine.dense_strides(shape, range(len(shape))[::-1])
-    return make_layout(dtype, shape, tuple(2 * x for x in strides))
+    return make_layout(dtype, shape, tuple(2 * x for x in strides), device)
 
 
 def _written_inputs(found: Captured) -> set[str]:
@@ -83,12 +83,15 @@ class CapturedFunction:
     def _capture(
         self, given: Sizes, answers: list[bool], has_gaps: bool = False, **more: bool
     ) -> Captured:
-        own, arranged = self.interface, _with_gaps if has_gaps else make_layout
-        inputs = [(x.name, arranged(x.dtype, x.shape_at(given))) for x in own.inputs]
+        own: Interface = self.interface
+        arranged: Callable[..., Layout] = _with_gaps if has_gaps else make_layout
+        inputs = [
+            (x.name, arranged(x.dtype, x.shape_at(given), device=own.device)) for x in own.inputs
+        ]
         is_example = tuple(map(sizes.example, given)) == own.example
         options = Options(2**62 if is_example else _MAX_COMPUTED, answers, self.state, **more)
         before, positions = self.journal.random_states(), self.journal.iterator_states()
-        found = capture(self.journal, self.names, own.name, self._call, inputs, options)
+        found = capture(self.journal, self.names, own.name, self._call, inputs, options, own.device)
         if self.journal.random_states() != before:
             text = "draws from Python's or NumPy's random numbers. Use flowjit's, such as `rand`"
             raise Refused(text, _NOWHERE)

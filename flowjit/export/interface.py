@@ -51,6 +51,7 @@ class Interface:
     symbols: tuple[str, ...]
     ranges: tuple[tuple[int, int | None], ...]
     example: Sizes
+    device: str = "cpu"  # In a file, any GPU is plain "cuda".
 
     def tensors_in(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """What a call gives for each input. Any argument may be given by name."""
@@ -86,12 +87,13 @@ class Interface:
     def sizes_of(self, layouts: Sequence[Layout]) -> Sizes:
         """The value of each symbol. Raises unless these are layouts that the inputs may have."""
         found: dict[int, tuple[int, str]] = {}
-        for wanted, given in zip(self.inputs, layouts, strict=True):
+        for number, (wanted, given) in enumerate(zip(self.inputs, layouts, strict=True)):
             if given.dtype is not wanted.dtype:
                 kinds = f"{wanted.dtype.name}, not {given.dtype.name}"
                 raise InvalidError(f"{self.name}: {wanted.name} must be {kinds}")
-            if given.device != "cpu":
-                raise InvalidError(f"{self.name}: {wanted.name} must be on cpu, not {given.device}")
+            if given.device != self.device and number not in trees.int_inputs(self.arguments):
+                places = f"{self.device}, not {given.device}"
+                raise InvalidError(f"{self.name}: {wanted.name} must be on {places}")
             if len(given.shape) != len(wanted.extents):
                 raise self._wrong_shape(wanted, given.shape)
             for (k, scale, offset), extent in zip(wanted.extents, given.shape, strict=True):

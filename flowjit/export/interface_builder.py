@@ -27,6 +27,14 @@ def _as_tensors(value: Any, depth: int = 0) -> Any:
     return getattr(value, "_make", type(value))([_as_tensors(x, depth + 1) for x in value])
 
 
+def _common_device(tensors: Sequence[tuple[str, Tensor]]) -> str:
+    names = {x._layout.device: name for name, x in reversed(tensors)}
+    if len(names) > 1:
+        places = " and ".join(f"{name} is on {device}" for device, name in sorted(names.items()))
+        raise RuntimeError(f"export: a program runs on one device, but {places}")
+    return next(iter(names), "cpu")
+
+
 class InterfaceBuilder:
     def __init__(self, name: str, named: dict[str, Any], positional: int, shapes: Any) -> None:
         tensors: list[tuple[str, Tensor]] = []
@@ -42,7 +50,10 @@ class InterfaceBuilder:
         inputs = tuple(self._input(k, *tensor, dims) for k, (tensor, dims) in enumerate(given))
         ranges = tuple((x.min or 0, x.max) for x in self.dims.values())
         example = tuple(self.example.values())
-        self.interface = Interface(name, tree, positional, inputs, (*self.dims,), ranges, example)
+        device = _common_device([x for k, x in enumerate(tensors) if k not in self._ints])
+        self.interface = Interface(
+            name, tree, positional, inputs, (*self.dims,), ranges, example, device
+        )
 
     def _named(self, wanted: str, hint: DimHint) -> Dim:
         name = "".join(c if c.isalnum() and c.isascii() else "_" for c in wanted)
@@ -56,10 +67,6 @@ class InterfaceBuilder:
     def _input(
         self, number: int, name: str, x: Tensor, dims: Sequence[Dim | DimHint | None]
     ) -> TensorInput:
-        if not x.is_cpu:
-            raise NotImplementedError(
-                f"export: a program runs on the CPU, but {name} is on {x.device}"
-            )
         extents, is_int = [], number in self._ints
         for k, (extent, dim) in enumerate(zip(x._layout.shape, dims, strict=True)):
             if isinstance(dim, DimHint):

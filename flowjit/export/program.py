@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from types import MappingProxyType
@@ -13,7 +14,7 @@ from weakref import WeakSet
 import numpy as np
 
 from flowjit.core import arguments, host, native
-from flowjit.core.device import contiguous_format
+from flowjit.core.device import contiguous_format, place
 from flowjit.core.errors import InvalidError
 from flowjit.core.generator import draw
 from flowjit.core.grad_mode import mode
@@ -24,7 +25,7 @@ from flowjit.core.specialization import Key
 from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.core.write_checks import check_writable, overlap
 from flowjit.export import trees
-from flowjit.export.compiled import BoundCase, Case, CompiledCase, Constants, prepared
+from flowjit.export.compiled import BoundCase, Case, CompiledCase, Constants, placed, prepared
 from flowjit.export.errors import CheckedEvaluator, refusing_malformed
 from flowjit.export.interface import Interface
 from flowjit.ir.module_printer import print_module
@@ -34,6 +35,7 @@ from flowjit.runtime import native_library, settings
 from flowjit.runtime.array import READ_ONLY, REQUIRES_GRAD, Layout
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cache.lookup import target_to_precompile
+from flowjit.runtime.cuda import driver
 from flowjit.runtime.plan import Plan
 
 _MAX_PLANS = 1024  # For each program.
@@ -71,7 +73,15 @@ class ExportedProgram:
         self.precompile = precompile
         self._summary = summary or _summary(cases)
         self._module: ProgramModule | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+
+    def _move_to_device(self) -> None:
+        """This waits for the first use, so that a machine with no GPU can precompile the file."""
+        with self._lock:
+            if (device := self.interface.device) != "cpu":
+                device = place(self.interface.name, device)
+                self.tensors = {name: placed(x, device) for name, x in self.tensors.items()}
+                self.interface = replace(self.interface, device=device)
 
     @property
     def state(self) -> set[str]:
@@ -86,10 +96,12 @@ class ExportedProgram:
         """
 
         def read_only(x: Tensor) -> Tensor:
+            own = x._layout
             return wrap(
-                x._storage, make_layout(x.dtype, x._layout.shape, x.stride(), flags=READ_ONLY)
+                x._storage, make_layout(x.dtype, own.shape, own.strides, own.device, READ_ONLY)
             )
 
+        self._move_to_device()
         state = self._summary.state
         return MappingProxyType(
             {k: x if k in state else read_only(x) for k, x in self.tensors.items()}
@@ -110,7 +122,9 @@ class ExportedProgram:
     def module(self) -> ProgramModule:
         """The function that runs the program. Any number of threads may call it at once."""
         with self._lock:
-            self._module = self._module or ProgramModule(self)
+            if self._module is None:
+                self._move_to_device()
+                self._module = ProgramModule(self)
             return self._module
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -189,7 +203,9 @@ class ProgramModule:
 
     def __init__(self, program: ExportedProgram) -> None:
         self.program, interface = program, program.interface
-        self._constants = Constants(dict(program.tensors), interface.name, program.precompile)
+        self._constants = Constants(
+            dict(program.tensors), interface.name, program.precompile, interface.device
+        )
         self._cases: dict[int, tuple[CompiledCase, list[Tensor]]] = {}
         self._entries: PlanCache[_Entry] = PlanCache(_MAX_PLANS, _MAX_PLANS)
         self._plans: dict[Key, Plan] = {}
@@ -202,6 +218,8 @@ class ProgramModule:
         # Weights are packed for the processor that the cache has kernels for, or will have.
         loaded_for = native_library.get(self._constants.hint).target
         self._target = loaded_for if settings.may_compile() else target_to_precompile()
+        if interface.device != "cpu":
+            self._target = driver.device(interface.device).target
         self._run = native.bound("run_op", self._plans, {}, self._slow_path)
         _all_modules.add(self)
 

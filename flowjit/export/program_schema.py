@@ -73,6 +73,8 @@ _INPUT = record(
 )
 _INTERFACE = record(
     Interface,
+    {},
+    {"device": "cpu"},
     name=("name", TEXT),
     arguments=("arguments", _TREE),
     positional=("positional", NATURAL),
@@ -80,6 +82,7 @@ _INTERFACE = record(
     symbols=("symbols", SYMBOLS),
     ranges=("ranges", many(pair(NATURAL, optional(NATURAL)))),
     example=("example", many(NATURAL)),
+    device=("device", named("a kind of device", {x: x for x in ("cpu", "cuda")})),
 )
 _TENSOR = record(
     StoredTensor,

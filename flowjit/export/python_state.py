@@ -27,7 +27,7 @@ _MAX_OBJECTS = 10_000
 
 def digest(tensor: Tensor) -> object:
     """Of the values of a tensor that has them."""
-    return tensor.dtype, tensor._layout.shape, zlib.crc32(host.raw_array(tensor).tobytes())
+    return tensor.dtype, tensor._layout.shape, zlib.crc32(host.raw_values(tensor).tobytes())
 
 
 def _tensors_in(values: Any) -> Iterator[Tensor]:
@@ -111,7 +111,7 @@ class StateJournal(Journal):
         if issubclass(kind, Tensor) and hasattr(value, "_storage"):
             if id(memory_of(value)) in self.old_memory:
                 return id(memory_of(value)), value._offset, value._layout.sizes
-            return digest(value) if value._storage.address and value.is_cpu else None
+            return digest(value) if value._storage.address else None
         if kind is np.ndarray and value.nbytes <= _MAX_ARRAY and not value.dtype.hasobject:
             return value.tobytes()
         if issubclass(kind, tuple) and depth < 8:

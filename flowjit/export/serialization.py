@@ -85,15 +85,14 @@ def _description(program: ExportedProgram, extra_files: dict[str, Bytes]) -> byt
     ]
     lengths = [(name, len(x)) for name, x in extra_files.items()]
     state = tuple(sorted(program.state))
-    writer.line(INDEX, Index(program.interface, (*cases,), state, (*tensors,), (*lengths,)))
+    interface = replace(program.interface, device=program.interface.device.partition(":")[0])
+    writer.line(INDEX, Index(interface, (*cases,), state, (*tensors,), (*lengths,)))
     return writer.finish()
 
 
-def _memory(name: str, x: Tensor) -> Bytes:
+def _memory(x: Tensor) -> Bytes:
     """Its bytes as they lie, in any order of its dimensions."""
-    if not x.is_cpu:
-        raise ValueError(f"export.save: {name} must be on cpu, not {x.device}")
-    return host.raw_array(readable(x)).ravel("K").view(np.uint8)
+    return host.raw_values(readable(x)).ravel("K").view(np.uint8)
 
 
 def _require_file(op: str, f: Any, method: str) -> None:
@@ -130,7 +129,7 @@ def save(ep: ExportedProgram, f: File, *, extra_files: dict[str, str] | None = N
     _require_file("export.save", f, "write")
     _require_dict("export.save", extra_files)
     extra = {name: _encoded(name, x) for name, x in (extra_files or {}).items()}
-    blocks = [*(_memory(*x) for x in ep.tensors.items()), *extra.values()]
+    blocks = [*map(_memory, ep.tensors.values()), *extra.values()]
     with _reported(place := f"export.save: {ep.interface.name} cannot be saved"):
         description = _description(ep, extra)
         list(_StoredCases(description, place))  # Nothing is written that `load` would refuse.
@@ -160,7 +159,8 @@ def load(f: File, *, extra_files: dict[str, Any] | None = None) -> ExportedProgr
 
     The weights are mapped from a path of 8 MiB or more, which must then not be rewritten in place,
     as `cp` does. Those of a binary file are read into memory. The dict `extra_files` gets each text
-    that was saved with the program. A damaged or foreign file raises `ExportError`.
+    that was saved with the program. A program for a GPU moves to the current one at its first use.
+    A damaged or foreign file raises `ExportError`.
     """
     _require_file("export.load", f, "read")
     _require_dict("export.load", extra_files)

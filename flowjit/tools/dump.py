@@ -11,6 +11,7 @@ from flowjit.compiler.dry_run import dry_run
 from flowjit.compiler.dump_mode import Launched
 from flowjit.compiler.sources import named_arguments, parameters_of
 from flowjit.core import arguments
+from flowjit.core.device import place
 from flowjit.core.executable import Executable
 from flowjit.ir import printer
 from flowjit.ir.dot_printer import Cluster, print_dot
@@ -115,8 +116,11 @@ def _exported(fn: object) -> Any:
 
 def _device_target(launched: Sequence[Launched]) -> Target:
     devices = (x.work.device for x in launched if isinstance(x.work, Executable))
-    gpu = next((x for x in devices if x != "cpu"), None)
-    return settings.cpu_target() if gpu is None else driver.device(gpu).target
+    return _target_of(next((x for x in devices if x != "cpu"), "cpu"))
+
+
+def _target_of(device: str) -> Target:
+    return settings.cpu_target() if device == "cpu" else driver.device(place("dump", device)).target
 
 
 def _check_stage(stage: object, target: Target | None) -> None:
@@ -161,7 +165,7 @@ def dump_text(
             return f"{program}\n"
         module, values = dump_exported.case_for(program, args, kwargs)
         if has_kernels:
-            chosen = target or settings.cpu_target()
+            chosen = target or _target_of(program.interface.device)
             launched, module = dump_exported.as_launched(program, module, values, chosen)
         elif args or kwargs:
             module = module.at(values)

@@ -17,6 +17,7 @@ from flowjit.ir.size_expr import Requirement, symbol
 from flowjit.ir.sizes import Sizes
 from flowjit.lowering.target import Target
 from flowjit.runtime.array import Layout, layout
+from flowjit.tools.precompile_program import FakeConstants
 
 
 def _named_sizes(interface: Interface, given: dict[str, Any]) -> Sizes:
@@ -32,7 +33,9 @@ def _named_sizes(interface: Interface, given: dict[str, Any]) -> Sizes:
             limit = f"at least {least}" if greatest is None else f"from {least} to {greatest}"
             raise ValueError(f"dump: {name} must be {limit}, not {value}")
     found = tuple(sizes.values())
-    return interface.sizes_of([layout(x.dtype, x.shape_at(found)) for x in interface.inputs])
+    return interface.sizes_of(
+        [layout(x.dtype, x.shape_at(found), None, interface.device) for x in interface.inputs]
+    )
 
 
 def _layout(name: str, given: Any) -> Layout:
@@ -52,7 +55,10 @@ def case_for(
     only_arguments = set(interface.arguments.keys).difference(interface.symbols)
     if args or has_tensors or kwargs.keys() & only_arguments:
         given = zip(interface.inputs, interface.tensors_in(args, kwargs), strict=True)
-        sizes = interface.sizes_of([_layout(x.name, value) for x, value in given])
+        layouts = [_layout(x.name, value) for x, value in given]
+        sizes = interface.sizes_of(
+            [layout(x.dtype, x.shape, None, interface.device) for x in layouts]
+        )
     else:
         sizes = _named_sizes(interface, kwargs)
     values = dict(zip(interface.symbols, sizes, strict=True))
@@ -70,9 +76,15 @@ def as_launched(
 ) -> tuple[list[Launched], Module]:
     """What a call launches, and the module that it runs, whose weights are packed for `target`."""
     name = program.interface.name
-    if target.is_gpu:
-        raise ValueError(f"dump: {name} is an exported program, so target must be a CPU")
-    constants = Constants(dict(program.tensors), name, program.precompile)
+    if target.is_gpu != (program.interface.device != "cpu"):
+        kind = "a CPU" if target.is_gpu else "a GPU"
+        raise ValueError(f"dump: {name} was exported for {kind}, so target must be {kind}")
+    # Only the layouts of folded constants matter, and a GPU may be absent.
+    constants = (
+        FakeConstants(program)
+        if target.is_gpu
+        else Constants(dict(program.tensors), name, program.precompile)
+    )
     work = BoundCase(prepared(module, constants, program.state, target), values)
     module = work.as_module()[0]
     statements = [range(k, k + 1) for k in range(len(module.statements))]

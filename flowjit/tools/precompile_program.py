@@ -36,7 +36,7 @@ _THREAD_COUNTS = (1, 64)
 _SCHEDULE_FIELDS = ("axes", "body", "routine", "batch", "sizes", "lengths")
 
 
-class _FakeConstants(Constants):
+class FakeConstants(Constants):
     """Notes the programs that would compute the constants, and runs none."""
 
     def __init__(self, program: ExportedProgram) -> None:
@@ -66,7 +66,7 @@ def _spread(points: Sequence[Sizes]) -> list[Sizes]:
 class _Lister:
     def __init__(self, program: ExportedProgram, target: Target) -> None:
         self.program, self.target, self.interface = program, target, program.interface
-        self.constants = _FakeConstants(program)
+        self.constants = FakeConstants(program)
         native_library.get(self.constants.hint)  # It tests the guards.
         self.domain = Domain(self.interface.ranges, self.interface.example)
         self.cases: dict[int, CompiledCase] = {}
@@ -98,12 +98,12 @@ class _Lister:
         if self.fruitless[number] >= _PATIENCE:
             self.domain.add(env, given)
             return
-        fused = case.lowered(values, None, fuses=True)[1]
+        fused = case.lowered(values, target, fuses=True)[1]
         if not env.atoms:
             self._add_scheduled(fused)
             self.domain.add(env, given)
             return
-        single = case.lowered(dict(zip(symbols, point, strict=True)), None, fuses=False)[1]
+        single = case.lowered(dict(zip(symbols, point, strict=True)), target, fuses=False)[1]
         self.variants |= dict.fromkeys(all_variants(single, target))
         skeleton, taken = take_sizes(fused, lambda x: isinstance(x, Symbolic))
         template = encode_template(env, given, taken)
