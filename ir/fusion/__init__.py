@@ -4,19 +4,23 @@ Each pass takes the steps, the buffers and the target's limits, and returns new 
 the same values in the inputs and outputs. It may add temporaries to the buffers, or shrink them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from flowjit.ir.fusion.attention import fuse_attention
 from flowjit.ir.fusion.convert import to_program, to_steps
 from flowjit.ir.fusion.dce import eliminate_dead_code
+from flowjit.ir.fusion.group import Step
+from flowjit.ir.fusion.horizontal import fuse_horizontally
 from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.fusion.producer import fuse_producers
 from flowjit.ir.fusion.rename import rename_overwritten
 from flowjit.ir.fusion.sibling import fuse_siblings
 from flowjit.ir.fusion.tile_loop import form_tile_loops
-from flowjit.ir.kernel import Program
+from flowjit.ir.kernel import Memory, Program
 from flowjit.ir.scalar import IRError
 from flowjit.ir.verify import verify_program
+
+Pass = Callable[[list[Step], list[Memory], Limits], list[Step]]
 
 PASSES = (
     rename_overwritten,
@@ -26,13 +30,14 @@ PASSES = (
     eliminate_dead_code,
     fuse_attention,
     form_tile_loops,
+    fuse_horizontally,
 )
 
 
-def fuse_program(linked: Program, limits: Limits) -> Program:
+def fuse_program(linked: Program, limits: Limits, passes: Sequence[Pass] = ()) -> Program:
     """Needs kernels with merged axes, over buffers that share no memory."""
     steps, buffers = to_steps(linked), list(linked.buffers)
-    for run in PASSES:
+    for run in passes or PASSES:
         steps = run(steps, buffers, limits)
     program = to_program(steps, buffers)
     try:

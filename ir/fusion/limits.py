@@ -27,11 +27,13 @@ class Limits(NamedTuple):
 
     rows: int  # How many long rows it takes to keep the target busy.
     block_bytes: int  # The size to aim for when a tile loop computes a temporary in blocks.
+    launch_points: int = 0  # A kernel of up to this many points costs little more than its launch.
 
 
 # They do not depend on the number of threads, so results do not either.
 CPU_LIMITS = Limits(rows=16, block_bytes=2**20)
-GPU_LIMITS = Limits(rows=256, block_bytes=2**26)
+# A launch takes a few microseconds, in which a GPU's memory moves about ten megabytes.
+GPU_LIMITS = Limits(rows=256, block_bytes=2**26, launch_points=2**20)
 
 
 def is_gemm(group: FusionGroup) -> bool:

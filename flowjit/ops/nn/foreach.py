@@ -1,7 +1,8 @@
 """`Foreach`: runs in-place ops on a list of tensors as one plan, as in an optimiser's step.
 
 The ops' kernels are linked in order and not fused. So tensors that are repeated or that alias each
-other behave as if the ops ran one by one, and no kernel is needed beyond those of the ops.
+other behave as if the ops ran one by one, and no kernel is needed beyond those of the ops. On a
+GPU, where each launch takes microseconds, tensors that share no memory are fused horizontally.
 """
 
 from __future__ import annotations
@@ -10,7 +11,10 @@ import random
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from flowjit.compiler.compile import flush_all
 from flowjit.core import native
@@ -22,13 +26,16 @@ from flowjit.core.op import Op, Specialization, clone, on_forget_plans
 from flowjit.core.specialization import Key
 from flowjit.core.tensor import Tensor, allocated, has_values, view_of, wrap
 from flowjit.ir.cached_property import cached_property
+from flowjit.ir.fusion import fuse_program
+from flowjit.ir.fusion.horizontal import fuse_horizontally
+from flowjit.ir.fusion.limits import GPU_LIMITS
 from flowjit.ir.kernel import Program
 from flowjit.ir.module import Empty, Module, NumberInput, Source, Statement, Variable
 from flowjit.ir.passes.link import link
 from flowjit.lowering.target import Target
 from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
-from flowjit.runtime.cache.lookup import PrecompileHint
+from flowjit.runtime.cache.lookup import NotCompiledError, PrecompileHint
 from flowjit.runtime.cuda.plan import load_for
 from flowjit.runtime.hazards import Hazard, find_hazards
 from flowjit.runtime.interrupts import interrupts_deferred
@@ -164,8 +171,10 @@ class OpList(Executable):
         hazards = [
             x._replace(written=buffers[x.written], read=buffers[x.read]) for x, _ in self._overlaps
         ]
-        handlers = [self._overlapped, self._no_values, self._no_values, self._out_of_memory]
-        return Signature(self.outputs, 0, Tensor, handlers, hazards)
+        return Signature(self.outputs, 0, Tensor, self.handlers(), hazards)
+
+    def handlers(self) -> list[Plan]:
+        return [self._overlapped, self._no_values, self._no_values, self._out_of_memory]
 
     def precompile_hint(self) -> PrecompileHint:
         return self.calls[-1].work.precompile_hint()
@@ -208,12 +217,14 @@ class OpList(Executable):
 
     @cached_property
     def _native_execute(self) -> Plan:
-        """`execute`, with the versions counted in native code."""
-        plan = self.first_plan()
-        return native.bound("call_writing", plan, self._execute, False, tuple(self.written))
+        return _native_execute(self)
 
-    def _execute(self, *operands: Any) -> Any:
-        return self.execute(operands)
+    @cached_property
+    def _fused(self) -> _FusedList | None:
+        try:
+            return _FusedList(self)
+        except NotCompiledError:  # The cache has the single ops' kernels, which have just run.
+            return None
 
     def run(self, *operands: Any) -> Any:
         """Nothing is traced: the ops would gain little from fusion, and cost much to record.
@@ -225,7 +236,47 @@ class OpList(Executable):
         if dispatch_modes or not self.should_link:
             self.should_link = self.on_one_device and self.arguments <= _MAX_ARGUMENTS
             return self.run_one_by_one(operands)
+        if self.device != "cpu" and (fused := self._fused) and fused.are_disjoint(operands):
+            return fused.native_execute(*operands)
         return self._native_execute(*operands)
+
+
+class _FusedList(Executable):
+    """An `OpList` in fewer launches. It reorders the calls, so no two arguments may overlap."""
+
+    def __init__(self, ops: OpList) -> None:
+        self.ops, self.name, self.device = ops, ops.name, ops.device
+        self.inputs, self.outputs, self.written = ops.inputs, ops.outputs, ops.written
+        spans = {k: x.byte_range(0) for k, x in ops.inputs.items() if x.numel}
+        self._positions = list(spans)
+        self._starts = np.array([x.start for x in spans.values()], np.int64)
+        self._lengths = np.array([len(x) for x in spans.values()], np.int64)
+        self.native_execute = _native_execute(self)
+
+    def program(self, target: Target | None = None) -> Program:
+        return fuse_program(self.ops.program(), GPU_LIMITS, [fuse_horizontally])
+
+    def signature(self, program: Program) -> Signature:
+        return Signature(self.outputs, 0, Tensor, self.ops.handlers(), ())
+
+    def precompile_hint(self) -> PrecompileHint:
+        return self.ops.precompile_hint()
+
+    def are_disjoint(self, operands: Sequence[Any]) -> bool:
+        tensors, starts = list(map(operands.__getitem__, self._positions)), self._starts
+        for part in ("_storage.address", "_offset"):
+            starts = starts + np.fromiter(map(attrgetter(part), tensors), np.int64, len(tensors))
+        order = starts.argsort()
+        return bool((np.diff(starts[order]) >= self._lengths[order[:-1]]).all())
+
+
+def _native_execute(work: Executable) -> Plan:
+    """`work.execute`, with the versions counted in native code."""
+
+    def in_python(*operands: Any) -> Any:
+        return work.execute(operands)
+
+    return native.bound("call_writing", work.first_plan(), in_python, False, tuple(work.written))
 
 
 def _key(attributes: Hashable, operands: Sequence[Any]) -> Key:

@@ -152,15 +152,22 @@ def _ops(rule: Rule, dtype: DType) -> tuple[Op, Op]:
 
 
 def _add_updates(ops: OpList, runs: Sequence[Run]) -> None:
+    """On a CPU, one pair of corrections serves all parameters in turn.
+
+    On a GPU each has its own, and all the steps are counted first, so that the counts can share
+    launches, and so can the updates.
+    """
     start, first_number = 0, runs[-1][1]
-    corrections: dict[tuple[DType, str], list[int]] = {}  # One pair serves all parameters in turn.
+    corrections: dict[tuple[DType, str], list[int]] = {}
+    later: list[tuple[Op, list[int]]] = []
     for rule, stop in runs:
         numbers = range(first_number, first_number + rule.numbers)
         for x in range(start, stop, 2 + len(rule.state)):
             layout, state = ops.layout(x), [*range(x + 2, x + 2 + len(rule.state))]
             (count, update), settings = _ops(rule, layout.dtype), [*numbers]
+            key, on_gpu = (compute_type(layout.dtype), layout.device), layout.device != "cpu"
             if rule.corrects_bias:
-                if (key := (compute_type(layout.dtype), layout.device)) not in corrections:
+                if on_gpu or key not in corrections:
                     corrections[key] = [
                         ops.new(make_layout(key[0], (), None, key[1])) for _ in "12"
                     ]
@@ -168,8 +175,13 @@ def _add_updates(ops: OpList, runs: Sequence[Run]) -> None:
                 settings[-3:] = corrections[key]
             elif "step" in rule.state:
                 ops.add(count, (), state.pop(0))
-            ops.add(update, (), x, x + 1, *state, *settings)
+            if on_gpu:
+                later.append((update, [x, x + 1, *state, *settings]))
+            else:
+                ops.add(update, (), x, x + 1, *state, *settings)
         start, first_number = stop, numbers.stop
+    for update, operands in later:
+        ops.add(update, (), *operands)
 
 
 # The caller checks that gradients and buffers have their parameter's shape, dtype and device.

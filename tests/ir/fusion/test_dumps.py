@@ -126,7 +126,7 @@ def test_form_tile_loops():
     pairs = (x, 0, 2, 0, 1), (b.buffer("input", 200), 0, 0, 2, 1)
     b.add("inner", [10, 100, 2], (table, 0, 100, 1, 0), minus, *pairs, summed=[2])
     b.add("outer", [10, 100], (out, 0, 1, 0), same, (table, 0, 100, 1), summed=[1])
-    *_, (_, before), (name, after) = after_each_pass(b.program(), Limits(2, block_bytes=6400))
+    *_, (_, before), (name, after), _ = after_each_pass(b.program(), Limits(2, block_bytes=6400))
 
     def outline(program):
         lines = print_program(program).splitlines()
