@@ -9,7 +9,7 @@ export FLOWJIT_TEST_SEED ?= 0
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test-quick test test-peers test-cuda test-full soak lint stubs docs bench bench-quick
-.PHONY: tools gpu gpu-test gpu-bench gpu-sanitize
+.PHONY: tools gpu gpu-rehearsal gpu-sanitize
 
 # A marker for each set of extras, so that a target installs only what it needs, and only once.
 .venv/has-%: setup.cfg pyproject.toml
@@ -95,28 +95,21 @@ bench: $(FOR_BENCHMARKS) .venv/vision/ready .venv/llama/bin/llama-bench
 bench-quick: $(FOR_BENCHMARKS)
 	$(BIN)/python -m benchmarks --quick $(ARGS)
 
-# These use $(PYTHON) as it is, and install nothing. It needs flowjit's dependencies, the cuda
-# and test extras, and a PyTorch for CUDA.
-ON_GPU := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 FLOWJIT_TEST_GPU=1 FLOWJIT_CACHE_DIR=$(CURDIR)/.cache/gpu
+# This uses $(PYTHON) as it is, and installs nothing. It needs flowjit's dependencies, the cuda
+# extra, pytest with xdist and Hypothesis, and a PyTorch for CUDA. `ARGS` may name some parts.
+gpu:
+	$(PYTHON) -m benchmarks.gpu $(ARGS)
+
+# The same with no GPU: in the emulator, at tiny sizes, and beside PyTorch on the CPU.
+gpu-rehearsal: $(FOR_TESTS) .venv/has-cuda .venv/has-peers .venv/has-models
+	$(BIN)/python -m benchmarks.gpu --rehearse $(ARGS)
+
 # Another project's plugins could warn, and warnings are errors here.
-GPU_PYTEST := -m pytest -q -p xdist
-
-# Its parts are independent, so `make -k gpu` goes on after a failure.
-gpu: gpu-test gpu-bench
-
-gpu-test:
-	$(PYTHON) -c 'import flowjit as f; print(f.cuda.get_device_name())'
-	$(ON_GPU) $(PYTHON) $(GPU_PYTEST) -n auto --maxprocesses 16 --dist worksteal \
-	  tests/cuda/test_ops.py tests/cuda/test_fusion.py tests/cuda/test_runtime.py \
-	  tests/cuda/test_traces.py tests/cuda/test_peers.py -k "not cubins" $(ARGS)
-
-gpu-bench:
-	$(ON_GPU) $(PYTHON) -m benchmarks cuda-streaming cuda-inverse cuda-matmul cuda-layers \
-	  cuda-sweep cuda-models --rounds 1 --budget 0.1 --no-chart
+ON_GPU := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 FLOWJIT_TEST_GPU=1 FLOWJIT_CACHE_DIR=$(CURDIR)/.cache/gpu
 
 gpu-sanitize:
 	for tool in memcheck racecheck synccheck; do \
 	  $(ON_GPU) compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
-	    --launch-timeout 0 $(PYTHON) $(GPU_PYTEST) tests/cuda/test_ops.py \
+	    --launch-timeout 0 $(PYTHON) -m pytest -q tests/cuda/test_ops.py \
 	    -k '(schedule or inverse) and not huge' || exit 1; \
 	done

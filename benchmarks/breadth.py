@@ -8,6 +8,7 @@ import numpy as np
 
 from benchmarks.cases import Case, floats, invertible
 from benchmarks.programs.loader import load
+from benchmarks.rehearsal import sized
 
 EXAMPLES = ("kalman_bank", "clean_series", "fit_oscillations")
 
@@ -90,7 +91,7 @@ def cuda_sweep() -> Iterator[Case]:
         "scatter_reduce, amax": lambda lib, x, y, at: x.scatter_reduce(1, at, y, "amax"),
     }
     for name, run in (_SWEEP | extra).items():
-        yield Case(name, partial(_operands, n=4096), run)
+        yield Case(name, partial(_operands, n=sized(4096, 24)), run)
 
 
 def solvers() -> Iterator[Case]:

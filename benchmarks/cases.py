@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.rehearsal import sized
+
 
 class Case(NamedTuple):
     """`run` takes the library and the inputs. Of NumPy's ways, the best counts."""
@@ -19,6 +21,7 @@ class Case(NamedTuple):
     flops: int = 0
     jax: Callable[..., Any] | None = None
     updated: int = 0  # How many of the first inputs it changes in place, and returns.
+    dtype: str = "float32"  # What its float32 inputs are converted to.
 
 
 def floats(*shapes: tuple[int, ...]) -> Callable[[np.random.Generator], list[Any]]:
@@ -169,23 +172,44 @@ def small() -> Iterator[Case]:
 
 
 def cuda_streaming() -> Iterator[Case]:
-    yield Case("copy 8192x8192", floats((8192, 8192)), lambda lib, x: x.clone(), (), 8 * 8192**2)
-    for shape in ((8192, 8192), (7001, 9003)):
+    side = sized(8192, 32)
+    copied = floats((side, side))
+    yield Case(f"copy {side}x{side}", copied, lambda lib, x: x.clone(), (), 8 * side**2)
+    for shape in sized([(256, 256), (1001, 777), (8192, 8192), (7001, 9003)], [(9, 33)]):
         yield from _streaming(*shape)
 
 
 def cuda_inverse() -> Iterator[Case]:
-    return (_inverse(2**24 // n**3 // 2, n, n) for n in (3, 4, 8))
+    return (_inverse(sized(2**23 // n**3, 5), n, n) for n in (3, 4, 8))
+
+
+def _gpu_product(name: str, left: tuple[int, ...], right: tuple[int, ...], swap: str = "") -> Case:
+    tiny = [tuple(n if n < 100 else 17 + n % 23 for n in x[-2:]) for x in (left, right)]
+    return _product(name, *sized((left, right), tiny), swap)
+
+
+def _large_products() -> Iterator[Case]:
+    for n in (2048, 3001, 4096):
+        yield _gpu_product(f"square {n}", (n, n), (n, n))
+    for swap, name in (("a", "a.T @ b"), ("b", "a @ b.T")):
+        yield _gpu_product(f"{name} 4096", (4096, 4096), (4096, 4096), swap)
+    yield _gpu_product("linear 8192x768x3072", (8192, 768), (768, 3072), "b")
 
 
 def cuda_matmul() -> Iterator[Case]:
-    for n in (2048, 3001, 4096):
-        yield _product(f"square {n}", (n, n), (n, n))
-    for swap, name in (("a", "a.T @ b"), ("b", "a @ b.T")):
-        yield _product(f"{name} 4096", (4096, 4096), (4096, 4096), swap)
-    yield _product("square 512", (512, 512), (512, 512))
-    yield _product("a.T @ b 64x1000000x64", (64, 10**6), (10**6, 64), "a")
-    yield _product("linear 8192x768x3072", (8192, 768), (768, 3072), "b")
-    yield _product("attention q @ k.T 96x1024x64", (96, 1024, 64), (96, 64, 1024), "b")
-    yield _product("attention p @ v 96x1024x1024", (96, 1024, 1024), (96, 1024, 64))
-    yield _product("matrix @ vector 8192", (8192, 8192), (8192,))
+    yield from _large_products()
+    yield _gpu_product("square 512", (512, 512), (512, 512))
+    yield _gpu_product("a.T @ b 64x1000000x64", (64, 10**6), (10**6, 64), "a")
+    yield _gpu_product("attention q @ k.T 96x1024x64", (96, 1024, 64), (96, 64, 1024), "b")
+    yield _gpu_product("attention p @ v 96x1024x1024", (96, 1024, 1024), (96, 1024, 64))
+    yield _gpu_product("matrix @ vector 8192", (8192, 8192), (8192,))
+
+
+def in_dtype(case: Case, dtype: str) -> Case:
+    """The machine's limits are measured in float32, so they hold for no other dtype."""
+    limits = {} if dtype == "float32" else {"flops": 0, "bytes": 0}
+    return case._replace(name=f"{case.name}, {dtype}", dtype=dtype, **limits)
+
+
+def cuda_half_matmul() -> Iterator[Case]:
+    return (in_dtype(x, dtype) for dtype in ("float16", "bfloat16") for x in _large_products())

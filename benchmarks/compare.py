@@ -19,14 +19,16 @@ from benchmarks.worker import LARGE_BYTES, Timing
 from flowjit.runtime.system import usable_cores
 
 _LARGE_FLOPS = 2e9
+# For a 16-bit result, two units in the last place.
+_TOLERANCES = {"float32": 1e-4, "float16": 2**-9, "bfloat16": 2**-6}
 
 
-def _run(library: str, suite: str, budget: float, names: list[str]) -> dict[str, Timing]:
+def _run(library: str, suite: str, budget: float, names: list[str]) -> dict[str, Timing | None]:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "times")
         arguments = library, suite, str(budget), output, *names
         subprocess.run([sys.executable, "-m", "benchmarks.worker", *arguments], check=True)
-        return {name: Timing(*x) for name, x in pickle.loads(output.read_bytes()).items()}
+        return {name: x and Timing(*x) for name, x in pickle.loads(output.read_bytes()).items()}
 
 
 def _fill_cache(suite: str, names: list[str]) -> None:
@@ -36,13 +38,24 @@ def _fill_cache(suite: str, names: list[str]) -> None:
         list(pool.map(lambda k: _run("flowjit", suite, 1e-3, names[k::count]), range(count)))
 
 
-def agree(ours: Any, theirs: Any) -> bool:
+def agree(ours: Any, theirs: Any, dtype: str = "float32") -> bool:
     (our_shape, our_sample), (shape, sample) = ours, theirs
     error = np.linalg.norm(our_sample - sample) if shape == our_shape else np.inf
-    return bool(error <= 1e-4 * np.linalg.norm(sample))
+    return bool(error <= _TOLERANCES[dtype] * np.linalg.norm(sample))
+
+
+def _fault(found: dict[str, Any], ours: str, dtype: str) -> str:
+    if failed := [library for library, timing in found.items() if timing is None]:
+        return f"{failed[0]} raised the error above"
+    for library, timing in found.items():
+        results = zip(found[ours].results, timing.results, strict=True)
+        if not all(agree(*pair, dtype) for pair in results):
+            return f"flowjit and {library} disagree"
+    return ""
 
 
 def measure(name: str, options: Options) -> Rows:
+    """A case that fails has no row, and makes this exit once it has given the other rows."""
     suite = SUITES[name]
     cases = [
         case
@@ -58,13 +71,12 @@ def measure(name: str, options: Options) -> Rows:
         {library: _run(library, name, options.budget, names) for library in libraries}
         for _ in range(options.rounds if cases else 0)
     ]
+    faults = []
     for case in cases:
         rounds = [{x: run[x][case.name] for x in libraries if case.name in run[x]} for run in runs]
-        for found in rounds:
-            for library, timing in found.items():
-                results = zip(found[suite.ours].results, timing.results, strict=True)
-                if not all(agree(*pair) for pair in results):
-                    raise SystemExit(f"{case.name}: flowjit and {library} disagree")
+        if fault := max(_fault(found, suite.ours, case.dtype) for found in rounds):
+            faults.append(f"{case.name}: {fault}")
+            continue
         times = {x: [found[x].seconds for found in rounds] for x in rounds[0]}
         ours = times.pop(suite.ours)
         peer = min(times, key=lambda x: median(times[x]))
@@ -79,3 +91,5 @@ def measure(name: str, options: Options) -> Rows:
             least_share=suite.least_share if large else None,
         )  # fmt: skip
         yield name, row
+    if faults:
+        raise SystemExit("\n".join(faults))

@@ -4,15 +4,16 @@ Device addresses are only numbers, and every value that is read from the device 
 """
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from enum import Enum
 from itertools import count
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 from flowjit.core.op import forget_plans
 from flowjit.lowering.numba import machine_code
+from flowjit.lowering.schedule import KernelVariant
 from flowjit.runtime import object_code, settings
 from flowjit.runtime.cache import lookup
 from flowjit.runtime.cuda import driver
@@ -61,12 +62,12 @@ def launches() -> int:
 
 
 class _Bindings:
-    """One H100, as `cuda.bindings.driver` would show it."""
+    """One GPU, as `cuda.bindings.driver` would show it."""
 
-    CUdevice_attribute = Enum("CUdevice_attribute", {f"{_PREFIX}MAJOR": 9, f"{_PREFIX}MINOR": 0})
+    CUdevice_attribute = SimpleNamespace(**{f"{_PREFIX}MAJOR": 0, f"{_PREFIX}MINOR": 1})
 
-    def __init__(self) -> None:
-        self._handles = count(1)
+    def __init__(self, capability: Sequence[int]) -> None:
+        self._capability, self._handles = capability, count(1)
 
     def _nothing(self, *args: Any) -> tuple[int]:
         return (0,)
@@ -84,8 +85,8 @@ class _Bindings:
     def cuDeviceGetCount(self) -> tuple[int, int]:
         return 0, 1
 
-    def cuDeviceGetAttribute(self, kind: Any, device: int) -> tuple[int, int]:
-        return 0, kind.value
+    def cuDeviceGetAttribute(self, kind: int, device: int) -> tuple[int, int]:
+        return 0, self._capability[kind]
 
     def cuMemGetInfo(self) -> tuple[int, int, int]:
         return 0, 80 * 2**30, 80 * 2**30
@@ -103,9 +104,15 @@ class _Bindings:
 
 
 @contextmanager
-def counting() -> Iterator[None]:
-    """Inside the block, "cuda" is the counting driver. Its tensors must not outlive the block."""
-    prefetch = lookup.prefetch
+def counting(capability: Sequence[int] = (9, 0)) -> Iterator[dict[KernelVariant, int]]:
+    """Inside the block, "cuda" is the counting driver. Its tensors must not be used afterwards.
+
+    It gives the kernels that a real GPU would have loaded.
+    """
+    prefetch, variants = lookup.prefetch, dict[KernelVariant, int]()
+
+    def function(device: driver.Device, variant: KernelVariant, hint: Any) -> int:
+        return variants.setdefault(variant, len(variants) + 1)
 
     def prefetch_for_cpu(variants: Any, hint: Any) -> None:
         prefetch([x for x in variants if not x.target.is_gpu], hint)
@@ -115,12 +122,12 @@ def counting() -> Iterator[None]:
         driver.api.cache_clear()
 
     with (
-        mock.patch.multiple(driver, _bindings=_Bindings, devices={}),
-        mock.patch.object(driver.Device, "function", lambda *args: 1),
+        mock.patch.multiple(driver, _bindings=lambda: _Bindings(capability), devices={}),
+        mock.patch.object(driver.Device, "function", function),
         mock.patch.object(lookup, "prefetch", prefetch_for_cpu),
     ):
         reset()
         try:
-            yield
+            yield variants
         finally:
             reset()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.cases import Case, floats
+from benchmarks.rehearsal import sized
 
 
 def _sizes() -> Iterator[tuple[int, int, int, int, int]]:
@@ -39,3 +40,7 @@ def _case(batch: int, inputs: int, outputs: int, taps: int, stride: int, side: i
 
 def convolutions(batch: int = 8) -> Iterator[Case]:
     return (_case(batch, *sizes) for sizes in dict.fromkeys(_sizes()))
+
+
+def cuda_convolutions() -> Iterator[Case]:
+    return sized(convolutions(64), iter([_case(2, 4, 8, 3, 2, 6), _case(2, 4, 8, 1, 1, 4)]))

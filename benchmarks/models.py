@@ -3,8 +3,10 @@
 import os
 import sys
 from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
@@ -13,6 +15,7 @@ import numpy as np
 
 from benchmarks.breadth import example
 from benchmarks.options import Options, Rows
+from benchmarks.rehearsal import device_for, sized
 from benchmarks.results import Row
 from benchmarks.turns import Figures, Samples, against_fastest, in_turns, side
 from benchmarks.worker import without_tf32
@@ -36,6 +39,15 @@ _WAYS = {
 _EAGER = ["PyTorch", "PyTorch, channels last,"]
 
 
+def _tiny_resnet(names: dict[str, Any]) -> Any:
+    """For a rehearsal: the same layers around one narrow block."""
+    model, nn = names["ResNet50"](), names["nn"]
+    model.conv1, model.bn1 = nn.Conv2d(3, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4)
+    model.layer1, model.fc = names["stage"](4, 2, 1, stride=1), nn.Linear(8, 5)
+    model.layer2 = model.layer3 = model.layer4 = nn.Identity()
+    return model
+
+
 def _resnet(
     library: str,
     batch: int,
@@ -46,13 +58,14 @@ def _resnet(
     device: str = "cpu",
 ) -> Iterator[Figures]:
     lib, names, rng = import_module(library), example("resnet", library), np.random.default_rng(0)
-    model = names["ResNet50"]()
+    make, pixels = sized((names["ResNet50"], 224), (partial(_tiny_resnet, names), 4))
+    model = make()
     with lib.no_grad():
         for x in (x for x in model.parameters() if x.ndim > 1):
             x.copy_(lib.tensor(rng.standard_normal(x.shape, np.float32) / x[0].numel() ** 0.5))
         model.fc.bias.zero_()
-    images = lib.tensor(rng.standard_normal((batch, 3, 224, 224), np.float32))
-    labels = lib.tensor(rng.integers(0, 1000, batch))
+    images = lib.tensor(rng.standard_normal((batch, 3, pixels, pixels), np.float32))
+    labels = lib.tensor(rng.integers(0, model.fc.out_features, batch))
     model, images, labels = (x.to(device) for x in (model, images, labels))
     if library == "torch":
         without_tf32(lib)
@@ -157,13 +170,23 @@ def alone(options: Options, with_compile: bool) -> Rows:
         yield from _first_steps()
 
 
+def gpu_steps(library: str, compiled: bool, last: bool, device: str = "") -> Iterator[Figures]:
+    """All batches share a process, since one takes longer to start than all its steps take."""
+    device, batches = device or device_for(library, "cuda"), sized(_BATCHES, (2,))
+    runs = {x: _resnet(library, x, True, compiled, last, device=device) for x in batches}
+    while True:
+        steps = {batch: [next(run) for _ in range(sized(5, 1))] for batch, run in runs.items()}
+        times = {str(batch): median(x["time"] for x in own) for batch, own in steps.items()}
+        yield times | {"answer": sum(own[0]["answer"] for own in steps.values())}
+
+
 def on_gpu(options: Options) -> Rows:
-    ways = [x for x in ("eager", "compiled") if options.wants(x, x == "eager")]
-    everyone = [*ways, *_EAGER] if ways else []
-    sides = [side(_resnet, _WAYS[x][0], 64, True, *_WAYS[x][1:], False, "cuda") for x in everyone]
-    found = dict(zip(everyone, in_turns(sides, options.rounds + 4), strict=True)) if ways else {}
-    for way in ways:
-        yield "cuda-models", _row(way, 64, 3, found, [way, *_EAGER], 1.0)
+    ways, batches = ["compiled", *_EAGER], _batches(options, sized(_BATCHES, (2,)))
+    sides = [side(gpu_steps, *_WAYS[x]) for x in ways]
+    timed = in_turns(sides, options.rounds + sized(3, 0)) if batches else []
+    for batch in batches:
+        found = {way: {"time": x[str(batch)]} for way, x in zip(ways, timed, strict=True)}
+        yield "cuda-models", _row(f"batch {batch}", batch, 3, found, ways, 1.0)
 
 
 def _memory(found: dict[str, Samples]) -> Rows:

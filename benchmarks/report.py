@@ -11,6 +11,7 @@ All of this page is the output of `make bench`. [Benchmarking](benchmarks.md) ha
 known causes of slowness. **Speed** is the peer's figure over flowjit's, with its range over the
 rounds. **Of the limit** is the share that flowjit reaches of the machine's bandwidth or its best
 rate for matrix products, whichever binds. Bandwidth counts only for data past the caches."""
+SUMMARY_HEADER = "Table, Geometric mean, Its target, Least, Rows on target"
 
 
 def _figure(samples: list[float], unit: str) -> str:
@@ -21,7 +22,7 @@ def _figure(samples: list[float], unit: str) -> str:
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
 
 
-def _markdown(header: str, rows: list[list[str]]) -> str:
+def markdown(header: str, rows: list[list[str]]) -> str:
     """Without the columns that are empty."""
     columns = [x for x in zip(header.split(", "), *rows, strict=True) if any(x[1:])]
     first, *others = (f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True))
@@ -32,22 +33,26 @@ def _verdict(met: bool | None) -> str:
     return {True: "yes", False: "**no**", None: ""}[met]
 
 
-def _cells(table: Table, row: Row) -> list[str]:
-    share, speed = table.share(row), f"{row.speed:.2f}" if row.speed else ""
-    if row.spread and len(row.ours) > 1:
-        speed += " ({:.2f}–{:.2f})".format(*row.spread)
-    targets = (
+def targets(row: Row) -> str:
+    found = (
         row.least_speed and f"{row.least_speed:.3g}×",
         row.least_share and f"{row.least_share:.0%}",
         row.most and _figure([row.most], row.unit),
     )
+    return ", ".join(filter(None, found))
+
+
+def _cells(table: Table, row: Row) -> list[str]:
+    share, speed = table.share(row), f"{row.speed:.2f}" if row.speed else ""
+    if row.spread and len(row.ours) > 1:
+        speed += " ({:.2f}–{:.2f})".format(*row.spread)
     return [
         f"`{row.name}`" if set(row.name) & set("*_[") else row.name,
         _figure(row.ours, row.unit),
         f"{row.peer} {_figure(row.theirs, row.unit)}" if row.theirs else "",
         speed,
         f"{share:.0%}" if share else "",
-        ", ".join(filter(None, targets)),
+        targets(row),
         _verdict(table.meets(row)),
     ]
 
@@ -56,10 +61,10 @@ def section(name: str, table: Table) -> str:
     rows = [_cells(table, row) for row in table.rows]
     header = "Case, flowjit, Peer, Speed, Of the limit, Target, Met"
     about = TABLES[name]
-    return f"## {about.title}\n\n{textwrap.fill(about.text, 100)}\n\n{_markdown(header, rows)}"
+    return f"## {about.title}\n\n{textwrap.fill(about.text, 100)}\n\n{markdown(header, rows)}"
 
 
-def _summary(name: str, table: Table, machine: int) -> list[str]:
+def summary(name: str, table: Table) -> list[str]:
     about, met = TABLES[name], [x for x in map(table.meets, table.rows) if x is not None]
     target = table.mean and about.mean_target
     return [
@@ -68,15 +73,15 @@ def _summary(name: str, table: Table, machine: int) -> list[str]:
         f"{target:g}×: {_verdict(table.mean >= target)}" if target else "",
         f"{min(table.speeds):.2f}" if table.mean else "",
         f"{sum(met)} of {len(met)}" if met else "",
-        str(machine),
     ]
 
 
 def page(run: Run, chart: str | None) -> str:
     names = [name for name in TABLES if name in run]
     machines = list(dict.fromkeys((run[x].machine, run[x].matmul_rate) for x in names))
-    summary = [
-        _summary(x, run[x], 1 + machines.index((run[x].machine, run[x].matmul_rate))) for x in names
+    rows = [
+        [*summary(x, run[x]), str(1 + machines.index((run[x].machine, run[x].matmul_rate)))]
+        for x in names
     ]
     described = [
         [str(k), machine, f"{rate / 1e9:.0f} GFLOP/s" if rate else ""]
@@ -86,8 +91,8 @@ def page(run: Run, chart: str | None) -> str:
         "# Performance",
         _METHOD,
         chart and f"![Each case's speed relative to its peer]({chart})",
-        _markdown("Table, Geometric mean, Its target, Least, Rows on target, Machine", summary),
-        _markdown("Machine, Processor and libraries, Best matrix product", described),
+        markdown(f"{SUMMARY_HEADER}, Machine", rows),
+        markdown("Machine, Processor and libraries, Best matrix product", described),
         *(section(name, run[name]) for name in names),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

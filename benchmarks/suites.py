@@ -1,7 +1,6 @@
 """The suites of single calls: who runs their cases, and the target for each case."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 from benchmarks import attention, breadth, cases, fusion, layers
@@ -33,10 +32,12 @@ SUITES = {
     "attention": Suite(attention.cases, 1.0, quick="^512"),
     "layers": Suite(layers.convolutions, None),
     "cuda-streaming": Suite(
-        cases.cuda_streaming, 1.0, device="cuda", least_share=0.85, quick="8192"
+        cases.cuda_streaming, None, device="cuda", least_share=0.85, quick="8192"
     ),
-    "cuda-inverse": Suite(cases.cuda_inverse, 3.0, device="cuda", quick=""),
-    "cuda-matmul": Suite(cases.cuda_matmul, 0.7, device="cuda", quick="square"),
-    "cuda-layers": Suite(partial(layers.convolutions, 64), None, device="cuda"),
+    "cuda-inverse": Suite(cases.cuda_inverse, 5.0, device="cuda", quick=""),
+    "cuda-matmul": Suite(cases.cuda_matmul, 0.8, device="cuda", quick="square"),
+    "cuda-half-matmul": Suite(cases.cuda_half_matmul, 0.8, device="cuda", quick="square 4096"),
+    "cuda-attention": Suite(attention.cuda_cases, None, device="cuda"),
+    "cuda-layers": Suite(layers.cuda_convolutions, None, device="cuda"),
     "cuda-sweep": Suite(breadth.cuda_sweep, None, device="cuda"),
 }

@@ -160,15 +160,21 @@ TABLES = {
         "A new process is timed from its start to its answer. A first call is on an empty cache, "
         "after Numba has started.",
     ),
-    "cuda-streaming": About("CUDA: masks, minima and indexing", "Larger than any GPU's cache."),
+    "cuda-streaming": About(
+        "CUDA: masks, minima and indexing", "The two largest sizes exceed any GPU's cache.", 1.2
+    ),
     "cuda-inverse": About("CUDA: batches of inverses", "A thread takes each matrix."),
     "cuda-matmul": About("CUDA: matrix products", "Against cuBLAS, with TF32 off."),
+    "cuda-half-matmul": About("CUDA: 16-bit matrix products", "Against cuBLAS, on tensor cores."),
+    "cuda-attention": About(
+        "CUDA: attention", "Forward and backward, against PyTorch's fused kernels."
+    ),
     "cuda-layers": About(
         "CUDA: ResNet-50's convolutions",
         "The forward pass and both gradients at batch 64, against cuDNN with TF32 off.",
     ),
     "cuda-sweep": About("CUDA: everyday ops", "On 4096×4096 tensors."),
     "cuda-models": About(
-        "CUDA: ResNet-50 step", "At batch 64 in float32, against eager PyTorch with TF32 off."
+        "CUDA: ResNet-50 step", "Compiled, in float32, against eager PyTorch with TF32 off."
     ),
 }

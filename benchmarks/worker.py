@@ -4,6 +4,7 @@ import gc
 import importlib
 import pickle
 import sys
+import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.cases import Case
+from benchmarks.rehearsal import device_for
 from benchmarks.suites import SUITES
 
 _SAMPLE_SECONDS = 0.002
@@ -57,6 +59,8 @@ def seconds_per_call(
 
 
 def fingerprint(result: Any) -> tuple[tuple[int, ...], Any]:
+    if "bfloat16" in str(getattr(result, "dtype", "")) and hasattr(result, "float"):
+        result = result.float()  # PyTorch has no array for it.
     array = np.asarray(result.cpu() if hasattr(result, "cpu") else result)
     return array.shape, array.reshape(-1)[:: max(array.size // 4099, 1)].astype(np.float64)
 
@@ -87,7 +91,9 @@ def _calls(library: str, lib: Any, case: Case, device: str) -> list[Callable[[],
         run = lib.compile(run, fullgraph=True)
     elif library == "flow.compile":
         run = lib.compile(run)
-    return [partial(run, lib, *(lib.tensor(x, device=device) for x in arrays))]
+    tensors = [lib.tensor(x, device=device) for x in arrays]
+    dtype = getattr(lib, case.dtype)
+    return [partial(run, lib, *(x.to(dtype) if x.dtype == lib.float32 else x for x in tensors))]
 
 
 def _plain_loop(lib: Any, case: Case, device: str) -> Callable[[], Any]:
@@ -103,26 +109,34 @@ def without_tf32(torch: Any) -> None:
     torch.backends.cudnn.allow_tf32 = False
 
 
+def _timing(library: str, lib: Any, case: Case, device: str, budget: float) -> Timing | None:
+    if not (calls := _calls(library, lib, case, device)):
+        return None
+    first, wait = calls[0](), lib.cuda.synchronize if device == "cuda" else int
+    results = [fingerprint(x) for x in (first if isinstance(first, tuple) else [first])]
+    del first
+    seconds, streaming = min(seconds_per_call(x, budget, wait) for x in calls), 0.0
+    del calls
+    gc.collect()
+    if case.bytes >= LARGE_BYTES and lib.__name__ in ("flowjit", "torch"):
+        streaming = seconds_per_call(_plain_loop(lib, case, device), budget / 3, wait)
+    return Timing(seconds, streaming, results)
+
+
 def main(library: str, suite: str, budget: str, output: str, *names: str) -> None:
+    """A case that raises is saved as None, so that the others are still measured."""
     lib, found = importlib.import_module(_MODULES[library]), {}
-    device = SUITES[suite].device
-    wait = lib.cuda.synchronize if device == "cuda" else int
+    device = device_for(lib.__name__, SUITES[suite].device)
     if lib.__name__ == "torch":
         without_tf32(lib)
     gc.disable()
-    for case in SUITES[suite].cases():
-        if case.name in names and (calls := _calls(library, lib, case, device)):
-            first = calls[0]()
-            results = [fingerprint(x) for x in (first if isinstance(first, tuple) else [first])]
-            del first
-            seconds, streaming = min(seconds_per_call(x, float(budget), wait) for x in calls), 0.0
-            del calls
-            gc.collect()
-            if case.bytes >= LARGE_BYTES and lib.__name__ in ("flowjit", "torch"):
-                loop = _plain_loop(lib, case, device)
-                streaming = seconds_per_call(loop, float(budget) / 3, wait)
-                del loop
-            found[case.name] = seconds, streaming, results
+    for case in (x for x in SUITES[suite].cases() if x.name in names):
+        try:
+            if timing := _timing(library, lib, case, device, float(budget)):
+                found[case.name] = tuple(timing)
+        except Exception:
+            print(f"{case.name}, in {library}:\n{traceback.format_exc(-6)}", file=sys.stderr)
+            found[case.name] = None
     Path(output).write_bytes(pickle.dumps(found))
 
 

@@ -1,8 +1,11 @@
 import gc
+import os
+import sys
 from dataclasses import replace
 
 import pytest
 
+import flowjit as flow
 from flowjit.core.op import forget_plans
 from flowjit.lowering.target import find_target
 from flowjit.runtime import object_code
@@ -31,10 +34,9 @@ def _no_padding(monkeypatch):
     monkeypatch.setattr(memory, "_LEAST_BYTES", 4)
 
 
-@pytest.fixture
-def emulated(monkeypatch):
-    """The fake driver. The layers above it are real, but a "cubin" is the kernel's PTX."""
-    fake, real_bindings, compile_kernel = FakeDriver(), driver._bindings, object_code.compile_kernel
+def use_emulator(monkeypatch):
+    """Returns the fake driver. The layers above it are real, but a "cubin" is the kernel's PTX."""
+    fake, compile_kernel = FakeDriver(), object_code.compile_kernel
 
     def ptx_or_code(source, symbol, target):
         return (
@@ -46,7 +48,13 @@ def emulated(monkeypatch):
     monkeypatch.setattr(object_code, "compile_kernel", ptx_or_code)
     monkeypatch.setattr(driver, "gpu_target", lambda major, minor: _EMULATED)
     _use(lambda: fake, monkeypatch)
-    yield fake
+    return fake
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    real_bindings = driver._bindings
+    yield (fake := use_emulator(monkeypatch))
     assert not fake.contexts
     _use(real_bindings, monkeypatch)
 
@@ -56,3 +64,21 @@ def gpu(request):
     """A real GPU under `FLOWJIT_TEST_GPU=1`, and otherwise the emulator."""
     if not ON_GPU:
         request.getfixturevalue("emulated")
+    yield
+    if ON_GPU and driver.devices and "PYTEST_XDIST_WORKER" in os.environ:
+        try:
+            flow.cuda.synchronize()
+        except driver.CudaError as error:
+            # After a kernel's fault, every call in this process fails. xdist starts a new one.
+            request.config.pluginmanager.getplugin("capturemanager").suspend()
+            print(f"{request.node.nodeid}: {error}", file=sys.stderr, flush=True)
+            os._exit(1)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: uses the fixture `gpu`, so `make gpu` runs it")
+
+
+def pytest_itemcollected(item):
+    if "gpu" in item.fixturenames:
+        item.add_marker("gpu")

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(not ON_GPU, reason="needs a GPU: run `make gpu`"
 
 
 @pytest.mark.parametrize("protocol", ["from_dlpack", "as_tensor"])
-def test_work_on_another_stream_is_ordered_with_ours(protocol):
+def test_work_on_another_stream_is_ordered_with_ours(gpu, protocol):
     import torch
 
     ours = flow.zeros(2**27, device="cuda")
