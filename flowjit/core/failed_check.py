@@ -3,19 +3,28 @@
 The kernel does not say where. The IR interpreter finds the element, so that no kernel is compiled.
 """
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any
 
-from flowjit.core import host
+import numpy as np
+
 from flowjit.core.errors import check_error
-from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.transfer import readable
+from flowjit.core.tensor import Operand, Tensor, view_of
+from flowjit.core.transfer import copy_to_device, readable
 from flowjit.ir import dtypes
 from flowjit.ir import graph as g
 
 
 def _values(tensor: Tensor) -> Any:
-    return host.raw_values(readable(tensor)).view(dtypes.to_numpy(tensor._layout.dtype))
+    layout, span = tensor._layout, tensor._layout.span()
+    memory = view_of(tensor, (len(span),), (1,), span.start)
+    memory = readable(copy_to_device("cpu", memory, "cpu"))
+    flat = np.frombuffer(
+        ctypes.string_at(memory._address, memory.nbytes), dtypes.to_numpy(layout.dtype)
+    )
+    steps = [stride * flat.itemsize for stride in layout.strides]
+    return np.ndarray(layout.shape, flat.dtype, flat, -span.start * flat.itemsize, steps)
 
 
 def failed_check(graph: g.Graph, operands: Sequence[Operand], result: Tensor | None) -> Exception:

@@ -55,7 +55,11 @@ def test_the_required_parts_fit_in_nine_minutes(tmp_path):
 
 def test_a_report_has_speeds_and_targets_unless_it_is_a_rehearsal():
     row = Row("square", [0.004], [0.003], "PyTorch", flops=1e11, least_speed=0.8)
-    real, rehearsed = (page([], {"cuda-matmul": Table("", 1, [row])}, "", x) for x in (False, True))
+    done, run = (
+        [parts.Outcome(Part("a", [], 9), parts.PASSED, 1, "")],
+        {"cuda-matmul": Table("", 1, [row])},
+    )
+    real, rehearsed = (page(done, run, "", x) for x in (False, True))
     assert "| square | 4.00 ms | PyTorch 3.00 ms | 0.75 | 75% | 0.8× | **no** |" in real
     assert "rehearsal" in rehearsed and not re.search(r"\d ms|0\.75|75%", rehearsed)
 
