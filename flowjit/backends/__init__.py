@@ -2,3 +2,5 @@
 
 from flowjit.backends import cuda as cuda
 from flowjit.backends import cudnn as cudnn
+
+__all__ = ["cuda", "cudnn"]

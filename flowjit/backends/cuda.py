@@ -3,6 +3,8 @@
 from flowjit.backends._flags import allow_tf32, tf32_flag
 from flowjit.core.errors import InvalidError
 
+__all__ = ["matmul"]
+
 
 class _Matmul:
     allow_tf32 = tf32_flag("matmul")

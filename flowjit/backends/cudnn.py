@@ -5,6 +5,8 @@ from types import ModuleType
 
 from flowjit.backends._flags import tf32_flag
 
+__all__ = ["allow_tf32", "benchmark", "deterministic", "enabled"]
+
 # Hints: flowjit has its own convolutions, which are deterministic and are never chosen by timing.
 enabled, benchmark, deterministic = True, False, False
 allow_tf32: bool

@@ -49,6 +49,8 @@ class LoggingMode(DispatchMode):
 class FakeMode(LoggingMode):
     """Logs each op and runs none. Any tensor that Python reads appears to hold ones."""
 
+    needs_devices = False
+
     def run(self, work: Executable, operands: tuple[Operand, ...]) -> Any:
         self.log.append(work)
         return _fake_results(work, operands)

@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Any, TypeAlias
 
-from flowjit.core.modes import refuse_replay
+from flowjit.core.modes import active_modes, current_mode, refuse_replay
 from flowjit.runtime.cuda import driver
 
 
@@ -58,6 +58,8 @@ def place(op: str, wanted: DeviceLike, default: str = "cpu") -> str:
         if named.index is None:
             refuse_replay()  # The current device may change.
             named.index = driver.current_index()
+        if active_modes and (mode := current_mode()) and not mode.needs_devices:
+            return str(named)
         return driver.device(str(named)).name
     except RuntimeError as error:
         raise RuntimeError(

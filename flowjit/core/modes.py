@@ -38,6 +38,7 @@ class DispatchMode(ABC):
     """Takes over each launch, as PyTorch's `TorchDispatchMode` does."""
 
     takes_traces = True  # If not, a compiled function launches its ops one by one.
+    needs_devices = True  # Whether a tensor's device must exist.
     exports = False  # Whether it captures a program, for which values are not known yet.
 
     @abstractmethod

@@ -69,15 +69,15 @@ def variants_for(
     # Mixed operands are promoted, and results are often masks, positions or the default float.
     promoted = dict.fromkeys([*dtypes, *(promote_types(*pair) for pair in product(dtypes, dtypes))])
     copied = dict.fromkeys([*promoted, *map(compute_type, promoted), BOOL, I32, I64, F32])
-    mode = FakeMode()
+    mode, samples = FakeMode(), partial(FakeSamples, device="cuda:0" if target.is_gpu else "cpu")
     with dispatch_mode(mode):
         for entry, dtype in product(map(OPS.__getitem__, names), promoted):
             if dtype in entry.dtypes:
-                entry.examples(entry.function, FakeSamples(dtype))
+                entry.examples(entry.function, samples(dtype))
         for source in copied:
-            OPS["copy"].examples(OPS["copy"].function, FakeSamples(source))
+            OPS["copy"].examples(OPS["copy"].function, samples(source))
             for dtype in copied:
-                FakeSamples(source)(2).to(dtype)
+                samples(source)(2).to(dtype)
     return variants_of(mode.log, target)
 
 

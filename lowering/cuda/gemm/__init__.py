@@ -309,8 +309,7 @@ def schedule(
         vectorized = vectorized and has_aligned_vectors(kernel, factor, along, _format(body).lanes)
         directions.append(bool(along_k))
     swapped = found.lhs is not gemm_factors(body)[0]
+    sizes += map(int, directions)
     # No memory could hold the results of more tiles than a grid may have blocks.
-    params = grid.launch_params([*sizes, *map(int, directions)], tiles, target)._replace(
-        tasks=tiles
-    )
+    params = grid.launch_params(sizes, tiles, target)._replace(tasks=tiles)
     return Gemm(*shape, tuple(directions) if vectorized else (), swapped), params
