@@ -11,7 +11,7 @@ from flowjit.ir.combiners import Combiner
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.graph import Shape, Value
 from flowjit.ir.loops import Routine
-from flowjit.ir.scalar import Expr, IRError, Number
+from flowjit.ir.scalar import Expr, IRError, Number, ScatterMode
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape | None:
@@ -102,9 +102,11 @@ def gather(table: Value, dim: int, indices: Value) -> Value:
     return g.Gather(table.dtype, indices.shape, (table, indices), dim)
 
 
-def scatter(old: Value, dim: int, indices: Value, values: Value, accumulate: bool) -> Value:
+def scatter(
+    old: Value, dim: int, indices: Value, values: Value, accumulate: bool, op: ScatterMode = "add"
+) -> Value:
     sources = (old, indices, broadcast(values, indices.shape))
-    return g.Scatter(old.dtype, old.shape, sources, dim, accumulate)
+    return g.Scatter(old.dtype, old.shape, sources, dim, op if accumulate else "set")
 
 
 def compact(values: Value, mask: Value, capacity: Value) -> Value:

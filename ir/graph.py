@@ -16,7 +16,7 @@ from flowjit.ir.cached_property import cached_property
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.dtypes import DType
 from flowjit.ir.loops import Routine
-from flowjit.ir.scalar import Expr, Number, postorder
+from flowjit.ir.scalar import Expr, Number, ScatterMode, postorder
 
 Shape = tuple[int, ...]
 
@@ -116,12 +116,12 @@ class Gather(Value):
 class Scatter(Value):
     """Sources (old, indices, values): `old` with `values` put at `indices` along `dim`.
 
-    Shapes are as in `Gather`. Values that land on one element are added if `accumulate`;
-    otherwise the last one wins.
+    Shapes are as in `Gather`. With the `mode` "set", the last value that lands on an element wins.
+    Any other mode is the scalar op that merges them into it, in any order.
     """
 
     dim: int
-    accumulate: bool
+    mode: ScatterMode
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from flowjit.ir.cached_property import cached_property
 from flowjit.ir.combiners import Combiner, State
 from flowjit.ir.dtypes import DType
 from flowjit.ir.loops import Routine
-from flowjit.ir.scalar import Expr, Number
+from flowjit.ir.scalar import Expr, Number, ScatterMode
 from flowjit.ir.sizes import Span
 
 Strides = tuple[int, ...]
@@ -63,18 +63,22 @@ class Reduction:
 class Store:
     """Writes `value` to an operand, where `mask` holds.
 
-    With an `index` it is a scatter. "add" adds to the old value; "append" fills the operand from
-    its start, in the order of the domain, with at most `capacity` elements. In a row-wise body, a
-    `per_row` store happens once, after the pass over the row.
+    With an `index` it is a scatter. The modes "add", "mul", "min" and "max" apply that op to the
+    old value. "append" fills the operand from its start, in the order of the domain, with at most
+    `capacity` elements. In a row-wise body, a `per_row` store happens once, after the row's pass.
     """
 
     operand: int
     value: Expr
     mask: Expr | None = None
     index: Expr | None = None
-    mode: Literal["set", "add", "append"] = "set"
+    mode: ScatterMode | Literal["append"] = "set"
     capacity: Expr | None = None
     per_row: bool = False
+
+    @property
+    def accumulates(self) -> bool:
+        return self.mode not in ("set", "append")
 
     def expressions(self) -> list[Expr]:
         return [x for x in (self.value, self.mask, self.index, self.capacity) if x is not None]

@@ -185,15 +185,18 @@ class Mma:
 
 
 @dataclass(frozen=True)
-class AtomicAdd:
+class Atomic:
+    """Merges `value` into an element by `op`: "add", "mul", "min" or "max"."""
+
     buffer: Buffer
     index: Expr
     value: Expr
+    op: str
 
 
 # The statements that set a `variable`.
 Definition: TypeAlias = Assign | Load | Shuffle | LoadMatrices | Mma | For
-MemoryStatement: TypeAlias = Store | Prefetch | Transpose | Allocate | View | AtomicAdd
+MemoryStatement: TypeAlias = Store | Prefetch | Transpose | Allocate | View | Atomic
 Statement: TypeAlias = Definition | MemoryStatement | If | Fail | Combine | Barrier
 Block: TypeAlias = tuple[Statement, ...]
 

@@ -85,7 +85,8 @@ def _value(value: g.Value, sources: list[str]) -> str:
         case g.Scan() | g.Gather():
             return f"{kind} {listed} dim={value.dim}"
         case g.Scatter():
-            return f"scatter {listed} dim={value.dim}{' accumulate' * value.accumulate}"
+            mode = {"set": "", "add": " accumulate"}.get(value.mode, f" {value.mode}")
+            return f"scatter {listed} dim={value.dim}{mode}"
         case g.Update():
             return f"update {sources[0]}{_index(value.index)} with {' where '.join(sources[1:])}"
         case g.Check():
@@ -268,9 +269,9 @@ def statement_lines(s: loops.Statement) -> list[str]:
             return [f"%{s.variable.attr} = mma {product} : {type_name(s.variable)}"]
         case loops.View():
             return [f"{s.buffer.name} = view {s.source.name} : {s.buffer.dtype.short}"]
-        case loops.AtomicAdd():
+        case loops.Atomic():
             place = f"{s.buffer.name}[{_inline(s.index)}]"
-            return [f"atomic add {_inline(s.value)} to {place} : {type_name(s.value)}"]
+            return [f"atomic {s.op} {_inline(s.value)} to {place} : {type_name(s.value)}"]
         case loops.For():
             step = "" if scalar.is_const(s.step, 1) else f" step {_inline(s.step)}"
             kind = "" if s.kind == "serial" else f"{s.kind} "

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from flowjit.ir.dtypes import BOOL, HALVES, I64, DType, compute_type
@@ -18,6 +18,7 @@ from flowjit.ir.dtypes import BOOL, HALVES, I64, DType, compute_type
 T = TypeVar("T")
 Number: TypeAlias = bool | int | float
 Operand: TypeAlias = "Expr | Number"
+ScatterMode: TypeAlias = Literal["set", "add", "mul", "min", "max"]
 
 _FLOAT = ("float",)
 _INTEGER = ("uint", "int")
@@ -209,12 +210,12 @@ def fma(left: Operand, right: Operand, addend: Operand) -> Expr:
     return apply("fma", left, right, addend)
 
 
-def accumulate(old: Expr, new: Expr) -> Expr:
-    """`old + new` in any type: "or" for bool, and through float32 for float16 and bfloat16."""
+def accumulate(old: Expr, new: Expr, mode: str = "add") -> Expr:
+    """A scatter's op in any type: logical for bool, and through float32 for the 16-bit floats."""
     if old.dtype is BOOL:
-        return old | new
+        return old | new if mode in ("add", "max") else old & new
     wide = compute_type(old.dtype)
-    return cast(cast(old, wide) + cast(new, wide), old.dtype)
+    return cast(apply(mode, cast(old, wide), cast(new, wide)), old.dtype)
 
 
 def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:

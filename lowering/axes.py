@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable
 from math import prod
 
-from flowjit.ir.kernel import Axis, Body
+from flowjit.ir.kernel import Axis, Body, Kernel
 
 # Each operand's stride along the vectorised axis, or None where it is a run-time argument.
 StaticStrides = tuple[int | None, ...]
@@ -19,6 +19,14 @@ def round_up(size: int, multiple: int) -> int:
 
 def total_extent(axes: Iterable[Axis]) -> int:
     return prod(axis.extent for axis in axes)
+
+
+def dense_rows(kernel: Kernel, operand: int, min_side: int) -> Axis | None:
+    """The axis along which the operand is dense, if it has a large stride along the innermost."""
+    *outer, columns = kernel.axes or [kernel.unit_axis]
+    if min(columns.extent, abs(columns.strides[operand])) < min_side:
+        return None
+    return next((x for x in outer if x.strides[operand] == 1 and x.extent >= min_side), None)
 
 
 def unit_strides(body: Body, only: Container[int] | None = None) -> StaticStrides:

@@ -170,11 +170,11 @@ class BodyBuilder(LoopBuilder):
     def fail(self) -> None:
         self.emit(loops.Fail())
 
-    def add_to(
-        self, buffer: loops.Buffer, at: Expr, value: Expr, stride: Expr, count: Expr | None
+    def merge_into(
+        self, buffer: loops.Buffer, at: Expr, value: Expr, op: str, stride: Expr, count: Expr | None
     ) -> None:
         old = self.load(buffer, at, value.lanes, stride=stride, count=count)
-        (value,) = self.compute([scalar.accumulate(old, value)])
+        (value,) = self.compute([scalar.accumulate(old, value, op)])
         self.store(buffer, at, value, stride=stride, count=count)
 
     def active(self, mask: Expr, point: Point) -> Expr:
@@ -187,8 +187,8 @@ class BodyBuilder(LoopBuilder):
         value, count = splat(values[store.value], point.lanes), point.count
         if store.index is not None:
             at = self.let(at + values[store.index] * self.index_strides[store.operand])
-        if store.mode == "add":
-            self.add_to(buffer, at, value, stride, count)
+        if store.accumulates:
+            self.merge_into(buffer, at, value, store.mode, stride, count)
         elif store.mask is None:
             hints = {"prefetch": point.prefetch, "nontemporal": point.nontemporal}
             self.store(buffer, at, value, stride=stride, count=count, **hints)

@@ -1,13 +1,12 @@
 """The schedule interface, and what scheduling produces: kernel variants and their launches."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from flowjit.ir import printer
-from flowjit.ir.dtypes import I64, DType
+from flowjit.ir.dtypes import DType
 from flowjit.ir.kernel import (
-    Access,
     Axis,
     Body,
     Kernel,
@@ -125,16 +124,6 @@ class ScheduleContext:
         return Launch(
             kernel, KernelVariant(body, map_leaves(schedule, pinned), self.target), params
         )
-
-
-def with_counts(kernel: Kernel, counts: Access) -> Kernel:
-    """For stream compaction: the kernel with one more operand, which holds a count per chunk."""
-    axes = tuple(axis._replace(strides=(*axis.strides, 0)) for axis in kernel.axes)
-    return Kernel(axes, (*kernel.accesses, counts), kernel.scalars, counting_body(kernel.body))
-
-
-def counting_body(body: Body) -> Body:
-    return replace(body, operands=(*body.operands, I64))
 
 
 def with_parts(body: Body) -> list[Body]:

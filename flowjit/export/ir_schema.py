@@ -246,6 +246,13 @@ _AFFINE = record(
 _INDEX, _DIMS = shared(many(_AFFINE, MAX_RANK)), many(NATURAL, MAX_RANK)
 _TYPE: dict[str, Field] = {"dtype": ("dtype", DTYPE), "shape": ("shape", SHAPE)}
 _REDUCTION: dict[str, Field] = {"combiner": ("combiner", _COMBINER), "finish": ("finish", _EXPR)}
+# A flag tells a sum from a plain write, and a name gives any other op.
+_FLAGGED_MODE = converted(FLAG, lambda mode: mode == "add", lambda adds: "add" if adds else "set")
+_NAMED_MODE = named("a scatter's op", _unchanged("mul min max"))
+_SCATTER_MODE = Codec(
+    lambda x, writer: (_FLAGGED_MODE if x in ("set", "add") else _NAMED_MODE).write(x, writer),
+    lambda x, reader: (_NAMED_MODE if type(x) is str else _FLAGGED_MODE).read(x, reader),
+)
 
 
 def _value(kind: type[g.Value], /, **fields: Field) -> Any:
@@ -265,7 +272,7 @@ _VALUE = union(
     scan=_value(g.Scan, dim=("dim", NATURAL), **_REDUCTION),
     contract=_value(g.Contract, dims=("dims", _DIMS)),
     gather=_value(g.Gather, dim=("dim", NATURAL)),
-    scatter=_value(g.Scatter, dim=("dim", NATURAL), accumulate=("accumulate", FLAG)),
+    scatter=_value(g.Scatter, dim=("dim", NATURAL), accumulate=("mode", _SCATTER_MODE)),
     update=_value(g.Update, index=("index", _INDEX)),
     materialize=_value(g.Materialize),
     result=_value(g.Result, run=("call", item("run")), array=("array", NATURAL)),

@@ -9,7 +9,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir import affine
 from flowjit.ir.dtypes import INTEGERS
-from flowjit.ops.index.advanced import mask_offsets
+from flowjit.ops.index.advanced import MOST_COORDINATES, mask_coordinates, mask_offsets
 from flowjit.ops.index.gather import ensure_1d
 from flowjit.ops.shape.cat_split import stack
 
@@ -23,6 +23,10 @@ def nonzero_indices(input: Tensor) -> tuple[Tensor, ...]:
 @composite("function method out")
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the nonzero elements: one row each, or with `as_tuple` one vector per dim."""
+    # This saves a GPU launches and waits. A CPU is better served by whole vectors of each index.
+    if input.is_cuda and 1 < input.ndim <= MOST_COORDINATES:
+        rows = mask_coordinates(input.bool())
+        return rows.unbind(1) if as_tuple else rows
     found = nonzero_indices(input)
     if as_tuple:
         return found

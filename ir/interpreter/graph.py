@@ -76,8 +76,9 @@ def _compute(value: g.Value, sources: list[Array], arguments: Sequence[Any]) -> 
             return sources[0][_along(value.dim, *sources[:2])]
         case g.Scatter():
             result = sources[0].copy()
-            if value.accumulate:
-                np.add.at(result, _along(value.dim, *sources[:2]), sources[2])
+            if value.mode != "set":
+                ufunc = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+                ufunc[value.mode].at(result, _along(value.dim, *sources[:2]), sources[2])
             else:
                 result[_along(value.dim, *sources[:2])] = sources[2]
             return result

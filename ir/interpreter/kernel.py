@@ -9,7 +9,7 @@ import numpy as np
 from flowjit.ir.dtypes import DType, to_numpy
 from flowjit.ir.interpreter.graph import affine_values
 from flowjit.ir.interpreter.loops import Pointer, run_routine
-from flowjit.ir.interpreter.scalar import Array, cast, evaluate, reduce, scan
+from flowjit.ir.interpreter.scalar import FUNCTIONS, Array, cast, evaluate, reduce, scan
 from flowjit.ir.kernel import Kernel, Program, RoutineKernel, ScalarInput, TileLoop
 from flowjit.ir.passes.split_attention import split_attention
 from flowjit.ir.scalar import Expr
@@ -65,9 +65,9 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Pointer], arguments: Sequence[
     for store, at, values in writes:
         buffer = kernel.accesses[store.operand].buffer
         assert buffer is not None
-        if store.mode == "add":
+        if store.accumulates:
             for one, value in zip(at, values, strict=True):
-                buffers[buffer].put(one, buffers[buffer].get(one) + value)
+                buffers[buffer].put(one, FUNCTIONS[store.mode](buffers[buffer].get(one), value))
         else:
             buffers[buffer].put(at + np.arange(len(at)) * (store.mode == "append"), values)
     return True

@@ -95,8 +95,9 @@ def _scatter(
         point = Point(b, axes)
         at = affine.compose(index, _looked_up(point, here, indices, value.dim, len(value.shape)))
         new = values.element(point, here)
-        if value.accumulate:
-            total = language.accumulate(*(language.arg(k, value.dtype) for k in range(2)))
+        if value.mode != "set":
+            left, right = (language.arg(k, value.dtype) for k in range(2))
+            total = language.accumulate(left, right, value.mode)
             (new,) = scalar.call(b, [total], [point.read(carried[0], at), new])
         return [point.write(new, carried[0], at)]
 

@@ -84,7 +84,7 @@ def _form_kernel(root: Value, stored: set[Value]) -> TensorKernel:
             b = KernelBuilder(indices, stored)
             indirect, new = b.elements(indices, values)
             where = _with_indirect_axis(b.here, root.dim, root)
-            return b.store(root, where, new, None, indirect, "add" if root.accumulate else "set")
+            return b.store(root, where, new, None, indirect, root.mode)
         case g.Scan():
             b = KernelBuilder(root, stored, reduction_axes=(root.dim,), row_wise=True)
             scan = Reduction(root.combiner, b.elements(*root.sources), scan=True)

@@ -5,6 +5,7 @@ start, so the tasks run in parallel and the elements still keep their order.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import I64
@@ -14,7 +15,7 @@ from flowjit.lowering.axes import StaticStrides, unit_strides
 from flowjit.lowering.body_builder import Point
 from flowjit.lowering.cpu import pointwise, tiling
 from flowjit.lowering.cpu.tiling import TiledBuilder, TiledSchedule, widest_itemsize
-from flowjit.lowering.schedule import Launch, Schedule, ScheduleContext, counting_body, with_counts
+from flowjit.lowering.schedule import Launch, Schedule, ScheduleContext
 
 
 class CompactionCount(TiledSchedule):
@@ -62,6 +63,16 @@ class CompactionWrite(TiledSchedule):
                     b.assign(filled, filled + taken)
 
 
+def _with_counts(kernel: Kernel, counts: Access) -> Kernel:
+    """The kernel with one more operand, which holds a count per chunk."""
+    axes = tuple(axis._replace(strides=(*axis.strides, 0)) for axis in kernel.axes)
+    return Kernel(axes, (*kernel.accesses, counts), kernel.scalars, _counting_body(kernel.body))
+
+
+def _counting_body(body: Body) -> Body:
+    return replace(body, operands=(*body.operands, I64))
+
+
 def _patterns(body: Body) -> list[StaticStrides]:
     """The last two operands, the list and the counts, have no stride along the domain."""
     return [(*unit_strides(body)[:-1], None, None), (None,) * (len(body.operands) + 1)]
@@ -69,14 +80,14 @@ def _patterns(body: Body) -> list[StaticStrides]:
 
 def variants(body: Body) -> list[tuple[Body, Schedule]]:
     kinds = CompactionCount, CompactionWrite
-    return [(counting_body(body), kind(strides)) for kind in kinds for strides in _patterns(body)]
+    return [(_counting_body(body), kind(strides)) for kind in kinds for strides in _patterns(body)]
 
 
 def schedule(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch]:
-    elements, counted = kernel.points, with_counts(kernel, Access(None))
+    elements, counted = kernel.points, _with_counts(kernel, Access(None))
     tiles = pointwise.choose_tiling(counted, max(tiling.TASK_WORK // 2, elements // 256))
     params = tiling.launch_params(counted, tiles)
-    counted = with_counts(kernel, Access(context.temporary(I64, params.tasks)))
+    counted = _with_counts(kernel, Access(context.temporary(I64, params.tasks)))
     for kind, work in ((CompactionCount, elements // 4), (CompactionWrite, 2 * elements)):
         chosen = next(x for x in map(kind, _patterns(kernel.body)) if x.fits(tiles.axes[1]))
         yield context.launch(counted, chosen, params._replace(work=work))

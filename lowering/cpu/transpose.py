@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from flowjit.ir.dtypes import DType
-from flowjit.ir.kernel import Axis, Body, Kernel, copy_body
+from flowjit.ir.kernel import Body, Kernel, copy_body
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import minimum
-from flowjit.lowering.axes import total_extent
+from flowjit.lowering.axes import dense_rows, total_extent
 from flowjit.lowering.cpu import tiling
 from flowjit.lowering.cpu.tiling import TiledBuilder, Tiling
 from flowjit.lowering.schedule import LaunchParams
@@ -51,17 +51,9 @@ def variants(body: Body) -> list[tuple[Body, Transpose]]:
     return [(copy_body(dtype), Transpose()) for dtype in dict.fromkeys(_operands(body).values())]
 
 
-def _dense_rows(kernel: Kernel, operand: int) -> Axis | None:
-    """The axis along which the operand is dense, if it has a large stride along the innermost."""
-    *outer, columns = kernel.axes or [kernel.unit_axis]
-    if min(columns.extent, abs(columns.strides[operand])) < _MIN_SIDE:
-        return None
-    return next((x for x in outer if x.strides[operand] == 1 and x.extent >= _MIN_SIDE), None)
-
-
 def operand_to_copy(kernel: Kernel) -> int | None:
     for k, dtype in _operands(kernel.body).items():
-        if _dense_rows(kernel, k):
+        if dense_rows(kernel, k, _MIN_SIDE):
             length = total_extent(axis for axis in kernel.axes if axis.strides[k])
             if _LEAST_COPIED <= length * dtype.itemsize <= _MOST_COPIED:
                 return k
@@ -70,7 +62,8 @@ def operand_to_copy(kernel: Kernel) -> int | None:
 
 def schedule(kernel: Kernel) -> tuple[Transpose, LaunchParams] | None:
     dtype = _operands(kernel.body).get(0)
-    rows = _dense_rows(kernel, 0) if dtype and kernel.body == copy_body(dtype) else None
+    is_copy = dtype and kernel.body == copy_body(dtype)
+    rows = dense_rows(kernel, 0, _MIN_SIDE) if is_copy else None
     if rows is None or kernel.axes[-1].strides[1] != 1:
         return None
     return Transpose(), tiling.launch_params(kernel, Tiling((rows, kernel.axes[-1]), (64, 256)))

@@ -1,7 +1,6 @@
 """Chooses a GPU schedule for each kernel by its structure, and lists the possible choices."""
 
 from collections.abc import Iterator
-from itertools import chain
 
 from flowjit.ir.kernel import Body, Kernel, RoutineKernel
 from flowjit.ir.passes.split_reduction import split_reduction
@@ -15,15 +14,20 @@ from flowjit.lowering.cuda import (
     routine,
     scan,
     stream_compaction,
+    transpose,
 )
-from flowjit.lowering.schedule import Launch, Schedule, ScheduleContext, with_parts
+from flowjit.lowering.schedule import Launch, Schedule, ScheduleContext
 from flowjit.lowering.target import Target
 
 
 def _unsplit(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch]:
-    family = scan if kernel.body.scans else reduce if kernel.body.reductions else pointwise
     for part in grid.peel(kernel):
-        yield context.launch(part, *family.schedule(part, context))
+        if kernel.body.scans:
+            yield context.launch(part, *scan.schedule(part, context))
+        elif tiled := transpose.schedule(part, context):
+            yield context.launch(part, *tiled)
+        else:
+            yield context.launch(part, *pointwise.schedule(part, context))
 
 
 def schedule(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterator[Launch | Kernel]:
@@ -45,8 +49,8 @@ def schedule(kernel: Kernel | RoutineKernel, context: ScheduleContext) -> Iterat
             yield context.launch(kernel, *gemm.schedule(kernel, found, context))
     elif gemm.variants(kernel.body) and len(parts := list(grid.peel(kernel))) > 1:
         yield from parts  # With fewer axes, each part may suit the GEMM.
-    elif split := reduce.where_to_split(kernel, context.target):
-        yield from split_reduction(*split, context.temporary)
+    elif kernel.body.reductions and not kernel.body.scans:
+        yield from reduce.schedule(kernel, context)
     else:
         yield from _unsplit(kernel, context)
 
@@ -55,10 +59,10 @@ def variants(body: Body, target: Target) -> list[tuple[Body, Schedule]]:
     if body.is_attention:
         return attention.variants(body)
     if body.appends:
-        summing = [variants(part, target) for part in with_parts(stream_compaction.PREFIX_SUM)]
-        return [*stream_compaction.variants(body), *chain(*summing)]
+        return stream_compaction.variants(body)
     if not body.reductions:
-        return [(body, x) for x in pointwise.variants(body)]
+        maps: list[Schedule] = [*pointwise.variants(body), *transpose.variants(body)]
+        return [(body, x) for x in maps]
     if body.scans:
         return [(body, scan.BlockScan())]
     choices: list[Schedule] = [*gemm.variants(body), *reduce.variants(body)]

@@ -3,7 +3,7 @@
 Sizes are kernel parameters, which are in constant memory, where reading them is free.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import product
@@ -11,8 +11,8 @@ from math import prod
 from typing import Any
 
 from flowjit.ir import loops, scalar
-from flowjit.ir.dtypes import BOOL, I32
-from flowjit.ir.kernel import Axis, Body, Kernel
+from flowjit.ir.dtypes import BOOL, HALVES, I16, I32, DType
+from flowjit.ir.kernel import Axis, Body, Kernel, Store, read
 from flowjit.ir.loop_builder import BLOCK, BLOCKS, Size
 from flowjit.ir.scalar import Expr, Operand
 from flowjit.lowering.axes import StaticStrides, cdiv
@@ -26,10 +26,23 @@ THREADS = 256
 LEVELS = 5
 
 
-def vector_lanes(body: Body) -> int:
+def vector_lanes(body: Body, only: Iterable[int] | None = None) -> int:
     """The lanes that make the widest operand's vectors 16 bytes. Indices are read one by one."""
-    dtypes = [x for k, x in enumerate(body.operands) if x and k not in body.index_operands]
+    operands = set(range(len(body.operands)) if only is None else only) - body.index_operands
+    dtypes = filter(None, (body.operands[k] for k in operands))
     return 16 // max([2, *(dtype.itemsize for dtype in dtypes)])
+
+
+def zeros(dtype: DType, lanes: int) -> Expr:
+    """The 16-bit floats have no constants at this level, so theirs are made from bits."""
+    zero = (
+        scalar.bitcast(scalar.const(I16, 0), dtype) if dtype in HALVES else scalar.const(dtype, 0)
+    )
+    return scalar.splat(zero, lanes)
+
+
+def old_value(store: Store) -> Expr:
+    return read(store.operand, store.value.dtype, store.index)
 
 
 def divisor(extent: int) -> tuple[int, int, int]:
@@ -55,7 +68,7 @@ class GridBuilder(BodyBuilder):
     def final_values(self, point: Point, known: Known) -> Known:
         """Turns a masked vector store into a blend, so the old value loads alongside the mask."""
         old = {
-            store: self._read(store.operand, point)
+            store: self.evaluate([old_value(store)], point, known)[0]
             for store in self.body.stores
             if store.mask is not None and point.lanes > 1 and point.count is None
         }
@@ -75,13 +88,21 @@ class GridBuilder(BodyBuilder):
         assert self.status is not None
         self.store(self.status, 0, 1)
 
-    def add_to(
-        self, buffer: loops.Buffer, at: Expr, value: Expr, stride: Expr, count: Expr | None
+    def merge_into(
+        self, buffer: loops.Buffer, at: Expr, value: Expr, op: str, stride: Expr, count: Expr | None
     ) -> None:
         if value.dtype is BOOL:
-            self.store(buffer, at, value, mask=value)
+            # Every thread that changes the element stores the same value.
+            self.store(buffer, at, value, mask=value if op in ("add", "max") else ~value)
         else:
-            self.emit(loops.AtomicAdd(buffer, at, value))
+            self.emit(loops.Atomic(buffer, at, value, op))
+
+    def address(self, operand: int, offsets: Offsets, index: Expr | None = None) -> Expr:
+        """Where an operand is, given the body's expression for its index if it has one."""
+        if index is None:
+            return offsets[operand]
+        (value,) = self.evaluate([index], Point(offsets), {})
+        return self.let(offsets[operand] + value * self.index_strides[operand], "at")
 
     def grid_stride(self, name: str, total: Expr, step: Size = 1) -> AbstractContextManager[Expr]:
         return self.loop(name, BLOCK * step, total, BLOCKS * step, "block")
@@ -150,18 +171,31 @@ def flat_sizes(kernel: Kernel, axes: Sequence[Axis], levels: int, lanes: int = 1
 
 
 def can_vectorize(
-    kernel: Kernel, along: Axis, lanes: int, static: StaticStrides, context: ScheduleContext
+    kernel: Kernel,
+    along: Axis,
+    lanes: int,
+    static: StaticStrides,
+    context: ScheduleContext,
+    peeled: int | None = None,
 ) -> bool:
-    """Whether each operand that is dense along the axis has its vectors at aligned addresses."""
+    """Whether each operand that is dense along the axis has its vectors at aligned addresses.
+
+    The vectors of a row begin at its start, or else where the operand `peeled` is aligned.
+    """
     others = list(kernel.axes)
     others.remove(along)
+
+    def jumps(k: int) -> list[int]:
+        return [kernel.accesses[k].offset, *(axis.strides[k] for axis in others)]
+
+    shifts = [0] * (len(others) + 1) if peeled is None else jumps(peeled)
     for k, (known, stride) in enumerate(zip(static, along.strides, strict=True)):
         access = kernel.accesses[k]
         if known not in (None, stride):
             return False
-        jumps = [access.offset, access.index_stride, access.tile_stride]
-        jumps += [axis.strides[k] for axis in others]
-        if stride == 1 and access.buffer is not None and any(jump % lanes for jump in jumps):
+        apart = [x - y for x, y in zip(jumps(k), shifts, strict=True)]
+        apart += [access.index_stride, access.tile_stride]
+        if stride == 1 and access.buffer is not None and any(x % lanes for x in apart):
             return False
     return context.aligned and lanes > 1
 

@@ -10,10 +10,12 @@ from flowjit.ir.loops import Function
 from flowjit.ir.scalar import eq, minimum
 from flowjit.lowering.axes import StaticStrides, cdiv, output_strides, unit_strides
 from flowjit.lowering.body_builder import Point
-from flowjit.lowering.cuda import grid
-from flowjit.lowering.cuda.grid import LEVELS, THREADS, FlatAxes, GridBuilder
-from flowjit.lowering.schedule import LaunchParams, ScheduleContext
+from flowjit.lowering.cuda import grid, unaligned
+from flowjit.lowering.cuda.grid import LEVELS, THREADS, WARP, FlatAxes, GridBuilder
+from flowjit.lowering.schedule import LaunchParams, Schedule, ScheduleContext
 from flowjit.lowering.target import Target
+
+_MOST_REALIGNED = 4
 
 
 @dataclass(frozen=True)
@@ -50,37 +52,74 @@ class GridStride:
         return b.function()
 
 
-def variants(body: Body) -> list[GridStride]:
+@dataclass(frozen=True)
+class UnalignedRows:
+    """Stores aligned vectors along rows whose inputs are aligned differently from the output."""
+
+    strides: StaticStrides
+    lanes: int
+
+    def lower(self, body: Body, target: Target) -> Function:
+        b, (store,), warps = GridBuilder(body, target), body.stores, THREADS // WARP
+        segments, old = unaligned.Segments(b, self.lanes, self.strides), grid.old_value(store)
+        roots = [*body.final_expressions(), *[old] * (store.mask is not None)]
+        with b.grid_stride("first", segments.total, warps) as first:
+            number = b.let(first + (THREAD >> 5), "number")
+            with b.when(number < segments.total):
+                own = segments.locate(number, aligned=old)
+                (known,) = own.reads(roots, [own.point.offsets])
+                values = b.final_values(own.point, known)
+                with b.when(own.is_whole):
+                    b.commit(own.point, values)
+                with b.otherwise():
+                    for point, picked in own.elements(own.point.offsets, values):
+                        b.commit(point, picked)
+        return b.function()
+
+
+def variants(body: Body) -> list[GridStride | UnalignedRows]:
     """For dense operands, for dense rows of strided ones, and for any layout."""
     lanes, free = grid.vector_lanes(body), (None,) * len(body.operands)
     # It takes two vectors or four scalars in flight per thread to saturate the memory.
     cheap = cost(body.nodes) <= 64
     general = GridStride(free, 1, LEVELS, 4 if cheap else 1)
-    if any(store.mode == "add" for store in body.stores) or not body.operands:
+    if any(store.accumulates for store in body.stores) or not body.operands:
         return [general]
-    dense = unit_strides(body)
+    dense, nested = unit_strides(body), output_strides(body)
     if body.indirect:
-        rows = tuple(0 if k in body.index_operands else x for k, x in enumerate(dense))
-        return [GridStride(rows, lanes, LEVELS, 2), general]
-    nested = output_strides(body)
-    unroll = 2 if cheap else 1
-    return [GridStride(dense, lanes, 1, unroll), GridStride(nested, lanes, LEVELS, 1), general]
+        dense, nested = (
+            tuple(0 if k in body.index_operands else x for k, x in enumerate(strides))
+            for strides in (dense, nested)
+        )
+        aligned = [GridStride(dense, lanes, LEVELS, 2)]
+    else:
+        aligned = [GridStride(dense, lanes, 1, 1 + cheap), GridStride(nested, lanes, LEVELS, 1)]
+    # Realigning takes much code for each input, and pays only if memory is the limit.
+    if cheap and len(body.stores) == 1 and len(body.operands) <= _MOST_REALIGNED:
+        return [*aligned, UnalignedRows(nested, lanes), general]
+    return [*aligned, general]
 
 
-def _fits(option: GridStride, kernel: Kernel, context: ScheduleContext) -> bool:
+def _fits(option: GridStride | UnalignedRows, kernel: Kernel, context: ScheduleContext) -> bool:
     if option.lanes == 1:
         return True
+    inner = kernel.axes[-1] if kernel.axes else kernel.unit_axis
+    if isinstance(option, UnalignedRows):
+        in_memory = [k for k, dtype in enumerate(kernel.body.operands) if dtype]
+        return unaligned.fits(inner, in_memory, option.strides, option.lanes, context)
     if not 0 < len(kernel.axes) <= option.levels:
         return False
-    inner = kernel.axes[-1]
     whole = option.levels == 1 or inner.extent % option.lanes == 0
     return whole and grid.can_vectorize(kernel, inner, option.lanes, option.strides, context)
 
 
-def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[GridStride, LaunchParams]:
+def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[Schedule, LaunchParams]:
     chosen = next(option for option in variants(kernel.body) if _fits(option, kernel, context))
-    flat = grid.flat_sizes(kernel, kernel.axes, chosen.levels, chosen.lanes)
-    left_over = kernel.axes[-1].extent % chosen.lanes if kernel.axes else 0
-    tasks = cdiv(flat[0], THREADS * chosen.unroll)
-    sizes = [*grid.common_sizes(kernel), *flat, left_over]
-    return chosen, grid.launch_params(sizes, tasks, context.target)
+    if isinstance(chosen, UnalignedRows):
+        own = unaligned.sizes(kernel, kernel.axes, chosen.lanes)
+        tasks = cdiv(own[0], THREADS // WARP)
+    else:
+        left_over = kernel.axes[-1].extent % chosen.lanes if kernel.axes else 0
+        own = [*grid.flat_sizes(kernel, kernel.axes, chosen.levels, chosen.lanes), left_over]
+        tasks = cdiv(own[0], THREADS * chosen.unroll)
+    return chosen, grid.launch_params([*grid.common_sizes(kernel), *own], tasks, context.target)

@@ -8,18 +8,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from flowjit.ir.cost import cost
-from flowjit.ir.kernel import Body, Kernel
+from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.passes.merge_axes import leading_operand
-from flowjit.ir.passes.split_reduction import can_split, with_two_reduction_axes
-from flowjit.ir.scalar import Expr, eq, minimum
-from flowjit.lowering.axes import StaticStrides, cdiv, total_extent, unit_strides
-from flowjit.lowering.body_builder import Point, reduction_results
-from flowjit.lowering.cuda import grid
+from flowjit.ir.passes.split_reduction import (
+    Chunks,
+    can_split,
+    split_bodies,
+    with_two_reduction_axes,
+)
+from flowjit.ir.scalar import Expr, eq, index, minimum, select
+from flowjit.lowering.axes import StaticStrides, cdiv, round_up, total_extent, unit_strides
+from flowjit.lowering.body_builder import Offsets, Point, reduction_results
+from flowjit.lowering.cuda import grid, unaligned
 from flowjit.lowering.cuda.grid import LEVELS, THREADS, WARP, FlatAxes, GridBuilder
 from flowjit.lowering.cuda.thread_group import ThreadGroup, group_size
-from flowjit.lowering.schedule import LaunchParams, ScheduleContext
+from flowjit.lowering.schedule import Launch, ScheduleContext
 from flowjit.lowering.target import Target
 
 _REDUCED_LEVELS = 2
@@ -27,73 +32,182 @@ _UNROLL = 4
 # The terms that one thread adds. The maximum bounds the rounding error, and the minimum amortises
 # the cost of combining.
 _MAX_TERMS, _MIN_TERMS = 512, 16
+_STATE_BYTES = 64
+
+
+def _peeled_operand(body: Body, strides: StaticStrides) -> int | None:
+    """The operand whose address decides where the vectors of a row begin."""
+    return next((k for k, stride in enumerate(strides) if stride == 1 and body.operands[k]), None)
+
+
+class _Terms:
+    """The terms of one result, of which each member of its group takes every `members`th.
+
+    Vectors along a row begin at its first aligned element. The scalars before and after them, which
+    are as many in every row, have a loop of their own.
+    """
+
+    def __init__(self, b: GridBuilder, schedule: "BlockReduce") -> None:
+        self.b, self.lanes = b, schedule.lanes if schedule.along else 1
+        self.peeled = _peeled_operand(b.body, schedule.strides) if self.lanes > 1 else None
+        static = schedule.strides if schedule.along else ()
+        self.axes = FlatAxes(b, "term", schedule.levels, self.lanes, static)
+        self.scalar_count, self.scalars_per_row = b.size("scalars"), b.divisor("row_scalars")
+        self.per_chunk = b.size("chunk_terms"), b.size("chunk_scalars")
+        self.members, shift = b.size("members"), b.size("member_shift")
+        self.member = b.let((THREAD >> shift) & (self.members - 1), "member")
+        self.bits = b.let((self.members - 1) << shift, "bits")
+
+    def _head(self, offsets: Offsets) -> Expr:
+        if self.peeled is None:
+            return index(0)
+        return self.b.let(-offsets[self.peeled] & (self.lanes - 1), "head")
+
+    def _range(self, chunk: Expr, length: Expr, total: Expr) -> tuple[Expr, Expr]:
+        first = self.b.let(chunk * length, "first")
+        return first + self.member, self.b.let(minimum(first + length, total), "stop")
+
+    def vectors(self, start: Offsets, chunk: Expr, unroll: int) -> Iterator[list[Offsets]]:
+        b, members = self.b, self.members
+        first, stop = self._range(chunk, self.per_chunk[0], self.axes.total)
+        reached = b.variable(first, "reached")
+        for count in dict.fromkeys([unroll, 1]):
+            last, step = stop - (count - 1) * members, count * members
+            with b.loop("i", b.variable(reached, "resume"), last, step, "thread") as i:
+                b.assign(reached, i + step)
+                places = [self.axes.locate(i + k * members, start) for k in range(count)]
+                yield [b.move(x, self.axes.strides[0], self._head(x)) for x in places]
+
+    def scalars(self, start: Offsets, chunk: Expr) -> Iterator[Point]:
+        if self.lanes == 1:
+            return
+        b, (along, down) = self.b, self.axes.strides
+        first, stop = self._range(chunk, self.per_chunk[1], self.scalar_count)
+        with b.loop("i", first, stop, self.members, "thread") as i:
+            row, column = b.divide(i, self.scalars_per_row)
+            offsets, in_vectors = b.move(start, down, row), self.axes.divisors[0][0] * self.lanes
+            column = b.let(select(column < self._head(offsets), column, column + in_vectors))
+            yield Point(b.move(offsets, along, column))
+
+
+class _ReduceBuilder(GridBuilder):
+    def __init__(self, body: Body, target: Target, schedule: "BlockReduce") -> None:
+        super().__init__(body, target)
+        self.lanes, self.kept = schedule.lanes, 1 if schedule.along else schedule.lanes
+        self.results: FlatAxes | unaligned.Segments
+        if schedule.realigns:
+            self.results = unaligned.Segments(self, self.lanes, schedule.strides)
+        else:
+            static = () if schedule.along else schedule.strides
+            self.results = FlatAxes(self, "result", LEVELS, self.kept, static)
+        self.terms = _Terms(self, schedule)
+        self.groups, self.group_shift = self.size("groups"), self.size("group_shift")
+        self.tasks, self.tiles = self.size("tasks"), self.divisor("tile")
+        self.chunk_stride = self.size("chunk_stride")
+        combiners = [x.combiner for x in body.reductions]
+        self.group = ThreadGroup(self, self.terms.bits, combiners, self.kept)
+        self.unroll = _UNROLL if cost(body.nodes) <= 32 else 1
+
+    def reduce(
+        self, first: Point, chunk: Expr, segment: unaligned.Segment | None = None
+    ) -> dict[Expr, Expr]:
+        """The states of the reductions over the terms from `first` on."""
+        known: dict[Expr, Expr] = {}
+        for number, reduction in enumerate(self.body.reductions):
+            so_far, roots = self.start(reduction.combiner, self.lanes), reduction.inputs
+            for places in self.terms.vectors(first.offsets, chunk, self.unroll):
+                reads = segment.reads(roots, places) if segment else [{}] * len(places)
+                points = zip((first._replace(offsets=x) for x in places), reads, strict=True)
+                for inputs in [self.evaluate(roots, x, {**known, **own}) for x, own in points]:
+                    self.assign_all(so_far, self.compute(reduction.accumulate(so_far, inputs)))
+            total = self.reduce_lanes(reduction.combiner, so_far, self.kept)
+            total = tuple(self.variable(x, "total") for x in total)
+            for point in self.terms.scalars(first.offsets, chunk):
+                self.accumulate(reduction, total, point, known)
+            self.group.combine(reduction.combiner, total)
+            known |= reduction_results(number, total)
+        return known
+
+    def of_chunk(self, offsets: Offsets, chunk: Expr) -> Offsets:
+        stored = self.body.stored_operands
+        strides = tuple(self.chunk_stride * (k in stored) for k in range(len(offsets)))
+        return self.move(offsets, strides, chunk)
+
+    def aligned(self, results: FlatAxes, result: Expr, chunk: Expr) -> None:
+        # Past the last result, that one is computed again and not stored.
+        start = results.locate(self.let(minimum(result, results.total - 1)), self.starts)
+        strides = (self.terms.axes if self.kept == 1 else results).strides[0]
+        known = self.reduce(Point(start, strides, self.lanes), chunk)
+        exists, is_first = result < results.total, eq(self.terms.member, 0)
+        if not self.body.row_wise:
+            with self.when(exists & is_first):
+                self.epilogue(Point(self.of_chunk(start, chunk), strides, self.kept), known)
+            return
+        with self.when(exists):
+            for (place,) in self.terms.vectors(start, chunk, 1):
+                self.epilogue(Point(place, strides, self.lanes), known)
+            for point in self.terms.scalars(start, chunk):
+                self.epilogue(point, known)
+            with self.when(is_first):
+                self.row_epilogue(Point(start, strides, self.kept), known)
+
+    def realigned(self, results: unaligned.Segments, result: Expr, chunk: Expr) -> None:
+        number = self.let(result >> 5, "number")
+        segment = results.locate(self.let(minimum(number, results.total - 1)))
+        states = self.reduce(segment.point, chunk, segment)
+        with self.when((number < results.total) & eq(self.terms.member, 0)):
+            for point, known in segment.elements(
+                self.of_chunk(segment.point.offsets, chunk), states
+            ):
+                self.epilogue(point, known)
 
 
 @dataclass(frozen=True)
 class BlockReduce:
-    """A thread's vectors lie `along` the reduction, or else each lane holds a separate result."""
+    """A thread's vectors lie `along` the reduction, or else each lane holds a separate result.
+
+    It `realigns` the latter if the rows of results begin at any address. The terms may be cut into
+    chunks, each of which stores its own results.
+    """
 
     strides: StaticStrides
     lanes: int
     along: bool
+    realigns: bool = False
+
+    @property
+    def levels(self) -> int:
+        return 1 if self.realigns else _REDUCED_LEVELS
 
     def lower(self, body: Body, target: Target) -> Function:
-        b, lanes = GridBuilder(body, target), self.lanes
-        vectorized, plain = (lanes, self.strides), (1, ())
-        results = FlatAxes(b, "result", LEVELS, *(plain if self.along else vectorized))
-        terms = FlatAxes(b, "term", _REDUCED_LEVELS, *(vectorized if self.along else plain))
-        members, member_shift = b.size("members"), b.size("member_shift")
-        groups, group_shift = b.size("groups"), b.size("group_shift")
-        member = b.let((THREAD >> member_shift) & (members - 1), "member")
-        bits, kept = b.let((members - 1) << member_shift, "bits"), 1 if self.along else lanes
-        group = ThreadGroup(b, bits, [reduction.combiner for reduction in body.reductions], kept)
-        strides = (terms if self.along else results).strides[0]
-        unroll = _UNROLL if cost(body.nodes) <= 32 else 1
-
-        def own_terms(start: tuple[Expr, ...], unroll: int) -> Iterator[list[Point]]:
-            reached = b.variable(member, "reached")
-            for count in dict.fromkeys([unroll, 1]):
-                stop, step = terms.total - (count - 1) * members, count * members
-                with b.loop("i", b.variable(reached, "resume"), stop, step, "thread") as i:
-                    b.assign(reached, i + step)
-                    offsets = [terms.locate(i + k * members, start) for k in range(count)]
-                    yield [Point(x, strides, lanes) for x in offsets]
-
-        with b.grid_stride("first", results.total, groups) as first:
-            # Past the last result, that one is computed again and not stored.
-            result = b.let(first + ((THREAD >> group_shift) & (groups - 1)), "result")
-            start = results.locate(b.let(minimum(result, results.total - 1)), b.starts)
-            known: dict[Expr, Expr] = {}
-            for number, reduction in enumerate(body.reductions):
-                so_far = b.start(reduction.combiner, lanes)
-                for points in own_terms(start, unroll):
-                    for inputs in [b.evaluate(reduction.inputs, point, known) for point in points]:
-                        b.assign_all(so_far, b.compute(reduction.accumulate(so_far, inputs)))
-                total = b.reduce_lanes(reduction.combiner, so_far, kept)
-                total = tuple(b.variable(x, "total") for x in total)
-                group.combine(reduction.combiner, total)
-                known |= reduction_results(number, total)
-            exists = result < results.total
-            with b.when(exists if body.row_wise else exists & eq(member, 0)):
-                if body.row_wise:
-                    for (point,) in own_terms(start, 1):
-                        b.epilogue(point, known)
-                    with b.when(eq(member, 0)):
-                        b.row_epilogue(Point(start, strides, kept), known)
-                else:
-                    b.epilogue(Point(start, strides, kept), known)
-        return b.function(min_blocks=4 if unroll > 1 and len(body.reductions[0].inputs) == 1 else 2)
+        b = _ReduceBuilder(body, target, self)
+        with b.grid_stride("task", b.tasks) as task:
+            chunk, tile = b.divide(task, b.tiles) if can_split(body) else (index(0), task)
+            result = b.let(tile * b.groups + ((THREAD >> b.group_shift) & (b.groups - 1)), "result")
+            if isinstance(b.results, FlatAxes):
+                b.aligned(b.results, result, chunk)
+            else:
+                b.realigned(b.results, result, chunk)
+        is_small = b.unroll > 1 and len(body.reductions[0].inputs) == 1
+        return b.function(min_blocks=4 if is_small else 2)
 
 
 def variants(body: Body) -> list[BlockReduce]:
+    """Along the reduction, across it, perhaps across unaligned rows, and for any layout."""
     lanes, count = grid.vector_lanes(body), len(body.operands)
-    along = unit_strides(body, None if body.row_wise else body.reduction_operands)
+    inputs = None if body.row_wise else body.reduction_operands
+    # A wide result does not shorten the vectors along a row, unless its states crowd the registers.
+    state = sum(x.dtype.itemsize for each in body.reductions for x in each.combiner.identity)
+    longest = min(grid.vector_lanes(body, inputs), group_size(_STATE_BYTES // state))
     # One operand of a matrix-vector product is the same for all results.
     free = body.reduction_operands if body.sums_products else ()
     across = unit_strides(body, set(range(count)).difference(free))
+    unaligned_rows = unit_strides(body, set(body.reduction_operands).difference(free))
+    realigns = can_split(body) and not body.indirect and len(body.reduction_operands) <= 2
     return [
-        BlockReduce(along, lanes, True),
+        BlockReduce(unit_strides(body, inputs), max(lanes, longest), True),
         BlockReduce(across, lanes, False),
+        *[BlockReduce(unaligned_rows, lanes, False, realigns=True)] * realigns,
         BlockReduce((None,) * count, 1, True),
     ]
 
@@ -117,40 +231,93 @@ def _members(results: int, terms: int, across: bool, target: Target) -> int:
     return max(coalesced, needed, min(filling, group_size(terms // 4)))
 
 
-def where_to_split(kernel: Kernel, target: Target) -> tuple[Kernel, int, int] | None:
-    """The arguments of `split_reduction`, if the results are too few or the sums too long."""
-    parallel, reduced = kernel.parallel, kernel.reduced
-    results, terms = total_extent(parallel), total_extent(reduced)
-    if not can_split(kernel.body) or terms <= 1:
-        return None
-    members = _members(results, terms, runs_across(kernel), target)
+def _count_chunks(results: int, terms: int, across: bool, target: Target) -> int:
+    """More than one, if the results are too few or the sums too long."""
     # A thread reads a vector of about four terms at a time.
     share = max(terms * results // target.resident_threads, 4 * _MIN_TERMS)
-    limit = members * min(share, _MAX_TERMS)
-    if terms <= 2 * limit and len(reduced) <= _REDUCED_LEVELS:
-        return None
-    inner = reduced[-1].extent
-    if inner > limit or len(reduced) == 1:
-        parts = cdiv(inner, limit)
-        return kernel, len(kernel.axes) - 1, min(cdiv(inner, parts * 16) * 16, inner)
-    chunk = min(max(limit // inner, 1), reduced[-2].extent)
-    return kernel, len(kernel.axes) - 2, chunk
+    limit = _members(results, terms, across, target) * min(share, _MAX_TERMS)
+    return cdiv(terms, limit) if terms > 2 * limit else 1
 
 
-def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[BlockReduce, LaunchParams]:
-    kernel = with_two_reduction_axes(kernel)
-    parallel, reduced = kernel.parallel, kernel.reduced
+def _vectors_per_row(
+    kernel: Kernel, inner: Axis, option: BlockReduce, context: ScheduleContext
+) -> int:
+    """How many aligned vectors each row has room for. With none, the option does not suit."""
+    lanes, peeled = option.lanes, _peeled_operand(kernel.body, option.strides)
+    if grid.can_vectorize(kernel, inner, lanes, option.strides, context):
+        return inner.extent // lanes if option.along or inner.extent % lanes == 0 else 0
+    if option.along and grid.can_vectorize(kernel, inner, lanes, option.strides, context, peeled):
+        return max(inner.extent - (lanes - 1), 0) // lanes
+    return 0
+
+
+def _choose(kernel: Kernel, chunks: int, context: ScheduleContext) -> tuple[BlockReduce, int]:
+    """The variant, and how many scalars its vectors leave over in each row of terms."""
     across, options = runs_across(kernel), variants(kernel.body)
-    chosen, axes = options[across], parallel if across else reduced
-    if axes and (strides := context.static_strides(kernel, axes[-1])):
+    if not (axes := kernel.parallel if across else kernel.reduced):
+        return options[-1], 0
+    chosen, inner = options[across], axes[-1]
+    if strides := context.static_strides(kernel, inner):
         chosen = replace(chosen, strides=strides)
-    whole = bool(axes) and axes[-1].extent % chosen.lanes == 0
-    if not whole or not grid.can_vectorize(kernel, axes[-1], chosen.lanes, chosen.strides, context):
-        chosen = options[-1]
-    results = grid.flat_sizes(kernel, parallel, LEVELS, 1 if chosen.along else chosen.lanes)
-    terms = grid.flat_sizes(kernel, reduced, _REDUCED_LEVELS, chosen.lanes if chosen.along else 1)
-    members = _members(results[0], terms[0], across, context.target)
+    if vectors := _vectors_per_row(kernel, inner, chosen, context):
+        return chosen, inner.extent - vectors * chosen.lanes
+    # To realign, a warp must be within one member of its groups, so those cannot be many.
+    reduced, option = kernel.reduced, options[2]
+    is_short = len(reduced) == 1 and reduced[0].extent <= chunks * 2 * _MAX_TERMS * THREADS // WARP
+    if across and option.realigns and is_short:
+        inputs = kernel.body.reduction_operands
+        if unaligned.fits(inner, inputs, option.strides, option.lanes, context):
+            return option, 0
+    return options[-1], 0
+
+
+def _launch(kernel: Kernel, context: ScheduleContext, chunks: int, chunk_stride: int) -> Launch:
+    kernel = with_two_reduction_axes(kernel)
+    parallel, (*outer, inner) = kernel.parallel, kernel.reduced or [kernel.unit_axis]
+    across, (chosen, left_over) = runs_across(kernel), _choose(kernel, chunks, context)
+    if chosen.realigns:
+        results = unaligned.sizes(kernel, parallel, chosen.lanes)
+    else:
+        results = grid.flat_sizes(kernel, parallel, LEVELS, 1 if chosen.along else chosen.lanes)
+    slots = results[0] * (WARP if chosen.realigns else 1)
+    reduced = [*outer, inner._replace(extent=inner.extent - left_over)]
+    terms = grid.flat_sizes(kernel, reduced, chosen.levels, chosen.lanes if chosen.along else 1)
+    scalars, length = total_extent(outer) * left_over, cdiv(terms[0], chunks)
+    members = _members(slots * chunks, length, across, context.target)
+    # A sum that no split has shortened gives up some coalescing for its accuracy.
+    members = max(members, group_size(cdiv(length, 2 * _MAX_TERMS)))
     groups = THREADS // members
     shifts = (groups.bit_length() - 1, 0) if across else (0, members.bit_length() - 1)
-    sizes = [*grid.common_sizes(kernel), *results, *terms, members, shifts[0], groups, shifts[1]]
-    return chosen, grid.launch_params(sizes, cdiv(results[0], groups), context.target)
+    tiles = cdiv(slots, groups)
+    sizes = [*grid.common_sizes(kernel), *results, *terms, scalars, *grid.divisor(left_over)]
+    sizes += [round_up(length, members), cdiv(scalars, chunks), members, shifts[0]]
+    sizes += [groups, shifts[1], tiles * chunks, *grid.divisor(tiles), chunk_stride]
+    return context.launch(kernel, chosen, grid.launch_params(sizes, tiles * chunks, context.target))
+
+
+def _split(kernel: Kernel, context: ScheduleContext) -> Iterator[tuple[Kernel, int, int]]:
+    """One kernel or two, each with its number of chunks and the stride between their results."""
+    parallel, reduced = kernel.parallel, kernel.reduced
+    if not can_split(kernel.body) or total_extent(reduced) <= 1:
+        yield kernel, 1, 0
+        return
+    # The first kernel reduces the innermost axis and the longest other one.
+    reduced = [*sorted(reduced[:-1], key=lambda axis: axis.extent), reduced[-1]]
+    outer, inner = reduced[:-_REDUCED_LEVELS], reduced[-_REDUCED_LEVELS:]
+    results, terms = total_extent([*parallel, *outer]), total_extent(inner)
+    count = _count_chunks(results, terms, runs_across(kernel), context.target)
+    if count == 1 and not outer:
+        yield kernel, 1, 0
+        return
+    partial, final = split_bodies(kernel.body)
+    kernel = replace(kernel, axes=(*parallel, *reduced))
+    chunks = Chunks(kernel, len(parallel) + len(outer), 0, count, 1, context.temporary)
+    # The schedule cuts up the terms itself, so a short last chunk needs no launch of its own.
+    yield chunks.within(partial, 0, 1, inner[0].extent), count, chunks.chunks.strides[-1]
+    yield chunks.across(final), 1, 0
+
+
+def schedule(kernel: Kernel, context: ScheduleContext) -> Iterator[Launch]:
+    for whole, chunks, chunk_stride in _split(kernel, context):
+        for part in grid.peel(whole):
+            yield _launch(part, context, chunks, chunk_stride)

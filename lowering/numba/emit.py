@@ -144,8 +144,8 @@ class _Emitter:
             case loops.Mma():
                 operands = self._list(s.addend, s.a, s.b)
                 return [f"{self.expr(s.variable)} = mma({operands}, {s.dtype.short})"]
-            case loops.AtomicAdd():
-                return [f"atomic_add({s.buffer.name}, {self._list(s.index, s.value)})"]
+            case loops.Atomic():
+                return [f"atomic_{s.op}({s.buffer.name}, {self._list(s.index, s.value)})"]
             case loops.Combine():
                 raise IRError("a schedule did not lower a combine statement")
         return ["return 1"]

@@ -11,6 +11,7 @@ from llvmlite import ir
 
 from flowjit.ir.dtypes import BF16, F16, F32, F64, I32, DType
 from flowjit.lowering.numba import arithmetic, memory
+from flowjit.lowering.numba.emit import RENAMED
 from flowjit.lowering.numba.values import BYTES, WORD, Code, Intrinsic, LLVMValue, Typed, llvm_type
 
 _INT, _SHORT, _FLOAT = ir.IntType(32), ir.IntType(16), ir.FloatType()
@@ -138,26 +139,38 @@ class _Access(memory.Access):
             self._choose(whole, each)
 
 
-def _add_within_word(code: GpuCode, address: LLVMValue, x: Typed) -> None:
-    """Narrow types have no atomic add, so this is a compare-and-swap loop on their word."""
-    b, narrow = code.b, x.value.type
+def _merged(code: GpuCode, op: str, old: LLVMValue, x: Typed) -> LLVMValue:
+    """The 16-bit floats go through float32, which has the digits for a correct rounding."""
+    b = code.b
+    if x.dtype not in (F16, BF16):
+        return INTRINSICS[RENAMED.get(op, op)].build(code, Typed(old, x.dtype, 1), x)
+    left, right = (
+        code.half_to_float(y, 1)
+        if x.dtype is F16
+        else b.bitcast(b.shl(b.zext(y, _INT), _INT(16)), _FLOAT)
+        for y in (old, x.value)
+    )
+    wide = _merged(code, op, left, Typed(right, F32, 1))
+    return code.ptx(f"cvt.rn.{x.dtype.short}.f32 $0, $1;", "=h,f", _SHORT, wide)
+
+
+def _compare_and_swap(code: GpuCode, op: str, address: LLVMValue, x: Typed) -> None:
+    """A loop on the word that holds the element. A value that changes nothing costs one load."""
+    b, bits = code.b, ir.IntType(8 * x.dtype.itemsize)
+    kind = WORD if x.dtype.itemsize == 8 else _INT
     place = b.ptrtoint(address, WORD)
-    word = b.inttoptr(b.and_(place, WORD(-4)), _INT.as_pointer())
-    shift = b.trunc(b.shl(b.and_(place, WORD(3)), WORD(3)), _INT)
+    word = b.inttoptr(b.and_(place, WORD(-4)), kind.as_pointer())
+    shift = b.trunc(b.shl(b.and_(place, WORD(3)), WORD(3)), kind)
     first, before = b.load(word), b.block
-    attempt, done = b.append_basic_block("attempt"), b.append_basic_block("done")
+    attempt, swap, done = (b.append_basic_block(name) for name in ("attempt", "swap", "done"))
     b.branch(attempt)
     b.position_at_end(attempt)
-    assumed = b.phi(_INT)
-    old = b.trunc(b.lshr(assumed, shift), narrow)
-    if x.dtype is F16:
-        new = code.ptx("add.rn.f16 $0, $1, $2;", "=h,h,h", _SHORT, old, x.value)
-    elif x.dtype is BF16:
-        one = _SHORT(0x3F80)
-        new = code.ptx("fma.rn.bf16 $0, $1, $2, $3;", "=h,h,h,h", _SHORT, old, one, x.value)
-    else:
-        new = b.add(old, x.value)
-    changed = b.xor(assumed, b.shl(b.zext(b.xor(old, new), _INT), shift))
+    assumed = b.phi(kind)
+    old = b.trunc(b.lshr(assumed, shift), bits)
+    new = b.bitcast(_merged(code, op, b.bitcast(old, x.value.type), x), bits)
+    b.cbranch(b.icmp_unsigned("==", old, new), done, swap)
+    b.position_at_end(swap)
+    changed = b.xor(assumed, b.shl(b.zext(b.xor(old, new), kind), shift))
     found = b.extract_value(b.cmpxchg(word, assumed, changed, "monotonic", "monotonic"), 0)
     assumed.add_incoming(first, before)
     assumed.add_incoming(found, b.block)
@@ -165,16 +178,17 @@ def _add_within_word(code: GpuCode, address: LLVMValue, x: Typed) -> None:
     b.position_at_end(done)
 
 
-def _atomic_add(code: GpuCode, pointer: Typed, index: Typed, x: Typed) -> None:
+def _atomic(op: str, code: GpuCode, pointer: Typed, index: Typed, x: Typed) -> None:
+    """The hardware adds whole words, and finds the extremes of those that are integers."""
     address = code.b.gep(_Access(code, pointer, index, x).base, [index.value])
-    if x.dtype.itemsize < 4:
-        _add_within_word(code, address, x)
+    if x.dtype.itemsize < 4 or op == "mul" or (x.dtype.is_floating_point and op != "add"):
+        _compare_and_swap(code, op, address, x)
     elif x.dtype.is_floating_point:
         text, register = f"red.add.{x.dtype.short} [$0], $1;", "f" if x.dtype is F32 else "d"
         args = code.b.ptrtoint(address, WORD), x.value
         code.ptx(text, f"l,{register},~{{memory}}", ir.VoidType(), *args, effect=True)
     else:
-        code.b.atomic_rmw("add", address, x.value, "monotonic")
+        code.b.atomic_rmw(op, address, x.value, "monotonic")
 
 
 def _shuffle(code: GpuCode, x: Typed, distance: Typed) -> LLVMValue:
@@ -273,7 +287,7 @@ def _power(code: GpuCode, dtype: DType, *values: LLVMValue) -> LLVMValue:
 INTRINSICS = arithmetic.INTRINSICS | {
     "load": Intrinsic("named", lambda *args: _Access(*args).load()),
     "store": Intrinsic("none", lambda *args: _Access(*args).store()),
-    "atomic_add": Intrinsic("none", _atomic_add),
+    **{f"atomic_{x}": Intrinsic("none", partial(_atomic, x)) for x in ("add", "mul", "min", "max")},
     "shuffle": Intrinsic("first", _shuffle),
     "load_matrices": Intrinsic("named", _load_matrices),
     "mma": Intrinsic("first", _mma),

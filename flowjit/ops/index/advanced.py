@@ -15,9 +15,12 @@ from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import affine, build, combiners
 from flowjit.ir.dtypes import I64, DType
 from flowjit.ir.graph import Check, Graph, Shape, Value
-from flowjit.ir.scalar import select
+from flowjit.ir.scalar import Expr, eq, select
 from flowjit.ops.index.parse import ArrayIndex
 from flowjit.runtime.array import layout
+
+# The most dimensions for `mask_coordinates`. It always computes this many, so it has one kernel.
+MOST_COORDINATES = 4
 
 
 def _wrap_negative(positions: Value, extent: int, source_dim: int | None) -> tuple[Value, Check]:
@@ -113,11 +116,30 @@ _mask_offsets = Op(
 )
 
 
+def _define_coordinates(mask: Value, capacity: Value, address: Value) -> Value:
+    """The domain has one more axis, along which the value takes each coordinate in turn."""
+
+    def pick(dim: Expr, *coordinates: Expr) -> Expr:
+        picked = coordinates[0]
+        for k, coordinate in enumerate(coordinates[1:], 1):
+            picked = select(eq(dim, k), coordinate, picked)
+        return picked
+
+    rank = len(mask.shape)
+    shape = (*mask.shape, rank)
+    dims = [rank, *(min(k, rank - 1) for k in range(MOST_COORDINATES))]
+    values = build.map_(pick, *(build.iota(shape, [*[0] * dim, 1]) for dim in dims))
+    return build.compact(values, build.broadcast(mask, shape, range(rank)), capacity)
+
+
+_mask_coordinates = Op("getitem", _define_coordinates, placed_by_caller=True, vjp=NOT_IMPLEMENTED)
+
+
 def _compact(
-    op: Op, attributes: tuple[Any, ...], dtype: DType, mask: Tensor, *values: Tensor
+    op: Op, attributes: tuple[Any, ...], dtype: DType, mask: Tensor, *values: Tensor, each: int = 1
 ) -> Tensor:
     """Runs a compaction. It takes the output's address, so that one plan serves every count."""
-    count = int(only_element(_count.run((), mask)))
+    count = int(only_element(_count.run((), mask))) * each
     result = allocated(layout(dtype, (count,), (1,), mask._layout.device), "getitem")
     op.run(attributes, mask, *values, count, result._address)
     return result
@@ -133,6 +155,12 @@ def select_by_mask(tensor: Tensor, mask: Tensor) -> Tensor:
 def mask_offsets(mask: Tensor, strides: tuple[int, ...], least: int = 0) -> Tensor:
     """The offsets, minus `least`, of the masked elements in a tensor with these strides."""
     return _compact(_mask_offsets, (strides, least), I64, mask)
+
+
+def mask_coordinates(mask: Tensor) -> Tensor:
+    """A row of indices for each masked element, from one compaction."""
+    found = _compact(_mask_coordinates, (), I64, mask, each=mask.ndim)
+    return found.view(found.shape[0] // mask.ndim, mask.ndim)
 
 
 def take(table: Tensor, positions: Tensor, dim: int, source_dim: int | None) -> Tensor:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import wraps
-from math import prod
 from typing import Any
 
 from flowjit.core import arguments, promotion
@@ -26,6 +25,7 @@ from flowjit.core.write_checks import check_writable
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, BOOL, HALVES, compute_type, value_range
 from flowjit.ir.graph import Graph, Value
+from flowjit.ir.scalar import ScatterMode
 from flowjit.ops.index.gather import (
     broadcast_index,
     check_index_dtype,
@@ -37,11 +37,7 @@ from flowjit.ops.index.gather import (
     unravel,
 )
 from flowjit.ops.pointwise.where import check_mask, fill_value
-from flowjit.ops.routines import rows
 from flowjit.ops.value_checks import holds
-
-# From this many elements on, the slices that share an index are reduced in vectors.
-_WIDE_ROW = 8
 
 
 def _list_out_of_place(method: Any, dtypes: Any = (), examples: Any = None) -> None:
@@ -104,12 +100,10 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return input
 
 
-def _define_reduce(table: Value, index: Value, values: Value, dim: int, op: str) -> Graph:
+def _define_reduce(table: Value, index: Value, values: Value, dim: int, op: ScatterMode) -> Graph:
     positions, checks = broadcast_index(table, index, dim, trusted=False)
     wide, more = (promotion.convert(x, compute_type(table.dtype)) for x in (table, values))
-    has_rows = len(index.shape) == 1 and prod(table.shape[dim + 1 :]) >= _WIDE_ROW
-    reduce = rows.scatter_reduce_rows if has_rows else rows.scatter_reduce
-    result = reduce(wide, dim, positions, more, op)
+    result = build.scatter(wide, dim, positions, more, True, op)
     return Graph((build.cast(result, table.dtype),), checks=checks)
 
 

@@ -1,12 +1,9 @@
-"""Routines along one dimension (a linear recurrence, scatter-reduce), and Euclid's GCD."""
+"""A linear recurrence along one dimension, and Euclid's GCD."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
-from math import prod
 
-from flowjit.ir import affine, build, scalar
-from flowjit.ir.affine import ZERO
-from flowjit.ir.dtypes import BOOL, I64, DType
+from flowjit.ir import build, scalar
+from flowjit.ir.dtypes import DType
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder
 from flowjit.ir.scalar import const, ne
@@ -47,36 +44,6 @@ def recur_backwards(factors: Value, terms: Value, dim: int) -> Value:
     factors, terms = to_last(factors, dim), to_last(terms, dim)
     batch, row = terms.shape[:-1], terms.shape[-1:]
     return from_last(build.call(_recurrence(terms.dtype), batch, row, factors, terms, row)[0], dim)
-
-
-@RoutineBuilder.define("scatter_{op}")
-def _scatter_reduce(b: RoutineBuilder, dtype: DType, op: str, has_rows: bool) -> None:
-    n, width = b.size("n"), b.size("width") if has_rows else 1
-    table = b.array("table", dtype, "inout")
-    indices = b.array("indices", I64, "in")
-    values = b.array("values", dtype, "in")
-    step = "and" if (op, dtype) == ("mul", BOOL) else op
-    with b.loop("i", 0, n) as i:
-        at = b.let(b.load(indices, i) * width, "at")
-        with b.loop("j", 0, width, kind="vector") if has_rows else nullcontext(0) as j:
-            old, new = b.load(table, at + j), b.load(values, i * width + j)
-            b.store(table, at + j, scalar.apply(step, old, new))
-
-
-def scatter_reduce(table: Value, dim: int, indices: Value, values: Value, op: str) -> Value:
-    """Like `build.scatter`, with a scalar op in place of the sum."""
-    rows = [to_last(x, dim) for x in (table, indices, values)]
-    batch, row = rows[1].shape[:-1], rows[1].shape[-1:]
-    routine = _scatter_reduce(table.dtype, op, False)
-    return from_last(build.call(routine, batch, row, *rows)[0], dim)
-
-
-def scatter_reduce_rows(table: Value, dim: int, indices: Value, values: Value, op: str) -> Value:
-    """The same, for `indices` that are equal along the dimensions after `dim`, and not empty."""
-    shape, rest = indices.shape[: dim + 1], indices.shape[dim + 1 :]
-    firsts = build.reindex(indices, shape, (*affine.identity(dim + 1), *[ZERO] * len(rest)))
-    routine, sizes = _scatter_reduce(table.dtype, op, True), (shape[dim], prod(rest))
-    return build.call(routine, shape[:dim], sizes, table, firsts, values)[0]
 
 
 @RoutineBuilder.define("euclid")

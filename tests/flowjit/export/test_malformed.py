@@ -7,6 +7,7 @@ import pytest
 
 import flowjit as flow
 from flowjit.export import Dim, ExportError, export, serialization
+from flowjit.ops.sort import _kth_index
 from tests import fuzzed_programs
 from tests.program_files import assembled, found, loaded, parts, places, saved
 from tests.support import FULL, SEED, by_tier, python
@@ -164,15 +165,17 @@ def test_indices_without_a_check_are_clamped():
     ]
     scatter = without_checks(lambda x, i: x.scatter_add(0, i, x), table, wild * 0)
     assert scatter(table, wild).tolist() == [2, 4, 6]
+    greatest = without_checks(lambda x, i: x.scatter_reduce(0, i, x * 5, "amax"), table, wild * 0)
+    assert greatest(table, wild).tolist() == [5, 10, 15]
 
 
 def test_a_routine_stops_before_it_leaves_an_array():
-    table, at = flow.tensor([1.0, 2, 3]), flow.tensor([2, 2, 0])
-    module = without_checks(lambda x, i: x.scatter_reduce(0, i, x * 5, "amax"), table, at)
-    assert module(table, at).tolist() == [15, 2, 10]
-    for wild in (3, -1, 2**62, -(2**63)):
+    table, rank = -flow.arange(200.0), flow.tensor([2])
+    module = without_checks(lambda x, k: _kth_index(x, 0, k), table, rank)
+    assert module(table, rank).tolist() == [197]
+    for wild in (400, -1, 2**62, -(2**63)):
         with pytest.raises(ExportError, match="a routine was stopped before it left"):
-            module(table, flow.tensor([0, wild, 0]))
+            module(table, flow.tensor([wild]))
 
 
 @pytest.mark.parametrize(("op", "expected"), [("quot", [7, -(2**31), 3]), ("shl", [7, 0, 28])])
