@@ -28,15 +28,17 @@ from flowjit.ir.dtypes import ALL, BOOL, I64, compute_type
 from flowjit.ir.graph import Value
 from flowjit.ops.index.gather import ensure_1d, gather, gather_along
 from flowjit.ops.reduce.min_max import select_along
-from flowjit.ops.routines import binary_search, rows, sort_select
+from flowjit.ops.routines import binary_search, parallel_sort, rows, sort_select
 from flowjit.ops.value_checks import holds
 
 
-def _define_argsort(input: Value, dim: int, count: int, descending: bool, merging: bool) -> Value:
-    """The first `count` indices. A GPU merges, since a radix sort would use one thread there."""
-    keys, n = sort_select.keys_of(rows.to_last(input, dim), descending), input.shape[dim]
-    if merging and n > sort_select.LONGEST_COMPARED:
-        order = binary_search.merge_argsort(keys)
+def _define_argsort(input: Value, dim: int, count: int, descending: bool, on_gpu: bool) -> Value:
+    """The first `count` indices. The CPU's routines for long rows would use one thread of a GPU."""
+    values, n = rows.to_last(input, dim), input.shape[dim]
+    keys = sort_select.keys_of(values, descending)
+    if on_gpu and n > sort_select.LONGEST_COMPARED:
+        # Chunks take one more launch, as does moving the indices from the last dimension.
+        order = parallel_sort.argsort(values, descending, max(count, 1), dim == len(keys.shape) - 1)
     elif 0 < count <= n // 8 and count <= sort_select.MOST_INSERTED:
         order = sort_select.topk_by_insertion(keys, count)
     elif 0 < count <= n // 8:
@@ -75,7 +77,10 @@ def _kth_index(x: Tensor, dim: int, ranks: Tensor | int) -> Tensor:
 def _sort_examples(f: Any, t: Samples) -> list[Any]:
     long = sort_select.LONGEST_COMPARED + 3
     lines = [(t(2, 37), 1), (t(37, 2), 0), (t(long), 0), (t(long, 2), 0)]
-    merged = [_argsort_op.run((0, long, False, True), t(long))]
+    # A GPU's kernels: for one block, for merged tiles, and for the least of several chunks.
+    tile, chunks = parallel_sort.TILE, 2 * parallel_sort.SHORTEST_CHUNK + 1
+    sizes = (long, long), (tile + 1, tile + 1), (chunks, 3)
+    merged = [_argsort_op.run((0, count, False, True), t(n)) for n, count in sizes]
     few = [topk(x, 2, dim) for x, dim in lines]
     many = sort_select.MOST_INSERTED + 1
     few += [topk(x, many, 0) for x in (t(8 * many), t(8 * many, 2))]

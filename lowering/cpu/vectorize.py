@@ -61,8 +61,11 @@ class _AlongLoop(_Vectorizer):
         self.vectors[loop.variable] = loop.variable + scalar.ramp(lanes)
 
     def can_vectorize(self, block: Block) -> bool:
-        """A loop is better left scalar if it gathers, scatters, or combines a few elements."""
+        """A loop is better left scalar if it diverges, gathers, scatters, or combines."""
         for s in loops.statements(block):
+            is_control = isinstance(s, loops.For | loops.If)
+            if is_control and any(self.expr(x).lanes > 1 for x in loops.expressions(s)):
+                return False
             varies = isinstance(s, loops.Load) and s.variable in self.vectors
             moves = varies or isinstance(s, loops.Store)
             if moves and not is_dense(vars(s)["index"], self.counter, self.vectors):

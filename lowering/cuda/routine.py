@@ -151,6 +151,15 @@ def variants(kernel: RoutineKernel) -> list[ThreadPerMatrix | BlockPerMatrix]:
     return [ThreadPerMatrix(kernel.lengths, threads)]
 
 
+def _parallelism(kernel: RoutineKernel) -> int:
+    """The longest "vector" loop whose end is known, or else the rows of a square array."""
+    sizes = dict(zip(kernel.routine.sizes, kernel.sizes, strict=True))
+    own = loops.statements(kernel.routine.body)
+    stops = [s.stop for s in own if isinstance(s, loops.For) and s.kind == "vector"]
+    known = [x.attr if x.op == "const" else sizes.get(x, 0) for x in stops]
+    return int(max([isqrt(max(kernel.lengths)), *known]))
+
+
 def schedule(kernel: RoutineKernel, context: ScheduleContext) -> Launch:
     def launch_params(threads: int, blocks: int) -> LaunchParams:
         sizes = (kernel.batch, *kernel.lengths, threads, *kernel.sizes)
@@ -160,8 +169,7 @@ def schedule(kernel: RoutineKernel, context: ScheduleContext) -> Launch:
     if isinstance(chosen, ThreadPerMatrix):
         params = launch_params(max(chosen.threads, WARP), cdiv(kernel.batch, chosen.threads))
         return context.launch(kernel, chosen, params)
-    # A thread for each row of a square array.
-    threads = max(group_size(isqrt(max(kernel.lengths))), WARP)
+    threads = max(group_size(_parallelism(kernel)), WARP)
     params, scratch = launch_params(threads, kernel.batch), kernel.scratch
     # The rest of the shared memory is for thread groups.
     if scratch_bytes(scratch) <= _SHARED_BYTES - 8192:
