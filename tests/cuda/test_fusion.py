@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import flowjit as flow
+import flowjit.language as fl
 from flowjit.compiler.fake_mode import FakeMode, fake_leaf
 from flowjit.core.modes import dispatch_mode
 from flowjit.lowering import scheduler
+from flowjit.lowering.numba.emit import emit
 from flowjit.runtime import object_code
 from flowjit.runtime.array import layout
 from tests import definitions, fusible
@@ -62,11 +64,77 @@ def _column_counts(x):
     return [(x > k).sum(0) for k in range(8)]
 
 
-@pytest.mark.parametrize("function", [_column_statistics, _column_counts])
-def test_many_fused_reductions_fit_in_shared_memory(function):
-    x = flow.empty(64, 1024, dtype=flow.float16)
-    source = flow.dump(flow.compile(function), x, stage="numba", target="cuda:sm_90")
-    assert object_code.compile_kernel(source, "k", TARGETS[1]).startswith(b"\x7fELF")
+def _every_kind_of_state(x):
+    kinds = flow.float64, flow.int64, flow.int32, flow.int16, flow.int8, flow.uint8, flow.bool
+    return [x.to(kind).amax(0) for kind in kinds] + [x.amax(0)]
+
+
+def _row_statistics(x):
+    centred = x - x.mean(1, keepdim=True)
+    scaled = centred / centred.abs().amax(1, keepdim=True)
+    return scaled.softmax(1) * scaled.argmax(1, keepdim=True) + scaled.double().var(1, keepdim=True)
+
+
+def _many_operands(x):
+    parts = x.double().unbind(0)
+    return sum(part * (k + 0.5) for k, part in enumerate(parts))
+
+
+def _many_transposed_operands(x):
+    squares = x.double().view(16, 64, 64)
+    return sum((square.T for square in squares[1:]), squares[0])
+
+
+def _many_reduced_operands(x):
+    return sum(x.view(32, 4, 512).unbind(0)).sum(0)
+
+
+WIDE = [_column_statistics, _column_counts, _every_kind_of_state, _row_statistics]
+WIDE += [_many_operands, _many_transposed_operands, _many_reduced_operands]
+
+
+def _link_all(function, *layouts):
+    """Links every kernel. The linker refuses one with too much shared memory or too many bytes."""
+    with dispatch_mode(mode := FakeMode()):
+        function(*map(fake_leaf, layouts))
+    programs = [work.program(TARGETS[0]) for work in mode.log]
+    launches = [x for p in programs for x in scheduler.schedule_program(p, TARGETS[0])[1]]
+    assert launches
+    for variant in {x.variant for x in launches}:
+        source = emit(variant.loops())
+        assert object_code.compile_kernel(source, "k", TARGETS[0]).startswith(b"\x7fELF")
+    for x in launches:
+        assert 0 < x.params.tasks < 2**31 and x.params.scratch_bytes <= 40 * 1024
+
+
+@pytest.mark.parametrize("function", [*WIDE[:2], *some(WIDE[2:], 2)])
+def test_a_wide_fused_kernel_is_within_the_limits_of_a_gpu(function):
+    _link_all(flow.compile(function), layout(flow.float16, (64, 1024)))
+
+
+@pytest.mark.parametrize("width", some([1024, 1027], 1))
+@pytest.mark.parametrize("function", some(WIDE[:4], 1))
+def test_many_fused_reductions_agree(function, width, gpu):
+    x = flow.randint(0, 9, (16, width), generator=flow.Generator().manual_seed(0)).float()
+    ours, cpu = flow.compile(function)(x.cuda()), function(x)
+    for pair in zip(ours, cpu, strict=True):
+        np.testing.assert_allclose(pair[0].cpu().numpy(), pair[1].numpy(), 1e-5)
+
+
+@pytest.mark.slow(period=4)
+def test_the_widest_users_op_is_within_the_limits_of_a_gpu():
+    @flow.op
+    def taps(x):
+        return fl.sum(lambda k: sum(x[j, k] for j in range(250)))
+
+    _link_all(taps, layout(flow.float64, (3, 250, 64)))
+
+
+def test_a_huge_tensor_is_within_the_limits_of_a_grid():
+    def calls(x):
+        return x + 1, x.T.contiguous(), x[:, 1:].clone(), x.sum(0), x.sum(1), x.topk(2)
+
+    _link_all(calls, layout(flow.float32, (2**27 + 1, 2**12 + 1), device="cuda:0"))
 
 
 def test_a_profile(gpu):

@@ -92,6 +92,30 @@ SCHEDULES = {
     "split columns": (lambda x: x.amax(0), 0, (9001, 3)),
     "scattered dimensions": (lambda x: [x.amin((0, 2)), x.amin((0, 2, 4))], 0, (3, 2, 5, 2, 7)),
     "bools": (lambda m: [m.any(), m.all(0), m.all(1)], 0, (MASK, (300, 3))),
+    "odd rows": (lambda x: [x.amin(1), x.argmax(1), x.amax((0, 2))], 0, (3, 5, 131)),
+    "odd columns": (lambda x: [x.amin(0), x.argmax(0), x.view(3, -1, 251).amax(1)], 0, (57, 251)),
+    "odd columns, split": (lambda x: x.argmin(0), 0, (1100, 131)),
+    "unaligned rows": (
+        lambda x, y, z: [x.maximum(y), x.minimum(z), x[_order(x)], x[:, :-2].clone()],
+        0,
+        *[(9, 251), (251,), (9, 1)],
+    ),
+    "unaligned writes": (
+        lambda x, y, m: [_assigned(x, _order(x), y).clone(), _filled(x, m)],
+        0,
+        *[(9, 251), (9, 251), (MASK, (251,))],
+    ),
+    "transposed tiles": (
+        lambda x, y: [x.mT.contiguous(), y.maximum(x.mT), x.permute(2, 1, 0).contiguous()],
+        0,
+        *[(2, 131, 45), (45, 131)],
+    ),
+    "mask select, many tiles": (
+        lambda x, m: [x[m], x.T[m.T], x[m & (x > 8)], m.nonzero(), m.nonzero(as_tuple=True)],
+        0,
+        *[(3, 11_111), (MASK, (3, 11_111))],
+    ),
+    "topk": (lambda x: [x.topk(5), x.topk(70, largest=False), x.T.topk(300, 0)], 0, (2, 300)),
     "sums": (lambda x: [x.sum(0), x.sum(1)], 8, (37, 52)),
     "scans": (lambda x: [x.cumsum(1), x.cumsum(0)], 8, (19, 300)),
     "a long scan": (lambda x: x.cumsum(0), 8, (4500,)),
@@ -112,6 +136,7 @@ SCHEDULES = {
 }
 FLOATING_SCHEDULES = {
     "softmax": (lambda x: [x.softmax(1), x.softmax(0), x[:, 1:].log_softmax(1)], 8, (9, 136)),
+    "softmax, odd rows": (lambda x: x.softmax(1), 8, (9, 137)),
 }
 if ON_GPU:
     SCHEDULES |= {
@@ -149,6 +174,37 @@ def test_every_schedule(name, dtype):
     arrays = [support.values(rng, shape, kind, special=not ulps) for kind, shape in kinds]
     results = [call(*(flow.tensor(x, device=place) for x in arrays)) for place in ("cuda", "cpu")]
     assert_agree(*results, ulps)
+
+
+@pytest.mark.parametrize("dtype", some(["float32", "float64", "int16"], 1))
+def test_long_sorts_are_stable(dtype):
+    """The greatest values tie with what fills up the last tile or chunk."""
+    array = support.values(np.random.default_rng(support.SEED), (2, 17_001), dtype)
+    array[0, 5:] = np.nan if dtype in FLOATS else np.iinfo(dtype).max
+    array[1, ::3] = array[1, ::3] // 4
+    x, order = flow.tensor(array, device="cuda"), np.argsort(array, kind="stable")
+    assert_same(x.topk(100, largest=False).indices.cpu(), order[:, :100])
+    assert_same(x[:, :4500].argsort().cpu(), np.argsort(array[:, :4500], kind="stable"))
+    assert_agree(x.topk(9), x.cpu().topk(9), 0)
+
+
+@pytest.mark.parametrize(
+    ("reduce", "dtype"), matrix(["amax", "amin", "prod", "mean"], support.ALL, take=6)
+)
+def test_scatter_reduce_with_repeated_indices(reduce, dtype):
+    rng = np.random.default_rng(support.SEED)
+    dtype = "uint8" if (reduce, dtype) == ("mean", "bool") else dtype
+    table, values = (support.values(rng, (3, n), dtype) for n in (101, 300))
+    if dtype in FLOATS:  # Powers of two keep products and short sums exact, in any order.
+        choices, odds = [0.5, -1, 1, 2, np.nan], [0.25, 0.24, 0.25, 0.24, 0.02]
+        table, values = (
+            rng.choice(choices, x.shape, p=odds).astype(x.dtype) for x in (table, values)
+        )
+    arrays, found = (table, rng.integers(0, 101, (3, 300)), values), []
+    for place in ("cuda", "cpu"):
+        x, index, y = (flow.tensor(z, device=place) for z in arrays)
+        found.append([x.scatter_reduce(1, index, y, reduce, include_self=z) for z in (True, False)])
+    assert_agree(*found, 0)
 
 
 @pytest.mark.parametrize(("batch", "order"), [(300, 3), (70, 8), (3, 33), *[(2, 600)] * ON_GPU])
