@@ -16,9 +16,9 @@ from benchmarks.gpu.parts import Outcome, Part, run_stages
 
 _ROOT = Path(__file__).parents[2]
 # In seconds. The limits of the parts that are not optional add up to less than the whole.
-_WHOLE, _DESCRIPTION, _TESTS = 530, 25, 195
+_WHOLE, _DESCRIPTION, _TESTS = 530, 25, 170
 _SUITES = {
-    "cuda-models": 65,
+    "cuda-models": 90,
     "cuda-streaming": 75,
     "cuda-matmul": 45,
     "cuda-inverse": 25,

@@ -14,6 +14,9 @@ from flowjit.ir.kernel import Memory
 
 # The most groups that wait for more of their kind. The bound keeps the pass linear.
 _MAX_WAITING = 64
+# A GPU keeps pointers in constant memory, so the limit is the registers for the loaded vectors.
+# This is six tensors of SGD with momentum, which the assembler fits with no spills.
+_MAX_OPERANDS = 32
 
 
 def _kind(step: Step, limits: Limits) -> Hashable | None:
@@ -40,7 +43,8 @@ def fuse_horizontally(steps: list[Step], buffers: list[Memory], limits: Limits) 
         assert isinstance(step, FusionGroup)
         if first := waiting.pop(kind, None):
             stores, ops = first.stores | step.stores, first.ops | step.ops
-            if is_too_large(merged := FusionGroup(step.extents, step.reduced, stores, ops)):
+            merged = FusionGroup(step.extents, step.reduced, stores, ops)
+            if is_too_large(merged, _MAX_OPERANDS):
                 done.append(first)
             else:
                 step = merged

@@ -58,8 +58,8 @@ def _rows_fit(group: FusionGroup, limits: Limits) -> bool:
     return len(group.reduced) < 3 or len(to_kernel(group).reduced) < 3
 
 
-def is_too_large(group: FusionGroup) -> bool:
-    if len(group.nodes) > _MAX_NODES or len(group.refs) > _MAX_OPERANDS:
+def is_too_large(group: FusionGroup, most_operands: int = _MAX_OPERANDS) -> bool:
+    if len(group.nodes) > _MAX_NODES or len(group.refs) > most_operands:
         return True
     return expanded_size(group.nodes) > _MAX_EXPANDED_SIZE
 

@@ -81,13 +81,30 @@ def test_an_int_that_varies_and_indices_from_the_cpu(gpu, stored):
     assert program.module()(x, 5).tolist() == [4, 3, 2, 1, 0]
 
 
+def test_random_numbers_a_written_input_and_a_profile(gpu, stored):
+    def noisy(x):
+        return x.add_(1) + flow.rand_like(x)
+
+    module = stored(export(noisy, (flow.zeros(2, 3, device="cuda"),))).module()
+    flow.manual_seed(3)
+    expected, x = noisy(flow.zeros(2, 3)).tolist(), flow.zeros(3, 2, device="cuda").T
+    flow.manual_seed(3)
+    assert module(x).tolist() == expected and x.tolist() == [[1] * 3] * 2
+    with flow.profile() as profile:
+        flow.compile(lambda: module(flow.zeros(2, 3, device="cuda") + 1))()
+    assert {row.device for row in profile.kernels()} == {"cuda:0"}
+
+
 def test_routines(gpu, stored):
     x = _normal(3, 4, 4) + 4 * np.eye(4, dtype=np.float32)
     given = flow.tensor(x, device="cuda")
-    program = stored(export(lambda x: (x.inverse(), x.sort(2).values), (given,)))
-    inverse, ordered = program.module()(given)
+    program = stored(
+        export(lambda x: (x.inverse(), x.sort(2).values, x.flatten().topk(3).values), (given,))
+    )
+    inverse, ordered, best = program.module()(given)
     np.testing.assert_allclose(inverse.cpu().numpy(), np.linalg.inv(x), 1e-4, 1e-6)
     assert ordered.tolist() == np.sort(x, 2).tolist()
+    assert best.tolist() == np.sort(x, None)[:-4:-1].tolist()
 
 
 def test_no_python_runs_between_its_kernels(emulated, stored):

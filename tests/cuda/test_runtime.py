@@ -9,6 +9,7 @@ import pytest
 
 import flowjit as flow
 from flowjit.core.tensor import view_of
+from flowjit.runtime.cache import keys
 from tests import support
 from tests.cuda.fake_driver import CAPACITY, real
 from tests.manual import blocks
@@ -301,3 +302,23 @@ def test_peak_memory(gpu):
         flow.empty(length, device="cuda")
     assert flow.cuda.max_memory_allocated() == before + 4 * 4096
     assert flow.cuda.max_memory_reserved() == before + 4 * (4096 + 2048)
+
+
+def test_the_cache_key_is_the_same_with_the_systems_nvvm(tmp_path, monkeypatch):
+    """Only the wheels that are in `tmp_path` are installed, as far as the key can tell."""
+
+    def key_with(*wheels):
+        folder = tmp_path / str(len(list(tmp_path.iterdir())))
+        for name, version in (x.split("==") for x in wheels):
+            (info := folder / f"{name.replace('-', '_')}-{version}.dist-info").mkdir(parents=True)
+            (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "path", [str(folder)])
+            return keys.toolchain.__wrapped__(True)
+
+    keys.toolchain(True), keys.toolchain(for_gpu=False)  # These need the real path.
+    alone = key_with("numba-cuda==0.30.4")
+    assert alone == key_with(
+        "numba-cuda==0.30.4", "nvidia-nvvm==13.0.1", "nvidia-nvjitlink==13.0.1"
+    )
+    assert alone != key_with("numba-cuda==0.31.0")

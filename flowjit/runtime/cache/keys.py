@@ -39,7 +39,7 @@ def toolchain(for_gpu: bool) -> str:
 
         # numba-cuda fixes how a kernel is called. NVVM and nvJitLink do not, and they may come
         # from wheels on one machine and from the system on another, so they are left out.
-        found = [x.version for x in metadata.distributions(name="numba-cuda")]
+        found = [x.version for x in metadata.distributions(name="numba-cuda")][:1]
         return _digest(toolchain(for_gpu=False), _source_digest("lowering/numba"), *found)
     numba = find_spec("numba")
     assert numba is not None and numba.origin is not None

@@ -35,7 +35,7 @@ def test_a_kernel_has_a_limited_number_of_operands():
     b = Builder()
     for _ in range(30):
         _in_place(b, "a", b.buffer("input", 8), 8)
-    assert [len(x.ops) for x in b.fused(ON_GPU).kernels] == [12, 12, 6]
+    assert [len(x.ops) for x in b.fused(ON_GPU).kernels] == [16, 14]
 
 
 @pytest.mark.parametrize("seed", range(10))
