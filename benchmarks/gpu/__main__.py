@@ -4,6 +4,7 @@ This process imports neither library, so nothing that happens to them can stop i
 """
 
 import os
+import signal
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -87,6 +88,9 @@ def main(parts: tuple[str, ...], rehearse: bool, output: Path | None) -> None:
     output = output or _ROOT / "build" / f"gpu{'-rehearsal' * rehearse}.md"
     output.parent.mkdir(parents=True, exist_ok=True)
     os.chdir(_ROOT)
+    # Either signal must end the parts too. They must not inherit an ignored SIGINT from a shell.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     os.environ |= {rehearsal.VARIABLE: str(int(rehearse)), "OPENBLAS_NUM_THREADS": "1"}
     os.environ.setdefault("FLOWJIT_CACHE_DIR", str(_ROOT / ".cache" / "gpu"))
     for name in ("PYTHONDONTWRITEBYTECODE", "FLOWJIT_TEST_GPU"):
