@@ -40,8 +40,10 @@ define i64 @counting_driver_count() {
 }
 
 define i32 @counting_driver_allocate(ptr %address, i64 %size) {
-  %1 = atomicrmw add ptr @counting_driver_next, i64 %size monotonic
-  store i64 %1, ptr %address
+  %last = or i64 %size, 255
+  %aligned = add i64 %last, 1
+  %start = atomicrmw add ptr @counting_driver_next, i64 %aligned monotonic
+  store i64 %start, ptr %address
   ret i32 0
 }
 """
