@@ -22,7 +22,7 @@ from flowjit.core.generator import default_generator, signed
 from flowjit.core.modes import dispatch_mode
 from flowjit.core.op import Op, Specialization
 from flowjit.core.registry import LIBRARY_CALLS
-from flowjit.core.specialization import Key, Lowering
+from flowjit.core.specialization import Form, Key
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.export import trees
 from flowjit.export.python_state import digest
@@ -82,7 +82,8 @@ class _SymbolicSpecialization(Specialization):
             key[0],
             key[1:],
         )
-        self._lowered = lowering = Lowering(op, self.attributes, self.kinds)
+        self.form = Form()  # It has the settings of the call, such as TF32.
+        self._lowered = lowering = self._lower(self.attributes, self.kinds)
         self.outputs = [
             make_layout(x.dtype, x.shape, x.strides, x.device) for x in lowering.outputs
         ]

@@ -152,3 +152,13 @@ print(flow.export.load({str(path)!r}).module()(flow.tensor([[1.0] * 4] * 3, devi
 """
     done = python("-c", program, cache=empty_cache, FLOWJIT_NO_COMPILE="1")
     assert done.stdout == "flowjit.Size([3, 4])\n"
+
+
+def test_a_program_keeps_tf32_at_sizes_that_vary(gpu, stored, monkeypatch):
+    """TF32 has ten bits of fraction, so it rounds this number to 1."""
+    x, weight = flow.full((3, 4), 1 + 2**-12, device="cuda"), flow.ones(4, 2, device="cuda")
+    with monkeypatch.context() as patch:
+        patch.setattr(flow.backends.cuda.matmul, "allow_tf32", True)
+        program = export(lambda x: x @ weight, (x,), dynamic_shapes=[{0: Dim("rows", min=2)}])
+    assert stored(program).module()(x[:2]).tolist() == [[4, 4]] * 2
+    assert (x @ weight).tolist() == [[4 + 2**-10] * 2] * 3
