@@ -24,8 +24,8 @@ def nonzero_indices(input: Tensor) -> tuple[Tensor, ...]:
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the nonzero elements: one row each, or with `as_tuple` one vector per dim."""
     # This saves a GPU launches and waits. A CPU is better served by whole vectors of each index.
-    if input.is_cuda and 1 < input.ndim <= MOST_COORDINATES:
-        rows = mask_coordinates(input.bool())
+    if input.is_cuda and 0 < input.ndim <= MOST_COORDINATES:
+        rows = mask_coordinates(input.detach())
         return rows.unbind(1) if as_tuple else rows
     found = nonzero_indices(input)
     if as_tuple:

@@ -77,10 +77,8 @@ def _kth_index(x: Tensor, dim: int, ranks: Tensor | int) -> Tensor:
 def _sort_examples(f: Any, t: Samples) -> list[Any]:
     long = sort_select.LONGEST_COMPARED + 3
     lines = [(t(2, 37), 1), (t(37, 2), 0), (t(long), 0), (t(long, 2), 0)]
-    # A GPU's kernels: for one block, for merged tiles, and for the least of several chunks.
-    tile, chunks = parallel_sort.TILE, 2 * parallel_sort.SHORTEST_CHUNK + 1
-    sizes = (long, long), (tile + 1, tile + 1), (chunks, 3)
-    merged = [_argsort_op.run((0, count, False, True), t(n)) for n, count in sizes]
+    # A GPU merges the tiles of a long row, and selects from its chunks.
+    merged = [f(t(parallel_sort.TILE + 1)), topk(t(2 * parallel_sort.SHORTEST_CHUNK + 1), 3)]
     few = [topk(x, 2, dim) for x, dim in lines]
     many = sort_select.MOST_INSERTED + 1
     few += [topk(x, many, 0) for x in (t(8 * many), t(8 * many, 2))]

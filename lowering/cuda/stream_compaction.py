@@ -186,6 +186,8 @@ def _choose(
     lanes = _WORD if counting else grid.vector_lanes(kernel.body)
     static, merged = unit_strides(kernel.body, read), replace(kernel, axes=tuple(axes))
     dense = len(axes) == 1 and grid.can_vectorize(merged, axes[0], lanes, static, context)
+    if counting:  # A thread's word must come from one vector, or its loads would not coalesce.
+        dense &= all(x.itemsize == 1 for k in read if (x := kernel.body.operands[k]))
     return StreamCompaction(counting, dense), grid.flat_sizes(kernel, axes, 1 if dense else LEVELS)
 
 

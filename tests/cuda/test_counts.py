@@ -67,6 +67,13 @@ def test_a_headline_op_is_coalesced(name, shape, counted):
     assert counts["launches"] <= launches
 
 
+@pytest.mark.parametrize("shape", [(50_001,), (3, 5, 7, 401)])
+def test_nonzero_of_numbers_takes_four_launches(shape, counted):
+    x = _random(*shape).relu()
+    x.view(-1)[:3] = flow.tensor([float("nan"), -0.0, 1e-42])
+    assert counted(flow.nonzero, x)["launches"] <= 4
+
+
 @pytest.mark.parametrize(
     ("shape", "dims"),
     [((100_003,), 0), ((3, 40_001), 1), ((40_001, 3), 0), ((301, 3, 5, 2, 67), (0, 2, 4))],

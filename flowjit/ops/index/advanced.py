@@ -13,7 +13,7 @@ from flowjit.core.tensor import Operand, Tensor, allocated, view_of
 from flowjit.core.transfer import only_element
 from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
 from flowjit.ir import affine, build, combiners
-from flowjit.ir.dtypes import I64, DType
+from flowjit.ir.dtypes import BOOL, I64, DType
 from flowjit.ir.graph import Check, Graph, Shape, Value
 from flowjit.ir.scalar import Expr, eq, select
 from flowjit.ops.index.parse import ArrayIndex
@@ -64,7 +64,8 @@ def _define_offsets(
 
 
 def _define_count(mask: Value) -> Value:
-    return build.reduce(combiners.sum_(I64), range(len(mask.shape)), build.cast(mask, I64))
+    ones = build.cast(build.cast(mask, BOOL), I64)
+    return build.reduce(combiners.sum_(I64), range(len(mask.shape)), ones)
 
 
 def _define_spread(
@@ -129,7 +130,8 @@ def _define_coordinates(mask: Value, capacity: Value, address: Value) -> Value:
     shape = (*mask.shape, rank)
     dims = [rank, *(min(k, rank - 1) for k in range(MOST_COORDINATES))]
     values = build.map_(pick, *(build.iota(shape, [*[0] * dim, 1]) for dim in dims))
-    return build.compact(values, build.broadcast(mask, shape, range(rank)), capacity)
+    chosen = build.broadcast(build.cast(mask, BOOL), shape, range(rank))
+    return build.compact(values, chosen, capacity)
 
 
 _mask_coordinates = Op("getitem", _define_coordinates, placed_by_caller=True, vjp=NOT_IMPLEMENTED)
@@ -158,7 +160,7 @@ def mask_offsets(mask: Tensor, strides: tuple[int, ...], least: int = 0) -> Tens
 
 
 def mask_coordinates(mask: Tensor) -> Tensor:
-    """A row of indices for each masked element, from one compaction."""
+    """A row of indices for each nonzero element, from one compaction."""
     found = _compact(_mask_coordinates, (), I64, mask, each=mask.ndim)
     return found.view(found.shape[0] // mask.ndim, mask.ndim)
 

@@ -24,7 +24,7 @@ from flowjit.core.vjp import Vjp
 from flowjit.core.write_checks import check_writable
 from flowjit.ir.dtypes import ALL, BOOL, F32, FLOATS, HALVES, I32, I64, DType
 from flowjit.ops.index import parse
-from flowjit.ops.index.advanced import Selection, mask_coordinates, select_by_mask, selection, take
+from flowjit.ops.index.advanced import Selection, select_by_mask, selection, take
 from flowjit.ops.index.parse import ArrayIndex
 from flowjit.ops.pointwise.where import fill_value, masked_fill_in_place
 from flowjit.runtime.array import REQUIRES_GRAD
@@ -70,8 +70,7 @@ def _example_indices(t: Samples) -> list[Any]:
 
 
 def _read_examples(f: Any, t: Samples) -> list[Tensor]:
-    coordinates = mask_coordinates(t(5, 37, dtype=BOOL))
-    return [coordinates, *(f(t(5, 37), index) for index in _example_indices(t))]
+    return [t(5, 37).nonzero(), *(f(t(5, 37), index) for index in _example_indices(t))]
 
 
 @public("method", ALL, _read_examples, name="__getitem__", listed_as="getitem")
