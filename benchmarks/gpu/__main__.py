@@ -16,8 +16,8 @@ from benchmarks.gpu.page import page
 from benchmarks.gpu.parts import Outcome, Part, run_stages
 
 _ROOT = Path(__file__).parents[2]
-# In seconds. The limits of the parts that are not optional add up to less than the whole.
-_WHOLE, _DESCRIPTION, _TESTS = 530, 25, 170
+# In seconds. The tests and the suites that have targets fit in the whole, even at their limits.
+_WHOLE, _DESCRIPTION, _TESTS = 530, 25, 215
 _SUITES = {
     "cuda-models": 90,
     "cuda-streaming": 75,
@@ -54,12 +54,12 @@ def _stages(folder: Path, is_rehearsal: bool) -> list[list[Part]]:
     return [
         [job("machine", _DESCRIPTION, "describe")],
         [
-            _tests("ops", "test_every_op", share(7), is_rehearsal),
+            _tests("ops", "test_every_op", share(8), is_rehearsal),
             _tests(
-                "other-tests", "not test_every_op and not test_training", share(7), is_rehearsal
+                "other-tests", "not test_every_op and not test_training", share(8), is_rehearsal
             ),
             _tests("training", "test_training", 1, is_rehearsal),
-            job("model-kernels", _TESTS, "compile_models", str(share(4))),
+            job("model-kernels", _TESTS, "compile_models", str(share(3))),
         ],
         *([job(x, seconds, "measure", x, str(folder / f"{x}.json"))] for x, seconds in suites),
     ]

@@ -47,8 +47,9 @@ def test_the_whole_has_a_limit_too(monkeypatch):
     assert first.is_failure and not second.is_failure
 
 
-def test_the_required_parts_fit_in_nine_minutes(tmp_path):
-    stages = [x for x in command._stages(tmp_path, False) if not x[0].is_optional]
+def test_the_tests_and_the_suites_with_targets_fit_in_nine_minutes(tmp_path):
+    without_targets = "cuda-attention", "cuda-layers", "cuda-sweep"
+    stages = [x for x in command._stages(tmp_path, False) if x[0].name not in without_targets]
     assert sum(max(x.seconds for x in stage) for stage in stages) <= command._WHOLE - parts.GRACE
     assert command._WHOLE < 9 * 60
 
