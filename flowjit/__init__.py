@@ -54,6 +54,7 @@ if _TYPE_CHECKING:
     from flowjit import cuda as cuda
     from flowjit import distributed as distributed
     from flowjit import export as export
+    from flowjit import func as func
     from flowjit import language as language
     from flowjit import linalg as linalg
     from flowjit import nn as nn
@@ -68,6 +69,7 @@ if _TYPE_CHECKING:
     from flowjit.checkpoints.serialization import load as load
     from flowjit.checkpoints.serialization import save as save
     from flowjit.custom.user_op import op as op
+    from flowjit.func import vmap as vmap
     from flowjit.tools.dump import dump as dump
     from flowjit.tools.profiler import profile as profile
 
@@ -87,8 +89,8 @@ float64 = double = _dtypes.F64
 newaxis = None
 
 _SUBMODULES = (
-    "autograd backends cache cuda distributed export language linalg nn optim special testing "
-    "utils vision"
+    "autograd backends cache cuda distributed export func language linalg nn optim special "
+    "testing utils vision"
 ).split()
 # These are imported at their first use too, since start-up time counts.
 _LAZY = {
@@ -96,6 +98,7 @@ _LAZY = {
     "save": "checkpoints.serialization",
     "set_float32_matmul_precision": "backends.cuda",
     "get_float32_matmul_precision": "backends.cuda",
+    "vmap": "func",
     "op": "custom.user_op",
     "dump": "tools.dump",
     "profile": "tools.profiler",

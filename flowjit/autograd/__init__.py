@@ -1,7 +1,7 @@
 """Automatic differentiation, as in `torch.autograd`."""
 
 from flowjit._pickling import publish as _publish
-from flowjit.autograd import views  # noqa: F401  (It sets the rules of views.)
+from flowjit.autograd import functional, views  # noqa: F401  (It sets the rules of views.)
 from flowjit.autograd.api import backward, grad
 from flowjit.autograd.function import Function
 from flowjit.autograd.gradcheck import GradcheckError, gradcheck, gradgradcheck
@@ -12,6 +12,7 @@ __all__ = [
     "GradcheckError",
     "backward",
     "enable_grad",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",

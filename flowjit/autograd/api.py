@@ -12,7 +12,9 @@ from flowjit.autograd.accumulate import accumulate
 from flowjit.core import arguments, autograd_graph, rollback
 from flowjit.core.autograd_graph import edge_of, requires_grad
 from flowjit.core.basic_ops import filled, zeros
+from flowjit.core.batching import hide, reveal
 from flowjit.core.grad_mode import set_grad_enabled
+from flowjit.core.levels import new_level
 from flowjit.core.modes import flush_for
 from flowjit.core.node import LEAF, Edge, Node, RemovableHandle
 from flowjit.core.registry import add_methods, public
@@ -116,6 +118,7 @@ def grad(
     create_graph: bool = False,
     *,
     allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` with respect to each of `inputs`. No `.grad` is changed.
@@ -125,6 +128,18 @@ def grad(
     (tensor(12.),)
     """
     wanted = _differentiable_tensors("autograd.grad", "inputs", inputs)
+    if is_grads_batched:
+        given: Any = [grad_outputs] if isinstance(grad_outputs, Tensor) else grad_outputs or [None]
+        first = arguments.tensor("autograd.grad", "each of batched grad_outputs", given[0])
+        if any(not getattr(x, "ndim", 0) or len(x) != len(first) for x in given):
+            raise RuntimeError("autograd.grad: batched grad_outputs need the same first dimension")
+        with new_level(len(first), "error") as level:
+            each = grad(
+                *(outputs, wanted, [hide(x, level) for x in given], retain_graph, create_graph),
+                allow_unused=allow_unused,
+                materialize_grads=materialize_grads,
+            )
+            return tuple(x if x is None else reveal(x, level) for x in each)
     targets = list(map(edge_of, wanted))
     found = _run("autograd.grad", outputs, grad_outputs, targets, retain_graph, create_graph)
     for number, (target, tensor) in enumerate(zip(targets, wanted, strict=True)):

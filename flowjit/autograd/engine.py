@@ -17,8 +17,9 @@ from typing import Any
 from flowjit.autograd.accumulate import accumulate, is_unshared, lock
 from flowjit.autograd.vjp_call import apply_vjp, unbroadcast
 from flowjit.compiler.compile import traced_user_code
-from flowjit.core import arguments, native, rollback
+from flowjit.core import arguments, levels, native, rollback
 from flowjit.core.autograd_graph import detached, free_saved
+from flowjit.core.batching import reveal
 from flowjit.core.grad_mode import mode
 from flowjit.core.modes import tracers
 from flowjit.core.node import LEAF, Edge, Node
@@ -38,6 +39,8 @@ state = _BackwardState()
 
 def accumulating(function: Callable[..., None], *args: Any) -> None:
     """Calls it, then the final callbacks. A backward inside a hook is part of the outer one."""
+    if levels.running.levels:
+        raise RuntimeError("backward: it cannot be called inside vmap; use flowjit.func.grad")
     if state.final_callbacks is not None:
         return function(*args)
     callbacks: list[Callable[[], None]] = []
@@ -56,6 +59,12 @@ def _add_reachable(nodes: list[Node], seen: set[Node]) -> None:
             if other not in seen:
                 seen.add(other)
                 nodes.append(other)
+
+
+def reachable(roots: Sequence[Node]) -> list[Node]:
+    nodes = list(dict.fromkeys(roots))
+    native.functions.get("add_reachable", _add_reachable)(nodes, set(nodes))
+    return nodes
 
 
 def _add_in_order(
@@ -114,6 +123,10 @@ class _GraphTask:
     def send(self, edge: Edge, grad: Tensor, source: Node) -> None:
         node, output = edge
         grad, grads = unbroadcast(grad, node.outputs[output], source.template), self.buffers[node]
+        for number in set(grad._layout.levels).difference(node.outputs[output].levels):
+            # All the examples of a `vmap` that has returned have used this tensor.
+            if (level := levels.alive.get(number)) and not level.is_open:
+                grad = reveal(grad, level).sum(0)
         earlier = grads[output]
         grads[output] = grad if earlier is None else plain_add.op.run((), earlier, grad)
 
@@ -149,7 +162,8 @@ class _GraphTask:
     def visit_while(self, traced: bool) -> None:
         """Runs nodes while the next is a leaf, or its `traced` flag has this value."""
         order = self.order
-        if run_nodes := native.functions.get("run_nodes"):
+        run_nodes = native.functions.get("run_nodes")
+        if run_nodes and not (levels.alive and levels.any_closed()):
             given = order, self.buffers, self.target_nodes, self.retain, traced
             adds = plain_add.op.run, plain_add.op.writer.run, lock.acquire, lock.release
             run_nodes(*given, self.visit, self.send, *adds)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from inspect import signature
 from itertools import compress, count
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowjit.core import arguments, autograd_graph
 from flowjit.core.autograd_graph import Gradients, detached, requires_grad, save
+from flowjit.core.batching import hide, reveal
 from flowjit.core.grad_mode import mode
+from flowjit.core.levels import Level, running
 from flowjit.core.node import AliasGuard, Node
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
@@ -101,6 +103,8 @@ class Function:
             args, kwargs = bound.args, bound.kwargs
         if kwargs:
             raise TypeError(f"{cls.__name__}.apply: {min(kwargs)} cannot be passed by keyword")
+        if running.levels and hasattr(cls, "vmap") and (level := _innermost_level(args)):
+            return _call_vmap_rule(cls, level, args)
         was_enabled = mode.enabled
         ctx = FunctionCtx(tuple(map(requires_grad, args)) if was_enabled else (False,) * len(args))
         node = None
@@ -124,6 +128,31 @@ class Function:
         outputs = list(returned) if isinstance(returned, tuple) else [returned]
         _attach_outputs(node, ctx, args, outputs)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+
+
+class VmapInfo(NamedTuple):
+    batch_size: int
+    randomness: str
+
+
+def _has_level(x: object, level: Level) -> bool:
+    return isinstance(x, Tensor) and level.number in x._layout.levels
+
+
+def _innermost_level(args: Sequence[Any]) -> Level | None:
+    return next((x for x in running.levels[::-1] if any(_has_level(y, x) for y in args)), None)
+
+
+def _call_vmap_rule(function: Any, level: Level, args: Sequence[Any]) -> Any:
+    """A `Function` that leaves flowjit's ops, as for NumPy, has its own static `vmap`."""
+    dims = tuple(0 if _has_level(x, level) else None for x in args)
+    given = (x if dim is None else reveal(x, level) for x, dim in zip(args, dims, strict=True))
+    returned, out_dims = function.vmap(VmapInfo(level.size, level.randomness), dims, *given)
+    outputs = returned if isinstance(returned, tuple) else (returned,)
+    out_dims = out_dims if isinstance(out_dims, tuple) else (out_dims,) * len(outputs)
+    pairs = zip(outputs, out_dims, strict=True)
+    results = tuple(x if dim is None else hide(x.movedim(dim, 0), level) for x, dim in pairs)
+    return results if isinstance(returned, tuple) else results[0]
 
 
 def _attach_outputs(node: Node, ctx: FunctionCtx, args: Sequence[Any], outputs: list[Any]) -> None:

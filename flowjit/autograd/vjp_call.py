@@ -8,10 +8,13 @@ from typing import Any
 
 from flowjit.core import native
 from flowjit.core.autograd_graph import Gradients, detached, unpack_saved
+from flowjit.core.batching import call_all_batched
 from flowjit.core.grad_mode import mode
+from flowjit.core.levels import UnbatchedWriteError
 from flowjit.core.node import Node, NodeTemplate
 from flowjit.core.replay import MOST_CALLS, ReplayCache
 from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import Rule
 from flowjit.ir.build import broadcast_shapes
 from flowjit.runtime.array import Layout, Shape
 
@@ -43,6 +46,13 @@ def unbroadcast(grad: Tensor, wanted: Layout, source: NodeTemplate) -> Tensor:
     return grad
 
 
+def _call(rule: Rule, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return rule(*args, **kwargs)
+    except UnbatchedWriteError as error:
+        return call_all_batched(error, rule, args, kwargs)
+
+
 def _call_rules(
     template: NodeTemplate,
     wanted: Sequence[bool],
@@ -56,12 +66,12 @@ def _call_rules(
     found: Any
     if joint is None:
         found = [
-            rule(grad, *map(values.__getitem__, needs)) if is_wanted else None
+            _call(rule, grad, *map(values.__getitem__, needs)) if is_wanted else None
             for (rule, needs), is_wanted in zip(plan.rules, wanted, strict=True)
         ]
     else:
         values.update({name: node if name == "node" else list(wanted) for name in plan.extras})
-        found = joint(grad, **values)
+        found = _call(joint, grad, **values)
         found = [found] if isinstance(found, Tensor) else found
     results: list[Tensor | None] = []
     for result, like, is_wanted in zip(found, template.inputs, wanted, strict=True):

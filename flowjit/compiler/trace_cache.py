@@ -43,6 +43,11 @@ def _results_of(step: Specialization | Layout) -> Sequence[Layout]:
     return [step] if isinstance(step, Layout) else step.outputs
 
 
+def _variable(layout: Layout) -> Variable:
+    own = layout.physical
+    return Variable(own.dtype, own.shape, own.strides)
+
+
 class ValuesWithSources(tuple[Any, ...]):
     """A trace's values, with each op's source by its position. Equal layers share one trace."""
 
@@ -96,7 +101,7 @@ class CompiledTrace(Rebindable):
         """Its inputs are the trace's arguments. Checks are left out, as they ran at each call."""
         steps, rest, self._was_fused = self._steps(sizes), iter(sizes), True
         values: dict[int, Variable | NumberInput] = {
-            k: Variable(x.dtype, x.shape, x.strides) if (x := self.inputs.get(k)) else NumberInput()
+            k: _variable(x) if (x := self.inputs.get(k)) else NumberInput()
             for k in self._structure.arguments
         }
         inputs, statements = tuple(values.values()), list[Statement]()
@@ -107,12 +112,12 @@ class CompiledTrace(Rebindable):
                 own = tuple(islice(rest, len(op.sizes)))
                 if (op, own) not in shared:
                     shared[op, own] = op.lowering_at(own)
-                results = [Variable(x.dtype, x.shape, x.strides) for x in shared[op, own].outputs]
+                results = [_variable(x) for x in shared[op, own].outputs]
                 places = [(made.get(at) or values[at], offset) for at, offset in operands]
                 statements.append(shared[op, own].call(places, results))
             else:
                 x = self.results[position + 1].resized(rest)
-                results = [Variable(x.dtype, x.shape, x.strides)]
+                results = [_variable(x)]
                 statements.append(Empty(results[0], Source("empty")))
             made.update(enumerate(results, position + 1))
         outputs = tuple(made[position].whole for position in self.live)

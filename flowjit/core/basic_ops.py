@@ -16,7 +16,8 @@ from flowjit.runtime.array import layout as make_layout
 
 def filled(like: Tensor, shape: Shape, value: float) -> Tensor:
     layout = like._layout
-    result = new_tensor(make_layout(layout.dtype, shape, None, layout.device), "backward")
+    wanted = layout.for_each_example(make_layout(layout.dtype, shape, None, layout.device))
+    result = new_tensor(wanted, "backward")
     return FILL.run((), result, arguments.element("fill_", value, layout.dtype))
 
 
@@ -31,7 +32,7 @@ def moved(op: str, tensor: Tensor, place: str) -> Tensor:
         return tensor
     if layout.flags & REQUIRES_GRAD:
         return _moved_with_gradient(tensor, op, place)
-    is_dense = layout.span() == range(layout.numel) and not layout.repeats_memory()
+    is_dense = layout.span() == range(layout.physical.numel) and not layout.repeats_memory()
     return copy_to_device(op, tensor if is_dense else clone(tensor), place)
 
 

@@ -13,8 +13,10 @@ from types import NoneType
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from flowjit.core import arguments, promotion
+from flowjit.core.batching import call_all_batched
 from flowjit.core.decorators import F
 from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
+from flowjit.core.levels import UnbatchedWriteError
 from flowjit.core.op import as_dtype, clone, deliver
 from flowjit.core.registry import public, without_out
 from flowjit.core.tensor import Tensor
@@ -174,7 +176,12 @@ def checked(function: F, name: str = "", out_form: bool = False) -> F:
                         values[given] = check(op, name, args[given])
                     else:
                         kwargs[name] = check(op, name, kwargs.pop(given))
-            result = function(*values, **kwargs) if kwargs else function(*values)
+            try:
+                result = function(*values, **kwargs) if kwargs else function(*values)
+            except UnbatchedWriteError as error:
+                if op.endswith("_") or kwargs.get("inplace"):
+                    raise
+                result = call_all_batched(error, function, values, kwargs)
         except OP_ERRORS as error:
             set_op_name(error, op)
             raise

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from flowjit.core.errors import check_error
-from flowjit.core.tensor import Operand, Tensor, view_of
+from flowjit.core.tensor import Operand, Tensor, view_of, wrap
 from flowjit.core.transfer import copy_to_device, readable
 from flowjit.ir import dtypes
 from flowjit.ir import graph as g
 
 
 def _values(tensor: Tensor) -> Any:
-    layout, span = tensor._layout, tensor._layout.span()
-    memory = view_of(tensor, (len(span),), (1,), span.start)
+    layout, span = tensor._layout.physical, tensor._layout.span()
+    memory = view_of(wrap(tensor._storage, layout, tensor._offset), (len(span),), (1,), span.start)
     memory = readable(copy_to_device("cpu", memory, "cpu"))
     flat = np.frombuffer(
         ctypes.string_at(memory._address, memory.nbytes), dtypes.to_numpy(layout.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import random
 import struct
+from math import prod
 from threading import RLock
 from typing import Any
 
@@ -12,8 +13,10 @@ import numpy as np
 
 from flowjit.core import arguments, rollback
 from flowjit.core import device as devices
+from flowjit.core.batching import with_levels
 from flowjit.core.errors import InvalidError
 from flowjit.core.host import array_of, from_data
+from flowjit.core.levels import running
 from flowjit.core.modes import active_modes, current_mode, refuse_replay
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import U8
@@ -80,8 +83,29 @@ default_generator = Generator()
 default_generator.seed()
 
 
-def draw(generator: object, count: int) -> tuple[int, int]:
-    """Reserves `count` numbers. Returns the seed and the position of the first, as int64."""
+def draw(generator: object, count: int) -> tuple[int, Any]:
+    """Reserves `count` numbers. Returns the seed and the position of the first, as int64.
+
+    Where the examples of `vmap` get different numbers, the position is a batched tensor.
+    """
+    if not running.levels or not (sizes := different_levels()):
+        return _reserve(generator, count)
+    shape = tuple(sizes.values())
+    seed, first = _reserve(generator, count * prod(shape))
+    positions = from_data("vmap", np.arange(prod(shape)).reshape(shape) * count + first)
+    return seed, with_levels(positions, tuple(sizes))
+
+
+def different_levels() -> dict[int, int]:
+    """The size of each running level of `vmap` whose examples get different random numbers."""
+    if any(x.randomness == "error" for x in running.levels):
+        raise RuntimeError(
+            "vmap: the function draws random numbers; pass randomness='different' or 'same'"
+        )
+    return dict(sorted((x.number, x.size) for x in running.levels if x.randomness == "different"))
+
+
+def _reserve(generator: object, count: int) -> tuple[int, int]:
     source = default_generator if generator is None else generator
     if not isinstance(source, Generator):
         raise TypeError(f"generator must be a flowjit.Generator, not {arguments.describe(source)}")
@@ -98,7 +122,7 @@ def draw(generator: object, count: int) -> tuple[int, int]:
 
 def chooser(generator: object = None) -> random.Random:
     """A `random.Random` for choices made in Python, such as a crop. It consumes one draw."""
-    return random.Random(struct.pack("<qq", *draw(generator, 1)))
+    return random.Random(struct.pack("<qq", *_reserve(generator, 1)))
 
 
 def manual_seed(seed: Any) -> Generator:

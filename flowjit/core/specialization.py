@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Protocol
 
 from flowjit.core import precision, promotion
 from flowjit.core.executable import Rebindable
+from flowjit.core.levels import UnbatchedWriteError
 from flowjit.core.tensor import Tensor
 from flowjit.core.write_checks import check_writable
 from flowjit.ir import affine, sizes
@@ -25,11 +26,20 @@ from flowjit.ir.graph import Graph, Value
 from flowjit.ir.kernel import Program
 from flowjit.ir.module import Call, Callee, NumberInput, Operand, Source, Variable, View
 from flowjit.ir.passes import to_kernels
+from flowjit.ir.passes.batch import batch
 from flowjit.ir.sizes import Sizes
 from flowjit.ir.skeleton import take_sizes, with_sizes
 from flowjit.lowering.target import Target
 from flowjit.runtime import trace
-from flowjit.runtime.array import REQUIRES_GRAD, Layout, LayoutError, Strides
+from flowjit.runtime.array import (
+    REQUIRES_GRAD,
+    BatchedLayout,
+    Layout,
+    LayoutError,
+    Strides,
+    batched,
+    stacked,
+)
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.hazards import find_hazards
@@ -93,8 +103,30 @@ class Lowering:
                 Layout(x.dtype, x.shape, op.strides(x.shape, operands, *attributes), self.device, 0)
                 for x in self.graph.outputs
             ]
+            if any(x.levels for x in operands):
+                self._batch()
         except LayoutError as error:
             raise error.of(op.name) from None
+
+    def _batch(self) -> None:
+        """Gives the graph and the results a dimension for each level of `vmap`."""
+        sizes: dict[int, int] = {}
+        for level, (size, _) in (y for x in self.inputs.values() for y in x.batch.items()):
+            if sizes.setdefault(level, size) != size:
+                raise RuntimeError(f"{self.op.name}: a tensor has escaped from an earlier vmap")
+        levels = tuple(sorted(sizes))
+        if any(self.inputs[k].levels != levels for k in self.written):
+            raise UnbatchedWriteError(
+                f"{self.op.name}: inside vmap, values for each example cannot be written to a "
+                "tensor that all examples share; make it with new_zeros or zeros_like of a batched "
+                "tensor, or use an op that is not in place"
+            )
+        for level in reversed(levels):
+            positions = [k for k, x in self.inputs.items() if level in x.levels]
+            self.graph = batch(self.graph, positions, sizes[level])
+        for k, x in enumerate(self.outputs):
+            whole = stacked(tuple(map(sizes.__getitem__, levels)), x.shape, x.strides)
+            self.outputs[k] = BatchedLayout(Layout(x.dtype, *whole, x.device, 0), levels)
 
     def _common_device(self) -> str:
         """A 0-d CPU tensor goes with any device, as a number does, unless it is written to."""
@@ -112,7 +144,7 @@ class Lowering:
 
     def facts(self) -> Facts:
         operands, checked = self.inputs.values(), g.topological(self.graph.checks)
-        targets = [self.inputs[position] for position in self.written]
+        targets = [self.inputs[position].physical for position in self.written]
         # A trace runs the checks at the call, which it cannot do if they need the op's result.
         can_defer = (
             bool(self.outputs or self.written)
@@ -131,8 +163,8 @@ class Lowering:
         )
 
     def program(self) -> Program:
-        inputs = {k: x.strides for k, x in self.inputs.items()}
-        program = to_kernels(self.graph, inputs, tuple(x.strides for x in self.outputs))
+        inputs = {k: x.physical.strides for k, x in self.inputs.items()}
+        program = to_kernels(self.graph, inputs, tuple(x.physical.strides for x in self.outputs))
         if not self.op.precompile:
             return program
         # No precompiled variant covers it, so it may as well get code for its exact strides.
@@ -151,11 +183,17 @@ class Lowering:
         operands: list[Operand] = []
         for k, (base, offset) in enumerate(places):
             if isinstance(base, Variable):
-                x = self.inputs[k]
+                x = self.inputs[k].physical
                 operands.append(View(base, x.dtype, x.shape, x.strides, offset // x.dtype.itemsize))
             else:
                 operands.append(base)
         return Call(self.callee, tuple(operands), tuple(results), Source(self.op.name))
+
+
+def _interned(x: Layout) -> Any:
+    if x.levels:
+        return sizes.call(batched, _interned(x.physical), x.levels)
+    return sizes.call(make_layout, x.dtype, x.shape, x.strides, x.device)
 
 
 @lru_cache(maxsize=1024)
@@ -214,7 +252,7 @@ class LoweredOp(Rebindable):
 
     @cached_property
     def inputs(self) -> dict[int, Layout]:
-        return {k: kind for k, kind in enumerate(self.kinds) if type(kind) is Layout}
+        return {k: kind for k, kind in enumerate(self.kinds) if isinstance(kind, Layout)}
 
     @property
     def lowering(self) -> Lowering:
@@ -239,10 +277,7 @@ class LoweredOp(Rebindable):
 
     def _results(self, given: Sizes, _: tuple[Any, ...]) -> tuple[Any, ...]:
         lowering = self.lowering_at(given)
-        outputs = [
-            sizes.call(make_layout, x.dtype, x.shape, x.strides, x.device) for x in lowering.outputs
-        ]
-        return lowering.facts(), tuple(outputs)
+        return lowering.facts(), tuple(map(_interned, lowering.outputs))
 
     @property
     def graph(self) -> Graph:

@@ -128,7 +128,7 @@ class Tensor(Array, TensorMethods):
 
     @property
     def nbytes(self) -> int:
-        return self._layout.nbytes
+        return self._layout.numel * self._layout.dtype.itemsize
 
     def dim(self) -> int:
         return len(self._layout.shape)
@@ -198,7 +198,8 @@ def wrap(storage: Storage, layout: Layout, offset: int = 0) -> Tensor:
 
 def fake_tensor(like: Layout) -> Tensor:
     """A tensor that has a layout but no memory, and does not require a gradient."""
-    span, size = affine.span(like.shape, like.strides), like.dtype.itemsize
+    own = like.physical
+    span, size = affine.span(own.shape, own.strides), own.dtype.itemsize
     kind = ForeignStorage if type(span.size) is int else SymbolicStorage
     storage = kind(None, 0, span.size * size)
     return wrap(storage, like.with_requires_grad(False), -span.start * size)

@@ -10,6 +10,7 @@ from flowjit.core.modes import active_modes, current_mode, flush_for
 from flowjit.core.tensor import Number, Tensor, allocated, fake_tensor, has_values, wrap
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import DType
+from flowjit.runtime.array import batched
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.storage import ForeignStorage
@@ -22,8 +23,17 @@ C_TYPES: dict[DType, Any] = {
 }
 
 
+def unreadable_batch() -> RuntimeError:
+    return RuntimeError(
+        "inside vmap, Python cannot read a batched tensor, as item(), bool() and numpy() do, and "
+        "as an op does whose result's shape depends on values; use flowjit.where for a condition"
+    )
+
+
 def readable(tensor: Tensor) -> Tensor:
     """A tensor whose memory holds the values of `tensor`, once queued kernels have run."""
+    if tensor._layout.levels:
+        raise unreadable_batch()
     if active_modes:
         flush_for(tensor._storage)
         if mode := current_mode():
@@ -37,6 +47,10 @@ def copy_to_device(op: str, tensor: Tensor, place: str) -> Tensor:
     """`tensor` if it is on that device, and otherwise a copy of its bytes. It must be dense."""
     if tensor._layout.device == place:
         return tensor
+    if levels := tensor._layout.levels:
+        whole = wrap(tensor._storage, tensor._layout.physical, tensor._offset)
+        result = copy_to_device(op, whole, place)
+        return wrap(result._storage, batched(result._layout, levels), result._offset)
     result = _transfer(op, tensor, place)
     if active_modes and (mode := current_mode()):
         mode.transferred(tensor, result)

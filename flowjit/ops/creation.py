@@ -67,7 +67,7 @@ def allocate_like(op: str, model: Tensor, options: Options) -> Tensor:
     strides = strides_in(op, options.get("memory_format", preserve_format), like.shape, [like])
     place = devices.place(op, options.get("device"), like.device)
     dtype = arguments.dtype(op, options.get("dtype"), like.dtype)
-    return new_tensor(make_layout(dtype, like.shape, strides, place), op)
+    return new_tensor(like.for_each_example(make_layout(dtype, like.shape, strides, place)), op)
 
 
 def finish(op: str, result: Tensor, options: Options) -> Tensor:
@@ -325,10 +325,15 @@ def _list_new_method(make: Callable[..., Tensor]) -> None:
         if device is None and layout.device != "cpu":
             device = layout.device
         try:
-            return make(*args, dtype=dtype or layout.dtype, device=device, **more)
+            made = make(*args, dtype=dtype or layout.dtype, device=device, **more)
         except OP_ERRORS as error:
             set_op_name(error, name)
             raise
+        if not layout.levels or make is tensor:
+            return made
+        each = new_tensor(layout.for_each_example(made._layout.with_requires_grad(False)), name)
+        each = each if make is empty else each.copy_(made.detach())
+        return each.requires_grad_(made.requires_grad)
 
     method.__doc__ = f"`{make.__name__}`, by default with this tensor's dtype and device."
     vars(method)["forwards_to"] = make  # For the type stubs.

@@ -10,9 +10,10 @@ from flowjit.core import arguments, promotion
 from flowjit.core.arguments import Options
 from flowjit.core.composite import composite, require_float, require_rank
 from flowjit.core.errors import InvalidError
-from flowjit.core.generator import Generator, draw, signed
+from flowjit.core.generator import Generator, different_levels, draw, signed
+from flowjit.core.levels import running
 from flowjit.core.op import OVERWRITES, Op, writing
-from flowjit.core.tensor import Operand, Tensor
+from flowjit.core.tensor import Operand, Tensor, new_tensor
 from flowjit.ir import affine, build
 from flowjit.ir.dtypes import ALL, F16, F32, F64, FLOATS, I64, DType, compute_type, value_range
 from flowjit.ir.formulas import philox
@@ -24,6 +25,7 @@ from flowjit.ops.creation import allocate, allocate_like, allocate_sized, finish
 from flowjit.ops.dtypes import finfo
 from flowjit.ops.sort import searchsorted
 from flowjit.ops.value_checks import holds
+from flowjit.runtime.array import batched, layout, stacked
 
 Source = Generator | None
 
@@ -55,6 +57,17 @@ def _distribution(
     return fill
 
 
+def to_fill(new: Tensor) -> Tensor:
+    """An uninitialised tensor, or one like it with room for each example's own numbers."""
+    if not running.levels:
+        return new
+    own = new._layout
+    sizes = {level: size for level, (size, _) in own.batch.items()} | different_levels()
+    levels = tuple(sorted(sizes))
+    shape, strides = stacked(tuple(map(sizes.__getitem__, levels)), own.shape, own.strides)
+    return new_tensor(batched(layout(own.dtype, shape, strides, own.device), levels), "vmap")
+
+
 def _uniform_element(bits: Words, dtype: DType, low: Expr, high: Expr) -> Expr:
     value = cast(cast(low + philox.uniform(*bits[:2], dtype) * (high - low), dtype), low.dtype)
     return select(value < high, value, low)  # Rounding can reach `high`, which is excluded.
@@ -81,7 +94,7 @@ def rand(
 ) -> Tensor:
     """Random numbers from the uniform distribution on [0, 1)."""
     result = allocate_sized("rand", sizes, size, options)
-    return finish("rand", _uniform(result, generator), options)
+    return finish("rand", _uniform(to_fill(result), generator), options)
 
 
 @composite("function", FLOATS, _examples(3, 37))
@@ -90,21 +103,21 @@ def randn(
 ) -> Tensor:
     """Random numbers from the standard normal distribution."""
     result = allocate_sized("randn", sizes, size, options)
-    return finish("randn", _normal(result, generator), options)
+    return finish("randn", _normal(to_fill(result), generator), options)
 
 
 @composite("function")
 def rand_like(input: Tensor, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
     """`rand`, with the shape, dtype, device and memory format of `input`."""
     result = allocate_like("rand_like", input, options)
-    return finish("rand_like", _uniform(result, generator), options)
+    return finish("rand_like", _uniform(to_fill(result), generator), options)
 
 
 @composite("function")
 def randn_like(input: Tensor, *, generator: Source = None, **options: Unpack[Options]) -> Tensor:
     """`randn`, with the shape, dtype, device and memory format of `input`."""
     result = allocate_like("randn_like", input, options)
-    return finish("randn_like", _normal(result, generator), options)
+    return finish("randn_like", _normal(to_fill(result), generator), options)
 
 
 def _integer_range(dtype: DType) -> tuple[int, int]:
@@ -149,7 +162,7 @@ def randint(
     if not isinstance(size, tuple | list):
         raise arguments.wrong_type("randint", "size", "a tuple of ints", size)
     result = allocate("randint", arguments.shape("randint", [size]), I64, options)
-    return finish("randint", _integers(result, generator, low, high), options)
+    return finish("randint", _integers(to_fill(result), generator, low, high), options)
 
 
 @composite("function")
@@ -164,7 +177,7 @@ def randint_like(
     """`randint`, with the shape, dtype, device and memory format of `input`."""
     result = allocate_like("randint_like", input, options)
     low, high = _parse_range(given, low, high)
-    return finish("randint_like", _integers(result, generator, low, high), options)
+    return finish("randint_like", _integers(to_fill(result), generator, low, high), options)
 
 
 @composite("function")
@@ -173,7 +186,7 @@ def randperm(n: int, *, generator: Source = None, **options: Unpack[Options]) ->
     model = allocate("randperm", (), I64, options)
     if not 0 <= n <= _integer_range(model.dtype)[1] + 1:
         raise InvalidError(f"n must be at least 0 and fit in {model.dtype.name}, but is {n}")
-    keys = _randint(model.new_empty(n, dtype=I64), generator, 0, -1)
+    keys = _randint(to_fill(model.new_empty(n, dtype=I64)), generator, 0, -1)
     return finish("randperm", keys.argsort().to(model.dtype), options)
 
 
@@ -222,7 +235,7 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) ->
 
 
 def _scratch(like: Tensor) -> Tensor:
-    return like.new_empty(like.shape, dtype=F64 if like.dtype is F64 else F32)
+    return to_fill(like.new_empty(like.shape, dtype=F64 if like.dtype is F64 else F32))
 
 
 @composite("method")
@@ -296,7 +309,7 @@ def normal(
     mean, std = (x.detach() if isinstance(x, Tensor) else x * 1.0 for x in (mean, std))
     tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
     if not tensors:
-        result = allocate_sized("normal", (), size, options)
+        result = to_fill(allocate_sized("normal", (), size, options))
         normal_(result, mean, std, generator=generator)  # type: ignore[arg-type]
         return finish("normal", result, options)
     if size is not None or options.keys() - {"out"}:
@@ -306,7 +319,7 @@ def normal(
     elif not holds(std >= 0, "std must be 0 or positive"):
         _require_positive("std", float(std.amin()), or_zero=True)
     noise = tensors[0].new_empty(promotion.common_shape("normal", *(x.shape for x in tensors)))
-    return finish("normal", _normal(noise, generator) * std + mean, options)
+    return finish("normal", _normal(to_fill(noise), generator) * std + mean, options)
 
 
 @composite("function method out")
@@ -329,5 +342,5 @@ def multinomial(
         return (weights / totals / waits).topk(num_samples).indices
     # A chunked cumsum can change by a rounding error at a zero weight, which must not be drawn.
     ends = weights.cumsum(-1).where(weights > 0, 0).cummax(-1).values
-    picks = _uniform(weights.new_empty(*weights.shape[:-1], num_samples), generator)
+    picks = _uniform(to_fill(weights.new_empty(*weights.shape[:-1], num_samples)), generator)
     return searchsorted(ends / ends[..., -1:], picks, right=True)

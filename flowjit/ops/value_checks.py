@@ -1,5 +1,6 @@
 """Checks of a tensor's values, which an exported program makes each time that it runs."""
 
+from flowjit.core.batching import physical
 from flowjit.core.modes import active_modes, is_exporting
 from flowjit.core.op import Op
 from flowjit.core.tensor import Tensor
@@ -21,6 +22,6 @@ def holds(condition: Tensor, message: str, error: str = "InvalidError") -> bool:
     While exporting they are not known. It then returns True, and the program raises `message`.
     """
     if not (active_modes and is_exporting()):
-        return bool(condition.all())
+        return bool((physical(condition) if condition._layout.levels else condition).all())
     _check.run((error, message), condition)
     return True

@@ -1,6 +1,6 @@
 """`Layout` and `Array`: the runtime's part of a tensor, with its storage and its offset."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from math import prod
 from weakref import ref
@@ -11,6 +11,7 @@ from flowjit.runtime.storage import Storage
 
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]
+Batch = dict[int, tuple[int, int]]  # For each level of `vmap`, the size and the stride.
 
 MAX_DIMENSIONS = 64
 _MAX_BYTES = 2**62
@@ -46,6 +47,7 @@ class Layout:
         "strides",
         "twin",
     )
+    levels: tuple[int, ...] = ()  # See `BatchedLayout`.
 
     def __init__(
         self, dtype: DType, shape: Shape, strides: Strides, device: str, flags: int
@@ -53,7 +55,8 @@ class Layout:
         self.dtype, self.shape, self.strides = dtype, shape, strides
         self.device, self.flags = device, flags
         # A template serves layouts of one form, at any sizes.
-        self.form, self.sizes = (dtype, len(shape), device, flags), shape + strides
+        self.form: tuple[object, ...] = (dtype, len(shape), device, flags)
+        self.sizes = shape + strides
         self.numel = prod(shape)
         self.nbytes = self.numel * dtype.itemsize
         if len(shape) > MAX_DIMENSIONS:
@@ -67,6 +70,19 @@ class Layout:
         self.row: Layout | None = None  # The layout of `x[i]`, cached at first use.
         self.twin: Layout | None = None  # The same layout with REQUIRES_GRAD flipped, cached too.
         self._repeats: bool | None = None
+
+    @property
+    def physical(self) -> "Layout":
+        """The memory as kernels see it."""
+        return self
+
+    @property
+    def batch(self) -> Batch:
+        return {}
+
+    def for_each_example(self, new: "Layout") -> "Layout":
+        """The layout of a new tensor with this one's levels, and `new` for each example."""
+        return new
 
     def viewed(self, shape: Shape, strides: Strides) -> "Layout":
         key = (self.dtype, shape, strides, self.device, self.flags & ~REQUIRES_GRAD)
@@ -102,7 +118,61 @@ class Layout:
         return self._repeats
 
 
-_Key = tuple[DType, Shape, Strides, str, int]
+class BatchedLayout(Layout):
+    """A tensor inside `vmap`. Its shape and strides are one example's.
+
+    The `physical` layout has a dimension in front of those for each of the `levels`, which ascend.
+    """
+
+    __slots__ = ("levels", "physical")
+    physical: Layout
+
+    def __init__(self, physical: Layout, levels: tuple[int, ...]) -> None:
+        own, count = physical, len(levels)
+        super().__init__(own.dtype, own.shape[count:], own.strides[count:], own.device, own.flags)
+        self.physical, self.levels = physical, levels
+        self.form, self.sizes, self.nbytes = (*own.form, levels), own.sizes, own.nbytes
+
+    @property
+    def batch(self) -> Batch:
+        dims = zip(self.physical.shape, self.physical.strides, strict=True)
+        return dict(zip(self.levels, dims, strict=False))
+
+    def for_each_example(self, new: Layout) -> Layout:
+        shape, strides = stacked(self.physical.shape[: len(self.levels)], new.shape, new.strides)
+        return batched(layout(new.dtype, shape, strides, new.device, new.flags), self.levels)
+
+    def viewed(self, shape: Shape, strides: Strides) -> Layout:
+        own, count = self.physical, len(self.levels)
+        view = own.viewed(own.shape[:count] + shape, own.strides[:count] + strides)
+        return batched(view, self.levels)
+
+    def resized(self, sizes: Iterator[int]) -> Layout:
+        return BatchedLayout(self.physical.resized(sizes), self.levels)
+
+    def with_requires_grad(self, wanted: bool) -> Layout:
+        if bool(self.flags & REQUIRES_GRAD) == wanted:
+            return self
+        self.twin = self.twin or batched(self.physical.with_requires_grad(wanted), self.levels)
+        return self.twin
+
+    def span(self) -> range:
+        return self.physical.span()
+
+    def byte_range(self, first: int) -> range:
+        return self.physical.byte_range(first)
+
+    def repeats_memory(self) -> bool:
+        return self.physical.repeats_memory()
+
+
+def stacked(sizes: Shape, shape: Shape, strides: Strides) -> tuple[Shape, Strides]:
+    """The shape and the strides of dense arrays that lie one after another."""
+    whole = (*sizes, *shape)
+    return whole, (*affine.row_major(whole)[: len(sizes)], *strides)
+
+
+_Key = tuple[DType, Shape, Strides, str, int] | tuple[Layout, tuple[int, ...]]
 _layouts: dict[_Key, Layout] = {}
 # Those that have left the table. One that is still in use stays the same, so its plans are found.
 _older: dict[_Key, ref[Layout]] = {}
@@ -123,12 +193,19 @@ def layout(
     flags: int = 0,
 ) -> Layout:
     key = (dtype, shape, affine.row_major(shape) if strides is None else strides, device, flags)
-    found = _layouts.get(key)
-    if found is None:
-        if len(_layouts) >= _MAX_LAYOUTS + len(_older):
-            _retire_layouts()
-        weak = _older.get(key)
-        found = _layouts[key] = (weak and weak()) or Layout(*key)
+    return _layouts.get(key) or _interned(Layout, key)
+
+
+def batched(physical: Layout, levels: tuple[int, ...]) -> Layout:
+    key = physical, levels
+    return _layouts.get(key) or _interned(BatchedLayout, key) if levels else physical
+
+
+def _interned(kind: Callable[..., Layout], key: _Key) -> Layout:
+    if len(_layouts) >= _MAX_LAYOUTS + len(_older):
+        _retire_layouts()
+    weak = _older.get(key)
+    found = _layouts[key] = (weak and weak()) or kind(*key)
     return found
 
 

@@ -149,7 +149,8 @@ def _compact(
 
 def select_by_mask(tensor: Tensor, mask: Tensor) -> Tensor:
     """`tensor[mask]`, for a mask of the same shape."""
-    if active_modes and is_exporting():  # A compaction of its values would have no static size.
+    # A compaction of its values would have no static size, or would run the examples together.
+    if tensor._layout.levels or (active_modes and is_exporting()):
         return take(*selection(tensor, [ArrayIndex(0, mask, 0)]))
     return _compact(_select_by_mask, (), tensor._layout.dtype, mask, tensor)
 

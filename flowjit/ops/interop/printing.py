@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowjit.core import host, promotion
+from flowjit.core.batching import physical
 from flowjit.core.composite import composite, require_choice
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, has_values
@@ -101,6 +102,8 @@ def _body(array: NDArray[Any], floating: bool) -> str:
 
 @public("method", name="__repr__")
 def _repr(self: Tensor) -> str:
+    if levels := self._layout.levels:
+        return f"BatchedTensor(levels={list(levels)}, value={physical(self)!r})"
     shows_values = self.numel() > 0 and has_values(self)
     notes = [] if self.is_cpu else [f"device='{self.device}'"]
     if not shows_values and self.shape != (0,):
@@ -124,6 +127,6 @@ def _repr(self: Tensor) -> str:
 
 @public("method", name="__format__")
 def _format(self: Tensor, format_spec: str) -> str:
-    if self.ndim == 0 and has_values(self):
+    if self.ndim == 0 and not self._layout.levels and has_values(self):
         return format(self.item(), format_spec)
     return object.__format__(self, format_spec)

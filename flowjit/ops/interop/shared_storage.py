@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from flowjit.core import host
 from flowjit.core.tensor import Tensor, allocated, wrap
-from flowjit.core.transfer import readable
+from flowjit.core.transfer import readable, unreadable_batch
 from flowjit.ir.dtypes import BOOL, U8, DType
 from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
@@ -40,6 +40,8 @@ class View(NamedTuple):
     @staticmethod
     def of(tensor: Tensor) -> View:
         layout = tensor._layout
+        if layout.levels:
+            raise unreadable_batch()
         without_flags = make_layout(layout.dtype, layout.shape, layout.strides, layout.device)
         return View(without_flags, tensor._offset)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from flowjit.core.batching import physical, with_levels
 from flowjit.core.composite import composite, require_choice
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError, LinAlgError
@@ -46,6 +47,8 @@ def _call_lapack(
         raise NotImplementedError(
             f"runs only on the CPU, but A is on {A.device}; call .cpu() first"
         )
+    if levels := A._layout.levels:
+        return [with_levels(x, levels) for x in _call_lapack(name, function, physical(A), *shapes)]
     outputs = [layout(A.dtype, (*A.shape[:-2], *shape)) for shape in shapes]
     return call_library(LibraryOp(name, "LAPACK", outputs, partial(_run_lapack, function)), A)
 

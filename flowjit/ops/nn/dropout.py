@@ -15,6 +15,7 @@ from flowjit.ir import build
 from flowjit.ir.dtypes import F32, FLOATS
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import select
+from flowjit.ops.random import to_fill
 from flowjit.ops.reduce.common import upcast
 
 
@@ -42,7 +43,7 @@ def _dropout(input: Tensor, shape: Ints, p: float, training: bool, inplace: bool
     if not (training and p):
         return input
     require_float("input", input)
-    kept = input.new_empty(shape, dtype=F32).uniform_() >= p
+    kept = to_fill(input.new_empty(shape, dtype=F32)).uniform_() >= p
     operands = input, kept, 1 / (1 - p) if p < 1 else 0.0
     return _scaled.writer.run((), input, *operands) if inplace else _scaled.run((), *operands)
 

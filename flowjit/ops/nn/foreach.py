@@ -107,6 +107,8 @@ class OpList(Executable):
         self.inputs = {k: x for k, x in enumerate(self.kinds) if isinstance(x, Layout)}
         self.device = next(iter(self.inputs.values())).device
         self.on_one_device = all(x.device == self.device for x in self.inputs.values())
+        if any(x.levels for x in self.inputs.values()):
+            raise RuntimeError(f"{self.name}: it cannot take the batched tensors of vmap")
         self._targets: list[int] = []
         self.outputs, self.written = [], self._targets
 

@@ -90,7 +90,7 @@ def _concatenate(op: str, dim: int, *tensors: Tensor) -> Tensor:
     if len(parts) <= _MAX_PLANNED_PARTS:
         return _joined.run((op, dim, dtype), *parts)
     shape, dim, lengths = _joined_shape(op, dim, [x._layout.shape for x in parts])
-    result = new_tensor(make_layout(dtype, shape, None, first.device), op)
+    result = new_tensor(first.for_each_example(make_layout(dtype, shape, None, first.device)), op)
     if not varies(lengths) and len(set(lengths)) == 1:
         step = lengths[0] * result._layout.strides[dim]
         assign_each(op, piece(result, dim, 0, None if stacks else lengths[0]), step, parts)

@@ -13,7 +13,7 @@ from flowjit.core.tensor import Tensor, view_of, wrap
 from flowjit.core.views import memory_view_op, view_op
 from flowjit.ir import affine
 from flowjit.ir.dtypes import DType
-from flowjit.runtime.array import REQUIRES_GRAD, Layout, Shape, Strides
+from flowjit.runtime.array import REQUIRES_GRAD, Layout, Shape, Strides, batched
 from flowjit.runtime.array import layout as make_layout
 
 
@@ -52,12 +52,12 @@ def _view_strides(layout: Layout, shape: Shape) -> Strides | None:
 
 
 def _view_as_dtype(self: Tensor, dtype: DType) -> Tensor:
-    layout = self._layout
+    layout = self._layout.physical
     old, new = layout.dtype.itemsize, dtype.itemsize
     shape, strides = layout.shape, layout.strides
     if old != new:
         counts = (*shape[-1:], *strides[:-1], self.storage_offset())
-        if strides[-1:] != (1,) or any(count * old % new for count in counts):
+        if self._layout.strides[-1:] != (1,) or any(count * old % new for count in counts):
             raise InvalidError(
                 f"view: {arguments.describe(self)} with strides {list(strides)} cannot be viewed "
                 f"as {dtype.name}; its last dimension must be contiguous and hold whole elements"
@@ -65,7 +65,7 @@ def _view_as_dtype(self: Tensor, dtype: DType) -> Tensor:
         shape = (*shape[:-1], shape[-1] * old // new)
         strides = (*(stride * old // new for stride in strides[:-1]), 1)
     viewed = make_layout(dtype, shape, strides, layout.device, layout.flags & ~REQUIRES_GRAD)
-    return wrap(self._storage, viewed, self._offset)
+    return wrap(self._storage, batched(viewed, self._layout.levels), self._offset)
 
 
 @public("method")
@@ -311,7 +311,9 @@ def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None
         raise InvalidError(
             f"as_strided: size {list(shape)} and stride {list(strides)} differ in length"
         )
-    span, room = affine.span(shape, strides), input._storage.nbytes // itemsize
+    whole, count = input._layout.physical, len(input._layout.levels)
+    span = affine.span(whole.shape[:count] + shape, whole.strides[:count] + strides)
+    room = input._storage.nbytes // itemsize
     outside = span.start < span.stop and (start + span.start < 0 or start + span.stop > room)
     if outside or any(abs(step) * itemsize >= 2**62 for step in (*strides, start)):
         raise InvalidError(

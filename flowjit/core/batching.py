@@ -1,0 +1,96 @@
+"""Moves a dimension of a tensor into and out of a level of `vmap`. Nothing here copies."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from flowjit.core.autograd_graph import requires_grad
+from flowjit.core.custom_vjp import custom_vjp
+from flowjit.core.levels import Level, UnbatchedWriteError
+from flowjit.core.node import AliasGuard
+from flowjit.core.tensor import Tensor, wrap
+from flowjit.core.vjp import Vjp, same
+from flowjit.runtime.array import REQUIRES_GRAD, Batch, Shape, Strides, batched, layout
+
+
+def _with_batch(tensor: Tensor, batch: Batch, shape: Shape, strides: Strides) -> Tensor:
+    own, levels = tensor._layout, tuple(sorted(batch))
+    shape, strides = ((*(batch[k][i] for k in levels), *x) for i, x in enumerate((shape, strides)))
+    physical = layout(own.dtype, shape, strides, own.device, own.flags & ~REQUIRES_GRAD)
+    return wrap(tensor._storage, batched(physical, levels), tensor._offset)
+
+
+def _guarded(alias: Tensor) -> Tensor:
+    """The tensor that it aliases would not hear of a write."""
+    if requires_grad(alias):
+        alias._alias_guard = AliasGuard("vmap", alias._storage.version)
+    return alias
+
+
+def _revealed(tensor: Tensor, level: Level) -> Tensor:
+    return reveal(tensor, level)
+
+
+@custom_vjp("vmap", Vjp("tensor level", tensor=lambda grad, level: _revealed(grad, level)))
+def _hide(tensor: Tensor, level: Level) -> Tensor:
+    own = tensor._layout
+    batch = own.batch | {level.number: (own.shape[0], own.strides[0])}
+    return _with_batch(tensor, batch, own.shape[1:], own.strides[1:])
+
+
+def hide(tensor: Tensor, level: Level) -> Tensor:
+    """Makes the first dimension the level's."""
+    return _guarded(_hide(tensor, level))
+
+
+@custom_vjp("vmap", Vjp("tensor level", tensor=lambda grad, level: _hide(grad, level)))
+def reveal(tensor: Tensor, level: Level) -> Tensor:
+    """Makes the level's dimension the first. A tensor that lacks it repeats along it."""
+    own, batch = tensor._layout, tensor._layout.batch
+    size, stride = batch.pop(level.number, (level.size, 0))
+    return _with_batch(tensor, batch, (size, *own.shape), (stride, *own.strides))
+
+
+@custom_vjp("vmap", Vjp("tensor sizes", tensor=same))
+def _repeated(tensor: Tensor, sizes: tuple[tuple[int, int], ...]) -> Tensor:
+    own = tensor._layout
+    batch = {level: (size, 0) for level, size in sizes} | own.batch
+    return _with_batch(tensor, batch, own.shape, own.strides)
+
+
+def physical(tensor: Tensor) -> Tensor:
+    """The tensor with all its hidden dimensions in front. Autograd does not see this."""
+    own = tensor._layout.physical.with_requires_grad(False)
+    return wrap(tensor._storage, own, tensor._offset)
+
+
+def with_levels(tensor: Tensor, levels: tuple[int, ...]) -> Tensor:
+    """The inverse of `physical`."""
+    return wrap(tensor._storage, batched(tensor._layout, levels), tensor._offset)
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    for item in value if isinstance(value, tuple | list) else ():
+        yield from _tensors(item)
+
+
+def call_all_batched(
+    error: UnbatchedWriteError, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """Calls a pure function again, with every tensor batched, or else raises `error`.
+
+    One that writes some arguments to a copy of another needs this if only the former are batched.
+    """
+    layouts = [x._layout for x in _tensors([args, [*kwargs.values()]])]
+    sizes = {level: size for x in layouts for level, (size, _) in x.batch.items()}
+    if all(len(x.levels) == len(sizes) for x in layouts):
+        raise error
+
+    def repeated(x: Any) -> Any:
+        if type(x) in (tuple, list):
+            return type(x)(map(repeated, x))
+        lacks = isinstance(x, Tensor) and len(x._layout.levels) < len(sizes)
+        return _repeated(x, tuple(sorted(sizes.items()))) if lacks else x
+
+    return function(*map(repeated, args), **{name: repeated(x) for name, x in kwargs.items()})
