@@ -5,10 +5,12 @@ from typing import Any
 
 from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.custom_vjp import custom_vjp
+from flowjit.core.errors import InvalidError
 from flowjit.core.levels import Level, UnbatchedWriteError
 from flowjit.core.node import AliasGuard
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.core.vjp import Vjp, same
+from flowjit.ir.dtypes import BOOL, I64
 from flowjit.runtime.array import REQUIRES_GRAD, Batch, Shape, Strides, batched, layout
 
 
@@ -78,19 +80,23 @@ def _tensors(value: Any) -> Iterator[Tensor]:
 def call_all_batched(
     error: UnbatchedWriteError, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    """Calls a pure function again, with every tensor batched, or else raises `error`.
+    """Calls a pure function again with its tensors batched, or else raises `error`.
 
     One that writes some arguments to a copy of another needs this if only the former are batched.
+    Indices and masks after the first argument stay as they are, since a shape may depend on them.
     """
     layouts = [x._layout for x in _tensors([args, [*kwargs.values()]])]
     sizes = {level: size for x in layouts for level, (size, _) in x.batch.items()}
-    if all(len(x.levels) == len(sizes) for x in layouts):
-        raise error
 
     def repeated(x: Any) -> Any:
         if type(x) in (tuple, list):
             return type(x)(map(repeated, x))
-        lacks = isinstance(x, Tensor) and len(x._layout.levels) < len(sizes)
-        return _repeated(x, tuple(sorted(sizes.items()))) if lacks else x
+        if not isinstance(x, Tensor) or len(x._layout.levels) == len(sizes):
+            return x
+        is_index = x.dtype in (BOOL, I64) and not (args and x is args[0])
+        return x if is_index else _repeated(x, tuple(sorted(sizes.items())))
 
-    return function(*map(repeated, args), **{name: repeated(x) for name, x in kwargs.items()})
+    try:
+        return function(*map(repeated, args), **{name: repeated(x) for name, x in kwargs.items()})
+    except InvalidError:  # It writes to an argument, as batch norm does to its statistics.
+        raise error from None

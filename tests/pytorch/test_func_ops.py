@@ -3,7 +3,8 @@
 The expected values are PyTorch's, from a loop over the examples or from its forward mode.
 """
 
-from itertools import islice
+from functools import partial
+from itertools import compress, islice
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ import torch
 import flowjit as flow
 from tests.pytorch import database, differences
 from tests.pytorch.database import OFFERED, back, call, leaves, mapped
-from tests.pytorch.test_database import DIFFERENTIABLE, assert_close, comparisons
+from tests.pytorch.test_database import DIFFERENTIABLE, assert_close, comparisons, in_float64
 from tests.support import some
 
 pytestmark = [
@@ -23,7 +24,7 @@ pytestmark = [
 UNBATCHABLE = {
     *"allclose argwhere bincount equal histogram histogramdd item masked_select nonzero".split(),
     *"unique unique_consecutive linalg.lstsq tensor_split repeat_interleave resize_".split(),
-    "resize_as_",
+    *"resize_as_ histc linspace logspace".split(),
 }
 OPEN_RESULTS = (*differences.SIGNS, *differences.ONE_TRIANGLE)
 
@@ -33,37 +34,58 @@ def is_compared(label):
     return database.is_counted(name) and name not in (*UNBATCHABLE, *OPEN_RESULTS)
 
 
+def has_tangents(label):
+    """Finite differences show that PyTorch's forward mode is wrong or inexact for these two."""
+    is_right = label not in ("triangular_solve", "logcumsumexp")
+    return is_compared(label) and OFFERED[label].supports_forward_ad and is_right
+
+
+def keeps_no_statistics(label):
+    return is_compared(label) and not label.endswith(("batch_norm", "instance_norm"))
+
+
+def requires_grad(x):
+    return getattr(x, "requires_grad", False)
+
+
 def is_float(x):
     return isinstance(x, torch.Tensor | flow.Tensor) and x.is_floating_point()
 
 
-def with_floats(arguments, tensors):
-    rest = iter(tensors)
-    return mapped(lambda x: next(rest) if is_float(x) else x, arguments)
+def function_of(function, arguments, chosen):
+    """`function` of the leaves of `arguments` that are `chosen`. The others are copied."""
 
+    def of_chosen(*tensors):
+        given, flags = iter(tensors), iter(chosen)
 
-def function_of_floats(function, arguments):
-    def of_floats(*tensors):
-        found = leaves(call(function, with_floats(arguments, tensors)))
+        def argument(x):
+            return next(given) if next(flags) else x.clone() if is_float(x) else x
+
+        found = leaves(call(function, mapped(argument, arguments)))
         return [x for x in found if hasattr(x, "stride")]
 
-    return of_floats
+    return of_chosen
+
+
+def float_results(function):
+    return lambda *tensors: [x for x in function(*tensors) if is_float(x)]
 
 
 def with_gradients(library, function):
     def both(*tensors):
-        floats = lambda *given: [x for x in function(*given) if is_float(x)]  # noqa: E731
-        results, pull_back = library.func.vjp(floats, *tensors)
-        return list(pull_back([x.cos() for x in results]))
+        results, pull_back = library.func.vjp(float_results(function), *tensors)
+        return list(pull_back([x.atan() + 2 for x in results]))
 
     return both
 
 
 def sides(info, arguments):
-    given = database.translated(arguments)
-    ours = function_of_floats(database.counterpart(info), given)
-    tensors = [[x for x in leaves(own) if is_float(x)] for own in (given, arguments)]
-    return ours, function_of_floats(info.op, arguments), *tensors
+    """Each library's function and its inputs: those that require a gradient, or else all floats."""
+    given, chosen = database.translated(arguments), list(map(requires_grad, leaves(arguments)))
+    chosen = chosen if any(chosen) else list(map(is_float, leaves(arguments)))
+    ours = function_of(database.counterpart(info), given, chosen)
+    tensors = [[x.detach() for x in compress(leaves(own), chosen)] for own in (given, arguments)]
+    return ours, function_of(info.op, arguments, chosen), *tensors
 
 
 def check_vmap(info, arguments, pulls_back=False):
@@ -72,7 +94,12 @@ def check_vmap(info, arguments, pulls_back=False):
     if pulls_back:
         ours, theirs = with_gradients(flow, ours), with_gradients(torch, theirs)
     count, compared = len(floats), False
-    for chosen in {(*range(count),), (0,), (count - 1,)} if count else ():
+    subsets = {(*range(count),), (0,), (count - 1,)} if count else set()
+    if "_norm" in info.name and count > 3:
+        subsets = {
+            (*range(count),)
+        }  # Running statistics that all examples share cannot be updated.
+    for chosen in subsets:
         try:
             each = [
                 theirs(*(x * scale if k in chosen else x.clone() for k, x in enumerate(floats)))
@@ -93,9 +120,10 @@ def check_jvp(info, arguments):
     ours, theirs, own, floats = sides(info, arguments)
 
     def tangents(library, function, given):
-        floats = lambda *tensors: [x for x in function(*tensors) if is_float(x)]  # noqa: E731
-        given = tuple(x.clone(memory_format=library.contiguous_format) for x in given)
-        return library.func.jvp(floats, given, tuple(x.cos() for x in given))[1]
+        primals = tuple(x.contiguous() for x in given)
+        return library.func.jvp(float_results(function), primals, tuple(x.cos() for x in primals))[
+            1
+        ]
 
     try:
         expected = tangents(torch, theirs, floats)
@@ -107,11 +135,18 @@ def check_jvp(info, arguments):
     return True
 
 
-def cases(label, take):
+def cases(label, take, requires_grad=False):
+    """Samples in float64 that have floats, all of them finite."""
+
+    def suits(arguments):
+        floats = [x for x in leaves(arguments) if is_float(x)]
+        return floats and all(x.numel() and x.isfinite().all() for x in floats)
+
     info = OFFERED[label]
-    dtype = torch.float64 if info.supports_dtype(torch.float64, "cpu") else torch.float32
-    found = islice(database.samples(info, dtype), 200) if info.supports_dtype(dtype, "cpu") else ()
-    return some([x for x in found if any(map(is_float, leaves(x)))][::2], take)[:24]
+    if not info.supports_dtype(torch.float64, "cpu"):
+        return []
+    found = islice(database.samples(info, torch.float64, requires_grad), 200)
+    return some([in_float64(x) for x in found if suits(x)], take)[:24]
 
 
 @pytest.mark.parametrize("label", some(filter(is_compared, OFFERED), 25))
@@ -120,14 +155,12 @@ def test_vmap(label):
     assert any(found) or not found
 
 
-@pytest.mark.parametrize("label", some(filter(is_compared, DIFFERENTIABLE), 15))
+@pytest.mark.parametrize("label", some(filter(keeps_no_statistics, DIFFERENTIABLE), 15))
 def test_vmap_of_vjp(label):
-    def check(info, arguments):
-        return check_vmap(info, arguments, pulls_back=True)
-
-    list(comparisons(check, OFFERED[label], cases(label, 4)))
+    check = partial(check_vmap, pulls_back=True)
+    assert any(comparisons(check, OFFERED[label], cases(label, 6, requires_grad=True)))
 
 
-@pytest.mark.parametrize("label", some(filter(is_compared, DIFFERENTIABLE), 15))
+@pytest.mark.parametrize("label", some(filter(has_tangents, DIFFERENTIABLE), 15))
 def test_jvp(label):
-    list(comparisons(check_jvp, OFFERED[label], cases(label, 4)))
+    assert any(comparisons(check_jvp, OFFERED[label], cases(label, 4, requires_grad=True)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import factorial
 
+from flowjit.core.batching import physical
 from flowjit.core.composite import composite
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32
@@ -38,6 +39,6 @@ def matrix_exp(input: Tensor) -> Tensor:
     for k in range(terms - 3, -1, -3):
         a, b, c = (1 / factorial(k + more) for more in range(3))
         result = (result @ cube).add(square, alpha=c).add(small, alpha=b).add(unit, alpha=a)
-    for done in range(int(halvings.amax())):
+    for done in range(int(physical(halvings).amax())):
         result = (result @ result).where(halvings > done, result)
     return result
