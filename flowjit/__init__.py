@@ -53,12 +53,16 @@ if _TYPE_CHECKING:
     from flowjit import cache as cache
     from flowjit import cuda as cuda
     from flowjit import distributed as distributed
+    from flowjit import distributions as distributions
     from flowjit import export as export
+    from flowjit import fft as fft
     from flowjit import func as func
     from flowjit import language as language
     from flowjit import linalg as linalg
+    from flowjit import masked as masked
     from flowjit import nn as nn
     from flowjit import optim as optim
+    from flowjit import signal as signal
     from flowjit import special as special
     from flowjit import testing as testing
     from flowjit import utils as utils
@@ -89,8 +93,8 @@ float64 = double = _dtypes.F64
 newaxis = None
 
 _SUBMODULES = (
-    "autograd backends cache cuda distributed export func language linalg nn optim special "
-    "testing utils vision"
+    "autograd backends cache cuda distributed distributions export fft func language linalg masked "
+    "nn optim signal special testing utils vision"
 ).split()
 # These are imported at their first use too, since start-up time counts.
 _LAZY = {

@@ -1,0 +1,3 @@
+"""Signal processing, as in `torch.signal`."""
+
+__all__: list[str] = []
