@@ -3,8 +3,8 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
-# `ops.nn` is imported with `nn.functional`, and `ops.routines` lists no op.
-_NOT_AT_START = ("flowjit.ops.nn", "flowjit.ops.routines")
+# `ops.nn` is imported with `nn.functional`, `ops.fft` at its first use, and `ops.routines` lists no op.
+_NOT_AT_START = ("flowjit.ops.fft", "flowjit.ops.nn", "flowjit.ops.routines")
 
 
 def import_all(package: str) -> None:
