@@ -3,8 +3,9 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
-# `ops.nn` is imported with `nn.functional`, `ops.fft` at its first use, and `ops.routines` lists no op.
-_NOT_AT_START = ("flowjit.ops.fft", "flowjit.ops.nn", "flowjit.ops.routines")
+# `ops.nn` is imported with `nn.functional`, and `ops.fft.kernels` by the first transform.
+# `ops.routines` lists no op.
+_NOT_AT_START = ("flowjit.ops.fft.kernels", "flowjit.ops.nn", "flowjit.ops.routines")
 
 
 def import_all(package: str) -> None:
